@@ -27,6 +27,7 @@ mod lab;
 mod process;
 mod shell;
 mod zmq;
+mod zookeeper;
 
 pub use host::Host;
 pub use isolation::isolated;
@@ -34,3 +35,4 @@ pub use lab::Lab;
 pub use process::{Finished, Process};
 pub use rustix::process::Signal;
 pub use zmq::Zmq;
+pub use zookeeper::ZooKeeper;

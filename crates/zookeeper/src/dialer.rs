@@ -1,0 +1,109 @@
+//! Finding a server that answers, and keeping one session across connections.
+
+use std::cell::Cell;
+use std::future::pending;
+use std::time::Duration;
+
+use async_io::Timer;
+use futures_lite::FutureExt;
+use zookeeper_client::{Error, SessionInfo};
+
+use crate::backoff::{Backoff, within};
+use crate::link::Link;
+use crate::news::Teller;
+use crate::{Login, Place};
+
+/// An outage shorter than this, such as an election, is not worth a word.
+const GRACE: Duration = Duration::from_millis(1500);
+/// The time for one server. It is short at first, so that a dead one holds nothing up, and doubles
+/// each round for the sake of slow links and slow name servers.
+const LEAST_PATIENCE: Duration = Duration::from_secs(1);
+const MOST_PATIENCE: Duration = Duration::from_secs(8);
+
+const SILENT: &str = "does not answer";
+
+pub(crate) struct Dialer {
+    /// In the order in which to try them, each with how it last failed.
+    hosts: Vec<(String, Cell<&'static str>)>,
+    login: Option<Login>,
+    session: Option<SessionInfo>,
+}
+
+impl Dialer {
+    pub(crate) fn new(place: &Place, login: Option<&Login>) -> Self {
+        let mut hosts: Vec<_> =
+            place.hosts().iter().map(|host| (host.clone(), Cell::new(SILENT))).collect();
+        fastrand::shuffle(&mut hosts);
+        Self { hosts, login: login.cloned(), session: None }
+    }
+
+    /// Tries until a server answers.
+    pub(crate) async fn connect(&mut self, teller: &mut Teller) -> Link {
+        self.hosts.iter().for_each(|(_, failure)| failure.set(SILENT));
+        let mut session = self.session.clone();
+        let complain = async {
+            Timer::after(GRACE).await;
+            teller.unreachable(self.complaint());
+            pending().await
+        };
+        let (index, link) = self.search(&mut session).or(complain).await;
+        teller.reached();
+        if self.session.is_some() && session.is_none() {
+            teller.trouble(
+                "the ZooKeeper session expired, so a new one takes its place; if that recurs, \
+                 check the network to ZooKeeper and the load on both ends"
+                    .into(),
+            );
+        }
+        self.session = Some(link.session());
+        // When this link fails, its server is the least likely to answer.
+        self.hosts.rotate_left(index + 1);
+        link
+    }
+
+    /// Clears `session` if it has expired.
+    async fn search(&self, session: &mut Option<SessionInfo>) -> (usize, Link) {
+        let (mut backoff, mut patience) = (Backoff::default(), LEAST_PATIENCE);
+        loop {
+            for (index, (host, failure)) in self.hosts.iter().enumerate() {
+                match within(patience, self.attempt(host, session)).await {
+                    Some(Ok(link)) => return (index, link),
+                    Some(Err(cause)) => failure.set(cause),
+                    None => failure.set(SILENT),
+                }
+            }
+            patience = MOST_PATIENCE.min(patience * 2);
+            backoff.pause().await;
+        }
+    }
+
+    async fn attempt(
+        &self,
+        host: &str,
+        session: &mut Option<SessionInfo>,
+    ) -> Result<Link, &'static str> {
+        // The library would resolve it too, but it hides why an attempt failed.
+        let addresses = async_net::resolve(host).await.map_err(|_| "has an unknown name")?;
+        let addresses = addresses.iter().map(ToString::to_string).collect::<Vec<_>>().join(",");
+        loop {
+            match Link::open(&addresses, self.login.as_ref(), session.clone()).await {
+                Ok(link) => return Ok(link),
+                Err(Error::SessionExpired) if session.is_some() => *session = None,
+                Err(Error::AuthFailed) if self.login.is_none() => return Err("demands a login"),
+                Err(Error::AuthFailed) => return Err("demands another scheme than digest"),
+                Err(_) => return Err("accepts no session"),
+            }
+        }
+    }
+
+    fn complaint(&self) -> String {
+        let mut causes: Vec<_> =
+            self.hosts.iter().map(|(host, failure)| format!("{host} {}", failure.get())).collect();
+        causes.sort();
+        format!(
+            "ZooKeeper is unreachable ({}), and retries go on; check the address, and that most \
+             of its servers run",
+            causes.join(", ")
+        )
+    }
+}

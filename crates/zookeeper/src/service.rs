@@ -1,0 +1,134 @@
+//! The thread that keeps a job going through every outage.
+
+use std::convert::Infallible;
+use std::io;
+use std::time::Duration;
+
+use fanwire_sys::process::spawn_service;
+use flume::{Receiver, Sender};
+use futures_lite::FutureExt;
+use zookeeper_client::{Client, Error};
+
+use crate::backoff::{Backoff, within};
+use crate::dialer::Dialer;
+use crate::link::Link;
+use crate::news::Teller;
+use crate::{Login, News, Place};
+
+/// How often to look at what depends on an ACL, since a change of ACL fires no watch.
+pub(crate) const RECHECK: Duration = Duration::from_secs(2);
+
+/// Work that starts from what ZooKeeper holds, so that it can be cut off and begun again anywhere.
+pub(crate) trait Job: Send + 'static {
+    /// What it does to the path, for messages.
+    const ACTION: &str;
+    /// The permissions that this takes.
+    const NEEDS: &str;
+    /// How long its owner waits for the session to close.
+    const LINGER: Duration;
+
+    /// Does what there is to do, and waits until there may be more.
+    async fn step(&mut self, client: &Client, teller: &mut Teller) -> Result<(), Error>;
+}
+
+/// A job's thread, which stops when this is dropped. Both channels signal by closing.
+#[derive(Debug)]
+pub(crate) struct Service {
+    stop: Option<Sender<Infallible>>,
+    stopped: Receiver<Infallible>,
+    linger: Duration,
+}
+
+struct Worker<J> {
+    job: J,
+    path: String,
+    user: Option<String>,
+    teller: Teller,
+}
+
+impl Service {
+    pub(crate) fn start<J: Job>(
+        place: &Place,
+        login: Option<&Login>,
+        job: J,
+        mut tell: impl FnMut(News) + Send + 'static,
+    ) -> io::Result<Self> {
+        let ((stop, stopping), (running, stopped)) = (flume::bounded(0), flume::bounded(0));
+        let gate = stopping.clone();
+        let teller = Teller::new(move |news| {
+            if !gate.is_disconnected() {
+                tell(news);
+            }
+        });
+        let user = login.map(|login| login.user().into());
+        let worker = Worker { job, path: place.path().into(), user, teller };
+        let dialer = Dialer::new(place, login);
+        spawn_service("fanwire-zk", move || {
+            async_io::block_on(worker.run(dialer, stopping));
+            drop(running);
+        })?;
+        Ok(Self { stop: Some(stop), stopped, linger: J::LINGER })
+    }
+}
+
+impl Drop for Service {
+    fn drop(&mut self) {
+        self.stop = None;
+        let _ = self.stopped.recv_timeout(self.linger);
+    }
+}
+
+impl<J: Job> Worker<J> {
+    async fn run(mut self, mut dialer: Dialer, stopping: Receiver<Infallible>) {
+        let mut current: Option<Link> = None;
+        let work = async {
+            loop {
+                let link = current.insert(dialer.connect(&mut self.teller).await);
+                link.run(async |client| self.serve(client).await).await;
+                current = None;
+                // A server that drops each connection at once must not make this spin.
+                Backoff::default().pause().await;
+            }
+        };
+        let _ = stopping.recv_async().or(work).await;
+        if let Some(link) = current {
+            within(J::LINGER, link.close()).await;
+        }
+    }
+
+    async fn serve(&mut self, client: &Client) -> Infallible {
+        // This server may lag behind the last one. Should that fail, so will the job, and say why.
+        let _ = client.sync(&self.path).await;
+        let mut backoff = Backoff::default();
+        loop {
+            match self.job.step(client, &mut self.teller).await {
+                Ok(()) => backoff = Backoff::default(),
+                // Someone else changed the node between two requests.
+                Err(Error::NoNode | Error::NodeExists | Error::BadVersion) => backoff.pause().await,
+                Err(error) => {
+                    let trouble = self.explain(&error);
+                    self.teller.troubles([trouble]);
+                    backoff.pause().await;
+                }
+            }
+        }
+    }
+
+    fn explain(&self, error: &Error) -> String {
+        let (action, needs, path) = (J::ACTION, J::NEEDS, &self.path);
+        match (error, &self.user) {
+            (Error::NoAuth, None) => format!(
+                "not authorised to {action} {path:?} in ZooKeeper without a login; give one that \
+                 may {needs} there"
+            ),
+            (Error::NoAuth, Some(user)) => format!(
+                "{user:?} is not authorised to {action} {path:?} in ZooKeeper; check the \
+                 password, and that the ACL lets this user {needs}"
+            ),
+            _ => format!(
+                "cannot {action} {path:?} in ZooKeeper ({}); check that path and ZooKeeper's log",
+                error.to_string().escape_debug()
+            ),
+        }
+    }
+}

@@ -1,11 +1,13 @@
 //! The flags that make the command a node of a cluster.
 
 use std::ffi::OsStr;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use clap::Args;
-use fanwire::NodeOptions;
+use fanwire::{Endpoint, NodeOptions};
+use fanwire_node::backstage;
+use fanwire_zookeeper::{Login, Place};
 
 use crate::failure::{Failure, Outcome};
 use crate::settings::{self, set};
@@ -26,6 +28,15 @@ pub(crate) struct Cluster {
     /// Neither send nor answer beacons
     #[arg(long)]
     no_beacon: bool,
+    /// Meet the other nodes at this broker instead of in the mesh, such as tcp://host:7500; repeatable
+    #[arg(long, value_name = "EP")]
+    broker: Vec<Endpoint>,
+    /// Meet them at the brokers that register in ZooKeeper, such as at zk1:2181,zk2:2181/fanwire
+    #[arg(long, value_name = "HOSTS/PATH")]
+    zookeeper: Option<Place>,
+    /// Log in to ZooKeeper with the USER:PASSWORD in this file
+    #[arg(long, value_name = "F", requires = "zookeeper")]
+    zookeeper_login: Option<PathBuf>,
     /// What other members show for this node [default: HOST/PID]
     #[arg(long)]
     name: Option<String>,
@@ -43,36 +54,71 @@ pub(crate) struct History {
 }
 
 impl Cluster {
-    /// The node's options, if a cluster is named.
+    /// The node's options, if a cluster or a broker is named.
     pub(crate) fn options(&self, key_file: Option<&Path>) -> Outcome<Option<NodeOptions>> {
-        let Some(cluster) = &self.cluster else {
-            return needs_cluster([
-                ("--seed", !self.seed.is_empty()),
-                ("--listen", self.listen.is_some()),
-                ("--no-beacon", self.no_beacon),
-                ("--name", self.name.is_some()),
-            ])
-            .map(|()| None);
+        let of_mesh = [
+            ("--seed", !self.seed.is_empty()),
+            ("--listen", self.listen.is_some()),
+            ("--no-beacon", self.no_beacon),
+        ];
+        let options = match &self.cluster {
+            Some(cluster) => NodeOptions::new(cluster)
+                .map_err(|error| Failure::Usage(format!("--cluster: {error}")))?,
+            None if self.uses_brokers() => NodeOptions::unnamed(),
+            None => {
+                refuse(of_mesh, "needs --cluster")?;
+                return needs_cluster([("--name", self.name.is_some())]).map(|()| None);
+            }
         };
-        let options = NodeOptions::new(cluster)
-            .map_err(|error| Failure::Usage(format!("--cluster: {error}")))?;
+        let options = set(options, "--name", self.name.as_deref(), NodeOptions::name)?;
+        let options = if self.uses_brokers() {
+            refuse(of_mesh, "is for the mesh, and cannot be used with --broker or --zookeeper")?;
+            self.at_brokers(options)?
+        } else {
+            self.in_mesh(options)?
+        };
+        Ok(Some(match key_file {
+            Some(path) => options.key(settings::shared_key(path)?),
+            None => options,
+        }))
+    }
+
+    pub(crate) fn uses_brokers(&self) -> bool {
+        !self.broker.is_empty() || self.zookeeper.is_some()
+    }
+
+    fn in_mesh(&self, options: NodeOptions) -> Outcome<NodeOptions> {
         let mut options = options.beacons(!self.no_beacon);
         for seed in &self.seed {
             options = set(options, "--seed", Some(seed), NodeOptions::seed)?;
         }
-        let options = set(options, "--listen", self.listen.as_ref(), NodeOptions::listen)?;
-        let options = set(options, "--name", self.name.as_deref(), NodeOptions::name)?;
         if self.no_beacon && self.seed.is_empty() && self.listen.is_none() {
             return Err(Failure::Usage(
                 "with --no-beacon, a node needs --seed to find others, or --listen to be found"
                     .into(),
             ));
         }
-        Ok(Some(match key_file {
-            Some(path) => options.key(settings::shared_key(path)?),
-            None => options,
-        }))
+        set(options, "--listen", self.listen.as_ref(), NodeOptions::listen)
     }
+
+    fn at_brokers(&self, mut options: NodeOptions) -> Outcome<NodeOptions> {
+        for broker in &self.broker {
+            settings::refuse_inproc(broker)?;
+            options = options
+                .broker(broker)
+                .map_err(|error| Failure::Usage(format!("--broker: {error}")))?;
+        }
+        let Some(place) = self.zookeeper.clone() else { return Ok(options) };
+        let login = self.zookeeper_login.as_deref().map(zookeeper_login).transpose()?;
+        Ok(backstage::zookeeper(options, place, login))
+    }
+}
+
+pub(crate) fn zookeeper_login(path: &Path) -> Outcome<Login> {
+    let login =
+        Login::load(path).map_err(|error| Failure::Usage(format!("--zookeeper-login: {error}")))?;
+    settings::remark_if_readable(path);
+    Ok(login)
 }
 
 impl History {
@@ -92,12 +138,15 @@ pub(crate) fn topic(topic: &OsStr) -> Outcome<&str> {
 
 /// Refuses the first of these flags that was given.
 pub(crate) fn needs_cluster(flags: impl IntoIterator<Item = (&'static str, bool)>) -> Outcome {
-    refuse(flags, "needs --cluster")
+    refuse(flags, "needs --cluster, --broker or --zookeeper")
 }
 
 /// Like [`needs_cluster`], for the flags that a node has no use for.
 pub(crate) fn needs_socket(flags: impl IntoIterator<Item = (&'static str, bool)>) -> Outcome {
-    refuse(flags, "is for plain sockets, and cannot be used with --cluster")
+    refuse(
+        flags,
+        "is for plain sockets, and cannot be used with --cluster, --broker or --zookeeper",
+    )
 }
 
 fn refuse(flags: impl IntoIterator<Item = (&'static str, bool)>, why: &str) -> Outcome {

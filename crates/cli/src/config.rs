@@ -39,13 +39,15 @@ impl Settings {
         if !known.contains(&"config") {
             return Ok(Self::default());
         }
-        let mut settings = gather(path.map(PathBuf::as_path), &given)?;
-        let is_place = |name: &str| ["cluster", "bind", "connect"].contains(&name);
+        // A broker's endpoints go together with its ZooKeeper, where a client's would replace it.
+        let mut settings = gather(path.map(PathBuf::as_path), &given, name != "broker")?;
+        let is_place =
+            |name: &str| ["cluster", "broker", "zookeeper", "bind", "connect"].contains(&name);
         let has_place =
             given.into_iter().any(is_place) || settings.iter().map(Setting::name).any(is_place);
         if let Some(path) = path.filter(|_| known.contains(&"bind") && !has_place) {
             return Err(Failure::Usage(format!(
-                "{path:?} sets none of cluster, bind and connect, and no flag does"
+                "{path:?} sets none of cluster, broker, zookeeper, bind and connect, and no flag does"
             )));
         }
         settings.retain(|setting| known.contains(&setting.name()));

@@ -89,6 +89,7 @@ impl Peers {
             let (word, node) = match &event {
                 NodeEvent::Joined { node, .. } => ("joined", node),
                 NodeEvent::Left { node, .. } => ("left", node),
+                NodeEvent::BrokerUp { .. } => continue,
                 _ => {
                     notice!("{event}");
                     continue;
@@ -149,7 +150,7 @@ impl Topics {
 impl Survey {
     fn join(&self) -> Outcome<(Node, NodeMonitor)> {
         let missing = || {
-            Failure::Usage("name the cluster, with --cluster, FANWIRE_CLUSTER or --config".into())
+            Failure::Usage("name the cluster, with --cluster, --broker, --zookeeper, FANWIRE_CLUSTER or --config".into())
         };
         let node = Node::with_options(
             self.cluster.options(self.key_file.as_deref())?.ok_or_else(missing)?,
@@ -160,16 +161,24 @@ impl Survey {
     /// Joins, and waits until the members are known.
     fn look(&self, stop: &Stop) -> Outcome<Node> {
         let ((node, monitor), start) = (self.join()?, Instant::now());
-        let mut enough = FIRST;
+        let (mut enough, mut has_broker) = (FIRST, false);
         while let Some(left) = self.timeout.unwrap_or(enough).checked_sub(start.elapsed()) {
             stop.check()?;
             match monitor.recv_timeout(left.min(GLANCE)) {
                 Some(NodeEvent::Joined { .. }) => enough = LAST.min(start.elapsed() + QUIET),
+                Some(NodeEvent::BrokerUp { .. }) => {
+                    (enough, has_broker) = (LAST.min(start.elapsed() + QUIET), true);
+                }
                 Some(NodeEvent::Left { .. }) | None => {}
                 Some(trouble) => notice!("{trouble}"),
             }
         }
-        if node.peers()?.is_empty() {
+        if self.cluster.uses_brokers() && !has_broker {
+            return Err(Failure::Runtime(
+                "no broker answered; check its address and the key".into(),
+            ));
+        }
+        if !has_broker && node.peers()?.is_empty() {
             notice!(
                 "no node answered; check the cluster's name and key, and give --seed where beacons do not reach"
             );

@@ -6,6 +6,7 @@
 mod notices;
 
 mod bench;
+mod broker;
 mod cluster;
 mod config;
 mod curve;
@@ -50,6 +51,8 @@ enum Command {
     Sub(subscribe::Subscribe),
     /// Forward messages from publishers to subscribers, between any transports
     Proxy(proxy::Proxy),
+    /// Relay between nodes and plain sockets that cannot reach each other
+    Broker(broker::Broker),
     /// List the nodes of a cluster
     Peers(listing::Peers),
     /// List a cluster's topics, and who publishes and wants each
@@ -83,6 +86,7 @@ fn run(command: Command) -> Outcome {
         Command::Pub(publish) => publish.run(stop()?),
         Command::Sub(subscribe) => subscribe.run(stop()?),
         Command::Proxy(proxy) => proxy.run(stop()?),
+        Command::Broker(broker) => broker.run(stop()?),
         Command::Peers(peers) => peers.run(stop()?),
         Command::Topics(topics) => topics.run(stop()?),
         Command::Keygen(keygen) => keygen.run(),

@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 use std::thread::{self, JoinHandle};
 
-use fanwire::{Event, Monitor, NodeEvent, NodeMonitor, Reason};
+use fanwire::{Endpoint, Event, Monitor, NodeEvent, NodeMonitor, Reason};
 
 /// Writes a line to standard error. Unlike `eprintln!`, it does not panic if that is closed.
 macro_rules! notice {
@@ -16,42 +16,62 @@ macro_rules! notice {
 /// So many different refusals are remembered, to tell each only once.
 const MAX_REMEMBERED: usize = 1000;
 
-/// Prints a socket's troubles, or with `verbose` all of its events, until it is closed.
-pub(crate) fn watch(monitor: Monitor, verbose: bool) -> JoinHandle<()> {
-    thread::spawn(move || {
-        let mut told = HashSet::new();
-        while let Some(event) = monitor.recv() {
-            if verbose || is_worth_telling(&event, &mut told) {
-                notice!("{event}");
+/// Prints troubles, or all events if it is verbose.
+#[derive(Debug)]
+pub(crate) struct Teller {
+    verbose: bool,
+    refusals: HashSet<String>,
+    /// The brokers whose return is worth telling.
+    down: HashSet<Endpoint>,
+}
+
+impl Teller {
+    pub(crate) fn new(verbose: bool) -> Self {
+        Self { verbose, refusals: HashSet::new(), down: HashSet::new() }
+    }
+
+    pub(crate) fn node_event(&mut self, event: &NodeEvent) {
+        let is_worth_telling = match event {
+            NodeEvent::Joined { .. } | NodeEvent::Left { reason: Reason::Closed, .. } => false,
+            NodeEvent::BrokerUp { endpoint, .. } => self.down.remove(endpoint),
+            NodeEvent::BrokerDown { endpoint, .. } => {
+                self.down.extend((self.down.len() < MAX_REMEMBERED).then(|| endpoint.clone()));
+                true
             }
+            NodeEvent::Socket(event) => self.is_trouble(event),
+            _ => true,
+        };
+        if self.verbose || is_worth_telling {
+            notice!("{event}");
         }
-    })
+    }
+
+    fn is_trouble(&mut self, event: &Event) -> bool {
+        match event {
+            Event::Connected { .. } => false,
+            Event::Disconnected { reason: Reason::Closed | Reason::Detached, .. } => false,
+            Event::HandshakeFailed { reason, .. } => {
+                self.refusals.len() < MAX_REMEMBERED && self.refusals.insert(reason.to_string())
+            }
+            _ => true,
+        }
+    }
+}
+
+/// Tells of a socket until it is closed.
+pub(crate) fn watch(monitor: Monitor, verbose: bool) -> JoinHandle<()> {
+    tell_all(move || monitor.recv().map(NodeEvent::Socket), verbose)
 }
 
 /// Like [`watch`], for a node.
 pub(crate) fn watch_node(monitor: NodeMonitor, verbose: bool) -> JoinHandle<()> {
-    thread::spawn(move || {
-        let mut told = HashSet::new();
-        while let Some(event) = monitor.recv() {
-            let worth_telling = match &event {
-                NodeEvent::Joined { .. } | NodeEvent::Left { reason: Reason::Closed, .. } => false,
-                NodeEvent::Socket(event) => is_worth_telling(event, &mut told),
-                _ => true,
-            };
-            if verbose || worth_telling {
-                notice!("{event}");
-            }
-        }
-    })
+    tell_all(move || monitor.recv(), verbose)
 }
 
-fn is_worth_telling(event: &Event, told: &mut HashSet<String>) -> bool {
-    match event {
-        Event::Connected { .. } => false,
-        Event::Disconnected { reason: Reason::Closed | Reason::Detached, .. } => false,
-        Event::HandshakeFailed { reason, .. } => {
-            told.len() < MAX_REMEMBERED && told.insert(reason.to_string())
-        }
-        _ => true,
-    }
+fn tell_all(
+    next: impl FnMut() -> Option<NodeEvent> + Send + 'static,
+    verbose: bool,
+) -> JoinHandle<()> {
+    let mut teller = Teller::new(verbose);
+    thread::spawn(move || std::iter::from_fn(next).for_each(|event| teller.node_event(&event)))
 }

@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use clap::{ArgGroup, Args, ValueEnum};
 use fanwire::{Endpoint, Error, NodeOptions, OptionError, Options, Overflow, SharedKey};
+use fanwire_node::backstage;
 
 use crate::cluster::{Cluster, needs_socket};
 use crate::config::Config;
@@ -16,7 +17,7 @@ use crate::units;
 
 /// What `pub` and `sub` have in common: they are either a plain socket or a node.
 #[derive(Debug, Args)]
-#[command(group = ArgGroup::new("where").args(["bind", "connect", "cluster"]).required(true).multiple(true))]
+#[command(group = ArgGroup::new("where").args(["bind", "connect", "cluster", "broker", "zookeeper"]).required(true).multiple(true))]
 pub(crate) struct Attachment {
     #[command(flatten)]
     pub(crate) place: Where,
@@ -39,7 +40,7 @@ impl Attachment {
         self.curve.apply(options, &self.place)
     }
 
-    /// The node's options, if a cluster is named.
+    /// The node's options, if a cluster or a broker is named.
     pub(crate) fn node_options(&self) -> Outcome<Option<NodeOptions>> {
         let Self { place, multicast, tuning, .. } = self;
         let Some(options) = self.cluster.options(multicast.key_file.as_deref())? else {
@@ -63,6 +64,8 @@ impl Attachment {
         let options =
             set(options, "--max-message", tuning.max_message, NodeOptions::max_message_bytes)?;
         let policy = tuning.overflow.map_or(Overflow::Block, Overflow::from);
+        let options =
+            if tuning.overflow.is_none() { backstage::impatient(options) } else { options };
         set(options, "--overflow", Some(policy), NodeOptions::overflow).map(Some)
     }
 }
@@ -90,16 +93,10 @@ impl Where {
     /// Binds and connects a socket, and tells what wildcards have become.
     pub(crate) fn attach(
         &self,
-        bind: impl Fn(&Endpoint) -> Result<Endpoint, Error>,
+        mut bind: impl FnMut(&Endpoint) -> Result<Endpoint, Error>,
         connect: impl Fn(&Endpoint) -> Result<(), Error>,
     ) -> Outcome {
-        if let Some(inproc) =
-            self.endpoints().find(|endpoint| endpoint.as_ref().starts_with("inproc:"))
-        {
-            return Err(Failure::Usage(format!(
-                "{inproc} reaches no other process; use ipc:// on one host"
-            )));
-        }
+        self.endpoints().try_for_each(refuse_inproc)?;
         for endpoint in &self.bind {
             let bound = bind(endpoint)?;
             if endpoint.as_ref().ends_with('*') {
@@ -188,7 +185,7 @@ impl Multicast {
 #[derive(Debug, Args)]
 #[command(next_help_heading = "Socket")]
 pub(crate) struct Tuning {
-    /// What a full queue causes [default: block; for proxy, drop-newest]
+    /// What a full queue causes [default: block, but with brokers not for a reader that is far too slow; for proxy, drop-newest]
     #[arg(long, value_name = "POLICY", ignore_case = true)]
     overflow: Option<Policy>,
     /// The size of each queue [default: 16MiB]
@@ -263,6 +260,15 @@ impl From<Policy> for Overflow {
             Policy::Disconnect => Self::Disconnect,
         }
     }
+}
+
+pub(crate) fn refuse_inproc(endpoint: &Endpoint) -> Outcome {
+    if endpoint.as_ref().starts_with("inproc:") {
+        return Err(Failure::Usage(format!(
+            "{endpoint} reaches no other process; use ipc:// on one host"
+        )));
+    }
+    Ok(())
 }
 
 pub(crate) fn shared_key(path: &Path) -> Outcome<SharedKey> {

@@ -11,6 +11,7 @@ use clap::Args;
 use fanwire::{
     Delivery, Error, Node, NodeOptions, PollItem, Received, Receiver, Subscriber, TopicFilter, poll,
 };
+use fanwire_node::backstage;
 
 use crate::cluster::{self, needs_cluster};
 use crate::failure::{Failure, Outcome};
@@ -87,7 +88,7 @@ impl Subscribe {
 
     fn as_node(&self, options: NodeOptions, format: Format, out: &mut Out, stop: &Stop) -> Outcome {
         let node = Node::with_options(options)?;
-        let events = notices::watch_node(node.monitor()?, self.at.tuning.verbose);
+        let events = notices::watch_node(backstage::troubles(&node)?, self.at.tuning.verbose);
         for topic in self.topics() {
             let topic = cluster::topic(topic)?;
             node.register_sub(if self.exact { topic.into() } else { TopicFilter::prefix(topic) })?;

@@ -5,7 +5,7 @@ use std::net::SocketAddr;
 use std::sync::Mutex;
 use std::time::{Duration, Instant};
 
-use fanwire_socket::{Event, Reason};
+use fanwire_socket::{Endpoint, Event, Reason};
 
 use crate::{NodeId, NodeInfo, lock};
 
@@ -48,13 +48,40 @@ pub enum NodeEvent {
         /// The member.
         node: NodeInfo,
     },
-    /// A seed, a multicast group or the beacons cannot be used. The node goes on without.
+    /// A seed, a multicast group, the beacons or ZooKeeper cannot be used. The node goes on without.
     #[non_exhaustive]
     Unavailable {
         /// Which, for people to read.
         what: String,
         /// Why.
         reason: Reason,
+    },
+    /// What was [unavailable](Self::Unavailable) answers again. This is told of ZooKeeper.
+    #[non_exhaustive]
+    Restored {
+        /// Which, for people to read.
+        what: String,
+    },
+    /// A broker has answered, at first or after trouble.
+    #[non_exhaustive]
+    BrokerUp {
+        /// Where it is.
+        endpoint: Endpoint,
+    },
+    /// A broker cannot be reached. The node keeps trying, and uses any others. Once for each reason.
+    #[non_exhaustive]
+    BrokerDown {
+        /// Where it is.
+        endpoint: Endpoint,
+        /// Why.
+        reason: Reason,
+    },
+    /// The history has dropped messages while there was no broker to send them through. Subscribers get
+    /// a gap for them. At most once a second.
+    #[non_exhaustive]
+    Stranded {
+        /// Their number since the node started.
+        lost: u64,
     },
     /// A subscriber is so far behind that the history has dropped messages for it. At most once a
     /// second for each.
@@ -96,6 +123,14 @@ impl fmt::Display for NodeEvent {
                 )
             }
             Self::Unavailable { what, reason } => write!(f, "{what} cannot be used: {reason}"),
+            Self::Restored { what } => write!(f, "{what} answers again"),
+            Self::BrokerUp { endpoint } => write!(f, "the broker at {endpoint} is up"),
+            Self::BrokerDown { endpoint, reason } => {
+                write!(f, "the broker at {endpoint} cannot be reached, still trying: {reason}")
+            }
+            Self::Stranded { lost } => {
+                write!(f, "with no broker, the history has overflowed: {lost} messages lost so far")
+            }
             Self::Overrun { node, lost } => {
                 write!(f, "node {node} is slow: {lost} messages lost so far")
             }
@@ -143,7 +178,7 @@ pub(crate) struct Events(Mutex<Listeners>);
 
 #[derive(Debug)]
 enum Listeners {
-    /// There has been no monitor yet. The first gets these troubles, which may not come again.
+    /// There has been no monitor yet. The first gets the last of the events that may not come again.
     Awaited(Vec<NodeEvent>),
     /// Each one's queue, and the number of events that it has just missed.
     Monitors(Vec<(flume::Sender<NodeEvent>, u64)>),
@@ -171,9 +206,17 @@ impl Events {
 
     pub(crate) fn emit(&self, event: NodeEvent) {
         tracing::debug!("{event}");
-        let lasts = matches!(event, NodeEvent::Unavailable { .. } | NodeEvent::Refused { .. });
+        let lasts = matches!(
+            event,
+            NodeEvent::Unavailable { .. }
+                | NodeEvent::Restored { .. }
+                | NodeEvent::Refused { .. }
+                | NodeEvent::BrokerUp { .. }
+                | NodeEvent::BrokerDown { .. }
+        );
         match &mut *lock(&self.0) {
-            Listeners::Awaited(troubles) if lasts && troubles.len() < MAX_EARLY => {
+            Listeners::Awaited(troubles) if lasts => {
+                troubles.drain(..troubles.len().saturating_sub(MAX_EARLY - 1));
                 troubles.push(event)
             }
             Listeners::Monitors(monitors) => monitors.retain_mut(|(monitor, missed)| {

@@ -40,7 +40,7 @@ pub struct NodeInfo {
     /// Its name, for people to read. It need not be unique.
     pub name: String,
     /// Where it listens, the address that has answered first. Each serves as a seed, and with `tcp://`
-    /// before it as the endpoint for a plain subscriber.
+    /// before it as the endpoint for a plain subscriber. A node that uses brokers has none.
     pub addresses: Vec<SocketAddr>,
     /// The topics that it publishes.
     pub published: Vec<String>,
@@ -120,10 +120,12 @@ pub struct NodeStats {
     /// subscribers together, and again after a break.
     pub sent: u64,
     /// Messages that subscribers have yet to confirm, counted once for each. After a close, these may
-    /// not have arrived.
+    /// not have arrived. With no broker to name the subscribers, it is at least all that have been published since.
     pub unconfirmed: u64,
     /// Messages that had left the history before a subscriber could be sent them, once for each.
     pub overrun: u64,
+    /// Messages that left the history while there was no broker, whether or not anyone wanted them.
+    pub stranded: u64,
     /// The nodes that are connected as subscribers.
     pub subscribers: usize,
     /// The nodes that want one of this node's topics, and have not connected for it.

@@ -1,13 +1,15 @@
-//! Fanwire's mesh: nodes that find each other and exchange named topics.
+//! Nodes that exchange named topics, in the mesh or through brokers.
 //!
 //! This crate is internal to Fanwire and has no stable API; programs use the `fanwire` crate.
 //!
-//! Three parts do no I/O: `discovery` knows the members, `outlet` serves a node's subscribers from its
-//! history, and `intake` puts each publisher's topics in order. `runtime` gives them sockets, threads
-//! and a clock, `delivery` hands messages to the program, and `node` is the front.
+//! Four parts do no I/O: `discovery` knows the members of the mesh, `relay` is both ends of the brokers'
+//! protocol, `outlet` serves a node's subscribers from its history, and `intake` puts each publisher's
+//! topics in order. `runtime` gives them sockets, threads and a clock, `delivery` hands messages to the
+//! program, and `node` is the front.
 
 #![forbid(unsafe_code)]
 
+pub mod backstage;
 pub mod config;
 mod delivery;
 mod discovery;
@@ -20,6 +22,7 @@ mod node;
 mod options;
 mod outlet;
 mod protocol;
+pub mod relay;
 mod runtime;
 #[cfg(test)]
 mod simulation;

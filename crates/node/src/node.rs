@@ -30,10 +30,10 @@ use crate::{
 /// A subscription gets what is published from the moment that it is made, also by publishers that are
 /// found a little later, so nothing has to start first or sleep. A node gets its own topics too.
 ///
-/// Any thread can use a node, and its clones are the same node. It closes when the last is dropped.
+/// It is the same in the mesh and with [brokers](NodeOptions::broker). Any thread can use a node, and its clones are the same node. It closes when the last is dropped.
 #[derive(Clone)]
 pub struct Node {
-    runtime: Arc<Runtime>,
+    pub(crate) runtime: Arc<Runtime>,
     _closer: Arc<Closer>,
 }
 
@@ -156,7 +156,8 @@ impl Node {
         self.runtime.check_process().map(|()| NodeInfo::of(&self.runtime.own()))
     }
 
-    /// The other members that are known now.
+    /// The other members that are known now. With brokers, the first call of this or of [`Self::topics`]
+    /// asks them for all members, and waits up to 1 s for the answer.
     pub fn peers(&self) -> Result<Vec<NodeInfo>, Error> {
         self.runtime
             .check_process()
@@ -170,7 +171,9 @@ impl Node {
 
     /// Starts watching who joins and leaves, and what goes wrong.
     pub fn monitor(&self) -> Result<NodeMonitor, Error> {
-        self.runtime.check_process().map(|()| self.runtime.monitor())
+        self.runtime.check_process()?;
+        self.runtime.watch();
+        Ok(self.runtime.monitor())
     }
 
     /// The counters.

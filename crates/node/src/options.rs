@@ -2,14 +2,29 @@
 
 use std::time::Duration;
 
-use fanwire_socket::compat::{refusal, within};
+use fanwire_socket::compat::{check_connectable, refusal, within};
 use fanwire_socket::{Endpoint, Error, OptionError, Options, Overflow, SharedKey};
+
+#[cfg(feature = "zookeeper")]
+use fanwire_zookeeper::{Login, Place};
 
 use crate::protocol::BATCH;
 use crate::topic::check_name;
 
 const MIB: usize = 1 << 20;
 const MAX_SEEDS: usize = 256;
+const MAX_BROKERS: usize = 256;
+const ANY_ADDRESS: &str = "0.0.0.0:0";
+
+/// What Fanwire's own programs make of a node.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Role {
+    Ordinary,
+    /// It stands for a broker's plain sockets.
+    Gateway,
+    /// Its queues hold back publishers only for a reader that nearly keeps up.
+    Impatient,
+}
 
 /// The settings of a node. The defaults are meant to need no tuning.
 ///
@@ -22,6 +37,10 @@ pub struct NodeOptions {
     pub(crate) seeds: Vec<String>,
     pub(crate) listen: String,
     pub(crate) beacons: bool,
+    pub(crate) brokers: Vec<Endpoint>,
+    #[cfg(feature = "zookeeper")]
+    pub(crate) zookeeper: (Option<Place>, Option<Login>),
+    pub(crate) role: Role,
     pub(crate) key: Option<SharedKey>,
     pub(crate) blocks: bool,
     pub(crate) queue_bytes: usize,
@@ -40,13 +59,19 @@ impl NodeOptions {
             .map(|()| Self { cluster: cluster.into(), ..Self::unnamed() })
     }
 
-    pub(crate) fn unnamed() -> Self {
+    /// The defaults, for a node that uses [brokers](Self::broker) and names no cluster. It meets every
+    /// node there, whereas two that name different clusters do not meet.
+    pub fn unnamed() -> Self {
         Self {
             cluster: String::new(),
             name: None,
             seeds: Vec::new(),
-            listen: "0.0.0.0:0".into(),
+            listen: ANY_ADDRESS.into(),
             beacons: true,
+            brokers: Vec::new(),
+            #[cfg(feature = "zookeeper")]
+            zookeeper: (None, None),
+            role: Role::Ordinary,
             key: None,
             blocks: false,
             queue_bytes: 16 * MIB,
@@ -96,6 +121,35 @@ impl NodeOptions {
     /// Whether to send and answer beacons, by which the nodes of a subnet find each other. Default: on.
     pub fn beacons(self, on: bool) -> Self {
         Self { beacons: on, ..self }
+    }
+
+    /// Adds a broker, such as `tcp://10.0.0.5:7500`, which need not be running yet. The node then meets
+    /// the others at its brokers instead of in the mesh, and listens at no port. At most 256.
+    pub fn broker(mut self, endpoint: impl AsRef<str>) -> Result<Self, Error> {
+        let endpoint: Endpoint = endpoint.as_ref().parse()?;
+        if endpoint.is_multicast() {
+            let allowed = "a tcp:// or ipc:// endpoint, such as tcp://10.0.0.5:7500";
+            return Err(refusal("a broker", endpoint.as_ref(), allowed).into());
+        }
+        check_connectable(&endpoint)?;
+        within("the number of brokers", self.brokers.len() + 1, 1..=MAX_BROKERS)?;
+        self.brokers.push(endpoint);
+        Ok(self)
+    }
+
+    /// Uses the brokers that register in ZooKeeper at `HOSTS/PATH`, such as `zk1:2181,zk2:2181/fanwire`.
+    /// It needs the Cargo feature `zookeeper`.
+    #[cfg(feature = "zookeeper")]
+    pub fn zookeeper(mut self, place: &str) -> Result<Self, Error> {
+        self.zookeeper.0 = Some(place.parse().map_err(misconfigured)?);
+        Ok(self)
+    }
+
+    /// The name and password under which to read ZooKeeper, in its `digest` scheme. Default: none.
+    #[cfg(feature = "zookeeper")]
+    pub fn zookeeper_login(mut self, user: &str, password: &str) -> Result<Self, Error> {
+        self.zookeeper.1 = Some(Login::new(user, password).map_err(misconfigured)?);
+        Ok(self)
     }
 
     /// Authenticates and encrypts all that the node sends, and refuses nodes that lack the key.
@@ -171,6 +225,33 @@ impl NodeOptions {
     pub fn multicast_hops(self, hops: u32) -> Result<Self, OptionError> {
         Ok(Self { socket: self.socket.multicast_hops(hops)?, ..self })
     }
+
+    pub(crate) fn uses_brokers(&self) -> bool {
+        #[cfg(feature = "zookeeper")]
+        if self.zookeeper.0.is_some() {
+            return true;
+        }
+        !self.brokers.is_empty()
+    }
+
+    /// Refuses settings that do not go together.
+    pub(crate) fn check(&self) -> Result<(), Error> {
+        let problem = match self.uses_brokers() {
+            #[cfg(feature = "zookeeper")]
+            _ if matches!(self.zookeeper, (None, Some(_))) => {
+                "there is a login for ZooKeeper, but no ZooKeeper to use it at"
+            }
+            true if !self.seeds.is_empty() => "a node that uses brokers takes no seeds",
+            true if self.listen != ANY_ADDRESS => "a node that uses brokers listens at no address",
+            false if self.cluster.is_empty() => "a node needs a cluster's name, or brokers",
+            _ => return Ok(()),
+        };
+        Err(misconfigured(problem))
+    }
+}
+
+fn misconfigured(problem: impl ToString) -> Error {
+    Error::Config(problem.to_string())
 }
 
 /// The port of a well-formed `HOST:PORT`, which is 0 for a wildcard.

@@ -2,7 +2,7 @@
 //!
 //! Unknown kinds of messages and items, and bytes after the known fields, are for later releases.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use bytes::BufMut;
 use fanwire_zmtp::frame;
@@ -13,6 +13,8 @@ use crate::{NodeId, TopicFilter};
 
 /// A control character starts no topic, and this one no subscription either. The version follows.
 pub(crate) const LEAD: [u8; 2] = [2, 1];
+/// What a node's socket subscribes to.
+pub const NODES_PREFIX: &[u8] = &[LEAD[0]];
 /// A batch is sent once it is this long.
 pub(crate) const BATCH: usize = 256 * 1024;
 /// Of a run with several values, since a received message keeps its whole run in memory.
@@ -22,6 +24,9 @@ pub(crate) const WINDOW: u64 = 4 << 20;
 pub(crate) const ITEM_HEADER: usize = 21;
 /// Of a batch, with its frame's header.
 pub(crate) const LONGEST_HEAD: usize = 21;
+
+/// A request that seems to have been on its way for longer comes from a host whose clock is off.
+const LONGEST_TRANSIT: Duration = Duration::from_millis(100);
 
 const LINK_BATCH: u8 = 1;
 const GROUP_BATCH: u8 = 2;
@@ -49,7 +54,7 @@ pub(crate) enum Kind {
 }
 
 /// The unit of batches and of the history.
-#[derive(Debug, Clone, Copy)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) struct Item<'a> {
     pub(crate) kind: Kind,
     pub(crate) topic: TopicId,
@@ -194,9 +199,22 @@ pub(crate) struct Subscribe {
     pub(crate) positions: Vec<Position>,
 }
 
+impl Subscribe {
+    /// When it was written, by the reader's clocks: the time since 1970, and the present instant.
+    pub(crate) fn written(&self, clock: Duration, now: Instant) -> Instant {
+        let transit = clock.checked_sub(self.clock).filter(|&transit| transit <= LONGEST_TRANSIT);
+        transit.and_then(|transit| now.checked_sub(transit)).unwrap_or(now)
+    }
+}
+
 impl Request {
     /// As a frame.
     pub(crate) fn encode(&self) -> Vec<u8> {
+        let body = self.body();
+        [frame::Header::new(0, body.len()).as_bytes(), &body].concat()
+    }
+
+    pub(crate) fn body(&self) -> Vec<u8> {
         let mut out = LEAD.to_vec();
         match self {
             Self::Subscribe(subscribe) => {
@@ -223,7 +241,7 @@ impl Request {
                 out.put_u64(*until);
             }
         }
-        [frame::Header::new(0, out.len()).as_bytes(), &out].concat()
+        out
     }
 
     pub(crate) fn parse(message: &[u8]) -> Result<Self, Unread> {
@@ -252,7 +270,7 @@ impl Request {
 }
 
 /// A message's kind, and its fields.
-fn open(message: &[u8]) -> Result<(u8, Fields<'_>), Unread> {
+pub(crate) fn open(message: &[u8]) -> Result<(u8, Fields<'_>), Unread> {
     match *message {
         [lead, version, kind, ref fields @ ..] if [lead, version] == LEAD => {
             Ok((kind, Fields(fields)))

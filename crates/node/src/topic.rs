@@ -1,6 +1,9 @@
 //! Topics' names, and what matches them.
 
+use std::borrow::Borrow;
+use std::collections::BTreeMap;
 use std::fmt;
+use std::ops::Bound;
 
 use fanwire_socket::compat::{check_limit, refusal};
 use fanwire_socket::{Error, OptionError};
@@ -80,9 +83,22 @@ impl fmt::Display for TopicFilter {
     }
 }
 
+/// The entries of a map by topic that `filter` asks for.
+pub(crate) fn asked_of<'a, K: Borrow<str> + Ord, V>(
+    map: &'a BTreeMap<K, V>,
+    filter: &'a TopicFilter,
+) -> impl Iterator<Item = (&'a K, &'a V)> {
+    let from = map.range::<str, _>((Bound::Included(filter.as_str()), Bound::Unbounded));
+    from.take_while(|&(topic, _)| filter.matches(topic.borrow()))
+}
+
 /// The rule for the names of topics, nodes and clusters.
+pub(crate) fn is_name(name: &str) -> bool {
+    (1..=255).contains(&name.len()) && is_printable(name)
+}
+
 pub(crate) fn check_name(what: &'static str, name: &str) -> Result<(), OptionError> {
-    if (1..=255).contains(&name.len()) && is_printable(name) {
+    if is_name(name) {
         return Ok(());
     }
     let shown = &name[..name.floor_char_boundary(300)];
@@ -136,6 +152,10 @@ impl<T> FilterMap<T> {
         self.0.iter().zip([false, true]).flat_map(|(map, prefix)| {
             map.iter().map(move |(text, value)| (TopicFilter { text: text.clone(), prefix }, value))
         })
+    }
+
+    pub(crate) fn values(&self) -> impl Iterator<Item = &T> {
+        self.0.iter().flat_map(HashMap::values)
     }
 
     /// The values of the filters that match `topic`.

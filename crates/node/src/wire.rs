@@ -99,6 +99,11 @@ pub(crate) trait Put: BufMut + Sized {
         self.put_slice(text.as_bytes());
     }
 
+    fn put_value(&mut self, bytes: &[u8]) {
+        self.put_u32(bytes.len() as u32);
+        self.put_slice(bytes);
+    }
+
     fn put_address(&mut self, address: SocketAddr) {
         match address.ip() {
             IpAddr::V4(ip) => (self.put_u8(4), self.put_slice(&ip.octets())),

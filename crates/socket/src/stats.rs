@@ -8,7 +8,7 @@ use crate::Endpoint;
 
 /// Names one connection, or one multicast source or subscriber, within this process. A reconnect is a new peer.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct PeerId(u64);
+pub struct PeerId(pub(crate) u64);
 
 impl PeerId {
     /// Belongs to no peer.

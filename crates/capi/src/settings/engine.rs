@@ -79,6 +79,7 @@ impl Settings {
     fn quirks(&self, monitor: Option<&Arc<Monitor>>) -> Quirks {
         let given = |option| Some(self.string(option).to_vec()).filter(|bytes| !bytes.is_empty());
         Quirks {
+            two_way: false,
             send_messages: self.positive(SNDHWM),
             receive_messages: self.positive(RCVHWM),
             max_received_bytes: self.number(MAXMSGSIZE).try_into().ok(),

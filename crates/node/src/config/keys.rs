@@ -5,7 +5,8 @@ use fanwire_socket::{Endpoint, Overflow, SharedKey};
 use super::units;
 use crate::NodeOptions;
 
-type Apply = fn(NodeOptions, &str) -> Result<NodeOptions, Box<dyn std::error::Error>>;
+type Applied = Result<NodeOptions, Box<dyn std::error::Error>>;
+type Apply = fn(NodeOptions, &str) -> Applied;
 
 #[derive(Debug)]
 pub(super) struct Key {
@@ -32,7 +33,7 @@ const fn key(name: &'static str, shape: Shape, example: &'static str, apply: App
     Key { name, shape, example, apply }
 }
 
-pub(super) static KEYS: [Key; 17] = [
+pub(super) static KEYS: [Key; 22] = [
     key("cluster", Shape::Text, "\"fleet\"", |options, text| {
         Ok(NodeOptions { cluster: NodeOptions::new(text)?.cluster, ..options })
     }),
@@ -42,6 +43,11 @@ pub(super) static KEYS: [Key; 17] = [
     key("no-beacon", Shape::Switch, "true", |options, text| {
         Ok(options.beacons(!units::switch(text)?))
     }),
+    key("broker", Shape::List, "[\"tcp://10.0.0.5:7500\"]", |options, text| {
+        Ok(options.broker(text)?)
+    }),
+    key("zookeeper", Shape::Text, "\"zk1:2181,zk2:2181/fanwire\"", zookeeper::place),
+    key("zookeeper-login", Shape::Path, "\"zookeeper.login\"", zookeeper::login),
     key("key-file", Shape::Path, "\"cluster.key\"", |options, text| {
         Ok(options.key(SharedKey::load(text)?))
     }),
@@ -72,6 +78,8 @@ pub(super) static KEYS: [Key; 17] = [
     }),
     key("bind", Shape::List, "[\"tcp://*:5555\"]", for_sockets),
     key("connect", Shape::List, "[\"tcp://host:5555\"]", for_sockets),
+    key("advertise", Shape::List, "[\"tcp://broker1:7500\"]", for_brokers),
+    key("keep-memory", Shape::Number, "\"256MiB\"", for_brokers),
 ];
 
 impl Key {
@@ -107,11 +115,11 @@ impl Key {
     /// Whether a plain socket can have this value. Where that is more than a node can, it says so itself.
     pub(super) fn check_for_sockets(&self, text: &str) -> Result<(), String> {
         match self.name {
-            "bind" | "connect" => {
+            "bind" | "connect" | "advertise" => {
                 text.parse::<Endpoint>().map(drop).map_err(|error| error.to_string())
             }
             "overflow" => policy(text).map(drop),
-            "max-message" => units::size(text).map(drop),
+            "max-message" | "keep-memory" => units::size(text).map(drop),
             _ => (self.apply)(NodeOptions::unnamed(), text)
                 .map(drop)
                 .map_err(|error| error.to_string()),
@@ -123,8 +131,35 @@ fn plain(name: &str) -> String {
     name.trim().to_ascii_lowercase().replace('_', "-")
 }
 
-fn for_sockets(_: NodeOptions, _: &str) -> Result<NodeOptions, Box<dyn std::error::Error>> {
-    Err("it is for plain sockets; a node takes listen and seed".into())
+fn for_sockets(_: NodeOptions, _: &str) -> Applied {
+    Err("it is for plain sockets; a node takes listen and seed, or broker".into())
+}
+
+fn for_brokers(_: NodeOptions, _: &str) -> Applied {
+    Err("it is for a broker, and not for a node".into())
+}
+
+#[cfg(feature = "zookeeper")]
+mod zookeeper {
+    use super::{Applied, NodeOptions};
+
+    pub(super) fn place(options: NodeOptions, text: &str) -> Applied {
+        Ok(options.zookeeper(text)?)
+    }
+
+    pub(super) fn login(mut options: NodeOptions, path: &str) -> Applied {
+        options.zookeeper.1 = Some(fanwire_zookeeper::Login::load(path.as_ref())?);
+        Ok(options)
+    }
+}
+
+#[cfg(not(feature = "zookeeper"))]
+mod zookeeper {
+    pub(super) use place as login;
+
+    pub(super) fn place(_: super::NodeOptions, _: &str) -> super::Applied {
+        Err("this program was built without the Cargo feature \"zookeeper\" of fanwire".into())
+    }
 }
 
 fn policy(text: &str) -> Result<Overflow, String> {

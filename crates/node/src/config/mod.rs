@@ -12,10 +12,12 @@ use fanwire_socket::Error;
 use crate::NodeOptions;
 use keys::{KEYS, Key, Shape};
 
-/// The settings that say where a program is: in a cluster, or at endpoints.
-const IN_CLUSTER: [&str; 7] =
-    ["cluster", "name", "seed", "listen", "no-beacon", "history", "history-time"];
+/// The settings that say where a program is: in the mesh, at brokers, or at endpoints. A node is at
+/// either of the first two.
+const IN_MESH: [&str; 3] = ["seed", "listen", "no-beacon"];
+const AT_BROKERS: [&str; 2] = ["broker", "zookeeper"];
 const AT_ENDPOINTS: [&str; 2] = ["bind", "connect"];
+const OF_NODES: [&str; 5] = ["cluster", "name", "history", "history-time", "zookeeper-login"];
 
 /// A variable that is this like one of ours is refused. Others may be the program's own.
 const MISSPELT: f64 = 0.75;
@@ -74,28 +76,32 @@ impl Setting {
 
 /// The settings of the environment and of a file, without those that something stronger overrides.
 /// Variables win over the file, and the names that are `given` win over both. The file is that of
-/// `FANWIRE_CONFIG`, unless there is a `path`.
-pub fn gather(path: Option<&Path>, given: &[&str]) -> Result<Vec<Setting>, Error> {
+/// `FANWIRE_CONFIG`, unless there is a `path`. With `one_place`, a setting that says where the program is
+/// also overrides those that say that it is elsewhere.
+pub fn gather(path: Option<&Path>, given: &[&str], one_place: bool) -> Result<Vec<Setting>, Error> {
     let variable = env::var_os("FANWIRE_CONFIG").filter(|path| !path.is_empty()).map(PathBuf::from);
     let from_file = path.or(variable.as_deref()).map(file::load).transpose().map_err(refuse)?;
     let (mut settings, mut given) = (Vec::new(), given.to_vec());
     for mut layer in [environment().map_err(refuse)?, from_file.unwrap_or_default()] {
-        layer.retain(|setting| !given.iter().any(|stronger| overrides(stronger, setting.name())));
+        layer.retain(|setting| {
+            !given.iter().any(|stronger| overrides(stronger, setting.name(), one_place))
+        });
         given.extend(layer.iter().map(|setting| -> &str { setting.name() }));
         settings.append(&mut layer);
     }
     Ok(settings)
 }
 
-fn overrides(stronger: &str, weaker: &str) -> bool {
-    let is_elsewhere = match stronger {
-        "cluster" => AT_ENDPOINTS.contains(&weaker),
-        _ => {
-            AT_ENDPOINTS.contains(&stronger)
-                && (AT_ENDPOINTS.contains(&weaker) || IN_CLUSTER.contains(&weaker))
-        }
+fn overrides(stronger: &str, weaker: &str, one_place: bool) -> bool {
+    let displaced: &[&[&str]] = match stronger {
+        "cluster" => &[&AT_ENDPOINTS],
+        "seed" | "listen" => &[&AT_BROKERS, &["zookeeper-login"]],
+        "broker" => &[&IN_MESH, &AT_BROKERS, &AT_ENDPOINTS, &["zookeeper-login"]],
+        "zookeeper" => &[&IN_MESH, &AT_BROKERS, &AT_ENDPOINTS],
+        "bind" | "connect" => &[&IN_MESH, &AT_BROKERS, &AT_ENDPOINTS, &OF_NODES],
+        _ => &[],
     };
-    stronger == weaker || is_elsewhere
+    stronger == weaker || (one_place && displaced.iter().any(|names| names.contains(&weaker)))
 }
 
 /// An empty variable counts as unset. A list is separated by commas.
@@ -132,24 +138,24 @@ impl NodeOptions {
     /// [`Error::Config`] that names the file, the line and what was expected.
     pub fn from_config(path: impl AsRef<Path>) -> Result<Self, Error> {
         Self::from_settings(
-            &gather(Some(path.as_ref()), &[])?,
+            &gather(Some(path.as_ref()), &[], true)?,
             &path.as_ref().display().to_string(),
         )
     }
 
     /// Like [`Self::from_config`], with the file that `FANWIRE_CONFIG` names, or none.
     pub fn from_env() -> Result<Self, Error> {
-        Self::from_settings(&gather(None, &[])?, "the file of FANWIRE_CONFIG")
+        Self::from_settings(&gather(None, &[], true)?, "the file of FANWIRE_CONFIG")
     }
 
     fn from_settings(settings: &[Setting], file: &str) -> Result<Self, Error> {
         let options =
             settings.iter().try_fold(Self::unnamed(), |options, setting| setting.apply(options))?;
-        if options.cluster.is_empty() {
+        if options.cluster.is_empty() && !options.uses_brokers() {
             return Err(refuse(format!(
-                "no cluster is named; set FANWIRE_CLUSTER, or cluster = \"NAME\" in {file}"
+                "no cluster is named; set FANWIRE_CLUSTER, or cluster = \"NAME\" in {file}, or name a broker"
             )));
         }
-        Ok(options)
+        options.check().map(|()| options)
     }
 }

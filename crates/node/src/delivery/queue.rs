@@ -55,6 +55,10 @@ struct State {
     cost: usize,
     /// The gaps that have come since it was last not full.
     late_gaps: usize,
+    /// What has been read since its reader was last judged, if it was nearly full then.
+    read: Option<usize>,
+    /// Its reader is too slow to be waited for, until it has read all.
+    yields: bool,
     sleepers: usize,
     /// One for each receiver that waits, by its number.
     tasks: Vec<(u64, Waker)>,
@@ -124,7 +128,7 @@ impl Queue {
             }
             state.late_gaps += 1;
         }
-        while !self.rules.blocks
+        while (!self.rules.blocks || state.yields)
             && !state.entries.is_empty()
             && state.cost + entry.cost() > self.rules.size
         {
@@ -156,6 +160,14 @@ impl Queue {
 
     pub(crate) fn is_full(&self) -> bool {
         self.rules.blocks && self.holds_back(&lock(&self.state))
+    }
+
+    /// Lets it drop its oldest if it has stayed nearly full, and half of it has not been read, since the last call.
+    pub(crate) fn judge_reader(&self) {
+        let (mut state, half) = (lock(&self.state), self.rules.size / 2);
+        let is_crowded = state.cost > half;
+        let read = std::mem::replace(&mut state.read, is_crowded.then_some(0));
+        state.yields |= is_crowded && read.is_some_and(|read| read < half);
     }
 
     /// Takes out all that is of the topics that are `wanted`.
@@ -237,6 +249,8 @@ impl Queue {
             return if state.closed { Poll::Ready(None) } else { Poll::Pending };
         };
         state.cost -= entry.cost();
+        state.read = state.read.map(|read| read + entry.cost());
+        state.yields &= !state.entries.is_empty();
         if was_full && !self.holds_back(state) {
             self.rules.supplier.wake_by_ref();
         }
@@ -244,7 +258,7 @@ impl Queue {
     }
 
     fn holds_back(&self, state: &State) -> bool {
-        self.rules.blocks && !state.closed && state.cost >= self.rules.size
+        self.rules.blocks && !state.closed && !state.yields && state.cost >= self.rules.size
     }
 
     fn wake(&self, mut state: MutexGuard<'_, State>) {

@@ -35,7 +35,7 @@ use envelope::{Envelope, Refusal};
 use membership::{Alarm, Swim};
 use packet::Packet;
 use peer::{Peer, State};
-pub(crate) use record::{MAX_ADDRESSES, Offer, Record};
+pub(crate) use record::{MAX_ADDRESSES, MAX_GROUPS, MAX_RECORD, Offer, Record};
 use search::Search;
 
 /// The most other nodes that are known at once, strangers and the recently dead included.

@@ -1,5 +1,6 @@
 //! What a node tells the others about itself. Each change makes a new version of the whole.
 
+use std::collections::BTreeSet;
 use std::net::SocketAddr;
 
 use bytes::BufMut;
@@ -9,8 +10,10 @@ use crate::wire::{Fields, Put};
 
 /// The most addresses of one node.
 pub(crate) const MAX_ADDRESSES: usize = 8;
+/// The most groups that a node sends to, and the most that it joins.
+pub(crate) const MAX_GROUPS: usize = 64;
 /// More than the limits on topics allow.
-pub(super) const MAX_RECORD: usize = 4 << 20;
+pub(crate) const MAX_RECORD: usize = 4 << 20;
 
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub(crate) struct Record {
@@ -33,7 +36,15 @@ pub(crate) struct Offer {
 }
 
 impl Record {
-    pub(super) fn encode(&self) -> Vec<u8> {
+    /// Whether it has a topic that someone `wants`, and the groups of those.
+    pub(crate) fn wanted(&self, wants: impl Fn(&str) -> bool) -> (bool, Vec<String>) {
+        let offers = Vec::from_iter(self.published.iter().filter(|offer| wants(&offer.topic)));
+        let groups = offers.iter().map(|offer| &offer.group).filter(|group| !group.is_empty());
+        let groups = BTreeSet::from_iter(groups).into_iter().take(MAX_GROUPS).cloned().collect();
+        (!offers.is_empty() || self.ended.iter().any(|topic| wants(topic)), groups)
+    }
+
+    pub(crate) fn encode(&self) -> Vec<u8> {
         let mut out = Vec::new();
         out.put_text(&self.name);
         out.put_list(&self.addresses, |out, &address| out.put_address(address));
@@ -47,7 +58,7 @@ impl Record {
         out
     }
 
-    pub(super) fn parse(bytes: &[u8]) -> Option<Self> {
+    pub(crate) fn parse(bytes: &[u8]) -> Option<Self> {
         let fields = &mut Fields(bytes);
         Some(Self {
             name: fields.text()?.into(),

@@ -119,12 +119,40 @@ impl Link {
         if sink.subscriptions.has_matched_since(item.count, topic)
             && !self.streams.contains_key(&item.topic)
         {
-            let stream = Stream::new(Source { publisher, topic: topic.into() }, item.sequence);
-            let count = self.namesakes.entry(Arc::clone(&stream.source)).or_default();
-            *count += 1;
-            self.streams.insert(item.topic, stream);
+            self.add(
+                item.topic,
+                Stream::new(Source { publisher, topic: topic.into() }, item.sequence),
+            );
         }
         Some(())
+    }
+
+    /// Takes some last values that a broker has kept, if they are the first of their topic's name.
+    pub(super) fn take_kept(
+        &mut self,
+        publisher: NodeId,
+        topic: &str,
+        run: Item<'_>,
+        sink: &mut Sink,
+    ) {
+        let has_room = self.streams.len() < MAX_STREAMS;
+        if has_room && sink.awaits_first(topic) && !self.streams.contains_key(&run.topic) {
+            let mut stream = Stream::new(Source { publisher, topic: topic.into() }, run.sequence);
+            stream.is_left_behind = true;
+            self.add(run.topic, stream);
+        }
+        let stream = self.streams.get_mut(&run.topic);
+        let is_due = |stream: &&mut Stream| stream.is_left_behind || sink.awaits_first(topic);
+        if let Some(stream) = stream.filter(is_due) {
+            stream.is_left_behind = true;
+            stream.on_run(run, sink);
+            sink.full.clear();
+        }
+    }
+
+    fn add(&mut self, id: TopicId, stream: Stream) {
+        *self.namesakes.entry(Arc::clone(&stream.source)).or_default() += 1;
+        self.streams.insert(id, stream);
     }
 
     fn apply(&mut self, item: Item<'_>, by_group: bool, now: Instant, sink: &mut Sink) {

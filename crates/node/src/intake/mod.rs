@@ -15,7 +15,8 @@ use fanwire_socket::Error;
 use foldhash::HashMap;
 
 use crate::delivery::{Queue, Rules};
-use crate::protocol::{Batch, Position, Request, Subscribe};
+use crate::options::Role;
+use crate::protocol::{Batch, Item, Position, Request, Subscribe};
 use crate::{NodeId, NodeOptions, NodeStats, TopicFilter};
 use link::Link;
 use stream::Sink;
@@ -35,7 +36,7 @@ pub(crate) struct Intake {
 impl Intake {
     /// `supplier` is woken when [`Self::speak`] may have something new to say.
     pub(crate) fn new(id: NodeId, options: &NodeOptions, supplier: Waker) -> Self {
-        let (size, blocks) = (options.queue_bytes, options.blocks);
+        let (size, blocks) = (options.queue_bytes, options.blocks || options.role == Role::Gateway);
         let rules = Rules { size, blocks, dropped: 0.into(), supplier, abandoned: false.into() };
         let subscriptions = Subscriptions::new(Arc::new(rules));
         Self {
@@ -46,6 +47,7 @@ impl Intake {
                 awaited: Vec::new(),
                 spares: Arc::default(),
                 largest: options.max_message_bytes,
+                heard: options.uses_brokers().then(Default::default),
                 held_bytes: 0,
                 received: 0,
                 by_group: 0,
@@ -92,6 +94,8 @@ impl Intake {
     }
 
     fn drop_unwanted(&mut self) {
+        let Sink { heard, subscriptions, .. } = &mut self.sink;
+        heard.iter_mut().for_each(|heard| heard.retain(|topic| subscriptions.matches(topic)));
         let lost = self.lost.iter_mut().map(|(_, link)| link);
         self.links.values_mut().chain(lost).for_each(|link| link.drop_unwanted(&mut self.sink));
     }
@@ -113,6 +117,12 @@ impl Intake {
     pub(crate) fn follows(&self, node: NodeId) -> bool {
         let lost = || self.lost.iter().find(|(other, _)| *other == node).map(|(_, link)| link);
         self.links.get(&node).or_else(lost).is_some_and(|link| !link.is_empty())
+    }
+
+    /// All publishers that it [follows](Self::follows).
+    pub(crate) fn followed(&self) -> impl Iterator<Item = NodeId> {
+        let links = self.links.iter().chain(self.lost.iter().map(|(node, link)| (node, link)));
+        links.filter(|(_, link)| !link.is_empty()).map(|(&node, _)| node)
     }
 
     pub(crate) fn connect(&mut self, node: NodeId) {
@@ -150,6 +160,25 @@ impl Intake {
         self.links
             .get_mut(&batch.publisher)
             .is_none_or(|link| link.take(batch, now, &mut self.sink).is_some())
+    }
+
+    /// A broker has kept a run of a publisher that has gone. If that comes back, it goes on from there.
+    pub(crate) fn on_kept(&mut self, publisher: NodeId, topic: &str, run: Item<'_>) {
+        let is_known = self.links.contains_key(&publisher)
+            || self.lost.iter().any(|(other, _)| *other == publisher);
+        if !is_known && self.sink.awaits_first(topic) {
+            self.lost.push_front((publisher, Link::default()));
+            self.lost.truncate(MAX_LOST);
+        }
+        let lost = self.lost.iter_mut().find(|(other, _)| *other == publisher);
+        if let Some(link) = self.links.get_mut(&publisher).or(lost.map(|(_, link)| link)) {
+            link.take_kept(publisher, topic, run, &mut self.sink);
+        }
+    }
+
+    /// Stops the queues of readers that have been far too slow since the last call from holding back.
+    pub(crate) fn pass_over_slow_readers(&self) {
+        self.sink.subscriptions.queues().for_each(|queue| queue.judge_reader());
     }
 
     /// Due after some batches. A reader that was woken for each run would take the core from the next.

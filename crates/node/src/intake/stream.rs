@@ -7,16 +7,21 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use foldhash::HashSet;
+
 use super::subscriptions::Subscriptions;
 use crate::TopicGap;
 use crate::delivery::{Entry, Queue, Source, Spares};
 use crate::protocol::{Item, Kind};
+use crate::topic::MAX_TOPICS;
 
 /// How long a group may bring nothing while messages are known to be missing.
 const PATIENCE: Duration = Duration::from_millis(300);
 /// The memory for a node's runs that wait behind holes. What does not fit is asked for later.
 const MAX_HELD: usize = 32 << 20;
 const HELD_OVERHEAD: usize = 64;
+/// Beyond so many topics, a node takes no more values that publishers have left behind.
+const MAX_HEARD: usize = 4 * MAX_TOPICS;
 
 #[derive(Debug)]
 pub(super) struct Stream {
@@ -24,6 +29,9 @@ pub(super) struct Stream {
     pub(super) next: u64,
     /// It is in its link's list for the next acknowledgement.
     pub(super) moved: bool,
+    /// A broker has opened it, with the last values of a publisher that had gone.
+    pub(super) is_left_behind: bool,
+    has_delivered: bool,
     /// Its queues, and the epoch that they are from.
     routes: (Vec<Arc<Queue>>, u64),
     group: Option<Box<Group>>,
@@ -51,15 +59,33 @@ pub(super) struct Sink {
     pub(super) awaited: Vec<Arc<Queue>>,
     pub(super) spares: Arc<Spares>,
     pub(super) largest: usize,
+    /// With brokers, the topics of which something has been delivered.
+    pub(super) heard: Option<HashSet<Box<str>>>,
     pub(super) held_bytes: usize,
     pub(super) received: u64,
     pub(super) by_group: u64,
     pub(super) lost: u64,
 }
 
+impl Sink {
+    /// Whether a topic is wanted, and is known to have brought nothing so far.
+    pub(super) fn awaits_first(&self, topic: &str) -> bool {
+        let is_new = |heard: &HashSet<_>| heard.len() < MAX_HEARD && !heard.contains(topic);
+        self.heard.as_ref().is_some_and(is_new) && self.subscriptions.matches(topic)
+    }
+}
+
 impl Stream {
     pub(super) fn new(source: Source, next: u64) -> Self {
-        Self { source: Arc::new(source), next, moved: false, routes: (Vec::new(), 0), group: None }
+        Self {
+            source: Arc::new(source),
+            next,
+            moved: false,
+            is_left_behind: false,
+            has_delivered: false,
+            routes: (Vec::new(), 0),
+            group: None,
+        }
     }
 
     /// A run from the connection. What is missing before it will not come.
@@ -151,6 +177,11 @@ impl Stream {
         }
         if run.end() <= self.next {
             return 0;
+        }
+        if !std::mem::replace(&mut self.has_delivered, true)
+            && let Some(heard) = sink.heard.as_mut().filter(|heard| heard.len() < MAX_HEARD)
+        {
+            heard.insert(self.source.topic.clone());
         }
         let Item { sequence, count, body, .. } = run.from(self.next);
         (self.next, sink.received) = (run.end(), sink.received + u64::from(count));

@@ -112,6 +112,10 @@ impl Subscriptions {
         if routes.is_empty() { vec![Arc::clone(&self.general)] } else { routes }
     }
 
+    pub(super) fn queues(&self) -> impl Iterator<Item = &Arc<Queue>> {
+        self.filters.values().flat_map(|subscription| &subscription.queues).chain([&self.general])
+    }
+
     /// In order.
     pub(super) fn list(&self) -> Vec<TopicFilter> {
         let mut filters: Vec<_> = self.filters.iter().map(|(filter, _)| filter).collect();

@@ -1,4 +1,4 @@
-//! Who wants a node's topics by discovery's account, whether connected or not.
+//! Who wants a node's topics by discovery's or the brokers' account, whether connected or not.
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -22,6 +22,8 @@ pub(super) struct Audience {
     members: HashMap<NodeId, Listener>,
     /// Until then, there may be members that are not known yet.
     pub(super) forming: Option<Instant>,
+    /// When the node last came back to a broker after having none.
+    pub(super) renewed: Option<Instant>,
     /// What was owed to the members that have died while the node was closing.
     forsaken: u64,
 }
@@ -56,6 +58,12 @@ impl Audience {
                 Listener { record: Arc::clone(record), filters, since: now, owed: 0 },
             );
         }
+    }
+
+    /// Each member has its time to connect anew.
+    pub(super) fn renew(&mut self, now: Instant) {
+        self.renewed = Some(now);
+        self.members.values_mut().for_each(|member| member.since = now);
     }
 
     pub(super) fn on_subscribe(&mut self, node: NodeId) {

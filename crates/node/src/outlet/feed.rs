@@ -9,6 +9,7 @@ use super::topics::{Topic, Topics};
 use super::{Destination, Packer, Wire};
 use crate::NodeId;
 use crate::protocol::{Item, Kind, Position, TopicId, WINDOW};
+use crate::relay::ConnId;
 use crate::topic::FilterMap;
 
 #[derive(Debug)]
@@ -20,7 +21,9 @@ pub(super) struct Feed {
     pub(super) largest: usize,
     pub(super) slots: HashMap<TopicId, Slot>,
     /// The next run to look at. With none, it starts over with what has left the history.
-    cursor: Option<u64>,
+    pub(super) cursor: Option<u64>,
+    /// Its broker and its seat there, if the node uses brokers.
+    pub(super) seat: (ConnId, u32),
     /// The bytes of items on this connection.
     sent: u64,
     consumed: u64,
@@ -55,6 +58,7 @@ impl Feed {
             largest: 0,
             slots: HashMap::default(),
             cursor: Some(cursor),
+            seat: (0, 0),
             sent: 0,
             consumed: 0,
             skipped: 0,
@@ -141,23 +145,45 @@ impl Feed {
     }
 
     pub(super) fn pump(&mut self, history: &History, topics: &Topics, out: &mut Packer<impl Wire>) {
-        let mut cursor = match self.cursor.filter(|&cursor| cursor >= history.start()) {
-            Some(cursor) => cursor,
-            None if self.has_room() && self.catch_up(topics, out) => history.start(),
-            None => return,
-        };
+        self.rejoin(history, topics, out);
+        let Some(mut cursor) = self.place(history) else { return };
         for run in history.runs_from(cursor) {
             if !self.has_room() {
                 break;
             }
             cursor += run.len() as u64;
-            if let Some(slot) = self.slots.get_mut(&run.topic).filter(|slot| slot.is_due(run.end()))
-            {
-                slot.next = run.end();
-                self.put_run(run, out);
+            if self.claim(run, out) {
+                out.put(&Destination::Node(self.node), run);
             }
         }
         self.cursor = Some(cursor);
+    }
+
+    /// Its cursor, if that is in the history.
+    pub(super) fn place(&self, history: &History) -> Option<u64> {
+        self.cursor.filter(|&cursor| cursor >= history.start())
+    }
+
+    /// Brings it to the history's start if it is before that, as far as the window allows.
+    pub(super) fn rejoin(
+        &mut self,
+        history: &History,
+        topics: &Topics,
+        out: &mut Packer<impl Wire>,
+    ) {
+        if self.place(history).is_none() && self.has_room() && self.catch_up(topics, out) {
+            self.cursor = Some(history.start());
+        }
+    }
+
+    /// Whether the caller is to send it this run, which then counts as sent.
+    pub(super) fn claim(&mut self, run: Item<'_>, out: &mut Packer<impl Wire>) -> bool {
+        let Some(slot) = self.slots.get_mut(&run.topic).filter(|slot| slot.is_due(run.end()))
+        else {
+            return false;
+        };
+        slot.next = run.end();
+        self.admit(run, out)
     }
 
     /// Sends what is kept of the messages that have left the history, and skips the others. Returns
@@ -181,7 +207,10 @@ impl Feed {
                 if !self.has_room() {
                     break;
                 }
-                self.put_run(Item { count: 1, body, ..Item::empty(Kind::Run, id, sequence) }, out);
+                let run = Item { count: 1, body, ..Item::empty(Kind::Run, id, sequence) };
+                if self.admit(run, out) {
+                    out.put(&Destination::Node(self.node), run);
+                }
                 sequence += 1;
             }
             self.slots.entry(id).and_modify(|slot| slot.next = sequence);
@@ -191,7 +220,7 @@ impl Feed {
 
     /// The messages that it has lost to the history's limits, whether it knows that yet or not.
     pub(super) fn overrun(&self, history: &History, topics: &Topics) -> u64 {
-        if self.cursor.is_some_and(|cursor| cursor >= history.start()) {
+        if self.place(history).is_some() {
             return self.skipped;
         }
         let lost = |(id, slot): (_, &Slot)| {
@@ -204,14 +233,18 @@ impl Feed {
         self.slots.iter().map(|(id, slot)| topics.by_id[id].next - slot.confirmed).sum()
     }
 
-    fn has_room(&self) -> bool {
+    pub(super) fn has_room(&self) -> bool {
         self.sent - self.consumed < WINDOW
     }
 
     /// A value that is too large for the subscriber is alone in its run, and becomes a gap.
-    fn put_run(&mut self, run: Item<'_>, out: &mut Packer<impl Wire>) {
+    fn admit(&mut self, run: Item<'_>, out: &mut Packer<impl Wire>) -> bool {
         let fits = run.body.len() <= self.largest + 4;
-        self.put(if fits { run } else { Item::empty(Kind::Run, run.topic, run.end()) }, out);
+        match fits {
+            true => self.sent += run.len() as u64,
+            false => self.put(Item::empty(Kind::Run, run.topic, run.end()), out),
+        }
+        fits
     }
 
     fn put(&mut self, item: Item<'_>, out: &mut Packer<impl Wire>) {

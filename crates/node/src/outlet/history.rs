@@ -104,6 +104,11 @@ impl History {
         self.put_value(value);
     }
 
+    /// Notes that a topic's messages before this position are missing. The last run must have been closed.
+    pub(super) fn skip_to(&mut self, (topic, sequence): Position) {
+        self.tail.bytes.extend_from_slice(&Item::empty(Kind::Run, topic, sequence).header());
+    }
+
     #[inline]
     fn put_value(&mut self, value: &[u8]) {
         self.tail.bytes.extend_from_slice(&(value.len() as u32).to_be_bytes());

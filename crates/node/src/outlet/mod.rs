@@ -4,11 +4,15 @@
 //! cursor, so that a slow one, one that reconnects and one that comes late are all the same case.
 
 mod audience;
+mod brokers;
 mod feed;
 mod history;
+mod keeping;
 mod packer;
 mod requests;
+mod sharing;
 mod topics;
+mod uplink;
 
 use std::time::{Duration, Instant};
 
@@ -17,7 +21,7 @@ use fanwire_socket::{Endpoint, Error};
 use foldhash::HashMap;
 
 use crate::discovery::{Member, Offer};
-use crate::protocol::Position;
+use crate::protocol::{Item, Position};
 use crate::topic::check_name;
 use crate::{NodeEvent, NodeId, NodeOptions, NodeStats, TopicOptions};
 use audience::Audience;
@@ -44,6 +48,11 @@ pub(crate) struct Outlet<W> {
     largest: usize,
     /// Whether a topic has ever been put on a group.
     multicasts: bool,
+    /// Whether one has ever kept values.
+    keeps: bool,
+    /// The node uses brokers, and has none.
+    is_relayed: bool,
+    is_isolated: bool,
     closing: bool,
     published: u64,
     /// What subscribers that have gone had lost.
@@ -63,6 +72,9 @@ impl<W: Wire> Outlet<W> {
             history_time: options.history_time,
             largest: options.max_message_bytes,
             multicasts: false,
+            keeps: false,
+            is_relayed: options.uses_brokers(),
+            is_isolated: options.uses_brokers(),
             closing: false,
             published: 0,
             overrun: 0,
@@ -92,7 +104,8 @@ impl<W: Wire> Outlet<W> {
         }
         let options = options.unwrap_or_default();
         self.multicasts |= options.group.is_some();
-        let id = self.topics.add(name, options, now)?;
+        self.keeps |= self.is_relayed && options.keep_last > 0;
+        let id = self.topics.add(name, options, self.is_relayed, now)?;
         for feed in self.feeds.values_mut().filter(|feed| feed.filters.matches(name)) {
             feed.open((id, 0), &self.topics.by_id[&id], &mut self.out);
         }
@@ -110,9 +123,9 @@ impl<W: Wire> Outlet<W> {
             }
             feed.want((id, 0), u64::MAX, &self.topics);
             feed.end_if_done(id, &mut self.topics, &mut self.out);
-            feed.pump(&self.history, &self.topics, &mut self.out);
         }
-        self.out.finish();
+        self.withdraw_kept(id, name);
+        self.pump(None);
         Ok(())
     }
 
@@ -133,21 +146,37 @@ impl<W: Wire> Outlet<W> {
         let (id, topic) = self.topics.find(name)?;
         check_limit("the value's size in bytes", value.len(), self.largest)?;
         let (name, next) = (topic.name.clone(), topic.next);
-        if !self.history.fits(value.len()) {
+        let has_room = self.make_room(value.len(), now);
+        if has_room {
+            self.history.begin(name, (id, next), value);
+        }
+        Ok(has_room)
+    }
+
+    /// Puts a gap of one message into a topic that keeps no values.
+    pub(crate) fn skip(&mut self, name: &str, now: Instant) -> Result<(), Error> {
+        self.close_run();
+        let (id, topic) = self.topics.find(name)?;
+        let next = topic.next + 1;
+        self.make_room(0, || now);
+        self.topics.by_id.entry(id).and_modify(|topic| topic.next = next);
+        self.history.skip_to((id, next));
+        self.flush(now);
+        Ok(())
+    }
+
+    fn make_room(&mut self, len: usize, now: impl Fn() -> Instant) -> bool {
+        if !self.history.fits(len) {
             self.flush(now());
             self.history.turn();
         }
-        while let Some(chunk) = self.history.surplus(self.history_bytes, value.len()) {
+        while let Some(chunk) = self.history.surplus(self.history_bytes, len) {
             if self.is_needed(chunk, now()) {
-                return Ok(false);
+                return false;
             }
             self.history.evict(|run| self.topics.evict(run));
         }
-        if self.blocks && !self.out.wire.has_room() {
-            return Ok(false);
-        }
-        self.history.begin(name, (id, next), value);
-        Ok(true)
+        !self.blocks || self.out.wire.has_room()
     }
 
     /// Sends what has been published.
@@ -165,13 +194,23 @@ impl<W: Wire> Outlet<W> {
                 }
             }
         }
-        feeds.values_mut().for_each(|feed| feed.pump(history, topics, out));
-        out.finish();
+        self.pump(Some(start));
+        let Self { history, topics, out, .. } = self;
         if out.wire.has_plain() {
             out.messages += out.wire.send_plain(
                 history.runs_from(start).map(|run| (&*topics.by_id[&run.topic].name, run)),
             );
         }
+    }
+
+    /// Serves every subscriber. `fresh` is where the runs start that have just been published.
+    fn pump(&mut self, fresh: Option<u64>) {
+        let Self { history, topics, feeds, out, .. } = self;
+        match self.is_relayed {
+            true => sharing::pump(feeds, (history, topics), fresh, out),
+            false => feeds.values_mut().for_each(|feed| feed.pump(history, topics, out)),
+        }
+        out.finish();
     }
 
     /// The size of all that has been flushed.
@@ -181,7 +220,7 @@ impl<W: Wire> Outlet<W> {
 
     /// How often [`Self::tick`] is due.
     pub(crate) fn period(&self) -> Duration {
-        Duration::from_millis(if self.multicasts { 100 } else { 1000 })
+        Duration::from_millis(if self.multicasts || self.keeps { 100 } else { 1000 })
     }
 
     /// Drops what is too old, and marks how far the groups have got. Returns whether the offers have changed.
@@ -200,6 +239,9 @@ impl<W: Wire> Outlet<W> {
             self.feeds.values_mut().for_each(|feed| feed.mark(&self.topics, &mut self.out));
             self.out.finish();
         }
+        if self.keeps {
+            self.hand_over_kept();
+        }
         self.topics.expire(now)
     }
 
@@ -216,6 +258,9 @@ impl<W: Wire> Outlet<W> {
     /// A subscriber's connection has ended. It says where it was when it comes back.
     pub(crate) fn disconnect(&mut self, node: NodeId, now: Instant) {
         let Some(feed) = self.feeds.remove(&node) else { return };
+        if let Some(seat) = self.out.seats.remove(&node) {
+            self.out.uplinks.entry(seat.broker).and_modify(|uplink| uplink.vacate(seat.number));
+        }
         self.flush(now);
         self.overrun += feed.overrun(&self.history, &self.topics);
         self.audience.on_disconnect(&feed, &self.topics, now);
@@ -223,7 +268,12 @@ impl<W: Wire> Outlet<W> {
 
     /// A blocking history keeps all until then, for members that are still to be found.
     pub(crate) fn expect_members(&mut self, until: Instant) {
-        self.audience.forming = Some(until);
+        self.audience.forming = self.audience.forming.max(Some(until));
+    }
+
+    /// Until when there may be members that are not known yet, and when a broker last ended its isolation.
+    pub(crate) fn expectations(&self) -> (Option<Instant>, Option<Instant>) {
+        (self.audience.forming, self.audience.renewed)
     }
 
     pub(crate) fn on_member(&mut self, member: &Member, now: Instant) {
@@ -246,6 +296,9 @@ impl<W: Wire> Outlet<W> {
     /// Tells each subscriber how long its topics were, so that it can count what it has not got. Returns
     /// the same for discovery to say, since that may be stuck behind what is unconfirmed.
     pub(crate) fn say_farewell(&mut self) -> Farewells {
+        if self.keeps {
+            self.hand_over_kept();
+        }
         let mut farewells = Farewells::default();
         for (node, mut feed) in self.feeds.drain() {
             for (id, slot) in std::mem::take(&mut feed.slots) {
@@ -273,10 +326,12 @@ impl<W: Wire> Outlet<W> {
             .any(|id| self.topics.by_id[id].options.group.as_ref() == Some(group))
     }
 
-    /// The nodes that are being sent a topic.
+    /// The nodes that are being sent a topic. A broker's gateway stands for its plain subscribers.
     pub(crate) fn subscribers(&self, name: &str) -> Result<usize, Error> {
-        let (id, _) = self.topics.find(name)?;
-        Ok(self.feeds.values().filter(|feed| feed.slots.contains_key(&id)).count())
+        let (id, topic) = self.topics.find(name)?;
+        let crowd = |feed: &Feed| topic.crowds.iter().find(|(gateway, _)| *gateway == feed.node);
+        let fed = self.feeds.values().filter(|feed| feed.slots.contains_key(&id));
+        Ok(fed.map(|feed| crowd(feed).map_or(1, |&(_, count)| count as usize)).sum())
     }
 
     /// Adds its counters to `stats`. All must be flushed.
@@ -285,10 +340,18 @@ impl<W: Wire> Outlet<W> {
         (stats.published, stats.sent) = (self.published, self.out.messages);
         stats.unconfirmed =
             audience.owed() + feeds.values().map(|feed| feed.unconfirmed(topics)).sum::<u64>();
+        if self.is_relayed {
+            stats.unconfirmed = stats.unconfirmed.max(topics.unheard());
+            stats.stranded = topics.stranded;
+        }
         stats.overrun =
             self.overrun + feeds.values().map(|feed| feed.overrun(history, topics)).sum::<u64>();
         stats.subscribers = feeds.len();
         stats.unreached_subscribers = audience.unreached(topics, feeds);
+    }
+
+    pub(crate) fn stranded(&self) -> u64 {
+        self.topics.stranded
     }
 
     /// The part of what is unconfirmed that will stay so.
@@ -310,9 +373,14 @@ impl<W: Wire> Outlet<W> {
                 feed.slots.get(&run.topic).is_some_and(|slot| slot.confirmed < run.end())
             })
         };
+        let is_unheard = |run: Item<'_>| {
+            let unheard = self.topics.by_id.get(&run.topic).and_then(|topic| topic.unheard);
+            unheard.is_some_and(|first| first < run.end())
+        };
         let ids = chunk.items().map(|run| run.topic);
         self.blocks
             && (self.feeds.values().any(lacks)
+                || (self.is_relayed && chunk.items().any(is_unheard))
                 || self.audience.awaits(ids, &self.topics, &self.feeds, now))
     }
 }

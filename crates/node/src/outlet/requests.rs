@@ -55,8 +55,10 @@ impl<W: Wire> Outlet<W> {
             }
         };
         moved.into_iter().for_each(|(id, _)| feed.end_if_done(id, topics, out));
-        feed.pump(history, topics, out);
-        out.finish();
+        if !self.is_relayed {
+            feed.pump(history, topics, out);
+            out.finish();
+        }
     }
 }
 

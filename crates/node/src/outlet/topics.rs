@@ -25,6 +25,8 @@ pub(super) struct Topics {
     ended: VecDeque<TopicId>,
     last_id: TopicId,
     quota: Quota,
+    /// The messages that have left the history while no broker could say who wants them.
+    pub(super) stranded: u64,
 }
 
 #[derive(Debug)]
@@ -40,6 +42,10 @@ pub(super) struct Topic {
     pub(super) oldest: u64,
     /// The values just before `oldest` that are among the last to keep, each as the body of a run.
     pub(super) kept: VecDeque<Box<[u8]>>,
+    /// No broker has said who wants the messages from this one on.
+    pub(super) unheard: Option<u64>,
+    /// The number of plain subscribers behind some brokers' gateways.
+    pub(super) crowds: Vec<(NodeId, u32)>,
 }
 
 impl Topics {
@@ -47,6 +53,7 @@ impl Topics {
         &mut self,
         name: &str,
         options: TopicOptions,
+        is_relayed: bool,
         now: Instant,
     ) -> Result<TopicId, Error> {
         self.quota.take(weight(name, &options))?;
@@ -65,6 +72,8 @@ impl Topics {
             next: 0,
             oldest: 0,
             kept: VecDeque::new(),
+            unheard: is_relayed.then_some(0),
+            crowds: Vec::new(),
         };
         self.by_id.insert(self.last_id, topic);
         Ok(self.last_id)
@@ -92,10 +101,30 @@ impl Topics {
         let expire = |id: &&TopicId| {
             self.by_id
                 .get_mut(id)
+                .filter(|topic| topic.unheard.is_none())
                 .and_then(|topic| topic.last_call.take_if(|(until, _)| *until <= now))
                 .is_some()
         };
         self.ended.iter().filter(expire).count() > 0
+    }
+
+    /// Nobody knows who wants the messages from now on.
+    pub(super) fn doubt(&mut self) {
+        self.by_id.values_mut().for_each(|topic| _ = topic.unheard.get_or_insert(topic.next));
+    }
+
+    /// It is known who wants the topics that were registered by `time`.
+    pub(super) fn vouch(&mut self, time: Instant, now: Instant) {
+        for topic in self.by_id.values_mut().filter(|topic| topic.born <= time) {
+            if topic.unheard.take().is_some() {
+                topic.last_call.iter_mut().for_each(|(until, _)| *until = now + LAST_CALL);
+            }
+        }
+    }
+
+    /// The messages of which nobody knows who wants them.
+    pub(super) fn unheard(&self) -> u64 {
+        self.by_id.values().filter_map(|topic| Some(topic.next - topic.unheard?)).sum()
     }
 
     /// The names of the ended topics that are still offered, in order.
@@ -125,6 +154,9 @@ impl Topics {
     pub(super) fn evict(&mut self, run: Item<'_>) {
         let Some(topic) = self.by_id.get_mut(&run.topic) else { return };
         let first = topic.first_to_keep();
+        self.stranded += topic
+            .unheard
+            .map_or(0, |from| run.end().min(first).saturating_sub(from.max(run.sequence)));
         if first < run.end() {
             let framed =
                 |value: &[u8]| [&(value.len() as u32).to_be_bytes(), value].concat().into();

@@ -4,7 +4,7 @@ use std::sync::atomic::Ordering;
 use std::sync::mpsc::Receiver;
 use std::time::{Duration, Instant};
 
-use super::{DISCOVERY, Runtime};
+use super::Runtime;
 use crate::outlet::CONNECTING;
 use crate::{NodeStats, lock};
 
@@ -68,11 +68,15 @@ impl Runtime {
             if std::mem::replace(&mut outstanding, stats.unconfirmed) != outstanding {
                 progressed = now;
             }
-            let is_lonely = stats.sent == 0 && lock(&self.directory).members.is_empty();
-            let is_early =
-                now < (self.born + if is_lonely { LONELY } else { DISCOVERY }).max(began + TRANSIT);
+            let (forming, renewed) = lock(&self.publishing).outlet.expectations();
+            let is_lonely =
+                !self.is_relayed && stats.sent == 0 && lock(&self.directory).members.is_empty();
+            let is_early = now < began + TRANSIT
+                || forming.is_some_and(|until| now < until)
+                || (is_lonely && now < self.born + LONELY);
+            let called = renewed.map_or(began, |renewed| renewed.max(began));
             let is_awaited =
-                is_early || (stats.unreached_subscribers > 0 && now < began + CONNECTING);
+                is_early || (stats.unreached_subscribers > 0 && now < called + CONNECTING);
             let is_settled = outstanding == lock(&self.publishing).outlet.forsaken();
             let is_done = stats.published == 0 || (is_settled && !is_awaited);
             if is_done || self.linger.is_some_and(|linger| now - progressed >= linger) {

@@ -11,7 +11,7 @@ use foldhash::HashMap;
 
 use super::groups::{self, Groups};
 use super::sockets::own_endpoint;
-use super::{Runtime, clock};
+use super::{Runtime, clocks};
 use crate::discovery::{Change, Member};
 use crate::intake::Intake;
 use crate::protocol::{Batch, Request, Unread};
@@ -134,7 +134,7 @@ impl Dialling {
             let peer = self.lines.get(&node).and_then(|line| line.peer);
             peer.into_iter().for_each(|peer| _ = self.courier.send_to(peer, &request.encode()));
         };
-        intake.tell(is_reviewing, || (clock(), Instant::now()), say);
+        intake.tell(is_reviewing, clocks, say);
         let next = intake.speak(now, say);
         if has_changed {
             self.next_review = now + now.elapsed() * THRIFT;
@@ -207,25 +207,18 @@ impl Dialling {
                 self.release(node, false, intake);
                 continue;
             };
-            let wanted: Vec<_> =
-                member.record.published.iter().filter(|offer| intake.wants(&offer.topic)).collect();
-            let matched =
-                !wanted.is_empty() || member.record.ended.iter().any(|topic| intake.wants(topic));
+            let (matched, groups) = member.record.wanted(|topic| intake.wants(topic));
             if !matched && !intake.follows(node) {
                 self.release(node, false, intake);
                 continue;
             }
-            let groups = BTreeSet::from_iter(
-                wanted.iter().map(|offer| &offer.group).filter(|group| !group.is_empty()),
-            );
             let localise =
                 |group: &String| groups::localise(group, member.addresses.first().copied());
             let line = self
                 .lines
                 .entry(node)
                 .or_insert_with(|| Line { deadline: Some(now), ..Line::default() });
-            line.groups =
-                groups.into_iter().take(groups::MAX_GROUPS).filter_map(localise).collect();
+            line.groups = groups.iter().filter_map(localise).collect();
             line.matched = matched;
             if line.deadline.is_some_and(|deadline| deadline <= now) {
                 self.dial(node, intake, now);

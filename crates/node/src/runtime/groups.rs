@@ -7,10 +7,8 @@ use fanwire_socket::{Endpoint, Reason};
 use foldhash::HashSet;
 
 use crate::NodeEvent;
+use crate::discovery::MAX_GROUPS;
 use crate::event::Events;
-
-/// The most groups that a node sends to, and the most that it joins.
-pub(super) const MAX_GROUPS: usize = 64;
 
 /// Those that could not be joined are here too, so that each is tried once.
 #[derive(Debug, Default)]

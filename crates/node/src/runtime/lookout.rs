@@ -14,15 +14,12 @@ use foldhash::HashMap;
 
 use super::{Runtime, beacons, seeds};
 use crate::discovery::{Change, Destination, Discovery, MAX_ADDRESSES, Member, Record};
-use crate::{NodeEvent, NodeInfo, NodeOptions, lock};
+use crate::{NodeEvent, NodeOptions, lock};
 
 const INTERFACE_PERIOD: Duration = Duration::from_secs(1);
 /// So many packets are read before the timers get their turn. Those come second, so that a node that
 /// was not run for a while does not blame the others.
 const MAX_READS: usize = 1024;
-/// A program that registers many topics in a row makes a record for every few milliseconds of that.
-const RECORD_PAUSE: Duration = Duration::from_millis(2);
-const THRIFT: u32 = 10;
 const REFUSAL_PERIOD: Duration = Duration::from_secs(60);
 const MAX_REFUSED: usize = 256;
 
@@ -100,7 +97,7 @@ impl Lookout {
             let own = self.runtime.own();
             self.discovery.set_record(Record::clone(&own.record), now);
             self.pass_on(Change::Present(Member { addresses: Vec::new(), ..own }));
-            self.next_record = now + RECORD_PAUSE.max(now.elapsed() * THRIFT).min(INTERFACE_PERIOD);
+            self.next_record = super::next_record(now);
         }
         if let Some(seeds) = self.seeds.as_ref().and_then(|seeds| seeds.try_iter().last()) {
             self.discovery.set_seeds(&seeds, now);
@@ -160,19 +157,7 @@ impl Lookout {
         if let Change::Refused(address, reason) = change {
             return self.on_refusal(address, reason, now);
         }
-        let members = &mut lock(&self.runtime.directory).members;
-        let event = match &change {
-            Change::Present(member) => {
-                let is_new = members.insert(member.id, member.clone()).is_none();
-                is_new.then(|| NodeEvent::Joined { node: NodeInfo::of(member) })
-            }
-            Change::Absent(node, reason) => members.remove(node).map(|member| NodeEvent::Left {
-                node: NodeInfo::of(&member),
-                reason: reason.clone(),
-            }),
-            Change::Ends(..) | Change::Refused(..) => None,
-        };
-        event.into_iter().for_each(|event| self.runtime.events.emit(event));
+        self.runtime.note(&change);
         self.pass_on(change);
     }
 

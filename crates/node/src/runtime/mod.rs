@@ -1,47 +1,56 @@
-//! A running node: its sockets, its two threads, and what they share with the program's.
+//! A running node: its sockets, its threads, and what they share with the program's.
 //!
-//! The `lookout` thread runs discovery and nothing else, so that no amount of data can make the node look
-//! dead. The `exchange` thread serves subscribers and reads publishers. The program's own threads do the
-//! `publishing`. Of the locks here, none is taken while another is held.
+//! In the mesh, the `lookout` thread runs discovery and nothing else, so that no amount of data can make
+//! the node look dead, and the `exchange` thread serves subscribers and reads publishers. With brokers,
+//! the `relaying` thread does all. The program's own threads do the `publishing`. Of the locks here,
+//! none is taken while another is held.
 
 mod beacons;
+mod chores;
 mod closing;
 mod dialling;
+mod directory;
 mod exchange;
+mod finder;
 mod groups;
 mod lookout;
 mod outbound;
 mod publishing;
+mod pulse;
+mod relaying;
 mod seeds;
 mod serving;
 mod sockets;
+#[cfg(feature = "zookeeper")]
+mod zookeeper;
 
-use std::collections::BTreeMap;
 use std::io;
-use std::net::SocketAddr;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::sync::{Arc, Condvar, Mutex, mpsc};
 use std::task::{Wake, Waker};
 use std::time::{Duration, Instant};
 
-use fanwire_socket::Error;
+use fanwire_socket::{Error, Reason};
 use fanwire_sys::poll::{Flag, Timer};
 use fanwire_sys::process::{Incarnation, spawn_service};
 
 use crate::delivery::Pool;
-use crate::discovery::{Counters, Member, Record};
+use crate::discovery::Counters;
 use crate::event::Events;
 use crate::intake::Intake;
-use crate::outlet::{Farewells, Outlet};
-use crate::{NodeEvent, NodeId, NodeInfo, NodeMonitor, NodeOptions, NodeStats, lock};
+use crate::options::Role;
+use crate::outlet::Outlet;
+use crate::{NodeEvent, NodeId, NodeOptions, NodeStats, lock};
 use closing::Threads;
+use directory::Directory;
 use exchange::Exchange;
 use lookout::Lookout;
 use outbound::Outbound;
 use publishing::Publishing;
-use sockets::Sockets;
+use relaying::Relaying;
+use sockets::{Mesh, Sockets};
 
-/// By this age, a node has met the others of its subnet and of its seeds.
+/// By this age, a node has met the others of its subnet and of its seeds, or those that started with it.
 const DISCOVERY: Duration = Duration::from_millis(300);
 
 pub(crate) struct Runtime {
@@ -51,6 +60,8 @@ pub(crate) struct Runtime {
     name: String,
     born: Instant,
     linger: Option<Duration>,
+    role: Role,
+    is_relayed: bool,
 
     publishing: Mutex<Publishing>,
     /// Subscribers have come, gone or confirmed something.
@@ -62,20 +73,14 @@ pub(crate) struct Runtime {
     bad_messages: AtomicU64,
 
     exchange: Arc<Signal>,
-    lookout: Signal,
+    /// For the thread that tells the others of this node.
+    lookout: Arc<Signal>,
     record_changed: AtomicBool,
+    /// The brokers are to name all members, and have.
+    watches: AtomicBool,
+    knows_all: AtomicBool,
     closing: AtomicBool,
     threads: Mutex<Threads>,
-}
-
-/// What discovery has found.
-#[derive(Debug, Default)]
-struct Directory {
-    addresses: Vec<SocketAddr>,
-    members: BTreeMap<NodeId, Member>,
-    counters: Counters,
-    /// What it is to say in leaving.
-    farewells: Farewells,
 }
 
 /// Wakes one of the node's threads, or ends it.
@@ -108,11 +113,13 @@ impl Wake for Signal {
 
 impl Runtime {
     pub(crate) fn start(options: &NodeOptions) -> Result<Arc<Self>, Error> {
+        options.check()?;
         let id = NodeId(getrandom::u64().map_err(|error| io::Error::other(error.to_string()))?);
-        let Sockets { server, client, datagrams, groups, secret } = Sockets::open(id, options)?;
+        let Sockets { client, groups, mesh } = Sockets::open(id, options)?;
         let (events, exchange) = (Arc::new(Events::new()), Arc::new(Signal::new()?));
+        let courier = mesh.as_ref().map_or(&client, |mesh| &mesh.server).courier();
         let (born, mut outlet) =
-            (Instant::now(), Outlet::new(id, options, Outbound::new(server.courier(), groups)));
+            (Instant::now(), Outlet::new(id, options, Outbound::new(courier, groups)));
         outlet.expect_members(born + DISCOVERY);
         let ((exchange_alive, exchange_ended), (lookout_alive, lookout_ended)) =
             (mpsc::channel(), mpsc::channel::<()>());
@@ -123,6 +130,8 @@ impl Runtime {
             name: options.name.clone().unwrap_or_else(default_name),
             born,
             linger: options.linger,
+            role: options.role,
+            is_relayed: mesh.is_none(),
             publishing: Mutex::new(Publishing::new(outlet)),
             progress: Condvar::new(),
             flush_timer: Timer::new()?,
@@ -130,15 +139,26 @@ impl Runtime {
             directory: Mutex::default(),
             events,
             bad_messages: 0.into(),
+            lookout: if mesh.is_some() { Arc::new(Signal::new()?) } else { Arc::clone(&exchange) },
             exchange,
-            lookout: Signal::new()?,
             record_changed: true.into(),
+            watches: false.into(),
+            knows_all: false.into(),
             closing: false.into(),
             threads: Mutex::new(Threads::Running {
                 exchange: exchange_ended,
                 lookout: lookout_ended,
             }),
         });
+        let Some(Mesh { server, datagrams, secret }) = mesh else {
+            let relaying = Relaying::new(Arc::clone(&runtime), options, client)?;
+            let run = move || {
+                relaying.run();
+                drop(exchange_alive);
+            };
+            spawn_service("fanwire-data", run)?;
+            return Ok(runtime);
+        };
         let (changes, changed) = mpsc::channel();
         let exchange = Exchange::new(Arc::clone(&runtime), server, client, changed)?;
         let lookout =
@@ -187,39 +207,6 @@ impl Runtime {
         }
     }
 
-    /// This node, as the others are to know it.
-    pub(crate) fn own(&self) -> Member {
-        let addresses = lock(&self.directory).addresses.clone();
-        let (published, ended) = lock(&self.publishing).outlet.offers();
-        let subscribed = lock(&self.intake).filters();
-        let record = Record {
-            name: self.name.clone(),
-            addresses: addresses.clone(),
-            published,
-            subscribed,
-            ended,
-        };
-        Member { id: self.id, record: Arc::new(record), addresses }
-    }
-
-    pub(crate) fn peers(&self) -> Vec<Member> {
-        lock(&self.directory).members.values().cloned().collect()
-    }
-
-    /// The peers and this node.
-    pub(crate) fn members(&self) -> Vec<Member> {
-        let mut members = self.peers();
-        members.push(self.own());
-        members
-    }
-
-    pub(crate) fn monitor(&self) -> NodeMonitor {
-        // The lookout tells of arrivals under this lock, so none is missed or told twice.
-        let directory = lock(&self.directory);
-        let joined = |member| NodeEvent::Joined { node: NodeInfo::of(member) };
-        self.events.monitor(directory.members.values().map(joined).collect())
-    }
-
     pub(crate) fn stats(&self) -> NodeStats {
         let Counters { malformed, wrong_key, replayed } = lock(&self.directory).counters;
         let mut stats = NodeStats {
@@ -236,6 +223,13 @@ impl Runtime {
         stats
     }
 
+    fn report_failure(&self, outcome: Result<(), Error>) {
+        if let Err(error) = outcome {
+            let (what, reason) = ("the node's sockets".into(), Reason::Protocol(error.to_string()));
+            self.events.emit(NodeEvent::Unavailable { what, reason });
+        }
+    }
+
     fn count_bad_message(&self) {
         self.bad_messages.fetch_add(1, Ordering::Relaxed);
     }
@@ -244,6 +238,16 @@ impl Runtime {
 fn default_name() -> String {
     let host = rustix::system::uname().nodename().to_bytes().escape_ascii().to_string();
     format!("{:.200}/{}", host, std::process::id())
+}
+
+/// When a record may follow one that was `begun` then. A program that registers many topics in a row
+/// makes one for every few milliseconds of that, and spends a tenth of its time on them at most.
+fn next_record(begun: Instant) -> Instant {
+    begun + (begun.elapsed() * 10).clamp(Duration::from_millis(2), Duration::from_secs(1))
+}
+
+fn clocks() -> (Duration, Instant) {
+    (clock(), Instant::now())
 }
 
 /// The time since 1970.

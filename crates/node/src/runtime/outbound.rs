@@ -3,18 +3,19 @@
 use std::mem;
 
 use bytes::Bytes;
-use fanwire_socket::compat::{AnySocket, Courier, SocketType, check_limit};
+use fanwire_socket::compat::{AnySocket, Courier, SocketType, check_limit, peer_id};
 use fanwire_socket::{Endpoint, Error, Options, PeerId};
 use fanwire_zmtp::frame;
 use foldhash::HashMap;
 
-use super::groups::MAX_GROUPS;
 use crate::NodeId;
+use crate::discovery::MAX_GROUPS;
 use crate::outlet::{Destination, Wire};
 use crate::protocol::{BATCH, Item};
 
 #[derive(Debug)]
 pub(super) struct Outbound {
+    /// To the subscribers, or to the brokers.
     pub(super) server: Courier,
     /// The connection of each subscribing node.
     pub(super) peers: HashMap<NodeId, PeerId>,
@@ -57,6 +58,8 @@ impl Wire for Outbound {
                     self.gone.push(*node);
                 }
             }
+            // The end of a connection is seen by the thread that reads it.
+            &Destination::Broker(conn) => _ = self.server.send_to(peer_id(conn), frame),
             Destination::Group(group) => {
                 let Some((_, courier)) = self.groups.get(group) else { return };
                 courier.publish(Bytes::copy_from_slice(frame), 1);

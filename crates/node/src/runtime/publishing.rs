@@ -25,7 +25,7 @@ pub(super) struct Publishing {
     period: Option<(Duration, u64)>,
     wrote: Option<Instant>,
     /// The threads that wait for progress.
-    pub(super) waiters: usize,
+    waiters: usize,
 }
 
 type Locked<'a> = MutexGuard<'a, Publishing>;
@@ -107,6 +107,10 @@ impl Runtime {
         Ok(())
     }
 
+    pub(crate) fn skip(&self, topic: &str) -> Result<(), Error> {
+        self.open_outlet()?.outlet.skip(topic, Instant::now())
+    }
+
     pub(super) fn on_flush_timer(&self) {
         let mut state = lock(&self.publishing);
         let Some((period, before)) = state.period else { return };
@@ -164,6 +168,15 @@ impl Runtime {
             state = self.sleep(state, most);
         }
         Ok(state)
+    }
+
+    /// Wakes whoever waits for subscribers.
+    pub(super) fn unlock_with_progress(&self, state: Locked<'_>) {
+        let waiters = state.waiters;
+        drop(state);
+        if waiters > 0 {
+            self.progress.notify_all();
+        }
     }
 
     pub(super) fn sleep<'a>(&self, mut state: Locked<'a>, most: Duration) -> Locked<'a> {

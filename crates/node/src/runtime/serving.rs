@@ -1,7 +1,7 @@
 //! The connections of a node's subscribers.
 
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use fanwire_socket::compat::AnySocket;
 use fanwire_socket::{Error, Event, Monitor, PeerId, Reason, Received, Upstream};
@@ -10,33 +10,19 @@ use foldhash::HashMap;
 use super::{Outbound, Runtime, clock};
 use crate::discovery::Change;
 use crate::outlet::Outlet;
-use crate::protocol::{LEAD, Request, Unread};
+use crate::protocol::{NODES_PREFIX, Request, Unread};
 use crate::{NodeEvent, NodeId, lock};
-
-/// A request that seems to have been on its way for longer comes from a host whose clock is off.
-const LONGEST_TRANSIT: Duration = Duration::from_millis(100);
-const OVERRUN_PERIOD: Duration = Duration::from_secs(1);
 
 pub(super) struct Serving {
     runtime: Arc<Runtime>,
     pub(super) socket: AnySocket,
     monitor: Monitor,
     nodes: HashMap<PeerId, NodeId>,
-    pub(super) next_tick: Instant,
-    next_report: Instant,
 }
 
 impl Serving {
     pub(super) fn new(runtime: Arc<Runtime>, socket: AnySocket) -> Result<Self, Error> {
-        let (monitor, now) = (socket.monitor()?, Instant::now());
-        Ok(Self {
-            runtime,
-            socket,
-            monitor,
-            nodes: HashMap::default(),
-            next_tick: now,
-            next_report: now,
-        })
+        Ok(Self { runtime, monitor: socket.monitor()?, socket, nodes: HashMap::default() })
     }
 
     /// Does the socket's I/O, and acts on what has come.
@@ -45,8 +31,8 @@ impl Serving {
         let (mut requests, mut prefixes) = (Vec::new(), 0isize);
         while let Some((message, _)) = self.socket.recv_ready()? {
             match Upstream::from(Received::Message(message)) {
-                Upstream::Subscribe { prefix, .. } if prefix != &LEAD[..1] => prefixes += 1,
-                Upstream::Unsubscribe { prefix, .. } if prefix != &LEAD[..1] => prefixes -= 1,
+                Upstream::Subscribe { prefix, .. } if prefix != NODES_PREFIX => prefixes += 1,
+                Upstream::Unsubscribe { prefix, .. } if prefix != NODES_PREFIX => prefixes -= 1,
                 Upstream::Message(message) => match Request::parse(message.first()) {
                     Ok(request) => requests.push((message.peer(), request)),
                     Err(Unread::Malformed) => self.runtime.count_bad_message(),
@@ -62,21 +48,9 @@ impl Serving {
         Ok(())
     }
 
-    pub(super) fn tick(&mut self, now: Instant) {
-        let mut overruns = Vec::new();
-        if now >= self.next_report {
-            lock(&self.runtime.intake).trim();
-        }
-        self.with_outlet(|this, outlet| {
-            if outlet.tick(now) {
-                this.runtime.announce();
-            }
-            this.next_tick = now + outlet.period();
-            if now >= this.next_report {
-                (overruns, this.next_report) = (outlet.overruns(), now + OVERRUN_PERIOD);
-            }
-        });
-        overruns.into_iter().for_each(|event| self.runtime.events.emit(event));
+    /// Lets go of the connections that have been found closed.
+    pub(super) fn tidy(&mut self) {
+        self.with_outlet(|_, _| {});
     }
 
     pub(super) fn on_change(&mut self, change: &Change, now: Instant) {
@@ -113,11 +87,7 @@ impl Serving {
                 self.hang_up(node, "", outlet);
             }
         }
-        let waiters = state.waiters;
-        drop(state);
-        if waiters > 0 {
-            runtime.progress.notify_all();
-        }
+        runtime.unlock_with_progress(state);
         troubles.into_iter().for_each(|event| runtime.events.emit(NodeEvent::Socket(event)));
     }
 
@@ -125,9 +95,7 @@ impl Serving {
         let now = Instant::now();
         let mut written = now;
         if let Request::Subscribe(subscribe) = &request {
-            let transit =
-                clock().checked_sub(subscribe.clock).filter(|&transit| transit <= LONGEST_TRANSIT);
-            written = transit.and_then(|transit| now.checked_sub(transit)).unwrap_or(now);
+            written = subscribe.written(clock(), now);
             let node = subscribe.subscriber;
             let is_newer = outlet.wire().peers.get(&node).is_none_or(|&known| known < peer);
             if subscribe.publisher == self.runtime.id && is_newer && !self.nodes.contains_key(&peer)

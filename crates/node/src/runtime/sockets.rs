@@ -9,13 +9,15 @@ use fanwire_socket::{Endpoint, Error, Options, Overflow};
 use socket2::{Domain, Socket, Type};
 use zeroize::Zeroizing;
 
-use crate::protocol::LEAD;
+use crate::protocol::NODES_PREFIX;
 use crate::{NodeId, NodeOptions};
 
 /// For subscribers, of which discovery does not watch the plain ones.
 const SERVER_LIVENESS: Duration = Duration::from_secs(8);
 /// Discovery finds dead publishers sooner. This is for connections that a firewall has forgotten.
 const CLIENT_LIVENESS: Duration = Duration::from_secs(30);
+/// A frozen broker is given up within a quarter more.
+const BROKER_LIVENESS: Duration = Duration::from_secs(3);
 /// More than a request has with the most topics, and than a batch has besides its largest value.
 const LARGEST_REQUEST: usize = 8 << 20;
 /// The answers of a thousand members to a newcomer.
@@ -24,28 +26,37 @@ const DATAGRAM_BUFFER: usize = 2 << 20;
 const PORT_TRIES: usize = 32;
 
 pub(super) struct Sockets {
-    /// An XPUB for subscribers, nodes or plain.
-    pub(super) server: AnySocket,
-    /// An XSUB for publishers and their groups.
+    /// An XSUB for publishers or brokers, and for groups.
     pub(super) client: AnySocket,
-    /// Discovery's, at the server's port.
-    pub(super) datagrams: UdpSocket,
     /// The options for sending to groups.
     pub(super) groups: Options,
+    pub(super) mesh: Option<Mesh>,
+}
+
+/// What a node needs unless it uses brokers.
+pub(super) struct Mesh {
+    /// An XPUB for subscribers, nodes or plain.
+    pub(super) server: AnySocket,
+    /// Discovery's, at the server's port.
+    pub(super) datagrams: UdpSocket,
     pub(super) secret: Option<Zeroizing<[u8; 32]>>,
 }
 
 impl Sockets {
     pub(super) fn open(id: NodeId, options: &NodeOptions) -> Result<Self, Error> {
+        let largest = options.max_message_bytes + LARGEST_REQUEST;
         let common = options.socket.clone().liveness(Some(SERVER_LIVENESS))?;
-        let common = common.max_message_bytes(options.max_message_bytes + LARGEST_REQUEST)?;
+        let common = common.max_message_bytes(largest)?;
         let policy = if options.blocks { Overflow::Block } else { Overflow::DropNewest };
         let sending = common.clone().overflow(policy).queue_bytes(options.queue_bytes)?;
         let limited = Quirks { max_received_bytes: Some(LARGEST_REQUEST), ..Quirks::default() };
         let mut server = limited.apply(sending.clone(), Mechanism::Null).linger(options.linger);
         // Subscribers confirm what they have, and ask the history for the rest.
         let mut groups = sending.linger(Some(Duration::ZERO));
-        let client = common.liveness(Some(CLIENT_LIVENESS))?;
+        let client = match options.uses_brokers() {
+            true => for_brokers(common, largest)?,
+            false => common.liveness(Some(CLIENT_LIVENESS))?,
+        };
         let (mut client, mut secret) = (client.linger(Some(Duration::from_millis(100))), None);
         if let Some(key) = &options.key {
             let (discovery, group_key, publishers, subscribers) = cluster_keys(key);
@@ -55,13 +66,25 @@ impl Sockets {
                 .multicast_key(group_key.clone());
             (groups, secret) = (groups.multicast_key(group_key), Some(discovery));
         }
-        let mut server = AnySocket::new(SocketType::XPub, server)?;
         let mut client = AnySocket::new(SocketType::XSub, client)?;
-        client.subscribe(true, &LEAD[..1])?;
+        client.subscribe(true, NODES_PREFIX)?;
+        if options.uses_brokers() {
+            return Ok(Self { client, groups, mesh: None });
+        }
+        let mut server = AnySocket::new(SocketType::XPub, server)?;
         server.bind(own_endpoint(id).as_ref(), None)?;
         let datagrams = listen(&mut server, &options.listen)?;
-        Ok(Self { server, client, datagrams, groups, secret })
+        Ok(Self { client, groups, mesh: Some(Mesh { server, datagrams, secret }) })
     }
+}
+
+/// What goes to a broker is bounded by the protocol, and not by the largest message.
+fn for_brokers(options: Options, largest: usize) -> Result<Options, Error> {
+    let connect_timeout = Some(Duration::from_secs(2));
+    let quirks = Quirks { max_received_bytes: Some(largest), connect_timeout, ..Quirks::default() };
+    let options = quirks.apply(options, Mechanism::Null).max_message_bytes(1 << 40)?;
+    let options = options.reconnect(Duration::from_millis(10), Duration::from_millis(250))?;
+    Ok(options.liveness(Some(BROKER_LIVENESS))?)
 }
 
 /// Where a node subscribes to itself.

@@ -1,4 +1,4 @@
-//! Sockets as a node uses them: one thread receives, and any thread sends, to one peer or to all.
+//! Sockets as nodes and brokers use them: one thread receives, and any thread sends, to one peer or to all.
 
 use std::io;
 use std::path::Path;
@@ -11,17 +11,24 @@ use zeroize::Zeroizing;
 use super::AnySocket;
 use crate::engine::Shared;
 use crate::security::key_file;
-use crate::{Closed, Endpoint, Error, KeyPair, Monitor, OptionError, PeerId, SharedKey};
+use crate::{
+    Closed, Endpoint, Error, KeyPair, Message, Monitor, OptionError, PeerId, Received, SharedKey,
+};
 
 /// Sends on a socket from any thread, at once and without waiting.
 #[derive(Debug, Clone)]
 pub struct Courier(Arc<Shared>);
 
 impl Courier {
-    /// Sends one message, given as frames, to one peer. No queue drops it, so the caller bounds what
+    /// Sends whole messages, given as frames, to one peer. No queue drops them, so the caller bounds what
     /// is on its way. Returns whether the peer is still there.
     pub fn send_to(&self, peer: PeerId, frames: &[u8]) -> bool {
-        self.0.lock().is_ok_and(|mut engine| engine.send_direct(peer, frames))
+        self.0.lock().is_ok_and(|mut engine| engine.send_frames(peer, frames))
+    }
+
+    /// The bytes of those that still wait for a peer in this process.
+    pub fn backlog(&self, peer: PeerId) -> usize {
+        self.0.lock().map_or(0, |mut engine| engine.backlog(peer))
     }
 
     /// Publishes messages, given as frames, under the socket's overflow policy.
@@ -29,9 +36,10 @@ impl Courier {
         drop(self.0.lock().map(|mut engine| engine.route_buffer(&frames, messages, frames.len())));
     }
 
-    /// Tells the subscribers that up to so many messages are missing here.
-    pub fn publish_gap(&self, messages: u64) {
-        drop(self.0.lock().map(|mut engine| engine.forward_gap(Gap::AtMost(messages))));
+    /// Tells the subscribers that up to so many messages are missing here, or an unknown number.
+    pub fn publish_gap(&self, messages: Option<u64>) {
+        let gap = messages.map_or(Gap::Unknown, Gap::AtMost);
+        drop(self.0.lock().map(|mut engine| engine.forward_gap(gap)));
     }
 
     /// Whether every peer's queue has room for `len` bytes.
@@ -56,6 +64,16 @@ impl AnySocket {
         Courier(Arc::clone(&self.handle.shared))
     }
 
+    /// The next message or gap that has been read already, and whether its peer is a publisher.
+    #[inline]
+    pub fn take_ready(&mut self) -> Result<Option<(Received<'_>, bool)>, Error> {
+        if !self.lanes.fill_from_queues(&self.handle)? {
+            return Ok(None);
+        }
+        let publishes = self.lanes.last().origin.as_ref().is_some_and(|origin| origin.publishes);
+        Ok(Some((self.lanes.take(), publishes)))
+    }
+
     /// Starts watching the socket's events.
     pub fn monitor(&self) -> Result<Monitor, Error> {
         Ok(self.handle.lock()?.monitor())
@@ -65,6 +83,22 @@ impl AnySocket {
     pub fn finish(mut self) -> Result<Closed, Error> {
         self.handle.close()
     }
+}
+
+/// A message as it is on the wire.
+#[inline]
+pub fn frames_of<'a>(message: &Message<'a>) -> &'a [u8] {
+    message.framed.bytes
+}
+
+/// Refuses an endpoint that has wildcards.
+pub fn check_connectable(endpoint: &Endpoint) -> Result<(), Error> {
+    Ok(endpoint.check_connectable()?)
+}
+
+/// The peer that has this number.
+pub fn peer_id(number: u64) -> PeerId {
+    PeerId(number)
 }
 
 /// What a cluster's key yields: the secret of its discovery, the key of its groups, and the CURVE

@@ -8,7 +8,10 @@ mod quirks;
 pub use crate::options::within;
 pub use control::Remote;
 pub use fanwire_zmtp::{Mechanism, PingPlan, Properties, ProtocolError, SocketType};
-pub use links::{Courier, check_limit, cluster_keys, read_text, refusal, unavailable};
+pub use links::{
+    Courier, check_connectable, check_limit, cluster_keys, frames_of, peer_id, read_text, refusal,
+    unavailable,
+};
 pub use quirks::{Hook, Notice, Prepare, Quirks, Screen, Tap};
 
 pub use crate::engine::Burst;

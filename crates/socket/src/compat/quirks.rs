@@ -1,4 +1,4 @@
-//! The settings that only libzmq has.
+//! The settings that only the C library, nodes and brokers have.
 
 use std::os::fd::RawFd;
 use std::sync::Arc;
@@ -62,6 +62,8 @@ pub struct Quirks {
     pub manual_subscriptions: bool,
     /// A message goes to those who have no prefix of it.
     pub invert_matching: bool,
+    /// An XPUB also accepts publishers, and is an XSUB to them.
+    pub two_way: bool,
     /// Whether all publishers' messages pass unmatched, or none. By default Fanwire's do.
     pub trust_publishers: Option<bool>,
     /// A subscriber tells its publishers of a prefix that it has already, and an XPUB shows that.

@@ -6,6 +6,7 @@
 //! directions that messages take.
 
 mod closing;
+mod direct;
 mod endpoints;
 mod multicast;
 mod peer;

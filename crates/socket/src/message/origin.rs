@@ -33,6 +33,8 @@ pub struct Origin {
     pub routing_id: RoutingId,
     /// Its descriptor, unless it is in memory.
     pub descriptor: Option<RawFd>,
+    /// The peer is a PUB or an XPUB.
+    pub(crate) publishes: bool,
     /// Each name, and its value with a NUL after it.
     properties: Vec<(Vec<u8>, Vec<u8>)>,
     discarded: AtomicBool,

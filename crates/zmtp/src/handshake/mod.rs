@@ -75,6 +75,8 @@ pub struct Handshake {
     entropy: Entropy,
     state: State,
     legacy: bool,
+    /// It is an XPUB that becomes an XSUB for a peer that publishes.
+    mirrors: bool,
 }
 
 /// What is awaited.
@@ -84,6 +86,8 @@ enum State {
     Welcome,
     Initiate(Option<curve::Server>),
     Ready(Option<curve::Client>),
+    /// The peer's READY, before ours.
+    Late,
     /// The caller's word, and then the next call.
     Verdict {
         admitted: bool,
@@ -156,7 +160,13 @@ impl Handshake {
             entropy,
             state: State::Greeting,
             legacy: false,
+            mirrors: false,
         }
+    }
+
+    /// Has an accepting XPUB wait for the peer's type, and answer a publisher as an XSUB.
+    pub fn mirror(&mut self) {
+        self.mirrors = true;
     }
 
     /// Lets the peer be a socket of any type.
@@ -248,7 +258,8 @@ impl Handshake {
                     let (client, metadata) = server.check(&self.entropy, secret, data)?;
                     return Ok(self.ask(Credentials::Curve(client), Some((server, metadata))));
                 }
-                (State::Initiate(_), _) => {
+                (State::Initiate(_) | State::Late, _) => {
+                    self.face(data);
                     command::put(out, "READY", &[], &self.metadata);
                     return self.finish(data, None);
                 }
@@ -271,6 +282,7 @@ impl Handshake {
     fn resume(&mut self, out: &mut Vec<u8>) -> Result<Step, ProtocolError> {
         match (mem::replace(&mut self.state, State::Ready(None)), &self.mechanism) {
             (State::Verdict { curve: Some((server, theirs)), .. }, _) => {
+                self.face(&theirs);
                 let (ready, ciphers) = server.finish(&self.metadata);
                 command::put(out, "READY", &[], &ready);
                 return self.finish(&theirs, Some(ciphers));
@@ -279,9 +291,20 @@ impl Handshake {
                 command::put(out, "WELCOME", &[], &[]);
                 self.state = State::Initiate(None);
             }
+            _ if self.mirrors => self.state = State::Late,
             _ => command::put(out, "READY", &[], &self.metadata),
         }
         Ok(Step::Wait)
+    }
+
+    /// Settles this end's type, now that the peer's `metadata` is known.
+    fn face(&mut self, metadata: &[u8]) {
+        let (socket_type, partners) = (SocketType::XSub, SocketType::XSub.partners());
+        let publishes = |theirs| Metadata::parse(&theirs, socket_type, partners).is_ok();
+        if self.mirrors && Properties::parse(metadata).is_ok_and(publishes) {
+            self.ours.socket_type = socket_type;
+            (self.metadata, self.partners) = (self.ours.encode(&[]), partners);
+        }
     }
 
     fn finish(
@@ -326,6 +349,11 @@ fn take_command<'a>(
 }
 
 impl Negotiated {
+    /// Whether the peer is a PUB or an XPUB.
+    pub fn peer_publishes(&self) -> bool {
+        matches!(self.peer.socket_type, SocketType::Pub | SocketType::XPub)
+    }
+
     /// Appends a subscription or its cancellation in the form that this peer understands.
     pub fn put_subscription(&self, out: &mut Vec<u8>, subscribe: bool, prefix: &[u8]) {
         match (self.legacy, subscribe) {

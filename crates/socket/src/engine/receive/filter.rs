@@ -4,7 +4,7 @@ use fanwire_zmtp::{PrefixMap, frame};
 
 use crate::engine::Engine;
 use crate::options::MAX_PREFIX;
-use crate::{Error, Reason};
+use crate::{Error, PeerId, Reason};
 
 #[derive(Debug, Default)]
 pub(in crate::engine) struct Filter {
@@ -12,6 +12,8 @@ pub(in crate::engine) struct Filter {
     prefixes: PrefixMap<u64>,
     bytes: usize,
     shrunk: bool,
+    /// Of a socket that has subscribers too, the peers that publish. Some may have gone.
+    pub(in crate::engine) publishers: Vec<PeerId>,
     /// It lets through what does not match.
     pub(in crate::engine) inverted: bool,
 }
@@ -98,11 +100,14 @@ impl Engine {
     }
 
     fn tell_publishers(&mut self, subscribe: bool, prefix: &[u8]) {
-        for key in 0..self.peers.capacity() {
-            let Some(connection) = self.peers.get_mut(key).and_then(|peer| peer.connection())
-            else {
-                continue;
-            };
+        let keys: Vec<_> = match self.options.quirks.two_way {
+            true => {
+                self.filter.publishers.iter().filter_map(|id| self.keys.get(id).copied()).collect()
+            }
+            false => self.peers.iter().map(|(key, _)| key).collect(),
+        };
+        for key in keys {
+            let Some(connection) = self.peers[key].connection() else { continue };
             let Some(negotiated) = connection.session().map(|session| session.negotiated) else {
                 continue;
             };

@@ -10,6 +10,7 @@ use fanwire_zmtp::{Command, Item, ProtocolError, SocketType, frame};
 use super::connection::Connection;
 use super::reader::Buffer;
 use crate::Reason;
+use crate::engine::peer::Link;
 use crate::engine::{Engine, Timer, Token};
 use crate::queue::{Backing, Run};
 use crate::transport::Stream;
@@ -147,8 +148,19 @@ impl Engine {
         }
     }
 
+    /// Whether this end is a publisher to a peer.
+    pub(in crate::engine) fn serves(&self, key: usize) -> bool {
+        let publishes = |link: &Link| match link {
+            Link::Stream(connection) => {
+                connection.session().is_some_and(|session| session.negotiated.peer_publishes())
+            }
+            Link::Group(_) => false,
+        };
+        self.publishes() && !(self.options.quirks.two_way && publishes(&self.peers[key].link))
+    }
+
     fn on_messages(&mut self, key: usize, run: Run<'_>) {
-        if self.publishes() {
+        if self.serves(key) {
             return frame::messages(run.bytes).for_each(|message| self.on_upstream(key, message));
         }
         let Some(inbox) = self.peers[key].inbox else { return };
@@ -174,7 +186,7 @@ impl Engine {
     }
 
     fn on_command(&mut self, key: usize, command: Command<'_>) {
-        let (publishes, peer) = (self.publishes(), &mut self.peers[key]);
+        let (publishes, peer) = (self.serves(key), &mut self.peers[key]);
         let (fanwire, inbox) = (peer.info.fanwire, peer.inbox);
         let Some(connection) = peer.connection() else { return };
         let Some(session) = connection.session_mut() else { return };

@@ -90,6 +90,9 @@ impl Engine {
             if self.attachments[origin].is_direct() {
                 handshake.accept_any_type();
             }
+            if options.quirks.two_way {
+                handshake.mirror();
+            }
             let deadline = self.now + options.handshake_timeout;
             self.timers.by(Timer::Sweep, deadline);
             connection.phase = Phase::Handshake {
@@ -231,11 +234,18 @@ impl Engine {
         known.append(&properties);
         let mut origin = Origin::new(&known, connection.stream.descriptor());
         (origin.channel, origin.routing_id) = (channel, routing_id);
+        origin.publishes = negotiated.peer_publishes();
 
         self.io.open.fetch_add(1, Ordering::Relaxed);
-        self.filter.for_each(|prefix| {
-            negotiated.put_subscription(connection.wire.commands(), true, prefix)
-        });
+        if origin.publishes || !self.options.quirks.two_way {
+            self.filter.for_each(|prefix| {
+                negotiated.put_subscription(connection.wire.commands(), true, prefix)
+            });
+        }
+        if origin.publishes && self.options.quirks.two_way {
+            self.filter.publishers.retain(|id| self.keys.contains_key(id));
+            self.filter.publishers.push(peer.info.id);
+        }
         self.reporter.emit(Event::Connected { peer: peer.info.clone() });
         self.open_inbox(key, origin, negotiated);
         self.greet(key);
@@ -253,7 +263,8 @@ impl Engine {
         let filtered = quirks.trust_publishers.unwrap_or(peer.info.fanwire);
         let inbox = self.inboxes.open(peer.info.id, attachment.id, queue, filtered);
         self.inboxes.set_origin(inbox, origin);
-        if std::mem::take(&mut attachment.interrupted) && !self.filter.is_empty() {
+        let resumes = !quirks.two_way && std::mem::take(&mut attachment.interrupted);
+        if resumes && !self.filter.is_empty() {
             self.inboxes.push_gap(inbox, Gap::Unknown);
         }
         peer.inbox = Some(inbox);

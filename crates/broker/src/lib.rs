@@ -1,0 +1,15 @@
+//! The broker: one socket for nodes, plain publishers and plain subscribers alike.
+//!
+//! This crate is internal to Fanwire and has no stable API; it is run by `fanwire broker`.
+//!
+//! The nodes' protocol is in `fanwire_node::relay`, which does no I/O. `server` gives it a socket and a
+//! clock. `plain` forwards between plain sockets, and its gateway is a node that stands for them.
+
+#![forbid(unsafe_code)]
+
+mod options;
+mod plain;
+mod server;
+
+pub use options::BrokerOptions;
+pub use server::{Broker, Notice};

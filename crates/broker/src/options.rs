@@ -1,0 +1,73 @@
+//! The settings of a broker. A wrong value fails where it is set.
+
+use std::time::Duration;
+
+use fanwire_node::relay::Limits;
+use fanwire_socket::compat::{Mechanism, Quirks, cluster_keys, within};
+use fanwire_socket::{OptionError, Options, SharedKey};
+
+const MIB: usize = 1 << 20;
+/// More than a node's record, and than a share has besides its largest value.
+const LARGEST_HEAD: usize = 8 * MIB;
+
+/// The settings of a broker.
+#[derive(Debug, Clone)]
+#[must_use]
+pub struct BrokerOptions {
+    pub(crate) limits: Limits,
+    liveness: Duration,
+    key: Option<SharedKey>,
+}
+
+impl Default for BrokerOptions {
+    fn default() -> Self {
+        let limits = Limits { queue: 16 * MIB, largest: 64 * MIB, kept: 256 * MIB };
+        Self { limits, liveness: Duration::from_secs(4), key: None }
+    }
+}
+
+impl BrokerOptions {
+    /// What may wait for one client, and the size of one client's last values. Default: 16 MiB.
+    pub fn queue_bytes(mut self, bytes: usize) -> Result<Self, OptionError> {
+        self.limits.queue = within("the queue size in bytes", bytes, MIB / 16..=1 << 36)?;
+        Ok(self)
+    }
+
+    /// The largest value. A subscriber gets a gap in the place of a larger one. Default: 64 MiB.
+    pub fn max_message_bytes(mut self, bytes: usize) -> Result<Self, OptionError> {
+        self.limits.largest = within("the largest message in bytes", bytes, MIB / 4..=1 << 30)?;
+        Ok(self)
+    }
+
+    /// The size of all last values together. Default: 256 MiB.
+    pub fn kept_bytes(mut self, bytes: usize) -> Result<Self, OptionError> {
+        self.limits.kept = within("the size of the last values in bytes", bytes, 0..=1 << 40)?;
+        Ok(self)
+    }
+
+    /// How long a client may give no sign of life. It is evicted within a quarter more. Default: 4 s.
+    pub fn liveness(self, timeout: Duration) -> Result<Self, OptionError> {
+        Options::new().liveness(Some(timeout)).map(|_| Self { liveness: timeout, ..self })
+    }
+
+    /// Encrypts, and refuses clients that lack the cluster's key. Default: none, so that anyone can attach.
+    pub fn key(self, key: SharedKey) -> Self {
+        Self { key: Some(key), ..self }
+    }
+
+    pub(crate) fn socket(&self) -> Result<Options, OptionError> {
+        let Limits { queue, largest, .. } = self.limits;
+        let max_received_bytes = Some(largest + LARGEST_HEAD);
+        let quirks = Quirks { two_way: true, max_received_bytes, ..Quirks::default() };
+        // The socket's own bound on what waits for a peer follows this size, and is to be above the switch's.
+        let options = Options::new().max_message_bytes(2 * (queue + largest + LARGEST_HEAD))?;
+        let options = options.queue_bytes(queue)?.liveness(Some(self.liveness))?;
+        let options =
+            options.max_pending_handshakes(4096)?.linger(Some(Duration::from_millis(500)));
+        let options = quirks.apply(options, Mechanism::Null);
+        let Some((_, _, server, clients)) = self.key.as_ref().map(cluster_keys) else {
+            return Ok(options);
+        };
+        Ok(options.curve_server(&server).allow([clients.public()]))
+    }
+}

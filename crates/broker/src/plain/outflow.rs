@@ -1,0 +1,127 @@
+//! From the nodes to plain subscribers.
+
+use std::fmt;
+use std::pin::Pin;
+use std::task::{Context, Poll, Waker};
+
+use fanwire_node::relay::Switch;
+use fanwire_node::{Delivery, TopicFilter, backstage};
+use fanwire_socket::Error;
+use fanwire_zmtp::frame;
+use foldhash::HashMap;
+use futures_core::Stream;
+
+use super::last_values::LastValues;
+use super::{Batch, Gateway};
+use crate::server::Sockets;
+
+/// Short of what a node can subscribe to. Past either, the gateway subscribes to everything for good.
+const MAX_FILTERS: usize = 60_000;
+const MAX_FILTER_BYTES: usize = 1_000_000;
+
+pub(super) struct Outflow {
+    /// How many subscriptions each prefix stands for.
+    filters: HashMap<Box<str>, usize>,
+    bytes: usize,
+    wants_all: bool,
+    deliveries: Option<Pin<Box<dyn Stream<Item = Delivery> + Send>>>,
+    waker: Waker,
+    last: LastValues,
+}
+
+/// As much of a prefix as is text, if a topic can start with it.
+pub(super) fn as_text(prefix: &[u8]) -> Option<&str> {
+    let text = match str::from_utf8(prefix) {
+        Ok(text) => text,
+        Err(cut) if cut.error_len().is_none() => {
+            str::from_utf8(&prefix[..cut.valid_up_to()]).ok()?
+        }
+        Err(_) => return None,
+    };
+    (text.is_empty() || backstage::is_topic(text)).then_some(text)
+}
+
+impl Outflow {
+    pub(super) fn new(kept_bytes: usize, waker: Waker) -> Self {
+        let (filters, last) = (HashMap::default(), LastValues::new(kept_bytes));
+        Self { filters, bytes: 0, wants_all: false, deliveries: None, waker, last }
+    }
+
+    pub(super) fn add(&mut self, prefix: &str, gateway: &mut Gateway) -> Result<(), Error> {
+        if self.wants_all {
+            return Ok(());
+        }
+        let count = self.filters.entry(prefix.into()).or_default();
+        *count += 1;
+        self.bytes += if *count == 1 { prefix.len() } else { 0 };
+        let node = gateway.node()?;
+        if self.deliveries.is_none() {
+            self.deliveries = Some(Box::pin(node.receiver()?.into_stream()));
+        }
+        self.wants_all = self.filters.len() > MAX_FILTERS || self.bytes > MAX_FILTER_BYTES;
+        node.register_sub(TopicFilter::prefix(if self.wants_all { "" } else { prefix }))
+    }
+
+    pub(super) fn withdraw(&mut self, prefix: &str, gateway: &Gateway) {
+        let Some(count) = self.filters.get_mut(prefix).filter(|_| !self.wants_all) else { return };
+        *count -= 1;
+        if *count == 0 {
+            self.filters.remove(prefix);
+            self.bytes -= prefix.len();
+            gateway
+                .node
+                .iter()
+                .for_each(|node| drop(node.unregister_sub(TopicFilter::prefix(prefix))));
+            self.forget_unwanted(prefix);
+        }
+    }
+
+    /// For a subscriber that is about to be added: the last values, as frames, of the topics that others
+    /// get already. Those of any other topic will come from its publisher.
+    pub(super) fn last_values(&mut self, prefix: &str, is_due: impl Fn(&str) -> bool) -> Vec<u8> {
+        self.forget_unwanted(prefix);
+        let mut frames = Vec::new();
+        for (topic, values) in self.last.under(prefix).filter(|(topic, _)| is_due(topic)) {
+            values.for_each(|value| frame::put_message(&mut frames, &[topic.as_bytes(), value]));
+        }
+        frames
+    }
+
+    /// The stream yields after some thousands, and has the waker woken for the rest.
+    pub(super) fn deliver(&mut self, out: &mut Batch, switch: &Switch<Sockets>) {
+        let Some(deliveries) = &mut self.deliveries else { return };
+        let (mut context, mut current) = (Context::from_waker(&self.waker), (String::new(), 0));
+        while let Poll::Ready(Some(delivery)) = deliveries.as_mut().poll_next(&mut context) {
+            let message = match delivery {
+                Delivery::Message(message) => message,
+                Delivery::Gap(gap) => {
+                    out.put_gap(Some(gap.lost()));
+                    continue;
+                }
+            };
+            let (topic, value) = (message.topic(), message.value());
+            out.put(|frames| frame::put_message(frames, &[topic.as_bytes(), value]));
+            if current.0 != topic {
+                topic.clone_into(&mut current.0);
+                current.1 = switch.keep_last(topic);
+            }
+            if current.1 > 0 {
+                self.last.add(topic, value, current.1);
+            }
+        }
+    }
+
+    fn forget_unwanted(&mut self, prefix: &str) {
+        let is_wanted = |topic: &str| {
+            let mut starts = (0..=topic.len()).filter_map(|end| topic.get(..end));
+            self.wants_all || starts.any(|start| self.filters.contains_key(start))
+        };
+        self.last.retain_under(prefix, is_wanted);
+    }
+}
+
+impl fmt::Debug for Outflow {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Outflow").field("filters", &self.filters).finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,256 @@
+//! The broker's loop.
+
+use std::sync::Arc;
+use std::task::{Wake, Waker};
+use std::time::{Duration, Instant};
+use std::{fmt, io, thread};
+
+use fanwire_node::NodeEvent;
+use fanwire_node::relay::{ConnId, NODES_PREFIX, Ports, Report, Switch};
+use fanwire_socket::compat::{AnySocket, Courier, SocketType, peer_id};
+use fanwire_socket::{Endpoint, Error, Event, Monitor, Reason, Received, Upstream};
+use fanwire_sys::poll::{Epoll, Flag, Interest};
+
+use crate::BrokerOptions;
+use crate::plain::Plain;
+
+const SOCKET: u64 = 0;
+const GATEWAY: u64 = 1;
+/// How long the nodes get to move their circuits, and then the gateway to finish.
+const DRAINING: Duration = Duration::from_secs(1);
+const GLANCE: Duration = Duration::from_millis(5);
+
+/// Something for the broker's operator.
+#[derive(Debug)]
+pub enum Notice {
+    /// A node has joined or left, or the socket has an event.
+    Event(NodeEvent),
+    /// A client has met a limit, or messages were lost. It is safe to print.
+    Trouble(String),
+}
+
+/// A broker. It works only during its calls, on their thread.
+#[derive(Debug)]
+pub struct Broker {
+    id: u64,
+    socket: AnySocket,
+    monitor: Monitor,
+    switch: Switch<Sockets>,
+    plain: Plain,
+    epoll: Epoll,
+    ready: Vec<(u64, Interest)>,
+    bell: Arc<Bell>,
+    due: Option<Duration>,
+}
+
+#[derive(Debug)]
+pub(crate) struct Sockets(Courier);
+
+/// Rung when the gateway has messages.
+#[derive(Debug)]
+struct Bell(Flag);
+
+impl Broker {
+    /// A broker with no endpoint yet.
+    pub fn new(options: &BrokerOptions) -> Result<Self, Error> {
+        let id = getrandom::u64().map_err(|error| io::Error::other(error.to_string()))?;
+        let socket = AnySocket::new(SocketType::XPub, options.socket()?)?;
+        let inside = socket.bind(&format!("inproc://fanwire-broker-{id:016x}"), None)?;
+        let (epoll, bell) = (Epoll::new()?, Arc::new(Bell(Flag::new()?)));
+        epoll.change(socket.begin_wait()?, SOCKET, Interest::NONE, Interest::READ)?;
+        epoll.change(&bell.0, GATEWAY, Interest::NONE, Interest::READ)?;
+        Ok(Self {
+            id,
+            monitor: socket.monitor()?,
+            switch: Switch::new(id, options.limits, Sockets(socket.courier()), Instant::now()),
+            plain: Plain::new(
+                socket.courier(),
+                inside,
+                options.limits,
+                Waker::from(Arc::clone(&bell)),
+            ),
+            socket,
+            epoll,
+            ready: Vec::new(),
+            bell,
+            due: None,
+        })
+    }
+
+    /// Its identifier, which is random.
+    pub fn id(&self) -> u64 {
+        self.id
+    }
+
+    /// Accepts clients at an endpoint. Returns it with any wildcard port filled in.
+    pub fn bind(&self, endpoint: &Endpoint) -> Result<Endpoint, Error> {
+        self.socket.bind(endpoint.as_ref(), None)
+    }
+
+    /// Serves for `duration`.
+    pub fn run_for(
+        &mut self,
+        duration: Duration,
+        tell: &mut impl FnMut(Notice),
+    ) -> Result<(), Error> {
+        let mut now = Instant::now();
+        let end = now + duration;
+        while now < end {
+            let timeout = self.due.map_or(end - now, |due| due.min(end - now));
+            self.epoll.wait(&mut self.ready, Some(timeout))?;
+            now = Instant::now();
+            self.turn(now, tell)?;
+        }
+        Ok(())
+    }
+
+    /// Has the nodes move to the other brokers, delivers what is left, and closes. Returns the number of
+    /// messages that plain subscribers were not sent.
+    pub fn close(mut self, tell: &mut impl FnMut(Notice)) -> Result<u64, Error> {
+        self.switch.drain();
+        self.run_until(|this| this.switch.is_drained(), tell)?;
+        if let Some(node) = self.plain.gateway_node() {
+            let closing = thread::spawn(move || node.close());
+            self.run_until(|_| closing.is_finished(), tell)?;
+        }
+        // What is left for nodes comes again from their publishers.
+        let Self { socket, switch, .. } = self;
+        let before = socket.stats()?.peers.into_iter().filter(|peer| switch.has(peer.id.into()));
+        let for_nodes: u64 = before.map(|peer| peer.queued_messages).sum();
+        Ok(socket.finish()?.unsent.saturating_sub(for_nodes))
+    }
+
+    fn run_until(
+        &mut self,
+        is_done: impl Fn(&Self) -> bool,
+        tell: &mut impl FnMut(Notice),
+    ) -> Result<(), Error> {
+        let start = Instant::now();
+        loop {
+            self.run_for(GLANCE, tell)?;
+            if is_done(self) || start.elapsed() >= DRAINING {
+                return Ok(());
+            }
+        }
+    }
+
+    fn turn(&mut self, now: Instant, tell: &mut impl FnMut(Notice)) -> Result<(), Error> {
+        let [socket, gateway] =
+            [SOCKET, GATEWAY].map(|token| self.ready.iter().any(|ready| ready.0 == token));
+        if socket {
+            self.socket.look()?;
+        }
+        // All that a connection has brought is here by the time that its end is told.
+        let events = Vec::from_iter(std::iter::from_fn(|| self.monitor.try_recv()));
+        self.read(now)?;
+        for event in events {
+            self.on_event(event, now, tell)?;
+        }
+        if gateway {
+            self.bell.0.lower();
+        }
+        for report in self.switch.take_reports() {
+            match report {
+                Report::Event(event) => tell(Notice::Event(event)),
+                Report::Trouble(text) => tell(Notice::Trouble(text)),
+                Report::Wish(wants, prefix) => {
+                    self.plain.pass_up(&mut self.socket, wants, prefix.as_bytes())?
+                }
+            }
+        }
+        self.plain.turn(&mut self.socket, &mut self.switch, now)?;
+        self.plain.take_troubles().into_iter().for_each(|text| tell(Notice::Trouble(text)));
+        self.due = self.switch.flush();
+        Ok(())
+    }
+
+    fn read(&mut self, now: Instant) -> Result<(), Error> {
+        let mut greeted = Vec::new();
+        while let Some((received, is_published)) = self.socket.take_ready()? {
+            match (received, is_published) {
+                (Received::Message(message), true) => {
+                    self.plain.on_message(message, &self.switch, now)
+                }
+                (Received::Gap(gap), true) => self.plain.on_gap(gap),
+                (received, false) => match Upstream::from(received) {
+                    Upstream::Subscribe { peer, prefix, .. } => {
+                        self.plain.on_subscription(peer, true, prefix)
+                    }
+                    Upstream::Unsubscribe { peer, prefix, .. } => {
+                        self.plain.on_subscription(peer, false, prefix);
+                    }
+                    Upstream::Message(message) if message.first().starts_with(NODES_PREFIX) => {
+                        let (peer, was_known) =
+                            (message.peer(), self.switch.has(message.peer().into()));
+                        self.switch.on_message(peer.into(), message.first(), now);
+                        greeted
+                            .extend((!was_known && self.switch.has(peer.into())).then_some(peer));
+                    }
+                    _ => {}
+                },
+            }
+        }
+        // A node's socket subscribes for its multicast groups, and is no plain subscriber.
+        for &peer in &greeted {
+            self.socket.subscribe_peer(peer, false, NODES_PREFIX)?;
+        }
+        if greeted.is_empty() { Ok(()) } else { self.read(now) }
+    }
+
+    fn on_event(
+        &mut self,
+        event: Event,
+        now: Instant,
+        tell: &mut impl FnMut(Notice),
+    ) -> Result<(), Error> {
+        match event {
+            Event::Disconnected { peer, reason, .. } if self.switch.has(peer.id.into()) => {
+                self.switch.on_disconnect(peer.id.into(), reason, now);
+            }
+            Event::Missed { .. } => {
+                let open = self.socket.stats()?.peers.into_iter().map(|peer| peer.id.into());
+                let open: foldhash::HashSet<ConnId> = open.collect();
+                let ended =
+                    Vec::from_iter(self.switch.connections().filter(|conn| !open.contains(conn)));
+                ended
+                    .into_iter()
+                    .for_each(|conn| self.switch.on_disconnect(conn, Reason::Closed, now));
+            }
+            event => tell(Notice::Event(NodeEvent::Socket(event))),
+        }
+        Ok(())
+    }
+}
+
+impl Ports for Sockets {
+    fn send(&mut self, conn: ConnId, frames: &[u8]) {
+        self.0.send_to(peer_id(conn), frames);
+    }
+
+    fn backlog(&self, conn: ConnId) -> usize {
+        self.0.backlog(peer_id(conn))
+    }
+
+    fn expel(&mut self, conn: ConnId, why: &str) {
+        self.0.expel(peer_id(conn), why);
+    }
+
+    fn crowd(&self, topic: &str) -> usize {
+        self.0.subscribers(topic.as_bytes())
+    }
+}
+
+impl Wake for Bell {
+    fn wake(self: Arc<Self>) {
+        self.0.raise();
+    }
+}
+
+impl fmt::Display for Notice {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Event(event) => event.fmt(f),
+            Self::Trouble(text) => f.write_str(text),
+        }
+    }
+}

@@ -1,0 +1,167 @@
+//! `fanwire broker`.
+
+use std::net::{IpAddr, SocketAddr};
+use std::path::PathBuf;
+use std::thread;
+use std::time::Duration;
+
+use clap::Args;
+use fanwire::Endpoint;
+use fanwire_broker::{BrokerOptions, Notice};
+use fanwire_zookeeper::{Entry, Login, News, Place, Registration};
+use rustix::process::{Resource, getrlimit, setrlimit};
+
+use crate::cluster::zookeeper_login;
+use crate::config::Config;
+use crate::failure::{Failure, Outcome};
+use crate::notices::Teller;
+use crate::settings::{Where, set, shared_key};
+use crate::stop::{GLANCE, Stop};
+use crate::units;
+
+/// The most addresses that a wildcard stands for in ZooKeeper.
+const MAX_ADDRESSES: usize = 8;
+
+#[derive(Debug, Args)]
+#[command(
+    after_help = "Examples:\n  fanwire broker --bind 'tcp://*:7500'\n  fanwire broker --bind 'tcp://*:7500' --zookeeper zk1,zk2,zk3/fanwire --key-file fleet.key"
+)]
+pub(crate) struct Broker {
+    /// Accept nodes, plain publishers and plain subscribers here, such as tcp://*:7500; repeatable
+    #[arg(long, value_name = "EP", required = true, help_heading = "Where")]
+    bind: Vec<Endpoint>,
+    /// Register in ZooKeeper, such as at zk1:2181,zk2:2181/fanwire
+    #[arg(long, value_name = "HOSTS/PATH", help_heading = "Where")]
+    zookeeper: Option<Place>,
+    /// Log in to ZooKeeper with the USER:PASSWORD in this file
+    #[arg(long, value_name = "F", requires = "zookeeper", help_heading = "Where")]
+    zookeeper_login: Option<PathBuf>,
+    /// What clients are to connect to; repeatable [default: the addresses of --bind]
+    #[arg(long, value_name = "EP", requires = "zookeeper", help_heading = "Where")]
+    advertise: Vec<Endpoint>,
+    #[command(flatten)]
+    config: Config,
+    /// Encrypt, and admit only clients with the key in this file. Without it, the broker is open to all
+    #[arg(long, value_name = "F")]
+    key_file: Option<PathBuf>,
+    /// What may wait for one client, and the size of one client's last values [default: 16MiB]
+    #[arg(long, value_name = "SIZE", value_parser = units::size)]
+    queue: Option<usize>,
+    /// The largest message [default: 64MiB]
+    #[arg(long, value_name = "SIZE", value_parser = units::size)]
+    max_message: Option<usize>,
+    /// The size of all last values together [default: 256MiB]
+    #[arg(long, value_name = "SIZE", value_parser = units::size)]
+    keep_memory: Option<usize>,
+    /// How long a client may give no sign of life [default: 4s]
+    #[arg(long, value_name = "D", value_parser = units::duration)]
+    liveness: Option<Duration>,
+    /// Tell every event, not only troubles
+    #[arg(long, short)]
+    verbose: bool,
+}
+
+impl Broker {
+    pub(crate) fn run(self, stop: &Stop) -> Outcome {
+        if let Some(group) = self.bind.iter().find(|endpoint| endpoint.is_multicast()) {
+            return Err(Failure::Usage(format!(
+                "--bind: a broker needs tcp:// or ipc://, and {group} is multicast"
+            )));
+        }
+        let login = self.zookeeper_login.as_deref().map(zookeeper_login).transpose()?;
+        let mut broker = fanwire_broker::Broker::new(&self.options()?)?;
+        allow_descriptors();
+        let mut bound = Vec::new();
+        let place = Where { bind: self.bind.clone(), connect: Vec::new() };
+        place.attach(
+            |endpoint| broker.bind(endpoint).inspect(|endpoint| bound.push(endpoint.clone())),
+            |_| Ok(()),
+        )?;
+        let registration = self.register(broker.id(), &bound, login.as_ref())?;
+        if self.verbose {
+            notice!("broker {:016x} is ready", broker.id());
+        }
+
+        let mut teller = Teller::new(self.verbose);
+        let mut tell = |notice| match notice {
+            Notice::Event(event) => teller.node_event(&event),
+            Notice::Trouble(text) => notice!("{text}"),
+        };
+        while !stop.is_requested() {
+            broker.run_for(GLANCE, &mut tell)?;
+        }
+        let unsent = thread::scope(|scope| {
+            scope.spawn(|| drop(registration));
+            broker.close(&mut tell)
+        })?;
+        if unsent > 0 {
+            notice!("stopped with {unsent} messages unsent to plain subscribers");
+        }
+        Ok(())
+    }
+
+    fn options(&self) -> Outcome<BrokerOptions> {
+        let options =
+            set(BrokerOptions::default(), "--queue", self.queue, BrokerOptions::queue_bytes)?;
+        let options =
+            set(options, "--max-message", self.max_message, BrokerOptions::max_message_bytes)?;
+        let options = set(options, "--keep-memory", self.keep_memory, BrokerOptions::kept_bytes)?;
+        let options = set(options, "--liveness", self.liveness, BrokerOptions::liveness)?;
+        let Some(path) = &self.key_file else { return Ok(options) };
+        Ok(options.key(shared_key(path)?))
+    }
+
+    fn register(
+        &self,
+        id: u64,
+        bound: &[Endpoint],
+        login: Option<&Login>,
+    ) -> Outcome<Option<Registration>> {
+        let Some(place) = self.zookeeper.clone() else { return Ok(None) };
+        let endpoints =
+            if self.advertise.is_empty() { reachable(bound)? } else { self.advertise.clone() };
+        let shown = Vec::from_iter(endpoints.iter().map(Endpoint::to_string)).join(", ");
+        let tell = {
+            let place = place.clone();
+            move |news| match news {
+                News::Registered => notice!("registered in ZooKeeper at {place} as {shown}"),
+                News::Trouble(text) => notice!("ZooKeeper at {place} cannot be used: {text}"),
+                News::Recovered => notice!("ZooKeeper at {place} answers again"),
+                News::Brokers(_) => {}
+            }
+        };
+        let registration = Registration::start(&place, login, Entry { id, endpoints }, tell);
+        registration.map(Some).map_err(|error| Failure::Usage(format!("--advertise: {error}")))
+    }
+}
+
+/// What the bound endpoints are to a client. A wildcard stands for the host's addresses.
+fn reachable(bound: &[Endpoint]) -> Outcome<Vec<Endpoint>> {
+    let mut endpoints = Vec::new();
+    for endpoint in bound {
+        let address = endpoint.as_ref().strip_prefix("tcp://").and_then(|rest| rest.parse().ok());
+        let Some(any) = address.filter(|address: &SocketAddr| address.ip().is_unspecified()) else {
+            endpoints.push(endpoint.clone());
+            continue;
+        };
+        let interfaces =
+            if_addrs::get_if_addrs()?.into_iter().filter(|interface| !interface.is_link_local());
+        let usable = |ip: &IpAddr| ip.is_ipv4() || any.is_ipv6();
+        let (local, outer): (Vec<_>, Vec<_>) = interfaces
+            .map(|interface| interface.ip())
+            .filter(usable)
+            .partition(IpAddr::is_loopback);
+        for ip in if outer.is_empty() { local } else { outer }.into_iter().take(MAX_ADDRESSES) {
+            let endpoint = format!("tcp://{}", SocketAddr::new(ip, any.port()));
+            endpoints.extend(endpoint.parse::<Endpoint>());
+        }
+    }
+    Ok(endpoints)
+}
+
+/// Each client takes one, and the usual soft limit is 1,024.
+fn allow_descriptors() {
+    let mut limit = getrlimit(Resource::Nofile);
+    limit.current = limit.maximum.or(limit.current);
+    let _ = setrlimit(Resource::Nofile, limit);
+}

@@ -1,0 +1,42 @@
+//! What Fanwire's own programs need of a node beyond the stable API.
+
+use fanwire_socket::Error;
+
+use crate::options::Role;
+use crate::{Node, NodeMonitor, NodeOptions};
+
+/// For the node that stands for a broker's plain sockets. It does not get its own topics.
+pub fn gateway(options: NodeOptions) -> NodeOptions {
+    NodeOptions { role: Role::Gateway, ..options }
+}
+
+/// With brokers, a queue that blocks drops its oldest instead, once its reader takes less than half of
+/// it in a second, and until that has caught up.
+pub fn impatient(options: NodeOptions) -> NodeOptions {
+    if options.uses_brokers() { NodeOptions { role: Role::Impatient, ..options } } else { options }
+}
+
+/// Like [`Node::monitor`], but brokers are not asked to name every member.
+pub fn troubles(node: &Node) -> Result<NodeMonitor, Error> {
+    node.runtime.check_process().map(|()| node.runtime.monitor())
+}
+
+/// Whether a node can have a topic of this name.
+pub fn is_topic(name: &str) -> bool {
+    crate::topic::is_name(name)
+}
+
+/// Has the subscribers of a registered topic get a gap of one message.
+pub fn skip(node: &Node, topic: &str) -> Result<(), Error> {
+    node.runtime.skip(topic)
+}
+
+/// Like [`NodeOptions::zookeeper`], with what has been parsed already.
+#[cfg(feature = "zookeeper")]
+pub fn zookeeper(
+    options: NodeOptions,
+    place: fanwire_zookeeper::Place,
+    login: Option<fanwire_zookeeper::Login>,
+) -> NodeOptions {
+    NodeOptions { zookeeper: (Some(place), login), ..options }
+}

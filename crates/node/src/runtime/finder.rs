@@ -1,0 +1,119 @@
+//! Which brokers a node connects to, and what it says of their troubles.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use fanwire_socket::compat::AnySocket;
+use fanwire_socket::{Endpoint, Event, PeerId, Reason};
+use foldhash::HashMap;
+
+use crate::NodeEvent;
+use crate::event::Events;
+
+/// How long whatever has taken a connection has to show that it is a broker.
+const GREETING: Duration = Duration::from_secs(3);
+/// So many different troubles of one endpoint are told, until it is up again.
+const MAX_TROUBLES: usize = 8;
+
+#[derive(Debug)]
+pub(super) struct Finder {
+    events: Arc<Events>,
+    fixed: Vec<Endpoint>,
+    /// The endpoints of each broker in ZooKeeper.
+    listed: Vec<Vec<Endpoint>>,
+    places: HashMap<Endpoint, Place>,
+}
+
+#[derive(Debug, Default)]
+struct Place {
+    /// Its connection, and when that was made unless a broker has answered on it.
+    connection: Option<(PeerId, Option<Instant>)>,
+    troubles: Vec<Reason>,
+}
+
+impl Finder {
+    pub(super) fn new(events: Arc<Events>, fixed: Vec<Endpoint>) -> Self {
+        Self { events, fixed, listed: Vec::new(), places: HashMap::default() }
+    }
+
+    pub(super) fn set_listed(&mut self, listed: Vec<Vec<Endpoint>>) {
+        self.listed = listed;
+    }
+
+    /// Dials all that are wanted. A broker that has left ZooKeeper is used for as long as it answers.
+    pub(super) fn review(&mut self, socket: &mut AnySocket, now: Instant) {
+        let wanted = Vec::from_iter(self.wanted().cloned());
+        let unwanted =
+            |endpoint: &Endpoint, place: &mut Place| !place.is_up() && !wanted.contains(endpoint);
+        self.places.extract_if(unwanted).for_each(|(endpoint, _)| drop(socket.detach(&endpoint)));
+        for endpoint in wanted {
+            // A refusal ends a socket's retries until it is asked again.
+            let trouble = match self.places.entry(endpoint.clone()).or_default().connection {
+                None => socket.connect(&endpoint).err().map(|error| error.to_string()),
+                Some((_, Some(since))) if now >= since + GREETING => {
+                    Some("it is a plain ZeroMQ socket or a node of the mesh, and no broker".into())
+                }
+                Some(_) => None,
+            };
+            trouble.into_iter().for_each(|text| self.on_trouble(&endpoint, Reason::Protocol(text)));
+        }
+    }
+
+    pub(super) fn on_event(&mut self, event: Event, now: Instant) {
+        let endpoint = match &event {
+            Event::Connected { peer, .. }
+            | Event::Disconnected { peer, .. }
+            | Event::HandshakeFailed { peer, .. } => Some(&peer.endpoint),
+            Event::Unavailable { endpoint, .. } => Some(endpoint),
+            _ => None,
+        };
+        let Some(endpoint) = endpoint.filter(|endpoint| !endpoint.is_multicast()).cloned() else {
+            if !matches!(event, Event::Connected { .. } | Event::Disconnected { .. }) {
+                self.events.emit(NodeEvent::Socket(event));
+            }
+            return;
+        };
+        let Some(place) = self.places.get_mut(&endpoint) else { return };
+        match event {
+            Event::Connected { peer, .. } => place.connection = Some((peer.id, Some(now))),
+            Event::Disconnected { reason, .. }
+            | Event::HandshakeFailed { reason, .. }
+            | Event::Unavailable { reason, .. } => {
+                place.connection = None;
+                self.on_trouble(&endpoint, reason);
+            }
+            _ => {}
+        }
+    }
+
+    pub(super) fn on_welcome(&mut self, peer: PeerId) {
+        let is_at = |place: &Place| place.connection.is_some_and(|(other, _)| other == peer);
+        if let Some((endpoint, place)) = self.places.iter_mut().find(|(_, place)| is_at(place)) {
+            *place = Place { connection: Some((peer, None)), troubles: Vec::new() };
+            self.events.emit(NodeEvent::BrokerUp { endpoint: endpoint.clone() });
+        }
+    }
+
+    fn wanted(&self) -> impl Iterator<Item = &Endpoint> {
+        self.fixed.iter().chain(self.listed.iter().flatten())
+    }
+
+    fn on_trouble(&mut self, endpoint: &Endpoint, reason: Reason) {
+        let mut others = self.listed.iter().filter(|all| all.contains(endpoint)).flatten();
+        let is_reached = others.any(|other| self.places.get(other).is_some_and(Place::is_up));
+        let matters = !is_reached && self.wanted().any(|wanted| wanted == endpoint);
+        let Some(Place { troubles, .. }) = self.places.get_mut(endpoint).filter(|_| matters) else {
+            return;
+        };
+        if troubles.len() < MAX_TROUBLES && !troubles.contains(&reason) {
+            troubles.push(reason.clone());
+            self.events.emit(NodeEvent::BrokerDown { endpoint: endpoint.clone(), reason });
+        }
+    }
+}
+
+impl Place {
+    fn is_up(&self) -> bool {
+        matches!(self.connection, Some((_, None)))
+    }
+}

@@ -1,9 +1,13 @@
 //! `fanwire proxy`.
 
+use std::os::linux::net::SocketAddrExt;
+use std::os::unix::net::{SocketAddr, UnixDatagram};
+use std::sync::mpsc;
+use std::thread::{self, JoinHandle};
 use std::time::Duration;
 
 use clap::{ArgGroup, Args};
-use fanwire::{Endpoint, XPublisher, XSubscriber};
+use fanwire::{Endpoint, Options, XPublisher, XSubscriber};
 
 use crate::config::Config;
 use crate::curve::{InCurve, OutCurve};
@@ -19,7 +23,7 @@ const SLICE: Duration = Duration::from_millis(250);
 #[command(group = ArgGroup::new("input").required(true).multiple(true))]
 #[command(group = ArgGroup::new("output").required(true).multiple(true))]
 #[command(
-    after_help = "Example:\n  fanwire proxy --in-connect tcp://feed:5555 --out-bind 'epgm://eth0;239.192.1.1:5555'"
+    after_help = "Examples:\n  fanwire proxy --in-connect tcp://feed:5555 --out-bind 'epgm://eth0;239.192.1.1:5555'\n  fanwire proxy --bridge epgm://239.192.1.1:5555 --in-connect tcp://other-site:7000 --out-bind 'tcp://*:7000'"
 )]
 pub(crate) struct Proxy {
     /// Accept publishers here; repeatable
@@ -34,6 +38,12 @@ pub(crate) struct Proxy {
     /// Connect to a subscriber here; repeatable
     #[arg(long, value_name = "EP", group = "output")]
     out_connect: Vec<Endpoint>,
+    /// Put what comes in on this group, and send out what others put there
+    #[arg(long, value_name = "GROUP")]
+    bridge: Option<Endpoint>,
+    /// Send a group only what its Fanwire subscribers want; libzmq's cannot ask [default: everything]
+    #[arg(long)]
+    on_demand: bool,
     #[command(flatten)]
     config: Config,
     #[command(flatten)]
@@ -47,45 +57,110 @@ pub(crate) struct Proxy {
 }
 
 impl Proxy {
-    pub(crate) fn run(self, stop: &Stop) -> Outcome {
-        let from = Where { bind: self.in_bind, connect: self.in_connect };
-        let to = Where { bind: self.out_bind, connect: self.out_connect };
-        let loops = |endpoint: &&Endpoint| {
-            !endpoint.as_ref().ends_with('*') && to.endpoints().any(|other| other == *endpoint)
-        };
-        if let Some(endpoint) = from.endpoints().find(loops) {
-            return Err(Failure::Usage(format!(
-                "{endpoint} is both an input and an output, so messages would circle for ever"
-            )));
-        }
+    pub(crate) fn run(self, stop: &'static Stop) -> Outcome {
+        let from = Where { bind: self.in_bind.clone(), connect: self.in_connect.clone() };
+        let to = Where { bind: self.out_bind.clone(), connect: self.out_connect.clone() };
+        let group = Where { bind: Vec::new(), connect: self.bridge.iter().cloned().collect() };
+        self.check(&from, &to, &group)?;
         let plain = self.tuning.options()?;
-        let grouped =
-            self.multicast.apply(plain.clone(), from.endpoints().chain(to.endpoints()))?;
-        self.multicast.remark(to.has_multicast(), from.has_multicast());
-        if self.multicast.has_key() && from.has_multicast() != to.has_multicast() {
+        let endpoints = [&from, &to, &group].into_iter().flat_map(Where::endpoints);
+        let grouped = self.multicast.apply(plain.clone(), endpoints)?;
+        let bridges = self.bridge.is_some();
+        self.multicast.remark(bridges || to.has_multicast(), bridges || from.has_multicast());
+        if self.multicast.has_key() && !(from.has_multicast() && to.has_multicast()) {
             notice!(
                 "--key-file covers the multicast side; the other side is not encrypted unless it has CURVE"
             );
         }
         let options = |side: &Where| if side.has_multicast() { &grouped } else { &plain }.clone();
-        let input = XSubscriber::with_options(self.in_curve.apply(options(&from), &from)?)?;
-        let output = XPublisher::with_options(
-            self.tuning.with_overflow(self.out_curve.apply(options(&to), &to)?),
-        )?;
+        let input = (&from, self.in_curve.apply(options(&from), &from)?);
+        let output = (&to, self.out_curve.apply(options(&to), &to)?);
+        let _claims = claim_groups(&from, &to);
+        if !bridges {
+            return self.open(input, output)?.run(stop);
+        }
+
+        let inward = self.open(input, (&group, grouped.clone()))?;
+        let mut outward = self.open((&group, grouped), output)?;
+        outward.proxy.ignore(&inward.proxy)?;
+        // Half a bridge would pass for a whole one, so the first to fail ends the command.
+        let (done, outcomes) = mpsc::channel();
+        for (direction, done) in [(inward, done.clone()), (outward, done)] {
+            thread::spawn(move || done.send(direction.run(stop)));
+        }
+        outcomes.into_iter().collect()
+    }
+
+    fn check(&self, from: &Where, to: &Where, group: &Where) -> Outcome {
+        let loops = |endpoint: &&Endpoint| {
+            !endpoint.as_ref().ends_with('*') && to.endpoints().any(|other| other == *endpoint)
+        };
+        let problem = match (from.endpoints().find(loops), &self.bridge) {
+            (Some(endpoint), _) => format!(
+                "{endpoint} is both an input and an output, so messages would circle for ever{}",
+                if endpoint.is_multicast() { "; --bridge carries a group both ways" } else { "" }
+            ),
+            (_, Some(endpoint)) if !endpoint.is_multicast() => {
+                format!("--bridge needs a multicast group, and {endpoint} is none")
+            }
+            _ if self.on_demand && !to.has_multicast() && !group.has_multicast() => {
+                "--on-demand is for a multicast output or a --bridge, and there is none".into()
+            }
+            _ => return Ok(()),
+        };
+        Err(Failure::Usage(problem))
+    }
+
+    fn open(&self, (from, input): Side<'_>, (to, output): Side<'_>) -> Outcome<Direction> {
+        let input = XSubscriber::with_options(input)?;
+        let output = self.tuning.with_overflow(output.multicast_on_demand(self.on_demand));
+        let output = XPublisher::with_options(output)?;
         let events = [input.monitor()?, output.monitor()?]
             .map(|monitor| notices::watch(monitor, self.tuning.verbose));
         from.attach(|endpoint| input.bind(endpoint), |endpoint| input.connect(endpoint))?;
         to.attach(|endpoint| output.bind(endpoint), |endpoint| output.connect(endpoint))?;
+        Ok(Direction { proxy: fanwire::Proxy::new(input, output), events })
+    }
+}
 
-        let mut proxy = fanwire::Proxy::new(input, output);
+type Side<'a> = (&'a Where, Options);
+
+/// One proxy, and the threads that tell its events. A bridge has two.
+struct Direction {
+    proxy: fanwire::Proxy,
+    events: [JoinHandle<()>; 2],
+}
+
+impl Direction {
+    fn run(mut self, stop: &Stop) -> Outcome {
         while !stop.is_requested() {
-            proxy.run_for(SLICE)?;
+            self.proxy.run_for(SLICE)?;
         }
-        let closed = proxy.close()?;
-        events.into_iter().for_each(|thread| drop(thread.join()));
+        let closed = self.proxy.close()?;
+        self.events.into_iter().for_each(|thread| drop(thread.join()));
         if closed.unsent > 0 {
             notice!("stopped with {} messages unsent", closed.unsent);
         }
         Ok(())
     }
+}
+
+/// Lets this host's other proxies see which groups this one uses, and warns of one that uses a
+/// group the other way. Whether the two form a chain or a circle cannot be told from here.
+fn claim_groups(from: &Where, to: &Where) -> Vec<UnixDatagram> {
+    let mut claims = Vec::new();
+    for (side, ours, theirs) in [(from, "in", "out"), (to, "out", "in")] {
+        for endpoint in side.endpoints().filter(|endpoint| endpoint.is_multicast()) {
+            let group = endpoint.as_ref().rsplit(['/', ';', '@']).next().unwrap_or_default();
+            let name = |way| SocketAddr::from_abstract_name(format!("fanwire/proxy/{way}/{group}"));
+            let taken = name(theirs).and_then(|name| UnixDatagram::unbound()?.connect_addr(&name));
+            if taken.is_ok() {
+                notice!(
+                    "another proxy on this host uses {group} the other way; if what leaves the group can come back, messages will circle: use one proxy with --bridge"
+                );
+            }
+            claims.push(name(ours));
+        }
+    }
+    claims.into_iter().flat_map(|name| UnixDatagram::bind_addr(&name?)).collect()
 }

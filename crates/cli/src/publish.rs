@@ -46,6 +46,9 @@ pub(crate) struct Publish {
     /// Write each message by itself, even in a burst
     #[arg(long)]
     no_batching: bool,
+    /// Send through one of the proxies at --connect, and through the next if that fails
+    #[arg(long)]
+    failover: bool,
     /// In a cluster, give each new subscriber the last N messages first
     #[arg(long, value_name = "N")]
     keep: Option<usize>,
@@ -73,7 +76,8 @@ impl Publish {
         let Attachment { place, multicast, tuning, .. } = &self.at;
         let options = self.at.socket_options()?.overflow(Overflow::Block);
         multicast.remark(true, false);
-        let options = options.linger(self.linger).batching(!self.no_batching);
+        let options =
+            options.linger(self.linger).batching(!self.no_batching).failover(self.failover);
         let mut publisher = Publisher::with_options(tuning.with_overflow(options))?;
         let events = notices::watch(publisher.monitor()?, tuning.verbose);
         place
@@ -95,11 +99,11 @@ impl Publish {
             .and_then(|()| send_all(&mut publisher));
         let closed = close(publisher, stop)?;
         let _ = events.join();
-        account(&closed).and(published)
+        account(&closed, self.failover).and(published)
     }
 
     fn as_node(&self, options: NodeOptions, stop: &'static Stop) -> Outcome {
-        needs_socket([("--no-batching", self.no_batching)])?;
+        needs_socket([("--no-batching", self.no_batching), ("--failover", self.failover)])?;
         let missing = || Failure::Usage("in a cluster, pub needs a --topic".into());
         let topic = cluster::topic(self.topic.as_deref().ok_or_else(missing)?)?;
         let mut how = set(TopicOptions::new(), "--keep", self.keep, TopicOptions::keep_last)?;
@@ -215,7 +219,7 @@ fn account_for_node(stats: &NodeStats) -> Outcome {
     }
 }
 
-fn account(closed: &Closed) -> Outcome {
+fn account(closed: &Closed, failover: bool) -> Outcome {
     let stats = &closed.stats;
     if stats.sent > 0 && stats.offered == 0 {
         notice!("no subscriber wanted any of the {} messages; --wait 1 waits for one", stats.sent);
@@ -228,7 +232,11 @@ fn account(closed: &Closed) -> Outcome {
         )));
     }
     if stats.lost > 0 {
-        notice!("{} messages were lost, to subscribers that were slow or left", stats.lost);
+        let cause = match failover {
+            true => "while proxies were slow or down",
+            false => "to subscribers that were slow or left",
+        };
+        notice!("{} messages were lost, {cause}", stats.lost);
     }
     Ok(())
 }

@@ -19,6 +19,8 @@ pub(crate) const MAX_QUESTION: usize = 240;
 pub(crate) struct Advice {
     /// The source is waiting for reports.
     pub(crate) poll: bool,
+    /// It sends only what is wanted, so each report should say what that is.
+    pub(crate) on_demand: bool,
     pub(crate) members: u32,
     /// The median member's.
     pub(crate) round_trip: Duration,

@@ -9,6 +9,7 @@
 
 mod age;
 mod feedback;
+mod interest;
 mod packet;
 mod payload;
 mod position;
@@ -17,6 +18,7 @@ mod seal;
 mod sequence;
 mod source;
 
+pub use interest::Interest;
 pub use packet::{PacketError, Tsi};
 pub use receiver::{Backlog, Departure, Receiver, ReceiverConfig, Sink, SourceId, SourceStats};
 pub use seal::Secret;

@@ -41,6 +41,12 @@ pub enum Event {
         /// Why.
         reason: Reason,
     },
+    /// A publisher with [`failover`](crate::Options::failover) has gone over to another proxy.
+    #[non_exhaustive]
+    Switched {
+        /// The proxy that gets its messages now.
+        peer: PeerStats,
+    },
     /// A subscriber is losing messages because it is slow. At most once a second for each.
     #[non_exhaustive]
     Overflow {
@@ -168,6 +174,7 @@ impl fmt::Display for Event {
             Self::Unavailable { endpoint, reason } => {
                 write!(f, "{endpoint} is unavailable, still trying: {reason}")
             }
+            Self::Switched { peer } => write!(f, "now sending through {peer}"),
             Self::Overflow { peer } => {
                 write!(
                     f,

@@ -55,6 +55,7 @@ pub struct OptionError {
 pub struct Options {
     pub(crate) queue_bytes: usize,
     pub(crate) overflow: Option<Overflow>,
+    pub(crate) failover: bool,
     pub(crate) batching: bool,
     pub(crate) spin: Duration,
     pub(crate) kernel_send_buffer: Option<usize>,
@@ -72,6 +73,7 @@ pub struct Options {
     pub(crate) multicast_window_bytes: usize,
     pub(crate) multicast_hops: u32,
     pub(crate) multicast_loopback: bool,
+    pub(crate) multicast_on_demand: bool,
     pub(crate) multicast_peer_repair: bool,
     pub(crate) multicast_key: Option<SharedKey>,
     pub(crate) max_multicast_sources: usize,
@@ -86,6 +88,7 @@ impl Default for Options {
         Self {
             queue_bytes: 16 * MIB,
             overflow: None,
+            failover: false,
             batching: true,
             spin: Duration::ZERO,
             kernel_send_buffer: None,
@@ -103,6 +106,7 @@ impl Default for Options {
             multicast_window_bytes: 64 * MIB,
             multicast_hops: 1,
             multicast_loopback: true,
+            multicast_on_demand: false,
             multicast_peer_repair: false,
             multicast_key: None,
             max_multicast_sources: 1024,
@@ -133,6 +137,13 @@ impl Options {
     /// `LatestPerTopic`, with its queue size, so that messages do not go stale on its side instead.
     pub fn overflow(self, policy: Overflow) -> Self {
         Self { overflow: Some(policy), ..self }
+    }
+
+    /// Whether a publisher sends through only one of the proxies that it connects to, and keeps the
+    /// others ready to take over. Subscribers connect to all of them. Such a publisher can neither
+    /// bind nor multicast. Default: off.
+    pub fn failover(self, on: bool) -> Self {
+        Self { failover: on, ..self }
     }
 
     /// Whether a heavy stream is handled in batches. A publisher writes messages that closely follow
@@ -284,6 +295,13 @@ impl Options {
         Self { multicast_loopback: on, ..self }
     }
 
+    /// Whether a publisher sends a group only what its Fanwire subscribers want, and an XPUB shows
+    /// their prefixes as the group's. libzmq's subscribers cannot ask for anything. Default: off;
+    /// a group wants everything.
+    pub fn multicast_on_demand(self, on: bool) -> Self {
+        Self { multicast_on_demand: on, ..self }
+    }
+
     /// Whether a multicast subscriber repairs its neighbours' losses, and asks them before it asks
     /// the publisher. Only those that set it take part. Not for source-specific joins. Default: off.
     pub fn multicast_peer_repair(self, on: bool) -> Self {
@@ -307,6 +325,10 @@ impl Options {
         match self.overflow.filter(|&policy| policy != Overflow::Block) {
             Some(policy) if !matches!(kind, Pub | XPub | Sub | XSub) => {
                 refuse("the overflow policy", format!("{policy:?}"))
+            }
+            _ if self.failover && !matches!(kind, Pub | XPub) => refuse("failover", "on".into()),
+            _ if self.multicast_on_demand && !matches!(kind, Pub | XPub) => {
+                refuse("multicast on demand", "on".into())
             }
             _ if !self.routing_id.is_empty() && !kind.has_identity() => {
                 refuse("the routing id", self.routing_id.escape_ascii().to_string())

@@ -33,8 +33,17 @@ impl Proxy {
         Self { input, output, refused: HashSet::new() }
     }
 
+    /// Takes in nothing of what `other` sends to the groups that it has now. That lets two proxies
+    /// join a group to the outside in both directions, without messages circling.
+    pub fn ignore(&mut self, other: &Self) -> Result<(), Error> {
+        let sources = other.output.handle.lock()?.sources();
+        self.input.handle.lock()?.ignore_sources(&sources);
+        Ok(())
+    }
+
     /// Forwards on this thread for ever.
     pub fn run(&mut self) -> Result<Infallible, Error> {
+        self.check_for_circle()?;
         loop {
             self.step(None)?;
         }
@@ -43,6 +52,7 @@ impl Proxy {
     /// Forwards on this thread for `duration`. Nothing is lost between two calls while the queues
     /// have room.
     pub fn run_for(&mut self, duration: Duration) -> Result<(), Error> {
+        self.check_for_circle()?;
         let deadline = Deadline::after(Some(duration));
         loop {
             self.step(deadline.remaining())?;
@@ -63,6 +73,13 @@ impl Proxy {
         }
         self.input.close()?;
         self.output.close()
+    }
+
+    fn check_for_circle(&self) -> Result<(), Error> {
+        let sources = self.output.handle.lock()?.sources();
+        let Some(endpoint) = self.input.handle.lock()?.hears_any(&sources) else { return Ok(()) };
+        let problem = "it is both an input and an output, so messages would circle for ever";
+        Err(endpoint.error(problem).into())
     }
 
     fn step(&mut self, timeout: Option<Duration>) -> Result<(), Error> {

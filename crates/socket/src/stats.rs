@@ -123,6 +123,7 @@ pub struct Stats {
     /// Messages that have arrived.
     pub received: u64,
     /// The sum of all peers' lost messages. What a multicast group's queue drops counts once.
+    /// With failover, so does whatever is sent while no proxy is connected.
     pub lost: u64,
     /// Gaps of unknown size.
     pub unknown_gaps: u64,

@@ -3,10 +3,12 @@
 mod cluster;
 mod config;
 mod curve;
+mod failover;
 mod groups;
 mod measure;
 mod pipes;
 mod proxy;
+mod trees;
 mod usage;
 
 use std::process::Command;

@@ -5,6 +5,7 @@
 mod bad_input;
 mod closing;
 mod delivery;
+mod failover;
 mod libzmq;
 mod liveness;
 mod loss;

@@ -53,8 +53,10 @@ impl Report {
 
 impl Advice {
     pub(super) fn parse(bytes: &mut &[u8]) -> Result<Self, PacketError> {
+        let flags = word(bytes)?;
         Ok(Self {
-            poll: word(bytes)? & 1 != 0,
+            poll: flags & 1 != 0,
+            on_demand: flags & 2 != 0,
             members: word(bytes)?,
             round_trip: word(bytes).map(from_micros)?,
             keep_alive: word(bytes).map(from_micros)?,
@@ -62,7 +64,8 @@ impl Advice {
     }
 
     pub(super) fn to_bytes(self) -> [[u8; 4]; 4] {
-        [self.poll.into(), self.members, to_micros(self.round_trip), to_micros(self.keep_alive)]
+        let flags = u32::from(self.poll) | u32::from(self.on_demand) << 1;
+        [flags, self.members, to_micros(self.round_trip), to_micros(self.keep_alive)]
             .map(u32::to_be_bytes)
     }
 }

@@ -313,8 +313,13 @@ mod tests {
         let position = Some(Position::from_bytes([1, 2, 3, 4, 5, 6, 7]));
         let list = Options { nak_list: &[[0, 0, 0, 8], [0, 0, 0, 9]], ..Options::default() };
         let (plain, time) = (Options::default(), Duration::from_micros);
-        let advice =
-            Some(Advice { poll: true, members: 3, round_trip: time(4), keep_alive: time(5) });
+        let advice = Some(Advice {
+            poll: true,
+            on_demand: true,
+            members: 3,
+            round_trip: time(4),
+            keep_alive: time(5),
+        });
         let question = Some(Question { number: 6, topic: b"ab" });
         let report = Report {
             member: 1,

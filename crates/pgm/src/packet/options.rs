@@ -14,6 +14,7 @@ const OPT_NAK_PORT: u8 = 0x71;
 const OPT_ADVICE: u8 = 0x72;
 const OPT_QUESTION: u8 = 0x73;
 const OPT_REPORT: u8 = 0x74;
+const OPT_INTEREST: u8 = 0x75;
 const OPT_END: u8 = 0x80;
 
 /// Bits of the header's options byte.
@@ -42,6 +43,8 @@ pub(crate) struct Options<'a> {
     pub(crate) question: Option<Question<'a>>,
     /// Fanwire, on a NAK or a poll response.
     pub(crate) report: Option<Report>,
+    /// Fanwire, beside a report to a source that sends on demand: the bytes of an `Interest`.
+    pub(crate) interest: Option<&'a [u8]>,
 }
 
 impl<'a> Options<'a> {
@@ -87,6 +90,9 @@ impl<'a> Options<'a> {
             (OPT_REPORT, [VERSION, fields @ ..]) => {
                 self.report = Some(Report::parse(&mut &*fields)?)
             }
+            (OPT_INTEREST, [VERSION, len, list @ ..]) => {
+                self.interest = Some(list.get(..usize::from(*len)).ok_or(PacketError::Options)?)
+            }
             _ => {}
         }
         Ok(())
@@ -128,6 +134,9 @@ impl<'a> Options<'a> {
         }
         if let Some(report) = self.report {
             put(OPT_REPORT, VERSION, &report.to_bytes(), &[]);
+        }
+        if let Some(list) = self.interest {
+            put(OPT_INTEREST, VERSION, &[list.len() as u8], list);
         }
         let Some(last) = last else {
             out.truncate(start);

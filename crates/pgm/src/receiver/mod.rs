@@ -41,6 +41,8 @@ pub struct Receiver {
     streams: Streams,
     admission: Option<Box<Admission>>,
     peers: Option<Peers>,
+    /// The sources whose packets are passed over.
+    ignored: Vec<Tsi>,
     joined: u64,
     listening_since: Instant,
     /// When a source was last forgotten. An older one may have been delivered from already.
@@ -90,6 +92,7 @@ impl Receiver {
                 outbox: Vec::new(),
             },
             streams: BTreeMap::new(),
+            ignored: Vec::new(),
             joined: 0,
             listening_since: now,
             forgot: None,
@@ -127,6 +130,7 @@ impl Receiver {
     ) -> Result<(), PacketError> {
         let packet =
             Packet::parse(datagram)?.filter(|packet| packet.port == self.common.config.port);
+        let packet = packet.filter(|packet| !self.ignored.contains(&packet.tsi));
         let Some(packet) = packet else { return Ok(()) };
         let key = (packet.tsi, from.ip());
         let stream = match packet.body {
@@ -230,6 +234,18 @@ impl Receiver {
         for stream in self.streams.values_mut() {
             (0..FAREWELLS).for_each(|_| stream.leave(share, &mut self.common, now, sink));
         }
+        self.flush(now, sink);
+    }
+
+    /// Leaves one source for good, whether or not it has been heard yet.
+    pub fn ignore(&mut self, tsi: Tsi, now: Instant, sink: &mut impl Sink) {
+        self.ignored.push(tsi);
+        let share = self.share(now);
+        for (_, mut stream) in self.streams.extract_if(.., |(other, _), _| *other == tsi) {
+            (0..FAREWELLS).for_each(|_| stream.leave(share, &mut self.common, now, sink));
+            sink.left(stream.id(), stream.stats, Departure::Finished);
+        }
+        self.recount();
         self.flush(now, sink);
     }
 

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use fanwire_zmtp::{Gap, Limits};
 
+use crate::Interest;
 use crate::packet::{PacketError, Tsi};
 
 /// How a receiver listens.
@@ -83,6 +84,8 @@ pub trait Sink {
     fn backlog(&self, id: SourceId) -> Backlog;
     /// Whether the program wants `topic`, or wants anything if that is empty.
     fn wants(&self, topic: &[u8]) -> bool;
+    /// All that the program wants. It is asked at each poll, while some source sends on demand.
+    fn interest(&self) -> &Interest;
     /// `count` datagrams that were taken at first have been refused after all.
     fn refused(&mut self, from: IpAddr, why: PacketError, count: u64);
     /// A datagram to send.

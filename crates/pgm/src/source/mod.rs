@@ -4,6 +4,7 @@
 //! This file is the stream and its state. `upstream` takes what receivers send, and `downstream`
 //! chooses what to send next.
 
+mod demand;
 mod downstream;
 mod heartbeat;
 mod history;
@@ -221,6 +222,12 @@ impl Source {
     /// The next piece of news about its members. They pile up until they are taken.
     pub fn next_change(&mut self) -> Option<Change> {
         self.roster.changes.pop_front()
+    }
+
+    /// The next prefix that its members have begun to want, or with false have ceased to, if it
+    /// sends on demand. They pile up until they are taken.
+    pub fn next_demand(&mut self) -> Option<(bool, Box<[u8]>)> {
+        self.roster.demand.changes.pop_front()
     }
 
     /// How many members are known to want `topic`, or to want anything if it is empty.

@@ -7,6 +7,7 @@ use std::collections::{BTreeMap, VecDeque};
 use std::net::IpAddr;
 use std::time::{Duration, Instant};
 
+use super::demand::Demand;
 use super::member::Member;
 use super::rate::{self, Rate};
 use super::stock::{self, Stock};
@@ -34,6 +35,7 @@ const LOSS_REMINDER: Duration = Duration::from_secs(1);
 pub(super) struct Roster {
     members: BTreeMap<u64, (Member, Warnings)>,
     pub(super) stock: Stock,
+    pub(super) demand: Demand,
     keep_pace: bool,
     liveness: Option<Duration>,
     /// The least and the most that the pace can be.
@@ -80,6 +82,7 @@ impl Roster {
         Self {
             members: BTreeMap::new(),
             stock: Stock::new(pace, now),
+            demand: Demand::default(),
             keep_pace: config.keep_pace,
             liveness: config.liveness,
             bounds: (
@@ -96,7 +99,13 @@ impl Roster {
                 needed: u64::MAX,
                 awaited: u64::MAX,
             },
-            advice: Advice { poll: false, members: 0, round_trip: DEFAULT_ROUND_TRIP, keep_alive },
+            advice: Advice {
+                poll: false,
+                on_demand: config.on_demand,
+                members: 0,
+                round_trip: DEFAULT_ROUND_TRIP,
+                keep_alive,
+            },
             changes: VecDeque::new(),
         }
     }
@@ -119,6 +128,7 @@ impl Roster {
         &mut self,
         from: IpAddr,
         report: Report,
+        interest: Option<&[u8]>,
         stream: Progress<'_>,
         now: Instant,
     ) -> bool {
@@ -138,6 +148,9 @@ impl Roster {
                 self.members.insert(report.member, (member, Warnings::default()));
             }
         }
+        if let Some(list) = interest.filter(|_| self.advice.on_demand) {
+            self.demand.hear(report.member, list);
+        }
         if report.leaving {
             self.remove(report.member, Departure::Finished, stream);
         }
@@ -152,6 +165,7 @@ impl Roster {
 
     fn remove(&mut self, id: u64, why: Departure, stream: Progress<'_>) {
         let Some((member, _)) = self.members.remove(&id) else { return };
+        self.demand.remove(id, why);
         // No member can have heard an SPM that has not been sent.
         let spm = member.report.spm;
         if self.stale_spm.is_none_or(|stale| sequence::is_after(spm, stale))

@@ -29,6 +29,8 @@ pub struct SourceConfig {
     pub fixed_rate: bool,
     /// Whether to wait for the slowest member, rather than leave it behind.
     pub keep_pace: bool,
+    /// Whether to ask the members what they want.
+    pub on_demand: bool,
     /// How long a member may be silent.
     pub liveness: Option<Duration>,
     /// How long a sent packet stays repairable.

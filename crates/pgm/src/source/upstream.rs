@@ -3,8 +3,9 @@
 use std::net::IpAddr;
 use std::time::{Duration, Instant};
 
+use fanwire_zmtp::Gap;
+
 use super::{Heard, Source, progress};
-use crate::feedback::Report;
 use crate::packet::{Body, Extension, MAX_NAKS, Options, Packet, PacketError};
 use crate::sequence;
 
@@ -52,7 +53,7 @@ impl Source {
                 self.handle_nak(from, nak.sqn, &packet.options, now)
             }
             Body::Spmr => self.heartbeat.hurry(),
-            Body::Polr => self.handle_report(from, packet.options.report, now),
+            Body::Polr => self.handle_report(from, &packet.options, now),
             Body::Extension(Extension::Challenge(nonce))
                 if self.seal.is_some() && self.challenges.len() < MAX_CHALLENGES =>
             {
@@ -63,14 +64,18 @@ impl Source {
         }
     }
 
-    fn handle_report(&mut self, from: IpAddr, report: Option<Report>, now: Instant) {
-        if report.is_some_and(|report| self.roster.hear(from, report, progress!(self), now)) {
+    fn handle_report(&mut self, from: IpAddr, options: &Options<'_>, now: Instant) {
+        let Some(report) = options.report else { return };
+        if self.roster.hear(from, report, options.interest, progress!(self), now) {
             self.heartbeat.hurry();
+        }
+        if self.roster.demand.take_return() {
+            self.skip(Gap::Unknown, now);
         }
     }
 
     fn handle_nak(&mut self, from: IpAddr, first: u32, options: &Options<'_>, now: Instant) {
-        self.handle_report(from, options.report, now);
+        self.handle_report(from, options, now);
         self.expire(now);
         let sent = self.window.sent();
         let list = options.nak_list.iter().copied().map(u32::from_be_bytes);

@@ -29,6 +29,7 @@ pub struct Log {
     pub refused: Vec<PacketError>,
     /// Its one subscription. With none, it wants nothing.
     pub prefix: Option<&'static str>,
+    pub interest: Interest,
     pub malformed: usize,
     pub full: bool,
 }
@@ -88,6 +89,10 @@ impl Sink for Log {
 
     fn wants(&self, topic: &[u8]) -> bool {
         self.prefix.is_some_and(|prefix| topic.is_empty() || topic.starts_with(prefix.as_bytes()))
+    }
+
+    fn interest(&self) -> &Interest {
+        &self.interest
     }
 
     fn refused(&mut self, _: IpAddr, why: PacketError, count: u64) {

@@ -32,6 +32,7 @@ pub fn source_config(index: u8) -> SourceConfig {
         rate: None,
         fixed_rate: false,
         keep_pace: false,
+        on_demand: false,
         liveness: Some(Duration::from_secs(6)),
         recovery: Duration::from_secs(10),
         window_bytes: 64 << 20,

@@ -125,8 +125,9 @@ impl Engine {
     /// Takes a peer a step towards its end. Returns the bytes outstanding, or none if it is done.
     pub(super) fn wind_down(&mut self, key: usize, began: Instant) -> Option<usize> {
         let awaited = self.is_awaited(self.peers[key].origin);
+        let in_reserve = self.is_in_reserve(key);
         let (publishes, peer) = (self.publishes(), &mut self.peers[key]);
-        if awaited && !peer.is_open() {
+        if (awaited && !peer.is_open()) || (in_reserve && peer.is_open()) {
             return Some(0);
         }
         if peer.doomed || !peer.is_open() || (peer.info.sent == 0 && !publishes) {

@@ -26,6 +26,7 @@ use slab::Slab;
 use crate::{Options, PeerId, Reason};
 use closing::Closing;
 use endpoints::Attachment;
+use multicast::Summary;
 use peer::Peer;
 pub(crate) use receive::Lane;
 use receive::{Filter, Inboxes};
@@ -34,7 +35,7 @@ use run::{Attendance, Io, Timer, Timers, Token};
 pub(crate) use run::{Locked, Shared};
 pub use send::Burst;
 
-use send::{Audience, Batch, Channels};
+use send::{Audience, Batch, Channels, Failover};
 use stream::Reader;
 
 #[derive(Debug)]
@@ -62,8 +63,10 @@ pub(crate) struct Engine {
     batch: Batch,
     audience: Audience,
     channels: Channels,
+    failover: Failover,
     reader: Reader,
     filter: Filter,
+    summary: Summary,
     inboxes: Inboxes,
     /// Connections and groups that wait for room in the receive queue.
     paused: Vec<Token>,
@@ -103,8 +106,10 @@ impl Engine {
             batch: Batch::default(),
             audience: Audience::default(),
             channels: Channels::default(),
+            failover: Failover::default(),
             reader: Reader::default(),
             filter: Filter::default(),
+            summary: Summary::default(),
             paused: Vec::new(),
             creditors: BTreeSet::new(),
             reporter: Reporter::default(),

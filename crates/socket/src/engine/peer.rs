@@ -200,6 +200,7 @@ impl Engine {
 
     fn remove_peer(&mut self, key: usize, reason: Reason) {
         self.leave_channel(key);
+        self.fail_over(key, &reason);
         self.report_break(key, &reason);
         let peer = &mut self.peers[key];
         let abandoned = peer.outbox.abandon();

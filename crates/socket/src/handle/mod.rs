@@ -84,6 +84,10 @@ impl Handle {
         // Looking up a name can take seconds, so the lock is not held for it.
         let options = self.lock()?.options().clone();
         options.check_covers(&endpoint)?;
+        if options.failover {
+            // Any subscriber that came there would be taken for a proxy.
+            return Err(endpoint.error("with failover, connect to each proxy instead").into());
+        }
         let (listener, bound) = Listener::bind(&endpoint, &options)
             .map_err(|cause| Error::Unavailable { endpoint, cause })?;
         self.lock()?.listen(listener, bound.clone()).map(|()| bound)

@@ -156,6 +156,27 @@ impl Queue {
         gap.add_to(&mut self.gap);
     }
 
+    /// The same, before all that it holds.
+    pub(crate) fn push_gap_in_front(&mut self, gap: Gap) {
+        match self.front() {
+            Some(entry) => gap.add_to(&mut entry.gap),
+            None => self.push_gap(gap),
+        }
+    }
+
+    /// Moves all that it holds to a queue of the same kind, unless that holds messages itself.
+    /// Returns how many have moved.
+    pub(crate) fn hand_over(&mut self, heir: &mut Self) -> usize {
+        if heir.messages > 0 {
+            return 0;
+        }
+        std::mem::swap(&mut self.store, &mut heir.store);
+        heir.messages = std::mem::take(&mut self.messages);
+        let earlier = std::mem::replace(&mut heir.gap, self.gap.take());
+        earlier.into_iter().for_each(|gap| heir.push_gap_in_front(gap));
+        heir.messages
+    }
+
     /// Takes the oldest messages that fit in `bytes`, at least one, or else the gap at the end.
     pub(crate) fn pop(&mut self, bytes: usize) -> Option<Entry> {
         self.pop_messages(bytes).or_else(|| {

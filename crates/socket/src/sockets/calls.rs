@@ -90,7 +90,8 @@ macro_rules! publish_calls {
         /// Waits until `count` connected subscribers want `topic`, so that the next message on it
         /// reaches them. With an empty topic, any subscription counts. [`Duration::MAX`] waits
         /// for ever. On multicast, libzmq cannot be seen, and a prefix of more than 240 bytes counts
-        /// only for the empty topic.
+        /// only for the empty topic. A proxy counts as one subscriber, and with failover the one in
+        /// use must be among them.
         pub fn wait_for_subscribers(
             &mut self,
             topic: impl AsRef<[u8]>,

@@ -13,6 +13,7 @@ use std::time::{Duration, Instant};
 use super::{
     Backlog, Common, Departure, HELD_OVERHEAD, ReceiverConfig, Sink, SourceId, SourceStats,
 };
+use crate::Interest;
 use crate::feedback::Advice;
 use crate::packet::{Body, Data, Extension, Options, Packet, Spm, Tsi};
 use crate::position::Position;
@@ -59,6 +60,8 @@ pub(super) struct Stream {
     solicited: Option<Instant>,
     /// The number and the topic of its last roll call.
     question: Option<(u16, Box<[u8]>)>,
+    /// What it was last told that we want.
+    told: Interest,
     cadence: Cadence,
     heard: Instant,
     /// Its departure has been announced. It is remembered for a while, so that its last SPMs do
@@ -150,6 +153,7 @@ impl Stream {
             spm: None,
             solicited: None,
             question: None,
+            told: Interest::default(),
             cadence: Cadence::default(),
             heard: now,
             departed: false,

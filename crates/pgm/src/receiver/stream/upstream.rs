@@ -72,6 +72,9 @@ impl Stream {
             return;
         };
         let Some(advice) = spm.advice else { return };
+        if advice.on_demand && self.told != *sink.interest() && !self.departed {
+            (self.told, self.cadence.polled) = (sink.interest().clone(), true);
+        }
         let report = self.report(share, common, now, sink);
         if self.cadence.is_due(&report, advice, &mut common.rng, now) {
             self.send_report(report, common, now);
@@ -171,6 +174,9 @@ impl Stream {
 
     fn send(&self, body: Body<'_>, options: Options<'_>, common: &mut Common) {
         let (group, port) = (common.config.group, common.config.port);
+        let on_demand = self.spm.and_then(|spm| spm.advice).is_some_and(|advice| advice.on_demand);
+        let interest = options.report.filter(|_| on_demand).map(|_| self.told.as_bytes());
+        let options = Options { interest, ..options };
         let datagram = Packet { tsi: self.tsi, port, body, options }.to_bytes();
         // Where processes share libzmq's port, the kernel may give a unicast packet to the wrong
         // one. libzmq also listens to the group.

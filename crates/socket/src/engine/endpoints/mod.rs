@@ -69,6 +69,9 @@ impl Engine {
     /// time changes nothing.
     pub(crate) fn connect(&mut self, endpoint: &Endpoint) -> Result<(), Error> {
         endpoint.check_connectable()?;
+        if self.options.failover && endpoint.is_multicast() {
+            return Err(endpoint.error("failover is between proxies, not groups").into());
+        }
         self.options.check_covers(endpoint)?;
         let repeats = self.options.quirks.repeated_connects && !endpoint.is_multicast();
         let same = |attachment: &Attachment| {

@@ -6,9 +6,10 @@ use std::net::{IpAddr, SocketAddr};
 use std::time::Instant;
 
 use fanwire_pgm::{
-    Backlog, Departure, PacketError, Receiver, ReceiverConfig, Sink, SourceId, SourceStats, Tsi,
+    Backlog, Departure, Interest, PacketError, Receiver, ReceiverConfig, Sink, SourceId,
+    SourceStats, Tsi,
 };
-use fanwire_sys::poll::Interest;
+use fanwire_sys::poll;
 use fanwire_sys::udp::{Arrival, Batch};
 use fanwire_zmtp::Gap;
 
@@ -29,7 +30,7 @@ const MAX_BATCHES: usize = 4;
 pub(in crate::engine) struct Member {
     receiver: Receiver,
     batch: Batch,
-    socket: MemberSocket,
+    pub(super) socket: MemberSocket,
     ledger: Ledger,
 }
 
@@ -62,7 +63,7 @@ impl Engine {
         };
         let receiver = Receiver::new(config, secret(&self.options)?, self.now);
         let token = Token::Attachment(self.attachments.vacant_key()).into();
-        self.io.epoll.change(&socket, token, Interest::NONE, Interest::READ)?;
+        self.io.epoll.change(&socket, token, poll::Interest::NONE, poll::Interest::READ)?;
         let ledger = Ledger {
             refusals: Refusals::new(endpoint.clone()),
             sources: BTreeMap::new(),
@@ -81,7 +82,7 @@ impl Engine {
             &mut Delivery { engine: self, key, socket: &socket, ledger: &mut ledger },
         );
         // Removing a descriptor that is in the set does not fail.
-        let _ = self.io.epoll.change(&socket, 0, Interest::READ, Interest::NONE);
+        let _ = self.io.epoll.change(&socket, 0, poll::Interest::READ, poll::Interest::NONE);
         for (id, stats) in receiver.stats() {
             if let Some(source) = ledger.sources.get(&id) {
                 self.retire_source(source, stats, Reason::Detached);
@@ -95,6 +96,16 @@ impl Engine {
         let mut role = std::mem::replace(&mut self.attachments[key].role, Role::Spent);
         if let Role::Member(member) = &mut role {
             self.drive_member(key, member);
+        }
+        self.attachments[key].role = role;
+    }
+
+    /// Has the member at `key`, if there is one, pass over a source from now on.
+    pub(super) fn ignore_source(&mut self, key: usize, tsi: Tsi) {
+        let mut role = std::mem::replace(&mut self.attachments[key].role, Role::Spent);
+        if let Role::Member(member) = &mut role {
+            let Member { receiver, socket, ledger, .. } = &mut **member;
+            receiver.ignore(tsi, self.now, &mut Delivery { engine: self, key, socket, ledger });
         }
         self.attachments[key].role = role;
     }
@@ -227,6 +238,10 @@ impl Sink for Delivery<'_> {
         } else {
             self.engine.filter.matches(topic)
         }
+    }
+
+    fn interest(&self) -> &Interest {
+        self.engine.interest()
     }
 
     fn refused(&mut self, from: IpAddr, why: PacketError, count: u64) {

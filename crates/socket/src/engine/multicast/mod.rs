@@ -1,6 +1,8 @@
 //! `epgm://` and `pgm://`: a publisher's PGM source, and a subscriber's membership of a group.
 
 mod audience;
+mod demand;
+mod echo;
 mod member;
 mod refusals;
 mod sender;
@@ -14,6 +16,7 @@ use super::endpoints::Role;
 use super::peer::Link;
 use crate::security::random;
 use crate::{Options, Reason};
+pub(super) use demand::Summary;
 pub(super) use member::Member;
 pub(super) use sender::Sender;
 
@@ -32,6 +35,7 @@ impl Engine {
         for key in 0..self.peers.capacity() {
             if self.peers.get(key).is_some_and(|peer| matches!(peer.link, Link::Group(_))) {
                 self.write(key);
+                self.follow_demand(key);
             }
         }
     }

@@ -10,7 +10,7 @@ use fanwire_zmtp::{Gap, SocketType};
 
 use super::audience::Names;
 use super::refusals::Refusals;
-use super::secret;
+use super::{echo, secret};
 use crate::endpoint::Group;
 use crate::engine::Engine;
 use crate::engine::endpoints::Role;
@@ -58,6 +58,7 @@ impl Sender {
             rate: options.multicast_rate,
             fixed_rate: options.quirks.fixed_rate,
             keep_pace: options.overflow == Some(Overflow::Block),
+            on_demand: options.multicast_on_demand,
             liveness: options.liveness,
             recovery: options.multicast_recovery,
             window_bytes: options.multicast_window_bytes,
@@ -71,6 +72,11 @@ impl Sender {
             blocked: false,
             trouble: None,
         })
+    }
+
+    pub(super) fn describe(&self) -> echo::Source {
+        let SourceSockets { tsi, local, place, .. } = self.sockets;
+        echo::Source { tsi, ip: local.ip, place }
     }
 
     pub(in crate::engine) fn is_idle(&self) -> bool {
@@ -233,8 +239,10 @@ impl Engine {
             ));
         }
         self.reporter.emit(Event::Connected { peer: self.peers[key].info.clone() });
-        // No subscriptions travel over PGM, so the group gets everything.
-        self.add_subscription(key, b"");
+        if !self.options.multicast_on_demand {
+            // Any number of libzmq subscribers may be listening unseen.
+            self.add_subscription(key, b"");
+        }
         self.write(key);
         Ok(())
     }
@@ -244,5 +252,6 @@ impl Engine {
             sender.read_requests(&mut self.reporter);
         }
         self.write(key);
+        self.follow_demand(key);
     }
 }

@@ -98,6 +98,7 @@ impl Engine {
     }
 
     fn tell_publishers(&mut self, subscribe: bool, prefix: &[u8]) {
+        self.tell_groups(self.filter.prefixes.len());
         for key in 0..self.peers.capacity() {
             let Some(connection) = self.peers.get_mut(key).and_then(|peer| peer.connection())
             else {

@@ -7,7 +7,7 @@ use smallvec::SmallVec;
 
 use super::stretches::Stretches;
 use crate::engine::Engine;
-use crate::engine::peer::Link;
+use crate::engine::peer::{Link, Peer};
 use crate::options::MAX_PREFIX;
 use crate::queue::Run;
 use crate::{PeerId, Reason};
@@ -67,7 +67,7 @@ impl Engine {
     pub(in crate::engine) fn add_subscription(&mut self, key: usize, prefix: &[u8]) {
         // What was sent before a change goes to those who wanted it then.
         self.route_staged(false);
-        let wants = &mut self.peers[key].wants;
+        let Peer { wants, link, .. } = &mut self.peers[key];
         if wants.prefixes.contains(prefix) {
             if self.options.quirks.repeated_subscriptions {
                 self.announce(key, true, prefix);
@@ -75,6 +75,8 @@ impl Engine {
             return;
         }
         let excess = match () {
+            // Its source bounds them, and a group cannot be connected again.
+            _ if matches!(link, Link::Group(_)) => None,
             _ if prefix.len() > MAX_PREFIX => Some("a subscription is longer than 64 KiB"),
             _ if wants.len() >= self.options.max_subscriptions => {
                 Some("the peer has too many subscriptions")
@@ -95,6 +97,7 @@ impl Engine {
             _ => self.audience.index.entry(prefix).push(key as u32),
         }
         self.announce(key, true, prefix);
+        self.note_wants(key);
     }
 
     pub(in crate::engine) fn cancel_subscription(&mut self, key: usize, prefix: &[u8]) {
@@ -104,6 +107,7 @@ impl Engine {
             wants.bytes -= prefix.len();
             wants.everything &= !prefix.is_empty();
             self.withdraw(key, prefix);
+            self.note_wants(key);
         }
     }
 
@@ -146,16 +150,23 @@ impl Engine {
         let counts = |key: usize| {
             matches!(self.peers[key].link, Link::Stream(_)) && self.peers[key].wants.len() > 0
         };
-        let found = match topic {
-            [] => self.peers.iter().filter(|&(key, _)| counts(key)).count(),
-            _ => self.audience.matching(topic).into_iter().filter(|&key| counts(key)).count(),
+        let mut found = match topic {
+            [] => self.peers.iter().map(|(key, _)| key).collect(),
+            _ => self.audience.matching(topic),
         };
-        found >= count || self.has_members(topic, count - found)
+        found.retain(|key| counts(*key));
+        if found.iter().all(|&key| self.stands_by(key)) {
+            found.clear();
+        }
+        found.len() >= count || self.has_members(topic, count - found.len())
     }
 
     /// The peers that get a message on `topic`.
     pub(crate) fn recipients(&self, topic: &[u8]) -> SmallVec<[usize; 16]> {
-        let matching = self.audience.matching(topic);
+        let mut matching = self.audience.matching(topic);
+        if self.options.failover {
+            matching.retain(|key| !self.stands_by(*key));
+        }
         if !self.options.quirks.invert_matching {
             return matching;
         }

@@ -21,6 +21,7 @@ impl Engine {
         if self.deals() {
             return self.deal(run, write);
         }
+        self.note_outage(run.messages);
         if self.options.quirks.invert_matching {
             return self.route_singly(run);
         }
@@ -60,6 +61,9 @@ impl Engine {
 
     /// Gives one peer its messages. It tries to write before it lets the queue overflow.
     pub(in crate::engine) fn offer(&mut self, key: usize, mut run: Run<'_>, write: bool) {
+        if self.stands_by(key) {
+            return;
+        }
         let peer = &mut self.peers[key];
         peer.info.sent += run.messages as u64;
         let stuck = peer.stuck_in == self.audience.round;
@@ -122,7 +126,7 @@ impl Engine {
         for key in self
             .peers
             .iter()
-            .filter(|(_, peer)| listens(peer))
+            .filter(|&(key, peer)| listens(peer) && !self.stands_by(key))
             .map(|(key, _)| key)
             .collect::<Vec<_>>()
         {

@@ -27,6 +27,7 @@ impl Engine {
     fn write_large(&mut self, parts: &[&[u8]], len: usize) -> Vec<(usize, usize)> {
         self.flush();
         self.reporter.totals.sent += 1;
+        self.note_outage(1);
         let mut behind = Vec::new();
         for key in self.recipients(parts[0]) {
             let peer = &mut self.peers[key];

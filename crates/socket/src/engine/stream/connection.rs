@@ -125,6 +125,16 @@ impl Connection {
         }
     }
 
+    /// Has a stock peer that knows PINGs answer one within `timeout`. Returns whether it is such a peer.
+    pub(in crate::engine) fn probe(&mut self, timeout: Duration) -> bool {
+        let applies = !self.is_fanwire() && self.stream.is_remote();
+        let session = self.session_mut().filter(|session| applies && !session.negotiated.legacy);
+        let Some(session) = session else { return false };
+        session.liveness.promised(timeout);
+        self.send_ping(None);
+        true
+    }
+
     pub(in crate::engine) fn drain(&mut self, outbox: &mut Queue) -> io::Result<()> {
         if self.output == Output::Ended {
             self.wire = Wire::default();

@@ -41,7 +41,8 @@ impl Engine {
             return;
         }
         // A stock publisher never says goodbye. The nearest that it comes is to close between messages.
-        let stock_close = !peer.info.fanwire && *reason == Reason::Closed;
+        let stock_close =
+            !peer.info.fanwire && *reason == Reason::Closed && !self.has_stand_in(key);
         if stock_close || connection.session().is_some_and(|session| session.heard_goodbye) {
             let attachment = &mut self.attachments[peer.origin];
             attachment.interrupted |= stock_close || matches!(attachment.role, Role::Dialer(_));

@@ -11,12 +11,14 @@ impl Engine {
         for key in self.peers.iter().map(|(key, _)| key).collect::<Vec<_>>() {
             if self.is_alive(key) && self.answers_pings(key) {
                 self.ping(key);
+                self.probe_proxy(key);
                 self.beat(key, false);
                 self.check_overflow(key);
             } else {
                 self.doom(key, Reason::TimedOut);
             }
         }
+        self.review_proxies();
     }
 
     /// Judges a peer, and arranges the next look.

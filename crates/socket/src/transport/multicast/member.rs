@@ -1,13 +1,13 @@
 //! The socket of a receiver.
 
 use std::io;
-use std::net::SocketAddr;
+use std::net::{IpAddr, SocketAddr};
 use std::os::fd::{AsFd, BorrowedFd};
 
 use fanwire_sys::udp::{self, Arrival, Batch};
 use socket2::Socket;
 
-use super::{KERNEL_BUFFER, bind_shared, open};
+use super::{KERNEL_BUFFER, Place, bind_shared, open};
 use crate::Options;
 use crate::endpoint::{Carriage, Group};
 use crate::transport::interface::{self, Local};
@@ -21,6 +21,9 @@ pub(crate) struct MemberSocket {
     socket: Socket,
     carriage: Carriage,
     local: Local,
+    pub(crate) place: Place,
+    /// The only host that it hears, if it has joined for one.
+    pub(crate) source: Option<IpAddr>,
     /// How many full packets its buffer holds.
     pub(crate) packets: u32,
     /// The bytes of buffer granted and wanted, if Linux has given less and that has not been told.
@@ -46,7 +49,8 @@ impl MemberSocket {
             Carriage::Raw => socket.bind(&group.address.into()),
         }?;
         udp::join(&socket, local.index, group.address.ip(), group.source)?;
-        Ok(Self { socket, carriage, local, packets, shortfall })
+        let (place, source) = (Place::new(group, local), group.source);
+        Ok(Self { socket, carriage, local, place, source, packets, shortfall })
     }
 
     /// Shows `take` a batch of the packets that wait. Returns whether more may be waiting.

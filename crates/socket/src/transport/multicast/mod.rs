@@ -13,12 +13,26 @@ use fanwire_sys::udp;
 use socket2::{Domain, Protocol, Socket, Type};
 
 use super::interface::Local;
-use crate::endpoint::Carriage;
+use crate::endpoint::{Carriage, Group};
 pub(crate) use member::MemberSocket;
 pub(crate) use source::SourceSockets;
 
 const KERNEL_BUFFER: usize = 4 << 20;
 const PGM: i32 = 113;
+
+/// A group on one interface, however its endpoint is written.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) struct Place {
+    carriage: Carriage,
+    interface: u32,
+    address: SocketAddr,
+}
+
+impl Place {
+    fn new(group: &Group, local: Local) -> Self {
+        Self { carriage: group.carriage, interface: local.index, address: group.address }
+    }
+}
 
 impl Carriage {
     /// The PGM packet in what a socket has read. A raw socket reads the IP header too.

@@ -8,7 +8,7 @@ use fanwire_sys::poll::{Epoll, Interest};
 use fanwire_sys::udp::{self, Arrival, Batch, RunSender};
 use socket2::{Domain, SockAddr, Socket, Type};
 
-use super::{KERNEL_BUFFER, bind_shared, open};
+use super::{KERNEL_BUFFER, Place, bind_shared, open};
 use crate::Options;
 use crate::endpoint::{Carriage, Group, Interface};
 use crate::security::random;
@@ -33,6 +33,7 @@ pub(crate) struct SourceSockets {
     interest: Interest,
     pub(crate) tsi: Tsi,
     pub(crate) local: Local,
+    pub(crate) place: Place,
     pub(crate) nak_port: Option<u16>,
     /// The bytes of IP and UDP headers around each packet.
     pub(crate) overhead: usize,
@@ -52,6 +53,7 @@ impl SourceSockets {
     pub(crate) fn open(group: &Group, options: &Options) -> io::Result<Self> {
         let (carriage, local) = (group.carriage, sending_interface(group)?);
         let tsi = Tsi::from_random(u64::from_be_bytes(random()?));
+        let place = Place::new(group, local);
         let at = |port| local.scope((local.ip, port).into());
 
         let own = open(carriage, local, options.multicast_hops, options.multicast_loopback)?;
@@ -89,6 +91,7 @@ impl SourceSockets {
             interest: Interest::NONE,
             tsi,
             local,
+            place,
             nak_port,
             overhead,
             packet_size,

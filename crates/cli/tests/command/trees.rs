@@ -89,7 +89,7 @@ fn interest_and_gaps_cross_tcp_multicast_and_tcp_on_three_subnets() {
         let middle = format!(
             "proxy --in-connect tcp://10.80.1.1:5001 --out-bind epgm://down0;{GROUP} --on-demand --liveness 500ms"
         );
-        let running = start_on(&second, &middle);
+        let mut running = start_on(&second, &middle);
         let bottom = format!("proxy --in-connect epgm://up0;{GROUP} --out-bind ipc:///run/leaves");
         let bottom = start_on(&third, &bottom);
 
@@ -104,14 +104,16 @@ fn interest_and_gaps_cross_tcp_multicast_and_tcp_on_three_subnets() {
         drop(stock);
         assert_eq!(change(&mut root), "-b");
 
-        running.signal(Signal::TERM);
-        output(running.finish());
-        assert_eq!(change(&mut root), "-a");
-        root.send("a2").unwrap();
-        let _running = start_on(&second, &middle);
-        assert_eq!(change(&mut root), "+a");
-        root.send("a3").unwrap();
-        assert_eq!(after_gap(&mut leaf), "a3");
+        for signal in [Signal::TERM, Signal::KILL] {
+            running.signal(signal);
+            running.finish();
+            assert_eq!(change(&mut root), "-a");
+            root.send("a2").unwrap();
+            running = start_on(&second, &middle);
+            assert_eq!(change(&mut root), "+a");
+            root.send("a3").unwrap();
+            assert_eq!(after_gap(&mut leaf), "a3");
+        }
 
         // The group's source gives up on a silent member, which then cannot tell what it misses.
         bottom.signal(Signal::STOP);

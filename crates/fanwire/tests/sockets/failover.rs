@@ -1,7 +1,10 @@
 //! Which proxy a publisher with failover uses, and what becomes of its queue. A bound subscriber
 //! stands for each proxy.
 
+use std::pin::pin;
+
 use fanwire::*;
+use futures_lite::future::{block_on, poll_once};
 
 use crate::support::*;
 
@@ -59,17 +62,16 @@ fn the_next_takes_over_the_queue_even_while_the_publisher_closes() {
         let mut publisher = through(cramped(16 << 20).linger(None), &[&a, &b]);
         publisher.wait_for_subscribers("", 2, PATIENCE).unwrap();
         (0..SENT).for_each(|number| publisher.send(numbered(number, 1000)).unwrap());
-        let mut close = Box::pin(publisher.close_async());
+        let mut close = pin!(publisher.close_async());
         if closing {
-            let mut context = std::task::Context::from_waker(std::task::Waker::noop());
-            assert!(close.as_mut().poll(&mut context).is_pending());
+            assert!(block_on(poll_once(&mut close)).is_none());
         }
         drop(first);
         assert_eq!(gap(&mut second).lost(), None);
         let resumed = number(&parts(&mut second)[0]);
         assert!(resumed < SENT / 4, "{resumed} were lost");
         (resumed + 1..SENT).for_each(|next| assert_eq!(number(&parts(&mut second)[0]), next));
-        let closed = futures_lite::future::block_on(close).unwrap();
+        let closed = block_on(close).unwrap();
         assert_eq!(closed.stats.offered, SENT);
         assert!(closed.stats.lost <= resumed && closed.stats.peers.is_empty());
     }

@@ -79,6 +79,18 @@ impl Tsi {
         let [a, b, gsi @ ..] = bits.to_be_bytes();
         Self { gsi, port: u16::from_be_bytes([a, b]).max(1) }
     }
+
+    /// The same with a seat: a number that no other live source in the group has on this host, or
+    /// zero for none.
+    pub fn seated(mut self, seat: u8) -> Self {
+        self.gsi[0] = seat;
+        self
+    }
+
+    /// Whether the two cannot both be alive, if they are Fanwire's and on one host.
+    pub(crate) fn shares_seat_with(self, other: Self) -> bool {
+        self.gsi[0] != 0 && self.gsi[0] == other.gsi[0]
+    }
 }
 
 impl fmt::Display for Tsi {

@@ -186,7 +186,10 @@ impl Receiver {
         let Some(stream) = Stream::join(id, from, packet, start, config, now) else {
             return Ok(());
         };
-        if self.streams.len() >= config.max_sources {
+        if stream.is_live_fanwire() && !matches!(start, Start::Resume(_)) {
+            self.unseat(key, now, sink);
+        }
+        if self.streams.len() >= self.common.config.max_sources {
             let quietest = self.streams.iter_mut().min_by_key(|(_, stream)| stream.heard());
             let evicted = quietest.and_then(|(key, stream)| {
                 (now >= stream.heard() + EVICTABLE && stream.expire(sink)).then_some(*key)
@@ -200,6 +203,18 @@ impl Receiver {
         self.streams.insert(key, stream);
         sink.joined(id, from.ip(), packet.tsi, packet.options.position.is_some());
         Ok(())
+    }
+
+    /// Gives up at once on the source whose seat a new one has taken. A proxy that has crashed
+    /// has missed messages, and its gap belongs before its successor's first.
+    fn unseat(&mut self, (tsi, address): Key, now: Instant, sink: &mut impl Sink) {
+        let dead = self.streams.iter_mut().find(|(key, stream)| {
+            key.1 == address && key.0.shares_seat_with(tsi) && stream.is_live_fanwire()
+        });
+        if let Some(key) = dead.and_then(|(key, stream)| stream.expire(sink).then_some(*key)) {
+            self.forget(key, now);
+        }
+        self.recount();
     }
 
     /// Delivers what has waited for room, sends what is due, and gives up on what is overdue.

@@ -29,7 +29,7 @@ pub struct Log {
     pub refused: Vec<PacketError>,
     /// Its one subscription. With none, it wants nothing.
     pub prefix: Option<&'static str>,
-    pub interest: Interest,
+    interest: Interest,
     pub malformed: usize,
     pub full: bool,
 }

@@ -171,6 +171,11 @@ impl Stream {
         Some(Bookmark { next: self.next as u32, position })
     }
 
+    /// Whether it is Fanwire's, and has not ended.
+    pub(super) fn is_live_fanwire(&self) -> bool {
+        self.fanwire && !self.departed
+    }
+
     pub(super) fn heard(&self) -> Instant {
         self.heard
     }

@@ -26,6 +26,8 @@ pub(crate) struct SourceSockets {
     own: Socket,
     /// Raw sockets need none of this, since each gets a copy of every NAK.
     sharing: Option<Sharing>,
+    /// Keeps its seat until the process ends, however that happens.
+    _holder: Socket,
     carriage: Carriage,
     group: SocketAddr,
     runs: RunSender,
@@ -52,7 +54,8 @@ struct Sharing {
 impl SourceSockets {
     pub(crate) fn open(group: &Group, options: &Options) -> io::Result<Self> {
         let (carriage, local) = (group.carriage, sending_interface(group)?);
-        let tsi = Tsi::from_random(u64::from_be_bytes(random()?));
+        let (seat, holder) = take_seat(group.address)?;
+        let tsi = Tsi::from_random(u64::from_be_bytes(random()?)).seated(seat);
         let place = Place::new(group, local);
         let at = |port| local.scope((local.ip, port).into());
 
@@ -84,6 +87,7 @@ impl SourceSockets {
         Ok(Self {
             own,
             sharing,
+            _holder: holder,
             carriage,
             group,
             runs,
@@ -168,6 +172,16 @@ fn sending_interface(group: &Group) -> io::Result<Local> {
         ));
     }
     Ok(local)
+}
+
+/// The lowest seat in `group` that no source on this host holds, or zero, and a socket that holds it.
+fn take_seat(group: SocketAddr) -> io::Result<(u8, Socket)> {
+    let holder = Socket::new(Domain::UNIX, Type::DGRAM, None)?;
+    let is_free = |seat: &u8| {
+        let name = SockAddr::unix(format!("\0fanwire/pgm/1/{group}/{seat}"));
+        name.and_then(|name| holder.bind(&name)).is_ok()
+    };
+    Ok(((1..=u8::MAX).find(is_free).unwrap_or(0), holder))
 }
 
 /// An abstract name, which is private to the network namespace and leaves no file.

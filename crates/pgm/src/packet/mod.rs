@@ -79,6 +79,18 @@ impl Tsi {
         let [a, b, gsi @ ..] = bits.to_be_bytes();
         Self { gsi, port: u16::from_be_bytes([a, b]).max(1) }
     }
+
+    /// The same with a seat: a number that no other live source in the group has on this host, or
+    /// zero for none.
+    pub fn seated(mut self, seat: u8) -> Self {
+        self.gsi[0] = seat;
+        self
+    }
+
+    /// Whether the two cannot both be alive, if they are Fanwire's and on one host.
+    pub(crate) fn shares_seat_with(self, other: Self) -> bool {
+        self.gsi[0] != 0 && self.gsi[0] == other.gsi[0]
+    }
 }
 
 impl fmt::Display for Tsi {
@@ -313,8 +325,13 @@ mod tests {
         let position = Some(Position::from_bytes([1, 2, 3, 4, 5, 6, 7]));
         let list = Options { nak_list: &[[0, 0, 0, 8], [0, 0, 0, 9]], ..Options::default() };
         let (plain, time) = (Options::default(), Duration::from_micros);
-        let advice =
-            Some(Advice { poll: true, members: 3, round_trip: time(4), keep_alive: time(5) });
+        let advice = Some(Advice {
+            poll: true,
+            on_demand: true,
+            members: 3,
+            round_trip: time(4),
+            keep_alive: time(5),
+        });
         let question = Some(Question { number: 6, topic: b"ab" });
         let report = Report {
             member: 1,

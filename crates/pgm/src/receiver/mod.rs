@@ -41,6 +41,8 @@ pub struct Receiver {
     streams: Streams,
     admission: Option<Box<Admission>>,
     peers: Option<Peers>,
+    /// The sources whose packets are passed over.
+    ignored: Vec<Tsi>,
     joined: u64,
     listening_since: Instant,
     /// When a source was last forgotten. An older one may have been delivered from already.
@@ -90,6 +92,7 @@ impl Receiver {
                 outbox: Vec::new(),
             },
             streams: BTreeMap::new(),
+            ignored: Vec::new(),
             joined: 0,
             listening_since: now,
             forgot: None,
@@ -127,6 +130,7 @@ impl Receiver {
     ) -> Result<(), PacketError> {
         let packet =
             Packet::parse(datagram)?.filter(|packet| packet.port == self.common.config.port);
+        let packet = packet.filter(|packet| !self.ignored.contains(&packet.tsi));
         let Some(packet) = packet else { return Ok(()) };
         let key = (packet.tsi, from.ip());
         let stream = match packet.body {
@@ -182,7 +186,10 @@ impl Receiver {
         let Some(stream) = Stream::join(id, from, packet, start, config, now) else {
             return Ok(());
         };
-        if self.streams.len() >= config.max_sources {
+        if stream.is_live_fanwire() && !matches!(start, Start::Resume(_)) {
+            self.unseat(key, now, sink);
+        }
+        if self.streams.len() >= self.common.config.max_sources {
             let quietest = self.streams.iter_mut().min_by_key(|(_, stream)| stream.heard());
             let evicted = quietest.and_then(|(key, stream)| {
                 (now >= stream.heard() + EVICTABLE && stream.expire(sink)).then_some(*key)
@@ -196,6 +203,18 @@ impl Receiver {
         self.streams.insert(key, stream);
         sink.joined(id, from.ip(), packet.tsi, packet.options.position.is_some());
         Ok(())
+    }
+
+    /// Gives up at once on the source whose seat a new one has taken. A proxy that has crashed
+    /// has missed messages, and its gap belongs before its successor's first.
+    fn unseat(&mut self, (tsi, address): Key, now: Instant, sink: &mut impl Sink) {
+        let dead = self.streams.iter_mut().find(|(key, stream)| {
+            key.1 == address && key.0.shares_seat_with(tsi) && stream.is_live_fanwire()
+        });
+        if let Some(key) = dead.and_then(|(key, stream)| stream.expire(sink).then_some(*key)) {
+            self.forget(key, now);
+        }
+        self.recount();
     }
 
     /// Delivers what has waited for room, sends what is due, and gives up on what is overdue.
@@ -230,6 +249,18 @@ impl Receiver {
         for stream in self.streams.values_mut() {
             (0..FAREWELLS).for_each(|_| stream.leave(share, &mut self.common, now, sink));
         }
+        self.flush(now, sink);
+    }
+
+    /// Leaves one source for good, whether or not it has been heard yet.
+    pub fn ignore(&mut self, tsi: Tsi, now: Instant, sink: &mut impl Sink) {
+        self.ignored.push(tsi);
+        let share = self.share(now);
+        for (_, mut stream) in self.streams.extract_if(.., |(other, _), _| *other == tsi) {
+            (0..FAREWELLS).for_each(|_| stream.leave(share, &mut self.common, now, sink));
+            sink.left(stream.id(), stream.stats, Departure::Finished);
+        }
+        self.recount();
         self.flush(now, sink);
     }
 

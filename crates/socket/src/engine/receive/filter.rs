@@ -100,6 +100,7 @@ impl Engine {
     }
 
     fn tell_publishers(&mut self, subscribe: bool, prefix: &[u8]) {
+        self.tell_groups(self.filter.prefixes.len());
         let keys: Vec<_> = match self.options.quirks.two_way {
             true => {
                 self.filter.publishers.iter().filter_map(|id| self.keys.get(id).copied()).collect()

@@ -8,10 +8,6 @@ use crate::engine::Engine;
 use crate::engine::endpoints::{Attachment, Role};
 use crate::engine::peer::Peer;
 use crate::queue::{Backing, Run};
-use crate::{PeerId, Reason};
-
-/// More than any honest peer of [`Engine::send_direct`] leaves unread.
-const DIRECT_BACKLOG: usize = 16 << 20;
 
 impl Engine {
     /// With `write`, an idle peer gets its messages straight from `run`.
@@ -21,6 +17,7 @@ impl Engine {
         if self.deals() {
             return self.deal(run, write);
         }
+        self.note_outage(run.messages);
         if self.options.quirks.invert_matching {
             return self.route_singly(run);
         }
@@ -60,6 +57,9 @@ impl Engine {
 
     /// Gives one peer its messages. It tries to write before it lets the queue overflow.
     pub(in crate::engine) fn offer(&mut self, key: usize, mut run: Run<'_>, write: bool) {
+        if self.stands_by(key) {
+            return;
+        }
         let peer = &mut self.peers[key];
         peer.info.sent += run.messages as u64;
         let stuck = peer.stuck_in == self.audience.round;
@@ -100,21 +100,6 @@ impl Engine {
         self.flush();
     }
 
-    /// Sends one message to one peer, past its queue. Returns whether the peer is still there.
-    pub(crate) fn send_direct(&mut self, id: PeerId, frames: &[u8]) -> bool {
-        let Some(&key) = self.keys.get(&id) else { return false };
-        let limit = self.options.max_message_bytes + DIRECT_BACKLOG;
-        let Some(connection) = self.peers[key].connection() else { return false };
-        if connection.wire.len() > limit {
-            self.doom(key, Reason::Overflow);
-            return false;
-        }
-        let result = connection.send_past_queue(Run::borrowed(frames, 1));
-        self.peers[key].info.sent += 1;
-        self.after_write(key, result);
-        !self.peers[key].doomed
-    }
-
     /// Tells every peer that gets our messages that some, of unknown topics, are missing here.
     pub(crate) fn forward_gap(&mut self, gap: Gap) {
         self.route_staged(false);
@@ -122,7 +107,7 @@ impl Engine {
         for key in self
             .peers
             .iter()
-            .filter(|(_, peer)| listens(peer))
+            .filter(|&(key, peer)| listens(peer) && !self.stands_by(key))
             .map(|(key, _)| key)
             .collect::<Vec<_>>()
         {

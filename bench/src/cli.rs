@@ -7,7 +7,7 @@ use anyhow::{Result, ensure};
 use clap::builder::PossibleValuesParser;
 use clap::{Parser, value_parser};
 
-use crate::contenders::{self, Entry, Side};
+use crate::contenders::{self, Entry, Side, broker};
 use crate::job::Job;
 use crate::rows::{ROWS, Row};
 
@@ -63,6 +63,9 @@ impl Arguments {
             .filter(|entry| self.contender.is_empty() || named(entry.name))
             .filter(|entry| entry.in_c == row.workload.c_sockets.is_some())
             .filter(|entry| entry.side == Side::Subject || !row.workload.is_cluster())
+            .filter(|entry| {
+                !row.workload.brokered || [broker::NAME, "libzmq"].contains(&entry.name)
+            })
             .filter(|entry| (entry.supports)(row.workload))
             .collect()
     }

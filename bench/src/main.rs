@@ -4,6 +4,7 @@
 //! subscriber and proxy of each run.
 
 mod allocations;
+mod brokers;
 mod cli;
 mod contenders;
 mod job;

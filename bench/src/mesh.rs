@@ -2,13 +2,13 @@
 
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
-use std::{env, fs, hint, thread};
+use std::{env, hint, thread};
 
 use anyhow::{Context, Result, ensure};
 use fanwire_fleet::{Fleet, NEWCOMER, Network, Reports};
 
 use crate::metric::{Measurements, Metric};
-use crate::worker::usage::peak_memory_mib;
+use crate::worker::usage::{peak_memory_mib, traffic};
 
 /// Asking the members would disturb them, so each step is left alone for longer than it should take.
 const UNDISTURBED: Duration = Duration::from_secs(2);
@@ -100,16 +100,4 @@ fn last_arrival(reports: &Reports, counts: impl Fn(usize, usize) -> bool) -> Dur
         .map(|(.., first)| first)
         .max()
         .unwrap_or_default()
-}
-
-/// The bytes that a process's host has received and sent on its link, with all headers.
-fn traffic(process: u32) -> Result<u64> {
-    let table = fs::read_to_string(format!("/proc/{process}/net/dev"))?;
-    let (_, counters) = table.split_once("eth0:").context("the host has no eth0")?;
-    Ok(counters
-        .split_whitespace()
-        .step_by(8)
-        .take(2)
-        .map(str::parse::<u64>)
-        .sum::<Result<_, _>>()?)
 }

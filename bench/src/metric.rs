@@ -43,6 +43,18 @@ pub enum Metric {
     NodeMemory,
     /// Reports that a living node has left.
     FalseDepartures,
+    /// Half of the median round trip through a broker or proxy, less half of that without.
+    AddedLatency,
+    /// The longest pause in one publisher's messages when a broker is killed, and when one is frozen.
+    PauseAtDeath,
+    /// See [`Self::PauseAtDeath`].
+    PauseAtFreeze,
+    /// The traffic of the busiest broker, over the mean.
+    Imbalance,
+    /// A broker's peak resident memory.
+    BrokerMemory,
+    /// A broker's processor time.
+    BrokerCpu,
 }
 
 impl Metric {
@@ -65,6 +77,12 @@ impl Metric {
             Self::IdleTraffic => "an idle node, kB/s in and out",
             Self::NodeMemory => "a node's peak RSS, MiB",
             Self::FalseDepartures => "false departures",
+            Self::AddedLatency => "added to p50 one way, µs",
+            Self::PauseAtDeath => "longest pause at a broker's death, ms",
+            Self::PauseAtFreeze => "longest pause at a broker's freezing, ms",
+            Self::Imbalance => "the busiest broker, times its share",
+            Self::BrokerMemory => "the broker's peak RSS, MiB",
+            Self::BrokerCpu => "the broker, % of a core",
         }
     }
 

@@ -209,4 +209,36 @@ pub const ROWS: &[Row] = &[
         workload: Workload { loss_per_mille: 50, ..Workload::new(Hardship, Tcp, 0) },
         figures: &[(FalseDepartures, &[Below(1.0)])],
     },
+    Row {
+        name: "broker-64b",
+        title: "Nodes through a broker, beside zmq_proxy, 64 B",
+        workload: Workload::brokered(Stream),
+        figures: &[(Rate, &[Times(3.0, Named("libzmq"))])],
+    },
+    Row {
+        name: "broker-round-trip",
+        title: "A round trip through a broker, beside zmq_proxy, 64 B",
+        workload: Workload::brokered(RoundTrip),
+        figures: &[(AddedLatency, &[Times(0.5, Named("libzmq"))]), (P50, &[]), (P99, &[])],
+    },
+    Row {
+        name: "broker-outages",
+        title: "Ninety publishers and one subscriber at three brokers",
+        workload: Workload::brokered(Outages),
+        figures: &[
+            (Imbalance, &[Below(1.5)]),
+            (PauseAtDeath, &[Below(1000.0)]),
+            (PauseAtFreeze, &[Below(5000.0)]),
+        ],
+    },
+    Row {
+        name: "broker-crowd",
+        title: "Two thousand idle nodes at one broker, each with a topic and a subscription",
+        workload: Workload::brokered(Crowd),
+        figures: &[
+            (BrokerMemory, &[Below(128.0)]),
+            (BrokerCpu, &[]),
+            (FalseDepartures, &[Below(1.0)]),
+        ],
+    },
 ];

@@ -9,10 +9,11 @@ use anyhow::Result;
 use fanwire_fleet::{Layout, Network};
 use fanwire_testkit::{Host, Lab, Process};
 
+use crate::contenders::broker;
 use crate::job::{GROUP, Job, PATIENCE, READY, Role};
-use crate::metric::{self, Measurements};
+use crate::metric::{self, Measurements, Metric};
 use crate::workload::{LINK_MEGABITS, Link, Pattern, Transport, Workload};
-use crate::{mesh, topics};
+use crate::{brokers, mesh, topics};
 
 /// Ports below the kernel's ephemeral range, where no outgoing connection is in the way.
 const PORTS: std::ops::Range<u16> = 10_000..30_000;
@@ -72,6 +73,9 @@ impl<'a> Runner<'a> {
 
     /// The figures of one run, or what its workers said went wrong.
     pub fn run(&mut self, contender: &str, workload: Workload) -> Result<Measurements, String> {
+        if workload.is_cluster() && workload.brokered {
+            return self.run_at_brokers(workload).map_err(|error| format!("{error:#}"));
+        }
         if workload.is_cluster() {
             let network = self.cluster.get_or_init(|| Network::new(self.lab, Layout::Lan));
             let figures = match workload.pattern {
@@ -94,8 +98,43 @@ impl<'a> Runner<'a> {
                 host.lose(workload.loss_per_mille);
             }
         }
+        let mut figures = self.run_workers(contender, workload)?;
+        if workload.brokered && workload.pattern == Pattern::RoundTrip {
+            let direct = if contender == broker::NAME { broker::DIRECT } else { contender };
+            let direct = self.run_workers(direct, Workload { brokered: false, ..workload })?;
+            figures
+                .insert(Metric::AddedLatency, (figures[&Metric::P50] - direct[&Metric::P50]) / 2.0);
+        }
+        Ok(figures)
+    }
+
+    /// The brokers are workers, each on a host of its own, and the nodes are in this process.
+    fn run_at_brokers(&self, workload: Workload) -> Result<Measurements> {
+        let count = if workload.pattern == Pattern::Crowd { 1 } else { 3 };
+        let start = |host: &Host| {
+            host.cap(None);
+            host.heal();
+            let endpoint = format!("tcp://{}:{}", host.address(), PORTS.start);
+            let (role, inbound, outbound) = (Role::Proxy, String::new(), endpoint.clone());
+            (
+                endpoint,
+                self.start(
+                    broker::NAME,
+                    workload,
+                    Placement { host: host.clone(), role, inbound, outbound },
+                ),
+            )
+        };
+        let started = Vec::from_iter(self.receivers[..count].iter().map(start));
+        match workload.pattern {
+            Pattern::Crowd => brokers::crowd(&started[0]),
+            _ => brokers::outages(&started),
+        }
+    }
+
+    fn run_workers(&mut self, contender: &str, workload: Workload) -> Result<Measurements, String> {
         let mut workers = Vec::new();
-        let started = self.place(workload).into_iter().all(|placement| {
+        let started = self.place(contender, workload).into_iter().all(|placement| {
             let role = placement.role;
             let mut process = self.start(contender, workload, placement);
             let ready = process.try_line(PATIENCE).is_some_and(|line| line == READY);
@@ -107,8 +146,8 @@ impl<'a> Runner<'a> {
     }
 
     /// The workers in starting order.
-    fn place(&mut self, workload: Workload) -> Vec<Placement> {
-        let [first, second] = [(); 2].map(|()| self.endpoint(workload.transport));
+    fn place(&mut self, contender: &str, workload: Workload) -> Vec<Placement> {
+        let [first, second, third, fourth] = [(); 4].map(|()| self.endpoint(workload.transport));
         let local = |role, inbound: &str, outbound: &str| Placement {
             host: self.local.clone(),
             role,
@@ -120,7 +159,16 @@ impl<'a> Runner<'a> {
         match (workload.transport, workload.pattern) {
             (Transport::Inproc, _) => vec![local(Role::Pair, &first, &first)],
             (Transport::Epgm, _) => self.place_group(workload),
-            (_, Pattern::Proxied) => vec![
+            _ if contender == broker::NAME => {
+                vec![local(Role::Proxy, "", broker::ENDPOINT), publisher, subscriber()]
+            }
+            (_, Pattern::RoundTrip) if workload.brokered => vec![
+                publisher,
+                local(Role::Proxy, &first, &third),
+                local(Role::Proxy, &fourth, &second),
+                local(Role::Subscriber, &third, &fourth),
+            ],
+            (_, pattern) if pattern == Pattern::Proxied || workload.brokered => vec![
                 publisher,
                 local(Role::Proxy, &first, &second),
                 local(Role::Subscriber, &second, ""),

@@ -20,6 +20,8 @@ pub struct Workload {
     pub loss_per_mille: u16,
     /// What lies between multicast hosts.
     pub link: Link,
+    /// It passes through a broker, or through a peer's proxy.
+    pub brokered: bool,
     /// In a row of the C program, the sockets that it uses.
     pub c_sockets: Option<CSockets>,
 }
@@ -85,6 +87,10 @@ pub enum Pattern {
     Cluster,
     /// The same nodes under loss, with every core busy.
     Hardship,
+    /// A hundred a second from each of ninety nodes, through three brokers that die and freeze.
+    Outages,
+    /// Not at all, from two thousand nodes at one broker.
+    Crowd,
 }
 
 /// What carries the messages.
@@ -110,8 +116,14 @@ impl Workload {
             subscribers: 1,
             loss_per_mille: 0,
             link: Link::Open,
+            brokered: false,
             c_sockets: None,
         }
+    }
+
+    /// Messages of 64 B through brokers.
+    pub const fn brokered(pattern: Pattern) -> Self {
+        Self { brokered: true, ..Self::new(pattern, Transport::Tcp, 64) }
     }
 
     /// The C program's traffic, over TCP.
@@ -119,17 +131,20 @@ impl Workload {
         Self { c_sockets: Some(sockets), ..Self::new(Pattern::Stream, Transport::Tcp, size) }
     }
 
-    /// How many rounds to run. Idling and hardship are measured once, for longer.
+    /// How many rounds to run. Idling, hardship and the crowd are measured once, for longer.
     pub fn rounds(self, requested: u32) -> u32 {
         match self.pattern {
-            Pattern::Idle | Pattern::Hardship => 1,
+            Pattern::Idle | Pattern::Hardship | Pattern::Crowd => 1,
             _ => requested,
         }
     }
 
     /// Whether it is of a whole cluster, which only Fanwire has.
     pub fn is_cluster(self) -> bool {
-        matches!(self.pattern, Pattern::Cluster | Pattern::Hardship)
+        matches!(
+            self.pattern,
+            Pattern::Cluster | Pattern::Hardship | Pattern::Outages | Pattern::Crowd
+        )
     }
 
     /// Whether it runs between hosts of the lab.

@@ -1,5 +1,6 @@
 //! The libraries under test. To add one, implement the three traits and list it in [`ALL`].
 
+pub mod broker;
 pub mod c_program;
 mod fanwire;
 mod kernel_buffer;
@@ -20,6 +21,7 @@ pub const ALL: &[Entry] = &[
     Entry::of::<fanwire::Fanwire<false>>(),
     Entry::of::<fanwire::Fanwire<true>>(),
     Entry::of::<::fanwire::Node>(),
+    Entry::of::<broker::Brokered>(),
     Entry::of::<libzmq::Libzmq>(),
     Entry::of::<omq::Omq>(),
     Entry::of::<raw::Raw>(),

@@ -29,8 +29,10 @@ pub fn work<C: Contender>(job: &Job) -> Result<()> {
     }
     let session = &Session::<C>::new(job)?;
     match (job.role, job.workload.pattern) {
-        (_, Pattern::Cluster | Pattern::Hardship) => bail!("a cluster has members, and no workers"),
         (Role::Proxy, _) => session.proxy(),
+        (_, Pattern::Cluster | Pattern::Hardship | Pattern::Outages | Pattern::Crowd) => {
+            bail!("a cluster has members, and no workers")
+        }
         (Role::RivalSender, _) => rival::send(job),
         (Role::RivalReceiver, _) => rival::receive(job),
         (Role::Pair, _) => stream::pair(session),

@@ -1,4 +1,4 @@
-//! Clocks and memory, as the kernel counts them.
+//! Clocks, memory and traffic, as the kernel counts them.
 
 use anyhow::{Context, Result};
 use rustix::time::{ClockId, clock_gettime};
@@ -24,4 +24,25 @@ pub fn peak_memory_mib(process: u32) -> Result<f64> {
 fn nanoseconds(clock: ClockId) -> u64 {
     let time = clock_gettime(clock);
     time.tv_sec as u64 * 1_000_000_000 + time.tv_nsec as u64
+}
+
+/// The bytes that a process's host has received and sent on its link, with all headers.
+pub fn traffic(process: u32) -> Result<u64> {
+    let table = std::fs::read_to_string(format!("/proc/{process}/net/dev"))?;
+    let (_, counters) = table.split_once("eth0:").context("the host has no eth0")?;
+    Ok(counters
+        .split_whitespace()
+        .step_by(8)
+        .take(2)
+        .map(str::parse::<u64>)
+        .sum::<Result<_, _>>()?)
+}
+
+/// The processor time of another process's living threads.
+pub fn cpu_ns_of(process: u32) -> Result<u64> {
+    let time = |task: std::io::Result<std::fs::DirEntry>| {
+        let statistics = std::fs::read_to_string(task?.path().join("schedstat"))?;
+        Ok(statistics.split(' ').next().unwrap_or_default().parse::<u64>()?)
+    };
+    std::fs::read_dir(format!("/proc/{process}/task"))?.map(time).sum()
 }

@@ -77,9 +77,10 @@ impl Broker {
             |endpoint| broker.bind(endpoint).inspect(|endpoint| bound.push(endpoint.clone())),
             |_| Ok(()),
         )?;
-        let registration = self.register(broker.id(), &bound, login.as_ref())?;
+        let id = broker.id();
+        let registration = self.register(id, &bound, login.as_ref())?;
         if self.verbose {
-            notice!("broker {:016x} is ready", broker.id());
+            notice!("broker {id:016x} is ready");
         }
 
         let mut teller = Teller::new(self.verbose);
@@ -96,6 +97,9 @@ impl Broker {
         })?;
         if unsent > 0 {
             notice!("stopped with {unsent} messages unsent to plain subscribers");
+        }
+        if self.verbose {
+            notice!("broker {id:016x} has stopped");
         }
         Ok(())
     }

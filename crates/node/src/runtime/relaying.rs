@@ -100,15 +100,15 @@ impl Relaying {
     /// Returns when more will be due.
     fn turn(&mut self, now: Instant) -> Result<Option<Instant>, Error> {
         if now >= self.next_record && self.runtime.record_changed.swap(false, Ordering::AcqRel) {
-            let watches = self.runtime.watches.load(Ordering::Acquire);
-            self.client.set_record(&self.runtime.own().record, watches, now);
-            self.next_record = super::next_record(now);
+            // A topic that is registered after this moment asks for another record.
+            let (begun, watches) = (Instant::now(), self.runtime.watches.load(Ordering::Acquire));
+            self.client.set_record(&self.runtime.own().record, watches, begun);
+            self.next_record = super::next_record(begun);
         }
         if self.pulse.is_ready(CLIENT) {
             self.socket.look()?;
         }
         let deadline = self.take_in(now)?;
-        // The record goes before the topics that it names, and a word that is to follow the data after that.
         self.transmit();
         if self.client.has_errands() {
             let mut state = lock(&self.runtime.publishing);

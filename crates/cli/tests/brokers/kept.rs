@@ -1,0 +1,78 @@
+//! Last values.
+
+use fanwire::{Node, TopicFilter, TopicOptions};
+use fanwire_testkit::{Signal, Zmq, isolated};
+
+use crate::nodes::{PATIENCE, follow, text};
+use crate::{BROKER, broker, node, options, output, ready, script, start, told};
+
+fn keeper(node: Node, topic: &str, count: usize, values: &[&str]) -> Node {
+    node.register_pub_with(topic, TopicOptions::new().keep_last(count).unwrap()).unwrap();
+    values.iter().for_each(|value| node.publish(topic, value).unwrap());
+    node
+}
+
+#[test]
+fn they_outlive_their_publisher_and_any_one_broker_and_come_once() {
+    isolated(|_| {
+        let (first, _second) = (broker(""), ready(start("broker --bind ipc:///run/second -v")));
+        let both = || Node::with_options(options().broker("ipc:///run/second").unwrap()).unwrap();
+        let publisher = keeper(both(), "t/kept", 2, &["a", "b", "c"]);
+        keeper(publisher.clone(), "t/withdrawn", 1, &["x"]);
+        let early = both();
+        let mut receiver = early.receiver_for("t/kept").unwrap();
+        assert_eq!([(); 2].map(|()| text(&mut receiver)), ["t/kept b", "t/kept c"]);
+        publisher.unregister_pub("t/withdrawn").unwrap();
+        publisher.close().unwrap();
+
+        let late = both();
+        let mut receivers = [receiver, late.receiver_for(TopicFilter::prefix("t/")).unwrap()];
+        assert_eq!([(); 2].map(|()| text(&mut receivers[1])), ["t/kept b", "t/kept c"]);
+        first.kill();
+        assert_eq!(
+            output(script("fanwire sub --broker $B --broker ipc:///run/second --timeout 1s")),
+            "t/kept b\nt/kept c\n"
+        );
+        let _successor = keeper(both(), "t/kept", 2, &["d"]);
+        assert_eq!(receivers.each_mut().map(text), ["t/kept d"; 2]);
+    });
+}
+
+#[test]
+fn those_of_a_killed_publisher_are_kept_too() {
+    isolated(|_| {
+        let mut broker = broker("");
+        let mut publisher =
+            start(&format!("pub --broker {BROKER} --topic t --keep 1 --name doomed"));
+        publisher.write("old\nlast\n");
+        // A publisher hands them over at least once a second.
+        output(script("fanwire sub --broker $B --timeout 1500ms"));
+        publisher.signal(Signal::KILL);
+        broker.wait_for_stderr("(doomed) left");
+        assert_eq!(output(script("fanwire sub --broker $B --count 1")), "t last\n");
+    });
+}
+
+#[test]
+fn each_plain_subscriber_starts_with_them() {
+    isolated(|_| {
+        let _broker = broker("");
+        let (publisher, witness) = (keeper(node(), "t", 1, &["a", "b"]), node());
+        let monitor = witness.monitor().unwrap();
+        let mut receiver = follow(&publisher, &witness, "t");
+        assert_eq!(text(&mut receiver), "t b");
+        let mut plain = [(); 3].map(|()| Zmq::start(&format!("SUB connect {BROKER}")));
+        for (count, value) in [(1, "b"), (2, "c")] {
+            plain[count - 1].subscribe("t");
+            assert_eq!(plain[count - 1].recv(), [b"t", value.as_bytes()]);
+            publisher.publish("t", if count == 1 { "c" } else { "d" }).unwrap();
+            let next = plain[..count].iter_mut().map(|plain| plain.recv().remove(1));
+            assert!(next.eq(vec![if count == 1 { b"c" } else { b"d" }; count]));
+        }
+        publisher.wait_for_subscribers("t", 3, PATIENCE).unwrap();
+        publisher.close().unwrap();
+        told(&monitor, "left");
+        plain[2].subscribe("");
+        assert_eq!(plain[2].recv(), [b"t", b"d"]);
+    });
+}

@@ -113,11 +113,12 @@ impl Broker {
             let closing = thread::spawn(move || node.close());
             self.run_until(|_| closing.is_finished(), tell)?;
         }
-        // What is left for nodes comes again from their publishers.
-        let Self { socket, switch, .. } = self;
-        let before = socket.stats()?.peers.into_iter().filter(|peer| switch.has(peer.id.into()));
-        let for_nodes: u64 = before.map(|peer| peer.queued_messages).sum();
-        Ok(socket.finish()?.unsent.saturating_sub(for_nodes))
+        // What is left for a node comes again from its publishers, and is not to be counted.
+        let courier = self.socket.courier();
+        let behind =
+            self.switch.connections().map(peer_id).filter(|&peer| courier.backlog(peer) > 0);
+        behind.for_each(|peer| courier.expel(peer, "the broker is stopping"));
+        Ok(self.socket.finish()?.unsent)
     }
 
     fn run_until(

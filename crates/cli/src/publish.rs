@@ -133,7 +133,8 @@ impl Publish {
             .wait(stop, |count, timeout| node.wait_for_subscribers(topic, count, timeout))
             .and_then(|()| send_all());
         let closing = node.clone();
-        let backlog = || vec![("subscribers".into(), node.stats().unwrap_or_default().unconfirmed)];
+        let whom = if self.at.uses_brokers() { "a broker and subscribers" } else { "subscribers" };
+        let backlog = || vec![(whom.into(), node.stats().unwrap_or_default().unconfirmed)];
         let stats = patiently(move || closing.close(), backlog, stop)?;
         let _ = events.join();
         account_for_node(&stats).and(published)

@@ -40,6 +40,10 @@ impl Attachment {
         self.curve.apply(options, &self.place)
     }
 
+    pub(crate) fn uses_brokers(&self) -> bool {
+        self.cluster.uses_brokers()
+    }
+
     /// The node's options, if a cluster or a broker is named.
     pub(crate) fn node_options(&self) -> Outcome<Option<NodeOptions>> {
         let Self { place, multicast, tuning, .. } = self;

@@ -27,6 +27,7 @@
 //! |---|---|
 //! | send and receive | [`Publisher`], [`Subscriber`], [`Payload`], [`Received`] |
 //! | exchange topics in a cluster, with no addresses | [`Node`], [`NodeOptions`], [`TopicOptions`] |
+//! | do so where nodes cannot reach each other | [`NodeOptions::broker`], and the feature `zookeeper` |
 //! | name a place | [`Endpoint`] |
 //! | decide what a slow subscriber causes | [`Options`], [`Overflow`], [`Gap`] |
 //! | share out work | [`Pusher`], [`Puller`] |

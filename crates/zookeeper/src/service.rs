@@ -2,9 +2,10 @@
 
 use std::convert::Infallible;
 use std::io;
+use std::sync::OnceLock;
 use std::time::Duration;
 
-use fanwire_sys::process::spawn_service;
+use fanwire_sys::process::{Incarnation, spawn_service};
 use flume::{Receiver, Sender};
 use futures_lite::FutureExt;
 use zookeeper_client::{Client, Error};
@@ -53,6 +54,13 @@ impl Service {
         job: J,
         mut tell: impl FnMut(News) + Send + 'static,
     ) -> io::Result<Self> {
+        // The library's reactor is one thread for the process, which a fork leaves behind.
+        static FIRST_USER: OnceLock<Incarnation> = OnceLock::new();
+        if !FIRST_USER.get_or_init(Incarnation::current).is_current() {
+            return Err(io::Error::other(
+                "ZooKeeper cannot be used here, since this process was forked from one that had used it",
+            ));
+        }
         let ((stop, stopping), (running, stopped)) = (flume::bounded(0), flume::bounded(0));
         let gate = stopping.clone();
         let teller = Teller::new(move |news| {

@@ -54,6 +54,11 @@ impl Link {
         self.streams.is_empty()
     }
 
+    /// Whether it has a stream that a broker has opened or, if not `by_broker`, one that the publisher has.
+    pub(super) fn has_stream(&self, by_broker: bool) -> bool {
+        self.streams.values().any(|stream| stream.is_left_behind == by_broker)
+    }
+
     pub(super) fn positions(&self) -> Vec<Position> {
         self.streams.iter().map(|(&id, stream)| (id, stream.next)).collect()
     }
@@ -127,7 +132,8 @@ impl Link {
         Some(())
     }
 
-    /// Takes some last values that a broker has kept, if they are the first of their topic's name.
+    /// Takes some last values that a broker has kept, if they are the first of their topic's name or go on
+    /// from what has come.
     pub(super) fn take_kept(
         &mut self,
         publisher: NodeId,
@@ -141,10 +147,11 @@ impl Link {
             stream.is_left_behind = true;
             self.add(run.topic, stream);
         }
-        let stream = self.streams.get_mut(&run.topic);
-        let is_due = |stream: &&mut Stream| stream.is_left_behind || sink.awaits_first(topic);
-        if let Some(stream) = stream.filter(is_due) {
-            stream.is_left_behind = true;
+        let Some(stream) = self.streams.get_mut(&run.topic) else { return };
+        stream.is_left_behind |= sink.awaits_first(topic);
+        // The publisher may come back with what lies between, or with the rest of an earlier registration.
+        let goes_on = run.sequence <= stream.next && self.namesakes[&stream.source] == 1;
+        if stream.is_left_behind || goes_on {
             stream.on_run(run, sink);
             sink.full.clear();
         }

@@ -119,6 +119,11 @@ impl Intake {
         self.links.get(&node).or_else(lost).is_some_and(|link| !link.is_empty())
     }
 
+    /// Whether the publisher itself has begun a topic here and not ended it.
+    pub(crate) fn is_cut_off(&self, node: NodeId) -> bool {
+        self.links.get(&node).is_some_and(|link| link.has_stream(false))
+    }
+
     /// All publishers that it [follows](Self::follows).
     pub(crate) fn followed(&self) -> impl Iterator<Item = NodeId> {
         let links = self.links.iter().chain(self.lost.iter().map(|(node, link)| (node, link)));
@@ -149,7 +154,9 @@ impl Intake {
     pub(crate) fn release(&mut self, node: NodeId, may_return: bool) {
         self.links.entry(node).and_modify(|link| link.finish(&mut self.sink));
         self.disconnect(node);
-        if let Some(link) = self.links.remove(&node).filter(|link| may_return && !link.is_empty()) {
+        // More of what a broker has kept may be on its way.
+        let is_kept = |link: &Link| (may_return && !link.is_empty()) || link.has_stream(true);
+        if let Some(link) = self.links.remove(&node).filter(is_kept) {
             self.lost.push_front((node, link));
             self.lost.truncate(MAX_LOST);
         }

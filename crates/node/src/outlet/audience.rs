@@ -6,13 +6,13 @@ use std::time::{Duration, Instant};
 use foldhash::HashMap;
 
 use super::feed::Feed;
-use super::topics::Topics;
+use super::topics::{Topic, Topics};
 use crate::NodeId;
 use crate::discovery::Record;
 use crate::protocol::TopicId;
 use crate::topic::FilterMap;
 
-/// A member that wants a topic has at most this long to connect for it.
+/// A member that wants a topic has at most this long to connect for it in the mesh.
 pub(crate) const CONNECTING: Duration = Duration::from_secs(3);
 
 type Feeds = HashMap<NodeId, Feed>;
@@ -20,6 +20,8 @@ type Feeds = HashMap<NodeId, Feed>;
 #[derive(Debug, Default)]
 pub(super) struct Audience {
     members: HashMap<NodeId, Listener>,
+    /// Brokers name the members, so each can connect, however long a full queue or an outage delays it.
+    is_relayed: bool,
     /// Until then, there may be members that are not known yet.
     pub(super) forming: Option<Instant>,
     /// When the node last came back to a broker after having none.
@@ -34,6 +36,7 @@ struct Listener {
     filters: FilterMap<()>,
     /// When it last changed its filters or lost its connection.
     since: Instant,
+    has_subscribed_since: bool,
     /// The messages that it had not confirmed when it lost that.
     owed: u64,
 }
@@ -49,13 +52,23 @@ impl Listener {
 }
 
 impl Audience {
+    pub(super) fn new(is_relayed: bool) -> Self {
+        Self { is_relayed, ..Self::default() }
+    }
+
     pub(super) fn on_record(&mut self, node: NodeId, record: &Arc<Record>, now: Instant) {
         if self.members.get(&node).is_none_or(|known| known.record.subscribed != record.subscribed)
         {
             let filters = FilterMap::of(&record.subscribed);
             self.members.insert(
                 node,
-                Listener { record: Arc::clone(record), filters, since: now, owed: 0 },
+                Listener {
+                    record: Arc::clone(record),
+                    filters,
+                    since: now,
+                    has_subscribed_since: false,
+                    owed: 0,
+                },
             );
         }
     }
@@ -67,7 +80,9 @@ impl Audience {
     }
 
     pub(super) fn on_subscribe(&mut self, node: NodeId) {
-        self.members.entry(node).and_modify(|member| member.owed = 0);
+        self.members
+            .entry(node)
+            .and_modify(|member| (member.has_subscribed_since, member.owed) = (true, 0));
     }
 
     pub(super) fn on_disconnect(&mut self, feed: &Feed, topics: &Topics, now: Instant) {
@@ -77,6 +92,7 @@ impl Audience {
             .iter()
             .map(|(id, slot)| (&topics.by_id[id], slot))
             .filter(|(topic, _)| member.filters.matches(&topic.name));
+        member.has_subscribed_since = false;
         (member.since, member.owed) =
             (now, wanted.map(|(topic, slot)| topic.next - slot.confirmed).sum());
     }
@@ -98,15 +114,26 @@ impl Audience {
             return true;
         }
         let is_recent = |time: Instant| now < time + CONNECTING;
-        let any_is_recent = self.members.values().any(|member| is_recent(member.since));
+        let is_due = |member: &Listener| {
+            is_recent(member.since) || (self.is_relayed && !member.has_subscribed_since)
+        };
+        let any_is_due = self.members.values().any(is_due);
         let mut seen = foldhash::HashSet::default();
         ids.filter(|&id| seen.insert(id)).any(|id| {
             let is_new = topics.by_id.get(&id).is_some_and(|topic| is_recent(topic.born));
             let is_coming = |(&node, member): (_, &Listener)| {
-                (is_new || is_recent(member.since)) && member.lacks(node, id, topics, feeds)
+                (is_new || is_due(member)) && member.lacks(node, id, topics, feeds)
             };
-            (is_new || any_is_recent) && self.members.iter().any(is_coming)
+            (is_new || any_is_due) && self.members.iter().any(is_coming)
         })
+    }
+
+    /// Whether an ended topic is to be offered beyond its time, for a member that has not had all of it.
+    pub(super) fn prolongs(&self, topic: &Topic) -> bool {
+        let lacks = |(&node, member): (_, &Listener)| {
+            member.filters.matches(&topic.name) && topic.is_offered_to(node)
+        };
+        self.is_relayed && self.members.iter().any(lacks)
     }
 
     /// The members that want a topic, and are not being sent it.

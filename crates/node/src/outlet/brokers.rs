@@ -8,8 +8,8 @@ use super::uplink::Uplink;
 use super::{Outlet, Wire, sharing};
 use crate::NodeId;
 use crate::protocol::{BATCH, Request};
-use crate::relay::ConnId;
 use crate::relay::message::{Circuit, Message};
+use crate::relay::{ConnId, MAX_CLIENTS};
 
 /// The gateways of so many brokers are remembered for a topic.
 const MAX_CROWDS: usize = 256;
@@ -46,7 +46,8 @@ impl<W: Wire> Outlet<W> {
         if let Request::Subscribe(subscribe) = &mut request {
             subscribe.largest = subscribe.largest.min(largest as u32);
             written = subscribe.written(clock, now);
-            if self.out.seats.get(&node).is_none_or(|seat| seat.serial < serial) {
+            let has_room = self.out.seats.len() < MAX_CLIENTS;
+            if self.out.seats.get(&node).map_or(has_room, |seat| seat.serial < serial) {
                 self.seat(broker, circuit, now);
             }
         }
@@ -76,6 +77,15 @@ impl<W: Wire> Outlet<W> {
         if self.out.seats.get(&node).is_some_and(is_meant) {
             self.disconnect(node, now);
         }
+    }
+
+    /// Ends a node's circuit. It is told, since a broker that has yet to name it may still carry that.
+    pub(crate) fn hang_up(&mut self, node: NodeId, now: Instant) {
+        if let Some(&Seat { broker, serial, .. }) = self.out.seats.get(&node) {
+            let circuit = Circuit { node, serial };
+            self.out.say(broker, Message::HangUp { circuit, to_publisher: false });
+        }
+        self.disconnect(node, now);
     }
 
     pub(crate) fn on_crowd(&mut self, gateway: NodeId, name: &str, count: u32) {

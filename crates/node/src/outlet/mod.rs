@@ -5,6 +5,7 @@
 
 mod audience;
 mod brokers;
+mod counting;
 mod feed;
 mod history;
 mod keeping;
@@ -23,7 +24,7 @@ use foldhash::HashMap;
 use crate::discovery::{Member, Offer};
 use crate::protocol::{Item, Position};
 use crate::topic::check_name;
-use crate::{NodeEvent, NodeId, NodeOptions, NodeStats, TopicOptions};
+use crate::{NodeId, NodeOptions, TopicOptions};
 use audience::Audience;
 pub(crate) use audience::CONNECTING;
 use feed::Feed;
@@ -65,7 +66,7 @@ impl<W: Wire> Outlet<W> {
             history: History::new(options.history_bytes),
             topics: Topics::default(),
             feeds: HashMap::default(),
-            audience: Audience::default(),
+            audience: Audience::new(options.uses_brokers()),
             out: Packer::new(wire, id, options.blocks),
             blocks: options.blocks,
             history_bytes: options.history_bytes,
@@ -242,17 +243,7 @@ impl<W: Wire> Outlet<W> {
         if self.keeps {
             self.hand_over_kept();
         }
-        self.topics.expire(now)
-    }
-
-    /// The subscribers whose losses have grown since the last call.
-    pub(crate) fn overruns(&mut self) -> Vec<NodeEvent> {
-        let grown = |(&node, feed): (_, &mut Feed)| {
-            let lost = feed.overrun(&self.history, &self.topics);
-            (std::mem::replace(&mut feed.announced, lost) < lost)
-                .then_some(NodeEvent::Overrun { node, lost })
-        };
-        self.feeds.iter_mut().filter_map(grown).collect()
+        self.topics.expire(now, |topic| self.audience.prolongs(topic))
     }
 
     /// A subscriber's connection has ended. It says where it was when it comes back.
@@ -324,39 +315,6 @@ impl<W: Wire> Outlet<W> {
             .ids
             .values()
             .any(|id| self.topics.by_id[id].options.group.as_ref() == Some(group))
-    }
-
-    /// The nodes that are being sent a topic. A broker's gateway stands for its plain subscribers.
-    pub(crate) fn subscribers(&self, name: &str) -> Result<usize, Error> {
-        let (id, topic) = self.topics.find(name)?;
-        let crowd = |feed: &Feed| topic.crowds.iter().find(|(gateway, _)| *gateway == feed.node);
-        let fed = self.feeds.values().filter(|feed| feed.slots.contains_key(&id));
-        Ok(fed.map(|feed| crowd(feed).map_or(1, |&(_, count)| count as usize)).sum())
-    }
-
-    /// Adds its counters to `stats`. All must be flushed.
-    pub(crate) fn count(&self, stats: &mut NodeStats) {
-        let Self { history, topics, feeds, audience, .. } = self;
-        (stats.published, stats.sent) = (self.published, self.out.messages);
-        stats.unconfirmed =
-            audience.owed() + feeds.values().map(|feed| feed.unconfirmed(topics)).sum::<u64>();
-        if self.is_relayed {
-            stats.unconfirmed = stats.unconfirmed.max(topics.unheard());
-            stats.stranded = topics.stranded;
-        }
-        stats.overrun =
-            self.overrun + feeds.values().map(|feed| feed.overrun(history, topics)).sum::<u64>();
-        stats.subscribers = feeds.len();
-        stats.unreached_subscribers = audience.unreached(topics, feeds);
-    }
-
-    pub(crate) fn stranded(&self) -> u64 {
-        self.topics.stranded
-    }
-
-    /// The part of what is unconfirmed that will stay so.
-    pub(crate) fn forsaken(&self) -> u64 {
-        self.audience.forsaken()
     }
 
     fn close_run(&mut self) {

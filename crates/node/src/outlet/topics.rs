@@ -97,12 +97,16 @@ impl Topics {
     }
 
     /// Ends the last calls that are over. Returns whether there were any.
-    pub(super) fn expire(&mut self, now: Instant) -> bool {
+    pub(super) fn expire(&mut self, now: Instant, is_awaited: impl Fn(&Topic) -> bool) -> bool {
+        let is_over = |topic: &&mut Topic| {
+            let is_late = topic.last_call.as_ref().is_some_and(|(until, _)| *until <= now);
+            is_late && topic.unheard.is_none() && !is_awaited(topic)
+        };
         let expire = |id: &&TopicId| {
             self.by_id
                 .get_mut(id)
-                .filter(|topic| topic.unheard.is_none())
-                .and_then(|topic| topic.last_call.take_if(|(until, _)| *until <= now))
+                .filter(is_over)
+                .and_then(|topic| topic.last_call.take())
                 .is_some()
         };
         self.ended.iter().filter(expire).count() > 0

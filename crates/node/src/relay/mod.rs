@@ -11,6 +11,8 @@ mod client;
 #[cfg(test)]
 mod golden;
 pub(crate) mod message;
+#[cfg(test)]
+mod simulation;
 mod switch;
 
 pub use crate::protocol::NODES_PREFIX;

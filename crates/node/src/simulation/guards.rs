@@ -4,7 +4,7 @@ use std::task::Waker;
 use std::time::Instant;
 
 use super::world::{Plan, World};
-use super::{Sent, ms};
+use super::{Sent, damage, ms};
 use crate::intake::Intake;
 use crate::outlet::Outlet;
 use crate::protocol::{Batch, Item, Kind, Request, Unread, WINDOW};
@@ -19,19 +19,7 @@ fn damaged(seed: u64) -> impl Iterator<Item = Vec<u8>> {
     world.recording = Some(Vec::new());
     world.run();
     let (messages, mut random) = (world.recording.take().unwrap(), fastrand::Rng::with_seed(seed));
-    (0..20_000).map(move |_| {
-        let mut message = messages[random.usize(..messages.len())].clone();
-        for _ in 0..random.usize(..4) {
-            let place = random.usize(..message.len());
-            message[place] = [0, 1, 2, 127, 255, random.u8(..)][random.usize(..6)];
-        }
-        match random.u8(..16) {
-            0 => message.truncate(random.usize(..message.len())),
-            1 => random.fill(&mut message[3..]),
-            _ => {}
-        }
-        message
-    })
+    (0..20_000).map(move |_| damage(&messages, &mut random))
 }
 
 fn on_group() -> TopicOptions {

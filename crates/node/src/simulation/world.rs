@@ -4,8 +4,8 @@ use std::collections::{BTreeMap, VecDeque};
 use std::task::Waker;
 use std::time::{Duration, Instant};
 
-use super::reader::{Published, Reader, value};
-use super::{Sent, ms, unframe};
+use super::reader::{Published, Reader, publish};
+use super::{Sent, ms};
 use crate::intake::Intake;
 use crate::outlet::{Destination, Outlet};
 use crate::protocol::{BATCH, Batch, Request};
@@ -149,13 +149,7 @@ impl World {
     /// Subscribes, or ends the subscription if there is one.
     pub(super) fn toggle(&mut self, node: usize, filter: TopicFilter) {
         let Subscriber { intake, readers, .. } = &mut self.subscribers[node];
-        if let Some(place) = readers.iter().position(|reader| reader.filter == filter) {
-            readers.remove(place);
-            assert!(intake.sweep());
-        } else {
-            let queue = intake.add_queue(&filter, self.now).unwrap();
-            readers.push(Reader::new(filter, queue, &self.published));
-        }
+        Reader::toggle(readers, filter, intake, &self.published, self.now);
     }
 
     /// The sums over all nodes of what is unconfirmed, received, and received by the group.
@@ -208,10 +202,7 @@ impl World {
         for _ in 0..self.random.usize(..8) {
             let is_oversized = self.random.f64() < self.plan.oversized;
             let len = if is_oversized { BATCH + 1 } else { self.random.usize(8..self.plan.size) };
-            let value = value(&key, sizes.len(), len);
-            if outlet.extend(topic, &value) || outlet.append(topic, &value, || self.now).unwrap() {
-                sizes.push(len);
-            }
+            publish(outlet, &key, sizes, len, self.now);
         }
         outlet.flush(self.now);
     }
@@ -281,7 +272,7 @@ impl World {
             reader.read(self.random.usize(..50), &self.published);
         }
         let mut say = |publisher: NodeId, request: Request| {
-            self.lines[publisher.0 as usize][node].up.push_back((now, unframe(request.encode())));
+            self.lines[publisher.0 as usize][node].up.push_back((now, request.body()));
         };
         subscriber.intake.tell(true, || (Duration::ZERO, now), &mut say);
         subscriber.intake.speak(now, say);

@@ -51,7 +51,7 @@ impl Client {
                 Errand::Listed(time) => outlet.on_listed(time, now),
                 Errand::Change(Change::Present(member)) => outlet.on_member(&member, now),
                 Errand::Change(Change::Absent(node, reason)) => {
-                    outlet.disconnect(node, now);
+                    outlet.hang_up(node, now);
                     outlet.on_departure(node, reason != Reason::Closed);
                 }
                 Errand::Change(Change::Ends(..) | Change::Refused(..)) => {}

@@ -11,6 +11,8 @@ use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use fanwire_socket::Reason;
+
 use super::ConnId;
 use super::message::{Message, Register};
 use crate::discovery::{Change, Member, Record};
@@ -40,6 +42,7 @@ pub(crate) struct Client {
     /// When the last versions were written.
     written: VecDeque<(u64, Instant)>,
     is_isolated: bool,
+    is_leaving: bool,
     mail: Mail,
     errands: Vec<Errand>,
     notices: Vec<Notice>,
@@ -88,6 +91,7 @@ impl Client {
             version: 0,
             written: VecDeque::new(),
             is_isolated: true,
+            is_leaving: false,
             mail: Mail::default(),
             errands: Vec::new(),
             notices: Vec::new(),
@@ -181,7 +185,7 @@ impl Client {
             Message::Member { node, version, record } => {
                 let record = Arc::new(Record::parse(record)?);
                 let member = Member { id: node, record, addresses: Vec::new() };
-                if self.roster.on_member(conn, member.clone(), version) {
+                if self.roster.on_member(conn, member.clone(), version)? {
                     self.change(Change::Present(member), intake);
                 }
                 self.circuits.review_all([node]);
@@ -195,9 +199,8 @@ impl Client {
             Message::Crowd { gateway, count, topic } => {
                 self.errands.push(Errand::Crowd(gateway, topic.into(), count));
             }
-            // While some broker has the publisher, that serves its own last values.
             Message::Keep { publisher, topic, item, .. }
-                if item.kind == Kind::Run && !self.roster.is_listed(publisher) =>
+                if item.kind == Kind::Run && self.roster.takes_kept(conn, publisher, item) =>
             {
                 intake.on_kept(publisher, topic, item);
             }
@@ -207,7 +210,9 @@ impl Client {
                 self.circuits.review(&self.roster, &self.brokers, intake, &mut self.mail, now);
                 self.errands.push(Errand::Say(conn, Message::Draining));
             }
-            Message::Leave => self.brokers.get_mut(&conn)?.is_active = false,
+            Message::Leave => {
+                self.brokers.get_mut(&conn).filter(|_| self.is_leaving)?.is_active = false
+            }
             _ => {}
         }
         Some(())
@@ -225,6 +230,8 @@ impl Client {
         let mut expiry = None;
         if !self.is_isolated {
             for (node, reason) in self.roster.expire(now) {
+                // A goodbye that has come without the ends of the topics leaves an unknown loss.
+                let reason = if intake.is_cut_off(node) { Reason::TimedOut } else { reason };
                 self.change(Change::Absent(node, reason), intake);
             }
             expiry = self.roster.deadline();
@@ -253,6 +260,7 @@ impl Client {
     }
 
     pub(crate) fn leave(&mut self) {
+        self.is_leaving = true;
         Vec::from_iter(self.active())
             .into_iter()
             .for_each(|conn| self.mail.put(conn, Message::Leave));
@@ -268,7 +276,7 @@ impl Client {
     }
 
     fn activate(&mut self, conn: ConnId, intake: &Intake) {
-        let Some(broker) = self.brokers.get_mut(&conn) else { return };
+        let Some(broker) = self.brokers.get_mut(&conn).filter(|_| !self.is_leaving) else { return };
         broker.is_active = true;
         self.errands.push(Errand::Open(conn, broker.largest, broker.settles));
         let followed = intake.followed().take(super::MAX_CLIENTS);

@@ -9,17 +9,22 @@ use smallvec::SmallVec;
 use crate::NodeId;
 use crate::discovery::Member;
 use crate::outlet::CONNECTING;
-use crate::relay::ConnId;
+use crate::protocol::{Item, Position};
 use crate::relay::message::Parting;
+use crate::relay::{ConnId, MAX_CLIENTS};
 
 /// A member whose last connection has ended has this long to make another.
 const RETURNING: Duration = Duration::from_secs(2);
+/// All that a broker can have, and as many again that are missing.
+const MAX_MEMBERS: usize = 2 * MAX_CLIENTS;
 
 #[derive(Debug, Default)]
 pub(super) struct Roster {
     entries: BTreeMap<NodeId, Entry>,
     /// Those that no broker lists, and when each is given up.
     missing: BTreeMap<NodeId, Instant>,
+    /// Where the last run of kept values that was not taken from each broker ends.
+    passed_over: BTreeMap<ConnId, (NodeId, Position)>,
 }
 
 #[derive(Debug)]
@@ -39,18 +44,26 @@ impl Roster {
         self.entries.keys().copied()
     }
 
-    pub(super) fn is_listed(&self, node: NodeId) -> bool {
-        self.get(node).is_some_and(|entry| !entry.brokers.is_empty())
+    /// Whether to take a run that a broker has kept. While some broker has the publisher, that serves its
+    /// own last values. If it goes in the middle of them, their rest must not pass for all.
+    pub(super) fn takes_kept(&mut self, conn: ConnId, publisher: NodeId, run: Item<'_>) -> bool {
+        let is_rest =
+            self.passed_over.remove(&conn) == Some((publisher, (run.topic, run.sequence)));
+        let is_refused =
+            is_rest || self.get(publisher).is_some_and(|entry| !entry.brokers.is_empty());
+        self.passed_over.extend(is_refused.then_some((conn, (publisher, (run.topic, run.end())))));
+        !is_refused
     }
 
-    /// Returns whether this is news. One broker may be behind another.
-    pub(super) fn on_member(&mut self, conn: ConnId, member: Member, version: u64) -> bool {
+    /// Returns whether this is news, or nothing if there are too many. One broker may be behind another.
+    pub(super) fn on_member(&mut self, conn: ConnId, member: Member, version: u64) -> Option<bool> {
         self.missing.remove(&member.id);
         let Some(entry) = self.entries.get_mut(&member.id) else {
+            (self.entries.len() < MAX_MEMBERS).then_some(())?;
             let brokers = SmallVec::from_iter([conn]);
             self.entries
                 .insert(member.id, Entry { member, version, brokers, has_said_goodbye: false });
-            return true;
+            return Some(true);
         };
         if !entry.brokers.contains(&conn) {
             entry.brokers.push(conn);
@@ -59,7 +72,7 @@ impl Roster {
         if is_newer {
             (entry.member, entry.version) = (member, version);
         }
-        is_newer
+        Some(is_newer)
     }
 
     pub(super) fn on_gone(&mut self, conn: ConnId, node: NodeId, parting: Parting, now: Instant) {
@@ -71,6 +84,7 @@ impl Roster {
 
     /// Returns the members that the broker had.
     pub(super) fn on_disconnect(&mut self, conn: ConnId, now: Instant) -> Vec<NodeId> {
+        self.passed_over.remove(&conn);
         let listed = self.entries.iter_mut().filter(|(_, entry)| entry.brokers.contains(&conn));
         let strike = |(&node, entry): (_, &mut Entry)| {
             self.missing

@@ -38,6 +38,7 @@ pub struct Limits {
 
 /// For whoever runs a [`Switch`].
 #[derive(Debug)]
+#[expect(clippy::large_enum_variant, reason = "reports are few, and are taken at each turn")]
 pub enum Report {
     /// A node has joined or left.
     Event(NodeEvent),
@@ -70,8 +71,8 @@ pub struct Switch<P> {
 #[derive(Debug, Default)]
 struct Session {
     follows: HashSet<NodeId>,
-    /// The circuits that it publishes on. One that the broker has hung up is empty.
-    seats: Vec<Option<Circuit>>,
+    /// The circuits that it publishes on, or has.
+    seats: Vec<Circuit>,
     /// The size of its shares and keeps, and how much of that it has been told of.
     taken: u64,
     told: u64,
@@ -203,10 +204,10 @@ impl<P: Ports> Switch<P> {
             (Message::Register(register), _) => return self.register(conn, register, now),
             (Message::Seat { seat, circuit }, _) => {
                 if seat as usize == session.seats.len() && session.seats.len() < MAX_CLIENTS {
-                    session.seats.push(None);
+                    session.seats.push(circuit);
                 }
                 *session.seats.get_mut(seat as usize).ok_or("it has named a seat out of turn")? =
-                    Some(circuit);
+                    circuit;
             }
             (Message::Share { urgent, groups }, Some(node)) => {
                 return self
@@ -214,10 +215,10 @@ impl<P: Ports> Switch<P> {
                     .ok_or("it has sent a malformed share");
             }
             (Message::Ask { circuit, request }, Some(node)) => {
-                self.ask((conn, node), circuit, request)
+                self.ask((conn, node), circuit, request);
             }
             (Message::HangUp { circuit, to_publisher }, Some(node)) => {
-                self.hang_up(node, circuit, to_publisher);
+                self.hang_up((conn, node), circuit, to_publisher);
             }
             (Message::Keep { keep_last, topic, item, .. }, Some(_)) => {
                 let cluster = self.registry.cluster_at(conn);
@@ -246,5 +247,17 @@ impl<P: Ports> Switch<P> {
         let (broker, largest) = (self.id, self.limits.largest as u32);
         self.post.put(conn, Message::Welcome { broker, largest, age: now - self.born });
         Ok(())
+    }
+}
+
+#[cfg(test)]
+impl<P> Switch<P> {
+    /// Whether it holds nothing of any node, other than the values that they have left.
+    pub(super) fn is_vacant(&self) -> bool {
+        self.sessions.is_empty()
+            && self.owed.is_empty()
+            && self.unmoved.iter().all(HashSet::is_empty)
+            && self.registry.is_empty()
+            && self.store.has_only_legacies()
     }
 }

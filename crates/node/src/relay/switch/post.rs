@@ -52,6 +52,11 @@ impl<P: Ports> Post<P> {
         self.ports.backlog(conn) + self.gathered.get(&conn).map_or(0, Vec::len)
     }
 
+    /// A full queue is no reason to refuse one, or a publisher that reads slowly would lose its subscribers.
+    pub(super) fn has_room_for_request(&self, conn: ConnId, len: usize) -> bool {
+        len <= SLACK / 2 && self.load(conn) + len <= self.limit - SLACK / 2
+    }
+
     pub(super) fn put(&mut self, conn: ConnId, message: Message<'_>) {
         if !self.gathered.contains_key(&conn) && self.ports.backlog(conn) > self.limit {
             return self.ports.expel(conn, "it does not read what it asks for");

@@ -11,6 +11,7 @@ use foldhash::{HashMap, HashSet};
 use indexmap::IndexSet;
 
 use super::Report;
+use super::relaying::Line;
 use crate::discovery::{Member, Record};
 use crate::relay::ConnId;
 use crate::relay::message::Register;
@@ -45,6 +46,8 @@ pub(super) struct Node {
     knows: HashSet<ConnId>,
     pub(super) known_by: HashSet<ConnId>,
     pub(super) owed: Owed,
+    /// Its circuits as a subscriber, by their publishers.
+    pub(super) lines: HashMap<ConnId, Line>,
 }
 
 /// What a node is still to be told. Only the latest of each counts, so a slow node makes nothing pile up.
@@ -52,8 +55,10 @@ pub(super) struct Node {
 pub(super) struct Owed {
     pub(super) members: IndexSet<ConnId, foldhash::fast::RandomState>,
     pub(super) listed: bool,
-    /// The topics whose publishers have left values behind.
-    pub(super) kept: IndexSet<Arc<str>, foldhash::fast::RandomState>,
+    /// The numbers of plain subscribers of all its topics.
+    pub(super) crowds: bool,
+    /// The legacies, each with the first of its messages that is still to come.
+    pub(super) kept: BTreeMap<u64, u64>,
 }
 
 /// What a new record has that the last one had not.
@@ -61,6 +66,12 @@ pub(super) struct Owed {
 pub(super) struct Additions {
     pub(super) topics: Vec<Box<str>>,
     pub(super) filters: Vec<TopicFilter>,
+}
+
+impl Owed {
+    pub(super) fn is_empty(&self) -> bool {
+        self.members.is_empty() && !self.listed && !self.crowds && self.kept.is_empty()
+    }
 }
 
 impl Node {
@@ -83,6 +94,14 @@ impl Registry {
         self.nodes.keys().copied().collect()
     }
 
+    #[cfg(test)]
+    pub(super) fn is_empty(&self) -> bool {
+        let Self { nodes, conns, offered, wanted, wishes, watchers, gateway } = self;
+        nodes.len() + conns.len() + offered.len() + wanted.iter().count() + wishes + watchers.len()
+            == 0
+            && gateway.is_none()
+    }
+
     pub(super) fn node_at(&self, conn: ConnId) -> Option<NodeId> {
         self.nodes.get(&conn).map(|node| node.id)
     }
@@ -100,10 +119,15 @@ impl Registry {
         self.conns.get(&node).copied()
     }
 
-    /// The connection of `other`, if each of the two will be told when the other goes.
-    pub(super) fn partner(&self, conn: ConnId, other: NodeId) -> Option<ConnId> {
-        let (node, other) = (self.nodes.get(&conn)?, self.conn_of(other)?);
-        (node.knows.contains(&other) && node.known_by.contains(&other)).then_some(other)
+    /// The connection of `other`, if a node knows it. The two are partners from then on, even if the node
+    /// only watched, so that each is told when the other goes.
+    pub(super) fn reach(&mut self, conn: ConnId, other: NodeId) -> Option<ConnId> {
+        let node = self.nodes.get(&conn)?;
+        let other = self.conn_of(other).filter(|other| node.knows.contains(other))?;
+        if !node.known_by.contains(&other) {
+            self.introduce(conn, other);
+        }
+        Some(other)
     }
 
     pub(super) fn subscribers(&self, topic: &str) -> HashSet<ConnId> {
@@ -137,6 +161,7 @@ impl Registry {
             knows: HashSet::default(),
             known_by: HashSet::default(),
             owed: Owed::default(),
+            lines: HashMap::default(),
         };
         self.gateway = self.gateway.or(register.is_gateway.then_some(node.id));
         self.conns.insert(node.id, conn);
@@ -192,6 +217,7 @@ impl Registry {
             let Some(other) = self.nodes.get_mut(other) else { continue };
             other.knows.remove(&conn);
             other.known_by.remove(&conn);
+            other.lines.remove(&conn);
             other.owed.members.swap_remove(&conn);
         }
         Some(node)
@@ -259,7 +285,7 @@ impl Registry {
 }
 
 /// All that a subscriber can fetch from a node, with the number of values kept.
-fn topics(record: &Record) -> HashMap<&str, u32> {
+pub(super) fn topics(record: &Record) -> HashMap<&str, u32> {
     let ended = record.ended.iter().map(|topic| (&**topic, 0));
     ended.chain(record.published.iter().map(|offer| (&*offer.topic, offer.keep_last))).collect()
 }

@@ -1,11 +1,12 @@
 //! Carrying the circuits. Nothing on one is dropped: where there is no room, both ends are told that it
-//! has ended, and the subscriber dials again from where it was.
+//! has ended, and the subscriber dials again from where it was. A circuit ends once, and nothing passes on
+//! it afterwards, so one node cannot make words pile up for another.
 
 use std::time::{Duration, Instant};
 
 use super::{Ports, Report, Switch};
 use crate::NodeId;
-use crate::protocol::BATCH;
+use crate::protocol::{BATCH, ITEM_HEADER};
 use crate::relay::message::{Circuit, Group, MAX_COPIES, Message};
 use crate::relay::{ConnId, MAX_CLIENTS};
 use crate::wire::Fields;
@@ -15,30 +16,57 @@ const REPORT_PERIOD: Duration = Duration::from_secs(10);
 /// A connection, and its node.
 type Sender = (ConnId, NodeId);
 
+/// A subscriber's latest circuit to one publisher.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) struct Line {
+    serial: u64,
+    is_open: bool,
+}
+
 impl<P: Ports> Switch<P> {
-    pub(super) fn ask(&mut self, (conn, node): Sender, circuit: Circuit, request: &[u8]) {
-        match self.registry.partner(conn, circuit.node) {
-            Some(to) if self.post.load(to) <= self.limits.queue => {
-                self.post.put_with(
-                    to,
-                    Message::Ask { circuit: Circuit { node, ..circuit }, request },
-                    [],
-                );
-            }
-            _ => {
-                self.hang_up(node, circuit, true);
-                self.post.put(conn, Message::HangUp { circuit, to_publisher: false });
-            }
+    pub(super) fn ask(
+        &mut self,
+        (conn, node): Sender,
+        circuit: Circuit,
+        request: &[u8],
+    ) -> Option<()> {
+        let (serial, refusal) = (circuit.serial, Message::HangUp { circuit, to_publisher: false });
+        let Some(to) = self.registry.reach(conn, circuit.node) else {
+            self.post.put(conn, refusal);
+            return None;
+        };
+        self.owed.extend(self.registry.nodes[&to].owed.members.contains(&conn).then_some(to));
+        let lines = &mut self.registry.nodes.get_mut(&conn)?.lines;
+        let last = lines.get(&to).copied();
+        if last.is_some_and(|last| serial < last.serial || (serial == last.serial && !last.is_open))
+        {
+            return None;
         }
+        let is_open = self.post.has_room_for_request(to, request.len());
+        lines.insert(to, Line { serial, is_open });
+        if is_open {
+            self.post.put_with(to, Message::Ask { circuit: Circuit { node, serial }, request }, []);
+            return Some(());
+        }
+        self.post.put(conn, refusal);
+        let circuit = Circuit { node, serial: last.filter(|last| last.is_open)?.serial };
+        self.post.put(to, Message::HangUp { circuit, to_publisher: true });
+        None
     }
 
-    /// Tells the other end of one of a node's circuits.
-    pub(super) fn hang_up(&mut self, node: NodeId, circuit: Circuit, to_publisher: bool) {
-        let from = self.registry.conn_of(node);
-        if let Some(to) = from.and_then(|from| self.registry.partner(from, circuit.node)) {
-            self.post
-                .put(to, Message::HangUp { circuit: Circuit { node, ..circuit }, to_publisher });
-        }
+    /// Ends one of a node's circuits, and tells the other end.
+    pub(super) fn hang_up(
+        &mut self,
+        (conn, node): Sender,
+        circuit: Circuit,
+        to_publisher: bool,
+    ) -> Option<()> {
+        let to = self.registry.conn_of(circuit.node)?;
+        let (subscriber, publisher) = if to_publisher { (conn, to) } else { (to, conn) };
+        let line = self.registry.nodes.get_mut(&subscriber)?.lines.get_mut(&publisher);
+        line.filter(|line| line.is_open && line.serial == circuit.serial)?.is_open = false;
+        self.post.put(to, Message::HangUp { circuit: Circuit { node, ..circuit }, to_publisher });
+        Some(())
     }
 
     /// Sends each seat one batch, with the items of all groups that name it.
@@ -77,25 +105,27 @@ impl<P: Ports> Switch<P> {
         (conn, node): Sender,
         seat: usize,
         urgent: bool,
-        pieces: impl Iterator<Item = &'a [u8]>,
+        pieces: impl Iterator<Item = &'a [u8]> + Clone,
         now: Instant,
     ) -> Option<()> {
-        let seat = &mut self.sessions.get_mut(&conn)?.seats[seat];
-        let circuit = (*seat)?;
-        let to = self.registry.partner(conn, circuit.node);
-        if let Some(to) = to.filter(|&to| self.post.load(to) <= self.limits.queue) {
+        let circuit = self.sessions.get(&conn)?.seats[seat];
+        let to = self.registry.conn_of(circuit.node)?;
+        let subscriber = self.registry.nodes.get(&to)?;
+        subscriber.lines.get(&conn).filter(|line| line.is_open && line.serial == circuit.serial)?;
+        // The subscriber's socket would end its whole connection for a larger one.
+        let fits = pieces.clone().map(<[u8]>::len).sum::<usize>()
+            <= subscriber.largest.max(BATCH) + ITEM_HEADER + 4;
+        if fits && self.post.load(to) <= self.limits.queue {
             let batch = Message::Batch { circuit: Circuit { node, ..circuit }, urgent, items: &[] };
             self.post.put_with(to, batch, pieces);
             return Some(());
         }
-        *seat = None;
-        self.hang_up(node, circuit, false);
+        self.hang_up((conn, node), circuit, false);
         self.post.put(conn, Message::HangUp { circuit, to_publisher: true });
-        let (slow, reported) =
-            to.zip(self.sessions.get_mut(&to?).map(|session| &mut session.reported))?;
+        let reported = &mut self.sessions.get_mut(&to).filter(|_| fits)?.reported;
         if reported.is_none_or(|at| now >= at + REPORT_PERIOD) {
             *reported = Some(now);
-            let node = self.registry.describe(slow);
+            let node = self.registry.describe(to);
             self.reports.push(Report::Trouble(format!(
                 "{node} is slow: its queue is full, so its publishers' histories hold the rest"
             )));

@@ -1,11 +1,12 @@
 //! The last values of the topics that keep some. While its publisher is there, that serves them itself.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::sync::Arc;
 
-use foldhash::HashMap;
+use foldhash::{HashMap, HashSet};
 
 use super::Limits;
+use crate::discovery::Offer;
 use crate::protocol::{Item, Kind, LONGEST_RUN, TopicId};
 use crate::relay::message::Message;
 use crate::topic::asked_of;
@@ -22,6 +23,8 @@ pub(super) struct Store {
     legacies: BTreeMap<Arc<str>, Vec<Legacy>>,
     /// Their topics, the oldest first.
     order: BTreeMap<u64, Arc<str>>,
+    /// Their publishers, each with a number in that order.
+    owners: BTreeSet<(NodeId, u64)>,
     count: u64,
     /// Of the legacies and of the shelves.
     cost: usize,
@@ -55,20 +58,27 @@ struct Values {
 }
 
 impl Values {
-    fn add(&mut self, keep_last: u32, run: Item<'_>) {
+    /// Returns whether it had to drop values to stay within `room`.
+    fn add(&mut self, keep_last: u32, run: Item<'_>, room: usize) -> bool {
         if (self.topic, self.next) != (run.topic, run.sequence) {
             self.last.clear();
             self.cost = TOPIC_COST;
         }
         (self.topic, self.keep_last, self.next) = (run.topic, keep_last, run.end());
         self.cost = self.cost.max(TOPIC_COST);
+        let mut is_short = false;
         for value in run.values() {
             self.cost += VALUE_COST + value.len();
             self.last.push_back(value.into());
-            if self.last.len() > keep_last as usize {
+            while self.last.len() > keep_last as usize {
                 self.drop_oldest();
             }
+            while self.cost > room && !self.last.is_empty() {
+                self.drop_oldest();
+                is_short = true;
+            }
         }
+        is_short
     }
 
     fn drop_oldest(&mut self) {
@@ -81,6 +91,7 @@ impl Store {
         Self {
             legacies: BTreeMap::new(),
             order: BTreeMap::new(),
+            owners: BTreeSet::new(),
             count: 0,
             cost: 0,
             limits: *limits,
@@ -103,26 +114,30 @@ impl Store {
         if item.kind != Kind::Run {
             return false;
         }
-        values.add(keep_last, item);
-        let wanted = values.last.len();
-        while !values.last.is_empty() && !self.make_room(shelf, values.cost) {
+        let room = self.limits.queue.min(self.limits.kept) - shelf.cost;
+        let mut is_short = values.add(keep_last, item, room);
+        while !values.last.is_empty() && !self.make_room(values.cost) {
             values.drop_oldest();
+            is_short = true;
         }
-        let is_short = values.last.len() < wanted;
         if !values.last.is_empty() {
+            // Only the values count towards the limits, so the room for those that have gone must not stay.
+            if values.last.capacity() > 4 * values.last.len() {
+                values.last.shrink_to_fit();
+            }
             (shelf.cost, self.cost) = (shelf.cost + values.cost, self.cost + values.cost);
             shelf.topics.insert(name, values);
         }
         is_short && !std::mem::replace(&mut shelf.has_overflowed, true)
     }
 
-    /// Takes over from a publisher that has gone. Returns its topics.
+    /// Takes over from a publisher that has gone. Returns its legacies' numbers and topics.
     pub(super) fn inherit(
         &mut self,
         shelf: Shelf,
         publisher: NodeId,
         cluster: &Arc<str>,
-    ) -> Vec<Arc<str>> {
+    ) -> Vec<(u64, Arc<str>)> {
         let inherit = |(topic, values): (Arc<str>, _)| {
             self.drop_legacy(&topic, |legacy| legacy.cluster == *cluster);
             self.count += 1;
@@ -133,19 +148,51 @@ impl Store {
                 .or_insert_with(|| Vec::with_capacity(1))
                 .push(legacy);
             self.order.insert(self.count, Arc::clone(&topic));
-            topic
+            self.owners.insert((publisher, self.count));
+            (self.count, topic)
         };
         shelf.topics.into_iter().map(inherit).collect()
     }
 
-    pub(super) fn topics_for<'a>(
-        &'a self,
-        filter: &'a TopicFilter,
-    ) -> impl Iterator<Item = &'a Arc<str>> {
-        asked_of(&self.legacies, filter).map(|(topic, _)| topic)
+    /// A publisher is back, and may have unregistered some topics while it was away.
+    pub(super) fn withdraw(&mut self, publisher: NodeId, offers: &[Offer]) {
+        let owned =
+            Vec::from_iter(self.owners.range((publisher, 0)..=(publisher, u64::MAX)).copied());
+        if owned.is_empty() {
+            return;
+        }
+        let offered = HashSet::from_iter(offers.iter().map(|offer| &*offer.topic));
+        for (_, number) in owned {
+            let topic = Arc::clone(&self.order[&number]);
+            self.drop_legacy(&topic, |legacy| {
+                legacy.number == number && !offered.contains(&*topic)
+            });
+        }
     }
 
-    pub(super) fn legacies(&self, topic: &str) -> &[Legacy] {
+    pub(super) fn numbers_for(&self, filter: &TopicFilter) -> Vec<u64> {
+        let legacies = asked_of(&self.legacies, filter).flat_map(|(_, legacies)| legacies);
+        legacies.map(|legacy| legacy.number).collect()
+    }
+
+    /// Adds legacies to those that a node is owed. Those that have gone do not pile up there.
+    pub(super) fn owe(
+        &self,
+        owed: &mut BTreeMap<u64, u64>,
+        numbers: impl IntoIterator<Item = u64>,
+    ) {
+        owed.extend(numbers.into_iter().map(|number| (number, 0)));
+        if owed.len() > 2 * self.order.len() {
+            owed.retain(|number, _| self.order.contains_key(number));
+        }
+    }
+
+    pub(super) fn legacy(&self, number: u64) -> Option<(&str, &Legacy)> {
+        let topic = self.order.get(&number)?;
+        Some((topic, self.legacies(topic).iter().find(|legacy| legacy.number == number)?))
+    }
+
+    fn legacies(&self, topic: &str) -> &[Legacy] {
         self.legacies.get(topic).map_or(&[], Vec::as_slice)
     }
 
@@ -153,22 +200,30 @@ impl Store {
         self.legacies(topic).iter().map(|legacy| legacy.values.keep_last).max().unwrap_or(0)
     }
 
+    #[cfg(test)]
+    pub(super) fn has_only_legacies(&self) -> bool {
+        let costs =
+            Vec::from_iter(self.legacies.values().flatten().map(|legacy| legacy.values.cost));
+        (costs.iter().sum(), costs.len()) == (self.cost, self.order.len())
+            && self.owners.len() == costs.len()
+            && self.cost <= self.limits.kept
+    }
+
     /// The oldest legacies give way to the living.
-    fn make_room(&mut self, shelf: &Shelf, cost: usize) -> bool {
-        let fits = shelf.cost + cost <= self.limits.queue.min(self.limits.kept);
-        while fits
-            && self.cost + cost > self.limits.kept
+    fn make_room(&mut self, cost: usize) -> bool {
+        while self.cost + cost > self.limits.kept
             && let Some((number, topic)) = self.order.pop_first()
         {
             self.drop_legacy(&topic, |legacy| legacy.number == number);
         }
-        fits && self.cost + cost <= self.limits.kept
+        self.cost + cost <= self.limits.kept
     }
 
     fn drop_legacy(&mut self, topic: &str, is_meant: impl Fn(&Legacy) -> bool) {
         let Some(legacies) = self.legacies.get_mut(topic) else { return };
         for legacy in legacies.extract_if(.., |legacy| is_meant(legacy)) {
             self.order.remove(&legacy.number);
+            self.owners.remove(&(legacy.publisher, legacy.number));
             self.cost -= legacy.values.cost;
         }
         if legacies.is_empty() {
@@ -178,23 +233,48 @@ impl Store {
 }
 
 impl Legacy {
-    /// Says its values in runs. One that is over `largest` becomes a gap.
-    pub(super) fn tell(&self, topic: &str, largest: usize, mut say: impl FnMut(Message<'_>)) {
+    /// Says one run of its values from `from` on. One that is over `largest` becomes a gap. Returns where
+    /// the next run starts, if there is one.
+    pub(super) fn tell(
+        &self,
+        topic: &str,
+        from: u64,
+        largest: usize,
+        say: impl FnOnce(Message<'_>),
+    ) -> Option<u64> {
         let Values { topic: id, keep_last, next, ref last, .. } = self.values;
-        let mut say = |end: u64, count: u32, body: &[u8]| {
-            let item = Item { count, body, ..Item::empty(Kind::Run, id, end - u64::from(count)) };
-            say(Message::Keep { publisher: self.publisher, keep_last, topic, item });
-        };
-        let (mut body, mut count) = (Vec::new(), 0);
-        for (sequence, value) in (next - last.len() as u64..).zip(last) {
-            if body.len() + value.len() > LONGEST_RUN {
-                say(sequence, std::mem::take(&mut count), &std::mem::take(&mut body));
+        let first = next - last.len() as u64;
+        let (sequence, mut body, mut count) = (from.max(first), Vec::new(), 0);
+        for value in last.range((sequence - first) as usize..) {
+            let room = if count == 0 { largest.max(LONGEST_RUN) } else { LONGEST_RUN };
+            if body.len() + value.len() > room {
+                break;
             }
-            if value.len() <= largest.max(LONGEST_RUN) {
-                body.put_value(value);
-                count += 1;
-            }
+            body.put_value(value);
+            count += 1;
         }
-        say(next, count, &body);
+        let item = Item { count, body: &body, ..Item::empty(Kind::Run, id, sequence) };
+        say(Message::Keep { publisher: self.publisher, keep_last, topic, item });
+        match count {
+            0 => (sequence < next).then_some(sequence + 1),
+            _ => (item.end() < next).then_some(item.end()),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn values_that_have_gone_leave_no_room_behind() {
+        let limits = Limits { queue: 1 << 20, largest: 1 << 20, kept: 1 << 20 };
+        let (mut store, mut shelf) = (Store::new(&limits), Shelf::default());
+        for count in [200_000, 1] {
+            let body = &vec![0; 4 * count as usize];
+            let run = Item { count, body, ..Item::empty(Kind::Run, 1, 0) };
+            store.keep(&mut shelf, "", "a", u32::MAX, run);
+            assert!(shelf.topics["a"].last.capacity() * size_of::<Box<[u8]>>() <= shelf.cost);
+        }
     }
 }

@@ -5,6 +5,7 @@ use std::time::{Duration, Instant};
 
 use fanwire_socket::Reason;
 
+use super::registry::{Node, topics};
 use super::{Ports, Report, Switch};
 use crate::NodeEvent;
 use crate::discovery::{MAX_RECORD, Record};
@@ -47,13 +48,14 @@ impl<P: Ports> Switch<P> {
         if register.watches {
             self.registry.watch(conn);
         }
+        self.store.withdraw(register.node, &record.published);
         let additions = self.registry.update(conn, record, &mut self.reports);
         additions.topics.iter().for_each(|topic| self.tell_crowd(conn, topic));
         let Some(node) = self.registry.nodes.get_mut(&conn) else { return Ok(()) };
         (node.version, node.encoded, node.owed.listed) =
             (register.version, register.record.into(), true);
         for filter in &additions.filters {
-            node.owed.kept.extend(self.store.topics_for(filter).map(Arc::clone));
+            self.store.owe(&mut node.owed.kept, self.store.numbers_for(filter));
             node.subscribed = now;
         }
         self.reports.extend(is_new.then(|| Report::Event(NodeEvent::Joined { node: node.info() })));
@@ -95,12 +97,11 @@ impl<P: Ports> Switch<P> {
         for &other in &node.known_by {
             self.post.put(other, Message::Gone { node: node.id, parting });
         }
-        for topic in self.store.inherit(session.shelf, node.id, &node.cluster) {
+        for (number, topic) in self.store.inherit(session.shelf, node.id, &node.cluster) {
             for other in self.registry.subscribers(&topic) {
-                let is_recent =
-                    |other: &&mut super::registry::Node| now < other.subscribed + RECENT;
+                let is_recent = |other: &&mut Node| now < other.subscribed + RECENT;
                 if let Some(subscriber) = self.registry.nodes.get_mut(&other).filter(is_recent) {
-                    subscriber.owed.kept.insert(Arc::clone(&topic));
+                    self.store.owe(&mut subscriber.owed.kept, [number]);
                     self.owed.insert(other);
                 }
             }
@@ -108,39 +109,56 @@ impl<P: Ports> Switch<P> {
         self.reports.push(Report::Event(NodeEvent::Left { node: node.info(), reason }));
     }
 
+    /// Plain subscribers can come and go at any rate, so a node with a full queue is told later.
     pub(super) fn tell_crowd(&mut self, conn: ConnId, topic: &str) {
+        if self.post.load(conn) <= self.limits.queue {
+            return self.put_crowd(conn, topic);
+        }
+        self.registry.nodes.entry(conn).and_modify(|node| node.owed.crowds = true);
+        self.owed.insert(conn);
+    }
+
+    fn put_crowd(&mut self, conn: ConnId, topic: &str) {
         let Some(gateway) = self.registry.gateway else { return };
         let count = self.post.ports.crowd(topic) as u32;
         self.post.put(conn, Message::Crowd { gateway, count, topic });
     }
 
-    /// Tells each node what it is owed, while that leaves half of its queue for data.
+    /// Tells each node what it is owed, as far as its queue has room.
     pub(super) fn tell(&mut self) {
         for conn in std::mem::take(&mut self.owed) {
-            let mut has_more = true;
-            while has_more && self.post.load(conn) <= self.limits.queue / 2 {
-                has_more = self.tell_next(conn).is_some();
-            }
+            while self.tell_next(conn).is_some() {}
+            let has_more = self.registry.nodes.get(&conn).is_some_and(|node| !node.owed.is_empty());
             self.owed.extend(has_more.then_some(conn));
         }
     }
 
+    /// Last values leave half of the queue for data. Members do not, since a busy node's queue may never
+    /// be that empty.
     fn tell_next(&mut self, conn: ConnId) -> Option<()> {
-        let node = self.registry.nodes.get_mut(&conn)?;
+        let load = self.post.load(conn);
+        let node = self.registry.nodes.get_mut(&conn).filter(|_| load <= self.limits.queue)?;
         if let Some(other) = node.owed.members.pop() {
             let other = &self.registry.nodes[&other];
             let (node, version, record) = (other.id, other.version, &other.encoded);
             self.post.put(conn, Message::Member { node, version, record });
+        } else if std::mem::take(&mut node.owed.crowds) {
+            let record = Arc::clone(&node.record);
+            topics(&record).into_keys().for_each(|topic| self.put_crowd(conn, topic));
         } else if std::mem::take(&mut node.owed.listed) {
             self.post.put(conn, Message::Listed { version: node.version });
         } else {
-            let (topic, node) = (node.owed.kept.pop()?, &self.registry.nodes[&conn]);
-            for legacy in self.store.legacies(&topic) {
-                if node.meets(&legacy.cluster) && self.registry.conn_of(legacy.publisher).is_none()
-                {
-                    legacy.tell(&topic, node.largest, |message| self.post.put(conn, message));
-                }
-            }
+            let (number, from) =
+                (load <= self.limits.queue / 2).then(|| node.owed.kept.pop_last())??;
+            let node = &self.registry.nodes[&conn];
+            let rest = self.store.legacy(number).and_then(|(topic, legacy)| {
+                let is_due = node.meets(&legacy.cluster)
+                    && self.registry.conn_of(legacy.publisher).is_none();
+                is_due.then(|| {
+                    legacy.tell(topic, from, node.largest, |run| self.post.put(conn, run))
+                })?
+            });
+            self.registry.nodes.get_mut(&conn)?.owed.kept.extend(rest.map(|from| (number, from)));
         }
         Some(())
     }

@@ -9,6 +9,8 @@ use crate::{BROKER, broker, node, options, output, ready, script, start, told};
 fn keeper(node: Node, topic: &str, count: usize, values: &[&str]) -> Node {
     node.register_pub_with(topic, TopicOptions::new().keep_last(count).unwrap()).unwrap();
     values.iter().for_each(|value| node.publish(topic, value).unwrap());
+    // Counting sends what has gathered, which a subscription would otherwise take for new.
+    assert!(node.stats().unwrap().published >= values.len() as u64);
     node
 }
 

@@ -117,7 +117,7 @@ fn the_poller_names_what_is_ready() {
             .iter()
             .collect::<Vec<_>>()
     };
-    assert_eq!(ready(&mut one, &mut two, 5 * MS), []);
+    assert!(ready(&mut one, &mut two, 5 * MS).is_empty());
     second.send("two").unwrap();
     assert_eq!(ready(&mut one, &mut two, PATIENCE), [1]);
     first.send("one").unwrap();

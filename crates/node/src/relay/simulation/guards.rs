@@ -186,7 +186,7 @@ fn a_flood_of_words_cannot_get_another_node_expelled() {
             say(&mut world, 2, flood(serial));
             world.network.with(2, |conn| conn.down = Default::default());
         }
-        assert_eq!(world.network.find(|conn| conn.is_expelled), []);
+        assert!(world.network.find(|conn| conn.is_expelled).is_empty());
     }
 }
 

@@ -22,6 +22,7 @@ const GLANCE: Duration = Duration::from_millis(5);
 
 /// Something for the broker's operator.
 #[derive(Debug)]
+#[expect(clippy::large_enum_variant, reason = "they are few, and not kept")]
 pub enum Notice {
     /// A node has joined or left, or the socket has an event.
     Event(NodeEvent),

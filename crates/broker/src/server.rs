@@ -162,7 +162,7 @@ impl Broker {
         }
         self.plain.turn(&mut self.socket, &mut self.switch, now)?;
         self.plain.take_troubles().into_iter().for_each(|text| tell(Notice::Trouble(text)));
-        self.due = self.switch.flush();
+        self.due = self.switch.flush(now);
         Ok(())
     }
 
@@ -176,10 +176,10 @@ impl Broker {
                 (Received::Gap(gap), true) => self.plain.on_gap(gap),
                 (received, false) => match Upstream::from(received) {
                     Upstream::Subscribe { peer, prefix, .. } => {
-                        self.plain.on_subscription(peer, true, prefix)
+                        self.plain.on_subscription(peer, true, prefix, now)
                     }
                     Upstream::Unsubscribe { peer, prefix, .. } => {
-                        self.plain.on_subscription(peer, false, prefix);
+                        self.plain.on_subscription(peer, false, prefix, now);
                     }
                     Upstream::Message(message) if message.first().starts_with(NODES_PREFIX) => {
                         let (peer, was_known) =

@@ -137,7 +137,7 @@ impl Publish {
         let backlog = || vec![(whom.into(), node.stats().unwrap_or_default().unconfirmed)];
         let stats = patiently(move || closing.close(), backlog, stop)?;
         let _ = events.join();
-        account_for_node(&stats).and(published)
+        account_for_node(&stats, self.keep.is_some() && self.at.uses_brokers()).and(published)
     }
 
     fn wait(
@@ -199,15 +199,19 @@ fn patiently<T: Send + 'static>(
     }
 }
 
-fn account_for_node(stats: &NodeStats) -> Outcome {
-    if stats.published > 0 && stats.sent == 0 && stats.unreached_subscribers == 0 {
+fn account_for_node(stats: &NodeStats, is_kept: bool) -> Outcome {
+    let was_due = stats.sent + stats.unconfirmed + stats.overrun + stats.stranded > 0;
+    if stats.published > 0 && !was_due && !is_kept && stats.unreached_subscribers == 0 {
         notice!(
             "no subscriber wanted any of the {} messages; check the cluster's name and key, or --wait 1 for one",
             stats.published
         );
     }
     if stats.overrun > 0 {
-        notice!("{} messages were lost, to subscribers that were slow or away", stats.overrun);
+        notice!(
+            "{} messages were lost, to subscribers that were slow or away or by being too large",
+            stats.overrun
+        );
     }
     if stats.stranded > 0 {
         notice!("{} messages were lost while there was no broker", stats.stranded);
@@ -219,7 +223,7 @@ fn account_for_node(stats: &NodeStats) -> Outcome {
             "{nodes} of the nodes that want the topic are not connected; is our TCP port open in the firewall?"
         ))),
         (unconfirmed, _) => Err(Failure::Runtime(format!(
-            "a subscriber died, or it or the brokers outlasted --linger, with {unconfirmed} messages unconfirmed"
+            "a subscriber died or outlasted --linger, or no broker could be reached, with {unconfirmed} messages unconfirmed"
         ))),
     }
 }

@@ -83,8 +83,8 @@ pub enum NodeEvent {
         /// Their number since the node started.
         lost: u64,
     },
-    /// A subscriber is so far behind that the history has dropped messages for it. At most once a
-    /// second for each.
+    /// A subscriber is so far behind that the history has dropped messages for it, or values are too large
+    /// for it or its broker. At most once a second for each.
     #[non_exhaustive]
     Overrun {
         /// The subscriber.
@@ -132,7 +132,10 @@ impl fmt::Display for NodeEvent {
                 write!(f, "with no broker, the history has overflowed: {lost} messages lost so far")
             }
             Self::Overrun { node, lost } => {
-                write!(f, "node {node} is slow: {lost} messages lost so far")
+                write!(
+                    f,
+                    "node {node} is slow, or values are too large for it: {lost} messages lost so far"
+                )
             }
             Self::CallbackPanicked { topic } => {
                 write!(f, "a callback panicked on the topic {topic}")

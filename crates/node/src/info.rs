@@ -122,7 +122,8 @@ pub struct NodeStats {
     /// Messages that subscribers have yet to confirm, counted once for each. After a close, these may
     /// not have arrived. With no broker to name the subscribers, it is at least all that have been published since.
     pub unconfirmed: u64,
-    /// Messages that had left the history before a subscriber could be sent them, once for each.
+    /// Messages that had left the history before a subscriber could be sent them, or were too large for it
+    /// or its broker, once for each.
     pub overrun: u64,
     /// Messages that left the history while there was no broker, whether or not anyone wanted them.
     pub stranded: u64,

@@ -26,7 +26,9 @@ pub(crate) const ITEM_HEADER: usize = 21;
 pub(crate) const LONGEST_HEAD: usize = 21;
 
 /// A request that seems to have been on its way for longer comes from a host whose clock is off.
-const LONGEST_TRANSIT: Duration = Duration::from_millis(100);
+pub(crate) const LONGEST_TRANSIT: Duration = Duration::from_millis(100);
+/// At a broker, a request also waits behind whatever else its two connections carry.
+pub(crate) const LONGEST_RELAY: Duration = Duration::from_secs(10);
 
 const LINK_BATCH: u8 = 1;
 const GROUP_BATCH: u8 = 2;
@@ -200,9 +202,10 @@ pub(crate) struct Subscribe {
 }
 
 impl Subscribe {
-    /// When it was written, by the reader's clocks: the time since 1970, and the present instant.
-    pub(crate) fn written(&self, clock: Duration, now: Instant) -> Instant {
-        let transit = clock.checked_sub(self.clock).filter(|&transit| transit <= LONGEST_TRANSIT);
+    /// When it was written, by the reader's clocks: the time since 1970, and the present instant. More than
+    /// the `longest` transit is put down to clocks that disagree.
+    pub(crate) fn written(&self, clock: Duration, now: Instant, longest: Duration) -> Instant {
+        let transit = clock.checked_sub(self.clock).filter(|&transit| transit <= longest);
         transit.and_then(|transit| now.checked_sub(transit)).unwrap_or(now)
     }
 }

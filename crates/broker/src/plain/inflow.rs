@@ -2,12 +2,13 @@
 
 use std::time::{Duration, Instant};
 
+use fanwire_node::backstage;
 use fanwire_node::relay::Switch;
-use fanwire_node::{Node, backstage};
 use fanwire_socket::{Error, Message};
 use foldhash::HashMap;
 
 use super::Gateway;
+use super::losses::Loss;
 use crate::server::Sockets;
 
 /// A topic that has had no message for this long is unregistered.
@@ -18,7 +19,7 @@ const IDLE: Duration = Duration::from_secs(60);
 pub(super) struct Inflow(HashMap<Box<str>, Instant>);
 
 impl Inflow {
-    /// Returns nothing if a node may want the message, and cannot be given it.
+    /// Fails if a node may want the message, and cannot be given it.
     #[inline]
     pub(super) fn publish(
         &mut self,
@@ -26,45 +27,48 @@ impl Inflow {
         gateway: &mut Gateway,
         switch: &Switch<Sockets>,
         now: Instant,
-    ) -> Option<()> {
+    ) -> Result<(), Loss> {
         if !switch.has_subscribers() {
-            return Some(());
+            return Ok(());
         }
         let (name, value) = split(message);
         let Some(topic) = str::from_utf8(name).ok().filter(|name| backstage::is_topic(name)) else {
             let start = name[..name.len().min(255)].utf8_chunks().next();
-            return (!switch.is_wanted(start.map_or("", |chunk| chunk.valid()))).then_some(());
+            let is_wanted = switch.is_wanted(start.map_or("", |chunk| chunk.valid()));
+            return if is_wanted { Err(Loss::Form) } else { Ok(()) };
         };
         match self.0.get_mut(topic) {
             Some(last) => *last = now,
             None if switch.is_wanted(topic) => {
-                self.register(topic, gateway.node().ok()?, now).ok()?
+                gateway.node().and_then(|node| node.register_pub(topic)).map_err(|error| {
+                    match error {
+                        Error::OverLimit { .. } => Loss::Topics,
+                        _ => Loss::Gateway,
+                    }
+                })?;
+                self.0.insert(topic.into(), now);
             }
-            None => return Some(()),
+            None => return Ok(()),
         }
-        let node = gateway.node.as_ref()?;
-        let published = value.and_then(|value| node.publish(topic, value).ok());
-        published.or_else(|| backstage::skip(node, topic).ok().and(None))
+        let node = gateway.node.as_ref().ok_or(Loss::Gateway)?;
+        let published = value
+            .ok_or(Loss::Form)
+            .and_then(|value| node.publish(topic, value).or(Err(Loss::Gateway)));
+        published.inspect_err(|_| drop(backstage::skip(node, topic)))
     }
 
     pub(super) fn expire(&mut self, gateway: &Gateway, now: Instant) {
-        gateway.node.iter().for_each(|node| self.unregister(node, |last| now >= last + IDLE));
+        let Some(node) = &gateway.node else { return };
+        let idle = self.0.extract_if(|_, last| now >= *last + IDLE);
+        idle.for_each(|(topic, _)| drop(node.unregister_pub(&topic)));
     }
+}
 
-    fn register(&mut self, topic: &str, node: &Node, now: Instant) -> Result<(), Error> {
-        if let Err(Error::OverLimit { .. }) = node.register_pub(topic) {
-            let mut times = Vec::from_iter(self.0.values().copied());
-            let place = times.len().min(1024) - 1;
-            let (_, &mut oldest, _) = times.select_nth_unstable(place);
-            self.unregister(node, |last| last <= oldest);
-        }
-        node.register_pub(topic).map(|()| _ = self.0.insert(topic.into(), now))
-    }
-
-    fn unregister(&mut self, node: &Node, is_old: impl Fn(Instant) -> bool) {
-        self.0
-            .extract_if(|_, last| is_old(*last))
-            .for_each(|(topic, _)| drop(node.unregister_pub(&topic)));
+/// The size of all that follows a message's topic.
+pub(super) fn value_len(message: Message<'_>) -> usize {
+    match split(message) {
+        (topic, Some(value)) if topic.len() < 256 => value.len(),
+        _ => message.parts().map(<[u8]>::len).sum(),
     }
 }
 

@@ -3,15 +3,29 @@
 use std::collections::{BTreeMap, VecDeque};
 use std::ops::Bound;
 
-/// What a value and a topic cost besides their bytes.
+use fanwire_node::{NodeId, TopicMessage};
+
+/// What a value, and a topic of one publisher, cost besides their bytes.
 const VALUE_COST: usize = 48;
 const TOPIC_COST: usize = 512;
 
 #[derive(Debug)]
 pub(super) struct LastValues {
-    topics: BTreeMap<Box<str>, VecDeque<Box<[u8]>>>,
+    topics: BTreeMap<Box<str>, Vec<Series>>,
     cost: usize,
     limit: usize,
+}
+
+#[derive(Debug)]
+struct Series {
+    publisher: NodeId,
+    values: VecDeque<Box<[u8]>>,
+}
+
+impl Series {
+    fn cost(&self) -> usize {
+        TOPIC_COST + self.values.iter().map(|value| VALUE_COST + value.len()).sum::<usize>()
+    }
 }
 
 impl LastValues {
@@ -20,22 +34,37 @@ impl LastValues {
     }
 
     /// Where there is no room, a topic keeps fewer values or none, but never an outdated last one.
-    pub(super) fn add(&mut self, topic: &str, value: &[u8], keep_last: usize) {
-        let values = match self.topics.get_mut(topic) {
-            Some(values) => values,
+    /// The values of publishers that are no longer there give way, as they do for nodes.
+    pub(super) fn add(
+        &mut self,
+        message: &TopicMessage,
+        keep_last: usize,
+        is_there: impl Fn(NodeId) -> bool,
+    ) {
+        let (topic, publisher) = (message.topic(), message.publisher());
+        let all = match self.topics.get_mut(topic) {
+            Some(all) => all,
+            None => self.topics.entry(topic.into()).or_insert_with(|| Vec::with_capacity(1)),
+        };
+        let mut series = match all.iter().rposition(|series| series.publisher == publisher) {
+            Some(place) => all.remove(place),
             None => {
                 self.cost += TOPIC_COST;
-                self.topics.entry(topic.into()).or_default()
+                Series { publisher, values: VecDeque::new() }
             }
         };
-        self.cost += VALUE_COST + value.len();
-        values.push_back(value.into());
-        while (values.len() > keep_last || self.cost > self.limit)
-            && let Some(oldest) = values.pop_front()
+        all.extract_if(.., |other| !is_there(other.publisher))
+            .for_each(|gone| self.cost -= gone.cost());
+        self.cost += VALUE_COST + message.value().len();
+        series.values.push_back(message.value().into());
+        while (series.values.len() > keep_last || self.cost > self.limit)
+            && let Some(oldest) = series.values.pop_front()
         {
             self.cost -= VALUE_COST + oldest.len();
         }
-        if values.is_empty() {
+        let is_empty = series.values.is_empty();
+        all.push(series);
+        if is_empty {
             self.remove(topic);
         }
     }
@@ -45,8 +74,9 @@ impl LastValues {
         prefix: &str,
     ) -> impl Iterator<Item = (&str, impl Iterator<Item = &[u8]>)> {
         let from = self.topics.range::<str, _>((Bound::Included(prefix), Bound::Unbounded));
-        from.take_while(move |(topic, _)| topic.starts_with(prefix))
-            .map(|(topic, values)| (&**topic, values.iter().map(|value| &**value)))
+        from.take_while(move |(topic, _)| topic.starts_with(prefix)).map(|(topic, all)| {
+            (&**topic, all.iter().flat_map(|series| &series.values).map(|value| &**value))
+        })
     }
 
     pub(super) fn retain_under(&mut self, prefix: &str, stays: impl Fn(&str) -> bool) {
@@ -55,8 +85,6 @@ impl LastValues {
     }
 
     fn remove(&mut self, topic: &str) {
-        let Some(values) = self.topics.remove(topic) else { return };
-        self.cost -=
-            TOPIC_COST + values.iter().map(|value| VALUE_COST + value.len()).sum::<usize>();
+        self.cost -= self.topics.remove(topic).iter().flatten().map(Series::cost).sum::<usize>();
     }
 }

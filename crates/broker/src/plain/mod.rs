@@ -6,13 +6,14 @@
 
 mod inflow;
 mod last_values;
+mod losses;
 mod outflow;
 
 use std::mem;
 use std::task::Waker;
 use std::time::{Duration, Instant};
 
-use fanwire_node::relay::{Limits, Switch};
+use fanwire_node::relay::{Limits, NODES_PREFIX, Switch};
 use fanwire_node::{Node, NodeOptions, backstage};
 use fanwire_socket::compat::{AnySocket, Courier, frames_of};
 use fanwire_socket::{Endpoint, Error, Gap, Message, PeerId};
@@ -20,6 +21,7 @@ use foldhash::{HashMap, HashSet};
 
 use crate::server::Sockets;
 use inflow::Inflow;
+use losses::{Loss, Losses};
 use outflow::Outflow;
 
 /// Messages for plain subscribers go in batches of up to this size.
@@ -29,6 +31,8 @@ const MAX_PREFIXES: usize = 65_536;
 const MAX_PREFIX_BYTES: usize = 1 << 20;
 /// Past so many subscriptions of all clients, plain publishers are asked for everything, for good.
 const MAX_WISHES: usize = 1_000_000;
+/// A node subscribes before it says hello, and would meanwhile count as a plain subscriber.
+const HELLO_TIME: Duration = Duration::from_secs(1);
 const REPORT_PERIOD: Duration = Duration::from_secs(10);
 
 #[derive(Debug)]
@@ -40,13 +44,13 @@ pub(crate) struct Plain {
     subscribers: HashMap<PeerId, Prefixes>,
     /// The changes of subscription that have come in this turn.
     changes: Vec<(PeerId, bool, Box<[u8]>)>,
+    /// Those who have subscribed as nodes do, and when that is to count.
+    strangers: HashMap<PeerId, Instant>,
     /// The number and the size of all clients' subscriptions.
     wishes: usize,
     wish_bytes: usize,
     asks_for_all: bool,
-    /// What publishers have reported lost, and the messages that had no form for nodes, since the last report.
-    lost: u64,
-    unfit: u64,
+    losses: Losses,
     next_report: Instant,
     troubles: Vec<String>,
 }
@@ -82,11 +86,11 @@ impl Plain {
             outflow: Outflow::new(limits.queue, waker),
             subscribers: HashMap::default(),
             changes: Vec::new(),
+            strangers: HashMap::default(),
             wishes: 0,
             wish_bytes: 0,
             asks_for_all: false,
-            lost: 0,
-            unfit: 0,
+            losses: Losses::default(),
             next_report: Instant::now(),
             troubles: Vec::new(),
         }
@@ -100,21 +104,39 @@ impl Plain {
         switch: &Switch<Sockets>,
         now: Instant,
     ) {
-        if !self.subscribers.is_empty() || !self.changes.is_empty() {
-            self.out.put(|frames| frames.extend_from_slice(frames_of(&message)));
+        let (frames, largest) = (frames_of(&message), self.gateway.largest);
+        let is_too_large = frames.len() > largest && inflow::value_len(message) > largest;
+        if is_too_large {
+            self.out.put_gap(Some(1));
+        } else if !self.subscribers.is_empty() || !self.changes.is_empty() {
+            self.out.put(|all| all.extend_from_slice(frames));
         }
-        if self.inflow.publish(message, &mut self.gateway, switch, now).is_none() {
-            self.unfit += 1;
+        let unheard = self.inflow.publish(message, &mut self.gateway, switch, now).err();
+        if let Some(loss) = is_too_large.then_some(Loss::Size).or(unheard) {
+            self.losses.add(loss, 1);
         }
     }
 
     pub(crate) fn on_gap(&mut self, gap: Gap) {
-        self.lost = self.lost.saturating_add(gap.lost().unwrap_or(0));
+        match gap.lost() {
+            Some(lost) => self.losses.add(Loss::Reported, lost),
+            None => self.losses.add(Loss::Unknown, 1),
+        }
         self.out.put_gap(gap.lost());
     }
 
-    pub(crate) fn on_subscription(&mut self, peer: PeerId, wants: bool, prefix: &[u8]) {
-        self.changes.push((peer, wants, prefix.into()));
+    pub(crate) fn on_subscription(
+        &mut self,
+        peer: PeerId,
+        wants: bool,
+        prefix: &[u8],
+        now: Instant,
+    ) {
+        if prefix == NODES_PREFIX && wants {
+            self.strangers.insert(peer, now + HELLO_TIME);
+        } else if prefix != NODES_PREFIX || self.strangers.remove(&peer).is_none() {
+            self.changes.push((peer, wants, prefix.into()));
+        }
     }
 
     /// Tells the plain publishers that one more client wants a prefix, or one fewer.
@@ -141,6 +163,8 @@ impl Plain {
         switch: &mut Switch<Sockets>,
         now: Instant,
     ) -> Result<(), Error> {
+        let plain = self.strangers.extract_if(|_, due| now >= *due);
+        self.changes.extend(plain.map(|(peer, _)| (peer, true, NODES_PREFIX.into())));
         for (peer, wants, prefix) in mem::take(&mut self.changes) {
             if self.account(peer, wants, &prefix) {
                 self.pass_up(socket, wants, &prefix)?;
@@ -216,16 +240,9 @@ impl Plain {
     }
 
     fn report(&mut self, now: Instant) {
-        let (lost, unfit) = (mem::take(&mut self.lost), mem::take(&mut self.unfit));
-        self.troubles.extend((lost > 0).then(|| {
-            format!("plain publishers report {lost} messages lost, of which nodes cannot be told")
-        }));
-        self.troubles.extend((unfit > 0).then(|| {
-            format!(
-                "{unfit} messages of plain publishers did not reach the nodes, which take a topic of text and one value"
-            )
-        }));
-        self.next_report = now + if lost + unfit > 0 { REPORT_PERIOD } else { REPORT_PERIOD / 10 };
+        self.troubles.extend(self.losses.take());
+        self.next_report =
+            now + if self.troubles.is_empty() { REPORT_PERIOD / 10 } else { REPORT_PERIOD };
     }
 }
 

@@ -5,8 +5,8 @@ use std::pin::Pin;
 use std::task::{Context, Poll, Waker};
 
 use fanwire_node::relay::Switch;
-use fanwire_node::{Delivery, TopicFilter, backstage};
-use fanwire_socket::Error;
+use fanwire_node::{Delivery, NodeEvent, NodeMonitor, TopicFilter, backstage};
+use fanwire_socket::{Error, Reason};
 use fanwire_zmtp::frame;
 use foldhash::HashMap;
 use futures_core::Stream;
@@ -25,6 +25,7 @@ pub(super) struct Outflow {
     bytes: usize,
     wants_all: bool,
     deliveries: Option<Pin<Box<dyn Stream<Item = Delivery> + Send>>>,
+    events: Option<NodeMonitor>,
     waker: Waker,
     last: LastValues,
 }
@@ -44,7 +45,7 @@ pub(super) fn as_text(prefix: &[u8]) -> Option<&str> {
 impl Outflow {
     pub(super) fn new(kept_bytes: usize, waker: Waker) -> Self {
         let (filters, last) = (HashMap::default(), LastValues::new(kept_bytes));
-        Self { filters, bytes: 0, wants_all: false, deliveries: None, waker, last }
+        Self { filters, bytes: 0, wants_all: false, deliveries: None, events: None, waker, last }
     }
 
     pub(super) fn add(&mut self, prefix: &str, gateway: &mut Gateway) -> Result<(), Error> {
@@ -57,6 +58,7 @@ impl Outflow {
         let node = gateway.node()?;
         if self.deliveries.is_none() {
             self.deliveries = Some(Box::pin(node.receiver()?.into_stream()));
+            self.events = Some(backstage::troubles(node)?);
         }
         self.wants_all = self.filters.len() > MAX_FILTERS || self.bytes > MAX_FILTER_BYTES;
         node.register_sub(TopicFilter::prefix(if self.wants_all { "" } else { prefix }))
@@ -87,8 +89,24 @@ impl Outflow {
         frames
     }
 
-    /// The stream yields after some thousands, and has the waker woken for the rest.
+    /// A publisher that goes with no goodbye leaves a gap of unknown size.
     pub(super) fn deliver(&mut self, out: &mut Batch, switch: &Switch<Sockets>) {
+        let is_break = |event: &NodeEvent| match event {
+            NodeEvent::Left { node, reason, .. } if *reason != Reason::Closed => {
+                node.published.iter().any(|topic| is_wanted(&self.filters, self.wants_all, topic))
+            }
+            _ => false,
+        };
+        let breaks =
+            std::iter::from_fn(|| self.events.as_ref()?.try_recv()).filter(is_break).count();
+        self.pass_on(out, switch);
+        if breaks > 0 {
+            out.put_gap(None);
+        }
+    }
+
+    /// The stream yields after some thousands, and has the waker woken for the rest.
+    fn pass_on(&mut self, out: &mut Batch, switch: &Switch<Sockets>) {
         let Some(deliveries) = &mut self.deliveries else { return };
         let (mut context, mut current) = (Context::from_waker(&self.waker), (String::new(), 0));
         while let Poll::Ready(Some(delivery)) = deliveries.as_mut().poll_next(&mut context) {
@@ -106,18 +124,19 @@ impl Outflow {
                 current.1 = switch.keep_last(topic);
             }
             if current.1 > 0 {
-                self.last.add(topic, value, current.1);
+                self.last.add(&message, current.1, |node| switch.has_node(node));
             }
         }
     }
 
     fn forget_unwanted(&mut self, prefix: &str) {
-        let is_wanted = |topic: &str| {
-            let mut starts = (0..=topic.len()).filter_map(|end| topic.get(..end));
-            self.wants_all || starts.any(|start| self.filters.contains_key(start))
-        };
-        self.last.retain_under(prefix, is_wanted);
+        self.last.retain_under(prefix, |topic| is_wanted(&self.filters, self.wants_all, topic));
     }
+}
+
+fn is_wanted(filters: &HashMap<Box<str>, usize>, wants_all: bool, topic: &str) -> bool {
+    let mut starts = (0..=topic.len()).filter_map(|end| topic.get(..end));
+    wants_all || starts.any(|start| filters.contains_key(start))
 }
 
 impl fmt::Debug for Outflow {

@@ -74,7 +74,8 @@ fn zookeeper_may_start_last_and_its_acls_hold() {
         let mut subscriber = start(&format!("sub {place} --count 1"));
         let mut broker =
             start(&format!("broker --bind tcp://*:* {place} --zookeeper-login /run/joe"));
-        [&mut subscriber, &mut broker].map(|process| process.wait_for_stderr("cannot be used"));
+        subscriber.wait_for_stderr("cannot be used");
+        broker.wait_for_stderr("cannot be used");
         let _zookeeper = ZooKeeper::start(&[&lab.local()]);
         broker.wait_for_stderr("as tcp://10.77.0.1:");
         let mut intruder =

@@ -78,3 +78,39 @@ fn each_plain_subscriber_starts_with_them() {
         assert_eq!(plain[2].recv(), [b"t", b"d"]);
     });
 }
+
+#[test]
+fn a_broker_that_missed_a_publisher_does_not_have_the_last_word() {
+    isolated(|_| {
+        let brokers = [broker(""), ready(start("broker --bind ipc:///run/second -v"))];
+        let both = format!("--broker {BROKER} --broker ipc:///run/second");
+        let kept = script(&format!(
+            "echo old | fanwire pub {both} --topic t --keep 1; sleep 0.3; echo new | fanwire pub --broker $B --topic t --keep 1"
+        ));
+        assert!(kept.status.success() && kept.stderr.is_empty(), "{kept:?}");
+        for (late, values) in brokers.iter().zip(["t old\nt new\n", "t new\n"]) {
+            late.signal(Signal::STOP);
+            let mut subscriber = start(&format!("sub {both} --timeout 1500ms"));
+            let first = subscriber.line();
+            late.signal(Signal::CONT);
+            assert_eq!(format!("{first}\n{}", output(subscriber.finish())), values);
+        }
+    });
+}
+
+#[test]
+fn a_late_plain_subscriber_gets_those_of_each_publisher_that_is_there() {
+    isolated(|_| {
+        let _broker = broker("");
+        let mut first = Zmq::start(&format!("SUB connect {BROKER}"));
+        first.subscribe("t");
+        let mut keep = |value: &str| {
+            let publisher = keeper(node(), "t", 1, &[value]);
+            assert_eq!(first.recv()[1], value.as_bytes());
+            publisher
+        };
+        keep("gone").close().unwrap();
+        let _publishers = ["a", "b"].map(keep);
+        assert_eq!(output(script("fanwire sub --connect $B --topic t --count 2")), "t a\nt b\n");
+    });
+}

@@ -5,7 +5,7 @@ mod delivery;
 mod ensemble;
 mod failures;
 mod kept;
-#[expect(dead_code, reason = "some of it is for the mesh alone")]
+#[expect(dead_code, unreachable_pub, reason = "it is written for the mesh")]
 #[path = "../../../fanwire/tests/mesh/support.rs"]
 mod nodes;
 mod plain;

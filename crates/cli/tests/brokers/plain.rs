@@ -4,7 +4,7 @@ use fanwire::{Delivery, TopicFilter};
 use fanwire_testkit::{Zmq, isolated};
 
 use crate::nodes::{PATIENCE, eventually, text};
-use crate::{BROKER, broker, node, output, script};
+use crate::{BROKER, broker, node, output, script, start};
 
 #[test]
 fn stock_subscribers_get_the_nodes_topics_and_are_counted() {
@@ -36,12 +36,7 @@ fn a_stock_publisher_is_told_what_is_wanted_and_reaches_sockets_and_nodes() {
         let mut broker = broker("");
         let (mut publisher, subscriber) = (Zmq::start(&format!("XPUB connect {BROKER}")), node());
         let mut receiver = subscriber.receiver_for(TopicFilter::prefix("t")).unwrap();
-        // A node's own subscription to the byte 2 may show for a moment.
-        let wish = |publisher: &mut Zmq| {
-            std::iter::repeat_with(|| publisher.recv().remove(0))
-                .find(|wish| wish[1..] != [2])
-                .unwrap()
-        };
+        let wish = |publisher: &mut Zmq| publisher.recv().remove(0);
         assert_eq!(wish(&mut publisher), b"\x01t");
         let mut plain = Zmq::start(&format!("SUB connect {BROKER}"));
         plain.subscribe("");
@@ -65,6 +60,9 @@ fn a_stock_publisher_is_told_what_is_wanted_and_reaches_sockets_and_nodes() {
         broker.wait_for_stderr("1 messages of plain publishers did not reach the nodes");
         drop(receiver);
         assert_eq!(wish(&mut publisher), b"\x00t");
+        // This is also what nodes subscribe to.
+        plain.subscribe("\x02");
+        assert_eq!(wish(&mut publisher), b"\x01\x02");
     });
 }
 
@@ -79,5 +77,44 @@ fn streams_cross_between_plain_sockets_and_nodes_in_order() {
                  wait $!; cut -d' ' -f2 got | cmp - <(seq 200000)"
             )));
         }
+    });
+}
+
+#[test]
+fn a_value_over_the_limit_is_a_gap_for_all_and_the_log_names_the_cause() {
+    isolated(|_| {
+        let mut broker = broker("--max-message 256KiB");
+        let mut subscribers = ["connect", "broker"]
+            .map(|way| start(&format!("sub --{way} {BROKER} --topic t --json --count 2")));
+        let witness = node();
+        witness.register_pub("t").unwrap();
+        witness.wait_for_subscribers("t", 2, PATIENCE).unwrap();
+        for (way, count, cause) in [("connect", 1, ""), ("broker", 2, "too large")] {
+            let sent = script(&format!(
+                "printf '%0300000d\\n{way}\\n' 0 | fanwire pub --{way} $B --topic t --wait {count}"
+            ));
+            assert!(sent.status.success() && sent.stderr.contains(cause), "{sent:?}");
+            for subscriber in &mut subscribers {
+                assert!(subscriber.line().contains(r#""lost":1"#));
+                assert!(subscriber.line().contains(way));
+            }
+        }
+        broker.wait_for_stderr("1 messages of plain publishers were over the size limit");
+    });
+}
+
+#[test]
+fn the_death_of_a_publisher_is_told_on_the_other_side() {
+    isolated(|_| {
+        let mut broker = broker("");
+        let mut subscriber = start(&format!("sub --connect {BROKER} --json"));
+        for way in ["broker", "connect"] {
+            let mut publisher = start(&format!("pub --{way} {BROKER} --topic t --wait 1"));
+            publisher.write("last\n");
+            assert!(subscriber.line().contains("last"));
+            publisher.kill();
+            assert!(subscriber.line().contains(r#""lost":null"#));
+        }
+        broker.wait_for_stderr("1 gaps of unknown size");
     });
 }

@@ -132,27 +132,27 @@ impl Link {
         Some(())
     }
 
-    /// Takes some last values that a broker has kept, if they are the first of their topic's name or go on
+    /// Takes some last values that a broker has kept, if they are the latest of their topic's name or go on
     /// from what has come.
     pub(super) fn take_kept(
         &mut self,
-        publisher: NodeId,
+        (publisher, left): (NodeId, Instant),
         topic: &str,
         run: Item<'_>,
         sink: &mut Sink,
     ) {
         let has_room = self.streams.len() < MAX_STREAMS;
-        if has_room && sink.awaits_first(topic) && !self.streams.contains_key(&run.topic) {
+        if has_room && sink.awaits(topic, left) && !self.streams.contains_key(&run.topic) {
             let mut stream = Stream::new(Source { publisher, topic: topic.into() }, run.sequence);
             stream.is_left_behind = true;
             self.add(run.topic, stream);
         }
         let Some(stream) = self.streams.get_mut(&run.topic) else { return };
-        stream.is_left_behind |= sink.awaits_first(topic);
+        stream.is_left_behind |= sink.awaits(topic, left);
         // The publisher may come back with what lies between, or with the rest of an earlier registration.
         let goes_on = run.sequence <= stream.next && self.namesakes[&stream.source] == 1;
         if stream.is_left_behind || goes_on {
-            stream.on_run(run, sink);
+            stream.on_kept(run, left, sink);
             sink.full.clear();
         }
     }

@@ -95,7 +95,7 @@ impl Intake {
 
     fn drop_unwanted(&mut self) {
         let Sink { heard, subscriptions, .. } = &mut self.sink;
-        heard.iter_mut().for_each(|heard| heard.retain(|topic| subscriptions.matches(topic)));
+        heard.iter_mut().for_each(|heard| heard.retain(|topic, _| subscriptions.matches(topic)));
         let lost = self.lost.iter_mut().map(|(_, link)| link);
         self.links.values_mut().chain(lost).for_each(|link| link.drop_unwanted(&mut self.sink));
     }
@@ -169,17 +169,22 @@ impl Intake {
             .is_none_or(|link| link.take(batch, now, &mut self.sink).is_some())
     }
 
-    /// A broker has kept a run of a publisher that has gone. If that comes back, it goes on from there.
-    pub(crate) fn on_kept(&mut self, publisher: NodeId, topic: &str, run: Item<'_>) {
+    /// A broker has kept a run of a publisher that has `left`. If that comes back, it goes on from there.
+    pub(crate) fn on_kept(
+        &mut self,
+        (publisher, left): (NodeId, Instant),
+        topic: &str,
+        run: Item<'_>,
+    ) {
         let is_known = self.links.contains_key(&publisher)
             || self.lost.iter().any(|(other, _)| *other == publisher);
-        if !is_known && self.sink.awaits_first(topic) {
+        if !is_known && self.sink.awaits(topic, left) {
             self.lost.push_front((publisher, Link::default()));
             self.lost.truncate(MAX_LOST);
         }
         let lost = self.lost.iter_mut().find(|(other, _)| *other == publisher);
         if let Some(link) = self.links.get_mut(&publisher).or(lost.map(|(_, link)| link)) {
-            link.take_kept(publisher, topic, run, &mut self.sink);
+            link.take_kept((publisher, left), topic, run, &mut self.sink);
         }
     }
 

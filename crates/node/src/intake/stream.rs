@@ -7,7 +7,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use foldhash::HashSet;
+use foldhash::HashMap;
 
 use super::subscriptions::Subscriptions;
 use crate::TopicGap;
@@ -60,18 +60,38 @@ pub(super) struct Sink {
     pub(super) spares: Arc<Spares>,
     pub(super) largest: usize,
     /// With brokers, the topics of which something has been delivered.
-    pub(super) heard: Option<HashSet<Box<str>>>,
+    pub(super) heard: Option<HashMap<Box<str>, Heard>>,
     pub(super) held_bytes: usize,
     pub(super) received: u64,
     pub(super) by_group: u64,
     pub(super) lost: u64,
 }
 
+/// The latest that a topic has brought.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Heard {
+    /// What a broker has kept of a publisher that left at this time.
+    Kept(Instant),
+    Live,
+}
+
 impl Sink {
-    /// Whether a topic is wanted, and is known to have brought nothing so far.
-    pub(super) fn awaits_first(&self, topic: &str) -> bool {
-        let is_new = |heard: &HashSet<_>| heard.len() < MAX_HEARD && !heard.contains(topic);
-        self.heard.as_ref().is_some_and(is_new) && self.subscriptions.matches(topic)
+    /// Whether a topic is wanted, and is known to have brought nothing as late as the values of a publisher
+    /// that has `left`. A broker that has missed a publisher still has those of the one before.
+    pub(super) fn awaits(&self, topic: &str, left: Instant) -> bool {
+        let is_latest = |heard: &HashMap<_, _>| {
+            heard.get(topic).map_or(heard.len() < MAX_HEARD, |&last| last < Heard::Kept(left))
+        };
+        self.heard.as_ref().is_some_and(is_latest) && self.subscriptions.matches(topic)
+    }
+
+    fn hear(&mut self, topic: &str, what: Heard) {
+        let Some(heard) = &mut self.heard else { return };
+        if let Some(last) = heard.get_mut(topic) {
+            *last = what.max(*last);
+        } else if heard.len() < MAX_HEARD {
+            heard.insert(topic.into(), what);
+        }
     }
 }
 
@@ -169,6 +189,14 @@ impl Stream {
         }
     }
 
+    /// Takes a run that a broker has kept, which does not count as live.
+    pub(super) fn on_kept(&mut self, run: Item<'_>, left: Instant, sink: &mut Sink) {
+        sink.hear(&self.source.topic, Heard::Kept(left));
+        let has_delivered = std::mem::replace(&mut self.has_delivered, true);
+        self.on_run(run, sink);
+        self.has_delivered = has_delivered;
+    }
+
     /// Returns the number of messages that were new.
     fn deliver(&mut self, run: Item<'_>, sink: &mut Sink) -> u64 {
         if let Some(lost @ 1..) = run.sequence.checked_sub(self.next) {
@@ -178,10 +206,8 @@ impl Stream {
         if run.end() <= self.next {
             return 0;
         }
-        if !std::mem::replace(&mut self.has_delivered, true)
-            && let Some(heard) = sink.heard.as_mut().filter(|heard| heard.len() < MAX_HEARD)
-        {
-            heard.insert(self.source.topic.clone());
+        if !std::mem::replace(&mut self.has_delivered, true) {
+            sink.hear(&self.source.topic, Heard::Live);
         }
         let Item { sequence, count, body, .. } = run.from(self.next);
         (self.next, sink.received) = (run.end(), sink.received + u64::from(count));

@@ -7,7 +7,7 @@ use super::packer::Seat;
 use super::uplink::Uplink;
 use super::{Outlet, Wire, sharing};
 use crate::NodeId;
-use crate::protocol::{BATCH, Request};
+use crate::protocol::{BATCH, LONGEST_RELAY, Request};
 use crate::relay::message::{Circuit, Message};
 use crate::relay::{ConnId, MAX_CLIENTS};
 
@@ -45,7 +45,7 @@ impl<W: Wire> Outlet<W> {
         let mut written = now;
         if let Request::Subscribe(subscribe) = &mut request {
             subscribe.largest = subscribe.largest.min(largest as u32);
-            written = subscribe.written(clock, now);
+            written = subscribe.written(clock, now, LONGEST_RELAY);
             let has_room = self.out.seats.len() < MAX_CLIENTS;
             if self.out.seats.get(&node).map_or(has_room, |seat| seat.serial < serial) {
                 self.seat(broker, circuit, now);

@@ -218,7 +218,7 @@ impl Feed {
         self.has_room()
     }
 
-    /// The messages that it has lost to the history's limits, whether it knows that yet or not.
+    /// The messages that it has lost to the history's limits or to their size, whether it knows that yet or not.
     pub(super) fn overrun(&self, history: &History, topics: &Topics) -> u64 {
         if self.place(history).is_some() {
             return self.skipped;
@@ -244,6 +244,7 @@ impl Feed {
             true => self.sent += run.len() as u64,
             false => self.put(Item::empty(Kind::Run, run.topic, run.end()), out),
         }
+        self.skipped += u64::from(!fits);
         fits
     }
 

@@ -1,5 +1,7 @@
 //! Giving every broker the topics' last values, for those who subscribe once the publisher has gone.
 
+use std::time::Duration;
+
 use super::sharing::SPARE;
 use super::topics::Topic;
 use super::{Outlet, Packer, Wire};
@@ -49,7 +51,13 @@ impl<W: Wire> Outlet<W> {
         let (publisher, item) = (self.out.publisher, Item::empty(Kind::End, id, 0));
         for uplink in self.out.uplinks.values_mut() {
             if uplink.kept.remove(&id).is_some() {
-                uplink.say(Message::Keep { publisher, keep_last: 0, topic, item });
+                uplink.say(Message::Keep {
+                    publisher,
+                    age: Duration::ZERO,
+                    keep_last: 0,
+                    topic,
+                    item,
+                });
             }
         }
     }
@@ -62,6 +70,9 @@ fn keep(broker: ConnId, topic: &Topic, run: Item<'_>, out: &mut Packer<impl Wire
     if *sent < run.end() && run.body.len() <= uplink.largest + 4 {
         let item = run.from(first.max(std::mem::replace(sent, run.end())));
         let (publisher, keep_last) = (out.publisher, topic.options.keep_last);
-        out.say(broker, Message::Keep { publisher, keep_last, topic: &topic.name, item });
+        out.say(
+            broker,
+            Message::Keep { publisher, age: Duration::ZERO, keep_last, topic: &topic.name, item },
+        );
     }
 }

@@ -80,8 +80,14 @@ fn messages() {
         (hang_up(true), "1b 0000000000000001 0000000000000002 01"),
         (Message::Taken { bytes: 1 }, "1c 0000000000000001"),
         (
-            Message::Keep { publisher: NODE, keep_last: 2, topic: "a", item },
-            "1d 0000000000000001 00000002 0161
+            Message::Keep {
+                publisher: NODE,
+                age: Duration::from_nanos(7),
+                keep_last: 2,
+                topic: "a",
+                item,
+            },
+            "1d 0000000000000001 0000000000000007 00000002 0161
              01 00000003 0000000000000004 00000001 00000005 00000001 76",
         ),
         (Message::Draining, "1e"),

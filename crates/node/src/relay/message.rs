@@ -136,6 +136,8 @@ pub(crate) enum Message<'a> {
     /// A run of a topic's last values, or the topic's end. A broker passes them on for publishers that have gone.
     Keep {
         publisher: NodeId,
+        /// From a broker, how long ago the publisher went.
+        age: Duration,
         keep_last: u32,
         topic: &'a str,
         item: Item<'a>,
@@ -223,9 +225,8 @@ impl<'a> Message<'a> {
                 out.put_u8(TAKEN);
                 out.put_u64(bytes);
             }
-            Self::Keep { publisher, keep_last, topic, item } => {
-                out.put_u8(KEEP);
-                out.put_node(publisher);
+            Self::Keep { publisher, age, keep_last, topic, item } => {
+                start(out, KEEP, publisher, age.as_nanos() as u64);
                 out.put_u32(keep_last);
                 out.put_text(topic);
                 out.put_slice(&item.header());
@@ -294,6 +295,7 @@ impl<'a> Message<'a> {
             TAKEN => Self::Taken { bytes: fields.u64()? },
             KEEP => Self::Keep {
                 publisher: fields.node()?,
+                age: Duration::from_nanos(fields.u64()?),
                 keep_last: fields.u32()?,
                 topic: fields.text().filter(|topic| !topic.is_empty())?,
                 item: Item::parse(fields).filter(Item::is_whole)?,

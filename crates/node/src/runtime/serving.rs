@@ -10,7 +10,7 @@ use foldhash::HashMap;
 use super::{Outbound, Runtime, clock};
 use crate::discovery::Change;
 use crate::outlet::Outlet;
-use crate::protocol::{NODES_PREFIX, Request, Unread};
+use crate::protocol::{LONGEST_TRANSIT, NODES_PREFIX, Request, Unread};
 use crate::{NodeEvent, NodeId, lock};
 
 pub(super) struct Serving {
@@ -95,7 +95,7 @@ impl Serving {
         let now = Instant::now();
         let mut written = now;
         if let Request::Subscribe(subscribe) = &request {
-            written = subscribe.written(clock(), now);
+            written = subscribe.written(clock(), now, LONGEST_TRANSIT);
             let node = subscribe.subscriber;
             let is_newer = outlet.wire().peers.get(&node).is_none_or(|&known| known < peer);
             if subscribe.publisher == self.runtime.id && is_newer && !self.nodes.contains_key(&peer)

@@ -149,10 +149,11 @@ impl Engine {
     /// Arranges for whatever a write has left to do.
     pub(super) fn after_write(&mut self, key: usize, result: io::Result<()>) {
         if let Err(error) = result {
-            // What the publisher sent before it left may still wait in the kernel, so a subscriber
-            // reads on until the end.
-            match (self.publishes(), self.peers[key].connection()) {
-                (false, Some(connection)) => connection.stop_writing(),
+            // What the peer sent before it left may still wait in the kernel, so a socket that takes
+            // messages reads on until the end.
+            let takes_messages = !self.publishes() || self.options.quirks.two_way;
+            match (takes_messages, self.peers[key].connection()) {
+                (true, Some(connection)) => connection.stop_writing(),
                 _ => return self.doom(key, error.into()),
             }
         }

@@ -199,10 +199,10 @@ impl Client {
             Message::Crowd { gateway, count, topic } => {
                 self.errands.push(Errand::Crowd(gateway, topic.into(), count));
             }
-            Message::Keep { publisher, topic, item, .. }
+            Message::Keep { publisher, age, topic, item, .. }
                 if item.kind == Kind::Run && self.roster.takes_kept(conn, publisher, item) =>
             {
-                intake.on_kept(publisher, topic, item);
+                intake.on_kept((publisher, now.checked_sub(age).unwrap_or(now)), topic, item);
             }
             Message::Draining => {
                 self.brokers.get_mut(&conn)?.is_draining = true;

@@ -53,11 +53,11 @@ fn damaged_messages_leave_a_switch_bounded_and_then_vacant() {
                 conns[node] = join(switch, network, node, now);
             }
             switch.on_message(conns[node], &damage(&messages, &mut world.random), now);
-            switch.flush();
+            switch.flush(now);
             switch.take_reports();
         }
         conns.into_iter().for_each(|conn| switch.on_disconnect(conn, Reason::Closed, now));
-        switch.flush();
+        switch.flush(now);
         assert!(switch.is_vacant() && network.0.borrow().expulsions.len() > 100);
         assert!(network.0.borrow().peak < MIB);
     }
@@ -134,7 +134,7 @@ fn circuit(node: u64, serial: u64) -> Circuit {
 
 fn say(world: &mut World, conn: ConnId, message: Message<'_>) {
     world.brokers[0].switch.on_message(conn, &encode(message), world.now);
-    world.brokers[0].switch.flush();
+    world.brokers[0].switch.flush(world.now);
 }
 
 fn group(ranges: &[(u32, u32)], len: usize) -> Vec<u8> {
@@ -198,7 +198,7 @@ fn nor_can_plain_subscribers_that_come_and_go() {
     world.idle(ms(500));
     for _ in 0..600_000 {
         world.brokers[0].switch.recount("");
-        world.brokers[0].switch.flush();
+        world.brokers[0].switch.flush(world.now);
     }
     assert!(world.network.0.borrow().peak < TIGHT.queue + KIB);
     world.recording = Some(Vec::new());
@@ -229,7 +229,13 @@ fn last_values_at_the_ends_of_their_ranges_harm_neither_end() {
             say(
                 &mut world,
                 conn,
-                Message::Keep { publisher: NodeId(1), keep_last, topic: "a", item },
+                Message::Keep {
+                    publisher: NodeId(1),
+                    age: std::time::Duration::MAX,
+                    keep_last,
+                    topic: "a",
+                    item,
+                },
             );
             say(&mut world, conn, Message::Leave);
             world.network.0.borrow_mut().conns.remove(&conn);

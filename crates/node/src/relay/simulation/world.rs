@@ -303,7 +303,7 @@ impl World {
                 switch.on_disconnect(conn, Reason::Closed, now);
             }
         }
-        switch.flush();
+        switch.flush(self.now);
         for report in switch.take_reports() {
             if let Report::Trouble(text) = report {
                 self.troubles.push(text);

@@ -109,6 +109,11 @@ impl<P: Ports> Switch<P> {
         self.sessions.contains_key(&conn)
     }
 
+    /// Whether a node is registered.
+    pub fn has_node(&self, node: NodeId) -> bool {
+        self.registry.conn_of(node).is_some()
+    }
+
     /// Takes a message. Its sender is expelled if it breaks the protocol or a limit.
     pub fn on_message(&mut self, conn: ConnId, message: &[u8], now: Instant) {
         let outcome = match Message::parse(message) {
@@ -133,8 +138,8 @@ impl<P: Ports> Switch<P> {
     }
 
     /// Sends what has gathered. Returns how soon it is due again even if nothing comes.
-    pub fn flush(&mut self) -> Option<Duration> {
-        self.tell();
+    pub fn flush(&mut self, now: Instant) -> Option<Duration> {
+        self.tell(now);
         self.post.flush();
         (!self.owed.is_empty()).then_some(Duration::from_millis(20))
     }

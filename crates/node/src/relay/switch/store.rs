@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::sync::Arc;
+use std::time::Instant;
 
 use foldhash::{HashMap, HashSet};
 
@@ -44,6 +45,7 @@ pub(super) struct Legacy {
     pub(super) publisher: NodeId,
     pub(super) cluster: Arc<str>,
     number: u64,
+    left: Instant,
     values: Values,
 }
 
@@ -137,12 +139,18 @@ impl Store {
         shelf: Shelf,
         publisher: NodeId,
         cluster: &Arc<str>,
+        left: Instant,
     ) -> Vec<(u64, Arc<str>)> {
         let inherit = |(topic, values): (Arc<str>, _)| {
             self.drop_legacy(&topic, |legacy| legacy.cluster == *cluster);
             self.count += 1;
-            let legacy =
-                Legacy { publisher, cluster: Arc::clone(cluster), number: self.count, values };
+            let legacy = Legacy {
+                publisher,
+                cluster: Arc::clone(cluster),
+                number: self.count,
+                left,
+                values,
+            };
             self.legacies
                 .entry(Arc::clone(&topic))
                 .or_insert_with(|| Vec::with_capacity(1))
@@ -240,6 +248,7 @@ impl Legacy {
         topic: &str,
         from: u64,
         largest: usize,
+        now: Instant,
         say: impl FnOnce(Message<'_>),
     ) -> Option<u64> {
         let Values { topic: id, keep_last, next, ref last, .. } = self.values;
@@ -254,7 +263,13 @@ impl Legacy {
             count += 1;
         }
         let item = Item { count, body: &body, ..Item::empty(Kind::Run, id, sequence) };
-        say(Message::Keep { publisher: self.publisher, keep_last, topic, item });
+        say(Message::Keep {
+            publisher: self.publisher,
+            age: now - self.left,
+            keep_last,
+            topic,
+            item,
+        });
         match count {
             0 => (sequence < next).then_some(sequence + 1),
             _ => (item.end() < next).then_some(item.end()),

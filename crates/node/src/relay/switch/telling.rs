@@ -97,7 +97,7 @@ impl<P: Ports> Switch<P> {
         for &other in &node.known_by {
             self.post.put(other, Message::Gone { node: node.id, parting });
         }
-        for (number, topic) in self.store.inherit(session.shelf, node.id, &node.cluster) {
+        for (number, topic) in self.store.inherit(session.shelf, node.id, &node.cluster, now) {
             for other in self.registry.subscribers(&topic) {
                 let is_recent = |other: &&mut Node| now < other.subscribed + RECENT;
                 if let Some(subscriber) = self.registry.nodes.get_mut(&other).filter(is_recent) {
@@ -125,9 +125,9 @@ impl<P: Ports> Switch<P> {
     }
 
     /// Tells each node what it is owed, as far as its queue has room.
-    pub(super) fn tell(&mut self) {
+    pub(super) fn tell(&mut self, now: Instant) {
         for conn in std::mem::take(&mut self.owed) {
-            while self.tell_next(conn).is_some() {}
+            while self.tell_next(conn, now).is_some() {}
             let has_more = self.registry.nodes.get(&conn).is_some_and(|node| !node.owed.is_empty());
             self.owed.extend(has_more.then_some(conn));
         }
@@ -135,7 +135,7 @@ impl<P: Ports> Switch<P> {
 
     /// Last values leave half of the queue for data. Members do not, since a busy node's queue may never
     /// be that empty.
-    fn tell_next(&mut self, conn: ConnId) -> Option<()> {
+    fn tell_next(&mut self, conn: ConnId, now: Instant) -> Option<()> {
         let load = self.post.load(conn);
         let node = self.registry.nodes.get_mut(&conn).filter(|_| load <= self.limits.queue)?;
         if let Some(other) = node.owed.members.pop() {
@@ -155,7 +155,7 @@ impl<P: Ports> Switch<P> {
                 let is_due = node.meets(&legacy.cluster)
                     && self.registry.conn_of(legacy.publisher).is_none();
                 is_due.then(|| {
-                    legacy.tell(topic, from, node.largest, |run| self.post.put(conn, run))
+                    legacy.tell(topic, from, node.largest, now, |run| self.post.put(conn, run))
                 })?
             });
             self.registry.nodes.get_mut(&conn)?.owed.kept.extend(rest.map(|from| (number, from)));

@@ -1,0 +1,42 @@
+//! What the broker's log says of plain publishers' messages that did not get through.
+
+use std::collections::BTreeMap;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Loss {
+    /// Counted in messages.
+    Reported,
+    /// Counted in gaps.
+    Unknown,
+    Size,
+    Form,
+    Topics,
+    Gateway,
+}
+
+/// The counts since the last report.
+#[derive(Debug, Default)]
+pub(super) struct Losses(BTreeMap<Loss, u64>);
+
+impl Losses {
+    #[cold]
+    pub(super) fn add(&mut self, loss: Loss, count: u64) {
+        let total = self.0.entry(loss).or_default();
+        *total = total.saturating_add(count);
+    }
+
+    /// A line for each cause.
+    pub(super) fn take(&mut self) -> impl Iterator<Item = String> {
+        std::mem::take(&mut self.0).into_iter().map(|(loss, count)| {
+            let unheard = format!("{count} messages of plain publishers did not reach the nodes");
+            match loss {
+                Loss::Reported => format!("plain publishers report {count} messages lost, of which nodes cannot be told"),
+                Loss::Unknown => format!("plain publishers had {count} gaps of unknown size, of which nodes cannot be told"),
+                Loss::Size => format!("{count} messages of plain publishers were over the size limit, and became gaps"),
+                Loss::Form => format!("{unheard}, which take a topic of text and one value"),
+                Loss::Topics => format!("{unheard}, since they have had over 65,536 topics within a minute"),
+                Loss::Gateway => format!("{unheard}, since the gateway to those has failed"),
+            }
+        })
+    }
+}

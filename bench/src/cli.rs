@@ -61,7 +61,7 @@ impl Arguments {
         let named = |name| self.contender.iter().any(|chosen| chosen == name);
         (contenders::ALL.iter())
             .filter(|entry| self.contender.is_empty() || named(entry.name))
-            .filter(|entry| entry.in_c == row.workload.c_sockets.is_some())
+            .filter(|entry| entry.is_program == row.workload.program.is_some())
             .filter(|entry| entry.side == Side::Subject || !row.workload.is_cluster())
             .filter(|entry| {
                 !row.workload.brokered || [broker::NAME, "libzmq"].contains(&entry.name)

@@ -30,6 +30,7 @@ use crate::contenders::Entry;
 use crate::results::{RowResults, Series};
 use crate::rows::Row;
 use crate::runner::Runner;
+use crate::workload::Program;
 
 fn main() -> Result<()> {
     let arguments = Arguments::parse();
@@ -42,8 +43,13 @@ fn main() -> Result<()> {
 
 fn benchmark(arguments: &Arguments) -> Result<()> {
     let plan = arguments.plan()?;
-    if !Lab::is_entered() && plan.iter().any(|(row, _)| row.workload.c_sockets.is_some()) {
+    let programs =
+        || plan.iter().filter_map(|(row, _)| row.workload.program).filter(|_| !Lab::is_entered());
+    if programs().any(|program| matches!(program, Program::C(_))) {
         contenders::c_program::build()?;
+    }
+    if programs().any(|program| matches!(program, Program::Python(_))) {
+        contenders::python::build()?;
     }
     let lab = Lab::enter();
     let json = arguments.json.as_ref().map(File::create).transpose();

@@ -4,7 +4,7 @@ use crate::metric::Metric::{self, *};
 use crate::target::Baseline::{BetterPeer, Named};
 use crate::target::Target::{self, Below, Keeps, Reach, Times};
 use crate::topics;
-use crate::workload::{CSockets, Link, Pattern::*, Transport::*, Workload};
+use crate::workload::{CSockets, Link, Pattern::*, Style, Transport::*, Workload};
 
 /// One table of the output.
 pub struct Row {
@@ -184,6 +184,30 @@ pub const ROWS: &[Row] = &[
         title: "A C program, PUB to SUB with CURVE, 512 B",
         workload: Workload::in_c(CSockets::Curve, 512),
         figures: &[(Rate, &[Times(1.0, BetterPeer)])],
+    },
+    Row {
+        name: "python-calls",
+        title: "Python, one call a message, 64 B",
+        workload: Workload::in_python(Style::Calls),
+        figures: &[(Rate, &[Times(4.0, Named("pyzmq"))])],
+    },
+    Row {
+        name: "python-batches",
+        title: "Python, in batches, 64 B",
+        workload: Workload::in_python(Style::Batches),
+        figures: &[(Rate, &[Times(10.0, Named("pyzmq"))])],
+    },
+    Row {
+        name: "python-asyncio",
+        title: "Python under asyncio, 64 B",
+        workload: Workload::in_python(Style::Asyncio),
+        figures: &[(Rate, &[Times(3.0, Named("pyzmq"))])],
+    },
+    Row {
+        name: "python-echo",
+        title: "Python, a round trip, 64 B",
+        workload: Workload::in_python(Style::Echo),
+        figures: &[(P50, &[Times(0.6, Named("pyzmq"))]), (P99, &[])],
     },
     Row {
         name: "idle",

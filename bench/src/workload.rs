@@ -22,8 +22,30 @@ pub struct Workload {
     pub link: Link,
     /// It passes through a broker, or through a peer's proxy.
     pub brokered: bool,
-    /// In a row of the C program, the sockets that it uses.
-    pub c_sockets: Option<CSockets>,
+    /// In a row of another language, what its program does.
+    pub program: Option<Program>,
+}
+
+/// A worker that is not written in Rust.
+#[derive(Clone, Copy, Debug, Deserialize, PartialEq, Serialize)]
+pub enum Program {
+    /// Against libzmq's ABI.
+    C(CSockets),
+    /// On Fanwire's package or pyzmq.
+    Python(Style),
+}
+
+/// How the Python program calls its library.
+#[derive(Clone, Copy, Debug, Deserialize, PartialEq, Serialize)]
+pub enum Style {
+    /// Once for each message.
+    Calls,
+    /// Once for each batch, if it has those.
+    Batches,
+    /// Once for each message, in a task.
+    Asyncio,
+    /// In round trips.
+    Echo,
 }
 
 /// What the C program can do.
@@ -117,7 +139,7 @@ impl Workload {
             loss_per_mille: 0,
             link: Link::Open,
             brokered: false,
-            c_sockets: None,
+            program: None,
         }
     }
 
@@ -128,7 +150,18 @@ impl Workload {
 
     /// The C program's traffic, over TCP.
     pub const fn in_c(sockets: CSockets, size: usize) -> Self {
-        Self { c_sockets: Some(sockets), ..Self::new(Pattern::Stream, Transport::Tcp, size) }
+        Self {
+            program: Some(Program::C(sockets)),
+            ..Self::new(Pattern::Stream, Transport::Tcp, size)
+        }
+    }
+
+    /// The Python program's traffic: 64 B over TCP.
+    pub const fn in_python(style: Style) -> Self {
+        Self {
+            program: Some(Program::Python(style)),
+            ..Self::new(Pattern::Stream, Transport::Tcp, 64)
+        }
     }
 
     /// How many rounds to run. Idling, hardship and the crowd are measured once, for longer.

@@ -7,6 +7,7 @@ mod kernel_buffer;
 mod libzmq;
 mod node;
 mod omq;
+pub mod python;
 mod raw;
 
 use anyhow::{Context, Result, bail};
@@ -15,6 +16,8 @@ use serde::Serialize;
 use crate::job::Job;
 use crate::worker;
 use crate::workload::Workload;
+
+const ROOT: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/..");
 
 /// Every contender, in the order of the tables' columns.
 pub const ALL: &[Entry] = &[
@@ -27,6 +30,8 @@ pub const ALL: &[Entry] = &[
     Entry::of::<raw::Raw>(),
     c_program::FANWIRE,
     c_program::LIBZMQ,
+    python::FANWIRE,
+    python::PYZMQ,
 ];
 
 /// A messaging library, set up for one workload in one process.
@@ -93,8 +98,8 @@ pub struct Entry {
     pub name: &'static str,
     /// See [`Contender::SIDE`].
     pub side: Side,
-    /// Whether it runs the rows of the C program, rather than the others.
-    pub in_c: bool,
+    /// Whether it runs the rows of another language, rather than the others.
+    pub is_program: bool,
     /// See [`Contender::supports`].
     pub supports: fn(Workload) -> bool,
     /// The worker, compiled for this contender.
@@ -106,7 +111,7 @@ impl Entry {
         Self {
             name: C::NAME,
             side: C::SIDE,
-            in_c: false,
+            is_program: false,
             supports: C::supports,
             work: worker::work::<C>,
         }

@@ -208,7 +208,15 @@ impl Events {
     }
 
     pub(crate) fn emit(&self, event: NodeEvent) {
-        tracing::debug!("{event}");
+        match &event {
+            // Each retry would repeat it.
+            NodeEvent::Socket(Event::HandshakeFailed { .. }) => tracing::info!("{event}"),
+            NodeEvent::Joined { .. }
+            | NodeEvent::Left { reason: Reason::Closed, .. }
+            | NodeEvent::Restored { .. }
+            | NodeEvent::BrokerUp { .. } => tracing::info!("{event}"),
+            _ => tracing::warn!("{event}"),
+        }
         let lasts = matches!(
             event,
             NodeEvent::Unavailable { .. }

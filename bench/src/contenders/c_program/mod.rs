@@ -3,12 +3,12 @@
 use std::os::unix::process::CommandExt;
 use std::process::Command;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, bail, ensure};
 
-use super::{Entry, Side};
+use super::{Entry, ROOT, Side};
 use crate::job::{Job, Role};
+use crate::workload::Program;
 
-const ROOT: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/..");
 const PROGRAM: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/target/c-worker");
 const SOURCE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/src/contenders/c_program/worker.c");
 
@@ -16,7 +16,13 @@ pub const FANWIRE: Entry = entry("fanwire-c", Side::Subject);
 pub const LIBZMQ: Entry = entry("libzmq-c", Side::Peer);
 
 const fn entry(name: &'static str, side: Side) -> Entry {
-    Entry { name, side, in_c: true, supports: |_| true, work }
+    Entry {
+        name,
+        side,
+        is_program: true,
+        supports: |workload| matches!(workload.program, Some(Program::C(_))),
+        work,
+    }
 }
 
 /// Builds the program, and the command with its library.
@@ -35,7 +41,9 @@ fn work(job: &Job) -> Result<()> {
         command = Command::new(format!("{ROOT}/target/release/fanwire"));
         command.args(["run", "--", PROGRAM]);
     }
-    let sockets = job.workload.c_sockets.context("this row is not for the C program")?;
+    let Some(Program::C(sockets)) = job.workload.program else {
+        bail!("this row is not for the C program")
+    };
     command.args([library, &format!("{sockets:?}")]);
     command.args(match job.role {
         Role::Publisher => ["bind", &job.outbound],

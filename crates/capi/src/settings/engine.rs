@@ -79,6 +79,7 @@ impl Settings {
     fn quirks(&self, monitor: Option<&Arc<Monitor>>) -> Quirks {
         let given = |option| Some(self.string(option).to_vec()).filter(|bytes| !bytes.is_empty());
         Quirks {
+            quiet: false,
             two_way: false,
             send_messages: self.positive(SNDHWM),
             receive_messages: self.positive(RCVHWM),

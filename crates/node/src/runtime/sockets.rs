@@ -45,11 +45,13 @@ pub(super) struct Mesh {
 impl Sockets {
     pub(super) fn open(id: NodeId, options: &NodeOptions) -> Result<Self, Error> {
         let largest = options.max_message_bytes + LARGEST_REQUEST;
-        let common = options.socket.clone().liveness(Some(SERVER_LIVENESS))?;
+        let common = quiet()
+            .apply(options.socket.clone(), Mechanism::Null)
+            .liveness(Some(SERVER_LIVENESS))?;
         let common = common.max_message_bytes(largest)?;
         let policy = if options.blocks { Overflow::Block } else { Overflow::DropNewest };
         let sending = common.clone().overflow(policy).queue_bytes(options.queue_bytes)?;
-        let limited = Quirks { max_received_bytes: Some(LARGEST_REQUEST), ..Quirks::default() };
+        let limited = Quirks { max_received_bytes: Some(LARGEST_REQUEST), ..quiet() };
         let mut server = limited.apply(sending.clone(), Mechanism::Null).linger(options.linger);
         // Subscribers confirm what they have, and ask the history for the rest.
         let mut groups = sending.linger(Some(Duration::ZERO));
@@ -78,10 +80,15 @@ impl Sockets {
     }
 }
 
+/// A node has events of its own.
+fn quiet() -> Quirks {
+    Quirks { quiet: true, ..Quirks::default() }
+}
+
 /// What goes to a broker is bounded by the protocol, and not by the largest message.
 fn for_brokers(options: Options, largest: usize) -> Result<Options, Error> {
     let connect_timeout = Some(Duration::from_secs(2));
-    let quirks = Quirks { max_received_bytes: Some(largest), connect_timeout, ..Quirks::default() };
+    let quirks = Quirks { max_received_bytes: Some(largest), connect_timeout, ..quiet() };
     let options = quirks.apply(options, Mechanism::Null).max_message_bytes(1 << 40)?;
     let options = options.reconnect(Duration::from_millis(10), Duration::from_millis(250))?;
     Ok(options.liveness(Some(BROKER_LIVENESS))?)

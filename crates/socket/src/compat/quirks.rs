@@ -62,6 +62,8 @@ pub struct Quirks {
     pub manual_subscriptions: bool,
     /// A message goes to those who have no prefix of it.
     pub invert_matching: bool,
+    /// Events are logged only at the debug level.
+    pub quiet: bool,
     /// An XPUB also accepts publishers, and is an XSUB to them.
     pub two_way: bool,
     /// Whether all publishers' messages pass unmatched, or none. By default Fanwire's do.

@@ -91,6 +91,7 @@ impl Engine {
         let now = Instant::now();
         Self {
             inboxes: Inboxes::new(options.queue_bytes, Arc::clone(&io)),
+            reporter: Reporter::new(options.quirks.quiet),
             socket_type,
             options,
             io,
@@ -113,7 +114,6 @@ impl Engine {
             summary: Summary::default(),
             paused: Vec::new(),
             creditors: BTreeSet::new(),
-            reporter: Reporter::default(),
             closing: None,
             cancelled: false,
         }

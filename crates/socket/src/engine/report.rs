@@ -19,11 +19,37 @@ pub(super) struct Reporter {
     monitors: Vec<(flume::Sender<Event>, u64)>,
     /// The socket's own counters, and those of peers that have left.
     pub(super) totals: Stats,
+    /// Its owner logs what matters of its events.
+    is_quiet: bool,
+    /// Why the last handshake failed, which retries are likely to repeat.
+    refusal: Option<Reason>,
 }
 
 impl Reporter {
+    pub(super) fn new(is_quiet: bool) -> Self {
+        Self { is_quiet, ..Self::default() }
+    }
+
+    fn log(&mut self, event: &Event) {
+        let is_trouble = match event {
+            Event::Connected { .. } | Event::Unavailable { .. } => false,
+            Event::Disconnected { reason, .. } => {
+                !matches!(reason, Reason::Closed | Reason::Detached)
+            }
+            Event::HandshakeFailed { reason, .. } => {
+                self.refusal.replace(reason.clone()).as_ref() != Some(reason)
+            }
+            _ => true,
+        };
+        match is_trouble {
+            _ if self.is_quiet => tracing::debug!("{event}"),
+            true => tracing::warn!("{event}"),
+            false => tracing::info!("{event}"),
+        }
+    }
+
     pub(super) fn emit(&mut self, event: Event) {
-        tracing::debug!("{event}");
+        self.log(&event);
         self.monitors.retain_mut(|(monitor, missed)| {
             if *missed > 0 && monitor.try_send(Event::Missed { events: *missed }).is_ok() {
                 *missed = 0;

@@ -1,0 +1,38 @@
+//! Fanwire's errors as Python's exceptions.
+
+use std::io;
+
+use fanwire::Error;
+use pyo3::{PyErr, import_exception};
+
+import_exception!(fanwire.errors, UsageError);
+import_exception!(fanwire.errors, Timeout);
+import_exception!(fanwire.errors, NotRegistered);
+import_exception!(fanwire.errors, ClosedError);
+import_exception!(fanwire.errors, ForkedError);
+import_exception!(fanwire.errors, Unavailable);
+
+#[cold]
+pub(crate) fn raise(error: impl Into<Error>) -> PyErr {
+    let error = error.into();
+    let text = error.to_string();
+    match error {
+        Error::Timeout | Error::Full => Timeout::new_err(text),
+        Error::NotSubscribed | Error::NotRegistered(_) => NotRegistered::new_err(text),
+        Error::Closed => ClosedError::new_err("it is closed"),
+        Error::Forked => ForkedError::new_err(
+            "it belongs to the parent process; make a new socket or node after fork",
+        ),
+        Error::Unavailable { cause, .. } | Error::System(cause) => match errno(&cause) {
+            Some(errno) => Unavailable::new_err((errno, text)),
+            None => Unavailable::new_err(text),
+        },
+        _ => UsageError::new_err(text),
+    }
+}
+
+/// An error that has been given a longer explanation has only its kind left.
+fn errno(error: &io::Error) -> Option<i32> {
+    let is_alike = |&errno: &i32| io::Error::from_raw_os_error(errno).kind() == error.kind();
+    error.raw_os_error().or_else(|| (1..=133).find(is_alike))
+}

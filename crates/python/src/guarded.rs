@@ -1,0 +1,140 @@
+//! Sharing a socket among Python's threads, and waiting in a way that Ctrl-C can end.
+//!
+//! No thread waits for a socket's lock while it has the GIL, or for the GIL while it has that lock.
+
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::mpsc::{self, RecvTimeoutError};
+use std::sync::{Mutex, MutexGuard, TryLockError};
+use std::thread;
+use std::time::{Duration, Instant};
+
+use fanwire::Error;
+use fanwire_sys::process::{Incarnation, spawn_service};
+use pyo3::prelude::*;
+
+use crate::errors::{UsageError, raise};
+
+/// A wait looks for signals this often, and lets other threads have the socket.
+const SLICE: Duration = Duration::from_millis(40);
+const STANDING_BY: Duration = Duration::from_micros(500);
+
+/// It is empty before it is opened, and once it is closed.
+#[derive(Debug)]
+pub(crate) struct Guarded<T> {
+    value: Mutex<Option<T>>,
+    /// The threads that want it for a moment.
+    callers: AtomicUsize,
+    incarnation: Incarnation,
+}
+
+impl<T: Send> Guarded<T> {
+    pub(crate) fn new() -> Self {
+        Self { value: Mutex::new(None), callers: 0.into(), incarnation: Incarnation::current() }
+    }
+
+    #[inline]
+    pub(crate) fn lock(&self, py: Python<'_>) -> PyResult<MutexGuard<'_, Option<T>>> {
+        match self.try_lock().map_err(raise)? {
+            Some(guard) => Ok(guard),
+            None => self.lock_slowly(py),
+        }
+    }
+
+    /// For a call that does not wait. It keeps the GIL.
+    #[inline]
+    pub(crate) fn with<R>(
+        &self,
+        py: Python<'_>,
+        call: impl FnOnce(&mut T) -> Result<R, Error>,
+    ) -> PyResult<R> {
+        self.lock(py)?.as_mut().ok_or(Error::Closed).and_then(call).map_err(raise)
+    }
+
+    /// Repeats a call that waits for the time that it is given, as [`wait`] does.
+    pub(crate) fn wait<R: Send>(
+        &self,
+        py: Python<'_>,
+        timeout: Option<Duration>,
+        mut call: impl FnMut(&mut T, Duration) -> Result<R, Error> + Send,
+    ) -> PyResult<R> {
+        drop(self.lock(py)?);
+        wait(py, timeout, |slice| {
+            let gives_way = !slice.is_zero() && self.callers.load(Ordering::Acquire) > 0;
+            match self.try_lock()?.filter(|_| !gives_way) {
+                Some(mut guard) => call(guard.as_mut().ok_or(Error::Closed)?, slice),
+                None => {
+                    thread::sleep(slice.min(STANDING_BY));
+                    Err(Error::Timeout)
+                }
+            }
+        })
+    }
+
+    /// In a forked child, the lock may be held for good.
+    #[inline]
+    fn try_lock(&self) -> Result<Option<MutexGuard<'_, Option<T>>>, Error> {
+        if !self.incarnation.is_current() {
+            return Err(Error::Forked);
+        }
+        Ok(match self.value.try_lock() {
+            Ok(guard) => Some(guard),
+            Err(TryLockError::Poisoned(poisoned)) => Some(poisoned.into_inner()),
+            Err(TryLockError::WouldBlock) => None,
+        })
+    }
+
+    #[cold]
+    fn lock_slowly(&self, py: Python<'_>) -> PyResult<MutexGuard<'_, Option<T>>> {
+        self.callers.fetch_add(1, Ordering::AcqRel);
+        let guard = loop {
+            py.detach(|| drop(self.value.lock()));
+            if let Some(outcome) = self.try_lock().transpose() {
+                break outcome;
+            }
+        };
+        self.callers.fetch_sub(1, Ordering::AcqRel);
+        guard.map_err(raise)
+    }
+}
+
+/// Without the GIL, repeats a call for as long as it times out, and runs signals' handlers in between.
+pub(crate) fn wait<R: Send>(
+    py: Python<'_>,
+    timeout: Option<Duration>,
+    mut call: impl FnMut(Duration) -> Result<R, Error> + Send,
+) -> PyResult<R> {
+    let start = timeout.map(|timeout| (timeout, Instant::now()));
+    loop {
+        let left = start.map_or(SLICE, |(timeout, start)| timeout.saturating_sub(start.elapsed()));
+        match py.detach(|| call(left.min(SLICE))) {
+            Err(Error::Timeout) if !left.is_zero() => py.check_signals()?,
+            outcome => return outcome.map_err(raise),
+        }
+    }
+}
+
+/// Does work that has no timeout on a thread of its own. After Ctrl-C it goes on there.
+pub(crate) fn elsewhere<R: Send + 'static>(
+    py: Python<'_>,
+    work: impl FnOnce() -> Result<R, Error> + Send + 'static,
+) -> PyResult<R> {
+    let (done, outcome) = mpsc::channel();
+    spawn_service("fanwire-call", move || drop(done.send(work()))).map_err(raise)?;
+    wait(py, None, move |slice| match outcome.recv_timeout(slice) {
+        Ok(outcome) => outcome,
+        Err(RecvTimeoutError::Timeout) => Err(Error::Timeout),
+        Err(RecvTimeoutError::Disconnected) => {
+            Err(std::io::Error::other("the call has panicked").into())
+        }
+    })
+}
+
+/// Seconds. Infinity is no limit.
+pub(crate) fn duration(seconds: Option<f64>) -> PyResult<Option<Duration>> {
+    match seconds {
+        Some(seconds) if seconds.is_nan() || seconds < 0.0 => {
+            Err(UsageError::new_err(format!("a time is 0 seconds or more, and not {seconds}")))
+        }
+        _ => Ok(seconds.and_then(|seconds| Duration::try_from_secs_f64(seconds).ok())),
+    }
+}

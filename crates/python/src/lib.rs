@@ -1,0 +1,42 @@
+//! `fanwire._core`: the calls that are made for each message, and all that needs Rust.
+//!
+//! The classes that programs use are in `python/fanwire`, and derive from these. No thread but Python's
+//! own ever takes the GIL: whatever the others have for Python waits in `errands`.
+
+#[macro_use]
+mod receiving;
+
+mod errands;
+mod errors;
+mod guarded;
+mod monitor;
+mod node;
+mod options;
+mod parts;
+mod records;
+mod sending;
+mod sockets;
+mod views;
+
+use pyo3::prelude::*;
+
+/// The native part of Fanwire.
+#[pymodule(gil_used = true)]
+mod _core {
+    #[pymodule_export]
+    use crate::errands::take_errands;
+    #[pymodule_export]
+    use crate::monitor::Monitor;
+    #[pymodule_export]
+    use crate::node::{Message, Node, Receiver};
+    #[pymodule_export]
+    use crate::sockets::{Publisher, Subscriber};
+    #[pymodule_export]
+    const VERSION: &str = env!("CARGO_PKG_VERSION");
+
+    #[pymodule_init]
+    fn init(_module: &pyo3::Bound<'_, pyo3::types::PyModule>) -> pyo3::PyResult<()> {
+        crate::errands::capture_logs();
+        Ok(())
+    }
+}

@@ -1,0 +1,338 @@
+//! Nodes, their receivers and their messages.
+
+use std::path::PathBuf;
+use std::pin::pin;
+use std::sync::OnceLock;
+use std::task::{Context, Poll};
+use std::time::Duration;
+
+use fanwire::{Delivery, Error, NodeId, NodeOptions, TopicFilter, TopicMessage, TopicOptions};
+use pyo3::prelude::*;
+use pyo3::types::{PyBytes, PyDict, PyString, PyTuple};
+
+use crate::errors::{UsageError, raise};
+use crate::guarded::{duration, elsewhere, wait};
+use crate::monitor::Monitor;
+use crate::parts::{Part, SMALL};
+use crate::receiving::{Inbox, Next, Presented, Source};
+use crate::sending::{self, Turn};
+use crate::views::{Owner, view};
+use crate::{options, records};
+
+#[pyclass(frozen, subclass, module = "fanwire._core")]
+pub(crate) struct Node {
+    node: OnceLock<fanwire::Node>,
+    turn: Turn,
+}
+
+#[pyclass(frozen, subclass, module = "fanwire._core")]
+pub(crate) struct Receiver {
+    inbox: Inbox<Deliveries>,
+}
+
+/// A value that a node has published.
+#[pyclass(frozen, generic, module = "fanwire")]
+pub(crate) struct Message {
+    /// Its topic.
+    #[pyo3(get)]
+    topic: Py<PyString>,
+    /// Its value.
+    #[pyo3(get)]
+    value: Py<PyAny>,
+    /// Its number among its publisher's messages on this topic, from 0.
+    #[pyo3(get)]
+    sequence: u64,
+    publisher: NodeId,
+}
+
+pub(crate) struct Deliveries {
+    receiver: fanwire::Receiver,
+    /// The last message's topic, which the next one probably has too.
+    topic: Option<(String, Py<PyString>)>,
+}
+
+#[pymethods]
+impl Node {
+    #[new]
+    #[pyo3(signature = (*_args, **_kwargs))]
+    fn new(_args: &Bound<'_, PyTuple>, _kwargs: Option<&Bound<'_, PyDict>>) -> Self {
+        Self { node: OnceLock::new(), turn: Turn::default() }
+    }
+
+    /// With a `config`, the settings are those of that file or, if it is empty, of the environment.
+    fn _open(
+        &self,
+        cluster: Option<&str>,
+        config: Option<PathBuf>,
+        options: &Bound<'_, PyDict>,
+    ) -> PyResult<()> {
+        let base = match (cluster, config) {
+            (_, Some(path)) if path.as_os_str().is_empty() => NodeOptions::from_env(),
+            (_, Some(path)) => NodeOptions::from_config(path),
+            (Some(cluster), None) => NodeOptions::new(cluster).map_err(Error::from),
+            (None, None) => Ok(NodeOptions::unnamed()),
+        };
+        let (py, options) = (options.py(), options::of_node(base.map_err(raise)?, options)?);
+        let node = py.detach(|| fanwire::Node::with_options(options)).map_err(raise)?;
+        self.node.set(node).map_err(|_| UsageError::new_err("the node is open already"))
+    }
+
+    /// The node's identifier, which is new at each start.
+    #[getter]
+    fn id(&self) -> PyResult<String> {
+        self.node().map(|node| node.id().to_string())
+    }
+
+    /// Announce that this node publishes `topic`.
+    ///
+    /// Each new subscriber first gets the last `keep_last` values. With a multicast `group`, such as
+    /// `epgm://239.192.1.1:5555`, each value is sent once for all.
+    #[pyo3(signature = (topic, *, keep_last=None, group=None))]
+    fn register_pub(
+        &self,
+        py: Python<'_>,
+        topic: &str,
+        keep_last: Option<usize>,
+        group: Option<&str>,
+    ) -> PyResult<()> {
+        self.call(py, |node| {
+            let options = TopicOptions::new().keep_last(keep_last.unwrap_or(0))?;
+            match group {
+                Some(group) => node.register_pub_with(topic, options.group(group)?),
+                None if keep_last.is_some() => node.register_pub_with(topic, options),
+                None => node.register_pub(topic),
+            }
+        })
+    }
+
+    /// End a topic. Its subscribers still get what has been published.
+    fn unregister_pub(&self, py: Python<'_>, topic: &str) -> PyResult<()> {
+        self.call(py, |node| node.unregister_pub(topic))
+    }
+
+    /// Send a value to the subscribers of a registered topic.
+    ///
+    /// It waits only with `overflow="block"`, and then raises `Timeout` after `timeout` seconds.
+    #[pyo3(signature = (topic, value, *, timeout=None))]
+    fn publish(&self, topic: &str, value: &Bound<'_, PyAny>, timeout: Option<f64>) -> PyResult<()> {
+        self.send(topic, value, duration(timeout)?)
+    }
+
+    /// Publish each of `values`.
+    ///
+    /// `timeout` is for them all. An exception has the number of those that were published as its `sent`.
+    #[pyo3(signature = (topic, values, *, timeout=None))]
+    fn publish_batch(
+        &self,
+        topic: &str,
+        values: &Bound<'_, PyAny>,
+        timeout: Option<f64>,
+    ) -> PyResult<()> {
+        sending::each(values, duration(timeout)?, |value, timeout| self.send(topic, value, timeout))
+    }
+
+    /// Wait until `count` subscribers of a registered topic are connected, or raise `Timeout`.
+    #[pyo3(signature = (topic, count=1, *, timeout=None))]
+    fn wait_for_subscribers(
+        &self,
+        py: Python<'_>,
+        topic: &str,
+        count: usize,
+        timeout: Option<f64>,
+    ) -> PyResult<()> {
+        let node = self.node()?;
+        wait(py, duration(timeout)?, |slice| node.wait_for_subscribers(topic, count, slice))
+    }
+
+    /// Subscribe to a topic, or with `prefix=True` to all that start with it.
+    ///
+    /// The messages wait for `receiver()`, unless `notify` or a receiver of their own takes them.
+    #[pyo3(signature = (topic, *, prefix=false))]
+    fn register_sub(&self, py: Python<'_>, topic: &str, prefix: bool) -> PyResult<()> {
+        self.call(py, |node| node.register_sub(filter(topic, prefix)))
+    }
+
+    /// Withdraw a subscription. Its callbacks and receivers get what has arrived, and then end.
+    #[pyo3(signature = (topic, *, prefix=false))]
+    fn unregister_sub(&self, py: Python<'_>, topic: &str, prefix: bool) -> PyResult<()> {
+        self.call(py, |node| node.unregister_sub(filter(topic, prefix)))
+    }
+
+    /// This node, as the others list it.
+    fn info<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyAny>> {
+        records::node_info(py, &self.call(py, fanwire::Node::info)?)
+    }
+
+    /// The other members that are known now.
+    fn peers<'py>(&self, py: Python<'py>) -> PyResult<Vec<Bound<'py, PyAny>>> {
+        self.call(py, fanwire::Node::peers)?
+            .iter()
+            .map(|peer| records::node_info(py, peer))
+            .collect()
+    }
+
+    /// The topics of the known members and of this node, by name.
+    fn topics<'py>(&self, py: Python<'py>) -> PyResult<Vec<Bound<'py, PyAny>>> {
+        self.call(py, fanwire::Node::topics)?
+            .iter()
+            .map(|topic| records::topic_info(py, topic))
+            .collect()
+    }
+
+    /// The counters.
+    fn stats<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyAny>> {
+        records::node_stats(py, &self.call(py, fanwire::Node::stats)?)
+    }
+
+    fn _monitor(&self, py: Python<'_>) -> PyResult<Monitor> {
+        self.call(py, fanwire::Node::monitor).map(Monitor::of_node)
+    }
+
+    fn _close<'py>(&self, py: Python<'py>) -> PyResult<Option<Bound<'py, PyAny>>> {
+        let Some(node) = self.node.get().cloned() else { return Ok(None) };
+        records::node_stats(py, &elsewhere(py, move || node.close())?).map(Some)
+    }
+
+    fn _is_turn_over(&self) -> bool {
+        self.turn.is_over()
+    }
+}
+
+impl Node {
+    #[inline]
+    fn node(&self) -> PyResult<&fanwire::Node> {
+        self.node.get().ok_or_else(|| raise(Error::Closed))
+    }
+
+    fn call<R: Send>(
+        &self,
+        py: Python<'_>,
+        call: impl FnOnce(&fanwire::Node) -> Result<R, Error> + Send,
+    ) -> PyResult<R> {
+        let node = self.node()?;
+        py.detach(|| call(node)).map_err(raise)
+    }
+
+    #[inline]
+    fn send(
+        &self,
+        topic: &str,
+        value: &Bound<'_, PyAny>,
+        timeout: Option<Duration>,
+    ) -> PyResult<()> {
+        let (node, part) = (self.node()?, Part::of(value)?);
+        let bytes = part.as_ref();
+        match (bytes.len() <= SMALL).then(|| node.publish_timeout(topic, bytes, Duration::ZERO)) {
+            Some(Err(Error::Timeout)) | None => {
+                wait(value.py(), timeout, |slice| node.publish_timeout(topic, bytes, slice))
+            }
+            Some(outcome) => outcome.map_err(raise),
+        }
+    }
+}
+
+receive_methods!(Receiver);
+
+#[pymethods]
+impl Receiver {
+    #[new]
+    #[pyo3(signature = (*_args, **_kwargs))]
+    fn new(_args: &Bound<'_, PyTuple>, _kwargs: Option<&Bound<'_, PyDict>>) -> Self {
+        Self { inbox: Inbox::new() }
+    }
+
+    fn _open(&self, node: &Bound<'_, Node>, topic: Option<&str>, prefix: bool) -> PyResult<()> {
+        let receiver = node.get().call(node.py(), |node| match topic {
+            Some(topic) => node.receiver_for(filter(topic, prefix)),
+            None => node.receiver(),
+        })?;
+        self.inbox.open(node.py(), Deliveries { receiver, topic: None })
+    }
+
+    /// Stop receiving. A subscription that was made only for this receiver ends with it.
+    fn close(&self, py: Python<'_>) -> PyResult<()> {
+        self.inbox.close(py).map(drop)
+    }
+}
+
+impl Source for Deliveries {
+    type Held = Delivery;
+
+    #[inline]
+    fn poll<'py>(
+        &mut self,
+        py: Python<'py>,
+        copy: bool,
+        context: Option<&mut Context<'_>>,
+    ) -> PyResult<Option<Next<'py, Delivery>>> {
+        let delivery = match context {
+            None => self.receiver.try_recv(),
+            Some(context) => match pin!(self.receiver.recv_async()).poll(context) {
+                Poll::Ready(delivery) => delivery.map(Some),
+                Poll::Pending => Ok(None),
+            },
+        };
+        let message = match delivery.map_err(raise)? {
+            Some(Delivery::Message(message)) if copy => message,
+            other => return Ok(other.map(Next::Held)),
+        };
+        self.topic.take_if(|(name, _)| name != message.topic());
+        let name = || (message.topic().into(), PyString::new(py, message.topic()).unbind());
+        let topic = self.topic.get_or_insert_with(name).1.clone_ref(py);
+        Message::wrap(py, topic, message, true).map(|message| Some(Next::Message(message)))
+    }
+
+    fn wait(&mut self, timeout: Duration) -> Result<Delivery, Error> {
+        self.receiver.recv_timeout(timeout)
+    }
+
+    fn present(py: Python<'_>, held: Delivery, copy: bool) -> PyResult<Presented<'_>> {
+        match held {
+            Delivery::Message(message) => {
+                let topic = PyString::new(py, message.topic()).unbind();
+                Message::wrap(py, topic, message, copy).map(Presented::Message)
+            }
+            Delivery::Gap(gap) => records::topic_gap(py, &gap).map(Presented::Gap),
+        }
+    }
+}
+
+impl Message {
+    #[inline]
+    fn wrap(
+        py: Python<'_>,
+        topic: Py<PyString>,
+        message: TopicMessage,
+        copy: bool,
+    ) -> PyResult<Bound<'_, PyAny>> {
+        let (sequence, publisher) = (message.sequence(), message.publisher());
+        let value = if copy {
+            PyBytes::new(py, message.value()).into_any()
+        } else {
+            view(py, Owner::Value(message))?
+        };
+        Bound::new(py, Self { topic, value: value.unbind(), sequence, publisher })
+            .map(Bound::into_any)
+    }
+}
+
+#[pymethods]
+impl Message {
+    /// The identifier of the node that has published it.
+    #[getter]
+    fn publisher(&self) -> String {
+        self.publisher.to_string()
+    }
+
+    fn __repr__(&self, py: Python<'_>) -> PyResult<String> {
+        let (topic, value) = (self.topic.bind(py).repr()?, self.value.bind(py).repr()?);
+        Ok(format!(
+            "Message(topic={topic}, value={value}, sequence={}, publisher='{}')",
+            self.sequence, self.publisher
+        ))
+    }
+}
+
+fn filter(topic: &str, prefix: bool) -> TopicFilter {
+    if prefix { TopicFilter::prefix(topic) } else { topic.into() }
+}

@@ -1,0 +1,191 @@
+//! Keyword options. They are named as in Rust, with times in seconds and keys as files.
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use fanwire::{Credentials, KeyPair, NodeOptions, Options, Overflow, PublicKey, SharedKey};
+use pyo3::exceptions::{PyOverflowError, PyTypeError};
+use pyo3::prelude::*;
+use pyo3::types::{PyDict, PyString};
+
+use crate::errors::{UsageError, raise};
+use crate::guarded::duration;
+
+type Value<'a, 'py> = &'a Bound<'py, PyAny>;
+
+pub(crate) fn of_socket(given: &Bound<'_, PyDict>) -> PyResult<Options> {
+    let options = apply(Options::new(), given, |options, name, value| {
+        let outcome = match name {
+            "queue_bytes" => options.queue_bytes(value.extract()?),
+            "overflow" => Ok(options.overflow(policy(value)?)),
+            "failover" => Ok(options.failover(value.extract()?)),
+            "batching" => Ok(options.batching(value.extract()?)),
+            "spin" => Ok(options.spin(time(value)?)),
+            "kernel_send_buffer" => options.kernel_send_buffer(value.extract()?),
+            "kernel_receive_buffer" => options.kernel_receive_buffer(value.extract()?),
+            "linger" => Ok(options.linger(duration(value.extract()?)?)),
+            "liveness" => options.liveness(duration(value.extract()?)?),
+            "reconnect" => {
+                let (first, longest): (Bound<'_, PyAny>, Bound<'_, PyAny>) = value.extract()?;
+                options.reconnect(time(&first)?, time(&longest)?)
+            }
+            "handshake_timeout" => options.handshake_timeout(time(value)?),
+            "max_pending_handshakes" => options.max_pending_handshakes(value.extract()?),
+            "max_message_bytes" => options.max_message_bytes(value.extract()?),
+            "max_parts" => options.max_parts(value.extract()?),
+            "max_subscriptions" => options.max_subscriptions(value.extract()?),
+            "multicast_rate" => options.multicast_rate(value.extract()?),
+            "multicast_recovery" => options.multicast_recovery(time(value)?),
+            "multicast_window_bytes" => options.multicast_window_bytes(value.extract()?),
+            "multicast_hops" => options.multicast_hops(value.extract()?),
+            "multicast_loopback" => Ok(options.multicast_loopback(value.extract()?)),
+            "multicast_on_demand" => Ok(options.multicast_on_demand(value.extract()?)),
+            "multicast_peer_repair" => Ok(options.multicast_peer_repair(value.extract()?)),
+            "max_multicast_sources" => options.max_multicast_sources(value.extract()?),
+            "key_file" => Ok(options.multicast_key(shared_key(value)?)),
+            "plain_client" => {
+                let (user, password): (String, String) = value.extract()?;
+                options.plain_client(user, password)
+            }
+            "plain_server" => {
+                let users: BTreeMap<String, String> = value.extract()?;
+                let users =
+                    users.iter().map(|(user, password)| Credentials::password(user, password));
+                Ok(options.plain_server().allow(users))
+            }
+            "curve_key" | "curve_server_key" | "curve_allow" => Ok(options),
+            _ => return Err(unknown()),
+        };
+        outcome.map_err(raise)
+    })?;
+    curve(options, given)
+}
+
+pub(crate) fn of_node(options: NodeOptions, given: &Bound<'_, PyDict>) -> PyResult<NodeOptions> {
+    apply(options, given, |options, name, value| {
+        let outcome = match name {
+            "name" => options.name(value.extract()?),
+            "seed" => texts(value)?.iter().try_fold(options, NodeOptions::seed),
+            "listen" => options.listen(value.extract::<&str>()?),
+            "beacons" => Ok(options.beacons(value.extract()?)),
+            "broker" => {
+                return texts(value)?.iter().try_fold(options, NodeOptions::broker).map_err(raise);
+            }
+            "zookeeper" => return options.zookeeper(value.extract()?).map_err(raise),
+            "zookeeper_login" => {
+                let (user, password): (String, String) = value.extract()?;
+                return options.zookeeper_login(&user, &password).map_err(raise);
+            }
+            "key_file" => Ok(options.key(shared_key(value)?)),
+            "overflow" => options.overflow(policy(value)?),
+            "queue_bytes" => options.queue_bytes(value.extract()?),
+            "history_bytes" => options.history_bytes(value.extract()?),
+            "history_time" => options.history_time(time(value)?),
+            "max_message_bytes" => options.max_message_bytes(value.extract()?),
+            "linger" => Ok(options.linger(duration(value.extract()?)?)),
+            "multicast_rate" => options.multicast_rate(value.extract()?),
+            "multicast_recovery" => options.multicast_recovery(time(value)?),
+            "multicast_hops" => options.multicast_hops(value.extract()?),
+            _ => return Err(unknown()),
+        };
+        outcome.map_err(raise)
+    })
+}
+
+/// `None` stands for the default, except where it means no limit. An exception names its option.
+fn apply<O>(
+    options: O,
+    given: &Bound<'_, PyDict>,
+    set: impl Fn(O, &str, Value<'_, '_>) -> PyResult<O>,
+) -> PyResult<O> {
+    given.iter().try_fold(options, |options, (name, value)| {
+        let name: &str = name.extract()?;
+        if value.is_none() && !["linger", "liveness"].contains(&name) {
+            return Ok(options);
+        }
+        set(options, name, &value).map_err(|error| naming(name, &error, given.py()))
+    })
+}
+
+fn naming(name: &str, error: &PyErr, py: Python<'_>) -> PyErr {
+    let text = format!("{name}: {}", error.value(py));
+    if error.is_instance_of::<PyOverflowError>(py) {
+        return UsageError::new_err(text);
+    }
+    PyErr::from_type(error.get_type(py), text)
+}
+
+fn unknown() -> PyErr {
+    PyTypeError::new_err("there is no such option")
+}
+
+/// A client with no pair of its own makes one up, which will do for a server that lets anyone in.
+fn curve(options: Options, given: &Bound<'_, PyDict>) -> PyResult<Options> {
+    let get = |name| given.get_item(name).map(|value| value.filter(|value| !value.is_none()));
+    let (key, server, allow) = (get("curve_key")?, get("curve_server_key")?, get("curve_allow")?);
+    let (has_curve, plains) =
+        (key.is_some() || server.is_some(), [get("plain_client")?, get("plain_server")?]);
+    if plains.iter().flatten().count() + usize::from(has_curve) > 1 {
+        return Err(UsageError::new_err("give one of CURVE, plain_client and plain_server"));
+    }
+    if allow.is_some() && (key.is_none() || server.is_some()) {
+        return Err(UsageError::new_err(
+            "curve_allow is for a server, which has curve_key and no curve_server_key",
+        ));
+    }
+    let pair = match key {
+        Some(path) => KeyPair::load(path.extract::<PathBuf>()?),
+        None if has_curve => KeyPair::generate(),
+        None => return Ok(options),
+    };
+    let pair = pair.map_err(raise)?;
+    Ok(match (server, allow) {
+        (Some(server), _) => options.curve_client(&pair, public_key(&server)?),
+        (None, None) => options.curve_server(&pair),
+        (None, Some(allow)) => {
+            let keys: Vec<Bound<'_, PyAny>> = allow.extract().unwrap_or_else(|_| vec![allow]);
+            options
+                .curve_server(&pair)
+                .allow(keys.iter().map(public_key).collect::<PyResult<Vec<_>>>()?)
+        }
+    })
+}
+
+/// Its file, or its 40 characters.
+fn public_key(value: Value<'_, '_>) -> PyResult<PublicKey> {
+    let path: PathBuf = value.extract()?;
+    let spelt = path.to_str().filter(|_| !path.exists()).and_then(|text| text.parse().ok());
+    spelt.map_or_else(|| PublicKey::load(&path).map_err(raise), Ok)
+}
+
+fn shared_key(path: Value<'_, '_>) -> PyResult<SharedKey> {
+    SharedKey::load(path.extract::<PathBuf>()?).map_err(raise)
+}
+
+fn policy(name: Value<'_, '_>) -> PyResult<Overflow> {
+    Ok(match &*name.extract::<&str>()?.replace('_', "-") {
+        "block" => Overflow::Block,
+        "drop-newest" => Overflow::DropNewest,
+        "drop-oldest" => Overflow::DropOldest,
+        "latest-per-topic" => Overflow::LatestPerTopic,
+        "disconnect" => Overflow::Disconnect,
+        _ => {
+            return Err(UsageError::new_err(
+                "expected block, drop-newest, drop-oldest, latest-per-topic or disconnect",
+            ));
+        }
+    })
+}
+
+fn time(seconds: Value<'_, '_>) -> PyResult<Duration> {
+    Ok(duration(Some(seconds.extract()?))?.unwrap_or(Duration::MAX))
+}
+
+/// One text, or any number.
+fn texts(value: Value<'_, '_>) -> PyResult<Vec<String>> {
+    if value.is_instance_of::<PyString>() {
+        return Ok(vec![value.extract()?]);
+    }
+    value.try_iter()?.map(|text| text?.extract()).collect()
+}

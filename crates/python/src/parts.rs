@@ -1,0 +1,108 @@
+//! What Python gives to be sent: `bytes`, `str` or any buffer.
+
+#![allow(unsafe_code)]
+
+use fanwire::Bytes;
+use pyo3::buffer::PyUntypedBuffer;
+use pyo3::exceptions::PyTypeError;
+use pyo3::prelude::*;
+use pyo3::pybacked::{PyBackedBytes, PyBackedStr};
+use pyo3::types::{PyBytes, PyList, PyMemoryView, PyString, PyTuple};
+use smallvec::SmallVec;
+
+use crate::errands;
+
+/// Up to this size a message is copied while the GIL is held, and borrowing it would not pay.
+pub(crate) const SMALL: usize = 64 * 1024;
+
+pub(crate) type Parts = SmallVec<[Part; 2]>;
+
+/// It is to be dropped on one of Python's threads.
+#[derive(Debug)]
+pub(crate) enum Part {
+    Bytes(PyBackedBytes),
+    Text(PyBackedStr),
+    /// It is contiguous and not empty.
+    Buffer(PyUntypedBuffer),
+}
+
+/// A part that any thread can drop.
+struct Lent(Option<Part>);
+
+impl Part {
+    #[inline]
+    pub(crate) fn of(object: &Bound<'_, PyAny>) -> PyResult<Self> {
+        if let Ok(bytes) = object.cast::<PyBytes>() {
+            return Ok(Self::Bytes(bytes.clone().into()));
+        }
+        match object.cast::<PyString>() {
+            Ok(text) => text.clone().try_into().map(Self::Text),
+            Err(_) => Self::of_buffer(object),
+        }
+    }
+
+    /// The parts of a tuple or a list, or else a single one.
+    #[inline]
+    pub(crate) fn all_of(message: &Bound<'_, PyAny>) -> PyResult<Parts> {
+        if let Ok(tuple) = message.cast::<PyTuple>() {
+            return tuple.iter_borrowed().map(|part| Self::of(&part)).collect();
+        }
+        match message.cast::<PyList>() {
+            Ok(list) => list.iter().map(|part| Self::of(&part)).collect(),
+            Err(_) => Ok(Parts::from_iter([Self::of(message)?])),
+        }
+    }
+
+    /// It stays in place until it has been written.
+    pub(crate) fn lend(self) -> Bytes {
+        if self.as_ref().len() > SMALL {
+            Bytes::from_owner(Lent(Some(self)))
+        } else {
+            Bytes::copy_from_slice(self.as_ref())
+        }
+    }
+
+    fn of_buffer(object: &Bound<'_, PyAny>) -> PyResult<Self> {
+        let view = PyMemoryView::from(object).map_err(|error| {
+            if !error.is_instance_of::<PyTypeError>(object.py()) {
+                return error;
+            }
+            let kind = object.get_type().name().map(|name| name.to_string()).unwrap_or_default();
+            PyTypeError::new_err(format!("a part is bytes, str or a buffer, and not {kind}"))
+        })?;
+        match PyUntypedBuffer::get(&view) {
+            Ok(buffer) if buffer.is_c_contiguous() && buffer.len_bytes() > 0 => {
+                Ok(Self::Buffer(buffer))
+            }
+            _ => Self::of(&view.call_method0("tobytes")?),
+        }
+    }
+}
+
+impl AsRef<[u8]> for Part {
+    #[inline]
+    fn as_ref(&self) -> &[u8] {
+        match self {
+            Self::Bytes(bytes) => bytes,
+            Self::Text(text) => text.as_bytes(),
+            // SAFETY: an exporter keeps a contiguous buffer's bytes in place until it is released, which is
+            // when this is dropped. As with Python's own sockets, a program must not change them meanwhile;
+            // they are only ever copied, so one that does sends a mixture.
+            Self::Buffer(buffer) => unsafe {
+                std::slice::from_raw_parts(buffer.buf_ptr().cast(), buffer.len_bytes())
+            },
+        }
+    }
+}
+
+impl AsRef<[u8]> for Lent {
+    fn as_ref(&self) -> &[u8] {
+        self.0.as_ref().map_or(&[], Part::as_ref)
+    }
+}
+
+impl Drop for Lent {
+    fn drop(&mut self) {
+        self.0.take().into_iter().for_each(errands::release);
+    }
+}

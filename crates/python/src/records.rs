@@ -1,0 +1,131 @@
+//! Gaps, events and counters, as the data classes of `fanwire.records`.
+
+use fanwire::{
+    Closed, Endpoint, Event, Gap, NodeEvent, NodeInfo, NodeStats, PeerStats, Reason, Stats,
+    TopicGap, TopicInfo,
+};
+use pyo3::prelude::*;
+use pyo3::types::PyDict;
+
+type Record<'py> = PyResult<Bound<'py, PyAny>>;
+
+/// The fields before the semicolon are taken as they are.
+macro_rules! record {
+    ($py:ident, $class:literal $(, $source:ident: $($same:ident)*)?; $($name:ident = $value:expr),*) => {{
+        let fields = PyDict::new($py);
+        $($(fields.set_item(stringify!($same), &$source.$same)?;)*)?
+        $(fields.set_item(stringify!($name), $value)?;)*
+        $py.import("fanwire.records")?.getattr($class)?.call((), Some(&fields))
+    }};
+}
+
+pub(crate) fn gap(py: Python<'_>, gap: Gap) -> Record<'_> {
+    record!(py, "Gap"; lost = gap.lost(), upper_bound = gap.is_upper_bound(), peer = u64::from(gap.peer()))
+}
+
+pub(crate) fn topic_gap<'py>(py: Python<'py>, gap: &TopicGap) -> Record<'py> {
+    record!(py, "TopicGap"; lost = gap.lost(), topic = gap.topic(), publisher = gap.publisher().to_string())
+}
+
+pub(crate) fn stats<'py>(py: Python<'py>, stats: &Stats) -> Record<'py> {
+    let peers =
+        stats.peers.iter().map(|peer| peer_stats(py, peer)).collect::<PyResult<Vec<_>>>()?;
+    record!(py, "Stats",
+        stats: sent offered received lost unknown_gaps bad_connections bad_datagrams wrong_key_datagrams
+            replayed_datagrams;
+        peers = peers)
+}
+
+pub(crate) fn closed<'py>(py: Python<'py>, closed: &Closed) -> Record<'py> {
+    record!(py, "Closed", closed: unsent unconfirmed_bytes; stats = stats(py, &closed.stats)?)
+}
+
+pub(crate) fn node_stats<'py>(py: Python<'py>, stats: &NodeStats) -> Record<'py> {
+    record!(py, "NodeStats",
+        stats: published sent unconfirmed overrun stranded subscribers unreached_subscribers publishers received
+            received_by_multicast lost bad_datagrams wrong_key_datagrams replayed_datagrams bad_messages;)
+}
+
+pub(crate) fn node_info<'py>(py: Python<'py>, info: &NodeInfo) -> Record<'py> {
+    let filters = |prefix| {
+        let filters = info.subscribed.iter().filter(|filter| filter.is_prefix() == prefix);
+        Vec::from_iter(filters.map(|filter| filter.as_str()))
+    };
+    record!(py, "NodeInfo", info: name published;
+        id = info.id.to_string(), addresses = texts(&info.addresses), subscribed = filters(false),
+        prefixes = filters(true))
+}
+
+pub(crate) fn topic_info<'py>(py: Python<'py>, info: &TopicInfo) -> Record<'py> {
+    record!(py, "TopicInfo", info: name keep_last groups;
+        publishers = texts(&info.publishers), subscribers = texts(&info.subscribers))
+}
+
+pub(crate) fn event<'py>(py: Python<'py>, event: &NodeEvent) -> Record<'py> {
+    let (kind, About { peer, node, endpoint, reason, count }) = describe(event);
+    record!(py, "Event";
+        kind = kind, text = event.to_string(), count = count,
+        peer = peer.map(|peer| peer_stats(py, peer)).transpose()?,
+        node = node.map(|node| node_info(py, node)).transpose()?,
+        endpoint = endpoint.map(ToString::to_string), reason = reason.map(ToString::to_string))
+}
+
+#[derive(Default)]
+struct About<'a> {
+    peer: Option<&'a PeerStats>,
+    node: Option<&'a NodeInfo>,
+    endpoint: Option<&'a Endpoint>,
+    reason: Option<&'a Reason>,
+    count: Option<u64>,
+}
+
+/// An event's kind, and those of its fields that are named.
+macro_rules! about {
+    ($kind:literal $(, $field:ident $(= $value:expr)?)*) => {
+        ($kind, About { $($field: Some(about!(@ $field $($value)?)),)* ..About::default() })
+    };
+    (@ $field:ident) => { $field };
+    (@ $field:ident $value:expr) => { $value };
+}
+
+fn describe(event: &NodeEvent) -> (&'static str, About<'_>) {
+    match event {
+        NodeEvent::Joined { node, .. } => about!("joined", node),
+        NodeEvent::Left { node, reason, .. } => about!("left", node, reason),
+        NodeEvent::Refused { reason, .. } => about!("refused", reason),
+        NodeEvent::Unreachable { node, .. } => about!("unreachable", node),
+        NodeEvent::Unavailable { reason, .. } => about!("unavailable", reason),
+        NodeEvent::Restored { .. } => about!("restored"),
+        NodeEvent::BrokerUp { endpoint, .. } => about!("broker_up", endpoint),
+        NodeEvent::BrokerDown { endpoint, reason, .. } => about!("broker_down", endpoint, reason),
+        NodeEvent::Stranded { lost, .. } => about!("stranded", count = *lost),
+        NodeEvent::Overrun { lost, .. } => about!("overrun", count = *lost),
+        NodeEvent::Missed { events, .. } => about!("missed", count = *events),
+        NodeEvent::Socket(event) => match event {
+            Event::Connected { peer, .. } => about!("connected", peer),
+            Event::Disconnected { peer, reason, .. } => about!("disconnected", peer, reason),
+            Event::HandshakeFailed { peer, reason, .. } => about!("handshake_failed", peer, reason),
+            Event::Unavailable { endpoint, reason, .. } => about!("unavailable", endpoint, reason),
+            Event::Switched { peer, .. } => about!("switched", peer),
+            Event::Overflow { peer, .. } => about!("overflow", peer, count = peer.lost),
+            Event::Lagging { peer, .. } => about!("lagging", peer),
+            Event::Refused { endpoint, reason, .. } => about!("refused", endpoint, reason),
+            Event::BufferTooSmall { endpoint, .. } => about!("buffer_too_small", endpoint),
+            Event::Missed { events, .. } => about!("missed", count = *events),
+            _ => about!("other"),
+        },
+        _ => about!("other"),
+    }
+}
+
+fn peer_stats<'py>(py: Python<'py>, peer: &PeerStats) -> Record<'py> {
+    record!(py, "PeerStats",
+        peer: address user fanwire sent received lost unknown_gaps queued_messages queued_bytes unconfirmed_bytes
+            subscriptions naks repairs peer_repairs multicast_rate;
+        id = u64::from(peer.id), endpoint = peer.endpoint.to_string(),
+        round_trip = peer.round_trip.map(|time| time.as_secs_f64()))
+}
+
+fn texts<T: ToString>(items: &[T]) -> Vec<String> {
+    items.iter().map(T::to_string).collect()
+}

@@ -1,0 +1,60 @@
+"""Publish-subscribe that speaks ZeroMQ's protocols, and accounts for every message that it loses.
+
+`Publisher` and `Subscriber` are sockets, on TCP, Unix sockets, memory and reliable multicast.
+`Node` exchanges named topics with no addresses, in the mesh or through brokers.
+"""
+
+from fanwire._core import VERSION as __version__
+from fanwire._core import Message
+from fanwire.errors import (
+    ClosedError,
+    Error,
+    ForkedError,
+    NotRegistered,
+    Timeout,
+    Unavailable,
+    UsageError,
+)
+from fanwire.monitor import Monitor
+from fanwire.node import Node, Receiver
+from fanwire.options import NodeOptions, SocketOptions
+from fanwire.records import (
+    Closed,
+    Event,
+    Gap,
+    NodeInfo,
+    NodeStats,
+    PeerStats,
+    Stats,
+    TopicGap,
+    TopicInfo,
+)
+from fanwire.sockets import Publisher, Subscriber
+
+__all__ = [
+    "Closed",
+    "ClosedError",
+    "Error",
+    "Event",
+    "ForkedError",
+    "Gap",
+    "Message",
+    "Monitor",
+    "Node",
+    "NodeInfo",
+    "NodeOptions",
+    "NodeStats",
+    "NotRegistered",
+    "PeerStats",
+    "Publisher",
+    "Receiver",
+    "SocketOptions",
+    "Stats",
+    "Subscriber",
+    "Timeout",
+    "TopicGap",
+    "TopicInfo",
+    "Unavailable",
+    "UsageError",
+    "__version__",
+]

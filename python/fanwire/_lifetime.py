@@ -1,0 +1,107 @@
+"""The start and end of sockets and nodes, and the one thread that serves them all."""
+
+import asyncio
+import atexit
+import logging
+import os
+import threading
+import weakref
+from contextlib import suppress
+from typing import Any, Generic, Self, TypeVar
+
+from fanwire import _core
+from fanwire.errors import ClosedError, ForkedError
+
+Outcome = TypeVar("Outcome")
+
+log = logging.getLogger("fanwire")
+
+_open: "weakref.WeakValueDictionary[int, Resource[Any]]" = weakref.WeakValueDictionary()
+# Taken for good by the first socket or node of each process.
+_served = threading.Lock()
+
+
+class Resource(Generic[Outcome]):
+    """What a socket and a node have in common."""
+
+    _outcome: Outcome | None = None
+
+    def _opened(self) -> None:
+        self._closing = threading.RLock()
+        _open[id(self)] = self
+        if _served.acquire(blocking=False):
+            threading.Thread(target=_serve, name="fanwire", daemon=True).start()
+
+    def _close(self) -> Outcome | None:
+        raise NotImplementedError
+
+    def _undelivered(self, outcome: Outcome) -> int:
+        raise NotImplementedError
+
+    def close(self) -> Outcome:
+        """Deliver what is left for as long as that makes progress, and return the account of it.
+
+        Any thread can call this, and again. It ends the waits of other threads and tasks.
+        """
+        with self._closing:
+            self._outcome = self._outcome or self._close()
+        _open.pop(id(self), None)
+        if self._outcome is None:
+            raise ClosedError("closing was interrupted, and has gone on by itself")
+        return self._outcome
+
+    async def close_async(self) -> Outcome:
+        """Like `close`. If it is cancelled, closing goes on."""
+        return await asyncio.to_thread(self.close)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._finish()
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await asyncio.to_thread(self._finish)
+
+    def __del__(self) -> None:
+        if hasattr(self, "_closing"):
+            self._finish()
+
+    def _finish(self) -> None:
+        """Close where nobody sees the account."""
+        if self._outcome is None:
+            with suppress(ClosedError, ForkedError):
+                if count := self._undelivered(self.close()):
+                    name = type(self).__name__
+                    log.warning("a %s was closed with %d messages undelivered", name, count)
+
+
+def _serve() -> None:
+    while True:
+        _run_errands(wait=True)
+
+
+def _run_errands(wait: bool) -> None:
+    for level, text in _core.take_errands(wait):
+        log.log(level, "%s", text)
+
+
+@atexit.register
+def _close_all() -> None:
+    for resource in list(_open.values()):
+        resource._finish()
+    _run_errands(wait=False)
+
+
+def _after_fork() -> None:
+    global _served
+    _served = threading.Lock()
+    # A thread that the child does not have may be closing one.
+    for resource in list(_open.values()):
+        resource._closing = threading.RLock()
+
+
+os.register_at_fork(after_in_child=_after_fork)

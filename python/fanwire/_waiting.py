@@ -1,0 +1,88 @@
+"""Waiting in asyncio. A message is taken or sent only in a step that cannot be cancelled."""
+
+import asyncio
+import os
+from collections.abc import Callable
+from contextlib import suppress
+from typing import TypeVar
+
+from fanwire.errors import Timeout, UsageError
+
+T = TypeVar("T")
+
+FIRST_PAUSE = 0.001
+LONGEST_PAUSE = 0.02
+
+
+class Bell:
+    """A descriptor that becomes readable when a receive may succeed, for any number of tasks."""
+
+    def __init__(self, descriptor: int) -> None:
+        self._descriptor = descriptor
+        self._waiters: dict[asyncio.AbstractEventLoop, set[asyncio.Future[None]]] = {}
+
+    async def until(self, poll: Callable[[], T | None], timeout: float | None) -> T:
+        """For after a `poll` that has failed."""
+        loop = asyncio.get_running_loop()
+        deadline = _deadline(timeout)
+        while True:
+            await self._wait(loop, deadline)
+            if (outcome := poll()) is not None:
+                return outcome
+            if deadline is not None and loop.time() >= deadline:
+                raise Timeout("timed out")
+
+    async def _wait(self, loop: asyncio.AbstractEventLoop, deadline: float | None) -> None:
+        rung = loop.create_future()
+        waiters = self._waiters.setdefault(loop, set())
+        if not waiters:
+            loop.add_reader(self._descriptor, self._answer, loop)
+        waiters.add(rung)
+        timer = None if deadline is None else loop.call_at(deadline, _end, rung)
+        try:
+            await rung
+        finally:
+            if timer:
+                timer.cancel()
+            waiters.remove(rung)
+            if not waiters:
+                del self._waiters[loop]
+                loop.remove_reader(self._descriptor)
+
+    def _answer(self, current: asyncio.AbstractEventLoop) -> None:
+        with suppress(BlockingIOError):
+            os.eventfd_read(self._descriptor)
+        for loop, waiters in list(self._waiters.items()):
+            for rung in list(waiters):
+                if loop is current:
+                    _end(rung)
+                elif not loop.is_closed():
+                    loop.call_soon_threadsafe(_end, rung)
+
+
+async def retry(call: Callable[[], T], timeout: float | None) -> T:
+    """Repeat a call that raises `Timeout` at once, with growing pauses."""
+    loop = asyncio.get_running_loop()
+    deadline, pause = _deadline(timeout), FIRST_PAUSE
+    while True:
+        try:
+            return call()
+        except Timeout:
+            left = pause if deadline is None else deadline - loop.time()
+            if left <= 0:
+                raise
+        await asyncio.sleep(min(pause, left))
+        pause = min(2 * pause, LONGEST_PAUSE)
+
+
+def _deadline(timeout: float | None) -> float | None:
+    if timeout is None or timeout == float("inf"):
+        return None
+    if not timeout >= 0:
+        raise UsageError(f"a time is 0 seconds or more, and not {timeout}")
+    return asyncio.get_running_loop().time() + timeout
+
+
+def _end(rung: asyncio.Future[None]) -> None:
+    if not rung.done():
+        rung.set_result(None)

@@ -1,0 +1,32 @@
+"""The exceptions. Each is also the built-in one that a program would catch."""
+
+
+class Error(Exception):
+    """The base of them all."""
+
+    sent: int = 0
+    """From `send_batch` or `publish_batch`: how many messages went before it."""
+
+
+class UsageError(Error, ValueError):
+    """An endpoint, an option, a key, a settings file or a message is wrong or over a limit."""
+
+
+class Timeout(Error, TimeoutError):
+    """A call's timeout has passed. It has sent and taken nothing."""
+
+
+class NotRegistered(Error, LookupError):
+    """The topic is not registered for publishing, or there is no such subscription."""
+
+
+class ClosedError(Error, ValueError):
+    """The socket, node or receiver is closed."""
+
+
+class ForkedError(Error, RuntimeError):
+    """The socket or node was made before `fork`, and this is the child."""
+
+
+class Unavailable(Error, OSError):
+    """The host cannot provide an address, an interface or a resource."""

@@ -1,0 +1,166 @@
+"""Nodes, which exchange named topics with no addresses."""
+
+from __future__ import annotations
+
+import asyncio
+import threading
+import time
+import weakref
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Self, TypeVar, Unpack
+
+from fanwire import _core
+from fanwire._core import Message
+from fanwire._inbox import Inbox, checked, log_gap
+from fanwire._lifetime import Resource, log
+from fanwire._waiting import retry
+from fanwire.errors import Timeout, UsageError
+from fanwire.monitor import Monitor
+from fanwire.options import NodeOptions, Path
+from fanwire.records import NodeStats, TopicGap
+
+if TYPE_CHECKING:
+    from fanwire._core import _Part
+
+T = TypeVar("T")
+
+# How long closing waits for the callbacks to get through their queues.
+CALLBACKS = 1.0
+
+
+class Receiver(_core.Receiver, Inbox[Message[bytes], Message[memoryview]]):
+    """Messages from `Node.receiver`, in order for each publisher and topic.
+
+    Once its node is closed or its subscription withdrawn, it gives what it has and then ends.
+    """
+
+    _on_gap: Callable[[TopicGap], object]
+    _node: Node
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+
+class Node(_core.Node, Resource[NodeStats]):
+    """A member of a cluster. Any thread can use it, and it gets its own topics too.
+
+    With only a `cluster`, it finds the others on the host's subnets, and is open to them all
+    unless it has a `key_file`. With `broker` or `zookeeper`, it meets them at brokers, and the
+    name is optional. Nothing has to start first.
+    """
+
+    def __init__(self, cluster: str | None = None, **options: Unpack[NodeOptions]) -> None:
+        self._start(cluster, None, options)
+
+    @classmethod
+    def from_config(cls, path: Path | None = None, **options: Unpack[NodeOptions]) -> Self:
+        """A node with the settings of a TOML file and of the `FANWIRE_*` variables.
+
+        With no `path`, the file is that of `FANWIRE_CONFIG`, if any. `options` come on top.
+        """
+        node = cls.__new__(cls)
+        node._start(None, "" if path is None else path, options)
+        return node
+
+    def notify(
+        self,
+        topic: str,
+        callback: Callable[[Message[bytes]], object],
+        *,
+        prefix: bool = False,
+        on_gap: Callable[[TopicGap], object] = log_gap,
+    ) -> None:
+        """Subscribe, and have `callback` called with each message and `on_gap` with each gap.
+
+        They run one call at a time, on a thread of their own. An exception is logged, and delivery
+        goes on.
+        """
+        call = _logging(checked(callback), topic)
+        receiver = self._receiver(topic, prefix, _logging(checked(on_gap), topic))
+        thread = threading.Thread(
+            target=_deliver, args=(receiver, call), name=f"fanwire {topic}", daemon=True
+        )
+        thread.start()
+        self._threads.add(thread)
+
+    def receiver(
+        self,
+        topic: str | None = None,
+        *,
+        prefix: bool = False,
+        on_gap: Callable[[TopicGap], object] = log_gap,
+    ) -> Receiver:
+        """Subscribe to `topic`, and return its messages for the program to read.
+
+        With no topic, they are those of `register_sub` that nothing else takes. Where messages are
+        missing, the receiving call first calls `on_gap`, which by default logs a warning.
+        """
+        if prefix and topic is None:
+            raise UsageError('prefix=True needs a topic; "" is the prefix of all')
+        receiver = self._receiver(topic, prefix, checked(on_gap))
+        receiver._node = self
+        return receiver
+
+    async def publish_async(
+        self, topic: str, value: _Part, *, timeout: float | None = None
+    ) -> None:
+        """Like `publish`. A call that is cancelled has published nothing."""
+        if self._is_turn_over():
+            await asyncio.sleep(0)
+        try:
+            return self.publish(topic, value, timeout=0)
+        except Timeout:
+            pass
+        await retry(lambda: self.publish(topic, value, timeout=0), timeout)
+
+    async def wait_for_subscribers_async(
+        self, topic: str, count: int = 1, *, timeout: float | None = None
+    ) -> None:
+        """Like `wait_for_subscribers`."""
+        await retry(lambda: self.wait_for_subscribers(topic, count, timeout=0), timeout)
+
+    def monitor(self) -> Monitor:
+        """Start watching: first a `joined` event for each member, and then whatever happens."""
+        return Monitor(self._monitor())
+
+    def _start(self, cluster: str | None, config: Path | None, options: NodeOptions) -> None:
+        self._threads: weakref.WeakSet[threading.Thread] = weakref.WeakSet()
+        self._open(cluster, config, options)
+        self._opened()
+
+    def _receiver(
+        self, topic: str | None, prefix: bool, on_gap: Callable[[TopicGap], object]
+    ) -> Receiver:
+        receiver = Receiver()
+        receiver._on_gap = on_gap
+        receiver._open(self, topic, prefix)
+        return receiver
+
+    def _close(self) -> NodeStats | None:
+        stats = super()._close()
+        deadline = time.monotonic() + CALLBACKS
+        for thread in set(self._threads) - {threading.current_thread()}:
+            thread.join(max(0, deadline - time.monotonic()))
+        return stats
+
+    def _undelivered(self, outcome: NodeStats) -> int:
+        return outcome.unconfirmed
+
+
+def _deliver(receiver: Receiver, call: Callable[[Message[bytes]], object]) -> None:
+    with receiver:
+        for message in receiver:
+            call(message)
+
+
+def _logging(callback: Callable[[T], object], topic: str) -> Callable[[T], None]:
+    def call(argument: T) -> None:
+        try:
+            callback(argument)
+        except BaseException:
+            log.exception("the callback for the topic %r has failed", topic)
+
+    return call

@@ -1,0 +1,168 @@
+"""Gaps, events and counters. Later releases may add fields, and kinds of events."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Gap:
+    """Messages are missing at this place in one publisher's stream."""
+
+    lost: int | None
+    """How many. `None` where that cannot be known, as after a broken connection."""
+    upper_bound: bool
+    """Whether `lost` counts all topics, wanted or not, as on multicast and behind a proxy."""
+    peer: int
+    """The `id` of the peer in whose stream it is."""
+
+    def __str__(self) -> str:
+        if self.lost is None:
+            return "an unknown number of messages may be lost"
+        return f"{'up to ' * self.upper_bound}{self.lost} message{'s' * (self.lost != 1)} lost"
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class TopicGap:
+    """Exactly so many messages are missing at this place in one node's topic."""
+
+    lost: int
+    topic: str
+    publisher: str
+
+    def __str__(self) -> str:
+        plural = "s" * (self.lost != 1)
+        return f"{self.lost} message{plural} lost on {self.topic} from node {self.publisher}"
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class PeerStats:
+    """One connection, multicast source or multicast subscriber of a socket."""
+
+    id: int
+    """A reconnect is a new peer."""
+    endpoint: str
+    """Ours, through which it came."""
+    address: str
+    user: str | None
+    """At a PLAIN or CURVE server, the name or public key that it has shown."""
+    fanwire: bool
+    """Whether it is known to be Fanwire, and so counts losses with us."""
+    sent: int
+    """Messages addressed to it, the lost ones included."""
+    received: int
+    lost: int
+    unknown_gaps: int
+    queued_messages: int
+    """Its lag."""
+    queued_bytes: int
+    unconfirmed_bytes: int
+    """Once it has died: what was on its way to it."""
+    subscriptions: int
+    naks: int
+    """Multicast packets that were asked for again."""
+    repairs: int
+    peer_repairs: int
+    multicast_rate: int | None
+    """In bits a second."""
+    round_trip: float | None
+    """On multicast, in seconds."""
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Stats:
+    """A socket's counters. The totals include peers that have left."""
+
+    sent: int
+    """Messages that the program has sent, whether or not anyone wanted them."""
+    offered: int
+    """Each of those once for each peer that wanted it."""
+    received: int
+    lost: int
+    unknown_gaps: int
+    bad_connections: int
+    bad_datagrams: int
+    wrong_key_datagrams: int
+    replayed_datagrams: int
+    peers: list[PeerStats]
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Closed:
+    """What closing a socket left undone."""
+
+    unsent: int
+    """Messages that never went out, once for each peer."""
+    unconfirmed_bytes: int
+    """What was on its way when closing gave up. It may have arrived."""
+    stats: Stats
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class NodeStats:
+    """A node's counters."""
+
+    published: int
+    sent: int
+    """Once for each subscribing node or group, and again after a break."""
+    unconfirmed: int
+    """Once for each subscriber. After a close, these may not have arrived."""
+    overrun: int
+    """Messages that had left the history before a subscriber could be sent them."""
+    stranded: int
+    """Messages that left the history while there was no broker."""
+    subscribers: int
+    unreached_subscribers: int
+    """Nodes that want a topic of ours, and have not connected for it."""
+    publishers: int
+    received: int
+    received_by_multicast: int
+    lost: int
+    """Messages that were reported in gaps."""
+    bad_datagrams: int
+    wrong_key_datagrams: int
+    replayed_datagrams: int
+    bad_messages: int
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class NodeInfo:
+    """A member of a cluster."""
+
+    id: str
+    name: str
+    addresses: list[str]
+    """Where it listens. With brokers there are none."""
+    published: list[str]
+    subscribed: list[str]
+    """The topics that it asks for by their whole names."""
+    prefixes: list[str]
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class TopicInfo:
+    """A topic that some node publishes, or asks for by its whole name."""
+
+    name: str
+    publishers: list[str]
+    """The nodes' identifiers."""
+    subscribers: list[str]
+    keep_last: int
+    groups: list[str]
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Event:
+    """Something that happened to a socket or a node. The fields that do not apply are `None`."""
+
+    kind: str
+    """Such as `connected`, `disconnected`, `overflow`, `joined`, `left` or `broker_down`."""
+    text: str
+    """All of it, for people to read."""
+    peer: PeerStats | None
+    node: NodeInfo | None
+    endpoint: str | None
+    reason: str | None
+    count: int | None
+    """Of messages lost, or of events missed."""
+
+    def __str__(self) -> str:
+        return self.text

@@ -1,0 +1,110 @@
+"""Publisher and subscriber sockets."""
+
+from __future__ import annotations
+
+import asyncio
+from collections.abc import Callable, Iterable
+from typing import TYPE_CHECKING, Unpack
+
+from fanwire import _core
+from fanwire._inbox import Inbox, checked, log_gap
+from fanwire._lifetime import Resource
+from fanwire._waiting import retry
+from fanwire.errors import Timeout
+from fanwire.monitor import Monitor
+from fanwire.options import SocketOptions
+from fanwire.records import Closed, Gap
+
+if TYPE_CHECKING:
+    from fanwire._core import _Part
+
+
+class Publisher(_core.Publisher, Resource[Closed]):
+    """Sends each message to the subscribers that want it: ZeroMQ's PUB.
+
+    `bind` and `connect` are each an endpoint or several, such as `tcp://*:5555` or
+    `epgm://239.192.1.1:5555`. Sending needs no flush, and any thread can do it.
+    """
+
+    def __init__(
+        self,
+        *,
+        bind: str | Iterable[str] = (),
+        connect: str | Iterable[str] = (),
+        **options: Unpack[SocketOptions],
+    ) -> None:
+        self._open(options)
+        self._opened()
+        _attach(self, bind, connect)
+
+    async def send_async(
+        self, first: _Part, /, *more: _Part, timeout: float | None = None, copy: bool = True
+    ) -> None:
+        """Like `send`. A call that is cancelled has sent nothing."""
+        if self._is_turn_over():
+            await asyncio.sleep(0)
+        try:
+            return self.send(first, *more, timeout=0, copy=copy)
+        except Timeout:
+            pass
+        await retry(lambda: self.send(first, *more, timeout=0, copy=copy), timeout)
+
+    async def wait_for_subscribers_async(
+        self, topic: _Part | None = None, count: int = 1, *, timeout: float | None = None
+    ) -> None:
+        """Like `wait_for_subscribers`."""
+        await retry(lambda: self.wait_for_subscribers(topic, count, timeout=0), timeout)
+
+    def monitor(self) -> Monitor:
+        """Start watching the socket's events. Bind or connect afterwards to see them all."""
+        return Monitor(self._monitor())
+
+    def _undelivered(self, outcome: Closed) -> int:
+        return outcome.unsent
+
+
+class Subscriber(
+    _core.Subscriber, Resource[Closed], Inbox[tuple[bytes, ...], tuple[memoryview, ...]]
+):
+    """Receives what it has subscribed to, from all of its publishers: ZeroMQ's SUB.
+
+    A message is a tuple of its parts. `subscribe` is a prefix or a list of them, and with none
+    nothing comes. Where messages are missing, the receiving call first calls `on_gap`, which
+    by default logs a warning. If that raises, the call does too, and loses nothing.
+    """
+
+    def __init__(
+        self,
+        *,
+        bind: str | Iterable[str] = (),
+        connect: str | Iterable[str] = (),
+        subscribe: str | bytes | Iterable[str | bytes] = (),
+        on_gap: Callable[[Gap], object] = log_gap,
+        **options: Unpack[SocketOptions],
+    ) -> None:
+        self._on_gap = checked(on_gap)
+        self._open(options)
+        self._opened()
+        for prefix in [subscribe] if isinstance(subscribe, str | bytes) else subscribe:
+            self.subscribe(prefix)
+        _attach(self, bind, connect)
+
+    def monitor(self) -> Monitor:
+        """Start watching the socket's events. Bind or connect afterwards to see them all."""
+        return Monitor(self._monitor())
+
+    def _undelivered(self, outcome: Closed) -> int:
+        return 0
+
+
+def _attach(
+    socket: Publisher | Subscriber, bind: str | Iterable[str], connect: str | Iterable[str]
+) -> None:
+    try:
+        for attach, endpoints in (socket.bind, bind), (socket.connect, connect):
+            for endpoint in [endpoints] if isinstance(endpoints, str) else endpoints:
+                attach(endpoint)
+    except BaseException:
+        # The traceback would keep the socket, and with it any address that it has taken.
+        socket.close()
+        raise

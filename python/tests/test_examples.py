@@ -1,0 +1,44 @@
+import inspect
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import fanwire
+from conftest import PATIENCE, output, python
+
+ROOT = Path(__file__).parents[2]
+
+
+def example(name, *arguments):
+    command = [sys.executable, ROOT / "python/examples" / name, *arguments]
+    pipe = subprocess.PIPE
+    return subprocess.Popen(command, stdin=pipe, stdout=pipe, stderr=pipe, text=True)
+
+
+def test_the_publisher_reaches_the_subscriber(place):
+    where = ["--broker", place["broker"]] if place["broker"] else []
+    subscriber = example("subscriber.py", "news", "--count", "2", *where)
+    assert subscriber.stderr.readline() == "listening\n"
+    assert example("publisher.py", "news", *where).communicate("a\nb c\n", PATIENCE) == ("", "")
+    assert output(subscriber) == "a\nb c\n"
+
+
+def test_the_feed_reaches_both_desks():
+    assert output(example("market_data.py")).count("after 10000 quotes") == 4
+
+
+def test_the_manuals_programs_print_what_they_say():
+    programs = re.findall(r"```python\n(.*?)```", (ROOT / "docs/python.md").read_text(), re.S)
+    assert programs
+    for program in programs:
+        assert output(python(program)).splitlines() == re.findall(r"  # prints (.*)", program)
+
+
+def test_all_that_is_public_has_a_docstring():
+    for name in set(fanwire.__all__) - {"__version__"}:
+        thing = getattr(fanwire, name)
+        assert thing.__doc__, name
+        if not issubclass(thing, dict | Exception):
+            calls = inspect.getmembers(thing, inspect.isroutine)
+            assert [call for call, it in calls if call[0] != "_" and not it.__doc__] == []

@@ -1,0 +1,114 @@
+import logging
+import queue
+import time
+
+import fanwire
+import pytest
+from conftest import PATIENCE
+
+
+def test_callbacks_and_receivers_get_their_topics(place):
+    with fanwire.Node(**place, name="first") as publisher, fanwire.Node(**place) as subscriber:
+        called = queue.Queue()
+        subscriber.notify("a", called.put)
+        subscriber.register_sub("b/", prefix=True)
+        for topic in "a", "ab", "b/1":
+            publisher.register_pub(topic)
+            publisher.publish_batch(topic, ["text", bytearray(b"buffer")])
+        message = called.get(timeout=PATIENCE)
+        assert (message.topic, message.value, message.sequence) == ("a", b"text", 0)
+        assert message.publisher == publisher.id and "b'text'" in repr(message)
+        with subscriber.receiver() as rest:
+            assert rest.recv(PATIENCE).topic == "b/1"
+            view = rest.recv(PATIENCE, copy=False).value
+        assert isinstance(view, memoryview) and view == b"buffer"
+        [peer] = subscriber.peers()
+        assert (peer.name, peer.published) == ("first", ["a", "ab", "b/1"])
+        assert [topic.subscribers for topic in subscriber.topics()] == [
+            [subscriber.id],
+            [],
+            [subscriber.id],
+        ]
+        assert subscriber.info().prefixes == ["b/"]
+        monitor = subscriber.monitor()
+        assert publisher.close().unconfirmed == 0
+        assert next(event for event in monitor if event.kind == "left").node.id == publisher.id
+
+
+def test_a_late_joiner_gets_the_last_values(place):
+    with fanwire.Node(**place) as publisher:
+        publisher.register_pub("t", keep_last=2)
+        publisher.publish_batch("t", ["a", "b", "c"])
+        assert publisher.stats().published == 3
+        receiver = fanwire.Node(**place).receiver("t")
+        assert [receiver.recv(PATIENCE).value for _ in range(2)] == [b"b", b"c"]
+
+
+def test_a_gap_is_exact(cluster):
+    with fanwire.Node(cluster, queue_bytes=50_000) as node:
+        gaps, values = [], []
+        receiver = node.receiver("t", on_gap=gaps.append)
+        node.register_pub("t")
+        node.publish_batch("t", [bytes(1000)] * 1000)
+        node.close()
+        values += receiver
+    assert {(gap.topic, gap.publisher) for gap in gaps} == {("t", node.id)}
+    assert sum(gap.lost for gap in gaps) == values[0].sequence == 1000 - len(values)
+
+
+def test_an_exception_in_a_callback_is_logged_and_delivery_goes_on(cluster, caplog):
+    got = []
+    with fanwire.Node(cluster) as node:
+        node.notify("t", lambda message: got.append(1 // int(message.value)))
+        node.register_pub("t")
+        node.publish_batch("t", ["0", "1"])
+    assert got == [1]
+    [record] = [record for record in caplog.records if record.levelno == logging.ERROR]
+    assert record.exc_info[0] is ZeroDivisionError and "'t'" in record.message
+
+
+def test_a_callback_can_close_its_node(cluster):
+    node, outcomes = fanwire.Node(cluster), queue.Queue()
+    node.notify("t", lambda _: outcomes.put(node.close()))
+    node.register_pub("t")
+    node.publish("t", "stop")
+    assert outcomes.get(timeout=PATIENCE).published == 1
+
+
+def test_an_unreachable_broker_is_logged_and_is_an_event(caplog):
+    with fanwire.Node(broker=["tcp://127.0.0.1:1"]) as node:
+        event = node.monitor().recv(PATIENCE)
+        assert (event.kind, event.endpoint) == ("broker_down", "tcp://127.0.0.1:1")
+        deadline = time.monotonic() + PATIENCE
+        while ("fanwire", logging.WARNING, event.text) not in caplog.record_tuples:
+            assert time.monotonic() < deadline
+            time.sleep(0.01)
+
+
+def test_settings_come_from_a_file_or_the_environment(tmp_path, monkeypatch):
+    (tmp_path / "f.toml").write_text("cluster = 'c'\nname = 'filed'")
+    with fanwire.Node.from_config(tmp_path / "f.toml") as node:
+        assert node.info().name == "filed"
+    monkeypatch.setenv("FANWIRE_CLUSTER", "c")
+    with fanwire.Node.from_config(name="given") as node:
+        assert node.info().name == "given"
+
+
+def test_mistakes_raise_what_a_program_would_catch(cluster):
+    async def coroutine(_):
+        pass
+
+    with fanwire.Node(cluster) as node:
+        for call, builtin, cause in [
+            (fanwire.Node, ValueError, "a cluster's name, or brokers"),
+            (lambda: fanwire.Node.from_config("/missing"), ValueError, "/missing"),
+            (lambda: fanwire.Node(zookeeper="host"), ValueError, "zookeeper"),
+            (lambda: node.publish("t", "v"), LookupError, "register_pub"),
+            (lambda: node.register_pub(""), ValueError, "1 to 255 bytes"),
+            (lambda: node.unregister_sub("t"), LookupError, "no subscription"),
+            (lambda: node.notify("t", coroutine), TypeError, "plain function"),
+            (lambda: node.receiver(prefix=True), ValueError, "needs a topic"),
+            (lambda: (node.close(), node.register_sub("t")), ValueError, "closed"),
+        ]:
+            with pytest.raises(builtin, match=cause):
+                call()

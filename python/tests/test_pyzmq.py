@@ -1,0 +1,67 @@
+"""With Debian's pyzmq at the other end, on the real libzmq."""
+
+import subprocess
+import sys
+
+import fanwire
+import pytest
+import zmq
+from conftest import FANWIRE, PATIENCE
+
+ENDPOINTS = ["tcp://127.0.0.1:5601", "ipc://@fanwire-pyzmq", "epgm://127.0.0.1;239.192.1.3:5602"]
+
+
+@pytest.fixture
+def context():
+    assert zmq.has("pgm") and not zmq.has("fanwire")
+    context = zmq.Context()
+    yield context
+    context.destroy(linger=0)
+
+
+def repeat(send, receive):
+    """libzmq cannot be waited for on multicast, and drops what it sends before it has joined."""
+    for _ in range(PATIENCE * 10):
+        send()
+        try:
+            return list(receive())
+        except (TimeoutError, zmq.Again):
+            continue
+    pytest.fail("nothing came")
+
+
+@pytest.mark.parametrize("endpoint", ENDPOINTS)
+def test_pyzmq_subscribes(context, endpoint):
+    theirs = context.socket(zmq.SUB)
+    theirs.rcvtimeo = 100
+    theirs.subscribe("t")
+    theirs.connect(endpoint)
+    with fanwire.Publisher(bind=endpoint, linger=0) as ours:
+        messages = [("other", "no"), ("t", "yes")]
+        assert repeat(lambda: ours.send_batch(messages), theirs.recv_multipart) == [b"t", b"yes"]
+
+
+@pytest.mark.parametrize("endpoint", ENDPOINTS)
+def test_pyzmq_publishes(context, endpoint):
+    theirs = context.socket(zmq.PUB)
+    theirs.bind(endpoint)
+    with fanwire.Subscriber(connect=endpoint, subscribe="t") as ours:
+        parts = [b"t", b"", bytes(3000)]
+        assert repeat(lambda: theirs.send_multipart(parts), lambda: ours.recv(0.1)) == parts
+
+
+def test_pyzmq_meets_nodes_at_a_broker(context, broker):
+    theirs = context.socket(zmq.SUB)
+    theirs.rcvtimeo = PATIENCE * 1000
+    theirs.subscribe("t")
+    theirs.connect(broker)
+    with fanwire.Node(broker=broker) as node:
+        node.register_pub("t")
+        node.wait_for_subscribers("t", timeout=PATIENCE)
+        node.publish("t", "value")
+        assert theirs.recv_multipart() == [b"t", b"value"]
+
+
+def test_the_wheels_command_runs_a_pyzmq_program_on_fanwire():
+    command = [FANWIRE, "run", "--", sys.executable, "-c", "import zmq; print(zmq.has('fanwire'))"]
+    assert subprocess.check_output(command, timeout=PATIENCE) == b"True\n"

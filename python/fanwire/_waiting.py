@@ -75,6 +75,12 @@ async def retry(call: Callable[[], T], timeout: float | None) -> T:
         pause = min(2 * pause, LONGEST_PAUSE)
 
 
+async def send_later(send: Callable[[], None], timeout: float | None) -> None:
+    """For a task that has found no room, or is to let the others run."""
+    await asyncio.sleep(0)
+    await retry(send, timeout)
+
+
 def _deadline(timeout: float | None) -> float | None:
     if timeout is None or timeout == float("inf"):
         return None

@@ -2,19 +2,19 @@
 
 from __future__ import annotations
 
-import asyncio
 import threading
 import time
 import weakref
 from collections.abc import Callable
+from functools import partial
 from typing import TYPE_CHECKING, Self, TypeVar, Unpack
 
 from fanwire import _core
 from fanwire._core import Message
 from fanwire._inbox import Inbox, checked, log_gap
 from fanwire._lifetime import Resource, log
-from fanwire._waiting import retry
-from fanwire.errors import Timeout, UsageError
+from fanwire._waiting import retry, send_later
+from fanwire.errors import UsageError
 from fanwire.monitor import Monitor
 from fanwire.options import NodeOptions, Path
 from fanwire.records import NodeStats, TopicGap
@@ -108,13 +108,8 @@ class Node(_core.Node, Resource[NodeStats]):
         self, topic: str, value: _Part, *, timeout: float | None = None
     ) -> None:
         """Like `publish`. A call that is cancelled has published nothing."""
-        if self._is_turn_over():
-            await asyncio.sleep(0)
-        try:
-            return self.publish(topic, value, timeout=0)
-        except Timeout:
-            pass
-        await retry(lambda: self.publish(topic, value, timeout=0), timeout)
+        if not self._publish_now(topic, value):
+            await send_later(partial(self.publish, topic, value, timeout=0), timeout)
 
     async def wait_for_subscribers_async(
         self, topic: str, count: int = 1, *, timeout: float | None = None

@@ -2,15 +2,14 @@
 
 from __future__ import annotations
 
-import asyncio
 from collections.abc import Callable, Iterable
+from functools import partial
 from typing import TYPE_CHECKING, Unpack
 
 from fanwire import _core
 from fanwire._inbox import Inbox, checked, log_gap
 from fanwire._lifetime import Resource
-from fanwire._waiting import retry
-from fanwire.errors import Timeout
+from fanwire._waiting import retry, send_later
 from fanwire.monitor import Monitor
 from fanwire.options import SocketOptions
 from fanwire.records import Closed, Gap
@@ -41,13 +40,8 @@ class Publisher(_core.Publisher, Resource[Closed]):
         self, first: _Part, /, *more: _Part, timeout: float | None = None, copy: bool = True
     ) -> None:
         """Like `send`. A call that is cancelled has sent nothing."""
-        if self._is_turn_over():
-            await asyncio.sleep(0)
-        try:
-            return self.send(first, *more, timeout=0, copy=copy)
-        except Timeout:
-            pass
-        await retry(lambda: self.send(first, *more, timeout=0, copy=copy), timeout)
+        if not self._send_now(first, more, copy):
+            await send_later(partial(self.send, first, *more, timeout=0, copy=copy), timeout)
 
     async def wait_for_subscribers_async(
         self, topic: _Part | None = None, count: int = 1, *, timeout: float | None = None

@@ -47,7 +47,7 @@ impl<T: Send> Guarded<T> {
         py: Python<'_>,
         call: impl FnOnce(&mut T) -> Result<R, Error>,
     ) -> PyResult<R> {
-        self.lock(py)?.as_mut().ok_or(Error::Closed).and_then(call).map_err(raise)
+        self.lock(py)?.as_mut().map_or(Err(Error::Closed), call).map_err(raise)
     }
 
     /// Repeats a call that waits for the time that it is given, as [`wait`] does.

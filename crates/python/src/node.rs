@@ -128,7 +128,9 @@ impl Node {
         values: &Bound<'_, PyAny>,
         timeout: Option<f64>,
     ) -> PyResult<()> {
-        sending::each(values, duration(timeout)?, |value, timeout| self.send(topic, value, timeout))
+        sending::each(values, duration(timeout)?, |value, step| {
+            self.send(topic, value, step.time_left())
+        })
     }
 
     /// Wait until `count` subscribers of a registered topic are connected, or raise `Timeout`.
@@ -193,8 +195,8 @@ impl Node {
         records::node_stats(py, &elsewhere(py, move || node.close())?).map(Some)
     }
 
-    fn _is_turn_over(&self) -> bool {
-        self.turn.is_over()
+    fn _publish_now(&self, topic: &str, value: &Bound<'_, PyAny>) -> PyResult<bool> {
+        self.turn.send(value.py(), |timeout| self.send(topic, value, timeout))
     }
 }
 

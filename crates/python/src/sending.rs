@@ -5,7 +5,9 @@ use std::time::{Duration, Instant};
 
 use pyo3::exceptions::PyTypeError;
 use pyo3::prelude::*;
-use pyo3::types::{PyBytes, PyString};
+use pyo3::types::{PyBytes, PyList, PyString, PyTuple};
+
+use crate::errors::Timeout;
 
 /// A task that never has to wait lets the others run after this long.
 const TURN: Duration = Duration::from_millis(2);
@@ -25,28 +27,62 @@ impl Turn {
         began.take_if(|began| now > *began + TURN).is_some()
     }
 
+    /// Sends for a task, with no time to wait. Returns false if that is to yield first, or there is no room.
+    #[inline]
+    pub(crate) fn send(
+        &self,
+        py: Python<'_>,
+        send: impl FnOnce(Option<Duration>) -> PyResult<()>,
+    ) -> PyResult<bool> {
+        if self.is_over() {
+            return Ok(false);
+        }
+        match send(Some(Duration::ZERO)) {
+            Err(error) if error.is_instance_of::<Timeout>(py) => Ok(false),
+            outcome => outcome.map(|()| true),
+        }
+    }
+
     /// The task is about to wait anyway.
     pub(crate) fn end(&self) {
         drop(self.0.try_lock().map(|mut began| *began = None));
     }
 }
 
+/// One message's place in a batch.
+pub(crate) struct Step {
+    start: Instant,
+    timeout: Option<Duration>,
+    /// No Python code runs between this message and the next, so a lock can stay taken.
+    pub(crate) runs_on: bool,
+}
+
+impl Step {
+    pub(crate) fn time_left(&self) -> Option<Duration> {
+        self.timeout.map(|timeout| timeout.saturating_sub(self.start.elapsed()))
+    }
+}
+
 /// Sends each of `items` within one `timeout`. An exception has the number that were sent, as `sent`.
+#[inline]
 pub(crate) fn each(
     items: &Bound<'_, PyAny>,
     timeout: Option<Duration>,
-    mut send: impl FnMut(&Bound<'_, PyAny>, Option<Duration>) -> PyResult<()>,
+    mut send: impl FnMut(&Bound<'_, PyAny>, Step) -> PyResult<()>,
 ) -> PyResult<()> {
     if items.is_instance_of::<PyString>() || items.is_instance_of::<PyBytes>() {
         return Err(PyTypeError::new_err(
             "a batch is a list or another iterable of messages, and not one message",
         ));
     }
+    let is_inert =
+        items.is_exact_instance_of::<PyList>() || items.is_exact_instance_of::<PyTuple>();
     let (py, start, mut sent) = (items.py(), Instant::now(), 0);
     let outcome = items.try_iter()?.try_for_each(|item| {
-        send(&item?, timeout.map(|timeout| timeout.saturating_sub(start.elapsed())))?;
+        let pauses = (sent + 1) % BETWEEN_SIGNALS == 0;
+        send(&item?, Step { start, timeout, runs_on: is_inert && !pauses })?;
         sent += 1;
-        if sent % BETWEEN_SIGNALS == 0 { py.check_signals() } else { Ok(()) }
+        if pauses { py.check_signals() } else { Ok(()) }
     });
     outcome.inspect_err(|error| drop(error.value(py).setattr("sent", sent)))
 }

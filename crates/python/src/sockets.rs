@@ -98,20 +98,7 @@ impl Publisher {
         timeout: Option<f64>,
         copy: bool,
     ) -> PyResult<()> {
-        let (py, timeout) = (first.py(), duration(timeout)?);
-        if more.is_empty() && copy {
-            return self.send_one(first, timeout);
-        }
-        let mut parts = Parts::from_iter([Part::of(first)?]);
-        for part in more.iter_borrowed() {
-            parts.push(Part::of(&part)?);
-        }
-        if copy || parts.iter().all(|part| part.as_ref().len() <= SMALL) {
-            return self.send_parts(py, &parts, timeout);
-        }
-        let parts = Vec::from_iter(parts.into_iter().map(Part::lend));
-        self.socket
-            .wait(py, timeout, |socket, slice| socket.send_timeout(Multipart(parts.clone()), slice))
+        self.send_any(first, more, duration(timeout)?, copy)
     }
 
     /// Send each of `messages`, which is one part or a tuple or list of parts.
@@ -119,11 +106,19 @@ impl Publisher {
     /// `timeout` is for them all. An exception has the number of those that were sent as its `sent`.
     #[pyo3(signature = (messages, *, timeout=None))]
     fn send_batch(&self, messages: &Bound<'_, PyAny>, timeout: Option<f64>) -> PyResult<()> {
-        sending::each(messages, duration(timeout)?, |message, timeout| {
-            match message.cast_exact::<PyBytes>() {
-                Ok(_) => self.send_one(message, timeout),
-                Err(_) => self.send_parts(message.py(), &Part::all_of(message)?, timeout),
+        let (py, mut held) = (messages.py(), None);
+        sending::each(messages, duration(timeout)?, |message, step| {
+            if let Some(bytes) = message.cast_exact::<PyBytes>().ok().map(|bytes| bytes.as_bytes())
+                && bytes.len() <= SMALL
+            {
+                let mut guard = held.take().map_or_else(|| self.socket.lock(py), Ok)?;
+                if guard.as_mut().is_some_and(|socket| socket.try_send(bytes).is_ok()) {
+                    held = step.runs_on.then_some(guard);
+                    return Ok(());
+                }
             }
+            held = None;
+            self.send_parts(py, &Part::all_of(message)?, step.time_left())
         })
     }
 
@@ -145,18 +140,40 @@ impl Publisher {
         })
     }
 
-    fn _is_turn_over(&self) -> bool {
-        self.turn.is_over()
+    fn _send_now(
+        &self,
+        first: &Bound<'_, PyAny>,
+        more: &Bound<'_, PyTuple>,
+        copy: bool,
+    ) -> PyResult<bool> {
+        self.turn.send(first.py(), |timeout| self.send_any(first, more, timeout, copy))
     }
 }
 
 impl Publisher {
     #[inline]
-    fn send_one(&self, part: &Bound<'_, PyAny>, timeout: Option<Duration>) -> PyResult<()> {
-        match part.cast_exact::<PyBytes>() {
-            Ok(bytes) => self.send_slices(part.py(), &[bytes.as_bytes()], timeout),
-            Err(_) => self.send_parts(part.py(), &[Part::of(part)?], timeout),
+    fn send_any(
+        &self,
+        first: &Bound<'_, PyAny>,
+        more: &Bound<'_, PyTuple>,
+        timeout: Option<Duration>,
+        copy: bool,
+    ) -> PyResult<()> {
+        let py = first.py();
+        if let Some(bytes) = first.cast_exact::<PyBytes>().ok().filter(|_| more.is_empty() && copy)
+        {
+            return self.send_slices(py, &[bytes.as_bytes()], timeout);
         }
+        let mut parts = Parts::from_iter([Part::of(first)?]);
+        for part in more.iter_borrowed() {
+            parts.push(Part::of(&part)?);
+        }
+        if copy || parts.iter().all(|part| part.as_ref().len() <= SMALL) {
+            return self.send_parts(py, &parts, timeout);
+        }
+        let parts = Vec::from_iter(parts.into_iter().map(Part::lend));
+        self.socket
+            .wait(py, timeout, |socket, slice| socket.send_timeout(Multipart(parts.clone()), slice))
     }
 
     fn send_parts(

@@ -111,10 +111,18 @@ def send_batches(socket: Any, meter: Meter) -> None:
 
 
 async def send_async(socket: Any, meter: Meter) -> None:
+    import zmq
+
     send = socket.send_async if is_ours else socket.send
     for stretch in itertools.cycle(STRETCHES):
         for message in stretch:
-            await send(message)
+            while True:
+                try:
+                    await send(message)
+                    break
+                except zmq.Again:
+                    # An XPUB polls as writable even when it is full.
+                    await asyncio.sleep(0.001)
         meter.add(STRETCH)
 
 

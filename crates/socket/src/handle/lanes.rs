@@ -90,6 +90,7 @@ impl Lanes {
             engine.give_back(mem::take(&mut self.current));
             engine.lend(&mut self.others);
             (self.current, self.served) = (self.others.pop_front().unwrap_or_default(), false);
+            engine.catch_up(self.current.frames.len());
         }
         self.next_turn();
         !self.current.is_spent()

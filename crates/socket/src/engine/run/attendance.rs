@@ -13,12 +13,16 @@ use fanwire_zmtp::SocketType;
 
 use super::Timer;
 use super::background::Registration;
+use crate::Overflow;
 use crate::engine::Engine;
 
 /// TCP's buffers can wait this long for a reader.
 const LEASE: Duration = Duration::from_millis(10);
 /// A datagram socket drops what it cannot hold.
 const MULTICAST_LEASE: Duration = Duration::from_millis(2);
+/// A caller that takes so many bytes in such a time is soon through its queue.
+const BRISK_BYTES: usize = 32 * 1024;
+const BRISK_TIME: Duration = Duration::from_millis(2);
 
 #[derive(Debug)]
 pub(in crate::engine) struct Attendance {
@@ -62,9 +66,27 @@ impl Engine {
         if sends_only || self.closing.is_some() || self.attendance.bell.is_some() {
             return self.hand_over();
         }
-        let lease = self.now + if self.attendance.has_datagrams { MULTICAST_LEASE } else { LEASE };
-        self.attendance.lease = Some(lease);
-        self.timers.set(Timer::Lease, Some(lease).filter(|_| !self.attendance.watched));
+        self.lease(if self.attendance.has_datagrams { MULTICAST_LEASE } else { LEASE });
+    }
+
+    /// The caller has taken `bytes` that were queued. If the background thread kept refilling the queue
+    /// of a reader that is only just slower than its peer, every byte would be out of the cache when read.
+    pub(crate) fn catch_up(&mut self, bytes: usize) {
+        let Attendance { has_datagrams, ref bell, .. } = self.attendance;
+        if bytes >= BRISK_BYTES
+            && !has_datagrams
+            && bell.is_none()
+            && self.peers.len() == 1
+            && self.options.overflow.is_none_or(|policy| policy == Overflow::Block)
+        {
+            self.lease(BRISK_TIME);
+        }
+    }
+
+    fn lease(&mut self, time: Duration) {
+        let lease = self.attendance.lease.max(Some(self.now + time));
+        self.attendance.lease = lease;
+        self.timers.set(Timer::Lease, lease.filter(|_| !self.attendance.watched));
     }
 
     /// A task waits, and the background thread does its I/O.

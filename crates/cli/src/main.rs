@@ -11,6 +11,7 @@ mod cluster;
 mod config;
 mod curve;
 mod demo;
+mod doctor;
 mod failure;
 mod input;
 mod keygen;
@@ -57,6 +58,8 @@ enum Command {
     Peers(listing::Peers),
     /// List a cluster's topics, and who publishes and wants each
     Topics(listing::Topics),
+    /// Find why messages do not arrive
+    Doctor(doctor::Doctor),
     /// Write a key for a multicast group or a cluster, or a CURVE pair, readable by its owner alone
     Keygen(keygen::Keygen),
     /// Run a program that uses libzmq on Fanwire instead
@@ -89,6 +92,7 @@ fn run(command: Command) -> Outcome {
         Command::Broker(broker) => broker.run(stop()?),
         Command::Peers(peers) => peers.run(stop()?),
         Command::Topics(topics) => topics.run(stop()?),
+        Command::Doctor(doctor) => doctor.run(stop()?),
         Command::Keygen(keygen) => keygen.run(),
         Command::Bench(bench) => bench.run(stop()?),
     }

@@ -3,11 +3,13 @@
 mod cluster;
 mod config;
 mod curve;
+mod doctor;
 mod failover;
 mod groups;
 mod measure;
 mod pipes;
 mod proxy;
+mod report;
 mod trees;
 mod usage;
 

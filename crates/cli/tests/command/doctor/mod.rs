@@ -1,0 +1,1 @@
+//! Each fault that the doctor knows.

@@ -1,0 +1,1 @@
+//! `fanwire bench report`.

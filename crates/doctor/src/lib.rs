@@ -1,0 +1,3 @@
+//! Finds why messages do not arrive.
+
+#![forbid(unsafe_code)]

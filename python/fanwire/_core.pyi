@@ -1,4 +1,4 @@
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from types import GenericAlias
 from typing import (
     Any,
@@ -7,14 +7,13 @@ from typing import (
     Literal,
     Self,
     TypeAlias,
-    TypeVar,
     final,
     overload,
     type_check_only,
 )
 
 from _typeshed import ReadableBuffer, StrPath
-from typing_extensions import disjoint_base
+from typing_extensions import TypeVar, disjoint_base
 
 from fanwire.records import Closed, Event, NodeInfo, NodeStats, Stats, TopicInfo
 
@@ -30,7 +29,7 @@ __all__ = [
 ]
 
 _Part: TypeAlias = str | ReadableBuffer
-_Value = TypeVar("_Value", bytes, memoryview)
+_Value = TypeVar("_Value", bytes, memoryview, default=bytes)
 
 VERSION: Final[str]
 
@@ -49,7 +48,13 @@ class _Socket:
 class Publisher(_Socket):
     def __new__(cls, *_args: object, **_kwargs: object) -> Self: ...
     def send(
-        self, first: _Part, /, *more: _Part, timeout: float | None = None, copy: bool = True
+        self,
+        first: _Part,
+        /,
+        *more: _Part,
+        timeout: float | None = None,
+        copy: bool = True,
+        on_release: Callable[[], object] | None = None,
     ) -> None: ...
     def send_batch(
         self,
@@ -75,6 +80,10 @@ class Subscriber(_Socket):
     def recv(
         self, timeout: float | None = None, *, copy: Literal[False]
     ) -> tuple[memoryview, ...]: ...
+    @overload
+    def recv(
+        self, timeout: float | None = None, *, copy: bool
+    ) -> tuple[bytes | memoryview, ...]: ...
     def recv_batch(
         self, limit: int = 1024, timeout: float | None = None
     ) -> list[tuple[bytes, ...]]: ...
@@ -83,6 +92,9 @@ class Subscriber(_Socket):
 
 @final
 class Message(Generic[_Value]):
+    def __new__(cls, topic: str, value: _Value, sequence: int = 0, publisher: str = "") -> Self: ...
+    def __eq__(self, other: object, /) -> bool: ...
+    def __hash__(self) -> int: ...
     @property
     def topic(self) -> str: ...
     @property
@@ -135,6 +147,10 @@ class Receiver:
     def recv(
         self, timeout: float | None = None, *, copy: Literal[False]
     ) -> Message[memoryview]: ...
+    @overload
+    def recv(
+        self, timeout: float | None = None, *, copy: bool
+    ) -> Message[bytes] | Message[memoryview]: ...
     def recv_batch(
         self, limit: int = 1024, timeout: float | None = None
     ) -> list[Message[bytes]]: ...

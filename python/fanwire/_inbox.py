@@ -26,8 +26,8 @@ def checked(callback: Callable[[T], object]) -> Callable[[T], object]:
 
 class Inbox(Generic[Copied, Viewed]):
     if TYPE_CHECKING:
-        _poll: Callable[[bool], Copied | Viewed | None]
-        _poll_batch: Callable[[int], list[Copied] | None]
+        _poll: Callable[[bool, bool], Copied | Viewed | None]
+        _poll_batch: Callable[[int, bool], list[Copied] | None]
         _descriptor: Callable[[], int]
 
     @cached_property
@@ -42,22 +42,25 @@ class Inbox(Generic[Copied, Viewed]):
     @overload
     async def recv_async(self, timeout: float | None = None, *, copy: Literal[False]) -> Viewed: ...
 
+    @overload
+    async def recv_async(self, timeout: float | None = None, *, copy: bool) -> Copied | Viewed: ...
+
     async def recv_async(
         self, timeout: float | None = None, *, copy: bool = True
     ) -> Copied | Viewed:
         """Like `recv`. A call that is cancelled has taken nothing."""
-        message = self._poll(copy)
+        message = self._poll(copy, False)
         if message is None:
-            return await self._bell.until(lambda: self._poll(copy), timeout)
+            return await self._bell.until(lambda: self._poll(copy, True), timeout)
         return message
 
     async def recv_batch_async(
         self, limit: int = 1024, timeout: float | None = None
     ) -> list[Copied]:
         """Like `recv_batch`. A call that is cancelled has taken nothing."""
-        messages = self._poll_batch(limit)
+        messages = self._poll_batch(limit, False)
         if messages is None:
-            return await self._bell.until(lambda: self._poll_batch(limit), timeout)
+            return await self._bell.until(lambda: self._poll_batch(limit, True), timeout)
         return messages
 
     def __aiter__(self) -> Self:
@@ -65,9 +68,9 @@ class Inbox(Generic[Copied, Viewed]):
 
     async def __anext__(self) -> Copied:
         try:
-            message = self._poll(True)
+            message = self._poll(True, False)
             if message is None:
-                message = await self._bell.until(lambda: self._poll(True), None)
+                message = await self._bell.until(lambda: self._poll(True, True), None)
         except ClosedError:
             raise StopAsyncIteration from None
         return cast(Copied, message)

@@ -6,6 +6,8 @@ import logging
 import os
 import threading
 import weakref
+from collections.abc import Callable
+from concurrent.futures import Future
 from contextlib import suppress
 from typing import Any, Generic, Self, TypeVar
 
@@ -13,6 +15,7 @@ from fanwire import _core
 from fanwire.errors import ClosedError, ForkedError
 
 Outcome = TypeVar("Outcome")
+T = TypeVar("T")
 
 log = logging.getLogger("fanwire")
 
@@ -52,7 +55,7 @@ class Resource(Generic[Outcome]):
 
     async def close_async(self) -> Outcome:
         """Like `close`. If it is cancelled, closing goes on."""
-        return await asyncio.to_thread(self.close)
+        return await self._elsewhere(self.close)
 
     def __enter__(self) -> Self:
         return self
@@ -64,11 +67,28 @@ class Resource(Generic[Outcome]):
         return self
 
     async def __aexit__(self, *_: object) -> None:
-        await asyncio.to_thread(self._finish)
+        await self._elsewhere(self._finish)
 
     def __del__(self) -> None:
         if hasattr(self, "_closing"):
             self._finish()
+
+    async def _elsewhere(self, close: Callable[[], T]) -> T:
+        """Not on an executor's thread, for which `asyncio.run` would wait even after Ctrl-C."""
+        outcome: Future[T] = Future()
+        outcome.set_running_or_notify_cancel()
+
+        def work() -> None:
+            try:
+                outcome.set_result(close())
+            except BaseException as error:
+                outcome.set_exception(error)
+
+        threading.Thread(target=work, name="fanwire close", daemon=True).start()
+        try:
+            return await asyncio.wrap_future(outcome)
+        finally:
+            _open.pop(id(self), None)
 
     def _finish(self) -> None:
         """Close where nobody sees the account."""
@@ -77,6 +97,28 @@ class Resource(Generic[Outcome]):
                 if count := self._undelivered(self.close()):
                     name = type(self).__name__
                     log.warning("a %s was closed with %d messages undelivered", name, count)
+
+
+class _Loan:
+    """Each borrowed part holds it, so that it goes with the last."""
+
+    def __init__(self, on_release: Callable[[], object]) -> None:
+        self.on_release = on_release
+
+    def __call__(self) -> None:
+        self.on_release()
+
+    def __del__(self) -> None:
+        try:
+            self()
+        except Exception:
+            log.exception("on_release has failed")
+
+
+def loan(on_release: Callable[[], object]) -> _Loan:
+    if not callable(on_release):
+        raise TypeError(f"on_release is a function, and not {on_release!r}")
+    return on_release if isinstance(on_release, _Loan) else _Loan(on_release)
 
 
 def _serve() -> None:

@@ -3,16 +3,16 @@
 from __future__ import annotations
 
 import threading
-import time
 import weakref
 from collections.abc import Callable
 from functools import partial
-from typing import TYPE_CHECKING, Self, TypeVar, Unpack
+from typing import TYPE_CHECKING, Self, Unpack
 
 from fanwire import _core
+from fanwire._callbacks import Caller
 from fanwire._core import Message
 from fanwire._inbox import Inbox, checked, log_gap
-from fanwire._lifetime import Resource, log
+from fanwire._lifetime import Resource
 from fanwire._waiting import retry, send_later
 from fanwire.errors import UsageError
 from fanwire.monitor import Monitor
@@ -22,10 +22,7 @@ from fanwire.records import NodeStats, TopicGap
 if TYPE_CHECKING:
     from fanwire._core import _Part
 
-T = TypeVar("T")
-
-# How long closing waits for the callbacks to get through their queues.
-CALLBACKS = 1.0
+LINGER = 1.0
 
 
 class Receiver(_core.Receiver, Inbox[Message[bytes], Message[memoryview]]):
@@ -75,16 +72,13 @@ class Node(_core.Node, Resource[NodeStats]):
     ) -> None:
         """Subscribe, and have `callback` called with each message and `on_gap` with each gap.
 
-        They run one call at a time, on a thread of their own. An exception is logged, and delivery
-        goes on.
+        They run one call at a time, on a thread of their own, which keeps the node open. An
+        exception is logged, and delivery goes on.
         """
-        call = _logging(checked(callback), topic)
-        receiver = self._receiver(topic, prefix, _logging(checked(on_gap), topic))
-        thread = threading.Thread(
-            target=_deliver, args=(receiver, call), name=f"fanwire {topic}", daemon=True
-        )
-        thread.start()
-        self._threads.add(thread)
+        caller = Caller(topic, callback, on_gap)
+        receiver = self._receiver(topic, prefix, caller.on_gap)
+        caller.begin(receiver)
+        self._callers.add(caller)
 
     def receiver(
         self,
@@ -100,9 +94,7 @@ class Node(_core.Node, Resource[NodeStats]):
         """
         if prefix and topic is None:
             raise UsageError('prefix=True needs a topic; "" is the prefix of all')
-        receiver = self._receiver(topic, prefix, checked(on_gap))
-        receiver._node = self
-        return receiver
+        return self._receiver(topic, prefix, checked(on_gap))
 
     async def publish_async(
         self, topic: str, value: _Part, *, timeout: float | None = None
@@ -121,8 +113,21 @@ class Node(_core.Node, Resource[NodeStats]):
         """Start watching: first a `joined` event for each member, and then whatever happens."""
         return Monitor(self._monitor())
 
+    def close(self) -> NodeStats:
+        """Deliver what is left, to subscribers and to callbacks, and return the final counters.
+
+        Each gets as long as it makes progress. Any thread can call this, and again.
+        """
+        stats = super().close()
+        # A callback that waited for another could be waiting for itself.
+        if not isinstance(threading.current_thread(), Caller):
+            for caller in list(self._callers):
+                caller.finish(self._linger)
+        return stats
+
     def _start(self, cluster: str | None, config: Path | None, options: NodeOptions) -> None:
-        self._threads: weakref.WeakSet[threading.Thread] = weakref.WeakSet()
+        self._callers: weakref.WeakSet[Caller] = weakref.WeakSet()
+        self._linger = options.get("linger", LINGER)
         self._open(cluster, config, options)
         self._opened()
 
@@ -130,32 +135,9 @@ class Node(_core.Node, Resource[NodeStats]):
         self, topic: str | None, prefix: bool, on_gap: Callable[[TopicGap], object]
     ) -> Receiver:
         receiver = Receiver()
-        receiver._on_gap = on_gap
+        receiver._on_gap, receiver._node = on_gap, self
         receiver._open(self, topic, prefix)
         return receiver
 
-    def _close(self) -> NodeStats | None:
-        stats = super()._close()
-        deadline = time.monotonic() + CALLBACKS
-        for thread in set(self._threads) - {threading.current_thread()}:
-            thread.join(max(0, deadline - time.monotonic()))
-        return stats
-
     def _undelivered(self, outcome: NodeStats) -> int:
         return outcome.unconfirmed
-
-
-def _deliver(receiver: Receiver, call: Callable[[Message[bytes]], object]) -> None:
-    with receiver:
-        for message in receiver:
-            call(message)
-
-
-def _logging(callback: Callable[[T], object], topic: str) -> Callable[[T], None]:
-    def call(argument: T) -> None:
-        try:
-            callback(argument)
-        except BaseException:
-            log.exception("the callback for the topic %r has failed", topic)
-
-    return call

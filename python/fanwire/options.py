@@ -10,32 +10,34 @@ Path: TypeAlias = str | PathLike[str]
 class SocketOptions(TypedDict, total=False):
     """Of a `Publisher` or a `Subscriber`."""
 
-    queue_bytes: int
-    overflow: Literal["block", "drop-newest", "drop-oldest", "latest-per-topic", "disconnect"]
-    failover: bool
-    batching: bool
-    spin: float
-    kernel_send_buffer: int
-    kernel_receive_buffer: int
+    queue_bytes: int | None
+    overflow: (
+        Literal["block", "drop-newest", "drop-oldest", "latest-per-topic", "disconnect"] | None
+    )
+    failover: bool | None
+    batching: bool | None
+    spin: float | None
+    kernel_send_buffer: int | None
+    kernel_receive_buffer: int | None
     linger: float | None
     """`None` waits for as long as the peer lives."""
     liveness: float | None
     """`None` turns the checks off."""
-    reconnect: tuple[float, float]
-    handshake_timeout: float
-    max_pending_handshakes: int
-    max_message_bytes: int
-    max_parts: int
-    max_subscriptions: int
-    multicast_rate: int
+    reconnect: Sequence[float] | None
+    handshake_timeout: float | None
+    max_pending_handshakes: int | None
+    max_message_bytes: int | None
+    max_parts: int | None
+    max_subscriptions: int | None
+    multicast_rate: float | None
     """In bits a second."""
-    multicast_recovery: float
-    multicast_window_bytes: int
-    multicast_hops: int
-    multicast_loopback: bool
-    multicast_on_demand: bool
-    multicast_peer_repair: bool
-    max_multicast_sources: int
+    multicast_recovery: float | None
+    multicast_window_bytes: int | None
+    multicast_hops: int | None
+    multicast_loopback: bool | None
+    multicast_on_demand: bool | None
+    multicast_peer_repair: bool | None
+    max_multicast_sources: int | None
     key_file: Path | None
     """The key of a multicast group, from `fanwire keygen`."""
     curve_key: Path | None
@@ -55,18 +57,18 @@ class NodeOptions(TypedDict, total=False):
     name: str | None
     seed: str | Sequence[str] | None
     listen: str | None
-    beacons: bool
+    beacons: bool | None
     broker: str | Sequence[str] | None
     zookeeper: str | None
     zookeeper_login: tuple[str, str] | None
     key_file: Path | None
-    overflow: Literal["block", "drop-oldest"]
-    queue_bytes: int
-    history_bytes: int
-    history_time: float
-    max_message_bytes: int
+    overflow: Literal["block", "drop-oldest"] | None
+    queue_bytes: int | None
+    history_bytes: int | None
+    history_time: float | None
+    max_message_bytes: int | None
     linger: float | None
     """`None` waits for as long as the subscribers live."""
-    multicast_rate: int
-    multicast_recovery: float
-    multicast_hops: int
+    multicast_rate: float | None
+    multicast_recovery: float | None
+    multicast_hops: int | None

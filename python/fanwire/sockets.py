@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable
 from functools import partial
-from typing import TYPE_CHECKING, Unpack
+from typing import TYPE_CHECKING, Any, TypeAlias, Unpack
 
 from fanwire import _core
 from fanwire._inbox import Inbox, checked, log_gap
-from fanwire._lifetime import Resource
+from fanwire._lifetime import Resource, loan
 from fanwire._waiting import retry, send_later
 from fanwire.monitor import Monitor
 from fanwire.options import SocketOptions
@@ -16,6 +16,8 @@ from fanwire.records import Closed, Gap
 
 if TYPE_CHECKING:
     from fanwire._core import _Part
+
+Endpoints: TypeAlias = str | Iterable[str] | None
 
 
 class Publisher(_core.Publisher, Resource[Closed]):
@@ -28,8 +30,8 @@ class Publisher(_core.Publisher, Resource[Closed]):
     def __init__(
         self,
         *,
-        bind: str | Iterable[str] = (),
-        connect: str | Iterable[str] = (),
+        bind: Endpoints = None,
+        connect: Endpoints = None,
         **options: Unpack[SocketOptions],
     ) -> None:
         self._open(options)
@@ -37,11 +39,18 @@ class Publisher(_core.Publisher, Resource[Closed]):
         _attach(self, bind, connect)
 
     async def send_async(
-        self, first: _Part, /, *more: _Part, timeout: float | None = None, copy: bool = True
+        self,
+        first: _Part,
+        /,
+        *more: _Part,
+        timeout: float | None = None,
+        copy: bool = True,
+        on_release: Callable[[], object] | None = None,
     ) -> None:
         """Like `send`. A call that is cancelled has sent nothing."""
-        if not self._send_now(first, more, copy):
-            await send_later(partial(self.send, first, *more, timeout=0, copy=copy), timeout)
+        if on_release or not self._send_now(first, more, copy):
+            send = partial(self.send, first, *more, timeout=0, copy=copy)
+            await send_later(partial(send, on_release=on_release and loan(on_release)), timeout)
 
     async def wait_for_subscribers_async(
         self, topic: _Part | None = None, count: int = 1, *, timeout: float | None = None
@@ -70,16 +79,16 @@ class Subscriber(
     def __init__(
         self,
         *,
-        bind: str | Iterable[str] = (),
-        connect: str | Iterable[str] = (),
-        subscribe: str | bytes | Iterable[str | bytes] = (),
+        bind: Endpoints = None,
+        connect: Endpoints = None,
+        subscribe: str | bytes | Iterable[str | bytes] | None = None,
         on_gap: Callable[[Gap], object] = log_gap,
         **options: Unpack[SocketOptions],
     ) -> None:
         self._on_gap = checked(on_gap)
         self._open(options)
         self._opened()
-        for prefix in [subscribe] if isinstance(subscribe, str | bytes) else subscribe:
+        for prefix in _several(subscribe):
             self.subscribe(prefix)
         _attach(self, bind, connect)
 
@@ -91,12 +100,14 @@ class Subscriber(
         return 0
 
 
-def _attach(
-    socket: Publisher | Subscriber, bind: str | Iterable[str], connect: str | Iterable[str]
-) -> None:
+def _several(given: Iterable[Any] | None) -> Iterable[Any]:
+    return [given] if isinstance(given, str | bytes | bytearray | memoryview) else given or ()
+
+
+def _attach(socket: Publisher | Subscriber, bind: Endpoints, connect: Endpoints) -> None:
     try:
         for attach, endpoints in (socket.bind, bind), (socket.connect, connect):
-            for endpoint in [endpoints] if isinstance(endpoints, str) else endpoints:
+            for endpoint in _several(endpoints):
                 attach(endpoint)
     except BaseException:
         # The traceback would keep the socket, and with it any address that it has taken.

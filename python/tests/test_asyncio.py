@@ -140,3 +140,21 @@ def test_nodes_wait_publish_watch_and_close(place):
                     return event.node.id == publisher.id
 
     assert run(main())
+
+
+def test_no_timeout_passes_while_messages_wait(pair):
+    publisher, subscriber = pair()
+    publisher.send_batch(["m"] * 21)
+    subscriber.recv(PATIENCE)
+    while subscriber.stats().received < 21:
+        time.sleep(0.001)
+
+    async def take():
+        message = await subscriber.recv_async(0)
+        time.sleep(0.003)
+        return message
+
+    async def main():
+        assert await asyncio.gather(*[take() for _ in range(20)]) == [(b"m",)] * 20
+
+    run(main())

@@ -1,4 +1,6 @@
+import gc
 import logging
+import pickle
 import queue
 import time
 
@@ -112,3 +114,32 @@ def test_mistakes_raise_what_a_program_would_catch(cluster):
         ]:
             with pytest.raises(builtin, match=cause):
                 call()
+
+
+def test_closing_waits_for_callbacks_that_make_progress_and_warns_of_others(cluster, caplog):
+    got, stuck = [], queue.Queue()
+    with fanwire.Node(cluster, linger=0.5) as node:
+        node.notify("t", lambda message: (time.sleep(0.02), got.append(message.sequence)))
+        node.notify("stuck", lambda _: stuck.get())
+        for topic in "t", "stuck":
+            node.register_pub(topic)
+            node.publish_batch(topic, ["v"] * 80)
+    assert got == list(range(80))
+    assert "'stuck' has outlasted the linger time" in caplog.text
+
+
+def test_a_callback_keeps_its_node_and_its_message_can_be_pickled(cluster):
+    called = queue.Queue()
+    fanwire.Node(cluster).notify("t", called.put)
+    gc.collect()
+    with fanwire.Node(cluster) as node:
+        node.register_pub("t")
+        node.publish("t", "v")
+    message = pickle.loads(pickle.dumps(called.get(timeout=PATIENCE)))
+    assert message == fanwire.Message("t", b"v", 0, node.id) != fanwire.Message("t", b"v")
+
+
+def test_a_keyword_overrides_the_place_in_the_settings(broker, monkeypatch):
+    monkeypatch.setenv("FANWIRE_SEED", "127.0.0.1:1")
+    with fanwire.Node.from_config(broker=broker) as node:
+        assert node.info().addresses == []

@@ -35,6 +35,7 @@ except TimeoutError:
         ("import asyncio", "asyncio.run(subscriber.recv_async())"),
         (FILL, "publisher.send(bytes(50_000))"),
         (FILL, "publisher.close()"),
+        (FILL, "import asyncio; asyncio.run(publisher.close_async())"),
     ],
     ids=lambda text: "full" if text == FILL else text,
 )
@@ -154,3 +155,16 @@ last.send_batch(["word"] * 1000)
             _, error = process.communicate(timeout=PATIENCE)
             assert process.returncode == 0 and "Traceback" not in error, error
         assert [ours.recv(PATIENCE) for _ in range(4000)] == [(b"word",)] * 4000
+
+
+def test_calls_go_ahead_of_another_threads_wait(pair):
+    publisher, subscriber = pair()
+    with ThreadPoolExecutor() as pool:
+        waiting = pool.submit(publisher.wait_for_subscribers, count=2, timeout=PATIENCE)
+        # At 40 ms for each, these would outlast it.
+        for _ in range(1000):
+            publisher.send("m")
+            time.sleep(0.0001)
+        publisher.close()
+        assert isinstance(waiting.exception(), fanwire.ClosedError)
+    assert subscriber.recv(PATIENCE) == (b"m",)

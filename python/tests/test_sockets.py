@@ -1,4 +1,5 @@
 import array
+import asyncio
 import errno
 import logging
 import subprocess
@@ -213,3 +214,31 @@ def test_each_declared_option_is_read(make, options):
         with pytest.raises((TypeError, ValueError)) as caught:
             make(**{name: object()})
         assert "no such option" not in str(caught.value) and "cluster" not in str(caught.value)
+
+
+@pytest.mark.parametrize("size", [10, 8 << 20])
+def test_a_borrowed_buffer_can_be_refilled_once_it_is_released(pair, size):
+    publisher, subscriber = pair(overflow="block")
+    frame, free = bytearray(), threading.Semaphore()
+
+    def send():
+        for number in range(6):
+            assert free.acquire(timeout=PATIENCE)
+            # Resizing fails while a buffer is borrowed.
+            frame.clear()
+            frame.extend(bytes([number]) * size)
+            if number % 2:
+                publisher.send(frame, copy=False, on_release=free.release)
+            else:
+                asyncio.run(publisher.send_async(frame, copy=False, on_release=free.release))
+
+    sender = threading.Thread(target=send)
+    sender.start()
+    assert all(subscriber.recv(PATIENCE) == (bytes([n]) * size,) for n in range(6))
+    sender.join()
+
+
+def test_a_misspelt_option_is_refused_even_if_it_is_none():
+    with pytest.raises(TypeError, match="nonsense"):
+        fanwire.Publisher(nonsense=None)
+    fanwire.Publisher(bind=None, spin=None, multicast_rate=100e6, reconnect=[0.1, 1]).close()

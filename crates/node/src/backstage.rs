@@ -2,6 +2,7 @@
 
 use fanwire_socket::Error;
 
+pub use crate::about::{About, describe};
 use crate::options::Role;
 use crate::{Node, NodeMonitor, NodeOptions};
 

@@ -9,6 +9,7 @@
 
 #![forbid(unsafe_code)]
 
+mod about;
 pub mod backstage;
 pub mod config;
 mod delivery;

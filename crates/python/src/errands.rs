@@ -10,7 +10,7 @@ use tracing_core::field::Field;
 use tracing_core::span::{Attributes, Id, Record};
 use tracing_core::{Event, Level, Metadata, Subscriber};
 
-use crate::parts::Part;
+use crate::parts::Loan;
 
 /// Further records are only counted.
 const MAX_RECORDS: usize = 4096;
@@ -29,7 +29,7 @@ struct Errands {
     /// Each with its level in `logging`.
     records: Vec<(u8, String)>,
     missed: u64,
-    buffers: Vec<Part>,
+    buffers: Vec<Loan>,
 }
 
 impl Desk {
@@ -44,7 +44,7 @@ impl Desk {
 }
 
 /// Any thread can call this.
-pub(crate) fn release(buffer: Part) {
+pub(crate) fn release(buffer: Loan) {
     DESK.get().leave(|errands| errands.buffers.push(buffer));
 }
 

@@ -4,17 +4,18 @@
 
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::mpsc::{self, RecvTimeoutError};
-use std::sync::{Mutex, MutexGuard, TryLockError};
+use std::sync::{Mutex, MutexGuard, OnceLock, PoisonError, TryLockError};
 use std::thread;
 use std::time::{Duration, Instant};
 
 use fanwire::Error;
+use fanwire_socket::compat::Remote;
 use fanwire_sys::process::{Incarnation, spawn_service};
 use pyo3::prelude::*;
 
 use crate::errors::{UsageError, raise};
 
-/// A wait looks for signals this often, and lets other threads have the socket.
+/// A wait looks for signals this often, and lets other waits have the socket.
 const SLICE: Duration = Duration::from_millis(40);
 const STANDING_BY: Duration = Duration::from_micros(500);
 
@@ -24,12 +25,28 @@ pub(crate) struct Guarded<T> {
     value: Mutex<Option<T>>,
     /// The threads that want it for a moment.
     callers: AtomicUsize,
+    /// Those that want it for a wait, and have had their first turn.
+    waiters: AtomicUsize,
+    /// For ending the wait of whoever has it.
+    remote: OnceLock<Remote>,
     incarnation: Incarnation,
 }
 
 impl<T: Send> Guarded<T> {
     pub(crate) fn new() -> Self {
-        Self { value: Mutex::new(None), callers: 0.into(), incarnation: Incarnation::current() }
+        let (callers, waiters, remote) = Default::default();
+        Self {
+            value: Mutex::new(None),
+            callers,
+            waiters,
+            remote,
+            incarnation: Incarnation::current(),
+        }
+    }
+
+    pub(crate) fn open(&self, py: Python<'_>, value: T, remote: Option<Remote>) -> PyResult<()> {
+        remote.into_iter().for_each(|remote| drop(self.remote.set(remote)));
+        self.lock(py).map(|mut place| *place = Some(value))
     }
 
     #[inline]
@@ -57,17 +74,44 @@ impl<T: Send> Guarded<T> {
         timeout: Option<Duration>,
         mut call: impl FnMut(&mut T, Duration) -> Result<R, Error> + Send,
     ) -> PyResult<R> {
-        drop(self.lock(py)?);
+        let mut is_first = true;
         wait(py, timeout, |slice| {
-            let gives_way = !slice.is_zero() && self.callers.load(Ordering::Acquire) > 0;
-            match self.try_lock()?.filter(|_| !gives_way) {
-                Some(mut guard) => call(guard.as_mut().ok_or(Error::Closed)?, slice),
-                None => {
-                    thread::sleep(slice.min(STANDING_BY));
-                    Err(Error::Timeout)
-                }
-            }
+            let mut guard = match std::mem::take(&mut is_first) {
+                true => self.try_lock()?.unwrap_or_else(|| self.calling(|| self.take_over())),
+                false => self.queue_up(slice)?,
+            };
+            call(guard.as_mut().ok_or(Error::Closed)?, slice)
         })
+    }
+
+    fn calling<R>(&self, work: impl FnOnce() -> R) -> R {
+        self.callers.fetch_add(1, Ordering::AcqRel);
+        let outcome = work();
+        self.callers.fetch_sub(1, Ordering::AcqRel);
+        outcome
+    }
+
+    fn take_over(&self) -> MutexGuard<'_, Option<T>> {
+        self.remote.get().into_iter().for_each(Remote::interrupt);
+        self.value.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// Lets callers and earlier waiters go first.
+    fn queue_up(&self, limit: Duration) -> Result<MutexGuard<'_, Option<T>>, Error> {
+        let start = Instant::now();
+        if self.waiters.fetch_add(1, Ordering::AcqRel) > 0 {
+            thread::sleep(limit.min(2 * STANDING_BY));
+        }
+        let outcome = loop {
+            let is_free = self.callers.load(Ordering::Acquire) == 0;
+            match is_free.then(|| self.try_lock().transpose()).flatten() {
+                Some(outcome) => break outcome,
+                None if start.elapsed() >= limit => break Err(Error::Timeout),
+                None => thread::sleep(STANDING_BY),
+            }
+        };
+        self.waiters.fetch_sub(1, Ordering::AcqRel);
+        outcome
     }
 
     /// In a forked child, the lock may be held for good.
@@ -85,15 +129,14 @@ impl<T: Send> Guarded<T> {
 
     #[cold]
     fn lock_slowly(&self, py: Python<'_>) -> PyResult<MutexGuard<'_, Option<T>>> {
-        self.callers.fetch_add(1, Ordering::AcqRel);
-        let guard = loop {
-            py.detach(|| drop(self.value.lock()));
-            if let Some(outcome) = self.try_lock().transpose() {
-                break outcome;
+        self.calling(|| {
+            loop {
+                py.detach(|| drop(self.take_over()));
+                if let Some(outcome) = self.try_lock().transpose() {
+                    break outcome.map_err(raise);
+                }
             }
-        };
-        self.callers.fetch_sub(1, Ordering::AcqRel);
-        guard.map_err(raise)
+        })
     }
 }
 
@@ -105,9 +148,10 @@ pub(crate) fn wait<R: Send>(
 ) -> PyResult<R> {
     let start = timeout.map(|timeout| (timeout, Instant::now()));
     loop {
+        py.check_signals()?;
         let left = start.map_or(SLICE, |(timeout, start)| timeout.saturating_sub(start.elapsed()));
         match py.detach(|| call(left.min(SLICE))) {
-            Err(Error::Timeout) if !left.is_zero() => py.check_signals()?,
+            Err(Error::Timeout) if !left.is_zero() => {}
             outcome => return outcome.map_err(raise),
         }
     }

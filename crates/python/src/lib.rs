@@ -9,6 +9,7 @@ mod receiving;
 mod errands;
 mod errors;
 mod guarded;
+mod message;
 mod monitor;
 mod node;
 mod options;
@@ -26,9 +27,11 @@ mod _core {
     #[pymodule_export]
     use crate::errands::take_errands;
     #[pymodule_export]
+    use crate::message::Message;
+    #[pymodule_export]
     use crate::monitor::Monitor;
     #[pymodule_export]
-    use crate::node::{Message, Node, Receiver};
+    use crate::node::{Node, Receiver};
     #[pymodule_export]
     use crate::sockets::{Publisher, Subscriber};
     #[pymodule_export]

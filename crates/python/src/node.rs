@@ -1,4 +1,4 @@
-//! Nodes, their receivers and their messages.
+//! Nodes and their receivers.
 
 use std::path::PathBuf;
 use std::pin::pin;
@@ -6,17 +6,17 @@ use std::sync::OnceLock;
 use std::task::{Context, Poll};
 use std::time::Duration;
 
-use fanwire::{Delivery, Error, NodeId, NodeOptions, TopicFilter, TopicMessage, TopicOptions};
+use fanwire::{Delivery, Error, NodeOptions, TopicFilter, TopicOptions};
 use pyo3::prelude::*;
-use pyo3::types::{PyBytes, PyDict, PyString, PyTuple};
+use pyo3::types::{PyDict, PyTuple};
 
 use crate::errors::{UsageError, raise};
 use crate::guarded::{duration, elsewhere, wait};
+use crate::message::Origin;
 use crate::monitor::Monitor;
 use crate::parts::{Part, SMALL};
 use crate::receiving::{Inbox, Next, Presented, Source};
 use crate::sending::{self, Turn};
-use crate::views::{Owner, view};
 use crate::{options, records};
 
 #[pyclass(frozen, subclass, module = "fanwire._core")]
@@ -30,25 +30,10 @@ pub(crate) struct Receiver {
     inbox: Inbox<Deliveries>,
 }
 
-/// A value that a node has published.
-#[pyclass(frozen, generic, module = "fanwire")]
-pub(crate) struct Message {
-    /// Its topic.
-    #[pyo3(get)]
-    topic: Py<PyString>,
-    /// Its value.
-    #[pyo3(get)]
-    value: Py<PyAny>,
-    /// Its number among its publisher's messages on this topic, from 0.
-    #[pyo3(get)]
-    sequence: u64,
-    publisher: NodeId,
-}
-
 pub(crate) struct Deliveries {
     receiver: fanwire::Receiver,
-    /// The last message's topic, which the next one probably has too.
-    topic: Option<(String, Py<PyString>)>,
+    /// That of the last message, which the next one probably has too.
+    last: Option<Origin>,
 }
 
 #[pymethods]
@@ -67,8 +52,11 @@ impl Node {
         options: &Bound<'_, PyDict>,
     ) -> PyResult<()> {
         let base = match (cluster, config) {
-            (_, Some(path)) if path.as_os_str().is_empty() => NodeOptions::from_env(),
-            (_, Some(path)) => NodeOptions::from_config(path),
+            (_, Some(path)) => {
+                let given = options::setting_names(options);
+                let path = Some(&*path).filter(|path| !path.as_os_str().is_empty());
+                fanwire_node::config::load(path, &Vec::from_iter(given.iter().map(String::as_str)))
+            }
             (Some(cluster), None) => NodeOptions::new(cluster).map_err(Error::from),
             (None, None) => Ok(NodeOptions::unnamed()),
         };
@@ -248,7 +236,7 @@ impl Receiver {
             Some(topic) => node.receiver_for(filter(topic, prefix)),
             None => node.receiver(),
         })?;
-        self.inbox.open(node.py(), Deliveries { receiver, topic: None })
+        self.inbox.open(node.py(), Deliveries { receiver, last: None }, None)
     }
 
     /// Stop receiving. A subscription that was made only for this receiver ends with it.
@@ -278,10 +266,9 @@ impl Source for Deliveries {
             Some(Delivery::Message(message)) if copy => message,
             other => return Ok(other.map(Next::Held)),
         };
-        self.topic.take_if(|(name, _)| name != message.topic());
-        let name = || (message.topic().into(), PyString::new(py, message.topic()).unbind());
-        let topic = self.topic.get_or_insert_with(name).1.clone_ref(py);
-        Message::wrap(py, topic, message, true).map(|message| Some(Next::Message(message)))
+        self.last.take_if(|origin| !origin.is_of(&message));
+        let origin = self.last.get_or_insert_with(|| Origin::of(py, &message));
+        origin.wrap(py, message, true).map(|message| Some(Next::Message(message)))
     }
 
     fn wait(&mut self, timeout: Duration) -> Result<Delivery, Error> {
@@ -291,47 +278,10 @@ impl Source for Deliveries {
     fn present(py: Python<'_>, held: Delivery, copy: bool) -> PyResult<Presented<'_>> {
         match held {
             Delivery::Message(message) => {
-                let topic = PyString::new(py, message.topic()).unbind();
-                Message::wrap(py, topic, message, copy).map(Presented::Message)
+                Origin::of(py, &message).wrap(py, message, copy).map(Presented::Message)
             }
             Delivery::Gap(gap) => records::topic_gap(py, &gap).map(Presented::Gap),
         }
-    }
-}
-
-impl Message {
-    #[inline]
-    fn wrap(
-        py: Python<'_>,
-        topic: Py<PyString>,
-        message: TopicMessage,
-        copy: bool,
-    ) -> PyResult<Bound<'_, PyAny>> {
-        let (sequence, publisher) = (message.sequence(), message.publisher());
-        let value = if copy {
-            PyBytes::new(py, message.value()).into_any()
-        } else {
-            view(py, Owner::Value(message))?
-        };
-        Bound::new(py, Self { topic, value: value.unbind(), sequence, publisher })
-            .map(Bound::into_any)
-    }
-}
-
-#[pymethods]
-impl Message {
-    /// The identifier of the node that has published it.
-    #[getter]
-    fn publisher(&self) -> String {
-        self.publisher.to_string()
-    }
-
-    fn __repr__(&self, py: Python<'_>) -> PyResult<String> {
-        let (topic, value) = (self.topic.bind(py).repr()?, self.value.bind(py).repr()?);
-        Ok(format!(
-            "Message(topic={topic}, value={value}, sequence={}, publisher='{}')",
-            self.sequence, self.publisher
-        ))
     }
 }
 

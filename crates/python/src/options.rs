@@ -1,13 +1,12 @@
 //! Keyword options. They are named as in Rust, with times in seconds and keys as files.
 
-use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::time::Duration;
 
 use fanwire::{Credentials, KeyPair, NodeOptions, Options, Overflow, PublicKey, SharedKey};
 use pyo3::exceptions::{PyOverflowError, PyTypeError};
 use pyo3::prelude::*;
-use pyo3::types::{PyDict, PyString};
+use pyo3::types::{PyDict, PyMapping, PyString};
 
 use crate::errors::{UsageError, raise};
 use crate::guarded::duration;
@@ -15,7 +14,7 @@ use crate::guarded::duration;
 type Value<'a, 'py> = &'a Bound<'py, PyAny>;
 
 pub(crate) fn of_socket(given: &Bound<'_, PyDict>) -> PyResult<Options> {
-    let options = apply(Options::new(), given, |options, name, value| {
+    let options = apply(Options::new(), given, "SocketOptions", |options, name, value| {
         let outcome = match name {
             "queue_bytes" => options.queue_bytes(value.extract()?),
             "overflow" => Ok(options.overflow(policy(value)?)),
@@ -27,7 +26,7 @@ pub(crate) fn of_socket(given: &Bound<'_, PyDict>) -> PyResult<Options> {
             "linger" => Ok(options.linger(duration(value.extract()?)?)),
             "liveness" => options.liveness(duration(value.extract()?)?),
             "reconnect" => {
-                let (first, longest): (Bound<'_, PyAny>, Bound<'_, PyAny>) = value.extract()?;
+                let [first, longest]: [Bound<'_, PyAny>; 2] = value.extract()?;
                 options.reconnect(time(&first)?, time(&longest)?)
             }
             "handshake_timeout" => options.handshake_timeout(time(value)?),
@@ -35,7 +34,7 @@ pub(crate) fn of_socket(given: &Bound<'_, PyDict>) -> PyResult<Options> {
             "max_message_bytes" => options.max_message_bytes(value.extract()?),
             "max_parts" => options.max_parts(value.extract()?),
             "max_subscriptions" => options.max_subscriptions(value.extract()?),
-            "multicast_rate" => options.multicast_rate(value.extract()?),
+            "multicast_rate" => options.multicast_rate(rate(value)?),
             "multicast_recovery" => options.multicast_recovery(time(value)?),
             "multicast_window_bytes" => options.multicast_window_bytes(value.extract()?),
             "multicast_hops" => options.multicast_hops(value.extract()?),
@@ -49,7 +48,7 @@ pub(crate) fn of_socket(given: &Bound<'_, PyDict>) -> PyResult<Options> {
                 options.plain_client(user, password)
             }
             "plain_server" => {
-                let users: BTreeMap<String, String> = value.extract()?;
+                let users: Vec<(String, String)> = value.cast::<PyMapping>()?.items()?.extract()?;
                 let users =
                     users.iter().map(|(user, password)| Credentials::password(user, password));
                 Ok(options.plain_server().allow(users))
@@ -63,7 +62,7 @@ pub(crate) fn of_socket(given: &Bound<'_, PyDict>) -> PyResult<Options> {
 }
 
 pub(crate) fn of_node(options: NodeOptions, given: &Bound<'_, PyDict>) -> PyResult<NodeOptions> {
-    apply(options, given, |options, name, value| {
+    apply(options, given, "NodeOptions", |options, name, value| {
         let outcome = match name {
             "name" => options.name(value.extract()?),
             "seed" => texts(value)?.iter().try_fold(options, NodeOptions::seed),
@@ -84,7 +83,7 @@ pub(crate) fn of_node(options: NodeOptions, given: &Bound<'_, PyDict>) -> PyResu
             "history_time" => options.history_time(time(value)?),
             "max_message_bytes" => options.max_message_bytes(value.extract()?),
             "linger" => Ok(options.linger(duration(value.extract()?)?)),
-            "multicast_rate" => options.multicast_rate(value.extract()?),
+            "multicast_rate" => options.multicast_rate(rate(value)?),
             "multicast_recovery" => options.multicast_recovery(time(value)?),
             "multicast_hops" => options.multicast_hops(value.extract()?),
             _ => return Err(unknown()),
@@ -93,15 +92,24 @@ pub(crate) fn of_node(options: NodeOptions, given: &Bound<'_, PyDict>) -> PyResu
     })
 }
 
+/// What the options that are given are called in a settings file.
+pub(crate) fn setting_names(given: &Bound<'_, PyDict>) -> Vec<String> {
+    let names = given.iter().filter(|(_, value)| !value.is_none());
+    names.map(|(name, _)| name.to_string().replace('_', "-")).collect()
+}
+
 /// `None` stands for the default, except where it means no limit. An exception names its option.
 fn apply<O>(
     options: O,
     given: &Bound<'_, PyDict>,
+    class: &str,
     set: impl Fn(O, &str, Value<'_, '_>) -> PyResult<O>,
 ) -> PyResult<O> {
+    let known =
+        given.py().import("fanwire.options")?.getattr(class)?.getattr("__optional_keys__")?;
     given.iter().try_fold(options, |options, (name, value)| {
         let name: &str = name.extract()?;
-        if value.is_none() && !["linger", "liveness"].contains(&name) {
+        if value.is_none() && known.contains(name)? && !["linger", "liveness"].contains(&name) {
             return Ok(options);
         }
         set(options, name, &value).map_err(|error| naming(name, &error, given.py()))
@@ -176,6 +184,11 @@ fn policy(name: Value<'_, '_>) -> PyResult<Overflow> {
             ));
         }
     })
+}
+
+/// People write `100e6`.
+fn rate(bits: Value<'_, '_>) -> PyResult<u64> {
+    bits.extract().map(|bits: f64| bits as u64)
 }
 
 fn time(seconds: Value<'_, '_>) -> PyResult<Duration> {

@@ -27,7 +27,10 @@ pub(crate) enum Part {
 }
 
 /// A part that any thread can drop.
-struct Lent(Option<Part>);
+struct Lent(Option<Loan>);
+
+/// A part, and an object that is to live as long.
+pub(crate) type Loan = (Part, Option<Py<PyAny>>);
 
 impl Part {
     #[inline]
@@ -54,9 +57,9 @@ impl Part {
     }
 
     /// It stays in place until it has been written.
-    pub(crate) fn lend(self) -> Bytes {
+    pub(crate) fn lend(self, witness: Option<Py<PyAny>>) -> Bytes {
         if self.as_ref().len() > SMALL {
-            Bytes::from_owner(Lent(Some(self)))
+            Bytes::from_owner(Lent(Some((self, witness))))
         } else {
             Bytes::copy_from_slice(self.as_ref())
         }
@@ -71,6 +74,9 @@ impl Part {
             PyTypeError::new_err(format!("a part is bytes, str or a buffer, and not {kind}"))
         })?;
         match PyUntypedBuffer::get(&view) {
+            Ok(buffer) if buffer.format() == c"O" => {
+                Err(PyTypeError::new_err("this buffer holds Python objects, and not their bytes"))
+            }
             Ok(buffer) if buffer.is_c_contiguous() && buffer.len_bytes() > 0 => {
                 Ok(Self::Buffer(buffer))
             }
@@ -97,7 +103,7 @@ impl AsRef<[u8]> for Part {
 
 impl AsRef<[u8]> for Lent {
     fn as_ref(&self) -> &[u8] {
-        self.0.as_ref().map_or(&[], Part::as_ref)
+        self.0.as_ref().map_or(&[], |(part, _)| part.as_ref())
     }
 }
 

@@ -6,6 +6,7 @@ use std::task::{Context, Wake, Waker};
 use std::time::{Duration, Instant};
 
 use fanwire::Error;
+use fanwire_socket::compat::Remote;
 use fanwire_sys::poll::Flag;
 use pyo3::prelude::*;
 use pyo3::types::PyList;
@@ -84,8 +85,8 @@ impl<S: Source> Inbox<S> {
         Self { reader: Guarded::new(), bell: OnceLock::new(), turn: Turn::default() }
     }
 
-    pub(crate) fn open(&self, py: Python<'_>, source: S) -> PyResult<()> {
-        self.reader.lock(py).map(|mut reader| *reader = Some(Reader { source, ahead: None }))
+    pub(crate) fn open(&self, py: Python<'_>, source: S, remote: Option<Remote>) -> PyResult<()> {
+        self.reader.open(py, Reader { source, ahead: None }, remote)
     }
 
     /// Ends the waits of all threads and tasks.
@@ -143,8 +144,12 @@ impl<S: Source> Inbox<S> {
         &self,
         owner: &Bound<'py, PyAny>,
         copy: bool,
+        has_waited: bool,
     ) -> PyResult<Option<Bound<'py, PyAny>>> {
         let (_, waker) = self.bell()?;
+        if has_waited {
+            self.turn.end();
+        }
         if self.turn.is_over() {
             waker.wake_by_ref();
             return Ok(None);
@@ -269,16 +274,18 @@ macro_rules! receive_methods {
             fn _poll<'py>(
                 this: &Bound<'py, Self>,
                 copy: bool,
+                has_waited: bool,
             ) -> PyResult<Option<Bound<'py, PyAny>>> {
-                this.get().inbox.poll(this.as_any(), copy)
+                this.get().inbox.poll(this.as_any(), copy, has_waited)
             }
 
             fn _poll_batch<'py>(
                 this: &Bound<'py, Self>,
                 limit: usize,
+                has_waited: bool,
             ) -> PyResult<Option<Bound<'py, pyo3::types::PyList>>> {
                 $crate::receiving::check_limit(limit)?;
-                Self::_poll(this, true)?
+                Self::_poll(this, true, has_waited)?
                     .map(|first| this.get().inbox.batch(first, limit))
                     .transpose()
             }

@@ -1,9 +1,7 @@
 //! Gaps, events and counters, as the data classes of `fanwire.records`.
 
-use fanwire::{
-    Closed, Endpoint, Event, Gap, NodeEvent, NodeInfo, NodeStats, PeerStats, Reason, Stats,
-    TopicGap, TopicInfo,
-};
+use fanwire::{Closed, Gap, NodeEvent, NodeInfo, NodeStats, PeerStats, Stats, TopicGap, TopicInfo};
+use fanwire_node::backstage::{About, describe};
 use pyo3::prelude::*;
 use pyo3::types::PyDict;
 
@@ -68,54 +66,6 @@ pub(crate) fn event<'py>(py: Python<'py>, event: &NodeEvent) -> Record<'py> {
         peer = peer.map(|peer| peer_stats(py, peer)).transpose()?,
         node = node.map(|node| node_info(py, node)).transpose()?,
         endpoint = endpoint.map(ToString::to_string), reason = reason.map(ToString::to_string))
-}
-
-#[derive(Default)]
-struct About<'a> {
-    peer: Option<&'a PeerStats>,
-    node: Option<&'a NodeInfo>,
-    endpoint: Option<&'a Endpoint>,
-    reason: Option<&'a Reason>,
-    count: Option<u64>,
-}
-
-/// An event's kind, and those of its fields that are named.
-macro_rules! about {
-    ($kind:literal $(, $field:ident $(= $value:expr)?)*) => {
-        ($kind, About { $($field: Some(about!(@ $field $($value)?)),)* ..About::default() })
-    };
-    (@ $field:ident) => { $field };
-    (@ $field:ident $value:expr) => { $value };
-}
-
-fn describe(event: &NodeEvent) -> (&'static str, About<'_>) {
-    match event {
-        NodeEvent::Joined { node, .. } => about!("joined", node),
-        NodeEvent::Left { node, reason, .. } => about!("left", node, reason),
-        NodeEvent::Refused { reason, .. } => about!("refused", reason),
-        NodeEvent::Unreachable { node, .. } => about!("unreachable", node),
-        NodeEvent::Unavailable { reason, .. } => about!("unavailable", reason),
-        NodeEvent::Restored { .. } => about!("restored"),
-        NodeEvent::BrokerUp { endpoint, .. } => about!("broker_up", endpoint),
-        NodeEvent::BrokerDown { endpoint, reason, .. } => about!("broker_down", endpoint, reason),
-        NodeEvent::Stranded { lost, .. } => about!("stranded", count = *lost),
-        NodeEvent::Overrun { lost, .. } => about!("overrun", count = *lost),
-        NodeEvent::Missed { events, .. } => about!("missed", count = *events),
-        NodeEvent::Socket(event) => match event {
-            Event::Connected { peer, .. } => about!("connected", peer),
-            Event::Disconnected { peer, reason, .. } => about!("disconnected", peer, reason),
-            Event::HandshakeFailed { peer, reason, .. } => about!("handshake_failed", peer, reason),
-            Event::Unavailable { endpoint, reason, .. } => about!("unavailable", endpoint, reason),
-            Event::Switched { peer, .. } => about!("switched", peer),
-            Event::Overflow { peer, .. } => about!("overflow", peer, count = peer.lost),
-            Event::Lagging { peer, .. } => about!("lagging", peer),
-            Event::Refused { endpoint, reason, .. } => about!("refused", endpoint, reason),
-            Event::BufferTooSmall { endpoint, .. } => about!("buffer_too_small", endpoint),
-            Event::Missed { events, .. } => about!("missed", count = *events),
-            _ => about!("other"),
-        },
-        _ => about!("other"),
-    }
 }
 
 fn peer_stats<'py>(py: Python<'py>, peer: &PeerStats) -> Record<'py> {

@@ -12,7 +12,7 @@ use crate::errors::Timeout;
 /// A task that never has to wait lets the others run after this long.
 const TURN: Duration = Duration::from_millis(2);
 /// A batch looks for signals after so many messages.
-const BETWEEN_SIGNALS: usize = 4096;
+const BETWEEN_SIGNALS: usize = 256;
 
 /// When a task's turn began, unless it has just yielded.
 #[derive(Debug, Default)]

@@ -83,22 +83,27 @@ impl Publisher {
     fn _open(&self, options: &Bound<'_, PyDict>) -> PyResult<()> {
         let socket =
             fanwire::Publisher::with_options(options::of_socket(options)?).map_err(raise)?;
-        self.socket.lock(options.py()).map(|mut place| *place = Some(socket))
+        let remote = socket.monitor().map_err(raise)?.into();
+        self.socket.open(options.py(), socket, Some(remote))
     }
 
     /// Send a message of one or more parts to each subscriber with a prefix of the first.
     ///
     /// It waits only with `overflow="block"`, and then raises `Timeout` after `timeout` seconds. With
-    /// `copy=False`, a part of over 64 KiB is sent from where it lies, and must not change until then.
-    #[pyo3(signature = (first, /, *more, timeout=None, copy=true))]
+    /// `copy=False`, a part of over 64 KiB is sent from where it lies, and must not change until
+    /// `on_release` has been called, which may be on another thread.
+    #[pyo3(signature = (first, /, *more, timeout=None, copy=true, on_release=None))]
     fn send(
         &self,
         first: &Bound<'_, PyAny>,
         more: &Bound<'_, PyTuple>,
         timeout: Option<f64>,
         copy: bool,
+        on_release: Option<&Bound<'_, PyAny>>,
     ) -> PyResult<()> {
-        self.send_any(first, more, duration(timeout)?, copy)
+        let loan = on_release
+            .map(|call| call.py().import("fanwire._lifetime")?.call_method1("loan", (call,)));
+        self.send_any(first, more, duration(timeout)?, (copy, loan.transpose()?))
     }
 
     /// Send each of `messages`, which is one part or a tuple or list of parts.
@@ -146,7 +151,7 @@ impl Publisher {
         more: &Bound<'_, PyTuple>,
         copy: bool,
     ) -> PyResult<bool> {
-        self.turn.send(first.py(), |timeout| self.send_any(first, more, timeout, copy))
+        self.turn.send(first.py(), |timeout| self.send_any(first, more, timeout, (copy, None)))
     }
 }
 
@@ -157,7 +162,7 @@ impl Publisher {
         first: &Bound<'_, PyAny>,
         more: &Bound<'_, PyTuple>,
         timeout: Option<Duration>,
-        copy: bool,
+        (copy, loan): (bool, Option<Bound<'_, PyAny>>),
     ) -> PyResult<()> {
         let py = first.py();
         if let Some(bytes) = first.cast_exact::<PyBytes>().ok().filter(|_| more.is_empty() && copy)
@@ -171,7 +176,9 @@ impl Publisher {
         if copy || parts.iter().all(|part| part.as_ref().len() <= SMALL) {
             return self.send_parts(py, &parts, timeout);
         }
-        let parts = Vec::from_iter(parts.into_iter().map(Part::lend));
+        let parts = Vec::from_iter(
+            parts.into_iter().map(|part| part.lend(loan.clone().map(Bound::unbind))),
+        );
         self.socket
             .wait(py, timeout, |socket, slice| socket.send_timeout(Multipart(parts.clone()), slice))
     }
@@ -231,7 +238,8 @@ impl Subscriber {
     fn _open(&self, options: &Bound<'_, PyDict>) -> PyResult<()> {
         let socket =
             fanwire::Subscriber::with_options(options::of_socket(options)?).map_err(raise)?;
-        self.inbox.open(options.py(), socket)
+        let remote = socket.monitor().map_err(raise)?.into();
+        self.inbox.open(options.py(), socket, Some(remote))
     }
 
     /// Ask for the messages whose first part starts with `prefix`. The empty one asks for all.

@@ -137,25 +137,30 @@ impl NodeOptions {
     /// named as the command's flags, and variables such as `FANWIRE_CLUSTER` win over them. A mistake is an
     /// [`Error::Config`] that names the file, the line and what was expected.
     pub fn from_config(path: impl AsRef<Path>) -> Result<Self, Error> {
-        Self::from_settings(
-            &gather(Some(path.as_ref()), &[], true)?,
-            &path.as_ref().display().to_string(),
-        )
+        load(Some(path.as_ref()), &[])
     }
 
     /// Like [`Self::from_config`], with the file that `FANWIRE_CONFIG` names, or none.
     pub fn from_env() -> Result<Self, Error> {
-        Self::from_settings(&gather(None, &[], true)?, "the file of FANWIRE_CONFIG")
+        load(None, &[])
     }
+}
 
-    fn from_settings(settings: &[Setting], file: &str) -> Result<Self, Error> {
-        let options =
-            settings.iter().try_fold(Self::unnamed(), |options, setting| setting.apply(options))?;
-        if options.cluster.is_empty() && !options.uses_brokers() {
-            return Err(refuse(format!(
-                "no cluster is named; set FANWIRE_CLUSTER, or cluster = \"NAME\" in {file}, or name a broker"
-            )));
-        }
-        options.check().map(|()| options)
+/// A node's settings, without those that the caller is about to override with the ones that are `given`.
+pub fn load(path: Option<&Path>, given: &[&str]) -> Result<NodeOptions, Error> {
+    let settings = gather(path, given, true)?;
+    let options = settings
+        .iter()
+        .try_fold(NodeOptions::unnamed(), |options, setting| setting.apply(options))?;
+    if AT_BROKERS.iter().any(|name| given.contains(name)) {
+        return Ok(options);
     }
+    if options.cluster.is_empty() && !options.uses_brokers() {
+        let file =
+            path.map_or("the file of FANWIRE_CONFIG".into(), |path| path.display().to_string());
+        return Err(refuse(format!(
+            "no cluster is named; set FANWIRE_CLUSTER, or cluster = \"NAME\" in {file}, or name a broker"
+        )));
+    }
+    options.check().map(|()| options)
 }

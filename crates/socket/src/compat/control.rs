@@ -9,13 +9,24 @@ use socket2::Socket;
 use super::AnySocket;
 use crate::engine::Shared;
 use crate::transport::Listener;
-use crate::{Endpoint, Error, Options, PeerId, RoutingId, Stats};
+use crate::{Endpoint, Error, Monitor, Options, PeerId, RoutingId, Stats};
 
 /// A hold on a socket for other threads. It does not keep the socket alive.
 #[derive(Debug, Clone)]
 pub struct Remote(Weak<Shared>);
 
+impl From<Monitor> for Remote {
+    fn from(monitor: Monitor) -> Self {
+        Self(monitor.socket)
+    }
+}
+
 impl Remote {
+    /// Makes the socket's present wait time out, or else its next one.
+    pub fn interrupt(&self) {
+        self.visit(|engine| engine.interrupted = true);
+    }
+
     /// Makes the socket's waits fail with `ConnectionAborted`, now and from now on.
     pub fn cancel(&self) {
         self.visit(|engine| engine.cancel());

@@ -78,6 +78,8 @@ pub(crate) struct Engine {
     closing: Option<Closing>,
     /// Every wait of the caller fails from now on.
     pub(crate) cancelled: bool,
+    /// Its present or next wait is to time out at once.
+    pub(crate) interrupted: bool,
 }
 
 impl Engine {
@@ -116,6 +118,7 @@ impl Engine {
             creditors: BTreeSet::new(),
             closing: None,
             cancelled: false,
+            interrupted: false,
         }
     }
 

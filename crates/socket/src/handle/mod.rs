@@ -120,8 +120,11 @@ impl Handle {
         if let Some(value) = attempt(&mut engine) {
             return Ok(value);
         }
-        let deadline = Deadline::after(timeout);
+        let mut deadline = Deadline::after(timeout);
         while !engine.cancelled {
+            if std::mem::take(&mut engine.interrupted) {
+                deadline = Deadline::after(Some(Duration::ZERO));
+            }
             let (now, received, datagrams) = engine.intake();
             let doze = self
                 .moderation

@@ -1,0 +1,56 @@
+"""The threads on which a node's callbacks run."""
+
+import threading
+from collections.abc import Callable, Iterable
+from typing import TypeVar
+
+from fanwire._core import Message
+from fanwire._inbox import checked
+from fanwire._lifetime import log
+from fanwire.records import TopicGap
+
+T = TypeVar("T")
+
+
+class Caller(threading.Thread):
+    def __init__(
+        self,
+        topic: str,
+        on_message: Callable[[Message[bytes]], object],
+        on_gap: Callable[[TopicGap], object],
+    ) -> None:
+        super().__init__(name=f"fanwire {topic}", daemon=True)
+        self._topic, self._on_message, self._on_gap = topic, checked(on_message), checked(on_gap)
+        self._messages: Iterable[Message[bytes]] = ()
+        self._calls = 0
+
+    def begin(self, messages: Iterable[Message[bytes]]) -> None:
+        self._messages = messages
+        self.start()
+
+    def on_gap(self, gap: TopicGap) -> None:
+        self._call(self._on_gap, gap)
+
+    def run(self) -> None:
+        for message in self._messages:
+            self._call(self._on_message, message)
+        self._messages = ()
+
+    def finish(self, linger: float | None) -> None:
+        """Wait for the end of its messages, until one call has taken `linger` seconds."""
+        calls = -1
+        while self.is_alive() and calls < (calls := self._calls):
+            self.join(None if linger is None else min(linger, threading.TIMEOUT_MAX))
+        if self.is_alive():
+            log.warning(
+                "the callback for the topic %r has outlasted the linger time; "
+                "what waits for it is lost if the program ends",
+                self._topic,
+            )
+
+    def _call(self, callback: Callable[[T], object], argument: T) -> None:
+        try:
+            callback(argument)
+        except BaseException:
+            log.exception("the callback for the topic %r has failed", self._topic)
+        self._calls += 1

@@ -5,7 +5,7 @@
 """
 
 from fanwire._core import VERSION as __version__
-from fanwire._core import Message
+from fanwire._core import Message, metrics
 from fanwire.errors import (
     ClosedError,
     Error,
@@ -57,4 +57,5 @@ __all__ = [
     "Unavailable",
     "UsageError",
     "__version__",
+    "metrics",
 ]

@@ -25,6 +25,7 @@ __all__ = [
     "Publisher",
     "Receiver",
     "Subscriber",
+    "metrics",
     "take_errands",
 ]
 
@@ -33,6 +34,7 @@ _Value = TypeVar("_Value", bytes, memoryview, default=bytes)
 
 VERSION: Final[str]
 
+def metrics(**named: Publisher | Subscriber | Node) -> str: ...
 def take_errands(wait: bool) -> list[tuple[int, str]]: ...
 @type_check_only
 class _Socket:

@@ -78,6 +78,8 @@ class Stats:
     received: int
     lost: int
     unknown_gaps: int
+    naks: int
+    repairs: int
     bad_connections: int
     bad_datagrams: int
     wrong_key_datagrams: int

@@ -39,6 +39,6 @@ def test_all_that_is_public_has_a_docstring():
     for name in set(fanwire.__all__) - {"__version__"}:
         thing = getattr(fanwire, name)
         assert thing.__doc__, name
-        if not issubclass(thing, dict | Exception):
+        if inspect.isclass(thing) and not issubclass(thing, dict | Exception):
             calls = inspect.getmembers(thing, inspect.isroutine)
             assert [call for call, it in calls if call[0] != "_" and not it.__doc__] == []

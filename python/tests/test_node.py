@@ -7,6 +7,7 @@ import time
 import fanwire
 import pytest
 from conftest import PATIENCE
+from prometheus_client.openmetrics.parser import text_string_to_metric_families
 
 
 def test_callbacks_and_receivers_get_their_topics(place):
@@ -143,3 +144,21 @@ def test_a_keyword_overrides_the_place_in_the_settings(broker, monkeypatch):
     monkeypatch.setenv("FANWIRE_SEED", "127.0.0.1:1")
     with fanwire.Node.from_config(broker=broker) as node:
         assert node.info().addresses == []
+
+
+def test_metrics_pass_prometheus_parser_and_text_stays_text(cluster, pair):
+    publisher, subscriber = pair()
+    publisher.send("m")
+    subscriber.recv(PATIENCE)
+    with fanwire.Node(cluster) as node:
+        for topic in ['"} 1 <b>\\n', *map(str, range(1000))]:
+            node.register_pub(topic)
+        node.publish('"} 1 <b>\\n', "v")
+        text = fanwire.metrics(out=publisher, **{"a\nb\x1b": subscriber}, main=node)
+    samples = [sample for family in text_string_to_metric_families(text) for sample in family.samples]
+    counted = [(sample.name, sample.labels) for sample in samples if sample.value == 1]
+    assert ("fanwire_socket_sent_messages_total", {"socket": "out"}) in counted
+    assert ("fanwire_socket_received_messages_total", {"socket": "a\nb\\x1b"}) in counted
+    labels = {"node": "main", "topic": '"} 1 <b>\\n'}
+    assert ("fanwire_topic_published_messages_total", labels) in counted
+    assert len({sample.labels["topic"] for sample in samples if "topic" in sample.labels}) == 256

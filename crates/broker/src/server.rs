@@ -5,8 +5,8 @@ use std::task::{Wake, Waker};
 use std::time::{Duration, Instant};
 use std::{fmt, io, thread};
 
-use fanwire_node::NodeEvent;
 use fanwire_node::relay::{ConnId, NODES_PREFIX, Ports, Report, Switch};
+use fanwire_node::{Metrics, NodeEvent, backstage};
 use fanwire_socket::compat::{AnySocket, Courier, SocketType, peer_id};
 use fanwire_socket::{Endpoint, Error, Event, Monitor, Reason, Received, Upstream};
 use fanwire_sys::poll::{Epoll, Flag, Interest};
@@ -86,6 +86,14 @@ impl Broker {
     /// Accepts clients at an endpoint. Returns it with any wildcard port filled in.
     pub fn bind(&self, endpoint: &Endpoint) -> Result<Endpoint, Error> {
         self.socket.bind(endpoint.as_ref(), None)
+    }
+
+    /// Its counters, and those of its socket.
+    pub fn metrics(&self) -> Result<Metrics, Error> {
+        let mut metrics = Metrics::new();
+        metrics.add_socket("broker", &self.socket.stats()?);
+        backstage::add_broker(&mut metrics, &self.switch.figures());
+        Ok(metrics)
     }
 
     /// Serves for `duration`.

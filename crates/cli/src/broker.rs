@@ -2,6 +2,7 @@
 
 use std::net::{IpAddr, SocketAddr};
 use std::path::PathBuf;
+use std::sync::mpsc;
 use std::thread;
 use std::time::Duration;
 
@@ -14,6 +15,7 @@ use rustix::process::{Resource, getrlimit, setrlimit};
 use crate::cluster::zookeeper_login;
 use crate::config::Config;
 use crate::failure::{Failure, Outcome};
+use crate::monitoring::Monitoring;
 use crate::notices::Teller;
 use crate::settings::{Where, set, shared_key};
 use crate::stop::{GLANCE, Stop};
@@ -59,6 +61,8 @@ pub(crate) struct Broker {
     /// Tell every event, not only troubles
     #[arg(long, short)]
     verbose: bool,
+    #[command(flatten)]
+    pub(crate) monitoring: Monitoring,
 }
 
 impl Broker {
@@ -71,7 +75,14 @@ impl Broker {
         let login = self.zookeeper_login.as_deref().map(zookeeper_login).transpose()?;
         let mut broker = fanwire_broker::Broker::new(&self.options()?)?;
         allow_descriptors();
-        let mut bound = Vec::new();
+// Only this thread can look at the broker.
+let (exporter, (ask, scrapes)) = (self.monitoring.export()?, mpsc::channel());
+exporter.add(move |metrics| {
+ let (reply, answer) = mpsc::channel();
+ drop(ask.send(reply));
+ *metrics = answer.recv().unwrap_or_default();
+});
+let mut bound = Vec::new();
         let place = Where { bind: self.bind.clone(), connect: Vec::new() };
         place.attach(
             |endpoint| broker.bind(endpoint).inspect(|endpoint| bound.push(endpoint.clone())),
@@ -80,7 +91,7 @@ impl Broker {
         let id = broker.id();
         let registration = self.register(id, &bound, login.as_ref())?;
         if self.verbose {
-            notice!("broker {id:016x} is ready");
+            inform!("broker {id:016x} is ready");
         }
 
         let mut teller = Teller::new(self.verbose);
@@ -90,7 +101,11 @@ impl Broker {
         };
         while !stop.is_requested() {
             broker.run_for(GLANCE, &mut tell)?;
-        }
+ if let Ok(reply) = scrapes.try_recv() {
+  drop(reply.send(broker.metrics()?));
+ }
+}
+drop(scrapes);
         let unsent = thread::scope(|scope| {
             scope.spawn(|| drop(registration));
             broker.close(&mut tell)
@@ -99,7 +114,7 @@ impl Broker {
             notice!("stopped with {unsent} messages unsent to plain subscribers");
         }
         if self.verbose {
-            notice!("broker {id:016x} has stopped");
+            inform!("broker {id:016x} has stopped");
         }
         Ok(())
     }
@@ -128,9 +143,9 @@ impl Broker {
         let tell = {
             let place = place.clone();
             move |news| match news {
-                News::Registered => notice!("registered in ZooKeeper at {place} as {shown}"),
+                News::Registered => inform!("registered in ZooKeeper at {place} as {shown}"),
                 News::Trouble(text) => notice!("ZooKeeper at {place} cannot be used: {text}"),
-                News::Recovered => notice!("ZooKeeper at {place} answers again"),
+                News::Recovered => inform!("ZooKeeper at {place} answers again"),
                 News::Brokers(_) => {}
             }
         };

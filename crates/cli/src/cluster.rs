@@ -1,6 +1,7 @@
 //! The flags that make the command a node of a cluster.
 
 use std::ffi::OsStr;
+use std::fmt;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
@@ -111,6 +112,16 @@ impl Cluster {
         let Some(place) = self.zookeeper.clone() else { return Ok(options) };
         let login = self.zookeeper_login.as_deref().map(zookeeper_login).transpose()?;
         Ok(backstage::zookeeper(options, place, login))
+    }
+}
+
+impl fmt::Display for Cluster {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match (&self.cluster, &self.zookeeper) {
+            (Some(name), _) => write!(f, "cluster {name}"),
+            (None, Some(place)) => write!(f, "brokers at {place}"),
+            (None, None) => f.write_str("all nodes at the brokers"),
+        }
     }
 }
 

@@ -51,7 +51,7 @@ impl Settings {
             )));
         }
         settings.retain(|setting| known.contains(&setting.name()));
-        if ["peers", "topics"].contains(&name) {
+        if ["peers", "topics", "top"].contains(&name) {
             settings = settings.into_iter().filter_map(Setting::for_visitor).collect();
         }
         Ok(Self(settings))

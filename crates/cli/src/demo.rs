@@ -20,6 +20,7 @@ const SIZE: usize = 64;
 const TICK: Duration = Duration::from_millis(500);
 
 #[derive(Debug, Args)]
+#[command(after_help = "Example:\n  fanwire demo")]
 pub(crate) struct Demo {
     /// How long to publish on each transport
     #[arg(long, value_name = "D", value_parser = units::duration, default_value = "2s")]

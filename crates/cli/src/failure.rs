@@ -5,6 +5,8 @@ use std::process::ExitCode;
 
 use fanwire::{EndpointError, Error, OptionError};
 
+use crate::logs;
+
 pub(crate) type Outcome<T = ()> = Result<T, Failure>;
 
 #[derive(Debug)]
@@ -22,7 +24,8 @@ impl Failure {
             Self::Runtime(text) => (1, text),
             Self::Stopped => return ExitCode::SUCCESS,
         };
-        notice!("error: {text}");
+        logs::start(logs::LogFormat::Text);
+tracing::error!(target: logs::TARGET, "{text}");
         ExitCode::from(status)
     }
 }

@@ -38,7 +38,7 @@ impl Keygen {
     fn write_cluster_client(&self, key: &SharedKey) -> Result<(), KeyError> {
         let (pair, server) = key.cluster_client();
         let public = self.save(&pair, server, "server")?;
-        notice!("wrote {:?} for --curve-key, and {public:?} for --curve-server-key", self.file);
+        inform!("wrote {:?} for --curve-key, and {public:?} for --curve-server-key", self.file);
         Ok(())
     }
 
@@ -54,7 +54,7 @@ impl Keygen {
     fn write_pair(&self) -> Result<(), KeyError> {
         let pair = KeyPair::generate()?;
         let public = self.save(&pair, pair.public(), "pub")?;
-        notice!("wrote {:?} for --curve-key, and {public:?} for its peers", self.file);
+        inform!("wrote {:?} for --curve-key, and {public:?} for its peers", self.file);
         Ok(())
     }
 

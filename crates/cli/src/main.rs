@@ -3,7 +3,7 @@
 #![forbid(unsafe_code)]
 
 #[macro_use]
-mod notices;
+mod logs;
 
 mod bench;
 mod broker;
@@ -16,6 +16,8 @@ mod failure;
 mod input;
 mod keygen;
 mod listing;
+mod monitoring;
+mod notices;
 mod output;
 mod proxy;
 mod publish;
@@ -23,20 +25,24 @@ mod run;
 mod settings;
 mod stop;
 mod subscribe;
+mod top;
 
+use std::io::{self, Write};
 use std::process::ExitCode;
 
 use clap::{CommandFactory, Parser, Subcommand};
+use clap_complete::Shell;
 use fanwire_node::config::units;
 
 use config::Settings;
 use failure::Outcome;
+use logs::LogFormat;
 use stop::Stop;
 
 /// Publish and subscribe with ZeroMQ's protocols, over TCP, Unix sockets and reliable multicast.
 #[derive(Debug, Parser)]
 #[command(name = "fanwire", version, max_term_width = 100)]
-#[command(after_help = "Exit status: 0 success, 1 failure at run time, 2 wrong usage.")]
+#[command(after_help = "Examples:\n  fanwire demo\n  fanwire sub --cluster fleet --topic battery\n  echo 87% | fanwire pub --cluster fleet --topic battery --wait 1\n\nExit status: 0 success, 1 failure at run time, 2 wrong usage.")]
 struct Arguments {
     #[command(subcommand)]
     command: Command,
@@ -58,15 +64,36 @@ enum Command {
     Peers(listing::Peers),
     /// List a cluster's topics, and who publishes and wants each
     Topics(listing::Topics),
+    /// Watch a cluster, brokers or a multicast group: rates, queues, losses and who is slow
+    Top(top::Top),
     /// Find why messages do not arrive
     Doctor(doctor::Doctor),
     /// Write a key for a multicast group or a cluster, or a CURVE pair, readable by its owner alone
     Keygen(keygen::Keygen),
     /// Run a program that uses libzmq on Fanwire instead
     Run(run::Run),
-    /// Measure throughput or latency
-    #[command(subcommand)]
+    /// Measure throughput or latency, or write a report with plots
+    #[command(subcommand, after_help = "Examples:\n  fanwire bench latency --endpoint ipc:///tmp/bench\n  fanwire bench report --out report")]
     Bench(bench::Bench),
+    /// Print a script that completes this command's words in a shell
+    #[command(after_help = "Examples:\n  source <(fanwire completions bash)\n  fanwire completions fish > ~/.config/fish/completions/fanwire.fish")]
+    Completions {
+        /// The shell
+        #[arg(ignore_case = true)]
+        shell: Shell,
+    },
+}
+
+impl Command {
+    fn log_format(&self) -> LogFormat {
+        match self {
+            Self::Pub(publish) => publish.at.monitoring.log_format,
+            Self::Sub(subscribe) => subscribe.at.monitoring.log_format,
+            Self::Proxy(proxy) => proxy.monitoring.log_format,
+            Self::Broker(broker) => broker.monitoring.log_format,
+            _ => LogFormat::Text,
+        }
+    }
 }
 
 fn main() -> ExitCode {
@@ -77,6 +104,7 @@ fn parse_and_run() -> Outcome {
     let settings = Settings::gather(Arguments::command())?;
     let arguments =
         Arguments::try_parse_from(settings.arguments()).unwrap_or_else(|error| error.exit());
+    logs::start(arguments.command.log_format());
     run(arguments.command).map_err(|failure| settings.explain(failure))
 }
 
@@ -93,7 +121,14 @@ fn run(command: Command) -> Outcome {
         Command::Peers(peers) => peers.run(stop()?),
         Command::Topics(topics) => topics.run(stop()?),
         Command::Doctor(doctor) => doctor.run(stop()?),
-        Command::Keygen(keygen) => keygen.run(),
+        Command::Top(top) => top.run(stop()?),
+Command::Completions { shell } => {
+ // The generator panics if it cannot write.
+ let mut script = Vec::new();
+ clap_complete::generate(shell, &mut Arguments::command(), "fanwire", &mut script);
+ Ok(io::stdout().write_all(&script)?)
+}
+Command::Keygen(keygen) => keygen.run(),
         Command::Bench(bench) => bench.run(stop()?),
     }
 }

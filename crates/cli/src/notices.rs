@@ -1,17 +1,10 @@
-//! What goes to standard error: remarks, and the events of a socket or a node.
+//! Logging the events of a socket or a node.
 
 use std::collections::HashSet;
 use std::thread::{self, JoinHandle};
 
 use fanwire::{Endpoint, Event, Monitor, NodeEvent, NodeMonitor, Reason};
-
-/// Writes a line to standard error. Unlike `eprintln!`, it does not panic if that is closed.
-macro_rules! notice {
-    ($($format:tt)*) => {{
-        let line = format!("fanwire: {}\n", format_args!($($format)*));
-        let _ = std::io::Write::write_all(&mut std::io::stderr(), line.as_bytes());
-    }};
-}
+use fanwire_node::backstage::{About, describe};
 
 /// So many different refusals are remembered, to tell each only once.
 const MAX_REMEMBERED: usize = 1000;
@@ -41,9 +34,26 @@ impl Teller {
             NodeEvent::Socket(event) => self.is_trouble(event),
             _ => true,
         };
-        if self.verbose || is_worth_telling {
-            notice!("{event}");
+        if !self.verbose && !is_worth_telling {
+            return;
         }
+        let (kind, About { peer, node, endpoint, reason, count }) = describe(event);
+        macro_rules! tell {
+            ($level:ident) => {
+                $level!(
+                    event = kind,
+                    peer = peer.map(|peer| peer.address.as_str()),
+                    node = node.map(|node| node.id.to_string()),
+                    name = node.map(|node| node.name.as_str()),
+                    endpoint = endpoint.map(Endpoint::to_string),
+                    reason = reason.map(Reason::to_string),
+                    count,
+                    "{event}"
+                )
+            };
+        }
+        let is_relief = matches!(event, NodeEvent::BrokerUp { .. } | NodeEvent::Restored { .. });
+        if is_worth_telling && !is_relief { tell!(notice) } else { tell!(inform) }
     }
 
     fn is_trouble(&mut self, event: &Event) -> bool {

@@ -12,6 +12,7 @@ use fanwire::{Endpoint, Options, XPublisher, XSubscriber};
 use crate::config::Config;
 use crate::curve::{InCurve, OutCurve};
 use crate::failure::{Failure, Outcome};
+use crate::monitoring::{Exporter, Monitoring};
 use crate::notices;
 use crate::settings::{Multicast, Tuning, Where};
 use crate::stop::Stop;
@@ -54,6 +55,8 @@ pub(crate) struct Proxy {
     out_curve: OutCurve,
     #[command(flatten)]
     tuning: Tuning,
+    #[command(flatten)]
+    pub(crate) monitoring: Monitoring,
 }
 
 impl Proxy {
@@ -76,12 +79,13 @@ impl Proxy {
         let input = (&from, self.in_curve.apply(options(&from), &from)?);
         let output = (&to, self.out_curve.apply(options(&to), &to)?);
         let _claims = claim_groups(&from, &to);
-        if !bridges {
-            return self.open(input, output)?.run(stop);
+        let exporter = self.monitoring.export()?;
+if !bridges {
+            return self.open(input, output, &exporter, ["in", "out"])?.run(stop);
         }
 
-        let inward = self.open(input, (&group, grouped.clone()))?;
-        let mut outward = self.open((&group, grouped), output)?;
+        let inward = self.open(input, (&group, grouped.clone()), &exporter, ["in", "to_group"])?;
+        let mut outward = self.open((&group, grouped), output, &exporter, ["from_group", "out"])?;
         outward.proxy.ignore(&inward.proxy)?;
         // Half a bridge would pass for a whole one, so the first to fail ends the command.
         let (done, outcomes) = mpsc::channel();
@@ -111,11 +115,13 @@ impl Proxy {
         Err(Failure::Usage(problem))
     }
 
-    fn open(&self, (from, input): Side<'_>, (to, output): Side<'_>) -> Outcome<Direction> {
+    fn open(&self, (from, input): Side<'_>, (to, output): Side<'_>, exporter: &Exporter, names: [&'static str; 2]) -> Outcome<Direction> {
         let input = XSubscriber::with_options(input)?;
         let output = self.tuning.with_overflow(output.multicast_on_demand(self.on_demand));
         let output = XPublisher::with_options(output)?;
-        let events = [input.monitor()?, output.monitor()?]
+        exporter.add_socket(names[0], input.monitor()?);
+exporter.add_socket(names[1], output.monitor()?);
+let events = [input.monitor()?, output.monitor()?]
             .map(|monitor| notices::watch(monitor, self.tuning.verbose));
         from.attach(|endpoint| input.bind(endpoint), |endpoint| input.connect(endpoint))?;
         to.attach(|endpoint| output.bind(endpoint), |endpoint| output.connect(endpoint))?;

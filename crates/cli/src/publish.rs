@@ -57,7 +57,7 @@ pub(crate) struct Publish {
     #[arg(long, value_name = "EP")]
     group: Option<Endpoint>,
     #[command(flatten)]
-    at: Attachment,
+    pub(crate) at: Attachment,
     #[command(flatten)]
     history: History,
 }
@@ -80,7 +80,9 @@ impl Publish {
         let options =
             options.linger(self.linger).batching(!self.no_batching).failover(self.failover);
         let mut publisher = Publisher::with_options(tuning.with_overflow(options))?;
-        let events = notices::watch(publisher.monitor()?, tuning.verbose);
+        let exporter = self.at.monitoring.export()?;
+exporter.add_socket("pub", publisher.monitor()?);
+let events = notices::watch(publisher.monitor()?, tuning.verbose);
         place
             .attach(|endpoint| publisher.bind(endpoint), |endpoint| publisher.connect(endpoint))?;
 
@@ -113,10 +115,12 @@ impl Publish {
             None => self.at.multicast.remark_without_group(),
         }
         let node = Node::with_options(self.history.apply(options)?.linger(self.linger))?;
-        let events = notices::watch_node(backstage::troubles(&node)?, self.at.tuning.verbose);
+        let exporter = self.at.monitoring.export()?;
+exporter.add_node("pub", node.clone());
+let events = notices::watch_node(backstage::troubles(&node)?, self.at.tuning.verbose);
         node.register_pub_with(topic, how)?;
         if self.at.tuning.verbose {
-            notice!("publishing as {}", node.info()?);
+            inform!("publishing as {}", node.info()?);
         }
 
         let send_all = || {

@@ -13,6 +13,7 @@ use crate::cluster::{Cluster, needs_socket};
 use crate::config::Config;
 use crate::curve::Curve;
 use crate::failure::{Failure, Outcome};
+use crate::monitoring::Monitoring;
 use crate::units;
 
 /// What `pub` and `sub` have in common: they are either a plain socket or a node.
@@ -31,6 +32,8 @@ pub(crate) struct Attachment {
     curve: Curve,
     #[command(flatten)]
     pub(crate) tuning: Tuning,
+    #[command(flatten)]
+    pub(crate) monitoring: Monitoring,
 }
 
 impl Attachment {
@@ -104,7 +107,7 @@ impl Where {
         for endpoint in &self.bind {
             let bound = bind(endpoint)?;
             if endpoint.as_ref().ends_with('*') {
-                notice!("listening on {bound}");
+                inform!("listening on {bound}");
             }
         }
         Ok(self.connect.iter().try_for_each(connect)?)

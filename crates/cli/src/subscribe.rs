@@ -46,7 +46,7 @@ pub(crate) struct Subscribe {
     #[arg(long, default_value = "lines", ignore_case = true, conflicts_with = "json")]
     framing: Framing,
     #[command(flatten)]
-    at: Attachment,
+    pub(crate) at: Attachment,
 }
 
 type Out = BufWriter<File>;
@@ -70,14 +70,16 @@ impl Subscribe {
         let Attachment { place, tuning, .. } = &self.at;
         let mut subscriber =
             Subscriber::with_options(tuning.with_overflow(self.at.socket_options()?))?;
-        let events = notices::watch(subscriber.monitor()?, tuning.verbose);
+        let exporter = self.at.monitoring.export()?;
+exporter.add_socket("sub", subscriber.monitor()?);
+let events = notices::watch(subscriber.monitor()?, tuning.verbose);
         self.topics().try_for_each(|prefix| subscriber.subscribe(prefix.as_bytes()))?;
         place.attach(
             |endpoint| subscriber.bind(endpoint),
             |endpoint| subscriber.connect(endpoint),
         )?;
         if tuning.verbose {
-            notice!("subscribed");
+            inform!("subscribed");
         }
         let printed = self.print(&mut subscriber, format, out, stop);
         let flushed = out.flush();
@@ -88,13 +90,15 @@ impl Subscribe {
 
     fn as_node(&self, options: NodeOptions, format: Format, out: &mut Out, stop: &Stop) -> Outcome {
         let node = Node::with_options(options)?;
-        let events = notices::watch_node(backstage::troubles(&node)?, self.at.tuning.verbose);
+        let exporter = self.at.monitoring.export()?;
+exporter.add_node("sub", node.clone());
+let events = notices::watch_node(backstage::troubles(&node)?, self.at.tuning.verbose);
         for topic in self.topics() {
             let topic = cluster::topic(topic)?;
             node.register_sub(if self.exact { topic.into() } else { TopicFilter::prefix(topic) })?;
         }
         if self.at.tuning.verbose {
-            notice!("subscribed as {}", node.info()?);
+            inform!("subscribed as {}", node.info()?);
         }
         let printed = self.print_deliveries(node.receiver()?, format, out, stop);
         let flushed = out.flush();

@@ -33,7 +33,7 @@
 //! | share out work | [`Pusher`], [`Puller`] |
 //! | ask and answer | [`Requester`], [`Replier`], [`Dealer`], [`Router`], [`Pair`], [`StreamSocket`] |
 //! | encrypt and authenticate | [`KeyPair`], [`Options::curve_server`], [`Options::allow`], [`SharedKey`] |
-//! | watch peers | [`Monitor`], [`Event`], [`Stats`] |
+//! | watch peers | [`Monitor`], [`Event`], [`Stats`], [`Metrics`] |
 //! | wait for several sockets | [`poll`] |
 //! | forward between networks | [`Proxy`], [`XPublisher`], [`XSubscriber`] |
 //!
@@ -48,8 +48,8 @@
 #[doc(no_inline)]
 pub use bytes::Bytes;
 pub use fanwire_node::{
-    Delivery, Node, NodeEvent, NodeId, NodeInfo, NodeMonitor, NodeOptions, NodeStats, Receiver,
-    TopicFilter, TopicGap, TopicInfo, TopicMessage, TopicOptions,
+    Delivery, Metrics, Node, NodeEvent, NodeId, NodeInfo, NodeMonitor, NodeOptions, NodeStats,
+    Receiver, TopicFilter, TopicGap, TopicInfo, TopicMessage, TopicOptions,
 };
 pub use fanwire_socket::{
     Applicant, Closed, Credentials, Dealer, Endpoint, EndpointError, Error, Event, Gap, KeyError,

@@ -4,7 +4,11 @@ use fanwire_socket::Error;
 
 pub use crate::about::{About, describe};
 use crate::options::Role;
-use crate::{Node, NodeMonitor, NodeOptions};
+pub use crate::runtime::{Answers, Watcher};
+pub use crate::status::{
+    BrokerFigures, BrokerStatus, LagFigures, NodeFigures, NodeStatus, TopicFigures,
+};
+use crate::{Metrics, Node, NodeMonitor, NodeOptions};
 
 /// For the node that stands for a broker's plain sockets. It does not get its own topics.
 pub fn gateway(options: NodeOptions) -> NodeOptions {
@@ -20,6 +24,11 @@ pub fn impatient(options: NodeOptions) -> NodeOptions {
 /// Like [`Node::monitor`], but brokers are not asked to name every member.
 pub fn troubles(node: &Node) -> Result<NodeMonitor, Error> {
     node.runtime.check_process().map(|()| node.runtime.monitor())
+}
+
+/// Like [`Metrics::add_node`], for a broker's nodes.
+pub fn add_broker(metrics: &mut Metrics, figures: &BrokerFigures) {
+    metrics.add_broker(figures);
 }
 
 /// Whether a node can have a topic of this name.

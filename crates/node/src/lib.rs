@@ -19,6 +19,7 @@ mod event;
 mod golden;
 mod info;
 mod intake;
+mod metrics;
 mod node;
 mod options;
 mod outlet;
@@ -27,6 +28,7 @@ pub mod relay;
 mod runtime;
 #[cfg(test)]
 mod simulation;
+mod status;
 mod topic;
 mod wire;
 
@@ -35,6 +37,7 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 pub use delivery::{Delivery, Receiver, TopicGap, TopicMessage};
 pub use event::{NodeEvent, NodeMonitor};
 pub use info::{NodeId, NodeInfo, NodeStats, TopicInfo};
+pub use metrics::Metrics;
 pub use node::Node;
 pub use options::{NodeOptions, TopicOptions};
 pub use topic::TopicFilter;

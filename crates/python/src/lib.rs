@@ -10,6 +10,7 @@ mod errands;
 mod errors;
 mod guarded;
 mod message;
+mod metrics;
 mod monitor;
 mod node;
 mod options;
@@ -28,6 +29,8 @@ mod _core {
     use crate::errands::take_errands;
     #[pymodule_export]
     use crate::message::Message;
+    #[pymodule_export]
+    use crate::metrics::metrics;
     #[pymodule_export]
     use crate::monitor::Monitor;
     #[pymodule_export]

@@ -194,7 +194,7 @@ impl Node {
         self.node.get().ok_or_else(|| raise(Error::Closed))
     }
 
-    fn call<R: Send>(
+    pub(crate) fn call<R: Send>(
         &self,
         py: Python<'_>,
         call: impl FnOnce(&fanwire::Node) -> Result<R, Error> + Send,

@@ -29,7 +29,7 @@ pub(crate) fn stats<'py>(py: Python<'py>, stats: &Stats) -> Record<'py> {
     let peers =
         stats.peers.iter().map(|peer| peer_stats(py, peer)).collect::<PyResult<Vec<_>>>()?;
     record!(py, "Stats",
-        stats: sent offered received lost unknown_gaps bad_connections bad_datagrams wrong_key_datagrams
+        stats: sent offered received lost unknown_gaps naks repairs bad_connections bad_datagrams wrong_key_datagrams
             replayed_datagrams;
         peers = peers)
 }

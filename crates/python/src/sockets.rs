@@ -214,7 +214,7 @@ impl Publisher {
         self.socket.wait(py, timeout, |socket, slice| socket.send_timeout(Multipart(parts), slice))
     }
 
-    fn waiting<R: Send>(
+    pub(crate) fn waiting<R: Send>(
         &self,
         py: Python<'_>,
         mut call: impl FnMut(&mut fanwire::Publisher) -> Result<R, Error> + Send,
@@ -256,7 +256,7 @@ impl Subscriber {
 }
 
 impl Subscriber {
-    fn waiting<R: Send>(
+    pub(crate) fn waiting<R: Send>(
         &self,
         py: Python<'_>,
         mut call: impl FnMut(&mut fanwire::Subscriber) -> Result<R, Error> + Send,

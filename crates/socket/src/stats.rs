@@ -127,6 +127,10 @@ pub struct Stats {
     pub lost: u64,
     /// Gaps of unknown size.
     pub unknown_gaps: u64,
+    /// Multicast packets that were asked for again: by this subscriber, or of this publisher.
+    pub naks: u64,
+    /// Multicast packets that were repaired.
+    pub repairs: u64,
     /// Connections dropped for a failed or stalled handshake, or for breaking the protocol or a limit.
     pub bad_connections: u64,
     /// Datagrams dropped as malformed or over a limit.
@@ -145,6 +149,8 @@ impl Stats {
         self.received += peer.received;
         self.lost = self.lost.saturating_add(peer.lost);
         self.unknown_gaps += peer.unknown_gaps;
+        self.naks += peer.naks;
+        self.repairs += peer.repairs;
     }
 }
 

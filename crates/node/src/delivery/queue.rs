@@ -197,6 +197,14 @@ impl Queue {
         self.rules.supplier.wake_by_ref();
     }
 
+    /// The messages that wait, and how full that makes it in percent.
+    pub(crate) fn depth(&self) -> (u64, u64) {
+        let state = lock(&self.state);
+        let count =
+            |entry: &Entry| if let Entry::Run { count, .. } = *entry { count.into() } else { 0u64 };
+        (state.entries.iter().map(count).sum(), (100 * state.cost / self.rules.size) as u64)
+    }
+
     pub(crate) fn is_closed(&self) -> bool {
         lock(&self.state).closed
     }

@@ -17,6 +17,7 @@ use foldhash::HashMap;
 use crate::delivery::{Queue, Rules};
 use crate::options::Role;
 use crate::protocol::{Batch, Item, Position, Request, Subscribe};
+use crate::status::NodeFigures;
 use crate::{NodeId, NodeOptions, NodeStats, TopicFilter};
 use link::Link;
 use stream::Sink;
@@ -252,6 +253,14 @@ impl Intake {
     pub(crate) fn close(&mut self) {
         self.sink.subscriptions.close();
         (self.links, self.lost) = Default::default();
+    }
+
+    pub(crate) fn describe(&self, figures: &mut NodeFigures) {
+        let subscriptions = &self.sink.subscriptions;
+        figures.dropped = subscriptions.rules.dropped.load(Ordering::Relaxed);
+        for (queued, fill) in subscriptions.queues().map(|queue| queue.depth()) {
+            (figures.queued, figures.fill) = (figures.queued + queued, figures.fill.max(fill));
+        }
     }
 
     pub(crate) fn count(&self, stats: &mut NodeStats) {

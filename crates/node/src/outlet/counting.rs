@@ -1,9 +1,12 @@
 //! A publisher's figures: who is being served, what is unconfirmed, and what is lost.
 
+use std::cmp::Reverse;
+
 use fanwire_socket::Error;
 
 use super::feed::Feed;
 use super::{Outlet, Wire};
+use crate::status::{LagFigures, MAX_LAGGARDS, MAX_TOPICS, NodeStatus, TopicFigures};
 use crate::{NodeEvent, NodeStats};
 
 impl<W: Wire> Outlet<W> {
@@ -39,6 +42,31 @@ impl<W: Wire> Outlet<W> {
             self.overrun + feeds.values().map(|feed| feed.overrun(history, topics)).sum::<u64>();
         stats.subscribers = feeds.len();
         stats.unreached_subscribers = audience.unreached(topics, feeds);
+    }
+
+    /// Adds its topics, and the subscribers that do not keep up. All must be flushed.
+    pub(crate) fn describe(&self, status: &mut NodeStatus) {
+        let Self { history, topics, feeds, .. } = self;
+        let mut ids = Vec::from_iter(topics.ids.values().copied());
+        ids.sort_unstable();
+        for id in ids.iter().take(MAX_TOPICS) {
+            let topic = &topics.by_id[id];
+            let mut figures = TopicFigures { published: topic.next, ..TopicFigures::default() };
+            for slot in feeds.values().filter_map(|feed| feed.slots.get(id)) {
+                figures.subscribers += 1;
+                figures.unconfirmed += topic.next - slot.confirmed;
+            }
+            status.topics.push((topic.name.to_string(), figures));
+        }
+        for (&node, feed) in feeds {
+            let keeps_up =
+                feed.has_room() && feed.cursor.is_some_and(|place| place >= history.end());
+            let behind = if keeps_up { 0 } else { feed.unconfirmed(topics) };
+            let lag = LagFigures { behind, lost: feed.overrun(history, topics) };
+            status.laggards.extend((lag != LagFigures::default()).then_some((node, lag)));
+        }
+        status.laggards.sort_unstable_by_key(|(_, lag)| Reverse((lag.behind, lag.lost)));
+        status.laggards.truncate(MAX_LAGGARDS);
     }
 
     pub(crate) fn stranded(&self) -> u64 {

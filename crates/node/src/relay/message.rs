@@ -34,6 +34,8 @@ const KEEP: u8 = 29;
 const DRAINING: u8 = 30;
 const LEAVE: u8 = 31;
 const FOLLOW: u8 = 32;
+const INQUIRE: u8 = 33;
+const STATUS: u8 = 34;
 
 /// One end's name for a circuit.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -142,6 +144,15 @@ pub(crate) enum Message<'a> {
         topic: &'a str,
         item: Item<'a>,
     },
+    /// Asks a node or the broker for its status. A broker passes it on in the name of the asker.
+    Inquire {
+        node: NodeId,
+    },
+    /// The answer, which a broker passes on likewise.
+    Status {
+        node: NodeId,
+        status: &'a [u8],
+    },
     /// The broker is about to stop. A node says the same once it has moved its circuits.
     Draining,
     /// The node is closing. The broker says the same, which confirms all that came before.
@@ -156,6 +167,13 @@ impl<'a> Message<'a> {
         out.extend_from_slice(&LEAD);
         self.put_fields(out);
         seal(&mut out[start..]);
+    }
+
+    /// Without its frame's header.
+    pub(crate) fn body(&self) -> Vec<u8> {
+        let mut out = LEAD.to_vec();
+        self.put_fields(&mut out);
+        out
     }
 
     fn put_fields(&self, out: &mut Vec<u8>) {
@@ -232,13 +250,22 @@ impl<'a> Message<'a> {
                 out.put_slice(&item.header());
                 out.put_slice(item.body);
             }
+            Self::Inquire { node } => {
+                out.put_u8(INQUIRE);
+                out.put_node(node);
+            }
+            Self::Status { node, status } => {
+                out.put_u8(STATUS);
+                out.put_node(node);
+                out.put_value(status);
+            }
             Self::Draining => out.put_u8(DRAINING),
             Self::Leave => out.put_u8(LEAVE),
         }
     }
 
     pub(crate) fn parse(message: &'a [u8]) -> Result<Self, Unread> {
-        let (kind @ HELLO..=FOLLOW, mut fields) = open(message)? else {
+        let (kind @ HELLO..=STATUS, mut fields) = open(message)? else {
             return Err(Unread::Newer);
         };
         Self::parse_fields(kind, &mut fields).ok_or(Unread::Malformed)
@@ -300,6 +327,8 @@ impl<'a> Message<'a> {
                 topic: fields.text().filter(|topic| !topic.is_empty())?,
                 item: Item::parse(fields).filter(Item::is_whole)?,
             },
+            INQUIRE => Self::Inquire { node: fields.node()? },
+            STATUS => Self::Status { node: fields.node()?, status: fields.value()? },
             DRAINING => Self::Draining,
             _ => Self::Leave,
         })

@@ -5,6 +5,7 @@
 //! the `relaying` thread does all. The program's own threads do the `publishing`. Of the locks here,
 //! none is taken while another is held.
 
+mod answering;
 mod beacons;
 mod chores;
 mod closing;
@@ -21,6 +22,7 @@ mod relaying;
 mod seeds;
 mod serving;
 mod sockets;
+mod watching;
 #[cfg(feature = "zookeeper")]
 mod zookeeper;
 
@@ -30,6 +32,7 @@ use std::sync::{Arc, Condvar, Mutex, mpsc};
 use std::task::{Wake, Waker};
 use std::time::{Duration, Instant};
 
+use fanwire_socket::compat::Remote;
 use fanwire_socket::{Error, Reason};
 use fanwire_sys::poll::{Flag, Timer};
 use fanwire_sys::process::{Incarnation, spawn_service};
@@ -49,6 +52,8 @@ use outbound::Outbound;
 use publishing::Publishing;
 use relaying::Relaying;
 use sockets::{Mesh, Sockets};
+use watching::Inquiry;
+pub use watching::{Answers, Watcher};
 
 /// By this age, a node has met the others of its subnet and of its seeds, or those that started with it.
 const DISCOVERY: Duration = Duration::from_millis(300);
@@ -71,6 +76,9 @@ pub(crate) struct Runtime {
     directory: Mutex<Directory>,
     events: Arc<Events>,
     bad_messages: AtomicU64,
+    client: Remote,
+    /// Once the node has asked others for their status through brokers.
+    inquiry: Mutex<Option<Inquiry>>,
 
     exchange: Arc<Signal>,
     /// For the thread that tells the others of this node.
@@ -139,6 +147,8 @@ impl Runtime {
             directory: Mutex::default(),
             events,
             bad_messages: 0.into(),
+            client: client.remote(),
+            inquiry: Mutex::default(),
             lookout: if mesh.is_some() { Arc::new(Signal::new()?) } else { Arc::clone(&exchange) },
             exchange,
             record_changed: true.into(),

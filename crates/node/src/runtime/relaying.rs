@@ -8,11 +8,12 @@ use std::time::{Duration, Instant};
 use fanwire_socket::compat::{AnySocket, Courier, peer_id};
 use fanwire_socket::{Endpoint, Error, Event, Monitor};
 
+use super::answering::Answering;
 use super::chores::Chores;
 use super::finder::Finder;
 use super::groups::{Groups, localise};
 use super::pulse::{CLIENT, Pulse, SIGNAL};
-use super::{Runtime, clocks};
+use super::{Answers, Runtime, clocks};
 use crate::discovery::Change;
 use crate::protocol::Batch;
 use crate::relay::{Client, Notice};
@@ -28,6 +29,7 @@ pub(super) struct Relaying {
     courier: Courier,
     monitor: Monitor,
     client: Client,
+    answering: Answering,
     finder: Finder,
     groups: Groups,
     lists: Receiver<Vec<Vec<Endpoint>>>,
@@ -53,6 +55,7 @@ impl Relaying {
             client: Client::new(runtime.id, options),
             finder: Finder::new(Arc::clone(&runtime.events), options.brokers.clone()),
             groups: Groups::default(),
+            answering: Answering::default(),
             lists,
             #[cfg(feature = "zookeeper")]
             _watch: super::zookeeper::watch(&runtime, options, sender)?,
@@ -107,6 +110,13 @@ impl Relaying {
         }
         if self.pulse.is_ready(CLIENT) {
             self.socket.look()?;
+        }
+        if self.pulse.is_ready(SIGNAL)
+            && lock(&self.runtime.inquiry)
+                .as_mut()
+                .is_some_and(|inquiry| std::mem::take(&mut inquiry.is_due))
+        {
+            self.client.inquire();
         }
         let deadline = self.take_in(now)?;
         self.transmit();
@@ -163,12 +173,30 @@ impl Relaying {
         }
     }
 
+    fn note_answer(&self, add: impl FnOnce(&mut Answers)) {
+        if let Some(inquiry) = &mut *lock(&self.runtime.inquiry) {
+            add(&mut inquiry.answers);
+        }
+    }
+
     fn take_notices(&mut self) {
         for notice in self.client.take_notices() {
             match notice {
                 Notice::Welcomed(conn) => self.finder.on_welcome(peer_id(conn)),
                 Notice::Change(Change::Present(member)) if member.id == self.runtime.id => {}
                 Notice::Change(change) => self.runtime.note(&change),
+                Notice::Inquiry(conn, asker) => {
+                    self.answering.answer(&self.runtime, &self.courier, peer_id(conn), asker)
+                }
+                Notice::NodeStatus(node, status) => {
+                    self.note_answer(|answers| _ = answers.nodes.insert(node, status))
+                }
+                Notice::BrokerStatus(conn, status) => {
+                    let peers = self.socket.stats().unwrap_or_default().peers;
+                    let broker = peers.iter().find(|peer| peer.id == peer_id(conn));
+                    let answer = broker.map(|broker| (broker.endpoint.to_string(), status));
+                    self.note_answer(|answers| answers.brokers.extend(answer));
+                }
             }
         }
         if let Some(groups) = self.client.poll_groups() {

@@ -5,30 +5,34 @@ use std::time::Instant;
 
 use fanwire_socket::compat::AnySocket;
 use fanwire_socket::{Error, Event, Monitor, PeerId, Reason, Received, Upstream};
-use foldhash::HashMap;
+use foldhash::{HashMap, HashSet};
 
+use super::answering::Answering;
 use super::{Outbound, Runtime, clock};
 use crate::discovery::Change;
 use crate::outlet::Outlet;
 use crate::protocol::{LONGEST_TRANSIT, NODES_PREFIX, Request, Unread};
+use crate::relay::message::Message;
 use crate::{NodeEvent, NodeId, lock};
 
 pub(super) struct Serving {
     runtime: Arc<Runtime>,
     pub(super) socket: AnySocket,
     monitor: Monitor,
+    answering: Answering,
     nodes: HashMap<PeerId, NodeId>,
 }
 
 impl Serving {
     pub(super) fn new(runtime: Arc<Runtime>, socket: AnySocket) -> Result<Self, Error> {
-        Ok(Self { runtime, monitor: socket.monitor()?, socket, nodes: HashMap::default() })
+        let (answering, nodes) = Default::default();
+        Ok(Self { runtime, monitor: socket.monitor()?, socket, answering, nodes })
     }
 
     /// Does the socket's I/O, and acts on what has come.
     pub(super) fn turn(&mut self) -> Result<(), Error> {
         self.socket.look()?;
-        let (mut requests, mut prefixes) = (Vec::new(), 0isize);
+        let (mut requests, mut askers, mut prefixes) = (Vec::new(), HashSet::default(), 0isize);
         while let Some((message, _)) = self.socket.recv_ready()? {
             match Upstream::from(Received::Message(message)) {
                 Upstream::Subscribe { prefix, .. } if prefix != NODES_PREFIX => prefixes += 1,
@@ -36,10 +40,17 @@ impl Serving {
                 Upstream::Message(message) => match Request::parse(message.first()) {
                     Ok(request) => requests.push((message.peer(), request)),
                     Err(Unread::Malformed) => self.runtime.count_bad_message(),
-                    Err(Unread::Newer) => {}
+                    Err(Unread::Newer) => {
+                        let asks =
+                            matches!(Message::parse(message.first()), Ok(Message::Inquire { .. }));
+                        askers.extend(asks.then(|| message.peer()));
+                    }
                 },
                 _ => {}
             }
+        }
+        for peer in askers {
+            self.answering.answer(&self.runtime, &self.socket.courier(), peer, self.runtime.id);
         }
         self.with_outlet(|this, outlet| {
             outlet.wire().plain = outlet.wire().plain.saturating_add_signed(prefixes);

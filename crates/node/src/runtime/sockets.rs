@@ -44,32 +44,20 @@ pub(super) struct Mesh {
 
 impl Sockets {
     pub(super) fn open(id: NodeId, options: &NodeOptions) -> Result<Self, Error> {
-        let largest = options.max_message_bytes + LARGEST_REQUEST;
-        let common = quiet()
-            .apply(options.socket.clone(), Mechanism::Null)
-            .liveness(Some(SERVER_LIVENESS))?;
-        let common = common.max_message_bytes(largest)?;
+        let common = common(options)?;
         let policy = if options.blocks { Overflow::Block } else { Overflow::DropNewest };
-        let sending = common.clone().overflow(policy).queue_bytes(options.queue_bytes)?;
+        let sending = common.overflow(policy).queue_bytes(options.queue_bytes)?;
         let limited = Quirks { max_received_bytes: Some(LARGEST_REQUEST), ..quiet() };
         let mut server = limited.apply(sending.clone(), Mechanism::Null).linger(options.linger);
         // Subscribers confirm what they have, and ask the history for the rest.
         let mut groups = sending.linger(Some(Duration::ZERO));
-        let client = match options.uses_brokers() {
-            true => for_brokers(common, largest)?,
-            false => common.liveness(Some(CLIENT_LIVENESS))?,
-        };
-        let (mut client, mut secret) = (client.linger(Some(Duration::from_millis(100))), None);
+        let mut secret = None;
         if let Some(key) = &options.key {
             let (discovery, group_key, publishers, subscribers) = cluster_keys(key);
             server = server.curve_server(&publishers).allow([subscribers.public()]);
-            client = client
-                .curve_client(&subscribers, publishers.public())
-                .multicast_key(group_key.clone());
             (groups, secret) = (groups.multicast_key(group_key), Some(discovery));
         }
-        let mut client = AnySocket::new(SocketType::XSub, client)?;
-        client.subscribe(true, NODES_PREFIX)?;
+        let client = open_client(options)?;
         if options.uses_brokers() {
             return Ok(Self { client, groups, mesh: None });
         }
@@ -78,6 +66,26 @@ impl Sockets {
         let datagrams = listen(&mut server, &options.listen)?;
         Ok(Self { client, groups, mesh: Some(Mesh { server, datagrams, secret }) })
     }
+}
+
+/// An XSUB that hears what nodes and brokers say.
+pub(super) fn open_client(options: &NodeOptions) -> Result<AnySocket, Error> {
+    let client = match options.uses_brokers() {
+        true => for_brokers(common(options)?, options.max_message_bytes + LARGEST_REQUEST)?,
+        false => common(options)?.liveness(Some(CLIENT_LIVENESS))?,
+    };
+    let mut client = client.linger(Some(Duration::from_millis(100)));
+    if let Some((_, group_key, publishers, subscribers)) = options.key.as_ref().map(cluster_keys) {
+        client = client.curve_client(&subscribers, publishers.public()).multicast_key(group_key);
+    }
+    let mut client = AnySocket::new(SocketType::XSub, client)?;
+    client.subscribe(true, NODES_PREFIX).map(|()| client)
+}
+
+fn common(options: &NodeOptions) -> Result<Options, Error> {
+    let common = quiet().apply(options.socket.clone(), Mechanism::Null);
+    let common = common.liveness(Some(SERVER_LIVENESS))?;
+    Ok(common.max_message_bytes(options.max_message_bytes + LARGEST_REQUEST)?)
 }
 
 /// A node has events of its own.

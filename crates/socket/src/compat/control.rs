@@ -41,6 +41,13 @@ impl Remote {
         });
     }
 
+    /// The socket's counters, for as long as it exists.
+    pub fn stats(&self) -> Option<Stats> {
+        let mut stats = None;
+        self.visit(|engine| stats = Some(engine.stats()));
+        stats
+    }
+
     /// Whether anything is left of the socket.
     pub fn exists(&self) -> bool {
         self.0.strong_count() > 0

@@ -19,6 +19,7 @@ use crate::discovery::{Change, Member, Record};
 use crate::intake::Intake;
 use crate::options::Role;
 use crate::protocol::{Batch, Kind, Request, Unread};
+use crate::status::{BrokerStatus, NodeStatus};
 use crate::{NodeId, NodeOptions};
 use circuits::Circuits;
 use errands::Errand;
@@ -43,6 +44,7 @@ pub(crate) struct Client {
     written: VecDeque<(u64, Instant)>,
     is_isolated: bool,
     is_leaving: bool,
+    inquiries: usize,
     mail: Mail,
     errands: Vec<Errand>,
     notices: Vec<Notice>,
@@ -65,6 +67,10 @@ struct Broker {
 pub(crate) enum Notice {
     /// The other end of a connection is a broker.
     Welcomed(ConnId),
+    /// A node asks for this one's status.
+    Inquiry(ConnId, NodeId),
+    NodeStatus(NodeId, NodeStatus),
+    BrokerStatus(ConnId, BrokerStatus),
     Change(Change),
 }
 
@@ -92,6 +98,7 @@ impl Client {
             written: VecDeque::new(),
             is_isolated: true,
             is_leaving: false,
+            inquiries: 0,
             mail: Mail::default(),
             errands: Vec::new(),
             notices: Vec::new(),
@@ -204,6 +211,13 @@ impl Client {
             {
                 intake.on_kept((publisher, now.checked_sub(age).unwrap_or(now)), topic, item);
             }
+            Message::Inquire { node } => self.notices.push(Notice::Inquiry(conn, node)),
+            Message::Status { node, status } if node.0 == self.brokers[&conn].id => {
+                self.notices.push(Notice::BrokerStatus(conn, BrokerStatus::parse(status)?));
+            }
+            Message::Status { node, status } if self.roster.get(node).is_some() => {
+                self.notices.push(Notice::NodeStatus(node, NodeStatus::parse(status)?));
+            }
             Message::Draining => {
                 self.brokers.get_mut(&conn)?.is_draining = true;
                 self.circuits.review_all(self.roster.nodes());
@@ -257,6 +271,20 @@ impl Client {
     pub(crate) fn knows_all(&self) -> bool {
         let is_current = |conn| self.brokers[&conn].listed == Some(self.version);
         self.watches && self.active().all(is_current)
+    }
+
+    /// Asks each broker for its status, and each member through one of its brokers in turn.
+    pub(crate) fn inquire(&mut self) {
+        self.inquiries += 1;
+        for (&conn, broker) in self.brokers.iter().filter(|(_, broker)| broker.is_active) {
+            self.mail.put(conn, Message::Inquire { node: NodeId(broker.id) });
+        }
+        for node in self.roster.nodes().into_iter().filter(|&node| node != self.id) {
+            let brokers = self.roster.get(node).map_or(&[][..], |entry| &entry.brokers);
+            if let Some(turn) = self.inquiries.checked_rem(brokers.len()) {
+                self.mail.put(brokers[turn], Message::Inquire { node });
+            }
+        }
     }
 
     pub(crate) fn leave(&mut self) {

@@ -9,6 +9,7 @@ mod registry;
 mod relaying;
 mod store;
 mod telling;
+mod watching;
 
 use std::time::{Duration, Instant};
 
@@ -18,6 +19,7 @@ use foldhash::{HashMap, HashSet};
 use super::message::{Circuit, Message, Parting, TAKEN_STEP};
 use super::{ConnId, MAX_CLIENTS};
 use crate::protocol::Unread;
+use crate::status::BrokerFigures;
 use crate::wire::Fields;
 use crate::{NodeEvent, NodeId, TopicFilter};
 pub use post::Ports;
@@ -65,6 +67,10 @@ pub struct Switch<P> {
     /// Room for the seats and items of a share.
     copies: Vec<(usize, usize, usize)>,
     reports: Vec<Report>,
+    /// Those that are counted as they happen.
+    figures: BrokerFigures,
+    /// The last one that was asked for, encoded.
+    status: Option<(Instant, Vec<u8>)>,
 }
 
 /// One connection that has said hello.
@@ -96,6 +102,8 @@ impl<P: Ports> Switch<P> {
             unmoved: None,
             copies: Vec::new(),
             reports: Vec::new(),
+            figures: BrokerFigures::default(),
+            status: None,
         }
     }
 
@@ -233,6 +241,12 @@ impl<P: Ports> Switch<P> {
                         "{node} has more last values than there is room for, so some will not outlive it"
                     )));
                 }
+            }
+            (Message::Inquire { node: other }, Some(node)) => {
+                _ = self.inquire((conn, node), other, now)
+            }
+            (Message::Status { node: asker, status }, Some(node)) => {
+                _ = self.pass_status((conn, node), asker, status)
             }
             (Message::Draining, _) => self.unmoved.iter_mut().for_each(|all| _ = all.remove(&conn)),
             (Message::Leave, _) => {

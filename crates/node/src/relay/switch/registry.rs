@@ -43,7 +43,7 @@ pub(super) struct Node {
     /// When it last subscribed to something.
     pub(super) subscribed: Instant,
     /// Those that it is told of, and those that are told of it.
-    knows: HashSet<ConnId>,
+    pub(super) knows: HashSet<ConnId>,
     pub(super) known_by: HashSet<ConnId>,
     pub(super) owed: Owed,
     /// Its circuits as a subscriber, by their publishers.

@@ -77,6 +77,7 @@ impl<P: Ports> Switch<P> {
         groups: &[u8],
         now: Instant,
     ) -> Option<()> {
+        self.figures.bytes_in += groups.len() as u64;
         let mut copies = std::mem::take(&mut self.copies);
         let (mut fields, seats) = (Fields(groups), self.sessions.get(&from.0)?.seats.len());
         while !fields.0.is_empty() {
@@ -113,15 +114,17 @@ impl<P: Ports> Switch<P> {
         let subscriber = self.registry.nodes.get(&to)?;
         subscriber.lines.get(&conn).filter(|line| line.is_open && line.serial == circuit.serial)?;
         // The subscriber's socket would end its whole connection for a larger one.
-        let fits = pieces.clone().map(<[u8]>::len).sum::<usize>()
-            <= subscriber.largest.max(BATCH) + ITEM_HEADER + 4;
+        let len = pieces.clone().map(<[u8]>::len).sum::<usize>();
+        let fits = len <= subscriber.largest.max(BATCH) + ITEM_HEADER + 4;
         if fits && self.post.load(to) <= self.limits.queue {
             let batch = Message::Batch { circuit: Circuit { node, ..circuit }, urgent, items: &[] };
             self.post.put_with(to, batch, pieces);
+            self.figures.bytes_out += len as u64;
             return Some(());
         }
         self.hang_up((conn, node), circuit, false);
         self.post.put(conn, Message::HangUp { circuit, to_publisher: true });
+        self.figures.overflows += u64::from(fits);
         let reported = &mut self.sessions.get_mut(&to).filter(|_| fits)?.reported;
         if reported.is_none_or(|at| now >= at + REPORT_PERIOD) {
             *reported = Some(now);

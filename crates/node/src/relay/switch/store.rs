@@ -204,6 +204,10 @@ impl Store {
         self.legacies.get(topic).map_or(&[], Vec::as_slice)
     }
 
+    pub(super) fn cost(&self) -> usize {
+        self.cost
+    }
+
     pub(super) fn keep_last(&self, topic: &str) -> u32 {
         self.legacies(topic).iter().map(|legacy| legacy.values.keep_last).max().unwrap_or(0)
     }

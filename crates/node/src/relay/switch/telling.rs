@@ -94,6 +94,7 @@ impl<P: Ports> Switch<P> {
         let Some(session) = self.sessions.remove(&conn) else { return };
         self.unmoved.iter_mut().for_each(|unmoved| _ = unmoved.remove(&conn));
         let Some(node) = self.registry.remove(conn, &mut self.reports) else { return };
+        self.figures.evictions += u64::from(parting != Parting::Goodbye);
         for &other in &node.known_by {
             self.post.put(other, Message::Gone { node: node.id, parting });
         }

@@ -1,0 +1,148 @@
+//! Tables as they look.
+
+use ratatui::buffer::Buffer;
+use ratatui::layout::{Constraint, Layout, Rect};
+use ratatui::style::{Style, Stylize};
+use ratatui::text::{Line, Span};
+use ratatui::widgets::{self, Widget};
+
+use super::sheet::{Cell, Table, Trend};
+
+const BARS: [char; 8] = ['▁', '▂', '▃', '▄', '▅', '▆', '▇', '█'];
+/// A title, headings and a blank line.
+const FRAME: usize = 3;
+const NUMBER: u16 = 5;
+
+/// The tables that have something to show.
+pub(super) fn shown(tables: &[Table]) -> Vec<&Table> {
+    tables.iter().filter(|table| !table.rows.is_empty()).collect()
+}
+
+/// The height at which nothing is left out.
+pub(super) fn full_height(tables: &[&Table]) -> usize {
+    tables.iter().map(|table| FRAME + table.rows.len()).sum()
+}
+
+/// Draws them one below the other. `focus` is the one that scrolls, and how far it has, which is cut to fit.
+pub(super) fn tables(tables: &[&Table], mut focus: Option<(usize, &mut usize)>, mut area: Rect, out: &mut Buffer) {
+    let heights = share(tables, usize::from(area.height).saturating_sub(FRAME * tables.len()));
+    for (index, (table, height)) in tables.iter().zip(heights).enumerate() {
+        let offset = focus.as_mut().filter(|(focused, _)| *focused == index).map(|(_, offset)| {
+            **offset = (table.rows.len() - height).min(**offset);
+            **offset
+        });
+        let own = Constraint::Length((FRAME + height).try_into().unwrap_or(u16::MAX));
+        let [own, rest] = Layout::vertical([own, Constraint::Fill(1)]).areas(area);
+        draw(table, (offset, height), own, out);
+        area = rest;
+    }
+}
+
+/// Deals out the rows in turn, so that a long table does not crowd out a short one.
+fn share(tables: &[&Table], rows: usize) -> Vec<usize> {
+    let (mut heights, longest) = (vec![0; tables.len()], tables.iter().map(|table| table.rows.len()).max());
+    let turns = (0..longest.unwrap_or(0))
+        .flat_map(|row| (0..tables.len()).filter(move |&index| row < tables[index].rows.len()));
+    turns.take(rows).for_each(|index| heights[index] += 1);
+    heights
+}
+
+fn draw(table: &Table, (offset, height): (Option<usize>, usize), area: Rect, out: &mut Buffer) {
+    let (first, count) = (offset.unwrap_or(0), table.rows.len());
+    let [title_area, body] = Layout::vertical([Constraint::Length(1), Constraint::Fill(1)]).areas(area);
+    let title = match height < count {
+        true => format!("{} ({}-{} of {count})", table.title, first + 1, first + height),
+        false => format!("{} ({count})", table.title),
+    };
+    let is_scrolled = offset.is_some() && height < count;
+    Line::from(if is_scrolled { title.bold().underlined() } else { title.bold() }).render(title_area, out);
+
+    let (mut widths, mut headings) = (Vec::new(), Vec::new());
+    for (cell, &(heading, _)) in table.rows[0].cells.iter().zip(table.columns) {
+        let number = Constraint::Length(NUMBER.max(heading.len() as u16));
+        let is_text = matches!(cell, Cell::Text(_));
+        widths.push(if is_text { Constraint::Fill(2) } else { number });
+        headings.push(if is_text { Line::from(heading) } else { Line::from(heading).right_aligned() });
+        if let Cell::Rate(_) = cell {
+            widths.push(Constraint::Fill(1));
+            headings.push(Line::default());
+        }
+    }
+    let columns = Layout::horizontal(&widths).spacing(1).split(body);
+    let rows = table.rows[first..first + height].iter().map(|row| {
+        let mut lines = Vec::new();
+        for cell in &row.cells {
+            match cell {
+                Cell::Text(text) => lines.push(Line::from(fit(text, columns[lines.len()].width.into()))),
+                Cell::Count(count) => lines.push(figure(count.map(|count| count as f64))),
+                Cell::Rate(trend) => {
+                    lines.push(figure(trend.rate()));
+                    lines.push(sparkline(trend, columns[lines.len()].width.into()).cyan().into());
+                }
+            }
+        }
+        widgets::Row::new(lines).style(if row.is_troubled { Style::new().red().bold() } else { Style::new() })
+    });
+    widgets::Table::new(rows, &widths).header(widgets::Row::new(headings).reversed()).render(body, out);
+}
+
+/// Spells out whatever would steer a terminal, and marks where it is cut.
+pub(super) fn fit(text: &str, width: usize) -> String {
+    let mut plain = String::new();
+    for c in text.chars() {
+        match c {
+            '\0'..='\x1f' | '\x7f'..='\u{9f}' => plain += &format!("\\x{:02x}", u32::from(c)),
+            '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}' => plain.extend(c.escape_unicode()),
+            _ => plain.push(c),
+        }
+    }
+    if Span::raw(&plain).width() > width {
+        while plain.pop().is_some() && Span::raw(&plain).width() >= width {}
+        plain.push('…');
+    }
+    plain
+}
+
+fn figure(value: Option<f64>) -> Line<'static> {
+    Line::from(value.map_or("-".into(), short)).right_aligned()
+}
+
+/// In five characters at most.
+fn short(mut value: f64) -> String {
+    let mut units = ["", "k", "M", "G", "T", "P", "E"].into_iter();
+    let mut unit = units.next().unwrap_or_default();
+    while value >= 999.5 && let Some(next) = units.next() {
+        (value, unit) = (value / 1000.0, next);
+    }
+    let decimals = match value {
+        _ if unit.is_empty() => usize::from(value < 9.95 && value.fract() != 0.0),
+        ..9.995 => 2,
+        ..99.95 => 1,
+        _ => 0,
+    };
+    format!("{value:.decimals$}{unit}")
+}
+
+/// Scaled to its own highest point. Nothing at all is blank.
+fn sparkline(trend: &Trend, width: usize) -> String {
+    let rates = trend.rates.range(trend.rates.len().saturating_sub(width)..);
+    let peak = rates.clone().copied().fold(0.0, f64::max);
+    rates.map(|&rate| if rate > 0.0 { BARS[(rate / peak * 7.0).round() as usize] } else { ' ' }).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn numbers_fit_their_column() {
+        let values = [0.0, 0.26, 12.4, 999.4, 999.5, 9_996.0, 123_456.0, u64::MAX as f64];
+        assert_eq!(values.map(short), ["0", "0.3", "12", "999", "1.00k", "10.0k", "123k", "18.4E"]);
+    }
+
+    #[test]
+    fn text_steers_nothing_and_keeps_to_its_width() {
+        assert_eq!(fit("a\x1b[2J\u{9b}\u{202e}", 40), r"a\x1b[2J\x9b\u{202e}");
+        assert_eq!([fit("価格価格", 6), fit("abcd", 4), fit("abcde", 4)], ["価格…", "abcd", "abc…"]);
+    }
+}

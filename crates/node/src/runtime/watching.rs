@@ -1,0 +1,89 @@
+//! Asking all members of a cluster, and its brokers, for their status.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::net::SocketAddr;
+
+use fanwire_socket::compat::AnySocket;
+use fanwire_socket::{Endpoint, Error};
+
+use super::sockets::open_client;
+use crate::relay::message::Message;
+use crate::status::{BrokerStatus, NodeStatus};
+use crate::{Node, NodeId, NodeOptions, lock};
+
+/// A node that wants no topic, and so is sent no data.
+#[derive(Debug)]
+pub struct Watcher {
+    node: Node,
+    /// In the mesh, its connections to the members. With brokers, the questions go through those.
+    mesh: Option<(AnySocket, BTreeSet<SocketAddr>)>,
+}
+
+/// The latest of each that has answered.
+#[derive(Debug, Default)]
+pub struct Answers {
+    /// Of the members.
+    pub nodes: BTreeMap<NodeId, NodeStatus>,
+    /// Of the brokers, by their endpoints.
+    pub brokers: BTreeMap<String, BrokerStatus>,
+}
+
+/// What a watcher shares with the thread that talks to the brokers.
+#[derive(Debug, Default)]
+pub(super) struct Inquiry {
+    pub(super) is_due: bool,
+    pub(super) answers: Answers,
+}
+
+impl Watcher {
+    /// Joins the cluster.
+    pub fn open(options: NodeOptions) -> Result<Self, Error> {
+        let socket = (!options.uses_brokers()).then(|| open_client(&options)).transpose()?;
+        let mesh = socket.map(|socket| (socket, BTreeSet::new()));
+        Ok(Self { node: Node::with_options(options)?, mesh })
+    }
+
+    /// For the members, their topics and the events.
+    pub fn node(&self) -> &Node {
+        &self.node
+    }
+
+    /// Asks everyone who is known now.
+    pub fn ask(&mut self) -> Result<(), Error> {
+        let runtime = &self.node.runtime;
+        let Some((socket, dialled)) = &mut self.mesh else {
+            lock(&runtime.inquiry).get_or_insert_default().is_due = true;
+            runtime.exchange.flag.raise();
+            return Ok(());
+        };
+        let members = runtime.peers();
+        let due = BTreeSet::from_iter(
+            members.iter().filter_map(|member| member.addresses.first().copied()),
+        );
+        let endpoint = |address| format!("tcp://{address}").parse::<Endpoint>();
+        for address in dialled.difference(&due) {
+            socket.detach(&endpoint(address)?)?;
+        }
+        for address in due.difference(dialled) {
+            socket.connect(&endpoint(address)?)?;
+        }
+        *dialled = due;
+        socket.send_upstream(&[&Message::Inquire { node: runtime.id }.body()])
+    }
+
+    /// What has come since the last call.
+    pub fn answers(&mut self) -> Result<Answers, Error> {
+        let Some((socket, _)) = &mut self.mesh else {
+            let inquiry = &mut *lock(&self.node.runtime.inquiry);
+            return Ok(std::mem::take(&mut inquiry.get_or_insert_default().answers));
+        };
+        socket.look()?;
+        let mut answers = Answers::default();
+        while let Some((message, _)) = socket.recv_ready()? {
+            if let Ok(Message::Status { node, status }) = Message::parse(message.first()) {
+                answers.nodes.extend(NodeStatus::parse(status).map(|status| (node, status)));
+            }
+        }
+        Ok(answers)
+    }
+}

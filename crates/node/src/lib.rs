@@ -36,6 +36,7 @@ pub use event::{NodeEvent, NodeMonitor};
 pub use info::{NodeId, NodeInfo, NodeStats, TopicInfo};
 pub use node::Node;
 pub use options::{NodeOptions, TopicOptions};
+pub use runtime::inspect;
 pub use topic::TopicFilter;
 
 /// No code of the program's runs under the node's locks, so its panics cannot poison them.

@@ -9,15 +9,19 @@
 
 mod age;
 mod feedback;
+mod health;
 mod interest;
+pub mod overhear;
 mod packet;
 mod payload;
 mod position;
+pub mod probe;
 mod receiver;
 mod seal;
 mod sequence;
 mod source;
 
+pub use health::{Health, Slowest};
 pub use interest::Interest;
 pub use packet::{PacketError, Tsi};
 pub use receiver::{Backlog, Departure, Receiver, ReceiverConfig, Sink, SourceId, SourceStats};

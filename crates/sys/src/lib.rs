@@ -5,6 +5,7 @@
 
 #![allow(unsafe_code)]
 
+pub mod host;
 mod option;
 pub mod poll;
 pub mod process;

@@ -24,9 +24,9 @@ const SLOT_BYTES: usize = 1 << 16;
 /// Stamps come from the wall clock, which can jump, so no datagram is taken to be older than this.
 const MAX_AGE: Duration = Duration::from_millis(250);
 
-/// Room for the control messages of one datagram: its time of arrival, and its size under GRO.
+/// Room for the control messages of one datagram: its time of arrival, its size under GRO, its TTL.
 #[repr(C, align(8))]
-struct Controls([u8; 64]);
+struct Controls([u8; 80]);
 
 /// A control message that carries one small number, with the padding that the kernel expects.
 #[repr(C)]
@@ -101,6 +101,14 @@ pub fn enable_timestamps(socket: &Socket) {
     let _ = option::set(socket, libc::SOL_SOCKET, libc::SO_TIMESTAMPNS, 1);
 }
 
+/// Has the kernel tell what is left of each datagram's TTL.
+pub fn enable_ttl(socket: &Socket) -> io::Result<()> {
+    match socket.local_addr()?.is_ipv4() {
+        true => option::set(socket, libc::IPPROTO_IP, libc::IP_RECVTTL, 1),
+        false => option::set(socket, libc::IPPROTO_IPV6, libc::IPV6_RECVHOPLIMIT, 1),
+    }
+}
+
 /// The MTU of the route that a connected socket uses.
 pub fn path_mtu(socket: &Socket) -> io::Result<usize> {
     let mtu = if socket.local_addr()?.is_ipv4() {
@@ -113,11 +121,18 @@ pub fn path_mtu(socket: &Socket) -> io::Result<usize> {
 
 /// Whether a socket's receive buffer is half full, or has ever overflowed.
 pub fn is_strained(socket: &Socket) -> io::Result<bool> {
+    memory(socket).map(|[used, size, drops]| used >= size / 2 || drops > 0)
+}
+
+/// The datagrams that a socket's receive buffer had no room for.
+pub fn drops(socket: &Socket) -> io::Result<u32> {
+    memory(socket).map(|[_, _, drops]| drops)
+}
+
+fn memory(socket: &Socket) -> io::Result<[u32; 3]> {
     let info: [u32; 9] = option::get_words(socket, libc::SOL_SOCKET, libc::SO_MEMINFO)?;
-    let [used, size, drops] =
-        [libc::SK_MEMINFO_RMEM_ALLOC, libc::SK_MEMINFO_RCVBUF, libc::SK_MEMINFO_DROPS]
-            .map(|index| info[index as usize]);
-    Ok(used >= size / 2 || drops > 0)
+    Ok([libc::SK_MEMINFO_RMEM_ALLOC, libc::SK_MEMINFO_RCVBUF, libc::SK_MEMINFO_DROPS]
+        .map(|index| info[index as usize]))
 }
 
 /// Joins `group` on the interface with the given index: for one source, or else for all.
@@ -171,6 +186,8 @@ pub struct Arrival {
     pub from: SocketAddr,
     /// When it reached this host, however long it then waited to be read.
     pub time: Instant,
+    /// What was left of its TTL, after [`enable_ttl`].
+    pub ttl: Option<u8>,
 }
 
 impl Default for Batch {
@@ -224,7 +241,7 @@ impl Batch {
         );
         for (header, name) in headers[..count].iter().zip(&names) {
             // SAFETY: the kernel has filled in the header, and `controls`, to which it points, is alive.
-            let (stamp, segment) = unsafe { read_controls(&header.msg_hdr) };
+            let (stamp, segment, ttl) = unsafe { read_controls(&header.msg_hdr) };
             let age = stamp.map_or(Duration::ZERO, |stamp| wall.saturating_sub(stamp).min(MAX_AGE));
             let len = header.msg_len as usize;
             // An IPv4 address lies where an IPv6 one has its flow label.
@@ -233,7 +250,7 @@ impl Batch {
                 _ => IpAddr::from(name.sin6_addr.s6_addr),
             };
             let from = SocketAddr::new(from, u16::from_be(name.sin6_port));
-            let arrival = Arrival { from, time: now.checked_sub(age).unwrap_or(now) };
+            let arrival = Arrival { from, time: now.checked_sub(age).unwrap_or(now), ttl };
             self.received.push(Received { arrival, len, segment: segment.unwrap_or(len).max(1) });
         }
         Ok(count == SLOTS)
@@ -249,13 +266,13 @@ impl Batch {
     }
 }
 
-/// A datagram's time of arrival since the epoch, and the size of its segments under GRO.
+/// A datagram's time of arrival since the epoch, the size of its segments under GRO, and its TTL.
 ///
 /// # Safety
 ///
 /// `header` must point to control messages that the kernel has written.
-unsafe fn read_controls(header: &libc::msghdr) -> (Option<Duration>, Option<usize>) {
-    let (mut stamp, mut segment) = (None, None);
+unsafe fn read_controls(header: &libc::msghdr) -> (Option<Duration>, Option<usize>, Option<u8>) {
+    let (mut stamp, mut segment, mut ttl) = (None, None, None);
     // SAFETY: the macros stay within the buffer, and data is read only if its length is right.
     unsafe {
         let mut next = libc::CMSG_FIRSTHDR(header);
@@ -270,12 +287,17 @@ unsafe fn read_controls(header: &libc::msghdr) -> (Option<Duration>, Option<usiz
                 (libc::SOL_UDP, libc::UDP_GRO) if len == size_of::<c_int>() => {
                     segment = usize::try_from(data.cast::<c_int>().read_unaligned()).ok();
                 }
+                (libc::IPPROTO_IP, libc::IP_TTL) | (libc::IPPROTO_IPV6, libc::IPV6_HOPLIMIT)
+                    if len == size_of::<c_int>() =>
+                {
+                    ttl = u8::try_from(data.cast::<c_int>().read_unaligned()).ok();
+                }
                 _ => {}
             }
             next = libc::CMSG_NXTHDR(header, next);
         }
     }
-    (stamp, segment)
+    (stamp, segment, ttl)
 }
 
 #[cfg(test)]

@@ -68,6 +68,12 @@ impl Envelope {
         Some(out)
     }
 
+    /// The node that claims to have sent a packet, of whichever cluster.
+    pub(super) fn claimed_sender(bytes: &[u8]) -> Option<NodeId> {
+        let header = bytes.get(..HEADER).filter(|header| header.starts_with(MAGIC))?;
+        Fields(header.last_chunk::<NONCE>()?).node()
+    }
+
     /// The sender, its counter and its packet.
     pub(super) fn open<'a>(
         &self,

@@ -16,6 +16,7 @@ mod packet;
 mod peer;
 mod record;
 mod search;
+pub(crate) mod sign;
 #[cfg(test)]
 mod simulation;
 mod transfer;

@@ -13,6 +13,7 @@ mod directory;
 mod exchange;
 mod finder;
 mod groups;
+pub mod inspect;
 mod lookout;
 mod outbound;
 mod publishing;

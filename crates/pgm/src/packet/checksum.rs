@@ -12,7 +12,7 @@ pub(crate) fn fill(packet: &mut [u8]) {
     packet[FIELD].copy_from_slice(&checksum.to_ne_bytes());
 }
 
-pub(super) fn is_valid(packet: &[u8]) -> bool {
+pub(crate) fn is_valid(packet: &[u8]) -> bool {
     sum(packet) == u16::MAX
 }
 

@@ -10,6 +10,9 @@ const PEER_NAK: u8 = 1;
 const PEER_REPAIR: u8 = 2;
 const CHALLENGE: u8 = 3;
 const PROOF: u8 = 4;
+/// These two are the doctor's. To sources and receivers they are unknown kinds, which are skipped.
+pub(crate) const PROBE: u8 = 5;
+pub(crate) const ECHO: u8 = 6;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Extension<'a> {

@@ -284,7 +284,7 @@ impl Body<'_> {
     }
 }
 
-fn take<const N: usize>(bytes: &mut &[u8]) -> Result<[u8; N], PacketError> {
+pub(crate) fn take<const N: usize>(bytes: &mut &[u8]) -> Result<[u8; N], PacketError> {
     let (taken, rest) = bytes.split_first_chunk().ok_or(PacketError::Length)?;
     *bytes = rest;
     Ok(*taken)
@@ -369,6 +369,7 @@ mod tests {
                     nak_port: Some(9),
                     advice,
                     question,
+                    health: Some(&[7; _]),
                     ..plain
                 },
             ),

@@ -3,6 +3,7 @@
 use super::{PacketError, VERSION, take, word};
 use crate::age::Age;
 use crate::feedback::{Advice, Question, Report};
+use crate::health::Health;
 use crate::position::Position;
 
 const OPT_LENGTH: u8 = 0x00;
@@ -15,6 +16,7 @@ const OPT_ADVICE: u8 = 0x72;
 const OPT_QUESTION: u8 = 0x73;
 const OPT_REPORT: u8 = 0x74;
 const OPT_INTEREST: u8 = 0x75;
+const OPT_HEALTH: u8 = 0x76;
 const OPT_END: u8 = 0x80;
 
 /// Bits of the header's options byte.
@@ -45,6 +47,8 @@ pub(crate) struct Options<'a> {
     pub(crate) report: Option<Report>,
     /// Fanwire, beside a report to a source that sends on demand: the bytes of an `Interest`.
     pub(crate) interest: Option<&'a [u8]>,
+    /// Fanwire, on some SPMs. It stays in its bytes, since only a listener reads it.
+    pub(crate) health: Option<&'a [u8; Health::LEN]>,
 }
 
 impl<'a> Options<'a> {
@@ -93,6 +97,7 @@ impl<'a> Options<'a> {
             (OPT_INTEREST, [VERSION, len, list @ ..]) => {
                 self.interest = Some(list.get(..usize::from(*len)).ok_or(PacketError::Options)?)
             }
+            (OPT_HEALTH, [VERSION, fields @ ..]) => self.health = fields.first_chunk(),
             _ => {}
         }
         Ok(())
@@ -137,6 +142,9 @@ impl<'a> Options<'a> {
         }
         if let Some(list) = self.interest {
             put(OPT_INTEREST, VERSION, &[list.len() as u8], list);
+        }
+        if let Some(health) = self.health {
+            put(OPT_HEALTH, VERSION, health, &[]);
         }
         let Some(last) = last else {
             out.truncate(start);

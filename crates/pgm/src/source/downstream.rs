@@ -1,7 +1,7 @@
 //! What a source sends next: control packets, then urgent repairs, new data and spare repairs.
 
 use std::collections::BTreeSet;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use super::{Source, SourceConfig, Transmit, progress};
 use crate::age::Age;
@@ -11,6 +11,8 @@ use crate::seal::{self, Seal};
 
 /// So many challenges fit a packet on the smallest MTU.
 const NONCES_PER_PROOF: usize = 48;
+/// Working out its health takes a walk over all members, so not every SPM has it.
+const HEALTH_INTERVAL: Duration = Duration::from_millis(100);
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 enum Class {
@@ -158,6 +160,8 @@ impl Source {
     ) -> usize {
         let SourceConfig { tsi, port, address: source, group, .. } = self.config;
         let proved = self.challenges.len().min(NONCES_PER_PROOF);
+        let health = (now >= self.health_due && self.repairs.ncfs.is_empty() && proved == 0)
+            .then(|| self.health().to_bytes());
         let (body, options) = match self.repairs.ncfs.front().and_then(|list| list.split_first()) {
             Some((&first, nak_list)) => {
                 let nak = Nak { sqn: u32::from_be_bytes(first), source, group };
@@ -168,7 +172,11 @@ impl Source {
             }
             None => (
                 self.spm(),
-                Options { question: self.roll_call.question(), ..self.spm_options(now) },
+                Options {
+                    question: self.roll_call.question(),
+                    health: health.as_ref(),
+                    ..self.spm_options(now)
+                },
             ),
         };
         self.control.clear();
@@ -187,6 +195,7 @@ impl Source {
         if self.challenges.drain(..proved).count() == 0 {
             (self.spm_sqn, self.advised) = (self.spm_sqn.wrapping_add(1), self.roster.advice);
             self.heartbeat.sent(now);
+            self.health_due = health.map_or(self.health_due, |_| now + HEALTH_INTERVAL);
         }
         sent
     }

@@ -27,6 +27,7 @@ use std::time::{Duration, Instant};
 use fanwire_zmtp::Gap;
 
 use crate::feedback::Advice;
+use crate::health::{Health, Slowest};
 use crate::position::Position;
 use crate::seal::{self, Seal, Secret};
 use crate::sequence;
@@ -75,6 +76,10 @@ pub struct Source {
     finished: bool,
     naks: u64,
     repaired: u64,
+    /// The messages in the queue before it, and those that the queue has dropped.
+    queue: (u64, u64),
+    /// When an SPM next tells of its health.
+    health_due: Instant,
 }
 
 /// How far the stream has come, as its members are measured against it.
@@ -134,6 +139,8 @@ impl Source {
             finished: false,
             naks: 0,
             repaired: 0,
+            queue: (0, 0),
+            health_due: now,
             config,
         }
     }
@@ -175,6 +182,11 @@ impl Source {
         self.last_activity = Some(now);
     }
 
+    /// Notes, for listeners, how many messages wait in the queue before it and how many that has dropped.
+    pub fn set_queue(&mut self, waiting: u64, dropped: u64) {
+        self.queue = (waiting, dropped);
+    }
+
     /// Ends the stream. Repairs go on.
     pub fn finish(&mut self) {
         if !std::mem::replace(&mut self.finished, true) {
@@ -185,8 +197,7 @@ impl Source {
     /// Ends the stream here and now, and returns the number of messages that were not wholly sent.
     /// Its next transmits are the SPMs that say so.
     pub fn abort(&mut self) -> u64 {
-        let next = self.window.slot(self.window.sent().end);
-        let unsent = next.map_or(0, |slot| self.packer.ended - slot.ended);
+        let unsent = self.unsent();
         self.window.clear();
         self.packer.close();
         self.heartbeat = Heartbeat::new(self.started);
@@ -240,6 +251,25 @@ impl Source {
     pub fn call_roll(&mut self, topic: &[u8], now: Instant) {
         if self.roll_call.ask(topic, now) {
             self.heartbeat.hurry();
+        }
+    }
+
+    /// The messages that it has taken and not wholly sent.
+    fn unsent(&self) -> u64 {
+        self.window.slot(self.window.sent().end).map_or(0, |slot| self.packer.ended - slot.ended)
+    }
+
+    fn health(&self) -> Health {
+        let slowest = self.members().max_by_key(|member| (member.lag, member.lost_alone));
+        Health {
+            queued: self.queue.0 + self.unsent(),
+            dropped: self.queue.1,
+            lost: self.members().map(|member| member.lost_alone).fold(0, u64::saturating_add),
+            slowest: slowest.map(|MemberStats { address, lag, lost_alone: lost, .. }| Slowest {
+                address,
+                lag,
+                lost,
+            }),
         }
     }
 

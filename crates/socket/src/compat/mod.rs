@@ -1,7 +1,8 @@
-//! What the C library needs in order to behave like libzmq, and what a node needs for its links.
-//! None of it is in Fanwire's stable API.
+//! What the C library needs in order to behave like libzmq, what a node needs for its links, and
+//! what the doctor needs. None of it is in Fanwire's stable API.
 
 mod control;
+pub mod inspect;
 mod links;
 mod quirks;
 

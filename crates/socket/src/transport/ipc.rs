@@ -62,7 +62,7 @@ pub(super) fn connect(path: &str, options: &Options) -> io::Result<Socket> {
     Ok(socket)
 }
 
-fn address(path: &str) -> io::Result<SockAddr> {
+pub(crate) fn address(path: &str) -> io::Result<SockAddr> {
     match path.strip_prefix('@') {
         Some(name) => SockAddr::unix(format!("\0{name}")),
         None => SockAddr::unix(path),

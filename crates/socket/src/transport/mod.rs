@@ -2,7 +2,7 @@
 
 mod inproc;
 mod interface;
-mod ipc;
+pub(crate) mod ipc;
 pub(crate) mod multicast;
 mod tcp;
 

@@ -121,7 +121,7 @@ impl Engine {
                 self.reporter.emit(Event::BufferTooSmall { endpoint, granted, wanted });
             }
             let mut delivery = Delivery { engine: self, key, socket, ledger };
-            let more = socket.receive(batch, |Arrival { from, time }, packet| {
+            let more = socket.receive(batch, |Arrival { from, time, .. }, packet| {
                 if let Err(why) = receiver.handle(from, packet, time, &mut delivery) {
                     delivery.refused(from.ip(), why, 1);
                 }

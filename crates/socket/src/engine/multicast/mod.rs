@@ -7,15 +7,13 @@ mod member;
 mod refusals;
 mod sender;
 
-use std::io;
-
-use fanwire_pgm::{Departure, Secret};
+use fanwire_pgm::Departure;
 
 use super::Engine;
 use super::endpoints::Role;
 use super::peer::Link;
-use crate::security::random;
-use crate::{Options, Reason};
+use crate::Reason;
+use crate::transport::multicast::secret;
 pub(super) use demand::Summary;
 pub(super) use member::Member;
 pub(super) use sender::Sender;
@@ -39,15 +37,6 @@ impl Engine {
             }
         }
     }
-}
-
-/// The group's key, if there is one, with a salt for one more source or member.
-fn secret(options: &Options) -> io::Result<Option<Secret<'_>>> {
-    options
-        .multicast_key
-        .as_ref()
-        .map(|key| Ok(Secret { key: &key.0, salt: random()? }))
-        .transpose()
 }
 
 fn reason(why: Departure) -> Reason {

@@ -121,6 +121,7 @@ impl Sender {
                     Data::Parts(parts) => self.source.write_parts(&parts, now),
                 }
             }
+            self.source.set_queue(outbox.messages() as u64, outbox.dropped());
             let Some(bytes) = (sent < MAX_BYTES).then(|| self.transmit()).flatten() else { return };
             sent += bytes;
         }
@@ -172,7 +173,7 @@ impl Sender {
 
     fn read_requests(&mut self, reporter: &mut Reporter) {
         let raw = self.sockets.nak_port.is_none();
-        self.sockets.receive(|Arrival { from, time }, request| {
+        self.sockets.receive(|Arrival { from, time, .. }, request| {
             let heard = match self.source.handle(from.ip(), request, time) {
                 // A raw socket also gets what is sealed for the host's other groups.
                 Err(PacketError::WrongKey) if raw => Ok(Heard::Handled),

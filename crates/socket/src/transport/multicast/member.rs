@@ -18,7 +18,7 @@ const PACKET_COST: usize = 2304;
 /// A socket that has joined a group, and that NAKs are sent from.
 #[derive(Debug)]
 pub(crate) struct MemberSocket {
-    socket: Socket,
+    pub(super) socket: Socket,
     carriage: Carriage,
     local: Local,
     pub(crate) place: Place,

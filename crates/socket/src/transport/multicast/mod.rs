@@ -3,17 +3,21 @@
 //! Receivers bind the group's address, and so get neither unicast nor another group's traffic.
 //! Sources bind their interface's address, and so get only NAKs.
 
+pub(crate) mod inspect;
 mod member;
 mod source;
 
 use std::io;
 use std::net::{IpAddr, SocketAddr};
 
+use fanwire_pgm::Secret;
 use fanwire_sys::udp;
 use socket2::{Domain, Protocol, Socket, Type};
 
 use super::interface::Local;
+use crate::Options;
 use crate::endpoint::{Carriage, Group};
+use crate::security::random;
 pub(crate) use member::MemberSocket;
 pub(crate) use source::SourceSockets;
 
@@ -35,6 +39,15 @@ impl Place {
 }
 
 impl Carriage {
+    /// The bytes of IP and UDP headers around each packet that leaves from `ip`.
+    fn overhead(self, ip: IpAddr) -> usize {
+        match (self, ip) {
+            (Self::Raw, _) => 20,
+            (Self::Udp, IpAddr::V4(_)) => 28,
+            (Self::Udp, IpAddr::V6(_)) => 48,
+        }
+    }
+
     /// The PGM packet in what a socket has read. A raw socket reads the IP header too.
     fn unwrap(self, datagram: &[u8]) -> &[u8] {
         match (self, datagram) {
@@ -44,6 +57,15 @@ impl Carriage {
             _ => datagram,
         }
     }
+}
+
+/// The group's key, if there is one, with a salt for one more source or member.
+pub fn secret(options: &Options) -> io::Result<Option<Secret<'_>>> {
+    options
+        .multicast_key
+        .as_ref()
+        .map(|key| Ok(Secret { key: &key.0, salt: random()? }))
+        .transpose()
 }
 
 /// A socket whose multicast leaves through `local`.

@@ -63,8 +63,8 @@ impl SourceSockets {
         own.set_send_buffer_size(options.kernel_send_buffer.unwrap_or(KERNEL_BUFFER))?;
         own.set_recv_buffer_size(options.kernel_receive_buffer.unwrap_or(KERNEL_BUFFER))?;
         own.bind(&at(0).into())?;
-        let (sharing, nak_port, overhead) = match carriage {
-            Carriage::Raw => (None, None, 20),
+        let (sharing, nak_port) = match carriage {
+            Carriage::Raw => (None, None),
             Carriage::Udp => {
                 // With no hops, what it passes on stays on this host.
                 let port = open(carriage, local, 0, true)?;
@@ -72,18 +72,13 @@ impl SourceSockets {
                 let relay = Socket::new(Domain::UNIX, Type::DGRAM.nonblocking(), None)?;
                 relay.bind(&relay_address(tsi)?)?;
                 let nak_port = own.local_addr()?.as_socket().map(|address| address.port());
-                (Some(Sharing { port, relay }), nak_port, if local.ip.is_ipv4() { 28 } else { 48 })
+                (Some(Sharing { port, relay }), nak_port)
             }
         };
 
-        let (group, probe) = (local.scope(group.address), open(Carriage::Udp, local, 0, false)?);
-        // An interface that is down has no route to ask, and may well come up.
-        let mtu =
-            probe.connect(&group.into()).and_then(|()| udp::path_mtu(&probe)).unwrap_or(MAX_MTU);
-        let (runs, packet_size) = (
-            RunSender::new(&own),
-            mtu.min(options.quirks.max_packet.unwrap_or(MAX_MTU)).max(MIN_MTU) - overhead,
-        );
+        let (group, runs) = (local.scope(group.address), RunSender::new(&own));
+        let overhead = carriage.overhead(local.ip);
+        let packet_size = largest_packet(local, group, options)? - overhead;
         Ok(Self {
             own,
             sharing,
@@ -158,8 +153,20 @@ impl Sharing {
     }
 }
 
+/// The size of the largest IP packet that a source sends to `group`.
+pub(super) fn largest_packet(
+    local: Local,
+    group: SocketAddr,
+    options: &Options,
+) -> io::Result<usize> {
+    let probe = open(Carriage::Udp, local, 0, false)?;
+    // An interface that is down has no route to ask, and may well come up.
+    let mtu = probe.connect(&group.into()).and_then(|()| udp::path_mtu(&probe)).unwrap_or(MAX_MTU);
+    Ok(mtu.min(options.quirks.max_packet.unwrap_or(MAX_MTU)).max(MIN_MTU))
+}
+
 /// A publisher in a source-specific group must be that source, or no member would hear it.
-fn sending_interface(group: &Group) -> io::Result<Local> {
+pub(super) fn sending_interface(group: &Group) -> io::Result<Local> {
     let Some(source) = group.source else { return interface::choose(&group.interface, group) };
     let local = interface::choose(&Interface::Address(source), group)?;
     if local.ip != source

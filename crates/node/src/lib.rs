@@ -40,6 +40,7 @@ pub use info::{NodeId, NodeInfo, NodeStats, TopicInfo};
 pub use metrics::Metrics;
 pub use node::Node;
 pub use options::{NodeOptions, TopicOptions};
+pub use runtime::inspect;
 pub use topic::TopicFilter;
 
 /// No code of the program's runs under the node's locks, so its panics cannot poison them.

@@ -27,7 +27,7 @@ pub const ROWS: &[Row] = &[
         title: "TCP, 64 B, 1 subscriber",
         workload: Workload::new(Stream, Tcp, 64),
         figures: &[
-            (Rate, &[Times(4.0, BetterPeer), Keeps("node", 0.5)]),
+            (Rate, &[Times(4.0, BetterPeer), Keeps("node", 0.5), Keeps("scraped", 0.97)]),
             (PublisherMemory, &[Below(32.0)]),
             (SubscriberMemory, &[Below(32.0)]),
             // A buffer that many messages share may be allocated; one for each may not.

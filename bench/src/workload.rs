@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 pub const LINK_MEGABITS: u32 = 100;
 
 /// The traffic of one row.
-#[derive(Clone, Copy, Debug, Deserialize, Serialize)]
+#[derive(Clone, Copy, Debug, Deserialize, PartialEq, Serialize)]
 pub struct Workload {
     /// When messages are sent.
     pub pattern: Pattern,

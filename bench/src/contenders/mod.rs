@@ -9,6 +9,7 @@ mod node;
 mod omq;
 pub mod python;
 mod raw;
+mod scraped;
 
 use anyhow::{Context, Result, bail};
 use serde::Serialize;
@@ -23,6 +24,7 @@ const ROOT: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/..");
 pub const ALL: &[Entry] = &[
     Entry::of::<fanwire::Fanwire<false>>(),
     Entry::of::<fanwire::Fanwire<true>>(),
+    Entry::of::<scraped::Scraped>(),
     Entry::of::<::fanwire::Node>(),
     Entry::of::<broker::Brokered>(),
     Entry::of::<libzmq::Libzmq>(),

@@ -75,14 +75,14 @@ impl Broker {
         let login = self.zookeeper_login.as_deref().map(zookeeper_login).transpose()?;
         let mut broker = fanwire_broker::Broker::new(&self.options()?)?;
         allow_descriptors();
-// Only this thread can look at the broker.
-let (exporter, (ask, scrapes)) = (self.monitoring.export()?, mpsc::channel());
-exporter.add(move |metrics| {
- let (reply, answer) = mpsc::channel();
- drop(ask.send(reply));
- *metrics = answer.recv().unwrap_or_default();
-});
-let mut bound = Vec::new();
+        // Only this thread can look at the broker.
+        let (exporter, (ask, scrapes)) = (self.monitoring.export()?, mpsc::channel());
+        exporter.add(move |metrics| {
+            let (reply, answer) = mpsc::channel();
+            drop(ask.send(reply));
+            *metrics = answer.recv().unwrap_or_default();
+        });
+        let mut bound = Vec::new();
         let place = Where { bind: self.bind.clone(), connect: Vec::new() };
         place.attach(
             |endpoint| broker.bind(endpoint).inspect(|endpoint| bound.push(endpoint.clone())),
@@ -101,11 +101,11 @@ let mut bound = Vec::new();
         };
         while !stop.is_requested() {
             broker.run_for(GLANCE, &mut tell)?;
- if let Ok(reply) = scrapes.try_recv() {
-  drop(reply.send(broker.metrics()?));
- }
-}
-drop(scrapes);
+            if let Ok(reply) = scrapes.try_recv() {
+                drop(reply.send(broker.metrics()?));
+            }
+        }
+        drop(scrapes);
         let unsent = thread::scope(|scope| {
             scope.spawn(|| drop(registration));
             broker.close(&mut tell)

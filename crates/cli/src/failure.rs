@@ -25,7 +25,7 @@ impl Failure {
             Self::Stopped => return ExitCode::SUCCESS,
         };
         logs::start(logs::LogFormat::Text);
-tracing::error!(target: logs::TARGET, "{text}");
+        tracing::error!(target: logs::TARGET, "{text}");
         ExitCode::from(status)
     }
 }

@@ -42,7 +42,9 @@ pub(crate) fn start(format: LogFormat) {
     let lines = layer().with_writer(io::stderr).log_internal_errors(false);
     let _ = match format {
         LogFormat::Text => ours.with(lines.event_format(Plain)).try_init(),
-        LogFormat::Json => ours.with(lines.json().flatten_event(true).with_target(false)).try_init(),
+        LogFormat::Json => {
+            ours.with(lines.json().flatten_event(true).with_target(false)).try_init()
+        }
     };
 }
 
@@ -53,7 +55,12 @@ where
     S: Subscriber + for<'a> LookupSpan<'a>,
     N: for<'a> FormatFields<'a> + 'static,
 {
-    fn format_event(&self, _: &FmtContext<'_, S, N>, mut out: Writer<'_>, event: &Event<'_>) -> fmt::Result {
+    fn format_event(
+        &self,
+        _: &FmtContext<'_, S, N>,
+        mut out: Writer<'_>,
+        event: &Event<'_>,
+    ) -> fmt::Result {
         let lead = if *event.metadata().level() == Level::ERROR { "error: " } else { "" };
         let mut outcome = Ok(());
         event.record(&mut |field: &Field, text: &dyn Debug| {

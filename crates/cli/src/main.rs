@@ -42,7 +42,9 @@ use stop::Stop;
 /// Publish and subscribe with ZeroMQ's protocols, over TCP, Unix sockets and reliable multicast.
 #[derive(Debug, Parser)]
 #[command(name = "fanwire", version, max_term_width = 100)]
-#[command(after_help = "Examples:\n  fanwire demo\n  fanwire sub --cluster fleet --topic battery\n  echo 87% | fanwire pub --cluster fleet --topic battery --wait 1\n\nExit status: 0 success, 1 failure at run time, 2 wrong usage.")]
+#[command(
+    after_help = "Examples:\n  fanwire demo\n  fanwire sub --cluster fleet --topic battery\n  echo 87% | fanwire pub --cluster fleet --topic battery --wait 1\n\nExit status: 0 success, 1 failure at run time, 2 wrong usage."
+)]
 struct Arguments {
     #[command(subcommand)]
     command: Command,
@@ -73,10 +75,15 @@ enum Command {
     /// Run a program that uses libzmq on Fanwire instead
     Run(run::Run),
     /// Measure throughput or latency, or write a report with plots
-    #[command(subcommand, after_help = "Examples:\n  fanwire bench latency --endpoint ipc:///tmp/bench\n  fanwire bench report --out report")]
+    #[command(
+        subcommand,
+        after_help = "Examples:\n  fanwire bench latency --endpoint ipc:///tmp/bench\n  fanwire bench report --out report"
+    )]
     Bench(bench::Bench),
     /// Print a script that completes this command's words in a shell
-    #[command(after_help = "Examples:\n  source <(fanwire completions bash)\n  fanwire completions fish > ~/.config/fish/completions/fanwire.fish")]
+    #[command(
+        after_help = "Examples:\n  source <(fanwire completions bash)\n  fanwire completions fish > ~/.config/fish/completions/fanwire.fish"
+    )]
     Completions {
         /// The shell
         #[arg(ignore_case = true)]
@@ -122,13 +129,13 @@ fn run(command: Command) -> Outcome {
         Command::Topics(topics) => topics.run(stop()?),
         Command::Doctor(doctor) => doctor.run(stop()?),
         Command::Top(top) => top.run(stop()?),
-Command::Completions { shell } => {
- // The generator panics if it cannot write.
- let mut script = Vec::new();
- clap_complete::generate(shell, &mut Arguments::command(), "fanwire", &mut script);
- Ok(io::stdout().write_all(&script)?)
-}
-Command::Keygen(keygen) => keygen.run(),
+        Command::Completions { shell } => {
+            // The generator panics if it cannot write.
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Arguments::command(), "fanwire", &mut script);
+            Ok(io::stdout().write_all(&script)?)
+        }
+        Command::Keygen(keygen) => keygen.run(),
         Command::Bench(bench) => bench.run(stop()?),
     }
 }

@@ -48,9 +48,9 @@ impl Monitoring {
             _ => TcpListener::bind(place),
         };
         let listener = listener.map_err(|error| match error.kind() {
-            io::ErrorKind::InvalidInput => {
-                Failure::Usage(format!("--metrics: {place:?} is no HOST:PORT, such as 127.0.0.1:9464"))
-            }
+            io::ErrorKind::InvalidInput => Failure::Usage(format!(
+                "--metrics: {place:?} is no HOST:PORT, such as 127.0.0.1:9464"
+            )),
             _ => Failure::Runtime(format!("--metrics: cannot listen at {place:?}: {error}")),
         })?;
         if place.ends_with(":0") {
@@ -79,7 +79,9 @@ impl Exporter {
 
     pub(crate) fn add_socket(&self, name: &'static str, monitor: Monitor) {
         let socket = Remote::from(monitor);
-        self.add(move |metrics| socket.stats().iter().for_each(|stats| metrics.add_socket(name, stats)));
+        self.add(move |metrics| {
+            socket.stats().iter().for_each(|stats| metrics.add_socket(name, stats))
+        });
     }
 
     pub(crate) fn add_node(&self, name: &'static str, node: Node) {
@@ -110,7 +112,13 @@ impl Sources {
             match request.parse(&bytes[..len]) {
                 Ok(status) if status.is_complete() => break self.respond(&request),
                 Ok(_) if count > 0 => {}
-                _ => break response("400 Bad Request", PLAIN, "expected a request of up to 8 KiB\n"),
+                _ => {
+                    break response(
+                        "400 Bad Request",
+                        PLAIN,
+                        "expected a request of up to 8 KiB\n",
+                    );
+                }
             }
         };
         connection.set_write_timeout(Some(PATIENCE))?;
@@ -130,7 +138,11 @@ impl Sources {
         let is_browser = request.headers.iter().any(|header| {
             header.name.eq_ignore_ascii_case("accept") && header.value.starts_with(b"text/html")
         });
-        response("200 OK", if is_browser { PLAIN } else { Metrics::CONTENT_TYPE }, &metrics.to_string())
+        response(
+            "200 OK",
+            if is_browser { PLAIN } else { Metrics::CONTENT_TYPE },
+            &metrics.to_string(),
+        )
     }
 }
 
@@ -138,5 +150,7 @@ const PLAIN: &str = "text/plain; charset=utf-8";
 
 fn response(status: &str, kind: &str, body: &str) -> String {
     let (len, rest) = (body.len(), "X-Content-Type-Options: nosniff\r\nConnection: close");
-    format!("HTTP/1.1 {status}\r\nContent-Type: {kind}\r\nContent-Length: {len}\r\n{rest}\r\n\r\n{body}")
+    format!(
+        "HTTP/1.1 {status}\r\nContent-Type: {kind}\r\nContent-Length: {len}\r\n{rest}\r\n\r\n{body}"
+    )
 }

@@ -84,7 +84,12 @@ impl Format {
         }
         // On a terminal the report then stands where the gap is.
         out.flush()?;
-        notice!(event = "gap", count = object["lost"].as_u64(), topic = object["topic"].as_str(), "gap: {gap}");
+        notice!(
+            event = "gap",
+            count = object["lost"].as_u64(),
+            topic = object["topic"].as_str(),
+            "gap: {gap}"
+        );
         Ok(())
     }
 }

@@ -80,7 +80,7 @@ impl Proxy {
         let output = (&to, self.out_curve.apply(options(&to), &to)?);
         let _claims = claim_groups(&from, &to);
         let exporter = self.monitoring.export()?;
-if !bridges {
+        if !bridges {
             return self.open(input, output, &exporter, ["in", "out"])?.run(stop);
         }
 
@@ -115,13 +115,19 @@ if !bridges {
         Err(Failure::Usage(problem))
     }
 
-    fn open(&self, (from, input): Side<'_>, (to, output): Side<'_>, exporter: &Exporter, names: [&'static str; 2]) -> Outcome<Direction> {
+    fn open(
+        &self,
+        (from, input): Side<'_>,
+        (to, output): Side<'_>,
+        exporter: &Exporter,
+        names: [&'static str; 2],
+    ) -> Outcome<Direction> {
         let input = XSubscriber::with_options(input)?;
         let output = self.tuning.with_overflow(output.multicast_on_demand(self.on_demand));
         let output = XPublisher::with_options(output)?;
         exporter.add_socket(names[0], input.monitor()?);
-exporter.add_socket(names[1], output.monitor()?);
-let events = [input.monitor()?, output.monitor()?]
+        exporter.add_socket(names[1], output.monitor()?);
+        let events = [input.monitor()?, output.monitor()?]
             .map(|monitor| notices::watch(monitor, self.tuning.verbose));
         from.attach(|endpoint| input.bind(endpoint), |endpoint| input.connect(endpoint))?;
         to.attach(|endpoint| output.bind(endpoint), |endpoint| output.connect(endpoint))?;

@@ -81,8 +81,8 @@ impl Publish {
             options.linger(self.linger).batching(!self.no_batching).failover(self.failover);
         let mut publisher = Publisher::with_options(tuning.with_overflow(options))?;
         let exporter = self.at.monitoring.export()?;
-exporter.add_socket("pub", publisher.monitor()?);
-let events = notices::watch(publisher.monitor()?, tuning.verbose);
+        exporter.add_socket("pub", publisher.monitor()?);
+        let events = notices::watch(publisher.monitor()?, tuning.verbose);
         place
             .attach(|endpoint| publisher.bind(endpoint), |endpoint| publisher.connect(endpoint))?;
 
@@ -116,8 +116,8 @@ let events = notices::watch(publisher.monitor()?, tuning.verbose);
         }
         let node = Node::with_options(self.history.apply(options)?.linger(self.linger))?;
         let exporter = self.at.monitoring.export()?;
-exporter.add_node("pub", node.clone());
-let events = notices::watch_node(backstage::troubles(&node)?, self.at.tuning.verbose);
+        exporter.add_node("pub", node.clone());
+        let events = notices::watch_node(backstage::troubles(&node)?, self.at.tuning.verbose);
         node.register_pub_with(topic, how)?;
         if self.at.tuning.verbose {
             inform!("publishing as {}", node.info()?);

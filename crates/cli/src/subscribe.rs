@@ -71,8 +71,8 @@ impl Subscribe {
         let mut subscriber =
             Subscriber::with_options(tuning.with_overflow(self.at.socket_options()?))?;
         let exporter = self.at.monitoring.export()?;
-exporter.add_socket("sub", subscriber.monitor()?);
-let events = notices::watch(subscriber.monitor()?, tuning.verbose);
+        exporter.add_socket("sub", subscriber.monitor()?);
+        let events = notices::watch(subscriber.monitor()?, tuning.verbose);
         self.topics().try_for_each(|prefix| subscriber.subscribe(prefix.as_bytes()))?;
         place.attach(
             |endpoint| subscriber.bind(endpoint),
@@ -91,8 +91,8 @@ let events = notices::watch(subscriber.monitor()?, tuning.verbose);
     fn as_node(&self, options: NodeOptions, format: Format, out: &mut Out, stop: &Stop) -> Outcome {
         let node = Node::with_options(options)?;
         let exporter = self.at.monitoring.export()?;
-exporter.add_node("sub", node.clone());
-let events = notices::watch_node(backstage::troubles(&node)?, self.at.tuning.verbose);
+        exporter.add_node("sub", node.clone());
+        let events = notices::watch_node(backstage::troubles(&node)?, self.at.tuning.verbose);
         for topic in self.topics() {
             let topic = cluster::topic(topic)?;
             node.register_sub(if self.exact { topic.into() } else { TopicFilter::prefix(topic) })?;

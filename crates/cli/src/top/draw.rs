@@ -9,8 +9,8 @@ use ratatui::widgets::{self, Widget};
 use super::sheet::{Cell, Table, Trend};
 
 const BARS: [char; 8] = ['▁', '▂', '▃', '▄', '▅', '▆', '▇', '█'];
-/// A title, headings and a blank line.
-const FRAME: usize = 3;
+/// Of a column of text, if there is room.
+const TEXT: usize = 24;
 const NUMBER: u16 = 5;
 
 /// The tables that have something to show.
@@ -20,18 +20,25 @@ pub(super) fn shown(tables: &[Table]) -> Vec<&Table> {
 
 /// The height at which nothing is left out.
 pub(super) fn full_height(tables: &[&Table]) -> usize {
-    tables.iter().map(|table| FRAME + table.rows.len()).sum()
+    tables.iter().map(|table| table.rows.len() + 2).sum()
 }
 
 /// Draws them one below the other. `focus` is the one that scrolls, and how far it has, which is cut to fit.
-pub(super) fn tables(tables: &[&Table], mut focus: Option<(usize, &mut usize)>, mut area: Rect, out: &mut Buffer) {
-    let heights = share(tables, usize::from(area.height).saturating_sub(FRAME * tables.len()));
+pub(super) fn tables(
+    tables: &[&Table],
+    mut focus: Option<(usize, &mut usize)>,
+    mut area: Rect,
+    out: &mut Buffer,
+) {
+    // Headings, and a blank line if nothing has to give way for it.
+    let frame = 1 + usize::from(full_height(tables) <= area.height.into());
+    let heights = share(tables, usize::from(area.height).saturating_sub(frame * tables.len()));
     for (index, (table, height)) in tables.iter().zip(heights).enumerate() {
         let offset = focus.as_mut().filter(|(focused, _)| *focused == index).map(|(_, offset)| {
             **offset = (table.rows.len() - height).min(**offset);
             **offset
         });
-        let own = Constraint::Length((FRAME + height).try_into().unwrap_or(u16::MAX));
+        let own = Constraint::Length((frame + height).try_into().unwrap_or(u16::MAX));
         let [own, rest] = Layout::vertical([own, Constraint::Fill(1)]).areas(area);
         draw(table, (offset, height), own, out);
         area = rest;
@@ -40,7 +47,8 @@ pub(super) fn tables(tables: &[&Table], mut focus: Option<(usize, &mut usize)>, 
 
 /// Deals out the rows in turn, so that a long table does not crowd out a short one.
 fn share(tables: &[&Table], rows: usize) -> Vec<usize> {
-    let (mut heights, longest) = (vec![0; tables.len()], tables.iter().map(|table| table.rows.len()).max());
+    let (mut heights, longest) =
+        (vec![0; tables.len()], tables.iter().map(|table| table.rows.len()).max());
     let turns = (0..longest.unwrap_or(0))
         .flat_map(|row| (0..tables.len()).filter(move |&index| row < tables[index].rows.len()));
     turns.take(rows).for_each(|index| heights[index] += 1);
@@ -49,31 +57,43 @@ fn share(tables: &[&Table], rows: usize) -> Vec<usize> {
 
 fn draw(table: &Table, (offset, height): (Option<usize>, usize), area: Rect, out: &mut Buffer) {
     let (first, count) = (offset.unwrap_or(0), table.rows.len());
-    let [title_area, body] = Layout::vertical([Constraint::Length(1), Constraint::Fill(1)]).areas(area);
-    let title = match height < count {
-        true => format!("{} ({}-{} of {count})", table.title, first + 1, first + height),
-        false => format!("{} ({count})", table.title),
-    };
-    let is_scrolled = offset.is_some() && height < count;
-    Line::from(if is_scrolled { title.bold().underlined() } else { title.bold() }).render(title_area, out);
-
+    let sparklines =
+        table.rows[0].cells.iter().filter(|cell| matches!(cell, Cell::Rate(_))).count();
+    let share = area.width / (5 + sparklines as u16) * 2;
     let (mut widths, mut headings) = (Vec::new(), Vec::new());
-    for (cell, &(heading, _)) in table.rows[0].cells.iter().zip(table.columns) {
-        let number = Constraint::Length(NUMBER.max(heading.len() as u16));
-        let is_text = matches!(cell, Cell::Text(_));
-        widths.push(if is_text { Constraint::Fill(2) } else { number });
-        headings.push(if is_text { Line::from(heading) } else { Line::from(heading).right_aligned() });
-        if let Cell::Rate(_) = cell {
+    for (index, &(heading, _)) in table.columns.iter().enumerate() {
+        let longest = table.rows.iter().map(|row| match &row.cells[index] {
+            Cell::Text(text) => Some(Span::raw(fit(text, usize::MAX)).width().max(TEXT)),
+            _ => None,
+        });
+        let text = longest.max().flatten().map(|longest| longest.min(area.width.into()) as u16);
+
+        widths.push(Constraint::Length(
+            text.map_or(NUMBER.max(heading.len() as u16), |text| text.min(share)),
+        ));
+        headings.push(if text.is_some() {
+            Line::from(heading)
+        } else {
+            Line::from(heading).right_aligned()
+        });
+        if let Cell::Rate(_) = table.rows[0].cells[index] {
             widths.push(Constraint::Fill(1));
             headings.push(Line::default());
         }
     }
-    let columns = Layout::horizontal(&widths).spacing(1).split(body);
+    let (name, mark) = (table.columns[0].0, if offset.is_some() { " ↕" } else { "" });
+    headings[0] = Line::from(match height < count {
+        true => format!("{name} {}-{} of {count}{mark}", first + 1, first + height),
+        false => format!("{name} ({count})"),
+    });
+    let columns = Layout::horizontal(&widths).spacing(1).split(area);
     let rows = table.rows[first..first + height].iter().map(|row| {
         let mut lines = Vec::new();
         for cell in &row.cells {
             match cell {
-                Cell::Text(text) => lines.push(Line::from(fit(text, columns[lines.len()].width.into()))),
+                Cell::Text(text) => {
+                    lines.push(Line::from(fit(text, columns[lines.len()].width.into())))
+                }
                 Cell::Count(count) => lines.push(figure(count.map(|count| count as f64))),
                 Cell::Rate(trend) => {
                     lines.push(figure(trend.rate()));
@@ -81,9 +101,15 @@ fn draw(table: &Table, (offset, height): (Option<usize>, usize), area: Rect, out
                 }
             }
         }
-        widgets::Row::new(lines).style(if row.is_troubled { Style::new().red().bold() } else { Style::new() })
+        widgets::Row::new(lines).style(if row.is_troubled {
+            Style::new().red().bold()
+        } else {
+            Style::new()
+        })
     });
-    widgets::Table::new(rows, &widths).header(widgets::Row::new(headings).reversed()).render(body, out);
+    widgets::Table::new(rows, &widths)
+        .header(widgets::Row::new(headings).reversed())
+        .render(area, out);
 }
 
 /// Spells out whatever would steer a terminal, and marks where it is cut.
@@ -111,7 +137,9 @@ fn figure(value: Option<f64>) -> Line<'static> {
 fn short(mut value: f64) -> String {
     let mut units = ["", "k", "M", "G", "T", "P", "E"].into_iter();
     let mut unit = units.next().unwrap_or_default();
-    while value >= 999.5 && let Some(next) = units.next() {
+    while value >= 999.5
+        && let Some(next) = units.next()
+    {
         (value, unit) = (value / 1000.0, next);
     }
     let decimals = match value {
@@ -127,7 +155,9 @@ fn short(mut value: f64) -> String {
 fn sparkline(trend: &Trend, width: usize) -> String {
     let rates = trend.rates.range(trend.rates.len().saturating_sub(width)..);
     let peak = rates.clone().copied().fold(0.0, f64::max);
-    rates.map(|&rate| if rate > 0.0 { BARS[(rate / peak * 7.0).round() as usize] } else { ' ' }).collect()
+    rates
+        .map(|&rate| if rate > 0.0 { BARS[(rate / peak * 7.0).round() as usize] } else { ' ' })
+        .collect()
 }
 
 #[cfg(test)]
@@ -143,6 +173,9 @@ mod tests {
     #[test]
     fn text_steers_nothing_and_keeps_to_its_width() {
         assert_eq!(fit("a\x1b[2J\u{9b}\u{202e}", 40), r"a\x1b[2J\x9b\u{202e}");
-        assert_eq!([fit("価格価格", 6), fit("abcd", 4), fit("abcde", 4)], ["価格…", "abcd", "abc…"]);
+        assert_eq!(
+            [fit("価格価格", 6), fit("abcd", 4), fit("abcde", 4)],
+            ["価格…", "abcd", "abc…"]
+        );
     }
 }

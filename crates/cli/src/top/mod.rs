@@ -1,6 +1,7 @@
 //! `fanwire top`.
 
 mod draw;
+mod group;
 mod nodes;
 mod screen;
 mod sheet;
@@ -32,7 +33,8 @@ const SHORTEST_INTERVAL: Duration = Duration::from_millis(100);
 /// Of a table that does not go to a terminal.
 const PRINTED_WIDTH: u16 = 120;
 
-const SLOW: &[(&str, &str)] = &[("SUBSCRIBER", "subscriber"), ("WHY", "why"), ("BEHIND", "behind"), ("LOST", "lost")];
+const SLOW: &[(&str, &str)] =
+    &[("SLOW", "subscriber"), ("WHY", "why"), ("BEHIND", "behind"), ("LOST", "lost")];
 
 #[derive(Debug, Args)]
 #[command(
@@ -82,7 +84,8 @@ impl Top {
         }
         let (mut subject, title) = self.open()?;
         let is_live = !self.json && self.count.is_none() && io::stdout().is_terminal();
-        let mut screen = is_live.then(|| Screen::open(format!("fanwire top · {title}"))).transpose()?;
+        let mut screen =
+            is_live.then(|| Screen::open(format!("fanwire top · {title}"))).transpose()?;
         let answering = ANSWERING.min(self.interval / 2);
         // The first look only sets the counters from which the rates start.
         let (mut pause, mut last_trouble) = (ANSWERING, None);
@@ -95,12 +98,17 @@ impl Top {
             let is_empty = view > 0 && draw::shown(&tables).is_empty();
             let hint = is_empty.then(|| "nothing is heard; fanwire doctor may find why".to_owned());
             let Some(screen) = &mut screen else {
-                troubles.iter().chain(hint.iter().filter(|_| view == 1)).for_each(|text| notice!("{text}"));
+                troubles
+                    .iter()
+                    .chain(hint.iter().filter(|_| view == 1))
+                    .for_each(|text| notice!("{text}"));
                 (view > 0).then(|| self.print(tables)).transpose()?;
                 continue;
             };
             last_trouble = troubles.pop().map(|text| (text, Instant::now())).or(last_trouble);
-            let trouble = last_trouble.as_ref().map(|(text, time)| format!("{} s ago: {text}", time.elapsed().as_secs()));
+            let trouble = last_trouble
+                .as_ref()
+                .map(|(text, time)| format!("{} s ago: {text}", time.elapsed().as_secs()));
             screen.show(tables, trouble.or(hint).unwrap_or_default())?;
         }
         Ok(())
@@ -123,10 +131,13 @@ impl Top {
 
     fn print(&self, mut tables: Vec<Table>) -> io::Result<()> {
         tables.iter_mut().for_each(|table| table.sort(true));
-        let (out, time) = (&mut io::stdout().lock(), humantime::format_rfc3339_millis(SystemTime::now()));
+        let (out, time) =
+            (&mut io::stdout().lock(), humantime::format_rfc3339_millis(SystemTime::now()));
         if self.json {
             let mut object = json!({ "time": time.to_string() });
-            tables.iter().for_each(|table| object[table.title.to_lowercase()] = table.to_json());
+            tables
+                .iter()
+                .for_each(|table| object[table.columns[0].0.to_lowercase()] = table.to_json());
             return output::write_json(out, &object);
         }
         let tables = draw::shown(&tables);
@@ -146,7 +157,12 @@ impl Top {
     }
 }
 
-fn pass(time: Duration, subject: &mut dyn Subject, screen: &mut Option<Screen>, stop: &Stop) -> Outcome {
+fn pass(
+    time: Duration,
+    subject: &mut dyn Subject,
+    screen: &mut Option<Screen>,
+    stop: &Stop,
+) -> Outcome {
     let start = Instant::now();
     while let Some(left) = time.checked_sub(start.elapsed()) {
         stop.check()?;
@@ -158,5 +174,8 @@ fn pass(time: Duration, subject: &mut dyn Subject, screen: &mut Option<Screen>, 
 }
 
 fn slow(subscriber: String, why: String, behind: Option<u64>, lost: Option<u64>) -> Row {
-    Row { cells: vec![subscriber.into(), why.into(), Cell::Count(behind), Cell::Count(lost)], is_troubled: true }
+    Row {
+        cells: vec![subscriber.into(), why.into(), Cell::Count(behind), Cell::Count(lost)],
+        is_troubled: true,
+    }
 }

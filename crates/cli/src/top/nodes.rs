@@ -17,7 +17,7 @@ const SILENT: u32 = 3;
 const FULL: u64 = 50;
 
 const BROKERS: &[(&str, &str)] = &[
-    ("BROKER", "broker"),
+    ("BROKERS", "broker"),
     ("NODES", "nodes"),
     ("IN B/s", "bytes_in_per_second"),
     ("OUT B/s", "bytes_out_per_second"),
@@ -26,7 +26,7 @@ const BROKERS: &[(&str, &str)] = &[
     ("EVICT", "evictions"),
 ];
 const NODES: &[(&str, &str)] = &[
-    ("NODE", "node"),
+    ("NODES", "node"),
     ("PUB/s", "published_per_second"),
     ("RECV/s", "received_per_second"),
     ("QUEUE", "queued"),
@@ -35,7 +35,7 @@ const NODES: &[(&str, &str)] = &[
     ("REPAIRS", "repairs"),
 ];
 const TOPICS: &[(&str, &str)] = &[
-    ("TOPIC", "topic"),
+    ("TOPICS", "topic"),
     ("MSG/s", "messages_per_second"),
     ("TOTAL", "messages"),
     ("QUEUE", "queued"),
@@ -101,11 +101,19 @@ impl Nodes {
     }
 
     fn slow(&self, members: &[NodeInfo]) -> Vec<Row> {
-        let name = |id: NodeId| members.iter().find(|member| member.id == id).map_or(id.to_string(), |member| member.name.clone());
+        let name = |id: NodeId| {
+            members
+                .iter()
+                .find(|member| member.id == id)
+                .map_or(id.to_string(), |member| member.name.clone())
+        };
         let mut rows = Vec::new();
         for (&id, member) in &self.nodes {
             let Some(NodeStatus { figures, laggards, .. }) = member.current() else {
-                rows.extend((member.silence >= SILENT).then(|| super::slow(name(id), "does not answer".into(), None, None)));
+                rows.extend(
+                    (member.silence >= SILENT)
+                        .then(|| super::slow(name(id), "does not answer".into(), None, None)),
+                );
                 continue;
             };
             if figures.fill >= FULL || member.dropped.is_growing() {
@@ -115,7 +123,12 @@ impl Nodes {
             for (subscriber, lag) in laggards {
                 let (lost, times) = &member.laggards[subscriber];
                 if *times > 1 || lost.is_growing() {
-                    rows.push(super::slow(name(*subscriber), format!("behind {}", name(id)), Some(lag.behind), Some(lag.lost)));
+                    rows.push(super::slow(
+                        name(*subscriber),
+                        format!("behind {}", name(id)),
+                        Some(lag.behind),
+                        Some(lag.lost),
+                    ));
                 }
             }
         }
@@ -164,10 +177,10 @@ impl Subject for Nodes {
         let brokers = self.brokers.iter().map(|(endpoint, broker)| broker.row(endpoint));
         let nodes = members.iter().map(|member| self.nodes[&member.id].row(member));
         Ok(vec![
-            Table { title: "Slow", columns: super::SLOW, rows: self.slow(&members) },
-            Table { title: "Brokers", columns: BROKERS, rows: brokers.collect() },
-            Table { title: "Nodes", columns: NODES, rows: nodes.collect() },
-            Table { title: "Topics", columns: TOPICS, rows: self.topics()? },
+            Table { columns: super::SLOW, rows: self.slow(&members) },
+            Table { columns: BROKERS, rows: brokers.collect() },
+            Table { columns: NODES, rows: nodes.collect() },
+            Table { columns: TOPICS, rows: self.topics()? },
         ])
     }
 
@@ -218,7 +231,8 @@ impl Member {
             Cell::Count(figures.map(|figures| figures.lost)),
             Cell::Count(figures.map(|figures| figures.repairs)),
         ];
-        Row { cells, is_troubled: self.silence >= SILENT || self.losses.is_growing() }
+        let is_slow = figures.is_some_and(|figures| figures.fill >= FULL);
+        Row { cells, is_troubled: self.silence >= SILENT || is_slow || self.losses.is_growing() }
     }
 }
 
@@ -226,9 +240,15 @@ impl Broker {
     fn row(&self, endpoint: &str) -> Row {
         let BrokerFigures { nodes, queued_bytes, overflows, evictions, .. } = self.figures;
         let is_silent = self.silence >= SILENT;
-        let rate = |trend: &Trend| Cell::Rate(if is_silent { Trend::default() } else { trend.clone() });
+        let rate =
+            |trend: &Trend| Cell::Rate(if is_silent { Trend::default() } else { trend.clone() });
         let count = |count| Cell::Count((!is_silent).then_some(count));
-        let mut cells = vec![endpoint.to_owned().into(), count(nodes), rate(&self.bytes_in), rate(&self.bytes_out)];
+        let mut cells = vec![
+            endpoint.to_owned().into(),
+            count(nodes),
+            rate(&self.bytes_in),
+            rate(&self.bytes_out),
+        ];
         cells.extend([queued_bytes, overflows, evictions].map(count));
         Row { cells, is_troubled: is_silent || self.troubles.is_growing() }
     }

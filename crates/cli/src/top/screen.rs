@@ -31,8 +31,16 @@ pub(super) struct Screen {
 impl Screen {
     pub(super) fn open(title: String) -> io::Result<Self> {
         let (terminal, (tables, remark)) = (ratatui::try_init()?, Default::default());
-        let mut screen =
-            Self { terminal, title, tables, remark, focus: 0, offset: 0, by_rate: true, is_paused: false };
+        let mut screen = Self {
+            terminal,
+            title,
+            tables,
+            remark,
+            focus: 0,
+            offset: 0,
+            by_rate: true,
+            is_paused: false,
+        };
         screen.draw().map(|()| screen)
     }
 
@@ -48,7 +56,9 @@ impl Screen {
         while event::poll(Duration::ZERO)? {
             if let Event::Key(key) = event::read()? {
                 match key.code {
-                    KeyCode::Char('c') if key.modifiers.contains(KeyModifiers::CONTROL) => return Err(Failure::Stopped),
+                    KeyCode::Char('c') if key.modifiers.contains(KeyModifiers::CONTROL) => {
+                        return Err(Failure::Stopped);
+                    }
                     KeyCode::Char('q') | KeyCode::Esc => return Err(Failure::Stopped),
                     KeyCode::Tab => (self.focus, self.offset) = (self.focus + 1, 0),
                     KeyCode::Down | KeyCode::Char('j') => self.offset += 1,
@@ -73,7 +83,8 @@ impl Screen {
         let state = if self.is_paused { "paused" } else { order };
         let drawn = self.terminal.draw(|frame| {
             let [line, all] = [Constraint::Length(1), Constraint::Fill(1)];
-            let [head, body, remark, keys] = Layout::vertical([line, all, line, line]).areas(frame.area());
+            let [head, body, remark, keys] =
+                Layout::vertical([line, all, line, line]).areas(frame.area());
             let fit = |text: &str| Line::from(draw::fit(text, head.width.into()));
             frame.render_widget(fit(&format!("{} · {state}", self.title)).bold(), head);
             draw::tables(&tables, Some((self.focus, &mut self.offset)), body, frame.buffer_mut());

@@ -10,9 +10,7 @@ const POINTS: usize = 60;
 
 #[derive(Debug, Clone)]
 pub(super) struct Table {
-    /// In lower case, it is also the key in JSON.
-    pub(super) title: &'static str,
-    /// Each column's heading, and its key in JSON.
+    /// Each column's heading, and its key in JSON. The first heading names the table.
     pub(super) columns: &'static [(&'static str, &'static str)],
     pub(super) rows: Vec<Row>,
 }
@@ -75,7 +73,8 @@ impl Table {
                 Cell::Rate(trend) if by_rate => trend.rate().unwrap_or(0.0),
                 _ => 0.0,
             });
-            let name = if let Cell::Text(name) = &row.cells[0] { name.clone() } else { String::new() };
+            let name =
+                if let Cell::Text(name) = &row.cells[0] { name.clone() } else { String::new() };
             (!row.is_troubled, u64::MAX - rates.sum::<f64>() as u64, name)
         });
     }
@@ -87,7 +86,8 @@ impl Table {
                 Cell::Count(count) => Value::from(*count),
                 Cell::Rate(trend) => Value::from(trend.rate()),
             });
-            let mut object = Map::from_iter(self.columns.iter().map(|&(_, key)| key.into()).zip(values));
+            let mut object =
+                Map::from_iter(self.columns.iter().map(|&(_, key)| key.into()).zip(values));
             object.insert("troubled".into(), row.is_troubled.into());
             Value::Object(object)
         };

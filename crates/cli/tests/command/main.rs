@@ -7,9 +7,11 @@ mod doctor;
 mod failover;
 mod groups;
 mod measure;
+mod monitoring;
 mod pipes;
 mod proxy;
 mod report;
+mod top;
 mod trees;
 mod usage;
 

@@ -2,7 +2,7 @@
 
 use fanwire_testkit::isolated;
 
-use crate::{script, start};
+use crate::{output, script, start};
 
 #[test]
 fn each_mistake_is_named_with_the_right_status() {
@@ -24,6 +24,9 @@ fn each_mistake_is_named_with_the_right_status() {
             ("sub --connect tcp://a:1 --key-file /run/none", 2, "--key-file is for multicast"),
             ("sub --connect epgm://239.1.1.1:1 --key-file /run/none", 2, "No such file"),
             ("sub --connect epgm://239.1.1.1:1 --key-file /dev/null", 2, "it is empty"),
+            ("top", 2, "--cluster"),
+            ("top --connect tcp://127.0.0.1:1", 2, "--metrics"),
+            ("top --cluster c --interval 1ms", 2, "--interval"),
             ("keygen /dev/null", 1, "never replaced"),
             ("proxy --in-bind tcp://*:1", 2, "--out-bind"),
             ("proxy --in-bind epgm://239.1.1.1:1 --out-bind epgm://;239.1.1.1:1", 2, "circle"),
@@ -51,5 +54,37 @@ fn raw_pgm_without_the_capability_points_to_epgm() {
             assert!(finished.stderr.contains("CAP_NET_RAW capability; epgm://"), "{finished:?}");
             assert_eq!(finished.status.code(), Some(1));
         }
+    });
+}
+
+#[test]
+fn every_help_has_an_example() {
+    let mut due = vec![String::new()];
+    let mut seen = 0;
+    while let Some(words) = due.pop() {
+        let help = output(start(&format!("{words} --help")).finish());
+        assert!(help.contains("\nExample") && help.contains(&format!("fanwire{words}")), "{help}");
+        let listed = help
+            .lines()
+            .skip_while(|line| *line != "Commands:")
+            .take_while(|line| !line.is_empty());
+        let names = listed.filter_map(|line| line.strip_prefix("  ")?.split(' ').next());
+        due.extend(
+            names.filter(|name| !["", "help"].contains(name)).map(|name| format!("{words} {name}")),
+        );
+        seen += 1;
+    }
+    assert!(seen > 15);
+}
+
+#[test]
+fn a_shell_completes_subcommands_and_flags() {
+    isolated(|_| {
+        let completed = script(
+            r#"fanwire completions bash > c; source c
+               try() { COMP_WORDS=(fanwire "$@"); COMP_CWORD=$#; _fanwire fanwire "${!#}" ""; echo "${COMPREPLY[@]}"; }
+               try doc; try sub --metr; fanwire completions zsh > z; head -1 z"#,
+        );
+        assert_eq!(output(completed), "doctor\n--metrics\n#compdef fanwire\n");
     });
 }

@@ -46,6 +46,8 @@ const TOPICS: &[(&str, &str)] = &[
 pub(super) struct Nodes {
     watcher: Watcher,
     events: NodeMonitor,
+    /// From then on, it is news when one is up.
+    has_lost_broker: bool,
     nodes: BTreeMap<NodeId, Member>,
     brokers: BTreeMap<String, Broker>,
 }
@@ -77,7 +79,7 @@ impl Nodes {
     pub(super) fn open(options: NodeOptions) -> Outcome<Self> {
         let watcher = Watcher::open(options)?;
         let (events, (nodes, brokers)) = (watcher.node().monitor()?, Default::default());
-        Ok(Self { watcher, events, nodes, brokers })
+        Ok(Self { watcher, events, has_lost_broker: false, nodes, brokers })
     }
 
     fn take_answers(&mut self, members: &[NodeInfo]) -> Outcome {
@@ -185,12 +187,16 @@ impl Subject for Nodes {
     }
 
     fn troubles(&mut self) -> Vec<String> {
-        let is_routine = |event: &NodeEvent| {
-            use NodeEvent::{BrokerUp, Joined, Left};
-            matches!(event, Joined { .. } | BrokerUp { .. } | Left { reason: Reason::Closed, .. })
+        let is_news = |event: &NodeEvent| match event {
+            NodeEvent::Joined { .. } | NodeEvent::Left { reason: Reason::Closed, .. } => false,
+            NodeEvent::BrokerUp { .. } => self.has_lost_broker,
+            _ => {
+                self.has_lost_broker |= matches!(event, NodeEvent::BrokerDown { .. });
+                true
+            }
         };
         let events = std::iter::from_fn(|| self.events.try_recv());
-        events.filter(|event| !is_routine(event)).map(|event| event.to_string()).collect()
+        events.filter(is_news).map(|event| event.to_string()).collect()
     }
 }
 

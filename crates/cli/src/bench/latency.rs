@@ -21,9 +21,13 @@ const WARM_UP: Duration = Duration::from_millis(100);
 const HELLO: (&str, &str, &str) = ("", "", "hello");
 
 #[derive(Debug, Args)]
-#[command(
-    after_help = "Example:\n  fanwire bench latency --endpoint tcp://127.0.0.1:5555 --size 64"
-)]
+#[command(after_help = "Examples:
+  fanwire bench latency --endpoint tcp://127.0.0.1:5555 --size 64
+  fanwire bench latency --endpoint ipc:///tmp/bench --spin --json
+
+Between two hosts, with the first at 10.0.0.1:
+  fanwire bench latency --endpoint tcp://10.0.0.1:5555 --role pub
+  fanwire bench latency --endpoint tcp://10.0.0.1:5555 --role sub")]
 pub(crate) struct Latency {
     /// The way back, which the pub end binds too [default: the next port, or the path with .reply]
     #[arg(long, value_name = "EP")]

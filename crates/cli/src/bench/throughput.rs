@@ -20,9 +20,13 @@ use crate::{output, publish};
 type Pending = Box<dyn FnOnce() -> Outcome<Tally>>;
 
 #[derive(Debug, Args)]
-#[command(
-    after_help = "Example:\n  fanwire bench throughput --endpoint tcp://127.0.0.1:5555 --size 64"
-)]
+#[command(after_help = "Examples:
+  fanwire bench throughput --endpoint tcp://127.0.0.1:5555 --size 64
+  fanwire bench throughput --endpoint 'epgm://lo;239.192.1.1:5555' --subscribers 4 --json
+
+Between two hosts, with the first at 10.0.0.1:
+  fanwire bench throughput --endpoint tcp://10.0.0.1:5555 --role pub
+  fanwire bench throughput --endpoint tcp://10.0.0.1:5555 --role sub")]
 pub(crate) struct Throughput {
     /// How many subscribers to start, or with --role pub to wait for
     #[arg(long, value_name = "N", default_value_t = 1, value_parser = clap::value_parser!(u16).range(1..=1000))]

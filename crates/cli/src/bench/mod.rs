@@ -2,6 +2,7 @@
 
 mod latency;
 mod partner;
+mod report;
 pub(crate) mod stream;
 mod throughput;
 
@@ -23,6 +24,11 @@ pub(crate) enum Bench {
     Throughput(throughput::Throughput),
     /// Round trips of one message at a time
     Latency(latency::Latency),
+    /// Measure this machine, and write a page with plots and the data as CSV and JSON
+    Report(report::Report),
+    /// One of the processes that `report` starts.
+    #[command(hide = true)]
+    Worker,
 }
 
 impl Bench {
@@ -30,11 +36,13 @@ impl Bench {
         match self {
             Self::Throughput(throughput) => throughput.run(stop),
             Self::Latency(latency) => latency.run(stop),
+            Self::Report(report) => report.run(stop),
+            Self::Worker => report::work(stop),
         }
     }
 }
 
-/// What both measurements take.
+/// What `throughput` and `latency` take.
 #[derive(Debug, Args)]
 struct Setup {
     /// Where the publisher binds and the subscribers connect

@@ -55,19 +55,34 @@ pub(crate) fn produce(
     duration: Duration,
     stop: &Stop,
 ) -> Outcome<u64> {
+    let mut send =
+        |message: &[u8]| stop.persist(|timeout| publisher.send_timeout(message, timeout));
+    let sent = flood(&mut send, size, 0, duration, stop)?;
+    stop.persist(|timeout| publisher.send_timeout(END, timeout)).map(|()| sent)
+}
+
+/// Sends messages numbered from `first` for `duration`, and at least one. Returns the next number.
+pub(super) fn flood(
+    send: &mut impl FnMut(&[u8]) -> Outcome,
+    size: usize,
+    first: u64,
+    duration: Duration,
+    stop: &Stop,
+) -> Outcome<u64> {
     // Reading a message just after changing it stalls the processor, so each is stamped a turn ahead.
     let (mut next, mut following) = (vec![0; size], vec![0; size]);
-    stamp(&mut following, 1);
-    let (start, mut sent) = (Instant::now(), 0);
-    while start.elapsed() < duration {
+    stamp(&mut next, first);
+    stamp(&mut following, first + 1);
+    let (start, mut number) = (Instant::now(), first);
+    while number == first || start.elapsed() < duration {
         for _ in 0..STRIDE.div_ceil(size + 2) {
-            stop.persist(|timeout| publisher.send_timeout(&next, timeout))?;
-            stamp(&mut next, sent + 2);
-            (next, following, sent) = (following, next, sent + 1);
+            send(&next)?;
+            stamp(&mut next, number + 2);
+            (next, following, number) = (following, next, number + 1);
         }
         stop.check()?;
     }
-    stop.persist(|timeout| publisher.send_timeout(END, timeout)).map(|()| sent)
+    Ok(number)
 }
 
 /// Receives until the end, and shows its count in `progress` as it goes.

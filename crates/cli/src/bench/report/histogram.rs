@@ -1,0 +1,56 @@
+//! Distributions of times, which can be sent between processes and added up.
+
+use std::time::Duration;
+
+use hdrhistogram::Histogram;
+use serde::{Deserialize, Serialize};
+
+/// Longer than any run.
+const MAX_NANOSECONDS: u64 = 3_600_000_000_000;
+
+/// Nanoseconds, to three digits. They travel as pairs of a value and its count.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+#[serde(from = "Vec<(u64, u64)>", into = "Vec<(u64, u64)>")]
+pub(super) struct Samples(Histogram<u64>);
+
+impl Samples {
+    pub(super) fn new() -> Self {
+        Self(Histogram::new_with_max(MAX_NANOSECONDS, 3).expect("these bounds are valid"))
+    }
+
+    pub(super) fn record(&mut self, time: Duration) {
+        self.0.saturating_record(time.as_nanos() as u64);
+    }
+
+    pub(super) fn add(&mut self, other: &Self) {
+        self.0.add(&other.0).expect("both have the same bounds");
+    }
+
+    pub(super) fn count(&self) -> u64 {
+        self.0.len()
+    }
+
+    /// The microseconds that one sample in `n` exceeds. Fewer than `n` samples cannot tell.
+    pub(super) fn one_in(&self, n: u64) -> Option<f64> {
+        let quantile = 1.0 - 1.0 / n as f64;
+        (self.count() >= n).then(|| self.0.value_at_quantile(quantile) as f64 / 1e3)
+    }
+
+    pub(super) fn max(&self) -> Option<f64> {
+        (self.count() > 0).then(|| self.0.max() as f64 / 1e3)
+    }
+}
+
+impl From<Samples> for Vec<(u64, u64)> {
+    fn from(Samples(histogram): Samples) -> Self {
+        histogram.iter_recorded().map(|at| (at.value_iterated_to(), at.count_at_value())).collect()
+    }
+}
+
+impl From<Vec<(u64, u64)>> for Samples {
+    fn from(pairs: Vec<(u64, u64)>) -> Self {
+        let mut samples = Self::new();
+        pairs.into_iter().for_each(|(value, count)| samples.0.saturating_record_n(value, count));
+        samples
+    }
+}

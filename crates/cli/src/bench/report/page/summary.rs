@@ -1,0 +1,109 @@
+//! The parts of the page that are about the report as a whole.
+
+use html_escape::encode_text;
+
+use super::numbers::{bytes, figure, short, time, whole};
+use super::plot::{Measure, key};
+use super::table::{NONE, verdict};
+use crate::bench::report::data::Findings;
+use crate::bench::report::plan::{self, Experiment, PACED_SIZE, Route};
+use crate::bench::report::rows::Status;
+
+/// Says whether the figures can be trusted.
+pub(super) fn notes(findings: &Findings) -> String {
+    let busy = findings
+        .machine
+        .load_average
+        .filter(|&load| findings.machine.cores.is_some_and(|cores| load > cores as f64 / 2.0));
+    let cautions = [
+        cfg!(debug_assertions).then(|| {
+            "This is a debug build, several times slower than one made with <code>--release</code>."
+                .to_owned()
+        }),
+        busy.map(|load| {
+            format!("The machine was busy before the first run, with a load average of {load}.")
+        }),
+        (findings.scale < 1.0).then(|| {
+            let scale = findings.scale;
+            format!("The runs had {scale} of their usual length, so the figures are rough.")
+        }),
+    ];
+    let cautions = Vec::from_iter(cautions.into_iter().flatten()).join(" ");
+    match &*cautions {
+        "" => account(findings),
+        _ => format!("{}<p class=\"note caution\">{cautions}</p>\n", account(findings)),
+    }
+}
+
+fn account(findings: &Findings) -> String {
+    let (runs, troubles) = (findings.runs().count(), findings.troubles().count());
+    if troubles == 0 {
+        let checked = whole(findings.runs().filter_map(|row| row.received).sum::<u64>() as f64);
+        return format!(
+            "<p class=\"note good\"><b>All {runs} runs are complete.</b> \
+             {checked} messages were received and checked, and none was lost.</p>\n"
+        );
+    }
+    let items = findings.troubles().map(|row| {
+        let what = match row.experiment {
+            Experiment::MessageSize => format!("throughput at {}", bytes(row.variable())),
+            _ => format!("latency with {}", plan::shape(row.publishers, row.subscribers)),
+        };
+        let why = encode_text(row.trouble.as_deref().unwrap_or_default());
+        format!("<li>{}, {what}. {}: {why}</li>\n", row.route.name(), verdict(row.status))
+    });
+    format!(
+        "<div class=\"note trouble\"><b>{troubles} of {runs} runs went wrong.</b>\n<ul>{}</ul></div>\n",
+        String::from_iter(items)
+    )
+}
+
+/// A card for each route, from the complete runs with one publisher and one subscriber.
+pub(super) fn cards(findings: &Findings) -> String {
+    let card = |route| {
+        let best = |experiment, measure: Measure, format: fn(f64) -> String| {
+            let rows = findings.runs().filter(|row| {
+                let kind = (row.route, row.experiment, row.publishers, row.subscribers, row.status);
+                kind == (route, experiment, 1, 1, Status::Ok)
+            });
+            rows.filter_map(measure).reduce(f64::max).map_or(NONE.into(), format)
+        };
+        let small: Measure = |row| row.messages_per_second.filter(|_| row.size_bytes == PACED_SIZE);
+        let facts = list([
+            ("Median latency", best(Experiment::MessageCount, |row| row.p50_us, time)),
+            ("99th percentile", best(Experiment::MessageCount, |row| row.p99_us, time)),
+            (&format!("Messages/s at {PACED_SIZE} B"), best(Experiment::MessageSize, small, short)),
+            (
+                "Gbit/s at best",
+                best(Experiment::MessageSize, |row| row.gigabits_per_second, figure),
+            ),
+        ]);
+        format!("<div class=\"card\"><h3>{}</h3>\n<dl>{facts}</dl></div>\n", key(route))
+    };
+    Route::ALL.map(card).concat()
+}
+
+pub(super) fn machine(findings: &Findings) -> String {
+    let machine = &findings.machine;
+    let size = |count: Option<u64>| count.map(|count| bytes(count as f64));
+    let build = if cfg!(debug_assertions) { "debug" } else { "release" };
+    let facts = [
+        ("Processor", machine.processor.clone()),
+        ("Architecture", Some(machine.architecture.into())),
+        ("Cores available", machine.cores.map(|cores| cores.to_string())),
+        ("Frequency governor", machine.governor.clone()),
+        ("Memory", size(machine.memory_bytes)),
+        ("Linux", machine.kernel.clone()),
+        ("Clock source", machine.clock_source.clone()),
+        ("net.core.rmem_max", size(machine.rmem_max_bytes)),
+        ("Load average before", machine.load_average.map(|load| load.to_string())),
+        ("Fanwire", Some(format!("{}, {build} build", env!("CARGO_PKG_VERSION")))),
+        ("Options", Some(format!("--scale {} --pace {}", findings.scale, findings.pace))),
+        ("Time taken", Some(format!("{} s", findings.took.as_secs()))),
+    ];
+    list(facts.map(|(name, value)| (name, value.unwrap_or_else(|| "unknown".into()))))
+}
+
+fn list<const N: usize>(facts: [(&str, String); N]) -> String {
+    facts.map(|(name, value)| format!("<dt>{name}</dt><dd>{}</dd>\n", encode_text(&value))).concat()
+}

@@ -1,0 +1,183 @@
+//! The figures of a run, as the rows that the page, the CSV and the JSON all show.
+
+use serde::Serialize;
+
+use super::histogram::Samples;
+use super::plan::{Experiment, Load, Route, Run};
+use super::protocol::{Measured, Reception, Sent, Work};
+use crate::failure::{Failure, Outcome};
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub(super) enum Status {
+    #[default]
+    Ok,
+    /// It has figures, but they leave out messages that never came.
+    Lost,
+    Failed,
+    Skipped,
+}
+
+/// One point of a plot. Its fields are a public format; what was not measured is `None`.
+#[derive(Debug, Clone, Default, Serialize)]
+pub(super) struct Row {
+    pub(super) experiment: Experiment,
+    pub(super) route: Route,
+    pub(super) publishers: usize,
+    pub(super) subscribers: usize,
+    pub(super) size_bytes: usize,
+    /// From each publisher, after the warm-up.
+    pub(super) message_count: Option<u64>,
+    /// Otherwise the row has only the latency of the run's first `message_count` messages.
+    pub(super) whole_run: bool,
+    pub(super) status: Status,
+    pub(super) samples: Option<u64>,
+    pub(super) p50_us: Option<f64>,
+    pub(super) p90_us: Option<f64>,
+    pub(super) p99_us: Option<f64>,
+    pub(super) p999_us: Option<f64>,
+    pub(super) max_us: Option<f64>,
+    pub(super) send_delay_p50_us: Option<f64>,
+    pub(super) send_delay_p99_us: Option<f64>,
+    pub(super) messages_per_second: Option<f64>,
+    pub(super) gigabits_per_second: Option<f64>,
+    pub(super) cpu_publishers_percent: Option<f64>,
+    pub(super) cpu_subscribers_percent: Option<f64>,
+    pub(super) cpu_broker_percent: Option<f64>,
+    /// By all publishers, with the warm-up.
+    pub(super) sent: Option<u64>,
+    /// By all subscribers, with the warm-up.
+    pub(super) received: Option<u64>,
+    pub(super) lost: Option<u64>,
+    pub(super) trouble: Option<String>,
+}
+
+impl Row {
+    pub(super) fn without_figures(run: &Run, status: Status, why: String) -> Self {
+        Self { status, trouble: Some(why), ..Self::blank(run) }
+    }
+
+    /// What its experiment varies.
+    pub(super) fn variable(&self) -> f64 {
+        match self.experiment {
+            Experiment::MessageCount => self.message_count.unwrap_or_default() as f64,
+            Experiment::Publishers => self.publishers as f64,
+            Experiment::Subscribers => self.subscribers as f64,
+            Experiment::MessageSize => self.size_bytes as f64,
+        }
+    }
+
+    pub(super) fn cpu_percent(&self) -> Option<f64> {
+        let ends = self.cpu_publishers_percent? + self.cpu_subscribers_percent?;
+        Some(ends + self.cpu_broker_percent.unwrap_or_default())
+    }
+
+    fn blank(run: &Run) -> Self {
+        Self {
+            experiment: run.experiment,
+            route: run.route,
+            publishers: run.publishers,
+            subscribers: run.subscribers,
+            size_bytes: run.size,
+            message_count: run.checkpoints().pop(),
+            whole_run: true,
+            ..Self::default()
+        }
+    }
+
+    fn with_latency(self, samples: &Samples) -> Self {
+        let [p50_us, p90_us, p99_us, p999_us] = [2, 10, 100, 1000].map(|n| samples.one_in(n));
+        let (max_us, samples) = (samples.max(), Some(samples.count()));
+        Self { samples, p50_us, p90_us, p99_us, p999_us, max_us, ..self }
+    }
+
+    fn with_send_delay(self, publishers: &[&Sent]) -> Self {
+        let mut all = Samples::new();
+        publishers.iter().for_each(|sent| all.add(&sent.lateness));
+        Self { send_delay_p50_us: all.one_in(2), send_delay_p99_us: all.one_in(100), ..self }
+    }
+
+    fn with_rate(self, subscribers: &[&Reception]) -> Self {
+        let timed = subscribers.iter().filter_map(|reception| reception.timed);
+        let rate = timed.map(|(count, time)| count as f64 / time.as_secs_f64()).reduce(f64::min);
+        let gigabits_per_second = rate.map(|rate| rate * self.size_bytes as f64 * 8e-9);
+        Self { messages_per_second: rate, gigabits_per_second, ..self }
+    }
+
+    fn with_cpu(mut self, results: &[Measured]) -> Self {
+        for Measured { cpu_percent, work } in results {
+            let total = match work {
+                Work::Relayed => &mut self.cpu_broker_percent,
+                Work::Sent(_) => &mut self.cpu_publishers_percent,
+                Work::Received(_) => &mut self.cpu_subscribers_percent,
+            };
+            *total.get_or_insert(0.0) += cpu_percent;
+        }
+        self
+    }
+
+    /// Fails unless each subscriber has received all, or has been told of what it has not.
+    fn with_account(self, publishers: &[&Sent], subscribers: &[&Reception]) -> Outcome<Self> {
+        let sent: u64 = publishers.iter().map(|sent| sent.messages).sum();
+        for Reception { messages, reported_lost, .. } in subscribers {
+            if !(*messages..=messages + reported_lost).contains(&sent) {
+                return Err(Failure::Runtime(format!(
+                    "of {sent} messages, a subscriber got {messages} and was told of {reported_lost} lost"
+                )));
+            }
+        }
+        let received: u64 = subscribers.iter().map(|reception| reception.messages).sum();
+        let due = sent * subscribers.len() as u64;
+        let lost = due - received;
+        let status = if lost == 0 { Status::Ok } else { Status::Lost };
+        let trouble = (lost > 0).then(|| format!("{lost} of {due} deliveries were lost"));
+        let [sent, received, lost] = [sent, received, lost].map(Some);
+        Ok(Self { status, sent, received, lost, trouble, ..self })
+    }
+}
+
+/// A row for each of the run's checkpoints, or one if it has none. The last is of the whole run.
+pub(super) fn of(run: &Run, results: &[Measured]) -> Outcome<Vec<Row>> {
+    let (mut publishers, mut subscribers) = (Vec::new(), Vec::new());
+    for result in results {
+        match &result.work {
+            Work::Sent(sent) => publishers.push(sent),
+            Work::Received(reception) => subscribers.push(reception),
+            Work::Relayed => {}
+        }
+    }
+    let whole = Row::blank(run).with_cpu(results).with_account(&publishers, &subscribers)?;
+    if let Load::Flood(_) = run.load {
+        return Ok(vec![whole.with_rate(&subscribers)]);
+    }
+    let (whole, mut so_far) = (whole.with_send_delay(&publishers), Samples::new());
+    let row = |(index, count): (usize, u64)| {
+        subscribers.iter().for_each(|reception| so_far.add(&reception.latencies[index]));
+        let (message_count, status) = (Some(count), whole.status);
+        let row = match message_count == whole.message_count {
+            true => whole.clone(),
+            false => Row { message_count, status, whole_run: false, ..Row::blank(run) },
+        };
+        row.with_latency(&so_far)
+    };
+    Ok(run.checkpoints().into_iter().enumerate().map(row).collect())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn reported_loss_is_counted_and_silent_loss_fails_the_run() {
+        let account = |messages, reported_lost| {
+            let sent = Sent { messages: 10, lateness: Samples::new() };
+            let full = Reception { messages: 10, ..Reception::default() };
+            let other = Reception { messages, reported_lost, ..Reception::default() };
+            let row = Row::default().with_account(&[&sent], &[&full, &other]);
+            row.ok().map(|row| (row.status, row.lost))
+        };
+        assert_eq!(account(10, 0), Some((Status::Ok, Some(0))));
+        assert_eq!(account(7, 3), Some((Status::Lost, Some(3))));
+        assert_eq!([account(7, 2), account(11, 0)], [None, None]);
+    }
+}

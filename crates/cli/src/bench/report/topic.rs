@@ -1,0 +1,39 @@
+//! The topic that the messages carry, which may hold anything.
+
+use super::plan::Route;
+use crate::failure::{Failure, Outcome};
+
+/// A multicast publisher cannot wait for the subscribers of a longer one.
+const MAX_BYTES: usize = 240;
+
+#[derive(Debug)]
+pub(super) struct Topic {
+    pub(super) exact: String,
+    pub(super) visible: String,
+}
+
+impl Topic {
+    pub(super) fn new(text: &str) -> Outcome<Self> {
+        let topic = Self { exact: text.into(), visible: visible(text) };
+        match topic.visible.len() {
+            1..=MAX_BYTES => Ok(topic),
+            len => Err(Failure::Usage(format!(
+                "--topic must take from 1 to {MAX_BYTES} bytes, and this one takes {len}"
+            ))),
+        }
+    }
+
+    /// The clients of a broker are nodes, whose topics cannot have control characters.
+    pub(super) fn on(&self, route: Route) -> &str {
+        if route == Route::Broker { &self.visible } else { &self.exact }
+    }
+}
+
+/// Spells out control characters, such as `\x1b`, so that they steer nothing.
+pub(super) fn visible(text: &str) -> String {
+    let spell = |c: char| match c.is_control() {
+        true => c.to_string().as_bytes().escape_ascii().to_string(),
+        false => c.to_string(),
+    };
+    text.chars().map(spell).collect()
+}

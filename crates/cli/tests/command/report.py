@@ -69,7 +69,7 @@ def check_figures(row):
         assert known[0] > 0 and known == sorted(known), row
     if row["whole_run"]:
         assert row["received"] == row["sent"] * row["subscribers"] > 0 == row["lost"], row
-        assert row["cpu_publishers_percent"] >= 0 and row["cpu_subscribers_percent"] >= 0, row
+        assert row["cpu_publishers_percent"] > 0 and row["cpu_subscribers_percent"] > 0, row
         assert (row["cpu_broker_percent"] is not None) == (row["route"] == "broker"), row
 
 

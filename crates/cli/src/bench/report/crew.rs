@@ -12,6 +12,7 @@ use std::{env, iter, thread};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
+use super::clock::{self, Meter};
 use super::plan::{Route, Run};
 use super::protocol::{self, Measured, Order, Part};
 use super::topic::Topic;
@@ -27,8 +28,13 @@ const PATIENCE: Duration = SILENCE.saturating_add(Duration::from_secs(5));
 /// A worker's index, and a line of its output or the end of that.
 type Heard = (usize, Option<String>);
 
-/// Carries out a run, and returns what each of its processes measured.
-pub(super) fn conduct(run: &Run, topic: &Topic, stop: &Stop) -> Outcome<Vec<Measured>> {
+pub(super) struct Results {
+    pub(super) workers: Vec<Measured>,
+    /// Of one core, with the workers' share.
+    pub(super) machine_cpu_percent: Option<f64>,
+}
+
+pub(super) fn conduct(run: &Run, topic: &Topic, stop: &Stop) -> Outcome<Results> {
     let (ears, heard) = mpsc::channel();
     let mut crew = Crew { run, topic: topic.on(run.route), stop, workers: Vec::new(), ears, heard };
     let mut endpoints = match run.route {
@@ -40,9 +46,11 @@ pub(super) fn conduct(run: &Run, topic: &Topic, stop: &Stop) -> Outcome<Vec<Meas
     endpoints.extend(crew.hire(iter::repeat_n(Part::Subscriber, run.subscribers), &endpoints)?);
     crew.hire((0..run.publishers).map(Part::Publisher), &endpoints)?;
 
-    let start = protocol::now() + LEAD;
+    let start = clock::now() + LEAD;
     crew.workers.iter_mut().for_each(|worker| worker.tell(&start));
-    crew.answers(0..crew.workers.len(), run.warm_up() + run.length() + PATIENCE)
+    let meter = Meter::of_machine(run, start);
+    let workers = crew.answers(0..crew.workers.len(), run.warm_up() + run.length() + PATIENCE)?;
+    Ok(Results { workers, machine_cpu_percent: meter.and_then(Meter::percent) })
 }
 
 /// A group that nothing else uses. Naming the interface keeps its packets off every network.

@@ -3,6 +3,7 @@
 //! The [`plan`] lists the runs. For each, a [`crew`] of [`worker`] processes is started, and what
 //! they measure becomes [`rows`], from which the [`page`] and the [`data`] files are written.
 
+mod clock;
 mod crew;
 mod data;
 mod folder;

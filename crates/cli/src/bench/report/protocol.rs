@@ -11,7 +11,6 @@ use std::fmt;
 use std::io::{self, Write};
 use std::time::Duration;
 
-use rustix::time::{ClockId, clock_gettime};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
@@ -49,7 +48,7 @@ pub(super) struct Order {
 #[derive(Debug, Serialize, Deserialize)]
 pub(super) struct Measured {
     /// Of one core, over the measured part of the run.
-    pub(super) cpu_percent: f64,
+    pub(super) cpu_percent: Option<f64>,
     pub(super) work: Work,
 }
 
@@ -78,15 +77,6 @@ pub(super) struct Reception {
     pub(super) latencies: Vec<Samples>,
     /// The messages of a flood after its warm-up, and how long they took to arrive.
     pub(super) timed: Option<(u64, Duration)>,
-}
-
-/// The clock that all processes share. An `Instant` cannot be passed between them.
-pub(super) fn now() -> Duration {
-    read_clock(ClockId::Monotonic)
-}
-
-pub(super) fn read_clock(clock: ClockId) -> Duration {
-    Duration::try_from(clock_gettime(clock)).expect("these clocks count up from zero")
 }
 
 pub(super) fn write(out: &mut impl Write, value: &impl Serialize) -> io::Result<()> {

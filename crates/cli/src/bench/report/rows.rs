@@ -2,9 +2,10 @@
 
 use serde::Serialize;
 
+use super::crew::Results;
 use super::histogram::Samples;
 use super::plan::{Experiment, Load, Route, Run};
-use super::protocol::{Measured, Reception, Sent, Work};
+use super::protocol::{Reception, Sent, Work};
 use crate::failure::{Failure, Outcome};
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize)]
@@ -44,6 +45,8 @@ pub(super) struct Row {
     pub(super) cpu_publishers_percent: Option<f64>,
     pub(super) cpu_subscribers_percent: Option<f64>,
     pub(super) cpu_broker_percent: Option<f64>,
+    /// What the rest of the machine used meanwhile.
+    pub(super) cpu_other_percent: Option<f64>,
     /// By all publishers, with the warm-up.
     pub(super) sent: Option<u64>,
     /// By all subscribers, with the warm-up.
@@ -100,20 +103,20 @@ impl Row {
     fn with_rate(self, subscribers: &[&Reception]) -> Self {
         let timed = subscribers.iter().filter_map(|reception| reception.timed);
         let rate = timed.map(|(count, time)| count as f64 / time.as_secs_f64()).reduce(f64::min);
-        let gigabits_per_second = rate.map(|rate| rate * self.size_bytes as f64 * 8e-9);
-        Self { messages_per_second: rate, gigabits_per_second, ..self }
+        let gigabits_per_second = rate.map(|rate| rounded(rate * self.size_bytes as f64 * 8e-9));
+        Self { messages_per_second: rate.map(rounded), gigabits_per_second, ..self }
     }
 
-    fn with_cpu(mut self, results: &[Measured]) -> Self {
-        for Measured { cpu_percent, work } in results {
-            let total = match work {
-                Work::Relayed => &mut self.cpu_broker_percent,
-                Work::Sent(_) => &mut self.cpu_publishers_percent,
-                Work::Received(_) => &mut self.cpu_subscribers_percent,
-            };
-            *total.get_or_insert(0.0) += cpu_percent;
-        }
-        self
+    fn with_cpu(mut self, results: &Results) -> Self {
+        let total = |is_counted: fn(&Work) -> bool| {
+            let workers = results.workers.iter().filter(|worker| is_counted(&worker.work));
+            workers.filter_map(|worker| worker.cpu_percent).reduce(|a, b| a + b).map(rounded)
+        };
+        self.cpu_publishers_percent = total(|work| matches!(work, Work::Sent(_)));
+        self.cpu_subscribers_percent = total(|work| matches!(work, Work::Received(_)));
+        self.cpu_broker_percent = total(|work| matches!(work, Work::Relayed));
+        let both = results.machine_cpu_percent.zip(self.cpu_percent());
+        Self { cpu_other_percent: both.map(|(all, ours)| (all - ours).max(0.0).round()), ..self }
     }
 
     /// Fails unless each subscriber has received all, or has been told of what it has not.
@@ -137,9 +140,9 @@ impl Row {
 }
 
 /// A row for each of the run's checkpoints, or one if it has none. The last is of the whole run.
-pub(super) fn of(run: &Run, results: &[Measured]) -> Outcome<Vec<Row>> {
+pub(super) fn of(run: &Run, results: &Results) -> Outcome<Vec<Row>> {
     let (mut publishers, mut subscribers) = (Vec::new(), Vec::new());
-    for result in results {
+    for result in &results.workers {
         match &result.work {
             Work::Sent(sent) => publishers.push(sent),
             Work::Received(reception) => subscribers.push(reception),
@@ -161,6 +164,11 @@ pub(super) fn of(run: &Run, results: &[Measured]) -> Outcome<Vec<Row>> {
         row.with_latency(&so_far)
     };
     Ok(run.checkpoints().into_iter().enumerate().map(row).collect())
+}
+
+/// To five digits, which is more than any run repeats.
+fn rounded(value: f64) -> f64 {
+    format!("{value:.4e}").parse().unwrap_or(value)
 }
 
 #[cfg(test)]

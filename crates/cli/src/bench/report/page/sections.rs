@@ -14,7 +14,7 @@ const TAIL: Measure = |row| row.p99_us;
 
 pub(super) fn html(experiment: Experiment, rows: &[Row]) -> io::Result<String> {
     let rows = Vec::from_iter(rows.iter().filter(|row| row.experiment == experiment));
-    let mut tables = table::folded("Table", experiment, &rows);
+    let mut tables = table::folded("Table of the figures", experiment, &rows);
     let plots = match experiment {
         Experiment::MessageCount => {
             let plots = by_count(&rows);
@@ -73,7 +73,7 @@ fn by_size<'a>(rows: &[&'a Row]) -> [Plot<'a>; 3] {
 fn latency<'a>(rows: &[&'a Row], x_title: &'static str) -> Plot<'a> {
     let x = Axis::at(variables(rows), whole);
     let y = Axis::logarithmic(values(rows, &[MEDIAN, TAIL]), time);
-    let (title, rows) = ("Latency".into(), rows.into());
+    let (title, rows) = ("Latency, one way".into(), rows.into());
     Plot { title, rows, x, x_title, y, solid: MEDIAN, dashed: Some(TAIL) }
 }
 

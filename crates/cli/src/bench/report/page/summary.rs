@@ -11,17 +11,15 @@ use crate::bench::report::rows::Status;
 
 /// Says whether the figures can be trusted.
 pub(super) fn notes(findings: &Findings) -> String {
-    let busy = findings
-        .machine
-        .load_average
-        .filter(|&load| findings.machine.cores.is_some_and(|cores| load > cores as f64 / 2.0));
+    let quarter = 25.0 * findings.machine.cores.unwrap_or(1) as f64;
+    let disturbed = findings.runs().filter(|row| row.cpu_other_percent > Some(quarter)).count();
     let cautions = [
         cfg!(debug_assertions).then(|| {
             "This is a debug build, several times slower than one made with <code>--release</code>."
                 .to_owned()
         }),
-        busy.map(|load| {
-            format!("The machine was busy before the first run, with a load average of {load}.")
+        (disturbed > 0).then(|| {
+            format!("In {disturbed} of the runs, other work took over a quarter of the machine.")
         }),
         (findings.scale < 1.0).then(|| {
             let scale = findings.scale;
@@ -72,6 +70,10 @@ pub(super) fn cards(findings: &Findings) -> String {
         let facts = list([
             ("Median latency", best(Experiment::MessageCount, |row| row.p50_us, time)),
             ("99th percentile", best(Experiment::MessageCount, |row| row.p99_us, time)),
+            (
+                "Median send delay",
+                best(Experiment::MessageCount, |row| row.send_delay_p50_us, time),
+            ),
             (&format!("Messages/s at {PACED_SIZE} B"), best(Experiment::MessageSize, small, short)),
             (
                 "Gbit/s at best",

@@ -48,11 +48,12 @@ const THROUGHPUT: Group = Group {
 };
 const CPU: Group = Group {
     title: "CPU, % of a core",
-    format: figure,
+    format: |percent| format!("{percent:.1}"),
     columns: &[
         ("Pub", |row| row.cpu_publishers_percent),
         ("Broker", |row| row.cpu_broker_percent),
         ("Sub", |row| row.cpu_subscribers_percent),
+        ("Other", |row| row.cpu_other_percent),
     ],
 };
 const ACCOUNT: Group = Group {

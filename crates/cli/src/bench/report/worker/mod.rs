@@ -11,12 +11,12 @@ use std::{io, process, thread};
 
 use fanwire::Endpoint;
 use fanwire_broker::{Broker, BrokerOptions};
-use rustix::time::ClockId;
 use serde::de::DeserializeOwned;
 
 use self::links::{ANY_PORT, Inlet, Outlet};
+use super::clock::Meter;
 use super::plan::Run;
-use super::protocol::{self, Measured, Order, Part, Work, now};
+use super::protocol::{self, Measured, Order, Part, Work};
 use crate::failure::{Failure, Outcome};
 use crate::stop::{GLANCE, Stop};
 
@@ -80,27 +80,11 @@ impl Tether {
     ) -> Outcome {
         protocol::write(&mut io::stdout(), &bound.map(|endpoint| endpoint.to_string()))?;
         let start: Duration = self.hear()?;
-        let (from, length) = (start + run.warm_up(), run.length());
-        let meter = thread::spawn(move || cpu_percent(from, length));
-        let work = job(start)?;
-        let cpu_percent = meter.join().expect("reading clocks does not panic");
+        let meter = Meter::of_process(run, start);
+        let (work, cpu_percent) = (job(start)?, meter.percent());
         // On few cores, writing the answer would delay the last messages of the others.
-        sleep_until(from + length + run.warm_up().min(GLANCE));
+        thread::sleep(run.warm_up().min(GLANCE));
         protocol::write(&mut io::stdout(), &Measured { cpu_percent, work })?;
         self.hear()
     }
-}
-
-/// What all threads of this process use in that time, in the kernel too.
-fn cpu_percent(from: Duration, length: Duration) -> f64 {
-    let read = || (protocol::read_clock(ClockId::ProcessCPUTime), now());
-    sleep_until(from);
-    let before = read();
-    thread::sleep(length);
-    let after = read();
-    100.0 * (after.0 - before.0).div_duration_f64(after.1 - before.1)
-}
-
-fn sleep_until(time: Duration) {
-    thread::sleep(time.saturating_sub(now()));
 }

@@ -4,9 +4,10 @@ use std::time::Duration;
 
 use super::checker::{Checked, Checker};
 use super::links::{Arrival, Inlet};
+use crate::bench::report::clock::now;
 use crate::bench::report::histogram::Samples;
 use crate::bench::report::plan::{Load, Run};
-use crate::bench::report::protocol::{Reception, now};
+use crate::bench::report::protocol::Reception;
 use crate::failure::Outcome;
 
 /// Receives until every publisher has ended.

@@ -7,10 +7,10 @@ use rustix::thread::set_current_timer_slack;
 
 use super::checker::{END, WARM, label};
 use super::links::Outlet;
-use super::sleep_until;
+use crate::bench::report::clock::{now, sleep_until};
 use crate::bench::report::histogram::Samples;
 use crate::bench::report::plan::{Load, Pace, Run};
-use crate::bench::report::protocol::{Sent, now};
+use crate::bench::report::protocol::Sent;
 use crate::bench::stream::{flood, stamp};
 use crate::failure::Outcome;
 use crate::stop::Stop;

@@ -11,8 +11,8 @@ use serde_json::Value;
 
 use crate::{FANWIRE, output, script, start};
 
-const HOSTILE: &str = "=1+1,\"'</code><script>alert(1)</script>&amp;\x1b[2J\u{9b}\n\u{e9}";
-const SPELT: &str = r#"=1+1,"'</code><script>alert(1)</script>&amp;\x1b[2J\xc2\x9b\né"#;
+const HOSTILE: &str = "=1+1,\"'</code><script>alert(1)</script>&amp;\x1b[2J\u{9b}\u{202e}\n\u{e9}";
+const SPELT: &str = r#"=1+1,"'</code><script>alert(1)</script>&amp;\x1b[2J\xc2\x9b\xe2\x80\xae\né"#;
 
 /// Has Python's parsers check the three files against each other, and returns the rows.
 fn checked_rows(folder: &str, topic: &str, spelt: &str) -> Vec<Value> {
@@ -82,7 +82,7 @@ fn a_dead_worker_fails_its_run_and_no_worker_outlives_the_command() {
     isolated(|_| {
         for signal in [Signal::INT, Signal::KILL] {
             let mut report = start("bench report --out /run/out --scale 100");
-            kill_process(wait_for_workers(2)[1], Signal::KILL).unwrap();
+            kill_process(wait_for_workers(2)[0], Signal::KILL).unwrap();
             report.wait_for_stderr("ended with signal: 9");
             report.wait_for_stderr("2/57: latency, broker");
             wait_for_workers(3);

@@ -29,9 +29,11 @@ impl Topic {
     }
 }
 
-/// Spells out control characters, such as `\x1b`, so that they steer nothing.
+/// Spells out control characters, such as `\x1b`, and those that turn the direction of writing, so
+/// that they steer nothing.
 pub(super) fn visible(text: &str) -> String {
-    let spell = |c: char| match c.is_control() {
+    let turns = |c| matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
+    let spell = |c: char| match c.is_control() || turns(c) {
         true => c.to_string().as_bytes().escape_ascii().to_string(),
         false => c.to_string(),
     };

@@ -99,11 +99,33 @@ fn legend(rows: &[&Row], has_latency: bool) -> String {
         (has(Status::Lost), r#"<span class="ring"></span>Lost messages"#),
         (
             has(Status::Failed) || has(Status::Skipped),
-            r#"<b class="bad">Some runs have no point</b>"#,
+            r#"<b class="bad">A missing point is a run that failed</b>"#,
         ),
     ];
     let notes = notes.into_iter().filter(|(applies, _)| *applies).map(|(_, note)| note.into());
     let items = Route::ALL.map(key).into_iter().chain(notes);
     let items: String = items.map(|item| format!("<li>{item}</li>")).collect();
     format!("<ul class=\"legend\">{items}</ul>\n")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_failed_run_breaks_its_line_and_a_lossy_one_is_ringed() {
+        let row = |publishers, status| Row {
+            experiment: Experiment::Publishers,
+            publishers,
+            status,
+            p50_us: (status != Status::Failed).then_some(50.0),
+            trouble: (status != Status::Ok).then(|| "<why>".into()),
+            ..Row::default()
+        };
+        let rows = [row(1, Status::Ok), row(2, Status::Failed), row(4, Status::Lost)];
+        let html = html(Experiment::Publishers, &rows).unwrap();
+        let count = |text| html.matches(text).count();
+        assert_eq!([count("<polyline"), count("<circle"), count("<tr class=\"bad\"")], [2, 1, 2]);
+        assert!(html.contains("<details open>") && html.contains("Failed: &lt;why&gt;"));
+    }
 }

@@ -105,12 +105,13 @@ fn line(row: &Row, groups: &[Group]) -> String {
     let cells = groups
         .iter()
         .flat_map(|group| group.columns.iter().map(|(_, measure)| measure(row).map(group.format)));
+    let none = if row.whole_run { NONE } else { "" };
     let cells = match (row.status, &row.trouble) {
         (Status::Failed | Status::Skipped, Some(why)) => {
             let (span, verdict) = (cells.count(), verdict(row.status));
             format!(r#"<td class="why" colspan="{span}">{verdict}: {}</td>"#, encode_text(why))
         }
-        _ => cells.map(|cell| format!("<td>{}</td>", cell.as_deref().unwrap_or(NONE))).collect(),
+        _ => cells.map(|cell| format!("<td>{}</td>", cell.as_deref().unwrap_or(none))).collect(),
     };
     let format = if row.experiment == Experiment::MessageSize { bytes } else { whole };
     let class = if row.status == Status::Ok { "" } else { r#" class="bad""# };

@@ -185,7 +185,8 @@ impl<'a> Runner<'a> {
         self.port = next.unwrap_or(PORTS.start);
         match transport {
             Transport::Ipc => format!("ipc:///run/bench-{}", self.port),
-            Transport::Inproc => format!("inproc://bench-{}", self.port),
+            Transport::Shm => format!("shm://bench-{}", self.port),
+Transport::Inproc => format!("inproc://bench-{}", self.port),
             Transport::Tcp | Transport::Epgm => format!("tcp://127.0.0.1:{}", self.port),
         }
     }

@@ -20,6 +20,8 @@ pub struct Workload {
     pub loss_per_mille: u16,
     /// What lies between multicast hosts.
     pub link: Link,
+    /// Receivers poll instead of sleeping.
+    pub spins: bool,
     /// It passes through a broker, or through a peer's proxy.
     pub brokered: bool,
     /// In a row of another language, what its program does.
@@ -122,6 +124,8 @@ pub enum Transport {
     Tcp,
     /// A Unix socket.
     Ipc,
+    /// Memory, between two processes.
+    Shm,
     /// Memory, between two threads.
     Inproc,
     /// PGM in UDP, between two hosts of the lab.
@@ -139,7 +143,8 @@ impl Workload {
             loss_per_mille: 0,
             link: Link::Open,
             brokered: false,
-            program: None,
+            spins: false,
+program: None,
         }
     }
 

@@ -38,6 +38,7 @@ class SocketOptions(TypedDict, total=False):
     multicast_on_demand: bool | None
     multicast_peer_repair: bool | None
     max_multicast_sources: int | None
+    shm_users: Sequence[int] | None
     key_file: Path | None
     """The key of a multicast group, from `fanwire keygen`."""
     curve_key: Path | None

@@ -12,7 +12,7 @@ pub fn size(workload: Workload) -> Option<usize> {
         Transport::Epgm => Some(LARGE),
         // Asking turns TCP's own tuning off, which is a loss if the request is then cut down.
         Transport::Tcp => (granted("rmem_max") && granted("wmem_max")).then_some(LARGE),
-        Transport::Ipc | Transport::Inproc => None,
+        Transport::Ipc | Transport::Shm | Transport::Inproc => None,
     }
 }
 

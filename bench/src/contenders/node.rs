@@ -2,6 +2,7 @@
 
 use anyhow::{Result, bail};
 use fanwire::{Delivery, Node, NodeOptions, Overflow, Receiver};
+use fanwire_node::backstage;
 
 use super::{Contender, Publish, Side, Subscribe};
 use crate::job::PATIENCE;
@@ -16,12 +17,16 @@ impl Contender for Node {
     type Subscriber = Receiver;
 
     fn supports(workload: Workload) -> bool {
-        (workload.transport, workload.size) == (Transport::Tcp, 64)
+        matches!(workload.transport, Transport::Tcp | Transport::Shm) && workload.size == 64
             && matches!(workload.pattern, Pattern::Stream | Pattern::RoundTrip)
     }
 
-    fn new(_: Workload) -> Result<Self> {
-        Ok(Self::with_options(NodeOptions::new("bench")?.overflow(Overflow::Block)?)?)
+    fn new(workload: Workload) -> Result<Self> {
+        let options = NodeOptions::new("bench")?.overflow(Overflow::Block)?;
+        Ok(Self::with_options(match workload.transport {
+            Transport::Shm => options,
+            _ => backstage::without_shared_memory(options),
+        })?)
     }
 
     fn publisher(&self, endpoint: &str) -> Result<Topic> {

@@ -62,6 +62,7 @@ impl Attachment {
             ("--kernel-send-buffer", tuning.kernel_send_buffer.is_some()),
             ("--kernel-receive-buffer", tuning.kernel_receive_buffer.is_some()),
             ("--spin", tuning.spin),
+            ("--shm-user", !tuning.shm_user.is_empty()),
         ])?;
         let options = set(options, "--rate", multicast.rate, NodeOptions::multicast_rate)?;
         let options =
@@ -210,6 +211,9 @@ pub(crate) struct Tuning {
     /// The kernel's receive buffer for each peer
     #[arg(long, value_name = "SIZE", value_parser = units::size)]
     kernel_receive_buffer: Option<usize>,
+    /// Share shm:// with the processes of this user too, by number; repeatable
+    #[arg(long, value_name = "UID")]
+    shm_user: Vec<u32>,
     /// Poll instead of sleeping, which keeps a core busy
     #[arg(long)]
     spin: bool,
@@ -231,7 +235,8 @@ enum Policy {
 impl Tuning {
     /// The options, apart from the overflow policy.
     pub(crate) fn options(&self) -> Outcome<Options> {
-        let options = set(spinning(self.spin), "--queue", self.queue, Options::queue_bytes)?;
+        let options = self.shm_user.iter().copied().fold(spinning(self.spin), Options::shm_user);
+        let options = set(options, "--queue", self.queue, Options::queue_bytes)?;
         let options = set(options, "--max-message", self.max_message, Options::max_message_bytes)?;
         let liveness =
             self.liveness.map(|timeout| Some(timeout).filter(|timeout| !timeout.is_zero()));
@@ -272,7 +277,7 @@ impl From<Policy> for Overflow {
 pub(crate) fn refuse_inproc(endpoint: &Endpoint) -> Outcome {
     if endpoint.as_ref().starts_with("inproc:") {
         return Err(Failure::Usage(format!(
-            "{endpoint} reaches no other process; use ipc:// on one host"
+            "{endpoint} reaches no other process; use shm:// or ipc:// on one host"
         )));
     }
     Ok(())

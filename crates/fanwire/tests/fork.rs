@@ -25,7 +25,7 @@ fn works((publisher, subscriber): &mut (Publisher, Subscriber)) -> bool {
 
 #[test]
 fn the_child_gets_an_error_and_new_sockets_and_the_parent_is_unharmed() {
-    let endpoints = ["tcp://127.0.0.1:*", "ipc://*", "inproc://fork"];
+    let endpoints = ["tcp://127.0.0.1:*", "ipc://*", "shm://*", "inproc://fork"];
     let mut pairs = endpoints.map(|endpoint| pair(endpoint).unwrap());
     assert!(pairs.iter_mut().all(works));
 

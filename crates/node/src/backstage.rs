@@ -21,6 +21,11 @@ pub fn impatient(options: NodeOptions) -> NodeOptions {
     if options.uses_brokers() { NodeOptions { role: Role::Impatient, ..options } } else { options }
 }
 
+/// Others reach the node by TCP even from its own host, as a benchmark of TCP needs.
+pub fn without_shared_memory(options: NodeOptions) -> NodeOptions {
+    NodeOptions { shared_memory: false, ..options }
+}
+
 /// Like [`Node::monitor`], but brokers are not asked to name every member.
 pub fn troubles(node: &Node) -> Result<NodeMonitor, Error> {
     node.runtime.check_process().map(|()| node.runtime.monitor())

@@ -37,6 +37,7 @@ pub struct NodeOptions {
     pub(crate) seeds: Vec<String>,
     pub(crate) listen: String,
     pub(crate) beacons: bool,
+    pub(crate) shared_memory: bool,
     pub(crate) brokers: Vec<Endpoint>,
     #[cfg(feature = "zookeeper")]
     pub(crate) zookeeper: (Option<Place>, Option<Login>),
@@ -68,6 +69,7 @@ impl NodeOptions {
             seeds: Vec::new(),
             listen: ANY_ADDRESS.into(),
             beacons: true,
+            shared_memory: true,
             brokers: Vec::new(),
             #[cfg(feature = "zookeeper")]
             zookeeper: (None, None),

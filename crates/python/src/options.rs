@@ -42,6 +42,9 @@ pub(crate) fn of_socket(given: &Bound<'_, PyDict>) -> PyResult<Options> {
             "multicast_on_demand" => Ok(options.multicast_on_demand(value.extract()?)),
             "multicast_peer_repair" => Ok(options.multicast_peer_repair(value.extract()?)),
             "max_multicast_sources" => options.max_multicast_sources(value.extract()?),
+            "shm_users" => {
+                Ok(value.extract::<Vec<u32>>()?.into_iter().fold(options, Options::shm_user))
+            }
             "key_file" => Ok(options.multicast_key(shared_key(value)?)),
             "plain_client" => {
                 let (user, password): (String, String) = value.extract()?;

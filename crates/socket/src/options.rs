@@ -77,6 +77,7 @@ pub struct Options {
     pub(crate) multicast_peer_repair: bool,
     pub(crate) multicast_key: Option<SharedKey>,
     pub(crate) max_multicast_sources: usize,
+    pub(crate) shm_users: Vec<u32>,
     pub(crate) routing_id: Vec<u8>,
     pub(crate) mechanism: Mechanism,
     pub(crate) gate: Option<Gate>,
@@ -108,6 +109,7 @@ impl Default for Options {
             multicast_loopback: true,
             multicast_on_demand: false,
             multicast_peer_repair: false,
+            shm_users: Vec::new(),
             multicast_key: None,
             max_multicast_sources: 1024,
             routing_id: Vec::new(),
@@ -232,6 +234,13 @@ impl Options {
     /// The most parts in a message, to send or to receive. Default: 65,536.
     pub fn max_parts(self, count: usize) -> Result<Self, OptionError> {
         Ok(Self { max_parts: within("the number of parts", count, 1..=1 << 30)?, ..self })
+    }
+
+    /// Adds a user, by number, with whose processes `shm://` is shared. Both ends must allow each other, and
+    /// a subscriber can then read all that the publisher sends there. Default: only this process's own.
+    pub fn shm_user(mut self, user: u32) -> Self {
+        self.shm_users.push(user);
+        self
     }
 
     /// The most distinct prefixes of one subscriber. Each may have up to 64 KiB, and together they

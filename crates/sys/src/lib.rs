@@ -9,6 +9,7 @@ pub mod host;
 mod option;
 pub mod poll;
 pub mod process;
+pub mod shared;
 pub mod stage;
 pub mod stream;
 pub mod udp;

@@ -11,6 +11,7 @@ mod monitoring;
 mod pipes;
 mod proxy;
 mod report;
+mod shared_memory;
 mod top;
 mod trees;
 mod usage;

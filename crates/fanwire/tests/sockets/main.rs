@@ -19,5 +19,6 @@ mod patterns;
 mod patterns_libzmq;
 mod proxy;
 mod security;
+mod shared_memory;
 mod support;
 mod waiting;

@@ -12,8 +12,8 @@ pub const GROUP: &str = "epgm://239.192.1.1:5555";
 pub type Parts = Vec<Vec<u8>>;
 
 /// An unused endpoint of each stream transport.
-pub fn transports() -> [String; 3] {
-    [TCP.into(), "ipc://*".into(), format!("inproc://{}", fastrand::u64(..))]
+pub fn transports() -> [String; 4] {
+    [TCP.into(), "ipc://*".into(), "shm://*".into(), format!("inproc://{}", fastrand::u64(..))]
 }
 
 pub fn blocking() -> Options {

@@ -108,7 +108,7 @@ fn tasks_are_woken_on_a_bare_executor_and_a_cancelled_send_sends_nothing() {
 
 #[test]
 fn the_poller_names_what_is_ready() {
-    let [(mut first, mut one), (mut second, mut two), _] =
+    let [(mut first, mut one), _, (mut second, mut two), _] =
         transports().map(|endpoint| pair(&endpoint, Options::new(), Options::new()));
     let (pipe, mut writer) = std::io::pipe().unwrap();
     let ready = |one: &mut Subscriber, two: &mut Subscriber, timeout| {

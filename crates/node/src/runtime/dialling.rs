@@ -5,12 +5,12 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use fanwire_socket::compat::{AnySocket, Courier};
+use fanwire_socket::compat::{AnySocket, Courier, is_shared};
 use fanwire_socket::{Endpoint, Error, Event, Monitor, PeerId, Reason};
 use foldhash::HashMap;
 
 use super::groups::{self, Groups};
-use super::sockets::own_endpoint;
+use super::sockets::{own_endpoint, shared_endpoint};
 use super::{Runtime, clocks};
 use crate::discovery::{Change, Member};
 use crate::intake::Intake;
@@ -246,6 +246,8 @@ impl Dialling {
         let (round, turn) = (line.tries / count, line.tries % count);
         let endpoint = if node == self.runtime.id {
             Some(own_endpoint(node))
+        } else if line.tries == 0 && is_shared(&shared_endpoint(node)) {
+            Some(shared_endpoint(node))
         } else {
             member.addresses.get(turn as usize).and_then(tcp)
         };

@@ -63,6 +63,9 @@ impl Sockets {
         }
         let mut server = AnySocket::new(SocketType::XPub, server)?;
         server.bind(own_endpoint(id).as_ref(), None)?;
+        if options.shared_memory {
+            server.bind(shared_endpoint(id).as_ref(), None)?;
+        }
         let datagrams = listen(&mut server, &options.listen)?;
         Ok(Self { client, groups, mesh: Some(Mesh { server, datagrams, secret }) })
     }
@@ -105,6 +108,11 @@ fn for_brokers(options: Options, largest: usize) -> Result<Options, Error> {
 /// Where a node subscribes to itself.
 pub(super) fn own_endpoint(id: NodeId) -> Endpoint {
     format!("inproc://fanwire-node-{id}").parse().expect("any name will do")
+}
+
+/// Where the nodes of its own host, user and network namespace subscribe to a node.
+pub(super) fn shared_endpoint(id: NodeId) -> Endpoint {
+    format!("shm://fanwire-node-{id}").parse().expect("the name is short")
 }
 
 /// Takes one port for both TCP and UDP.

@@ -21,6 +21,11 @@ pub use crate::message::Origin;
 pub use crate::security::gate::Verdict;
 pub use crate::sockets::{AnySocket, Lent};
 
+/// Whether a socket of this user, in this network namespace, is bound to an `shm://` endpoint.
+pub fn is_shared(endpoint: &crate::Endpoint) -> bool {
+    matches!(endpoint.address(), crate::endpoint::Address::Shm(name) if crate::transport::shm::is_bound(name))
+}
+
 /// The calling thread is about to wait for something else than a socket. It must hold no socket's lock.
 pub fn about_to_wait() {
     crate::handle::thread::pause();

@@ -11,6 +11,7 @@ pub(crate) use group::{Carriage, Group, Interface};
 
 /// `sockaddr_un` has room for this many bytes of path.
 const MAX_PATH: usize = 107;
+const MAX_SHM_NAME: usize = 80;
 const MAX_LEN: usize = 1024;
 
 /// A place to bind or connect, in ZeroMQ's notation.
@@ -19,6 +20,7 @@ const MAX_LEN: usize = 1024;
 /// |---|---|
 /// | `tcp://HOST:PORT` | `HOST` is an IPv4 address, an IPv6 address in brackets or a name. To bind, it may also be an interface's name or `*`, and `PORT` may be `*`. |
 /// | `ipc://PATH` | A Unix socket. `@NAME` is an abstract one, and binding `*` picks a path. |
+/// | `shm://NAME` | Shared memory, between Fanwire processes of one user in one network namespace. Binding `*` picks a name. |
 /// | `inproc://NAME` | Between sockets of one process. |
 /// | `epgm://[INTERFACE;][SOURCE@]GROUP:PORT` | Reliable multicast in UDP. `INTERFACE` is a name, an address or a network; without one, the routing table decides. With `SOURCE`, only that host is heard. |
 /// | `pgm://[INTERFACE;][SOURCE@]GROUP:PORT` | The same in raw IPv4, which needs `CAP_NET_RAW`. |
@@ -33,6 +35,7 @@ pub(crate) enum Address {
         port: u16,
     },
     Ipc(String),
+    Shm(String),
     Inproc(String),
     Multicast(Group),
 }
@@ -76,8 +79,8 @@ impl Endpoint {
             Address::Tcp { port: 0, .. } => {
                 Err(self.error("a wildcard port is for binding; connect to a number"))
             }
-            Address::Ipc(path) if path == "*" => {
-                Err(self.error("* is for binding; connect to a path"))
+            Address::Ipc(path) | Address::Shm(path) if path == "*" => {
+                Err(self.error("* is for binding; connect to what that has returned"))
             }
             _ => Ok(()),
         }
@@ -90,6 +93,7 @@ impl From<Address> for Endpoint {
             Address::Tcp { host, port: 0 } => format!("tcp://{host}:*"),
             Address::Tcp { host, port } => format!("tcp://{host}:{port}"),
             Address::Ipc(path) => format!("ipc://{path}"),
+            Address::Shm(name) => format!("shm://{name}"),
             Address::Inproc(name) => format!("inproc://{name}"),
             Address::Multicast(group) => group.to_string(),
         };
@@ -131,12 +135,16 @@ fn parse(text: &str) -> Result<Address, &'static str> {
         "tcp" => parse_tcp(rest),
         "epgm" => Group::parse(Carriage::Udp, rest).map(Address::Multicast),
         "pgm" => Group::parse(Carriage::Raw, rest).map(Address::Multicast),
-        "ipc" | "inproc" if rest.is_empty() => Err("the name after :// is missing"),
+        "ipc" | "shm" | "inproc" if rest.is_empty() => Err("the name after :// is missing"),
         "ipc" if rest == "@" => Err("the name after @ is missing"),
         "ipc" if rest.len() > MAX_PATH => Err("a Unix socket's path can have at most 107 bytes"),
         "ipc" => Ok(Address::Ipc(rest.into())),
+        "shm" if rest.len() > MAX_SHM_NAME => {
+            Err("a name for shared memory can have at most 80 bytes")
+        }
+        "shm" => Ok(Address::Shm(rest.into())),
         "inproc" => Ok(Address::Inproc(rest.into())),
-        _ => Err("the transport must be tcp, ipc, inproc, epgm or pgm"),
+        _ => Err("the transport must be tcp, ipc, shm, inproc, epgm or pgm"),
     }
 }
 

@@ -37,7 +37,7 @@ pub(crate) use run::{Locked, Shared};
 pub use send::Burst;
 
 use send::{Audience, Batch, Channels, Failover};
-use stream::Reader;
+use stream::{Reader, Sharing};
 
 #[derive(Debug)]
 pub(crate) struct Engine {
@@ -65,6 +65,7 @@ pub(crate) struct Engine {
     audience: Audience,
     channels: Channels,
     failover: Failover,
+    sharing: Sharing,
     reader: Reader,
     filter: Filter,
     summary: Summary,
@@ -111,6 +112,7 @@ impl Engine {
             audience: Audience::default(),
             channels: Channels::default(),
             failover: Failover::default(),
+            sharing: Sharing::default(),
             reader: Reader::default(),
             filter: Filter::default(),
             summary: Summary::default(),

@@ -101,7 +101,8 @@ impl Peer {
     }
 
     pub(super) fn lost(&self) -> u64 {
-        self.outbox.dropped().saturating_add(self.dropped_there)
+        let lapped = self.shared().map_or(0, |end| end.lapped().min(self.info.sent));
+        self.outbox.dropped().saturating_add(self.dropped_there).saturating_add(lapped)
     }
 }
 
@@ -226,6 +227,7 @@ impl Engine {
 
         self.withdraw_all(key);
         let peer = self.peers.remove(key);
+        self.end_sharing(key);
         self.keys.remove(&peer.info.id);
         self.pending.remove(&peer.info.id);
         self.paused.retain(|&token| token != Token::Peer(key));

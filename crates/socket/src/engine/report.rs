@@ -121,8 +121,9 @@ impl Engine {
         };
         match &peer.link {
             Link::Stream(connection) => {
-                stats.queued_messages += connection.wire.messages();
-                stats.queued_bytes += connection.wire.len() as u64;
+                let (messages, bytes) = peer.shared().map(|end| end.lag()).unwrap_or_default();
+                stats.queued_messages += connection.wire.messages() + messages;
+                stats.queued_bytes += connection.wire.len() as u64 + bytes;
             }
             Link::Group(sender) => {
                 let StreamStats { naks, repairs, rate } = sender.stats();

@@ -3,6 +3,7 @@
 mod lanes;
 mod moderation;
 mod sender;
+mod spinning;
 pub(crate) mod thread;
 
 use std::future::poll_fn;
@@ -20,6 +21,7 @@ use crate::{Closed, Endpoint, Error, Options};
 pub(crate) use lanes::Lanes;
 pub use moderation::Moderation;
 pub(crate) use sender::{LARGE, Sender};
+use spinning::Spinner;
 
 /// A future that never has to wait still yields this often, so that other tasks get to run.
 const YIELD_EVERY: u32 = 4096;
@@ -36,6 +38,7 @@ pub(crate) struct Handle {
     pauses: u64,
     calls: u32,
     moderation: Option<Moderation>,
+    spinner: Spinner,
 }
 
 /// The end of a wait, if it has one.
@@ -69,6 +72,7 @@ impl Handle {
             pauses: 0,
             calls: 0,
             moderation,
+            spinner: Spinner::new(),
         })
     }
 
@@ -130,12 +134,16 @@ impl Handle {
                 .moderation
                 .as_mut()
                 .is_some_and(|moderation| moderation.should_doze(now, received, datagrams));
-            engine.begin_wait();
+            if self.spin.is_zero() {
+                engine.begin_wait()
+            } else {
+                self.spinner.begin(&mut engine)
+            }
             drop(engine);
             if timeout != Some(Duration::ZERO) {
                 thread::pause();
             }
-            let waited = self.wait(doze, deadline);
+            let waited = self.wait(doze, deadline, now);
             engine = self.shared.lock()?;
             engine.dispatch(&self.ready);
             let outcome = match attempt(&mut engine) {
@@ -150,19 +158,17 @@ impl Handle {
         Err(io::Error::from(io::ErrorKind::ConnectionAborted).into())
     }
 
-    fn wait(&mut self, doze: bool, deadline: Deadline) -> Result<(), Error> {
+    fn wait(&mut self, doze: bool, deadline: Deadline, now: Instant) -> Result<(), Error> {
         let (epoll, ready, spin) = (self.shared.epoll(), &mut self.ready, self.spin);
         if doze && !deadline.has_passed() && Moderation::doze(epoll, ready, moderation::DOZE)? {
             return Ok(());
         }
         if !spin.is_zero() {
-            let spinning = Deadline::after(Some(spin));
-            while !spinning.has_passed() {
-                epoll.wait(ready, Some(Duration::ZERO))?;
-                if !ready.is_empty() || deadline.has_passed() {
-                    return Ok(());
-                }
+            let limit = deadline.0.map_or(spin, |end| spin.min(end.saturating_duration_since(now)));
+            if self.spinner.spin(epoll, ready, now, limit)? || deadline.has_passed() {
+                return Ok(());
             }
+            self.shared.lock()?.stop_polling();
         }
         if self.interruptible && !deadline.has_passed() {
             ready.clear();

@@ -20,11 +20,7 @@ impl Listener {
     pub(super) fn bind(path: &str, options: &Options) -> io::Result<(Self, String)> {
         let kept = options.quirks.keep_ipc_files && path != "*";
         let path = match path {
-            "*" => format!(
-                "{}/fanwire-{:016x}",
-                env::temp_dir().display(),
-                getrandom::u64().map_err(|error| io::Error::other(error.to_string()))?
-            ),
+            "*" => format!("{}/{}", env::temp_dir().display(), random_name()?),
             path => path.into(),
         };
         let is_file = !path.starts_with('@');
@@ -54,6 +50,11 @@ impl Drop for Listener {
             let _ = fs::remove_file(path);
         }
     }
+}
+
+pub(super) fn random_name() -> io::Result<String> {
+    let number = getrandom::u64().map_err(|error| io::Error::other(error.to_string()))?;
+    Ok(format!("fanwire-{number:016x}"))
 }
 
 pub(super) fn connect(path: &str, options: &Options) -> io::Result<Socket> {

@@ -4,6 +4,7 @@ mod inproc;
 mod interface;
 pub(crate) mod ipc;
 pub(crate) mod multicast;
+pub(crate) mod shm;
 mod tcp;
 
 use std::io::{self, IoSlice};
@@ -39,6 +40,7 @@ enum Kind {
     Tcp(Socket),
     Unix(Socket),
     Pipe(inproc::End),
+    Shared(Box<shm::End>),
 }
 
 impl Stream {
@@ -53,6 +55,22 @@ impl Stream {
 
     pub(crate) fn connect_ipc(path: &str, options: &Options) -> io::Result<Self> {
         ipc::connect(path, options).map(Kind::Unix).map(Self::new)
+    }
+
+    pub(crate) fn connect_shm(name: &str, options: &Options) -> io::Result<Self> {
+        ipc::connect(&shm::path(name), options).map(|socket| Self::sharing(socket, options))
+    }
+
+    fn sharing(socket: Socket, options: &Options) -> Self {
+        Self::new(Kind::Shared(Box::new(shm::End::new(socket, options))))
+    }
+
+    pub(crate) fn shared(&self) -> Option<&shm::End> {
+        if let Kind::Shared(end) = &self.kind { Some(end) } else { None }
+    }
+
+    pub(crate) fn shared_mut(&mut self) -> Option<&mut shm::End> {
+        if let Kind::Shared(end) = &mut self.kind { Some(end) } else { None }
     }
 
     /// If it succeeds, it uses up the `ends` that were made beforehand.
@@ -79,7 +97,7 @@ impl Stream {
     pub(crate) fn descriptor(&self) -> Option<RawFd> {
         match &self.kind {
             Kind::Tcp(socket) | Kind::Unix(socket) => Some(socket.as_raw_fd()),
-            Kind::Pipe(_) => None,
+            Kind::Pipe(_) | Kind::Shared(_) => None,
         }
     }
 
@@ -106,8 +124,8 @@ impl Stream {
     }
 
     /// Sets up a connected stream. With `fresh`, the kernel may hold only a little unsent data.
-    pub(crate) fn tune(&self, options: &Options, fresh: bool) -> io::Result<()> {
-        match &self.kind {
+    pub(crate) fn tune(&mut self, options: &Options, fresh: bool) -> io::Result<()> {
+        match &mut self.kind {
             Kind::Tcp(socket) => {
                 socket.set_tcp_nodelay(true)?;
                 if let Some(timeout) = options.liveness {
@@ -121,7 +139,11 @@ impl Stream {
             Kind::Unix(socket) => socket
                 .set_send_buffer_size(UNIX_BUFFER)
                 .and_then(|()| size_buffers(socket, options)),
-            Kind::Pipe(_) => Ok(()),
+            Kind::Shared(end) if fresh && options.overflow.is_some() => {
+                end.limit(FRESH_BATCH);
+                Ok(())
+            }
+            Kind::Pipe(_) | Kind::Shared(_) => Ok(()),
         }
     }
 
@@ -130,6 +152,7 @@ impl Stream {
         match &mut self.kind {
             Kind::Tcp(socket) | Kind::Unix(socket) => stream::read(socket, buffer, most),
             Kind::Pipe(pipe) => pipe.read(buffer, most),
+            Kind::Shared(end) => end.read(buffer, most),
         }
     }
 
@@ -138,6 +161,7 @@ impl Stream {
         let result = match &mut self.kind {
             Kind::Tcp(socket) | Kind::Unix(socket) => stream::write(socket, pieces),
             Kind::Pipe(pipe) => pipe.write(pieces),
+            Kind::Shared(end) => end.write(pieces),
         };
         result.or_else(
             |error| if error.kind() == io::ErrorKind::WouldBlock { Ok(0) } else { Err(error) },
@@ -153,6 +177,7 @@ impl Stream {
     ) -> io::Result<()> {
         let old = std::mem::replace(&mut self.interest, interest);
         match &mut self.kind {
+            Kind::Shared(end) => end.watch(epoll, token, interest),
             _ if old == interest => Ok(()),
             Kind::Tcp(socket) | Kind::Unix(socket) => epoll.change(socket, token, old, interest),
             Kind::Pipe(pipe) => {
@@ -164,8 +189,15 @@ impl Stream {
     }
 
     /// What the stream is ready for, given what epoll reported for its descriptor.
-    pub(crate) fn readiness(&self, reported: Interest) -> Interest {
-        let ready = if self.is_remote() { reported } else { self.interest };
+    pub(crate) fn readiness(&mut self, reported: Interest) -> Interest {
+        let ready = match &mut self.kind {
+            Kind::Tcp(_) | Kind::Unix(_) => reported,
+            Kind::Pipe(_) => self.interest,
+            Kind::Shared(end) => {
+                reported.read.then(|| end.listen());
+                self.interest
+            }
+        };
         Interest {
             read: ready.read && self.interest.read,
             write: ready.write && self.interest.write,
@@ -176,7 +208,7 @@ impl Stream {
     pub(crate) fn unconfirmed(&self) -> usize {
         match &self.kind {
             Kind::Tcp(socket) => stream::unacknowledged(socket).unwrap_or(0),
-            Kind::Unix(_) | Kind::Pipe(_) => 0,
+            Kind::Unix(_) | Kind::Pipe(_) | Kind::Shared(_) => 0,
         }
     }
 
@@ -190,16 +222,22 @@ impl Stream {
             Kind::Unix(socket) => {
                 Evidence { unread: !self.interest.read || has_unread(socket), unanswered: None }
             }
+            Kind::Shared(end) => {
+                Evidence { unread: !self.interest.read || end.has_data(), unanswered: None }
+            }
             Kind::Pipe(_) => Evidence { unread: true, unanswered: None },
         }
     }
 
     /// Ends our direction. Unlike closing, this also works while a forked child has the descriptor.
     pub(crate) fn finish(&self) {
-        if let Kind::Tcp(socket) | Kind::Unix(socket) = &self.kind {
-            // It fails only if the connection is gone already.
-            let _ = socket.shutdown(Shutdown::Write);
-        }
+        let socket = match &self.kind {
+            Kind::Tcp(socket) | Kind::Unix(socket) => socket,
+            Kind::Shared(end) => &end.socket,
+            Kind::Pipe(_) => return,
+        };
+        // It fails only if the connection is gone already.
+        let _ = socket.shutdown(Shutdown::Write);
     }
 }
 
@@ -208,6 +246,7 @@ impl Stream {
 pub(crate) enum Listener {
     Tcp(tcp::Listener),
     Ipc(ipc::Listener),
+    Shm(ipc::Listener),
     Inproc(inproc::Listener),
 }
 
@@ -223,6 +262,11 @@ impl Listener {
                 let (listener, bound) = ipc::Listener::bind(path, options)?;
                 Ok((Self::Ipc(listener), Address::Ipc(bound).into()))
             }
+            Address::Shm(name) => {
+                let name = if name == "*" { ipc::random_name()? } else { name.clone() };
+                let (listener, _) = ipc::Listener::bind(&shm::path(&name), options)?;
+                Ok((Self::Shm(listener), Address::Shm(name).into()))
+            }
             Address::Inproc(name) => {
                 Ok((Self::Inproc(inproc::Listener::bind(name)?), endpoint.clone()))
             }
@@ -236,7 +280,7 @@ impl Listener {
     }
 
     /// The next waiting connection, and where it is from if that can be told.
-    pub(crate) fn accept(&self) -> io::Result<(Stream, Option<SocketAddr>)> {
+    pub(crate) fn accept(&self, options: &Options) -> io::Result<(Stream, Option<SocketAddr>)> {
         let accept = |listener: &Socket| {
             let (socket, address) = listener.accept()?;
             socket.set_nonblocking(true)?;
@@ -256,6 +300,9 @@ impl Listener {
             Self::Ipc(listener) => {
                 accept(&listener.socket).map(|(socket, _)| (Stream::new(Kind::Unix(socket)), None))
             }
+            Self::Shm(listener) => {
+                accept(&listener.socket).map(|(socket, _)| (Stream::sharing(socket, options), None))
+            }
             Self::Inproc(listener) => {
                 listener.accept().map(|end| (Stream::new(Kind::Pipe(end)), None))
             }
@@ -267,7 +314,7 @@ impl AsFd for Listener {
     fn as_fd(&self) -> BorrowedFd<'_> {
         match self {
             Self::Tcp(listener) => listener.0.as_fd(),
-            Self::Ipc(listener) => listener.socket.as_fd(),
+            Self::Ipc(listener) | Self::Shm(listener) => listener.socket.as_fd(),
             Self::Inproc(listener) => listener.as_fd(),
         }
     }

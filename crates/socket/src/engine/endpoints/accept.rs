@@ -23,7 +23,7 @@ impl Engine {
         for _ in 0..BATCH {
             let attachment = &self.attachments[origin];
             let Role::Listener(listener) = &attachment.role else { return };
-            match listener.accept() {
+            match listener.accept(&attachment.options) {
                 Ok((stream, _)) if !stream.is_screened(&attachment.options) => {
                     self.reporter.totals.bad_connections += 1
                 }

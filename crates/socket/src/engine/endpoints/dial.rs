@@ -61,6 +61,9 @@ impl Engine {
             (None, Address::Ipc(path)) => {
                 (Stream::connect_ipc(path, options), endpoint.to_string())
             }
+            (None, Address::Shm(name)) => {
+                (Stream::connect_shm(name, options), endpoint.to_string())
+            }
             (None, Address::Inproc(name)) => {
                 (Stream::connect_inproc(name, &mut dialer.ends), endpoint.to_string())
             }

@@ -55,6 +55,12 @@ impl Attendance {
 impl Engine {
     /// The caller is about to wait for the descriptors itself.
     pub(crate) fn begin_wait(&mut self) {
+        self.stop_polling();
+        self.begin_spin();
+    }
+
+    /// Like [`Self::begin_wait`], for a caller that also watches the rings of shared memory.
+    pub(crate) fn begin_spin(&mut self) {
         self.attendance.waiting = true;
     }
 
@@ -86,7 +92,8 @@ impl Engine {
     fn lease(&mut self, time: Duration) {
         let lease = self.attendance.lease.max(Some(self.now + time));
         self.attendance.lease = lease;
-        self.timers.set(Timer::Lease, lease.filter(|_| !self.attendance.watched));
+        let is_unwatched = !self.attendance.watched || self.sharing.is_polled;
+        self.timers.set(Timer::Lease, lease.filter(|_| is_unwatched));
     }
 
     /// A task waits, and the background thread does its I/O.
@@ -97,6 +104,9 @@ impl Engine {
 
     /// Gives the I/O to the background thread, unless the caller is at it.
     pub(in crate::engine) fn hand_over(&mut self) {
+        if !self.attendance.waiting {
+            self.stop_polling();
+        }
         let attendance = &mut self.attendance;
         attendance.lease = None;
         self.timers.set(Timer::Lease, None);
@@ -107,6 +117,7 @@ impl Engine {
 
     /// Does the I/O that is ready, without waiting.
     pub(crate) fn turn(&mut self, ready: &mut Vec<(u64, Interest)>) {
+        self.stop_polling();
         // Waiting on a set that exists does not fail.
         let _ = self.io.epoll.wait(ready, Some(Duration::ZERO));
         self.dispatch(ready);

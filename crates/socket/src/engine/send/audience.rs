@@ -23,7 +23,7 @@ pub(in crate::engine) struct Audience {
     pub(super) index: Index,
     pub(super) stretches: Stretches,
     /// Counts the runs that have been routed.
-    pub(super) round: u64,
+    pub(in crate::engine) round: u64,
 }
 
 /// One peer's prefixes. They are a set, not counted: libzmq repeats a subscription for each of

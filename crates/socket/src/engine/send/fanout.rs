@@ -64,6 +64,8 @@ impl Engine {
         peer.info.sent += run.messages as u64;
         let stuck = peer.stuck_in == self.audience.round;
         let fits = run.bytes.len() <= peer.outbox.room() && run.messages <= peer.outbox.slots();
+        // Shared memory takes no system call, and a queue would make a copy for each peer.
+        let write = write || peer.shared().is_some();
         let tries = !peer.doomed && ((write && peer.is_idle()) || (!stuck && !fits));
         let mut result = Ok(());
         if tries {
@@ -71,14 +73,18 @@ impl Engine {
                 result = peer.link.drain(&mut peer.outbox);
             }
             if peer.is_idle() {
-                result = peer.link.write_run(run).map(|rest| run = rest);
+                let rest = self.lend_run(key, run).and_then(|is_lent| match is_lent {
+                    true => Ok(Run { bytes: &[], messages: 0, ..run }),
+                    false => self.peers[key].link.write_run(run),
+                });
+                result = rest.map(|rest| run = rest);
             }
             if run.messages > 0 {
-                peer.stuck_in = self.audience.round;
+                self.peers[key].stuck_in = self.audience.round;
             }
         }
         if run.messages > 0 {
-            peer.outbox.push(run, |topic| self.audience.longest_match(key, topic));
+            self.peers[key].outbox.push(run, |topic| self.audience.longest_match(key, topic));
             self.check_overflow(key);
         }
         if tries { self.after_write(key, result) } else { self.mark_dirty(key) }

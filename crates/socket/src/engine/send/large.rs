@@ -27,6 +27,7 @@ impl Engine {
     fn write_large(&mut self, parts: &[&[u8]], len: usize) -> Vec<(usize, usize)> {
         self.flush();
         self.reporter.totals.sent += 1;
+        self.audience.round += 1;
         self.note_outage(1);
         let mut behind = Vec::new();
         for key in self.recipients(parts[0]) {
@@ -34,7 +35,11 @@ impl Engine {
             peer.info.sent += 1;
             let drained = if peer.is_idle() { Ok(()) } else { peer.link.drain(&mut peer.outbox) };
             let idle = peer.is_idle();
-            let written = drained.and_then(|()| match &mut peer.link {
+            let lent =
+                drained.and_then(|()| if idle { self.lend_parts(key, parts) } else { Ok(false) });
+            let peer = &mut self.peers[key];
+            let written = lent.and_then(|is_lent| match &mut peer.link {
+                _ if is_lent => Ok(len),
                 Link::Stream(connection) if idle => connection.write_parts(parts),
                 Link::Group(sender) if idle => {
                     sender.write_parts(parts);

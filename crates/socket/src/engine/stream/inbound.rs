@@ -30,6 +30,8 @@ impl Engine {
         }
         if ready.write {
             self.write(key);
+        } else if self.peers[key].shared().is_some() && !self.peers[key].doomed {
+            self.after_write(key, Ok(()));
         }
     }
 
@@ -62,7 +64,9 @@ impl Engine {
     ) {
         let Some(connection) = self.peers[key].connection() else { return };
         let (mut buffer, most) = self.reader.lend(&mut connection.partial);
-        let outcome = match fetch(&mut connection.stream, &mut buffer.bytes, most) {
+        let fetched = fetch(&mut connection.stream, &mut buffer.bytes, most);
+        buffer.size = buffer.size.max(buffer.bytes.capacity());
+        let outcome = match fetched {
             Ok(false) => Err(Reason::Closed),
             Ok(true) => self.digest(key, &mut buffer).map_err(Reason::protocol),
             Err(error) if error.kind() == io::ErrorKind::WouldBlock => Ok(()),

@@ -1,4 +1,4 @@
-//! ZMTP connections over `tcp://`, `ipc://` and `inproc://`.
+//! ZMTP connections over `tcp://`, `ipc://`, `shm://` and `inproc://`.
 
 mod admission;
 mod connection;
@@ -7,8 +7,10 @@ mod inbound;
 mod metering;
 mod opening;
 mod reader;
+mod sharing;
 mod sweep;
 mod wire;
 
 pub(super) use connection::Connection;
 pub(super) use reader::Reader;
+pub(super) use sharing::Sharing;

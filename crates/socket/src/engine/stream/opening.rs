@@ -49,6 +49,9 @@ impl Engine {
             address,
             Link::Stream(Box::new(Connection::new(stream, deadline))),
         );
+        if self.peers[key].shared().is_some() {
+            self.begin_sharing(key);
+        }
         self.continue_connecting(key);
         key
     }

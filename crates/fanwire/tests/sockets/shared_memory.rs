@@ -1,0 +1,207 @@
+//! What `shm://` has beyond the other stream transports.
+
+use std::fs;
+use std::process::Command;
+use std::thread;
+use std::time::Duration;
+
+use fanwire::{Event, Multipart, Options, Overflow, Publisher, Received, Subscriber};
+use fanwire_testkit::{Process, isolated};
+
+use crate::support::*;
+
+/// The bytes that this process has written to shared memory, in whole pages.
+fn written() -> u64 {
+    let (maps, mut resident) = (fs::read_to_string("/proc/self/smaps").unwrap(), 0);
+    let mut lines = maps.lines();
+    while lines.any(|line| line.contains("memfd:fanwire") && line.contains(" rw-s ")) {
+        let size = lines.find_map(|line| line.strip_prefix("Rss:")).unwrap();
+        resident += size.trim_end_matches("kB").trim().parse::<u64>().unwrap() << 10;
+    }
+    resident
+}
+
+fn group<const N: usize>(
+    sending: Options,
+    receiving: [Options; N],
+) -> (Publisher, [Subscriber; N]) {
+    let (mut publisher, endpoint) = publisher(sending, "shm://*");
+    let subscribers = receiving.map(|options| subscriber(options, &endpoint, &[""]));
+    publisher.wait_for_subscribers("", N, PATIENCE).unwrap();
+    (publisher, subscribers)
+}
+
+#[test]
+fn one_write_serves_all_subscribers_and_nothing_is_left_behind() {
+    isolated(|_| {
+        let (mut publisher, mut subscribers) =
+            group(Options::new(), [(); 8].map(|()| Options::new()));
+        for (number, size) in (0..500).zip([1000, 1000, 1000, 1000, 70_000].into_iter().cycle()) {
+            publisher.send(numbered(number, size)).unwrap();
+        }
+        assert!(subscribers.iter_mut().all(|subscriber| account(subscriber, 500) == 0));
+        assert!((7_400_000..8_000_000).contains(&written()), "{}", written());
+        drop((publisher, subscribers));
+        eventually(|| !fs::read_to_string("/proc/self/maps").unwrap().contains("memfd:fanwire"));
+        eventually(|| !fs::read_to_string("/proc/self/net/unix").unwrap().contains("fanwire"));
+    });
+}
+
+#[test]
+fn a_lapped_subscriber_alone_loses_the_oldest_and_both_ends_count_the_same() {
+    let (mut publisher, [mut quick, mut slow]) =
+        group(cramped(1 << 20), [Options::new(), cramped(100_000)]);
+    let monitor = publisher.monitor().unwrap();
+    for number in 0..5000 {
+        publisher.send(numbered(number, 1000)).unwrap();
+        assert_eq!(parts(&mut quick), [numbered(number, 1000)]);
+    }
+    let named =
+        event(
+            &monitor,
+            |event| if let Event::Overflow { peer, .. } = event { Some(peer) } else { None },
+        );
+    assert!(named.queued_messages > 500);
+    let lost = account(&mut slow, 4999);
+    assert_eq!(parts(&mut slow), [numbered(4999, 1000)]);
+    assert!(lost > 3000);
+    assert_eq!(publisher.stats().unwrap().lost, lost);
+}
+
+#[test]
+fn readers_that_are_lapped_while_they_read_get_no_torn_message() {
+    let (mut publisher, subscribers) =
+        group(cramped(128 * 1024), [cramped(10_000), cramped(10_000)]);
+    let readers = subscribers.map(|mut subscriber| {
+        thread::spawn(move || (account(&mut subscriber, 50_000), subscriber))
+    });
+    for number in 0..50_000 {
+        publisher.send(numbered(number, [300, 2000, 20_000][number as usize % 3])).unwrap();
+    }
+    let ends = readers.map(|reader| reader.join().unwrap());
+    assert_eq!(publisher.stats().unwrap().lost, ends[0].0 + ends[1].0);
+}
+
+#[test]
+fn blocking_loses_nothing_for_any_of_several_whether_they_sleep_or_spin() {
+    let spinning = |time| cramped(100_000).spin(time);
+    let messages = assortment(7, 6000);
+    for options in [blocking(), cramped(2 << 20).overflow(Overflow::Block).spin(MS)] {
+        let (mut publisher, subscribers) =
+            group(options, [cramped(100_000), spinning(MS / 50), spinning(Duration::MAX)]);
+        thread::scope(|scope| {
+            for mut subscriber in subscribers {
+                let messages = &messages;
+                scope.spawn(move || {
+                    assert!(messages.iter().all(|message| parts(&mut subscriber) == *message))
+                });
+            }
+            messages.iter().for_each(|message| publisher.send(Multipart(message)).unwrap());
+            assert!(publisher.close().unwrap().is_complete());
+        });
+    }
+}
+
+#[test]
+fn a_socket_that_has_spun_is_served_while_its_program_is_away() {
+    let (mut publisher, [mut subscriber]) =
+        group(Options::new(), [Options::new().spin(Duration::MAX)]);
+    for round in 1..=20 {
+        assert!(subscriber.recv_timeout(MS).is_err());
+        publisher.send("m").unwrap();
+        eventually(|| subscriber.stats().unwrap().received == round);
+        assert_eq!(text(&mut subscriber), "m");
+    }
+}
+
+#[test]
+fn an_idle_pair_sleeps() {
+    isolated(|_| {
+        let (mut publisher, [mut subscriber]) = group(Options::new(), [Options::new()]);
+        publisher.send(vec![0; 5 << 20]).unwrap();
+        parts(&mut subscriber);
+        let ticks = || {
+            let stat = fs::read_to_string("/proc/self/stat").unwrap();
+            stat.rsplit(") ")
+                .next()
+                .unwrap()
+                .split(' ')
+                .skip(11)
+                .take(2)
+                .map(|time| time.parse::<u64>().unwrap())
+                .sum::<u64>()
+        };
+        let before = ticks();
+        assert!(subscriber.recv_timeout(500 * MS).is_err());
+        assert!(ticks() - before < 5);
+    });
+}
+
+/// Connects, speaks ZMTP's greeting through a ring of its own, and then fills that with nonsense.
+const SCRIBBLER: &str = r#"
+import fcntl, mmap, os, random, socket, struct, sys
+name, kind = sys.argv[1], sys.argv[2].encode()
+random.seed(1)
+def region(peer, tag, size):
+    file = os.memfd_create("scribbled", os.MFD_ALLOW_SEALING)
+    os.ftruncate(file, size)
+    fcntl.fcntl(file, fcntl.F_ADD_SEALS, fcntl.F_SEAL_SHRINK)
+    memory = mmap.mmap(file, size)
+    socket.send_fds(peer, [bytes([tag])], [file])
+    os.close(file)
+    return memory
+ready = b"\x05READY\x0bSocket-Type" + struct.pack(">I", 3) + kind
+hello = (b"\xff" + bytes(8) + b"\x7f\x03\x01NULL").ljust(64, b"\0") + bytes([4, len(ready)]) + ready + b"\0\1\1"
+word = lambda: random.choice([random.getrandbits(random.randint(1, 56)) << 8 | random.randint(0, 4), 8 * random.getrandbits(14)])
+for _ in range(300):
+    with socket.socket(socket.AF_UNIX) as peer:
+        peer.connect("\0fanwire/shm/1/" + name)
+        try:
+            ring = region(peer, 1, 256 + 2**20)
+            pool = region(peer, 2, random.choice([1, 256, 300, 256 + 2**16, 256 + 2**16]))
+            ring[264:264 + len(hello)] = hello
+            struct.pack_into("Q", ring, 256, len(hello) << 8 | 1)
+            for memory, start, words in (ring, 264 + (len(hello) + 7) // 8 * 8, 500), (ring, 0, 32), (pool, 0, len(pool) // 800):
+                peer.send(b"\0")
+                os.sched_yield()
+                struct.pack_into(f"{words}Q", memory, start, *[word() for _ in range(words)])
+            peer.send(b"\0")
+        except OSError:
+            pass
+"#;
+
+#[test]
+fn a_peer_that_scribbles_on_its_memory_harms_only_its_own_connection() {
+    isolated(|_| {
+        let (mut publisher, mut subscriber) = pair("shm://out", Options::new(), Options::new());
+        subscriber.bind("shm://in").unwrap();
+        let (monitor, ours) =
+            (subscriber.monitor().unwrap(), subscriber.stats().unwrap().peers[0].id);
+        let scribblers = [["out", "SUB"], ["in", "PUB"]].map(|arguments| {
+            let scribbler = Process::spawn(
+                Command::new("/usr/bin/python3").args(["-c", SCRIBBLER]).args(arguments),
+            );
+            thread::spawn(|| scribbler.finish())
+        });
+        let mut number = 0;
+        while scribblers.iter().any(|scribbler| !scribbler.is_finished()) {
+            publisher.send(numbered(number, 300)).unwrap();
+            loop {
+                match subscriber.recv_timeout(PATIENCE).unwrap() {
+                    Received::Message(message) if message.peer() == ours => {
+                        break assert_eq!(message.first(), numbered(number, 300));
+                    }
+                    Received::Gap(gap) => assert_ne!(gap.peer(), ours),
+                    Received::Message(_) => {}
+                }
+            }
+            number += 1;
+        }
+        for finished in scribblers.map(|scribbler| scribbler.join().unwrap()) {
+            assert!(finished.status.success(), "{finished:?}");
+        }
+        event(&monitor, |event| {
+            event.to_string().contains("its shared memory is corrupt").then_some(())
+        });
+    });
+}

@@ -1,0 +1,183 @@
+//! What the engine does only for connections through shared memory: it writes messages once for all of
+//! them, and lets a caller that spins watch their rings.
+
+use std::collections::BTreeSet;
+use std::io;
+
+use fanwire_sys::shared::Loan;
+use fanwire_zmtp::frame::Header;
+use smallvec::SmallVec;
+
+use crate::Overflow;
+use crate::engine::peer::{Link, Peer};
+use crate::engine::{Engine, Token};
+use crate::queue::{Queue, Run};
+use crate::transport::shm::{End, Lender, Probe};
+
+/// Less than this is as quickly written as pointed to.
+const WORTH_LENDING: usize = 256;
+/// Under `Block` the pool is the queue, and this only takes the batch that has found it full.
+const OUTBOX: usize = 512 * 1024;
+
+#[derive(Debug, Default)]
+pub(in crate::engine) struct Sharing {
+    /// The keys of the peers.
+    pub(in crate::engine) peers: BTreeSet<usize>,
+    lender: Option<Lender>,
+    /// The last thing to be pooled: the round of routing, its address, and the loan.
+    last: Option<(u64, usize, Loan)>,
+    /// Their peers have not been asked to wake this socket.
+    pub(in crate::engine) is_polled: bool,
+}
+
+impl Peer {
+    pub(in crate::engine) fn shared(&self) -> Option<&End> {
+        if let Link::Stream(connection) = &self.link { connection.stream.shared() } else { None }
+    }
+
+    fn shared_mut(&mut self) -> Option<&mut End> {
+        self.connection()?.stream.shared_mut()
+    }
+}
+
+impl Engine {
+    pub(super) fn begin_sharing(&mut self, key: usize) {
+        self.sharing.peers.insert(key);
+        let bytes = self.options.queue_bytes;
+        let queue = match self.pool_policy() {
+            Some(Overflow::Block) => Queue::new(bytes.min(OUTBOX), Overflow::Block),
+            Some(policy) => Queue::new(bytes, policy),
+            None => return,
+        };
+        self.peers[key].outbox = queue.counting(self.options.quirks.send_messages);
+    }
+
+    pub(in crate::engine) fn end_sharing(&mut self, key: usize) {
+        if self.sharing.peers.remove(&key) && self.sharing.peers.is_empty() {
+            self.sharing = Sharing::default();
+        }
+    }
+
+    /// Gives an idle peer a run through the pool, if that is the better way. Returns whether it has.
+    #[inline]
+    pub(in crate::engine) fn lend_run(&mut self, key: usize, run: Run<'_>) -> io::Result<bool> {
+        if self.sharing.peers.is_empty() {
+            return Ok(false);
+        }
+        self.lend_bytes(key, &[run.bytes], run.bytes.as_ptr().addr(), run.messages)
+    }
+
+    /// Like [`Self::lend_run`], for a large message.
+    pub(in crate::engine) fn lend_parts(
+        &mut self,
+        key: usize,
+        parts: &[&[u8]],
+    ) -> io::Result<bool> {
+        if self.peers[key].shared().is_none() {
+            return Ok(false);
+        }
+        let header =
+            |(index, part): (usize, &&[u8])| Header::for_part(index, parts.len(), part.len());
+        let headers: SmallVec<[_; 4]> = parts.iter().enumerate().map(header).collect();
+        let pieces = headers.iter().zip(parts).flat_map(|(header, part)| [header.as_bytes(), part]);
+        self.lend_bytes(key, &SmallVec::<[_; 8]>::from_iter(pieces), 0, 1)
+    }
+
+    /// Within a round of routing, the same `address` and length are the same bytes.
+    fn lend_bytes(
+        &mut self,
+        key: usize,
+        pieces: &[&[u8]],
+        address: usize,
+        messages: usize,
+    ) -> io::Result<bool> {
+        let (len, round) = (pieces.iter().map(|piece| piece.len()).sum(), self.audience.round);
+        let is_for_several = self.sharing.peers.len() > 1 && len >= WORTH_LENDING;
+        let connection =
+            self.peers[key].connection().filter(|connection| connection.wire.is_verbatim());
+        let Some(end) = connection.and_then(|connection| connection.stream.shared_mut()) else {
+            return Ok(false);
+        };
+        if !is_for_several && end.takes_whole(len) {
+            return Ok(false);
+        }
+        let known = self
+            .sharing
+            .last
+            .filter(|&(then, there, loan)| (then, there, loan.len) == (round, address, len));
+        let Some(loan) = known.map(|(.., loan)| loan).or_else(|| self.pool(pieces, len, messages))
+        else {
+            return Ok(false);
+        };
+        self.sharing.last = Some((round, address, loan));
+        let both = self.peers[key].shared_mut().zip(self.sharing.lender.as_ref());
+        both.map_or(Ok(false), |(end, lender)| end.lend(lender, loan))
+    }
+
+    /// Without a pool, or with no room in it, each peer gets a copy through its own ring.
+    fn pool(&mut self, pieces: &[&[u8]], len: usize, messages: usize) -> Option<Loan> {
+        let is_lappable = self.pool_policy()? != Overflow::Block;
+        let Sharing { peers, lender, .. } = &mut self.sharing;
+        if lender.is_none() {
+            *lender = Lender::new(self.options.queue_bytes).ok();
+        }
+        let pool = &mut lender.as_mut().filter(|lender| len <= lender.pool.largest())?.pool;
+        let floor = pool.floor_after(len);
+        let mut oldest = |key: usize, floor| self.peers[key].shared_mut()?.oldest_loan(floor);
+        if !is_lappable
+            && peers.iter().any(|&key| oldest(key, 0).is_some_and(|start| start < floor))
+        {
+            return None;
+        }
+        let start = pool.add(pieces.iter().copied(), len);
+        if is_lappable && floor > 0 {
+            for key in SmallVec::<[_; 16]>::from_iter(peers.iter().copied()) {
+                self.peers[key].shared_mut().map(|end| end.oldest_loan(floor));
+                self.check_overflow(key);
+            }
+        }
+        Some(Loan { start, len, messages: messages as u64, is_lappable })
+    }
+
+    /// A pool either waits for its slowest reader or laps it. The other policies need a queue for each.
+    fn pool_policy(&self) -> Option<Overflow> {
+        let policy = self.options.overflow.unwrap_or(Overflow::DropOldest);
+        let applies = self.publishes() && !self.options.quirks.conflate;
+        Some(policy)
+            .filter(|policy| applies && matches!(policy, Overflow::Block | Overflow::DropOldest))
+    }
+
+    /// Has the caller watch the rings, each with its token, until [`Self::stop_polling`]. Returns whether
+    /// the socket has other peers too.
+    pub(crate) fn start_polling(&mut self, probes: &mut Vec<(u64, Probe)>) -> bool {
+        probes.clear();
+        for &key in &self.sharing.peers {
+            let connection = self.peers[key].connection().filter(|connection| !connection.paused);
+            let Some(end) = connection.and_then(|connection| connection.stream.shared_mut()) else {
+                continue;
+            };
+            probes.extend(
+                end.probe()
+                    .map(|probe| (Token::Peer(key).into(), probe))
+                    .inspect(|_| end.is_polled = true),
+            );
+            self.sharing.is_polled = true;
+        }
+        self.peers.len() > probes.len()
+    }
+
+    /// From now on, epoll tells when a ring has something.
+    #[inline]
+    pub(crate) fn stop_polling(&mut self) {
+        if std::mem::take(&mut self.sharing.is_polled) {
+            for key in SmallVec::<[_; 16]>::from_iter(self.sharing.peers.iter().copied()) {
+                if self.peers[key]
+                    .shared_mut()
+                    .is_some_and(|end| std::mem::take(&mut end.is_polled))
+                {
+                    self.after_write(key, Ok(()));
+                }
+            }
+        }
+    }
+}

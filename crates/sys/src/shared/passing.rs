@@ -1,0 +1,75 @@
+//! Passing descriptors over a Unix socket, and knowing to whom.
+
+use std::io::{self, IoSlice, IoSliceMut};
+use std::mem::MaybeUninit;
+use std::os::fd::{AsFd, AsRawFd, OwnedFd};
+
+use rustix::net::{
+    self, RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, ReturnFlags, SendAncillaryBuffer,
+    SendAncillaryMessage, SendFlags,
+};
+
+/// What one read has brought.
+#[derive(Debug)]
+pub enum Heard {
+    /// The peer has closed its end.
+    End,
+    /// Some bytes.
+    Bytes,
+    /// A descriptor, and the byte that it came with.
+    Descriptor(u8, OwnedFd),
+}
+
+/// The user at the other end, unless that is the one that this process runs as.
+pub fn peer_user(socket: impl AsFd) -> io::Result<Option<u32>> {
+    // rustix's form of this takes the process for granted, which is 0 from another PID namespace.
+    let mut peer = libc::ucred { pid: 0, uid: 0, gid: 0 };
+    let (fd, mut len) = (socket.as_fd().as_raw_fd(), size_of_val(&peer) as libc::socklen_t);
+    // SAFETY: this option writes one `ucred`, of which `len` is the size.
+    crate::option::check(unsafe {
+        libc::getsockopt(
+            fd,
+            libc::SOL_SOCKET,
+            libc::SO_PEERCRED,
+            (&raw mut peer).cast(),
+            &raw mut len,
+        )
+    })?;
+    // SAFETY: it has no arguments, and cannot fail.
+    Ok(Some(peer.uid).filter(|&user| user != unsafe { libc::geteuid() }))
+}
+
+/// Sends one byte with a descriptor.
+pub fn send_descriptor(socket: impl AsFd, byte: u8, file: impl AsFd) -> io::Result<()> {
+    let (mut space, files) =
+        ([MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))], [file.as_fd()]);
+    let mut control = SendAncillaryBuffer::new(&mut space);
+    control.push(SendAncillaryMessage::ScmRights(&files));
+    net::sendmsg(socket, &[IoSlice::new(&[byte])], &mut control, SendFlags::NOSIGNAL)?;
+    Ok(())
+}
+
+/// Reads once. Linux ends a read at a byte that has descriptors, of which all but the first are closed.
+pub fn hear(socket: impl AsFd) -> io::Result<Heard> {
+    let (mut bytes, mut space) =
+        ([0; 256], [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))]);
+    let mut control = RecvAncillaryBuffer::new(&mut space);
+    let read = net::recvmsg(
+        socket,
+        &mut [IoSliceMut::new(&mut bytes)],
+        &mut control,
+        RecvFlags::CMSG_CLOEXEC,
+    )?;
+    let file = control.drain().find_map(|message| match message {
+        RecvAncillaryMessage::ScmRights(mut files) => files.next(),
+        _ => None,
+    });
+    match (bytes[..read.bytes].last(), file) {
+        (None, _) => Ok(Heard::End),
+        (Some(&byte), Some(file)) => Ok(Heard::Descriptor(byte, file)),
+        _ if read.flags.contains(ReturnFlags::CTRUNC) => {
+            Err(io::Error::from_raw_os_error(libc::EMFILE))
+        }
+        _ => Ok(Heard::Bytes),
+    }
+}

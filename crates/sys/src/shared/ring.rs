@@ -1,0 +1,367 @@
+//! A stream of bytes each way between two processes, and a pool from which one lends to many.
+//!
+//! A position counts bytes from the start, and is reduced to the ring's size where it is used. A record is
+//! a word that is not zero, with its kind and length, and then its body up to a whole word. The word after
+//! the last record is always zero, so a reader watches the very line that its data comes in.
+//!
+//! This file depends on nothing else, so that the tests can run it on loom's memory.
+
+use std::ops::Deref;
+use std::sync::atomic::Ordering::{self, Acquire, Release, SeqCst};
+
+/// The bytes of a region before its ring.
+pub const HEADER: usize = 256;
+/// In a connection's region: how far the owner has read the other's ring, and the messages that it has
+/// found overwritten. On a line that seldom changes, how often it has asked to be woken, for each [`Wish`].
+const TAIL: usize = 0;
+const LAPPED: usize = 8;
+const TICKETS: usize = 128;
+/// In a pool's region: the end of what may have been written.
+const RESERVED: usize = 0;
+
+const BYTES: u64 = 1;
+const KEPT_LOAN: u64 = 2;
+const LAPPABLE_LOAN: u64 = 3;
+/// A reader can start on the first record while the next is being written.
+const LONGEST_RECORD: usize = 32 * 1024;
+const LOAN_BODY: usize = 16;
+
+/// Memory that a peer writes.
+pub trait Memory {
+    type Buffer;
+
+    fn size(&self) -> usize;
+
+    fn load(&self, at: usize) -> u64;
+
+    /// Appends from a whole word on.
+    fn copy_out(&self, at: usize, len: usize, out: &mut Self::Buffer);
+}
+
+/// Memory that this process writes.
+pub trait Own {
+    fn size(&self) -> usize;
+
+    fn store(&mut self, at: usize, word: u64);
+
+    fn copy_in(&mut self, at: usize, bytes: &[u8]);
+
+    fn fence(order: Ordering);
+}
+
+/// The peer's memory breaks the protocol.
+#[derive(Debug, PartialEq, Eq)]
+pub struct Corrupt;
+
+/// What one end can ask to be woken for.
+#[derive(Debug, Clone, Copy)]
+pub enum Wish {
+    /// The other has written.
+    Data = 0,
+    /// The other has read.
+    Room = 1,
+}
+
+/// Whole messages in a pool.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Loan {
+    /// Their position.
+    pub start: u64,
+    /// Their size.
+    pub len: usize,
+    /// Their number.
+    pub messages: u64,
+    /// They may be overwritten before they are read.
+    pub is_lappable: bool,
+}
+
+/// One end of a connection: the ring that it writes, and the one that it reads once it has that.
+#[derive(Debug)]
+pub struct Ring<O, M> {
+    own: O,
+    theirs: Option<M>,
+    size: usize,
+    /// How far we have written, and how far the peer was last seen to have read.
+    head: u64,
+    freed: u64,
+    /// How far we have read, and what is left of the record there.
+    tail: u64,
+    rest: usize,
+    lapped: u64,
+    /// Our tickets, and the last of the peer's that we have served.
+    asked: [u64; 2],
+    served: [u64; 2],
+}
+
+/// Memory that many read, each where a [`Loan`] tells it to.
+#[derive(Debug)]
+pub struct Pool<O> {
+    own: O,
+    size: usize,
+    head: u64,
+}
+
+impl<O: Own, M: Memory> Ring<O, M> {
+    /// The region has [`HEADER`] bytes and then a power of two.
+    pub fn new(own: O) -> Self {
+        let (size, [asked, served]) = (own.size() - HEADER, [[0; 2]; 2]);
+        Self {
+            own,
+            theirs: None,
+            size,
+            head: 0,
+            freed: 0,
+            tail: 0,
+            rest: 0,
+            lapped: 0,
+            asked,
+            served,
+        }
+    }
+
+    /// Takes the peer's region, which is of the same size.
+    pub fn attach(&mut self, theirs: M) -> Result<(), Corrupt> {
+        let is_sound = self.theirs.is_none() && theirs.size() == self.own.size();
+        is_sound.then(|| self.theirs = Some(theirs)).ok_or(Corrupt)
+    }
+
+    /// How far we have written.
+    pub fn head(&self) -> u64 {
+        self.head
+    }
+
+    /// How far the peer has read.
+    pub fn freed(&self) -> Result<u64, Corrupt> {
+        let freed = self.theirs.as_ref().map_or(0, |theirs| theirs.load(TAIL));
+        O::fence(Acquire);
+        Some(freed).filter(|freed| (self.freed..=self.head).contains(freed)).ok_or(Corrupt)
+    }
+
+    /// Whether a record of `len` bytes leaves no more than `limit` of the ring in use.
+    #[inline]
+    pub fn fits(&mut self, len: usize, limit: usize) -> Result<bool, Corrupt> {
+        if self.room(limit) < len {
+            self.freed = self.freed()?;
+        }
+        Ok(self.room(limit) >= len)
+    }
+
+    /// Writes as much as keeps within `limit`.
+    #[inline]
+    pub fn write(
+        &mut self,
+        pieces: &[impl Deref<Target = [u8]>],
+        limit: usize,
+    ) -> Result<usize, Corrupt> {
+        let (total, mut written) = (pieces.iter().map(|piece| piece.len()).sum::<usize>(), 0);
+        let (mut pieces, mut piece) = (pieces.iter(), &[][..]);
+        while written < total {
+            let wanted = LONGEST_RECORD.min(total - written);
+            let len = if self.fits(wanted, limit)? { wanted } else { self.room(limit) };
+            if len == 0 {
+                break;
+            }
+            let (mut at, end) = (self.head + 8, self.head + 8 + len as u64);
+            while at < end {
+                if piece.is_empty() {
+                    piece = pieces.next().map_or(piece, |next| next);
+                }
+                let (now, later) = piece.split_at(piece.len().min((end - at) as usize));
+                put(&mut self.own, self.size, at, now);
+                (at, piece) = (at + now.len() as u64, later);
+            }
+            self.commit(BYTES, len as u64, len);
+            written += len;
+        }
+        Ok(written)
+    }
+
+    /// Adds a loan to the stream, if there is room.
+    pub fn lend(&mut self, loan: Loan) -> Result<bool, Corrupt> {
+        let fits = self.fits(LOAN_BODY, self.size)?;
+        if fits {
+            self.own.store(place(self.size, self.head + 8), loan.start);
+            self.own.store(place(self.size, self.head + 16), loan.messages);
+            self.commit(
+                if loan.is_lappable { LAPPABLE_LOAN } else { KEPT_LOAN },
+                loan.len as u64,
+                LOAN_BODY,
+            );
+        }
+        Ok(fits)
+    }
+
+    /// The peer's memory, and the place in it that is not zero if there is something to read.
+    pub fn watched(&self) -> Option<(&M, usize)> {
+        self.theirs.as_ref().map(|theirs| (theirs, place(self.size, self.tail)))
+    }
+
+    /// Whether there is something to read.
+    #[inline]
+    pub fn has_data(&self) -> bool {
+        self.rest > 0 || self.watched().is_some_and(|(theirs, at)| theirs.load(at) != 0)
+    }
+
+    /// Appends up to `most` bytes. Returns their number, and the loan that has stopped it if one has.
+    #[inline]
+    pub fn read(
+        &mut self,
+        most: usize,
+        out: &mut M::Buffer,
+    ) -> Result<(usize, Option<Loan>), Corrupt> {
+        let (Some(theirs), mut count) = (&self.theirs, 0) else { return Ok((0, None)) };
+        loop {
+            if self.rest == 0 {
+                let word = |offset| theirs.load(place(self.size, self.tail + offset));
+                let head = word(0);
+                O::fence(Acquire);
+                match (head & 0xff, usize::try_from(head >> 8).or(Err(Corrupt))?) {
+                    (0, 0) => return Ok((count, None)),
+                    (BYTES, len @ 1..=LONGEST_RECORD) if len < self.size => {
+                        (self.rest, self.tail) = (len, self.tail + 8)
+                    }
+                    (kind @ (KEPT_LOAN | LAPPABLE_LOAN), len @ 1..) => {
+                        let is_lappable = kind == LAPPABLE_LOAN;
+                        return Ok((
+                            count,
+                            Some(Loan { start: word(8), len, messages: word(16), is_lappable }),
+                        ));
+                    }
+                    _ => return Err(Corrupt),
+                }
+            }
+            let len = if self.rest <= most - count { self.rest } else { (most - count) & !7 };
+            if len == 0 {
+                return Ok((count, None));
+            }
+            take(theirs, self.size, self.tail, len, out);
+            self.tail += len.next_multiple_of(8) as u64;
+            (self.rest, count) = (self.rest - len, count + len);
+        }
+    }
+
+    /// Appends the loan that [`Self::read`] has returned. After false, what it has appended is to be discarded.
+    pub fn redeem(&mut self, loan: Loan, pool: &M, out: &mut M::Buffer) -> Result<bool, Corrupt> {
+        let size = pool.size().saturating_sub(HEADER);
+        if !size.is_power_of_two() || loan.len > size / 4 || !loan.start.is_multiple_of(8) {
+            return Err(Corrupt);
+        }
+        let stands = || pool.load(RESERVED).wrapping_sub(loan.start) <= size as u64;
+        let mut is_whole = stands();
+        if is_whole {
+            take(pool, size, loan.start, loan.len, out);
+            O::fence(Acquire);
+            is_whole = stands();
+        }
+        self.tail += 8 + LOAN_BODY as u64;
+        if loan.is_lappable {
+            // The lender counts as lost what it overwrites and finds unread, so that must not be delivered.
+            self.release();
+            O::fence(SeqCst);
+            is_whole &= stands();
+        }
+        if !is_whole {
+            self.lapped = self.lapped.saturating_add(loan.messages);
+            self.own.store(LAPPED, self.lapped);
+        }
+        Ok(is_whole)
+    }
+
+    /// The messages of ours that the peer says it has found overwritten.
+    pub fn lapped_there(&self) -> u64 {
+        self.theirs.as_ref().map_or(0, |theirs| theirs.load(LAPPED))
+    }
+
+    /// Lets the peer reuse all that has been read.
+    #[inline]
+    pub fn release(&mut self) {
+        O::fence(Release);
+        self.own.store(TAIL, self.tail);
+    }
+
+    /// Asks to be woken, once. What is waited for must then be looked at again.
+    pub fn ask(&mut self, wish: Wish) {
+        self.asked[wish as usize] += 1;
+        self.own.store(TICKETS + 8 * wish as usize, self.asked[wish as usize]);
+        O::fence(SeqCst);
+    }
+
+    /// After writing or releasing: whether the peer is to be woken.
+    #[inline]
+    pub fn must_wake(&mut self, wish: Wish) -> bool {
+        O::fence(SeqCst);
+        let Some(theirs) = &self.theirs else { return true };
+        let ticket = theirs.load(TICKETS + 8 * wish as usize);
+        std::mem::replace(&mut self.served[wish as usize], ticket) != ticket
+    }
+
+    /// For a body, besides its record's word and the zero after it.
+    #[inline]
+    fn room(&self, limit: usize) -> usize {
+        (limit.min(self.size) & !7).saturating_sub((self.head - self.freed) as usize + 16) & !7
+    }
+
+    #[inline]
+    fn commit(&mut self, kind: u64, len: u64, body: usize) {
+        let next = self.head + 8 + body.next_multiple_of(8) as u64;
+        self.own.store(place(self.size, next), 0);
+        O::fence(Release);
+        self.own.store(place(self.size, self.head), len << 8 | kind);
+        self.head = next;
+    }
+}
+
+impl<O: Own> Pool<O> {
+    /// The region has [`HEADER`] bytes and then a power of two.
+    pub fn new(own: O) -> Self {
+        Self { size: own.size() - HEADER, own, head: 0 }
+    }
+
+    /// The largest loan.
+    pub fn largest(&self) -> usize {
+        self.size / 4
+    }
+
+    /// The first position that still stands once `len` more bytes have been added.
+    pub fn floor_after(&self, len: usize) -> u64 {
+        (self.head + len.next_multiple_of(8) as u64).saturating_sub(self.size as u64)
+    }
+
+    /// Writes `len` bytes over the oldest, and returns their position.
+    pub fn add<'a>(&mut self, pieces: impl Iterator<Item = &'a [u8]>, len: usize) -> u64 {
+        let (start, mut at) = (self.head, self.head);
+        self.head += len.next_multiple_of(8) as u64;
+        self.own.store(RESERVED, self.head);
+        O::fence(SeqCst);
+        for piece in pieces {
+            put(&mut self.own, self.size, at, piece);
+            at += piece.len() as u64;
+        }
+        start
+    }
+}
+
+#[inline]
+fn place(size: usize, position: u64) -> usize {
+    HEADER + (position as usize & (size - 1))
+}
+
+#[inline]
+fn put(own: &mut impl Own, size: usize, position: u64, bytes: &[u8]) {
+    let at = place(size, position);
+    let (first, wrapped) = bytes.split_at(bytes.len().min(HEADER + size - at));
+    own.copy_in(at, first);
+    if !wrapped.is_empty() {
+        own.copy_in(HEADER, wrapped);
+    }
+}
+
+#[inline]
+fn take<M: Memory>(theirs: &M, size: usize, position: u64, len: usize, out: &mut M::Buffer) {
+    let at = place(size, position);
+    let first = len.min(HEADER + size - at);
+    theirs.copy_out(at, first, out);
+    if first < len {
+        theirs.copy_out(HEADER, len - first, out);
+    }
+}

@@ -12,7 +12,7 @@ use std::time::{Duration, Instant};
 use fanwire_pgm::overhear::{Overheard, Overhearer};
 use fanwire_pgm::{PacketError, Tsi};
 use fanwire_socket::compat::inspect::{Ear, Site, secret};
-use fanwire_socket::compat::unavailable;
+use fanwire_socket::compat::{cluster_keys, unavailable};
 use fanwire_socket::{Endpoint, Error, Options, SharedKey};
 use fanwire_sys::poll::wait_readable;
 use fanwire_sys::udp::Arrival;
@@ -31,7 +31,9 @@ const EVICTABLE: Duration = Duration::from_secs(2);
 #[derive(Debug)]
 pub struct Listener {
     pub(crate) ear: Ear,
-    overhearer: Overhearer,
+    of_sockets: Overhearer,
+    /// A cluster seals its groups with a key that it derives from its own.
+    of_nodes: Overhearer,
     census: Census,
 }
 
@@ -56,20 +58,30 @@ struct Census {
 }
 
 impl Listener {
-    /// Joins an `epgm://` or `pgm://` group. With a key, only what that key has sealed is read.
+    /// Joins an `epgm://` or `pgm://` group. With a key, it reads only what is sealed with that, or by
+    /// the nodes of a cluster that has it.
     pub fn open(endpoint: &Endpoint, key: Option<SharedKey>) -> Result<Self, Error> {
-        let options = key.into_iter().fold(Options::new(), Options::multicast_key);
         let site = Site::of(endpoint).ok_or_else(|| io::Error::other("it is no multicast group"));
-        site.and_then(|site| Self::join(&site, &options, &[]))
+        site.and_then(|site| Self::join(&site, &Options::new(), key.as_ref(), &[]))
             .map_err(|cause| unavailable(endpoint.clone(), cause))
     }
 
     /// Like [`Self::open`], and counts the messages that start with each of `prefixes`.
-    pub(crate) fn join(site: &Site, options: &Options, prefixes: &[Vec<u8>]) -> io::Result<Self> {
+    pub(crate) fn join(
+        site: &Site,
+        options: &Options,
+        key: Option<&SharedKey>,
+        prefixes: &[Vec<u8>],
+    ) -> io::Result<Self> {
+        let overhearer = |key: Option<SharedKey>| {
+            let options = key.into_iter().fold(Options::new(), Options::multicast_key);
+            secret(&options).map(|secret| Overhearer::new(site.address(), secret, Instant::now()))
+        };
         let wanted = prefixes.iter().map(|prefix| (prefix.clone(), 0)).collect();
         Ok(Self {
             ear: Ear::join(site, options)?,
-            overhearer: Overhearer::new(site.address(), secret(options)?, Instant::now()),
+            of_sockets: overhearer(key.cloned())?,
+            of_nodes: overhearer(key.map(|key| cluster_keys(key).1))?,
             census: Census { wanted, ..Census::default() },
         })
     }
@@ -88,7 +100,11 @@ impl Listener {
         let start = Instant::now();
         loop {
             let more = self.ear.receive(|arrival, datagram| {
-                match self.overhearer.read(datagram, arrival.time) {
+                let packet = match self.of_sockets.read(datagram, arrival.time) {
+                    Err(PacketError::WrongKey) => self.of_nodes.read(datagram, arrival.time),
+                    packet => packet,
+                };
+                match packet {
                     Ok(Some(packet)) => self.census.count(arrival, &packet, datagram.len()),
                     Ok(None) => other(arrival, datagram),
                     Err(why) => self.census.refuse(arrival.from.ip(), why),

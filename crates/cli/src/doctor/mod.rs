@@ -1,0 +1,181 @@
+//! `fanwire doctor`: its flags, and which examination they ask for.
+
+mod printer;
+
+use std::cell::RefCell;
+use std::ffi::OsString;
+use std::os::unix::ffi::OsStrExt;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use clap::Args;
+use fanwire::{Endpoint, NodeOptions, Options, SharedKey};
+use fanwire_doctor::{Chart, Entry, Patient, examine, examine_cluster, is_gated};
+
+use crate::cluster::{Cluster, needs_socket};
+use crate::config::Config;
+use crate::curve::Curve;
+use crate::failure::{Failure, Outcome};
+use crate::settings::{self, Where, set};
+use crate::stop::Stop;
+use crate::units;
+use printer::Printer;
+
+const EXAMPLES: &str = "\
+Examples:
+  fanwire doctor 'epgm://eth0;239.192.1.1:5555' --topic prices   # what does this host hear?
+  fanwire doctor 'epgm://eth0;239.192.1.1:5555' --send           # meanwhile, at the publisher's
+  fanwire doctor tcp://feed.example.com:5555
+  fanwire doctor --cluster fleet --key-file fleet.key
+  fanwire doctor --broker tcp://10.0.0.5:7500
+
+It changes nothing on this host. Exit status: 0 no fault, 1 a fault, 2 wrong usage.";
+
+#[derive(Debug, Args)]
+#[command(after_help = EXAMPLES)]
+pub(crate) struct Doctor {
+    /// The endpoint that the subscriber is given
+    #[arg(value_name = "EP")]
+    endpoint: Option<Endpoint>,
+    /// The same, and it overrides a cluster in the settings; repeatable
+    #[arg(long, value_name = "EP")]
+    connect: Vec<Endpoint>,
+    /// See whether any message starts with this; repeatable
+    #[arg(long, value_name = "PREFIX", conflicts_with = "send")]
+    topic: Vec<OsString>,
+    /// Stand in for the publisher. On a group, probe the paths to doctors that listen at other hosts
+    #[arg(long)]
+    send: bool,
+    /// Listen, or wait for an answer, this long [default: 3s; probing, until a doctor has answered or 30s]
+    #[arg(long, value_name = "D", value_parser = units::duration)]
+    timeout: Option<Duration>,
+    /// Print one object a line
+    #[arg(long)]
+    json: bool,
+    /// The key of the group or the cluster. On tcp:// and ipc://, that of the node's or broker's cluster
+    #[arg(long, value_name = "F")]
+    key_file: Option<PathBuf>,
+    /// With --send, the TTL that the publisher has [default: 1]
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u8).range(1..), help_heading = "Multicast")]
+    hops: Option<u8>,
+    /// The kernel buffer that the subscriber asks for [default: 4MiB]
+    #[arg(long, value_name = "SIZE", value_parser = units::size, help_heading = "Multicast")]
+    kernel_receive_buffer: Option<usize>,
+    #[command(flatten)]
+    cluster: Cluster,
+    #[command(flatten)]
+    curve: Curve,
+    #[command(flatten)]
+    config: Config,
+}
+
+#[derive(Debug)]
+enum Subject {
+    Cluster(Box<NodeOptions>),
+    Endpoints(Vec<(Endpoint, Patient)>),
+}
+
+impl Doctor {
+    pub(crate) fn run(self, stop: &'static Stop) -> Outcome {
+        let (subject, printer) = (self.subject()?, RefCell::new(Printer::new(self.json)));
+        let mut write = |entry: Entry<'_>| printer.borrow_mut().entry(entry);
+        let is_stopped = || stop.is_requested() || printer.borrow().has_failed();
+        let mut chart = Chart::new(&mut write, &is_stopped);
+        match subject {
+            Subject::Cluster(options) => {
+                examine_cluster(&options, &self.topics(), self.timeout, &mut chart)
+            }
+            Subject::Endpoints(all) => all
+                .iter()
+                .try_for_each(|(endpoint, patient)| examine(endpoint, patient, &mut chart)),
+        }?;
+        stop.check()?;
+        printer.borrow_mut().finish(chart.faults(), chart.warnings())
+    }
+
+    fn subject(&self) -> Outcome<Subject> {
+        if self.timeout == Some(Duration::ZERO) {
+            return Err(usage("--timeout must be more than zero"));
+        }
+        let endpoints = Vec::from_iter(self.endpoint.iter().chain(&self.connect).cloned());
+        let probes = self.send && endpoints.iter().any(Endpoint::is_multicast);
+        // The settings that serve a publisher may well be the ones at hand, so this is not refused.
+        if self.hops.is_some() && !probes {
+            notice!("--hops has no effect here: it is for --send on a multicast group");
+        }
+        match (self.cluster.options(self.key_file.as_deref())?, endpoints.is_empty()) {
+            (Some(options), true) => {
+                let buffer = ("--kernel-receive-buffer", self.kernel_receive_buffer.is_some());
+                needs_socket([("--send", self.send), ("CURVE", self.curve.is_set()), buffer])?;
+                Ok(Subject::Cluster(Box::new(options)))
+            }
+            (None, false) => {
+                let with_patient =
+                    |endpoint| self.patient(&endpoint).map(|patient| (endpoint, patient));
+                endpoints
+                    .into_iter()
+                    .map(with_patient)
+                    .collect::<Outcome<_>>()
+                    .map(Subject::Endpoints)
+            }
+            (Some(_), false) => Err(usage(
+                "give either an endpoint, or --cluster, --broker or --zookeeper. Given by --connect, an endpoint overrides the settings",
+            )),
+            (None, true) => Err(usage(
+                "name what to examine: an endpoint such as tcp://host:5555, or --cluster, --broker or --zookeeper",
+            )),
+        }
+    }
+
+    fn patient(&self, endpoint: &Endpoint) -> Outcome<Patient> {
+        settings::refuse_inproc(endpoint)?;
+        let receive_buffer = self.kernel_receive_buffer;
+        if receive_buffer.is_some() && (self.send || !endpoint.is_multicast()) {
+            return Err(usage("--kernel-receive-buffer is for listening to a multicast group"));
+        }
+        let (options, key) = self.security(endpoint)?;
+        let options = set(
+            options,
+            "--kernel-receive-buffer",
+            receive_buffer,
+            Options::kernel_receive_buffer,
+        )?;
+        let (sends, hops, timeout) = (self.send, self.hops.unwrap_or(1), self.timeout);
+        Ok(Patient { options, key, receive_buffer, sends, hops, topics: self.topics(), timeout })
+    }
+
+    /// The options for connections, and the key for a group.
+    fn security(&self, endpoint: &Endpoint) -> Outcome<(Options, Option<SharedKey>)> {
+        let place = Where { bind: Vec::new(), connect: vec![endpoint.clone()] };
+        let options = self.curve.apply(Options::new(), &place)?;
+        if is_gated(&options) {
+            return Err(usage(
+                "--curve-allow is for a server that lets clients in; the doctor only shakes hands",
+            ));
+        }
+        let Some(key) = self.key_file.as_deref().map(settings::shared_key).transpose()? else {
+            return Ok((options, None));
+        };
+        if self.curve.is_set() {
+            return Err(usage(
+                "--key-file yields CURVE keys of its own; give either it or the CURVE flags",
+            ));
+        }
+        if !endpoint.is_multicast() {
+            let (own, server) = key.cluster_client();
+            return Ok((options.curve_client(&own, server), None));
+        }
+        if self.send {
+            notice!("--key-file has no effect here: probes hold no data, and are not encrypted");
+        }
+        Ok((options, Some(key)))
+    }
+
+    fn topics(&self) -> Vec<Vec<u8>> {
+        self.topic.iter().map(|topic| topic.as_bytes().to_vec()).collect()
+    }
+}
+
+fn usage(text: &str) -> Failure {
+    Failure::Usage(text.into())
+}

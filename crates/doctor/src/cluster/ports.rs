@@ -1,0 +1,102 @@
+//! Calling at the TCP ports of members and seeds, as a subscribing node would.
+
+use std::time::Duration;
+use std::{panic, thread};
+
+use fanwire_node::{Node, NodeInfo};
+use fanwire_socket::{Endpoint, Error, Reason};
+use fanwire_zmtp::ProtocolError;
+
+use crate::stream::{Caller, Trouble};
+use crate::{Chart, Finding};
+
+/// So many members are called at once, since each call to a dropped port takes the whole timeout.
+const AT_ONCE: usize = 64;
+/// A node that is leaving may close its port this long before its goodbye comes.
+const FAREWELL: Duration = Duration::from_millis(500);
+
+pub(super) fn check_members(
+    node: &Node,
+    caller: Caller<'_>,
+    chart: &mut Chart<'_>,
+) -> Result<(), Error> {
+    let (members, mut failed) = (node.peers()?, Vec::new());
+    for some in members.chunks(AT_ONCE).take_while(|_| !chart.is_stopped()) {
+        thread::scope(|scope| {
+            let calls = Vec::from_iter(
+                some.iter()
+                    .map(|member| scope.spawn(move || Some((member, failure(member, caller)?)))),
+            );
+            failed.extend(
+                calls
+                    .into_iter()
+                    .filter_map(|call| call.join().unwrap_or_else(|why| panic::resume_unwind(why))),
+            );
+        });
+    }
+    if !failed.is_empty() {
+        thread::sleep(FAREWELL);
+    }
+    let present = node.peers()?;
+    failed.retain(|(member, _)| present.iter().any(|other| other.id == member.id));
+    if failed.is_empty() && !members.is_empty() {
+        chart.fact("data ports", "every member takes connections");
+    }
+    for (member, why) in failed {
+        let finding = Finding::fault(
+            "data-port-unreachable",
+            format!("{member} is a member, but nothing that it publishes can be fetched: {why}"),
+            "Give it a fixed --listen port, and allow TCP to that port as well as UDP.",
+        );
+        chart.add(finding.fault_if(!member.published.is_empty()));
+    }
+    Ok(())
+}
+
+/// Why its first address fails, if all do. Its loopback address would lead to this host, and not to it.
+fn failure(member: &NodeInfo, caller: Caller<'_>) -> Option<String> {
+    let mut first = None;
+    let others = member.addresses.iter().skip(1).filter(|address| !address.ip().is_loopback());
+    for address in member.addresses.first().into_iter().chain(others) {
+        let endpoint = format!("tcp://{address}").parse().ok()?;
+        let trouble = caller.call(&endpoint).err()?;
+        first.get_or_insert_with(|| trouble.finding(&endpoint, caller).problem);
+    }
+    first
+}
+
+/// A node ignores discovery of another name or key, but its TCP port tells the two apart.
+pub(super) fn diagnose_seed(seed: &str, caller: Caller<'_>) -> Finding {
+    let silent = |why: String| {
+        Finding::fault(
+            "seed-down",
+            format!("the seed {seed} does not answer: {why}"),
+            "Start a node with that --listen port, and allow UDP and TCP to it.",
+        )
+    };
+    let endpoint = match format!("tcp://{seed}").parse::<Endpoint>() {
+        Ok(endpoint) => endpoint,
+        Err(error) => return silent(error.to_string()),
+    };
+    let who = format!("the seed {seed}");
+    match caller.call(&endpoint) {
+        Ok(answer) if answer.fanwire && caller.suits(answer.socket_type) => Finding::fault(
+            "wrong-name",
+            format!(
+                "{who} answers by TCP but not by UDP: it is in another cluster, or UDP is blocked"
+            ),
+            "Compare --cluster with its own, letter for letter, and allow UDP to that port.",
+        ),
+        Ok(answer) => silent(format!("it is a {} socket, and no node", answer.socket_type)),
+        Err(Trouble::Protocol(ProtocolError::Mechanism { ours: "NULL", .. }, _)) => {
+            Finding::of_key(&who, &Reason::MissingKey)
+        }
+        Err(Trouble::Protocol(ProtocolError::Mechanism { .. }, _)) => {
+            Finding::of_key(&who, &Reason::NotEncrypted)
+        }
+        Err(trouble) => match trouble.finding(&endpoint, caller) {
+            Finding { code: "wrong-key", .. } => Finding::of_key(&who, &Reason::WrongKey),
+            Finding { problem, .. } => silent(problem),
+        },
+    }
+}

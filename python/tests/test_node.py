@@ -1,10 +1,13 @@
+import gc
 import logging
+import pickle
 import queue
 import time
 
 import fanwire
 import pytest
 from conftest import PATIENCE
+from prometheus_client.openmetrics.parser import text_string_to_metric_families
 
 
 def test_callbacks_and_receivers_get_their_topics(place):
@@ -112,3 +115,50 @@ def test_mistakes_raise_what_a_program_would_catch(cluster):
         ]:
             with pytest.raises(builtin, match=cause):
                 call()
+
+
+def test_closing_waits_for_callbacks_that_make_progress_and_warns_of_others(cluster, caplog):
+    got, stuck = [], queue.Queue()
+    with fanwire.Node(cluster, linger=0.5) as node:
+        node.notify("t", lambda message: (time.sleep(0.02), got.append(message.sequence)))
+        node.notify("stuck", lambda _: stuck.get())
+        for topic in "t", "stuck":
+            node.register_pub(topic)
+            node.publish_batch(topic, ["v"] * 80)
+    assert got == list(range(80))
+    assert "'stuck' has outlasted the linger time" in caplog.text
+
+
+def test_a_callback_keeps_its_node_and_its_message_can_be_pickled(cluster):
+    called = queue.Queue()
+    fanwire.Node(cluster).notify("t", called.put)
+    gc.collect()
+    with fanwire.Node(cluster) as node:
+        node.register_pub("t")
+        node.publish("t", "v")
+    message = pickle.loads(pickle.dumps(called.get(timeout=PATIENCE)))
+    assert message == fanwire.Message("t", b"v", 0, node.id) != fanwire.Message("t", b"v")
+
+
+def test_a_keyword_overrides_the_place_in_the_settings(broker, monkeypatch):
+    monkeypatch.setenv("FANWIRE_SEED", "127.0.0.1:1")
+    with fanwire.Node.from_config(broker=broker) as node:
+        assert node.info().addresses == []
+
+
+def test_metrics_pass_prometheus_parser_and_text_stays_text(cluster, pair):
+    publisher, subscriber = pair()
+    publisher.send("m")
+    subscriber.recv(PATIENCE)
+    with fanwire.Node(cluster) as node:
+        for topic in ['"} 1 <b>\\n', *map(str, range(1000))]:
+            node.register_pub(topic)
+        node.publish('"} 1 <b>\\n', "v")
+        text = fanwire.metrics(out=publisher, **{"a\nb\x1b": subscriber}, main=node)
+    samples = [sample for family in text_string_to_metric_families(text) for sample in family.samples]
+    counted = [(sample.name, sample.labels) for sample in samples if sample.value == 1]
+    assert ("fanwire_socket_sent_messages_total", {"socket": "out"}) in counted
+    assert ("fanwire_socket_received_messages_total", {"socket": "a\nb\\x1b"}) in counted
+    labels = {"node": "main", "topic": '"} 1 <b>\\n'}
+    assert ("fanwire_topic_published_messages_total", labels) in counted
+    assert len({sample.labels["topic"] for sample in samples if "topic" in sample.labels}) == 256

@@ -9,6 +9,7 @@
 
 #![forbid(unsafe_code)]
 
+mod about;
 pub mod backstage;
 pub mod config;
 mod delivery;
@@ -18,6 +19,7 @@ mod event;
 mod golden;
 mod info;
 mod intake;
+mod metrics;
 mod node;
 mod options;
 mod outlet;
@@ -26,6 +28,7 @@ pub mod relay;
 mod runtime;
 #[cfg(test)]
 mod simulation;
+mod status;
 mod topic;
 mod wire;
 
@@ -34,6 +37,7 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 pub use delivery::{Delivery, Receiver, TopicGap, TopicMessage};
 pub use event::{NodeEvent, NodeMonitor};
 pub use info::{NodeId, NodeInfo, NodeStats, TopicInfo};
+pub use metrics::Metrics;
 pub use node::Node;
 pub use options::{NodeOptions, TopicOptions};
 pub use runtime::inspect;

@@ -9,13 +9,24 @@ use socket2::Socket;
 use super::AnySocket;
 use crate::engine::Shared;
 use crate::transport::Listener;
-use crate::{Endpoint, Error, Options, PeerId, RoutingId, Stats};
+use crate::{Endpoint, Error, Monitor, Options, PeerId, RoutingId, Stats};
 
 /// A hold on a socket for other threads. It does not keep the socket alive.
 #[derive(Debug, Clone)]
 pub struct Remote(Weak<Shared>);
 
+impl From<Monitor> for Remote {
+    fn from(monitor: Monitor) -> Self {
+        Self(monitor.socket)
+    }
+}
+
 impl Remote {
+    /// Makes the socket's present wait time out, or else its next one.
+    pub fn interrupt(&self) {
+        self.visit(|engine| engine.interrupted = true);
+    }
+
     /// Makes the socket's waits fail with `ConnectionAborted`, now and from now on.
     pub fn cancel(&self) {
         self.visit(|engine| engine.cancel());
@@ -28,6 +39,13 @@ impl Remote {
             engine.hurry_inproc();
             engine.turn(&mut Vec::new());
         });
+    }
+
+    /// The socket's counters, for as long as it exists.
+    pub fn stats(&self) -> Option<Stats> {
+        let mut stats = None;
+        self.visit(|engine| stats = Some(engine.stats()));
+        stats
     }
 
     /// Whether anything is left of the socket.

@@ -81,6 +81,24 @@ pub const ROWS: &[Row] = &[
         figures: &[(P50, &[Times(1.0, Named("libzmq"))]), (P99, &[])],
     },
     Row {
+        name: "shm-64b",
+        title: "Shared memory, 64 B, 1 subscriber",
+        workload: Workload::new(Stream, Shm, 64),
+        figures: &[(Rate, &[])],
+    },
+    Row {
+        name: "shm-fan-out",
+        title: "Shared memory, 64 B, 10 subscribers",
+        workload: Workload { subscribers: 10, ..Workload::new(Stream, Shm, 64) },
+        figures: &[(Rate, &[])],
+    },
+    Row {
+        name: "shm-spinning",
+        title: "Shared memory round trip, spinning, 64 B",
+        workload: Workload { spins: true, ..Workload::new(RoundTrip, Shm, 64) },
+        figures: &[(P50, &[]), (P99, &[])],
+    },
+    Row {
         name: "ipc",
         title: "ipc, 64 B",
         workload: Workload::new(Stream, Ipc, 64),

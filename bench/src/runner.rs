@@ -186,7 +186,7 @@ impl<'a> Runner<'a> {
         match transport {
             Transport::Ipc => format!("ipc:///run/bench-{}", self.port),
             Transport::Shm => format!("shm://bench-{}", self.port),
-Transport::Inproc => format!("inproc://bench-{}", self.port),
+            Transport::Inproc => format!("inproc://bench-{}", self.port),
             Transport::Tcp | Transport::Epgm => format!("tcp://127.0.0.1:{}", self.port),
         }
     }

@@ -144,7 +144,7 @@ impl Workload {
             link: Link::Open,
             brokered: false,
             spins: false,
-program: None,
+            program: None,
         }
     }
 

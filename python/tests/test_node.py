@@ -155,7 +155,9 @@ def test_metrics_pass_prometheus_parser_and_text_stays_text(cluster, pair):
             node.register_pub(topic)
         node.publish('"} 1 <b>\\n', "v")
         text = fanwire.metrics(out=publisher, **{"a\nb\x1b": subscriber}, main=node)
-    samples = [sample for family in text_string_to_metric_families(text) for sample in family.samples]
+    samples = [
+        sample for family in text_string_to_metric_families(text) for sample in family.samples
+    ]
     counted = [(sample.name, sample.labels) for sample in samples if sample.value == 1]
     assert ("fanwire_socket_sent_messages_total", {"socket": "out"}) in counted
     assert ("fanwire_socket_received_messages_total", {"socket": "a\nb\\x1b"}) in counted

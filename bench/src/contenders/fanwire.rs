@@ -1,5 +1,7 @@
 //! Fanwire, with its default options apart from blocking on overflow.
 
+use std::time::Duration;
+
 use anyhow::{Result, bail};
 use fanwire::{
     Options, Overflow, Proxy, Publisher, Received, SharedKey, Subscriber, XPublisher, XSubscriber,
@@ -27,9 +29,10 @@ impl<const ENCRYPTED: bool> Contender for Fanwire<ENCRYPTED> {
         !ENCRYPTED || (workload.is_multicast() && (size, subscribers, link) == (512, 1, Link::Open))
     }
 
-    fn new(_: Workload) -> Result<Self> {
+    fn new(workload: Workload) -> Result<Self> {
         let receiving = match ENCRYPTED {
             true => Options::new().multicast_key(SharedKey::from_bytes([7; 32])),
+            false if workload.spins => Options::new().spin(Duration::MAX),
             false => Options::new(),
         };
         Ok(Self { sending: receiving.clone().overflow(Overflow::Block), receiving })

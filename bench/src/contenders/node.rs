@@ -17,7 +17,8 @@ impl Contender for Node {
     type Subscriber = Receiver;
 
     fn supports(workload: Workload) -> bool {
-        matches!(workload.transport, Transport::Tcp | Transport::Shm) && workload.size == 64
+        matches!(workload.transport, Transport::Tcp | Transport::Shm)
+            && (workload.size, workload.spins) == (64, false)
             && matches!(workload.pattern, Pattern::Stream | Pattern::RoundTrip)
     }
 

@@ -33,7 +33,8 @@ impl Settings {
         for flag in flags {
             known.extend(flag.get_long());
             if matches.value_source(flag.get_id().as_str()) == Some(ValueSource::CommandLine) {
-                given.extend(flag.get_long());
+                // The doctor's endpoint has no flag.
+                given.push(flag.get_long().unwrap_or("connect"));
             }
         }
         if !known.contains(&"config") {
@@ -51,7 +52,7 @@ impl Settings {
             )));
         }
         settings.retain(|setting| known.contains(&setting.name()));
-        if ["peers", "topics", "top"].contains(&name) {
+        if ["peers", "topics", "top", "doctor"].contains(&name) {
             settings = settings.into_iter().filter_map(Setting::for_visitor).collect();
         }
         Ok(Self(settings))

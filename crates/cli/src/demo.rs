@@ -1,7 +1,6 @@
 //! `fanwire demo`.
 
 use std::io::{self, Write};
-use std::net::{Ipv4Addr, UdpSocket};
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::thread;
 use std::time::{Duration, Instant};
@@ -11,6 +10,7 @@ use fanwire::{Options, Overflow, Publisher, Subscriber};
 
 use crate::bench::stream::{self, SILENCE, Tally};
 use crate::failure::{Failure, Outcome};
+use crate::settings::loopback_group;
 use crate::stop::Stop;
 use crate::units;
 
@@ -34,14 +34,7 @@ impl Demo {
         }
         let options = Options::new().overflow(Overflow::Block).linger(Some(SILENCE));
         self.show("TCP", "tcp://127.0.0.1:*", options.clone(), stop)?;
-        // Naming the loopback interface keeps the packets off every network.
-        let port = UdpSocket::bind((Ipv4Addr::LOCALHOST, 0))?.local_addr()?.port();
-        let group = format!(
-            "epgm://127.0.0.1;239.255.{}.{}:{port}",
-            fastrand::u8(1..255),
-            fastrand::u8(1..255)
-        );
-        self.show("Reliable multicast", &group, options, stop)
+        self.show("Reliable multicast", &loopback_group()?, options, stop)
     }
 
     fn show(&self, title: &str, endpoint: &str, options: Options, stop: &Stop) -> Outcome {

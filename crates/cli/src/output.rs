@@ -123,6 +123,17 @@ pub(crate) fn write_json(out: &mut impl Write, value: &Value) -> io::Result<()> 
     out.write_all(b"\n")
 }
 
+/// Spells out control characters, such as `\x1b`, and those that turn the direction of writing, so
+/// that they steer nothing.
+pub(crate) fn visible(text: &str) -> String {
+    let turns = |c| matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
+    let spell = |c: char| match c.is_control() || turns(c) {
+        true => c.to_string().as_bytes().escape_ascii().to_string(),
+        false => c.to_string(),
+    };
+    text.chars().map(spell).collect()
+}
+
 fn write_text(out: &mut impl Write, bytes: &[u8], terminal: bool) -> io::Result<()> {
     if bytes.iter().fold(true, |plain, byte| plain & (b' '..=b'~').contains(byte)) {
         return out.write_all(bytes);

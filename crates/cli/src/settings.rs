@@ -1,6 +1,7 @@
 //! The flags that several subcommands share: where to attach a socket, and its options.
 
 use std::ffi::OsString;
+use std::net::{Ipv4Addr, UdpSocket};
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
@@ -322,3 +323,15 @@ pub(crate) enum Framing {
 
 /// The top bit of a length under [`Framing::Length`].
 pub(crate) const MORE: u32 = 1 << 31;
+
+/// A group that nothing else uses. Naming the interface keeps its packets off every network.
+pub(crate) fn loopback_group() -> Outcome<String> {
+    let port = UdpSocket::bind((Ipv4Addr::LOCALHOST, 0)).and_then(|socket| socket.local_addr());
+    let port = port.map_err(|error| Failure::Runtime(format!("no port on loopback: {error}")))?;
+    Ok(format!(
+        "epgm://lo;239.255.{}.{}:{}",
+        fastrand::u8(1..255),
+        fastrand::u8(1..255),
+        port.port()
+    ))
+}

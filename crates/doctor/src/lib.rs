@@ -48,7 +48,7 @@ pub struct Patient {
     pub timeout: Option<Duration>,
 }
 
-/// Examines a multicast group, or what listens at a `tcp://` or `ipc://` endpoint.
+/// Examines a multicast group, or what listens at another endpoint.
 pub fn examine(endpoint: &Endpoint, patient: &Patient, chart: &mut Chart<'_>) -> Result<(), Error> {
     match Site::of(endpoint) {
         Some(site) => Ok(group::examine(&site, patient, chart)?),

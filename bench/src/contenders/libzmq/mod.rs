@@ -26,8 +26,8 @@ impl Contender for Libzmq {
     type Publisher = Socket;
     type Subscriber = Socket;
 
-    fn supports(_: Workload) -> bool {
-        true
+    fn supports(workload: Workload) -> bool {
+        workload.transport != Transport::Shm
     }
 
     fn new(workload: Workload) -> Result<Self> {

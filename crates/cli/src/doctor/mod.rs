@@ -37,7 +37,7 @@ pub(crate) struct Doctor {
     /// The endpoint that the subscriber is given
     #[arg(value_name = "EP")]
     endpoint: Option<Endpoint>,
-    /// The same, and it overrides a cluster in the settings; repeatable
+    /// The same, as a flag; repeatable
     #[arg(long, value_name = "EP")]
     connect: Vec<Endpoint>,
     /// See whether any message starts with this; repeatable
@@ -118,9 +118,9 @@ impl Doctor {
                     .collect::<Outcome<_>>()
                     .map(Subject::Endpoints)
             }
-            (Some(_), false) => Err(usage(
-                "give either an endpoint, or --cluster, --broker or --zookeeper. Given by --connect, an endpoint overrides the settings",
-            )),
+            (Some(_), false) => {
+                Err(usage("give either an endpoint, or --cluster, --broker or --zookeeper"))
+            }
             (None, true) => Err(usage(
                 "name what to examine: an endpoint such as tcp://host:5555, or --cluster, --broker or --zookeeper",
             )),

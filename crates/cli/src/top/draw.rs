@@ -7,6 +7,7 @@ use ratatui::text::{Line, Span};
 use ratatui::widgets::{self, Widget};
 
 use super::sheet::{Cell, Table, Trend};
+use crate::output::visible;
 
 const BARS: [char; 8] = ['▁', '▂', '▃', '▄', '▅', '▆', '▇', '█'];
 /// Of a column of text, if there is room.
@@ -114,14 +115,7 @@ fn draw(table: &Table, (offset, height): (Option<usize>, usize), area: Rect, out
 
 /// Spells out whatever would steer a terminal, and marks where it is cut.
 pub(super) fn fit(text: &str, width: usize) -> String {
-    let mut plain = String::new();
-    for c in text.chars() {
-        match c {
-            '\0'..='\x1f' | '\x7f'..='\u{9f}' => plain += &format!("\\x{:02x}", u32::from(c)),
-            '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}' => plain.extend(c.escape_unicode()),
-            _ => plain.push(c),
-        }
-    }
+    let mut plain = visible(text);
     if Span::raw(&plain).width() > width {
         while plain.pop().is_some() && Span::raw(&plain).width() >= width {}
         plain.push('…');
@@ -172,7 +166,7 @@ mod tests {
 
     #[test]
     fn text_steers_nothing_and_keeps_to_its_width() {
-        assert_eq!(fit("a\x1b[2J\u{9b}\u{202e}", 40), r"a\x1b[2J\x9b\u{202e}");
+        assert_eq!(fit("a\x1b[2J\u{9b}\u{202e}", 40), r"a\x1b[2J\xc2\x9b\xe2\x80\xae");
         assert_eq!(
             [fit("価格価格", 6), fit("abcd", 4), fit("abcde", 4)],
             ["価格…", "abcd", "abc…"]

@@ -1,6 +1,7 @@
-//! Examining what listens at a `tcp://` or `ipc://` endpoint.
+//! Examining what listens at a `tcp://`, `ipc://` or `shm://` endpoint.
 
 mod call;
+mod shared;
 mod trouble;
 
 use std::time::{Duration, Instant};
@@ -22,7 +23,11 @@ pub(crate) fn examine(
     check_connectable(endpoint)?;
     let (mechanism, limit) = (mechanism(&patient.options), patient.timeout.unwrap_or(PATIENCE));
     let caller = Caller { mechanism, publishes: patient.sends, limit };
-    if meet(endpoint, caller, chart).is_some() && !patient.topics.is_empty() {
+    let suits = match endpoint.as_ref().starts_with("shm:") {
+        true => shared::meet(endpoint, patient, limit, chart)?,
+        false => meet(endpoint, caller, chart).is_some(),
+    };
+    if suits && !patient.topics.is_empty() {
         await_topics(endpoint, patient, limit, chart)?;
     }
     Ok(())

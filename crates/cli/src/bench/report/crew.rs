@@ -1,7 +1,6 @@
 //! The processes of one run: starting them in order, hearing from them, and ending them.
 
 use std::io::{self, BufRead, BufReader};
-use std::net::{Ipv4Addr, UdpSocket};
 use std::ops::Range;
 use std::os::unix::process::CommandExt;
 use std::process::{Child, Command, Stdio};
@@ -18,6 +17,7 @@ use super::protocol::{self, Measured, Order, Part};
 use super::topic::Topic;
 use crate::bench::stream::SILENCE;
 use crate::failure::{Failure, Outcome};
+use crate::settings::loopback_group;
 use crate::stop::{GLANCE, Stop};
 
 /// The time that the workers have to learn of the start.
@@ -51,18 +51,6 @@ pub(super) fn conduct(run: &Run, topic: &Topic, stop: &Stop) -> Outcome<Results>
     let meter = Meter::of_machine(run, start);
     let workers = crew.answers(0..crew.workers.len(), run.warm_up() + run.length() + PATIENCE)?;
     Ok(Results { workers, machine_cpu_percent: meter.and_then(Meter::percent) })
-}
-
-/// A group that nothing else uses. Naming the interface keeps its packets off every network.
-fn loopback_group() -> Outcome<String> {
-    let port = UdpSocket::bind((Ipv4Addr::LOCALHOST, 0)).and_then(|socket| socket.local_addr());
-    let port = port.map_err(|error| Failure::Runtime(format!("no port on loopback: {error}")))?;
-    Ok(format!(
-        "epgm://lo;239.255.{}.{}:{}",
-        fastrand::u8(1..255),
-        fastrand::u8(1..255),
-        port.port()
-    ))
 }
 
 struct Crew<'a> {

@@ -30,9 +30,10 @@ use self::machine::Machine;
 use self::plan::{Route, Run};
 use self::progress::Progress;
 use self::rows::{Row, Status};
-use self::topic::{Topic, visible};
+use self::topic::Topic;
 pub(super) use self::worker::work;
 use crate::failure::{Failure, Outcome};
+use crate::output::visible;
 use crate::stop::Stop;
 
 /// A route is given up after so many failures in a row, since each may cost a long wait.

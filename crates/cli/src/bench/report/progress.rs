@@ -22,7 +22,7 @@ impl Progress {
     pub(super) fn new(runs: &[Run], topic: &Topic) -> Self {
         let total = runs.iter().map(milliseconds).sum();
         let about = seconds(total);
-        notice!("{} runs on the topic {}, in about {about}", runs.len(), topic.visible);
+        inform!("{} runs on the topic {}, in about {about}", runs.len(), topic.visible);
         let style = ProgressStyle::with_template("{bar:16.cyan/blue} {prefix} {wide_msg}");
         let style = style.expect("the template is valid").progress_chars("━╸─");
         let bar = ProgressBar::new(total).with_style(style).with_finish(ProgressFinish::AndClear);

@@ -2,6 +2,7 @@
 
 use super::plan::Route;
 use crate::failure::{Failure, Outcome};
+use crate::output::visible;
 
 /// A multicast publisher cannot wait for the subscribers of a longer one.
 const MAX_BYTES: usize = 240;
@@ -27,15 +28,4 @@ impl Topic {
     pub(super) fn on(&self, route: Route) -> &str {
         if route == Route::Broker { &self.visible } else { &self.exact }
     }
-}
-
-/// Spells out control characters, such as `\x1b`, and those that turn the direction of writing, so
-/// that they steer nothing.
-pub(super) fn visible(text: &str) -> String {
-    let turns = |c| matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
-    let spell = |c: char| match c.is_control() || turns(c) {
-        true => c.to_string().as_bytes().escape_ascii().to_string(),
-        false => c.to_string(),
-    };
-    text.chars().map(spell).collect()
 }

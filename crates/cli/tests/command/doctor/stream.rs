@@ -135,3 +135,14 @@ fn topics_are_looked_for_and_a_subscriber_gets_no_gap_from_a_visit() {
         wrong.finds(&["fault no-match"]);
     });
 }
+
+#[test]
+fn shared_memory_is_examined_too() {
+    isolated(|lab| {
+        let (publisher, here) = (fanwire::Publisher::new().unwrap(), lab.local());
+        publisher.bind("shm://feed").unwrap();
+        Visit::start(&here, "shm://feed").finds_nothing();
+        Visit::start(&here, "shm://feed --send").finds(&["fault handshake-failed"]);
+        Visit::start(&lab.host(), "shm://feed").finds(&["fault refused"]);
+    });
+}

@@ -44,6 +44,7 @@ impl Monitoring {
         let exporter = Exporter::default();
         let Some(place) = &self.metrics else { return Ok(exporter) };
         let listener = match place.strip_prefix('*').unwrap_or(place) {
+            url if url.contains('/') => Err(io::ErrorKind::InvalidInput.into()),
             port if port.starts_with(':') => TcpListener::bind(format!("0.0.0.0{port}")),
             _ => TcpListener::bind(place),
         };

@@ -81,8 +81,9 @@ impl Printer {
 /// control character is written.
 fn write_row(out: &mut impl Write, label: &str, text: &str) -> io::Result<()> {
     let (mut line, mut quoted) = (format!("{label:LABEL$}"), false);
+    let are_paired = text.matches('`').count().is_multiple_of(2);
     let is_break = |c| {
-        quoted ^= c == '`';
+        quoted ^= c == '`' && are_paired;
         c == ' ' && !quoted
     };
     for word in text.split_inclusive(is_break) {

@@ -93,7 +93,7 @@ fn draw(table: &Table, (offset, height): (Option<usize>, usize), area: Rect, out
         for cell in &row.cells {
             match cell {
                 Cell::Text(text) => {
-                    lines.push(Line::from(fit(text, columns[lines.len()].width.into())))
+                    lines.push(Line::from(fit_name(text, columns[lines.len()].width.into())))
                 }
                 Cell::Count(count) => lines.push(figure(count.map(|count| count as f64))),
                 Cell::Rate(trend) => {
@@ -121,6 +121,21 @@ pub(super) fn fit(text: &str, width: usize) -> String {
         plain.push('…');
     }
     plain
+}
+
+/// Like [`fit`], but it keeps the end too, which is often where names differ.
+fn fit_name(text: &str, width: usize) -> String {
+    let plain = visible(text);
+    if Span::raw(&plain).width() <= width {
+        return plain;
+    }
+    let mut ends = plain.char_indices().rev().map(|(at, _)| &plain[at..]);
+    let end = ends
+        .by_ref()
+        .take_while(|end| Span::raw(*end).width() <= width * 2 / 5)
+        .last()
+        .unwrap_or("");
+    fit(text, width - Span::raw(end).width()) + end
 }
 
 fn figure(value: Option<f64>) -> Line<'static> {
@@ -171,5 +186,6 @@ mod tests {
             [fit("価格価格", 6), fit("abcd", 4), fit("abcde", 4)],
             ["価格…", "abcd", "abc…"]
         );
+        assert_eq!(fit_name("warehouse.example.com/4711", 12), "warehou…4711");
     }
 }

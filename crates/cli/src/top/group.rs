@@ -13,6 +13,8 @@ use crate::failure::Outcome;
 
 /// A source that has been silent for this long is left out. An idle libzmq is heard every 30 s.
 const GONE: Duration = Duration::from_secs(40);
+/// One that has ended is heard for as long as it waits for a subscriber.
+const ENDED: Duration = Duration::from_secs(2);
 /// A subscriber is slow once it is behind by what is sent in so many seconds.
 const LAG: f64 = 0.25;
 
@@ -67,11 +69,9 @@ impl Subject for Group {
     fn tables(&mut self) -> Outcome<Vec<Table>> {
         let (time, mut before) = (self.start.elapsed(), std::mem::take(&mut self.sources));
         let (mut rows, mut slow) = (Vec::new(), Vec::new());
-        for source in self
-            .listener
-            .sources()
-            .filter(|source| !source.finished && source.last_heard.elapsed() < GONE)
-        {
+        for source in self.listener.sources().filter(|source| {
+            source.last_heard.elapsed() < if source.finished { ENDED } else { GONE }
+        }) {
             let key = (source.address, source.identity);
             let trends = self.sources.entry(key).or_insert(before.remove(&key).unwrap_or_default());
             trends.add(time, source);

@@ -191,7 +191,10 @@ impl Subject for Nodes {
             NodeEvent::Joined { .. } | NodeEvent::Left { reason: Reason::Closed, .. } => false,
             NodeEvent::BrokerUp { .. } => self.has_lost_broker,
             _ => {
-                self.has_lost_broker |= matches!(event, NodeEvent::BrokerDown { .. });
+                if let NodeEvent::BrokerDown { endpoint, .. } = event {
+                    self.has_lost_broker = true;
+                    self.brokers.entry(endpoint.to_string()).or_default().silence = SILENT;
+                }
                 true
             }
         };

@@ -23,7 +23,7 @@ fn the_demo_ends_by_itself_on_a_host_with_only_loopback() {
         lab.local().sh("ip link del br0");
         let text = output(start("demo --duration 700ms").finish());
         assert_eq!(text.matches("received in order").count(), 6, "{text}");
-        assert!(text.contains("million messages/s") && text.contains("epgm://127.0.0.1;"));
+        assert!(text.contains("million messages/s") && text.contains("epgm://lo;"), "{text}");
     });
 }
 

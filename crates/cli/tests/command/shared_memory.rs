@@ -13,7 +13,7 @@ fn shell(text: &str) -> Process {
 #[test]
 fn subscribers_that_are_killed_or_frozen_hold_a_blocking_publisher_only_for_a_moment() {
     isolated(|_| {
-        let mut publisher = start("pub --bind shm://feed --wait 1 --liveness 1s");
+        let mut publisher = start("pub --bind shm://feed --wait 2 --liveness 1s");
         let steady = shell(
             r#""$0" sub --connect shm://feed --count 6000 | cut -c1-4 | cmp - <(seq 1000 6999)"#,
         );
@@ -58,7 +58,7 @@ fn nodes_of_one_host_use_it_by_themselves_also_with_a_key() {
         output(script("fanwire keygen k"));
         for key in ["", "--key-file /run/k"] {
             let mut subscriber = start(&format!("sub --cluster c {key}"));
-            let mut publisher = start(&format!("pub --cluster c --topic t {key}"));
+            let mut publisher = start(&format!("pub --cluster c --topic t --wait 1 {key}"));
             publisher.write("v\n");
             assert_eq!(subscriber.line(), "t v");
             assert_eq!(output(script("ss -Ht state established")), "");

@@ -1,14 +1,16 @@
 //! Whether a node's brokers answer, those in ZooKeeper too.
 
+use std::thread;
 use std::time::{Duration, Instant};
 
-use fanwire_node::inspect::Plan;
+use fanwire_node::inspect::{Plan, without_cluster};
 use fanwire_node::{Node, NodeEvent, NodeInfo, NodeOptions};
 use fanwire_socket::{Endpoint, Error};
 
 use super::unavailable;
+use crate::chart::sample;
 use crate::stream::{self, Caller};
-use crate::{Chart, Finding};
+use crate::{Chart, Finding, quote};
 
 /// The members are taken as all there after this long without news.
 const QUIET: Duration = Duration::from_millis(400);
@@ -55,7 +57,33 @@ pub(super) fn examine(
             "See the brokers' logs, and check that ZooKeeper can be reached. If they are only busy, raise --timeout.",
         ));
     }
-    is_up.then(|| node.peers()).transpose()
+    let members = is_up.then(|| node.peers()).transpose()?;
+    if members.as_ref().is_some_and(Vec::is_empty) && !Plan::of(options).cluster.is_empty() {
+        look_for_others(options, &node, chart)?;
+    }
+    Ok(members)
+}
+
+/// A node with no cluster's name meets those of every name.
+fn look_for_others(options: &NodeOptions, ours: &Node, chart: &mut Chart<'_>) -> Result<(), Error> {
+    let (node, start) = (Node::with_options(without_cluster(options))?, Instant::now());
+    while let Some(slice) = chart.slice(start, 2 * QUIET) {
+        thread::sleep(slice);
+    }
+    let (mut others, met) = (node.peers()?, ours.peers()?);
+    others.retain(|other| other.id != ours.id() && met.iter().all(|met| met.id != other.id));
+    if !others.is_empty() {
+        let names = sample(others.iter().map(|other| quote(other.name.as_bytes())));
+        chart.add(Finding::fault(
+            "wrong-name",
+            format!(
+                "the brokers have no node of {}, but some of another cluster: {names}",
+                quote(Plan::of(options).cluster.as_bytes())
+            ),
+            "Compare --cluster with theirs, letter for letter.",
+        ));
+    }
+    Ok(())
 }
 
 /// Returns whether a broker is there.

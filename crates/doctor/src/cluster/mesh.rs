@@ -47,6 +47,13 @@ pub(super) fn examine(
     let survey = Survey::take(&node, beacons.as_ref(), timeout, chart)?;
     survey.judge(chart);
     if !survey.joined.is_empty() {
+        if chart.faults() == faults {
+            // The others may all be on this side of a router. A seed that answers by TCP is taken for one of them.
+            let findings = plan.seeds.iter().map(|seed| ports::diagnose_seed(seed, caller));
+            findings
+                .filter(|finding| finding.code != "wrong-name")
+                .for_each(|finding| chart.add(finding.fault_if(false)));
+        }
         ports::check_members(&node, caller, chart)?;
         return node.peers().map(Some);
     }
@@ -190,7 +197,7 @@ impl Survey {
             "no-beacons",
             problem,
             format!(
-                "Allow UDP to {BEACONS}. Across routers, VPNs and clouds, give some node a fixed --listen port and the others that as --seed."
+                "Allow UDP to {BEACONS}. Across routers, VPNs and clouds, give some node a fixed --listen port and the others that as --seed. A --timeout under {LONELY_PATIENCE:?} can miss the beacons of another name or key."
             ),
         )
     }

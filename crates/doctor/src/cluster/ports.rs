@@ -5,7 +5,7 @@ use std::{panic, thread};
 
 use fanwire_node::{Node, NodeInfo};
 use fanwire_socket::{Endpoint, Error, Reason};
-use fanwire_zmtp::ProtocolError;
+use fanwire_zmtp::{ProtocolError, SocketType};
 
 use crate::stream::{Caller, Trouble};
 use crate::{Chart, Finding};
@@ -80,7 +80,7 @@ pub(super) fn diagnose_seed(seed: &str, caller: Caller<'_>) -> Finding {
     };
     let who = format!("the seed {seed}");
     match caller.call(&endpoint) {
-        Ok(answer) if answer.fanwire && caller.suits(answer.socket_type) => Finding::fault(
+        Ok(answer) if answer.fanwire && answer.socket_type == SocketType::XPub => Finding::fault(
             "wrong-name",
             format!(
                 "{who} answers by TCP but not by UDP: it is in another cluster, or UDP is blocked"

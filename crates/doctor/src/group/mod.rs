@@ -60,7 +60,7 @@ fn listen(
     let is_silent = listener.sources().next().is_none() && !answering.has_begun();
     let faults = chart.faults();
     before.compare(site, link, is_silent, chart);
-    traffic::judge(&listener, link, elapsed, chart);
+    traffic::judge(&listener, (site.interface(false)?.0, link), elapsed, chart);
     answering.judge(site, link, chart);
     if is_silent && chart.faults() == faults {
         chart.add(silence(link, elapsed));

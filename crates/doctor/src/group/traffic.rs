@@ -1,8 +1,11 @@
 //! What the sources that were heard show to be wrong.
 
 use std::collections::BTreeSet;
+use std::io::ErrorKind;
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, UdpSocket};
 use std::time::Duration;
 
+use fanwire_pgm::Health;
 use fanwire_socket::Reason;
 use fanwire_sys::host::Link;
 
@@ -14,12 +17,19 @@ use crate::{Chart, Entry, Finding, Listener, PacketError, Refusal, Source, quote
 const TOLERABLE_LOSS: u64 = 100;
 const LEAST_MISSED: u64 = 5;
 
-pub(super) fn judge(listener: &Listener, link: &Link, elapsed: Duration, chart: &mut Chart<'_>) {
+/// `here` is our address on the link.
+pub(super) fn judge(
+    listener: &Listener,
+    (here, link): (IpAddr, &Link),
+    elapsed: Duration,
+    chart: &mut Chart<'_>,
+) {
     listener.sources().for_each(|source| chart.enter(Entry::Source(source, elapsed)));
     for source in listener.sources() {
         // What the doctor's own socket has dropped is among the kernel's drops, and no fault of the path.
-        let loss = loss(source, link).filter(|_| listener.overruns() == 0);
-        loss.into_iter().chain(health(source)).for_each(|finding| chart.add(finding));
+        let loss = loss(source, here, link).filter(|_| listener.overruns() == 0);
+        let findings = loss.into_iter().chain(way_back(source.address)).chain(health(source));
+        findings.for_each(|finding| chart.add(finding));
     }
     judge_refusals(listener.refusals(), chart);
     if listener.sources().next().is_some() {
@@ -35,25 +45,58 @@ pub(super) fn judge(listener: &Listener, link: &Link, elapsed: Duration, chart: 
     }
 }
 
-fn loss(source: &Source, link: &Link) -> Option<Finding> {
-    let Source { address, packets, missed, .. } = *source;
+fn loss(source: &Source, here: IpAddr, link: &Link) -> Option<Finding> {
+    let Source { address, packets, missed, repairs, .. } = *source;
     let sent = packets + missed;
-    if missed < LEAST_MISSED || missed < sent / TOLERABLE_LOSS {
-        return None;
-    }
-    if packets == 0 {
+    let is_notable = missed >= LEAST_MISSED && missed >= sent / TOLERABLE_LOSS;
+    if packets == 0 && is_notable {
         let problem = format!(
             "the heartbeats of {address} arrive, and none of its {missed} larger data packets did"
         );
         return Some(black_hole(problem, Some(link)));
+    }
+    // A subscriber of this host has missed the same packets, and must have asked for them.
+    let lag = |health: Option<Health>| {
+        health?.slowest.filter(|slowest| slowest.address == here).map(|slowest| slowest.lag)
+    };
+    if let Some((first, last)) = lag(source.first_health).zip(lag(source.health))
+        && missed > 1
+        && repairs == 0
+        && last > first
+    {
+        return Some(Finding::fault(
+            "no-repairs",
+            format!(
+                "{missed} packets of {address} did not arrive, nor did any repair, and a subscriber here is {last} behind"
+            ),
+            "Either large packets are dropped on the way, or NAKs on the way back. `fanwire doctor --send` at the publisher's host tells which.",
+        ));
+    }
+    if !is_notable {
+        return None;
     }
     Some(Finding::warning(
         "loss",
         format!(
             "{missed} of the {sent} packets of {address} did not arrive at their first sending"
         ),
-        "Repairs cover this, at a cost in delay. Look for a full or faulty link (`ip -s link`), set a \
+        "As long as repairs arrive, this only costs time. Look for a full or faulty link (`ip -s link`), set a \
          lower --rate at the publisher, and rule out the MTU with `fanwire doctor --send` there.",
+    ))
+}
+
+/// Connecting a datagram socket only looks up the route.
+fn way_back(source: IpAddr) -> Option<Finding> {
+    let any = if source.is_ipv4() {
+        IpAddr::V4(Ipv4Addr::UNSPECIFIED)
+    } else {
+        Ipv6Addr::UNSPECIFIED.into()
+    };
+    let failure = UdpSocket::bind((any, 0)).ok()?.connect((source, 1)).err()?;
+    matches!(failure.kind(), ErrorKind::NetworkUnreachable | ErrorKind::HostUnreachable).then(|| Finding::fault(
+        "nak-path-blocked",
+        format!("this host has no route to {source}. Nothing lost is repaired, the publisher sees no subscriber, and an encrypted group delivers nothing"),
+        format!("Add one, with `ip route add {source} via ROUTER`."),
     ))
 }
 
@@ -67,6 +110,14 @@ fn health(source: &Source) -> Vec<Finding> {
             format!("the queue of {address} is full, and dropped {} unsent", counted(last.dropped - first.dropped, "message")),
             "It publishes faster than it may send. Raise its --rate or its --queue, or have it wait, with --overflow block.",
         ));
+    }
+    let stands = first.queued > 0 && last.queued > 0 && source.packets + source.missed == 0;
+    if let Some(slowest) = last.slowest.filter(|slowest| stands && slowest.lag > 0) {
+        findings.push(Finding::fault(
+        "stalled",
+        format!("{address} sends nothing to anyone, with {} queued, while it waits for the subscriber at {}, which is {} behind", last.queued, slowest.address, slowest.lag),
+        "See why that program does not read. To have the publisher leave it behind instead, give either end another --overflow than block.",
+    ));
     }
     if let Some(slowest) = last.slowest.filter(|_| last.lost > first.lost) {
         findings.push(Finding::fault(

@@ -20,8 +20,9 @@ fn dropping_a_publisher_delivers_what_it_has_sent_and_leaves_no_gap() {
 #[test]
 fn close_returns_despite_a_stalled_subscriber_and_both_ends_learn_what_went_unsent() {
     for endpoint in transports() {
-        let (mut publisher, mut subscriber) =
-            pair(&endpoint, cramped(16 << 20).linger(Some(50 * MS)), cramped(1));
+        // On shm:// the default policy has a pool, which a subscriber can still read after the close.
+        let options = cramped(16 << 20).linger(Some(50 * MS)).overflow(Overflow::DropNewest);
+        let (mut publisher, mut subscriber) = pair(&endpoint, options, cramped(1));
         (0..10_000).for_each(|number| publisher.send(numbered(number, 1000)).unwrap());
         let closed = publisher.close().unwrap();
         assert!(closed.unsent > 5000 && !closed.is_complete());

@@ -118,7 +118,7 @@ fn a_subscriber_takes_turns_between_its_publishers() {
         (0..10_000).for_each(|number| publisher.send(numbered(number, 100)).unwrap());
         publisher
     });
-    eventually(|| subscriber.stats().unwrap().received == 30_000);
+    eventually(|| subscriber.stats().unwrap().received == 10_000 * publishers.len() as u64);
     for turn in 0..10_000 {
         let mut peers = publishers.each_ref().map(|_| {
             let message = subscriber.recv().unwrap().message().unwrap();
@@ -126,7 +126,7 @@ fn a_subscriber_takes_turns_between_its_publishers() {
             message.peer()
         });
         peers.sort();
-        assert!(peers[0] < peers[1] && peers[1] < peers[2]);
+        assert!(peers.is_sorted_by(|one, next| one < next));
     }
 }
 

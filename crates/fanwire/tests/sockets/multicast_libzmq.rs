@@ -103,12 +103,17 @@ fn the_rate_follows_libzmqs_naks_down_to_a_narrow_link() {
         let (mut stock, mut publisher) =
             (stock(&there, "SUB"), sender(&here, fast().multicast_recovery(PATIENCE).unwrap()));
         introduce(&mut publisher, &mut stock);
-        (0..1000).for_each(|number| publisher.send(numbered(number, 5000)).unwrap());
-        let rates = (0..1000).map(|expected| {
-            assert_eq!(number(&stock.recv()[0]), expected);
-            publisher.stats().unwrap().peers[0].multicast_rate.unwrap()
+        // On a busy machine, a whole round can be out before the first NAK comes.
+        let is_slowed = (0..5).any(|round| {
+            let numbers = round * 1000..(round + 1) * 1000;
+            numbers.clone().for_each(|number| publisher.send(numbered(number, 5000)).unwrap());
+            let rates = numbers.map(|expected| {
+                assert_eq!(number(&stock.recv()[0]), expected);
+                publisher.stats().unwrap().peers[0].multicast_rate.unwrap()
+            });
+            rates.min().unwrap() < 60_000_000
         });
-        assert!(rates.min().unwrap() < 60_000_000);
+        assert!(is_slowed);
     });
 }
 

@@ -130,7 +130,7 @@ fn scores() {
 
 #[test]
 fn later_kinds_and_versions_are_no_fault() {
-    for message in [hex("0201 21 00"), hex("0202 10")] {
+    for message in [hex("0201 7f 00"), hex("0202 10")] {
         assert_eq!(Message::parse(&message), Err(Unread::Newer));
     }
 }

@@ -48,6 +48,11 @@ impl<'a> Plan<'a> {
     }
 }
 
+/// The same options with no cluster's name, for a node that meets all others at a broker.
+pub fn without_cluster(options: &NodeOptions) -> NodeOptions {
+    NodeOptions { cluster: String::new(), ..options.clone() }
+}
+
 /// Hears the beacons of every cluster on this host's subnets, and sends nothing.
 #[derive(Debug)]
 pub struct BeaconListener {

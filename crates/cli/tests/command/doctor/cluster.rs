@@ -37,11 +37,16 @@ fn a_healthy_cluster_gets_no_finding_and_blocked_ports_are_named() {
             "--cluster a --key-file /run/a --no-beacon --listen 0.0.0.0:7400 --topic fuel",
         );
         let walled = visit(&here, "--cluster b");
+        let split = visit(
+            &here,
+            "--cluster a --key-file /run/a --seed 10.77.0.2:7400 --seed 10.77.0.2:7401",
+        );
 
         fine.finds_nothing()
             .says("\"battery\", published by \"rover\"")
             .says("every member takes connections");
         beside.finds(&["fault no-match"]).says("is in use").says("there are \"battery\"");
+        split.finds(&["warning seed-down"]).says("10.77.0.2:7401");
         walled.finds(&["fault data-port-unreachable"]).says("tcp://10.77.0.3:7400");
         unanswered.finds(&["fault discovery-blocked"]).says("10.77.0.4:7400");
     });
@@ -146,6 +151,11 @@ fn a_broker_is_known_for_one() {
                 "--broker tcp://127.0.0.1:2 --key-file /run/wrong",
                 Some("fault wrong-key"),
                 "--key-file",
+            ),
+            (
+                "--broker tcp://127.0.0.1:2 --cluster A --key-file /run/right",
+                Some("fault wrong-name"),
+                "\"rover\"",
             ),
             ("--broker tcp://127.0.0.1:2", Some("fault wrong-mechanism"), "CURVE"),
             ("--broker tcp://127.0.0.1:3", Some("fault not-a-broker"), "plain socket"),

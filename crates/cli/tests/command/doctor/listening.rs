@@ -3,7 +3,9 @@
 use std::net::UdpSocket;
 use std::time::Duration;
 
-use fanwire::{Node, NodeOptions, Options, Overflow, SharedKey, Subscriber, TopicOptions};
+use fanwire::{
+    Node, NodeOptions, Options, Overflow, Publisher, SharedKey, Subscriber, TopicOptions,
+};
 use fanwire_doctor::Listener;
 use fanwire_testkit::{Zmq, isolated};
 use serde_json::json;
@@ -136,6 +138,37 @@ fn a_source_tells_of_its_queue_and_of_its_slowest_subscriber() {
             (&source["members"], &source["health"]["slowest"]["address"]),
             (&json!(1), &json!("10.77.0.2"))
         );
+    });
+}
+
+#[test]
+fn what_holds_up_a_subscriber_while_the_source_is_heard_is_named() {
+    isolated(|lab| {
+        let (sender, stuck, narrow, remote) = (lab.host(), lab.host(), lab.host(), lab.host());
+        let [stalled, mixed] = ["epgm://eth0;239.1.1.2:5556", "epgm://eth0;239.1.1.3:5557"];
+        narrow.drop_incoming("meta length > 1200");
+        remote.sh("ip address flush dev eth0; ip address add 10.88.0.1/24 dev eth0
+                   echo 0 | tee /proc/sys/net/ipv4/conf/*/rp_filter");
+        let blocking = Options::new().overflow(Overflow::Block).queue_bytes(64 << 10).unwrap();
+        let [(mut flood, _idle), (mut varied, _waiting)] = [(stalled, &stuck), (mixed, &narrow)]
+            .map(|(group, host)| {
+                let mut publisher = Publisher::with_options(blocking.clone()).unwrap();
+                let mut subscriber = Subscriber::with_options(blocking.clone()).unwrap();
+                subscriber.subscribe("").unwrap();
+                sender.run(|| publisher.bind(group)).unwrap();
+                host.run(|| subscriber.connect(group)).unwrap();
+                publisher.wait_for_subscribers("", 1, Duration::from_secs(30)).unwrap();
+                (publisher, subscriber)
+            });
+        while flood.send_timeout(&[0; 10_000], Duration::from_secs(2)).is_ok() {}
+        let mut sizes = [10, 10, 10, 10, 1300].into_iter().cycle();
+        let _varied = repeat(move || drop(varied.try_send(vec![0; sizes.next().unwrap()])));
+
+        let [stuck, narrow, remote] = [(&stuck, stalled), (&narrow, mixed), (&remote, mixed)]
+            .map(|(host, group)| Visit::start(host, &format!("{group} --timeout 3s")));
+        stuck.finds(&["fault stalled"]).says("the subscriber at 10.77.0.3");
+        narrow.finds(&["fault no-repairs"]);
+        remote.finds(&["fault nak-path-blocked"]).says("no route to 10.77.0.2");
     });
 }
 

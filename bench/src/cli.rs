@@ -11,7 +11,7 @@ use crate::contenders::{self, Entry, Side, broker};
 use crate::job::Job;
 use crate::rows::{ROWS, Row};
 
-/// Measures Fanwire against libzmq, OMQ.rs and a raw socket.
+/// Measures Fanwire against its peers and a raw socket.
 #[derive(Parser)]
 #[command(after_help = format!("Rows: {}", row_names()))]
 pub struct Arguments {

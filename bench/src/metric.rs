@@ -13,7 +13,11 @@ pub type Measurements = BTreeMap<Metric, f64>;
 pub enum Metric {
     /// Published messages a second, going by what the slowest subscriber receives.
     Rate,
-    /// The payload of those messages.
+    /// Messages received a second, by all subscribers together.
+    Deliveries,
+    /// Processor time of both ends for each message and subscriber.
+    CpuEach,
+    /// The payload of the published messages.
     Bandwidth,
     /// That payload as a share of a narrow link.
     LinkShare,
@@ -62,6 +66,8 @@ impl Metric {
     pub fn label(self) -> &'static str {
         match self {
             Self::Rate => "M msg/s",
+            Self::Deliveries => "M deliveries/s",
+            Self::CpuEach => "CPU ns a message and subscriber",
             Self::Bandwidth => "Gbit/s",
             Self::LinkShare => "goodput, % of the link",
             Self::TcpShare => "TCP's goodput, % of the link",
@@ -88,12 +94,15 @@ impl Metric {
 
     /// Whether a larger value is the better one.
     pub fn more_is_better(self) -> bool {
-        matches!(self, Self::Rate | Self::Bandwidth | Self::LinkShare | Self::TcpShare)
+        matches!(
+            self,
+            Self::Rate | Self::Deliveries | Self::Bandwidth | Self::LinkShare | Self::TcpShare
+        )
     }
 
     fn combine(self, one: f64, other: f64) -> f64 {
         match self {
-            Self::Allocations | Self::Cpu => one + other,
+            Self::Allocations | Self::Cpu | Self::CpuEach => one + other,
             _ if self.more_is_better() => one.min(other),
             _ => one.max(other),
         }

@@ -99,12 +99,12 @@ impl Series {
 impl RowResults {
     /// Summarises the runs of `row` and judges its targets.
     pub fn new(row: &Row, all: &[Series]) -> Self {
-        let figure = |&(metric, targets)| Figure::new(metric, targets, all);
+        let figure = |(metric, targets)| Figure::new(metric, targets, all);
         Self {
             name: row.name,
             title: row.title,
             contenders: all.iter().map(|series| series.contender).collect(),
-            figures: row.figures.iter().map(figure).collect(),
+            figures: row.shown().map(figure).collect(),
             failures: all.iter().flat_map(Series::failures).collect(),
         }
     }

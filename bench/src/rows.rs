@@ -1,5 +1,6 @@
 //! The workloads, the figures shown for each, and Fanwire's targets.
 
+use crate::contenders::TENTH;
 use crate::metric::Metric::{self, *};
 use crate::target::Baseline::{BetterPeer, Named};
 use crate::target::Target::{self, Below, Keeps, Reach, Times};
@@ -18,6 +19,20 @@ pub struct Row {
     pub figures: &'static [(Metric, &'static [Target])],
 }
 
+impl Row {
+    /// Its figures, and for a stream at full speed what that costs.
+    pub fn shown(&self) -> impl Iterator<Item = (Metric, &'static [Target])> {
+        let Workload { link, pattern, transport, brokered, .. } = self.workload;
+        // A process in the middle, or both ends in one, would not be counted right.
+        let is_costed =
+            link == Link::Open && pattern != Proxied && transport != Inproc && !brokered;
+        let is_new =
+            move |cost: &Metric| is_costed && self.figures.iter().all(|(metric, _)| metric != cost);
+        let costs = [CpuEach, PublisherMemory, SubscriberMemory].into_iter().filter(is_new);
+        self.figures.iter().copied().chain(costs.map(|cost| (cost, &[][..])))
+    }
+}
+
 const KIB: usize = 1024;
 
 /// Every row, in the order they run.
@@ -27,7 +42,15 @@ pub const ROWS: &[Row] = &[
         title: "TCP, 64 B, 1 subscriber",
         workload: Workload::new(Stream, Tcp, 64),
         figures: &[
-            (Rate, &[Times(4.0, BetterPeer), Keeps("node", 0.5), Keeps("scraped", 0.97)]),
+            (
+                Rate,
+                &[
+                    Times(7.0, BetterPeer),
+                    Times(0.5, Named("raw")),
+                    Keeps("node", 0.5),
+                    Keeps("scraped", 0.97),
+                ],
+            ),
             (PublisherMemory, &[Below(32.0)]),
             (SubscriberMemory, &[Below(32.0)]),
             // A buffer that many messages share may be allocated; one for each may not.
@@ -38,30 +61,33 @@ pub const ROWS: &[Row] = &[
         name: "fan-out",
         title: "TCP, 64 B, 10 subscribers",
         workload: Workload { subscribers: 10, ..Workload::new(Stream, Tcp, 64) },
-        figures: &[(Rate, &[Times(4.0, BetterPeer)])],
+        figures: &[(Rate, &[Times(7.0, BetterPeer), Times(0.5, Named("raw"))])],
     },
     Row {
         name: "tcp-512b",
         title: "TCP, 512 B",
         workload: Workload::new(Stream, Tcp, 512),
-        figures: &[(Rate, &[Times(2.0, BetterPeer), Times(0.65, Named("raw"))]), (Bandwidth, &[])],
+        figures: &[(Rate, &[Times(2.0, BetterPeer), Times(0.8, Named("raw"))]), (Bandwidth, &[])],
     },
     Row {
         name: "tcp-8kib",
         title: "TCP, 8 KiB",
         workload: Workload::new(Stream, Tcp, 8 * KIB),
-        figures: &[(Bandwidth, &[Times(1.0, BetterPeer)])],
+        figures: &[(Bandwidth, &[Times(1.0, BetterPeer), Times(0.8, Named("raw"))])],
     },
     Row {
         name: "tcp-256kib",
         title: "TCP, 256 KiB",
         workload: Workload::new(Stream, Tcp, 256 * KIB),
-        figures: &[(Bandwidth, &[Times(1.0, BetterPeer)])],
+        figures: &[(Bandwidth, &[Times(1.0, BetterPeer), Times(0.8, Named("raw"))])],
     },
     Row {
         name: "subscriptions",
         title: "TCP, 100,000 subscriptions, half of the messages matching",
-        workload: Workload::new(Filtered, Tcp, topics::MESSAGE_SIZE),
+        workload: Workload {
+            prefixes: 100_000,
+            ..Workload::new(Filtered, Tcp, topics::MESSAGE_SIZE)
+        },
         figures: &[
             (Rate, &[Times(3.0, BetterPeer)]),
             (PublisherMemory, &[Times(1.0, Named("libzmq"))]),
@@ -69,10 +95,37 @@ pub const ROWS: &[Row] = &[
         ],
     },
     Row {
+        name: "million-prefixes",
+        title: "TCP, 1,000,000 subscriptions, half of the messages matching",
+        workload: Workload {
+            prefixes: 1_000_000,
+            ..Workload::new(Filtered, Tcp, topics::MESSAGE_SIZE)
+        },
+        figures: &[(Rate, &[Times(1.0, Named("libzmq"))]), (CpuEach, &[Times(2.0, Named(TENTH))])],
+    },
+    Row {
+        name: "thousand-subscribers",
+        title: "TCP, 64 B, 1,000 subscribers",
+        workload: Workload { sockets: 1000, ..Workload::new(Stream, Tcp, 64) },
+        figures: &[
+            (Deliveries, &[Times(1.0, Named("libzmq"))]),
+            (CpuEach, &[Times(2.0, Named(TENTH))]),
+        ],
+    },
+    Row {
         name: "round-trip",
         title: "TCP round trip, 64 B",
         workload: Workload::new(RoundTrip, Tcp, 64),
-        figures: &[(P50, &[Times(0.7, BetterPeer)]), (P99, &[Times(0.7, BetterPeer)])],
+        figures: &[
+            (P50, &[Times(0.7, BetterPeer), Times(1.2, Named("raw"))]),
+            (P99, &[Times(0.7, BetterPeer)]),
+        ],
+    },
+    Row {
+        name: "tcp-spinning",
+        title: "TCP round trip, spinning, 64 B",
+        workload: Workload { spins: true, ..Workload::new(RoundTrip, Tcp, 64) },
+        figures: &[(P50, &[Times(1.2, Named("raw"))]), (P99, &[])],
     },
     Row {
         name: "burst",
@@ -84,7 +137,7 @@ pub const ROWS: &[Row] = &[
         name: "shm-64b",
         title: "Shared memory, 64 B, 1 subscriber",
         workload: Workload::new(Stream, Shm, 64),
-        figures: &[(Rate, &[])],
+        figures: &[(Rate, &[Times(1.3, Named("aeron"))])],
     },
     Row {
         name: "shm-fan-out",
@@ -96,7 +149,7 @@ pub const ROWS: &[Row] = &[
         name: "shm-spinning",
         title: "Shared memory round trip, spinning, 64 B",
         workload: Workload { spins: true, ..Workload::new(RoundTrip, Shm, 64) },
-        figures: &[(P50, &[]), (P99, &[])],
+        figures: &[(P50, &[Times(1.0, Named("aeron"))]), (P99, &[])],
     },
     Row {
         name: "ipc",
@@ -120,14 +173,17 @@ pub const ROWS: &[Row] = &[
         name: "epgm-64b",
         title: "epgm, 64 B, GSO split at the sender",
         workload: Workload::new(Stream, Epgm, 64),
-        figures: &[(Rate, &[Times(3.0, Named("libzmq"))])],
+        figures: &[(Rate, &[Times(3.0, Named("libzmq")), Times(1.8, Named("aeron"))])],
     },
     Row {
         name: "epgm-512b",
         title: "epgm, 512 B, GSO split at the sender",
         workload: Workload::new(Stream, Epgm, 512),
         figures: &[
-            (Rate, &[Times(3.0, Named("libzmq")), Keeps("encrypted", 0.5)]),
+            (
+                Rate,
+                &[Times(3.0, Named("libzmq")), Times(1.8, Named("aeron")), Keeps("encrypted", 0.5)],
+            ),
             (Bandwidth, &[]),
         ],
     },
@@ -135,13 +191,13 @@ pub const ROWS: &[Row] = &[
         name: "epgm-four-64b",
         title: "epgm, 64 B, 4 subscribers",
         workload: Workload { subscribers: 4, ..Workload::new(Stream, Epgm, 64) },
-        figures: &[(Rate, &[Times(3.0, Named("libzmq"))])],
+        figures: &[(Rate, &[Times(3.0, Named("libzmq")), Times(1.3, Named("aeron"))])],
     },
     Row {
         name: "epgm-four-512b",
         title: "epgm, 512 B, 4 subscribers",
         workload: Workload { subscribers: 4, ..Workload::new(Stream, Epgm, 512) },
-        figures: &[(Rate, &[Times(3.0, Named("libzmq"))])],
+        figures: &[(Rate, &[Times(3.0, Named("libzmq")), Times(1.3, Named("aeron"))])],
     },
     Row {
         name: "epgm-link",
@@ -171,13 +227,28 @@ pub const ROWS: &[Row] = &[
         name: "epgm-loss-1",
         title: "epgm one way, 64 B, 10,000 msg/s, 1% loss in both directions",
         workload: Workload { loss_per_mille: 10, ..Workload::new(Paced, Epgm, 64) },
-        figures: &[(P50, &[]), (P99, &[Times(0.01, Named("libzmq"))])],
+        figures: &[(P50, &[]), (P99, &[Times(0.01, Named("libzmq")), Times(0.02, Named("aeron"))])],
     },
     Row {
         name: "epgm-loss-5",
         title: "epgm one way, 64 B, 10,000 msg/s, 5% loss in both directions",
         workload: Workload { loss_per_mille: 50, ..Workload::new(Paced, Epgm, 64) },
-        figures: &[(P50, &[]), (P99, &[Times(0.005, Named("libzmq"))])],
+        figures: &[
+            (P50, &[]),
+            (P99, &[Times(0.005, Named("libzmq")), Times(0.02, Named("aeron"))]),
+        ],
+    },
+    Row {
+        name: "epgm-spinning-1",
+        title: "epgm one way, spinning, 64 B, 10,000 msg/s, 1% loss in both directions",
+        workload: Workload { loss_per_mille: 10, spins: true, ..Workload::new(Paced, Epgm, 64) },
+        figures: &[(P50, &[]), (P99, &[Times(1.0, Named("aeron-tuned"))])],
+    },
+    Row {
+        name: "epgm-spinning-5",
+        title: "epgm one way, spinning, 64 B, 10,000 msg/s, 5% loss in both directions",
+        workload: Workload { loss_per_mille: 50, spins: true, ..Workload::new(Paced, Epgm, 64) },
+        figures: &[(P50, &[]), (P99, &[Times(1.0, Named("aeron-tuned"))])],
     },
     Row {
         name: "program-publish",

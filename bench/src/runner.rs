@@ -8,8 +8,9 @@ use std::time::Duration;
 use anyhow::Result;
 use fanwire_fleet::{Layout, Network};
 use fanwire_testkit::{Host, Lab, Process};
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
-use crate::contenders::broker;
+use crate::contenders::{TENTH, broker};
 use crate::job::{GROUP, Job, PATIENCE, READY, Role};
 use crate::metric::{self, Measurements, Metric};
 use crate::workload::{LINK_MEGABITS, Link, Pattern, Transport, Workload};
@@ -19,8 +20,8 @@ use crate::{brokers, mesh, topics};
 const PORTS: std::ops::Range<u16> = 10_000..30_000;
 /// Idling costs so little that it needs a longer look.
 const IDLE_DURATIONS: u32 = 3;
-/// Flows on a narrow link swing for seconds at a time.
-const LINK_DURATIONS: u32 = 4;
+/// Flows on a narrow link swing for seconds at a time, and a thousand sockets take as long to fill.
+const LONG_DURATIONS: u32 = 4;
 /// Ten minutes, by default.
 const HARDSHIP_DURATIONS: u32 = 600;
 const MULTICAST_HOSTS: usize = 4;
@@ -49,9 +50,11 @@ struct Placement {
 }
 
 impl<'a> Runner<'a> {
-    /// Prepares the multicast hosts and the topics.
+    /// Prepares the multicast hosts.
     pub fn new(lab: &'a Lab, duration: Duration) -> Result<Self> {
-        topics::write_files()?;
+        // A thousand sockets take four thousand descriptors.
+        let limit = getrlimit(Resource::Nofile);
+        setrlimit(Resource::Nofile, Rlimit { current: limit.maximum, ..limit })?;
         let (far, router, receivers) =
             (lab.host(), lab.host(), std::array::from_fn(|_| lab.host()));
         let [narrow, ..]: &[Host; MULTICAST_HOSTS] = &receivers;
@@ -73,6 +76,10 @@ impl<'a> Runner<'a> {
 
     /// The figures of one run, or what its workers said went wrong.
     pub fn run(&mut self, contender: &str, workload: Workload) -> Result<Measurements, String> {
+        let workload = if contender == TENTH { workload.tenth() } else { workload };
+        if workload.pattern == Pattern::Filtered {
+            topics::write_files(workload.prefixes).map_err(|error| error.to_string())?;
+        }
         if workload.is_cluster() && workload.brokered {
             return self.run_at_brokers(workload).map_err(|error| format!("{error:#}"));
         }
@@ -244,7 +251,9 @@ impl<'a> Runner<'a> {
     fn duration(&self, workload: Workload) -> Duration {
         match workload.pattern {
             Pattern::Idle => self.duration * IDLE_DURATIONS,
-            _ if workload.link != Link::Open => self.duration * LINK_DURATIONS,
+            _ if workload.link != Link::Open || workload.sockets > 1 => {
+                self.duration * LONG_DURATIONS
+            }
             _ => self.duration,
         }
     }

@@ -1,4 +1,4 @@
-//! The prefixes and topics of the subscriptions row, the same in every run.
+//! The prefixes and topics of the subscriptions rows, the same in every run.
 //!
 //! The runner generates them into the lab's private `/run`, so that generating them adds nothing
 //! to a worker's peak memory.
@@ -14,38 +14,41 @@ pub const MESSAGE_SIZE: usize = TOPIC_SIZE + size_of::<u64>();
 pub const MATCHING: u8 = 1;
 
 const TOPIC_SIZE: usize = 64;
-const PREFIX_COUNT: usize = 100_000;
-/// Large enough that the matcher's working set is the whole index.
-const POOL_SIZE: usize = 1 << 17;
 /// Distinct words at each level of the hierarchy; the last serves all deeper levels.
 const LEVEL_WIDTHS: [usize; 4] = [8, 32, 128, 1024];
 const SEED: u64 = 0x0fa2_317e;
-const PREFIX_FILE: &str = "/run/bench-prefixes";
-const POOL_FILE: &str = "/run/bench-pool";
 
-/// Generates the files that [`read_prefixes`] and [`read_pool`] read.
-pub fn write_files() -> io::Result<()> {
-    let (prefixes, pool) = generate();
-    fs::write(PREFIX_FILE, prefixes.join("\n"))?;
-    fs::write(POOL_FILE, pool)
+/// Generates the files that [`read_prefixes`] and [`read_pool`] read, unless they are there.
+pub fn write_files(count: usize) -> io::Result<()> {
+    if fs::exists(file("pool", count))? {
+        return Ok(());
+    }
+    let (prefixes, pool) = generate(count);
+    fs::write(file("prefixes", count), prefixes.join("\n"))?;
+    fs::write(file("pool", count), pool)
 }
 
-/// The distinct prefixes, one a line.
-pub fn read_prefixes() -> io::Result<String> {
-    fs::read_to_string(PREFIX_FILE)
+/// So many distinct prefixes, one a line.
+pub fn read_prefixes(count: usize) -> io::Result<String> {
+    fs::read_to_string(file("prefixes", count))
 }
 
 /// Messages back to back, of which exactly half, in random order, are [`MATCHING`].
-pub fn read_pool() -> io::Result<Vec<u8>> {
-    fs::read(POOL_FILE)
+pub fn read_pool(count: usize) -> io::Result<Vec<u8>> {
+    fs::read(file("pool", count))
 }
 
-fn generate() -> (Vec<String>, Vec<u8>) {
+fn file(kind: &str, count: usize) -> String {
+    format!("/run/bench-{kind}-{count}")
+}
+
+/// The pool is large enough that the matcher's working set is the whole index.
+fn generate(count: usize) -> (Vec<String>, Vec<u8>) {
     let mut generator = Generator::new();
-    while generator.prefixes.len() < PREFIX_COUNT {
+    while generator.prefixes.len() < count {
         generator.add_prefix();
     }
-    let mut wanted: Vec<_> = (0..POOL_SIZE).map(|index| index % 2 == 0).collect();
+    let mut wanted: Vec<_> = (0..count.next_power_of_two()).map(|index| index % 2 == 0).collect();
     generator.rng.shuffle(&mut wanted);
     let pool = wanted.into_iter().flat_map(|one| generator.message(one));
     let pool = pool.collect();
@@ -138,7 +141,8 @@ mod tests {
 
     #[test]
     fn prefixes_nest_and_match_the_marked_half() {
-        let (prefixes, pool) = generate();
+        const PREFIX_COUNT: usize = 10_000;
+        let (prefixes, pool) = generate(PREFIX_COUNT);
         let known: HashSet<_> = prefixes.iter().map(String::as_bytes).collect();
         let covered = |topic: &[u8]| (0..=topic.len()).any(|len| known.contains(&topic[..len]));
         assert_eq!(known.len(), PREFIX_COUNT);
@@ -148,6 +152,6 @@ mod tests {
         let marked = |message: &[u8]| message[MESSAGE_SIZE - 1] == MATCHING;
         let messages = || pool.chunks(MESSAGE_SIZE);
         assert!(messages().all(|one| marked(one) == covered(&one[..TOPIC_SIZE])));
-        assert_eq!(messages().filter(|one| marked(one)).count(), POOL_SIZE / 2);
+        assert_eq!(messages().filter(|one| marked(one)).count(), messages().count() / 2);
     }
 }

@@ -16,6 +16,10 @@ pub struct Workload {
     pub size: usize,
     /// Subscriber processes.
     pub subscribers: usize,
+    /// Subscriber sockets in each of them.
+    pub sockets: usize,
+    /// The prefixes of a filtered stream.
+    pub prefixes: usize,
     /// Datagrams of every thousand that each host drops on arrival.
     pub loss_per_mille: u16,
     /// What lies between multicast hosts.
@@ -140,6 +144,8 @@ impl Workload {
             transport,
             size,
             subscribers: 1,
+            sockets: 1,
+            prefixes: 0,
             loss_per_mille: 0,
             link: Link::Open,
             brokered: false,
@@ -183,6 +189,22 @@ impl Workload {
             self.pattern,
             Pattern::Cluster | Pattern::Hardship | Pattern::Outages | Pattern::Crowd
         )
+    }
+
+    /// Whether it is measured again at a tenth of its size.
+    pub fn is_scaled(self) -> bool {
+        self.sockets > 1 || self.prefixes > 100_000
+    }
+
+    /// The same with a tenth of the sockets and prefixes.
+    pub fn tenth(self) -> Self {
+        Self { sockets: self.sockets.div_ceil(10), prefixes: self.prefixes / 10, ..self }
+    }
+
+    /// Whether it is a stream or a round trip between two sleeping sockets over TCP, with nothing else to it.
+    pub fn is_plain_pair(self) -> bool {
+        let plain = |pattern| Self::new(pattern, Transport::Tcp, self.size);
+        [Pattern::Stream, Pattern::RoundTrip].map(plain).contains(&self)
     }
 
     /// Whether it runs between hosts of the lab.

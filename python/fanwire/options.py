@@ -17,6 +17,7 @@ class SocketOptions(TypedDict, total=False):
     failover: bool | None
     batching: bool | None
     spin: float | None
+    io_threads: int | None
     kernel_send_buffer: int | None
     kernel_receive_buffer: int | None
     linger: float | None

@@ -1,7 +1,5 @@
 //! Fanwire, with its default options apart from blocking on overflow.
 
-use std::time::Duration;
-
 use anyhow::{Result, bail};
 use fanwire::{
     Options, Overflow, Proxy, Publisher, Received, SharedKey, Subscriber, XPublisher, XSubscriber,
@@ -26,13 +24,15 @@ impl<const ENCRYPTED: bool> Contender for Fanwire<ENCRYPTED> {
 
     fn supports(workload: Workload) -> bool {
         let Workload { size, subscribers, link, .. } = workload;
-        !ENCRYPTED || (workload.is_multicast() && (size, subscribers, link) == (512, 1, Link::Open))
+        !workload.spins
+            && (!ENCRYPTED
+                || (workload.is_multicast() && (size, subscribers, link) == (512, 1, Link::Open)))
     }
 
-    fn new(workload: Workload) -> Result<Self> {
+    fn new(_: Workload) -> Result<Self> {
         let receiving = match ENCRYPTED {
             true => Options::new().multicast_key(SharedKey::from_bytes([7; 32])),
-            false if workload.spins => Options::new().spin(Duration::MAX),
+
             false => Options::new(),
         };
         Ok(Self { sending: receiving.clone().overflow(Overflow::Block), receiving })
@@ -45,12 +45,7 @@ impl<const ENCRYPTED: bool> Contender for Fanwire<ENCRYPTED> {
     }
 
     fn subscriber(&self, endpoint: &str, prefixes: &[&str]) -> Result<Subscriber> {
-        let mut subscriber = Subscriber::with_options(self.receiving.clone())?;
-        for prefix in prefixes {
-            subscriber.subscribe(prefix)?;
-        }
-        subscriber.connect(endpoint)?;
-        Ok(subscriber)
+        subscriber(&self.receiving, endpoint, prefixes)
     }
 
     fn proxy(&self, inbound: &str, outbound: &str) -> Result<()> {
@@ -61,6 +56,16 @@ impl<const ENCRYPTED: bool> Contender for Fanwire<ENCRYPTED> {
         Proxy::new(subscriber, publisher).run()?;
         Ok(())
     }
+}
+
+/// A subscriber with these options.
+pub fn subscriber(options: &Options, endpoint: &str, prefixes: &[&str]) -> Result<Subscriber> {
+    let mut subscriber = Subscriber::with_options(options.clone())?;
+    for prefix in prefixes {
+        subscriber.subscribe(prefix)?;
+    }
+    subscriber.connect(endpoint)?;
+    Ok(subscriber)
 }
 
 impl Publish for Publisher {

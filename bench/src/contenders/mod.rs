@@ -1,5 +1,7 @@
 //! The libraries under test. To add one, implement the three traits and list it in [`ALL`].
 
+#[cfg(feature = "aeron")]
+mod aeron;
 pub mod broker;
 pub mod c_program;
 mod fanwire;
@@ -9,26 +11,58 @@ mod node;
 mod omq;
 pub mod python;
 mod raw;
+#[cfg(feature = "rzmq")]
+mod rzmq;
 mod scraped;
+mod spinning;
+mod threaded;
+#[cfg(feature = "zenoh")]
+mod zenoh;
+#[cfg(feature = "zmq-rs")]
+mod zmq_rs;
+
+use std::thread;
+use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
 use serde::Serialize;
 
 use crate::job::Job;
-use crate::worker;
+use crate::worker::{self, usage::monotonic_ns};
 use crate::workload::Workload;
 
 const ROOT: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/..");
 
+/// Fanwire again, with a tenth of the row's subscribers or subscriptions.
+pub const TENTH: &str = "tenth";
+
 /// Every contender, in the order of the tables' columns.
 pub const ALL: &[Entry] = &[
     Entry::of::<fanwire::Fanwire<false>>(),
+    Entry::of::<spinning::Spinning>(),
     Entry::of::<fanwire::Fanwire<true>>(),
+    Entry {
+        name: TENTH,
+        side: Side::Reference,
+        supports: Workload::is_scaled,
+        ..Entry::of::<fanwire::Fanwire<false>>()
+    },
+    Entry::of::<threaded::Threaded>(),
     Entry::of::<scraped::Scraped>(),
     Entry::of::<::fanwire::Node>(),
     Entry::of::<broker::Brokered>(),
     Entry::of::<libzmq::Libzmq>(),
     Entry::of::<omq::Omq>(),
+    #[cfg(feature = "aeron")]
+    Entry::of::<aeron::Aeron<false>>(),
+    #[cfg(feature = "aeron")]
+    Entry::of::<aeron::Aeron<true>>(),
+    #[cfg(feature = "rzmq")]
+    Entry::of::<rzmq::Rzmq>(),
+    #[cfg(feature = "zmq-rs")]
+    Entry::of::<zmq_rs::ZmqRs>(),
+    #[cfg(feature = "zenoh")]
+    Entry::of::<zenoh::Zenoh>(),
     Entry::of::<raw::Raw>(),
     c_program::FANWIRE,
     c_program::LIBZMQ,
@@ -74,12 +108,24 @@ pub trait Publish {
 
     /// Sends one message, which the caller may overwrite afterwards.
     fn send(&mut self, message: &[u8]) -> Result<()>;
+
+    /// Passes the time until the monotonic clock reads `due`.
+    fn pause_until(&mut self, due: u64) -> Result<()> {
+        thread::sleep(Duration::from_nanos(due.saturating_sub(monotonic_ns())));
+        Ok(())
+    }
 }
 
 /// The receiving role.
 pub trait Subscribe {
     /// Waits for one message and shows it to `read`.
     fn recv<T>(&mut self, read: impl FnOnce(&[u8]) -> T) -> Result<T>;
+
+    /// Waits for messages and shows each to `check`, for a library that has only callbacks. Returns their number.
+    #[inline(always)]
+    fn recv_some(&mut self, check: impl FnMut(&[u8]) -> Result<()>) -> Result<usize> {
+        self.recv(check)?.map(|()| 1)
+    }
 }
 
 /// A contender's place in comparisons.

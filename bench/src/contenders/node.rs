@@ -18,7 +18,7 @@ impl Contender for Node {
 
     fn supports(workload: Workload) -> bool {
         matches!(workload.transport, Transport::Tcp | Transport::Shm)
-            && (workload.size, workload.spins) == (64, false)
+            && (workload.size, workload.spins, workload.sockets) == (64, false, 1)
             && matches!(workload.pattern, Pattern::Stream | Pattern::RoundTrip)
     }
 

@@ -45,7 +45,7 @@ impl Contender for Omq {
     type Subscriber = Subscriber;
 
     fn supports(workload: Workload) -> bool {
-        !workload.is_multicast() && workload.transport != Transport::Shm
+        !workload.is_multicast() && workload.transport != Transport::Shm && !workload.spins
     }
 
     fn new(workload: Workload) -> Result<Self> {

@@ -53,6 +53,7 @@ impl Contender for Raw {
     fn supports(workload: Workload) -> bool {
         matches!(workload.transport, Transport::Tcp | Transport::Ipc)
             && matches!(workload.pattern, Pattern::Stream | Pattern::RoundTrip)
+            && workload.sockets == 1
     }
 
     fn new(workload: Workload) -> Result<Self> {
@@ -77,7 +78,11 @@ impl Contender for Raw {
         let address = address(endpoint)?;
         let stream: Box<dyn Read> = match self.workload.transport {
             Transport::Ipc => Box::new(retry(|| UnixStream::connect(address))?),
-            _ => Box::new(retry(|| TcpStream::connect(address))?),
+            _ => {
+                let stream = retry(|| TcpStream::connect(address))?;
+                stream.set_nonblocking(self.workload.spins)?;
+                Box::new(stream)
+            }
         };
         Ok(Subscriber {
             stream,
@@ -147,7 +152,10 @@ impl Subscriber {
             self.buffer.copy_within(self.start..self.end, 0);
             (self.start, self.end) = (0, self.end - self.start);
         }
-        let len = self.stream.read(&mut self.buffer[self.end..])?;
+        let len = match self.stream.read(&mut self.buffer[self.end..]) {
+            Err(error) if error.kind() == io::ErrorKind::WouldBlock => return Ok(()),
+            outcome => outcome?,
+        };
         ensure!(len > 0, "the publisher has gone");
         self.end += len;
         Ok(())

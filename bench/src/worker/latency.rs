@@ -63,7 +63,7 @@ pub fn publish_paced<C: Contender>(session: &Session<C>) -> Result<()> {
     let mut due = monotonic_ns();
     serve(session.job, || {
         due += PACE.as_nanos() as u64;
-        thread::sleep(Duration::from_nanos(due.saturating_sub(monotonic_ns())));
+        outbox.pause_until(due)?;
         outbox.send_time(due)
     })
 }

@@ -26,6 +26,10 @@ pub struct Outbox<P> {
 /// A subscriber that fails on any message but the next in sequence.
 pub struct Inbox<S> {
     subscriber: S,
+    sequence: Sequence,
+}
+
+struct Sequence {
     size: usize,
     expected: u64,
     may_start_late: bool,
@@ -54,6 +58,11 @@ impl<P: Publish> Outbox<P> {
         Ok(())
     }
 
+    /// See [`Publish::pause_until`].
+    pub fn pause_until(&mut self, due: u64) -> Result<()> {
+        self.publisher.pause_until(due)
+    }
+
     /// Sends the next message with a time in it.
     pub fn send_time(&mut self, nanoseconds: u64) -> Result<()> {
         self.ring[self.offset..][..FIELD].copy_from_slice(&nanoseconds.to_le_bytes());
@@ -64,13 +73,15 @@ impl<P: Publish> Outbox<P> {
 impl<S: Subscribe> Inbox<S> {
     /// Expects the messages of `workload`.
     pub fn new(subscriber: S, workload: Workload) -> Self {
-        Self {
-            subscriber,
-            size: workload.size,
-            expected: 0,
-            // A PGM receiver starts at the first packet it sees, and the very first may be lost.
-            may_start_late: workload.loss_per_mille > 0,
-        }
+        // A PGM receiver starts at the first packet it sees, and the very first may be lost.
+        let may_start_late = workload.loss_per_mille > 0;
+        Self { subscriber, sequence: Sequence { size: workload.size, expected: 0, may_start_late } }
+    }
+
+    /// Receives and checks as many messages as its library gives at once, and returns their number.
+    #[inline(always)]
+    pub fn recv_some(&mut self) -> Result<usize> {
+        self.subscriber.recv_some(|message| self.sequence.check(message))
     }
 
     /// Receives and checks the next message.
@@ -87,13 +98,19 @@ impl<S: Subscribe> Inbox<S> {
     /// Receives the next message and shows it to `read`.
     #[inline(always)]
     pub fn recv_with<T>(&mut self, read: impl FnOnce(&[u8]) -> T) -> Result<T> {
-        let inspect = |message: &[u8]| (message.len(), field(message.last_chunk()), read(message));
-        let (size, number, value) = self.subscriber.recv(inspect)?;
+        self.subscriber.recv(|message| self.sequence.check(message).map(|()| read(message)))?
+    }
+}
+
+impl Sequence {
+    #[inline(always)]
+    fn check(&mut self, message: &[u8]) -> Result<()> {
+        let (size, number) = (message.len(), field(message.last_chunk()));
         if size != self.size || number != self.expected {
             self.allow_late_start(size, number)?;
         }
         self.expected = number + 1;
-        Ok(value)
+        Ok(())
     }
 
     /// Fails on an unexpected message, unless it is a permitted late start.

@@ -66,7 +66,9 @@ impl<'a, C: Contender> Session<'a, C> {
         if workload.is_multicast() && !C::SEES_GROUP {
             return Ok(());
         }
-        self.with_prefixes(|all| publisher.wait_for_subscribers(workload.subscribers, all))
+        self.with_prefixes(|all| {
+            publisher.wait_for_subscribers(workload.subscribers * workload.sockets, all)
+        })
     }
 
     /// Forwards until the process is killed.
@@ -80,7 +82,7 @@ impl<'a, C: Contender> Session<'a, C> {
         if self.job.workload.pattern != Pattern::Filtered {
             return work(&[""]);
         }
-        work(&topics::read_prefixes()?.lines().collect::<Vec<_>>())
+        work(&topics::read_prefixes(self.job.workload.prefixes)?.lines().collect::<Vec<_>>())
     }
 }
 

@@ -5,17 +5,20 @@ use std::{process, thread};
 
 use anyhow::Result;
 
-use super::message::{Inbox, Outbox, set_number};
+use super::message::{Outbox, set_number};
 use super::session::{Session, ready, report};
 use super::{WARM_UP, link_share, usage};
-use crate::contenders::{Contender, Publish, Subscribe};
+use crate::contenders::{Contender, Publish};
 use crate::job::{Job, PATIENCE};
 use crate::metric::{Measurements, Metric};
-use crate::workload::Pattern;
+use crate::workload::{Pattern, Workload};
 use crate::{allocations, topics};
 
 /// The clock is read after this many bytes: once in 4,096 messages of 64 B.
 const BYTES_BETWEEN_CLOCKS: usize = 256 * 1024;
+
+/// Where a process has many sockets, it reads so many messages from each in turn.
+const TURN: usize = 500;
 
 /// Sends numbered messages.
 pub fn publish<C: Contender>(session: &Session<C>) -> Result<()> {
@@ -26,7 +29,7 @@ pub fn publish<C: Contender>(session: &Session<C>) -> Result<()> {
 /// Sends the pool of topics over and over. Only the matching messages are counted off.
 pub fn publish_topics<C: Contender>(session: &Session<C>) -> Result<()> {
     let mut publisher = session.publisher()?;
-    let mut pool = topics::read_pool()?;
+    let mut pool = topics::read_pool(session.job.workload.prefixes)?;
     let (messages, _) = pool.as_chunks_mut::<{ topics::MESSAGE_SIZE }>();
     let is_matching = |message: &[u8; _]| message.last() == Some(&topics::MATCHING);
     let matching: Vec<bool> = messages.iter().map(is_matching).collect();
@@ -49,7 +52,19 @@ pub fn publish_topics<C: Contender>(session: &Session<C>) -> Result<()> {
 
 /// Receives, and reports the rate.
 pub fn subscribe<C: Contender>(session: &Session<C>) -> Result<()> {
-    measure_receiving(session.job, session.inbox()?)
+    let mut inboxes = vec![session.inbox()?];
+    if session.job.workload.sockets == 1 {
+        let mut inbox = inboxes.remove(0);
+        return measure_receiving(session.job, || inbox.recv_some());
+    }
+    for _ in 1..session.job.workload.sockets {
+        inboxes.push(session.connect()?);
+    }
+    let mut turns = (0..inboxes.len()).cycle();
+    measure_receiving(session.job, || {
+        let inbox = &mut inboxes[turns.next().unwrap_or(0)];
+        (0..TURN).try_for_each(|_| inbox.recv()).map(|()| TURN)
+    })
 }
 
 /// Both ends, on two threads of this process.
@@ -58,10 +73,12 @@ pub fn pair<C: Contender>(session: &Session<C>) -> Result<()> {
     let mut publisher = session.bind()?;
     ready();
     thread::scope(|scope| {
-        scope.spawn(|| exit(session.connect().and_then(|to| measure_receiving(job, to))));
+        scope.spawn(|| {
+            exit(session.connect().and_then(|mut to| measure_receiving(job, || to.recv_some())))
+        });
         exit(session.wait_for_subscribers(&mut publisher).and_then(|()| {
             let mut outbox = Outbox::new(publisher, job.workload.size);
-            repeat(job, job.duration + PATIENCE, &mut || outbox.send()).map(drop)
+            repeat(job, job.duration + PATIENCE, &mut || outbox.send().map(|()| 1)).map(drop)
         }))
     })
 }
@@ -74,40 +91,49 @@ fn exit(outcome: Result<()>) -> ! {
     process::exit(outcome.is_err().into())
 }
 
-fn measure_sending(job: &Job, send: impl FnMut() -> Result<()>) -> Result<()> {
-    measure(job, send, |_| {
-        Ok([(Metric::PublisherMemory, usage::peak_memory_mib(process::id())?)].into())
+fn measure_sending(job: &Job, mut send: impl FnMut() -> Result<()>) -> Result<()> {
+    let Workload { subscribers, sockets, .. } = job.workload;
+    measure(
+        job,
+        || send().map(|()| 1),
+        |_, cpu| {
+            Ok(Measurements::from([
+                (Metric::CpuEach, cpu / (subscribers * sockets) as f64),
+                (Metric::PublisherMemory, usage::peak_memory_mib(process::id())?),
+            ]))
+        },
+    )
+}
+
+fn measure_receiving(job: &Job, recv: impl FnMut() -> Result<usize>) -> Result<()> {
+    let Workload { pattern, size, subscribers, sockets, .. } = job.workload;
+    let published_per_received = if pattern == Pattern::Filtered { 2.0 } else { 1.0 };
+    measure(job, recv, |received_per_second, cpu| {
+        let rate = received_per_second * published_per_received / sockets as f64;
+        Ok(Measurements::from([
+            (Metric::Rate, rate / 1e6),
+            (Metric::Deliveries, received_per_second * subscribers as f64 / 1e6),
+            (Metric::Bandwidth, rate * (size * 8) as f64 / 1e9),
+            (Metric::LinkShare, link_share(rate * (size * 8) as f64)),
+            (Metric::CpuEach, cpu / published_per_received / subscribers as f64),
+            (Metric::SubscriberMemory, usage::peak_memory_mib(process::id())?),
+        ]))
     })
 }
 
-fn measure_receiving(job: &Job, mut inbox: Inbox<impl Subscribe>) -> Result<()> {
-    let published_per_received = match job.workload.pattern {
-        Pattern::Filtered => 2.0,
-        _ => 1.0,
-    };
-    let figures = |received_per_second: f64| {
-        let rate = received_per_second * published_per_received;
-        Ok(Measurements::from([
-            (Metric::Rate, rate / 1e6),
-            (Metric::Bandwidth, rate * (job.workload.size * 8) as f64 / 1e9),
-            (Metric::LinkShare, link_share(rate * (job.workload.size * 8) as f64)),
-            (Metric::SubscriberMemory, usage::peak_memory_mib(process::id())?),
-        ]))
-    };
-    measure(job, || inbox.recv(), figures)
-}
-
 /// Warms up, measures, reports, and carries on so that the load on the others stays the same.
+///
+/// `figures` gets the messages a second, and this process's nanoseconds for each.
 fn measure(
     job: &Job,
-    mut step: impl FnMut() -> Result<()>,
-    figures: impl FnOnce(f64) -> Result<Measurements>,
+    mut step: impl FnMut() -> Result<usize>,
+    figures: impl FnOnce(f64, f64) -> Result<Measurements>,
 ) -> Result<()> {
-    repeat(job, WARM_UP, &mut step)?;
-    let (start, before) = (Instant::now(), allocations::count());
+    repeat(job, if job.workload.sockets > 1 { job.duration } else { WARM_UP }, &mut step)?;
+    let (start, before, cpu) = (Instant::now(), allocations::count(), usage::cpu_ns());
     let messages = repeat(job, job.duration, &mut step)? as f64;
-    let (elapsed, after) = (start.elapsed(), allocations::count());
-    let mut figures = figures(messages / elapsed.as_secs_f64())?;
+    let (elapsed, after, cpu) = (start.elapsed(), allocations::count(), usage::cpu_ns() - cpu);
+    let mut figures = figures(messages / elapsed.as_secs_f64(), cpu as f64 / messages)?;
     if let (Some(before), Some(after)) = (before, after) {
         figures.insert(Metric::Allocations, (after - before) as f64 / messages);
     }
@@ -115,19 +141,23 @@ fn measure(
     repeat(job, PATIENCE, &mut step).map(drop)
 }
 
-/// Calls `step` for `duration`, not counting the wait for the first batch, and says how often.
+/// Calls `step` for `duration`, not counting the wait for the first batch, and adds up its messages.
 ///
 /// It is never inlined, which leaves `step` a single call site to be inlined into.
 #[inline(never)]
-fn repeat(job: &Job, duration: Duration, step: &mut impl FnMut() -> Result<()>) -> Result<usize> {
+fn repeat(
+    job: &Job,
+    duration: Duration,
+    step: &mut impl FnMut() -> Result<usize>,
+) -> Result<usize> {
     let batch = BYTES_BETWEEN_CLOCKS.div_ceil(job.workload.size);
     let mut start = None;
     let mut count = 0;
     loop {
-        for _ in 0..batch {
-            step()?;
+        let next = count + batch;
+        while count < next {
+            count += step()?;
         }
-        count += batch;
         if start.get_or_insert_with(Instant::now).elapsed() >= duration {
             return Ok(count);
         }

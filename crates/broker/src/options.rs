@@ -16,13 +16,14 @@ const LARGEST_HEAD: usize = 8 * MIB;
 pub struct BrokerOptions {
     pub(crate) limits: Limits,
     liveness: Duration,
+    pub(crate) io_threads: usize,
     key: Option<SharedKey>,
 }
 
 impl Default for BrokerOptions {
     fn default() -> Self {
         let limits = Limits { queue: 16 * MIB, largest: 64 * MIB, kept: 256 * MIB };
-        Self { limits, liveness: Duration::from_secs(4), key: None }
+        Self { limits, liveness: Duration::from_secs(4), io_threads: 1, key: None }
     }
 }
 
@@ -50,6 +51,11 @@ impl BrokerOptions {
         Options::new().liveness(Some(timeout)).map(|_| Self { liveness: timeout, ..self })
     }
 
+    /// The most threads that share the writes to the clients. Default: 1.
+    pub fn io_threads(self, count: usize) -> Result<Self, OptionError> {
+        Options::new().io_threads(count).map(|_| Self { io_threads: count, ..self })
+    }
+
     /// Encrypts, and refuses clients that lack the cluster's key. Default: none, so that anyone can attach.
     pub fn key(self, key: SharedKey) -> Self {
         Self { key: Some(key), ..self }
@@ -61,7 +67,10 @@ impl BrokerOptions {
         let quirks = Quirks { two_way: true, max_received_bytes, ..Quirks::default() };
         // The socket's own bound on what waits for a peer follows this size, and is to be above the switch's.
         let options = Options::new().max_message_bytes(2 * (queue + largest + LARGEST_HEAD))?;
-        let options = options.queue_bytes(queue)?.liveness(Some(self.liveness))?;
+        let options = options
+            .io_threads(self.io_threads)?
+            .queue_bytes(queue)?
+            .liveness(Some(self.liveness))?;
         let options =
             options.max_pending_handshakes(4096)?.linger(Some(Duration::from_millis(500)));
         let options = quirks.apply(options, Mechanism::Null);

@@ -42,6 +42,7 @@ pub struct Broker {
     ready: Vec<(u64, Interest)>,
     bell: Arc<Bell>,
     due: Option<Duration>,
+    has_threads: bool,
 }
 
 #[derive(Debug)]
@@ -75,6 +76,7 @@ impl Broker {
             ready: Vec::new(),
             bell,
             due: None,
+            has_threads: options.io_threads > 1,
         })
     }
 
@@ -171,6 +173,9 @@ impl Broker {
         self.plain.turn(&mut self.socket, &mut self.switch, now)?;
         self.plain.take_troubles().into_iter().for_each(|text| tell(Notice::Trouble(text)));
         self.due = self.switch.flush(now);
+        if self.has_threads {
+            self.socket.courier().flush();
+        }
         Ok(())
     }
 

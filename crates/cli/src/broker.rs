@@ -58,6 +58,9 @@ pub(crate) struct Broker {
     /// How long a client may give no sign of life [default: 4s]
     #[arg(long, value_name = "D", value_parser = units::duration)]
     liveness: Option<Duration>,
+    /// Share the writes to many clients among up to N threads [default: 1]
+    #[arg(long, value_name = "N")]
+    io_threads: Option<usize>,
     /// Tell every event, not only troubles
     #[arg(long, short)]
     verbose: bool,
@@ -126,6 +129,7 @@ impl Broker {
             set(options, "--max-message", self.max_message, BrokerOptions::max_message_bytes)?;
         let options = set(options, "--keep-memory", self.keep_memory, BrokerOptions::kept_bytes)?;
         let options = set(options, "--liveness", self.liveness, BrokerOptions::liveness)?;
+        let options = set(options, "--io-threads", self.io_threads, BrokerOptions::io_threads)?;
         let Some(path) = &self.key_file else { return Ok(options) };
         Ok(options.key(shared_key(path)?))
     }

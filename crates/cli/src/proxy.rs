@@ -14,7 +14,7 @@ use crate::curve::{InCurve, OutCurve};
 use crate::failure::{Failure, Outcome};
 use crate::monitoring::{Exporter, Monitoring};
 use crate::notices;
-use crate::settings::{Multicast, Tuning, Where};
+use crate::settings::{Multicast, Tuning, Where, set};
 use crate::stop::Stop;
 
 /// How often it looks for a signal.
@@ -45,6 +45,9 @@ pub(crate) struct Proxy {
     /// Send a group only what its Fanwire subscribers want; libzmq's cannot ask [default: everything]
     #[arg(long)]
     on_demand: bool,
+    /// Share the writes to many subscribers among up to N threads [default: 1]
+    #[arg(long, value_name = "N")]
+    io_threads: Option<usize>,
     #[command(flatten)]
     config: Config,
     #[command(flatten)]
@@ -124,7 +127,12 @@ impl Proxy {
     ) -> Outcome<Direction> {
         let input = XSubscriber::with_options(input)?;
         let output = self.tuning.with_overflow(output.multicast_on_demand(self.on_demand));
-        let output = XPublisher::with_options(output)?;
+        let output = XPublisher::with_options(set(
+            output,
+            "--io-threads",
+            self.io_threads,
+            Options::io_threads,
+        )?)?;
         exporter.add_socket(names[0], input.monitor()?);
         exporter.add_socket(names[1], output.monitor()?);
         let events = [input.monitor()?, output.monitor()?]

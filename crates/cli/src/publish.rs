@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 
 use clap::Args;
 use fanwire::{
-    Closed, Endpoint, Error, Multipart, Node, NodeOptions, NodeStats, Overflow, Publisher,
+    Closed, Endpoint, Error, Multipart, Node, NodeOptions, NodeStats, Options, Overflow, Publisher,
     TopicOptions,
 };
 use fanwire_node::backstage;
@@ -47,6 +47,9 @@ pub(crate) struct Publish {
     /// Write each message by itself, even in a burst
     #[arg(long)]
     no_batching: bool,
+    /// Share the writes to many subscribers among up to N threads [default: 1]
+    #[arg(long, value_name = "N")]
+    io_threads: Option<usize>,
     /// Send through one of the proxies at --connect, and through the next if that fails
     #[arg(long)]
     failover: bool,
@@ -79,6 +82,7 @@ impl Publish {
         multicast.remark(true, false);
         let options =
             options.linger(self.linger).batching(!self.no_batching).failover(self.failover);
+        let options = set(options, "--io-threads", self.io_threads, Options::io_threads)?;
         let mut publisher = Publisher::with_options(tuning.with_overflow(options))?;
         let exporter = self.at.monitoring.export()?;
         exporter.add_socket("pub", publisher.monitor()?);
@@ -106,7 +110,11 @@ impl Publish {
     }
 
     fn as_node(&self, options: NodeOptions, stop: &'static Stop) -> Outcome {
-        needs_socket([("--no-batching", self.no_batching), ("--failover", self.failover)])?;
+        needs_socket([
+            ("--no-batching", self.no_batching),
+            ("--failover", self.failover),
+            ("--io-threads", self.io_threads.is_some()),
+        ])?;
         let missing = || Failure::Usage("in a cluster, pub needs a --topic".into());
         let topic = cluster::topic(self.topic.as_deref().ok_or_else(missing)?)?;
         let mut how = set(TopicOptions::new(), "--keep", self.keep, TopicOptions::keep_last)?;

@@ -21,6 +21,7 @@ pub(crate) fn of_socket(given: &Bound<'_, PyDict>) -> PyResult<Options> {
             "failover" => Ok(options.failover(value.extract()?)),
             "batching" => Ok(options.batching(value.extract()?)),
             "spin" => Ok(options.spin(time(value)?)),
+            "io_threads" => options.io_threads(value.extract()?),
             "kernel_send_buffer" => options.kernel_send_buffer(value.extract()?),
             "kernel_receive_buffer" => options.kernel_receive_buffer(value.extract()?),
             "linger" => Ok(options.linger(duration(value.extract()?)?)),

@@ -58,6 +58,7 @@ pub struct Options {
     pub(crate) failover: bool,
     pub(crate) batching: bool,
     pub(crate) spin: Duration,
+    pub(crate) io_threads: usize,
     pub(crate) kernel_send_buffer: Option<usize>,
     pub(crate) kernel_receive_buffer: Option<usize>,
     pub(crate) linger: Option<Duration>,
@@ -92,6 +93,7 @@ impl Default for Options {
             failover: false,
             batching: true,
             spin: Duration::ZERO,
+            io_threads: 1,
             kernel_send_buffer: None,
             kernel_receive_buffer: None,
             linger: Some(Duration::from_secs(1)),
@@ -160,6 +162,12 @@ impl Options {
     /// [`Duration::MAX`] never sleeps. Default: zero.
     pub fn spin(self, duration: Duration) -> Self {
         Self { spin: duration, ..self }
+    }
+
+    /// The most threads that share a publisher's writes and its encryption, from 1 to 256. It uses one for
+    /// each 16 subscribers on `tcp://` and `ipc://`. That pays only if there are cores to spare. Default: 1.
+    pub fn io_threads(self, count: usize) -> Result<Self, OptionError> {
+        Ok(Self { io_threads: within("the number of I/O threads", count, 1..=256)?, ..self })
     }
 
     /// `SO_SNDBUF`, which Linux caps at `net.core.wmem_max`. Default: TCP's own tuning, 512 KiB
@@ -336,6 +344,13 @@ impl Options {
                 refuse("the overflow policy", format!("{policy:?}"))
             }
             _ if self.failover && !matches!(kind, Pub | XPub) => refuse("failover", "on".into()),
+            _ if self.io_threads > 1 && (self.failover || !matches!(kind, Pub | XPub)) => {
+                Err(OptionError {
+                    option: "the number of I/O threads",
+                    value: self.io_threads.to_string(),
+                    allowed: "1, except on a publisher without failover".into(),
+                })
+            }
             _ if self.multicast_on_demand && !matches!(kind, Pub | XPub) => {
                 refuse("multicast on demand", "on".into())
             }

@@ -27,7 +27,7 @@ impl Contender for Libzmq {
     type Subscriber = Socket;
 
     fn supports(workload: Workload) -> bool {
-        workload.transport != Transport::Shm
+        workload.transport != Transport::Shm && !workload.spins
     }
 
     fn new(workload: Workload) -> Result<Self> {
@@ -88,6 +88,7 @@ impl Libzmq {
     fn high_water_mark(&self) -> i32 {
         match (self.workload.transport, self.workload.size) {
             (Transport::Inproc, _) => 1000,
+            _ if self.workload.sockets > 1 => 1000,
             (_, ..=512) => 10_000,
             (_, ..=8192) => 1000,
             _ => 8,

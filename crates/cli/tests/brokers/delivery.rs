@@ -93,6 +93,18 @@ fn ten_subscribers_cost_the_publisher_one_copy_and_an_unwanted_topic_none() {
 }
 
 #[test]
+fn with_several_threads_fifty_subscribers_get_everything() {
+    isolated(|_| {
+        let _broker = broker("--io-threads 3");
+        let (publisher, subscribers) = (blocking(), [(); 50].map(|()| node()));
+        let mut receivers = subscribers.each_ref().map(|node| follow(&publisher, node, "t"));
+        publisher.wait_for_subscribers("t", 50, PATIENCE).unwrap();
+        publish(&publisher, "t", 0..2000, 1000);
+        assert!(receivers.iter_mut().all(|receiver| account(receiver, 0..2000) == 0));
+    });
+}
+
+#[test]
 fn two_hundred_busy_publishers_with_no_subscriber_are_not_evicted() {
     isolated(|_| {
         let broker = broker("--liveness 2s");

@@ -6,6 +6,7 @@ mod bad_input;
 mod closing;
 mod delivery;
 mod failover;
+mod io_threads;
 mod libzmq;
 mod liveness;
 mod loss;

@@ -26,6 +26,11 @@ impl Courier {
         self.0.lock().is_ok_and(|mut engine| engine.send_frames(peer, frames))
     }
 
+    /// With several I/O threads, those wait for this call.
+    pub fn flush(&self) {
+        drop(self.0.lock().map(|mut engine| engine.write_marked()));
+    }
+
     /// The bytes of those that still wait for a peer in this process.
     pub fn backlog(&self, peer: PeerId) -> usize {
         self.0.lock().map_or(0, |mut engine| engine.backlog(peer))

@@ -10,19 +10,23 @@ use crate::{PeerId, Reason};
 const BACKLOG: usize = 16 << 20;
 
 impl Engine {
-    /// Sends whole messages. Returns whether the peer is still there.
+    /// Sends whole messages, at once unless there is a crew to wait for [`Self::write_marked`]. Returns whether the peer is still there.
     pub(crate) fn send_frames(&mut self, id: PeerId, frames: &[u8]) -> bool {
         let Some(&key) = self.keys.get(&id) else { return false };
-        let limit = self.options.max_message_bytes + BACKLOG;
+        let (limit, has_crew) = (self.options.max_message_bytes + BACKLOG, self.has_crew());
         let Some(connection) = self.peers[key].connection() else { return false };
         if connection.wire.len() > limit {
             self.doom(key, Reason::Overflow);
             return false;
         }
         let messages = frame::messages(frames).count();
-        let result = connection.send_past_queue(Run::borrowed(frames, messages));
+        let result = connection.send_past_queue(Run::borrowed(frames, messages), !has_crew);
         self.peers[key].info.sent += messages as u64;
-        self.after_write(key, result);
+        if has_crew {
+            self.mark_dirty(key)
+        } else {
+            self.after_write(key, result)
+        }
         !self.peers[key].doomed
     }
 

@@ -172,6 +172,9 @@ impl Engine {
                 Token::Attachment(key) => self.on_attachment_ready(key),
             }
         }
+        if self.has_crew() {
+            self.write_marked();
+        }
         self.run_timers();
         self.reap();
         if self.closing.is_some() {

@@ -9,6 +9,7 @@ use std::time::{Duration, Instant};
 use fanwire_sys::stage::{Fill, Stage, Writer};
 
 use super::Burst;
+use super::crew::PEERS_A_THREAD;
 use crate::engine::{Engine, Timer};
 use crate::queue::{Backing, Run};
 
@@ -118,9 +119,16 @@ impl Engine {
     /// Offers all that has been sent to the links.
     pub(in crate::engine) fn flush(&mut self) {
         self.route_staged(true);
+        self.write_marked();
+    }
+
+    /// Writes to the peers that [`Self::mark_dirty`] has named.
+    pub(crate) fn write_marked(&mut self) {
+        if self.batch.dirty.len() > PEERS_A_THREAD && self.has_crew() {
+            self.write_together();
+        }
         while let Some(key) = self.batch.dirty.pop() {
-            if let Some(peer) = self.peers.get_mut(key) {
-                peer.dirty = false;
+            if self.peers.get_mut(key).is_some_and(|peer| std::mem::take(&mut peer.dirty)) {
                 self.write(key);
             }
         }

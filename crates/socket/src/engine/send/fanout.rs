@@ -21,11 +21,16 @@ impl Engine {
         if self.options.quirks.invert_matching {
             return self.route_singly(run);
         }
-        for index in 0..self.audience.everything.len() {
-            self.offer(self.audience.everything[index], run, write);
+        let has_crew = self.has_crew();
+        if write && has_crew {
+            self.offer_together(run);
+        } else {
+            for index in 0..self.audience.everything.len() {
+                self.offer(self.audience.everything[index], run, write);
+            }
         }
         if !self.audience.index.is_empty() {
-            self.route_filtered(run, write);
+            self.route_filtered(run, write && !has_crew);
         }
     }
 

@@ -4,6 +4,7 @@ mod audience;
 mod batch;
 mod burst;
 mod channels;
+mod crew;
 mod dealing;
 mod failover;
 mod fanout;

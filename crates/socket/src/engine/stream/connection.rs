@@ -100,6 +100,10 @@ impl Connection {
         if let Phase::Open(session) = &mut self.phase { Some(session) } else { None }
     }
 
+    pub(in crate::engine) fn is_in_kernel(&self) -> bool {
+        self.stream.descriptor().is_some()
+    }
+
     pub(super) fn is_fanwire(&self) -> bool {
         self.session().is_some_and(|session| session.negotiated.peer.extension.is_some())
     }
@@ -183,9 +187,13 @@ impl Connection {
         Ok(rest)
     }
 
-    /// Writes what it can of `run`, and keeps the rest whatever its size.
-    pub(in crate::engine) fn send_past_queue(&mut self, mut run: Run<'_>) -> io::Result<()> {
-        if self.is_idle() {
+    /// With `write`, writes what it can of `run`. It keeps the rest whatever its size.
+    pub(in crate::engine) fn send_past_queue(
+        &mut self,
+        mut run: Run<'_>,
+        write: bool,
+    ) -> io::Result<()> {
+        if write && self.is_idle() {
             run = self.write_run(run)?;
         }
         if run.messages > 0 && self.output == Output::Open {

@@ -28,7 +28,9 @@ impl Engine {
         if ready.read {
             self.read(key);
         }
-        if ready.write {
+        if ready.write && self.has_crew() {
+            self.mark_dirty(key);
+        } else if ready.write {
             self.write(key);
         } else if self.peers[key].shared().is_some() && !self.peers[key].doomed {
             self.after_write(key, Ok(()));

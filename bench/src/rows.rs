@@ -117,8 +117,8 @@ pub const ROWS: &[Row] = &[
         title: "TCP round trip, 64 B",
         workload: Workload::new(RoundTrip, Tcp, 64),
         figures: &[
-            (P50, &[Times(0.7, BetterPeer), Times(1.2, Named("raw"))]),
-            (P99, &[Times(0.7, BetterPeer)]),
+            (P50, &[Times(0.7, Named("omq")), Times(1.2, Named("raw"))]),
+            (P99, &[Times(0.7, Named("omq"))]),
         ],
     },
     Row {

@@ -202,6 +202,7 @@ impl Workload {
     }
 
     /// Whether it is a stream or a round trip between two sleeping sockets over TCP, with nothing else to it.
+    #[cfg(any(feature = "rzmq", feature = "zenoh", feature = "zmq-rs"))]
     pub fn is_plain_pair(self) -> bool {
         let plain = |pattern| Self::new(pattern, Transport::Tcp, self.size);
         [Pattern::Stream, Pattern::RoundTrip].map(plain).contains(&self)

@@ -84,7 +84,7 @@ impl Publish for Publisher {
 }
 
 impl Subscribe for Subscriber {
-    #[inline]
+    #[inline(always)]
     fn recv<T>(&mut self, read: impl FnOnce(&[u8]) -> T) -> Result<T> {
         match Subscriber::recv(self)? {
             Received::Message(message) => Ok(read(message.first())),

@@ -52,7 +52,7 @@ impl Publish for Topic {
 }
 
 impl Subscribe for Receiver {
-    #[inline]
+    #[inline(always)]
     fn recv<T>(&mut self, read: impl FnOnce(&[u8]) -> T) -> Result<T> {
         match Receiver::recv(self)? {
             Delivery::Message(message) => Ok(read(message.value())),

@@ -133,7 +133,7 @@ impl Publisher {
 }
 
 impl Subscribe for Subscriber {
-    #[inline]
+    #[inline(always)]
     fn recv<T>(&mut self, read: impl FnOnce(&[u8]) -> T) -> Result<T> {
         loop {
             if let Some(message) = first_frame(&self.buffer[self.start..self.end]) {

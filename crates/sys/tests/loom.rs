@@ -4,16 +4,46 @@
 
 use loom::cell::UnsafeCell;
 use loom::sync::Arc;
-use loom::sync::atomic::{AtomicU64, Ordering};
+use loom::sync::atomic::{AtomicU8, AtomicU64, Ordering, fence};
 
 #[path = "../src/stage/mark.rs"]
 mod mark;
 
+thread_local! {
+static IS_LONG: std::cell::Cell<bool> = const { std::cell::Cell::new(false) };
+}
+
+/// What the kernel promises: the light fence is a full one if the heavy one is called, and else nothing.
+mod barrier {
+    use super::*;
+
+    pub fn is_available() -> bool {
+        true
+    }
+
+    pub fn light() {
+        if IS_LONG.get() {
+            heavy();
+        }
+    }
+
+    pub fn heavy() {
+        fence(Ordering::SeqCst);
+    }
+}
+
 #[test]
 fn every_record_is_read_or_reported_unattended() {
-    loom::model(|| {
+    for is_long in [false, true] {
+        IS_LONG.set(is_long);
+        explore(is_long);
+    }
+}
+
+fn explore(is_long: bool) {
+    loom::model(move || {
         let shared = Arc::new((mark::Mark::default(), [0, 0].map(UnsafeCell::new)));
-        shared.0.set_attended(true);
+        shared.0.attend(is_long);
         let writing = shared.clone();
         let writer = loom::thread::spawn(move || {
             let (mark, bytes) = &*writing;
@@ -26,7 +56,7 @@ fn every_record_is_read_or_reported_unattended() {
         });
 
         let (mark, bytes) = &*shared;
-        mark.set_attended(false);
+        mark.leave();
         let fill = mark.fill();
         for byte in &bytes[..fill.len] {
             // SAFETY: the byte is committed; loom fails the test on a race.

@@ -145,6 +145,20 @@ pub fn take_message<'a>(bytes: &mut &'a [u8]) -> Option<Framed<'a>> {
     })
 }
 
+/// The first message, with a guess at its size that it keeps up to date.
+///
+/// Each header's place depends on the one before, so a reader waits for one load after another. While the
+/// guess holds, the processor need not.
+#[inline(always)]
+pub fn take_like<'a>(mut bytes: &'a [u8], guess: &mut u8) -> Option<Framed<'a>> {
+    if let Some(message) = bytes.get(..2 + usize::from(*guess))
+        && message[..2] == [0, *guess]
+    {
+        return Some(Framed { bytes: message, first: &message[2..], multipart: false });
+    }
+    take_message(&mut bytes).inspect(|message| *guess = message.first.len() as u8)
+}
+
 /// Walks a run of whole messages.
 #[inline]
 pub fn messages(mut bytes: &[u8]) -> impl Iterator<Item = Framed<'_>> {

@@ -1,11 +1,12 @@
 //! Aeron, with its C media driver embedded in the worker and run on the worker's own thread.
 //!
-//! That is its fastest arrangement on two cores. It has no way to sleep until a message comes, so it always polls.
+//! That is its fastest arrangement on two cores. It has no way to sleep until a message comes, so it polls.
 
 mod ffi;
 
 use std::cell::OnceCell;
 use std::rc::Rc;
+use std::time::Duration;
 use std::{hint, thread};
 
 use anyhow::{Context, Result};
@@ -39,6 +40,9 @@ const TUNED_TIMERS: &[(&str, &str)] = &[
 const BATCH: usize = 256;
 /// Over IPC the driver only keeps house, and gets a turn after so many empty polls.
 const POLLS_A_TURN: u32 = 4096;
+
+/// A reader that is hard on the writer's heels takes each cache line from it, and a third of the rate is left.
+const BACK_OFF: Duration = Duration::from_micros(1);
 
 thread_local! {
     static CLIENT: OnceCell<Rc<Client>> = const { OnceCell::new() };
@@ -150,11 +154,22 @@ impl End<Subscription> {
                 return Ok(count);
             }
             self.polls += 1;
-            match self.workload.pattern != Pattern::RoundTrip
-                || self.polls.is_multiple_of(POLLS_A_TURN)
-            {
-                true => self.idle(),
-                false => hint::spin_loop(),
+            match self.workload {
+                Workload { pattern: Pattern::RoundTrip, .. }
+                    if !self.polls.is_multiple_of(POLLS_A_TURN) =>
+                {
+                    hint::spin_loop()
+                }
+                Workload {
+                    pattern: Pattern::Stream,
+                    transport: Transport::Shm,
+                    subscribers: 1,
+                    ..
+                } => {
+                    self.idle();
+                    thread::sleep(BACK_OFF);
+                }
+                _ => self.idle(),
             }
         }
     }

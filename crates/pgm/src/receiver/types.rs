@@ -28,6 +28,8 @@ pub struct ReceiverConfig {
     pub socket_packets: u32,
     /// Whether it repairs its neighbours' losses, and asks them first for its own.
     pub peer_repair: bool,
+    /// Its caller polls, so that timers are exact and cost no wake-up. It then asks again sooner.
+    pub spins: bool,
     /// Random bits, for its name and its back-offs.
     pub seed: u64,
 }

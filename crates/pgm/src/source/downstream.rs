@@ -122,7 +122,7 @@ impl Source {
             self.packer.close();
         }
         if self.sendable().is_empty() {
-            self.heartbeat.restart(now)
+            self.heartbeat.restart(now, self.config.spins)
         } else {
             self.heartbeat.postpone()
         }

@@ -4,6 +4,8 @@ use std::time::{Duration, Instant};
 
 /// The first heartbeat after data. It is what reveals the loss of a burst's last packet.
 const FIRST: Duration = Duration::from_millis(1);
+/// A source that spins sends one more, before that.
+const EARLY: Duration = Duration::from_micros(20);
 /// The longest pause between SPMs, with or without data.
 const AMBIENT: Duration = Duration::from_secs(1);
 /// The longest pause while the source waits for its members, or is closing.
@@ -43,9 +45,9 @@ impl Heartbeat {
     }
 
     /// Data has gone out: heartbeats start over once it pauses.
-    pub(super) fn restart(&mut self, now: Instant) {
+    pub(super) fn restart(&mut self, now: Instant, spins: bool) {
         self.interval = FIRST;
-        self.next = (now + FIRST).min(self.last + AMBIENT);
+        self.next = (now + if spins { EARLY } else { FIRST }).min(self.last + AMBIENT);
     }
 
     /// More data is about to go, and will reveal a loss as well as a heartbeat would.

@@ -178,7 +178,7 @@ impl Source {
     /// Tells Fanwire receivers that messages are missing at this place.
     pub fn skip(&mut self, gap: Gap, now: Instant) {
         self.packer.skip(gap);
-        self.heartbeat.restart(now);
+        self.heartbeat.restart(now, self.config.spins);
         self.last_activity = Some(now);
     }
 

@@ -29,6 +29,8 @@ pub struct SourceConfig {
     pub fixed_rate: bool,
     /// Whether to wait for the slowest member, rather than leave it behind.
     pub keep_pace: bool,
+    /// Its caller polls, so that timers are exact and cost no wake-up. It then sets shorter ones.
+    pub spins: bool,
     /// Whether to ask the members what they want.
     pub on_demand: bool,
     /// How long a member may be silent.

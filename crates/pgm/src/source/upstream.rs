@@ -11,6 +11,7 @@ use crate::sequence;
 
 /// A NAK that comes within a round trip of a repair has crossed it. This is the least assumed.
 const REPAIR_HOLD_OFF: Duration = Duration::from_micros(300);
+const SPINNING_HOLD_OFF: Duration = Duration::from_micros(20);
 const MAX_CHALLENGES: usize = 4096;
 
 impl Source {
@@ -113,7 +114,12 @@ impl Source {
                 (self.roster.stock.hear(from, sent.end, now), None)
             }
         };
-        let hold_off = round_trip.unwrap_or_default().max(REPAIR_HOLD_OFF);
+        let least = if self.config.spins && round_trip.is_some() {
+            SPINNING_HOLD_OFF
+        } else {
+            REPAIR_HOLD_OFF
+        };
+        let hold_off = round_trip.unwrap_or_default().max(least);
         for sqn in asked {
             let repaired = self.window.slot(sqn).and_then(|slot| slot.repaired);
             if repaired.is_some_and(|repaired| now < repaired + hold_off) {

@@ -32,6 +32,7 @@ pub fn source_config(index: u8) -> SourceConfig {
         rate: None,
         fixed_rate: false,
         keep_pace: false,
+        spins: false,
         on_demand: false,
         liveness: Some(Duration::from_secs(6)),
         recovery: Duration::from_secs(10),
@@ -50,6 +51,7 @@ pub fn receiver_config() -> ReceiverConfig {
         limits: Limits { message: 1 << 20, parts: 16, command: 0 },
         socket_packets: 3000,
         peer_repair: false,
+        spins: false,
         seed: 0,
     }
 }

@@ -194,12 +194,14 @@ impl Engine {
         }
     }
 
+    #[inline]
     pub(super) fn reap(&mut self) {
         while let Some((key, reason)) = self.doomed.pop() {
             self.remove_peer(key, reason);
         }
     }
 
+    #[cold]
     fn remove_peer(&mut self, key: usize, reason: Reason) {
         self.leave_channel(key);
         self.fail_over(key, &reason);

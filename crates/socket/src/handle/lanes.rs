@@ -19,6 +19,7 @@ pub(crate) struct Lanes {
     served: bool,
     /// A prefix has been withdrawn since the lanes were lent.
     stale: bool,
+    last_size: u8,
 }
 
 impl Lanes {
@@ -115,8 +116,8 @@ impl Lanes {
         {
             return Received::Gap(Gap { size, peer: *peer });
         }
-        let framed =
-            frame::take_message(&mut &frames[*read..]).expect("a lane holds whole messages");
+        let framed = frame::take_like(&frames[*read..], &mut self.last_size)
+            .expect("a lane holds whole messages");
         *read += framed.bytes.len();
         Received::Message(Message { framed, buffer: frames, peer: *peer })
     }

@@ -112,6 +112,21 @@ impl Handle {
         Ok(())
     }
 
+    /// Has what is in the stage go out now or with its burst. The first message after a pause goes at once,
+    /// whatever the time.
+    #[cold]
+    pub(crate) fn submit_staged(&mut self) -> Result<(), Error> {
+        let pauses = thread::pauses();
+        if std::mem::replace(&mut self.pauses, pauses) == pauses {
+            return self.submit(|_| Ok(()));
+        }
+        if self.shared.lock_at(None)?.write_soon(true) {
+            thread::remember(&self.shared);
+        }
+        thread::wrote();
+        Ok(())
+    }
+
     /// Drives the engine on this thread until `attempt` yields something, or `timeout` passes.
     /// With a timeout of zero it still does the I/O that is ready.
     pub(crate) fn block<T>(
@@ -125,6 +140,7 @@ impl Handle {
             return Ok(value);
         }
         let mut deadline = Deadline::after(timeout);
+        let spin_end = Deadline(engine.intake().0.checked_add(self.spin));
         while !engine.cancelled {
             if std::mem::take(&mut engine.interrupted) {
                 deadline = Deadline::after(Some(Duration::ZERO));
@@ -134,17 +150,27 @@ impl Handle {
                 .moderation
                 .as_mut()
                 .is_some_and(|moderation| moderation.should_doze(now, received, datagrams));
-            if self.spin.is_zero() {
-                engine.begin_wait()
-            } else {
-                self.spinner.begin(&mut engine)
-            }
+            let spins = spin_end.0.is_none_or(|end| now < end) && !self.spin.is_zero();
+            let due = match spins {
+                true => self.spinner.begin(&mut engine),
+                false => {
+                    engine.begin_wait();
+                    None
+                }
+            };
             drop(engine);
             if timeout != Some(Duration::ZERO) {
                 thread::pause();
             }
-            let waited = self.wait(doze, deadline, now);
-            engine = self.shared.lock()?;
+            let waited;
+            (waited, engine) = if spins {
+                let end = [due, spin_end.0, deadline.0].into_iter().flatten().min();
+                let (waited, now) =
+                    self.spinner.spin(self.shared.epoll(), &mut self.ready, now, end);
+                (waited.map_err(Error::from), self.shared.lock_at(Some(now))?)
+            } else {
+                (self.wait(doze, deadline), self.shared.lock()?)
+            };
             engine.dispatch(&self.ready);
             let outcome = match attempt(&mut engine) {
                 Some(value) => Ok(value),
@@ -158,17 +184,10 @@ impl Handle {
         Err(io::Error::from(io::ErrorKind::ConnectionAborted).into())
     }
 
-    fn wait(&mut self, doze: bool, deadline: Deadline, now: Instant) -> Result<(), Error> {
-        let (epoll, ready, spin) = (self.shared.epoll(), &mut self.ready, self.spin);
+    fn wait(&mut self, doze: bool, deadline: Deadline) -> Result<(), Error> {
+        let (epoll, ready) = (self.shared.epoll(), &mut self.ready);
         if doze && !deadline.has_passed() && Moderation::doze(epoll, ready, moderation::DOZE)? {
             return Ok(());
-        }
-        if !spin.is_zero() {
-            let limit = deadline.0.map_or(spin, |end| spin.min(end.saturating_duration_since(now)));
-            if self.spinner.spin(epoll, ready, now, limit)? || deadline.has_passed() {
-                return Ok(());
-            }
-            self.shared.lock()?.stop_polling();
         }
         if self.interruptible && !deadline.has_passed() {
             ready.clear();

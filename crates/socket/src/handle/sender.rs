@@ -41,7 +41,7 @@ impl Sender {
         match self.stage(handle, &message, size) {
             Some(true) => Ok(()),
             Some(false) if timeout == Some(Duration::ZERO) => self.report_or_refuse(handle),
-            Some(false) => report(handle),
+            Some(false) => handle.submit_staged(),
             None => self.send_slowly(handle, message, size, timeout),
         }
     }
@@ -55,7 +55,7 @@ impl Sender {
         let size = Size::of(&message);
         match self.stage(handle, &message, size) {
             Some(true) => Ok(()),
-            Some(false) => report(handle),
+            Some(false) => handle.submit_staged(),
             None => {
                 size.check(handle.lock()?.options())?;
                 let topic = message.slices().next();
@@ -108,7 +108,7 @@ impl Sender {
         let size = Size::of(&message);
         match (!share).then(|| self.stage(handle, &message, size)).flatten() {
             Some(true) => Ok(()),
-            Some(false) => report(handle),
+            Some(false) => handle.submit_staged(),
             None => self.commit(handle, message, size, share),
         }
     }
@@ -149,9 +149,4 @@ impl Sender {
 
 fn room(engine: &mut Engine, topic: Option<&[u8]>, size: Size) -> Option<()> {
     engine.make_room(topic, size.framed).then_some(())
-}
-
-#[cold]
-fn report(handle: &mut Handle) -> Result<(), Error> {
-    handle.submit(|_| Ok(()))
 }

@@ -1,4 +1,5 @@
-//! Waiting without sleeping. The rings of shared memory are watched with no system call.
+//! Waiting without sleeping. The rings of shared memory are watched with no system call, and an only
+//! connection is read without asking first.
 
 use std::hint;
 use std::io;
@@ -9,7 +10,7 @@ use fanwire_sys::poll::{Epoll, Interest};
 use crate::engine::Engine;
 use crate::transport::shm::Probe;
 
-/// While rings are all that there is to read, the descriptors are looked at this often.
+/// While those are all that there is to read, the descriptors are looked at this often.
 const GLANCE: Duration = Duration::from_micros(50);
 /// So many looks at the rings for each at the clock.
 const ROUNDS: usize = 64;
@@ -17,48 +18,63 @@ const ROUNDS: usize = 64;
 #[derive(Debug)]
 pub(super) struct Spinner {
     probes: Vec<(u64, Probe)>,
+    stream: Option<u64>,
     glance: Duration,
     next_glance: Instant,
 }
 
 impl Spinner {
     pub(super) fn new() -> Self {
-        Self { probes: Vec::new(), glance: Duration::ZERO, next_glance: Instant::now() }
+        Self {
+            probes: Vec::new(),
+            stream: None,
+            glance: Duration::ZERO,
+            next_glance: Instant::now(),
+        }
     }
 
-    pub(super) fn begin(&mut self, engine: &mut Engine) {
-        let has_others = engine.start_polling(&mut self.probes);
-        self.glance = if has_others || self.probes.is_empty() { Duration::ZERO } else { GLANCE };
-        engine.begin_spin();
+    /// Returns when the engine has something to do.
+    pub(super) fn begin(&mut self, engine: &mut Engine) -> Option<Instant> {
+        let has_only_rings = engine.start_polling(&mut self.probes);
+        self.stream = engine.only_stream();
+        self.glance = if has_only_rings || self.stream.is_some() { GLANCE } else { Duration::ZERO };
+        engine.begin_spin()
     }
 
-    /// Looks at least once. Returns whether anything is `ready` before `limit` has passed since `now`.
+    /// Looks at least once, and until something may be `ready` or the `end` has come. Also returns the time,
+    /// to within a few microseconds.
     pub(super) fn spin(
         &mut self,
         epoll: &Epoll,
         ready: &mut Vec<(u64, Interest)>,
         mut now: Instant,
-        limit: Duration,
-    ) -> io::Result<bool> {
-        let start = now;
+        end: Option<Instant>,
+    ) -> (io::Result<()>, Instant) {
         ready.clear();
+        if self.stream.is_some() {
+            now = Instant::now();
+        }
         loop {
             if now >= self.next_glance {
                 self.next_glance = now + self.glance;
-                epoll.wait(ready, Some(Duration::ZERO))?;
+                if let Err(error) = epoll.wait(ready, Some(Duration::ZERO)) {
+                    return (Err(error), now);
+                }
             }
+            ready.extend(self.stream.map(|token| (token, Interest::READ)));
+            let is_over = end.is_some_and(|end| now >= end);
             for _ in 0..if self.glance.is_zero() { 1 } else { ROUNDS } {
-                let filled = self.probes.iter().filter(|(_, probe)| probe.is_ready());
-                ready.extend(filled.map(|&(token, _)| (token, Interest::NONE)));
-                if !ready.is_empty() || limit.is_zero() {
-                    return Ok(!ready.is_empty());
+                for (token, probe) in &self.probes {
+                    if probe.is_ready() {
+                        ready.push((*token, Interest::NONE));
+                    }
+                }
+                if !ready.is_empty() || is_over {
+                    return (Ok(()), now);
                 }
                 hint::spin_loop();
             }
             now = Instant::now();
-            if now - start >= limit {
-                return Ok(false);
-            }
         }
     }
 }

@@ -11,6 +11,10 @@ use rustix::fs::{self, MemfdFlags, SealFlags};
 
 use super::ring::{Memory, Own};
 
+/// Below this many bytes, copying word by word is faster.
+#[cfg(target_arch = "x86_64")]
+const WORTH_A_STRING_COPY: usize = 512;
+
 /// Memory that this process writes. It goes with the last process that has it mapped.
 #[derive(Debug)]
 pub struct Region(Mapping);
@@ -114,6 +118,21 @@ impl Memory for View {
     #[inline]
     fn copy_out(&self, at: usize, len: usize, out: &mut BytesMut) {
         out.reserve(len);
+        #[cfg(target_arch = "x86_64")]
+        if len >= WORTH_A_STRING_COPY {
+            // SAFETY: both ranges are valid and apart, and all `len` bytes get written. To the compiler this is no
+            // read of shared memory, and to the processor it is as many relaxed loads of a byte.
+            unsafe {
+                std::arch::asm!(
+                    "rep movsb",
+                    inout("rsi") self.0.span(at, len) => _,
+                    inout("rdi") out.spare_capacity_mut().as_mut_ptr() => _,
+                    inout("rcx") len => _,
+                    options(nostack, preserves_flags),
+                );
+                return out.set_len(out.len() + len);
+            }
+        }
         let words = self.0.words(at, len.div_ceil(8));
         let (whole, rest) = out.spare_capacity_mut()[..len].as_chunks_mut::<8>();
         for (to, word) in whole.iter_mut().zip(words) {

@@ -1,13 +1,19 @@
-//! The one word through which a stage's writer and its reader agree.
+//! The two words through which a stage's writer and its reader agree.
 //!
-//! Publishing a record and learning whether anyone will come for it is a single atomic step, and
-//! so is leaving. Hence every record is either seen by the reader as it leaves or reported to the
-//! writer as unattended. `tests/loom.rs` checks this.
+//! The writer publishes a record and then looks whether anyone will come for it. The reader says that it is
+//! leaving and then looks for records. With a fence between each one's steps, every record is either seen by
+//! the reader as it leaves or reported to the writer as unattended. `tests/loom.rs` checks this.
+//!
+//! That fence is most of what a small message costs. So under a long stream the writer leaves it out, and
+//! the reader has the kernel make up for that, once.
 
-use super::{AtomicU64, Ordering};
+use super::{AtomicU8, AtomicU64, Ordering, barrier, fence};
 
-const ATTENDED: u64 = 1 << 63;
 const RECORD: u64 = 1 << 32;
+
+const UNATTENDED: u8 = 0;
+const ATTENDED: u8 = 1;
+const UNFENCED: u8 = 2;
 
 /// How far a stage is filled.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
@@ -18,26 +24,44 @@ pub struct Fill {
     pub records: usize,
 }
 
-/// The length in the low half, the record count above it, and [`ATTENDED`] on top.
 #[derive(Debug, Default)]
-pub(crate) struct Mark(AtomicU64);
+pub(crate) struct Mark {
+    /// The length in the low half, and the record count above it. Only the writer changes it.
+    fill: AtomicU64,
+    state: AtomicU8,
+}
 
 impl Mark {
     /// Publishes a record of `len` bytes. Returns whether the stage is attended.
     #[inline]
     pub(crate) fn commit(&self, len: usize) -> bool {
-        self.0.fetch_add(RECORD + len as u64, Ordering::Release) & ATTENDED != 0
+        let fill = self.fill.load(Ordering::Relaxed) + RECORD + len as u64;
+        self.fill.store(fill, Ordering::Release);
+        barrier::light();
+        match self.state.load(Ordering::Relaxed) {
+            UNFENCED => true,
+            UNATTENDED => false,
+            _ => {
+                fence(Ordering::SeqCst);
+                self.state.load(Ordering::Relaxed) != UNATTENDED
+            }
+        }
     }
 
     pub(crate) fn fill(&self) -> Fill {
-        let word = self.0.load(Ordering::Acquire) & !ATTENDED;
+        let word = self.fill.load(Ordering::Acquire);
         Fill { len: (word % RECORD) as usize, records: (word / RECORD) as usize }
     }
 
-    pub(crate) fn set_attended(&self, attended: bool) {
-        match attended {
-            true => self.0.fetch_or(ATTENDED, Ordering::AcqRel),
-            false => self.0.fetch_and(!ATTENDED, Ordering::AcqRel),
-        };
+    pub(crate) fn attend(&self, is_long: bool) {
+        let state = if is_long && barrier::is_available() { UNFENCED } else { ATTENDED };
+        self.state.fetch_max(state, Ordering::Relaxed);
+    }
+
+    pub(crate) fn leave(&self) {
+        match self.state.swap(UNATTENDED, Ordering::Relaxed) {
+            UNFENCED => barrier::heavy(),
+            _ => fence(Ordering::SeqCst),
+        }
     }
 }

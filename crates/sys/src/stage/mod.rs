@@ -6,12 +6,13 @@
 //! again, and bytes from it upwards are touched only through the one [`Writer`]. The length is
 //! published with release ordering and read with acquire ordering.
 
+mod barrier;
 mod mark;
 
 use std::ptr::{self, NonNull};
 use std::slice;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::atomic::{AtomicU8, AtomicU64, Ordering, fence};
 
 pub use mark::Fill;
 use mark::Mark;
@@ -114,10 +115,14 @@ impl Stage {
         self.0.mark.fill()
     }
 
-    /// Says whether someone will come for new records unasked. After giving up that duty, read
-    /// [`Self::fill`] once more.
-    pub fn set_attended(&self, attended: bool) {
-        self.0.mark.set_attended(attended);
+    /// Says that someone will come for new records unasked. If that `is_long`, records cost less and leaving more.
+    pub fn attend(&self, is_long: bool) {
+        self.0.mark.attend(is_long);
+    }
+
+    /// Gives up that duty. Then read [`Self::fill`] once more.
+    pub fn leave(&self) {
+        self.0.mark.leave();
     }
 }
 

@@ -10,6 +10,7 @@ use crate::receiver::peers;
 const MAX_OUTSTANDING: usize = 126;
 /// Bounds of the wait for a repair. Between them it follows the round trip.
 const MIN_RETRY: Duration = Duration::from_micros(500);
+const SPINNING_MIN_RETRY: Duration = Duration::from_micros(40);
 const MAX_RETRY: Duration = Duration::from_millis(200);
 /// Once neighbours have failed to help this often in a row, they are asked only once in as many.
 const PEER_PATIENCE: u32 = 16;
@@ -48,6 +49,7 @@ pub(super) struct Timing {
     pub(super) backoff: Duration,
     /// The round trip as the source knows it.
     pub(super) round_trip: Duration,
+    pub(super) spins: bool,
 }
 
 impl Requests {
@@ -124,7 +126,8 @@ impl Requests {
     }
 
     fn wait(&self, timing: Timing) -> Duration {
-        (self.round_trip * 2).max(timing.round_trip).max(MIN_RETRY)
+        let least = if timing.spins { SPINNING_MIN_RETRY } else { MIN_RETRY };
+        (self.round_trip * 2).max(timing.round_trip).max(least)
     }
 
     /// Makes the oldest request due now.

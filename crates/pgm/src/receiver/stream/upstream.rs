@@ -35,7 +35,7 @@ impl Stream {
             true => Duration::ZERO,
             false => backoff::draw(&mut common.rng, window, members),
         };
-        Timing { backoff, round_trip }
+        Timing { backoff, round_trip, spins: common.config.spins }
     }
 
     /// In a large group, another member's request stands for ours.

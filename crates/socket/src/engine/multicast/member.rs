@@ -59,6 +59,7 @@ impl Engine {
             limits: self.options.limits(),
             socket_packets: socket.packets,
             peer_repair: self.options.multicast_peer_repair,
+            spins: !self.options.spin.is_zero(),
             seed: u64::from_be_bytes(random()?),
         };
         let receiver = Receiver::new(config, secret(&self.options)?, self.now);

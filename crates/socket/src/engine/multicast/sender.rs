@@ -58,6 +58,7 @@ impl Sender {
             rate: options.multicast_rate,
             fixed_rate: options.quirks.fixed_rate,
             keep_pace: options.overflow == Some(Overflow::Block),
+            spins: !options.spin.is_zero(),
             on_demand: options.multicast_on_demand,
             liveness: options.liveness,
             recovery: options.multicast_recovery,

@@ -56,23 +56,32 @@ impl Engine {
     /// The caller is about to wait for the descriptors itself.
     pub(crate) fn begin_wait(&mut self) {
         self.stop_polling();
-        self.begin_spin();
+        (self.attendance.waiting, self.timers.is_watched) = (true, false);
     }
 
-    /// Like [`Self::begin_wait`], for a caller that also watches the rings of shared memory.
-    pub(crate) fn begin_spin(&mut self) {
-        self.attendance.waiting = true;
+    /// Like [`Self::begin_wait`], for a caller that also watches the rings of shared memory and the clock.
+    /// Returns when it is to come back at the latest.
+    pub(crate) fn begin_spin(&mut self) -> Option<Instant> {
+        (self.attendance.waiting, self.timers.is_watched) = (true, true);
+        self.timers.deadline(Timer::Multicast)
     }
 
     /// The caller's wait is over, and it is going back to the program.
     pub(crate) fn end_wait(&mut self) {
         self.attendance.waiting = false;
         // Only a socket that receives is likely to be back at once.
-        let sends_only = self.publishes() || self.socket_type == SocketType::Push;
+        let sends_only = match self.socket_type {
+            SocketType::XPub => !self.timers.is_watched,
+            kind => matches!(kind, SocketType::Pub | SocketType::Push),
+        };
         if sends_only || self.closing.is_some() || self.attendance.bell.is_some() {
             return self.hand_over();
         }
-        self.lease(if self.attendance.has_datagrams { MULTICAST_LEASE } else { LEASE });
+        self.lease(if self.attendance.has_datagrams || self.publishes() {
+            MULTICAST_LEASE
+        } else {
+            LEASE
+        });
     }
 
     /// The caller has taken `bytes` that were queued. If the background thread kept refilling the queue
@@ -106,6 +115,7 @@ impl Engine {
     pub(in crate::engine) fn hand_over(&mut self) {
         if !self.attendance.waiting {
             self.stop_polling();
+            self.timers.is_watched = false;
         }
         let attendance = &mut self.attendance;
         attendance.lease = None;
@@ -156,6 +166,7 @@ impl Engine {
 
     pub(super) fn serve_timers(&mut self) -> bool {
         self.timers.fired();
+        self.timers.is_watched &= self.attendance.waiting;
         self.run_timers()
     }
 

@@ -82,12 +82,21 @@ impl Shared {
 
     /// For the socket's owner.
     pub(crate) fn lock(&self) -> Result<Locked<'_>, Error> {
+        let mut engine = self.lock_at(None)?;
+        engine.now = Instant::now();
+        Ok(engine)
+    }
+
+    /// Without reading the clock, which is a good part of a spinning caller's latency. The engine's time
+    /// moves on to `now` at most.
+    #[inline]
+    pub(crate) fn lock_at(&self, now: Option<Instant>) -> Result<Locked<'_>, Error> {
         if self.is_forked() {
             return Err(Error::Forked);
         }
         let mut engine =
             self.engine.lock().map_err(|_| io::Error::other("the socket was broken by a panic"))?;
-        engine.now = Instant::now();
+        engine.now = now.map_or(engine.now, |now| now.max(engine.now));
         Ok(Locked(engine))
     }
 

@@ -39,7 +39,11 @@ impl Batch {
 
     fn set_delay(&mut self, delay: Option<Duration>) {
         self.delay = delay;
-        self.stage.iter().for_each(|stage| stage.set_attended(delay.is_some()));
+        match (&self.stage, delay) {
+            (Some(stage), Some(delay)) => stage.attend(delay == Burst::LONGEST_PERIOD),
+            (Some(stage), None) => stage.leave(),
+            (None, _) => {}
+        }
     }
 }
 
@@ -53,7 +57,8 @@ impl Engine {
         }
         if paused || !self.options.batching || !Burst::goes_on(self.batch.wrote, self.now) {
             self.flush();
-            self.batch.wrote = Some(Instant::now());
+            self.now = Instant::now();
+            self.batch.wrote = Some(self.now);
             return false;
         }
         self.start_period(Burst::FIRST_PERIOD);

@@ -37,6 +37,15 @@ impl Engine {
         }
     }
 
+    /// The token of the socket's only peer, if there is nothing to do but to read that from the kernel.
+    pub(crate) fn only_stream(&self) -> Option<u64> {
+        let (key, peer) = self.peers.iter().next().filter(|_| self.peers.len() == 1)?;
+        let Link::Stream(connection) = &peer.link else { return None };
+        let is_read =
+            peer.is_open() && peer.is_idle() && !connection.paused && connection.is_in_kernel();
+        (is_read && !self.attendance.has_datagrams).then(|| Token::Peer(key).into())
+    }
+
     /// Starts or stops reading a connection.
     pub(in crate::engine) fn set_paused(&mut self, key: usize, paused: bool) {
         let Some(connection) = self.peers[key].connection() else { return };

@@ -148,7 +148,7 @@ impl Engine {
     }
 
     /// Has the caller watch the rings, each with its token, until [`Self::stop_polling`]. Returns whether
-    /// the socket has other peers too.
+    /// they are all that there is to read.
     pub(crate) fn start_polling(&mut self, probes: &mut Vec<(u64, Probe)>) -> bool {
         probes.clear();
         for &key in &self.sharing.peers {
@@ -163,7 +163,7 @@ impl Engine {
             );
             self.sharing.is_polled = true;
         }
-        self.peers.len() > probes.len()
+        !probes.is_empty() && self.peers.len() == probes.len() && !self.attendance.has_datagrams
     }
 
     /// From now on, epoll tells when a ring has something.

@@ -159,7 +159,7 @@ impl Options {
     }
 
     /// How long a blocking call polls before it sleeps, trading a busy core for a faster reaction.
-    /// [`Duration::MAX`] never sleeps. Default: zero.
+    /// [`Duration::MAX`] never sleeps. Any but zero also shortens the timers of multicast repair. Default: zero.
     pub fn spin(self, duration: Duration) -> Self {
         Self { spin: duration, ..self }
     }

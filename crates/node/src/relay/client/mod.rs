@@ -279,7 +279,7 @@ impl Client {
         for (&conn, broker) in self.brokers.iter().filter(|(_, broker)| broker.is_active) {
             self.mail.put(conn, Message::Inquire { node: NodeId(broker.id) });
         }
-        for node in self.roster.nodes().into_iter().filter(|&node| node != self.id) {
+        for node in self.roster.nodes().filter(|&node| node != self.id) {
             let brokers = self.roster.get(node).map_or(&[][..], |entry| &entry.brokers);
             if let Some(turn) = self.inquiries.checked_rem(brokers.len()) {
                 self.mail.put(brokers[turn], Message::Inquire { node });

@@ -30,6 +30,9 @@ pub struct Arguments {
     /// Also write the results, with the figure of every run, to this file
     #[arg(long, value_name = "FILE")]
     pub json: Option<PathBuf>,
+    /// Measure nothing, and print the README's plot from a file that --json has written
+    #[arg(long, value_name = "FILE", exclusive = true)]
+    pub plot: Option<PathBuf>,
     /// Play one role in a run
     #[arg(long, hide = true, value_parser = |json: &str| serde_json::from_str::<Job>(json))]
     pub worker: Option<Job>,

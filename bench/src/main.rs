@@ -10,6 +10,7 @@ mod contenders;
 mod job;
 mod mesh;
 mod metric;
+mod plot;
 mod results;
 mod rows;
 mod runner;
@@ -20,6 +21,7 @@ mod worker;
 mod workload;
 
 use std::fs::File;
+use std::io::BufReader;
 
 use anyhow::{Context, Result, anyhow, ensure};
 use clap::Parser;
@@ -34,6 +36,11 @@ use crate::workload::Program;
 
 fn main() -> Result<()> {
     let arguments = Arguments::parse();
+    if let Some(path) = &arguments.plot {
+        let file = File::open(path).with_context(|| format!("cannot open {path:?}"))?;
+        print!("{}", plot::render(&serde_json::from_reader(BufReader::new(file))?)?);
+        return Ok(());
+    }
     match (&arguments.worker, &arguments.member) {
         (Some(job), _) => (contenders::find(&job.contender)?.work)(job),
         (_, Some(orders)) => fanwire_fleet::member::run(orders).map_err(|error| anyhow!("{error}")),

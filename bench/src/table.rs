@@ -56,7 +56,7 @@ fn verdict_notes(figure: &Figure) -> impl Iterator<Item = String> {
 }
 
 /// Three significant digits, or the whole part if that is longer.
-fn number(value: f64) -> String {
+pub fn number(value: f64) -> String {
     if !value.is_normal() {
         return value.to_string();
     }

@@ -51,9 +51,10 @@ impl Publish for XPublisher {
     }
 
     /// It waits even when it is late, so that no message is taken for part of a burst and held for a timer.
-fn pause_until(&mut self, due: u64) -> Result<()> {
+    fn pause_until(&mut self, due: u64) -> Result<()> {
         loop {
-            match self.recv_timeout(Duration::from_nanos(due.saturating_sub(monotonic_ns()).max(1))) {
+            match self.recv_timeout(Duration::from_nanos(due.saturating_sub(monotonic_ns()).max(1)))
+            {
                 Err(Error::Timeout) => return Ok(()),
                 subscription => drop(subscription?),
             }

@@ -10,14 +10,14 @@ use zenoh::qos::CongestionControl;
 use zenoh::sample::Sample;
 use zenoh::{Config, Session, Wait};
 
-use super::{Contender, Publish, Side, Subscribe};
+use super::{Contender, Publish, Side, Subscribe, kernel_buffer};
 use crate::workload::{Pattern, Workload};
 
 const KEY: &str = "bench";
 const PAUSE: Duration = Duration::from_micros(200);
 
-/// It needs no settings that its sockets share.
-pub struct Zenoh;
+/// The size of its kernel buffers.
+pub struct Zenoh(Option<usize>);
 
 /// What the callback has gathered, and the batch that is being read.
 pub struct Subscriber {
@@ -36,18 +36,18 @@ impl Contender for Zenoh {
         workload.is_plain_pair() && workload.size <= 512 && workload.pattern == Pattern::Stream
     }
 
-    fn new(_: Workload) -> Result<Self> {
-        Ok(Self)
+    fn new(workload: Workload) -> Result<Self> {
+        Ok(Self(kernel_buffer::size(workload)))
     }
 
     fn publisher(&self, endpoint: &str) -> Result<Self::Publisher> {
-        let session = open("listen", endpoint).map_err(Error::from_boxed)?;
+        let session = open("listen", endpoint, self.0).map_err(Error::from_boxed)?;
         let publisher = session.declare_publisher(KEY).congestion_control(CongestionControl::Block);
         Ok((publisher.wait().map_err(Error::from_boxed)?, session))
     }
 
     fn subscriber(&self, endpoint: &str, _: &[&str]) -> Result<Subscriber> {
-        let session = open("connect", endpoint).map_err(Error::from_boxed)?;
+        let session = open("connect", endpoint, self.0).map_err(Error::from_boxed)?;
         let gathered = Arc::<Mutex<Vec<_>>>::default();
         let theirs = gathered.clone();
         let gather = move |sample| theirs.lock().expect("nothing panics").push(sample);
@@ -61,8 +61,14 @@ impl Contender for Zenoh {
     }
 }
 
-fn open(side: &str, endpoint: &str) -> zenoh::Result<Session> {
+fn open(side: &str, endpoint: &str, buffer: Option<usize>) -> zenoh::Result<Session> {
     let mut config = Config::default();
+    if let Some(size) = buffer {
+        config.insert_json5(
+            "transport/link/tcp",
+            &format!("{{so_sndbuf: {size}, so_rcvbuf: {size}}}"),
+        )?;
+    }
     config.insert_json5("scouting/multicast/enabled", "false")?;
     config.insert_json5("listen/endpoints", "[]")?;
     let endpoints = format!("[{:?}]", endpoint.replace("://", "/"));

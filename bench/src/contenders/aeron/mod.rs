@@ -42,6 +42,7 @@ const BATCH: usize = 256;
 const POLLS_A_TURN: u32 = 4096;
 
 /// A reader that is hard on the writer's heels takes each cache line from it, and a third of the rate is left.
+/// With the timer slack this lasts 50 µs, which measures better than spinning for 2 or 10.
 const BACK_OFF: Duration = Duration::from_micros(1);
 
 thread_local! {

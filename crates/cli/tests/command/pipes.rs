@@ -150,7 +150,7 @@ fn a_closed_output_pipe_ends_the_subscriber_quietly_even_when_idle() {
         let mut publisher = start("pub --bind tcp://*:5555 --wait 1");
         publisher.write("only\n");
         let finished = script("fanwire sub --connect tcp://127.0.0.1:5555 | head -n 1");
-        assert!(!finished.stderr.contains("error"));
+        assert!(!finished.stderr.contains("pipe"), "{finished:?}");
         assert_eq!(output(finished), "only\n");
     });
 }

@@ -52,6 +52,16 @@ fn a_publisher_that_is_killed_at_any_point_leaves_whole_messages_and_a_gap() {
     });
 }
 
+/// In a new user namespace, every user appears as the same one.
+#[test]
+fn a_user_that_has_no_number_here_is_not_taken_for_our_own() {
+    isolated(|_| {
+        let mut publisher = shell(r#"exec unshare --user "$0" pub --bind shm://feed"#);
+        let _subscriber = start("sub --connect shm://feed");
+        publisher.wait_for_stderr("runs as user 65534");
+    });
+}
+
 #[test]
 fn nodes_of_one_host_use_it_by_themselves_also_with_a_key() {
     isolated(|_| {

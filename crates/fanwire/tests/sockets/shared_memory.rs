@@ -69,6 +69,60 @@ fn a_lapped_subscriber_alone_loses_the_oldest_and_both_ends_count_the_same() {
 }
 
 #[test]
+fn subscribers_that_filter_are_not_lapped_by_copies_for_others_or_by_other_topics() {
+    let (mut publisher, endpoint) =
+        publisher(Options::new().queue_bytes(1 << 20).unwrap(), "shm://*");
+    let mut idle = Vec::from_iter(
+        ('A'..='P').map(|own| subscriber(cramped(1), &endpoint, &["a", &own.to_string()])),
+    );
+    let mut busy = [(); 2].map(|()| subscriber(Options::new(), &endpoint, &["b"]));
+    for (topic, count) in ('A'..='P').map(|own| (own, 1)).chain([('a', 16), ('b', 2)]) {
+        publisher.wait_for_subscribers(topic.to_string(), count, PATIENCE).unwrap();
+    }
+    for topic in ('A'..='P').cycle().take(80).flat_map(|own| ['a', 'a', 'a', 'a', own]) {
+        publisher.send((topic.to_string(), [0; 1000])).unwrap();
+    }
+    for _ in 0..50 {
+        publisher.send(("b", vec![0; 100_000])).unwrap();
+        assert!(busy.iter_mut().all(|subscriber| parts(subscriber)[0] == b"b"));
+    }
+    idle.iter_mut().for_each(|subscriber| (0..325).for_each(|_| drop(parts(subscriber))));
+    assert_eq!(publisher.stats().unwrap().lost, 0);
+}
+
+#[test]
+fn subscribers_with_one_filter_share_a_write() {
+    isolated(|_| {
+        let (mut publisher, endpoint) = publisher(Options::new(), "shm://*");
+        let mut subscribers = [(); 8].map(|()| subscriber(Options::new(), &endpoint, &["frames"]));
+        publisher.wait_for_subscribers("frames", 8, PATIENCE).unwrap();
+        for size in [20_000, 80_000].repeat(20) {
+            publisher.send(("frames", vec![0; size])).unwrap();
+            assert!(subscribers.iter_mut().all(|subscriber| parts(subscriber)[1].len() == size));
+        }
+        assert!((2_000_000..2_500_000).contains(&written()), "{}", written());
+    });
+}
+
+#[test]
+fn a_blocking_publisher_of_single_messages_has_a_whole_queue() {
+    let (mut publisher, _subscribers) =
+        group(cramped(8 << 20).overflow(Overflow::Block).batching(false), [cramped(1)]);
+    let sent = (0..).take_while(|&number| publisher.try_send(numbered(number, 64)).is_ok()).count();
+    assert!((7 << 20..10 << 20).contains(&(sent * 66)), "{sent}");
+}
+
+#[test]
+fn a_loan_over_the_limit_on_messages_is_refused_unread() {
+    let limited = Options::new().max_message_bytes(1000).unwrap();
+    let (mut publisher, [subscriber]) =
+        group(Options::new().queue_bytes(64 << 20).unwrap(), [limited]);
+    let monitor = subscriber.monitor().unwrap();
+    publisher.send(vec![0; 10 << 20]).unwrap();
+    assert!(disconnected(&monitor).1.to_string().contains("the limit on messages"));
+}
+
+#[test]
 fn readers_that_are_lapped_while_they_read_get_no_torn_message() {
     let (mut publisher, subscribers) =
         group(cramped(128 * 1024), [cramped(10_000), cramped(10_000)]);
@@ -152,13 +206,13 @@ def region(peer, tag, size):
     return memory
 ready = b"\x05READY\x0bSocket-Type" + struct.pack(">I", 3) + kind
 hello = (b"\xff" + bytes(8) + b"\x7f\x03\x01NULL").ljust(64, b"\0") + bytes([4, len(ready)]) + ready + b"\0\1\1"
-word = lambda: random.choice([random.getrandbits(random.randint(1, 56)) << 8 | random.randint(0, 4), 8 * random.getrandbits(14)])
+word = lambda: random.choice([random.getrandbits(random.randint(1, 56)) << 8 | random.randint(0, 4), 8 * random.getrandbits(14), 0, 1 << 8 | 2])
 for _ in range(300):
     with socket.socket(socket.AF_UNIX) as peer:
         peer.connect("\0fanwire/shm/1/" + name)
         try:
             ring = region(peer, 1, 256 + 2**20)
-            pool = region(peer, 2, random.choice([1, 256, 300, 256 + 2**16, 256 + 2**16]))
+            pool = region(peer, 2, random.choice([1, 256, 260, 300, 256 + 2**16, 256 + 2**16]))
             ring[264:264 + len(hello)] = hello
             struct.pack_into("Q", ring, 256, len(hello) << 8 | 1)
             for memory, start, words in (ring, 264 + (len(hello) + 7) // 8 * 8, 500), (ring, 0, 32), (pool, 0, len(pool) // 800):

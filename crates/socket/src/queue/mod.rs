@@ -51,6 +51,10 @@ impl Queue {
         Self { max_messages: most.unwrap_or(usize::MAX), ..self }
     }
 
+    pub(crate) fn set_limit(&mut self, limit: usize) {
+        self.limit = limit;
+    }
+
     pub(crate) fn policy(&self) -> Overflow {
         self.policy
     }

@@ -1,5 +1,6 @@
 //! Passing descriptors over a Unix socket, and knowing to whom.
 
+use std::fs;
 use std::io::{self, IoSlice, IoSliceMut};
 use std::mem::MaybeUninit;
 use std::os::fd::{AsFd, AsRawFd, OwnedFd};
@@ -36,7 +37,18 @@ pub fn peer_user(socket: impl AsFd) -> io::Result<Option<u32>> {
         )
     })?;
     // SAFETY: it has no arguments, and cannot fail.
-    Ok(Some(peer.uid).filter(|&user| user != unsafe { libc::geteuid() }))
+    let is_ours = peer.uid == unsafe { libc::geteuid() } && !may_be_anyone(peer.uid);
+    Ok((!is_ours).then_some(peer.uid))
+}
+
+/// All users that have no number in this user namespace appear as one.
+fn may_be_anyone(user: u32) -> bool {
+    let stand_in = fs::read_to_string("/proc/sys/kernel/overflowuid")
+        .ok()
+        .and_then(|text| text.trim().parse().ok());
+    let maps_all = |map: String| map.split_whitespace().eq(["0", "0", "4294967295"]);
+    user == stand_in.unwrap_or(65534)
+        && !fs::read_to_string("/proc/self/uid_map").is_ok_and(maps_all)
 }
 
 /// Sends one byte with a descriptor.

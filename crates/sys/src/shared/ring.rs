@@ -243,7 +243,11 @@ impl<O: Own, M: Memory> Ring<O, M> {
     /// Appends the loan that [`Self::read`] has returned. After false, what it has appended is to be discarded.
     pub fn redeem(&mut self, loan: Loan, pool: &M, out: &mut M::Buffer) -> Result<bool, Corrupt> {
         let size = pool.size().saturating_sub(HEADER);
-        if !size.is_power_of_two() || loan.len > size / 4 || !loan.start.is_multiple_of(8) {
+        if !size.is_power_of_two()
+            || size < 8
+            || loan.len > size / 4
+            || !loan.start.is_multiple_of(8)
+        {
             return Err(Corrupt);
         }
         let stands = || pool.load(RESERVED).wrapping_sub(loan.start) <= size as u64;

@@ -160,7 +160,7 @@ fn what_holds_up_a_subscriber_while_the_source_is_heard_is_named() {
                 publisher.wait_for_subscribers("", 1, Duration::from_secs(30)).unwrap();
                 (publisher, subscriber)
             });
-        while flood.send_timeout(&[0; 10_000], Duration::from_secs(2)).is_ok() {}
+        while flood.send_timeout([0; 10_000], Duration::from_secs(2)).is_ok() {}
         let mut sizes = [10, 10, 10, 10, 1300].into_iter().cycle();
         let _varied = repeat(move || drop(varied.try_send(vec![0; sizes.next().unwrap()])));
 

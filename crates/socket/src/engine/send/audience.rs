@@ -33,7 +33,7 @@ pub(in crate::engine) struct Wants {
     prefixes: HashSet<Box<[u8]>>,
     bytes: usize,
     /// The empty prefix is among them.
-    pub(super) everything: bool,
+    pub(in crate::engine) everything: bool,
 }
 
 impl Wants {

@@ -55,6 +55,8 @@ impl Engine {
             ended.drain(..).for_each(|stretch| offer(self, stretch, false));
             self.audience.stretches.ended = ended;
         }
+        self.sharing
+            .note_takers((self.audience.round, matched), self.audience.stretches.whole(matched));
         while let Some(stretch) = self.audience.stretches.pop_last() {
             offer(self, stretch, write);
         }

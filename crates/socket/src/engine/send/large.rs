@@ -30,7 +30,9 @@ impl Engine {
         self.audience.round += 1;
         self.note_outage(1);
         let mut behind = Vec::new();
-        for key in self.recipients(parts[0]) {
+        let recipients = self.recipients(parts[0]);
+        self.sharing.note_takers((self.audience.round, len), recipients.iter().copied());
+        for key in recipients {
             let peer = &mut self.peers[key];
             peer.info.sent += 1;
             let drained = if peer.is_idle() { Ok(()) } else { peer.link.drain(&mut peer.outbox) };

@@ -43,6 +43,11 @@ impl Stretches {
         bounds[count]
     }
 
+    /// Once a run of `len` bytes is matched, the peers that want all of it.
+    pub(super) fn whole(&self, len: usize) -> impl Iterator<Item = usize> {
+        self.touched.iter().copied().filter(move |&key| self.open[key].bytes.len() == len)
+    }
+
     /// Takes some peer's last stretch, once the whole run is matched.
     pub(super) fn pop_last(&mut self) -> Option<(usize, Stretch)> {
         self.touched.pop().map(|key| (key, mem::take(&mut self.open[key])))

@@ -212,6 +212,9 @@ impl Engine {
         };
         connection.wire.set_codec(codec);
         connection.start_metering();
+        if let Some(end) = connection.stream.shared_mut().filter(|_| negotiated.peer_publishes()) {
+            end.accept_loans(limits);
+        }
         let session = Session {
             negotiated,
             scanner: Scanner::new(limits),

@@ -12,11 +12,13 @@ use crate::Overflow;
 use crate::engine::peer::{Link, Peer};
 use crate::engine::{Engine, Token};
 use crate::queue::{Queue, Run};
-use crate::transport::shm::{End, Lender, Probe};
+use crate::transport::shm::{End, LARGEST_BATCH, Lender, Probe};
 
 /// Less than this is as quickly written as pointed to.
 const WORTH_LENDING: usize = 256;
-/// Under `Block` the pool is the queue, and this only takes the batch that has found it full.
+/// Other topics overwrite the pool too, so a subscriber that filters is lent only what is costly to copy.
+const WORTH_THE_RISK: usize = 16 * 1024;
+/// Under `Block` what is lent counts as queued, but this much room is left for the batch that finds the pool full.
 const OUTBOX: usize = 512 * 1024;
 
 #[derive(Debug, Default)]
@@ -26,8 +28,24 @@ pub(in crate::engine) struct Sharing {
     lender: Option<Lender>,
     /// The last thing to be pooled: the round of routing, its address, and the loan.
     last: Option<(u64, usize, Loan)>,
+    /// The round of routing and the length of the last run that several filtering peers wanted whole.
+    common: Option<(u64, usize)>,
     /// Their peers have not been asked to wake this socket.
     pub(in crate::engine) is_polled: bool,
+}
+
+impl Sharing {
+    /// Tells which peers are due the whole of a run, given by its round and its length. Parts of one are never
+    /// pooled, or peers whose filters differ would have the same bytes written many times over.
+    pub(in crate::engine) fn note_takers(
+        &mut self,
+        run: (u64, usize),
+        keys: impl Iterator<Item = usize>,
+    ) {
+        if self.peers.len() > 1 && keys.filter(|key| self.peers.contains(key)).nth(1).is_some() {
+            self.common = Some(run);
+        }
+    }
 }
 
 impl Peer {
@@ -43,13 +61,10 @@ impl Peer {
 impl Engine {
     pub(super) fn begin_sharing(&mut self, key: usize) {
         self.sharing.peers.insert(key);
-        let bytes = self.options.queue_bytes;
-        let queue = match self.pool_policy() {
-            Some(Overflow::Block) => Queue::new(bytes.min(OUTBOX), Overflow::Block),
-            Some(policy) => Queue::new(bytes, policy),
-            None => return,
-        };
-        self.peers[key].outbox = queue.counting(self.options.quirks.send_messages);
+        if let Some(policy) = self.pool_policy() {
+            let queue = Queue::new(self.options.queue_bytes, policy);
+            self.peers[key].outbox = queue.counting(self.options.quirks.send_messages);
+        }
     }
 
     pub(in crate::engine) fn end_sharing(&mut self, key: usize) {
@@ -92,9 +107,19 @@ impl Engine {
         messages: usize,
     ) -> io::Result<bool> {
         let (len, round) = (pieces.iter().map(|piece| piece.len()).sum(), self.audience.round);
+        let peer = &mut self.peers[key];
+        if peer.outbox.policy() == Overflow::Block
+            && let Some(lent) = peer.shared_mut().map(End::lent_bytes)
+        {
+            let queue = self.options.queue_bytes;
+            peer.outbox.set_limit(queue.saturating_sub(lent).max(queue.min(OUTBOX)));
+        }
+        let is_common = len >= WORTH_THE_RISK && self.sharing.common == Some((round, len));
+        let may_borrow =
+            (peer.wants.everything || is_common) && (messages == 1 || len <= LARGEST_BATCH);
         let is_for_several = self.sharing.peers.len() > 1 && len >= WORTH_LENDING;
         let connection =
-            self.peers[key].connection().filter(|connection| connection.wire.is_verbatim());
+            peer.connection().filter(|connection| may_borrow && connection.wire.is_verbatim());
         let Some(end) = connection.and_then(|connection| connection.stream.shared_mut()) else {
             return Ok(false);
         };

@@ -7,7 +7,8 @@ use bytes::BytesMut;
 use fanwire_sys::poll::{Epoll, Interest};
 use fanwire_sys::shared::{self, Corrupt, HEADER, Heard, Loan, Region, Ring, View, Wish};
 use fanwire_sys::stream;
-use fanwire_zmtp::{Command, Gap};
+use fanwire_zmtp::frame::MAX_HEADER;
+use fanwire_zmtp::{Command, Gap, Limits};
 use socket2::Socket;
 
 use super::lender::{self, Lender};
@@ -15,6 +16,8 @@ use crate::Options;
 
 /// Of each direction. It stays in the cache, and takes a whole batch while the last is being read.
 const RING: usize = 1 << 20;
+/// The largest loan of more than one message.
+pub(crate) const LARGEST_BATCH: usize = 4 << 20;
 /// A writer that waits is woken once this much fits.
 const ENOUGH: usize = 4096;
 /// The bytes on the socket: a wake-up, and those that come with a ring's descriptor and with a pool's.
@@ -35,8 +38,11 @@ pub(crate) struct End {
     /// The peer's pool, and whether it has ours.
     pool: Option<View>,
     has_our_pool: bool,
+    /// Zero until the peer is known for a publisher.
+    largest_loan: usize,
     /// What it has yet to read of our pool, each with the end of its record.
     lent: VecDeque<(u64, Loan)>,
+    lent_bytes: usize,
     lapped: u64,
     /// For each wish, whether the peer will wake us.
     asked: [bool; 2],
@@ -74,6 +80,8 @@ impl End {
             limit: RING,
             pool: None,
             has_our_pool: false,
+            largest_loan: 0,
+            lent_bytes: 0,
             lent: VecDeque::new(),
             lapped: 0,
             asked: [false; 2],
@@ -84,6 +92,12 @@ impl End {
 
     pub(in crate::transport) fn limit(&mut self, bytes: usize) {
         self.limit = bytes;
+    }
+
+    /// A loan is copied whole before it is looked at, so the limits on messages must bound it.
+    pub(crate) fn accept_loans(&mut self, limits: Limits) {
+        self.largest_loan = LARGEST_BATCH
+            .max(limits.message.saturating_add(limits.parts.saturating_mul(MAX_HEADER)));
     }
 
     /// Takes what has come on the socket. Returns whether that was anything.
@@ -116,7 +130,8 @@ impl End {
         while let Some(ring) = &mut self.ring
             && let Some(left) = most.checked_sub(buffer.len() - start)
             && let (_, Some(loan)) = ring.read(left, buffer).map_err(corrupt)?
-            && (buffer.len() == start || loan.len <= most - (buffer.len() - start))
+            && (buffer.len() == start
+                || loan.len <= self.largest_loan.min(most - (buffer.len() - start)))
         {
             self.redeem(loan, buffer)?;
         }
@@ -133,6 +148,16 @@ impl End {
     }
 
     fn redeem(&mut self, loan: Loan, buffer: &mut BytesMut) -> io::Result<()> {
+        if loan.len > self.largest_loan {
+            let (len, limit) = (loan.len, self.largest_loan);
+            let problem =
+                format!("it shares {len} bytes at once, and the limit on messages allows {limit}");
+            return Err(if limit == 0 {
+                corrupt(Corrupt)
+            } else {
+                io::Error::new(io::ErrorKind::InvalidData, problem)
+            });
+        }
         // The pool's descriptor was sent before its first loan, behind a wake-up or two.
         for _ in 0..4 {
             if self.pool.is_some() || !self.listen() {
@@ -180,6 +205,7 @@ impl End {
         let is_lent = self.has_our_pool && ring.lend(loan).map_err(corrupt)?;
         if is_lent {
             self.lent.push_back((ring.head(), loan));
+            self.lent_bytes += loan.len;
             self.wake(Wish::Data);
         }
         Ok(is_lent)
@@ -191,9 +217,16 @@ impl End {
         while let Some((end, loan)) =
             self.lent.pop_front_if(|(end, loan)| *end <= freed || loan.start < floor)
         {
+            self.lent_bytes -= loan.len;
             self.lapped += if end <= freed { 0 } else { loan.messages };
         }
         self.lent.front().map(|(_, loan)| loan.start)
+    }
+
+    /// How much it has yet to read of our pool.
+    pub(crate) fn lent_bytes(&mut self) -> usize {
+        self.oldest_loan(0);
+        self.lent_bytes
     }
 
     /// Our messages that it has lost by being lapped. It alone knows of those that it was just reading.

@@ -13,7 +13,7 @@ use socket2::Socket;
 
 use super::ipc;
 use crate::Options;
-pub(crate) use end::{End, Probe};
+pub(crate) use end::{End, LARGEST_BATCH, Probe};
 pub(crate) use lender::Lender;
 
 /// The abstract socket of a name. With the version in it, a later protocol can have its own beside it.

@@ -32,9 +32,9 @@ impl Fifo {
         let len = run.bytes.len();
         // What has just been read is usually delivered at once, so it is not worth a copy.
         let passing = self.cost() == 0 && matches!(run.backing, Backing::Buffer(..));
-        let worth_sharing = |&pins: &usize| match len >= pins / 2 {
-            true => pins <= room || run.messages == 1,
-            false => passing && pins <= room / 4,
+        let worth_sharing = |&pins: &usize| match run.is_sparse() {
+            false => pins <= room || run.messages == 1,
+            true => passing && pins <= room / 4,
         };
         if let Some(pins) = run.pins().filter(worth_sharing) {
             return self.push(Entry { gap, ..Entry::frames(run.share(), run.messages, pins) });

@@ -39,6 +39,11 @@ impl<'a> Run<'a> {
         }
     }
 
+    /// Whether it fills too little of its memory to keep that alive for.
+    pub(crate) fn is_sparse(&self) -> bool {
+        self.pins().is_none_or(|pins| self.bytes.len() < pins / 2)
+    }
+
     pub(super) fn share(&self) -> Bytes {
         match self.backing {
             Backing::None => Bytes::copy_from_slice(self.bytes),

@@ -42,7 +42,8 @@ impl Engine {
             }
             self.after_write(key, rest.map(drop));
         }
-        others.into_iter().for_each(|key| self.offer(key, run, false));
+        let mut copy = None;
+        others.into_iter().for_each(|key| self.offer_in_common(key, run, false, &mut copy));
     }
 
     /// Writes to the marked peers that it can, and clears their marks.

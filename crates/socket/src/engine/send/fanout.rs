@@ -9,6 +9,9 @@ use crate::engine::endpoints::{Attachment, Role};
 use crate::engine::peer::Peer;
 use crate::queue::{Backing, Run};
 
+/// A smaller run is as cheap to copy as to refer to.
+const WORTH_SHARING: usize = 4096;
+
 impl Engine {
     /// With `write`, an idle peer gets its messages straight from `run`.
     pub(super) fn route(&mut self, run: Run<'_>, write: bool) {
@@ -25,13 +28,32 @@ impl Engine {
         if write && has_crew {
             self.offer_together(run);
         } else {
+            let mut copy = None;
             for index in 0..self.audience.everything.len() {
-                self.offer(self.audience.everything[index], run, write);
+                self.offer_in_common(self.audience.everything[index], run, write, &mut copy);
             }
         }
         if !self.audience.index.is_empty() {
             self.route_filtered(run, write && !has_crew);
         }
+    }
+
+    /// Like [`Self::offer`] for a run that many get. Where their queues would each copy it, they share one `copy`.
+    pub(super) fn offer_in_common(
+        &mut self,
+        key: usize,
+        run: Run<'_>,
+        write: bool,
+        copy: &mut Option<Bytes>,
+    ) {
+        let (peer, len) = (&self.peers[key], run.bytes.len());
+        let is_common =
+            len >= WORTH_SHARING && self.audience.everything.len() > 2 && run.is_sparse();
+        if !is_common || (write && peer.is_idle()) || peer.shared().is_some() {
+            return self.offer(key, run, write);
+        }
+        let copy = copy.get_or_insert_with(|| Bytes::copy_from_slice(run.bytes));
+        self.offer(key, Run { bytes: copy, backing: Backing::Buffer(copy, len), ..run }, write);
     }
 
     fn route_singly(&mut self, run: Run<'_>) {

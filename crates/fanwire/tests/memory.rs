@@ -8,7 +8,7 @@ use std::net::TcpStream;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::time::Duration;
 
-use fanwire::{Publisher, Subscriber};
+use fanwire::{Options, Publisher, Subscriber};
 
 const PATIENCE: Duration = Duration::from_secs(30);
 
@@ -36,7 +36,37 @@ unsafe impl GlobalAlloc for Counting {
 #[global_allocator]
 static ALLOCATOR: Counting = Counting;
 
+fn greeting() -> Vec<u8> {
+    let mut greeting = b"\xff\0\0\0\0\0\0\0\0\x7f\x03\x01NULL".to_vec();
+    greeting.resize(64, 0);
+    greeting
+}
+
 #[test]
+fn memory_follows_the_traffic() {
+    small_messages_allocate_nothing_and_memory_follows_the_bytes_received();
+    stalled_subscribers_share_what_is_queued_for_them();
+}
+
+fn stalled_subscribers_share_what_is_queued_for_them() {
+    let options = Options::new().batching(false).kernel_send_buffer(4096).unwrap();
+    let mut publisher = Publisher::with_options(options.linger(Some(Duration::ZERO))).unwrap();
+    let endpoint = publisher.bind("tcp://127.0.0.1:*").unwrap();
+    let mut opening = greeting();
+    opening.extend(b"\x04\x19\x05READY\x0bSocket-Type\0\0\0\x03SUB\x04\x0a\x09SUBSCRIBE");
+    let _peers = [(); 50].map(|()| {
+        let mut peer = TcpStream::connect(&endpoint.as_ref()["tcp://".len()..]).unwrap();
+        peer.write_all(&opening).unwrap();
+        peer
+    });
+    publisher.wait_for_subscribers("", 50, PATIENCE).unwrap();
+
+    let before = LIVE_BYTES.load(Relaxed);
+    (0..512).for_each(|_| publisher.send([7; 8192]).unwrap());
+    let held = LIVE_BYTES.load(Relaxed) - before;
+    assert!((2 << 20..24 << 20).contains(&held), "{held} bytes held for 4 MiB to each of 50");
+}
+
 fn small_messages_allocate_nothing_and_memory_follows_the_bytes_received() {
     let before = LIVE_BYTES.load(Relaxed);
     let (mut publisher, mut subscriber) = (Publisher::new().unwrap(), Subscriber::new().unwrap());
@@ -58,8 +88,7 @@ fn small_messages_allocate_nothing_and_memory_follows_the_bytes_received() {
 
     // Each peer declares 60 MiB, and sends ten bytes of it.
     let endpoint = subscriber.bind("tcp://127.0.0.1:*").unwrap();
-    let mut opening = b"\xff\0\0\0\0\0\0\0\0\x7f\x03\x01NULL".to_vec();
-    opening.resize(64, 0);
+    let mut opening = greeting();
     opening.extend(b"\x04\x19\x05READY\x0bSocket-Type\0\0\0\x03PUB\0\x02hi\x02\0\0\0\0\x03\xc0\0\x000123456789");
     let _peers = [(); 200].map(|()| {
         let mut peer = TcpStream::connect(&endpoint.as_ref()["tcp://".len()..]).unwrap();

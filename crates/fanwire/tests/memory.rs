@@ -36,10 +36,14 @@ unsafe impl GlobalAlloc for Counting {
 #[global_allocator]
 static ALLOCATOR: Counting = Counting;
 
-fn greeting() -> Vec<u8> {
-    let mut greeting = b"\xff\0\0\0\0\0\0\0\0\x7f\x03\x01NULL".to_vec();
-    greeting.resize(64, 0);
-    greeting
+/// A connection that greets, sends `frames`, and never reads.
+fn raw_peer(endpoint: &str, frames: &[u8]) -> TcpStream {
+    let mut opening = b"\xff\0\0\0\0\0\0\0\0\x7f\x03\x01NULL".to_vec();
+    opening.resize(64, 0);
+    opening.extend(frames);
+    let mut peer = TcpStream::connect(&endpoint["tcp://".len()..]).unwrap();
+    peer.write_all(&opening).unwrap();
+    peer
 }
 
 #[test]
@@ -52,13 +56,8 @@ fn stalled_subscribers_share_what_is_queued_for_them() {
     let options = Options::new().batching(false).kernel_send_buffer(4096).unwrap();
     let mut publisher = Publisher::with_options(options.linger(Some(Duration::ZERO))).unwrap();
     let endpoint = publisher.bind("tcp://127.0.0.1:*").unwrap();
-    let mut opening = greeting();
-    opening.extend(b"\x04\x19\x05READY\x0bSocket-Type\0\0\0\x03SUB\x04\x0a\x09SUBSCRIBE");
-    let _peers = [(); 50].map(|()| {
-        let mut peer = TcpStream::connect(&endpoint.as_ref()["tcp://".len()..]).unwrap();
-        peer.write_all(&opening).unwrap();
-        peer
-    });
+    let frames = b"\x04\x19\x05READY\x0bSocket-Type\0\0\0\x03SUB\x04\x0a\x09SUBSCRIBE";
+    let _peers = [(); 50].map(|()| raw_peer(endpoint.as_ref(), frames));
     publisher.wait_for_subscribers("", 50, PATIENCE).unwrap();
 
     let before = LIVE_BYTES.load(Relaxed);
@@ -88,11 +87,9 @@ fn small_messages_allocate_nothing_and_memory_follows_the_bytes_received() {
 
     // Each peer declares 60 MiB, and sends ten bytes of it.
     let endpoint = subscriber.bind("tcp://127.0.0.1:*").unwrap();
-    let mut opening = greeting();
-    opening.extend(b"\x04\x19\x05READY\x0bSocket-Type\0\0\0\x03PUB\0\x02hi\x02\0\0\0\0\x03\xc0\0\x000123456789");
+    let frames = b"\x04\x19\x05READY\x0bSocket-Type\0\0\0\x03PUB\0\x02hi\x02\0\0\0\0\x03\xc0\0\x000123456789";
     let _peers = [(); 200].map(|()| {
-        let mut peer = TcpStream::connect(&endpoint.as_ref()["tcp://".len()..]).unwrap();
-        peer.write_all(&opening).unwrap();
+        let peer = raw_peer(endpoint.as_ref(), frames);
         assert_eq!(subscriber.recv_timeout(PATIENCE).unwrap().message().unwrap().first(), b"hi");
         peer
     });

@@ -5,7 +5,7 @@
 """
 
 from fanwire._core import VERSION as __version__
-from fanwire._core import Message, metrics
+from fanwire._core import TopicMessage, metrics
 from fanwire.errors import (
     ClosedError,
     Error,
@@ -17,7 +17,7 @@ from fanwire.errors import (
 )
 from fanwire.monitor import Monitor
 from fanwire.node import Node, Receiver
-from fanwire.options import NodeOptions, SocketOptions
+from fanwire.options import NodeOptions, Options
 from fanwire.records import (
     Closed,
     Event,
@@ -38,7 +38,7 @@ __all__ = [
     "Event",
     "ForkedError",
     "Gap",
-    "Message",
+    "TopicMessage",
     "Monitor",
     "Node",
     "NodeInfo",
@@ -48,7 +48,7 @@ __all__ = [
     "PeerStats",
     "Publisher",
     "Receiver",
-    "SocketOptions",
+    "Options",
     "Stats",
     "Subscriber",
     "Timeout",

@@ -4,7 +4,7 @@ import threading
 from collections.abc import Callable, Iterable
 from typing import TypeVar
 
-from fanwire._core import Message
+from fanwire._core import TopicMessage
 from fanwire._inbox import checked
 from fanwire._lifetime import log
 from fanwire.records import TopicGap
@@ -16,15 +16,15 @@ class Caller(threading.Thread):
     def __init__(
         self,
         topic: str,
-        on_message: Callable[[Message[bytes]], object],
+        on_message: Callable[[TopicMessage[bytes]], object],
         on_gap: Callable[[TopicGap], object],
     ) -> None:
         super().__init__(name=f"fanwire {topic}", daemon=True)
         self._topic, self._on_message, self._on_gap = topic, checked(on_message), checked(on_gap)
-        self._messages: Iterable[Message[bytes]] = ()
+        self._messages: Iterable[TopicMessage[bytes]] = ()
         self._calls = 0
 
-    def begin(self, messages: Iterable[Message[bytes]]) -> None:
+    def begin(self, messages: Iterable[TopicMessage[bytes]]) -> None:
         self._messages = messages
         self.start()
 

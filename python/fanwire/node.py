@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Self, Unpack
 
 from fanwire import _core
 from fanwire._callbacks import Caller
-from fanwire._core import Message
+from fanwire._core import TopicMessage
 from fanwire._inbox import Inbox, checked, log_gap
 from fanwire._lifetime import Resource
 from fanwire._waiting import retry, send_later
@@ -25,7 +25,7 @@ if TYPE_CHECKING:
 LINGER = 1.0
 
 
-class Receiver(_core.Receiver, Inbox[Message[bytes], Message[memoryview]]):
+class Receiver(_core.Receiver, Inbox[TopicMessage[bytes], TopicMessage[memoryview]]):
     """Messages from `Node.receiver`, in order for each publisher and topic.
 
     Once its node is closed or its subscription withdrawn, it gives what it has and then ends.
@@ -65,7 +65,7 @@ class Node(_core.Node, Resource[NodeStats]):
     def notify(
         self,
         topic: str,
-        callback: Callable[[Message[bytes]], object],
+        callback: Callable[[TopicMessage[bytes]], object],
         *,
         prefix: bool = False,
         on_gap: Callable[[TopicGap], object] = log_gap,

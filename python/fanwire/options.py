@@ -7,7 +7,7 @@ from typing import Literal, TypeAlias, TypedDict
 Path: TypeAlias = str | PathLike[str]
 
 
-class SocketOptions(TypedDict, total=False):
+class Options(TypedDict, total=False):
     """Of a `Publisher` or a `Subscriber`."""
 
     queue_bytes: int | None
@@ -30,23 +30,23 @@ class SocketOptions(TypedDict, total=False):
     max_message_bytes: int | None
     max_parts: int | None
     max_subscriptions: int | None
-    multicast_rate: float | None
+    rate: float | None
     """In bits a second."""
-    multicast_recovery: float | None
-    multicast_window_bytes: int | None
-    multicast_hops: int | None
-    multicast_loopback: bool | None
-    multicast_on_demand: bool | None
-    multicast_peer_repair: bool | None
-    max_multicast_sources: int | None
-    shm_users: Sequence[int] | None
+    recovery: float | None
+    recovery_bytes: int | None
+    hops: int | None
+    loopback: bool | None
+    on_demand: bool | None
+    peer_repair: bool | None
+    max_sources: int | None
+    shm_user: int | Sequence[int] | None
     key_file: Path | None
     """The key of a multicast group, from `fanwire keygen`."""
     curve_key: Path | None
     """Our pair, from `fanwire keygen --curve`. With no `curve_server_key`, we are the server."""
     curve_server_key: Path | None
     """The server's public key: its file, or its 40 characters."""
-    curve_allow: Path | Sequence[Path] | None
+    allow: Path | Sequence[Path] | None
     """The public keys of the only clients to let in."""
     plain_client: tuple[str, str] | None
     plain_server: Mapping[str, str] | None
@@ -59,7 +59,7 @@ class NodeOptions(TypedDict, total=False):
     name: str | None
     seed: str | Sequence[str] | None
     listen: str | None
-    beacons: bool | None
+    beacon: bool | None
     broker: str | Sequence[str] | None
     zookeeper: str | None
     zookeeper_login: tuple[str, str] | None
@@ -71,6 +71,6 @@ class NodeOptions(TypedDict, total=False):
     max_message_bytes: int | None
     linger: float | None
     """`None` waits for as long as the subscribers live."""
-    multicast_rate: float | None
-    multicast_recovery: float | None
-    multicast_hops: int | None
+    rate: float | None
+    recovery: float | None
+    hops: int | None

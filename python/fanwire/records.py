@@ -61,7 +61,7 @@ class PeerStats:
     """Multicast packets that were asked for again."""
     repairs: int
     peer_repairs: int
-    multicast_rate: int | None
+    rate: int | None
     """In bits a second."""
     round_trip: float | None
     """On multicast, in seconds."""

@@ -11,7 +11,7 @@ from fanwire._inbox import Inbox, checked, log_gap
 from fanwire._lifetime import Resource, loan
 from fanwire._waiting import retry, send_later
 from fanwire.monitor import Monitor
-from fanwire.options import SocketOptions
+from fanwire.options import Options
 from fanwire.records import Closed, Gap
 
 if TYPE_CHECKING:
@@ -32,7 +32,7 @@ class Publisher(_core.Publisher, Resource[Closed]):
         *,
         bind: Endpoints = None,
         connect: Endpoints = None,
-        **options: Unpack[SocketOptions],
+        **options: Unpack[Options],
     ) -> None:
         self._open(options)
         self._opened()
@@ -83,7 +83,7 @@ class Subscriber(
         connect: Endpoints = None,
         subscribe: str | bytes | Iterable[str | bytes] | None = None,
         on_gap: Callable[[Gap], object] = log_gap,
-        **options: Unpack[SocketOptions],
+        **options: Unpack[Options],
     ) -> None:
         self._on_gap = checked(on_gap)
         self._open(options)

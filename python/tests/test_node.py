@@ -137,7 +137,7 @@ def test_a_callback_keeps_its_node_and_its_message_can_be_pickled(cluster):
         node.register_pub("t")
         node.publish("t", "v")
     message = pickle.loads(pickle.dumps(called.get(timeout=PATIENCE)))
-    assert message == fanwire.Message("t", b"v", 0, node.id) != fanwire.Message("t", b"v")
+    assert message == fanwire.TopicMessage("t", b"v", 0, node.id) != fanwire.TopicMessage("t", b"v")
 
 
 def test_a_keyword_overrides_the_place_in_the_settings(broker, monkeypatch):

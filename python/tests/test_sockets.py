@@ -145,7 +145,7 @@ def test_keys_and_passwords(tmp_path):
     public = tmp_path / "key.pub"
     for server, client, stranger in [
         (
-            {"curve_key": tmp_path / "key", "curve_allow": [public]},
+            {"curve_key": tmp_path / "key", "allow": [public]},
             {"curve_key": tmp_path / "key", "curve_server_key": public},
             {"curve_server_key": public},
         ),
@@ -176,7 +176,7 @@ def test_keys_and_passwords(tmp_path):
         (lambda p, s: fanwire.Publisher(hwm=1), TypeError, "hwm: there is no such option"),
         (lambda p, s: fanwire.Publisher(overflow="drop"), ValueError, "drop-oldest"),
         (lambda p, s: fanwire.Publisher(key_file="/missing"), ValueError, "/missing"),
-        (lambda p, s: fanwire.Publisher(curve_allow="k"), ValueError, "for a server"),
+        (lambda p, s: fanwire.Publisher(allow="k"), ValueError, "for a server"),
         (lambda p, s: fanwire.Subscriber(failover=True), ValueError, "failover"),
         (lambda p, s: fanwire.Subscriber(on_gap=1), TypeError, "callback"),
         (lambda p, s: p.send(1), TypeError, "not int"),
@@ -207,7 +207,7 @@ def test_an_address_in_use_is_an_os_error_and_a_failed_socket_keeps_none():
 
 @pytest.mark.parametrize(
     ("make", "options"),
-    [(fanwire.Publisher, fanwire.SocketOptions), (fanwire.Node, fanwire.NodeOptions)],
+    [(fanwire.Publisher, fanwire.Options), (fanwire.Node, fanwire.NodeOptions)],
 )
 def test_each_declared_option_is_read(make, options):
     for name in typing.get_type_hints(options):
@@ -241,4 +241,4 @@ def test_a_borrowed_buffer_can_be_refilled_once_it_is_released(pair, size):
 def test_a_misspelt_option_is_refused_even_if_it_is_none():
     with pytest.raises(TypeError, match="nonsense"):
         fanwire.Publisher(nonsense=None)
-    fanwire.Publisher(bind=None, spin=None, multicast_rate=100e6, reconnect=[0.1, 1]).close()
+    fanwire.Publisher(bind=None, spin=None, rate=100e6, reconnect=[0.1, 1]).close()

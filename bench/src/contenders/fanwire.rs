@@ -31,7 +31,7 @@ impl<const ENCRYPTED: bool> Contender for Fanwire<ENCRYPTED> {
 
     fn new(_: Workload) -> Result<Self> {
         let receiving = match ENCRYPTED {
-            true => Options::new().multicast_key(SharedKey::from_bytes([7; 32])),
+            true => Options::new().key(SharedKey::from_bytes([7; 32])),
 
             false => Options::new(),
         };

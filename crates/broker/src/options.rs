@@ -41,7 +41,7 @@ impl BrokerOptions {
     }
 
     /// The size of all last values together. Default: 256 MiB.
-    pub fn kept_bytes(mut self, bytes: usize) -> Result<Self, OptionError> {
+    pub fn keep_bytes(mut self, bytes: usize) -> Result<Self, OptionError> {
         self.limits.kept = within("the size of the last values in bytes", bytes, 0..=1 << 40)?;
         Ok(self)
     }
@@ -77,6 +77,6 @@ impl BrokerOptions {
         let Some((_, _, server, clients)) = self.key.as_ref().map(cluster_keys) else {
             return Ok(options);
         };
-        Ok(options.curve_server(&server).allow([clients.public()]))
+        Ok(options.curve_key(&server).allow([clients.public()]))
     }
 }

@@ -48,13 +48,13 @@ pub(crate) struct Broker {
     key_file: Option<PathBuf>,
     /// What may wait for one client, and the size of one client's last values [default: 16MiB]
     #[arg(long, value_name = "SIZE", value_parser = units::size)]
-    queue: Option<usize>,
+    queue_bytes: Option<usize>,
     /// The largest message [default: 64MiB]
     #[arg(long, value_name = "SIZE", value_parser = units::size)]
-    max_message: Option<usize>,
+    max_message_bytes: Option<usize>,
     /// The size of all last values together [default: 256MiB]
     #[arg(long, value_name = "SIZE", value_parser = units::size)]
-    keep_memory: Option<usize>,
+    keep_bytes: Option<usize>,
     /// How long a client may give no sign of life [default: 4s]
     #[arg(long, value_name = "D", value_parser = units::duration)]
     liveness: Option<Duration>,
@@ -123,11 +123,19 @@ impl Broker {
     }
 
     fn options(&self) -> Outcome<BrokerOptions> {
-        let options =
-            set(BrokerOptions::default(), "--queue", self.queue, BrokerOptions::queue_bytes)?;
-        let options =
-            set(options, "--max-message", self.max_message, BrokerOptions::max_message_bytes)?;
-        let options = set(options, "--keep-memory", self.keep_memory, BrokerOptions::kept_bytes)?;
+        let options = set(
+            BrokerOptions::default(),
+            "--queue-bytes",
+            self.queue_bytes,
+            BrokerOptions::queue_bytes,
+        )?;
+        let options = set(
+            options,
+            "--max-message-bytes",
+            self.max_message_bytes,
+            BrokerOptions::max_message_bytes,
+        )?;
+        let options = set(options, "--keep-bytes", self.keep_bytes, BrokerOptions::keep_bytes)?;
         let options = set(options, "--liveness", self.liveness, BrokerOptions::liveness)?;
         let options = set(options, "--io-threads", self.io_threads, BrokerOptions::io_threads)?;
         let Some(path) = &self.key_file else { return Ok(options) };

@@ -48,7 +48,7 @@ pub(crate) struct Cluster {
 pub(crate) struct History {
     /// How much is kept for subscribers to resume from [default: 16MiB]
     #[arg(long, value_name = "SIZE", value_parser = units::size)]
-    history: Option<usize>,
+    history_bytes: Option<usize>,
     /// For how long [default: 60s]
     #[arg(long, value_name = "D", value_parser = units::duration)]
     history_time: Option<Duration>,
@@ -89,7 +89,7 @@ impl Cluster {
     }
 
     fn in_mesh(&self, options: NodeOptions) -> Outcome<NodeOptions> {
-        let mut options = options.beacons(!self.no_beacon);
+        let mut options = options.beacon(!self.no_beacon);
         for seed in &self.seed {
             options = set(options, "--seed", Some(seed), NodeOptions::seed)?;
         }
@@ -134,11 +134,15 @@ pub(crate) fn zookeeper_login(path: &Path) -> Outcome<Login> {
 
 impl History {
     pub(crate) fn flags(&self) -> [(&'static str, bool); 2] {
-        [("--history", self.history.is_some()), ("--history-time", self.history_time.is_some())]
+        [
+            ("--history-bytes", self.history_bytes.is_some()),
+            ("--history-time", self.history_time.is_some()),
+        ]
     }
 
     pub(crate) fn apply(&self, options: NodeOptions) -> Outcome<NodeOptions> {
-        let options = set(options, "--history", self.history, NodeOptions::history_bytes)?;
+        let options =
+            set(options, "--history-bytes", self.history_bytes, NodeOptions::history_bytes)?;
         set(options, "--history-time", self.history_time, NodeOptions::history_time)
     }
 }

@@ -34,20 +34,20 @@ macro_rules! curve_flags {
     };
 }
 
-curve_flags!(Curve, "CURVE", "curve-key", "curve-server-key", "curve-allow");
+curve_flags!(Curve, "CURVE", "curve-key", "curve-server-key", "allow");
 curve_flags!(
     InCurve,
     "CURVE towards publishers",
     "in-curve-key",
     "in-curve-server-key",
-    "in-curve-allow"
+    "in-allow"
 );
 curve_flags!(
     OutCurve,
     "CURVE towards subscribers",
     "out-curve-key",
     "out-curve-server-key",
-    "out-curve-allow"
+    "out-allow"
 );
 
 impl Curve {
@@ -56,9 +56,8 @@ impl Curve {
     }
 }
 
-/// A client with no pair of its own makes one up, which will do for a server that lets anyone in.
 fn apply(
-    options: Options,
+    mut options: Options,
     place: &Where,
     key: Option<&Path>,
     server: Option<PublicKey>,
@@ -72,15 +71,16 @@ fn apply(
             "CURVE does not work on multicast; a group needs --key-file".into(),
         ));
     }
-    let pair = key
-        .map_or_else(KeyPair::generate, KeyPair::load)
-        .map_err(|error| Failure::Usage(error.to_string()))?;
-    key.into_iter().for_each(settings::remark_if_readable);
-    Ok(match (server, allow) {
-        (Some(server), _) => options.curve_client(&pair, server),
-        (None, []) => options.curve_server(&pair),
-        (None, _) => options.curve_server(&pair).allow(allow.iter().copied()),
-    })
+    let usage = |error: KeyError| Failure::Usage(error.to_string());
+    if let Some(path) = key {
+        options = options.curve_key(&KeyPair::load(path).map_err(usage)?);
+        settings::remark_if_readable(path);
+    }
+    match (server, allow) {
+        (Some(server), _) => options.curve_server_key(server).map_err(usage),
+        (None, []) => Ok(options),
+        (None, _) => Ok(options.allow(allow.iter().copied())),
+    }
 }
 
 fn public_key(text: &str) -> Result<PublicKey, KeyError> {

@@ -121,7 +121,7 @@ impl Input {
             return Ok(());
         }
         Err(io::Error::other(format!(
-            "it is over the limit of {} bytes; see --max-message and --framing",
+            "it is over the limit of {} bytes; see --max-message-bytes and --framing",
             self.limit
         )))
     }

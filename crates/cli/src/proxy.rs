@@ -126,7 +126,7 @@ impl Proxy {
         names: [&'static str; 2],
     ) -> Outcome<Direction> {
         let input = XSubscriber::with_options(input)?;
-        let output = self.tuning.with_overflow(output.multicast_on_demand(self.on_demand));
+        let output = self.tuning.with_overflow(output.on_demand(self.on_demand));
         let output = XPublisher::with_options(set(
             output,
             "--io-threads",

@@ -55,7 +55,7 @@ pub(crate) struct Publish {
     failover: bool,
     /// In a cluster, give each new subscriber the last N messages first
     #[arg(long, value_name = "N")]
-    keep: Option<usize>,
+    keep_last: Option<usize>,
     /// In a cluster, send the topic once to this multicast group, such as epgm://239.192.1.1:5555
     #[arg(long, value_name = "EP")]
     group: Option<Endpoint>,
@@ -75,7 +75,10 @@ impl Publish {
     }
 
     fn as_socket(&self, stop: &'static Stop) -> Outcome {
-        needs_cluster([("--keep", self.keep.is_some()), ("--group", self.group.is_some())])?;
+        needs_cluster([
+            ("--keep-last", self.keep_last.is_some()),
+            ("--group", self.group.is_some()),
+        ])?;
         needs_cluster(self.history.flags())?;
         let Attachment { place, multicast, tuning, .. } = &self.at;
         let options = self.at.socket_options()?.overflow(Overflow::Block);
@@ -117,7 +120,8 @@ impl Publish {
         ])?;
         let missing = || Failure::Usage("in a cluster, pub needs a --topic".into());
         let topic = cluster::topic(self.topic.as_deref().ok_or_else(missing)?)?;
-        let mut how = set(TopicOptions::new(), "--keep", self.keep, TopicOptions::keep_last)?;
+        let mut how =
+            set(TopicOptions::new(), "--keep-last", self.keep_last, TopicOptions::keep_last)?;
         match &self.group {
             Some(group) => how = how.group(group)?,
             None => self.at.multicast.remark_without_group(),
@@ -149,7 +153,7 @@ impl Publish {
         let backlog = || vec![(whom.into(), node.stats().unwrap_or_default().unconfirmed)];
         let stats = patiently(move || closing.close(), backlog, stop)?;
         let _ = events.join();
-        account_for_node(&stats, self.keep.is_some() && self.at.uses_brokers()).and(published)
+        account_for_node(&stats, self.keep_last.is_some() && self.at.uses_brokers()).and(published)
     }
 
     fn wait(
@@ -167,7 +171,7 @@ impl Publish {
 
     /// Each message leaves room for `reserved` bytes.
     fn input(&self, reserved: usize, stop: &'static Stop) -> Outcome<Input> {
-        let limit = self.at.tuning.max_message.unwrap_or(DEFAULT_MAX_MESSAGE);
+        let limit = self.at.tuning.max_message_bytes.unwrap_or(DEFAULT_MAX_MESSAGE);
         Ok(Input::open(self.framing, limit.saturating_sub(reserved), stop)?)
     }
 }

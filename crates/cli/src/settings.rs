@@ -65,13 +65,16 @@ impl Attachment {
             ("--spin", tuning.spin),
             ("--shm-user", !tuning.shm_user.is_empty()),
         ])?;
-        let options = set(options, "--rate", multicast.rate, NodeOptions::multicast_rate)?;
-        let options =
-            set(options, "--recovery", multicast.recovery, NodeOptions::multicast_recovery)?;
-        let options = set(options, "--hops", multicast.hops, NodeOptions::multicast_hops)?;
-        let options = set(options, "--queue", tuning.queue, NodeOptions::queue_bytes)?;
-        let options =
-            set(options, "--max-message", tuning.max_message, NodeOptions::max_message_bytes)?;
+        let options = set(options, "--rate", multicast.rate, NodeOptions::rate)?;
+        let options = set(options, "--recovery", multicast.recovery, NodeOptions::recovery)?;
+        let options = set(options, "--hops", multicast.hops, NodeOptions::hops)?;
+        let options = set(options, "--queue-bytes", tuning.queue_bytes, NodeOptions::queue_bytes)?;
+        let options = set(
+            options,
+            "--max-message-bytes",
+            tuning.max_message_bytes,
+            NodeOptions::max_message_bytes,
+        )?;
         let policy = tuning.overflow.map_or(Overflow::Block, Overflow::from);
         let options =
             if tuning.overflow.is_none() { backstage::impatient(options) } else { options };
@@ -162,12 +165,12 @@ impl Multicast {
                 "{flag} is for multicast endpoints and clusters, and there is none"
             )));
         }
-        let options = set(options, "--rate", self.rate, Options::multicast_rate)?;
-        let options = set(options, "--recovery", self.recovery, Options::multicast_recovery)?;
-        let options = set(options, "--hops", self.hops, Options::multicast_hops)?;
-        let options = options.multicast_peer_repair(self.peer_repair);
+        let options = set(options, "--rate", self.rate, Options::rate)?;
+        let options = set(options, "--recovery", self.recovery, Options::recovery)?;
+        let options = set(options, "--hops", self.hops, Options::hops)?;
+        let options = options.peer_repair(self.peer_repair);
         let Some(path) = &self.key_file else { return Ok(options) };
-        Ok(options.multicast_key(shared_key(path)?))
+        Ok(options.key(shared_key(path)?))
     }
 
     pub(crate) fn has_key(&self) -> bool {
@@ -199,10 +202,10 @@ pub(crate) struct Tuning {
     overflow: Option<Policy>,
     /// The size of each queue [default: 16MiB]
     #[arg(long, value_name = "SIZE", value_parser = units::size)]
-    queue: Option<usize>,
+    queue_bytes: Option<usize>,
     /// The largest message [default: 64MiB]
     #[arg(long, value_name = "SIZE", value_parser = units::size)]
-    pub(crate) max_message: Option<usize>,
+    pub(crate) max_message_bytes: Option<usize>,
     /// How long a peer may give no sign of life; 0s for ever [default: 6s]
     #[arg(long, value_name = "D", value_parser = units::duration)]
     liveness: Option<Duration>,
@@ -237,8 +240,13 @@ impl Tuning {
     /// The options, apart from the overflow policy.
     pub(crate) fn options(&self) -> Outcome<Options> {
         let options = self.shm_user.iter().copied().fold(spinning(self.spin), Options::shm_user);
-        let options = set(options, "--queue", self.queue, Options::queue_bytes)?;
-        let options = set(options, "--max-message", self.max_message, Options::max_message_bytes)?;
+        let options = set(options, "--queue-bytes", self.queue_bytes, Options::queue_bytes)?;
+        let options = set(
+            options,
+            "--max-message-bytes",
+            self.max_message_bytes,
+            Options::max_message_bytes,
+        )?;
         let liveness =
             self.liveness.map(|timeout| Some(timeout).filter(|timeout| !timeout.is_zero()));
         let options = set(options, "--liveness", liveness, Options::liveness)?;

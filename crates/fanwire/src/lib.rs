@@ -32,7 +32,7 @@
 //! | decide what a slow subscriber causes | [`Options`], [`Overflow`], [`Gap`] |
 //! | share out work | [`Pusher`], [`Puller`] |
 //! | ask and answer | [`Requester`], [`Replier`], [`Dealer`], [`Router`], [`Pair`], [`StreamSocket`] |
-//! | encrypt and authenticate | [`KeyPair`], [`Options::curve_server`], [`Options::allow`], [`SharedKey`] |
+//! | encrypt and authenticate | [`KeyPair`], [`Options::curve_key`], [`Options::allow`], [`SharedKey`] |
 //! | watch peers | [`Monitor`], [`Event`], [`Stats`], [`Metrics`] |
 //! | wait for several sockets | [`poll`] |
 //! | forward between networks | [`Proxy`], [`XPublisher`], [`XSubscriber`] |

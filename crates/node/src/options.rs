@@ -121,7 +121,7 @@ impl NodeOptions {
     }
 
     /// Whether to send and answer beacons, by which the nodes of a subnet find each other. Default: on.
-    pub fn beacons(self, on: bool) -> Self {
+    pub fn beacon(self, on: bool) -> Self {
         Self { beacons: on, ..self }
     }
 
@@ -213,19 +213,19 @@ impl NodeOptions {
         Self { linger: duration, ..self }
     }
 
-    /// [`Options::multicast_rate`], for each group that the node puts topics on.
-    pub fn multicast_rate(self, bits_per_second: u64) -> Result<Self, OptionError> {
-        Ok(Self { socket: self.socket.multicast_rate(bits_per_second)?, ..self })
+    /// [`Options::rate`], for each group that the node puts topics on.
+    pub fn rate(self, bits_per_second: u64) -> Result<Self, OptionError> {
+        Ok(Self { socket: self.socket.rate(bits_per_second)?, ..self })
     }
 
-    /// [`Options::multicast_recovery`], for the topics' groups.
-    pub fn multicast_recovery(self, interval: Duration) -> Result<Self, OptionError> {
-        Ok(Self { socket: self.socket.multicast_recovery(interval)?, ..self })
+    /// [`Options::recovery`], for the topics' groups.
+    pub fn recovery(self, interval: Duration) -> Result<Self, OptionError> {
+        Ok(Self { socket: self.socket.recovery(interval)?, ..self })
     }
 
-    /// [`Options::multicast_hops`], for the topics' groups. Beacons never leave their subnet.
-    pub fn multicast_hops(self, hops: u32) -> Result<Self, OptionError> {
-        Ok(Self { socket: self.socket.multicast_hops(hops)?, ..self })
+    /// [`Options::hops`], for the topics' groups. Beacons never leave their subnet.
+    pub fn hops(self, hops: u32) -> Result<Self, OptionError> {
+        Ok(Self { socket: self.socket.hops(hops)?, ..self })
     }
 
     pub(crate) fn uses_brokers(&self) -> bool {

@@ -7,7 +7,7 @@ use pyo3::types::{PyBytes, PyString, PyTuple};
 use crate::views::{Owner, view};
 
 /// A value that a node has published.
-#[pyclass(frozen, generic, get_all, module = "fanwire")]
+#[pyclass(frozen, generic, get_all, module = "fanwire", name = "TopicMessage")]
 pub(crate) struct Message {
     /// Its topic.
     topic: Py<PyString>,
@@ -51,7 +51,7 @@ impl Message {
         let Self { topic, value, sequence, publisher } = self;
         let (topic, value, publisher) = (topic.bind(py), value.bind(py), publisher.bind(py));
         Ok(format!(
-            "Message(topic={topic:?}, value={value:?}, sequence={sequence}, publisher={publisher:?})"
+            "TopicMessage(topic={topic:?}, value={value:?}, sequence={sequence}, publisher={publisher:?})"
         ))
     }
 }

@@ -14,7 +14,7 @@ use crate::guarded::duration;
 type Value<'a, 'py> = &'a Bound<'py, PyAny>;
 
 pub(crate) fn of_socket(given: &Bound<'_, PyDict>) -> PyResult<Options> {
-    let options = apply(Options::new(), given, "SocketOptions", |options, name, value| {
+    let options = apply(Options::new(), given, "Options", |options, name, value| {
         let outcome = match name {
             "queue_bytes" => options.queue_bytes(value.extract()?),
             "overflow" => Ok(options.overflow(policy(value)?)),
@@ -35,18 +35,20 @@ pub(crate) fn of_socket(given: &Bound<'_, PyDict>) -> PyResult<Options> {
             "max_message_bytes" => options.max_message_bytes(value.extract()?),
             "max_parts" => options.max_parts(value.extract()?),
             "max_subscriptions" => options.max_subscriptions(value.extract()?),
-            "multicast_rate" => options.multicast_rate(rate(value)?),
-            "multicast_recovery" => options.multicast_recovery(time(value)?),
-            "multicast_window_bytes" => options.multicast_window_bytes(value.extract()?),
-            "multicast_hops" => options.multicast_hops(value.extract()?),
-            "multicast_loopback" => Ok(options.multicast_loopback(value.extract()?)),
-            "multicast_on_demand" => Ok(options.multicast_on_demand(value.extract()?)),
-            "multicast_peer_repair" => Ok(options.multicast_peer_repair(value.extract()?)),
-            "max_multicast_sources" => options.max_multicast_sources(value.extract()?),
-            "shm_users" => {
-                Ok(value.extract::<Vec<u32>>()?.into_iter().fold(options, Options::shm_user))
+            "rate" => options.rate(rate(value)?),
+            "recovery" => options.recovery(time(value)?),
+            "recovery_bytes" => options.recovery_bytes(value.extract()?),
+            "hops" => options.hops(value.extract()?),
+            "loopback" => Ok(options.loopback(value.extract()?)),
+            "on_demand" => Ok(options.on_demand(value.extract()?)),
+            "peer_repair" => Ok(options.peer_repair(value.extract()?)),
+            "max_sources" => options.max_sources(value.extract()?),
+            "shm_user" => {
+                let users: Vec<u32> =
+                    value.extract().or_else(|_| value.extract().map(|one| vec![one]))?;
+                Ok(users.into_iter().fold(options, Options::shm_user))
             }
-            "key_file" => Ok(options.multicast_key(shared_key(value)?)),
+            "key_file" => Ok(options.key(shared_key(value)?)),
             "plain_client" => {
                 let (user, password): (String, String) = value.extract()?;
                 options.plain_client(user, password)
@@ -57,7 +59,7 @@ pub(crate) fn of_socket(given: &Bound<'_, PyDict>) -> PyResult<Options> {
                     users.iter().map(|(user, password)| Credentials::password(user, password));
                 Ok(options.plain_server().allow(users))
             }
-            "curve_key" | "curve_server_key" | "curve_allow" => Ok(options),
+            "curve_key" | "curve_server_key" | "allow" => Ok(options),
             _ => return Err(unknown()),
         };
         outcome.map_err(raise)
@@ -71,7 +73,7 @@ pub(crate) fn of_node(options: NodeOptions, given: &Bound<'_, PyDict>) -> PyResu
             "name" => options.name(value.extract()?),
             "seed" => texts(value)?.iter().try_fold(options, NodeOptions::seed),
             "listen" => options.listen(value.extract::<&str>()?),
-            "beacons" => Ok(options.beacons(value.extract()?)),
+            "beacon" => Ok(options.beacon(value.extract()?)),
             "broker" => {
                 return texts(value)?.iter().try_fold(options, NodeOptions::broker).map_err(raise);
             }
@@ -87,9 +89,9 @@ pub(crate) fn of_node(options: NodeOptions, given: &Bound<'_, PyDict>) -> PyResu
             "history_time" => options.history_time(time(value)?),
             "max_message_bytes" => options.max_message_bytes(value.extract()?),
             "linger" => Ok(options.linger(duration(value.extract()?)?)),
-            "multicast_rate" => options.multicast_rate(rate(value)?),
-            "multicast_recovery" => options.multicast_recovery(time(value)?),
-            "multicast_hops" => options.multicast_hops(value.extract()?),
+            "rate" => options.rate(rate(value)?),
+            "recovery" => options.recovery(time(value)?),
+            "hops" => options.hops(value.extract()?),
             _ => return Err(unknown()),
         };
         outcome.map_err(raise)
@@ -132,10 +134,9 @@ fn unknown() -> PyErr {
     PyTypeError::new_err("there is no such option")
 }
 
-/// A client with no pair of its own makes one up, which will do for a server that lets anyone in.
-fn curve(options: Options, given: &Bound<'_, PyDict>) -> PyResult<Options> {
+fn curve(mut options: Options, given: &Bound<'_, PyDict>) -> PyResult<Options> {
     let get = |name| given.get_item(name).map(|value| value.filter(|value| !value.is_none()));
-    let (key, server, allow) = (get("curve_key")?, get("curve_server_key")?, get("curve_allow")?);
+    let (key, server, allow) = (get("curve_key")?, get("curve_server_key")?, get("allow")?);
     let (has_curve, plains) =
         (key.is_some() || server.is_some(), [get("plain_client")?, get("plain_server")?]);
     if plains.iter().flatten().count() + usize::from(has_curve) > 1 {
@@ -143,25 +144,20 @@ fn curve(options: Options, given: &Bound<'_, PyDict>) -> PyResult<Options> {
     }
     if allow.is_some() && (key.is_none() || server.is_some()) {
         return Err(UsageError::new_err(
-            "curve_allow is for a server, which has curve_key and no curve_server_key",
+            "allow is for a server, which has curve_key and no curve_server_key",
         ));
     }
-    let pair = match key {
-        Some(path) => KeyPair::load(path.extract::<PathBuf>()?),
-        None if has_curve => KeyPair::generate(),
-        None => return Ok(options),
-    };
-    let pair = pair.map_err(raise)?;
-    Ok(match (server, allow) {
-        (Some(server), _) => options.curve_client(&pair, public_key(&server)?),
-        (None, None) => options.curve_server(&pair),
+    if let Some(path) = key {
+        options = options.curve_key(&KeyPair::load(path.extract::<PathBuf>()?).map_err(raise)?);
+    }
+    match (server, allow) {
+        (Some(server), _) => options.curve_server_key(public_key(&server)?).map_err(raise),
+        (None, None) => Ok(options),
         (None, Some(allow)) => {
             let keys: Vec<Bound<'_, PyAny>> = allow.extract().unwrap_or_else(|_| vec![allow]);
-            options
-                .curve_server(&pair)
-                .allow(keys.iter().map(public_key).collect::<PyResult<Vec<_>>>()?)
+            Ok(options.allow(keys.iter().map(public_key).collect::<PyResult<Vec<_>>>()?))
         }
-    })
+    }
 }
 
 /// Its file, or its 40 characters.

@@ -71,7 +71,7 @@ pub(crate) fn event<'py>(py: Python<'py>, event: &NodeEvent) -> Record<'py> {
 fn peer_stats<'py>(py: Python<'py>, peer: &PeerStats) -> Record<'py> {
     record!(py, "PeerStats",
         peer: address user fanwire sent received lost unknown_gaps queued_messages queued_bytes unconfirmed_bytes
-            subscriptions naks repairs peer_repairs multicast_rate;
+            subscriptions naks repairs peer_repairs rate;
         id = u64::from(peer.id), endpoint = peer.endpoint.to_string(),
         round_trip = peer.round_trip.map(|time| time.as_secs_f64()))
 }

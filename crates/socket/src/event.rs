@@ -184,7 +184,7 @@ impl fmt::Display for Event {
             }
             Self::Lagging { peer } => {
                 write!(f, "{peer} lags: {} messages behind", peer.queued_messages)?;
-                peer.multicast_rate.into_iter().try_for_each(|rate| {
+                peer.rate.into_iter().try_for_each(|rate| {
                     write!(f, ", on a path good for {:.1} Mbit/s", rate as f64 / 1e6)
                 })
             }

@@ -69,15 +69,15 @@ pub struct Options {
     pub(crate) max_message_bytes: usize,
     pub(crate) max_parts: usize,
     pub(crate) max_subscriptions: usize,
-    pub(crate) multicast_rate: Option<u64>,
-    pub(crate) multicast_recovery: Duration,
-    pub(crate) multicast_window_bytes: usize,
-    pub(crate) multicast_hops: u32,
-    pub(crate) multicast_loopback: bool,
-    pub(crate) multicast_on_demand: bool,
-    pub(crate) multicast_peer_repair: bool,
-    pub(crate) multicast_key: Option<SharedKey>,
-    pub(crate) max_multicast_sources: usize,
+    pub(crate) rate: Option<u64>,
+    pub(crate) recovery: Duration,
+    pub(crate) recovery_bytes: usize,
+    pub(crate) hops: u32,
+    pub(crate) loopback: bool,
+    pub(crate) on_demand: bool,
+    pub(crate) peer_repair: bool,
+    pub(crate) key: Option<SharedKey>,
+    pub(crate) max_sources: usize,
     pub(crate) shm_users: Vec<u32>,
     pub(crate) routing_id: Vec<u8>,
     pub(crate) mechanism: Mechanism,
@@ -104,16 +104,16 @@ impl Default for Options {
             max_message_bytes: 64 * MIB,
             max_parts: 65_536,
             max_subscriptions: 2_000_000,
-            multicast_rate: None,
-            multicast_recovery: Duration::from_secs(10),
-            multicast_window_bytes: 64 * MIB,
-            multicast_hops: 1,
-            multicast_loopback: true,
-            multicast_on_demand: false,
-            multicast_peer_repair: false,
+            rate: None,
+            recovery: Duration::from_secs(10),
+            recovery_bytes: 64 * MIB,
+            hops: 1,
+            loopback: true,
+            on_demand: false,
+            peer_repair: false,
             shm_users: Vec::new(),
-            multicast_key: None,
-            max_multicast_sources: 1024,
+            key: None,
+            max_sources: 1024,
             routing_id: Vec::new(),
             mechanism: Mechanism::Null,
             gate: None,
@@ -270,65 +270,57 @@ impl Options {
     /// The ceiling of a multicast publisher's data and repairs, in bits a second of IP packets. It
     /// starts there, and slows down when its subscribers need that. Default: none; it starts at
     /// 100 Mbit/s and finds what the network can carry.
-    pub fn multicast_rate(self, bits_per_second: u64) -> Result<Self, OptionError> {
+    pub fn rate(self, bits_per_second: u64) -> Result<Self, OptionError> {
         let rate =
             within("the multicast rate in bit/s", bits_per_second, 12_000..=1_000_000_000_000)?;
-        Ok(Self { multicast_rate: Some(rate), ..self })
+        Ok(Self { rate: Some(rate), ..self })
     }
 
     /// How long a multicast publisher keeps a packet for repair, and how long a subscriber asks
     /// for one. Default: 10 s.
-    pub fn multicast_recovery(self, interval: Duration) -> Result<Self, OptionError> {
+    pub fn recovery(self, interval: Duration) -> Result<Self, OptionError> {
         Ok(Self {
-            multicast_recovery: within(
-                "the multicast recovery interval",
-                interval,
-                MILLISECOND..=DAY,
-            )?,
+            recovery: within("the multicast recovery interval", interval, MILLISECOND..=DAY)?,
             ..self
         })
     }
 
     /// The most memory for repair, for each group: a publisher's sent packets, or the packets that
     /// wait behind gaps or a full queue at a subscriber, over all sources. Default: 64 MiB.
-    pub fn multicast_window_bytes(self, bytes: usize) -> Result<Self, OptionError> {
+    pub fn recovery_bytes(self, bytes: usize) -> Result<Self, OptionError> {
         Ok(Self {
-            multicast_window_bytes: within(
-                "the multicast window in bytes",
-                bytes,
-                1 << 16..=1 << 40,
-            )?,
+            recovery_bytes: within("the multicast window in bytes", bytes, 1 << 16..=1 << 40)?,
             ..self
         })
     }
 
     /// The TTL of multicast packets: 1 stays on the subnet, 2 crosses one router. Default: 1.
-    pub fn multicast_hops(self, hops: u32) -> Result<Self, OptionError> {
-        Ok(Self { multicast_hops: within("the number of multicast hops", hops, 1..=255)?, ..self })
+    pub fn hops(self, hops: u32) -> Result<Self, OptionError> {
+        Ok(Self { hops: within("the number of multicast hops", hops, 1..=255)?, ..self })
     }
 
     /// Whether a multicast publisher also reaches subscribers on its own host. Default: on.
-    pub fn multicast_loopback(self, on: bool) -> Self {
-        Self { multicast_loopback: on, ..self }
+    pub fn loopback(self, on: bool) -> Self {
+        Self { loopback: on, ..self }
     }
 
     /// Whether a publisher sends a group only what its Fanwire subscribers want, and an XPUB shows
     /// their prefixes as the group's. libzmq's subscribers cannot ask for anything. Default: off;
     /// a group wants everything.
-    pub fn multicast_on_demand(self, on: bool) -> Self {
-        Self { multicast_on_demand: on, ..self }
+    pub fn on_demand(self, on: bool) -> Self {
+        Self { on_demand: on, ..self }
     }
 
     /// Whether a multicast subscriber repairs its neighbours' losses, and asks them before it asks
     /// the publisher. Only those that set it take part. Not for source-specific joins. Default: off.
-    pub fn multicast_peer_repair(self, on: bool) -> Self {
-        Self { multicast_peer_repair: on, ..self }
+    pub fn peer_repair(self, on: bool) -> Self {
+        Self { peer_repair: on, ..self }
     }
 
     /// The most publishers that a subscriber follows in one group. Default: 1,024.
-    pub fn max_multicast_sources(self, count: usize) -> Result<Self, OptionError> {
+    pub fn max_sources(self, count: usize) -> Result<Self, OptionError> {
         Ok(Self {
-            max_multicast_sources: within("the number of multicast sources", count, 1..=1 << 30)?,
+            max_sources: within("the number of multicast sources", count, 1..=1 << 30)?,
             ..self
         })
     }
@@ -351,7 +343,7 @@ impl Options {
                     allowed: "1, except on a publisher without failover".into(),
                 })
             }
-            _ if self.multicast_on_demand && !matches!(kind, Pub | XPub) => {
+            _ if self.on_demand && !matches!(kind, Pub | XPub) => {
                 refuse("multicast on demand", "on".into())
             }
             _ if !self.routing_id.is_empty() && !kind.has_identity() => {

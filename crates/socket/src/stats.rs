@@ -75,7 +75,7 @@ pub struct PeerStats {
     pub peer_repairs: u64,
     /// At a multicast publisher, in bits a second: the group's present pace, or what a subscriber
     /// is thought able to take.
-    pub multicast_rate: Option<u64>,
+    pub rate: Option<u64>,
     /// At a multicast publisher, the time from sending a packet to hearing of it from a subscriber.
     pub round_trip: Option<Duration>,
 }
@@ -99,7 +99,7 @@ impl PeerStats {
             naks: 0,
             repairs: 0,
             peer_repairs: 0,
-            multicast_rate: None,
+            rate: None,
             round_trip: None,
         }
     }

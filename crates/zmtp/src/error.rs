@@ -86,7 +86,7 @@ fn explain(reason: &str) -> String {
     let meaning = match reason {
         "300" => "it cannot check credentials for now; try again later",
         "400" => {
-            "it does not allow this client's key, password or address; have the server allow it, as with --curve-allow, or use credentials that it knows, as with --curve-key"
+            "it does not allow this client's key, password or address; have the server allow it, as with --allow, or use credentials that it knows, as with --curve-key"
         }
         "500" => "its check of credentials has failed; see the server's log",
         _ => return reason.into(),

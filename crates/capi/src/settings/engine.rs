@@ -35,19 +35,18 @@ impl Settings {
             .max_message_bytes(ENDLESS)?
             .max_parts(1 << 30)?)
         .linger(self.time(LINGER))
-        .multicast_loopback(self.is_on(MULTICAST_LOOP))
+        .loopback(self.is_on(MULTICAST_LOOP))
         .reconnect(first, span(RECONNECT_IVL_MAX).unwrap_or(first).max(first))?
         .handshake_timeout(span(HANDSHAKE_IVL).unwrap_or(DAY))?
-        .multicast_recovery(span(RECOVERY_IVL).unwrap_or(MILLISECOND))?
-        .multicast_hops(self.number(MULTICAST_HOPS).min(255) as u32)?;
+        .recovery(span(RECOVERY_IVL).unwrap_or(MILLISECOND))?
+        .hops(self.number(MULTICAST_HOPS).min(255) as u32)?;
         if !multicast {
             let patience = self.pings().and_then(|plan| Some(plan.interval + plan.timeout?));
             options = options
                 .liveness(patience.map(|patience| patience.clamp(SHORTEST_LIVENESS, DAY)))?;
         }
         if let Some(&kilobits) = self.numbers.get(&RATE) {
-            options = options
-                .multicast_rate((kilobits as u64 * 1000).clamp(12_000, 1_000_000_000_000))?;
+            options = options.rate((kilobits as u64 * 1000).clamp(12_000, 1_000_000_000_000))?;
         }
         if let Some(bytes) = self.positive(SNDBUF) {
             options = options.kernel_send_buffer(bytes.min(1 << 30))?;

@@ -150,7 +150,7 @@ impl Doctor {
         let options = self.curve.apply(Options::new(), &place)?;
         if is_gated(&options) {
             return Err(usage(
-                "--curve-allow is for a server that lets clients in; the doctor only shakes hands",
+                "--allow is for a server that lets clients in; the doctor only shakes hands",
             ));
         }
         let Some(key) = self.key_file.as_deref().map(settings::shared_key).transpose()? else {
@@ -163,7 +163,9 @@ impl Doctor {
         }
         if !endpoint.is_multicast() {
             let (own, server) = key.cluster_client();
-            return Ok((options.curve_client(&own, server), None));
+            let options =
+                options.curve_key(&own).curve_server_key(server).map_err(fanwire::Error::from)?;
+            return Ok((options, None));
         }
         if self.send {
             notice!("--key-file has no effect here: probes hold no data, and are not encrypted");

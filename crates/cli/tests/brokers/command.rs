@@ -31,7 +31,7 @@ fn mistakes_are_named() {
         for (arguments, status, cause) in [
             ("broker", 2, "--bind"),
             ("broker --bind epgm://239.192.1.1:5555", 2, "multicast"),
-            ("broker --bind tcp://*:7500 --queue 1", 2, "--queue: the queue size"),
+            ("broker --bind tcp://*:7500 --queue-bytes 1", 2, "--queue-bytes: the queue size"),
             ("broker --bind tcp://*:7500 --zookeeper 127.0.0.1:2181", 2, "path"),
             (
                 "broker --bind tcp://*:7500 --zookeeper 127.0.0.1/f --advertise tcp://*:1",

@@ -64,7 +64,7 @@ fn with_no_broker_the_history_holds_what_it_can_and_the_rest_is_reported() {
 #[test]
 fn a_frozen_subscriber_harms_nobody_is_evicted_and_learns_what_it_missed() {
     isolated(|_| {
-        let mut broker = broker("--queue 1MiB --liveness 2s");
+        let mut broker = broker("--queue-bytes 1MiB --liveness 2s");
         let (publisher, subscriber) = (node(), node());
         let mut frozen = start(&format!("sub --broker {BROKER} --json --name frozen"));
         let (monitor, mut receiver) =
@@ -97,9 +97,9 @@ fn a_reader_that_has_stopped_does_not_hold_up_the_commands() {
     isolated(|_| {
         let _broker = broker("");
         let compared = script(
-            "fanwire sub --broker $B --queue 1MB 2>/dev/null | sleep 100 &
+            "fanwire sub --broker $B --queue-bytes 1MB 2>/dev/null | sleep 100 &
              fanwire sub --broker $B --count 2000000 > got & fast=$!
-             seq 2000000 | fanwire pub --broker $B --topic n --wait 2 --history 1MB
+             seq 2000000 | fanwire pub --broker $B --topic n --wait 2 --history-bytes 1MB
              wait $fast; cut -d' ' -f2 got | cmp - <(seq 2000000); kill %1 $(jobs -p) $(pgrep -x sleep) || true",
         );
         assert_eq!(output(compared), "");
@@ -109,7 +109,7 @@ fn a_reader_that_has_stopped_does_not_hold_up_the_commands() {
 #[test]
 fn a_value_over_the_brokers_limit_is_a_gap() {
     isolated(|_| {
-        let _broker = broker("--max-message 256KiB");
+        let _broker = broker("--max-message-bytes 256KiB");
         let (publisher, subscriber) = (node(), node());
         let mut receiver = follow(&publisher, &subscriber, "t");
         for (number, size) in (0..).zip([256 << 10, 20 << 20, 8]) {

@@ -45,7 +45,7 @@ fn those_of_a_killed_publisher_are_kept_too() {
     isolated(|_| {
         let mut broker = broker("");
         let mut publisher =
-            start(&format!("pub --broker {BROKER} --topic t --keep 1 --name doomed"));
+            start(&format!("pub --broker {BROKER} --topic t --keep-last 1 --name doomed"));
         publisher.write("old\nlast\n");
         // A publisher hands them over at least once a second.
         output(script("fanwire sub --broker $B --timeout 1500ms"));
@@ -85,7 +85,7 @@ fn a_broker_that_missed_a_publisher_does_not_have_the_last_word() {
         let brokers = [broker(""), ready(start("broker --bind ipc:///run/second -v"))];
         let both = format!("--broker {BROKER} --broker ipc:///run/second");
         let kept = script(&format!(
-            "echo old | fanwire pub {both} --topic t --keep 1; sleep 0.3; echo new | fanwire pub --broker $B --topic t --keep 1"
+            "echo old | fanwire pub {both} --topic t --keep-last 1; sleep 0.3; echo new | fanwire pub --broker $B --topic t --keep-last 1"
         ));
         assert!(kept.status.success() && kept.stderr.is_empty(), "{kept:?}");
         for (late, values) in brokers.iter().zip(["t old\nt new\n", "t new\n"]) {

@@ -83,7 +83,7 @@ fn streams_cross_between_plain_sockets_and_nodes_in_order() {
 #[test]
 fn a_value_over_the_limit_is_a_gap_for_all_and_the_log_names_the_cause() {
     isolated(|_| {
-        let mut broker = broker("--max-message 256KiB");
+        let mut broker = broker("--max-message-bytes 256KiB");
         let mut subscribers = ["connect", "broker"]
             .map(|way| start(&format!("sub --{way} {BROKER} --topic t --json --count 2")));
         let witness = node();

@@ -33,8 +33,8 @@ fn a_one_line_publisher_reaches_those_that_want_its_topic() {
 fn a_slow_reader_of_a_group_loses_nothing() {
     isolated(|_| {
         let compared = script(
-            "fanwire sub --cluster c --count 2000000 --queue 1MB | (sleep 1; cut -d' ' -f2) > got &
-             seq 2000000 | fanwire pub --cluster c --topic n --wait 1 --history 1MB --group epgm://239.192.1.1:5555
+            "fanwire sub --cluster c --count 2000000 --queue-bytes 1MB | (sleep 1; cut -d' ' -f2) > got &
+             seq 2000000 | fanwire pub --cluster c --topic n --wait 1 --history-bytes 1MB --group epgm://239.192.1.1:5555
              wait; seq 2000000 | cmp - got",
         );
         assert_eq!(output(compared), "");
@@ -45,7 +45,8 @@ fn a_slow_reader_of_a_group_loses_nothing() {
 fn a_frozen_subscriber_is_told_exactly_what_it_missed() {
     isolated(|_| {
         let mut subscriber = subscriber("--json");
-        let mut publisher = start("pub --cluster c --topic t --wait 1 --history 10kB --verbose");
+        let mut publisher =
+            start("pub --cluster c --topic t --wait 1 --history-bytes 10kB --verbose");
         publisher.write("first\n");
         assert!(subscriber.line().contains("first"));
         subscriber.signal(Signal::STOP);
@@ -66,7 +67,7 @@ fn a_frozen_subscriber_is_told_exactly_what_it_missed() {
 fn peers_and_topics_list_the_cluster_and_a_late_joiner_gets_what_is_kept() {
     isolated(|_| {
         let mut publisher = start(
-            "pub --cluster c --name rover --topic battery --keep 1 --no-beacon --listen 127.0.0.1:7400",
+            "pub --cluster c --name rover --topic battery --keep-last 1 --no-beacon --listen 127.0.0.1:7400",
         );
         publisher.write("88\n87\n");
         let seed = "--no-beacon --seed localhost:7400";

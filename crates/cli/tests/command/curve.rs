@@ -12,12 +12,12 @@ fn a_stream_crosses_a_proxy_with_keys_on_both_sides_and_strangers_get_nothing() 
         assert_eq!(output(script(&format!("umask 22; {modes}"))), "600\n644\n");
         let _proxy = start(
             "proxy --in-connect tcp://127.0.0.1:1 --in-curve-server-key /run/feed.pub
-             --out-bind tcp://*:2 --out-curve-key /run/proxy --out-curve-allow /run/reader.pub",
+             --out-bind tcp://*:2 --out-curve-key /run/proxy --out-allow /run/reader.pub",
         );
         let subscribe =
             |keys: &str| start(&format!("sub --connect tcp://127.0.0.1:2 --count 1 {keys}"));
         let strangers = [
-            ("--curve-key /run/stranger --curve-server-key /run/proxy.pub", "--curve-allow"),
+            ("--curve-key /run/stranger --curve-server-key /run/proxy.pub", "--allow"),
             ("--curve-key /run/reader", "--curve-server-key"),
             ("--curve-key /run/reader --curve-server-key /run/feed.pub", "key"),
             ("", "CURVE"),
@@ -46,7 +46,7 @@ fn keys_that_cannot_work_are_refused() {
             ),
             ("pub --bind tcp://*:1 --curve-key /run/pair.pub", "no secret-key"),
             ("pub --bind tcp://*:1 --curve-key /run/shared", "keygen --curve"),
-            ("pub --bind tcp://*:1 --curve-allow /run/pair.pub", "--curve-key"),
+            ("pub --bind tcp://*:1 --allow /run/pair.pub", "--curve-key"),
             ("sub --connect tcp://a:1 --curve-server-key nonsense", "nonsense"),
         ] {
             let finished = start(arguments).finish();

@@ -51,7 +51,7 @@ fn a_stopped_subscriber_is_named_loses_nothing_and_says_that_linux_keeps_its_buf
         let mut subscriber =
             start(&format!("sub --connect {GROUP} --kernel-receive-buffer 1GiB --count 50001"));
         let mut publisher =
-            start(&format!("pub --bind {GROUP} --wait 1 --queue 64MiB --liveness 60s"));
+            start(&format!("pub --bind {GROUP} --wait 1 --queue-bytes 64MiB --liveness 60s"));
         publisher.write("first\n");
         assert_eq!(subscriber.line(), "first");
         subscriber.signal(Signal::STOP);

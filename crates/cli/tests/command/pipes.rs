@@ -12,7 +12,7 @@ fn a_million_lines_reach_two_subscribers_whole() {
             "seq 1000000 > lines
              fanwire sub --connect tcp://localhost:5555 --count 1000000 > a &
              fanwire sub --connect ipc://feed --count 1000000 | (sleep 2; cat > b) &
-             fanwire pub --bind 'tcp://*:5555' --bind ipc://feed --wait 2 --queue 64kB < lines
+             fanwire pub --bind 'tcp://*:5555' --bind ipc://feed --wait 2 --queue-bytes 64kB < lines
              wait; cmp lines a; cmp lines b",
         ));
     });
@@ -72,7 +72,7 @@ fn bad_input_is_named_after_the_good_part_is_delivered() {
         for (input, flags, cause) in [
             (
                 r"printf 'ok\n'; yes | tr -d '\n'",
-                "--max-message 1kB",
+                "--max-message-bytes 1kB",
                 "line 2: it is over the limit of 1000 bytes",
             ),
             (
@@ -101,8 +101,8 @@ fn bad_input_is_named_after_the_good_part_is_delivered() {
 fn gaps_and_messages_add_up_in_json() {
     isolated(|_| {
         let finished = script(
-            "fanwire sub --connect ipc://feed --json --queue 1 --timeout 3s | (sleep 2; cat) &
-             seq 300000 | fanwire pub --bind ipc://feed --wait 1 --overflow drop-newest --queue 10kB; wait",
+            "fanwire sub --connect ipc://feed --json --queue-bytes 1 --timeout 3s | (sleep 2; cat) &
+             seq 300000 | fanwire pub --bind ipc://feed --wait 1 --overflow drop-newest --queue-bytes 10kB; wait",
         );
         assert!(finished.stderr.contains("is slow"), "{}", finished.stderr);
         let (mut next, mut lost) = (1, 0);
@@ -159,7 +159,7 @@ fn a_closed_output_pipe_ends_the_subscriber_quietly_even_when_idle() {
 fn a_frozen_subscriber_is_dropped_and_frees_the_publisher() {
     isolated(|_| {
         let mut subscriber = start("sub --connect tcp://127.0.0.1:5555");
-        let mut publisher = start("pub --bind tcp://*:5555 --wait 1 --liveness 1s --queue 1");
+        let mut publisher = start("pub --bind tcp://*:5555 --wait 1 --liveness 1s --queue-bytes 1");
         publisher.write("hello\n");
         assert_eq!(subscriber.line(), "hello");
         subscriber.signal(Signal::STOP);

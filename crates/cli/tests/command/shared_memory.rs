@@ -18,7 +18,7 @@ fn subscribers_that_are_killed_or_frozen_hold_a_blocking_publisher_only_for_a_mo
             r#""$0" sub --connect shm://feed --count 6000 | cut -c1-4 | cmp - <(seq 1000 6999)"#,
         );
         for (round, signal) in [Signal::KILL, Signal::STOP, Signal::KILL].into_iter().enumerate() {
-            let mut victim = start("sub --connect shm://feed --queue 100kB -v");
+            let mut victim = start("sub --connect shm://feed --queue-bytes 100kB -v");
             victim.wait_for_stderr("connected");
             let lines = (0..2000).map(|line| format!("{:<10000}\n", 1000 + 2000 * round + line));
             for (index, line) in lines.enumerate() {

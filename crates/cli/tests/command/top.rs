@@ -72,7 +72,7 @@ fn it_shows_rates_and_who_is_slow_in_the_mesh_and_at_brokers_and_draws_no_data()
                 );
             }
             let stuck = format!(
-                r#"exec "$0" sub {place} --name stuck --queue 100kB --overflow block > >(exec sleep 60 2>&-)"#
+                r#"exec "$0" sub {place} --name stuck --queue-bytes 100kB --overflow block > >(exec sleep 60 2>&-)"#
             );
             let _stuck = Process::spawn(Command::new("bash").args(["-c", &stuck, FANWIRE]));
             for why in ["its program reads too slowly", "behind feed"] {

@@ -201,7 +201,7 @@ fn a_loss_reaches_the_subscribers_below_it_and_no_others() {
         let group = format!("epgm://{GROUP}");
         let [_trunk, _narrow, stalling, _last] = [
             hop("ipc:///run/root", "ipc:///run/trunk", "--overflow block"),
-            hop("ipc:///run/trunk", "ipc:///run/narrow", "--queue 64KiB"),
+            hop("ipc:///run/trunk", "ipc:///run/narrow", "--queue-bytes 64KiB"),
             hop("ipc:///run/narrow", &group, "--overflow block --on-demand"),
             hop(&group, "ipc:///run/leaves", "--overflow block"),
         ];

@@ -14,7 +14,7 @@ fn each_mistake_is_named_with_the_right_status() {
             ("sub --connect tcp://*:5555", 2, "* is for binding"),
             ("sub --connect inproc://a", 2, "no other process"),
             ("sub --connect tcp://a:1 --timeout 5", 2, "with its unit"),
-            ("sub --connect tcp://a:1 --queue 0", 2, "--queue"),
+            ("sub --connect tcp://a:1 --queue-bytes 0", 2, "--queue-bytes"),
             ("pub --bind tcp://*:1 --rate 1mbit", 2, "for multicast"),
             ("pub --bind epgm://239.1.1.1:1 --rate 100", 2, "with its unit"),
             ("pub --bind epgm://239.1.1.1:1 --rate 1kbit", 2, "--rate"),

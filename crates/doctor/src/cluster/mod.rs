@@ -24,10 +24,10 @@ pub fn examine_cluster(
     chart: &mut Chart<'_>,
 ) -> Result<(), Error> {
     let plan = Plan::of(options);
-    let keys = plan.key.map(|key| key.cluster_client());
-    let socket = keys
-        .into_iter()
-        .fold(Options::new(), |socket, (own, server)| socket.curve_client(&own, server));
+    let socket = match plan.key.map(|key| key.cluster_client()) {
+        Some((own, server)) => Options::new().curve_key(&own).curve_server_key(server)?,
+        None => Options::new(),
+    };
     let caller = Caller {
         mechanism: mechanism(&socket),
         publishes: false,

@@ -36,7 +36,7 @@ impl Paths {
             false => chart.add(Finding::fault(
                 "too-few-hops",
                 format!("multicast {way} crosses {routers}, and a TTL of {hops} does not"),
-                format!("Give the publisher --hops {needed}, which is multicast_hops or ZMQ_MULTICAST_HOPS."),
+                format!("Give the publisher --hops {needed}, the option of that name, or ZMQ_MULTICAST_HOPS."),
             )),
         }
         match largest >= full_size {

@@ -108,7 +108,7 @@ fn health(source: &Source) -> Vec<Finding> {
         findings.push(Finding::fault(
             "publisher-drops",
             format!("the queue of {address} is full, and dropped {} unsent", counted(last.dropped - first.dropped, "message")),
-            "It publishes faster than it may send. Raise its --rate or its --queue, or have it wait, with --overflow block.",
+            "It publishes faster than it may send. Raise its --rate or its --queue-bytes, or have it wait, with --overflow block.",
         ));
     }
     let stands = first.queued > 0 && last.queued > 0 && source.packets + source.missed == 0;

@@ -74,7 +74,7 @@ impl Listener {
         prefixes: &[Vec<u8>],
     ) -> io::Result<Self> {
         let overhearer = |key: Option<SharedKey>| {
-            let options = key.into_iter().fold(Options::new(), Options::multicast_key);
+            let options = key.into_iter().fold(Options::new(), Options::key);
             secret(&options).map(|secret| Overhearer::new(site.address(), secret, Instant::now()))
         };
         let wanted = prefixes.iter().map(|prefix| (prefix.clone(), 0)).collect();

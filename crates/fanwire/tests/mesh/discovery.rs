@@ -8,7 +8,7 @@ use fanwire_testkit::isolated;
 use crate::support::*;
 
 fn seeded(seed: impl ToString) -> NodeOptions {
-    options().beacons(false).seed(seed).unwrap()
+    options().beacon(false).seed(seed).unwrap()
 }
 
 #[track_caller]
@@ -40,7 +40,7 @@ fn any_member_is_a_seed_by_address_or_name_and_may_start_last() {
             seeded(format!("10.77.0.1:{}", by_name.info().unwrap().addresses[0].port())),
         );
         let monitor = far.monitor().unwrap();
-        let seed = node(&lab.local(), options().beacons(false).listen("0.0.0.0:7400").unwrap());
+        let seed = node(&lab.local(), options().beacon(false).listen("0.0.0.0:7400").unwrap());
         joined(&monitor, &seed);
         assert_carries(&seed, &far);
         assert_carries(&far, &by_name);

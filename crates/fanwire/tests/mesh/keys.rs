@@ -29,8 +29,13 @@ fn a_node_without_the_key_can_neither_join_nor_read() {
         }
 
         let (pair, server) = key(1).cluster_client();
-        let wrong = Options::new().curve_client(&key(2).cluster_client().0, server);
-        let plain = [Options::new(), wrong, Options::new().curve_client(&pair, server)];
+        let wrong =
+            Options::new().curve_key(&key(2).cluster_client().0).curve_server_key(server).unwrap();
+        let plain = [
+            Options::new(),
+            wrong,
+            Options::new().curve_key(&pair).curve_server_key(server).unwrap(),
+        ];
         let [mut open, mut wrong, mut right] = plain.map(|options| {
             let mut subscriber = Subscriber::with_options(options).unwrap();
             subscriber.subscribe("").unwrap();

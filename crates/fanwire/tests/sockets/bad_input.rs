@@ -96,12 +96,9 @@ fn wrong_options_endpoints_and_messages_fail_where_they_are_given() {
     let said = |error: &dyn std::error::Error, cause: &str| {
         assert!(error.to_string().contains(cause), "{error}")
     };
-    said(
-        &Options::new().multicast_hops(256).unwrap_err(),
-        "hops cannot be 256: it must be from 1 to 255",
-    );
-    said(&Options::new().multicast_rate(11).unwrap_err(), "multicast rate");
-    said(&Options::new().multicast_rate(u64::MAX).unwrap_err(), "multicast rate");
+    said(&Options::new().hops(256).unwrap_err(), "hops cannot be 256: it must be from 1 to 255");
+    said(&Options::new().rate(11).unwrap_err(), "multicast rate");
+    said(&Options::new().rate(u64::MAX).unwrap_err(), "multicast rate");
     said(&Options::new().queue_bytes(0).unwrap_err(), "queue size");
     said(&Options::new().reconnect(5 * MS, MS).unwrap_err(), "longest reconnect pause");
 

@@ -120,8 +120,7 @@ fn a_gap_that_cannot_be_repaired_is_reported_and_delivery_resumes_at_a_whole_mes
         let (here, there) = (lab.host(), lab.host());
         [ODATA, RDATA].into_iter().for_each(|kind| there.drop_incoming(&packet(kind, 2)));
         let mut member = member(&there, Options::new());
-        let mut publisher =
-            sender(&here, fast().batching(false).multicast_recovery(50 * MS).unwrap());
+        let mut publisher = sender(&here, fast().batching(false).recovery(50 * MS).unwrap());
         publisher.send("before").unwrap();
         publisher.send(("torn", [0; 5000], "apart")).unwrap();
         publisher.send("after").unwrap();
@@ -148,12 +147,9 @@ fn a_late_joiner_gets_what_follows_and_no_gap() {
 #[test]
 fn a_paused_program_loses_nothing_whether_its_queue_its_window_or_the_sources_holds_the_rest() {
     isolated(|lab| {
-        let mut members = [
-            Options::new(),
-            cramped(100_000),
-            cramped(100_000).multicast_window_bytes(100_000).unwrap(),
-        ]
-        .map(|options| member(&lab.host(), options));
+        let mut members =
+            [Options::new(), cramped(100_000), cramped(100_000).recovery_bytes(100_000).unwrap()]
+                .map(|options| member(&lab.host(), options));
         let mut publisher = sender(&lab.local(), Options::new());
         (0..10_000).for_each(|number| publisher.send(numbered(number, 1000)).unwrap());
         eventually(|| members[0].stats().unwrap().received == 10_000);
@@ -178,8 +174,7 @@ fn ten_lossy_receivers_at_a_high_rate_all_get_everything() {
 fn what_the_publishers_queue_drops_is_reported_to_the_group_and_the_rate_holds() {
     isolated(|lab| {
         let mut member = member(&lab.local(), Options::new());
-        let options =
-            Options::new().multicast_rate(8_000_000).unwrap().queue_bytes(300_000).unwrap();
+        let options = Options::new().rate(8_000_000).unwrap().queue_bytes(300_000).unwrap();
         let (mut publisher, start) = (sender(&lab.local(), options), Instant::now());
         (0..5000).for_each(|number| publisher.send(numbered(number, 1000)).unwrap());
         let lost = account(&mut member, 5000);
@@ -219,8 +214,7 @@ fn hops_and_loopback_reach_the_wire() {
         let (here, there) = (lab.host(), lab.host());
         there.drop_incoming("meta l4proto udp ip ttl != 7");
         let (mut near, mut far) = (member(&here, Options::new()), member(&there, Options::new()));
-        let mut publisher =
-            sender(&here, fast().multicast_hops(7).unwrap().multicast_loopback(false));
+        let mut publisher = sender(&here, fast().hops(7).unwrap().loopback(false));
         publisher.send("far only").unwrap();
         assert_eq!(text(&mut far), "far only");
         assert!(near.try_recv().unwrap().is_none());
@@ -247,7 +241,7 @@ fn each_obstacle_is_named() {
         let _holder = UdpSocket::bind("0.0.0.0:6000").unwrap();
         said("epgm://239.192.1.1:6000", "UDP port 6000 is held by another user");
 
-        let helpful = Subscriber::with_options(Options::new().multicast_peer_repair(true)).unwrap();
+        let helpful = Subscriber::with_options(Options::new().peer_repair(true)).unwrap();
         let error = helpful.bind("epgm://;10.77.0.9@232.1.1.1:5555").unwrap_err();
         assert!(error.to_string().contains("hears no peers"));
         let disconnecting =
@@ -277,7 +271,7 @@ fn a_publisher_that_comes_and_goes_while_the_receive_queue_is_full_is_not_missed
 fn detaching_tells_both_ends_what_went_unsent() {
     isolated(|lab| {
         let mut member = member(&lab.local(), Options::new());
-        let mut publisher = sender(&lab.local(), Options::new().multicast_rate(100_000).unwrap());
+        let mut publisher = sender(&lab.local(), Options::new().rate(100_000).unwrap());
         (0..2000).for_each(|number| publisher.send(numbered(number, 100)).unwrap());
         publisher.detach(GROUP).unwrap();
         let lost = account(&mut member, 2000);

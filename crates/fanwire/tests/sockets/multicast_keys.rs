@@ -11,7 +11,7 @@ use crate::multicast_libzmq::{introduce, stock};
 use crate::support::*;
 
 pub fn keyed(options: Options, byte: u8) -> Options {
-    options.multicast_key(SharedKey::from_bytes([byte; 32]))
+    options.key(SharedKey::from_bytes([byte; 32]))
 }
 
 fn refusal(monitor: &Monitor) -> Reason {
@@ -131,11 +131,9 @@ fn a_saved_key_is_private_is_never_replaced_and_opens_its_group() {
                 .to_string()
                 .contains("exists")
         );
-        let mut member = member(
-            &lab.local(),
-            Options::new().multicast_key(SharedKey::load("/run/key").unwrap()),
-        );
-        let mut publisher = sender(&lab.local(), fast().multicast_key(key));
+        let mut member =
+            member(&lab.local(), Options::new().key(SharedKey::load("/run/key").unwrap()));
+        let mut publisher = sender(&lab.local(), fast().key(key));
         publisher.send("hello").unwrap();
         assert_eq!(text(&mut member), "hello");
         assert!(SharedKey::load("/dev/zero").unwrap_err().to_string().contains("64 KiB"));

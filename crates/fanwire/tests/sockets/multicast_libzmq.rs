@@ -28,7 +28,7 @@ pub fn introduce(publisher: &mut Publisher, stock: &mut Zmq) {
 }
 
 fn gentle() -> Options {
-    fast().multicast_rate(20_000_000).unwrap().multicast_recovery(PATIENCE).unwrap()
+    fast().rate(20_000_000).unwrap().recovery(PATIENCE).unwrap()
 }
 
 #[test]
@@ -74,8 +74,8 @@ fn eight_subscribers_three_of_them_libzmq_get_everything_with_no_rate_set() {
         let hosts = [(); 9].map(|()| lab.host());
         let mut stocks = [1, 2, 3].map(|index| stock(&hosts[index], "SUB"));
         let mut members = [4, 5, 6, 7, 8]
-            .map(|index| member(&hosts[index], Options::new().multicast_peer_repair(index > 6)));
-        let mut publisher = sender(&hosts[0], fast().multicast_recovery(PATIENCE).unwrap());
+            .map(|index| member(&hosts[index], Options::new().peer_repair(index > 6)));
+        let mut publisher = sender(&hosts[0], fast().recovery(PATIENCE).unwrap());
         publisher.wait_for_subscribers("", 5, PATIENCE).unwrap();
         publisher.send("hello").unwrap();
         stocks.iter_mut().for_each(|stock| assert_eq!(stock.recv(), [b"hello"]));
@@ -101,7 +101,7 @@ fn the_rate_follows_libzmqs_naks_down_to_a_narrow_link() {
         let (here, there) = (lab.host(), lab.host());
         there.cap(Some(20));
         let (mut stock, mut publisher) =
-            (stock(&there, "SUB"), sender(&here, fast().multicast_recovery(PATIENCE).unwrap()));
+            (stock(&there, "SUB"), sender(&here, fast().recovery(PATIENCE).unwrap()));
         introduce(&mut publisher, &mut stock);
         // On a busy machine, a whole round can be out before the first NAK comes.
         let is_slowed = (0..5).any(|round| {
@@ -109,7 +109,7 @@ fn the_rate_follows_libzmqs_naks_down_to_a_narrow_link() {
             numbers.clone().for_each(|number| publisher.send(numbered(number, 5000)).unwrap());
             let rates = numbers.map(|expected| {
                 assert_eq!(number(&stock.recv()[0]), expected);
-                publisher.stats().unwrap().peers[0].multicast_rate.unwrap()
+                publisher.stats().unwrap().peers[0].rate.unwrap()
             });
             rates.min().unwrap() < 60_000_000
         });
@@ -122,7 +122,7 @@ fn a_gap_from_libzmq_is_of_unknown_size() {
     isolated(|lab| {
         let (here, there) = (lab.host(), lab.host());
         [ODATA, RDATA].into_iter().for_each(|kind| here.drop_incoming(&packet(kind, 2)));
-        let mut member = member(&here, Options::new().multicast_recovery(100 * MS).unwrap());
+        let mut member = member(&here, Options::new().recovery(100 * MS).unwrap());
         let mut stock = stock(&there, "PUB");
         stock.send(&["before"]);
         assert_eq!(text(&mut member), "before");

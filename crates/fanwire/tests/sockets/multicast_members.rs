@@ -10,7 +10,7 @@ use crate::support::*;
 
 /// Little fits in a receive queue and a repair window.
 fn small() -> Options {
-    Options::new().queue_bytes(100_000).unwrap().multicast_window_bytes(300_000).unwrap()
+    Options::new().queue_bytes(100_000).unwrap().recovery_bytes(300_000).unwrap()
 }
 
 #[test]
@@ -69,8 +69,7 @@ fn any_other_publisher_leaves_it_behind_and_both_ends_know_its_loss() {
     isolated(|lab| {
         let (mut quick, mut slow) =
             (member(&lab.host(), Options::new()), member(&lab.host(), small()));
-        let options =
-            Options::new().multicast_window_bytes(5_000_000).unwrap().linger(Some(50 * MS));
+        let options = Options::new().recovery_bytes(5_000_000).unwrap().linger(Some(50 * MS));
         let mut publisher = sender(&lab.local(), options);
         let monitor = publisher.monitor().unwrap();
         publisher.wait_for_subscribers("", 2, PATIENCE).unwrap();
@@ -94,8 +93,7 @@ fn a_dead_subscriber_is_dropped_and_one_that_closes_is_not_waited_for() {
         let (_dead, leaving) =
             (member(&doomed, Options::new()), member(&lab.host(), Options::new()));
         let mut staying = member(&lab.host(), Options::new());
-        let options =
-            fast().multicast_window_bytes(300_000).unwrap().liveness(Some(2000 * MS)).unwrap();
+        let options = fast().recovery_bytes(300_000).unwrap().liveness(Some(2000 * MS)).unwrap();
         let mut publisher = sender(&lab.local(), options);
         let monitor = publisher.monitor().unwrap();
         publisher.wait_for_subscribers("", 3, PATIENCE).unwrap();
@@ -148,7 +146,7 @@ fn with_no_rate_set_nothing_is_lost_on_a_narrow_link_or_to_the_usual_socket_buff
             });
             let group = &publisher.stats().unwrap().peers[0];
             assert!(group.repairs < count / 4, "{group:?}");
-            assert!(megabits.is_none() || group.multicast_rate.unwrap() < 40_000_000, "{group:?}");
+            assert!(megabits.is_none() || group.rate.unwrap() < 40_000_000, "{group:?}");
         }
     });
 }
@@ -157,7 +155,7 @@ fn with_no_rate_set_nothing_is_lost_on_a_narrow_link_or_to_the_usual_socket_buff
 fn a_neighbour_repairs_a_subscriber_whose_naks_never_reach_the_publisher() {
     isolated(|lab| {
         let (here, there) = (lab.host(), lab.host());
-        let helpful = || Options::new().multicast_peer_repair(true);
+        let helpful = || Options::new().peer_repair(true);
         let (_neighbour, mut needy) = (member(&lab.host(), helpful()), member(&there, helpful()));
         let mut publisher = sender(&here, fast().batching(false));
         publisher.wait_for_subscribers("", 2, PATIENCE).unwrap();

@@ -83,10 +83,7 @@ fn one_hop_stays_on_the_subnet_and_two_cross_a_router_with_repairs() {
             short.send("one hop").unwrap();
             assert_eq!(text(&mut near), "one hop");
             far.lose(50);
-            check_lossy_stream(
-                &mut publisher(fast().multicast_hops(2).unwrap(), endpoint).0,
-                &mut beyond,
-            );
+            check_lossy_stream(&mut publisher(fast().hops(2).unwrap(), endpoint).0, &mut beyond);
             assert_eq!(beyond.stats().unwrap().received, 500);
             far.heal();
         }

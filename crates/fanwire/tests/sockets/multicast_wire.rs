@@ -84,11 +84,7 @@ fn tshark_finds_every_packet_well_formed_with_a_good_checksum() {
             // Over 16 members, so that NAKs are confirmed.
             let join = |index| {
                 there.run(|| {
-                    subscriber(
-                        with(Options::new()).multicast_peer_repair(index == 0),
-                        endpoint,
-                        &[""],
-                    )
+                    subscriber(with(Options::new()).peer_repair(index == 0), endpoint, &[""])
                 })
             };
             let mut members: Vec<_> = (0..17).map(join).collect();

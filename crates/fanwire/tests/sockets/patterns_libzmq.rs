@@ -24,11 +24,11 @@ fn mechanisms() -> Vec<(Options, String)> {
             format!("PLAIN_USERNAME=x{} PLAIN_PASSWORD=x{}", hex(b"joe"), hex(b"secret")),
         ),
         (
-            Options::new().curve_client(&ours, theirs.public()),
+            Options::new().curve_key(&ours).curve_server_key(theirs.public()).unwrap(),
             format!("{their_keys} CURVE_SERVER=1"),
         ),
         (
-            Options::new().curve_server(&ours).allow([theirs.public()]),
+            Options::new().curve_key(&ours).allow([theirs.public()]),
             format!("{their_keys} CURVE_SERVERKEY=x{}", hex(&ours.public().to_bytes())),
         ),
     ]
@@ -160,18 +160,21 @@ fn a_wrong_password_or_key_gets_nothing_in_either_direction() {
             "not allowed",
         ),
         (
-            Options::new().curve_client(&stranger, stranger.public()),
+            Options::new().curve_key(&stranger).curve_server_key(stranger.public()).unwrap(),
             &theirs[3],
             "another security mechanism or key",
         ),
         (
-            Options::new().curve_client(&stranger, KeyPair::from_secret([2; 32]).public()),
+            Options::new()
+                .curve_key(&stranger)
+                .curve_server_key(KeyPair::from_secret([2; 32]).public())
+                .unwrap(),
             &theirs[3],
             "refused the connection: 400",
         ),
-        (Options::new().curve_server(&stranger), &theirs[4], "keys do not match"),
+        (Options::new().curve_key(&stranger), &theirs[4], "keys do not match"),
         (
-            Options::new().curve_server(&KeyPair::from_secret([1; 32])).allow([stranger.public()]),
+            Options::new().curve_key(&KeyPair::from_secret([1; 32])).allow([stranger.public()]),
             &theirs[4],
             "not allowed",
         ),

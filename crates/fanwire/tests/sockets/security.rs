@@ -14,16 +14,18 @@ fn keys(byte: u8) -> KeyPair {
 #[test]
 fn curve_carries_every_shape_and_keeps_the_account_of_losses() {
     for endpoint in transports() {
-        let client = |options: Options| options.curve_client(&keys(2), keys(1).public());
+        let client = |options: Options| {
+            options.curve_key(&keys(2)).curve_server_key(keys(1).public()).unwrap()
+        };
         let (mut publisher, mut subscriber) =
-            pair(&endpoint, blocking().curve_server(&keys(1)), client(Options::new()));
+            pair(&endpoint, blocking().curve_key(&keys(1)), client(Options::new()));
         let messages = assortment(4, 500);
         messages.iter().for_each(|message| publisher.send(Multipart(message)).unwrap());
         messages.iter().for_each(|message| assert!(parts(&mut subscriber) == *message));
         drop((publisher, subscriber));
 
         let (mut publisher, mut subscriber) =
-            pair(&endpoint, cramped(50_000).curve_server(&keys(1)), client(cramped(50_000)));
+            pair(&endpoint, cramped(50_000).curve_key(&keys(1)), client(cramped(50_000)));
         (0..10_000).for_each(|number| publisher.send(numbered(number, 1000)).unwrap());
         let lost = account(&mut subscriber, 10_000);
         assert!(lost > 0 && lost == publisher.stats().unwrap().lost);
@@ -60,11 +62,15 @@ fn a_callback_decides_and_one_that_hangs_or_panics_stops_nobody_else() {
 #[test]
 fn security_that_could_not_take_effect_is_refused() {
     for (options, endpoint, cause) in [
-        (Options::new().curve_server(&keys(1)), GROUP, "do not work on multicast"),
+        (Options::new().curve_key(&keys(1)), GROUP, "do not work on multicast"),
         (Options::new().plain_server(), TCP, "any password would do"),
         (Options::new().allow([keys(1).public()]), TCP, "needs a CURVE or PLAIN server"),
         (
-            Options::new().curve_client(&keys(1), keys(2).public()).authenticate(|_| false),
+            Options::new()
+                .curve_key(&keys(1))
+                .curve_server_key(keys(2).public())
+                .unwrap()
+                .authenticate(|_| false),
             TCP,
             "only a server",
         ),

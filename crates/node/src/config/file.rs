@@ -35,7 +35,7 @@ fn parse(text: &str, path: &Path) -> Result<Vec<Setting>, String> {
             ),
             _ => format!("{at}: {problem}"),
         })?;
-        if settings.iter().any(|setting| setting.name() == key.name) {
+        if settings.iter().any(|setting| key.is(setting.name())) {
             return Err(format!("{at}: {} is set twice", key.name));
         }
         let values = match value.get_ref() {
@@ -84,8 +84,9 @@ mod tests {
         let text = "# ours\r\n  Cluster = \" fleet \"\r\nseed = [\"a:1\", \"b:2\"]\r\nNO_BEACON = true\r\nqueue = 1_024\r\n";
         assert_eq!(
             read(text).unwrap(),
-            ["cluster=fleet", "seed=a:1", "seed=b:2", "no-beacon=true", "queue=1024"]
+            ["cluster=fleet", "seed=a:1", "seed=b:2", "no-beacon=true", "queue-bytes=1024"]
         );
+        assert_eq!(read("beacon = false").unwrap(), ["no-beacon=true"]);
     }
 
     #[test]
@@ -101,6 +102,8 @@ mod tests {
             ("no-beacon = \"maybe\"", 1, "true or false"),
             ("key-file = \"missing.key\"", 1, "etc/missing.key"),
             ("name = \"a\"\nNAME = \"b\"", 2, "set twice"),
+            ("beacon = true\nno-beacon = true", 2, "set twice"),
+            ("no-beacon = true\nbeacon = true", 2, "set twice"),
             ("[node]\ncluster = \"x\"", 1, "no sections"),
         ] {
             let error = read(text).unwrap_err();

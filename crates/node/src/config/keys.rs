@@ -33,15 +33,16 @@ const fn key(name: &'static str, shape: Shape, example: &'static str, apply: App
     Key { name, shape, example, apply }
 }
 
-pub(super) static KEYS: [Key; 22] = [
+pub(super) static KEYS: [Key; 23] = [
     key("cluster", Shape::Text, "\"fleet\"", |options, text| {
         Ok(NodeOptions { cluster: NodeOptions::new(text)?.cluster, ..options })
     }),
     key("name", Shape::Text, "\"rover-7\"", |options, text| Ok(options.name(text)?)),
     key("seed", Shape::List, "[\"10.0.0.5:7400\"]", |options, text| Ok(options.seed(text)?)),
     key("listen", Shape::Text, "\"0.0.0.0:7400\"", |options, text| Ok(options.listen(text)?)),
+    key("beacon", Shape::Switch, "false", |options, text| Ok(options.beacon(units::switch(text)?))),
     key("no-beacon", Shape::Switch, "true", |options, text| {
-        Ok(options.beacons(!units::switch(text)?))
+        Ok(options.beacon(!units::switch(text)?))
     }),
     key("broker", Shape::List, "[\"tcp://10.0.0.5:7500\"]", |options, text| {
         Ok(options.broker(text)?)
@@ -52,13 +53,13 @@ pub(super) static KEYS: [Key; 22] = [
         Ok(options.key(SharedKey::load(text)?))
     }),
     key("overflow", Shape::Text, "\"block\"", |options, text| Ok(options.overflow(policy(text)?)?)),
-    key("queue", Shape::Number, "\"16MiB\"", |options, text| {
+    key("queue-bytes", Shape::Number, "\"16MiB\"", |options, text| {
         Ok(options.queue_bytes(units::size(text)?)?)
     }),
-    key("max-message", Shape::Number, "\"64MiB\"", |options, text| {
+    key("max-message-bytes", Shape::Number, "\"64MiB\"", |options, text| {
         Ok(options.max_message_bytes(units::size(text)?)?)
     }),
-    key("history", Shape::Number, "\"16MiB\"", |options, text| {
+    key("history-bytes", Shape::Number, "\"16MiB\"", |options, text| {
         Ok(options.history_bytes(units::size(text)?)?)
     }),
     key("history-time", Shape::Text, "\"60s\"", |options, text| {
@@ -67,19 +68,17 @@ pub(super) static KEYS: [Key; 22] = [
     key("linger", Shape::Text, "\"1s\"", |options, text| {
         Ok(options.linger(Some(units::duration(text)?)))
     }),
-    key("rate", Shape::Text, "\"500mbit\"", |options, text| {
-        Ok(options.multicast_rate(units::rate(text)?)?)
-    }),
+    key("rate", Shape::Text, "\"500mbit\"", |options, text| Ok(options.rate(units::rate(text)?)?)),
     key("recovery", Shape::Text, "\"10s\"", |options, text| {
-        Ok(options.multicast_recovery(units::duration(text)?)?)
+        Ok(options.recovery(units::duration(text)?)?)
     }),
     key("hops", Shape::Number, "2", |options, text| {
-        Ok(options.multicast_hops(text.parse().map_err(|_| "expected a number from 1 to 255")?)?)
+        Ok(options.hops(text.parse().map_err(|_| "expected a number from 1 to 255")?)?)
     }),
     key("bind", Shape::List, "[\"tcp://*:5555\"]", for_sockets),
     key("connect", Shape::List, "[\"tcp://host:5555\"]", for_sockets),
     key("advertise", Shape::List, "[\"tcp://broker1:7500\"]", for_brokers),
-    key("keep-memory", Shape::Number, "\"256MiB\"", for_brokers),
+    key("keep-bytes", Shape::Number, "\"256MiB\"", for_brokers),
 ];
 
 impl Key {
@@ -108,6 +107,11 @@ impl Key {
             .map(|(key, _)| key)
     }
 
+    /// Whether it sets the same as the one of this name.
+    pub(super) fn is(&self, name: &str) -> bool {
+        self.name.trim_start_matches("no-") == name.trim_start_matches("no-")
+    }
+
     pub(super) fn variable(&self) -> String {
         format!("FANWIRE_{}", self.name.to_ascii_uppercase().replace('-', "_"))
     }
@@ -119,7 +123,7 @@ impl Key {
                 text.parse::<Endpoint>().map(drop).map_err(|error| error.to_string())
             }
             "overflow" => policy(text).map(drop),
-            "max-message" | "keep-memory" => units::size(text).map(drop),
+            "max-message-bytes" | "keep-bytes" => units::size(text).map(drop),
             _ => (self.apply)(NodeOptions::unnamed(), text)
                 .map(drop)
                 .map_err(|error| error.to_string()),

@@ -17,7 +17,7 @@ use keys::{KEYS, Key, Shape};
 const IN_MESH: [&str; 3] = ["seed", "listen", "no-beacon"];
 const AT_BROKERS: [&str; 2] = ["broker", "zookeeper"];
 const AT_ENDPOINTS: [&str; 2] = ["bind", "connect"];
-const OF_NODES: [&str; 5] = ["cluster", "name", "history", "history-time", "zookeeper-login"];
+const OF_NODES: [&str; 5] = ["cluster", "name", "history-bytes", "history-time", "zookeeper-login"];
 
 /// A variable that is this like one of ours is refused. Others may be the program's own.
 const MISSPELT: f64 = 0.75;
@@ -33,6 +33,12 @@ pub struct Setting {
 impl Setting {
     fn new(key: &'static Key, text: String, place: String) -> Result<Self, String> {
         key.check_for_sockets(&text).map_err(|problem| format!("{place}: {problem}"))?;
+        if key.name == "beacon" {
+            // The same setting as its flag, the other way round.
+            let text = (!units::switch(&text)?).to_string();
+            let place = place.trim_end_matches(": beacon").into();
+            return Ok(Self { key: Key::find("no-beacon")?, text, place });
+        }
         Ok(Self { key, text, place })
     }
 

@@ -54,8 +54,8 @@ impl Sockets {
         let mut secret = None;
         if let Some(key) = &options.key {
             let (discovery, group_key, publishers, subscribers) = cluster_keys(key);
-            server = server.curve_server(&publishers).allow([subscribers.public()]);
-            (groups, secret) = (groups.multicast_key(group_key), Some(discovery));
+            server = server.curve_key(&publishers).allow([subscribers.public()]);
+            (groups, secret) = (groups.key(group_key), Some(discovery));
         }
         let client = open_client(options)?;
         if options.uses_brokers() {
@@ -79,7 +79,8 @@ pub(super) fn open_client(options: &NodeOptions) -> Result<AnySocket, Error> {
     };
     let mut client = client.linger(Some(Duration::from_millis(100)));
     if let Some((_, group_key, publishers, subscribers)) = options.key.as_ref().map(cluster_keys) {
-        client = client.curve_client(&subscribers, publishers.public()).multicast_key(group_key);
+        client =
+            client.curve_key(&subscribers).curve_server_key(publishers.public())?.key(group_key);
     }
     let mut client = AnySocket::new(SocketType::XSub, client)?;
     client.subscribe(true, NODES_PREFIX).map(|()| client)

@@ -127,7 +127,7 @@ impl Engine {
             }
             Link::Group(sender) => {
                 let StreamStats { naks, repairs, rate } = sender.stats();
-                (stats.naks, stats.repairs, stats.multicast_rate) = (naks, repairs, Some(rate));
+                (stats.naks, stats.repairs, stats.rate) = (naks, repairs, Some(rate));
             }
         }
         peer.inbox.into_iter().for_each(|inbox| self.inboxes.count_into(inbox, &mut stats));

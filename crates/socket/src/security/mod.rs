@@ -22,15 +22,27 @@ pub use shared_key::SharedKey;
 /// Security. Client and server are roles in the handshake: either may bind. `inproc://` never leaves
 /// the process, and is not secured.
 impl Options {
-    /// Encrypts `tcp://` and `ipc://` with CURVE, for clients that know our public key. Any such
-    /// client is let in, unless [`Self::allow`] or [`Self::authenticate`] is set.
-    pub fn curve_server(self, keys: &KeyPair) -> Self {
-        Self { mechanism: Mechanism::CurveServer { secret: *keys.0 }, ..self }
+    /// Our CURVE pair, which encrypts `tcp://`, `ipc://` and `shm://`. Without a
+    /// [server's key](Self::curve_server_key) we are the server, and let in any client that knows our
+    /// public key, unless [`Self::allow`] or [`Self::authenticate`] is set.
+    pub fn curve_key(self, pair: &KeyPair) -> Self {
+        let mechanism = match self.mechanism {
+            Mechanism::CurveClient { server, .. } => {
+                Mechanism::CurveClient { secret: *pair.0, server }
+            }
+            _ => Mechanism::CurveServer { secret: *pair.0 },
+        };
+        Self { mechanism, ..self }
     }
 
-    /// Encrypts `tcp://` and `ipc://` with CURVE, and talks only to the holder of the `server` key.
-    pub fn curve_client(self, keys: &KeyPair, server: PublicKey) -> Self {
-        Self { mechanism: Mechanism::CurveClient { secret: *keys.0, server: server.0 }, ..self }
+    /// Makes the socket a CURVE client, which talks only to the holder of this key. With no
+    /// [pair of its own](Self::curve_key) it makes one up, which will do for a server that lets anyone in.
+    pub fn curve_server_key(self, server: PublicKey) -> Result<Self, KeyError> {
+        let secret = match self.mechanism {
+            Mechanism::CurveClient { secret, .. } | Mechanism::CurveServer { secret } => secret,
+            _ => *KeyPair::generate()?.0,
+        };
+        Ok(Self { mechanism: Mechanism::CurveClient { secret, server: server.0 }, ..self })
     }
 
     /// Asks peers for a name and a password, which [`Self::allow`] or [`Self::authenticate`] must
@@ -64,16 +76,16 @@ impl Options {
         Self { gate: Some(Gate::Callback(Arc::new(judge))), ..self }
     }
 
-    /// Encrypts and authenticates all that the socket sends to a group, and refuses whatever is not.
+    /// Encrypts and authenticates all that the socket sends to a multicast group, and refuses whatever is not.
     /// The socket then refuses `tcp://` and `ipc://` too, unless it has CURVE. Default: none.
-    pub fn multicast_key(self, key: SharedKey) -> Self {
-        Self { multicast_key: Some(key), ..self }
+    pub fn key(self, key: SharedKey) -> Self {
+        Self { key: Some(key), ..self }
     }
 
     /// Refuses an endpoint on which the socket would be less secure than it was told to be.
     pub(crate) fn check_covers(&self, endpoint: &Endpoint) -> Result<(), EndpointError> {
         use Mechanism::*;
-        let (keyed, gated) = (self.multicast_key.is_some(), self.gate.is_some());
+        let (keyed, gated) = (self.key.is_some(), self.gate.is_some());
         let problem = match (endpoint.address(), &self.mechanism, &self.gate) {
             (Address::Inproc(_), ..) => return Ok(()),
             (Address::Multicast(_), mechanism, _)

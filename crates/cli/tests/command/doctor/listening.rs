@@ -23,7 +23,7 @@ fn a_healthy_group_gets_no_finding_and_each_source_is_described() {
             host.sh(&format!("ip address add fd00::{address}/64 dev eth0 nodad"));
         }
         let others = ["pgm://239.1.1.2:5556", "epgm://eth0;[ff15::1]:5557"];
-        let far = Options::new().multicast_hops(7).unwrap();
+        let far = Options::new().hops(7).unwrap();
         let _publishers = [GROUP, others[0], others[1]]
             .map(|endpoint| publish(&ours, endpoint, far.clone(), "prices", 3000));
         let _hostile = publish(&ours, "epgm://239.1.1.3:5558", Options::new(), HOSTILE, 1);
@@ -71,7 +71,7 @@ fn keys_strangers_and_loss_are_named() {
         let (sender, here, lossy, narrow) = (lab.local(), lab.host(), lab.host(), lab.host());
         let (sealed, right, _) = ("epgm://239.1.1.2:5556", key("/run/right"), key("/run/wrong"));
         let _plain = publish(&sender, GROUP, Options::new(), "a", 1300);
-        let _sealed = publish(&sender, sealed, Options::new().multicast_key(right), "secret", 1);
+        let _sealed = publish(&sender, sealed, Options::new().key(right), "secret", 1);
         let node =
             Node::with_options(NodeOptions::new("a").unwrap().key(key("/run/cluster"))).unwrap();
         let of_nodes = "epgm://239.1.1.4:5558";
@@ -120,8 +120,7 @@ fn a_source_tells_of_its_queue_and_of_its_slowest_subscriber() {
     isolated(|lab| {
         let (sender, here, choked) = (lab.local(), lab.host(), "epgm://239.1.1.2:5556");
         let small = Options::new().overflow(Overflow::DropNewest).queue_bytes(64 << 10).unwrap();
-        let _choked =
-            publish(&sender, choked, small.clone().multicast_rate(1_000_000).unwrap(), "a", 20_000);
+        let _choked = publish(&sender, choked, small.clone().rate(1_000_000).unwrap(), "a", 20_000);
         let _healthy = publish(&sender, GROUP, Options::new(), "a", 5000);
         let mut idle = Subscriber::with_options(small).unwrap();
         idle.subscribe("").unwrap();

@@ -25,7 +25,7 @@ fn open_paths_get_no_finding_and_probes_disturb_no_subscriber() {
             Zmq::start_on(&here, "SUB connect epgm://10.77.0.3;239.1.1.1:5555 RATE=100000");
         stock.subscribe("");
         let (sealed, mut publisher) = ("epgm://239.1.1.3:5557", Publisher::new().unwrap());
-        let keys = [Options::new(), Options::new().multicast_key(key("/run/key"))];
+        let keys = [Options::new(), Options::new().key(key("/run/key"))];
         let [mut plain, keyed] = keys.map(|options| Subscriber::with_options(options).unwrap());
         plain.subscribe("").unwrap();
         here.run(|| plain.connect(GROUP).and(keyed.connect(sealed))).unwrap();

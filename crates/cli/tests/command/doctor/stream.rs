@@ -115,9 +115,12 @@ fn topics_are_looked_for_and_a_subscriber_gets_no_gap_from_a_visit() {
             .says("started with \"pri\"");
 
         let keys = KeyPair::generate().unwrap();
-        let client = Options::new().curve_client(&KeyPair::generate().unwrap(), keys.public());
+        let client = Options::new()
+            .curve_key(&KeyPair::generate().unwrap())
+            .curve_server_key(keys.public())
+            .unwrap();
         let secured = (
-            Options::new().curve_server(&keys),
+            Options::new().curve_key(&keys),
             client,
             format!("--curve-server-key={}", keys.public()),
         );

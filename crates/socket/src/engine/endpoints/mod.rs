@@ -107,7 +107,7 @@ impl Engine {
                 .error("multicast has no connection for the overflow policy to disconnect")
                 .into());
         }
-        if self.options.multicast_peer_repair && group.source.is_some() && !self.publishes() {
+        if self.options.peer_repair && group.source.is_some() && !self.publishes() {
             return Err(endpoint
                 .error("a source-specific member hears no peers, so they cannot repair it")
                 .into());

@@ -33,7 +33,7 @@ impl Names {
             queued_messages: member.lag,
             subscriptions: member.subscribed.into(),
             naks,
-            multicast_rate: Some(member.rate),
+            rate: Some(member.rate),
             round_trip,
             ..blank
         }

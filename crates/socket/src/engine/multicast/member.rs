@@ -53,12 +53,12 @@ impl Engine {
         let config = ReceiverConfig {
             group: group.address.ip(),
             port: group.address.port(),
-            recovery: self.options.multicast_recovery,
-            window_bytes: self.options.multicast_window_bytes,
-            max_sources: self.options.max_multicast_sources,
+            recovery: self.options.recovery,
+            window_bytes: self.options.recovery_bytes,
+            max_sources: self.options.max_sources,
             limits: self.options.limits(),
             socket_packets: socket.packets,
-            peer_repair: self.options.multicast_peer_repair,
+            peer_repair: self.options.peer_repair,
             spins: !self.options.spin.is_zero(),
             seed: u64::from_be_bytes(random()?),
         };

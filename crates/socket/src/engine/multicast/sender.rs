@@ -55,14 +55,14 @@ impl Sender {
             nak_port: sockets.nak_port,
             overhead: sockets.overhead,
             packet_size: sockets.packet_size,
-            rate: options.multicast_rate,
+            rate: options.rate,
             fixed_rate: options.quirks.fixed_rate,
             keep_pace: options.overflow == Some(Overflow::Block),
             spins: !options.spin.is_zero(),
-            on_demand: options.multicast_on_demand,
+            on_demand: options.on_demand,
             liveness: options.liveness,
-            recovery: options.multicast_recovery,
-            window_bytes: options.multicast_window_bytes,
+            recovery: options.recovery,
+            window_bytes: options.recovery_bytes,
             first_sequence: 0,
         };
         Ok(Self {
@@ -241,7 +241,7 @@ impl Engine {
             ));
         }
         self.reporter.emit(Event::Connected { peer: self.peers[key].info.clone() });
-        if !self.options.multicast_on_demand {
+        if !self.options.on_demand {
             // Any number of libzmq subscribers may be listening unseen.
             self.add_subscription(key, b"");
         }

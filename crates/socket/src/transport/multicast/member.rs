@@ -33,7 +33,7 @@ pub(crate) struct MemberSocket {
 impl MemberSocket {
     pub(crate) fn join(group: &Group, options: &Options) -> io::Result<Self> {
         let (carriage, local) = (group.carriage, interface::choose(&group.interface, group)?);
-        let socket = open(carriage, local, options.multicast_hops, true)?;
+        let socket = open(carriage, local, options.hops, true)?;
         let wanted = options.kernel_receive_buffer.unwrap_or(KERNEL_BUFFER);
         socket.set_recv_buffer_size(wanted)?;
         // Linux doubles the size for its own bookkeeping.

@@ -61,11 +61,7 @@ impl Carriage {
 
 /// The group's key, if there is one, with a salt for one more source or member.
 pub fn secret(options: &Options) -> io::Result<Option<Secret<'_>>> {
-    options
-        .multicast_key
-        .as_ref()
-        .map(|key| Ok(Secret { key: &key.0, salt: random()? }))
-        .transpose()
+    options.key.as_ref().map(|key| Ok(Secret { key: &key.0, salt: random()? })).transpose()
 }
 
 /// A socket whose multicast leaves through `local`.

@@ -59,7 +59,7 @@ impl SourceSockets {
         let place = Place::new(group, local);
         let at = |port| local.scope((local.ip, port).into());
 
-        let own = open(carriage, local, options.multicast_hops, options.multicast_loopback)?;
+        let own = open(carriage, local, options.hops, options.loopback)?;
         own.set_send_buffer_size(options.kernel_send_buffer.unwrap_or(KERNEL_BUFFER))?;
         own.set_recv_buffer_size(options.kernel_receive_buffer.unwrap_or(KERNEL_BUFFER))?;
         own.bind(&at(0).into())?;

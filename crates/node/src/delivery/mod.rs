@@ -1,6 +1,8 @@
 //! Handing messages and gaps to the program: by a receiver, or by a callback.
 
 mod callbacks;
+mod dropped;
+mod entry;
 mod queue;
 mod receiver;
 mod run;
@@ -11,8 +13,10 @@ use std::sync::Arc;
 
 use crate::NodeId;
 pub(crate) use callbacks::Pool;
-pub(crate) use queue::{Entry, Queue, Rules};
+pub(crate) use entry::Entry;
+pub(crate) use queue::{Queue, Rules};
 pub use receiver::Receiver;
+pub(crate) use receiver::YIELD_EVERY;
 pub(crate) use run::{Run, Spares};
 
 /// The next thing in a subscription's stream.

@@ -7,27 +7,10 @@ use std::task::{Poll, Waker};
 use std::time::Instant;
 
 use fanwire_socket::Error;
-use indexmap::IndexMap;
 
-use super::{Delivery, Run, Source, TopicGap, TopicMessage};
+use super::dropped::{Dropped, MAX_GAPS};
+use super::entry::Entry;
 use crate::lock;
-
-/// What an entry costs besides its values.
-const OVERHEAD: usize = 128;
-/// The most sources whose losses wait at once in a queue. More are only counted.
-const MAX_GAPS: usize = 65_536;
-
-#[derive(Debug, Clone)]
-pub(crate) enum Entry {
-    /// What is left of a run: `count` messages, the first at `offset` and with this number.
-    Run {
-        run: Arc<Run>,
-        offset: usize,
-        sequence: u64,
-        count: u32,
-    },
-    Gap(TopicGap),
-}
 
 /// What all queues of a node have in common.
 #[derive(Debug)]
@@ -50,8 +33,9 @@ pub(crate) struct Queue {
 #[derive(Debug, Default)]
 struct State {
     /// Messages dropped from the front, which therefore come before all entries.
-    dropped: IndexMap<Arc<Source>, u64, foldhash::fast::RandomState>,
+    dropped: Dropped,
     entries: VecDeque<Entry>,
+    /// That of the entries.
     cost: usize,
     /// The gaps that have come since it was last not full.
     late_gaps: usize,
@@ -76,40 +60,6 @@ pub(crate) struct Pushed {
     pub(crate) awaited: bool,
 }
 
-impl Entry {
-    /// Takes the next delivery out of `slot`, and empties that with the last. Returning it through
-    /// memory would cost more than all the rest.
-    #[inline(always)]
-    pub(super) fn take(slot: &mut Option<Self>) -> Option<Delivery> {
-        let Self::Run { run, offset, sequence, count } = slot.as_mut()? else {
-            let Some(Self::Gap(gap)) = slot.take() else { return None };
-            return Some(Delivery::Gap(gap));
-        };
-        let len = u32::from_be_bytes(*run.values[*offset..].first_chunk()?) as usize;
-        let message = TopicMessage {
-            run: Arc::clone(run),
-            value: *offset + 4..*offset + 4 + len,
-            sequence: *sequence,
-        };
-        (*offset, *sequence, *count) = (message.value.end, *sequence + 1, *count - 1);
-        if *count == 0 {
-            *slot = None;
-        }
-        Some(Delivery::Message(message))
-    }
-
-    fn source(&self) -> &Arc<Source> {
-        match self {
-            Self::Run { run, .. } => &run.source,
-            Self::Gap(gap) => &gap.source,
-        }
-    }
-
-    fn cost(&self) -> usize {
-        OVERHEAD + if let Self::Run { run, .. } = self { run.values.capacity() } else { 0 }
-    }
-}
-
 impl Queue {
     pub(crate) fn new(rules: &Arc<Rules>) -> Arc<Self> {
         Arc::new(Self { state: Mutex::default(), filled: Condvar::new(), rules: Arc::clone(rules) })
@@ -130,9 +80,10 @@ impl Queue {
         }
         while (!self.rules.blocks || state.yields)
             && !state.entries.is_empty()
-            && state.cost + entry.cost() > self.rules.size
+            && state.cost + state.dropped.cost() + entry.cost() > self.rules.size
         {
-            self.rules.dropped.fetch_add(state.drop_oldest(), Ordering::Relaxed);
+            let lost = state.drop_oldest(&entry, self.rules.size / 2);
+            self.rules.dropped.fetch_add(lost, Ordering::Relaxed);
         }
         state.cost += entry.cost();
         state.entries.push_back(entry);
@@ -151,8 +102,8 @@ impl Queue {
     pub(super) fn put_back(&self, entry: Entry) {
         let mut state = lock(&self.state);
         // What was dropped meanwhile comes after it.
-        for (source, lost) in std::mem::take(&mut state.dropped).into_iter().rev() {
-            state.push_front(Entry::Gap(TopicGap { source, lost }));
+        for later in state.dropped.extract(|_| true).into_iter().rev() {
+            state.push_front(later);
         }
         state.push_front(entry);
         self.wake(state);
@@ -173,9 +124,7 @@ impl Queue {
     /// Takes out all that is of the topics that are `wanted`.
     pub(crate) fn extract(&self, wanted: impl Fn(&str) -> bool) -> Vec<Entry> {
         let mut state = lock(&self.state);
-        let gaps = state.dropped.extract_if(.., |source, _| wanted(&source.topic));
-        let mut taken: Vec<_> =
-            gaps.map(|(source, lost)| Entry::Gap(TopicGap { source, lost })).collect();
+        let mut taken = state.dropped.extract(&wanted);
         state
             .entries
             .retain(|entry| !wanted(&entry.source().topic) || (taken.push(entry.clone()), false).1);
@@ -200,9 +149,10 @@ impl Queue {
     /// The messages that wait, and how full that makes it in percent.
     pub(crate) fn depth(&self) -> (u64, u64) {
         let state = lock(&self.state);
-        let count =
-            |entry: &Entry| if let Entry::Run { count, .. } = *entry { count.into() } else { 0u64 };
-        (state.entries.iter().map(count).sum(), (100 * state.cost / self.rules.size) as u64)
+        (
+            state.entries.iter().map(Entry::messages).sum(),
+            (100 * state.cost / self.rules.size) as u64,
+        )
     }
 
     pub(crate) fn is_closed(&self) -> bool {
@@ -249,8 +199,8 @@ impl Queue {
     }
 
     fn take(&self, state: &mut State) -> Poll<Option<Entry>> {
-        if let Some((source, lost)) = state.dropped.pop() {
-            return Poll::Ready(Some(Entry::Gap(TopicGap { source, lost })));
+        if let Some(entry) = state.dropped.pop() {
+            return Poll::Ready(Some(entry));
         }
         let was_full = self.holds_back(state);
         let Some(entry) = state.entries.pop_front() else {
@@ -291,26 +241,20 @@ impl State {
         self.entries.push_front(entry);
     }
 
-    /// Returns the number of messages that this loses.
-    fn drop_oldest(&mut self) -> u64 {
+    /// Makes room for the `next` entry, and returns the number of messages that this loses.
+    fn drop_oldest(&mut self, next: &Entry, spare_room: usize) -> u64 {
         let Some(entry) = self.entries.pop_front() else { return 0 };
         self.cost -= entry.cost();
-        let (messages, lost) = match &entry {
-            Entry::Run { count, .. } => ((*count).into(), (*count).into()),
-            Entry::Gap(gap) => (0, gap.lost),
-        };
-        if self.dropped.len() < MAX_GAPS || self.dropped.contains_key(entry.source()) {
-            let total = self.dropped.entry(Arc::clone(entry.source())).or_default();
-            *total = total.saturating_add(lost);
-        }
-        messages
+        let is_outdated = next.messages() > 0 && Arc::ptr_eq(entry.source(), next.source());
+        self.dropped.add(&entry, if is_outdated { 0 } else { spare_room })
     }
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::NodeId;
+    use crate::delivery::Source;
+    use crate::{NodeId, TopicGap};
 
     #[test]
     fn gaps_cannot_swell_a_full_queue_for_ever() {

@@ -14,7 +14,7 @@ use futures_core::Stream;
 use super::{Delivery, Entry, Queue};
 
 /// A task that never has to wait still yields this often, so that other tasks get to run.
-const YIELD_EVERY: u32 = 4096;
+pub(crate) const YIELD_EVERY: u32 = 4096;
 
 /// Messages and gaps, in order for each publisher and topic.
 ///

@@ -21,15 +21,20 @@ pub(crate) struct Run {
 #[derive(Debug, Default)]
 pub(crate) struct Spares(Mutex<Vec<Vec<u8>>>);
 
+impl Run {
+    pub(super) fn new(source: &Arc<Source>, values: &[u8]) -> Self {
+        Self { source: Arc::clone(source), values: values.into(), home: None }
+    }
+}
+
 impl Spares {
     pub(crate) fn fill(self: &Arc<Self>, source: &Arc<Source>, values: &[u8]) -> Run {
-        let source = Arc::clone(source);
         if !(LONGEST_RUN / 2..=LONGEST_RUN).contains(&values.len()) {
-            return Run { source, values: values.into(), home: None };
+            return Run::new(source, values);
         }
         let mut buffer = lock(&self.0).pop().unwrap_or_else(|| Vec::with_capacity(LONGEST_RUN));
         buffer.extend_from_slice(values);
-        Run { source, values: buffer, home: Some(Arc::clone(self)) }
+        Run { source: Arc::clone(source), values: buffer, home: Some(Arc::clone(self)) }
     }
 
     pub(crate) fn release(&self) {

@@ -127,7 +127,7 @@ impl Topics {
                     "topic": topic.name,
                     "publishers": nodes(&topic.publishers),
                     "subscribers": nodes(&topic.subscribers),
-                    "keep": topic.keep_last,
+                    "keep_last": topic.keep_last,
                     "groups": topic.groups,
                 })
             },
@@ -222,8 +222,8 @@ fn describe(node: &NodeInfo) -> Value {
         "id": node.id.to_string(),
         "name": node.name,
         "addresses": Value::from_iter(node.addresses.iter().map(ToString::to_string)),
-        "publishes": node.published,
-        "subscribes": Value::from_iter(filters(false)),
+        "published": node.published,
+        "subscribed": Value::from_iter(filters(false)),
         "prefixes": Value::from_iter(filters(true)),
     })
 }

@@ -54,3 +54,22 @@ pub fn describe(event: &NodeEvent) -> (&'static str, About<'_>) {
         NodeEvent::CallbackPanicked { .. } => about!("callback_panicked"),
     }
 }
+
+/// The name of its variant, in snake case.
+pub fn reason_name(reason: &Reason) -> &'static str {
+    match reason {
+        Reason::Closed => "closed",
+        Reason::Detached => "detached",
+        Reason::TimedOut => "timed_out",
+        Reason::Overflow => "overflow",
+        Reason::Denied => "denied",
+        Reason::MissingKey => "missing_key",
+        Reason::WrongKey => "wrong_key",
+        Reason::NotEncrypted => "not_encrypted",
+        Reason::Replayed => "replayed",
+        Reason::Unproven => "unproven",
+        Reason::Protocol(_) => "protocol",
+        Reason::System(..) => "system",
+        _ => "other",
+    }
+}

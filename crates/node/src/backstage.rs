@@ -2,7 +2,7 @@
 
 use fanwire_socket::Error;
 
-pub use crate::about::{About, describe};
+pub use crate::about::{About, describe, reason_name};
 use crate::options::Role;
 pub use crate::runtime::{Answers, Watcher};
 pub use crate::status::{

@@ -90,7 +90,7 @@ impl Metrics {
             (Counter, "overrun_messages", stats.overrun, "Lost to subscribers that were slow or away."),
             (Counter, "stranded_messages", stats.stranded, "Lost while there was no broker."),
             (Counter, "received_messages", stats.received, "Arrived."),
-            (Counter, "multicast_messages", stats.received_by_multicast, "Arrived by multicast."),
+            (Counter, "received_by_multicast_messages", stats.received_by_multicast, "Arrived by multicast."),
             (Counter, "lost_messages", stats.lost, "Reported in gaps."),
             (Counter, "naks", status.figures.naks, "Multicast packets that were asked for again."),
             (Counter, "repairs", status.figures.repairs, "Multicast packets that were repaired."),

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use fanwire_socket::Error;
+use fanwire_sys::process::spawn_service;
 
 use crate::runtime::Runtime;
 use crate::{
@@ -18,7 +19,6 @@ use crate::{
 /// # use fanwire_node::{Delivery, Node};
 /// let node = Node::join("fleet")?;
 /// node.register_pub("battery")?;
-/// node.register_sub("orders")?;
 /// node.notify("orders", |delivery| match delivery {
 ///     Delivery::Message(message) => println!("{:?}", message.value()),
 ///     Delivery::Gap(gap) => eprintln!("{gap}"),
@@ -30,7 +30,9 @@ use crate::{
 /// A subscription gets what is published from the moment that it is made, also by publishers that are
 /// found a little later, so nothing has to start first or sleep. A node gets its own topics too.
 ///
-/// It is the same in the mesh and with [brokers](NodeOptions::broker). Any thread can use a node, and its clones are the same node. It closes when the last is dropped.
+/// It is the same in the mesh and with [brokers](NodeOptions::broker). Any thread can use a node, and its
+/// clones are the same node. It closes when the last is dropped, which can block: in a task, call
+/// [`Self::close_async`] first.
 #[derive(Clone)]
 pub struct Node {
     pub(crate) runtime: Arc<Runtime>,
@@ -89,6 +91,21 @@ impl Node {
         self.runtime.publish(topic, value.as_ref(), Some(timeout))
     }
 
+    /// Like [`Self::publish`], but fails with [`Error::Full`] rather than wait.
+    #[inline]
+    pub fn try_publish(&self, topic: &str, value: impl AsRef<[u8]>) -> Result<(), Error> {
+        match self.publish_timeout(topic, value, Duration::ZERO) {
+            Err(Error::Timeout) => Err(Error::Full),
+            outcome => outcome,
+        }
+    }
+
+    /// Like [`Self::publish`], on any executor. If it is cancelled, it has published nothing.
+    pub async fn publish_async(&self, topic: &str, value: impl AsRef<[u8]>) -> Result<(), Error> {
+        let value = value.as_ref();
+        self.runtime.until(|| self.publish_timeout(topic, value, Duration::ZERO)).await
+    }
+
     /// Waits until `count` subscribers of a registered topic are connected, nodes or plain sockets, or
     /// fails with [`Error::Timeout`].
     pub fn wait_for_subscribers(
@@ -98,6 +115,11 @@ impl Node {
         timeout: Duration,
     ) -> Result<(), Error> {
         self.runtime.wait_for_subscribers(topic, count, timeout)
+    }
+
+    /// Like [`Self::wait_for_subscribers`] with no timeout, on any executor.
+    pub async fn wait_for_subscribers_async(&self, topic: &str, count: usize) -> Result<(), Error> {
+        self.runtime.until(|| self.wait_for_subscribers(topic, count, Duration::ZERO)).await
     }
 
     /// Subscribes to one topic, or to all with [a prefix](TopicFilter::prefix). Doing so again changes
@@ -188,6 +210,14 @@ impl Node {
     /// subscribers can find it. Callbacks get up to 1 s for what is in their queues, and then go on by themselves.
     pub fn close(&self) -> Result<NodeStats, Error> {
         self.runtime.check_process().map(|()| self.runtime.close())
+    }
+
+    /// Like [`Self::close`], on any executor. If it is cancelled, closing goes on in the background.
+    pub async fn close_async(&self) -> Result<NodeStats, Error> {
+        self.runtime.check_process()?;
+        let (runtime, (done, outcome)) = (Arc::clone(&self.runtime), flume::bounded(1));
+        spawn_service("fanwire-close", move || drop(done.send(runtime.close())))?;
+        outcome.recv_async().await.map_err(|_| Error::Closed)
     }
 }
 

@@ -56,8 +56,7 @@ pub struct NodeOptions {
 impl NodeOptions {
     /// The defaults, for a member of this cluster. Names have 1 to 255 bytes and no control characters.
     pub fn new(cluster: &str) -> Result<Self, OptionError> {
-        check_name("a cluster's name", cluster)
-            .map(|()| Self { cluster: cluster.into(), ..Self::unnamed() })
+        Self::unnamed().cluster(cluster)
     }
 
     /// The defaults, for a node that uses [brokers](Self::broker) and names no cluster. It meets every
@@ -83,6 +82,11 @@ impl NodeOptions {
             linger: Some(Duration::from_secs(1)),
             socket: Options::new(),
         }
+    }
+
+    /// Names the cluster, in the place of any that [a file](Self::from_config) has named.
+    pub fn cluster(self, name: &str) -> Result<Self, OptionError> {
+        check_name("a cluster's name", name).map(|()| Self { cluster: name.into(), ..self })
     }
 
     /// What the other members show for this node. Default: the host's name and the process's id.

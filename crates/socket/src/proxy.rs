@@ -1,7 +1,6 @@
 //! The forwarder between an XSUB and an XPUB socket.
 
 use std::collections::HashSet;
-use std::convert::Infallible;
 use std::time::Duration;
 
 use fanwire_zmtp::frame;
@@ -42,7 +41,7 @@ impl Proxy {
     }
 
     /// Forwards on this thread for ever.
-    pub fn run(&mut self) -> Result<Infallible, Error> {
+    pub fn run(&mut self) -> Result<(), Error> {
         self.check_for_circle()?;
         loop {
             self.step(None)?;

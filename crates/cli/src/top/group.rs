@@ -24,7 +24,7 @@ const SOURCES: &[(&str, &str)] = &[
     ("B/s", "bytes_per_second"),
     ("SUBS", "subscribers"),
     ("QUEUE", "queued"),
-    ("DROPS", "drops"),
+    ("DROPS", "dropped"),
     ("MISSED", "missed_packets"),
     ("REPAIRS", "repairs"),
 ];

@@ -134,7 +134,7 @@ impl Top {
         let (out, time) =
             (&mut io::stdout().lock(), humantime::format_rfc3339_millis(SystemTime::now()));
         if self.json {
-            let mut object = json!({ "time": time.to_string() });
+            let mut object = json!({ "timestamp": time.to_string() });
             tables
                 .iter()
                 .for_each(|table| object[table.columns[0].0.to_lowercase()] = table.to_json());

@@ -30,7 +30,7 @@ const NODES: &[(&str, &str)] = &[
     ("PUB/s", "published_per_second"),
     ("RECV/s", "received_per_second"),
     ("QUEUE", "queued"),
-    ("DROPS", "drops"),
+    ("DROPS", "dropped"),
     ("LOST", "lost"),
     ("REPAIRS", "repairs"),
 ];

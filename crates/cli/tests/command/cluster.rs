@@ -76,7 +76,7 @@ fn peers_and_topics_list_the_cluster_and_a_late_joiner_gets_what_is_kept() {
 
         let peers = objects(&output(start(&format!("peers --cluster c --json {seed}")).finish()));
         let summary = Value::from_iter(
-            peers.iter().map(|peer| json!([peer["name"], peer["publishes"], peer["prefixes"]])),
+            peers.iter().map(|peer| json!([peer["name"], peer["published"], peer["prefixes"]])),
         );
         assert_eq!(summary, json!([["base", [], ["bat"]], ["rover", ["battery"], []]]));
         assert_eq!(

@@ -35,6 +35,18 @@ fn a_stream_crosses_a_proxy_with_keys_on_both_sides_and_strangers_get_nothing() 
 }
 
 #[test]
+fn a_secret_that_is_given_in_the_place_of_its_file_is_not_shown() {
+    isolated(|_| {
+        let (curve, shared) = ("Z85".repeat(13) + "x", "ab".repeat(32));
+        for (flag, secret) in [("--curve-key ", curve), ("--key-file fanwire-key-1:", shared)] {
+            let place = "--bind tcp://*:1 --bind epgm://239.1.1.1:1";
+            let stderr = start(&format!("pub {place} {flag}{secret}")).finish().stderr;
+            assert!(stderr.contains("looks like a key") && !stderr.contains(&secret), "{stderr}");
+        }
+    });
+}
+
+#[test]
 fn keys_that_cannot_work_are_refused() {
     isolated(|_| {
         output(script("fanwire keygen --curve pair; fanwire keygen shared"));

@@ -1,8 +1,9 @@
 //! Order, gaps and history, across breaks.
 
+use std::collections::HashMap;
 use std::thread;
 
-use fanwire::{Error, NodeEvent, Reason, TopicOptions};
+use fanwire::{Delivery, Error, NodeEvent, Reason, TopicFilter, TopicOptions};
 use fanwire_testkit::isolated;
 
 use crate::support::*;
@@ -72,6 +73,72 @@ fn a_slow_subscriber_is_named_and_harms_no_other() {
         assert_eq!(named, slow.id());
         let lost = account(&mut behind, 0..50_000);
         assert!(lost > 20_000 && publisher.stats().unwrap().overrun == lost, "{lost}");
+    });
+}
+
+#[test]
+fn busy_topics_do_not_push_a_quiet_ones_last_message_out_of_a_full_queue() {
+    isolated(|lab| {
+        let node = node(&lab.host(), options().queue_bytes(200_000).unwrap());
+        let mut receiver = node.receiver_for(TopicFilter::prefix("")).unwrap();
+        let lengths = [("quiet", 50), ("busy", 5000), ("late", 1), ("busier", 5000)];
+        for (topic, length) in lengths {
+            node.register_pub(topic).unwrap();
+            publish(&node, topic, 0..length, 100);
+        }
+        eventually(|| node.stats().unwrap().received == 10_051);
+        let (mut next, mut last, mut lost) = (HashMap::new(), HashMap::new(), 0);
+        while let Some(delivery) = receiver.try_recv().unwrap() {
+            let next: &mut u64 = next.entry(delivery.topic().to_owned()).or_default();
+            match delivery {
+                Delivery::Message(message) => {
+                    assert_eq!(message.sequence(), *next);
+                    assert_eq!(message.value()[..8], next.to_be_bytes());
+                    *next += 1;
+                    last.insert(message.topic().to_owned(), *next);
+                }
+                Delivery::Gap(gap) => (*next, lost) = (*next + gap.lost(), lost + gap.lost()),
+            }
+        }
+        assert_eq!(last, HashMap::from(lengths.map(|(topic, length)| (topic.to_owned(), length))));
+        assert!(lost > 8000 && node.stats().unwrap().lost == lost, "{lost}");
+    });
+}
+
+#[test]
+fn a_task_waits_for_subscribers_and_for_room_and_closes() {
+    isolated(|lab| {
+        let small = blocking().history_bytes(1 << 20).unwrap().queue_bytes(100_000).unwrap();
+        let publisher = node(&lab.host(), small.clone());
+        let subscriber = node(&lab.host(), small);
+        publisher.register_pub("t").unwrap();
+        assert_eq!(publisher.id().to_string().parse(), Ok(publisher.id()));
+        let (full, is_full) = std::sync::mpsc::channel();
+        thread::scope(|scope| {
+            let subscriber = &subscriber;
+            let reader = scope.spawn(move || {
+                let mut receiver = subscriber.receiver_for("t").unwrap();
+                is_full.recv_timeout(PATIENCE).unwrap();
+                account(&mut receiver, 0..30_000)
+            });
+            futures_lite::future::block_on(async {
+                publisher.wait_for_subscribers_async("t", 1).await.unwrap();
+                for value in (0..30_000).map(|number| numbered(number, 1000)) {
+                    if let Err(error) = publisher.try_publish("t", &value) {
+                        assert!(matches!(error, Error::Full), "{error}");
+                        let _ = full.send(());
+                        publisher.publish_async("t", &value).await.unwrap();
+                    }
+                }
+                let waiting = publisher.wait_for_subscribers_async("t", 2);
+                let (waited, closed) =
+                    futures_lite::future::zip(waiting, publisher.close_async()).await;
+                assert!(
+                    matches!(waited, Err(Error::Closed)) && closed.unwrap().published == 30_000
+                );
+            });
+            assert_eq!(reader.join().unwrap(), 0);
+        });
     });
 }
 

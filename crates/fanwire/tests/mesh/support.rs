@@ -40,7 +40,7 @@ pub fn text(receiver: &mut Receiver) -> String {
     }
 }
 
-fn numbered(number: u64, size: usize) -> Vec<u8> {
+pub fn numbered(number: u64, size: usize) -> Vec<u8> {
     let mut value = vec![number as u8; size];
     value[..8].copy_from_slice(&number.to_be_bytes());
     value

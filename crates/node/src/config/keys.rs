@@ -5,6 +5,9 @@ use fanwire_socket::{Endpoint, Overflow, SharedKey};
 use super::units;
 use crate::NodeOptions;
 
+/// A variable that is this like one of ours is refused.
+const MISSPELT: f64 = 0.75;
+
 type Applied = Result<NodeOptions, Box<dyn std::error::Error>>;
 type Apply = fn(NodeOptions, &str) -> Applied;
 
@@ -34,9 +37,7 @@ const fn key(name: &'static str, shape: Shape, example: &'static str, apply: App
 }
 
 pub(super) static KEYS: [Key; 23] = [
-    key("cluster", Shape::Text, "\"fleet\"", |options, text| {
-        Ok(NodeOptions { cluster: NodeOptions::new(text)?.cluster, ..options })
-    }),
+    key("cluster", Shape::Text, "\"fleet\"", |options, text| Ok(options.cluster(text)?)),
     key("name", Shape::Text, "\"rover-7\"", |options, text| Ok(options.name(text)?)),
     key("seed", Shape::List, "[\"10.0.0.5:7400\"]", |options, text| Ok(options.seed(text)?)),
     key("listen", Shape::Text, "\"0.0.0.0:7400\"", |options, text| Ok(options.listen(text)?)),
@@ -96,8 +97,20 @@ impl Key {
         })
     }
 
+    /// The one that a variable's name, without its prefix, was meant for. Others may be the program's own, or
+    /// those that Kubernetes makes for a service called `fanwire-broker`.
+    pub(super) fn meant_by(name: &str) -> Option<&'static Self> {
+        let name = plain(name);
+        let name = name.strip_prefix("multicast-").unwrap_or(&name);
+        // A key that is overlooked would leave the node open.
+        let start = if name.ends_with("-key") { "key" } else { name };
+        let is_start =
+            |key: &&Self| key.name.strip_prefix(start).is_some_and(|rest| rest.starts_with('-'));
+        Self::closest(name, MISSPELT).or_else(|| KEYS.iter().find(is_start))
+    }
+
     /// The one most like `name`, if its likeness, out of 1, is at `least` so much.
-    pub(super) fn closest(name: &str, least: f64) -> Option<&'static Self> {
+    fn closest(name: &str, least: f64) -> Option<&'static Self> {
         let name = Some(plain(name)).filter(|name| name.len() < 64)?;
         let likenesses =
             KEYS.iter().map(|key| (key, strsim::normalized_damerau_levenshtein(key.name, &name)));

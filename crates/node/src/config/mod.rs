@@ -19,9 +19,6 @@ const AT_BROKERS: [&str; 2] = ["broker", "zookeeper"];
 const AT_ENDPOINTS: [&str; 2] = ["bind", "connect"];
 const OF_NODES: [&str; 5] = ["cluster", "name", "history-bytes", "history-time", "zookeeper-login"];
 
-/// A variable that is this like one of ours is refused. Others may be the program's own.
-const MISSPELT: f64 = 0.75;
-
 /// One value, which has been checked.
 #[derive(Debug)]
 pub struct Setting {
@@ -115,7 +112,7 @@ fn environment() -> Result<Vec<Setting>, String> {
     let mut settings = Vec::new();
     for (name, _) in env::vars_os() {
         let name = name.to_string_lossy();
-        let meant = name.strip_prefix("FANWIRE_").and_then(|rest| Key::closest(rest, MISSPELT));
+        let meant = name.strip_prefix("FANWIRE_").and_then(Key::meant_by);
         if let Some(meant) = meant.map(Key::variable).filter(|meant| *meant != name) {
             return Err(format!("there is no variable {name}; did you mean {meant}?"));
         }
@@ -158,7 +155,7 @@ pub fn load(path: Option<&Path>, given: &[&str]) -> Result<NodeOptions, Error> {
     let options = settings
         .iter()
         .try_fold(NodeOptions::unnamed(), |options, setting| setting.apply(options))?;
-    if AT_BROKERS.iter().any(|name| given.contains(name)) {
+    if AT_BROKERS.iter().chain(&["cluster"]).any(|name| given.contains(name)) {
         return Ok(options);
     }
     if options.cluster.is_empty() && !options.uses_brokers() {

@@ -61,7 +61,7 @@ impl Runtime {
         lock(&self.publishing).outlet.hurry(began);
         lock(&self.intake).drain_own();
         self.exchange.flag.raise();
-        self.progress.notify_all();
+        self.unlock_with_progress(lock(&self.publishing));
         let (mut progressed, mut outstanding) = (began, u64::MAX);
         loop {
             let (stats, now) = (self.stats(), Instant::now());

@@ -1,14 +1,18 @@
 //! The program's threads as publishers. As on a socket, the first value after a pause is written by
 //! its caller, and those that follow closely gather until a chunk is full or a short timer fires.
 
+use std::cell::Cell;
+use std::future::poll_fn;
 use std::sync::atomic::Ordering;
 use std::sync::{MutexGuard, PoisonError};
+use std::task::{Poll, Waker};
 use std::time::{Duration, Instant};
 
 use fanwire_socket::Error;
 use fanwire_socket::compat::Burst;
 
 use super::{Outbound, Runtime};
+use crate::delivery::YIELD_EVERY;
 use crate::outlet::{Outlet, Wire};
 use crate::protocol::BATCH;
 use crate::{TopicOptions, lock};
@@ -18,6 +22,10 @@ const GLANCE: Duration = Duration::from_millis(1);
 /// Nor when a subscriber's time to connect is over.
 const LONG_GLANCE: Duration = Duration::from_millis(100);
 
+thread_local! {
+    static POLLS: Cell<u32> = const { Cell::new(0) };
+}
+
 #[derive(Debug)]
 pub(super) struct Publishing {
     pub(super) outlet: Outlet<Outbound>,
@@ -26,13 +34,20 @@ pub(super) struct Publishing {
     wrote: Option<Instant>,
     /// The threads that wait for progress.
     waiters: usize,
+    /// The tasks that do.
+    tasks: Vec<Waker>,
 }
 
 type Locked<'a> = MutexGuard<'a, Publishing>;
 
 impl Publishing {
     pub(super) fn new(outlet: Outlet<Outbound>) -> Self {
-        Self { outlet, period: None, wrote: None, waiters: 0 }
+        Self { outlet, period: None, wrote: None, waiters: 0, tasks: Vec::new() }
+    }
+
+    /// How long a wait may go without looking again.
+    fn glance(&mut self) -> Duration {
+        if self.outlet.wire().has_room() { LONG_GLANCE } else { GLANCE }
     }
 
     fn close_unused_groups(&mut self) {
@@ -63,7 +78,7 @@ impl Runtime {
         let mut state = self.open_outlet()?;
         state.outlet.unregister(topic, Instant::now())?;
         state.close_unused_groups();
-        self.progress.notify_all();
+        self.unlock_with_progress(state);
         self.announce();
         Ok(())
     }
@@ -113,6 +128,11 @@ impl Runtime {
 
     pub(super) fn on_flush_timer(&self) {
         let mut state = lock(&self.publishing);
+        self.end_period(&mut state);
+        unlock_and_wake(state);
+    }
+
+    fn end_period(&self, state: &mut Publishing) {
         let Some((period, before)) = state.period else { return };
         // A publisher that fills whole chunks sends them itself, from its own core's cache.
         if state.outlet.sealed() < before + BATCH as u64 / 2 {
@@ -164,16 +184,50 @@ impl Runtime {
             let left =
                 timeout.unwrap_or(Duration::MAX).checked_sub(waited).ok_or(Error::Timeout)?;
             state.outlet.flush(Instant::now());
-            let most = left.min(if state.outlet.wire().has_room() { LONG_GLANCE } else { GLANCE });
+            let most = left.min(state.glance());
             state = self.sleep(state, most);
         }
         Ok(state)
     }
 
+    /// Like [`Self::wait`], for a task. `call` fails with a timeout where it would have to wait.
+    pub(crate) async fn until(&self, call: impl Fn() -> Result<(), Error>) -> Result<(), Error> {
+        let attempt = || match call() {
+            Err(Error::Timeout) => Poll::Pending,
+            outcome => Poll::Ready(outcome),
+        };
+        poll_fn(|context| {
+            POLLS.set((POLLS.get() + 1) % YIELD_EVERY);
+            if POLLS.get() == 0 {
+                context.waker().wake_by_ref();
+                return Poll::Pending;
+            }
+            if let ready @ Poll::Ready(_) = attempt() {
+                return ready;
+            }
+            self.enlist(context.waker())?;
+            // Progress may have come in between.
+            attempt()
+        })
+        .await
+    }
+
+    /// Has a task woken by progress, or else by the flush timer.
+    fn enlist(&self, task: &Waker) -> Result<(), Error> {
+        let mut state = lock(&self.publishing);
+        if state.period.is_none() && state.tasks.is_empty() {
+            self.flush_timer.set(state.glance())?;
+        }
+        if !state.tasks.iter().any(|known| known.will_wake(task)) {
+            state.tasks.push(task.clone());
+        }
+        Ok(())
+    }
+
     /// Wakes whoever waits for subscribers.
     pub(super) fn unlock_with_progress(&self, state: Locked<'_>) {
         let waiters = state.waiters;
-        drop(state);
+        unlock_and_wake(state);
         if waiters > 0 {
             self.progress.notify_all();
         }
@@ -185,4 +239,11 @@ impl Runtime {
         state.waiters -= 1;
         state
     }
+}
+
+/// A waker is the program's code, which must not run under the lock.
+fn unlock_and_wake(mut state: Locked<'_>) {
+    let tasks = std::mem::take(&mut state.tasks);
+    drop(state);
+    tasks.into_iter().for_each(Waker::wake);
 }

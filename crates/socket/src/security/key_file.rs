@@ -29,7 +29,20 @@ impl KeyError {
 
 pub(super) fn load<T>(path: &Path, parse: fn(&str) -> io::Result<T>) -> Result<T, KeyError> {
     let parsed = read(path).and_then(|text| parse(&text));
-    parsed.map_err(KeyError::new(&format!("cannot read the key file {path:?}")))
+    parsed.map_err(|cause| {
+        let what = match may_be_secret(&path.to_string_lossy()) && !path.exists() {
+            true => "cannot read the key file, whose name looks like a key itself".into(),
+            false => format!("cannot read the key file {path:?}"),
+        };
+        KeyError { what, cause }
+    })
+}
+
+/// Whether it has the form of a shared key, or of a CURVE key.
+fn may_be_secret(text: &str) -> bool {
+    let is_digits =
+        |word: &str| word.len() == 64 && word.bytes().all(|byte| byte.is_ascii_hexdigit());
+    text.trim().len() == 40 || text.trim().rsplit([':', '/']).next().is_some_and(is_digits)
 }
 
 pub(crate) fn read(path: &Path) -> io::Result<Zeroizing<String>> {

@@ -1,11 +1,12 @@
 //! Following the list.
 
 use std::io;
+use std::pin::pin;
 use std::task::Poll;
 use std::time::Duration;
 
 use futures_lite::future::poll_fn;
-use zookeeper_client::{Client, Error, OneshotWatcher};
+use zookeeper_client::{Client, Error, OneshotWatcher, Stat};
 
 use crate::backoff::within;
 use crate::entry::{EntryError, PREFIX};
@@ -49,7 +50,22 @@ struct Reading {
     troubles: Vec<String>,
     /// One-shot watches, since the persistent ones need ZooKeeper 3.6.
     watchers: Vec<OneshotWatcher>,
+    /// That of the path, if it exists.
+    access: Option<Access>,
     denied: bool,
+}
+
+/// Tells one ACL at a path from any other that has been there.
+#[derive(PartialEq, Eq)]
+struct Access {
+    created: i64,
+    version: i32,
+}
+
+impl From<Stat> for Access {
+    fn from(stat: Stat) -> Self {
+        Self { created: stat.czxid, version: stat.aversion }
+    }
 }
 
 impl Job for Reader {
@@ -66,11 +82,13 @@ impl Job for Reader {
         if self.told.as_ref() != Some(&reading.brokers) {
             teller.brokers(self.told.insert(reading.brokers).clone());
         }
-        if reading.denied {
-            within(RECHECK, any_change(reading.watchers)).await;
-        } else {
-            any_change(reading.watchers).await;
-        }
+        // A watch that fires while this client may not read is used up without a word, even if it
+        // may read again a moment later.
+        let mut change = pin!(any_change(reading.watchers));
+        while within(RECHECK, &mut change).await.is_none()
+            && !reading.denied
+            && client.check_stat(&self.path).await?.map(Access::from) == reading.access
+        {}
         Ok(())
     }
 }
@@ -78,12 +96,16 @@ impl Job for Reader {
 impl Reading {
     /// The entries' names, whose order is that of their ids.
     async fn list(&mut self, client: &Client, path: &str) -> Result<Vec<String>, Error> {
-        let (mut names, watcher) = match client.list_and_watch_children(path).await {
+        let (mut names, watcher) = match client.get_and_watch_children(path).await {
             Err(Error::NoNode) => match client.check_and_watch_stat(path).await? {
                 (None, watcher) => (Vec::new(), watcher),
                 (Some(_), _) => return Err(Error::NodeExists),
             },
-            listed => listed?,
+            listed => {
+                let (names, stat, watcher) = listed?;
+                self.access = Some(stat.into());
+                (names, watcher)
+            }
         };
         self.watchers.push(watcher);
         names.retain(|name| name.starts_with(PREFIX));

@@ -43,6 +43,25 @@ fn what_a_login_creates_anyone_may_read_and_nobody_else_may_change() {
 }
 
 #[test]
+fn a_change_during_a_spell_without_the_right_to_read_is_not_missed() {
+    isolated(|lab| {
+        let zookeeper = ZooKeeper::start(&[&lab.local()]);
+        let (place, admin) = (place(&zookeeper, "/p"), Operator::new(&zookeeper, "a:b"));
+        let open_to = |who| admin.set_acl("/p", &[Acl::new(Permission::ALL, who)]).unwrap();
+        admin.create("/p", "").unwrap();
+        let watch = watch(&place, None);
+        watch.expect(brokers(&[]));
+
+        open_to(AuthId::authed());
+        admin
+            .create(&node("/p", 2), r#"{"version":1,"endpoints":["tcp://broker2:5555"]}"#)
+            .unwrap();
+        open_to(AuthId::anyone());
+        watch.until(brokers(&[2]));
+    });
+}
+
+#[test]
 fn entries_follow_the_acl_of_their_path() {
     isolated(|lab| {
         let zookeeper = ZooKeeper::start(&[&lab.local()]);

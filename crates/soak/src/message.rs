@@ -1,0 +1,177 @@
+//! What publishers send. A message's topic, shape and bytes all follow from the stamp in it.
+
+use std::ops::Range;
+use std::sync::LazyLock;
+use std::time::Duration;
+
+use fastrand::Rng;
+use serde::{Deserialize, Serialize};
+
+use crate::talk::Life;
+
+/// Of every so many messages, the first [`MAJOR_RUN`] are on the major topic.
+const CYCLE: u64 = 21;
+const MAJOR_RUN: u64 = 14;
+/// One in so many is too large for the engine's stage.
+const LARGE_EVERY: u64 = 1999;
+const LARGEST: usize = 400_000;
+const STAMP_BYTES: usize = 20;
+
+static NOISE: LazyLock<Vec<u8>> = LazyLock::new(|| {
+    let mut noise = vec![0; LARGEST + 65_536];
+    Rng::with_seed(0).fill(&mut noise);
+    noise
+});
+
+/// One of the two topics, or both.
+#[derive(Clone, Copy, Debug, Deserialize, Eq, Ord, PartialEq, PartialOrd, Serialize)]
+pub(crate) enum Topics {
+    Major,
+    Minor,
+    Both,
+}
+
+impl Topics {
+    pub(crate) fn of(sequence: u64) -> Self {
+        if sequence % CYCLE < MAJOR_RUN { Self::Major } else { Self::Minor }
+    }
+
+    /// The topic's name, or the prefix of both.
+    pub(crate) fn name(self) -> &'static str {
+        match self {
+            Self::Major => "a",
+            Self::Minor => "b",
+            Self::Both => "",
+        }
+    }
+
+    pub(crate) fn includes(self, topic: Self) -> bool {
+        self == Self::Both || self == topic
+    }
+
+    /// How many of a publisher's messages with these numbers are on these topics.
+    pub(crate) fn count(self, sequences: Range<u64>) -> u64 {
+        let below = |end: u64| {
+            let major = end / CYCLE * MAJOR_RUN + (end % CYCLE).min(MAJOR_RUN);
+            match self {
+                Self::Major => major,
+                Self::Minor => end - major,
+                Self::Both => end,
+            }
+        };
+        below(sequences.end) - below(sequences.start)
+    }
+}
+
+#[derive(Clone, Copy, Debug, Deserialize, PartialEq, Serialize)]
+pub(crate) struct Stamp {
+    pub(crate) publisher: Life,
+    /// From 0, over both topics.
+    pub(crate) sequence: u64,
+    pub(crate) sent: Duration,
+}
+
+impl Stamp {
+    /// The message for a socket, of one to four parts.
+    pub(crate) fn parts(self) -> Vec<Vec<u8>> {
+        let (topic, value) = (Topics::of(self.sequence).name().as_bytes(), self.value());
+        let (head, tail) =
+            value.split_at(value.len().min(STAMP_BYTES + self.sequence as usize % 300));
+        match self.sequence % 5 {
+            0 => vec![topic.into(), value],
+            1 => vec![topic.into(), head.into(), Vec::new(), tail.into()],
+            _ => vec![[topic, &value].concat()],
+        }
+    }
+
+    /// The message for a node: the stamp, and noise that depends on all of it.
+    pub(crate) fn value(self) -> Vec<u8> {
+        let nanoseconds = self.sent.as_nanos() as u64;
+        let mut rng = Rng::with_seed(u64::from(self.publisher) << 32 ^ self.sequence);
+        let size = rng.usize(match self.sequence % 100 {
+            _ if self.sequence % LARGE_EVERY == LARGE_EVERY - 1 => 66_000..LARGEST,
+            0 => 2000..20_000,
+            1..20 => 100..2000,
+            _ => 8..100,
+        });
+        let start = Rng::with_seed(rng.u64(..) ^ nanoseconds).usize(..NOISE.len() - size);
+        let (publisher, sequence) = (self.publisher.to_be_bytes(), self.sequence.to_be_bytes());
+        [&publisher[..], &sequence, &nanoseconds.to_be_bytes(), &NOISE[start..][..size]].concat()
+    }
+
+    /// The stamp of a socket's message, if each of its bytes is right.
+    pub(crate) fn of_parts<'a>(parts: impl Iterator<Item = &'a [u8]> + Clone) -> Option<Self> {
+        let value = parts.clone().nth(1).or_else(|| parts.clone().next()?.get(1..))?;
+        Self::read(value).filter(|stamp| parts.eq(stamp.parts()))
+    }
+
+    /// The same for a node's message, which also has a number within its topic.
+    pub(crate) fn of_value(topic: &str, number: u64, value: &[u8]) -> Option<Self> {
+        let stamp = Self::read(value)?;
+        let due = Topics::of(stamp.sequence);
+        (topic == due.name() && number == due.count(0..stamp.sequence) && value == stamp.value())
+            .then_some(stamp)
+    }
+
+    fn read(value: &[u8]) -> Option<Self> {
+        let (publisher, rest) = value.split_first_chunk()?;
+        let (sequence, rest) = rest.split_first_chunk()?;
+        Some(Self {
+            publisher: Life::from_be_bytes(*publisher),
+            sequence: u64::from_be_bytes(*sequence),
+            sent: Duration::from_nanos(u64::from_be_bytes(*rest.first_chunk()?)),
+        })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn stamp(sequence: u64) -> Stamp {
+        Stamp { publisher: 7, sequence, sent: Duration::from_millis(sequence) }
+    }
+
+    fn read(parts: &[Vec<u8>]) -> Option<Stamp> {
+        Stamp::of_parts(parts.iter().map(Vec::as_slice))
+    }
+
+    #[test]
+    fn topics_are_counted_as_they_are_dealt() {
+        for topics in [Topics::Major, Topics::Minor, Topics::Both] {
+            for end in 5..100 {
+                let dealt = (5..end).filter(|&sequence| topics.includes(Topics::of(sequence)));
+                assert_eq!(topics.count(5..end), dealt.count() as u64);
+            }
+        }
+    }
+
+    #[test]
+    fn any_altered_byte_or_part_is_refused() {
+        for sequence in 20..26 {
+            let parts = stamp(sequence).parts();
+            assert_eq!(read(&parts), Some(stamp(sequence)));
+            for (index, part) in parts.iter().enumerate() {
+                let altered = |alter: &dyn Fn(&mut Vec<Vec<u8>>)| {
+                    let mut parts = parts.clone();
+                    alter(&mut parts);
+                    read(&parts)
+                };
+                for byte in 0..part.len() {
+                    assert_eq!(altered(&|parts| parts[index][byte] ^= 1), None);
+                }
+                assert_eq!(altered(&|parts| parts[index].push(0)), None);
+                assert_eq!(altered(&|parts| drop(parts.remove(index))), None);
+            }
+        }
+    }
+
+    #[test]
+    fn a_value_needs_its_topic_its_number_and_its_length() {
+        let value = stamp(15).value();
+        assert_eq!(Stamp::of_value("b", 1, &value), Some(stamp(15)));
+        assert_eq!(Stamp::of_value("a", 1, &value), None);
+        assert_eq!(Stamp::of_value("b", 2, &value), None);
+        assert_eq!(Stamp::of_value("b", 1, &value[..value.len() - 1]), None);
+    }
+}

@@ -1,5 +1,6 @@
 //! A scene's hosts and processes: starting them, hearing them, and doing faults to them.
 
+use std::os::unix::process::CommandExt;
 use std::time::Duration;
 use std::{env, fs};
 
@@ -59,6 +60,8 @@ impl Troupe {
         let waits = self.books.is_original(life);
         let orders = Orders { scene: self.scene, place, life, waits, load: self.load, addresses };
         let mut command = self.host(place).command(env::current_exe().expect("it has a path"));
+        // A group that has a frozen process is hung up on when the shell that started it ends.
+        command.process_group(0);
         let process = Process::spawn(command.args(["--member", &encode(&orders)]));
         self.members[place] = Some(Member { life, process, heap: None });
     }

@@ -111,10 +111,10 @@ fn translate(notice: Notice<'_>) -> (u16, c_int) {
 fn protocol_error(error: &ProtocolError) -> c_int {
     match error {
         ProtocolError::Unexpected(_) => 0x1000_0001,
-        ProtocolError::Replay => 0x1000_0002,
+        ProtocolError::OutOfSequence => 0x1000_0002,
         ProtocolError::Malformed(_) => 0x1000_0011,
         ProtocolError::SocketType { .. } => 0x1000_0018,
-        ProtocolError::Cryptographic(_) => 0x1100_0001,
+        ProtocolError::Cryptographic(_) | ProtocolError::WeakKey => 0x1100_0001,
         ProtocolError::Mechanism { .. } => 0x1100_0002,
         _ => 0x1000_0000,
     }

@@ -24,9 +24,12 @@ pub enum ProtocolError {
     /// A CURVE box does not open.
     #[error("a CURVE {0} does not decrypt: the keys do not match, or it was altered")]
     Cryptographic(&'static str),
-    /// A CURVE message does not have a higher nonce than the one before.
-    #[error("a CURVE message is a replay")]
-    Replay,
+    /// A CURVE public key has a low order, as one of all zeros has.
+    #[error("a CURVE public key is one that anyone could use, such as all zeros")]
+    WeakKey,
+    /// A CURVE message does not have the next nonce.
+    #[error("a CURVE message is out of sequence: it is a replay, or one before it was removed")]
+    OutOfSequence,
     /// The two socket types do not go together.
     #[error("a {ours} socket cannot talk to a {theirs} socket")]
     SocketType {

@@ -8,6 +8,8 @@ use crate::{ProtocolError, SocketType};
 
 const SOCKET_TYPE: &str = "Socket-Type";
 const IDENTITY: &str = "Identity";
+/// Programs trust these to come from their own end: from the kernel, and from the ZAP handler.
+const LOCAL: [&str; 2] = ["Peer-Address", "User-Id"];
 const VERSION: &str = "X-Fanwire";
 const HEARTBEAT: &str = "X-Fanwire-Heartbeat";
 const DROP_OLDEST: &str = "X-Fanwire-Drop-Oldest";
@@ -58,6 +60,18 @@ impl Properties {
             take(&mut rest).ok_or(ProtocolError::Malformed("metadata"))?;
         }
         Ok(Self(bytes.to_vec()))
+    }
+
+    /// Checks the grammar of a peer's, and leaves out those that a peer cannot state.
+    pub(crate) fn of_peer(mut bytes: &[u8]) -> Result<Self, ProtocolError> {
+        let mut kept = Vec::new();
+        while let before @ [_, ..] = bytes {
+            let (name, _) = take(&mut bytes).ok_or(ProtocolError::Malformed("metadata"))?;
+            if !LOCAL.iter().any(|local| name.eq_ignore_ascii_case(local.as_bytes())) {
+                kept.extend_from_slice(&before[..before.len() - bytes.len()]);
+            }
+        }
+        Ok(Self(kept))
     }
 
     /// Adds one.

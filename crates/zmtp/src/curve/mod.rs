@@ -1,11 +1,17 @@
-//! CurveZMQ (RFC 25 and 26), on the `crypto_box` crate.
+//! CurveZMQ (RFC 25 and 26).
+//!
+//! NaCl's box is put together here from X25519 and the secret box. The `crypto_box` crate reduces the
+//! secret key modulo the group's order, so a peer's point with a part of low order would reveal some of it.
 
 mod exchange;
 mod traffic;
 
-use crypto_box::aead::AeadInPlace;
-use crypto_box::{PublicKey, SalsaBox, SecretKey};
+use crypto_secretbox::{AeadInPlace, Kdf, KeyInit, XSalsa20Poly1305};
+use curve25519_dalek::MontgomeryPoint;
+use curve25519_dalek::traits::IsIdentity;
+use zeroize::Zeroizing;
 
+use crate::ProtocolError;
 pub(crate) use exchange::{Client, Server};
 pub use traffic::{Decrypter, Encrypter};
 
@@ -16,15 +22,22 @@ const TAG: usize = 16;
 
 /// The public key that goes with a secret one.
 pub fn public_key(secret: &Key) -> Key {
-    SecretKey::from(*secret).public_key().to_bytes()
+    MontgomeryPoint::mul_base_clamped(*secret).to_bytes()
 }
 
 /// The boxes between one secret and one public key.
-struct Boxes(SalsaBox);
+struct Boxes(XSalsa20Poly1305);
 
 impl Boxes {
-    fn new(secret: &Key, public: &Key) -> Self {
-        Self(SalsaBox::new(&PublicKey::from(*public), &SecretKey::from(*secret)))
+    /// A public key of low order is refused, as libsodium does: anyone could make and open its boxes.
+    fn new(secret: &Key, public: &Key) -> Result<Self, ProtocolError> {
+        let shared = Zeroizing::new(MontgomeryPoint(*public).mul_clamped(*secret));
+        if shared.is_identity() { Err(ProtocolError::WeakKey) } else { Ok(Self::of(&shared.0)) }
+    }
+
+    fn of(shared: &Key) -> Self {
+        let key = Zeroizing::new(XSalsa20Poly1305::kdf(shared.into(), &[0; 16].into()));
+        Self(XSalsa20Poly1305::new(&key))
     }
 
     /// Appends the end of the nonce and then the box, as every command has them.
@@ -47,6 +60,20 @@ impl Boxes {
             .ok()?;
         Some(text)
     }
+}
+
+/// Moves `last` on to the short nonce that starts `bytes`, which must be the next one. With a gap
+/// allowed, whoever is on the path could cut messages, or parts of one, out of the stream unnoticed.
+fn follow(last: &mut u64, bytes: &[u8]) -> Result<(), ProtocolError> {
+    *last = last
+        .checked_add(1)
+        .filter(|&next| next == short_nonce(bytes))
+        .ok_or(ProtocolError::OutOfSequence)?;
+    Ok(())
+}
+
+fn short_nonce(bytes: &[u8]) -> u64 {
+    bytes.first_chunk().copied().map_or(0, u64::from_be_bytes)
 }
 
 fn join(prefix: &[u8], end: &[u8]) -> [u8; 24] {

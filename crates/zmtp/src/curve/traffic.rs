@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::{Boxes, TAG};
+use super::{Boxes, TAG, follow};
 use crate::frame::{self, COMMAND, Header, MORE};
 use crate::{Limits, ProtocolError};
 
@@ -11,7 +11,7 @@ const FROM_CLIENT: &[u8] = b"CurveZMQMESSAGEC";
 const FROM_SERVER: &[u8] = b"CurveZMQMESSAGES";
 /// The name, the nonce, the tag and the flags.
 const OVERHEAD: usize = NAME.len() + 8 + TAG + 1;
-/// The flag of a command, inside the box.
+/// The flag of a command, inside the box. RFC 26 reserves this bit, and libzmq uses it so.
 const INNER_COMMAND: u8 = 0x02;
 
 /// Encrypts what one end sends.
@@ -95,12 +95,27 @@ impl Decrypter {
             .get_mut(NAME.len()..)
             .filter(|_| named)
             .ok_or(ProtocolError::Malformed("CURVE MESSAGE"))?;
-        let number = rest.first_chunk().copied().map_or(0, u64::from_be_bytes);
+        follow(nonce, rest)?;
         let inside = boxes.open(prefix, rest).ok_or(ProtocolError::Cryptographic("message"))?;
-        if number <= std::mem::replace(nonce, number) {
-            return Err(ProtocolError::Replay);
+        match inside[0] {
+            flags @ (0 | MORE) => Ok((flags, inside.len() - 1)),
+            INNER_COMMAND => Ok((COMMAND, inside.len() - 1)),
+            flags => Err(ProtocolError::Flags(flags)),
         }
-        let flags = inside[0] & MORE | if inside[0] & INNER_COMMAND == 0 { 0 } else { COMMAND };
-        Ok((flags, inside.len() - 1))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn reserved_flags_are_refused() {
+        for flags in [MORE | INNER_COMMAND, 0x04, 0x80] {
+            let (boxes, mut message) = (Boxes::of(&[1; 32]), NAME.to_vec());
+            boxes.close(FROM_CLIENT, &3_u64.to_be_bytes(), &[&[flags]], &mut message);
+            let (_, mut decrypter) = pair(boxes.into(), true, 1, 2);
+            assert_eq!(decrypter.open_one(&mut message), Err(ProtocolError::Flags(flags)));
+        }
     }
 }

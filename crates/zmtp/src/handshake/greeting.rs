@@ -31,7 +31,10 @@ pub(crate) fn check(bytes: &[u8], ours: &Mechanism) -> Result<Option<(u8, u8)>, 
     if bytes.len() < LEN {
         return Ok(None);
     }
-    let mechanism = bytes[MECHANISM].split(|&byte| byte == 0).next().unwrap_or_default();
+    let mut mechanism = &bytes[MECHANISM];
+    while let [name @ .., 0] = mechanism {
+        mechanism = name;
+    }
     if mechanism != ours.name().as_bytes() {
         return Err(ProtocolError::Mechanism { ours: ours.name(), theirs: printable(mechanism) });
     }

@@ -7,6 +7,8 @@ mod tests;
 
 use std::{fmt, mem};
 
+use zeroize::{Zeroize, Zeroizing};
+
 use crate::command::{self, split_short};
 use crate::curve::{self, Decrypter, Encrypter, Key};
 use crate::error::printable;
@@ -72,7 +74,8 @@ pub struct Handshake {
     metadata: Vec<u8>,
     partners: &'static [SocketType],
     mechanism: Mechanism,
-    entropy: Entropy,
+    /// It has the transient secret key, without which recorded traffic stays closed.
+    entropy: Zeroizing<Entropy>,
     state: State,
     legacy: bool,
     /// It is an XPUB that becomes an XSUB for a peer that publishes.
@@ -157,7 +160,7 @@ impl Handshake {
             metadata: ours.encode(identity),
             partners: ours.socket_type.partners(),
             mechanism,
-            entropy,
+            entropy: entropy.into(),
             state: State::Greeting,
             legacy: false,
             mirrors: false,
@@ -181,7 +184,7 @@ impl Handshake {
                 State::Greeting => match greeting::check(input, &self.mechanism)? {
                     Some(version) => {
                         (self.legacy, *input) = (version == (3, 0), &input[greeting::LEN..]);
-                        self.begin(out)
+                        self.begin(out)?
                     }
                     None => return Ok(Step::Wait),
                 },
@@ -222,17 +225,17 @@ impl Handshake {
         }
     }
 
-    fn begin(&mut self, out: &mut Vec<u8>) -> Step {
+    fn begin(&mut self, out: &mut Vec<u8>) -> Result<Step, ProtocolError> {
         match &self.mechanism {
-            Mechanism::Null => return self.ask(Credentials::None, None),
+            Mechanism::Null => return Ok(self.ask(Credentials::None, None)),
             Mechanism::PlainClient { user, password } => plain::put_hello(out, user, password),
             Mechanism::CurveClient { server, .. } => {
-                command::put(out, "HELLO", &[], &curve::Client::hello(&self.entropy, server))
+                command::put(out, "HELLO", &[], &curve::Client::hello(&self.entropy, server)?)
             }
             Mechanism::PlainServer | Mechanism::CurveServer { .. } => {}
         }
         self.state = if self.mechanism.is_server() { State::Hello } else { State::Welcome };
-        Step::Wait
+        Ok(Step::Wait)
     }
 
     fn answer(&mut self, data: &[u8], out: &mut Vec<u8>) -> Result<Step, ProtocolError> {
@@ -252,6 +255,9 @@ impl Handshake {
                         &self.metadata,
                     )?;
                     ("INITIATE", initiate, State::Ready(Some(client)))
+                }
+                (State::Welcome, _) if !data.is_empty() => {
+                    return Err(ProtocolError::Malformed("PLAIN WELCOME"));
                 }
                 (State::Welcome, _) => ("INITIATE", self.metadata.clone(), State::Ready(None)),
                 (State::Initiate(Some(mut server)), Mechanism::CurveServer { secret }) => {
@@ -312,7 +318,7 @@ impl Handshake {
         metadata: &[u8],
         ciphers: Option<(Encrypter, Decrypter)>,
     ) -> Result<Step, ProtocolError> {
-        let properties = Properties::parse(metadata)?;
+        let properties = Properties::of_peer(metadata)?;
         if properties.identity().len() > 255 {
             return Err(ProtocolError::Malformed("Identity: it has more than 255 bytes"));
         }
@@ -360,6 +366,16 @@ impl Negotiated {
             (true, _) => Command::put_as_message(out, subscribe, prefix),
             (false, true) => Command::Subscribe(prefix).put(out),
             (false, false) => Command::Cancel(prefix).put(out),
+        }
+    }
+}
+
+impl Drop for Mechanism {
+    fn drop(&mut self) {
+        match self {
+            Self::Null | Self::PlainServer => {}
+            Self::PlainClient { password, .. } => password.zeroize(),
+            Self::CurveClient { secret, .. } | Self::CurveServer { secret } => secret.zeroize(),
         }
     }
 }

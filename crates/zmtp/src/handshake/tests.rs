@@ -86,19 +86,60 @@ fn each_mechanism_completes_byte_by_byte_and_shows_its_credentials() {
 fn curve_fails_with_the_wrong_server_key_or_any_altered_byte() {
     let (client, server) = curve_pair([5; 32]);
     assert_eq!(shake(client, server, |_| {}).err(), Some(ProtocolError::Cryptographic("HELLO")));
-    // What comes before is the greeting, and HELLO's padding.
-    for target in (146..560).step_by(7) {
+    for target in (greeting::LEN..560).step_by(7) {
         let ((client, server), mut at) = (curve_pair([4; 32]), 0..);
         let outcome = shake(client, server, |byte| *byte ^= u8::from(at.next() == Some(target)));
         assert!(!outcome.is_ok_and(|[_, server]| server.done.is_some()), "byte {target}");
     }
 }
 
+/// The client's, and the server's.
+fn ciphers() -> [(Encrypter, Decrypter); 2] {
+    let (client, server) = curve_pair([4; 32]);
+    shake(client, server, |_| {}).unwrap().map(|end| end.done.unwrap().ciphers.unwrap())
+}
+
+#[test]
+fn a_curve_frame_cannot_be_removed_or_reflected() {
+    for (removed, from) in [(0, 0), (1, 0), (0, 1), (1, 1)] {
+        let (mut ends, mut sealed) = (ciphers(), [const { Vec::new() }; 3]);
+        sealed.iter_mut().for_each(|frame| ends[from].0.put(0, b"x", frame));
+        assert!(ends[from].1.open(&mut sealed[from].clone(), LIMITS).is_err());
+        sealed[removed].clear();
+        let outcome = ends[1 - from].1.open(&mut sealed.concat(), LIMITS);
+        assert_eq!(outcome, Err(ProtocolError::OutOfSequence));
+    }
+}
+
+#[test]
+fn a_peer_cannot_state_its_own_address_or_user() {
+    let (mut pusher, mut claims) = (end(SocketType::Push, Mechanism::Null, 1), Vec::new());
+    for name in ["User-Id", "peer-address", "X-Own"] {
+        claims.extend([&[name.len() as u8], name.as_bytes(), b"\0\0\0\x01x"].concat());
+    }
+    command::put(&mut pusher.out, "READY", &claims, &pusher.handshake.metadata);
+    let End { mut handshake, mut out, .. } = end(SocketType::Pull, Mechanism::Null, 2);
+    let input = &mut &pusher.out[..];
+    handshake.advance(input, &mut out).unwrap();
+    handshake.admit();
+    let Ok(Step::Done(done)) = handshake.advance(input, &mut out) else { panic!("it is not done") };
+    let names = Vec::from_iter(done.properties.iter().map(|(name, _)| name));
+    assert_eq!(names, [&b"X-Own"[..], b"Socket-Type"]);
+}
+
+#[test]
+fn a_plain_welcome_is_empty() {
+    let client = Mechanism::PlainClient { user: Vec::new(), password: Vec::new() };
+    let End { mut handshake, mut out, .. } = end(SocketType::Sub, client, 1);
+    let mut input = end(SocketType::Pub, Mechanism::PlainServer, 2).out;
+    command::put(&mut input, "WELCOME", b"x", &[]);
+    let outcome = handshake.advance(&mut &input[..], &mut out);
+    assert_eq!(outcome.err(), Some(ProtocolError::Malformed("PLAIN WELCOME")));
+}
+
 #[test]
 fn curve_frames_open_once_however_they_are_cut() {
-    let (client, server) = curve_pair([4; 32]);
-    let [(mut encrypter, _), (_, mut decrypter)] =
-        shake(client, server, |_| {}).unwrap().map(|end| end.done.unwrap().ciphers.unwrap());
+    let [(mut encrypter, _), (_, mut decrypter)] = ciphers();
     let (mut plain, mut sealed) = (Vec::new(), Vec::new());
     for (flags, len) in [(frame::MORE, 0), (0, 230), (COMMAND, 5), (0, 1000)] {
         frame::put(&mut plain, flags, &vec![7; len]);
@@ -111,7 +152,10 @@ fn curve_frames_open_once_however_they_are_cut() {
         opened += frames;
         buffer.truncate(opened + rest);
     }
-    assert_eq!((buffer, decrypter.open(&mut sealed, LIMITS)), (plain, Err(ProtocolError::Replay)));
+    assert_eq!(
+        (buffer, decrypter.open(&mut sealed, LIMITS)),
+        (plain, Err(ProtocolError::OutOfSequence))
+    );
 }
 
 #[test]
@@ -128,6 +172,9 @@ fn each_refusal_names_its_cause() {
     assert_eq!(text(b"G"), "the peer does not speak ZMTP 3");
     assert!(text(b"\xff\0\0\0\0\0\0\0\x01\x7f\x01").contains("older than 3.0"));
     assert!(text(&end(SocketType::Pub, Mechanism::PlainServer, 0).out).contains("uses the PLAIN"));
+    let mut padded = after_greeting(b"");
+    padded[31] = b'X';
+    assert!(text(&padded).contains("security mechanism"));
     assert_eq!(
         text(&after_greeting(b"\x04\x19\x05READY\x0bSocket-Type\0\0\0\x03SUB")),
         "a SUB socket cannot talk to a SUB socket"

@@ -12,6 +12,7 @@ use fanwire_socket::compat::{self, Remote};
 use fanwire_sys::poll::{Flag, wait_interruptibly};
 
 use crate::errno::{Errno, Outcome};
+use crate::loans::Loans;
 use crate::lock;
 
 pub(crate) const IO_THREADS: c_int = 1;
@@ -36,6 +37,7 @@ pub(crate) struct Context {
     state: Mutex<State>,
     /// Raised when a socket is closed.
     closed: Flag,
+    pub(crate) loans: Loans,
 }
 
 #[derive(Debug, Default)]
@@ -78,6 +80,7 @@ impl Context {
             terminated: false.into(),
             state: state.into(),
             closed: Flag::new()?,
+            loans: Loans::new(),
         })
     }
 
@@ -130,7 +133,8 @@ impl Context {
         state.open.values().for_each(Remote::cancel);
     }
 
-    /// Waits until every socket is closed, and has delivered what its linger time allows.
+    /// Waits until every socket is closed, and has delivered what its linger time allows, and
+    /// the program has its buffers back.
     pub(crate) fn terminate(&self) -> Outcome {
         self.shut_down();
         compat::about_to_wait();
@@ -143,13 +147,15 @@ impl Context {
             // A forked child cannot close its parent's sockets, and must not wait for that.
             let timeout =
                 match (state.open.values().any(Remote::is_ours), state.lingering.is_empty()) {
-                    (false, true) => return Ok(()),
+                    (false, true) => break,
                     (false, false) => Some(LINGER_LOOK),
                     (true, _) => None,
                 };
             drop(state);
             wait_interruptibly(self.closed.as_fd(), timeout)?;
         }
+        self.loans.await_return();
+        Ok(())
     }
 
     /// The engine's names are the process's, so ours carry the context's.

@@ -2,15 +2,14 @@
 
 use std::cell::UnsafeCell;
 use std::ffi::c_void;
-use std::sync::{Arc, Mutex, mpsc};
+use std::sync::Arc;
 use std::{iter, ptr, slice};
 
 use bytes::Bytes;
 use fanwire_socket::compat::Origin;
-use fanwire_sys::process::{self, PerProcess};
 
 use crate::errno::{Errno, Outcome};
-use crate::lock;
+use crate::loans::Loans;
 
 /// What a `zmq_msg_t` has room for.
 const INLINE: usize = 38;
@@ -27,7 +26,8 @@ pub(crate) struct Msg {
     pub(crate) more: bool,
 }
 
-const _: () = assert!(size_of::<Msg>() <= 64 && align_of::<Msg>() <= align_of::<usize>());
+// It fits wherever `Msg::place` puts it.
+const _: () = assert!(size_of::<Msg>() + align_of::<Msg>() - 1 <= 64);
 
 #[derive(Debug, Clone)]
 enum Body {
@@ -39,7 +39,7 @@ enum Body {
 
 /// The program's own memory.
 #[derive(Debug)]
-struct Foreign {
+pub(crate) struct Foreign {
     data: *mut c_void,
     len: usize,
     free: Option<Free>,
@@ -97,6 +97,14 @@ impl Msg {
         Self::of(Body::Foreign(Arc::new(Foreign { data, len, free, hint })))
     }
 
+    /// Where the message lies in a `zmq_msg_t`. To some bindings that is 64 bytes at any address.
+    #[inline]
+    pub(crate) fn place(pointer: *mut Self) -> Outcome<*mut Self> {
+        let slack = align_of::<Self>() - 1;
+        let place = pointer.map_addr(|address| address.wrapping_add(slack) & !slack);
+        if place.is_null() { Err(Errno::FAULT) } else { Ok(place) }
+    }
+
     /// The message at `pointer`, unless that is null or was closed.
     ///
     /// # Safety
@@ -104,14 +112,26 @@ impl Msg {
     /// It must be null, or point to a `zmq_msg_t` that nothing else uses meanwhile.
     #[inline]
     pub(crate) unsafe fn at<'a>(pointer: *mut Self) -> Outcome<&'a mut Self> {
-        // SAFETY: the mark is read before the rest is taken for a message.
-        unsafe {
-            if !pointer.is_null() && (*pointer).mark == ALIVE {
-                Ok(&mut *pointer)
-            } else {
-                Err(Errno::FAULT)
-            }
-        }
+        // SAFETY: it is aligned and alive, and the caller has it alone.
+        unsafe { Self::alive(pointer).map(|place| &mut *place) }
+    }
+
+    /// Like [`Self::at`], for the calls that take a `const zmq_msg_t *`.
+    ///
+    /// # Safety
+    ///
+    /// It must be null, or point to a `zmq_msg_t` that nothing changes meanwhile.
+    #[inline]
+    pub(crate) unsafe fn seen<'a>(pointer: *const Self) -> Outcome<&'a Self> {
+        // SAFETY: it is aligned and alive, and others only read it.
+        unsafe { Self::alive(pointer.cast_mut()).map(|place| &*place) }
+    }
+
+    #[inline]
+    unsafe fn alive(pointer: *mut Self) -> Outcome<*mut Self> {
+        let place = Self::place(pointer)?;
+        // SAFETY: it lies within the caller's `zmq_msg_t`, and only the mark is read.
+        if unsafe { (*place).mark } == ALIVE { Ok(place) } else { Err(Errno::FAULT) }
     }
 
     pub(crate) fn close(&mut self) {
@@ -140,9 +160,9 @@ impl Msg {
     }
 
     /// Its bytes for a queue, which keeps the program's memory rather than a copy.
-    pub(crate) fn share(&self) -> Bytes {
+    pub(crate) fn share(&self, loans: &Loans) -> Bytes {
         match &self.body {
-            Body::Foreign(foreign) => Bytes::from_owner(Queued(Some(Arc::clone(foreign)))),
+            Body::Foreign(foreign) => loans.lend(Arc::clone(foreign)),
             _ => Bytes::copy_from_slice(self.as_ref()),
         }
     }
@@ -161,7 +181,11 @@ impl AsRef<[u8]> for Msg {
 }
 
 impl Foreign {
-    fn bytes(&self) -> &[u8] {
+    pub(crate) fn needs_freeing(&self) -> bool {
+        self.free.is_some()
+    }
+
+    pub(crate) fn bytes(&self) -> &[u8] {
         if self.len == 0 {
             return &[];
         }
@@ -175,40 +199,6 @@ impl Drop for Foreign {
         if let Some(free) = self.free {
             // SAFETY: the program gave us this function for this memory, and nothing refers to that now.
             unsafe { free(self.data, self.hint) }
-        }
-    }
-}
-
-/// The engine drops these with its lock held, and a program's `free` may well use a socket. So
-/// the last reference goes to a thread that holds no lock.
-struct Queued(Option<Arc<Foreign>>);
-
-impl AsRef<[u8]> for Queued {
-    fn as_ref(&self) -> &[u8] {
-        self.0.as_deref().map_or(&[], Foreign::bytes)
-    }
-}
-
-impl Drop for Queued {
-    fn drop(&mut self) {
-        static RELEASER: PerProcess<Mutex<Option<mpsc::Sender<Foreign>>>> = PerProcess::new();
-        let Some(foreign) =
-            self.0.take().and_then(Arc::into_inner).filter(|foreign| foreign.free.is_some())
-        else {
-            return;
-        };
-        let mut releaser = lock(RELEASER.get());
-        if releaser.is_none() {
-            let (sender, released) = mpsc::channel();
-            *releaser =
-                process::spawn_service("fanwire-free", move || released.into_iter().for_each(drop))
-                    .ok()
-                    .map(|()| sender);
-        }
-        match &*releaser {
-            Some(sender) => drop(sender.send(foreign)),
-            // A leak is better than a deadlock.
-            None => std::mem::forget(foreign),
         }
     }
 }

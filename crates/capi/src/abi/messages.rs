@@ -14,11 +14,8 @@ const SHARED: c_int = 3;
 #[inline(always)]
 unsafe fn init(place: *mut Msg, make: impl FnOnce() -> Outcome<Msg>) -> c_int {
     status(|| {
-        if place.is_null() {
-            Err(Errno::FAULT)
-        } else {
-            make().map(|message| unsafe { place.write(message) })
-        }
+        let place = Msg::place(place)?;
+        make().map(|message| unsafe { place.write(message) })
     })
 }
 
@@ -60,7 +57,7 @@ unsafe extern "C" fn zmq_msg_move(to: *mut Msg, from: *mut Msg) -> c_int {
 #[unsafe(no_mangle)]
 unsafe extern "C" fn zmq_msg_copy(to: *mut Msg, from: *mut Msg) -> c_int {
     status(|| unsafe {
-        let copy = Msg::at(from)?.clone();
+        let copy = Msg::seen(from)?.clone();
         Msg::at(to).map(|to| *to = copy)
     })
 }
@@ -71,18 +68,18 @@ unsafe extern "C" fn zmq_msg_data(message: *mut Msg) -> *mut c_void {
 }
 
 #[unsafe(no_mangle)]
-unsafe extern "C" fn zmq_msg_size(message: *mut Msg) -> usize {
-    unsafe { Msg::at(message) }.map_or(0, |message| message.as_ref().len())
+unsafe extern "C" fn zmq_msg_size(message: *const Msg) -> usize {
+    unsafe { Msg::seen(message) }.map_or(0, |message| message.as_ref().len())
 }
 
 #[unsafe(no_mangle)]
-unsafe extern "C" fn zmq_msg_more(message: *mut Msg) -> c_int {
+unsafe extern "C" fn zmq_msg_more(message: *const Msg) -> c_int {
     unsafe { zmq_msg_get(message, MORE) }
 }
 
 #[unsafe(no_mangle)]
-unsafe extern "C" fn zmq_msg_get(message: *mut Msg, property: c_int) -> c_int {
-    call(|| match (unsafe { Msg::at(message) }?, property) {
+unsafe extern "C" fn zmq_msg_get(message: *const Msg, property: c_int) -> c_int {
+    call(|| match (unsafe { Msg::seen(message) }?, property) {
         (message, MORE) => Ok(message.more.into()),
         (message, SHARED) => Ok(message.is_shared().into()),
         (message, SRCFD) => {
@@ -99,10 +96,13 @@ extern "C" fn zmq_msg_set(_: *mut Msg, _: c_int, _: c_int) -> c_int {
 }
 
 #[unsafe(no_mangle)]
-unsafe extern "C" fn zmq_msg_gets(message: *mut Msg, name: *const c_char) -> *const c_char {
+unsafe extern "C" fn zmq_msg_gets(message: *const Msg, name: *const c_char) -> *const c_char {
     call(|| unsafe {
-        let origin =
-            Msg::at(message)?.origin.as_ref().filter(|_| !name.is_null()).ok_or(Errno::INVALID)?;
+        let origin = Msg::seen(message)?
+            .origin
+            .as_ref()
+            .filter(|_| !name.is_null())
+            .ok_or(Errno::INVALID)?;
         let name = match CStr::from_ptr(name).to_bytes() {
             b"Routing-Id" => b"Identity",
             name => name,

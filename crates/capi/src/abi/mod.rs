@@ -94,6 +94,12 @@ impl<T, const MARK: u32> Held<T, MARK> {
             Ok(Box::from_raw(pointer.cast::<Self>()).value)
         }
     }
+
+    /// Drops what a variable of the program's points to, and then clears the variable.
+    unsafe fn destroy(variable: *mut *mut c_void) -> Outcome {
+        let pointer = unsafe { variable.as_mut() }.ok_or(Errno::FAULT)?;
+        unsafe { Self::take(*pointer, Errno::FAULT) }.map(|_| *pointer = ptr::null_mut())
+    }
 }
 
 #[inline(always)]

@@ -12,7 +12,7 @@ use super::{Held, bytes, call, status, text, write};
 use crate::errno::{Errno, Outcome};
 use crate::poll::{Item, Target, poll};
 use crate::proxy::{self, Roles};
-use crate::settings::Value;
+use crate::settings::{self, Value};
 use crate::socket::Socket;
 
 type HeldSocket = Held<Socket, 0x4657_534B>;
@@ -67,7 +67,13 @@ unsafe extern "C" fn zmq_setsockopt(
     value: *const c_void,
     len: usize,
 ) -> c_int {
-    status(|| unsafe { socket(pointer)?.set(option, bytes(value, len)?) })
+    status(|| unsafe {
+        let socket = socket(pointer)?;
+        if len == 0 && !value.is_null() && settings::is_cleared_only_by_null(option) {
+            return Err(Errno::INVALID);
+        }
+        socket.set(option, bytes(value, len)?)
+    })
 }
 
 #[unsafe(no_mangle)]
@@ -80,20 +86,27 @@ unsafe extern "C" fn zmq_getsockopt(
     status(|| unsafe {
         let (socket, room) = (socket(pointer)?, room.as_mut().ok_or(Errno::FAULT)?);
         let bytes: SmallVec<[u8; 16]> = match (socket.get(option)?, *room) {
-            (Value::Int(number), _) => number.to_ne_bytes()[..].into(),
-            (Value::Long(number), _) => number.to_ne_bytes()[..].into(),
+            (Value::Int(number), room) if room == 4 || settings::fits_any_room(option) => {
+                number.to_ne_bytes()[..].into()
+            }
+            (Value::Long(number), 8) => number.to_ne_bytes()[..].into(),
             (Value::Bytes(bytes), _) | (Value::Key(bytes), 32) => bytes.into(),
             (Value::Text(text), _) => text.into_iter().chain([0]).collect(),
             (Value::Key(key), 41) => {
                 z85::encode(&key).unwrap_or_default().bytes().chain([0]).collect()
             }
-            (Value::Key(_), _) => return Err(Errno::INVALID),
+            _ => return Err(Errno::INVALID),
         };
         if bytes.len() > *room {
             return Err(Errno::INVALID);
         }
+        write(&bytes, place)?;
+        // Programs rely on libzmq's zeros: they read `ZMQ_RCVMORE` into 64 bits, or print a routing id.
+        if !place.is_null() {
+            place.byte_add(bytes.len()).cast::<u8>().write_bytes(0, *room - bytes.len());
+        }
         *room = bytes.len();
-        write(&bytes, place)
+        Ok(())
     })
 }
 

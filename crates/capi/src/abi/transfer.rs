@@ -88,7 +88,10 @@ unsafe extern "C" fn zmq_recv(
     flags: c_int,
 ) -> c_int {
     call(|| unsafe {
-        bytes(place, room)?;
+        // No slice is made of it: it is not initialised, and a program may overstate its size.
+        if place.is_null() && room > 0 {
+            return Err(Errno::FAULT);
+        }
         socket(pointer)?.recv_with(flags & DONTWAIT == 0, |part| {
             write(&part[..part.len().min(room)], place).map(|()| size(part.len()))
         })?

@@ -1,10 +1,10 @@
 //! Keys, timers, counters, stopwatches and threads.
 
 use std::ffi::{c_char, c_int, c_long, c_uint, c_ulong, c_void};
-use std::io;
+use std::mem::MaybeUninit;
 use std::sync::atomic::{AtomicI32, Ordering};
-use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
+use std::{io, ptr};
 
 use fanwire_zmtp::{curve, z85};
 
@@ -16,7 +16,7 @@ type Handler = (unsafe extern "C" fn(c_int, *mut c_void), *mut c_void);
 type HeldTimers = Held<Timers<Handler>, 0x4657_544D>;
 type HeldCounter = Held<AtomicI32, 0x4657_434E>;
 type HeldWatch = Held<Instant, 0x4657_5357>;
-type HeldThread = Held<JoinHandle<()>, 0x4657_5448>;
+type HeldThread = Held<libc::pthread_t, 0x4657_5448>;
 
 unsafe fn put_z85(bytes: &[u8], place: *mut c_char) -> Outcome {
     let text = z85::encode(bytes).ok_or(Errno::INVALID)? + "\0";
@@ -77,12 +77,7 @@ extern "C" fn zmq_timers_new() -> *mut c_void {
 
 #[unsafe(no_mangle)]
 unsafe extern "C" fn zmq_timers_destroy(pointer: *mut *mut c_void) -> c_int {
-    status(|| {
-        unsafe {
-            HeldTimers::take(pointer.as_mut().map(std::mem::take).unwrap_or_default(), Errno::FAULT)
-        }
-        .map(drop)
-    })
+    status(|| unsafe { HeldTimers::destroy(pointer) })
 }
 
 #[unsafe(no_mangle)]
@@ -168,9 +163,7 @@ unsafe extern "C" fn zmq_atomic_counter_value(pointer: *mut c_void) -> c_int {
 
 #[unsafe(no_mangle)]
 unsafe extern "C" fn zmq_atomic_counter_destroy(pointer: *mut *mut c_void) {
-    let _ = unsafe {
-        HeldCounter::take(pointer.as_mut().map(std::mem::take).unwrap_or_default(), Errno::FAULT)
-    };
+    let _ = unsafe { HeldCounter::destroy(pointer) };
 }
 
 #[unsafe(no_mangle)]
@@ -197,19 +190,25 @@ extern "C" fn zmq_sleep(seconds: c_int) {
     unsafe { libc::sleep(seconds.max(0) as c_uint) };
 }
 
+/// The thread runs no Rust, so it has C's size of stack, and may end by `pthread_exit`. Its function
+/// really returns nothing, and nobody looks at that result.
 #[unsafe(no_mangle)]
 unsafe extern "C" fn zmq_threadstart(
-    work: Option<unsafe extern "C" fn(*mut c_void)>,
+    work: Option<extern "C" fn(*mut c_void) -> *mut c_void>,
     argument: *mut c_void,
 ) -> *mut c_void {
     call(|| {
-        let (work, argument) = (work.ok_or(Errno::FAULT)?, argument.expose_provenance());
-        let run = move || unsafe { work(std::ptr::with_exposed_provenance_mut(argument)) };
-        Ok(HeldThread::give(thread::Builder::new().spawn(run)?))
+        let (work, mut thread) = (work.ok_or(Errno::FAULT)?, MaybeUninit::uninit());
+        match unsafe { libc::pthread_create(thread.as_mut_ptr(), ptr::null(), work, argument) } {
+            0 => Ok(HeldThread::give(unsafe { thread.assume_init() })),
+            errno => Err(Errno(errno)),
+        }
     })
 }
 
 #[unsafe(no_mangle)]
 unsafe extern "C" fn zmq_threadclose(pointer: *mut c_void) {
-    let _ = unsafe { HeldThread::take(pointer, Errno::FAULT) }.map(JoinHandle::join);
+    if let Ok(thread) = unsafe { HeldThread::take(pointer, Errno::FAULT) } {
+        unsafe { libc::pthread_join(thread, ptr::null_mut()) };
+    }
 }

@@ -75,6 +75,7 @@ impl Settings {
             TCP_KEEPALIVE_INTVL,
         ]
         .map(|option| self.positive(option).map(|value| value as u32));
+        let [count, idle, interval] = [count, idle, interval].map(|value| keep_alive.and(value));
         let (device, seconds) = (self.string(BINDTODEVICE).to_vec(), |seconds: u32| {
             Duration::from_secs(seconds.into())
         });

@@ -6,11 +6,13 @@ pub(crate) mod names;
 
 use std::collections::HashMap;
 use std::ffi::c_int;
+use std::fmt;
 use std::ops::RangeInclusive;
 use std::time::Duration;
 
 use fanwire_socket::compat::SocketType::{self, *};
 use fanwire_zmtp::z85;
+use zeroize::Zeroizing;
 
 use crate::errno::{Errno, Outcome};
 use kernel::Filters;
@@ -23,11 +25,11 @@ const NULL: i64 = 0;
 const PLAIN: i64 = 1;
 const CURVE: i64 = 2;
 
-#[derive(Debug)]
 pub(crate) struct Settings {
     kind: SocketType,
     numbers: HashMap<c_int, i64>,
-    strings: HashMap<c_int, Vec<u8>>,
+    /// A password or a secret key can be among them.
+    strings: HashMap<c_int, Zeroizing<Vec<u8>>>,
     /// Whether this end is the server of its mechanism.
     server: bool,
     filters: Filters,
@@ -37,6 +39,8 @@ pub(crate) struct Settings {
 enum Shape {
     /// An `int`, with its default and its range.
     Int(i64, RangeInclusive<i64>),
+    /// An `int` that is on unless it is zero, with its default.
+    Flag(bool),
     /// An `int` that is on unless it is zero, and cannot be read back, for sockets of these types.
     Switch(&'static [SocketType]),
     /// Sixty-four bits.
@@ -71,21 +75,20 @@ fn shape(option: c_int) -> Outcome<Shape> {
         BACKLOG => Int(100, 0..=ANY),
         RECONNECT_IVL => Int(100, -1..=ANY),
         HANDSHAKE_IVL => Int(30_000, 0..=ANY),
-        HEARTBEAT_TTL => Int(0, 0..=6_553_599),
+        HEARTBEAT_TTL => Int(0, -99..=6_553_599),
         TCP_KEEPALIVE => Int(-1, -1..=1),
         SNDBUF | RCVBUF | LINGER | RCVTIMEO | SNDTIMEO | USE_FD | HEARTBEAT_TIMEOUT => {
             Int(-1, -1..=ANY)
         }
         TCP_KEEPALIVE_CNT | TCP_KEEPALIVE_IDLE | TCP_KEEPALIVE_INTVL => Int(-1, -1..=ANY),
-        RECONNECT_IVL_MAX | HEARTBEAT_IVL | CONNECT_TIMEOUT | TCP_MAXRT | TOS | INVERT_MATCHING => {
-            Int(0, 0..=ANY)
-        }
+        RECONNECT_IVL_MAX | HEARTBEAT_IVL | CONNECT_TIMEOUT | TCP_MAXRT | TOS => Int(0, 0..=ANY),
+        INVERT_MATCHING => Flag(false),
         IMMEDIATE | IPV6 | IPV4ONLY | CONFLATE | PLAIN_SERVER | CURVE_SERVER => Int(0, 0..=1),
         // These three are drafts, which stable builds of libzmq take all the same.
-        ZAP_ENFORCE_DOMAIN => Int(0, 0..=1),
-        MULTICAST_LOOP => Int(1, 0..=1),
+        ZAP_ENFORCE_DOMAIN => Flag(false),
+        MULTICAST_LOOP => Flag(true),
         // It is for Windows.
-        LOOPBACK_FASTPATH => Int(0, 0..=1),
+        LOOPBACK_FASTPATH => Flag(false),
         ROUTER_MANDATORY | ROUTER_HANDOVER => Switch(&[Router]),
         PROBE_ROUTER => Switch(&[Router, Dealer, Req]),
         REQ_CORRELATE | REQ_RELAXED => Switch(&[Req]),
@@ -102,6 +105,20 @@ fn shape(option: c_int) -> Outcome<Shape> {
     })
 }
 
+/// Whether an empty value is refused. It would turn security off, and may be an unset variable's.
+pub(crate) fn is_cleared_only_by_null(option: c_int) -> bool {
+    matches!(option, PLAIN_USERNAME | PLAIN_PASSWORD) || is_filter(option)
+}
+
+/// Whether an `int` can be read into something larger.
+pub(crate) fn fits_any_room(option: c_int) -> bool {
+    matches!(option, RCVMORE | FD | EVENTS | THREAD_SAFE)
+}
+
+fn is_filter(option: c_int) -> bool {
+    matches!(option, TCP_ACCEPT_FILTER | IPC_FILTER_PID | IPC_FILTER_UID | IPC_FILTER_GID)
+}
+
 impl Settings {
     pub(crate) fn new(kind: SocketType, ipv6: bool, blocky: bool) -> Self {
         let numbers =
@@ -116,11 +133,12 @@ impl Settings {
                 .map(|bytes| i64::from(c_int::from_ne_bytes(bytes)))
                 .map_err(|_| Errno::INVALID)
         };
-        if let TCP_ACCEPT_FILTER | IPC_FILTER_PID | IPC_FILTER_UID | IPC_FILTER_GID = option {
+        if is_filter(option) {
             return self.filters.add(option, bytes);
         }
         match (shape(option)?, option) {
             (Shape::Int(_, range), _) if range.contains(&int()?) => self.set_number(option, int()?),
+            (Shape::Flag(_), _) => self.set_number(option, (int()? != 0).into()),
             (Shape::Switch(kinds), _) if kinds.contains(&self.kind) && int()? >= 0 => {
                 self.set_number(option, int()?)
             }
@@ -140,7 +158,7 @@ impl Settings {
             (Shape::Text(most), _) if bytes.len() <= most => self.set_string(option, bytes.into()),
             (_, SOCKS_PROXY) => return Err(Errno::UNSUPPORTED),
             (Shape::Key, _) if bytes.len() == 32 => self.set_string(option, bytes.into()),
-            (Shape::Key, _) if matches!(bytes.len(), 40 | 41) => {
+            (Shape::Key, _) if matches!(bytes.get(40..), Some([] | [0])) => {
                 self.set_string(option, z85::decode(&bytes[..40]).ok_or(Errno::INVALID)?)
             }
             _ => return Err(Errno::INVALID),
@@ -158,7 +176,7 @@ impl Settings {
             IPV4ONLY => Value::Int((!self.is_on(IPV6)).into()),
             XPUB_WELCOME_MSG | CONNECT_ROUTING_ID => return Err(Errno::INVALID),
             _ => match shape(option)? {
-                Shape::Int(..) => Value::Int(self.number(option) as c_int),
+                Shape::Int(..) | Shape::Flag(_) => Value::Int(self.number(option) as c_int),
                 Shape::Switch(_) => return Err(Errno::INVALID),
                 Shape::Long(_) => Value::Long(self.number(option)),
                 Shape::Bytes(_) => Value::Bytes(self.string(option).into()),
@@ -171,6 +189,7 @@ impl Settings {
     pub(crate) fn number(&self, option: c_int) -> i64 {
         self.numbers.get(&option).copied().unwrap_or(match shape(option) {
             Ok(Shape::Int(default, _) | Shape::Long(default)) => default,
+            Ok(Shape::Flag(default)) => default.into(),
             _ => 0,
         })
     }
@@ -185,7 +204,7 @@ impl Settings {
     }
 
     pub(crate) fn string(&self, option: c_int) -> &[u8] {
-        self.strings.get(&option).map_or(&[], Vec::as_slice)
+        self.strings.get(&option).map_or(&[], |bytes| bytes)
     }
 
     pub(crate) fn set_string(&mut self, option: c_int, bytes: Vec<u8>) {
@@ -197,7 +216,7 @@ impl Settings {
             CURVE_PUBLICKEY | CURVE_SECRETKEY => self.choose(CURVE, self.server),
             _ => {}
         }
-        self.strings.insert(option, bytes);
+        self.strings.insert(option, bytes.into());
     }
 
     pub(crate) fn conflates(&self) -> bool {
@@ -210,6 +229,7 @@ impl Settings {
             PLAIN_SERVER => self.choose(if on { PLAIN } else { NULL }, on),
             CURVE_SERVER => self.choose(if on { CURVE } else { NULL }, on),
             IPV4ONLY => self.numbers.extend([(IPV6, (!on).into())]),
+            HEARTBEAT_TTL => self.numbers.extend([(option, value / 100 * 100)]),
             XPUB_VERBOSE => self.numbers.extend([(option, value), (XPUB_VERBOSER, 0)]),
             XPUB_VERBOSER => self.numbers.extend([(option, value), (XPUB_VERBOSE, value)]),
             _ => self.numbers.extend([(option, value)]),
@@ -223,5 +243,11 @@ impl Settings {
 
     fn key(&self, option: c_int) -> [u8; 32] {
         self.string(option).try_into().unwrap_or_default()
+    }
+}
+
+impl fmt::Debug for Settings {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Settings").field("numbers", &self.numbers).finish_non_exhaustive()
     }
 }

@@ -34,7 +34,7 @@ impl Socket {
         self.send(&mut Msg::copy_of(bytes), more, wait)
     }
 
-    /// If it succeeds, `part` is left empty.
+    /// If it succeeds, `part` is left empty, and otherwise as it was.
     #[inline]
     pub(crate) fn send(&mut self, part: &mut Msg, more: bool, wait: bool) -> Outcome {
         self.context.check()?;
@@ -59,6 +59,9 @@ impl Socket {
         } else {
             self.finish(&parts)
         };
+        if outcome.is_err() {
+            *part = parts.pop().unwrap_or_default();
+        }
         parts.clear();
         self.outgoing = parts;
         outcome
@@ -136,10 +139,11 @@ impl Socket {
         let shares = |part: &Msg| {
             part.is_foreign() && (part.as_ref().len() >= SHARE_FROM || !self.any.is_connected())
         };
+        let lend = |part: &Msg| part.share(&self.context.loans);
         let shared = parts
             .iter()
             .any(shares)
-            .then(|| Multipart(parts.iter().map(Msg::share).collect::<Vec<Bytes>>()));
+            .then(|| Multipart(parts.iter().map(lend).collect::<Vec<Bytes>>()));
         let outcome = match (route, &slices[..], shared) {
             ([peer], _, Some(shared)) => self.any.send_to(peer.as_ref(), shared, true),
             ([peer], slices, None) => self.any.send_to(peer.as_ref(), Multipart(slices), false),

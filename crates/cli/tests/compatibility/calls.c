@@ -1,32 +1,30 @@
 /* Prints the outcome of the calls that pyzmq never makes. It must not depend on the library. */
 
-#include <assert.h>
 #include <pthread.h>
 #include <signal.h>
+#include <stdint.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/time.h>
 #include <sys/uio.h>
 #include <unistd.h>
-#include <zmq.h>
 
-#define SHOW(call)                                                                                 \
-    do {                                                                                           \
-        long result = (long)(call);                                                                \
-        printf("%s: %ld, errno %d\n", #call, result, result == -1 ? zmq_errno() : 0);              \
-    } while (0)
+#include "checks.h"
 
 static void ignore(int signal) {}
 static void count_timer(int id, void *count) { ++*(int *)count; }
-static void count_thread(void *count) { zmq_atomic_counter_inc(count); }
+
+/* It takes more stack than a thread of Rust's has, and less than one of C's. */
+static void count_thread(void *count) {
+    volatile char deep[3 << 20];
+    for (int at = sizeof deep - 1; at > 0; at -= 2048)
+        deep[at] = 0;
+    zmq_atomic_counter_inc(count);
+    pthread_exit(NULL);
+}
 
 /* As in pyzmq, freeing a message uses a socket. */
 static void announce(void *data, void *socket) { zmq_send(socket, "freed", 5, 0); }
-
-static void link_pair(void *context, const char *endpoint, void **one, void **other) {
-    *one = zmq_socket(context, ZMQ_PAIR), *other = zmq_socket(context, ZMQ_PAIR);
-    assert(zmq_bind(*one, endpoint) == 0 && zmq_connect(*other, endpoint) == 0);
-}
 
 static void messages(void *context) {
     void *from, *to, *teller, *told;
@@ -49,7 +47,12 @@ static void messages(void *context) {
     SHOW(zmq_msg_more(&one));
     SHOW(zmq_msg_get(&one, ZMQ_SRCFD) > 2);
     SHOW(zmq_msg_set(&one, ZMQ_MORE, 1));
+    int64_t more = -1;
+    SHOW(zmq_getsockopt(to, ZMQ_RCVMORE, &more, &(size_t){sizeof more}));
+    SHOW(more);
+    SHOW(zmq_getsockopt(to, ZMQ_LINGER, &more, &(size_t){sizeof more}));
     SHOW(zmq_recv(to, text, 5, 0));
+    SHOW(zmq_send(from, "trunc", 5, 0) + zmq_recv(to, text, SIZE_MAX, 0));
     SHOW(strcmp(text, "trunc"));
     SHOW(zmq_recv(told, NULL, 0, 0));
     SHOW(zmq_msg_init_size(&two, 3));
@@ -58,6 +61,14 @@ static void messages(void *context) {
     SHOW(zmq_msg_recv(&one, to, 0));
     SHOW(zmq_msg_close(&one));
     SHOW(zmq_msg_close(&one));
+
+    char bytes[sizeof one + 8];
+    for (int offset = 0; offset < 8; offset++) {
+        zmq_msg_t *unaligned = (void *)(bytes + offset);
+        SHOW(zmq_msg_init_size(unaligned, 100) + zmq_msg_send(unaligned, from, 0));
+        SHOW(zmq_msg_recv(unaligned, to, 0) + zmq_msg_close(unaligned));
+    }
+    SHOW(zmq_msg_init_size(&one, SIZE_MAX / 4));
 
     struct iovec pieces[] = {{"ab", 2}, {"cde", 3}}, taken[4];
     size_t count = 4;
@@ -97,6 +108,28 @@ static void wrong_pointers(void *context) {
     SHOW(zmq_poll(NULL, 1, 0));
     SHOW(zmq_ctx_set(context, ZMQ_MAX_SOCKETS, 0));
     SHOW(zmq_timers_timeout(NULL));
+    void *not_timers = calloc(1, 64), *kept = not_timers;
+    SHOW(zmq_timers_destroy(&not_timers));
+    SHOW(not_timers == kept);
+    free(kept);
+}
+
+/* Only a null pointer turns security off. */
+static void empty_values(void *context) {
+    void *socket = zmq_socket(context, ZMQ_DEALER);
+    SHOW(zmq_setsockopt(socket, ZMQ_PLAIN_USERNAME, "joe", 3));
+    SHOW(zmq_setsockopt(socket, ZMQ_PLAIN_PASSWORD, "", 0));
+    SHOW(number(socket, ZMQ_MECHANISM));
+    SHOW(zmq_setsockopt(socket, ZMQ_PLAIN_PASSWORD, NULL, 0));
+    SHOW(number(socket, ZMQ_MECHANISM));
+    SHOW(zmq_setsockopt(socket, ZMQ_TCP_ACCEPT_FILTER, "", 0));
+    SHOW(zmq_setsockopt(socket, ZMQ_TCP_ACCEPT_FILTER, NULL, 0));
+
+    char name[] = "xxxxxxx";
+    SHOW(zmq_setsockopt(socket, ZMQ_ROUTING_ID, "abc", 3));
+    SHOW(zmq_getsockopt(socket, ZMQ_ROUTING_ID, name, &(size_t){sizeof name}));
+    SHOW(strlen(name));
+    zmq_close(socket);
 }
 
 static void utilities(void) {
@@ -139,6 +172,7 @@ int main(int count, char **arguments) {
     assert(count == 2 && zmq_has("fanwire") == (strcmp(arguments[1], "fanwire") == 0));
     void *context = zmq_init(1);
     wrong_pointers(context);
+    empty_values(context);
     utilities();
     messages(context);
     SHOW(zmq_term(context));

@@ -59,6 +59,22 @@ fn a_c_program_behaves_alike_when_linked_and_when_preloaded() {
 }
 
 #[test]
+fn valgrind_finds_no_fault_and_no_leak() {
+    // Threads that last as long as the process are "possibly lost".
+    const VALGRIND: &str = "valgrind -q --error-exitcode=1 --fair-sched=yes --leak-check=full \
+        --show-leak-kinds=definite,indirect --errors-for-leak-kinds=definite,indirect";
+    installed(|lab| {
+        for name in ["calls", "memory"] {
+            let run = |script: &str| output(&lab.local(), script);
+            let build = format!("gcc -g -Wall -Werror -pthread $HERE/{name}.c -lzmq -o {name}");
+            let theirs = run(&format!("{build}; ./{name} libzmq"));
+            let ours = format!("LD_LIBRARY_PATH=$PREFIX/lib/fanwire {VALGRIND} ./{name} fanwire");
+            assert_same(&theirs, &run(&ours), 50);
+        }
+    });
+}
+
+#[test]
 fn options_and_patterns_behave_alike() {
     installed(|lab| {
         let theirs = output(&lab.local(), "python3 -B $HERE/behaviour libzmq");

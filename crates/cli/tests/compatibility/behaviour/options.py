@@ -27,6 +27,19 @@ def wrong_values():
 
 
 @scenario
+def values_that_are_adjusted():
+    socket = make(zmq.SUB)
+    for name in ("INVERT_MATCHING", "ZAP_ENFORCE_DOMAIN", "MULTICAST_LOOP", "HEARTBEAT_TTL"):
+        for value in (-1, 0, 2, 250):
+            option = getattr(zmq, name)
+            yield name, attempt(socket.set, option, value), socket.get(option)
+    for end in (b"", b"\0", b"a"):
+        yield attempt(socket.set, zmq.CURVE_SERVERKEY, b"a" * 40 + end)
+    # The kernel would refuse this, but it counts only with TCP_KEEPALIVE.
+    yield bool(make(zmq.PULL, tcp_keepalive_idle=100_000).bind("tcp://127.0.0.1:*"))
+
+
+@scenario
 def wrong_endpoints():
     socket = make(zmq.PUSH)
     make_taken = make(zmq.PULL)

@@ -12,11 +12,6 @@ use socket2::{MsgHdr, SockAddr, Socket};
 
 use crate::option::{self, check};
 
-/// The most bytes in one GSO send: the largest UDP payload.
-pub const MAX_RUN_BYTES: usize = 65_507;
-/// The most datagrams in one GSO send on every kernel that has GSO.
-pub const MAX_RUN_PACKETS: usize = 64;
-
 /// The datagrams, or GRO runs, that one receive takes.
 const SLOTS: usize = 32;
 const SLOT_BYTES: usize = 1 << 16;
@@ -50,7 +45,8 @@ impl RunSender {
     }
 
     /// Sends `run` as datagrams of `segment` bytes, of which the last may be shorter.
-    /// Returns how many bytes went: always whole datagrams.
+    /// Returns how many bytes went: always whole datagrams. A run has at most 65,507 bytes and 64
+    /// datagrams, or the kernel refuses it and GSO is given up.
     pub fn send(
         &mut self,
         socket: &Socket,
@@ -277,8 +273,9 @@ unsafe fn read_controls(header: &libc::msghdr) -> (Option<Duration>, Option<usiz
     unsafe {
         let mut next = libc::CMSG_FIRSTHDR(header);
         while let Some(control) = next.as_ref() {
-            let (data, len) =
-                (libc::CMSG_DATA(next), control.cmsg_len - libc::CMSG_LEN(0) as usize);
+            // The field's type differs between glibc and musl.
+            let len: usize = control.cmsg_len as _;
+            let (data, len) = (libc::CMSG_DATA(next), len - libc::CMSG_LEN(0) as usize);
             match (control.cmsg_level, control.cmsg_type) {
                 (libc::SOL_SOCKET, libc::SCM_TIMESTAMPNS) if len == size_of::<libc::timespec>() => {
                     let time = data.cast::<libc::timespec>().read_unaligned();

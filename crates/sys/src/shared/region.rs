@@ -8,8 +8,13 @@ use std::sync::atomic::{self, AtomicU64, Ordering};
 
 use bytes::BytesMut;
 use rustix::fs::{self, MemfdFlags, SealFlags};
+use rustix::process::{Resource, getrlimit};
 
 use super::ring::{Memory, Own};
+
+// Elsewhere an atomic load of a word may be done by a write, which a read-only mapping refuses.
+#[cfg(not(target_pointer_width = "64"))]
+compile_error!("Fanwire needs a 64-bit target");
 
 /// Below this many bytes, copying word by word is faster.
 #[cfg(target_arch = "x86_64")]
@@ -29,7 +34,8 @@ struct Mapping {
     len: usize,
 }
 
-// SAFETY: it owns its mapping, which is written only through `&mut Region`.
+// SAFETY: it owns its mapping, which this process writes only through `&mut Region`, and reads only
+// atomically.
 unsafe impl Send for Mapping {}
 // SAFETY: as above.
 unsafe impl Sync for Mapping {}
@@ -37,11 +43,19 @@ unsafe impl Sync for Mapping {}
 impl Region {
     /// Zeroed memory, and the file by which others can see it. Nobody can write that or change its size.
     pub fn new(len: usize) -> io::Result<(Self, OwnedFd)> {
+        // The limit holds for memory files too, and Linux enforces it with a fatal SIGXFSZ.
+        if getrlimit(Resource::Fsize).current.is_some_and(|limit| limit < len as u64) {
+            let problem = format!("sharing {len} bytes needs a higher limit on files (ulimit -f)");
+            return Err(io::Error::new(io::ErrorKind::FileTooLarge, problem));
+        }
         let file = fs::memfd_create("fanwire", MemfdFlags::CLOEXEC | MemfdFlags::ALLOW_SEALING)?;
         fs::ftruncate(&file, len as u64)?;
         let mapping = Mapping::new(file.as_fd(), len, libc::PROT_READ | libc::PROT_WRITE)?;
         let seals = SealFlags::SHRINK | SealFlags::GROW | SealFlags::FUTURE_WRITE | SealFlags::SEAL;
-        fs::fcntl_add_seals(&file, seals)?;
+        fs::fcntl_add_seals(&file, seals).map_err(|error| {
+            let problem = format!("memory cannot be sealed, which needs Linux 5.1: {error}");
+            io::Error::new(error.kind(), problem)
+        })?;
         Ok((Self(mapping), file))
     }
 }
@@ -173,6 +187,8 @@ impl Own for Region {
 
 #[cfg(test)]
 mod tests {
+    use rustix::process::{Rlimit, setrlimit};
+
     use super::*;
 
     #[test]
@@ -189,5 +205,15 @@ mod tests {
         let loose = fs::memfd_create("loose", MemfdFlags::ALLOW_SEALING).unwrap();
         fs::ftruncate(&loose, 4096).unwrap();
         assert!(View::open(&loose, 4096).is_err());
+    }
+
+    #[test]
+    fn a_limit_on_files_is_an_error_and_no_signal() {
+        let before = getrlimit(Resource::Fsize);
+        let limit = before.current.unwrap_or(1 << 40);
+        setrlimit(Resource::Fsize, Rlimit { current: Some(limit), ..before }).unwrap();
+        let outcome = Region::new(limit as usize + 1);
+        setrlimit(Resource::Fsize, before).unwrap();
+        assert_eq!(outcome.unwrap_err().kind(), io::ErrorKind::FileTooLarge);
     }
 }

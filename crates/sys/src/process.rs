@@ -1,12 +1,15 @@
 //! Living in someone else's process: surviving `fork`, and leaving signals to the program.
 
-use std::io;
-use std::mem::MaybeUninit;
-use std::ptr;
+use std::cell::Cell;
 use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicU32, Ordering};
-use std::thread;
+use std::{io, mem, ptr, thread};
 
 static FORKS: AtomicU32 = AtomicU32::new(0);
+
+thread_local! {
+    /// On a service thread, the signal mask of the program's thread from which it descends.
+    static PROGRAMS_MASK: Cell<Option<libc::sigset_t>> = const { Cell::new(None) };
+}
 
 /// Tells the process that made it from that process's forked children, without a system call.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -67,16 +70,59 @@ impl<T: Default + Send + Sync> PerProcess<T> {
 
 /// Starts a detached thread that receives no signals, so that they reach the program's own.
 pub fn spawn_service(name: &str, work: impl FnOnce() + Send + 'static) -> io::Result<()> {
-    let (mut all, mut before) = (MaybeUninit::uninit(), MaybeUninit::uninit());
-    // SAFETY: `sigfillset` initialises `all`, and `pthread_sigmask` initialises `before`.
+    let blocked = Mask::set(&all_but_faults());
+    let programs = PROGRAMS_MASK.get().unwrap_or(blocked.before);
+    let run = move || {
+        PROGRAMS_MASK.set(Some(programs));
+        work();
+    };
+    thread::Builder::new().name(name.into()).spawn(run).map(drop)
+}
+
+/// Has a service thread run the program's code with the program's signal mask. A process that
+/// such code starts inherits the mask, and would otherwise be deaf to SIGTERM and Ctrl-C.
+pub fn as_program<T>(work: impl FnOnce() -> T) -> T {
+    let _restored = PROGRAMS_MASK.get().map(|mask| Mask::set(&mask));
+    work()
+}
+
+/// A fault that is blocked kills the process at once, past any handler that would report it.
+fn all_but_faults() -> libc::sigset_t {
+    use libc::{SIGBUS, SIGFPE, SIGILL, SIGSEGV, SIGSYS, SIGTRAP};
+    // SAFETY: a set is plain integers, and both calls change only the set.
     unsafe {
-        libc::sigfillset(all.as_mut_ptr());
-        libc::pthread_sigmask(libc::SIG_SETMASK, all.as_ptr(), before.as_mut_ptr());
+        let mut set = mem::zeroed();
+        libc::sigfillset(&raw mut set);
+        for fault in [SIGBUS, SIGFPE, SIGILL, SIGSEGV, SIGSYS, SIGTRAP] {
+            libc::sigdelset(&raw mut set, fault);
+        }
+        set
     }
-    let spawned = thread::Builder::new().name(name.into()).spawn(work);
-    // SAFETY: `before` was initialised above.
-    unsafe { libc::pthread_sigmask(libc::SIG_SETMASK, before.as_ptr(), ptr::null_mut()) };
-    spawned.map(drop)
+}
+
+/// The calling thread's signal mask, until this is dropped.
+struct Mask {
+    before: libc::sigset_t,
+}
+
+impl Mask {
+    fn set(mask: &libc::sigset_t) -> Self {
+        // SAFETY: a set is plain integers. The call reads one, and writes part of the other.
+        unsafe {
+            let mut before = mem::zeroed();
+            libc::pthread_sigmask(libc::SIG_SETMASK, mask, &raw mut before);
+            Self { before }
+        }
+    }
+}
+
+impl Drop for Mask {
+    fn drop(&mut self) {
+        // SAFETY: the call only reads the set.
+        unsafe {
+            libc::pthread_sigmask(libc::SIG_SETMASK, &raw const self.before, ptr::null_mut())
+        };
+    }
 }
 
 /// A new descriptor for whatever the number `fd` stands for.
@@ -85,5 +131,31 @@ pub fn duplicate(fd: std::os::fd::RawFd) -> io::Result<std::os::fd::OwnedFd> {
     unsafe {
         let copy = crate::option::check(libc::fcntl(fd, libc::F_DUPFD_CLOEXEC, 0))?;
         Ok(std::os::fd::FromRawFd::from_raw_fd(copy as _))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::mpsc;
+
+    use super::*;
+
+    fn blocked() -> [bool; 3] {
+        let mask = Mask::set(&all_but_faults()).before;
+        // SAFETY: the call only reads the set.
+        let has = |signal| unsafe { libc::sigismember(&raw const mask, signal) } == 1;
+        [libc::SIGTERM, libc::SIGUSR1, libc::SIGSEGV].map(has)
+    }
+
+    #[test]
+    fn a_service_takes_only_faults_except_while_it_runs_the_programs_code() {
+        let mut programs = all_but_faults();
+        // SAFETY: the call changes only the set.
+        unsafe { libc::sigdelset(&raw mut programs, libc::SIGTERM) };
+        let (_restored, (sender, seen)) = (Mask::set(&programs), mpsc::channel());
+        let inner = move || sender.send([as_program(blocked), blocked()]).unwrap();
+        spawn_service("outer", || spawn_service("inner", inner).unwrap()).unwrap();
+        assert_eq!(seen.recv().unwrap(), [[false, true, false], [true, true, false]]);
+        assert_eq!(blocked(), [false, true, false]);
     }
 }

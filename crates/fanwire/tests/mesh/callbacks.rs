@@ -1,5 +1,7 @@
 //! `notify`.
 
+use std::os::unix::process::ExitStatusExt;
+use std::process::Command;
 use std::sync::mpsc;
 use std::thread;
 
@@ -76,5 +78,17 @@ fn a_callback_may_panic_publish_and_close() {
         });
         assert_eq!((&*topic, &*text(&mut echoes)), ("orders", "echo go"));
         assert!(echoes.next().is_none());
+    });
+}
+
+#[test]
+fn a_process_that_a_callback_starts_can_be_terminated() {
+    isolated(|lab| {
+        let (node, (sender, ended)) = (node(&lab.local(), options()), mpsc::channel());
+        let run = || Command::new("bash").args(["-c", "kill -TERM $$"]).status();
+        node.notify("t", move |_| sender.send(run()).unwrap()).unwrap();
+        node.register_pub("t").unwrap();
+        node.publish("t", "go").unwrap();
+        assert_eq!(ended.recv_timeout(PATIENCE).unwrap().unwrap().signal(), Some(libc::SIGTERM));
     });
 }

@@ -10,7 +10,7 @@ use std::sync::{Arc, Condvar, Mutex, PoisonError};
 use std::task::{Context, Poll, Wake, Waker};
 use std::time::Duration;
 
-use fanwire_sys::process::spawn_service;
+use fanwire_sys::process::{as_program, spawn_service};
 
 use super::{Delivery, Receiver};
 use crate::event::Events;
@@ -114,7 +114,7 @@ impl Wake for Task {
         state.ready.push_back(self);
         if state.ready.len() + state.busy > state.threads && state.threads < MAX_THREADS {
             let served = Arc::clone(&pool);
-            match spawn_service("fanwire-notify", move || served.serve()) {
+            match spawn_service("fanwire-notify", move || as_program(|| served.serve())) {
                 Ok(()) => state.threads += 1,
                 Err(error) => pool.events.emit(NodeEvent::Unavailable {
                     what: "a thread for callbacks".into(),

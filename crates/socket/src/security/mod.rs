@@ -8,6 +8,7 @@ mod shared_key;
 use std::io;
 use std::sync::Arc;
 
+use fanwire_sys::process::as_program;
 use fanwire_zmtp::Mechanism;
 
 use crate::endpoint::Address;
@@ -72,7 +73,7 @@ impl Options {
     /// Lets in only the peers for which `check` returns true. It runs on a thread of its own, and may
     /// take until the handshake's timeout. It replaces any earlier list or callback.
     pub fn authenticate(self, check: impl Fn(&Applicant) -> bool + Send + Sync + 'static) -> Self {
-        let judge = move |applicant: &Applicant| gate::verdict(check(applicant));
+        let judge = move |applicant: &Applicant| gate::verdict(as_program(|| check(applicant)));
         Self { gate: Some(Gate::Callback(Arc::new(judge))), ..self }
     }
 

@@ -245,6 +245,8 @@ impl Stream {
 #[derive(Debug)]
 pub(crate) enum Listener {
     Tcp(tcp::Listener),
+    /// Whoever opened it, such as systemd, may go on listening, so it is never shut down.
+    Adopted(Socket),
     Ipc(ipc::Listener),
     Shm(ipc::Listener),
     Inproc(inproc::Listener),
@@ -276,7 +278,7 @@ impl Listener {
 
     /// Takes over a socket that is listening already.
     pub(crate) fn adopt(socket: Socket) -> io::Result<Self> {
-        socket.set_nonblocking(true).map(|()| Self::Tcp(tcp::Listener(socket)))
+        socket.set_nonblocking(true).map(|()| Self::Adopted(socket))
     }
 
     /// The next waiting connection, and where it is from if that can be told.
@@ -287,16 +289,18 @@ impl Listener {
             io::Result::Ok((socket, address.as_socket()))
         };
         match self {
-            Self::Tcp(listener) => accept(&listener.0).map(|(socket, from)| {
-                (
-                    Stream::new(if from.is_some() {
-                        Kind::Tcp(socket)
-                    } else {
-                        Kind::Unix(socket)
-                    }),
-                    from,
-                )
-            }),
+            Self::Tcp(tcp::Listener(listener)) | Self::Adopted(listener) => {
+                accept(listener).map(|(socket, from)| {
+                    (
+                        Stream::new(if from.is_some() {
+                            Kind::Tcp(socket)
+                        } else {
+                            Kind::Unix(socket)
+                        }),
+                        from,
+                    )
+                })
+            }
             Self::Ipc(listener) => {
                 accept(&listener.socket).map(|(socket, _)| (Stream::new(Kind::Unix(socket)), None))
             }
@@ -313,7 +317,7 @@ impl Listener {
 impl AsFd for Listener {
     fn as_fd(&self) -> BorrowedFd<'_> {
         match self {
-            Self::Tcp(listener) => listener.0.as_fd(),
+            Self::Tcp(tcp::Listener(socket)) | Self::Adopted(socket) => socket.as_fd(),
             Self::Ipc(listener) | Self::Shm(listener) => listener.socket.as_fd(),
             Self::Inproc(listener) => listener.as_fd(),
         }
@@ -349,4 +353,18 @@ fn explain_bind(error: io::Error) -> io::Error {
         _ => return error,
     };
     io::Error::new(error.kind(), format!("{error}: {remedy}"))
+}
+
+#[cfg(test)]
+mod tests {
+    use std::net::{TcpListener, TcpStream};
+
+    use super::*;
+
+    #[test]
+    fn an_adopted_socket_still_listens_for_whoever_opened_it() {
+        let theirs = TcpListener::bind("127.0.0.1:0").unwrap();
+        drop(Listener::adopt(theirs.try_clone().unwrap().into()).unwrap());
+        TcpStream::connect(theirs.local_addr().unwrap()).unwrap();
+    }
 }

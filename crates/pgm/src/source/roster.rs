@@ -195,6 +195,11 @@ impl Roster {
         if now > std::mem::replace(&mut self.refreshed, now) + OWN_ABSENCE {
             self.members.values_mut().for_each(|(member, _)| member.heard = now);
         }
+        // SPM numbers wrap, so a mark that stayed behind would come to lie ahead of every stranger.
+        let horizon = stream.next_spm.wrapping_sub(1 << 30);
+        if self.stale_spm.is_some_and(|stale| sequence::is_after(horizon, stale)) {
+            self.stale_spm = Some(horizon);
+        }
         self.drop_dead(stream, now);
         self.stock.refresh(stream, self.limits.pace, now);
         self.advice.members = self.members.len() as u32;
@@ -299,4 +304,48 @@ fn median<T: Ord + Copy>(values: impl Iterator<Item = T>) -> Option<T> {
     let mut values: smallvec::SmallVec<[T; 16]> = values.collect();
     let middle = values.len() / 2;
     (!values.is_empty()).then(|| *values.select_nth_unstable(middle).1)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::source::progress;
+    use crate::{Source, Tsi};
+
+    #[test]
+    fn a_stranger_is_admitted_however_long_ago_a_member_left() {
+        let (address, now) = (IpAddr::from([10, 0, 0, 1]), Instant::now());
+        let config = SourceConfig {
+            tsi: Tsi::from_random(7),
+            address,
+            group: [239, 1, 1, 1].into(),
+            port: 5555,
+            nak_port: None,
+            overhead: 28,
+            packet_size: 1472,
+            rate: None,
+            fixed_rate: false,
+            keep_pace: false,
+            spins: false,
+            on_demand: false,
+            liveness: None,
+            recovery: Duration::ZERO,
+            window_bytes: 0,
+            first_sequence: 0,
+        };
+        let mut source = Source::new(config, None, now);
+        let members_after = |source: &mut Source, report| {
+            source.roster.hear(address, report, None, progress!(source), now);
+            source.members().count()
+        };
+        let first = Report { member: 1, serial: 1, ..Report::default() };
+        source.spm_sqn = 1;
+        assert_eq!(members_after(&mut source, first), 1);
+        assert_eq!(members_after(&mut source, Report { serial: 2, leaving: true, ..first }), 0);
+        for spm in (1..=5).map(|step| step << 29) {
+            source.spm_sqn = spm + 1;
+            source.roster.refresh(progress!(source), now);
+        }
+        assert_eq!(members_after(&mut source, Report { member: 2, spm: 5 << 29, ..first }), 1);
+    }
 }

@@ -1,8 +1,10 @@
 //! Groups with a key, and what someone without it can do.
 
-use fanwire_pgm::PacketError;
+use fanwire_pgm::{PacketError, ReceiverConfig};
+use fanwire_zmtp::Gap;
 
 use crate::delivery::send;
+use crate::link::{LAN, Link};
 use crate::log::Seen;
 use crate::network::*;
 
@@ -69,6 +71,39 @@ fn a_recording_means_nothing_to_a_later_receiver_whether_its_source_lives_or_not
         assert_eq!(net.seen(1, 1), []);
         assert_eq!(net.nodes[1].log.refused.contains(&PacketError::Unproven), !lives);
     }
+}
+
+#[test]
+fn a_neighbours_recorded_repair_does_not_pass_for_the_packet_that_next_has_its_number() {
+    // The first receiver misses packet 1, and packet 2 is on its way to show that.
+    let one_missed = |seed, skipped, text| {
+        let mut net = Network::new(seed);
+        net.key = KEY;
+        for _ in 0..2 {
+            net.add_receiver(ReceiverConfig { peer_repair: true, ..receiver_config() });
+        }
+        net.add_source(source_config(1));
+        let now = net.now;
+        net.source(1).skip(Gap::Exact(skipped), now);
+        send(&mut net, 0);
+        net.run(100 * MS);
+        net.nodes[0].link = Link { loss: 1.0, ..LAN };
+        let missed = send(&mut net, text);
+        net.nodes[0].link = LAN;
+        send(&mut net, 2);
+        (net, missed)
+    };
+    let (mut earlier, _) = one_missed(0, 1, b'a');
+    earlier.recording = Some(Vec::new());
+    earlier.run(10 * MS);
+    assert!(earlier.nodes[0].receiver.stats().all(|(_, stats)| stats.peer_repairs == 1));
+
+    let (mut later, missed) = one_missed(1, 1 << 32, b'b');
+    later.nodes[1].dead = true;
+    later.recording = earlier.recording;
+    later.recording.iter_mut().for_each(|tape| tape.retain(|sent| sent.0 == Network::address(1)));
+    replay(&mut later);
+    assert_eq!(later.seen(0, 1).iter().nth_back(1), Some(&missed));
 }
 
 #[test]

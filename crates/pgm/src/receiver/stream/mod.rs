@@ -222,7 +222,11 @@ impl Stream {
             }
             Body::Extension(Extension::PeerRepair { sqn, position, tsdu, .. }) => {
                 let sqn = sequence::expand(sqn, self.next);
-                if sqn < self.end && self.accept(sqn, position, tsdu, may_hold, sink) {
+                // No challenge has proved a neighbour live, and a recording fits again once the
+                // numbers have wrapped. Its position gives it away.
+                let is_old = (position.zip(self.assembler.accounted))
+                    .is_some_and(|(position, accounted)| position.messages_until(accounted) > 0);
+                if sqn < self.end && !is_old && self.accept(sqn, position, tsdu, may_hold, sink) {
                     self.fulfil(sqn, Arrival::Repair(Whom::Neighbours), common, now);
                 }
                 return self.advance(sink);

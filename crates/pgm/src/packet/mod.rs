@@ -3,6 +3,8 @@
 pub(crate) mod checksum;
 pub(crate) mod extension;
 mod feedback;
+#[cfg(test)]
+pub(crate) mod golden;
 mod options;
 
 use std::fmt;
@@ -43,6 +45,9 @@ pub enum PacketError {
     /// Its options do not follow their grammar.
     #[error("a PGM packet has malformed options")]
     Options,
+    /// Its edges describe no transmit window.
+    #[error("a PGM packet has an impossible window")]
+    Window,
     /// It has an unknown address family, parity or fragments, none of which ZeroMQ sends.
     #[error("a PGM packet uses a feature that ZeroMQ does not")]
     Unsupported,
@@ -186,6 +191,9 @@ impl<'a> Packet<'a> {
         if flags & PARITY != 0 {
             return Err(PacketError::Unsupported);
         }
+        if !body.has_possible_window() {
+            return Err(PacketError::Window);
+        }
         let options =
             if flags & options::PRESENT == 0 { Options::default() } else { Options::parse(bytes)? };
         if let Body::Data(data) = &mut body {
@@ -274,6 +282,18 @@ pub(crate) fn finish_data(
 }
 
 impl Body<'_> {
+    /// A window takes less than half of the sequence numbers (section 3.3), and data lies within
+    /// it. An SPM that has no window says so by breaking this (section 8.1).
+    fn has_possible_window(&self) -> bool {
+        match *self {
+            Self::Spm(Spm { trail, lead, .. }) => {
+                lead.wrapping_add(1).wrapping_sub(trail) < 1 << 31
+            }
+            Self::Data(Data { trail, sqn, .. }) => sqn.wrapping_sub(trail) < (1 << 31) - 1,
+            _ => true,
+        }
+    }
+
     /// Packets that travel upstream swap the two ports.
     fn orient(&self, [first, second]: [u16; 2]) -> [u16; 2] {
         if matches!(self, Self::Nak(_) | Self::Spmr | Self::Polr) {
@@ -317,10 +337,11 @@ fn put_fields(out: &mut Vec<u8>, words: &[u32], addresses: &[IpAddr]) {
 mod tests {
     use super::*;
     use crate::feedback::{Advice, Question, Report};
+    use crate::health::{Health, Slowest};
     use crate::position::Position;
     use std::time::Duration;
 
-    fn samples() -> Vec<Packet<'static>> {
+    pub(super) fn samples() -> Vec<Packet<'static>> {
         let (source, group) = (IpAddr::from([10, 0, 0, 1]), IpAddr::from([239, 1, 1, 1]));
         let position = Some(Position::from_bytes([1, 2, 3, 4, 5, 6, 7]));
         let list = Options { nak_list: &[[0, 0, 0, 8], [0, 0, 0, 9]], ..Options::default() };
@@ -333,6 +354,8 @@ mod tests {
             keep_alive: time(5),
         });
         let question = Some(Question { number: 6, topic: b"ab" });
+        let slowest = Some(Slowest { address: source, lag: 4, lost: 5 });
+        let health = Health { queued: 1, dropped: 2, lost: 3, slowest }.to_bytes();
         let report = Report {
             member: 1,
             serial: 2,
@@ -369,7 +392,7 @@ mod tests {
                     nak_port: Some(9),
                     advice,
                     question,
-                    health: Some(&[7; _]),
+                    health: Some(Box::leak(health.into())),
                     ..plain
                 },
             ),
@@ -377,7 +400,7 @@ mod tests {
             (Body::Ncf(Nak { sqn: 7, source, group }), list),
             (Body::Spmr, plain),
             (Body::Nak(Nak { sqn: 7, source, group }), Options { report: Some(report), ..list }),
-            (Body::Polr, Options { report: Some(report), ..plain }),
+            (Body::Polr, Options { report: Some(report), interest: Some(b"\x02ab"), ..plain }),
             own(Extension::PeerNak { source: origin, list: list.nak_list }),
             own(Extension::PeerRepair { source: origin, sqn: 5, position, tsdu: b"\0\0" }),
             own(Extension::Challenge([1; 8])),
@@ -401,8 +424,18 @@ mod tests {
     }
 
     #[test]
-    fn a_nak_swaps_the_ports_and_marks_its_list_as_network_significant() {
-        assert_eq!(samples()[2].to_bytes()[..6], [0x15, 0xB3, 0x12, 0x34, NAK, 0x03]);
+    fn an_impossible_window_is_refused() {
+        let spm = |trail, lead| Body::Spm(Spm { sqn: 0, trail, lead, path: [10, 0, 0, 1].into() });
+        let data = |trail, sqn| Body::Data(Data { repair: false, sqn, trail, tsdu: b"\0\0" });
+        let fault = |body| Packet::parse(&Packet { body, ..samples()[4] }.to_bytes()).err();
+        assert_eq!(
+            [spm(5, 4), spm(u32::MAX, 3), data(5, 5), data(u32::MAX, 3)].map(fault),
+            [None; 4]
+        );
+        assert_eq!(
+            [spm(5, 3), spm(0, 0x8000_0000), data(5, 4), data(0, 0x7FFF_FFFF)].map(fault),
+            [Some(PacketError::Window); 4]
+        );
     }
 
     #[test]

@@ -211,6 +211,7 @@ impl<T: Default> Seal<T> {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::packet::golden::hex;
 
     const GROUP: &str = "239.1.1.1:5555";
 
@@ -232,6 +233,17 @@ mod tests {
     fn open(seal: &mut Seal<()>, datagram: &[u8]) -> Result<Option<Vec<u8>>, PacketError> {
         let mut plain = Vec::new();
         Ok(seal.open(datagram, Instant::now(), &mut plain)?.map(|_| plain))
+    }
+
+    /// The bytes are from Python's `cryptography`.
+    #[test]
+    fn version_1_byte_for_byte() {
+        let secret = Secret { key: &[1; 32], salt: std::array::from_fn(|at| at as u8) };
+        let mut source = Seal::new(secret, GROUP.parse().unwrap(), 4, Instant::now());
+        source.counter = (1 << 28) + 2;
+        let expected = "0001 15b3 0e 00 321a 020304050607 002e 01 00 000000000007 08090a0b0c0d0e0f
+            0000000010000002 7f54901fb2c7 8b30fe77f6f9d60b59bfe020af9e5e52";
+        assert_eq!(close(&mut source), hex(expected));
     }
 
     #[test]

@@ -7,6 +7,7 @@
 use std::collections::{BTreeSet, VecDeque};
 
 use crate::packet::MAX_NAKS;
+use crate::sequence;
 
 const MAX_PENDING_NCFS: usize = 64;
 /// Each new packet earns each receiver this much of a repair, which keeps up with 25% loss.
@@ -64,7 +65,13 @@ impl Repairs {
     pub(super) fn confirm(&mut self, sqn: u64) {
         let (wire, pending) = ((sqn as u32).to_be_bytes(), self.ncfs.len());
         match self.ncfs.back_mut().filter(|list| list.len() < MAX_NAKS) {
-            Some(list) => list.push(wire),
+            // A list is in order, and has no number twice (RFC 3208, section 9.3).
+            Some(list) if list.contains(&wire) => {}
+            Some(list) => {
+                let is_earlier =
+                    |other: &_| sequence::is_after(sqn as u32, u32::from_be_bytes(*other));
+                list.insert(list.partition_point(is_earlier), wire);
+            }
             None if pending < MAX_PENDING_NCFS => self.ncfs.push_back(vec![wire]),
             None => {}
         }
@@ -76,5 +83,17 @@ impl Repairs {
                 queue.pop_first();
             }
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_naks_of_several_receivers_are_confirmed_in_order() {
+        let (mut repairs, wrap) = (Repairs::default(), sequence::start(0));
+        [wrap + 2, wrap - 1, wrap + 2, wrap].into_iter().for_each(|sqn| repairs.confirm(sqn));
+        assert_eq!(repairs.ncfs, [[u32::MAX, 0, 2].map(u32::to_be_bytes)]);
     }
 }

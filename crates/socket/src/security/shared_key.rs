@@ -133,6 +133,21 @@ mod tests {
         }
     }
 
+    /// The secrets are from Python's `cryptography`.
+    #[test]
+    fn a_cluster_derives_the_secrets_of_version_1() {
+        let (discovery, groups, server, client) = cluster_keys(&LINE.parse().unwrap());
+        assert_eq!(
+            [*discovery, *groups.0, *server.0, *client.0].map(hex::encode),
+            [
+                "9d41e8c58ae409fc43cc9111daa8c55859f8cfed3953fbb7dfb6b1f5d4426a04",
+                "31e93b2b39a5840f581c3500e23e1b894183315a93d97360a3c7d3bec51c8fdc",
+                "074d8743b482810aef337390a7e9bc82a7b298eb64ff8e7c8c5707683e9c8c77",
+                "709a0a712dcb821c355e9d3e7a9aeb22e547708ad83981c23705d0b440ea28d6",
+            ]
+        );
+    }
+
     #[test]
     fn a_mistake_is_named_and_the_key_is_not_shown() {
         for (text, cause) in [

@@ -66,7 +66,8 @@ impl SourceSockets {
         let (sharing, nak_port) = match carriage {
             Carriage::Raw => (None, None),
             Carriage::Udp => {
-                // With no hops, what it passes on stays on this host.
+                // With no hops, what it passes on stays on this host if anything here has joined
+                // the group. Otherwise Linux sends it to the subnet, where it is for nobody.
                 let port = open(carriage, local, 0, true)?;
                 bind_shared(&port, at(group.address.port()))?;
                 let relay = Socket::new(Domain::UNIX, Type::DGRAM.nonblocking(), None)?;

@@ -11,6 +11,7 @@ from fanwire.errors import (
     Error,
     ForkedError,
     NotRegistered,
+    NotSubscribed,
     Timeout,
     Unavailable,
     UsageError,
@@ -18,6 +19,7 @@ from fanwire.errors import (
 from fanwire.monitor import Monitor
 from fanwire.node import Node, Receiver
 from fanwire.options import NodeOptions, Options
+from fanwire.polling import poll
 from fanwire.records import (
     Closed,
     Event,
@@ -45,6 +47,7 @@ __all__ = [
     "NodeOptions",
     "NodeStats",
     "NotRegistered",
+    "NotSubscribed",
     "PeerStats",
     "Publisher",
     "Receiver",
@@ -58,4 +61,5 @@ __all__ = [
     "UsageError",
     "__version__",
     "metrics",
+    "poll",
 ]

@@ -28,6 +28,7 @@ class Inbox(Generic[Copied, Viewed]):
     if TYPE_CHECKING:
         _poll: Callable[[bool, bool], Copied | Viewed | None]
         _poll_batch: Callable[[int, bool], list[Copied] | None]
+        _is_ready: Callable[[], bool]
         _descriptor: Callable[[], int]
 
     @cached_property

@@ -81,12 +81,16 @@ async def send_later(send: Callable[[], None], timeout: float | None) -> None:
     await retry(send, timeout)
 
 
-def _deadline(timeout: float | None) -> float | None:
-    if timeout is None or timeout == float("inf"):
-        return None
-    if not timeout >= 0:
+def limit(timeout: float | None) -> float | None:
+    """`None` if there is none."""
+    if timeout is not None and not timeout >= 0:
         raise UsageError(f"a time is 0 seconds or more, and not {timeout}")
-    return asyncio.get_running_loop().time() + timeout
+    return None if timeout == float("inf") else timeout
+
+
+def _deadline(timeout: float | None) -> float | None:
+    seconds = limit(timeout)
+    return None if seconds is None else asyncio.get_running_loop().time() + seconds
 
 
 def _end(rung: asyncio.Future[None]) -> None:

@@ -17,7 +17,11 @@ class Timeout(Error, TimeoutError):
 
 
 class NotRegistered(Error, LookupError):
-    """The topic is not registered for publishing, or there is no such subscription."""
+    """The topic is not registered for publishing."""
+
+
+class NotSubscribed(Error, LookupError):
+    """There is no such subscription."""
 
 
 class ClosedError(Error, ValueError):

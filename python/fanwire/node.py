@@ -14,7 +14,6 @@ from fanwire._core import TopicMessage
 from fanwire._inbox import Inbox, checked, log_gap
 from fanwire._lifetime import Resource
 from fanwire._waiting import retry, send_later
-from fanwire.errors import UsageError
 from fanwire.monitor import Monitor
 from fanwire.options import NodeOptions, Path
 from fanwire.records import NodeStats, TopicGap
@@ -53,14 +52,21 @@ class Node(_core.Node, Resource[NodeStats]):
         self._start(cluster, None, options)
 
     @classmethod
-    def from_config(cls, path: Path | None = None, **options: Unpack[NodeOptions]) -> Self:
-        """A node with the settings of a TOML file and of the `FANWIRE_*` variables.
+    def from_config(
+        cls, path: Path, *, cluster: str | None = None, **options: Unpack[NodeOptions]
+    ) -> Self:
+        """A node with the settings of a TOML file.
 
-        With no `path`, the file is that of `FANWIRE_CONFIG`, if any. `options` come on top.
+        The `FANWIRE_*` variables win over those, and the arguments over both.
         """
         node = cls.__new__(cls)
-        node._start(None, "" if path is None else path, options)
+        node._start(cluster, path, options)
         return node
+
+    @classmethod
+    def from_env(cls, *, cluster: str | None = None, **options: Unpack[NodeOptions]) -> Self:
+        """Like `from_config`, with the file that `FANWIRE_CONFIG` names, or none."""
+        return cls.from_config("", cluster=cluster, **options)
 
     def notify(
         self,
@@ -82,19 +88,21 @@ class Node(_core.Node, Resource[NodeStats]):
 
     def receiver(
         self,
-        topic: str | None = None,
+        topic: str,
         *,
         prefix: bool = False,
         on_gap: Callable[[TopicGap], object] = log_gap,
     ) -> Receiver:
         """Subscribe to `topic`, and return its messages for the program to read.
 
-        With no topic, they are those of `register_sub` that nothing else takes. Where messages are
-        missing, the receiving call first calls `on_gap`, which by default logs a warning.
+        Where messages are missing, the receiving call first calls `on_gap`, which by default logs
+        a warning.
         """
-        if prefix and topic is None:
-            raise UsageError('prefix=True needs a topic; "" is the prefix of all')
         return self._receiver(topic, prefix, checked(on_gap))
+
+    def default_receiver(self, *, on_gap: Callable[[TopicGap], object] = log_gap) -> Receiver:
+        """Like `receiver`, for the messages of `register_sub` that nothing else takes."""
+        return self._receiver(None, False, checked(on_gap))
 
     async def publish_async(
         self, topic: str, value: _Part, *, timeout: float | None = None

@@ -5,6 +5,8 @@ from os import PathLike
 from typing import Literal, TypeAlias, TypedDict
 
 Path: TypeAlias = str | PathLike[str]
+CurveKey: TypeAlias = Path | bytes
+"""Its file, or its 40 characters as `bytes`, as pyzmq has them."""
 
 
 class Options(TypedDict, total=False):
@@ -42,11 +44,11 @@ class Options(TypedDict, total=False):
     shm_user: int | Sequence[int] | None
     key_file: Path | None
     """The key of a multicast group, from `fanwire keygen`."""
-    curve_key: Path | None
-    """Our pair, from `fanwire keygen --curve`. With no `curve_server_key`, we are the server."""
-    curve_server_key: Path | None
-    """The server's public key: its file, or its 40 characters."""
-    allow: Path | Sequence[Path] | None
+    curve_key: CurveKey | None
+    """Our secret key. With no `curve_server_key`, we are the server."""
+    curve_server_key: CurveKey | None
+    """The server's public key."""
+    allow: CurveKey | Sequence[CurveKey] | None
     """The public keys of the only clients to let in."""
     plain_client: tuple[str, str] | None
     plain_server: Mapping[str, str] | None

@@ -163,6 +163,7 @@ class Event:
     node: NodeInfo | None
     endpoint: str | None
     reason: str | None
+    """Such as `closed`, after a goodbye, or `timed_out`."""
     count: int | None
     """Of messages lost, or of events missed."""
 

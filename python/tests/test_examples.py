@@ -5,7 +5,7 @@ import sys
 from pathlib import Path
 
 import fanwire
-from conftest import PATIENCE, output, python
+from conftest import FANWIRE, PATIENCE, output, python
 
 ROOT = Path(__file__).parents[2]
 
@@ -26,6 +26,23 @@ def test_the_publisher_reaches_the_subscriber(place):
 
 def test_the_feed_reaches_both_desks():
     assert output(example("market_data.py")).count("after 10000 quotes") == 4
+
+
+def test_the_dashboard_follows_the_fleet(place, tmp_path):
+    subprocess.run([FANWIRE, "keygen", tmp_path / "fleet.key"], check=True)
+    where = f"broker = {place['broker']!r}" if place["broker"] else "key-file = 'fleet.key'"
+    (tmp_path / "fleet.toml").write_text(f"cluster = 'fleet'\n{where}\n")
+    out, warnings = example("telemetry.py", tmp_path / "fleet.toml").communicate(timeout=PATIENCE)
+    assert "van-3" in warnings
+    assert sorted(out.splitlines()) == [
+        "van-1 has parked, with 87% left",
+        "van-2 has parked, with 87% left",
+        "van-3 is missing, with 87% left",
+    ]
+
+
+def test_each_step_away_from_pyzmq_works():
+    assert output(example("from_pyzmq.py")).count("500 readings") == 6
 
 
 def test_the_manuals_programs_print_what_they_say():

@@ -21,7 +21,7 @@ def test_callbacks_and_receivers_get_their_topics(place):
         message = called.get(timeout=PATIENCE)
         assert (message.topic, message.value, message.sequence) == ("a", b"text", 0)
         assert message.publisher == publisher.id and "b'text'" in repr(message)
-        with subscriber.receiver() as rest:
+        with subscriber.default_receiver() as rest:
             assert rest.recv(PATIENCE).topic == "b/1"
             view = rest.recv(PATIENCE, copy=False).value
         assert isinstance(view, memoryview) and view == b"buffer"
@@ -93,8 +93,11 @@ def test_settings_come_from_a_file_or_the_environment(tmp_path, monkeypatch):
     with fanwire.Node.from_config(tmp_path / "f.toml") as node:
         assert node.info().name == "filed"
     monkeypatch.setenv("FANWIRE_CLUSTER", "c")
-    with fanwire.Node.from_config(name="given") as node:
+    with fanwire.Node.from_env(name="given") as node:
         assert node.info().name == "given"
+        with fanwire.Node.from_config(tmp_path / "f.toml", cluster="d") as other:
+            with fanwire.Node("d") as third:
+                assert third.monitor().recv(PATIENCE).node.id == other.id
 
 
 def test_mistakes_raise_what_a_program_would_catch(cluster):
@@ -108,9 +111,8 @@ def test_mistakes_raise_what_a_program_would_catch(cluster):
             (lambda: fanwire.Node(zookeeper="host"), ValueError, "zookeeper"),
             (lambda: node.publish("t", "v"), LookupError, "register_pub"),
             (lambda: node.register_pub(""), ValueError, "1 to 255 bytes"),
-            (lambda: node.unregister_sub("t"), LookupError, "no subscription"),
+            (lambda: node.unregister_sub("t"), fanwire.NotSubscribed, "no subscription"),
             (lambda: node.notify("t", coroutine), TypeError, "plain function"),
-            (lambda: node.receiver(prefix=True), ValueError, "needs a topic"),
             (lambda: (node.close(), node.register_sub("t")), ValueError, "closed"),
         ]:
             with pytest.raises(builtin, match=cause):
@@ -142,7 +144,7 @@ def test_a_callback_keeps_its_node_and_its_message_can_be_pickled(cluster):
 
 def test_a_keyword_overrides_the_place_in_the_settings(broker, monkeypatch):
     monkeypatch.setenv("FANWIRE_SEED", "127.0.0.1:1")
-    with fanwire.Node.from_config(broker=broker) as node:
+    with fanwire.Node.from_env(broker=broker) as node:
         assert node.info().addresses == []
 
 

@@ -65,3 +65,20 @@ def test_pyzmq_meets_nodes_at_a_broker(context, broker):
 def test_the_wheels_command_runs_a_pyzmq_program_on_fanwire():
     command = [FANWIRE, "run", "--", sys.executable, "-c", "import zmq; print(zmq.has('fanwire'))"]
     assert subprocess.check_output(command, timeout=PATIENCE) == b"True\n"
+
+
+def test_curve_keys_can_be_pyzmqs_bytes(context):
+    (server, secret), theirs = zmq.curve_keypair(), context.socket(zmq.SUB)
+    client, theirs.curve_secretkey = zmq.curve_keypair()
+    theirs.curve_publickey, theirs.curve_serverkey = client, server
+    theirs.rcvtimeo = PATIENCE * 1000
+    theirs.subscribe("")
+    with fanwire.Publisher(curve_key=secret, allow=client) as ours:
+        theirs.connect(ours.bind("tcp://127.0.0.1:*"))
+        ours.wait_for_subscribers(timeout=PATIENCE)
+        ours.send("x")
+        assert theirs.recv() == b"x"
+    for mistake in secret.decode(), secret[1:]:
+        with pytest.raises(ValueError, match="key") as refusal:
+            fanwire.Publisher(curve_key=mistake)
+        assert secret[5:15].decode() not in str(refusal.value)

@@ -8,6 +8,7 @@ use pyo3::{PyErr, import_exception};
 import_exception!(fanwire.errors, UsageError);
 import_exception!(fanwire.errors, Timeout);
 import_exception!(fanwire.errors, NotRegistered);
+import_exception!(fanwire.errors, NotSubscribed);
 import_exception!(fanwire.errors, ClosedError);
 import_exception!(fanwire.errors, ForkedError);
 import_exception!(fanwire.errors, Unavailable);
@@ -18,7 +19,8 @@ pub(crate) fn raise(error: impl Into<Error>) -> PyErr {
     let text = error.to_string();
     match error {
         Error::Timeout | Error::Full => Timeout::new_err(text),
-        Error::NotSubscribed | Error::NotRegistered(_) => NotRegistered::new_err(text),
+        Error::NotSubscribed => NotSubscribed::new_err(text),
+        Error::NotRegistered(_) => NotRegistered::new_err(text),
         Error::Closed => ClosedError::new_err("it is closed"),
         Error::Forked => ForkedError::new_err(
             "it belongs to the parent process; make a new socket or node after fork",

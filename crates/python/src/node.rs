@@ -51,16 +51,15 @@ impl Node {
         config: Option<PathBuf>,
         options: &Bound<'_, PyDict>,
     ) -> PyResult<()> {
-        let base = match (cluster, config) {
-            (_, Some(path)) => {
-                let given = options::setting_names(options);
-                let path = Some(&*path).filter(|path| !path.as_os_str().is_empty());
-                fanwire_node::config::load(path, &Vec::from_iter(given.iter().map(String::as_str)))
-            }
-            (Some(cluster), None) => NodeOptions::new(cluster).map_err(Error::from),
-            (None, None) => Ok(NodeOptions::unnamed()),
-        };
-        let (py, options) = (options.py(), options::of_node(base.map_err(raise)?, options)?);
+        let mut base = NodeOptions::unnamed();
+        if let Some(path) = config {
+            let names = options::setting_names(options);
+            let given = names.iter().map(String::as_str).chain(cluster.map(|_| "cluster"));
+            let path = Some(&*path).filter(|path| !path.as_os_str().is_empty());
+            base = fanwire_node::config::load(path, &Vec::from_iter(given)).map_err(raise)?;
+        }
+        let base = cluster.into_iter().try_fold(base, NodeOptions::cluster).map_err(raise)?;
+        let (py, options) = (options.py(), options::of_node(base, options)?);
         let node = py.detach(|| fanwire::Node::with_options(options)).map_err(raise)?;
         self.node.set(node).map_err(|_| UsageError::new_err("the node is open already"))
     }
@@ -136,7 +135,7 @@ impl Node {
 
     /// Subscribe to a topic, or with `prefix=True` to all that start with it.
     ///
-    /// The messages wait for `receiver()`, unless `notify` or a receiver of their own takes them.
+    /// The messages wait for `default_receiver()`, unless `notify` or a receiver of their own takes them.
     #[pyo3(signature = (topic, *, prefix=false))]
     fn register_sub(&self, py: Python<'_>, topic: &str, prefix: bool) -> PyResult<()> {
         self.call(py, |node| node.register_sub(filter(topic, prefix)))
@@ -273,6 +272,10 @@ impl Source for Deliveries {
 
     fn wait(&mut self, timeout: Duration) -> Result<Delivery, Error> {
         self.receiver.recv_timeout(timeout)
+    }
+
+    fn is_gap(held: &Delivery) -> bool {
+        matches!(held, Delivery::Gap(_))
     }
 
     fn present(py: Python<'_>, held: Delivery, copy: bool) -> PyResult<Presented<'_>> {

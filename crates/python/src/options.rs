@@ -3,10 +3,12 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
-use fanwire::{Credentials, KeyPair, NodeOptions, Options, Overflow, PublicKey, SharedKey};
+use fanwire::{
+    Credentials, KeyError, KeyPair, NodeOptions, Options, Overflow, PublicKey, SharedKey,
+};
 use pyo3::exceptions::{PyOverflowError, PyTypeError};
 use pyo3::prelude::*;
-use pyo3::types::{PyDict, PyMapping, PyString};
+use pyo3::types::{PyBytes, PyDict, PyMapping, PyString};
 
 use crate::errors::{UsageError, raise};
 use crate::guarded::duration;
@@ -147,21 +149,40 @@ fn curve(mut options: Options, given: &Bound<'_, PyDict>) -> PyResult<Options> {
             "allow is for a server, which has curve_key and no curve_server_key",
         ));
     }
-    if let Some(path) = key {
-        options = options.curve_key(&KeyPair::load(path.extract::<PathBuf>()?).map_err(raise)?);
+    if let Some(key) = key {
+        options = options.curve_key(&key_pair(&key)?);
     }
     match (server, allow) {
         (Some(server), _) => options.curve_server_key(public_key(&server)?).map_err(raise),
         (None, None) => Ok(options),
         (None, Some(allow)) => {
-            let keys: Vec<Bound<'_, PyAny>> = allow.extract().unwrap_or_else(|_| vec![allow]);
+            let keys: Vec<Bound<'_, PyAny>> = allow
+                .extract()
+                .ok()
+                .filter(|_| !allow.is_instance_of::<PyBytes>())
+                .unwrap_or_else(|| vec![allow]);
             Ok(options.allow(keys.iter().map(public_key).collect::<PyResult<Vec<_>>>()?))
         }
     }
 }
 
+/// A text is always a file, so that a wrong name cannot become a secret that anyone could guess.
+fn key_pair(value: Value<'_, '_>) -> PyResult<KeyPair> {
+    match value.is_instance_of::<PyBytes>() {
+        true => public_key(value)
+            .map(|secret| KeyPair::from_secret(secret.to_bytes()))
+            .map_err(|_| UsageError::new_err("curve_key: a key in bytes has 40 characters of Z85")),
+        false => KeyPair::load(value.extract::<PathBuf>()?).map_err(raise),
+    }
+}
+
 /// Its file, or its 40 characters.
 fn public_key(value: Value<'_, '_>) -> PyResult<PublicKey> {
+    if let Ok(spelt) = value.cast::<PyBytes>() {
+        return String::from_utf8_lossy(spelt.as_bytes())
+            .parse()
+            .map_err(|error: KeyError| raise(error));
+    }
     let path: PathBuf = value.extract()?;
     let spelt = path.to_str().filter(|_| !path.exists()).and_then(|text| text.parse().ok());
     spelt.map_or_else(|| PublicKey::load(&path).map_err(raise), Ok)

@@ -30,6 +30,8 @@ pub(crate) trait Source: Send {
 
     fn wait(&mut self, timeout: Duration) -> Result<Self::Held, Error>;
 
+    fn is_gap(held: &Self::Held) -> bool;
+
     fn present(py: Python<'_>, held: Self::Held, copy: bool) -> PyResult<Presented<'_>>;
 }
 
@@ -46,7 +48,7 @@ pub(crate) enum Presented<'py> {
 
 pub(crate) struct Reader<S: Source> {
     pub(crate) source: S,
-    /// What has ended the last batch.
+    /// What has ended the last batch, or a wait for it to be ready.
     ahead: Option<S::Held>,
 }
 
@@ -170,6 +172,30 @@ impl<S: Source> Inbox<S> {
         }
     }
 
+    /// Whether a receive would not wait. If it would, the bell rings when that may have changed.
+    pub(crate) fn is_ready(&self, owner: &Bound<'_, PyAny>) -> PyResult<bool> {
+        let (py, (bell, waker)) = (owner.py(), self.bell()?);
+        bell.0.lower();
+        loop {
+            let mut guard = self.reader.lock(py)?;
+            let Some(reader) = guard.as_mut() else { break };
+            // With no copy, it is always held.
+            match reader.poll(py, false, Some(&mut Context::from_waker(waker))) {
+                Ok(Some(Next::Held(gap))) if S::is_gap(&gap) => {
+                    drop(guard);
+                    deliver::<S>(owner, gap, false)?;
+                }
+                Ok(Some(Next::Held(message))) => break reader.ahead = Some(message),
+                Ok(_) => return Ok(false),
+                // The receive meets it again.
+                Err(_) => break,
+            }
+        }
+        // A task may be waiting too.
+        self.ring();
+        Ok(true)
+    }
+
     /// A message, and those that are there already. Whatever goes wrong with them is for the next call.
     pub(crate) fn batch<'py>(
         &self,
@@ -288,6 +314,10 @@ macro_rules! receive_methods {
                 Self::_poll(this, true, has_waited)?
                     .map(|first| this.get().inbox.batch(first, limit))
                     .transpose()
+            }
+
+            fn _is_ready(this: &Bound<'_, Self>) -> PyResult<bool> {
+                this.get().inbox.is_ready(this.as_any())
             }
 
             fn _descriptor(&self) -> PyResult<std::os::fd::RawFd> {

@@ -1,7 +1,7 @@
 //! Gaps, events and counters, as the data classes of `fanwire.records`.
 
 use fanwire::{Closed, Gap, NodeEvent, NodeInfo, NodeStats, PeerStats, Stats, TopicGap, TopicInfo};
-use fanwire_node::backstage::{About, describe};
+use fanwire_node::backstage::{About, describe, reason_name};
 use pyo3::prelude::*;
 use pyo3::types::PyDict;
 
@@ -65,7 +65,7 @@ pub(crate) fn event<'py>(py: Python<'py>, event: &NodeEvent) -> Record<'py> {
         kind = kind, text = event.to_string(), count = count,
         peer = peer.map(|peer| peer_stats(py, peer)).transpose()?,
         node = node.map(|node| node_info(py, node)).transpose()?,
-        endpoint = endpoint.map(ToString::to_string), reason = reason.map(ToString::to_string))
+        endpoint = endpoint.map(ToString::to_string), reason = reason.map(reason_name))
 }
 
 fn peer_stats<'py>(py: Python<'py>, peer: &PeerStats) -> Record<'py> {

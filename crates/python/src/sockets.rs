@@ -301,6 +301,10 @@ impl Source for fanwire::Subscriber {
         self.recv_timeout(timeout).map(hold)
     }
 
+    fn is_gap(held: &Self::Held) -> bool {
+        held.is_err()
+    }
+
     fn present(py: Python<'_>, held: Self::Held, copy: bool) -> PyResult<Presented<'_>> {
         match held {
             Ok(message) if copy => copied(py, message.parts()).map(Presented::Message),

@@ -1,0 +1,57 @@
+"""Waiting for several sources on one thread."""
+
+import select
+import time
+from collections.abc import Iterable
+from typing import Protocol, TypeVar
+
+from fanwire._inbox import Inbox
+from fanwire._waiting import limit
+from fanwire.node import Receiver
+from fanwire.sockets import Subscriber
+
+# What `select.poll` can count in milliseconds.
+LONGEST_WAIT = 86_400.0
+
+
+class File(Protocol):
+    def fileno(self) -> int: ...
+
+
+Source = TypeVar("Source", bound=Subscriber | Receiver | File | int)
+
+
+def poll(sources: Iterable[Source], timeout: float | None = None) -> list[Source]:
+    """Wait until some of `sources` can be read, and return those; after `timeout` seconds, none.
+
+    Each is a `Subscriber`, a `Receiver`, a descriptor, or has a `fileno()`. One that is closed
+    counts as ready. Gaps go to `on_gap` meanwhile.
+    """
+    seconds = limit(timeout)
+    deadline = None if seconds is None else time.monotonic() + seconds
+    watched = [(source, _descriptor(source)) for source in sources]
+    poller = select.poll()
+    for _, descriptor in watched:
+        poller.register(descriptor, select.POLLIN)
+    left = 0.0
+    while True:
+        active = dict(poller.poll(left * 1000))
+        ready = [
+            source
+            for source, descriptor in watched
+            if (source._is_ready() if isinstance(source, Inbox) else descriptor in active)
+        ]
+        left = LONGEST_WAIT if deadline is None else min(deadline - time.monotonic(), LONGEST_WAIT)
+        if ready or left <= 0:
+            return ready
+
+
+def _descriptor(source: Subscriber | Receiver | File | int) -> int:
+    if isinstance(source, Subscriber | Receiver):
+        return source._descriptor()
+    if isinstance(source, int):
+        return source
+    # A pyzmq socket's descriptor does not say whether it can be read.
+    if not hasattr(source, "fileno") or hasattr(source, "recv_multipart"):
+        raise TypeError(f"poll takes subscribers, receivers and files, and not {source!r}")
+    return source.fileno()

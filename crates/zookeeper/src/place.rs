@@ -110,6 +110,9 @@ fn parse_path(path: &str) -> Result<&str, &'static str> {
             "ZooKeeper allows no control characters, private-use characters or emoji in a path; \
              remove them"
         }
+        _ if names().any(|name| name != name.trim()) => {
+            "a name in the path starts or ends with a space; remove that"
+        }
         _ if path.contains(',') && path.contains(':') => {
             "a server follows the path; write the path once, after the last server"
         }
@@ -157,6 +160,8 @@ mod tests {
             ("a/", "path is missing"),
             ("a/zookeeper/p", "ZooKeeper's own"),
             ("a/p//q", "two slashes"),
+            ("a/p /", "a space"),
+            ("a/ p", "a space"),
             ("a/p/..", "in full"),
             ("a/p\x1b[2J", "control"),
             ("a/p\u{1F600}", "emoji"),

@@ -71,7 +71,7 @@ impl Stream {
             }
             return;
         };
-        let Some(advice) = spm.advice else { return };
+        let Some(advice) = spm.advice else { return self.cadence.due = None };
         if advice.on_demand && self.told != *sink.interest() && !self.departed {
             (self.told, self.cadence.polled) = (sink.interest().clone(), true);
         }

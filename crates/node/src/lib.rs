@@ -25,6 +25,8 @@ mod options;
 mod outlet;
 mod protocol;
 pub mod relay;
+#[cfg(feature = "rig")]
+pub mod rig;
 mod runtime;
 #[cfg(test)]
 mod simulation;

@@ -24,7 +24,7 @@ pub struct Entry {
 
 /// Why an entry can be neither written nor used.
 #[derive(Debug, thiserror::Error)]
-pub(crate) enum EntryError {
+pub enum EntryError {
     #[error("its name does not end in 16 lower-case hexadecimal digits")]
     Name,
     #[error("it has more than {MAX_SIZE} bytes")]
@@ -53,7 +53,8 @@ impl Entry {
         if text.len() > MAX_SIZE { Err(EntryError::Size) } else { Ok(text.into()) }
     }
 
-    pub(crate) fn decode(node: &str, data: &[u8]) -> Result<Self, EntryError> {
+    /// Reads a node's name and content.
+    pub fn decode(node: &str, data: &[u8]) -> Result<Self, EntryError> {
         let id = node.strip_prefix(PREFIX).and_then(|hex| u64::from_str_radix(hex, 16).ok());
         // One spelling for each id, so that none can be listed twice.
         let id = id.filter(|&id| name(id) == node).ok_or(EntryError::Name)?;

@@ -1,0 +1,40 @@
+//! Forged packets that a receiver must take in its stride.
+
+use super::*;
+
+/// Options: their length, and one of them.
+const ADVICE: &[u8] = b"\0\x04\0\x18\xF2\x14\0\x01\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0";
+
+/// An SPM with this number, of a source that has sent the packets before `end`.
+fn spm(number: u32, end: u32, options: &[u8]) -> Vec<u8> {
+    let mut packet =
+        [1, PORT, u16::from(!options.is_empty()), 0, 1, 1, 1, 0].map(u16::to_be_bytes).concat();
+    packet.extend(
+        [number, 0, end.wrapping_sub(1), 1 << 16, 0x0A00_0003].map(u32::to_be_bytes).concat(),
+    );
+    packet.extend(options);
+    forgery::rewrite(&mut packet, |_| {});
+    packet
+}
+
+/// A receiver takes the packets, and then runs until it has nothing more to do.
+fn receive(packets: &[Vec<u8>]) {
+    let (group, mut now) = ("239.192.1.1:5555".parse().unwrap(), Instant::now());
+    let config = receiver_config(group, 1, &mut Tape::new(&[]));
+    let (mut receiver, mut program) = (Receiver::new(config, None, now), Program::new(false));
+    for packet in packets {
+        receiver.handle((host(group, SOURCE), PORT).into(), packet, now, &mut program).unwrap();
+        receiver.poll(now, &mut program);
+    }
+    assert_eq!(receiver.stats().count(), 1);
+    while let Some(due) = receiver.deadline() {
+        assert!(due > now, "the receiver would spin");
+        now = due;
+        receiver.poll(now, &mut program);
+    }
+}
+
+#[test]
+fn a_source_that_stops_giving_advice_is_owed_no_report() {
+    receive(&[spm(1, 0, ADVICE), spm(2, 0, &[])]);
+}

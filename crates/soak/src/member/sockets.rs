@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use fanwire::{
-    Error, Event, KeyPair, Monitor, Multipart, Options, Overflow, PeerStats, Proxy, Publisher,
-    Received, SharedKey, Subscriber, XPublisher, XSubscriber,
+    Error, Event, Gap, KeyPair, Monitor, Multipart, Options, Overflow, PeerId, PeerStats, Proxy,
+    Publisher, Received, SharedKey, Subscriber, XPublisher, XSubscriber,
 };
 
 use super::{Member, Outcome};
@@ -17,6 +17,23 @@ use crate::talk::{Item, Orders, Source, Stream};
 const QUEUE_BYTES: usize = 1 << 20;
 const WINDOW_BYTES: usize = 4 << 20;
 const RECOVERY: Duration = Duration::from_secs(4);
+
+/// Who a subscriber's peers are and were.
+#[derive(Debug)]
+struct Peers {
+    orders: &'static Orders,
+    topics: Topics,
+    monitor: Monitor,
+    known: BTreeMap<PeerId, Peer>,
+}
+
+#[derive(Debug)]
+struct Peer {
+    place: usize,
+    /// The sum of its gaps so far, and its counter of lost messages when it left.
+    reported: u64,
+    lost: Option<u64>,
+}
 
 pub(super) fn start(member: &'static Member) -> Outcome {
     let role = member.orders.scene.cast()[member.orders.place].role;
@@ -56,7 +73,8 @@ fn publish(member: &'static Member) -> Outcome {
 fn subscribe(member: &'static Member, topics: Topics) -> Outcome {
     let orders @ &Orders { scene, place, .. } = &member.orders;
     let mut subscriber = Subscriber::with_options(options(orders, false)?)?;
-    let arrivals = subscriber.monitor()?;
+    let mut peers =
+        Peers { orders, topics, monitor: subscriber.monitor()?, known: BTreeMap::new() };
     watch(member, subscriber.monitor()?);
     subscriber.subscribe(topics.name())?;
     for publisher in scene.places(Role::publishes) {
@@ -66,29 +84,56 @@ fn subscribe(member: &'static Member, topics: Topics) -> Outcome {
         }
     }
     member.spawn(move |member| {
-        let mut origins = BTreeMap::new();
-        let mut stream = |peer| {
-            while !origins.contains_key(&peer) {
-                let event = arrivals.try_recv().expect("an event names a peer before it is heard");
-                if let Event::Connected { peer, .. } = event {
-                    origins.insert(peer.id, origin(orders, &peer));
-                }
-            }
-            Stream { source: Source::Place(origins[&peer]), topics }
-        };
         loop {
             match subscriber.recv()? {
                 Received::Message(message) => {
-                    member.note_message(stream(message.peer()), Stamp::of_parts(message.parts()))
+                    let stream = peers.stream(message.peer());
+                    member.note_message(stream, Stamp::of_parts(message.parts()))
                 }
                 Received::Gap(gap) => {
-                    let counted = if gap.is_upper_bound() { Item::AtMost } else { Item::Exact };
-                    member.note(stream(gap.peer()), gap.lost().map_or(Item::Unknown, counted))
+                    let stream = peers.stream(gap.peer());
+                    peers.items(gap).into_iter().for_each(|item| member.note(stream.clone(), item))
                 }
             }
         }
     });
     Ok(())
+}
+
+impl Peers {
+    fn stream(&mut self, id: PeerId) -> Stream {
+        Stream { source: Source::Place(self.learn(id, |_| true).place), topics: self.topics }
+    }
+
+    fn items(&mut self, gap: Gap) -> Vec<Item> {
+        match gap.lost() {
+            Some(lost) => {
+                self.learn(gap.peer(), |_| true).reported += lost;
+                vec![if gap.is_upper_bound() { Item::AtMost(lost) } else { Item::Exact(lost) }]
+            }
+            // Giving a source up swallows a counted gap just before. Its counter still has that.
+            None if self.orders.scene.is_multicast() => {
+                let peer = self.learn(gap.peer(), |peer| peer.lost.is_some());
+                let swallowed = peer.lost.and_then(|lost| lost.checked_sub(peer.reported));
+                vec![Item::AtMost(swallowed.expect("the counter covers all gaps")), Item::Unknown]
+            }
+            None => vec![Item::Unknown],
+        }
+    }
+
+    /// Reads events until enough is known of a peer.
+    fn learn(&mut self, id: PeerId, is_enough: fn(&Peer) -> bool) -> &mut Peer {
+        while !self.known.get(&id).is_some_and(is_enough) {
+            let (peer, lost) = match self.monitor.try_recv().expect("events go before messages") {
+                Event::Connected { peer, .. } => (peer, None),
+                Event::Disconnected { peer, .. } => (peer.clone(), Some(peer.lost)),
+                _ => continue,
+            };
+            let place = origin(self.orders, &peer);
+            self.known.entry(peer.id).or_insert(Peer { place, reported: 0, lost }).lost = lost;
+        }
+        self.known.get_mut(&id).expect("it has just been found")
+    }
 }
 
 /// The first proxy binds both sides, and the second connects to it.

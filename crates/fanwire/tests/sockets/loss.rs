@@ -205,3 +205,22 @@ fn a_publisher_that_has_left_does_not_make_anothers_frames_stale() {
     (0..500).for_each(|frame| publisher.send_timeout(numbered(frame, 100_000), PATIENCE).unwrap());
     eventually(|| subscriber.stats().unwrap().lost == 499);
 }
+
+/// A proxy does this when its subscribers reconnect.
+#[test]
+fn a_break_between_two_subscriptions_is_reported_after_the_messages_before_it() {
+    let (mut publisher, endpoint) = publisher(Options::new(), TCP);
+    let mut subscriber = subscriber(Options::new(), &endpoint, &["a"]);
+    let monitor = subscriber.monitor().unwrap();
+    publisher.wait_for_subscribers("a", 1, PATIENCE).unwrap();
+    publisher.send("a1").unwrap();
+    eventually(|| subscriber.stats().unwrap().received == 1);
+
+    subscriber.unsubscribe("a").unwrap();
+    publisher.detach(&endpoint).unwrap();
+    disconnected(&monitor);
+    subscriber.subscribe("a").unwrap();
+    assert_eq!(text(&mut subscriber), "a1");
+    let next = subscriber.try_recv().unwrap();
+    assert!(matches!(next, Some(Received::Gap(gap)) if gap.lost().is_none()), "{next:?}");
+}

@@ -124,6 +124,11 @@ impl Inboxes {
         crowded || choked
     }
 
+    /// Whether the program has yet to read some of it, or of an orphan before it.
+    pub(super) fn is_engaged(&self, key: usize) -> bool {
+        self.slots[key].engaged
+    }
+
     pub(super) fn has_ready(&self) -> bool {
         !self.ready.is_empty()
     }

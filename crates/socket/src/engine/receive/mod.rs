@@ -93,6 +93,12 @@ impl Engine {
         }
     }
 
+    /// Whether a break in a peer's stream is to be reported. With no subscription it costs nothing, unless
+    /// messages from before it are waiting, which a new subscription would let through.
+    pub(super) fn minds_breaks(&self, inbox: usize) -> bool {
+        !self.filter.is_empty() || self.inboxes.is_engaged(inbox)
+    }
+
     /// Discards whatever arrives from now on.
     pub(super) fn stop_receiving(&mut self) {
         for key in self.peers.iter().map(|(key, _)| key).collect::<Vec<_>>() {

@@ -37,7 +37,7 @@ impl Engine {
     fn report_gap(&mut self, key: usize, reason: &Reason) {
         let peer = &self.peers[key];
         let (Link::Stream(connection), Some(inbox)) = (&peer.link, peer.inbox) else { return };
-        if self.filter.is_empty() || self.serves(key) {
+        if !self.minds_breaks(inbox) || self.serves(key) {
             return;
         }
         // A stock publisher never says goodbye. The nearest that it comes is to close between messages.

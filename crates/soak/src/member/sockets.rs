@@ -148,7 +148,7 @@ fn forward(member: &'static Member) -> Outcome {
         _ => input.connect(tcp(orders, 1))?,
     }
     output.bind(tcp(orders, orders.place))?;
-    member.spawn(|_| match Proxy::new(input, output).run()? {});
+    member.spawn(|_| Ok(Proxy::new(input, output).run()?));
     Ok(())
 }
 

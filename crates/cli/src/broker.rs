@@ -100,7 +100,7 @@ impl Broker {
         let mut teller = Teller::new(self.verbose);
         let mut tell = |notice| match notice {
             Notice::Event(event) => teller.node_event(&event),
-            Notice::Trouble(text) => notice!("{text}"),
+            Notice::Trouble(text) => teller.trouble(&text),
         };
         while !stop.is_requested() {
             broker.run_for(GLANCE, &mut tell)?;

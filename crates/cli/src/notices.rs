@@ -2,25 +2,40 @@
 
 use std::collections::HashSet;
 use std::thread::{self, JoinHandle};
+use std::time::Instant;
 
 use fanwire::{Endpoint, Event, Monitor, NodeEvent, NodeMonitor, Reason};
 use fanwire_node::backstage::{About, describe};
+use fanwire_socket::compat::{Remark, Throttle};
 
 /// So many different refusals are remembered, to tell each only once.
 const MAX_REMEMBERED: usize = 1000;
 
-/// Prints troubles, or all events if it is verbose.
+/// Prints troubles at a limited rate, or all events if it is verbose.
 #[derive(Debug)]
 pub(crate) struct Teller {
     verbose: bool,
     refusals: HashSet<String>,
     /// The brokers whose return is worth telling.
     down: HashSet<Endpoint>,
+    throttle: Throttle<&'static str>,
 }
 
 impl Teller {
     pub(crate) fn new(verbose: bool) -> Self {
-        Self { verbose, refusals: HashSet::new(), down: HashSet::new() }
+        Self {
+            verbose,
+            refusals: HashSet::new(),
+            down: HashSet::new(),
+            throttle: Throttle::default(),
+        }
+    }
+
+    /// Tells of a trouble that is no event.
+    pub(crate) fn trouble(&mut self, text: &str) {
+        if let Some(remark) = self.pass("trouble") {
+            notice!("{text}{remark}");
+        }
     }
 
     pub(crate) fn node_event(&mut self, event: &NodeEvent) {
@@ -38,6 +53,7 @@ impl Teller {
             return;
         }
         let (kind, About { peer, node, endpoint, reason, count }) = describe(event);
+        let Some(remark) = self.pass(kind) else { return };
         macro_rules! tell {
             ($level:ident) => {
                 $level!(
@@ -48,7 +64,7 @@ impl Teller {
                     endpoint = endpoint.map(Endpoint::to_string),
                     reason = reason.map(Reason::to_string),
                     count,
-                    "{event}"
+                    "{event}{remark}"
                 )
             };
         }
@@ -56,12 +72,23 @@ impl Teller {
         if is_worth_telling && !is_relief { tell!(notice) } else { tell!(inform) }
     }
 
+    fn pass(&mut self, kind: &'static str) -> Option<Remark> {
+        if self.verbose {
+            Some(Remark::default())
+        } else {
+            self.throttle.pass(kind, Instant::now())
+        }
+    }
+
     fn is_trouble(&mut self, event: &Event) -> bool {
         match event {
             Event::Connected { .. } => false,
             Event::Disconnected { reason: Reason::Closed | Reason::Detached, .. } => false,
             Event::HandshakeFailed { reason, .. } => {
-                self.refusals.len() < MAX_REMEMBERED && self.refusals.insert(reason.to_string())
+                if self.refusals.len() >= MAX_REMEMBERED {
+                    self.refusals.clear();
+                }
+                self.refusals.insert(reason.to_string())
             }
             _ => true,
         }

@@ -5,13 +5,18 @@ use std::fs::File;
 use std::io::{self, Write};
 use std::os::fd::AsFd;
 use std::os::unix::fs::FileTypeExt;
-use std::time::Duration;
+use std::sync::{LazyLock, Mutex, PoisonError};
+use std::time::{Duration, Instant};
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use fanwire::{Delivery, Error, Gap, Message, PollItem, poll};
+use fanwire_socket::compat::{Remark, Throttle};
 use serde_json::{Value, json};
 
 use crate::settings::MORE;
+
+/// Any connection that breaks leaves a gap of unknown size. Those with a count are all told.
+static UNKNOWN_GAPS: LazyLock<Mutex<Throttle<()>>> = LazyLock::new(Mutex::default);
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Format {
@@ -82,14 +87,17 @@ impl Format {
         if self == Self::Json {
             return write_json(out, object);
         }
+        let count = object["lost"].as_u64();
+        let remark = match count {
+            Some(_) => Some(Remark::default()),
+            None => {
+                UNKNOWN_GAPS.lock().unwrap_or_else(PoisonError::into_inner).pass((), Instant::now())
+            }
+        };
+        let Some(remark) = remark else { return Ok(()) };
         // On a terminal the report then stands where the gap is.
         out.flush()?;
-        notice!(
-            event = "gap",
-            count = object["lost"].as_u64(),
-            topic = object["topic"].as_str(),
-            "gap: {gap}"
-        );
+        notice!(event = "gap", count, topic = object["topic"].as_str(), "gap: {gap}{remark}");
         Ok(())
     }
 }

@@ -5,8 +5,10 @@ use std::net::SocketAddr;
 use std::sync::Mutex;
 use std::time::{Duration, Instant};
 
+use fanwire_socket::compat::Throttle;
 use fanwire_socket::{Endpoint, Event, Reason};
 
+use crate::about::describe;
 use crate::{NodeId, NodeInfo, lock};
 
 /// So many events wait in a monitor, beyond the members that it starts with.
@@ -177,7 +179,10 @@ impl NodeMonitor {
 }
 
 #[derive(Debug)]
-pub(crate) struct Events(Mutex<Listeners>);
+pub(crate) struct Events {
+    listeners: Mutex<Listeners>,
+    throttle: Mutex<Throttle<&'static str>>,
+}
 
 #[derive(Debug)]
 enum Listeners {
@@ -190,12 +195,12 @@ enum Listeners {
 
 impl Events {
     pub(crate) fn new() -> Self {
-        Self(Mutex::new(Listeners::Awaited(Vec::new())))
+        Self { listeners: Mutex::new(Listeners::Awaited(Vec::new())), throttle: Mutex::default() }
     }
 
     pub(crate) fn monitor(&self, mut first: Vec<NodeEvent>) -> NodeMonitor {
         let (sender, receiver) = flume::bounded(CAPACITY + first.len());
-        let listeners = &mut *lock(&self.0);
+        let listeners = &mut *lock(&self.listeners);
         if let Listeners::Awaited(troubles) = listeners {
             first.append(troubles);
             *listeners = Listeners::Monitors(Vec::new());
@@ -215,7 +220,13 @@ impl Events {
             | NodeEvent::Left { reason: Reason::Closed, .. }
             | NodeEvent::Restored { .. }
             | NodeEvent::BrokerUp { .. } => tracing::info!("{event}"),
-            _ => tracing::warn!("{event}"),
+            _ => {
+                let remark = lock(&self.throttle).pass(describe(&event).0, Instant::now());
+                match remark {
+                    Some(remark) => tracing::warn!("{event}{remark}"),
+                    None => tracing::debug!("{event}"),
+                }
+            }
         }
         let lasts = matches!(
             event,
@@ -225,7 +236,7 @@ impl Events {
                 | NodeEvent::BrokerUp { .. }
                 | NodeEvent::BrokerDown { .. }
         );
-        match &mut *lock(&self.0) {
+        match &mut *lock(&self.listeners) {
             Listeners::Awaited(troubles) if lasts => {
                 troubles.drain(..troubles.len().saturating_sub(MAX_EARLY - 1));
                 troubles.push(event)
@@ -245,6 +256,6 @@ impl Events {
     }
 
     pub(crate) fn finish(&self) {
-        *lock(&self.0) = Listeners::Closed;
+        *lock(&self.listeners) = Listeners::Closed;
     }
 }

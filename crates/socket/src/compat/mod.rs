@@ -5,6 +5,7 @@ mod control;
 pub mod inspect;
 mod links;
 mod quirks;
+mod throttle;
 
 pub use crate::options::within;
 pub use control::Remote;
@@ -14,6 +15,7 @@ pub use links::{
     unavailable,
 };
 pub use quirks::{Hook, Notice, Prepare, Quirks, Screen, Tap};
+pub use throttle::{Remark, Throttle};
 
 pub use crate::engine::Burst;
 pub use crate::handle::Moderation;

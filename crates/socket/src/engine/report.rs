@@ -1,13 +1,14 @@
 //! Events and counters.
 
-use std::time::Duration;
+use std::mem::{self, Discriminant};
+use std::time::{Duration, Instant};
 
 use fanwire_pgm::StreamStats;
 
 use super::Engine;
 use super::multicast::Sender;
 use super::peer::{Link, Peer};
-use crate::compat::Notice;
+use crate::compat::{Notice, Throttle};
 use crate::{Event, Monitor, PeerStats, Reason, Stats};
 
 const MONITOR_EVENTS: usize = 4096;
@@ -23,6 +24,7 @@ pub(super) struct Reporter {
     is_quiet: bool,
     /// Why the last handshake failed, which retries are likely to repeat.
     refusal: Option<Reason>,
+    throttle: Throttle<Discriminant<Event>>,
 }
 
 impl Reporter {
@@ -43,7 +45,10 @@ impl Reporter {
         };
         match is_trouble {
             _ if self.is_quiet => tracing::debug!("{event}"),
-            true => tracing::warn!("{event}"),
+            true => match self.throttle.pass(mem::discriminant(event), Instant::now()) {
+                Some(remark) => tracing::warn!("{event}{remark}"),
+                None => tracing::debug!("{event}"),
+            },
             false => tracing::info!("{event}"),
         }
     }

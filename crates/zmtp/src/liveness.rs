@@ -10,6 +10,9 @@ use crate::Negotiated;
 
 /// Heartbeats and checks in one timeout.
 const CHECKS: u32 = 4;
+/// The most times in one timeout that TCP is asked about a peer which may be silent. Another peer
+/// can have all of a socket's looked at a hundred times a second.
+const INQUIRIES: u32 = 16;
 
 /// What the transport knows about a peer that has been quiet.
 #[derive(Debug, Clone, Copy, Default)]
@@ -29,6 +32,7 @@ pub struct Liveness {
     /// The promise came from a PING's TTL, and the next traffic fulfils it.
     once: bool,
     heard: Instant,
+    inquired: Instant,
     beat_interval: Option<Duration>,
     beaten: Instant,
 }
@@ -47,6 +51,7 @@ impl Liveness {
             allowed_silence: extension.and(timeout),
             once: false,
             heard: now,
+            inquired: now,
             beat_interval: extension.and_then(|extension| extension.heartbeat),
             beaten: now,
         }
@@ -89,12 +94,14 @@ impl Liveness {
     }
 
     /// Whether the peer is dead. `evidence` costs system calls, so it is asked only in doubt.
-    pub fn is_dead(&self, now: Instant, evidence: impl FnOnce() -> Evidence) -> bool {
+    pub fn is_dead(&mut self, now: Instant, evidence: impl FnOnce() -> Evidence) -> bool {
         let silence = now.saturating_duration_since(self.heard);
         let over = |limit: Option<Duration>| limit.is_some_and(|limit| silence >= limit);
-        if !over(self.allowed_silence) && !over(self.timeout) {
+        let is_due = self.timeout.is_some_and(|timeout| now >= self.inquired + timeout / INQUIRIES);
+        if !(over(self.allowed_silence) || (over(self.timeout) && is_due)) {
             return false;
         }
+        self.inquired = now;
         let Evidence { unread, unanswered } = evidence();
         let host_is_gone =
             unanswered.zip(self.timeout).is_some_and(|(waited, limit)| waited >= limit);
@@ -117,7 +124,7 @@ mod tests {
     #[test]
     fn a_fanwire_peer_dies_of_silence_unless_we_are_not_reading() {
         let start = Instant::now();
-        let peer = liveness(Some(Extension::default()), start);
+        let mut peer = liveness(Some(Extension::default()), start);
         assert!(!peer.is_dead(start + TIMEOUT / 2, Evidence::default));
         assert!(peer.is_dead(start + TIMEOUT, Evidence::default));
         assert!(!peer.is_dead(start + TIMEOUT, || Evidence { unread: true, unanswered: None }));
@@ -132,6 +139,8 @@ mod tests {
         let mut peer = liveness(None, start);
         let later = start + 100 * TIMEOUT;
         assert!(!peer.is_dead(later, Evidence::default));
+        assert!(!peer.is_dead(later + TIMEOUT / 100, || panic!("TCP has just been asked")));
+        let later = later + TIMEOUT / CHECKS;
         assert!(peer.is_dead(later, || Evidence { unread: false, unanswered: Some(TIMEOUT) }));
         assert!(!peer.take_beat(later));
 

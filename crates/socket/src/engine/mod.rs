@@ -37,7 +37,7 @@ pub(crate) use run::{Locked, Shared};
 pub use send::Burst;
 
 use send::{Audience, Batch, Channels, Failover};
-use stream::{Reader, Sharing};
+use stream::{Reader, Retiring, Sharing, Unfinished};
 
 #[derive(Debug)]
 pub(crate) struct Engine {
@@ -60,6 +60,7 @@ pub(crate) struct Engine {
     judges: Arc<()>,
     /// Peers to remove once the current step is over, so that no loop loses its footing.
     doomed: Vec<(usize, Reason)>,
+    retiring: Retiring,
 
     batch: Batch,
     audience: Audience,
@@ -67,6 +68,7 @@ pub(crate) struct Engine {
     failover: Failover,
     sharing: Sharing,
     reader: Reader,
+    unfinished: Unfinished,
     filter: Filter,
     summary: Summary,
     inboxes: Inboxes,
@@ -108,12 +110,14 @@ impl Engine {
             pending: BTreeMap::new(),
             judges: Arc::default(),
             doomed: Vec::new(),
+            retiring: Retiring::default(),
             batch: Batch::default(),
             audience: Audience::default(),
             channels: Channels::default(),
             failover: Failover::default(),
             sharing: Sharing::default(),
             reader: Reader::default(),
+            unfinished: Unfinished::default(),
             filter: Filter::default(),
             summary: Summary::default(),
             paused: Vec::new(),
@@ -192,6 +196,7 @@ impl Engine {
                 Timer::Multicast => self.on_multicast_timer(),
                 Timer::Retry => self.on_retry_timer(),
                 Timer::Sweep => self.sweep(),
+                Timer::Retire => self.continue_retiring(),
                 Timer::Close => self.continue_closing(),
                 Timer::Part if self.is_closing() => self.continue_closing(),
                 Timer::Part => self.continue_parting(),

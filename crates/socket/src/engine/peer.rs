@@ -190,7 +190,9 @@ impl Engine {
 
     pub(super) fn doom(&mut self, key: usize, reason: Reason) {
         if !std::mem::replace(&mut self.peers[key].doomed, true) {
-            self.doomed.push((key, reason));
+            self.retire(key, reason);
+        } else if reason == Reason::Detached {
+            self.hurry_retiring(key);
         }
     }
 
@@ -230,6 +232,7 @@ impl Engine {
         self.withdraw_all(key);
         let peer = self.peers.remove(key);
         self.end_sharing(key);
+        self.note_unfinished(key, None);
         self.keys.remove(&peer.info.id);
         self.pending.remove(&peer.info.id);
         self.paused.retain(|&token| token != Token::Peer(key));

@@ -14,6 +14,8 @@ pub(in crate::engine) enum Timer {
     Retry,
     /// Send heartbeats, and drop dead peers and stalled handshakes.
     Sweep,
+    /// Withdraw more subscriptions of a peer that is going.
+    Retire,
     /// See how closing is getting on.
     Close,
     /// See how detached endpoints are getting on.
@@ -22,11 +24,12 @@ pub(in crate::engine) enum Timer {
     Lease,
 }
 
-const ALL: [Timer; 7] = [
+const ALL: [Timer; 8] = [
     Timer::Flush,
     Timer::Multicast,
     Timer::Retry,
     Timer::Sweep,
+    Timer::Retire,
     Timer::Close,
     Timer::Part,
     Timer::Lease,

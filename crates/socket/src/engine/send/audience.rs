@@ -12,7 +12,7 @@ use crate::options::MAX_PREFIX;
 use crate::queue::Run;
 use crate::{PeerId, Reason};
 
-/// The keys of the peers that want each prefix, other than the empty one.
+/// The keys of the peers that want each prefix, other than the empty one, in order.
 pub(super) type Index = PrefixMap<SmallVec<[u32; 2]>>;
 
 /// Peers by their keys.
@@ -57,7 +57,7 @@ impl Audience {
     pub(super) fn longest_match(&self, key: usize, topic: &[u8]) -> usize {
         self.index
             .matching(topic)
-            .filter(|(_, keys)| keys.contains(&(key as u32)))
+            .filter(|(_, keys)| keys.binary_search(&(key as u32)).is_ok())
             .last()
             .map_or(0, |(len, _)| len)
     }
@@ -94,7 +94,10 @@ impl Engine {
         wants.everything |= prefix.is_empty();
         match prefix {
             [] => self.audience.everything.push(key),
-            _ => self.audience.index.entry(prefix).push(key as u32),
+            _ => {
+                let keys = self.audience.index.entry(prefix);
+                keys.insert(keys.partition_point(|&other| other < key as u32), key as u32);
+            }
         }
         self.announce(key, true, prefix);
         self.note_wants(key);
@@ -118,11 +121,22 @@ impl Engine {
             .for_each(|prefix| self.withdraw(key, &prefix));
     }
 
+    /// Withdraws so many, but never the empty prefix, which costs next to nothing at the end.
+    pub(in crate::engine) fn withdraw_some(&mut self, key: usize, count: usize) {
+        let wants = &mut self.peers[key].wants;
+        let some =
+            Vec::from_iter(wants.prefixes.extract_if(|prefix| !prefix.is_empty()).take(count));
+        wants.bytes -= some.iter().map(|prefix| prefix.len()).sum::<usize>();
+        some.into_iter().for_each(|prefix| self.withdraw(key, &prefix));
+    }
+
     fn withdraw(&mut self, key: usize, prefix: &[u8]) {
         if prefix.is_empty() {
             self.audience.everything.retain(|&other| other != key);
         } else if let Some(keys) = self.audience.index.get_mut(prefix) {
-            keys.retain(|other| *other != key as u32);
+            if let Ok(place) = keys.binary_search(&(key as u32)) {
+                keys.remove(place);
+            }
             if keys.is_empty() {
                 self.audience.index.remove(prefix);
             }
@@ -147,6 +161,11 @@ impl Engine {
 
     /// Whether `count` connected peers want `topic`, or want anything if it is empty.
     pub(crate) fn has_subscribers(&mut self, topic: &[u8], count: usize) -> bool {
+        // A program that waits for thousands asks again as each one comes.
+        let has_groups = || self.attachments.iter().any(|(_, at)| at.endpoint.is_multicast());
+        if self.peers.len() < count && !has_groups() {
+            return false;
+        }
         let counts = |key: usize| {
             matches!(self.peers[key].link, Link::Stream(_)) && self.peers[key].wants.len() > 0
         };

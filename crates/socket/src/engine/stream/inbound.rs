@@ -59,6 +59,9 @@ impl Engine {
             self.paused.push(Token::Peer(key));
             return self.set_paused(key, true);
         }
+        if self.awaits_turn(key) {
+            return self.set_paused(key, true);
+        }
         self.take_in(key, |stream, buffer, most| stream.read(buffer, most).map(|count| count > 0));
     }
 
@@ -86,8 +89,9 @@ impl Engine {
         let Some(connection) = self.peers[key].connection() else { return };
         let unfinished = !buffer.bytes.is_empty();
         self.reader.take_back(buffer, &mut connection.partial);
+        let held = connection.partial.held();
         let reason = match (outcome, connection.session()) {
-            (Ok(()), _) => return,
+            (Ok(()), _) => return self.note_unfinished(key, held),
             (Err(Reason::Closed), Some(_)) if unfinished => {
                 Reason::protocol(ProtocolError::Truncated)
             }

@@ -249,7 +249,9 @@ impl Engine {
             });
         }
         if origin.publishes && self.options.quirks.two_way {
-            self.filter.publishers.retain(|id| self.keys.contains_key(id));
+            if self.filter.publishers.len() >= 2 * self.keys.len() {
+                self.filter.publishers.retain(|id| self.keys.contains_key(id));
+            }
             self.filter.publishers.push(peer.info.id);
         }
         self.reporter.emit(Event::Connected { peer: peer.info.clone() });

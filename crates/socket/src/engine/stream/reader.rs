@@ -34,6 +34,22 @@ pub(super) struct Partial {
     pub(super) missing: usize,
 }
 
+/// The size of a large unfinished message.
+#[derive(Debug, Clone, Copy)]
+pub(in crate::engine) struct Held {
+    pub(super) len: usize,
+    pub(super) memory: usize,
+}
+
+impl Partial {
+    /// Nothing, if it takes no more than any connection may.
+    pub(super) fn held(&self) -> Option<Held> {
+        let held =
+            self.large.as_ref().map(|large| Held { len: large.bytes.len(), memory: large.size });
+        held.filter(|held| held.len > SIZE || held.memory > KEEP)
+    }
+}
+
 impl Reader {
     /// A buffer that starts with the unfinished message, and how much to read into it.
     pub(super) fn lend(&mut self, partial: &mut Partial) -> (Buffer, usize) {

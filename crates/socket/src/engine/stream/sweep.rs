@@ -1,10 +1,15 @@
-//! The periodic look at every connection: heartbeats, dead peers and stalled handshakes.
+//! The periodic look at every connection: heartbeats, dead peers, and stalled handshakes and messages.
+
+use std::time::Duration;
 
 use fanwire_zmtp::Command;
 
 use super::connection::{Connection, Phase};
 use crate::Reason;
 use crate::engine::{Engine, Timer};
+
+/// Each sweep visits every peer, so handshakes that expire within this time share one.
+const EXPIRIES: Duration = Duration::from_millis(50);
 
 impl Engine {
     pub(in crate::engine) fn sweep(&mut self) {
@@ -18,27 +23,30 @@ impl Engine {
                 self.doom(key, Reason::TimedOut);
             }
         }
+        self.drop_stalled_messages();
         self.review_proxies();
     }
 
     /// Judges a peer, and arranges the next look.
     fn is_alive(&mut self, key: usize) -> bool {
         let Some(connection) = self.peers[key].connection() else { return true };
-        let next = match &connection.phase {
-            Phase::Connecting { deadline } | Phase::Handshake { deadline, .. } => *deadline,
-            Phase::Open(_) if !connection.stream.is_remote() => return true,
-            Phase::Open(session)
-                if session.liveness.is_dead(self.now, || connection.stream.evidence()) =>
-            {
-                return false;
+        let next = match &mut connection.phase {
+            Phase::Connecting { deadline } | Phase::Handshake { deadline, .. } => {
+                if *deadline <= self.now {
+                    return false;
+                }
+                Some((*deadline).max(self.now + EXPIRIES))
             }
-            Phase::Open(session) => match session.liveness.check_interval() {
-                Some(interval) => self.now + interval,
-                None => return true,
-            },
+            Phase::Open(_) if !connection.stream.is_remote() => None,
+            Phase::Open(session) => {
+                if session.liveness.is_dead(self.now, || connection.stream.evidence()) {
+                    return false;
+                }
+                session.liveness.check_interval().map(|interval| self.now + interval)
+            }
         };
-        self.timers.by(Timer::Sweep, next);
-        next > self.now
+        next.into_iter().for_each(|next| self.timers.by(Timer::Sweep, next));
+        true
     }
 
     fn answers_pings(&mut self, key: usize) -> bool {

@@ -20,6 +20,8 @@ pub use types::{Backlog, Departure, ReceiverConfig, Sink, SourceId, SourceStats}
 
 /// When the table is full, a source that has been silent for this long makes way for a new one.
 const EVICTABLE: Duration = Duration::from_secs(2);
+/// Looking for one visits every source, so it is not done for each packet of a flood.
+const EVICTION_PAUSE: Duration = Duration::from_millis(10);
 /// What a held packet costs besides its payload, and what a full one costs in all.
 const HELD_OVERHEAD: usize = 96;
 const HELD_PACKET: usize = 1428 + HELD_OVERHEAD;
@@ -49,6 +51,8 @@ pub struct Receiver {
     forgot: Option<Instant>,
     /// Where the sources that fell silent last were left, oldest first.
     bookmarks: VecDeque<(Key, Bookmark)>,
+    /// Until then, a full table takes no new source.
+    closed_until: Instant,
     held_bytes: usize,
     partial_bytes: usize,
 }
@@ -97,6 +101,7 @@ impl Receiver {
             listening_since: now,
             forgot: None,
             bookmarks: VecDeque::new(),
+            closed_until: now,
             held_bytes: 0,
             partial_bytes: 0,
         }
@@ -173,6 +178,9 @@ impl Receiver {
         sink: &mut impl Sink,
     ) -> Result<(), PacketError> {
         let (id, config) = (SourceId(self.joined), &self.common.config);
+        if self.streams.len() >= config.max_sources && now < self.closed_until {
+            return Err(PacketError::TooManySources);
+        }
         let (age, since) = (packet.options.age, |then| now.saturating_duration_since(then));
         let from_start = packet.options.position.is_some()
             && age.may_be_within(since(self.listening_since))
@@ -196,7 +204,10 @@ impl Receiver {
             });
             evicted.into_iter().for_each(|key| self.forget(key, now));
             self.recount();
-            evicted.ok_or(PacketError::TooManySources)?;
+            if evicted.is_none() {
+                self.closed_until = now + EVICTION_PAUSE;
+                return Err(PacketError::TooManySources);
+            }
         }
         self.bookmarks.retain(|(known, _)| *known != key);
         self.joined += 1;

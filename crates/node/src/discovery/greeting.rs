@@ -6,8 +6,8 @@ use std::time::{Duration, Instant};
 
 use super::codec::Identity;
 use super::packet::{PAYLOAD, Packet, Page, Ticket};
-use super::peer::State;
-use super::{Change, Discovery, Member, Task, comparison};
+use super::peer::{Peer, State};
+use super::{Change, Discovery, MAX_PEERS, Member, Task, comparison};
 use crate::NodeId;
 
 /// The first pause between tries, which doubles.
@@ -17,6 +17,11 @@ const TRIES: u32 = 6;
 const LOYAL_TRIES: u32 = 2;
 /// How long a ticket is good for.
 const FRESH: Duration = Duration::from_secs(5);
+
+/// In a crowd, greeting strangers and answering them may use only these parts of a burst, so that
+/// records, and then all else for the members, still find room.
+const FOR_GREETINGS: u32 = 4;
+const FOR_ANSWERS: u32 = 3;
 
 impl Discovery {
     /// Tries to reach a node after `delay`, unless it is known well enough or that is under way.
@@ -28,9 +33,11 @@ impl Discovery {
     }
 
     pub(super) fn pursue(&mut self, node: NodeId, due: Instant) {
+        let may_greet = self.has_room_for_stranger(FOR_GREETINGS);
         let Some(peer) = self.peers.get_mut(&node) else { return };
+        let is_stranger = peer.state == State::Stranger;
         let Some((_, tries)) = peer.pursuit.take_if(|(next, _)| *next == due) else { return };
-        if tries == TRIES && peer.state == State::Stranger {
+        if tries == TRIES && is_stranger {
             return self.forget(node);
         }
         if tries == TRIES || !peer.is_wanted() {
@@ -44,10 +51,46 @@ impl Discovery {
                 self.send(route, &fetch);
             }
             Some(route) => self.greet(route, true),
+            None if is_stranger && !may_greet => {}
             None => peer.addresses.clone().into_iter().for_each(|to| self.greet(to, true)),
         }
         let due = self.schedule(RETRY * (1 << tries), Task::Pursue(node));
         self.peers.entry(node).and_modify(|peer| peer.pursuit = Some((due, tries + 1)));
+    }
+
+    /// Greets a node that there is no room for. A ticket needs no entry until it comes back.
+    pub(super) fn greet_in_passing(&mut self, address: SocketAddr) {
+        if self.has_room_for_stranger(FOR_GREETINGS) {
+            self.greet(address, true);
+        }
+    }
+
+    /// Deals with the hello of a node that a crowd leaves no room for: it gets an entry if it brings
+    /// a ticket back, and otherwise a ticket.
+    pub(super) fn pick_from_crowd(
+        &mut self,
+        node: NodeId,
+        ask: Option<Ticket>,
+        answer: Option<(NodeId, Ticket)>,
+        from: SocketAddr,
+    ) {
+        if !self.is_crowded() || self.peers.len() >= MAX_PEERS || self.peers.contains_key(&node) {
+            return;
+        }
+        if self.proof(answer).is_some() {
+            self.peers.insert(node, Peer::new());
+        } else if answer.is_none() && self.has_room_for_stranger(FOR_ANSWERS) {
+            self.hello(from, true, ask.map(|ticket| (node, ticket)), true);
+        }
+    }
+
+    fn has_room_for_stranger(&self, divisor: u32) -> bool {
+        !self.is_crowded() || self.has_spent_at_most(divisor)
+    }
+
+    fn proof(&self, answer: Option<(NodeId, Ticket)>) -> Option<Ticket> {
+        let (to, ticket) = answer?;
+        (to == self.id && self.age(ticket) < FRESH).then_some(ticket)
     }
 
     /// Asks whoever is at `address` to answer.
@@ -79,8 +122,7 @@ impl Discovery {
         from: SocketAddr,
     ) {
         let node = sender.node;
-        let proof = answer.filter(|&(to, ticket)| to == self.id && self.age(ticket) < FRESH);
-        let proof = proof.map(|(_, ticket)| ticket);
+        let proof = self.proof(answer);
         proof.into_iter().for_each(|ticket| self.verify(node, ticket.address, page.version));
         if proof.is_some() || self.peers[&node].state == State::Alive {
             self.admit(sender, from);
@@ -93,7 +135,8 @@ impl Discovery {
         let is_behind = proof.zip(self.revised).is_some_and(|(ticket, revised)| {
             self.now - revised <= self.age(ticket) + Duration::from_millis(1)
         });
-        if unsure || ask.is_some() || is_behind {
+        let has_room = peer.state != State::Stranger || self.has_room_for_stranger(FOR_ANSWERS);
+        if has_room && (unsure || ask.is_some() || is_behind) {
             self.hello(from, unsure, ask.map(|ticket| (node, ticket)), true);
         }
         if proof.is_some_and(|ticket| self.search.found(node, ticket.address)) {

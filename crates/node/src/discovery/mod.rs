@@ -41,6 +41,8 @@ use search::Search;
 
 /// The most other nodes that are known at once, strangers and the recently dead included.
 const MAX_PEERS: usize = 8192;
+/// While so many of them are no members, only a node that has answered gets an entry.
+const MAX_OUTSIDERS: usize = 2048;
 /// Apart from SWIM's, packets go at most this often, in bursts of at most a quarter of a second's worth.
 const PACKET_INTERVAL: Duration = Duration::from_micros(200);
 const BURST: Duration = Duration::from_millis(250);
@@ -192,6 +194,9 @@ impl Discovery {
     }
 
     fn dispatch(&mut self, sender: NodeId, counter: u32, packet: Packet<'_>, from: SocketAddr) {
+        if let Packet::Hello { ask, answer, .. } = packet {
+            self.pick_from_crowd(sender, ask, answer, from);
+        }
         let Some(peer) = self.peer(sender) else { return };
         if !peer.recent.admit(counter) {
             self.counters.replayed += 1;
@@ -259,8 +264,19 @@ impl Discovery {
 
     /// The entry of a node, which is new if there is room. A new one has to be pursued.
     fn peer(&mut self, node: NodeId) -> Option<&mut Peer> {
-        let room = self.peers.len() < MAX_PEERS || self.peers.contains_key(&node);
+        let room =
+            (self.peers.len() < MAX_PEERS && !self.is_crowded()) || self.peers.contains_key(&node);
         room.then(|| self.peers.entry(node).or_insert_with(Peer::new))
+    }
+
+    /// Whether more nodes are heard of than can be greeted, as in a flood of beacons.
+    fn is_crowded(&self) -> bool {
+        self.peers.len() >= self.swim.num_members() + MAX_OUTSIDERS
+    }
+
+    /// Whether no more than this part of a burst has gone.
+    fn has_spent_at_most(&self, divisor: u32) -> bool {
+        self.spent <= self.now + BURST / divisor
     }
 
     fn forget(&mut self, node: NodeId) {
@@ -281,7 +297,7 @@ impl Discovery {
 
     /// Sends a packet unless too many have gone. Whatever matters is asked for again.
     fn send(&mut self, to: SocketAddr, packet: &Packet<'_>) {
-        if self.spent <= self.now + BURST {
+        if self.has_spent_at_most(1) {
             self.spent = self.spent.max(self.now) + PACKET_INTERVAL;
             self.transmit(Destination::Node(to), packet);
         }

@@ -4,6 +4,9 @@ use fanwire_socket::Reason;
 
 use super::network::{Datagram, address};
 use super::*;
+use crate::NodeId;
+use crate::discovery::envelope::Envelope;
+use crate::discovery::packet::{Packet, Page};
 
 fn keyed(key: u8) -> Setup {
     Setup { key: Some([key; 32]), ..Setup::default() }
@@ -89,6 +92,35 @@ fn random_bytes_are_counted() {
     }
     assert_eq!(network.hosts[0].discovery().counters().malformed, 10_000);
     assert!(network.agrees());
+}
+
+#[test]
+fn a_flood_of_strangers_keeps_no_newcomer_out_and_no_record_back() {
+    let page = Page::of(1, &[], 0, 0);
+    let hello = Packet::Hello { generation: 0, ask: None, answer: None, page };
+    let seeded = Setup::seeded([0]);
+    for (packet, setup) in [
+        (Packet::Beacon { version: 1 }, &Setup::default()),
+        (Packet::Beacon { version: 1 }, &seeded),
+        (Packet::Bye(Vec::new()), &seeded),
+        (hello, &Setup::default()),
+    ] {
+        let mut network = settled(1, 2);
+        // Ten thousand a second, for five seconds.
+        for stranger in 0..50_000 {
+            let bytes =
+                Envelope::new(setup.cluster, None, NodeId(stranger)).close(&packet).unwrap();
+            network.inject(0, (bytes, address(9, 9)));
+            network.run(Duration::from_micros(100));
+            if stranger == 20_000 {
+                network.start(setup);
+                network.change_record(0, |record| {
+                    record.subscribed = vec!["x".repeat(200).into(); 50]
+                });
+            }
+        }
+        assert!(network.agrees() && network.departures() == 0, "{packet:?}");
+    }
 }
 
 #[test]

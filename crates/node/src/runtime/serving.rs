@@ -15,6 +15,10 @@ use crate::protocol::{LONGEST_TRANSIT, NODES_PREFIX, Request, Unread};
 use crate::relay::message::Message;
 use crate::{NodeEvent, NodeId, lock};
 
+/// Why a node's connection is ended through no fault of its own. Other events tell of these.
+const HAS_LEFT: &str = "its node has left the cluster";
+const IS_REPLACED: &str = "its node has connected again";
+
 pub(super) struct Serving {
     runtime: Arc<Runtime>,
     pub(super) socket: AnySocket,
@@ -69,7 +73,7 @@ impl Serving {
             Change::Present(member) => outlet.on_member(member, now),
             Change::Absent(node, reason) => {
                 // It must not hold up a publisher that blocks.
-                this.hang_up(*node, "its node has left the cluster", outlet);
+                this.hang_up(*node, HAS_LEFT, outlet);
                 outlet.on_departure(*node, *reason != Reason::Closed);
             }
             Change::Ends(..) | Change::Refused(..) => {}
@@ -86,6 +90,11 @@ impl Serving {
             match &event {
                 Event::Disconnected { peer, .. } if self.nodes.contains_key(&peer.id) => {
                     self.hang_up(self.nodes[&peer.id], "", outlet);
+                }
+                Event::Disconnected { reason: Reason::Protocol(why), .. }
+                    if ![HAS_LEFT, IS_REPLACED, ""].contains(&why.as_str()) =>
+                {
+                    troubles.push(event)
                 }
                 Event::Disconnected { peer, .. } if peer.lost == 0 => {}
                 Event::Connected { .. }
@@ -111,7 +120,7 @@ impl Serving {
             let is_newer = outlet.wire().peers.get(&node).is_none_or(|&known| known < peer);
             if subscribe.publisher == self.runtime.id && is_newer && !self.nodes.contains_key(&peer)
             {
-                self.hang_up(node, "its node has connected again", outlet);
+                self.hang_up(node, IS_REPLACED, outlet);
                 self.nodes.insert(peer, node);
                 outlet.wire().peers.insert(node, peer);
             }

@@ -9,6 +9,7 @@ mod last_values;
 mod losses;
 mod outflow;
 
+use std::collections::BTreeSet;
 use std::mem;
 use std::task::Waker;
 use std::time::{Duration, Instant};
@@ -43,7 +44,7 @@ pub(crate) struct Plain {
     outflow: Outflow,
     subscribers: HashMap<PeerId, Prefixes>,
     /// The changes of subscription that have come in this turn.
-    changes: Vec<(PeerId, bool, Box<[u8]>)>,
+    changes: Vec<Change>,
     /// Those who have subscribed as nodes do, and when that is to count.
     strangers: HashMap<PeerId, Instant>,
     /// The number and the size of all clients' subscriptions.
@@ -54,6 +55,9 @@ pub(crate) struct Plain {
     next_report: Instant,
     troubles: Vec<String>,
 }
+
+/// Whether a plain subscriber wants a prefix from now on.
+type Change = (PeerId, bool, Box<[u8]>);
 
 #[derive(Debug, Default)]
 struct Prefixes {
@@ -165,12 +169,17 @@ impl Plain {
     ) -> Result<(), Error> {
         let plain = self.strangers.extract_if(|_, due| now >= *due);
         self.changes.extend(plain.map(|(peer, _)| (peer, true, NODES_PREFIX.into())));
-        for (peer, wants, prefix) in mem::take(&mut self.changes) {
-            if self.account(peer, wants, &prefix) {
-                self.pass_up(socket, wants, &prefix)?;
-                self.change_outflow(peer, wants, &prefix, switch);
+        let (changes, mut changed) = (mem::take(&mut self.changes), BTreeSet::new());
+        for &(peer, wants, ref prefix) in lasting(&changes) {
+            if self.account(peer, wants, prefix) {
+                self.pass_up(socket, wants, prefix)?;
+                if let Some(text) = outflow::as_text(prefix) {
+                    self.change_outflow(peer, wants, (prefix, text), switch);
+                    changed.insert(text);
+                }
             }
         }
+        changed.into_iter().for_each(|text| switch.recount(text));
         self.outflow.deliver(&mut self.out, switch);
         self.out.flush();
         if now >= self.next_report {
@@ -211,10 +220,9 @@ impl Plain {
         &mut self,
         peer: PeerId,
         wants: bool,
-        prefix: &[u8],
-        switch: &mut Switch<Sockets>,
+        (prefix, text): (&[u8], &str),
+        switch: &Switch<Sockets>,
     ) {
-        let Some(text) = outflow::as_text(prefix) else { return };
         if !wants {
             self.outflow.withdraw(text, &self.gateway);
         } else {
@@ -236,7 +244,6 @@ impl Plain {
                     .expel(peer, &format!("the gateway to the nodes has failed: {error}"));
             }
         }
-        switch.recount(text);
     }
 
     fn report(&mut self, now: Instant) {
@@ -244,6 +251,20 @@ impl Plain {
         self.next_report =
             now + if self.troubles.is_empty() { REPORT_PERIOD / 10 } else { REPORT_PERIOD };
     }
+}
+
+/// Leaves out each subscription that is withdrawn again, with its withdrawal. One change can concern
+/// every topic, and one read can bring thousands.
+fn lasting(changes: &[Change]) -> impl Iterator<Item = &Change> {
+    let (mut made, mut lasts) = (HashMap::default(), vec![true; changes.len()]);
+    for (place, (peer, wants, prefix)) in changes.iter().enumerate() {
+        if *wants {
+            made.insert((peer, prefix), place);
+        } else if let Some(start) = made.remove(&(peer, prefix)) {
+            (lasts[start], lasts[place]) = (false, false);
+        }
+    }
+    changes.iter().zip(lasts).filter_map(|(change, lasts)| lasts.then_some(change))
 }
 
 impl Batch {

@@ -11,6 +11,7 @@ mod store;
 mod telling;
 mod watching;
 
+use std::collections::BTreeSet;
 use std::time::{Duration, Instant};
 
 use fanwire_socket::Reason;
@@ -58,6 +59,8 @@ pub struct Switch<P> {
     limits: Limits,
     post: Post<P>,
     sessions: HashMap<ConnId, Session>,
+    /// What the sessions follow, by the node that is followed.
+    followers: BTreeSet<(NodeId, ConnId)>,
     registry: Registry,
     store: Store,
     /// The nodes that are still to be told something.
@@ -76,7 +79,7 @@ pub struct Switch<P> {
 /// One connection that has said hello.
 #[derive(Debug, Default)]
 struct Session {
-    follows: HashSet<NodeId>,
+    follows: Vec<NodeId>,
     /// The circuits that it publishes on, or has.
     seats: Vec<Circuit>,
     /// The size of its shares and keeps, and how much of that it has been told of.
@@ -96,6 +99,7 @@ impl<P: Ports> Switch<P> {
             limits,
             post: Post::new(ports, &limits),
             sessions: HashMap::default(),
+            followers: BTreeSet::new(),
             registry: Registry::default(),
             store: Store::new(&limits),
             owed: HashSet::default(),
@@ -212,7 +216,9 @@ impl<P: Ports> Switch<P> {
         match (message, self.registry.node_at(conn)) {
             (Message::Follow { nodes }, None) => {
                 let mut fields = Fields(nodes);
+                session.follows.iter().for_each(|&node| _ = self.followers.remove(&(node, conn)));
                 session.follows = std::iter::from_fn(|| fields.node()).take(MAX_CLIENTS).collect();
+                self.followers.extend(session.follows.iter().map(|&node| (node, conn)));
             }
             (Message::Register(register), _) => return self.register(conn, register, now),
             (Message::Seat { seat, circuit }, _) => {
@@ -274,6 +280,7 @@ impl<P> Switch<P> {
     /// Whether it holds nothing of any node, other than the values that they have left.
     pub(super) fn is_vacant(&self) -> bool {
         self.sessions.is_empty()
+            && self.followers.is_empty()
             && self.owed.is_empty()
             && self.unmoved.iter().all(HashSet::is_empty)
             && self.registry.is_empty()

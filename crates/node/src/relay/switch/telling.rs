@@ -74,9 +74,8 @@ impl<P: Ports> Switch<P> {
         self.registry.add(conn, register, now);
         let followed = self.sessions[&conn].follows.iter();
         let followed = Vec::from_iter(followed.filter_map(|&node| self.registry.conn_of(node)));
-        let followers =
-            self.sessions.iter().filter(|(_, other)| other.follows.contains(&register.node));
-        for other in followers.map(|(&other, _)| other).chain(followed) {
+        let followers = self.followers.range((register.node, 0)..=(register.node, ConnId::MAX));
+        for other in followers.map(|&(_, other)| other).chain(followed) {
             if self.registry.node_at(other).is_some() {
                 self.registry.pair(conn, other);
             }
@@ -92,6 +91,7 @@ impl<P: Ports> Switch<P> {
 
     pub(super) fn part(&mut self, conn: ConnId, parting: Parting, reason: Reason, now: Instant) {
         let Some(session) = self.sessions.remove(&conn) else { return };
+        session.follows.iter().for_each(|&node| _ = self.followers.remove(&(node, conn)));
         self.unmoved.iter_mut().for_each(|unmoved| _ = unmoved.remove(&conn));
         let Some(node) = self.registry.remove(conn, &mut self.reports) else { return };
         self.figures.evictions += u64::from(parting != Parting::Goodbye);

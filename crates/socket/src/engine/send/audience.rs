@@ -1,6 +1,6 @@
 //! A publisher's subscribers, indexed by what they want.
 
-use std::collections::HashSet;
+use std::collections::BTreeSet;
 
 use fanwire_zmtp::{Command, PrefixMap};
 use smallvec::SmallVec;
@@ -30,7 +30,8 @@ pub(in crate::engine) struct Audience {
 /// its program's calls, but cancels only once.
 #[derive(Debug, Default)]
 pub(in crate::engine) struct Wants {
-    prefixes: HashSet<Box<[u8]>>,
+    /// A hash table would stop the socket to grow, and be withdrawn in no order that suits the index.
+    prefixes: BTreeSet<Box<[u8]>>,
     bytes: usize,
     /// The empty prefix is among them.
     pub(in crate::engine) everything: bool,
@@ -121,13 +122,14 @@ impl Engine {
             .for_each(|prefix| self.withdraw(key, &prefix));
     }
 
-    /// Withdraws so many, but never the empty prefix, which costs next to nothing at the end.
     pub(in crate::engine) fn withdraw_some(&mut self, key: usize, count: usize) {
-        let wants = &mut self.peers[key].wants;
-        let some =
-            Vec::from_iter(wants.prefixes.extract_if(|prefix| !prefix.is_empty()).take(count));
-        wants.bytes -= some.iter().map(|prefix| prefix.len()).sum::<usize>();
-        some.into_iter().for_each(|prefix| self.withdraw(key, &prefix));
+        for _ in 0..count {
+            let wants = &mut self.peers[key].wants;
+            let Some(prefix) = wants.prefixes.pop_last() else { return };
+            wants.bytes -= prefix.len();
+            wants.everything &= !prefix.is_empty();
+            self.withdraw(key, &prefix);
+        }
     }
 
     fn withdraw(&mut self, key: usize, prefix: &[u8]) {

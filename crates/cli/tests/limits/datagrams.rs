@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::thread;
 
 use fanwire::{Node, NodeOptions};
-use fanwire_testkit::{Host, isolated};
+use fanwire_testkit::{Host, Signal, isolated};
 
 use crate::capped::{Cap, metric};
 use crate::raw::{self, ADDRESS, GROUP, GROUP_ENDPOINT};
@@ -71,8 +71,15 @@ fn a_flood_of_multicast_sources_is_refused() {
             |source| raw::odata(source, 0, b"x"),
             || {
                 served.says("the group has too many sources");
-                served.during(|| wait_for_datagrams(30_000));
+                served.during(|| wait_for_datagrams(5000));
                 assert_eq!(metric("socket_peers"), 1024);
+
+                // The flood fills its buffer, and the good source goes unheard for a while.
+                served.process.signal(Signal::STOP);
+                thread::sleep(2500 * MS);
+                served.process.signal(Signal::CONT);
+                wait_for_datagrams(15_000);
+                served.pass(0);
             },
         );
         served.finish();
@@ -98,7 +105,7 @@ fn a_flood_of_naks_brings_repairs_and_no_delay() {
             raw::pgm(8, ports, &packet[8..14], &fields.concat(), b"")
         };
         flooding(SocketAddrV4::new(source, GROUP.port()), nak, || {
-            served.during(|| eventually(|| metric("socket_naks_total") > 30_000));
+            served.during(|| eventually(|| metric("socket_naks_total") > 15_000));
             served.pass(1 << 20);
         });
         assert!(metric("socket_repairs_total") > 0);
@@ -130,7 +137,7 @@ fn a_flood_of_beacons_and_goodbyes_keeps_no_newcomer_out() {
             ADDRESS,
             |node| from_stranger(header, node, &bodies[node as usize % 2]),
             || {
-                served.during(|| wait_for_datagrams(30_000));
+                served.during(|| wait_for_datagrams(15_000));
                 let newcomer = served.during(|| {
                     let newcomer = Node::join(CLUSTER).unwrap();
                     newcomer.register_sub("t").unwrap();

@@ -110,7 +110,7 @@ fn a_publisher_refuses_a_flood_of_subscriptions() {
 
 #[test]
 fn a_node_refuses_a_flood_of_subscriptions() {
-    isolated(|_| subscriptions_are_refused(Role::Node, 640, 6000, "subscriptions are too large"));
+    isolated(|_| subscriptions_are_refused(Role::Node, 1024, 6000, "subscriptions are too large"));
 }
 
 #[test]

@@ -19,6 +19,7 @@ use stream::{Bookmark, Start, Stream};
 pub use types::{Backlog, Departure, ReceiverConfig, Sink, SourceId, SourceStats};
 
 /// When the table is full, a source that has been silent for this long makes way for a new one.
+/// Fanwire's do not, since they expire soon anyway, and a flood can drown out their packets.
 const EVICTABLE: Duration = Duration::from_secs(2);
 /// Looking for one visits every source, so it is not done for each packet of a flood.
 const EVICTION_PAUSE: Duration = Duration::from_millis(10);
@@ -198,7 +199,8 @@ impl Receiver {
             self.unseat(key, now, sink);
         }
         if self.streams.len() >= self.common.config.max_sources {
-            let quietest = self.streams.iter_mut().min_by_key(|(_, stream)| stream.heard());
+            let stock = self.streams.iter_mut().filter(|(_, stream)| !stream.is_live_fanwire());
+            let quietest = stock.min_by_key(|(_, stream)| stream.heard());
             let evicted = quietest.and_then(|(key, stream)| {
                 (now >= stream.heard() + EVICTABLE && stream.expire(sink)).then_some(*key)
             });

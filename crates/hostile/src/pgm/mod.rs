@@ -111,7 +111,7 @@ fn receiver_config(group: SocketAddr, serial: u8, tape: &mut Tape<'_>) -> Receiv
         port: PORT,
         recovery: Duration::from_millis(tape.pick(&[10_000, 50])),
         window_bytes: WINDOW,
-        max_sources: tape.pick(&[8, 1]),
+        max_sources: tape.pick(&[32, 1]),
         limits: LIMITS,
         socket_packets: tape.pick(&[128, 4]),
         peer_repair: tape.one_in(2),

@@ -8,7 +8,7 @@ use fanwire_zmtp::{Gap, Limits};
 
 use crate::zmtp::checked_messages;
 
-pub(super) const LIMITS: Limits = Limits { message: 20_000, parts: 4, command: 0 };
+pub(super) const LIMITS: Limits = Limits { message: 4000, parts: 4, command: 0 };
 
 pub(super) struct Program {
     /// Nothing forged can reach it, so each message must be one that was sent, in its place.

@@ -38,3 +38,16 @@ fn receive(packets: &[Vec<u8>]) {
 fn a_source_that_stops_giving_advice_is_owed_no_report() {
     receive(&[spm(1, 0, ADVICE), spm(2, 0, &[])]);
 }
+
+#[test]
+fn the_count_of_skipped_messages_does_not_overflow() {
+    let leap = |number: u32| {
+        let position = u64::from(number).wrapping_mul((1 << 47) - 1) % (1 << 48);
+        spm(
+            number,
+            0,
+            &[b"\0\x04\0\x14\xF0\x10\0\x01", &position.to_be_bytes()[..], &[0; 4]].concat(),
+        )
+    };
+    receive(&Vec::from_iter((0..(1 << 17) + 9).map(leap)));
+}

@@ -112,7 +112,8 @@ impl Assembler {
         }
         self.abandon();
         self.accounted = Some(position);
-        self.skipped += if lost { 0 } else { accounted.messages_until(position) };
+        let skipped = if lost { 0 } else { accounted.messages_until(position) };
+        self.skipped = self.skipped.saturating_add(skipped);
         sink.gap(self.id, accounted.gap_until(position).unwrap_or(Gap::Unknown));
     }
 

@@ -175,10 +175,10 @@ impl Discovery {
     }
 
     fn age(&self, ticket: Ticket) -> Duration {
-        Duration::from_millis(self.clock().wrapping_sub(ticket.clock).into())
+        Duration::from_millis(self.clock().wrapping_sub(ticket.clock))
     }
 
-    fn clock(&self) -> u32 {
-        (self.now - self.born).as_millis() as u32
+    fn clock(&self) -> u64 {
+        (self.now - self.born).as_millis() as u64
     }
 }

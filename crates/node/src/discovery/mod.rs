@@ -193,7 +193,7 @@ impl Discovery {
         }
     }
 
-    fn dispatch(&mut self, sender: NodeId, counter: u32, packet: Packet<'_>, from: SocketAddr) {
+    fn dispatch(&mut self, sender: NodeId, counter: u64, packet: Packet<'_>, from: SocketAddr) {
         if let Packet::Hello { ask, answer, .. } = packet {
             self.pick_from_crowd(sender, ask, answer, from);
         }

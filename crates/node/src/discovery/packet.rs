@@ -53,8 +53,8 @@ pub(super) enum Packet<'a> {
 /// An answer brings it back, which proves that the answer is recent and that the address works.
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub(super) struct Ticket {
-    /// The asker's age in milliseconds, which wraps.
-    pub(super) clock: u32,
+    /// The asker's age in milliseconds.
+    pub(super) clock: u64,
     pub(super) address: SocketAddr,
 }
 
@@ -170,12 +170,12 @@ impl<'a> Packet<'a> {
 
 impl Ticket {
     fn put(&self, out: &mut Vec<u8>) {
-        out.put_u32(self.clock);
+        out.put_u64(self.clock);
         out.put_address(self.address);
     }
 
     fn parse(fields: &mut Fields<'_>) -> Option<Self> {
-        Some(Self { clock: fields.u32()?, address: fields.address()? })
+        Some(Self { clock: fields.u64()?, address: fields.address()? })
     }
 }
 

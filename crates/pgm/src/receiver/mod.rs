@@ -48,7 +48,7 @@ pub struct Receiver {
     ignored: Vec<Tsi>,
     joined: u64,
     listening_since: Instant,
-    /// When a source was last forgotten. An older one may have been delivered from already.
+    /// Every source that has left no trace was joined by then, so a younger one is new.
     forgot: Option<Instant>,
     /// Where the sources that fell silent last were left, oldest first.
     bookmarks: VecDeque<(Key, Bookmark)>,
@@ -195,8 +195,9 @@ impl Receiver {
         let Some(stream) = Stream::join(id, from, packet, start, config, now) else {
             return Ok(());
         };
-        if stream.is_live_fanwire() && !matches!(start, Start::Resume(_)) {
-            self.unseat(key, now, sink);
+        let is_new = stream.is_live_fanwire() && !matches!(start, Start::Resume(_));
+        if is_new && !self.unseat(key, sink) {
+            return Ok(());
         }
         if self.streams.len() >= self.common.config.max_sources {
             let stock = self.streams.iter_mut().filter(|(_, stream)| !stream.is_live_fanwire());
@@ -204,7 +205,7 @@ impl Receiver {
             let evicted = quietest.and_then(|(key, stream)| {
                 (now >= stream.heard() + EVICTABLE && stream.expire(sink)).then_some(*key)
             });
-            evicted.into_iter().for_each(|key| self.forget(key, now));
+            evicted.into_iter().for_each(|key| self.forget(key));
             self.recount();
             if evicted.is_none() {
                 self.closed_until = now + EVICTION_PAUSE;
@@ -219,15 +220,19 @@ impl Receiver {
     }
 
     /// Gives up at once on the source whose seat a new one has taken. A proxy that has crashed
-    /// has missed messages, and its gap belongs before its successor's first.
-    fn unseat(&mut self, (tsi, address): Key, now: Instant, sink: &mut impl Sink) {
+    /// has missed messages, and its gap belongs before its successor's first. Returns whether the
+    /// seat is free, which it is not while the program has no room for the dead one's last messages.
+    fn unseat(&mut self, (tsi, address): Key, sink: &mut impl Sink) -> bool {
         let dead = self.streams.iter_mut().find(|(key, stream)| {
             key.1 == address && key.0.shares_seat_with(tsi) && stream.is_live_fanwire()
         });
-        if let Some(key) = dead.and_then(|(key, stream)| stream.expire(sink).then_some(*key)) {
-            self.forget(key, now);
+        let Some((&key, stream)) = dead else { return true };
+        let is_free = stream.expire(sink);
+        if is_free {
+            self.forget(key);
         }
         self.recount();
+        is_free
     }
 
     /// Delivers what has waited for room, sends what is due, and gives up on what is overdue.
@@ -239,7 +244,7 @@ impl Receiver {
                 false => stream.deliver(&self.common.config, now, sink),
             }
         }
-        expired.into_iter().for_each(|key| self.forget(key, now));
+        expired.into_iter().for_each(|key| self.forget(key));
         self.recount();
         let share = self.share(now);
         self.streams
@@ -301,13 +306,17 @@ impl Receiver {
     }
 
     /// Drops a stream that has expired. It may only have been cut off, so its place is noted.
-    fn forget(&mut self, key: Key, now: Instant) {
-        self.forgot = Some(now);
-        self.bookmarks
-            .extend(self.streams.remove(&key).and_then(|stream| Some((key, stream.bookmark()?))));
-        if self.bookmarks.len() > self.common.config.max_sources {
-            self.bookmarks.pop_front();
-        }
+    fn forget(&mut self, key: Key) {
+        let Some(stream) = self.streams.remove(&key) else { return };
+        let traceless = match stream.bookmark() {
+            Some(bookmark) => {
+                self.bookmarks.push_back((key, bookmark));
+                let is_full = self.bookmarks.len() > self.common.config.max_sources;
+                self.bookmarks.pop_front_if(|_| is_full).map(|(_, bookmark)| bookmark.joined)
+            }
+            None => stream.joined_if_fanwire(),
+        };
+        self.forgot = self.forgot.max(traceless);
     }
 
     fn share(&self, now: Instant) -> Share {

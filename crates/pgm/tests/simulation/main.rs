@@ -9,4 +9,5 @@ mod log;
 mod members;
 mod network;
 mod rate;
+mod recovery;
 mod scale;

@@ -63,6 +63,7 @@ pub(super) struct Stream {
     /// What it was last told that we want.
     told: Interest,
     cadence: Cadence,
+    joined: Instant,
     heard: Instant,
     /// Its departure has been announced. It is remembered for a while, so that its last SPMs do
     /// not look like a new source.
@@ -95,6 +96,7 @@ pub(super) enum Start {
 pub(super) struct Bookmark {
     next: u32,
     position: Position,
+    pub(super) joined: Instant,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -125,7 +127,7 @@ impl Stream {
         let (next, position) = match start {
             Start::Beginning => (trail, Some(Position::default())),
             // After long enough, the numbers have wrapped past it.
-            Start::Resume(Bookmark { next, position })
+            Start::Resume(Bookmark { next, position, .. })
                 if (first.wrapping_sub(next) as i32).unsigned_abs() < 1 << 30 =>
             {
                 (next, Some(position))
@@ -155,6 +157,7 @@ impl Stream {
             question: None,
             told: Interest::default(),
             cadence: Cadence::default(),
+            joined: now,
             heard: now,
             departed: false,
             final_backlog: Backlog::default(),
@@ -168,7 +171,11 @@ impl Stream {
 
     pub(super) fn bookmark(&self) -> Option<Bookmark> {
         let position = self.assembler.accounted.filter(|_| !self.departed)?;
-        Some(Bookmark { next: self.next as u32, position })
+        Some(Bookmark { next: self.next as u32, position, joined: self.joined })
+    }
+
+    pub(super) fn joined_if_fanwire(&self) -> Option<Instant> {
+        self.fanwire.then_some(self.joined)
     }
 
     /// Whether it is Fanwire's, and has not ended.
@@ -262,13 +269,29 @@ impl Stream {
         } else if sqn == self.next && sink.has_room(self.id) {
             self.assembler.feed(position, tsdu, sink);
             self.next += 1;
-        } else if sqn >= self.next && may_hold {
+        } else if sqn >= self.next && (may_hold || self.make_room(sqn, tsdu.len())) {
             self.held.insert(sqn, (position, tsdu.into()));
             self.held_bytes += tsdu.len() + HELD_OVERHEAD;
         } else {
             return false;
         }
         true
+    }
+
+    /// Drops the newest packets in favour of an earlier one. Otherwise a window full of them would
+    /// take repairs only in their exact order, and never catch up.
+    fn make_room(&mut self, sqn: u64, len: usize) -> bool {
+        let mut freed = 0;
+        while freed < len + HELD_OVERHEAD {
+            let newest = self.held.last_entry().filter(|it| *it.key() > sqn.max(self.have));
+            let Some((dropped, (_, tsdu))) = newest.map(|entry| entry.remove_entry()) else {
+                break;
+            };
+            freed += tsdu.len() + HELD_OVERHEAD;
+            self.requests.rewind(dropped);
+        }
+        self.held_bytes -= freed;
+        freed >= len + HELD_OVERHEAD
     }
 
     fn fulfil(&mut self, sqn: u64, arrival: Arrival, common: &mut Common, now: Instant) {

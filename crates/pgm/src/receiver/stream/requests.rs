@@ -81,6 +81,12 @@ impl Requests {
         }
     }
 
+    /// Notes that a packet which had come is missing again. It takes the turn of any later request.
+    pub(super) fn rewind(&mut self, sqn: u64) {
+        self.cursor = self.cursor.min(sqn);
+        self.open.split_off(&sqn);
+    }
+
     /// Closes the request for a packet that has arrived. Returns whether there was one.
     pub(super) fn fulfil(&mut self, sqn: u64, by: Whom, now: Instant) -> bool {
         let Some(request) = self.open.remove(&sqn) else { return false };

@@ -28,7 +28,7 @@ pub type Broker = (String, Process);
 pub fn outages(brokers: &[Broker]) -> Result<Measurements> {
     let options = options(brokers)?;
     let subscriber = Node::with_options(options.clone())?;
-    let mut watch = Watch { receiver: subscriber.receiver_for("t")?, last: HashMap::new() };
+    let mut watch = Watch { receiver: subscriber.receiver("t")?, last: HashMap::new() };
     let publisher = |_| {
         let node = Node::with_options(options.clone())?;
         node.register_pub("t").map(|()| node)
@@ -84,7 +84,7 @@ pub fn crowd(broker: &Broker) -> Result<Measurements> {
         let node =
             Node::with_options(options.clone()).context("each node needs seven descriptors")?;
         node.register_pub(&place.to_string())?;
-        nodes.push((node.receiver_for(((place + 1) % CROWD).to_string())?, node));
+        nodes.push((node.receiver(((place + 1) % CROWD).to_string())?, node));
     }
     for (place, (_, node)) in nodes.iter().enumerate() {
         node.publish(&place.to_string(), value(0))?;
@@ -143,7 +143,7 @@ fn options(brokers: &[Broker]) -> Result<NodeOptions> {
         brokers.iter().try_fold(NodeOptions::unnamed(), |options, (at, _)| options.broker(at))?;
     let scout = Node::with_options(options.clone())?;
     let monitor = scout.monitor()?;
-    let events = std::iter::from_fn(|| monitor.recv_timeout(PATIENCE));
+    let events = std::iter::from_fn(|| monitor.recv_timeout(PATIENCE).ok());
     let up = events.filter(|event| matches!(event, NodeEvent::BrokerUp { .. })).take(brokers.len());
     ensure!(up.count() == brokers.len(), "a broker did not start");
     Ok(options)

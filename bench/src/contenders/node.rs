@@ -36,7 +36,7 @@ impl Contender for Node {
     }
 
     fn subscriber(&self, endpoint: &str, _: &[&str]) -> Result<Receiver> {
-        Ok(self.receiver_for(endpoint)?)
+        Ok(self.receiver(endpoint)?)
     }
 }
 

@@ -55,7 +55,7 @@ struct Bell(Flag);
 impl Broker {
     /// A broker with no endpoint yet.
     pub fn new(options: &BrokerOptions) -> Result<Self, Error> {
-        let id = getrandom::u64().map_err(|error| io::Error::other(error.to_string()))?;
+        let id = getrandom::u64().map_err(io::Error::from)?;
         let socket = AnySocket::new(SocketType::XPub, options.socket()?)?;
         let inside = socket.bind(&format!("inproc://fanwire-broker-{id:016x}"), None)?;
         let (epoll, bell) = (Epoll::new()?, Arc::new(Bell(Flag::new()?)));

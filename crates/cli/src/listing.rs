@@ -85,7 +85,7 @@ impl Peers {
         while self.survey.timeout.is_none_or(|timeout| start.elapsed() < timeout) {
             stop.check()?;
             output::check_reader()?;
-            let Some(event) = monitor.recv_timeout(GLANCE) else { continue };
+            let Ok(event) = monitor.recv_timeout(GLANCE) else { continue };
             let (word, node) = match &event {
                 NodeEvent::Joined { node, .. } => ("joined", node),
                 NodeEvent::Left { node, .. } => ("left", node),
@@ -164,7 +164,7 @@ impl Survey {
         let (mut enough, mut has_broker) = (FIRST, false);
         while let Some(left) = self.timeout.unwrap_or(enough).checked_sub(start.elapsed()) {
             stop.check()?;
-            match monitor.recv_timeout(left.min(GLANCE)) {
+            match monitor.recv_timeout(left.min(GLANCE)).ok() {
                 Some(NodeEvent::Joined { .. }) => enough = LAST.min(start.elapsed() + QUIET),
                 Some(NodeEvent::BrokerUp { .. }) => {
                     (enough, has_broker) = (LAST.min(start.elapsed() + QUIET), true);

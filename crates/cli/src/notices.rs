@@ -5,7 +5,7 @@ use std::thread::{self, JoinHandle};
 use std::time::Instant;
 
 use fanwire::{Endpoint, Event, Monitor, NodeEvent, NodeMonitor, Reason};
-use fanwire_node::backstage::{About, describe};
+use fanwire_node::backstage::{About, describe, reason_name};
 use fanwire_socket::compat::{Remark, Throttle};
 
 /// So many different refusals are remembered, to tell each only once.
@@ -62,7 +62,7 @@ impl Teller {
                     node = node.map(|node| node.id.to_string()),
                     name = node.map(|node| node.name.as_str()),
                     endpoint = endpoint.map(Endpoint::to_string),
-                    reason = reason.map(Reason::to_string),
+                    reason = reason.map(reason_name),
                     count,
                     "{event}{remark}"
                 )

@@ -100,7 +100,7 @@ impl Subscribe {
         if self.at.tuning.verbose {
             inform!("subscribed as {}", node.info()?);
         }
-        let printed = self.print_deliveries(node.receiver()?, format, out, stop);
+        let printed = self.print_deliveries(node.default_receiver()?, format, out, stop);
         let flushed = out.flush();
         node.close()?;
         let _ = events.join();

@@ -25,7 +25,7 @@ fn price(symbol: u64, round: u64) -> [u8; 8] {
 /// Keeps a book until it has every closing price.
 fn desk(name: &str, stall: Duration) -> Result<(), Error> {
     let node = Node::with_options(NodeOptions::new("market")?.name(name)?.queue_bytes(1 << 20)?)?;
-    let mut quotes = node.receiver_for(TopicFilter::prefix("prices."))?;
+    let mut quotes = node.receiver(TopicFilter::prefix("prices."))?;
     thread::sleep(stall);
 
     let mut open = HashMap::<_, _>::from_iter(

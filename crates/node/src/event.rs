@@ -5,8 +5,8 @@ use std::net::SocketAddr;
 use std::sync::Mutex;
 use std::time::{Duration, Instant};
 
-use fanwire_socket::compat::Throttle;
-use fanwire_socket::{Endpoint, Event, Reason};
+use fanwire_socket::compat::{Throttle, next_within};
+use fanwire_socket::{Endpoint, Error, Event, Reason};
 
 use crate::about::describe;
 use crate::{NodeId, NodeInfo, lock};
@@ -160,11 +160,9 @@ impl NodeMonitor {
         self.0.recv().ok()
     }
 
-    /// Like [`Self::recv`], but also `None` once `timeout` has passed.
-    pub fn recv_timeout(&self, timeout: Duration) -> Option<NodeEvent> {
-        Instant::now()
-            .checked_add(timeout)
-            .map_or_else(|| self.recv(), |end| self.0.recv_deadline(end).ok())
+    /// Like [`Self::recv`], but fails with [`Error::Timeout`] or [`Error::Closed`].
+    pub fn recv_timeout(&self, timeout: Duration) -> Result<NodeEvent, Error> {
+        next_within(&self.0, timeout)
     }
 
     /// The next event, if one is waiting.

@@ -123,7 +123,7 @@ impl Node {
     }
 
     /// Subscribes to one topic, or to all with [a prefix](TopicFilter::prefix). Doing so again changes
-    /// nothing. The messages wait for [`Self::receiver`], unless a callback or a receiver of their own
+    /// nothing. The messages wait for [`Self::default_receiver`], unless a callback or a receiver of their own
     /// takes them.
     pub fn register_sub(&self, topic: impl Into<TopicFilter>) -> Result<(), Error> {
         let filter = topic.into();
@@ -138,7 +138,7 @@ impl Node {
     }
 
     /// Has `callback` called with each message and gap of a topic or prefix, starting with any that wait
-    /// for [`Self::receiver`]. It subscribes, if that has not been done.
+    /// for [`Self::default_receiver`]. It subscribes, if that has not been done.
     ///
     /// A callback has a queue of its own, and runs on a thread that does no networking, one call at a
     /// time. If it panics, that is [an event](crate::NodeEvent::CallbackPanicked) and it is called again.
@@ -148,13 +148,12 @@ impl Node {
         topic: impl Into<TopicFilter>,
         callback: impl FnMut(Delivery) + Send + 'static,
     ) -> Result<(), Error> {
-        self.receiver_for(topic)
-            .map(|receiver| self.runtime.pool.spawn(receiver, Box::new(callback)))
+        self.receiver(topic).map(|receiver| self.runtime.pool.spawn(receiver, Box::new(callback)))
     }
 
-    /// The messages and gaps of all subscriptions that no callback or [`Self::receiver_for`] takes.
+    /// The messages and gaps of all subscriptions that no callback or [`Self::receiver`] takes.
     /// Several such receivers share them out.
-    pub fn receiver(&self) -> Result<Receiver, Error> {
+    pub fn default_receiver(&self) -> Result<Receiver, Error> {
         self.runtime.with_intake(|intake| {
             Receiver::new(intake.general_queue(), true, self.runtime.incarnation)
         })
@@ -162,7 +161,7 @@ impl Node {
 
     /// Like [`Self::notify`], but the program reads the queue itself. A subscription that was made only
     /// for the receiver ends with it.
-    pub fn receiver_for(&self, topic: impl Into<TopicFilter>) -> Result<Receiver, Error> {
+    pub fn receiver(&self, topic: impl Into<TopicFilter>) -> Result<Receiver, Error> {
         let filter = topic.into();
         let queue = self.runtime.change_intake(|intake, now| intake.add_queue(&filter, now))?;
         Ok(Receiver::new(queue, false, self.runtime.incarnation))

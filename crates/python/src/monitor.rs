@@ -1,7 +1,5 @@
 //! The events of a socket or a node.
 
-use std::pin::pin;
-use std::task::{Context, Poll, Waker};
 use std::time::Duration;
 
 use fanwire::{Error, NodeEvent, NodeMonitor};
@@ -40,23 +38,9 @@ impl Monitor {
         if !self.1.is_current() {
             return Err(Error::Forked);
         }
-        let event = match &self.0 {
+        match &self.0 {
             Events::Socket(monitor) => monitor.recv_timeout(timeout).map(NodeEvent::Socket),
             Events::Node(monitor) => monitor.recv_timeout(timeout),
-        };
-        // Only the future tells the end from a timeout.
-        let next = async {
-            match (event, &self.0) {
-                (Some(event), _) => Some(event),
-                (None, Events::Socket(monitor)) => {
-                    monitor.recv_async().await.map(NodeEvent::Socket)
-                }
-                (None, Events::Node(monitor)) => monitor.recv_async().await,
-            }
-        };
-        match pin!(next).poll(&mut Context::from_waker(Waker::noop())) {
-            Poll::Ready(event) => event.ok_or(Error::Closed),
-            Poll::Pending => Err(Error::Timeout),
         }
     }
 }

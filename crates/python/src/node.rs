@@ -232,8 +232,8 @@ impl Receiver {
 
     fn _open(&self, node: &Bound<'_, Node>, topic: Option<&str>, prefix: bool) -> PyResult<()> {
         let receiver = node.get().call(node.py(), |node| match topic {
-            Some(topic) => node.receiver_for(filter(topic, prefix)),
-            None => node.receiver(),
+            Some(topic) => node.receiver(filter(topic, prefix)),
+            None => node.default_receiver(),
         })?;
         self.inbox.open(node.py(), Deliveries { receiver, last: None }, None)
     }

@@ -55,8 +55,8 @@ pub enum Error {
     /// The node has not registered this topic for publishing.
     #[error("the topic {0:?} is not registered; call register_pub first")]
     NotRegistered(String),
-    /// The node has been closed, or the subscription has been withdrawn.
-    #[error("the node or the subscription is closed")]
+    /// The node has been closed, the subscription has been withdrawn, or a monitor has no more to tell.
+    #[error("the node, the subscription or the monitor is closed")]
     Closed,
     /// A configuration file or variable is wrong. The text names the place and what was expected.
     #[error("{0}")]

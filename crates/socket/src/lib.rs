@@ -15,7 +15,6 @@ mod engine;
 mod error;
 mod event;
 mod handle;
-
 mod message;
 mod monitor;
 mod options;
@@ -30,7 +29,6 @@ mod transport;
 pub use endpoint::{Endpoint, EndpointError};
 pub use error::Error;
 pub use event::{Event, Reason};
-
 pub use message::{
     Gap, Message, Multipart, OwnedMessage, Part, Payload, Received, RoutingId, Upstream,
 };

@@ -1,10 +1,12 @@
 //! Watching a socket from anywhere.
 
 use std::sync::Weak;
-use std::time::Duration;
+use std::time::{Duration, Instant};
+
+use flume::RecvTimeoutError;
 
 use crate::engine::Shared;
-use crate::{Event, Stats};
+use crate::{Error, Event, Stats};
 
 /// A socket's events from the moment that this was made, and its counters.
 ///
@@ -21,12 +23,9 @@ impl Monitor {
         self.events.recv().ok()
     }
 
-    /// Like [`Self::recv`], but also `None` once `timeout` has passed.
-    pub fn recv_timeout(&self, timeout: Duration) -> Option<Event> {
-        match std::time::Instant::now().checked_add(timeout) {
-            Some(deadline) => self.events.recv_deadline(deadline).ok(),
-            None => self.recv(),
-        }
+    /// Like [`Self::recv`], but fails with [`Error::Timeout`] or [`Error::Closed`].
+    pub fn recv_timeout(&self, timeout: Duration) -> Result<Event, Error> {
+        next_within(&self.events, timeout)
     }
 
     /// The next event, if one is waiting.
@@ -48,5 +47,15 @@ impl Monitor {
             true
         });
         stats
+    }
+}
+
+/// The next of a monitor's events, with the end told from a timeout.
+pub fn next_within<T>(events: &flume::Receiver<T>, timeout: Duration) -> Result<T, Error> {
+    match Instant::now().checked_add(timeout).map(|deadline| events.recv_deadline(deadline)) {
+        Some(Ok(event)) => Ok(event),
+        Some(Err(RecvTimeoutError::Timeout)) => Err(Error::Timeout),
+        Some(Err(RecvTimeoutError::Disconnected)) => Err(Error::Closed),
+        None => events.recv().or(Err(Error::Closed)),
     }
 }

@@ -57,7 +57,7 @@ impl Outflow {
         self.bytes += if *count == 1 { prefix.len() } else { 0 };
         let node = gateway.node()?;
         if self.deliveries.is_none() {
-            self.deliveries = Some(Box::pin(node.receiver()?.into_stream()));
+            self.deliveries = Some(Box::pin(node.default_receiver()?.into_stream()));
             self.events = Some(backstage::troubles(node)?);
         }
         self.wants_all = self.filters.len() > MAX_FILTERS || self.bytes > MAX_FILTER_BYTES;

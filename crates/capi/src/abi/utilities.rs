@@ -57,7 +57,7 @@ unsafe extern "C" fn zmq_z85_decode(place: *mut c_void, text: *const c_char) -> 
 unsafe extern "C" fn zmq_curve_keypair(public: *mut c_char, secret: *mut c_char) -> c_int {
     status(|| unsafe {
         let mut key = curve::Key::default();
-        getrandom::fill(&mut key).map_err(|error| io::Error::other(error.to_string()))?;
+        getrandom::fill(&mut key).map_err(io::Error::from)?;
         put_z85(&curve::public_key(&key), public).and(put_z85(&key, secret))
     })
 }

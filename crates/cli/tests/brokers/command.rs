@@ -13,7 +13,7 @@ fn one_file_moves_a_program_from_the_mesh_to_brokers() {
         std::fs::write("/run/f.toml", format!("cluster = 'fleet'\nbroker = ['{BROKER}']\n"))
             .unwrap();
         let node = Node::with_options(NodeOptions::from_config("/run/f.toml").unwrap()).unwrap();
-        let mut receiver = node.receiver_for("t").unwrap();
+        let mut receiver = node.receiver("t").unwrap();
         let listed = output(script(
             "echo file | fanwire pub --config f.toml --topic t
              echo -e 'cluster = \"fleet\"\\nseed = \"10.0.0.1:1\"' > mesh.toml

@@ -25,7 +25,7 @@ fn one_publisher_reaches_one_subscriber_and_itself() {
     isolated(|_| {
         let _broker = broker("");
         let (publisher, subscriber) = (blocking(), blocking());
-        let mut own = publisher.receiver_for("own").unwrap();
+        let mut own = publisher.receiver("own").unwrap();
         let mut receiver = follow(&publisher, &subscriber, "t");
         thread::scope(|scope| {
             scope.spawn(|| publish(&publisher, "t", 0..1_000_000, 64));
@@ -62,7 +62,7 @@ fn two_publishers_in_one_program_are_told_apart() {
     isolated(|_| {
         let _broker = broker("");
         let (subscriber, publishers) = (node(), [node(), node()]);
-        let mut receiver = subscriber.receiver_for("t").unwrap();
+        let mut receiver = subscriber.receiver("t").unwrap();
         for publisher in &publishers {
             publisher.register_pub("t").unwrap();
             publish(publisher, "t", 0..1000, 8);
@@ -145,8 +145,8 @@ fn a_broker_says_who_publishes_and_wants_what_within_each_cluster() {
         };
         let [publisher, colleague, stranger] =
             ["a", "a", "b"].map(|cluster| named(cluster).unwrap());
-        let mut receivers = [&colleague, &stranger]
-            .map(|node| node.receiver_for(TopicFilter::prefix("t")).unwrap());
+        let mut receivers =
+            [&colleague, &stranger].map(|node| node.receiver(TopicFilter::prefix("t")).unwrap());
         publisher.register_pub_with("t/1", TopicOptions::new().keep_last(2).unwrap()).unwrap();
         let visitor = node();
         let monitor = visitor.monitor().unwrap();

@@ -13,7 +13,7 @@ fn clients_start_first_and_register_again_after_a_restart() {
     isolated(|_| {
         let (publisher, subscriber) = (node(), node());
         let monitor = publisher.monitor().unwrap();
-        let mut receiver = subscriber.receiver_for("t").unwrap();
+        let mut receiver = subscriber.receiver("t").unwrap();
         publisher.register_pub("t").unwrap();
         for (round, signal) in (0..).zip([Signal::KILL, Signal::TERM, Signal::KILL]) {
             told(
@@ -40,7 +40,7 @@ fn with_no_broker_the_history_holds_what_it_can_and_the_rest_is_reported() {
         let blocking = Node::with_options(small.overflow(Overflow::Block).unwrap()).unwrap();
         let (monitor, subscriber) = (dropping.monitor().unwrap(), node());
         let mut receivers =
-            ["dropping", "blocking"].map(|topic| subscriber.receiver_for(topic).unwrap());
+            ["dropping", "blocking"].map(|topic| subscriber.receiver(topic).unwrap());
         dropping.register_pub("dropping").unwrap();
         publish(&dropping, "dropping", 0..1000, 1000);
         let stranded = dropping.stats().unwrap().stranded;

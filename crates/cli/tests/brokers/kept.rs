@@ -22,13 +22,13 @@ fn they_outlive_their_publisher_and_any_one_broker_and_come_once() {
         let publisher = keeper(both(), "t/kept", 2, &["a", "b", "c"]);
         keeper(publisher.clone(), "t/withdrawn", 1, &["x"]);
         let early = both();
-        let mut receiver = early.receiver_for("t/kept").unwrap();
+        let mut receiver = early.receiver("t/kept").unwrap();
         assert_eq!([(); 2].map(|()| text(&mut receiver)), ["t/kept b", "t/kept c"]);
         publisher.unregister_pub("t/withdrawn").unwrap();
         publisher.close().unwrap();
 
         let late = both();
-        let mut receivers = [receiver, late.receiver_for(TopicFilter::prefix("t/")).unwrap()];
+        let mut receivers = [receiver, late.receiver(TopicFilter::prefix("t/")).unwrap()];
         assert_eq!([(); 2].map(|()| text(&mut receivers[1])), ["t/kept b", "t/kept c"]);
         first.kill();
         assert_eq!(

@@ -35,7 +35,7 @@ fn a_stock_publisher_is_told_what_is_wanted_and_reaches_sockets_and_nodes() {
     isolated(|_| {
         let mut broker = broker("");
         let (mut publisher, subscriber) = (Zmq::start(&format!("XPUB connect {BROKER}")), node());
-        let mut receiver = subscriber.receiver_for(TopicFilter::prefix("t")).unwrap();
+        let mut receiver = subscriber.receiver(TopicFilter::prefix("t")).unwrap();
         let wish = |publisher: &mut Zmq| publisher.recv().remove(0);
         assert_eq!(wish(&mut publisher), b"\x01t");
         let mut plain = Zmq::start(&format!("SUB connect {BROKER}"));

@@ -224,7 +224,7 @@ fn names(count: usize) -> Vec<String> {
 fn between_nodes(broker: Option<Process>, topics: usize, rounds: usize, size: usize) -> Usage {
     let [publisher, subscriber] = [(); 2].map(|()| node(broker.is_some()));
     let (names, value, mut receiver) =
-        (names(topics), vec![7; size], subscriber.receiver().unwrap());
+        (names(topics), vec![7; size], subscriber.default_receiver().unwrap());
     names.iter().for_each(|name| subscriber.register_sub(name).unwrap());
     names.iter().for_each(|name| publisher.register_pub(name).unwrap());
     publisher.wait_for_subscribers(&names[topics - 1], 1, PATIENCE).unwrap();
@@ -246,7 +246,7 @@ fn last_values(topics: usize) -> Usage {
     }
     publisher.close().unwrap();
     let subscriber = node(true);
-    let mut receiver = subscriber.receiver_for(TopicFilter::prefix("")).unwrap();
+    let mut receiver = subscriber.receiver(TopicFilter::prefix("")).unwrap();
     (0..topics)
         .for_each(|_| assert!(matches!(receiver.recv_timeout(PATIENCE), Ok(Delivery::Message(_)))));
     Usage::of(broker.id())

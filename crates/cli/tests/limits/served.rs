@@ -180,6 +180,6 @@ impl Sink {
     }
 
     fn node(node: Node) -> Self {
-        Self::Node { receiver: node.receiver_for("t").unwrap(), _node: node }
+        Self::Node { receiver: node.receiver("t").unwrap(), _node: node }
     }
 }

@@ -31,7 +31,7 @@ pub(super) fn examine(
     chart.waiting("asking the brokers", caller.limit);
     let (mut enough, mut is_up, mut listed) = (caller.limit, false, Vec::new());
     while let Some(slice) = chart.slice(start, enough) {
-        let Some(event) = monitor.recv_timeout(slice) else { continue };
+        let Ok(event) = monitor.recv_timeout(slice) else { continue };
         is_up |= matches!(event, NodeEvent::BrokerUp { .. });
         match event {
             NodeEvent::BrokerUp { endpoint, .. } | NodeEvent::BrokerDown { endpoint, .. }

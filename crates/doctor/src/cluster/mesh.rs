@@ -104,7 +104,7 @@ impl Survey {
             let Some(slice) = chart.slice(start, limit.saturating_add(extra)) else {
                 return Ok(survey);
             };
-            let rest = std::iter::from_fn(|| monitor.recv_timeout(Duration::ZERO)).take(MAX_NODES);
+            let rest = std::iter::from_fn(|| monitor.try_recv()).take(MAX_NODES);
             monitor
                 .recv_timeout(slice)
                 .into_iter()

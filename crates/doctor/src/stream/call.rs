@@ -125,8 +125,7 @@ impl Caller<'_> {
 
     fn start(self, out: &mut Vec<u8>) -> Result<Handshake, Trouble> {
         let mut entropy = [0; _];
-        getrandom::fill(&mut entropy)
-            .map_err(|error| Trouble::Dialling(io::Error::other(error.to_string())))?;
+        getrandom::fill(&mut entropy).map_err(|error| Trouble::Dialling(error.into()))?;
         let socket_type = if self.publishes { SocketType::Pub } else { SocketType::Sub };
         let ours = Metadata { socket_type, extension: Some(Extension::default()) };
         let mut handshake = Handshake::start(ours, &[], self.mechanism.clone(), entropy, out);

@@ -20,7 +20,7 @@ pub(super) fn meet(
     let (monitor, start) = (socket.monitor()?, Instant::now());
     socket.connect(endpoint)?;
     let event = std::iter::from_fn(|| chart.slice(start, limit))
-        .find_map(|slice| monitor.recv_timeout(slice));
+        .find_map(|slice| monitor.recv_timeout(slice).ok());
     let (code, remedy) = match &event {
         Some(Event::Connected { .. }) => {
             chart.fact("peer", format!("{endpoint} is Fanwire, and suits a {kind} socket"));

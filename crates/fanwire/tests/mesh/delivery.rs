@@ -80,7 +80,7 @@ fn a_slow_subscriber_is_named_and_harms_no_other() {
 fn busy_topics_do_not_push_a_quiet_ones_last_message_out_of_a_full_queue() {
     isolated(|lab| {
         let node = node(&lab.host(), options().queue_bytes(200_000).unwrap());
-        let mut receiver = node.receiver_for(TopicFilter::prefix("")).unwrap();
+        let mut receiver = node.receiver(TopicFilter::prefix("")).unwrap();
         let lengths = [("quiet", 50), ("busy", 5000), ("late", 1), ("busier", 5000)];
         for (topic, length) in lengths {
             node.register_pub(topic).unwrap();
@@ -117,7 +117,7 @@ fn a_task_waits_for_subscribers_and_for_room_and_closes() {
         thread::scope(|scope| {
             let subscriber = &subscriber;
             let reader = scope.spawn(move || {
-                let mut receiver = subscriber.receiver_for("t").unwrap();
+                let mut receiver = subscriber.receiver("t").unwrap();
                 is_full.recv_timeout(PATIENCE).unwrap();
                 account(&mut receiver, 0..30_000)
             });

@@ -76,8 +76,7 @@ fn a_seed_that_cannot_be_looked_up_is_told() {
 fn a_restart_at_the_same_address_is_a_new_node() {
     isolated(|lab| {
         let (host, watcher) = (lab.host(), node(&lab.host(), options()));
-        let (monitor, mut receiver) =
-            (watcher.monitor().unwrap(), watcher.receiver_for("t").unwrap());
+        let (monitor, mut receiver) = (watcher.monitor().unwrap(), watcher.receiver("t").unwrap());
         for silently in [false, true, false] {
             let publisher = node(&host, options().listen("0.0.0.0:7400").unwrap());
             publisher.register_pub("t").unwrap();
@@ -132,7 +131,7 @@ fn a_closed_tcp_port_is_told() {
         let (publisher, subscriber) = (node(&host, options()), node(&lab.host(), options()));
         let monitor = subscriber.monitor().unwrap();
         publisher.register_pub("t").unwrap();
-        let mut receiver = subscriber.receiver_for("t").unwrap();
+        let mut receiver = subscriber.receiver("t").unwrap();
         publisher.publish("t", "1").unwrap();
         event(&monitor, |event| matches!(event, NodeEvent::Unreachable { .. }).then_some(()));
         assert_eq!(publisher.stats().unwrap().unreached_subscribers, 1);

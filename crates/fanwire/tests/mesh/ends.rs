@@ -13,7 +13,7 @@ use crate::support::*;
 fn a_topic_that_comes_and_goes_at_once_is_delivered_once() {
     isolated(|lab| {
         let [publisher, other] = [(); 2].map(|()| node(&lab.host(), options()));
-        let mut receivers = [&publisher, &other].map(|node| node.receiver_for("t").unwrap());
+        let mut receivers = [&publisher, &other].map(|node| node.receiver("t").unwrap());
         for round in 0..20 {
             publisher.register_pub("t").unwrap();
             publish(&publisher, "t", 0..5, 8);
@@ -32,7 +32,7 @@ fn a_topic_that_comes_and_goes_at_once_is_delivered_once() {
 fn a_blocking_publisher_waits_for_those_that_are_about_to_connect() {
     isolated(|lab| {
         let subscriber = node(&lab.host(), blocking());
-        let mut receiver = subscriber.receiver_for("t").unwrap();
+        let mut receiver = subscriber.receiver("t").unwrap();
         for is_young in [true, false] {
             let publisher = node(&lab.host(), blocking().history_bytes(4096).unwrap());
             if !is_young {
@@ -56,7 +56,7 @@ fn what_leaves_the_history_before_the_first_meeting_is_a_gap() {
         publish(&publisher, "t", 0..10, 8);
         thread::sleep(200 * MS);
         let subscriber = node(&host, options());
-        let mut receiver = subscriber.receiver_for("t").unwrap();
+        let mut receiver = subscriber.receiver("t").unwrap();
         thread::sleep(200 * MS);
         publish(&publisher, "t", 10..1000, 1000);
         host.plug();
@@ -72,7 +72,7 @@ fn a_backlog_crosses_a_slow_link() {
         publisher.register_pub_with("t", TopicOptions::new().keep_last(300).unwrap()).unwrap();
         publish(&publisher, "t", 0..300, 1000);
         let subscriber = node(&host, options());
-        assert_eq!(account(&mut subscriber.receiver_for("t").unwrap(), 0..300), 0);
+        assert_eq!(account(&mut subscriber.receiver("t").unwrap(), 0..300), 0);
         assert_eq!(publisher.stats().unwrap().sent, 300);
     });
 }
@@ -85,12 +85,12 @@ fn a_dropped_receiver_takes_nothing_more_and_a_new_one_gets_what_is_kept() {
         node.register_sub("t").unwrap();
         node.register_pub_with("kept", TopicOptions::new().keep_last(1).unwrap()).unwrap();
         node.publish("kept", "last").unwrap();
-        let mut general = node.receiver().unwrap();
+        let mut general = node.default_receiver().unwrap();
         for number in 0..200 {
-            drop(node.receiver_for("t").unwrap());
+            drop(node.receiver("t").unwrap());
             publish(&node, "t", number..number + 1, 8);
             assert_eq!(account(&mut general, number..number + 1), 0);
-            assert_eq!(text(&mut node.receiver_for("kept").unwrap()), "kept last");
+            assert_eq!(text(&mut node.receiver("kept").unwrap()), "kept last");
         }
     });
 }
@@ -151,7 +151,7 @@ fn a_cancelled_receive_does_not_keep_its_task() {
     }
     isolated(|_| {
         let (node, tasks) = (Node::join("test").unwrap(), [(); 2].map(|()| Arc::new(Task)));
-        let mut receiver = node.receiver().unwrap();
+        let mut receiver = node.default_receiver().unwrap();
         for task in &tasks {
             let (waker, future) =
                 (Waker::from(Arc::clone(task)), std::pin::pin!(receiver.recv_async()));

@@ -46,7 +46,7 @@ fn a_group_serves_those_that_it_reaches_and_tcp_the_others() {
         hosts[3].drop_incoming("udp dport 5555");
         let publisher = on_group(&hosts[0], keyed.clone());
         let subscribers = hosts.each_ref().map(|host| node(host, keyed.clone()));
-        let mut receivers = subscribers.each_ref().map(|node| node.receiver_for("t").unwrap());
+        let mut receivers = subscribers.each_ref().map(|node| node.receiver("t").unwrap());
         let next = warm_up(&publisher, &subscribers[..3]);
         stream(&publisher, &mut receivers, next, 20_000);
         let shares = subscribers.each_ref().map(|node| node.stats().unwrap().received_by_multicast);
@@ -59,7 +59,7 @@ fn a_value_that_is_too_large_is_a_gap_on_a_group_too() {
     isolated(|lab| {
         let publisher = on_group(&lab.host(), options());
         let subscriber = [node(&lab.host(), options().max_message_bytes(256 << 10).unwrap())];
-        let mut receiver = subscriber[0].receiver_for("t").unwrap();
+        let mut receiver = subscriber[0].receiver("t").unwrap();
         let next = warm_up(&publisher, &subscriber);
         publish(&publisher, "t", next..next + 1, 300_000);
         assert_eq!(account(&mut receiver, 0..next + 1), 1);
@@ -72,7 +72,7 @@ fn a_subscriber_that_the_group_stops_reaching_goes_back_to_tcp() {
         let host = lab.host();
         let (publisher, subscriber) =
             (on_group(&lab.host(), blocking()), [node(&host, blocking())]);
-        let mut receiver = [subscriber[0].receiver_for("t").unwrap()];
+        let mut receiver = [subscriber[0].receiver("t").unwrap()];
         let next = warm_up(&publisher, &subscriber);
         host.drop_incoming("udp dport 5555");
         stream(&publisher, &mut receiver, next, 100_000);

@@ -24,7 +24,7 @@ pub fn node(host: &Host, options: NodeOptions) -> Node {
 /// A receiver of a topic that `publisher` registers, once that has seen the subscriber.
 pub fn follow(publisher: &Node, subscriber: &Node, topic: &str) -> Receiver {
     publisher.register_pub(topic).unwrap();
-    let receiver = subscriber.receiver_for(topic).unwrap();
+    let receiver = subscriber.receiver(topic).unwrap();
     publisher.wait_for_subscribers(topic, 1, PATIENCE).unwrap();
     receiver
 }

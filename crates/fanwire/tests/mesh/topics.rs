@@ -18,8 +18,8 @@ fn a_topic_matches_its_whole_name_unless_a_prefix_is_asked_for() {
             publisher.register_pub(topic).unwrap();
             publisher.publish(topic, "1").unwrap();
         }
-        assert_eq!(text(&mut exact.receiver().unwrap()), "a 1");
-        let mut all = wide.receiver().unwrap();
+        assert_eq!(text(&mut exact.default_receiver().unwrap()), "a 1");
+        let mut all = wide.default_receiver().unwrap();
         assert_eq!([text(&mut all), text(&mut all)], ["ab 1", "a 1"]);
         assert_eq!([&exact, &wide].map(|node| node.stats().unwrap().received), [1, 2]);
     });

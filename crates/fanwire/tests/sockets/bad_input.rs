@@ -142,7 +142,7 @@ fn after_a_refusal_only_the_program_can_ask_for_another_try() {
     refusing.write_all(&[&opening("PUB", b"")[..64], b"\x04\x09\x05ERROR\x02no"].concat()).unwrap();
     assert_eq!(failure(&monitor), "the peer refused the connection: no");
     listener.set_nonblocking(true).unwrap();
-    assert!(monitor.recv_timeout(100 * MS).is_none() && listener.accept().is_err());
+    assert!(monitor.recv_timeout(100 * MS).is_err() && listener.accept().is_err());
 
     subscriber.connect(&endpoint).unwrap();
     listener.set_nonblocking(false).unwrap();

@@ -42,7 +42,7 @@ fn what_waits_in_the_kernel_survives_heartbeats_to_a_publisher_that_has_gone() {
     eventually(|| subscriber.stats().unwrap().received == 1);
     (1..100).for_each(|number| publisher.send(numbered(number, 100)).unwrap());
     assert!(publisher.close().unwrap().is_complete());
-    assert!(subscriber.monitor().unwrap().recv_timeout(1000 * MS).is_none());
+    assert!(subscriber.monitor().unwrap().recv_timeout(1000 * MS).is_err());
     assert_eq!(account(&mut subscriber, 100), 0);
 }
 

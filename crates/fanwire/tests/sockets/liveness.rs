@@ -76,7 +76,7 @@ fn libzmqs_own_heartbeats_are_answered() {
     stock.subscribe("");
     publisher.wait_for_subscribers("", 1, PATIENCE).unwrap();
     let monitor = publisher.monitor().unwrap();
-    assert!(monitor.recv_timeout(2000 * MS).is_none());
+    assert!(matches!(monitor.recv_timeout(2000 * MS), Err(fanwire::Error::Timeout)));
     // Its PINGs promised traffic, so even a frozen process on a live host is noticed.
     stock.process.signal(fanwire_testkit::Signal::STOP);
     assert_eq!(disconnected(&monitor).1, Reason::TimedOut);

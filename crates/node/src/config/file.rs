@@ -21,7 +21,7 @@ fn parse(text: &str, path: &Path) -> Result<Vec<Setting>, String> {
     };
     let table = DeTable::parse(text).map_err(|error| {
         let start = error.span().map_or(0, |span| span.start);
-        let hint = "a line is written as in cluster = \"fleet\"";
+        let hint = hint(text.get(start..).and_then(|rest| rest.lines().next()).unwrap_or_default());
         format!("{}: {}; {hint}", place(start), error.message().trim_end())
     })?;
     let mut entries: Vec<_> = table.get_ref().iter().collect();
@@ -52,6 +52,17 @@ fn parse(text: &str, path: &Path) -> Result<Vec<Setting>, String> {
         }
     }
     Ok(settings)
+}
+
+/// Text pasted from a page or a word processor has characters that only look right.
+fn hint(rest_of_line: &str) -> &'static str {
+    if rest_of_line.contains(['“', '”', '‘', '’']) {
+        "it has curly quotes, where \" is needed"
+    } else if rest_of_line.contains(|it: char| it.is_whitespace() && !it.is_ascii()) {
+        "it has a no-break space, where a plain one is needed"
+    } else {
+        "a line is written as in cluster = \"fleet\""
+    }
 }
 
 fn as_text(value: &DeValue<'_>, shape: Shape, file: &Path) -> Option<String> {
@@ -95,6 +106,9 @@ mod tests {
             ("\nclustre = \"x\"", 2, "did you mean cluster?"),
             ("zzz = 1", 1, "expected one of cluster, name"),
             ("cluster = fleet", 1, "as in cluster = \"fleet\""),
+            ("cluster = “fleet”", 1, "curly quotes"),
+            ("cluster\u{a0}= \"fleet\"", 1, "no-break space"),
+            ("\ncluster = \"fleet\"\u{a0}", 2, "no-break space"),
             ("cluster = 7", 1, "expected a value as in cluster = \"fleet\""),
             ("seed = [\n\"a:1\",\n\"b\"]", 3, "HOST:PORT"),
             ("\n\nhops = 256", 3, "from 1 to 255"),

@@ -123,7 +123,7 @@ impl Wake for Signal {
 impl Runtime {
     pub(crate) fn start(options: &NodeOptions) -> Result<Arc<Self>, Error> {
         options.check()?;
-        let id = NodeId(getrandom::u64().map_err(|error| io::Error::other(error.to_string()))?);
+        let id = NodeId(getrandom::u64().map_err(io::Error::from)?);
         let Sockets { client, groups, mesh } = Sockets::open(id, options)?;
         let (events, exchange) = (Arc::new(Events::new()), Arc::new(Signal::new()?));
         let courier = mesh.as_ref().map_or(&client, |mesh| &mesh.server).courier();

@@ -56,9 +56,9 @@ fn subscribe(member: &'static Member, node: Node, topics: Topics) -> Outcome {
     let receiver = match topics {
         Topics::Both => {
             node.notify(TopicFilter::prefix(""), move |delivery| note(member, &delivery))?;
-            node.receiver()?
+            node.default_receiver()?
         }
-        _ => node.receiver_for(topics.name())?,
+        _ => node.receiver(topics.name())?,
     };
     member.spawn(move |member| {
         receiver.for_each(|delivery| note(member, &delivery));

@@ -20,6 +20,7 @@ pub use throttle::{Remark, Throttle};
 pub use crate::engine::Burst;
 pub use crate::handle::Moderation;
 pub use crate::message::Origin;
+pub use crate::monitor::next_within;
 pub use crate::security::gate::Verdict;
 pub use crate::sockets::{AnySocket, Lent};
 

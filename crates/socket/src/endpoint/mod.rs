@@ -87,6 +87,7 @@ impl Endpoint {
     }
 }
 
+#[doc(hidden)]
 impl From<Address> for Endpoint {
     fn from(address: Address) -> Self {
         let text = match &address {

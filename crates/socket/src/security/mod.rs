@@ -116,6 +116,6 @@ impl Options {
 /// Bytes from the operating system's secure generator.
 pub(crate) fn random<const N: usize>() -> io::Result<[u8; N]> {
     let mut bytes = [0; N];
-    getrandom::fill(&mut bytes).map_err(|error| io::Error::other(error.to_string()))?;
+    getrandom::fill(&mut bytes)?;
     Ok(bytes)
 }

@@ -53,7 +53,7 @@ impl Drop for Listener {
 }
 
 pub(super) fn random_name() -> io::Result<String> {
-    let number = getrandom::u64().map_err(|error| io::Error::other(error.to_string()))?;
+    let number = getrandom::u64()?;
     Ok(format!("fanwire-{number:016x}"))
 }
 

@@ -65,10 +65,7 @@ impl<'a> Inlet<'a> {
     pub(super) fn open(order: &'a Order) -> Outcome<(Self, Option<Endpoint>)> {
         if order.run.route == Route::Broker {
             let node = node(order)?;
-            return Ok((
-                Self::Node { receiver: node.receiver_for(&*order.topic)?, _node: node },
-                None,
-            ));
+            return Ok((Self::Node { receiver: node.receiver(&*order.topic)?, _node: node }, None));
         }
         let mut subscriber = Subscriber::new()?;
         subscriber.subscribe(&order.topic)?;

@@ -81,7 +81,7 @@ impl Requests {
         }
     }
 
-    /// Notes that a packet which had come is missing again. It takes the turn of any later request.
+    /// Withdraws the requests from `sqn` on, so that [`Self::cover`] looks at those packets afresh.
     pub(super) fn rewind(&mut self, sqn: u64) {
         self.cursor = self.cursor.min(sqn);
         self.open.split_off(&sqn);

@@ -102,8 +102,11 @@ impl Stream {
         }
         let first = if common.config.peer_repair { Whom::Neighbours } else { Whom::Source };
         let timing = self.timing(common);
+        // A full window would drop what is newer than it holds, and each try would slow the next.
+        let newest = self.held.keys().next_back().filter(|&&it| !share.may_hold && it > self.have);
+        newest.into_iter().for_each(|&newest| self.requests.rewind(newest));
         self.requests.cover(
-            self.have..self.end,
+            self.have..newest.copied().unwrap_or(self.end),
             |sqn| self.held.contains_key(&sqn),
             first,
             timing,

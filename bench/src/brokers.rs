@@ -12,7 +12,7 @@ use rustix::process::{Resource, getrlimit, setrlimit};
 
 use crate::job::PATIENCE;
 use crate::metric::{Measurements, Metric};
-use crate::worker::usage::{cpu_ns_of, peak_memory_mib, traffic};
+use crate::usage::{cpu_ns_of, peak_memory_mib, traffic};
 
 const PUBLISHERS: usize = 90;
 const PERIOD: Duration = Duration::from_millis(10);

@@ -7,8 +7,9 @@ use anyhow::{Result, ensure};
 use clap::builder::PossibleValuesParser;
 use clap::{Parser, value_parser};
 
-use crate::contenders::{self, Entry, Side, broker};
+use crate::contenders::{Entry, Side, broker};
 use crate::job::Job;
+use crate::roster;
 use crate::rows::{ROWS, Row};
 
 /// Measures Fanwire against its peers and a raw socket.
@@ -62,7 +63,7 @@ impl Arguments {
 
     fn contenders(&self, row: &Row) -> Vec<&'static Entry> {
         let named = |name| self.contender.iter().any(|chosen| chosen == name);
-        (contenders::ALL.iter())
+        (roster::ALL.iter())
             .filter(|entry| self.contender.is_empty() || named(entry.name))
             .filter(|entry| entry.is_program == row.workload.program.is_some())
             .filter(|entry| entry.side == Side::Subject || !row.workload.is_cluster())
@@ -80,7 +81,7 @@ fn row_names() -> String {
 }
 
 fn contender_names() -> PossibleValuesParser {
-    PossibleValuesParser::new(contenders::ALL.iter().map(|entry| entry.name))
+    PossibleValuesParser::new(roster::ALL.iter().map(|entry| entry.name))
 }
 
 fn parse_duration(text: &str) -> Result<Duration> {

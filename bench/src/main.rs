@@ -12,11 +12,14 @@ mod mesh;
 mod metric;
 mod plot;
 mod results;
+mod roster;
 mod rows;
 mod runner;
+mod summary;
 mod table;
 mod target;
 mod topics;
+mod usage;
 mod worker;
 mod workload;
 
@@ -42,7 +45,7 @@ fn main() -> Result<()> {
         return Ok(());
     }
     match (&arguments.worker, &arguments.member) {
-        (Some(job), _) => (contenders::find(&job.contender)?.work)(job),
+        (Some(job), _) => (roster::find(&job.contender)?.work)(job),
         (_, Some(orders)) => fanwire_fleet::member::run(orders).map_err(|error| anyhow!("{error}")),
         _ => benchmark(&arguments),
     }

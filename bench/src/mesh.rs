@@ -8,7 +8,7 @@ use anyhow::{Context, Result, ensure};
 use fanwire_fleet::{Fleet, NEWCOMER, Network, Reports};
 
 use crate::metric::{Measurements, Metric};
-use crate::worker::usage::{peak_memory_mib, traffic};
+use crate::usage::{peak_memory_mib, traffic};
 
 /// Asking the members would disturb them, so each step is left alone for longer than it should take.
 const UNDISTURBED: Duration = Duration::from_secs(2);

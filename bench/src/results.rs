@@ -5,6 +5,7 @@ use serde::Serialize;
 use crate::contenders::{Entry, Side};
 use crate::metric::{Measurements, Metric};
 use crate::rows::Row;
+use crate::summary::Summary;
 use crate::target::{Target, Verdict};
 
 /// One contender's runs of one row.
@@ -43,25 +44,6 @@ pub struct Figure {
     pub summaries: Vec<Summary>,
     /// The targets that could be judged.
     pub verdicts: Vec<Verdict>,
-}
-
-/// One contender's values of one metric.
-#[derive(Serialize)]
-pub struct Summary {
-    /// Its name.
-    pub contender: &'static str,
-    /// Its place in comparisons.
-    pub side: Side,
-    /// The middle value.
-    pub median: f64,
-    /// The smallest.
-    pub min: f64,
-    /// The largest.
-    pub max: f64,
-    /// All of them, in the order measured.
-    pub values: Vec<f64>,
-    /// Runs that gave no value.
-    pub failed_runs: usize,
 }
 
 impl Series {

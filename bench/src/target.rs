@@ -4,7 +4,7 @@ use serde::Serialize;
 
 use crate::contenders::Side;
 use crate::metric::Metric;
-use crate::results::Summary;
+use crate::summary::Summary;
 
 /// What Fanwire should reach.
 #[derive(Clone, Copy)]

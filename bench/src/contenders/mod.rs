@@ -1,74 +1,40 @@
-//! The libraries under test. To add one, implement the three traits and list it in [`ALL`].
+//! The libraries under test. To add one, implement the three traits and list it in the roster.
 
 #[cfg(feature = "aeron")]
-mod aeron;
+pub mod aeron;
 pub mod broker;
 pub mod c_program;
-mod fanwire;
+pub mod fanwire;
 mod kernel_buffer;
-mod libzmq;
-mod node;
-mod omq;
+pub mod libzmq;
+pub mod node;
+pub mod omq;
 pub mod python;
-mod raw;
+pub mod raw;
 #[cfg(feature = "rzmq")]
-mod rzmq;
-mod scraped;
-mod spinning;
-mod threaded;
+pub mod rzmq;
+pub mod scraped;
+pub mod spinning;
+pub mod threaded;
 #[cfg(feature = "zenoh")]
-mod zenoh;
+pub mod zenoh;
 #[cfg(feature = "zmq-rs")]
-mod zmq_rs;
+pub mod zmq_rs;
 
 use std::thread;
 use std::time::Duration;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Result, bail};
 use serde::Serialize;
 
 use crate::job::Job;
-use crate::worker::{self, usage::monotonic_ns};
+use crate::usage::monotonic_ns;
 use crate::workload::Workload;
 
 const ROOT: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/..");
 
 /// Fanwire again, with a tenth of the row's subscribers or subscriptions.
 pub const TENTH: &str = "tenth";
-
-/// Every contender, in the order of the tables' columns.
-pub const ALL: &[Entry] = &[
-    Entry::of::<fanwire::Fanwire<false>>(),
-    Entry::of::<spinning::Spinning>(),
-    Entry::of::<fanwire::Fanwire<true>>(),
-    Entry {
-        name: TENTH,
-        side: Side::Reference,
-        supports: Workload::is_scaled,
-        ..Entry::of::<fanwire::Fanwire<false>>()
-    },
-    Entry::of::<threaded::Threaded>(),
-    Entry::of::<scraped::Scraped>(),
-    Entry::of::<::fanwire::Node>(),
-    Entry::of::<broker::Brokered>(),
-    Entry::of::<libzmq::Libzmq>(),
-    Entry::of::<omq::Omq>(),
-    #[cfg(feature = "aeron")]
-    Entry::of::<aeron::Aeron<false>>(),
-    #[cfg(feature = "aeron")]
-    Entry::of::<aeron::Aeron<true>>(),
-    #[cfg(feature = "rzmq")]
-    Entry::of::<rzmq::Rzmq>(),
-    #[cfg(feature = "zmq-rs")]
-    Entry::of::<zmq_rs::ZmqRs>(),
-    #[cfg(feature = "zenoh")]
-    Entry::of::<zenoh::Zenoh>(),
-    Entry::of::<raw::Raw>(),
-    c_program::FANWIRE,
-    c_program::LIBZMQ,
-    python::FANWIRE,
-    python::PYZMQ,
-];
 
 /// A messaging library, set up for one workload in one process.
 pub trait Contender: Sized + Sync {
@@ -152,22 +118,4 @@ pub struct Entry {
     pub supports: fn(Workload) -> bool,
     /// The worker, compiled for this contender.
     pub work: fn(&Job) -> Result<()>,
-}
-
-impl Entry {
-    const fn of<C: Contender>() -> Self {
-        Self {
-            name: C::NAME,
-            side: C::SIDE,
-            is_program: false,
-            supports: C::supports,
-            work: worker::work::<C>,
-        }
-    }
-}
-
-/// The contender called `name`.
-pub fn find(name: &str) -> Result<&'static Entry> {
-    let entry = ALL.iter().find(|entry| entry.name == name);
-    entry.with_context(|| format!("no contender is called {name}"))
 }

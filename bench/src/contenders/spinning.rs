@@ -7,7 +7,7 @@ use fanwire::{Error, Options, Overflow, Subscriber, XPublisher};
 
 use super::{Contender, Publish, Side};
 use crate::job::PATIENCE;
-use crate::worker::usage::monotonic_ns;
+use crate::usage::monotonic_ns;
 use crate::workload::Workload;
 
 /// The options of both ends.

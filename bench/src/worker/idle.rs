@@ -5,11 +5,12 @@ use std::time::Instant;
 
 use anyhow::Result;
 
+use super::WARM_UP;
 use super::session::{Session, report};
-use super::{WARM_UP, usage};
 use crate::contenders::Contender;
 use crate::job::PATIENCE;
 use crate::metric::Metric;
+use crate::usage;
 
 /// Sleeps outside the library.
 pub fn publish<C: Contender>(session: &Session<C>) -> Result<()> {

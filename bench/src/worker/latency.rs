@@ -8,10 +8,10 @@ use anyhow::Result;
 
 use super::WARM_UP;
 use super::session::{Session, report};
-use super::usage::monotonic_ns;
 use crate::contenders::{Contender, Publish};
 use crate::job::{Job, PATIENCE};
 use crate::metric::Metric;
+use crate::usage::monotonic_ns;
 
 const BURST_LENGTH: usize = 10;
 const BURST_PAUSE: Duration = Duration::from_millis(1);

@@ -6,7 +6,6 @@ mod message;
 mod rival;
 mod session;
 mod stream;
-pub mod usage;
 
 use std::time::Duration;
 

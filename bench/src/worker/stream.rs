@@ -7,12 +7,12 @@ use anyhow::Result;
 
 use super::message::{Outbox, set_number};
 use super::session::{Session, ready, report};
-use super::{WARM_UP, link_share, usage};
+use super::{WARM_UP, link_share};
 use crate::contenders::{Contender, Publish};
 use crate::job::{Job, PATIENCE};
 use crate::metric::{Measurements, Metric};
 use crate::workload::{Pattern, Workload};
-use crate::{allocations, topics};
+use crate::{allocations, topics, usage};
 
 /// The clock is read after this many bytes: once in 4,096 messages of 64 B.
 const BYTES_BETWEEN_CLOCKS: usize = 256 * 1024;

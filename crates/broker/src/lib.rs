@@ -9,6 +9,7 @@
 
 mod options;
 mod plain;
+mod ports;
 mod server;
 
 pub use options::BrokerOptions;

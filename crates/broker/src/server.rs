@@ -5,14 +5,15 @@ use std::task::{Wake, Waker};
 use std::time::{Duration, Instant};
 use std::{fmt, io, thread};
 
-use fanwire_node::relay::{ConnId, NODES_PREFIX, Ports, Report, Switch};
+use fanwire_node::relay::{ConnId, NODES_PREFIX, Report, Switch};
 use fanwire_node::{Metrics, NodeEvent, backstage};
-use fanwire_socket::compat::{AnySocket, Courier, SocketType, peer_id};
+use fanwire_socket::compat::{AnySocket, SocketType, peer_id};
 use fanwire_socket::{Endpoint, Error, Event, Monitor, Reason, Received, Upstream};
 use fanwire_sys::poll::{Epoll, Flag, Interest};
 
 use crate::BrokerOptions;
 use crate::plain::Plain;
+use crate::ports::Sockets;
 
 const SOCKET: u64 = 0;
 const GATEWAY: u64 = 1;
@@ -44,9 +45,6 @@ pub struct Broker {
     due: Option<Duration>,
     has_threads: bool,
 }
-
-#[derive(Debug)]
-pub(crate) struct Sockets(Courier);
 
 /// Rung when the gateway has messages.
 #[derive(Debug)]
@@ -234,24 +232,6 @@ impl Broker {
             event => tell(Notice::Event(NodeEvent::Socket(event))),
         }
         Ok(())
-    }
-}
-
-impl Ports for Sockets {
-    fn send(&mut self, conn: ConnId, frames: &[u8]) {
-        self.0.send_to(peer_id(conn), frames);
-    }
-
-    fn backlog(&self, conn: ConnId) -> usize {
-        self.0.backlog(peer_id(conn))
-    }
-
-    fn expel(&mut self, conn: ConnId, why: &str) {
-        self.0.expel(peer_id(conn), why);
-    }
-
-    fn crowd(&self, topic: &str) -> usize {
-        self.0.subscribers(topic.as_bytes())
     }
 }
 

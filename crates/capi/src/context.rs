@@ -12,8 +12,8 @@ use fanwire_socket::compat::{self, Remote};
 use fanwire_sys::poll::{Flag, wait_interruptibly};
 
 use crate::errno::{Errno, Outcome};
-use crate::loans::Loans;
 use crate::lock;
+use crate::message::loans::Loans;
 
 pub(crate) const IO_THREADS: c_int = 1;
 const MAX_SOCKETS: c_int = 2;

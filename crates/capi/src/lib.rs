@@ -7,7 +7,6 @@
 mod abi;
 mod context;
 mod errno;
-mod loans;
 #[allow(unsafe_code, reason = "a message can hold a C program's memory")]
 mod message;
 mod monitor;

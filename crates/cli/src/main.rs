@@ -5,6 +5,7 @@
 #[macro_use]
 mod logs;
 
+mod attachment;
 mod bench;
 mod broker;
 mod cluster;

@@ -13,10 +13,11 @@ use fanwire::{
 };
 use fanwire_node::backstage;
 
+use crate::attachment::Attachment;
 use crate::cluster::{self, History, needs_cluster, needs_socket};
 use crate::failure::{Failure, Outcome};
 use crate::input::Input;
-use crate::settings::{Attachment, Framing, set};
+use crate::settings::{Framing, set};
 use crate::stop::{GLANCE, Stop};
 use crate::{notices, units};
 

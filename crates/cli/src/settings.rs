@@ -6,81 +6,11 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use clap::{ArgGroup, Args, ValueEnum};
-use fanwire::{Endpoint, Error, NodeOptions, OptionError, Options, Overflow, SharedKey};
-use fanwire_node::backstage;
+use clap::{Args, ValueEnum};
+use fanwire::{Endpoint, Error, OptionError, Options, Overflow, SharedKey};
 
-use crate::cluster::{Cluster, needs_socket};
-use crate::config::Config;
-use crate::curve::Curve;
 use crate::failure::{Failure, Outcome};
-use crate::monitoring::Monitoring;
 use crate::units;
-
-/// What `pub` and `sub` have in common: they are either a plain socket or a node.
-#[derive(Debug, Args)]
-#[command(group = ArgGroup::new("where").args(["bind", "connect", "cluster", "broker", "zookeeper"]).required(true).multiple(true))]
-pub(crate) struct Attachment {
-    #[command(flatten)]
-    pub(crate) place: Where,
-    #[command(flatten)]
-    config: Config,
-    #[command(flatten)]
-    cluster: Cluster,
-    #[command(flatten)]
-    pub(crate) multicast: Multicast,
-    #[command(flatten)]
-    curve: Curve,
-    #[command(flatten)]
-    pub(crate) tuning: Tuning,
-    #[command(flatten)]
-    pub(crate) monitoring: Monitoring,
-}
-
-impl Attachment {
-    /// The options, apart from the overflow policy.
-    pub(crate) fn socket_options(&self) -> Outcome<Options> {
-        let options = self.multicast.apply(self.tuning.options()?, self.place.endpoints())?;
-        self.curve.apply(options, &self.place)
-    }
-
-    pub(crate) fn uses_brokers(&self) -> bool {
-        self.cluster.uses_brokers()
-    }
-
-    /// The node's options, if a cluster or a broker is named.
-    pub(crate) fn node_options(&self) -> Outcome<Option<NodeOptions>> {
-        let Self { place, multicast, tuning, .. } = self;
-        let Some(options) = self.cluster.options(multicast.key_file.as_deref())? else {
-            return Ok(None);
-        };
-        needs_socket([
-            ("--bind", !place.bind.is_empty()),
-            ("--connect", !place.connect.is_empty()),
-            ("--peer-repair", multicast.peer_repair),
-            ("CURVE", self.curve.is_set()),
-            ("--liveness", tuning.liveness.is_some()),
-            ("--kernel-send-buffer", tuning.kernel_send_buffer.is_some()),
-            ("--kernel-receive-buffer", tuning.kernel_receive_buffer.is_some()),
-            ("--spin", tuning.spin),
-            ("--shm-user", !tuning.shm_user.is_empty()),
-        ])?;
-        let options = set(options, "--rate", multicast.rate, NodeOptions::rate)?;
-        let options = set(options, "--recovery", multicast.recovery, NodeOptions::recovery)?;
-        let options = set(options, "--hops", multicast.hops, NodeOptions::hops)?;
-        let options = set(options, "--queue-bytes", tuning.queue_bytes, NodeOptions::queue_bytes)?;
-        let options = set(
-            options,
-            "--max-message-bytes",
-            tuning.max_message_bytes,
-            NodeOptions::max_message_bytes,
-        )?;
-        let policy = tuning.overflow.map_or(Overflow::Block, Overflow::from);
-        let options =
-            if tuning.overflow.is_none() { backstage::impatient(options) } else { options };
-        set(options, "--overflow", Some(policy), NodeOptions::overflow).map(Some)
-    }
-}
 
 #[derive(Debug, Args)]
 #[command(next_help_heading = "Where")]
@@ -124,19 +54,19 @@ impl Where {
 pub(crate) struct Multicast {
     /// A ceiling for sending, such as 500mbit [default: none, the rate adapts]
     #[arg(long, value_name = "R", value_parser = units::rate)]
-    rate: Option<u64>,
+    pub(crate) rate: Option<u64>,
     /// How long a lost packet can be repaired [default: 10s]
     #[arg(long, value_name = "D", value_parser = units::duration)]
-    recovery: Option<Duration>,
+    pub(crate) recovery: Option<Duration>,
     /// The TTL: 1 stays on the subnet, 2 crosses one router [default: 1]
     #[arg(long, value_name = "N")]
-    hops: Option<u32>,
+    pub(crate) hops: Option<u32>,
     /// Encrypt a group or a cluster with the key in this file, which `fanwire keygen` makes
     #[arg(long, value_name = "F")]
-    key_file: Option<PathBuf>,
+    pub(crate) key_file: Option<PathBuf>,
     /// Repair other subscribers' losses, and ask them before the publisher
     #[arg(long)]
-    peer_repair: bool,
+    pub(crate) peer_repair: bool,
 }
 
 impl Multicast {
@@ -199,35 +129,35 @@ impl Multicast {
 pub(crate) struct Tuning {
     /// What a full queue causes [default: block, but with brokers not for a reader that is far too slow; for proxy, drop-newest]
     #[arg(long, value_name = "POLICY", ignore_case = true)]
-    overflow: Option<Policy>,
+    pub(crate) overflow: Option<Policy>,
     /// The size of each queue [default: 16MiB]
     #[arg(long, value_name = "SIZE", value_parser = units::size)]
-    queue_bytes: Option<usize>,
+    pub(crate) queue_bytes: Option<usize>,
     /// The largest message [default: 64MiB]
     #[arg(long, value_name = "SIZE", value_parser = units::size)]
     pub(crate) max_message_bytes: Option<usize>,
     /// How long a peer may give no sign of life; 0s for ever [default: 6s]
     #[arg(long, value_name = "D", value_parser = units::duration)]
-    liveness: Option<Duration>,
+    pub(crate) liveness: Option<Duration>,
     /// The kernel's send buffer for each peer
     #[arg(long, value_name = "SIZE", value_parser = units::size)]
-    kernel_send_buffer: Option<usize>,
+    pub(crate) kernel_send_buffer: Option<usize>,
     /// The kernel's receive buffer for each peer
     #[arg(long, value_name = "SIZE", value_parser = units::size)]
-    kernel_receive_buffer: Option<usize>,
+    pub(crate) kernel_receive_buffer: Option<usize>,
     /// Share shm:// with the processes of this user too, by number; repeatable
     #[arg(long, value_name = "UID")]
-    shm_user: Vec<u32>,
+    pub(crate) shm_user: Vec<u32>,
     /// Poll instead of sleeping, which keeps a core busy
     #[arg(long)]
-    spin: bool,
+    pub(crate) spin: bool,
     /// Tell every event, not only troubles
     #[arg(long, short)]
     pub(crate) verbose: bool,
 }
 
 #[derive(Debug, Clone, Copy, ValueEnum)]
-enum Policy {
+pub(crate) enum Policy {
     Block,
     DropNewest,
     DropOldest,

@@ -13,10 +13,11 @@ use fanwire::{
 };
 use fanwire_node::backstage;
 
+use crate::attachment::Attachment;
 use crate::cluster::{self, needs_cluster};
 use crate::failure::{Failure, Outcome};
 use crate::output::{self, Format};
-use crate::settings::{Attachment, Framing};
+use crate::settings::Framing;
 use crate::stop::Stop;
 use crate::{notices, units};
 

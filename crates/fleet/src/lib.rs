@@ -60,9 +60,8 @@ impl<'a> Fleet<'a> {
     /// Starts a member, and returns when that began.
     pub fn add(&mut self, place: usize, seeds: &[usize]) -> Duration {
         let seeds = seeds.iter().filter(|_| self.network.layout != Layout::Lan);
-        let seeds = seeds
-            .map(|&seed| format!("{}:{}", self.network.address(seed), network::PORT))
-            .collect();
+        let seeds =
+            seeds.map(|&seed| format!("{}:{}", self.network.address(seed), member::PORT)).collect();
         let orders =
             serde_json::to_string(&Orders { place, seeds }).expect("orders are plain data");
         let mut command = self.network.hosts[place].command(&self.command[0]);

@@ -1,19 +1,18 @@
 //! One process of a fleet: it publishes its topic, checks the three that it gets, and reports when asked.
 
 use std::collections::BTreeMap;
-use std::io;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex};
-use std::thread;
 use std::time::Duration;
+use std::{io, thread};
 
 use fanwire::{Delivery, Node, NodeEvent, NodeId, NodeOptions};
 use rustix::time::{ClockId, clock_gettime};
 use serde::{Deserialize, Serialize};
 
-use crate::network::PORT;
 use crate::{topic, wanted};
 
+pub(crate) const PORT: u16 = 7400;
 /// Longer than any packet of discovery's, so that a firewall can tell data by its size.
 pub(crate) const VALUE_BYTES: usize = 1300;
 const PERIOD: Duration = Duration::from_millis(50);

@@ -4,10 +4,8 @@ use std::net::Ipv4Addr;
 
 use fanwire_testkit::{Host, Lab};
 
-use crate::member::VALUE_BYTES;
+use crate::member::{PORT, VALUE_BYTES};
 use crate::{PLACES, publishers};
-
-pub(crate) const PORT: u16 = 7400;
 
 /// How the members can find each other.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]

@@ -4,10 +4,11 @@ use fanwire_socket::Error;
 
 pub use crate::about::{About, describe, reason_name};
 use crate::options::Role;
-pub use crate::runtime::{Answers, Watcher};
+pub use crate::runtime::Answers;
 pub use crate::status::{
     BrokerFigures, BrokerStatus, LagFigures, NodeFigures, NodeStatus, TopicFigures,
 };
+pub use crate::watcher::Watcher;
 use crate::{Metrics, Node, NodeMonitor, NodeOptions};
 
 /// For the node that stands for a broker's plain sockets. It does not get its own topics.

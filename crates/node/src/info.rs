@@ -3,44 +3,11 @@
 use std::collections::BTreeMap;
 use std::fmt;
 use std::net::SocketAddr;
-use std::num::ParseIntError;
-use std::str::FromStr;
 
 use crate::TopicFilter;
 use crate::discovery::Member;
+use crate::id::NodeId;
 use crate::topic::FilterMap;
-
-/// Names one run of one node. It is random, and a restart gets a new one.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct NodeId(pub(crate) u64);
-
-impl From<NodeId> for u64 {
-    fn from(id: NodeId) -> Self {
-        id.0
-    }
-}
-
-/// Sixteen hexadecimal digits.
-impl fmt::Display for NodeId {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{:016x}", self.0)
-    }
-}
-
-/// From its `Display` form.
-impl FromStr for NodeId {
-    type Err = ParseIntError;
-
-    fn from_str(text: &str) -> Result<Self, ParseIntError> {
-        u64::from_str_radix(text, 16).map(Self)
-    }
-}
-
-impl fmt::Debug for NodeId {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        fmt::Display::fmt(self, f)
-    }
-}
 
 /// A member of the cluster. Its texts have no control characters.
 #[derive(Debug, Clone, PartialEq, Eq)]

@@ -17,9 +17,11 @@ mod discovery;
 mod event;
 #[cfg(test)]
 mod golden;
+mod id;
 mod info;
 mod intake;
 mod metrics;
+mod monitor;
 mod node;
 mod options;
 mod outlet;
@@ -32,13 +34,16 @@ mod runtime;
 mod simulation;
 mod status;
 mod topic;
+mod watcher;
 mod wire;
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
+pub use crate::id::NodeId;
+pub use crate::monitor::NodeMonitor;
 pub use delivery::{Delivery, Receiver, TopicGap, TopicMessage};
-pub use event::{NodeEvent, NodeMonitor};
-pub use info::{NodeId, NodeInfo, NodeStats, TopicInfo};
+pub use event::NodeEvent;
+pub use info::{NodeInfo, NodeStats, TopicInfo};
 pub use metrics::Metrics;
 pub use node::Node;
 pub use options::{NodeOptions, TopicOptions};

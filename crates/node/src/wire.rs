@@ -5,7 +5,11 @@ use std::net::{IpAddr, SocketAddr};
 use bytes::BufMut;
 
 use crate::NodeId;
-use crate::protocol::Position;
+
+/// A publisher's number for a topic. Registering the topic again gives it a new one.
+pub(crate) type TopicId = u32;
+/// A topic, and the number of its next message.
+pub(crate) type Position = (TopicId, u64);
 
 /// What is left of a packet or message.
 #[derive(Debug, Clone, Copy)]

@@ -10,8 +10,6 @@ use tracing_core::field::Field;
 use tracing_core::span::{Attributes, Id, Record};
 use tracing_core::{Event, Level, Metadata, Subscriber};
 
-use crate::parts::Loan;
-
 /// Further records are only counted.
 const MAX_RECORDS: usize = 4096;
 const WARNING: u8 = 30;
@@ -29,7 +27,7 @@ struct Errands {
     /// Each with its level in `logging`.
     records: Vec<(u8, String)>,
     missed: u64,
-    buffers: Vec<Loan>,
+    buffers: Vec<Box<dyn Send>>,
 }
 
 impl Desk {
@@ -44,8 +42,8 @@ impl Desk {
 }
 
 /// Any thread can call this.
-pub(crate) fn release(buffer: Loan) {
-    DESK.get().leave(|errands| errands.buffers.push(buffer));
+pub(crate) fn release(buffer: impl Send + 'static) {
+    DESK.get().leave(|errands| errands.buffers.push(Box::new(buffer)));
 }
 
 /// Releases the buffers that have been sent, and returns the new log records. It may first `wait` for either.

@@ -30,7 +30,7 @@ pub(crate) enum Part {
 struct Lent(Option<Loan>);
 
 /// A part, and an object that is to live as long.
-pub(crate) type Loan = (Part, Option<Py<PyAny>>);
+type Loan = (Part, Option<Py<PyAny>>);
 
 impl Part {
     #[inline]

@@ -7,7 +7,8 @@ use std::time::Duration;
 use fastrand::Rng;
 use serde::{Deserialize, Serialize};
 
-use crate::talk::Life;
+/// Numbers the processes of a scene. A restart is a new life.
+pub(crate) type Life = u32;
 
 /// Of every so many messages, the first [`MAJOR_RUN`] are on the major topic.
 const CYCLE: u64 = 21;

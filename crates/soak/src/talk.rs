@@ -6,11 +6,8 @@ use std::time::Duration;
 use rustix::time::{ClockId, clock_gettime};
 use serde::{Deserialize, Serialize};
 
-use crate::message::{Stamp, Topics};
+use crate::message::{Life, Stamp, Topics};
 use crate::scene::Scene;
-
-/// Numbers the processes of a scene. A restart is a new life.
-pub(crate) type Life = u32;
 
 /// The time on a clock that all processes share.
 pub(crate) fn now() -> Duration {

@@ -9,8 +9,9 @@ use fanwire_testkit::{Host, Lab, Process, Signal};
 use crate::check::{Books, Usage, Verdict};
 use crate::fault::{Kind, Signs};
 use crate::journal::Journal;
+use crate::message::Life;
 use crate::scene::{Part, Role, Scene};
-use crate::talk::{Command, Item, Life, Orders, Report, encode, now};
+use crate::talk::{Command, Item, Orders, Report, encode, now};
 
 /// Enough to take a line that is waiting.
 const GLANCE: Duration = Duration::from_micros(50);

@@ -24,6 +24,7 @@ mod queue;
 mod security;
 mod sockets;
 mod stats;
+mod throttle;
 mod transport;
 
 pub use endpoint::{Endpoint, EndpointError};

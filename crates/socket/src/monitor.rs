@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use flume::RecvTimeoutError;
 
-use crate::engine::Shared;
+use crate::engine::{Engine, Shared};
 use crate::{Error, Event, Stats};
 
 /// A socket's events from the moment that this was made, and its counters.
@@ -13,11 +13,15 @@ use crate::{Error, Event, Stats};
 /// It can move to another thread. It holds up to 4,096 events; [`Event::Missed`] stands for any more.
 #[derive(Debug)]
 pub struct Monitor {
-    pub(crate) events: flume::Receiver<Event>,
+    events: flume::Receiver<Event>,
     pub(crate) socket: Weak<Shared>,
 }
 
 impl Monitor {
+    pub(crate) fn of(engine: &mut Engine) -> Self {
+        Self { events: engine.events(), socket: engine.me.clone() }
+    }
+
     /// Waits for the next event. `None` once the socket is closed and all events are read.
     pub fn recv(&self) -> Option<Event> {
         self.events.recv().ok()

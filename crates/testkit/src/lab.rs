@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicU8, Ordering};
 use std::time::Duration;
 
 use crate::host::{Host, LOCAL};
-use crate::{isolation, shell};
+use crate::{namespaces, shell, waiting};
 
 const LINK_LIMIT: Duration = Duration::from_secs(10);
 
@@ -24,10 +24,10 @@ impl Lab {
     /// The program is executed again with the same arguments, and the call returns in that second
     /// process only. The first waits for it and exits with its status.
     pub fn enter() -> Self {
-        if isolation::is_inside() {
+        if namespaces::is_inside() {
             return Self::build();
         }
-        let status = isolation::this_program_isolated()
+        let status = namespaces::this_program_isolated()
             .args(std::env::args_os().skip(1))
             .status()
             .expect("util-linux's setpriv is installed");
@@ -36,7 +36,7 @@ impl Lab {
 
     /// Whether this process is the one in the lab.
     pub fn is_entered() -> bool {
-        isolation::is_inside()
+        namespaces::is_inside()
     }
 
     /// The host that this process runs in.
@@ -57,7 +57,7 @@ impl Lab {
              ip link set {name} master br0 up"
         ));
         host.sh(&configure("eth0", &address.to_string()));
-        let forwarding = shell::poll(LINK_LIMIT, || self.forwards(&host).then_some(()));
+        let forwarding = waiting::poll(LINK_LIMIT, || self.forwards(&host).then_some(()));
         assert!(forwarding.is_some(), "the link to {address} stayed down");
         host
     }
@@ -79,7 +79,7 @@ impl Lab {
                 ip route add default via 10.78.0.1");
         let is_up =
             |host: &Host, link| host.sh(&format!("ip link show {link}")).contains("state UP");
-        let up = shell::poll(LINK_LIMIT, || {
+        let up = waiting::poll(LINK_LIMIT, || {
             (is_up(&far, "eth0") && is_up(&router, "eth1")).then_some(())
         });
         assert!(up.is_some(), "the link behind the router stayed down");

@@ -24,8 +24,10 @@ mod capture;
 mod host;
 mod isolation;
 mod lab;
+mod namespaces;
 mod process;
 mod shell;
+mod waiting;
 mod zmq;
 mod zookeeper;
 

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::time::Duration;
 
-use crate::shell::poll;
+use crate::waiting::poll;
 use crate::{Host, Process};
 
 const JAR: &str = "/usr/share/java/zookeeper.jar";

@@ -23,9 +23,10 @@ mod socket_type;
 pub mod z85;
 
 pub use command::Command;
+pub use curve::Entropy;
 pub use error::ProtocolError;
 pub use gap::Gap;
-pub use handshake::{Credentials, Entropy, Established, Handshake, Mechanism, Negotiated, Step};
+pub use handshake::{Credentials, Established, Handshake, Mechanism, Negotiated, Step};
 pub use liveness::{Evidence, Liveness};
 pub use metadata::{Extension, Freshness, Metadata, Properties};
 pub use ping::{PingPlan, Pings};

@@ -13,7 +13,7 @@ use anyhow::{Context, Result};
 
 use self::ffi::{Client, Publication, Subscription};
 use super::{Contender, Publish, Side, Subscribe};
-use crate::worker::usage::monotonic_ns;
+use crate::usage::monotonic_ns;
 use crate::workload::{Link, Pattern, Transport, Workload};
 
 const SETTINGS: &[(&str, &str)] = &[

@@ -9,7 +9,7 @@ use foldhash::HashMap;
 
 use super::Gateway;
 use super::losses::Loss;
-use crate::server::Sockets;
+use crate::ports::Sockets;
 
 /// A topic that has had no message for this long is unregistered.
 const IDLE: Duration = Duration::from_secs(60);

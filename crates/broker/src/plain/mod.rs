@@ -20,7 +20,7 @@ use fanwire_socket::compat::{AnySocket, Courier, frames_of};
 use fanwire_socket::{Endpoint, Error, Gap, Message, PeerId};
 use foldhash::{HashMap, HashSet};
 
-use crate::server::Sockets;
+use crate::ports::Sockets;
 use inflow::Inflow;
 use losses::{Loss, Losses};
 use outflow::Outflow;

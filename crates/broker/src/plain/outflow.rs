@@ -13,7 +13,7 @@ use futures_core::Stream;
 
 use super::last_values::LastValues;
 use super::{Batch, Gateway};
-use crate::server::Sockets;
+use crate::ports::Sockets;
 
 /// Short of what a node can subscribe to. Past either, the gateway subscribes to everything for good.
 const MAX_FILTERS: usize = 60_000;

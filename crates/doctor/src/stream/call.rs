@@ -15,7 +15,7 @@ use fanwire_zmtp::{
 };
 use socket2::{SockAddr, Socket, Type};
 
-use super::Trouble;
+use super::{Caller, Trouble};
 
 /// The signature and the major version, for which libzmq sends the rest of its greeting (RFC 37).
 const OPENING: usize = 11;
@@ -24,15 +24,6 @@ const GREETING: usize = 64;
 const COURTESY: Duration = Duration::from_millis(400);
 /// So much of a stranger's first words is kept.
 const EXCERPT: usize = 40;
-
-/// Who calls.
-#[derive(Debug, Clone, Copy)]
-pub(crate) struct Caller<'a> {
-    pub(crate) mechanism: &'a Mechanism,
-    pub(crate) publishes: bool,
-    /// How long connecting may take, and then the handshake.
-    pub(crate) limit: Duration,
-}
 
 /// Who has answered.
 #[derive(Debug)]

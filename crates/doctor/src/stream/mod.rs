@@ -12,8 +12,17 @@ use fanwire_socket::{Endpoint, Error, Subscriber};
 use fanwire_zmtp::{Mechanism, SocketType};
 
 use crate::{Chart, Finding, PATIENCE, Patient, quote};
-pub(crate) use call::{Answer, Caller};
+pub(crate) use call::Answer;
 pub(crate) use trouble::Trouble;
+
+/// Who calls.
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct Caller<'a> {
+    pub(crate) mechanism: &'a Mechanism,
+    pub(crate) publishes: bool,
+    /// How long connecting may take, and then the handshake.
+    pub(crate) limit: Duration,
+}
 
 pub(crate) fn examine(
     endpoint: &Endpoint,

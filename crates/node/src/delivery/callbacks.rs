@@ -13,7 +13,7 @@ use std::time::Duration;
 use fanwire_sys::process::{as_program, spawn_service};
 
 use super::{Delivery, Receiver};
-use crate::event::Events;
+use crate::monitor::Events;
 use crate::{NodeEvent, lock};
 
 const MAX_THREADS: usize = 64;

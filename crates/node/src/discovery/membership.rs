@@ -25,7 +25,7 @@ use super::packet::{PAYLOAD, Packet};
 use super::peer::{Peer, State};
 use super::{Change, Destination, Discovery, Task};
 use crate::NodeId;
-use crate::protocol::Position;
+use crate::wire::Position;
 
 const PROBE_PERIOD: Duration = Duration::from_millis(350);
 const PROBE_PATIENCE: Duration = Duration::from_millis(120);

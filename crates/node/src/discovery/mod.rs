@@ -13,6 +13,7 @@ mod golden;
 mod greeting;
 mod membership;
 mod packet;
+mod partial;
 mod peer;
 mod record;
 mod search;
@@ -29,7 +30,7 @@ use std::time::{Duration, Instant};
 use fanwire_socket::Reason;
 
 use crate::NodeId;
-use crate::protocol::Position;
+use crate::wire::Position;
 use codec::Identity;
 use comparison::Comparison;
 use envelope::{Envelope, Refusal};

@@ -5,8 +5,7 @@ use std::net::SocketAddr;
 use bytes::BufMut;
 
 use crate::NodeId;
-use crate::protocol::Position;
-use crate::wire::{Fields, Put};
+use crate::wire::{Fields, Position, Put};
 
 /// With all headers, this fits IPv6's smallest MTU.
 pub(super) const PAYLOAD: usize = 1100;

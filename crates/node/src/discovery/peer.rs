@@ -8,8 +8,8 @@ use smallvec::SmallVec;
 
 use super::Record;
 use super::envelope::Recent;
+use super::partial::Partial;
 use super::record::MAX_ADDRESSES;
-use super::transfer::Partial;
 
 #[derive(Debug)]
 pub(super) struct Peer {

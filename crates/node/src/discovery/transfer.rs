@@ -1,57 +1,23 @@
 //! Getting each version of a record to each member: its first page is sent, and the others are fetched.
 
-use std::collections::BTreeMap;
 use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
 use super::greeting::RETRY;
 use super::packet::{PAYLOAD, Packet, Page};
+use super::partial::PAGES;
 use super::peer::State;
 use super::record::MAX_RECORD;
 use super::{BURST, Discovery, Record, Task};
 use crate::NodeId;
 
-/// So many pages answer one request.
-const PAGES: usize = 16;
 /// How long a page may come after the last of its batch.
 const STRAGGLER: Duration = Duration::from_millis(2);
 /// A record that is unfit is not fetched again for so long.
 const REFUSAL_PAUSE: Duration = Duration::from_secs(5);
 /// The memory for the records of all members.
 const MAX_RECORDS: usize = 64 << 20;
-
-/// What has come of a record.
-#[derive(Debug, Default)]
-pub(super) struct Partial {
-    start: Vec<u8>,
-    /// Pages from beyond a hole, by their offset.
-    ahead: BTreeMap<usize, Box<[u8]>>,
-    /// The end of the batch that was last asked for.
-    asked: usize,
-}
-
-impl Partial {
-    pub(super) fn fetch(&mut self) -> Packet<'static> {
-        self.asked = self.start.len() + PAGES * PAYLOAD;
-        Packet::Fetch { offset: self.start.len() as u32 }
-    }
-
-    /// Returns whether the page is new.
-    fn add(&mut self, offset: usize, bytes: &[u8]) -> bool {
-        let is_near = (self.start.len()..self.start.len() + PAGES * PAYLOAD).contains(&offset);
-        let is_new = is_near
-            && offset.is_multiple_of(PAYLOAD)
-            && !bytes.is_empty()
-            && self.ahead.insert(offset, bytes.into()).is_none();
-        while let Some(page) =
-            self.ahead.first_entry().filter(|page| *page.key() <= self.start.len())
-        {
-            self.start.extend_from_slice(&page.remove());
-        }
-        is_new
-    }
-}
 
 impl<'a> Page<'a> {
     pub(super) fn of(version: u32, record: &'a [u8], offset: usize, most: usize) -> Self {

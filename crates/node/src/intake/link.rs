@@ -11,9 +11,9 @@ use foldhash::HashMap;
 use super::stream::{Sink, Stream};
 use crate::NodeId;
 use crate::delivery::{Queue, Source};
-use crate::protocol::{Batch, Item, Kind, Position, Request, TopicId, WINDOW};
+use crate::protocol::{Batch, Item, Kind, Request, WINDOW};
 use crate::topic::{MAX_TOPICS, check_name};
-use crate::wire::Fields;
+use crate::wire::{Fields, Position, TopicId};
 
 /// How long an acknowledgement is put off to serve for more, and how long if the publisher waits for it.
 const ACK_DELAY: Duration = Duration::from_millis(100);

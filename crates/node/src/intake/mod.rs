@@ -16,8 +16,9 @@ use foldhash::HashMap;
 
 use crate::delivery::{Queue, Rules};
 use crate::options::Role;
-use crate::protocol::{Batch, Item, Position, Request, Subscribe};
+use crate::protocol::{Batch, Item, Request, Subscribe};
 use crate::status::NodeFigures;
+use crate::wire::Position;
 use crate::{NodeId, NodeOptions, NodeStats, TopicFilter};
 use link::Link;
 use stream::Sink;

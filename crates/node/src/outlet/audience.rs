@@ -9,8 +9,8 @@ use super::feed::Feed;
 use super::topics::{Topic, Topics};
 use crate::NodeId;
 use crate::discovery::Record;
-use crate::protocol::TopicId;
 use crate::topic::FilterMap;
+use crate::wire::TopicId;
 
 /// A member that wants a topic has at most this long to connect for it in the mesh.
 pub(crate) const CONNECTING: Duration = Duration::from_secs(3);

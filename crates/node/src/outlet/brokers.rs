@@ -7,9 +7,8 @@ use super::packer::Seat;
 use super::uplink::Uplink;
 use super::{Outlet, Wire, sharing};
 use crate::NodeId;
+use crate::protocol::relay::{Circuit, ConnId, MAX_CLIENTS, Message};
 use crate::protocol::{BATCH, LONGEST_RELAY, Request};
-use crate::relay::message::{Circuit, Message};
-use crate::relay::{ConnId, MAX_CLIENTS};
 
 /// The gateways of so many brokers are remembered for a topic.
 const MAX_CROWDS: usize = 256;

@@ -8,9 +8,10 @@ use super::history::History;
 use super::topics::{Topic, Topics};
 use super::{Destination, Packer, Wire};
 use crate::NodeId;
-use crate::protocol::{Item, Kind, Position, TopicId, WINDOW};
-use crate::relay::ConnId;
+use crate::protocol::relay::ConnId;
+use crate::protocol::{Item, Kind, WINDOW};
 use crate::topic::FilterMap;
+use crate::wire::{Position, TopicId};
 
 #[derive(Debug)]
 pub(super) struct Feed {

@@ -5,8 +5,8 @@ use std::mem;
 use std::sync::Arc;
 use std::time::Instant;
 
-use crate::protocol::{BATCH, ITEM_HEADER, Item, Kind, LONGEST_RUN, Position, TopicId};
-use crate::wire::Fields;
+use crate::protocol::{BATCH, ITEM_HEADER, Item, Kind, LONGEST_RUN};
+use crate::wire::{Fields, Position, TopicId};
 
 /// So many runs that have left are remembered, to count what a subscriber that comes too late has missed.
 const TRAIL: usize = 16_384;

@@ -5,9 +5,9 @@ use std::time::Duration;
 use super::sharing::SPARE;
 use super::topics::Topic;
 use super::{Outlet, Packer, Wire};
-use crate::protocol::{Item, Kind, TopicId};
-use crate::relay::ConnId;
-use crate::relay::message::Message;
+use crate::protocol::relay::{ConnId, Message};
+use crate::protocol::{Item, Kind};
+use crate::wire::TopicId;
 
 impl<W: Wire> Outlet<W> {
     /// Sends the brokers what they lack. Until the node closes, that takes only spare capacity.

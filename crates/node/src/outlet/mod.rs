@@ -22,8 +22,9 @@ use fanwire_socket::{Endpoint, Error};
 use foldhash::HashMap;
 
 use crate::discovery::{Member, Offer};
-use crate::protocol::{Item, Position};
+use crate::protocol::Item;
 use crate::topic::check_name;
+use crate::wire::Position;
 use crate::{NodeId, NodeOptions, TopicOptions};
 use audience::Audience;
 pub(crate) use audience::CONNECTING;

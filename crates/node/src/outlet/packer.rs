@@ -7,9 +7,8 @@ use foldhash::HashMap;
 
 use super::uplink::Uplink;
 use crate::NodeId;
+use crate::protocol::relay::{ConnId, Message};
 use crate::protocol::{BATCH, Batch, Item, Kind, LONGEST_HEAD};
-use crate::relay::ConnId;
-use crate::relay::message::Message;
 
 /// Where an outlet's messages go. Nothing here waits.
 pub(crate) trait Wire {

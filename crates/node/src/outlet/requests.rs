@@ -9,7 +9,8 @@ use super::history::History;
 use super::topics::Topics;
 use super::{Destination, Outlet, Wire};
 use crate::NodeId;
-use crate::protocol::{BATCH, Position, Request, Subscribe, TopicId};
+use crate::protocol::{BATCH, Request, Subscribe};
+use crate::wire::{Position, TopicId};
 
 impl<W: Wire> Outlet<W> {
     /// `written` is when the subscriber wrote the request, by our clock.

@@ -12,7 +12,7 @@ use super::topics::Topics;
 use super::{Packer, Wire};
 use crate::NodeId;
 use crate::protocol::WINDOW;
-use crate::relay::ConnId;
+use crate::protocol::relay::ConnId;
 
 /// Those that are behind are served only while less than this is on its way to their broker.
 pub(super) const SPARE: u64 = WINDOW / 2;

@@ -8,8 +8,9 @@ use fanwire_socket::Error;
 use foldhash::{HashMap, HashSet};
 
 use crate::discovery::Offer;
-use crate::protocol::{Item, TopicId};
+use crate::protocol::Item;
 use crate::topic::Quota;
+use crate::wire::TopicId;
 use crate::{NodeId, TopicOptions};
 
 /// So many unregistered topics are remembered, for subscribers that have yet to get their end.

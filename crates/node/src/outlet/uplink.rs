@@ -5,8 +5,9 @@ use std::collections::BTreeSet;
 use fanwire_zmtp::frame::MAX_HEADER;
 use foldhash::HashMap;
 
-use crate::protocol::{BATCH, Item, TopicId};
-use crate::relay::message::{Circuit, Group, MAX_COPIES, Message, seal};
+use crate::protocol::relay::{Circuit, Group, MAX_COPIES, Message, seal};
+use crate::protocol::{BATCH, Item};
+use crate::wire::TopicId;
 
 #[derive(Debug, Default)]
 pub(super) struct Uplink {

@@ -2,10 +2,10 @@
 
 use std::time::Duration;
 
-use super::message::{Circuit, Group, Message, Parting, Register};
 use super::score;
 use crate::NodeId;
 use crate::golden::hex;
+use crate::protocol::relay::{Circuit, Group, Message, Parting, Register};
 use crate::protocol::{Item, Kind, Unread};
 use crate::wire::Fields;
 

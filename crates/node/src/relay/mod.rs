@@ -10,22 +10,16 @@
 mod client;
 #[cfg(test)]
 mod golden;
-pub(crate) mod message;
 #[cfg(test)]
 mod simulation;
 mod switch;
 
 pub use crate::protocol::NODES_PREFIX;
+pub use crate::protocol::relay::{ConnId, MAX_CLIENTS};
 pub(crate) use client::{Client, Notice};
 pub use switch::{Limits, Ports, Report, Switch};
 
 use crate::NodeId;
-
-/// Names one connection between a node and a broker. A later one has a higher number.
-pub type ConnId = u64;
-
-/// The most nodes at one broker.
-pub const MAX_CLIENTS: usize = 65_536;
 
 /// Rendezvous hashing: a publisher's circuits go through the broker that has the highest score for it.
 fn score(publisher: NodeId, broker: u64) -> u64 {

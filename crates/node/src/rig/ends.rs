@@ -9,9 +9,9 @@ use fanwire_zmtp::frame;
 use crate::discovery::Record;
 use crate::intake::Intake;
 use crate::outlet::{Destination, Outlet, Wire};
+use crate::protocol::relay::{ConnId, Message};
 use crate::protocol::{Batch, Item, LONGEST_TRANSIT, Request};
-use crate::relay::message::Message;
-use crate::relay::{Client, ConnId, Notice};
+use crate::relay::{Client, Notice};
 use crate::status::NodeStatus;
 use crate::{Delivery, NodeId, NodeOptions, NodeStats, Receiver, TopicFilter, TopicOptions};
 

@@ -6,7 +6,7 @@ use fanwire_socket::PeerId;
 use fanwire_socket::compat::Courier;
 
 use super::Runtime;
-use crate::relay::message::Message;
+use crate::protocol::relay::Message;
 use crate::status::{FRESH, NodeFigures, NodeStatus};
 use crate::{NodeId, NodeStats, lock};
 

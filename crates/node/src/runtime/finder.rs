@@ -8,7 +8,7 @@ use fanwire_socket::{Endpoint, Event, PeerId, Reason};
 use foldhash::HashMap;
 
 use crate::NodeEvent;
-use crate::event::Events;
+use crate::monitor::Events;
 
 /// How long whatever has taken a connection has to show that it is a broker.
 const GREETING: Duration = Duration::from_secs(3);

@@ -8,7 +8,7 @@ use foldhash::HashSet;
 
 use crate::NodeEvent;
 use crate::discovery::MAX_GROUPS;
-use crate::event::Events;
+use crate::monitor::Events;
 
 /// Those that could not be joined are here too, so that each is tried once.
 #[derive(Debug, Default)]

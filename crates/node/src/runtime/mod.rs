@@ -14,6 +14,7 @@ mod directory;
 mod exchange;
 mod finder;
 mod groups;
+mod inquiry;
 pub mod inspect;
 mod lookout;
 mod outbound;
@@ -22,8 +23,7 @@ mod pulse;
 mod relaying;
 mod seeds;
 mod serving;
-mod sockets;
-mod watching;
+pub(crate) mod sockets;
 #[cfg(feature = "zookeeper")]
 mod zookeeper;
 
@@ -40,21 +40,21 @@ use fanwire_sys::process::{Incarnation, spawn_service};
 
 use crate::delivery::Pool;
 use crate::discovery::Counters;
-use crate::event::Events;
 use crate::intake::Intake;
+use crate::monitor::Events;
 use crate::options::Role;
 use crate::outlet::Outlet;
 use crate::{NodeEvent, NodeId, NodeOptions, NodeStats, lock};
 use closing::Threads;
 use directory::Directory;
 use exchange::Exchange;
+pub use inquiry::Answers;
+use inquiry::Inquiry;
 use lookout::Lookout;
 use outbound::Outbound;
 use publishing::Publishing;
 use relaying::Relaying;
 use sockets::{Mesh, Sockets};
-use watching::Inquiry;
-pub use watching::{Answers, Watcher};
 
 /// By this age, a node has met the others of its subnet and of its seeds, or those that started with it.
 const DISCOVERY: Duration = Duration::from_millis(300);

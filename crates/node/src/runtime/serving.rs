@@ -11,8 +11,8 @@ use super::answering::Answering;
 use super::{Outbound, Runtime, clock};
 use crate::discovery::Change;
 use crate::outlet::Outlet;
+use crate::protocol::relay::Message;
 use crate::protocol::{LONGEST_TRANSIT, NODES_PREFIX, Request, Unread};
-use crate::relay::message::Message;
 use crate::{NodeEvent, NodeId, lock};
 
 /// Why a node's connection is ended through no fault of its own. Other events tell of these.

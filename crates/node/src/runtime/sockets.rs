@@ -72,7 +72,7 @@ impl Sockets {
 }
 
 /// An XSUB that hears what nodes and brokers say.
-pub(super) fn open_client(options: &NodeOptions) -> Result<AnySocket, Error> {
+pub(crate) fn open_client(options: &NodeOptions) -> Result<AnySocket, Error> {
     let client = match options.uses_brokers() {
         true => for_brokers(common(options)?, options.max_message_bytes + LARGEST_REQUEST)?,
         false => common(options)?.liveness(Some(CLIENT_LIVENESS))?,

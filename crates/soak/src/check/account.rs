@@ -162,8 +162,8 @@ mod tests {
     use std::time::Duration;
 
     use super::*;
+    use crate::message::Life;
     use crate::talk::Item::{AtMost, Exact, Unknown};
-    use crate::talk::Life;
 
     fn of(publisher: Life, sequences: Range<u64>) -> Item {
         let stamp = |sequence| Stamp { publisher, sequence, sent: Duration::ZERO };

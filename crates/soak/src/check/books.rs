@@ -5,9 +5,9 @@ use std::time::Duration;
 
 use super::account::{Account, Totals};
 use super::{Verdict, ensure};
-use crate::message::Topics;
+use crate::message::{Life, Topics};
 use crate::scene::{Role, Scene};
-use crate::talk::{Entry, Item, Life, Source, Stream};
+use crate::talk::{Entry, Item, Source, Stream};
 
 /// A subscriber that was ready so long before a publisher started was clearly there first.
 const HEAD_START: Duration = Duration::from_secs(3);

@@ -6,14 +6,11 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use fanwire_zmtp::Gap;
-use zeroize::Zeroizing;
 
 use super::AnySocket;
 use crate::engine::Shared;
 use crate::security::key_file;
-use crate::{
-    Closed, Endpoint, Error, KeyPair, Message, Monitor, OptionError, PeerId, Received, SharedKey,
-};
+use crate::{Closed, Endpoint, Error, Message, Monitor, OptionError, PeerId, Received};
 
 /// Sends on a socket from any thread, at once and without waiting.
 #[derive(Debug, Clone)]
@@ -81,7 +78,7 @@ impl AnySocket {
 
     /// Starts watching the socket's events.
     pub fn monitor(&self) -> Result<Monitor, Error> {
-        Ok(self.handle.lock()?.monitor())
+        Ok(Monitor::of(&mut *self.handle.lock()?))
     }
 
     /// Closes, and waits for the outcome.
@@ -104,15 +101,6 @@ pub fn check_connectable(endpoint: &Endpoint) -> Result<(), Error> {
 /// The peer that has this number.
 pub fn peer_id(number: u64) -> PeerId {
     PeerId(number)
-}
-
-/// What a cluster's key yields: the secret of its discovery, the key of its groups, and the CURVE
-/// pairs of its publishers and of its subscribers.
-pub fn cluster_keys(key: &SharedKey) -> (Zeroizing<[u8; 32]>, SharedKey, KeyPair, KeyPair) {
-    let [groups, server, client] =
-        ["groups", "server", "client"].map(|purpose| *key.derive(purpose));
-    let (server, client) = (KeyPair::from_secret(server), KeyPair::from_secret(client));
-    (key.derive("discovery"), SharedKey::from_bytes(groups), server, client)
 }
 
 /// A small text file, in whichever encoding it was saved.

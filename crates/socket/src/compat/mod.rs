@@ -4,18 +4,16 @@
 mod control;
 pub mod inspect;
 mod links;
-mod quirks;
-mod throttle;
 
+pub use crate::options::quirks::{Hook, Notice, Prepare, Quirks, Screen, Tap};
 pub use crate::options::within;
+pub use crate::security::shared_key::cluster_keys;
+pub use crate::throttle::{Remark, Throttle};
 pub use control::Remote;
 pub use fanwire_zmtp::{Mechanism, PingPlan, Properties, ProtocolError, SocketType};
 pub use links::{
-    Courier, check_connectable, check_limit, cluster_keys, frames_of, peer_id, read_text, refusal,
-    unavailable,
+    Courier, check_connectable, check_limit, frames_of, peer_id, read_text, refusal, unavailable,
 };
-pub use quirks::{Hook, Notice, Prepare, Quirks, Screen, Tap};
-pub use throttle::{Remark, Throttle};
 
 pub use crate::engine::Burst;
 pub use crate::handle::Moderation;

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use super::peer::Link;
+use super::state::peer::Link;
 use super::{Engine, Shared, Timer};
 use crate::{Closed, Reason};
 

@@ -1,9 +1,9 @@
 //! The state of one socket, and the code that drives it.
 //!
 //! The engine never blocks and owns no thread. Whoever holds its lock drives it: the caller while
-//! it is inside a call, and the background thread otherwise (`run`). `endpoints` make peers;
-//! `stream` and `multicast` are the two kinds of link to them; `send` and `receive` are the two
-//! directions that messages take.
+//! it is inside a call, and the background thread otherwise (`run`). `state` is what it knows of
+//! endpoints and peers. `endpoints` make peers; `stream` and `multicast` are the two kinds of link to
+//! them; `send` and `receive` are the two directions that messages take.
 
 mod closing;
 mod direct;
@@ -14,6 +14,7 @@ mod receive;
 mod report;
 mod run;
 mod send;
+mod state;
 mod stream;
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
@@ -24,27 +25,28 @@ use fanwire_sys::poll::Interest;
 use fanwire_zmtp::SocketType;
 use slab::Slab;
 
+use crate::engine::state::reporter::Reporter;
 use crate::{Options, PeerId, Reason};
 use closing::Closing;
-use endpoints::Attachment;
 use multicast::Summary;
-use peer::Peer;
 pub(crate) use receive::Lane;
 use receive::{Filter, Inboxes};
-use report::Reporter;
 use run::{Attendance, Io, Timer, Timers, Token};
 pub(crate) use run::{Locked, Shared};
 pub use send::Burst;
+use state::attachment::Attachment;
+use state::peer::Peer;
 
+use crate::engine::state::reader::Reader;
 use send::{Audience, Batch, Channels, Failover};
-use stream::{Reader, Retiring, Sharing, Unfinished};
+use stream::{Retiring, Sharing, Unfinished};
 
 #[derive(Debug)]
 pub(crate) struct Engine {
     socket_type: SocketType,
     options: Options,
     io: Arc<Io>,
-    me: Weak<Shared>,
+    pub(crate) me: Weak<Shared>,
     /// The time when the lock was taken, or when a long step ended.
     now: Instant,
     timers: Timers,

@@ -1,110 +1,13 @@
-//! A peer: its link, its queues and its counters, from its arrival to its removal.
+//! A peer, from its arrival to its removal.
 
 use std::io;
-use std::time::Instant;
 
-use fanwire_sys::poll::{Epoll, Interest};
+use fanwire_sys::poll::Interest;
 
-use super::multicast::Sender;
-use super::send::Wants;
-use super::stream::Connection;
+use super::state::peer::{Link, Peer};
+use super::state::wants::Wants;
 use super::{Engine, Timer, Token};
-use crate::queue::{Queue, Run};
 use crate::{Event, PeerId, PeerStats, Reason};
-
-#[derive(Debug)]
-pub(super) struct Peer {
-    /// Who it is. Of the counters, those that its queues keep are not kept here.
-    pub(super) info: PeerStats,
-    /// The key of the attachment that it came through.
-    pub(super) origin: usize,
-    pub(super) link: Link,
-    pub(super) outbox: Queue,
-    pub(super) inbox: Option<usize>,
-    pub(super) channel: Option<usize>,
-    pub(super) wants: Wants,
-    /// Our messages that its receive queue has dropped.
-    pub(super) dropped_there: u64,
-    /// When its losses were last announced, and their number then.
-    pub(super) warned: Option<(Instant, u64)>,
-    /// The last round of routing in which its link was found full, and so not tried again.
-    pub(super) stuck_in: u64,
-    /// It is on the list of peers to write to at the next flush.
-    pub(super) dirty: bool,
-    /// It is to go, for this reason, once nothing waits for it.
-    pub(super) leaving: Option<Reason>,
-    pub(super) doomed: bool,
-}
-
-#[derive(Debug)]
-pub(super) enum Link {
-    Stream(Box<Connection>),
-    /// A whole multicast group, as its source sees it.
-    Group(Box<Sender>),
-}
-
-impl Link {
-    /// Whether it could take a message straight away.
-    pub(super) fn is_idle(&self) -> bool {
-        match self {
-            Self::Stream(connection) => connection.is_idle(),
-            Self::Group(sender) => sender.is_idle(),
-        }
-    }
-
-    /// Sends as much of `outbox` as it can.
-    pub(super) fn drain(&mut self, outbox: &mut Queue) -> io::Result<()> {
-        match self {
-            Self::Stream(connection) => connection.drain(outbox),
-            Self::Group(sender) => {
-                sender.drain(outbox);
-                Ok(())
-            }
-        }
-    }
-
-    /// Sends from `run` itself while idle, and returns the messages that it has not taken.
-    pub(super) fn write_run<'a>(&mut self, run: Run<'a>) -> io::Result<Run<'a>> {
-        match self {
-            Self::Stream(connection) => connection.write_run(run),
-            Self::Group(sender) => Ok(sender.write_run(run)),
-        }
-    }
-
-    fn watch(&mut self, epoll: &Epoll, token: u64, has_more: bool) -> io::Result<()> {
-        match self {
-            Self::Stream(connection) => connection.watch(epoll, token, has_more),
-            Self::Group(sender) => sender.watch(epoll, token),
-        }
-    }
-}
-
-impl Peer {
-    pub(super) fn connection(&mut self) -> Option<&mut Connection> {
-        match &mut self.link {
-            Link::Stream(connection) if !self.doomed => Some(connection),
-            _ => None,
-        }
-    }
-
-    /// Whether it is through its handshake.
-    pub(super) fn is_open(&self) -> bool {
-        match &self.link {
-            Link::Stream(connection) => connection.session().is_some(),
-            Link::Group(_) => true,
-        }
-    }
-
-    /// Whether nothing waits to go to it.
-    pub(super) fn is_idle(&self) -> bool {
-        self.outbox.is_empty() && self.link.is_idle()
-    }
-
-    pub(super) fn lost(&self) -> u64 {
-        let lapped = self.shared().map_or(0, |end| end.lapped().min(self.info.sent));
-        self.outbox.dropped().saturating_add(self.dropped_there).saturating_add(lapped)
-    }
-}
 
 impl Engine {
     pub(super) fn add_peer(&mut self, origin: usize, address: String, link: Link) -> usize {

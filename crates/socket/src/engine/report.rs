@@ -1,93 +1,22 @@
 //! Events and counters.
 
-use std::mem::{self, Discriminant};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use fanwire_pgm::StreamStats;
 
 use super::Engine;
-use super::multicast::Sender;
-use super::peer::{Link, Peer};
-use crate::compat::{Notice, Throttle};
-use crate::{Event, Monitor, PeerStats, Reason, Stats};
+use super::state::peer::{Link, Peer};
+use super::state::sender::Sender;
+use crate::options::quirks::Notice;
+use crate::{Event, PeerStats, Reason, Stats};
 
 const MONITOR_EVENTS: usize = 4096;
 const OVERFLOW_EVENT_INTERVAL: Duration = Duration::from_secs(1);
-
-#[derive(Debug, Default)]
-pub(super) struct Reporter {
-    /// Each monitor's queue, and the number of events that it has just missed.
-    monitors: Vec<(flume::Sender<Event>, u64)>,
-    /// The socket's own counters, and those of peers that have left.
-    pub(super) totals: Stats,
-    /// Its owner logs what matters of its events.
-    is_quiet: bool,
-    /// Why the last handshake failed, which retries are likely to repeat.
-    refusal: Option<Reason>,
-    throttle: Throttle<Discriminant<Event>>,
-}
-
-impl Reporter {
-    pub(super) fn new(is_quiet: bool) -> Self {
-        Self { is_quiet, ..Self::default() }
-    }
-
-    fn log(&mut self, event: &Event) {
-        let is_trouble = match event {
-            Event::Connected { .. } | Event::Unavailable { .. } => false,
-            Event::Disconnected { reason, .. } => {
-                !matches!(reason, Reason::Closed | Reason::Detached)
-            }
-            Event::HandshakeFailed { reason, .. } => {
-                self.refusal.replace(reason.clone()).as_ref() != Some(reason)
-            }
-            _ => true,
-        };
-        match is_trouble {
-            _ if self.is_quiet => tracing::debug!("{event}"),
-            true => match self.throttle.pass(mem::discriminant(event), Instant::now()) {
-                Some(remark) => tracing::warn!("{event}{remark}"),
-                None => tracing::debug!("{event}"),
-            },
-            false => tracing::info!("{event}"),
-        }
-    }
-
-    pub(super) fn emit(&mut self, event: Event) {
-        self.log(&event);
-        self.monitors.retain_mut(|(monitor, missed)| {
-            if *missed > 0 && monitor.try_send(Event::Missed { events: *missed }).is_ok() {
-                *missed = 0;
-            }
-            if *missed > 0 || monitor.try_send(event.clone()).is_err() {
-                *missed += 1;
-            }
-            !monitor.is_disconnected()
-        });
-    }
-
-    pub(super) fn departed(&mut self, peer: PeerStats, reason: Reason) {
-        self.totals.add(&peer);
-        self.totals.bad_connections += u64::from(matches!(reason, Reason::Protocol(_)));
-        self.emit(Event::Disconnected { peer, reason });
-    }
-
-    pub(super) fn handshake_failed(&mut self, peer: PeerStats, reason: Reason) {
-        self.totals.bad_connections += 1;
-        self.emit(Event::HandshakeFailed { peer, reason });
-    }
-
-    /// Tells the monitors that no more events will come.
-    pub(super) fn finish(&mut self) {
-        self.monitors.clear();
-    }
-}
-
 impl Engine {
-    pub(crate) fn monitor(&mut self) -> Monitor {
+    pub(crate) fn events(&mut self) -> flume::Receiver<Event> {
         let (sender, events) = flume::bounded(MONITOR_EVENTS);
         self.reporter.monitors.push((sender, 0));
-        Monitor { events, socket: self.me.clone() }
+        events
     }
 
     /// Tells the C library's monitor of a step in a connection's life.

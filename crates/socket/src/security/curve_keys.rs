@@ -12,11 +12,11 @@ use super::random;
 
 /// One end's secret and public CURVE key.
 #[derive(Clone)]
-pub struct KeyPair(pub(super) Zeroizing<curve::Key>);
+pub struct KeyPair(pub(crate) Zeroizing<curve::Key>);
 
 /// The half of a [`KeyPair`] that others may know. As text it is 40 characters of Z85.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
-pub struct PublicKey(pub(super) curve::Key);
+pub struct PublicKey(pub(crate) curve::Key);
 
 impl KeyPair {
     /// A new pair from the operating system's random generator.

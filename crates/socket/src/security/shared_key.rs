@@ -9,7 +9,6 @@ use zeroize::Zeroizing;
 
 use super::key_file::{self, KeyError, invalid};
 use super::{KeyPair, PublicKey, random};
-use crate::compat::cluster_keys;
 
 const PREFIX: &str = "fanwire-key-";
 const VERSION: &str = "1";
@@ -107,6 +106,15 @@ fn parse(text: &str) -> io::Result<SharedKey> {
         )),
         None => Ok(key),
     }
+}
+
+/// What a cluster's key yields: the secret of its discovery, the key of its groups, and the CURVE
+/// pairs of its publishers and of its subscribers.
+pub fn cluster_keys(key: &SharedKey) -> (Zeroizing<[u8; 32]>, SharedKey, KeyPair, KeyPair) {
+    let [groups, server, client] =
+        ["groups", "server", "client"].map(|purpose| *key.derive(purpose));
+    let (server, client) = (KeyPair::from_secret(server), KeyPair::from_secret(client));
+    (key.derive("discovery"), SharedKey::from_bytes(groups), server, client)
 }
 
 #[cfg(test)]

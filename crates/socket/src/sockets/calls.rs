@@ -30,7 +30,7 @@ macro_rules! socket_calls {
 
         /// Starts watching the socket's events. Call it before binding or connecting to see them all.
         pub fn monitor(&self) -> Result<Monitor, Error> {
-            Ok(self.$($handle).+.lock()?.monitor())
+            Ok($crate::Monitor::of(&mut *self.$($handle).+.lock()?))
         }
 
         /// The counters of the socket and of each peer.

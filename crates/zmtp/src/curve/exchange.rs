@@ -3,9 +3,8 @@
 
 use std::sync::Arc;
 
-use super::{Boxes, Decrypter, Encrypter, Key, follow, public_key, short_nonce, traffic};
+use super::{Boxes, Decrypter, Encrypter, Entropy, Key, follow, public_key, short_nonce, traffic};
 use crate::ProtocolError::{self, Cryptographic, Malformed};
-use crate::handshake::Entropy;
 
 const HELLO: &[u8] = b"CurveZMQHELLO---";
 const WELCOME: &[u8] = b"WELCOME-";

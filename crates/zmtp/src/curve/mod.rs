@@ -15,6 +15,8 @@ use crate::ProtocolError;
 pub(crate) use exchange::{Client, Server};
 pub use traffic::{Decrypter, Encrypter};
 
+/// Bytes from a secure random generator, for one CURVE handshake.
+pub type Entropy = [u8; 144];
 /// A Curve25519 key, public or secret.
 pub type Key = [u8; 32];
 

@@ -10,16 +10,13 @@ use std::{fmt, mem};
 use zeroize::{Zeroize, Zeroizing};
 
 use crate::command::{self, split_short};
-use crate::curve::{self, Decrypter, Encrypter, Key};
+use crate::curve::{self, Decrypter, Encrypter, Entropy, Key};
 use crate::error::printable;
 use crate::frame::{self, COMMAND, LONG};
 use crate::{Command, Metadata, Properties, ProtocolError, SocketType};
 
 /// The longest command that a peer may send, and the most that it may send while it waits.
 const MAX_COMMAND: usize = 64 * 1024;
-
-/// Bytes from a secure random generator, for one CURVE handshake.
-pub type Entropy = [u8; 144];
 
 /// How a connection is secured, and this end's part in it.
 #[derive(Clone, Default)]

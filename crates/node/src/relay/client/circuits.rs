@@ -10,8 +10,8 @@ use super::{Broker, Mail};
 use crate::NodeId;
 use crate::intake::Intake;
 use crate::protocol::Request;
-use crate::relay::message::{Circuit, Message};
-use crate::relay::{ConnId, score};
+use crate::protocol::relay::{Circuit, ConnId, Message};
+use crate::relay::score;
 
 /// Before dialling again after the other end or the broker has hung up.
 const PAUSE: Duration = Duration::from_millis(20);

@@ -9,8 +9,7 @@ use crate::NodeId;
 use crate::discovery::Change;
 use crate::outlet::{Outlet, Wire};
 use crate::protocol::Request;
-use crate::relay::ConnId;
-use crate::relay::message::{Circuit, Message};
+use crate::protocol::relay::{Circuit, ConnId, Message};
 
 #[derive(Debug)]
 pub(super) enum Errand {

@@ -13,11 +13,10 @@ use std::time::{Duration, Instant};
 
 use fanwire_socket::Reason;
 
-use super::ConnId;
-use super::message::{Message, Register};
 use crate::discovery::{Change, Member, Record};
 use crate::intake::Intake;
 use crate::options::Role;
+use crate::protocol::relay::{ConnId, Message, Register};
 use crate::protocol::{Batch, Kind, Request, Unread};
 use crate::status::{BrokerStatus, NodeStatus};
 use crate::{NodeId, NodeOptions};

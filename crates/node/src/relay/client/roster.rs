@@ -9,9 +9,9 @@ use smallvec::SmallVec;
 use crate::NodeId;
 use crate::discovery::Member;
 use crate::outlet::CONNECTING;
-use crate::protocol::{Item, Position};
-use crate::relay::message::Parting;
-use crate::relay::{ConnId, MAX_CLIENTS};
+use crate::protocol::Item;
+use crate::protocol::relay::{ConnId, MAX_CLIENTS, Parting};
+use crate::wire::Position;
 
 /// A member whose last connection has ended has this long to make another.
 const RETURNING: Duration = Duration::from_secs(2);

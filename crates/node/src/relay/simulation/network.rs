@@ -5,7 +5,8 @@ use std::collections::{BTreeMap, VecDeque};
 use std::rc::Rc;
 use std::time::{Duration, Instant};
 
-use crate::relay::{ConnId, Ports};
+use crate::protocol::relay::ConnId;
+use crate::relay::Ports;
 use crate::simulation::{ms, unframe};
 
 pub(super) const STEP: Duration = ms(2);

@@ -17,9 +17,8 @@ use std::time::{Duration, Instant};
 use fanwire_socket::Reason;
 use foldhash::{HashMap, HashSet};
 
-use super::message::{Circuit, Message, Parting, TAKEN_STEP};
-use super::{ConnId, MAX_CLIENTS};
 use crate::protocol::Unread;
+use crate::protocol::relay::{Circuit, ConnId, MAX_CLIENTS, Message, Parting, TAKEN_STEP};
 use crate::status::BrokerFigures;
 use crate::wire::Fields;
 use crate::{NodeEvent, NodeId, TopicFilter};

@@ -7,8 +7,7 @@ use foldhash::HashMap;
 
 use super::Limits;
 use crate::protocol::BATCH;
-use crate::relay::ConnId;
-use crate::relay::message::{Message, seal};
+use crate::protocol::relay::{ConnId, Message, seal};
 
 /// So much for one node goes at once, while it is in the cache.
 const ENOUGH: usize = 64 * 1024;

@@ -13,8 +13,7 @@ use indexmap::IndexSet;
 use super::Report;
 use super::relaying::Line;
 use crate::discovery::{Member, Record};
-use crate::relay::ConnId;
-use crate::relay::message::Register;
+use crate::protocol::relay::{ConnId, Register};
 use crate::topic::{FilterMap, asked_of};
 use crate::{NodeId, NodeInfo, TopicFilter};
 

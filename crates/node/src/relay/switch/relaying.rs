@@ -6,9 +6,8 @@ use std::time::{Duration, Instant};
 
 use super::{Ports, Report, Switch};
 use crate::NodeId;
+use crate::protocol::relay::{Circuit, ConnId, Group, MAX_CLIENTS, MAX_COPIES, Message};
 use crate::protocol::{BATCH, ITEM_HEADER};
-use crate::relay::message::{Circuit, Group, MAX_COPIES, Message};
-use crate::relay::{ConnId, MAX_CLIENTS};
 use crate::wire::Fields;
 
 const REPORT_PERIOD: Duration = Duration::from_secs(10);

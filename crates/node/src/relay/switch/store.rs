@@ -8,10 +8,10 @@ use foldhash::{HashMap, HashSet};
 
 use super::Limits;
 use crate::discovery::Offer;
-use crate::protocol::{Item, Kind, LONGEST_RUN, TopicId};
-use crate::relay::message::Message;
+use crate::protocol::relay::Message;
+use crate::protocol::{Item, Kind, LONGEST_RUN};
 use crate::topic::asked_of;
-use crate::wire::Put;
+use crate::wire::{Put, TopicId};
 use crate::{NodeId, TopicFilter};
 
 /// What a value and a topic cost besides their bytes.

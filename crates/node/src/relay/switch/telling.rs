@@ -9,8 +9,7 @@ use super::registry::{Node, topics};
 use super::{Ports, Report, Switch};
 use crate::NodeEvent;
 use crate::discovery::{MAX_RECORD, Record};
-use crate::relay::ConnId;
-use crate::relay::message::{Message, Parting, Register};
+use crate::protocol::relay::{ConnId, Message, Parting, Register};
 use crate::topic::MAX_TOPICS;
 
 /// A node that subscribed within this time of a publisher's going may not have been served by it.

@@ -4,8 +4,7 @@ use std::time::Instant;
 
 use super::{Ports, Switch};
 use crate::NodeId;
-use crate::relay::ConnId;
-use crate::relay::message::Message;
+use crate::protocol::relay::{ConnId, Message};
 use crate::status::{self, BrokerFigures, BrokerStatus};
 
 impl<P: Ports> Switch<P> {

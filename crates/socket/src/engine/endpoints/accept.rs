@@ -6,10 +6,11 @@ use std::time::Duration;
 use fanwire_sys::poll::Interest;
 use fanwire_sys::stream;
 
-use super::{Role, failure};
+use super::failure;
 use crate::Reason;
-use crate::compat::Notice;
+use crate::engine::state::attachment::Role;
 use crate::engine::{Engine, Token};
+use crate::options::quirks::Notice;
 
 /// So many at a time, so that a storm of connections does not starve the open ones.
 const BATCH: usize = 32;

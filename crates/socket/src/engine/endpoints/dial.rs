@@ -1,45 +1,24 @@
 //! Making connections, and making them again.
 
-use std::collections::VecDeque;
 use std::io;
 use std::net::SocketAddr;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use fanwire_sys::process;
 
-use super::{Attachment, Role, failure};
-use crate::compat::Notice;
+use super::failure;
+use crate::Reason;
 use crate::endpoint::{Address, Host};
 use crate::engine::Engine;
-use crate::transport::{self, Ends, Stream};
-use crate::{Endpoint, Options, Reason};
+use crate::engine::state::attachment::{Attachment, Role};
+use crate::options::quirks::Notice;
+use crate::transport::{self, Stream};
 
 /// A connection that lasted this long was a success, and the back-off starts over.
 const STABLE: Duration = Duration::from_secs(1);
 /// libzmq takes a moment to see that a pipe's other end has closed. A program that sends a last
 /// word just then relies on that, since with no peer the send would wait for ever.
 const GRACE: Duration = Duration::from_millis(50);
-
-#[derive(Debug, Default)]
-pub(in crate::engine) struct Dialer {
-    /// The addresses of a name that this round has not tried yet.
-    untried: VecDeque<SocketAddr>,
-    pause: Duration,
-    dialled: Option<Instant>,
-    /// The pipe that it will use once its name is bound.
-    ends: Option<Ends>,
-    /// Its one connection has ended, and it only keeps its channel for [`GRACE`].
-    finished: bool,
-}
-
-impl Dialer {
-    /// A direct pipe gets its descriptors now, while the program can be told that there are none.
-    pub(super) fn new(endpoint: &Endpoint, options: &Options) -> io::Result<Self> {
-        let direct =
-            options.quirks.direct_inproc && matches!(endpoint.address(), Address::Inproc(_));
-        Ok(Self { ends: direct.then(Ends::new).transpose()?, ..Self::default() })
-    }
-}
 
 impl Engine {
     pub(super) fn dial(&mut self, origin: usize) {

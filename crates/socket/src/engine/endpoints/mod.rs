@@ -11,50 +11,12 @@ use std::time::Instant;
 
 use fanwire_sys::poll::Interest;
 
-use super::multicast::Member;
+use super::state::attachment::{Attachment, Role, Tenure};
+use super::state::dialer::Dialer;
 use super::{Engine, Timer, Token};
 use crate::endpoint::Address;
-use crate::queue::Queue;
 use crate::transport::Listener;
-use crate::{Endpoint, Error, Event, Options, Overflow, Reason};
-use dial::Dialer;
-use parting::Tenure;
-
-#[derive(Debug)]
-pub(super) struct Attachment {
-    /// Unlike its key, this is never used again.
-    pub(super) id: u64,
-    pub(super) endpoint: Endpoint,
-    pub(super) role: Role,
-    /// The socket's, when this was attached.
-    pub(super) options: Arc<Options>,
-    /// The channel that it keeps from one connection to the next.
-    pub(super) channel: Option<usize>,
-    /// What waits for its next peer outside any channel: an XSUB's messages, or its last ones.
-    pub(super) held: Option<Queue>,
-    /// A publisher left in good order. If one comes back, it may have sent something meanwhile.
-    pub(super) interrupted: bool,
-    tenure: Tenure,
-    retry_at: Option<Instant>,
-    /// The last failure announced, so that each retry does not repeat it.
-    trouble: Option<Reason>,
-}
-
-#[derive(Debug)]
-pub(super) enum Role {
-    Listener(Listener),
-    Dialer(Dialer),
-    /// A multicast receiver.
-    Member(Box<Member>),
-    /// It makes no more peers: a multicast source has its one, or the endpoint is on its way out.
-    Spent,
-}
-
-impl Attachment {
-    fn is_at(&self, endpoint: &Endpoint) -> bool {
-        self.tenure == Tenure::Attached && self.endpoint == *endpoint
-    }
-}
+use crate::{Endpoint, Error, Event, Overflow, Reason};
 
 impl Engine {
     /// Takes over a bound listener, whose `endpoint` has no wildcards left.
@@ -237,6 +199,6 @@ impl Engine {
 }
 
 /// Keeps the system's own words, since here a reset is not a peer closing in good order.
-fn failure(error: &io::Error) -> Reason {
+pub(in crate::engine) fn failure(error: &io::Error) -> Reason {
     Reason::System(error.kind(), error.to_string())
 }

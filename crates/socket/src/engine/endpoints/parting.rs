@@ -2,23 +2,11 @@
 
 use std::time::{Duration, Instant};
 
-use super::{Attachment, Role};
 use crate::Reason;
 use crate::endpoint::Address;
 use crate::engine::closing::next_look;
+use crate::engine::state::attachment::{Attachment, Role, Tenure};
 use crate::engine::{Engine, Timer};
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(super) enum Tenure {
-    Attached,
-    /// It has given up its name, and keeps its peers.
-    Unbound,
-    /// Its peers get what was queued for them, and nothing new.
-    Parting {
-        began: Instant,
-        deadline: Option<Instant>,
-    },
-}
 
 impl Attachment {
     /// Whether its connections are like libzmq's `inproc://` pipes.

@@ -4,18 +4,12 @@ use std::collections::HashMap;
 
 use fanwire_pgm::{Change, MemberStats};
 
-use super::{Sender, reason};
+use super::reason;
 use crate::engine::Engine;
-use crate::engine::peer::Link;
-use crate::engine::report::Reporter;
-use crate::{Endpoint, Event, PeerId, PeerStats, Reason};
-
-/// The identifier that each member has among the peers.
-#[derive(Debug)]
-pub(super) struct Names {
-    endpoint: Endpoint,
-    ids: HashMap<u64, PeerId>,
-}
+use crate::engine::state::peer::Link;
+use crate::engine::state::reporter::Reporter;
+use crate::engine::state::sender::{Names, Sender};
+use crate::{Endpoint, Event, PeerStats, Reason};
 
 impl Names {
     pub(super) fn new(endpoint: Endpoint) -> Self {

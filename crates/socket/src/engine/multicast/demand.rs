@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use fanwire_pgm::Interest;
 
-use crate::engine::peer::Link;
+use crate::engine::state::peer::Link;
 use crate::engine::{Engine, Timer};
 
 /// A subscriber with more prefixes than this asks for everything, which costs no time to work out.

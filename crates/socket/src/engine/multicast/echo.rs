@@ -4,10 +4,10 @@ use std::net::IpAddr;
 
 use fanwire_pgm::Tsi;
 
-use super::Sender;
 use crate::Endpoint;
 use crate::engine::Engine;
-use crate::engine::endpoints::Role;
+use crate::engine::state::attachment::Role;
+use crate::engine::state::sender::Sender;
 use crate::transport::multicast::Place;
 
 /// One of a publisher's streams, and where it goes.

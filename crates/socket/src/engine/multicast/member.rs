@@ -13,10 +13,11 @@ use fanwire_sys::poll;
 use fanwire_sys::udp::{Arrival, Batch};
 use fanwire_zmtp::Gap;
 
-use super::refusals::Refusals;
 use super::{reason, secret};
 use crate::endpoint::Group;
-use crate::engine::endpoints::Role;
+use crate::engine::state::attachment::Role;
+use crate::engine::state::member::{Ledger, Member};
+use crate::engine::state::refusals::Refusals;
 use crate::engine::{Engine, Timer, Token};
 use crate::queue::Run;
 use crate::security::random;
@@ -25,23 +26,6 @@ use crate::{Endpoint, Event, PeerStats, Reason};
 
 /// So many batches at a time, so that the program gets its messages in between.
 const MAX_BATCHES: usize = 4;
-
-#[derive(Debug)]
-pub(in crate::engine) struct Member {
-    receiver: Receiver,
-    batch: Batch,
-    pub(super) socket: MemberSocket,
-    ledger: Ledger,
-}
-
-#[derive(Debug)]
-struct Ledger {
-    refusals: Refusals,
-    /// Who each source is, and its inbox.
-    sources: BTreeMap<SourceId, (PeerStats, usize)>,
-    /// Scratch space for the messages of a packet that match.
-    kept: Vec<u8>,
-}
 
 impl Engine {
     pub(in crate::engine) fn add_member(

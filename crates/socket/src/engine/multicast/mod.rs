@@ -2,21 +2,18 @@
 
 mod audience;
 mod demand;
-mod echo;
+pub(in crate::engine) mod echo;
 mod member;
-mod refusals;
 mod sender;
 
 use fanwire_pgm::Departure;
 
 use super::Engine;
-use super::endpoints::Role;
-use super::peer::Link;
+use super::state::attachment::Role;
+use super::state::peer::Link;
 use crate::Reason;
 use crate::transport::multicast::secret;
 pub(super) use demand::Summary;
-pub(super) use member::Member;
-pub(super) use sender::Sender;
 
 impl Engine {
     pub(super) fn on_multicast_timer(&mut self) {
@@ -39,6 +36,6 @@ impl Engine {
     }
 }
 
-fn reason(why: Departure) -> Reason {
+pub(in crate::engine) fn reason(why: Departure) -> Reason {
     if why == Departure::Finished { Reason::Closed } else { Reason::TimedOut }
 }

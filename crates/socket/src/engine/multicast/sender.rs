@@ -8,14 +8,14 @@ use fanwire_sys::poll::{Epoll, Interest};
 use fanwire_sys::udp::Arrival;
 use fanwire_zmtp::{Gap, SocketType};
 
-use super::audience::Names;
-use super::refusals::Refusals;
 use super::{echo, secret};
 use crate::endpoint::Group;
 use crate::engine::Engine;
-use crate::engine::endpoints::Role;
-use crate::engine::peer::Link;
-use crate::engine::report::Reporter;
+use crate::engine::state::attachment::Role;
+use crate::engine::state::peer::Link;
+use crate::engine::state::refusals::Refusals;
+use crate::engine::state::reporter::Reporter;
+use crate::engine::state::sender::{Names, Sender};
 use crate::queue::{Data, Queue, Run};
 use crate::transport::multicast::SourceSockets;
 use crate::{Endpoint, Event, Options, Overflow, Reason};
@@ -26,18 +26,6 @@ const MAX_BYTES: usize = 512 * 1024;
 const LAST_CALL: Duration = Duration::from_secs(1);
 /// Time for three SPMs with FIN.
 const SHORTEST_STAY: Duration = Duration::from_millis(4);
-
-#[derive(Debug)]
-pub(in crate::engine) struct Sender {
-    pub(super) source: Source,
-    pub(super) names: Names,
-    sockets: SourceSockets,
-    refusals: Refusals,
-    /// The socket's buffer is full.
-    blocked: bool,
-    /// The last failure to send, and whether it has been announced.
-    trouble: Option<(Reason, bool)>,
-}
 
 impl Sender {
     fn open(

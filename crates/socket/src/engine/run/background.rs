@@ -8,18 +8,25 @@ use fanwire_sys::poll::{Epoll, Interest};
 use fanwire_sys::process::{self, PerProcess};
 use slab::Slab;
 
-use super::{Io, Shared};
+use super::io::Io;
 
 /// The low bit of a token. The rest is the socket's key.
 const TIMER: u64 = 1;
 
 static RUNNING: PerProcess<Mutex<Option<Arc<Background>>>> = PerProcess::new();
 
+/// A socket, as the thread sees it.
+pub(super) trait Served: Send + Sync {
+    fn serve_timers(&self);
+    /// `ready` is scratch space.
+    fn serve_io(&self, ready: &mut Vec<(u64, Interest)>);
+}
+
 #[derive(Debug)]
 struct Background {
     /// Each socket's timer, and its epoll set for as long as that is handed over.
     epoll: Epoll,
-    sockets: Mutex<Slab<Weak<Shared>>>,
+    sockets: Mutex<Slab<Option<Weak<dyn Served>>>>,
 }
 
 impl Background {
@@ -35,7 +42,7 @@ impl Background {
         Ok(Arc::clone(running.insert(background)))
     }
 
-    fn sockets(&self) -> MutexGuard<'_, Slab<Weak<Shared>>> {
+    fn sockets(&self) -> MutexGuard<'_, Slab<Option<Weak<dyn Served>>>> {
         self.sockets.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
@@ -44,13 +51,13 @@ impl Background {
         while self.epoll.wait(&mut tokens, None).is_ok() {
             for &(token, _) in &tokens {
                 let Some(socket) =
-                    self.sockets().get((token >> 1) as usize).and_then(Weak::upgrade)
+                    self.sockets().get((token >> 1) as usize).and_then(|it| it.as_ref()?.upgrade())
                 else {
                     continue;
                 };
                 let serve = || match token & TIMER {
-                    TIMER => socket.visit(|engine| engine.serve_timers()),
-                    _ => socket.visit(|engine| engine.serve_io(&mut ready)),
+                    TIMER => socket.serve_timers(),
+                    _ => socket.serve_io(&mut ready),
                 };
                 // A bug in one socket, or in a program's waker, must not stop all the others.
                 let _ = panic::catch_unwind(AssertUnwindSafe(serve));
@@ -71,7 +78,7 @@ pub(super) struct Registration {
 impl Registration {
     pub(super) fn new(io: Arc<Io>) -> io::Result<Self> {
         let background = Background::get()?;
-        let key = background.sockets().insert(Weak::new());
+        let key = background.sockets().insert(None);
         let this = Self { background, io, key };
         this.background.epoll.add_edge(&this.io.timer, this.token() | TIMER)?;
         this.background.epoll.add_edge(&this.io.epoll, this.token())?;
@@ -79,8 +86,8 @@ impl Registration {
         Ok(this)
     }
 
-    pub(super) fn serve(&self, socket: Weak<Shared>) {
-        self.background.sockets()[self.key] = socket;
+    pub(super) fn serve(&self, socket: Weak<dyn Served>) {
+        self.background.sockets()[self.key] = Some(socket);
     }
 
     /// Has the thread visit once, as soon as one of the socket's descriptors is ready.

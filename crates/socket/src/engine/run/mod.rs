@@ -2,11 +2,12 @@
 
 mod attendance;
 mod background;
+mod io;
 mod shared;
 mod timers;
 
+pub(super) use crate::engine::run::io::Io;
 pub(super) use attendance::Attendance;
-pub(super) use shared::Io;
 pub(crate) use shared::{Locked, Shared};
 pub(super) use timers::{Timer, Timers};
 

@@ -2,33 +2,19 @@
 
 use std::io;
 use std::ops::{Deref, DerefMut};
-use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
-use std::sync::{Arc, Mutex, MutexGuard};
+use std::sync::atomic::Ordering;
+use std::sync::{Arc, Mutex, MutexGuard, Weak};
 use std::time::Instant;
 
 use fanwire_sys::poll::{Epoll, Flag, Interest, Timer};
 use fanwire_sys::process::Incarnation;
 use fanwire_zmtp::SocketType;
 
-use super::background::Registration;
+use super::background::{Registration, Served};
 use super::{Attendance, Token};
 use crate::engine::Engine;
+use crate::engine::run::io::Io;
 use crate::{Error, Options};
-
-/// What can be used without the lock.
-#[derive(Debug)]
-pub(in crate::engine) struct Io {
-    /// All of the socket's descriptors, level-triggered.
-    pub(in crate::engine) epoll: Epoll,
-    /// Ends the caller's wait.
-    pub(in crate::engine) wake: Flag,
-    /// Only the background thread waits for this.
-    pub(super) timer: Timer,
-    /// A peer that has no lane at the caller has something to deliver.
-    pub(in crate::engine) news: AtomicBool,
-    /// The connections that are through their handshake.
-    pub(in crate::engine) open: AtomicUsize,
-}
 
 #[derive(Debug)]
 pub(crate) struct Shared {
@@ -48,7 +34,7 @@ impl Shared {
         });
         io.epoll.change(&io.wake, Token::Wake.into(), Interest::NONE, Interest::READ)?;
         let registration = Registration::new(Arc::clone(&io))?;
-        Ok(Arc::new_cyclic(|me| {
+        Ok(Arc::new_cyclic(|me: &Weak<Self>| {
             registration.serve(me.clone());
             let engine = Engine::new(
                 socket_type,
@@ -107,6 +93,16 @@ impl Shared {
         drop(engine);
         // An executor may poll the task at once, on this thread.
         waker.into_iter().for_each(|waker| waker.wake());
+    }
+}
+
+impl Served for Shared {
+    fn serve_timers(&self) {
+        self.visit(Engine::serve_timers);
+    }
+
+    fn serve_io(&self, ready: &mut Vec<(u64, Interest)>) {
+        self.visit(|engine| engine.serve_io(ready));
     }
 }
 

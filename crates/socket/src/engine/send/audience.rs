@@ -1,19 +1,15 @@
 //! A publisher's subscribers, indexed by what they want.
 
-use std::collections::BTreeSet;
-
-use fanwire_zmtp::{Command, PrefixMap};
+use fanwire_zmtp::Command;
 use smallvec::SmallVec;
 
 use super::stretches::Stretches;
 use crate::engine::Engine;
-use crate::engine::peer::{Link, Peer};
+use crate::engine::send::stretches::Index;
+use crate::engine::state::peer::{Link, Peer};
 use crate::options::MAX_PREFIX;
 use crate::queue::Run;
 use crate::{PeerId, Reason};
-
-/// The keys of the peers that want each prefix, other than the empty one, in order.
-pub(super) type Index = PrefixMap<SmallVec<[u32; 2]>>;
 
 /// Peers by their keys.
 #[derive(Debug, Default)]
@@ -24,23 +20,6 @@ pub(in crate::engine) struct Audience {
     pub(super) stretches: Stretches,
     /// Counts the runs that have been routed.
     pub(in crate::engine) round: u64,
-}
-
-/// One peer's prefixes. They are a set, not counted: libzmq repeats a subscription for each of
-/// its program's calls, but cancels only once.
-#[derive(Debug, Default)]
-pub(in crate::engine) struct Wants {
-    /// A hash table would stop the socket to grow, and be withdrawn in no order that suits the index.
-    prefixes: BTreeSet<Box<[u8]>>,
-    bytes: usize,
-    /// The empty prefix is among them.
-    pub(in crate::engine) everything: bool,
-}
-
-impl Wants {
-    pub(in crate::engine) fn len(&self) -> usize {
-        self.prefixes.len()
-    }
 }
 
 impl Audience {

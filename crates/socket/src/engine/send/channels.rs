@@ -12,7 +12,7 @@ use fanwire_zmtp::SocketType;
 use slab::Slab;
 
 use crate::engine::Engine;
-use crate::engine::endpoints::Role;
+use crate::engine::state::attachment::Role;
 use crate::queue::Queue;
 use crate::{Reason, RoutingId};
 

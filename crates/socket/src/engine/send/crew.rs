@@ -7,7 +7,7 @@ use std::sync::{Mutex, PoisonError};
 use std::thread;
 
 use crate::engine::Engine;
-use crate::engine::peer::{Link, Peer};
+use crate::engine::state::peer::{Link, Peer};
 use crate::queue::Run;
 
 /// A further thread is started for each so many peers in a round.

@@ -6,8 +6,8 @@ use std::time::{Duration, Instant};
 
 use fanwire_zmtp::{Gap, SocketType};
 
-use crate::engine::endpoints::Role;
-use crate::engine::peer::Link;
+use crate::engine::state::attachment::Role;
+use crate::engine::state::peer::Link;
 use crate::engine::{Engine, Timer};
 use crate::{Event, PeerId, Reason};
 

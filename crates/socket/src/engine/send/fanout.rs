@@ -5,8 +5,8 @@ use fanwire_zmtp::{Gap, frame};
 
 use super::stretches::Stretch;
 use crate::engine::Engine;
-use crate::engine::endpoints::{Attachment, Role};
-use crate::engine::peer::Peer;
+use crate::engine::state::attachment::{Attachment, Role};
+use crate::engine::state::peer::Peer;
 use crate::queue::{Backing, Run};
 
 /// A smaller run is as cheap to copy as to refer to.

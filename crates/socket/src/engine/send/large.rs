@@ -7,7 +7,7 @@ use bytes::Bytes;
 use smallvec::SmallVec;
 
 use crate::engine::Engine;
-use crate::engine::peer::Link;
+use crate::engine::state::peer::Link;
 use crate::message::{Parts, Size};
 
 impl Engine {

@@ -10,9 +10,9 @@ mod failover;
 mod fanout;
 mod large;
 mod room;
-mod stretches;
+pub(in crate::engine) mod stretches;
 
-pub(super) use audience::{Audience, Wants};
+pub(super) use audience::Audience;
 pub(super) use batch::Batch;
 pub use burst::Burst;
 pub(super) use channels::Channels;

@@ -3,12 +3,14 @@
 use std::mem;
 use std::ops::Range;
 
-use fanwire_zmtp::frame;
-
-use super::audience::Index;
+use fanwire_zmtp::{PrefixMap, frame};
+use smallvec::SmallVec;
 
 /// So many messages are matched at a time.
 const GROUP: usize = 32;
+
+/// The keys of the peers that want each prefix, other than the empty one, in order.
+pub(super) type Index = PrefixMap<SmallVec<[u32; 2]>>;
 
 /// Neighbouring messages of a run.
 #[derive(Debug, Default, Clone)]
@@ -19,7 +21,7 @@ pub(super) struct Stretch {
 
 /// Scratch space, kept between runs so that none allocates.
 #[derive(Debug, Default)]
-pub(super) struct Stretches {
+pub(in crate::engine) struct Stretches {
     /// By peer key, the stretch that the next message may still extend.
     open: Vec<Stretch>,
     /// The peers that have one.

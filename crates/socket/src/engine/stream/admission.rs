@@ -6,9 +6,9 @@ use std::sync::Arc;
 use fanwire_sys::process;
 use fanwire_zmtp::{Command, Credentials};
 
-use super::connection::{Connection, Phase};
-use crate::compat::Notice;
 use crate::engine::Engine;
+use crate::engine::state::connection::{Connection, Phase};
+use crate::options::quirks::Notice;
 use crate::security::gate::{self, Gate, Verdict};
 use crate::{Applicant, Reason};
 

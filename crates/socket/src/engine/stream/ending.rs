@@ -5,10 +5,10 @@ use std::sync::atomic::Ordering;
 use fanwire_zmtp::{Gap, SocketType};
 
 use crate::Reason;
-use crate::compat::Notice;
 use crate::engine::Engine;
-use crate::engine::endpoints::Role;
-use crate::engine::peer::Link;
+use crate::engine::state::attachment::Role;
+use crate::engine::state::peer::Link;
+use crate::options::quirks::Notice;
 
 impl Engine {
     pub(in crate::engine) fn report_break(&mut self, key: usize, reason: &Reason) {

@@ -7,10 +7,10 @@ use bytes::{Buf, BytesMut};
 use fanwire_sys::poll::Interest;
 use fanwire_zmtp::{Command, Item, ProtocolError, SocketType, frame};
 
-use super::connection::Connection;
-use super::reader::Buffer;
 use crate::Reason;
-use crate::engine::peer::Link;
+use crate::engine::state::connection::Connection;
+use crate::engine::state::peer::Link;
+use crate::engine::state::reader::Buffer;
 use crate::engine::{Engine, Timer, Token};
 use crate::queue::{Backing, Run};
 use crate::transport::Stream;

@@ -4,27 +4,17 @@
 //! libzmq's marks, the pipe and the receive queue together hold only the receiver's mark. With the
 //! sender's queue, that makes the sum of the two marks, as in libzmq.
 
-use std::io;
-use std::mem;
+use std::{io, mem};
 
 use fanwire_zmtp::SocketType;
 
-use super::connection::Connection;
 use crate::engine::Engine;
+use crate::engine::state::connection::{Connection, Meter};
 use crate::queue::{Queue, Run};
 use crate::transport::Marks;
 
 /// The sum of libzmq's default marks. From there on, counting is not worth its cost.
 const ROOMY: usize = 2000;
-
-/// Which directions of a connection are counted.
-#[derive(Debug, Default)]
-pub(super) struct Meter {
-    /// The most messages that may be written and not yet delivered.
-    pub(super) window: Option<usize>,
-    /// The messages that have been read, and that the sender still counts.
-    pub(super) owed: Option<usize>,
-}
 
 fn window(sender: Marks, receiver: Marks) -> Option<usize> {
     let (send, receive) = sender.send.zip(receiver.receive)?;
@@ -53,7 +43,7 @@ impl Connection {
     }
 
     #[cold]
-    pub(super) fn drain_metered(&mut self, outbox: &mut Queue) -> io::Result<()> {
+    pub(in crate::engine) fn drain_metered(&mut self, outbox: &mut Queue) -> io::Result<()> {
         let mut granted = self.claim(outbox.messages());
         while granted > 0 || outbox.messages() == 0 {
             let Some(entry) = outbox.pop(0) else { break };
@@ -65,14 +55,14 @@ impl Connection {
     }
 
     #[cold]
-    pub(super) fn write_metered<'a>(&mut self, run: Run<'a>) -> io::Result<Run<'a>> {
+    pub(in crate::engine) fn write_metered<'a>(&mut self, run: Run<'a>) -> io::Result<Run<'a>> {
         let (now, later) = run.split_after(self.claim(run.messages));
         self.wire.push_copy(now.bytes, now.messages);
         self.wire.write(&mut self.stream).map(|_| later)
     }
 
     /// With nothing half written, a pipe is ready for writing only when its window is open.
-    pub(super) fn watch_window(&mut self) {
+    pub(in crate::engine) fn watch_window(&mut self) {
         if let Some((window, pipe)) = self.meter.window.zip(self.stream.pipe()) {
             pipe.await_window(self.wire.is_empty().then_some(window));
         }

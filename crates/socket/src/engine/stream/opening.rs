@@ -11,13 +11,13 @@ use fanwire_zmtp::{
     Pings, Properties, ProtocolError, Scanner, SocketType, Step,
 };
 
-use super::connection::{Connection, Phase, Session};
-use super::wire::Codec;
-use crate::compat::Notice;
-use crate::engine::endpoints::Role;
-use crate::engine::peer::Link;
+use crate::engine::state::attachment::Role;
+use crate::engine::state::connection::{Connection, Phase, Session};
+use crate::engine::state::peer::Link;
+use crate::engine::state::wire::Codec;
 use crate::engine::{Engine, Timer};
 use crate::message::Origin;
+use crate::options::quirks::Notice;
 use crate::queue::Queue;
 use crate::security::random;
 use crate::transport::Stream;

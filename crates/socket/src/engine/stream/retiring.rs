@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use fanwire_sys::poll::Interest;
 
 use crate::Reason;
-use crate::engine::peer::Link;
+use crate::engine::state::peer::Link;
 use crate::engine::{Engine, Timer};
 
 /// With more than so many, they are withdrawn in steps of this size, with pauses in between.

@@ -9,7 +9,7 @@ use fanwire_zmtp::frame::Header;
 use smallvec::SmallVec;
 
 use crate::Overflow;
-use crate::engine::peer::{Link, Peer};
+use crate::engine::state::peer::{Link, Peer};
 use crate::engine::{Engine, Token};
 use crate::queue::{Queue, Run};
 use crate::transport::shm::{End, LARGEST_BATCH, Lender, Probe};

@@ -4,8 +4,8 @@ use std::time::Duration;
 
 use fanwire_zmtp::Command;
 
-use super::connection::{Connection, Phase};
 use crate::Reason;
+use crate::engine::state::connection::{Connection, Phase};
 use crate::engine::{Engine, Timer};
 
 /// Each sweep visits every peer, so handshakes that expire within this time share one.

@@ -7,8 +7,8 @@ use std::collections::{BTreeMap, VecDeque};
 use std::mem;
 use std::time::{Duration, Instant};
 
-use super::reader::Held;
 use crate::Reason;
+use crate::engine::state::reader::Held;
 use crate::engine::{Engine, Timer};
 
 /// The bound is so many of the largest message, and at least this much.

@@ -8,8 +8,8 @@ use std::time::{Duration, Instant};
 use bytes::Bytes;
 use fanwire_sys::process::{self, Incarnation, PerProcess};
 
+use super::Foreign;
 use crate::lock;
-use crate::message::Foreign;
 
 /// A `free` that takes longer may be waiting for the very thread that waits for it.
 const PATIENCE: Duration = Duration::from_secs(5);

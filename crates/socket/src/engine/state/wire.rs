@@ -15,7 +15,7 @@ use crate::queue::{Data, Run};
 use crate::transport::Stream;
 
 /// The most pieces in one write.
-pub(super) const MAX_PIECES: usize = 128;
+pub(in crate::engine) const MAX_PIECES: usize = 128;
 
 #[derive(Debug, Default)]
 pub(in crate::engine) struct Wire {
@@ -31,7 +31,7 @@ pub(in crate::engine) struct Wire {
 
 /// What becomes of each frame on its way out.
 #[derive(Debug, Default)]
-pub(super) enum Codec {
+pub(in crate::engine) enum Codec {
     #[default]
     Frames,
     Curve(Encrypter),
@@ -44,11 +44,11 @@ impl Wire {
         self.pending + self.commands.len()
     }
 
-    pub(super) fn is_empty(&self) -> bool {
+    pub(in crate::engine) fn is_empty(&self) -> bool {
         self.len() == 0
     }
 
-    pub(super) fn has_room(&self, bytes: usize) -> bool {
+    pub(in crate::engine) fn has_room(&self, bytes: usize) -> bool {
         self.is_empty() || (self.len() < bytes && self.pieces.len() < MAX_PIECES)
     }
 
@@ -67,24 +67,24 @@ impl Wire {
     }
 
     /// It holds for what is added from now on.
-    pub(super) fn set_codec(&mut self, codec: Codec) {
+    pub(in crate::engine) fn set_codec(&mut self, codec: Codec) {
         self.seal();
         self.codec = codec;
     }
 
     /// Whether frames go out as they are.
-    pub(super) fn is_verbatim(&self) -> bool {
+    pub(in crate::engine) fn is_verbatim(&self) -> bool {
         matches!(self.codec, Codec::Frames)
     }
 
     /// Adds frames that lie elsewhere.
-    pub(super) fn push_copy(&mut self, mut frames: &[u8], messages: usize) {
+    pub(in crate::engine) fn push_copy(&mut self, mut frames: &[u8], messages: usize) {
         self.seal();
         let each = iter::from_fn(|| Some((*frames.first()?, frame::take_frame(&mut frames)?.body)));
         self.encode(each, messages);
     }
 
-    pub(super) fn push(&mut self, data: Data, messages: usize) {
+    pub(in crate::engine) fn push(&mut self, data: Data, messages: usize) {
         self.seal();
         match data {
             Data::Frames(frames) if !self.is_verbatim() => self.push_copy(&frames, messages),
@@ -113,7 +113,7 @@ impl Wire {
     }
 
     /// Writes once. Returns whether the stream took all that it was offered.
-    pub(super) fn write(&mut self, stream: &mut Stream) -> io::Result<bool> {
+    pub(in crate::engine) fn write(&mut self, stream: &mut Stream) -> io::Result<bool> {
         self.seal();
         let pieces = self.pieces.iter().take(MAX_PIECES);
         let mut slices: SmallVec<[_; 16]> = pieces.map(|(bytes, _)| IoSlice::new(bytes)).collect();
@@ -127,7 +127,7 @@ impl Wire {
     }
 
     /// Notes that `count` more bytes are written.
-    pub(super) fn advance(&mut self, count: usize) {
+    pub(in crate::engine) fn advance(&mut self, count: usize) {
         self.pending -= count;
         self.written += count;
         while let Some((piece, _)) =

@@ -1,5 +1,7 @@
 //! `zmq_msg_t`: one part of a message.
 
+pub(crate) mod loans;
+
 use std::cell::UnsafeCell;
 use std::ffi::c_void;
 use std::sync::Arc;
@@ -9,7 +11,7 @@ use bytes::Bytes;
 use fanwire_socket::compat::Origin;
 
 use crate::errno::{Errno, Outcome};
-use crate::loans::Loans;
+use loans::Loans;
 
 /// What a `zmq_msg_t` has room for.
 const INLINE: usize = 38;

@@ -1,15 +1,16 @@
 //! Asking all members of a cluster, and its brokers, for their status.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 use std::net::SocketAddr;
 
 use fanwire_socket::compat::AnySocket;
 use fanwire_socket::{Endpoint, Error};
 
-use super::sockets::open_client;
-use crate::relay::message::Message;
-use crate::status::{BrokerStatus, NodeStatus};
-use crate::{Node, NodeId, NodeOptions, lock};
+use crate::protocol::relay::Message;
+use crate::runtime::Answers;
+use crate::runtime::sockets::open_client;
+use crate::status::NodeStatus;
+use crate::{Node, NodeOptions};
 
 /// A node that wants no topic, and so is sent no data.
 #[derive(Debug)]
@@ -17,22 +18,6 @@ pub struct Watcher {
     node: Node,
     /// In the mesh, its connections to the members. With brokers, the questions go through those.
     mesh: Option<(AnySocket, BTreeSet<SocketAddr>)>,
-}
-
-/// The latest of each that has answered.
-#[derive(Debug, Default)]
-pub struct Answers {
-    /// Of the members.
-    pub nodes: BTreeMap<NodeId, NodeStatus>,
-    /// Of the brokers, by their endpoints.
-    pub brokers: BTreeMap<String, BrokerStatus>,
-}
-
-/// What a watcher shares with the thread that talks to the brokers.
-#[derive(Debug, Default)]
-pub(super) struct Inquiry {
-    pub(super) is_due: bool,
-    pub(super) answers: Answers,
 }
 
 impl Watcher {
@@ -52,8 +37,7 @@ impl Watcher {
     pub fn ask(&mut self) -> Result<(), Error> {
         let runtime = &self.node.runtime;
         let Some((socket, dialled)) = &mut self.mesh else {
-            lock(&runtime.inquiry).get_or_insert_default().is_due = true;
-            runtime.exchange.flag.raise();
+            runtime.ask_brokers();
             return Ok(());
         };
         let members = runtime.peers();
@@ -74,8 +58,7 @@ impl Watcher {
     /// What has come since the last call.
     pub fn answers(&mut self) -> Result<Answers, Error> {
         let Some((socket, _)) = &mut self.mesh else {
-            let inquiry = &mut *lock(&self.node.runtime.inquiry);
-            return Ok(std::mem::take(&mut inquiry.get_or_insert_default().answers));
+            return Ok(self.node.runtime.take_answers());
         };
         socket.look()?;
         let mut answers = Answers::default();

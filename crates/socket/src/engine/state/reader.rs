@@ -19,31 +19,31 @@ pub(in crate::engine) struct Reader {
 }
 
 #[derive(Debug, Default)]
-pub(super) struct Buffer {
-    pub(super) bytes: BytesMut,
+pub(in crate::engine) struct Buffer {
+    pub(in crate::engine) bytes: BytesMut,
     /// The size of the whole allocation, which any slice of it keeps alive.
-    pub(super) size: usize,
+    pub(in crate::engine) size: usize,
 }
 
 /// What has arrived of a connection's unfinished message.
 #[derive(Debug, Default)]
-pub(super) struct Partial {
+pub(in crate::engine) struct Partial {
     small: Vec<u8>,
     large: Option<Buffer>,
     /// How many more bytes its current frame declares.
-    pub(super) missing: usize,
+    pub(in crate::engine) missing: usize,
 }
 
 /// The size of a large unfinished message.
 #[derive(Debug, Clone, Copy)]
 pub(in crate::engine) struct Held {
-    pub(super) len: usize,
-    pub(super) memory: usize,
+    pub(in crate::engine) len: usize,
+    pub(in crate::engine) memory: usize,
 }
 
 impl Partial {
     /// Nothing, if it takes no more than any connection may.
-    pub(super) fn held(&self) -> Option<Held> {
+    pub(in crate::engine) fn held(&self) -> Option<Held> {
         let held =
             self.large.as_ref().map(|large| Held { len: large.bytes.len(), memory: large.size });
         held.filter(|held| held.len > SIZE || held.memory > KEEP)
@@ -52,7 +52,7 @@ impl Partial {
 
 impl Reader {
     /// A buffer that starts with the unfinished message, and how much to read into it.
-    pub(super) fn lend(&mut self, partial: &mut Partial) -> (Buffer, usize) {
+    pub(in crate::engine) fn lend(&mut self, partial: &mut Partial) -> (Buffer, usize) {
         let mut buffer = partial.large.take().unwrap_or_else(|| mem::take(&mut self.spare));
         if buffer.bytes.is_empty() {
             // Going back to the start keeps reads in memory that is still in the cache.
@@ -73,7 +73,7 @@ impl Reader {
     }
 
     /// Takes a buffer back, with whatever is unfinished left in it.
-    pub(super) fn take_back(&mut self, mut buffer: Buffer, partial: &mut Partial) {
+    pub(in crate::engine) fn take_back(&mut self, mut buffer: Buffer, partial: &mut Partial) {
         if buffer.bytes.len() > SMALL {
             (partial.small, partial.large) = (Vec::new(), Some(buffer));
             return;

@@ -8,9 +8,15 @@ use std::time::Duration;
 use bytes::BufMut;
 use fanwire_zmtp::frame::{LONG, MAX_HEADER};
 
+use super::{Item, LEAD, Unread, open};
 use crate::NodeId;
-use crate::protocol::{Item, LEAD, Unread, open};
 use crate::wire::{Fields, Put};
+
+/// Names one connection between a node and a broker. A later one has a higher number.
+pub type ConnId = u64;
+
+/// The most nodes at one broker.
+pub const MAX_CLIENTS: usize = 65_536;
 
 /// The bytes that a broker takes from a node before it says so.
 pub(crate) const TAKEN_STEP: u64 = 256 * 1024;

@@ -2,13 +2,15 @@
 //!
 //! Unknown kinds of messages and items, and bytes after the known fields, are for later releases.
 
+pub(crate) mod relay;
+
 use std::time::{Duration, Instant};
 
 use bytes::BufMut;
 use fanwire_zmtp::frame;
 use smallvec::SmallVec;
 
-use crate::wire::{Fields, Put};
+use crate::wire::{Fields, Position, Put, TopicId};
 use crate::{NodeId, TopicFilter};
 
 /// A control character starts no topic, and this one no subscription either. The version follows.
@@ -35,11 +37,6 @@ const GROUP_BATCH: u8 = 2;
 const SUBSCRIBE: u8 = 3;
 const ACK: u8 = 4;
 const WANT: u8 = 5;
-
-/// A publisher's number for a topic. Registering the topic again gives it a new one.
-pub(crate) type TopicId = u32;
-/// A topic, and the number of its next message.
-pub(crate) type Position = (TopicId, u64);
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Kind {

@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use fanwire_pgm::PacketError;
 
-use crate::engine::report::Reporter;
+use super::reporter::Reporter;
 use crate::{Endpoint, Event, Reason};
 
 const REMINDER: Duration = Duration::from_secs(60);
@@ -13,17 +13,17 @@ const MAX_TOLD: usize = 64;
 
 /// What has been told lately about one group, and when.
 #[derive(Debug)]
-pub(super) struct Refusals {
+pub(in crate::engine) struct Refusals {
     endpoint: Endpoint,
     told: Vec<(IpAddr, PacketError, Instant)>,
 }
 
 impl Refusals {
-    pub(super) fn new(endpoint: Endpoint) -> Self {
+    pub(in crate::engine) fn new(endpoint: Endpoint) -> Self {
         Self { endpoint, told: Vec::new() }
     }
 
-    pub(super) fn note(
+    pub(in crate::engine) fn note(
         &mut self,
         address: IpAddr,
         why: PacketError,

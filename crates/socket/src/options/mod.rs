@@ -1,5 +1,8 @@
 //! A socket's settings. A wrong value fails where it is set.
 
+pub(crate) mod quirks;
+mod security;
+
 use std::fmt::Debug;
 use std::ops::RangeInclusive;
 use std::time::Duration;
@@ -7,8 +10,8 @@ use std::time::Duration;
 use fanwire_zmtp::{Limits, Mechanism, SocketType};
 
 use crate::SharedKey;
-use crate::compat::Quirks;
 use crate::security::gate::Gate;
+use quirks::Quirks;
 
 const MIB: usize = 1 << 20;
 const MILLISECOND: Duration = Duration::from_millis(1);

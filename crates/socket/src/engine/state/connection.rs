@@ -10,7 +10,6 @@ use fanwire_zmtp::frame::Header;
 use fanwire_zmtp::{Command, Handshake, Liveness, Negotiated, Pings, Properties, Scanner};
 use smallvec::SmallVec;
 
-use super::metering::Meter;
 use super::reader::Partial;
 use super::wire::{MAX_PIECES, Wire};
 use crate::queue::{Data, Entry, Queue, Run};
@@ -21,20 +20,20 @@ const MAX_WRITES: usize = 8;
 
 #[derive(Debug)]
 pub(in crate::engine) struct Connection {
-    pub(super) stream: Stream,
-    pub(super) phase: Phase,
+    pub(in crate::engine) stream: Stream,
+    pub(in crate::engine) phase: Phase,
     pub(in crate::engine) wire: Wire,
-    pub(super) partial: Partial,
+    pub(in crate::engine) partial: Partial,
     /// It is not being read, because the receive queue is full.
     pub(in crate::engine) paused: bool,
     /// The failure of its handshake has been told.
-    pub(super) explained: bool,
-    pub(super) meter: Meter,
+    pub(in crate::engine) explained: bool,
+    pub(in crate::engine) meter: Meter,
     output: Output,
 }
 
 #[derive(Debug)]
-pub(super) enum Phase {
+pub(in crate::engine) enum Phase {
     Connecting {
         deadline: Instant,
     },
@@ -50,14 +49,14 @@ pub(super) enum Phase {
 #[derive(Debug)]
 pub(in crate::engine) struct Session {
     pub(in crate::engine) negotiated: Negotiated,
-    pub(super) scanner: Scanner,
+    pub(in crate::engine) scanner: Scanner,
     /// Under CURVE, with how much of the input it has opened.
-    pub(super) decrypter: Option<(Decrypter, usize)>,
-    pub(super) liveness: Liveness,
-    pub(super) pings: Option<Pings>,
-    pub(super) heard_goodbye: bool,
+    pub(in crate::engine) decrypter: Option<(Decrypter, usize)>,
+    pub(in crate::engine) liveness: Liveness,
+    pub(in crate::engine) pings: Option<Pings>,
+    pub(in crate::engine) heard_goodbye: bool,
     /// The number of dropped messages in our last heartbeat.
-    pub(super) told_dropped: u64,
+    pub(in crate::engine) told_dropped: u64,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -69,8 +68,17 @@ enum Output {
     Ended,
 }
 
+/// Which directions of a connection are counted.
+#[derive(Debug, Default)]
+pub(in crate::engine) struct Meter {
+    /// The most messages that may be written and not yet delivered.
+    pub(in crate::engine) window: Option<usize>,
+    /// The messages that have been read, and that the sender still counts.
+    pub(in crate::engine) owed: Option<usize>,
+}
+
 impl Connection {
-    pub(super) fn new(stream: Stream, deadline: Instant) -> Self {
+    pub(in crate::engine) fn new(stream: Stream, deadline: Instant) -> Self {
         let phase = Phase::Connecting { deadline };
         Self {
             stream,
@@ -88,7 +96,7 @@ impl Connection {
         matches!(self.phase, Phase::Connecting { .. })
     }
 
-    pub(super) fn has_greeted(&self) -> bool {
+    pub(in crate::engine) fn has_greeted(&self) -> bool {
         matches!(&self.phase, Phase::Handshake { handshake, .. } if handshake.has_greeted())
     }
 
@@ -96,7 +104,7 @@ impl Connection {
         if let Phase::Open(session) = &self.phase { Some(session) } else { None }
     }
 
-    pub(super) fn session_mut(&mut self) -> Option<&mut Session> {
+    pub(in crate::engine) fn session_mut(&mut self) -> Option<&mut Session> {
         if let Phase::Open(session) = &mut self.phase { Some(session) } else { None }
     }
 
@@ -104,7 +112,7 @@ impl Connection {
         self.stream.descriptor().is_some()
     }
 
-    pub(super) fn is_fanwire(&self) -> bool {
+    pub(in crate::engine) fn is_fanwire(&self) -> bool {
         self.session().is_some_and(|session| session.negotiated.peer.extension.is_some())
     }
 
@@ -114,7 +122,7 @@ impl Connection {
 
     /// Queues a heartbeat or an answer to one. A peer that is not reading gets none, since it
     /// would see them no sooner than the bytes that wait already.
-    pub(super) fn send_sign_of_life(&mut self, command: Command<'_>) -> bool {
+    pub(in crate::engine) fn send_sign_of_life(&mut self, command: Command<'_>) -> bool {
         let idle = self.is_idle();
         if idle {
             command.put(self.wire.commands());
@@ -123,7 +131,7 @@ impl Connection {
     }
 
     /// Queues a PING behind whatever waits, unless a good deal does.
-    pub(super) fn send_ping(&mut self, ttl: Option<Duration>) {
+    pub(in crate::engine) fn send_ping(&mut self, ttl: Option<Duration>) {
         if self.output == Output::Open && self.wire.has_room(usize::MAX) {
             Command::Ping { ttl, context: &[] }.put(self.wire.commands());
         }
@@ -161,7 +169,7 @@ impl Connection {
         Ok(())
     }
 
-    pub(super) fn put(&mut self, entry: Entry) {
+    pub(in crate::engine) fn put(&mut self, entry: Entry) {
         if let Some(gap) = entry.gap.filter(|_| self.is_fanwire()) {
             Command::Gap(gap).put(self.wire.commands());
         }

@@ -1,0 +1,40 @@
+//! A record that has come in part.
+
+use std::collections::BTreeMap;
+
+use super::packet::{PAYLOAD, Packet};
+
+/// So many pages answer one request.
+pub(super) const PAGES: usize = 16;
+
+/// What has come of a record.
+#[derive(Debug, Default)]
+pub(super) struct Partial {
+    pub(super) start: Vec<u8>,
+    /// Pages from beyond a hole, by their offset.
+    pub(super) ahead: BTreeMap<usize, Box<[u8]>>,
+    /// The end of the batch that was last asked for.
+    pub(super) asked: usize,
+}
+
+impl Partial {
+    pub(super) fn fetch(&mut self) -> Packet<'static> {
+        self.asked = self.start.len() + PAGES * PAYLOAD;
+        Packet::Fetch { offset: self.start.len() as u32 }
+    }
+
+    /// Returns whether the page is new.
+    pub(super) fn add(&mut self, offset: usize, bytes: &[u8]) -> bool {
+        let is_near = (self.start.len()..self.start.len() + PAGES * PAYLOAD).contains(&offset);
+        let is_new = is_near
+            && offset.is_multiple_of(PAYLOAD)
+            && !bytes.is_empty()
+            && self.ahead.insert(offset, bytes.into()).is_none();
+        while let Some(page) =
+            self.ahead.first_entry().filter(|page| *page.key() <= self.start.len())
+        {
+            self.start.extend_from_slice(&page.remove());
+        }
+        is_new
+    }
+}

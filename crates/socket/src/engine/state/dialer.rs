@@ -1,0 +1,31 @@
+//! When a `connect` tries next.
+
+use std::collections::VecDeque;
+use std::io;
+use std::net::SocketAddr;
+use std::time::{Duration, Instant};
+
+use crate::endpoint::Address;
+use crate::transport::Ends;
+use crate::{Endpoint, Options};
+
+#[derive(Debug, Default)]
+pub(in crate::engine) struct Dialer {
+    /// The addresses of a name that this round has not tried yet.
+    pub(in crate::engine) untried: VecDeque<SocketAddr>,
+    pub(in crate::engine) pause: Duration,
+    pub(in crate::engine) dialled: Option<Instant>,
+    /// The pipe that it will use once its name is bound.
+    pub(in crate::engine) ends: Option<Ends>,
+    /// Its one connection has ended, and it only keeps its channel for a short grace.
+    pub(in crate::engine) finished: bool,
+}
+
+impl Dialer {
+    /// A direct pipe gets its descriptors now, while the program can be told that there are none.
+    pub(in crate::engine) fn new(endpoint: &Endpoint, options: &Options) -> io::Result<Self> {
+        let direct =
+            options.quirks.direct_inproc && matches!(endpoint.address(), Address::Inproc(_));
+        Ok(Self { ends: direct.then(Ends::new).transpose()?, ..Self::default() })
+    }
+}

@@ -1,0 +1,28 @@
+//! Running this program again, in namespaces of its own.
+//!
+//! A threaded process cannot enter a new user namespace, hence the second execution.
+
+use std::env;
+use std::process::Command;
+
+const MARKER: &str = "FANWIRE_LAB";
+
+/// Whether this process is the one that [`this_program_isolated`] starts.
+pub(crate) fn is_inside() -> bool {
+    // The marker alone is not enough: descendants inherit it.
+    env::var_os(MARKER).is_some() && std::process::id() == 1
+}
+
+/// A command that runs this executable as root and first process of new namespaces.
+pub(crate) fn this_program_isolated() -> Command {
+    // The caller's death kills `unshare`, that kills the first process, and that all the others.
+    let mut command = Command::new("setpriv");
+    command.args(["--pdeathsig", "KILL", "unshare", "--map-root-user"]);
+    command.args(["--net", "--mount", "--pid", "--kill-child", "--mount-proc"]);
+    command.arg(env::current_exe().expect("the running program has a path"));
+    // An ordinary user's search path lacks the network tools.
+    let mut path = env::var_os("PATH").unwrap_or_else(|| "/usr/bin:/bin".into());
+    path.push(":/usr/sbin:/sbin");
+    command.env("PATH", path).env(MARKER, "1");
+    command
+}

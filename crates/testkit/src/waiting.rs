@@ -1,0 +1,18 @@
+//! Waiting for what cannot announce itself.
+
+use std::thread;
+use std::time::{Duration, Instant};
+
+const POLL_INTERVAL: Duration = Duration::from_millis(2);
+
+/// Calls `probe` until it yields a value or `limit` has passed.
+pub(crate) fn poll<T>(limit: Duration, mut probe: impl FnMut() -> Option<T>) -> Option<T> {
+    let deadline = Instant::now() + limit;
+    loop {
+        let value = probe();
+        if value.is_some() || Instant::now() >= deadline {
+            return value;
+        }
+        thread::sleep(POLL_INTERVAL);
+    }
+}

@@ -115,7 +115,7 @@ impl Scanner {
                 return Ok(Item::Incomplete { missing: 1 });
             };
             self.check(flags, size)?;
-            let end = start + header + size as usize;
+            let end = (start + header).saturating_add(size as usize);
             if end > input.len() {
                 return Ok(Item::Incomplete { missing: end - input.len() });
             }
@@ -242,5 +242,12 @@ mod tests {
                 assert_eq!(frame::messages(&bytes).count(), count, "seed {seed}");
             }
         }
+    }
+
+    #[test]
+    fn the_longest_frame_is_only_incomplete_where_there_is_no_limit() {
+        let mut scanner = Scanner::new(Limits { message: usize::MAX, parts: 1, command: 0 });
+        let mut header = [&[LONG][..], &[0xFF; 8]].concat();
+        assert!(matches!(scanner.next(&mut header), Ok(Item::Incomplete { .. })));
     }
 }

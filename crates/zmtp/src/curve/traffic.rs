@@ -72,7 +72,7 @@ impl Decrypter {
                     limit: limits.message,
                 });
             }
-            let end = read + header + size as usize;
+            let end = (read + header).saturating_add(size as usize);
             let Some(message) = input.get_mut(read + header..end) else { break end - input.len() };
             let (flags, len) = self.open_one(message)?;
             let header = Header::new(flags, len);

@@ -154,7 +154,8 @@ mod tests {
     fn heartbeats_follow_the_peers_wish() {
         let start = Instant::now();
         let wish = Duration::from_millis(100);
-        let mut peer = liveness(Some(Extension { heartbeat: Some(wish), freshness: None }), start);
+        let mut peer =
+            liveness(Some(Extension { heartbeat: Some(wish), ..Extension::default() }), start);
         assert_eq!(peer.check_interval(), Some(wish));
         assert!(peer.take_beat(start + wish));
         assert!(!peer.take_beat(start + wish));

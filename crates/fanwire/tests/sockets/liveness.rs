@@ -41,6 +41,37 @@ fn a_power_loss_is_noticed_at_both_ends_by_default_and_flow_resumes_unaided() {
 }
 
 #[test]
+fn a_break_that_only_the_publisher_has_noticed_is_a_gap_before_its_next_message() {
+    isolated(|lab| {
+        let host = lab.local();
+        let patient = Options::new().liveness(Some(600_000 * MS)).unwrap();
+        let mut subscriber = Subscriber::with_options(patient).unwrap();
+        subscriber.subscribe("").unwrap();
+        let endpoint = subscriber.bind("tcp://127.0.0.1:5555").unwrap();
+        let quick = Options::new().liveness(Some(500 * MS)).unwrap();
+        let mut publisher = Publisher::with_options(quick).unwrap();
+        let monitor = publisher.monitor().unwrap();
+        publisher.connect(&endpoint).unwrap();
+        publisher.wait_for_subscribers("", 1, PATIENCE).unwrap();
+        publisher.send("before").unwrap();
+        assert_eq!(text(&mut subscriber), "before");
+
+        // Nothing more of this connection gets through, not even its end.
+        let peer = subscriber.stats().unwrap().peers.remove(0).address;
+        let port = peer.rsplit(':').next().unwrap();
+        host.drop_incoming(&format!("tcp sport {port}"));
+        host.drop_incoming(&format!("tcp dport {port}"));
+        publisher.send("lost").unwrap();
+        assert_eq!(disconnected(&monitor).1, Reason::TimedOut);
+        publisher.wait_for_subscribers("", 1, PATIENCE).unwrap();
+        publisher.send("after").unwrap();
+        assert_eq!(gap(&mut subscriber).lost(), None);
+        assert_eq!(text(&mut subscriber), "after");
+        assert_eq!(subscriber.stats().unwrap().peers.len(), 1);
+    });
+}
+
+#[test]
 fn subscribers_that_do_not_read_stay_alive_until_their_host_dies() {
     isolated(|lab| {
         let host = lab.host();

@@ -55,6 +55,8 @@ pub(crate) struct Engine {
     attachments: Slab<Attachment>,
     peers: Slab<Peer>,
     keys: HashMap<PeerId, usize>,
+    /// Each connecting publisher's peer, by the key of our endpoint and the publisher's link.
+    links: HashMap<(usize, u64), usize>,
     /// Accepted connections that are still in their handshake, oldest first, with their keys
     /// and arrival times.
     pending: BTreeMap<PeerId, (usize, Instant)>,
@@ -109,6 +111,7 @@ impl Engine {
             attachments: Slab::new(),
             peers: Slab::new(),
             keys: HashMap::new(),
+            links: HashMap::new(),
             pending: BTreeMap::new(),
             judges: Arc::default(),
             doomed: Vec::new(),

@@ -16,6 +16,7 @@ impl Engine {
         self.peers.insert(Peer {
             info,
             origin,
+            known_as: None,
             link,
             outbox: self.send_queue(),
             inbox: None,
@@ -99,6 +100,22 @@ impl Engine {
         }
     }
 
+    /// A publisher may give a connection up, and make the next, before this end has noticed. The old
+    /// one then goes at once, so that its messages and its gap come before the new one's.
+    pub(super) fn take_over(&mut self, key: usize, link: u64) {
+        let name = (self.peers[key].origin, link);
+        if let Some(&old) = self.links.get(&name) {
+            self.peers[old].known_as = None;
+            self.doom(old, Reason::TimedOut);
+            if let Some(place) = self.doomed.iter().position(|&(doomed, _)| doomed == old) {
+                let (_, reason) = self.doomed.remove(place);
+                self.remove_peer(old, reason);
+            }
+        }
+        self.links.insert(name, key);
+        self.peers[key].known_as = Some(name);
+    }
+
     #[inline]
     pub(super) fn reap(&mut self) {
         while let Some((key, reason)) = self.doomed.pop() {
@@ -138,6 +155,7 @@ impl Engine {
         self.note_unfinished(key, None);
         self.keys.remove(&peer.info.id);
         self.pending.remove(&peer.info.id);
+        peer.known_as.and_then(|name| self.links.remove(&name));
         self.paused.retain(|&token| token != Token::Peer(key));
         peer.inbox.into_iter().for_each(|inbox| self.inboxes.orphan(inbox));
         let connected =

@@ -6,11 +6,14 @@ use std::net::SocketAddr;
 use std::time::{Duration, Instant};
 
 use crate::endpoint::Address;
+use crate::security::random;
 use crate::transport::Ends;
 use crate::{Endpoint, Options};
 
 #[derive(Debug, Default)]
 pub(in crate::engine) struct Dialer {
+    /// By this a subscriber knows which of its connections a new one replaces.
+    pub(in crate::engine) link: u64,
     /// The addresses of a name that this round has not tried yet.
     pub(in crate::engine) untried: VecDeque<SocketAddr>,
     pub(in crate::engine) pause: Duration,
@@ -26,6 +29,7 @@ impl Dialer {
     pub(in crate::engine) fn new(endpoint: &Endpoint, options: &Options) -> io::Result<Self> {
         let direct =
             options.quirks.direct_inproc && matches!(endpoint.address(), Address::Inproc(_));
-        Ok(Self { ends: direct.then(Ends::new).transpose()?, ..Self::default() })
+        let link = u64::from_be_bytes(random()?);
+        Ok(Self { link, ends: direct.then(Ends::new).transpose()?, ..Self::default() })
     }
 }

@@ -17,6 +17,8 @@ pub(in crate::engine) struct Peer {
     pub(in crate::engine) info: PeerStats,
     /// The key of the attachment that it came through.
     pub(in crate::engine) origin: usize,
+    /// Its entry among the engine's links.
+    pub(in crate::engine) known_as: Option<(usize, u64)>,
     pub(in crate::engine) link: Link,
     pub(in crate::engine) outbox: Queue,
     pub(in crate::engine) inbox: Option<usize>,

@@ -65,8 +65,8 @@ impl Engine {
 
     /// Does nothing until the stream is connected.
     fn start_handshake(&mut self, key: usize) -> io::Result<()> {
-        let (metadata, origin, fresh) =
-            (self.metadata(), self.peers[key].origin, self.peers[key].outbox.is_fresh());
+        let (origin, fresh) = (self.peers[key].origin, self.peers[key].outbox.is_fresh());
+        let metadata = self.metadata(origin);
         let (options, marks) = (Arc::clone(&self.attachments[origin].options), self.marks());
         let Some(connection) = self.peers[key].connection() else { return Ok(()) };
         if !connection.stream.is_connected()? {
@@ -167,7 +167,7 @@ impl Engine {
         error
     }
 
-    fn metadata(&self) -> Metadata {
+    fn metadata(&self, origin: usize) -> Metadata {
         let bytes = self.options.queue_bytes as u64;
         let freshness = match self.options.overflow.filter(|_| self.publishes()) {
             Some(Overflow::DropOldest) => Some(Freshness::DropOldest(bytes)),
@@ -175,13 +175,20 @@ impl Engine {
             _ => None,
         };
         let heartbeat = self.options.liveness.map(Liveness::heartbeat_for);
+        let link = match &self.attachments[origin].role {
+            Role::Dialer(dialer) if self.publishes() => Some(dialer.link),
+            _ => None,
+        };
         Metadata {
             socket_type: self.socket_type,
-            extension: Some(Extension { heartbeat, freshness }),
+            extension: Some(Extension { heartbeat, freshness, link }),
         }
     }
 
     fn open(&mut self, key: usize, Established { negotiated, properties, ciphers }: Established) {
+        if let Some(link) = negotiated.peer.extension.and_then(|extension| extension.link) {
+            self.take_over(key, link);
+        }
         let (channel, routing_id) = match self.join_channel(key, properties.identity()) {
             Ok(joined) => joined,
             Err(reason) => return self.doom(key, reason),

@@ -61,6 +61,22 @@ fn each_bad_connection_is_named_and_counted_while_a_good_one_carries_on() {
 }
 
 #[test]
+fn no_claim_of_loss_overflows_a_counter() {
+    let mut replier = Replier::new().unwrap();
+    let (endpoint, monitor) = (replier.bind(TCP).unwrap(), replier.monitor().unwrap());
+    let mut bytes = opening("REQ", b"\x09X-Fanwire\0\0\0\x011\x01\0\0\x03ask\x04\x0f\x05FWGAP\0");
+    // READY grows by the property.
+    bytes[65] += 15;
+    bytes.extend(u64::MAX.to_be_bytes());
+    let stream = dial(&endpoint, &bytes);
+    replier.recv_timeout(PATIENCE).unwrap();
+    stream.shutdown(std::net::Shutdown::Write).unwrap();
+    failure(&monitor);
+    replier.send("too late").unwrap();
+    assert_eq!(replier.stats().unwrap().lost, u64::MAX);
+}
+
+#[test]
 fn a_truncated_message_is_a_gap_and_is_counted() {
     let mut subscriber = Subscriber::new().unwrap();
     subscriber.subscribe("").unwrap();

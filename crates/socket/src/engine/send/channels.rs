@@ -232,7 +232,7 @@ impl Engine {
 
     pub(crate) fn count_unsent(&mut self, messages: u64) {
         self.reporter.totals.offered += messages;
-        self.reporter.totals.lost += messages;
+        self.reporter.count_lost(messages);
         self.closing.iter_mut().for_each(|closing| closing.count(messages, 0));
     }
 }

@@ -45,7 +45,7 @@ impl Engine {
     /// Counts messages as lost if there is no proxy to say whether anyone wants them.
     pub(super) fn note_outage(&mut self, messages: usize) {
         if self.options.failover && !self.peers.iter().any(|(_, peer)| peer.is_open()) {
-            self.reporter.totals.lost += messages as u64;
+            self.reporter.count_lost(messages as u64);
             self.failover.owes_gap = true;
         }
     }

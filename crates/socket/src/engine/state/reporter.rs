@@ -24,6 +24,11 @@ impl Reporter {
         Self { is_quiet, ..Self::default() }
     }
 
+    /// The total includes what peers have claimed, which can be anything.
+    pub(in crate::engine) fn count_lost(&mut self, messages: u64) {
+        self.totals.lost = self.totals.lost.saturating_add(messages);
+    }
+
     fn log(&mut self, event: &Event) {
         let is_trouble = match event {
             Event::Connected { .. } | Event::Unavailable { .. } => false,

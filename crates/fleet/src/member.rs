@@ -65,8 +65,16 @@ pub fn run(orders: &str) -> Outcome {
     let (monitor, watched) = (node.monitor()?, Arc::clone(&report));
     thread::spawn(move || {
         while let Some(event) = monitor.recv() {
-            if let (NodeEvent::Left { node, .. }, Ok(mut report)) = (event, watched.lock()) {
-                report.departures.extend(node.name.parse().map(|place| (place, now())));
+            // Both lists come from the events, so that a report never has a departure in only one.
+            let mut report = watched.lock().expect("no thread panics");
+            match event {
+                NodeEvent::Joined { node, .. } => report.peers.extend(node.name.parse::<usize>()),
+                NodeEvent::Left { node, .. } => {
+                    let place = node.name.parse().expect("a member's name is its place");
+                    report.peers.retain(|&peer| peer != place);
+                    report.departures.push((place, now()));
+                }
+                _ => {}
             }
         }
     });
@@ -84,8 +92,6 @@ pub fn run(orders: &str) -> Outcome {
             paused.store(true, Ordering::Relaxed);
             continue;
         }
-        lock().peers =
-            node.peers()?.iter().map(|peer| peer.name.parse()).collect::<Result<_, _>>()?;
         println!("{}", serde_json::to_string(&*lock())?);
     }
     Ok(())

@@ -92,7 +92,7 @@ mod tests {
 
     #[test]
     fn a_file_is_read_as_people_write_it() {
-        let text = "# ours\r\n  Cluster = \" fleet \"\r\nseed = [\"a:1\", \"b:2\"]\r\nNO_BEACON = true\r\nqueue = 1_024\r\n";
+        let text = "# ours\r\n  Cluster = \" fleet \"\r\nseed = [\"a:1\", \"b:2\"]\r\nNO_BEACON = true\r\nqueue_bytes = 1_024\r\n";
         assert_eq!(
             read(text).unwrap(),
             ["cluster=fleet", "seed=a:1", "seed=b:2", "no-beacon=true", "queue-bytes=1024"]

@@ -4,6 +4,7 @@ mod library;
 mod programs;
 mod run;
 
+use std::env;
 use std::path::Path;
 use std::process::Command;
 use std::sync::Once;
@@ -22,6 +23,12 @@ fn installed(test: impl FnOnce(&Lab)) {
         INSTALL.call_once(|| {
             let mut install = Command::new(Path::new(ROOT).join("scripts/install"));
             install.arg(PREFIX).env("FANWIRE_PROFILE", "dev");
+            // A build script that watches these would have everything built again.
+            for (name, _) in env::vars() {
+                if name.starts_with("CARGO_PKG_") || name.starts_with("CARGO_MANIFEST_") {
+                    install.env_remove(name);
+                }
+            }
             let finished = Process::spawn(&mut install).finish_within(Duration::from_secs(900));
             assert!(finished.status.success(), "{finished:?}");
         });

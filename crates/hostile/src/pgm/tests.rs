@@ -51,3 +51,11 @@ fn the_count_of_skipped_messages_does_not_overflow() {
     };
     receive(&Vec::from_iter((0..(1 << 17) + 9).map(leap)));
 }
+
+#[test]
+fn an_end_before_a_packet_that_waits_is_not_believed() {
+    let mut data = [1, PORT, 0x0400, 0, 1, 1, 1, 5].map(u16::to_be_bytes).concat();
+    data.extend(b"\0\0\0\x01\0\0\0\0\0\0\x02\0a");
+    forgery::rewrite(&mut data, |_| {});
+    receive(&[spm(1, 0, &[]), data, spm(2, 0, b"\0\x04\0\x08\x8E\x04\0\0")]);
+}

@@ -192,12 +192,11 @@ impl Receiver {
             None if from_start => Start::Beginning,
             None => Start::Here,
         };
-        let Some(stream) = Stream::join(id, from, packet, start, config, now) else {
+        let Some(mut stream) = Stream::join(id, from, packet, start, config, now) else {
             return Ok(());
         };
-        let is_new = stream.is_live_fanwire() && !matches!(start, Start::Resume(_));
-        if is_new && !self.unseat(key, sink) {
-            return Ok(());
+        if stream.is_live_fanwire() && !matches!(start, Start::Resume(_)) {
+            stream.behind = self.unseat(key, sink);
         }
         if self.streams.len() >= self.common.config.max_sources {
             let stock = self.streams.iter_mut().filter(|(_, stream)| !stream.is_live_fanwire());
@@ -205,7 +204,7 @@ impl Receiver {
             let evicted = quietest.and_then(|(key, stream)| {
                 (now >= stream.heard() + EVICTABLE && stream.expire(sink)).then_some(*key)
             });
-            evicted.into_iter().for_each(|key| self.forget(key));
+            evicted.into_iter().for_each(|key| self.forget(key, sink));
             self.recount();
             if evicted.is_none() {
                 self.closed_until = now + EVICTION_PAUSE;
@@ -214,37 +213,33 @@ impl Receiver {
         }
         self.bookmarks.retain(|(known, _)| *known != key);
         self.joined += 1;
+        if stream.behind.is_none() {
+            stream.announce(sink);
+        }
         self.streams.insert(key, stream);
-        sink.joined(id, from.ip(), packet.tsi, packet.options.position.is_some());
         Ok(())
     }
 
     /// Gives up at once on the source whose seat a new one has taken. A proxy that has crashed
-    /// has missed messages, and its gap belongs before its successor's first. Returns whether the
-    /// seat is free, which it is not while the program has no room for the dead one's last messages.
-    fn unseat(&mut self, (tsi, address): Key, sink: &mut impl Sink) -> bool {
-        let dead = self.streams.iter_mut().find(|(key, stream)| {
+    /// has missed messages, and its gap belongs before its successor's first. Returns that source
+    /// if the program has no room for its last messages yet.
+    fn unseat(&mut self, (tsi, address): Key, sink: &mut impl Sink) -> Option<SourceId> {
+        let holders = self.streams.iter_mut().filter(|(key, stream)| {
             key.1 == address && key.0.shares_seat_with(tsi) && stream.is_live_fanwire()
         });
-        let Some((&key, stream)) = dead else { return true };
-        let is_free = stream.expire(sink);
-        if is_free {
-            self.forget(key);
+        let (&key, stream) = holders.max_by_key(|(_, stream)| stream.id())?;
+        stream.is_unseated = true;
+        let remains = (!stream.expire(sink)).then(|| stream.id());
+        if remains.is_none() {
+            self.forget(key, sink);
         }
         self.recount();
-        is_free
+        remains
     }
 
     /// Delivers what has waited for room, sends what is due, and gives up on what is overdue.
     pub fn poll(&mut self, now: Instant, sink: &mut impl Sink) {
-        let mut expired = Vec::new();
-        for (key, stream) in &mut self.streams {
-            match now >= stream.expiry(&self.common.config) && stream.expire(sink) {
-                true => expired.push(*key),
-                false => stream.deliver(&self.common.config, now, sink),
-            }
-        }
-        expired.into_iter().for_each(|key| self.forget(key));
+        while self.deliver_or_expire(now, sink) {}
         self.recount();
         let share = self.share(now);
         self.streams
@@ -261,6 +256,19 @@ impl Receiver {
         self.flush(now, sink);
     }
 
+    /// Returns whether a source has gone, which may have let its successor begin.
+    fn deliver_or_expire(&mut self, now: Instant, sink: &mut impl Sink) -> bool {
+        let mut expired = Vec::new();
+        for (key, stream) in &mut self.streams {
+            match now >= stream.expiry(&self.common.config) && stream.expire(sink) {
+                true => expired.push(*key),
+                false => stream.deliver(&self.common.config, now, sink),
+            }
+        }
+        expired.iter().for_each(|&key| self.forget(key, sink));
+        !expired.is_empty()
+    }
+
     /// Tells the sources not to wait for this member any more.
     pub fn leave(&mut self, now: Instant, sink: &mut impl Sink) {
         let share = self.share(now);
@@ -274,9 +282,13 @@ impl Receiver {
     pub fn ignore(&mut self, tsi: Tsi, now: Instant, sink: &mut impl Sink) {
         self.ignored.push(tsi);
         let share = self.share(now);
-        for (_, mut stream) in self.streams.extract_if(.., |(other, _), _| *other == tsi) {
+        let ignored = self.streams.extract_if(.., |(other, _), _| *other == tsi);
+        for (_, mut stream) in Vec::from_iter(ignored) {
             (0..FAREWELLS).for_each(|_| stream.leave(share, &mut self.common, now, sink));
-            sink.left(stream.id(), stream.stats, Departure::Finished);
+            if stream.behind.is_none() {
+                sink.left(stream.id(), stream.stats, Departure::Finished);
+            }
+            self.pass_seat(&stream, sink);
         }
         self.recount();
         self.flush(now, sink);
@@ -306,8 +318,9 @@ impl Receiver {
     }
 
     /// Drops a stream that has expired. It may only have been cut off, so its place is noted.
-    fn forget(&mut self, key: Key) {
+    fn forget(&mut self, key: Key, sink: &mut impl Sink) {
         let Some(stream) = self.streams.remove(&key) else { return };
+        self.pass_seat(&stream, sink);
         let traceless = match stream.bookmark() {
             Some(bookmark) => {
                 self.bookmarks.push_back((key, bookmark));
@@ -317,6 +330,19 @@ impl Receiver {
             None => stream.joined_if_fanwire(),
         };
         self.forgot = self.forgot.max(traceless);
+    }
+
+    /// Lets whoever has waited for a stream move up.
+    fn pass_seat(&mut self, gone: &Stream, sink: &mut impl Sink) {
+        if !gone.is_unseated {
+            return;
+        }
+        for next in self.streams.values_mut().filter(|next| next.behind == Some(gone.id())) {
+            next.behind = gone.behind;
+            if next.behind.is_none() {
+                next.announce(sink);
+            }
+        }
     }
 
     fn share(&self, now: Instant) -> Share {

@@ -39,6 +39,11 @@ impl Log {
         self.seen.get(&source_config(source).address).map_or(&[], Vec::as_slice)
     }
 
+    /// Those that have joined and not left.
+    pub fn sources(&self) -> usize {
+        self.addresses.len()
+    }
+
     fn push(&mut self, id: SourceId, seen: Seen) {
         self.seen.entry(self.addresses[&id]).or_default().push(seen);
     }

@@ -25,14 +25,33 @@ fn a_successor_waits_until_the_dead_sources_messages_have_found_room() {
     let last = send(&mut net, 1);
     restart(&mut net, 2);
     let first = send(&mut net, 2);
-    assert_eq!(net.nodes[0].receiver.stats().count(), 1);
+    assert_eq!(net.nodes[0].log.sources(), 1);
     net.nodes[0].log.full = false;
     net.wake(0);
-    net.run(1100 * MS);
     assert_eq!(
         net.seen(0, 1),
         [last, Seen::Gap(Gap::Unknown), Seen::Left(Departure::Silent), first]
     );
+}
+
+#[test]
+fn sources_that_follow_each_other_during_a_stall_all_arrive_in_order() {
+    let mut net = Network::new(0);
+    net.add_receiver(receiver_config());
+    net.nodes[0].log.full = true;
+    let mut due = Vec::new();
+    for life in 1..=4 {
+        restart(&mut net, life.into());
+        due.extend((life != 2).then(|| send(&mut net, life)));
+        net.source(1).finish();
+        net.run(500 * MS);
+        due.push(Seen::Left(Departure::Finished));
+    }
+    net.sources.clear();
+    net.run(60_000 * MS);
+    net.nodes[0].log.full = false;
+    net.wake(0);
+    assert_eq!(net.seen(0, 1), due);
 }
 
 #[test]

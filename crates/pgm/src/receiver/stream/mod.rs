@@ -13,11 +13,10 @@ use std::time::{Duration, Instant};
 use super::{
     Backlog, Common, Departure, HELD_OVERHEAD, ReceiverConfig, Sink, SourceId, SourceStats,
 };
-use crate::Interest;
 use crate::feedback::Advice;
 use crate::packet::{Body, Data, Extension, Options, Packet, Spm, Tsi};
 use crate::position::Position;
-use crate::sequence;
+use crate::{Interest, sequence};
 use assembler::Assembler;
 use cadence::Cadence;
 use requests::{Requests, Whom};
@@ -50,6 +49,10 @@ pub(super) struct Stream {
     tally: Tally,
     /// What is missing before this packet will never come.
     trail: u64,
+    /// A later source has taken its seat, so nothing more will come.
+    pub(super) is_unseated: bool,
+    /// The source whose seat it has taken. Until that is all delivered, the sink knows nothing of this one.
+    pub(super) behind: Option<SourceId>,
     /// The sink had no room at the last poll.
     held_up: bool,
     held: BTreeMap<u64, (Option<Position>, Box<[u8]>)>,
@@ -147,6 +150,8 @@ impl Stream {
             last_data: None,
             tally: Tally::new(packet.options.transmissions),
             trail: next,
+            is_unseated: false,
+            behind: None,
             held_up: false,
             held: BTreeMap::new(),
             held_bytes: 0,
@@ -167,6 +172,14 @@ impl Stream {
 
     pub(super) fn id(&self) -> SourceId {
         self.id
+    }
+
+    pub(super) fn announce(&self, sink: &mut impl Sink) {
+        sink.joined(self.id, self.address.ip(), self.tsi, self.fanwire);
+    }
+
+    fn has_room(&self, sink: &impl Sink) -> bool {
+        self.behind.is_none() && sink.has_room(self.id)
     }
 
     pub(super) fn bookmark(&self) -> Option<Bookmark> {
@@ -266,7 +279,7 @@ impl Stream {
     ) -> bool {
         if self.held.contains_key(&sqn) {
             return false;
-        } else if sqn == self.next && sink.has_room(self.id) {
+        } else if sqn == self.next && self.has_room(sink) {
             self.assembler.feed(position, tsdu, sink);
             self.next += 1;
         } else if sqn >= self.next && (may_hold || self.make_room(sqn, tsdu.len())) {
@@ -321,7 +334,7 @@ impl Stream {
 
     /// Delivers what is in order and has room, giving up on whatever is missing before the trail.
     fn advance(&mut self, sink: &mut impl Sink) {
-        while self.next < self.end && sink.has_room(self.id) {
+        while self.next < self.end && self.has_room(sink) {
             if let Some(entry) = self.held.first_entry().filter(|entry| *entry.key() == self.next) {
                 let (position, tsdu) = entry.remove();
                 self.held_bytes -= tsdu.len() + HELD_OVERHEAD;
@@ -339,14 +352,15 @@ impl Stream {
         while self.have < self.end && self.held.contains_key(&self.have) {
             self.have += 1;
         }
-        let Some(spm) = self.spm.as_mut().filter(|spm| spm.end == self.next && !self.departed)
-        else {
+        let is_due = !self.departed && self.behind.is_none();
+        let Some(spm) = self.spm.as_mut().filter(|spm| spm.end == self.next && is_due) else {
             return;
         };
         if let Some(position) = spm.position.take() {
             self.assembler.reach(position, sink);
         }
-        if spm.fin {
+        // An end before packets that are known to exist is none.
+        if spm.fin && self.next == self.end {
             if self.assembler.is_mid_message() {
                 self.assembler.break_off(sink);
             }
@@ -359,13 +373,13 @@ impl Stream {
     /// Delivers what has waited for room, and gives up on what has been missing for too long.
     pub(super) fn deliver(&mut self, config: &ReceiverConfig, now: Instant, sink: &mut impl Sink) {
         self.advance(sink);
-        while sink.has_room(self.id)
+        while self.has_room(sink)
             && self.requests.since(self.next).is_some_and(|since| now >= since + config.recovery)
         {
             self.trail = self.next + 1;
             self.advance(sink);
         }
-        self.held_up = self.next < self.end && !sink.has_room(self.id);
+        self.held_up = self.behind.is_some() || (self.next < self.end && !self.has_room(sink));
     }
 
     /// Drops the unfinished message, to free its memory.
@@ -378,11 +392,12 @@ impl Stream {
     pub(super) fn expire(&mut self, sink: &mut impl Sink) -> bool {
         self.trail = self.end;
         self.advance(sink);
-        if self.next == self.end && !self.departed {
+        let is_over = self.next == self.end && self.behind.is_none();
+        if is_over && !self.departed {
             self.assembler.break_off(sink);
             sink.left(self.id, self.stats, Departure::Silent);
         }
-        self.next == self.end
+        is_over
     }
 
     pub(super) fn is_held_up(&self) -> bool {
@@ -393,6 +408,7 @@ impl Stream {
     pub(super) fn expiry(&self, config: &ReceiverConfig) -> Instant {
         self.heard
             + match self.spm {
+                _ if self.is_unseated => Duration::ZERO,
                 Some(LastSpm { fin: true, .. }) if !self.departed => FINISHED_EXPIRY,
                 _ if self.fanwire || self.departed => FANWIRE_EXPIRY.max(config.recovery),
                 _ => STOCK_EXPIRY.max(config.recovery),

@@ -180,6 +180,10 @@ impl World for Cluster {
     }
 
     fn pass(&mut self, time: Duration) {
+        // A request that is held up for longer starts its subscription late, as the manual says.
+        if self.is_exact && time >= Duration::from_millis(1000) {
+            flow(self, 1000);
+        }
         self.now += time;
         (0..NODES).for_each(|node| self.turn_node(node));
         (0..BROKERS).for_each(|broker| self.turn_broker(broker));

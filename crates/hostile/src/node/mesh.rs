@@ -86,6 +86,10 @@ impl World for Mesh {
     }
 
     fn pass(&mut self, time: Duration) {
+        // A request that is held up for longer starts its subscription late, as the manual says.
+        if self.is_exact && time >= Duration::from_millis(10) {
+            flow(self, 1000);
+        }
         self.now += time;
         (0..2).for_each(|node| self.turn(node));
     }

@@ -177,8 +177,7 @@ impl Link {
             (Kind::Mark, false) => stream.on_mark(item.sequence, now),
             (Kind::Open, false) => stream.on_open(),
             (Kind::End, false) => {
-                stream.on_run(Item::empty(Kind::Run, item.topic, item.sequence), sink);
-                stream.leave_group(sink);
+                stream.on_end(item, sink);
                 if let Entry::Occupied(mut count) = self.namesakes.entry(Arc::clone(&stream.source))
                 {
                     *count.get_mut() -= 1;

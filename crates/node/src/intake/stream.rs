@@ -115,6 +115,15 @@ impl Stream {
         self.release(0, sink);
     }
 
+    /// The publisher itself has ended the topic. What a broker has kept of it must not come a second time.
+    pub(super) fn on_end(&mut self, end: Item<'_>, sink: &mut Sink) {
+        self.on_run(Item::empty(Kind::Run, end.topic, end.sequence), sink);
+        self.leave_group(sink);
+        if self.is_left_behind {
+            sink.hear(&self.source.topic, Heard::Live);
+        }
+    }
+
     pub(super) fn on_group_run(&mut self, run: Item<'_>, now: Instant, sink: &mut Sink) {
         let is_stalled = self.routes(sink).iter().any(|queue| queue.is_full());
         let new =

@@ -98,6 +98,20 @@ fn a_subscriber_that_has_had_the_topic_gets_none() {
 }
 
 #[test]
+fn they_do_not_come_again_when_their_publisher_is_back_only_to_close() {
+    let mut world = World::new(0, 1, ROOMY);
+    let publisher = keeper(&mut world, &options(), "a", 3, 100);
+    world.cut(publisher, 0, ms(100));
+    world.idle(ms(20));
+    let node = world.subscriber(&options(), "a");
+    world.idle(ms(200));
+    assert_eq!(world.tally(node), (3, 0));
+    world.close(publisher);
+    world.idle(ms(1000));
+    assert_eq!(world.tally(node), (3, 0));
+}
+
+#[test]
 fn a_new_broker_is_given_them_and_a_new_publisher_replaces_them() {
     let mut world = World::new(0, 1, ROOMY);
     let first = keeper(&mut world, &with_history(KIB), "a", 5, 500);

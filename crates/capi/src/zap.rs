@@ -48,7 +48,7 @@ fn ask(
     applicant: &Applicant,
 ) -> Result<Option<Verdict>, Error> {
     let (mechanism, credentials): (&[u8], _) = match &applicant.credentials {
-        Credentials::Password { user, password } => {
+        Credentials::Password { user, password, .. } => {
             (b"PLAIN", vec![user.clone(), password.clone()])
         }
         Credentials::Key(key) => (b"CURVE", vec![key.to_bytes().into()]),

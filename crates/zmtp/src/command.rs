@@ -33,6 +33,13 @@ pub enum Command<'a> {
         /// How many of this connection's messages the sender's receive queue has dropped so far.
         dropped: u64,
     },
+    /// Fanwire: a forwarder is about to subscribe, and may have cancelled the same before.
+    Renew {
+        /// How many of this connection's messages it has passed on or dropped so far.
+        read: u64,
+        /// What it will subscribe to.
+        prefix: &'a [u8],
+    },
     /// Fanwire: the stream is complete, and the connection is about to close.
     Bye,
     /// A command that this version does not know, and skips.
@@ -52,6 +59,10 @@ impl<'a> Command<'a> {
             b"PONG" => Self::Pong(data),
             b"FWGAP" => Self::Gap(parse_gap(data).ok_or(malformed("FWGAP"))?),
             b"FWBEAT" => Self::Beat { dropped: number(data).ok_or(malformed("FWBEAT"))? },
+            b"FWRENEW" => {
+                let (read, prefix) = data.split_first_chunk().ok_or(malformed("FWRENEW"))?;
+                Self::Renew { read: u64::from_be_bytes(*read), prefix }
+            }
             b"FWBYE" => Self::Bye,
             _ => Self::Unknown,
         })
@@ -92,6 +103,7 @@ impl<'a> Command<'a> {
             Self::Gap(Gap::AtMost(count)) => put(out, "FWGAP", &[1], &count.to_be_bytes()),
             Self::Gap(Gap::Unknown) => put(out, "FWGAP", &[2], &[0; 8]),
             Self::Beat { dropped } => put(out, "FWBEAT", &[], &dropped.to_be_bytes()),
+            Self::Renew { read, prefix } => put(out, "FWRENEW", &read.to_be_bytes(), prefix),
             Self::Bye => put(out, "FWBYE", &[], &[]),
             Self::Unknown => {}
         }
@@ -147,6 +159,7 @@ mod tests {
             Command::Error(b"no"),
             Command::Subscribe(&[b'x'; 300]),
             Command::Cancel(b""),
+            Command::Renew { read: 7, prefix: b"a" },
             Command::Ping { ttl: Some(Duration::from_millis(1500)), context: b"abc" },
             Command::Pong(b"abc"),
             Command::Gap(Gap::Exact(7)),

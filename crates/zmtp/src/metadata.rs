@@ -12,7 +12,7 @@ const IDENTITY: &str = "Identity";
 const LOCAL: [&str; 2] = ["Peer-Address", "User-Id"];
 const VERSION: &str = "X-Fanwire";
 const HEARTBEAT: &str = "X-Fanwire-Heartbeat";
-const LINK: &str = "X-Fanwire-Link";
+const CALLER: &str = "X-Fanwire-Caller";
 const DROP_OLDEST: &str = "X-Fanwire-Drop-Oldest";
 const LATEST: &str = "X-Fanwire-Latest";
 
@@ -39,7 +39,7 @@ pub struct Extension {
     /// How the peer should keep its messages from going stale in a receive queue.
     pub freshness: Option<Freshness>,
     /// Random, and the same on each connection that one `connect` of a publisher makes.
-    pub link: Option<u64>,
+    pub caller: Option<u64>,
 }
 
 /// A publisher's overflow policy, when it prefers new messages to old ones.
@@ -112,8 +112,8 @@ impl Metadata {
         if let Some(interval) = extension.heartbeat {
             put(&mut out, HEARTBEAT, interval.as_millis());
         }
-        if let Some(link) = extension.link {
-            put(&mut out, LINK, link);
+        if let Some(caller) = extension.caller {
+            put(&mut out, CALLER, caller);
         }
         match extension.freshness {
             Some(Freshness::DropOldest(bytes)) => put(&mut out, DROP_OLDEST, bytes),
@@ -140,8 +140,8 @@ impl Metadata {
             } else if is(HEARTBEAT) {
                 let millis = number().map(|millis| millis.min(u32::MAX.into()));
                 extension.heartbeat = millis.map(|ms| Duration::from_millis(ms).max(MIN_HEARTBEAT));
-            } else if is(LINK) {
-                extension.link = number();
+            } else if is(CALLER) {
+                extension.caller = number();
             } else if is(DROP_OLDEST) {
                 extension.freshness = number().map(Freshness::DropOldest);
             } else if is(LATEST) {

@@ -21,6 +21,14 @@ fn opening(kind: &str, traffic: &[u8]) -> Vec<u8> {
     [&bytes, &b"\x04\x19\x05READY\x0bSocket-Type\0\0\0\x03"[..], kind.as_bytes(), traffic].concat()
 }
 
+/// Like [`opening`], from Fanwire and with further properties.
+fn extended(kind: &str, properties: &[u8], traffic: &[u8]) -> Vec<u8> {
+    let properties = [b"\x09X-Fanwire\0\0\0\x011", properties].concat();
+    let mut bytes = opening(kind, &[&properties, traffic].concat());
+    bytes[65] += properties.len() as u8;
+    bytes
+}
+
 fn failure(monitor: &Monitor) -> String {
     event(monitor, |event| match event {
         Event::HandshakeFailed { reason, .. } | Event::Disconnected { reason, .. } => {
@@ -64,9 +72,7 @@ fn each_bad_connection_is_named_and_counted_while_a_good_one_carries_on() {
 fn no_claim_of_loss_overflows_a_counter() {
     let mut replier = Replier::new().unwrap();
     let (endpoint, monitor) = (replier.bind(TCP).unwrap(), replier.monitor().unwrap());
-    let mut bytes = opening("REQ", b"\x09X-Fanwire\0\0\0\x011\x01\0\0\x03ask\x04\x0f\x05FWGAP\0");
-    // READY grows by the property.
-    bytes[65] += 15;
+    let mut bytes = extended("REQ", b"", b"\x01\0\0\x03ask\x04\x0f\x05FWGAP\0");
     bytes.extend(u64::MAX.to_be_bytes());
     let stream = dial(&endpoint, &bytes);
     replier.recv_timeout(PATIENCE).unwrap();
@@ -74,6 +80,21 @@ fn no_claim_of_loss_overflows_a_counter() {
     failure(&monitor);
     replier.send("too late").unwrap();
     assert_eq!(replier.stats().unwrap().lost, u64::MAX);
+}
+
+#[test]
+fn an_abandoned_connection_that_ends_its_handshake_late_does_not_replace_the_next() {
+    let mut subscriber = Subscriber::new().unwrap();
+    subscriber.subscribe("").unwrap();
+    let (endpoint, monitor) = (subscriber.bind(TCP).unwrap(), subscriber.monitor().unwrap());
+    let bytes = extended("PUB", b"\x10X-Fanwire-Caller\0\0\0\x017", b"\0\x03one");
+    let mut abandoned = dial(&endpoint, b"");
+    let mut live = dial(&endpoint, &bytes);
+    assert_eq!(text(&mut subscriber), "one");
+    abandoned.write_all(&bytes).unwrap();
+    failure(&monitor);
+    live.write_all(b"\0\x03two").unwrap();
+    assert_eq!(text(&mut subscriber), "two");
 }
 
 #[test]

@@ -54,6 +54,37 @@ fn a_blocking_chain_loses_nothing() {
 }
 
 #[test]
+fn a_forwarder_that_subscribes_again_gets_a_gap_only_behind_messages_from_before() {
+    for endpoint in [TCP, "shm://renewal", "inproc://renewal"] {
+        let (mut publisher, endpoint) = publisher(Options::new(), endpoint);
+        let mut input = XSubscriber::new().unwrap();
+        input.connect(endpoint).unwrap();
+        input.subscribe("a").unwrap();
+        let next = |input: &mut XSubscriber| {
+            input.recv_timeout(PATIENCE).unwrap().message().map(|it| it.first().to_vec())
+        };
+        for is_read in [true, false] {
+            publisher.wait_for_subscribers("a", 1, PATIENCE).unwrap();
+            publisher.send("a before").unwrap();
+            if is_read {
+                assert_eq!(next(&mut input).unwrap(), b"a before");
+                assert!(input.try_recv().unwrap().is_none());
+            }
+            input.unsubscribe("a").unwrap();
+            eventually(|| publisher.stats().unwrap().peers[0].subscriptions == 0);
+            publisher.send("a between").unwrap();
+            input.subscribe("a").unwrap();
+            publisher.wait_for_subscribers("a", 1, PATIENCE).unwrap();
+            publisher.send("a after").unwrap();
+            if !is_read {
+                assert_eq!([next(&mut input), next(&mut input)], [Some(b"a before".into()), None]);
+            }
+            assert_eq!(next(&mut input).unwrap(), b"a after");
+        }
+    }
+}
+
+#[test]
 fn a_prefix_stays_upstream_until_its_last_subscriber_has_gone() {
     let (mut publisher, endpoint) = publisher(Options::new(), TCP);
     let (endpoint, stop) = start(endpoint, TCP, Options::new(), Options::new());

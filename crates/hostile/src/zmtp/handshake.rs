@@ -38,7 +38,7 @@ pub(crate) fn metadata(socket_type: SocketType, tape: &mut Tape<'_>) -> Metadata
         freshness: tape
             .one_in(2)
             .then(|| tape.pick(&[Freshness::DropOldest, Freshness::Latest])(tape.edge())),
-        link: tape.one_in(2).then(|| tape.edge()),
+        caller: tape.one_in(2).then(|| tape.edge()),
     });
     Metadata { socket_type, extension }
 }

@@ -24,6 +24,7 @@ pub(crate) fn frames(tape: &mut Tape<'_>) -> Vec<(u8, Vec<u8>)> {
     let (topic, mut framed) = (tape.pick(&TOPICS), Vec::new());
     let command = match tape.below(20) {
         0 | 1 => Command::Subscribe(topic),
+        2 if tape.one_in(2) => Command::Renew { read: tape.edge(), prefix: topic },
         2 => Command::Subscribe(tape.bytes(40)),
         3 => Command::Cancel(topic),
         4 => Command::Ping { ttl: Some(Duration::from_millis(tape.edge())), context: topic },

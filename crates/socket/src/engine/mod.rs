@@ -25,7 +25,6 @@ use fanwire_sys::poll::Interest;
 use fanwire_zmtp::SocketType;
 use slab::Slab;
 
-use crate::engine::state::reporter::Reporter;
 use crate::{Options, PeerId, Reason};
 use closing::Closing;
 use multicast::Summary;
@@ -36,9 +35,10 @@ pub(crate) use run::{Locked, Shared};
 pub use send::Burst;
 use state::attachment::Attachment;
 use state::peer::Peer;
+use state::reporter::Reporter;
 
-use crate::engine::state::reader::Reader;
 use send::{Audience, Batch, Channels, Failover};
+use state::reader::Reader;
 use stream::{Retiring, Sharing, Unfinished};
 
 #[derive(Debug)]
@@ -55,8 +55,8 @@ pub(crate) struct Engine {
     attachments: Slab<Attachment>,
     peers: Slab<Peer>,
     keys: HashMap<PeerId, usize>,
-    /// Each connecting publisher's peer, by the key of our endpoint and the publisher's link.
-    links: HashMap<(usize, u64), usize>,
+    /// Each connecting publisher's peer, by the key of our endpoint and the publisher's number.
+    callers: HashMap<(usize, u64), usize>,
     /// Accepted connections that are still in their handshake, oldest first, with their keys
     /// and arrival times.
     pending: BTreeMap<PeerId, (usize, Instant)>,
@@ -111,7 +111,7 @@ impl Engine {
             attachments: Slab::new(),
             peers: Slab::new(),
             keys: HashMap::new(),
-            links: HashMap::new(),
+            callers: HashMap::new(),
             pending: BTreeMap::new(),
             judges: Arc::default(),
             doomed: Vec::new(),

@@ -4,6 +4,7 @@ use std::io;
 
 use fanwire_sys::poll::Interest;
 
+use super::state::cancelled::Cancelled;
 use super::state::peer::{Link, Peer};
 use super::state::wants::Wants;
 use super::{Engine, Timer, Token};
@@ -23,6 +24,7 @@ impl Engine {
             channel: None,
             leaving: None,
             wants: Wants::default(),
+            cancelled: Cancelled::default(),
             dropped_there: 0,
             warned: None,
             stuck_in: 0,
@@ -101,10 +103,14 @@ impl Engine {
     }
 
     /// A publisher may give a connection up, and make the next, before this end has noticed. The old
-    /// one then goes at once, so that its messages and its gap come before the new one's.
-    pub(super) fn take_over(&mut self, key: usize, link: u64) {
-        let name = (self.peers[key].origin, link);
-        if let Some(&old) = self.links.get(&name) {
+    /// one then goes at once, so that its messages and its gap come before the new one's. Returns
+    /// false if it is the old one whose handshake has ended last.
+    pub(super) fn take_over(&mut self, key: usize, caller: u64) -> bool {
+        let name = (self.peers[key].origin, caller);
+        if let Some(&old) = self.callers.get(&name) {
+            if self.peers[old].info.id > self.peers[key].info.id {
+                return false;
+            }
             self.peers[old].known_as = None;
             self.doom(old, Reason::TimedOut);
             if let Some(place) = self.doomed.iter().position(|&(doomed, _)| doomed == old) {
@@ -112,8 +118,9 @@ impl Engine {
                 self.remove_peer(old, reason);
             }
         }
-        self.links.insert(name, key);
+        self.callers.insert(name, key);
         self.peers[key].known_as = Some(name);
+        true
     }
 
     #[inline]
@@ -155,7 +162,7 @@ impl Engine {
         self.note_unfinished(key, None);
         self.keys.remove(&peer.info.id);
         self.pending.remove(&peer.info.id);
-        peer.known_as.and_then(|name| self.links.remove(&name));
+        peer.known_as.and_then(|name| self.callers.remove(&name));
         self.paused.retain(|&token| token != Token::Peer(key));
         peer.inbox.into_iter().for_each(|inbox| self.inboxes.orphan(inbox));
         let connected =

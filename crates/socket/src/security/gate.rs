@@ -15,6 +15,7 @@ pub enum Credentials {
     /// Nothing, since the socket has no security mechanism.
     None,
     /// Under PLAIN.
+    #[non_exhaustive]
     Password {
         /// The user's name.
         user: Vec<u8>,

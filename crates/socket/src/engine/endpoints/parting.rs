@@ -3,21 +3,9 @@
 use std::time::{Duration, Instant};
 
 use crate::Reason;
-use crate::endpoint::Address;
 use crate::engine::closing::next_look;
-use crate::engine::state::attachment::{Attachment, Role, Tenure};
+use crate::engine::state::attachment::{Role, Tenure};
 use crate::engine::{Engine, Timer};
-
-impl Attachment {
-    /// Whether its connections are like libzmq's `inproc://` pipes.
-    pub(in crate::engine) fn is_direct(&self) -> bool {
-        self.options.quirks.direct_inproc && matches!(self.endpoint.address(), Address::Inproc(_))
-    }
-
-    pub(in crate::engine) fn is_parting(&self) -> bool {
-        matches!(self.tenure, Tenure::Parting { .. })
-    }
-}
 
 impl Engine {
     /// Detaches as libzmq does.

@@ -1,6 +1,6 @@
 //! A subscriber's subscriptions. They are state, outside any queue, and each new peer gets them all.
 
-use fanwire_zmtp::{PrefixMap, frame};
+use fanwire_zmtp::{Command, PrefixMap, SocketType, frame};
 
 use crate::engine::Engine;
 use crate::options::MAX_PREFIX;
@@ -107,11 +107,17 @@ impl Engine {
             }
             false => self.peers.iter().map(|(key, _)| key).collect(),
         };
+        // A plain subscriber's program knows of the pause between its subscriptions.
+        let renews = subscribe && self.filter.shrunk && self.socket_type != SocketType::Sub;
         for key in keys {
+            let inbox = self.peers[key].inbox.filter(|_| renews && self.peers[key].info.fanwire);
             let Some(connection) = self.peers[key].connection() else { continue };
             let Some(negotiated) = connection.session().map(|session| session.negotiated) else {
                 continue;
             };
+            if let Some(read) = inbox.map(|inbox| self.inboxes.read(inbox)) {
+                Command::Renew { read, prefix }.put(connection.wire.commands());
+            }
             negotiated.put_subscription(connection.wire.commands(), subscribe, prefix);
             // Changes that pile up for a publisher that is not reading are cheaper to replace with
             // a new connection, which gets only the present set.

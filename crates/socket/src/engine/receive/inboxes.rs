@@ -55,6 +55,8 @@ struct Inbox {
     engaged: bool,
     orphaned: Option<Stamp>,
     received: u64,
+    /// The messages in the lane that is out.
+    lent: u64,
     lost: u64,
     unknown_gaps: u64,
 }
@@ -94,6 +96,7 @@ impl Inboxes {
             engaged,
             orphaned: None,
             received: 0,
+            lent: 0,
             lost: 0,
             unknown_gaps: 0,
         };
@@ -175,7 +178,8 @@ impl Inboxes {
         let entry = self.change(key, |queue| {
             queue.pop(if queue.is_fresh() { queue.batch() } else { usize::MAX })
         });
-        let inbox = &self.slots[key];
+        let inbox = &mut self.slots[key];
+        inbox.lent = entry.as_ref().map_or(0, |entry| entry.messages as u64);
         let mut lane = Lane {
             inbox: Some(key),
             peer: inbox.peer,
@@ -198,11 +202,17 @@ impl Inboxes {
 
     pub(super) fn give_back(&mut self, key: usize) {
         let inbox = &mut self.slots[key];
-        inbox.engaged = false;
+        (inbox.engaged, inbox.lent) = (false, 0);
         match inbox.orphaned {
             Some(leaving) if inbox.queue.is_empty() => self.remove(key, leaving),
             _ => self.change(key, |_| ()),
         }
+    }
+
+    /// The messages that the program is certainly done with, or that were dropped.
+    pub(super) fn read(&self, key: usize) -> u64 {
+        let inbox = &self.slots[key];
+        inbox.received.saturating_sub(inbox.lent + inbox.queue.messages() as u64)
     }
 
     pub(in crate::engine) fn lost(&self, key: usize) -> u64 {

@@ -1,6 +1,6 @@
 //! A publisher's subscribers, indexed by what they want.
 
-use fanwire_zmtp::Command;
+use fanwire_zmtp::{Command, Gap};
 use smallvec::SmallVec;
 
 use super::stretches::Stretches;
@@ -91,6 +91,21 @@ impl Engine {
             wants.everything &= !prefix.is_empty();
             self.withdraw(key, prefix);
             self.note_wants(key);
+            let peer = &mut self.peers[key];
+            if peer.info.fanwire {
+                // It counts what its own queue has dropped as read.
+                let given = peer.info.sent.saturating_sub(peer.lost() - peer.dropped_there);
+                peer.cancelled.note(prefix, given);
+            }
+        }
+    }
+
+    /// Puts a gap between a forwarder's two subscriptions, if it will pass on messages of both.
+    pub(in crate::engine) fn on_renewal(&mut self, key: usize, prefix: &[u8], read: u64) {
+        if self.peers[key].cancelled.precedes(prefix, read) {
+            self.route_staged(false);
+            self.peers[key].outbox.push_gap(Gap::Unknown);
+            self.write(key);
         }
     }
 

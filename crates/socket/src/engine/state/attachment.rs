@@ -5,6 +5,7 @@ use std::time::Instant;
 
 use super::dialer::Dialer;
 use super::member::Member;
+use crate::endpoint::Address;
 use crate::queue::Queue;
 use crate::transport::Listener;
 use crate::{Endpoint, Options, Reason};
@@ -54,5 +55,14 @@ pub(in crate::engine) enum Tenure {
 impl Attachment {
     pub(in crate::engine) fn is_at(&self, endpoint: &Endpoint) -> bool {
         self.tenure == Tenure::Attached && self.endpoint == *endpoint
+    }
+
+    /// Whether its connections are like libzmq's `inproc://` pipes.
+    pub(in crate::engine) fn is_direct(&self) -> bool {
+        self.options.quirks.direct_inproc && matches!(self.endpoint.address(), Address::Inproc(_))
+    }
+
+    pub(in crate::engine) fn is_parting(&self) -> bool {
+        matches!(self.tenure, Tenure::Parting { .. })
     }
 }

@@ -1,4 +1,4 @@
-//! When a `connect` tries next.
+//! What a `connect` keeps from one connection to the next.
 
 use std::collections::VecDeque;
 use std::io;
@@ -13,7 +13,7 @@ use crate::{Endpoint, Options};
 #[derive(Debug, Default)]
 pub(in crate::engine) struct Dialer {
     /// By this a subscriber knows which of its connections a new one replaces.
-    pub(in crate::engine) link: u64,
+    pub(in crate::engine) caller: u64,
     /// The addresses of a name that this round has not tried yet.
     pub(in crate::engine) untried: VecDeque<SocketAddr>,
     pub(in crate::engine) pause: Duration,
@@ -29,7 +29,7 @@ impl Dialer {
     pub(in crate::engine) fn new(endpoint: &Endpoint, options: &Options) -> io::Result<Self> {
         let direct =
             options.quirks.direct_inproc && matches!(endpoint.address(), Address::Inproc(_));
-        let link = u64::from_be_bytes(random()?);
-        Ok(Self { link, ends: direct.then(Ends::new).transpose()?, ..Self::default() })
+        let caller = u64::from_be_bytes(random()?);
+        Ok(Self { caller, ends: direct.then(Ends::new).transpose()?, ..Self::default() })
     }
 }

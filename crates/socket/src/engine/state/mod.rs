@@ -1,6 +1,7 @@
 //! What the engine knows of each endpoint and peer. The other modules are steps that act on it.
 
 pub(super) mod attachment;
+pub(super) mod cancelled;
 pub(super) mod connection;
 pub(super) mod dialer;
 pub(super) mod member;

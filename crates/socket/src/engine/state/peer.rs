@@ -5,6 +5,7 @@ use std::time::Instant;
 
 use fanwire_sys::poll::Epoll;
 
+use super::cancelled::Cancelled;
 use super::connection::Connection;
 use super::sender::Sender;
 use super::wants::Wants;
@@ -17,13 +18,14 @@ pub(in crate::engine) struct Peer {
     pub(in crate::engine) info: PeerStats,
     /// The key of the attachment that it came through.
     pub(in crate::engine) origin: usize,
-    /// Its entry among the engine's links.
+    /// Its entry among the engine's callers.
     pub(in crate::engine) known_as: Option<(usize, u64)>,
     pub(in crate::engine) link: Link,
     pub(in crate::engine) outbox: Queue,
     pub(in crate::engine) inbox: Option<usize>,
     pub(in crate::engine) channel: Option<usize>,
     pub(in crate::engine) wants: Wants,
+    pub(in crate::engine) cancelled: Cancelled,
     /// Our messages that its receive queue has dropped.
     pub(in crate::engine) dropped_there: u64,
     /// When its losses were last announced, and their number then.

@@ -212,6 +212,7 @@ impl Engine {
         match command {
             Command::Subscribe(prefix) if publishes => self.on_subscription(key, true, prefix),
             Command::Cancel(prefix) if publishes => self.on_subscription(key, false, prefix),
+            Command::Renew { read, prefix } if publishes => self.on_renewal(key, prefix, read),
             Command::Ping { ttl, context } => {
                 if let Some(ttl) = ttl {
                     session.liveness.promised(ttl);

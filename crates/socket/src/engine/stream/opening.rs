@@ -21,7 +21,7 @@ use crate::options::quirks::Notice;
 use crate::queue::Queue;
 use crate::security::random;
 use crate::transport::Stream;
-use crate::{Event, Overflow};
+use crate::{Event, Overflow, Reason};
 
 /// A fresh attempt beats waiting for TCP's ever slower retransmissions of a SYN.
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(4);
@@ -175,19 +175,21 @@ impl Engine {
             _ => None,
         };
         let heartbeat = self.options.liveness.map(Liveness::heartbeat_for);
-        let link = match &self.attachments[origin].role {
-            Role::Dialer(dialer) if self.publishes() => Some(dialer.link),
+        let caller = match &self.attachments[origin].role {
+            Role::Dialer(dialer) if self.publishes() => Some(dialer.caller),
             _ => None,
         };
         Metadata {
             socket_type: self.socket_type,
-            extension: Some(Extension { heartbeat, freshness, link }),
+            extension: Some(Extension { heartbeat, freshness, caller }),
         }
     }
 
     fn open(&mut self, key: usize, Established { negotiated, properties, ciphers }: Established) {
-        if let Some(link) = negotiated.peer.extension.and_then(|extension| extension.link) {
-            self.take_over(key, link);
+        if let Some(caller) = negotiated.peer.extension.and_then(|extension| extension.caller)
+            && !self.take_over(key, caller)
+        {
+            return self.doom(key, Reason::TimedOut);
         }
         let (channel, routing_id) = match self.join_channel(key, properties.identity()) {
             Ok(joined) => joined,

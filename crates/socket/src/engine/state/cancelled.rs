@@ -1,0 +1,47 @@
+//! What a forwarder has cancelled while messages may still have been on their way to it.
+//!
+//! If it subscribes again before it has read them, it passes them on. What was published between its
+//! two subscriptions is then a hole in the middle of a stream, and needs a gap.
+
+use std::collections::VecDeque;
+
+use smallvec::SmallVec;
+
+/// Past these, less is known of the prefixes, and so more of them overlap.
+const MOST: usize = 256;
+const LONGEST: usize = 64;
+
+/// Each prefix, with the number of messages that the peer had been given by then.
+#[derive(Debug, Default)]
+pub(in crate::engine) struct Cancelled(VecDeque<(SmallVec<[u8; 16]>, u64)>);
+
+impl Cancelled {
+    pub(in crate::engine) fn note(&mut self, prefix: &[u8], given: u64) {
+        if self.0.len() == MOST {
+            self.0.pop_front();
+            self.0[0].0.clear();
+        }
+        self.0.push_back((prefix[..prefix.len().min(LONGEST)].into(), given));
+    }
+
+    /// Whether a peer that has `read` so many may still get earlier messages that match `prefix`.
+    pub(in crate::engine) fn precedes(&mut self, prefix: &[u8], read: u64) -> bool {
+        while self.0.pop_front_if(|(_, given)| *given <= read).is_some() {}
+        self.0.iter().any(|(old, _)| old.starts_with(prefix) || prefix.starts_with(old))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_unread_messages_of_an_overlapping_prefix_count() {
+        let mut cancelled = Cancelled::default();
+        cancelled.note(b"ab", 10);
+        let overlaps = ["a", "abc", "ac"].map(|prefix| cancelled.precedes(prefix.as_bytes(), 9));
+        assert_eq!(overlaps, [true, true, false]);
+        (0..MOST).for_each(|_| cancelled.note(b"x", 20));
+        assert!(cancelled.precedes(b"ab", 9) && !cancelled.precedes(b"x", 20));
+    }
+}

@@ -45,7 +45,8 @@ fn body(language: &str, code: &str) -> Option<String> {
         "sh" => format!("site::commands({code:?});"),
         "toml" => format!("site::settings({code:?});"),
         "ini" => format!("site::service({code:?});"),
-        // python/tests runs the first, and scripts/release the second, which builds and installs.
+        // python/tests runs the first. The second builds for minutes: it installs, as scripts/release
+        // does, or it is the benchmark, the soak or this very suite.
         "python" | "bash" => return None,
         "json" | "text" => return None,
         _ => panic!("no test runs an example in {language:?}:\n{code}"),

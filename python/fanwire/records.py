@@ -103,7 +103,7 @@ class NodeStats:
     """A node's counters."""
 
     published: int
-    sent: int
+    transmitted: int
     """Once for each subscribing node or group, and again after a break."""
     unconfirmed: int
     """Once for each subscriber. After a close, these may not have arrived."""

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
 use clap::Args;
-use fanwire::{Node, NodeEvent, NodeId, NodeInfo, NodeMonitor};
+use fanwire::{Node, NodeEvent, NodeId, NodeInfo, NodeMonitor, TopicFilter};
 use serde_json::{Value, json};
 
 use crate::cluster::Cluster;
@@ -63,13 +63,14 @@ impl Peers {
         let mut peers = self.survey.look(stop)?.peers()?;
         peers.sort_by(|a, b| a.name.cmp(&b.name));
         let row = |peer: &NodeInfo| {
+            let exact = peer.subscribed.iter().map(TopicFilter::from);
             let address = list(peer.addresses.first());
             [
                 peer.name.clone(),
                 peer.id.to_string(),
                 address,
                 list(&peer.published),
-                list(&peer.subscribed),
+                list(exact.chain(peer.prefixes.iter().map(TopicFilter::prefix))),
             ]
         };
         self.survey.print(
@@ -212,19 +213,13 @@ impl Survey {
 }
 
 fn describe(node: &NodeInfo) -> Value {
-    let filters = |prefix| {
-        node.subscribed
-            .iter()
-            .filter(move |filter| filter.is_prefix() == prefix)
-            .map(|filter| filter.as_str())
-    };
     json!({
         "id": node.id.to_string(),
         "name": node.name,
         "addresses": Value::from_iter(node.addresses.iter().map(ToString::to_string)),
         "published": node.published,
-        "subscribed": Value::from_iter(filters(false)),
-        "prefixes": Value::from_iter(filters(true)),
+        "subscribed": node.subscribed,
+        "prefixes": node.prefixes,
     })
 }
 

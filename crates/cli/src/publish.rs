@@ -54,6 +54,9 @@ pub(crate) struct Publish {
     /// Send through one of the proxies at --connect, and through the next if that fails
     #[arg(long)]
     failover: bool,
+    /// Send a group only what its Fanwire subscribers want; libzmq's cannot ask [default: everything]
+    #[arg(long)]
+    on_demand: bool,
     /// In a cluster, give each new subscriber the last N messages first
     #[arg(long, value_name = "N")]
     keep_last: Option<usize>,
@@ -82,7 +85,11 @@ impl Publish {
         ])?;
         needs_cluster(self.history.flags())?;
         let Attachment { place, multicast, tuning, .. } = &self.at;
-        let options = self.at.socket_options()?.overflow(Overflow::Block);
+        if self.on_demand && !place.has_multicast() {
+            let problem = "--on-demand is for multicast endpoints, and there is none";
+            return Err(Failure::Usage(problem.into()));
+        }
+        let options = self.at.socket_options()?.overflow(Overflow::Block).on_demand(self.on_demand);
         multicast.remark(true, false);
         let options =
             options.linger(self.linger).batching(!self.no_batching).failover(self.failover);
@@ -117,6 +124,7 @@ impl Publish {
         needs_socket([
             ("--no-batching", self.no_batching),
             ("--failover", self.failover),
+            ("--on-demand", self.on_demand),
             ("--io-threads", self.io_threads.is_some()),
         ])?;
         let missing = || Failure::Usage("in a cluster, pub needs a --topic".into());
@@ -217,7 +225,7 @@ fn patiently<T: Send + 'static>(
 }
 
 fn account_for_node(stats: &NodeStats, is_kept: bool) -> Outcome {
-    let was_due = stats.sent + stats.unconfirmed + stats.overrun + stats.stranded > 0;
+    let was_due = stats.transmitted + stats.unconfirmed + stats.overrun + stats.stranded > 0;
     if stats.published > 0 && !was_due && !is_kept && stats.unreached_subscribers == 0 {
         notice!(
             "no subscriber wanted any of the {} messages; check the cluster's name and key, or --wait 1 for one",

@@ -161,7 +161,6 @@ pub(crate) enum Policy {
     Block,
     DropNewest,
     DropOldest,
-    #[value(alias = "latest")]
     LatestPerTopic,
     Disconnect,
 }

@@ -4,7 +4,6 @@ use std::collections::BTreeMap;
 use std::fmt;
 use std::net::SocketAddr;
 
-use crate::TopicFilter;
 use crate::discovery::Member;
 use crate::id::NodeId;
 use crate::topic::FilterMap;
@@ -22,18 +21,26 @@ pub struct NodeInfo {
     pub addresses: Vec<SocketAddr>,
     /// The topics that it publishes.
     pub published: Vec<String>,
-    /// What it subscribes to.
-    pub subscribed: Vec<TopicFilter>,
+    /// The topics that it subscribes to by their whole names.
+    pub subscribed: Vec<String>,
+    /// The prefixes that it subscribes to.
+    pub prefixes: Vec<String>,
 }
 
 impl NodeInfo {
     pub(crate) fn of(member: &Member) -> Self {
+        let filters = |are_prefixes| {
+            let filters = member.record.subscribed.iter();
+            let alike = filters.filter(|filter| filter.is_prefix() == are_prefixes);
+            alike.map(|filter| filter.as_str().into()).collect()
+        };
         Self {
             id: member.id,
             name: member.record.name.clone(),
             addresses: member.addresses.clone(),
             published: member.record.published.iter().map(|offer| offer.topic.clone()).collect(),
-            subscribed: member.record.subscribed.clone(),
+            subscribed: filters(false),
+            prefixes: filters(true),
         }
     }
 }
@@ -96,7 +103,7 @@ pub struct NodeStats {
     pub published: u64,
     /// Messages that have been sent: once for each subscribing node, for each group and for all plain
     /// subscribers together, and again after a break.
-    pub sent: u64,
+    pub transmitted: u64,
     /// Messages that subscribers have yet to confirm, counted once for each. After a close, these may
     /// not have arrived. With no broker to name the subscribers, it is at least all that have been published since.
     pub unconfirmed: u64,

@@ -86,7 +86,7 @@ impl Metrics {
         let lag = status.laggards.iter().map(|(_, lag)| lag.behind).max().unwrap_or(0);
         self.add("node", &[("node", name)], &[
             (Counter, "published_messages", stats.published, "Published by the program."),
-            (Counter, "sent_messages", stats.sent, "Sent, once for each subscriber or group, and again after a break."),
+            (Counter, "transmitted_messages", stats.transmitted, "Sent, once for each subscriber or group, and again after a break."),
             (Counter, "overrun_messages", stats.overrun, "Lost to subscribers that were slow or away."),
             (Counter, "stranded_messages", stats.stranded, "Lost while there was no broker."),
             (Counter, "received_messages", stats.received, "Arrived."),

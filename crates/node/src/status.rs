@@ -43,7 +43,7 @@ figures! {
         /// By the program.
         published,
         /// Once for each subscriber or group.
-        sent,
+        transmitted,
         /// Once for each subscriber.
         unconfirmed,
         /// Lost to subscribers that were slow or away.

@@ -40,18 +40,13 @@ pub(crate) fn closed<'py>(py: Python<'py>, closed: &Closed) -> Record<'py> {
 
 pub(crate) fn node_stats<'py>(py: Python<'py>, stats: &NodeStats) -> Record<'py> {
     record!(py, "NodeStats",
-        stats: published sent unconfirmed overrun stranded subscribers unreached_subscribers publishers received
+        stats: published transmitted unconfirmed overrun stranded subscribers unreached_subscribers publishers received
             received_by_multicast lost bad_datagrams wrong_key_datagrams replayed_datagrams bad_messages;)
 }
 
 pub(crate) fn node_info<'py>(py: Python<'py>, info: &NodeInfo) -> Record<'py> {
-    let filters = |prefix| {
-        let filters = info.subscribed.iter().filter(|filter| filter.is_prefix() == prefix);
-        Vec::from_iter(filters.map(|filter| filter.as_str()))
-    };
-    record!(py, "NodeInfo", info: name published;
-        id = info.id.to_string(), addresses = texts(&info.addresses), subscribed = filters(false),
-        prefixes = filters(true))
+    record!(py, "NodeInfo", info: name published subscribed prefixes;
+        id = info.id.to_string(), addresses = texts(&info.addresses))
 }
 
 pub(crate) fn topic_info<'py>(py: Python<'py>, info: &TopicInfo) -> Record<'py> {

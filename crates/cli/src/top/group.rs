@@ -118,7 +118,7 @@ impl Trends {
             source.missed.into(),
             source.repairs.into(),
         ];
-        Row { cells, is_troubled: self.drops.is_growing() }
+        Row { cells, is_troubled: self.drops.is_growing(), id: None }
     }
 
     fn slowest(&self, source: &Source) -> Option<Row> {
@@ -146,7 +146,7 @@ fn topics(trends: &mut HashMap<Vec<u8>, Trend>, listener: &Listener, time: Durat
         trend.add(time, count);
         let cells =
             vec![String::from_utf8_lossy(name).into_owned().into(), (&*trend).into(), count.into()];
-        Row { cells, is_troubled: false }
+        Row { cells, is_troubled: false, id: None }
     });
     rows.collect()
 }

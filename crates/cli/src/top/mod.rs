@@ -177,5 +177,6 @@ fn slow(subscriber: String, why: String, behind: Option<u64>, lost: Option<u64>)
     Row {
         cells: vec![subscriber.into(), why.into(), Cell::Count(behind), Cell::Count(lost)],
         is_troubled: true,
+        id: None,
     }
 }

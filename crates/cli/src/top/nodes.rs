@@ -26,7 +26,7 @@ const BROKERS: &[(&str, &str)] = &[
     ("EVICT", "evictions"),
 ];
 const NODES: &[(&str, &str)] = &[
-    ("NODES", "node"),
+    ("NODES", "name"),
     ("PUB/s", "published_per_second"),
     ("RECV/s", "received_per_second"),
     ("QUEUE", "queued"),
@@ -157,7 +157,7 @@ impl Nodes {
                 (topic.publishers.len() as u64).into(),
                 (topic.subscribers.len() as u64).into(),
             ];
-            Row { cells, is_troubled: false }
+            Row { cells, is_troubled: false, id: None }
         });
         Ok(rows.collect())
     }
@@ -241,7 +241,8 @@ impl Member {
             Cell::Count(figures.map(|figures| figures.repairs)),
         ];
         let is_slow = figures.is_some_and(|figures| figures.fill >= FULL);
-        Row { cells, is_troubled: self.silence >= SILENT || is_slow || self.losses.is_growing() }
+        let is_troubled = self.silence >= SILENT || is_slow || self.losses.is_growing();
+        Row { cells, is_troubled, id: Some(info.id.to_string()) }
     }
 }
 
@@ -259,7 +260,7 @@ impl Broker {
             rate(&self.bytes_out),
         ];
         cells.extend([queued_bytes, overflows, evictions].map(count));
-        Row { cells, is_troubled: is_silent || self.troubles.is_growing() }
+        Row { cells, is_troubled: is_silent || self.troubles.is_growing(), id: None }
     }
 }
 

@@ -20,6 +20,8 @@ pub(super) struct Row {
     pub(super) cells: Vec<Cell>,
     /// It is losing messages, lags or does not answer.
     pub(super) is_troubled: bool,
+    /// A node's, for JSON alone.
+    pub(super) id: Option<String>,
 }
 
 #[derive(Debug, Clone)]
@@ -89,6 +91,7 @@ impl Table {
             let mut object =
                 Map::from_iter(self.columns.iter().map(|&(_, key)| key.into()).zip(values));
             object.insert("troubled".into(), row.is_troubled.into());
+            object.extend(row.id.clone().map(|id| ("id".into(), id.into())));
             Value::Object(object)
         };
         self.rows.iter().map(object).collect()

@@ -62,7 +62,7 @@ fn it_shows_rates_and_who_is_slow_in_the_mesh_and_at_brokers_and_draws_no_data()
 
             let desk = reader(&format!("{place} --name desk"));
             assert_eq!(
-                row(&mut top, "nodes", |row| is_positive(&row["received_per_second"]))["node"],
+                row(&mut top, "nodes", |row| is_positive(&row["received_per_second"]))["name"],
                 "desk"
             );
             if place.contains("broker") {

@@ -227,6 +227,20 @@ fn a_loss_reaches_the_subscribers_below_it_and_no_others() {
 }
 
 #[test]
+fn a_publisher_on_demand_sends_a_group_only_what_is_wanted() {
+    isolated(|lab| {
+        let (host, group) = (lab.host(), format!("epgm://{GROUP}"));
+        let mut leaf = subscriber(Options::new(), &[&group], "a");
+        let mut publisher = start_on(&host, &format!("pub --bind {group} --on-demand --wait 1"));
+        publisher.write(format!("b{}\na\n", "x".repeat(1_000_000)));
+        assert!(leaf.recv_timeout(PATIENCE).unwrap().message().is_some());
+        let table = host.sh("cat /proc/net/dev");
+        let sent = table.split_once("eth0:").unwrap().1.split_whitespace().nth(8).unwrap();
+        assert!(sent.parse::<u64>().unwrap() < 500_000, "{table}");
+    });
+}
+
+#[test]
 fn two_sites_share_their_groups_and_nothing_comes_twice() {
     isolated(|lab| {
         let hosts = [lab.host(), lab.host()];

@@ -73,7 +73,7 @@ fn a_backlog_crosses_a_slow_link() {
         publish(&publisher, "t", 0..300, 1000);
         let subscriber = node(&host, options());
         assert_eq!(account(&mut subscriber.receiver("t").unwrap(), 0..300), 0);
-        assert_eq!(publisher.stats().unwrap().sent, 300);
+        assert_eq!(publisher.stats().unwrap().transmitted, 300);
     });
 }
 

@@ -7,6 +7,21 @@ use crate::NodeOptions;
 
 /// A variable that is this like one of ours is refused.
 const MISSPELT: f64 = 0.75;
+/// Options of sockets that have a flag, but no setting.
+const ONLY_FLAGS: [&str; 12] = [
+    "allow",
+    "curve-key",
+    "curve-server-key",
+    "failover",
+    "io-threads",
+    "kernel-receive-buffer",
+    "kernel-send-buffer",
+    "liveness",
+    "on-demand",
+    "peer-repair",
+    "shm-user",
+    "spin",
+];
 
 type Applied = Result<NodeOptions, Box<dyn std::error::Error>>;
 type Apply = fn(NodeOptions, &str) -> Applied;
@@ -99,7 +114,7 @@ impl Key {
 
     /// The one that a variable's name, without its prefix, was meant for. Others may be the program's own, or
     /// those that Kubernetes makes for a service called `fanwire-broker`.
-    pub(super) fn meant_by(name: &str) -> Option<&'static Self> {
+    fn meant_by(name: &str) -> Option<&'static Self> {
         let name = plain(name);
         let name = name.strip_prefix("multicast-").unwrap_or(&name);
         // A key that is overlooked would leave the node open.
@@ -179,12 +194,26 @@ mod zookeeper {
     }
 }
 
+/// What to do about a variable that is none of ours, but was meant to be.
+pub(super) fn mistake_in_variable(variable: &str) -> Option<String> {
+    let name = plain(variable.strip_prefix("FANWIRE_")?);
+    if ONLY_FLAGS.contains(&&*name) {
+        return Some(format!("that option is set only as --{name}, or in code"));
+    }
+    let stem = name.strip_suffix("-file").or(name.strip_suffix("-path")).unwrap_or(&name);
+    let meant = match strsim::normalized_damerau_levenshtein(stem, "config") >= MISSPELT {
+        true => "FANWIRE_CONFIG".into(),
+        false => Key::meant_by(&name)?.variable(),
+    };
+    (meant != variable).then(|| format!("did you mean {meant}?"))
+}
+
 fn policy(text: &str) -> Result<Overflow, String> {
     Ok(match &*plain(text) {
         "block" => Overflow::Block,
         "drop-newest" => Overflow::DropNewest,
         "drop-oldest" => Overflow::DropOldest,
-        "latest-per-topic" | "latest" => Overflow::LatestPerTopic,
+        "latest-per-topic" => Overflow::LatestPerTopic,
         "disconnect" => Overflow::Disconnect,
         _ => {
             return Err(

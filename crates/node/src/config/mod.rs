@@ -112,9 +112,8 @@ fn environment() -> Result<Vec<Setting>, String> {
     let mut settings = Vec::new();
     for (name, _) in env::vars_os() {
         let name = name.to_string_lossy();
-        let meant = name.strip_prefix("FANWIRE_").and_then(Key::meant_by);
-        if let Some(meant) = meant.map(Key::variable).filter(|meant| *meant != name) {
-            return Err(format!("there is no variable {name}; did you mean {meant}?"));
+        if let Some(remedy) = keys::mistake_in_variable(&name) {
+            return Err(format!("there is no variable {name}; {remedy}"));
         }
     }
     for key in &KEYS {

@@ -31,7 +31,7 @@ impl<W: Wire> Outlet<W> {
     /// Adds its counters to `stats`. All must be flushed.
     pub(crate) fn count(&self, stats: &mut NodeStats) {
         let Self { history, topics, feeds, audience, .. } = self;
-        (stats.published, stats.sent) = (self.published, self.out.messages);
+        (stats.published, stats.transmitted) = (self.published, self.out.messages);
         stats.unconfirmed =
             audience.owed() + feeds.values().map(|feed| feed.unconfirmed(topics)).sum::<u64>();
         if self.is_relayed {

@@ -43,11 +43,19 @@ impl Answering {
 impl Runtime {
     pub(crate) fn status(&self) -> (NodeStats, NodeStatus) {
         let stats = self.stats();
-        let NodeStats { published, sent, unconfirmed, overrun, stranded, received, lost, .. } =
-            stats;
+        let NodeStats {
+            published,
+            transmitted,
+            unconfirmed,
+            overrun,
+            stranded,
+            received,
+            lost,
+            ..
+        } = stats;
         let figures = NodeFigures {
             published,
-            sent,
+            transmitted,
             unconfirmed,
             overrun,
             stranded,

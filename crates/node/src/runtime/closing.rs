@@ -69,8 +69,9 @@ impl Runtime {
                 progressed = now;
             }
             let (forming, renewed) = lock(&self.publishing).outlet.expectations();
-            let is_lonely =
-                !self.is_relayed && stats.sent == 0 && lock(&self.directory).members.is_empty();
+            let is_lonely = !self.is_relayed
+                && stats.transmitted == 0
+                && lock(&self.directory).members.is_empty();
             let is_early = now < began + TRANSIT
                 || forming.is_some_and(|until| now < until)
                 || (is_lonely && now < self.born + LONELY);

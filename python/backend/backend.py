@@ -13,7 +13,9 @@ from typing import Any
 
 import maturin  # type: ignore[import-untyped]
 
-TARGETS = ["--workspace", "--exclude=fanwire-python", "--lib", "--bin=fanwire"]
+PACKAGES = ["--package=fanwire-cli", "--package=fanwire-capi"]
+# The tests have built the whole workspace already, with more features.
+DEV_PACKAGES = ["--workspace", "--exclude=fanwire-python", "--lib", "--bin=fanwire"]
 DATA = Path("target/wheel-data")
 # A wheel has no links, so the library is there under each name that a program may ask for.
 FILES = {
@@ -33,7 +35,8 @@ def build_wheel(
         )
     profile = f"--profile={os.environ.get('FANWIRE_PROFILE', 'release')}"
     command = ["cargo", "build", "--locked", profile, "--message-format=json-render-diagnostics"]
-    lines = subprocess.check_output([*command, *TARGETS], text=True).splitlines()
+    packages = DEV_PACKAGES if profile == "--profile=dev" else PACKAGES
+    lines = subprocess.check_output([*command, *packages], text=True).splitlines()
     built = {
         Path(name).name: name for line in lines for name in json.loads(line).get("filenames", [])
     }

@@ -27,7 +27,7 @@ const fn entry(name: &'static str, side: Side) -> Entry {
 
 /// Builds the program, and the command with its library.
 pub fn build() -> Result<()> {
-    let script = r#"cargo build --quiet --locked --release --target-dir target
+    let script = r#"cargo build --quiet --locked --release --target-dir target -p fanwire-cli -p fanwire-capi
                     mkdir -p bench/target; gcc -O2 -Wall -Werror "$0" -o "$1" -lzmq"#;
     let built =
         Command::new("sh").args(["-ec", script, SOURCE, PROGRAM]).current_dir(ROOT).status()?;

@@ -92,21 +92,23 @@ impl Proxy {
         Ok(())
     }
 
+    /// Cancellations go last, so that a prefix that comes and goes within one batch is passed on once at most.
     fn forward_upstream(&mut self) -> Result<(), Error> {
+        let mut cancelled = Vec::new();
         for _ in 0..MAX_UPSTREAM {
             let (peer, outcome) = match self.output.try_recv()? {
                 Some(Upstream::Subscribe { peer, prefix }) => {
-                    let outcome = self.input.subscribe(prefix);
+                    let outcome = self.input.subscribe(prefix).or_else(|_| {
+                        cancel(&mut self.input, &mut cancelled)?;
+                        self.input.subscribe(prefix)
+                    });
                     self.refused.extend(outcome.is_err().then(|| (peer, prefix.to_vec())));
                     (peer, outcome)
                 }
-                Some(Upstream::Unsubscribe { peer, prefix })
-                    if self.refused.remove(&(peer, prefix.to_vec())) =>
-                {
-                    continue;
-                }
                 Some(Upstream::Unsubscribe { peer, prefix }) => {
-                    (peer, self.input.unsubscribe(prefix))
+                    let change = (peer, prefix.to_vec());
+                    cancelled.extend((!self.refused.remove(&change)).then_some(change.1));
+                    continue;
                 }
                 Some(Upstream::Message(message)) => (message.peer(), self.input.send(message)),
                 Some(Upstream::Gap(gap)) => (
@@ -116,8 +118,7 @@ impl Proxy {
                 None => break,
             };
             match outcome {
-                // The program has received the subscription itself, before making the proxy.
-                Ok(()) | Err(Error::NotSubscribed) => {}
+                Ok(()) => {}
                 // What one subscriber asks for must not stop the proxy for all.
                 Err(error @ Error::OverLimit { .. }) => {
                     self.output.handle.lock()?.expel(peer, error.to_string())
@@ -125,7 +126,7 @@ impl Proxy {
                 Err(error) => return Err(error),
             }
         }
-        Ok(())
+        cancel(&mut self.input, &mut cancelled)
     }
 
     /// Forwards one lane: all at once and from where it lies, unless a subscriber may be full.
@@ -161,4 +162,12 @@ impl Proxy {
         }
         Ok(())
     }
+}
+
+fn cancel(input: &mut XSubscriber, prefixes: &mut Vec<Vec<u8>>) -> Result<(), Error> {
+    prefixes.drain(..).try_for_each(|prefix| match input.unsubscribe(prefix) {
+        // The program has received the subscription itself, before making the proxy.
+        Err(Error::NotSubscribed) => Ok(()),
+        outcome => outcome,
+    })
 }

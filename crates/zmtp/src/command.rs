@@ -102,6 +102,7 @@ impl<'a> Command<'a> {
             Self::Gap(Gap::Exact(count)) => put(out, "FWGAP", &[0], &count.to_be_bytes()),
             Self::Gap(Gap::AtMost(count)) => put(out, "FWGAP", &[1], &count.to_be_bytes()),
             Self::Gap(Gap::Unknown) => put(out, "FWGAP", &[2], &[0; 8]),
+            Self::Gap(Gap::Resubscribed) => put(out, "FWGAP", &[3], &[0; 8]),
             Self::Beat { dropped } => put(out, "FWBEAT", &[], &dropped.to_be_bytes()),
             Self::Renew { read, prefix } => put(out, "FWRENEW", &read.to_be_bytes(), prefix),
             Self::Bye => put(out, "FWBYE", &[], &[]),
@@ -145,6 +146,7 @@ fn parse_gap(data: &[u8]) -> Option<Gap> {
     Some(match kind {
         0 => Gap::Exact(count),
         1 => Gap::AtMost(count),
+        3 => Gap::Resubscribed,
         _ => Gap::Unknown,
     })
 }
@@ -165,6 +167,7 @@ mod tests {
             Command::Gap(Gap::Exact(7)),
             Command::Gap(Gap::AtMost(u64::MAX)),
             Command::Gap(Gap::Unknown),
+            Command::Gap(Gap::Resubscribed),
             Command::Beat { dropped: 9 },
             Command::Bye,
         ] {

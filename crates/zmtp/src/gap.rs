@@ -9,6 +9,8 @@ pub enum Gap {
     AtMost(u64),
     /// An unknown number, possibly none.
     Unknown,
+    /// The same, between a forwarder's two subscriptions. It concerns only those who caused the second.
+    Resubscribed,
 }
 
 impl Gap {
@@ -16,23 +18,24 @@ impl Gap {
     pub fn count(self) -> Option<u64> {
         match self {
             Self::Exact(count) | Self::AtMost(count) => Some(count),
-            Self::Unknown => None,
+            Self::Unknown | Self::Resubscribed => None,
         }
     }
 
     /// The gap as it stands for someone who filters after the loss.
     pub fn as_upper_bound(self) -> Self {
-        self.count().map_or(Self::Unknown, Self::AtMost)
+        self.count().map_or(self, Self::AtMost)
     }
 
     /// Adds this gap to whatever is already missing at the same place.
     pub fn add_to(self, place: &mut Option<Self>) {
         *place = Some(match (place.unwrap_or(Self::Exact(0)), self) {
-            (Self::Unknown, _) | (_, Self::Unknown) => Self::Unknown,
+            (Self::Exact(0) | Self::Resubscribed, Self::Resubscribed) => self,
             (Self::Exact(a), Self::Exact(b)) => Self::Exact(a.saturating_add(b)),
             (Self::Exact(a) | Self::AtMost(a), Self::Exact(b) | Self::AtMost(b)) => {
                 Self::AtMost(a.saturating_add(b))
             }
+            _ => Self::Unknown,
         });
     }
 }

@@ -7,7 +7,7 @@ use fanwire::*;
 
 use crate::support::*;
 
-fn dial(endpoint: &Endpoint, bytes: &[u8]) -> TcpStream {
+pub(crate) fn dial(endpoint: &Endpoint, bytes: &[u8]) -> TcpStream {
     let mut stream = TcpStream::connect(&endpoint.as_ref()["tcp://".len()..]).unwrap();
     stream.set_read_timeout(Some(PATIENCE)).unwrap();
     stream.write_all(bytes).unwrap();
@@ -22,7 +22,7 @@ fn opening(kind: &str, traffic: &[u8]) -> Vec<u8> {
 }
 
 /// Like [`opening`], from Fanwire and with further properties.
-fn extended(kind: &str, properties: &[u8], traffic: &[u8]) -> Vec<u8> {
+pub(crate) fn extended(kind: &str, properties: &[u8], traffic: &[u8]) -> Vec<u8> {
     let properties = [b"\x09X-Fanwire\0\0\0\x011", properties].concat();
     let mut bytes = opening(kind, &[&properties, traffic].concat());
     bytes[65] += properties.len() as u8;

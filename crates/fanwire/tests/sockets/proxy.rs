@@ -1,5 +1,6 @@
 //! The proxy: subscriptions up, messages and loss reports down.
 
+use std::io::Write;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::thread;
@@ -7,6 +8,7 @@ use std::thread;
 use fanwire::*;
 use fanwire_testkit::isolated;
 
+use crate::bad_input::{dial, extended};
 use crate::support::*;
 
 /// Runs a proxy until the returned closure is called.
@@ -82,6 +84,33 @@ fn a_forwarder_that_subscribes_again_gets_a_gap_only_behind_messages_from_before
             assert_eq!(next(&mut input).unwrap(), b"a after");
         }
     }
+}
+
+#[test]
+fn only_the_subscriber_that_gets_a_predecessors_messages_gets_the_gap_after_them() {
+    let (input, output) = (XSubscriber::new().unwrap(), XPublisher::new().unwrap());
+    let mut publisher = dial(&input.bind(TCP).unwrap(), &extended("PUB", b"", b""));
+    let (endpoint, below) = (output.bind(TCP).unwrap(), output.monitor().unwrap());
+    let mut proxy = Proxy::new(input, output);
+    let mut until = |subscriptions: u64, sent| {
+        eventually(|| {
+            let stats = below.stats().unwrap();
+            proxy.run_for(MS).unwrap();
+            let total: u64 = stats.peers.iter().map(|peer| peer.subscriptions).sum();
+            (total, stats.sent) == (subscriptions, sent)
+        })
+    };
+    let [mut bystander, first] = ["b", "a"].map(|it| subscriber(Options::new(), &endpoint, &[it]));
+    until(2, 0);
+    drop(first);
+    until(1, 0);
+    let mut heir = subscriber(Options::new(), &endpoint, &["a"]);
+    until(2, 0);
+    publisher.write_all(b"\0\x02a1\x04\x0f\x05FWGAP\x03\0\0\0\0\0\0\0\0\0\x02a2\0\x01b").unwrap();
+    until(2, 3);
+    assert_eq!(text(&mut heir), "a1");
+    assert_eq!(gap(&mut heir).lost(), None);
+    assert_eq!([text(&mut heir), text(&mut bystander)], ["a2", "b"]);
 }
 
 #[test]

@@ -25,6 +25,7 @@ impl Engine {
             leaving: None,
             wants: Wants::default(),
             cancelled: Cancelled::default(),
+            inherits: None,
             dropped_there: 0,
             warned: None,
             stuck_in: 0,

@@ -108,7 +108,7 @@ impl Engine {
             false => self.peers.iter().map(|(key, _)| key).collect(),
         };
         // A plain subscriber's program knows of the pause between its subscriptions.
-        let renews = subscribe && self.filter.shrunk && self.socket_type != SocketType::Sub;
+        let renews = subscribe && self.filter.shrunk && self.socket_type == SocketType::XSub;
         for key in keys {
             let inbox = self.peers[key].inbox.filter(|_| renews && self.peers[key].info.fanwire);
             let Some(connection) = self.peers[key].connection() else { continue };

@@ -145,7 +145,7 @@ impl Inboxes {
     pub(in crate::engine) fn push_gap(&mut self, key: usize, gap: Gap) {
         let inbox = &mut self.slots[key];
         inbox.lost = inbox.lost.saturating_add(gap.count().unwrap_or(0));
-        inbox.unknown_gaps += u64::from(gap == Gap::Unknown);
+        inbox.unknown_gaps += u64::from(gap.count().is_none());
         self.change(key, |queue| queue.push_gap(gap));
     }
 

@@ -1,15 +1,21 @@
 //! A publisher's subscribers, indexed by what they want.
 
-use fanwire_zmtp::{Command, Gap};
+use std::time::{Duration, Instant};
+
+use fanwire_zmtp::{Command, Gap, SocketType};
 use smallvec::SmallVec;
 
 use super::stretches::Stretches;
 use crate::engine::Engine;
 use crate::engine::send::stretches::Index;
+use crate::engine::state::cancelled::Cancelled;
 use crate::engine::state::peer::{Link, Peer};
 use crate::options::MAX_PREFIX;
 use crate::queue::Run;
 use crate::{PeerId, Reason};
+
+/// How long messages are taken to be on their way to a forwarder at most.
+const IN_FLIGHT: Duration = Duration::from_secs(60);
 
 /// Peers by their keys.
 #[derive(Debug, Default)]
@@ -17,6 +23,8 @@ pub(in crate::engine) struct Audience {
     /// Those with the empty prefix, for whom no message needs looking at.
     pub(super) everything: Vec<usize>,
     pub(super) index: Index,
+    /// What an XPUB has lost its last subscriber to.
+    deserted: Cancelled<Instant>,
     pub(super) stretches: Stretches,
     /// Counts the runs that have been routed.
     pub(in crate::engine) round: u64,
@@ -79,6 +87,9 @@ impl Engine {
                 keys.insert(keys.partition_point(|&other| other < key as u32), key as u32);
             }
         }
+        if self.audience.deserted.precedes(prefix, self.now) {
+            self.peers[key].inherits = Some(self.now + IN_FLIGHT);
+        }
         self.announce(key, true, prefix);
         self.note_wants(key);
     }
@@ -104,7 +115,7 @@ impl Engine {
     pub(in crate::engine) fn on_renewal(&mut self, key: usize, prefix: &[u8], read: u64) {
         if self.peers[key].cancelled.precedes(prefix, read) {
             self.route_staged(false);
-            self.peers[key].outbox.push_gap(Gap::Unknown);
+            self.peers[key].outbox.push_gap(Gap::Resubscribed);
             self.write(key);
         }
     }
@@ -127,15 +138,21 @@ impl Engine {
     }
 
     fn withdraw(&mut self, key: usize, prefix: &[u8]) {
+        let mut was_last = false;
         if prefix.is_empty() {
             self.audience.everything.retain(|&other| other != key);
+            was_last = self.audience.everything.is_empty();
         } else if let Some(keys) = self.audience.index.get_mut(prefix) {
             if let Ok(place) = keys.binary_search(&(key as u32)) {
                 keys.remove(place);
             }
-            if keys.is_empty() {
+            was_last = keys.is_empty();
+            if was_last {
                 self.audience.index.remove(prefix);
             }
+        }
+        if was_last && self.socket_type == SocketType::XPub {
+            self.audience.deserted.note(prefix, self.now + IN_FLIGHT);
         }
         self.announce(key, false, prefix);
     }

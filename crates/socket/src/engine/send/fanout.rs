@@ -138,7 +138,10 @@ impl Engine {
     /// Tells every peer that gets our messages that some, of unknown topics, are missing here.
     pub(crate) fn forward_gap(&mut self, gap: Gap) {
         self.route_staged(false);
-        let listens = |peer: &Peer| peer.wants.len() > 0 || (peer.is_open() && !self.publishes());
+        let listens = |peer: &Peer| match gap {
+            Gap::Resubscribed => peer.inherits > Some(self.now),
+            _ => peer.wants.len() > 0 || (peer.is_open() && !self.publishes()),
+        };
         for key in self
             .peers
             .iter()

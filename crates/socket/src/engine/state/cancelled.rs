@@ -11,22 +11,28 @@ use smallvec::SmallVec;
 const MOST: usize = 256;
 const LONGEST: usize = 64;
 
-/// Each prefix, with the number of messages that the peer had been given by then.
-#[derive(Debug, Default)]
-pub(in crate::engine) struct Cancelled(VecDeque<(SmallVec<[u8; 16]>, u64)>);
+/// Each prefix, and until when it matters: a number of messages read, or a time.
+#[derive(Debug)]
+pub(in crate::engine) struct Cancelled<T>(VecDeque<(SmallVec<[u8; 16]>, T)>);
 
-impl Cancelled {
-    pub(in crate::engine) fn note(&mut self, prefix: &[u8], given: u64) {
+impl<T> Default for Cancelled<T> {
+    fn default() -> Self {
+        Self(VecDeque::new())
+    }
+}
+
+impl<T: Ord> Cancelled<T> {
+    pub(in crate::engine) fn note(&mut self, prefix: &[u8], until: T) {
         if self.0.len() == MOST {
             self.0.pop_front();
             self.0[0].0.clear();
         }
-        self.0.push_back((prefix[..prefix.len().min(LONGEST)].into(), given));
+        self.0.push_back((prefix[..prefix.len().min(LONGEST)].into(), until));
     }
 
-    /// Whether a peer that has `read` so many may still get earlier messages that match `prefix`.
-    pub(in crate::engine) fn precedes(&mut self, prefix: &[u8], read: u64) -> bool {
-        while self.0.pop_front_if(|(_, given)| *given <= read).is_some() {}
+    /// Whether earlier messages that match `prefix` may still come.
+    pub(in crate::engine) fn precedes(&mut self, prefix: &[u8], now: T) -> bool {
+        while self.0.pop_front_if(|(_, until)| *until <= now).is_some() {}
         self.0.iter().any(|(old, _)| old.starts_with(prefix) || prefix.starts_with(old))
     }
 }

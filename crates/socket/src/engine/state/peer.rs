@@ -25,7 +25,9 @@ pub(in crate::engine) struct Peer {
     pub(in crate::engine) inbox: Option<usize>,
     pub(in crate::engine) channel: Option<usize>,
     pub(in crate::engine) wants: Wants,
-    pub(in crate::engine) cancelled: Cancelled,
+    pub(in crate::engine) cancelled: Cancelled<u64>,
+    /// Until then, it may get messages that were on their way for an earlier subscriber.
+    pub(in crate::engine) inherits: Option<Instant>,
     /// Our messages that its receive queue has dropped.
     pub(in crate::engine) dropped_there: u64,
     /// When its losses were last announced, and their number then.

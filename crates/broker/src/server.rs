@@ -44,6 +44,8 @@ pub struct Broker {
     bell: Arc<Bell>,
     due: Option<Duration>,
     has_threads: bool,
+    /// When a node of another version was last reported.
+    refused: Option<Instant>,
 }
 
 /// Rung when the gateway has messages.
@@ -75,6 +77,7 @@ impl Broker {
             bell,
             due: None,
             has_threads: options.io_threads > 1,
+            refused: None,
         })
     }
 
@@ -163,6 +166,9 @@ impl Broker {
             match report {
                 Report::Event(event) => tell(Notice::Event(event)),
                 Report::Trouble(text) => tell(Notice::Trouble(text)),
+                Report::OtherVersion(conn, theirs) => {
+                    self.report_version(conn, theirs, now, tell)?
+                }
                 Report::Wish(wants, prefix) => {
                     self.plain.pass_up(&mut self.socket, wants, prefix.as_bytes())?
                 }
@@ -174,6 +180,30 @@ impl Broker {
         if self.has_threads {
             self.socket.courier().flush();
         }
+        Ok(())
+    }
+
+    /// Says that a node speaks another version of the protocol, once a second at most.
+    fn report_version(
+        &mut self,
+        conn: ConnId,
+        theirs: u8,
+        now: Instant,
+        tell: &mut impl FnMut(Notice),
+    ) -> Result<(), Error> {
+        if self.refused.is_some_and(|last| now < last + Duration::from_secs(1)) {
+            return Ok(());
+        }
+        self.refused = Some(now);
+        let peer = self.socket.stats()?.peers.into_iter().find(|peer| peer.id == peer_id(conn));
+        let (address, reason) = (
+            peer.map(|peer| peer.address).unwrap_or_default(),
+            backstage::version_mismatch(theirs),
+        );
+        tell(match address.parse() {
+            Ok(address) => Notice::Event(backstage::refused(address, reason)),
+            Err(_) => Notice::Trouble(format!("a node on this host is refused: {reason}")),
+        });
         Ok(())
     }
 

@@ -125,9 +125,13 @@ impl Finding {
     }
 
     /// For a multicast source or a node whose shared key is not ours.
-    pub(crate) fn of_key(who: &str, reason: &Reason) -> Self {
+    pub(crate) fn of_refusal(who: &str, reason: &Reason) -> Self {
         let (code, remedy) = match reason {
             Reason::MissingKey => ("missing-key", "Give this end the same key, with --key-file."),
+            Reason::OtherVersion { .. } => (
+                "other-version",
+                "Upgrade the older end. All nodes and brokers of a cluster need the same version of the protocol.",
+            ),
             Reason::NotEncrypted => ("not-encrypted", "Give that end the key too, or neither."),
             _ => ("wrong-key", "Copy one key file to both ends, and restart the one that changes."),
         };

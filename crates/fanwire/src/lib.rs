@@ -49,7 +49,8 @@
 pub use bytes::Bytes;
 pub use fanwire_node::{
     Delivery, Metrics, Node, NodeEvent, NodeId, NodeInfo, NodeMonitor, NodeOptions, NodeStats,
-    Receiver, TopicFilter, TopicGap, TopicInfo, TopicMessage, TopicOptions,
+    Receiver, ReceiverOptions, TopicFilter, TopicGap, TopicHandle, TopicInfo, TopicMessage,
+    TopicOptions,
 };
 pub use fanwire_socket::{
     Applicant, Closed, Credentials, Dealer, Endpoint, EndpointError, Error, Event, Gap, KeyError,

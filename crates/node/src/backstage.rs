@@ -1,25 +1,31 @@
 //! What Fanwire's own programs need of a node beyond the stable API.
 
-use fanwire_socket::Error;
-
-pub use crate::about::{About, describe, reason_name};
-use crate::options::Role;
-pub use crate::runtime::Answers;
-pub use crate::status::{
+use fanwire_node_proto::Role;
+pub use fanwire_node_proto::about::{About, describe, reason_name};
+pub use fanwire_node_proto::make::refused;
+pub use fanwire_node_proto::protocol::version_mismatch;
+pub use fanwire_node_proto::status::{
     BrokerFigures, BrokerStatus, LagFigures, NodeFigures, NodeStatus, TopicFigures,
 };
+use fanwire_socket::Error;
+
+pub use crate::runtime::Answers;
 pub use crate::watcher::Watcher;
 use crate::{Metrics, Node, NodeMonitor, NodeOptions};
 
 /// For the node that stands for a broker's plain sockets. It does not get its own topics.
-pub fn gateway(options: NodeOptions) -> NodeOptions {
-    NodeOptions { role: Role::Gateway, ..options }
+pub fn gateway(mut options: NodeOptions) -> NodeOptions {
+    options.config.role = Role::Gateway;
+    options
 }
 
 /// With brokers, a queue that blocks drops its oldest instead, once its reader takes less than half of
 /// it in a second, and until that has caught up.
-pub fn impatient(options: NodeOptions) -> NodeOptions {
-    if options.uses_brokers() { NodeOptions { role: Role::Impatient, ..options } } else { options }
+pub fn impatient(mut options: NodeOptions) -> NodeOptions {
+    if options.uses_brokers() {
+        options.config.role = Role::Impatient;
+    }
+    options
 }
 
 /// Others reach the node by TCP even from its own host, as a benchmark of TCP needs.
@@ -39,7 +45,7 @@ pub fn add_broker(metrics: &mut Metrics, figures: &BrokerFigures) {
 
 /// Whether a node can have a topic of this name.
 pub fn is_topic(name: &str) -> bool {
-    crate::topic::is_name(name)
+    fanwire_node_proto::is_name(name)
 }
 
 /// Has the subscribers of a registered topic get a gap of one message.

@@ -2,53 +2,36 @@
 //!
 //! This crate is internal to Fanwire and has no stable API; programs use the `fanwire` crate.
 //!
-//! Four parts do no I/O: `discovery` knows the members of the mesh, `relay` is both ends of the brokers'
-//! protocol, `outlet` serves a node's subscribers from its history, and `intake` puts each publisher's
-//! topics in order. `runtime` gives them sockets, threads and a clock, `delivery` hands messages to the
-//! program, and `node` is the front.
+//! A node's logic is in `fanwire_node_proto`, which does no I/O. Here `runtime` gives it sockets, threads
+//! and a clock, `delivery` hands messages to the program, and `node` is the front.
 
 #![forbid(unsafe_code)]
 
-mod about;
 pub mod backstage;
 pub mod config;
 mod delivery;
-mod discovery;
-mod event;
-#[cfg(test)]
-mod golden;
-mod id;
-mod info;
-mod intake;
+mod handle;
 mod metrics;
 mod monitor;
 mod node;
 mod options;
-mod outlet;
-mod protocol;
-pub mod relay;
-#[cfg(feature = "rig")]
-pub mod rig;
 mod runtime;
-#[cfg(test)]
-mod simulation;
-mod status;
-mod topic;
 mod watcher;
-mod wire;
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
-pub use crate::id::NodeId;
+pub use fanwire_node_proto::delivery::{Delivery, TopicGap, TopicMessage};
+pub use fanwire_node_proto::{
+    NodeEvent, NodeId, NodeInfo, NodeStats, TopicFilter, TopicInfo, TopicOptions, relay,
+};
+
 pub use crate::monitor::NodeMonitor;
-pub use delivery::{Delivery, Receiver, TopicGap, TopicMessage};
-pub use event::NodeEvent;
-pub use info::{NodeInfo, NodeStats, TopicInfo};
+pub use delivery::Receiver;
+pub use handle::TopicHandle;
 pub use metrics::Metrics;
 pub use node::Node;
-pub use options::{NodeOptions, TopicOptions};
+pub use options::{NodeOptions, ReceiverOptions};
 pub use runtime::inspect;
-pub use topic::TopicFilter;
 
 /// No code of the program's runs under the node's locks, so its panics cannot poison them.
 #[inline]

@@ -3,10 +3,10 @@
 use std::collections::BTreeMap;
 use std::fmt::{self, Write};
 
+use fanwire_node_proto::status::BrokerFigures;
 use fanwire_socket::{Error, PeerStats, Stats};
 
 use crate::Node;
-use crate::status::BrokerFigures;
 
 /// The counters of some sockets and nodes. Its `Display` form is OpenMetrics text, for Prometheus.
 ///

@@ -3,10 +3,11 @@
 use std::sync::Mutex;
 use std::time::{Duration, Instant};
 
+use fanwire_node_proto::about::describe;
+use fanwire_node_proto::make;
 use fanwire_socket::compat::{Throttle, next_within};
 use fanwire_socket::{Error, Event, Reason};
 
-use crate::about::describe;
 use crate::{NodeEvent, lock};
 
 /// So many events wait in a monitor, beyond the members that it starts with.
@@ -106,8 +107,7 @@ impl Events {
                 troubles.push(event)
             }
             Listeners::Monitors(monitors) => monitors.retain_mut(|(monitor, missed)| {
-                let caught_up =
-                    *missed == 0 || monitor.try_send(NodeEvent::Missed { events: *missed }).is_ok();
+                let caught_up = *missed == 0 || monitor.try_send(make::missed(*missed)).is_ok();
                 *missed = if caught_up {
                     monitor.try_send(event.clone()).is_err().into()
                 } else {

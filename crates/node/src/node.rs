@@ -4,13 +4,14 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
+use fanwire_node_proto::{Core, make};
 use fanwire_socket::Error;
 use fanwire_sys::process::spawn_service;
 
-use crate::runtime::Runtime;
+use crate::runtime::{Runtime, full_if_late};
 use crate::{
-    Delivery, NodeId, NodeInfo, NodeMonitor, NodeOptions, NodeStats, Receiver, TopicFilter,
-    TopicInfo, TopicOptions,
+    Delivery, NodeId, NodeInfo, NodeMonitor, NodeOptions, NodeStats, Receiver, ReceiverOptions,
+    TopicFilter, TopicHandle, TopicInfo, TopicOptions,
 };
 
 /// A member of a cluster, which publishes and subscribes by topic and needs no addresses.
@@ -94,16 +95,20 @@ impl Node {
     /// Like [`Self::publish`], but fails with [`Error::Full`] rather than wait.
     #[inline]
     pub fn try_publish(&self, topic: &str, value: impl AsRef<[u8]>) -> Result<(), Error> {
-        match self.publish_timeout(topic, value, Duration::ZERO) {
-            Err(Error::Timeout) => Err(Error::Full),
-            outcome => outcome,
-        }
+        self.publish_timeout(topic, value, Duration::ZERO).map_err(full_if_late)
     }
 
     /// Like [`Self::publish`], on any executor. If it is cancelled, it has published nothing.
     pub async fn publish_async(&self, topic: &str, value: impl AsRef<[u8]>) -> Result<(), Error> {
         let value = value.as_ref();
         self.runtime.until(|| self.publish_timeout(topic, value, Duration::ZERO)).await
+    }
+
+    /// A handle that publishes on a registered topic without looking it up by name, or
+    /// [`Error::NotRegistered`].
+    pub fn topic_handle(&self, topic: &str) -> Result<TopicHandle, Error> {
+        let key = self.runtime.key(topic)?;
+        Ok(TopicHandle { runtime: Arc::clone(&self.runtime), key, name: topic.into() })
     }
 
     /// Waits until `count` subscribers of a registered topic are connected, nodes or plain sockets, or
@@ -127,14 +132,14 @@ impl Node {
     /// takes them.
     pub fn register_sub(&self, topic: impl Into<TopicFilter>) -> Result<(), Error> {
         let filter = topic.into();
-        self.runtime.change_intake(|intake, now| intake.subscribe(&filter, now))
+        self.runtime.change_subscriptions(|core, now| core.subscribe(&filter, now))
     }
 
     /// Withdraws a subscription, or fails with [`Error::NotSubscribed`]. Its callbacks and receivers
     /// get what has arrived, and then end.
     pub fn unregister_sub(&self, topic: impl Into<TopicFilter>) -> Result<(), Error> {
         let filter = topic.into();
-        self.runtime.change_intake(|intake, _| intake.unsubscribe(&filter))
+        self.runtime.change_subscriptions(|core, _| core.unsubscribe(&filter))
     }
 
     /// Has `callback` called with each message and gap of a topic or prefix, starting with any that wait
@@ -148,23 +153,44 @@ impl Node {
         topic: impl Into<TopicFilter>,
         callback: impl FnMut(Delivery) + Send + 'static,
     ) -> Result<(), Error> {
-        self.receiver(topic).map(|receiver| self.runtime.pool.spawn(receiver, Box::new(callback)))
+        self.notify_with(topic, ReceiverOptions::new(), callback)
+    }
+
+    /// Like [`Self::notify`], with settings for this callback's queue alone.
+    pub fn notify_with(
+        &self,
+        topic: impl Into<TopicFilter>,
+        options: ReceiverOptions,
+        callback: impl FnMut(Delivery) + Send + 'static,
+    ) -> Result<(), Error> {
+        let receiver = self.receiver_with(topic, options)?;
+        self.runtime.pool.spawn(receiver, Box::new(callback));
+        Ok(())
     }
 
     /// The messages and gaps of all subscriptions that no callback or [`Self::receiver`] takes.
     /// Several such receivers share them out.
     pub fn default_receiver(&self) -> Result<Receiver, Error> {
-        self.runtime.with_intake(|intake| {
-            Receiver::new(intake.general_queue(), true, self.runtime.incarnation)
-        })
+        let reader = self.runtime.with_core(Core::general_reader)?;
+        Ok(Receiver::new(reader, self.runtime.incarnation))
     }
 
     /// Like [`Self::notify`], but the program reads the queue itself. A subscription that was made only
     /// for the receiver ends with it.
     pub fn receiver(&self, topic: impl Into<TopicFilter>) -> Result<Receiver, Error> {
+        self.receiver_with(topic, ReceiverOptions::new())
+    }
+
+    /// Like [`Self::receiver`], with settings for this receiver's queue alone.
+    pub fn receiver_with(
+        &self,
+        topic: impl Into<TopicFilter>,
+        options: ReceiverOptions,
+    ) -> Result<Receiver, Error> {
         let filter = topic.into();
-        let queue = self.runtime.change_intake(|intake, now| intake.add_queue(&filter, now))?;
-        Ok(Receiver::new(queue, false, self.runtime.incarnation))
+        let add =
+            |core: &mut Core, now| core.add_queue(&filter, options.apply(core.queue_config()), now);
+        Ok(Receiver::new(self.runtime.change_subscriptions(add)?, self.runtime.incarnation))
     }
 
     /// This node's identifier.
@@ -174,7 +200,7 @@ impl Node {
 
     /// This node, as the others list it.
     pub fn info(&self) -> Result<NodeInfo, Error> {
-        self.runtime.check_process().map(|()| NodeInfo::of(&self.runtime.own()))
+        self.runtime.check_process().map(|()| make::node_info(&self.runtime.own()))
     }
 
     /// The other members that are known now. With brokers, the first call of this or of [`Self::topics`]
@@ -182,12 +208,12 @@ impl Node {
     pub fn peers(&self) -> Result<Vec<NodeInfo>, Error> {
         self.runtime
             .check_process()
-            .map(|()| self.runtime.peers().iter().map(NodeInfo::of).collect())
+            .map(|()| self.runtime.peers().iter().map(make::node_info).collect())
     }
 
     /// The topics of the known members and of this node, by name.
     pub fn topics(&self) -> Result<Vec<TopicInfo>, Error> {
-        self.runtime.check_process().map(|()| TopicInfo::list(&self.runtime.members()))
+        self.runtime.check_process().map(|()| make::topic_infos(&self.runtime.members()))
     }
 
     /// Starts watching who joins and leaves, and what goes wrong.

@@ -1,30 +1,18 @@
-//! The settings of a node and of its topics. A wrong value fails where it is set.
+//! The settings of a node and of its receivers. A wrong value fails where it is set.
 
 use std::time::Duration;
 
+use fanwire_node_proto::protocol::BATCH;
+use fanwire_node_proto::{Config, Policy, QueueConfig, check_name};
 use fanwire_socket::compat::{check_connectable, refusal, within};
 use fanwire_socket::{Endpoint, Error, OptionError, Options, Overflow, SharedKey};
 
 #[cfg(feature = "zookeeper")]
 use fanwire_zookeeper::{Login, Place};
 
-use crate::protocol::BATCH;
-use crate::topic::check_name;
-
-const MIB: usize = 1 << 20;
 const MAX_SEEDS: usize = 256;
 const MAX_BROKERS: usize = 256;
 const ANY_ADDRESS: &str = "0.0.0.0:0";
-
-/// What Fanwire's own programs make of a node.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Role {
-    Ordinary,
-    /// It stands for a broker's plain sockets.
-    Gateway,
-    /// Its queues hold back publishers only for a reader that nearly keeps up.
-    Impatient,
-}
 
 /// The settings of a node. The defaults are meant to need no tuning.
 ///
@@ -32,8 +20,8 @@ pub(crate) enum Role {
 #[derive(Debug, Clone)]
 #[must_use]
 pub struct NodeOptions {
-    pub(crate) cluster: String,
-    pub(crate) name: Option<String>,
+    /// Its name is empty unless one has been set, and it does not say whether the node uses brokers.
+    pub(crate) config: Config,
     pub(crate) seeds: Vec<String>,
     pub(crate) listen: String,
     pub(crate) beacons: bool,
@@ -41,14 +29,7 @@ pub struct NodeOptions {
     pub(crate) brokers: Vec<Endpoint>,
     #[cfg(feature = "zookeeper")]
     pub(crate) zookeeper: (Option<Place>, Option<Login>),
-    pub(crate) role: Role,
     pub(crate) key: Option<SharedKey>,
-    pub(crate) blocks: bool,
-    pub(crate) queue_bytes: usize,
-    pub(crate) history_bytes: usize,
-    pub(crate) history_time: Duration,
-    pub(crate) max_message_bytes: usize,
-    pub(crate) linger: Option<Duration>,
     /// The multicast settings, which all of the node's sockets start from.
     pub(crate) socket: Options,
 }
@@ -63,8 +44,7 @@ impl NodeOptions {
     /// node there, whereas two that name different clusters do not meet.
     pub fn unnamed() -> Self {
         Self {
-            cluster: String::new(),
-            name: None,
+            config: Config::default(),
             seeds: Vec::new(),
             listen: ANY_ADDRESS.into(),
             beacons: true,
@@ -72,26 +52,23 @@ impl NodeOptions {
             brokers: Vec::new(),
             #[cfg(feature = "zookeeper")]
             zookeeper: (None, None),
-            role: Role::Ordinary,
             key: None,
-            blocks: false,
-            queue_bytes: 16 * MIB,
-            history_bytes: 16 * MIB,
-            history_time: Duration::from_secs(60),
-            max_message_bytes: 64 * MIB,
-            linger: Some(Duration::from_secs(1)),
             socket: Options::new(),
         }
     }
 
     /// Names the cluster, in the place of any that [a file](Self::from_config) has named.
-    pub fn cluster(self, name: &str) -> Result<Self, OptionError> {
-        check_name("a cluster's name", name).map(|()| Self { cluster: name.into(), ..self })
+    pub fn cluster(mut self, name: &str) -> Result<Self, OptionError> {
+        check_name("a cluster's name", name)?;
+        self.config.cluster = name.into();
+        Ok(self)
     }
 
     /// What the other members show for this node. Default: the host's name and the process's id.
-    pub fn name(self, name: &str) -> Result<Self, OptionError> {
-        check_name("a node's name", name).map(|()| Self { name: Some(name.into()), ..self })
+    pub fn name(mut self, name: &str) -> Result<Self, OptionError> {
+        check_name("a node's name", name)?;
+        self.config.name = name.into();
+        Ok(self)
     }
 
     /// Adds the `HOST:PORT` at which some member listens, for where beacons do not reach. Any member
@@ -164,57 +141,56 @@ impl NodeOptions {
         Self { key: Some(key), ..self }
     }
 
-    /// What a full history or queue causes. With [`Overflow::DropOldest`], whoever is too slow gets a
-    /// gap and holds up nobody. With [`Overflow::Block`], `publish` waits for the slowest
-    /// subscriber, and a full queue holds back its publishers; set it at both ends to lose nothing.
-    /// The other policies are refused. Default: `DropOldest`.
-    pub fn overflow(self, policy: Overflow) -> Result<Self, OptionError> {
-        match policy {
-            Overflow::Block | Overflow::DropOldest => {
-                Ok(Self { blocks: policy == Overflow::Block, ..self })
-            }
-            _ => Err(refusal(
-                "a node's overflow policy",
-                format_args!("another"),
-                "block or drop-oldest",
-            )),
-        }
+    /// What a full history or queue causes. Default: [`Overflow::DropOldest`].
+    ///
+    /// - With `DropOldest`, whoever is too slow gets a gap and holds up nobody. The topic that holds the
+    ///   most loses its oldest messages.
+    /// - With [`Overflow::Block`], `publish` waits for the slowest subscriber, and a full queue holds back its
+    ///   publishers. Set it at both ends to lose nothing.
+    /// - With [`Overflow::LatestPerTopic`], a queue keeps only the newest waiting message of each topic, full
+    ///   or not, and a subscriber that is behind is sent only that. The others are a gap.
+    ///
+    /// The other policies are refused. A receiver can have [a policy of its own](ReceiverOptions).
+    pub fn overflow(mut self, policy: Overflow) -> Result<Self, OptionError> {
+        let policy = Policy::try_from(policy)?;
+        (self.config.policy, self.config.queue.policy) = (policy, policy);
+        Ok(self)
     }
 
     /// The size of the queue of each receiver, callback and plain subscriber. An empty queue admits
     /// any message. Default: 16 MiB.
-    pub fn queue_bytes(self, bytes: usize) -> Result<Self, OptionError> {
-        Ok(Self { queue_bytes: within("the queue size in bytes", bytes, 1..=1 << 40)?, ..self })
+    pub fn queue_bytes(mut self, bytes: usize) -> Result<Self, OptionError> {
+        self.config.queue.bytes = queue_size(bytes)?;
+        Ok(self)
     }
 
     /// The size of the history, over all topics, from which subscribers are served and resume after a
-    /// break. Default: 16 MiB.
-    pub fn history_bytes(self, bytes: usize) -> Result<Self, OptionError> {
-        Ok(Self {
-            history_bytes: within("the history's size in bytes", bytes, 1024..=1 << 40)?,
-            ..self
-        })
+    /// break. Its two largest values do not count. Default: 16 MiB.
+    pub fn history_bytes(mut self, bytes: usize) -> Result<Self, OptionError> {
+        self.config.history_bytes = within("the history's size in bytes", bytes, 1024..=1 << 40)?;
+        Ok(self)
     }
 
     /// How long a message stays in the history while there is room. Default: 60 s.
-    pub fn history_time(self, time: Duration) -> Result<Self, OptionError> {
+    pub fn history_time(mut self, time: Duration) -> Result<Self, OptionError> {
         let range = Duration::from_secs(1)..=Duration::from_secs(30 * 24 * 60 * 60);
-        Ok(Self { history_time: within("the history's time", time, range)?, ..self })
+        self.config.history_time = within("the history's time", time, range)?;
+        Ok(self)
     }
 
     /// The largest value to publish or receive, from 256 KiB to 1 GiB. A subscriber gets a gap in the
     /// place of a larger one. Default: 64 MiB.
-    pub fn max_message_bytes(self, bytes: usize) -> Result<Self, OptionError> {
-        Ok(Self {
-            max_message_bytes: within("the largest message in bytes", bytes, BATCH..=1 << 30)?,
-            ..self
-        })
+    pub fn max_message_bytes(mut self, bytes: usize) -> Result<Self, OptionError> {
+        self.config.max_message_bytes =
+            within("the largest message in bytes", bytes, BATCH..=1 << 30)?;
+        Ok(self)
     }
 
     /// How long closing waits without progress for subscribers to confirm. `None` waits for as long
     /// as they live. Default: 1 s.
-    pub fn linger(self, duration: Option<Duration>) -> Self {
-        Self { linger: duration, ..self }
+    pub fn linger(mut self, duration: Option<Duration>) -> Self {
+        self.config.linger = duration;
+        self
     }
 
     /// [`Options::rate`], for each group that the node puts topics on.
@@ -240,6 +216,13 @@ impl NodeOptions {
         !self.brokers.is_empty()
     }
 
+    /// The settings for the node's logic.
+    pub(crate) fn config(&self) -> Config {
+        let name =
+            if self.config.name.is_empty() { default_name() } else { self.config.name.clone() };
+        Config { name, uses_brokers: self.uses_brokers(), ..self.config.clone() }
+    }
+
     /// Refuses settings that do not go together.
     pub(crate) fn check(&self) -> Result<(), Error> {
         let problem = match self.uses_brokers() {
@@ -249,11 +232,20 @@ impl NodeOptions {
             }
             true if !self.seeds.is_empty() => "a node that uses brokers takes no seeds",
             true if self.listen != ANY_ADDRESS => "a node that uses brokers listens at no address",
-            false if self.cluster.is_empty() => "a node needs a cluster's name, or brokers",
+            false if self.config.cluster.is_empty() => "a node needs a cluster's name, or brokers",
             _ => return Ok(()),
         };
         Err(misconfigured(problem))
     }
+}
+
+fn default_name() -> String {
+    let host = rustix::system::uname().nodename().to_bytes().escape_ascii().to_string();
+    format!("{:.200}/{}", host, std::process::id())
+}
+
+fn queue_size(bytes: usize) -> Result<usize, OptionError> {
+    within("the queue size in bytes", bytes, 1..=1 << 40)
 }
 
 fn misconfigured(problem: impl ToString) -> Error {
@@ -270,38 +262,35 @@ fn port_of(address: &str) -> Option<u16> {
     if port == "*" { Some(0) } else { port.parse().ok() }
 }
 
-/// How a node publishes one topic.
-#[derive(Debug, Clone, Default, PartialEq, Eq)]
+/// The settings of one receiver's or callback's queue. Whatever is not set here is as for its node.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 #[must_use]
-pub struct TopicOptions {
-    pub(crate) keep_last: u32,
-    pub(crate) group: Option<Endpoint>,
+pub struct ReceiverOptions {
+    policy: Option<Policy>,
+    bytes: Option<usize>,
 }
 
-impl TopicOptions {
-    /// The defaults: nothing is kept for late joiners, and each subscriber is served by TCP.
+impl ReceiverOptions {
+    /// The settings of the node.
     pub fn new() -> Self {
         Self::default()
     }
 
-    /// Gives each new subscriber the last `count` values first, however old they are. They are kept
-    /// beyond the history's size. At most 1,000,000.
-    pub fn keep_last(self, count: usize) -> Result<Self, OptionError> {
-        Ok(Self {
-            keep_last: within("the number of values to keep", count, 0..=1_000_000)? as u32,
-            ..self
-        })
+    /// Like [`NodeOptions::overflow`], for this queue alone. While a queue that blocks is full, it holds back
+    /// all of its publishers' topics to the node.
+    pub fn overflow(self, policy: Overflow) -> Result<Self, OptionError> {
+        Ok(Self { policy: Some(policy.try_into()?), ..self })
     }
 
-    /// Sends the topic once to a multicast group, such as `epgm://239.192.1.1:5555`. Subscribers join
-    /// it by themselves, and those that it does not reach get the topic by TCP.
-    pub fn group(self, endpoint: impl AsRef<str>) -> Result<Self, Error> {
-        let endpoint: Endpoint = endpoint.as_ref().parse()?;
-        check_name("a topic's group", endpoint.as_ref())?;
-        if !endpoint.is_multicast() {
-            let allowed = "a multicast endpoint, such as epgm://239.192.1.1:5555";
-            return Err(refusal("a topic's group", endpoint.as_ref(), allowed).into());
+    /// Like [`NodeOptions::queue_bytes`], for this queue alone.
+    pub fn queue_bytes(self, bytes: usize) -> Result<Self, OptionError> {
+        Ok(Self { bytes: Some(queue_size(bytes)?), ..self })
+    }
+
+    pub(crate) fn apply(self, to: QueueConfig) -> QueueConfig {
+        QueueConfig {
+            bytes: self.bytes.unwrap_or(to.bytes),
+            policy: self.policy.unwrap_or(to.policy),
         }
-        Ok(Self { group: Some(endpoint), ..self })
     }
 }

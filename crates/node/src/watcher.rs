@@ -3,13 +3,12 @@
 use std::collections::BTreeSet;
 use std::net::SocketAddr;
 
+use fanwire_node_proto::status::NodeStatus;
 use fanwire_socket::compat::AnySocket;
 use fanwire_socket::{Endpoint, Error};
 
-use crate::protocol::relay::Message;
 use crate::runtime::Answers;
 use crate::runtime::sockets::open_client;
-use crate::status::NodeStatus;
 use crate::{Node, NodeOptions};
 
 /// A node that wants no topic, and so is sent no data.
@@ -52,7 +51,7 @@ impl Watcher {
             socket.connect(&endpoint(address)?)?;
         }
         *dialled = due;
-        socket.send_upstream(&[&Message::Inquire { node: runtime.id }.body()])
+        socket.send_upstream(&[&NodeStatus::inquiry(runtime.id)])
     }
 
     /// What has come since the last call.
@@ -63,9 +62,7 @@ impl Watcher {
         socket.look()?;
         let mut answers = Answers::default();
         while let Some((message, _)) = socket.recv_ready()? {
-            if let Ok(Message::Status { node, status }) = Message::parse(message.first()) {
-                answers.nodes.extend(NodeStatus::parse(status).map(|status| (node, status)));
-            }
+            answers.nodes.extend(NodeStatus::from_answer(message.first()));
         }
         Ok(answers)
     }

@@ -113,6 +113,13 @@ pub enum Reason {
     Replayed,
     /// A source has the key, but does not answer: it is a recording, or our unicast does not reach it.
     Unproven,
+    /// A node or a broker speaks another version of the nodes' protocol.
+    OtherVersion {
+        /// The peer's version.
+        theirs: u8,
+        /// This program's.
+        ours: u8,
+    },
     /// The peer broke the protocol or a limit. The text says how, and is safe to print.
     Protocol(String),
     /// The operating system reported a failure.
@@ -138,6 +145,9 @@ impl Reason {
 impl fmt::Display for Reason {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(match self {
+            Self::OtherVersion { theirs, ours } => {
+                return write!(f, "it speaks version {theirs} of the nodes' protocol, and this end speaks version {ours}");
+            }
             Self::Closed => "it closed its end",
             Self::Detached => "this socket let it go",
             Self::TimedOut => "it did not answer in time",

@@ -12,4 +12,5 @@ pub mod process;
 pub mod shared;
 pub mod stage;
 pub mod stream;
+pub mod ticks;
 pub mod udp;

@@ -113,7 +113,12 @@ impl Outflow {
             let message = match delivery {
                 Delivery::Message(message) => message,
                 Delivery::Gap(gap) => {
-                    out.put_gap(Some(gap.lost()));
+                    if gap.lost() > 0 {
+                        out.put_gap(Some(gap.lost()));
+                    }
+                    if gap.is_open() {
+                        out.put_gap(None);
+                    }
                     continue;
                 }
             };

@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use fanwire_node::inspect::{Plan, without_cluster};
 use fanwire_node::{Node, NodeEvent, NodeInfo, NodeOptions};
-use fanwire_socket::{Endpoint, Error};
+use fanwire_socket::{Endpoint, Error, Reason};
 
 use super::unavailable;
 use crate::chart::sample;
@@ -33,6 +33,14 @@ pub(super) fn examine(
     while let Some(slice) = chart.slice(start, enough) {
         let Ok(event) = monitor.recv_timeout(slice) else { continue };
         is_up |= matches!(event, NodeEvent::BrokerUp { .. });
+        if let NodeEvent::BrokerDown {
+            endpoint,
+            reason: reason @ Reason::OtherVersion { .. },
+            ..
+        } = &event
+        {
+            chart.add(Finding::of_refusal(&format!("the broker at {endpoint}"), reason));
+        }
         match event {
             NodeEvent::BrokerUp { endpoint, .. } | NodeEvent::BrokerDown { endpoint, .. }
                 if !called.contains(&endpoint) =>

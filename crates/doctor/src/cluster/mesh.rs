@@ -128,13 +128,13 @@ impl Survey {
         }
     }
 
-    /// The doctor's own node hears of other keys too, by beacons or not.
+    /// The doctor's own node hears of other keys and versions too, by beacons or not.
     fn on_beacon(&mut self, sender: NodeId, from: SocketAddr, kinship: Kinship) {
         match kinship {
             _ if self.beaconing.len() + self.foreign.len() >= MAX_NODES => {}
             Kinship::Same => _ = self.beaconing.entry(sender).or_insert((from, Instant::now())),
             Kinship::Foreign => _ = self.foreign.entry(sender).or_insert(from),
-            Kinship::Refused(_) => {}
+            Kinship::Refused(_) | Kinship::OtherVersion(_) => {}
         }
     }
 
@@ -164,7 +164,7 @@ impl Survey {
             one.ip().is_loopback() && self.refused.keys().any(is_same)
         };
         for (address, reason) in self.refused.iter().filter(|(address, _)| !is_repeat(address)) {
-            chart.add(Finding::of_key(&format!("the node at {address}"), reason));
+            chart.add(Finding::of_refusal(&format!("the node at {address}"), reason));
         }
         for (address, _) in self.strangers().filter(|(_, since)| since.elapsed() >= ANSWER_TIME) {
             chart.add(Finding::fault(

@@ -89,13 +89,13 @@ pub(super) fn diagnose_seed(seed: &str, caller: Caller<'_>) -> Finding {
         ),
         Ok(answer) => silent(format!("it is a {} socket, and no node", answer.socket_type)),
         Err(Trouble::Protocol(ProtocolError::Mechanism { ours: "NULL", .. }, _)) => {
-            Finding::of_key(&who, &Reason::MissingKey)
+            Finding::of_refusal(&who, &Reason::MissingKey)
         }
         Err(Trouble::Protocol(ProtocolError::Mechanism { .. }, _)) => {
-            Finding::of_key(&who, &Reason::NotEncrypted)
+            Finding::of_refusal(&who, &Reason::NotEncrypted)
         }
         Err(trouble) => match trouble.finding(&endpoint, caller) {
-            Finding { code: "wrong-key", .. } => Finding::of_key(&who, &Reason::WrongKey),
+            Finding { code: "wrong-key", .. } => Finding::of_refusal(&who, &Reason::WrongKey),
             Finding { problem, .. } => silent(problem),
         },
     }

@@ -146,7 +146,7 @@ fn judge_refusals(refusals: &[Refusal], chart: &mut Chart<'_>) {
                 continue;
             }
         };
-        chart.add(Finding::of_key(&format!("what {address} sends"), &reason));
+        chart.add(Finding::of_refusal(&format!("what {address} sends"), &reason));
     }
     if !strangers.is_empty() {
         chart.add(Finding::warning(

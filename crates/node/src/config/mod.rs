@@ -157,7 +157,7 @@ pub fn load(path: Option<&Path>, given: &[&str]) -> Result<NodeOptions, Error> {
     if AT_BROKERS.iter().chain(&["cluster"]).any(|name| given.contains(name)) {
         return Ok(options);
     }
-    if options.cluster.is_empty() && !options.uses_brokers() {
+    if options.config.cluster.is_empty() && !options.uses_brokers() {
         let file =
             path.map_or("the file of FANWIRE_CONFIG".into(), |path| path.display().to_string());
         return Err(refuse(format!(

@@ -10,11 +10,13 @@ use std::sync::{Arc, Condvar, Mutex, PoisonError};
 use std::task::{Context, Poll, Wake, Waker};
 use std::time::Duration;
 
+use compact_str::CompactString;
+use fanwire_node_proto::make;
 use fanwire_sys::process::{as_program, spawn_service};
 
-use super::{Delivery, Receiver};
+use super::Receiver;
 use crate::monitor::Events;
-use crate::{NodeEvent, lock};
+use crate::{Delivery, lock};
 
 const MAX_THREADS: usize = 64;
 /// A thread ends after this long without work.
@@ -97,11 +99,12 @@ impl Task {
     fn run(self: Arc<Self>) {
         let waker = Waker::from(Arc::clone(&self));
         let (receiver, callback) = &mut *lock(&self.work);
+        let mut topic = CompactString::default();
         while let Poll::Ready(Ok(delivery)) = receiver.poll(&Context::from_waker(&waker)) {
-            if catch_unwind(AssertUnwindSafe(|| callback(delivery.clone()))).is_err() {
-                self.pool
-                    .events
-                    .emit(NodeEvent::CallbackPanicked { topic: delivery.topic().into() });
+            topic.clear();
+            topic.push_str(delivery.topic());
+            if catch_unwind(AssertUnwindSafe(|| callback(delivery))).is_err() {
+                self.pool.events.emit(make::callback_panicked(topic.as_str()));
             }
         }
     }
@@ -116,10 +119,7 @@ impl Wake for Task {
             let served = Arc::clone(&pool);
             match spawn_service("fanwire-notify", move || as_program(|| served.serve())) {
                 Ok(()) => state.threads += 1,
-                Err(error) => pool.events.emit(NodeEvent::Unavailable {
-                    what: "a thread for callbacks".into(),
-                    reason: error.into(),
-                }),
+                Err(error) => pool.events.emit(make::unavailable("a thread for callbacks", error)),
             }
         }
         drop(state);

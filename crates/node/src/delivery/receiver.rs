@@ -1,17 +1,17 @@
 //! Reading a queue: by calls, as an iterator, or as a stream.
 
 use std::future::poll_fn;
+use std::mem;
 use std::pin::Pin;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering};
-use std::task::{Context, Poll, ready};
+use std::task::{Context, Poll, Wake, Waker, ready};
+use std::thread::{self, Thread};
 use std::time::{Duration, Instant};
 
+use fanwire_node_proto::delivery::{Delivery, Reader};
 use fanwire_socket::Error;
 use fanwire_sys::process::Incarnation;
 use futures_core::Stream;
-
-use super::{Delivery, Entry, Queue};
 
 /// A task that never has to wait still yields this often, so that other tasks get to run.
 pub(crate) const YIELD_EVERY: u32 = 4096;
@@ -22,27 +22,25 @@ pub(crate) const YIELD_EVERY: u32 = 4096;
 /// still has and then ends, or fails with [`Error::Closed`].
 #[derive(Debug)]
 pub struct Receiver {
-    queue: Arc<Queue>,
-    number: u64,
-    /// The run that is being read, without the queue's lock.
-    current: Option<Entry>,
-    /// Others may read the queue after it.
-    shared: bool,
+    /// It is there until the receiver is dropped.
+    reader: Option<Reader>,
+    /// What wakes the thread that last waited.
+    unpark: Option<(thread::ThreadId, Waker)>,
     polls: u32,
     incarnation: Incarnation,
 }
 
+struct Unpark(Thread);
+
+impl Wake for Unpark {
+    fn wake(self: Arc<Self>) {
+        self.0.unpark();
+    }
+}
+
 impl Receiver {
-    pub(crate) fn new(queue: Arc<Queue>, shared: bool, incarnation: Incarnation) -> Self {
-        static COUNT: AtomicU64 = AtomicU64::new(0);
-        Self {
-            queue,
-            number: COUNT.fetch_add(1, Ordering::Relaxed),
-            current: None,
-            shared,
-            polls: 0,
-            incarnation,
-        }
+    pub(crate) fn new(reader: Reader, incarnation: Incarnation) -> Self {
+        Self { reader: Some(reader), unpark: None, polls: 0, incarnation }
     }
 
     /// Waits for the next message or gap.
@@ -55,7 +53,7 @@ impl Receiver {
     #[inline(always)]
     pub fn recv_timeout(&mut self, timeout: Duration) -> Result<Delivery, Error> {
         loop {
-            match Entry::take(&mut self.current) {
+            match self.next_taken() {
                 Some(delivery) => return Ok(delivery),
                 None => self.refill(timeout)?,
             }
@@ -81,24 +79,47 @@ impl Receiver {
         Deliveries(self)
     }
 
+    #[inline(always)]
+    fn next_taken(&mut self) -> Option<Delivery> {
+        self.reader.as_mut()?.next_taken()
+    }
+
     #[cold]
     fn refill(&mut self, timeout: Duration) -> Result<(), Error> {
         self.check_process()?;
-        self.current = Some(self.queue.pop(Instant::now().checked_add(timeout))?);
-        Ok(())
+        let (reader, start) = (self.reader.as_mut().ok_or(Error::Closed)?, Instant::now());
+        let this = thread::current();
+        self.unpark.take_if(|(thread, _)| *thread != this.id());
+        let (_, waker) =
+            self.unpark.get_or_insert_with(|| (this.id(), Arc::new(Unpark(this)).into()));
+        let mut now = start;
+        loop {
+            let left = timeout.saturating_sub(now - start);
+            match reader.poll_take((!left.is_zero()).then_some(waker), now) {
+                Poll::Ready(true) => return Ok(()),
+                Poll::Ready(false) => return Err(Error::Closed),
+                Poll::Pending if left.is_zero() => return Err(Error::Timeout),
+                Poll::Pending if timeout == Duration::MAX => thread::park(),
+                Poll::Pending => thread::park_timeout(left),
+            }
+            now = Instant::now();
+        }
     }
 
+    #[inline]
     pub(super) fn poll(&mut self, context: &Context<'_>) -> Poll<Result<Delivery, Error>> {
         self.polls = (self.polls + 1) % YIELD_EVERY;
         if self.polls == 0 {
             context.waker().wake_by_ref();
             return Poll::Pending;
         }
-        if self.current.is_none() {
-            self.check_process()?;
-            self.current = ready!(self.queue.poll(self.number, context.waker()));
+        if let Some(delivery) = self.next_taken() {
+            return Poll::Ready(Ok(delivery));
         }
-        Poll::Ready(Entry::take(&mut self.current).ok_or(Error::Closed))
+        self.check_process()?;
+        let reader = self.reader.as_mut().ok_or(Error::Closed)?;
+        ready!(reader.poll_take(Some(context.waker()), Instant::now()));
+        Poll::Ready(reader.next_taken().ok_or(Error::Closed))
     }
 
     fn check_process(&self) -> Result<(), Error> {
@@ -128,13 +149,9 @@ impl Stream for Deliveries {
 
 impl Drop for Receiver {
     fn drop(&mut self) {
-        match self.current.take() {
-            _ if !self.incarnation.is_current() => {}
-            _ if !self.shared => self.queue.abandon(),
-            rest => {
-                self.queue.withdraw(self.number);
-                rest.into_iter().for_each(|rest| self.queue.put_back(rest));
-            }
+        // In a forked child, the queue's lock may be held for good.
+        if !self.incarnation.is_current() {
+            mem::forget(self.reader.take());
         }
     }
 }

@@ -2,28 +2,28 @@
 
 use std::time::Instant;
 
+use fanwire_node_proto::status::{FRESH, NodeStatus};
+use fanwire_node_proto::{Core, NodeId, NodeStats};
 use fanwire_socket::PeerId;
 use fanwire_socket::compat::Courier;
 
 use super::Runtime;
-use crate::protocol::relay::Message;
-use crate::status::{FRESH, NodeFigures, NodeStatus};
-use crate::{NodeId, NodeStats, lock};
+use crate::lock;
 
 /// Nobody is answered on a connection where more waits than data alone accounts for.
 const BACKLOG: usize = 8 << 20;
 
-/// The last status, encoded.
+/// The last status, and when it was made.
 #[derive(Debug, Default)]
-pub(super) struct Answering(Option<(Instant, Vec<u8>)>);
+pub(super) struct Answering(Option<(Instant, NodeStatus)>);
 
 impl Answering {
-    /// The answer names `node`: to a broker the one that has asked, and otherwise this one.
+    /// The answer names `node`.
     pub(super) fn answer(
         &mut self,
         runtime: &Runtime,
-        courier: &Courier,
-        peer: PeerId,
+        core: &Core,
+        (courier, peer): (&Courier, PeerId),
         node: NodeId,
     ) {
         if courier.backlog(peer) > BACKLOG {
@@ -31,45 +31,25 @@ impl Answering {
         }
         self.0.take_if(|(made, _)| made.elapsed() > FRESH);
         let (_, status) = self.0.get_or_insert_with(|| {
-            let status = runtime.status().1.encode();
+            let status = runtime.status_of(core).1;
             (Instant::now(), status)
         });
-        let mut frame = Vec::new();
-        Message::Status { node, status }.put(&mut frame);
-        courier.send_to(peer, &frame);
+        courier.send_to(peer, &status.answer(node));
     }
 }
 
 impl Runtime {
     pub(crate) fn status(&self) -> (NodeStats, NodeStatus) {
-        let stats = self.stats();
-        let NodeStats {
-            published,
-            transmitted,
-            unconfirmed,
-            overrun,
-            stranded,
-            received,
-            lost,
-            ..
-        } = stats;
-        let figures = NodeFigures {
-            published,
-            transmitted,
-            unconfirmed,
-            overrun,
-            stranded,
-            received,
-            lost,
-            ..NodeFigures::default()
-        };
-        let mut status = NodeStatus { age: self.born.elapsed(), figures, ..NodeStatus::default() };
-        lock(&self.intake).describe(&mut status.figures);
+        let (stats, status) = self.status_of(&lock(&self.core));
+        (self.with_discovery(stats), status)
+    }
+
+    fn status_of(&self, core: &Core) -> (NodeStats, NodeStatus) {
         let mut state = lock(&self.publishing);
-        state.outlet.flush(Instant::now());
-        state.outlet.describe(&mut status);
-        let groups =
-            Vec::from_iter(state.outlet.wire().groups.values().map(|(socket, _)| socket.remote()));
+        let (stats, mut status) = core.status(&mut state.publisher, Instant::now());
+        let groups = Vec::from_iter(
+            state.publisher.wire().groups.values().map(|(socket, _)| socket.remote()),
+        );
         drop(state);
         for socket in groups.iter().chain([&self.client]).filter_map(|socket| socket.stats()) {
             status.figures.naks += socket.naks;

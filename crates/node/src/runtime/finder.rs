@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use fanwire_node_proto::make;
 use fanwire_socket::compat::AnySocket;
 use fanwire_socket::{Endpoint, Event, PeerId, Reason};
 use foldhash::HashMap;
@@ -26,9 +27,16 @@ pub(super) struct Finder {
 
 #[derive(Debug, Default)]
 struct Place {
-    /// Its connection, and when that was made unless a broker has answered on it.
-    connection: Option<(PeerId, Option<Instant>)>,
+    connection: Option<(PeerId, Greeting)>,
     troubles: Vec<Reason>,
+}
+
+/// What has come of a node's hello on a connection.
+#[derive(Debug, Clone, Copy)]
+enum Greeting {
+    UnansweredSince(Instant),
+    Welcomed,
+    Refused,
 }
 
 impl Finder {
@@ -50,7 +58,7 @@ impl Finder {
             // A refusal ends a socket's retries until it is asked again.
             let trouble = match self.places.entry(endpoint.clone()).or_default().connection {
                 None => socket.connect(&endpoint).err().map(|error| error.to_string()),
-                Some((_, Some(since))) if now >= since + GREETING => {
+                Some((_, Greeting::UnansweredSince(since))) if now >= since + GREETING => {
                     Some("it is a plain ZeroMQ socket or a node of the mesh, and no broker".into())
                 }
                 Some(_) => None,
@@ -75,7 +83,9 @@ impl Finder {
         };
         let Some(place) = self.places.get_mut(&endpoint) else { return };
         match event {
-            Event::Connected { peer, .. } => place.connection = Some((peer.id, Some(now))),
+            Event::Connected { peer, .. } => {
+                place.connection = Some((peer.id, Greeting::UnansweredSince(now)))
+            }
             Event::Disconnected { reason, .. }
             | Event::HandshakeFailed { reason, .. }
             | Event::Unavailable { reason, .. } => {
@@ -87,11 +97,26 @@ impl Finder {
     }
 
     pub(super) fn on_welcome(&mut self, peer: PeerId) {
+        let Some(endpoint) = self.endpoint(peer).cloned() else { return };
+        self.places.insert(
+            endpoint.clone(),
+            Place { connection: Some((peer, Greeting::Welcomed)), troubles: Vec::new() },
+        );
+        self.events.emit(make::broker_up(endpoint));
+    }
+
+    /// A broker has answered, and cannot serve this node.
+    pub(super) fn on_refusal(&mut self, peer: PeerId, reason: Reason) {
+        let Some(endpoint) = self.endpoint(peer).cloned() else { return };
+        self.places.entry(endpoint.clone()).or_default().connection =
+            Some((peer, Greeting::Refused));
+        self.on_trouble(&endpoint, reason);
+    }
+
+    /// Where a connection leads.
+    pub(super) fn endpoint(&self, peer: PeerId) -> Option<&Endpoint> {
         let is_at = |place: &Place| place.connection.is_some_and(|(other, _)| other == peer);
-        if let Some((endpoint, place)) = self.places.iter_mut().find(|(_, place)| is_at(place)) {
-            *place = Place { connection: Some((peer, None)), troubles: Vec::new() };
-            self.events.emit(NodeEvent::BrokerUp { endpoint: endpoint.clone() });
-        }
+        self.places.iter().find(|(_, place)| is_at(place)).map(|(endpoint, _)| endpoint)
     }
 
     fn wanted(&self) -> impl Iterator<Item = &Endpoint> {
@@ -107,13 +132,13 @@ impl Finder {
         };
         if troubles.len() < MAX_TROUBLES && !troubles.contains(&reason) {
             troubles.push(reason.clone());
-            self.events.emit(NodeEvent::BrokerDown { endpoint: endpoint.clone(), reason });
+            self.events.emit(make::broker_down(endpoint.clone(), reason));
         }
     }
 }
 
 impl Place {
     fn is_up(&self) -> bool {
-        matches!(self.connection, Some((_, None)))
+        matches!(self.connection, Some((_, Greeting::Welcomed)))
     }
 }

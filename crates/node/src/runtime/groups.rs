@@ -2,12 +2,12 @@
 
 use std::net::{IpAddr, SocketAddr, UdpSocket};
 
+use fanwire_node_proto::discovery::MAX_GROUPS;
+use fanwire_node_proto::make;
 use fanwire_socket::compat::AnySocket;
 use fanwire_socket::{Endpoint, Reason};
 use foldhash::HashSet;
 
-use crate::NodeEvent;
-use crate::discovery::MAX_GROUPS;
 use crate::monitor::Events;
 
 /// Those that could not be joined are here too, so that each is tried once.
@@ -30,10 +30,7 @@ impl Groups {
                 && let Err(error) = socket.connect(group)
             {
                 let what = format!("the group {group}, whose topics come by TCP instead,");
-                events.emit(NodeEvent::Unavailable {
-                    what,
-                    reason: Reason::Protocol(error.to_string()),
-                });
+                events.emit(make::unavailable(what, Reason::Protocol(error.to_string())));
             }
         }
     }

@@ -2,8 +2,9 @@
 
 use std::collections::BTreeMap;
 
+use fanwire_node_proto::status::{BrokerStatus, NodeStatus};
+
 use super::Runtime;
-use crate::status::{BrokerStatus, NodeStatus};
 use crate::{NodeId, lock};
 
 /// The latest of each that has answered.
@@ -15,20 +16,21 @@ pub struct Answers {
     pub brokers: BTreeMap<String, BrokerStatus>,
 }
 
-/// What a watcher shares with the thread that talks to the brokers.
-#[derive(Debug, Default)]
-pub(super) struct Inquiry {
-    pub(super) is_due: bool,
-    pub(super) answers: Answers,
-}
-
 impl Runtime {
     pub(crate) fn ask_brokers(&self) {
-        lock(&self.inquiry).get_or_insert_default().is_due = true;
+        lock(&self.answers).get_or_insert_default();
+        lock(&self.core).inquire();
         self.exchange.flag.raise();
     }
 
     pub(crate) fn take_answers(&self) -> Answers {
-        std::mem::take(&mut lock(&self.inquiry).get_or_insert_default().answers)
+        std::mem::take(lock(&self.answers).get_or_insert_default())
+    }
+
+    /// An answer that nobody has asked for is dropped.
+    pub(super) fn note_answer(&self, add: impl FnOnce(&mut Answers)) {
+        if let Some(answers) = &mut *lock(&self.answers) {
+            add(answers);
+        }
     }
 }

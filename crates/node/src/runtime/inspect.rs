@@ -3,12 +3,12 @@
 use std::io;
 use std::net::{Ipv4Addr, SocketAddr, SocketAddrV4, UdpSocket};
 
+pub use fanwire_node_proto::discovery::sign::Kinship;
+use fanwire_node_proto::discovery::sign::SignReader;
 use fanwire_socket::compat::cluster_keys;
 use fanwire_socket::{Endpoint, SharedKey};
 
 use super::beacons;
-pub use crate::discovery::sign::Kinship;
-use crate::discovery::sign::SignReader;
 use crate::{NodeId, NodeOptions};
 
 /// Where beacons go.
@@ -37,7 +37,7 @@ impl<'a> Plan<'a> {
     /// That of a node with these options.
     pub fn of(options: &'a NodeOptions) -> Self {
         Self {
-            cluster: &options.cluster,
+            cluster: &options.config.cluster,
             key: options.key.as_ref(),
             listen: &options.listen,
             beacons: options.beacons,
@@ -50,7 +50,9 @@ impl<'a> Plan<'a> {
 
 /// The same options with no cluster's name, for a node that meets all others at a broker.
 pub fn without_cluster(options: &NodeOptions) -> NodeOptions {
-    NodeOptions { cluster: String::new(), ..options.clone() }
+    let mut options = options.clone();
+    options.config.cluster.clear();
+    options
 }
 
 /// Hears the beacons of every cluster on this host's subnets, and sends nothing.

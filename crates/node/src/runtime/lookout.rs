@@ -4,17 +4,18 @@ use std::io;
 use std::net::{IpAddr, SocketAddr, UdpSocket};
 use std::os::fd::AsFd;
 use std::sync::Arc;
-use std::sync::atomic::Ordering;
 use std::sync::mpsc::{Receiver, Sender};
 use std::time::{Duration, Instant};
 
+use fanwire_node_proto::discovery::{Change, Destination, Discovery, MAX_ADDRESSES, Record};
+use fanwire_node_proto::make;
 use fanwire_socket::Reason;
 use fanwire_sys::poll::wait_readable;
 use foldhash::HashMap;
 
+use super::exchange::News;
 use super::{Runtime, beacons, seeds};
-use crate::discovery::{Change, Destination, Discovery, MAX_ADDRESSES, Member, Record};
-use crate::{NodeEvent, NodeOptions, lock};
+use crate::{NodeOptions, lock};
 
 const INTERFACE_PERIOD: Duration = Duration::from_secs(1);
 /// So many packets are read before the timers get their turn. Those come second, so that a node that
@@ -32,25 +33,30 @@ pub(super) struct Lookout {
     listener: Option<UdpSocket>,
     interfaces: Vec<(IpAddr, u32)>,
     seeds: Option<Receiver<Vec<SocketAddr>>>,
-    changes: Sender<Change>,
+    news: Sender<News>,
+    records: Receiver<Arc<Record>>,
     refused: HashMap<SocketAddr, Instant>,
     next_survey: Instant,
-    next_record: Instant,
 }
 
 impl Lookout {
     pub(super) fn new(
         runtime: Arc<Runtime>,
         options: &NodeOptions,
-        socket: UdpSocket,
-        secret: Option<&[u8; 32]>,
-        changes: Sender<Change>,
+        (socket, secret): (UdpSocket, Option<&[u8; 32]>),
+        (news, records): (Sender<News>, Receiver<Arc<Record>>),
     ) -> io::Result<Self> {
         let (bound, now) = (socket.local_addr()?, Instant::now());
         let seeds = (!options.seeds.is_empty())
             .then(|| seeds::watch(&runtime, &options.seeds, bound.is_ipv6()));
         let mut lookout = Self {
-            discovery: Discovery::new(&options.cluster, secret, runtime.id, Record::default(), now),
+            discovery: Discovery::new(
+                &options.config.cluster,
+                secret,
+                runtime.id,
+                Record::default(),
+                now,
+            ),
             runtime,
             socket,
             bound,
@@ -58,23 +64,26 @@ impl Lookout {
             listener: None,
             interfaces: Vec::new(),
             seeds: seeds.transpose()?,
-            changes,
+            news,
+            records,
             refused: HashMap::default(),
             next_survey: now,
-            next_record: now,
         };
-        lookout.survey(now);
+        if let Some(addresses) = lookout.survey(now) {
+            lock(&lookout.runtime.core).set_addresses(addresses);
+        }
         Ok(lookout)
     }
 
     pub(super) fn run(mut self) {
+        // The others are to know the node by its name from its first word on.
+        let Ok(record) = self.records.recv() else { return };
+        self.discovery.set_record(record, Instant::now());
         while !self.runtime.lookout.is_stopped() {
             self.turn();
-            let is_changed = self.runtime.record_changed.load(Ordering::Acquire);
             let next =
-                self.discovery.deadline().into_iter().chain(is_changed.then_some(self.next_record));
-            let timeout =
-                next.fold(self.next_survey, Instant::min).saturating_duration_since(Instant::now());
+                self.discovery.deadline().map_or(self.next_survey, |it| it.min(self.next_survey));
+            let timeout = next.saturating_duration_since(Instant::now());
             let signal = &self.runtime.lookout.flag;
             let fds = [signal.as_fd(), self.socket.as_fd()]
                 .into_iter()
@@ -90,14 +99,13 @@ impl Lookout {
 
     fn turn(&mut self) {
         let now = Instant::now();
-        if now >= self.next_survey {
-            self.survey(now);
+        if now >= self.next_survey
+            && let Some(addresses) = self.survey(now)
+        {
+            self.pass_on(News::Addresses(addresses));
         }
-        if now >= self.next_record && self.runtime.record_changed.swap(false, Ordering::AcqRel) {
-            let own = self.runtime.own();
-            self.discovery.set_record(Record::clone(&own.record), now);
-            self.pass_on(Change::Present(Member { addresses: Vec::new(), ..own }));
-            self.next_record = super::next_record(now);
+        if let Some(record) = self.records.try_iter().last() {
+            self.discovery.set_record(record, now);
         }
         if let Some(seeds) = self.seeds.as_ref().and_then(|seeds| seeds.try_iter().last()) {
             self.discovery.set_seeds(&seeds, now);
@@ -118,28 +126,25 @@ impl Lookout {
         }
     }
 
-    /// Looks at the host's interfaces, which come and go and change their addresses.
-    fn survey(&mut self, now: Instant) {
+    /// Looks at the host's interfaces, which come and go. Returns the node's addresses if those have changed.
+    fn survey(&mut self, now: Instant) -> Option<Vec<SocketAddr>> {
         self.next_survey = now + INTERFACE_PERIOD;
-        let Some(found) =
-            beacons::interfaces(self.bound.ip()).ok().filter(|found| *found != self.interfaces)
-        else {
-            return;
-        };
-        let any = found.iter().take(MAX_ADDRESSES).map(|&(ip, _)| (ip, self.bound.port()).into());
-        lock(&self.runtime.directory).addresses =
-            if self.bound.ip().is_unspecified() { any.collect() } else { vec![self.bound] };
-        self.runtime.record_changed.store(true, Ordering::Release);
-        self.interfaces = found;
-        if !self.beacons {
-            return;
+        self.interfaces =
+            beacons::interfaces(self.bound.ip()).ok().filter(|found| *found != self.interfaces)?;
+        if self.beacons {
+            let tell = |error: io::Error| {
+                let what = format!("the beacons' port, {},", beacons::GROUP.port());
+                self.runtime.events.emit(make::unavailable(what, error));
+            };
+            self.listener = beacons::listen(&self.interfaces).map_err(tell).ok();
+            self.discovery.start_beacons(now);
         }
-        let tell = |error: io::Error| {
-            let what = format!("the beacons' port, {},", beacons::GROUP.port());
-            self.runtime.events.emit(NodeEvent::Unavailable { what, reason: error.into() });
-        };
-        self.listener = beacons::listen(&self.interfaces).map_err(tell).ok();
-        self.discovery.start_beacons(now);
+        let any = self
+            .interfaces
+            .iter()
+            .take(MAX_ADDRESSES)
+            .map(|&(ip, _)| (ip, self.bound.port()).into());
+        Some(if self.bound.ip().is_unspecified() { any.collect() } else { vec![self.bound] })
     }
 
     /// A packet that cannot be sent is one more that is lost.
@@ -158,19 +163,19 @@ impl Lookout {
             return self.on_refusal(address, reason, now);
         }
         self.runtime.note(&change);
-        self.pass_on(change);
+        self.pass_on(News::Change(change));
     }
 
     fn on_refusal(&mut self, address: SocketAddr, reason: Reason, now: Instant) {
         self.refused.retain(|_, told| now < *told + REFUSAL_PERIOD);
         if self.refused.len() < MAX_REFUSED && !self.refused.contains_key(&address) {
             self.refused.insert(address, now);
-            self.runtime.events.emit(NodeEvent::Refused { address, reason });
+            self.runtime.events.emit(make::refused(address, reason));
         }
     }
 
-    fn pass_on(&self, change: Change) {
-        if self.changes.send(change).is_ok() {
+    fn pass_on(&self, news: News) {
+        if self.news.send(news).is_ok() {
             self.runtime.exchange.flag.raise();
         }
     }

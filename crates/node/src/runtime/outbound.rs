@@ -1,97 +1,112 @@
-//! The sockets behind an outlet.
+//! The sockets behind a publisher.
 
 use std::mem;
+use std::task::Waker;
 
 use bytes::Bytes;
+use fanwire_node_proto::Wire;
+use fanwire_node_proto::discovery::MAX_GROUPS;
+use fanwire_node_proto::protocol::{BATCH, ConnId};
 use fanwire_socket::compat::{AnySocket, Courier, SocketType, check_limit, peer_id};
-use fanwire_socket::{Endpoint, Error, Options, PeerId};
+use fanwire_socket::{Endpoint, Error, Options};
 use fanwire_zmtp::frame;
 use foldhash::HashMap;
-
-use crate::NodeId;
-use crate::discovery::MAX_GROUPS;
-use crate::outlet::{Destination, Wire};
-use crate::protocol::{BATCH, Item};
 
 #[derive(Debug)]
 pub(super) struct Outbound {
     /// To the subscribers, or to the brokers.
-    pub(super) server: Courier,
-    /// The connection of each subscribing node.
-    pub(super) peers: HashMap<NodeId, PeerId>,
-    /// The nodes whose connections have been found closed.
-    pub(super) gone: Vec<NodeId>,
+    courier: Courier,
+    /// It wakes the thread that learns of a connection's end.
+    exchange: Waker,
     /// The number of plain subscribers' prefixes.
-    pub(super) plain: usize,
+    plain: usize,
+    /// For some topics, whether a plain subscriber wants them.
+    wanted: HashMap<Box<str>, bool>,
     pub(super) groups: HashMap<Endpoint, (AnySocket, Courier)>,
     group_options: Options,
 }
 
 impl Outbound {
-    pub(super) fn new(server: Courier, group_options: Options) -> Self {
-        let (peers, groups) = Default::default();
-        Self { server, peers, gone: Vec::new(), plain: 0, groups, group_options }
+    /// So many topics are remembered as wanted or not.
+    const REMEMBERED: usize = 65_536;
+
+    pub(super) fn new(courier: Courier, exchange: Waker, group_options: Options) -> Self {
+        let (wanted, groups) = Default::default();
+        Self { courier, exchange, plain: 0, wanted, groups, group_options }
     }
 
-    pub(super) fn open_group(&mut self, group: &Endpoint) -> Result<(), Error> {
-        if !self.groups.contains_key(group) {
-            check_limit("the number of groups", self.groups.len() + 1, MAX_GROUPS)?;
-            let socket = AnySocket::new(SocketType::Pub, self.group_options.clone())?;
-            socket.connect(group)?;
-            let courier = socket.courier();
-            self.groups.insert(group.clone(), (socket, courier));
-        }
-        Ok(())
+    /// Plain subscribers have changed their prefixes, and have so many more.
+    pub(super) fn on_plain_change(&mut self, more: isize) {
+        self.plain = self.plain.saturating_add_signed(more);
+        self.wanted = HashMap::default();
     }
 
     pub(super) fn plain_subscribers(&self, topic: &str) -> usize {
-        if self.has_plain() { self.server.subscribers(topic.as_bytes()) } else { 0 }
+        if self.has_plain() { self.courier.subscribers(topic.as_bytes()) } else { 0 }
+    }
+
+    fn is_wanted(&mut self, topic: &str) -> bool {
+        self.wanted.get(topic).copied().unwrap_or_else(|| {
+            if self.wanted.len() == Self::REMEMBERED {
+                self.wanted.clear();
+            }
+            let is_wanted = self.plain_subscribers(topic) > 0;
+            *self.wanted.entry(topic.into()).or_insert(is_wanted)
+        })
     }
 }
 
 impl Wire for Outbound {
-    fn send(&mut self, to: &Destination, frame: &[u8]) {
-        match to {
-            Destination::Node(node) => {
-                if self.peers.get(node).is_some_and(|&peer| !self.server.send_to(peer, frame)) {
-                    self.peers.remove(node);
-                    self.gone.push(*node);
-                }
-            }
-            // The end of a connection is seen by the thread that reads it.
-            &Destination::Broker(conn) => _ = self.server.send_to(peer_id(conn), frame),
-            Destination::Group(group) => {
-                let Some((_, courier)) = self.groups.get(group) else { return };
-                courier.publish(Bytes::copy_from_slice(frame), 1);
-            }
+    fn send(&mut self, conn: ConnId, frames: &[u8]) {
+        if !self.courier.send_to(peer_id(conn), frames) {
+            self.exchange.wake_by_ref();
         }
+    }
+
+    fn open_group(&mut self, group: &Endpoint) -> Result<(), Error> {
+        check_limit("the number of groups", self.groups.len() + 1, MAX_GROUPS)?;
+        let socket = AnySocket::new(SocketType::Pub, self.group_options.clone())?;
+        socket.connect(group)?;
+        let courier = socket.courier();
+        self.groups.insert(group.clone(), (socket, courier));
+        Ok(())
+    }
+
+    fn close_group(&mut self, group: &Endpoint) {
+        self.groups.remove(group);
+    }
+
+    fn send_to_group(&mut self, group: &Endpoint, frame: &[u8]) {
+        if let Some((_, courier)) = self.groups.get(group) {
+            courier.publish(Bytes::copy_from_slice(frame), 1);
+        }
+    }
+
+    fn group_has_room(&self, group: &Endpoint) -> bool {
+        self.groups.get(group).is_some_and(|(_, courier)| courier.has_room(BATCH))
     }
 
     fn has_plain(&self) -> bool {
         self.plain > 0
     }
 
-    fn send_plain<'a>(&mut self, runs: impl Iterator<Item = (&'a str, Item<'a>)>) -> u64 {
+    fn plain_has_room(&self) -> bool {
+        !self.has_plain() || self.courier.has_room(1)
+    }
+
+    fn send_plain<'a>(&mut self, messages: impl Iterator<Item = (&'a str, &'a [u8])>) -> u64 {
         let (mut frames, mut count, mut total) = (Vec::new(), 0, 0);
-        let mut runs = runs.filter(|(topic, _)| self.plain_subscribers(topic) > 0).peekable();
-        while let Some((topic, run)) = runs.next() {
-            run.values()
-                .for_each(|value| frame::put_message(&mut frames, &[topic.as_bytes(), value]));
-            (count, total) = (count + run.count as usize, total + u64::from(run.count));
-            if frames.len() >= BATCH || runs.peek().is_none() {
+        let mut messages = messages.peekable();
+        while let Some((topic, value)) = messages.next() {
+            if self.is_wanted(topic) {
+                frame::put_message(&mut frames, &[topic.as_bytes(), value]);
+                (count, total) = (count + 1, total + 1);
+            }
+            if frames.len() >= BATCH || (count > 0 && messages.peek().is_none()) {
                 frames.shrink_to_fit();
-                self.server.publish(mem::take(&mut frames).into(), mem::take(&mut count));
+                self.courier.publish(mem::take(&mut frames).into(), mem::take(&mut count));
             }
         }
         total
-    }
-
-    fn has_room(&self) -> bool {
-        let plain = self.has_plain().then_some(&self.server);
-        self.groups
-            .values()
-            .map(|(_, courier)| courier)
-            .chain(plain)
-            .all(|courier| courier.has_room(1))
     }
 }

@@ -6,21 +6,22 @@ use std::future::poll_fn;
 use std::sync::atomic::Ordering;
 use std::sync::{MutexGuard, PoisonError};
 use std::task::{Poll, Waker};
-use std::time::{Duration, Instant};
+use std::time::{Duration, Instant, SystemTime};
 
+use fanwire_node_proto::protocol::BATCH;
+use fanwire_node_proto::{Now, Publisher, TopicKey, TopicOptions, Wire};
 use fanwire_socket::Error;
 use fanwire_socket::compat::Burst;
+use fanwire_sys::ticks::Ticks;
 
 use super::{Outbound, Runtime};
 use crate::delivery::YIELD_EVERY;
-use crate::outlet::{Outlet, Wire};
-use crate::protocol::BATCH;
-use crate::{TopicOptions, lock};
+use crate::lock;
 
 /// Nothing tells when a plain subscriber's or a group's queue has room again.
 const GLANCE: Duration = Duration::from_millis(1);
 /// Nor when a subscriber's time to connect is over.
-const LONG_GLANCE: Duration = Duration::from_millis(100);
+const LONG_GLANCE: Duration = Duration::from_millis(20);
 
 thread_local! {
     static POLLS: Cell<u32> = const { Cell::new(0) };
@@ -28,9 +29,10 @@ thread_local! {
 
 #[derive(Debug)]
 pub(super) struct Publishing {
-    pub(super) outlet: Outlet<Outbound>,
-    /// The timer's period while it runs, and the size of the history when that began.
-    period: Option<(Duration, u64)>,
+    pub(super) publisher: Publisher<Outbound>,
+    /// When the last value was given a time of its own. Those that follow closely share that.
+    timed: Ticks,
+    timer: Timer,
     wrote: Option<Instant>,
     /// The threads that wait for progress.
     waiters: usize,
@@ -38,49 +40,64 @@ pub(super) struct Publishing {
     tasks: Vec<Waker>,
 }
 
+/// What the flush timer is running for.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+enum Timer {
+    Idle,
+    /// A burst, with the timer's period and the bytes that had been flushed when that began.
+    Burst(Duration, u64),
+    /// Something waits, of which nothing tells when it can go on.
+    Glance(Duration),
+}
+
 type Locked<'a> = MutexGuard<'a, Publishing>;
 
 impl Publishing {
-    pub(super) fn new(outlet: Outlet<Outbound>) -> Self {
-        Self { outlet, period: None, wrote: None, waiters: 0, tasks: Vec::new() }
+    pub(super) fn new(publisher: Publisher<Outbound>) -> Self {
+        Self {
+            publisher,
+            timed: Ticks::default(),
+            timer: Timer::Idle,
+            wrote: None,
+            waiters: 0,
+            tasks: Vec::new(),
+        }
     }
 
     /// How long a wait may go without looking again.
     fn glance(&mut self) -> Duration {
-        if self.outlet.wire().has_room() { LONG_GLANCE } else { GLANCE }
+        let is_full = self.publisher.waits_for_group() || !self.publisher.wire().plain_has_room();
+        if is_full { GLANCE } else { LONG_GLANCE }
     }
 
-    fn close_unused_groups(&mut self) {
-        let groups: Vec<_> = self.outlet.wire().groups.keys().cloned().collect();
-        for group in groups {
-            if !self.outlet.uses(&group) {
-                self.outlet.wire().groups.remove(&group);
-            }
-        }
+    fn append(&mut self, topic: &str, value: &[u8]) -> Result<bool, Error> {
+        let ticks = Ticks::now();
+        let is_added = self.publisher.append(topic, value, now())?;
+        self.timed = if is_added { ticks } else { self.timed };
+        Ok(is_added)
     }
 }
 
 impl Runtime {
     pub(crate) fn register(&self, topic: &str, options: Option<TopicOptions>) -> Result<(), Error> {
-        let mut state = self.open_outlet()?;
-        if let Some(group) = options.as_ref().and_then(|options| options.group.as_ref()) {
-            state.outlet.wire().open_group(group)?;
-        }
-        state
-            .outlet
-            .register(topic, options, Instant::now())
-            .inspect_err(|_| state.close_unused_groups())?;
-        self.announce();
+        let mut state = self.publishing()?;
+        state.publisher.register(topic, options, Instant::now())?;
+        self.flush_soon(&mut state)?;
+        drop(state);
+        self.on_offers_changed();
         Ok(())
     }
 
     pub(crate) fn unregister(&self, topic: &str) -> Result<(), Error> {
-        let mut state = self.open_outlet()?;
-        state.outlet.unregister(topic, Instant::now())?;
-        state.close_unused_groups();
+        let mut state = self.publishing()?;
+        state.publisher.unregister(topic, Instant::now())?;
         self.unlock_with_progress(state);
-        self.announce();
+        self.on_offers_changed();
         Ok(())
+    }
+
+    pub(crate) fn key(&self, topic: &str) -> Result<TopicKey, Error> {
+        self.publishing()?.publisher.key(topic)
     }
 
     #[inline]
@@ -90,62 +107,30 @@ impl Runtime {
         value: &[u8],
         timeout: Option<Duration>,
     ) -> Result<(), Error> {
-        self.check_process()?;
-        let mut state = lock(&self.publishing);
-        // A run is open only while the timer runs.
-        if state.outlet.extend(topic, value) {
-            Ok(())
-        } else {
-            self.begin_run(state, topic, value, timeout)
+        let (ticks, mut state) = (Ticks::now(), self.publishing()?);
+        // A value can be added beside the last only while the timer runs for a burst.
+        if ticks.is_soon_after(state.timed) && state.publisher.try_append(topic, value) {
+            return Ok(());
         }
+        self.append(state, topic, value, timeout)
     }
 
-    fn begin_run(
+    #[inline]
+    pub(crate) fn publish_to(
         &self,
-        state: Locked<'_>,
-        topic: &str,
+        (key, topic): (TopicKey, &str),
         value: &[u8],
         timeout: Option<Duration>,
     ) -> Result<(), Error> {
-        let mut state =
-            self.wait(state, timeout, |outlet| outlet.append(topic, value, Instant::now))?;
-        if state.period.is_some() {
+        let (ticks, mut state) = (Ticks::now(), self.publishing()?);
+        if ticks.is_soon_after(state.timed) && state.publisher.try_append_to(key, value) {
             return Ok(());
         }
-        let now = Instant::now();
-        if Burst::goes_on(state.wrote, now) {
-            state.period = Some((Burst::FIRST_PERIOD, state.outlet.sealed()));
-            return Ok(self.flush_timer.set(Burst::FIRST_PERIOD)?);
-        }
-        state.outlet.flush(now);
-        state.wrote = Some(Instant::now());
-        Ok(())
+        self.append(state, topic, value, timeout)
     }
 
     pub(crate) fn skip(&self, topic: &str) -> Result<(), Error> {
-        self.open_outlet()?.outlet.skip(topic, Instant::now())
-    }
-
-    pub(super) fn on_flush_timer(&self) {
-        let mut state = lock(&self.publishing);
-        self.end_period(&mut state);
-        unlock_and_wake(state);
-    }
-
-    fn end_period(&self, state: &mut Publishing) {
-        let Some((period, before)) = state.period else { return };
-        // A publisher that fills whole chunks sends them itself, from its own core's cache.
-        if state.outlet.sealed() < before + BATCH as u64 / 2 {
-            state.outlet.flush(Instant::now());
-        }
-        let sealed = state.outlet.sealed();
-        let next = Burst::next_period(period, (sealed - before) as usize);
-        state.period =
-            next.filter(|&next| self.flush_timer.set(next).is_ok()).map(|next| (next, sealed));
-        if state.period.is_none() {
-            state.outlet.flush(Instant::now());
-        }
-        state.wrote = Some(Instant::now());
+        self.publishing()?.publisher.skip(topic, now())
     }
 
     pub(crate) fn wait_for_subscribers(
@@ -154,43 +139,13 @@ impl Runtime {
         count: usize,
         timeout: Duration,
     ) -> Result<(), Error> {
-        let are_there = |outlet: &mut Outlet<Outbound>| {
-            Ok(outlet.subscribers(topic)? + outlet.wire().plain_subscribers(topic) >= count)
+        let are_there = |Publishing { publisher, .. }: &mut Publishing| {
+            Ok(publisher.subscribers(topic)? + publisher.wire().plain_subscribers(topic) >= count)
         };
-        self.wait(self.open_outlet()?, Some(timeout), are_there).map(drop)
+        self.wait(self.publishing()?, Some(timeout), are_there).map(drop)
     }
 
-    pub(super) fn open_outlet(&self) -> Result<Locked<'_>, Error> {
-        self.check_process()?;
-        let state = lock(&self.publishing);
-        self.check_open().map(|()| state)
-    }
-
-    fn check_open(&self) -> Result<(), Error> {
-        if self.closing.load(Ordering::Acquire) { Err(Error::Closed) } else { Ok(()) }
-    }
-
-    /// Repeats `attempt` after each sign of progress, until it succeeds.
-    #[inline]
-    fn wait<'a>(
-        &self,
-        mut state: Locked<'a>,
-        timeout: Option<Duration>,
-        mut attempt: impl FnMut(&mut Outlet<Outbound>) -> Result<bool, Error>,
-    ) -> Result<Locked<'a>, Error> {
-        let mut start = None;
-        while !self.check_open().and_then(|()| attempt(&mut state.outlet))? {
-            let waited = start.get_or_insert_with(Instant::now).elapsed();
-            let left =
-                timeout.unwrap_or(Duration::MAX).checked_sub(waited).ok_or(Error::Timeout)?;
-            state.outlet.flush(Instant::now());
-            let most = left.min(state.glance());
-            state = self.sleep(state, most);
-        }
-        Ok(state)
-    }
-
-    /// Like [`Self::wait`], for a task. `call` fails with a timeout where it would have to wait.
+    /// Like a call that waits, for a task. `call` fails with a timeout where it would have to wait.
     pub(crate) async fn until(&self, call: impl Fn() -> Result<(), Error>) -> Result<(), Error> {
         let attempt = || match call() {
             Err(Error::Timeout) => Poll::Pending,
@@ -212,38 +167,125 @@ impl Runtime {
         .await
     }
 
-    /// Has a task woken by progress, or else by the flush timer.
-    fn enlist(&self, task: &Waker) -> Result<(), Error> {
+    #[inline]
+    pub(super) fn publishing(&self) -> Result<Locked<'_>, Error> {
+        self.check_process().map(|()| lock(&self.publishing))
+    }
+
+    pub(super) fn on_flush_timer(&self) {
         let mut state = lock(&self.publishing);
-        if state.period.is_none() && state.tasks.is_empty() {
-            self.flush_timer.set(state.glance())?;
+        let burst = std::mem::replace(&mut state.timer, Timer::Idle);
+        if let Timer::Burst(period, before) = burst {
+            // A publisher that fills whole chunks sends them itself, from its own core's cache.
+            if state.publisher.flushed() < before + BATCH as u64 / 2 {
+                state.publisher.flush(Instant::now());
+            }
+            let flushed = state.publisher.flushed();
+            let next = Burst::next_period(period, (flushed - before) as usize);
+            let next = next.filter(|&next| self.flush_timer.set(next).is_ok());
+            (state.timer, state.wrote) =
+                (next.map_or(Timer::Idle, |it| Timer::Burst(it, flushed)), Some(Instant::now()));
         }
-        if !state.tasks.iter().any(|known| known.will_wake(task)) {
-            state.tasks.push(task.clone());
+        if state.timer == Timer::Idle {
+            state.publisher.flush(Instant::now());
         }
-        Ok(())
+        self.unlock_with_progress(state);
     }
 
     /// Wakes whoever waits for subscribers.
-    pub(super) fn unlock_with_progress(&self, state: Locked<'_>) {
-        let waiters = state.waiters;
-        unlock_and_wake(state);
+    pub(super) fn unlock_with_progress(&self, mut state: Locked<'_>) {
+        let (waiters, tasks) = (state.waiters, std::mem::take(&mut state.tasks));
+        self.report_failure(self.glance_if_needed(&mut state));
+        // A waker is the program's code, which must not run under the lock.
+        drop(state);
+        tasks.into_iter().for_each(Waker::wake);
         if waiters > 0 {
             self.progress.notify_all();
         }
     }
 
-    pub(super) fn sleep<'a>(&self, mut state: Locked<'a>, most: Duration) -> Locked<'a> {
-        state.waiters += 1;
-        state = self.progress.wait_timeout(state, most).unwrap_or_else(PoisonError::into_inner).0;
-        state.waiters -= 1;
-        state
+    fn on_offers_changed(&self) {
+        if !self.offers_have_changed.swap(true, Ordering::AcqRel) {
+            self.exchange.flag.raise();
+        }
+    }
+
+    #[inline(never)]
+    fn append(
+        &self,
+        state: Locked<'_>,
+        topic: &str,
+        value: &[u8],
+        timeout: Option<Duration>,
+    ) -> Result<(), Error> {
+        let mut state = self.wait(state, timeout, |state| state.append(topic, value))?;
+        self.flush_soon(&mut state)
+    }
+
+    fn flush_soon(&self, state: &mut Publishing) -> Result<(), Error> {
+        if let Timer::Burst(..) = state.timer {
+            return Ok(());
+        }
+        let now = Instant::now();
+        if Burst::goes_on(state.wrote, now) {
+            state.timer = Timer::Burst(Burst::FIRST_PERIOD, state.publisher.flushed());
+            return Ok(self.flush_timer.set(Burst::FIRST_PERIOD)?);
+        }
+        state.publisher.flush(now);
+        state.wrote = Some(Instant::now());
+        self.glance_if_needed(state)
+    }
+
+    /// Runs the timer for a group that has no room, and for the tasks that wait.
+    fn glance_if_needed(&self, state: &mut Publishing) -> Result<(), Error> {
+        if !state.publisher.waits_for_group() && state.tasks.is_empty() {
+            return Ok(());
+        }
+        let glance = state.glance();
+        if state.timer == Timer::Idle || matches!(state.timer, Timer::Glance(set) if set > glance) {
+            state.timer = Timer::Glance(glance);
+            self.flush_timer.set(glance)?;
+        }
+        Ok(())
+    }
+
+    /// Repeats `attempt` after each sign of progress, until it succeeds.
+    fn wait<'a>(
+        &self,
+        mut state: Locked<'a>,
+        timeout: Option<Duration>,
+        mut attempt: impl FnMut(&mut Publishing) -> Result<bool, Error>,
+    ) -> Result<Locked<'a>, Error> {
+        let mut start = None;
+        while !attempt(&mut state)? {
+            let waited = start.get_or_insert_with(Instant::now).elapsed();
+            let left =
+                timeout.unwrap_or(Duration::MAX).checked_sub(waited).ok_or(Error::Timeout)?;
+            state.publisher.flush(Instant::now());
+            let most = left.min(state.glance());
+            state.waiters += 1;
+            state =
+                self.progress.wait_timeout(state, most).unwrap_or_else(PoisonError::into_inner).0;
+            state.waiters -= 1;
+        }
+        Ok(state)
+    }
+
+    /// Has a task woken by progress, or else by the flush timer.
+    fn enlist(&self, task: &Waker) -> Result<(), Error> {
+        let mut state = lock(&self.publishing);
+        if !state.tasks.iter().any(|known| known.will_wake(task)) {
+            state.tasks.push(task.clone());
+        }
+        self.glance_if_needed(&mut state)
     }
 }
 
-/// A waker is the program's code, which must not run under the lock.
-fn unlock_and_wake(mut state: Locked<'_>) {
-    let tasks = std::mem::take(&mut state.tasks);
-    drop(state);
-    tasks.into_iter().for_each(Waker::wake);
+/// The error of a call that was not to wait at all.
+pub(crate) fn full_if_late(error: Error) -> Error {
+    if let Error::Timeout = error { Error::Full } else { error }
+}
+
+fn now() -> Now {
+    Now { time: SystemTime::now(), instant: Instant::now() }
 }

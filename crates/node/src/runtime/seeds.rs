@@ -7,6 +7,7 @@ use std::sync::mpsc::{self, Receiver};
 use std::thread;
 use std::time::Duration;
 
+use fanwire_node_proto::make;
 use fanwire_sys::process::spawn_service;
 
 use super::Runtime;
@@ -79,9 +80,6 @@ impl Seed {
             .map(|addresses| self.addresses = addresses);
         let was_failing = std::mem::replace(&mut self.failing, found.is_err());
         let error = found.err().filter(|_| !was_failing)?;
-        Some(NodeEvent::Unavailable {
-            what: format!("the seed {}", self.text),
-            reason: error.into(),
-        })
+        Some(make::unavailable(format!("the seed {}", self.text), error))
     }
 }

@@ -4,12 +4,13 @@ use std::io;
 use std::net::{SocketAddr, UdpSocket};
 use std::time::Duration;
 
+use fanwire_node_proto::protocol::{BATCH, NODES_PREFIX};
+use fanwire_node_proto::{Policy, own_endpoint, shared_endpoint};
 use fanwire_socket::compat::{AnySocket, Mechanism, Quirks, SocketType, cluster_keys, unavailable};
-use fanwire_socket::{Endpoint, Error, Options, Overflow};
+use fanwire_socket::{Error, Options, Overflow};
 use socket2::{Domain, Socket, Type};
 use zeroize::Zeroizing;
 
-use crate::protocol::NODES_PREFIX;
 use crate::{NodeId, NodeOptions};
 
 /// For subscribers, of which discovery does not watch the plain ones.
@@ -20,6 +21,8 @@ const CLIENT_LIVENESS: Duration = Duration::from_secs(30);
 const BROKER_LIVENESS: Duration = Duration::from_secs(3);
 /// More than a request has with the most topics, and than a batch has besides its largest value.
 const LARGEST_REQUEST: usize = 8 << 20;
+/// What waits for a group in its socket, where no quiet topic can pass it. The rest waits in the history.
+const GROUP_QUEUE: usize = 3 * BATCH;
 /// The answers of a thousand members to a newcomer.
 const DATAGRAM_BUFFER: usize = 2 << 20;
 /// So many of TCP's free ports are tried for one that is free for UDP too.
@@ -45,12 +48,21 @@ pub(super) struct Mesh {
 impl Sockets {
     pub(super) fn open(id: NodeId, options: &NodeOptions) -> Result<Self, Error> {
         let common = common(options)?;
-        let policy = if options.blocks { Overflow::Block } else { Overflow::DropNewest };
-        let sending = common.overflow(policy).queue_bytes(options.queue_bytes)?;
+        let policy = match options.config.policy {
+            Policy::Block => Overflow::Block,
+            Policy::DropOldest => Overflow::DropNewest,
+            Policy::LatestPerTopic => Overflow::LatestPerTopic,
+        };
+        let sending = common.clone().overflow(policy).queue_bytes(options.config.queue.bytes)?;
         let limited = Quirks { max_received_bytes: Some(LARGEST_REQUEST), ..quiet() };
-        let mut server = limited.apply(sending.clone(), Mechanism::Null).linger(options.linger);
+        let mut server = limited.apply(sending, Mechanism::Null).linger(options.config.linger);
+        let policy_on_groups =
+            if policy == Overflow::Block { policy } else { Overflow::DropNewest };
         // Subscribers confirm what they have, and ask the history for the rest.
-        let mut groups = sending.linger(Some(Duration::ZERO));
+        let mut groups = common
+            .overflow(policy_on_groups)
+            .queue_bytes(GROUP_QUEUE)?
+            .linger(Some(Duration::ZERO));
         let mut secret = None;
         if let Some(key) = &options.key {
             let (discovery, group_key, publishers, subscribers) = cluster_keys(key);
@@ -74,7 +86,7 @@ impl Sockets {
 /// An XSUB that hears what nodes and brokers say.
 pub(crate) fn open_client(options: &NodeOptions) -> Result<AnySocket, Error> {
     let client = match options.uses_brokers() {
-        true => for_brokers(common(options)?, options.max_message_bytes + LARGEST_REQUEST)?,
+        true => for_brokers(common(options)?, options.config.max_message_bytes + LARGEST_REQUEST)?,
         false => common(options)?.liveness(Some(CLIENT_LIVENESS))?,
     };
     let mut client = client.linger(Some(Duration::from_millis(100)));
@@ -89,7 +101,7 @@ pub(crate) fn open_client(options: &NodeOptions) -> Result<AnySocket, Error> {
 fn common(options: &NodeOptions) -> Result<Options, Error> {
     let common = quiet().apply(options.socket.clone(), Mechanism::Null);
     let common = common.liveness(Some(SERVER_LIVENESS))?;
-    Ok(common.max_message_bytes(options.max_message_bytes + LARGEST_REQUEST)?)
+    Ok(common.max_message_bytes(options.config.max_message_bytes + LARGEST_REQUEST)?)
 }
 
 /// A node has events of its own.
@@ -104,16 +116,6 @@ fn for_brokers(options: Options, largest: usize) -> Result<Options, Error> {
     let options = quirks.apply(options, Mechanism::Null).max_message_bytes(1 << 40)?;
     let options = options.reconnect(Duration::from_millis(10), Duration::from_millis(250))?;
     Ok(options.liveness(Some(BROKER_LIVENESS))?)
-}
-
-/// Where a node subscribes to itself.
-pub(super) fn own_endpoint(id: NodeId) -> Endpoint {
-    format!("inproc://fanwire-node-{id}").parse().expect("any name will do")
-}
-
-/// Where the nodes of its own host, user and network namespace subscribe to a node.
-pub(super) fn shared_endpoint(id: NodeId) -> Endpoint {
-    format!("shm://fanwire-node-{id}").parse().expect("the name is short")
 }
 
 /// Takes one port for both TCP and UDP.

@@ -1,0 +1,260 @@
+//! Messages and gaps of any topics, packed into a few buffers that are used again.
+
+use std::collections::VecDeque;
+
+use bytes::Bytes;
+
+use super::{Delivery, Loss, TopicGap, TopicMessage};
+use crate::NodeId;
+use crate::protocol::record;
+
+/// What a message has besides its topic and its value.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) struct Label {
+    pub(crate) publisher: NodeId,
+    pub(crate) registration: u64,
+    pub(crate) sequence: u64,
+    /// In nanoseconds since 1970.
+    pub(crate) time: u64,
+    pub(crate) is_kept: bool,
+}
+
+/// Its entries are read in the order of their writing.
+#[derive(Debug, Default)]
+pub(crate) struct Block {
+    runs: Vec<Run>,
+    /// The topic of each run, one after another.
+    names: String,
+    /// The small values, as records.
+    records: Vec<u8>,
+    large: VecDeque<Bytes>,
+    large_bytes: usize,
+    messages: usize,
+    /// How much of the runs, the names and the records has been read.
+    read: (usize, usize, usize),
+}
+
+/// Neighbouring small messages of one topic and time, or one large message, or one gap.
+#[derive(Debug, Clone, Copy)]
+struct Run {
+    publisher: NodeId,
+    registration: u64,
+    /// The number of its first unread message. For a gap, the number that are missing.
+    sequence: u64,
+    time: u64,
+    unread: u32,
+    name_len: u8,
+    is_kept: bool,
+    kind: Kind,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+enum Kind {
+    Small,
+    Large,
+    Gap,
+    OpenGap,
+}
+
+/// One message or gap of a block.
+#[derive(Debug)]
+enum Entry<'a> {
+    /// With its whole record.
+    Small(Label, &'a [u8]),
+    Large(Label, Bytes),
+    Gap(NodeId, Loss),
+}
+
+impl Block {
+    #[inline]
+    pub(crate) fn is_empty(&self) -> bool {
+        self.read.0 == self.runs.len()
+    }
+
+    /// The number of unread messages.
+    pub(super) fn messages(&self) -> usize {
+        self.messages
+    }
+
+    /// The memory that the unread entries take.
+    pub(super) fn cost(&self) -> usize {
+        self.written() + self.large_bytes - self.spent()
+    }
+
+    /// The size of all that has been written to its buffers.
+    pub(super) fn written(&self) -> usize {
+        self.runs.len() * size_of::<Run>() + self.names.len() + self.records.len()
+    }
+
+    /// The part of that which has been read.
+    pub(super) fn spent(&self) -> usize {
+        self.read.0 * size_of::<Run>() + self.read.1 + self.read.2
+    }
+
+    pub(crate) fn capacity(&self) -> usize {
+        self.runs.capacity() * size_of::<Run>() + self.names.capacity() + self.records.capacity()
+    }
+
+    pub(super) fn large_sizes(&self) -> impl Iterator<Item = usize> {
+        self.large.iter().map(Bytes::len)
+    }
+
+    /// Adds `count` whole records of one topic. The label is that of the first.
+    #[inline]
+    pub(crate) fn push_records(&mut self, label: Label, topic: &str, count: u32, records: &[u8]) {
+        match self.runs.last_mut() {
+            Some(run) if run.is_continued_by(label) => run.unread += count,
+            _ => self.push_run(label, topic, count, Kind::Small),
+        }
+        self.records.extend_from_slice(records);
+        self.messages += count as usize;
+    }
+
+    pub(crate) fn push_large(&mut self, label: Label, topic: &str, value: Bytes) {
+        self.push_run(label, topic, 1, Kind::Large);
+        self.large_bytes += value.len();
+        self.large.push_back(value);
+        self.messages += 1;
+    }
+
+    pub(crate) fn push_gap(&mut self, publisher: NodeId, topic: &str, loss: Loss) {
+        let label =
+            Label { publisher, registration: 0, sequence: loss.count, time: 0, is_kept: false };
+        self.push_run(label, topic, 1, if loss.is_open { Kind::OpenGap } else { Kind::Gap });
+    }
+
+    #[inline]
+    fn push_run(&mut self, label: Label, topic: &str, unread: u32, kind: Kind) {
+        let Label { publisher, registration, sequence, time, is_kept } = label;
+        let name_len = topic.len() as u8;
+        self.runs.push(Run {
+            publisher,
+            registration,
+            sequence,
+            time,
+            unread,
+            name_len,
+            is_kept,
+            kind,
+        });
+        self.names.push_str(topic);
+    }
+
+    /// Moves all unread entries of `other` to the end of this block.
+    pub(super) fn append(&mut self, other: &mut Self) {
+        self.runs.extend_from_slice(&other.runs[other.read.0..]);
+        self.names.push_str(&other.names[other.read.1..]);
+        self.records.extend_from_slice(&other.records[other.read.2..]);
+        self.large.append(&mut other.large);
+        self.large_bytes += other.large_bytes;
+        self.messages += other.messages;
+        other.clear();
+    }
+
+    /// Empties it, and keeps its buffers.
+    pub(crate) fn clear(&mut self) {
+        self.runs.clear();
+        self.names.clear();
+        self.records.clear();
+        self.large.clear();
+        (self.large_bytes, self.messages, self.read) = (0, 0, (0, 0, 0));
+    }
+
+    /// The publisher and the topic of the next entry.
+    pub(super) fn peek(&self) -> Option<(NodeId, &str)> {
+        let run = self.runs.get(self.read.0)?;
+        Some((run.publisher, &self.names[self.read.1..][..run.name_len.into()]))
+    }
+
+    /// The number of entries in the next run, which are all of one topic, and whether that is a gap.
+    pub(super) fn next_run(&self) -> (usize, bool) {
+        let describe =
+            |run: &Run| (run.unread as usize, matches!(run.kind, Kind::Gap | Kind::OpenGap));
+        self.runs.get(self.read.0).map_or((0, false), describe)
+    }
+
+    /// Returning a delivery through memory would cost more than making it, so this is always inlined.
+    #[inline(always)]
+    pub(super) fn next_delivery(&mut self) -> Option<Delivery> {
+        Some(match self.pop()? {
+            (topic, Entry::Small(label, record)) => {
+                Delivery::Message(TopicMessage::small(label, topic, &record[record::HEADER..]))
+            }
+            (topic, Entry::Large(label, value)) => {
+                Delivery::Message(TopicMessage::large(label, topic, value))
+            }
+            (topic, Entry::Gap(publisher, loss)) => {
+                Delivery::Gap(TopicGap::new(publisher, topic, loss))
+            }
+        })
+    }
+
+    /// Moves up to `most` entries to the end of `other`, and returns how many.
+    pub(super) fn move_to(&mut self, other: &mut Self, most: usize) -> usize {
+        for moved in 0..most {
+            match self.pop() {
+                Some((topic, Entry::Small(label, record))) => {
+                    other.push_records(label, topic, 1, record)
+                }
+                Some((topic, Entry::Large(label, value))) => other.push_large(label, topic, value),
+                Some((topic, Entry::Gap(publisher, loss))) => {
+                    other.push_gap(publisher, topic, loss)
+                }
+                None => return moved,
+            }
+        }
+        most
+    }
+
+    /// Drops the next entry. Returns what is now missing in its place, and its size if it was a large value.
+    pub(super) fn skip(&mut self) -> (Loss, Option<usize>) {
+        match self.pop() {
+            Some((_, Entry::Small(..))) => (Loss::exactly(1), None),
+            Some((_, Entry::Large(_, value))) => (Loss::exactly(1), Some(value.len())),
+            Some((_, Entry::Gap(_, loss))) => (loss, None),
+            None => (Loss::default(), None),
+        }
+    }
+
+    #[inline(always)]
+    fn pop(&mut self) -> Option<(&str, Entry<'_>)> {
+        let run = self.runs.get_mut(self.read.0)?;
+        let Run { publisher, registration, sequence, time, is_kept, kind, .. } = *run;
+        let label = Label { publisher, registration, sequence, time, is_kept };
+        let topic = &self.names[self.read.1..self.read.1 + usize::from(run.name_len)];
+        (run.sequence, run.unread) = (sequence.wrapping_add(1), run.unread - 1);
+        if run.unread == 0 {
+            self.read.0 += 1;
+            self.read.1 += topic.len();
+        }
+        let entry = match kind {
+            Kind::Small => {
+                let rest = &self.records[self.read.2..];
+                let record = &rest[..record::HEADER + record::peek(rest)?.1];
+                self.read.2 += record.len();
+                self.messages -= 1;
+                Entry::Small(label, record)
+            }
+            Kind::Large => {
+                let value = self.large.pop_front()?;
+                self.large_bytes -= value.len();
+                self.messages -= 1;
+                Entry::Large(label, value)
+            }
+            _ => Entry::Gap(publisher, Loss { count: sequence, is_open: kind == Kind::OpenGap }),
+        };
+        Some((topic, entry))
+    }
+}
+
+impl Run {
+    #[inline]
+    fn is_continued_by(&self, label: Label) -> bool {
+        self.registration == label.registration
+            && self.sequence.wrapping_add(self.unread.into()) == label.sequence
+            && (self.publisher, self.time, self.is_kept)
+                == (label.publisher, label.time, label.is_kept)
+            && self.kind == Kind::Small
+            && self.unread > 0
+    }
+}

@@ -1,0 +1,18 @@
+//! Handing messages and gaps to the program.
+//!
+//! The node writes what arrives into a `block`, and gives whole blocks to a receiver's `queue`. The
+//! `reader` takes a block at a time, so neither side locks or allocates for a message. While a reader is
+//! behind, its queue sorts what waits by topic, in the `backlog`.
+
+mod backlog;
+mod block;
+mod chain;
+mod message;
+mod queue;
+mod reader;
+
+pub(crate) use block::{Block, Label};
+pub(crate) use message::Loss;
+pub use message::{Delivery, TopicGap, TopicMessage};
+pub(crate) use queue::{Queue, Supply};
+pub use reader::Reader;

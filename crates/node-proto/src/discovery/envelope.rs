@@ -1,0 +1,168 @@
+//! What is around every discovery packet: its cluster, its sender and, with a key, its encryption.
+
+use bytes::{Buf, BufMut};
+use fanwire_socket::Reason;
+use ring::aead::{Aad, CHACHA20_POLY1305, LessSafeKey, Nonce, UnboundKey};
+use ring::digest::{SHA256, digest};
+use ring::hkdf::{HKDF_SHA256, Prk, Salt};
+
+use super::packet::Packet;
+use crate::NodeId;
+use crate::protocol::VERSION;
+use crate::wire::{Fields, Put};
+
+const MAGIC: &[u8] = b"FW";
+const SEALED: u8 = 0x80;
+const HEADER: usize = 21;
+/// The sender and its counter end the header.
+const ORIGIN: usize = 8 + COUNTER;
+/// At 5,000 packets a second it lasts over a thousand years.
+const COUNTER: usize = 6;
+
+#[derive(Debug)]
+pub(super) struct Envelope {
+    cluster: [u8; 4],
+    keys: Option<Keys>,
+    sender: NodeId,
+    counter: u64,
+}
+
+/// Each node of each cluster has a key of its own, so that its counter is a safe nonce.
+#[derive(Debug)]
+struct Keys {
+    secret: Prk,
+    cluster: String,
+}
+
+#[derive(Debug, PartialEq)]
+pub(super) enum Refusal {
+    Malformed,
+    /// It is of another cluster, which is no fault.
+    Foreign,
+    /// It is of this cluster, and of this other version of the protocol.
+    Version(u8),
+    Key(Reason),
+}
+
+/// A sender's last counters, which lets the packets of a burst overtake each other.
+#[derive(Debug, Default)]
+pub(super) struct Recent([u64; 32]);
+
+impl Envelope {
+    pub(super) fn new(cluster: &str, secret: Option<&[u8; 32]>, sender: NodeId) -> Self {
+        let hash = digest(&SHA256, cluster.as_bytes());
+        let keys = |secret: &[u8; 32]| Keys {
+            secret: Salt::new(HKDF_SHA256, b"fanwire discovery 1").extract(secret),
+            cluster: cluster.into(),
+        };
+        Self {
+            cluster: *hash.as_ref().first_chunk().expect("a hash has 32 bytes"),
+            keys: secret.map(keys),
+            sender,
+            counter: 0,
+        }
+    }
+
+    /// Returns nothing once the counter is used up, since a nonce must never come twice.
+    pub(super) fn close(&mut self, packet: &Packet<'_>) -> Option<Vec<u8>> {
+        self.counter = Some(self.counter + 1).filter(|next| next >> (8 * COUNTER) == 0)?;
+        let mut out = Vec::with_capacity(128);
+        out.put_slice(MAGIC);
+        out.put_u8(VERSION | if self.keys.is_some() { SEALED } else { 0 });
+        out.put_slice(&self.cluster);
+        out.put_node(self.sender);
+        out.put_uint(self.counter, COUNTER);
+        packet.put(&mut out);
+        if let Some(keys) = &self.keys {
+            let (key, nonce) = keys.of(self.sender, self.counter);
+            let (header, body) = out.split_at_mut(HEADER);
+            let tag = key.seal_in_place_separate_tag(nonce, Aad::from(&*header), body).ok()?;
+            out.put_slice(tag.as_ref());
+        }
+        Some(out)
+    }
+
+    /// The node that claims to have sent a packet, of whichever cluster.
+    pub(super) fn claimed_sender(bytes: &[u8]) -> Option<NodeId> {
+        let header = bytes.get(..HEADER).filter(|header| header.starts_with(MAGIC))?;
+        Fields(header.last_chunk::<ORIGIN>()?).node()
+    }
+
+    /// The sender, its counter and its packet.
+    pub(super) fn open<'a>(
+        &self,
+        bytes: &'a mut [u8],
+    ) -> Result<(NodeId, u64, Packet<'a>), Refusal> {
+        let (header, body) = bytes.split_at_mut_checked(HEADER).ok_or(Refusal::Malformed)?;
+        let &[version, ref rest @ ..] = header.strip_prefix(MAGIC).ok_or(Refusal::Malformed)?
+        else {
+            return Err(Refusal::Malformed);
+        };
+        let mut fields = Fields(rest.strip_prefix(&self.cluster).ok_or(Refusal::Foreign)?);
+        if version & !SEALED != VERSION {
+            return Err(Refusal::Version(version & !SEALED));
+        }
+        let (sender, counter) =
+            (fields.node().ok_or(Refusal::Malformed)?, fields.0.get_uint(COUNTER));
+        let body = match (&self.keys, version & SEALED != 0) {
+            (None, false) => body,
+            (None, true) => return Err(Refusal::Key(Reason::MissingKey)),
+            (Some(_), false) => return Err(Refusal::Key(Reason::NotEncrypted)),
+            (Some(keys), true) => {
+                let (key, nonce) = keys.of(sender, counter);
+                let opened = key.open_in_place(nonce, Aad::from(&*header), body);
+                opened.or(Err(Refusal::Key(Reason::WrongKey)))?
+            }
+        };
+        Ok((sender, counter, Packet::parse(body).ok_or(Refusal::Malformed)?))
+    }
+}
+
+impl Keys {
+    fn of(&self, sender: NodeId, counter: u64) -> (LessSafeKey, Nonce) {
+        let (info, mut nonce) = ([&sender.0.to_be_bytes(), self.cluster.as_bytes()], [0; 12]);
+        let key = self.secret.expand(&info, &CHACHA20_POLY1305).expect("HKDF can give 32 bytes");
+        nonce[4..].copy_from_slice(&counter.to_be_bytes());
+        (LessSafeKey::new(UnboundKey::from(key)), Nonce::assume_unique_for_key(nonce))
+    }
+}
+
+impl Recent {
+    /// Whether the counter is new.
+    pub(super) fn admit(&mut self, counter: u64) -> bool {
+        let Err(place @ 1..) = self.0.binary_search(&counter) else { return false };
+        self.0.copy_within(1..place, 0);
+        self.0[place - 1] = counter;
+        true
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::time::{Duration, Instant};
+
+    use super::*;
+    use crate::discovery::{Change, Discovery, Record};
+
+    /// Whether a node takes another for a member, if the answer to its greeting comes after `delay`.
+    fn meets(counter: u64, delay: Duration) -> bool {
+        let (address, now) = (([10, 0, 0, 1], 7400).into(), Instant::now());
+        let [mut asker, mut other] = [1, 2]
+            .map(|id| Discovery::new("c", Some(&[1; 32]), NodeId(id), Record::default(), now));
+        other.envelope.counter = counter;
+        asker.greet(address, true);
+        other.handle(&mut asker.poll_transmit().unwrap().1, address, now);
+        asker.handle(&mut other.poll_transmit().unwrap().1, address, now + delay);
+        asker.changes.iter().any(|change| matches!(change, Change::Present(_)))
+    }
+
+    #[test]
+    fn a_node_still_speaks_after_four_billion_packets() {
+        assert!(meets(u32::MAX.into(), Duration::ZERO));
+    }
+
+    #[test]
+    fn a_recorded_answer_is_no_fresher_after_four_billion_milliseconds() {
+        assert!(!meets(0, Duration::from_millis(1 << 32)));
+    }
+}

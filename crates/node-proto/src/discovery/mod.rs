@@ -1,0 +1,342 @@
+//! Who is in the cluster, where, and with which topics. It does no I/O: packets and the time go in, and
+//! packets, changes and the next deadline come out.
+//!
+//! `search` finds a first address, by beacons and seeds. `greeting` makes a member of whoever answers,
+//! and `transfer` gets its record. `membership` runs SWIM among the members, to find the dead.
+//! `comparison` repairs what lost packets have left different between two nodes.
+
+mod codec;
+mod comparison;
+mod envelope;
+#[cfg(test)]
+mod golden;
+mod greeting;
+mod membership;
+mod packet;
+mod partial;
+mod peer;
+mod record;
+mod search;
+pub mod sign;
+#[cfg(test)]
+mod simulation;
+mod transfer;
+
+use std::collections::{BTreeMap, VecDeque};
+use std::fmt;
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use fanwire_socket::Reason;
+
+use crate::NodeId;
+use crate::protocol::version_mismatch;
+use crate::wire::Position;
+use codec::Identity;
+use comparison::Comparison;
+use envelope::{Envelope, Refusal};
+use membership::{Alarm, Swim};
+use packet::Packet;
+use peer::{Peer, State};
+pub(crate) use record::MAX_RECORD;
+pub use record::{MAX_ADDRESSES, MAX_GROUPS, Offer, Record};
+use search::Search;
+
+/// The most other nodes that are known at once, strangers and the recently dead included.
+const MAX_PEERS: usize = 8192;
+/// While so many of them are no members, only a node that has answered gets an entry.
+const MAX_OUTSIDERS: usize = 2048;
+/// Apart from SWIM's, packets go at most this often, in bursts of at most a quarter of a second's worth.
+const PACKET_INTERVAL: Duration = Duration::from_micros(200);
+const BURST: Duration = Duration::from_millis(250);
+
+/// One node's part in discovery.
+pub struct Discovery {
+    id: NodeId,
+    born: Instant,
+    now: Instant,
+    random: fastrand::Rng,
+    envelope: Envelope,
+    record: Arc<Record>,
+    encoded: Vec<u8>,
+    version: u32,
+    /// When the version last changed.
+    revised: Option<Instant>,
+
+    peers: BTreeMap<NodeId, Peer>,
+    /// The size of their records, whole or in part.
+    record_bytes: usize,
+    swim: Swim,
+    alarm: Alarm,
+    search: Search,
+    comparison: Comparison,
+
+    /// By time, and then in the order of their making.
+    tasks: BTreeMap<(Instant, u64), Task>,
+    scheduled: u64,
+    /// When the packets so far would have gone, one interval apart.
+    spent: Instant,
+    /// When the next of a series of packets to many nodes can go.
+    slot: Instant,
+    transmits: VecDeque<(Destination, Vec<u8>)>,
+    changes: VecDeque<Change>,
+    counters: Counters,
+}
+
+/// Where a packet goes.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Destination {
+    /// One node.
+    Node(SocketAddr),
+    /// The beacons' group, on every interface.
+    Subnets,
+}
+
+/// A node of the cluster.
+#[derive(Debug, Clone)]
+pub struct Member {
+    /// Its identifier.
+    pub id: NodeId,
+    /// What it says of itself.
+    pub record: Arc<Record>,
+    /// Where it is. The address that has answered comes first.
+    pub addresses: Vec<SocketAddr>,
+}
+
+/// News of the cluster.
+#[derive(Debug, Clone)]
+pub enum Change {
+    /// A new member, or one with a new record or address.
+    Present(Member),
+    /// A member is about to leave, and its topics end at these positions.
+    Ends(NodeId, Vec<Position>),
+    /// A member is gone.
+    Absent(NodeId, Reason),
+    /// A packet of this cluster was refused for its key or its version.
+    Refused(SocketAddr, Reason),
+}
+
+/// The packets that were dropped.
+#[derive(Debug, Clone, Copy, Default)]
+pub struct Counters {
+    /// As malformed, or over a limit.
+    pub malformed: u64,
+    /// For their key.
+    pub wrong_key: u64,
+    /// Because they came twice.
+    pub replayed: u64,
+}
+
+#[derive(Debug)]
+enum Task {
+    Beacon,
+    Search,
+    Pursue(NodeId),
+    /// Tell a member of our new record.
+    Tell(NodeId),
+    /// Tell them all again, if this is still its version.
+    Remind(u32),
+    Compare(NodeId),
+    AskAround,
+    /// Suspect those who have not answered a roll call. SWIM's timers have this token.
+    CountHeads(foca::TimerToken),
+    Swim(foca::Timer<Identity>),
+    Doubt(Identity, u16),
+    /// See whether a node that is down is to be reported, or forgotten.
+    Mourn(NodeId),
+}
+
+impl fmt::Debug for Discovery {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Discovery").field(&self.id).finish()
+    }
+}
+
+impl Discovery {
+    /// It sends nothing until it has beacons or seeds, or is greeted.
+    pub fn new(
+        cluster: &str,
+        secret: Option<&[u8; 32]>,
+        id: NodeId,
+        record: Record,
+        now: Instant,
+    ) -> Self {
+        Self {
+            id,
+            born: now,
+            now,
+            random: fastrand::Rng::with_seed(id.0),
+            envelope: Envelope::new(cluster, secret, id),
+            encoded: record.encode(),
+            record: Arc::new(record),
+            version: 1,
+            revised: None,
+            peers: BTreeMap::new(),
+            record_bytes: 0,
+            swim: membership::start(id),
+            alarm: Alarm::default(),
+            search: Search::default(),
+            comparison: Comparison::new(now),
+            tasks: BTreeMap::new(),
+            scheduled: 0,
+            spent: now,
+            slot: now,
+            transmits: VecDeque::new(),
+            changes: VecDeque::new(),
+            counters: Counters::default(),
+        }
+    }
+
+    /// The packets that it has dropped.
+    pub fn counters(&self) -> Counters {
+        self.counters
+    }
+
+    /// Has the members told of the node's record, if that has changed.
+    pub fn set_record(&mut self, record: impl Into<Arc<Record>>, now: Instant) {
+        let record = record.into();
+        if record != self.record {
+            (self.now, self.encoded, self.record) = (now, record.encode(), record);
+            self.revise();
+        }
+    }
+
+    /// Takes a packet.
+    pub fn handle(&mut self, bytes: &mut [u8], from: SocketAddr, now: Instant) {
+        self.now = now;
+        match self.envelope.open(bytes) {
+            Ok((sender, _, packet)) if sender == self.id => self.search.on_own(self.id, &packet),
+            // A beacon comes once for each interface, and proves nothing.
+            Ok((sender, _, Packet::Beacon { version })) => self.on_beacon(sender, version, from),
+            Ok((sender, counter, packet)) => self.dispatch(sender, counter, packet, from),
+            Err(Refusal::Foreign) => {}
+            Err(Refusal::Version(theirs)) => {
+                self.changes.push_back(Change::Refused(from, version_mismatch(theirs)));
+            }
+            Err(Refusal::Malformed) => self.counters.malformed += 1,
+            Err(Refusal::Key(reason)) => {
+                self.counters.wrong_key += 1;
+                self.changes.push_back(Change::Refused(from, reason));
+            }
+        }
+    }
+
+    fn dispatch(&mut self, sender: NodeId, counter: u64, packet: Packet<'_>, from: SocketAddr) {
+        if let Packet::Hello { ask, answer, .. } = packet {
+            self.pick_from_crowd(sender, ask, answer, from);
+        }
+        let Some(peer) = self.peer(sender) else { return };
+        if !peer.recent.admit(counter) {
+            self.counters.replayed += 1;
+            return;
+        }
+        peer.consider(from);
+        // Long answers go only to an address that has answered.
+        let route = peer.route().unwrap_or(from);
+        match (packet, peer.state) {
+            (_, State::Left(_)) | (Packet::Beacon { .. } | Packet::Unknown, _) => {}
+            (Packet::Hello { generation, ask, answer, page }, _) => {
+                self.on_hello(Identity { node: sender, generation }, ask, answer, page, from);
+            }
+            (Packet::Bye(ends), _) => {
+                self.changes.extend((!ends.is_empty()).then_some(Change::Ends(sender, ends)));
+                self.dismiss(sender);
+            }
+            (Packet::Doubt { node, generation, incarnation }, _) if node == self.id => {
+                self.on_doubt(sender, generation, incarnation, from);
+            }
+            (_, State::Stranger) | (Packet::Doubt { .. }, _) => {}
+            (Packet::Fetch { offset }, _) => self.on_fetch(offset, route),
+            (Packet::Page(page), _) => self.on_page(sender, page),
+            (Packet::Swim { digest, message }, _) => {
+                self.on_swim(sender, message);
+                self.on_digest(digest, sender);
+            }
+            (Packet::Compare { buckets }, _) => self.on_compare(&buckets, route),
+            (Packet::Roster(sightings), _) => self.on_roster(sightings, from),
+        }
+        self.pursue_after(sender, greeting::RETRY);
+    }
+
+    /// Does what is due.
+    pub fn handle_timeout(&mut self, now: Instant) {
+        self.now = now;
+        while let Some(entry) = self.tasks.first_entry().filter(|entry| entry.key().0 <= now) {
+            match entry.remove_entry() {
+                ((due, _), Task::Beacon) => self.beacon(due),
+                (_, Task::Search) => self.search(),
+                ((due, _), Task::Pursue(node)) => self.pursue(node, due),
+                (_, Task::Tell(node)) => self.tell(node),
+                (_, Task::Remind(version)) if version == self.version => self.tell_everyone(),
+                (_, Task::Remind(_)) => {}
+                (_, Task::Compare(node)) => self.compare(node),
+                (_, Task::AskAround) => self.ask_next(),
+                (_, Task::CountHeads(token)) => self.count_heads(token),
+                (_, Task::Swim(timer)) => self.on_swim_timer(timer),
+                (_, Task::Doubt(suspect, incarnation)) => self.doubt(suspect, incarnation),
+                (_, Task::Mourn(node)) => self.mourn(node),
+            }
+        }
+    }
+
+    /// When more is due.
+    pub fn deadline(&self) -> Option<Instant> {
+        self.tasks.first_key_value().map(|(&(due, _), _)| due)
+    }
+
+    /// The next packet to send.
+    pub fn poll_transmit(&mut self) -> Option<(Destination, Vec<u8>)> {
+        self.transmits.pop_front()
+    }
+
+    /// The next news.
+    pub fn poll_change(&mut self) -> Option<Change> {
+        self.changes.pop_front()
+    }
+
+    /// The entry of a node, which is new if there is room. A new one has to be pursued.
+    fn peer(&mut self, node: NodeId) -> Option<&mut Peer> {
+        let room =
+            (self.peers.len() < MAX_PEERS && !self.is_crowded()) || self.peers.contains_key(&node);
+        room.then(|| self.peers.entry(node).or_insert_with(Peer::new))
+    }
+
+    /// Whether more nodes are heard of than can be greeted, as in a flood of beacons.
+    fn is_crowded(&self) -> bool {
+        self.peers.len() >= self.swim.num_members() + MAX_OUTSIDERS
+    }
+
+    /// Whether no more than this part of a burst has gone.
+    fn has_spent_at_most(&self, divisor: u32) -> bool {
+        self.spent <= self.now + BURST / divisor
+    }
+
+    fn forget(&mut self, node: NodeId) {
+        self.record_bytes -= self.peers.remove(&node).map_or(0, |peer| peer.record_bytes);
+    }
+
+    fn schedule(&mut self, delay: Duration, task: Task) -> Instant {
+        self.scheduled += 1;
+        self.tasks.insert((self.now + delay, self.scheduled), task);
+        self.now + delay
+    }
+
+    /// The delay that spreads packets to many nodes over time, leaving room for the answers.
+    fn next_slot(&mut self) -> Duration {
+        self.slot = self.slot.max(self.now) + 3 * PACKET_INTERVAL;
+        self.slot - self.now
+    }
+
+    /// Sends a packet unless too many have gone. Whatever matters is asked for again.
+    fn send(&mut self, to: SocketAddr, packet: &Packet<'_>) {
+        if self.has_spent_at_most(1) {
+            self.spent = self.spent.max(self.now) + PACKET_INTERVAL;
+            self.transmit(Destination::Node(to), packet);
+        }
+    }
+
+    fn transmit(&mut self, to: Destination, packet: &Packet<'_>) {
+        self.transmits.extend(self.envelope.close(packet).map(|bytes| (to, bytes)));
+    }
+}

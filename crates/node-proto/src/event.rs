@@ -1,0 +1,142 @@
+//! What happens in a cluster.
+
+use std::fmt;
+use std::net::SocketAddr;
+
+use fanwire_socket::{Endpoint, Event, Reason};
+
+use crate::{NodeId, NodeInfo};
+
+/// Something that happened to a node, as told by its [`NodeMonitor`](crate::NodeMonitor).
+#[derive(Debug, Clone)]
+#[non_exhaustive]
+pub enum NodeEvent {
+    /// Another node has become a member, or is back after a cut in the network.
+    #[non_exhaustive]
+    Joined {
+        /// The member. It may register topics at any later time.
+        node: NodeInfo,
+    },
+    /// A member is gone.
+    #[non_exhaustive]
+    Left {
+        /// The member, as it was last known.
+        node: NodeInfo,
+        /// `Closed` if it said goodbye. After `TimedOut`, what it had not sent yet is uncounted
+        /// until it comes back.
+        reason: Reason,
+    },
+    /// Discovery packets of this cluster are being refused, for their key or because they are of
+    /// another version of the protocol. At most once a minute for each address. A broker reports nodes of
+    /// another version in the same way.
+    #[non_exhaustive]
+    Refused {
+        /// Where they come from.
+        address: SocketAddr,
+        /// Why.
+        reason: Reason,
+    },
+    /// A member has a topic that this node wants, and none of its addresses takes a connection. The
+    /// node keeps trying.
+    #[non_exhaustive]
+    Unreachable {
+        /// The member.
+        node: NodeInfo,
+    },
+    /// A seed, a multicast group, the beacons or ZooKeeper cannot be used. The node goes on without.
+    #[non_exhaustive]
+    Unavailable {
+        /// Which, for people to read.
+        what: String,
+        /// Why.
+        reason: Reason,
+    },
+    /// What was [unavailable](Self::Unavailable) answers again. This is told of ZooKeeper.
+    #[non_exhaustive]
+    Restored {
+        /// Which, for people to read.
+        what: String,
+    },
+    /// A broker has answered, at first or after trouble.
+    #[non_exhaustive]
+    BrokerUp {
+        /// Where it is.
+        endpoint: Endpoint,
+    },
+    /// A broker cannot be reached. The node keeps trying, and uses any others. Once for each reason.
+    #[non_exhaustive]
+    BrokerDown {
+        /// Where it is.
+        endpoint: Endpoint,
+        /// Why.
+        reason: Reason,
+    },
+    /// The history has dropped messages while there was no broker to send them through. Subscribers get
+    /// a gap for them. At most once a second.
+    #[non_exhaustive]
+    Stranded {
+        /// Their number since the node started.
+        lost: u64,
+    },
+    /// A subscriber is so far behind that the history has dropped messages for it, or values are too large
+    /// for it or its broker. At most once a second for each.
+    #[non_exhaustive]
+    Overrun {
+        /// The subscriber.
+        node: NodeId,
+        /// The messages that it has lost since it connected.
+        lost: u64,
+    },
+    /// A callback has panicked. It is called again for the next delivery.
+    #[non_exhaustive]
+    CallbackPanicked {
+        /// The topic of the delivery that it was given.
+        topic: String,
+    },
+    /// One of the node's sockets has trouble, such as a failed handshake or a slow plain subscriber.
+    Socket(Event),
+    /// The monitor's own queue was full.
+    #[non_exhaustive]
+    Missed {
+        /// How many events are missing here.
+        events: u64,
+    },
+}
+
+impl fmt::Display for NodeEvent {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Joined { node } => write!(f, "{node} joined"),
+            Self::Left { node, reason } => write!(f, "{node} left: {reason}"),
+            Self::Refused { address, reason } => {
+                write!(f, "the node at {address} is refused: {reason}")
+            }
+            Self::Unreachable { node } => {
+                write!(
+                    f,
+                    "{node} takes no TCP connection, still trying; is its port open in the firewall?"
+                )
+            }
+            Self::Unavailable { what, reason } => write!(f, "{what} cannot be used: {reason}"),
+            Self::Restored { what } => write!(f, "{what} answers again"),
+            Self::BrokerUp { endpoint } => write!(f, "the broker at {endpoint} is up"),
+            Self::BrokerDown { endpoint, reason } => {
+                write!(f, "the broker at {endpoint} cannot be reached, still trying: {reason}")
+            }
+            Self::Stranded { lost } => {
+                write!(f, "with no broker, the history has overflowed: {lost} messages lost so far")
+            }
+            Self::Overrun { node, lost } => {
+                write!(
+                    f,
+                    "node {node} is slow, or values are too large for it: {lost} messages lost so far"
+                )
+            }
+            Self::CallbackPanicked { topic } => {
+                write!(f, "a callback panicked on the topic {topic}")
+            }
+            Self::Socket(event) => event.fmt(f),
+            Self::Missed { events } => write!(f, "{events} events were missed"),
+        }
+    }
+}

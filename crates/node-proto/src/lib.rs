@@ -1,0 +1,50 @@
+//! The logic of Fanwire's nodes and brokers, with no I/O, no threads and no clock.
+//!
+//! This crate is internal to Fanwire and has no stable API; programs use the `fanwire` crate.
+//!
+//! A node is three state machines, which a driver gives bytes and the time:
+//!
+//! - The [`Publisher`] keeps the history and serves subscribers from it. It is apart from the rest so
+//!   that publishing waits for nothing that the node receives.
+//! - The [`Core`] joins everything else: the subscriptions, the connections in the mesh or to brokers,
+//!   the requests for the publisher, and closing.
+//! - [`discovery`] finds the members of the mesh. It is apart so that no amount of data can delay it.
+//!
+//! The node's threads, the simulator and the fuzzer are all drivers of these three. A broker drives a
+//! [`relay::Switch`].
+
+#![forbid(unsafe_code)]
+
+pub mod about;
+mod closing;
+mod config;
+mod core;
+pub mod delivery;
+pub mod discovery;
+mod event;
+mod fair_share;
+#[cfg(test)]
+mod golden;
+mod id;
+mod info;
+pub mod make;
+mod mesh;
+mod output;
+pub mod protocol;
+mod publisher;
+pub mod relay;
+mod spool;
+pub mod status;
+mod subscriber;
+mod topic;
+mod wire;
+
+pub use crate::config::{Config, Policy, QueueConfig, Role, TopicOptions};
+pub use crate::core::Core;
+pub use crate::event::NodeEvent;
+pub use crate::id::NodeId;
+pub use crate::info::{NodeInfo, NodeStats, TopicInfo};
+pub use crate::output::{Link, Output, own_endpoint, shared_endpoint};
+pub use crate::publisher::{Farewells, Now, Publisher, Wire};
+pub use crate::topic::{TopicFilter, check_name, is_name};
+pub use crate::wire::{Position, TopicKey};

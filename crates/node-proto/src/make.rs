@@ -1,0 +1,68 @@
+//! Constructors for the public types that programs cannot make themselves.
+
+use std::net::SocketAddr;
+
+use fanwire_socket::{Endpoint, Reason};
+
+use crate::discovery::Member;
+use crate::{NodeEvent, NodeId, NodeInfo, TopicInfo};
+
+/// The node that has this number.
+pub fn node_id(number: u64) -> NodeId {
+    NodeId(number)
+}
+
+/// A member, as programs see it.
+pub fn node_info(member: &Member) -> NodeInfo {
+    NodeInfo::of(member)
+}
+
+/// The members' topics, by name.
+pub fn topic_infos(members: &[Member]) -> Vec<TopicInfo> {
+    TopicInfo::list(members)
+}
+
+/// A [`NodeEvent::Joined`].
+pub fn joined(member: &Member) -> NodeEvent {
+    NodeEvent::Joined { node: NodeInfo::of(member) }
+}
+
+/// A [`NodeEvent::Left`].
+pub fn left(member: &Member, reason: Reason) -> NodeEvent {
+    NodeEvent::Left { node: NodeInfo::of(member), reason }
+}
+
+/// A [`NodeEvent::Refused`].
+pub fn refused(address: SocketAddr, reason: Reason) -> NodeEvent {
+    NodeEvent::Refused { address, reason }
+}
+
+/// A [`NodeEvent::Unavailable`].
+pub fn unavailable(what: impl Into<String>, reason: impl Into<Reason>) -> NodeEvent {
+    NodeEvent::Unavailable { what: what.into(), reason: reason.into() }
+}
+
+/// A [`NodeEvent::Restored`].
+pub fn restored(what: impl Into<String>) -> NodeEvent {
+    NodeEvent::Restored { what: what.into() }
+}
+
+/// A [`NodeEvent::BrokerUp`].
+pub fn broker_up(endpoint: Endpoint) -> NodeEvent {
+    NodeEvent::BrokerUp { endpoint }
+}
+
+/// A [`NodeEvent::BrokerDown`].
+pub fn broker_down(endpoint: Endpoint, reason: Reason) -> NodeEvent {
+    NodeEvent::BrokerDown { endpoint, reason }
+}
+
+/// A [`NodeEvent::CallbackPanicked`].
+pub fn callback_panicked(topic: impl Into<String>) -> NodeEvent {
+    NodeEvent::CallbackPanicked { topic: topic.into() }
+}
+
+/// A [`NodeEvent::Missed`].
+pub fn missed(events: u64) -> NodeEvent {
+    NodeEvent::Missed { events }
+}

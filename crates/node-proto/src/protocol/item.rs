@@ -1,0 +1,210 @@
+//! The parts of a batch. Each is its kind, the length of its body, and the body.
+
+use bytes::BufMut;
+
+use super::GroupPlace;
+use crate::wire::{Fields, Position, Put, TopicKey};
+
+/// The size of an item without its body.
+const HEADER: usize = 5;
+
+const RECORDS: u8 = 1;
+const PIECE: u8 = 2;
+const POSITION: u8 = 3;
+const OPEN: u8 = 4;
+const END: u8 = 5;
+const SYNCED: u8 = 6;
+const LOST: u8 = 7;
+const MARK: u8 = 8;
+const RECALL: u8 = 9;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Item<'a> {
+    /// Small messages of any topics, published at about this time since 1970 in nanoseconds. Each is the
+    /// next of its topic on this connection or group.
+    Records {
+        time: u64,
+        records: &'a [u8],
+    },
+    Piece(Piece<'a>),
+    /// The topic's next message here has this number. On a connection, what is missing before it is lost.
+    Position(Position),
+    Open(Open<'a>),
+    /// The topic is unregistered. Its length is unknown if the publisher has forgotten it.
+    End {
+        topic: TopicKey,
+        length: Option<u64>,
+    },
+    Synced(Synced),
+    /// Messages are lost on topics that the subscriber was never told of, and perhaps more than these.
+    Lost {
+        count: u64,
+        is_open: bool,
+    },
+    /// The group has been sent all batches before this.
+    Mark(GroupPlace),
+    /// The topic has ended, so its group brings no more. The subscriber is to say where it is.
+    Recall(TopicKey),
+    Unknown,
+}
+
+/// A part of a large value.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) struct Piece<'a> {
+    /// The topic, and the message's own number.
+    pub(crate) position: Position,
+    pub(crate) time: u64,
+    pub(crate) total: u32,
+    pub(crate) offset: u32,
+    pub(crate) bytes: &'a [u8],
+}
+
+/// A topic starts on this connection.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) struct Open<'a> {
+    pub(crate) start: Position,
+    /// So many messages from the start are kept values, from before the subscription.
+    pub(crate) kept: u64,
+    /// An unknown number of messages before the start belong to the subscription too.
+    pub(crate) is_late: bool,
+    /// The version of the subscriber's filters that the publisher has.
+    pub(crate) version: u64,
+    pub(crate) name: &'a str,
+}
+
+/// Every topic that the filters of this `version` match has been opened, up to so many `registrations`.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub(crate) struct Synced {
+    pub(crate) version: u64,
+    pub(crate) registrations: u64,
+}
+
+impl<'a> Item<'a> {
+    #[inline]
+    pub(crate) fn put(&self, out: &mut Vec<u8>) {
+        let start = out.len();
+        out.extend_from_slice(&[0; HEADER]);
+        out[start] = match *self {
+            Self::Records { time, records } => {
+                out.extend_from_slice(&time.to_be_bytes());
+                out.extend_from_slice(records);
+                RECORDS
+            }
+            Self::Piece(Piece { position, time, total, offset, bytes }) => {
+                out.put_position(&position);
+                out.put_u64(time);
+                out.put_u32(total);
+                out.put_u32(offset);
+                out.put_value(bytes);
+                PIECE
+            }
+            Self::Position(position) => {
+                out.put_position(&position);
+                POSITION
+            }
+            Self::Open(Open { start, kept, is_late, version, name }) => {
+                out.put_position(&start);
+                out.put_varint(kept);
+                out.put_u8(is_late.into());
+                out.put_varint(version);
+                out.put_text(name);
+                OPEN
+            }
+            Self::End { topic, length } => {
+                out.put_position(&(topic, length.unwrap_or(0)));
+                out.put_u8(length.is_none().into());
+                END
+            }
+            Self::Synced(Synced { version, registrations }) => {
+                out.put_varint(version);
+                out.put_varint(registrations);
+                SYNCED
+            }
+            Self::Lost { count, is_open } => {
+                out.put_varint(count);
+                out.put_u8(is_open.into());
+                LOST
+            }
+            Self::Mark((group, number)) => {
+                out.put_u32(group);
+                out.put_varint(number);
+                MARK
+            }
+            Self::Recall(topic) => {
+                out.put_varint(topic.0);
+                RECALL
+            }
+            Self::Unknown => 0,
+        };
+        Self::seal(&mut out[start..]);
+    }
+
+    /// Sets the length of an item to which records have been added.
+    #[inline]
+    pub(crate) fn seal(item: &mut [u8]) {
+        let (header, body) = item.split_at_mut(HEADER);
+        header[1..].copy_from_slice(&(body.len() as u32).to_be_bytes());
+    }
+
+    #[inline]
+    pub(crate) fn parse(items: &mut Fields<'a>) -> Option<Self> {
+        let (kind, fields) = (items.u8()?, &mut Fields(items.value()?));
+        let flag = |fields: &mut Fields<'_>| fields.u8().map(|flags| flags & 1 != 0);
+        Some(match kind {
+            RECORDS => Self::Records { time: fields.u64()?, records: fields.0 },
+            PIECE => Self::Piece(Piece {
+                position: fields.position()?,
+                time: fields.u64()?,
+                total: fields.u32()?,
+                offset: fields.u32()?,
+                bytes: fields.value()?,
+            }),
+            POSITION => Self::Position(fields.position()?),
+            OPEN => Self::Open(Open {
+                start: fields.position()?,
+                kept: fields.varint()?,
+                is_late: flag(fields)?,
+                version: fields.varint()?,
+                name: fields.text().filter(|name| !name.is_empty())?,
+            }),
+            END => {
+                let (topic, length) = fields.position()?;
+                Self::End { topic, length: (!flag(fields)?).then_some(length) }
+            }
+            SYNCED => {
+                Self::Synced(Synced { version: fields.varint()?, registrations: fields.varint()? })
+            }
+            LOST => Self::Lost { count: fields.varint()?, is_open: flag(fields)? },
+            MARK => Self::Mark((fields.u32()?, fields.varint()?)),
+            RECALL => Self::Recall(fields.key()?),
+            _ => Self::Unknown,
+        })
+    }
+}
+
+/// Writes records, with a new item wherever their time changes.
+#[derive(Debug, Default)]
+pub(crate) struct RecordWriter {
+    /// The offset and the time of the item that is being written.
+    open: Option<(usize, u64)>,
+}
+
+impl RecordWriter {
+    /// Makes sure that records of this `time` can be appended to `out`.
+    #[inline]
+    pub(crate) fn begin(&mut self, out: &mut Vec<u8>, time: u64) {
+        if self.open.is_none_or(|(_, open)| open != time) {
+            self.end(out);
+            self.open = Some((out.len(), time));
+            Item::Records { time, records: &[] }.put(out);
+        }
+    }
+
+    /// This is due before any other item is appended, and at the end.
+    #[inline]
+    pub(crate) fn end(&mut self, out: &mut [u8]) {
+        if let Some((start, _)) = self.open.take() {
+            Item::seal(&mut out[start..]);
+        }
+    }
+}

@@ -1,0 +1,160 @@
+//! What nodes say on their data connections and groups, each in one ZMTP frame.
+//!
+//! A publisher sends batches of `item`s, and a subscriber sends `request`s. Through brokers, the messages
+//! of `relay` carry both. Unknown kinds of messages and items, and bytes after the known fields, are for
+//! later releases.
+
+pub(crate) mod item;
+pub(crate) mod record;
+pub(crate) mod relay;
+pub(crate) mod request;
+
+use bytes::BufMut;
+use fanwire_socket::Reason;
+use fanwire_zmtp::frame::{LONG, MAX_HEADER};
+
+use crate::NodeId;
+use crate::wire::{Fields, Put};
+
+/// The version of all of the node's protocols: discovery, data and brokers.
+pub const VERSION: u8 = 2;
+/// A control character starts no topic, and this one no subscription either. The version follows.
+pub(crate) const LEAD: [u8; 2] = [2, VERSION];
+/// What a node's socket subscribes to.
+pub const NODES_PREFIX: &[u8] = &[LEAD[0]];
+/// A batch is sent once it is about this long. It is also the lowest limit that a value's size can have.
+pub const BATCH: usize = 256 * 1024;
+/// A publisher starts no batch while it has sent this much beyond the subscriber's credit.
+pub(crate) const MAX_WINDOW: u64 = 4 << 20;
+
+const BATCH_KIND: u8 = 1;
+const GROUP_BATCH_KIND: u8 = 2;
+
+/// Names one connection. A later one has a higher number.
+pub type ConnId = u64;
+
+/// How soon a publisher wants a batch to be acknowledged.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Urgency {
+    #[default]
+    Leisurely = 0,
+    /// The program may be waiting, because it blocks or is closing.
+    Prompt = 1,
+    /// The window is filling up.
+    Immediate = 2,
+}
+
+/// What every batch says besides its items, in the mesh and through brokers.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub(crate) struct Head {
+    pub(crate) urgency: Urgency,
+    /// The publisher's monotonic clock when it wrote the batch, in nanoseconds since it started.
+    pub(crate) clock: u64,
+}
+
+impl Head {
+    pub(crate) const LEN: usize = 9;
+
+    pub(crate) fn put(&self, out: &mut impl BufMut) {
+        out.put_u8(self.urgency as u8);
+        out.put_u64(self.clock);
+    }
+
+    pub(crate) fn parse(fields: &mut Fields<'_>) -> Option<Self> {
+        let urgency = match fields.u8()? & 3 {
+            0 => Urgency::Leisurely,
+            1 => Urgency::Prompt,
+            _ => Urgency::Immediate,
+        };
+        Some(Self { urgency, clock: fields.u64()? })
+    }
+}
+
+/// One of a publisher's multicast groups, and the number of a batch on it.
+pub(crate) type GroupPlace = (u32, u64);
+
+/// Items from one publisher.
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct Batch<'a> {
+    pub(crate) publisher: NodeId,
+    pub(crate) head: Head,
+    /// Its place on a group, unless it has come on the connection.
+    pub(crate) group: Option<GroupPlace>,
+    pub(crate) items: &'a [u8],
+}
+
+impl<'a> Batch<'a> {
+    pub(crate) fn parse(message: &'a [u8]) -> Result<Self, Unread> {
+        let (kind @ (BATCH_KIND | GROUP_BATCH_KIND), mut fields) = open(message)? else {
+            return Err(Unread::OtherKind);
+        };
+        let mut parse = || {
+            let (head, publisher) = (Head::parse(&mut fields)?, fields.node()?);
+            let group = match kind {
+                BATCH_KIND => None,
+                _ => Some((fields.u32()?, fields.varint()?)),
+            };
+            Some(Self { publisher, head, group, items: fields.0 })
+        };
+        parse().ok_or(Unread::Malformed)
+    }
+
+    /// Appends a batch's frame. More items may follow, and then [`seal`] sets its size.
+    pub(crate) fn put(&self, out: &mut Vec<u8>) {
+        let start = begin(out, if self.group.is_some() { GROUP_BATCH_KIND } else { BATCH_KIND });
+        self.head.put(out);
+        out.put_node(self.publisher);
+        if let Some((group, number)) = self.group {
+            out.put_u32(group);
+            out.put_varint(number);
+        }
+        out.put_slice(self.items);
+        seal(&mut out[start..]);
+    }
+}
+
+/// Why a message is dropped.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Unread {
+    Malformed,
+    /// It is for another reader, or for a later release. That is no fault.
+    OtherKind,
+    /// Its sender speaks this version of the protocol.
+    OtherVersion(u8),
+}
+
+/// Why a peer that speaks another version of the protocol is refused.
+pub fn version_mismatch(theirs: u8) -> Reason {
+    Reason::OtherVersion { theirs, ours: VERSION }
+}
+
+/// A message's kind, and its fields.
+pub(crate) fn open(message: &[u8]) -> Result<(u8, Fields<'_>), Unread> {
+    match *message {
+        [lead, version, kind, ref fields @ ..] if [lead, version] == LEAD => {
+            Ok((kind, Fields(fields)))
+        }
+        [lead, version, _, ..] if lead == LEAD[0] => Err(Unread::OtherVersion(version)),
+        _ => Err(Unread::Malformed),
+    }
+}
+
+/// Starts the frame of a message, and returns its offset in `out`.
+pub(crate) fn begin(out: &mut Vec<u8>, kind: u8) -> usize {
+    let start = out.len();
+    out.put_slice(&[LONG; MAX_HEADER]);
+    out.put_slice(&LEAD);
+    out.put_u8(kind);
+    start
+}
+
+/// Sets the size in the header of a frame that has grown.
+pub(crate) fn seal(frame: &mut [u8]) {
+    let (header, body) = frame.split_at_mut(MAX_HEADER);
+    header[1..].copy_from_slice(&(body.len() as u64).to_be_bytes());
+}
+
+/// Replaces the [`Head`] of a batch's or a share's frame.
+pub(crate) fn set_head(frame: &mut [u8], head: Head) {
+    head.put(&mut &mut frame[MAX_HEADER + LEAD.len() + 1..][..Head::LEN]);
+}

@@ -1,0 +1,27 @@
+//! A small message as it lies in the history, on the wire and in a receive queue: four bytes that hold its
+//! topic's index and its length, and then its value.
+
+use crate::wire::{ID_BITS, TopicId};
+
+pub(crate) const HEADER: usize = 4;
+const LEN_BITS: u32 = 32 - ID_BITS;
+/// In the history, a record of this length has no value and stands for a large one.
+pub(crate) const LARGE: usize = (1 << LEN_BITS) - 1;
+
+#[inline]
+pub(crate) fn header(topic: TopicId, len: usize) -> [u8; HEADER] {
+    (topic << LEN_BITS | len as u32).to_be_bytes()
+}
+
+/// The topic and the length that some bytes start with.
+#[inline]
+pub(crate) fn peek(bytes: &[u8]) -> Option<(TopicId, usize)> {
+    let header = u32::from_be_bytes(*bytes.first_chunk()?);
+    Some((header >> LEN_BITS, header as usize & LARGE))
+}
+
+#[inline]
+pub(crate) fn put(out: &mut Vec<u8>, topic: TopicId, value: &[u8]) {
+    out.extend_from_slice(&header(topic, value.len()));
+    out.extend_from_slice(value);
+}

@@ -1,0 +1,422 @@
+//! What nodes and brokers say to each other, each in one ZMTP frame.
+//!
+//! Unknown kinds, and bytes after the known fields, are for later releases.
+
+use std::ops::Range;
+use std::time::Duration;
+
+use bytes::BufMut;
+use fanwire_zmtp::frame::{LONG, MAX_HEADER};
+
+use super::{Head, LEAD, Unread, open, seal};
+use crate::NodeId;
+use crate::wire::{Fields, Position, Put};
+
+/// The most nodes at one broker.
+pub const MAX_CLIENTS: usize = 65_536;
+
+/// The bytes that a broker takes from a node before it says so.
+pub(crate) const TAKEN_STEP: u64 = 256 * 1024;
+/// The most seats that the groups of one share name together, before its last group.
+pub(crate) const MAX_COPIES: usize = 65_536;
+
+const HELLO: u8 = 16;
+const WELCOME: u8 = 17;
+const REGISTER: u8 = 18;
+const MEMBER: u8 = 19;
+const GONE: u8 = 20;
+const LISTED: u8 = 21;
+const CROWD: u8 = 22;
+const ASK: u8 = 23;
+const SEAT: u8 = 24;
+const SHARE: u8 = 25;
+const BATCH: u8 = 26;
+const HANG_UP: u8 = 27;
+const TAKEN: u8 = 28;
+const KEEP: u8 = 29;
+const DRAINING: u8 = 30;
+const LEAVE: u8 = 31;
+const FOLLOW: u8 = 32;
+const INQUIRE: u8 = 33;
+const STATUS: u8 = 34;
+
+/// One end's name for a circuit.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) struct Circuit {
+    /// The node at the other end.
+    pub(crate) node: NodeId,
+    /// The subscriber counts its circuits, so that whatever is late cannot pass for a newer one's.
+    pub(crate) serial: u64,
+}
+
+/// What a node tells a broker of itself, at first and after each change.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) struct Register<'a> {
+    pub(crate) node: NodeId,
+    pub(crate) version: u64,
+    /// It wants to know every member, not only those that it has topics with.
+    pub(crate) watches: bool,
+    /// It does not get its own topics.
+    pub(crate) is_gateway: bool,
+    pub(crate) largest: u32,
+    /// A node with none meets those of every cluster.
+    pub(crate) cluster: &'a str,
+    pub(crate) record: &'a [u8],
+}
+
+/// How a member has left a broker.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Parting {
+    Goodbye = 0,
+    /// Its connection has ended, and it may be making another.
+    Break = 1,
+    Silence = 2,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Message<'a> {
+    /// A node's first word.
+    Hello,
+    /// The answer: who the broker is, the largest value that it relays, and how long it has run.
+    Welcome {
+        broker: u64,
+        largest: u32,
+        age: Duration,
+    },
+    /// Before it registers: the publishers, 8 bytes each, of which the node has unfinished topics.
+    Follow {
+        nodes: &'a [u8],
+    },
+    Register(Register<'a>),
+    Member {
+        node: NodeId,
+        version: u64,
+        record: &'a [u8],
+    },
+    /// It ends the member's circuits at this broker.
+    Gone {
+        node: NodeId,
+        parting: Parting,
+    },
+    /// The node has been told of all members that this version of its record concerns.
+    Listed {
+        version: u64,
+    },
+    /// So many plain subscribers get a topic through a broker's gateway.
+    Crowd {
+        gateway: NodeId,
+        count: u32,
+        topic: &'a str,
+    },
+    /// A subscriber's request, on its way to the publisher.
+    Ask {
+        circuit: Circuit,
+        request: &'a [u8],
+    },
+    /// A publisher gives a circuit a number, for its shares to name. New numbers count up from 0.
+    Seat {
+        seat: u32,
+        circuit: Circuit,
+    },
+    /// Groups of items, each with the seats that are to get it.
+    Share {
+        head: Head,
+        groups: &'a [u8],
+    },
+    /// One seat's part of a share.
+    Batch {
+        circuit: Circuit,
+        head: Head,
+        items: &'a [u8],
+    },
+    /// A circuit has ended. It is on its way `to_publisher`, or else to the subscriber.
+    HangUp {
+        circuit: Circuit,
+        to_publisher: bool,
+    },
+    /// The size of all shares and keeps that the broker has taken from this connection.
+    Taken {
+        bytes: u64,
+    },
+    Keep(Keep<'a>),
+    /// Asks a node or the broker for its status. A broker passes it on in the name of the asker.
+    Inquire {
+        node: NodeId,
+    },
+    /// The answer, which a broker passes on likewise.
+    Status {
+        node: NodeId,
+        status: &'a [u8],
+    },
+    /// The broker is about to stop. A node says the same once it has moved its circuits.
+    Draining,
+    /// The node is closing. The broker says the same, which confirms all that came before.
+    Leave,
+}
+
+impl<'a> Message<'a> {
+    /// Appends its frame.
+    pub(crate) fn put(&self, out: &mut Vec<u8>) {
+        let start = out.len();
+        out.extend_from_slice(&[LONG; MAX_HEADER]);
+        out.extend_from_slice(&LEAD);
+        self.put_fields(out);
+        seal(&mut out[start..]);
+    }
+
+    /// As a frame.
+    pub(crate) fn encode(&self) -> Vec<u8> {
+        let mut out = Vec::new();
+        self.put(&mut out);
+        out
+    }
+
+    /// Without its frame's header.
+    pub(crate) fn body(&self) -> Vec<u8> {
+        let mut out = LEAD.to_vec();
+        self.put_fields(&mut out);
+        out
+    }
+
+    fn put_fields(&self, out: &mut Vec<u8>) {
+        let start = |out: &mut Vec<u8>, kind: u8, node: NodeId, number: u64| {
+            out.put_u8(kind);
+            out.put_node(node);
+            out.put_u64(number);
+        };
+        match *self {
+            Self::Hello => out.put_u8(HELLO),
+            Self::Welcome { broker, largest, age } => {
+                start(out, WELCOME, NodeId(broker), age.as_nanos() as u64);
+                out.put_u32(largest);
+            }
+            Self::Follow { nodes } => {
+                out.put_u8(FOLLOW);
+                out.put_value(nodes);
+            }
+            Self::Register(register) => {
+                start(out, REGISTER, register.node, register.version);
+                out.put_u8(u8::from(register.watches) | u8::from(register.is_gateway) << 1);
+                out.put_u32(register.largest);
+                out.put_text(register.cluster);
+                out.put_value(register.record);
+            }
+            Self::Member { node, version, record } => {
+                start(out, MEMBER, node, version);
+                out.put_value(record);
+            }
+            Self::Gone { node, parting } => {
+                out.put_u8(GONE);
+                out.put_node(node);
+                out.put_u8(parting as u8);
+            }
+            Self::Listed { version } => {
+                out.put_u8(LISTED);
+                out.put_u64(version);
+            }
+            Self::Crowd { gateway, count, topic } => {
+                out.put_u8(CROWD);
+                out.put_node(gateway);
+                out.put_u32(count);
+                out.put_text(topic);
+            }
+            Self::Ask { circuit, request } => {
+                start(out, ASK, circuit.node, circuit.serial);
+                out.put_value(request);
+            }
+            Self::Seat { seat, circuit } => {
+                start(out, SEAT, circuit.node, circuit.serial);
+                out.put_u32(seat);
+            }
+            Self::Share { head, groups } => {
+                out.put_u8(SHARE);
+                head.put(out);
+                out.put_slice(groups);
+            }
+            Self::Batch { circuit, head, items } => {
+                start(out, BATCH, circuit.node, circuit.serial);
+                head.put(out);
+                out.put_slice(items);
+            }
+            Self::HangUp { circuit, to_publisher } => {
+                start(out, HANG_UP, circuit.node, circuit.serial);
+                out.put_u8(to_publisher.into());
+            }
+            Self::Taken { bytes } => {
+                out.put_u8(TAKEN);
+                out.put_u64(bytes);
+            }
+            Self::Keep(Keep { publisher, age, keep_last, topic, start: first, values }) => {
+                start(out, KEEP, publisher, age.as_nanos() as u64);
+                out.put_u32(keep_last);
+                out.put_text(topic);
+                out.put_position(&first);
+                out.put_value(values);
+            }
+            Self::Inquire { node } => {
+                out.put_u8(INQUIRE);
+                out.put_node(node);
+            }
+            Self::Status { node, status } => {
+                out.put_u8(STATUS);
+                out.put_node(node);
+                out.put_value(status);
+            }
+            Self::Draining => out.put_u8(DRAINING),
+            Self::Leave => out.put_u8(LEAVE),
+        }
+    }
+
+    pub(crate) fn parse(message: &'a [u8]) -> Result<Self, Unread> {
+        let (kind @ HELLO..=STATUS, mut fields) = open(message)? else {
+            return Err(Unread::OtherKind);
+        };
+        Self::parse_fields(kind, &mut fields).ok_or(Unread::Malformed)
+    }
+
+    fn parse_fields(kind: u8, fields: &mut Fields<'a>) -> Option<Self> {
+        let circuit =
+            |fields: &mut Fields<'_>| Some(Circuit { node: fields.node()?, serial: fields.u64()? });
+        let flag = |fields: &mut Fields<'_>| fields.u8().map(|flags| flags & 1 != 0);
+        Some(match kind {
+            HELLO => Self::Hello,
+            WELCOME => Self::Welcome {
+                broker: fields.u64()?,
+                age: Duration::from_nanos(fields.u64()?),
+                largest: fields.u32()?,
+            },
+            FOLLOW => Self::Follow { nodes: fields.value()? },
+            REGISTER => {
+                let (node, version, flags) = (fields.node()?, fields.u64()?, fields.u8()?);
+                Self::Register(Register {
+                    node,
+                    version,
+                    watches: flags & 1 != 0,
+                    is_gateway: flags & 2 != 0,
+                    largest: fields.u32()?,
+                    cluster: fields.text()?,
+                    record: fields.value()?,
+                })
+            }
+            MEMBER => Self::Member {
+                node: fields.node()?,
+                version: fields.u64()?,
+                record: fields.value()?,
+            },
+            GONE => Self::Gone {
+                node: fields.node()?,
+                parting: match fields.u8()? {
+                    0 => Parting::Goodbye,
+                    2 => Parting::Silence,
+                    _ => Parting::Break,
+                },
+            },
+            LISTED => Self::Listed { version: fields.u64()? },
+            CROWD => {
+                Self::Crowd { gateway: fields.node()?, count: fields.u32()?, topic: fields.text()? }
+            }
+            ASK => Self::Ask { circuit: circuit(fields)?, request: fields.value()? },
+            SEAT => Self::Seat { circuit: circuit(fields)?, seat: fields.u32()? },
+            SHARE => Self::Share { head: Head::parse(fields)?, groups: fields.0 },
+            BATCH => Self::Batch {
+                circuit: circuit(fields)?,
+                head: Head::parse(fields)?,
+                items: fields.0,
+            },
+            HANG_UP => Self::HangUp { circuit: circuit(fields)?, to_publisher: flag(fields)? },
+            TAKEN => Self::Taken { bytes: fields.u64()? },
+            KEEP => Self::Keep(Keep::parse(fields)?),
+            INQUIRE => Self::Inquire { node: fields.node()? },
+            STATUS => Self::Status { node: fields.node()?, status: fields.value()? },
+            DRAINING => Self::Draining,
+            _ => Self::Leave,
+        })
+    }
+}
+
+/// Some of a topic's last values. A broker passes them on for publishers that have gone.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) struct Keep<'a> {
+    pub(crate) publisher: NodeId,
+    /// From a broker, how long ago the publisher went.
+    pub(crate) age: Duration,
+    /// How many values the topic keeps. With 0, the broker drops those that it has.
+    pub(crate) keep_last: u32,
+    pub(crate) topic: &'a str,
+    pub(crate) start: Position,
+    /// Each is its time since 1970, its length and its bytes.
+    pub(crate) values: &'a [u8],
+}
+
+impl<'a> Keep<'a> {
+    /// Values are gathered in one message up to this size.
+    pub(crate) const ENOUGH: usize = 32 * 1024;
+
+    pub(crate) fn put_value(values: &mut Vec<u8>, time: u64, value: &[u8]) {
+        values.put_u64(time);
+        values.put_value(value);
+    }
+
+    /// Each value after its time.
+    pub(crate) fn values(&self) -> impl Iterator<Item = (u64, &'a [u8])> + use<'a> {
+        let mut fields = Fields(self.values);
+        std::iter::from_fn(move || Some((fields.u64()?, fields.value()?)))
+    }
+
+    /// The number of the message after its last.
+    pub(crate) fn end(&self) -> u64 {
+        self.start.1 + self.values().count() as u64
+    }
+
+    fn parse(fields: &mut Fields<'a>) -> Option<Self> {
+        let keep = Self {
+            publisher: fields.node()?,
+            age: Duration::from_nanos(fields.u64()?),
+            keep_last: fields.u32()?,
+            topic: fields.text().filter(|topic| !topic.is_empty())?,
+            start: fields.position()?,
+            values: fields.value()?,
+        };
+        let len: usize = keep.values().map(|(_, value)| 12 + value.len()).sum();
+        (len == keep.values.len()).then_some(keep)
+    }
+}
+
+/// A node's first word in each earlier version of the protocol, as frames. A broker of such a version
+/// ignores ours, but answers one of these and so shows which version it speaks.
+pub(crate) fn earlier_hellos() -> Vec<u8> {
+    (1..LEAD[1]).flat_map(|version| [0, 3, LEAD[0], version, HELLO]).collect()
+}
+
+/// Some of a share's items, and who is to get them.
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct Group<'a> {
+    ranges: &'a [u8],
+    pub(crate) items: &'a [u8],
+}
+
+impl<'a> Group<'a> {
+    /// Appends a group with no items yet. It ends with their size. The seats are in order.
+    pub(crate) fn begin(seats: &[u32], out: &mut Vec<u8>) {
+        let ranges = || seats.chunk_by(|seat, next| seat + 1 == *next);
+        out.put_u32(ranges().count() as u32);
+        for range in ranges() {
+            out.put_u32(range[0]);
+            out.put_u32(range.len() as u32);
+        }
+        out.put_u32(0);
+    }
+
+    pub(crate) fn parse(fields: &mut Fields<'a>) -> Option<Self> {
+        let count = fields.u32()? as usize;
+        Some(Self { ranges: fields.bytes(count.checked_mul(8)?)?, items: fields.value()? })
+    }
+
+    pub(crate) fn seats(&self) -> impl Iterator<Item = Range<usize>> + use<'a> {
+        let mut fields = Fields(self.ranges);
+        std::iter::from_fn(move || {
+            let first = fields.u32()? as usize;
+            Some(first..first.saturating_add(fields.u32()? as usize))
+        })
+    }
+}

@@ -1,0 +1,192 @@
+//! What a subscriber says to a publisher.
+
+use std::time::Duration;
+
+use bytes::BufMut;
+use fanwire_zmtp::frame::MAX_HEADER;
+
+use super::item::Synced;
+use super::{GroupPlace, Unread, begin, open, seal};
+use crate::wire::{Fields, Position, Put};
+use crate::{NodeId, TopicFilter};
+
+const HELLO: u8 = 3;
+const SUBSCRIBE: u8 = 4;
+const ACK: u8 = 5;
+const WANT: u8 = 6;
+
+#[derive(Debug, Clone, PartialEq)]
+pub(crate) enum Request {
+    /// It starts each connection. The answer is an empty batch, which brings the publisher's clock.
+    Hello(Hello),
+    Subscribe(Subscribe),
+    Ack(Ack),
+    Want(Vec<Want>),
+}
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub(crate) struct Hello {
+    pub(crate) subscriber: NodeId,
+    /// Another node may have taken over the address.
+    pub(crate) publisher: NodeId,
+    /// The largest value that the subscriber takes.
+    pub(crate) largest: u32,
+}
+
+/// Changes to the subscriber's filters. The first on a connection adds them all, and says where the
+/// subscriber is.
+#[derive(Debug, Clone, Default, PartialEq)]
+pub(crate) struct Subscribe {
+    /// The version of the filters after these changes.
+    pub(crate) version: u64,
+    pub(crate) changes: Vec<FilterChange>,
+    pub(crate) resume: Resume,
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub(crate) enum FilterChange {
+    /// The filter came with this `version`, no earlier than `since` by the publisher's clock.
+    Add {
+        filter: TopicFilter,
+        version: u64,
+        since: u64,
+    },
+    Remove(TopicFilter),
+}
+
+/// What earlier connections have brought.
+#[derive(Debug, Clone, Default, PartialEq)]
+pub(crate) struct Resume {
+    pub(crate) synced: Synced,
+    /// The messages that the publisher has reported lost.
+    pub(crate) lost: u64,
+    pub(crate) positions: Vec<Position>,
+}
+
+#[derive(Debug, Clone, Default, PartialEq)]
+pub(crate) struct Ack {
+    /// The bytes of items that have come on this connection.
+    pub(crate) received: u64,
+    /// Those of them for which the subscriber has had room. The window counts from here.
+    pub(crate) credited: u64,
+    /// How long ago the last of them came.
+    pub(crate) delay: Duration,
+    /// For each group, the first batch that has not been dealt with.
+    pub(crate) groups: Vec<GroupPlace>,
+}
+
+/// The connection is to carry a topic from here on, and only `until` this message if a group brings the
+/// rest.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub(crate) struct Want {
+    pub(crate) from: Position,
+    pub(crate) until: Option<u64>,
+}
+
+impl Request {
+    /// As a frame.
+    pub(crate) fn encode(&self) -> Vec<u8> {
+        let mut out = Vec::new();
+        match self {
+            Self::Hello(hello) => {
+                begin(&mut out, HELLO);
+                out.put_node(hello.subscriber);
+                out.put_node(hello.publisher);
+                out.put_u32(hello.largest);
+            }
+            Self::Subscribe(Subscribe { version, changes, resume }) => {
+                begin(&mut out, SUBSCRIBE);
+                out.put_varint(*version);
+                out.put_list(changes, |out, change| change.put(out));
+                out.put_varint(resume.synced.version);
+                out.put_varint(resume.synced.registrations);
+                out.put_varint(resume.lost);
+                out.put_list(&resume.positions, Put::put_position);
+            }
+            Self::Ack(ack) => {
+                begin(&mut out, ACK);
+                out.put_varint(ack.received);
+                out.put_varint(ack.credited);
+                out.put_varint(ack.delay.as_micros() as u64);
+                out.put_list(&ack.groups, |out, &(group, number)| {
+                    out.put_u32(group);
+                    out.put_varint(number);
+                });
+            }
+            Self::Want(wants) => {
+                begin(&mut out, WANT);
+                out.put_list(wants, |out, want| {
+                    out.put_position(&want.from);
+                    out.put_varint(want.until.map_or(0, |until| until.saturating_add(1)));
+                });
+            }
+        }
+        seal(&mut out);
+        out
+    }
+
+    /// Without its frame's header.
+    pub(crate) fn body(&self) -> Vec<u8> {
+        self.encode().split_off(MAX_HEADER)
+    }
+
+    pub(crate) fn parse(message: &[u8]) -> Result<Self, Unread> {
+        let (kind @ HELLO..=WANT, mut fields) = open(message)? else {
+            return Err(Unread::OtherKind);
+        };
+        Self::parse_fields(kind, &mut fields).ok_or(Unread::Malformed)
+    }
+
+    fn parse_fields(kind: u8, fields: &mut Fields<'_>) -> Option<Self> {
+        Some(match kind {
+            HELLO => Self::Hello(Hello {
+                subscriber: fields.node()?,
+                publisher: fields.node()?,
+                largest: fields.u32()?,
+            }),
+            SUBSCRIBE => Self::Subscribe(Subscribe {
+                version: fields.varint()?,
+                changes: fields.list(FilterChange::parse)?,
+                resume: Resume {
+                    synced: Synced { version: fields.varint()?, registrations: fields.varint()? },
+                    lost: fields.varint()?,
+                    positions: fields.list(Fields::position)?,
+                },
+            }),
+            ACK => Self::Ack(Ack {
+                received: fields.varint()?,
+                credited: fields.varint()?,
+                delay: Duration::from_micros(fields.varint()?),
+                groups: fields.list(|fields| fields.u32().zip(fields.varint()))?,
+            }),
+            _ => Self::Want(fields.list(|fields| {
+                Some(Want { from: fields.position()?, until: fields.varint()?.checked_sub(1) })
+            })?),
+        })
+    }
+}
+
+impl FilterChange {
+    fn put(&self, out: &mut Vec<u8>) {
+        match self {
+            Self::Add { filter, version, since } => {
+                filter.put(out);
+                out.put_varint(*version);
+                out.put_varint(*since);
+            }
+            // No filter comes with version 0.
+            Self::Remove(filter) => {
+                filter.put(out);
+                out.put_varint(0);
+            }
+        }
+    }
+
+    fn parse(fields: &mut Fields<'_>) -> Option<Self> {
+        let filter = TopicFilter::parse(fields)?;
+        Some(match fields.varint()? {
+            0 => Self::Remove(filter),
+            version => Self::Add { filter, version, since: fields.varint()? },
+        })
+    }
+}

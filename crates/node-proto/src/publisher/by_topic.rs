@@ -1,0 +1,353 @@
+//! Serving the peers that are behind, topic by topic.
+//!
+//! A peer's topics take turns, and one that had nothing waiting goes first. Large values travel in pieces,
+//! one a turn. So a quiet topic never waits behind another's backlog. Peers behind one broker that are at
+//! the same point of a topic share its turn.
+
+use foldhash::HashMap;
+use smallvec::SmallVec;
+
+use super::audiences::Audience;
+use super::history::History;
+use super::log::Place;
+use super::packer::{Packer, SPARE, Wire};
+use super::peer::{Pace, Peer, PeerIndex, Unfinished};
+use super::table::Table;
+use super::topics::{Cursor, Stage, Topic};
+use super::window::Load;
+use crate::protocol::item::{Item, Piece, RecordWriter};
+use crate::protocol::{BATCH, record};
+use crate::spool::Value;
+use crate::wire::TopicId;
+
+/// The least and the most that a topic sends in a turn, if it has that much.
+const QUANTUM: (usize, usize) = (2048, BATCH / 2);
+/// A backlog of up to so many messages, such as those from just before two nodes met, harms no topic. It
+/// goes in the order of publishing.
+const SMALL_BACKLOG: u64 = 1024;
+
+#[derive(Debug)]
+pub(super) struct ByTopic {
+    /// Whether a topic's turn skips to its newest message, or to those that it keeps.
+    conflates: bool,
+    items: Vec<u8>,
+    cohort: Vec<PeerIndex>,
+}
+
+/// Where a turn has got to.
+#[derive(Debug)]
+struct Outcome {
+    next: u64,
+    offset: u32,
+    /// The large value that it has begun and not finished.
+    begun: Option<Unfinished>,
+    skipped: u64,
+    load: Load,
+}
+
+/// Notes what the peers that are served by topic lack of the messages that they have not been looked at for.
+pub(super) fn note_backlogs(history: &mut History, table: &mut Table) {
+    let end = history.log.end();
+    let unnoted = |peer: &Peer| if let Pace::ByTopic(place) = peer.pace { place } else { end };
+    while let Some(from) = table
+        .peers
+        .waiting
+        .iter()
+        .map(|&index| unnoted(&table.peers[index]))
+        .min()
+        .filter(|&it| it < end)
+    {
+        history.index();
+        let mut noted = HashMap::<Audience, SmallVec<[PeerIndex; 4]>>::default();
+        for (place, topic, _) in history.log.spans(from).flat_map(|span| span.messages()) {
+            let peers = noted.entry(table.audiences.of(topic)).or_insert_with_key(|&audience| {
+                let members = table.audiences.members(audience).iter().copied();
+                members.filter(|&index| unnoted(&table.peers[index]) == from).collect()
+            });
+            for &index in &*peers {
+                if table.topics[topic].cursor(index).is_some_and(|it| it.stage == Stage::Current) {
+                    table.fall_behind(index, topic, history.sequence_at(topic, place));
+                }
+            }
+        }
+        for place in 0..table.peers.waiting.len() {
+            let index = table.peers.waiting[place];
+            if unnoted(&table.peers[index]) == from {
+                table.peers[index].pace = Pace::ByTopic(end);
+            }
+        }
+    }
+}
+
+impl ByTopic {
+    pub(super) fn new(conflates: bool) -> Self {
+        Self { conflates, items: Vec::new(), cohort: Vec::new() }
+    }
+
+    /// Gives turns to the peers' topics for as long as there is room.
+    pub(super) fn serve(
+        &mut self,
+        history: &mut History,
+        table: &mut Table,
+        out: &mut Packer<impl Wire>,
+    ) {
+        let has_turns = |&index: &PeerIndex| !table.peers[index].backlog.turns.is_empty();
+        let mut due: SmallVec<[_; 16]> =
+            table.peers.waiting.iter().copied().filter(has_turns).collect();
+        if !due.is_empty() {
+            history.index();
+        }
+        while !due.is_empty() {
+            due.retain(|&mut index| self.serve_batch(index, history, table, out));
+        }
+    }
+
+    /// Sends a new subscription's backlog in the order of publishing, if it is small.
+    pub(super) fn serve_small_backlog(
+        &mut self,
+        index: PeerIndex,
+        history: &mut History,
+        table: &mut Table,
+        out: &mut Packer<impl Wire>,
+    ) {
+        let (backlog, mut messages) = (&table.peers[index].backlog, Vec::<(Place, TopicId)>::new());
+        if self.conflates || !(2..=SMALL_BACKLOG as usize).contains(&backlog.turns.len()) {
+            return;
+        }
+        history.index();
+        for topic in backlog.turns.iter().filter_map(|&key| table.topics.with_key(key)) {
+            let Some(cursor) = topic.cursor(index).filter(|it| it.stage == Stage::Behind) else {
+                continue;
+            };
+            let (id, track) = (topic.key.id(), history.track(topic.key.id()));
+            let waiting = cursor.next.max(track.first_held())..track.next;
+            if messages.len() as u64 + (waiting.end - waiting.start) > SMALL_BACKLOG {
+                return;
+            }
+            messages.extend(waiting.map(|sequence| (history.message(id, sequence).place, id)));
+        }
+        messages.sort_unstable();
+        for (_, id) in messages {
+            let (topic, peer) = (&table.topics[id], &table.peers[index]);
+            if topic
+                .cursor(index)
+                .is_some_and(|cursor| cursor.offset == 0 && may_go(topic, cursor, peer, out))
+            {
+                self.turn(index, id, 0, history, table, out);
+            }
+        }
+    }
+
+    /// Gives one peer about a batch. Returns whether it could take more.
+    fn serve_batch(
+        &mut self,
+        index: PeerIndex,
+        history: &History,
+        table: &mut Table,
+        out: &mut Packer<impl Wire>,
+    ) -> bool {
+        let mut sent = 0;
+        while sent < BATCH {
+            let peer = &mut table.peers[index];
+            if !peer.notices.is_empty() || out.room(peer, SPARE) == 0 {
+                return false;
+            }
+            let quantum = (peer.window.size() / 4).min(BATCH / peer.backlog.turns.len().max(1));
+            let Some(key) = peer.backlog.turns.pop() else { return false };
+            let Some(topic) = table.topics.with_key(key) else { continue };
+            let id = key.id();
+            if topic
+                .cursor(index)
+                .is_some_and(|it| it.stage == Stage::Behind && !waits_for_namesake(topic, peer))
+            {
+                let len =
+                    self.turn(index, id, quantum.clamp(QUANTUM.0, QUANTUM.1), history, table, out);
+                table.peers[index].backlog.turns.charge(len);
+                sent += len;
+            }
+            let (topic, peer) = (&mut table.topics[id], &mut table.peers[index]);
+            let waits = waits_for_namesake(topic, peer);
+            if let Some(cursor) = topic.cursor_mut(index) {
+                cursor.has_turn = cursor.stage == Stage::Behind && !waits;
+                if cursor.has_turn {
+                    peer.backlog.turns.requeue(key);
+                }
+            }
+        }
+        true
+    }
+
+    /// Sends about `quantum` bytes of a topic, and at least one message or piece. Returns their size.
+    fn turn(
+        &mut self,
+        index: PeerIndex,
+        id: TopicId,
+        quantum: usize,
+        history: &History,
+        table: &mut Table,
+        out: &mut Packer<impl Wire>,
+    ) -> usize {
+        let (topic, length) = (&table.topics[id], history.track(id).next);
+        let Some(cursor) = self.choose_cohort(index, topic, table, out) else { return 0 };
+        let leader = &table.peers[cursor.peer];
+        self.items.clear();
+        let outcome = self.write(topic, cursor, leader, quantum, history);
+        let is_over = outcome.next == length && topic.end().is_some();
+        if is_over {
+            Item::End { topic: topic.key, length: Some(length) }.put(&mut self.items);
+        }
+        if let Some(begun) = &outcome.begun {
+            self.cohort.retain(|&other| can_begin(&table.peers[other], begun.value.len()));
+        }
+        out.put(&mut table.peers, &self.cohort, &self.items, outcome.load);
+        for &other in &self.cohort {
+            let (peer, Some(moved)) = (&mut table.peers[other], table.topics[id].cursor_mut(other))
+            else {
+                continue;
+            };
+            if moved.offset > 0 && outcome.offset == 0 {
+                peer.backlog.end_value(id);
+            }
+            if let Some(begun) = &outcome.begun {
+                peer.backlog.begin_value(id, begun.clone());
+            }
+            peer.skipped += outcome.skipped;
+            (moved.next, moved.offset, moved.has_jumped) = (outcome.next, outcome.offset, false);
+            if is_over {
+                table.finish(other, id);
+            } else if moved.next >= moved.until && moved.offset == 0 {
+                table.set_stage(other, id, Stage::OnGroup);
+            } else if moved.next == length {
+                table.set_stage(other, id, Stage::Current);
+            }
+        }
+        self.items.len()
+    }
+
+    /// Finds the peers that share this turn: those at the peer's broker that are furthest behind in the
+    /// topic. Returns their cursor, which ends where it meets the next peer's.
+    fn choose_cohort(
+        &mut self,
+        index: PeerIndex,
+        topic: &Topic,
+        table: &Table,
+        out: &Packer<impl Wire>,
+    ) -> Option<Cursor> {
+        self.cohort.clear();
+        let peer = &table.peers[index];
+        if peer.broker().is_none() || topic.cursors.len() == 1 {
+            self.cohort.push(index);
+            return topic.cursor(index).copied();
+        }
+        let neighbours = topic.cursors.iter().filter(|cursor| {
+            let other = &table.peers[cursor.peer];
+            (other.broker(), other.largest) == (peer.broker(), peer.largest)
+                && may_go(topic, cursor, other, out)
+        });
+        let point = |cursor: &Cursor| (cursor.next, cursor.offset);
+        let mut shared =
+            *neighbours.clone().min_by_key(|cursor| (point(cursor), cursor.peer != index))?;
+        for cursor in neighbours {
+            if point(cursor) == point(&shared) {
+                self.cohort.push(cursor.peer);
+                shared.has_jumped |= cursor.has_jumped;
+                shared.until = shared.until.min(cursor.until);
+            } else if cursor.next > shared.next {
+                shared.until = shared.until.min(cursor.next);
+            }
+        }
+        Some(shared)
+    }
+
+    fn write(
+        &mut self,
+        topic: &Topic,
+        cursor: Cursor,
+        peer: &Peer,
+        quantum: usize,
+        history: &History,
+    ) -> Outcome {
+        let (id, track) = (topic.key.id(), history.track(topic.key.id()));
+        let Cursor { next, offset, .. } = cursor;
+        let mut outcome = Outcome { next, offset, begun: None, skipped: 0, load: Load::NONE };
+        if let Some(unfinished) = peer.backlog.unfinished.get(&id).filter(|_| offset > 0) {
+            self.write_piece(topic, unfinished, quantum, &mut outcome);
+            return outcome;
+        }
+        let end = track.next.min(cursor.until);
+        let newest =
+            if self.conflates { track.next.saturating_sub(track.keep.max(1).into()) } else { 0 };
+        outcome.next = next.max(track.first_held().max(newest).min(end));
+        outcome.skipped = outcome.next - next;
+        // Any batch on a group may be the first that a subscriber hears.
+        if cursor.has_jumped || outcome.skipped > 0 || peer.group().is_some() {
+            Item::Position((topic.key, outcome.next)).put(&mut self.items);
+        }
+        let mut records = RecordWriter::default();
+        while outcome.next < end && (outcome.load.messages == 0 || self.items.len() < quantum) {
+            let message = history.message(id, outcome.next);
+            let value = match message.value {
+                Value::Small(value) => {
+                    records.begin(&mut self.items, message.time);
+                    record::put(&mut self.items, id, value);
+                    outcome.load.add(Load { messages: 1, earliest: message.place });
+                    outcome.next += 1;
+                    continue;
+                }
+                Value::Large(value) => value,
+            };
+            records.end(&mut self.items);
+            // An empty large value stands for a message that never was.
+            if value.is_empty() || value.len() > peer.largest {
+                outcome.next += 1;
+                outcome.skipped += u64::from(!value.is_empty());
+                Item::Position((topic.key, outcome.next)).put(&mut self.items);
+            } else if can_begin(peer, value.len()) {
+                let unfinished =
+                    Unfinished { place: message.place, time: message.time, value: value.clone() };
+                self.write_piece(topic, &unfinished, quantum, &mut outcome);
+                outcome.begun = Some(unfinished).filter(|_| outcome.offset > 0);
+            }
+            break;
+        }
+        records.end(&mut self.items);
+        outcome
+    }
+
+    fn write_piece(
+        &mut self,
+        topic: &Topic,
+        value: &Unfinished,
+        quantum: usize,
+        outcome: &mut Outcome,
+    ) {
+        let rest = &value.value[outcome.offset as usize..];
+        let bytes = &rest[..rest.len().min(quantum.max(record::LARGE / 2))];
+        let (position, total) = ((topic.key, outcome.next), value.value.len() as u32);
+        Item::Piece(Piece { position, time: value.time, total, offset: outcome.offset, bytes })
+            .put(&mut self.items);
+        let is_last = bytes.len() == rest.len();
+        outcome.load.add(Load { messages: is_last.into(), earliest: value.place });
+        outcome.offset = if is_last { 0 } else { outcome.offset + bytes.len() as u32 };
+        outcome.next += u64::from(is_last);
+    }
+}
+
+/// Whether a peer can be sent more of a topic now.
+fn may_go(topic: &Topic, cursor: &Cursor, peer: &Peer, out: &Packer<impl Wire>) -> bool {
+    cursor.stage == Stage::Behind
+        && peer.notices.is_empty()
+        && out.room(peer, SPARE) > 0
+        && !waits_for_namesake(topic, peer)
+}
+
+fn waits_for_namesake(topic: &Topic, peer: &Peer) -> bool {
+    let namesakes = &peer.backlog.namesakes;
+    !namesakes.is_empty()
+        && namesakes.get(&topic.name).is_some_and(|it| it.front() != Some(&topic.key))
+}
+
+/// A subscriber puts together values of twice its largest size at once, at most.
+fn can_begin(peer: &Peer, len: usize) -> bool {
+    peer.backlog.unfinished_bytes + len <= 2 * peer.largest
+}

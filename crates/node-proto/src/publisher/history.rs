@@ -1,0 +1,311 @@
+//! The messages that a publisher can still send. When there is no room, the topics that hold the most give
+//! way.
+//!
+//! All messages enter one `log`. As its oldest chunk leaves, each topic that holds less than its fair share
+//! keeps its messages in its `track`. A stream of equal topics therefore costs no copy, and a quiet topic
+//! outlasts any flood.
+
+use std::collections::VecDeque;
+
+use foldhash::HashMap;
+
+use super::log::{Log, Place, Stamp};
+use super::track::{Need, Origin, Track};
+use super::trail::Trail;
+use crate::fair_share::fair_share;
+use crate::protocol::record;
+use crate::spool::{LargeSizes, Value};
+use crate::wire::TopicId;
+
+/// A blocking history moves at most so many needed messages of a chunk to the spools, and otherwise waits.
+const FEW: usize = 256;
+
+#[derive(Debug)]
+pub(super) struct History {
+    pub(super) log: Log,
+    tracks: Vec<Track>,
+    /// For each topic, the places of its messages in the log before `indexed`. Subscribers that keep up
+    /// read the log in order, so this is only written when one does not.
+    places: Vec<VecDeque<Place>>,
+    indexed: Place,
+    trail: Trail,
+    size: usize,
+    /// The room that the fair shares divide.
+    pool: usize,
+    /// The memory of the spools that counts towards the size.
+    charged: usize,
+    large: LargeSizes,
+    /// The share of a new topic, and the bytes that may still leave the log before shares are set anew.
+    share: usize,
+    until_review: usize,
+    /// The messages that have been sealed, and their size.
+    pub(super) published: u64,
+    pub(super) sealed_bytes: u64,
+}
+
+/// A message in the history.
+#[derive(Debug, Clone, Copy)]
+pub(super) struct Held<'a> {
+    pub(super) place: Place,
+    pub(super) time: u64,
+    pub(super) value: Value<'a>,
+}
+
+/// How much of the oldest chunk subscribers still need.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) enum Needed {
+    Nothing,
+    /// So little that the spools can take it.
+    Little,
+    Much,
+}
+
+/// Where a subscription starts in a topic.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) struct Start {
+    pub(super) sequence: u64,
+    /// Earlier messages may belong to it too.
+    pub(super) is_late: bool,
+}
+
+impl History {
+    pub(super) fn new(size: usize, blocks: bool) -> Self {
+        Self {
+            log: Log::new(size),
+            tracks: Vec::new(),
+            places: Vec::new(),
+            indexed: 0,
+            trail: Trail::default(),
+            size,
+            // A blocking history drops nothing that is needed, and needs its room for the log.
+            pool: if blocks { size / 8 } else { size / 2 },
+            charged: 0,
+            large: LargeSizes::default(),
+            share: 0,
+            until_review: 0,
+            published: 0,
+            sealed_bytes: 0,
+        }
+    }
+
+    pub(super) fn size(&self) -> usize {
+        self.size
+    }
+
+    #[inline]
+    pub(super) fn track(&self, topic: TopicId) -> &Track {
+        &self.tracks[topic as usize]
+    }
+
+    /// Starts a topic anew, or forgets one. The log must have none of its messages.
+    pub(super) fn reset(&mut self, topic: TopicId, keep: u32) {
+        if self.tracks.len() <= topic as usize {
+            self.tracks.resize_with(topic as usize + 1, Track::default);
+        }
+        self.charged -= self.track(topic).charged();
+        self.tracks[topic as usize] = Track::new(keep, self.share);
+    }
+
+    /// The topic's last values now count like any others.
+    pub(super) fn stop_keeping(&mut self, topic: TopicId) {
+        self.tracks[topic as usize].keep = 0;
+        self.trim(topic, Need { sequence: 0, place: 0 }, 0);
+    }
+
+    /// Adds a value as the first of a new stretch.
+    pub(super) fn push(&mut self, topic: TopicId, value: Value<'_>, time: u64) {
+        if let Value::Large(bytes) = value {
+            self.large.add(bytes.len());
+        }
+        self.log.push(topic, value, time);
+    }
+
+    /// Numbers what has been added, and shows it to subscribers.
+    pub(super) fn seal(&mut self, stamp: Stamp) {
+        let from = self.log.end();
+        self.log.seal(stamp);
+        let (mut messages, mut bytes) = (0, 0);
+        for span in self.log.spans(from) {
+            for (_, topic, value) in span.messages() {
+                let (track, cost) =
+                    (&mut self.tracks[topic as usize], record::HEADER + value.len());
+                (track.next, track.logged) = (track.next + 1, track.logged + cost);
+                (messages, bytes) = (messages + 1, bytes + cost);
+            }
+        }
+        self.published += messages;
+        self.sealed_bytes += bytes as u64;
+    }
+
+    /// Whether it would hold more than `limit` with a value of this size.
+    pub(super) fn is_over(&self, limit: usize, len: usize) -> bool {
+        let (cost, coming) =
+            (self.log.cost_with(len) + self.charged, len * usize::from(len >= record::LARGE));
+        cost > limit && cost > limit + self.large.allowance(coming)
+    }
+
+    /// `need` tells what subscribers need of a topic.
+    pub(super) fn needed_of_oldest(&self, need: impl Fn(TopicId) -> Need) -> Needed {
+        let Some(chunk) = self.log.oldest() else { return Needed::Nothing };
+        let mut topics = HashMap::<TopicId, (Need, u64)>::default();
+        let (mut count, mut bytes) = (0, 0);
+        let room = (chunk.cost() / 4).min((self.size / 2).saturating_sub(self.charged));
+        for (place, topic, value) in chunk.spans().flat_map(|span| span.messages()) {
+            let (need, sequence) = topics
+                .entry(topic)
+                .or_insert_with(|| (need(topic), self.track(topic).first_logged));
+            if need.covers(*sequence, place) {
+                (count, bytes) = (count + 1, bytes + record::HEADER + value.len());
+                if count > FEW || bytes > room {
+                    return Needed::Much;
+                }
+            }
+            *sequence += 1;
+        }
+        if count == 0 { Needed::Nothing } else { Needed::Little }
+    }
+
+    /// Removes the log's oldest chunk. Messages from before `oldest` are spooled only if they are kept or
+    /// needed.
+    pub(super) fn evict(&mut self, oldest: Stamp, need: impl Fn(TopicId) -> Need) {
+        let Some(chunk) = self.log.pop() else { return };
+        for span in chunk.spans() {
+            let (time, stamp) = (span.time, span.stamp);
+            for (place, topic, value) in span.messages() {
+                let track = &mut self.tracks[topic as usize];
+                let (sequence, need) = (track.first_logged, need(topic));
+                let may_stay = track.logged <= track.share
+                    || track.next - sequence <= track.keep.into()
+                    || need.covers(sequence, place);
+                track.first_logged += 1;
+                track.logged -= record::HEADER + value.len();
+                if may_stay || track.has_spool() {
+                    track.spool(Origin { place, time, stamp }, value);
+                    self.trim(topic, need, oldest);
+                } else {
+                    track.dropped = stamp;
+                }
+                if place < self.indexed {
+                    self.places[topic as usize].pop_front();
+                }
+                self.trail.add(topic);
+            }
+            self.trail.end_stretch(stamp);
+        }
+        chunk.large_sizes().for_each(|size| self.large.remove(size));
+        self.until_review = self.until_review.saturating_sub(chunk.cost());
+        self.log.recycle(chunk);
+    }
+
+    /// Whether the shares are to be set anew before the next chunk leaves.
+    pub(super) fn is_review_due(&self) -> bool {
+        self.until_review == 0 || self.charged > self.size / 4 * 3
+    }
+
+    /// Sets the fair shares, and trims the spools to them. Topics that a subscriber is behind on come
+    /// first, so that those which everyone has, or nobody wants, take no room from them.
+    pub(super) fn review(
+        &mut self,
+        is_owed: impl Fn(TopicId) -> bool,
+        need: impl Fn(TopicId) -> Need,
+        oldest: Stamp,
+    ) {
+        let owed = Vec::from_iter((0..self.tracks.len() as TopicId).map(is_owed));
+        let demands = |of_owed: bool| {
+            let tracks = self.tracks.iter().zip(&owed).filter(|&(_, &owed)| owed == of_owed);
+            let demands = tracks.map(|(track, _)| track.logged + track.charged());
+            Vec::from_iter(demands.filter(|&demand| demand > 0))
+        };
+        let (first, left) = fair_share(&mut demands(true), self.pool);
+        // A subscriber can fall behind on one of the others before the next review.
+        let (second, _) = fair_share(&mut demands(false), left.max(self.pool / 4));
+        for (topic, is_owed) in (0..).zip(owed) {
+            let track = &mut self.tracks[topic as usize];
+            track.share = if is_owed { first } else { second };
+            if track.has_spool() {
+                self.trim(topic, need(topic), oldest);
+            }
+        }
+        for places in self.places.iter_mut().filter(|places| places.capacity() > 4 * places.len()) {
+            places.shrink_to(2 * places.len());
+        }
+        (self.share, self.until_review) = (second, (self.size / 4).max(64 * self.tracks.len()));
+    }
+
+    pub(super) fn has_spools(&self) -> bool {
+        self.charged > 0
+    }
+
+    /// Makes every message reachable by its topic and number.
+    pub(super) fn index(&mut self) {
+        self.places.resize_with(self.tracks.len(), VecDeque::new);
+        for span in self.log.spans(self.indexed) {
+            span.messages()
+                .for_each(|(place, topic, _)| self.places[topic as usize].push_back(place));
+        }
+        self.indexed = self.log.end();
+    }
+
+    /// A message that is held. The history must be indexed.
+    #[inline]
+    pub(super) fn message(&self, topic: TopicId, sequence: u64) -> Held<'_> {
+        let track = self.track(topic);
+        let Some(index) = sequence.checked_sub(track.first_logged) else {
+            let (origin, value) = track.spooled(sequence).expect("the message is held");
+            return Held { place: origin.place, time: origin.time, value };
+        };
+        let place = self.places[topic as usize][index as usize];
+        let (time, value) = self.log.at(place);
+        Held { place, time, value }
+    }
+
+    /// The number of a topic's first held message from `place` on. The history must be indexed.
+    #[inline]
+    pub(super) fn sequence_at(&self, topic: TopicId, place: Place) -> u64 {
+        let (track, places) = (self.track(topic), &self.places[topic as usize]);
+        if place < self.log.start() {
+            track.search_spool(|origin| origin.place < place)
+        } else if places.back() == Some(&place) {
+            track.next - 1
+        } else {
+            track.first_logged + places.partition_point(|&other| other < place) as u64
+        }
+    }
+
+    /// For each topic, its first message that was sealed at the stamp or later.
+    pub(super) fn starts(&mut self, wishes: &[(TopicId, Stamp)]) -> Vec<Start> {
+        let is_past =
+            |&&(topic, since): &&(TopicId, Stamp)| 0 < since && since <= self.track(topic).dropped;
+        let mut left =
+            wishes.iter().filter(is_past).map(|&(topic, since)| (topic, (since, 0))).collect();
+        self.trail.count(&mut left);
+        let start = |&(topic, since): &(TopicId, Stamp)| {
+            let track = self.track(topic);
+            if let Some(&(_, count)) = left.get(&topic) {
+                let sequence = track.first_logged.saturating_sub(count).min(track.first_held() - 1);
+                return Start { sequence, is_late: sequence > 0 && !self.trail.covers(since) };
+            }
+            let (place, spooled) =
+                (self.log.place_at(since), track.search_spool(|it| it.stamp < since));
+            let sequence = if since == 0 {
+                0
+            } else if spooled < track.first_logged || track.logged == 0 {
+                spooled
+            } else if place == self.log.end() {
+                track.next
+            } else {
+                self.index();
+                self.sequence_at(topic, place)
+            };
+            Start { sequence, is_late: false }
+        };
+        wishes.iter().map(start).collect()
+    }
+
+    fn trim(&mut self, topic: TopicId, need: Need, oldest: Stamp) {
+        let track = &mut self.tracks[topic as usize];
+        let before = track.charged();
+        track.trim(need, oldest);
+        self.charged = self.charged + track.charged() - before;
+    }
+}

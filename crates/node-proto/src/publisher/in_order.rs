@@ -1,0 +1,222 @@
+//! Sending the log in the order of publishing, to the peers that keep up or nearly do.
+//!
+//! One pass over the log serves all peers that are at the same place. It sorts the records by audience, so
+//! its cost follows what is delivered, and peers that want the same get the same bytes.
+
+use super::audiences::Audience;
+use super::log::{Log, Place};
+use super::packer::{Packer, SPARE, Wire};
+use super::peer::{Pace, Peer, PeerIndex};
+use super::table::Table;
+use super::window::Load;
+use crate::protocol::item::RecordWriter;
+use crate::protocol::{BATCH, MAX_WINDOW, record};
+
+/// In a table by audience, one that this pass has not met, and one that has no recipient in it.
+const UNMET: u32 = u32::MAX;
+const IGNORED: u32 = u32::MAX - 1;
+/// A peer that has any room can be sent this much.
+const LEAST: usize = 4096;
+/// The memory for parcels that is kept between passes.
+const KEPT_BYTES: usize = 8 * BATCH;
+
+#[derive(Debug, Default)]
+pub(super) struct InOrder {
+    /// For each audience, its parcel.
+    parcel_of: Vec<u32>,
+    met: Vec<Audience>,
+    parcels: Vec<Parcel>,
+    used: usize,
+    /// Each recipient, with each of its parcels.
+    deliveries: Vec<(PeerIndex, u32)>,
+}
+
+/// The records of one audience.
+#[derive(Debug, Default)]
+struct Parcel {
+    frame: Vec<u8>,
+    /// Where the frame's items start.
+    start: usize,
+    writer: RecordWriter,
+    messages: u64,
+    earliest: Place,
+    to: Vec<PeerIndex>,
+}
+
+impl InOrder {
+    /// Sends the live peers what has been sealed. Those that have no room for it are paused.
+    pub(super) fn serve_live(&mut self, log: &Log, table: &mut Table, out: &mut Packer<impl Wire>) {
+        while table.peers.live_end < log.end() {
+            let range = (table.peers.live_end, log.end());
+            let end = self.gather(log, table, range, BATCH, |_, peer| peer.pace == Pace::Live, out);
+            for parcels in self.deliveries.chunk_by(|a, b| a.0 == b.0) {
+                let bytes: usize =
+                    parcels.iter().map(|&(_, it)| self.parcels[it as usize].len()).sum();
+                let room = out.room(&table.peers[parcels[0].0], MAX_WINDOW as usize);
+                if room == 0 || bytes > 2 * room + LEAST {
+                    table.peers.pause(parcels[0].0);
+                }
+            }
+            self.send(table, |peer| peer.pace == Pace::Live, out);
+            table.peers.live_end = end;
+        }
+    }
+
+    /// Serves the paused peers as far as they have room. The one furthest behind goes first, so that those
+    /// behind one broker meet and share from then on.
+    pub(super) fn catch_up(&mut self, log: &Log, table: &mut Table, out: &mut Packer<impl Wire>) {
+        let place = |peer: &Peer, out: &Packer<_>| match peer.pace {
+            Pace::InOrder(place) if place < log.end() && peer.notices.is_empty() => {
+                (out.room(peer, SPARE) > 0).then_some(place)
+            }
+            _ => None,
+        };
+        let due = |&index: &PeerIndex| Some((place(&table.peers[index], out)?, index));
+        let mut due =
+            std::collections::BTreeSet::from_iter(table.peers.waiting.iter().filter_map(due));
+        while let Some(&(from, first)) = due.first() {
+            let later = due.split_off(&(from + 1, 0));
+            let mut cohort =
+                Vec::from_iter(std::mem::replace(&mut due, later).into_iter().map(|it| it.1));
+            let meets = table.peers[first].broker().and(due.first()).map(|&(place, _)| place);
+            cohort.retain(|&index| place(&table.peers[index], out).is_some());
+            let rooms = cohort.iter().map(|&index| out.room(&table.peers[index], SPARE));
+            let Some(room) = rooms.min() else { continue };
+            let is_in = |index, _: &Peer| cohort.binary_search(&index).is_ok();
+            let most = room.next_power_of_two().clamp(LEAST, BATCH);
+            let end = self.gather(log, table, (from, meets.unwrap_or(log.end())), most, is_in, out);
+            self.send(table, |_| true, out);
+            for index in cohort {
+                table.peers[index].pace = Pace::InOrder(end);
+                due.extend(place(&table.peers[index], out).map(|place| (place, index)));
+            }
+        }
+    }
+
+    /// Sorts the records between two places into parcels, until those have about `most` bytes. Returns the
+    /// place that it has reached.
+    fn gather(
+        &mut self,
+        log: &Log,
+        table: &Table,
+        (from, until): (Place, Place),
+        most: usize,
+        is_recipient: impl Fn(PeerIndex, &Peer) -> bool,
+        out: &Packer<impl Wire>,
+    ) -> Place {
+        self.parcel_of.resize(table.audiences.bound(), UNMET);
+        let (mut reached, mut bytes) = (until, 0);
+        'spans: for span in log.spans(from).take_while(|span| span.place < until) {
+            let records = &span.records[..span.records.len().min((until - span.place) as usize)];
+            let mut start = 0;
+            while let Some((topic, _)) = record::peek(&records[start..]) {
+                if bytes >= most {
+                    reached = span.place + start as u64;
+                    break 'spans;
+                }
+                let audience = table.audiences.of(topic);
+                let (mut end, mut messages) = (start, 0);
+                while let Some((topic, len)) = record::peek(&records[end..])
+                    && table.audiences.of(topic) == audience
+                    && end - start < most - bytes
+                {
+                    end += record::HEADER + if len == record::LARGE { 0 } else { len };
+                    messages += 1;
+                }
+                if self.parcel_of[audience as usize] == UNMET {
+                    self.meet(audience, table, &is_recipient, span.place + start as u64, out);
+                }
+                // A large value's audience is served by topic, so no parcel gets its record.
+                if let Some(parcel) =
+                    self.parcels.get_mut(self.parcel_of[audience as usize] as usize)
+                {
+                    let before = parcel.frame.len();
+                    parcel.writer.begin(&mut parcel.frame, span.time);
+                    parcel.frame.extend_from_slice(&records[start..end]);
+                    parcel.messages += messages;
+                    bytes += parcel.frame.len() - before;
+                }
+                start = end;
+            }
+        }
+        self.met.drain(..).for_each(|audience| self.parcel_of[audience as usize] = UNMET);
+        self.parcels[..self.used]
+            .iter_mut()
+            .for_each(|parcel| parcel.writer.end(&mut parcel.frame));
+        self.deliveries.sort_unstable();
+        reached
+    }
+
+    #[cold]
+    fn meet(
+        &mut self,
+        audience: Audience,
+        table: &Table,
+        is_recipient: impl Fn(PeerIndex, &Peer) -> bool,
+        earliest: Place,
+        out: &Packer<impl Wire>,
+    ) {
+        self.met.push(audience);
+        let members = table.audiences.members(audience).iter().copied();
+        let mut to = members.filter(|&index| is_recipient(index, &table.peers[index])).peekable();
+        if to.peek().is_none() {
+            self.parcel_of[audience as usize] = IGNORED;
+            return;
+        }
+        if self.parcels.len() == self.used {
+            self.parcels.push(Parcel::default());
+        }
+        let (number, parcel) = (self.used as u32, &mut self.parcels[self.used]);
+        (parcel.start, parcel.messages, parcel.earliest) =
+            (out.begin_batch(&mut parcel.frame), 0, earliest);
+        parcel.to.extend(to);
+        self.deliveries.extend(parcel.to.iter().map(|&index| (index, number)));
+        self.parcel_of[audience as usize] = number;
+        self.used += 1;
+    }
+
+    fn send(
+        &mut self,
+        table: &mut Table,
+        is_due: impl Fn(&Peer) -> bool,
+        out: &mut Packer<impl Wire>,
+    ) {
+        let peers = &mut table.peers;
+        if out.uplinks.is_empty() {
+            // One peer after another, so that each gets all of its parcels in one write.
+            for &(index, parcel) in &self.deliveries {
+                let parcel = &mut self.parcels[parcel as usize];
+                if is_due(&peers[index]) {
+                    let load = parcel.load();
+                    out.put_batch(peers, &[index], (&mut parcel.frame, parcel.start), load);
+                }
+            }
+        } else {
+            for parcel in &mut self.parcels[..self.used] {
+                parcel.to.retain(|&index| is_due(&peers[index]));
+                out.put(peers, &parcel.to, &parcel.frame[parcel.start..], parcel.load());
+            }
+        }
+        let mut kept = 0;
+        for parcel in &mut self.parcels[..self.used] {
+            parcel.frame.clear();
+            parcel.to.clear();
+            kept += parcel.frame.capacity();
+            if kept > KEPT_BYTES {
+                parcel.frame.shrink_to(256);
+            }
+        }
+        self.used = 0;
+        self.deliveries.clear();
+    }
+}
+
+impl Parcel {
+    fn len(&self) -> usize {
+        self.frame.len() - self.start
+    }
+
+    fn load(&self) -> Load {
+        Load { messages: self.messages, earliest: self.earliest }
+    }
+}

@@ -1,0 +1,269 @@
+//! All that a node has published lately, whatever its topics, in the order of publishing.
+//!
+//! Small values lie in the log as records, ready for the wire. A large value is a shared buffer beside the
+//! log, with an empty record in its place.
+
+use std::collections::VecDeque;
+use std::mem;
+
+use bytes::Bytes;
+
+use crate::protocol::{BATCH, record};
+use crate::spool::Value;
+use crate::wire::TopicId;
+
+/// A chunk's number and an offset in that chunk. Later records have higher places.
+pub(super) type Place = u64;
+/// A reading of the publisher's monotonic clock, in nanoseconds since it started.
+pub(super) type Stamp = u64;
+
+const OFFSET_BITS: u32 = 20;
+
+#[derive(Debug)]
+pub(super) struct Log {
+    full: VecDeque<Chunk>,
+    /// The memory that the full chunks hold.
+    cost: usize,
+    tail: Chunk,
+    chunk_size: usize,
+    /// How long the tail's records may get within the open stretch. It is 0 while none is open.
+    limit: usize,
+    /// The end of what has been sealed, which is all that subscribers see.
+    end: Place,
+    spare: Chunk,
+}
+
+#[derive(Debug, Default)]
+pub(super) struct Chunk {
+    start: Place,
+    records: Vec<u8>,
+    stretches: Vec<Stretch>,
+    /// Each after the offset of its record.
+    large: Vec<(u32, Bytes)>,
+    large_bytes: usize,
+}
+
+/// Records that were published at about the same time.
+#[derive(Debug, Clone, Copy)]
+struct Stretch {
+    offset: u32,
+    /// When it began, in nanoseconds since 1970.
+    time: u64,
+    /// When it was sealed, so none of its messages is younger.
+    stamp: Stamp,
+}
+
+/// A stretch, or the rest of one.
+#[derive(Debug, Clone, Copy)]
+pub(super) struct Span<'a> {
+    pub(super) place: Place,
+    pub(super) time: u64,
+    pub(super) stamp: Stamp,
+    pub(super) records: &'a [u8],
+    chunk: &'a Chunk,
+}
+
+impl Log {
+    /// The `size` is that of the history.
+    pub(super) fn new(size: usize) -> Self {
+        let (full, tail, spare) = Default::default();
+        Self { full, cost: 0, tail, chunk_size: (size / 16).min(BATCH), limit: 0, end: 0, spare }
+    }
+
+    /// Adds a small value if a stretch is open and has room.
+    #[inline]
+    pub(super) fn try_push(&mut self, topic: TopicId, value: &[u8]) -> bool {
+        let fits = value.len() < record::LARGE
+            && self.tail.records.len() + record::HEADER + value.len() <= self.limit;
+        if fits {
+            record::put(&mut self.tail.records, topic, value);
+        }
+        fits
+    }
+
+    /// Adds a value as the first of a new stretch.
+    pub(super) fn push(&mut self, topic: TopicId, value: Value<'_>, time: u64) {
+        let tail = &mut self.tail;
+        let offset = tail.records.len() as u32;
+        tail.stretches.push(Stretch { offset, time, stamp: Stamp::MAX });
+        match value {
+            Value::Small(bytes) => record::put(&mut tail.records, topic, bytes),
+            Value::Large(bytes) => {
+                tail.records.extend_from_slice(&record::header(topic, record::LARGE));
+                tail.large.push((offset, bytes.clone()));
+                tail.large_bytes += bytes.len();
+            }
+        }
+        self.limit = tail.records.len() + self.chunk_size.saturating_sub(tail.cost());
+    }
+
+    /// Whether the tail can take a value of this size, or else is to be turned.
+    pub(super) fn fits(&self, len: usize) -> bool {
+        self.tail.records.is_empty() || self.tail.cost() + record::HEADER + len <= self.chunk_size
+    }
+
+    /// The memory that it holds once a value of this size has been added and the tail has filled up.
+    pub(super) fn cost_with(&self, len: usize) -> usize {
+        self.cost + self.chunk_size.max(self.tail.cost() + len)
+    }
+
+    pub(super) fn has_unsealed(&self) -> bool {
+        self.tail.stretches.last().is_some_and(|stretch| stretch.stamp == Stamp::MAX)
+    }
+
+    /// Shows subscribers all that has been added.
+    pub(super) fn seal(&mut self, stamp: Stamp) {
+        let open = self.tail.stretches.iter_mut().rev();
+        open.take_while(|stretch| stretch.stamp == Stamp::MAX).for_each(|open| open.stamp = stamp);
+        (self.end, self.limit) = (self.tail.end(), 0);
+    }
+
+    /// Starts a new tail, unless the present one is empty. It must be sealed.
+    pub(super) fn turn(&mut self) {
+        if self.tail.records.is_empty() {
+            return;
+        }
+        let mut next = mem::take(&mut self.spare);
+        next.start = self.tail.start + (1 << OFFSET_BITS);
+        let mut full = mem::replace(&mut self.tail, next);
+        // Only what a chunk holds counts towards the history's size, so it must not have much more room.
+        if full.records.len() < full.records.capacity() / 4 * 3 {
+            full.records.shrink_to_fit();
+        } else {
+            self.tail.records.reserve_exact(self.chunk_size);
+        }
+        full.stretches.shrink_to(2 * full.stretches.len());
+        self.cost += full.cost();
+        self.full.push_back(full);
+    }
+
+    pub(super) fn oldest(&self) -> Option<&Chunk> {
+        self.full.front()
+    }
+
+    /// The stamp of the tail's first message.
+    pub(super) fn tail_stamp(&self) -> Option<Stamp> {
+        self.tail.stretches.first().map(|stretch| stretch.stamp)
+    }
+
+    pub(super) fn pop(&mut self) -> Option<Chunk> {
+        self.full.pop_front().inspect(|chunk| self.cost -= chunk.cost())
+    }
+
+    /// Keeps the memory of a chunk that has left, for the next tail.
+    pub(super) fn recycle(&mut self, mut chunk: Chunk) {
+        chunk.records.clear();
+        chunk.stretches.clear();
+        chunk.large.clear();
+        self.spare = Chunk { large_bytes: 0, ..chunk };
+    }
+
+    pub(super) fn start(&self) -> Place {
+        self.full.front().unwrap_or(&self.tail).start
+    }
+
+    pub(super) fn end(&self) -> Place {
+        self.end
+    }
+
+    /// The first sealed records from a place on.
+    pub(super) fn span(&self, from: Place) -> Option<Span<'_>> {
+        if from >= self.end {
+            return None;
+        }
+        let from = from.max(self.start());
+        let chunk = self.chunk(from);
+        let span = chunk.span(from).or_else(|| {
+            let next = self.chunk(chunk.start + (1 << OFFSET_BITS));
+            next.span(next.start).filter(|span| span.place >= from)
+        });
+        span.filter(|span| span.place < self.end)
+    }
+
+    /// All sealed records from a place on.
+    pub(super) fn spans(&self, from: Place) -> impl Iterator<Item = Span<'_>> {
+        std::iter::successors(self.span(from), |span| self.span(span.end()))
+    }
+
+    /// The time and the value of the record at a place.
+    #[inline]
+    pub(super) fn at(&self, place: Place) -> (u64, Value<'_>) {
+        let span = self.chunk(place).span(place).expect("the index holds only places in the log");
+        let (_, _, value) = span.messages().next().expect("a span has a record");
+        (span.time, value)
+    }
+
+    /// The place of the first record that was sealed at `stamp` or later.
+    pub(super) fn place_at(&self, stamp: Stamp) -> Place {
+        let chunk = self.full.partition_point(|chunk| chunk.last_stamp() < stamp);
+        let chunk = self.full.get(chunk).unwrap_or(&self.tail);
+        let stretch = chunk.stretches.partition_point(|stretch| stretch.stamp < stamp);
+        let place = |stretch: &Stretch| chunk.start + u64::from(stretch.offset);
+        chunk.stretches.get(stretch).map_or(self.end, place).min(self.end)
+    }
+
+    #[inline]
+    fn chunk(&self, place: Place) -> &Chunk {
+        let index = (place - self.start()) >> OFFSET_BITS;
+        self.full.get(index as usize).unwrap_or(&self.tail)
+    }
+}
+
+impl Chunk {
+    pub(super) fn end(&self) -> Place {
+        self.start + self.records.len() as u64
+    }
+
+    pub(super) fn cost(&self) -> usize {
+        self.records.len() + size_of_val(&self.stretches[..]) + self.large_bytes
+    }
+
+    pub(super) fn last_stamp(&self) -> Stamp {
+        self.stretches.last().map_or(0, |stretch| stretch.stamp)
+    }
+
+    pub(super) fn large_sizes(&self) -> impl Iterator<Item = usize> {
+        self.large.iter().map(|(_, value)| value.len())
+    }
+
+    pub(super) fn spans(&self) -> impl Iterator<Item = Span<'_>> {
+        std::iter::successors(self.span(self.start), |span| self.span(span.end()))
+    }
+
+    #[inline]
+    fn span(&self, place: Place) -> Option<Span<'_>> {
+        let offset = (place < self.end()).then(|| (place - self.start) as usize)?;
+        let next = self.stretches.partition_point(|stretch| stretch.offset as usize <= offset);
+        let Stretch { time, stamp, .. } = self.stretches[next - 1];
+        let end = self.stretches.get(next).map_or(self.records.len(), |next| next.offset as usize);
+        Some(Span { place, time, stamp, records: &self.records[offset..end], chunk: self })
+    }
+
+    #[cold]
+    fn large_at(&self, place: Place) -> &Bytes {
+        let offset = (place - self.start) as u32;
+        &self.large[self.large.partition_point(|&(other, _)| other < offset)].1
+    }
+}
+
+impl<'a> Span<'a> {
+    pub(super) fn end(&self) -> Place {
+        self.place + self.records.len() as u64
+    }
+
+    /// The place, the topic and the value of each of its messages.
+    #[inline]
+    pub(super) fn messages(self) -> impl Iterator<Item = (Place, TopicId, Value<'a>)> {
+        let mut offset = 0;
+        std::iter::from_fn(move || {
+            let (topic, len) = record::peek(&self.records[offset..])?;
+            let place = self.place + offset as u64;
+            offset += record::HEADER;
+            if len == record::LARGE {
+                return Some((place, topic, Value::Large(self.chunk.large_at(place))));
+            }
+            offset += len;
+            Some((place, topic, Value::Small(&self.records[offset - len..offset])))
+        })
+    }
+}

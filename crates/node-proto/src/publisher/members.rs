@@ -1,0 +1,125 @@
+//! Who wants a node's topics by discovery's or the brokers' account, and is yet to connect for them.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use foldhash::{HashMap, HashSet};
+
+use super::log::Place;
+use super::topics::Topics;
+use crate::discovery::Record;
+use crate::topic::FilterMap;
+use crate::{NodeId, TopicFilter};
+
+/// In the mesh, a member that wants a topic has this long to connect for it.
+pub(crate) const CONNECTING: Duration = Duration::from_secs(3);
+
+#[derive(Debug, Default)]
+pub(super) struct Members {
+    records: HashMap<NodeId, Arc<Record>>,
+    wanted: FilterMap<HashSet<NodeId>>,
+    pub(super) expected: HashMap<NodeId, Expectation>,
+}
+
+/// A member has yet to send filters that its record has.
+#[derive(Debug, Clone, Copy)]
+pub(super) struct Expectation {
+    /// The version of those filters.
+    version: u64,
+    /// Its messages start no earlier than here.
+    pub(super) place: Place,
+    /// Until when they are held for it. Brokers let every member connect, so with them it is for good.
+    pub(super) held_until: Option<Instant>,
+}
+
+impl Members {
+    pub(super) fn has(&self, node: NodeId) -> bool {
+        self.records.contains_key(&node)
+    }
+
+    /// Takes a member's record. Returns whether it has a new filter for one of the `topics`.
+    pub(super) fn update(&mut self, node: NodeId, record: &Arc<Record>, topics: &Topics) -> bool {
+        let old = self.records.insert(node, Arc::clone(record)).unwrap_or_default();
+        if old.filters_version == record.filters_version {
+            return false;
+        }
+        let (added, removed) = differences(&record.subscribed, &old.subscribed);
+        removed.into_iter().for_each(|filter| self.withdraw(node, filter));
+        added.iter().for_each(|filter| _ = self.wanted.entry(filter).insert(node));
+        if self.expected.contains_key(&node) && !is_offered(&record.subscribed, topics) {
+            self.expected.remove(&node);
+        }
+        is_offered(added, topics)
+    }
+
+    pub(super) fn remove(&mut self, node: NodeId) {
+        let record = self.records.remove(&node).unwrap_or_default();
+        record.subscribed.iter().for_each(|filter| self.withdraw(node, filter));
+        self.expected.remove(&node);
+    }
+
+    /// The members whose records ask for a topic, some of them more than once.
+    pub(super) fn wanting<'a>(&'a self, topic: &'a str) -> impl Iterator<Item = NodeId> {
+        self.wanted.matching(topic).flatten().copied()
+    }
+
+    pub(super) fn wants(&self, node: NodeId, topic: &str) -> bool {
+        self.wanted.matching(topic).any(|nodes| nodes.contains(&node))
+    }
+
+    /// Expects a member for the messages from `place` on, unless it has `sent` the filters of its record.
+    pub(super) fn expect(
+        &mut self,
+        node: NodeId,
+        sent: Option<u64>,
+        place: Place,
+        held_until: Option<Instant>,
+    ) {
+        let Some(version) = self.records.get(&node).map(|record| record.filters_version) else {
+            return;
+        };
+        if sent.is_none_or(|sent| sent < version) {
+            let place = self.expected.get(&node).map_or(place, |earlier| earlier.place.min(place));
+            self.expected.insert(node, Expectation { version, place, held_until });
+        }
+    }
+
+    /// A member has sent this version of its filters.
+    pub(super) fn on_subscribe(&mut self, node: NodeId, version: u64) {
+        if self.expected.get(&node).is_some_and(|expected| expected.version <= version) {
+            self.expected.remove(&node);
+        }
+    }
+
+    /// Stops expecting those whose topics are no longer offered.
+    pub(super) fn review(&mut self, topics: &Topics) {
+        self.expected.retain(|node, _| is_offered(&self.records[node].subscribed, topics));
+    }
+
+    /// The earliest place of a topic that is held for a member.
+    pub(super) fn held_from(&self, topic: &str, now: Instant) -> Option<Place> {
+        let held =
+            self.expected.iter().filter(|(_, it)| it.held_until.is_none_or(|until| now < until));
+        held.filter(|&(&node, _)| self.wants(node, topic)).map(|(_, it)| it.place).min()
+    }
+
+    fn withdraw(&mut self, node: NodeId, filter: &TopicFilter) {
+        if self.wanted.get_mut(filter).is_some_and(|nodes| nodes.remove(&node) && nodes.is_empty())
+        {
+            self.wanted.remove(filter);
+        }
+    }
+}
+
+fn is_offered<'a>(filters: impl IntoIterator<Item = &'a TopicFilter>, topics: &Topics) -> bool {
+    filters.into_iter().any(|filter| topics.matching(filter).any(|id| topics[id].is_offered()))
+}
+
+/// The filters that only `new` has, and those that only `old` has.
+fn differences<'a>(
+    new: &'a [TopicFilter],
+    old: &'a [TopicFilter],
+) -> (Vec<&'a TopicFilter>, Vec<&'a TopicFilter>) {
+    let [new, old] = [new, old].map(HashSet::from_iter);
+    (new.difference(&old).copied().collect(), old.difference(&new).copied().collect())
+}

@@ -1,0 +1,569 @@
+//! A node as a publisher. Values, requests and the time go in, and batches come out.
+//!
+//! Each value is written once, to the `history`, and a subscriber has no queue of its own. While it keeps
+//! up, it is sent the log `in_order`. Once it is behind, its topics take turns in `by_topic`. A slow
+//! subscriber, one that reconnects and one that comes late are all that second case.
+
+mod audiences;
+mod by_topic;
+mod farewell;
+mod history;
+mod in_order;
+mod keeping;
+mod log;
+mod members;
+mod needs;
+mod notices;
+mod packer;
+mod peer;
+mod store;
+mod subscribers;
+mod subscribing;
+mod table;
+mod tally;
+mod topics;
+mod track;
+mod trail;
+mod unheard;
+mod uplink;
+mod window;
+
+use std::time::{Duration, Instant, SystemTime};
+
+use bytes::Bytes;
+use compact_str::CompactString;
+use fanwire_socket::compat::{check_limit, refusal};
+use fanwire_socket::{Error, Reason};
+
+use crate::discovery::{Change, Member, Offer};
+use crate::protocol::relay::Circuit;
+use crate::protocol::request::Request;
+use crate::protocol::{BATCH, ConnId, Urgency, record};
+use crate::spool::Value;
+use crate::status::NodeStatus;
+use crate::topic::check_name;
+use crate::wire::{TopicId, TopicKey};
+use crate::{Config, NodeEvent, NodeId, NodeStats, Policy, TopicOptions};
+pub use farewell::Farewells;
+pub(crate) use members::CONNECTING;
+use packer::Packer;
+pub use packer::Wire;
+use peer::Route;
+use store::Store;
+use subscribers::Subscribers;
+use tally::tallies;
+use uplink::Uplink;
+
+/// By this age, a node has met the others of its subnet and of its seeds, or those that started with it.
+const DISCOVERY: Duration = Duration::from_millis(300);
+/// Until then, a blocking history may grow to this size rather than drop what they would miss.
+const EARLY_HISTORY: usize = 32 << 20;
+/// By this age, it has met those that answer its first two beacons. Until it has or is this old, a full
+/// blocking history waits.
+const FIRST_ANSWERS: Duration = Duration::from_millis(60);
+/// A member's record is taken to be at most this much younger than its subscriptions.
+const NEWS: Duration = Duration::from_millis(500);
+/// The gateways of so many brokers are remembered for a topic.
+const MAX_CROWDS: usize = 256;
+
+/// The present moment, by the monotonic clock and by the calendar.
+#[derive(Debug, Clone, Copy)]
+pub struct Now {
+    /// It decides everything.
+    pub instant: Instant,
+    /// It is only written into messages.
+    pub time: SystemTime,
+}
+
+/// The publishing half of a node.
+///
+/// The moment given to any call must not be earlier than the last value was added.
+#[derive(Debug)]
+pub struct Publisher<W> {
+    store: Store,
+    subscribers: Subscribers,
+    out: Packer<W>,
+    config: Config,
+    born: Instant,
+    /// Until then, there may be members that are not known yet.
+    forming: Instant,
+    /// When the node last came back to a broker after having none.
+    renewed: Option<Instant>,
+    is_isolated: bool,
+    /// It changes with the offers.
+    offers_version: u64,
+    /// The bytes of large values since the last flush.
+    unflushed: usize,
+    is_closing: bool,
+    /// What was owed to the members that have died while the node was closing.
+    forsaken: u64,
+    /// When spools are next searched for messages that are too old.
+    next_expiry: Instant,
+    reported_stranded: u64,
+}
+
+/// What a publisher may still hope for.
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct Prospects {
+    /// Until then, there may be members that are not known yet.
+    pub(crate) forming: Instant,
+    /// When a broker last ended the node's isolation.
+    pub(crate) renewed: Option<Instant>,
+    /// The part of what is unconfirmed that will stay so.
+    pub(crate) forsaken: u64,
+}
+
+/// What is for a publisher, of all that its node hears.
+#[derive(Debug)]
+pub(crate) enum Input {
+    /// A node has said hello on a connection, and takes values of this size.
+    Hello(NodeId, ConnId, u32),
+    Request(NodeId, Request),
+    Disconnect(NodeId),
+    Member(Member),
+    /// A member has left, and may come back unless it has said goodbye.
+    Departure {
+        node: NodeId,
+        may_return: bool,
+    },
+    /// With the broker's largest value, and the time by which its other nodes have come.
+    BrokerUp(ConnId, usize, Instant),
+    BrokerDown(ConnId),
+    /// No broker is left to say who wants what is published from now on.
+    Isolated,
+    /// A broker has named all who want the first so many registrations.
+    Listed(u64),
+    Ask(ConnId, Circuit, Request),
+    /// A node's circuit through a broker has ended: that of this serial number, or any.
+    HangUp(ConnId, NodeId, Option<u64>),
+    Taken(ConnId, u64),
+    /// A gateway stands for so many plain subscribers of a topic.
+    Crowd(NodeId, String, u32),
+}
+
+impl Input {
+    /// What a publisher needs to know of some news of the cluster.
+    pub(crate) fn of(change: &Change) -> Option<Self> {
+        match change {
+            Change::Present(member) => Some(Self::Member(member.clone())),
+            &Change::Absent(node, ref reason) => {
+                Some(Self::Departure { node, may_return: *reason != Reason::Closed })
+            }
+            Change::Ends(..) | Change::Refused(..) => None,
+        }
+    }
+}
+
+impl<W: Wire> Publisher<W> {
+    /// A publisher with no topics. The node's [`Core`](crate::Core) must be born at the same moment.
+    pub fn new(id: NodeId, config: &Config, wire: W, now: Instant) -> Self {
+        let urgency =
+            if config.policy == Policy::Block { Urgency::Prompt } else { Urgency::Leisurely };
+        Self {
+            store: Store::new(config),
+            subscribers: Subscribers::new(config.uses_brokers),
+            out: Packer::new(wire, id, urgency, now),
+            config: config.clone(),
+            born: now,
+            forming: now + DISCOVERY,
+            renewed: None,
+            is_isolated: config.uses_brokers,
+            offers_version: 0,
+            unflushed: 0,
+            is_closing: false,
+            forsaken: 0,
+            next_expiry: now,
+            reported_stranded: 0,
+        }
+    }
+
+    /// Where its messages go.
+    pub fn wire(&mut self) -> &mut W {
+        &mut self.out.wire
+    }
+
+    /// Registering a topic again changes nothing, and with `options` must agree with the first time.
+    /// Subscribers are told at the next flush.
+    pub fn register(
+        &mut self,
+        name: &str,
+        options: Option<TopicOptions>,
+        now: Instant,
+    ) -> Result<TopicKey, Error> {
+        self.check_open()?;
+        check_name("a topic", name)?;
+        let Store { table, history, members, unheard, .. } = &mut self.store;
+        if let Some(id) = table.topics.id(name) {
+            if options.is_some_and(|options| options != table.options(id)) {
+                let allowed = "unregistered before it is registered with other options";
+                return Err(refusal("the topic", format_args!("{name:?} again"), allowed).into());
+            }
+            return Ok(table.topics[id].key);
+        }
+        let options = options.unwrap_or_default();
+        let new_group = options.group.as_deref().filter(|group| table.find_group(group).is_none());
+        if let Some(group) = new_group {
+            self.out.wire.open_group(group)?;
+        }
+        self.out.advance(self.born, now);
+        let added = table.topics.add(name, &options, self.out.clock);
+        let id = added
+            .inspect_err(|_| new_group.into_iter().for_each(|it| self.out.wire.close_group(it)))?;
+        history.reset(
+            id,
+            options.keep_last.max((self.config.policy == Policy::LatestPerTopic).into()),
+        );
+        if let Some(group) = &options.group {
+            table.join_group(id, group, self.config.max_message_bytes);
+        }
+        if self.config.uses_brokers {
+            unheard.add(table.topics[id].key, history);
+        }
+        table.open_for_all(id, history);
+        for node in Vec::from_iter(members.wanting(name)) {
+            self.expect(node, self.store.history.log.end());
+        }
+        self.offers_version += 1;
+        Ok(self.store.table.topics[id].key)
+    }
+
+    /// Ends a topic. Its subscribers still get what has been published.
+    pub fn unregister(&mut self, name: &str, now: Instant) -> Result<(), Error> {
+        self.check_open()?;
+        let id = self.store.table.topics.find(name)?;
+        self.flush(now);
+        let (store, out) = (&mut self.store, &mut self.out);
+        let (options, length) = (store.table.options(id), store.history.track(id).next);
+        if let Some(group) = store.table.leave_group(id) {
+            out.wire.close_group(&group);
+        }
+        store.serve_by_topic(Vec::from_iter(
+            store.table.topics[id].cursors.iter().map(|it| it.peer),
+        ));
+        keeping::withdraw(&store.table.topics[id], out);
+        store.table.topics.end(id, &options, (out.clock, store.history.log.end()), now);
+        store.history.stop_keeping(id);
+        store.table.end(id, length);
+        if length == 0 {
+            store.forget(id, out);
+        }
+        store.serve(out);
+        self.offers_version += 1;
+        Ok(())
+    }
+
+    /// The key of a registered topic.
+    pub fn key(&self, name: &str) -> Result<TopicKey, Error> {
+        self.store.table.topics.find(name).map(|id| self.store.table.topics[id].key)
+    }
+
+    /// The fast path: adds a small value beside the last one, and gives it that one's time. Otherwise it
+    /// returns false, and [`Self::append`] is due.
+    #[inline]
+    pub fn try_append(&mut self, name: &str, value: &[u8]) -> bool {
+        self.store
+            .table
+            .topics
+            .id(name)
+            .is_some_and(|id| self.store.history.log.try_push(id, value))
+    }
+
+    /// Like [`Self::try_append`], with no look-up by name.
+    #[inline]
+    pub fn try_append_to(&mut self, key: TopicKey, value: &[u8]) -> bool {
+        self.store.table.topics.is_registered(key)
+            && self.store.history.log.try_push(key.id(), value)
+    }
+
+    /// Adds a value, unless that has to wait for a subscriber. It goes out with the next flush, or before.
+    pub fn append(&mut self, name: &str, value: &[u8], now: Now) -> Result<bool, Error> {
+        self.check_open()?;
+        let id = self.store.table.topics.find(name)?;
+        check_limit("the value's size in bytes", value.len(), self.config.max_message_bytes)?;
+        self.out.advance(self.born, now.instant);
+        if !self.make_room(value.len()) {
+            return Ok(false);
+        }
+        if value.len() < record::LARGE {
+            self.push(id, Value::Small(value), now);
+        } else {
+            self.push(id, Value::Large(&Bytes::copy_from_slice(value)), now);
+        }
+        Ok(true)
+    }
+
+    /// Puts a gap of one message into a topic that keeps no values.
+    pub fn skip(&mut self, name: &str, now: Now) -> Result<(), Error> {
+        self.check_open()?;
+        let id = self.store.table.topics.find(name)?;
+        self.out.advance(self.born, now.instant);
+        self.make_room(0);
+        self.push(id, Value::Large(&Bytes::new()), now);
+        self.flush(now.instant);
+        Ok(())
+    }
+
+    /// Sends what has been published, as far as the subscribers have room.
+    pub fn flush(&mut self, now: Instant) {
+        self.out.advance(self.born, now);
+        self.store.seal(&mut self.out);
+        self.store.serve(&mut self.out);
+        self.unflushed = 0;
+    }
+
+    /// The bytes that have been flushed since the node started.
+    pub fn flushed(&self) -> u64 {
+        self.store.history.sealed_bytes - self.unflushed as u64
+    }
+
+    /// Whether messages wait for room on a group. Nothing tells when there is, so flush again soon.
+    pub fn waits_for_group(&self) -> bool {
+        self.store
+            .table
+            .groups
+            .iter()
+            .any(|&group| self.store.table.peers[group].backlog.topics > 0)
+    }
+
+    /// The nodes that are being sent a topic. A broker's gateway stands for its plain subscribers.
+    pub fn subscribers(&self, name: &str) -> Result<usize, Error> {
+        self.check_open()?;
+        let table = &self.store.table;
+        let topic = &table.topics[table.topics.find(name)?];
+        let crowds = topic.rare.as_ref().map_or(&[][..], |rare| &rare.crowds);
+        let size =
+            |node| crowds.iter().find(|(gateway, _)| Some(*gateway) == node).map_or(1, |it| it.1);
+        let peers = topic.cursors.iter().map(|cursor| &table.peers[cursor.peer]);
+        Ok(peers.filter(|peer| peer.is_connected_node()).map(|peer| size(peer.node) as usize).sum())
+    }
+
+    /// Flushes, and adds its counters to `stats`.
+    pub fn count(&mut self, stats: &mut NodeStats, now: Instant) {
+        self.flush(now);
+        let Store { history, table, members, unheard, .. } = &mut self.store;
+        let tallies = tallies(table, history, None);
+        (stats.published, stats.transmitted) = (history.published, self.out.transmitted);
+        let unconfirmed =
+            self.forsaken + tallies.iter().map(|tally| tally.unconfirmed).sum::<u64>();
+        stats.unconfirmed = unconfirmed.max(unheard.messages(history));
+        stats.stranded = unheard.stranded(history);
+        stats.overrun =
+            tallies.iter().fold(self.subscribers.lost, |sum, it| sum.saturating_add(it.lost));
+        stats.subscribers = self.subscribers.connected();
+        let away = table.peers.iter().filter(|(_, peer)| matches!(peer.route, Route::Away { .. }));
+        let away =
+            away.filter_map(|(_, peer)| peer.node).filter(|it| !members.expected.contains_key(it));
+        stats.unreached_subscribers = members.expected.len() + away.count();
+    }
+
+    /// Flushes, and adds its topics and the subscribers that do not keep up.
+    pub fn describe(&mut self, status: &mut NodeStatus, now: Instant) {
+        self.flush(now);
+        tally::describe(&self.store.table, &mut self.store.history, status);
+    }
+
+    /// Acts on what the node has heard, and serves the subscribers that now have room.
+    pub(crate) fn handle(&mut self, inputs: impl IntoIterator<Item = Input>, now: Instant) {
+        self.out.advance(self.born, now);
+        inputs.into_iter().for_each(|input| self.take(input));
+        self.store.serve(&mut self.out);
+    }
+
+    /// Drops what is too old, and does what else is due now and then. Returns when it is due again.
+    pub(crate) fn tick(&mut self, now: Instant) -> Instant {
+        self.flush(now);
+        self.expire(now);
+        let (store, out) = (&mut self.store, &mut self.out);
+        self.subscribers.drop_strangers(store, now);
+        let Store { table, members, unheard, history, .. } = store;
+        let is_awaited = |topic: &topics::Topic| {
+            unheard.first(topic.key).is_some() || members.held_from(&topic.name, now).is_some()
+        };
+        if table.topics.withdraw(now, is_awaited) {
+            members.review(&table.topics);
+            self.offers_version += 1;
+        }
+        notices::send_marks(table, out);
+        keeping::hand_over(&table.topics, history, self.is_closing, out);
+        out.finish();
+        let is_busy = self.config.uses_brokers || !table.groups.is_empty() || now < self.forming;
+        now + Duration::from_millis(if is_busy { 100 } else { 1000 })
+    }
+
+    /// The losses that have grown since the last call.
+    pub(crate) fn report_losses(&mut self) -> Vec<NodeEvent> {
+        let Store { history, table, unheard, .. } = &mut self.store;
+        let mut events = Vec::new();
+        for (index, tally) in (0..).zip(tallies(table, history, None)).filter(|(_, it)| it.lost > 0)
+        {
+            let (peer, lost) = (&mut table.peers[index], tally.lost);
+            if let Some(node) = peer.node.filter(|_| peer.announced < lost) {
+                peer.announced = lost;
+                events.push(NodeEvent::Overrun { node, lost });
+            }
+        }
+        let lost = unheard.stranded(history);
+        let has_grown = std::mem::replace(&mut self.reported_stranded, lost) < lost;
+        events.extend(has_grown.then_some(NodeEvent::Stranded { lost }));
+        events
+    }
+
+    pub(crate) fn offers_version(&self) -> u64 {
+        self.offers_version
+    }
+
+    /// The registered topics, the names of those that have just ended, and the number of registrations.
+    pub(crate) fn offers(&self) -> (Vec<Offer>, Vec<CompactString>, u64) {
+        let table = &self.store.table;
+        let (offers, ended) = table.topics.offers(|group| table.group_name(group));
+        (offers, ended, table.topics.registrations)
+    }
+
+    /// Takes no more values, and asks for acknowledgements without delay from now on.
+    pub fn begin_close(&mut self, now: Instant) {
+        (self.is_closing, self.out.urgency) = (true, Urgency::Prompt);
+        self.tick(now);
+        self.store.table.peers.iter().for_each(|(_, peer)| self.out.put_empty(&peer.route));
+        self.out.finish();
+    }
+
+    pub(crate) fn prospects(&self) -> Prospects {
+        Prospects { forming: self.forming, renewed: self.renewed, forsaken: self.forsaken }
+    }
+
+    pub(crate) fn say_farewell(&mut self) -> Farewells {
+        keeping::hand_over(&self.store.table.topics, &mut self.store.history, true, &mut self.out);
+        farewell::say(&mut self.store, &mut self.out)
+    }
+
+    fn check_open(&self) -> Result<(), Error> {
+        if self.is_closing { Err(Error::Closed) } else { Ok(()) }
+    }
+
+    fn push(&mut self, id: TopicId, value: Value<'_>, now: Now) {
+        let time = now.time.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default();
+        self.store.push(id, value, time.as_nanos() as u64, &mut self.out);
+        if let Value::Large(bytes) = value {
+            self.unflushed += bytes.len();
+            if self.unflushed >= BATCH {
+                self.flush(now.instant);
+            }
+        }
+    }
+
+    fn make_room(&mut self, len: usize) -> bool {
+        let (now, blocks) = (self.out.now, self.config.policy == Policy::Block);
+        if !self.store.history.log.fits(len) {
+            self.flush(now);
+            self.store.history.log.turn();
+        }
+        let size = self.store.history.size();
+        let limit = if blocks && now < self.forming { size.max(EARLY_HISTORY) } else { size };
+        let is_alone = || now < self.born + FIRST_ANSWERS && self.subscribers.connected() == 0;
+        while self.store.history.is_over(limit, len) && self.store.history.log.oldest().is_some() {
+            if (blocks && is_alone()) || !self.store.evict(0, now) {
+                return false;
+            }
+        }
+        while let Some(id) = self.store.table.topics.surplus() {
+            if !self.store.forget(id, &mut self.out) {
+                return false;
+            }
+        }
+        !blocks || self.out.wire.plain_has_room()
+    }
+
+    fn expire(&mut self, now: Instant) {
+        let ago = |time: Duration| self.out.clock.saturating_sub(time.as_nanos() as u64);
+        let (time, store) = (self.config.history_time, &mut self.store);
+        if store.history.log.tail_stamp().is_some_and(|first| first < ago(time / 8)) {
+            store.history.log.turn();
+        }
+        let is_old = |store: &Store| {
+            store.history.log.oldest().is_some_and(|it| it.last_stamp() < ago(time))
+        };
+        while is_old(store) && store.evict(ago(time), now) {}
+        if now >= self.next_expiry && store.history.has_spools() {
+            self.next_expiry = now + time / 8;
+            store.review(ago(time), now);
+        }
+    }
+
+    /// Holds the messages from `place` on for a member, unless it has sent the filters of its record.
+    fn expect(&mut self, node: NodeId, place: log::Place) {
+        let peer = self.subscribers.peer(node).map(|index| &self.store.table.peers[index]);
+        let sent = peer.filter(|peer| peer.is_connected_node()).map(|peer| peer.version);
+        self.store.members.expect(node, sent, place, self.subscribers.patience(self.out.now));
+    }
+
+    fn take(&mut self, input: Input) {
+        let (store, out, subscribers) = (&mut self.store, &mut self.out, &mut self.subscribers);
+        match input {
+            Input::Hello(node, conn, largest) => subscribers.greet(node, conn, largest, store, out),
+            Input::Request(node, request) => subscribers.on_request(node, request, store, out),
+            Input::Disconnect(node) => subscribers.disconnect(node, store, out),
+            Input::Ask(broker, circuit, request) => {
+                subscribers.on_ask((broker, circuit), request, store, out)
+            }
+            Input::HangUp(broker, node, serial) => {
+                subscribers.on_hang_up((broker, node, serial), store, out)
+            }
+            Input::Member(Member { id, record, .. }) => {
+                store.seal(out);
+                let wants_more = store.members.update(id, &record, &store.table.topics);
+                subscribers.drop_if_uninterested(id, store);
+                // While nothing was known of the others, any of them may have subscribed long ago.
+                let was_blind = out.now < self.forming || !store.unheard.is_empty();
+                let since =
+                    if was_blind { 0 } else { out.clock.saturating_sub(NEWS.as_nanos() as u64) };
+                if wants_more {
+                    self.expect(
+                        id,
+                        if since == 0 { 0 } else { self.store.history.log.place_at(since) },
+                    );
+                }
+            }
+            Input::Departure { node, may_return } => {
+                let missed_for = may_return.then_some(self.config.history_time);
+                let unconfirmed = subscribers.on_departure(node, missed_for, store, out);
+                // What a member misses by leaving of its own accord is not owed to it.
+                self.forsaken += if may_return && self.is_closing { unconfirmed } else { 0 };
+            }
+            Input::BrokerUp(broker, largest, settles) => {
+                out.uplinks.insert(broker, Uplink::new(largest.max(BATCH)));
+                self.forming = self.forming.max(settles);
+            }
+            Input::BrokerDown(broker) => {
+                subscribers.on_broker_lost(broker, store, out);
+                out.uplinks.remove(&broker);
+            }
+            Input::Isolated => {
+                store.seal(out);
+                store
+                    .table
+                    .topics
+                    .iter()
+                    .for_each(|topic| store.unheard.add(topic.key, &store.history));
+                self.is_isolated = true;
+            }
+            Input::Listed(registrations) => {
+                for key in store.unheard.vouch(registrations, &store.history) {
+                    store.table.topics[key.id()].renew_offer(out.now);
+                }
+                if std::mem::take(&mut self.is_isolated) {
+                    self.renewed = Some(out.now);
+                }
+            }
+            Input::Taken(broker, bytes) => {
+                _ = out.uplinks.entry(broker).and_modify(|it| it.on_taken(bytes))
+            }
+            Input::Crowd(gateway, name, count) => {
+                let Some(id) = store.table.topics.id(&name) else { return };
+                let crowds = &mut store.table.topics[id].rare.get_or_insert_default().crowds;
+                crowds.retain(|&(other, _)| other != gateway);
+                crowds.insert(0, (gateway, count));
+                crowds.truncate(MAX_CROWDS);
+            }
+        }
+    }
+}

@@ -1,0 +1,115 @@
+//! What subscribers still need of the history. A blocking history drops none of that, and any other drops
+//! it last.
+
+use std::time::Instant;
+
+use super::log::{Log, Place};
+use super::members::Members;
+use super::peer::{Pace, Peer, Route};
+use super::table::Table;
+use super::topics::{Cursor, Stage, Topic};
+use super::track::Need;
+use super::unheard::Unheard;
+use crate::wire::TopicId;
+
+#[derive(Debug, Clone, Copy)]
+pub(super) struct Needs<'a> {
+    pub(super) table: &'a Table,
+    pub(super) members: &'a Members,
+    pub(super) unheard: &'a Unheard,
+    pub(super) now: Instant,
+}
+
+impl Needs<'_> {
+    /// Whether anything before a place may be needed. This is quick, and looks at no topic.
+    pub(super) fn any_before(&self, end: Place) -> bool {
+        let may_need = |peer: &Peer| {
+            peer.backlog.topics > 0
+                || !peer.groups.is_empty()
+                || peer.window.unconfirmed().earliest.min(unsent(peer)) < end
+        };
+        !self.unheard.is_empty()
+            || self.members.expected.values().any(|expected| expected.place < end)
+            || self.table.peers.iter().any(|(_, peer)| self.is_waited_for(peer) && may_need(peer))
+    }
+
+    /// What a blocking history has to keep of a topic.
+    pub(super) fn of(&self, id: TopicId) -> Need {
+        let Some(topic) = self.table.topics.get(id) else { return Need::NONE };
+        let mut need = Need {
+            sequence: self.unheard.first(topic.key).unwrap_or(u64::MAX),
+            place: self.members.held_from(&topic.name, self.now).unwrap_or(Place::MAX),
+        };
+        for cursor in
+            topic.cursors.iter().filter(|it| self.is_waited_for(&self.table.peers[it.peer]))
+        {
+            let Need { sequence, place } = need_of(self.table, topic, cursor);
+            need = Need { sequence: need.sequence.min(sequence), place: need.place.min(place) };
+        }
+        need
+    }
+
+    /// Tells for each topic whether somebody is far behind on it, or is expected for it.
+    pub(super) fn owed(&self, log: &Log) -> impl Fn(TopicId) -> bool + use<'_> {
+        let middle = log.start().midpoint(log.end());
+        let mut is_behind = vec![false; self.table.peers.bound()];
+        for (index, peer) in self.table.peers.iter().filter(|(_, peer)| peer.node.is_some()) {
+            is_behind[index as usize] =
+                peer.pace != Pace::Live || peer.window.unconfirmed().earliest < middle;
+        }
+        move |id| {
+            self.table.topics.get(id).is_some_and(|topic| {
+                topic.cursors.iter().any(|cursor| is_behind[cursor.peer as usize])
+                    || topic.rare.as_ref().is_some_and(|rare| rare.missed_until > Some(self.now))
+                    || self.members.held_from(&topic.name, self.now).is_some()
+            })
+        }
+    }
+
+    fn is_waited_for(&self, peer: &Peer) -> bool {
+        match peer.route {
+            Route::Direct(_) | Route::Relayed(_) => true,
+            Route::Away { held_until } => held_until.is_none_or(|until| self.now < until),
+            // A group is waited for only on behalf of those who listen to it.
+            Route::Group(_) => false,
+        }
+    }
+}
+
+/// What one subscriber has not confirmed of a topic, and perhaps a little before that.
+pub(super) fn need_of(table: &Table, topic: &Topic, cursor: &Cursor) -> Need {
+    let peer = &table.peers[cursor.peer];
+    let mut need = Need { sequence: u64::MAX, place: peer.window.unconfirmed().earliest };
+    match cursor.stage {
+        Stage::Current => need.place = need.place.min(unsent(peer)),
+        Stage::Behind | Stage::Recalled => need.sequence = cursor.next,
+        Stage::OnGroup | Stage::Ended => {}
+    }
+    if cursor.until < u64::MAX {
+        let on_group = need_on_group(table, topic, peer);
+        need = Need {
+            sequence: need.sequence.min(on_group.sequence),
+            place: need.place.min(on_group.place),
+        };
+    }
+    need
+}
+
+/// What a topic's group has not sent, or a subscriber has not confirmed of it.
+pub(super) fn need_on_group(table: &Table, topic: &Topic, subscriber: &Peer) -> Need {
+    let Some((index, group)) =
+        topic.group.and_then(|index| Some((index, table.peers[index].group()?)))
+    else {
+        return Need::NONE;
+    };
+    let behind = topic.cursor(index).filter(|cursor| cursor.stage == Stage::Behind);
+    Need {
+        sequence: behind.map_or(u64::MAX, |cursor| cursor.next),
+        place: group.earliest_from(subscriber.confirmed_on(group.number)),
+    }
+}
+
+/// Where the messages start that a peer is still to get in order.
+pub(super) fn unsent(peer: &Peer) -> Place {
+    if let Pace::InOrder(place) = peer.pace { place } else { Place::MAX }
+}

@@ -1,0 +1,281 @@
+//! Gathering items into batches, or into shares for the brokers.
+
+use std::collections::BTreeMap;
+use std::time::Instant;
+
+use fanwire_socket::{Endpoint, Error};
+
+use super::log::Stamp;
+use super::peer::{Peer, PeerIndex, Route, Seat};
+use super::table::Peers;
+use super::uplink::Uplink;
+use super::window::Load;
+use crate::NodeId;
+use crate::protocol::relay::Message;
+use crate::protocol::{
+    BATCH, Batch, ConnId, GroupPlace, Head, MAX_WINDOW, Urgency, seal, set_head,
+};
+
+/// A batch on a group is sent once it is this long, since all of it is lost with any one packet.
+const GROUP_BATCH: usize = 48 * 1024;
+/// Items of this size are worth a batch of their own, which saves copying them.
+const WORTH_A_BATCH: usize = 16 * 1024;
+/// Peers that are behind are served only while less than this is on its way to their broker. The rest of
+/// the link is for those that keep up.
+pub(super) const SPARE: usize = MAX_WINDOW as usize / 2;
+
+/// Where a publisher's messages go. Nothing here waits.
+pub trait Wire {
+    /// Sends whole frames to a subscriber or a broker. None is dropped while the connection lasts.
+    fn send(&mut self, conn: ConnId, frames: &[u8]);
+
+    /// Gets ready to send to a multicast group.
+    fn open_group(&mut self, group: &Endpoint) -> Result<(), Error>;
+
+    /// The group is no longer used.
+    fn close_group(&mut self, group: &Endpoint);
+
+    /// Sends one frame to a group.
+    fn send_to_group(&mut self, group: &Endpoint, frame: &[u8]);
+
+    /// Whether a group's queue can take another frame.
+    fn group_has_room(&self, group: &Endpoint) -> bool;
+
+    /// Whether there are plain subscribers, which are no nodes.
+    fn has_plain(&self) -> bool {
+        false
+    }
+
+    /// Whether the queues of the plain subscribers can take more.
+    fn plain_has_room(&self) -> bool {
+        true
+    }
+
+    /// Gives each topic and value to the plain subscribers that want it. Returns how many were wanted.
+    fn send_plain<'a>(&mut self, _messages: impl Iterator<Item = (&'a str, &'a [u8])>) -> u64 {
+        0
+    }
+}
+
+#[derive(Debug)]
+pub(super) struct Packer<W> {
+    pub(super) wire: W,
+    pub(super) publisher: NodeId,
+    /// Every batch is at least this urgent.
+    pub(super) urgency: Urgency,
+    /// The present moment, and the publisher's clock at it.
+    pub(super) now: Instant,
+    pub(super) clock: Stamp,
+    /// The messages that have been sent, once for each peer.
+    pub(super) transmitted: u64,
+    pub(super) uplinks: BTreeMap<ConnId, Uplink>,
+    /// The batch that is being written, where it goes, and how urgent it is.
+    frame: Vec<u8>,
+    to: Option<(Target, Urgency)>,
+    seats: Vec<(ConnId, u32, Urgency)>,
+    numbers: Vec<u32>,
+}
+
+#[derive(Debug)]
+enum Target {
+    Conn(ConnId),
+    Group(u32, Endpoint),
+}
+
+impl<W: Wire> Packer<W> {
+    pub(super) fn new(wire: W, publisher: NodeId, urgency: Urgency, now: Instant) -> Self {
+        let (uplinks, frame, seats, numbers) = Default::default();
+        Self {
+            wire,
+            publisher,
+            urgency,
+            now,
+            clock: 0,
+            transmitted: 0,
+            uplinks,
+            frame,
+            to: None,
+            seats,
+            numbers,
+        }
+    }
+
+    /// Sets the present moment for a publisher that was `born` then. The clock never shows the same twice,
+    /// so what is sealed after a batch is later than that batch.
+    pub(super) fn advance(&mut self, born: Instant, now: Instant) {
+        self.now = self.now.max(now);
+        self.clock = (self.clock + 1).max((self.now - born).as_nanos() as u64);
+    }
+
+    /// The bytes that a peer can be sent now, if at most `limit` may be on their way to its broker.
+    pub(super) fn room(&self, peer: &Peer, limit: usize) -> usize {
+        match &peer.route {
+            Route::Direct(_) => peer.window.room(),
+            Route::Relayed(seat) => {
+                peer.window.room().min(limit.saturating_sub(self.backlog(seat.broker)))
+            }
+            Route::Group(group) => {
+                let has_room =
+                    self.is_writing_to(group.number) || self.wire.group_has_room(&group.endpoint);
+                if has_room { GROUP_BATCH } else { 0 }
+            }
+            Route::Away { .. } => 0,
+        }
+    }
+
+    pub(super) fn backlog(&self, broker: ConnId) -> usize {
+        self.uplinks.get(&broker).map_or(usize::MAX, Uplink::backlog)
+    }
+
+    /// Sends whole items to some peers. They cross the link to each broker once.
+    pub(super) fn put(&mut self, peers: &mut Peers, to: &[PeerIndex], items: &[u8], load: Load) {
+        self.transmitted += load.messages * to.len() as u64;
+        for &index in to {
+            let peer = &mut peers[index];
+            match &mut peer.route {
+                &mut Route::Direct(conn) => {
+                    let urgency = peer.window.on_send(items.len(), load, self.now);
+                    self.put_direct(conn, items, urgency);
+                }
+                &mut Route::Relayed(Seat { broker, number, .. }) => {
+                    self.seats.push((
+                        broker,
+                        number,
+                        peer.window.on_send(items.len(), load, self.now),
+                    ));
+                }
+                Route::Group(group) => {
+                    if !self.is_writing_to(group.number) {
+                        let target = Target::Group(group.number, group.endpoint.clone());
+                        self.begin(target, Some((group.number, group.batches)));
+                        group.batches += 1;
+                    }
+                    group.on_send(load.earliest);
+                    self.frame.extend_from_slice(items);
+                    if self.frame.len() >= GROUP_BATCH {
+                        self.finish_batch();
+                    }
+                }
+                Route::Away { .. } => {}
+            }
+        }
+        self.share(items);
+    }
+
+    /// Starts a batch in the empty buffer `frame`, for [`Self::put_batch`]. Returns where its items start.
+    pub(super) fn begin_batch(&self, frame: &mut Vec<u8>) -> usize {
+        Batch { publisher: self.publisher, head: Head::default(), group: None, items: &[] }
+            .put(frame);
+        frame.len()
+    }
+
+    /// Like [`Self::put`], for items from `start` on in a frame. A long one goes from where it is.
+    pub(super) fn put_batch(
+        &mut self,
+        peers: &mut Peers,
+        to: &[PeerIndex],
+        (frame, start): (&mut [u8], usize),
+        load: Load,
+    ) {
+        let len = frame.len() - start;
+        if let ([index], WORTH_A_BATCH..) = (to, len)
+            && let Route::Direct(conn) = peers[*index].route
+        {
+            self.finish_batch();
+            let urgency = peers[*index].window.on_send(len, load, self.now);
+            seal(frame);
+            set_head(frame, self.head(urgency));
+            self.transmitted += load.messages;
+            return self.wire.send(conn, frame);
+        }
+        self.put(peers, to, &frame[start..], load);
+    }
+
+    /// Sends a batch with no items, which tells the clock and asks for an acknowledgement.
+    pub(super) fn put_empty(&mut self, route: &Route) {
+        match *route {
+            Route::Direct(conn) => self.put_direct(conn, &[], Urgency::Leisurely),
+            Route::Relayed(seat) => self.seats.push((seat.broker, seat.number, Urgency::Leisurely)),
+            Route::Group(_) | Route::Away { .. } => {}
+        }
+        self.share(&[]);
+    }
+
+    pub(super) fn say(&mut self, broker: ConnId, message: Message<'_>) {
+        if let Some(uplink) = self.uplinks.get_mut(&broker) {
+            make_room(broker, uplink, 0, &mut self.wire);
+            uplink.say(message);
+        }
+    }
+
+    /// Sends all that has gathered.
+    pub(super) fn finish(&mut self) {
+        self.finish_batch();
+        for (&broker, uplink) in &mut self.uplinks {
+            make_room(broker, uplink, BATCH, &mut self.wire);
+        }
+    }
+
+    fn head(&self, urgency: Urgency) -> Head {
+        Head { urgency: urgency.max(self.urgency), clock: self.clock }
+    }
+
+    fn is_writing_to(&self, group: u32) -> bool {
+        matches!(self.to, Some((Target::Group(open, _), _)) if open == group)
+    }
+
+    fn put_direct(&mut self, conn: ConnId, items: &[u8], urgency: Urgency) {
+        let goes_on = matches!(self.to, Some((Target::Conn(open), _)) if open == conn);
+        if !goes_on || self.frame.len() + items.len() > BATCH {
+            self.begin(Target::Conn(conn), None);
+        }
+        self.frame.extend_from_slice(items);
+        if let Some((_, most)) = &mut self.to {
+            *most = urgency.max(*most);
+        }
+    }
+
+    /// Gives the items to the seats that have been noted.
+    fn share(&mut self, items: &[u8]) {
+        self.seats.sort_unstable();
+        for seats in self.seats.chunk_by(|a, b| a.0 == b.0) {
+            let urgency = seats.iter().map(|&(.., urgency)| urgency).max().unwrap_or_default();
+            let (broker, head) = (seats[0].0, self.head(urgency));
+            let Some(uplink) = self.uplinks.get_mut(&broker) else { continue };
+            self.numbers.clear();
+            self.numbers.extend(seats.iter().map(|&(_, number, _)| number));
+            make_room(broker, uplink, items.len(), &mut self.wire);
+            uplink.share(&self.numbers, items, head);
+        }
+        self.seats.clear();
+    }
+
+    fn begin(&mut self, target: Target, group: Option<GroupPlace>) {
+        self.finish_batch();
+        Batch { publisher: self.publisher, head: Head::default(), group, items: &[] }
+            .put(&mut self.frame);
+        self.to = Some((target, Urgency::Leisurely));
+    }
+
+    fn finish_batch(&mut self) {
+        let Some((target, urgency)) = self.to.take() else { return };
+        let head = self.head(urgency);
+        seal(&mut self.frame);
+        set_head(&mut self.frame, head);
+        match target {
+            Target::Conn(conn) => self.wire.send(conn, &self.frame),
+            Target::Group(_, endpoint) => self.wire.send_to_group(&endpoint, &self.frame),
+        }
+        self.frame.clear();
+    }
+}
+
+/// Sends what an uplink has gathered, unless `len` more bytes fit beside it.
+fn make_room(broker: ConnId, uplink: &mut Uplink, len: usize, wire: &mut impl Wire) {
+    if !uplink.out.is_empty() && uplink.is_full(len) {
+        uplink.end_share();
+        wire.send(broker, &uplink.out);
+        uplink.out.clear();
+        uplink.out.shrink_to(4 * BATCH);
+    }
+}

@@ -1,0 +1,226 @@
+//! A subscribing node or a multicast group, as its publisher serves it.
+
+use std::collections::{BTreeMap, VecDeque};
+use std::time::Instant;
+
+use bytes::Bytes;
+use compact_str::CompactString;
+use fanwire_socket::Endpoint;
+use foldhash::HashMap;
+use smallvec::SmallVec;
+
+use super::log::{Place, Stamp};
+use super::window::Window;
+use crate::NodeId;
+use crate::delivery::Loss;
+use crate::fair_share::RoundRobin;
+use crate::protocol::ConnId;
+use crate::topic::FilterMap;
+use crate::wire::{TopicId, TopicKey};
+
+pub(super) type PeerIndex = u32;
+
+/// So many batches of a group are told apart while they are unconfirmed.
+const MAX_GROUP_FLIGHTS: usize = 4096;
+
+#[derive(Debug)]
+pub(super) struct Peer {
+    /// A group has none.
+    pub(super) node: Option<NodeId>,
+    pub(super) route: Route,
+    pub(super) pace: Pace,
+    pub(super) window: Window,
+    pub(super) filters: FilterMap<Wish>,
+    /// The version of those filters.
+    pub(super) version: u64,
+    /// The largest value that it takes.
+    pub(super) largest: usize,
+    pub(super) notices: Notices,
+    pub(super) backlog: Backlog,
+    /// The topics whose ends are on their way, each after the bytes that have to arrive for that.
+    pub(super) ending: VecDeque<(u64, TopicKey)>,
+    /// The groups that bring some of its topics.
+    pub(super) groups: SmallVec<[Listening; 1]>,
+    /// The messages that it has been told are lost, and its whole loss at the last event about that.
+    pub(super) skipped: u64,
+    pub(super) announced: u64,
+}
+
+/// How items reach a peer.
+#[derive(Debug)]
+pub(super) enum Route {
+    Direct(ConnId),
+    Relayed(Seat),
+    Group(Box<Group>),
+    /// Its connection has ended. A blocking history keeps what it lacks, for a time or for good.
+    Away {
+        held_until: Option<Instant>,
+    },
+}
+
+/// Where a subscriber's circuit is.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) struct Seat {
+    pub(super) broker: ConnId,
+    pub(super) number: u32,
+    pub(super) serial: u64,
+}
+
+/// How far a peer is served, and in which order.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) enum Pace {
+    /// It has been sent everything, and gets new messages as they are sealed.
+    Live,
+    /// It has been sent all before this place, and gets the rest in the order of publishing.
+    InOrder(Place),
+    /// What it lacks before this place is noted for each topic, and the topics take turns.
+    ByTopic(Place),
+}
+
+/// When a filter was added.
+#[derive(Debug, Clone, Copy)]
+pub(super) struct Wish {
+    pub(super) version: u64,
+    pub(super) since: Stamp,
+}
+
+/// What a peer has to be told before it is sent any more messages.
+#[derive(Debug, Default)]
+pub(super) struct Notices {
+    pub(super) opens: BTreeMap<TopicKey, Opening>,
+    /// Whether it is to be told that all its topics are open.
+    pub(super) sync: bool,
+    /// The topics that the publisher has forgotten, with their lengths if those are known.
+    pub(super) ends: VecDeque<(TopicKey, Option<u64>)>,
+    /// The loss on topics that were forgotten before they could be opened.
+    pub(super) loss: Loss,
+    pub(super) recalls: Vec<TopicKey>,
+}
+
+#[derive(Debug, Clone, Copy, Default)]
+pub(super) struct Opening {
+    pub(super) start: u64,
+    pub(super) kept: u64,
+    pub(super) is_late: bool,
+}
+
+/// The topics on which a peer is behind.
+#[derive(Debug, Default)]
+pub(super) struct Backlog {
+    /// Their number.
+    pub(super) topics: usize,
+    /// It may also name topics that are no longer behind.
+    pub(super) turns: RoundRobin<TopicKey>,
+    /// The large values that it has been sent a part of. They are finished even if they leave the history.
+    pub(super) unfinished: HashMap<TopicId, Unfinished>,
+    pub(super) unfinished_bytes: usize,
+    /// The ended registrations of each name, oldest first. Each has to be sent before the next.
+    pub(super) namesakes: HashMap<CompactString, VecDeque<TopicKey>>,
+}
+
+#[derive(Debug, Clone)]
+pub(super) struct Unfinished {
+    pub(super) place: Place,
+    pub(super) time: u64,
+    pub(super) value: Bytes,
+}
+
+#[derive(Debug)]
+pub(super) struct Group {
+    pub(super) endpoint: Endpoint,
+    /// No other group of this publisher has had the same.
+    pub(super) number: u32,
+    /// The registered topics that are on it.
+    pub(super) topics: usize,
+    pub(super) batches: u64,
+    /// Batches, each with the earliest place in it or in any later one.
+    flights: VecDeque<(u64, Place)>,
+}
+
+/// A subscriber's progress on a group.
+#[derive(Debug, Clone, Copy)]
+pub(super) struct Listening {
+    pub(super) group: u32,
+    /// It has dealt with the batches before this, and has been told of those before that.
+    pub(super) confirmed: u64,
+    pub(super) marked: u64,
+}
+
+impl Peer {
+    pub(super) fn new(node: Option<NodeId>, route: Route, largest: usize, place: Place) -> Self {
+        Self {
+            node,
+            route,
+            pace: Pace::ByTopic(place),
+            window: Window::new(),
+            filters: FilterMap::default(),
+            version: 0,
+            largest,
+            notices: Notices::default(),
+            backlog: Backlog::default(),
+            ending: VecDeque::new(),
+            groups: SmallVec::new(),
+            skipped: 0,
+            announced: 0,
+        }
+    }
+
+    pub(super) fn is_connected_node(&self) -> bool {
+        matches!(self.route, Route::Direct(_) | Route::Relayed(_))
+    }
+
+    pub(super) fn broker(&self) -> Option<ConnId> {
+        if let Route::Relayed(seat) = self.route { Some(seat.broker) } else { None }
+    }
+
+    pub(super) fn group(&self) -> Option<&Group> {
+        if let Route::Group(group) = &self.route { Some(group) } else { None }
+    }
+
+    /// The first batch of a group that it has not confirmed.
+    pub(super) fn confirmed_on(&self, group: u32) -> u64 {
+        self.groups.iter().find(|it| it.group == group).map_or(0, |it| it.confirmed)
+    }
+}
+
+impl Notices {
+    pub(super) fn is_empty(&self) -> bool {
+        !self.sync && self.ends.is_empty() && self.loss.is_none() && self.recalls.is_empty()
+    }
+}
+
+impl Backlog {
+    pub(super) fn begin_value(&mut self, topic: TopicId, unfinished: Unfinished) {
+        self.unfinished_bytes += unfinished.value.len();
+        self.unfinished.insert(topic, unfinished);
+    }
+
+    pub(super) fn end_value(&mut self, topic: TopicId) {
+        self.unfinished_bytes -= self.unfinished.remove(&topic).map_or(0, |it| it.value.len());
+    }
+}
+
+impl Group {
+    pub(super) fn new(endpoint: Endpoint, number: u32) -> Self {
+        Self { endpoint, number, topics: 0, batches: 0, flights: VecDeque::new() }
+    }
+
+    /// The batch that is being written gets a message from this place.
+    pub(super) fn on_send(&mut self, place: Place) {
+        while self.flights.pop_back_if(|(_, earliest)| *earliest >= place).is_some() {}
+        let batch = self.batches - 1;
+        if self.flights.back().is_none_or(|&(last, _)| last < batch) {
+            self.flights.push_back((batch, place));
+        }
+        if self.flights.len() > MAX_GROUP_FLIGHTS {
+            self.flights[1].1 = self.flights[0].1;
+            self.flights.pop_front();
+        }
+    }
+
+    /// The earliest place in the batches from this one on.
+    pub(super) fn earliest_from(&self, batch: u64) -> Place {
+        let first = self.flights.partition_point(|&(other, _)| other < batch);
+        self.flights.get(first).map_or(Place::MAX, |&(_, place)| place)
+    }
+}

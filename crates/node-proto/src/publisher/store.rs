@@ -1,0 +1,181 @@
+//! A publisher's history together with its subscription table: adding values, making room for them, and
+//! sending them on.
+
+use std::time::{Duration, Instant};
+
+use super::by_topic::{ByTopic, note_backlogs};
+use super::history::{History, Needed};
+use super::in_order::InOrder;
+use super::log::Stamp;
+use super::members::Members;
+use super::needs::{Needs, unsent};
+use super::notices;
+use super::packer::{Packer, Wire};
+use super::peer::{Pace, PeerIndex};
+use super::table::Table;
+use super::track::Need;
+use super::unheard::Unheard;
+use crate::spool::Value;
+use crate::wire::TopicId;
+use crate::{Config, Policy};
+
+/// A peer that has had to wait this long for a message is served by topic, unless the publisher blocks.
+const IN_ORDER_FOR: Duration = Duration::from_millis(10);
+
+#[derive(Debug)]
+pub(super) struct Store {
+    pub(super) history: History,
+    pub(super) table: Table,
+    pub(super) members: Members,
+    pub(super) unheard: Unheard,
+    in_order: InOrder,
+    by_topic: ByTopic,
+    blocks: bool,
+}
+
+impl Store {
+    pub(super) fn new(config: &Config) -> Self {
+        let blocks = config.policy == Policy::Block;
+        Self {
+            history: History::new(config.history_bytes, blocks),
+            table: Table::new(),
+            members: Members::default(),
+            unheard: Unheard::default(),
+            in_order: InOrder::default(),
+            by_topic: ByTopic::new(config.policy == Policy::LatestPerTopic),
+            blocks,
+        }
+    }
+
+    /// Adds a value. A small one opens a stretch, and a large one is sealed at once.
+    pub(super) fn push(
+        &mut self,
+        id: TopicId,
+        value: Value<'_>,
+        time: u64,
+        out: &mut Packer<impl Wire>,
+    ) {
+        if let Value::Small(_) = value {
+            return self.history.push(id, value, time);
+        }
+        self.seal(out);
+        let Table { audiences, peers, .. } = &mut self.table;
+        audiences.members(audiences.of(id)).iter().for_each(|&index| peers.serve_by_topic(index));
+        self.history.push(id, value, time);
+        self.seal(out);
+    }
+
+    /// Shows the peers what has been published, and gives it to those that keep up. This is due before
+    /// anything changes in the table.
+    pub(super) fn seal(&mut self, out: &mut Packer<impl Wire>) {
+        if !self.history.log.has_unsealed() {
+            return;
+        }
+        let from = self.history.log.end();
+        self.history.seal(out.clock);
+        self.in_order.serve_live(&self.history.log, &mut self.table, out);
+        note_backlogs(&mut self.history, &mut self.table);
+        if out.wire.has_plain() {
+            let messages = self.history.log.spans(from).flat_map(|span| span.messages());
+            let real =
+                messages.filter(|(.., value)| !matches!(value, Value::Large(it) if it.is_empty()));
+            let named = real.map(|(_, id, value)| (&*self.table.topics[id].name, value.bytes()));
+            out.transmitted += out.wire.send_plain(named);
+        }
+    }
+
+    /// Has some peers served by topic from now on.
+    pub(super) fn serve_by_topic(&mut self, peers: impl IntoIterator<Item = PeerIndex>) {
+        peers.into_iter().for_each(|index| self.table.peers.serve_by_topic(index));
+        note_backlogs(&mut self.history, &mut self.table);
+    }
+
+    /// Sends the peers that are not live as much as they have room for.
+    pub(super) fn serve(&mut self, out: &mut Packer<impl Wire>) {
+        if !self.blocks {
+            let long_ago = out.clock.saturating_sub(IN_ORDER_FOR.as_nanos() as u64);
+            self.serve_by_topic(self.paused_before(self.history.log.place_at(long_ago)));
+        }
+        for place in 0..self.table.peers.waiting.len() {
+            let index = self.table.peers.waiting[place];
+            if notices::send(index, &mut self.table, false, out) {
+                self.by_topic.serve_small_backlog(index, &mut self.history, &mut self.table, out);
+            }
+        }
+        self.in_order.catch_up(&self.history.log, &mut self.table, out);
+        self.by_topic.serve(&mut self.history, &mut self.table, out);
+        self.table.peers.resume_those_that_keep_up(self.history.log.end());
+        out.finish();
+    }
+
+    /// Removes the log's oldest chunk, unless the policy keeps it. Of its messages from before `oldest`, the
+    /// history keeps only those that it must.
+    pub(super) fn evict(&mut self, oldest: Stamp, now: Instant) -> bool {
+        let Some(end) = self.history.log.oldest().map(|chunk| chunk.end()) else { return false };
+        let (paused, needs) = (self.paused_before(end), self.needs(now));
+        let needed = match self.blocks && needs.any_before(end) {
+            true => self.history.needed_of_oldest(|id| needs.of(id)),
+            false => Needed::Nothing,
+        };
+        if needed == Needed::Much || (needed == Needed::Little && !paused.is_empty()) {
+            return false;
+        }
+        if self.blocks {
+            paused.into_iter().for_each(|index| self.table.peers[index].pace = Pace::InOrder(end));
+        } else {
+            self.serve_by_topic(paused);
+        }
+        if self.history.is_review_due() {
+            self.review(oldest, now);
+        }
+        let needs =
+            Needs { table: &self.table, members: &self.members, unheard: &self.unheard, now };
+        match needed {
+            Needed::Nothing => self.history.evict(oldest, |_| Need::NONE),
+            _ => self.history.evict(oldest, |id| needs.of(id)),
+        }
+        true
+    }
+
+    /// Sets the fair shares anew, and drops the spooled messages from before `oldest`.
+    pub(super) fn review(&mut self, oldest: Stamp, now: Instant) {
+        let needs =
+            Needs { table: &self.table, members: &self.members, unheard: &self.unheard, now };
+        let need = |id| if self.blocks { needs.of(id) } else { Need::NONE };
+        self.history.review(needs.owed(&self.history.log), need, oldest);
+    }
+
+    /// Forgets an ended topic, unless the policy keeps it. Its messages leave the log first.
+    pub(super) fn forget(&mut self, id: TopicId, out: &mut Packer<impl Wire>) -> bool {
+        let (topic, length) = (&self.table.topics[id], self.history.track(id).next);
+        let (key, last_place) =
+            (topic.key, topic.end().map_or(0, |end| end.place.saturating_sub(1)));
+        if self.blocks && length > 0 && self.needs(out.now).of(id).covers(length - 1, last_place) {
+            return false;
+        }
+        while self.history.track(id).logged > 0 {
+            if self.history.log.oldest().is_none() {
+                self.seal(out);
+                self.history.log.turn();
+            }
+            if !self.evict(0, out.now) {
+                return false;
+            }
+        }
+        self.unheard.forget(key, length);
+        self.table.abandon(id, length);
+        self.table.topics.forget(id, length > 0);
+        self.history.reset(id, 0);
+        true
+    }
+
+    fn needs(&self, now: Instant) -> Needs<'_> {
+        Needs { table: &self.table, members: &self.members, unheard: &self.unheard, now }
+    }
+
+    /// The peers that are still to get something from before a place in order.
+    fn paused_before(&self, place: u64) -> Vec<PeerIndex> {
+        let peers = &self.table.peers;
+        peers.waiting.iter().copied().filter(|&index| unsent(&peers[index]) < place).collect()
+    }
+}

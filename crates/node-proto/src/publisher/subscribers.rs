@@ -1,0 +1,305 @@
+//! The nodes that subscribe to a publisher: their connections, and what remains while they have none.
+
+use std::collections::VecDeque;
+use std::time::{Duration, Instant};
+
+use foldhash::HashMap;
+
+use super::members::CONNECTING;
+use super::packer::{Packer, Wire};
+use super::peer::{Peer, PeerIndex, Route, Seat};
+use super::store::Store;
+use super::subscribing;
+use super::tally::{Tally, tallies};
+use crate::NodeId;
+use crate::protocol::relay::{Circuit, MAX_CLIENTS, Message};
+use crate::protocol::request::{Ack, Request, Subscribe};
+use crate::protocol::{BATCH, ConnId};
+
+/// The losses of so many former subscribers are remembered, so that none counts twice if one comes back.
+const MAX_FORMER: usize = 1024;
+
+#[derive(Debug)]
+pub(super) struct Subscribers {
+    connections: HashMap<NodeId, Connection>,
+    /// A node's peer outlasts its connection, until the node subscribes anew or is gone.
+    peers: HashMap<NodeId, PeerIndex>,
+    /// Brokers let every member connect, so it is waited for however long a full queue or an outage takes.
+    is_relayed: bool,
+    former: VecDeque<(NodeId, u64)>,
+    /// What the former subscribers have lost.
+    pub(super) lost: u64,
+}
+
+#[derive(Debug, Clone, Copy)]
+struct Connection {
+    via: Via,
+    largest: usize,
+    has_subscribed: bool,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+enum Via {
+    Direct(ConnId),
+    Broker(Seat),
+}
+
+impl Subscribers {
+    pub(super) fn new(is_relayed: bool) -> Self {
+        let (connections, peers, former) = Default::default();
+        Self { connections, peers, is_relayed, former, lost: 0 }
+    }
+
+    pub(super) fn connected(&self) -> usize {
+        self.connections.values().filter(|connection| connection.has_subscribed).count()
+    }
+
+    pub(super) fn peer(&self, node: NodeId) -> Option<PeerIndex> {
+        self.peers.get(&node).copied()
+    }
+
+    /// Until when a blocking history waits for a member that is to connect from now on.
+    pub(super) fn patience(&self, now: Instant) -> Option<Instant> {
+        (!self.is_relayed).then(|| now + CONNECTING)
+    }
+
+    /// A node has said hello on a connection of its own.
+    pub(super) fn greet(
+        &mut self,
+        node: NodeId,
+        conn: ConnId,
+        largest: u32,
+        store: &mut Store,
+        out: &mut Packer<impl Wire>,
+    ) {
+        self.disconnect(node, store, out);
+        self.welcome(node, Via::Direct(conn), largest as usize, out);
+    }
+
+    /// A request has come through a broker. A hello on a later circuit replaces the node's present one.
+    pub(super) fn on_ask(
+        &mut self,
+        (broker, circuit): (ConnId, Circuit),
+        request: Request,
+        store: &mut Store,
+        out: &mut Packer<impl Wire>,
+    ) {
+        let Circuit { node, serial } = circuit;
+        let (seat, has_room) = (self.seat(node), self.connections.len() < MAX_CLIENTS);
+        match request {
+            Request::Hello(hello) if seat.map_or(has_room, |seat| seat.serial < serial) => {
+                self.disconnect(node, store, out);
+                let Some(uplink) = out.uplinks.get_mut(&broker) else { return };
+                let seat = Seat { broker, number: uplink.seat(circuit), serial };
+                self.welcome(
+                    node,
+                    Via::Broker(seat),
+                    uplink.largest.min(hello.largest as usize),
+                    out,
+                );
+            }
+            _ if seat.is_some_and(|seat| (seat.broker, seat.serial) == (broker, serial)) => {
+                self.on_request(node, request, store, out);
+            }
+            _ => out.say(broker, Message::HangUp { circuit, to_publisher: false }),
+        }
+    }
+
+    pub(super) fn on_request(
+        &mut self,
+        node: NodeId,
+        request: Request,
+        store: &mut Store,
+        out: &mut Packer<impl Wire>,
+    ) {
+        let Some(connection) = self.connections.get(&node).copied() else { return };
+        match (request, self.peer(node).filter(|_| connection.has_subscribed)) {
+            (Request::Subscribe(subscribe), peer) => {
+                self.subscribe(node, (connection, peer), subscribe, store, out)
+            }
+            (Request::Ack(ack), Some(index)) => acknowledge(index, &ack, store, out.now),
+            (Request::Want(wants), Some(index)) => {
+                store.seal(out);
+                store.serve_by_topic([index]);
+                wants.into_iter().for_each(|want| store.table.want(index, want, &store.history));
+            }
+            _ => {}
+        }
+    }
+
+    /// A node's connection has ended. It says where it was when it comes back.
+    pub(super) fn disconnect(
+        &mut self,
+        node: NodeId,
+        store: &mut Store,
+        out: &mut Packer<impl Wire>,
+    ) {
+        let Some(connection) = self.connections.remove(&node) else { return };
+        store.seal(out);
+        if let Via::Broker(seat) = connection.via {
+            out.uplinks.entry(seat.broker).and_modify(|uplink| uplink.vacate(seat.number));
+        }
+        if let Some(index) = self.peer(node).filter(|_| connection.has_subscribed) {
+            store.serve_by_topic([index]);
+            let held_until = match store.members.has(node) {
+                true => self.patience(out.now),
+                false => Some(out.now + CONNECTING),
+            };
+            store.table.peers[index].route = Route::Away { held_until };
+            self.drop_if_uninterested(node, store);
+        }
+    }
+
+    /// Ends a node's circuit through a broker: that of this `serial`, or any.
+    pub(super) fn on_hang_up(
+        &mut self,
+        (broker, node, serial): (ConnId, NodeId, Option<u64>),
+        store: &mut Store,
+        out: &mut Packer<impl Wire>,
+    ) {
+        let is_meant =
+            |seat: Seat| seat.broker == broker && serial.is_none_or(|it| it == seat.serial);
+        if self.seat(node).is_some_and(is_meant) {
+            self.disconnect(node, store, out);
+        }
+    }
+
+    pub(super) fn on_broker_lost(
+        &mut self,
+        broker: ConnId,
+        store: &mut Store,
+        out: &mut Packer<impl Wire>,
+    ) {
+        for node in Vec::from_iter(self.connections.keys().copied()) {
+            self.on_hang_up((broker, node, None), store, out);
+        }
+    }
+
+    /// A node has left the cluster. If it may come back, the history favours its topics for that long.
+    /// Returns what it has not confirmed.
+    pub(super) fn on_departure(
+        &mut self,
+        node: NodeId,
+        missed_for: Option<Duration>,
+        store: &mut Store,
+        out: &mut Packer<impl Wire>,
+    ) -> u64 {
+        // A broker that has yet to hear of the departure may still carry the circuit.
+        if let Some(Seat { broker, serial, .. }) = self.seat(node) {
+            out.say(
+                broker,
+                Message::HangUp { circuit: Circuit { node, serial }, to_publisher: false },
+            );
+        }
+        self.disconnect(node, store, out);
+        store.members.remove(node);
+        let Some(index) = self.peer(node) else { return 0 };
+        if let Some(time) = missed_for {
+            for id in store.table.topics_of(index) {
+                store.table.topics[id].rare.get_or_insert_default().missed_until =
+                    Some(out.now + time);
+            }
+        }
+        self.remove(node, store).unconfirmed
+    }
+
+    /// Lets go of a node that is away, if its record asks for none of its topics.
+    pub(super) fn drop_if_uninterested(&mut self, node: NodeId, store: &mut Store) {
+        let Some(index) =
+            self.peer(node).filter(|&index| !store.table.peers[index].is_connected_node())
+        else {
+            return;
+        };
+        let ids = store.table.topics_of(index);
+        let is_wanted = |&id: &_| store.members.wants(node, &store.table.topics[id].name);
+        if ids.is_empty() || (store.members.has(node) && !ids.iter().any(is_wanted)) {
+            self.remove(node, store);
+        }
+    }
+
+    /// Lets go of the nodes that are away and are no members, once their time is over.
+    pub(super) fn drop_strangers(&mut self, store: &mut Store, now: Instant) {
+        let is_over = |(&node, &index): (&NodeId, &PeerIndex)| {
+            let is_late = matches!(store.table.peers[index].route, Route::Away { held_until: Some(it) } if it <= now);
+            (is_late && !store.members.has(node)).then_some(node)
+        };
+        for node in Vec::from_iter(self.peers.iter().filter_map(is_over)) {
+            self.remove(node, store);
+        }
+    }
+
+    fn seat(&self, node: NodeId) -> Option<Seat> {
+        if let Via::Broker(seat) = self.connections.get(&node)?.via { Some(seat) } else { None }
+    }
+
+    fn welcome(&mut self, node: NodeId, via: Via, largest: usize, out: &mut Packer<impl Wire>) {
+        self.connections
+            .insert(node, Connection { via, largest: largest.max(BATCH), has_subscribed: false });
+        out.put_empty(&via.route());
+    }
+
+    fn subscribe(
+        &mut self,
+        node: NodeId,
+        (connection, peer): (Connection, Option<PeerIndex>),
+        subscribe: Subscribe,
+        store: &mut Store,
+        out: &mut Packer<impl Wire>,
+    ) {
+        store.seal(out);
+        let index = peer.unwrap_or_else(|| {
+            // The node now says itself what it has lost, so that part must not count twice.
+            let counted = self.former.iter().position(|&(other, _)| other == node);
+            let counted =
+                counted.and_then(|place| self.former.remove(place)).map_or(0, |(_, lost)| lost);
+            let has_positions = !subscribe.resume.positions.is_empty();
+            self.lost -= if has_positions { counted } else { counted.min(subscribe.resume.lost) };
+            let earlier = self.peers.remove(&node).map(|earlier| store.table.remove_peer(earlier));
+            let mut peer = Peer::new(
+                Some(node),
+                connection.via.route(),
+                connection.largest,
+                store.history.log.end(),
+            );
+            peer.announced = earlier.map_or(counted, |earlier| earlier.announced);
+            self.connections.insert(node, Connection { has_subscribed: true, ..connection });
+            store.table.peers.add(peer)
+        });
+        self.peers.insert(node, index);
+        store.serve_by_topic([index]);
+        store.members.on_subscribe(node, subscribe.version);
+        subscribing::apply(index, subscribe, peer.is_none(), &mut store.table, &mut store.history);
+    }
+
+    fn remove(&mut self, node: NodeId, store: &mut Store) -> Tally {
+        let Some(index) = self.peers.remove(&node) else { return Tally::default() };
+        let tally = tallies(&store.table, &mut store.history, Some(index))[index as usize];
+        store.table.remove_peer(index);
+        if tally.lost > 0 {
+            self.lost = self.lost.saturating_add(tally.lost);
+            self.former.push_front((node, tally.lost));
+            self.former.truncate(MAX_FORMER);
+        }
+        tally
+    }
+}
+
+impl Via {
+    fn route(self) -> Route {
+        match self {
+            Self::Direct(conn) => Route::Direct(conn),
+            Self::Broker(seat) => Route::Relayed(seat),
+        }
+    }
+}
+
+fn acknowledge(index: PeerIndex, ack: &Ack, store: &mut Store, now: Instant) {
+    let peer = &mut store.table.peers[index];
+    peer.window.on_ack(ack, now);
+    for listening in &mut peer.groups {
+        if let Some(&(_, batch)) = ack.groups.iter().find(|(group, _)| *group == listening.group) {
+            listening.confirmed = listening.confirmed.max(batch);
+        }
+    }
+    store.table.confirm_ends(index);
+}

@@ -1,0 +1,114 @@
+//! Changes to a subscriber's filters, and where each of its new topics starts.
+
+use foldhash::HashMap;
+
+use super::history::{History, Start};
+use super::peer::{Opening, PeerIndex, Wish};
+use super::table::Table;
+use crate::protocol::item::Synced;
+use crate::protocol::request::{FilterChange, Resume, Subscribe};
+use crate::topic::MAX_TOPICS;
+use crate::wire::{TopicId, TopicKey};
+
+/// Applies a request of a peer that is served by topic. `is_first` says that its connection is new.
+pub(super) fn apply(
+    index: PeerIndex,
+    Subscribe { version, changes, resume }: Subscribe,
+    is_first: bool,
+    table: &mut Table,
+    history: &mut History,
+) {
+    let peer = &mut table.peers[index];
+    let resume = match is_first {
+        true => resume,
+        false => Resume {
+            synced: Synced { version: peer.version, registrations: u64::MAX },
+            lost: peer.skipped,
+            positions: Vec::new(),
+        },
+    };
+    (peer.version, peer.skipped, peer.notices.sync) = (version, resume.lost.min(1 << 48), true);
+    let mut keys = Vec::new();
+    for change in changes {
+        change_filter(index, change, resume.synced, table, &mut keys);
+    }
+    // Of two registrations of one name, the earlier has to be opened first.
+    keys.sort_unstable();
+    keys.dedup();
+    for &(key, _) in
+        resume.positions.iter().filter(|(key, _)| table.topics.with_key(*key).is_none())
+    {
+        table.peers[index].notices.ends.push_back((key, None));
+    }
+    for (id, opening) in openings(index, &keys, &resume, table, history) {
+        table.open(index, id, opening, history);
+    }
+}
+
+/// Closes the topics that the peer no longer wants, and adds those that it may newly want to `keys`.
+fn change_filter(
+    index: PeerIndex,
+    change: FilterChange,
+    synced: Synced,
+    table: &mut Table,
+    keys: &mut Vec<TopicKey>,
+) {
+    let (topics, peer) = (&table.topics, &mut table.peers[index]);
+    match change {
+        FilterChange::Add { filter, version, since } if peer.filters.len() < MAX_TOPICS => {
+            let new = topics
+                .matching(&filter)
+                .map(|id| &topics[id])
+                .filter(|it| it.cursor(index).is_none());
+            keys.extend(new.map(|topic| topic.key));
+            if keys.len() > 8 * MAX_TOPICS {
+                keys.sort_unstable();
+                keys.dedup();
+            }
+            // Nobody can say any more whether the filter would have matched a forgotten topic.
+            peer.notices.loss.is_open |= topics.forgotten.is_some_and(|(registration, ended)| {
+                ended >= since && (version > synced.version || registration >= synced.registrations)
+            });
+            table.add_filter(index, filter, Wish { version, since });
+        }
+        FilterChange::Add { .. } => {}
+        FilterChange::Remove(filter) => table.remove_filter(index, &filter),
+    }
+}
+
+/// A subscription covers what has been published since it was made, and the values kept for late joiners.
+fn openings(
+    index: PeerIndex,
+    keys: &[TopicKey],
+    resume: &Resume,
+    table: &Table,
+    history: &mut History,
+) -> Vec<(TopicId, Opening)> {
+    let positions: HashMap<_, _> = resume.positions.iter().copied().collect();
+    let (mut openings, mut wishes) = (Vec::new(), Vec::new());
+    for topic in keys.iter().map(|key| &table.topics[key.id()]) {
+        let (id, matching) = (topic.key.id(), table.peers[index].filters.matching(&topic.name));
+        let Some(since) = matching.clone().map(|wish| wish.since).min() else { continue };
+        let was_opened = topic.key.registration() < resume.synced.registrations
+            && matching.clone().any(|wish| wish.version <= resume.synced.version);
+        if let Some(&next) = positions.get(&topic.key) {
+            openings.push((
+                id,
+                Opening { start: next.min(history.track(id).next), ..Opening::default() },
+            ));
+        } else if topic.end().is_none_or(|end| !was_opened && since <= end.stamp) {
+            wishes.push((id, if since <= topic.born { 0 } else { since }));
+        }
+    }
+    for (&(id, _), Start { sequence, is_late }) in wishes.iter().zip(history.starts(&wishes)) {
+        let (topic, track) = (&table.topics[id], history.track(id));
+        // Values that were among the last at the time may have been replaced since, which is no loss.
+        let start =
+            sequence.saturating_sub(topic.keep_last.into()).max(track.first_held().min(sequence));
+        if topic.end().is_none() || start < track.next {
+            openings.push((id, Opening { start, kept: sequence - start, is_late }));
+        }
+    }
+    openings.sort_unstable_by_key(|&(id, _)| table.topics[id].key);
+    openings
+}

@@ -1,0 +1,59 @@
+//! The messages of which no broker has said who wants them, because their topic is new or the node has no
+//! broker.
+
+use std::collections::BTreeMap;
+
+use super::history::History;
+use crate::wire::TopicKey;
+
+#[derive(Debug, Default)]
+pub(super) struct Unheard {
+    /// For each such topic, the first such message.
+    first: BTreeMap<TopicKey, u64>,
+    /// Those that have left the history, of the topics that are no longer listed.
+    stranded: u64,
+}
+
+impl Unheard {
+    pub(super) fn is_empty(&self) -> bool {
+        self.first.is_empty()
+    }
+
+    pub(super) fn first(&self, topic: TopicKey) -> Option<u64> {
+        self.first.get(&topic).copied()
+    }
+
+    /// Nobody knows who wants a topic's messages from now on.
+    pub(super) fn add(&mut self, topic: TopicKey, history: &History) {
+        self.first.entry(topic).or_insert(history.track(topic.id()).next);
+    }
+
+    /// A broker has named all who want the first so many registrations. Returns their topics.
+    pub(super) fn vouch(&mut self, registrations: u64, history: &History) -> Vec<TopicKey> {
+        let later = self.first.split_off(&TopicKey::new(registrations, 0));
+        let heard = std::mem::replace(&mut self.first, later);
+        self.stranded += dropped(&heard, history);
+        heard.into_keys().collect()
+    }
+
+    /// A topic of this length is about to be forgotten.
+    pub(super) fn forget(&mut self, topic: TopicKey, length: u64) {
+        self.stranded += self.first.remove(&topic).map_or(0, |first| length - first);
+    }
+
+    pub(super) fn messages(&self, history: &History) -> u64 {
+        self.first.iter().map(|(topic, first)| history.track(topic.id()).next - first).sum()
+    }
+
+    /// How many have left the history since the node started.
+    pub(super) fn stranded(&self, history: &History) -> u64 {
+        self.stranded + dropped(&self.first, history)
+    }
+}
+
+fn dropped(first: &BTreeMap<TopicKey, u64>, history: &History) -> u64 {
+    let dropped = |(topic, &first): (&TopicKey, _)| {
+        history.track(topic.id()).first_held().saturating_sub(first)
+    };
+    first.iter().map(dropped).sum()
+}

@@ -1,0 +1,109 @@
+//! A publisher's side of one connection to a broker: its seats, and the share that is being written.
+
+use std::collections::BTreeSet;
+
+use fanwire_zmtp::frame::MAX_HEADER;
+use foldhash::HashMap;
+
+use crate::protocol::relay::{Circuit, Group, MAX_COPIES, Message};
+use crate::protocol::{BATCH, Head, seal, set_head};
+use crate::wire::TopicKey;
+
+#[derive(Debug, Default)]
+pub(super) struct Uplink {
+    /// The largest value that the broker relays.
+    pub(super) largest: usize,
+    /// The frames that are still to be sent.
+    pub(super) out: Vec<u8>,
+    share: Option<Share>,
+    /// The seats of the share's last group.
+    seats: Vec<u32>,
+    /// The bytes of shares and keeps that have been written, and that the broker has taken.
+    written: u64,
+    taken: u64,
+    /// The number of seats, and those of them that are free. Low ones go first, to keep ranges long.
+    size: u32,
+    free: BTreeSet<u32>,
+    /// For each topic that keeps values, the end of those that the broker has been sent.
+    pub(super) kept: HashMap<TopicKey, u64>,
+    /// The number of messages that had been published when the broker last had all such values.
+    pub(super) kept_at: u64,
+}
+
+#[derive(Debug)]
+struct Share {
+    /// The offsets of its frame, and of its last group's items.
+    start: usize,
+    items: usize,
+    copies: usize,
+    head: Head,
+}
+
+impl Uplink {
+    pub(super) fn new(largest: usize) -> Self {
+        Self { largest, ..Self::default() }
+    }
+
+    /// The bytes that are on their way to the broker.
+    pub(super) fn backlog(&self) -> usize {
+        let open = self.share.as_ref().map_or(0, |share| self.out.len() - share.start);
+        (self.written - self.taken) as usize + open
+    }
+
+    pub(super) fn on_taken(&mut self, bytes: u64) {
+        self.taken = bytes.min(self.written);
+    }
+
+    pub(super) fn seat(&mut self, circuit: Circuit) -> u32 {
+        let seat = self.free.pop_first().unwrap_or(self.size);
+        self.size = self.size.max(seat + 1);
+        self.say(Message::Seat { seat, circuit });
+        seat
+    }
+
+    pub(super) fn vacate(&mut self, seat: u32) {
+        self.free.insert(seat);
+    }
+
+    pub(super) fn say(&mut self, message: Message<'_>) {
+        self.end_share();
+        let start = self.out.len();
+        message.put(&mut self.out);
+        if matches!(message, Message::Keep(_)) {
+            self.written += (self.out.len() - start - MAX_HEADER) as u64;
+        }
+    }
+
+    /// Whether what has been written is to go before `len` more bytes.
+    pub(super) fn is_full(&self, len: usize) -> bool {
+        self.out.len() + len > BATCH
+            || self.share.as_ref().is_some_and(|share| share.copies > MAX_COPIES)
+    }
+
+    /// Has these seats sent a batch that ends with `items`. The seats are in order.
+    pub(super) fn share(&mut self, seats: &[u32], items: &[u8], head: Head) {
+        let is_same = self.share.is_some() && self.seats == seats;
+        let share = self.share.get_or_insert_with(|| {
+            let start = self.out.len();
+            Message::Share { head, groups: &[] }.put(&mut self.out);
+            Share { start, items: 0, copies: 0, head }
+        });
+        share.head = Head { urgency: share.head.urgency.max(head.urgency), ..head };
+        if !is_same {
+            Group::begin(seats, &mut self.out);
+            (share.items, share.copies) = (self.out.len(), share.copies + seats.len());
+            seats.clone_into(&mut self.seats);
+        }
+        self.out.extend_from_slice(items);
+        let len = (self.out.len() - share.items) as u32;
+        self.out[share.items - 4..share.items].copy_from_slice(&len.to_be_bytes());
+    }
+
+    pub(super) fn end_share(&mut self) {
+        if let Some(Share { start, head, .. }) = self.share.take() {
+            seal(&mut self.out[start..]);
+            set_head(&mut self.out[start..], head);
+            self.written += (self.out.len() - start - MAX_HEADER) as u64;
+        }
+    }
+}

@@ -1,0 +1,189 @@
+//! How much may be on its way to one subscriber.
+//!
+//! Whatever has been sent waits in the network's queues in order, where no quiet topic can pass it. So the
+//! window is kept as small as fills the path: what the subscriber takes in two round trips and a little
+//! more. The rest waits in the history, where topics take turns.
+
+use std::collections::VecDeque;
+use std::time::{Duration, Instant};
+
+use super::log::Place;
+use crate::protocol::request::Ack;
+use crate::protocol::{BATCH, MAX_WINDOW, Urgency};
+
+const MIN_WINDOW: u64 = 16 * 1024;
+/// The time in queues that the window allows. It covers a subscriber whose thread has to wait for a core.
+const QUEUEING: Duration = Duration::from_millis(25);
+/// Flights are merged beyond this number, which only delays their confirmation.
+const MAX_FLIGHTS: usize = 128;
+const FLIGHT_BYTES: u64 = 64 * 1024;
+
+#[derive(Debug)]
+pub(super) struct Window {
+    /// The bytes of items that have been sent, that have arrived, and that the subscriber has had room for.
+    sent: u64,
+    received: u64,
+    credited: u64,
+    size: u64,
+    shortest_trip: Duration,
+    flights: VecDeque<Flight>,
+    /// The sum of their loads.
+    unconfirmed: Load,
+}
+
+/// What some items carry.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) struct Load {
+    pub(super) messages: u64,
+    /// No message among them has an earlier place.
+    pub(super) earliest: Place,
+}
+
+/// Items that were sent together and have not been confirmed.
+#[derive(Debug)]
+struct Flight {
+    start: u64,
+    end: u64,
+    at: Instant,
+    /// What had arrived by then.
+    received: u64,
+    load: Load,
+}
+
+impl Load {
+    pub(super) const NONE: Self = Self { messages: 0, earliest: Place::MAX };
+
+    pub(super) fn add(&mut self, other: Self) {
+        self.messages += other.messages;
+        self.earliest = self.earliest.min(other.earliest);
+    }
+}
+
+impl Window {
+    pub(super) fn new() -> Self {
+        Self {
+            sent: 0,
+            received: 0,
+            credited: 0,
+            size: BATCH as u64,
+            shortest_trip: Duration::MAX,
+            flights: VecDeque::new(),
+            unconfirmed: Load::NONE,
+        }
+    }
+
+    pub(super) fn size(&self) -> usize {
+        self.size as usize
+    }
+
+    /// The bytes that may be sent now.
+    pub(super) fn room(&self) -> usize {
+        (self.received + self.size).min(self.credited + MAX_WINDOW).saturating_sub(self.sent)
+            as usize
+    }
+
+    pub(super) fn sent(&self) -> u64 {
+        self.sent
+    }
+
+    pub(super) fn received(&self) -> u64 {
+        self.received
+    }
+
+    pub(super) fn unconfirmed(&self) -> Load {
+        self.unconfirmed
+    }
+
+    /// Notes items that are being sent. Returns how soon they have to be acknowledged to keep it open.
+    pub(super) fn on_send(&mut self, bytes: usize, load: Load, now: Instant) -> Urgency {
+        let (start, is_crowded) = (self.sent, self.flights.len() >= MAX_FLIGHTS);
+        self.sent += bytes as u64;
+        self.unconfirmed.add(load);
+        match self.flights.back_mut() {
+            Some(last) if is_crowded || (last.at == now && start - last.start < FLIGHT_BYTES) => {
+                (last.end, last.at, last.received) = (self.sent, now, self.received);
+                last.load.add(load);
+            }
+            _ => {
+                let (end, received) = (self.sent, self.received);
+                self.flights.push_back(Flight { start, end, at: now, received, load });
+            }
+        }
+        if self.sent - self.received >= self.size / 4 {
+            Urgency::Immediate
+        } else {
+            Urgency::Leisurely
+        }
+    }
+
+    pub(super) fn on_ack(&mut self, ack: &Ack, now: Instant) {
+        self.received = ack.received.clamp(self.received, self.sent);
+        self.credited = ack.credited.clamp(self.credited, self.received);
+        let confirmed = self.flights.partition_point(|flight| flight.end <= self.received);
+        let Some(last) = self.flights.drain(..confirmed).next_back() else { return };
+        self.unconfirmed = Load::NONE;
+        self.flights.iter().for_each(|flight| self.unconfirmed.add(flight.load));
+        let trip = now.saturating_duration_since(last.at).saturating_sub(ack.delay);
+        self.resize(last.end - last.received, trip);
+    }
+
+    /// So many bytes have arrived within one round trip.
+    fn resize(&mut self, delivered: u64, trip: Duration) {
+        // The smallest window fills no queue, so its round trip is that of the path, even if that has grown.
+        self.shortest_trip =
+            if self.size == MIN_WINDOW { trip } else { self.shortest_trip.min(trip) };
+        let horizon = 2 * self.shortest_trip + QUEUEING;
+        let fitting = (delivered as f64 * horizon.div_duration_f64(trip)) as u64;
+        let size = match trip > horizon {
+            // One late answer may only mean that a thread was not run for a while.
+            true => fitting.clamp(self.size / 4 * 3, self.size),
+            false => fitting.min(4 * delivered).max(self.size),
+        };
+        self.size = size.clamp(MIN_WINDOW, MAX_WINDOW);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Sends for a while over a link with an endless queue. Returns the share of the link that the last
+    /// second has used, and the longest time in the queue during it.
+    fn saturate(
+        window: &mut Window,
+        now: &mut Instant,
+        rate: f64,
+        trip: Duration,
+    ) -> (f64, Duration) {
+        let (end, mut free, mut acks) = (*now + Duration::from_secs(20), *now, VecDeque::new());
+        let (mut bytes, mut longest) = (0, Duration::ZERO);
+        loop {
+            while *now < end && window.room() > 0 {
+                let len = window.size() / 8;
+                window.on_send(len, Load::NONE, *now);
+                free = free.max(*now) + Duration::from_secs_f64(len as f64 / rate);
+                acks.push_back((free + trip, window.sent));
+                if end - *now < Duration::from_secs(1) {
+                    (bytes, longest) = (bytes + len, longest.max(free - *now));
+                }
+            }
+            let Some((at, received)) = acks.pop_front() else {
+                return (bytes as f64 / rate, longest);
+            };
+            *now = at;
+            window.on_ack(&Ack { received, credited: received, ..Ack::default() }, at);
+        }
+    }
+
+    #[test]
+    fn the_window_fills_each_path_and_keeps_its_queue_short() {
+        let (mut window, mut now) = (Window::new(), Instant::now());
+        // The same connection meets all of these in turn.
+        for (rate, trip) in [(12.5e6, 1), (1.25e6, 1), (125e6, 10), (12.5e6, 150), (12.5e6, 1)] {
+            let trip = Duration::from_millis(trip);
+            let (used, queued) = saturate(&mut window, &mut now, rate, trip);
+            assert!(used > 0.85, "{used} of {rate} B/s with a round trip of {trip:?}");
+            assert!(queued < 2 * (QUEUEING + trip), "{queued:?} at {rate} B/s and {trip:?}");
+        }
+    }
+}

@@ -1,0 +1,27 @@
+//! Nodes that meet at brokers. Neither end of the protocol does I/O.
+//!
+//! A broker holds no history. A subscriber has a **circuit** to each of its publishers, through one
+//! broker, and the two speak on it as they would on a connection in the mesh. So positions, windows
+//! and confirmations are end to end, and a lost broker is only a broken connection. A publisher sends a
+//! message once for all of the circuits that are due it, and the broker makes the copies.
+//!
+//! `client` is a node's end, and `switch` is a broker's.
+
+mod client;
+mod switch;
+
+pub use crate::protocol::relay::MAX_CLIENTS;
+pub use crate::protocol::{ConnId, NODES_PREFIX};
+pub(crate) use client::Client;
+pub use switch::{Limits, Ports, Report, Switch};
+
+use crate::NodeId;
+
+/// Rendezvous hashing: a publisher's circuits go through the broker that has the highest score for it.
+fn score(publisher: NodeId, broker: u64) -> u64 {
+    // SplitMix64's output function.
+    let mixed = publisher.0 ^ broker;
+    let mixed = (mixed ^ (mixed >> 30)).wrapping_mul(0xBF58_476D_1CE4_E5B9);
+    let mixed = (mixed ^ (mixed >> 27)).wrapping_mul(0x94D0_49BB_1331_11EB);
+    mixed ^ (mixed >> 31)
+}

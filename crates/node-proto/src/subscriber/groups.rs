@@ -1,0 +1,235 @@
+//! Taking one publisher's topics from its multicast groups.
+//!
+//! A topic starts on the connection. Once its group is heard, the connection is asked only for the messages
+//! before that. Whenever the group misses any, the topic goes back to the connection and starts over.
+
+use std::time::{Duration, Instant};
+
+use smallvec::SmallVec;
+
+use super::assembly::{Assembly, Progress};
+use super::stream::{Messages, Outlet, Stream};
+use super::streams::{Streams, take_run};
+use crate::discovery::MAX_GROUPS;
+use crate::protocol::GroupPlace;
+use crate::protocol::item::Item;
+use crate::protocol::request::Want;
+use crate::wire::Fields;
+
+/// How long a group may bring nothing while batches are known to be missing.
+const PATIENCE: Duration = Duration::from_millis(300);
+/// The memory for the messages that wait for a connection to catch up, over all of a node's publishers.
+const MAX_HELD: usize = 32 << 20;
+
+#[derive(Debug, Default)]
+pub(super) struct Groups {
+    heard: SmallVec<[Heard; 1]>,
+    assembly: Assembly,
+    /// What the connection is to be asked for.
+    pub(super) wants: Vec<Want>,
+}
+
+#[derive(Debug)]
+struct Heard {
+    number: u32,
+    /// The first batch that has not come, and the first that is not known to exist.
+    next: u64,
+    known: u64,
+    /// When the group last brought a batch, or the first that is missing became known.
+    since: Instant,
+}
+
+/// What limits a batch.
+#[derive(Debug, Clone, Copy)]
+pub(super) struct Limits {
+    pub(super) largest: usize,
+    /// A queue is full. A group has no window, so its messages are left for the connection.
+    pub(super) is_stalled: bool,
+}
+
+impl Groups {
+    /// The first batch of each group that has not been dealt with.
+    pub(super) fn places(&self) -> Vec<GroupPlace> {
+        self.heard.iter().map(|heard| (heard.number, heard.next)).collect()
+    }
+
+    /// Returns nothing at the first item that is malformed.
+    pub(super) fn on_batch(
+        &mut self,
+        ((number, batch), items): (GroupPlace, &[u8]),
+        limits: Limits,
+        (streams, out): (&mut Streams, &mut Outlet<'_>),
+        now: Instant,
+    ) -> Option<()> {
+        if self.heard.iter().all(|heard| heard.number != number) {
+            if self.heard.len() == MAX_GROUPS {
+                let oldest = self.heard.remove(0);
+                self.fall_back(oldest.number, streams, out.held_bytes);
+            }
+            self.heard.push(Heard { number, next: batch, known: batch, since: now });
+        }
+        let heard = self.heard.iter_mut().find(|heard| heard.number == number)?;
+        if batch < heard.next {
+            return Some(());
+        }
+        let has_missed = batch > heard.next;
+        (heard.next, heard.known, heard.since) = (batch + 1, heard.known.max(batch + 1), now);
+        if has_missed {
+            self.fall_back(number, streams, out.held_bytes);
+        }
+        let outcome = self.read(number, items, limits, streams, out);
+        if outcome.is_none() {
+            self.fall_back(number, streams, out.held_bytes);
+        }
+        outcome
+    }
+
+    pub(super) fn on_mark(&mut self, (number, batches): GroupPlace, now: Instant) {
+        if let Some(heard) = self.heard.iter_mut().find(|heard| heard.number == number) {
+            if heard.known <= heard.next {
+                heard.since = now;
+            }
+            heard.known = heard.known.max(batches);
+        }
+    }
+
+    /// When a group is given up, if it goes on bringing nothing.
+    pub(super) fn deadline(&self) -> Option<Instant> {
+        self.heard
+            .iter()
+            .filter(|heard| heard.known > heard.next)
+            .map(|heard| heard.since + PATIENCE)
+            .min()
+    }
+
+    pub(super) fn on_timeout(
+        &mut self,
+        streams: &mut Streams,
+        held_bytes: &mut usize,
+        now: Instant,
+    ) {
+        let is_silent =
+            |heard: &&mut Heard| heard.known > heard.next && now >= heard.since + PATIENCE;
+        while let Some(heard) = self.heard.iter_mut().find(is_silent) {
+            heard.known = heard.next;
+            let number = heard.number;
+            self.fall_back(number, streams, held_bytes);
+        }
+    }
+
+    /// Has the connection carry all of a topic again.
+    pub(super) fn recall(&mut self, stream: &mut Stream, held_bytes: &mut usize) {
+        self.forget(stream, held_bytes);
+        self.wants.push(Want { from: (stream.key, stream.next), until: None });
+    }
+
+    /// Drops all that it has for a topic. Returns whether the group was bringing it.
+    pub(super) fn forget(&mut self, stream: &mut Stream, held_bytes: &mut usize) -> bool {
+        self.assembly.abandon(stream.key);
+        stream.leave_group(held_bytes)
+    }
+
+    fn leave(&mut self, stream: &mut Stream, held_bytes: &mut usize) {
+        if self.forget(stream, held_bytes) {
+            self.recall(stream, held_bytes);
+        }
+    }
+
+    fn fall_back(&mut self, number: u32, streams: &mut Streams, held_bytes: &mut usize) {
+        for stream in
+            streams.iter_mut().filter(|it| it.group.as_ref().is_some_and(|on| on.number == number))
+        {
+            self.leave(stream, held_bytes);
+        }
+    }
+
+    fn read(
+        &mut self,
+        number: u32,
+        items: &[u8],
+        limits: Limits,
+        streams: &mut Streams,
+        out: &mut Outlet<'_>,
+    ) -> Option<()> {
+        let mut items = Fields(items);
+        while !items.0.is_empty() {
+            match Item::parse(&mut items)? {
+                Item::Position((key, sequence)) => {
+                    let Some(stream) = streams.with_id(key.id()) else { continue };
+                    // Only the connection keeps two registrations of one name in order.
+                    let is_usable = stream.key == key && stream.has_begun;
+                    if is_usable || stream.group.is_some() {
+                        let group = stream.group.get_or_insert_default();
+                        group.counted = is_usable.then_some(sequence);
+                        group.number = if is_usable { number } else { group.number };
+                    }
+                    if is_usable && sequence > stream.frontier() {
+                        self.leave(stream, out.held_bytes);
+                    }
+                }
+                Item::Records { time, mut records } => {
+                    while !records.is_empty() {
+                        let (id, count, run) = take_run(&mut records)?;
+                        let Some(stream) = streams.with_id(id) else { continue };
+                        let Some(counted) =
+                            stream.group.as_mut().and_then(|it| it.counted.as_mut())
+                        else {
+                            continue;
+                        };
+                        let first = std::mem::replace(counted, *counted + u64::from(count));
+                        self.take(stream, (first, time), Messages::Small(count, run), limits, out);
+                    }
+                }
+                Item::Piece(piece) => {
+                    let (key, sequence) = piece.position;
+                    let Some(stream) = streams.opened(key).filter(|stream| stream.has_begun) else {
+                        continue;
+                    };
+                    stream.group.get_or_insert_default().number = number;
+                    match self.assembly.add(piece, limits.largest) {
+                        Progress::Partial => {}
+                        Progress::Whole(value) => self.take(
+                            stream,
+                            (sequence, piece.time),
+                            Messages::Large(&value),
+                            limits,
+                            out,
+                        ),
+                        Progress::Refused if sequence < stream.frontier() => {}
+                        Progress::Refused => self.leave(stream, out.held_bytes),
+                    }
+                }
+                _ => {}
+            }
+        }
+        Some(())
+    }
+
+    #[inline]
+    fn take(
+        &mut self,
+        stream: &mut Stream,
+        (first, time): (u64, u64),
+        messages: Messages<'_>,
+        limits: Limits,
+        out: &mut Outlet<'_>,
+    ) {
+        let (frontier, is_ahead) = (stream.frontier(), first > stream.next);
+        let is_on_group = stream.group.as_ref().is_some_and(|group| group.until.is_some());
+        let has_room = !is_ahead || *out.held_bytes + messages.cost() <= MAX_HELD;
+        if limits.is_stalled || !has_room || (is_on_group && is_ahead && first != frontier) {
+            return self.leave(stream, out.held_bytes);
+        }
+        if is_ahead {
+            stream.hold(first, time, messages, out);
+        } else {
+            out.sinks.by_group += stream.deliver(first, time, messages, out);
+            stream.release(out);
+        }
+        if !is_on_group {
+            let until = Some(first.max(stream.next));
+            stream.group.get_or_insert_default().until = until;
+            self.wants.push(Want { from: (stream.key, stream.next), until });
+        }
+    }
+}

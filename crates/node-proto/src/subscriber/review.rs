@@ -1,0 +1,34 @@
+//! When to look again at which members a node needs, after its filters have changed.
+
+use std::time::{Duration, Instant};
+
+/// Looking takes a tenth of this for each topic of each member, so a stream of changes takes a tenth of the
+/// node's time at most. Publishers that are connected hear of each change at once.
+const PAUSE_PER_TOPIC: Duration = Duration::from_nanos(500);
+
+#[derive(Debug, Default)]
+pub(crate) struct Review {
+    /// The version of the filters at the last review, and when the next may follow.
+    version: u64,
+    next: Option<Instant>,
+}
+
+impl Review {
+    /// Whether a review is to be made now. `topics` counts those of all members.
+    pub(crate) fn begin(
+        &mut self,
+        version: u64,
+        topics: impl FnOnce() -> usize,
+        now: Instant,
+    ) -> bool {
+        let is_due = self.version != version && self.next.is_none_or(|next| now >= next);
+        if is_due {
+            *self = Self { version, next: Some(now + PAUSE_PER_TOPIC * topics() as u32) };
+        }
+        is_due
+    }
+
+    pub(crate) fn deadline(&self, version: u64) -> Option<Instant> {
+        self.next.filter(|_| self.version != version)
+    }
+}

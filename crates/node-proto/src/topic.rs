@@ -1,0 +1,238 @@
+//! Topics' names, and what matches them.
+
+use std::borrow::Borrow;
+use std::collections::{BTreeMap, BTreeSet};
+use std::fmt;
+use std::ops::Bound;
+
+use compact_str::CompactString;
+use fanwire_socket::compat::{check_limit, refusal};
+use fanwire_socket::{Error, OptionError};
+use foldhash::HashMap;
+
+use crate::wire::{Fields, Put, is_printable};
+
+/// The most topics that a node publishes, and the most filters that it subscribes to.
+pub(crate) const MAX_TOPICS: usize = 65_536;
+/// So many unregistered topics are remembered, for subscribers that have yet to get them.
+pub(crate) const MAX_ENDED: usize = 32_768;
+/// The most bytes in the names of a node's topics, and in those of its filters.
+const MAX_NAMES: usize = 1 << 20;
+
+/// What a subscription asks for: one topic, which any string converts to, or all with a prefix.
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct TopicFilter {
+    text: CompactString,
+    prefix: bool,
+}
+
+impl TopicFilter {
+    /// Every topic that starts with `prefix`. The empty prefix matches all.
+    pub fn prefix(prefix: impl Into<String>) -> Self {
+        Self { text: prefix.into().into(), prefix: true }
+    }
+
+    /// The topic or the prefix.
+    pub fn as_str(&self) -> &str {
+        &self.text
+    }
+
+    /// Whether it is a prefix.
+    pub fn is_prefix(&self) -> bool {
+        self.prefix
+    }
+
+    /// Whether it asks for `topic`.
+    pub fn matches(&self, topic: &str) -> bool {
+        if self.prefix { topic.starts_with(&*self.text) } else { topic == self.text }
+    }
+
+    pub(crate) fn check(&self) -> Result<(), OptionError> {
+        if self.prefix && self.text.is_empty() { Ok(()) } else { check_name("a topic", &self.text) }
+    }
+
+    pub(crate) fn put(&self, out: &mut Vec<u8>) {
+        out.push(self.prefix.into());
+        out.put_text(&self.text);
+    }
+
+    pub(crate) fn parse(fields: &mut Fields<'_>) -> Option<Self> {
+        Some(Self { prefix: fields.u8()? != 0, text: fields.text()?.into() })
+    }
+}
+
+impl From<&str> for TopicFilter {
+    fn from(topic: &str) -> Self {
+        String::from(topic).into()
+    }
+}
+
+impl From<&String> for TopicFilter {
+    fn from(topic: &String) -> Self {
+        topic.clone().into()
+    }
+}
+
+impl From<String> for TopicFilter {
+    fn from(topic: String) -> Self {
+        Self { text: topic.into(), prefix: false }
+    }
+}
+
+/// A prefix is shown with `*` after it.
+impl fmt::Display for TopicFilter {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}{}", self.text, if self.prefix { "*" } else { "" })
+    }
+}
+
+/// The entries of a map by topic that `filter` asks for.
+pub(crate) fn asked_of<'a, K: Borrow<str> + Ord, V>(
+    map: &'a BTreeMap<K, V>,
+    filter: &'a TopicFilter,
+) -> impl Iterator<Item = (&'a K, &'a V)> {
+    let from = map.range::<str, _>((Bound::Included(filter.as_str()), Bound::Unbounded));
+    from.take_while(|&(topic, _)| filter.matches(topic.borrow()))
+}
+
+/// Entries by topic, in which a filter finds its own without looking at the others.
+#[derive(Debug)]
+pub(crate) struct NameIndex<T>(BTreeSet<(CompactString, T)>);
+
+impl<T: Copy + Ord + Default> NameIndex<T> {
+    pub(crate) fn insert(&mut self, name: &str, entry: T) {
+        self.0.insert((name.into(), entry));
+    }
+
+    pub(crate) fn remove(&mut self, name: &str, entry: T) {
+        self.0.remove(&(name.into(), entry));
+    }
+
+    pub(crate) fn matching<'a>(&'a self, filter: &'a TopicFilter) -> impl Iterator<Item = T> {
+        let from = self.0.range((filter.text.clone(), T::default())..);
+        from.take_while(|(name, _)| filter.matches(name)).map(|&(_, entry)| entry)
+    }
+
+    /// All entries, in the order of their names.
+    pub(crate) fn iter(&self) -> impl Iterator<Item = T> {
+        self.0.iter().map(|&(_, entry)| entry)
+    }
+}
+
+impl<T> Default for NameIndex<T> {
+    fn default() -> Self {
+        Self(BTreeSet::new())
+    }
+}
+
+/// The rule for the names of topics, nodes and clusters.
+pub fn is_name(name: &str) -> bool {
+    (1..=255).contains(&name.len()) && is_printable(name)
+}
+
+/// Refuses a name that breaks that rule. The error calls it `what`.
+pub fn check_name(what: &'static str, name: &str) -> Result<(), OptionError> {
+    if is_name(name) {
+        return Ok(());
+    }
+    let shown = &name[..name.floor_char_boundary(300)];
+    Err(refusal(what, shown, "1 to 255 bytes of text with no control characters"))
+}
+
+/// Keeps one of a node's two lists of topics within what discovery carries.
+#[derive(Debug, Default)]
+pub(crate) struct Quota {
+    count: usize,
+    bytes: usize,
+}
+
+impl Quota {
+    pub(crate) fn take(&mut self, bytes: usize) -> Result<(), Error> {
+        check_limit("the number of topics", self.count + 1, MAX_TOPICS)?;
+        check_limit("the size of the topics' names in bytes", self.bytes + bytes, MAX_NAMES)?;
+        (self.count, self.bytes) = (self.count + 1, self.bytes + bytes);
+        Ok(())
+    }
+
+    pub(crate) fn give_back(&mut self, bytes: usize) {
+        (self.count, self.bytes) = (self.count - 1, self.bytes - bytes);
+    }
+}
+
+/// A value for each of some filters.
+#[derive(Debug)]
+pub(crate) struct FilterMap<T>([HashMap<CompactString, T>; 2]);
+
+impl FilterMap<()> {
+    pub(crate) fn of(filters: &[TopicFilter]) -> Self {
+        filters.iter().map(|filter| (filter.clone(), ())).collect()
+    }
+}
+
+impl<T> FilterMap<T> {
+    pub(crate) fn get_mut(&mut self, filter: &TopicFilter) -> Option<&mut T> {
+        self.0[usize::from(filter.prefix)].get_mut(&filter.text)
+    }
+
+    pub(crate) fn insert(&mut self, filter: TopicFilter, value: T) {
+        self.0[usize::from(filter.prefix)].insert(filter.text, value);
+    }
+
+    pub(crate) fn remove(&mut self, filter: &TopicFilter) -> Option<T> {
+        self.0[usize::from(filter.prefix)].remove(&filter.text)
+    }
+
+    pub(crate) fn iter(&self) -> impl Iterator<Item = (TopicFilter, &T)> {
+        self.0.iter().zip([false, true]).flat_map(|(map, prefix)| {
+            map.iter().map(move |(text, value)| (TopicFilter { text: text.clone(), prefix }, value))
+        })
+    }
+
+    pub(crate) fn len(&self) -> usize {
+        self.0.iter().map(HashMap::len).sum()
+    }
+
+    pub(crate) fn is_empty(&self) -> bool {
+        self.0.iter().all(HashMap::is_empty)
+    }
+
+    pub(crate) fn entry(&mut self, filter: &TopicFilter) -> &mut T
+    where
+        T: Default,
+    {
+        self.0[usize::from(filter.prefix)].entry(filter.text.clone()).or_default()
+    }
+
+    pub(crate) fn retain(&mut self, mut keep: impl FnMut(&mut T) -> bool) {
+        self.0.iter_mut().for_each(|map| map.retain(|_, value| keep(value)));
+    }
+
+    pub(crate) fn values(&self) -> impl Iterator<Item = &T> {
+        self.0.iter().flat_map(HashMap::values)
+    }
+
+    /// The values of the filters that match `topic`.
+    pub(crate) fn matching<'a>(&'a self, topic: &'a str) -> impl Iterator<Item = &'a T> + Clone {
+        let [exact, prefixes] = &self.0;
+        let ends = 0..if prefixes.is_empty() { 0 } else { topic.len() + 1 };
+        exact.get(topic).into_iter().chain(ends.filter_map(|end| prefixes.get(topic.get(..end)?)))
+    }
+
+    pub(crate) fn matches(&self, topic: &str) -> bool {
+        self.matching(topic).next().is_some()
+    }
+}
+
+impl<T> Default for FilterMap<T> {
+    fn default() -> Self {
+        Self(Default::default())
+    }
+}
+
+impl<T> FromIterator<(TopicFilter, T)> for FilterMap<T> {
+    fn from_iter<I: IntoIterator<Item = (TopicFilter, T)>>(pairs: I) -> Self {
+        let mut map = Self::default();
+        pairs.into_iter().for_each(|(filter, value)| map.insert(filter, value));
+        map
+    }
+}

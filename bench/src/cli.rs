@@ -7,10 +7,10 @@ use anyhow::{Result, ensure};
 use clap::builder::PossibleValuesParser;
 use clap::{Parser, value_parser};
 
-use crate::contenders::{Entry, Side, broker};
+use crate::contenders::{Entry, broker};
 use crate::job::Job;
 use crate::roster;
-use crate::rows::{ROWS, Row};
+use crate::rows::{self, Row};
 
 /// Measures Fanwire against its peers and a raw socket.
 #[derive(Parser)]
@@ -46,10 +46,10 @@ impl Arguments {
     /// The rows to run, each with its contenders.
     pub fn plan(&self) -> Result<Vec<(&'static Row, Vec<&'static Entry>)>> {
         for part in &self.only {
-            let known = ROWS.iter().any(|row| row.name.contains(part));
+            let known = rows::all().any(|row| row.name.contains(part));
             ensure!(known, "no row matches {part:?}; there are {}", row_names());
         }
-        let plan: Vec<_> = (ROWS.iter().filter(|row| self.selects(row)))
+        let plan: Vec<_> = (rows::all().filter(|row| self.selects(row)))
             .map(|row| (row, self.contenders(row)))
             .filter(|(_, contenders)| !contenders.is_empty())
             .collect();
@@ -66,7 +66,7 @@ impl Arguments {
         (roster::ALL.iter())
             .filter(|entry| self.contender.is_empty() || named(entry.name))
             .filter(|entry| entry.is_program == row.workload.program.is_some())
-            .filter(|entry| entry.side == Side::Subject || !row.workload.is_cluster())
+            .filter(|entry| entry.name == row.subject || !row.workload.is_cluster())
             .filter(|entry| {
                 !row.workload.brokered || [broker::NAME, "libzmq"].contains(&entry.name)
             })
@@ -76,7 +76,7 @@ impl Arguments {
 }
 
 fn row_names() -> String {
-    let names: Vec<_> = ROWS.iter().map(|row| row.name).collect();
+    let names: Vec<_> = rows::all().map(|row| row.name).collect();
     names.join(", ")
 }
 
@@ -89,4 +89,28 @@ fn parse_duration(text: &str) -> Result<Duration> {
     let allowed = Duration::from_millis(10)..=Duration::from_secs(3600);
     ensure!(allowed.contains(&duration), "must be from 10ms to 1h");
     Ok(duration)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::target::{Baseline, Target};
+
+    /// A target is left unjudged if a contender that it needs does not run.
+    #[test]
+    fn each_row_runs_the_contenders_that_its_targets_name() {
+        let arguments = Arguments::parse_from(["bench"]);
+        for row in rows::all() {
+            let targets = row.figures.iter().flat_map(|(_, targets)| *targets);
+            let named = targets.filter_map(|target| match target {
+                Target::Times(_, Baseline::Named(name)) | Target::Keeps(name, _) => Some(*name),
+                _ => None,
+            });
+            // Aeron is built only with its feature.
+            for name in named.chain([row.subject]).filter(|name| !name.starts_with("aeron")) {
+                let runs = arguments.contenders(row).iter().any(|entry| entry.name == name);
+                assert!(runs, "{name} does not run {}", row.name);
+            }
+        }
+    }
 }

@@ -82,7 +82,7 @@ fn benchmark(arguments: &Arguments) -> Result<()> {
 
 /// Contenders take turns, in a rotating order, so that a noisy moment favours none of them.
 fn measure(runner: &mut Runner<'_>, row: &Row, contenders: &[&Entry], rounds: u32) -> RowResults {
-    let mut all: Vec<_> = contenders.iter().map(|entry| Series::new(entry)).collect();
+    let mut all: Vec<_> = contenders.iter().map(|entry| Series::new(row, entry)).collect();
     for round in 0..row.workload.rounds(rounds) as usize {
         for turn in 0..all.len() {
             let series = &mut all[(round + turn) % contenders.len()];

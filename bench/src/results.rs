@@ -47,9 +47,10 @@ pub struct Figure {
 }
 
 impl Series {
-    /// A series with no runs yet.
-    pub fn new(entry: &Entry) -> Self {
-        Self { contender: entry.name, side: entry.side, runs: Vec::new() }
+    /// A series of `row` with no runs yet.
+    pub fn new(row: &Row, entry: &Entry) -> Self {
+        let side = if entry.name == row.subject { Side::Subject } else { entry.side };
+        Self { contender: entry.name, side, runs: Vec::new() }
     }
 
     /// The summary of `metric`, if any run measured it.

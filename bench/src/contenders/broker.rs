@@ -34,7 +34,7 @@ impl Brokered {
 
 impl Contender for Brokered {
     const NAME: &str = NAME;
-    const SIDE: Side = Side::Subject;
+    const SIDE: Side = Side::Reference;
     type Publisher = Topic;
     type Subscriber = Receiver;
 

@@ -17,7 +17,7 @@ pub struct Fanwire<const ENCRYPTED: bool> {
 
 impl<const ENCRYPTED: bool> Contender for Fanwire<ENCRYPTED> {
     const NAME: &str = if ENCRYPTED { "encrypted" } else { "fanwire" };
-    const SIDE: Side = if ENCRYPTED { Side::Reference } else { Side::Subject };
+    const SIDE: Side = Side::Reference;
     const SEES_GROUP: bool = true;
     type Publisher = Publisher;
     type Subscriber = Subscriber;

@@ -40,7 +40,7 @@ pub const TENTH: &str = "tenth";
 pub trait Contender: Sized + Sync {
     /// Its name in tables and on the command line.
     const NAME: &str;
-    /// Its place in comparisons.
+    /// Its place in comparisons, in the rows whose subject it is not.
     const SIDE: Side;
     /// Whether its publisher can wait for multicast subscribers.
     const SEES_GROUP: bool = false;
@@ -98,7 +98,7 @@ pub trait Subscribe {
 #[derive(Clone, Copy, Debug, PartialEq, Serialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Side {
-    /// The one that the targets are for.
+    /// The one that the targets are for. Each row names its own.
     Subject,
     /// A candidate for "the better peer".
     Peer,

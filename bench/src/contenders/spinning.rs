@@ -15,7 +15,7 @@ pub struct Spinning(Options);
 
 impl Contender for Spinning {
     const NAME: &str = "spinning";
-    const SIDE: Side = Side::Subject;
+    const SIDE: Side = Side::Reference;
     const SEES_GROUP: bool = true;
     type Publisher = XPublisher;
     type Subscriber = Subscriber;

@@ -23,7 +23,7 @@ const WARM_UP: Duration = Duration::from_millis(150);
 /// Plays the part that `job` describes.
 pub fn work<C: Contender>(job: &Job) -> Result<()> {
     // Counting would slow a library that allocates for each message.
-    if C::SIDE == Side::Subject {
+    if C::SIDE != Side::Peer {
         allocations::enable();
     }
     let session = &Session::<C>::new(job)?;

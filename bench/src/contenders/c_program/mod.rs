@@ -12,7 +12,7 @@ use crate::workload::Program;
 const PROGRAM: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/target/c-worker");
 const SOURCE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/src/contenders/c_program/worker.c");
 
-pub const FANWIRE: Entry = entry("fanwire-c", Side::Subject);
+pub const FANWIRE: Entry = entry("fanwire-c", Side::Reference);
 pub const LIBZMQ: Entry = entry("libzmq-c", Side::Peer);
 
 const fn entry(name: &'static str, side: Side) -> Entry {

@@ -9,7 +9,7 @@ use super::{Entry, ROOT, Side};
 use crate::job::Job;
 use crate::workload::Program;
 
-pub const FANWIRE: Entry = entry("fanwire-py", Side::Subject);
+pub const FANWIRE: Entry = entry("fanwire-py", Side::Reference);
 pub const PYZMQ: Entry = entry("pyzmq", Side::Peer);
 
 const fn entry(name: &'static str, side: Side) -> Entry {

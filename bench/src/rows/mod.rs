@@ -1,0 +1,43 @@
+//! The workloads, the figures shown for each, and Fanwire's targets.
+
+mod clusters;
+mod multicast;
+mod programs;
+mod sockets;
+
+use crate::metric::Metric::{self, CpuEach, PublisherMemory, SubscriberMemory};
+use crate::target::Target;
+use crate::workload::{Link, Pattern::Proxied, Transport::Inproc, Workload};
+
+/// One table of the output.
+pub struct Row {
+    /// What `--only` matches.
+    pub name: &'static str,
+    /// The table's heading.
+    pub title: &'static str,
+    /// The contender that the targets are for.
+    pub subject: &'static str,
+    /// The traffic.
+    pub workload: Workload,
+    /// The metrics to show, each with its targets.
+    pub figures: &'static [(Metric, &'static [Target])],
+}
+
+impl Row {
+    /// Its figures, and for a stream at full speed what that costs.
+    pub fn shown(&self) -> impl Iterator<Item = (Metric, &'static [Target])> {
+        let Workload { link, pattern, transport, brokered, .. } = self.workload;
+        // A process in the middle, or both ends in one, would not be counted right.
+        let is_costed =
+            link == Link::Open && pattern != Proxied && transport != Inproc && !brokered;
+        let is_new =
+            move |cost: &Metric| is_costed && self.figures.iter().all(|(metric, _)| metric != cost);
+        let costs = [CpuEach, PublisherMemory, SubscriberMemory].into_iter().filter(is_new);
+        self.figures.iter().copied().chain(costs.map(|cost| (cost, &[][..])))
+    }
+}
+
+/// Every row, in the order they run. The clusters come last, since the switch floods to their many hosts.
+pub fn all() -> impl Iterator<Item = &'static Row> {
+    [sockets::ROWS, multicast::ROWS, programs::ROWS, clusters::ROWS].into_iter().flatten()
+}

@@ -68,7 +68,9 @@ impl Arguments {
             .filter(|entry| entry.is_program == row.workload.program.is_some())
             .filter(|entry| entry.name == row.subject || !row.workload.is_cluster())
             .filter(|entry| {
-                !row.workload.brokered || [broker::NAME, "libzmq"].contains(&entry.name)
+                !row.workload.brokered
+                    || row.workload.has_topics()
+                    || [broker::NAME, "libzmq"].contains(&entry.name)
             })
             .filter(|entry| (entry.supports)(row.workload))
             .collect()

@@ -15,6 +15,8 @@ use crate::workload::Workload;
 pub const READY: &str = "ready";
 /// How long anyone waits for another process.
 pub const PATIENCE: Duration = Duration::from_secs(30);
+/// The robot's telemetry counts as lost if it has not arrived this long after the measured span.
+pub const TELEMETRY_GRACE: Duration = Duration::from_secs(5);
 /// The group of the multicast rows.
 pub const GROUP: Ipv4Addr = Ipv4Addr::new(239, 192, 1, 1);
 
@@ -27,7 +29,10 @@ pub struct Job {
     pub workload: Workload,
     /// The part to play.
     pub role: Role,
-    /// The endpoint to subscribe at, if the role receives.
+    /// How many subscribers started before this worker, which picks its share of a feed.
+    pub subscriber: u32,
+    /// The endpoint to subscribe at, if the role receives. In a row of topics through a broker, the
+    /// publisher finds the broker's here.
     pub inbound: String,
     /// The endpoint to publish at, if the role sends.
     pub outbound: String,

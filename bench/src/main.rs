@@ -85,8 +85,9 @@ fn measure(runner: &mut Runner<'_>, row: &Row, contenders: &[&Entry], rounds: u3
     let mut all: Vec<_> = contenders.iter().map(|entry| Series::new(row, entry)).collect();
     for round in 0..row.workload.rounds(rounds) as usize {
         for turn in 0..all.len() {
-            let series = &mut all[(round + turn) % contenders.len()];
-            series.runs.push(runner.run(series.contender, row.workload));
+            let index = (round + turn) % contenders.len();
+            let Entry { name, vary, .. } = contenders[index];
+            all[index].runs.push(runner.run(name, vary(row.workload)));
         }
     }
     RowResults::new(row, &all)

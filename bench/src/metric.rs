@@ -59,6 +59,14 @@ pub enum Metric {
     BrokerMemory,
     /// A broker's processor time.
     BrokerCpu,
+    /// Of the bytes that reached a subscriber's host, the share that came by multicast.
+    GroupShare,
+    /// The robot's telemetry messages that did not arrive.
+    TelemetryLost,
+    /// 99th percentile of the delay of those that did, from when each was due.
+    TelemetryP99,
+    /// The robot's frames that arrived, for each second.
+    Frames,
 }
 
 impl Metric {
@@ -89,6 +97,10 @@ impl Metric {
             Self::Imbalance => "the busiest broker, times its share",
             Self::BrokerMemory => "the broker's peak RSS, MiB",
             Self::BrokerCpu => "the broker, % of a core",
+            Self::GroupShare => "bytes that came by multicast, %",
+            Self::TelemetryLost => "telemetry messages lost",
+            Self::TelemetryP99 => "telemetry p99, ms",
+            Self::Frames => "frames delivered a second",
         }
     }
 
@@ -96,7 +108,13 @@ impl Metric {
     pub fn more_is_better(self) -> bool {
         matches!(
             self,
-            Self::Rate | Self::Deliveries | Self::Bandwidth | Self::LinkShare | Self::TcpShare
+            Self::Rate
+                | Self::Deliveries
+                | Self::Bandwidth
+                | Self::LinkShare
+                | Self::TcpShare
+                | Self::GroupShare
+                | Self::Frames
         )
     }
 

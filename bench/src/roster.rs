@@ -2,27 +2,40 @@
 
 use anyhow::{Context, Result};
 
+use crate::contenders::topical::Topical;
 use crate::contenders::*;
 use crate::worker;
-use crate::workload::Workload;
+use crate::workload::{Pattern, Topics, Workload};
 
 /// Every contender, in the order of the tables' columns.
 pub const ALL: &[Entry] = &[
-    Entry::of::<fanwire::Fanwire<false>>(),
+    Entry::with_topics::<fanwire::Fanwire<false>>(),
     Entry::of::<spinning::Spinning>(),
     Entry::of::<fanwire::Fanwire<true>>(),
     Entry {
         name: TENTH,
-        side: Side::Reference,
         supports: Workload::is_scaled,
+        vary: Workload::tenth,
         ..Entry::of::<fanwire::Fanwire<false>>()
     },
     Entry::of::<threaded::Threaded>(),
     Entry::of::<scraped::Scraped>(),
-    Entry::of::<::fanwire::Node>(),
-    Entry::of::<broker::Brokered>(),
-    Entry::of::<libzmq::Libzmq>(),
-    Entry::of::<omq::Omq>(),
+    Entry::with_topics::<::fanwire::Node>(),
+    Entry {
+        name: ONE_TOPIC,
+        supports: |workload| workload.pattern == Pattern::Feed(Topics::in_turn(2)),
+        vary: |workload| Workload { pattern: Pattern::Feed(Topics::in_turn(1)), ..workload },
+        ..Entry::with_topics::<::fanwire::Node>()
+    },
+    Entry {
+        name: ONE_SUBSCRIBER,
+        supports: |workload| matches!(workload.pattern, Pattern::Feed(Topics { shares: 20, .. })),
+        vary: |workload| Workload { subscribers: 1, ..workload },
+        ..Entry::with_topics::<::fanwire::Node>()
+    },
+    Entry::with_topics::<broker::Brokered>(),
+    Entry::with_topics::<libzmq::Libzmq>(),
+    Entry::with_topics::<omq::Omq>(),
     #[cfg(feature = "aeron")]
     Entry::of::<aeron::Aeron<false>>(),
     #[cfg(feature = "aeron")]
@@ -32,7 +45,7 @@ pub const ALL: &[Entry] = &[
     #[cfg(feature = "zmq-rs")]
     Entry::of::<zmq_rs::ZmqRs>(),
     #[cfg(feature = "zenoh")]
-    Entry::of::<zenoh::Zenoh>(),
+    Entry::with_topics::<zenoh::Zenoh>(),
     Entry::of::<raw::Raw>(),
     c_program::FANWIRE,
     c_program::LIBZMQ,
@@ -52,8 +65,20 @@ impl Entry {
             name: C::NAME,
             side: C::SIDE,
             is_program: false,
-            supports: C::supports,
+            supports: |workload| !workload.has_topics() && C::supports(workload),
+            vary: |workload| workload,
             work: worker::work::<C>,
+        }
+    }
+
+    const fn with_topics<C: Topical>() -> Self {
+        Self {
+            supports: |workload| match workload.has_topics() {
+                true => C::supports_topics(workload),
+                false => C::supports(workload),
+            },
+            work: worker::work_with_topics::<C>,
+            ..Self::of::<C>()
         }
     }
 }

@@ -38,6 +38,18 @@ pub fn traffic(process: u32) -> Result<u64> {
         .sum::<Result<_, _>>()?)
 }
 
+/// The bytes of IP that this host has received by multicast, and in all.
+pub fn received_bytes() -> Result<[f64; 2]> {
+    let table = std::fs::read_to_string("/proc/self/net/netstat")?;
+    let mut lines = table.lines().filter(|line| line.starts_with("IpExt:"));
+    let (names, values) = lines.next().zip(lines.next()).context("the kernel gives no IpExt")?;
+    let counter = |wanted| -> Result<f64> {
+        let found = names.split(' ').zip(values.split(' ')).find(|(name, _)| *name == wanted);
+        Ok(found.with_context(|| format!("the kernel gives no {wanted}"))?.1.parse()?)
+    };
+    Ok([counter("InMcastOctets")?, counter("InOctets")?])
+}
+
 /// The processor time of another process's living threads.
 pub fn cpu_ns_of(process: u32) -> Result<u64> {
     let time = |task: std::io::Result<std::fs::DirEntry>| {

@@ -1,5 +1,6 @@
 //! What is sent, how, and to how many.
 
+use fanwire_workload::{Feed, FeedError, Popularity};
 use serde::{Deserialize, Serialize};
 
 /// The speed of a narrow link, in megabits a second.
@@ -12,7 +13,7 @@ pub struct Workload {
     pub pattern: Pattern,
     /// What carries them.
     pub transport: Transport,
-    /// Bytes in a message.
+    /// Bytes in a message, or their mean where they vary.
     pub size: usize,
     /// Subscriber processes.
     pub subscribers: usize,
@@ -22,7 +23,7 @@ pub struct Workload {
     pub prefixes: usize,
     /// Datagrams of every thousand that each host drops on arrival.
     pub loss_per_mille: u16,
-    /// What lies between multicast hosts.
+    /// What lies between the hosts.
     pub link: Link,
     /// Receivers poll instead of sleeping.
     pub spins: bool,
@@ -67,7 +68,7 @@ pub enum CSockets {
     Request,
 }
 
-/// The way from the switch to a multicast subscriber.
+/// The way from the switch to a subscriber's host.
 #[derive(Clone, Copy, Debug, Deserialize, PartialEq, Serialize)]
 pub enum Link {
     /// As fast as the machine.
@@ -119,6 +120,37 @@ pub enum Pattern {
     Outages,
     /// Not at all, from two thousand nodes at one broker.
     Crowd,
+    /// A stream on many topics, each message with its topic's name.
+    Feed(Topics),
+    /// Large frames beside telemetry, in real time. Nothing blocks, so messages may be lost.
+    Robot,
+}
+
+/// The topics of a feed.
+#[derive(Clone, Copy, Debug, Deserialize, PartialEq, Serialize)]
+pub struct Topics {
+    /// How many there are.
+    pub count: u32,
+    /// Each subscriber wants one of this many equal parts of them.
+    pub shares: u32,
+    /// Whether their popularity follows Zipf's law. Otherwise they take turns.
+    pub is_zipf: bool,
+    /// How far a value's size may lie on either side of the mean.
+    pub size_spread: u32,
+}
+
+impl Topics {
+    /// Topics that take turns, with values of one size, and that every subscriber wants.
+    pub const fn in_turn(count: u32) -> Self {
+        Self { count, shares: 1, is_zipf: false, size_spread: 0 }
+    }
+
+    /// Their feed, with values of this mean size.
+    pub fn feed(self, size: usize) -> Result<Feed, FeedError> {
+        let sizes = size as u32 - self.size_spread..=size as u32 + self.size_spread;
+        let popularity = if self.is_zipf { Popularity::Zipf } else { Popularity::InTurn };
+        Ok(Feed::new("px/", self.count, sizes)?.shares(self.shares)?.popularity(popularity))
+    }
 }
 
 /// What carries the messages.
@@ -208,7 +240,17 @@ impl Workload {
         [Pattern::Stream, Pattern::RoundTrip].map(plain).contains(&self)
     }
 
-    /// Whether it runs between hosts of the lab.
+    /// Whether each message has a topic's name beside its value.
+    pub fn has_topics(self) -> bool {
+        matches!(self.pattern, Pattern::Feed(_) | Pattern::Robot)
+    }
+
+    /// Whether publishers wait for their subscribers rather than drop.
+    pub fn blocks(self) -> bool {
+        self.pattern != Pattern::Robot
+    }
+
+    /// Whether it runs on a group, between hosts of the lab.
     pub fn is_multicast(self) -> bool {
         self.transport == Transport::Epgm
     }

@@ -1,34 +1,40 @@
-//! Fanwire's `Node` and its broker, with default options apart from blocking on overflow.
+//! Fanwire's `Node` and its broker, with default options apart from blocking on overflow where the row is lossless.
 
 use std::sync::OnceLock;
 use std::time::Duration;
 
 use anyhow::Result;
-use fanwire::{Node, NodeOptions, Overflow, Receiver};
+use fanwire::{Node, NodeOptions, Receiver};
 use fanwire_broker::{Broker, BrokerOptions};
 
-use super::node::Topic;
+use super::node::{Topic, with_policy};
+use super::topical::Topical;
 use super::{Contender, Side};
+use crate::job::Job;
 use crate::workload::Workload;
 
 /// Its name, and that of the same nodes with no broker between them.
 pub const NAME: &str = "broker";
 pub const DIRECT: &str = Node::NAME;
-/// Where a run's one broker listens.
+/// Where a run's one broker listens, in the rows with no named topics.
 pub const ENDPOINT: &str = "tcp://127.0.0.1:7500";
 
 /// The process of the broker itself has no node.
-pub struct Brokered(OnceLock<Node>);
+pub struct Brokered {
+    node: OnceLock<Node>,
+    workload: Workload,
+}
 
 impl Brokered {
-    fn node(&self) -> Result<&Node> {
-        if let Some(node) = self.0.get() {
+    fn node(&self, broker: &str) -> Result<&Node> {
+        if let Some(node) = self.node.get() {
             return Ok(node);
         }
-        let node = Node::with_options(
-            NodeOptions::unnamed().broker(ENDPOINT)?.overflow(Overflow::Block)?,
-        )?;
-        Ok(self.0.get_or_init(|| node))
+        let node = Node::with_options(with_policy(
+            NodeOptions::unnamed().broker(broker)?,
+            self.workload,
+        )?)?;
+        Ok(self.node.get_or_init(|| node))
     }
 }
 
@@ -42,16 +48,16 @@ impl Contender for Brokered {
         workload.brokered
     }
 
-    fn new(_: Workload) -> Result<Self> {
-        Ok(Self(OnceLock::new()))
+    fn new(workload: Workload) -> Result<Self> {
+        Ok(Self { node: OnceLock::new(), workload })
     }
 
     fn publisher(&self, endpoint: &str) -> Result<Topic> {
-        self.node()?.publisher(endpoint)
+        self.node(ENDPOINT)?.publisher(endpoint)
     }
 
     fn subscriber(&self, endpoint: &str, prefixes: &[&str]) -> Result<Receiver> {
-        self.node()?.subscriber(endpoint, prefixes)
+        self.node(ENDPOINT)?.subscriber(endpoint, prefixes)
     }
 
     fn proxy(&self, _: &str, outbound: &str) -> Result<()> {
@@ -60,5 +66,22 @@ impl Contender for Brokered {
         loop {
             broker.run_for(Duration::from_millis(100), &mut drop)?;
         }
+    }
+}
+
+impl Topical for Brokered {
+    type TopicPublisher = Node;
+    type TopicSubscriber = Receiver;
+
+    fn supports_topics(workload: Workload) -> bool {
+        workload.brokered
+    }
+
+    fn topic_publisher(&self, job: &Job, topics: &[&str]) -> Result<Node> {
+        self.node(&job.inbound)?.topic_publisher(job, topics)
+    }
+
+    fn topic_subscriber(&self, job: &Job, prefix: &str) -> Result<Receiver> {
+        self.node(&job.inbound)?.topic_subscriber(job, prefix)
     }
 }

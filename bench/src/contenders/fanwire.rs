@@ -1,12 +1,14 @@
-//! Fanwire, with its default options apart from blocking on overflow.
+//! Fanwire, with its default options apart from blocking on overflow where the row is lossless.
 
 use anyhow::{Result, bail};
 use fanwire::{
     Options, Overflow, Proxy, Publisher, Received, SharedKey, Subscriber, XPublisher, XSubscriber,
 };
+use fanwire_workload::Message;
 
+use super::topical::{Gap, PublishTopics, SubscribeTopics, Topical, Wanted};
 use super::{Contender, Publish, Side, Subscribe};
-use crate::job::PATIENCE;
+use crate::job::{Job, PATIENCE};
 use crate::workload::{Link, Workload};
 
 /// Plain, or with a group key.
@@ -29,13 +31,17 @@ impl<const ENCRYPTED: bool> Contender for Fanwire<ENCRYPTED> {
                 || (workload.is_multicast() && (size, subscribers, link) == (512, 1, Link::Open)))
     }
 
-    fn new(_: Workload) -> Result<Self> {
+    fn new(workload: Workload) -> Result<Self> {
         let receiving = match ENCRYPTED {
             true => Options::new().key(SharedKey::from_bytes([7; 32])),
 
             false => Options::new(),
         };
-        Ok(Self { sending: receiving.clone().overflow(Overflow::Block), receiving })
+        let sending = match workload.blocks() {
+            true => receiving.clone().overflow(Overflow::Block),
+            false => receiving.clone(),
+        };
+        Ok(Self { sending, receiving })
     }
 
     fn publisher(&self, endpoint: &str) -> Result<Publisher> {
@@ -89,6 +95,47 @@ impl Subscribe for Subscriber {
         match Subscriber::recv(self)? {
             Received::Message(message) => Ok(read(message.first())),
             Received::Gap(gap) => bail!("gap reported: {gap:?}"),
+        }
+    }
+}
+
+impl Topical for Fanwire<false> {
+    type TopicPublisher = Publisher;
+    type TopicSubscriber = Subscriber;
+
+    fn supports_topics(_: Workload) -> bool {
+        true
+    }
+
+    fn topic_publisher(&self, job: &Job, _: &[&str]) -> Result<Publisher> {
+        self.publisher(&job.outbound)
+    }
+
+    fn topic_subscriber(&self, job: &Job, prefix: &str) -> Result<Subscriber> {
+        self.subscriber(&job.inbound, &[prefix])
+    }
+}
+
+impl PublishTopics for Publisher {
+    fn wait_for(&mut self, wanted: &Wanted<'_>) -> Result<()> {
+        Publish::wait_for_subscribers(self, wanted.subscribers_each, wanted.prefixes)
+    }
+
+    #[inline(always)]
+    fn publish(&mut self, message: Message<'_>) -> Result<()> {
+        Publisher::send(self, (message.topic, message.value))?;
+        Ok(())
+    }
+}
+
+impl SubscribeTopics for Subscriber {
+    #[inline(always)]
+    fn recv_topic<T>(&mut self, read: impl FnOnce(&[u8], &[u8]) -> T) -> Result<T> {
+        match Subscriber::recv(self)? {
+            Received::Message(message) => {
+                Ok(read(message.first(), message.part(1).unwrap_or_default()))
+            }
+            Received::Gap(gap) => bail!(Gap(gap.to_string())),
         }
     }
 }

@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use crate::workload::{Transport, Workload};
+use crate::workload::{Link, Transport, Workload};
 
 const LARGE: usize = 4 << 20;
 
@@ -10,6 +10,8 @@ const LARGE: usize = 4 << 20;
 pub fn size(workload: Workload) -> Option<usize> {
     match workload.transport {
         Transport::Epgm => Some(LARGE),
+        // On a narrow link, a large buffer only adds delay.
+        Transport::Tcp if workload.link != Link::Open => None,
         // Asking turns TCP's own tuning off, which is a loss if the request is then cut down.
         Transport::Tcp => (granted("rmem_max") && granted("wmem_max")).then_some(LARGE),
         Transport::Ipc | Transport::Shm | Transport::Inproc => None,

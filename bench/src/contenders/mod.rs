@@ -1,4 +1,5 @@
 //! The libraries under test. To add one, implement the three traits and list it in the roster.
+//! The rows with named topics need those of [`topical`] too.
 
 #[cfg(feature = "aeron")]
 pub mod aeron;
@@ -16,6 +17,7 @@ pub mod rzmq;
 pub mod scraped;
 pub mod spinning;
 pub mod threaded;
+pub mod topical;
 #[cfg(feature = "zenoh")]
 pub mod zenoh;
 #[cfg(feature = "zmq-rs")]
@@ -35,6 +37,10 @@ const ROOT: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/..");
 
 /// Fanwire again, with a tenth of the row's subscribers or subscriptions.
 pub const TENTH: &str = "tenth";
+/// The node again, with one topic in the place of the row's.
+pub const ONE_TOPIC: &str = "one-topic";
+/// The node again, with only the first of the row's subscribers.
+pub const ONE_SUBSCRIBER: &str = "one-subscriber";
 
 /// A messaging library, set up for one workload in one process.
 pub trait Contender: Sized + Sync {
@@ -116,6 +122,8 @@ pub struct Entry {
     pub is_program: bool,
     /// See [`Contender::supports`].
     pub supports: fn(Workload) -> bool,
+    /// What it runs in the place of a row's workload. Only a yardstick changes that.
+    pub vary: fn(Workload) -> Workload,
     /// The worker, compiled for this contender.
     pub work: fn(&Job) -> Result<()>,
 }

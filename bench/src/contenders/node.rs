@@ -1,11 +1,15 @@
-//! Fanwire's `Node`, with its default options apart from blocking on overflow. An endpoint serves as a topic.
+//! Fanwire's `Node`, with its default options apart from blocking on overflow where the row is lossless.
+//!
+//! In the rows with no named topics, an endpoint serves as the topic.
 
 use anyhow::{Result, bail};
-use fanwire::{Delivery, Node, NodeOptions, Overflow, Receiver};
+use fanwire::{Delivery, Node, NodeOptions, Overflow, Receiver, TopicFilter, TopicOptions};
 use fanwire_node::backstage;
+use fanwire_workload::Message;
 
+use super::topical::{Gap, PublishTopics, SubscribeTopics, Topical, Wanted};
 use super::{Contender, Publish, Side, Subscribe};
-use crate::job::PATIENCE;
+use crate::job::{Job, PATIENCE};
 use crate::workload::{Pattern, Transport, Workload};
 
 pub struct Topic(Node, String);
@@ -23,7 +27,7 @@ impl Contender for Node {
     }
 
     fn new(workload: Workload) -> Result<Self> {
-        let options = NodeOptions::new("bench")?.overflow(Overflow::Block)?;
+        let options = with_policy(NodeOptions::new("bench")?, workload)?;
         Ok(Self::with_options(match workload.transport {
             Transport::Shm => options,
             _ => backstage::without_shared_memory(options),
@@ -38,6 +42,36 @@ impl Contender for Node {
     fn subscriber(&self, endpoint: &str, _: &[&str]) -> Result<Receiver> {
         Ok(self.receiver(endpoint)?)
     }
+}
+
+impl Topical for Node {
+    type TopicPublisher = Self;
+    type TopicSubscriber = Receiver;
+
+    fn supports_topics(workload: Workload) -> bool {
+        !workload.brokered
+    }
+
+    fn topic_publisher(&self, job: &Job, topics: &[&str]) -> Result<Self> {
+        // Subscribers learn the group's endpoint, so it must not name the publisher's interface.
+        let options = match job.outbound.split_once(';') {
+            Some((_, group)) => TopicOptions::new().group(format!("epgm://{group}"))?,
+            None => TopicOptions::new(),
+        };
+        for topic in topics {
+            self.register_pub_with(topic, options.clone())?;
+        }
+        Ok(self.clone())
+    }
+
+    fn topic_subscriber(&self, _: &Job, prefix: &str) -> Result<Receiver> {
+        Ok(self.receiver(TopicFilter::prefix(prefix))?)
+    }
+}
+
+/// Makes a node block on overflow, unless the row is to run with the defaults.
+pub fn with_policy(options: NodeOptions, workload: Workload) -> Result<NodeOptions> {
+    Ok(if workload.blocks() { options.overflow(Overflow::Block)? } else { options })
 }
 
 impl Publish for Topic {
@@ -57,6 +91,30 @@ impl Subscribe for Receiver {
         match Receiver::recv(self)? {
             Delivery::Message(message) => Ok(read(message.value())),
             Delivery::Gap(gap) => bail!("gap reported: {gap}"),
+        }
+    }
+}
+
+impl PublishTopics for Node {
+    fn wait_for(&mut self, wanted: &Wanted<'_>) -> Result<()> {
+        for topic in wanted.topics() {
+            self.wait_for_subscribers(topic, wanted.subscribers_each, PATIENCE)?;
+        }
+        Ok(())
+    }
+
+    #[inline(always)]
+    fn publish(&mut self, message: Message<'_>) -> Result<()> {
+        Ok(Self::publish(self, message.topic, message.value)?)
+    }
+}
+
+impl SubscribeTopics for Receiver {
+    #[inline(always)]
+    fn recv_topic<T>(&mut self, read: impl FnOnce(&[u8], &[u8]) -> T) -> Result<T> {
+        match Receiver::recv(self)? {
+            Delivery::Message(message) => Ok(read(message.topic().as_bytes(), message.value())),
+            Delivery::Gap(gap) => bail!(Gap(gap.to_string())),
         }
     }
 }

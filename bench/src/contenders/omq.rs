@@ -7,15 +7,20 @@ use std::sync::Arc;
 
 use anyhow::Result;
 use omq_tokio::options::WorkloadProfile;
-use omq_tokio::{Context, Message, Options, Proxy, Socket, SocketType, TrySendError};
+use omq_tokio::{
+    Context, Message, MessagePool, Options, Payload, Proxy, Socket, SocketType, TrySendError,
+};
 use tokio::runtime::{Builder, Runtime};
 
+use super::topical::{PublishTopics, SubscribeTopics, Topical, Wanted, robot_mark};
 use super::{Contender, Publish, Side, Subscribe, kernel_buffer};
-use crate::job::PATIENCE;
+use crate::job::{Job, PATIENCE};
 use crate::workload::{Pattern, Transport, Workload};
 
 /// The most messages that one receive fetches.
 const BATCH: usize = 256;
+/// Messages of two parts take their tables of parts from a pool of this size.
+const POOLED_TABLES: usize = 4096;
 
 /// A context, and the runtime that callers wait in.
 pub struct Omq {
@@ -28,6 +33,7 @@ pub struct Omq {
 pub struct Publisher {
     socket: Socket,
     runtime: Arc<Runtime>,
+    pool: MessagePool,
 }
 
 /// A `SUB` socket that fetches messages in batches and hands them out singly.
@@ -65,7 +71,7 @@ impl Contender for Omq {
         let socket = self.socket(SocketType::Pub);
         self.runtime.block_on(socket.bind(endpoint))?;
         let runtime = self.runtime.clone();
-        Ok(Publisher { socket, runtime })
+        Ok(Publisher { socket, runtime, pool: pool(self.workload) })
     }
 
     fn subscriber(&self, endpoint: &str, prefixes: &[&str]) -> Result<Subscriber> {
@@ -113,7 +119,14 @@ impl Publish for Publisher {
 
     #[inline]
     fn send(&mut self, message: &[u8]) -> Result<()> {
-        match self.socket.try_send(Message::from_slice(message)) {
+        self.send_message(Message::from_slice(message))
+    }
+}
+
+impl Publisher {
+    #[inline]
+    fn send_message(&mut self, message: Message) -> Result<()> {
+        match self.socket.try_send(message) {
             Err(TrySendError::Full(message)) => self.runtime.block_on(self.socket.send(message))?,
             outcome => outcome?,
         }
@@ -124,16 +137,20 @@ impl Publish for Publisher {
 impl Subscribe for Subscriber {
     #[inline]
     fn recv<T>(&mut self, read: impl FnOnce(&[u8]) -> T) -> Result<T> {
-        if self.next == self.batch.len() {
-            self.fetch()?;
-        }
-        let message = &self.batch[self.next];
-        self.next += 1;
-        Ok(read(message.part_slice(0).unwrap_or_default()))
+        Ok(read(self.next_message()?.part_slice(0).unwrap_or_default()))
     }
 }
 
 impl Subscriber {
+    #[inline]
+    fn next_message(&mut self) -> Result<&Message> {
+        if self.next == self.batch.len() {
+            self.fetch()?;
+        }
+        self.next += 1;
+        Ok(&self.batch[self.next - 1])
+    }
+
     fn fetch(&mut self) -> Result<()> {
         let (socket, batch) = (&self.socket, &mut self.batch);
         batch.clear();
@@ -146,9 +163,51 @@ impl Subscriber {
     }
 }
 
+impl Topical for Omq {
+    type TopicPublisher = Publisher;
+    type TopicSubscriber = Subscriber;
+
+    fn supports_topics(workload: Workload) -> bool {
+        !workload.is_multicast()
+    }
+
+    fn topic_publisher(&self, job: &Job, _: &[&str]) -> Result<Publisher> {
+        self.publisher(&job.outbound)
+    }
+
+    fn topic_subscriber(&self, job: &Job, prefix: &str) -> Result<Subscriber> {
+        self.subscriber(&job.inbound, &[prefix])
+    }
+}
+
+impl PublishTopics for Publisher {
+    fn wait_for(&mut self, wanted: &Wanted<'_>) -> Result<()> {
+        Publish::wait_for_subscribers(self, wanted.subscribers_each, wanted.prefixes)
+    }
+
+    #[inline(always)]
+    fn publish(&mut self, message: fanwire_workload::Message<'_>) -> Result<()> {
+        let parts = [message.topic.as_bytes(), message.value].map(Payload::from_slice);
+        self.send_message(self.pool.multipart_payloads(parts))
+    }
+}
+
+impl SubscribeTopics for Subscriber {
+    #[inline(always)]
+    fn recv_topic<T>(&mut self, read: impl FnOnce(&[u8], &[u8]) -> T) -> Result<T> {
+        let message = self.next_message()?;
+        let [topic, value] = [0, 1].map(|index| message.part_slice(index).unwrap_or_default());
+        Ok(read(topic, value))
+    }
+}
+
+fn pool(workload: Workload) -> MessagePool {
+    MessagePool::new(if workload.has_topics() { POOLED_TABLES } else { 0 }, 2)
+}
+
 /// I/O on the caller's thread is faster, but stops while the caller sleeps outside the runtime.
 fn needs_io_thread(workload: Workload) -> bool {
-    matches!(workload.pattern, Pattern::Burst | Pattern::Idle)
+    matches!(workload.pattern, Pattern::Burst | Pattern::Idle | Pattern::Robot)
         || workload.transport == Transport::Inproc
 }
 
@@ -156,7 +215,8 @@ fn options(workload: Workload) -> Options {
     let (mark, buffer) = (high_water_mark(workload), kernel_buffer::size(workload));
     let latency = matches!(workload.pattern, Pattern::RoundTrip | Pattern::Burst);
     Options {
-        xpub_nodrop: true,
+        xpub_nodrop: workload.blocks(),
+        recv_message_pool: workload.has_topics().then(|| pool(workload)),
         recv_batching: true,
         workload_profile: latency.then_some(WorkloadProfile::Latency),
         send_hwm: mark,
@@ -170,6 +230,7 @@ fn options(workload: Workload) -> Options {
 /// Long queues of large messages fall out of the cache.
 fn high_water_mark(workload: Workload) -> u32 {
     match (workload.subscribers, workload.size) {
+        _ if workload.pattern == Pattern::Robot => robot_mark(workload).into(),
         (2.., _) => 10_000,
         (_, ..=512) => 1000,
         (_, ..=8192) => 64,

@@ -1,8 +1,10 @@
 //! The workloads, the figures shown for each, and Fanwire's targets.
 
 mod clusters;
+mod feeds;
 mod multicast;
 mod programs;
+mod robot;
 mod sockets;
 
 use crate::metric::Metric::{self, CpuEach, PublisherMemory, SubscriberMemory};
@@ -39,5 +41,7 @@ impl Row {
 
 /// Every row, in the order they run. The clusters come last, since the switch floods to their many hosts.
 pub fn all() -> impl Iterator<Item = &'static Row> {
-    [sockets::ROWS, multicast::ROWS, programs::ROWS, clusters::ROWS].into_iter().flatten()
+    [sockets::ROWS, multicast::ROWS, programs::ROWS, feeds::ROWS, robot::ROWS, clusters::ROWS]
+        .into_iter()
+        .flatten()
 }

@@ -75,7 +75,7 @@ pub fn time_paced<C: Contender>(session: &Session<C>) -> Result<()> {
 }
 
 /// Repeats `step` for as long as the measuring side may need it.
-fn serve(job: &Job, mut step: impl FnMut() -> Result<()>) -> Result<()> {
+pub fn serve(job: &Job, mut step: impl FnMut() -> Result<()>) -> Result<()> {
     report([])?;
     let start = Instant::now();
     while start.elapsed() < job.duration + PATIENCE {
@@ -108,6 +108,6 @@ fn time(job: &Job, mut step: impl FnMut() -> Result<u64>) -> Result<()> {
 }
 
 /// The nearest-rank percentile of samples, of which there is at least one.
-fn percentile(sorted: &[u64], percent: usize) -> u64 {
+pub fn percentile<T: Copy>(sorted: &[T], percent: usize) -> T {
     sorted[(sorted.len() * percent).div_ceil(100) - 1]
 }

@@ -6,22 +6,27 @@ use std::{fs, thread};
 use anyhow::{Result, ensure};
 
 use super::message::{Inbox, Outbox};
-use crate::contenders::{Contender, Publish};
+use crate::contenders::{Contender, Publish, Side};
 use crate::job::{GROUP, Job, PATIENCE, READY};
 use crate::metric::{Measurements, Metric};
-use crate::topics;
 use crate::workload::Pattern;
+use crate::{allocations, topics};
 
 /// A contender's library, set up for a job.
 pub struct Session<'a, C> {
     /// The job.
     pub job: &'a Job,
-    library: C,
+    /// The library.
+    pub library: C,
 }
 
 impl<'a, C: Contender> Session<'a, C> {
     /// Sets the library up.
     pub fn new(job: &'a Job) -> Result<Self> {
+        // Counting would slow a library that allocates for each message.
+        if C::SIDE != Side::Peer {
+            allocations::enable();
+        }
         let library = C::new(job.workload)?;
         Ok(Self { job, library })
     }

@@ -84,7 +84,7 @@ pub fn pair<C: Contender>(session: &Session<C>) -> Result<()> {
 }
 
 /// Ends the process, since the other thread may be blocked for good.
-fn exit(outcome: Result<()>) -> ! {
+pub fn exit(outcome: Result<()>) -> ! {
     if let Err(error) = &outcome {
         eprintln!("Error: {error:#}");
     }
@@ -121,31 +121,40 @@ fn measure_receiving(job: &Job, recv: impl FnMut() -> Result<usize>) -> Result<(
     })
 }
 
-/// Warms up, measures, reports, and carries on so that the load on the others stays the same.
-///
-/// `figures` gets the messages a second, and this process's nanoseconds for each.
-fn measure(
+/// Samples, reports, and carries on so that the load on the others stays the same.
+pub fn measure(
     job: &Job,
     mut step: impl FnMut() -> Result<usize>,
     figures: impl FnOnce(f64, f64) -> Result<Measurements>,
 ) -> Result<()> {
-    repeat(job, if job.workload.sockets > 1 { job.duration } else { WARM_UP }, &mut step)?;
+    report(sample(job, &mut step, figures)?)?;
+    repeat(job, PATIENCE, &mut step).map(drop)
+}
+
+/// Warms up, and then measures for the job's duration.
+///
+/// `figures` gets the messages a second, and this process's nanoseconds for each.
+pub fn sample(
+    job: &Job,
+    step: &mut impl FnMut() -> Result<usize>,
+    figures: impl FnOnce(f64, f64) -> Result<Measurements>,
+) -> Result<Measurements> {
+    repeat(job, if job.workload.sockets > 1 { job.duration } else { WARM_UP }, step)?;
     let (start, before, cpu) = (Instant::now(), allocations::count(), usage::cpu_ns());
-    let messages = repeat(job, job.duration, &mut step)? as f64;
+    let messages = repeat(job, job.duration, step)? as f64;
     let (elapsed, after, cpu) = (start.elapsed(), allocations::count(), usage::cpu_ns() - cpu);
     let mut figures = figures(messages / elapsed.as_secs_f64(), cpu as f64 / messages)?;
     if let (Some(before), Some(after)) = (before, after) {
         figures.insert(Metric::Allocations, (after - before) as f64 / messages);
     }
-    report(figures)?;
-    repeat(job, PATIENCE, &mut step).map(drop)
+    Ok(figures)
 }
 
 /// Calls `step` for `duration`, not counting the wait for the first batch, and adds up its messages.
 ///
 /// It is never inlined, which leaves `step` a single call site to be inlined into.
 #[inline(never)]
-fn repeat(
+pub fn repeat(
     job: &Job,
     duration: Duration,
     step: &mut impl FnMut() -> Result<usize>,

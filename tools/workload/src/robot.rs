@@ -19,6 +19,9 @@ pub const STREAMS: [Stream; 2] = [
 /// The index of the telemetry.
 pub const TELEMETRY: usize = 0;
 
+/// A start this far ahead leaves time to prepare the first frame, which would otherwise pass for delay.
+pub const LEAD: Duration = Duration::from_millis(50);
+
 const SECOND_NS: u64 = 1_000_000_000;
 
 /// Values of one size at a steady pace.

@@ -21,6 +21,7 @@ const fn entry(name: &'static str, side: Side) -> Entry {
         side,
         is_program: true,
         supports: |workload| matches!(workload.program, Some(Program::C(_))),
+        vary: |workload| workload,
         work,
     }
 }

@@ -40,6 +40,7 @@ pub enum Setting {
 }
 
 const SUBSCRIBE: c_int = 6;
+const SEND_MORE: c_int = 2;
 
 /// A context. It is never terminated, so it outlives every socket.
 pub struct Context(NonNull<c_void>);
@@ -47,11 +48,11 @@ pub struct Context(NonNull<c_void>);
 // SAFETY: libzmq documents contexts as safe to share between threads.
 unsafe impl Sync for Context {}
 
-/// A socket, with the message that it last received.
+/// A socket, with the one or two parts that it last received.
 pub struct Socket {
     handle: NonNull<c_void>,
     /// Initialised for as long as the socket exists.
-    message: Box<RawMessage>,
+    parts: Box<[RawMessage; 2]>,
 }
 
 /// `zmq_msg_t`
@@ -87,10 +88,12 @@ impl Context {
         // SAFETY: the context is live.
         let handle = unsafe { zmq_socket(self.0.as_ptr(), kind as c_int) };
         let handle = NonNull::new(handle).ok_or_else(last_error)?;
-        let mut message = Box::new(RawMessage([0; 64]));
-        // SAFETY: the box has the size and alignment of a `zmq_msg_t`. The call cannot fail.
-        unsafe { zmq_msg_init(&mut *message) };
-        Ok(Socket { handle, message })
+        let mut parts = Box::new([const { RawMessage([0; 64]) }; 2]);
+        for part in parts.iter_mut() {
+            // SAFETY: the part has the size and alignment of a `zmq_msg_t`. The call cannot fail.
+            unsafe { zmq_msg_init(part) };
+        }
+        Ok(Socket { handle, parts })
     }
 }
 
@@ -122,19 +125,29 @@ impl Socket {
     /// Sends a copy of `data`, blocking if need be.
     #[inline]
     pub fn send(&mut self, data: &[u8]) -> Result<()> {
-        // SAFETY: the socket is open, and `data` is only read, during the call.
-        let code = unsafe { zmq_send(self.handle.as_ptr(), data.as_ptr().cast(), data.len(), 0) };
-        check(code).map(drop)
+        self.send_part(data, 0)
+    }
+
+    /// Like [`Self::send`], for a message of two parts.
+    #[inline]
+    pub fn send_pair(&mut self, first: &[u8], second: &[u8]) -> Result<()> {
+        self.send_part(first, SEND_MORE)?;
+        self.send_part(second, 0)
     }
 
     /// Waits for a message and lends it without a copy.
     #[inline]
     pub fn recv(&mut self) -> Result<&[u8]> {
-        // SAFETY: the socket is open and the message initialised; its old content is released.
-        let len = check(unsafe { zmq_msg_recv(&mut *self.message, self.handle.as_ptr(), 0) })?;
-        // SAFETY: the message holds at least `len` bytes at a pointer that is not null, until the
-        // next call that takes `&mut self`.
-        Ok(unsafe { std::slice::from_raw_parts(zmq_msg_data(&mut *self.message).cast(), len) })
+        // SAFETY: the socket is open and the part initialised.
+        unsafe { recv_part(self.handle, &mut self.parts[0]) }
+    }
+
+    /// Like [`Self::recv`], for a message of two parts.
+    #[inline]
+    pub fn recv_pair(&mut self) -> Result<(&[u8], &[u8])> {
+        let [first, second] = &mut *self.parts;
+        // SAFETY: the socket is open and both parts are initialised.
+        unsafe { Ok((recv_part(self.handle, first)?, recv_part(self.handle, second)?)) }
     }
 
     /// Forwards between this socket and `other` until something fails.
@@ -143,6 +156,13 @@ impl Socket {
         let code =
             unsafe { zmq_proxy(self.handle.as_ptr(), other.handle.as_ptr(), ptr::null_mut()) };
         check(code).map(drop)
+    }
+
+    #[inline]
+    fn send_part(&mut self, data: &[u8], flags: c_int) -> Result<()> {
+        let socket = self.handle.as_ptr();
+        // SAFETY: the socket is open, and `data` is only read, during the call.
+        check(unsafe { zmq_send(socket, data.as_ptr().cast(), data.len(), flags) }).map(drop)
     }
 
     fn set_bytes(&mut self, name: c_int, value: &[u8]) -> Result<()> {
@@ -154,12 +174,28 @@ impl Socket {
 
 impl Drop for Socket {
     fn drop(&mut self) {
-        // SAFETY: both are live, and neither is used again.
+        // SAFETY: all are live, and none is used again.
         unsafe {
-            zmq_msg_close(&mut *self.message);
+            for part in self.parts.iter_mut() {
+                zmq_msg_close(part);
+            }
             zmq_close(self.handle.as_ptr());
         }
     }
+}
+
+/// Receives into `part`, which releases its old content.
+///
+/// # Safety
+///
+/// The socket must be open, and `part` initialised.
+#[inline]
+unsafe fn recv_part(socket: NonNull<c_void>, part: &mut RawMessage) -> Result<&[u8]> {
+    // SAFETY: the caller vouches for both.
+    let len = check(unsafe { zmq_msg_recv(part, socket.as_ptr(), 0) })?;
+    // SAFETY: the part holds at least `len` bytes at a pointer that is not null, for as long as it
+    // is borrowed.
+    Ok(unsafe { std::slice::from_raw_parts(zmq_msg_data(part).cast(), len) })
 }
 
 #[inline]

@@ -3,10 +3,13 @@
 mod ffi;
 
 use anyhow::Result;
+use fanwire_workload::Message;
 
 use self::ffi::{Context, Kind, Setting, Socket};
+use super::topical::{PublishTopics, SubscribeTopics, Topical, Wanted, robot_mark};
 use super::{Contender, Publish, Side, Subscribe, kernel_buffer};
-use crate::workload::{Link, Transport, Workload};
+use crate::job::Job;
+use crate::workload::{Link, Pattern, Transport, Workload};
 
 /// Its multicast rate does not adapt, so it is set for it: in kbit/s, on an open and a narrow link.
 const OPEN_RATE: i32 = 4_000_000;
@@ -37,7 +40,7 @@ impl Contender for Libzmq {
     fn publisher(&self, endpoint: &str) -> Result<Socket> {
         let mut socket = self.socket(Kind::XPub)?;
         // On epgm too, where it holds the caller to the pace of the I/O thread.
-        socket.set(Setting::NoDrop, 1)?;
+        socket.set(Setting::NoDrop, self.workload.blocks().into())?;
         // Every subscriber's subscriptions are to be counted, repeated or not.
         socket.set(Setting::Verbose, 1)?;
         socket.set(Setting::SendMark, self.high_water_mark())?;
@@ -87,6 +90,7 @@ impl Libzmq {
     /// Long queues of large messages fall out of the cache.
     fn high_water_mark(&self) -> i32 {
         match (self.workload.transport, self.workload.size) {
+            _ if self.workload.pattern == Pattern::Robot => robot_mark(self.workload).into(),
             (Transport::Inproc, _) => 1000,
             _ if self.workload.sockets > 1 => 1000,
             (_, ..=512) => 10_000,
@@ -111,5 +115,40 @@ impl Subscribe for Socket {
     #[inline]
     fn recv<T>(&mut self, read: impl FnOnce(&[u8]) -> T) -> Result<T> {
         Socket::recv(self).map(read)
+    }
+}
+
+impl Topical for Libzmq {
+    type TopicPublisher = Socket;
+    type TopicSubscriber = Socket;
+
+    fn supports_topics(workload: Workload) -> bool {
+        !workload.is_multicast()
+    }
+
+    fn topic_publisher(&self, job: &Job, _: &[&str]) -> Result<Socket> {
+        self.publisher(&job.outbound)
+    }
+
+    fn topic_subscriber(&self, job: &Job, prefix: &str) -> Result<Socket> {
+        self.subscriber(&job.inbound, &[prefix])
+    }
+}
+
+impl PublishTopics for Socket {
+    fn wait_for(&mut self, wanted: &Wanted<'_>) -> Result<()> {
+        Publish::wait_for_subscribers(self, wanted.subscribers_each, wanted.prefixes)
+    }
+
+    #[inline(always)]
+    fn publish(&mut self, message: Message<'_>) -> Result<()> {
+        self.send_pair(message.topic.as_bytes(), message.value)
+    }
+}
+
+impl SubscribeTopics for Socket {
+    #[inline(always)]
+    fn recv_topic<T>(&mut self, read: impl FnOnce(&[u8], &[u8]) -> T) -> Result<T> {
+        self.recv_pair().map(|(topic, value)| read(topic, value))
     }
 }

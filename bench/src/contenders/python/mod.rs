@@ -1,4 +1,6 @@
-//! One Python program, on Fanwire's wheel and on pyzmq's, which `scripts/setup` has fetched.
+//! The Python programs, on Fanwire's wheel and on pyzmq's, which `scripts/setup` has fetched.
+
+mod traffic;
 
 use std::os::unix::process::CommandExt;
 use std::process::Command;
@@ -7,7 +9,7 @@ use anyhow::{Result, bail, ensure};
 
 use super::{Entry, ROOT, Side};
 use crate::job::Job;
-use crate::workload::Program;
+use crate::workload::{Pattern, Program};
 
 pub const FANWIRE: Entry = entry("fanwire-py", Side::Reference);
 pub const PYZMQ: Entry = entry("pyzmq", Side::Peer);
@@ -18,6 +20,7 @@ const fn entry(name: &'static str, side: Side) -> Entry {
         side,
         is_program: true,
         supports: |workload| matches!(workload.program, Some(Program::Python(_))),
+        vary: |workload| workload,
         work,
     }
 }
@@ -37,12 +40,18 @@ fn work(job: &Job) -> Result<()> {
     };
     let mut command = Command::new("/usr/bin/python3");
     command.env("PYTHONPATH", format!("{ROOT}/bench/target/wheel:{ROOT}/target/pyzmq-wheel"));
-    command.args(["-B", &format!("{ROOT}/bench/src/contenders/python/worker.py")]);
+    let script = match job.workload.pattern {
+        Pattern::Feed(_) => "feed",
+        Pattern::Robot => "robot",
+        _ => "worker",
+    };
+    command.args(["-B", &format!("{ROOT}/bench/src/contenders/python/{script}.py")]);
     command.args([
         job.contender.trim_end_matches("-py"),
         &format!("{style:?}"),
         &format!("{:?}", job.role),
     ]);
     command.args([&job.inbound, &job.outbound, &job.duration.as_secs_f64().to_string()]);
+    command.args(traffic::write_file(job)?);
     Err(command.exec().into())
 }

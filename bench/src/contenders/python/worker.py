@@ -1,42 +1,31 @@
-"""One end of a run, on Fanwire's package or on pyzmq. Each message is compared with what is due.
-
-Usage: worker.py fanwire|pyzmq Calls|Batches|Asyncio|Echo Publisher|Subscriber INBOUND OUTBOUND SECONDS
-"""
+"""One end of a run on plain sockets. Each message is compared with what is due."""
 
 import asyncio
 import itertools
 import json
-import sys
 import time
 from collections.abc import Callable
-from typing import Any, NoReturn
+from typing import Any
 
-WARM_UP = 0.15
-PATIENCE = 30
+from harness import (
+    PATIENCE,
+    WARM_UP,
+    Meter,
+    duration,
+    fail,
+    inbound,
+    is_ours,
+    outbound,
+    pyzmq_socket,
+    role,
+    say,
+    style,
+)
+
 # The messages go round, and the clock is read after each stretch of them.
 POOL = [number.to_bytes(8) * 8 for number in range(1 << 14)]
 STRETCH = 1024
 STRETCHES = [POOL[start : start + STRETCH] for start in range(0, len(POOL), STRETCH)]
-
-library, style, role, inbound, outbound, seconds = sys.argv[1:]
-duration = float(seconds)
-is_ours = library == "fanwire"
-
-
-def say(line: object) -> None:
-    print(line, flush=True)
-
-
-def fail(cause: object = "a message was lost, repeated or altered") -> NoReturn:
-    sys.exit(str(cause))
-
-
-def pyzmq_socket(kind: str) -> Any:
-    import zmq.asyncio
-
-    socket = zmq.Context.instance().socket(getattr(zmq, kind))
-    socket.hwm, socket.sndbuf, socket.rcvbuf = 10_000, 4 << 20, 4 << 20
-    return socket
 
 
 def for_style(socket: Any) -> Any:
@@ -74,26 +63,6 @@ def subscriber() -> Any:
 
 def as_received(messages: list[bytes]) -> list[Any]:
     return [(message,) for message in messages] if is_ours else list(messages)
-
-
-class Meter:
-    """Reports the rate after a warm-up, and keeps the load on for a while."""
-
-    def __init__(self) -> None:
-        self.began = self.start = self.count = 0.0
-        self.reported = False
-
-    def add(self, count: int) -> None:
-        now = time.perf_counter()
-        self.began = self.began or now
-        self.count += count
-        if now < self.began + WARM_UP:
-            self.start, self.count = now, 0
-        elif now >= self.start + duration and not self.reported:
-            say(json.dumps({"rate": self.count / (now - self.start) / 1e6}))
-            self.reported = True
-        elif now > self.began + duration + PATIENCE:
-            sys.exit()
 
 
 def send_calls(socket: Any, meter: Meter) -> None:

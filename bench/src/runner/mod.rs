@@ -1,5 +1,7 @@
 //! One run: placing the workers, starting them in order and collecting their figures.
 
+mod topical;
+
 use std::cell::OnceCell;
 use std::env;
 use std::path::PathBuf;
@@ -10,7 +12,7 @@ use fanwire_fleet::{Layout, Network};
 use fanwire_testkit::{Host, Lab, Process};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
-use crate::contenders::{TENTH, broker};
+use crate::contenders::broker;
 use crate::job::{GROUP, Job, PATIENCE, READY, Role};
 use crate::metric::{self, Measurements, Metric};
 use crate::workload::{LINK_MEGABITS, Link, Pattern, Transport, Workload};
@@ -21,6 +23,7 @@ const PORTS: std::ops::Range<u16> = 10_000..30_000;
 /// Idling costs so little that it needs a longer look.
 const IDLE_DURATIONS: u32 = 3;
 /// Flows on a narrow link swing for seconds at a time, and a thousand sockets take as long to fill.
+/// The robot needs as long to send enough telemetry for a percentile.
 const LONG_DURATIONS: u32 = 4;
 /// Ten minutes, by default.
 const HARDSHIP_DURATIONS: u32 = 600;
@@ -76,7 +79,6 @@ impl<'a> Runner<'a> {
 
     /// The figures of one run, or what its workers said went wrong.
     pub fn run(&mut self, contender: &str, workload: Workload) -> Result<Measurements, String> {
-        let workload = if contender == TENTH { workload.tenth() } else { workload };
         if workload.pattern == Pattern::Filtered {
             topics::write_files(workload.prefixes).map_err(|error| error.to_string())?;
         }
@@ -105,6 +107,9 @@ impl<'a> Runner<'a> {
                 host.lose(workload.loss_per_mille);
             }
         }
+        if topical::crosses_switch(workload) {
+            return self.run_across_switch(contender, workload);
+        }
         let mut figures = self.run_workers(contender, workload)?;
         if workload.brokered && workload.pattern == Pattern::RoundTrip {
             let direct = if contender == broker::NAME { broker::DIRECT } else { contender };
@@ -129,6 +134,7 @@ impl<'a> Runner<'a> {
                     broker::NAME,
                     workload,
                     Placement { host: host.clone(), role, inbound, outbound },
+                    0,
                 ),
             )
         };
@@ -143,7 +149,8 @@ impl<'a> Runner<'a> {
         let mut workers = Vec::new();
         let started = self.place(contender, workload).into_iter().all(|placement| {
             let role = placement.role;
-            let mut process = self.start(contender, workload, placement);
+            let earlier = workers.iter().filter(|(role, _)| *role == Role::Subscriber).count();
+            let mut process = self.start(contender, workload, placement, earlier as u32);
             let ready = process.try_line(PATIENCE).is_some_and(|line| line == READY);
             workers.push((role, process));
             ready
@@ -166,6 +173,7 @@ impl<'a> Runner<'a> {
         match (workload.transport, workload.pattern) {
             (Transport::Inproc, _) => vec![local(Role::Pair, &first, &first)],
             (Transport::Epgm, _) => self.place_group(workload),
+            _ if workload.has_topics() => self.place_topics(workload),
             _ if contender == broker::NAME => {
                 vec![local(Role::Proxy, "", broker::ENDPOINT), publisher, subscriber()]
             }
@@ -222,11 +230,18 @@ impl<'a> Runner<'a> {
         Placement { host: host.clone(), role, inbound: endpoint.clone(), outbound: endpoint }
     }
 
-    fn start(&self, contender: &str, workload: Workload, placement: Placement) -> Process {
+    fn start(
+        &self,
+        contender: &str,
+        workload: Workload,
+        placement: Placement,
+        subscriber: u32,
+    ) -> Process {
         let job = Job {
             contender: contender.into(),
             workload,
             role: placement.role,
+            subscriber,
             inbound: placement.inbound,
             outbound: placement.outbound,
             duration: self.duration(workload),
@@ -251,6 +266,7 @@ impl<'a> Runner<'a> {
     fn duration(&self, workload: Workload) -> Duration {
         match workload.pattern {
             Pattern::Idle => self.duration * IDLE_DURATIONS,
+            Pattern::Robot => self.duration * LONG_DURATIONS,
             _ if workload.link != Link::Open || workload.sockets > 1 => {
                 self.duration * LONG_DURATIONS
             }

@@ -1,29 +1,32 @@
-//! `fanwire bench latency`. The `pub` end sends and times; the `sub` end sends each message back.
+//! `fanwire bench latency`. The `pub` end sends and times; the `sub` end answers each message.
 
 use std::io::{self, Write};
 use std::thread;
 use std::time::{Duration, Instant};
 
 use clap::Args;
-use fanwire::{Endpoint, Error, Message, Options, Publisher, Received, Subscriber};
+use fanwire::{Endpoint, Node, TopicFilter};
 use hdrhistogram::Histogram;
 use serde_json::json;
 
-use super::partner::{self, Partner};
-use super::stream::{END, SILENCE, has_stamp, stamp};
-use super::{Role, Setup};
+use super::echo::End;
+use super::partner::{self, Briefing, Partner};
+use super::setup::{Flags, Nodes, Role, Route, Setup, Sockets};
+use super::stream::SILENCE;
+use super::topics::{Exchange, ReceiveTopics, SendTopics};
+use crate::cluster::needs_socket;
 use crate::failure::{Failure, Outcome};
 use crate::output;
-use crate::stop::{GLANCE, Stop};
+use crate::stop::Stop;
 
 const WARM_UP: Duration = Duration::from_millis(100);
-/// Sent until it comes back, which shows that both directions work. It has three parts.
-const HELLO: (&str, &str, &str) = ("", "", "hello");
 
 #[derive(Debug, Args)]
 #[command(after_help = "Examples:
   fanwire bench latency --endpoint tcp://127.0.0.1:5555 --size 64
   fanwire bench latency --endpoint ipc:///tmp/bench --spin --json
+  fanwire bench latency --cluster trial --topics 2000
+  fanwire bench latency --broker tcp://127.0.0.1:7500
 
 Between two hosts, with the first at 10.0.0.1:
   fanwire bench latency --endpoint tcp://10.0.0.1:5555 --role pub
@@ -33,62 +36,80 @@ pub(crate) struct Latency {
     #[arg(long, value_name = "EP")]
     reply_endpoint: Option<Endpoint>,
     #[command(flatten)]
-    setup: Setup,
-}
-
-/// One end's two sockets.
-struct End {
-    publisher: Publisher,
-    subscriber: Subscriber,
-    stop: &'static Stop,
+    flags: Flags,
 }
 
 impl Latency {
     pub(super) fn run(self, stop: &'static Stop) -> Outcome {
-        let (setup, options) = (&self.setup, self.setup.options()?);
-        let mut end = End::new(&options, stop)?;
-        if setup.role == Some(Role::Sub) {
-            end.connect(&setup.endpoint, &self.reply_endpoint()?)?;
-            partner::announce(setup)?;
-            return end.echo(setup.patience());
+        let setup = &self.flags.setup()?;
+        match (&setup.route, setup.role) {
+            (Route::Sockets(sockets), Some(Role::Sub)) => {
+                let end = End::new(&sockets.options, stop)?;
+                end.connect(&sockets.endpoint, &self.reply_endpoint(setup, sockets)?)?;
+                partner::announce(setup.briefing.as_ref())?;
+                answer_on_sockets(end, sockets, setup.patience(), stop)
+            }
+            (Route::Sockets(sockets), _) => {
+                report(setup, &self.time_sockets(setup, sockets, stop)?)
+            }
+            (Route::Nodes(nodes), role) => {
+                needs_socket([("--reply-endpoint", self.reply_endpoint.is_some())])?;
+                match role {
+                    Some(Role::Sub) => answer_on_node(setup, nodes, stop),
+                    _ => report(setup, &time_nodes(setup, nodes, stop)?),
+                }
+            }
         }
-        let (there, back) =
-            (end.publisher.bind(&setup.endpoint)?, end.subscriber.bind(self.reply_endpoint()?)?);
+    }
+
+    fn time_sockets(
+        &self,
+        setup: &Setup,
+        sockets: &Sockets,
+        stop: &'static Stop,
+    ) -> Outcome<Histogram<u64>> {
+        let mut end = End::new(&sockets.options, stop)?;
+        let (there, back) = end.bind(&sockets.endpoint, &self.reply_endpoint(setup, sockets)?)?;
         let _partner = match setup.role {
             Some(_) => {
                 notice!("waiting for the other end on {there} and {back}");
                 None
             }
-            None if setup.is_inproc() => {
-                let mut other = End::new(&options, stop)?;
+            None if sockets.is_inproc() => {
+                let (other, sockets) = (End::new(&sockets.options, stop)?, sockets.clone());
                 other.connect(&there, &back)?;
-                thread::spawn(move || other.echo(SILENCE));
+                thread::spawn(move || answer_on_sockets(other, &sockets, SILENCE, stop));
                 None
             }
-            None => Some(Partner::start(
-                "latency",
-                setup,
-                &there,
-                &[&format!("--reply-endpoint={back}")],
-            )?),
+            None => Some(Partner::start(&Briefing::Sockets {
+                endpoint: there.to_string(),
+                reply_endpoint: Some(back.to_string()),
+            })?),
         };
+        if let Some(topics) = &sockets.topics {
+            let (publisher, subscriber) = end.into_sockets();
+            let exchange = Exchange::new(publisher, topics, subscriber, &topics.replies()?, stop);
+            return time_topics(setup, exchange);
+        }
         end.greet(setup.patience())?;
-        end.time(setup.size, WARM_UP)?;
-        let nanoseconds = end.time(setup.size, setup.duration)?;
-        end.publisher.send(END)?;
-        self.report(&nanoseconds)
+        let mut ping = vec![0; setup.size];
+        let nanoseconds = time(setup.duration, |number| end.round_trip(&mut ping, number))?;
+        end.finish().map(|()| nanoseconds)
     }
 
-    fn reply_endpoint(&self) -> Outcome<Endpoint> {
-        let there = self.setup.endpoint.as_ref();
+    fn reply_endpoint(&self, setup: &Setup, sockets: &Sockets) -> Outcome<Endpoint> {
+        if let Some(Briefing::Sockets { reply_endpoint: Some(bound), .. }) = &setup.briefing {
+            return Ok(bound.parse()?);
+        }
+        let there = sockets.endpoint.as_ref();
         let text = match (&self.reply_endpoint, there.rsplit_once(':')) {
             (Some(given), _) => return Ok(given.clone()),
             _ if there.ends_with('*') => there.into(),
-            (_, Some((host, _))) if there.starts_with("tcp:") && self.setup.role.is_none() => {
+            (_, Some((host, _))) if there.starts_with("tcp:") && setup.role.is_none() => {
                 format!("{host}:*")
             }
             (_, Some((host, port)))
-                if there.starts_with("tcp:") || self.setup.endpoint.is_multicast() =>
+                if there.starts_with("tcp:") || sockets.endpoint.is_multicast() =>
             {
                 format!("{host}:{}", port.parse::<u32>().unwrap_or_default() + 1)
             }
@@ -96,117 +117,84 @@ impl Latency {
         };
         text.parse().map_err(|error| Failure::Usage(format!("{error}; give --reply-endpoint")))
     }
-
-    fn report(&self, nanoseconds: &Histogram<u64>) -> Outcome {
-        let [p50, p99, p999] =
-            [0.5, 0.99, 0.999].map(|quantile| nanoseconds.value_at_quantile(quantile) as f64 / 1e3);
-        let (count, size, mut out) = (nanoseconds.len(), self.setup.size, io::stdout());
-        Ok(match self.setup.json {
-            true => output::write_json(
-                &mut out,
-                &json!({ "p50_us": p50, "p99_us": p99, "p999_us": p999, "round_trips": count, "size": size }),
-            ),
-            false => writeln!(
-                out,
-                "{count} round trips of {size} B: p50 {p50:.1} µs, p99 {p99:.1} µs, p99.9 {p999:.1} µs"
-            ),
-        }?)
-    }
 }
 
-impl End {
-    fn new(options: &Options, stop: &'static Stop) -> Outcome<Self> {
-        let mut subscriber = Subscriber::with_options(options.clone())?;
-        subscriber.subscribe("")?;
-        Ok(Self { publisher: Publisher::with_options(options.clone())?, subscriber, stop })
-    }
-
-    fn connect(&self, there: &Endpoint, back: &Endpoint) -> Outcome {
-        self.subscriber.connect(there)?;
-        Ok(self.publisher.connect(back)?)
-    }
-
-    /// Shows the next message to `read`, unless `patience` runs out first.
-    fn next<T>(
-        &mut self,
-        patience: Duration,
-        read: impl FnOnce(Message<'_>, &mut Publisher) -> T,
-    ) -> Outcome<Option<T>> {
-        let mut waited = Duration::ZERO;
-        while waited < patience {
-            self.stop.check()?;
-            match self.subscriber.recv_timeout(GLANCE) {
-                Ok(Received::Message(message)) => {
-                    return Ok(Some(read(message, &mut self.publisher)));
-                }
-                Ok(Received::Gap(gap)) => {
-                    return Err(Failure::Runtime(format!("the measurement broke: {gap}")));
-                }
-                Err(Error::Timeout) => waited += GLANCE,
-                Err(error) => return Err(error.into()),
-            }
+fn time_nodes(setup: &Setup, nodes: &Nodes, stop: &'static Stop) -> Outcome<Histogram<u64>> {
+    let (pings, replies) = (&nodes.topics, &nodes.topics.replies()?);
+    let node = Node::with_options(nodes.options.clone())?;
+    pings.register(&node)?;
+    let receiver = node.receiver(TopicFilter::prefix(replies.prefix()))?;
+    let partner = match setup.role {
+        Some(_) => {
+            notice!("waiting for the other end on {}", pings.prefix());
+            None
         }
-        Ok(None)
-    }
+        None => Some(Partner::start(&Briefing::for_node(&node, pings.prefix())?)?),
+    };
+    let nanoseconds = time_topics(setup, Exchange::new(node, pings, receiver, replies, stop))?;
+    partner.map_or(Ok(()), Partner::finish).map(|()| nanoseconds)
+}
 
-    fn echo(&mut self, mut patience: Duration) -> Outcome {
-        let answer = |message: Message<'_>, publisher: &mut Publisher| match message.parts().count()
-        {
-            2 => Ok(false),
-            _ => publisher.send(message).map(|()| true),
-        };
-        while self.next(patience, answer)?.ok_or_else(silence)?? {
-            patience = SILENCE;
-        }
-        Ok(())
-    }
+fn time_topics(
+    setup: &Setup,
+    mut exchange: Exchange<impl SendTopics, impl ReceiveTopics>,
+) -> Outcome<Histogram<u64>> {
+    exchange.await_other_end(setup.patience())?;
+    let nanoseconds = time(setup.duration, |_| exchange.round_trip())?;
+    exchange.finish().map(|()| nanoseconds)
+}
 
-    fn greet(&mut self, patience: Duration) -> Outcome {
+/// Warms up, and then records round trips for `duration`. Each call of `round_trip` gets its own number.
+fn time(
+    duration: Duration,
+    mut round_trip: impl FnMut(u64) -> Outcome<Duration>,
+) -> Outcome<Histogram<u64>> {
+    let mut nanoseconds = Histogram::new_with_max(u64::MAX / 2, 3).expect("these bounds are valid");
+    let mut number = 0;
+    for span in [WARM_UP, duration] {
+        nanoseconds.reset();
         let start = Instant::now();
-        while start.elapsed() < patience {
-            self.publisher.send(HELLO)?;
-            if self.next(GLANCE, |_, _| ())?.is_some() {
-                return Ok(());
-            }
-        }
-        Err(silence())
-    }
-
-    fn time(&mut self, size: usize, duration: Duration) -> Outcome<Histogram<u64>> {
-        let mut nanoseconds =
-            Histogram::new_with_max(u64::MAX / 2, 3).expect("these bounds are valid");
-        let (start, mut ping) = (Instant::now(), vec![0; size]);
-        loop {
-            let number = nanoseconds.len();
-            stamp(&mut ping, number);
-            // `None` for a late echo of the greeting.
-            let check = |echo: Message<'_>, _: &mut Publisher| {
-                echo.part(1)
-                    .is_none()
-                    .then(|| echo.first().len() == size && has_stamp(echo.first(), number))
-            };
-            let sent = Instant::now();
-            self.publisher.send(&ping)?;
-            loop {
-                match self.next(SILENCE, check)?.ok_or_else(silence)? {
-                    Some(true) => break,
-                    Some(false) => {
-                        return Err(Failure::Runtime(
-                            "a wrong message came back; is another program using the endpoint?"
-                                .into(),
-                        ));
-                    }
-                    None => {}
-                }
-            }
-            nanoseconds.saturating_record(sent.elapsed().as_nanos() as u64);
-            if sent - start >= duration {
-                return Ok(nanoseconds);
-            }
+        while nanoseconds.is_empty() || start.elapsed() < span {
+            nanoseconds.saturating_record(round_trip(number)?.as_nanos() as u64);
+            number += 1;
         }
     }
+    Ok(nanoseconds)
 }
 
-fn silence() -> Failure {
-    Failure::Runtime("nothing came from the other end".into())
+fn answer_on_sockets(
+    mut end: End,
+    sockets: &Sockets,
+    patience: Duration,
+    stop: &'static Stop,
+) -> Outcome {
+    let Some(pings) = &sockets.topics else { return end.echo(patience) };
+    let (publisher, subscriber) = end.into_sockets();
+    Exchange::new(publisher, &pings.replies()?, subscriber, pings, stop).answer(patience)
+}
+
+fn answer_on_node(setup: &Setup, nodes: &Nodes, stop: &'static Stop) -> Outcome {
+    let (pings, replies) = (&nodes.topics, &nodes.topics.replies()?);
+    let node = Node::with_options(nodes.options.clone())?;
+    replies.register(&node)?;
+    let receiver = node.receiver(TopicFilter::prefix(pings.prefix()))?;
+    partner::announce(setup.briefing.as_ref())?;
+    Exchange::new(node, replies, receiver, pings, stop).answer(setup.patience())
+}
+
+fn report(setup: &Setup, nanoseconds: &Histogram<u64>) -> Outcome {
+    let [p50, p99, p999] =
+        [0.5, 0.99, 0.999].map(|quantile| nanoseconds.value_at_quantile(quantile) as f64 / 1e3);
+    let (count, size, mut out) = (nanoseconds.len(), setup.size, io::stdout());
+    let (topics, messages) = (setup.topic_count(), setup.describe_messages());
+    Ok(match setup.json {
+        true => output::write_json(
+            &mut out,
+            &json!({ "p50_us": p50, "p99_us": p99, "p999_us": p999, "round_trips": count, "size": size, "topics": topics }),
+        ),
+        false => writeln!(
+            out,
+            "{count} round trips of {messages}: p50 {p50:.1} µs, p99 {p99:.1} µs, p99.9 {p999:.1} µs"
+        ),
+    }?)
 }

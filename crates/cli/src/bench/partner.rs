@@ -2,11 +2,12 @@
 
 use std::env;
 use std::io::{self, BufRead, BufReader, Write};
+use std::net::SocketAddr;
 use std::process::{Child, ChildStdout, Command, Stdio};
 
-use fanwire::Endpoint;
+use fanwire::Node;
+use serde::{Deserialize, Serialize};
 
-use super::Setup;
 use crate::failure::{Failure, Outcome};
 
 const READY: &str = "ready\n";
@@ -17,21 +18,29 @@ pub(super) struct Partner {
     output: BufReader<ChildStdout>,
 }
 
+/// Where a partner meets the end that has started it, which its flags alone do not say.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub(super) enum Briefing {
+    /// The endpoints as they were bound, with no wildcards.
+    Sockets { endpoint: String, reply_endpoint: Option<String> },
+    /// The prefix of this run's topics and, in the mesh, the address of the first end's node.
+    Nodes { prefix: String, seed: Option<SocketAddr> },
+}
+
+impl Briefing {
+    pub(super) fn for_node(node: &Node, prefix: &str) -> Outcome<Self> {
+        Ok(Self::Nodes { prefix: prefix.into(), seed: node.info()?.addresses.first().copied() })
+    }
+}
+
 impl Partner {
-    /// Starts `fanwire bench MEASUREMENT --role sub`, and returns once it is listening.
-    pub(super) fn start(
-        measurement: &str,
-        setup: &Setup,
-        endpoint: &Endpoint,
-        more: &[&str],
-    ) -> Outcome<Self> {
+    /// Starts this command again as the `sub` end, and returns once that is listening.
+    pub(super) fn start(briefing: &Briefing) -> Outcome<Self> {
+        let briefing = serde_json::to_string(briefing).expect("a briefing is plain data");
         let mut command = Command::new(env::current_exe()?);
-        command.args(["bench", measurement, "--role=sub", "--partner", "--json"]).args(more);
-        command.args([format!("--endpoint={endpoint}"), format!("--size={}", setup.size)]);
-        command.args(setup.spin.then_some("--spin"));
-        for (flag, value) in setup.multicast.flags() {
-            command.arg(flag).args(value);
-        }
+        // The flag goes after `bench` and the measurement's name.
+        command.args(env::args_os().skip(1).take(2)).args(["--partner", &briefing]);
+        command.args(env::args_os().skip(3));
         let mut child = command.stdin(Stdio::null()).stdout(Stdio::piped()).spawn()?;
         let output = BufReader::new(child.stdout.take().expect("its output is piped"));
         let mut partner = Self { child, output };
@@ -42,8 +51,16 @@ impl Partner {
     pub(super) fn line(&mut self) -> Outcome<String> {
         let mut line = String::new();
         match self.output.read_line(&mut line)? {
-            0 => Err(Failure::Runtime("a subscriber's process failed".into())),
+            0 => Err(failed()),
             _ => Ok(line),
+        }
+    }
+
+    /// Waits until it ends by itself. A node that is killed stays listed in its cluster for a while.
+    pub(super) fn finish(mut self) -> Outcome {
+        match self.child.wait()?.success() {
+            true => Ok(()),
+            false => Err(failed()),
         }
     }
 }
@@ -56,6 +73,10 @@ impl Drop for Partner {
 }
 
 /// Tells the process that started this one that it may begin.
-pub(super) fn announce(setup: &Setup) -> io::Result<()> {
-    if setup.partner { io::stdout().write_all(READY.as_bytes()) } else { Ok(()) }
+pub(super) fn announce(briefing: Option<&Briefing>) -> io::Result<()> {
+    if briefing.is_some() { io::stdout().write_all(READY.as_bytes()) } else { Ok(()) }
+}
+
+fn failed() -> Failure {
+    Failure::Runtime("a subscriber's process failed".into())
 }

@@ -14,7 +14,7 @@ pub(crate) const SILENCE: Duration = Duration::from_secs(15);
 pub(super) const END: (&str, &str) = ("", "end");
 
 /// The clock is read after this many bytes.
-const STRIDE: usize = 64 * 1024;
+pub(super) const STRIDE: usize = 64 * 1024;
 
 /// What one subscriber got.
 #[derive(Debug, Clone, Copy, Default)]
@@ -147,7 +147,9 @@ fn wrong_message(len: usize, size: usize, number: u64) -> Failure {
             format!("message {number} is out of sequence; is another publisher using the endpoint?")
         }
         false => {
-            format!("a message has {len} bytes instead of {size}; give both ends the same --size")
+            format!(
+                "a message has {len} bytes instead of {size}; give both ends the same --size and --topics"
+            )
         }
     })
 }

@@ -3,26 +3,29 @@
 use std::io::{self, Write};
 use std::sync::atomic::AtomicU64;
 use std::thread;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use clap::Args;
-use fanwire::{Endpoint, Options, Publisher, Subscriber};
+use fanwire::{Node, Publisher, Subscriber, TopicFilter};
 use serde_json::{Value, json};
 
-use super::partner::{self, Partner};
+use super::partner::{self, Briefing, Partner};
+use super::setup::{Flags, Nodes, Role, Route, Setup, Sockets};
 use super::stream::{self, Tally};
-use super::{Role, Setup};
+use super::topics::{self, SendTopics};
 use crate::failure::{Failure, Outcome};
 use crate::stop::Stop;
 use crate::{output, publish};
 
 /// Waits for one subscriber's result.
-type Pending = Box<dyn FnOnce() -> Outcome<Tally>>;
+type Pending = Box<dyn FnOnce() -> Outcome<Tally> + Send>;
 
 #[derive(Debug, Args)]
 #[command(after_help = "Examples:
   fanwire bench throughput --endpoint tcp://127.0.0.1:5555 --size 64
   fanwire bench throughput --endpoint 'epgm://lo;239.192.1.1:5555' --subscribers 4 --json
+  fanwire bench throughput --cluster trial --topics 2000 --subscribers 4
+  fanwire bench throughput --broker tcp://127.0.0.1:7500 --topics 2000
 
 Between two hosts, with the first at 10.0.0.1:
   fanwire bench throughput --endpoint tcp://10.0.0.1:5555 --role pub
@@ -32,110 +35,113 @@ pub(crate) struct Throughput {
     #[arg(long, value_name = "N", default_value_t = 1, value_parser = clap::value_parser!(u16).range(1..=1000))]
     subscribers: u16,
     #[command(flatten)]
-    setup: Setup,
+    flags: Flags,
 }
 
 impl Throughput {
     pub(super) fn run(self, stop: &'static Stop) -> Outcome {
-        let (setup, options) = (&self.setup, self.setup.options()?);
+        let setup = &self.flags.setup()?;
         if setup.role == Some(Role::Sub) {
-            if self.subscribers > 1 {
-                return Err(Failure::Usage(
-                    "--role sub is one subscriber; give --subscribers to the publisher".into(),
-                ));
-            }
-            let mut subscriber = subscribe(&setup.endpoint, options)?;
-            partner::announce(setup)?;
-            let tally = stream::consume(
-                &mut subscriber,
-                setup.size,
-                setup.patience(),
-                &AtomicU64::new(0),
-                stop,
-            )?;
-            return self.report("received", &[tally]);
+            return self.report(setup, "received", &[self.receive(setup, stop)?]);
         }
-        let mut publisher = Publisher::with_options(options.clone().linger(None))?;
-        let endpoint = publisher.bind(&setup.endpoint)?;
-        let count = if setup.role.is_none() { self.subscribers } else { 0 };
-        let pending = (0..count)
-            .map(|_| self.start_subscriber(&endpoint, &options, stop))
-            .collect::<Outcome<Vec<_>>>()?;
-        self.wait_for_subscribers(&mut publisher, &endpoint, stop)?;
+        let (sent, pending) = match &setup.route {
+            Route::Sockets(sockets) => self.send_on_socket(setup, sockets, stop)?,
+            Route::Nodes(nodes) => self.send_on_node(setup, nodes, stop)?,
+        };
+        if setup.role.is_some() {
+            return self.report(setup, "sent", &[sent]);
+        }
+        let received = pending.into_iter().map(|result| result()).collect::<Outcome<Vec<_>>>()?;
+        self.report(setup, "received", &received)
+    }
 
+    fn receive(&self, setup: &Setup, stop: &'static Stop) -> Outcome<Tally> {
+        if self.subscribers > 1 && setup.briefing.is_none() {
+            return Err(Failure::Usage(
+                "--role sub is one subscriber; give --subscribers to the publisher".into(),
+            ));
+        }
+        let consume = match &setup.route {
+            Route::Sockets(sockets) => subscribe_socket(setup, sockets, stop)?,
+            Route::Nodes(nodes) => subscribe_node(nodes, setup.patience(), stop)?,
+        };
+        partner::announce(setup.briefing.as_ref())?;
+        consume()
+    }
+
+    /// Returns what was sent, and the subscribers that this process has started.
+    fn send_on_socket(
+        &self,
+        setup: &Setup,
+        sockets: &Sockets,
+        stop: &'static Stop,
+    ) -> Outcome<(Tally, Vec<Pending>)> {
+        let mut publisher = Publisher::with_options(sockets.options.clone().linger(None))?;
+        let endpoint = publisher.bind(&sockets.endpoint)?;
+        let briefing = Briefing::Sockets { endpoint: endpoint.to_string(), reply_endpoint: None };
+        let pending =
+            self.start_subscribers(setup, endpoint.as_ref(), || match sockets.is_inproc() {
+                true => Ok(in_thread(subscribe_socket(setup, sockets, stop)?)),
+                false => in_process(&briefing),
+            })?;
+        publisher.await_subscribers("", self.subscribers.into(), setup.patience(), stop)?;
         let start = Instant::now();
-        let messages = stream::produce(&mut publisher, setup.size, setup.duration, stop)?;
+        let messages = match &sockets.topics {
+            Some(topics) => topics::produce(&mut publisher, topics, setup.duration, stop)?,
+            None => stream::produce(&mut publisher, setup.size, setup.duration, stop)?,
+        };
         let seconds = start.elapsed().as_secs_f64();
         let lost = publish::close(publisher, stop)?.stats.lost;
-        match setup.role {
-            Some(_) => self.report("sent", &[Tally { messages, lost, seconds }]),
-            None => self.report(
-                "received",
-                &pending.into_iter().map(|result| result()).collect::<Outcome<Vec<_>>>()?,
-            ),
-        }
+        Ok((Tally { messages, lost, seconds }, pending))
     }
 
-    fn wait_for_subscribers(
+    /// Like [`Self::send_on_socket`], in the mesh or through brokers.
+    fn send_on_node(
         &self,
-        publisher: &mut Publisher,
-        endpoint: &Endpoint,
+        setup: &Setup,
+        Nodes { options, topics }: &Nodes,
         stop: &Stop,
-    ) -> Outcome {
-        if self.setup.role.is_none() {
-            return Ok(publisher.wait_for_subscribers(
-                "",
-                self.subscribers.into(),
-                self.setup.patience(),
-            )?);
-        }
-        notice!("waiting for {} subscribers on {endpoint}", self.subscribers);
-        stop.persist(|timeout| publisher.wait_for_subscribers("", self.subscribers.into(), timeout))
+    ) -> Outcome<(Tally, Vec<Pending>)> {
+        let mut node = Node::with_options(options.clone())?;
+        topics.register(&node)?;
+        let briefing = Briefing::for_node(&node, topics.prefix())?;
+        let pending = self.start_subscribers(setup, topics.prefix(), || in_process(&briefing))?;
+        topics.await_subscribers(&mut node, self.subscribers.into(), setup.patience(), stop)?;
+        let start = Instant::now();
+        let messages = topics::produce(&mut node, topics, setup.duration, stop)?;
+        let seconds = start.elapsed().as_secs_f64();
+        let stats = node.close()?;
+        Ok((Tally { messages, lost: stats.overrun + stats.stranded, seconds }, pending))
     }
 
-    fn start_subscriber(
+    /// Starts each subscriber, unless a person does that. Then it says at which `place` they are awaited.
+    fn start_subscribers(
         &self,
-        endpoint: &Endpoint,
-        options: &Options,
-        stop: &'static Stop,
-    ) -> Outcome<Pending> {
-        if self.setup.is_inproc() {
-            let (mut subscriber, size) = (subscribe(endpoint, options.clone())?, self.setup.size);
-            let thread = thread::spawn(move || {
-                stream::consume(&mut subscriber, size, stream::SILENCE, &AtomicU64::new(0), stop)
-            });
-            return Ok(Box::new(move || {
-                thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
-            }));
+        setup: &Setup,
+        place: &str,
+        start: impl Fn() -> Outcome<Pending>,
+    ) -> Outcome<Vec<Pending>> {
+        if setup.role.is_some() {
+            notice!("waiting for {} subscribers on {place}", self.subscribers);
+            return Ok(Vec::new());
         }
-        let mut partner = Partner::start("throughput", &self.setup, endpoint, &[])?;
-        Ok(Box::new(move || {
-            let parse = |result: Value| {
-                Some(Tally {
-                    messages: result["messages"].as_u64()?,
-                    lost: result["lost"].as_u64()?,
-                    seconds: result["seconds"].as_f64()?,
-                })
-            };
-            let tally = serde_json::from_str(&partner.line()?).ok().and_then(parse);
-            tally.ok_or_else(|| Failure::Runtime("a subscriber's process gave no result".into()))
-        }))
+        (0..self.subscribers).map(|_| start()).collect()
     }
 
-    fn report(&self, measured: &str, tallies: &[Tally]) -> Outcome {
+    fn report(&self, setup: &Setup, measured: &str, tallies: &[Tally]) -> Outcome {
         let slowest = tallies
             .iter()
             .copied()
             .min_by(|a, b| a.rate().total_cmp(&b.rate()))
             .unwrap_or_default();
-        let (size, lost) = (self.setup.size, tallies.iter().map(|tally| tally.lost).sum::<u64>());
+        let (size, lost) = (setup.size, tallies.iter().map(|tally| tally.lost).sum::<u64>());
         let gigabits = slowest.rate() * size as f64 * 8e-9;
         let mut out = io::stdout();
-        if !self.setup.json {
-            let rate = slowest.rate().round();
+        if !setup.json {
+            let (rate, messages) = (slowest.rate().round(), setup.describe_messages());
             return Ok(writeln!(
                 out,
-                "{rate} messages/s of {size} B {measured} ({gigabits:.2} Gbit/s), {lost} lost"
+                "{rate} messages/s of {messages} {measured} ({gigabits:.2} Gbit/s), {lost} lost"
             )?);
         }
         let result = json!({
@@ -145,6 +151,7 @@ impl Throughput {
             "messages": slowest.messages,
             "seconds": slowest.seconds,
             "size": size,
+            "topics": setup.topic_count(),
             "subscribers": self.subscribers,
             "measured": measured,
         });
@@ -152,9 +159,45 @@ impl Throughput {
     }
 }
 
-fn subscribe(endpoint: &Endpoint, options: Options) -> Outcome<Subscriber> {
-    let mut subscriber = Subscriber::with_options(options)?;
+/// Subscribes now, and returns the call that receives the whole stream.
+fn subscribe_socket(setup: &Setup, sockets: &Sockets, stop: &'static Stop) -> Outcome<Pending> {
+    let mut subscriber = Subscriber::with_options(sockets.options.clone())?;
     subscriber.subscribe("")?;
-    subscriber.connect(endpoint)?;
-    Ok(subscriber)
+    subscriber.connect(&sockets.endpoint)?;
+    let (topics, size, patience) = (sockets.topics.clone(), setup.size, setup.patience());
+    Ok(Box::new(move || match &topics {
+        Some(topics) => topics::consume(&mut subscriber, topics, patience, stop),
+        None => stream::consume(&mut subscriber, size, patience, &AtomicU64::new(0), stop),
+    }))
+}
+
+/// Like [`subscribe_socket`], for a node.
+fn subscribe_node(nodes: &Nodes, patience: Duration, stop: &'static Stop) -> Outcome<Pending> {
+    let (node, topics) = (Node::with_options(nodes.options.clone())?, nodes.topics.clone());
+    let mut receiver = node.receiver(TopicFilter::prefix(topics.prefix()))?;
+    Ok(Box::new(move || {
+        let tally = topics::consume(&mut receiver, &topics, patience, stop)?;
+        node.close()?;
+        Ok(tally)
+    }))
+}
+
+fn in_thread(consume: Pending) -> Pending {
+    let thread = thread::spawn(consume);
+    Box::new(move || thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)))
+}
+
+fn in_process(briefing: &Briefing) -> Outcome<Pending> {
+    let mut partner = Partner::start(briefing)?;
+    Ok(Box::new(move || {
+        let parse = |result: Value| {
+            Some(Tally {
+                messages: result["messages"].as_u64()?,
+                lost: result["lost"].as_u64()?,
+                seconds: result["seconds"].as_f64()?,
+            })
+        };
+        let tally = serde_json::from_str(&partner.line()?).ok().and_then(parse);
+        tally.ok_or_else(|| Failure::Runtime("a subscriber's process gave no result".into()))
+    }))
 }

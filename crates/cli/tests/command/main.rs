@@ -7,6 +7,7 @@ mod doctor;
 mod failover;
 mod groups;
 mod measure;
+mod measure_topics;
 mod monitoring;
 mod pipes;
 mod proxy;

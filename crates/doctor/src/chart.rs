@@ -124,7 +124,7 @@ impl Finding {
         Self { severity: if is_fault { Severity::Fault } else { Severity::Warning }, ..self }
     }
 
-    /// For a multicast source or a node whose shared key is not ours.
+    /// For a peer whose shared key, or whose version of the protocol, is not ours.
     pub(crate) fn of_refusal(who: &str, reason: &Reason) -> Self {
         let (code, remedy) = match reason {
             Reason::MissingKey => ("missing-key", "Give this end the same key, with --key-file."),

@@ -9,7 +9,7 @@ use super::envelope::Envelope;
 use super::packet::{Packet, Page, Sighting, Ticket};
 use super::{Offer, Record, comparison};
 use crate::golden::hex;
-use crate::{NodeId, TopicFilter};
+use crate::{NodeId, TopicFilter, TopicKey};
 
 const NODE: NodeId = NodeId(7);
 
@@ -66,7 +66,7 @@ fn packets() {
             Packet::Roster(vec![Sighting { node: NODE, version: 2, addresses: vec![address()] }]),
             "08 00000001 0000000000000007 00000002 00000001 040a0000011ce8",
         ),
-        (Packet::Bye(vec![(1, 2)]), "09 00000001 00000001 0000000000000002"),
+        (Packet::Bye(vec![(TopicKey(1), 2)]), "09 00000001 01 02"),
     ];
     for (packet, bytes) in cases {
         let (mut out, bytes) = (Vec::new(), hex(bytes));
@@ -114,10 +114,11 @@ fn records() {
         addresses: vec![address(), "[fd00::1]:7400".parse().unwrap()],
         published: vec![Offer { topic: "a".into(), keep_last: 2, group: "g".into() }],
         subscribed: vec!["b".into(), TopicFilter::prefix("c")],
+        filters_version: 3,
         ended: vec!["d".into()],
     };
     let bytes = hex("016e 00000002 040a0000011ce8 06fd0000000000000000000000000000011ce8
-         00000001 0161 00000002 0167 00000002 00 0162 01 0163 00000001 0164");
+         00000001 0161 00000002 0167 00000002 00 0162 01 0163 03 00000001 0164");
     assert_eq!(record.encode(), bytes);
     assert_eq!(Record::parse(&bytes), Some(record));
 }

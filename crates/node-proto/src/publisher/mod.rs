@@ -55,12 +55,12 @@ use tally::tallies;
 use uplink::Uplink;
 
 /// By this age, a node has met the others of its subnet and of its seeds, or those that started with it.
+/// Until then, a blocking history may grow to twice its size rather than drop what they would miss.
 const DISCOVERY: Duration = Duration::from_millis(300);
-/// Until then, a blocking history may grow to this size rather than drop what they would miss.
-const EARLY_HISTORY: usize = 32 << 20;
-/// By this age, it has met those that answer its first two beacons. Until it has or is this old, a full
-/// blocking history waits.
-const FIRST_ANSWERS: Duration = Duration::from_millis(60);
+/// By these ages, it has met those that answer its first beacon, and its second. A blocking history that is
+/// full by then waits for the first, and for the second if no subscriber has come.
+const FIRST_ANSWERS: Duration = Duration::from_millis(20);
+const SECOND_ANSWERS: Duration = Duration::from_millis(60);
 /// A member's record is taken to be at most this much younger than its subscriptions.
 const NEWS: Duration = Duration::from_millis(500);
 /// The gateways of so many brokers are remembered for a topic.
@@ -87,6 +87,8 @@ pub struct Publisher<W> {
     born: Instant,
     /// Until then, there may be members that are not known yet.
     forming: Instant,
+    /// Until then, a full blocking history waits for a first subscriber.
+    alone_until: Instant,
     /// When the node last came back to a broker after having none.
     renewed: Option<Instant>,
     is_isolated: bool,
@@ -166,6 +168,7 @@ impl<W: Wire> Publisher<W> {
             config: config.clone(),
             born: now,
             forming: now + DISCOVERY,
+            alone_until: now + SECOND_ANSWERS,
             renewed: None,
             is_isolated: config.uses_brokers,
             offers_version: 0,
@@ -458,10 +461,13 @@ impl<W: Wire> Publisher<W> {
             self.store.history.log.turn();
         }
         let size = self.store.history.size();
-        let limit = if blocks && now < self.forming { size.max(EARLY_HISTORY) } else { size };
-        let is_alone = || now < self.born + FIRST_ANSWERS && self.subscribers.connected() == 0;
+        let limit = if blocks && now < self.forming { 2 * size } else { size };
+        let is_too_early = || {
+            now < self.born + FIRST_ANSWERS
+                || (now < self.alone_until && self.subscribers.connected() == 0)
+        };
         while self.store.history.is_over(limit, len) && self.store.history.log.oldest().is_some() {
-            if (blocks && is_alone()) || !self.store.evict(0, now) {
+            if (blocks && is_too_early()) || !self.store.evict(0, now) {
                 return false;
             }
         }
@@ -531,7 +537,8 @@ impl<W: Wire> Publisher<W> {
             }
             Input::BrokerUp(broker, largest, settles) => {
                 out.uplinks.insert(broker, Uplink::new(largest.max(BATCH)));
-                self.forming = self.forming.max(settles);
+                (self.forming, self.alone_until) =
+                    (self.forming.max(settles), self.alone_until.max(settles));
             }
             Input::BrokerDown(broker) => {
                 subscribers.on_broker_lost(broker, store, out);

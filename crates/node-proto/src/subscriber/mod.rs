@@ -194,6 +194,8 @@ impl Subscriber {
 
     /// Returns whether the batch was well-formed.
     pub(crate) fn handle(&mut self, batch: Batch<'_>, now: Instant) -> bool {
+        // What a dropped receiver would have got is for the general queue.
+        self.sweep();
         self.links
             .get_mut(&batch.publisher)
             .is_none_or(|link| link.take(batch, &mut self.shared, now).is_some())
@@ -201,6 +203,7 @@ impl Subscriber {
 
     /// A broker has kept values of a publisher that has `left`. If that comes back, it goes on from there.
     pub(crate) fn on_kept(&mut self, keep: Keep<'_>, left: Instant) {
+        self.sweep();
         let node = keep.publisher;
         let is_known = self.links.contains_key(&node) || self.resting.contains_key(&node);
         if !is_known && self.shared.awaits(keep.topic, left) {

@@ -101,7 +101,7 @@ fn subnet(address: SocketAddr) -> u8 {
 }
 
 pub(super) fn offer(topic: String) -> Offer {
-    Offer { topic, keep_last: 0, group: String::new() }
+    Offer { topic: topic.into(), keep_last: 0, group: "".into() }
 }
 
 impl Network {
@@ -127,6 +127,7 @@ impl Network {
         self.owners.extend(addresses.iter().map(|&address| (address, node)));
         let record = Record {
             ended: Vec::new(),
+            filters_version: 1,
             name: format!("node-{node}"),
             addresses: addresses.clone(),
             published: vec![offer(format!("sensor/{node}"))],

@@ -60,6 +60,11 @@ impl<T> RoundRobin<T> {
         if self.last_was_sparse { self.sparse.pop_front() } else { self.backlogged.pop_front() }
     }
 
+    /// The number of topics that wait for the same kind of turn as the last, if that was a sparse one's.
+    pub(crate) fn sparse_rivals(&self) -> Option<usize> {
+        self.last_was_sparse.then_some(self.sparse.len())
+    }
+
     /// Says how much service the last turn has had.
     pub(crate) fn charge(&mut self, amount: usize) {
         let amount = amount.max(1) as isize;

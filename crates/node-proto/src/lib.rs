@@ -33,6 +33,8 @@ mod output;
 pub mod protocol;
 mod publisher;
 pub mod relay;
+#[cfg(test)]
+mod simulation;
 mod spool;
 pub mod status;
 mod subscriber;

@@ -75,12 +75,12 @@ impl Reader {
 
     fn adapt(&mut self, elapsed: Duration, messages: usize) {
         let pace = elapsed / messages as u32;
-        // One slow block may only mean that the thread was not run for a while.
-        let nanos = mem::replace(&mut self.pace, pace).min(pace).as_nanos().max(1);
-        let within = |time: Duration| (time.as_nanos() / nanos) as usize;
+        let within =
+            |time: Duration, pace: Duration| (time.as_nanos() / pace.as_nanos().max(1)) as usize;
         let most = self.appetite.messages.max(messages * GROWTH);
-        self.appetite =
-            Appetite { messages: within(BITE).clamp(1, most), behind_at: within(BEHIND) };
+        // One slow block may only mean that the thread was not run for a while.
+        let behind_at = within(BEHIND, mem::replace(&mut self.pace, pace).min(pace));
+        self.appetite = Appetite { messages: within(BITE, pace).clamp(1, most), behind_at };
     }
 }
 

@@ -67,6 +67,8 @@ pub(crate) struct Open<'a> {
     pub(crate) kept: u64,
     /// An unknown number of messages before the start belong to the subscription too.
     pub(crate) is_late: bool,
+    /// The first message goes on from the pieces that an earlier connection has brought.
+    pub(crate) goes_on: bool,
     /// The version of the subscriber's filters that the publisher has.
     pub(crate) version: u64,
     pub(crate) name: &'a str,
@@ -102,10 +104,10 @@ impl<'a> Item<'a> {
                 out.put_position(&position);
                 POSITION
             }
-            Self::Open(Open { start, kept, is_late, version, name }) => {
+            Self::Open(Open { start, kept, is_late, goes_on, version, name }) => {
                 out.put_position(&start);
                 out.put_varint(kept);
-                out.put_u8(is_late.into());
+                out.put_u8(u8::from(is_late) | u8::from(goes_on) << 1);
                 out.put_varint(version);
                 out.put_text(name);
                 OPEN
@@ -160,13 +162,19 @@ impl<'a> Item<'a> {
                 bytes: fields.value()?,
             }),
             POSITION => Self::Position(fields.position()?),
-            OPEN => Self::Open(Open {
-                start: fields.position()?,
-                kept: fields.varint()?,
-                is_late: flag(fields)?,
-                version: fields.varint()?,
-                name: fields.text().filter(|name| !name.is_empty())?,
-            }),
+            OPEN => {
+                let (start, kept, flags) = (fields.position()?, fields.varint()?, fields.u8()?);
+                let (version, name) =
+                    (fields.varint()?, fields.text().filter(|name| !name.is_empty())?);
+                Self::Open(Open {
+                    start,
+                    kept,
+                    is_late: flags & 1 != 0,
+                    goes_on: flags & 2 != 0,
+                    version,
+                    name,
+                })
+            }
             END => {
                 let (topic, length) = fields.position()?;
                 Self::End { topic, length: (!flag(fields)?).then_some(length) }

@@ -16,7 +16,7 @@ use crate::wire::{Fields, Position, Put};
 pub const MAX_CLIENTS: usize = 65_536;
 
 /// The bytes that a broker takes from a node before it says so.
-pub(crate) const TAKEN_STEP: u64 = 256 * 1024;
+pub(crate) const TAKEN_STEP: u64 = 32 * 1024;
 /// The most seats that the groups of one share name together, before its last group.
 pub(crate) const MAX_COPIES: usize = 65_536;
 

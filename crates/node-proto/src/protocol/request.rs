@@ -7,7 +7,7 @@ use fanwire_zmtp::frame::MAX_HEADER;
 
 use super::item::Synced;
 use super::{GroupPlace, Unread, begin, open, seal};
-use crate::wire::{Fields, Position, Put};
+use crate::wire::{Fields, Position, Put, TopicKey};
 use crate::{NodeId, TopicFilter};
 
 const HELLO: u8 = 3;
@@ -61,6 +61,8 @@ pub(crate) struct Resume {
     /// The messages that the publisher has reported lost.
     pub(crate) lost: u64,
     pub(crate) positions: Vec<Position>,
+    /// For some of those topics, the bytes of the next message that have come in pieces.
+    pub(crate) unfinished: Vec<(TopicKey, u64)>,
 }
 
 #[derive(Debug, Clone, Default, PartialEq)]
@@ -102,6 +104,7 @@ impl Request {
                 out.put_varint(resume.synced.registrations);
                 out.put_varint(resume.lost);
                 out.put_list(&resume.positions, Put::put_position);
+                out.put_list(&resume.unfinished, Put::put_position);
             }
             Self::Ack(ack) => {
                 begin(&mut out, ACK);
@@ -151,6 +154,7 @@ impl Request {
                     synced: Synced { version: fields.varint()?, registrations: fields.varint()? },
                     lost: fields.varint()?,
                     positions: fields.list(Fields::position)?,
+                    unfinished: fields.list(Fields::position)?,
                 },
             }),
             ACK => Self::Ack(Ack {

@@ -10,18 +10,20 @@ use smallvec::SmallVec;
 use super::audiences::Audience;
 use super::history::History;
 use super::log::Place;
-use super::packer::{Packer, SPARE, Wire};
+use super::packer::{Packer, Wire};
 use super::peer::{Pace, Peer, PeerIndex, Unfinished};
 use super::table::Table;
 use super::topics::{Cursor, Stage, Topic};
+use super::uplink::Priority;
 use super::window::Load;
 use crate::protocol::item::{Item, Piece, RecordWriter};
 use crate::protocol::{BATCH, record};
 use crate::spool::Value;
 use crate::wire::TopicId;
 
-/// The least and the most that a topic sends in a turn, if it has that much.
-const QUANTUM: (usize, usize) = (2048, BATCH / 2);
+/// A window is divided into at most so many turns. Long turns cost less, and on a slow link short ones keep
+/// the round short.
+const TURNS_PER_WINDOW: usize = 2048;
 /// A backlog of up to so many messages, such as those from just before two nodes met, harms no topic. It
 /// goes in the order of publishing.
 const SMALL_BACKLOG: u64 = 1024;
@@ -149,19 +151,18 @@ impl ByTopic {
         let mut sent = 0;
         while sent < BATCH {
             let peer = &mut table.peers[index];
-            if !peer.notices.is_empty() || out.room(peer, SPARE) == 0 {
+            if !peer.notices.is_empty() || out.room(peer, Priority::Spare) == 0 {
                 return false;
             }
-            let quantum = (peer.window.size() / 4).min(BATCH / peer.backlog.turns.len().max(1));
             let Some(key) = peer.backlog.turns.pop() else { return false };
+            let quantum = quantum(peer);
             let Some(topic) = table.topics.with_key(key) else { continue };
             let id = key.id();
             if topic
                 .cursor(index)
                 .is_some_and(|it| it.stage == Stage::Behind && !waits_for_namesake(topic, peer))
             {
-                let len =
-                    self.turn(index, id, quantum.clamp(QUANTUM.0, QUANTUM.1), history, table, out);
+                let len = self.turn(index, id, quantum, history, table, out);
                 table.peers[index].backlog.turns.charge(len);
                 sent += len;
             }
@@ -197,7 +198,7 @@ impl ByTopic {
             Item::End { topic: topic.key, length: Some(length) }.put(&mut self.items);
         }
         if let Some(begun) = &outcome.begun {
-            self.cohort.retain(|&other| can_begin(&table.peers[other], begun.value.len()));
+            self.cohort.retain(|&other| table.peers[other].can_begin(begun.value.len()));
         }
         out.put(&mut table.peers, &self.cohort, &self.items, outcome.load);
         for &other in &self.cohort {
@@ -241,12 +242,16 @@ impl ByTopic {
         }
         let neighbours = topic.cursors.iter().filter(|cursor| {
             let other = &table.peers[cursor.peer];
-            (other.broker(), other.largest) == (peer.broker(), peer.largest)
-                && may_go(topic, cursor, other, out)
+            cursor.stage == Stage::Behind
+                && other.largest == peer.largest
+                && other.can_follow(peer.broker().as_slice())
+                && !waits_for_namesake(topic, other)
         });
         let point = |cursor: &Cursor| (cursor.next, cursor.offset);
-        let mut shared =
-            *neighbours.clone().min_by_key(|cursor| (point(cursor), cursor.peer != index))?;
+        let leaders = neighbours
+            .clone()
+            .filter(|cursor| out.room(&table.peers[cursor.peer], Priority::Spare) > 0);
+        let mut shared = *leaders.min_by_key(|cursor| (point(cursor), cursor.peer != index))?;
         for cursor in neighbours {
             if point(cursor) == point(&shared) {
                 self.cohort.push(cursor.peer);
@@ -302,7 +307,7 @@ impl ByTopic {
                 outcome.next += 1;
                 outcome.skipped += u64::from(!value.is_empty());
                 Item::Position((topic.key, outcome.next)).put(&mut self.items);
-            } else if can_begin(peer, value.len()) {
+            } else if peer.can_begin(value.len()) {
                 let unfinished =
                     Unfinished { place: message.place, time: message.time, value: value.clone() };
                 self.write_piece(topic, &unfinished, quantum, &mut outcome);
@@ -333,11 +338,22 @@ impl ByTopic {
     }
 }
 
+/// The bytes for the turn that a peer is taking. When a flood begins, all of its topics are sparse, and must
+/// get through their first turns quickly.
+fn quantum(peer: &Peer) -> usize {
+    let turns = &peer.backlog.turns;
+    let share = match turns.sparse_rivals() {
+        Some(rivals) => BATCH / 4 / (rivals + 1),
+        None => (BATCH / (turns.len() + 2)).max(peer.window.size() / TURNS_PER_WINDOW),
+    };
+    share.min(peer.window.size() / 4)
+}
+
 /// Whether a peer can be sent more of a topic now.
 fn may_go(topic: &Topic, cursor: &Cursor, peer: &Peer, out: &Packer<impl Wire>) -> bool {
     cursor.stage == Stage::Behind
         && peer.notices.is_empty()
-        && out.room(peer, SPARE) > 0
+        && out.room(peer, Priority::Spare) > 0
         && !waits_for_namesake(topic, peer)
 }
 
@@ -345,9 +361,4 @@ fn waits_for_namesake(topic: &Topic, peer: &Peer) -> bool {
     let namesakes = &peer.backlog.namesakes;
     !namesakes.is_empty()
         && namesakes.get(&topic.name).is_some_and(|it| it.front() != Some(&topic.key))
-}
-
-/// A subscriber puts together values of twice its largest size at once, at most.
-fn can_begin(peer: &Peer, len: usize) -> bool {
-    peer.backlog.unfinished_bytes + len <= 2 * peer.largest
 }

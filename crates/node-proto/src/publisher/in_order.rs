@@ -3,14 +3,19 @@
 //! One pass over the log serves all peers that are at the same place. It sorts the records by audience, so
 //! its cost follows what is delivered, and peers that want the same get the same bytes.
 
+use std::collections::BTreeSet;
+
+use smallvec::SmallVec;
+
 use super::audiences::Audience;
 use super::log::{Log, Place};
-use super::packer::{Packer, SPARE, Wire};
+use super::packer::{Packer, Wire};
 use super::peer::{Pace, Peer, PeerIndex};
 use super::table::Table;
+use super::uplink::Priority;
 use super::window::Load;
 use crate::protocol::item::RecordWriter;
-use crate::protocol::{BATCH, MAX_WINDOW, record};
+use crate::protocol::{BATCH, ConnId, record};
 
 /// In a table by audience, one that this pass has not met, and one that has no recipient in it.
 const UNMET: u32 = u32::MAX;
@@ -19,6 +24,8 @@ const IGNORED: u32 = u32::MAX - 1;
 const LEAST: usize = 4096;
 /// The memory for parcels that is kept between passes.
 const KEPT_BYTES: usize = 8 * BATCH;
+
+type Brokers = SmallVec<[ConnId; 4]>;
 
 #[derive(Debug, Default)]
 pub(super) struct InOrder {
@@ -49,12 +56,21 @@ impl InOrder {
         while table.peers.live_end < log.end() {
             let range = (table.peers.live_end, log.end());
             let end = self.gather(log, table, range, BATCH, |_, peer| peer.pace == Pace::Live, out);
+            let (mut full, mut brokers) = (Vec::new(), Brokers::new());
             for parcels in self.deliveries.chunk_by(|a, b| a.0 == b.0) {
                 let bytes: usize =
                     parcels.iter().map(|&(_, it)| self.parcels[it as usize].len()).sum();
-                let room = out.room(&table.peers[parcels[0].0], MAX_WINDOW as usize);
+                let (index, peer) = (parcels[0].0, &table.peers[parcels[0].0]);
+                let room = out.room(peer, Priority::Live);
                 if room == 0 || bytes > 2 * room + LEAST {
-                    table.peers.pause(parcels[0].0);
+                    full.push((index, bytes <= peer.window.size()));
+                } else {
+                    brokers.extend(peer.broker().filter(|broker| !brokers.contains(broker)));
+                }
+            }
+            for (index, is_modest) in full {
+                if !(is_modest && table.peers[index].can_follow(&brokers)) {
+                    table.peers.pause(index);
                 }
             }
             self.send(table, |peer| peer.pace == Pace::Live, out);
@@ -67,21 +83,33 @@ impl InOrder {
     pub(super) fn catch_up(&mut self, log: &Log, table: &mut Table, out: &mut Packer<impl Wire>) {
         let place = |peer: &Peer, out: &Packer<_>| match peer.pace {
             Pace::InOrder(place) if place < log.end() && peer.notices.is_empty() => {
-                (out.room(peer, SPARE) > 0).then_some(place)
+                (out.room(peer, Priority::Spare) > 0).then_some(place)
             }
             _ => None,
         };
         let due = |&index: &PeerIndex| Some((place(&table.peers[index], out)?, index));
-        let mut due =
-            std::collections::BTreeSet::from_iter(table.peers.waiting.iter().filter_map(due));
+        let mut due = BTreeSet::from_iter(table.peers.waiting.iter().filter_map(due));
         while let Some(&(from, first)) = due.first() {
             let later = due.split_off(&(from + 1, 0));
             let mut cohort =
                 Vec::from_iter(std::mem::replace(&mut due, later).into_iter().map(|it| it.1));
             let meets = table.peers[first].broker().and(due.first()).map(|&(place, _)| place);
             cohort.retain(|&index| place(&table.peers[index], out).is_some());
-            let rooms = cohort.iter().map(|&index| out.room(&table.peers[index], SPARE));
+            let rooms = cohort.iter().map(|&index| out.room(&table.peers[index], Priority::Spare));
             let Some(room) = rooms.min() else { continue };
+            let mut brokers =
+                Brokers::from_iter(cohort.iter().filter_map(|&index| table.peers[index].broker()));
+            if !brokers.is_empty() {
+                brokers.sort_unstable();
+                brokers.dedup();
+                let follows =
+                    |peer: &Peer| peer.pace == Pace::InOrder(from) && peer.can_follow(&brokers);
+                cohort.extend(
+                    table.peers.waiting.iter().filter(|&&index| follows(&table.peers[index])),
+                );
+                cohort.sort_unstable();
+                cohort.dedup();
+            }
             let is_in = |index, _: &Peer| cohort.binary_search(&index).is_ok();
             let most = room.next_power_of_two().clamp(LEAST, BATCH);
             let end = self.gather(log, table, (from, meets.unwrap_or(log.end())), most, is_in, out);

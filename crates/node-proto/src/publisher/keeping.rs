@@ -3,8 +3,9 @@
 use std::time::Duration;
 
 use super::history::History;
-use super::packer::{Packer, SPARE, Wire};
+use super::packer::{Packer, Wire};
 use super::topics::{Topic, Topics};
+use super::uplink::Priority;
 use crate::protocol::ConnId;
 use crate::protocol::relay::{Keep, Message};
 
@@ -56,7 +57,7 @@ fn hand_over_topic(
     let sent = uplink.kept.get(&topic.key).copied().unwrap_or(0);
     let mut next = length.saturating_sub(topic.keep_last.into()).max(sent);
     while next < length {
-        if !is_last && out.backlog(broker) >= SPARE {
+        if !is_last && out.uplink_room(broker, Priority::Spare) == 0 {
             return false;
         }
         let (start, mut values) = ((topic.key, next), Vec::new());

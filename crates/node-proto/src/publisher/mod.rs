@@ -244,10 +244,16 @@ impl<W: Wire> Publisher<W> {
             store.table.topics[id].cursors.iter().map(|it| it.peer),
         ));
         keeping::withdraw(&store.table.topics[id], out);
-        store.table.topics.end(id, &options, (out.clock, store.history.log.end()), now);
+        store.table.topics.end(
+            id,
+            &options,
+            (out.clock, store.history.log.end()),
+            (length > 0).then_some(now),
+        );
         store.history.stop_keeping(id);
         store.table.end(id, length);
-        if length == 0 {
+        // Publishing waits while too many ended topics are needed, so only empty ones could pile up.
+        if !store.forget_surplus(out) && length == 0 {
             store.forget(id, out);
         }
         store.serve(out);
@@ -344,7 +350,7 @@ impl<W: Wire> Publisher<W> {
     pub fn count(&mut self, stats: &mut NodeStats, now: Instant) {
         self.flush(now);
         let Store { history, table, members, unheard, .. } = &mut self.store;
-        let tallies = tallies(table, history, None);
+        let tallies = tallies(table, history);
         (stats.published, stats.transmitted) = (history.published, self.out.transmitted);
         let unconfirmed =
             self.forsaken + tallies.iter().map(|tally| tally.unconfirmed).sum::<u64>();
@@ -397,8 +403,7 @@ impl<W: Wire> Publisher<W> {
     pub(crate) fn report_losses(&mut self) -> Vec<NodeEvent> {
         let Store { history, table, unheard, .. } = &mut self.store;
         let mut events = Vec::new();
-        for (index, tally) in (0..).zip(tallies(table, history, None)).filter(|(_, it)| it.lost > 0)
-        {
+        for (index, tally) in (0..).zip(tallies(table, history)).filter(|(_, it)| it.lost > 0) {
             let (peer, lost) = (&mut table.peers[index], tally.lost);
             if let Some(node) = peer.node.filter(|_| peer.announced < lost) {
                 peer.announced = lost;
@@ -471,12 +476,7 @@ impl<W: Wire> Publisher<W> {
                 return false;
             }
         }
-        while let Some(id) = self.store.table.topics.surplus() {
-            if !self.store.forget(id, &mut self.out) {
-                return false;
-            }
-        }
-        !blocks || self.out.wire.plain_has_room()
+        self.store.forget_surplus(&mut self.out) && (!blocks || self.out.wire.plain_has_room())
     }
 
     fn expire(&mut self, now: Instant) {
@@ -562,7 +562,7 @@ impl<W: Wire> Publisher<W> {
                 }
             }
             Input::Taken(broker, bytes) => {
-                _ = out.uplinks.entry(broker).and_modify(|it| it.on_taken(bytes))
+                _ = out.uplinks.entry(broker).and_modify(|it| it.on_taken(bytes, out.now))
             }
             Input::Crowd(gateway, name, count) => {
                 let Some(id) = store.table.topics.id(&name) else { return };

@@ -5,8 +5,8 @@ use std::mem;
 use super::packer::{Packer, Wire};
 use super::peer::{Opening, PeerIndex};
 use super::table::Table;
+use super::uplink::Priority;
 use super::window::Load;
-use crate::protocol::MAX_WINDOW;
 use crate::protocol::item::{Item, Open, Synced};
 
 /// The items that are packed at once.
@@ -23,27 +23,28 @@ pub(super) fn send(
     let (mut items, was_opening) = (Vec::new(), !table.peers[index].notices.opens.is_empty());
     loop {
         let peer = &mut table.peers[index];
-        if peer.notices.is_empty() || (!is_last && out.room(peer, MAX_WINDOW as usize) == 0) {
+        if peer.notices.is_empty() || (!is_last && out.room(peer, Priority::Live) == 0) {
             return was_opening && peer.notices.opens.is_empty();
         }
         let (notices, version) = (&mut peer.notices, peer.version);
         while items.len() < ENOUGH {
-            let item =
-                if let Some((key, Opening { start, kept, is_late })) = notices.opens.pop_first() {
-                    let name = &table.topics[key.id()].name;
-                    Item::Open(Open { start: (key, start), kept, is_late, version, name })
-                } else if mem::take(&mut notices.sync) {
-                    Item::Synced(Synced { version, registrations: table.topics.registrations })
-                } else if !notices.loss.is_none() {
-                    let loss = mem::take(&mut notices.loss);
-                    Item::Lost { count: loss.count, is_open: loss.is_open }
-                } else if let Some((topic, length)) = notices.ends.pop_front() {
-                    Item::End { topic, length }
-                } else if let Some(topic) = notices.recalls.pop() {
-                    Item::Recall(topic)
-                } else {
-                    break;
-                };
+            let item = if let Some((key, Opening { start, kept, is_late, goes_on })) =
+                notices.opens.pop_first()
+            {
+                let name = &table.topics[key.id()].name;
+                Item::Open(Open { start: (key, start), kept, is_late, goes_on, version, name })
+            } else if mem::take(&mut notices.sync) {
+                Item::Synced(Synced { version, registrations: table.topics.registrations })
+            } else if !notices.loss.is_none() {
+                let loss = mem::take(&mut notices.loss);
+                Item::Lost { count: loss.count, is_open: loss.is_open }
+            } else if let Some((topic, length)) = notices.ends.pop_front() {
+                Item::End { topic, length }
+            } else if let Some(topic) = notices.recalls.pop() {
+                Item::Recall(topic)
+            } else {
+                break;
+            };
             item.put(&mut items);
         }
         out.put(&mut table.peers, &[index], &items, Load::NONE);
@@ -56,7 +57,7 @@ pub(super) fn send_marks(table: &mut Table, out: &mut Packer<impl Wire>) {
     let groups = table.groups.iter().filter_map(|&index| table.peers[index].group());
     let groups = Vec::from_iter(groups.map(|group| (group.number, group.batches)));
     let listens = |(index, peer): (PeerIndex, &super::peer::Peer)| {
-        (!peer.groups.is_empty() && out.room(peer, MAX_WINDOW as usize) > 0).then_some(index)
+        (!peer.groups.is_empty() && out.room(peer, Priority::Live) > 0).then_some(index)
     };
     for index in Vec::from_iter(table.peers.iter().filter_map(listens)) {
         let mut items = Vec::new();

@@ -8,21 +8,16 @@ use fanwire_socket::{Endpoint, Error};
 use super::log::Stamp;
 use super::peer::{Peer, PeerIndex, Route, Seat};
 use super::table::Peers;
-use super::uplink::Uplink;
+use super::uplink::{Priority, Uplink};
 use super::window::Load;
 use crate::NodeId;
 use crate::protocol::relay::Message;
-use crate::protocol::{
-    BATCH, Batch, ConnId, GroupPlace, Head, MAX_WINDOW, Urgency, seal, set_head,
-};
+use crate::protocol::{BATCH, Batch, ConnId, GroupPlace, Head, Urgency, seal, set_head};
 
 /// A batch on a group is sent once it is this long, since all of it is lost with any one packet.
 const GROUP_BATCH: usize = 48 * 1024;
 /// Items of this size are worth a batch of their own, which saves copying them.
 const WORTH_A_BATCH: usize = 16 * 1024;
-/// Peers that are behind are served only while less than this is on its way to their broker. The rest of
-/// the link is for those that keep up.
-pub(super) const SPARE: usize = MAX_WINDOW as usize / 2;
 
 /// Where a publisher's messages go. Nothing here waits.
 pub trait Wire {
@@ -107,13 +102,11 @@ impl<W: Wire> Packer<W> {
         self.clock = (self.clock + 1).max((self.now - born).as_nanos() as u64);
     }
 
-    /// The bytes that a peer can be sent now, if at most `limit` may be on their way to its broker.
-    pub(super) fn room(&self, peer: &Peer, limit: usize) -> usize {
+    /// The bytes that a peer can be sent now.
+    pub(super) fn room(&self, peer: &Peer, priority: Priority) -> usize {
         match &peer.route {
             Route::Direct(_) => peer.window.room(),
-            Route::Relayed(seat) => {
-                peer.window.room().min(limit.saturating_sub(self.backlog(seat.broker)))
-            }
+            Route::Relayed(seat) => peer.window.room().min(self.uplink_room(seat.broker, priority)),
             Route::Group(group) => {
                 let has_room =
                     self.is_writing_to(group.number) || self.wire.group_has_room(&group.endpoint);
@@ -123,8 +116,8 @@ impl<W: Wire> Packer<W> {
         }
     }
 
-    pub(super) fn backlog(&self, broker: ConnId) -> usize {
-        self.uplinks.get(&broker).map_or(usize::MAX, Uplink::backlog)
+    pub(super) fn uplink_room(&self, broker: ConnId, priority: Priority) -> usize {
+        self.uplinks.get(&broker).map_or(0, |uplink| uplink.room(priority))
     }
 
     /// Sends whole items to some peers. They cross the link to each broker once.
@@ -203,7 +196,7 @@ impl<W: Wire> Packer<W> {
 
     pub(super) fn say(&mut self, broker: ConnId, message: Message<'_>) {
         if let Some(uplink) = self.uplinks.get_mut(&broker) {
-            make_room(broker, uplink, 0, &mut self.wire);
+            make_room(broker, uplink, 0, &mut self.wire, self.now);
             uplink.say(message);
         }
     }
@@ -212,7 +205,7 @@ impl<W: Wire> Packer<W> {
     pub(super) fn finish(&mut self) {
         self.finish_batch();
         for (&broker, uplink) in &mut self.uplinks {
-            make_room(broker, uplink, BATCH, &mut self.wire);
+            make_room(broker, uplink, BATCH, &mut self.wire, self.now);
         }
     }
 
@@ -244,7 +237,7 @@ impl<W: Wire> Packer<W> {
             let Some(uplink) = self.uplinks.get_mut(&broker) else { continue };
             self.numbers.clear();
             self.numbers.extend(seats.iter().map(|&(_, number, _)| number));
-            make_room(broker, uplink, items.len(), &mut self.wire);
+            make_room(broker, uplink, items.len(), &mut self.wire, self.now);
             uplink.share(&self.numbers, items, head);
         }
         self.seats.clear();
@@ -271,9 +264,9 @@ impl<W: Wire> Packer<W> {
 }
 
 /// Sends what an uplink has gathered, unless `len` more bytes fit beside it.
-fn make_room(broker: ConnId, uplink: &mut Uplink, len: usize, wire: &mut impl Wire) {
+fn make_room(broker: ConnId, uplink: &mut Uplink, len: usize, wire: &mut impl Wire, now: Instant) {
     if !uplink.out.is_empty() && uplink.is_full(len) {
-        uplink.end_share();
+        uplink.on_send(now);
         wire.send(broker, &uplink.out);
         uplink.out.clear();
         uplink.out.shrink_to(4 * BATCH);

@@ -102,6 +102,8 @@ pub(super) struct Opening {
     pub(super) start: u64,
     pub(super) kept: u64,
     pub(super) is_late: bool,
+    /// The first message goes on from the pieces that the subscriber has of it.
+    pub(super) goes_on: bool,
 }
 
 /// The topics on which a peer is behind.
@@ -171,6 +173,19 @@ impl Peer {
 
     pub(super) fn broker(&self) -> Option<ConnId> {
         if let Route::Relayed(seat) = self.route { Some(seat.broker) } else { None }
+    }
+
+    /// Whether it can be sent what crosses the link to one of these brokers anyway.
+    pub(super) fn can_follow(&self, brokers: &[ConnId]) -> bool {
+        self.broker().is_some_and(|broker| brokers.contains(&broker))
+            && self.window.can_follow()
+            && self.notices.is_empty()
+    }
+
+    /// Whether it can be sent the first piece of a large value. A subscriber puts together values of twice
+    /// its largest size at once, at most.
+    pub(super) fn can_begin(&self, len: usize) -> bool {
+        len <= self.largest && self.backlog.unfinished_bytes + len <= 2 * self.largest
     }
 
     pub(super) fn group(&self) -> Option<&Group> {

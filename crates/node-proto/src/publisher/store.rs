@@ -86,8 +86,14 @@ impl Store {
 
     /// Has some peers served by topic from now on.
     pub(super) fn serve_by_topic(&mut self, peers: impl IntoIterator<Item = PeerIndex>) {
-        peers.into_iter().for_each(|index| self.table.peers.serve_by_topic(index));
-        note_backlogs(&mut self.history, &mut self.table);
+        let (caught_up, mut any_lacks) = (Pace::ByTopic(self.history.log.end()), false);
+        for index in peers {
+            self.table.peers.serve_by_topic(index);
+            any_lacks |= self.table.peers[index].pace != caught_up;
+        }
+        if any_lacks {
+            note_backlogs(&mut self.history, &mut self.table);
+        }
     }
 
     /// Sends the peers that are not live as much as they have room for.
@@ -143,6 +149,16 @@ impl Store {
             Needs { table: &self.table, members: &self.members, unheard: &self.unheard, now };
         let need = |id| if self.blocks { needs.of(id) } else { Need::NONE };
         self.history.review(needs.owed(&self.history.log), need, oldest);
+    }
+
+    /// Forgets the topics that ended first while there are too many. Returns whether the policy allows that.
+    pub(super) fn forget_surplus(&mut self, out: &mut Packer<impl Wire>) -> bool {
+        while let Some(id) = self.table.topics.surplus() {
+            if !self.forget(id, out) {
+                return false;
+            }
+        }
+        true
     }
 
     /// Forgets an ended topic, unless the policy keeps it. Its messages leave the log first.

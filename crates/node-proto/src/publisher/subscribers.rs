@@ -10,7 +10,7 @@ use super::packer::{Packer, Wire};
 use super::peer::{Peer, PeerIndex, Route, Seat};
 use super::store::Store;
 use super::subscribing;
-use super::tally::{Tally, tallies};
+use super::tally::Tally;
 use crate::NodeId;
 use crate::protocol::relay::{Circuit, MAX_CLIENTS, Message};
 use crate::protocol::request::{Ack, Request, Subscribe};
@@ -261,6 +261,9 @@ impl Subscribers {
                 connection.largest,
                 store.history.log.end(),
             );
+            if let Some(earlier) = &earlier {
+                peer.window = earlier.window.successor();
+            }
             peer.announced = earlier.map_or(counted, |earlier| earlier.announced);
             self.connections.insert(node, Connection { has_subscribed: true, ..connection });
             store.table.peers.add(peer)
@@ -273,7 +276,7 @@ impl Subscribers {
 
     fn remove(&mut self, node: NodeId, store: &mut Store) -> Tally {
         let Some(index) = self.peers.remove(&node) else { return Tally::default() };
-        let tally = tallies(&store.table, &mut store.history, Some(index))[index as usize];
+        let tally = Tally::of(index, &store.table, &mut store.history);
         store.table.remove_peer(index);
         if tally.lost > 0 {
             self.lost = self.lost.saturating_add(tally.lost);

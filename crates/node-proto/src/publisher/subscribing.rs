@@ -2,11 +2,12 @@
 
 use foldhash::HashMap;
 
-use super::history::{History, Start};
-use super::peer::{Opening, PeerIndex, Wish};
+use super::history::{Held, History, Start};
+use super::peer::{Opening, PeerIndex, Unfinished, Wish};
 use super::table::Table;
 use crate::protocol::item::Synced;
 use crate::protocol::request::{FilterChange, Resume, Subscribe};
+use crate::spool::Value;
 use crate::topic::MAX_TOPICS;
 use crate::wire::{TopicId, TopicKey};
 
@@ -24,7 +25,7 @@ pub(super) fn apply(
         false => Resume {
             synced: Synced { version: peer.version, registrations: u64::MAX },
             lost: peer.skipped,
-            positions: Vec::new(),
+            ..Resume::default()
         },
     };
     (peer.version, peer.skipped, peer.notices.sync) = (version, resume.lost.min(1 << 48), true);
@@ -43,6 +44,31 @@ pub(super) fn apply(
     for (id, opening) in openings(index, &keys, &resume, table, history) {
         table.open(index, id, opening, history);
     }
+    for &(key, offset) in &resume.unfinished {
+        resume_value(index, key, offset, table, history);
+    }
+}
+
+/// Has a topic's first message go on from the `offset` at which the last connection broke off, if it can.
+fn resume_value(
+    index: PeerIndex,
+    key: TopicKey,
+    offset: u64,
+    table: &mut Table,
+    history: &mut History,
+) -> Option<()> {
+    let (id, peer) = (key.id(), &mut table.peers[index]);
+    let start = peer.notices.opens.get(&key).filter(|opening| !opening.goes_on)?.start;
+    (history.track(id).first_held()..history.track(id).next).contains(&start).then_some(())?;
+    history.index();
+    let Held { place, time, value: Value::Large(value) } = history.message(id, start) else {
+        return None;
+    };
+    ((1..value.len() as u64).contains(&offset) && peer.can_begin(value.len())).then_some(())?;
+    table.topics[id].cursor_mut(index)?.offset = offset as u32;
+    peer.backlog.begin_value(id, Unfinished { place, time, value: value.clone() });
+    peer.notices.opens.get_mut(&key)?.goes_on = true;
+    Some(())
 }
 
 /// Closes the topics that the peer no longer wants, and adds those that it may newly want to `keys`.
@@ -106,7 +132,7 @@ fn openings(
         let start =
             sequence.saturating_sub(topic.keep_last.into()).max(track.first_held().min(sequence));
         if topic.end().is_none() || start < track.next {
-            openings.push((id, Opening { start, kept: sequence - start, is_late }));
+            openings.push((id, Opening { start, kept: sequence - start, is_late, goes_on: false }));
         }
     }
     openings.sort_unstable_by_key(|&(id, _)| table.topics[id].key);

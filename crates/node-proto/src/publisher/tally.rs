@@ -5,9 +5,9 @@ use std::cmp::Reverse;
 use super::history::History;
 use super::log::Place;
 use super::needs::{need_of, need_on_group, unsent};
-use super::peer::{Pace, PeerIndex};
+use super::peer::{Pace, Peer, PeerIndex};
 use super::table::Table;
-use super::topics::Stage;
+use super::topics::{Cursor, Stage, Topic};
 use super::track::Need;
 use crate::status::{LagFigures, MAX_LAGGARDS, MAX_TOPICS, NodeStatus, TopicFigures};
 use crate::wire::TopicId;
@@ -21,54 +21,77 @@ pub(super) struct Tally {
     pub(super) lost: u64,
 }
 
-/// Those of all subscribing nodes, or `only` of one, by their peers' indexes.
-pub(super) fn tallies(table: &Table, history: &mut History, only: Option<PeerIndex>) -> Vec<Tally> {
-    let counts = |index: PeerIndex| {
-        only.is_none_or(|only| only == index) && table.peers[index].node.is_some()
-    };
-    let (mut tallies, mut is_simple) = (vec![Tally::default(); table.peers.bound()], true);
-    for (index, peer) in table.peers.iter().filter(|&(index, _)| counts(index)) {
-        tallies[index as usize] =
-            Tally { unconfirmed: peer.window.unconfirmed().messages, lost: peer.skipped };
-        is_simple &=
-            peer.backlog.topics == 0 && peer.groups.is_empty() && unsent(peer) >= history.log.end();
+/// Those of all peers, by their indexes. A group's are empty.
+pub(super) fn tallies(table: &Table, history: &mut History) -> Vec<Tally> {
+    let (mut tallies, mut any_is_behind) = (vec![Tally::default(); table.peers.bound()], false);
+    for (index, peer) in table.peers.iter().filter(|(_, peer)| peer.node.is_some()) {
+        tallies[index as usize] = Tally::of_sent(peer);
+        any_is_behind |= has_unsent(peer, history);
     }
-    if is_simple {
-        return tallies;
-    }
-    history.index();
-    let all = || table.topics.iter().map(|topic| topic.key.id()).collect();
-    for id in only.map_or_else(all, |index| table.topics_of(index)) {
-        let (topic, track) = (&table.topics[id], history.track(id));
-        for cursor in topic.cursors.iter().filter(|cursor| counts(cursor.peer)) {
-            let (peer, tally) = (&table.peers[cursor.peer], &mut tallies[cursor.peer as usize]);
-            let end = track.next.min(cursor.until);
-            match cursor.stage {
-                Stage::Current => {
-                    tally.unconfirmed += track.next
-                        - first(history, id, Need { sequence: u64::MAX, place: unsent(peer) })
-                }
-                Stage::Behind => {
-                    let next = cursor.next + u64::from(cursor.offset > 0);
-                    tally.unconfirmed += end.saturating_sub(cursor.next);
-                    tally.lost += track.first_held().min(end).saturating_sub(next);
-                }
-                // Only the subscriber knows how much it lacks, and it has been asked.
-                Stage::Recalled => tally.unconfirmed += u64::from(cursor.next < track.next),
-                Stage::OnGroup | Stage::Ended => {}
-            }
-            if cursor.until < u64::MAX {
-                tally.unconfirmed +=
-                    track.next - first(history, id, need_on_group(table, topic, peer)).max(end);
+    if any_is_behind {
+        history.index();
+        for topic in table.topics.iter() {
+            for cursor in
+                topic.cursors.iter().filter(|cursor| table.peers[cursor.peer].node.is_some())
+            {
+                tallies[cursor.peer as usize].add_unsent(table, topic, cursor, history);
             }
         }
     }
     tallies
 }
 
+impl Tally {
+    pub(super) fn of(index: PeerIndex, table: &Table, history: &mut History) -> Self {
+        let mut tally = Self::of_sent(&table.peers[index]);
+        if has_unsent(&table.peers[index], history) {
+            history.index();
+            for topic in table.topics_of(index).into_iter().map(|id| &table.topics[id]) {
+                if let Some(cursor) = topic.cursor(index) {
+                    tally.add_unsent(table, topic, cursor, history);
+                }
+            }
+        }
+        tally
+    }
+
+    fn of_sent(peer: &Peer) -> Self {
+        Self { unconfirmed: peer.window.unconfirmed().messages, lost: peer.skipped }
+    }
+
+    /// Adds the messages of a topic that the peer's connection has not carried.
+    fn add_unsent(&mut self, table: &Table, topic: &Topic, cursor: &Cursor, history: &History) {
+        let (id, peer) = (topic.key.id(), &table.peers[cursor.peer]);
+        let track = history.track(id);
+        let end = track.next.min(cursor.until);
+        match cursor.stage {
+            Stage::Current => {
+                self.unconfirmed +=
+                    track.next - first(history, id, Need { place: unsent(peer), ..Need::NONE });
+            }
+            Stage::Behind => {
+                let next = cursor.next + u64::from(cursor.offset > 0);
+                self.unconfirmed += end.saturating_sub(cursor.next);
+                self.lost += track.first_held().min(end).saturating_sub(next);
+            }
+            // Only the subscriber knows how much it lacks, and it has been asked.
+            Stage::Recalled => self.unconfirmed += u64::from(cursor.next < track.next),
+            Stage::OnGroup | Stage::Ended => {}
+        }
+        if cursor.until < u64::MAX {
+            self.unconfirmed +=
+                track.next - first(history, id, need_on_group(table, topic, peer)).max(end);
+        }
+    }
+}
+
+fn has_unsent(peer: &Peer, history: &History) -> bool {
+    peer.backlog.topics > 0 || !peer.groups.is_empty() || unsent(peer) < history.log.end()
+}
+
 /// Adds the topics, and the subscribers that do not keep up.
 pub(super) fn describe(table: &Table, history: &mut History, status: &mut NodeStatus) {
-    let tallies = tallies(table, history, None);
+    let tallies = tallies(table, history);
     let mut registered = Vec::from_iter(table.topics.iter().filter(|topic| topic.end().is_none()));
     if registered.len() > MAX_TOPICS {
         registered.select_nth_unstable_by_key(MAX_TOPICS, |topic| topic.key);
@@ -87,7 +110,7 @@ pub(super) fn describe(table: &Table, history: &mut History, status: &mut NodeSt
         }
         status.topics.push((topic.name.to_string(), figures));
     }
-    let lag = |(index, peer): (PeerIndex, &super::peer::Peer)| {
+    let lag = |(index, peer): (PeerIndex, &Peer)| {
         let Tally { unconfirmed, lost } = tallies[index as usize];
         let lag =
             LagFigures { behind: if peer.pace == Pace::Live { 0 } else { unconfirmed }, lost };

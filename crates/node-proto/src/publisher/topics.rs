@@ -158,13 +158,13 @@ impl Topics {
         Ok(id)
     }
 
-    /// Unregisters a topic that was registered with these `options`.
+    /// Unregisters a topic that was registered with these `options`. One that has had messages is still offered.
     pub(super) fn end(
         &mut self,
         id: TopicId,
         options: &TopicOptions,
         (stamp, place): (Stamp, Place),
-        now: Instant,
+        offered_from: Option<Instant>,
     ) {
         let topic = &mut self.slots[id as usize];
         self.ids.remove(&topic.name);
@@ -172,7 +172,7 @@ impl Topics {
         self.quota.give_back(weight(&topic.name, options));
         topic.keep_last = 0;
         topic.rare.get_or_insert_default().end =
-            Some(End { stamp, place, offered_until: Some(now + LAST_CALL) });
+            Some(End { stamp, place, offered_until: offered_from.map(|now| now + LAST_CALL) });
         self.ended.push_back(id);
     }
 

@@ -1,15 +1,28 @@
 //! A publisher's side of one connection to a broker: its seats, and the share that is being written.
 
 use std::collections::BTreeSet;
+use std::time::Instant;
 
 use fanwire_zmtp::frame::MAX_HEADER;
 use foldhash::HashMap;
 
+use super::window::{Load, Window};
 use crate::protocol::relay::{Circuit, Group, MAX_COPIES, Message};
-use crate::protocol::{BATCH, Head, seal, set_head};
+use crate::protocol::request::Ack;
+use crate::protocol::{BATCH, Head, MAX_WINDOW, seal, set_head};
 use crate::wire::TopicKey;
 
-#[derive(Debug, Default)]
+/// What something may take of the link to a broker.
+#[derive(Debug, Clone, Copy)]
+pub(super) enum Priority {
+    /// As much as the subscribers' own windows allow. This is for those that keep up.
+    Live,
+    /// Only what keeps the link busy. Subscribers that are behind then compete for it, the one furthest
+    /// behind wins, and so they meet and share.
+    Spare,
+}
+
+#[derive(Debug)]
 pub(super) struct Uplink {
     /// The largest value that the broker relays.
     pub(super) largest: usize,
@@ -18,9 +31,9 @@ pub(super) struct Uplink {
     share: Option<Share>,
     /// The seats of the share's last group.
     seats: Vec<u32>,
-    /// The bytes of shares and keeps that have been written, and that the broker has taken.
+    /// The bytes of shares and keeps that have been written.
     written: u64,
-    taken: u64,
+    window: Window,
     /// The number of seats, and those of them that are free. Low ones go first, to keep ranges long.
     size: u32,
     free: BTreeSet<u32>,
@@ -41,17 +54,43 @@ struct Share {
 
 impl Uplink {
     pub(super) fn new(largest: usize) -> Self {
-        Self { largest, ..Self::default() }
+        let (out, seats, free, kept) = Default::default();
+        let window = Window::for_broker();
+        Self {
+            largest,
+            out,
+            share: None,
+            seats,
+            written: 0,
+            window,
+            size: 0,
+            free,
+            kept,
+            kept_at: 0,
+        }
     }
 
-    /// The bytes that are on their way to the broker.
-    pub(super) fn backlog(&self) -> usize {
+    /// The bytes that may be written now.
+    pub(super) fn room(&self, priority: Priority) -> usize {
         let open = self.share.as_ref().map_or(0, |share| self.out.len() - share.start);
-        (self.written - self.taken) as usize + open
+        let backlog = (self.written - self.window.received()) as usize + open;
+        let limit = match priority {
+            Priority::Live => MAX_WINDOW as usize,
+            Priority::Spare => self.window.size().min(MAX_WINDOW as usize / 2),
+        };
+        limit.saturating_sub(backlog)
     }
 
-    pub(super) fn on_taken(&mut self, bytes: u64) {
-        self.taken = bytes.min(self.written);
+    /// All that has been written is being sent.
+    pub(super) fn on_send(&mut self, now: Instant) {
+        self.end_share();
+        if let bytes @ 1.. = self.written - self.window.sent() {
+            self.window.on_send(bytes as usize, Load::NONE, now);
+        }
+    }
+
+    pub(super) fn on_taken(&mut self, bytes: u64, now: Instant) {
+        self.window.on_ack(&Ack { received: bytes, credited: bytes, ..Ack::default() }, now);
     }
 
     pub(super) fn seat(&mut self, circuit: Circuit) -> u32 {
@@ -99,7 +138,7 @@ impl Uplink {
         self.out[share.items - 4..share.items].copy_from_slice(&len.to_be_bytes());
     }
 
-    pub(super) fn end_share(&mut self) {
+    fn end_share(&mut self) {
         if let Some(Share { start, head, .. }) = self.share.take() {
             seal(&mut self.out[start..]);
             set_head(&mut self.out[start..], head);

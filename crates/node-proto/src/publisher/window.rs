@@ -1,4 +1,4 @@
-//! How much may be on its way to one subscriber.
+//! How much may be on its way to one subscriber, or to one broker.
 //!
 //! Whatever has been sent waits in the network's queues in order, where no quiet topic can pass it. So the
 //! window is kept as small as fills the path: what the subscriber takes in two round trips and a little
@@ -8,24 +8,36 @@ use std::collections::VecDeque;
 use std::time::{Duration, Instant};
 
 use super::log::Place;
+use crate::protocol::relay::TAKEN_STEP;
 use crate::protocol::request::Ack;
 use crate::protocol::{BATCH, MAX_WINDOW, Urgency};
 
-const MIN_WINDOW: u64 = 16 * 1024;
-/// The time in queues that the window allows. It covers a subscriber whose thread has to wait for a core.
-const QUEUEING: Duration = Duration::from_millis(25);
+/// The least size of a subscriber's window, and the time in queues that it allows. That time covers a
+/// subscriber whose thread has to wait for a core.
+const SUBSCRIBER: Bounds = Bounds { least: 16 * 1024, queueing: Duration::from_millis(25) };
+/// The same for the link to a broker. This window has to close before those of the subscribers behind it.
+const BROKER: Bounds = Bounds { least: 3 * TAKEN_STEP, queueing: Duration::from_millis(10) };
 /// Flights are merged beyond this number, which only delays their confirmation.
 const MAX_FLIGHTS: usize = 128;
 const FLIGHT_BYTES: u64 = 64 * 1024;
 
+#[derive(Debug, Clone, Copy)]
+struct Bounds {
+    least: u64,
+    queueing: Duration,
+}
+
 #[derive(Debug)]
 pub(super) struct Window {
+    bounds: Bounds,
     /// The bytes of items that have been sent, that have arrived, and that the subscriber has had room for.
     sent: u64,
     received: u64,
     credited: u64,
     size: u64,
     shortest_trip: Duration,
+    /// When the path was last probed for a shorter round trip, and the bytes that end that probe.
+    probe: Option<(Instant, u64)>,
     flights: VecDeque<Flight>,
     /// The sum of their loads.
     unconfirmed: Load,
@@ -62,14 +74,25 @@ impl Load {
 impl Window {
     pub(super) fn new() -> Self {
         Self {
+            bounds: SUBSCRIBER,
             sent: 0,
             received: 0,
             credited: 0,
             size: BATCH as u64,
             shortest_trip: Duration::MAX,
+            probe: None,
             flights: VecDeque::new(),
             unconfirmed: Load::NONE,
         }
+    }
+
+    pub(super) fn for_broker() -> Self {
+        Self { bounds: BROKER, ..Self::new() }
+    }
+
+    /// For the connection after this one's. A full queue at a broker may have ended this one.
+    pub(super) fn successor(&self) -> Self {
+        Self { size: (self.size / 2).clamp(self.bounds.least, BATCH as u64), ..Self::new() }
     }
 
     pub(super) fn size(&self) -> usize {
@@ -80,6 +103,12 @@ impl Window {
     pub(super) fn room(&self) -> usize {
         (self.received + self.size).min(self.credited + MAX_WINDOW).saturating_sub(self.sent)
             as usize
+    }
+
+    /// Whether it can be sent what goes to others at its broker anyway. Their acknowledgements come at
+    /// slightly different times, and without this slack each would get copies of its own.
+    pub(super) fn can_follow(&self) -> bool {
+        self.sent < (self.received + 2 * self.size).min(self.credited + MAX_WINDOW)
     }
 
     pub(super) fn sent(&self) -> u64 {
@@ -124,22 +153,37 @@ impl Window {
         self.unconfirmed = Load::NONE;
         self.flights.iter().for_each(|flight| self.unconfirmed.add(flight.load));
         let trip = now.saturating_duration_since(last.at).saturating_sub(ack.delay);
-        self.resize(last.end - last.received, trip);
+        self.resize(last.end - last.received, trip, now);
     }
 
     /// So many bytes have arrived within one round trip.
-    fn resize(&mut self, delivered: u64, trip: Duration) {
+    fn resize(&mut self, delivered: u64, trip: Duration, now: Instant) {
+        let Bounds { least, queueing } = self.bounds;
         // The smallest window fills no queue, so its round trip is that of the path, even if that has grown.
-        self.shortest_trip =
-            if self.size == MIN_WINDOW { trip } else { self.shortest_trip.min(trip) };
-        let horizon = 2 * self.shortest_trip + QUEUEING;
+        self.shortest_trip = if self.size == least { trip } else { self.shortest_trip.min(trip) };
+        let horizon = 2 * self.shortest_trip + queueing;
         let fitting = (delivered as f64 * horizon.div_duration_f64(trip)) as u64;
+        // The shortest trip may be that of an earlier path, or include a queue that this window keeps full.
+        // So a long one is tested now and then, with a little less than fills the path.
+        let (probed, probe_end) = *self.probe.get_or_insert((now, 0));
+        if self.received <= probe_end {
+            return;
+        }
+        if self.shortest_trip > queueing / 2
+            && now > probed + 8 * horizon
+            && 2 * delivered > self.size
+        {
+            let filling = delivered as f64 * self.shortest_trip.div_duration_f64(trip);
+            self.size = least.max((filling * 0.75) as u64);
+            self.probe = Some((now, self.sent + self.size / 2));
+            return;
+        }
         let size = match trip > horizon {
             // One late answer may only mean that a thread was not run for a while.
             true => fitting.clamp(self.size / 4 * 3, self.size),
             false => fitting.min(4 * delivered).max(self.size),
         };
-        self.size = size.clamp(MIN_WINDOW, MAX_WINDOW);
+        self.size = size.clamp(least, MAX_WINDOW);
     }
 }
 
@@ -147,15 +191,17 @@ impl Window {
 mod tests {
     use super::*;
 
+    const MEASURED: Duration = Duration::from_secs(10);
+
     /// Sends for a while over a link with an endless queue. Returns the share of the link that the last
-    /// second has used, and the longest time in the queue during it.
+    /// seconds have used, and the longest time in the queue during those.
     fn saturate(
         window: &mut Window,
         now: &mut Instant,
         rate: f64,
         trip: Duration,
     ) -> (f64, Duration) {
-        let (end, mut free, mut acks) = (*now + Duration::from_secs(20), *now, VecDeque::new());
+        let (end, mut free, mut acks) = (*now + Duration::from_secs(40), *now, VecDeque::new());
         let (mut bytes, mut longest) = (0, Duration::ZERO);
         loop {
             while *now < end && window.room() > 0 {
@@ -163,12 +209,12 @@ mod tests {
                 window.on_send(len, Load::NONE, *now);
                 free = free.max(*now) + Duration::from_secs_f64(len as f64 / rate);
                 acks.push_back((free + trip, window.sent));
-                if end - *now < Duration::from_secs(1) {
+                if end - *now < MEASURED {
                     (bytes, longest) = (bytes + len, longest.max(free - *now));
                 }
             }
             let Some((at, received)) = acks.pop_front() else {
-                return (bytes as f64 / rate, longest);
+                return (bytes as f64 / rate / MEASURED.as_secs_f64(), longest);
             };
             *now = at;
             window.on_ack(&Ack { received, credited: received, ..Ack::default() }, at);
@@ -183,7 +229,10 @@ mod tests {
             let trip = Duration::from_millis(trip);
             let (used, queued) = saturate(&mut window, &mut now, rate, trip);
             assert!(used > 0.85, "{used} of {rate} B/s with a round trip of {trip:?}");
-            assert!(queued < 2 * (QUEUEING + trip), "{queued:?} at {rate} B/s and {trip:?}");
+            assert!(
+                queued < 2 * (SUBSCRIBER.queueing + trip),
+                "{queued:?} at {rate} B/s and {trip:?}"
+            );
         }
     }
 }

@@ -7,7 +7,7 @@ use crate::protocol::item::Piece;
 use crate::protocol::record;
 use crate::wire::TopicKey;
 
-/// The unfinished values on one connection or on the groups, one at most for each topic.
+/// The unfinished values from one publisher's connections or from its groups, one at most for each topic.
 #[derive(Debug, Default)]
 pub(super) struct Assembly {
     values: HashMap<TopicKey, Unfinished>,
@@ -60,6 +60,11 @@ impl Assembly {
         let whole = std::mem::take(&mut value.bytes).into();
         self.abandon(key);
         Progress::Whole(whole)
+    }
+
+    /// For each value, its topic, its number and the bytes that have come.
+    pub(super) fn progress(&self) -> impl Iterator<Item = (TopicKey, u64, usize)> {
+        self.values.iter().map(|(&key, value)| (key, value.sequence, value.bytes.len()))
     }
 
     #[inline]

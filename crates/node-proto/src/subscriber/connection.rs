@@ -5,7 +5,6 @@ use std::time::{Duration, Instant};
 
 use smallvec::SmallVec;
 
-use super::assembly::Assembly;
 use super::groups::Groups;
 use crate::TopicFilter;
 use crate::delivery::Queue;
@@ -26,7 +25,6 @@ pub(super) struct Connection {
     pub(super) full: Vec<Arc<Queue>>,
     /// The filters that the publisher may not know to be removed, with the versions that have had each.
     withdrawn: FilterMap<SmallVec<[(u64, u64); 1]>>,
-    pub(super) assembly: Assembly,
     pub(super) groups: Groups,
 }
 

@@ -5,7 +5,7 @@ use std::time::Instant;
 
 use bytes::Bytes;
 
-use super::assembly::Progress;
+use super::assembly::{Assembly, Progress};
 use super::clock::PublisherClock;
 use super::connection::{Connection, Phase};
 use super::groups::Limits;
@@ -30,6 +30,7 @@ const MAX_WANTS: usize = 16_384;
 pub(super) struct Link {
     publisher: NodeId,
     streams: Streams,
+    pub(super) assembly: Assembly,
     pub(super) connection: Option<Connection>,
     clock: PublisherClock,
     /// How far the publisher has opened the topics. Those of them that have no stream have ended.
@@ -82,6 +83,7 @@ impl Link {
         Self {
             publisher,
             streams,
+            assembly: Assembly::default(),
             connection: None,
             clock,
             synced,
@@ -222,7 +224,11 @@ impl Link {
                     .collect();
                 let positions =
                     self.streams.positions().chain(self.finished.iter().copied()).collect();
-                let resume = Resume { synced: self.synced, lost: self.lost, positions };
+                let is_next = |key, sequence| self.streams.next_of(key) == Some(sequence);
+                let unfinished =
+                    self.assembly.progress().filter(|&(key, sequence, _)| is_next(key, sequence));
+                let unfinished = unfinished.map(|(key, _, offset)| (key, offset as u64)).collect();
+                let resume = Resume { synced: self.synced, lost: self.lost, positions, unfinished };
                 say(Request::Subscribe(Subscribe { version, changes, resume }));
             }
             Phase::Subscribed if !subscriptions.journal.is_empty() => {
@@ -295,7 +301,7 @@ impl Link {
                 }
                 Item::Piece(piece) => {
                     let Some(stream) = self.streams.opened(piece.position.0) else { continue };
-                    match connection.assembly.add(piece, shared.largest) {
+                    match self.assembly.add(piece, shared.largest) {
                         Progress::Partial => {}
                         Progress::Whole(value) => {
                             stream.counted = piece.position.1;
@@ -313,7 +319,7 @@ impl Link {
                 }
                 Item::Position((key, sequence)) => {
                     let Some(stream) = self.streams.opened(key) else { continue };
-                    connection.assembly.abandon(key);
+                    self.assembly.abandon(key);
                     stream.counted = sequence;
                     self.lost = self.lost.saturating_add(
                         stream.skip_to(sequence, &mut shared.outlet(self.publisher)),
@@ -372,6 +378,9 @@ impl Link {
             self.streams.insert(Stream { kept_until: start + open.kept, ..stream });
         }
         self.streams.bind(key);
+        if !open.goes_on {
+            self.assembly.abandon(key);
+        }
         let stream = self.streams.with_key(key)?;
         stream.counted = start;
         // What follows the values that a broker has kept comes from the publisher itself.
@@ -400,10 +409,10 @@ impl Link {
     }
 
     fn remove(&mut self, key: TopicKey, shared: &mut Shared) {
+        self.assembly.abandon(key);
         if let Some((mut stream, connection)) =
             self.streams.remove(key).zip(self.connection.as_mut())
         {
-            connection.assembly.abandon(key);
             connection.groups.forget(&mut stream, &mut shared.held_bytes);
         }
     }

@@ -184,6 +184,7 @@ impl Subscriber {
             return;
         };
         link.finish(&mut self.shared);
+        link.assembly = Default::default();
         link.set_connected(false, &mut self.shared);
         self.shared.sinks.commit(&mut Vec::new());
         // More of what a broker has kept may be on its way.

@@ -48,6 +48,10 @@ impl Streams {
         self.by_name.matching(filter).collect()
     }
 
+    pub(super) fn next_of(&self, key: TopicKey) -> Option<u64> {
+        self.by_key.get(&key).map(|&index| self.slots[index as usize].next)
+    }
+
     pub(super) fn with_key(&mut self, key: TopicKey) -> Option<&mut Stream> {
         self.slots.get_mut(*self.by_key.get(&key)? as usize)
     }

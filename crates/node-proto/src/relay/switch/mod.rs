@@ -66,6 +66,8 @@ pub struct Switch<P> {
     store: Store,
     /// The nodes that are still to be told something.
     owed: HashSet<ConnId>,
+    /// Those that are to be told how much has been taken from them.
+    unacknowledged: HashSet<ConnId>,
     /// Once it drains, the nodes that have yet to move their circuits.
     unmoved: Option<HashSet<ConnId>>,
     /// Room for the seats and items of a share.
@@ -104,6 +106,7 @@ impl<P: Ports> Switch<P> {
             registry: Registry::default(),
             store: Store::new(&limits),
             owed: HashSet::default(),
+            unacknowledged: HashSet::default(),
             unmoved: None,
             copies: Vec::new(),
             reports: Vec::new(),
@@ -163,6 +166,12 @@ impl<P: Ports> Switch<P> {
 
     /// Sends what has gathered. Returns how soon it is due again even if nothing comes.
     pub fn flush(&mut self, now: Instant) -> Option<Duration> {
+        for conn in self.unacknowledged.drain() {
+            if let Some(session) = self.sessions.get_mut(&conn) {
+                session.told = session.taken;
+                self.post.put(conn, Message::Taken { bytes: session.taken });
+            }
+        }
         self.tell(now);
         self.post.flush();
         (!self.owed.is_empty()).then_some(Duration::from_millis(20))
@@ -221,8 +230,7 @@ impl<P: Ports> Switch<P> {
         if matches!(message, Message::Share { .. } | Message::Keep(_)) {
             session.taken += len as u64;
             if session.taken - session.told >= TAKEN_STEP {
-                session.told = session.taken;
-                self.post.put(conn, Message::Taken { bytes: session.taken });
+                self.unacknowledged.insert(conn);
             }
         }
         match (message, self.registry.node_at(conn)) {

@@ -1,0 +1,161 @@
+//! What has been published, and readers that check each delivery against it.
+
+use std::collections::BTreeMap;
+use std::time::{Duration, Instant};
+
+use crate::delivery::{Delivery, Reader, TopicGap, TopicMessage};
+use crate::{NodeId, TopicFilter};
+
+/// A publisher and a topic's name.
+pub(super) type Key = (NodeId, String);
+/// The values of each topic, over all of its registrations.
+pub(super) type Published = BTreeMap<Key, Vec<Fact>>;
+
+/// What is true of one message.
+#[derive(Debug, Clone, Copy)]
+pub(super) struct Fact {
+    pub(super) len: usize,
+    pub(super) registration: u64,
+    pub(super) sequence: u64,
+    pub(super) at: Instant,
+    pub(super) time: std::time::SystemTime,
+}
+
+/// A value that tells its place among those of its topic. It has at least 8 bytes.
+pub(super) fn value((publisher, topic): &Key, index: usize, len: usize) -> Vec<u8> {
+    let mut value =
+        vec![topic.bytes().fold((publisher.0 ^ index as u64) as u8, u8::wrapping_add); len];
+    // Pieces that change places must not go unnoticed.
+    (0..len).step_by(1000).for_each(|place| value[place] = (place / 1000) as u8);
+    value[..8].copy_from_slice(&(index as u64).to_be_bytes());
+    value
+}
+
+pub(super) struct Checker {
+    pub(super) filter: TopicFilter,
+    reader: Reader,
+    /// How many messages each topic had when the subscription was made.
+    before: BTreeMap<Key, usize>,
+    pub(super) tallies: BTreeMap<Key, Tally>,
+    /// For each publisher, the messages in coarse gaps, and whether one of those was open.
+    pub(super) coarse: BTreeMap<NodeId, (usize, bool)>,
+}
+
+#[derive(Debug, Default, Clone)]
+pub(super) struct Tally {
+    /// The index of its first message, delivered or lost, once that is known.
+    pub(super) start: Option<usize>,
+    pub(super) delivered: usize,
+    pub(super) lost: usize,
+    /// The messages that only an open or a coarse gap has covered.
+    pub(super) uncounted: usize,
+    pub(super) open_gaps: usize,
+    /// An open gap has come since the last message.
+    is_open: bool,
+    /// The index after that of the last message, unless that was a kept one.
+    after_live: Option<usize>,
+    pub(super) kept: usize,
+    /// The longest time from publishing to delivery.
+    pub(super) slowest: Duration,
+}
+
+impl Checker {
+    pub(super) fn new(filter: TopicFilter, reader: Reader, published: &Published) -> Self {
+        let wanted = published.iter().filter(|((_, topic), _)| filter.matches(topic));
+        let before = wanted.map(|(key, facts)| (key.clone(), facts.len())).collect();
+        Self { filter, reader, before, tallies: BTreeMap::new(), coarse: BTreeMap::new() }
+    }
+
+    pub(super) fn read(&mut self, most: usize, published: &Published, now: Instant) {
+        for _ in 0..most {
+            match self.reader.try_next(now) {
+                Some(Delivery::Message(message)) => self.on_message(&message, published, now),
+                Some(Delivery::Gap(gap)) => self.on_gap(&gap),
+                None => return,
+            }
+        }
+    }
+
+    /// A topic of which some message since the subscription is neither delivered nor inside a gap.
+    pub(super) fn unaccounted(
+        &self,
+        published: &Published,
+        is_due: impl Fn(NodeId) -> bool,
+    ) -> Option<String> {
+        let wanted = published
+            .iter()
+            .filter(|((node, topic), _)| is_due(*node) && self.filter.matches(topic));
+        let mut missing = BTreeMap::<NodeId, usize>::new();
+        for (key, facts) in wanted {
+            let (tally, before) =
+                (self.tallies.get(key).cloned().unwrap_or_default(), self.before(key));
+            let end = tally.start.unwrap_or(before) + tally.covered();
+            assert!(tally.start.is_none() || end <= facts.len(), "{key:?} has too much: {tally:?}");
+            assert!(tally.covered() <= facts.len(), "{key:?} has too much: {tally:?}");
+            let missing = missing.entry(key.0).or_default();
+            *missing += if tally.is_open { 0 } else { facts.len().saturating_sub(end) };
+            if !self
+                .coarse
+                .get(&key.0)
+                .map_or(*missing == 0, |&(count, is_open)| is_open || *missing <= count)
+            {
+                return Some(format!("{key:?} had {before} and has {}: {tally:?}", facts.len()));
+            }
+        }
+        None
+    }
+
+    fn before(&self, key: &Key) -> usize {
+        self.before.get(key).copied().unwrap_or(0)
+    }
+
+    fn on_gap(&mut self, gap: &TopicGap) {
+        assert!(gap.lost() > 0 || gap.is_open());
+        if gap.is_coarse() {
+            let (count, is_open) = self.coarse.entry(gap.publisher()).or_default();
+            (*count, *is_open) = (*count + gap.lost() as usize, *is_open || gap.is_open());
+            return;
+        }
+        assert!(self.filter.matches(gap.topic()));
+        let tally = self.tallies.entry((gap.publisher(), gap.topic().into())).or_default();
+        tally.lost += gap.lost() as usize;
+        tally.open_gaps += usize::from(gap.is_open());
+        tally.is_open |= gap.is_open();
+    }
+
+    fn on_message(&mut self, message: &TopicMessage, published: &Published, now: Instant) {
+        let key = (message.publisher(), message.topic().into());
+        let index = u64::from_be_bytes(*message.value().first_chunk().unwrap()) as usize;
+        let (fact, before) = (published[&key][index], self.before(&key));
+        assert!(self.filter.matches(&key.1) && message.value() == value(&key, index, fact.len));
+        let name = (message.registration(), message.sequence(), message.time());
+        assert_eq!(name, (fact.registration, fact.sequence, fact.time));
+        let may_jump = self.coarse.contains_key(&key.0);
+        let tally = self.tallies.entry(key.clone()).or_default();
+        let implied = index.checked_sub(tally.covered());
+        let mut start = tally.start.or(implied.map(|start| start.min(before)));
+        // A subscription may get messages that were on their way for another one, and is not owed the rest of
+        // those. So its start moves on if what is missing fits between the last message and the subscription.
+        if let Some(((known, implied), after)) = start.zip(implied).zip(tally.after_live)
+            && implied > known
+            && after + (implied - known) <= before
+        {
+            start = Some(implied);
+        }
+        tally.after_live = (!message.is_kept()).then_some(index + 1);
+        let jump = start.and_then(|start| index.checked_sub(start + tally.covered()));
+        let is_next = jump.is_some_and(|jump| jump == 0 || tally.is_open || may_jump);
+        assert!(is_next, "message {index} of {key:?}, which had {before}, came after {tally:?}");
+        (tally.start, tally.is_open) = (start, false);
+        tally.delivered += 1;
+        tally.uncounted += jump.unwrap_or(0);
+        tally.kept += usize::from(message.is_kept());
+        tally.slowest = tally.slowest.max(now - fact.at);
+    }
+}
+
+impl Tally {
+    fn covered(&self) -> usize {
+        self.delivered + self.lost + self.uncounted
+    }
+}

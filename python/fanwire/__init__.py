@@ -17,7 +17,7 @@ from fanwire.errors import (
     UsageError,
 )
 from fanwire.monitor import Monitor
-from fanwire.node import Node, Receiver
+from fanwire.node import Node, Receiver, TopicHandle
 from fanwire.options import NodeOptions, Options
 from fanwire.polling import poll
 from fanwire.records import (
@@ -56,6 +56,7 @@ __all__ = [
     "Subscriber",
     "Timeout",
     "TopicGap",
+    "TopicHandle",
     "TopicInfo",
     "Unavailable",
     "UsageError",

@@ -32,8 +32,14 @@ class Caller(threading.Thread):
         self._call(self._on_gap, gap)
 
     def run(self) -> None:
+        # This is `_call` written out, which saves a call for each message.
+        on_message = self._on_message
         for message in self._messages:
-            self._call(self._on_message, message)
+            try:
+                on_message(message)
+            except BaseException:
+                self._log_failure()
+            self._calls += 1
         self._messages = ()
 
     def finish(self, linger: float | None) -> None:
@@ -52,5 +58,8 @@ class Caller(threading.Thread):
         try:
             callback(argument)
         except BaseException:
-            log.exception("the callback for the topic %r has failed", self._topic)
+            self._log_failure()
         self._calls += 1
+
+    def _log_failure(self) -> None:
+        log.exception("the callback for the topic %r has failed", self._topic)

@@ -2,8 +2,9 @@
 
 import asyncio
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
+from functools import partial
 from typing import TypeVar
 
 from fanwire.errors import Timeout, UsageError
@@ -79,6 +80,25 @@ async def send_later(send: Callable[[], None], timeout: float | None) -> None:
     """For a task that has found no room, or is to let the others run."""
     await asyncio.sleep(0)
     await retry(send, timeout)
+
+
+async def send_each(
+    items: Iterable[T],
+    send_now: Callable[[T], bool],
+    send: Callable[[T], None],
+    timeout: float | None,
+) -> None:
+    """Send all within one `timeout`. An exception or a cancellation has their count as `sent`."""
+    loop, deadline, sent = asyncio.get_running_loop(), _deadline(timeout), 0
+    try:
+        for item in items:
+            if not send_now(item):
+                left = None if deadline is None else max(deadline - loop.time(), 0)
+                await send_later(partial(send, item), left)
+            sent += 1
+    except BaseException as error:
+        vars(error)["sent"] = sent
+        raise
 
 
 def limit(timeout: float | None) -> float | None:

@@ -5,7 +5,7 @@ class Error(Exception):
     """The base of them all."""
 
     sent: int = 0
-    """From `send_batch` or `publish_batch`: how many messages went before it."""
+    """From `send_batch`, `publish_batch` or `publish_many`: how many messages went before it."""
 
 
 class UsageError(Error, ValueError):
@@ -13,7 +13,7 @@ class UsageError(Error, ValueError):
 
 
 class Timeout(Error, TimeoutError):
-    """A call's timeout has passed. It has sent and taken nothing."""
+    """A call's timeout has passed. It has taken nothing, and sent only what `sent` says."""
 
 
 class NotRegistered(Error, LookupError):

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import threading
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import partial
 from typing import TYPE_CHECKING, Self, Unpack
 
@@ -13,9 +13,9 @@ from fanwire._callbacks import Caller
 from fanwire._core import TopicMessage
 from fanwire._inbox import Inbox, checked, log_gap
 from fanwire._lifetime import Resource
-from fanwire._waiting import retry, send_later
+from fanwire._waiting import retry, send_each, send_later
 from fanwire.monitor import Monitor
-from fanwire.options import NodeOptions, Path
+from fanwire.options import NodeOptions, NodeOverflow, Path
 from fanwire.records import NodeStats, TopicGap
 
 if TYPE_CHECKING:
@@ -38,6 +38,23 @@ class Receiver(_core.Receiver, Inbox[TopicMessage[bytes], TopicMessage[memoryvie
 
     def __exit__(self, *_: object) -> None:
         self.close()
+
+
+class TopicHandle(_core.TopicHandle):
+    """A registered topic, from `Node.topic_handle`. Its calls save the look-up by name.
+
+    After `unregister_pub` they raise `NotRegistered`, until the topic is registered again.
+    """
+
+    _node: Node
+
+    async def publish_async(self, value: _Part, *, timeout: float | None = None) -> None:
+        """Like `Node.publish_async`."""
+        if not self._publish_now(value):
+            await send_later(partial(self.publish, value, timeout=0), timeout)
+
+    def __repr__(self) -> str:
+        return f"TopicHandle({self.name!r})"
 
 
 class Node(_core.Node, Resource[NodeStats]):
@@ -68,6 +85,12 @@ class Node(_core.Node, Resource[NodeStats]):
         """Like `from_config`, with the file that `FANWIRE_CONFIG` names, or none."""
         return cls.from_config("", cluster=cluster, **options)
 
+    def topic_handle(self, topic: str) -> TopicHandle:
+        """A handle that publishes on a registered topic. Like a receiver, it keeps its node."""
+        handle = TopicHandle(self, topic)
+        handle._node = self
+        return handle
+
     def notify(
         self,
         topic: str,
@@ -75,14 +98,19 @@ class Node(_core.Node, Resource[NodeStats]):
         *,
         prefix: bool = False,
         on_gap: Callable[[TopicGap], object] = log_gap,
+        overflow: NodeOverflow | None = None,
+        queue_bytes: int | None = None,
     ) -> None:
         """Subscribe, and have `callback` called with each message and `on_gap` with each gap.
 
         They run one call at a time, on a thread of their own, which keeps the node open. An
-        exception is logged, and delivery goes on.
+        exception is logged, and delivery goes on. `overflow` and `queue_bytes` are as for
+        `receiver`.
         """
         caller = Caller(topic, callback, on_gap)
-        receiver = self._receiver(topic, prefix, caller.on_gap)
+        receiver = self._receiver(
+            topic, prefix, caller.on_gap, overflow=overflow, queue_bytes=queue_bytes
+        )
         caller.begin(receiver)
         self._callers.add(caller)
 
@@ -92,13 +120,17 @@ class Node(_core.Node, Resource[NodeStats]):
         *,
         prefix: bool = False,
         on_gap: Callable[[TopicGap], object] = log_gap,
+        overflow: NodeOverflow | None = None,
+        queue_bytes: int | None = None,
     ) -> Receiver:
         """Subscribe to `topic`, and return its messages for the program to read.
 
         Where messages are missing, the receiving call first calls `on_gap`, which by default logs
-        a warning.
+        a warning. `overflow` and `queue_bytes` are for this queue alone, and default to the node's.
         """
-        return self._receiver(topic, prefix, checked(on_gap))
+        return self._receiver(
+            topic, prefix, checked(on_gap), overflow=overflow, queue_bytes=queue_bytes
+        )
 
     def default_receiver(self, *, on_gap: Callable[[TopicGap], object] = log_gap) -> Receiver:
         """Like `receiver`, for the messages of `register_sub` that nothing else takes."""
@@ -110,6 +142,17 @@ class Node(_core.Node, Resource[NodeStats]):
         """Like `publish`. A call that is cancelled has published nothing."""
         if not self._publish_now(topic, value):
             await send_later(partial(self.publish, topic, value, timeout=0), timeout)
+
+    async def publish_many_async(
+        self, pairs: Iterable[tuple[str, _Part]], *, timeout: float | None = None
+    ) -> None:
+        """Like `publish_many`. If it is cancelled, the `CancelledError` has `sent` too."""
+        await send_each(
+            pairs,
+            self._publish_pair_now,
+            lambda pair: self.publish_many([pair], timeout=0),
+            timeout,
+        )
 
     async def wait_for_subscribers_async(
         self, topic: str, count: int = 1, *, timeout: float | None = None
@@ -140,11 +183,15 @@ class Node(_core.Node, Resource[NodeStats]):
         self._opened()
 
     def _receiver(
-        self, topic: str | None, prefix: bool, on_gap: Callable[[TopicGap], object]
+        self,
+        topic: str | None,
+        prefix: bool,
+        on_gap: Callable[[TopicGap], object],
+        **options: object,
     ) -> Receiver:
         receiver = Receiver()
         receiver._on_gap, receiver._node = on_gap, self
-        receiver._open(self, topic, prefix)
+        receiver._open(self, topic, prefix, options)
         return receiver
 
     def _undelivered(self, outcome: NodeStats) -> int:

@@ -7,6 +7,8 @@ from typing import Literal, TypeAlias, TypedDict
 Path: TypeAlias = str | PathLike[str]
 CurveKey: TypeAlias = Path | bytes
 """Its file, or its 40 characters as `bytes`, as pyzmq has them."""
+NodeOverflow: TypeAlias = Literal["block", "drop-oldest", "latest-per-topic"]
+"""What a full history or queue of a node causes."""
 
 
 class Options(TypedDict, total=False):
@@ -66,7 +68,7 @@ class NodeOptions(TypedDict, total=False):
     zookeeper: str | None
     zookeeper_login: tuple[str, str] | None
     key_file: Path | None
-    overflow: Literal["block", "drop-oldest"] | None
+    overflow: NodeOverflow | None
     queue_bytes: int | None
     history_bytes: int | None
     history_time: float | None

@@ -22,15 +22,23 @@ class Gap:
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class TopicGap:
-    """Exactly so many messages are missing at this place in one node's topic."""
+    """Messages are missing at this place in one node's topic."""
 
     lost: int
+    """How many are known to be missing. That is exact unless the gap is open."""
     topic: str
     publisher: str
+    is_open: bool = False
+    """Whether more may be missing, because nobody can count them any more."""
+    is_coarse: bool = False
+    """Whether it stands for several of its publisher's topics. Its `topic` is then empty."""
 
     def __str__(self) -> str:
-        plural = "s" * (self.lost != 1)
-        return f"{self.lost} message{plural} lost on {self.topic} from node {self.publisher}"
+        count = f"{'at least ' * self.is_open}{self.lost} message{'s' * (self.lost != 1)} lost"
+        if self.is_open and not self.lost:
+            count = "messages may be lost"
+        topic = "several topics" if self.is_coarse else self.topic
+        return f"{count} on {topic} from node {self.publisher}"
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

@@ -23,6 +23,13 @@ try:
 except TimeoutError:
     pass
 """
+BLOCK_NODE = """
+import asyncio, itertools
+node = fanwire.Node("c", overflow="block", queue_bytes=1000, history_bytes=2000, linger=0)
+unread = node.receiver("t")
+node.register_pub("t")
+pairs = itertools.repeat(("t", bytes(500)))
+"""
 
 
 @pytest.mark.parametrize(
@@ -36,8 +43,10 @@ except TimeoutError:
         (FILL, "publisher.send(bytes(50_000))"),
         (FILL, "publisher.close()"),
         (FILL, "import asyncio; asyncio.run(publisher.close_async())"),
+        (BLOCK_NODE, "node.publish_many(pairs)"),
+        (BLOCK_NODE, "asyncio.run(node.publish_many_async(pairs))"),
     ],
-    ids=lambda text: "full" if text == FILL else text,
+    ids=lambda text: "full" if text in (FILL, BLOCK_NODE) else text,
 )
 def test_ctrl_c_ends_a_wait(before, call):
     program = f"""{PAIR}{before}

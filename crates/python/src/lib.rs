@@ -9,12 +9,15 @@ mod receiving;
 mod errands;
 mod errors;
 mod guarded;
+mod handle;
 mod message;
 mod metrics;
 mod monitor;
+mod names;
 mod node;
 mod options;
 mod parts;
+mod receiver;
 mod records;
 mod sending;
 mod sockets;
@@ -28,13 +31,17 @@ mod _core {
     #[pymodule_export]
     use crate::errands::take_errands;
     #[pymodule_export]
+    use crate::handle::TopicHandle;
+    #[pymodule_export]
     use crate::message::Message;
     #[pymodule_export]
     use crate::metrics::metrics;
     #[pymodule_export]
     use crate::monitor::Monitor;
     #[pymodule_export]
-    use crate::node::{Node, Receiver};
+    use crate::node::Node;
+    #[pymodule_export]
+    use crate::receiver::Receiver;
     #[pymodule_export]
     use crate::sockets::{Publisher, Subscriber};
     #[pymodule_export]

@@ -1,87 +1,98 @@
 //! A node's messages.
 
-use fanwire::{NodeId, TopicMessage};
+use std::time::SystemTime;
+
+use fanwire::TopicMessage;
 use pyo3::prelude::*;
 use pyo3::types::{PyBytes, PyString, PyTuple};
 
+use crate::names::Names;
 use crate::views::{Owner, view};
 
 /// A value that a node has published.
+///
+/// Two messages are equal if their `topic`, `value`, `sequence` and `publisher` are.
 #[pyclass(frozen, generic, get_all, module = "fanwire", name = "TopicMessage")]
 pub(crate) struct Message {
     /// Its topic.
     topic: Py<PyString>,
     /// Its value.
     value: Py<PyAny>,
-    /// Its number among its publisher's messages on this topic, from 0.
+    /// Its number among its publisher's messages on this topic, from 0 at the topic's registration.
     sequence: u64,
     /// The identifier of the node that has published it.
     publisher: Py<PyString>,
-}
-
-/// A publisher's topic, with the texts that all of its messages share.
-pub(crate) struct Origin {
-    source: (NodeId, String),
-    topic: Py<PyString>,
-    publisher: Py<PyString>,
+    /// When it was published by its publisher's clock, in seconds since 1970, to within a millisecond.
+    time: f64,
+    /// Which of its publisher's registrations it belongs to. A later one has a higher number.
+    registration: u64,
+    /// Whether it was kept for late joiners, and so is from before the subscription.
+    is_kept: bool,
 }
 
 #[pymethods]
 impl Message {
     #[new]
-    #[pyo3(signature = (topic, value, sequence=0, publisher=""))]
-    fn new(topic: Bound<'_, PyString>, value: Py<PyAny>, sequence: u64, publisher: &str) -> Self {
+    #[pyo3(signature = (topic, value, sequence=0, publisher="", time=0.0, registration=0, is_kept=false))]
+    fn new(
+        topic: Bound<'_, PyString>,
+        value: Py<PyAny>,
+        sequence: u64,
+        publisher: &str,
+        time: f64,
+        registration: u64,
+        is_kept: bool,
+    ) -> Self {
         let publisher = PyString::new(topic.py(), publisher).unbind();
-        Self { topic: topic.unbind(), value, sequence, publisher }
+        Self { topic: topic.unbind(), value, sequence, publisher, time, registration, is_kept }
     }
 
     fn __getnewargs__<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyTuple>> {
-        (&self.topic, &self.value, self.sequence, &self.publisher).into_pyobject(py)
+        let Self { topic, value, sequence, publisher, time, registration, is_kept } = self;
+        (topic, value, sequence, publisher, time, registration, is_kept).into_pyobject(py)
     }
 
     fn __eq__(&self, py: Python<'_>, other: &Self) -> PyResult<bool> {
-        self.__getnewargs__(py)?.eq(other.__getnewargs__(py)?)
+        self.compared(py)?.eq(other.compared(py)?)
     }
 
     fn __hash__(&self, py: Python<'_>) -> PyResult<isize> {
-        self.__getnewargs__(py)?.hash()
+        self.compared(py)?.hash()
     }
 
-    fn __repr__(&self, py: Python<'_>) -> PyResult<String> {
-        let Self { topic, value, sequence, publisher } = self;
+    fn __repr__(&self, py: Python<'_>) -> String {
+        let Self { topic, value, sequence, publisher, time, registration, is_kept } = self;
         let (topic, value, publisher) = (topic.bind(py), value.bind(py), publisher.bind(py));
-        Ok(format!(
-            "TopicMessage(topic={topic:?}, value={value:?}, sequence={sequence}, publisher={publisher:?})"
-        ))
+        let is_kept = if *is_kept { "True" } else { "False" };
+        format!(
+            "TopicMessage(topic={topic:?}, value={value:?}, sequence={sequence}, publisher={publisher:?}, \
+             time={time:?}, registration={registration}, is_kept={is_kept})"
+        )
     }
 }
 
-impl Origin {
-    pub(crate) fn of(py: Python<'_>, message: &TopicMessage) -> Self {
-        let source = (message.publisher(), message.topic().to_owned());
-        let publisher = PyString::new(py, &source.0.to_string()).unbind();
-        Self { topic: PyString::new(py, &source.1).unbind(), publisher, source }
-    }
-
+impl Message {
+    /// With `copy`, this runs no Python code.
     #[inline]
-    pub(crate) fn is_of(&self, message: &TopicMessage) -> bool {
-        self.source.0 == message.publisher() && self.source.1 == message.topic()
-    }
-
-    #[inline]
-    pub(crate) fn wrap<'py>(
-        &self,
-        py: Python<'py>,
+    pub(crate) fn wrap(
+        py: Python<'_>,
         message: TopicMessage,
+        Names { topic, publisher }: Names,
         copy: bool,
-    ) -> PyResult<Bound<'py, PyAny>> {
-        let (topic, publisher) = (self.topic.clone_ref(py), self.publisher.clone_ref(py));
-        let sequence = message.sequence();
+    ) -> PyResult<Bound<'_, PyAny>> {
+        let (sequence, registration, is_kept) =
+            (message.sequence(), message.registration(), message.is_kept());
+        let time = message.time().duration_since(SystemTime::UNIX_EPOCH);
+        let time = time.unwrap_or_default().as_secs_f64();
         let value = match copy {
-            true => PyBytes::new(py, message.value()).into_any(),
-            false => view(py, Owner::Value(message))?,
+            true => PyBytes::new(py, message.value()).into_any().unbind(),
+            false => view(py, Owner::Value(message))?.unbind(),
         };
-        Bound::new(py, Message { topic, value: value.unbind(), sequence, publisher })
+        Bound::new(py, Self { topic, value, sequence, publisher, time, registration, is_kept })
             .map(Bound::into_any)
+    }
+
+    fn compared<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyTuple>> {
+        (&self.topic, &self.value, self.sequence, &self.publisher).into_pyobject(py)
     }
 }

@@ -1,21 +1,17 @@
-//! Nodes and their receivers.
+//! Nodes.
 
 use std::path::PathBuf;
-use std::pin::pin;
 use std::sync::OnceLock;
-use std::task::{Context, Poll};
 use std::time::Duration;
 
-use fanwire::{Delivery, Error, NodeOptions, TopicFilter, TopicOptions};
+use fanwire::{Error, NodeOptions, TopicFilter, TopicOptions};
+use pyo3::exceptions::PyTypeError;
 use pyo3::prelude::*;
-use pyo3::types::{PyDict, PyTuple};
+use pyo3::types::{PyDict, PyList, PyString, PyTuple};
 
 use crate::errors::{UsageError, raise};
 use crate::guarded::{duration, elsewhere, wait};
-use crate::message::Origin;
 use crate::monitor::Monitor;
-use crate::parts::{Part, SMALL};
-use crate::receiving::{Inbox, Next, Presented, Source};
 use crate::sending::{self, Turn};
 use crate::{options, records};
 
@@ -23,17 +19,6 @@ use crate::{options, records};
 pub(crate) struct Node {
     node: OnceLock<fanwire::Node>,
     turn: Turn,
-}
-
-#[pyclass(frozen, subclass, module = "fanwire._core")]
-pub(crate) struct Receiver {
-    inbox: Inbox<Deliveries>,
-}
-
-pub(crate) struct Deliveries {
-    receiver: fanwire::Receiver,
-    /// That of the last message, which the next one probably has too.
-    last: Option<Origin>,
 }
 
 #[pymethods]
@@ -102,7 +87,8 @@ impl Node {
     /// It waits only with `overflow="block"`, and then raises `Timeout` after `timeout` seconds.
     #[pyo3(signature = (topic, value, *, timeout=None))]
     fn publish(&self, topic: &str, value: &Bound<'_, PyAny>, timeout: Option<f64>) -> PyResult<()> {
-        self.send(topic, value, duration(timeout)?)
+        let timeout = duration(timeout)?;
+        self.send(topic, value, || timeout)
     }
 
     /// Publish each of `values`.
@@ -116,7 +102,17 @@ impl Node {
         timeout: Option<f64>,
     ) -> PyResult<()> {
         sending::each(values, duration(timeout)?, |value, step| {
-            self.send(topic, value, step.time_left())
+            self.send(topic, value, || step.time_left())
+        })
+    }
+
+    /// Publish each `(topic, value)` of `pairs`, in order. The topics may differ.
+    ///
+    /// `timeout` is for them all. An exception has the number of those that were published as its `sent`.
+    #[pyo3(signature = (pairs, *, timeout=None))]
+    fn publish_many(&self, pairs: &Bound<'_, PyAny>, timeout: Option<f64>) -> PyResult<()> {
+        sending::each(pairs, duration(timeout)?, |pair, step| {
+            with_pair(pair, |topic, value| self.send(topic, value, || step.time_left()))
         })
     }
 
@@ -183,7 +179,13 @@ impl Node {
     }
 
     fn _publish_now(&self, topic: &str, value: &Bound<'_, PyAny>) -> PyResult<bool> {
-        self.turn.send(value.py(), |timeout| self.send(topic, value, timeout))
+        self.turn.send(value.py(), |timeout| self.send(topic, value, || timeout))
+    }
+
+    fn _publish_pair_now(&self, pair: &Bound<'_, PyAny>) -> PyResult<bool> {
+        self.turn.send(pair.py(), |timeout| {
+            with_pair(pair, |topic, value| self.send(topic, value, || timeout))
+        })
     }
 }
 
@@ -207,87 +209,40 @@ impl Node {
         &self,
         topic: &str,
         value: &Bound<'_, PyAny>,
-        timeout: Option<Duration>,
+        timeout: impl FnOnce() -> Option<Duration>,
     ) -> PyResult<()> {
-        let (node, part) = (self.node()?, Part::of(value)?);
-        let bytes = part.as_ref();
-        match (bytes.len() <= SMALL).then(|| node.publish_timeout(topic, bytes, Duration::ZERO)) {
-            Some(Err(Error::Timeout)) | None => {
-                wait(value.py(), timeout, |slice| node.publish_timeout(topic, bytes, slice))
-            }
-            Some(outcome) => outcome.map_err(raise),
-        }
+        let node = self.node()?;
+        sending::publish(value, timeout, |bytes, slice| node.publish_timeout(topic, bytes, slice))
     }
 }
 
-receive_methods!(Receiver);
-
-#[pymethods]
-impl Receiver {
-    #[new]
-    #[pyo3(signature = (*_args, **_kwargs))]
-    fn new(_args: &Bound<'_, PyTuple>, _kwargs: Option<&Bound<'_, PyDict>>) -> Self {
-        Self { inbox: Inbox::new() }
-    }
-
-    fn _open(&self, node: &Bound<'_, Node>, topic: Option<&str>, prefix: bool) -> PyResult<()> {
-        let receiver = node.get().call(node.py(), |node| match topic {
-            Some(topic) => node.receiver(filter(topic, prefix)),
-            None => node.default_receiver(),
-        })?;
-        self.inbox.open(node.py(), Deliveries { receiver, last: None }, None)
-    }
-
-    /// Stop receiving. A subscription that was made only for this receiver ends with it.
-    fn close(&self, py: Python<'_>) -> PyResult<()> {
-        self.inbox.close(py).map(drop)
-    }
-}
-
-impl Source for Deliveries {
-    type Held = Delivery;
-
-    #[inline]
-    fn poll<'py>(
-        &mut self,
-        py: Python<'py>,
-        copy: bool,
-        context: Option<&mut Context<'_>>,
-    ) -> PyResult<Option<Next<'py, Delivery>>> {
-        let delivery = match context {
-            None => self.receiver.try_recv(),
-            Some(context) => match pin!(self.receiver.recv_async()).poll(context) {
-                Poll::Ready(delivery) => delivery.map(Some),
-                Poll::Pending => Ok(None),
-            },
+/// Calls `send` with the two items of a tuple or a list.
+#[inline]
+fn with_pair(
+    pair: &Bound<'_, PyAny>,
+    send: impl FnOnce(&str, &Bound<'_, PyAny>) -> PyResult<()>,
+) -> PyResult<()> {
+    let Ok(tuple) = pair.cast::<PyTuple>() else {
+        return match pair.cast::<PyList>() {
+            Ok(list) => with_pair(&list.to_tuple(), send),
+            Err(_) => Err(wrong_type("each item is a (topic, value) pair", pair)),
         };
-        let message = match delivery.map_err(raise)? {
-            Some(Delivery::Message(message)) if copy => message,
-            other => return Ok(other.map(Next::Held)),
-        };
-        self.last.take_if(|origin| !origin.is_of(&message));
-        let origin = self.last.get_or_insert_with(|| Origin::of(py, &message));
-        origin.wrap(py, message, true).map(|message| Some(Next::Message(message)))
+    };
+    if tuple.len() != 2 {
+        let text = format!("a (topic, value) pair has 2 items, and not {}", tuple.len());
+        return Err(PyTypeError::new_err(text));
     }
-
-    fn wait(&mut self, timeout: Duration) -> Result<Delivery, Error> {
-        self.receiver.recv_timeout(timeout)
-    }
-
-    fn is_gap(held: &Delivery) -> bool {
-        matches!(held, Delivery::Gap(_))
-    }
-
-    fn present(py: Python<'_>, held: Delivery, copy: bool) -> PyResult<Presented<'_>> {
-        match held {
-            Delivery::Message(message) => {
-                Origin::of(py, &message).wrap(py, message, copy).map(Presented::Message)
-            }
-            Delivery::Gap(gap) => records::topic_gap(py, &gap).map(Presented::Gap),
-        }
-    }
+    let (topic, value) = (tuple.get_borrowed_item(0)?, tuple.get_borrowed_item(1)?);
+    let name = topic.cast::<PyString>().map_err(|_| wrong_type("a topic is str", &topic))?;
+    send(name.to_str()?, &value)
 }
 
-fn filter(topic: &str, prefix: bool) -> TopicFilter {
+#[cold]
+fn wrong_type(rule: &str, given: &Bound<'_, PyAny>) -> PyErr {
+    let kind = given.get_type().name().map(|name| name.to_string()).unwrap_or_default();
+    PyTypeError::new_err(format!("{rule}, and not {kind}"))
+}
+
+pub(crate) fn filter(topic: &str, prefix: bool) -> TopicFilter {
     if prefix { TopicFilter::prefix(topic) } else { topic.into() }
 }

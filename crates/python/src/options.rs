@@ -4,7 +4,8 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use fanwire::{
-    Credentials, KeyError, KeyPair, NodeOptions, Options, Overflow, PublicKey, SharedKey,
+    Credentials, KeyError, KeyPair, NodeOptions, Options, Overflow, PublicKey, ReceiverOptions,
+    SharedKey,
 };
 use pyo3::exceptions::{PyOverflowError, PyTypeError};
 use pyo3::prelude::*;
@@ -94,6 +95,17 @@ pub(crate) fn of_node(options: NodeOptions, given: &Bound<'_, PyDict>) -> PyResu
             "rate" => options.rate(rate(value)?),
             "recovery" => options.recovery(time(value)?),
             "hops" => options.hops(value.extract()?),
+            _ => return Err(unknown()),
+        };
+        outcome.map_err(raise)
+    })
+}
+
+pub(crate) fn of_receiver(given: &Bound<'_, PyDict>) -> PyResult<ReceiverOptions> {
+    apply(ReceiverOptions::new(), given, "NodeOptions", |options, name, value| {
+        let outcome = match name {
+            "overflow" => options.overflow(policy(value)?),
+            "queue_bytes" => options.queue_bytes(value.extract()?),
             _ => return Err(unknown()),
         };
         outcome.map_err(raise)

@@ -28,7 +28,8 @@ pub(crate) trait Source: Send {
         context: Option<&mut Context<'_>>,
     ) -> PyResult<Option<Next<'py, Self::Held>>>;
 
-    fn wait(&mut self, timeout: Duration) -> Result<Self::Held, Error>;
+    /// Waits without the GIL. `None` means that what has come is left for the next poll.
+    fn wait(&mut self, timeout: Duration) -> Result<Option<Self::Held>, Error>;
 
     fn is_gap(held: &Self::Held) -> bool;
 
@@ -115,12 +116,13 @@ impl<S: Source> Inbox<S> {
                     let left = timeout.map(|timeout| timeout.saturating_sub(start.elapsed()));
                     let held =
                         self.reader.wait(py, left, |reader, slice| match reader.ahead.take() {
-                            Some(held) => Ok(held),
+                            Some(held) => Ok(Some(held)),
                             None => reader.source.wait(slice),
                         });
                     // This thread may have read what a task is waiting for.
                     self.ring();
-                    held?
+                    let Some(held) = held? else { continue };
+                    held
                 }
             };
             if let Some(message) = deliver::<S>(owner, held, copy)? {

@@ -22,7 +22,8 @@ pub(crate) fn gap(py: Python<'_>, gap: Gap) -> Record<'_> {
 }
 
 pub(crate) fn topic_gap<'py>(py: Python<'py>, gap: &TopicGap) -> Record<'py> {
-    record!(py, "TopicGap"; lost = gap.lost(), topic = gap.topic(), publisher = gap.publisher().to_string())
+    record!(py, "TopicGap"; lost = gap.lost(), topic = gap.topic(), publisher = gap.publisher().to_string(),
+        is_open = gap.is_open(), is_coarse = gap.is_coarse())
 }
 
 pub(crate) fn stats<'py>(py: Python<'py>, stats: &Stats) -> Record<'py> {

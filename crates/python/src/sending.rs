@@ -3,11 +3,14 @@
 use std::sync::Mutex;
 use std::time::{Duration, Instant};
 
+use fanwire::Error;
 use pyo3::exceptions::PyTypeError;
 use pyo3::prelude::*;
 use pyo3::types::{PyBytes, PyList, PyString, PyTuple};
 
-use crate::errors::Timeout;
+use crate::errors::{Timeout, raise};
+use crate::guarded::wait;
+use crate::parts::{Part, SMALL};
 
 /// A task that never has to wait lets the others run after this long.
 const TURN: Duration = Duration::from_millis(2);
@@ -85,4 +88,28 @@ pub(crate) fn each(
         if pauses { py.check_signals() } else { Ok(()) }
     });
     outcome.inspect_err(|error| drop(error.value(py).setattr("sent", sent)))
+}
+
+/// Publishes a node's value by `attempt`, which waits for as long as it is told. A small value that finds
+/// room keeps the GIL, and does not ask for `timeout`, which may read the clock.
+#[inline]
+pub(crate) fn publish(
+    value: &Bound<'_, PyAny>,
+    timeout: impl FnOnce() -> Option<Duration>,
+    attempt: impl Fn(&[u8], Duration) -> Result<(), Error> + Sync,
+) -> PyResult<()> {
+    let part;
+    let bytes = match value.cast_exact::<PyBytes>() {
+        Ok(bytes) => bytes.as_bytes(),
+        Err(_) => {
+            part = Part::of(value)?;
+            part.as_ref()
+        }
+    };
+    match (bytes.len() <= SMALL).then(|| attempt(bytes, Duration::ZERO)) {
+        Some(Err(Error::Timeout)) | None => {
+            wait(value.py(), timeout(), |slice| attempt(bytes, slice))
+        }
+        Some(outcome) => outcome.map_err(raise),
+    }
 }

@@ -297,8 +297,8 @@ impl Source for fanwire::Subscriber {
         })
     }
 
-    fn wait(&mut self, timeout: Duration) -> Result<Self::Held, Error> {
-        self.recv_timeout(timeout).map(hold)
+    fn wait(&mut self, timeout: Duration) -> Result<Option<Self::Held>, Error> {
+        self.recv_timeout(timeout).map(hold).map(Some)
     }
 
     fn is_gap(held: &Self::Held) -> bool {

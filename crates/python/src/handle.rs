@@ -1,0 +1,60 @@
+//! Publishing on one topic without looking it up by name each time.
+
+use std::time::Duration;
+
+use pyo3::prelude::*;
+
+use crate::guarded::duration;
+use crate::node::Node;
+use crate::sending::{self, Turn};
+
+#[pyclass(frozen, subclass, module = "fanwire._core")]
+pub(crate) struct TopicHandle {
+    handle: fanwire::TopicHandle,
+    turn: Turn,
+}
+
+#[pymethods]
+impl TopicHandle {
+    #[new]
+    fn new(node: &Bound<'_, Node>, topic: &str) -> PyResult<Self> {
+        let handle = node.get().call(node.py(), |node| node.topic_handle(topic))?;
+        Ok(Self { handle, turn: Turn::default() })
+    }
+
+    /// The topic.
+    #[getter]
+    fn name(&self) -> &str {
+        self.handle.name()
+    }
+
+    /// Like `Node.publish`.
+    #[pyo3(signature = (value, *, timeout=None))]
+    fn publish(&self, value: &Bound<'_, PyAny>, timeout: Option<f64>) -> PyResult<()> {
+        let timeout = duration(timeout)?;
+        self.send(value, || timeout)
+    }
+
+    /// Like `Node.publish_batch`.
+    #[pyo3(signature = (values, *, timeout=None))]
+    fn publish_batch(&self, values: &Bound<'_, PyAny>, timeout: Option<f64>) -> PyResult<()> {
+        sending::each(values, duration(timeout)?, |value, step| {
+            self.send(value, || step.time_left())
+        })
+    }
+
+    fn _publish_now(&self, value: &Bound<'_, PyAny>) -> PyResult<bool> {
+        self.turn.send(value.py(), |timeout| self.send(value, || timeout))
+    }
+}
+
+impl TopicHandle {
+    #[inline]
+    fn send(
+        &self,
+        value: &Bound<'_, PyAny>,
+        timeout: impl FnOnce() -> Option<Duration>,
+    ) -> PyResult<()> {
+        sending::publish(value, timeout, |bytes, slice| self.handle.publish_timeout(bytes, slice))
+    }
+}

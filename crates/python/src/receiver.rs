@@ -1,0 +1,123 @@
+//! A node's receivers.
+
+use std::pin::pin;
+use std::task::{Context, Poll};
+use std::time::Duration;
+
+use fanwire::{Delivery, Error, TopicGap, TopicMessage};
+use pyo3::prelude::*;
+use pyo3::types::{PyDict, PyTuple};
+
+use crate::errors::raise;
+use crate::message::Message;
+use crate::names::{NameCache, Names};
+use crate::node::{Node, filter};
+use crate::receiving::{Inbox, Next, Presented, Source};
+use crate::{options, records};
+
+#[pyclass(frozen, subclass, module = "fanwire._core")]
+pub(crate) struct Receiver {
+    inbox: Inbox<Deliveries>,
+}
+
+pub(crate) struct Deliveries {
+    receiver: fanwire::Receiver,
+    /// What has ended a wait. It stays for the next poll, which has the GIL to find its names.
+    arrived: Option<Delivery>,
+    cache: NameCache,
+}
+
+pub(crate) enum Held {
+    Message(TopicMessage, Names),
+    Gap(TopicGap),
+}
+
+receive_methods!(Receiver);
+
+#[pymethods]
+impl Receiver {
+    #[new]
+    #[pyo3(signature = (*_args, **_kwargs))]
+    fn new(_args: &Bound<'_, PyTuple>, _kwargs: Option<&Bound<'_, PyDict>>) -> Self {
+        Self { inbox: Inbox::new() }
+    }
+
+    /// With no `topic` it is the default receiver, whose queue has the node's own settings.
+    fn _open(
+        &self,
+        node: &Bound<'_, Node>,
+        topic: Option<&str>,
+        prefix: bool,
+        options: &Bound<'_, PyDict>,
+    ) -> PyResult<()> {
+        let options = options::of_receiver(options)?;
+        let receiver = node.get().call(node.py(), |node| match topic {
+            Some(topic) => node.receiver_with(filter(topic, prefix), options),
+            None => node.default_receiver(),
+        })?;
+        let deliveries = Deliveries { receiver, arrived: None, cache: NameCache::default() };
+        self.inbox.open(node.py(), deliveries, None)
+    }
+
+    /// Stop receiving. A subscription that was made only for this receiver ends with it.
+    fn close(&self, py: Python<'_>) -> PyResult<()> {
+        self.inbox.close(py).map(drop)
+    }
+}
+
+impl Deliveries {
+    #[inline]
+    fn take(&mut self, context: Option<&mut Context<'_>>) -> Result<Option<Delivery>, Error> {
+        match context {
+            _ if self.arrived.is_some() => Ok(self.arrived.take()),
+            None => self.receiver.try_recv(),
+            Some(context) => match pin!(self.receiver.recv_async()).poll(context) {
+                Poll::Ready(delivery) => delivery.map(Some),
+                Poll::Pending => Ok(None),
+            },
+        }
+    }
+}
+
+impl Source for Deliveries {
+    type Held = Held;
+
+    #[inline]
+    fn poll<'py>(
+        &mut self,
+        py: Python<'py>,
+        copy: bool,
+        context: Option<&mut Context<'_>>,
+    ) -> PyResult<Option<Next<'py, Held>>> {
+        let message = match self.take(context).map_err(raise)? {
+            Some(Delivery::Message(message)) => message,
+            Some(Delivery::Gap(gap)) => return Ok(Some(Next::Held(Held::Gap(gap)))),
+            None => return Ok(None),
+        };
+        let names = self.cache.names(py, &message)?;
+        Ok(Some(match copy {
+            true => Next::Message(Message::wrap(py, message, names, copy)?),
+            false => Next::Held(Held::Message(message, names)),
+        }))
+    }
+
+    fn wait(&mut self, timeout: Duration) -> Result<Option<Held>, Error> {
+        if self.arrived.is_none() {
+            self.arrived = Some(self.receiver.recv_timeout(timeout)?);
+        }
+        Ok(None)
+    }
+
+    fn is_gap(held: &Held) -> bool {
+        matches!(held, Held::Gap(_))
+    }
+
+    fn present(py: Python<'_>, held: Held, copy: bool) -> PyResult<Presented<'_>> {
+        match held {
+            Held::Message(message, names) => {
+                Message::wrap(py, message, names, copy).map(Presented::Message)
+            }
+            Held::Gap(gap) => records::topic_gap(py, &gap).map(Presented::Gap),
+        }
+    }
+}

@@ -22,6 +22,9 @@ const PATIENCE: Duration = Duration::from_secs(30);
 const AFTERMATH: Duration = Duration::from_secs(3);
 /// A brief fault that a busy machine has drawn out beyond this is brief no more.
 const BRIEF: Duration = Duration::from_secs(2);
+/// Nodes publish at full speed for this long, before the first episode and after every few.
+const SPELL: Duration = Duration::from_secs(1);
+const EPISODES_BETWEEN_SPELLS: u32 = 4;
 /// A shorter run does not fill all windows and histories in its first quarter.
 pub(crate) const WARMED_UP: Duration = Duration::from_secs(300);
 
@@ -81,19 +84,38 @@ impl Director<'_> {
             })?;
         }
         self.wait_for_flow()?;
+        self.run_at_full_speed()?;
         let (mut deck, end) = (Deck::new(self.scene, self.run.seed), now() + self.run.duration);
         self.rest(CALM)?;
-        loop {
+        for episode in 1.. {
             let (pause, faults) = deck.deal();
             let length = faults.iter().map(|fault| fault.delay + fault.length).max();
             if !self.tally.0.is_empty() && now() + length.unwrap_or_default() > end {
                 break;
             }
             self.suffer(&faults)?;
+            if episode % EPISODES_BETWEEN_SPELLS == 0 {
+                self.run_at_full_speed()?;
+            }
             self.rest(pause)?;
         }
         self.rest(end.saturating_sub(now()).max(CALM))?;
         self.reckon()
+    }
+
+    /// A spell in which nodes publish all that they can, until all streams are up to date again.
+    fn run_at_full_speed(&mut self) -> Verdict {
+        if !self.scene.has_nodes() {
+            return Ok(());
+        }
+        self.troupe.journal.fault("a spell at full speed begins".into());
+        self.troupe.books.bursts_until = Duration::MAX;
+        self.troupe.tell_publishers(Command::FullSpeed(true));
+        self.pass_until(now() + SPELL)?;
+        self.troupe.tell_publishers(Command::FullSpeed(false));
+        self.troupe.journal.fault("the spell at full speed ends".into());
+        self.troupe.books.bursts_until = now() + AFTERMATH;
+        self.wait_for_flow()
     }
 
     /// One episode, until all streams flow again.

@@ -14,6 +14,7 @@ mod message;
 mod scene;
 mod summary;
 mod talk;
+mod topics;
 mod troupe;
 
 use std::process::{self, ExitCode};

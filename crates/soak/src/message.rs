@@ -7,67 +7,31 @@ use std::time::Duration;
 use fastrand::Rng;
 use serde::{Deserialize, Serialize};
 
+use crate::topics::Topics;
+
 /// Numbers the processes of a scene. A restart is a new life.
 pub(crate) type Life = u32;
 
-/// Of every so many messages, the first [`MAJOR_RUN`] are on the major topic.
-const CYCLE: u64 = 21;
-const MAJOR_RUN: u64 = 14;
 /// One in so many is too large for the engine's stage.
 const LARGE_EVERY: u64 = 1999;
 const LARGEST: usize = 400_000;
+/// One in so many of a node's has megabytes.
+const HUGE_EVERY: u64 = 9973;
+const HUGEST: usize = 3 << 20;
+/// From this size, a node's values travel in pieces.
+const PIECE: usize = 16 * 1024;
 const STAMP_BYTES: usize = 20;
 
 static NOISE: LazyLock<Vec<u8>> = LazyLock::new(|| {
-    let mut noise = vec![0; LARGEST + 65_536];
+    let mut noise = vec![0; HUGEST + 65_536];
     Rng::with_seed(0).fill(&mut noise);
     noise
 });
 
-/// One of the two topics, or both.
-#[derive(Clone, Copy, Debug, Deserialize, Eq, Ord, PartialEq, PartialOrd, Serialize)]
-pub(crate) enum Topics {
-    Major,
-    Minor,
-    Both,
-}
-
-impl Topics {
-    pub(crate) fn of(sequence: u64) -> Self {
-        if sequence % CYCLE < MAJOR_RUN { Self::Major } else { Self::Minor }
-    }
-
-    /// The topic's name, or the prefix of both.
-    pub(crate) fn name(self) -> &'static str {
-        match self {
-            Self::Major => "a",
-            Self::Minor => "b",
-            Self::Both => "",
-        }
-    }
-
-    pub(crate) fn includes(self, topic: Self) -> bool {
-        self == Self::Both || self == topic
-    }
-
-    /// How many of a publisher's messages with these numbers are on these topics.
-    pub(crate) fn count(self, sequences: Range<u64>) -> u64 {
-        let below = |end: u64| {
-            let major = end / CYCLE * MAJOR_RUN + (end % CYCLE).min(MAJOR_RUN);
-            match self {
-                Self::Major => major,
-                Self::Minor => end - major,
-                Self::Both => end,
-            }
-        };
-        below(sequences.end) - below(sequences.start)
-    }
-}
-
 #[derive(Clone, Copy, Debug, Deserialize, PartialEq, Serialize)]
 pub(crate) struct Stamp {
     pub(crate) publisher: Life,
-    /// From 0, over both topics.
+    /// From 0, over all topics.
     pub(crate) sequence: u64,
     pub(crate) sent: Duration,
 }
@@ -85,16 +49,33 @@ impl Stamp {
         }
     }
 
-    /// The message for a node: the stamp, and noise that depends on all of it.
-    pub(crate) fn value(self) -> Vec<u8> {
-        let nanoseconds = self.sent.as_nanos() as u64;
-        let mut rng = Rng::with_seed(u64::from(self.publisher) << 32 ^ self.sequence);
-        let size = rng.usize(match self.sequence % 100 {
+    /// The message for a node. Besides a socket's sizes, it has those at which a node's ways change.
+    pub(crate) fn node_value(self) -> Vec<u8> {
+        self.value_within(match self.sequence {
+            sequence if sequence % HUGE_EVERY == HUGE_EVERY - 1 => 1 << 20..HUGEST,
+            sequence if sequence % 199 == 198 => PIECE - STAMP_BYTES - 8..PIECE - STAMP_BYTES + 8,
+            _ => self.sizes(),
+        })
+    }
+
+    fn value(self) -> Vec<u8> {
+        self.value_within(self.sizes())
+    }
+
+    fn sizes(self) -> Range<usize> {
+        match self.sequence % 100 {
             _ if self.sequence % LARGE_EVERY == LARGE_EVERY - 1 => 66_000..LARGEST,
             0 => 2000..20_000,
             1..20 => 100..2000,
             _ => 8..100,
-        });
+        }
+    }
+
+    /// The stamp, and noise that depends on all of it and has one of these sizes.
+    fn value_within(self, sizes: Range<usize>) -> Vec<u8> {
+        let nanoseconds = self.sent.as_nanos() as u64;
+        let mut rng = Rng::with_seed(u64::from(self.publisher) << 32 ^ self.sequence);
+        let size = rng.usize(sizes);
         let start = Rng::with_seed(rng.u64(..) ^ nanoseconds).usize(..NOISE.len() - size);
         let (publisher, sequence) = (self.publisher.to_be_bytes(), self.sequence.to_be_bytes());
         [&publisher[..], &sequence, &nanoseconds.to_be_bytes(), &NOISE[start..][..size]].concat()
@@ -109,9 +90,11 @@ impl Stamp {
     /// The same for a node's message, which also has a number within its topic.
     pub(crate) fn of_value(topic: &str, number: u64, value: &[u8]) -> Option<Self> {
         let stamp = Self::read(value)?;
-        let due = Topics::of(stamp.sequence);
-        (topic == due.name() && number == due.count(0..stamp.sequence) && value == stamp.value())
-            .then_some(stamp)
+        let due = Topics::of_node(stamp.sequence);
+        (topic == due.name()
+            && number == due.count(0..stamp.sequence)
+            && value == stamp.node_value())
+        .then_some(stamp)
     }
 
     fn read(value: &[u8]) -> Option<Self> {
@@ -138,16 +121,6 @@ mod tests {
     }
 
     #[test]
-    fn topics_are_counted_as_they_are_dealt() {
-        for topics in [Topics::Major, Topics::Minor, Topics::Both] {
-            for end in 5..100 {
-                let dealt = (5..end).filter(|&sequence| topics.includes(Topics::of(sequence)));
-                assert_eq!(topics.count(5..end), dealt.count() as u64);
-            }
-        }
-    }
-
-    #[test]
     fn any_altered_byte_or_part_is_refused() {
         for sequence in 20..26 {
             let parts = stamp(sequence).parts();
@@ -169,10 +142,17 @@ mod tests {
 
     #[test]
     fn a_value_needs_its_topic_its_number_and_its_length() {
-        let value = stamp(15).value();
-        assert_eq!(Stamp::of_value("b", 1, &value), Some(stamp(15)));
-        assert_eq!(Stamp::of_value("a", 1, &value), None);
-        assert_eq!(Stamp::of_value("b", 2, &value), None);
-        assert_eq!(Stamp::of_value("b", 1, &value[..value.len() - 1]), None);
+        let value = stamp(3018).node_value();
+        assert_eq!(Stamp::of_value("b/15", 1, &value), Some(stamp(3018)));
+        assert_eq!(Stamp::of_value("b/16", 1, &value), None);
+        assert_eq!(Stamp::of_value("b/15", 2, &value), None);
+        assert_eq!(Stamp::of_value("b/15", 1, &value[..value.len() - 1]), None);
+    }
+
+    #[test]
+    fn a_node_has_values_on_both_sides_of_a_piece_and_of_megabytes() {
+        let sizes = Vec::from_iter((0..30_000).map(|sequence| stamp(sequence).node_value().len()));
+        assert!([PIECE - 1, PIECE, PIECE + 1].iter().all(|size| sizes.contains(size)));
+        assert_eq!(sizes.iter().filter(|&&size| size >= 1 << 20).count(), 3);
     }
 }

@@ -5,7 +5,7 @@ use std::fmt;
 use clap::ValueEnum;
 use serde::{Deserialize, Serialize};
 
-use crate::message::Topics;
+use crate::topics::Topics;
 
 #[derive(Clone, Copy, Debug, Deserialize, Eq, PartialEq, Serialize, ValueEnum)]
 pub(crate) enum Scene {
@@ -27,7 +27,7 @@ pub(crate) enum Scene {
     Pgm,
     /// Through two proxies
     Proxy,
-    /// One topic on a group, and one on connections
+    /// Thousands of topics, some on a group and some on connections
     Mesh,
     /// The same, with a key
     MeshKey,

@@ -1,13 +1,18 @@
 //! What a scene's director and its members tell each other, as lines of JSON.
 
+use std::collections::BTreeMap;
 use std::net::Ipv4Addr;
 use std::time::Duration;
 
 use rustix::time::{ClockId, clock_gettime};
 use serde::{Deserialize, Serialize};
 
-use crate::message::{Life, Stamp, Topics};
+use crate::message::{Life, Stamp};
 use crate::scene::Scene;
+use crate::topics::Topics;
+
+/// Outside bursts and spells, a publisher of load 1 sends at most one message in this time on average.
+pub(crate) const PACE: Duration = Duration::from_millis(1);
 
 /// The time on a clock that all processes share.
 pub(crate) fn now() -> Duration {
@@ -36,6 +41,8 @@ pub(crate) struct Orders {
 pub(crate) enum Command {
     /// Send more at once than any queue holds.
     Burst,
+    /// Send as fast as possible, or at the usual pace again.
+    FullSpeed(bool),
     /// Stop reading, or go on.
     Stall(bool),
     /// Send no more.
@@ -49,6 +56,9 @@ pub(crate) struct Report {
     /// How many messages a publisher has sent, once it has finished.
     pub(crate) total: Option<u64>,
     pub(crate) entries: Vec<Entry>,
+    /// The index of each stream's last entry.
+    #[serde(skip)]
+    pub(crate) latest: BTreeMap<Stream, usize>,
     pub(crate) events: Vec<String>,
     /// One of the events tells that a peer has gone.
     pub(crate) has_departure: bool,
@@ -75,7 +85,7 @@ pub(crate) enum Source {
     /// The sockets at one place of the cast, one life after another.
     Place(usize),
     /// A node's identifier.
-    Node(String),
+    Node(u64),
 }
 
 #[derive(Clone, Copy, Debug, Deserialize, Serialize)]

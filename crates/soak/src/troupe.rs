@@ -50,7 +50,7 @@ impl Troupe {
         lab.local().sh(&format!(
             "ip -batch - <<END\nlink add br-{scene} up type bridge mcast_snooping 0\n{ports}END"
         ));
-        let (members, books) = (cast.iter().map(|_| None).collect(), Books::new(scene));
+        let (members, books) = (cast.iter().map(|_| None).collect(), Books::new(scene, load));
         let (signs, journal) = (Signs::default(), Journal::new(scene, verbose));
         Self { scene, cast, load, hosts, members, books, signs, journal }
     }

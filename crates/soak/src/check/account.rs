@@ -3,9 +3,10 @@
 use std::ops::{AddAssign, Range};
 
 use super::{Verdict, ensure};
-use crate::message::{Stamp, Topics};
+use crate::message::Stamp;
 use crate::scene::Scene;
 use crate::talk::Item;
+use crate::topics::Topics;
 
 /// What became of the messages that subscribers wanted.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]

@@ -5,9 +5,10 @@ use std::time::Duration;
 
 use super::account::{Account, Totals};
 use super::{Verdict, ensure};
-use crate::message::{Life, Topics};
+use crate::message::Life;
 use crate::scene::{Role, Scene};
-use crate::talk::{Entry, Item, Source, Stream};
+use crate::talk::{Entry, Item, PACE, Source, Stream};
+use crate::topics::Topics;
 
 /// A subscriber that was ready so long before a publisher started was clearly there first.
 const HEAD_START: Duration = Duration::from_secs(3);
@@ -17,14 +18,15 @@ const HISTORY: Duration = Duration::from_secs(3);
 #[derive(Debug)]
 pub(crate) struct Books {
     scene: Scene,
+    load: u32,
     lives: Vec<Biography>,
     /// By subscriber, each with the time of its last message.
     accounts: BTreeMap<(Life, Stream), (Account, Duration)>,
     /// For each place: its streams may break until they have brought a message sent after this.
     pub(crate) may_break_until: Vec<Duration>,
-    /// Messages sent until then may have been in a burst.
+    /// Messages sent until then may have been in a burst, or in a spell at full speed.
     pub(crate) bursts_until: Duration,
-    /// The longest that a stream has paused since this was last reset.
+    /// The longest that a busy stream has paused since this was last reset.
     pub(crate) silence: Duration,
     /// Gaps that gave a number.
     pub(crate) counted_gaps: u64,
@@ -40,9 +42,10 @@ struct Biography {
 }
 
 impl Books {
-    pub(crate) fn new(scene: Scene) -> Self {
+    pub(crate) fn new(scene: Scene, load: u32) -> Self {
         Self {
             scene,
+            load,
             lives: Vec::new(),
             accounts: BTreeMap::new(),
             may_break_until: vec![Duration::ZERO; scene.cast().len()],
@@ -118,13 +121,17 @@ impl Books {
         let sent = account.last.map_or(Duration::ZERO, |last| last.sent);
         match *item {
             Item::Run { until, .. } => {
-                self.silence = self.silence.max(at.saturating_sub(*heard));
+                if !matches!(stream.topics, Topics::Quiet(_)) {
+                    self.silence = self.silence.max(at.saturating_sub(*heard));
+                }
                 *heard = until;
             }
             Item::Unknown => ensure!(sent < may_break_until, "a gap of unknown size has no cause"),
             Item::Exact(lost) | Item::AtMost(lost) => {
+                // The first that is missing was sent no earlier than this, unless in a burst.
+                let due = sent + PACE * stream.topics.spacing() / self.load;
                 let is_kept =
-                    self.scene.has_nodes() && sent > self.bursts_until && *at < sent + HISTORY;
+                    self.scene.has_nodes() && sent > self.bursts_until && *at < due + HISTORY;
                 ensure!(!is_kept, "{lost} are lost that the history should still hold");
                 self.counted_gaps += 1;
             }
@@ -157,16 +164,16 @@ impl Books {
         for subscriber in self.living(Role::subscribes) {
             let role = self.scene.cast()[self.lives[subscriber as usize].place].role;
             let lanes = match role.wants() {
-                Some(Topics::Both) if self.scene.has_nodes() => vec![Topics::Major, Topics::Minor],
+                Some(wanted) if self.scene.has_nodes() => Vec::from_iter(wanted.node_topics()),
                 topics => Vec::from_iter(topics),
             };
+            let own = self.accounts.iter().filter(|((life, _), _)| *life == subscriber);
+            let accounts = BTreeMap::from_iter(own.filter_map(|((_, stream), (account, _))| {
+                Some(((account.last?.publisher, stream.topics), account))
+            }));
             for publisher in self.living(Role::publishes) {
                 for &topics in &lanes {
-                    let found = self.accounts.iter().find(|((life, stream), (account, _))| {
-                        (*life, stream.topics) == (subscriber, topics)
-                            && account.last.is_some_and(|last| last.publisher == publisher)
-                    });
-                    let account = found.map(|(_, (account, _))| account);
+                    let account = accounts.get(&(publisher, topics)).copied();
                     check(&self.lives[publisher as usize], account).map_err(|why| {
                         let (to, from) = (self.name(subscriber), self.name(publisher));
                         format!("{why}; at {to}, from {from} on {topics:?}")
@@ -198,7 +205,7 @@ mod tests {
 
     /// The publishers are the lives 0 and 1, and the subscribers 2 and 3.
     fn books(scene: Scene) -> Books {
-        let mut books = Books::new(scene);
+        let mut books = Books::new(scene, 1);
         for place in 0..scene.cast().len() {
             let life = books.admit(place, at(0));
             books.hear_from(life, None, at(0));
@@ -243,6 +250,19 @@ mod tests {
         add(&mut books, (3, 0), 15, Item::Exact(1)).unwrap();
         books.bursts_until = at(5);
         add(&mut books, (3, 0), 6, Item::Exact(1)).unwrap();
+    }
+
+    #[test]
+    fn a_quiet_topic_is_not_excused_by_its_own_pauses() {
+        let mut books = books(Scene::Mesh);
+        let stream = Stream { source: Source::Node(1), topics: Topics::Quiet(7) };
+        let mut add =
+            |time, item| books.add(3, &Entry { stream: stream.clone(), at: at(time), item });
+        add(5, message(0, 7, 5)).unwrap();
+        add(8, message(0, 3010, 8)).unwrap();
+        assert!(add(13, Item::Exact(1)).unwrap_err().contains("history"));
+        add(15, Item::Exact(1)).unwrap();
+        assert_eq!(books.silence, Duration::ZERO);
     }
 
     #[test]

@@ -12,13 +12,14 @@ use std::{io, mem, thread};
 
 use stats_alloc::{INSTRUMENTED_SYSTEM, StatsAlloc};
 
-use crate::message::{Stamp, Topics};
-use crate::talk::{Command, Entry, Item, Orders, Report, Stream, encode, now};
+use crate::message::Stamp;
+use crate::talk::{Command, Entry, Item, Orders, PACE, Report, Stream, encode, now};
+use crate::topics::Topics;
 
 const REPORT_EVERY: Duration = Duration::from_millis(200);
 const TICK: Duration = Duration::from_millis(25);
-const MESSAGES_A_TICK: u32 = 25;
-/// About 14 MB, which is more than a queue and the kernel's buffers hold together.
+const MESSAGES_A_TICK: u32 = (TICK.as_micros() / PACE.as_micros()) as u32;
+/// About 14 MB, or 23 MB of a node's, which is more than a queue and the kernel's buffers hold together.
 const BURST: u32 = 30_000;
 /// A run ends at a pause as long as this, so that the pause shows.
 const PAUSE: Duration = Duration::from_millis(200);
@@ -34,15 +35,22 @@ struct Member {
     orders: Orders,
     report: Mutex<Report>,
     is_bursting: AtomicBool,
+    is_at_full_speed: AtomicBool,
     is_stalled: AtomicBool,
     is_finished: AtomicBool,
 }
 
 pub(crate) fn run(orders: &str) -> Outcome {
-    let [is_bursting, is_stalled, is_finished] = Default::default();
+    let [is_bursting, is_at_full_speed, is_stalled, is_finished] = Default::default();
     let (orders, report) = (serde_json::from_str(orders)?, Mutex::default());
-    let member =
-        Box::leak(Box::new(Member { orders, report, is_bursting, is_stalled, is_finished }));
+    let member = Box::leak(Box::new(Member {
+        orders,
+        report,
+        is_bursting,
+        is_at_full_speed,
+        is_stalled,
+        is_finished,
+    }));
     let member = &*member;
     if member.orders.scene.has_nodes() {
         nodes::start(member)?
@@ -61,6 +69,7 @@ pub(crate) fn run(orders: &str) -> Outcome {
     for line in io::stdin().lines() {
         match serde_json::from_str(&line?)? {
             Command::Burst => member.is_bursting.store(true, Ordering::Relaxed),
+            Command::FullSpeed(on) => member.is_at_full_speed.store(on, Ordering::Relaxed),
             Command::Stall(on) => member.is_stalled.store(on, Ordering::Relaxed),
             Command::Finish => member.is_finished.store(true, Ordering::Relaxed),
         }
@@ -94,7 +103,9 @@ impl Member {
                 send(Stamp { publisher: self.orders.life, sequence, sent: now() })?;
                 sequence += 1;
             }
-            thread::sleep(TICK);
+            if !self.is_at_full_speed.load(Ordering::Relaxed) {
+                thread::sleep(TICK);
+            }
         }
         self.report().total = Some(sequence);
         loop {
@@ -104,7 +115,7 @@ impl Member {
 
     /// Takes down what a subscriber has received, and then holds it up if it is to stall.
     fn note(&self, stream: Stream, item: Item) {
-        extend(&mut self.report().entries, Entry { stream, at: now(), item });
+        extend(&mut self.report(), Entry { stream, at: now(), item });
         while self.is_stalled.load(Ordering::Relaxed) {
             thread::sleep(TICK);
         }
@@ -112,7 +123,8 @@ impl Member {
 
     fn note_message(&self, stream: Stream, stamp: Option<Stamp>) {
         let stamp = stamp.expect("a message arrives as it was sent");
-        assert!(stream.topics.includes(Topics::of(stamp.sequence)), "{stamp:?} is not wanted");
+        let wanted = stream.topics.count(stamp.sequence..stamp.sequence + 1);
+        assert!(wanted == 1, "{stamp:?} is not wanted");
         self.note(stream, Item::Run { first: stamp, last: stamp, until: now() });
     }
 
@@ -124,8 +136,8 @@ impl Member {
 }
 
 /// Adds an entry, to its stream's last run if it is just what comes next there.
-fn extend(entries: &mut Vec<Entry>, entry: Entry) {
-    let before = entries.iter_mut().rfind(|before| before.stream == entry.stream);
+fn extend(Report { entries, latest, .. }: &mut Report, entry: Entry) {
+    let before = latest.get(&entry.stream).map(|&index| &mut entries[index]);
     if let Some(Entry { item: Item::Run { last, until, .. }, .. }) = before
         && let Item::Run { first: next, .. } = entry.item
         && next.publisher == last.publisher
@@ -135,6 +147,7 @@ fn extend(entries: &mut Vec<Entry>, entry: Entry) {
     {
         (*last, *until) = (next, entry.at);
     } else {
+        latest.insert(entry.stream.clone(), entries.len());
         entries.push(entry);
     }
 }
@@ -147,15 +160,15 @@ mod tests {
     #[test]
     fn a_run_hides_no_hole_repeat_or_other_publisher() {
         let runs = |messages: &[(u32, u64)]| {
-            let mut entries = Vec::new();
+            let mut report = Report::default();
             for &(publisher, sequence) in messages {
                 let (at, source) = (Duration::ZERO, Source::Place(0));
                 let stamp = Stamp { publisher, sequence, sent: at };
                 let item = Item::Run { first: stamp, last: stamp, until: at };
                 let stream = Stream { source, topics: Topics::Major };
-                extend(&mut entries, Entry { stream, at, item });
+                extend(&mut report, Entry { stream, at, item });
             }
-            entries.len()
+            report.entries.len()
         };
         assert_eq!(runs(&[(0, 12), (0, 13), (0, 21)]), 1);
         for next in [(0, 4), (0, 5), (0, 7), (1, 6)] {

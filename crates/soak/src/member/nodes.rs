@@ -3,17 +3,18 @@
 use std::time::Duration;
 
 use fanwire::{
-    Delivery, Error, Node, NodeEvent, NodeOptions, SharedKey, TopicFilter, TopicOptions,
+    Delivery, Error, Node, NodeEvent, NodeId, NodeOptions, SharedKey, TopicFilter, TopicOptions,
 };
 use fanwire_broker::{Broker, BrokerOptions, Notice};
 
 use super::{Member, Outcome};
-use crate::message::{Stamp, Topics};
+use crate::message::Stamp;
 use crate::scene::{Role, Scene};
 use crate::talk::{Item, Orders, Source, Stream};
+use crate::topics::Topics;
 
 /// About eight seconds of a publisher's messages, so that only the longer faults cost any.
-const HISTORY_BYTES: usize = 4 << 20;
+const HISTORY_BYTES: usize = 6 << 20;
 const RECOVERY: Duration = Duration::from_secs(4);
 
 pub(super) fn start(member: &'static Member) -> Outcome {
@@ -40,28 +41,37 @@ fn publish(member: &'static Member, node: Node) -> Outcome {
         Scene::Brokers => TopicOptions::new(),
         _ => TopicOptions::new().group("epgm://239.192.1.1:5555")?,
     };
-    node.register_pub_with(Topics::Major.name(), major)?;
-    node.register_pub(Topics::Minor.name())?;
+    for topic in Topics::Major.node_topics() {
+        node.register_pub_with(topic.name(), major.clone())?;
+    }
+    for topic in Topics::Minor.node_topics() {
+        node.register_pub(topic.name())?;
+    }
+    let hot = node.topic_handle(Topics::Hot.name())?;
     member.spawn(move |member| {
-        for topic in [Topics::Major, Topics::Minor] {
+        for topic in Topics::Both.node_topics() {
             node.wait_for_subscribers(topic.name(), member.awaited(topic), Duration::MAX)?;
         }
-        member.publish(|stamp| node.publish(Topics::of(stamp.sequence).name(), stamp.value()))
+        member.publish(|stamp| match Topics::of_node(stamp.sequence) {
+            Topics::Hot => hot.publish(stamp.node_value()),
+            topic => node.publish(topic.name(), stamp.node_value()),
+        })
     });
     Ok(())
 }
 
-/// One topic is read in a loop, and both are taken by a callback.
-fn subscribe(member: &'static Member, node: Node, topics: Topics) -> Outcome {
-    let receiver = match topics {
+/// The major topics are read in a loop, and all are taken by a callback.
+fn subscribe(member: &'static Member, node: Node, wanted: Topics) -> Outcome {
+    let filter = TopicFilter::prefix(wanted.name());
+    let receiver = match wanted {
         Topics::Both => {
-            node.notify(TopicFilter::prefix(""), move |delivery| note(member, &delivery))?;
+            node.notify(filter, move |delivery| note(member, wanted, &delivery))?;
             node.default_receiver()?
         }
-        _ => node.receiver(topics.name())?,
+        _ => node.receiver(filter)?,
     };
     member.spawn(move |member| {
-        receiver.for_each(|delivery| note(member, &delivery));
+        receiver.for_each(|delivery| note(member, wanted, &delivery));
         Err(format!("{node:?} has ended a subscription").into())
     });
     Ok(())
@@ -81,15 +91,17 @@ fn serve(member: &'static Member) -> Outcome {
     Ok(())
 }
 
-fn note(member: &Member, delivery: &Delivery) {
-    let is_major = delivery.topic() == Topics::Major.name();
-    let topics = if is_major { Topics::Major } else { Topics::Minor };
-    let stream = |publisher| Stream { source: Source::Node(format!("{publisher}")), topics };
+/// A coarse gap names no topic and so fails here, since no scene reaches the limits that allow one.
+fn note(member: &Member, wanted: Topics, delivery: &Delivery) {
+    let topics = Topics::named(delivery.topic()).filter(|&topic| wanted.includes(topic));
+    let topics = topics.unwrap_or_else(|| panic!("{delivery:?} is on no topic that is wanted"));
+    let stream = |publisher: NodeId| Stream { source: Source::Node(publisher.into()), topics };
     match delivery {
         Delivery::Message(message) => {
             let stamp = Stamp::of_value(message.topic(), message.sequence(), message.value());
             member.note_message(stream(message.publisher()), stamp)
         }
+        Delivery::Gap(gap) if gap.is_open() => member.note(stream(gap.publisher()), Item::Unknown),
         Delivery::Gap(gap) => member.note(stream(gap.publisher()), Item::Exact(gap.lost())),
     }
 }

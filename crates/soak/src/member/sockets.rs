@@ -9,9 +9,10 @@ use fanwire::{
 };
 
 use super::{Member, Outcome};
-use crate::message::{Stamp, Topics};
+use crate::message::Stamp;
 use crate::scene::{Role, Scene};
 use crate::talk::{Item, Orders, Source, Stream};
+use crate::topics::Topics;
 
 /// Small enough to be overflowed, and for memory to level off early.
 const QUEUE_BYTES: usize = 1 << 20;

@@ -2,8 +2,8 @@
 
 use std::time::{Duration, Instant};
 
-use fanwire_node::backstage;
 use fanwire_node::relay::Switch;
+use fanwire_node::{TopicHandle, backstage};
 use fanwire_socket::{Error, Message};
 use foldhash::HashMap;
 
@@ -14,9 +14,16 @@ use crate::ports::Sockets;
 /// A topic that has had no message for this long is unregistered.
 const IDLE: Duration = Duration::from_secs(60);
 
-/// The gateway's topics, each with the time of its last message.
+/// The gateway's topics, by the bytes of their names. A message on one of them costs one look-up, and its
+/// name is not checked again.
 #[derive(Debug, Default)]
-pub(super) struct Inflow(HashMap<Box<str>, Instant>);
+pub(super) struct Inflow(HashMap<Box<[u8]>, Topic>);
+
+#[derive(Debug)]
+struct Topic {
+    handle: TopicHandle,
+    last_message: Instant,
+}
 
 impl Inflow {
     /// Fails if a node may want the message, and cannot be given it.
@@ -32,35 +39,50 @@ impl Inflow {
             return Ok(());
         }
         let (name, value) = split(message);
+        if let Some(topic) = self.0.get_mut(name) {
+            topic.last_message = now;
+            return topic.publish(value, gateway);
+        }
         let Some(topic) = str::from_utf8(name).ok().filter(|name| backstage::is_topic(name)) else {
             let start = name[..name.len().min(255)].utf8_chunks().next();
             let is_wanted = switch.is_wanted(start.map_or("", |chunk| chunk.valid()));
             return if is_wanted { Err(Loss::Form) } else { Ok(()) };
         };
-        match self.0.get_mut(topic) {
-            Some(last) => *last = now,
-            None if switch.is_wanted(topic) => {
-                gateway.node().and_then(|node| node.register_pub(topic)).map_err(|error| {
-                    match error {
-                        Error::OverLimit { .. } => Loss::Topics,
-                        _ => Loss::Gateway,
-                    }
-                })?;
-                self.0.insert(topic.into(), now);
-            }
-            None => return Ok(()),
+        if !switch.is_wanted(topic) {
+            return Ok(());
         }
-        let node = gateway.node.as_ref().ok_or(Loss::Gateway)?;
-        let published = value
-            .ok_or(Loss::Form)
-            .and_then(|value| node.publish(topic, value).or(Err(Loss::Gateway)));
-        published.inspect_err(|_| drop(backstage::skip(node, topic)))
+        let registered = gateway.node().and_then(|node| {
+            node.register_pub(topic)?;
+            node.topic_handle(topic)
+        });
+        let handle = registered.map_err(|error| match error {
+            Error::OverLimit { .. } => Loss::Topics,
+            _ => Loss::Gateway,
+        })?;
+        let topic = Topic { handle, last_message: now };
+        self.0.entry(name.into()).or_insert(topic).publish(value, gateway)
     }
 
     pub(super) fn expire(&mut self, gateway: &Gateway, now: Instant) {
         let Some(node) = &gateway.node else { return };
-        let idle = self.0.extract_if(|_, last| now >= *last + IDLE);
-        idle.for_each(|(topic, _)| drop(node.unregister_pub(&topic)));
+        let idle = self.0.extract_if(|_, topic| now >= topic.last_message + IDLE);
+        idle.for_each(|(_, topic)| drop(node.unregister_pub(topic.handle.name())));
+    }
+}
+
+impl Topic {
+    /// A message that has no single value, or that cannot be published, becomes a gap.
+    #[inline]
+    fn publish(&self, value: Option<&[u8]>, gateway: &Gateway) -> Result<(), Loss> {
+        let published = value
+            .ok_or(Loss::Form)
+            .and_then(|value| self.handle.publish(value).or(Err(Loss::Gateway)));
+        if published.is_err()
+            && let Some(node) = &gateway.node
+        {
+            drop(backstage::skip(node, self.handle.name()));
+        }
+        published
     }
 }
 

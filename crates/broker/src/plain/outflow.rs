@@ -108,7 +108,7 @@ impl Outflow {
     /// The stream yields after some thousands, and has the waker woken for the rest.
     fn pass_on(&mut self, out: &mut Batch, switch: &Switch<Sockets>) {
         let Some(deliveries) = &mut self.deliveries else { return };
-        let (mut context, mut current) = (Context::from_waker(&self.waker), (String::new(), 0));
+        let (mut context, mut current) = (Context::from_waker(&self.waker), None);
         while let Poll::Ready(Some(delivery)) = deliveries.as_mut().poll_next(&mut context) {
             let message = match delivery {
                 Delivery::Message(message) => message,
@@ -124,12 +124,12 @@ impl Outflow {
             };
             let (topic, value) = (message.topic(), message.value());
             out.put(|frames| frame::put_message(frames, &[topic.as_bytes(), value]));
-            if current.0 != topic {
-                topic.clone_into(&mut current.0);
-                current.1 = switch.keep_last(topic);
-            }
-            if current.1 > 0 {
-                self.last.add(&message, current.1, |node| switch.has_node(node));
+            // A registration names its topic, and is cheaper than the name to compare and to keep.
+            let source = (message.publisher(), message.registration());
+            current.take_if(|(last, _)| *last != source);
+            let (_, keep_last) = *current.get_or_insert_with(|| (source, switch.keep_last(topic)));
+            if keep_last > 0 {
+                self.last.add(&message, keep_last, |node| switch.has_node(node));
             }
         }
     }

@@ -9,7 +9,9 @@ use crate::ROOT;
 fn each_link_leads_to_a_file_and_a_heading() {
     let docs =
         fs::read_dir(Path::new(ROOT).join("docs")).unwrap().map(|entry| entry.unwrap().path());
-    let pages = docs.chain(["README.md", "CONTRIBUTING.md"].map(|name| Path::new(ROOT).join(name)));
+    let pages = docs.chain(
+        ["README.md", "CHANGELOG.md", "CONTRIBUTING.md"].map(|name| Path::new(ROOT).join(name)),
+    );
     let mut count = 0;
     for page in pages.filter(|page| page.extension() == Some("md".as_ref())) {
         for rest in fs::read_to_string(&page).unwrap().split("](").skip(1) {

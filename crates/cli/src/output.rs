@@ -6,10 +6,10 @@ use std::io::{self, Write};
 use std::os::fd::AsFd;
 use std::os::unix::fs::FileTypeExt;
 use std::sync::{LazyLock, Mutex, PoisonError};
-use std::time::{Duration, Instant};
+use std::time::{Duration, Instant, SystemTime};
 
 use base64::prelude::{BASE64_STANDARD, Engine};
-use fanwire::{Delivery, Error, Gap, Message, PollItem, poll};
+use fanwire::{Delivery, Error, Gap, Message, PollItem, TopicGap, poll};
 use fanwire_socket::compat::{Remark, Throttle};
 use serde_json::{Value, json};
 
@@ -51,12 +51,12 @@ impl Format {
                 let mut object = json_parts(&parts);
                 object["publisher"] = message.publisher().to_string().into();
                 object["sequence"] = message.sequence().into();
+                object["registration"] = message.registration().into();
+                object["time"] = seconds_since_1970(message.time()).into();
+                object["kept"] = message.is_kept().into();
                 write_json(out, &object)
             }
-            Delivery::Gap(gap) => {
-                let (topic, publisher) = (gap.topic(), gap.publisher().to_string());
-                self.report(out, gap, &json!({ "lost": gap.lost(), "upper_bound": false, "topic": topic, "publisher": publisher }))
-            }
+            Delivery::Gap(gap) => self.report(out, gap, &json_gap(gap)),
         }
     }
 
@@ -97,7 +97,10 @@ impl Format {
         let Some(remark) = remark else { return Ok(()) };
         // On a terminal the report then stands where the gap is.
         out.flush()?;
-        notice!(event = "gap", count, topic = object["topic"].as_str(), "gap: {gap}{remark}");
+        // A coarse gap has no topic of its own.
+        let topic = object["topic"].as_str().filter(|topic| !topic.is_empty());
+        let open = object["open"].as_bool();
+        notice!(event = "gap", count, topic, open, "gap: {gap}{remark}");
         Ok(())
     }
 }
@@ -113,6 +116,21 @@ pub(crate) fn check_reader() -> Result<(), Error> {
         return Err(io::Error::from(io::ErrorKind::BrokenPipe).into());
     }
     Ok(())
+}
+
+fn json_gap(gap: &TopicGap) -> Value {
+    json!({
+        "lost": gap.lost(),
+        "upper_bound": false,
+        "topic": gap.topic(),
+        "publisher": gap.publisher().to_string(),
+        "open": gap.is_open(),
+        "coarse": gap.is_coarse(),
+    })
+}
+
+fn seconds_since_1970(time: SystemTime) -> f64 {
+    time.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default().as_secs_f64()
 }
 
 fn json_parts(parts: &[&[u8]]) -> Value {

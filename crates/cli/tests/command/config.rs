@@ -54,7 +54,7 @@ fn a_mistake_is_wrong_usage_and_names_its_place() {
                 "n.toml, line 2: there is no setting \"clustre\"; did you mean cluster?",
             ),
             (
-                r#"echo 'overflow = "latest-per-topic"' > n.toml; fanwire sub --cluster c --config n.toml"#,
+                r#"echo 'overflow = "disconnect"' > n.toml; fanwire sub --cluster c --config n.toml"#,
                 "--overflow is set by n.toml, line 1",
             ),
             ("fanwire peers --config missing.toml", "cannot read missing.toml"),

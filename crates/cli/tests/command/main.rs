@@ -5,6 +5,7 @@ mod config;
 mod curve;
 mod doctor;
 mod failover;
+mod fields;
 mod groups;
 mod measure;
 mod measure_topics;

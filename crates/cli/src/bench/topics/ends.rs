@@ -125,6 +125,10 @@ impl ReceiveTopics for Receiver {
                 let (topic, value) = (message.topic().as_bytes(), message.value());
                 read(Arrival::Message { topic, value }).map(Some)
             }
+            // With no count, or no topic to count it on, the result could not be stated.
+            Ok(Delivery::Gap(gap)) if gap.is_open() || gap.is_coarse() => {
+                Err(Failure::Runtime(gap.to_string()))
+            }
             Ok(Delivery::Gap(gap)) => read(Arrival::Lost(gap.lost())).map(Some),
             Err(Error::Timeout) => Ok(None),
             Err(error) => Err(error.into()),

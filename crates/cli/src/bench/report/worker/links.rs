@@ -93,6 +93,7 @@ impl<'a> Inlet<'a> {
             },
             Self::Node { receiver, .. } => match receiver.recv_timeout(SILENCE).map_err(silent)? {
                 Delivery::Message(message) => read(Arrival::Value(message.value())),
+                Delivery::Gap(gap) if gap.is_open() => Err(Failure::Runtime(gap.to_string())),
                 Delivery::Gap(gap) => read(Arrival::Lost(gap.lost())),
             },
         }

@@ -83,9 +83,9 @@ pub(super) fn diagnose_seed(seed: &str, caller: Caller<'_>) -> Finding {
         Ok(answer) if answer.fanwire && answer.socket_type == SocketType::XPub => Finding::fault(
             "wrong-name",
             format!(
-                "{who} answers by TCP but not by UDP: it is in another cluster, or UDP is blocked"
+                "{who} answers by TCP but not by UDP: it is in another cluster, it speaks another version of the nodes' protocol, or UDP is blocked"
             ),
-            "Compare --cluster with its own, letter for letter, and allow UDP to that port.",
+            "Compare --cluster with its own, letter for letter, run the same release at both ends, and allow UDP to that port.",
         ),
         Ok(answer) => silent(format!("it is a {} socket, and no node", answer.socket_type)),
         Err(Trouble::Protocol(ProtocolError::Mechanism { ours: "NULL", .. }, _)) => {

@@ -6,6 +6,7 @@ mod listening;
 mod paths;
 mod stream;
 mod usage;
+mod versions;
 
 use std::sync::mpsc::{self, RecvTimeoutError, Sender};
 use std::thread;

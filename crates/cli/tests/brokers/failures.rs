@@ -5,7 +5,7 @@ use std::thread;
 use fanwire::{Error, Node, NodeEvent, Overflow, Reason, SharedKey};
 use fanwire_testkit::{Signal, Zmq, isolated};
 
-use crate::nodes::{MS, PATIENCE, account, event, follow, publish, text};
+use crate::nodes::{MS, PATIENCE, account, event, follow, numbered, publish, text};
 use crate::{BROKER, broker, node, options, output, script, start, told};
 
 #[test]
@@ -49,14 +49,15 @@ fn with_no_broker_the_history_holds_what_it_can_and_the_rest_is_reported() {
             matches!(event, NodeEvent::Stranded { lost, .. } if lost == stranded).then_some(())
         });
         blocking.register_pub("blocking").unwrap();
-        publish(&blocking, "blocking", 0..80, 1000);
-        assert!(matches!(
-            blocking.publish_timeout("blocking", [0; 50_000], 500 * MS),
-            Err(Error::Timeout)
-        ));
+        let attempt =
+            |number| blocking.publish_timeout("blocking", numbered(number, 1000), 500 * MS);
+        let held = (0..1000).take_while(|&number| attempt(number).is_ok()).count() as u64;
+        // A node that is new may fill its history twice over.
+        assert!((80..=200).contains(&held), "{held}");
+        assert!(matches!(attempt(held), Err(Error::Timeout)));
 
         let _broker = broker("");
-        publish(&blocking, "blocking", 80..1000, 1000);
+        publish(&blocking, "blocking", held..1000, 1000);
         assert_eq!(receivers.each_mut().map(|receiver| account(receiver, 0..1000)), [stranded, 0]);
     });
 }
@@ -177,8 +178,8 @@ fn a_client_that_breaks_the_protocol_is_expelled_alone() {
         let (publisher, subscriber) = (node(), node());
         let mut receiver = follow(&publisher, &subscriber, "t");
         let mut stranger = Zmq::start(&format!("XSUB connect {BROKER}"));
-        stranger.send(&[[2, 1, 16]]);
-        stranger.send(&[[2, 1, 18, 0]]);
+        stranger.send(&[[2, 2, 16]]);
+        stranger.send(&[[2, 2, 18, 0]]);
         broker.wait_for_stderr("it has sent a malformed message");
         publisher.publish("t", "unharmed").unwrap();
         assert_eq!(text(&mut receiver), "t unharmed");

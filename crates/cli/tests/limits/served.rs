@@ -49,7 +49,7 @@ enum Source {
 enum Sink {
     Output,
     Socket(Box<Subscriber>),
-    Node { receiver: Receiver, _node: Node },
+    Node { receiver: Box<Receiver>, _node: Node },
 }
 
 impl Served {
@@ -180,6 +180,6 @@ impl Sink {
     }
 
     fn node(node: Node) -> Self {
-        Self::Node { receiver: node.receiver("t").unwrap(), _node: node }
+        Self::Node { receiver: Box::new(node.receiver("t").unwrap()), _node: node }
     }
 }

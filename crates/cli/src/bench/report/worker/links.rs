@@ -23,7 +23,7 @@ pub(super) enum Inlet<'a> {
     Socket(Box<Subscriber>, &'a str),
     /// The receiver takes just the one topic, and lasts as long as its node.
     Node {
-        receiver: Receiver,
+        receiver: Box<Receiver>,
         _node: Node,
     },
 }
@@ -65,7 +65,8 @@ impl<'a> Inlet<'a> {
     pub(super) fn open(order: &'a Order) -> Outcome<(Self, Option<Endpoint>)> {
         if order.run.route == Route::Broker {
             let node = node(order)?;
-            return Ok((Self::Node { receiver: node.receiver(&*order.topic)?, _node: node }, None));
+            let receiver = Box::new(node.receiver(&*order.topic)?);
+            return Ok((Self::Node { receiver, _node: node }, None));
         }
         let mut subscriber = Subscriber::new()?;
         subscriber.subscribe(&order.topic)?;

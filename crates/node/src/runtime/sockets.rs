@@ -89,6 +89,8 @@ pub(crate) fn open_client(options: &NodeOptions) -> Result<AnySocket, Error> {
         true => for_brokers(common(options)?, options.config.max_message_bytes + LARGEST_REQUEST)?,
         false => common(options)?.liveness(Some(CLIENT_LIVENESS))?,
     };
+    // With no policy of its own, it would take over a publisher's `LatestPerTopic` and drop whole batches.
+    let client = client.overflow(Overflow::Block);
     let mut client = client.linger(Some(Duration::from_millis(100)));
     if let Some((_, group_key, publishers, subscribers)) = options.key.as_ref().map(cluster_keys) {
         client =

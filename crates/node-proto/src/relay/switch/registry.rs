@@ -24,6 +24,8 @@ pub(super) struct Registry {
     conns: HashMap<NodeId, ConnId>,
     /// For each topic, its publishers and the number of values that each keeps.
     offered: BTreeMap<Box<str>, HashMap<ConnId, u32>>,
+    /// For each topic that keeps values, the most that a publisher keeps. The gateway asks for every message.
+    most_kept: HashMap<Box<str>, u32>,
     wanted: FilterMap<HashSet<ConnId>>,
     /// The number of filters, other than the gateway's.
     pub(super) wishes: usize,
@@ -95,9 +97,10 @@ impl Registry {
     }
 
     pub(super) fn is_empty(&self) -> bool {
-        let Self { nodes, conns, offered, wanted, wishes, watchers, gateway } = self;
+        let Self { nodes, conns, offered, most_kept, wanted, wishes, watchers, gateway } = self;
         nodes.len() + conns.len() + offered.len() + wanted.iter().count() + wishes + watchers.len()
             == 0
+            && most_kept.is_empty()
             && gateway.is_none()
     }
 
@@ -138,7 +141,14 @@ impl Registry {
     }
 
     pub(super) fn keep_last(&self, topic: &str) -> u32 {
-        self.offered.get(topic).and_then(|offers| offers.values().copied().max()).unwrap_or(0)
+        self.most_kept.get(topic).copied().unwrap_or(0)
+    }
+
+    fn note_most_kept(&mut self, topic: &str) {
+        match self.offered.get(topic).and_then(|offers| offers.values().copied().max()) {
+            Some(most @ 1..) => drop(self.most_kept.insert(topic.into(), most)),
+            _ => drop(self.most_kept.remove(topic)),
+        }
     }
 
     pub(super) fn offers_for(&self, filter: &TopicFilter) -> Vec<(ConnId, Box<str>)> {
@@ -244,8 +254,12 @@ impl Registry {
                 self.offered.insert(topic.into(), HashMap::default());
             }
             let offers = self.offered.get_mut(topic);
-            if offers.is_some_and(|offers| offers.insert(conn, keep_last).is_none()) {
+            let before = offers.and_then(|offers| offers.insert(conn, keep_last));
+            if before.is_none() {
                 additions.topics.push(topic.into());
+            }
+            if before.unwrap_or(0) != keep_last {
+                self.note_most_kept(topic);
             }
         }
         for topic in topics(&old).into_keys().filter(|topic| !offers.contains_key(topic)) {
@@ -253,6 +267,7 @@ impl Registry {
             if offers.is_some_and(|offers| offers.remove(&conn).is_some() && offers.is_empty()) {
                 self.offered.remove(topic);
             }
+            self.note_most_kept(topic);
         }
         let mut wish = |wants, filter: &TopicFilter| {
             if !is_gateway {

@@ -25,6 +25,10 @@ def test_callbacks_and_receivers_get_their_topics(place):
             assert rest.recv(PATIENCE).topic == "b/1"
             view = rest.recv(PATIENCE, copy=False).value
         assert isinstance(view, memoryview) and view == b"buffer"
+        # A member's record can come after its first messages.
+        deadline = time.monotonic() + PATIENCE
+        while len(subscriber.topics()) < 3 and time.monotonic() < deadline:
+            time.sleep(0.001)
         [peer] = subscriber.peers()
         assert (peer.name, peer.published) == ("first", ["a", "ab", "b/1"])
         assert [topic.subscribers for topic in subscriber.topics()] == [

@@ -32,6 +32,18 @@ pub struct Config {
     pub max_message_bytes: usize,
     /// How long closing waits without progress. `None` waits for as long as the subscribers live.
     pub linger: Option<Duration>,
+    /// The host's monotonic clock at the node's birth, if that is known.
+    pub host_clock: Option<HostClock>,
+}
+
+/// A moment on a host's monotonic clock. Nodes that share that clock can tell exactly which of a message and
+/// a subscription came first, whereas others allow for the time in transit.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct HostClock {
+    /// Only those who read the same clock have the same number. It is never 0.
+    pub identity: u64,
+    /// Readings from just before and just after the moment, in nanoseconds.
+    pub between: (u64, u64),
 }
 
 impl Default for Config {
@@ -46,6 +58,7 @@ impl Default for Config {
             history_bytes: 16 * MIB,
             history_time: Duration::from_secs(60),
             max_message_bytes: 64 * MIB,
+            host_clock: None,
             linger: Some(Duration::from_secs(1)),
         }
     }

@@ -41,7 +41,7 @@ mod subscriber;
 mod topic;
 mod wire;
 
-pub use crate::config::{Config, Policy, QueueConfig, Role, TopicOptions};
+pub use crate::config::{Config, HostClock, Policy, QueueConfig, Role, TopicOptions};
 pub use crate::core::Core;
 pub use crate::event::NodeEvent;
 pub use crate::id::NodeId;

@@ -47,6 +47,11 @@ impl TopicFilter {
         if self.prefix { topic.starts_with(&*self.text) } else { topic == self.text }
     }
 
+    /// Whether it asks for every topic that `other` does.
+    fn covers(&self, other: &Self) -> bool {
+        self.matches(&other.text) && (self.prefix || !other.prefix)
+    }
+
     pub(crate) fn check(&self) -> Result<(), OptionError> {
         if self.prefix && self.text.is_empty() { Ok(()) } else { check_name("a topic", &self.text) }
     }
@@ -123,6 +128,13 @@ impl<T> Default for NameIndex<T> {
     fn default() -> Self {
         Self(BTreeSet::new())
     }
+}
+
+/// The filters of a set that `filter` covers.
+pub(crate) fn covered_by(set: &BTreeSet<TopicFilter>, filter: &TopicFilter) -> Vec<TopicFilter> {
+    let first = TopicFilter { prefix: false, ..filter.clone() };
+    let near = set.range(first..).take_while(|other| filter.matches(&other.text));
+    near.filter(|other| filter.covers(other)).cloned().collect()
 }
 
 /// The rule for the names of topics, nodes and clusters.
@@ -216,6 +228,16 @@ impl<T> FilterMap<T> {
         let [exact, prefixes] = &self.0;
         let ends = 0..if prefixes.is_empty() { 0 } else { topic.len() + 1 };
         exact.get(topic).into_iter().chain(ends.filter_map(|end| prefixes.get(topic.get(..end)?)))
+    }
+
+    /// The values of the filters that cover `filter`.
+    pub(crate) fn covering<'a>(&'a self, filter: &'a TopicFilter) -> impl Iterator<Item = &'a T> {
+        let has_narrower = filter.prefix && self.0[0].contains_key(&filter.text);
+        self.matching(&filter.text).skip(has_narrower.into())
+    }
+
+    pub(crate) fn contains(&self, filter: &TopicFilter) -> bool {
+        self.0[usize::from(filter.prefix)].contains_key(&filter.text)
     }
 
     pub(crate) fn matches(&self, topic: &str) -> bool {

@@ -6,6 +6,7 @@
 #![allow(unsafe_code)]
 
 pub mod host;
+pub mod monotonic;
 mod option;
 pub mod poll;
 pub mod process;

@@ -81,8 +81,13 @@ impl Backlog {
         }
     }
 
-    /// Moves out all that `filter` asks for.
-    pub(super) fn extract(&mut self, filter: &TopicFilter, into: &mut Block) {
+    /// Moves out the topics that `filter` asks for and that are `chosen`.
+    pub(super) fn extract(
+        &mut self,
+        filter: &TopicFilter,
+        chosen: impl Fn(&str) -> bool,
+        into: &mut Block,
+    ) {
         let keys: Vec<_> = if filter.is_prefix() {
             let wanted = self.topics.iter().filter(|(_, topic)| filter.matches(&topic.name));
             wanted.map(|(key, _)| key).collect()
@@ -90,7 +95,9 @@ impl Backlog {
             self.index.values().filter_map(|keys| keys.get(filter.as_str()).copied()).collect()
         };
         for key in keys {
-            self.move_out(key, into, usize::MAX);
+            if chosen(&self.topics[key].name) {
+                self.move_out(key, into, usize::MAX);
+            }
         }
     }
 

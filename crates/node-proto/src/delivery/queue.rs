@@ -136,17 +136,18 @@ impl Queue {
         state.yields |= is_crowded && read.is_some_and(|read| read < half);
     }
 
-    /// Takes out all that `filter` asks for.
-    pub(crate) fn extract(&self, filter: &TopicFilter) -> Block {
+    /// Takes out the topics that `filter` asks for and that are `chosen`.
+    pub(crate) fn extract(&self, filter: &TopicFilter, chosen: impl Fn(&str) -> bool) -> Block {
         let (state, mut taken) = (&mut *lock(&self.state), Block::default());
         if state.arrivals.messages() > SEARCHED {
             state.sort();
         }
-        state.backlog.extract(filter, &mut taken);
+        state.backlog.extract(filter, &chosen, &mut taken);
         let mut rest = Block::default();
         let mut divide = |block: &mut Block| {
             while let Some((_, topic)) = block.peek() {
-                let to = if filter.matches(topic) { &mut taken } else { &mut rest };
+                let to =
+                    if filter.matches(topic) && chosen(topic) { &mut taken } else { &mut rest };
                 block.move_to(to, block.next_run().0);
             }
         };

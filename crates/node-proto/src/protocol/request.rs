@@ -8,7 +8,7 @@ use fanwire_zmtp::frame::MAX_HEADER;
 use super::item::Synced;
 use super::{GroupPlace, Unread, begin, open, seal};
 use crate::wire::{Fields, Position, Put, TopicKey};
-use crate::{NodeId, TopicFilter};
+use crate::{HostClock, NodeId, TopicFilter};
 
 const HELLO: u8 = 3;
 const SUBSCRIBE: u8 = 4;
@@ -41,15 +41,20 @@ pub(crate) struct Subscribe {
     pub(crate) version: u64,
     pub(crate) changes: Vec<FilterChange>,
     pub(crate) resume: Resume,
+    /// The identity of the subscriber's monotonic clock, and that clock when this was written. Both are 0 if
+    /// it is unknown.
+    pub(crate) clock: (u64, u64),
 }
 
 #[derive(Debug, Clone, PartialEq)]
 pub(crate) enum FilterChange {
-    /// The filter came with this `version`, no earlier than `since` by the publisher's clock.
+    /// The filter came with this `version`, no earlier than `since` by the publisher's clock, and at
+    /// most `age` nanoseconds before the request was written.
     Add {
         filter: TopicFilter,
         version: u64,
         since: u64,
+        age: u64,
     },
     Remove(TopicFilter),
 }
@@ -96,7 +101,7 @@ impl Request {
                 out.put_node(hello.publisher);
                 out.put_u32(hello.largest);
             }
-            Self::Subscribe(Subscribe { version, changes, resume }) => {
+            Self::Subscribe(Subscribe { version, changes, resume, clock }) => {
                 begin(&mut out, SUBSCRIBE);
                 out.put_varint(*version);
                 out.put_list(changes, |out, change| change.put(out));
@@ -105,6 +110,8 @@ impl Request {
                 out.put_varint(resume.lost);
                 out.put_list(&resume.positions, Put::put_position);
                 out.put_list(&resume.unfinished, Put::put_position);
+                out.put_u64(clock.0);
+                out.put_u64(clock.1);
             }
             Self::Ack(ack) => {
                 begin(&mut out, ACK);
@@ -156,6 +163,7 @@ impl Request {
                     positions: fields.list(Fields::position)?,
                     unfinished: fields.list(Fields::position)?,
                 },
+                clock: (fields.u64()?, fields.u64()?),
             }),
             ACK => Self::Ack(Ack {
                 received: fields.varint()?,
@@ -170,13 +178,31 @@ impl Request {
     }
 }
 
+impl Subscribe {
+    /// Makes the filters' starts exact, if the subscriber reads the same clock as the publisher. That was
+    /// `born` at this reading, and its own clock shows `now`.
+    pub(crate) fn sharpen(&mut self, born: HostClock, now: u64) {
+        let (identity, written) = self.clock;
+        // Copies of one virtual machine have the same identity, and their clocks can be apart.
+        let written = written
+            .checked_sub(born.between.1)
+            .filter(|&written| identity == born.identity && written <= now);
+        for change in &mut self.changes {
+            if let (FilterChange::Add { since, age, .. }, Some(written)) = (change, written) {
+                *since = written.saturating_sub(*age).max(*since);
+            }
+        }
+    }
+}
+
 impl FilterChange {
     fn put(&self, out: &mut Vec<u8>) {
         match self {
-            Self::Add { filter, version, since } => {
+            Self::Add { filter, version, since, age } => {
                 filter.put(out);
                 out.put_varint(*version);
                 out.put_varint(*since);
+                out.put_varint(*age);
             }
             // No filter comes with version 0.
             Self::Remove(filter) => {
@@ -190,7 +216,9 @@ impl FilterChange {
         let filter = TopicFilter::parse(fields)?;
         Some(match fields.varint()? {
             0 => Self::Remove(filter),
-            version => Self::Add { filter, version, since: fields.varint()? },
+            version => {
+                Self::Add { filter, version, since: fields.varint()?, age: fields.varint()? }
+            }
         })
     }
 }

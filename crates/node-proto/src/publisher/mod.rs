@@ -502,7 +502,13 @@ impl<W: Wire> Publisher<W> {
         self.store.members.expect(node, sent, place, self.subscribers.patience(self.out.now));
     }
 
-    fn take(&mut self, input: Input) {
+    fn take(&mut self, mut input: Input) {
+        if let Input::Request(_, Request::Subscribe(subscribe))
+        | Input::Ask(.., Request::Subscribe(subscribe)) = &mut input
+            && let Some(born) = self.config.host_clock
+        {
+            subscribe.sharpen(born, self.out.clock);
+        }
         let (store, out, subscribers) = (&mut self.store, &mut self.out, &mut self.subscribers);
         match input {
             Input::Hello(node, conn, largest) => subscribers.greet(node, conn, largest, store, out),

@@ -14,7 +14,7 @@ use crate::wire::{TopicId, TopicKey};
 /// Applies a request of a peer that is served by topic. `is_first` says that its connection is new.
 pub(super) fn apply(
     index: PeerIndex,
-    Subscribe { version, changes, resume }: Subscribe,
+    Subscribe { version, changes, resume, .. }: Subscribe,
     is_first: bool,
     table: &mut Table,
     history: &mut History,
@@ -81,7 +81,7 @@ fn change_filter(
 ) {
     let (topics, peer) = (&table.topics, &mut table.peers[index]);
     match change {
-        FilterChange::Add { filter, version, since } if peer.filters.len() < MAX_TOPICS => {
+        FilterChange::Add { filter, version, since, .. } if peer.filters.len() < MAX_TOPICS => {
             let new = topics
                 .matching(&filter)
                 .map(|id| &topics[id])

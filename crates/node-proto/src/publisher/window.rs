@@ -10,13 +10,15 @@ use std::time::{Duration, Instant};
 use super::log::Place;
 use crate::protocol::relay::TAKEN_STEP;
 use crate::protocol::request::Ack;
-use crate::protocol::{BATCH, MAX_WINDOW, Urgency};
+use crate::protocol::{MAX_WINDOW, Urgency};
 
 /// The least size of a subscriber's window, and the time in queues that it allows. That time covers a
 /// subscriber whose thread has to wait for a core.
 const SUBSCRIBER: Bounds = Bounds { least: 16 * 1024, queueing: Duration::from_millis(25) };
 /// The same for the link to a broker. This window has to close before those of the subscribers behind it.
 const BROKER: Bounds = Bounds { least: 3 * TAKEN_STEP, queueing: Duration::from_millis(10) };
+/// It grows by up to four times with each round trip.
+const FIRST_SIZE: u64 = 64 * 1024;
 /// Flights are merged beyond this number, which only delays their confirmation.
 const MAX_FLIGHTS: usize = 128;
 const FLIGHT_BYTES: u64 = 64 * 1024;
@@ -78,7 +80,7 @@ impl Window {
             sent: 0,
             received: 0,
             credited: 0,
-            size: BATCH as u64,
+            size: FIRST_SIZE,
             shortest_trip: Duration::MAX,
             probe: None,
             flights: VecDeque::new(),
@@ -87,12 +89,12 @@ impl Window {
     }
 
     pub(super) fn for_broker() -> Self {
-        Self { bounds: BROKER, ..Self::new() }
+        Self { bounds: BROKER, size: BROKER.least, ..Self::new() }
     }
 
     /// For the connection after this one's. A full queue at a broker may have ended this one.
     pub(super) fn successor(&self) -> Self {
-        Self { size: (self.size / 2).clamp(self.bounds.least, BATCH as u64), ..Self::new() }
+        Self { size: (self.size / 2).clamp(self.bounds.least, FIRST_SIZE), ..Self::new() }
     }
 
     pub(super) fn size(&self) -> usize {

@@ -21,7 +21,7 @@ use crate::protocol::request::{FilterChange, Hello, Request, Resume, Subscribe};
 use crate::protocol::{Batch, record};
 use crate::topic::MAX_ENDED;
 use crate::wire::{Fields, Position, TopicKey};
-use crate::{NodeId, TopicFilter};
+use crate::{HostClock, NodeId, TopicFilter};
 
 /// So many wants go in one request.
 const MAX_WANTS: usize = 16_384;
@@ -50,6 +50,7 @@ pub(super) struct Link {
 pub(super) struct Shared {
     pub(super) id: NodeId,
     pub(super) born: Instant,
+    pub(super) host_clock: Option<HostClock>,
     pub(super) largest: usize,
     pub(super) subscriptions: Subscriptions,
     pub(super) sinks: Sinks,
@@ -176,11 +177,20 @@ impl Link {
     pub(super) fn take_kept(&mut self, keep: Keep<'_>, left: Instant, shared: &mut Shared) {
         let ((key, first), is_awaited) = (keep.start, shared.awaits(keep.topic, left));
         if is_awaited && self.streams.has_room() && self.streams.with_key(key).is_none() {
+            // What the publisher still has of earlier registrations would come out of order.
+            for earlier in self.streams.matching(&keep.topic.into()) {
+                if earlier < key {
+                    self.end(earlier, None, shared);
+                }
+            }
             let routes = shared.subscriptions.routes(keep.topic);
-            self.streams.insert(Stream {
-                kept_until: u64::MAX,
-                ..Stream::new(key, keep.topic, first, routes)
-            });
+            let stream = Stream::new(key, keep.topic, first, routes);
+            // The publisher has never served this subscription, so nobody knows where that starts.
+            let may_follow_others = first > 0 || key.registration() > 0;
+            if may_follow_others && shared.subscriptions.predates(keep.topic, left) {
+                stream.report(Loss::UNKNOWN, &mut shared.outlet(self.publisher));
+            }
+            self.streams.insert(Stream { kept_until: u64::MAX, ..stream });
         }
         let is_alone = self.streams.matching(&keep.topic.into()).len() == 1;
         let Some(stream) = self.streams.with_key(key) else { return };
@@ -211,7 +221,8 @@ impl Link {
         mut say: impl FnMut(Request),
     ) -> Option<Instant> {
         let (subscriptions, phase) = (&shared.subscriptions, self.connection.as_ref()?.phase);
-        let version = subscriptions.version;
+        let (version, age) = (subscriptions.version, (now - shared.born).as_nanos() as u64);
+        let clock = shared.host_clock.map_or((0, 0), |born| (born.identity, born.between.0 + age));
         match phase {
             Phase::New => {
                 let (subscriber, largest) = (shared.id, shared.largest as u32);
@@ -220,7 +231,8 @@ impl Link {
             Phase::Welcomed => {
                 let changes = subscriptions
                     .iter()
-                    .map(|(it, since)| self.change(it, Some(since), shared))
+                    .chain(subscriptions.inherited())
+                    .map(|(it, since)| self.change(it, Some(since), shared, now))
                     .collect();
                 let positions =
                     self.streams.positions().chain(self.finished.iter().copied()).collect();
@@ -229,7 +241,12 @@ impl Link {
                     self.assembly.progress().filter(|&(key, sequence, _)| is_next(key, sequence));
                 let unfinished = unfinished.map(|(key, _, offset)| (key, offset as u64)).collect();
                 let resume = Resume { synced: self.synced, lost: self.lost, positions, unfinished };
-                say(Request::Subscribe(Subscribe { version, changes, resume }));
+                say(Request::Subscribe(Subscribe { version, changes, resume, clock }));
+                // They have set where their topics start, and other filters keep those open.
+                let changes = Vec::from_iter(subscriptions.stand_ins().map(FilterChange::Remove));
+                if !changes.is_empty() {
+                    say(Request::Subscribe(Subscribe { version, changes, ..Subscribe::default() }));
+                }
             }
             Phase::Subscribed if !subscriptions.journal.is_empty() => {
                 // A request has to be small enough for a broker to pass on.
@@ -238,12 +255,13 @@ impl Link {
                     let version = first + told + changes.len() as u64;
                     let changes = changes
                         .iter()
-                        .map(|(it, since)| self.change(it.clone(), *since, shared))
+                        .map(|(it, since)| self.change(it.clone(), *since, shared, now))
                         .collect();
                     say(Request::Subscribe(Subscribe {
                         version,
                         changes,
                         resume: Resume::default(),
+                        clock,
                     }));
                 }
             }
@@ -266,11 +284,22 @@ impl Link {
         connection.deadline()
     }
 
-    fn change(&self, filter: TopicFilter, since: Option<Since>, shared: &Shared) -> FilterChange {
+    fn change(
+        &self,
+        filter: TopicFilter,
+        since: Option<Since>,
+        shared: &Shared,
+        now: Instant,
+    ) -> FilterChange {
         let Some(since) = since else { return FilterChange::Remove(filter) };
         let own = || since.instant.saturating_duration_since(shared.born).as_nanos() as u64;
         let clock = if self.publisher == shared.id { own() } else { self.clock.at(since) };
-        FilterChange::Add { filter, version: since.version, since: clock }
+        FilterChange::Add {
+            filter,
+            version: since.version,
+            since: clock,
+            age: now.saturating_duration_since(since.instant).as_nanos() as u64,
+        }
     }
 
     fn read(
@@ -334,6 +363,7 @@ impl Link {
                         self.finished = Vec::new();
                     }
                 }
+                Item::Lost { count: 0, is_open: false } => {}
                 Item::Lost { count, is_open } => {
                     (self.lost, shared.sinks.lost) =
                         (self.lost.saturating_add(count), shared.sinks.lost.saturating_add(count));
@@ -360,11 +390,13 @@ impl Link {
     fn open(&mut self, open: Open<'_>, shared: &mut Shared) -> Option<()> {
         let (key, start) = open.start;
         let since = shared.subscriptions.matched_since(open.name);
-        if !since.is_some_and(|since| {
-            self.connection
-                .as_ref()
-                .is_some_and(|it| it.has_matched(open.name, open.version, since))
-        }) {
+        if self.is_superseded(key, open.name)
+            || !since.is_some_and(|since| {
+                self.connection
+                    .as_ref()
+                    .is_some_and(|it| it.has_matched(open.name, open.version, since))
+            })
+        {
             self.streams.unbind(key.id());
             return Some(());
         }
@@ -389,6 +421,14 @@ impl Link {
         self.lost =
             self.lost.saturating_add(stream.skip_to(start, &mut shared.outlet(self.publisher)));
         Some(())
+    }
+
+    /// Whether a broker has already brought a later registration of a topic that has not begun.
+    fn is_superseded(&mut self, key: TopicKey, name: &str) -> bool {
+        self.streams.with_key(key).is_none()
+            && self.streams.matching(&name.into()).into_iter().any(|other| {
+                other > key && self.streams.with_key(other).is_some_and(|it| it.is_left_behind)
+            })
     }
 
     fn end(&mut self, key: TopicKey, length: Option<u64>, shared: &mut Shared) {

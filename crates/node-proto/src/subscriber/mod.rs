@@ -51,6 +51,7 @@ impl Subscriber {
         let shared = Shared {
             id,
             born: now,
+            host_clock: config.host_clock,
             largest: config.max_message_bytes,
             subscriptions: Default::default(),
             sinks: Sinks::new(queue, supplier),
@@ -79,10 +80,16 @@ impl Subscriber {
     ) -> Result<Reader, Error> {
         self.sweep();
         let Shared { subscriptions, sinks, .. } = &mut self.shared;
+        let earlier = subscriptions.version;
         subscriptions.add(filter, Some(sinks.next_index()), now)?;
         let queue = sinks.add(Some(filter.clone()), config);
         // What has come between `register_sub` and `notify` is meant for the callback.
-        queue.push(&mut sinks.queue(GENERAL).extract(filter));
+        // What an earlier subscription has left would be followed by a hole or by duplicates.
+        let goes_on = |topic: &str| {
+            subscriptions.matched_since(topic).is_some_and(|since| since <= earlier)
+                && subscriptions.routes(topic).len() == 1
+        };
+        queue.push(&mut sinks.queue(GENERAL).extract(filter, goes_on));
         self.reroute(filter);
         Ok(Reader::new(queue, false))
     }
@@ -107,10 +114,7 @@ impl Subscriber {
 
     /// In order.
     pub(crate) fn filters(&self) -> Vec<TopicFilter> {
-        let mut filters =
-            Vec::from_iter(self.shared.subscriptions.iter().map(|(filter, _)| filter));
-        filters.sort_unstable();
-        filters
+        self.shared.subscriptions.listed.iter().cloned().collect()
     }
 
     /// A number that grows with each change of the filters.

@@ -1,5 +1,6 @@
 //! What a node subscribes to, and whose queues each topic goes to.
 
+use std::collections::BTreeSet;
 use std::time::Instant;
 
 use fanwire_socket::Error;
@@ -7,11 +8,16 @@ use smallvec::{SmallVec, smallvec};
 
 use super::sinks::{GENERAL, Routes, SinkIndex};
 use crate::TopicFilter;
-use crate::topic::{FilterMap, Quota};
+use crate::topic::{FilterMap, MAX_TOPICS, Quota, covered_by};
 
 #[derive(Debug, Default)]
 pub(super) struct Subscriptions {
     filters: FilterMap<Subscription>,
+    /// The parts of those that have been wanted for longer, through filters that are now removed.
+    inherited: FilterMap<Since>,
+    /// The keys of both, in order.
+    pub(super) listed: BTreeSet<TopicFilter>,
+    inherited_listed: BTreeSet<TopicFilter>,
     quota: Quota,
     /// It grows by one with each filter that is added or removed.
     pub(super) version: u64,
@@ -49,6 +55,7 @@ impl Subscriptions {
             let since = Since { instant: now, version: self.version };
             let subscription = Subscription { since, is_registered: false, sinks: SmallVec::new() };
             self.filters.insert(filter.clone(), subscription);
+            self.listed.insert(filter.clone());
             self.journal.push((filter.clone(), Some(since)));
         }
         if let Some(subscription) = self.filters.get_mut(filter) {
@@ -67,7 +74,41 @@ impl Subscriptions {
         self.quota.give_back(filter.as_str().len());
         self.version += 1;
         self.journal.push((filter.clone(), None));
+        self.listed.remove(filter);
+        let parts = covered_by(&self.inherited_listed, filter).into_iter();
+        let parts = parts.filter(|part| self.inherited_listed.remove(part));
+        let parts = Vec::from_iter(parts.filter_map(|it| self.inherited.remove(&it).zip(Some(it))));
+        for (since, part) in parts.into_iter().chain([(subscription.since, filter.clone())]) {
+            self.hand_over(&part, since);
+        }
         Some((subscription.since.version, subscription.sinks))
+    }
+
+    /// Notes the topics of a removed filter that younger filters still ask for.
+    fn hand_over(&mut self, removed: &TopicFilter, since: Since) {
+        let parts = match self.filters.covering(removed).next() {
+            Some(_) => vec![removed.clone()],
+            None => covered_by(&self.listed, removed),
+        };
+        for part in parts {
+            let present = self.filters.covering(&part).map(|subscription| &subscription.since);
+            let oldest = present.chain(self.inherited.covering(&part)).map(|it| it.version).min();
+            let is_oldest = oldest.is_none_or(|oldest| since.version < oldest);
+            if is_oldest && self.inherited.len() < MAX_TOPICS {
+                self.inherited_listed.insert(part.clone());
+                self.inherited.insert(part, since);
+            }
+        }
+    }
+
+    /// The inherited parts that are not filters themselves.
+    pub(super) fn stand_ins(&self) -> impl Iterator<Item = TopicFilter> {
+        self.inherited.iter().map(|(part, _)| part).filter(|part| !self.filters.contains(part))
+    }
+
+    /// The topics that have been wanted for longer than their present filters say.
+    pub(super) fn inherited(&self) -> impl Iterator<Item = (TopicFilter, Since)> {
+        self.inherited.iter().map(|(part, &since)| (part, since))
     }
 
     /// A queue has lost its reader. Returns whether its filter is still needed.
@@ -85,6 +126,12 @@ impl Subscriptions {
     /// The first version of the filters that has had one of those that now match a topic.
     pub(super) fn matched_since(&self, topic: &str) -> Option<u64> {
         self.filters.matching(topic).map(|subscription| subscription.since.version).min()
+    }
+
+    /// Whether a topic was already wanted at an earlier moment.
+    pub(super) fn predates(&self, topic: &str, moment: Instant) -> bool {
+        let present = self.filters.matching(topic).map(|subscription| &subscription.since);
+        present.chain(self.inherited.matching(topic)).any(|since| since.instant < moment)
     }
 
     pub(super) fn routes(&self, topic: &str) -> Routes {

@@ -49,7 +49,7 @@ pub(super) struct Exchange {
 
 pub(super) enum Topology {
     /// With the way to give discovery the node's record.
-    Mesh(Accepting, Sender<Arc<Record>>),
+    Mesh(Box<Accepting>, Sender<Arc<Record>>),
     /// With the time at which it is next due.
     Brokers(Finder, Instant),
 }
@@ -230,9 +230,9 @@ impl Exchange {
             }
             (Output::Event(event), _) => runtime.events.emit(event),
             (Output::Record(record), Topology::Mesh(_, records)) => {
-                if records.send(record).is_ok() {
-                    runtime.lookout.flag.raise();
-                }
+                // Discovery has stopped only if the node has closed.
+                drop(records.send(record));
+                runtime.lookout.flag.raise();
             }
             (Output::Change(change), _) => runtime.note(&change),
             (Output::Welcomed(conn), Topology::Brokers(finder, _)) => {

@@ -31,9 +31,10 @@ use std::task::{Wake, Waker};
 use std::time::{Duration, Instant};
 
 use fanwire_node_proto::discovery::Counters;
-use fanwire_node_proto::{Core, NodeId, NodeStats, Publisher, make};
+use fanwire_node_proto::{Config, Core, HostClock, NodeId, NodeStats, Publisher, make};
 use fanwire_socket::compat::Remote;
 use fanwire_socket::{Error, Reason};
+use fanwire_sys::monotonic;
 use fanwire_sys::poll::{Flag, Timer};
 use fanwire_sys::process::{Incarnation, spawn_service};
 
@@ -108,8 +109,11 @@ impl Runtime {
         let id = make::node_id(getrandom::u64().map_err(io::Error::from)?);
         let Sockets { client, groups, mesh } = Sockets::open(id, options)?;
         let (events, exchange) = (Arc::new(Events::new()), Arc::new(Signal::new()?));
-        let (config, waker, born) =
-            (options.config(), Waker::from(Arc::clone(&exchange)), Instant::now());
+        let (before, born, after) = (monotonic::now(), Instant::now(), monotonic::now());
+        let host_clock =
+            monotonic::identity().map(|identity| HostClock { identity, between: (before, after) });
+        let (config, waker) =
+            (Config { host_clock, ..options.config() }, Waker::from(Arc::clone(&exchange)));
         let courier = mesh.as_ref().map_or(&client, |mesh| &mesh.server).courier();
         let publisher =
             Publisher::new(id, &config, Outbound::new(courier, waker.clone(), groups), born);
@@ -155,7 +159,7 @@ impl Runtime {
             return Ok(spawn_service("fanwire-data", run).map(|()| runtime)?);
         };
         let (records, recorded) = mpsc::channel();
-        let topology = Topology::Mesh(Accepting::new(server)?, records);
+        let topology = Topology::Mesh(Box::new(Accepting::new(server)?), records);
         let exchange = Exchange::new(Arc::clone(&runtime), client, topology, told)?;
         let lookout = Lookout::new(
             Arc::clone(&runtime),

@@ -79,6 +79,15 @@ pub(crate) fn flow(world: &mut impl World, count: usize) {
     }
 }
 
+/// Lets all go well for long enough that every timer of the peers runs out.
+pub(crate) fn settle(world: &mut impl World) {
+    for millis in [1, 20, 100, 400, 1000, 11_000].repeat(2) {
+        flow(world, 100_000);
+        assert!(world.flight().waiting.is_empty(), "the peers never fall silent");
+        world.pass(Duration::from_millis(millis));
+    }
+}
+
 /// Runs a world to the end of the tape.
 pub(crate) fn drive(world: &mut impl World, mischief: Mischief, tape: &mut Tape<'_>) {
     while !tape.is_over() {

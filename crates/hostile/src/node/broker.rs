@@ -4,15 +4,17 @@ use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
-use fanwire_node::NodeOptions;
-use fanwire_node::backstage::gateway;
-use fanwire_node::relay::{ConnId, Limits, Ports, Report, Switch};
-use fanwire_node::rig::Hop;
+use fanwire_node_proto::discovery::Change;
+use fanwire_node_proto::protocol::BATCH;
+use fanwire_node_proto::relay::{ConnId, Limits, Ports, Report, Switch};
+use fanwire_node_proto::{Config, Link, Output, Role, make};
 use fanwire_socket::Reason;
 use fanwire_zmtp::frame;
 
-use super::program::Program;
-use crate::flight::{Flight, Mischief, World, drive, flow};
+use super::driver::{Action, GROUPS};
+use super::ledger::Ledger;
+use super::program::{self, Program};
+use crate::flight::{Flight, Mischief, World, drive, flow, settle};
 use crate::{Tape, assert_printable};
 
 const NODES: usize = 3;
@@ -21,6 +23,7 @@ const BROKERS: usize = 2;
 struct Cluster {
     now: Instant,
     is_exact: bool,
+    ledger: Ledger,
     nodes: Vec<Program>,
     brokers: Vec<Switch<Sockets>>,
     sockets: Sockets,
@@ -28,8 +31,14 @@ struct Cluster {
     conns: BTreeMap<ConnId, (usize, usize)>,
     /// Numbers the connections and the nodes.
     count: u64,
-    /// On a connection, and whether to its broker.
-    flight: Flight<(ConnId, bool)>,
+    flight: Flight<Route>,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Route {
+    ToBroker(ConnId),
+    ToNode(ConnId),
+    Group(usize),
 }
 
 #[derive(Debug, Clone, Default)]
@@ -44,12 +53,13 @@ struct Traffic {
 }
 
 pub(crate) fn run(tape: &mut Tape<'_>) {
-    let (now, is_exact, sockets) = (Instant::now(), tape.one_in(8), Sockets::default());
-    let limits = Limits { queue: 1 << 16, largest: 1 << 18, kept: tape.pick(&[1 << 20, 2000]) };
+    let (now, is_exact, sockets) = (Instant::now(), tape.one_in(2), Sockets::default());
+    let limits = Limits { queue: 1 << 16, largest: BATCH, kept: tape.pick(&[1 << 20, 2000]) };
     let broker = |id| Switch::new(100 + id as u64, limits, sockets.clone(), now);
     let mut cluster = Cluster {
         now,
         is_exact,
+        ledger: Ledger::default(),
         nodes: Vec::new(),
         brokers: (0..BROKERS).map(broker).collect(),
         sockets,
@@ -66,6 +76,14 @@ pub(crate) fn run(tape: &mut Tape<'_>) {
     flow(&mut cluster, tape.pick(&[100, 100, 6]));
     drive(&mut cluster, if is_exact { Mischief::None } else { Mischief::Forgery }, tape);
 
+    if is_exact {
+        cluster.recover();
+        settle(&mut cluster);
+    }
+    cluster.nodes.iter_mut().for_each(|node| node.finish(&cluster.ledger, cluster.now));
+    if is_exact {
+        program::assert_complete(&mut cluster.nodes, &cluster.ledger);
+    }
     for conn in Vec::from_iter(cluster.conns.keys().copied()) {
         cluster.disconnect(conn);
     }
@@ -81,22 +99,46 @@ pub(crate) fn run(tape: &mut Tape<'_>) {
 impl Cluster {
     fn program(&mut self, tape: &mut Tape<'_>) -> Program {
         self.count += 1;
-        let options = NodeOptions::new(tape.pick(&["a", "a", "a", "b"])).unwrap();
-        let options = options.broker("tcp://broker:1").unwrap();
-        let options = if tape.one_in(6) { gateway(options) } else { options };
-        Program::new(self.count, options, self.is_exact, self.now, tape)
+        let mesh = program::config(tape);
+        let config = Config {
+            cluster: tape.pick(&["a", "a", "a", "b"]).into(),
+            uses_brokers: true,
+            role: if tape.one_in(6) { Role::Gateway } else { mesh.role },
+            ..mesh
+        };
+        Program::new(self.count, config, self.is_exact, &mut self.ledger, self.now, tape)
+    }
+
+    /// Kills a node, unless it has closed, and starts another.
+    fn restart(&mut self, node: usize, broker: usize, tape: &mut Tape<'_>) {
+        self.conns_of(|ends| ends.0 == node).into_iter().for_each(|conn| self.disconnect(conn));
+        self.nodes[node].finish(&self.ledger, self.now);
+        self.nodes[node] = self.program(tape);
+        self.connect(node, broker);
+    }
+
+    /// From now on every node reads all, and is at the first broker.
+    fn recover(&mut self) {
+        self.sockets.0.lock().unwrap().slow = None;
+        for node in 0..NODES {
+            self.nodes[node].recover();
+            if self.conns_of(|ends| ends == (node, 0)).is_empty() {
+                self.connect(node, 0);
+            }
+        }
     }
 
     fn connect(&mut self, node: usize, broker: usize) {
         self.count += 1;
         self.conns.insert(self.count, (node, broker));
-        self.nodes[node].ends.connect(Hop::Broker(self.count));
+        let endpoint = format!("inproc://broker-{broker}").parse().unwrap();
+        self.nodes[node].driver.core.on_connect(self.count, &endpoint, self.now);
     }
 
     fn disconnect(&mut self, conn: ConnId) {
         let Some((node, broker)) = self.conns.remove(&conn) else { return };
-        self.flight.cut(|(other, _)| other == conn);
-        self.nodes[node].ends.disconnect(Hop::Broker(conn), self.now);
+        self.flight.cut(|route| route == Route::ToBroker(conn) || route == Route::ToNode(conn));
+        self.nodes[node].driver.core.on_disconnect(Link::Dialled(conn), self.now);
         self.brokers[broker].on_disconnect(conn, Reason::Closed, self.now);
     }
 
@@ -105,9 +147,21 @@ impl Cluster {
     }
 
     fn turn_node(&mut self, node: usize) {
-        for (to, message) in self.nodes[node].turn(self.now) {
-            if let Hop::Broker(conn) = to {
-                self.flight.push((conn, true), message);
+        for action in self.nodes[node].turn(&self.ledger, self.now) {
+            match action {
+                Action::Send(Link::Dialled(conn) | Link::Accepted(conn), message) => {
+                    self.flight.push(Route::ToBroker(conn), message);
+                }
+                Action::Multicast(group, message) => {
+                    for to in (0..NODES).filter(|&to| self.nodes[to].driver.hears(&group)) {
+                        self.flight.push(Route::Group(to), message.clone());
+                    }
+                }
+                Action::Other(Output::Change(Change::Present(member))) => {
+                    assert_printable(make::node_info(&member));
+                }
+                Action::Other(Output::OtherVersion(..)) => assert!(!self.is_exact),
+                Action::Other(_) => {}
             }
         }
     }
@@ -118,10 +172,14 @@ impl Cluster {
             match report {
                 Report::Event(event) => assert_printable(event),
                 Report::Wish(_, text) | Report::Trouble(text) => assert_printable(text),
+                Report::OtherVersion(..) => assert!(!self.is_exact),
             }
         }
         let mut traffic = self.sockets.0.lock().unwrap();
-        traffic.sent.drain(..).for_each(|(conn, message)| self.flight.push((conn, false), message));
+        traffic
+            .sent
+            .drain(..)
+            .for_each(|(conn, message)| self.flight.push(Route::ToNode(conn), message));
         let expelled = std::mem::take(&mut traffic.expelled);
         drop(traffic);
         for (conn, why) in expelled {
@@ -132,21 +190,29 @@ impl Cluster {
 }
 
 impl World for Cluster {
-    type Route = (ConnId, bool);
+    type Route = Route;
 
     fn flight(&mut self) -> &mut Flight<Self::Route> {
         &mut self.flight
     }
 
-    fn deliver(&mut self, (conn, is_up): Self::Route, message: Vec<u8>) {
-        let Some(&(node, broker)) = self.conns.get(&conn) else { return };
+    fn deliver(&mut self, route: Route, message: Vec<u8>) {
         self.now += Duration::from_micros(20);
-        if is_up {
-            self.brokers[broker].on_message(conn, &message, self.now);
-            self.turn_broker(broker);
-        } else {
-            self.nodes[node].take(Hop::Broker(conn), &message, self.now);
-            self.turn_node(node);
+        match route {
+            Route::ToBroker(conn) => {
+                let Some(&(_, broker)) = self.conns.get(&conn) else { return };
+                self.brokers[broker].on_message(conn, &message, self.now);
+                self.turn_broker(broker);
+            }
+            Route::ToNode(conn) => {
+                let Some(&(node, _)) = self.conns.get(&conn) else { return };
+                self.nodes[node].take(Link::Dialled(conn), &message, self.now);
+                self.turn_node(node);
+            }
+            Route::Group(node) => {
+                self.nodes[node].take(GROUPS, &message, self.now);
+                self.turn_node(node);
+            }
         }
     }
 
@@ -154,37 +220,26 @@ impl World for Cluster {
         let (node, broker) = (tape.below(NODES), tape.below(BROKERS));
         let conn = self.conns_of(|ends| ends == (node, broker)).pop();
         self.now += Duration::from_micros(20);
-        match (tape.below(24), conn) {
+        match (tape.below(32), conn) {
+            _ if self.nodes[node].driver.has_closed => self.restart(node, broker, tape),
             (0..=4, None) => self.connect(node, broker),
             (0, Some(conn)) => self.disconnect(conn),
             (1, _) if !self.is_exact => self.connect(node, broker),
             (2, _) => self.sockets.0.lock().unwrap().slow = conn.filter(|_| tape.one_in(2)),
-            (3, _) => self.nodes[node].ends.inquire(),
+            (3, _) if tape.one_in(4) => _ = self.nodes[node].driver.core.watch(),
+            (3, _) => self.nodes[node].driver.core.inquire(),
             (4, _) if tape.one_in(4) => self.brokers[broker].drain(),
-            (5, _) => {
-                if tape.one_in(2) {
-                    self.nodes[node].ends.leave(self.now);
-                    self.turn_node(node);
-                    flow(self, 32);
-                }
-                self.conns_of(|ends| ends.0 == node)
-                    .into_iter()
-                    .for_each(|conn| self.disconnect(conn));
-                self.nodes[node] = self.program(tape);
-                self.connect(node, broker);
-            }
-            _ => self.nodes[node].act(self.now, tape),
+            (5, _) if tape.one_in(2) => self.restart(node, broker, tape),
+            (5, _) => self.nodes[node].close(self.now),
+            _ => self.nodes[node].act(&mut self.ledger, self.now, tape),
         }
         self.turn_node(node);
         (0..BROKERS).for_each(|broker| self.turn_broker(broker));
     }
 
     fn pass(&mut self, time: Duration) {
-        // A request that is held up for longer starts its subscription late, as the manual says.
-        if self.is_exact && time >= Duration::from_millis(1000) {
-            flow(self, 1000);
-        }
         self.now += time;
+        self.nodes.iter_mut().for_each(|node| node.driver.flush(self.now));
         (0..NODES).for_each(|node| self.turn_node(node));
         (0..BROKERS).for_each(|broker| self.turn_broker(broker));
     }

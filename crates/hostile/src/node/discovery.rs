@@ -5,20 +5,24 @@ use std::net::SocketAddr;
 use std::sync::LazyLock;
 use std::time::{Duration, Instant};
 
-use fanwire_node::rig::{Finder, News};
+use fanwire_node_proto::discovery::sign::SignReader;
+use fanwire_node_proto::discovery::{Change, Destination, Discovery, Offer, Record};
+use fanwire_node_proto::{TopicFilter, TopicKey, make};
 
 use crate::flight::{Flight, Mischief, World, drive, flow};
 use crate::{Tape, assert_printable};
 
 const NODES: usize = 4;
+const CLUSTER: &str = "a";
 const KEY: [u8; 32] = [7; 32];
 
 /// The length of the header, which ends with the sender's counter. A beacon has five bytes more.
 static HEADER: LazyLock<usize> = LazyLock::new(|| {
     let now = Instant::now();
-    let mut finder = Finder::new(0, None, &[], now);
-    finder.turn(now);
-    finder.poll_transmit().unwrap().1.len() - 5
+    let mut discovery = Discovery::new(CLUSTER, None, make::node_id(0), Record::default(), now);
+    discovery.start_beacons(now);
+    discovery.handle_timeout(now);
+    discovery.poll_transmit().unwrap().1.len() - 5
 });
 
 struct Subnet {
@@ -28,13 +32,15 @@ struct Subnet {
     /// The nodes that have started so far have the numbers up to this.
     started: u64,
     hosts: Vec<Host>,
+    /// The doctor's reader is shown every packet too.
+    signs: SignReader,
     /// From a host, to a host.
     flight: Flight<(usize, usize)>,
 }
 
 struct Host {
     id: u64,
-    finder: Finder,
+    discovery: Discovery,
     members: BTreeSet<u64>,
     is_cut_off: bool,
 }
@@ -42,7 +48,8 @@ struct Host {
 pub(crate) fn run(tape: &mut Tape<'_>) {
     let (now, is_sealed) = (Instant::now(), tape.one_in(8));
     let (hosts, flight) = (Vec::new(), Flight::new());
-    let mut subnet = Subnet { now, is_sealed, started: 0, hosts, flight };
+    let signs = SignReader::new(CLUSTER, is_sealed.then_some(&KEY));
+    let mut subnet = Subnet { now, is_sealed, started: 0, hosts, signs, flight };
     for index in 0..NODES {
         let host = subnet.start(index, tape);
         subnet.hosts.push(host);
@@ -58,14 +65,32 @@ fn address(host: usize) -> SocketAddr {
     }
 }
 
+/// A record with so many topics of each kind.
+fn record(addresses: &[SocketAddr], topics: usize) -> Record {
+    let names = || (0..topics).map(|number| format!("topic/{number}"));
+    let offer = |topic: String| Offer { topic: topic.into(), keep_last: 1, group: "g".into() };
+    Record {
+        name: "a node".into(),
+        addresses: addresses.into(),
+        published: names().map(offer).collect(),
+        subscribed: names().map(TopicFilter::prefix).collect(),
+        filters_version: topics as u64,
+        ended: names().map(Into::into).collect(),
+    }
+}
+
 impl Subnet {
     fn start(&mut self, index: usize, tape: &mut Tape<'_>) -> Host {
         self.started += 1;
         let seeds = Vec::from_iter(tape.one_in(3).then(|| address(0)));
-        let mut finder =
-            Finder::new(self.started, self.is_sealed.then_some(&KEY), &seeds, self.now);
-        finder.announce(&[address(index)], 1, self.now);
-        Host { id: self.started, finder, members: BTreeSet::new(), is_cut_off: false }
+        let (id, key) = (make::node_id(self.started), self.is_sealed.then_some(&KEY));
+        let mut discovery = Discovery::new(CLUSTER, key, id, Record::default(), self.now);
+        if seeds.is_empty() {
+            discovery.start_beacons(self.now);
+        }
+        discovery.set_seeds(&seeds, self.now);
+        discovery.set_record(record(&[address(index)], 1), self.now);
+        Host { id: self.started, discovery, members: BTreeSet::new(), is_cut_off: false }
     }
 
     /// Lets all go well for so many of SWIM's shortest timers.
@@ -77,27 +102,35 @@ impl Subnet {
     }
 
     fn turn(&mut self, from: usize) {
-        let deadline = self.hosts[from].finder.turn(self.now);
+        self.hosts[from].discovery.handle_timeout(self.now);
+        let deadline = self.hosts[from].discovery.deadline();
         assert!(deadline.is_none_or(|due| due > self.now), "discovery would spin");
         self.collect(from);
     }
 
     fn collect(&mut self, from: usize) {
-        let Host { id, finder, members, is_cut_off } = &mut self.hosts[from];
-        while let Some((to, packet)) = finder.poll_transmit() {
+        let Host { id, discovery, members, is_cut_off } = &mut self.hosts[from];
+        while let Some((to, packet)) = discovery.poll_transmit() {
             assert!(packet.len() <= 1280 - 48, "{} bytes do not fit IPv6's MTU", packet.len());
-            let reaches = |&host: &usize| !*is_cut_off && to.is_none_or(|to| to == address(host));
+            let reaches = |&host: &usize| {
+                !*is_cut_off
+                    && [Destination::Subnets, Destination::Node(address(host))].contains(&to)
+            };
             (0..NODES).filter(reaches).for_each(|to| self.flight.push((from, to), packet.clone()));
         }
-        while let Some(news) = finder.poll_news() {
-            match news {
-                News::Present(member) => {
+        while let Some(change) = discovery.poll_change() {
+            match change {
+                Change::Present(member) => {
                     let other = u64::from(member.id);
                     assert!(other != *id && (!self.is_sealed || other <= self.started));
-                    assert_printable(member);
+                    assert_printable(make::node_info(&member));
                     members.insert(other);
                 }
-                News::Absent(other) => assert!(members.remove(&other), "{other} had not joined"),
+                Change::Absent(other, _) => {
+                    assert!(members.remove(&other.into()), "{other} had not joined")
+                }
+                Change::Refused(_, reason) => assert_printable(reason),
+                Change::Ends(..) => {}
             }
         }
     }
@@ -112,7 +145,8 @@ impl World for Subnet {
 
     fn deliver(&mut self, (from, to): Self::Route, mut packet: Vec<u8>) {
         self.now += Duration::from_micros(20);
-        self.hosts[to].finder.handle(&mut packet, address(from), self.now);
+        self.signs.read(&mut packet.clone());
+        self.hosts[to].discovery.handle(&mut packet, address(from), self.now);
         self.turn(to);
     }
 
@@ -120,7 +154,10 @@ impl World for Subnet {
         let index = tape.below(NODES);
         match tape.below(12) {
             0 => {
-                tape.one_in(2).then(|| self.hosts[index].finder.leave());
+                if tape.one_in(2) {
+                    let ends = vec![(TopicKey::default(), tape.edge()); tape.size(128)];
+                    self.hosts[index].discovery.leave(|_| ends.clone());
+                }
                 self.collect(index);
                 self.hosts[index] = self.start(index, tape);
             }
@@ -131,7 +168,7 @@ impl World for Subnet {
                     [address(index), address(tape.below(8)), ([127, 0, 0, 1], 1).into()];
                 let addresses = &addresses[tape.pick(&[0, 0, 1])..][..1 + tape.below(2)];
                 let topics = if tape.one_in(16) { tape.size(512) } else { tape.size(64) };
-                self.hosts[index].finder.announce(addresses, topics, self.now);
+                self.hosts[index].discovery.set_record(record(addresses, topics), self.now);
             }
         }
         self.turn(index);

@@ -1,96 +1,275 @@
-//! Two nodes that subscribe to each other, by connections and by a group.
+//! Three nodes that subscribe to each other and to themselves, by connections and by groups.
 
+use std::collections::{BTreeMap, VecDeque};
+use std::net::SocketAddr;
 use std::time::{Duration, Instant};
 
-use fanwire_node::NodeOptions;
-use fanwire_node::rig::Hop;
+use fanwire_node_proto::discovery::{Change, Member};
+use fanwire_node_proto::protocol::ConnId;
+use fanwire_node_proto::status::NodeStatus;
+use fanwire_node_proto::{Farewells, Link, Output, own_endpoint, shared_endpoint};
+use fanwire_socket::{Endpoint, Reason};
 
-use super::program::Program;
+use super::driver::{Action, GROUPS};
+use super::ledger::Ledger;
+use super::program::{self, Program};
 use crate::Tape;
-use crate::flight::{Flight, Mischief, World, drive, flow};
+use crate::flight::{Flight, Mischief, World, drive, flow, settle};
+
+const NODES: usize = 3;
 
 struct Mesh {
     now: Instant,
     is_exact: bool,
-    /// Each has its index as its number.
-    nodes: [Program; 2],
-    hears_group: bool,
-    /// To a node, from a hop of its own.
-    flight: Flight<(usize, Hop)>,
+    ledger: Ledger,
+    hosts: Vec<Host>,
+    conns: BTreeMap<ConnId, Conn>,
+    /// Numbers the connections and the nodes.
+    count: u64,
+    flight: Flight<Route>,
+}
+
+struct Host {
+    program: Program,
+    /// Its node as discovery last announced it, until that leaves.
+    member: Option<Member>,
+    /// What discovery has yet to tell it.
+    news: VecDeque<Change>,
+    dialled: Vec<(Endpoint, Option<ConnId>)>,
+}
+
+#[derive(Clone, Copy)]
+struct Conn {
+    subscriber: usize,
+    publisher: usize,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Route {
+    ToPublisher(ConnId),
+    ToSubscriber(ConnId),
+    /// The end of a connection, which comes after what was sent on it.
+    End(ConnId),
+    Group(usize),
+    /// It brings a host its next news.
+    Discovery(usize),
 }
 
 pub(crate) fn run(tape: &mut Tape<'_>) {
-    let (now, is_exact) = (Instant::now(), tape.one_in(8));
-    let node = |id| Program::new(id, NodeOptions::new("a").unwrap(), is_exact, now, tape);
-    let nodes = [0, 1].map(node);
-    let mut mesh = Mesh { now, is_exact, nodes, hears_group: true, flight: Flight::new() };
-    (0..2).for_each(|node| mesh.nodes[node].ends.connect(Hop::Publisher(1 - node as u64)));
+    let (now, is_exact, flight) = (Instant::now(), tape.one_in(2), Flight::new());
+    let (ledger, hosts, conns) = Default::default();
+    let mut mesh = Mesh { now, is_exact, ledger, hosts, conns, count: 0, flight };
+    for index in 0..NODES {
+        let host = mesh.start(index, tape);
+        mesh.hosts.push(host);
+    }
     mesh.pass(Duration::ZERO);
-    flow(&mut mesh, 8);
+    flow(&mut mesh, tape.pick(&[100, 100, 6]));
     drive(&mut mesh, if is_exact { Mischief::None } else { Mischief::Forgery }, tape);
+
+    if is_exact {
+        mesh.hosts.iter_mut().for_each(|host| host.program.recover());
+        (0..NODES).for_each(|index| mesh.announce(index));
+        settle(&mut mesh);
+    }
+    let mut programs = Vec::from_iter(mesh.hosts.into_iter().map(|host| host.program));
+    programs.iter_mut().for_each(|program| program.finish(&mesh.ledger, mesh.now));
+    if is_exact {
+        program::assert_complete(&mut programs, &mesh.ledger);
+    }
+}
+
+fn address(host: usize) -> SocketAddr {
+    ([10, 0, 0, host as u8 + 1], 7400).into()
 }
 
 impl Mesh {
-    fn turn(&mut self, from: usize) {
-        let id = self.nodes[from].id;
-        for (to, message) in self.nodes[from].turn(self.now) {
-            let hop = match to {
-                Hop::Publisher(_) => Hop::Subscriber(id),
-                Hop::Subscriber(_) => Hop::Publisher(id),
-                _ if self.hears_group => to,
-                _ => continue,
-            };
-            self.flight.push((1 - from, hop), message);
+    fn start(&mut self, index: usize, tape: &mut Tape<'_>) -> Host {
+        self.count += 1;
+        let (config, ledger) = (program::config(tape), &mut self.ledger);
+        let mut program = Program::new(self.count, config, self.is_exact, ledger, self.now, tape);
+        program.driver.core.set_addresses(vec![address(index)]);
+        Host { program, member: None, news: VecDeque::new(), dialled: Vec::new() }
+    }
+
+    /// Kills a node, unless it has closed, and starts another at its address.
+    fn restart(&mut self, index: usize, tape: &mut Tape<'_>) {
+        let is_its = |conn: &Conn| conn.subscriber == index || conn.publisher == index;
+        let conns = self.conns.iter().filter(|(_, conn)| is_its(conn)).map(|(&id, _)| id);
+        Vec::from_iter(conns).into_iter().for_each(|conn| self.disconnect(conn));
+        if let Some(member) = self.hosts[index].member.take() {
+            self.tell_others(index, Change::Absent(member.id, Reason::TimedOut));
+        }
+        self.hosts[index].program.finish(&self.ledger, self.now);
+        self.hosts[index] = self.start(index, tape);
+        (0..NODES).for_each(|other| self.announce(other));
+    }
+
+    fn announce(&mut self, index: usize) {
+        if let Some(member) = self.hosts[index].member.clone() {
+            self.tell_others(index, Change::Present(member));
         }
     }
 
-    /// A subscriber's connection breaks, and is made again.
-    fn reconnect(&mut self, subscriber: usize, tape: &mut Tape<'_>) {
-        let publisher = 1 - subscriber;
-        let (up, down) = (Hop::Publisher(publisher as u64), Hop::Subscriber(subscriber as u64));
-        self.flight.cut(|route| route == (subscriber, up) || route == (publisher, down));
-        self.nodes[publisher].ends.disconnect(down, self.now);
-        let ends = &mut self.nodes[subscriber].ends;
-        ends.disconnect(up, self.now);
-        if tape.one_in(2) {
-            let forged = (!self.is_exact).then(|| (tape.below(4) as u32, tape.edge()));
-            ends.release(publisher as u64, Vec::from_iter(forged));
+    fn say_goodbye(&mut self, index: usize, mut farewells: Farewells) {
+        let Some(Member { id, .. }) = self.hosts[index].member.take() else { return };
+        for other in 0..NODES {
+            if let Some(ends) = farewells.remove(&self.hosts[other].program.id) {
+                self.tell(other, Change::Ends(id, ends));
+            }
         }
-        ends.connect(up);
+        self.tell_others(index, Change::Absent(id, Reason::Closed));
+    }
+
+    fn tell_others(&mut self, index: usize, change: Change) {
+        (0..NODES).filter(|&other| other != index).for_each(|to| self.tell(to, change.clone()));
+    }
+
+    fn tell(&mut self, to: usize, change: Change) {
+        self.hosts[to].news.push_back(change);
+        self.flight.push(Route::Discovery(to), Vec::new());
+    }
+
+    fn listener(&self, endpoint: &Endpoint) -> Option<usize> {
+        (0..NODES).find(|&index| {
+            let Program { id, driver, .. } = &self.hosts[index].program;
+            let is_named = [own_endpoint(*id), shared_endpoint(*id)].contains(endpoint);
+            !driver.has_closed
+                && (is_named || endpoint.as_ref() == format!("tcp://{}", address(index)))
+        })
+    }
+
+    /// Makes the connections that a host dials and lacks.
+    fn connect(&mut self, subscriber: usize) {
+        for place in 0..self.hosts[subscriber].dialled.len() {
+            let (endpoint, None) = &self.hosts[subscriber].dialled[place] else { continue };
+            let Some(publisher) = self.listener(endpoint) else { continue };
+            self.count += 1;
+            self.conns.insert(self.count, Conn { subscriber, publisher });
+            let Host { program, dialled, .. } = &mut self.hosts[subscriber];
+            dialled[place].1 = Some(self.count);
+            program.driver.core.on_connect(self.count, &dialled[place].0, self.now);
+        }
+    }
+
+    fn disconnect(&mut self, conn: ConnId) {
+        let Some(Conn { subscriber, publisher }) = self.conns.remove(&conn) else { return };
+        self.hosts[publisher].program.driver.core.on_disconnect(Link::Accepted(conn), self.now);
+        let Host { program, dialled, .. } = &mut self.hosts[subscriber];
+        program.driver.core.on_disconnect(Link::Dialled(conn), self.now);
+        dialled.iter_mut().for_each(|(_, made)| _ = made.take_if(|made| *made == conn));
+    }
+
+    fn turn(&mut self, index: usize) {
+        for action in self.hosts[index].program.turn(&self.ledger, self.now) {
+            match action {
+                Action::Send(Link::Dialled(conn), message) => {
+                    self.flight.push(Route::ToPublisher(conn), message);
+                }
+                Action::Send(Link::Accepted(conn), message) => {
+                    self.flight.push(Route::ToSubscriber(conn), message);
+                }
+                Action::Multicast(group, message) => {
+                    let hears = |&to: &usize| self.hosts[to].program.driver.hears(&group);
+                    for to in (0..NODES).filter(hears) {
+                        self.flight.push(Route::Group(to), message.clone());
+                    }
+                }
+                Action::Other(output) => self.carry_out(index, output),
+            }
+        }
+    }
+
+    fn carry_out(&mut self, index: usize, output: Output) {
+        let host = &mut self.hosts[index];
+        match output {
+            Output::Dial(endpoint) => {
+                assert!(host.dialled.iter().all(|(other, _)| *other != endpoint), "dialled twice");
+                host.dialled.push((endpoint, None));
+            }
+            Output::HangUp(endpoint) => {
+                let ended = host.dialled.extract_if(.., |(other, _)| *other == endpoint);
+                for conn in ended.filter_map(|(_, conn)| conn) {
+                    self.flight.push(Route::End(conn), Vec::new());
+                }
+            }
+            Output::Expel(conn, _) => self.flight.push(Route::End(conn), Vec::new()),
+            Output::Record(record) => {
+                let addresses = record.addresses.clone();
+                host.member = Some(Member { id: host.program.id, record, addresses });
+                self.announce(index);
+            }
+            Output::Closed(_, farewells) => self.say_goodbye(index, farewells),
+            other => panic!("the mesh has no use for {other:?}"),
+        }
+    }
+
+    fn turn_and_connect(&mut self, index: usize) {
+        self.turn(index);
+        let before = self.count;
+        self.connect(index);
+        if self.count > before {
+            self.turn(index);
+        }
     }
 }
 
 impl World for Mesh {
-    type Route = (usize, Hop);
+    type Route = Route;
 
-    fn flight(&mut self) -> &mut Flight<Self::Route> {
+    fn flight(&mut self) -> &mut Flight<Route> {
         &mut self.flight
     }
 
-    fn deliver(&mut self, (to, from): Self::Route, message: Vec<u8>) {
+    fn deliver(&mut self, route: Route, message: Vec<u8>) {
         self.now += Duration::from_micros(20);
-        self.nodes[to].take(from, &message, self.now);
-        self.turn(to);
+        let end = |conn| self.conns.get(&conn).copied();
+        let arrival = match route {
+            Route::ToPublisher(conn) => end(conn).map(|it| (it.publisher, Link::Accepted(conn))),
+            Route::ToSubscriber(conn) => end(conn).map(|it| (it.subscriber, Link::Dialled(conn))),
+            Route::Group(to) => Some((to, GROUPS)),
+            Route::End(conn) => {
+                self.disconnect(conn);
+                return (0..NODES).for_each(|index| self.turn(index));
+            }
+            Route::Discovery(to) => {
+                let Host { program, news, .. } = &mut self.hosts[to];
+                if let Some(change) = news.pop_front().filter(|_| !program.driver.has_closed) {
+                    program.driver.core.on_change(change, to == 0, self.now);
+                }
+                return self.turn_and_connect(to);
+            }
+        };
+        if let Some((to, link)) = arrival {
+            self.hosts[to].program.take(link, &message, self.now);
+            self.turn(to);
+        }
     }
 
     fn act(&mut self, tape: &mut Tape<'_>) {
-        let node = tape.below(2);
+        let index = tape.below(NODES);
         self.now += Duration::from_micros(20);
-        match tape.below(16) {
-            0 => self.reconnect(node, tape),
-            1 => self.hears_group ^= true,
-            2 if !self.is_exact => self.nodes[node].ends.leave(self.now),
-            _ => self.nodes[node].act(self.now, tape),
+        let conn = self.conns.keys().copied().nth(tape.below(self.conns.len()));
+        let Program { id, ref driver, .. } = self.hosts[index].program;
+        match (tape.below(32), conn) {
+            _ if driver.has_closed => self.restart(index, tape),
+            (1 | 2, Some(conn)) => self.disconnect(conn),
+            (3, Some(conn)) => self.flight.push(Route::ToPublisher(conn), NodeStatus::inquiry(id)),
+            (4, _) if tape.one_in(2) => self.restart(index, tape),
+            (4, _) => self.hosts[index].program.close(self.now),
+            // The others take it for dead, until it is next announced.
+            (5, _) => self.tell_others(index, Change::Absent(id, Reason::TimedOut)),
+            (6, _) => self.announce(index),
+            _ => self.hosts[index].program.act(&mut self.ledger, self.now, tape),
         }
-        self.turn(node);
+        self.turn_and_connect(index);
     }
 
     fn pass(&mut self, time: Duration) {
-        // A request that is held up for longer starts its subscription late, as the manual says.
-        if self.is_exact && time >= Duration::from_millis(10) {
-            flow(self, 1000);
-        }
         self.now += time;
-        (0..2).for_each(|node| self.turn(node));
+        for index in 0..NODES {
+            self.hosts[index].program.driver.flush(self.now);
+            self.turn_and_connect(index);
+        }
     }
 }

@@ -1,6 +1,10 @@
 //! The protocols of nodes.
 
+mod audit;
 pub(crate) mod broker;
 pub(crate) mod discovery;
+mod driver;
+mod inbox;
+mod ledger;
 pub(crate) mod mesh;
 mod program;

@@ -1,117 +1,210 @@
-//! A node's program, which publishes numbered values and checks those that it gets.
+//! A node's program, which publishes and subscribes as the input says.
 
 use std::collections::BTreeMap;
-use std::time::Instant;
+use std::time::{Duration, Instant, SystemTime};
 
-use fanwire_node::rig::{Ends, Hop};
-use fanwire_node::{Delivery, NodeOptions, TopicFilter, TopicOptions};
-use fanwire_socket::Overflow;
+use fanwire_node_proto::protocol::BATCH;
+use fanwire_node_proto::{Config, Link, NodeId, Now, Role, TopicKey, TopicOptions, make};
 
-use crate::{Tape, assert_printable};
+use super::driver::{Action, Driver};
+use super::inbox::{Inbox, TOPICS, policy, queue_config};
+use super::ledger::{LARGEST_VALUE, Ledger};
+use crate::Tape;
 
-const TOPICS: [&str; 3] = ["a", "ab", "b"];
+/// From this size on, a value travels in pieces.
+const LARGE: usize = 16_383;
 
 pub(super) struct Program {
-    pub(super) id: u64,
-    pub(super) ends: Ends,
-    /// Nothing is forged, so each message must be one that was sent, in its place.
+    pub(super) id: NodeId,
+    pub(super) driver: Driver,
+    config: Config,
+    /// Nothing is forged, so no message may be refused.
     is_exact: bool,
-    reads: bool,
-    /// For each topic, its messages so far, and how often it has been registered or unregistered.
-    published: [(u64, u64); 3],
-    /// The same, as it is due from each publisher on each topic.
-    due: BTreeMap<(u64, String), (u64, u64)>,
+    is_closing: bool,
+    inbox: Inbox,
+    /// How many deliveries it takes from each queue in a turn.
+    appetite: usize,
+    /// The registered topics, each with its key and the number of values that it keeps.
+    topics: BTreeMap<&'static str, (TopicKey, usize)>,
+}
+
+/// Settings for the mesh, down to the smallest limits that a program can choose.
+pub(super) fn config(tape: &mut Tape<'_>) -> Config {
+    Config {
+        cluster: "a".into(),
+        role: if tape.one_in(8) { Role::Impatient } else { Role::Ordinary },
+        policy: policy(tape),
+        queue: queue_config(tape),
+        history_bytes: tape.pick(&[1 << 16, 1024, 1 << 20]),
+        history_time: Duration::from_secs(tape.pick(&[60, 1])),
+        max_message_bytes: tape.pick(&[BATCH, LARGEST_VALUE]),
+        linger: tape.pick(&[Some(1000), Some(0), None]).map(Duration::from_millis),
+        ..Config::default()
+    }
+}
+
+/// Once all goes well, each open node must get all of each topic that it wants from the others.
+pub(super) fn assert_complete(programs: &mut [Program], ledger: &Ledger) {
+    let open = programs.iter().filter(|program| !program.is_closing);
+    let offers = open.map(|it| (it.id, it.config.cluster.clone(), it.topics.clone()));
+    for (publisher, cluster, topics) in Vec::from_iter(offers) {
+        for program in programs.iter_mut().filter(|it| !it.is_closing) {
+            let is_own_gateway = program.id == publisher && program.config.role == Role::Gateway;
+            if program.config.cluster == cluster && !is_own_gateway {
+                topics.keys().for_each(|it| program.inbox.assert_complete(publisher, it, ledger));
+            }
+        }
+    }
 }
 
 impl Program {
     pub(super) fn new(
         id: u64,
-        options: NodeOptions,
+        config: Config,
         is_exact: bool,
+        ledger: &mut Ledger,
         now: Instant,
         tape: &mut Tape<'_>,
     ) -> Self {
-        let [queue, history] = [(); 2].map(|()| tape.pick(&[1 << 16, 1024]));
-        let options = options.queue_bytes(queue).unwrap().history_bytes(history).unwrap();
-        let policy = tape.pick(&[Overflow::DropOldest, Overflow::Block]);
-        let mut ends = Ends::new(id, &options.overflow(policy).unwrap(), now);
+        let id = make::node_id(id);
+        let mut driver = Driver::new(id, &config, now);
+        let inbox = Inbox::new(&mut driver.core, is_exact, ledger, now);
+        let (is_closing, appetite, topics) = (false, usize::MAX, BTreeMap::new());
+        let mut program =
+            Self { id, driver, config, is_exact, is_closing, inbox, appetite, topics };
         for topic in &TOPICS[..2] {
-            ends.toggle_topic(topic, topic_options(tape), now);
+            program.register(topic, topic_options(tape), ledger, now);
         }
-        ends.toggle_filter(&TopicFilter::prefix("a"), now);
-        Self { id, ends, is_exact, reads: true, published: [(0, 0); 3], due: BTreeMap::new() }
+        program
     }
 
-    pub(super) fn act(&mut self, now: Instant, tape: &mut Tape<'_>) {
-        let index = tape.below(TOPICS.len());
-        match tape.below(12) {
-            0 => {
-                self.published[index].1 += 1;
-                self.ends.toggle_topic(TOPICS[index], topic_options(tape), now);
+    pub(super) fn act(&mut self, ledger: &mut Ledger, now: Instant, tape: &mut Tape<'_>) {
+        let topic = &*TOPICS[tape.below(3)];
+        match tape.below(24) {
+            0 => self.appetite = tape.pick(&[usize::MAX, 0, 1]),
+            1 => self.driver.is_deaf ^= true,
+            2 => self.driver.publisher.wire().groups_are_full ^= true,
+            _ if self.is_closing => {}
+            3 => drop(self.driver.core.status(&mut self.driver.publisher, now)),
+            4..=6 => {
+                self.driver.flush(now);
+                self.inbox.change(&mut self.driver.core, ledger, now, tape);
             }
-            1 => {
-                let (topic, is_prefix) = (TOPICS[index], tape.one_in(2));
-                let filter = if is_prefix { TopicFilter::prefix(topic) } else { topic.into() };
-                self.read();
-                self.due.clear();
-                self.ends.toggle_filter(&filter, now);
+            7..=9 => {
+                let was_registered = self.unregister(topic, now);
+                if !was_registered || tape.one_in(2) {
+                    self.register(topic, topic_options(tape), ledger, now);
+                }
             }
-            2 => self.reads ^= true,
-            3 => drop(self.ends.report(now)),
+            10 | 11 => self.publish_many(ledger, now, tape),
+            12 | 13 => {
+                self.publish(topic, LARGE - 1 + tape.size(LARGEST_VALUE - LARGE), ledger, now)
+            }
+            14 if self.topics.get(topic).is_some_and(|&(_, keep_last)| keep_last == 0) => {
+                self.driver.publisher.skip(topic, moment(now)).unwrap();
+                ledger.on_publish(self.id, topic, None);
+            }
             _ => {
-                let (count, (number, toggles)) = (1 + tape.size(16), &mut self.published[index]);
-                let padding = vec![0; tape.size(4096 / count)];
-                for _ in 0..count {
-                    let value =
-                        [&number.to_be_bytes()[..], &toggles.to_be_bytes(), &padding].concat();
-                    *number += u64::from(self.ends.publish(TOPICS[index], &value, now));
-                }
+                let (count, len) = (1 + tape.size(64), tape.size(4096));
+                (0..count).for_each(|_| self.publish(topic, len, ledger, now));
             }
+        }
+        if !tape.one_in(4) {
+            self.driver.flush(now);
         }
     }
 
-    pub(super) fn take(&mut self, from: Hop, message: &[u8], now: Instant) {
-        let is_sound = self.ends.take(from, message, now);
-        assert!(is_sound || !self.is_exact, "an honest message is refused: {message:?}");
+    pub(super) fn close(&mut self, now: Instant) {
+        self.is_closing = true;
+        self.driver.core.close(&mut self.driver.publisher, now);
     }
 
-    /// Returns the messages to send.
-    pub(super) fn turn(&mut self, now: Instant) -> Vec<(Hop, Vec<u8>)> {
-        if self.reads {
-            self.read();
+    /// From now on it reads all, and its groups work.
+    pub(super) fn recover(&mut self) {
+        (self.appetite, self.driver.is_deaf) = (usize::MAX, false);
+        self.driver.publisher.wire().groups_are_full = false;
+    }
+
+    pub(super) fn take(&mut self, from: Link, message: &[u8], now: Instant) {
+        if !self.driver.has_closed {
+            self.driver.core.on_message(from, message, now);
         }
-        let (messages, deadline) = self.ends.turn(now);
-        assert!(deadline.is_none_or(|due| due > now), "the node would spin");
-        messages
     }
 
-    fn read(&mut self) {
-        while let Some(delivery) = self.ends.receive() {
-            assert_printable(delivery.topic());
-            match delivery {
-                Delivery::Gap(gap) => {
-                    assert!(gap.lost() > 0);
-                    let key = (gap.publisher().into(), gap.topic().into());
-                    self.due.entry(key).and_modify(|(due, _)| *due += gap.lost());
-                }
-                Delivery::Message(message) if self.is_exact => {
-                    let [number, toggles] =
-                        [0, 1].map(|at| u64::from_be_bytes(message.value().as_chunks().0[at]));
-                    let key = (message.publisher().into(), message.topic().into());
-                    let Some((due, before)) = self.due.insert(key, (number + 1, toggles)) else {
-                        continue;
-                    };
-                    // A registration that begins and ends during a break is never heard of.
-                    let is_next = number == due || (number > due && toggles > before + 2);
-                    assert!(is_next, "{message:?} has come in the place of {due}");
-                }
-                Delivery::Message(message) => _ = message.value(),
-            }
+    pub(super) fn turn(&mut self, ledger: &Ledger, now: Instant) -> Vec<Action> {
+        self.inbox.read(self.appetite, ledger, now);
+        self.driver.turn(now)
+    }
+
+    /// This is due before it is dropped.
+    pub(super) fn finish(&mut self, ledger: &Ledger, now: Instant) {
+        self.inbox.read(usize::MAX, ledger, now);
+        let stats = self.driver.core.stats(&mut self.driver.publisher, now);
+        assert!(stats.bad_messages == 0 || !self.is_exact, "an honest message was refused");
+    }
+
+    /// Publishes on many topics in turn, and may end them.
+    fn publish_many(&mut self, ledger: &mut Ledger, now: Instant, tape: &mut Tape<'_>) {
+        let topics = &TOPICS[3..][..tape.size(TOPICS.len() - 3)];
+        let (options, len) = (topic_options(tape), tape.size(256));
+        topics.iter().for_each(|topic| self.register(topic, options.clone(), ledger, now));
+        for _ in 0..tape.below(4) {
+            topics.iter().for_each(|topic| self.publish(topic, len, ledger, now));
+        }
+        if tape.one_in(3) {
+            topics.iter().for_each(|topic| _ = self.unregister(topic, now));
+        }
+    }
+
+    fn register(
+        &mut self,
+        topic: &'static str,
+        (options, keep_last): (TopicOptions, usize),
+        ledger: &mut Ledger,
+        now: Instant,
+    ) {
+        if !self.topics.contains_key(topic) {
+            let key = self.driver.publisher.register(topic, Some(options), now).unwrap();
+            self.driver.core.on_offers_changed();
+            self.topics.insert(topic, (key, keep_last));
+            ledger.on_register(self.id, topic, key.registration());
+        }
+    }
+
+    /// Returns whether the topic was registered.
+    fn unregister(&mut self, topic: &str, now: Instant) -> bool {
+        let was_registered = self.topics.remove(topic).is_some();
+        assert_eq!(self.driver.publisher.unregister(topic, now).is_ok(), was_registered);
+        self.driver.core.on_offers_changed();
+        was_registered
+    }
+
+    fn publish(&mut self, topic: &str, len: usize, ledger: &mut Ledger, now: Instant) {
+        let Some((value, &(key, _))) = ledger.value(len).zip(self.topics.get(topic)) else {
+            return;
+        };
+        let publisher = &mut self.driver.publisher;
+        let is_added = match len % 2 {
+            0 => publisher.try_append(topic, value),
+            _ => publisher.try_append_to(key, value),
+        };
+        let outcome = if is_added { Ok(true) } else { publisher.append(topic, value, moment(now)) };
+        assert_eq!(outcome.is_err(), len > self.config.max_message_bytes, "{outcome:?}");
+        if matches!(outcome, Ok(true)) {
+            ledger.on_publish(self.id, topic, Some(value));
         }
     }
 }
 
-fn topic_options(tape: &mut Tape<'_>) -> TopicOptions {
-    let options = TopicOptions::new().keep_last(tape.pick(&[0, 1, 5])).unwrap();
-    if tape.one_in(3) { options.group("epgm://239.192.1.1:5555").unwrap() } else { options }
+/// The calendar must decide nothing, so it stands still.
+fn moment(instant: Instant) -> Now {
+    Now { instant, time: SystemTime::UNIX_EPOCH }
+}
+
+/// Also returns the number of values to keep.
+fn topic_options(tape: &mut Tape<'_>) -> (TopicOptions, usize) {
+    let keep_last = tape.pick(&[0, 1, 5]);
+    let options = TopicOptions::new().keep_last(keep_last).unwrap();
+    let group = tape.one_in(3).then(|| format!("epgm://239.192.1.{}:5555", 1 + tape.below(2)));
+    (group.into_iter().fold(options, |options, group| options.group(group).unwrap()), keep_last)
 }

@@ -1,0 +1,141 @@
+//! Drives a node's core and publisher as its threads do, with lists in the place of sockets.
+
+use std::task::Waker;
+use std::time::Instant;
+
+use fanwire_node_proto::protocol::ConnId;
+use fanwire_node_proto::{Config, Core, Link, NodeId, Output, Publisher, Wire};
+use fanwire_socket::{Endpoint, Error};
+use fanwire_zmtp::frame;
+
+use crate::assert_printable;
+
+/// A node that wants more turns than this at one moment never sleeps.
+const MOST_TURNS: usize = 8;
+/// The connection on which all groups are heard. No other has this number.
+pub(super) const GROUPS: Link = Link::Dialled(0);
+
+pub(super) struct Driver {
+    pub(super) core: Core,
+    pub(super) publisher: Publisher<Outbox>,
+    /// The groups that it has joined.
+    groups: Vec<String>,
+    /// No group reaches it.
+    pub(super) is_deaf: bool,
+    pub(super) has_closed: bool,
+}
+
+/// Something for the network to do.
+#[expect(clippy::large_enum_variant, reason = "each is carried out at once")]
+pub(super) enum Action {
+    Send(Link, Vec<u8>),
+    Multicast(Endpoint, Vec<u8>),
+    Other(Output),
+}
+
+pub(super) struct Outbox {
+    /// The kind of connection that the publisher sends on.
+    link: fn(ConnId) -> Link,
+    actions: Vec<Action>,
+    open_groups: Vec<Endpoint>,
+    pub(super) groups_are_full: bool,
+}
+
+impl Driver {
+    pub(super) fn new(id: NodeId, config: &Config, now: Instant) -> Self {
+        let link = if config.uses_brokers { Link::Dialled } else { Link::Accepted };
+        let outbox =
+            Outbox { link, actions: Vec::new(), open_groups: Vec::new(), groups_are_full: false };
+        Self {
+            core: Core::new(id, config, Waker::noop().clone(), now),
+            publisher: Publisher::new(id, config, outbox, now),
+            groups: Vec::new(),
+            is_deaf: false,
+            has_closed: false,
+        }
+    }
+
+    pub(super) fn hears(&self, group: &Endpoint) -> bool {
+        !self.is_deaf && self.groups.iter().any(|joined| joined == group.as_ref())
+    }
+
+    pub(super) fn flush(&mut self, now: Instant) {
+        if !self.has_closed {
+            self.publisher.flush(now);
+        }
+    }
+
+    /// Does all that is due.
+    pub(super) fn turn(&mut self, now: Instant) -> Vec<Action> {
+        for _ in 0..MOST_TURNS {
+            self.settle(now);
+            if !self.has_closed && self.core.needs_publisher(now) {
+                self.core.serve(&mut self.publisher, now);
+                self.settle(now);
+            }
+            let is_due = self.core.deadline().is_some_and(|due| due <= now);
+            if self.has_closed || !(is_due || self.core.needs_publisher(now)) {
+                return std::mem::take(&mut self.publisher.wire().actions);
+            }
+        }
+        panic!("the node would spin");
+    }
+
+    fn settle(&mut self, now: Instant) {
+        if self.has_closed {
+            return;
+        }
+        self.core.turn(now);
+        while let Some(output) = self.core.poll_output() {
+            self.has_closed |= matches!(output, Output::Closed(..));
+            match output {
+                Output::Send(conn, frames) => {
+                    self.publisher.wire().put(Link::Dialled(conn), &frames)
+                }
+                Output::Inquiry(link, node) => {
+                    let (_, status) = self.core.status(&mut self.publisher, now);
+                    self.publisher.wire().put(link, &status.answer(node));
+                }
+                Output::Groups(groups) => {
+                    self.groups = groups.into_iter().map(|(group, _)| group).collect();
+                }
+                Output::Event(event) => assert_printable(event),
+                other => self.publisher.wire().actions.push(Action::Other(other)),
+            }
+        }
+    }
+}
+
+impl Outbox {
+    fn put(&mut self, link: Link, frames: &[u8]) {
+        let messages = frame::messages(frames);
+        self.actions.extend(messages.map(|message| Action::Send(link, message.first.to_vec())));
+    }
+}
+
+impl Wire for Outbox {
+    fn send(&mut self, conn: ConnId, frames: &[u8]) {
+        self.put((self.link)(conn), frames);
+    }
+
+    fn open_group(&mut self, group: &Endpoint) -> Result<(), Error> {
+        assert!(!self.open_groups.contains(group), "{group} is opened twice");
+        self.open_groups.push(group.clone());
+        Ok(())
+    }
+
+    fn close_group(&mut self, group: &Endpoint) {
+        let place = self.open_groups.iter().position(|open| open == group);
+        self.open_groups.swap_remove(place.expect("only an open group is closed"));
+    }
+
+    fn send_to_group(&mut self, group: &Endpoint, frame: &[u8]) {
+        assert!(self.open_groups.contains(group), "{group} is not open");
+        let messages = frame::messages(frame);
+        self.actions.extend(messages.map(|it| Action::Multicast(group.clone(), it.first.to_vec())));
+    }
+
+    fn group_has_room(&self, _: &Endpoint) -> bool {
+        !self.groups_are_full
+    }
+}

@@ -1,0 +1,142 @@
+//! A program's subscriptions and receive queues.
+
+use std::collections::BTreeSet;
+use std::sync::LazyLock;
+use std::time::Instant;
+
+use fanwire_node_proto::delivery::{Delivery, Reader};
+use fanwire_node_proto::{Core, NodeId, Policy, QueueConfig, TopicFilter};
+
+use super::audit::Audit;
+use super::ledger::Ledger;
+use crate::{Tape, assert_printable};
+
+const MOST_QUEUES: usize = 3;
+
+/// Most happens on the first three.
+pub(super) static TOPICS: LazyLock<Vec<String>> = LazyLock::new(|| {
+    let many = (0..125).map(|number| format!("a/{number}"));
+    ["a", "ab", "b"].map(String::from).into_iter().chain(many).collect()
+});
+
+pub(super) struct Inbox {
+    /// Nothing is forged, so the queues are audited.
+    is_exact: bool,
+    subscribed: BTreeSet<TopicFilter>,
+    general: Queue,
+    queues: Vec<(TopicFilter, Queue)>,
+}
+
+struct Queue {
+    reader: Reader,
+    audit: Audit,
+}
+
+pub(super) fn policy(tape: &mut Tape<'_>) -> Policy {
+    tape.pick(&[Policy::DropOldest, Policy::Block, Policy::LatestPerTopic])
+}
+
+pub(super) fn queue_config(tape: &mut Tape<'_>) -> QueueConfig {
+    QueueConfig { bytes: tape.pick(&[1 << 16, 1024, 1 << 20, 1]), policy: policy(tape) }
+}
+
+impl Inbox {
+    /// It starts with the topics that begin with `a`.
+    pub(super) fn new(core: &mut Core, is_exact: bool, ledger: &Ledger, now: Instant) -> Self {
+        let general = Queue { reader: core.general_reader(), audit: Audit::default() };
+        let mut inbox = Self { is_exact, subscribed: BTreeSet::new(), general, queues: Vec::new() };
+        inbox.toggle(TopicFilter::prefix("a"), core, ledger, now);
+        inbox
+    }
+
+    /// Adds or removes a subscription or a queue. The publisher has been flushed.
+    pub(super) fn change(
+        &mut self,
+        core: &mut Core,
+        ledger: &Ledger,
+        now: Instant,
+        tape: &mut Tape<'_>,
+    ) {
+        let filter = match tape.one_in(2) {
+            true => TopicFilter::prefix(tape.pick(&["a", "ab", "a/", "a/1", ""])),
+            false => TopicFilter::from(&TOPICS[tape.below(4)]),
+        };
+        if !tape.one_in(2) {
+            return self.toggle(filter, core, ledger, now);
+        }
+        let place = tape.below(MOST_QUEUES);
+        if place < self.queues.len() {
+            return self.reroute(ledger, now, |inbox| drop(inbox.queues.remove(place)));
+        }
+        let reader = core.add_queue(&filter, queue_config(tape), now).unwrap();
+        let mut audit = Audit::default();
+        for topic in TOPICS.iter().filter(|topic| filter.matches(topic)) {
+            audit.begin(topic, ledger);
+        }
+        self.queues.push((filter, Queue { reader, audit }));
+    }
+
+    /// Takes up to so many deliveries from each queue.
+    pub(super) fn read(&mut self, most: usize, ledger: &Ledger, now: Instant) {
+        let own = self.queues.iter_mut().map(|(_, queue)| queue);
+        for queue in own.chain([&mut self.general]) {
+            queue.read(most, self.is_exact.then_some(ledger), now);
+        }
+    }
+
+    /// Each queue that wants a topic must have had all its messages, or gaps for them.
+    pub(super) fn assert_complete(&mut self, publisher: NodeId, topic: &str, ledger: &Ledger) {
+        let is_general = self.is_general(topic);
+        let own = self.queues.iter_mut().filter(|(filter, _)| filter.matches(topic));
+        for queue in own.map(|(_, queue)| queue).chain(is_general.then_some(&mut self.general)) {
+            queue.audit.reach(publisher, topic, ledger.length(publisher, topic), ledger);
+            queue.audit.balance(ledger);
+        }
+    }
+
+    fn toggle(&mut self, filter: TopicFilter, core: &mut Core, ledger: &Ledger, now: Instant) {
+        self.reroute(ledger, now, |inbox| {
+            if inbox.subscribed.remove(&filter) {
+                core.unsubscribe(&filter).unwrap();
+                inbox.queues.retain(|(other, _)| *other != filter);
+            } else {
+                core.subscribe(&filter, now).unwrap();
+                inbox.subscribed.insert(filter);
+            }
+        });
+    }
+
+    /// Makes a change. The general queue is audited afresh only for the topics that newly go there.
+    fn reroute(&mut self, ledger: &Ledger, now: Instant, change: impl FnOnce(&mut Self)) {
+        let others = Vec::from_iter(TOPICS.iter().filter(|topic| !self.is_general(topic)));
+        change(self);
+        let new = Vec::from_iter(others.into_iter().filter(|topic| self.is_general(topic)));
+        if self.is_exact && !new.is_empty() {
+            self.general.read(usize::MAX, Some(ledger), now);
+            new.into_iter().for_each(|topic| self.general.audit.begin(topic, ledger));
+        }
+    }
+
+    fn is_general(&self, topic: &str) -> bool {
+        self.subscribed.iter().any(|filter| filter.matches(topic))
+            && !self.queues.iter().any(|(filter, _)| filter.matches(topic))
+    }
+}
+
+impl Queue {
+    fn read(&mut self, most: usize, ledger: Option<&Ledger>, now: Instant) {
+        for _ in 0..most {
+            let Some(delivery) = self.reader.try_next(now) else {
+                return ledger.into_iter().for_each(|ledger| self.audit.balance(ledger));
+            };
+            assert_printable(delivery.topic());
+            match &delivery {
+                Delivery::Gap(gap) => assert!(gap.lost() > 0 || gap.is_open(), "a gap is empty"),
+                Delivery::Message(message) => _ = (message.value(), message.time()),
+            }
+            if let Some(ledger) = ledger {
+                self.audit.take(&delivery, ledger);
+            }
+        }
+    }
+}

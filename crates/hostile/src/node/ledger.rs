@@ -1,0 +1,92 @@
+//! All that the programs have published. A topic's messages are numbered through all its registrations.
+
+use std::collections::BTreeMap;
+use std::sync::LazyLock;
+
+use fanwire_node_proto::NodeId;
+use fanwire_node_proto::delivery::TopicMessage;
+use fanwire_node_proto::protocol::BATCH;
+
+pub(super) const LARGEST_VALUE: usize = 2 * BATCH;
+/// The programs publish about this many bytes in all, which bounds their honest use of memory.
+const BUDGET: usize = 3 << 20;
+const MESSAGE_COST: usize = 256;
+/// So many values in a row start with different bytes.
+const VARIANTS: usize = 4099;
+
+static NOISE: LazyLock<Vec<u8>> = LazyLock::new(|| {
+    let byte = |at: u64| ((at * at).wrapping_mul(0x9E37_79B9_7F4A_7C15) >> 56) as u8;
+    (0..(LARGEST_VALUE + VARIANTS) as u64).map(byte).collect()
+});
+
+#[derive(Default)]
+pub(super) struct Ledger {
+    topics: BTreeMap<NodeId, BTreeMap<String, Topic>>,
+    /// The number of messages on all topics.
+    pub(super) total: usize,
+    spent: usize,
+}
+
+#[derive(Default)]
+struct Topic {
+    /// The number of each registration's first message.
+    starts: BTreeMap<u64, usize>,
+    /// Each message's place among those of all topics, and its value unless it was skipped.
+    messages: Vec<(usize, Option<&'static [u8]>)>,
+}
+
+impl Ledger {
+    /// The value to publish next, unless the budget is spent.
+    pub(super) fn value(&self, len: usize) -> Option<&'static [u8]> {
+        (self.spent < BUDGET).then(|| &NOISE[self.total % VARIANTS..][..len])
+    }
+
+    pub(super) fn on_register(&mut self, publisher: NodeId, topic: &str, registration: u64) {
+        let topic = self.topics.entry(publisher).or_default().entry(topic.into()).or_default();
+        assert!(topic.starts.keys().all(|&earlier| earlier < registration));
+        topic.starts.insert(registration, topic.messages.len());
+    }
+
+    pub(super) fn on_publish(
+        &mut self,
+        publisher: NodeId,
+        topic: &str,
+        value: Option<&'static [u8]>,
+    ) {
+        let topic = self.topics.get_mut(&publisher).and_then(|topics| topics.get_mut(topic));
+        topic.expect("it is registered").messages.push((self.total, value));
+        self.total += 1;
+        self.spent += MESSAGE_COST + value.map_or(0, <[u8]>::len);
+    }
+
+    /// The number of a message, which must be one that was published.
+    pub(super) fn number(&self, message: &TopicMessage) -> usize {
+        let (publisher, name) = (message.publisher(), message.topic());
+        let (registration, sequence) = (message.registration(), message.sequence());
+        let find = || {
+            let topic = self.topics.get(&publisher)?.get(name)?;
+            let number = topic.starts.get(&registration)? + sequence as usize;
+            let next = topic.starts.range(registration + 1..).next();
+            let is_within = next.is_none_or(|(_, &start)| number < start);
+            (is_within && topic.messages.get(number)?.1? == message.value()).then_some(number)
+        };
+        find().unwrap_or_else(|| {
+            panic!("{publisher} never sent this {name} {registration}:{sequence}")
+        })
+    }
+
+    /// How many messages a topic has.
+    pub(super) fn length(&self, publisher: NodeId, topic: &str) -> usize {
+        self.messages(publisher, topic).len()
+    }
+
+    /// How many of them are among the first `total` of all topics.
+    pub(super) fn length_at(&self, publisher: NodeId, topic: &str, total: usize) -> usize {
+        self.messages(publisher, topic).partition_point(|&(place, _)| place < total)
+    }
+
+    fn messages(&self, publisher: NodeId, topic: &str) -> &[(usize, Option<&'static [u8]>)] {
+        let topic = self.topics.get(&publisher).and_then(|topics| topics.get(topic));
+        topic.map_or(&[], |topic| &topic.messages)
+    }
+}

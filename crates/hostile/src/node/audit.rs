@@ -59,12 +59,15 @@ impl Audit {
         let since = *self.since.get(topic).expect("only what was asked for is delivered");
         let Stream { next, lost, is_open } =
             self.streams.remove(&(publisher, topic.into())).unwrap_or_default();
-        // A stream may start before its subscription, with kept values or by one transit.
-        let due = next.unwrap_or_else(|| ledger.length_at(publisher, topic, since)) + lost;
         assert!(
-            number >= due || next.is_none(),
+            next.is_none_or(|next| number >= next + lost),
             "{topic} of {publisher} is at {number}, after {next:?} and gaps of {lost}"
         );
+        // What was published before the subscription is not owed. But once a registration has begun, with
+        // kept values or early by one transit, it has no holes.
+        let owed = ledger.length_at(publisher, topic, since);
+        let start = ledger.registration_start(publisher, topic, number);
+        let due = next.map_or(owed, |next| next.max(owed.min(start))) + lost;
         if number > due && !is_open {
             let hole = (topic.into(), number - due, number);
             self.coarse.entry(publisher).or_default().holes.push(hole);

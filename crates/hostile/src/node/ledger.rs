@@ -75,6 +75,17 @@ impl Ledger {
         })
     }
 
+    /// The number of the first message of the registration that this message belongs to.
+    pub(super) fn registration_start(
+        &self,
+        publisher: NodeId,
+        topic: &str,
+        number: usize,
+    ) -> usize {
+        let mut starts = self.topics[&publisher][topic].starts.values().copied();
+        starts.rfind(|&start| start <= number).unwrap_or(0)
+    }
+
     /// How many messages a topic has.
     pub(super) fn length(&self, publisher: NodeId, topic: &str) -> usize {
         self.messages(publisher, topic).len()

@@ -1,15 +1,15 @@
-//! Version 1 of discovery's packets, byte for byte.
+//! Version 2 of discovery's packets, byte for byte.
 
 use std::net::SocketAddr;
 
 use foca::{Codec as _, Header, Member, Message, State};
 
 use super::codec::{self, Codec, Identity};
-use super::envelope::Envelope;
+use super::envelope::{Envelope, Refusal};
 use super::packet::{Packet, Page, Sighting, Ticket};
 use super::{Offer, Record, comparison};
-use crate::golden::hex;
-use crate::{NodeId, TopicFilter, TopicKey};
+use crate::golden::{hex, key};
+use crate::{NodeId, TopicFilter};
 
 const NODE: NodeId = NodeId(7);
 
@@ -20,11 +20,11 @@ fn address() -> SocketAddr {
 #[test]
 fn envelopes() {
     let cases = [
-        (None, "4657 01 96044d97 0000000000000007 000000000001 0100000002"),
+        (None, "4657 02 96044d97 0000000000000007 000000000001 0100000002"),
         (
             Some(&[1; 32]),
-            "4657 81 96044d97 0000000000000007 000000000001
-         3f989bfb3f35d854a20bf433ca4ac9d14063ed628e",
+            "4657 82 96044d97 0000000000000007 000000000001
+         3f989bfb3f4f7b92b6d9ea0fef5df7b3848fca1392",
         ),
     ];
     for (key, bytes) in cases {
@@ -32,6 +32,19 @@ fn envelopes() {
             (Envelope::new("plant", key, NODE), Packet::Beacon { version: 2 });
         assert_eq!(envelope.close(&packet), Some(hex(bytes)));
         assert_eq!(envelope.open(&mut hex(bytes)), Ok((NODE, 1, packet)));
+    }
+}
+
+#[test]
+fn another_version_is_named_only_within_the_cluster() {
+    let cases = [
+        ("01 96044d97", Refusal::Version(1)),
+        ("83 96044d97", Refusal::Version(3)),
+        ("01 96044d98", Refusal::Foreign),
+    ];
+    for (start, refusal) in cases {
+        let mut bytes = hex(&format!("4657 {start} 0000000000000007 000000000001 0100000002"));
+        assert_eq!(Envelope::new("plant", None, NODE).open(&mut bytes), Err(refusal));
     }
 }
 
@@ -66,7 +79,7 @@ fn packets() {
             Packet::Roster(vec![Sighting { node: NODE, version: 2, addresses: vec![address()] }]),
             "08 00000001 0000000000000007 00000002 00000001 040a0000011ce8",
         ),
-        (Packet::Bye(vec![(TopicKey(1), 2)]), "09 00000001 01 02"),
+        (Packet::Bye(vec![(key(), 300)]), "09 00000001 878020 ac02"),
     ];
     for (packet, bytes) in cases {
         let (mut out, bytes) = (Vec::new(), hex(bytes));

@@ -8,6 +8,8 @@
 //! `client` is a node's end, and `switch` is a broker's.
 
 mod client;
+#[cfg(test)]
+mod golden;
 mod switch;
 
 pub use crate::protocol::relay::MAX_CLIENTS;

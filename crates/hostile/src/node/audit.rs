@@ -67,7 +67,7 @@ impl Audit {
         // kept values or early by one transit, it has no holes.
         let owed = ledger.length_at(publisher, topic, since);
         let start = ledger.registration_start(publisher, topic, number);
-        let due = next.map_or(owed, |next| next.max(owed.min(start))) + lost;
+        let due = lost + next.map_or(owed, |next| if next > start { next } else { next.max(owed) });
         if number > due && !is_open {
             let hole = (topic.into(), number - due, number);
             self.coarse.entry(publisher).or_default().holes.push(hole);

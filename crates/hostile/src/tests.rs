@@ -1,4 +1,6 @@
 //! Each target on seeded inputs. `FANWIRE_SEEDS=100` runs a hundred times as many.
+//!
+//! The files in `inputs` have each shown a fault. A change in how a target reads its input makes them stale.
 
 use std::panic::catch_unwind;
 
@@ -51,4 +53,31 @@ fn brokers_and_their_nodes_outlast_forged_messages() {
 #[test]
 fn text_is_refused_or_survives_a_round_trip() {
     run(Target::TEXT, 5000, 64);
+}
+
+#[test]
+fn a_forged_loss_of_nothing_makes_no_gap() {
+    Target::MESH.run(include_bytes!("../inputs/mesh-empty-loss"));
+}
+
+#[test]
+fn a_topic_keeps_its_start_when_one_filter_takes_over_from_another() {
+    Target::MESH.run(include_bytes!("../inputs/mesh-filter-handover"));
+}
+
+#[test]
+fn a_new_queue_gets_nothing_of_an_earlier_subscription() {
+    Target::MESH.run(include_bytes!("../inputs/mesh-leftover-duplicate"));
+    Target::MESH.run(include_bytes!("../inputs/mesh-leftover-hole"));
+}
+
+#[test]
+fn a_gap_comes_before_a_brokers_kept_values_if_the_subscription_is_older() {
+    Target::BROKER.run(include_bytes!("../inputs/broker-kept-after-unsent"));
+    Target::BROKER.run(include_bytes!("../inputs/broker-kept-after-earlier-registration"));
+}
+
+#[test]
+fn no_earlier_registration_follows_a_brokers_kept_values() {
+    Target::BROKER.run(include_bytes!("../inputs/broker-registrations-out-of-order"));
 }

@@ -26,7 +26,6 @@ pub(super) struct Driver {
 }
 
 /// Something for the network to do.
-#[expect(clippy::large_enum_variant, reason = "each is carried out at once")]
 pub(super) enum Action {
     Send(Link, Vec<u8>),
     Multicast(Endpoint, Vec<u8>),

@@ -71,16 +71,18 @@ fn batches() {
 #[test]
 fn items() {
     let position = (key(), 300);
-    let open =
-        |is_late| Item::Open(Open { start: position, kept: 2, is_late, version: 3, name: "a" });
+    let open = |is_late, goes_on| {
+        Item::Open(Open { start: position, kept: 2, is_late, goes_on, version: 3, name: "a" })
+    };
     let cases = [
         (
             Item::Piece(Piece { position, time: 1, total: 20_000, offset: 2, bytes: b"v" }),
             "02 0000001a 878020 ac02 0000000000000001 00004e20 00000002 00000001 76",
         ),
         (Item::Position(position), "03 00000005 878020 ac02"),
-        (open(false), "04 0000000a 878020 ac02 02 00 03 0161"),
-        (open(true), "04 0000000a 878020 ac02 02 01 03 0161"),
+        (open(false, false), "04 0000000a 878020 ac02 02 00 03 0161"),
+        (open(false, true), "04 0000000a 878020 ac02 02 02 03 0161"),
+        (open(true, false), "04 0000000a 878020 ac02 02 01 03 0161"),
         (Item::End { topic: key(), length: Some(300) }, "05 00000006 878020 ac02 00"),
         (Item::End { topic: key(), length: None }, "05 00000005 878020 00 01"),
         (Item::Synced(Synced { version: 1, registrations: 300 }), "06 00000003 01 ac02"),
@@ -143,6 +145,7 @@ fn requests() {
             synced: Synced { version: 2, registrations: 5 },
             lost: 6,
             positions: vec![(key(), 9)],
+            unfinished: vec![(key(), 300)],
         },
     };
     let delay = Duration::from_micros(300);
@@ -154,7 +157,8 @@ fn requests() {
         ),
         (
             Request::Subscribe(subscribe),
-            "0202 04 04 00000002 00 0161 03 ac02 01 02622f 00 02 05 06 00000001 878020 09",
+            "0202 04 04 00000002 00 0161 03 ac02 01 02622f 00 02 05 06 00000001 878020 09
+             00000001 878020 ac02",
         ),
         (
             Request::Ack(Ack { received: 128, credited: 1, delay, groups: vec![(3, 4)] }),

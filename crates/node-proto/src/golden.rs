@@ -137,8 +137,9 @@ fn record_headers() {
 fn requests() {
     let subscribe = Subscribe {
         version: 4,
+        clock: (8, 9),
         changes: vec![
-            FilterChange::Add { filter: "a".into(), version: 3, since: 300 },
+            FilterChange::Add { filter: "a".into(), version: 3, since: 300, age: 7 },
             FilterChange::Remove(TopicFilter::prefix("b/")),
         ],
         resume: Resume {
@@ -157,8 +158,8 @@ fn requests() {
         ),
         (
             Request::Subscribe(subscribe),
-            "0202 04 04 00000002 00 0161 03 ac02 01 02622f 00 02 05 06 00000001 878020 09
-             00000001 878020 ac02",
+            "0202 04 04 00000002 00 0161 03 ac02 07 01 02622f 00 02 05 06 00000001 878020 09
+             00000001 878020 ac02 0000000000000008 0000000000000009",
         ),
         (
             Request::Ack(Ack { received: 128, credited: 1, delay, groups: vec![(3, 4)] }),

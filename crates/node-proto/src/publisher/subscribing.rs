@@ -29,20 +29,27 @@ pub(super) fn apply(
         },
     };
     (peer.version, peer.skipped, peer.notices.sync) = (version, resume.lost.min(1 << 48), true);
-    let mut keys = Vec::new();
+    let (mut keys, positions) = (Vec::new(), HashMap::from_iter(resume.positions.iter().copied()));
+    let open = |keys: &mut Vec<TopicKey>, table: &mut Table, history: &mut History| {
+        keys.sort_unstable();
+        keys.dedup();
+        for (id, opening) in openings(index, keys, (resume.synced, &positions), table, history) {
+            table.open(index, id, opening, history);
+        }
+        keys.clear();
+    };
     for change in changes {
+        // A filter that is removed has set where its topics start, if another one keeps them open.
+        if let FilterChange::Remove(_) = change {
+            open(&mut keys, table, history);
+        }
         change_filter(index, change, resume.synced, table, &mut keys);
     }
-    // Of two registrations of one name, the earlier has to be opened first.
-    keys.sort_unstable();
-    keys.dedup();
+    open(&mut keys, table, history);
     for &(key, _) in
         resume.positions.iter().filter(|(key, _)| table.topics.with_key(*key).is_none())
     {
         table.peers[index].notices.ends.push_back((key, None));
-    }
-    for (id, opening) in openings(index, &keys, &resume, table, history) {
-        table.open(index, id, opening, history);
     }
     for &(key, offset) in &resume.unfinished {
         resume_value(index, key, offset, table, history);
@@ -106,17 +113,16 @@ fn change_filter(
 fn openings(
     index: PeerIndex,
     keys: &[TopicKey],
-    resume: &Resume,
+    (synced, positions): (Synced, &HashMap<TopicKey, u64>),
     table: &Table,
     history: &mut History,
 ) -> Vec<(TopicId, Opening)> {
-    let positions: HashMap<_, _> = resume.positions.iter().copied().collect();
     let (mut openings, mut wishes) = (Vec::new(), Vec::new());
     for topic in keys.iter().map(|key| &table.topics[key.id()]) {
         let (id, matching) = (topic.key.id(), table.peers[index].filters.matching(&topic.name));
         let Some(since) = matching.clone().map(|wish| wish.since).min() else { continue };
-        let was_opened = topic.key.registration() < resume.synced.registrations
-            && matching.clone().any(|wish| wish.version <= resume.synced.version);
+        let was_opened = topic.key.registration() < synced.registrations
+            && matching.clone().any(|wish| wish.version <= synced.version);
         if let Some(&next) = positions.get(&topic.key) {
             openings.push((
                 id,
@@ -135,6 +141,7 @@ fn openings(
             openings.push((id, Opening { start, kept: sequence - start, is_late, goes_on: false }));
         }
     }
+    // Of two registrations of one name, the earlier has to be opened first.
     openings.sort_unstable_by_key(|&(id, _)| table.topics[id].key);
     openings
 }

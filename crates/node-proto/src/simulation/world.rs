@@ -366,10 +366,7 @@ impl World {
     /// Hands out all that has arrived, and gives a turn to everyone who is due.
     fn deliver(&mut self) {
         let (now, network) = (self.now, Rc::clone(&self.network));
-        while let Some((host, arrival)) = {
-            let next = network.borrow_mut().poll();
-            next
-        } {
+        for (host, arrival) in std::iter::from_fn(|| network.borrow_mut().poll()) {
             if let (Some(recording), Arrival::Message(.., message)) =
                 (&mut self.recording, &arrival)
             {

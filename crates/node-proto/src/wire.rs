@@ -133,6 +133,9 @@ pub(crate) fn is_printable(text: &str) -> bool {
 
 /// The counterpart of [`Fields`].
 pub(crate) trait Put: BufMut + Sized {
+    /// Like `put_u8`, and several times as fast.
+    fn push(&mut self, byte: u8);
+
     fn put_node(&mut self, node: NodeId) {
         self.put_u64(node.0);
     }
@@ -142,10 +145,10 @@ pub(crate) trait Put: BufMut + Sized {
     fn put_varint(&mut self, number: u64) {
         let mut rest = number.min(u64::MAX >> 1);
         while rest >= 0x80 {
-            self.put_u8(rest as u8 | 0x80);
+            self.push(rest as u8 | 0x80);
             rest >>= 7;
         }
-        self.put_u8(rest as u8);
+        self.push(rest as u8);
     }
 
     #[inline]
@@ -179,4 +182,9 @@ pub(crate) trait Put: BufMut + Sized {
     }
 }
 
-impl<T: BufMut> Put for T {}
+impl Put for Vec<u8> {
+    #[inline]
+    fn push(&mut self, byte: u8) {
+        Vec::push(self, byte);
+    }
+}

@@ -4,7 +4,8 @@ use std::collections::VecDeque;
 
 use bytes::Bytes;
 
-use super::{Delivery, Loss, TopicGap, TopicMessage};
+use super::name::ShortName;
+use super::{Delivery, Loss, Name, TopicGap, TopicMessage};
 use crate::NodeId;
 use crate::protocol::record;
 
@@ -23,7 +24,7 @@ pub(crate) struct Label {
 #[derive(Debug, Default)]
 pub(crate) struct Block {
     runs: Vec<Run>,
-    /// The topic of each run, one after another.
+    /// The topics of the runs that have long ones, one after another.
     names: String,
     /// The small values, as records.
     records: Vec<u8>,
@@ -37,13 +38,15 @@ pub(crate) struct Block {
 /// Neighbouring small messages of one topic and time, or one large message, or one gap.
 #[derive(Debug, Clone, Copy)]
 struct Run {
+    /// Its topic, unless that is long.
+    short_name: ShortName,
     publisher: NodeId,
     registration: u64,
     /// The number of its first unread message. For a gap, the number that are missing.
     sequence: u64,
     time: u64,
     unread: u32,
-    name_len: u8,
+    long_name_len: u8,
     is_kept: bool,
     kind: Kind,
 }
@@ -101,16 +104,34 @@ impl Block {
 
     /// Adds `count` whole records of one topic. The label is that of the first.
     #[inline]
-    pub(crate) fn push_records(&mut self, label: Label, topic: &str, count: u32, records: &[u8]) {
+    pub(crate) fn push_records(
+        &mut self,
+        label: Label,
+        topic: Name<'_>,
+        count: u32,
+        records: &[u8],
+    ) {
+        self.announce(label, topic, count);
+        self.push_announced(records);
+    }
+
+    /// Adds `count` messages of one topic, whose records are to follow.
+    #[inline(always)]
+    pub(crate) fn announce(&mut self, label: Label, topic: Name<'_>, count: u32) {
         match self.runs.last_mut() {
             Some(run) if run.is_continued_by(label) => run.unread += count,
             _ => self.push_run(label, topic, count, Kind::Small),
         }
-        self.records.extend_from_slice(records);
         self.messages += count as usize;
     }
 
-    pub(crate) fn push_large(&mut self, label: Label, topic: &str, value: Bytes) {
+    /// Adds the records of all messages that have been announced.
+    #[inline]
+    pub(crate) fn push_announced(&mut self, records: &[u8]) {
+        self.records.extend_from_slice(records);
+    }
+
+    pub(crate) fn push_large(&mut self, label: Label, topic: Name<'_>, value: Bytes) {
         self.push_run(label, topic, 1, Kind::Large);
         self.large_bytes += value.len();
         self.large.push_back(value);
@@ -120,24 +141,35 @@ impl Block {
     pub(crate) fn push_gap(&mut self, publisher: NodeId, topic: &str, loss: Loss) {
         let label =
             Label { publisher, registration: 0, sequence: loss.count, time: 0, is_kept: false };
-        self.push_run(label, topic, 1, if loss.is_open { Kind::OpenGap } else { Kind::Gap });
+        self.push_run(
+            label,
+            Name::Long(topic),
+            1,
+            if loss.is_open { Kind::OpenGap } else { Kind::Gap },
+        );
     }
 
-    #[inline]
-    fn push_run(&mut self, label: Label, topic: &str, unread: u32, kind: Kind) {
+    #[inline(always)]
+    fn push_run(&mut self, label: Label, topic: Name<'_>, unread: u32, kind: Kind) {
         let Label { publisher, registration, sequence, time, is_kept } = label;
-        let name_len = topic.len() as u8;
+        let (short_name, long_name_len) = match topic {
+            Name::Short(name) => (*name, 0),
+            Name::Long(name) => {
+                self.names.push_str(name);
+                (ShortName::default(), name.len() as u8)
+            }
+        };
         self.runs.push(Run {
+            short_name,
             publisher,
             registration,
             sequence,
             time,
             unread,
-            name_len,
+            long_name_len,
             is_kept,
             kind,
         });
-        self.names.push_str(topic);
     }
 
     /// Moves all unread entries of `other` to the end of this block.
@@ -163,7 +195,7 @@ impl Block {
     /// The publisher and the topic of the next entry.
     pub(super) fn peek(&self) -> Option<(NodeId, &str)> {
         let run = self.runs.get(self.read.0)?;
-        Some((run.publisher, &self.names[self.read.1..][..run.name_len.into()]))
+        Some((run.publisher, run.name(&self.names, self.read.1).as_str()))
     }
 
     /// The number of entries in the next run, which are all of one topic, and whether that is a gap.
@@ -184,7 +216,7 @@ impl Block {
                 Delivery::Message(TopicMessage::large(label, topic, value))
             }
             (topic, Entry::Gap(publisher, loss)) => {
-                Delivery::Gap(TopicGap::new(publisher, topic, loss))
+                Delivery::Gap(TopicGap::new(publisher, topic.as_str(), loss))
             }
         })
     }
@@ -198,7 +230,7 @@ impl Block {
                 }
                 Some((topic, Entry::Large(label, value))) => other.push_large(label, topic, value),
                 Some((topic, Entry::Gap(publisher, loss))) => {
-                    other.push_gap(publisher, topic, loss)
+                    other.push_gap(publisher, topic.as_str(), loss)
                 }
                 None => return moved,
             }
@@ -217,15 +249,15 @@ impl Block {
     }
 
     #[inline(always)]
-    fn pop(&mut self) -> Option<(&str, Entry<'_>)> {
+    fn pop(&mut self) -> Option<(Name<'_>, Entry<'_>)> {
         let run = self.runs.get_mut(self.read.0)?;
         let Run { publisher, registration, sequence, time, is_kept, kind, .. } = *run;
         let label = Label { publisher, registration, sequence, time, is_kept };
-        let topic = &self.names[self.read.1..self.read.1 + usize::from(run.name_len)];
         (run.sequence, run.unread) = (sequence.wrapping_add(1), run.unread - 1);
+        let topic = run.name(&self.names, self.read.1);
         if run.unread == 0 {
             self.read.0 += 1;
-            self.read.1 += topic.len();
+            self.read.1 += usize::from(run.long_name_len);
         }
         let entry = match kind {
             Kind::Small => {
@@ -248,6 +280,15 @@ impl Block {
 }
 
 impl Run {
+    /// A long name is among `names`, from `start` on.
+    #[inline(always)]
+    fn name<'a>(&'a self, names: &'a str, start: usize) -> Name<'a> {
+        match self.long_name_len {
+            0 => Name::Short(&self.short_name),
+            len => Name::Long(&names[start..start + usize::from(len)]),
+        }
+    }
+
     #[inline]
     fn is_continued_by(&self, label: Label) -> bool {
         self.registration == label.registration

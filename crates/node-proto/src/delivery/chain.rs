@@ -106,7 +106,7 @@ impl Chain {
 }
 
 impl Spares {
-    const MAX_CAPACITY: usize = 8 << 20;
+    const MAX_CAPACITY: usize = 2 << 20;
 
     fn take(&mut self) -> Block {
         let block = self.blocks.pop().unwrap_or_default();

@@ -1,13 +1,14 @@
 //! What a program receives: messages, and gaps in the place of those that are missing.
 
-use std::cell::RefCell;
-use std::fmt;
+use std::cell::Cell;
 use std::time::{Duration, SystemTime};
+use std::{fmt, mem};
 
 use bytes::Bytes;
 use compact_str::CompactString;
 
-use super::Label;
+use super::name::ShortName;
+use super::{Label, Name};
 use crate::NodeId;
 use crate::protocol::record::LARGE;
 
@@ -17,12 +18,13 @@ const SIZES: usize = size_class(LARGE) + 1;
 /// For each of those sizes, a thread keeps the memory of dropped messages with this much room in all.
 const SPARE_BYTES: usize = 256 * 1024;
 
-type Spares = [Vec<Box<Body>>; SIZES];
+/// The bodies of dropped messages of one size. Each links to the one that was dropped before it.
+struct Spares(Cell<Option<Box<Body>>>);
 
 thread_local! {
     /// A message has memory of its own, so that keeping one holds on to nothing else. Using that memory
     /// again is what saves an allocation for each.
-    static SPARES: RefCell<Spares> = const { RefCell::new([const { Vec::new() }; SIZES]) };
+    static SPARES: [Spares; SIZES] = const { [const { Spares(Cell::new(None)) }; SIZES] };
 }
 
 /// The next thing in a subscription's stream.
@@ -65,35 +67,102 @@ pub struct TopicMessage(Option<Box<Body>>);
 
 struct Body {
     label: Label,
-    topic: CompactString,
+    /// Its topic is in the first of these, unless the second has something.
+    short_name: ShortName,
+    long_name: String,
     small: Vec<u8>,
     large: Option<Bytes>,
+    /// The size of its room for a small value.
+    class: usize,
+    /// While it is spare, the next spare body and how many more follow that.
+    next: Option<Box<Body>>,
+    depth: usize,
+}
+
+impl Spares {
+    #[inline(always)]
+    fn pop(&self) -> Option<Box<Body>> {
+        let mut body = self.0.take()?;
+        mem::forget(self.0.replace(body.next.take()));
+        Some(body)
+    }
+
+    #[inline(always)]
+    fn push(&self, mut body: Box<Body>) {
+        let next = self.0.take();
+        body.depth = next.as_ref().map_or(0, |next| next.depth + 1);
+        let first = if body.depth < (SPARE_BYTES / SMALLEST_ROOM) >> body.class {
+            mem::forget(mem::replace(&mut body.next, next));
+            Some(body)
+        } else {
+            next
+        };
+        // What these replace is known to be nothing, and looking for something to drop would cost time.
+        mem::forget(self.0.replace(first));
+    }
+}
+
+impl Drop for Spares {
+    /// One at a time, since a long list would overflow the stack.
+    fn drop(&mut self) {
+        while self.pop().is_some() {}
+    }
+}
+
+impl Body {
+    #[cold]
+    fn new(label: Label, class: usize, room: usize) -> Box<Self> {
+        let (short_name, long_name) = Default::default();
+        Box::new(Self {
+            label,
+            short_name,
+            long_name,
+            small: Vec::with_capacity(room),
+            large: None,
+            class,
+            next: None,
+            depth: 0,
+        })
+    }
+
+    #[inline(always)]
+    fn set_name(&mut self, topic: Name<'_>) {
+        self.long_name.clear();
+        match topic {
+            Name::Short(name) => self.short_name = *name,
+            Name::Long(name) => self.long_name.push_str(name),
+        }
+    }
+
+    #[inline]
+    fn name(&self) -> Name<'_> {
+        if self.long_name.is_empty() {
+            Name::Short(&self.short_name)
+        } else {
+            Name::Long(&self.long_name)
+        }
+    }
 }
 
 impl TopicMessage {
-    #[inline]
-    pub(super) fn small(label: Label, topic: &str, value: &[u8]) -> Self {
+    #[inline(always)]
+    pub(super) fn small(label: Label, topic: Name<'_>, value: &[u8]) -> Self {
         let class = size_class(value.len());
-        let spare = SPARES.try_with(|spares| spares.borrow_mut()[class].pop());
-        let Ok(Some(mut body)) = spare else { return Self::allocate(label, topic, value) };
-        body.topic.clear();
-        body.topic.push_str(topic);
+        let spare = SPARES.try_with(|spares| spares[class].pop());
+        let mut body =
+            spare.ok().flatten().unwrap_or_else(|| Body::new(label, class, SMALLEST_ROOM << class));
         body.label = label;
+        body.set_name(topic);
         body.small.clear();
         body.small.extend_from_slice(value);
         Self(Some(body))
     }
 
-    #[cold]
-    fn allocate(label: Label, topic: &str, value: &[u8]) -> Self {
-        let mut small = Vec::with_capacity(SMALLEST_ROOM << size_class(value.len()));
-        small.extend_from_slice(value);
-        Self(Some(Box::new(Body { label, topic: topic.into(), small, large: None })))
-    }
-
-    pub(super) fn large(label: Label, topic: &str, value: Bytes) -> Self {
-        let (topic, small) = (topic.into(), Vec::new());
-        Self(Some(Box::new(Body { label, topic, small, large: Some(value) })))
+    pub(super) fn large(label: Label, topic: Name<'_>, value: Bytes) -> Self {
+        let mut body = Body::new(label, 0, 0);
+        body.set_name(topic);
+        body.large = Some(value);
+        Self(Some(body))
     }
 
     #[inline]
@@ -104,7 +173,7 @@ impl TopicMessage {
     /// Its topic.
     #[inline]
     pub fn topic(&self) -> &str {
-        &self.body().topic
+        self.body().name().as_str()
     }
 
     /// Its value.
@@ -154,26 +223,20 @@ const fn size_class(len: usize) -> usize {
 
 impl Clone for TopicMessage {
     fn clone(&self) -> Self {
-        let Body { label, topic, small, large } = self.body();
-        match large {
-            Some(large) => Self::large(*label, topic, large.clone()),
-            None => Self::small(*label, topic, small),
+        let body = self.body();
+        match &body.large {
+            Some(large) => Self::large(body.label, body.name(), large.clone()),
+            None => Self::small(body.label, body.name(), &body.small),
         }
     }
 }
 
 impl Drop for TopicMessage {
-    #[inline]
+    #[inline(always)]
     fn drop(&mut self) {
         let Some(body) = self.0.take_if(|body| body.large.is_none()) else { return };
-        let class = size_class(body.small.len());
         // A thread that is ending has no spares any more, and frees the memory.
-        let _ = SPARES.try_with(|spares| {
-            let spares = &mut spares.borrow_mut()[class];
-            if spares.len() < (SPARE_BYTES / SMALLEST_ROOM) >> class {
-                spares.push(body);
-            }
-        });
+        let _ = SPARES.try_with(|spares| spares[body.class].push(body));
     }
 }
 

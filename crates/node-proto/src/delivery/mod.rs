@@ -8,11 +8,13 @@ mod backlog;
 mod block;
 mod chain;
 mod message;
+mod name;
 mod queue;
 mod reader;
 
 pub(crate) use block::{Block, Label};
 pub(crate) use message::Loss;
 pub use message::{Delivery, TopicGap, TopicMessage};
+pub(crate) use name::{Name, OwnedName};
 pub(crate) use queue::{Queue, Supply};
 pub use reader::Reader;

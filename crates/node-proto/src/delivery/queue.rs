@@ -8,6 +8,7 @@ use std::task::{Poll, Waker};
 use super::Block;
 use super::backlog::Backlog;
 use super::chain::{Chain, Spares};
+use crate::protocol::MAX_WINDOW;
 use crate::spool::LargeSizes;
 use crate::{Policy, QueueConfig, TopicFilter};
 
@@ -235,7 +236,9 @@ impl Queue {
     }
 
     fn holds_back(&self, state: &State) -> bool {
-        self.blocks(state) && !state.is_closed && state.cost() >= self.config.bytes
+        // What is on its way still comes, so a queue holds back a little before it is full.
+        let nearly_full = self.config.bytes - (self.config.bytes / 4).min(MAX_WINDOW as usize);
+        self.blocks(state) && !state.is_closed && state.cost() >= nearly_full
     }
 }
 

@@ -6,7 +6,7 @@ use bytes::{Buf, BufMut};
 use foca::{Header, Member, Message, State};
 
 use crate::NodeId;
-use crate::wire::{Fields, Put};
+use crate::wire::Fields;
 
 const MEMBER: usize = 13;
 const STATES: [State; 3] = [State::Alive, State::Suspect, State::Down];
@@ -141,7 +141,7 @@ fn identity(fields: &mut Fields<'_>) -> Option<Identity> {
 }
 
 fn put_identity(out: &mut impl BufMut, identity: Identity) {
-    out.put_node(identity.node);
+    out.put_u64(identity.node.0);
     out.put_u16(identity.generation);
 }
 

@@ -82,7 +82,7 @@ pub(crate) struct Synced {
 }
 
 impl<'a> Item<'a> {
-    #[inline]
+    #[inline(always)]
     pub(crate) fn put(&self, out: &mut Vec<u8>) {
         let start = out.len();
         out.extend_from_slice(&[0; HEADER]);
@@ -148,7 +148,7 @@ impl<'a> Item<'a> {
         header[1..].copy_from_slice(&(body.len() as u32).to_be_bytes());
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn parse(items: &mut Fields<'a>) -> Option<Self> {
         let (kind, fields) = (items.u8()?, &mut Fields(items.value()?));
         let flag = |fields: &mut Fields<'_>| fields.u8().map(|flags| flags & 1 != 0);

@@ -25,3 +25,17 @@ pub(crate) fn put(out: &mut Vec<u8>, topic: TopicId, value: &[u8]) {
     out.extend_from_slice(&header(topic, value.len()));
     out.extend_from_slice(value);
 }
+
+/// Takes neighbouring records of one topic from the front. Returns the topic, their number and their
+/// bytes, or nothing if the first is not whole.
+#[inline(always)]
+pub(crate) fn take_run<'a>(records: &mut &'a [u8]) -> Option<(TopicId, u32, &'a [u8])> {
+    let (topic, len) = peek(records)?;
+    let (mut end, mut count) = (HEADER + len, 1);
+    while let Some((next, len)) = peek(records.get(end..)?)
+        && next == topic
+    {
+        (end, count) = (end + HEADER + len, count + 1);
+    }
+    Some((topic, count, records.split_off(..end)?))
+}

@@ -9,7 +9,7 @@ use smallvec::SmallVec;
 
 use super::audiences::Audience;
 use super::history::History;
-use super::log::Place;
+use super::log::{Extent, Place, Span};
 use super::packer::{Packer, Wire};
 use super::peer::{Pace, Peer, PeerIndex, Unfinished};
 use super::table::Table;
@@ -61,7 +61,11 @@ pub(super) fn note_backlogs(history: &mut History, table: &mut Table) {
     {
         history.index();
         let mut noted = HashMap::<Audience, SmallVec<[PeerIndex; 4]>>::default();
-        for (place, topic, _) in history.log.spans(from).flat_map(|span| span.messages()) {
+        let starts =
+            |span: Span<'_>, extent: Extent| (span.place + extent.start as u64, extent.topic);
+        let spans = history.log.spans(from);
+        for (place, topic) in spans.flat_map(|span| span.extents().map(move |it| starts(span, it)))
+        {
             let peers = noted.entry(table.audiences.of(topic)).or_insert_with_key(|&audience| {
                 let members = table.audiences.members(audience).iter().copied();
                 members.filter(|&index| unnoted(&table.peers[index]) == from).collect()

@@ -9,7 +9,7 @@ use std::collections::VecDeque;
 
 use foldhash::HashMap;
 
-use super::log::{Log, Place, Stamp};
+use super::log::{Log, Place, Span, Stamp};
 use super::track::{Need, Origin, Track};
 use super::trail::Trail;
 use crate::fair_share::fair_share;
@@ -38,6 +38,7 @@ pub(super) struct History {
     /// The share of a new topic, and the bytes that may still leave the log before shares are set anew.
     share: usize,
     until_review: usize,
+    blocks: bool,
     /// The messages that have been sealed, and their size.
     pub(super) published: u64,
     pub(super) sealed_bytes: u64,
@@ -83,6 +84,7 @@ impl History {
             large: LargeSizes::default(),
             share: 0,
             until_review: 0,
+            blocks,
             published: 0,
             sealed_bytes: 0,
         }
@@ -122,17 +124,12 @@ impl History {
 
     /// Numbers what has been added, and shows it to subscribers.
     pub(super) fn seal(&mut self, stamp: Stamp) {
-        let from = self.log.end();
-        self.log.seal(stamp);
-        let (mut messages, mut bytes) = (0, 0);
-        for span in self.log.spans(from) {
-            for (_, topic, value) in span.messages() {
-                let (track, cost) =
-                    (&mut self.tracks[topic as usize], record::HEADER + value.len());
-                (track.next, track.logged) = (track.next + 1, track.logged + cost);
-                (messages, bytes) = (messages + 1, bytes + cost);
-            }
-        }
+        let (tracks, mut messages, mut bytes) = (&mut self.tracks[..], 0, 0);
+        self.log.seal(stamp, |topic, count, cost| {
+            let track = &mut tracks[topic as usize];
+            (track.next, track.logged) = (track.next + u64::from(count), track.logged + cost);
+            (messages, bytes) = (messages + u64::from(count), bytes + cost);
+        });
         self.published += messages;
         self.sealed_bytes += bytes as u64;
     }
@@ -170,27 +167,27 @@ impl History {
     pub(super) fn evict(&mut self, oldest: Stamp, need: impl Fn(TopicId) -> Need) {
         let Some(chunk) = self.log.pop() else { return };
         for span in chunk.spans() {
-            let (time, stamp) = (span.time, span.stamp);
-            for (place, topic, value) in span.messages() {
-                let track = &mut self.tracks[topic as usize];
-                let (sequence, need) = (track.first_logged, need(topic));
-                let may_stay = track.logged <= track.share
-                    || track.next - sequence <= track.keep.into()
-                    || need.covers(sequence, place);
-                track.first_logged += 1;
-                track.logged -= record::HEADER + value.len();
-                if may_stay || track.has_spool() {
-                    track.spool(Origin { place, time, stamp }, value);
-                    self.trim(topic, need, oldest);
+            for extent in span.extents() {
+                let (topic, cost, count) =
+                    (extent.topic, extent.end - extent.start, u64::from(extent.messages));
+                let (track, need) = (&mut self.tracks[topic as usize], need(topic));
+                let all_go = track.logged > track.share + if count > 1 { cost } else { 0 }
+                    && track.next - track.first_logged >= count + u64::from(track.keep)
+                    && !(extent.is_large || track.has_spool() || need != Need::NONE);
+                if all_go {
+                    (track.first_logged, track.dropped) = (track.first_logged + count, span.stamp);
+                    track.logged -= cost;
                 } else {
-                    track.dropped = stamp;
+                    self.evict_singly(span.part(extent), oldest, need);
                 }
-                if place < self.indexed {
-                    self.places[topic as usize].pop_front();
+                if span.place < self.indexed {
+                    let (places, end) =
+                        (&mut self.places[topic as usize], span.place + extent.end as u64);
+                    while places.pop_front_if(|place| *place < end).is_some() {}
                 }
-                self.trail.add(topic);
+                self.trail.add(topic, extent.messages);
             }
-            self.trail.end_stretch(stamp);
+            self.trail.end_stretch(span.stamp);
         }
         chunk.large_sizes().for_each(|size| self.large.remove(size));
         self.until_review = self.until_review.saturating_sub(chunk.cost());
@@ -229,7 +226,10 @@ impl History {
         for places in self.places.iter_mut().filter(|places| places.capacity() > 4 * places.len()) {
             places.shrink_to(2 * places.len());
         }
-        (self.share, self.until_review) = (second, (self.size / 4).max(64 * self.tracks.len()));
+        // No subscriber that a blocking history waits for depends on the shares.
+        let per_topic = if self.blocks { 2048 } else { 64 };
+        (self.share, self.until_review) =
+            (second, (self.size / 4).max(per_topic * self.tracks.len()));
     }
 
     pub(super) fn has_spools(&self) -> bool {
@@ -300,6 +300,26 @@ impl History {
             Start { sequence, is_late: false }
         };
         wishes.iter().map(start).collect()
+    }
+
+    /// Takes some of one topic's messages out of the log, and spools those that may stay.
+    fn evict_singly(&mut self, span: Span<'_>, oldest: Stamp, need: Need) {
+        let Span { time, stamp, .. } = span;
+        for (place, topic, value) in span.messages() {
+            let track = &mut self.tracks[topic as usize];
+            let sequence = track.first_logged;
+            let may_stay = track.logged <= track.share
+                || track.next - sequence <= track.keep.into()
+                || need.covers(sequence, place);
+            track.first_logged += 1;
+            track.logged -= record::HEADER + value.len();
+            if may_stay || track.has_spool() {
+                track.spool(Origin { place, time, stamp }, value);
+                self.trim(topic, need, oldest);
+            } else {
+                track.dropped = stamp;
+            }
+        }
     }
 
     fn trim(&mut self, topic: TopicId, need: Need, oldest: Stamp) {

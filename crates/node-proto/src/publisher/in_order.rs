@@ -4,6 +4,7 @@
 //! its cost follows what is delivered, and peers that want the same get the same bytes.
 
 use std::collections::BTreeSet;
+use std::mem;
 
 use smallvec::SmallVec;
 
@@ -12,10 +13,12 @@ use super::log::{Log, Place};
 use super::packer::{Packer, Wire};
 use super::peer::{Pace, Peer, PeerIndex};
 use super::table::Table;
+use super::topics::Topics;
 use super::uplink::Priority;
 use super::window::Load;
-use crate::protocol::item::RecordWriter;
+use crate::protocol::item::{Item, RecordWriter};
 use crate::protocol::{BATCH, ConnId, record};
+use crate::wire::Fields;
 
 /// In a table by audience, one that this pass has not met, and one that has no recipient in it.
 const UNMET: u32 = u32::MAX;
@@ -36,6 +39,17 @@ pub(super) struct InOrder {
     used: usize,
     /// Each recipient, with each of its parcels.
     deliveries: Vec<(PeerIndex, u32)>,
+    positions: Positions,
+}
+
+/// Says where each topic of a parcel starts. A group needs that, since any of its batches may be the first
+/// that a subscriber hears.
+#[derive(Debug, Default)]
+struct Positions {
+    items: Vec<u8>,
+    /// The number of parcels so far, and for each topic that of the last which had it.
+    parcels: u64,
+    stated: Vec<u64>,
 }
 
 /// The records of one audience.
@@ -92,7 +106,7 @@ impl InOrder {
         while let Some(&(from, first)) = due.first() {
             let later = due.split_off(&(from + 1, 0));
             let mut cohort =
-                Vec::from_iter(std::mem::replace(&mut due, later).into_iter().map(|it| it.1));
+                Vec::from_iter(mem::replace(&mut due, later).into_iter().map(|it| it.1));
             let meets = table.peers[first].broker().and(due.first()).map(|&(place, _)| place);
             cohort.retain(|&index| place(&table.peers[index], out).is_some());
             let rooms = cohort.iter().map(|&index| out.room(&table.peers[index], Priority::Spare));
@@ -135,36 +149,49 @@ impl InOrder {
         self.parcel_of.resize(table.audiences.bound(), UNMET);
         let (mut reached, mut bytes) = (until, 0);
         'spans: for span in log.spans(from).take_while(|span| span.place < until) {
-            let records = &span.records[..span.records.len().min((until - span.place) as usize)];
-            let mut start = 0;
-            while let Some((topic, _)) = record::peek(&records[start..]) {
-                if bytes >= most {
-                    reached = span.place + start as u64;
-                    break 'spans;
-                }
-                let audience = table.audiences.of(topic);
-                let (mut end, mut messages) = (start, 0);
-                while let Some((topic, len)) = record::peek(&records[end..])
-                    && table.audiences.of(topic) == audience
-                    && end - start < most - bytes
-                {
-                    end += record::HEADER + if len == record::LARGE { 0 } else { len };
-                    messages += 1;
-                }
+            let limit = span.records.len().min((until - span.place) as usize);
+            let mut extents = span.extents().peekable();
+            while let Some(mut extent) = extents.next_if(|extent| extent.start < limit) {
+                let audience = table.audiences.of(extent.topic);
                 if self.parcel_of[audience as usize] == UNMET {
-                    self.meet(audience, table, &is_recipient, span.place + start as u64, out);
+                    self.meet(
+                        audience,
+                        table,
+                        &is_recipient,
+                        span.place + extent.start as u64,
+                        out,
+                    );
                 }
                 // A large value's audience is served by topic, so no parcel gets its record.
-                if let Some(parcel) =
-                    self.parcels.get_mut(self.parcel_of[audience as usize] as usize)
+                let Some(parcel) = self.parcels.get_mut(self.parcel_of[audience as usize] as usize)
+                else {
+                    continue;
+                };
+                let end = limit.min(extent.start + (most - bytes));
+                while let Some(next) =
+                    extents.next_if(|it| it.end <= end && table.audiences.of(it.topic) == audience)
                 {
-                    let before = parcel.frame.len();
-                    parcel.writer.begin(&mut parcel.frame, span.time);
-                    parcel.frame.extend_from_slice(&records[start..end]);
-                    parcel.messages += messages;
-                    bytes += parcel.frame.len() - before;
+                    (extent.end, extent.messages) = (next.end, extent.messages + next.messages);
                 }
-                start = end;
+                let is_cut = extent.end > end;
+                if is_cut {
+                    let places = span
+                        .part(extent)
+                        .messages()
+                        .map(|(place, ..)| (place - span.place) as usize);
+                    let first_out = (0..).zip(places).find(|&(_, start)| start >= end);
+                    (extent.messages, extent.end) =
+                        first_out.unwrap_or((extent.messages, extent.end));
+                }
+                let before = parcel.frame.len();
+                parcel.writer.begin(&mut parcel.frame, span.time);
+                parcel.frame.extend_from_slice(&span.records[extent.start..extent.end]);
+                parcel.messages += u64::from(extent.messages);
+                bytes += parcel.frame.len() - before;
+                if is_cut || bytes >= most {
+                    reached = span.place + extent.end as u64;
+                    break 'spans;
+                }
             }
         }
         self.met.drain(..).for_each(|audience| self.parcel_of[audience as usize] = UNMET);
@@ -209,7 +236,17 @@ impl InOrder {
         is_due: impl Fn(&Peer) -> bool,
         out: &mut Packer<impl Wire>,
     ) {
-        let peers = &mut table.peers;
+        let (peers, topics) = (&mut table.peers, &mut table.topics);
+        if !table.groups.is_empty() {
+            for (index, parcel) in
+                self.deliveries.extract_if(.., |(index, _)| table.groups.contains(index))
+            {
+                let parcel = &mut self.parcels[parcel as usize];
+                parcel.to.retain(|&other| other != index);
+                let items = self.positions.before(&parcel.frame[parcel.start..], index, topics);
+                out.put(peers, &[index], items, parcel.load());
+            }
+        }
         if out.uplinks.is_empty() {
             // One peer after another, so that each gets all of its parcels in one write.
             for &(index, parcel) in &self.deliveries {
@@ -236,6 +273,28 @@ impl InOrder {
         }
         self.used = 0;
         self.deliveries.clear();
+    }
+}
+
+impl Positions {
+    /// Returns the `items` after their topics' positions, and counts them as sent to the `group`.
+    fn before(&mut self, items: &[u8], group: PeerIndex, topics: &mut Topics) -> &[u8] {
+        self.items.clear();
+        self.parcels += 1;
+        let mut rest = Fields(items);
+        while let Some(Item::Records { mut records, .. }) = Item::parse(&mut rest) {
+            while let Some((id, count, _)) = record::take_run(&mut records) {
+                let topic = &mut topics[id];
+                let (key, Some(cursor)) = (topic.key, topic.cursor_mut(group)) else { continue };
+                self.stated.resize(self.stated.len().max(id as usize + 1), 0);
+                if mem::replace(&mut self.stated[id as usize], self.parcels) < self.parcels {
+                    Item::Position((key, cursor.next)).put(&mut self.items);
+                }
+                cursor.next += u64::from(count);
+            }
+        }
+        self.items.extend_from_slice(items);
+        &self.items
     }
 }
 

@@ -38,6 +38,8 @@ pub(super) struct Chunk {
     start: Place,
     records: Vec<u8>,
     stretches: Vec<Stretch>,
+    /// What has been sealed, by topic. Going through these is much quicker than through the records.
+    runs: Vec<Run>,
     /// Each after the offset of its record.
     large: Vec<(u32, Bytes)>,
     large_bytes: usize,
@@ -46,11 +48,33 @@ pub(super) struct Chunk {
 /// Records that were published at about the same time.
 #[derive(Debug, Clone, Copy)]
 struct Stretch {
+    /// Where its records and its runs start.
     offset: u32,
+    first_run: u32,
     /// When it began, in nanoseconds since 1970.
     time: u64,
     /// When it was sealed, so none of its messages is younger.
     stamp: Stamp,
+}
+
+/// Neighbouring small messages of one topic within a stretch, or one large message.
+#[derive(Debug, Clone, Copy)]
+struct Run {
+    /// The topic, and the number of messages in the last eight bits. A large message counts as none.
+    head: u32,
+    /// The offset after its last record.
+    end: u32,
+}
+
+/// A run, or the rest of one.
+#[derive(Debug, Clone, Copy)]
+pub(super) struct Extent {
+    pub(super) topic: TopicId,
+    pub(super) messages: u32,
+    pub(super) is_large: bool,
+    /// Where its records are among those of its span.
+    pub(super) start: usize,
+    pub(super) end: usize,
 }
 
 /// A stretch, or the rest of one.
@@ -60,6 +84,7 @@ pub(super) struct Span<'a> {
     pub(super) time: u64,
     pub(super) stamp: Stamp,
     pub(super) records: &'a [u8],
+    stretch: usize,
     chunk: &'a Chunk,
 }
 
@@ -85,7 +110,7 @@ impl Log {
     pub(super) fn push(&mut self, topic: TopicId, value: Value<'_>, time: u64) {
         let tail = &mut self.tail;
         let offset = tail.records.len() as u32;
-        tail.stretches.push(Stretch { offset, time, stamp: Stamp::MAX });
+        tail.stretches.push(Stretch { offset, first_run: u32::MAX, time, stamp: Stamp::MAX });
         match value {
             Value::Small(bytes) => record::put(&mut tail.records, topic, bytes),
             Value::Large(bytes) => {
@@ -111,10 +136,35 @@ impl Log {
         self.tail.stretches.last().is_some_and(|stretch| stretch.stamp == Stamp::MAX)
     }
 
-    /// Shows subscribers all that has been added.
-    pub(super) fn seal(&mut self, stamp: Stamp) {
-        let open = self.tail.stretches.iter_mut().rev();
-        open.take_while(|stretch| stretch.stamp == Stamp::MAX).for_each(|open| open.stamp = stamp);
+    /// Shows subscribers all that has been added. `count` is told each run's topic, messages and bytes.
+    pub(super) fn seal(&mut self, stamp: Stamp, mut count: impl FnMut(TopicId, u32, usize)) {
+        let Chunk { records, stretches, runs, large, .. } = &mut self.tail;
+        let first = stretches.partition_point(|stretch| stretch.stamp < Stamp::MAX);
+        for index in first..stretches.len() {
+            let end = stretches.get(index + 1).map_or(records.len(), |next| next.offset as usize);
+            let (stretch, records) = (&mut stretches[index], &records[..end]);
+            (stretch.stamp, stretch.first_run) = (stamp, runs.len() as u32);
+            let mut start = stretch.offset as usize;
+            while let Some((topic, len)) = record::peek(&records[start..]) {
+                if len == record::LARGE {
+                    let place = large.partition_point(|&(offset, _)| (offset as usize) < start);
+                    start += record::HEADER;
+                    runs.push(Run::new(topic, 0, start));
+                    count(topic, 1, record::HEADER + large[place].1.len());
+                    continue;
+                }
+                let (mut end, mut messages) = (start + record::HEADER + len, 1);
+                while let Some((next, len @ ..record::LARGE)) = record::peek(&records[end..])
+                    && next == topic
+                    && messages < Run::MAX_MESSAGES
+                {
+                    (end, messages) = (end + record::HEADER + len, messages + 1);
+                }
+                runs.push(Run::new(topic, messages, end));
+                count(topic, messages, end - start);
+                start = end;
+            }
+        }
         (self.end, self.limit) = (self.tail.end(), 0);
     }
 
@@ -133,6 +183,8 @@ impl Log {
             self.tail.records.reserve_exact(self.chunk_size);
         }
         full.stretches.shrink_to(2 * full.stretches.len());
+        full.runs.shrink_to(full.runs.len() + full.runs.len() / 4);
+        self.tail.runs.reserve_exact(full.runs.len());
         self.cost += full.cost();
         self.full.push_back(full);
     }
@@ -154,6 +206,7 @@ impl Log {
     pub(super) fn recycle(&mut self, mut chunk: Chunk) {
         chunk.records.clear();
         chunk.stretches.clear();
+        chunk.runs.clear();
         chunk.large.clear();
         self.spare = Chunk { large_bytes: 0, ..chunk };
     }
@@ -215,7 +268,10 @@ impl Chunk {
     }
 
     pub(super) fn cost(&self) -> usize {
-        self.records.len() + size_of_val(&self.stretches[..]) + self.large_bytes
+        self.records.len()
+            + size_of_val(&self.stretches[..])
+            + size_of_val(&self.runs[..])
+            + self.large_bytes
     }
 
     pub(super) fn last_stamp(&self) -> Stamp {
@@ -236,7 +292,14 @@ impl Chunk {
         let next = self.stretches.partition_point(|stretch| stretch.offset as usize <= offset);
         let Stretch { time, stamp, .. } = self.stretches[next - 1];
         let end = self.stretches.get(next).map_or(self.records.len(), |next| next.offset as usize);
-        Some(Span { place, time, stamp, records: &self.records[offset..end], chunk: self })
+        Some(Span {
+            place,
+            time,
+            stamp,
+            records: &self.records[offset..end],
+            stretch: next - 1,
+            chunk: self,
+        })
     }
 
     #[cold]
@@ -246,7 +309,58 @@ impl Chunk {
     }
 }
 
+impl Run {
+    const MAX_MESSAGES: u32 = 255;
+
+    #[inline]
+    fn new(topic: TopicId, messages: u32, end: usize) -> Self {
+        Self { head: topic << 8 | messages, end: end as u32 }
+    }
+}
+
 impl<'a> Span<'a> {
+    /// Its messages by topic. It must have been sealed.
+    #[inline]
+    pub(super) fn extents(self) -> impl Iterator<Item = Extent> {
+        let Chunk { stretches, runs, .. } = self.chunk;
+        let end = stretches
+            .get(self.stretch + 1)
+            .map_or(runs.len(), |next| runs.len().min(next.first_run as usize));
+        let (runs, offset) = (
+            &runs[stretches[self.stretch].first_run as usize..end],
+            (self.place - self.chunk.start) as u32,
+        );
+        let passed = runs.partition_point(|run| run.end <= offset);
+        let run_start =
+            passed.checked_sub(1).map_or(stretches[self.stretch].offset, |last| runs[last].end);
+        let (mut start, mut is_cut) = (0, run_start < offset);
+        runs[passed..].iter().map(move |run| {
+            let (end, messages) = ((run.end - offset) as usize, run.head & 0xFF);
+            let mut extent = Extent {
+                topic: run.head >> 8,
+                messages: messages.max(1),
+                is_large: messages == 0,
+                start,
+                end,
+            };
+            if mem::take(&mut is_cut) {
+                extent.messages = self.part(extent).messages().count() as u32;
+            }
+            start = end;
+            extent
+        })
+    }
+
+    /// The records of one of its extents.
+    #[inline]
+    pub(super) fn part(self, extent: Extent) -> Self {
+        Self {
+            place: self.place + extent.start as u64,
+            records: &self.records[extent.start..extent.end],
+            ..self
+        }
+    }
+
     pub(super) fn end(&self) -> Place {
         self.place + self.records.len() as u64
     }

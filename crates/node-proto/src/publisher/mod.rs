@@ -12,6 +12,7 @@ mod in_order;
 mod keeping;
 mod log;
 mod members;
+mod names;
 mod needs;
 mod notices;
 mod packer;
@@ -55,10 +56,10 @@ use tally::tallies;
 use uplink::Uplink;
 
 /// By this age, a node has met the others of its subnet and of its seeds, or those that started with it.
-/// Until then, a blocking history may grow to twice its size rather than drop what they would miss.
 const DISCOVERY: Duration = Duration::from_millis(300);
 /// By these ages, it has met those that answer its first beacon, and its second. A blocking history that is
-/// full by then waits for the first, and for the second if no subscriber has come.
+/// full by then waits for the first, and for the second if no subscriber has come. For twice that time
+/// it may grow by half, rather than drop what latecomers would miss.
 const FIRST_ANSWERS: Duration = Duration::from_millis(20);
 const SECOND_ANSWERS: Duration = Duration::from_millis(60);
 /// A member's record is taken to be at most this much younger than its subscriptions.
@@ -273,15 +274,15 @@ impl<W: Wire> Publisher<W> {
         self.store
             .table
             .topics
-            .id(name)
+            .names
+            .next(name)
             .is_some_and(|id| self.store.history.log.try_push(id, value))
     }
 
     /// Like [`Self::try_append`], with no look-up by name.
     #[inline]
     pub fn try_append_to(&mut self, key: TopicKey, value: &[u8]) -> bool {
-        self.store.table.topics.is_registered(key)
-            && self.store.history.log.try_push(key.id(), value)
+        self.store.table.topics.names.has(key) && self.store.history.log.try_push(key.id(), value)
     }
 
     /// Adds a value, unless that has to wait for a subscriber. It goes out with the next flush, or before.
@@ -327,11 +328,9 @@ impl<W: Wire> Publisher<W> {
 
     /// Whether messages wait for room on a group. Nothing tells when there is, so flush again soon.
     pub fn waits_for_group(&self) -> bool {
-        self.store
-            .table
-            .groups
-            .iter()
-            .any(|&group| self.store.table.peers[group].backlog.topics > 0)
+        let (table, end) = (&self.store.table, self.store.history.log.end());
+        let mut groups = table.groups.iter().map(|&group| &table.peers[group]);
+        groups.any(|group| group.backlog.topics > 0 || needs::unsent(group) < end)
     }
 
     /// The nodes that are being sent a topic. A broker's gateway stands for its plain subscribers.
@@ -466,7 +465,8 @@ impl<W: Wire> Publisher<W> {
             self.store.history.log.turn();
         }
         let size = self.store.history.size();
-        let limit = if blocks && now < self.forming { 2 * size } else { size };
+        let limit =
+            if blocks && now < self.alone_until + SECOND_ANSWERS { size + size / 2 } else { size };
         let is_too_early = || {
             now < self.born + FIRST_ANSWERS
                 || (now < self.alone_until && self.subscribers.connected() == 0)

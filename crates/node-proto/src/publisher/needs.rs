@@ -23,9 +23,15 @@ pub(super) struct Needs<'a> {
 impl Needs<'_> {
     /// Whether anything before a place may be needed. This is quick, and looks at no topic.
     pub(super) fn any_before(&self, end: Place) -> bool {
+        let groups = || self.table.groups.iter().map(|&index| &self.table.peers[index]);
+        let lags_on = |peer: &Peer, sender: &Peer| {
+            let confirmed =
+                sender.group().map(|group| group.earliest_from(peer.confirmed_on(group.number)));
+            sender.backlog.topics > 0 || confirmed.unwrap_or(Place::MAX).min(unsent(sender)) < end
+        };
         let may_need = |peer: &Peer| {
             peer.backlog.topics > 0
-                || !peer.groups.is_empty()
+                || (!peer.groups.is_empty() && groups().any(|group| lags_on(peer, group)))
                 || peer.window.unconfirmed().earliest.min(unsent(peer)) < end
         };
         !self.unheard.is_empty()
@@ -105,7 +111,9 @@ pub(super) fn need_on_group(table: &Table, topic: &Topic, subscriber: &Peer) -> 
     let behind = topic.cursor(index).filter(|cursor| cursor.stage == Stage::Behind);
     Need {
         sequence: behind.map_or(u64::MAX, |cursor| cursor.next),
-        place: group.earliest_from(subscriber.confirmed_on(group.number)),
+        place: group
+            .earliest_from(subscriber.confirmed_on(group.number))
+            .min(unsent(&table.peers[index])),
     }
 }
 

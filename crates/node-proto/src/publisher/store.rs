@@ -123,11 +123,15 @@ impl Store {
             true => self.history.needed_of_oldest(|id| needs.of(id)),
             false => Needed::Nothing,
         };
-        if needed == Needed::Much || (needed == Needed::Little && !paused.is_empty()) {
+        let (nodes, groups): (Vec<_>, Vec<_>) =
+            paused.iter().partition(|&&index| self.table.peers[index].node.is_some());
+        if needed == Needed::Much || (needed == Needed::Little && !nodes.is_empty()) {
             return false;
         }
         if self.blocks {
-            paused.into_iter().for_each(|index| self.table.peers[index].pace = Pace::InOrder(end));
+            // These nodes want nothing of the chunk.
+            nodes.into_iter().for_each(|index| self.table.peers[index].pace = Pace::InOrder(end));
+            self.serve_by_topic(groups);
         } else {
             self.serve_by_topic(paused);
         }

@@ -269,7 +269,7 @@ impl Subscribers {
             store.table.peers.add(peer)
         });
         self.peers.insert(node, index);
-        store.serve_by_topic([index]);
+        store.serve_by_topic(store.table.groups.clone().into_iter().chain([index]));
         store.members.on_subscribe(node, subscribe.version);
         subscribing::apply(index, subscribe, peer.is_none(), &mut store.table, &mut store.history);
     }

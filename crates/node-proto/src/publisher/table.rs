@@ -68,8 +68,9 @@ impl Peers {
         self.waiting.retain(|&index| {
             let peer = &mut self.slots[index as usize];
             let (Pace::InOrder(place) | Pace::ByTopic(place)) = peer.pace else { return false };
-            if peer.is_connected_node() && peer.backlog.topics == 0 {
-                let keeps_up = place >= end && peer.notices.is_empty();
+            if !matches!(peer.route, Route::Away { .. }) && peer.backlog.topics == 0 {
+                // A group's room has to be asked for each time.
+                let keeps_up = peer.node.is_some() && place >= end && peer.notices.is_empty();
                 peer.pace = if keeps_up { Pace::Live } else { Pace::InOrder(place) };
             }
             peer.pace != Pace::Live
@@ -211,7 +212,7 @@ impl Table {
     }
 
     /// Starts sending a topic to a node. If it starts before its next message or has ended, the node must
-    /// be served by topic.
+    /// be served by topic. So must the topic's group, if the topic has had messages.
     pub(super) fn open(
         &mut self,
         index: PeerIndex,
@@ -228,13 +229,13 @@ impl Table {
         if has_ended {
             peer.backlog.namesakes.entry(topic.name.clone()).or_default().push_back(key);
         }
-        self.add_cursor(index, id);
+        self.add_cursor(index, id, history.track(id).next);
         if has_ended || opening.start < history.track(id).next {
             self.fall_behind(index, id, opening.start);
         }
         // A group is sent only the topics that somebody wants.
         if let Some(group) = group {
-            self.add_cursor(group, id);
+            self.add_cursor(group, id, history.track(id).next);
         }
     }
 
@@ -373,12 +374,12 @@ impl Table {
         self.set_stage(index, id, stage);
     }
 
-    fn add_cursor(&mut self, peer: PeerIndex, id: TopicId) {
+    fn add_cursor(&mut self, peer: PeerIndex, id: TopicId, next: u64) {
         let topic = &mut self.topics[id];
         let Err(place) = topic.search(peer) else { return };
         let (stage, until) = (Stage::Current, u64::MAX);
         let cursor =
-            Cursor { peer, stage, has_turn: false, has_jumped: false, next: 0, offset: 0, until };
+            Cursor { peer, stage, has_turn: false, has_jumped: false, next, offset: 0, until };
         topic.cursors.insert(place, cursor);
         self.audiences.set(id, peer, true);
     }

@@ -5,11 +5,11 @@ use std::time::{Duration, Instant};
 
 use compact_str::CompactString;
 use fanwire_socket::Error;
-use foldhash::HashMap;
 use slab::Slab;
 use smallvec::SmallVec;
 
 use super::log::{Place, Stamp};
+use super::names::Names;
 use super::peer::PeerIndex;
 use crate::discovery::Offer;
 use crate::topic::{MAX_ENDED, NameIndex, Quota};
@@ -23,9 +23,7 @@ const LAST_CALL: Duration = Duration::from_secs(3);
 pub(super) struct Topics {
     slots: Slab<Topic>,
     /// Those that are registered.
-    ids: HashMap<CompactString, TopicId>,
-    /// For each index, the key of its topic while that is registered. It is apart so that it stays in the cache.
-    registered: Vec<Option<TopicKey>>,
+    pub(super) names: Names,
     by_name: NameIndex<TopicKey>,
     /// The others, in the order of their ending, and how many of those are no longer offered.
     ended: VecDeque<TopicId>,
@@ -76,7 +74,8 @@ pub(super) struct Cursor {
     pub(super) has_turn: bool,
     /// The peer does not know that the next message has this number.
     pub(super) has_jumped: bool,
-    /// The next message to send, unless it is [`Stage::Current`], and the bytes of it that have been sent.
+    /// The next message to send, and the bytes of it that have been sent. While a node is
+    /// [current](Stage::Current), this is not kept up to date.
     pub(super) next: u64,
     pub(super) offset: u32,
     /// A group brings the peer the messages from here on. With [`u64::MAX`], none does.
@@ -107,17 +106,12 @@ impl Stage {
 impl Topics {
     #[inline]
     pub(super) fn id(&self, name: &str) -> Option<TopicId> {
-        self.ids.get(name).copied()
+        self.names.get(name)
     }
 
     pub(super) fn find(&self, name: &str) -> Result<TopicId, Error> {
         self.id(name)
             .ok_or_else(|| Error::NotRegistered(name[..name.floor_char_boundary(300)].into()))
-    }
-
-    #[inline]
-    pub(super) fn is_registered(&self, key: TopicKey) -> bool {
-        self.registered.get(key.id() as usize) == Some(&Some(key))
     }
 
     pub(super) fn get(&self, id: TopicId) -> Option<&Topic> {
@@ -149,9 +143,7 @@ impl Topics {
         let id = self.slots.vacant_key() as TopicId;
         let key = TopicKey::new(self.registrations, id);
         self.registrations += 1;
-        self.ids.insert(name.into(), id);
-        self.registered.resize(self.registered.len().max(id as usize + 1), None);
-        self.registered[id as usize] = Some(key);
+        self.names.insert(name, key);
         self.by_name.insert(name, key);
         let (name, keep_last, cursors) = (name.into(), options.keep_last, SmallVec::new());
         self.slots.insert(Topic { key, name, keep_last, group: None, born, cursors, rare: None });
@@ -167,8 +159,7 @@ impl Topics {
         offered_from: Option<Instant>,
     ) {
         let topic = &mut self.slots[id as usize];
-        self.ids.remove(&topic.name);
-        self.registered[id as usize] = None;
+        self.names.remove(id);
         self.quota.give_back(weight(&topic.name, options));
         topic.keep_last = 0;
         topic.rare.get_or_insert_default().end =
@@ -223,7 +214,7 @@ impl Topics {
         &self,
         group: impl Fn(PeerIndex) -> CompactString,
     ) -> (Vec<Offer>, Vec<CompactString>) {
-        let (mut offers, mut ended) = (Vec::with_capacity(self.ids.len()), Vec::new());
+        let (mut offers, mut ended) = (Vec::with_capacity(self.names.len()), Vec::new());
         for topic in self.by_name.iter().map(|key| &self[key.id()]) {
             if topic.end().is_none() {
                 let group = topic.group.map(&group).unwrap_or_default();

@@ -27,11 +27,8 @@ pub(super) struct Trail {
 
 impl Trail {
     #[inline]
-    pub(super) fn add(&mut self, topic: TopicId) {
-        match self.open.last_mut() {
-            Some(run) if *run >> COUNT_BITS == topic && *run & MAX_COUNT < MAX_COUNT => *run += 1,
-            _ => self.open.push(topic << COUNT_BITS | 1),
-        }
+    pub(super) fn add(&mut self, topic: TopicId, messages: u32) {
+        self.open.push(topic << COUNT_BITS | messages);
     }
 
     pub(super) fn end_stretch(&mut self, stamp: Stamp) {

@@ -21,6 +21,8 @@ pub(super) struct Connection {
     /// When the last of them came, and when they are to be acknowledged.
     arrived: Option<Instant>,
     ack_at: Option<Instant>,
+    /// When the last acknowledgement went.
+    acknowledged: Option<Instant>,
     /// While one of these is full, the publisher gets no more credit.
     pub(super) full: Vec<Arc<Queue>>,
     /// The filters that the publisher may not know to be removed, with the versions that have had each.
@@ -45,12 +47,15 @@ impl Connection {
         let has_room = self.received - self.credited < 2 * MAX_WINDOW;
         self.received += bytes as u64;
         self.arrived = if bytes > 0 { Some(now) } else { self.arrived };
-        let delay = match urgency {
-            Urgency::Immediate => Duration::ZERO,
-            Urgency::Prompt => Duration::from_millis(1),
-            Urgency::Leisurely => Duration::from_millis(100),
+        let due = match urgency {
+            Urgency::Immediate => now,
+            // Answering at once saves waking again, and is done once a millisecond at most.
+            Urgency::Prompt => {
+                self.acknowledged.map_or(now, |last| last + Duration::from_millis(1))
+            }
+            Urgency::Leisurely => now + Duration::from_millis(100),
         };
-        self.ack_at = Some(self.ack_at.map_or(now + delay, |at| at.min(now + delay)));
+        self.ack_at = Some(self.ack_at.map_or(due, |at| at.min(due)));
         has_room
     }
 
@@ -62,6 +67,7 @@ impl Connection {
         if self.ack_at.take_if(|at| *at <= now).is_none() && !(was_shut && is_open) {
             return None;
         }
+        self.acknowledged = Some(now);
         if is_open {
             self.credited = self.received;
         }

@@ -9,10 +9,11 @@ use smallvec::SmallVec;
 
 use super::assembly::{Assembly, Progress};
 use super::stream::{Messages, Outlet, Stream};
-use super::streams::{Streams, take_run};
+use super::streams::Streams;
 use crate::discovery::MAX_GROUPS;
 use crate::protocol::GroupPlace;
 use crate::protocol::item::Item;
+use crate::protocol::record::take_run;
 use crate::protocol::request::Want;
 use crate::wire::Fields;
 

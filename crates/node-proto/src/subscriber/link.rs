@@ -12,10 +12,11 @@ use super::groups::Limits;
 use super::kept::{Heard, HeardTopics};
 use super::sinks::Sinks;
 use super::stream::{Messages, Outlet, Stream};
-use super::streams::{Streams, take_run};
+use super::streams::Streams;
 use super::subscriptions::{Since, Subscriptions};
 use crate::delivery::Loss;
 use crate::protocol::item::{Item, Open, Synced};
+use crate::protocol::record::take_run;
 use crate::protocol::relay::Keep;
 use crate::protocol::request::{FilterChange, Hello, Request, Resume, Subscribe};
 use crate::protocol::{Batch, record};
@@ -314,20 +315,7 @@ impl Link {
             let (item, connection) = (Item::parse(&mut items)?, self.connection.as_mut()?);
             match item {
                 Item::Records { .. } | Item::Piece(_) if !has_room => return None,
-                Item::Records { time, mut records } => {
-                    while !records.is_empty() {
-                        let (id, count, run) = take_run(&mut records)?;
-                        if let Some(stream) = self.streams.with_id(id) {
-                            on_messages(
-                                stream,
-                                time,
-                                Messages::Small(count, run),
-                                self.publisher,
-                                shared,
-                            );
-                        }
-                    }
-                }
+                Item::Records { time, records } => self.read_records(time, records, shared)?,
                 Item::Piece(piece) => {
                     let Some(stream) = self.streams.opened(piece.position.0) else { continue };
                     match self.assembly.add(piece, shared.largest) {
@@ -383,6 +371,31 @@ impl Link {
                 }
                 Item::Unknown => {}
             }
+        }
+        Some(())
+    }
+
+    fn read_records(&mut self, time: u64, mut records: &[u8], shared: &mut Shared) -> Option<()> {
+        while let all @ [_, ..] = records {
+            let (id, count, run) = take_run(&mut records)?;
+            let Some(stream) = self.streams.with_id(id) else { continue };
+            let Some(route) = stream.plain_route() else {
+                on_messages(stream, time, Messages::Small(count, run), self.publisher, shared);
+                continue;
+            };
+            // The records that follow for the same queue are copied in one go, whatever their topics.
+            let (block, mut received, mut ahead) =
+                (shared.sinks.block(route), u64::from(count), records);
+            stream.announce(self.publisher, time, count, block);
+            while let Some((id, count, _)) = take_run(&mut ahead)
+                && let Some(stream) =
+                    self.streams.with_id(id).filter(|it| it.plain_route() == Some(route))
+            {
+                stream.announce(self.publisher, time, count, block);
+                (records, received) = (ahead, received + u64::from(count));
+            }
+            block.push_announced(&all[..all.len() - records.len()]);
+            shared.sinks.received += received;
         }
         Some(())
     }

@@ -3,11 +3,10 @@
 use std::collections::VecDeque;
 
 use bytes::Bytes;
-use compact_str::CompactString;
 
-use super::sinks::{Routes, Sinks};
+use super::sinks::{Routes, SinkIndex, Sinks};
 use crate::NodeId;
-use crate::delivery::{Label, Loss};
+use crate::delivery::{Block, Label, Loss, OwnedName};
 use crate::protocol::record;
 use crate::wire::TopicKey;
 
@@ -17,7 +16,7 @@ const HELD_OVERHEAD: usize = 96;
 #[derive(Debug)]
 pub(super) struct Stream {
     pub(super) key: TopicKey,
-    pub(super) name: CompactString,
+    pub(super) name: OwnedName,
     /// The number of the next message to deliver.
     pub(super) next: u64,
     /// The number of the next record on the connection.
@@ -114,6 +113,31 @@ impl Stream {
         messages.count()
     }
 
+    /// The one queue that its next messages on the connection go to, if they need nothing else.
+    #[inline(always)]
+    pub(super) fn plain_route(&self) -> Option<SinkIndex> {
+        let is_plain = self.has_begun
+            & self.group.is_none()
+            & (self.counted == self.next)
+            & (self.next >= self.kept_until);
+        if let (&[route], true) = (&self.routes[..], is_plain) { Some(route) } else { None }
+    }
+
+    /// Announces so many messages in the block of its [plain route](Self::plain_route).
+    #[inline(always)]
+    pub(super) fn announce(&mut self, publisher: NodeId, time: u64, count: u32, block: &mut Block) {
+        let label = Label {
+            publisher,
+            registration: self.key.registration(),
+            sequence: self.next,
+            time,
+            is_kept: false,
+        };
+        block.announce(label, self.name.as_name(), count);
+        self.next += u64::from(count);
+        self.counted = self.next;
+    }
+
     /// The messages before `sequence` that have not come never will. Returns their number.
     pub(super) fn skip_to(&mut self, sequence: u64, out: &mut Outlet<'_>) -> u64 {
         let held =
@@ -191,9 +215,11 @@ impl Stream {
             let block = out.sinks.block(route);
             match messages {
                 Messages::Small(count, records) => {
-                    block.push_records(label, &self.name, count, records)
+                    block.push_records(label, self.name.as_name(), count, records)
                 }
-                Messages::Large(value) => block.push_large(label, &self.name, value.clone()),
+                Messages::Large(value) => {
+                    block.push_large(label, self.name.as_name(), value.clone())
+                }
             }
         }
         self.next += messages.count();

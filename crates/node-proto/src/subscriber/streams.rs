@@ -5,7 +5,6 @@ use slab::Slab;
 
 use super::stream::Stream;
 use crate::TopicFilter;
-use crate::protocol::record;
 use crate::topic::{MAX_ENDED, MAX_TOPICS, NameIndex};
 use crate::wire::{Position, TopicId, TopicKey};
 
@@ -99,18 +98,4 @@ impl Streams {
         self.by_name.remove(&stream.name, key);
         Some(stream)
     }
-}
-
-/// Takes neighbouring records of one topic from the front. Returns the topic, their number and their
-/// bytes, or nothing if the first is not whole.
-#[inline]
-pub(super) fn take_run<'a>(records: &mut &'a [u8]) -> Option<(TopicId, u32, &'a [u8])> {
-    let (topic, len) = record::peek(records)?;
-    let (mut end, mut count) = (record::HEADER + len, 1);
-    while let Some((next, len)) = record::peek(records.get(end..)?)
-        && next == topic
-    {
-        (end, count) = (end + record::HEADER + len, count + 1);
-    }
-    Some((topic, count, records.split_off(..end)?))
 }

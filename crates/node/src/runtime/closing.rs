@@ -30,6 +30,7 @@ impl Runtime {
             Threads::Running { exchange, lookout } => {
                 let (mut core, mut state) = (lock(&self.core), lock(&self.publishing));
                 core.close(&mut state.publisher, Instant::now());
+                state.publisher.wire().release();
                 drop(core);
                 self.unlock_with_progress(state);
                 self.exchange.flag.raise();

@@ -12,6 +12,7 @@ mod closing;
 mod directory;
 mod exchange;
 mod finder;
+mod gathering;
 mod groups;
 mod inquiry;
 pub mod inspect;
@@ -125,7 +126,7 @@ impl Runtime {
             pool: Pool::new(Arc::clone(&events)),
             linger: config.linger,
             core: Mutex::new(Core::new(id, &config, waker, born)),
-            publishing: Mutex::new(Publishing::new(publisher)),
+            publishing: Mutex::new(Publishing::new(publisher, mesh.is_some())),
             progress: Condvar::new(),
             flush_timer: Timer::new()?,
             directory: Mutex::default(),

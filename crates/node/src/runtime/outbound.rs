@@ -12,12 +12,15 @@ use fanwire_socket::{Endpoint, Error, Options};
 use fanwire_zmtp::frame;
 use foldhash::HashMap;
 
+use super::gathering::Gathering;
+
 #[derive(Debug)]
 pub(super) struct Outbound {
     /// To the subscribers, or to the brokers.
     courier: Courier,
     /// It wakes the thread that learns of a connection's end.
     exchange: Waker,
+    pub(super) gathering: Gathering,
     /// The number of plain subscribers' prefixes.
     plain: usize,
     /// For some topics, whether a plain subscriber wants them.
@@ -32,7 +35,20 @@ impl Outbound {
 
     pub(super) fn new(courier: Courier, exchange: Waker, group_options: Options) -> Self {
         let (wanted, groups) = Default::default();
-        Self { courier, exchange, plain: 0, wanted, groups, group_options }
+        Self {
+            courier,
+            exchange,
+            gathering: Gathering::default(),
+            plain: 0,
+            wanted,
+            groups,
+            group_options,
+        }
+    }
+
+    /// Sends all that has gathered.
+    pub(super) fn release(&mut self) {
+        self.gathering.release(writer(&self.courier, &self.exchange));
     }
 
     /// Plain subscribers have changed their prefixes, and have so many more.
@@ -58,9 +74,7 @@ impl Outbound {
 
 impl Wire for Outbound {
     fn send(&mut self, conn: ConnId, frames: &[u8]) {
-        if !self.courier.send_to(peer_id(conn), frames) {
-            self.exchange.wake_by_ref();
-        }
+        self.gathering.send(conn, frames, writer(&self.courier, &self.exchange));
     }
 
     fn open_group(&mut self, group: &Endpoint) -> Result<(), Error> {
@@ -108,5 +122,13 @@ impl Wire for Outbound {
             }
         }
         total
+    }
+}
+
+fn writer(courier: &Courier, exchange: &Waker) -> impl Fn(ConnId, &[u8]) {
+    move |conn, frames| {
+        if !courier.send_to(peer_id(conn), frames) {
+            exchange.wake_by_ref();
+        }
     }
 }

@@ -34,6 +34,8 @@ pub(super) struct Publishing {
     timed: Ticks,
     timer: Timer,
     wrote: Option<Instant>,
+    /// A broker gets the whole stream, so nothing needs to gather for it.
+    is_in_mesh: bool,
     /// The threads that wait for progress.
     waiters: usize,
     /// The tasks that do.
@@ -53,12 +55,13 @@ enum Timer {
 type Locked<'a> = MutexGuard<'a, Publishing>;
 
 impl Publishing {
-    pub(super) fn new(publisher: Publisher<Outbound>) -> Self {
+    pub(super) fn new(publisher: Publisher<Outbound>, is_in_mesh: bool) -> Self {
         Self {
             publisher,
             timed: Ticks::default(),
             timer: Timer::Idle,
             wrote: None,
+            is_in_mesh,
             waiters: 0,
             tasks: Vec::new(),
         }
@@ -72,7 +75,12 @@ impl Publishing {
 
     fn append(&mut self, topic: &str, value: &[u8]) -> Result<bool, Error> {
         let ticks = Ticks::now();
-        let is_added = self.publisher.append(topic, value, now())?;
+        // Only a full chunk is sent by this call. The burst's timer sees to what gathers of that.
+        self.publisher.wire().gathering.is_on =
+            self.is_in_mesh && matches!(self.timer, Timer::Burst(..));
+        let is_added = self.publisher.append(topic, value, now());
+        self.publisher.wire().gathering.is_on = false;
+        let is_added = is_added?;
         self.timed = if is_added { ticks } else { self.timed };
         Ok(is_added)
     }
@@ -189,6 +197,9 @@ impl Runtime {
         if state.timer == Timer::Idle {
             state.publisher.flush(Instant::now());
         }
+        if state.timer == Timer::Idle || state.publisher.wire().gathering.is_overdue() {
+            state.publisher.wire().release();
+        }
         self.unlock_with_progress(state);
     }
 
@@ -262,6 +273,7 @@ impl Runtime {
             let left =
                 timeout.unwrap_or(Duration::MAX).checked_sub(waited).ok_or(Error::Timeout)?;
             state.publisher.flush(Instant::now());
+            state.publisher.wire().release();
             let most = left.min(state.glance());
             state.waiters += 1;
             state =

@@ -111,7 +111,9 @@ impl Drop for Spares {
 
 impl Body {
     #[cold]
-    fn new(label: Label, class: usize, room: usize) -> Box<Self> {
+    fn new(class: usize, room: usize) -> Box<Self> {
+        let label =
+            Label { publisher: NodeId(0), registration: 0, sequence: 0, time: 0, is_kept: false };
         let (short_name, long_name) = Default::default();
         Box::new(Self {
             label,
@@ -150,7 +152,7 @@ impl TopicMessage {
         let class = size_class(value.len());
         let spare = SPARES.try_with(|spares| spares[class].pop());
         let mut body =
-            spare.ok().flatten().unwrap_or_else(|| Body::new(label, class, SMALLEST_ROOM << class));
+            spare.ok().flatten().unwrap_or_else(|| Body::new(class, SMALLEST_ROOM << class));
         body.label = label;
         body.set_name(topic);
         body.small.clear();
@@ -158,8 +160,10 @@ impl TopicMessage {
         Self(Some(body))
     }
 
+    #[inline(always)]
     pub(super) fn large(label: Label, topic: Name<'_>, value: Bytes) -> Self {
-        let mut body = Body::new(label, 0, 0);
+        let mut body = Body::new(0, 0);
+        body.label = label;
         body.set_name(topic);
         body.large = Some(value);
         Self(Some(body))

@@ -132,7 +132,7 @@ impl Queue {
     /// the last call.
     pub(crate) fn judge_reader(&self) {
         let (mut state, half) = (lock(&self.state), self.config.bytes / 2);
-        let is_crowded = state.cost() > half;
+        let is_crowded = state.cost() >= half;
         let read = mem::replace(&mut state.read, is_crowded.then_some(0));
         state.yields |= is_crowded && read.is_some_and(|read| read < half);
     }
@@ -236,8 +236,8 @@ impl Queue {
     }
 
     fn holds_back(&self, state: &State) -> bool {
-        // What is on its way still comes, so a queue holds back a little before it is full.
-        let nearly_full = self.config.bytes - (self.config.bytes / 4).min(MAX_WINDOW as usize);
+        // What is on its way still comes, and small messages take twice the room here that they do there.
+        let nearly_full = self.config.bytes - (self.config.bytes / 2).min(2 * MAX_WINDOW as usize);
         self.blocks(state) && !state.is_closed && state.cost() >= nearly_full
     }
 }

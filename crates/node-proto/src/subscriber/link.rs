@@ -193,6 +193,7 @@ impl Link {
             }
             self.streams.insert(Stream { kept_until: u64::MAX, ..stream });
         }
+        self.streams.has_left_behind |= is_awaited;
         let is_alone = self.streams.matching(&keep.topic.into()).len() == 1;
         let Some(stream) = self.streams.with_key(key) else { return };
         stream.is_left_behind |= is_awaited;
@@ -438,7 +439,8 @@ impl Link {
 
     /// Whether a broker has already brought a later registration of a topic that has not begun.
     fn is_superseded(&mut self, key: TopicKey, name: &str) -> bool {
-        self.streams.with_key(key).is_none()
+        self.streams.has_left_behind
+            && self.streams.with_key(key).is_none()
             && self.streams.matching(&name.into()).into_iter().any(|other| {
                 other > key && self.streams.with_key(other).is_some_and(|it| it.is_left_behind)
             })

@@ -16,7 +16,10 @@ const UNBOUND: u32 = u32::MAX;
 pub(super) struct Streams {
     slots: Slab<Stream>,
     by_key: HashMap<TopicKey, u32>,
-    by_name: NameIndex<TopicKey>,
+    /// It is made when it is first needed. Many programs never change their subscriptions.
+    by_name: Option<NameIndex<TopicKey>>,
+    /// Whether a broker has ever opened one.
+    pub(super) has_left_behind: bool,
     /// Those that the present connection has opened.
     by_id: Vec<u32>,
 }
@@ -43,8 +46,13 @@ impl Streams {
     }
 
     /// For one name, in the order of their registration.
-    pub(super) fn matching(&self, filter: &TopicFilter) -> Vec<TopicKey> {
-        self.by_name.matching(filter).collect()
+    pub(super) fn matching(&mut self, filter: &TopicFilter) -> Vec<TopicKey> {
+        let index = self.by_name.get_or_insert_with(|| {
+            let mut index = NameIndex::default();
+            self.slots.iter().for_each(|(_, stream)| index.insert(&stream.name, stream.key));
+            index
+        });
+        index.matching(filter).collect()
     }
 
     pub(super) fn next_of(&self, key: TopicKey) -> Option<u64> {
@@ -67,7 +75,9 @@ impl Streams {
     }
 
     pub(super) fn insert(&mut self, stream: Stream) {
-        self.by_name.insert(&stream.name, stream.key);
+        if let Some(index) = &mut self.by_name {
+            index.insert(&stream.name, stream.key);
+        }
         self.by_key.insert(stream.key, self.slots.insert(stream) as u32);
     }
 
@@ -95,7 +105,9 @@ impl Streams {
             *bound = UNBOUND;
         }
         let stream = self.slots.remove(index as usize);
-        self.by_name.remove(&stream.name, key);
+        if let Some(index) = &mut self.by_name {
+            index.remove(&stream.name, key);
+        }
         Some(stream)
     }
 }

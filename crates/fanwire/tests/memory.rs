@@ -1,4 +1,4 @@
-//! What the engine allocates. One test, since the counters are the whole process's.
+//! What sockets and nodes allocate. One test, since the counters are the whole process's.
 
 #![allow(unsafe_code)]
 
@@ -8,7 +8,8 @@ use std::net::TcpStream;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::time::Duration;
 
-use fanwire::{Options, Publisher, Subscriber};
+use fanwire::{Node, NodeOptions, Options, Overflow, Publisher, Subscriber, TopicFilter};
+use fanwire_testkit::isolated;
 
 const PATIENCE: Duration = Duration::from_secs(30);
 
@@ -48,8 +49,42 @@ fn raw_peer(endpoint: &str, frames: &[u8]) -> TcpStream {
 
 #[test]
 fn memory_follows_the_traffic() {
-    small_messages_allocate_nothing_and_memory_follows_the_bytes_received();
-    stalled_subscribers_share_what_is_queued_for_them();
+    isolated(|_| {
+        small_messages_allocate_nothing_and_memory_follows_the_bytes_received();
+        stalled_subscribers_share_what_is_queued_for_them();
+        a_node_allocates_by_the_batch_and_a_kept_message_holds_no_batch();
+    });
+}
+
+fn a_node_allocates_by_the_batch_and_a_kept_message_holds_no_batch() {
+    const TOPICS: usize = 500;
+    const BURST: usize = 1000;
+    let options = NodeOptions::new("test").unwrap().overflow(Overflow::Block).unwrap();
+    let [publisher, subscriber] = [(); 2].map(|()| Node::with_options(options.clone()).unwrap());
+    let mut receiver = subscriber.receiver(TopicFilter::prefix("")).unwrap();
+    let topics: Vec<_> = (0..TOPICS).map(|number| format!("px/{number}")).collect();
+    topics.iter().for_each(|topic| publisher.register_pub(topic).unwrap());
+    publisher.wait_for_subscribers(&topics[0], 1, PATIENCE).unwrap();
+
+    // The message that is kept of each burst comes in another batch than all the others.
+    let mut kept = Vec::with_capacity(TOPICS);
+    let calls = CALLS.load(Relaxed);
+    for _ in 0..TOPICS {
+        (0..BURST).for_each(|index| publisher.publish(&topics[index % TOPICS], [7; 64]).unwrap());
+        kept.extend(
+            (0..BURST).fold(None, |_, _| receiver.recv_timeout(PATIENCE).unwrap().message()),
+        );
+    }
+    let (calls, messages) = (CALLS.load(Relaxed) - calls, TOPICS * BURST);
+    assert!(calls < messages / 10, "{calls} allocations for {messages} messages");
+
+    drop((receiver, publisher, subscriber));
+    let with_messages = LIVE_BYTES.load(Relaxed);
+    assert_eq!(kept.len(), TOPICS);
+    // A thread frees the spare memory of its dropped messages when it ends.
+    std::thread::spawn(move || drop(kept)).join().unwrap();
+    let held = with_messages - LIVE_BYTES.load(Relaxed);
+    assert!((64 * TOPICS..512 * TOPICS).contains(&held), "{TOPICS} messages held {held} bytes");
 }
 
 fn stalled_subscribers_share_what_is_queued_for_them() {

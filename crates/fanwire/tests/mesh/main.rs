@@ -8,5 +8,6 @@ mod discovery;
 mod ends;
 mod groups;
 mod keys;
+mod many_topics;
 mod support;
 mod topics;

@@ -347,7 +347,7 @@ impl ByTopic {
 fn quantum(peer: &Peer) -> usize {
     let turns = &peer.backlog.turns;
     let share = match turns.sparse_rivals() {
-        Some(rivals) => BATCH / 4 / (rivals + 1),
+        Some(rivals) => peer.window.size() / 16 / (rivals + 1),
         None => (BATCH / (turns.len() + 2)).max(peer.window.size() / TURNS_PER_WINDOW),
     };
     share.min(peer.window.size() / 4)

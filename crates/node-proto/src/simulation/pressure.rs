@@ -52,14 +52,18 @@ fn a_blocking_publisher_waits_for_a_subscriber_whose_queue_takes_long_to_empty()
     }
 }
 
-/// Node 0 has filled the queue of node 1 for some seconds, and has been hung up on.
+/// Node 0 has filled the queue of node 1 and has been hung up on.
 fn evicted() -> World {
     let mut world = World::new(0, 1, TIGHT);
-    world.publisher(&options(), "a");
+    world.publisher(&Config { linger: Some(ms(0)), ..options() }, "a");
     world.subscriber(&options(), "");
-    world.link(1).down.rate = 200 * KIB;
     world.idle(ms(500));
-    world.publish(0, "a", 500, 4000);
+    // The window grows while the link is fast.
+    world.publish(0, "a", 100, 4000);
+    world.settle();
+    world.link(1).down.rate = 20 * KIB;
+    world.publish(0, "a", 400, 4000);
+    world.until("the broker hangs up", |world| world.stats(0).subscribers == 0);
     world
 }
 
@@ -69,6 +73,7 @@ fn a_topic_that_begins_and_ends_while_its_subscriber_is_evicted_is_delivered() {
     world.register(0, "b", TopicOptions::new());
     world.publish(0, "b", 10, 100);
     world.unregister(0, "b");
+    world.link(1).down.rate = 200 * KIB;
     world.settle();
     assert_eq!(world.tally(1), (510, 0));
     world.until("the topic is no longer offered", |world| {
@@ -79,9 +84,8 @@ fn a_topic_that_begins_and_ends_while_its_subscriber_is_evicted_is_delivered() {
 #[test]
 fn a_publisher_that_closes_while_its_subscriber_is_evicted_does_not_seem_to_have_finished() {
     let mut world = evicted();
-    world.idle(ms(100));
     world.close(0);
-    world.idle(ms(10_000));
+    world.idle(ms(20_000));
     assert!(world.tally(1).0 < 500);
     assert_eq!(world.nodes[1].departures, [(world.nodes[0].id, Reason::TimedOut)]);
 }

@@ -102,7 +102,7 @@ class TopicMessage(Generic[_Value]):
         sequence: int = 0,
         publisher: str = "",
         time: float = 0.0,
-        registration: int = 0,
+        registration: int | None = None,
         is_kept: bool = False,
     ) -> Self: ...
     def __eq__(self, other: object, /) -> bool: ...

@@ -121,6 +121,9 @@ def test_a_handle_follows_its_topic_through_registrations(cluster):
         a, b, c = take(receiver, 3)
     assert [(m.value, m.sequence) for m in (a, b, c)] == [(b"a", 0), (b"b", 1), (b"c", 0)]
     assert a.registration == b.registration < c.registration
+    name = (c.topic, c.value, c.sequence, c.publisher)
+    earlier = fanwire.TopicMessage(*name, registration=a.registration)
+    assert c == fanwire.TopicMessage(*name) and len({c, earlier}) == 2
     with pytest.raises(fanwire.ClosedError):
         handle.publish("late")
 

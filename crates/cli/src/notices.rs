@@ -4,7 +4,7 @@ use std::collections::HashSet;
 use std::thread::{self, JoinHandle};
 use std::time::Instant;
 
-use fanwire::{Endpoint, Event, Monitor, NodeEvent, NodeMonitor, Reason};
+use fanwire::{Endpoint, Error, Event, Monitor, Node, NodeEvent, NodeMonitor, NodeOptions, Reason};
 use fanwire_node::backstage::{About, describe, reason_name};
 use fanwire_socket::compat::{Remark, Throttle};
 
@@ -103,6 +103,17 @@ pub(crate) fn watch(monitor: Monitor, verbose: bool) -> JoinHandle<()> {
 /// Like [`watch`], for a node.
 pub(crate) fn watch_node(monitor: NodeMonitor, verbose: bool) -> JoinHandle<()> {
     tell_all(move || monitor.recv(), verbose)
+}
+
+/// Makes a node, and tells only of what keeps it from meeting the others.
+pub(crate) fn join_quietly(options: NodeOptions) -> Result<Node, Error> {
+    let node = Node::with_options(options)?;
+    let monitor = node.monitor()?;
+    let is_obstacle = |event: &NodeEvent| {
+        matches!(event, NodeEvent::Refused { .. } | NodeEvent::BrokerDown { .. })
+    };
+    tell_all(move || std::iter::from_fn(|| monitor.recv()).find(is_obstacle), false);
+    Ok(node)
 }
 
 fn tell_all(

@@ -213,7 +213,7 @@ fn policy(name: Value<'_, '_>) -> PyResult<Overflow> {
         "disconnect" => Overflow::Disconnect,
         _ => {
             return Err(UsageError::new_err(
-                "expected block, drop-newest, drop-oldest, latest-per-topic or disconnect",
+                "expected block, drop-oldest or latest-per-topic, or on a socket drop-newest or disconnect",
             ));
         }
     })

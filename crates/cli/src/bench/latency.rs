@@ -5,7 +5,7 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use clap::Args;
-use fanwire::{Endpoint, Node, TopicFilter};
+use fanwire::{Endpoint, TopicFilter};
 use hdrhistogram::Histogram;
 use serde_json::json;
 
@@ -16,6 +16,7 @@ use super::stream::SILENCE;
 use super::topics::{Exchange, ReceiveTopics, SendTopics};
 use crate::cluster::needs_socket;
 use crate::failure::{Failure, Outcome};
+use crate::notices::join_quietly;
 use crate::output;
 use crate::stop::Stop;
 
@@ -121,7 +122,7 @@ impl Latency {
 
 fn time_nodes(setup: &Setup, nodes: &Nodes, stop: &'static Stop) -> Outcome<Histogram<u64>> {
     let (pings, replies) = (&nodes.topics, &nodes.topics.replies()?);
-    let node = Node::with_options(nodes.options.clone())?;
+    let node = join_quietly(nodes.options.clone())?;
     pings.register(&node)?;
     let receiver = node.receiver(TopicFilter::prefix(replies.prefix()))?;
     let partner = match setup.role {
@@ -175,7 +176,7 @@ fn answer_on_sockets(
 
 fn answer_on_node(setup: &Setup, nodes: &Nodes, stop: &'static Stop) -> Outcome {
     let (pings, replies) = (&nodes.topics, &nodes.topics.replies()?);
-    let node = Node::with_options(nodes.options.clone())?;
+    let node = join_quietly(nodes.options.clone())?;
     replies.register(&node)?;
     let receiver = node.receiver(TopicFilter::prefix(pings.prefix()))?;
     partner::announce(setup.briefing.as_ref())?;

@@ -6,7 +6,7 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use clap::Args;
-use fanwire::{Node, Publisher, Subscriber, TopicFilter};
+use fanwire::{Publisher, Subscriber, TopicFilter};
 use serde_json::{Value, json};
 
 use super::partner::{self, Briefing, Partner};
@@ -14,6 +14,7 @@ use super::setup::{Flags, Nodes, Role, Route, Setup, Sockets};
 use super::stream::{self, Tally};
 use super::topics::{self, SendTopics};
 use crate::failure::{Failure, Outcome};
+use crate::notices::join_quietly;
 use crate::stop::Stop;
 use crate::{output, publish};
 
@@ -102,7 +103,7 @@ impl Throughput {
         Nodes { options, topics }: &Nodes,
         stop: &Stop,
     ) -> Outcome<(Tally, Vec<Pending>)> {
-        let mut node = Node::with_options(options.clone())?;
+        let mut node = join_quietly(options.clone())?;
         topics.register(&node)?;
         let briefing = Briefing::for_node(&node, topics.prefix())?;
         let pending = self.start_subscribers(setup, topics.prefix(), || in_process(&briefing))?;
@@ -173,7 +174,7 @@ fn subscribe_socket(setup: &Setup, sockets: &Sockets, stop: &'static Stop) -> Ou
 
 /// Like [`subscribe_socket`], for a node.
 fn subscribe_node(nodes: &Nodes, patience: Duration, stop: &'static Stop) -> Outcome<Pending> {
-    let (node, topics) = (Node::with_options(nodes.options.clone())?, nodes.topics.clone());
+    let (node, topics) = (join_quietly(nodes.options.clone())?, nodes.topics.clone());
     let mut receiver = node.receiver(TopicFilter::prefix(topics.prefix()))?;
     Ok(Box::new(move || {
         let tally = topics::consume(&mut receiver, &topics, patience, stop)?;

@@ -12,8 +12,8 @@ use super::sequence::Sequence;
 
 const MAX_TOPICS: usize = 256;
 const MAX_TOPIC_BYTES: usize = 64;
-/// How a node's batches begin. Their topics go by numbers that only its subscribers know.
-const NODE_BATCH: &[u8] = &[2, 1];
+/// How a node's batches begin, in every version of its protocol. Their topics go by numbers that only its subscribers know.
+const NODE_BATCH: &[u8] = &[2];
 
 /// What has been heard of one source. The counters only grow, apart from `missed`, which falls again
 /// when a packet turns out to have been overtaken.

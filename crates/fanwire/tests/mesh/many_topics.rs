@@ -63,6 +63,8 @@ fn a_message_has_its_time_and_a_name_that_a_new_registration_does_not_repeat() {
         let second = message(&mut receiver);
         assert_eq!((second.value(), second.sequence()), (&b"3"[..], first.sequence()));
         assert!(second.registration() > first.registration());
+        publisher.close().unwrap();
+        assert!(matches!(publisher.topic_handle("speed"), Err(Error::Closed)));
     });
 }
 

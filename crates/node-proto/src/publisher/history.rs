@@ -30,11 +30,13 @@ pub(super) struct History {
     indexed: Place,
     trail: Trail,
     size: usize,
-    /// The room that the fair shares divide.
-    pool: usize,
     /// The memory of the spools that counts towards the size.
     charged: usize,
     large: LargeSizes,
+    /// The large values that it may still hold, in the log or a spool: each one's size, number and topic.
+    large_values: Vec<(usize, u64, TopicId)>,
+    /// The size of the two largest that a subscriber was behind on at the last review.
+    exempt: usize,
     /// The share of a new topic, and the bytes that may still leave the log before shares are set anew.
     share: usize,
     until_review: usize,
@@ -78,10 +80,10 @@ impl History {
             indexed: 0,
             trail: Trail::default(),
             size,
-            // A blocking history drops nothing that is needed, and needs its room for the log.
-            pool: if blocks { size / 8 } else { size / 2 },
             charged: 0,
             large: LargeSizes::default(),
+            large_values: Vec::new(),
+            exempt: 0,
             share: 0,
             until_review: 0,
             blocks,
@@ -105,6 +107,9 @@ impl History {
             self.tracks.resize_with(topic as usize + 1, Track::default);
         }
         self.charged -= self.track(topic).charged();
+        if self.track(topic).next > 0 {
+            self.large_values.retain(|&(.., other)| other != topic);
+        }
         self.tracks[topic as usize] = Track::new(keep, self.share);
     }
 
@@ -118,6 +123,9 @@ impl History {
     pub(super) fn push(&mut self, topic: TopicId, value: Value<'_>, time: u64) {
         if let Value::Large(bytes) = value {
             self.large.add(bytes.len());
+            self.large_values.push((bytes.len(), self.track(topic).next, topic));
+            // The shares must allow for such a value before it leaves the log.
+            self.until_review *= usize::from(bytes.len() < self.size / 8);
         }
         self.log.push(topic, value, time);
     }
@@ -138,7 +146,7 @@ impl History {
     pub(super) fn is_over(&self, limit: usize, len: usize) -> bool {
         let (cost, coming) =
             (self.log.cost_with(len) + self.charged, len * usize::from(len >= record::LARGE));
-        cost > limit && cost > limit + self.large.allowance(coming)
+        cost > limit && cost > limit + self.large.allowance(coming).max(self.exempt)
     }
 
     /// `need` tells what subscribers need of a topic.
@@ -196,7 +204,7 @@ impl History {
 
     /// Whether the shares are to be set anew before the next chunk leaves.
     pub(super) fn is_review_due(&self) -> bool {
-        self.until_review == 0 || self.charged > self.size / 4 * 3
+        self.until_review == 0 || self.charged > self.size - self.size / 64 + self.exempt
     }
 
     /// Sets the fair shares, and trims the spools to them. Topics that a subscriber is behind on come
@@ -208,17 +216,32 @@ impl History {
         oldest: Stamp,
     ) {
         let owed = Vec::from_iter((0..self.tracks.len() as TopicId).map(is_owed));
+        let blocks = self.blocks;
+        let largest = self.two_largest(|topic| owed[topic as usize] && !blocks);
+        let exempt_of = |topic: TopicId| {
+            largest.iter().filter(|it| it.1 == topic).map(|it| it.0).sum::<usize>()
+        };
         let demands = |of_owed: bool| {
-            let tracks = self.tracks.iter().zip(&owed).filter(|&(_, &owed)| owed == of_owed);
-            let demands = tracks.map(|(track, _)| track.logged + track.charged());
+            let tracks = (0..).zip(&self.tracks).filter(|&(id, _)| owed[id as usize] == of_owed);
+            let demands = tracks
+                .map(|(id, track)| (track.logged + track.charged()).saturating_sub(exempt_of(id)));
             Vec::from_iter(demands.filter(|&demand| demand > 0))
         };
-        let (first, left) = fair_share(&mut demands(true), self.pool);
+        let (mut urgent, mut others) = (demands(true), demands(false));
+        let (demand, most) = (urgent.iter().sum::<usize>(), self.size - self.size / 16);
+        // A blocking history drops nothing that is needed, and needs its room for the log. So does one in
+        // which only the urgent topics flood each other, since large shares would have it copy them all.
+        let usual = if self.blocks { self.size / 8 } else { self.size / 2 };
+        let pool = if self.blocks || (others.is_empty() && demand > most) { usual } else { most };
+        let (first, left) = fair_share(&mut urgent, pool);
         // A subscriber can fall behind on one of the others before the next review.
-        let (second, _) = fair_share(&mut demands(false), left.max(self.pool / 4));
+        let room = usual.saturating_sub(pool - left).max(usual / 4);
+        let room = room.min(most - (pool - left) + self.size / 32);
+        let (second, _) = fair_share(&mut others, room);
+        self.exempt = largest.iter().map(|it| it.0).sum();
         for (topic, is_owed) in (0..).zip(owed) {
             let track = &mut self.tracks[topic as usize];
-            track.share = if is_owed { first } else { second };
+            track.share = if is_owed { first + exempt_of(topic) } else { second };
             if track.has_spool() {
                 self.trim(topic, need(topic), oldest);
             }
@@ -300,6 +323,20 @@ impl History {
             Start { sequence, is_late: false }
         };
         wishes.iter().map(start).collect()
+    }
+
+    /// The sizes and topics of the two largest values that count towards the size, among some topics.
+    fn two_largest(&mut self, is_among: impl Fn(TopicId) -> bool) -> Vec<(usize, TopicId)> {
+        let tracks = &self.tracks;
+        self.large_values.retain(|&(_, number, id)| number >= tracks[id as usize].first_held());
+        let counts = |&&(_, number, id): &&(usize, u64, TopicId)| {
+            let track = &tracks[id as usize];
+            is_among(id)
+                && (number >= track.first_logged || track.next - number > track.keep.into())
+        };
+        let mut values = Vec::from_iter(self.large_values.iter().filter(counts));
+        values.sort_by_key(|&&(size, ..)| size);
+        values.into_iter().rev().take(2).map(|&(size, _, topic)| (size, topic)).collect()
     }
 
     /// Takes some of one topic's messages out of the log, and spools those that may stay.

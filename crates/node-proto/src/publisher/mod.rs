@@ -264,6 +264,7 @@ impl<W: Wire> Publisher<W> {
 
     /// The key of a registered topic.
     pub fn key(&self, name: &str) -> Result<TopicKey, Error> {
+        self.check_open()?;
         self.store.table.topics.find(name).map(|id| self.store.table.topics[id].key)
     }
 

@@ -69,6 +69,23 @@ fn a_topic_within_its_fair_share_of_the_link_loses_nothing() {
 }
 
 #[test]
+fn a_burst_that_fits_the_history_and_two_larger_values_outlast_what_follows_them() {
+    let bursts = [(3000, 1000), (14, MIB / 4), (3, MIB), (2, 5 * MIB)];
+    for ((count, len), (more, size)) in
+        bursts.into_iter().flat_map(|it| [(it, (1, MIB)), (it, (500, 1000))])
+    {
+        both_ways(&with_history(4 * MIB), "quiet", |world| {
+            world.link(1).down.rate = SLOW_LINK / 4;
+            world.register(0, "unwanted", TopicOptions::new());
+            world.publish(0, "quiet", count, len);
+            world.run(ms(60), |world| _ = world.publish(0, "unwanted", more, size));
+            world.settle();
+            assert_eq!(world.tally(1), (count, 0), "{len} B beside {size} B");
+        });
+    }
+}
+
+#[test]
 fn topics_that_nobody_wants_take_nothing_from_a_subscriber_that_is_cut_off() {
     for (topics, load) in [(1, (1, 100_000)), (2000, (30, 1000))] {
         both_ways(&with_history(4 * MIB), "quiet", |world| {

@@ -5,20 +5,9 @@ use std::collections::VecDeque;
 use bytes::Bytes;
 
 use super::name::ShortName;
-use super::{Delivery, Loss, Name, TopicGap, TopicMessage};
+use super::{Delivery, Label, Loss, Name, TopicGap, TopicMessage};
 use crate::NodeId;
 use crate::protocol::record;
-
-/// What a message has besides its topic and its value.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(crate) struct Label {
-    pub(crate) publisher: NodeId,
-    pub(crate) registration: u64,
-    pub(crate) sequence: u64,
-    /// In nanoseconds since 1970.
-    pub(crate) time: u64,
-    pub(crate) is_kept: bool,
-}
 
 /// Its entries are read in the order of their writing.
 #[derive(Debug, Default)]

@@ -7,8 +7,8 @@ use std::{fmt, mem};
 use bytes::Bytes;
 use compact_str::CompactString;
 
+use super::Name;
 use super::name::ShortName;
-use super::{Label, Name};
 use crate::NodeId;
 use crate::protocol::record::LARGE;
 
@@ -25,6 +25,17 @@ thread_local! {
     /// A message has memory of its own, so that keeping one holds on to nothing else. Using that memory
     /// again is what saves an allocation for each.
     static SPARES: [Spares; SIZES] = const { [const { Spares(Cell::new(None)) }; SIZES] };
+}
+
+/// What a message has besides its topic and its value.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) struct Label {
+    pub(crate) publisher: NodeId,
+    pub(crate) registration: u64,
+    pub(crate) sequence: u64,
+    /// In nanoseconds since 1970.
+    pub(crate) time: u64,
+    pub(crate) is_kept: bool,
 }
 
 /// The next thing in a subscription's stream.

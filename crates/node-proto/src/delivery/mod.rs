@@ -12,9 +12,9 @@ mod name;
 mod queue;
 mod reader;
 
-pub(crate) use block::{Block, Label};
-pub(crate) use message::Loss;
+pub(crate) use block::Block;
 pub use message::{Delivery, TopicGap, TopicMessage};
+pub(crate) use message::{Label, Loss};
 pub(crate) use name::{Name, OwnedName};
 pub(crate) use queue::{Queue, Supply};
 pub use reader::Reader;

@@ -7,7 +7,7 @@ use fanwire_socket::{Endpoint, Event, Reason};
 
 use crate::{NodeId, NodeInfo};
 
-/// Something that happened to a node, as told by its [`NodeMonitor`](crate::NodeMonitor).
+/// Something that happened to a node, as told by its `NodeMonitor`.
 #[derive(Debug, Clone)]
 #[non_exhaustive]
 pub enum NodeEvent {

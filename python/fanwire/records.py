@@ -5,7 +5,10 @@ from dataclasses import dataclass
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Gap:
-    """Messages are missing at this place in one publisher's stream."""
+    """Messages are missing at this place in one publisher's stream.
+
+    Where a counted loss and a loss of unknown size meet, there are two gaps in a row.
+    """
 
     lost: int | None
     """How many. `None` where that cannot be known, as after a broken connection."""

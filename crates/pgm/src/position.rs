@@ -1,6 +1,6 @@
 //! A place in a source's stream, counted in messages. It turns lost packets into lost messages.
 
-use fanwire_zmtp::Gap;
+use fanwire_zmtp::{Gap, Gaps};
 
 const COUNT_MASK: u64 = (1 << 48) - 1;
 
@@ -42,13 +42,13 @@ impl Position {
     }
 
     /// What lies between this place and a `later` one. Nothing, if that is in fact not later.
-    pub(crate) fn gap_until(self, later: Self) -> Option<Gap> {
+    pub(crate) fn gaps_until(self, later: Self) -> Gaps {
+        let mut gaps = Gaps::NONE;
         let messages = later.messages.wrapping_sub(self.messages) & COUNT_MASK;
-        match messages {
-            _ if messages > COUNT_MASK / 2 => None,
-            _ if later.breaks != self.breaks => Some(Gap::Unknown),
-            0 => None,
-            _ => Some(Gap::AtMost(messages)),
+        if messages <= COUNT_MASK / 2 {
+            gaps.add(Gap::AtMost(messages));
+            gaps.extend((later.breaks != self.breaks).then_some(Gap::Unknown));
         }
+        gaps
     }
 }

@@ -135,7 +135,7 @@ impl Proxy {
         let (lane, XPublisher { handle, sender, .. }) =
             (self.input.lanes.current(), &mut self.output);
         let mut engine = handle.lock()?;
-        lane.gap.take().into_iter().for_each(|gap| engine.forward_gap(gap));
+        lane.gaps.by_ref().for_each(|gap| engine.forward_gap(gap));
         let allowed = engine.options().limits();
         let within_limits = accepted.message <= allowed.message && accepted.parts <= allowed.parts;
         if lane.read == 0

@@ -5,6 +5,7 @@ use std::thread;
 
 use fanwire::*;
 
+use crate::bad_input::{dial, extended};
 use crate::support::*;
 
 #[test]
@@ -223,4 +224,22 @@ fn a_break_between_two_subscriptions_is_reported_after_the_messages_before_it() 
     assert_eq!(text(&mut subscriber), "a1");
     let next = subscriber.try_recv().unwrap();
     assert!(matches!(next, Some(Received::Gap(gap)) if gap.lost().is_none()), "{next:?}");
+}
+
+#[test]
+fn an_overflow_before_a_break_keeps_its_count() {
+    let options = Options::new().overflow(Overflow::DropNewest).queue_bytes(1).unwrap();
+    let mut subscriber = Subscriber::with_options(options).unwrap();
+    subscriber.subscribe("").unwrap();
+    let (endpoint, monitor) = (subscriber.bind(TCP).unwrap(), subscriber.monitor().unwrap());
+    let publisher = dial(&endpoint, &extended("PUB", b"", &b"\0\x01a".repeat(10)));
+    eventually(|| subscriber.stats().unwrap().received == 10);
+    drop(publisher);
+    disconnected(&monitor);
+
+    assert_eq!(text(&mut subscriber), "a");
+    let gaps = [(); 2].map(|()| gap(&mut subscriber)).map(|it| (it.lost(), it.is_upper_bound()));
+    assert_eq!(gaps, [(Some(9), false), (None, false)]);
+    let stats = subscriber.stats().unwrap();
+    assert_eq!((stats.lost, stats.unknown_gaps), (9, 1));
 }

@@ -114,6 +114,39 @@ fn only_the_subscriber_that_gets_a_predecessors_messages_gets_the_gap_after_them
 }
 
 #[test]
+fn a_count_passes_beside_a_gap_of_unknown_size_on_connections_and_groups() {
+    isolated(|_| {
+        for to in [TCP, GROUP] {
+            let (input, output) = (XSubscriber::new().unwrap(), XPublisher::new().unwrap());
+            let mut publisher = dial(&input.bind(TCP).unwrap(), &extended("PUB", b"", b""));
+            let (endpoint, below) = (output.bind(to).unwrap(), output.monitor().unwrap());
+            let mut subscriber = subscriber(Options::new(), &endpoint, &[""]);
+            let mut proxy = Proxy::new(input, output);
+            let mut forward_until = |is_done: fn(Stats) -> bool| {
+                eventually(|| {
+                    let stats = below.stats().unwrap();
+                    proxy.run_for(MS).unwrap();
+                    is_done(stats)
+                })
+            };
+            forward_until(|stats| stats.peers.iter().any(|peer| peer.subscriptions > 0));
+            let [counted, unknown] = [
+                b"\x04\x0f\x05FWGAP\0\0\0\0\0\0\0\0\x07",
+                b"\x04\x0f\x05FWGAP\x02\0\0\0\0\0\0\0\0",
+            ];
+            publisher.write_all(&[&b"\0\x01a"[..], unknown, counted, b"\0\x01b"].concat()).unwrap();
+            forward_until(|stats| stats.sent == 2);
+
+            assert_eq!(text(&mut subscriber), "a");
+            let gaps = [(); 2].map(|()| gap(&mut subscriber));
+            let sizes = gaps.map(|gap| (gap.lost(), gap.is_upper_bound()));
+            assert_eq!(sizes, [(Some(7), true), (None, false)], "{to}");
+            assert_eq!(text(&mut subscriber), "b");
+        }
+    });
+}
+
+#[test]
 fn a_prefix_stays_upstream_until_its_last_subscriber_has_gone() {
     let (mut publisher, endpoint) = publisher(Options::new(), TCP);
     let (endpoint, stop) = start(endpoint, TCP, Options::new(), Options::new());

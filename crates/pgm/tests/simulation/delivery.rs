@@ -219,6 +219,19 @@ fn gaps_at_the_source_are_passed_on_in_place_even_at_the_end() {
 }
 
 #[test]
+fn a_count_stays_beside_a_gap_of_unknown_size() {
+    let mut net = pair(0);
+    let first = send(&mut net, 0);
+    let now = net.now;
+    for gap in [Gap::Exact(2), Gap::Unknown, Gap::Exact(3)] {
+        net.source(1).skip(gap, now);
+    }
+    let second = send(&mut net, 1);
+    net.run(5 * MS);
+    assert_eq!(net.seen(0, 1), [first, Seen::Gap(Gap::AtMost(5)), Seen::Gap(Gap::Unknown), second]);
+}
+
+#[test]
 fn a_source_that_vanishes_leaves_a_gap_of_unknown_size() {
     let mut net = pair(0);
     let only = send(&mut net, 0);

@@ -25,15 +25,8 @@ struct Peers {
     orders: &'static Orders,
     topics: Topics,
     monitor: Monitor,
-    known: BTreeMap<PeerId, Peer>,
-}
-
-#[derive(Debug)]
-struct Peer {
-    place: usize,
-    /// The sum of its gaps so far, and its counter of lost messages when it left.
-    reported: u64,
-    lost: Option<u64>,
+    /// The place of the publisher whose messages each peer brings.
+    places: BTreeMap<PeerId, usize>,
 }
 
 pub(super) fn start(member: &'static Member) -> Outcome {
@@ -75,7 +68,7 @@ fn subscribe(member: &'static Member, topics: Topics) -> Outcome {
     let orders @ &Orders { scene, place, .. } = &member.orders;
     let mut subscriber = Subscriber::with_options(options(orders, false)?)?;
     let mut peers =
-        Peers { orders, topics, monitor: subscriber.monitor()?, known: BTreeMap::new() };
+        Peers { orders, topics, monitor: subscriber.monitor()?, places: BTreeMap::new() };
     watch(member, subscriber.monitor()?);
     subscriber.subscribe(topics.name())?;
     for publisher in scene.places(Role::publishes) {
@@ -91,10 +84,7 @@ fn subscribe(member: &'static Member, topics: Topics) -> Outcome {
                     let stream = peers.stream(message.peer());
                     member.note_message(stream, Stamp::of_parts(message.parts()))
                 }
-                Received::Gap(gap) => {
-                    let stream = peers.stream(gap.peer());
-                    peers.items(gap).into_iter().for_each(|item| member.note(stream.clone(), item))
-                }
+                Received::Gap(gap) => member.note(peers.stream(gap.peer()), item(gap)),
             }
         }
     });
@@ -102,38 +92,23 @@ fn subscribe(member: &'static Member, topics: Topics) -> Outcome {
 }
 
 impl Peers {
+    /// Reads events until the peer is known.
     fn stream(&mut self, id: PeerId) -> Stream {
-        Stream { source: Source::Place(self.learn(id, |_| true).place), topics: self.topics }
-    }
-
-    fn items(&mut self, gap: Gap) -> Vec<Item> {
-        match gap.lost() {
-            Some(lost) => {
-                self.learn(gap.peer(), |_| true).reported += lost;
-                vec![if gap.is_upper_bound() { Item::AtMost(lost) } else { Item::Exact(lost) }]
+        while !self.places.contains_key(&id) {
+            let event = self.monitor.try_recv().expect("events go before messages");
+            if let Event::Connected { peer, .. } = event {
+                self.places.insert(peer.id, origin(self.orders, &peer));
             }
-            // Giving a source up swallows a counted gap just before. Its counter still has that.
-            None if self.orders.scene.is_multicast() => {
-                let peer = self.learn(gap.peer(), |peer| peer.lost.is_some());
-                let swallowed = peer.lost.and_then(|lost| lost.checked_sub(peer.reported));
-                vec![Item::AtMost(swallowed.expect("the counter covers all gaps")), Item::Unknown]
-            }
-            None => vec![Item::Unknown],
         }
+        Stream { source: Source::Place(self.places[&id]), topics: self.topics }
     }
+}
 
-    /// Reads events until enough is known of a peer.
-    fn learn(&mut self, id: PeerId, is_enough: fn(&Peer) -> bool) -> &mut Peer {
-        while !self.known.get(&id).is_some_and(is_enough) {
-            let (peer, lost) = match self.monitor.try_recv().expect("events go before messages") {
-                Event::Connected { peer, .. } => (peer, None),
-                Event::Disconnected { peer, .. } => (peer.clone(), Some(peer.lost)),
-                _ => continue,
-            };
-            let place = origin(self.orders, &peer);
-            self.known.entry(peer.id).or_insert(Peer { place, reported: 0, lost }).lost = lost;
-        }
-        self.known.get_mut(&id).expect("it has just been found")
+fn item(gap: Gap) -> Item {
+    match gap.lost() {
+        Some(lost) if gap.is_upper_bound() => Item::AtMost(lost),
+        Some(lost) => Item::Exact(lost),
+        None => Item::Unknown,
     }
 }
 

@@ -148,7 +148,8 @@ impl Engine {
             }
             Link::Group(sender) => {
                 sender.dismiss(&mut self.reporter);
-                sender.close(&self.io.epoll, peer.outbox.pop(0).and_then(|entry| entry.gap))
+                let gaps = peer.outbox.pop(0).map(|entry| entry.gaps).unwrap_or_default();
+                sender.close(&self.io.epoll, gaps)
             }
         };
         self.closing

@@ -110,9 +110,9 @@ impl Lanes {
     #[inline(always)]
     pub(crate) fn take(&mut self) -> Received<'_> {
         self.served = true;
-        let Lane { peer, gap, frames, read, .. } = &mut self.current;
-        if gap.is_some()
-            && let Some(size) = gap.take()
+        let Lane { peer, gaps, frames, read, .. } = &mut self.current;
+        if !gaps.is_empty()
+            && let Some(size) = gaps.next()
         {
             return Received::Gap(Gap { size, peer: *peer });
         }

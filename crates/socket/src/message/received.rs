@@ -131,6 +131,9 @@ impl fmt::Debug for OwnedMessage {
 }
 
 /// A report of missing messages.
+///
+/// Where a counted loss and a loss of unknown size meet, there are two gaps in a row. The counted one
+/// comes first.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct Gap {
     pub(crate) size: fanwire_zmtp::Gap,

@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 
 use bytes::BytesMut;
-use fanwire_zmtp::Gap;
+use fanwire_zmtp::Gaps;
 
 use super::run::{Backing, ENTRY_COST, Entry, Run};
 
@@ -18,7 +18,7 @@ pub(super) struct Fifo {
     /// The entry that copies are being added to. It comes after `entries`.
     tail: BytesMut,
     tail_messages: usize,
-    tail_gap: Option<Gap>,
+    tail_gaps: Gaps,
     cost: usize,
 }
 
@@ -27,8 +27,8 @@ impl Fifo {
         self.cost + self.tail.len()
     }
 
-    /// Adds a run that `gap` precedes, pinning no more than `room` for it.
-    pub(super) fn push_run(&mut self, gap: Option<Gap>, run: Run<'_>, room: usize) {
+    /// Adds a run that `gaps` precede, pinning no more than `room` for it.
+    pub(super) fn push_run(&mut self, gaps: Gaps, run: Run<'_>, room: usize) {
         let len = run.bytes.len();
         // What has just been read is usually delivered at once, so it is not worth a copy.
         let passing = self.cost() == 0 && matches!(run.backing, Backing::Buffer(..));
@@ -37,11 +37,11 @@ impl Fifo {
             true => passing && pins <= room / 4,
         };
         if let Some(pins) = run.pins().filter(worth_sharing) {
-            return self.push(Entry { gap, ..Entry::frames(run.share(), run.messages, pins) });
+            return self.push(Entry { gaps, ..Entry::frames(run.share(), run.messages, pins) });
         }
-        if gap.is_some() {
+        if !gaps.is_empty() {
             self.seal();
-            self.tail_gap = gap;
+            self.tail_gaps = gaps;
         }
         if self.tail_messages > 0 && self.tail.len() + len > BLOCK {
             self.seal();
@@ -84,7 +84,7 @@ impl Fifo {
         if self.tail_messages > 0 {
             let (len, messages) = (self.tail.len(), std::mem::take(&mut self.tail_messages));
             let entry = Entry {
-                gap: self.tail_gap.take(),
+                gaps: std::mem::take(&mut self.tail_gaps),
                 ..Entry::frames(self.tail.split().freeze(), messages, len)
             };
             self.cost += entry.cost;

@@ -34,7 +34,7 @@ impl Latest {
         };
         self.cost -= stale.cost;
         if let Some((_, (_, successor))) = self.entries.range_mut(place..).next() {
-            stale.discard_into(&mut successor.gap);
+            stale.discard_into(&mut successor.gaps);
         }
         true
     }

@@ -6,8 +6,10 @@ mod fifo;
 mod latest;
 mod run;
 
+use std::mem;
+
 use bytes::Bytes;
-use fanwire_zmtp::{Gap, frame};
+use fanwire_zmtp::{Gap, Gaps, frame};
 
 use crate::Overflow;
 use fifo::Fifo;
@@ -27,7 +29,7 @@ pub(crate) struct Queue {
     policy: Overflow,
     messages: usize,
     /// What is missing after the last message.
-    gap: Option<Gap>,
+    gaps: Gaps,
     dropped: u64,
 }
 
@@ -43,7 +45,7 @@ impl Queue {
             Overflow::LatestPerTopic => Store::Latest(Latest::default()),
             _ => Store::Fifo(Fifo::default()),
         };
-        Self { store, limit, max_messages: usize::MAX, policy, messages: 0, gap: None, dropped: 0 }
+        Self { store, limit, max_messages: usize::MAX, policy, messages: 0, gaps: Gaps::NONE, dropped: 0 }
     }
 
     /// Bounds the number of messages too.
@@ -66,7 +68,7 @@ impl Queue {
 
     /// Whether it holds neither a message nor a gap.
     pub(crate) fn is_empty(&self) -> bool {
-        self.messages == 0 && self.gap.is_none()
+        self.messages == 0 && self.gaps.is_empty()
     }
 
     pub(crate) fn messages(&self) -> usize {
@@ -124,7 +126,7 @@ impl Queue {
         self.messages += kept.messages;
         match &mut self.store {
             _ if kept.messages == 0 => {}
-            Store::Fifo(fifo) => fifo.push_run(self.gap.take(), kept, room),
+            Store::Fifo(fifo) => fifo.push_run(mem::take(&mut self.gaps), kept, room),
             Store::Latest(_) => frame::messages(kept.bytes).for_each(|message| {
                 let copy = Bytes::copy_from_slice(message.bytes);
                 let first = frame::take_frame(&mut &copy[..]).map_or(&[][..], |frame| frame.body);
@@ -157,13 +159,13 @@ impl Queue {
 
     /// Notes that messages which never reached this queue are missing here.
     pub(crate) fn push_gap(&mut self, gap: Gap) {
-        gap.add_to(&mut self.gap);
+        self.gaps.add(gap);
     }
 
     /// The same, before all that it holds.
     pub(crate) fn push_gap_in_front(&mut self, gap: Gap) {
         match self.front() {
-            Some(entry) => gap.add_to(&mut entry.gap),
+            Some(entry) => entry.gaps.add(gap),
             None => self.push_gap(gap),
         }
     }
@@ -174,32 +176,33 @@ impl Queue {
         if heir.messages > 0 {
             return 0;
         }
-        std::mem::swap(&mut self.store, &mut heir.store);
-        heir.messages = std::mem::take(&mut self.messages);
-        let earlier = std::mem::replace(&mut heir.gap, self.gap.take());
-        earlier.into_iter().for_each(|gap| heir.push_gap_in_front(gap));
+        mem::swap(&mut self.store, &mut heir.store);
+        heir.messages = mem::take(&mut self.messages);
+        let earlier = mem::replace(&mut heir.gaps, mem::take(&mut self.gaps));
+        earlier.for_each(|gap| heir.push_gap_in_front(gap));
         heir.messages
     }
 
-    /// Takes the oldest messages that fit in `bytes`, at least one, or else the gap at the end.
+    /// Takes the oldest messages that fit in `bytes`, at least one, or else the gaps at the end.
     pub(crate) fn pop(&mut self, bytes: usize) -> Option<Entry> {
         self.pop_messages(bytes).or_else(|| {
-            Some(Entry { gap: Some(self.gap.take()?), ..Entry::frames(Bytes::new(), 0, 0) })
+            let gaps = mem::take(&mut self.gaps);
+            (!gaps.is_empty()).then(|| Entry { gaps, ..Entry::frames(Bytes::new(), 0, 0) })
         })
     }
 
-    /// Turns all that it holds into one gap. Returns the number of messages.
+    /// Turns all that it holds into a gap. Returns the number of messages.
     pub(crate) fn abandon(&mut self) -> u64 {
         let messages = self.messages as u64;
         while let Some(entry) = self.pop_messages(usize::MAX) {
-            entry.discard_into(&mut self.gap);
+            entry.discard_into(&mut self.gaps);
         }
         self.dropped += messages;
         messages
     }
 
     fn insert(&mut self, topic: Bytes, entry: Entry) {
-        let entry = Entry { gap: self.gap.take(), ..entry };
+        let entry = Entry { gaps: mem::take(&mut self.gaps), ..entry };
         match &mut self.store {
             Store::Fifo(fifo) => fifo.push(entry),
             Store::Latest(latest) => {
@@ -242,7 +245,7 @@ impl Queue {
             let Some(oldest) = self.pop_messages(excess.min(but_the_last)) else { return };
             self.dropped += oldest.messages as u64;
             if let Some(next) = self.front() {
-                oldest.discard_into(&mut next.gap);
+                oldest.discard_into(&mut next.gaps);
             }
         }
     }

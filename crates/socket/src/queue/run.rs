@@ -2,7 +2,7 @@
 
 use bytes::Bytes;
 use fanwire_sys::stage::Stage;
-use fanwire_zmtp::{Gap, frame};
+use fanwire_zmtp::{Gap, Gaps, frame};
 
 /// What an entry costs besides its bytes.
 pub(super) const ENTRY_COST: usize = 96;
@@ -77,10 +77,10 @@ impl<'a> Run<'a> {
     }
 }
 
-/// Some messages, and what is missing before them. The last entry of a queue may be only a gap.
+/// Some messages, and what is missing before them. The last entry of a queue may be only gaps.
 #[derive(Debug)]
 pub(crate) struct Entry {
-    pub(crate) gap: Option<Gap>,
+    pub(crate) gaps: Gaps,
     pub(crate) data: Data,
     pub(crate) messages: usize,
     /// The memory that it holds.
@@ -97,13 +97,13 @@ pub(crate) enum Data {
 
 impl Entry {
     pub(super) fn frames(bytes: Bytes, messages: usize, pinned: usize) -> Self {
-        Self { gap: None, data: Data::Frames(bytes), messages, cost: pinned + ENTRY_COST }
+        Self { gaps: Gaps::NONE, data: Data::Frames(bytes), messages, cost: pinned + ENTRY_COST }
     }
 
     pub(super) fn parts(parts: &[Bytes]) -> Self {
         let cost =
             parts.iter().map(|part| part.len() + size_of::<Bytes>()).sum::<usize>() + ENTRY_COST;
-        Self { gap: None, data: Data::Parts(parts.to_vec()), messages: 1, cost }
+        Self { gaps: Gaps::NONE, data: Data::Parts(parts.to_vec()), messages: 1, cost }
     }
 
     /// Takes off the messages that fit in `bytes`, at least one, if that leaves any.
@@ -114,18 +114,16 @@ impl Entry {
             Some((front.bytes.len(), front.messages)).filter(|_| back.messages > 0)?;
         (self.messages, self.cost) = (self.messages - messages, self.cost - len);
         Some(Self {
-            gap: self.gap.take(),
+            gaps: std::mem::take(&mut self.gaps),
             data: Data::Frames(frames.split_to(len)),
             messages,
             cost: len,
         })
     }
 
-    /// Drops the entry, and adds it to the gap at `place`.
-    pub(super) fn discard_into(self, place: &mut Option<Gap>) {
-        self.gap
-            .into_iter()
-            .chain([Gap::Exact(self.messages as u64)])
-            .for_each(|gap| gap.add_to(place));
+    /// Drops the entry, and adds it to the gaps at `place`.
+    pub(super) fn discard_into(self, place: &mut Gaps) {
+        place.extend(self.gaps);
+        place.add(Gap::Exact(self.messages as u64));
     }
 }

@@ -23,7 +23,7 @@ fn push(queue: &mut Queue, numbers: std::ops::Range<u32>, padding: usize, pins: 
 
 /// Checks that an entry goes on exactly from `next`, and returns the numbers in it.
 fn follow(entry: Entry, next: &mut u32) -> Vec<u32> {
-    *next += entry.gap.map_or(0, |gap| gap.count().unwrap() as u32);
+    *next += entry.gaps.map(|gap| gap.count().unwrap() as u32).sum::<u32>();
     let bodies = match &entry.data {
         Data::Frames(frames) => frame::messages(frames).map(|message| message.first).collect(),
         Data::Parts(parts) => vec![&parts[0][..]],
@@ -102,4 +102,40 @@ fn sparse_runs_are_copied_instead_of_pinning_their_buffers() {
     (0..1000).for_each(|number| push(&mut queue, number..number + 1, 0, 256 * 1024));
     assert_eq!(queue.dropped(), 0);
     assert!(queue.cost() < 270 * 1024);
+}
+
+#[test]
+fn a_gap_of_unknown_size_swallows_no_count() {
+    for seed in 0..200 {
+        let mut rng = fastrand::Rng::with_seed(seed);
+        let new_queue = || Queue::new(300, POLICIES[seed as usize % 5]);
+        let (mut queue, mut sent) = (new_queue(), 0);
+        queue.push_gap(Gap::Unknown);
+        for _ in 0..30 {
+            match rng.u8(..8) {
+                0 => queue.push_gap(Gap::Unknown),
+                1 => queue.push_gap_in_front(Gap::Unknown),
+                2 => _ = queue.abandon(),
+                3 => {
+                    let mut heir = new_queue();
+                    heir.push_gap(Gap::Unknown);
+                    queue.hand_over(&mut heir);
+                    queue = heir;
+                }
+                _ => {
+                    push(&mut queue, sent..sent + 20, 20, 0);
+                    sent += 20;
+                }
+            }
+        }
+        let (mut accounted, mut has_unknown) = (0, false);
+        while let Some(entry) = queue.pop(usize::MAX) {
+            accounted += entry.messages as u64;
+            for gap in entry.gaps {
+                accounted += gap.count().unwrap_or(0);
+                has_unknown |= gap == Gap::Unknown;
+            }
+        }
+        assert_eq!((accounted, has_unknown), (sent.into(), true), "seed {seed}");
+    }
 }

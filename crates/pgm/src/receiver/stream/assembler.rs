@@ -107,14 +107,19 @@ impl Assembler {
             (*self.accounted.get_or_insert(position), std::mem::take(&mut self.lost));
         let mut begun = accounted;
         begun.advance(u64::from(self.open.is_some()));
-        if begun.gap_until(position).is_none() {
+        if begun.gaps_until(position).is_empty() {
             return;
         }
         self.abandon();
         self.accounted = Some(position);
         let skipped = if lost { 0 } else { accounted.messages_until(position) };
         self.skipped = self.skipped.saturating_add(skipped);
-        sink.gap(self.id, accounted.gap_until(position).unwrap_or(Gap::Unknown));
+        let mut gaps = accounted.gaps_until(position);
+        if gaps.is_empty() {
+            // The position is too far ahead for the difference to be a count.
+            gaps.add(Gap::Unknown);
+        }
+        gaps.for_each(|gap| sink.gap(self.id, gap));
     }
 
     pub(super) fn is_mid_message(&self) -> bool {

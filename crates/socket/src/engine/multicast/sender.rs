@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use fanwire_pgm::{Heard, PacketError, Source, SourceConfig, StreamStats, Transmit};
 use fanwire_sys::poll::{Epoll, Interest};
 use fanwire_sys::udp::Arrival;
-use fanwire_zmtp::{Gap, SocketType};
+use fanwire_zmtp::{Gaps, SocketType};
 
 use super::{echo, secret};
 use crate::endpoint::Group;
@@ -104,7 +104,7 @@ impl Sender {
                 && let Some(entry) = outbox.pop(self.source.room())
             {
                 let now = Instant::now();
-                entry.gap.into_iter().for_each(|gap| self.source.skip(gap, now));
+                entry.gaps.for_each(|gap| self.source.skip(gap, now));
                 match entry.data {
                     Data::Frames(frames) => self.source.write(&frames, now),
                     Data::Parts(parts) => self.source.write_parts(&parts, now),
@@ -195,9 +195,9 @@ impl Sender {
         asked || now < began + SHORTEST_STAY.min(stay)
     }
 
-    /// Tells the group that the stream ends with `gap`. Returns the messages that were cut off besides.
-    pub(in crate::engine) fn close(&mut self, epoll: &Epoll, gap: Option<Gap>) -> u64 {
-        gap.into_iter().for_each(|gap| self.source.skip(gap, Instant::now()));
+    /// Tells the group that the stream ends with `gaps`. Returns the messages that were cut off besides.
+    pub(in crate::engine) fn close(&mut self, epoll: &Epoll, gaps: Gaps) -> u64 {
+        gaps.for_each(|gap| self.source.skip(gap, Instant::now()));
         let unsent = self.source.abort();
         while self.transmit().is_some() {}
         // Removing descriptors that are in the set does not fail.

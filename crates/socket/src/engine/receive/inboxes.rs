@@ -190,7 +190,7 @@ impl Inboxes {
             && let Data::Frames(frames) = entry.data
         {
             lane = Lane {
-                gap: entry.gap,
+                gaps: entry.gaps,
                 frames,
                 messages: entry.messages,
                 pinned: entry.cost,

@@ -9,7 +9,7 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use bytes::Bytes;
-use fanwire_zmtp::Gap;
+use fanwire_zmtp::Gaps;
 
 use super::{Engine, Token};
 use crate::PeerId;
@@ -25,7 +25,7 @@ pub(crate) struct Lane {
     pub(crate) peer: PeerId,
     pub(crate) origin: Option<Arc<Origin>>,
     /// What is missing before the messages.
-    pub(crate) gap: Option<Gap>,
+    pub(crate) gaps: Gaps,
     pub(crate) frames: Bytes,
     /// How much of `frames` has been read.
     pub(crate) read: usize,
@@ -40,7 +40,7 @@ impl Default for Lane {
             inbox: None,
             peer: PeerId::NONE,
             origin: None,
-            gap: None,
+            gaps: Gaps::NONE,
             frames: Bytes::new(),
             read: 0,
             messages: 0,
@@ -52,7 +52,7 @@ impl Default for Lane {
 impl Lane {
     #[inline]
     pub(crate) fn is_spent(&self) -> bool {
-        self.read == self.frames.len() && self.gap.is_none()
+        self.read == self.frames.len() && self.gaps.is_empty()
     }
 }
 

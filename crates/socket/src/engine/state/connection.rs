@@ -170,8 +170,8 @@ impl Connection {
     }
 
     pub(in crate::engine) fn put(&mut self, entry: Entry) {
-        if let Some(gap) = entry.gap.filter(|_| self.is_fanwire()) {
-            Command::Gap(gap).put(self.wire.commands());
+        if self.is_fanwire() {
+            entry.gaps.for_each(|gap| Command::Gap(gap).put(self.wire.commands()));
         }
         self.wire.push(entry.data, entry.messages);
     }

@@ -7,8 +7,8 @@ use std::{fmt, io, thread};
 
 use fanwire_node::relay::{ConnId, NODES_PREFIX, Report, Switch};
 use fanwire_node::{Metrics, NodeEvent, backstage};
-use fanwire_socket::compat::{AnySocket, SocketType, peer_id};
-use fanwire_socket::{Endpoint, Error, Event, Monitor, Reason, Received, Upstream};
+use fanwire_socket::compat::{AnySocket, EventQueue, SocketType, peer_id};
+use fanwire_socket::{Endpoint, Error, Event, Received, Upstream};
 use fanwire_sys::poll::{Epoll, Flag, Interest};
 
 use crate::BrokerOptions;
@@ -36,7 +36,7 @@ pub enum Notice {
 pub struct Broker {
     id: u64,
     socket: AnySocket,
-    monitor: Monitor,
+    events: EventQueue,
     switch: Switch<Sockets>,
     plain: Plain,
     epoll: Epoll,
@@ -63,7 +63,7 @@ impl Broker {
         epoll.change(&bell.0, GATEWAY, Interest::NONE, Interest::READ)?;
         Ok(Self {
             id,
-            monitor: socket.monitor()?,
+            events: socket.event_queue()?,
             switch: Switch::new(id, options.limits, Sockets(socket.courier()), Instant::now()),
             plain: Plain::new(
                 socket.courier(),
@@ -154,10 +154,10 @@ impl Broker {
             self.socket.look()?;
         }
         // All that a connection has brought is here by the time that its end is told.
-        let events = Vec::from_iter(std::iter::from_fn(|| self.monitor.try_recv()));
+        let events = self.events.take();
         self.read(now)?;
         for event in events {
-            self.on_event(event, now, tell)?;
+            self.on_event(event, now, tell);
         }
         if gateway {
             self.bell.0.lower();
@@ -240,28 +240,13 @@ impl Broker {
         if greeted.is_empty() { Ok(()) } else { self.read(now) }
     }
 
-    fn on_event(
-        &mut self,
-        event: Event,
-        now: Instant,
-        tell: &mut impl FnMut(Notice),
-    ) -> Result<(), Error> {
+    fn on_event(&mut self, event: Event, now: Instant, tell: &mut impl FnMut(Notice)) {
         match event {
             Event::Disconnected { peer, reason, .. } if self.switch.has(peer.id.into()) => {
                 self.switch.on_disconnect(peer.id.into(), reason, now);
             }
-            Event::Missed { .. } => {
-                let open = self.socket.stats()?.peers.into_iter().map(|peer| peer.id.into());
-                let open: foldhash::HashSet<ConnId> = open.collect();
-                let ended =
-                    Vec::from_iter(self.switch.connections().filter(|conn| !open.contains(conn)));
-                ended
-                    .into_iter()
-                    .for_each(|conn| self.switch.on_disconnect(conn, Reason::Closed, now));
-            }
             event => tell(Notice::Event(NodeEvent::Socket(event))),
         }
-        Ok(())
     }
 }
 

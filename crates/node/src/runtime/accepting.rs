@@ -4,8 +4,8 @@ use std::time::Instant;
 
 use fanwire_node_proto::protocol::{ConnId, NODES_PREFIX};
 use fanwire_node_proto::{Core, Link, NodeEvent};
-use fanwire_socket::compat::{AnySocket, Courier, peer_id};
-use fanwire_socket::{Error, Event, Monitor, Reason, Received, Upstream};
+use fanwire_socket::compat::{AnySocket, Courier, EventQueue};
+use fanwire_socket::{Error, Event, Reason, Received, Upstream};
 use foldhash::HashSet;
 
 use crate::monitor::Events;
@@ -13,7 +13,7 @@ use crate::monitor::Events;
 pub(super) struct Accepting {
     pub(super) socket: AnySocket,
     pub(super) courier: Courier,
-    monitor: Monitor,
+    socket_events: EventQueue,
     /// The connections that have spoken the nodes' protocol. Other events tell of their ends.
     nodes: HashSet<ConnId>,
     /// How many more prefixes the plain subscribers have, if they have changed any.
@@ -22,8 +22,8 @@ pub(super) struct Accepting {
 
 impl Accepting {
     pub(super) fn new(socket: AnySocket) -> Result<Self, Error> {
-        let (courier, monitor) = (socket.courier(), socket.monitor()?);
-        Ok(Self { socket, courier, monitor, nodes: HashSet::default(), plain_change: None })
+        let (courier, socket_events) = (socket.courier(), socket.event_queue()?);
+        Ok(Self { socket, courier, socket_events, nodes: HashSet::default(), plain_change: None })
     }
 
     /// Gives the core all that the socket has read. The socket `is_ready` if it has I/O to do.
@@ -37,7 +37,7 @@ impl Accepting {
             self.socket.look()?;
         }
         // All that a connection has brought is here by the time that its end is told.
-        let news = Vec::from_iter(std::iter::from_fn(|| self.monitor.try_recv()));
+        let news = self.socket_events.take();
         while (is_ready || !news.is_empty())
             && let Some((message, _)) = self.socket.recv_ready()?
         {
@@ -64,10 +64,11 @@ impl Accepting {
                 _ => {}
             }
         }
-        news.into_iter().try_for_each(|event| self.on_event(event, core, events))
+        news.into_iter().for_each(|event| self.on_event(event, core, events));
+        Ok(())
     }
 
-    fn on_event(&mut self, event: Event, core: &mut Core, events: &Events) -> Result<(), Error> {
+    fn on_event(&mut self, event: Event, core: &mut Core, events: &Events) {
         match &event {
             Event::Disconnected { peer, .. } if self.nodes.remove(&peer.id.into()) => {
                 core.on_disconnect(Link::Accepted(peer.id.into()), Instant::now());
@@ -76,15 +77,7 @@ impl Accepting {
                 if peer.lost == 0 && !matches!(reason, Reason::Protocol(_)) => {}
             Event::Connected { .. }
             | Event::HandshakeFailed { reason: Reason::Closed | Reason::Detached, .. } => {}
-            Event::Missed { .. } => {
-                let open =
-                    HashSet::from_iter(self.socket.stats()?.peers.into_iter().map(|peer| peer.id));
-                for conn in self.nodes.extract_if(|&conn| !open.contains(&peer_id(conn))) {
-                    core.on_disconnect(Link::Accepted(conn), Instant::now());
-                }
-            }
             _ => events.emit(NodeEvent::Socket(event)),
         }
-        Ok(())
     }
 }

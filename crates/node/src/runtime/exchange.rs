@@ -8,8 +8,8 @@ use std::time::{Duration, Instant};
 use fanwire_node_proto::discovery::{Change, Record};
 use fanwire_node_proto::protocol::version_mismatch;
 use fanwire_node_proto::{Core, Farewells, Link, NodeEvent, NodeStats, Output, shared_endpoint};
-use fanwire_socket::compat::{AnySocket, Courier, is_shared, peer_id};
-use fanwire_socket::{Endpoint, Error, Event, Monitor, Reason};
+use fanwire_socket::compat::{AnySocket, Courier, EventQueue, is_shared, peer_id};
+use fanwire_socket::{Endpoint, Error, Event, Reason};
 
 use super::Runtime;
 use super::accepting::Accepting;
@@ -38,7 +38,7 @@ pub(super) struct Exchange {
     /// For publishers or brokers, and for groups.
     socket: AnySocket,
     courier: Courier,
-    monitor: Monitor,
+    socket_events: EventQueue,
     topology: Topology,
     groups: Groups,
     answering: Answering,
@@ -77,7 +77,7 @@ impl Exchange {
         Ok(Self {
             pulse: Pulse::new(&runtime, &sockets)?,
             courier: socket.courier(),
-            monitor: socket.monitor()?,
+            socket_events: socket.event_queue()?,
             runtime,
             socket,
             topology,
@@ -176,7 +176,7 @@ impl Exchange {
             self.socket.look()?;
         }
         // All that a connection has brought is here by the time that its end is told.
-        let events = Vec::from_iter(std::iter::from_fn(|| self.monitor.try_recv()));
+        let events = self.socket_events.take();
         while let Some((message, _)) = self.socket.recv_ready()? {
             self.bytes_read += message.first().len() as u64;
             core.on_message(Link::Dialled(message.peer().into()), message.first(), Instant::now());

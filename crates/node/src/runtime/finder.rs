@@ -1,5 +1,7 @@
 //! Which brokers a node connects to, and what it says of their troubles.
 
+use std::io;
+use std::mem::{self, Discriminant};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -13,8 +15,6 @@ use crate::monitor::Events;
 
 /// How long whatever has taken a connection has to show that it is a broker.
 const GREETING: Duration = Duration::from_secs(3);
-/// So many different troubles of one endpoint are told, until it is up again.
-const MAX_TROUBLES: usize = 8;
 
 #[derive(Debug)]
 pub(super) struct Finder {
@@ -28,7 +28,17 @@ pub(super) struct Finder {
 #[derive(Debug, Default)]
 struct Place {
     connection: Option<(PeerId, Greeting)>,
-    troubles: Vec<Reason>,
+    /// The troubles that have been told. Each is told once, until the broker is up again.
+    troubles: Vec<Trouble>,
+}
+
+/// A kind of reason for which a broker cannot be used.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+enum Trouble {
+    CannotDial,
+    NotABroker,
+    System(io::ErrorKind),
+    Other(Discriminant<Reason>),
 }
 
 /// What has come of a node's hello on a connection.
@@ -56,14 +66,18 @@ impl Finder {
         self.places.extract_if(unwanted).for_each(|(endpoint, _)| drop(socket.detach(&endpoint)));
         for endpoint in wanted {
             // A refusal ends a socket's retries until it is asked again.
-            let trouble = match self.places.entry(endpoint.clone()).or_default().connection {
-                None => socket.connect(&endpoint).err().map(|error| error.to_string()),
+            let (trouble, text) = match self.places.entry(endpoint.clone()).or_default().connection {
+                None => match socket.connect(&endpoint) {
+                    Ok(_) => continue,
+                    Err(error) => (Trouble::CannotDial, error.to_string()),
+                },
                 Some((_, Greeting::UnansweredSince(since))) if now >= since + GREETING => {
-                    Some("it is a plain ZeroMQ socket or a node of the mesh, and no broker".into())
+                    let text = "it is a plain ZeroMQ socket or a node of the mesh, and no broker";
+                    (Trouble::NotABroker, text.into())
                 }
-                Some(_) => None,
+                Some(_) => continue,
             };
-            trouble.into_iter().for_each(|text| self.on_trouble(&endpoint, Reason::Protocol(text)));
+            self.on_trouble(&endpoint, trouble, Reason::Protocol(text));
         }
     }
 
@@ -90,7 +104,7 @@ impl Finder {
             | Event::HandshakeFailed { reason, .. }
             | Event::Unavailable { reason, .. } => {
                 place.connection = None;
-                self.on_trouble(&endpoint, reason);
+                self.on_trouble(&endpoint, Trouble::of(&reason), reason);
             }
             _ => {}
         }
@@ -110,7 +124,7 @@ impl Finder {
         let Some(endpoint) = self.endpoint(peer).cloned() else { return };
         self.places.entry(endpoint.clone()).or_default().connection =
             Some((peer, Greeting::Refused));
-        self.on_trouble(&endpoint, reason);
+        self.on_trouble(&endpoint, Trouble::of(&reason), reason);
     }
 
     /// Where a connection leads.
@@ -123,16 +137,25 @@ impl Finder {
         self.fixed.iter().chain(self.listed.iter().flatten())
     }
 
-    fn on_trouble(&mut self, endpoint: &Endpoint, reason: Reason) {
+    fn on_trouble(&mut self, endpoint: &Endpoint, trouble: Trouble, reason: Reason) {
         let mut others = self.listed.iter().filter(|all| all.contains(endpoint)).flatten();
         let is_reached = others.any(|other| self.places.get(other).is_some_and(Place::is_up));
         let matters = !is_reached && self.wanted().any(|wanted| wanted == endpoint);
         let Some(Place { troubles, .. }) = self.places.get_mut(endpoint).filter(|_| matters) else {
             return;
         };
-        if troubles.len() < MAX_TROUBLES && !troubles.contains(&reason) {
-            troubles.push(reason.clone());
+        if !troubles.contains(&trouble) {
+            troubles.push(trouble);
             self.events.emit(make::broker_down(endpoint.clone(), reason));
+        }
+    }
+}
+
+impl Trouble {
+    fn of(reason: &Reason) -> Self {
+        match reason {
+            Reason::System(kind, _) => Self::System(*kind),
+            other => Self::Other(mem::discriminant(other)),
         }
     }
 }

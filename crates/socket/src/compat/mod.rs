@@ -2,6 +2,7 @@
 //! what the doctor needs. None of it is in Fanwire's stable API.
 
 mod control;
+mod event_queue;
 pub mod inspect;
 mod links;
 
@@ -10,6 +11,7 @@ pub use crate::options::within;
 pub use crate::security::shared_key::cluster_keys;
 pub use crate::throttle::{Remark, Throttle};
 pub use control::Remote;
+pub use event_queue::EventQueue;
 pub use fanwire_zmtp::{Mechanism, PingPlan, Properties, ProtocolError, SocketType};
 pub use links::{
     Courier, check_connectable, check_limit, frames_of, peer_id, read_text, refusal, unavailable,

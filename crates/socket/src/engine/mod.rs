@@ -19,7 +19,7 @@ mod stream;
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::{Arc, Weak};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use fanwire_sys::poll::Interest;
 use fanwire_zmtp::SocketType;
@@ -40,6 +40,9 @@ use state::reporter::Reporter;
 use send::{Audience, Batch, Channels, Failover};
 use state::reader::Reader;
 use stream::{Retiring, Sharing, Unfinished};
+
+/// How long the work that can bring new peers is put off while the owner's events are backed up.
+const BACKED_UP_PAUSE: Duration = Duration::from_millis(20);
 
 #[derive(Debug)]
 pub(crate) struct Engine {
@@ -197,6 +200,9 @@ impl Engine {
         for timer in self.timers.take_due(self.now) {
             worked |= timer != Timer::Lease;
             match timer {
+                Timer::Retry | Timer::Multicast if self.reporter.is_backed_up() => {
+                    self.timers.by(timer, self.now + BACKED_UP_PAUSE)
+                }
                 Timer::Flush => self.on_flush_timer(),
                 Timer::Multicast => self.on_multicast_timer(),
                 Timer::Retry => self.on_retry_timer(),

@@ -1,5 +1,6 @@
 //! Events and counters.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use fanwire_pgm::StreamStats;
@@ -12,10 +13,18 @@ use crate::{Event, PeerStats, Reason, Stats};
 
 const MONITOR_EVENTS: usize = 4096;
 const OVERFLOW_EVENT_INTERVAL: Duration = Duration::from_secs(1);
+
 impl Engine {
     pub(crate) fn events(&mut self) -> flume::Receiver<Event> {
         let (sender, events) = flume::bounded(MONITOR_EVENTS);
         self.reporter.monitors.push((sender, 0));
+        events
+    }
+
+    /// Starts a queue that drops no event, for the socket's owner.
+    pub(crate) fn keep_events(&mut self) -> flume::Receiver<Event> {
+        let (sender, events) = flume::unbounded();
+        self.reporter.owner = Some((sender, Arc::clone(&self.io)));
         events
     }
 
@@ -78,7 +87,9 @@ impl Engine {
         if peer.outbox.has_failed() {
             return self.doom(key, Reason::Overflow);
         }
-        if warned.is_none_or(|(at, _)| self.now >= at + OVERFLOW_EVENT_INTERVAL) {
+        // The event has the losses so far, so one that is put off loses nothing.
+        let is_due = warned.is_none_or(|(at, _)| self.now >= at + OVERFLOW_EVENT_INTERVAL);
+        if is_due && !self.reporter.is_backed_up() {
             peer.warned = Some((self.now, lost));
             self.reporter.emit(Event::Overflow { peer: self.peer_stats(&self.peers[key]) });
         }

@@ -9,7 +9,7 @@ use fanwire_sys::stream;
 use super::failure;
 use crate::Reason;
 use crate::engine::state::attachment::Role;
-use crate::engine::{Engine, Token};
+use crate::engine::{BACKED_UP_PAUSE, Engine, Token};
 use crate::options::quirks::Notice;
 
 /// So many at a time, so that a storm of connections does not starve the open ones.
@@ -21,6 +21,9 @@ const STALLED: Duration = Duration::from_millis(500);
 
 impl Engine {
     pub(super) fn accept(&mut self, origin: usize) {
+        if self.reporter.is_backed_up() {
+            return self.pause_accepting(origin, BACKED_UP_PAUSE, None);
+        }
         for _ in 0..BATCH {
             let attachment = &self.attachments[origin];
             let Role::Listener(listener) = &attachment.role else { return };
@@ -50,13 +53,18 @@ impl Engine {
                     self.reap();
                 }
                 Err(error) => {
-                    // The listener stays readable, so watching it would spin.
-                    let _ = self.io.epoll.change(listener, 0, Interest::READ, Interest::NONE);
                     self.notify(origin, Notice::AcceptFailed(&error));
-                    return self.retry(origin, self.now + PAUSE, Some(failure(&error)));
+                    return self.pause_accepting(origin, PAUSE, Some(failure(&error)));
                 }
             }
         }
+    }
+
+    fn pause_accepting(&mut self, origin: usize, pause: Duration, trouble: Option<Reason>) {
+        let Role::Listener(listener) = &self.attachments[origin].role else { return };
+        // The listener stays readable, so watching it would spin.
+        let _ = self.io.epoll.change(listener, 0, Interest::READ, Interest::NONE);
+        self.retry(origin, self.now + pause, trouble);
     }
 
     pub(super) fn resume_accepting(&mut self, origin: usize) {

@@ -1,13 +1,20 @@
 //! A socket's totals, and where its events go.
 
 use std::mem::{self, Discriminant};
+use std::sync::Arc;
 use std::time::Instant;
 
+use crate::engine::run::io::Io;
 use crate::throttle::Throttle;
 use crate::{Event, PeerStats, Reason, Stats};
 
+/// While so many events wait for the socket's owner, the socket takes on no new peers.
+const MAX_UNREAD_EVENTS: usize = 4096;
+
 #[derive(Debug, Default)]
 pub(in crate::engine) struct Reporter {
+    /// The queue of an owner that needs every event, and the means to wake that owner.
+    pub(in crate::engine) owner: Option<(flume::Sender<Event>, Arc<Io>)>,
     /// Each monitor's queue, and the number of events that it has just missed.
     pub(in crate::engine) monitors: Vec<(flume::Sender<Event>, u64)>,
     /// The socket's own counters, and those of peers that have left.
@@ -27,6 +34,13 @@ impl Reporter {
     /// The total includes what peers have claimed, which can be anything.
     pub(in crate::engine) fn count_lost(&mut self, messages: u64) {
         self.totals.lost = self.totals.lost.saturating_add(messages);
+    }
+
+    /// Whether the owner has to take its events before the socket may take on new peers.
+    pub(in crate::engine) fn is_backed_up(&self) -> bool {
+        self.owner.as_ref().is_some_and(|(queue, _)| {
+            queue.len() >= MAX_UNREAD_EVENTS && !queue.is_disconnected()
+        })
     }
 
     fn log(&mut self, event: &Event) {
@@ -61,6 +75,13 @@ impl Reporter {
             }
             !monitor.is_disconnected()
         });
+        // The owner takes all events at once, so only the first has to wake it.
+        if let Some((queue, io)) = &self.owner
+            && queue.send(event).is_ok()
+            && queue.len() == 1
+        {
+            io.wake.raise();
+        }
     }
 
     pub(in crate::engine) fn departed(&mut self, peer: PeerStats, reason: Reason) {

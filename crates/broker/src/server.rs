@@ -119,12 +119,14 @@ impl Broker {
     /// Has the nodes move to the other brokers, delivers what is left, and closes. Returns the number of
     /// messages that plain subscribers were not sent.
     pub fn close(mut self, tell: &mut impl FnMut(Notice)) -> Result<u64, Error> {
+        let had_publishing_nodes = self.plain.hears_nodes();
         self.switch.drain();
         self.run_until(|this| this.switch.is_drained(), tell)?;
         if let Some(node) = self.plain.gateway_node() {
             let closing = thread::spawn(move || node.close());
             self.run_until(|_| closing.is_finished(), tell)?;
         }
+        self.plain.end_streams(had_publishing_nodes);
         // What is left for a node comes again from its publishers, and is not to be counted.
         let courier = self.socket.courier();
         let behind =
@@ -170,7 +172,7 @@ impl Broker {
                     self.report_version(conn, theirs, now, tell)?
                 }
                 Report::Wish(wants, prefix) => {
-                    self.plain.pass_up(&mut self.socket, wants, prefix.as_bytes())?
+                    self.plain.on_wish(&mut self.socket, wants, prefix.as_bytes())?
                 }
             }
         }

@@ -4,6 +4,7 @@
 //! starts when it is first needed. `inflow` publishes there what plain publishers send, and `outflow`
 //! subscribes there to what plain subscribers want.
 
+mod batch;
 mod inflow;
 mod last_values;
 mod losses;
@@ -16,17 +17,17 @@ use std::time::{Duration, Instant};
 
 use fanwire_node::relay::{Limits, NODES_PREFIX, Switch};
 use fanwire_node::{Node, NodeOptions, backstage};
-use fanwire_socket::compat::{AnySocket, Courier, frames_of};
-use fanwire_socket::{Endpoint, Error, Gap, Message, PeerId};
+use fanwire_socket::compat::{AnySocket, Courier, frames_of, size_of_gap};
+use fanwire_socket::{Endpoint, Error, Message, PeerId};
+use fanwire_zmtp::Gap;
 use foldhash::{HashMap, HashSet};
 
 use crate::ports::Sockets;
+use batch::Batch;
 use inflow::Inflow;
 use losses::{Loss, Losses};
 use outflow::Outflow;
 
-/// Messages for plain subscribers go in batches of up to this size.
-const BATCH: usize = 256 * 1024;
 /// The most prefixes of one plain subscriber, and the most bytes in them.
 const MAX_PREFIXES: usize = 65_536;
 const MAX_PREFIX_BYTES: usize = 1 << 20;
@@ -45,6 +46,9 @@ pub(crate) struct Plain {
     subscribers: HashMap<PeerId, Prefixes>,
     /// The changes of subscription that have come in this turn.
     changes: Vec<Change>,
+    /// The prefixes that clients have withdrawn in this turn. Publishers hear of those last, so that
+    /// the stream has no hole where one client takes a prefix over from another.
+    withdrawn: Vec<Box<[u8]>>,
     /// Those who have subscribed as nodes do, and when that is to count.
     strangers: HashMap<PeerId, Instant>,
     /// The number and the size of all clients' subscriptions.
@@ -65,14 +69,6 @@ struct Prefixes {
     bytes: usize,
 }
 
-/// The messages that are about to go to the plain subscribers.
-#[derive(Debug)]
-struct Batch {
-    courier: Courier,
-    frames: Vec<u8>,
-    messages: usize,
-}
-
 #[derive(Debug)]
 struct Gateway {
     node: Option<Node>,
@@ -84,12 +80,13 @@ impl Plain {
     /// The gateway connects to `inside`, and has `waker` woken when it has messages.
     pub(crate) fn new(courier: Courier, inside: Endpoint, limits: Limits, waker: Waker) -> Self {
         Self {
-            out: Batch { courier, frames: Vec::new(), messages: 0 },
+            out: Batch::new(courier),
             gateway: Gateway { node: None, endpoint: inside, largest: limits.largest },
             inflow: Inflow::default(),
             outflow: Outflow::new(limits.queue, waker),
             subscribers: HashMap::default(),
             changes: Vec::new(),
+            withdrawn: Vec::new(),
             strangers: HashMap::default(),
             wishes: 0,
             wish_bytes: 0,
@@ -111,7 +108,7 @@ impl Plain {
         let (frames, largest) = (frames_of(&message), self.gateway.largest);
         let is_too_large = frames.len() > largest && inflow::value_len(message) > largest;
         if is_too_large {
-            self.out.put_gap(Some(1));
+            self.out.put_gap(Gap::AtMost(1));
         } else if !self.subscribers.is_empty() || !self.changes.is_empty() {
             self.out.put(|all| all.extend_from_slice(frames));
         }
@@ -121,12 +118,15 @@ impl Plain {
         }
     }
 
-    pub(crate) fn on_gap(&mut self, gap: Gap) {
-        match gap.lost() {
-            Some(lost) => self.losses.add(Loss::Reported, lost),
-            None => self.losses.add(Loss::Unknown, 1),
+    pub(crate) fn on_gap(&mut self, gap: fanwire_socket::Gap) {
+        let gap = size_of_gap(gap);
+        match gap {
+            Gap::Exact(lost) | Gap::AtMost(lost) => self.losses.add(Loss::Reported, lost),
+            Gap::Unknown => self.losses.add(Loss::Unknown, 1),
+            // The publisher has lost nothing. It was not asked for the messages in between.
+            Gap::Resubscribed => {}
         }
-        self.out.put_gap(gap.lost());
+        self.out.put_gap(gap);
     }
 
     pub(crate) fn on_subscription(
@@ -143,8 +143,22 @@ impl Plain {
         }
     }
 
-    /// Tells the plain publishers that one more client wants a prefix, or one fewer.
-    pub(crate) fn pass_up(
+    /// Notes that one more client wants a prefix, or one fewer.
+    pub(crate) fn on_wish(
+        &mut self,
+        socket: &mut AnySocket,
+        wants: bool,
+        prefix: &[u8],
+    ) -> Result<(), Error> {
+        if wants {
+            return self.pass_up(socket, true, prefix);
+        }
+        self.withdrawn.push(prefix.into());
+        Ok(())
+    }
+
+    /// Tells the plain publishers of such a change.
+    fn pass_up(
         &mut self,
         socket: &mut AnySocket,
         wants: bool,
@@ -170,14 +184,21 @@ impl Plain {
         let plain = self.strangers.extract_if(|_, due| now >= *due);
         self.changes.extend(plain.map(|(peer, _)| (peer, true, NODES_PREFIX.into())));
         let (changes, mut changed) = (mem::take(&mut self.changes), BTreeSet::new());
+        let mut unwanted = Vec::new();
         for &(peer, wants, ref prefix) in lasting(&changes) {
             if self.account(peer, wants, prefix) {
-                self.pass_up(socket, wants, prefix)?;
-                if let Some(text) = outflow::as_text(prefix) {
-                    self.change_outflow(peer, wants, (prefix, text), switch);
-                    changed.insert(text);
+                self.on_wish(socket, wants, prefix)?;
+                let Some(text) = outflow::as_text(prefix) else { continue };
+                match wants {
+                    true => self.add_outflow(peer, (prefix, text), switch),
+                    false => unwanted.push(text),
                 }
+                changed.insert(text);
             }
+        }
+        unwanted.into_iter().for_each(|text| self.outflow.withdraw(text, &self.gateway));
+        for prefix in mem::take(&mut self.withdrawn) {
+            self.pass_up(socket, false, &prefix)?;
         }
         changed.into_iter().for_each(|text| switch.recount(text));
         self.outflow.deliver(&mut self.out, switch);
@@ -187,6 +208,21 @@ impl Plain {
             self.inflow.expire(&self.gateway, now);
         }
         Ok(())
+    }
+
+    /// Whether a node that is connected to the gateway publishes what plain subscribers want.
+    pub(crate) fn hears_nodes(&self) -> bool {
+        let stats = self.gateway.node.as_ref().and_then(|node| node.stats().ok());
+        stats.is_some_and(|stats| stats.publishers > 0)
+    }
+
+    /// The broker is stopping. Like a proxy, it ends the subscribers' streams with a gap if a publisher
+    /// is still there, since that may go on publishing.
+    pub(crate) fn end_streams(&mut self, had_publishing_nodes: bool) {
+        if had_publishing_nodes || self.out.courier.has_publishers() {
+            self.out.put_gap(Gap::Unknown);
+            self.out.flush();
+        }
     }
 
     pub(crate) fn take_troubles(&mut self) -> Vec<String> {
@@ -216,33 +252,20 @@ impl Plain {
         counts
     }
 
-    fn change_outflow(
-        &mut self,
-        peer: PeerId,
-        wants: bool,
-        (prefix, text): (&[u8], &str),
-        switch: &Switch<Sockets>,
-    ) {
-        if !wants {
-            self.outflow.withdraw(text, &self.gateway);
-        } else {
-            let all = &self.subscribers[&peer].all;
-            let is_new = |topic: &str| {
-                let mut starts = (0..=topic.len()).map(|end| &topic.as_bytes()[..end]);
-                topic.as_bytes().starts_with(prefix)
-                    && !starts.any(|start| start != prefix && all.contains(start))
-            };
-            let frames = self
-                .outflow
-                .last_values(text, |topic| is_new(topic) && switch.keep_last(topic) > 0);
-            if !frames.is_empty() {
-                self.out.courier.send_to(peer, &frames);
-            }
-            if let Err(error) = self.outflow.add(text, &mut self.gateway) {
-                self.out
-                    .courier
-                    .expel(peer, &format!("the gateway to the nodes has failed: {error}"));
-            }
+    fn add_outflow(&mut self, peer: PeerId, (prefix, text): (&[u8], &str), switch: &Switch<Sockets>) {
+        let all = &self.subscribers[&peer].all;
+        let is_new = |topic: &str| {
+            let mut starts = (0..=topic.len()).map(|end| &topic.as_bytes()[..end]);
+            topic.as_bytes().starts_with(prefix)
+                && !starts.any(|start| start != prefix && all.contains(start))
+        };
+        let frames =
+            self.outflow.last_values(text, |topic| is_new(topic) && switch.keep_last(topic) > 0);
+        if !frames.is_empty() {
+            self.out.courier.send_to(peer, &frames);
+        }
+        if let Err(error) = self.outflow.add(text, &mut self.gateway) {
+            self.out.courier.expel(peer, &format!("the gateway to the nodes has failed: {error}"));
         }
     }
 
@@ -265,32 +288,6 @@ fn lasting(changes: &[Change]) -> impl Iterator<Item = &Change> {
         }
     }
     changes.iter().zip(lasts).filter_map(|(change, lasts)| lasts.then_some(change))
-}
-
-impl Batch {
-    /// `write` appends one message.
-    #[inline]
-    fn put(&mut self, write: impl FnOnce(&mut Vec<u8>)) {
-        write(&mut self.frames);
-        self.messages += 1;
-        if self.frames.len() >= BATCH {
-            self.flush();
-        }
-    }
-
-    fn put_gap(&mut self, lost: Option<u64>) {
-        self.flush();
-        self.courier.publish_gap(lost);
-    }
-
-    fn flush(&mut self) {
-        if self.messages > 0 {
-            // A queue is charged for the messages, and so must not keep spare room alive.
-            self.courier.publish(self.frames.clone().into(), mem::take(&mut self.messages));
-            self.frames.clear();
-            self.frames.shrink_to(2 * BATCH);
-        }
-    }
 }
 
 impl Gateway {

@@ -1,13 +1,13 @@
 //! From the nodes to plain subscribers.
 
-use std::fmt;
 use std::pin::Pin;
 use std::task::{Context, Poll, Waker};
+use std::{fmt, mem};
 
 use fanwire_node::relay::Switch;
 use fanwire_node::{Delivery, NodeEvent, NodeMonitor, TopicFilter, backstage};
 use fanwire_socket::{Error, Reason};
-use fanwire_zmtp::frame;
+use fanwire_zmtp::{Gap, frame};
 use foldhash::HashMap;
 use futures_core::Stream;
 
@@ -24,6 +24,8 @@ pub(super) struct Outflow {
     filters: HashMap<Box<str>, usize>,
     bytes: usize,
     wants_all: bool,
+    /// Whether a prefix has been withdrawn since the deliveries were last passed on.
+    has_shrunk: bool,
     deliveries: Option<Pin<Box<dyn Stream<Item = Delivery> + Send>>>,
     events: Option<NodeMonitor>,
     waker: Waker,
@@ -45,7 +47,7 @@ pub(super) fn as_text(prefix: &[u8]) -> Option<&str> {
 impl Outflow {
     pub(super) fn new(kept_bytes: usize, waker: Waker) -> Self {
         let (filters, last) = (HashMap::default(), LastValues::new(kept_bytes));
-        Self { filters, bytes: 0, wants_all: false, deliveries: None, events: None, waker, last }
+        Self { filters, bytes: 0, wants_all: false, has_shrunk: false, deliveries: None, events: None, waker, last }
     }
 
     pub(super) fn add(&mut self, prefix: &str, gateway: &mut Gateway) -> Result<(), Error> {
@@ -70,6 +72,7 @@ impl Outflow {
         if *count == 0 {
             self.filters.remove(prefix);
             self.bytes -= prefix.len();
+            self.has_shrunk = true;
             gateway
                 .node
                 .iter()
@@ -101,23 +104,29 @@ impl Outflow {
             std::iter::from_fn(|| self.events.as_ref()?.try_recv()).filter(is_break).count();
         self.pass_on(out, switch);
         if breaks > 0 {
-            out.put_gap(None);
+            out.put_gap(Gap::Unknown);
         }
     }
 
-    /// The stream yields after some thousands, and has the waker woken for the rest.
+    /// The stream yields after some thousands, and has the waker woken for the rest. After a withdrawal
+    /// it is emptied, or the prefix's next subscriber would get old messages with a hole behind them.
     fn pass_on(&mut self, out: &mut Batch, switch: &Switch<Sockets>) {
         let Some(deliveries) = &mut self.deliveries else { return };
         let (mut context, mut current) = (Context::from_waker(&self.waker), None);
-        while let Poll::Ready(Some(delivery)) = deliveries.as_mut().poll_next(&mut context) {
+        let must_empty = mem::take(&mut self.has_shrunk);
+        let mut next = || match deliveries.as_mut().poll_next(&mut context) {
+            // The stream never yields twice in a row, so the second answer shows whether it is empty.
+            Poll::Pending if must_empty => deliveries.as_mut().poll_next(&mut context),
+            answer => answer,
+        };
+        while let Poll::Ready(Some(delivery)) = next() {
             let message = match delivery {
                 Delivery::Message(message) => message,
                 Delivery::Gap(gap) => {
-                    if gap.lost() > 0 {
-                        out.put_gap(Some(gap.lost()));
-                    }
+                    // A socket's gap names no topic, so a coarse gap is passed on like any other.
+                    out.put_gap(Gap::AtMost(gap.lost()));
                     if gap.is_open() {
-                        out.put_gap(None);
+                        out.put_gap(Gap::Unknown);
                     }
                     continue;
                 }

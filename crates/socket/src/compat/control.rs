@@ -178,6 +178,7 @@ impl AnySocket {
     pub fn look(&mut self) -> Result<(), Error> {
         let mut engine = self.handle.shared.lock()?;
         engine.silence_bell();
+        engine.note_look();
         engine.turn(&mut self.handle.ready);
         Ok(())
     }

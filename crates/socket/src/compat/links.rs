@@ -38,10 +38,14 @@ impl Courier {
         drop(self.0.lock().map(|mut engine| engine.route_buffer(&frames, messages, frames.len())));
     }
 
-    /// Tells the subscribers that up to so many messages are missing here, or an unknown number.
-    pub fn publish_gap(&self, messages: Option<u64>) {
-        let gap = messages.map_or(Gap::Unknown, Gap::AtMost);
+    /// Tells the subscribers of a gap in what is being forwarded to them. A count becomes an upper bound.
+    pub fn publish_gap(&self, gap: Gap) {
         drop(self.0.lock().map(|mut engine| engine.forward_gap(gap)));
+    }
+
+    /// Whether a publisher is connected to this two-way socket.
+    pub fn has_publishers(&self) -> bool {
+        self.0.lock().is_ok_and(|engine| engine.has_publishers())
     }
 
     /// Whether every peer's queue has room for `len` bytes.
@@ -91,6 +95,11 @@ impl AnySocket {
 #[inline]
 pub fn frames_of<'a>(message: &Message<'a>) -> &'a [u8] {
     message.framed.bytes
+}
+
+/// A gap as it is on the wire.
+pub fn size_of_gap(gap: crate::Gap) -> Gap {
+    gap.size
 }
 
 /// Refuses an endpoint that has wildcards.

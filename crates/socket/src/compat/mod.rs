@@ -14,7 +14,7 @@ pub use control::Remote;
 pub use event_queue::EventQueue;
 pub use fanwire_zmtp::{Mechanism, PingPlan, Properties, ProtocolError, SocketType};
 pub use links::{
-    Courier, check_connectable, check_limit, frames_of, peer_id, read_text, refusal, unavailable,
+    Courier, check_connectable, check_limit, frames_of, peer_id, read_text, refusal, size_of_gap, unavailable,
 };
 
 pub use crate::engine::Burst;

@@ -2,6 +2,7 @@
 
 use fanwire_zmtp::{Command, PrefixMap, SocketType, frame};
 
+use super::Inboxes;
 use crate::engine::Engine;
 use crate::options::MAX_PREFIX;
 use crate::{Error, PeerId, Reason};
@@ -95,8 +96,17 @@ impl Engine {
             self.filter.prefixes.remove(prefix);
             (self.filter.bytes, self.filter.shrunk) = (self.filter.bytes - prefix.len(), true);
             self.tell_publishers(false, prefix);
+            if self.options.quirks.two_way {
+                // The prefix may have been a node's, whose leaving no subscriber's has shown.
+                self.note_deserted(prefix);
+            }
         }
         Ok(())
+    }
+
+    /// Whether a socket that has subscribers too has a connection to a publisher.
+    pub(crate) fn has_publishers(&self) -> bool {
+        self.filter.publishers.iter().any(|id| self.keys.contains_key(id))
     }
 
     fn tell_publishers(&mut self, subscribe: bool, prefix: &[u8]) {
@@ -108,14 +118,19 @@ impl Engine {
             false => self.peers.iter().map(|(key, _)| key).collect(),
         };
         // A plain subscriber's program knows of the pause between its subscriptions.
-        let renews = subscribe && self.filter.shrunk && self.socket_type == SocketType::XSub;
+        let two_way = self.options.quirks.two_way;
+        let forwards = two_way || self.socket_type == SocketType::XSub;
+        let renews = subscribe && self.filter.shrunk && forwards;
+        // A subscription counts from the look that has brought it. So the messages that a two-way
+        // socket has read since that look still go to the new subscriber.
+        let count_read = if two_way { Inboxes::read_before_look } else { Inboxes::read };
         for key in keys {
             let inbox = self.peers[key].inbox.filter(|_| renews && self.peers[key].info.fanwire);
             let Some(connection) = self.peers[key].connection() else { continue };
             let Some(negotiated) = connection.session().map(|session| session.negotiated) else {
                 continue;
             };
-            if let Some(read) = inbox.map(|inbox| self.inboxes.read(inbox)) {
+            if let Some(read) = inbox.map(|inbox| count_read(&self.inboxes, inbox)) {
                 Command::Renew { read, prefix }.put(connection.wire.commands());
             }
             negotiated.put_subscription(connection.wire.commands(), subscribe, prefix);

@@ -35,6 +35,8 @@ pub(in crate::engine) struct Inboxes {
     /// Those that wait for an orphan, by endpoint and the time of arrival.
     successors: BTreeMap<Stamp, usize>,
     clock: u64,
+    /// How often the owner has looked at the socket.
+    pub(super) looks: u64,
     /// The bytes of all messages so far.
     pub(super) intake: u64,
     io: Arc<Io>,
@@ -57,6 +59,8 @@ struct Inbox {
     received: u64,
     /// The messages in the lane that is out.
     lent: u64,
+    /// The last look after which a lane was lent, and the messages that had been read before that look.
+    read_before: (u64, u64),
     lost: u64,
     unknown_gaps: u64,
 }
@@ -73,6 +77,7 @@ impl Inboxes {
             orphans,
             successors,
             clock: 0,
+            looks: 0,
             intake: 0,
             io,
         }
@@ -97,6 +102,7 @@ impl Inboxes {
             orphaned: None,
             received: 0,
             lent: 0,
+            read_before: (self.looks, 0),
             lost: 0,
             unknown_gaps: 0,
         };
@@ -175,6 +181,7 @@ impl Inboxes {
             self.io.news.store(false, Ordering::Relaxed);
             return None;
         };
+        self.slots[key].read_before = (self.looks, self.read_before_look(key));
         let entry = self.change(key, |queue| {
             queue.pop(if queue.is_fresh() { queue.batch() } else { usize::MAX })
         });
@@ -213,6 +220,14 @@ impl Inboxes {
     pub(super) fn read(&self, key: usize) -> u64 {
         let inbox = &self.slots[key];
         inbox.received.saturating_sub(inbox.lent + inbox.queue.messages() as u64)
+    }
+
+    /// Like [`Self::read`], as it was when the owner last looked at the socket.
+    pub(super) fn read_before_look(&self, key: usize) -> u64 {
+        match self.slots[key].read_before {
+            (look, read) if look == self.looks => read,
+            _ => self.read(key),
+        }
     }
 
     pub(in crate::engine) fn lost(&self, key: usize) -> u64 {

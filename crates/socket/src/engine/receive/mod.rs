@@ -62,6 +62,11 @@ impl Engine {
         (self.now, self.inboxes.intake, self.attendance.has_datagrams)
     }
 
+    /// Notes that the owner is about to do the I/O that is ready.
+    pub(crate) fn note_look(&mut self) {
+        self.inboxes.looks += 1;
+    }
+
     /// Takes back a spent lane.
     pub(crate) fn give_back(&mut self, lane: Lane) {
         lane.inbox.into_iter().for_each(|inbox| self.inboxes.give_back(inbox));

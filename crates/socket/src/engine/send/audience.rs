@@ -152,9 +152,14 @@ impl Engine {
             }
         }
         if was_last && self.socket_type == SocketType::XPub {
-            self.audience.deserted.note(prefix, self.now + IN_FLIGHT);
+            self.note_deserted(prefix);
         }
         self.announce(key, false, prefix);
+    }
+
+    /// Notes that a prefix is no longer wanted. Its next subscriber may get messages that are still on their way.
+    pub(in crate::engine) fn note_deserted(&mut self, prefix: &[u8]) {
+        self.audience.deserted.note(prefix, self.now + IN_FLIGHT);
     }
 
     /// Shows a change to an XPUB's program.

@@ -279,8 +279,9 @@ impl Engine {
         let attachment = &mut self.attachments[peer.origin];
         let filtered = quirks.trust_publishers.unwrap_or(peer.info.fanwire);
         let inbox = self.inboxes.open(peer.info.id, attachment.id, queue, filtered);
+        let may_resume = origin.publishes || !quirks.two_way;
         self.inboxes.set_origin(inbox, origin);
-        let resumes = !quirks.two_way && std::mem::take(&mut attachment.interrupted);
+        let resumes = may_resume && std::mem::take(&mut attachment.interrupted);
         if resumes && !self.filter.is_empty() {
             self.inboxes.push_gap(inbox, Gap::Unknown);
         }

@@ -1,0 +1,52 @@
+//! The messages and gaps that are about to go to the plain subscribers.
+
+use std::mem;
+
+use fanwire_socket::compat::Courier;
+use fanwire_zmtp::{Gap, Gaps};
+
+/// Messages go in batches of up to this size.
+const BATCH: usize = 256 * 1024;
+
+#[derive(Debug)]
+pub(super) struct Batch {
+    pub(super) courier: Courier,
+    frames: Vec<u8>,
+    messages: usize,
+    /// What is missing after the messages. A node that dies leaves a gap for each of its topics, and
+    /// plain subscribers need only their sum.
+    gaps: Gaps,
+}
+
+impl Batch {
+    pub(super) fn new(courier: Courier) -> Self {
+        Self { courier, frames: Vec::new(), messages: 0, gaps: Gaps::NONE }
+    }
+
+    /// `write` appends one message.
+    #[inline]
+    pub(super) fn put(&mut self, write: impl FnOnce(&mut Vec<u8>)) {
+        if !self.gaps.is_empty() {
+            self.flush();
+        }
+        write(&mut self.frames);
+        self.messages += 1;
+        if self.frames.len() >= BATCH {
+            self.flush();
+        }
+    }
+
+    pub(super) fn put_gap(&mut self, gap: Gap) {
+        self.gaps.add(gap);
+    }
+
+    pub(super) fn flush(&mut self) {
+        if self.messages > 0 {
+            // A queue is charged for the messages, and so must not keep spare room alive.
+            self.courier.publish(self.frames.clone().into(), mem::take(&mut self.messages));
+            self.frames.clear();
+            self.frames.shrink_to(2 * BATCH);
+        }
+        self.gaps.by_ref().for_each(|gap| self.courier.publish_gap(gap));
+    }
+}

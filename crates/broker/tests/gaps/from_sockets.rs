@@ -1,0 +1,140 @@
+//! Between plain sockets, a broker reports what a proxy reports.
+
+use std::io::{Read, Write};
+use std::net::{Shutdown, TcpStream};
+
+use crate::server::{PATIENCE, Server, send, subscribe, text, unsubscribe};
+
+/// When a message for a prefix's last subscriber reaches the broker.
+#[derive(Debug, Clone, Copy)]
+enum Arrival {
+    BeforeTheNextSubscription,
+    WithTheNextSubscription,
+    AfterTheNextSubscription,
+}
+
+#[test]
+fn only_the_subscriber_that_gets_a_predecessors_messages_gets_the_gap_after_them() {
+    let with_gap = ["a before", "lost ?", "a after"];
+    for (arrival, expected) in [
+        (Arrival::BeforeTheNextSubscription, &with_gap[2..]),
+        (Arrival::WithTheNextSubscription, &with_gap[..]),
+        (Arrival::AfterTheNextSubscription, &with_gap[..]),
+    ] {
+        let mut server = Server::new();
+        let [mut first, mut heir, mut bystander] = [(); 3].map(|()| server.subscriber());
+        let mut publisher = server.publisher();
+        subscribe(&mut first, "a");
+        subscribe(&mut bystander, "b");
+        server.asks(&publisher, 2);
+
+        server.link.holds = true;
+        send(&mut publisher, "a before");
+        unsubscribe(&mut first, "a");
+        server.asks(&publisher, 1);
+        send(&mut publisher, "a between");
+        match arrival {
+            Arrival::BeforeTheNextSubscription => {
+                server.link.holds = false;
+                send(&mut publisher, "b early");
+                assert_eq!(server.receive(&mut bystander, "b early"), ["b early"]);
+            }
+            Arrival::WithTheNextSubscription => {
+                server.link.holds = false;
+                assert!(server.link.carry() > 0);
+            }
+            Arrival::AfterTheNextSubscription => {}
+        }
+        subscribe(&mut heir, "a");
+        server.asks(&publisher, 2);
+        server.link.holds = false;
+        send(&mut publisher, "a after");
+        send(&mut publisher, "b");
+
+        assert_eq!(server.receive(&mut heir, "a after"), expected, "{arrival:?}");
+        assert_eq!(server.receive(&mut bystander, "b"), ["b"], "{arrival:?}");
+    }
+}
+
+#[test]
+fn messages_that_were_meant_for_a_node_are_followed_by_a_gap_too() {
+    let mut server = Server::new();
+    let (node, mut heir, mut publisher) = (server.node(), server.subscriber(), server.publisher());
+    node.register_sub("a").unwrap();
+    server.asks(&publisher, 1);
+    server.link.holds = true;
+    send(&mut publisher, "a before");
+    node.unregister_sub("a").unwrap();
+    server.asks(&publisher, 0);
+    send(&mut publisher, "a between");
+
+    subscribe(&mut heir, "a");
+    server.asks(&publisher, 1);
+    server.link.holds = false;
+    send(&mut publisher, "a after");
+    assert_eq!(server.receive(&mut heir, "a after"), ["a before", "lost ?", "a after"]);
+}
+
+#[test]
+fn a_prefix_that_changes_hands_within_one_turn_has_no_hole() {
+    let mut server = Server::new();
+    let [mut first, mut heir] = [(); 2].map(|()| server.subscriber());
+    let mut publisher = server.publisher();
+    subscribe(&mut first, "a");
+    server.asks(&publisher, 1);
+    server.link.holds = true;
+    send(&mut publisher, "a before");
+
+    unsubscribe(&mut first, "a");
+    subscribe(&mut heir, "a");
+    subscribe(&mut heir, "b");
+    server.asks(&publisher, 2);
+    server.link.holds = false;
+    send(&mut publisher, "a after");
+    assert_eq!(server.receive(&mut heir, "a after"), ["a before", "a after"]);
+}
+
+#[test]
+fn a_gap_stands_between_a_stock_publisher_and_its_successor() {
+    let mut server = Server::new();
+    let (mut subscriber, witness) = (server.subscriber(), server.publisher());
+    subscribe(&mut subscriber, "");
+    server.asks(&witness, 1);
+    for (message, expected) in [("1", &["1"][..]), ("2", &["lost ?", "2"])] {
+        let mut opening = b"\xff\0\0\0\0\0\0\0\0\x7f\x03\x01NULL".to_vec();
+        opening.resize(64, 0);
+        opening.extend(b"\x04\x19\x05READY\x0bSocket-Type\0\0\0\x03PUB\0\x01");
+        let mut stock = TcpStream::connect(&server.endpoint.as_ref()["tcp://".len()..]).unwrap();
+        stock.write_all(&[&opening, message.as_bytes()].concat()).unwrap();
+        assert_eq!(server.receive(&mut subscriber, message), expected);
+
+        stock.shutdown(Shutdown::Write).unwrap();
+        stock.set_nonblocking(true).unwrap();
+        server.run_until(|| matches!(stock.read(&mut [0; 256]), Ok(0)));
+        // A subscriber that connects in between is no successor.
+        drop(server.subscriber());
+    }
+}
+
+#[test]
+fn a_broker_that_stops_leaves_a_gap_only_if_a_publisher_is_still_there() {
+    for publisher_stays in [true, false] {
+        let mut server = Server::new();
+        let (mut subscriber, mut publisher) = (server.subscriber(), server.publisher());
+        subscribe(&mut subscriber, "");
+        server.asks(&publisher, 1);
+        send(&mut publisher, "last");
+        assert_eq!(server.receive(&mut subscriber, "last"), ["last"]);
+        if !publisher_stays {
+            let closing = std::thread::spawn(move || publisher.close().unwrap());
+            server.run_until(|| closing.is_finished());
+            server.link.carry();
+        }
+
+        let monitor = subscriber.monitor().unwrap();
+        server.broker.close(&mut drop).unwrap();
+        monitor.recv_timeout(PATIENCE).unwrap();
+        let end = subscriber.try_recv().unwrap().map(text);
+        assert_eq!(end.as_deref(), publisher_stays.then_some("lost ?"));
+    }
+}

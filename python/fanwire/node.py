@@ -61,8 +61,11 @@ class Node(_core.Node, Resource[NodeStats]):
     """A member of a cluster. Any thread can use it, and it gets its own topics too.
 
     With only a `cluster`, it finds the others on the host's subnets, and is open to them all
-    unless it has a `key_file`. With `broker` or `zookeeper`, it meets them at brokers, and the
+    unless it has a key. With `broker` or `zookeeper`, it meets them at brokers, and the
     name is optional. Nothing has to start first.
+
+    Unless it is given its own, it takes the key and the cluster's location (brokers, ZooKeeper and
+    seeds) from variables such as `FANWIRE_KEY_FILE`, or from the file that `FANWIRE_CONFIG` names.
     """
 
     def __init__(self, cluster: str | None = None, **options: Unpack[NodeOptions]) -> None:

@@ -2,11 +2,12 @@ import gc
 import logging
 import pickle
 import queue
+import subprocess
 import time
 
 import fanwire
 import pytest
-from conftest import PATIENCE
+from conftest import FANWIRE, PATIENCE
 from prometheus_client.openmetrics.parser import text_string_to_metric_families
 
 
@@ -102,6 +103,30 @@ def test_settings_come_from_a_file_or_the_environment(tmp_path, monkeypatch):
         with fanwire.Node.from_config(tmp_path / "f.toml", cluster="d") as other:
             with fanwire.Node("d") as third:
                 assert third.monitor().recv(PATIENCE).node.id == other.id
+
+
+def test_a_node_takes_its_key_from_the_environment(cluster, tmp_path, monkeypatch):
+    key_file = tmp_path / "c.key"
+    monkeypatch.setenv("FANWIRE_KEY_FILE", str(key_file))
+    with pytest.raises(ValueError, match=r"FANWIRE_KEY_FILE.*c\.key"):
+        fanwire.Node(cluster)
+    subprocess.run([FANWIRE, "keygen", key_file], check=True)
+    with fanwire.Node(cluster) as node:
+        monkeypatch.delenv("FANWIRE_KEY_FILE")
+        with fanwire.Node(cluster, key_file=key_file) as member:
+            event = node.monitor().recv(PATIENCE)
+            assert (event.kind, event.node.id) == ("joined", member.id)
+
+
+def test_a_node_takes_its_location_from_the_environment(cluster, broker, tmp_path, monkeypatch):
+    (tmp_path / "login").write_text("user:password")
+    monkeypatch.setenv("FANWIRE_ZOOKEEPER_LOGIN", str(tmp_path / "login"))
+    with fanwire.Node(cluster) as in_mesh:
+        assert in_mesh.info().addresses
+    monkeypatch.setenv("FANWIRE_BROKER", broker)
+    with fanwire.Node() as node, fanwire.Node(cluster, listen="127.0.0.1:0") as in_mesh:
+        assert node.monitor().recv(PATIENCE).kind == "broker_up"
+        assert in_mesh.info().addresses
 
 
 def test_mistakes_raise_what_a_program_would_catch(cluster):

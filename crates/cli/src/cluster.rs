@@ -71,6 +71,8 @@ impl Cluster {
                 return needs_cluster([("--name", self.name.is_some())]).map(|()| None);
             }
         };
+        // The settings that apply have become flags already.
+        let options = backstage::as_given(options);
         let options = set(options, "--name", self.name.as_deref(), NodeOptions::name)?;
         let options = if self.uses_brokers() {
             refuse(of_mesh, "is for the mesh, and cannot be used with --broker or --zookeeper")?;

@@ -16,7 +16,13 @@ use crate::{Metrics, Node, NodeMonitor, NodeOptions};
 /// For the node that stands for a broker's plain sockets. It does not get its own topics.
 pub fn gateway(mut options: NodeOptions) -> NodeOptions {
     options.config.role = Role::Gateway;
-    options
+    as_given(options)
+}
+
+/// For a node that takes neither a key nor a location from the environment, because it is part of a
+/// program that has settled those itself.
+pub fn as_given(options: NodeOptions) -> NodeOptions {
+    NodeOptions { inherits: false, ..options }
 }
 
 /// With brokers, a queue that blocks drops its oldest instead, once its reader takes less than half of

@@ -53,7 +53,7 @@ impl Node {
 
     /// Like [`Self::join`], with these options.
     pub fn with_options(options: NodeOptions) -> Result<Self, Error> {
-        let runtime = Runtime::start(&options)?;
+        let runtime = Runtime::start(&crate::config::inherit(options)?)?;
         Ok(Self { _closer: Arc::new(Closer(Arc::clone(&runtime))), runtime })
     }
 

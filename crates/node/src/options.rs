@@ -16,7 +16,10 @@ const ANY_ADDRESS: &str = "0.0.0.0:0";
 
 /// The settings of a node. The defaults are meant to need no tuning.
 ///
-/// [`Self::from_config`] and [`Self::from_env`] read them from a file and the environment.
+/// Unless the program sets its own, a node takes its key and its cluster's location (brokers, ZooKeeper and
+/// seeds) from variables such as `FANWIRE_KEY_FILE`, or from the file that `FANWIRE_CONFIG` names. Setting
+/// [`Self::listen`] keeps it in the mesh. [`Self::from_config`] and [`Self::from_env`] read all other
+/// settings too.
 #[derive(Debug, Clone)]
 #[must_use]
 pub struct NodeOptions {
@@ -24,6 +27,8 @@ pub struct NodeOptions {
     pub(crate) config: Config,
     pub(crate) seeds: Vec<String>,
     pub(crate) listen: String,
+    /// Whether the program has set `listen`, and so has chosen the mesh.
+    pub(crate) is_listen_set: bool,
     pub(crate) beacons: bool,
     pub(crate) shared_memory: bool,
     pub(crate) brokers: Vec<Endpoint>,
@@ -32,6 +37,8 @@ pub struct NodeOptions {
     pub(crate) key: Option<SharedKey>,
     /// The multicast settings, which all of the node's sockets start from.
     pub(crate) socket: Options,
+    /// Whether it has yet to take its key and its location from the environment.
+    pub(crate) inherits: bool,
 }
 
 impl NodeOptions {
@@ -47,6 +54,7 @@ impl NodeOptions {
             config: Config::default(),
             seeds: Vec::new(),
             listen: ANY_ADDRESS.into(),
+            is_listen_set: false,
             beacons: true,
             shared_memory: true,
             brokers: Vec::new(),
@@ -54,6 +62,7 @@ impl NodeOptions {
             zookeeper: (None, None),
             key: None,
             socket: Options::new(),
+            inherits: true,
         }
     }
 
@@ -94,7 +103,7 @@ impl NodeOptions {
     pub fn listen(self, address: impl ToString) -> Result<Self, OptionError> {
         let listen = address.to_string();
         match port_of(&listen) {
-            Some(_) => Ok(Self { listen, ..self }),
+            Some(_) => Ok(Self { listen, is_listen_set: true, ..self }),
             None => {
                 Err(refusal("the address to listen at", listen, "HOST:PORT, such as 0.0.0.0:7400"))
             }
@@ -136,7 +145,8 @@ impl NodeOptions {
     }
 
     /// Authenticates and encrypts all that the node sends, and refuses nodes that lack the key.
-    /// Default: none, so that anyone on the network can join, read and publish.
+    /// Default: the key that the environment names. With none, anyone on the network can join, read and
+    /// publish.
     pub fn key(self, key: SharedKey) -> Self {
         Self { key: Some(key), ..self }
     }

@@ -9,7 +9,7 @@ use fanwire_socket::{Endpoint, Error};
 
 use crate::runtime::Answers;
 use crate::runtime::sockets::open_client;
-use crate::{Node, NodeOptions};
+use crate::{Node, NodeOptions, config};
 
 /// A node that wants no topic, and so is sent no data.
 #[derive(Debug)]
@@ -22,6 +22,7 @@ pub struct Watcher {
 impl Watcher {
     /// Joins the cluster.
     pub fn open(options: NodeOptions) -> Result<Self, Error> {
+        let options = config::inherit(options)?;
         let socket = (!options.uses_brokers()).then(|| open_client(&options)).transpose()?;
         let mesh = socket.map(|socket| (socket, BTreeSet::new()));
         Ok(Self { node: Node::with_options(options)?, mesh })

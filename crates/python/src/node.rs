@@ -45,6 +45,8 @@ impl Node {
         }
         let base = cluster.into_iter().try_fold(base, NodeOptions::cluster).map_err(raise)?;
         let (py, options) = (options.py(), options::of_node(base, options)?);
+        // While this thread is attached, no other Python thread changes the environment.
+        let options = fanwire_node::config::inherit(options).map_err(raise)?;
         let node = py.detach(|| fanwire::Node::with_options(options)).map_err(raise)?;
         self.node.set(node).map_err(|_| UsageError::new_err("the node is open already"))
     }

@@ -6,6 +6,17 @@ use std::env;
 use std::process::Command;
 
 const MARKER: &str = "FANWIRE_LAB";
+/// The variables that would give the nodes in a lab the key or the location of the caller's own cluster.
+/// `FANWIRE_SEEDS` is for the simulations, and a node would refuse it as a misspelling.
+const CLUSTER_VARIABLES: [&str; 7] = [
+    "FANWIRE_BROKER",
+    "FANWIRE_CONFIG",
+    "FANWIRE_KEY_FILE",
+    "FANWIRE_SEED",
+    "FANWIRE_SEEDS",
+    "FANWIRE_ZOOKEEPER",
+    "FANWIRE_ZOOKEEPER_LOGIN",
+];
 
 /// Whether this process is the one that [`this_program_isolated`] starts.
 pub(crate) fn is_inside() -> bool {
@@ -24,5 +35,8 @@ pub(crate) fn this_program_isolated() -> Command {
     let mut path = env::var_os("PATH").unwrap_or_else(|| "/usr/bin:/bin".into());
     path.push(":/usr/sbin:/sbin");
     command.env("PATH", path).env(MARKER, "1");
+    for variable in CLUSTER_VARIABLES {
+        command.env_remove(variable);
+    }
     command
 }

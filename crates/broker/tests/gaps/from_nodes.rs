@@ -1,9 +1,9 @@
 //! The gaps of nodes, as plain subscribers get them through the gateway.
 
-use fanwire_node::{Delivery, Node, NodeOptions, TopicFilter, TopicGap};
+use fanwire_node::{Delivery, Node, TopicFilter, TopicGap};
 use fanwire_socket::Subscriber;
 
-use crate::server::{PATIENCE, Server, subscribe, text};
+use crate::server::{PATIENCE, Server, node_options, subscribe, text};
 
 /// A plain subscriber to everything, for which the gateway has subscribed.
 fn plain_subscriber(server: &mut Server) -> Subscriber {
@@ -22,7 +22,7 @@ fn gaps_of(publish: fn(&Node)) -> Vec<TopicGap> {
     let mut server = Server::new();
     let (witness, mut subscriber) = (server.node(), plain_subscriber(&mut server));
     let mut receiver = witness.receiver(TopicFilter::prefix("")).unwrap();
-    let options = NodeOptions::unnamed().broker(server.link.endpoint()).unwrap();
+    let options = node_options(&server.link.endpoint());
     let publisher = Node::with_options(options.history_bytes(1024).unwrap()).unwrap();
     publish(&publisher);
 

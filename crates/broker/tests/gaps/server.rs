@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 
 use fanwire_broker::{Broker, BrokerOptions};
-use fanwire_node::{Node, NodeOptions};
+use fanwire_node::{Node, NodeOptions, backstage};
 use fanwire_socket::{Endpoint, Publisher, Received, Subscriber};
 
 use crate::link::Link;
@@ -51,7 +51,7 @@ impl Server {
     }
 
     pub(crate) fn node(&self) -> Node {
-        Node::with_options(NodeOptions::unnamed().broker(&self.endpoint).unwrap()).unwrap()
+        Node::with_options(node_options(self.endpoint.as_ref())).unwrap()
     }
 
     /// Waits until the broker asks a publisher for so many prefixes.
@@ -76,6 +76,10 @@ impl Server {
         });
         all
     }
+}
+
+pub(crate) fn node_options(broker: &str) -> NodeOptions {
+    backstage::as_given(NodeOptions::unnamed()).broker(broker).unwrap()
 }
 
 /// A message's first part, or a gap's size.

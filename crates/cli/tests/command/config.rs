@@ -34,6 +34,20 @@ fn endpoints_on_the_command_line_win_over_a_cluster_in_the_environment() {
 }
 
 #[test]
+fn the_commands_nodes_take_nothing_from_a_file_that_its_flag_has_replaced() {
+    isolated(|_| {
+        let got = script(
+            r#"fanwire keygen c.key; echo 'cluster = "c"' > own.toml
+               printf 'key-file = "c.key"\nbroker = "tcp://127.0.0.1:1"\n' > other.toml
+               fanwire sub --cluster c --count 1 &
+               echo hi | FANWIRE_CONFIG=other.toml fanwire pub --config own.toml --topic t --wait 1
+               wait"#,
+        );
+        assert_eq!(output(got), "t hi\n");
+    });
+}
+
+#[test]
 fn a_running_nodes_file_serves_for_looking_at_its_cluster() {
     isolated(|_| {
         let names = script(

@@ -6,6 +6,7 @@ mod callbacks;
 mod delivery;
 mod discovery;
 mod ends;
+mod environment;
 mod groups;
 mod keys;
 mod many_topics;

@@ -5,16 +5,17 @@ use std::path::Path;
 use fanwire_socket::compat::read_text;
 use toml::de::{DeTable, DeValue};
 
-use super::Setting;
 use super::keys::{Key, Shape};
+use super::{Setting, Wanted};
 
-pub(super) fn load(path: &Path) -> Result<Vec<Setting>, String> {
+pub(super) fn load(path: &Path, is_wanted: Wanted<'_>) -> Result<Vec<Setting>, String> {
     let text =
         read_text(path).map_err(|error| format!("cannot read {}: {error}", path.display()))?;
-    parse(&text, path)
+    parse(&text, path, is_wanted)
 }
 
-fn parse(text: &str, path: &Path) -> Result<Vec<Setting>, String> {
+/// A name that is no setting's is always refused, since it may be meant for one that is wanted.
+fn parse(text: &str, path: &Path, is_wanted: Wanted<'_>) -> Result<Vec<Setting>, String> {
     let place = |offset: usize| {
         let line = 1 + text.as_bytes().iter().take(offset).filter(|&&byte| byte == b'\n').count();
         format!("{}, line {line}", path.display())
@@ -35,6 +36,9 @@ fn parse(text: &str, path: &Path) -> Result<Vec<Setting>, String> {
             ),
             _ => format!("{at}: {problem}"),
         })?;
+        if !is_wanted(key.name) {
+            continue;
+        }
         if settings.iter().any(|setting| key.is(setting.name())) {
             return Err(format!("{at}: {} is set twice", key.name));
         }
@@ -86,7 +90,7 @@ mod tests {
     use super::*;
 
     fn read(text: &str) -> Result<Vec<String>, String> {
-        let settings = parse(text, Path::new("etc/node.toml"))?;
+        let settings = parse(text, Path::new("etc/node.toml"), &|_| true)?;
         Ok(settings.iter().map(|setting| format!("{}={}", setting.name(), setting.text)).collect())
     }
 

@@ -2,7 +2,7 @@
 
 use fanwire_socket::{Endpoint, Overflow, SharedKey};
 
-use super::units;
+use super::{Wanted, units};
 use crate::NodeOptions;
 
 /// A variable that is this like one of ours is refused.
@@ -118,7 +118,7 @@ impl Key {
         let name = plain(name);
         let name = name.strip_prefix("multicast-").unwrap_or(&name);
         // A key that is overlooked would leave the node open.
-        let start = if name.ends_with("-key") { "key" } else { name };
+        let start = if names_a_key(name) { "key" } else { name };
         let is_start =
             |key: &&Self| key.name.strip_prefix(start).is_some_and(|rest| rest.starts_with('-'));
         Self::closest(name, MISSPELT).or_else(|| KEYS.iter().find(is_start))
@@ -163,6 +163,17 @@ fn plain(name: &str) -> String {
     name.trim().to_ascii_lowercase().replace('_', "-")
 }
 
+/// The name without a last word that says that its value is a file.
+fn stem(name: &str) -> &str {
+    let stem = name.strip_suffix("file").or(name.strip_suffix("path"));
+    stem.map_or(name, |stem| stem.trim_end_matches('-'))
+}
+
+/// Whether it is a name such as `key`, `key-path` or `cluster-key-file`.
+fn names_a_key(name: &str) -> bool {
+    matches!(stem(name).rsplit('-').next(), Some("key" | "keys"))
+}
+
 fn for_sockets(_: NodeOptions, _: &str) -> Applied {
     Err("it is for plain sockets; a node takes listen and seed, or broker".into())
 }
@@ -194,16 +205,21 @@ mod zookeeper {
     }
 }
 
-/// What to do about a variable that is none of ours, but was meant to be.
-pub(super) fn mistake_in_variable(variable: &str) -> Option<String> {
-    let name = plain(variable.strip_prefix("FANWIRE_")?);
-    if ONLY_FLAGS.contains(&&*name) {
-        return Some(format!("that option is set only as --{name}, or in code"));
+/// What to do about a variable that is none of ours, but was meant to be a wanted one.
+pub(super) fn mistake_in_variable(variable: &str, is_wanted: Wanted<'_>) -> Option<String> {
+    let name = plain(variable);
+    let name = name.strip_prefix("fanwire-")?;
+    if !variable.starts_with("FANWIRE_") && !names_a_key(name) {
+        return None;
     }
-    let stem = name.strip_suffix("-file").or(name.strip_suffix("-path")).unwrap_or(&name);
-    let meant = match strsim::normalized_damerau_levenshtein(stem, "config") >= MISSPELT {
+    if ONLY_FLAGS.contains(&name) {
+        // Whoever sets a CURVE key expects encryption, which only the cluster's key gives a node.
+        let matters = is_wanted(if names_a_key(name) { "key-file" } else { name });
+        return matters.then(|| format!("that option is set only as --{name}, or in code"));
+    }
+    let meant = match strsim::normalized_damerau_levenshtein(stem(name), "config") >= MISSPELT {
         true => "FANWIRE_CONFIG".into(),
-        false => Key::meant_by(&name)?.variable(),
+        false => Key::meant_by(name).filter(|key| is_wanted(key.name))?.variable(),
     };
     (meant != variable).then(|| format!("did you mean {meant}?"))
 }

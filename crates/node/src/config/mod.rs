@@ -1,6 +1,7 @@
 //! Settings from a TOML file and from `FANWIRE_*` variables, for nodes and for the command.
 
 mod file;
+mod inherited;
 mod keys;
 pub mod units;
 
@@ -10,6 +11,7 @@ use std::path::{Path, PathBuf};
 use fanwire_socket::Error;
 
 use crate::NodeOptions;
+pub use inherited::inherit;
 use keys::{KEYS, Key, Shape};
 
 /// The settings that say where a program is: in the mesh, at brokers, or at endpoints. A node is at
@@ -18,6 +20,9 @@ const IN_MESH: [&str; 3] = ["seed", "listen", "no-beacon"];
 const AT_BROKERS: [&str; 2] = ["broker", "zookeeper"];
 const AT_ENDPOINTS: [&str; 2] = ["bind", "connect"];
 const OF_NODES: [&str; 5] = ["cluster", "name", "history-bytes", "history-time", "zookeeper-login"];
+
+/// Says by its name whether a setting is to be read. The others are not even checked.
+type Wanted<'a> = &'a dyn Fn(&str) -> bool;
 
 /// One value, which has been checked.
 #[derive(Debug)]
@@ -82,10 +87,21 @@ impl Setting {
 /// `FANWIRE_CONFIG`, unless there is a `path`. With `one_place`, a setting that says where the program is
 /// also overrides those that say that it is elsewhere.
 pub fn gather(path: Option<&Path>, given: &[&str], one_place: bool) -> Result<Vec<Setting>, Error> {
+    gather_only(path, given, one_place, &|_| true)
+}
+
+/// Like [`gather`], as if the settings that are not wanted were not there.
+fn gather_only(
+    path: Option<&Path>,
+    given: &[&str],
+    one_place: bool,
+    is_wanted: Wanted<'_>,
+) -> Result<Vec<Setting>, Error> {
     let variable = env::var_os("FANWIRE_CONFIG").filter(|path| !path.is_empty()).map(PathBuf::from);
-    let from_file = path.or(variable.as_deref()).map(file::load).transpose().map_err(refuse)?;
+    let from_file = path.or(variable.as_deref()).map(|path| file::load(path, is_wanted));
+    let from_file = from_file.transpose().map_err(refuse)?;
     let (mut settings, mut given) = (Vec::new(), given.to_vec());
-    for mut layer in [environment().map_err(refuse)?, from_file.unwrap_or_default()] {
+    for mut layer in [environment(is_wanted).map_err(refuse)?, from_file.unwrap_or_default()] {
         layer.retain(|setting| {
             !given.iter().any(|stronger| overrides(stronger, setting.name(), one_place))
         });
@@ -108,15 +124,15 @@ fn overrides(stronger: &str, weaker: &str, one_place: bool) -> bool {
 }
 
 /// An empty variable counts as unset. A list is separated by commas.
-fn environment() -> Result<Vec<Setting>, String> {
+fn environment(is_wanted: Wanted<'_>) -> Result<Vec<Setting>, String> {
     let mut settings = Vec::new();
     for (name, _) in env::vars_os() {
         let name = name.to_string_lossy();
-        if let Some(remedy) = keys::mistake_in_variable(&name) {
+        if let Some(remedy) = keys::mistake_in_variable(&name, is_wanted) {
             return Err(format!("there is no variable {name}; {remedy}"));
         }
     }
-    for key in &KEYS {
+    for key in KEYS.iter().filter(|key| is_wanted(key.name)) {
         let variable = key.variable();
         let text = env::var_os(&variable).unwrap_or_default();
         let text = text.to_str().ok_or_else(|| format!("{variable}: expected text in UTF-8"))?;

@@ -102,7 +102,7 @@ impl<'a> Inlet<'a> {
 }
 
 fn node(order: &Order) -> Outcome<Node> {
-    let options = NodeOptions::unnamed().overflow(Overflow::Block)?;
+    let options = fanwire_node::backstage::as_given(NodeOptions::unnamed()).overflow(Overflow::Block)?;
     Ok(Node::with_options(order.endpoints.iter().try_fold(options, NodeOptions::broker)?)?)
 }
 

@@ -72,6 +72,7 @@ class NodeOptions(TypedDict, total=False):
     queue_bytes: int | None
     history_bytes: int | None
     history_time: float | None
+    liveness: float | None
     max_message_bytes: int | None
     linger: float | None
     """`None` waits for as long as the subscribers live."""

@@ -11,7 +11,7 @@ import tracemalloc
 
 import fanwire
 import pytest
-from conftest import PATIENCE
+from conftest import PATIENCE, python
 
 TOPICS = [f"px/{number}" for number in range(2000)]
 
@@ -255,3 +255,38 @@ def test_a_receiver_lets_go_of_names_past_its_limit(cluster):
         for start in range(0, 66_000, 2000):
             visit([f"t{number}" for number in range(start, start + 2000)])
         assert sys.getrefcount(first) == references - 1
+
+
+def test_every_receiver_can_wait_for_its_snapshot(place):
+    with fanwire.Node(**place) as publisher:
+        for topic in TOPICS[:100]:
+            publisher.register_pub(topic, keep_last=1)
+            publisher.publish(topic, "1")
+        publisher.wait_for_snapshot(timeout=PATIENCE)
+        with fanwire.Node(**place) as subscriber:
+            first = subscriber.receiver("px/", prefix=True)
+            subscriber.wait_for_snapshot(timeout=PATIENCE)
+            second = subscriber.receiver("px/7")
+            asyncio.run(subscriber.wait_for_snapshot_async(timeout=PATIENCE))
+            assert second.recv(0).is_kept
+            assert {first.recv(0).topic for _ in range(100)} == set(TOPICS[:100])
+
+
+def test_a_killed_publisher_leaves_an_open_gap(place):
+    program = f"""
+import fanwire, time
+node = fanwire.Node(**{place!r})
+node.register_pub("t")
+node.publish("t", "last")
+time.sleep({PATIENCE})"""
+    gaps = queue.Queue()
+    with fanwire.Node(**place, liveness=1) as node:
+        messages = queue.Queue()
+        node.notify("t", messages.put, on_gap=gaps.put)
+        with python(program) as process:
+            publisher = messages.get(timeout=PATIENCE).publisher
+            process.kill()
+        gap = gaps.get(timeout=PATIENCE)
+    assert (gap.topic, gap.publisher, gap.lost, gap.is_open) == ("t", publisher, 0, True)
+    with pytest.raises(fanwire.UsageError, match="liveness"):
+        fanwire.Node(**place, liveness=0.1)

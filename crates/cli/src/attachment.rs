@@ -53,7 +53,6 @@ impl Attachment {
             ("--connect", !place.connect.is_empty()),
             ("--peer-repair", multicast.peer_repair),
             ("CURVE", self.curve.is_set()),
-            ("--liveness", tuning.liveness.is_some()),
             ("--kernel-send-buffer", tuning.kernel_send_buffer.is_some()),
             ("--kernel-receive-buffer", tuning.kernel_receive_buffer.is_some()),
             ("--spin", tuning.spin),
@@ -61,6 +60,7 @@ impl Attachment {
         ])?;
         let options = set(options, "--rate", multicast.rate, NodeOptions::rate)?;
         let options = set(options, "--recovery", multicast.recovery, NodeOptions::recovery)?;
+        let options = set(options, "--liveness", tuning.liveness, NodeOptions::liveness)?;
         let options = set(options, "--hops", multicast.hops, NodeOptions::hops)?;
         let options = set(options, "--queue-bytes", tuning.queue_bytes, NodeOptions::queue_bytes)?;
         let options = set(

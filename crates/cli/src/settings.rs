@@ -136,7 +136,7 @@ pub(crate) struct Tuning {
     /// The largest message [default: 64MiB]
     #[arg(long, value_name = "SIZE", value_parser = units::size)]
     pub(crate) max_message_bytes: Option<usize>,
-    /// How long a peer may give no sign of life; 0s for ever [default: 6s]
+    /// How long a peer may give no sign of life; on a socket, 0s for ever [default: 6s; for a node, 3s]
     #[arg(long, value_name = "D", value_parser = units::duration)]
     pub(crate) liveness: Option<Duration>,
     /// The kernel's send buffer for each peer

@@ -41,20 +41,42 @@ pub(crate) enum Mischief {
 pub(crate) struct Flight<R> {
     waiting: VecDeque<(R, Vec<u8>)>,
     seen: VecDeque<(R, Vec<u8>)>,
+    /// Tells which routes are stalled. Their packets wait in `delayed` while all others pass.
+    is_stalled: Box<dyn Fn(R) -> bool>,
+    delayed: VecDeque<(R, Vec<u8>)>,
 }
 
 impl<R: Copy> Flight<R> {
     pub(crate) fn new() -> Self {
-        Self { waiting: VecDeque::new(), seen: VecDeque::new() }
+        let (waiting, seen, delayed) = Default::default();
+        Self { waiting, seen, is_stalled: Box::new(|_| false), delayed }
     }
 
     pub(crate) fn push(&mut self, route: R, packet: Vec<u8>) {
-        self.waiting.push_back((route, packet));
+        let queue = if (self.is_stalled)(route) { &mut self.delayed } else { &mut self.waiting };
+        queue.push_back((route, packet));
+    }
+
+    pub(crate) fn is_empty(&self) -> bool {
+        self.waiting.is_empty() && self.delayed.is_empty()
+    }
+
+    /// Stalls some routes until the next call, and lets the others go on. Each route keeps its order.
+    pub(crate) fn stall(&mut self, is_meant: impl Fn(R) -> bool + 'static) {
+        self.waiting.append(&mut self.delayed);
+        (self.delayed, self.waiting) = self.waiting.drain(..).partition(|it| is_meant(it.0));
+        self.is_stalled = Box::new(is_meant);
+    }
+
+    /// The packets that were delivered last, the latest first.
+    pub(crate) fn seen(&self) -> impl Iterator<Item = (R, &[u8])> {
+        self.seen.iter().map(|(route, packet)| (*route, &packet[..]))
     }
 
     /// Loses all that is on some routes.
     pub(crate) fn cut(&mut self, is_meant: impl Fn(R) -> bool) {
         self.waiting.retain(|&(route, _)| !is_meant(route));
+        self.delayed.retain(|&(route, _)| !is_meant(route));
     }
 
     fn pop(&mut self) -> Option<(R, Vec<u8>)> {
@@ -81,9 +103,18 @@ pub(crate) fn flow(world: &mut impl World, count: usize) {
 
 /// Lets all go well for long enough that every timer of the peers runs out.
 pub(crate) fn settle(world: &mut impl World) {
-    for millis in [1, 20, 100, 400, 1000, 11_000].repeat(2) {
+    world.flight().stall(|_| false);
+    // The peers recover over a slow network first, so their timers run out while packets are in flight.
+    for millis in [1, 20, 100, 400, 1000, 3000] {
+        let in_flight = world.flight().waiting.len();
+        flow(world, in_flight.div_ceil(2));
+        world.pass(Duration::from_millis(millis));
+    }
+    // A node waits longest for a peer whose round trip has seemed long: a dozen times 20 s at a broker.
+    let short = [1, 20, 100, 400, 1000, 11_000];
+    for millis in [&short[..], &[250_000], &short, &short].concat() {
         flow(world, 100_000);
-        assert!(world.flight().waiting.is_empty(), "the peers never fall silent");
+        assert!(world.flight().is_empty(), "the peers never fall silent");
         world.pass(Duration::from_millis(millis));
     }
 }

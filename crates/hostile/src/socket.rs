@@ -60,7 +60,7 @@ pub(crate) fn run(tape: &mut Tape<'_>) {
 
     drop(peers);
     let deadline = Instant::now() + Duration::from_secs(20);
-    while !socket.stats().unwrap().peers.is_empty() && kind != SocketType::Req {
+    while !socket.stats().unwrap().peers.is_empty() {
         assert!(Instant::now() < deadline, "a peer that has hung up stays");
         receive(&mut socket, kind);
         socket.look().unwrap();

@@ -3,8 +3,9 @@
 
 use std::time::{Duration, Instant};
 
-use crate::NodeStats;
-use crate::publisher::{CONNECTING, Prospects};
+use crate::config::connecting_time;
+use crate::publisher::Prospects;
+use crate::{Config, NodeStats};
 
 /// A node that has published and met nobody stays until it is this old, since it may be the seed of
 /// others, which try it only now and then.
@@ -19,14 +20,16 @@ pub(crate) struct Delivering {
     born: Instant,
     began: Instant,
     linger: Option<Duration>,
-    /// When the number of unconfirmed messages last changed, and that number.
+    liveness: Duration,
+    /// When the unconfirmed messages or the confirmed bytes last changed, and their numbers.
     progressed: Instant,
-    unconfirmed: u64,
+    progress: Option<(u64, u64)>,
 }
 
 impl Delivering {
-    pub(crate) fn new(born: Instant, linger: Option<Duration>, now: Instant) -> Self {
-        Self { born, began: now, linger, progressed: now, unconfirmed: u64::MAX }
+    pub(crate) fn new(born: Instant, config: &Config, now: Instant) -> Self {
+        let Config { linger, liveness, .. } = *config;
+        Self { born, began: now, linger, liveness, progressed: now, progress: None }
     }
 
     /// Whether to stop waiting. A node `is_alone` if it is in the mesh and knows no other.
@@ -37,15 +40,22 @@ impl Delivering {
         is_alone: bool,
         now: Instant,
     ) -> bool {
-        if std::mem::replace(&mut self.unconfirmed, stats.unconfirmed) != stats.unconfirmed {
+        let progress = (stats.unconfirmed, prospects.confirmed);
+        if self.progress.replace(progress) != Some(progress) {
             self.progressed = now;
         }
         let is_lonely = is_alone && stats.transmitted == 0 && now < self.born + LONELY;
         let is_early = now < self.began + TRANSIT || now < prospects.forming || is_lonely;
         let called = prospects.renewed.map_or(self.began, |renewed| renewed.max(self.began));
-        let is_awaited = is_early || (stats.unreached_subscribers > 0 && now < called + CONNECTING);
+        let connecting = connecting_time(self.liveness, prospects.round_trip);
+        let is_awaited = is_early || (stats.unreached_subscribers > 0 && now < called + connecting);
+        // A subscriber that has yet to connect needs several round trips before it can confirm anything.
+        let trips = if stats.unreached_subscribers > 0 { 12 } else { 2 };
+        let has_lingered = |linger: Duration| {
+            (now - self.progressed).saturating_sub(trips * prospects.round_trip) >= linger
+        };
         stats.published == 0
             || (stats.unconfirmed == prospects.forsaken && !is_awaited)
-            || self.linger.is_some_and(|linger| now - self.progressed >= linger)
+            || self.linger.is_some_and(has_lingered)
     }
 }

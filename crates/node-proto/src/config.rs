@@ -8,6 +8,13 @@ use fanwire_socket::{Endpoint, Error, OptionError, Overflow};
 use crate::topic::check_name;
 
 const MIB: usize = 1 << 20;
+/// The default of [`Config::liveness`].
+pub(crate) const LIVENESS: Duration = Duration::from_secs(3);
+
+/// How long a node that lives has to make a connection and say what it wants on it.
+pub(crate) fn connecting_time(liveness: Duration, round_trip: Duration) -> Duration {
+    liveness.max(LIVENESS) + 12 * round_trip
+}
 
 /// The settings of a node, apart from those of its sockets. The caller has checked them.
 #[derive(Debug, Clone)]
@@ -32,6 +39,8 @@ pub struct Config {
     pub max_message_bytes: usize,
     /// How long closing waits without progress. `None` waits for as long as the subscribers live.
     pub linger: Option<Duration>,
+    /// How long a member or a broker may be silent, not counting its round trips, before it is given up.
+    pub liveness: Duration,
     /// The host's monotonic clock at the node's birth, if that is known.
     pub host_clock: Option<HostClock>,
 }
@@ -59,6 +68,7 @@ impl Default for Config {
             history_time: Duration::from_secs(60),
             max_message_bytes: 64 * MIB,
             host_clock: None,
+            liveness: LIVENESS,
             linger: Some(Duration::from_secs(1)),
         }
     }

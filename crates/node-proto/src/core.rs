@@ -10,7 +10,7 @@ use fanwire_socket::{Endpoint, Error};
 
 use crate::closing::{Delivering, GLANCE};
 use crate::delivery::Reader;
-use crate::discovery::{Change, Member, Record};
+use crate::discovery::{Change, Hint, Member, Record};
 use crate::mesh::{Dialling, Serving};
 use crate::protocol::relay::Message;
 use crate::protocol::request::Request;
@@ -155,7 +155,12 @@ impl Core {
     }
 
     /// Says where the node listens.
-    pub fn set_addresses(&mut self, addresses: Vec<SocketAddr>) {
+    pub fn set_addresses(&mut self, addresses: Vec<SocketAddr>, now: Instant) {
+        if let Topology::Mesh(dialling, _) = &mut self.topology
+            && self.announcing.addresses.iter().any(|old| !addresses.contains(old))
+        {
+            dialling.on_address_lost(now);
+        }
         (self.announcing.addresses, self.announcing.is_stale) = (addresses, true);
     }
 
@@ -173,6 +178,22 @@ impl Core {
         matches!(&self.topology, Topology::Brokers(client) if client.knows_all())
     }
 
+    /// Whether the node has met the publishers of its subscriptions, and their kept values are in its queues.
+    /// For a while after each call those do not wait for the program to read, and a turn is due.
+    pub fn has_snapshot(&mut self, now: Instant) -> Result<bool, Error> {
+        self.check_open()?;
+        self.subscriber.on_awaited(now);
+        let is_announced = self.announcing.versions.1 == self.subscriber.version();
+        Ok(match &self.topology {
+            Topology::Mesh(dialling, _) => {
+                is_announced && dialling.has_snapshot(&mut self.subscriber)
+            }
+            Topology::Brokers(client) => {
+                is_announced && client.has_snapshot(&mut self.subscriber, now)
+            }
+        })
+    }
+
     /// Asks the brokers and their members for their status.
     pub fn inquire(&mut self) {
         if let Topology::Brokers(client) = &mut self.topology {
@@ -183,8 +204,15 @@ impl Core {
     /// Takes discovery's news. A member `is_local` if it can be reached through shared memory.
     pub fn on_change(&mut self, change: Change, is_local: bool, now: Instant) {
         let Topology::Mesh(dialling, serving) = &mut self.topology else { return };
-        if let Change::Absent(node, _) = change {
-            serving.expel(node, "its node has left the cluster", &mut self.outputs);
+        match change {
+            Change::Absent(node, _) => {
+                serving.expel(node, "its node has left the cluster", &mut self.outputs)
+            }
+            Change::Doubted(node) => {
+                let heard = dialling.heard(node).max(serving.heard(node));
+                self.outputs.extend(heard.map(|then| Output::Hint(Hint::Heard(node, then))));
+            }
+            _ => {}
         }
         self.inputs.extend(Input::of(&change));
         dialling.on_change(change, is_local, &mut self.subscriber, &mut self.outputs, now);
@@ -194,7 +222,7 @@ impl Core {
     pub fn on_connect(&mut self, conn: ConnId, endpoint: &Endpoint, now: Instant) {
         match &mut self.topology {
             Topology::Mesh(dialling, _) => {
-                dialling.on_connect(conn, endpoint, &mut self.subscriber)
+                dialling.on_connect(conn, endpoint, &mut self.subscriber, now)
             }
             Topology::Brokers(client) => client.on_connect(conn, now),
         }
@@ -220,7 +248,7 @@ impl Core {
     pub fn on_message(&mut self, link: Link, message: &[u8], now: Instant) {
         let is_sound = match link {
             Link::Dialled(conn) => self.on_dialled(conn, message, now),
-            Link::Accepted(conn) => self.on_accepted(conn, message),
+            Link::Accepted(conn) => self.on_accepted(conn, message, now),
         };
         self.bad_messages += u64::from(!is_sound);
     }
@@ -274,7 +302,9 @@ impl Core {
         if now >= self.next_report {
             self.next_report = now + REPORT_PERIOD;
             self.outputs.extend(publisher.report_losses().into_iter().map(Output::Event));
-            self.subscriber.release_spares();
+            let stalled = publisher.stalled(now).into_iter().filter(|&node| node != self.id);
+            self.outputs.extend(stalled.map(|node| Output::Hint(Hint::Stalled(node))));
+            self.subscriber.tidy(now);
             if self.config.role == Role::Impatient {
                 self.subscriber.pass_over_slow_readers();
             }
@@ -297,7 +327,7 @@ impl Core {
         if let Life::Open = self.life {
             publisher.begin_close(now);
             self.subscriber.drain_own();
-            self.life = Life::Delivering(Delivering::new(self.born, self.config.linger, now), now);
+            self.life = Life::Delivering(Delivering::new(self.born, &self.config, now), now);
         }
     }
 
@@ -309,8 +339,8 @@ impl Core {
 
     /// This node, as the others are to know it.
     pub fn own(&self, publisher: &Publisher<impl Wire>) -> Member {
-        let record = Arc::new(self.record(publisher).0);
-        Member { id: self.id, addresses: record.addresses.clone(), record }
+        let addresses = self.announcing.addresses.clone();
+        Member { addresses, ..Member::unplaced(self.id, Arc::new(self.record(publisher))) }
     }
 
     /// The counters, apart from discovery's.
@@ -363,7 +393,7 @@ impl Core {
         match (Batch::parse(message), &mut self.topology) {
             (Ok(batch), _) if batch.group.is_some() => self.subscriber.handle(batch, now),
             (Ok(batch), Topology::Mesh(dialling, _)) => {
-                !dialling.admits(conn, &batch) || self.subscriber.handle(batch, now)
+                !dialling.admits(conn, &batch, now) || self.subscriber.handle(batch, now)
             }
             (Err(unread), Topology::Mesh(..)) => unread != Unread::Malformed,
             (_, Topology::Brokers(client)) => {
@@ -373,12 +403,16 @@ impl Core {
     }
 
     /// Returns whether the message was well-formed.
-    fn on_accepted(&mut self, conn: ConnId, message: &[u8]) -> bool {
+    fn on_accepted(&mut self, conn: ConnId, message: &[u8], now: Instant) -> bool {
         let Topology::Mesh(_, serving) = &mut self.topology else { return true };
         match Request::parse(message) {
-            Ok(request) => {
-                self.inputs.extend(serving.on_request(self.id, conn, request, &mut self.outputs))
-            }
+            Ok(request) => self.inputs.extend(serving.on_request(
+                self.id,
+                conn,
+                request,
+                &mut self.outputs,
+                now,
+            )),
             Err(Unread::Malformed) => return false,
             Err(_) if matches!(Message::parse(message), Ok(Message::Inquire { .. })) => {
                 self.outputs.push_back(Output::Inquiry(Link::Accepted(conn), self.id));
@@ -398,37 +432,29 @@ impl Core {
         [self.next_tick, self.next_report].into_iter().chain(record).chain(closing).min()
     }
 
-    /// Also returns the number of registrations that it covers.
-    fn record(&self, publisher: &Publisher<impl Wire>) -> (Record, u64) {
-        let (published, ended, registrations) = publisher.offers();
-        let record = Record {
+    fn record(&self, publisher: &Publisher<impl Wire>) -> Record {
+        Record {
             name: self.config.name.clone(),
             addresses: self.announcing.addresses.clone(),
-            published,
             subscribed: self.subscriber.filters(),
             filters_version: self.subscriber.version(),
-            ended,
-        };
-        (record, registrations)
+            ..publisher.record()
+        }
     }
 
     fn announce(&mut self, publisher: &Publisher<impl Wire>, now: Instant) {
-        let (record, registrations) = self.record(publisher);
+        let record = self.record(publisher);
         let entries = record.published.len() + record.subscribed.len() + record.ended.len();
         self.announcing.not_before = now + SHORTEST_PAUSE.max(PAUSE_PER_ENTRY * entries as u32);
         self.announcing.versions = (publisher.offers_version(), record.filters_version);
         self.announcing.is_stale = false;
         if let Topology::Brokers(client) = &mut self.topology {
-            return client.set_record(&record, self.announcing.watches, registrations);
+            return client.set_record(record, self.announcing.watches);
         }
         let record = Arc::new(record);
-        self.outputs.push_back(Output::Record(Arc::clone(&record)));
+        self.outputs.push_back(Output::Hint(Hint::Record(Arc::clone(&record))));
         // A node gets its own topics like those of any member.
-        self.on_change(
-            Change::Present(Member { id: self.id, record, addresses: Vec::new() }),
-            true,
-            now,
-        );
+        self.on_change(Change::Present(Member::unplaced(self.id, record)), true, now);
     }
 
     /// While the node is closing, sees whether it has waited enough.
@@ -448,7 +474,7 @@ impl Core {
         let Topology::Brokers(client) = &mut self.topology else {
             return self.finish(stats, farewells);
         };
-        client.leave();
+        client.leave(&farewells);
         self.life =
             Life::Parting(stats, now + self.config.linger.map_or(PARTING, |it| it.min(PARTING)));
     }

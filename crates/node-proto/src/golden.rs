@@ -2,8 +2,11 @@
 
 use std::time::Duration;
 
+use crate::protocol::farewell::Farewell;
 use crate::protocol::item::{Item, Open, Piece, RecordWriter, Synced};
-use crate::protocol::request::{Ack, FilterChange, Hello, Request, Resume, Subscribe, Want};
+use crate::protocol::request::{
+    Ack, FilterChange, Hello, Replay, Request, Resume, Subscribe, Want,
+};
 use crate::protocol::{Batch, Head, Unread, Urgency, record};
 use crate::wire::{Fields, Put};
 use crate::{NodeId, TopicFilter, TopicKey};
@@ -23,6 +26,9 @@ pub(crate) fn frame(message: &[u8]) -> Vec<u8> {
 pub(crate) fn key() -> TopicKey {
     TopicKey::new(2, 7)
 }
+
+/// As `ac02 01 02 00000003`.
+pub(crate) const FAREWELL: Farewell = Farewell { clock: 300, last: 1, version: 2, ends: 3 };
 
 #[test]
 fn varints() {
@@ -72,7 +78,16 @@ fn batches() {
 fn items() {
     let position = (key(), 300);
     let open = |is_late, goes_on| {
-        Item::Open(Open { start: position, kept: 2, is_late, goes_on, version: 3, name: "a" })
+        Item::Open(Open {
+            start: position,
+            kept: 2,
+            newest: 4,
+            keep_last: 5,
+            is_late,
+            goes_on,
+            version: 3,
+            name: "a",
+        })
     };
     let cases = [
         (
@@ -80,9 +95,9 @@ fn items() {
             "02 0000001a 878020 ac02 0000000000000001 00004e20 00000002 00000001 76",
         ),
         (Item::Position(position), "03 00000005 878020 ac02"),
-        (open(false, false), "04 0000000a 878020 ac02 02 00 03 0161"),
-        (open(false, true), "04 0000000a 878020 ac02 02 02 03 0161"),
-        (open(true, false), "04 0000000a 878020 ac02 02 01 03 0161"),
+        (open(false, false), "04 0000000c 878020 ac02 02 04 05 00 03 0161"),
+        (open(false, true), "04 0000000c 878020 ac02 02 04 05 02 03 0161"),
+        (open(true, false), "04 0000000c 878020 ac02 02 04 05 01 03 0161"),
         (Item::End { topic: key(), length: Some(300) }, "05 00000006 878020 ac02 00"),
         (Item::End { topic: key(), length: None }, "05 00000005 878020 00 01"),
         (Item::Synced(Synced { version: 1, registrations: 300 }), "06 00000003 01 ac02"),
@@ -90,6 +105,16 @@ fn items() {
         (Item::Lost { count: 0, is_open: true }, "07 00000002 00 01"),
         (Item::Mark((3, 300)), "08 00000006 00000003 ac02"),
         (Item::Recall(key()), "09 00000003 878020"),
+        (
+            Item::Again {
+                token: 1,
+                newest: 2,
+                piece: Piece { position, time: 3, total: 1, offset: 0, bytes: b"v" },
+            },
+            "0a 0000001c 01 02 878020 ac02 0000000000000003 00000001 00000000 00000001 76",
+        ),
+        (Item::Replayed { token: 1, topic: key() }, "0b 00000004 01 878020"),
+        (Item::Farewell(FAREWELL), "0c 00000008 ac02 01 02 00000003"),
     ];
     for (item, bytes) in cases {
         let (bytes, mut out) = (hex(bytes), Vec::new());
@@ -147,6 +172,7 @@ fn requests() {
             lost: 6,
             positions: vec![(key(), 9)],
             unfinished: vec![(key(), 300)],
+            forgotten: 10,
         },
     };
     let delay = Duration::from_micros(300);
@@ -159,7 +185,7 @@ fn requests() {
         (
             Request::Subscribe(subscribe),
             "0202 04 04 00000002 00 0161 03 ac02 07 01 02622f 00 02 05 06 00000001 878020 09
-             00000001 878020 ac02 0000000000000008 0000000000000009",
+             00000001 878020 ac02 0a 0000000000000008 0000000000000009",
         ),
         (
             Request::Ack(Ack { received: 128, credited: 1, delay, groups: vec![(3, 4)] }),
@@ -169,6 +195,11 @@ fn requests() {
             Request::Want(vec![want(Some(10)), want(None)]),
             "0202 06 00000002 878020 09 0b 878020 09 00",
         ),
+        (
+            Request::Replay(vec![Replay { token: 1, from: (key(), 2), until: 3 }]),
+            "0202 07 00000001 01 878020 02 03",
+        ),
+        (Request::Ping, "0202 08"),
     ];
     for (request, bytes) in cases {
         let bytes = hex(bytes);

@@ -47,6 +47,7 @@ pub use crate::event::NodeEvent;
 pub use crate::id::NodeId;
 pub use crate::info::{NodeInfo, NodeStats, TopicInfo};
 pub use crate::output::{Link, Output, own_endpoint, shared_endpoint};
-pub use crate::publisher::{Farewells, Now, Publisher, Wire};
+pub use crate::protocol::farewell::Farewells;
+pub use crate::publisher::{Now, Publisher, Wire};
 pub use crate::topic::{TopicFilter, check_name, is_name};
 pub use crate::wire::{Position, TopicKey};

@@ -1,11 +1,10 @@
 //! What the core asks of its driver.
 
 use std::net::SocketAddr;
-use std::sync::Arc;
 
 use fanwire_socket::Endpoint;
 
-use crate::discovery::{Change, Record};
+use crate::discovery::{Change, Hint};
 use crate::protocol::ConnId;
 use crate::status::{BrokerStatus, NodeStatus};
 use crate::{Farewells, NodeEvent, NodeId, NodeStats};
@@ -35,8 +34,8 @@ pub enum Output {
     Groups(Vec<(String, Option<SocketAddr>)>),
     /// Tell the program.
     Event(NodeEvent),
-    /// Give discovery the node's new record.
-    Record(Arc<Record>),
+    /// Tell discovery.
+    Hint(Hint),
     /// The brokers tell of a member.
     Change(Change),
     /// The other end of a connection is a broker.

@@ -4,6 +4,7 @@ use std::borrow::Borrow;
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 use std::ops::Bound;
+use std::time::Duration;
 
 use compact_str::CompactString;
 use fanwire_socket::compat::{check_limit, refusal};
@@ -16,8 +17,10 @@ use crate::wire::{Fields, Put, is_printable};
 pub(crate) const MAX_TOPICS: usize = 65_536;
 /// So many unregistered topics are remembered, for subscribers that have yet to get them.
 pub(crate) const MAX_ENDED: usize = 32_768;
+/// For this long an unregistered topic is still offered, to subscribers that have yet to connect for it.
+pub(crate) const LAST_CALL: Duration = Duration::from_secs(3);
 /// The most bytes in the names of a node's topics, and in those of its filters.
-const MAX_NAMES: usize = 1 << 20;
+pub(crate) const MAX_NAMES: usize = 1 << 20;
 
 /// What a subscription asks for: one topic, which any string converts to, or all with a prefix.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -182,6 +185,17 @@ impl FilterMap<()> {
 }
 
 impl<T> FilterMap<T> {
+    pub(crate) fn get(&self, filter: &TopicFilter) -> Option<&T> {
+        self.0[usize::from(filter.prefix)].get(&filter.text)
+    }
+
+    /// The prefixes that match `topic`.
+    pub(crate) fn prefixes_of(&self, topic: &str) -> impl Iterator<Item = TopicFilter> {
+        let ends = 0..if self.0[1].is_empty() { 0 } else { topic.len() + 1 };
+        let found = ends.filter_map(|end| self.0[1].get_key_value(topic.get(..end)?));
+        found.map(|(text, _)| TopicFilter { text: text.clone(), prefix: true })
+    }
+
     pub(crate) fn get_mut(&mut self, filter: &TopicFilter) -> Option<&mut T> {
         self.0[usize::from(filter.prefix)].get_mut(&filter.text)
     }

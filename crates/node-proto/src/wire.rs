@@ -125,6 +125,11 @@ impl<'a> Fields<'a> {
     ) -> Option<Vec<T>> {
         (0..self.u32()?).map(|_| each(self)).collect()
     }
+
+    /// What `each` reads, until nothing is left.
+    pub(crate) fn rest<T>(mut self, each: impl Fn(&mut Self) -> Option<T>) -> Option<Vec<T>> {
+        std::iter::from_fn(|| (!self.0.is_empty()).then(|| each(&mut self))).collect()
+    }
 }
 
 pub(crate) fn is_printable(text: &str) -> bool {

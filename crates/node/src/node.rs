@@ -53,7 +53,7 @@ impl Node {
 
     /// Like [`Self::join`], with these options.
     pub fn with_options(options: NodeOptions) -> Result<Self, Error> {
-        let runtime = Runtime::start(&options)?;
+        let runtime = Runtime::start(&crate::config::inherit(options)?)?;
         Ok(Self { _closer: Arc::new(Closer(Arc::clone(&runtime))), runtime })
     }
 
@@ -191,6 +191,17 @@ impl Node {
         let add =
             |core: &mut Core, now| core.add_queue(&filter, options.apply(core.queue_config()), now);
         Ok(Receiver::new(self.runtime.change_subscriptions(add)?, self.runtime.incarnation))
+    }
+
+    /// Waits until the node has met the publishers of all its subscriptions, and their kept values are in its
+    /// queues, or fails with [`Error::Timeout`]. A receiver can then read its whole snapshot without waiting.
+    pub fn wait_for_snapshot(&self, timeout: Duration) -> Result<(), Error> {
+        self.runtime.wait_for_snapshot(timeout)
+    }
+
+    /// Like [`Self::wait_for_snapshot`] with no timeout, on any executor.
+    pub async fn wait_for_snapshot_async(&self) -> Result<(), Error> {
+        self.runtime.until(|| self.wait_for_snapshot(Duration::ZERO)).await
     }
 
     /// This node's identifier.

@@ -45,6 +45,8 @@ impl Node {
         }
         let base = cluster.into_iter().try_fold(base, NodeOptions::cluster).map_err(raise)?;
         let (py, options) = (options.py(), options::of_node(base, options)?);
+        // While this thread is attached, no other Python thread changes the environment.
+        let options = fanwire_node::config::inherit(options).map_err(raise)?;
         let node = py.detach(|| fanwire::Node::with_options(options)).map_err(raise)?;
         self.node.set(node).map_err(|_| UsageError::new_err("the node is open already"))
     }
@@ -127,6 +129,14 @@ impl Node {
     ) -> PyResult<()> {
         let node = self.node()?;
         wait(py, duration(timeout)?, |slice| node.wait_for_subscribers(topic, count, slice))
+    }
+
+    /// Wait until the node has met the publishers of all its subscriptions, and their kept values are in its
+    /// queues, or raise `Timeout`.
+    #[pyo3(signature = (*, timeout=None))]
+    fn wait_for_snapshot(&self, py: Python<'_>, timeout: Option<f64>) -> PyResult<()> {
+        let node = self.node()?;
+        wait(py, duration(timeout)?, |slice| node.wait_for_snapshot(slice))
     }
 
     /// Subscribe to a topic, or with `prefix=True` to all that start with it.

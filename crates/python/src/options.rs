@@ -90,6 +90,8 @@ pub(crate) fn of_node(options: NodeOptions, given: &Bound<'_, PyDict>) -> PyResu
             "queue_bytes" => options.queue_bytes(value.extract()?),
             "history_bytes" => options.history_bytes(value.extract()?),
             "history_time" => options.history_time(time(value)?),
+            "liveness" if value.is_none() => Ok(options),
+            "liveness" => options.liveness(time(value)?),
             "max_message_bytes" => options.max_message_bytes(value.extract()?),
             "linger" => Ok(options.linger(duration(value.extract()?)?)),
             "rate" => options.rate(rate(value)?),

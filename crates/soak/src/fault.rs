@@ -70,7 +70,7 @@ impl Kind {
         Self::Stall,
     ];
 
-    /// Whether a socket's stream through the victim may have a gap of unknown size.
+    /// Whether a stream through the victim may have a gap of unknown size.
     pub(crate) fn may_break(self, scene: Scene) -> bool {
         match self {
             Self::Kill | Self::LongFreeze | Self::LongCut | Self::LinkDown => true,

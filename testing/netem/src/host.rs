@@ -50,6 +50,11 @@ impl Host {
 }
 
 impl Bottleneck {
+    /// Other traffic joins the queue, and takes this long to pass.
+    pub fn occupy(&mut self, now: Instant, time: Duration) {
+        self.free_at = self.free_at.max(now) + time;
+    }
+
     /// When so many bytes have passed that are sent `now` and get to it when they have `reached` it. They
     /// queue in the order of their sending, so a long way to it holds up nobody else.
     pub(crate) fn pass(&mut self, now: Instant, reached: Instant, len: usize) -> Instant {

@@ -16,6 +16,8 @@ use host::Outage;
 pub use host::{Bottleneck, Host};
 use stream::{Segment, Stream};
 
+const FOREVER: Duration = Duration::from_secs(1 << 30);
+
 /// A host's number, counted from 0.
 pub type HostId = usize;
 /// A stream's number, counted from 1.
@@ -79,6 +81,15 @@ impl Network {
     pub fn cut(&mut self, a: HostId, b: HostId, time: Duration) {
         let cut = self.cuts.entry((a.min(b), a.max(b))).or_insert(Outage::none(self.now));
         cut.extend(self.now, time);
+    }
+
+    /// Nothing passes any more on a stream between two hosts, and nothing tells its ends.
+    pub fn swallow(&mut self, id: StreamId) {
+        if let Some(stream) =
+            self.streams.get_mut(&id).filter(|it| it.ends[0].host != it.ends[1].host)
+        {
+            stream.swallowed.get_or_insert(self.now);
+        }
     }
 
     /// A host is not run for a time, and sends no heartbeats.
@@ -225,8 +236,9 @@ impl Network {
         sides.filter(|(_, side, stream)| stream.ends[*side].is_open).filter_map(
             |(id, side, stream)| {
                 let (end, other) = (&stream.ends[side], stream.ends[1 - side].host);
+                let hole = stream.swallowed.map(|since| Outage { since, until: since + FOREVER });
                 let (cut, thaw) =
-                    (self.cut_between(end.host, other), self.hosts[end.host].frozen.until);
+                    (hole.or(self.cut_between(end.host, other)), self.hosts[end.host].frozen.until);
                 let passes =
                     |at: Instant| cut.filter(|cut| at >= cut.since).map_or(at, |cut| cut.until);
                 let arrival = end.next().map(|at| passes(at).max(thaw));

@@ -9,6 +9,8 @@ use crate::HostId;
 #[derive(Debug)]
 pub(crate) struct Stream {
     pub(crate) ends: [End; 2],
+    /// Since when nothing passes on it.
+    pub(crate) swallowed: Option<Instant>,
 }
 
 #[derive(Debug)]
@@ -38,7 +40,7 @@ impl Stream {
             incoming: VecDeque::new(),
             bytes: 0,
         };
-        Self { ends: [0, 1].map(end) }
+        Self { ends: [0, 1].map(end), swallowed: None }
     }
 }
 

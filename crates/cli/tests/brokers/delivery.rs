@@ -78,7 +78,7 @@ fn two_publishers_in_one_program_are_told_apart() {
 }
 
 #[test]
-fn ten_subscribers_cost_the_publisher_one_copy_and_an_unwanted_topic_none() {
+fn ten_subscribers_that_keep_up_cost_the_publisher_one_copy_and_an_unwanted_topic_none() {
     isolated(|lab| {
         let _broker = broker("");
         let (publisher, subscribers) = (node(), [(); 10].map(|()| node()));
@@ -86,9 +86,14 @@ fn ten_subscribers_cost_the_publisher_one_copy_and_an_unwanted_topic_none() {
         publisher.wait_for_subscribers("t", 10, PATIENCE).unwrap();
         publisher.register_pub("unwanted").unwrap();
         publish(&publisher, "unwanted", 0..2000, 1000);
-        publish(&publisher, "t", 0..2000, 1000);
-        assert!(receivers.iter_mut().all(|receiver| account(receiver, 0..2000) == 0));
-        assert!((2_000_000..2_500_000).contains(&bytes_at_broker(&lab.local())));
+        // A subscriber that the system does not run for a while falls behind, and is sent copies of its own
+        // so that it holds up nobody. The simulation measures that case on a virtual clock.
+        for first in (0..2000).step_by(20) {
+            publish(&publisher, "t", first..first + 20, 1000);
+            assert!(receivers.iter_mut().all(|receiver| account(receiver, first..first + 20) == 0));
+        }
+        let bytes = bytes_at_broker(&lab.local());
+        assert!((2_000_000..2_200_000).contains(&bytes), "the broker has read {bytes} bytes");
     });
 }
 

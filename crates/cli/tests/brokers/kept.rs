@@ -56,6 +56,16 @@ fn those_of_a_killed_publisher_are_kept_too() {
 }
 
 #[test]
+fn those_that_the_broker_has_no_room_for_are_a_gap() {
+    isolated(|_| {
+        let _broker = broker("--keep-bytes 0");
+        keeper(node(), "t", 2, &["a", "b", "c"]).close().unwrap();
+        let late = script("fanwire sub --broker $B --timeout 1s --json");
+        assert!(late.stdout.contains("\"lost\":2") && !late.stdout.contains("parts"), "{late:?}");
+    });
+}
+
+#[test]
 fn each_plain_subscriber_starts_with_them() {
     isolated(|_| {
         let _broker = broker("");

@@ -11,8 +11,9 @@ use crate::support::*;
 #[test]
 fn reset_connections_lose_nothing() {
     isolated(|lab| {
+        // The resets are made at the publisher, since the thread that dials again is on no host of the lab's.
         let host = lab.host();
-        let (publisher, subscriber) = (node(&lab.host(), options()), node(&host, options()));
+        let (publisher, subscriber) = (node(&host, options()), node(&lab.host(), options()));
         let mut receiver = follow(&publisher, &subscriber, "t");
         for start in (0..5000).step_by(1000) {
             let reset = "meta l4proto tcp reject with tcp reset";

@@ -150,6 +150,37 @@ fn a_requester_takes_only_a_well_formed_reply_from_the_peer_that_it_asked() {
 }
 
 #[test]
+fn a_requester_that_awaits_no_reply_notices_that_a_talkative_peer_has_gone() {
+    for asks_first in [false, true] {
+        let options = Options::new().routing_id("me").unwrap().queue_bytes(1).unwrap();
+        let mut requester = Requester::with_options(options).unwrap();
+        let mut router = Router::new().unwrap();
+        let (monitor, routers_events) = (requester.monitor().unwrap(), router.monitor().unwrap());
+        let endpoint = router.bind(TCP).unwrap();
+        requester.connect(&endpoint).unwrap();
+        connected(&routers_events);
+        if asks_first {
+            requester.send("?").unwrap();
+            router.recv_timeout(PATIENCE).unwrap();
+        }
+        (0..10).for_each(|_| router.send("me", ("", &[b'!'; 100_000][..])).unwrap());
+        if asks_first {
+            requester.recv_timeout(PATIENCE).unwrap();
+        }
+        router.close().unwrap();
+        assert_eq!(disconnected(&monitor).1, Reason::Closed);
+
+        // The next request goes to the peer's successor, and not into the dead connection.
+        let mut replier = Replier::new().unwrap();
+        replier.bind(&endpoint).unwrap();
+        requester.send("next").unwrap();
+        assert_eq!(words(replier.recv_timeout(PATIENCE).unwrap()), "next");
+        replier.send("answer").unwrap();
+        assert_eq!(words(requester.recv_timeout(PATIENCE).unwrap()), "answer");
+    }
+}
+
+#[test]
 fn a_router_says_when_it_cannot_send_and_keeps_a_name_for_its_first_holder() {
     let mut router = Router::with_options(cramped(10_000)).unwrap();
     let (monitor, bound) = (router.monitor().unwrap(), router.bind(TCP).unwrap());

@@ -12,8 +12,10 @@ use fanwire_socket::Reason;
 use fanwire_zmtp::frame;
 
 use super::driver::{Action, GROUPS};
+use super::forgery;
 use super::ledger::Ledger;
 use super::program::{self, Program};
+use super::promise::{self, Nodes};
 use crate::flight::{Flight, Mischief, World, drive, flow, settle};
 use crate::{Tape, assert_printable};
 
@@ -38,6 +40,8 @@ struct Cluster {
 enum Route {
     ToBroker(ConnId),
     ToNode(ConnId),
+    /// A node that has closed ends a connection, after what it has sent on it.
+    End(ConnId),
     Group(usize),
 }
 
@@ -79,11 +83,9 @@ pub(crate) fn run(tape: &mut Tape<'_>) {
     if is_exact {
         cluster.recover();
         settle(&mut cluster);
+        promise::assert_kept(&mut cluster);
     }
     cluster.nodes.iter_mut().for_each(|node| node.finish(&cluster.ledger, cluster.now));
-    if is_exact {
-        program::assert_complete(&mut cluster.nodes, &cluster.ledger);
-    }
     for conn in Vec::from_iter(cluster.conns.keys().copied()) {
         cluster.disconnect(conn);
     }
@@ -122,7 +124,8 @@ impl Cluster {
         self.sockets.0.lock().unwrap().slow = None;
         for node in 0..NODES {
             self.nodes[node].recover();
-            if self.conns_of(|ends| ends == (node, 0)).is_empty() {
+            let is_missing = self.conns_of(|ends| ends == (node, 0)).is_empty();
+            if is_missing && !self.nodes[node].driver.has_closed {
                 self.connect(node, 0);
             }
         }
@@ -146,6 +149,27 @@ impl Cluster {
         self.conns.iter().filter(|&(_, &ends)| is_meant(ends)).map(|(&conn, _)| conn).collect()
     }
 
+    /// Holds up a connection in one direction or both, or a node's groups, or nothing any more.
+    fn stall(&mut self, node: usize, conn: ConnId, tape: &mut Tape<'_>) {
+        use Route::{End, Group, ToBroker, ToNode};
+        let routes = match tape.below(6) {
+            0 => vec![ToBroker(conn), ToNode(conn), End(conn)],
+            1 => vec![ToBroker(conn), End(conn)],
+            2 => vec![ToNode(conn)],
+            3 => vec![Group(node)],
+            _ => Vec::new(),
+        };
+        self.flight.stall(move |route| routes.contains(&route));
+    }
+
+    /// Has one end of a node's connection say something forged about that node, or about any other.
+    fn forge_message(&mut self, node: usize, conn: ConnId, tape: &mut Tape<'_>) {
+        let any = make::node_id(tape.below(self.count as usize + 1) as u64);
+        let about = tape.pick(&[self.nodes[node].id, self.nodes[(node + 1) % NODES].id, any]);
+        let route = tape.pick(&[Route::ToBroker(conn), Route::ToNode(conn)]);
+        self.deliver(route, forgery::broker_message(about, tape));
+    }
+
     fn turn_node(&mut self, node: usize) {
         for action in self.nodes[node].turn(&self.ledger, self.now) {
             match action {
@@ -157,8 +181,16 @@ impl Cluster {
                         self.flight.push(Route::Group(to), message.clone());
                     }
                 }
-                Action::Other(Output::Change(Change::Present(member))) => {
-                    assert_printable(make::node_info(&member));
+                Action::Other(Output::Change(change)) => {
+                    self.nodes[node].inbox.on_change(&change, self.now);
+                    if let Change::Present(member) = change {
+                        assert_printable(make::node_info(&member));
+                    }
+                }
+                Action::Other(Output::Closed(..)) => {
+                    for conn in self.conns_of(|ends| ends.0 == node) {
+                        self.flight.push(Route::End(conn), Vec::new());
+                    }
                 }
                 Action::Other(Output::OtherVersion(..)) => assert!(!self.is_exact),
                 Action::Other(_) => {}
@@ -189,6 +221,12 @@ impl Cluster {
     }
 }
 
+impl Nodes for Cluster {
+    fn programs(&mut self) -> (Vec<&mut Program>, &Ledger, Instant) {
+        (self.nodes.iter_mut().collect(), &self.ledger, self.now)
+    }
+}
+
 impl World for Cluster {
     type Route = Route;
 
@@ -209,6 +247,10 @@ impl World for Cluster {
                 self.nodes[node].take(Link::Dialled(conn), &message, self.now);
                 self.turn_node(node);
             }
+            Route::End(conn) => {
+                self.disconnect(conn);
+                (0..BROKERS).for_each(|broker| self.turn_broker(broker));
+            }
             Route::Group(node) => {
                 self.nodes[node].take(GROUPS, &message, self.now);
                 self.turn_node(node);
@@ -220,7 +262,7 @@ impl World for Cluster {
         let (node, broker) = (tape.below(NODES), tape.below(BROKERS));
         let conn = self.conns_of(|ends| ends == (node, broker)).pop();
         self.now += Duration::from_micros(20);
-        match (tape.below(32), conn) {
+        match (tape.below(44), conn) {
             _ if self.nodes[node].driver.has_closed => self.restart(node, broker, tape),
             (0..=4, None) => self.connect(node, broker),
             (0, Some(conn)) => self.disconnect(conn),
@@ -231,6 +273,9 @@ impl World for Cluster {
             (4, _) if tape.one_in(4) => self.brokers[broker].drain(),
             (5, _) if tape.one_in(2) => self.restart(node, broker, tape),
             (5, _) => self.nodes[node].close(self.now),
+            (6..=8, Some(conn)) => self.stall(node, conn, tape),
+            (9..=14, _) if !self.is_exact => forgery::deliver_sequel(self, tape),
+            (15..=22, Some(conn)) if !self.is_exact => self.forge_message(node, conn, tape),
             _ => self.nodes[node].act(&mut self.ledger, self.now, tape),
         }
         self.turn_node(node);

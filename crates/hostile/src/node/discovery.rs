@@ -1,23 +1,25 @@
 //! Four nodes on one subnet.
 
-use std::collections::BTreeSet;
+use std::collections::BTreeMap;
 use std::net::SocketAddr;
-use std::sync::LazyLock;
+use std::ops::Range;
+use std::sync::{Arc, LazyLock};
 use std::time::{Duration, Instant};
 
 use fanwire_node_proto::discovery::sign::SignReader;
-use fanwire_node_proto::discovery::{Change, Destination, Discovery, Offer, Record};
-use fanwire_node_proto::{TopicFilter, TopicKey, make};
+use fanwire_node_proto::discovery::{Change, Destination, Discovery, Hint, Offer, Record};
+use fanwire_node_proto::{Farewells, TopicFilter, make};
 
+use super::forgery;
 use crate::flight::{Flight, Mischief, World, drive, flow};
 use crate::{Tape, assert_printable};
 
 const NODES: usize = 4;
-const CLUSTER: &str = "a";
+pub(super) const CLUSTER: &str = "a";
 const KEY: [u8; 32] = [7; 32];
 
 /// The length of the header, which ends with the sender's counter. A beacon has five bytes more.
-static HEADER: LazyLock<usize> = LazyLock::new(|| {
+pub(super) static HEADER: LazyLock<usize> = LazyLock::new(|| {
     let now = Instant::now();
     let mut discovery = Discovery::new(CLUSTER, None, make::node_id(0), Record::default(), now);
     discovery.start_beacons(now);
@@ -29,6 +31,8 @@ struct Subnet {
     now: Instant,
     /// If so, nothing that is changed may get through.
     is_sealed: bool,
+    /// Nothing is forged, or no forgery can get through. So every record that arrives must be a true one.
+    is_exact: bool,
     /// The nodes that have started so far have the numbers up to this.
     started: u64,
     hosts: Vec<Host>,
@@ -41,7 +45,10 @@ struct Subnet {
 struct Host {
     id: u64,
     discovery: Discovery,
-    members: BTreeSet<u64>,
+    /// The topics of its own record.
+    topics: Range<usize>,
+    members: BTreeMap<u64, Arc<Record>>,
+    has_settled: bool,
     is_cut_off: bool,
 }
 
@@ -49,13 +56,18 @@ pub(crate) fn run(tape: &mut Tape<'_>) {
     let (now, is_sealed) = (Instant::now(), tape.one_in(8));
     let (hosts, flight) = (Vec::new(), Flight::new());
     let signs = SignReader::new(CLUSTER, is_sealed.then_some(&KEY));
-    let mut subnet = Subnet { now, is_sealed, started: 0, hosts, signs, flight };
+    let mischief = if tape.one_in(4) { Mischief::Disorder } else { Mischief::Forgery };
+    let is_exact = is_sealed || mischief == Mischief::Disorder;
+    let mut subnet = Subnet { now, is_sealed, is_exact, started: 0, hosts, signs, flight };
     for index in 0..NODES {
         let host = subnet.start(index, tape);
         subnet.hosts.push(host);
     }
     subnet.run_for(tape.pick(&[2, 2, 0]));
-    drive(&mut subnet, Mischief::Forgery, tape);
+    drive(&mut subnet, mischief, tape);
+    if is_exact {
+        subnet.assert_recovery();
+    }
 }
 
 fn address(host: usize) -> SocketAddr {
@@ -65,18 +77,25 @@ fn address(host: usize) -> SocketAddr {
     }
 }
 
-/// A record with so many topics of each kind.
-fn record(addresses: &[SocketAddr], topics: usize) -> Record {
-    let names = || (0..topics).map(|number| format!("topic/{number}"));
+/// A record with these topics in each of its lists. Its counters tell which they are.
+fn record(addresses: &[SocketAddr], topics: Range<usize>) -> Record {
+    let names = || topics.clone().map(|number| format!("topic/{number:06}"));
     let offer = |topic: String| Offer { topic: topic.into(), keep_last: 1, group: "g".into() };
     Record {
         name: "a node".into(),
         addresses: addresses.into(),
         published: names().map(offer).collect(),
         subscribed: names().map(TopicFilter::prefix).collect(),
-        filters_version: topics as u64,
+        filters_version: topics.len() as u64,
         ended: names().map(Into::into).collect(),
+        withdrawn: topics.start as u64,
+        registrations: topics.end as u64,
     }
+}
+
+/// The topics that a true record has, by its counters.
+fn topics_of(record: &Record) -> Range<usize> {
+    record.withdrawn as usize..record.registrations as usize
 }
 
 impl Subnet {
@@ -89,8 +108,59 @@ impl Subnet {
             discovery.start_beacons(self.now);
         }
         discovery.set_seeds(&seeds, self.now);
-        discovery.set_record(record(&[address(index)], 1), self.now);
-        Host { id: self.started, discovery, members: BTreeSet::new(), is_cut_off: false }
+        discovery.set_record(record(&[address(index)], 0..1), self.now);
+        let (id, members) = (self.started, BTreeMap::new());
+        Host { id, discovery, topics: 0..1, members, has_settled: false, is_cut_off: false }
+    }
+
+    /// Gives a host's record other addresses, and changes a few of its topics or a great many.
+    fn revise(&mut self, index: usize, tape: &mut Tape<'_>) {
+        let addresses = [address(index), address(tape.below(8)), ([127, 0, 0, 1], 1).into()];
+        let addresses = &addresses[tape.pick(&[0, 0, 1])..][..1 + tape.below(2)];
+        let Host { discovery, topics, .. } = &mut self.hosts[index];
+        let (start, len) = match tape.below(32) {
+            0 => (topics.start + tape.size(1024), 512 + tape.size(2048)),
+            1 | 2 => (topics.start + tape.size(1024), tape.size(512)),
+            3..=15 => (topics.start, tape.size(64)),
+            _ => (topics.start + tape.size(16), topics.len()),
+        };
+        *topics = start..start + len;
+        discovery.on_hint(Hint::Record(record(addresses, topics.clone()).into()), self.now);
+    }
+
+    /// Once all goes well, each node must get to know just the others, with their present records.
+    fn assert_recovery(&mut self) {
+        for (index, host) in self.hosts.iter_mut().enumerate() {
+            host.is_cut_off = false;
+            host.discovery.set_record(record(&[address(index)], host.topics.clone()), self.now);
+        }
+        for _ in 0..1200 {
+            self.pass(Duration::from_millis(100));
+            flow(self, 1000);
+            if self.hosts.iter().all(|host| host.has_settled && self.knows_the_others(host)) {
+                return;
+            }
+        }
+        panic!("the nodes do not agree after two minutes");
+    }
+
+    fn knows_the_others(&self, host: &Host) -> bool {
+        let others = self.hosts.iter().filter(|other| other.id != host.id);
+        let others = BTreeMap::from_iter(others.map(|other| (other.id, other.topics.clone())));
+        host.members.iter().map(|(&id, record)| (id, topics_of(record))).eq(others)
+    }
+
+    /// Sends a forged packet with the header of one of the last.
+    fn forge_packet(&mut self, tape: &mut Tape<'_>) {
+        let seen = self.flight.seen().nth(tape.size(16));
+        let Some((route, mut packet)) = seen.map(|(route, packet)| (route, packet.to_vec())) else {
+            return;
+        };
+        self.forge(&mut packet, 2, |packet| {
+            packet.truncate(*HEADER);
+            packet.extend(forgery::discovery_packet(tape));
+        });
+        self.deliver(route, packet);
     }
 
     /// Lets all go well for so many of SWIM's shortest timers.
@@ -109,7 +179,7 @@ impl Subnet {
     }
 
     fn collect(&mut self, from: usize) {
-        let Host { id, discovery, members, is_cut_off } = &mut self.hosts[from];
+        let Host { id, discovery, members, has_settled, is_cut_off, .. } = &mut self.hosts[from];
         while let Some((to, packet)) = discovery.poll_transmit() {
             assert!(packet.len() <= 1280 - 48, "{} bytes do not fit IPv6's MTU", packet.len());
             let reaches = |&host: &usize| {
@@ -124,13 +194,25 @@ impl Subnet {
                     let other = u64::from(member.id);
                     assert!(other != *id && (!self.is_sealed || other <= self.started));
                     assert_printable(make::node_info(&member));
-                    members.insert(other);
+                    if self.is_exact {
+                        let expected = record(&member.record.addresses, topics_of(&member.record));
+                        assert!(*member.record == expected, "deltas have made a false record");
+                    }
+                    members.insert(other, member.record);
                 }
                 Change::Absent(other, _) => {
-                    assert!(members.remove(&other.into()), "{other} had not joined")
+                    assert!(members.remove(&other.into()).is_some(), "{other} had not joined")
                 }
                 Change::Refused(_, reason) => assert_printable(reason),
-                Change::Ends(..) => {}
+                Change::Settled => {
+                    assert!(!std::mem::replace(has_settled, true), "it settles twice")
+                }
+                Change::Doubted(other)
+                | Change::Nudge(other)
+                | Change::Ends(other, _)
+                | Change::Farewell(other, _) => {
+                    assert!(u64::from(other) != *id);
+                }
             }
         }
     }
@@ -152,24 +234,21 @@ impl World for Subnet {
 
     fn act(&mut self, tape: &mut Tape<'_>) {
         let index = tape.below(NODES);
-        match tape.below(12) {
+        let other = make::node_id(self.hosts[tape.below(NODES)].id);
+        match tape.below(16) {
             0 => {
                 if tape.one_in(2) {
-                    let ends = vec![(TopicKey::default(), tape.edge()); tape.size(128)];
-                    self.hosts[index].discovery.leave(|_| ends.clone());
+                    self.hosts[index].discovery.leave(&Farewells::default());
                 }
                 self.collect(index);
                 self.hosts[index] = self.start(index, tape);
             }
             1 | 2 => self.hosts[index].is_cut_off ^= true,
             3 | 4 => self.run_for(tape.size(4)),
-            _ => {
-                let addresses =
-                    [address(index), address(tape.below(8)), ([127, 0, 0, 1], 1).into()];
-                let addresses = &addresses[tape.pick(&[0, 0, 1])..][..1 + tape.below(2)];
-                let topics = if tape.one_in(16) { tape.size(512) } else { tape.size(64) };
-                self.hosts[index].discovery.set_record(record(addresses, topics), self.now);
-            }
+            5 => self.hosts[index].discovery.on_hint(Hint::Heard(other, self.now), self.now),
+            6 => self.hosts[index].discovery.on_hint(Hint::Stalled(other), self.now),
+            7..=9 if self.is_sealed || !self.is_exact => self.forge_packet(tape),
+            _ => self.revise(index, tape),
         }
         self.turn(index);
     }

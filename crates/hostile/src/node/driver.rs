@@ -23,6 +23,8 @@ pub(super) struct Driver {
     /// No group reaches it.
     pub(super) is_deaf: bool,
     pub(super) has_closed: bool,
+    /// The times at which the publisher has been flushed.
+    flushes: Vec<Instant>,
 }
 
 /// Something for the network to do.
@@ -51,6 +53,7 @@ impl Driver {
             groups: Vec::new(),
             is_deaf: false,
             has_closed: false,
+            flushes: Vec::new(),
         }
     }
 
@@ -61,7 +64,13 @@ impl Driver {
     pub(super) fn flush(&mut self, now: Instant) {
         if !self.has_closed {
             self.publisher.flush(now);
+            self.flushes.push(now);
         }
+    }
+
+    /// The first flush from this time on.
+    pub(super) fn flush_after(&self, time: Instant) -> Option<Instant> {
+        self.flushes.iter().copied().find(|&flush| flush >= time)
     }
 
     /// Does all that is due.

@@ -1,13 +1,14 @@
 //! A program's subscriptions and receive queues.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::LazyLock;
 use std::time::Instant;
 
 use fanwire_node_proto::delivery::{Delivery, Reader};
+use fanwire_node_proto::discovery::Change;
 use fanwire_node_proto::{Core, NodeId, Policy, QueueConfig, TopicFilter};
 
-use super::audit::Audit;
+use super::audit::{Acquaintance, Audit, Fate};
 use super::ledger::Ledger;
 use crate::{Tape, assert_printable};
 
@@ -25,6 +26,7 @@ pub(super) struct Inbox {
     subscribed: BTreeSet<TopicFilter>,
     general: Queue,
     queues: Vec<(TopicFilter, Queue)>,
+    members: BTreeMap<NodeId, Acquaintance>,
 }
 
 struct Queue {
@@ -44,7 +46,8 @@ impl Inbox {
     /// It starts with the topics that begin with `a`.
     pub(super) fn new(core: &mut Core, is_exact: bool, ledger: &Ledger, now: Instant) -> Self {
         let general = Queue { reader: core.general_reader(), audit: Audit::default() };
-        let mut inbox = Self { is_exact, subscribed: BTreeSet::new(), general, queues: Vec::new() };
+        let (subscribed, queues, members) = Default::default();
+        let mut inbox = Self { is_exact, subscribed, general, queues, members };
         inbox.toggle(TopicFilter::prefix("a"), core, ledger, now);
         inbox
     }
@@ -68,12 +71,60 @@ impl Inbox {
         if place < self.queues.len() {
             return self.reroute(ledger, now, |inbox| drop(inbox.queues.remove(place)));
         }
-        let reader = core.add_queue(&filter, queue_config(tape), now).unwrap();
+        self.add_queue(filter, queue_config(tape), core, ledger, now);
+    }
+
+    /// Adds a queue for the topics that most happens on. The oldest queue goes if there is no room.
+    pub(super) fn renew_queue(
+        &mut self,
+        core: &mut Core,
+        ledger: &Ledger,
+        now: Instant,
+        tape: &mut Tape<'_>,
+    ) {
+        if self.queues.len() >= MOST_QUEUES {
+            self.reroute(ledger, now, |inbox| drop(inbox.queues.remove(0)));
+        }
+        self.add_queue(TopicFilter::prefix("a"), queue_config(tape), core, ledger, now);
+    }
+
+    pub(super) fn add_queue(
+        &mut self,
+        filter: TopicFilter,
+        config: QueueConfig,
+        core: &mut Core,
+        ledger: &Ledger,
+        now: Instant,
+    ) {
+        let reader = core.add_queue(&filter, config, now).unwrap();
         let mut audit = Audit::default();
         for topic in TOPICS.iter().filter(|topic| filter.matches(topic)) {
-            audit.begin(topic, ledger);
+            audit.begin(topic, ledger, now);
         }
         self.queues.push((filter, Queue { reader, audit }));
+    }
+
+    /// The audit of the queue that was added last.
+    pub(super) fn latest_audit(&self) -> &Audit {
+        &self.queues.last().expect("a queue has been added").1.audit
+    }
+
+    /// Notes which members the node has been told of.
+    pub(super) fn on_change(&mut self, change: &Change, now: Instant) {
+        match change {
+            Change::Present(member) => {
+                let registrations = member.record.registrations;
+                self.members.insert(member.id, Acquaintance { registrations, left: None });
+            }
+            Change::Absent(node, _) => {
+                self.members.entry(*node).and_modify(|it| it.left = it.left.or(Some(now)));
+            }
+            _ => {}
+        }
+    }
+
+    pub(super) fn acquaintance(&self, node: NodeId) -> Option<Acquaintance> {
+        self.members.get(&node).copied()
     }
 
     /// Takes up to so many deliveries from each queue.
@@ -85,12 +136,17 @@ impl Inbox {
     }
 
     /// Each queue that wants a topic must have had all its messages, or gaps for them.
-    pub(super) fn assert_complete(&mut self, publisher: NodeId, topic: &str, ledger: &Ledger) {
+    pub(super) fn assert_complete(
+        &mut self,
+        publisher: NodeId,
+        topic: &str,
+        fate: Fate,
+        ledger: &Ledger,
+    ) {
         let is_general = self.is_general(topic);
         let own = self.queues.iter_mut().filter(|(filter, _)| filter.matches(topic));
         for queue in own.map(|(_, queue)| queue).chain(is_general.then_some(&mut self.general)) {
-            queue.audit.reach(publisher, topic, ledger.length(publisher, topic), ledger);
-            queue.audit.balance(ledger);
+            queue.audit.end(publisher, topic, fate, ledger);
         }
     }
 
@@ -113,7 +169,7 @@ impl Inbox {
         let new = Vec::from_iter(others.into_iter().filter(|topic| self.is_general(topic)));
         if self.is_exact && !new.is_empty() {
             self.general.read(usize::MAX, Some(ledger), now);
-            new.into_iter().for_each(|topic| self.general.audit.begin(topic, ledger));
+            new.into_iter().for_each(|topic| self.general.audit.begin(topic, ledger, now));
         }
     }
 
@@ -126,9 +182,7 @@ impl Inbox {
 impl Queue {
     fn read(&mut self, most: usize, ledger: Option<&Ledger>, now: Instant) {
         for _ in 0..most {
-            let Some(delivery) = self.reader.try_next(now) else {
-                return ledger.into_iter().for_each(|ledger| self.audit.balance(ledger));
-            };
+            let Some(delivery) = self.reader.try_next(now) else { return };
             assert_printable(delivery.topic());
             match &delivery {
                 Delivery::Gap(gap) => assert!(gap.lost() > 0 || gap.is_open(), "a gap is empty"),

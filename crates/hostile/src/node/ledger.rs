@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::sync::LazyLock;
+use std::time::Instant;
 
 use fanwire_node_proto::NodeId;
 use fanwire_node_proto::delivery::TopicMessage;
@@ -33,6 +34,8 @@ struct Topic {
     starts: BTreeMap<u64, usize>,
     /// Each message's place among those of all topics, and its value unless it was skipped.
     messages: Vec<(usize, Option<&'static [u8]>)>,
+    /// When the last message was published.
+    published: Option<Instant>,
 }
 
 impl Ledger {
@@ -52,9 +55,12 @@ impl Ledger {
         publisher: NodeId,
         topic: &str,
         value: Option<&'static [u8]>,
+        now: Instant,
     ) {
         let topic = self.topics.get_mut(&publisher).and_then(|topics| topics.get_mut(topic));
-        topic.expect("it is registered").messages.push((self.total, value));
+        let topic = topic.expect("it is registered");
+        topic.messages.push((self.total, value));
+        topic.published = Some(now);
         self.total += 1;
         self.spent += MESSAGE_COST + value.map_or(0, <[u8]>::len);
     }
@@ -84,6 +90,28 @@ impl Ledger {
     ) -> usize {
         let mut starts = self.topics[&publisher][topic].starts.values().copied();
         starts.rfind(|&start| start <= number).unwrap_or(0)
+    }
+
+    /// Each topic that has ever been registered, with its publisher.
+    pub(super) fn topics(&self) -> impl Iterator<Item = (NodeId, &str)> {
+        let all = self.topics.iter();
+        all.flat_map(|(&publisher, topics)| topics.keys().map(move |topic| (publisher, &**topic)))
+    }
+
+    /// When a topic's last message was published.
+    pub(super) fn published(&self, publisher: NodeId, topic: &str) -> Option<Instant> {
+        self.topics[&publisher][topic].published
+    }
+
+    /// How many messages a topic has within its publisher's first so many `registrations`.
+    pub(super) fn length_within(
+        &self,
+        publisher: NodeId,
+        topic: &str,
+        registrations: u64,
+    ) -> usize {
+        let Topic { starts, messages, .. } = &self.topics[&publisher][topic];
+        starts.range(registrations..).next().map_or(messages.len(), |(_, &start)| start)
     }
 
     /// How many messages a topic has.

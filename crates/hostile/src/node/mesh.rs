@@ -4,15 +4,17 @@ use std::collections::{BTreeMap, VecDeque};
 use std::net::SocketAddr;
 use std::time::{Duration, Instant};
 
-use fanwire_node_proto::discovery::{Change, Member};
+use fanwire_node_proto::discovery::{Change, Hint, Member};
 use fanwire_node_proto::protocol::ConnId;
 use fanwire_node_proto::status::NodeStatus;
 use fanwire_node_proto::{Farewells, Link, Output, own_endpoint, shared_endpoint};
 use fanwire_socket::{Endpoint, Reason};
 
 use super::driver::{Action, GROUPS};
+use super::forgery;
 use super::ledger::Ledger;
 use super::program::{self, Program};
+use super::promise::{self, Nodes};
 use crate::Tape;
 use crate::flight::{Flight, Mischief, World, drive, flow, settle};
 
@@ -36,6 +38,15 @@ struct Host {
     /// What discovery has yet to tell it.
     news: VecDeque<Change>,
     dialled: Vec<(Endpoint, Option<ConnId>)>,
+    goodbye: Goodbye,
+}
+
+/// How much of a closing node's goodbye discovery brings to the others.
+#[derive(Clone, Copy, PartialEq)]
+enum Goodbye {
+    Whole,
+    WithoutEnds,
+    Lost,
 }
 
 #[derive(Clone, Copy)]
@@ -64,6 +75,7 @@ pub(crate) fn run(tape: &mut Tape<'_>) {
         mesh.hosts.push(host);
     }
     mesh.pass(Duration::ZERO);
+    (0..NODES).for_each(|index| mesh.tell(index, Change::Settled));
     flow(&mut mesh, tape.pick(&[100, 100, 6]));
     drive(&mut mesh, if is_exact { Mischief::None } else { Mischief::Forgery }, tape);
 
@@ -71,12 +83,9 @@ pub(crate) fn run(tape: &mut Tape<'_>) {
         mesh.hosts.iter_mut().for_each(|host| host.program.recover());
         (0..NODES).for_each(|index| mesh.announce(index));
         settle(&mut mesh);
+        promise::assert_kept(&mut mesh);
     }
-    let mut programs = Vec::from_iter(mesh.hosts.into_iter().map(|host| host.program));
-    programs.iter_mut().for_each(|program| program.finish(&mesh.ledger, mesh.now));
-    if is_exact {
-        program::assert_complete(&mut programs, &mesh.ledger);
-    }
+    mesh.hosts.iter_mut().for_each(|host| host.program.finish(&mesh.ledger, mesh.now));
 }
 
 fn address(host: usize) -> SocketAddr {
@@ -88,8 +97,10 @@ impl Mesh {
         self.count += 1;
         let (config, ledger) = (program::config(tape), &mut self.ledger);
         let mut program = Program::new(self.count, config, self.is_exact, ledger, self.now, tape);
-        program.driver.core.set_addresses(vec![address(index)]);
-        Host { program, member: None, news: VecDeque::new(), dialled: Vec::new() }
+        program.driver.core.set_addresses(vec![address(index)], self.now);
+        let goodbye =
+            tape.pick(&[Goodbye::Whole, Goodbye::Whole, Goodbye::WithoutEnds, Goodbye::Lost]);
+        Host { program, member: None, news: VecDeque::new(), dialled: Vec::new(), goodbye }
     }
 
     /// Kills a node, unless it has closed, and starts another at its address.
@@ -103,6 +114,7 @@ impl Mesh {
         self.hosts[index].program.finish(&self.ledger, self.now);
         self.hosts[index] = self.start(index, tape);
         (0..NODES).for_each(|other| self.announce(other));
+        self.tell(index, Change::Settled);
     }
 
     fn announce(&mut self, index: usize) {
@@ -111,12 +123,18 @@ impl Mesh {
         }
     }
 
-    fn say_goodbye(&mut self, index: usize, mut farewells: Farewells) {
+    fn say_goodbye(&mut self, index: usize, farewells: Farewells) {
         let Some(Member { id, .. }) = self.hosts[index].member.take() else { return };
-        for other in 0..NODES {
-            if let Some(ends) = farewells.remove(&self.hosts[other].program.id) {
-                self.tell(other, Change::Ends(id, ends));
+        let goodbye = self.hosts[index].goodbye;
+        if goodbye == Goodbye::Lost {
+            return self.tell_others(index, Change::Absent(id, Reason::TimedOut));
+        }
+        for other in (0..NODES).filter(|&other| other != index) {
+            let (farewell, ends) = farewells.of(self.hosts[other].program.id);
+            if goodbye == Goodbye::Whole {
+                self.tell(other, Change::Ends(id, ends.into()));
             }
+            self.tell(other, Change::Farewell(id, farewell));
         }
         self.tell_others(index, Change::Absent(id, Reason::Closed));
     }
@@ -194,13 +212,51 @@ impl Mesh {
                 }
             }
             Output::Expel(conn, _) => self.flight.push(Route::End(conn), Vec::new()),
-            Output::Record(record) => {
+            Output::Hint(Hint::Record(record)) => {
                 let addresses = record.addresses.clone();
-                host.member = Some(Member { id: host.program.id, record, addresses });
+                host.member =
+                    Some(Member { addresses, ..Member::unplaced(host.program.id, record) });
                 self.announce(index);
+            }
+            Output::Hint(Hint::Heard(_, then)) => assert!(then <= self.now),
+            Output::Hint(Hint::Stalled(node)) => {
+                let nudge = Change::Nudge(host.program.id);
+                if let Some(to) = self.hosts.iter().position(|host| host.program.id == node) {
+                    self.tell(to, nudge);
+                }
             }
             Output::Closed(_, farewells) => self.say_goodbye(index, farewells),
             other => panic!("the mesh has no use for {other:?}"),
+        }
+    }
+
+    /// Holds up one connection, or a host's groups or discovery, or nothing any more.
+    fn stall(&mut self, host: usize, conn: ConnId, tape: &mut Tape<'_>) {
+        use Route::{Discovery, End, Group, ToPublisher, ToSubscriber};
+        let routes = match tape.below(6) {
+            0 => vec![ToPublisher(conn), ToSubscriber(conn), End(conn)],
+            1 => vec![ToSubscriber(conn), End(conn)],
+            2 => vec![Group(host)],
+            3 => vec![Discovery(host)],
+            _ => Vec::new(),
+        };
+        self.flight.stall(move |route| routes.contains(&route));
+    }
+
+    /// Gives a host a further address, or takes that away.
+    fn readdress(&mut self, index: usize, tape: &mut Tape<'_>) {
+        let addresses = [address(index), address(NODES + index)][..=tape.below(2)].to_vec();
+        self.hosts[index].program.driver.core.set_addresses(addresses, self.now);
+    }
+
+    /// Tells the others forged news of a host's node, which may then seem to have closed.
+    fn forge_news(&mut self, index: usize, tape: &mut Tape<'_>) {
+        let id = self.hosts[index].program.id;
+        for change in forgery::changes(id, self.now, tape) {
+            self.tell_others(index, change);
+        }
+        if tape.one_in(2) {
+            self.tell_others(index, Change::Absent(id, Reason::Closed));
         }
     }
 
@@ -211,6 +267,12 @@ impl Mesh {
         if self.count > before {
             self.turn(index);
         }
+    }
+}
+
+impl Nodes for Mesh {
+    fn programs(&mut self) -> (Vec<&mut Program>, &Ledger, Instant) {
+        (self.hosts.iter_mut().map(|host| &mut host.program).collect(), &self.ledger, self.now)
     }
 }
 
@@ -234,8 +296,8 @@ impl World for Mesh {
             }
             Route::Discovery(to) => {
                 let Host { program, news, .. } = &mut self.hosts[to];
-                if let Some(change) = news.pop_front().filter(|_| !program.driver.has_closed) {
-                    program.driver.core.on_change(change, to == 0, self.now);
+                if let Some(change) = news.pop_front() {
+                    program.on_change(change, to == 0, self.now);
                 }
                 return self.turn_and_connect(to);
             }
@@ -251,7 +313,7 @@ impl World for Mesh {
         self.now += Duration::from_micros(20);
         let conn = self.conns.keys().copied().nth(tape.below(self.conns.len()));
         let Program { id, ref driver, .. } = self.hosts[index].program;
-        match (tape.below(32), conn) {
+        match (tape.below(44), conn) {
             _ if driver.has_closed => self.restart(index, tape),
             (1 | 2, Some(conn)) => self.disconnect(conn),
             (3, Some(conn)) => self.flight.push(Route::ToPublisher(conn), NodeStatus::inquiry(id)),
@@ -260,6 +322,15 @@ impl World for Mesh {
             // The others take it for dead, until it is next announced.
             (5, _) => self.tell_others(index, Change::Absent(id, Reason::TimedOut)),
             (6, _) => self.announce(index),
+            (7 | 8, Some(conn)) => self.stall(index, conn, tape),
+            (9, _) => self.tell_others(index, Change::Doubted(id)),
+            (10, _) if tape.one_in(2) => self.tell_others(index, Change::Nudge(id)),
+            (10, _) => self.readdress(index, tape),
+            (11..=16, _) if !self.is_exact => forgery::deliver_sequel(self, tape),
+            (17 | 18, _) if !self.is_exact => self.forge_news(index, tape),
+            (19 | 20, Some(conn)) if !self.is_exact => {
+                self.deliver(Route::ToPublisher(conn), forgery::replay_request(tape));
+            }
             _ => self.hosts[index].program.act(&mut self.ledger, self.now, tape),
         }
         self.turn_and_connect(index);

@@ -3,8 +3,11 @@
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant, SystemTime};
 
+use fanwire_node_proto::discovery::Change;
 use fanwire_node_proto::protocol::BATCH;
-use fanwire_node_proto::{Config, Link, NodeId, Now, Role, TopicKey, TopicOptions, make};
+use fanwire_node_proto::{
+    Config, Link, NodeId, Now, Role, TopicFilter, TopicKey, TopicOptions, make,
+};
 
 use super::driver::{Action, Driver};
 use super::inbox::{Inbox, TOPICS, policy, queue_config};
@@ -17,15 +20,15 @@ const LARGE: usize = 16_383;
 pub(super) struct Program {
     pub(super) id: NodeId,
     pub(super) driver: Driver,
-    config: Config,
+    pub(super) config: Config,
     /// Nothing is forged, so no message may be refused.
     is_exact: bool,
-    is_closing: bool,
-    inbox: Inbox,
+    pub(super) is_closing: bool,
+    pub(super) inbox: Inbox,
     /// How many deliveries it takes from each queue in a turn.
     appetite: usize,
     /// The registered topics, each with its key and the number of values that it keeps.
-    topics: BTreeMap<&'static str, (TopicKey, usize)>,
+    pub(super) topics: BTreeMap<&'static str, (TopicKey, usize)>,
 }
 
 /// Settings for the mesh, down to the smallest limits that a program can choose.
@@ -40,20 +43,6 @@ pub(super) fn config(tape: &mut Tape<'_>) -> Config {
         max_message_bytes: tape.pick(&[BATCH, LARGEST_VALUE]),
         linger: tape.pick(&[Some(1000), Some(0), None]).map(Duration::from_millis),
         ..Config::default()
-    }
-}
-
-/// Once all goes well, each open node must get all of each topic that it wants from the others.
-pub(super) fn assert_complete(programs: &mut [Program], ledger: &Ledger) {
-    let open = programs.iter().filter(|program| !program.is_closing);
-    let offers = open.map(|it| (it.id, it.config.cluster.clone(), it.topics.clone()));
-    for (publisher, cluster, topics) in Vec::from_iter(offers) {
-        for program in programs.iter_mut().filter(|it| !it.is_closing) {
-            let is_own_gateway = program.id == publisher && program.config.role == Role::Gateway;
-            if program.config.cluster == cluster && !is_own_gateway {
-                topics.keys().for_each(|it| program.inbox.assert_complete(publisher, it, ledger));
-            }
-        }
     }
 }
 
@@ -102,7 +91,13 @@ impl Program {
             }
             14 if self.topics.get(topic).is_some_and(|&(_, keep_last)| keep_last == 0) => {
                 self.driver.publisher.skip(topic, moment(now)).unwrap();
-                ledger.on_publish(self.id, topic, None);
+                ledger.on_publish(self.id, topic, None, now);
+            }
+            15 => _ = self.driver.core.has_snapshot(now).unwrap(),
+            16 => {
+                // A further receiver of topics that the node has already is sent their kept values again.
+                self.driver.flush(now);
+                self.inbox.renew_queue(&mut self.driver.core, ledger, now, tape);
             }
             _ => {
                 let (count, len) = (1 + tape.size(64), tape.size(4096));
@@ -123,6 +118,21 @@ impl Program {
     pub(super) fn recover(&mut self) {
         (self.appetite, self.driver.is_deaf) = (usize::MAX, false);
         self.driver.publisher.wire().groups_are_full = false;
+    }
+
+    /// Adds a receiver of all topics, and stops reading.
+    pub(super) fn ask_for_snapshot(&mut self, ledger: &Ledger, now: Instant) {
+        let (all, core) = (TopicFilter::prefix(""), &mut self.driver.core);
+        self.inbox.add_queue(all, self.config.queue, core, ledger, now);
+        self.appetite = 0;
+    }
+
+    /// Takes discovery's news.
+    pub(super) fn on_change(&mut self, change: Change, is_local: bool, now: Instant) {
+        if !self.driver.has_closed {
+            self.inbox.on_change(&change, now);
+            self.driver.core.on_change(change, is_local, now);
+        }
     }
 
     pub(super) fn take(&mut self, from: Link, message: &[u8], now: Instant) {
@@ -191,7 +201,7 @@ impl Program {
         let outcome = if is_added { Ok(true) } else { publisher.append(topic, value, moment(now)) };
         assert_eq!(outcome.is_err(), len > self.config.max_message_bytes, "{outcome:?}");
         if matches!(outcome, Ok(true)) {
-            ledger.on_publish(self.id, topic, Some(value));
+            ledger.on_publish(self.id, topic, Some(value), now);
         }
     }
 }

@@ -24,6 +24,19 @@ pub(crate) struct Block {
     read: (usize, usize, usize),
 }
 
+/// What is on its way to one queue. The kept values come before the other messages of their topics.
+#[derive(Debug, Default)]
+pub(crate) struct Blocks {
+    pub(crate) kept: Block,
+    pub(crate) live: Block,
+}
+
+impl Blocks {
+    pub(crate) fn cost(&self) -> usize {
+        self.kept.cost() + self.live.cost()
+    }
+}
+
 /// Neighbouring small messages of one topic and time, or one large message, or one gap.
 #[derive(Debug, Clone, Copy)]
 struct Run {
@@ -162,7 +175,7 @@ impl Block {
     }
 
     /// Moves all unread entries of `other` to the end of this block.
-    pub(super) fn append(&mut self, other: &mut Self) {
+    pub(crate) fn append(&mut self, other: &mut Self) {
         self.runs.extend_from_slice(&other.runs[other.read.0..]);
         self.names.push_str(&other.names[other.read.1..]);
         self.records.extend_from_slice(&other.records[other.read.2..]);
@@ -185,6 +198,15 @@ impl Block {
     pub(super) fn peek(&self) -> Option<(NodeId, &str)> {
         let run = self.runs.get(self.read.0)?;
         Some((run.publisher, run.name(&self.names, self.read.1).as_str()))
+    }
+
+    /// The publisher and the topic of each run.
+    pub(crate) fn topics(&self) -> impl Iterator<Item = (NodeId, &str)> {
+        self.runs[self.read.0..].iter().scan(self.read.1, |start, run| {
+            let name = run.name(&self.names, *start).as_str();
+            *start += usize::from(run.long_name_len);
+            Some((run.publisher, name))
+        })
     }
 
     /// The number of entries in the next run, which are all of one topic, and whether that is a gap.
@@ -235,6 +257,15 @@ impl Block {
             Some((_, Entry::Gap(_, loss))) => (loss, None),
             None => (Loss::default(), None),
         }
+    }
+
+    /// Drops all entries, and returns what is missing in their place.
+    pub(crate) fn skip_all(&mut self) -> Loss {
+        let mut loss = Loss::default();
+        while !self.is_empty() {
+            loss.add(self.skip().0);
+        }
+        loss
     }
 
     #[inline(always)]

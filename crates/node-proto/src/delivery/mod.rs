@@ -2,7 +2,7 @@
 //!
 //! The node writes what arrives into a `block`, and gives whole blocks to a receiver's `queue`. The
 //! `reader` takes a block at a time, so neither side locks or allocates for a message. While a reader is
-//! behind, its queue sorts what waits by topic, in the `backlog`.
+//! behind, its queue sorts what waits by topic, in the `backlog`. Kept values wait apart, in the `snapshot`.
 
 mod backlog;
 mod block;
@@ -11,8 +11,9 @@ mod message;
 mod name;
 mod queue;
 mod reader;
+mod snapshot;
 
-pub(crate) use block::Block;
+pub(crate) use block::{Block, Blocks};
 pub use message::{Delivery, TopicGap, TopicMessage};
 pub(crate) use message::{Label, Loss};
 pub(crate) use name::{Name, OwnedName};

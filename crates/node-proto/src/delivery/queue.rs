@@ -5,9 +5,10 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::task::{Poll, Waker};
 
-use super::Block;
 use super::backlog::Backlog;
 use super::chain::{Chain, Spares};
+use super::snapshot::Snapshot;
+use super::{Block, Blocks};
 use crate::protocol::MAX_WINDOW;
 use crate::spool::LargeSizes;
 use crate::{Policy, QueueConfig, TopicFilter};
@@ -15,6 +16,8 @@ use crate::{Policy, QueueConfig, TopicFilter};
 /// Up to so many messages are searched one by one for those of a new receiver. More are first sorted by
 /// topic, so that making many receivers does not search them all for each.
 const SEARCHED: usize = 1024;
+/// Kept values come on top of a queue's size, up to this much. Any more count like other messages.
+const MAX_SNAPSHOT: usize = 1 << 30;
 
 /// What all queues of a node share with the thread that fills them.
 #[derive(Debug)]
@@ -36,6 +39,9 @@ pub(crate) struct Queue {
 
 #[derive(Debug, Default)]
 struct State {
+    snapshot: Snapshot,
+    /// Kept values have gone among the other messages, and those that follow must not overtake them.
+    has_spilt: bool,
     /// What has been sorted by topic. It is older than all that has not.
     backlog: Backlog,
     arrivals: Chain,
@@ -89,21 +95,20 @@ impl Queue {
         Arc::new(Self { state: Mutex::default(), config, number, supply: Arc::clone(supply) })
     }
 
-    /// Takes all entries of `block`.
-    pub(crate) fn push(&self, block: &mut Block) -> Pushed {
+    /// Takes all entries of the blocks.
+    pub(crate) fn push(&self, Blocks { kept, live }: &mut Blocks) -> Pushed {
         let state = &mut *lock(&self.state);
-        if state.is_closed || block.is_empty() {
-            block.clear();
+        if state.is_closed {
+            [kept, live].into_iter().for_each(Block::clear);
             return Pushed::default();
         }
-        block.large_sizes().for_each(|size| state.large.add(size));
-        if self.config.policy == Policy::LatestPerTopic {
-            state.sort();
-            state.backlog.conflate(block, &mut state.large);
-            block.clear();
-        } else {
-            state.arrivals.push(block, &mut state.spares);
+        state.has_spilt = (state.has_spilt && state.cost() > 0)
+            || state.snapshot.cost() + kept.cost() > MAX_SNAPSHOT.max(self.config.bytes);
+        if state.has_spilt {
+            state.add(kept, self.config.policy);
         }
+        state.snapshot.push(kept, &mut state.spares);
+        state.add(live, self.config.policy);
         let size = self.config.bytes;
         if !self.blocks(state)
             && state.cost() > size
@@ -128,6 +133,15 @@ impl Queue {
         self.config.policy == Policy::Block && self.holds_back(&lock(&self.state))
     }
 
+    pub(crate) fn policy(&self) -> Policy {
+        self.config.policy
+    }
+
+    /// Whether its reader has enough kept values for now.
+    pub(crate) fn is_sated(&self) -> bool {
+        self.has_enough_kept(&lock(&self.state))
+    }
+
     /// Lets it drop messages if it has stayed more than half full, and half of it has not been read, since
     /// the last call.
     pub(crate) fn judge_reader(&self) {
@@ -138,8 +152,10 @@ impl Queue {
     }
 
     /// Takes out the topics that `filter` asks for and that are `chosen`.
-    pub(crate) fn extract(&self, filter: &TopicFilter, chosen: impl Fn(&str) -> bool) -> Block {
-        let (state, mut taken) = (&mut *lock(&self.state), Block::default());
+    pub(crate) fn extract(&self, filter: &TopicFilter, chosen: impl Fn(&str) -> bool) -> Blocks {
+        let (state, Blocks { mut kept, live: mut taken }) =
+            (&mut *lock(&self.state), Blocks::default());
+        state.snapshot.extract(filter, &chosen, &mut kept);
         if state.arrivals.messages() > SEARCHED {
             state.sort();
         }
@@ -157,7 +173,15 @@ impl Queue {
             state.arrivals.push_front(rest);
         }
         taken.large_sizes().for_each(|size| state.large.remove(size));
-        taken
+        Blocks { kept, live: taken }
+    }
+
+    /// Has what waits of some topics read before the kept values that are yet to come.
+    pub(crate) fn put_first(&self, filter: &TopicFilter, chosen: impl Fn(&str) -> bool) {
+        let Blocks { mut kept, mut live } = self.extract(filter, chosen);
+        kept.append(&mut live);
+        let state = &mut *lock(&self.state);
+        state.snapshot.push(&mut kept, &mut state.spares);
     }
 
     /// Takes no more. What it has can still be read.
@@ -174,7 +198,8 @@ impl Queue {
     /// The messages that wait, and how full that makes it in percent.
     pub(crate) fn depth(&self) -> (u64, u64) {
         let state = lock(&self.state);
-        let messages = state.arrivals.messages() + state.backlog.messages();
+        let messages =
+            state.snapshot.messages() + state.arrivals.messages() + state.backlog.messages();
         (messages as u64, (100 * state.cost() / self.config.bytes) as u64)
     }
 
@@ -196,9 +221,10 @@ impl Queue {
         (reader, waker): (u64, Option<&Waker>),
     ) -> Poll<bool> {
         let mut state = lock(&self.state);
-        let was_full = self.holds_back(&state);
+        let (was_full, was_sated) = (self.holds_back(&state), self.has_enough_kept(&state));
         state.take(into, appetite, self.config.policy);
-        let has_room_again = was_full && !self.holds_back(&state);
+        let has_room_again =
+            (was_full && !self.holds_back(&state)) || (was_sated && !self.has_enough_kept(&state));
         let (earlier, is_pending) = (state.withdraw(reader), into.is_empty() && !state.is_closed);
         state.waiting.extend(waker.filter(|_| is_pending).map(|waker| (reader, waker.clone())));
         // Dropping a waker can drop its task, and with that a receiver.
@@ -210,13 +236,11 @@ impl Queue {
     }
 
     /// A reader that shares the queue with others is gone, and returns what it has not read.
-    pub(super) fn leave(&self, reader: u64, mut unread: Block) {
+    pub(super) fn leave(&self, reader: u64, unread: Block) {
         let mut state = lock(&self.state);
         let earlier = state.withdraw(reader);
         if !unread.is_empty() {
-            unread.large_sizes().for_each(|size| state.large.add(size));
-            state.backlog.take(&mut unread, usize::MAX);
-            state.arrivals.push_front(unread);
+            state.snapshot.push_front(unread);
         }
         wake(state);
         drop(earlier);
@@ -240,6 +264,10 @@ impl Queue {
         let nearly_full = self.config.bytes - (self.config.bytes / 2).min(2 * MAX_WINDOW as usize);
         self.blocks(state) && !state.is_closed && state.cost() >= nearly_full
     }
+
+    fn has_enough_kept(&self, state: &State) -> bool {
+        !state.is_closed && state.snapshot.cost() > self.config.bytes / 2
+    }
 }
 
 impl State {
@@ -247,11 +275,30 @@ impl State {
         self.arrivals.cost() + self.backlog.cost()
     }
 
+    fn add(&mut self, block: &mut Block, policy: Policy) {
+        if block.is_empty() {
+            return;
+        }
+        block.large_sizes().for_each(|size| self.large.add(size));
+        if policy == Policy::LatestPerTopic {
+            self.sort();
+            self.backlog.conflate(block, &mut self.large);
+            block.clear();
+        } else {
+            self.arrivals.push(block, &mut self.spares);
+        }
+    }
+
     fn sort(&mut self) {
         while self.arrivals.read(|block| self.backlog.sort_in(block)).is_some() {}
     }
 
     fn take(&mut self, into: &mut Block, appetite: Appetite, policy: Policy) {
+        self.snapshot.take(into, appetite.messages, &mut self.spares);
+        if !into.is_empty() {
+            self.read = self.read.map(|read| read + into.cost());
+            return;
+        }
         let is_behind = !self.backlog.is_empty() || self.arrivals.messages() > appetite.behind_at;
         // A queue that blocks keeps the order of arrival.
         if is_behind && policy != Policy::Block {

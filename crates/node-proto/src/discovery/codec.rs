@@ -85,6 +85,11 @@ pub(super) fn shorten(message: &[u8]) -> &[u8] {
     &message[size_of::<NodeId>()..]
 }
 
+/// The kind of a message that `foca` has written or is to read.
+pub(super) fn kind(message: &[u8]) -> Option<Message<Identity>> {
+    header(&mut Fields(message)).map(|header| header.message)
+}
+
 /// A message as `foca` reads it: with its sender, and with only the news that is `wanted`.
 pub(super) fn restore(
     sender: NodeId,

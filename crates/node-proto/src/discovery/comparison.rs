@@ -55,7 +55,7 @@ impl Comparison {
 
 impl Discovery {
     pub(super) fn digest(&self) -> u32 {
-        self.comparison.digest ^ part(self.id, self.version)
+        self.comparison.digest ^ part(self.id, self.own.version)
     }
 
     pub(super) fn on_digest(&mut self, theirs: u32, from: NodeId) {
@@ -110,7 +110,7 @@ impl Discovery {
         if differs(self.id) {
             sightings.push(Sighting {
                 node: self.id,
-                version: self.version,
+                version: self.own.version,
                 addresses: Vec::new(),
             });
         }
@@ -150,7 +150,7 @@ impl Discovery {
     fn buckets(&self, count: usize) -> Vec<u32> {
         let mut buckets = vec![0; count];
         let members = self.peers.iter().filter_map(|(&node, peer)| Some((node, peer.listed?)));
-        for (node, part) in members.chain([(self.id, part(self.id, self.version))]) {
+        for (node, part) in members.chain([(self.id, part(self.id, self.own.version))]) {
             buckets[bucket(node, count)] ^= part;
         }
         buckets

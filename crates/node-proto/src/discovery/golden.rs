@@ -6,9 +6,10 @@ use foca::{Codec as _, Header, Member, Message, State};
 
 use super::codec::{self, Codec, Identity};
 use super::envelope::{Envelope, Refusal};
-use super::packet::{Packet, Page, Sighting, Ticket};
+use super::packet::{Packet, Page, Sighting, Step, Ticket};
 use super::{Offer, Record, comparison};
-use crate::golden::{hex, key};
+use crate::golden::{FAREWELL, hex, key};
+use crate::protocol::farewell::TopicEnd;
 use crate::{NodeId, TopicFilter};
 
 const NODE: NodeId = NodeId(7);
@@ -50,14 +51,15 @@ fn another_version_is_named_only_within_the_cluster() {
 
 #[test]
 fn packets() {
-    let page = Page { version: 2, total: 3, offset: 1, bytes: b"ab" };
+    let step = Step { from: 1, to: 2 };
+    let page = Page { step, total: 3, offset: 1, bytes: b"ab" };
     let ticket = |clock| Ticket { clock, address: address() };
     let doubt = |incarnation| Packet::Doubt { node: NODE, generation: 1, incarnation };
     let cases = [
         (Packet::Beacon { version: 2 }, "01 00000002"),
         (
             Packet::Hello { generation: 1, ask: None, answer: None, page },
-            "02 0001 00 00000002 00000003 00000001 00000002 6162",
+            "02 0001 00 00000001 00000002 00000003 00000001 00000002 6162",
         ),
         (
             Packet::Hello {
@@ -67,10 +69,13 @@ fn packets() {
                 page,
             },
             "02 0001 03 0000000000000004 040a0000011ce8 0000000000000007 0000000000000005
-             040a0000011ce8 00000002 00000003 00000001 00000002 6162",
+             040a0000011ce8 00000001 00000002 00000003 00000001 00000002 6162",
         ),
-        (Packet::Fetch { offset: 1100 }, "03 0000044c"),
-        (Packet::Page(page), "04 00000002 00000003 00000001 00000002 6162"),
+        (
+            Packet::Fetch { has: 3, begun: step, offset: 1100 },
+            "03 00000003 00000001 00000002 0000044c",
+        ),
+        (Packet::Page(page), "04 00000001 00000002 00000003 00000001 00000002 6162"),
         (Packet::Swim { digest: 9, message: b"m" }, "05 00000009 6d"),
         (doubt(Some(2)), "06 0000000000000007 0001 01 0002"),
         (doubt(None), "06 0000000000000007 0001 00 0000"),
@@ -79,7 +84,18 @@ fn packets() {
             Packet::Roster(vec![Sighting { node: NODE, version: 2, addresses: vec![address()] }]),
             "08 00000001 0000000000000007 00000002 00000001 040a0000011ce8",
         ),
-        (Packet::Bye(vec![(key(), 300)]), "09 00000001 878020 ac02"),
+        (Packet::Bye(FAREWELL), "09 ac02 01 02 00000003"),
+        (
+            Packet::Ends(vec![TopicEnd {
+                key: key(),
+                name: "a".into(),
+                length: 300,
+                born: 1,
+                last: 2,
+            }]),
+            "0a 00000001 878020 ac02 01 02 0161",
+        ),
+        (Packet::Nudge, "0b"),
     ];
     for (packet, bytes) in cases {
         let (mut out, bytes) = (Vec::new(), hex(bytes));
@@ -129,11 +145,19 @@ fn records() {
         subscribed: vec!["b".into(), TopicFilter::prefix("c")],
         filters_version: 3,
         ended: vec!["d".into()],
+        registrations: 5,
+        withdrawn: 4,
     };
-    let bytes = hex("016e 00000002 040a0000011ce8 06fd0000000000000000000000000000011ce8
-         00000001 0161 00000002 0167 00000002 00 0162 01 0163 03 00000001 0164");
+    let head = "016e 00000002 040a0000011ce8 06fd0000000000000000000000000000011ce8 05 04 03";
+    let lists = "00000001 01 0161 02 0167 00000001 01 0164 00000002 01 00 0162 01 01 0163";
+    let bytes = hex(&format!("00000040 {head} {lists}"));
     assert_eq!(record.encode(), bytes);
-    assert_eq!(Record::parse(&bytes), Some(record));
+    assert_eq!(Record::parse(&bytes).as_ref(), Some(&record));
+    let later = Record { ended: Vec::new(), ..record.clone() };
+    assert_eq!(
+        later.delta_from(&record),
+        hex(&format!("00000032 {head} 00000000 00000001 00 0164 00000000"))
+    );
 }
 
 #[test]

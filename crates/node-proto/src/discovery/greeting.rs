@@ -5,18 +5,20 @@ use std::net::SocketAddr;
 use std::time::{Duration, Instant};
 
 use super::codec::Identity;
-use super::packet::{PAYLOAD, Packet, Page, Ticket};
+use super::packet::{Packet, Page, Ticket};
 use super::peer::{Peer, State};
 use super::{Change, Discovery, MAX_PEERS, Member, Task, comparison};
 use crate::NodeId;
 
 /// The first pause between tries, which doubles.
 pub(super) const RETRY: Duration = Duration::from_millis(50);
-const TRIES: u32 = 6;
+const TRIES: u32 = 7;
 /// After so many tries at a member's address, its others are tried too.
 const LOYAL_TRIES: u32 = 2;
 /// How long a ticket is good for.
-const FRESH: Duration = Duration::from_secs(5);
+const FRESH: Duration = Duration::from_secs(10);
+/// The program is told anew of a member whose round trip has doubled or halved by more than this.
+const NOTABLE: Duration = Duration::from_millis(50);
 
 /// In a crowd, greeting strangers and answering them may use only these parts of a burst, so that
 /// records, and then all else for the members, still find room.
@@ -44,17 +46,19 @@ impl Discovery {
             return;
         }
         let is_loyal = peer.state == State::Alive && tries < LOYAL_TRIES;
+        let pause = RETRY * (1 << tries) + peer.round_trip;
         peer.verified &= is_loyal;
         match peer.route().filter(|_| is_loyal) {
             Some(route) if peer.verified => {
-                let fetch = peer.partial.get_or_insert_default().fetch();
+                let (begun, offset) = peer.partial.as_mut().map(|it| it.ask()).unwrap_or_default();
+                let fetch = Packet::Fetch { has: peer.version, begun, offset };
                 self.send(route, &fetch);
             }
             Some(route) => self.greet(route, true),
             None if is_stranger && !may_greet => {}
             None => peer.addresses.clone().into_iter().for_each(|to| self.greet(to, true)),
         }
-        let due = self.schedule(RETRY * (1 << tries), Task::Pursue(node));
+        let due = self.schedule(pause, Task::Pursue(node));
         self.peers.entry(node).and_modify(|peer| peer.pursuit = Some((due, tries + 1)));
     }
 
@@ -106,11 +110,10 @@ impl Discovery {
         with_record: bool,
     ) {
         let ask = ask.then(|| Ticket { clock: self.clock(), address: to });
-        let (generation, encoded) =
-            (self.swim.identity().generation, std::mem::take(&mut self.encoded));
-        let page = Page::of(self.version, &encoded, 0, if with_record { PAYLOAD } else { 0 });
-        self.send(to, &Packet::Hello { generation, ask, answer, page });
-        self.encoded = encoded;
+        let news = self.own.news(!with_record);
+        let (generation, step, bytes) =
+            (self.swim.identity().generation, news.step, news.bytes.to_vec());
+        self.send(to, &Packet::Hello { generation, ask, answer, page: Page::whole(step, &bytes) });
     }
 
     pub(super) fn on_hello(
@@ -123,7 +126,10 @@ impl Discovery {
     ) {
         let node = sender.node;
         let proof = self.proof(answer);
-        proof.into_iter().for_each(|ticket| self.verify(node, ticket.address, page.version));
+        if let Some(ticket) = proof {
+            self.note_round_trip(node, self.age(ticket));
+            self.verify(node, ticket.address, page.step.to);
+        }
         if proof.is_some() || self.peers[&node].state == State::Alive {
             self.admit(sender, from);
             self.on_page(node, page);
@@ -148,12 +154,21 @@ impl Discovery {
     fn verify(&mut self, node: NodeId, address: SocketAddr, version: u32) {
         let Some(peer) = self.peers.get_mut(&node).filter(|peer| !peer.verified) else { return };
         if peer.newest > version.max(peer.version) {
-            (peer.newest, peer.partial) = (version.max(peer.version), None);
+            peer.newest = version.max(peer.version);
         }
         let moved = peer.route() != Some(address);
         peer.prefer(address);
         (peer.verified, peer.pursuit) = (true, None);
         if moved {
+            self.list(node);
+        }
+    }
+
+    pub(super) fn note_round_trip(&mut self, node: NodeId, sample: Duration) {
+        let Some(peer) = self.peers.get_mut(&node) else { return };
+        peer.on_round_trip(sample);
+        let (now, told) = (peer.round_trip, peer.told_round_trip);
+        if now.max(told) > 2 * now.min(told) + NOTABLE && peer.listed.is_some() {
             self.list(node);
         }
     }
@@ -167,9 +182,11 @@ impl Discovery {
         let part = comparison::part(node, peer.version);
         let before = peer.listed.replace(part);
         self.comparison.toggle(before.unwrap_or(0) ^ part);
-        let addresses = peer.addresses.to_vec();
-        self.changes.push_back(Change::Present(Member { id: node, record, addresses }));
+        let (addresses, round_trip) = (peer.addresses.to_vec(), peer.round_trip);
+        peer.told_round_trip = round_trip;
+        self.changes.push_back(Change::Present(Member { id: node, record, addresses, round_trip }));
         if before.is_none() {
+            (peer.newest_when_met, self.met) = (peer.newest, Some(self.now));
             self.ask_around();
         }
     }

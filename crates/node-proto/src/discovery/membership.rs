@@ -2,20 +2,21 @@
 //! gossips its suspicions. `foca` is the algorithm.
 //!
 //! Two additions keep the living in. Whoever suspects a node tells it so directly, again and again, so that
-//! its refutation does not depend on gossip. And a death is reported only after a moment in which the
-//! node is asked itself, since after a partition each side gossips the other's.
+//! its refutation does not depend on gossip. And a verdict is reported only once the node has been silent
+//! on every path for the liveness time, although it is asked on each. The timers grow with the round trip.
 //!
-//! A third finds many deaths as fast as one: a node calls the roll if two of three probes fail, or
+//! A third addition finds many deaths as fast as one: a node calls the roll if two of three probes fail, or
 //! one while many members are suspected.
 
 use std::net::SocketAddr;
 use std::num::{NonZeroU8, NonZeroUsize};
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use fanwire_socket::Reason;
 use foca::{
-    AccumulatingRuntime, Config, Foca, Identity as _, Member, NoCustomBroadcast, OwnedNotification,
-    PeriodicParams, Timer, TimerToken,
+    AccumulatingRuntime, Config, Foca, Identity as _, Member, Message, NoCustomBroadcast,
+    OwnedNotification, PeriodicParams, Timer, TimerToken,
 };
 use rand::SeedableRng;
 use rand::rngs::SmallRng;
@@ -25,24 +26,20 @@ use super::packet::{PAYLOAD, Packet};
 use super::peer::{Peer, State};
 use super::{Change, Destination, Discovery, Task};
 use crate::NodeId;
-use crate::wire::Position;
+use crate::config::LIVENESS;
 
 const PROBE_PERIOD: Duration = Duration::from_millis(350);
 const PROBE_PATIENCE: Duration = Duration::from_millis(120);
 const SUSPICION: Duration = Duration::from_millis(1500);
 const DOUBT_PERIOD: Duration = Duration::from_millis(150);
 const GOSSIP_PERIOD: Duration = Duration::from_millis(100);
-/// From SWIM's verdict to the program's event.
-const LAST_CHANCE: Duration = Duration::from_millis(400);
+/// How often a member that SWIM has given up is asked for a sign of life, until it is reported.
+const MOURNING_PERIOD: Duration = Duration::from_millis(400);
 /// How long the dead are remembered, so that late packets do not bring them back.
 const MEMORY: Duration = Duration::from_secs(15);
 /// How long members have to answer a roll call, and the least time between two.
 const ROLL_CALL: Duration = Duration::from_millis(600);
 const ROLL_CALL_PAUSE: Duration = Duration::from_secs(3);
-
-/// A goodbye is not answered, so it is said this often. So many ends of topics fit in it.
-const GOODBYES: usize = 3;
-const MAX_ENDS: usize = 90;
 
 pub(super) type Swim = Foca<Identity, Codec, SmallRng, NoCustomBroadcast>;
 type Effects = AccumulatingRuntime<Identity>;
@@ -74,18 +71,6 @@ pub(super) fn start(node: NodeId) -> Swim {
 }
 
 impl Discovery {
-    /// Says goodbye. Nothing is to be called afterwards but [`Self::poll_transmit`].
-    pub fn leave(&mut self, ends: impl Fn(NodeId) -> Vec<Position>) {
-        let alive = self.peers.iter().filter(|(_, peer)| peer.state == State::Alive);
-        let bye = |node| Packet::Bye(ends(node).into_iter().take(MAX_ENDS).collect());
-        let byes: Vec<_> =
-            alive.filter_map(|(&node, peer)| Some((peer.route()?, bye(node)))).collect();
-        for (route, bye) in byes.iter().cycle().take(GOODBYES * byes.len()) {
-            self.transmit(Destination::Node(*route), bye);
-        }
-        self.run_swim(|swim, effects| swim.leave_cluster(effects));
-    }
-
     /// A node has spoken for itself. If SWIM has buried that generation, it is told to start the next.
     pub(super) fn admit(&mut self, sender: Identity, from: SocketAddr) {
         let Identity { node, generation } = sender;
@@ -105,7 +90,7 @@ impl Discovery {
         let (generation, known) = (peer.generation, peer.state != State::Stranger);
         peer.state = State::Left(self.now);
         self.unlist(node, Reason::Closed);
-        self.schedule(MEMORY, Task::Mourn(node));
+        self.schedule(MEMORY, Task::Mourn(node, self.now));
         if known {
             self.apply(Member::down(Identity { node, generation }));
         }
@@ -116,10 +101,17 @@ impl Discovery {
             Some(peer) => matches!(peer.state, State::Alive | State::Down(_)),
             None => node == self.id,
         };
-        match codec::restore(sender, short, is_known) {
-            Some(message) => self.run_swim(|swim, effects| swim.handle_data(&message, effects)),
-            None => self.counters.malformed += 1,
+        let Some(message) = codec::restore(sender, short, is_known) else {
+            self.counters.malformed += 1;
+            return;
+        };
+        if let Some(Message::Ack(number)) = codec::kind(&message)
+            && let Some(peer) = self.peers.get_mut(&sender)
+            && let Some((_, sent)) = peer.probe.take_if(|(asked, _)| *asked == number)
+        {
+            self.note_round_trip(sender, self.now - sent);
         }
+        self.run_swim(|swim, effects| swim.handle_data(&message, effects));
     }
 
     pub(super) fn on_swim_timer(&mut self, timer: Timer<Identity>) {
@@ -135,7 +127,10 @@ impl Discovery {
         {
             let packet = Packet::Doubt { node, generation, incarnation: Some(incarnation) };
             self.transmit(Destination::Node(route), &packet);
-            self.schedule(DOUBT_PERIOD, Task::Doubt(suspect, incarnation));
+            self.schedule(
+                DOUBT_PERIOD + self.round_trip(node) / 4,
+                Task::Doubt(suspect, incarnation),
+            );
         }
     }
 
@@ -155,7 +150,7 @@ impl Discovery {
         {
             // Only a damaged packet makes up a generation, but it would outrank us for good.
             self.run_swim(|swim, effects| swim.change_identity(next, effects));
-            self.revise();
+            self.revise(Arc::clone(&self.own.record));
         }
         // Any of SWIM's messages carries the new incarnation, and a greeting the new generation.
         let doubter = Identity { node: sender, generation: self.peers[&sender].generation };
@@ -165,20 +160,45 @@ impl Discovery {
         }
     }
 
-    pub(super) fn mourn(&mut self, node: NodeId) {
-        let Some(peer) = self.peers.get(&node) else { return };
-        let (State::Down(since) | State::Left(since)) = peer.state else { return };
-        if self.now >= since + LAST_CHANCE && peer.listed.is_some() {
-            peer.route().into_iter().for_each(|route| self.remember_lost(route));
-            self.unlist(node, Reason::TimedOut);
+    /// Sees whether a node that SWIM has given up `since` then is to be reported, or forgotten.
+    pub(super) fn mourn(&mut self, node: NodeId, since: Instant) {
+        let is_gone = |peer: &&Peer| [State::Down(since), State::Left(since)].contains(&peer.state);
+        let Some(peer) = self.peers.get(&node).filter(is_gone) else { return };
+        if peer.listed.is_none() {
+            return self.forget(node);
         }
-        if self.now >= since + MEMORY {
-            self.forget(node);
+        let last_chance = self.liveness - self.hastened(PROBE_PERIOD + SUSPICION);
+        let silent = peer.heard.map_or(since, |heard| heard + self.liveness);
+        let due = silent.max(since + last_chance) + 2 * peer.round_trip;
+        if self.now < due {
+            if peer.pursuit.is_none() {
+                self.reconsider(node, Duration::ZERO);
+            }
+            self.changes.push_back(Change::Doubted(node));
+            let pause = self.hastened(MOURNING_PERIOD).min(due - self.now);
+            self.schedule(pause, Task::Mourn(node, since));
+            return;
         }
+        peer.route().into_iter().for_each(|route| self.remember_lost(node, route));
+        self.unlist(node, Reason::TimedOut);
+        self.schedule(MEMORY, Task::Mourn(node, since));
     }
 
+    /// One of SWIM's times, shortened for a node that is to notice deaths sooner than by default.
+    fn hastened(&self, time: Duration) -> Duration {
+        time.mul_f64(self.liveness.div_duration_f64(LIVENESS).min(1.0))
+    }
+
+    fn round_trip(&self, node: NodeId) -> Duration {
+        self.peers.get(&node).map_or(Duration::ZERO, |peer| peer.round_trip)
+    }
+
+    /// Its record is fetched again if it comes back.
     fn unlist(&mut self, node: NodeId, reason: Reason) {
-        if let Some(part) = self.peers.get_mut(&node).and_then(|peer| peer.listed.take()) {
+        let Some(peer) = self.peers.get_mut(&node) else { return };
+        (peer.version, peer.record, peer.partial) = (0, None, None);
+        self.record_bytes -= std::mem::take(&mut peer.record_bytes);
+        if let Some(part) = peer.listed.take() {
             self.comparison.toggle(part);
             self.changes.push_back(Change::Absent(node, reason));
         }
@@ -189,7 +209,10 @@ impl Discovery {
         self.run_swim(|swim, effects| swim.apply_many([member].into_iter(), false, effects));
     }
 
-    fn run_swim(&mut self, step: impl FnOnce(&mut Swim, &mut Effects) -> Result<(), foca::Error>) {
+    pub(super) fn run_swim(
+        &mut self,
+        step: impl FnOnce(&mut Swim, &mut Effects) -> Result<(), foca::Error>,
+    ) {
         let mut effects = Effects::new();
         // What it refuses is a late or stray message, after which it goes on unharmed.
         let _ = step(&mut self.swim, &mut effects);
@@ -200,12 +223,17 @@ impl Discovery {
                 OwnedNotification::Rename(_, Identity { node, generation }) => {
                     self.peers.entry(node).and_modify(|peer| peer.generation = generation);
                 }
-                OwnedNotification::Rejoin(_) => self.revise(),
+                OwnedNotification::Rejoin(_) => self.revise(Arc::clone(&self.own.record)),
                 _ => {}
             }
         }
+        let mut probed_trip = Duration::ZERO;
         while let Some((to, message)) = effects.to_send() {
-            if let Some(route) = self.peers.get(&to.node).and_then(|peer| peer.route()) {
+            let Some(peer) = self.peers.get_mut(&to.node) else { continue };
+            if let Some(Message::Ping(number)) = codec::kind(&message) {
+                (peer.probe, probed_trip) = (Some((number, self.now)), peer.round_trip);
+            }
+            if let Some(route) = peer.route() {
                 let packet =
                     Packet::Swim { digest: self.digest(), message: codec::shorten(&message) };
                 self.transmit(Destination::Node(route), &packet);
@@ -217,6 +245,11 @@ impl Discovery {
                     self.suspect(member_id, incarnation, token);
                     self.on_failed_probe(token);
                 }
+                Timer::SendIndirectProbe { .. } | Timer::ProbeRandomMember(_) => {
+                    // One far member must not hold up the probing of all others for long.
+                    let allowance = (probed_trip * 5 / 4).min(self.liveness / 3);
+                    self.schedule(self.hastened(delay) + allowance, Task::Swim(timer));
+                }
                 _ => drop(self.schedule(delay, Task::Swim(timer))),
             }
         }
@@ -226,7 +259,8 @@ impl Discovery {
         self.schedule(Duration::ZERO, Task::Doubt(member_id, incarnation));
         self.reconsider(member_id.node, Duration::ZERO);
         let verdict = Timer::ChangeSuspectToDown { member_id, incarnation, token };
-        self.schedule(SUSPICION, Task::Swim(verdict));
+        let patience = self.hastened(SUSPICION) + 2 * self.round_trip(member_id.node);
+        self.schedule(patience, Task::Swim(verdict));
     }
 
     fn on_failed_probe(&mut self, token: TimerToken) {
@@ -271,9 +305,9 @@ impl Discovery {
     fn on_down(&mut self, node: NodeId) {
         if let Some(peer) = self.peers.get_mut(&node).filter(|peer| peer.state == State::Alive) {
             peer.state = State::Down(self.now);
+            let pause = if peer.listed.is_some() { Duration::ZERO } else { MEMORY };
             self.reconsider(node, Duration::ZERO);
-            self.schedule(LAST_CHANCE, Task::Mourn(node));
-            self.schedule(MEMORY, Task::Mourn(node));
+            self.schedule(pause, Task::Mourn(node, self.now));
         }
     }
 

@@ -3,7 +3,7 @@
 //!
 //! `search` finds a first address, by beacons and seeds. `greeting` makes a member of whoever answers,
 //! and `transfer` gets its record. `membership` runs SWIM among the members, to find the dead.
-//! `comparison` repairs what lost packets have left different between two nodes.
+//! `comparison` repairs what lost packets have left different between two nodes, and `leaving` says goodbye.
 
 mod codec;
 mod comparison;
@@ -11,12 +11,16 @@ mod envelope;
 #[cfg(test)]
 mod golden;
 mod greeting;
+mod journal;
+mod leaving;
 mod membership;
+mod own_record;
 mod packet;
 mod partial;
 mod peer;
 mod record;
 mod search;
+mod settling;
 pub mod sign;
 #[cfg(test)]
 mod simulation;
@@ -31,17 +35,20 @@ use std::time::{Duration, Instant};
 use fanwire_socket::Reason;
 
 use crate::NodeId;
+use crate::config::LIVENESS;
+use crate::protocol::farewell::{Farewell, TopicEnd};
 use crate::protocol::version_mismatch;
-use crate::wire::Position;
 use codec::Identity;
 use comparison::Comparison;
 use envelope::{Envelope, Refusal};
+pub(crate) use journal::Journal;
 use membership::{Alarm, Swim};
+use own_record::OwnRecord;
 use packet::Packet;
 use peer::{Peer, State};
-pub(crate) use record::MAX_RECORD;
 pub use record::{MAX_ADDRESSES, MAX_GROUPS, Offer, Record};
 use search::Search;
+pub(crate) use settling::DISCOVERY;
 
 /// The most other nodes that are known at once, strangers and the recently dead included.
 const MAX_PEERS: usize = 8192;
@@ -58,11 +65,11 @@ pub struct Discovery {
     now: Instant,
     random: fastrand::Rng,
     envelope: Envelope,
-    record: Arc<Record>,
-    encoded: Vec<u8>,
-    version: u32,
-    /// When the version last changed.
+    liveness: Duration,
+    own: OwnRecord,
+    /// When the record's version last changed, and when the last new member was met.
     revised: Option<Instant>,
+    met: Option<Instant>,
 
     peers: BTreeMap<NodeId, Peer>,
     /// The size of their records, whole or in part.
@@ -102,19 +109,47 @@ pub struct Member {
     pub record: Arc<Record>,
     /// Where it is. The address that has answered comes first.
     pub addresses: Vec<SocketAddr>,
+    /// About how long its answers take.
+    pub round_trip: Duration,
+}
+
+impl Member {
+    /// A member that is not reached at an address: the node itself, or one at a broker.
+    pub fn unplaced(id: NodeId, record: Arc<Record>) -> Self {
+        Self { id, record, addresses: Vec::new(), round_trip: Duration::ZERO }
+    }
 }
 
 /// News of the cluster.
 #[derive(Debug, Clone)]
 pub enum Change {
-    /// A new member, or one with a new record or address.
+    /// A new member, or one with a new record, address or round trip.
     Present(Member),
-    /// A member is about to leave, and its topics end at these positions.
-    Ends(NodeId, Vec<Position>),
+    /// The node has met the members that were there at its start. This comes once.
+    Settled,
+    /// A member seems dead, so any other way to hear from it is to be tried.
+    Doubted(NodeId),
+    /// A member waits for an answer on this node's connection to it.
+    Nudge(NodeId),
+    /// A node is about to leave, and some of its topics end here.
+    Ends(NodeId, Vec<TopicEnd>),
+    /// Those were all. If the node is still a member, its departure follows.
+    Farewell(NodeId, Farewell),
     /// A member is gone.
     Absent(NodeId, Reason),
     /// A packet of this cluster was refused for its key or its version.
     Refused(SocketAddr, Reason),
+}
+
+/// What the rest of a node tells discovery.
+#[derive(Debug, Clone)]
+pub enum Hint {
+    /// The node has a new record.
+    Record(Arc<Record>),
+    /// A member that is doubted was heard on a connection at this time.
+    Heard(NodeId, Instant),
+    /// A subscriber has not answered on its connection for too long.
+    Stalled(NodeId),
 }
 
 /// The packets that were dropped.
@@ -132,6 +167,7 @@ pub struct Counters {
 enum Task {
     Beacon,
     Search,
+    Settle,
     Pursue(NodeId),
     /// Tell a member of our new record.
     Tell(NodeId),
@@ -143,8 +179,8 @@ enum Task {
     CountHeads(foca::TimerToken),
     Swim(foca::Timer<Identity>),
     Doubt(Identity, u16),
-    /// See whether a node that is down is to be reported, or forgotten.
-    Mourn(NodeId),
+    /// See whether a node that has been down since then is to be reported, or forgotten.
+    Mourn(NodeId, Instant),
 }
 
 impl fmt::Debug for Discovery {
@@ -162,16 +198,16 @@ impl Discovery {
         record: Record,
         now: Instant,
     ) -> Self {
-        Self {
+        let mut discovery = Self {
             id,
             born: now,
             now,
             random: fastrand::Rng::with_seed(id.0),
             envelope: Envelope::new(cluster, secret, id),
-            encoded: record.encode(),
-            record: Arc::new(record),
-            version: 1,
+            liveness: LIVENESS,
+            own: OwnRecord::new(record),
             revised: None,
+            met: None,
             peers: BTreeMap::new(),
             record_bytes: 0,
             swim: membership::start(id),
@@ -185,6 +221,28 @@ impl Discovery {
             transmits: VecDeque::new(),
             changes: VecDeque::new(),
             counters: Counters::default(),
+        };
+        discovery.schedule(DISCOVERY, Task::Settle);
+        discovery
+    }
+
+    /// Says how long a member may be silent, not counting its round trips, before it is given up.
+    pub fn set_liveness(&mut self, liveness: Duration) {
+        self.liveness = liveness;
+    }
+
+    /// Takes what the node's data connections have to tell.
+    pub fn on_hint(&mut self, hint: Hint, now: Instant) {
+        self.now = now;
+        match hint {
+            Hint::Record(record) => self.set_record(record, now),
+            Hint::Heard(node, then) => {
+                self.peers.entry(node).and_modify(|peer| peer.heard = peer.heard.max(Some(then)));
+            }
+            Hint::Stalled(node) => {
+                let route = self.peers.get(&node).and_then(Peer::route);
+                route.into_iter().for_each(|route| self.send(route, &Packet::Nudge));
+            }
         }
     }
 
@@ -196,9 +254,9 @@ impl Discovery {
     /// Has the members told of the node's record, if that has changed.
     pub fn set_record(&mut self, record: impl Into<Arc<Record>>, now: Instant) {
         let record = record.into();
-        if record != self.record {
-            (self.now, self.encoded, self.record) = (now, record.encode(), record);
-            self.revise();
+        if record != self.own.record {
+            self.now = now;
+            self.revise(record);
         }
     }
 
@@ -226,12 +284,14 @@ impl Discovery {
         if let Packet::Hello { ask, answer, .. } = packet {
             self.pick_from_crowd(sender, ask, answer, from);
         }
+        let now = self.now;
         let Some(peer) = self.peer(sender) else { return };
         if !peer.recent.admit(counter) {
             self.counters.replayed += 1;
             return;
         }
         peer.consider(from);
+        peer.heard = Some(now);
         // Long answers go only to an address that has answered.
         let route = peer.route().unwrap_or(from);
         match (packet, peer.state) {
@@ -239,15 +299,17 @@ impl Discovery {
             (Packet::Hello { generation, ask, answer, page }, _) => {
                 self.on_hello(Identity { node: sender, generation }, ask, answer, page, from);
             }
-            (Packet::Bye(ends), _) => {
-                self.changes.extend((!ends.is_empty()).then_some(Change::Ends(sender, ends)));
+            (Packet::Ends(ends), _) => self.changes.push_back(Change::Ends(sender, ends)),
+            (Packet::Bye(farewell), _) => {
+                self.changes.push_back(Change::Farewell(sender, farewell));
                 self.dismiss(sender);
             }
             (Packet::Doubt { node, generation, incarnation }, _) if node == self.id => {
                 self.on_doubt(sender, generation, incarnation, from);
             }
             (_, State::Stranger) | (Packet::Doubt { .. }, _) => {}
-            (Packet::Fetch { offset }, _) => self.on_fetch(offset, route),
+            (Packet::Nudge, _) => self.changes.push_back(Change::Nudge(sender)),
+            (Packet::Fetch { has, begun, offset }, _) => self.on_fetch(has, begun, offset, route),
             (Packet::Page(page), _) => self.on_page(sender, page),
             (Packet::Swim { digest, message }, _) => {
                 self.on_swim(sender, message);
@@ -266,16 +328,17 @@ impl Discovery {
             match entry.remove_entry() {
                 ((due, _), Task::Beacon) => self.beacon(due),
                 (_, Task::Search) => self.search(),
+                (_, Task::Settle) => self.settle(),
                 ((due, _), Task::Pursue(node)) => self.pursue(node, due),
                 (_, Task::Tell(node)) => self.tell(node),
-                (_, Task::Remind(version)) if version == self.version => self.tell_everyone(),
+                (_, Task::Remind(version)) if version == self.own.version => self.tell_everyone(),
                 (_, Task::Remind(_)) => {}
                 (_, Task::Compare(node)) => self.compare(node),
                 (_, Task::AskAround) => self.ask_next(),
                 (_, Task::CountHeads(token)) => self.count_heads(token),
                 (_, Task::Swim(timer)) => self.on_swim_timer(timer),
                 (_, Task::Doubt(suspect, incarnation)) => self.doubt(suspect, incarnation),
-                (_, Task::Mourn(node)) => self.mourn(node),
+                (_, Task::Mourn(node, since)) => self.mourn(node, since),
             }
         }
     }

@@ -5,10 +5,11 @@ use std::net::SocketAddr;
 use bytes::BufMut;
 
 use crate::NodeId;
-use crate::wire::{Fields, Position, Put};
+use crate::protocol::farewell::{Farewell, TopicEnd};
+use crate::wire::{Fields, Put};
 
 /// With all headers, this fits IPv6's smallest MTU.
-pub(super) const PAYLOAD: usize = 1100;
+pub(super) const PAYLOAD: usize = 1088;
 
 #[derive(Debug, Clone, PartialEq)]
 pub(super) enum Packet<'a> {
@@ -23,8 +24,10 @@ pub(super) enum Packet<'a> {
         answer: Option<(NodeId, Ticket)>,
         page: Page<'a>,
     },
-    /// Asks for more of a long record.
+    /// Asks for more of a step that has `begun` to come, or for what follows the version that the sender `has`.
     Fetch {
+        has: u32,
+        begun: Step,
         offset: u32,
     },
     Page(Page<'a>),
@@ -44,8 +47,12 @@ pub(super) enum Packet<'a> {
         buckets: Vec<u32>,
     },
     Roster(Vec<Sighting>),
-    /// The sender is leaving, and the receiver's unconfirmed topics end here.
-    Bye(Vec<Position>),
+    /// The sender is leaving.
+    Bye(Farewell),
+    /// It is about to, and some topics that the receiver may lack the rest of end here.
+    Ends(Vec<TopicEnd>),
+    /// The sender waits for an answer on the receiver's connection to it.
+    Nudge,
     Unknown,
 }
 
@@ -57,10 +64,17 @@ pub(super) struct Ticket {
     pub(super) address: SocketAddr,
 }
 
-/// A piece of a record.
+/// The versions of a record that some deltas lead between. Version 0 is the empty record.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub(super) struct Step {
+    pub(super) from: u32,
+    pub(super) to: u32,
+}
+
+/// A piece of the deltas of one step.
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub(super) struct Page<'a> {
-    pub(super) version: u32,
+    pub(super) step: Step,
     pub(super) total: u32,
     pub(super) offset: u32,
     pub(super) bytes: &'a [u8],
@@ -92,9 +106,9 @@ impl<'a> Packet<'a> {
                 }
                 page.put(out);
             }
-            Self::Fetch { offset } => {
+            &Self::Fetch { has, begun, offset } => {
                 out.put_u8(3);
-                out.put_u32(*offset);
+                [has, begun.from, begun.to, offset].into_iter().for_each(|it| out.put_u32(it));
             }
             Self::Page(page) => {
                 out.put_u8(4);
@@ -124,10 +138,15 @@ impl<'a> Packet<'a> {
                     out.put_list(&sighting.addresses, |out, &address| out.put_address(address));
                 });
             }
-            Self::Bye(ends) => {
+            Self::Bye(farewell) => {
                 out.put_u8(9);
-                out.put_list(ends, Put::put_position);
+                farewell.put(out);
             }
+            Self::Ends(ends) => {
+                out.put_u8(10);
+                out.put_list(ends, |out, end| end.put(out));
+            }
+            Self::Nudge => out.put_u8(11),
             Self::Unknown => out.put_u8(0),
         }
     }
@@ -146,7 +165,11 @@ impl<'a> Packet<'a> {
                 };
                 Self::Hello { generation, ask, answer, page: Page::parse(fields)? }
             }
-            3 => Self::Fetch { offset: fields.u32()? },
+            3 => Self::Fetch {
+                has: fields.u32()?,
+                begun: Step::parse(fields)?,
+                offset: fields.u32()?,
+            },
             4 => Self::Page(Page::parse(fields)?),
             5 => Self::Swim { digest: fields.u32()?, message: fields.0 },
             6 => {
@@ -161,7 +184,9 @@ impl<'a> Packet<'a> {
                 let (node, version) = (fields.node()?, fields.u32()?);
                 Some(Sighting { node, version, addresses: fields.list(Fields::address)? })
             })?),
-            9 => Self::Bye(fields.list(Fields::position)?),
+            9 => Self::Bye(Farewell::parse(fields)?),
+            10 => Self::Ends(fields.list(TopicEnd::parse)?),
+            11 => Self::Nudge,
             _ => Self::Unknown,
         })
     }
@@ -178,16 +203,27 @@ impl Ticket {
     }
 }
 
+impl Step {
+    fn parse(fields: &mut Fields<'_>) -> Option<Self> {
+        Some(Self { from: fields.u32()?, to: fields.u32()? })
+    }
+}
+
 impl<'a> Page<'a> {
+    /// A page that has all the deltas of its step.
+    pub(super) fn whole(step: Step, bytes: &'a [u8]) -> Self {
+        Self { step, total: bytes.len() as u32, offset: 0, bytes }
+    }
+
     fn put(&self, out: &mut Vec<u8>) {
-        for number in [self.version, self.total, self.offset, self.bytes.len() as u32] {
+        for number in [self.step.from, self.step.to, self.total, self.offset] {
             out.put_u32(number);
         }
-        out.put_slice(self.bytes);
+        out.put_value(self.bytes);
     }
 
     fn parse(fields: &mut Fields<'a>) -> Option<Self> {
-        let (version, total, offset) = (fields.u32()?, fields.u32()?, fields.u32()?);
-        Some(Self { version, total, offset, bytes: fields.value()? })
+        let (step, total, offset) = (Step::parse(fields)?, fields.u32()?, fields.u32()?);
+        Some(Self { step, total, offset, bytes: fields.value()? })
     }
 }

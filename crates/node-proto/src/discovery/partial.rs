@@ -1,15 +1,15 @@
-//! A record that has come in part.
+//! The deltas of a record that have come in part.
 
 use std::collections::BTreeMap;
 
-use super::packet::{PAYLOAD, Packet};
+use super::packet::{PAYLOAD, Step};
 
 /// So many pages answer one request.
 pub(super) const PAGES: usize = 16;
 
-/// What has come of a record.
-#[derive(Debug, Default)]
+#[derive(Debug)]
 pub(super) struct Partial {
+    pub(super) step: Step,
     pub(super) start: Vec<u8>,
     /// Pages from beyond a hole, by their offset.
     pub(super) ahead: BTreeMap<usize, Box<[u8]>>,
@@ -18,9 +18,14 @@ pub(super) struct Partial {
 }
 
 impl Partial {
-    pub(super) fn fetch(&mut self) -> Packet<'static> {
+    pub(super) fn new(step: Step) -> Self {
+        Self { step, start: Vec::new(), ahead: BTreeMap::new(), asked: PAGES * PAYLOAD }
+    }
+
+    /// Notes that the next batch is being asked for, and returns its step and its offset.
+    pub(super) fn ask(&mut self) -> (Step, u32) {
         self.asked = self.start.len() + PAGES * PAYLOAD;
-        Packet::Fetch { offset: self.start.len() as u32 }
+        (self.step, self.start.len() as u32)
     }
 
     /// Returns whether the page is new.

@@ -2,7 +2,7 @@
 
 use std::net::SocketAddr;
 use std::sync::Arc;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use smallvec::SmallVec;
 
@@ -10,6 +10,9 @@ use super::Record;
 use super::envelope::Recent;
 use super::partial::Partial;
 use super::record::MAX_ADDRESSES;
+
+/// An answer that takes longer has met a pause or a cut. It must not put off the verdict of death any further.
+const LONGEST_TRIP: Duration = Duration::from_secs(10);
 
 #[derive(Debug)]
 pub(super) struct Peer {
@@ -22,9 +25,10 @@ pub(super) struct Peer {
     /// The version of `record`, and the newest that we have heard of. They start at 1.
     pub(super) version: u32,
     pub(super) newest: u32,
+    /// The newest when it became a member.
+    pub(super) newest_when_met: u32,
     pub(super) record: Option<Arc<Record>>,
     pub(super) record_bytes: usize,
-    /// What has come of the newest version.
     pub(super) partial: Option<Box<Partial>>,
     /// It is about to be sent our record.
     pub(super) owed: bool,
@@ -33,6 +37,13 @@ pub(super) struct Peer {
     /// When we next try to reach it, and the tries so far.
     pub(super) pursuit: Option<(Instant, u32)>,
     pub(super) recent: Recent,
+    /// When anything last came from it, on any path.
+    pub(super) heard: Option<Instant>,
+    /// How long its answers take, and what the program was last told of that.
+    pub(super) round_trip: Duration,
+    pub(super) told_round_trip: Duration,
+    /// The number of the probe that it has yet to answer, and when that was sent.
+    pub(super) probe: Option<(u8, Instant)>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -40,7 +51,7 @@ pub(super) enum State {
     /// It has been heard of, and has not answered yet. SWIM does not know it.
     Stranger,
     Alive,
-    /// SWIM has given it up, at this time.
+    /// SWIM has given it up, at this time. It stays listed for as long as there are signs of its life.
     Down(Instant),
     /// It has said goodbye.
     Left(Instant),
@@ -55,6 +66,7 @@ impl Peer {
             verified: false,
             version: 0,
             newest: 0,
+            newest_when_met: 0,
             record: None,
             record_bytes: 0,
             partial: None,
@@ -62,6 +74,10 @@ impl Peer {
             listed: None,
             pursuit: None,
             recent: Recent::default(),
+            heard: None,
+            round_trip: Duration::ZERO,
+            told_round_trip: Duration::ZERO,
+            probe: None,
         }
     }
 
@@ -89,9 +105,12 @@ impl Peer {
     }
 
     pub(super) fn hear_of(&mut self, version: u32) {
-        if version > self.newest {
-            (self.newest, self.partial) = (version, None);
-        }
+        self.newest = self.newest.max(version);
+    }
+
+    /// A longer round trip counts at once, and a shorter one by and by.
+    pub(super) fn on_round_trip(&mut self, sample: Duration) {
+        self.round_trip = sample.min(LONGEST_TRIP).max(self.round_trip * 3 / 4);
     }
 
     /// Whether something is missing that only it can tell.

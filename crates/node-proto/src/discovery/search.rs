@@ -26,7 +26,10 @@ const SEARCHERS: usize = 8;
 pub(super) struct Search {
     /// Each with the node that last answered there.
     seeds: Vec<(SocketAddr, Option<NodeId>)>,
-    lost: VecDeque<(SocketAddr, Instant)>,
+    /// There are seeds whose addresses are not known yet.
+    is_resolving: bool,
+    /// Where members were lost, when, and which.
+    pub(super) lost: VecDeque<(SocketAddr, Instant, NodeId)>,
     /// The pause before the next search, while they go on.
     pause: Option<Duration>,
     /// When the next beacon is due, and the pause before it.
@@ -37,9 +40,15 @@ impl Search {
     /// Returns whether the address was being searched.
     pub(super) fn found(&mut self, node: NodeId, address: SocketAddr) -> bool {
         let lost = self.lost.len();
-        self.lost.retain(|&(other, _)| other != address);
+        self.lost.retain(|&(other, ..)| other != address);
         let seed = self.seeds.iter_mut().find(|(seed, _)| *seed == address);
         seed.is_some_and(|(_, holder)| holder.replace(node) != Some(node)) || self.lost.len() < lost
+    }
+
+    /// Whether there are seeds, and none of them has answered.
+    pub(super) fn awaits_seeds(&self) -> bool {
+        let is_answered = self.seeds.iter().any(|(_, holder)| holder.is_some());
+        self.is_resolving || !(self.seeds.is_empty() || is_answered)
     }
 
     /// A node may be among its own seeds.
@@ -57,9 +66,14 @@ impl Discovery {
         self.search.beacon = Some((self.schedule(Duration::ZERO, Task::Beacon), FIRST_PAUSE / 2));
     }
 
+    /// Says that [`Self::set_seeds`] is to follow, once their names have been looked up.
+    pub fn expect_seeds(&mut self) {
+        self.search.is_resolving = true;
+    }
+
     /// Says at which addresses some member may listen.
     pub fn set_seeds(&mut self, addresses: &[SocketAddr], now: Instant) {
-        self.now = now;
+        (self.now, self.search.is_resolving) = (now, false);
         self.search.seeds.retain(|(seed, _)| addresses.contains(seed));
         for &address in addresses {
             if !self.search.seeds.iter().any(|&(seed, _)| seed == address) {
@@ -70,15 +84,15 @@ impl Discovery {
         self.keep_searching();
     }
 
-    pub(super) fn remember_lost(&mut self, address: SocketAddr) {
-        self.search.lost.push_front((address, self.now));
+    pub(super) fn remember_lost(&mut self, node: NodeId, address: SocketAddr) {
+        self.search.lost.push_front((address, self.now, node));
         self.search.lost.truncate(MAX_LOST);
         self.keep_searching();
     }
 
     pub(super) fn beacon(&mut self, due: Instant) {
         let Some((_, pause)) = self.search.beacon.filter(|&(next, _)| next == due) else { return };
-        self.transmit(Destination::Subnets, &Packet::Beacon { version: self.version });
+        self.transmit(Destination::Subnets, &Packet::Beacon { version: self.own.version });
         let size = self.swim.num_members() as u32 + 1;
         let pause = if pause < PERIOD { pause * 2 } else { PERIOD * size };
         let delay = pause.mul_f64(0.5 + self.random.f64());
@@ -101,7 +115,7 @@ impl Discovery {
 
     pub(super) fn search(&mut self) {
         let (search, now) = (&mut self.search, self.now);
-        search.lost.retain(|&(_, since)| now < since + HOPE);
+        search.lost.retain(|&(_, since, _)| now < since + HOPE);
         let Some(pause) =
             search.pause.take().filter(|_| search.seeds.len() + search.lost.len() > 0)
         else {
@@ -116,7 +130,7 @@ impl Discovery {
         let pick = (self.random.f64().powi(2) * search.lost.len() as f64) as usize;
         let is_our_turn = self.random.usize(..=self.swim.num_members()) < SEARCHERS;
         addresses
-            .extend(search.lost.get(pick).filter(|_| is_our_turn).map(|&(address, _)| address));
+            .extend(search.lost.get(pick).filter(|_| is_our_turn).map(|&(address, ..)| address));
         let lonely = self.swim.num_members() == 0;
         if !lonely {
             addresses = self.random.choice(addresses).into_iter().collect();

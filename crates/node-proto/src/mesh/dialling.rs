@@ -2,22 +2,30 @@
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::net::SocketAddr;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use fanwire_socket::{Endpoint, Reason};
 
-use crate::discovery::{Change, Member};
+use crate::discovery::{Change, Member, Record};
 use crate::output::{own_endpoint, shared_endpoint};
 use crate::protocol::request::Request;
 use crate::protocol::{Batch, ConnId};
 use crate::subscriber::{Review, Subscriber};
 use crate::{NodeEvent, NodeId, NodeInfo, Output};
 
-/// How long an address has to answer. It doubles with each round over a member's addresses.
+/// How long an address has to answer, besides its round trips. It doubles with each round over a member's
+/// addresses.
 const PATIENCE: Duration = Duration::from_millis(1200);
 const LONGEST_PATIENCE: Duration = Duration::from_secs(10);
+/// TCP, ZMTP and CURVE take so many round trips before a node can say hello.
+const HANDSHAKE_TRIPS: u32 = 6;
 /// A goodbye may overtake the last data.
 const GRACE: Duration = Duration::from_millis(500);
+/// A connection that owes an answer is dialled again after this long. That doubles each time, in case the path
+/// is only slow, until the connection has lasted for the second time.
+const STALL: Duration = Duration::from_millis(1000);
+const RECOVERED: Duration = Duration::from_secs(30);
 
 type Outputs = VecDeque<Output>;
 
@@ -30,6 +38,8 @@ pub(crate) struct Dialling {
     stale: BTreeSet<NodeId>,
     review: Review,
     groups_have_changed: bool,
+    /// Discovery has met the members that were there at the start.
+    is_settled: bool,
 }
 
 #[derive(Debug)]
@@ -48,20 +58,78 @@ struct Line {
     /// When it is given up for the next address. None once the member has answered.
     deadline: Option<Instant>,
     tries: u32,
+    /// Whether any of those has led to a connection.
+    has_connected: bool,
+    round_trip: Duration,
+    heard: Option<Instant>,
+    /// When the connection counts as stalled, unless something comes on it.
+    answer_due: Option<Instant>,
+    /// When it last did, and how often in a row.
+    stalls: Option<(Instant, u32)>,
+    /// The last record of a member that has said goodbye.
+    leaving: Option<Arc<Record>>,
     /// The member's record has a wanted topic. If not, the line only waits for a topic's end.
     is_matched: bool,
     groups: Vec<(String, Option<SocketAddr>)>,
 }
 
+impl Line {
+    fn patience(&self, round: u32) -> Duration {
+        LONGEST_PATIENCE.min(PATIENCE * (1 << round.min(4))) + HANDSHAKE_TRIPS * self.round_trip
+    }
+
+    /// Starts over with the member's first address, at this time.
+    fn restart(&mut self, at: Instant) {
+        (self.deadline, self.tries, self.has_connected) = (Some(at), 0, false);
+    }
+
+    /// Only TCP can fall into a black hole.
+    fn is_remote(&self) -> bool {
+        self.endpoint.as_ref().is_some_and(|endpoint| endpoint.as_ref().starts_with("tcp://"))
+    }
+
+    fn expect_answer(&mut self, now: Instant) {
+        if self.answer_due.is_none()
+            && self.conn.is_some()
+            && self.deadline.is_none()
+            && self.is_remote()
+        {
+            self.stalls.take_if(|(last, _)| now > *last + RECOVERED);
+            let patience = STALL * (1 << self.stalls.map_or(0, |(_, count)| count.min(4)));
+            self.answer_due = Some(now + patience + 2 * self.round_trip);
+        }
+    }
+}
+
 impl Dialling {
     pub(crate) fn new(id: NodeId) -> Self {
         let (members, lines, stale, review) = Default::default();
-        Self { id, members, lines, stale, review, groups_have_changed: false }
+        Self { id, members, lines, stale, review, groups_have_changed: false, is_settled: false }
     }
 
     /// Whether any member is known besides the node itself.
     pub(crate) fn has_company(&self) -> bool {
         self.members.keys().any(|&node| node != self.id)
+    }
+
+    /// When a member was last heard on its connection.
+    pub(crate) fn heard(&self, node: NodeId) -> Option<Instant> {
+        self.lines.get(&node)?.heard
+    }
+
+    /// Whether every publisher that is needed has been met, and has brought the kept values of the present filters.
+    pub(crate) fn has_snapshot(&self, subscriber: &mut Subscriber) -> bool {
+        self.is_settled
+            && self.review.is_current(subscriber.version())
+            && self.stale.is_empty()
+            && self.lines.keys().all(|&node| subscriber.has_snapshot(node))
+    }
+
+    /// This host has lost an address, and with it any connection that came from there.
+    pub(crate) fn on_address_lost(&mut self, now: Instant) {
+        let remote =
+            self.lines.values_mut().filter(|line| line.is_remote() && line.leaving.is_none());
+        remote.for_each(|line| line.restart(now));
     }
 
     pub(crate) fn on_change(
@@ -79,8 +147,10 @@ impl Dialling {
                     .as_ref()
                     .is_none_or(|old| old.member.addresses.first() != member.addresses.first());
                 if let Some(line) = self.lines.get_mut(&node).filter(|_| has_moved) {
-                    (line.deadline, line.tries) = (Some(now), 0);
+                    line.restart(now);
                 }
+                let record = old.as_ref().map(|old| &*old.member.record);
+                subscriber.on_record(node, record, &member.record, now);
                 self.members.insert(
                     node,
                     Known { member, since: old.map_or(now, |old| old.since), is_local },
@@ -88,14 +158,30 @@ impl Dialling {
                 self.stale.insert(node);
             }
             Change::Absent(node, reason) => {
-                self.members.remove(&node);
+                let record = self.members.remove(&node).map(|known| known.member.record);
                 let may_return = reason != Reason::Closed;
                 match self.lines.get_mut(&node).filter(|line| !may_return && line.conn.is_some()) {
-                    Some(line) => line.deadline = Some(now + GRACE),
-                    None => self.release(node, may_return, subscriber, outputs),
+                    Some(line) => {
+                        (line.deadline, line.leaving) =
+                            (Some(now + GRACE + line.round_trip), record)
+                    }
+                    None => {
+                        self.remove(node, subscriber, outputs);
+                        subscriber.on_departure(node, record.as_deref(), may_return, now);
+                    }
                 }
             }
-            Change::Ends(node, ends) => subscriber.on_ends(node, ends),
+            Change::Ends(node, ends) => {
+                subscriber.on_ends(node, self.members.contains_key(&node), ends, now)
+            }
+            Change::Farewell(node, farewell) => {
+                subscriber.on_farewell(node, self.members.contains_key(&node), farewell, now)
+            }
+            Change::Nudge(node) => {
+                _ = self.lines.entry(node).and_modify(|line| line.expect_answer(now))
+            }
+            Change::Doubted(node) => self.say(node, &Request::Ping, outputs),
+            Change::Settled => self.is_settled = true,
             Change::Refused(..) => {}
         }
     }
@@ -105,11 +191,14 @@ impl Dialling {
         conn: ConnId,
         endpoint: &Endpoint,
         subscriber: &mut Subscriber,
+        now: Instant,
     ) {
         if let Some((&node, line)) =
             self.lines.iter_mut().find(|(_, line)| line.endpoint.as_ref() == Some(endpoint))
         {
-            line.conn = Some(conn);
+            (line.conn, line.has_connected) = (Some(conn), true);
+            let hello = now + line.patience(0);
+            line.deadline = line.deadline.map(|it| if it > now { it.max(hello) } else { it });
             subscriber.connect(node);
         }
     }
@@ -123,24 +212,29 @@ impl Dialling {
     ) {
         if let Some((&node, line)) = self.lines.iter_mut().find(|(_, line)| line.conn == Some(conn))
         {
-            line.conn = None;
-            if line.deadline.is_none() {
-                (line.deadline, line.tries) = (Some(now + PATIENCE), 0);
+            (line.conn, line.answer_due) = (None, None);
+            if line.leaving.is_some() {
+                line.deadline = Some(now);
+            } else if line.deadline.is_none() {
+                line.restart(now + line.patience(0));
             }
             subscriber.disconnect(node);
         }
     }
 
     /// Whether a batch has come on its publisher's present connection.
-    pub(crate) fn admits(&mut self, conn: ConnId, batch: &Batch<'_>) -> bool {
+    pub(crate) fn admits(&mut self, conn: ConnId, batch: &Batch<'_>, now: Instant) -> bool {
         let Some(line) =
             self.lines.get_mut(&batch.publisher).filter(|line| line.conn == Some(conn))
         else {
             return false;
         };
-        // A deadline that has passed, or is for a member that has left, stands.
-        if line.tries > 0 && self.members.contains_key(&batch.publisher) {
-            line.deadline = None;
+        (line.heard, line.answer_due) = (Some(now), None);
+        if line.leaving.is_some() {
+            line.deadline = Some(now + GRACE + line.round_trip);
+        } else {
+            // A deadline that has passed stands.
+            line.deadline.take_if(|deadline| *deadline > now);
         }
         true
     }
@@ -152,11 +246,18 @@ impl Dialling {
         outputs: &mut Outputs,
         now: Instant,
     ) -> Option<Instant> {
-        let is_due = |line: &Line| line.deadline.is_some_and(|deadline| deadline <= now);
-        let due = self.lines.iter().filter(|&(&node, line)| {
-            is_due(line) || !(line.is_matched || subscriber.follows(node))
-        });
-        self.stale.extend(due.map(|(&node, _)| node));
+        for (&node, line) in &mut self.lines {
+            if line.answer_due.take_if(|due| *due <= now).is_some()
+                && line.leaving.is_none()
+                && !subscriber.holds_back(node)
+            {
+                line.stalls = Some((now, line.stalls.map_or(1, |(_, count)| count + 1)));
+                line.restart(now);
+            }
+            let is_due = line.deadline.is_some_and(|deadline| deadline <= now);
+            let is_needed = line.is_matched || line.leaving.is_some() || subscriber.follows(node);
+            self.stale.extend((is_due || !is_needed).then_some(node));
+        }
         let topics =
             || self.members.values().map(|known| known.member.record.published.len() + 1).sum();
         if self.review.begin(subscriber.version(), topics, now) {
@@ -171,7 +272,11 @@ impl Dialling {
             ));
         }
         let next = subscriber.speak(now, |node, request| self.say(node, &request, outputs));
-        let deadlines = self.lines.values().filter_map(|line| line.deadline);
+        for node in subscriber.unanswered() {
+            self.lines.entry(node).and_modify(|line| line.expect_answer(now));
+        }
+        let deadlines =
+            self.lines.values().flat_map(|line| line.deadline.into_iter().chain(line.answer_due));
         deadlines.chain(next).chain(self.review.deadline(subscriber.version())).min()
     }
 
@@ -189,12 +294,20 @@ impl Dialling {
         now: Instant,
     ) {
         let Some(Known { member, .. }) = self.members.get(&node) else {
-            return self.release(node, false, subscriber, outputs);
+            let is_due = |line: &&Line| line.deadline.is_none_or(|deadline| deadline <= now);
+            if let Some(record) =
+                self.lines.get(&node).filter(is_due).map(|line| line.leaving.clone())
+            {
+                self.remove(node, subscriber, outputs);
+                subscriber.on_departure(node, record.as_deref(), false, now);
+            }
+            return;
         };
         let (is_matched, groups) = member.record.wanted(|topic| subscriber.wants(topic));
         if !is_matched && !subscriber.follows(node) {
             subscriber.take_leave(node, now, |request| self.say(node, &request, outputs));
-            return self.release(node, true, subscriber, outputs);
+            self.remove(node, subscriber, outputs);
+            return subscriber.release(node, now);
         }
         let line = self
             .lines
@@ -204,7 +317,7 @@ impl Dialling {
             groups.into_iter().map(|group| (group, member.addresses.first().copied())),
         );
         self.groups_have_changed |= line.groups != groups;
-        (line.groups, line.is_matched) = (groups, is_matched);
+        (line.groups, line.is_matched, line.round_trip) = (groups, is_matched, member.round_trip);
         if line.deadline.is_some_and(|deadline| deadline <= now) {
             self.dial(node, subscriber, outputs, now);
         }
@@ -234,9 +347,9 @@ impl Dialling {
         } else {
             member.addresses.get(turn as usize).and_then(tcp)
         };
-        line.deadline = Some(now + LONGEST_PATIENCE.min(PATIENCE * (1 << round.min(4))));
+        line.deadline = Some(now + line.patience(round));
         line.tries += 1;
-        if line.tries == count.max(2) + 1 {
+        if line.tries == count.max(2) + 1 && !line.has_connected {
             outputs.push_back(Output::Event(NodeEvent::Unreachable { node: NodeInfo::of(member) }));
         }
         // A node that has restarted is at the address of its former self.
@@ -261,19 +374,12 @@ impl Dialling {
     fn hang_up(&mut self, node: NodeId, subscriber: &mut Subscriber, outputs: &mut Outputs) {
         let Some(line) = self.lines.get_mut(&node) else { return };
         outputs.extend(line.endpoint.take().map(Output::HangUp));
-        line.conn = None;
+        (line.conn, line.answer_due) = (None, None);
         subscriber.disconnect(node);
     }
 
-    fn release(
-        &mut self,
-        node: NodeId,
-        may_return: bool,
-        subscriber: &mut Subscriber,
-        outputs: &mut Outputs,
-    ) {
+    fn remove(&mut self, node: NodeId, subscriber: &mut Subscriber, outputs: &mut Outputs) {
         self.hang_up(node, subscriber, outputs);
-        subscriber.release(node, may_return);
         self.groups_have_changed |=
             self.lines.remove(&node).is_some_and(|line| !line.groups.is_empty());
     }

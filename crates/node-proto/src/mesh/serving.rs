@@ -1,6 +1,7 @@
 //! The connections of a node's subscribers.
 
 use std::collections::VecDeque;
+use std::time::Instant;
 
 use foldhash::HashMap;
 
@@ -12,7 +13,8 @@ use crate::{NodeId, Output};
 /// Which node has which connection.
 #[derive(Debug, Default)]
 pub(crate) struct Serving {
-    nodes: HashMap<ConnId, NodeId>,
+    /// Each with when it was last heard.
+    nodes: HashMap<ConnId, (NodeId, Instant)>,
     conns: HashMap<NodeId, ConnId>,
 }
 
@@ -24,21 +26,29 @@ impl Serving {
         conn: ConnId,
         request: Request,
         outputs: &mut VecDeque<Output>,
+        now: Instant,
     ) -> Option<Input> {
         let Request::Hello(hello) = request else {
-            return Some(Input::Request(*self.nodes.get(&conn)?, request));
+            let (node, heard) = self.nodes.get_mut(&conn)?;
+            *heard = now;
+            return Some(Input::Request(*node, request));
         };
         let node = hello.subscriber;
         let is_newer = self.conns.get(&node).is_none_or(|&known| known < conn);
         (hello.publisher == id && is_newer && !self.nodes.contains_key(&conn)).then_some(())?;
         self.expel(node, "its node has connected again", outputs);
-        self.nodes.insert(conn, node);
+        self.nodes.insert(conn, (node, now));
         self.conns.insert(node, conn);
         Some(Input::Hello(node, conn, hello.largest))
     }
 
+    /// When a node was last heard on its connection.
+    pub(crate) fn heard(&self, node: NodeId) -> Option<Instant> {
+        Some(self.nodes.get(self.conns.get(&node)?)?.1)
+    }
+
     pub(crate) fn on_disconnect(&mut self, conn: ConnId) -> Option<Input> {
-        let node = self.nodes.remove(&conn)?;
+        let (node, _) = self.nodes.remove(&conn)?;
         self.conns.remove(&node);
         Some(Input::Disconnect(node))
     }

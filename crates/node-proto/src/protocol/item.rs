@@ -3,6 +3,7 @@
 use bytes::BufMut;
 
 use super::GroupPlace;
+use super::farewell::Farewell;
 use crate::wire::{Fields, Position, Put, TopicKey};
 
 /// The size of an item without its body.
@@ -17,6 +18,9 @@ const SYNCED: u8 = 6;
 const LOST: u8 = 7;
 const MARK: u8 = 8;
 const RECALL: u8 = 9;
+const AGAIN: u8 = 10;
+const REPLAYED: u8 = 11;
+const FAREWELL: u8 = 12;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Item<'a> {
@@ -45,6 +49,20 @@ pub(crate) enum Item<'a> {
     Mark(GroupPlace),
     /// The topic has ended, so its group brings no more. The subscriber is to say where it is.
     Recall(TopicKey),
+    /// All or part of a kept value, for the replay with this token. With no bytes, the value is too large for
+    /// the subscriber. The topic's `newest` message was published at this reading of the publisher's clock.
+    Again {
+        token: u64,
+        newest: u64,
+        piece: Piece<'a>,
+    },
+    /// That replay is over.
+    Replayed {
+        token: u64,
+        topic: TopicKey,
+    },
+    /// The publisher is closing, and has ended every topic on this connection.
+    Farewell(Farewell),
     Unknown,
 }
 
@@ -65,6 +83,9 @@ pub(crate) struct Open<'a> {
     pub(crate) start: Position,
     /// So many messages from the start are kept values, from before the subscription.
     pub(crate) kept: u64,
+    /// The publisher's clock at the newest of those, and the number of values that the topic keeps.
+    pub(crate) newest: u64,
+    pub(crate) keep_last: u32,
     /// An unknown number of messages before the start belong to the subscription too.
     pub(crate) is_late: bool,
     /// The first message goes on from the pieces that an earlier connection has brought.
@@ -81,6 +102,13 @@ pub(crate) struct Synced {
     pub(crate) registrations: u64,
 }
 
+impl Synced {
+    /// Whether it promises all that `other` does.
+    pub(crate) fn covers(self, other: Self) -> bool {
+        self.version >= other.version && self.registrations >= other.registrations
+    }
+}
+
 impl<'a> Item<'a> {
     #[inline(always)]
     pub(crate) fn put(&self, out: &mut Vec<u8>) {
@@ -92,21 +120,28 @@ impl<'a> Item<'a> {
                 out.extend_from_slice(records);
                 RECORDS
             }
-            Self::Piece(Piece { position, time, total, offset, bytes }) => {
-                out.put_position(&position);
-                out.put_u64(time);
-                out.put_u32(total);
-                out.put_u32(offset);
-                out.put_value(bytes);
+            Self::Piece(piece) => {
+                piece.put(out);
                 PIECE
             }
             Self::Position(position) => {
                 out.put_position(&position);
                 POSITION
             }
-            Self::Open(Open { start, kept, is_late, goes_on, version, name }) => {
+            Self::Open(Open {
+                start,
+                kept,
+                newest,
+                keep_last,
+                is_late,
+                goes_on,
+                version,
+                name,
+            }) => {
                 out.put_position(&start);
                 out.put_varint(kept);
+                out.put_varint(newest);
+                out.put_varint(keep_last.into());
                 out.put_u8(u8::from(is_late) | u8::from(goes_on) << 1);
                 out.put_varint(version);
                 out.put_text(name);
@@ -136,6 +171,21 @@ impl<'a> Item<'a> {
                 out.put_varint(topic.0);
                 RECALL
             }
+            Self::Again { token, newest, piece } => {
+                out.put_varint(token);
+                out.put_varint(newest);
+                piece.put(out);
+                AGAIN
+            }
+            Self::Replayed { token, topic } => {
+                out.put_varint(token);
+                out.put_varint(topic.0);
+                REPLAYED
+            }
+            Self::Farewell(farewell) => {
+                farewell.put(out);
+                FAREWELL
+            }
             Self::Unknown => 0,
         };
         Self::seal(&mut out[start..]);
@@ -154,21 +204,19 @@ impl<'a> Item<'a> {
         let flag = |fields: &mut Fields<'_>| fields.u8().map(|flags| flags & 1 != 0);
         Some(match kind {
             RECORDS => Self::Records { time: fields.u64()?, records: fields.0 },
-            PIECE => Self::Piece(Piece {
-                position: fields.position()?,
-                time: fields.u64()?,
-                total: fields.u32()?,
-                offset: fields.u32()?,
-                bytes: fields.value()?,
-            }),
+            PIECE => Self::Piece(Piece::parse(fields)?),
             POSITION => Self::Position(fields.position()?),
             OPEN => {
-                let (start, kept, flags) = (fields.position()?, fields.varint()?, fields.u8()?);
+                let (start, kept, newest) =
+                    (fields.position()?, fields.varint()?, fields.varint()?);
+                let (keep_last, flags) = (fields.varint()?.try_into().ok()?, fields.u8()?);
                 let (version, name) =
                     (fields.varint()?, fields.text().filter(|name| !name.is_empty())?);
                 Self::Open(Open {
                     start,
                     kept,
+                    newest,
+                    keep_last,
                     is_late: flags & 1 != 0,
                     goes_on: flags & 2 != 0,
                     version,
@@ -185,8 +233,30 @@ impl<'a> Item<'a> {
             LOST => Self::Lost { count: fields.varint()?, is_open: flag(fields)? },
             MARK => Self::Mark((fields.u32()?, fields.varint()?)),
             RECALL => Self::Recall(fields.key()?),
+            AGAIN => {
+                let (token, newest) = (fields.varint()?, fields.varint()?);
+                Self::Again { token, newest, piece: Piece::parse(fields)? }
+            }
+            REPLAYED => Self::Replayed { token: fields.varint()?, topic: fields.key()? },
+            FAREWELL => Self::Farewell(Farewell::parse(fields)?),
             _ => Self::Unknown,
         })
+    }
+}
+
+impl<'a> Piece<'a> {
+    fn put(&self, out: &mut Vec<u8>) {
+        out.put_position(&self.position);
+        out.put_u64(self.time);
+        out.put_u32(self.total);
+        out.put_u32(self.offset);
+        out.put_value(self.bytes);
+    }
+
+    fn parse(fields: &mut Fields<'a>) -> Option<Self> {
+        let (position, time) = (fields.position()?, fields.u64()?);
+        let (total, offset) = (fields.u32()?, fields.u32()?);
+        Some(Self { position, time, total, offset, bytes: fields.value()? })
     }
 }
 

@@ -4,6 +4,7 @@
 //! of `relay` carry both. Unknown kinds of messages and items, and bytes after the known fields, are for
 //! later releases.
 
+pub(crate) mod farewell;
 pub(crate) mod item;
 pub(crate) mod record;
 pub(crate) mod relay;

@@ -8,9 +8,10 @@ use std::time::Duration;
 use bytes::BufMut;
 use fanwire_zmtp::frame::{LONG, MAX_HEADER};
 
+use super::farewell::{Farewell, TopicEnd};
 use super::{Head, LEAD, Unread, open, seal};
-use crate::NodeId;
 use crate::wire::{Fields, Position, Put};
+use crate::{NodeId, TopicFilter};
 
 /// The most nodes at one broker.
 pub const MAX_CLIENTS: usize = 65_536;
@@ -39,6 +40,10 @@ const LEAVE: u8 = 31;
 const FOLLOW: u8 = 32;
 const INQUIRE: u8 = 33;
 const STATUS: u8 = 34;
+const FETCH: u8 = 35;
+const FETCHED: u8 = 36;
+const FAREWELL: u8 = 37;
+const FORGOTTEN: u8 = 38;
 
 /// One end's name for a circuit.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -53,7 +58,7 @@ pub(crate) struct Circuit {
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) struct Register<'a> {
     pub(crate) node: NodeId,
-    pub(crate) version: u64,
+    pub(crate) record: Revision<'a>,
     /// It wants to know every member, not only those that it has topics with.
     pub(crate) watches: bool,
     /// It does not get its own topics.
@@ -61,7 +66,17 @@ pub(crate) struct Register<'a> {
     pub(crate) largest: u32,
     /// A node with none meets those of every cluster.
     pub(crate) cluster: &'a str,
-    pub(crate) record: &'a [u8],
+}
+
+/// A new version of a node's record.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub(crate) struct Revision<'a> {
+    /// The deltas lead `from` this version, which is 0 for the empty record, `to` that one.
+    pub(crate) from: u64,
+    pub(crate) to: u64,
+    pub(crate) deltas: &'a [u8],
+    /// From that node to the broker and back.
+    pub(crate) round_trip: Duration,
 }
 
 /// How a member has left a broker.
@@ -83,15 +98,14 @@ pub(crate) enum Message<'a> {
         largest: u32,
         age: Duration,
     },
-    /// Before it registers: the publishers, 8 bytes each, of which the node has unfinished topics.
+    /// Before it registers: the publishers, 8 bytes each, that the node has had topics of or is dialling.
     Follow {
         nodes: &'a [u8],
     },
     Register(Register<'a>),
     Member {
         node: NodeId,
-        version: u64,
-        record: &'a [u8],
+        record: Revision<'a>,
     },
     /// It ends the member's circuits at this broker.
     Gone {
@@ -134,11 +148,33 @@ pub(crate) enum Message<'a> {
         circuit: Circuit,
         to_publisher: bool,
     },
-    /// The size of all shares and keeps that the broker has taken from this connection.
+    /// From a broker, the size of all shares and keeps that it has taken from this connection. From a node, the
+    /// [weight](Self::weight) of all that it has.
     Taken {
         bytes: u64,
     },
     Keep(Keep<'a>),
+    /// Asks for the values that publishers have left behind on the topics of these filters.
+    Fetch {
+        serial: u64,
+        filters: &'a [u8],
+    },
+    /// All have been sent that this request and the earlier ones have asked for.
+    Fetched {
+        serial: u64,
+    },
+    /// Values that these filters may ask for have been dropped without a trace. Some were this publisher's.
+    Forgotten {
+        publisher: NodeId,
+        filters: &'a [u8],
+    },
+    /// A publisher's last words, with the ends of its topics. A broker hands them on to its subscribers, also
+    /// to those that come back later.
+    Farewell {
+        node: NodeId,
+        farewell: Farewell,
+        ends: &'a [u8],
+    },
     /// Asks a node or the broker for its status. A broker passes it on in the name of the asker.
     Inquire {
         node: NodeId,
@@ -171,6 +207,11 @@ impl<'a> Message<'a> {
         out
     }
 
+    /// What a broker's message counts towards the window for the values that publishers have left behind.
+    pub(crate) fn weight(&self) -> u64 {
+        if let Self::Keep(keep) = self { (keep.topic.len() + keep.values.len()) as u64 } else { 0 }
+    }
+
     /// Without its frame's header.
     pub(crate) fn body(&self) -> Vec<u8> {
         let mut out = LEAD.to_vec();
@@ -195,15 +236,17 @@ impl<'a> Message<'a> {
                 out.put_value(nodes);
             }
             Self::Register(register) => {
-                start(out, REGISTER, register.node, register.version);
+                out.put_u8(REGISTER);
+                out.put_node(register.node);
                 out.put_u8(u8::from(register.watches) | u8::from(register.is_gateway) << 1);
                 out.put_u32(register.largest);
                 out.put_text(register.cluster);
-                out.put_value(register.record);
+                register.record.put(out);
             }
-            Self::Member { node, version, record } => {
-                start(out, MEMBER, node, version);
-                out.put_value(record);
+            Self::Member { node, record } => {
+                out.put_u8(MEMBER);
+                out.put_node(node);
+                record.put(out);
             }
             Self::Gone { node, parting } => {
                 out.put_u8(GONE);
@@ -253,6 +296,26 @@ impl<'a> Message<'a> {
                 out.put_position(&first);
                 out.put_value(values);
             }
+            Self::Fetch { serial, filters } => {
+                out.put_u8(FETCH);
+                out.put_u64(serial);
+                out.put_value(filters);
+            }
+            Self::Forgotten { publisher, filters } => {
+                out.put_u8(FORGOTTEN);
+                out.put_node(publisher);
+                out.put_value(filters);
+            }
+            Self::Fetched { serial } => {
+                out.put_u8(FETCHED);
+                out.put_u64(serial);
+            }
+            Self::Farewell { node, farewell, ends } => {
+                out.put_u8(FAREWELL);
+                out.put_node(node);
+                farewell.put(out);
+                out.put_value(ends);
+            }
             Self::Inquire { node } => {
                 out.put_u8(INQUIRE);
                 out.put_node(node);
@@ -268,7 +331,7 @@ impl<'a> Message<'a> {
     }
 
     pub(crate) fn parse(message: &'a [u8]) -> Result<Self, Unread> {
-        let (kind @ HELLO..=STATUS, mut fields) = open(message)? else {
+        let (kind @ HELLO..=FORGOTTEN, mut fields) = open(message)? else {
             return Err(Unread::OtherKind);
         };
         Self::parse_fields(kind, &mut fields).ok_or(Unread::Malformed)
@@ -287,22 +350,17 @@ impl<'a> Message<'a> {
             },
             FOLLOW => Self::Follow { nodes: fields.value()? },
             REGISTER => {
-                let (node, version, flags) = (fields.node()?, fields.u64()?, fields.u8()?);
+                let (node, flags) = (fields.node()?, fields.u8()?);
                 Self::Register(Register {
                     node,
-                    version,
                     watches: flags & 1 != 0,
                     is_gateway: flags & 2 != 0,
                     largest: fields.u32()?,
                     cluster: fields.text()?,
-                    record: fields.value()?,
+                    record: Revision::parse(fields)?,
                 })
             }
-            MEMBER => Self::Member {
-                node: fields.node()?,
-                version: fields.u64()?,
-                record: fields.value()?,
-            },
+            MEMBER => Self::Member { node: fields.node()?, record: Revision::parse(fields)? },
             GONE => Self::Gone {
                 node: fields.node()?,
                 parting: match fields.u8()? {
@@ -326,6 +384,13 @@ impl<'a> Message<'a> {
             HANG_UP => Self::HangUp { circuit: circuit(fields)?, to_publisher: flag(fields)? },
             TAKEN => Self::Taken { bytes: fields.u64()? },
             KEEP => Self::Keep(Keep::parse(fields)?),
+            FETCH => Self::Fetch { serial: fields.u64()?, filters: fields.value()? },
+            FORGOTTEN => Self::Forgotten { publisher: fields.node()?, filters: fields.value()? },
+            FETCHED => Self::Fetched { serial: fields.u64()? },
+            FAREWELL => {
+                let (node, farewell) = (fields.node()?, Farewell::parse(fields)?);
+                Self::Farewell { node, farewell, ends: fields.value()? }
+            }
             INQUIRE => Self::Inquire { node: fields.node()? },
             STATUS => Self::Status { node: fields.node()?, status: fields.value()? },
             DRAINING => Self::Draining,
@@ -334,11 +399,39 @@ impl<'a> Message<'a> {
     }
 }
 
+impl<'a> Revision<'a> {
+    /// No timer is stretched by more than this round trip asks for.
+    pub(crate) const LONGEST_TRIP: Duration = Duration::from_secs(10);
+
+    fn put(&self, out: &mut Vec<u8>) {
+        for number in [self.from, self.to, self.round_trip.as_micros() as u64] {
+            out.put_varint(number);
+        }
+        out.put_value(self.deltas);
+    }
+
+    fn parse(fields: &mut Fields<'a>) -> Option<Self> {
+        let (from, to) = (fields.varint()?, fields.varint()?);
+        let round_trip = Duration::from_micros(fields.varint()?).min(Self::LONGEST_TRIP);
+        Some(Self { from, to, round_trip, deltas: fields.value()? })
+    }
+}
+
+/// The filters of a [`Message::Fetch`] or a [`Message::Forgotten`].
+pub(crate) fn parse_filters(bytes: &[u8]) -> Option<Vec<TopicFilter>> {
+    Fields(bytes).rest(TopicFilter::parse)
+}
+
+/// The ends of a [`Message::Farewell`].
+pub(crate) fn parse_ends(bytes: &[u8]) -> Option<Vec<TopicEnd>> {
+    Fields(bytes).rest(TopicEnd::parse)
+}
+
 /// Some of a topic's last values. A broker passes them on for publishers that have gone.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) struct Keep<'a> {
     pub(crate) publisher: NodeId,
-    /// From a broker, how long ago the publisher went.
+    /// How long ago the topic's newest message was published.
     pub(crate) age: Duration,
     /// How many values the topic keeps. With 0, the broker drops those that it has.
     pub(crate) keep_last: u32,

@@ -14,6 +14,11 @@ const HELLO: u8 = 3;
 const SUBSCRIBE: u8 = 4;
 const ACK: u8 = 5;
 const WANT: u8 = 6;
+const REPLAY: u8 = 7;
+const PING: u8 = 8;
+
+/// A subscriber has at most so many replays under way on one connection.
+pub(crate) const MAX_REPLAYS: usize = 1024;
 
 #[derive(Debug, Clone, PartialEq)]
 pub(crate) enum Request {
@@ -22,6 +27,9 @@ pub(crate) enum Request {
     Subscribe(Subscribe),
     Ack(Ack),
     Want(Vec<Want>),
+    Replay(Vec<Replay>),
+    /// The answer is an empty batch, as a sign of life.
+    Ping,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -68,6 +76,9 @@ pub(crate) struct Resume {
     pub(crate) positions: Vec<Position>,
     /// For some of those topics, the bytes of the next message that have come in pieces.
     pub(crate) unfinished: Vec<(TopicKey, u64)>,
+    /// The subscriber may have had messages from before this reading of the publisher's clock, and no longer
+    /// knows which.
+    pub(crate) forgotten: u64,
 }
 
 #[derive(Debug, Clone, Default, PartialEq)]
@@ -90,6 +101,15 @@ pub(crate) struct Want {
     pub(crate) until: Option<u64>,
 }
 
+/// The kept values of a topic are to be sent again, as far as they are `from` here on and before `until`.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub(crate) struct Replay {
+    /// The answers repeat it.
+    pub(crate) token: u64,
+    pub(crate) from: Position,
+    pub(crate) until: u64,
+}
+
 impl Request {
     /// As a frame.
     pub(crate) fn encode(&self) -> Vec<u8> {
@@ -110,6 +130,7 @@ impl Request {
                 out.put_varint(resume.lost);
                 out.put_list(&resume.positions, Put::put_position);
                 out.put_list(&resume.unfinished, Put::put_position);
+                out.put_varint(resume.forgotten);
                 out.put_u64(clock.0);
                 out.put_u64(clock.1);
             }
@@ -130,6 +151,15 @@ impl Request {
                     out.put_varint(want.until.map_or(0, |until| until.saturating_add(1)));
                 });
             }
+            Self::Replay(replays) => {
+                begin(&mut out, REPLAY);
+                out.put_list(replays, |out, replay| {
+                    out.put_varint(replay.token);
+                    out.put_position(&replay.from);
+                    out.put_varint(replay.until);
+                });
+            }
+            Self::Ping => _ = begin(&mut out, PING),
         }
         seal(&mut out);
         out
@@ -141,7 +171,7 @@ impl Request {
     }
 
     pub(crate) fn parse(message: &[u8]) -> Result<Self, Unread> {
-        let (kind @ HELLO..=WANT, mut fields) = open(message)? else {
+        let (kind @ HELLO..=PING, mut fields) = open(message)? else {
             return Err(Unread::OtherKind);
         };
         Self::parse_fields(kind, &mut fields).ok_or(Unread::Malformed)
@@ -162,6 +192,7 @@ impl Request {
                     lost: fields.varint()?,
                     positions: fields.list(Fields::position)?,
                     unfinished: fields.list(Fields::position)?,
+                    forgotten: fields.varint()?,
                 },
                 clock: (fields.u64()?, fields.u64()?),
             }),
@@ -171,6 +202,11 @@ impl Request {
                 delay: Duration::from_micros(fields.varint()?),
                 groups: fields.list(|fields| fields.u32().zip(fields.varint()))?,
             }),
+            REPLAY => Self::Replay(fields.list(|fields| {
+                let (token, from) = (fields.varint()?, fields.position()?);
+                Some(Replay { token, from, until: fields.varint()? })
+            })?),
+            PING => Self::Ping,
             _ => Self::Want(fields.list(|fields| {
                 Some(Want { from: fields.position()?, until: fields.varint()?.checked_sub(1) })
             })?),

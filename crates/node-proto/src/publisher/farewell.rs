@@ -2,44 +2,107 @@
 
 use foldhash::HashMap;
 
+use super::history::History;
 use super::needs::need_of;
 use super::notices;
 use super::packer::{Packer, Wire};
+use super::peer::PeerIndex;
 use super::store::Store;
-use super::topics::Stage;
+use super::table::Table;
+use super::topics::{Stage, Topic};
 use super::window::Load;
-use crate::NodeId;
+use crate::protocol::farewell::{Farewell, Farewells, TopicEnd, Words};
 use crate::protocol::item::Item;
-use crate::wire::Position;
 
-/// For each subscriber, the ends of the topics that it may not have confirmed.
-pub type Farewells = HashMap<NodeId, Vec<Position>>;
+/// The ends for one node have at most this size together.
+const MAX_ENDS: usize = 3 << 20;
 
-/// Ends every topic for every subscriber, whatever room it has. Returns the same for discovery to say, since
-/// the connection's word may be stuck behind what is unconfirmed.
+/// Ends every topic on every connection, whatever room it has. Returns the same for discovery or the brokers
+/// to say.
 pub(super) fn say(store: &mut Store, out: &mut Packer<impl Wire>) -> Farewells {
-    let Store { history, table, .. } = store;
-    let mut farewells = Farewells::default();
+    let Store { history, table, members, .. } = store;
     history.index();
+    let plain = Farewell { clock: out.clock, last: history.last, version: 0, ends: 0 };
+    let has_forgotten = table.topics.forgotten.is_some();
+    let all = table.topics.iter().filter(|topic| history.track(topic.key.id()).next > 0);
+    let version = if has_forgotten { 0 } else { u64::MAX };
+    let general = words(Farewell { version, ..plain }, all, history);
+    let mut by_node = HashMap::from_iter(members.missed().map(|node| (node, Words::General)));
+    for (node, version) in members.filters_versions() {
+        // An ended topic that is no longer offered may be one that the member wants.
+        let version = if table.topics.withdrawn_until > 0 { 0 } else { version };
+        let own = Words::Own(Farewell { version, ..plain }, Vec::new());
+        by_node
+            .insert(node, if members.expected.contains_key(&node) { Words::General } else { own });
+    }
     let nodes = table.peers.iter().filter_map(|(index, peer)| Some((index, peer.node?)));
     for (index, node) in Vec::from_iter(nodes) {
-        notices::send(index, table, true, out);
-        for ids in table.topics_of(index).chunks(1024) {
-            let mut items = Vec::new();
-            for &id in ids {
-                let (topic, length) = (&table.topics[id], history.track(id).next);
-                let Some(cursor) = topic.cursor(index) else { continue };
-                if cursor.stage != Stage::Ended {
-                    Item::End { topic: topic.key, length: Some(length) }.put(&mut items);
-                }
-                let need = need_of(table, topic, cursor);
-                if need.sequence.min(history.sequence_at(id, need.place)) < length {
-                    farewells.entry(node).or_default().push((topic.key, length));
-                }
-            }
-            out.put(&mut table.peers, &[index], &items, Load::NONE);
-        }
+        let peer = &table.peers[index];
+        let is_whole = !has_forgotten || (peer.notices.is_empty() && peer.window.is_confirmed());
+        let (version, is_behind) = (peer.version, members.expected.contains_key(&node));
+        let farewell = Farewell { version: if is_whole { version } else { 0 }, ..plain };
+        let (farewell, ends) = words(farewell, unconfirmed(index, table, history), history);
+        by_node.insert(node, if is_behind { Words::General } else { Words::Own(farewell, ends) });
+        end_all(index, Farewell { version, ..plain }, table, history, out);
     }
     out.finish();
-    farewells
+    Farewells { plain, general, by_node }
+}
+
+fn unconfirmed<'a>(
+    index: PeerIndex,
+    table: &'a Table,
+    history: &'a History,
+) -> impl Iterator<Item = &'a Topic> {
+    table.topics_of(index).into_iter().map(|id| &table.topics[id]).filter(move |topic| {
+        let (id, track) = (topic.key.id(), history.track(topic.key.id()));
+        topic.cursor(index).map(|cursor| need_of(table, topic, cursor)).is_some_and(|need| {
+            // A gap that has been sent is no message, and may be unconfirmed too.
+            let may_have_gap = track.first_held() > 0 && !table.peers[index].window.is_confirmed();
+            may_have_gap || need.sequence.min(history.sequence_at(id, need.place)) < track.next
+        })
+    })
+}
+
+fn words<'a>(
+    mut farewell: Farewell,
+    topics: impl Iterator<Item = &'a Topic>,
+    history: &History,
+) -> (Farewell, Vec<TopicEnd>) {
+    let (mut ends, mut size) = (Vec::new(), 0);
+    for Topic { key, name, born, .. } in topics {
+        let track = history.track(key.id());
+        let (name, length, last) = (name.clone(), track.next, track.last);
+        let end = TopicEnd { key: *key, name, length, born: *born, last };
+        size += end.size();
+        if size > MAX_ENDS {
+            farewell.version = 0;
+            break;
+        }
+        ends.push(end);
+    }
+    (Farewell { ends: ends.len() as u32, ..farewell }, ends)
+}
+
+fn end_all(
+    index: PeerIndex,
+    farewell: Farewell,
+    table: &mut Table,
+    history: &History,
+    out: &mut Packer<impl Wire>,
+) {
+    notices::send(index, table, true, out);
+    let mut items = Vec::new();
+    for ids in table.topics_of(index).chunks(1024) {
+        for topic in ids.iter().map(|&id| &table.topics[id]) {
+            if topic.cursor(index).is_some_and(|cursor| cursor.stage != Stage::Ended) {
+                let length = Some(history.track(topic.key.id()).next);
+                Item::End { topic: topic.key, length }.put(&mut items);
+            }
+        }
+        out.put(&mut table.peers, &[index], &items, Load::NONE);
+        items.clear();
+    }
+    Item::Farewell(farewell).put(&mut items);
+    out.put(&mut table.peers, &[index], &items, Load::NONE);
 }

@@ -44,6 +44,8 @@ pub(super) struct History {
     /// The messages that have been sealed, and their size.
     pub(super) published: u64,
     pub(super) sealed_bytes: u64,
+    /// The stamp of the last of them.
+    pub(super) last: Stamp,
 }
 
 /// A message in the history.
@@ -89,6 +91,7 @@ impl History {
             blocks,
             published: 0,
             sealed_bytes: 0,
+            last: 0,
         }
     }
 
@@ -136,9 +139,11 @@ impl History {
         self.log.seal(stamp, |topic, count, cost| {
             let track = &mut tracks[topic as usize];
             (track.next, track.logged) = (track.next + u64::from(count), track.logged + cost);
+            track.last = stamp;
             (messages, bytes) = (messages + u64::from(count), bytes + cost);
         });
         self.published += messages;
+        self.last = stamp;
         self.sealed_bytes += bytes as u64;
     }
 

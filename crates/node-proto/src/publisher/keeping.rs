@@ -73,7 +73,8 @@ fn hand_over_topic(
             Keep::put_value(&mut values, message.time, message.value.bytes());
         }
         if !values.is_empty() {
-            let (publisher, age, keep_last) = (out.publisher, Duration::ZERO, topic.keep_last);
+            let age = Duration::from_nanos(out.clock - history.track(id).last);
+            let (publisher, keep_last) = (out.publisher, topic.keep_last);
             out.say(
                 broker,
                 Message::Keep(Keep {

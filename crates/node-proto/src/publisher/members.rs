@@ -1,5 +1,6 @@
 //! Who wants a node's topics by discovery's or the brokers' account, and is yet to connect for them.
 
+use std::collections::VecDeque;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -7,16 +8,19 @@ use foldhash::{HashMap, HashSet};
 
 use super::log::Place;
 use super::topics::Topics;
-use crate::discovery::Record;
+use crate::discovery::{Member, Record};
 use crate::topic::FilterMap;
 use crate::{NodeId, TopicFilter};
 
-/// In the mesh, a member that wants a topic has this long to connect for it.
-pub(crate) const CONNECTING: Duration = Duration::from_secs(3);
+/// So many subscribers are remembered after they have been given up.
+const MAX_MISSED: usize = 1024;
 
 #[derive(Debug, Default)]
 pub(super) struct Members {
     records: HashMap<NodeId, Arc<Record>>,
+    round_trips: HashMap<NodeId, Duration>,
+    /// The subscribers that have been given up, the latest first.
+    missed: VecDeque<NodeId>,
     wanted: FilterMap<HashSet<NodeId>>,
     pub(super) expected: HashMap<NodeId, Expectation>,
 }
@@ -38,7 +42,9 @@ impl Members {
     }
 
     /// Takes a member's record. Returns whether it has a new filter for one of the `topics`.
-    pub(super) fn update(&mut self, node: NodeId, record: &Arc<Record>, topics: &Topics) -> bool {
+    pub(super) fn update(&mut self, member: &Member, topics: &Topics) -> bool {
+        let (node, record) = (member.id, &member.record);
+        self.round_trips.insert(node, member.round_trip);
         let old = self.records.insert(node, Arc::clone(record)).unwrap_or_default();
         if old.filters_version == record.filters_version {
             return false;
@@ -52,8 +58,26 @@ impl Members {
         is_offered(added, topics)
     }
 
-    pub(super) fn remove(&mut self, node: NodeId) {
+    pub(super) fn round_trip(&self, node: NodeId) -> Duration {
+        self.round_trips.get(&node).copied().unwrap_or_default()
+    }
+
+    /// The members, each with the version of its filters.
+    pub(super) fn filters_versions(&self) -> impl Iterator<Item = (NodeId, u64)> {
+        self.records.iter().map(|(&node, record)| (node, record.filters_version))
+    }
+
+    pub(super) fn missed(&self) -> impl Iterator<Item = NodeId> {
+        self.missed.iter().copied()
+    }
+
+    pub(super) fn remove(&mut self, node: NodeId, may_return: bool) {
         let record = self.records.remove(&node).unwrap_or_default();
+        self.round_trips.remove(&node);
+        if may_return && !record.subscribed.is_empty() {
+            self.missed.push_front(node);
+            self.missed.truncate(MAX_MISSED);
+        }
         record.subscribed.iter().for_each(|filter| self.withdraw(node, filter));
         self.expected.remove(&node);
     }

@@ -17,6 +17,7 @@ mod needs;
 mod notices;
 mod packer;
 mod peer;
+mod replays;
 mod store;
 mod subscribers;
 mod subscribing;
@@ -32,11 +33,11 @@ mod window;
 use std::time::{Duration, Instant, SystemTime};
 
 use bytes::Bytes;
-use compact_str::CompactString;
 use fanwire_socket::compat::{check_limit, refusal};
 use fanwire_socket::{Error, Reason};
 
-use crate::discovery::{Change, Member, Offer};
+use crate::discovery::{Change, DISCOVERY, Member, Record};
+use crate::protocol::farewell::Farewells;
 use crate::protocol::relay::Circuit;
 use crate::protocol::request::Request;
 use crate::protocol::{BATCH, ConnId, Urgency, record};
@@ -45,8 +46,6 @@ use crate::status::NodeStatus;
 use crate::topic::check_name;
 use crate::wire::{TopicId, TopicKey};
 use crate::{Config, NodeEvent, NodeId, NodeStats, Policy, TopicOptions};
-pub use farewell::Farewells;
-pub(crate) use members::CONNECTING;
 use packer::Packer;
 pub use packer::Wire;
 use peer::Route;
@@ -55,14 +54,12 @@ use subscribers::Subscribers;
 use tally::tallies;
 use uplink::Uplink;
 
-/// By this age, a node has met the others of its subnet and of its seeds, or those that started with it.
-const DISCOVERY: Duration = Duration::from_millis(300);
 /// By these ages, it has met those that answer its first beacon, and its second. A blocking history that is
 /// full by then waits for the first, and for the second if no subscriber has come. For twice that time
 /// it may grow by half, rather than drop what latecomers would miss.
 const FIRST_ANSWERS: Duration = Duration::from_millis(20);
 const SECOND_ANSWERS: Duration = Duration::from_millis(60);
-/// A member's record is taken to be at most this much younger than its subscriptions.
+/// A member's record is taken to be at most this much, and a few round trips, younger than its subscriptions.
 const NEWS: Duration = Duration::from_millis(500);
 /// The gateways of so many brokers are remembered for a topic.
 const MAX_CROWDS: usize = 256;
@@ -114,6 +111,10 @@ pub(crate) struct Prospects {
     pub(crate) renewed: Option<Instant>,
     /// The part of what is unconfirmed that will stay so.
     pub(crate) forsaken: u64,
+    /// The bytes that the present subscribers have confirmed.
+    pub(crate) confirmed: u64,
+    /// The longest round trip to a subscriber, or to a member that is expected.
+    pub(crate) round_trip: Duration,
 }
 
 /// What is for a publisher, of all that its node hears.
@@ -124,6 +125,8 @@ pub(crate) enum Input {
     Request(NodeId, Request),
     Disconnect(NodeId),
     Member(Member),
+    /// A member seems dead.
+    Doubted(NodeId),
     /// A member has left, and may come back unless it has said goodbye.
     Departure {
         node: NodeId,
@@ -152,7 +155,8 @@ impl Input {
             &Change::Absent(node, ref reason) => {
                 Some(Self::Departure { node, may_return: *reason != Reason::Closed })
             }
-            Change::Ends(..) | Change::Refused(..) => None,
+            &Change::Doubted(node) => Some(Self::Doubted(node)),
+            _ => None,
         }
     }
 }
@@ -164,7 +168,7 @@ impl<W: Wire> Publisher<W> {
             if config.policy == Policy::Block { Urgency::Prompt } else { Urgency::Leisurely };
         Self {
             store: Store::new(config),
-            subscribers: Subscribers::new(config.uses_brokers),
+            subscribers: Subscribers::new(config),
             out: Packer::new(wire, id, urgency, now),
             config: config.clone(),
             born: now,
@@ -420,11 +424,14 @@ impl<W: Wire> Publisher<W> {
         self.offers_version
     }
 
-    /// The registered topics, the names of those that have just ended, and the number of registrations.
-    pub(crate) fn offers(&self) -> (Vec<Offer>, Vec<CompactString>, u64) {
-        let table = &self.store.table;
-        let (offers, ended) = table.topics.offers(|group| table.group_name(group));
-        (offers, ended, table.topics.registrations)
+    /// The part of the node's record that is about its topics.
+    pub(crate) fn record(&self) -> Record {
+        self.store.table.topics.record(|group| self.store.table.group_name(group))
+    }
+
+    /// The subscribers whose connections may have fallen into a black hole.
+    pub(crate) fn stalled(&self, now: Instant) -> Vec<NodeId> {
+        self.subscribers.stalled(&self.store, now)
     }
 
     /// Takes no more values, and asks for acknowledgements without delay from now on.
@@ -436,7 +443,21 @@ impl<W: Wire> Publisher<W> {
     }
 
     pub(crate) fn prospects(&self) -> Prospects {
-        Prospects { forming: self.forming, renewed: self.renewed, forsaken: self.forsaken }
+        let Store { table, members, .. } = &self.store;
+        let peers = || table.peers.iter().map(|(_, peer)| peer);
+        let nodes = peers().filter_map(|peer| peer.node).chain(members.expected.keys().copied());
+        let measured = peers().map(|peer| peer.window.round_trip());
+        Prospects {
+            forming: self.forming,
+            renewed: self.renewed,
+            forsaken: self.forsaken,
+            confirmed: peers().map(|peer| peer.window.received()).sum(),
+            round_trip: nodes
+                .map(|it| members.round_trip(it))
+                .chain(measured)
+                .max()
+                .unwrap_or_default(),
+        }
     }
 
     pub(crate) fn say_farewell(&mut self) -> Farewells {
@@ -500,7 +521,8 @@ impl<W: Wire> Publisher<W> {
     fn expect(&mut self, node: NodeId, place: log::Place) {
         let peer = self.subscribers.peer(node).map(|index| &self.store.table.peers[index]);
         let sent = peer.filter(|peer| peer.is_connected_node()).map(|peer| peer.version);
-        self.store.members.expect(node, sent, place, self.subscribers.patience(self.out.now));
+        let patience = self.subscribers.patience(self.store.members.round_trip(node), self.out.now);
+        self.store.members.expect(node, sent, place, patience);
     }
 
     fn take(&mut self, mut input: Input) {
@@ -521,14 +543,18 @@ impl<W: Wire> Publisher<W> {
             Input::HangUp(broker, node, serial) => {
                 subscribers.on_hang_up((broker, node, serial), store, out)
             }
-            Input::Member(Member { id, record, .. }) => {
+            Input::Doubted(node) => subscribers.on_doubt(node, store, out),
+            Input::Member(member @ Member { id, round_trip, .. }) => {
                 store.seal(out);
-                let wants_more = store.members.update(id, &record, &store.table.topics);
+                let wants_more = store.members.update(&member, &store.table.topics);
                 subscribers.drop_if_uninterested(id, store);
                 // While nothing was known of the others, any of them may have subscribed long ago.
                 let was_blind = out.now < self.forming || !store.unheard.is_empty();
-                let since =
-                    if was_blind { 0 } else { out.clock.saturating_sub(NEWS.as_nanos() as u64) };
+                let since = if was_blind {
+                    0
+                } else {
+                    out.clock.saturating_sub((NEWS + 4 * round_trip).as_nanos() as u64)
+                };
                 if wants_more {
                     self.expect(
                         id,

@@ -75,7 +75,7 @@ impl Needs<'_> {
     fn is_waited_for(&self, peer: &Peer) -> bool {
         match peer.route {
             Route::Direct(_) | Route::Relayed(_) => true,
-            Route::Away { held_until } => held_until.is_none_or(|until| self.now < until),
+            Route::Away { held_until, .. } => held_until.is_none_or(|until| self.now < until),
             // A group is waited for only on behalf of those who listen to it.
             Route::Group(_) => false,
         }

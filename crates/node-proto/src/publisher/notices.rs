@@ -28,11 +28,12 @@ pub(super) fn send(
         }
         let (notices, version) = (&mut peer.notices, peer.version);
         while items.len() < ENOUGH {
-            let item = if let Some((key, Opening { start, kept, is_late, goes_on })) =
+            let item = if let Some((key, Opening { start, kept, newest, is_late, goes_on })) =
                 notices.opens.pop_first()
             {
-                let name = &table.topics[key.id()].name;
-                Item::Open(Open { start: (key, start), kept, is_late, goes_on, version, name })
+                let (start, topic) = ((key, start), &table.topics[key.id()]);
+                let (name, keep_last) = (&topic.name, topic.keep_last);
+                Item::Open(Open { start, kept, newest, keep_last, is_late, goes_on, version, name })
             } else if mem::take(&mut notices.sync) {
                 Item::Synced(Synced { version, registrations: table.topics.registrations })
             } else if !notices.loss.is_none() {

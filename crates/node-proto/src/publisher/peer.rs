@@ -15,6 +15,7 @@ use crate::NodeId;
 use crate::delivery::Loss;
 use crate::fair_share::RoundRobin;
 use crate::protocol::ConnId;
+use crate::protocol::request::{MAX_REPLAYS, Replay};
 use crate::topic::FilterMap;
 use crate::wire::{TopicId, TopicKey};
 
@@ -37,6 +38,7 @@ pub(super) struct Peer {
     pub(super) largest: usize,
     pub(super) notices: Notices,
     pub(super) backlog: Backlog,
+    pub(super) replays: Replays,
     /// The topics whose ends are on their way, each after the bytes that have to arrive for that.
     pub(super) ending: VecDeque<(u64, TopicKey)>,
     /// The groups that bring some of its topics.
@@ -54,6 +56,7 @@ pub(super) enum Route {
     Group(Box<Group>),
     /// Its connection has ended. A blocking history keeps what it lacks, for a time or for good.
     Away {
+        since: Instant,
         held_until: Option<Instant>,
     },
 }
@@ -101,6 +104,8 @@ pub(super) struct Notices {
 pub(super) struct Opening {
     pub(super) start: u64,
     pub(super) kept: u64,
+    /// The stamp of the newest kept value.
+    pub(super) newest: Stamp,
     pub(super) is_late: bool,
     /// The first message goes on from the pieces that the subscriber has of it.
     pub(super) goes_on: bool,
@@ -118,6 +123,14 @@ pub(super) struct Backlog {
     pub(super) unfinished_bytes: usize,
     /// The ended registrations of each name, oldest first. Each has to be sent before the next.
     pub(super) namesakes: HashMap<CompactString, VecDeque<TopicKey>>,
+}
+
+/// The kept values that a subscriber has asked for again. They are sent in that order.
+#[derive(Debug, Default)]
+pub(super) struct Replays {
+    pub(super) asked: VecDeque<Replay>,
+    /// The bytes that have been sent of the first one's next value.
+    pub(super) offset: usize,
 }
 
 #[derive(Debug, Clone)]
@@ -160,6 +173,7 @@ impl Peer {
             largest,
             notices: Notices::default(),
             backlog: Backlog::default(),
+            replays: Replays::default(),
             ending: VecDeque::new(),
             groups: SmallVec::new(),
             skipped: 0,
@@ -201,6 +215,16 @@ impl Peer {
 impl Notices {
     pub(super) fn is_empty(&self) -> bool {
         !self.sync && self.ends.is_empty() && self.loss.is_none() && self.recalls.is_empty()
+    }
+}
+
+impl Replays {
+    pub(super) fn is_empty(&self) -> bool {
+        self.asked.is_empty()
+    }
+
+    pub(super) fn add(&mut self, replays: Vec<Replay>) {
+        self.asked.extend(replays.into_iter().take(MAX_REPLAYS - self.asked.len()));
     }
 }
 

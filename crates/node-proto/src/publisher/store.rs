@@ -9,12 +9,12 @@ use super::in_order::InOrder;
 use super::log::Stamp;
 use super::members::Members;
 use super::needs::{Needs, unsent};
-use super::notices;
 use super::packer::{Packer, Wire};
 use super::peer::{Pace, PeerIndex};
 use super::table::Table;
 use super::track::Need;
 use super::unheard::Unheard;
+use super::{notices, replays};
 use crate::spool::Value;
 use crate::wire::TopicId;
 use crate::{Config, Policy};
@@ -108,8 +108,10 @@ impl Store {
                 self.by_topic.serve_small_backlog(index, &mut self.history, &mut self.table, out);
             }
         }
+        self.replay(2, out);
         self.in_order.catch_up(&self.history.log, &mut self.table, out);
         self.by_topic.serve(&mut self.history, &mut self.table, out);
+        self.replay(1, out);
         self.table.peers.resume_those_that_keep_up(self.history.log.end());
         out.finish();
     }
@@ -187,6 +189,17 @@ impl Store {
         self.table.topics.forget(id, length > 0);
         self.history.reset(id, 0);
         true
+    }
+
+    /// Serves the replays in a part of each peer's room.
+    fn replay(&mut self, divisor: usize, out: &mut Packer<impl Wire>) {
+        for place in (0..self.table.peers.replaying.len()).rev() {
+            let index = self.table.peers.replaying[place];
+            replays::serve(index, divisor, &mut self.table, &mut self.history, out);
+            if self.table.peers[index].replays.is_empty() {
+                self.table.peers.replaying.swap_remove_index(place);
+            }
+        }
     }
 
     fn needs(&self, now: Instant) -> Needs<'_> {

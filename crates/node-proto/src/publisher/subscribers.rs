@@ -5,19 +5,21 @@ use std::time::{Duration, Instant};
 
 use foldhash::HashMap;
 
-use super::members::CONNECTING;
 use super::packer::{Packer, Wire};
 use super::peer::{Peer, PeerIndex, Route, Seat};
 use super::store::Store;
 use super::subscribing;
 use super::tally::Tally;
-use crate::NodeId;
+use crate::config::connecting_time;
 use crate::protocol::relay::{Circuit, MAX_CLIENTS, Message};
 use crate::protocol::request::{Ack, Request, Subscribe};
 use crate::protocol::{BATCH, ConnId};
+use crate::{Config, NodeId};
 
 /// The losses of so many former subscribers are remembered, so that none counts twice if one comes back.
 const MAX_FORMER: usize = 1024;
+/// A subscriber that is waited for and silent for this long is asked whether its connection still works.
+const STALLED: Duration = Duration::from_millis(500);
 
 #[derive(Debug)]
 pub(super) struct Subscribers {
@@ -26,6 +28,7 @@ pub(super) struct Subscribers {
     peers: HashMap<NodeId, PeerIndex>,
     /// Brokers let every member connect, so it is waited for however long a full queue or an outage takes.
     is_relayed: bool,
+    liveness: Duration,
     former: VecDeque<(NodeId, u64)>,
     /// What the former subscribers have lost.
     pub(super) lost: u64,
@@ -45,9 +48,10 @@ enum Via {
 }
 
 impl Subscribers {
-    pub(super) fn new(is_relayed: bool) -> Self {
+    pub(super) fn new(config: &Config) -> Self {
         let (connections, peers, former) = Default::default();
-        Self { connections, peers, is_relayed, former, lost: 0 }
+        let (is_relayed, liveness) = (config.uses_brokers, config.liveness);
+        Self { connections, peers, is_relayed, liveness, former, lost: 0 }
     }
 
     pub(super) fn connected(&self) -> usize {
@@ -59,8 +63,35 @@ impl Subscribers {
     }
 
     /// Until when a blocking history waits for a member that is to connect from now on.
-    pub(super) fn patience(&self, now: Instant) -> Option<Instant> {
-        (!self.is_relayed).then(|| now + CONNECTING)
+    pub(super) fn patience(&self, round_trip: Duration, now: Instant) -> Option<Instant> {
+        (!self.is_relayed).then(|| now + connecting_time(self.liveness, round_trip))
+    }
+
+    /// The subscribers on connections of their own that have not answered for too long.
+    pub(super) fn stalled(&self, store: &Store, now: Instant) -> Vec<NodeId> {
+        let is_stalled = |peer: &&Peer| {
+            matches!(peer.route, Route::Direct(_)) && peer.window.is_stalled(STALLED, now)
+        };
+        let peers = store.table.peers.iter().map(|(_, peer)| peer);
+        peers.filter(is_stalled).filter_map(|peer| peer.node).collect()
+    }
+
+    /// A member seems dead. If its connection has ended too, it has only the usual time to make another.
+    pub(super) fn on_doubt(&self, node: NodeId, store: &mut Store, out: &mut Packer<impl Wire>) {
+        self.ping(node, out);
+        let patience = connecting_time(self.liveness, store.members.round_trip(node));
+        if let Some(Route::Away { since, held_until }) =
+            self.peer(node).map(|it| &mut store.table.peers[it].route)
+        {
+            *held_until = Some(*since + patience);
+        }
+    }
+
+    /// Asks a node for a sign of life on its connection, or gives it one.
+    fn ping(&self, node: NodeId, out: &mut Packer<impl Wire>) {
+        if let Some(connection) = self.connections.get(&node) {
+            out.put_empty(&connection.via.route());
+        }
     }
 
     /// A node has said hello on a connection of its own.
@@ -123,6 +154,11 @@ impl Subscribers {
                 store.serve_by_topic([index]);
                 wants.into_iter().for_each(|want| store.table.want(index, want, &store.history));
             }
+            (Request::Replay(replays), Some(index)) => {
+                store.table.peers[index].replays.add(replays);
+                store.table.peers.replaying.insert(index);
+            }
+            (Request::Ping, _) => self.ping(node, out),
             _ => {}
         }
     }
@@ -141,11 +177,12 @@ impl Subscribers {
         }
         if let Some(index) = self.peer(node).filter(|_| connection.has_subscribed) {
             store.serve_by_topic([index]);
-            let held_until = match store.members.has(node) {
-                true => self.patience(out.now),
-                false => Some(out.now + CONNECTING),
-            };
-            store.table.peers[index].route = Route::Away { held_until };
+            let peer = &mut store.table.peers[index];
+            // A member that has connected once can do so again, so it is waited for as long as it lives.
+            let patience = connecting_time(self.liveness, peer.window.round_trip());
+            let held_until = (!store.members.has(node)).then(|| out.now + patience);
+            (peer.route, peer.replays) =
+                (Route::Away { since: out.now, held_until }, Default::default());
             self.drop_if_uninterested(node, store);
         }
     }
@@ -192,7 +229,7 @@ impl Subscribers {
             );
         }
         self.disconnect(node, store, out);
-        store.members.remove(node);
+        store.members.remove(node, missed_for.is_some());
         let Some(index) = self.peer(node) else { return 0 };
         if let Some(time) = missed_for {
             for id in store.table.topics_of(index) {
@@ -203,7 +240,7 @@ impl Subscribers {
         self.remove(node, store).unconfirmed
     }
 
-    /// Lets go of a node that is away, if its record asks for none of its topics.
+    /// Lets go of a node that is away, if its record asks for none of its topics that matter.
     pub(super) fn drop_if_uninterested(&mut self, node: NodeId, store: &mut Store) {
         let Some(index) =
             self.peer(node).filter(|&index| !store.table.peers[index].is_connected_node())
@@ -212,7 +249,12 @@ impl Subscribers {
         };
         let ids = store.table.topics_of(index);
         let is_wanted = |&id: &_| store.members.wants(node, &store.table.topics[id].name);
-        if ids.is_empty() || (store.members.has(node) && !ids.iter().any(is_wanted)) {
+        // A node that has dropped some topics does not come back for one that has ended with no message.
+        let is_void =
+            |&id: &_| store.table.topics[id].end().is_some() && store.history.track(id).next == 0;
+        let has_lost_interest =
+            !ids.iter().all(is_wanted) && ids.iter().all(|id| !is_wanted(id) || is_void(id));
+        if ids.is_empty() || (store.members.has(node) && has_lost_interest) {
             self.remove(node, store);
         }
     }
@@ -220,7 +262,7 @@ impl Subscribers {
     /// Lets go of the nodes that are away and are no members, once their time is over.
     pub(super) fn drop_strangers(&mut self, store: &mut Store, now: Instant) {
         let is_over = |(&node, &index): (&NodeId, &PeerIndex)| {
-            let is_late = matches!(store.table.peers[index].route, Route::Away { held_until: Some(it) } if it <= now);
+            let is_late = matches!(store.table.peers[index].route, Route::Away { held_until: Some(it), .. } if it <= now);
             (is_late && !store.members.has(node)).then_some(node)
         };
         for node in Vec::from_iter(self.peers.iter().filter_map(is_over)) {

@@ -1,6 +1,6 @@
 //! Changes to a subscriber's filters, and where each of its new topics starts.
 
-use foldhash::HashMap;
+use foldhash::{HashMap, HashSet};
 
 use super::history::{Held, History, Start};
 use super::peer::{Opening, PeerIndex, Unfinished, Wish};
@@ -33,7 +33,7 @@ pub(super) fn apply(
     let open = |keys: &mut Vec<TopicKey>, table: &mut Table, history: &mut History| {
         keys.sort_unstable();
         keys.dedup();
-        for (id, opening) in openings(index, keys, (resume.synced, &positions), table, history) {
+        for (id, opening) in openings(index, keys, (&resume, &positions), table, history) {
             table.open(index, id, opening, history);
         }
         keys.clear();
@@ -113,32 +113,42 @@ fn change_filter(
 fn openings(
     index: PeerIndex,
     keys: &[TopicKey],
-    (synced, positions): (Synced, &HashMap<TopicKey, u64>),
+    (resume, positions): (&Resume, &HashMap<TopicKey, u64>),
     table: &Table,
     history: &mut History,
 ) -> Vec<(TopicId, Opening)> {
-    let (mut openings, mut wishes) = (Vec::new(), Vec::new());
+    let (mut openings, mut wishes, mut repeats) = (Vec::new(), Vec::new(), HashSet::default());
+    let (peer, synced) = (&table.peers[index], resume.synced);
     for topic in keys.iter().map(|key| &table.topics[key.id()]) {
-        let (id, matching) = (topic.key.id(), table.peers[index].filters.matching(&topic.name));
-        let Some(since) = matching.clone().map(|wish| wish.since).min() else { continue };
+        let (id, matching) = (topic.key.id(), peer.filters.matching(&topic.name));
+        let Some(mut since) = matching.clone().map(|wish| wish.since).min() else { continue };
         let was_opened = topic.key.registration() < synced.registrations
             && matching.clone().any(|wish| wish.version <= synced.version);
         if let Some(&next) = positions.get(&topic.key) {
-            openings.push((
-                id,
-                Opening { start: next.min(history.track(id).next), ..Opening::default() },
-            ));
-        } else if topic.end().is_none_or(|end| !was_opened && since <= end.stamp) {
-            wishes.push((id, if since <= topic.born { 0 } else { since }));
+            let start = next.min(history.track(id).next);
+            openings.push((id, Opening { start, ..Opening::default() }));
+            continue;
         }
+        if topic.end().is_some_and(|end| was_opened || end.stamp < since) {
+            continue;
+        }
+        // The subscriber may have had earlier messages, and must get none twice.
+        if since.max(topic.born) < resume.forgotten && history.track(id).next > 0 {
+            since = resume.forgotten;
+            repeats.insert(id);
+        }
+        wishes.push((id, if since <= topic.born { 0 } else { since }));
     }
-    for (&(id, _), Start { sequence, is_late }) in wishes.iter().zip(history.starts(&wishes)) {
+    for (&(id, since), Start { sequence, is_late }) in wishes.iter().zip(history.starts(&wishes)) {
         let (topic, track) = (&table.topics[id], history.track(id));
+        let may_repeat = repeats.contains(&id);
+        let keep_last = if may_repeat { 0 } else { topic.keep_last.into() };
         // Values that were among the last at the time may have been replaced since, which is no loss.
-        let start =
-            sequence.saturating_sub(topic.keep_last.into()).max(track.first_held().min(sequence));
-        if topic.end().is_none() || start < track.next {
-            openings.push((id, Opening { start, kept: sequence - start, is_late, goes_on: false }));
+        let start = sequence.saturating_sub(keep_last).max(track.first_held().min(sequence));
+        let (kept, is_late) = (sequence - start, is_late || may_repeat);
+        let newest = if kept > 0 { track.last.min(since) } else { 0 };
+        if topic.end().is_none() || start < track.next || may_repeat {
+            openings.push((id, Opening { start, kept, newest, is_late, goes_on: false }));
         }
     }
     // Of two registrations of one name, the earlier has to be opened first.

@@ -35,6 +35,8 @@ pub(super) struct Peers {
     slots: Slab<Peer>,
     /// All that are not [live](Pace::Live).
     pub(super) waiting: IndexSet<PeerIndex, foldhash::fast::RandomState>,
+    /// All that have asked for replays and not had them all.
+    pub(super) replaying: IndexSet<PeerIndex, foldhash::fast::RandomState>,
     /// The live ones have been sent all before this.
     pub(super) live_end: Place,
 }
@@ -208,6 +210,7 @@ impl Table {
         let filters = Vec::from_iter(self.peers[index].filters.iter().map(|(filter, _)| filter));
         filters.iter().for_each(|filter| self.remove_filter(index, filter));
         self.peers.waiting.swap_remove(&index);
+        self.peers.replaying.swap_remove(&index);
         self.peers.slots.remove(index as usize)
     }
 

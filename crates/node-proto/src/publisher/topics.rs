@@ -1,7 +1,7 @@
 //! The topics that a node publishes, and those that it has unregistered and still remembers.
 
 use std::collections::VecDeque;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use compact_str::CompactString;
 use fanwire_socket::Error;
@@ -11,13 +11,10 @@ use smallvec::SmallVec;
 use super::log::{Place, Stamp};
 use super::names::Names;
 use super::peer::PeerIndex;
-use crate::discovery::Offer;
-use crate::topic::{MAX_ENDED, NameIndex, Quota};
+use crate::discovery::{Offer, Record};
+use crate::topic::{LAST_CALL, MAX_ENDED, MAX_NAMES, NameIndex, Quota};
 use crate::wire::{TopicId, TopicKey};
 use crate::{NodeId, TopicFilter, TopicOptions};
-
-/// For this long an unregistered topic is still offered, to subscribers that have yet to connect for it.
-const LAST_CALL: Duration = Duration::from_secs(3);
 
 #[derive(Debug, Default)]
 pub(super) struct Topics {
@@ -29,6 +26,8 @@ pub(super) struct Topics {
     ended: VecDeque<TopicId>,
     withdrawn: usize,
     pub(super) registrations: u64,
+    /// The topics that have had messages and are no longer offered are among so many registrations.
+    pub(super) withdrawn_until: u64,
     quota: Quota,
     /// Of the topics with messages that have been forgotten, the last registration and the last end.
     pub(super) forgotten: Option<(u64, Stamp)>,
@@ -184,6 +183,7 @@ impl Topics {
             let registration =
                 self.forgotten.map_or(0, |(last, _)| last).max(topic.key.registration());
             self.forgotten = Some((registration, end.stamp));
+            self.withdrawn_until = self.withdrawn_until.max(registration + 1);
         }
     }
 
@@ -200,6 +200,7 @@ impl Topics {
                     .iter_mut()
                     .flat_map(|rare| &mut rare.end)
                     .for_each(|end| end.offered_until = None);
+                self.withdrawn_until = self.withdrawn_until.max(topic.key.registration() + 1);
                 any = true;
             }
         }
@@ -209,21 +210,27 @@ impl Topics {
         any
     }
 
-    /// The registered topics, and the names of the ended ones that are still offered. Both are in order.
-    pub(super) fn offers(
-        &self,
-        group: impl Fn(PeerIndex) -> CompactString,
-    ) -> (Vec<Offer>, Vec<CompactString>) {
-        let (mut offers, mut ended) = (Vec::with_capacity(self.names.len()), Vec::new());
+    /// The part of the node's record that is about its topics.
+    pub(super) fn record(&self, group: impl Fn(PeerIndex) -> CompactString) -> Record {
+        let (mut published, mut ended) = (Vec::with_capacity(self.names.len()), Vec::new());
+        let (mut withdrawn, mut room) = (self.withdrawn_until, MAX_NAMES);
         for topic in self.by_name.iter().map(|key| &self[key.id()]) {
+            let Topic { name, keep_last, .. } = topic;
             if topic.end().is_none() {
                 let group = topic.group.map(&group).unwrap_or_default();
-                offers.push(Offer { topic: topic.name.clone(), keep_last: topic.keep_last, group });
-            } else if topic.is_offered() && ended.last() != Some(&topic.name) {
-                ended.push(topic.name.clone());
+                published.push(Offer { topic: name.clone(), keep_last: *keep_last, group });
+            } else if topic.is_offered() && ended.last() != Some(name) {
+                match room.checked_sub(name.len()) {
+                    Some(left) => {
+                        room = left;
+                        ended.push(name.clone());
+                    }
+                    None => withdrawn = withdrawn.max(topic.key.registration() + 1),
+                }
             }
         }
-        (offers, ended)
+        let registrations = self.registrations;
+        Record { published, ended, registrations, withdrawn, ..Record::default() }
     }
 }
 

@@ -17,7 +17,8 @@ pub(super) struct Track {
     pub(super) share: usize,
     /// So many of its last messages stay whatever happens, and do not count towards the history's size.
     pub(super) keep: u32,
-    /// The stamp of the last message that it has dropped, or 0.
+    /// The stamps of its last message and of the last that it has dropped, or 0.
+    pub(super) last: Stamp,
     pub(super) dropped: Stamp,
     spooled: Option<Box<Spooled>>,
 }

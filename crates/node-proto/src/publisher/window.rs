@@ -38,6 +38,9 @@ pub(super) struct Window {
     credited: u64,
     size: u64,
     shortest_trip: Duration,
+    last_trip: Duration,
+    /// Since when it has been waiting for an acknowledgement, or for credit.
+    waiting_since: Option<Instant>,
     /// When the path was last probed for a shorter round trip, and the bytes that end that probe.
     probe: Option<(Instant, u64)>,
     flights: VecDeque<Flight>,
@@ -82,6 +85,8 @@ impl Window {
             credited: 0,
             size: FIRST_SIZE,
             shortest_trip: Duration::MAX,
+            last_trip: Duration::ZERO,
+            waiting_since: None,
             probe: None,
             flights: VecDeque::new(),
             unconfirmed: Load::NONE,
@@ -125,10 +130,26 @@ impl Window {
         self.unconfirmed
     }
 
+    pub(super) fn is_confirmed(&self) -> bool {
+        self.received == self.sent
+    }
+
+    /// The round trip as it is now, with the time in queues.
+    pub(super) fn round_trip(&self) -> Duration {
+        self.last_trip
+    }
+
+    /// Whether the subscriber has been silent for longer than its `patience` and two round trips, although it
+    /// is waited for.
+    pub(super) fn is_stalled(&self, patience: Duration, now: Instant) -> bool {
+        self.waiting_since.is_some_and(|since| now >= since + patience + 2 * self.last_trip)
+    }
+
     /// Notes items that are being sent. Returns how soon they have to be acknowledged to keep it open.
     pub(super) fn on_send(&mut self, bytes: usize, load: Load, now: Instant) -> Urgency {
         let (start, is_crowded) = (self.sent, self.flights.len() >= MAX_FLIGHTS);
         self.sent += bytes as u64;
+        self.waiting_since.get_or_insert(now);
         self.unconfirmed.add(load);
         match self.flights.back_mut() {
             Some(last) if is_crowded || (last.at == now && start - last.start < FLIGHT_BYTES) => {
@@ -150,11 +171,13 @@ impl Window {
     pub(super) fn on_ack(&mut self, ack: &Ack, now: Instant) {
         self.received = ack.received.clamp(self.received, self.sent);
         self.credited = ack.credited.clamp(self.credited, self.received);
+        self.waiting_since = (self.credited < self.sent).then_some(now);
         let confirmed = self.flights.partition_point(|flight| flight.end <= self.received);
         let Some(last) = self.flights.drain(..confirmed).next_back() else { return };
         self.unconfirmed = Load::NONE;
         self.flights.iter().for_each(|flight| self.unconfirmed.add(flight.load));
         let trip = now.saturating_duration_since(last.at).saturating_sub(ack.delay);
+        self.last_trip = trip;
         self.resize(last.end - last.received, trip, now);
     }
 

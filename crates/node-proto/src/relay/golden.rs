@@ -4,8 +4,10 @@ use std::time::Duration;
 
 use super::score;
 use crate::NodeId;
-use crate::golden::{frame, hex, key};
-use crate::protocol::relay::{Circuit, Group, Keep, Message, Parting, Register, earlier_hellos};
+use crate::golden::{FAREWELL, frame, hex, key};
+use crate::protocol::relay::{
+    Circuit, Group, Keep, Message, Parting, Register, Revision, earlier_hellos,
+};
 use crate::protocol::{Head, Unread, Urgency};
 use crate::wire::Fields;
 
@@ -22,17 +24,10 @@ fn check(message: Message<'_>, text: &str) -> Vec<u8> {
 
 #[test]
 fn messages() {
+    let record = Revision { from: 1, to: 2, round_trip: Duration::from_micros(300), deltas: b"r" };
     let register = |watches, is_gateway| {
-        let (cluster, record) = ("c", b"r");
-        Message::Register(Register {
-            node: NODE,
-            version: 2,
-            watches,
-            is_gateway,
-            largest: 3,
-            cluster,
-            record,
-        })
+        let cluster = "c";
+        Message::Register(Register { node: NODE, watches, is_gateway, largest: 3, cluster, record })
     };
     let gone = |parting| Message::Gone { node: NODE, parting };
     let hang_up = |to_publisher| Message::HangUp { circuit: CIRCUIT, to_publisher };
@@ -46,18 +41,9 @@ fn messages() {
             Message::Welcome { broker: 1, age: Duration::from_nanos(2), largest: 3 },
             "11 0000000000000001 0000000000000002 00000003",
         ),
-        (
-            register(true, false),
-            "12 0000000000000001 0000000000000002 01 00000003 0163 00000001 72",
-        ),
-        (
-            register(false, true),
-            "12 0000000000000001 0000000000000002 02 00000003 0163 00000001 72",
-        ),
-        (
-            Message::Member { node: NODE, version: 2, record: b"r" },
-            "13 0000000000000001 0000000000000002 00000001 72",
-        ),
+        (register(true, false), "12 0000000000000001 01 00000003 0163 01 02 ac02 00000001 72"),
+        (register(false, true), "12 0000000000000001 02 00000003 0163 01 02 ac02 00000001 72"),
+        (Message::Member { node: NODE, record }, "13 0000000000000001 01 02 ac02 00000001 72"),
         (gone(Parting::Goodbye), "14 0000000000000001 00"),
         (gone(Parting::Break), "14 0000000000000001 01"),
         (gone(Parting::Silence), "14 0000000000000001 02"),
@@ -88,6 +74,13 @@ fn messages() {
         ),
         (Message::Inquire { node: NODE }, "21 0000000000000001"),
         (Message::Status { node: NODE, status: b"v" }, "22 0000000000000001 00000001 76"),
+        (Message::Fetch { serial: 1, filters: b"f" }, "23 0000000000000001 00000001 66"),
+        (Message::Fetched { serial: 1 }, "24 0000000000000001"),
+        (
+            Message::Farewell { node: NODE, farewell: FAREWELL, ends: b"e" },
+            "25 0000000000000001 ac02 01 02 00000003 00000001 65",
+        ),
+        (Message::Forgotten { publisher: NODE, filters: b"f" }, "26 0000000000000001 00000001 66"),
         (Message::Draining, "1e"),
         (Message::Leave, "1f"),
         (Message::Follow { nodes: &[0, 0, 0, 0, 0, 0, 0, 1] }, "20 00000008 0000000000000001"),

@@ -14,7 +14,7 @@ use super::{
 };
 use crate::discovery::{Change, Member, Offer, Record};
 use crate::protocol::item::{Item, Open};
-use crate::protocol::relay::{Circuit, Keep, MAX_CLIENTS, Message, Parting, Register};
+use crate::protocol::relay::{Circuit, Keep, MAX_CLIENTS, Message, Parting, Register, Revision};
 use crate::protocol::request::{Hello, Request, Subscribe};
 use crate::protocol::{BATCH, Batch, ConnId, Head, MAX_WINDOW, record};
 use crate::relay::Limits;
@@ -194,8 +194,10 @@ fn a_publisher_that_ignores_the_window_cannot_swell_a_blocking_queue() {
         published: vec![Offer { topic: "a".into(), keep_last: 0, group: "".into() }],
         ..Record::default()
     };
-    let member =
-        Member { id: publisher, record: record.into(), addresses: vec![([10, 0, 0, 2], 1).into()] };
+    let member = Member {
+        addresses: vec![([10, 0, 0, 2], 1).into()],
+        ..Member::unplaced(publisher, record.into())
+    };
     node.core.on_change(Change::Present(member), false, node.now);
     node.turn();
     node.core.on_connect(1, &"tcp://10.0.0.2:1".parse().unwrap(), node.now);
@@ -204,6 +206,8 @@ fn a_publisher_that_ignores_the_window_cannot_swell_a_blocking_queue() {
         Open {
             start: (TopicKey(0), 0),
             kept: 0,
+            newest: 0,
+            keep_last: 0,
             is_late: false,
             goes_on: false,
             version: 1,
@@ -234,16 +238,10 @@ fn join(world: &mut World, node: u64) -> ConnId {
     let conn = world.network.borrow_mut().connect(host, 0, [FOREVER; 2]).unwrap();
     let record =
         Record { subscribed: vec!["a".into()], ended: vec!["a".into()], ..Record::default() };
-    let (node, largest, record) = (NodeId(node), BATCH as u32, &record.encode());
-    let register = Register {
-        node,
-        version: 1,
-        watches: false,
-        is_gateway: false,
-        largest,
-        cluster: "",
-        record,
-    };
+    let (node, largest, deltas) = (NodeId(node), BATCH as u32, &record.encode());
+    let record = Revision { to: 1, deltas, ..Revision::default() };
+    let register =
+        Register { node, watches: false, is_gateway: false, largest, cluster: "", record };
     for message in [Message::Hello, Message::Register(register)] {
         world.brokers[0].switch.on_message(conn, &message.body(), world.now);
     }
@@ -361,7 +359,7 @@ fn last_values_at_the_ends_of_their_ranges_harm_neither_end() {
             say(&mut world, conn, Message::Leave);
             world.nodes[node].core.subscribe(&"a".into(), world.now).unwrap();
             world.idle(ms(300));
-            assert!(world.stats(node).received <= keep_last.min(2000).into());
+            assert!(world.stats(node).received <= keep_last.min(count as u32).into());
             world.vacate();
         }
     }
@@ -379,7 +377,13 @@ fn subscribe(node: &mut Lone, conn: ConnId, circuit: Circuit) {
 fn a_broker_cannot_name_members_or_circuits_without_end() {
     let (mut node, record) = (Lone::welcomed(), &Record::default().encode());
     for id in 2..2 * MAX_CLIENTS as u64 + 12 {
-        node.take(1, Message::Member { node: NodeId(id), version: 0, record });
+        node.take(
+            1,
+            Message::Member {
+                node: NodeId(id),
+                record: Revision { deltas: record, ..Revision::default() },
+            },
+        );
         subscribe(&mut node, 1, circuit(id, u64::MAX));
     }
     node.take(1, Message::Taken { bytes: u64::MAX });
@@ -399,7 +403,13 @@ fn a_goodbye_that_was_not_asked_for_is_refused() {
 #[test]
 fn a_member_that_is_given_up_is_told_so_by_a_broker_that_has_yet_to_name_it() {
     let (mut node, member, record) = (Lone::welcomed(), NodeId(0), &Record::default().encode());
-    node.take(1, Message::Member { node: member, version: 0, record });
+    node.take(
+        1,
+        Message::Member {
+            node: member,
+            record: Revision { deltas: record, ..Revision::default() },
+        },
+    );
     node.take(1, Message::Listed { version: 0 });
     node.take(2, Message::Welcome { broker: 8, largest: 0, age: ms(0) });
     subscribe(&mut node, 2, circuit(0, 1));

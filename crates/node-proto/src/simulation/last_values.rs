@@ -129,14 +129,18 @@ fn an_unregistered_topic_leaves_none_even_if_a_broker_was_cut_off_then() {
 }
 
 #[test]
-fn one_node_gets_a_queues_worth_and_the_oldest_give_way() {
+fn the_oldest_give_way_and_subscribers_get_a_gap_for_them() {
     let mut world = World::new(0, 1, Limits { kept: 150 * KIB, ..TIGHT });
     for topic in ["a", "b", "c"] {
-        leave_behind(&mut world, topic, 100, 10_000);
+        leave_behind(&mut world, topic, if topic == "a" { 100 } else { 6 }, 10_000);
+        assert_eq!(
+            late(&mut world, &options(), topic),
+            if topic == "a" { (15, 85) } else { (6, 0) }
+        );
     }
-    assert_eq!(world.troubles().len(), 3);
+    assert_eq!(world.troubles().len(), 1);
     let tallies = ["a", "b", "c"].map(|topic| late(&mut world, &options(), topic));
-    assert_eq!(tallies, [(0, 0), (6, 0), (6, 0)]);
+    assert_eq!(tallies, [(0, 100), (6, 0), (6, 0)]);
     world.vacate();
 }
 

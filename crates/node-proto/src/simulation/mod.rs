@@ -2,9 +2,10 @@
 //!
 //! The `world` drives the real core, publisher, discovery and switch. Its `oracle` knows only what programs
 //! see: it checks each delivery against what was published, and `World::settle` checks that all is accounted
-//! for. `FANWIRE_SEEDS=100` runs a hundred times as many seeds, and `FANWIRE_SEED=7` only that one.
+//! for. `FANWIRE_SEEDS=100` runs a hundred times as many seeds, and `FANWIRE_SEED=7` starts at that one.
 
 mod broker;
+mod endings;
 mod failover;
 mod fairness;
 mod guards;
@@ -12,7 +13,9 @@ mod last_values;
 mod node;
 mod oracle;
 mod pressure;
+mod promise;
 mod routing;
+mod snapshots;
 mod storms;
 mod world;
 
@@ -38,8 +41,9 @@ const fn ms(count: u64) -> Duration {
 
 fn seeds(count: u64) -> Range<u64> {
     let number = |name| std::env::var(name).ok().map(|text| text.parse::<u64>().unwrap());
-    number("FANWIRE_SEED")
-        .map_or(0..count * number("FANWIRE_SEEDS").unwrap_or(1), |seed| seed..seed + 1)
+    let (first, factor) = (number("FANWIRE_SEED"), number("FANWIRE_SEEDS"));
+    let count = factor.map_or(if first.is_some() { 1 } else { count }, |factor| count * factor);
+    first.unwrap_or(0)..first.unwrap_or(0) + count
 }
 
 fn options() -> Config {

@@ -1,5 +1,6 @@
 //! A node on a simulated host. This driver does what the real one does with sockets and threads.
 
+use std::collections::BTreeMap;
 use std::net::SocketAddr;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -11,20 +12,23 @@ use fanwire_socket::{Endpoint, Error, Reason};
 
 use super::oracle::Checker;
 use super::{ms, unframe};
-use crate::discovery::{Change, Destination, Discovery, Record};
+use crate::discovery::{Change, Destination, Discovery, Member, Record};
 use crate::protocol::ConnId;
 use crate::{
     Config, Core, Link, NodeEvent, NodeId, NodeStats, Output, Publisher, Wire, own_endpoint,
 };
 
-const DISCOVERY_PORT: u16 = 1;
-const GROUP_PORT: u16 = 2;
+/// Discovery's datagrams have the number of their sender's moves in the place of a port.
+const GROUP_PORT: u16 = u16::MAX;
 /// Before a socket dials again.
 const RETRY: Duration = ms(100);
 
 pub(super) struct Node {
     pub(super) id: NodeId,
     pub(super) host: HostId,
+    /// How often its address has changed.
+    pub(super) moves: u8,
+    liveness: Duration,
     pub(super) core: Core,
     pub(super) publisher: Publisher<Sent>,
     discovery: Option<Box<Discovery>>,
@@ -38,6 +42,8 @@ pub(super) struct Node {
     pub(super) checkers: Vec<Checker>,
     /// What each of its checkers reads in a step.
     pub(super) appetite: usize,
+    /// Each with the number of its registrations.
+    pub(super) members: BTreeMap<NodeId, u64>,
     pub(super) departures: Vec<(NodeId, Reason)>,
     pub(super) events: Vec<NodeEvent>,
     /// The bytes that its publisher has sent to each host.
@@ -47,6 +53,7 @@ pub(super) struct Node {
 pub(super) struct Dialer {
     endpoint: Endpoint,
     pub(super) host: HostId,
+    moves: u8,
     pub(super) stream: Option<StreamId>,
     pub(super) not_before: Instant,
 }
@@ -54,8 +61,14 @@ pub(super) struct Dialer {
 /// What a node can reach.
 pub(super) struct Surroundings<'a> {
     pub(super) network: &'a mut Network,
-    /// For each host, whether it takes connections, and whether it hears the group.
-    pub(super) hosts: &'a [(bool, bool)],
+    pub(super) hosts: &'a [Place],
+}
+
+/// How a host can be reached.
+pub(super) struct Place {
+    pub(super) is_up: bool,
+    pub(super) hears_group: bool,
+    pub(super) moves: u8,
 }
 
 /// What a publisher has sent: on a connection, or else to the group.
@@ -69,19 +82,20 @@ pub(super) struct Sent {
 #[derive(Default)]
 struct Woken(AtomicBool);
 
-fn address(host: HostId) -> SocketAddr {
-    ([10, 0, (host >> 8) as u8, host as u8], 7400).into()
+fn address(host: HostId, moves: u8) -> SocketAddr {
+    ([10, moves, (host >> 8) as u8, host as u8], 7400).into()
 }
 
-fn host_at(address: SocketAddr) -> HostId {
+/// The host that has had an address, and after how many moves.
+fn host_at(address: SocketAddr) -> (HostId, u8) {
     let SocketAddr::V4(address) = address else { panic!("the network has no IPv6") };
-    address.ip().to_bits() as usize & 0xFFFF
+    (address.ip().to_bits() as usize & 0xFFFF, address.ip().octets()[1])
 }
 
 impl Dialer {
     pub(super) fn new(host: HostId, now: Instant) -> Self {
-        let endpoint = format!("tcp://{}", address(host)).parse().unwrap();
-        Self { endpoint, host, stream: None, not_before: now }
+        let endpoint = format!("tcp://{}", address(host, 0)).parse().unwrap();
+        Self { endpoint, host, moves: 0, stream: None, not_before: now }
     }
 }
 
@@ -90,14 +104,17 @@ impl Node {
         let woken = Arc::new(Woken::default());
         let mut core = Core::new(id, config, Waker::from(Arc::clone(&woken)), now);
         let discovery = (!config.uses_brokers).then(|| {
-            core.set_addresses(vec![address(host)]);
+            core.set_addresses(vec![address(host, 0)], now);
             let mut discovery = Discovery::new(&config.cluster, None, id, Record::default(), now);
+            discovery.set_liveness(config.liveness);
             discovery.start_beacons(now);
             Box::new(discovery)
         });
         Self {
             id,
             host,
+            moves: 0,
+            liveness: config.liveness,
             core,
             publisher: Publisher::new(id, config, Sent::default(), now),
             discovery,
@@ -108,6 +125,7 @@ impl Node {
             closed: None,
             checkers: Vec::new(),
             appetite: usize::MAX,
+            members: BTreeMap::new(),
             departures: Vec::new(),
             events: Vec::new(),
             sent: Vec::new(),
@@ -117,6 +135,15 @@ impl Node {
     /// Has it take a turn now, unless it has ended.
     pub(super) fn wake(&mut self, now: Instant) {
         self.due = self.due.map(|_| now);
+    }
+
+    pub(super) fn change_address(&mut self, now: Instant) {
+        self.moves += 1;
+        if let Some(discovery) = &mut self.discovery {
+            self.core.set_addresses(vec![address(self.host, self.moves)], now);
+            discovery.start_beacons(now);
+        }
+        self.wake(now);
     }
 
     pub(super) fn is_woken(&self) -> bool {
@@ -148,8 +175,9 @@ impl Node {
             Arrival::Datagram(_, GROUP_PORT, message) => {
                 self.core.on_message(Link::Dialled(0), &message, now)
             }
-            Arrival::Datagram(from, _, mut bytes) => {
-                self.discovery.iter_mut().for_each(|it| it.handle(&mut bytes, address(from), now));
+            Arrival::Datagram(from, moves, mut bytes) => {
+                let from = address(from, moves as u8);
+                self.discovery.iter_mut().for_each(|it| it.handle(&mut bytes, from, now));
             }
         }
         self.wake(now);
@@ -200,9 +228,12 @@ impl Node {
         match output {
             Output::Dial(endpoint) => {
                 let address = || endpoint.as_ref().trim_start_matches("tcp://").parse().unwrap();
-                let host =
-                    if endpoint == own_endpoint(self.id) { self.host } else { host_at(address()) };
-                self.dialers.push(Dialer { endpoint, ..Dialer::new(host, now) });
+                let (host, moves) = if endpoint == own_endpoint(self.id) {
+                    (self.host, 0)
+                } else {
+                    host_at(address())
+                };
+                self.dialers.push(Dialer { endpoint, moves, ..Dialer::new(host, now) });
             }
             Output::HangUp(endpoint) => {
                 let streams = self.dialers.extract_if(.., |dialer| dialer.endpoint == endpoint);
@@ -219,12 +250,12 @@ impl Node {
             Output::Expel(conn, _) => network.abort(conn, self.host),
             Output::Groups(groups) => self.listens_to_group = !groups.is_empty(),
             Output::Event(event) => self.events.push(event),
-            Output::Record(record) => self.discovery.as_mut().unwrap().set_record(record, now),
+            Output::Hint(hint) => self.discovery.as_mut().unwrap().on_hint(hint, now),
             Output::Change(change) => self.note(&change),
             Output::Closed(stats, farewells) => {
                 self.closed = Some(stats);
                 if let Some(discovery) = &mut self.discovery {
-                    discovery.leave(|node| farewells.get(&node).cloned().unwrap_or_default());
+                    discovery.leave(&farewells);
                 }
             }
             _ => {}
@@ -232,13 +263,21 @@ impl Node {
     }
 
     fn note(&mut self, change: &Change) {
-        if let Change::Absent(node, reason) = change {
-            self.departures.push((*node, reason.clone()));
+        match change {
+            Change::Present(Member { id, record, .. }) => {
+                self.members.insert(*id, record.registrations);
+                self.checkers.iter_mut().for_each(|it| it.learn(*id, record.registrations));
+            }
+            Change::Absent(node, reason) => {
+                self.members.remove(node);
+                self.departures.push((*node, reason.clone()));
+            }
+            _ => {}
         }
     }
 
     fn transmit(&mut self, Surroundings { network, hosts }: &mut Surroundings<'_>) {
-        let listeners = || Vec::from_iter((0..hosts.len()).filter(|&host| hosts[host].1));
+        let listeners = || Vec::from_iter((0..hosts.len()).filter(|&host| hosts[host].hears_group));
         self.sent.resize(hosts.len(), 0);
         for (conn, frames) in self.publisher.wire().frames.drain(..) {
             let broker = self
@@ -260,21 +299,28 @@ impl Node {
     fn send_datagrams(&mut self, Surroundings { network, hosts }: &mut Surroundings<'_>) {
         while let Some((to, bytes)) = self.discovery.as_mut().and_then(|it| it.poll_transmit()) {
             let to = match to {
-                Destination::Node(address) => vec![host_at(address)],
+                Destination::Node(address) => {
+                    let (host, moves) = host_at(address);
+                    Vec::from_iter((hosts[host].moves == moves).then_some(host))
+                }
                 Destination::Subnets => (0..hosts.len()).collect(),
             };
-            network.send_datagram(self.host, &to, DISCOVERY_PORT, &bytes);
+            network.send_datagram(self.host, &to, self.moves.into(), &bytes);
         }
     }
 
     fn dial(&mut self, around: &mut Surroundings<'_>, now: Instant) {
-        let liveness =
-            if self.discovery.is_some() { [ms(30_000), ms(8000)] } else { [ms(3000), ms(4000)] };
+        let liveness = if self.discovery.is_some() {
+            [ms(30_000), ms(8000)]
+        } else {
+            [self.liveness, ms(4000)]
+        };
         for dialer in
             self.dialers.iter_mut().filter(|it| it.stream.is_none() && it.not_before <= now)
         {
             dialer.not_before = now + RETRY;
-            if around.hosts[dialer.host].0 {
+            let place = &around.hosts[dialer.host];
+            if place.is_up && (place.moves == dialer.moves || dialer.host == self.host) {
                 dialer.stream = around.network.connect(self.host, dialer.host, liveness);
             }
         }

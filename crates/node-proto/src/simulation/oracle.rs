@@ -39,6 +39,10 @@ pub(super) struct Checker {
     pub(super) tallies: BTreeMap<Key, Tally>,
     /// For each publisher, the messages in coarse gaps, and whether one of those was open.
     pub(super) coarse: BTreeMap<NodeId, (usize, bool)>,
+    /// For each publisher that the node has heard of since the subscription, the number of its registrations.
+    known: BTreeMap<NodeId, u64>,
+    /// When the last message of each topic was published.
+    pub(super) last: BTreeMap<String, Instant>,
 }
 
 #[derive(Debug, Default, Clone)]
@@ -52,8 +56,8 @@ pub(super) struct Tally {
     pub(super) open_gaps: usize,
     /// An open gap has come since the last message.
     is_open: bool,
-    /// The index after that of the last message, unless that was a kept one.
-    after_live: Option<usize>,
+    /// The index after that of the last message, and its registration if it was a kept one.
+    after: Option<(usize, Option<u64>)>,
     pub(super) kept: usize,
     /// The longest time from publishing to delivery.
     pub(super) slowest: Duration,
@@ -63,7 +67,20 @@ impl Checker {
     pub(super) fn new(filter: TopicFilter, reader: Reader, published: &Published) -> Self {
         let wanted = published.iter().filter(|((_, topic), _)| filter.matches(topic));
         let before = wanted.map(|(key, facts)| (key.clone(), facts.len())).collect();
-        Self { filter, reader, before, tallies: BTreeMap::new(), coarse: BTreeMap::new() }
+        let (tallies, coarse, known, last) = Default::default();
+        Self { filter, reader, before, tallies, coarse, known, last }
+    }
+
+    /// The node has heard of so many of a publisher's registrations.
+    pub(super) fn learn(&mut self, publisher: NodeId, registrations: u64) {
+        let known = self.known.entry(publisher).or_default();
+        *known = registrations.max(*known);
+    }
+
+    /// The tallies of some topics, together.
+    pub(super) fn sum(&self, counts: impl Fn(&Key) -> bool) -> Tally {
+        let tallies = self.tallies.iter().filter(|(key, _)| counts(key));
+        tallies.map(|(_, tally)| tally).fold(Tally::default(), Tally::plus)
     }
 
     pub(super) fn read(&mut self, most: usize, published: &Published, now: Instant) {
@@ -76,15 +93,14 @@ impl Checker {
         }
     }
 
-    /// A topic of which some message since the subscription is neither delivered nor inside a gap.
+    /// A topic of which some message since the subscription is neither delivered nor inside a gap. Of a
+    /// publisher that no longer runs, only the topics count that the node has heard of.
     pub(super) fn unaccounted(
         &self,
         published: &Published,
-        is_due: impl Fn(NodeId) -> bool,
+        is_running: impl Fn(NodeId) -> bool,
     ) -> Option<String> {
-        let wanted = published
-            .iter()
-            .filter(|((node, topic), _)| is_due(*node) && self.filter.matches(topic));
+        let wanted = published.iter().filter(|((_, topic), _)| self.filter.matches(topic));
         let mut missing = BTreeMap::<NodeId, usize>::new();
         for (key, facts) in wanted {
             let (tally, before) =
@@ -93,7 +109,13 @@ impl Checker {
             assert!(tally.start.is_none() || end <= facts.len(), "{key:?} has too much: {tally:?}");
             assert!(tally.covered() <= facts.len(), "{key:?} has too much: {tally:?}");
             let missing = missing.entry(key.0).or_default();
-            *missing += if tally.is_open { 0 } else { facts.len().saturating_sub(end) };
+            let known = self.known.get(&key.0).copied().unwrap_or(0);
+            let due = facts.partition_point(|fact| is_running(key.0) || fact.registration < known);
+            // What a publisher that runs still has must come, whatever gap has said that it might not.
+            // A broker may have kept an older value of a dead publisher than its last.
+            let owed_from = if is_running(key.0) { 0 } else { before };
+            let is_excused = tally.is_open && !is_running(key.0);
+            *missing += if is_excused { 0 } else { due.saturating_sub(end.max(owed_from)) };
             if !self
                 .coarse
                 .get(&key.0)
@@ -130,19 +152,22 @@ impl Checker {
         assert!(self.filter.matches(&key.1) && message.value() == value(&key, index, fact.len));
         let name = (message.registration(), message.sequence(), message.time());
         assert_eq!(name, (fact.registration, fact.sequence, fact.time));
+        self.learn(key.0, fact.registration + 1);
+        self.last.insert(key.1.clone(), fact.at);
         let may_jump = self.coarse.contains_key(&key.0);
         let tally = self.tallies.entry(key.clone()).or_default();
         let implied = index.checked_sub(tally.covered());
         let mut start = tally.start.or(implied.map(|start| start.min(before)));
         // A subscription may get messages that were on their way for another one, and is not owed the rest of
         // those. So its start moves on if what is missing fits between the last message and the subscription.
-        if let Some(((known, implied), after)) = start.zip(implied).zip(tally.after_live)
+        if let Some(((known, implied), (after, kept))) = start.zip(implied).zip(tally.after)
+            && kept != Some(fact.registration)
             && implied > known
             && after + (implied - known) <= before
         {
             start = Some(implied);
         }
-        tally.after_live = (!message.is_kept()).then_some(index + 1);
+        tally.after = Some((index + 1, message.is_kept().then_some(fact.registration)));
         let jump = start.and_then(|start| index.checked_sub(start + tally.covered()));
         let is_next = jump.is_some_and(|jump| jump == 0 || tally.is_open || may_jump);
         assert!(is_next, "message {index} of {key:?}, which had {before}, came after {tally:?}");
@@ -155,6 +180,18 @@ impl Checker {
 }
 
 impl Tally {
+    pub(super) fn plus(self, other: &Self) -> Self {
+        Self {
+            delivered: self.delivered + other.delivered,
+            lost: self.lost + other.lost,
+            uncounted: self.uncounted + other.uncounted,
+            open_gaps: self.open_gaps + other.open_gaps,
+            kept: self.kept + other.kept,
+            slowest: self.slowest.max(other.slowest),
+            ..self
+        }
+    }
+
     fn covered(&self) -> usize {
         self.delivered + self.lost + self.uncounted
     }

@@ -77,17 +77,18 @@ fn a_topic_that_begins_and_ends_while_its_subscriber_is_evicted_is_delivered() {
     world.settle();
     assert_eq!(world.tally(1), (510, 0));
     world.until("the topic is no longer offered", |world| {
-        world.nodes[0].publisher.offers().1.is_empty()
+        world.nodes[0].publisher.record().ended.is_empty()
     });
 }
 
 #[test]
-fn a_publisher_that_closes_while_its_subscriber_is_evicted_does_not_seem_to_have_finished() {
+fn a_publisher_that_closes_while_its_subscriber_is_evicted_has_the_broker_hand_on_its_count() {
     let mut world = evicted();
     world.close(0);
     world.idle(ms(20_000));
-    assert!(world.tally(1).0 < 500);
-    assert_eq!(world.nodes[1].departures, [(world.nodes[0].id, Reason::TimedOut)]);
+    let sum = world.sum(1, "");
+    assert!(sum.lost > 0 && (sum.delivered + sum.lost, sum.open_gaps) == (500, 0), "{sum:?}");
+    assert_eq!(world.nodes[1].departures, [(world.nodes[0].id, Reason::Closed)]);
 }
 
 #[test]

@@ -44,6 +44,15 @@ fn so_it_does_when_the_link_is_saturated() {
 }
 
 #[test]
+fn subscribers_that_are_late_share_one_further_copy_of_what_they_have_missed() {
+    // They miss a fifth of the run.
+    let delay_half = |world: &mut World| {
+        (1..=AUDIENCE / 2).for_each(|node| world.freeze(world.nodes[node].host, ms(200)));
+    };
+    assert_copies(1, delay_half, 1.3);
+}
+
+#[test]
 fn subscribers_that_fail_over_one_by_one_come_to_share_again() {
     assert_copies(2, kill_busiest, 3.0);
     assert_copies(8, kill_busiest, 2.0);

@@ -76,6 +76,7 @@ impl Storm {
             );
             let mut link = world.link(node);
             (link.delay, link.down.rate, link.loss) = (delay, rate, self.loss);
+            link.down.queue = ms(1000);
         }
         if brokers > 0 {
             world.nodes[2].core.watch();

@@ -8,20 +8,19 @@ use std::time::{Duration, Instant, SystemTime};
 use fanwire_netem::{Arrival, Host, Network};
 
 use super::broker::Broker;
-use super::node::{Dialer, Node, Surroundings};
+use super::node::{Dialer, Node, Place, Surroundings};
 use super::oracle::{Checker, Fact, Key, Published, Tally, value};
 use super::{KIB, ms};
 use crate::relay::Limits;
 use crate::{Config, NodeId, NodeStats, Now, QueueConfig, TopicFilter, TopicOptions};
-
-/// Programs act this often.
-const STEP: Duration = ms(2);
 
 pub(super) struct World {
     seed: u64,
     pub(super) random: fastrand::Rng,
     pub(super) now: Instant,
     born: Instant,
+    /// Programs act this often.
+    pub(super) step: Duration,
     pub(super) network: Rc<RefCell<Network>>,
     limits: Limits,
     /// Their hosts come first, and then those of the nodes.
@@ -51,6 +50,7 @@ impl World {
             random,
             now,
             born: now,
+            step: ms(2),
             network,
             limits,
             brokers,
@@ -124,7 +124,9 @@ impl World {
         let node = &mut self.nodes[node];
         node.publisher.flush(self.now);
         let reader = node.core.add_queue(&filter, queue, self.now).unwrap();
-        node.checkers.push(Checker::new(filter, reader, &self.published));
+        let mut checker = Checker::new(filter, reader, &self.published);
+        node.members.iter().for_each(|(&member, &count)| checker.learn(member, count));
+        node.checkers.push(checker);
         node.wake(self.now);
     }
 
@@ -210,9 +212,46 @@ impl World {
         }
     }
 
+    /// Cuts a node off from all other hosts for a time. Nothing tells their connections.
+    pub(super) fn isolate(&mut self, node: usize, time: Duration) {
+        let own = self.nodes[node].host;
+        for host in (0..self.brokers.len() + self.nodes.len()).filter(|&host| host != own) {
+            self.network.borrow_mut().cut(own, host, time);
+        }
+    }
+
+    /// Nothing passes any more on the connections that a node has to other hosts. New ones work.
+    pub(super) fn swallow_connections(&mut self, node: usize) {
+        let mut network = self.network.borrow_mut();
+        network.streams_of(self.nodes[node].host).into_iter().for_each(|it| network.swallow(it));
+    }
+
+    pub(super) fn change_address(&mut self, node: usize) {
+        self.swallow_connections(node);
+        self.nodes[node].change_address(self.now);
+    }
+
+    /// Other traffic takes the way to a node for this long.
+    pub(super) fn crowd(&mut self, node: usize, time: Duration) {
+        self.link(node).down.occupy(self.now, time);
+    }
+
+    /// Whether a node has all kept values. Its program is taken to be waiting for that.
+    pub(super) fn has_snapshot(&mut self, node: usize) -> bool {
+        self.nodes[node].wake(self.now);
+        self.nodes[node].core.has_snapshot(self.now).unwrap()
+    }
+
+    /// When a node last published on its present registration of a topic.
+    pub(super) fn last_kept(&self, node: usize, topic: &str) -> Option<Instant> {
+        let key = (self.nodes[node].id, topic.into());
+        self.registered.get(&key).filter(|&&(_, next)| next > 0)?;
+        self.published[&key].last().map(|fact| fact.at)
+    }
+
     /// Has the programs `act` in each step of a time.
     pub(super) fn run(&mut self, time: Duration, mut act: impl FnMut(&mut Self)) {
-        for _ in 0..time.div_duration_f64(STEP) as usize {
+        for _ in 0..time.div_duration_f64(self.step) as usize {
             act(self);
             self.step();
         }
@@ -231,7 +270,7 @@ impl World {
         }
     }
 
-    /// Runs until every message of a running publisher is accounted for, and all is confirmed.
+    /// Runs until every message of a running or known publisher is accounted for, and all is confirmed.
     #[track_caller]
     pub(super) fn settle(&mut self) {
         self.nodes.iter_mut().for_each(|node| node.appetite = usize::MAX);
@@ -241,7 +280,7 @@ impl World {
                 Vec::from_iter((0..world.nodes.len()).map(|node| world.stats(node)))
             };
             assert!(self.now < start + ms(120_000), "{open}, with {:?}", stats(self));
-            self.idle(ms(50));
+            self.idle(ms(50).max(4 * self.step));
         }
     }
 
@@ -274,17 +313,9 @@ impl World {
 
     /// A node's tallies of the topics with a prefix, together.
     pub(super) fn sum(&self, node: usize, prefix: &str) -> Tally {
-        let mut sum = Tally::default();
-        let tallies = self.nodes[node].checkers.iter().flat_map(|checker| &checker.tallies);
-        for (_, tally) in tallies.filter(|((_, topic), _)| topic.starts_with(prefix)) {
-            sum.delivered += tally.delivered;
-            sum.lost += tally.lost;
-            sum.uncounted += tally.uncounted;
-            sum.open_gaps += tally.open_gaps;
-            sum.kept += tally.kept;
-            sum.slowest = sum.slowest.max(tally.slowest);
-        }
-        sum
+        let sums =
+            self.nodes[node].checkers.iter().map(|it| it.sum(|key| key.1.starts_with(prefix)));
+        sums.fold(Tally::default(), |sum, other| sum.plus(&other))
     }
 
     /// The most that has waited for one node at a broker.
@@ -305,11 +336,11 @@ impl World {
     fn unsettled(&mut self) -> Option<String> {
         let running =
             Vec::from_iter((0..self.nodes.len()).filter(|&node| self.nodes[node].due.is_some()));
-        let is_due = |id| running.iter().any(|&node| self.nodes[node].id == id);
+        let is_running = |id| running.iter().any(|&node| self.nodes[node].id == id);
         for &node in &running {
             let mut checkers = self.nodes[node].checkers.iter();
             if let Some(open) =
-                checkers.find_map(|checker| checker.unaccounted(&self.published, is_due))
+                checkers.find_map(|checker| checker.unaccounted(&self.published, is_running))
             {
                 return Some(format!("at node {node}, {open}"));
             }
@@ -321,7 +352,7 @@ impl World {
     }
 
     fn step(&mut self) {
-        let end = self.now + STEP;
+        let end = self.now + self.step;
         for index in (0..self.nodes.len()).filter(|&node| self.is_running(node)).collect::<Vec<_>>()
         {
             let node = &mut self.nodes[index];
@@ -392,10 +423,16 @@ impl World {
         if !self.nodes.iter().any(|node| is_due(node.host, node.due)) {
             return;
         }
-        let hears = |(index, node): (usize, &Node)| {
-            (node.due.is_some(), node.listens_to_group && !self.deaf.contains(&index))
+        let hears = |(index, node): (usize, &Node)| Place {
+            is_up: node.due.is_some(),
+            hears_group: node.listens_to_group && !self.deaf.contains(&index),
+            moves: node.moves,
         };
-        let brokers = self.brokers.iter().map(|broker| (broker.starts <= now, false));
+        let brokers = self.brokers.iter().map(|it| Place {
+            is_up: it.starts <= now,
+            hears_group: false,
+            moves: 0,
+        });
         let hosts = &Vec::from_iter(brokers.chain(self.nodes.iter().enumerate().map(hears)));
         for node in &mut self.nodes {
             if is_due(node.host, node.due) {

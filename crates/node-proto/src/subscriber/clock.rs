@@ -30,6 +30,10 @@ impl PublisherClock {
         self.last = Some((reading, now, version));
     }
 
+    pub(super) fn is_known(&self) -> bool {
+        self.last.is_some()
+    }
+
     /// The publisher's clock when a filter was added, or a little earlier.
     pub(super) fn at(&self, since: Since) -> u64 {
         let Some((reading, arrived, version)) = self.last else { return 0 };

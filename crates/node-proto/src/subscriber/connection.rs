@@ -6,6 +6,7 @@ use std::time::{Duration, Instant};
 use smallvec::SmallVec;
 
 use super::groups::Groups;
+use super::replays::Replays;
 use crate::TopicFilter;
 use crate::delivery::Queue;
 use crate::protocol::request::Ack;
@@ -25,9 +26,14 @@ pub(super) struct Connection {
     acknowledged: Option<Instant>,
     /// While one of these is full, the publisher gets no more credit.
     pub(super) full: Vec<Arc<Queue>>,
+    /// It is not given credit at present.
+    pub(super) is_held_back: bool,
+    /// Its program may be waiting, because it blocks or is closing.
+    pub(super) is_urgent: bool,
     /// The filters that the publisher may not know to be removed, with the versions that have had each.
     withdrawn: FilterMap<SmallVec<[(u64, u64); 1]>>,
     pub(super) groups: Groups,
+    pub(super) replays: Replays,
 }
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
@@ -46,6 +52,7 @@ impl Connection {
     pub(super) fn on_batch(&mut self, bytes: usize, urgency: Urgency, now: Instant) -> bool {
         let has_room = self.received - self.credited < 2 * MAX_WINDOW;
         self.received += bytes as u64;
+        self.is_urgent |= urgency == Urgency::Prompt;
         self.arrived = if bytes > 0 { Some(now) } else { self.arrived };
         let due = match urgency {
             Urgency::Immediate => now,
@@ -59,11 +66,18 @@ impl Connection {
         has_room
     }
 
-    /// The acknowledgement that is due, if any. A node that `is_draining` gives credit despite full queues.
-    pub(super) fn poll_ack(&mut self, is_draining: bool, now: Instant) -> Option<Ack> {
-        let was_shut = !self.full.is_empty();
+    /// The acknowledgement that is due, if any. While a queue `is_sated` with kept values, it gives no credit.
+    /// A node that `is_draining` gives credit despite full queues.
+    pub(super) fn poll_ack(
+        &mut self,
+        is_sated: bool,
+        is_draining: bool,
+        now: Instant,
+    ) -> Option<Ack> {
+        let was_shut = self.is_held_back || !self.full.is_empty();
         self.full.retain(|queue| !is_draining && queue.is_full());
-        let is_open = self.full.is_empty();
+        let is_open = self.full.is_empty() && (is_draining || !is_sated);
+        self.is_held_back = !is_open;
         if self.ack_at.take_if(|at| *at <= now).is_none() && !(was_shut && is_open) {
             return None;
         }

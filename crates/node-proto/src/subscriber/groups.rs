@@ -8,7 +8,8 @@ use std::time::{Duration, Instant};
 use smallvec::SmallVec;
 
 use super::assembly::{Assembly, Progress};
-use super::stream::{Messages, Outlet, Stream};
+use super::outlet::{MAX_HELD, Messages, Outlet};
+use super::stream::Stream;
 use super::streams::Streams;
 use crate::discovery::MAX_GROUPS;
 use crate::protocol::GroupPlace;
@@ -19,8 +20,6 @@ use crate::wire::Fields;
 
 /// How long a group may bring nothing while batches are known to be missing.
 const PATIENCE: Duration = Duration::from_millis(300);
-/// The memory for the messages that wait for a connection to catch up, over all of a node's publishers.
-const MAX_HELD: usize = 32 << 20;
 
 #[derive(Debug, Default)]
 pub(super) struct Groups {

@@ -1,28 +1,35 @@
 //! All that a node gets from one publisher, and what it says in return. A link outlasts its connections.
 
 use std::mem;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
-use bytes::Bytes;
+use foldhash::HashSet;
 
 use super::assembly::{Assembly, Progress};
 use super::clock::PublisherClock;
 use super::connection::{Connection, Phase};
+use super::ending::Ending;
 use super::groups::Limits;
-use super::kept::{Heard, HeardTopics};
-use super::sinks::Sinks;
-use super::stream::{Messages, Outlet, Stream};
-use super::streams::Streams;
-use super::subscriptions::{Since, Subscriptions};
+use super::newest::Moment;
+use super::outlet::{Messages, with_messages};
+use super::pacing::Pacing;
+use super::shared::Shared;
+use super::sinks::{GENERAL, SinkIndex};
+use super::snapshot::Snapshot;
+use super::stream::Stream;
+use super::streams::{Packed, Streams};
+use super::subscriptions::Since;
 use crate::delivery::Loss;
-use crate::protocol::item::{Item, Open, Synced};
+use crate::discovery::Record;
+use crate::protocol::Batch;
+use crate::protocol::farewell::Farewell;
+use crate::protocol::item::{Item, Open, Piece, Synced};
 use crate::protocol::record::take_run;
 use crate::protocol::relay::Keep;
 use crate::protocol::request::{FilterChange, Hello, Request, Resume, Subscribe};
-use crate::protocol::{Batch, record};
 use crate::topic::MAX_ENDED;
 use crate::wire::{Fields, Position, TopicKey};
-use crate::{HostClock, NodeId, TopicFilter};
+use crate::{NodeId, TopicFilter};
 
 /// So many wants go in one request.
 const MAX_WANTS: usize = 16_384;
@@ -31,57 +38,35 @@ const MAX_WANTS: usize = 16_384;
 pub(super) struct Link {
     publisher: NodeId,
     streams: Streams,
-    pub(super) assembly: Assembly,
+    assembly: Assembly,
     pub(super) connection: Option<Connection>,
     clock: PublisherClock,
     /// How far the publisher has opened the topics. Those of them that have no stream have ended.
     synced: Synced,
+    /// The publisher is to be asked for a new Synced. It sends one by itself only when it opens a topic.
+    needs_synced: bool,
     /// The topics that have ended while the publisher had older filters, under which it cannot tell that.
     finished: Vec<Position>,
     /// The messages that the publisher has reported lost.
     lost: u64,
-    /// Where the publisher has said, in leaving, that its topics end.
-    pub(super) ends: Vec<Position>,
+    /// An earlier link to the publisher may have brought messages from before this moment.
+    forgotten: Option<Instant>,
+    /// The publisher has been a member, and has not closed.
+    pub(super) may_speak: bool,
+    /// It has been given up and has not connected since, so its streams have had their last gaps.
+    is_given_up: bool,
+    pacing: Pacing,
+    pub(super) ending: Ending,
     /// Full queues do not hold back the publisher.
     pub(super) is_draining: bool,
 }
 
-/// What all links of a node work on.
-#[derive(Debug)]
-pub(super) struct Shared {
-    pub(super) id: NodeId,
-    pub(super) born: Instant,
-    pub(super) host_clock: Option<HostClock>,
-    pub(super) largest: usize,
-    pub(super) subscriptions: Subscriptions,
-    pub(super) sinks: Sinks,
-    /// Only brokers keep values of publishers that have gone, so in the mesh there is none.
-    pub(super) heard: Option<HeardTopics>,
-    pub(super) held_bytes: usize,
-}
-
-impl Shared {
-    /// Whether a topic is wanted, and has brought nothing as late as the values of a publisher that has `left`.
-    pub(super) fn awaits(&self, topic: &str, left: Instant) -> bool {
-        self.heard.as_ref().is_some_and(|heard| heard.awaits(topic, left))
-            && self.subscriptions.matches(topic)
-    }
-
-    fn hear(&mut self, topic: &str, what: Heard) {
-        if let Some(heard) = &mut self.heard {
-            heard.hear(topic, what);
-        }
-    }
-
-    #[inline]
-    fn outlet(&mut self, publisher: NodeId) -> Outlet<'_> {
-        Outlet { publisher, sinks: &mut self.sinks, held_bytes: &mut self.held_bytes }
-    }
-}
+/// A queue that has just been added, and the topics of which it has been given what waited in the general one.
+pub(super) type NewQueue<'a> = (SinkIndex, &'a HashSet<(NodeId, &'a str)>);
 
 impl Link {
-    pub(super) fn new(publisher: NodeId) -> Self {
-        let (streams, clock, synced, finished, ends) = Default::default();
+    pub(super) fn new(publisher: NodeId, forgotten: Option<Instant>) -> Self {
+        let (streams, clock, synced, finished, pacing, ending) = Default::default();
         Self {
             publisher,
             streams,
@@ -89,21 +74,79 @@ impl Link {
             connection: None,
             clock,
             synced,
+            needs_synced: false,
             finished,
             lost: 0,
-            ends,
+            forgotten,
+            may_speak: false,
+            is_given_up: false,
+            pacing,
+            ending,
             is_draining: false,
         }
     }
 
-    /// The number of topics that have begun and not ended.
-    pub(super) fn streams(&self) -> usize {
-        self.streams.len()
+    /// Whether a topic has begun and not ended, or the publisher may have had one that was never heard of.
+    pub(super) fn is_unfinished(&self) -> bool {
+        self.streams.len() > 0
+            || self.synced.registrations < self.ending.unseen
+            || self.ending.has_missed()
     }
 
-    /// Whether it has a stream that a broker has opened or, if not `by_broker`, one that the publisher has.
-    pub(super) fn has_stream(&self, by_broker: bool) -> bool {
-        self.streams.iter().any(|stream| stream.is_left_behind == by_broker)
+    /// A wanted topic has left the publisher's record. It has surely been opened once a Synced covers `needed`.
+    pub(super) fn on_withdrawn(&mut self, topic: &str, needed: Synced) {
+        if !self.synced.covers(needed) {
+            self.ending.on_missed(topic, needed);
+            self.needs_synced = true;
+        }
+    }
+
+    /// Whether it knows anything that a later connection, or a broker's further values, would need.
+    pub(super) fn is_worth_keeping(&self) -> bool {
+        (self.may_speak && self.synced.version > 0) || self.streams.len() > 0
+    }
+
+    /// Whether the publisher has the present filters, and has brought the kept values of them all.
+    pub(super) fn has_snapshot(&mut self, shared: &Shared) -> bool {
+        !self.awaits_answer(shared) && self.pacing.is_complete(&mut self.streams)
+    }
+
+    /// Whether the publisher has yet to confirm the present filters.
+    pub(super) fn awaits_answer(&self, shared: &Shared) -> bool {
+        self.synced.version < shared.subscriptions.version
+    }
+
+    /// Takes its streams out, for a time without a connection.
+    pub(super) fn pack(&mut self, shared: &mut Shared) -> Packed {
+        self.set_connected(false, shared);
+        (self.assembly, self.pacing) = Default::default();
+        let out = &mut shared.outlet(self.publisher);
+        for stream in self.streams.iter_mut() {
+            stream.with_snapshot(|snapshot, owner| snapshot.release(None, owner, out));
+        }
+        shared.sinks.commit(&mut Vec::new());
+        mem::take(&mut self.streams).pack(shared.subscriptions.version, shared.sinks.count)
+    }
+
+    /// Puts back the streams that have been wanted ever since, with their present queues.
+    pub(super) fn unpack(&mut self, packed: Packed, shared: &mut Shared) {
+        let (version, queues) = (packed.version, packed.queues);
+        for mut stream in packed.into_streams() {
+            let since = shared.subscriptions.since(&stream.name).map(|since| since.version);
+            let Some(since) = since.filter(|&since| since <= version) else { continue };
+            let routes = shared.subscriptions.routes(&stream.name);
+            let is_old = |&route: &SinkIndex| shared.sinks.serial(route) < queues;
+            stream.set_routes(
+                routes.iter().copied().filter(is_old).collect(),
+                &mut shared.held_bytes,
+            );
+            for &route in routes.iter().filter(|route| !is_old(route)) {
+                stream.add_latecomer(route, since, &shared.sinks);
+            }
+            stream.routes = routes;
+            self.pacing.on_stream(&stream);
+            self.streams.insert(stream);
+        }
     }
 
     /// A new connection carries every topic, until its group is heard again.
@@ -115,25 +158,87 @@ impl Link {
                 (stream.group, stream.has_begun) = (None, false);
             }
         }
-    }
-
-    /// What has not come of the topics whose ends are known is lost.
-    pub(super) fn finish(&mut self, shared: &mut Shared) {
-        self.ends.sort_unstable();
-        for (key, length) in mem::take(&mut self.ends) {
-            self.end(key, Some(length), shared);
+        if let Some(connection) = &mut self.connection {
+            (self.may_speak, self.is_given_up) = (true, false);
+            let replays =
+                self.streams.iter().flat_map(|it| &it.snapshot).flat_map(|it| it.replays());
+            replays.for_each(|replay| connection.replays.add(replay.token, replay.from.0));
         }
     }
 
+    /// The publisher has said this other than on the connection.
+    pub(super) fn on_farewell(&mut self, farewell: Farewell, shared: &Shared, now: Instant) {
+        if !self.clock.is_known() {
+            self.clock.on_batch(farewell.clock, shared.subscriptions.version, now);
+        }
+        self.ending.on_farewell(farewell, false);
+    }
+
+    /// Reports what is missing of a publisher that has closed or is given up, by its last known `record`. The
+    /// streams stay only if it `may_return`, or if a broker is still bringing their values.
+    pub(super) fn conclude(
+        &mut self,
+        record: Option<&Record>,
+        may_return: bool,
+        shared: &mut Shared,
+    ) {
+        let (clock, may_return) =
+            (mem::take(&mut self.clock), may_return && !self.ending.is_final());
+        let (mut account, ends) = self.ending.begin(self.publisher, &clock, self.synced);
+        let finished = HashSet::from_iter(self.finished.iter().map(|&(key, _)| key));
+        for end in ends {
+            if self.streams.with_key(end.key).is_some() {
+                account.on_count(&end.name);
+                self.end(end.key, Some(end.length), shared);
+            } else if !finished.contains(&end.key) {
+                account.on_unopened(&end, self.synced.version > 0, shared);
+            }
+        }
+        let mut over = Vec::new();
+        for stream in self.streams.iter_mut() {
+            let (awaits_kept, out) = (stream.awaits_kept(), &mut shared.outlet(self.publisher));
+            stream.with_snapshot(|snapshot, owner| snapshot.release(None, owner, out));
+            if account.is_unsure_of(&stream.name, awaits_kept, shared) {
+                stream.report(Loss::UNKNOWN, &mut shared.outlet(self.publisher));
+            }
+            over.extend(
+                (!may_return && !stream.is_left_behind).then_some((stream.key, stream.next)),
+            );
+        }
+        over.into_iter().for_each(|(key, length)| self.end(key, Some(length), shared));
+        record.into_iter().for_each(|record| account.on_record(record, shared));
+        self.ending.finish(account, shared);
+        (self.clock, self.may_speak, self.is_given_up) = (clock, may_return, may_return);
+        shared.sinks.commit(&mut Vec::new());
+    }
+
     /// Follows a change in the queues of a filter, and drops the streams that are no longer wanted.
-    pub(super) fn reroute(&mut self, filter: &TopicFilter, shared: &mut Shared) {
+    pub(super) fn reroute(
+        &mut self,
+        filter: &TopicFilter,
+        new: Option<NewQueue<'_>>,
+        shared: &mut Shared,
+    ) {
+        if self.streams.len() == 0 {
+            return;
+        }
         for key in self.streams.matching(filter) {
             let Some(stream) = self.streams.with_key(key) else { continue };
-            if shared.subscriptions.matches(&stream.name) {
-                stream.routes = shared.subscriptions.routes(&stream.name);
-            } else {
+            let Some(since) = shared.subscriptions.since(&stream.name) else {
+                stream.set_routes(Default::default(), &mut shared.held_bytes);
                 self.remove(key, shared);
+                continue;
+            };
+            let was_general = stream.routes[..] == [GENERAL];
+            stream.set_routes(shared.subscriptions.routes(&stream.name), &mut shared.held_bytes);
+            if let Some((route, handed_over)) = new
+                && !(was_general && handed_over.contains(&(self.publisher, &*stream.name)))
+                && let Some(token) = stream.add_latecomer(route, since.version, &shared.sinks)
+                && let Some(connection) = &mut self.connection
+            {
+                connection.replays.add(token, key);
             }
+            self.pacing.on_stream(stream);
         }
     }
 
@@ -167,52 +272,70 @@ impl Link {
                     now,
                 )
             }
-            None => self.read(batch.items, has_room, shared, now),
+            None => self.read(batch, has_room, shared, now),
         };
         shared.sinks.commit(&mut self.connection.as_mut()?.full);
         outcome
     }
 
-    /// Takes some last values that a broker has kept, if they are the latest of their topic's name or go on
-    /// from what has come.
-    pub(super) fn take_kept(&mut self, keep: Keep<'_>, left: Instant, shared: &mut Shared) {
-        let ((key, first), is_awaited) = (keep.start, shared.awaits(keep.topic, left));
-        if is_awaited && self.streams.has_room() && self.streams.with_key(key).is_none() {
-            // What the publisher still has of earlier registrations would come out of order.
-            for earlier in self.streams.matching(&keep.topic.into()) {
-                if earlier < key {
-                    self.end(earlier, None, shared);
-                }
+    /// Takes some last values that a broker has kept, if a queue awaits them or they go on from what has come.
+    pub(super) fn take_kept(
+        &mut self,
+        keep: Keep<'_>,
+        shared: &mut Shared,
+        now: Instant,
+    ) -> Option<()> {
+        let ((key, first), moment) = (keep.start, Moment::of(keep.age, now, shared.born));
+        let since = shared.subscriptions.since(keep.topic)?;
+        if self.streams.with_key(key).is_none() {
+            (self.streams.has_room() && shared.awaits(&keep, now)).then_some(())?;
+            let (lacking, mut earlier) =
+                (shared.lacking(&keep, now), self.streams.matching(&keep.topic.into()));
+            earlier.retain(|&other| other < key);
+            // A publisher that may come back is to give the account of what came before these values.
+            (!self.may_speak || (lacking.is_empty() && earlier.is_empty())).then_some(())?;
+            for other in earlier {
+                self.end(other, self.streams.next_of(other), shared);
             }
             let routes = shared.subscriptions.routes(keep.topic);
-            let stream = Stream::new(key, keep.topic, first, routes);
-            // The publisher has never served this subscription, so nobody knows where that starts.
-            let may_follow_others = first > 0 || key.registration() > 0;
-            if may_follow_others && shared.subscriptions.predates(keep.topic, left) {
-                stream.report(Loss::UNKNOWN, &mut shared.outlet(self.publisher));
+            if self.clock.is_known() {
+                shared.sinks.commit(&mut Vec::new());
+                routes
+                    .iter()
+                    .for_each(|&it| shared.sinks.queue(it).put_first(&keep.topic.into(), |_| true));
             }
-            self.streams.insert(Stream { kept_until: u64::MAX, ..stream });
+            // The publisher has never served these queues, so nobody knows where they start.
+            for route in lacking.into_iter().filter(|_| first > 0 || key.registration() > 0) {
+                shared.sinks.kept(route).push_gap(self.publisher, keep.topic, Loss::UNKNOWN);
+            }
+            let mut stream = Stream::new(key, keep.topic, first, routes);
+            (stream.keep_last, stream.is_left_behind) = (keep.keep_last, true);
+            stream.snapshot = Some(Snapshot::new(u64::MAX, moment, since.version));
+            self.streams.insert(stream);
         }
-        self.streams.has_left_behind |= is_awaited;
         let is_alone = self.streams.matching(&keep.topic.into()).len() == 1;
-        let Some(stream) = self.streams.with_key(key) else { return };
-        stream.is_left_behind |= is_awaited;
+        let (stream, out) = (self.streams.with_key(key)?, &mut shared.outlet(self.publisher));
         // The publisher may come back with what lies between, or with the rest of an earlier registration.
-        if stream.is_left_behind || (first <= stream.next && is_alone) {
-            shared.hear(&stream.name, Heard::Kept(left));
-            let out = &mut shared.outlet(self.publisher);
+        let follows = stream.is_left_behind || (first <= stream.next && is_alone);
+        let reached = stream.next;
+        if follows {
             stream.skip_to(first, out);
-            for (sequence, (time, value)) in (first..).zip(keep.values()) {
-                let mut small = Vec::new();
-                let messages = if value.len() < record::LARGE {
-                    record::put(&mut small, key.id(), value);
-                    Messages::Small(1, &small)
-                } else {
-                    Messages::Large(&Bytes::copy_from_slice(value))
-                };
-                stream.deliver(sequence, time, messages, out);
+        }
+        for (sequence, (time, value)) in (first..).zip(keep.values()) {
+            stream.with_snapshot(|snapshot, owner| {
+                for token in Vec::from_iter(snapshot.replays().map(|replay| replay.token)) {
+                    snapshot.replay((token, moment), (sequence, time, Some(value)), owner, out);
+                }
+            });
+            if follows {
+                with_messages(key, value, |messages| stream.deliver(sequence, time, messages, out));
             }
         }
+        // The broker's values need not be the publisher's last, so the stream must again end with an open gap.
+        if self.is_given_up && !stream.is_left_behind && stream.next > reached {
+            stream.report(Loss::UNKNOWN, out);
+        }
+        Some(())
     }
 
     /// Says what is due. Returns when more will be.
@@ -242,7 +365,16 @@ impl Link {
                 let unfinished =
                     self.assembly.progress().filter(|&(key, sequence, _)| is_next(key, sequence));
                 let unfinished = unfinished.map(|(key, _, offset)| (key, offset as u64)).collect();
-                let resume = Resume { synced: self.synced, lost: self.lost, positions, unfinished };
+                let forgotten = self.forgotten.filter(|_| self.publisher != shared.id);
+                let forgotten =
+                    forgotten.map_or(0, |instant| self.clock.at(Since { instant, version: 0 }));
+                let resume = Resume {
+                    synced: self.synced,
+                    lost: self.lost,
+                    positions,
+                    unfinished,
+                    forgotten,
+                };
                 say(Request::Subscribe(Subscribe { version, changes, resume, clock }));
                 // They have set where their topics start, and other filters keep those open.
                 let changes = Vec::from_iter(subscriptions.stand_ins().map(FilterChange::Remove));
@@ -267,8 +399,12 @@ impl Link {
                     }));
                 }
             }
+            Phase::Subscribed if self.needs_synced => {
+                say(Request::Subscribe(Subscribe { version, ..Subscribe::default() }));
+            }
             Phase::Greeted | Phase::Subscribed => {}
         }
+        self.needs_synced = false;
         let connection = self.connection.as_mut()?;
         connection.phase = if matches!(phase, Phase::New | Phase::Greeted) {
             Phase::Greeted
@@ -280,7 +416,18 @@ impl Link {
         for wants in mem::take(&mut connection.groups.wants).chunks(MAX_WANTS) {
             say(Request::Want(wants.into()));
         }
-        if let Some(ack) = connection.poll_ack(self.is_draining, now) {
+        let is_awaited = shared.is_awaited(now);
+        if connection.phase == Phase::Subscribed
+            && let replays = connection.replays.poll(&mut self.streams, &shared.sinks, is_awaited)
+            && !replays.is_empty()
+        {
+            say(Request::Replay(replays));
+        }
+        let may_hold = !(is_awaited || self.synced.version < version);
+        let is_sated =
+            self.pacing.holds_back(connection.is_urgent, &mut self.streams, &shared.sinks)
+                && may_hold;
+        if let Some(ack) = connection.poll_ack(is_sated, self.is_draining, now) {
             say(Request::Ack(ack));
         }
         connection.deadline()
@@ -306,16 +453,21 @@ impl Link {
 
     fn read(
         &mut self,
-        items: &[u8],
+        batch: Batch<'_>,
         has_room: bool,
         shared: &mut Shared,
         now: Instant,
     ) -> Option<()> {
-        let mut items = Fields(items);
+        let (mut items, born) = (Fields(batch.items), shared.born);
+        let moment = |stamp: u64| {
+            Moment::of(Duration::from_nanos(batch.head.clock.saturating_sub(stamp)), now, born)
+        };
         while !items.0.is_empty() {
             let (item, connection) = (Item::parse(&mut items)?, self.connection.as_mut()?);
             match item {
-                Item::Records { .. } | Item::Piece(_) if !has_room => return None,
+                Item::Records { .. } | Item::Piece(_) | Item::Again { .. } if !has_room => {
+                    return None;
+                }
                 Item::Records { time, records } => self.read_records(time, records, shared)?,
                 Item::Piece(piece) => {
                     let Some(stream) = self.streams.opened(piece.position.0) else { continue };
@@ -343,11 +495,23 @@ impl Link {
                         stream.skip_to(sequence, &mut shared.outlet(self.publisher)),
                     );
                 }
-                Item::Open(open) => self.open(open, shared)?,
+                Item::Open(open) => self.open(open, moment(open.newest), shared)?,
+                Item::Again { token, newest, piece } => {
+                    self.replay((token, moment(newest)), piece, shared)?
+                }
+                Item::Replayed { token, topic } => {
+                    connection.replays.on_end();
+                    let Some(stream) = self.streams.with_key(topic) else { continue };
+                    let out = &mut shared.outlet(self.publisher);
+                    stream
+                        .with_snapshot(|snapshot, owner| snapshot.release(Some(token), owner, out));
+                }
+                Item::Farewell(farewell) => self.ending.on_farewell(farewell, true),
                 Item::End { topic, length } => self.end(topic, length, shared),
                 Item::Synced(synced) => {
                     connection.on_synced(synced.version);
-                    self.synced = synced;
+                    self.ending.on_synced(synced);
+                    (self.synced, self.forgotten) = (synced, None);
                     if synced.version == shared.subscriptions.version {
                         self.finished = Vec::new();
                     }
@@ -401,7 +565,22 @@ impl Link {
         Some(())
     }
 
-    fn open(&mut self, open: Open<'_>, shared: &mut Shared) -> Option<()> {
+    /// Takes a piece of a kept value for the replay with this token.
+    fn replay(&mut self, of: (u64, Moment), piece: Piece<'_>, shared: &mut Shared) -> Option<()> {
+        let ((key, sequence), replays) = (piece.position, &mut self.connection.as_mut()?.replays);
+        let is_too_large = piece.bytes.is_empty() && piece.total > 0;
+        let value = if is_too_large { None } else { replays.assemble(piece, shared.largest)? };
+        if let Some(stream) = self.streams.with_key(key).filter(|_| is_too_large || value.is_some())
+        {
+            let (message, out) =
+                ((sequence, piece.time, value.as_deref()), &mut shared.outlet(self.publisher));
+            stream.with_snapshot(|snapshot, owner| _ = snapshot.replay(of, message, owner, out));
+        }
+        Some(())
+    }
+
+    /// The newest of the topic's kept values is from this `moment`.
+    fn open(&mut self, open: Open<'_>, moment: Moment, shared: &mut Shared) -> Option<()> {
         let (key, start) = open.start;
         let since = shared.subscriptions.matched_since(open.name);
         if self.is_superseded(key, open.name)
@@ -416,12 +595,18 @@ impl Link {
         }
         if self.streams.with_key(key).is_none() {
             self.streams.has_room().then_some(())?;
-            let stream = Stream::new(key, open.name, start, shared.subscriptions.routes(open.name));
+            let mut stream =
+                Stream::new(key, open.name, start, shared.subscriptions.routes(open.name));
+            let since = shared.subscriptions.since(open.name)?.version;
+            stream.keep_last = open.keep_last;
+            stream.snapshot =
+                (open.kept > 0).then(|| Snapshot::new(start + open.kept, moment, since));
             stream.report(
                 Loss { count: 0, is_open: open.is_late },
                 &mut shared.outlet(self.publisher),
             );
-            self.streams.insert(Stream { kept_until: start + open.kept, ..stream });
+            self.pacing.on_stream(&stream);
+            self.streams.insert(stream);
         }
         self.streams.bind(key);
         if !open.goes_on {
@@ -430,8 +615,9 @@ impl Link {
         let stream = self.streams.with_key(key)?;
         stream.counted = start;
         // What follows the values that a broker has kept comes from the publisher itself.
-        stream.kept_until =
-            if stream.kept_until == u64::MAX { stream.next } else { stream.kept_until };
+        if let Some(snapshot) = stream.snapshot.as_mut().filter(|it| it.until == u64::MAX) {
+            snapshot.until = stream.next;
+        }
         self.lost =
             self.lost.saturating_add(stream.skip_to(start, &mut shared.outlet(self.publisher)));
         Some(())
@@ -453,10 +639,19 @@ impl Link {
             Some(length) => self.lost = self.lost.saturating_add(stream.skip_to(length, out)),
             None => stream.report(Loss::UNKNOWN, out),
         }
-        // What a broker has kept of it must not come a second time.
-        if stream.is_left_behind {
-            shared.hear(&stream.name, Heard::Live);
+        stream.with_snapshot(|snapshot, owner| snapshot.release(None, owner, out));
+        for &route in &stream.routes {
+            match stream.keep_last {
+                0 => shared.sinks.on_end(route, &stream.name),
+                // What a broker has kept of it must not come a second time, or after its gap.
+                _ => shared.sinks.on_account(
+                    route,
+                    (self.publisher, &stream.name),
+                    key.registration(),
+                ),
+            }
         }
+        self.ending.on_end(&stream.name, shared);
         if self.synced.version < shared.subscriptions.version && self.finished.len() < MAX_ENDED {
             self.finished.push((key, stream.next));
         }
@@ -482,9 +677,7 @@ fn on_messages(
     publisher: NodeId,
     shared: &mut Shared,
 ) {
-    if !mem::replace(&mut stream.has_begun, true) {
-        shared.hear(&stream.name, Heard::Live);
-    }
+    stream.has_begun = true;
     let (first, out) = (stream.counted, &mut shared.outlet(publisher));
     stream.counted += messages.count();
     stream.deliver(first, time, messages, out);

@@ -4,11 +4,18 @@
 mod assembly;
 mod clock;
 mod connection;
+mod ending;
 mod groups;
-mod kept;
 mod link;
+mod newest;
+mod outlet;
+mod pacing;
+mod replays;
+mod resting;
 mod review;
+mod shared;
 mod sinks;
+mod snapshot;
 mod stream;
 mod streams;
 mod subscriptions;
@@ -16,31 +23,40 @@ mod subscriptions;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::task::Waker;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use fanwire_socket::Error;
-use indexmap::IndexMap;
+use foldhash::HashSet;
 
-use crate::delivery::Reader;
+use crate::delivery::{Loss, Reader};
+use crate::discovery::Record;
 use crate::protocol::Batch;
+use crate::protocol::farewell::{Farewell, TopicEnd};
+use crate::protocol::item::Synced;
 use crate::protocol::relay::Keep;
 use crate::protocol::request::Request;
 use crate::status::NodeFigures;
-use crate::wire::Position;
+use crate::topic::LAST_CALL;
 use crate::{Config, NodeId, NodeStats, Policy, QueueConfig, Role, TopicFilter};
-use link::{Link, Shared};
+use link::{Link, NewQueue};
+use resting::Resting;
 pub(crate) use review::Review;
+use shared::Shared;
+pub(crate) use sinks::SinkIndex;
 use sinks::{GENERAL, Sinks};
+use subscriptions::Since;
 
-/// The links of so many publishers are kept while they are not needed, in case they are again.
-const MAX_RESTING: usize = 1024;
+/// A program that waits for the kept values asks again within this time.
+const AWAITING: Duration = Duration::from_millis(250);
 
 #[derive(Debug)]
 pub(crate) struct Subscriber {
     shared: Shared,
     links: BTreeMap<NodeId, Link>,
-    /// The oldest comes first.
-    resting: IndexMap<NodeId, Link, foldhash::fast::RandomState>,
+    resting: Resting,
+    /// If the node uses brokers, the filters for which they have yet to be asked what publishers have left
+    /// behind. Each comes with its queue.
+    unfetched: Option<Vec<(TopicFilter, SinkIndex)>>,
 }
 
 impl Subscriber {
@@ -54,11 +70,12 @@ impl Subscriber {
             host_clock: config.host_clock,
             largest: config.max_message_bytes,
             subscriptions: Default::default(),
-            sinks: Sinks::new(queue, supplier),
-            heard: config.uses_brokers.then(Default::default),
+            sinks: Sinks::new(queue, supplier, now),
             held_bytes: 0,
+            awaited_until: None,
         };
-        Self { shared, links: BTreeMap::new(), resting: IndexMap::default() }
+        let unfetched = config.uses_brokers.then(Vec::new);
+        Self { shared, links: BTreeMap::new(), resting: Resting::default(), unfetched }
     }
 
     /// A reader for the topics that have no queue of their own.
@@ -68,7 +85,12 @@ impl Subscriber {
 
     pub(crate) fn subscribe(&mut self, filter: &TopicFilter, now: Instant) -> Result<(), Error> {
         self.sweep();
-        self.shared.subscriptions.add(filter, None, now)
+        let Shared { subscriptions, sinks, .. } = &mut self.shared;
+        sinks.queue(GENERAL).put_first(filter, |topic| !subscriptions.matches(topic));
+        subscriptions.add(filter, None, now)?;
+        sinks.version = subscriptions.version;
+        self.unfetched.iter_mut().for_each(|all| all.push((filter.clone(), GENERAL)));
+        Ok(())
     }
 
     /// Subscribes for as long as a new queue has its reader.
@@ -80,17 +102,21 @@ impl Subscriber {
     ) -> Result<Reader, Error> {
         self.sweep();
         let Shared { subscriptions, sinks, .. } = &mut self.shared;
-        let earlier = subscriptions.version;
-        subscriptions.add(filter, Some(sinks.next_index()), now)?;
-        let queue = sinks.add(Some(filter.clone()), config);
+        let (earlier, index) = (subscriptions.version, sinks.next_index());
+        subscriptions.add(filter, Some(index), now)?;
+        sinks.version = subscriptions.version;
+        let queue = sinks.add(Some(filter.clone()), config, now);
         // What has come between `register_sub` and `notify` is meant for the callback.
         // What an earlier subscription has left would be followed by a hole or by duplicates.
         let goes_on = |topic: &str| {
             subscriptions.matched_since(topic).is_some_and(|since| since <= earlier)
                 && subscriptions.routes(topic).len() == 1
         };
-        queue.push(&mut sinks.queue(GENERAL).extract(filter, goes_on));
-        self.reroute(filter);
+        let waiting = sinks.queue(GENERAL).extract(filter, goes_on);
+        let topics = HashSet::from_iter(waiting.kept.topics().chain(waiting.live.topics()));
+        self.reroute(filter, Some((index, &topics)));
+        self.shared.sinks.hand_over(index, waiting);
+        self.unfetched.iter_mut().for_each(|all| all.push((filter.clone(), index)));
         Ok(Reader::new(queue, false))
     }
 
@@ -105,7 +131,7 @@ impl Subscriber {
             let Some(filter) = self.shared.sinks.abandoned(index) else { continue };
             self.shared.sinks.remove(index as u32);
             if self.shared.subscriptions.detach(&filter, index as u32) {
-                self.reroute(&filter);
+                self.reroute(&filter, None);
             } else {
                 self.withdraw(&filter);
             }
@@ -126,27 +152,86 @@ impl Subscriber {
         self.shared.subscriptions.matches(topic)
     }
 
-    /// Whether one of a publisher's topics has begun here and not ended.
+    /// Whether one of a publisher's topics has begun here and not ended, or may have been missed.
     pub(crate) fn follows(&self, node: NodeId) -> bool {
+        self.links.get(&node).is_some_and(Link::is_unfinished) || self.resting.follows(node)
+    }
+
+    /// The publishers that it has had topics of, the latest first.
+    pub(crate) fn acquaintances(&self) -> impl Iterator<Item = NodeId> {
+        self.links.keys().copied().chain(self.resting.nodes())
+    }
+
+    /// Takes a member's `new` record. A topic may have come and gone since the `old` one, so that neither names it.
+    pub(crate) fn on_record(
+        &mut self,
+        node: NodeId,
+        old: Option<&Record>,
+        new: &Record,
+        now: Instant,
+    ) {
+        let Some(began) = self.shared.subscriptions.began else { return };
+        // A topic stays in the record for some time, so a young subscription cannot have missed it.
+        if now >= began + LAST_CALL && new.withdrawn > old.map_or(0, |old| old.registrations) {
+            self.link(node, now).ending.unseen = new.withdrawn;
+        }
+        // A topic can also leave the record while its connection is still being made, or is stuck.
+        let Some(old) = old.filter(|_| new.withdrawn > 0) else { return };
+        for topic in old.topics_gone_from(new) {
+            if let Some(Since { version, .. }) = self.shared.subscriptions.since(topic) {
+                let registrations = old.registrations.min(new.withdrawn);
+                self.link(node, now).on_withdrawn(topic, Synced { version, registrations });
+            }
+        }
+    }
+
+    /// The publishers that have yet to confirm the present filters.
+    pub(crate) fn unanswered(&self) -> impl Iterator<Item = NodeId> {
+        self.links
+            .iter()
+            .filter(|(_, link)| link.awaits_answer(&self.shared))
+            .map(|(&node, _)| node)
+    }
+
+    /// Whether a publisher is given no credit, and so has good reason to be silent.
+    pub(crate) fn holds_back(&self, node: NodeId) -> bool {
         self.links
             .get(&node)
-            .or_else(|| self.resting.get(&node))
-            .is_some_and(|link| link.streams() > 0)
+            .and_then(|link| link.connection.as_ref())
+            .is_some_and(|it| it.is_held_back)
     }
 
-    /// Whether the publisher itself has begun a topic here and not ended it.
-    pub(crate) fn is_cut_off(&self, node: NodeId) -> bool {
-        self.links.get(&node).is_some_and(|link| link.has_stream(false))
+    /// Whether a publisher has brought the kept values of all the present filters.
+    pub(crate) fn has_snapshot(&mut self, node: NodeId) -> bool {
+        self.links.get_mut(&node).is_some_and(|link| link.has_snapshot(&self.shared))
     }
 
-    /// All publishers that it [follows](Self::follows).
-    pub(crate) fn followed(&self) -> impl Iterator<Item = NodeId> {
-        let links = self.links.iter().chain(&self.resting);
-        links.filter(|(_, link)| link.streams() > 0).map(|(&node, _)| node)
+    /// The program is waiting for all kept values, so they must not wait for it to read.
+    pub(crate) fn on_awaited(&mut self, now: Instant) {
+        self.shared.awaited_until = Some(now + AWAITING);
+    }
+
+    /// Whether a queue has enough kept values for now.
+    pub(crate) fn is_sated(&self, queue: SinkIndex, now: Instant) -> bool {
+        !self.shared.is_awaited(now) && self.shared.sinks.is_sated(queue)
+    }
+
+    /// The filters that brokers have not been asked for, and their queues.
+    pub(crate) fn take_unfetched(&mut self) -> Vec<(TopicFilter, SinkIndex)> {
+        self.unfetched.as_mut().map(std::mem::take).unwrap_or_default()
+    }
+
+    pub(crate) fn has_unfetched(&self) -> bool {
+        self.unfetched.as_ref().is_some_and(|all| !all.is_empty())
+    }
+
+    /// Every queue that some topic can go to.
+    pub(crate) fn queues(&self) -> Vec<SinkIndex> {
+        self.shared.subscriptions.all_routes()
     }
 
     pub(crate) fn connect(&mut self, node: NodeId) {
-        let wake = || self.resting.shift_remove(&node).unwrap_or_else(|| Link::new(node));
+        let wake = || self.resting.take(node, &mut self.shared);
         self.links.entry(node).or_insert_with(wake).set_connected(true, &mut self.shared);
     }
 
@@ -167,33 +252,74 @@ impl Subscriber {
         }
     }
 
-    /// A publisher that is leaving has said where its topics end.
-    pub(crate) fn on_ends(&mut self, node: NodeId, ends: Vec<Position>) {
-        if let Some(link) = self.links.get_mut(&node) {
-            link.ends = ends;
+    /// A publisher that is leaving says where some of its topics end. If it `is_member`, that counts once it has
+    /// left. Otherwise it counts only if the publisher has been given up.
+    pub(crate) fn on_ends(
+        &mut self,
+        node: NodeId,
+        is_member: bool,
+        ends: Vec<TopicEnd>,
+        now: Instant,
+    ) {
+        if is_member || self.resting.may_speak(node) {
+            self.link(node, now).ending.add(ends);
+        }
+    }
+
+    /// Those were all.
+    pub(crate) fn on_farewell(
+        &mut self,
+        node: NodeId,
+        is_member: bool,
+        farewell: Farewell,
+        now: Instant,
+    ) {
+        if !(is_member || self.resting.may_speak(node)) {
+            return;
+        }
+        match self.links.get_mut(&node) {
+            Some(link) => link.on_farewell(farewell, &self.shared, now),
+            None => self.resting.entry(node, &mut self.shared, now).on_farewell(
+                farewell,
+                &self.shared,
+                now,
+            ),
+        }
+        if !is_member {
+            self.on_departure(node, None, false, now);
         }
     }
 
     /// Takes all of the node's own history, so that closing does not wait for the closing program to read.
     pub(crate) fn drain_own(&mut self) {
         let id = self.shared.id;
-        let wake = || self.resting.shift_remove(&id).unwrap_or_else(|| Link::new(id));
+        let wake = || self.resting.take(id, &mut self.shared);
         self.links.entry(id).or_insert_with(wake).is_draining = true;
     }
 
-    /// A publisher is not needed for now, or is gone. If it `may_return`, its link is kept.
-    pub(crate) fn release(&mut self, node: NodeId, may_return: bool) {
-        let Some(mut link) = self.links.remove(&node).or_else(|| self.resting.shift_remove(&node))
-        else {
-            return;
-        };
-        link.finish(&mut self.shared);
-        link.assembly = Default::default();
+    /// A publisher is not needed for now.
+    pub(crate) fn release(&mut self, node: NodeId, now: Instant) {
+        if let Some(link) = self.links.remove(&node) {
+            self.resting.add(node, link, &mut self.shared, now);
+        }
+    }
+
+    /// A publisher has closed, or has been given up and `may_return`. Its streams get their last gaps.
+    pub(crate) fn on_departure(
+        &mut self,
+        node: NodeId,
+        record: Option<&Record>,
+        may_return: bool,
+        now: Instant,
+    ) {
+        self.sweep();
+        let link = self.links.remove(&node);
+        let mut link = link.unwrap_or_else(|| self.resting.take(node, &mut self.shared));
         link.set_connected(false, &mut self.shared);
-        self.shared.sinks.commit(&mut Vec::new());
-        // More of what a broker has kept may be on its way.
-        if may_return || link.has_stream(true) {
-            self.rest(node, link);
+        link.conclude(record, may_return, &mut self.shared);
+        let is_wanted = || record.is_some_and(|it| it.topics().any(|topic| self.wants(topic)));
+        if link.is_worth_keeping() || (link.may_speak && is_wanted()) {
+            self.resting.add(node, link, &mut self.shared, now);
         }
     }
 
@@ -206,18 +332,30 @@ impl Subscriber {
             .is_none_or(|link| link.take(batch, &mut self.shared, now).is_some())
     }
 
-    /// A broker has kept values of a publisher that has `left`. If that comes back, it goes on from there.
-    pub(crate) fn on_kept(&mut self, keep: Keep<'_>, left: Instant) {
+    /// A broker has kept values of a publisher that has gone. If that comes back, it goes on from there.
+    pub(crate) fn on_kept(&mut self, keep: Keep<'_>, now: Instant) {
         self.sweep();
         let node = keep.publisher;
-        let is_known = self.links.contains_key(&node) || self.resting.contains_key(&node);
-        if !is_known && self.shared.awaits(keep.topic, left) {
-            self.rest(node, Link::new(node));
+        match self.links.get_mut(&node) {
+            Some(link) => link.take_kept(keep, &mut self.shared, now),
+            None if self.resting.contains(node) || self.shared.awaits(&keep, now) => self
+                .resting
+                .entry(node, &mut self.shared, now)
+                .take_kept(keep, &mut self.shared, now),
+            None => return,
+        };
+        self.shared.sinks.commit(&mut Vec::new());
+    }
+
+    /// A broker has dropped kept values of a publisher, and no longer knows of which topics of this filter.
+    pub(crate) fn on_forgotten(&mut self, publisher: NodeId, filter: &TopicFilter) {
+        self.sweep();
+        let Shared { subscriptions, sinks, .. } = &mut self.shared;
+        let topic = if filter.is_prefix() { "" } else { filter.as_str() };
+        for route in subscriptions.of(filter).into_iter().flat_map(|(_, routes)| routes) {
+            sinks.block(route).push_gap(publisher, topic, Loss::UNKNOWN);
         }
-        if let Some(link) = self.links.get_mut(&node).or_else(|| self.resting.get_mut(&node)) {
-            link.take_kept(keep, left, &mut self.shared);
-            self.shared.sinks.commit(&mut Vec::new());
-        }
+        sinks.commit(&mut Vec::new());
     }
 
     /// Stops the queues of readers that have been far too slow since the last call from holding back.
@@ -244,8 +382,9 @@ impl Subscriber {
         deadline
     }
 
-    /// Lets go of the memory that a burst has left.
-    pub(crate) fn release_spares(&mut self) {
+    /// Lets go of the memory that a burst, or a publisher that has gone, has left.
+    pub(crate) fn tidy(&mut self, now: Instant) {
+        self.resting.tidy(&mut self.shared, now);
         self.shared.sinks.release_spares();
     }
 
@@ -271,32 +410,27 @@ impl Subscriber {
     }
 
     fn withdraw(&mut self, filter: &TopicFilter) -> Option<()> {
-        let Shared { subscriptions, sinks, heard, .. } = &mut self.shared;
+        let Shared { subscriptions, sinks, .. } = &mut self.shared;
         let (added, queues) = subscriptions.remove(filter)?;
         queues.into_iter().for_each(|index| sinks.remove(index));
-        if let Some(heard) = heard {
-            heard.on_withdrawal(filter, subscriptions);
-        }
+        sinks.version = subscriptions.version;
         for connection in self.links.values_mut().filter_map(|link| link.connection.as_mut()) {
             connection.on_withdrawal(filter, added, subscriptions.version);
         }
-        self.reroute(filter);
+        self.reroute(filter, None);
         Some(())
     }
 
-    fn reroute(&mut self, filter: &TopicFilter) {
-        let links = self.links.values_mut().chain(self.resting.values_mut());
-        links
-            .filter(|link| link.streams() > 0)
-            .for_each(|link| link.reroute(filter, &mut self.shared));
+    fn reroute(&mut self, filter: &TopicFilter, new: Option<NewQueue<'_>>) {
+        let links = self.links.values_mut().chain(self.resting.awake());
+        links.for_each(|link| link.reroute(filter, new, &mut self.shared));
     }
 
-    fn rest(&mut self, node: NodeId, link: Link) {
-        self.resting.insert(node, link);
-        if self.resting.len() > MAX_RESTING {
-            // One with no streams only saves repeating topics that have ended.
-            let idle = self.resting.values().position(|link| link.streams() == 0);
-            self.resting.shift_remove_index(idle.unwrap_or(0));
+    /// A publisher's link, which rests unless it is in use.
+    fn link(&mut self, node: NodeId, now: Instant) -> &mut Link {
+        match self.links.get_mut(&node) {
+            Some(link) => link,
+            None => self.resting.entry(node, &mut self.shared, now),
         }
     }
 }

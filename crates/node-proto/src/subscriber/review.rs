@@ -28,6 +28,10 @@ impl Review {
         is_due
     }
 
+    pub(crate) fn is_current(&self, version: u64) -> bool {
+        self.version == version
+    }
+
     pub(crate) fn deadline(&self, version: u64) -> Option<Instant> {
         self.next.filter(|_| self.version != version)
     }

@@ -3,15 +3,17 @@
 use std::mem;
 use std::sync::Arc;
 use std::task::Waker;
+use std::time::Instant;
 
 use slab::Slab;
 use smallvec::SmallVec;
 
-use crate::delivery::{Block, Queue, Supply};
+use super::newest::{Claim, Newest};
+use crate::delivery::{Block, Blocks, Queue, Supply};
 use crate::protocol::BATCH;
-use crate::{QueueConfig, TopicFilter};
+use crate::{NodeId, QueueConfig, TopicFilter};
 
-pub(super) type SinkIndex = u32;
+pub(crate) type SinkIndex = u32;
 /// The queues that a topic goes to.
 pub(super) type Routes = SmallVec<[SinkIndex; 4]>;
 
@@ -26,6 +28,9 @@ pub(super) struct Sinks {
     /// The queues whose readers are to be woken.
     awaited: Vec<Arc<Queue>>,
     pub(super) supply: Arc<Supply>,
+    /// The number of queues that there have ever been, and the present version of the filters.
+    pub(super) count: u64,
+    pub(super) version: u64,
     /// Messages that have arrived, those of them that a group has brought, and those that never came.
     pub(super) received: u64,
     pub(super) by_group: u64,
@@ -37,22 +42,29 @@ struct Sink {
     queue: Arc<Queue>,
     /// What it is for, unless it is the general one.
     filter: Option<TopicFilter>,
-    block: Block,
+    /// When it was added, and how many queues there had been before it.
+    added: Instant,
+    serial: u64,
+    blocks: Blocks,
+    is_touched: bool,
+    newest: Newest,
 }
 
 impl Sinks {
-    pub(super) fn new(general: QueueConfig, waker: Waker) -> Self {
+    pub(super) fn new(general: QueueConfig, waker: Waker, now: Instant) -> Self {
         let (slots, touched, awaited) = Default::default();
         let mut sinks = Self {
             slots,
             touched,
             awaited,
             supply: Supply::new(waker),
+            count: 0,
+            version: 0,
             received: 0,
             by_group: 0,
             lost: 0,
         };
-        sinks.add(None, general);
+        sinks.add(None, general, now);
         sinks
     }
 
@@ -60,13 +72,29 @@ impl Sinks {
         self.slots.vacant_key() as SinkIndex
     }
 
-    pub(super) fn add(&mut self, filter: Option<TopicFilter>, config: QueueConfig) -> Arc<Queue> {
+    pub(super) fn add(
+        &mut self,
+        filter: Option<TopicFilter>,
+        config: QueueConfig,
+        now: Instant,
+    ) -> Arc<Queue> {
         let queue = Queue::new(self.slots.vacant_key(), config, &self.supply);
-        self.slots.insert(Sink { queue: Arc::clone(&queue), filter, block: Block::default() });
+        let ((blocks, newest), serial) = (Default::default(), self.count);
+        self.slots.insert(Sink {
+            queue: Arc::clone(&queue),
+            filter,
+            added: now,
+            serial,
+            blocks,
+            is_touched: false,
+            newest,
+        });
+        self.count += 1;
         queue
     }
 
     pub(super) fn remove(&mut self, index: SinkIndex) {
+        self.commit(&mut Vec::new());
         self.slots.remove(index as usize).queue.close();
     }
 
@@ -86,21 +114,90 @@ impl Sinks {
     /// The block to write to for a queue. [`Self::commit`] is due before the queues change.
     #[inline]
     pub(super) fn block(&mut self, index: SinkIndex) -> &mut Block {
-        let block = &mut self.slots[index as usize].block;
-        if block.is_empty() {
+        &mut self.touch(index).live
+    }
+
+    /// The same for its kept values.
+    pub(super) fn kept(&mut self, index: SinkIndex) -> &mut Block {
+        &mut self.touch(index).kept
+    }
+
+    pub(super) fn added(&self, index: SinkIndex) -> Instant {
+        self.slots[index as usize].added
+    }
+
+    pub(super) fn serial(&self, index: SinkIndex) -> u64 {
+        self.slots[index as usize].serial
+    }
+
+    /// Whether there is such a queue, and it has enough kept values for now.
+    pub(super) fn is_sated(&self, index: SinkIndex) -> bool {
+        self.slots.get(index as usize).is_some_and(|sink| sink.queue.is_sated())
+    }
+
+    /// Whether a queue has had neither these kept values nor a newer one.
+    pub(super) fn awaits(&self, index: SinkIndex, claim: Claim<'_>) -> bool {
+        self.slots[index as usize].newest.awaits(claim)
+    }
+
+    /// Whether a queue has had these kept values, or a gap for them.
+    pub(super) fn has_had(&self, index: SinkIndex, claim: Claim<'_>) -> bool {
+        self.slots[index as usize].newest.has_had(claim)
+    }
+
+    /// Whether a queue gets some kept values, or more of them if it `has_begun`.
+    pub(super) fn claim(&mut self, index: SinkIndex, claim: Claim<'_>, has_begun: bool) -> bool {
+        let newest = &mut self.slots[index as usize].newest;
+        let gets = if has_begun { newest.is_newest(claim) } else { newest.awaits(claim) };
+        if gets && !has_begun {
+            newest.on_kept(claim, self.version);
+        }
+        gets
+    }
+
+    /// A queue gets a message that has been published since the subscription.
+    pub(super) fn on_live(&mut self, index: SinkIndex, topic: &str) {
+        self.slots[index as usize].newest.on_live(topic, self.version);
+    }
+
+    /// A queue has had a registration's last values, or a gap for them.
+    pub(super) fn on_account(&mut self, index: SinkIndex, of: (NodeId, &str), registration: u64) {
+        self.slots[index as usize].newest.on_account(of, registration, self.version);
+    }
+
+    /// A topic that kept no values has ended.
+    pub(super) fn on_end(&mut self, index: SinkIndex, topic: &str) {
+        self.slots[index as usize].newest.on_end(topic);
+    }
+
+    /// Gives a new queue what has been taken out of the general one.
+    pub(super) fn hand_over(&mut self, index: SinkIndex, mut blocks: Blocks) {
+        if let Some((general, new)) = self.slots.get2_mut(GENERAL as usize, index as usize) {
+            let topics = blocks.kept.topics().chain(blocks.live.topics());
+            topics.for_each(|of| new.newest.inherit(&general.newest, of));
+            new.queue.push(&mut blocks);
+        }
+    }
+
+    #[inline]
+    fn touch(&mut self, index: SinkIndex) -> &mut Blocks {
+        let sink = &mut self.slots[index as usize];
+        if !mem::replace(&mut sink.is_touched, true) {
             self.touched.push(index);
         }
-        block
+        &mut sink.blocks
     }
 
     /// Gives each queue what has been written for it. Those that are now full are added to `full`.
     pub(super) fn commit(&mut self, full: &mut Vec<Arc<Queue>>) {
         let is_one_of_many = self.touched.len() > 16;
         for index in self.touched.drain(..) {
-            let Sink { queue, block, .. } = &mut self.slots[index as usize];
-            let pushed = queue.push(block);
-            if block.capacity() > if is_one_of_many { BATCH / 4 } else { 8 * BATCH } {
-                *block = Block::default();
+            let Sink { queue, blocks, is_touched, .. } = &mut self.slots[index as usize];
+            let pushed = queue.push(blocks);
+            *is_touched = false;
+            let capacity = blocks.live.capacity() + blocks.kept.capacity();
+            if capacity > if is_one_of_many { BATCH / 4 } else { 8 * BATCH } {
+                *blocks = Blocks::default();
             }
             if pushed.is_full && !full.iter().any(|known| Arc::ptr_eq(known, queue)) {
                 full.push(Arc::clone(queue));
@@ -116,8 +213,9 @@ impl Sinks {
 
     /// Lets go of the memory that a burst has left.
     pub(super) fn release_spares(&mut self) {
+        self.commit(&mut Vec::new());
         for (_, sink) in &mut self.slots {
-            drop(mem::take(&mut sink.block));
+            drop(mem::take(&mut sink.blocks));
             sink.queue.release_spares();
         }
     }

@@ -1,17 +1,19 @@
 //! One registration of one publisher's topic: in order, without duplicates, and with each gap counted.
 
 use std::collections::VecDeque;
+use std::mem;
 
 use bytes::Bytes;
 
+use super::newest::Moment;
+use super::outlet::{Entry, Messages, Outlet, put};
 use super::sinks::{Routes, SinkIndex, Sinks};
+use super::snapshot::{Owner, Snapshot};
 use crate::NodeId;
 use crate::delivery::{Block, Label, Loss, OwnedName};
 use crate::protocol::record;
+use crate::protocol::request::Replay;
 use crate::wire::TopicKey;
-
-/// What holding some messages costs besides their bytes.
-const HELD_OVERHEAD: usize = 96;
 
 #[derive(Debug)]
 pub(super) struct Stream {
@@ -21,9 +23,12 @@ pub(super) struct Stream {
     pub(super) next: u64,
     /// The number of the next record on the connection.
     pub(super) counted: u64,
-    /// The messages before this were published before the subscription.
-    pub(super) kept_until: u64,
+    /// The number of values that its topic keeps.
+    pub(super) keep_last: u32,
+    pub(super) snapshot: Option<Box<Snapshot>>,
     pub(super) routes: Routes,
+    /// Its queues know that they have had a message from after the subscription.
+    is_live: bool,
     /// It has brought a message from its publisher's connection.
     pub(super) has_begun: bool,
     /// A broker has opened it, with the last values of a publisher that had gone.
@@ -43,42 +48,10 @@ pub(super) struct OnGroup {
     held: VecDeque<(u64, u64, Held)>,
 }
 
-/// Neighbouring messages of one topic and time.
-#[derive(Debug, Clone, Copy)]
-pub(super) enum Messages<'a> {
-    /// Their number, and their records.
-    Small(u32, &'a [u8]),
-    Large(&'a Bytes),
-}
-
 #[derive(Debug)]
 enum Held {
     Small(u32, Box<[u8]>),
     Large(Bytes),
-}
-
-/// Where the streams of one publisher deliver to.
-#[derive(Debug)]
-pub(super) struct Outlet<'a> {
-    pub(super) publisher: NodeId,
-    pub(super) sinks: &'a mut Sinks,
-    /// The memory of all messages that the node holds back.
-    pub(super) held_bytes: &'a mut usize,
-}
-
-impl Messages<'_> {
-    #[inline]
-    pub(super) fn count(self) -> u64 {
-        if let Self::Small(count, _) = self { count.into() } else { 1 }
-    }
-
-    pub(super) fn cost(self) -> usize {
-        HELD_OVERHEAD
-            + match self {
-                Self::Small(_, records) => records.len(),
-                Self::Large(value) => value.len(),
-            }
-    }
 }
 
 impl Stream {
@@ -88,8 +61,10 @@ impl Stream {
             name: name.into(),
             next,
             counted: next,
-            kept_until: 0,
+            keep_last: 0,
+            snapshot: None,
             routes,
+            is_live: false,
             has_begun: false,
             is_left_behind: false,
             group: None,
@@ -106,7 +81,7 @@ impl Stream {
         messages: Messages<'_>,
         out: &mut Outlet<'_>,
     ) -> u64 {
-        if first != self.next || first < self.kept_until {
+        if first != self.next || self.snapshot.is_some() {
             return self.deliver_singly(first, time, messages, out);
         }
         self.push(time, messages, out);
@@ -119,7 +94,8 @@ impl Stream {
         let is_plain = self.has_begun
             & self.group.is_none()
             & (self.counted == self.next)
-            & (self.next >= self.kept_until);
+            & self.is_live
+            & self.snapshot.is_none();
         if let (&[route], true) = (&self.routes[..], is_plain) { Some(route) } else { None }
     }
 
@@ -143,22 +119,67 @@ impl Stream {
         let held =
             self.group.as_ref().and_then(|group| group.held.front()).map(|&(first, ..)| first);
         let mut lost = 0;
-        for end in [held.map_or(sequence, |held| held.min(sequence)), sequence] {
+        let mut ends = [held, self.snapshot.as_ref().map(|it| it.until), None]
+            .map(|end| end.map_or(sequence, |end| end.min(sequence)));
+        ends.sort_unstable();
+        for end in ends {
             let missing = end.saturating_sub(self.next);
             self.report(Loss::exactly(missing), out);
             (self.next, lost) = (self.next + missing, lost + missing);
             self.release(out);
         }
+        self.drop_snapshot_if_over();
         lost
     }
 
-    pub(super) fn report(&self, loss: Loss, out: &mut Outlet<'_>) {
+    pub(super) fn report(&mut self, loss: Loss, out: &mut Outlet<'_>) {
         if !loss.is_none() {
             out.sinks.lost = out.sinks.lost.saturating_add(loss.count);
-            for &route in &self.routes {
-                out.sinks.block(route).push_gap(out.publisher, &self.name, loss);
-            }
+            self.give(Entry::Gap(loss), out);
         }
+    }
+
+    /// Whether its publisher has yet to bring kept values.
+    pub(super) fn awaits_kept(&self) -> bool {
+        let is_due = |it: &Snapshot| {
+            (self.next + 1..u64::MAX).contains(&it.until) || it.replays().count() > 0
+        };
+        self.snapshot.as_deref().is_some_and(is_due)
+    }
+
+    /// Gives it new queues.
+    pub(super) fn set_routes(&mut self, routes: Routes, held_bytes: &mut usize) {
+        if let Some(snapshot) = &mut self.snapshot {
+            snapshot.retain(|route| routes.contains(&route), held_bytes);
+        }
+        (self.routes, self.is_live) = (routes, false);
+        self.drop_snapshot_if_over();
+    }
+
+    /// Has a new queue wait for the kept values that have been delivered before it came, if there are any.
+    /// The topic has been wanted `since` that version of the filters. Returns the replay's token.
+    pub(super) fn add_latecomer(
+        &mut self,
+        route: SinkIndex,
+        since: u64,
+        sinks: &Sinks,
+    ) -> Option<u64> {
+        let until = self.snapshot.as_ref().map(|it| it.until).filter(|&until| until < u64::MAX);
+        let first = until.unwrap_or(0).max(self.next).saturating_sub(self.keep_last.into());
+        let replay =
+            Replay { token: sinks.serial(route), from: (self.key, first), until: self.next };
+        (first < self.next).then_some(())?;
+        let snapshot =
+            self.snapshot.get_or_insert_with(|| Snapshot::new(0, Moment::EARLIEST, since));
+        snapshot.add_latecomer(route, replay);
+        Some(replay.token)
+    }
+
+    /// Has `act` work on its snapshot, if it has one.
+    pub(super) fn with_snapshot(&mut self, act: impl FnOnce(&mut Snapshot, Owner<'_>)) {
+        let owner = Owner { key: self.key, name: &self.name, keep_last: self.keep_last };
+        self.snapshot.iter_mut().zip([act]).for_each(|(snapshot, act)| act(snapshot, owner));
+        self.drop_snapshot_if_over();
     }
 
     /// The number of the first message that it has neither delivered nor holds.
@@ -209,21 +230,36 @@ impl Stream {
     fn push(&mut self, time: u64, messages: Messages<'_>, out: &mut Outlet<'_>) {
         let (publisher, registration, sequence) =
             (out.publisher, self.key.registration(), self.next);
-        let label =
-            Label { publisher, registration, sequence, time, is_kept: sequence < self.kept_until };
-        for &route in &self.routes {
-            let block = out.sinks.block(route);
-            match messages {
-                Messages::Small(count, records) => {
-                    block.push_records(label, self.name.as_name(), count, records)
-                }
-                Messages::Large(value) => {
-                    block.push_large(label, self.name.as_name(), value.clone())
-                }
-            }
-        }
+        let is_kept = self.snapshot.as_ref().is_some_and(|snapshot| sequence < snapshot.until);
+        self.give(
+            Entry::Message(Label { publisher, registration, sequence, time, is_kept }, messages),
+            out,
+        );
         self.next += messages.count();
         out.sinks.received += messages.count();
+    }
+
+    /// Gives every queue the entry that is next.
+    #[inline]
+    fn give(&mut self, entry: Entry<'_>, out: &mut Outlet<'_>) {
+        if let Some(snapshot) = &mut self.snapshot {
+            let owner = Owner { key: self.key, name: &self.name, keep_last: self.keep_last };
+            let entry = (entry, self.next < snapshot.until);
+            return self
+                .routes
+                .iter()
+                .for_each(|&route| snapshot.deliver(route, entry, owner, out));
+        }
+        if matches!(entry, Entry::Message(..)) && !mem::replace(&mut self.is_live, true) {
+            self.routes.iter().for_each(|&route| out.sinks.on_live(route, &self.name));
+        }
+        for &route in &self.routes {
+            put(out.sinks.block(route), entry, &self.name, out.publisher);
+        }
+    }
+
+    fn drop_snapshot_if_over(&mut self) {
+        self.snapshot.take_if(|snapshot| snapshot.is_over(self.next));
     }
 
     #[cold]
@@ -250,6 +286,7 @@ impl Stream {
                 }
             }
         }
+        self.drop_snapshot_if_over();
         self.next - before
     }
 }

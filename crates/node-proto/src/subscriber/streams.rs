@@ -3,6 +3,8 @@
 use foldhash::HashMap;
 use slab::Slab;
 
+use super::sinks::Routes;
+use super::snapshot::Snapshot;
 use super::stream::Stream;
 use crate::TopicFilter;
 use crate::topic::{MAX_ENDED, MAX_TOPICS, NameIndex};
@@ -24,7 +26,63 @@ pub(super) struct Streams {
     by_id: Vec<u32>,
 }
 
+/// Streams with no connection and no queues, in a sixth of their size.
+#[derive(Debug)]
+pub(super) struct Packed {
+    names: Box<str>,
+    streams: Box<[PackedStream]>,
+    snapshots: HashMap<TopicKey, Box<Snapshot>>,
+    /// The version of the filters, and the number of queues that there had been, when they were packed.
+    pub(super) version: u64,
+    pub(super) queues: u64,
+}
+
+#[derive(Debug)]
+struct PackedStream {
+    key: TopicKey,
+    next: u64,
+    keep_last: u32,
+    name_len: u8,
+    is_left_behind: bool,
+}
+
+impl Packed {
+    pub(super) fn is_empty(&self) -> bool {
+        self.streams.is_empty()
+    }
+
+    pub(super) fn size(&self) -> usize {
+        self.names.len()
+            + size_of_val(&*self.streams)
+            + self.snapshots.len() * 2 * size_of::<Snapshot>()
+    }
+
+    pub(super) fn into_streams(mut self) -> impl Iterator<Item = Stream> {
+        let mut start = 0;
+        self.streams.into_iter().map(move |packed| {
+            let name = &self.names[start..][..packed.name_len.into()];
+            start += name.len();
+            let mut stream = Stream::new(packed.key, name, packed.next, Routes::new());
+            (stream.keep_last, stream.is_left_behind) = (packed.keep_last, packed.is_left_behind);
+            stream.snapshot = self.snapshots.remove(&packed.key);
+            stream
+        })
+    }
+}
+
 impl Streams {
+    pub(super) fn pack(self, version: u64, queues: u64) -> Packed {
+        let (mut names, mut snapshots) = (String::new(), HashMap::default());
+        let pack = |(_, stream): (_, Stream)| {
+            let Stream { key, next, keep_last, is_left_behind, .. } = stream;
+            names.push_str(&stream.name);
+            snapshots.extend(stream.snapshot.map(|snapshot| (key, snapshot)));
+            PackedStream { key, next, keep_last, name_len: stream.name.len() as u8, is_left_behind }
+        };
+        let streams = Vec::from_iter(self.slots.into_iter().map(pack)).into();
+        Packed { names: names.into(), streams, snapshots, version, queues }
+    }
+
     pub(super) fn len(&self) -> usize {
         self.slots.len()
     }
@@ -75,6 +133,7 @@ impl Streams {
     }
 
     pub(super) fn insert(&mut self, stream: Stream) {
+        self.has_left_behind |= stream.is_left_behind;
         if let Some(index) = &mut self.by_name {
             index.insert(&stream.name, stream.key);
         }

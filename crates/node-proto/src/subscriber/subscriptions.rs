@@ -21,6 +21,8 @@ pub(super) struct Subscriptions {
     quota: Quota,
     /// It grows by one with each filter that is added or removed.
     pub(super) version: u64,
+    /// When the first filter was added, since there last were none.
+    pub(super) began: Option<Instant>,
     /// The changes that the publishers have yet to be told.
     pub(super) journal: Vec<(TopicFilter, Option<Since>)>,
 }
@@ -55,6 +57,7 @@ impl Subscriptions {
             let since = Since { instant: now, version: self.version };
             let subscription = Subscription { since, is_registered: false, sinks: SmallVec::new() };
             self.filters.insert(filter.clone(), subscription);
+            self.began.get_or_insert(now);
             self.listed.insert(filter.clone());
             self.journal.push((filter.clone(), Some(since)));
         }
@@ -75,6 +78,7 @@ impl Subscriptions {
         self.version += 1;
         self.journal.push((filter.clone(), None));
         self.listed.remove(filter);
+        self.began.take_if(|_| self.listed.is_empty());
         let parts = covered_by(&self.inherited_listed, filter).into_iter();
         let parts = parts.filter(|part| self.inherited_listed.remove(part));
         let parts = Vec::from_iter(parts.filter_map(|it| self.inherited.remove(&it).zip(Some(it))));
@@ -128,10 +132,21 @@ impl Subscriptions {
         self.filters.matching(topic).map(|subscription| subscription.since.version).min()
     }
 
-    /// Whether a topic was already wanted at an earlier moment.
-    pub(super) fn predates(&self, topic: &str, moment: Instant) -> bool {
-        let present = self.filters.matching(topic).map(|subscription| &subscription.since);
-        present.chain(self.inherited.matching(topic)).any(|since| since.instant < moment)
+    /// Since when a topic has been wanted without a break.
+    pub(super) fn since(&self, topic: &str) -> Option<Since> {
+        let present = self.filters.matching(topic).map(|subscription| subscription.since);
+        present.chain(self.inherited.matching(topic).copied()).min_by_key(|since| since.version)
+    }
+
+    /// Since when a filter has been there, and its queues.
+    pub(super) fn of(&self, filter: &TopicFilter) -> Option<(Since, Routes)> {
+        let Subscription { since, sinks, .. } = self.filters.get(filter)?;
+        Some((*since, if sinks.is_empty() { smallvec![GENERAL] } else { sinks[..].into() }))
+    }
+
+    /// The prefixes that match a topic.
+    pub(super) fn prefixes_of(&self, topic: &str) -> impl Iterator<Item = TopicFilter> {
+        self.filters.prefixes_of(topic)
     }
 
     pub(super) fn routes(&self, topic: &str) -> Routes {

@@ -2,13 +2,13 @@
 
 use fanwire_socket::{Endpoint, Overflow, SharedKey};
 
-use super::units;
+use super::{Wanted, units};
 use crate::NodeOptions;
 
 /// A variable that is this like one of ours is refused.
 const MISSPELT: f64 = 0.75;
 /// Options of sockets that have a flag, but no setting.
-const ONLY_FLAGS: [&str; 12] = [
+const ONLY_FLAGS: [&str; 11] = [
     "allow",
     "curve-key",
     "curve-server-key",
@@ -16,7 +16,6 @@ const ONLY_FLAGS: [&str; 12] = [
     "io-threads",
     "kernel-receive-buffer",
     "kernel-send-buffer",
-    "liveness",
     "on-demand",
     "peer-repair",
     "shm-user",
@@ -51,7 +50,7 @@ const fn key(name: &'static str, shape: Shape, example: &'static str, apply: App
     Key { name, shape, example, apply }
 }
 
-pub(super) static KEYS: [Key; 23] = [
+pub(super) static KEYS: [Key; 24] = [
     key("cluster", Shape::Text, "\"fleet\"", |options, text| Ok(options.cluster(text)?)),
     key("name", Shape::Text, "\"rover-7\"", |options, text| Ok(options.name(text)?)),
     key("seed", Shape::List, "[\"10.0.0.5:7400\"]", |options, text| Ok(options.seed(text)?)),
@@ -83,6 +82,9 @@ pub(super) static KEYS: [Key; 23] = [
     }),
     key("linger", Shape::Text, "\"1s\"", |options, text| {
         Ok(options.linger(Some(units::duration(text)?)))
+    }),
+    key("liveness", Shape::Text, "\"3s\"", |options, text| {
+        Ok(options.liveness(units::duration(text)?)?)
     }),
     key("rate", Shape::Text, "\"500mbit\"", |options, text| Ok(options.rate(units::rate(text)?)?)),
     key("recovery", Shape::Text, "\"10s\"", |options, text| {
@@ -118,7 +120,7 @@ impl Key {
         let name = plain(name);
         let name = name.strip_prefix("multicast-").unwrap_or(&name);
         // A key that is overlooked would leave the node open.
-        let start = if name.ends_with("-key") { "key" } else { name };
+        let start = if names_a_key(name) { "key" } else { name };
         let is_start =
             |key: &&Self| key.name.strip_prefix(start).is_some_and(|rest| rest.starts_with('-'));
         Self::closest(name, MISSPELT).or_else(|| KEYS.iter().find(is_start))
@@ -151,6 +153,7 @@ impl Key {
                 text.parse::<Endpoint>().map(drop).map_err(|error| error.to_string())
             }
             "overflow" => policy(text).map(drop),
+            "liveness" => units::duration(text).map(drop),
             "max-message-bytes" | "keep-bytes" => units::size(text).map(drop),
             _ => (self.apply)(NodeOptions::unnamed(), text)
                 .map(drop)
@@ -161,6 +164,17 @@ impl Key {
 
 fn plain(name: &str) -> String {
     name.trim().to_ascii_lowercase().replace('_', "-")
+}
+
+/// The name without a last word that says that its value is a file.
+fn stem(name: &str) -> &str {
+    let stem = name.strip_suffix("file").or(name.strip_suffix("path"));
+    stem.map_or(name, |stem| stem.trim_end_matches('-'))
+}
+
+/// Whether it is a name such as `key`, `key-path` or `cluster-key-file`.
+fn names_a_key(name: &str) -> bool {
+    matches!(stem(name).rsplit('-').next(), Some("key" | "keys"))
 }
 
 fn for_sockets(_: NodeOptions, _: &str) -> Applied {
@@ -194,16 +208,21 @@ mod zookeeper {
     }
 }
 
-/// What to do about a variable that is none of ours, but was meant to be.
-pub(super) fn mistake_in_variable(variable: &str) -> Option<String> {
-    let name = plain(variable.strip_prefix("FANWIRE_")?);
-    if ONLY_FLAGS.contains(&&*name) {
-        return Some(format!("that option is set only as --{name}, or in code"));
+/// What to do about a variable that is none of ours, but was meant to be a wanted one.
+pub(super) fn mistake_in_variable(variable: &str, is_wanted: Wanted<'_>) -> Option<String> {
+    let name = plain(variable);
+    let name = name.strip_prefix("fanwire-")?;
+    if !variable.starts_with("FANWIRE_") && !names_a_key(name) {
+        return None;
     }
-    let stem = name.strip_suffix("-file").or(name.strip_suffix("-path")).unwrap_or(&name);
-    let meant = match strsim::normalized_damerau_levenshtein(stem, "config") >= MISSPELT {
+    if ONLY_FLAGS.contains(&name) {
+        // Whoever sets a CURVE key expects encryption, which only the cluster's key gives a node.
+        let matters = is_wanted(if names_a_key(name) { "key-file" } else { name });
+        return matters.then(|| format!("that option is set only as --{name}, or in code"));
+    }
+    let meant = match strsim::normalized_damerau_levenshtein(stem(name), "config") >= MISSPELT {
         true => "FANWIRE_CONFIG".into(),
-        false => Key::meant_by(&name)?.variable(),
+        false => Key::meant_by(name).filter(|key| is_wanted(key.name))?.variable(),
     };
     (meant != variable).then(|| format!("did you mean {meant}?"))
 }

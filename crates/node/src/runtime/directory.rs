@@ -70,7 +70,7 @@ impl Runtime {
             Change::Absent(node, reason) => {
                 members.remove(node).map(|member| make::left(&member, reason.clone()))
             }
-            Change::Ends(..) | Change::Refused(..) => None,
+            _ => None,
         };
         event.into_iter().for_each(|event| self.events.emit(event));
     }

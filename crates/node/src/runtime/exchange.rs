@@ -5,11 +5,11 @@ use std::sync::atomic::Ordering;
 use std::sync::mpsc::{Receiver, Sender};
 use std::time::{Duration, Instant};
 
-use fanwire_node_proto::discovery::{Change, Record};
+use fanwire_node_proto::discovery::{Change, Hint};
 use fanwire_node_proto::protocol::version_mismatch;
 use fanwire_node_proto::{Core, Farewells, Link, NodeEvent, NodeStats, Output, shared_endpoint};
-use fanwire_socket::compat::{AnySocket, Courier, is_shared, peer_id};
-use fanwire_socket::{Endpoint, Error, Event, Monitor, Reason};
+use fanwire_socket::compat::{AnySocket, Courier, EventQueue, is_shared, peer_id};
+use fanwire_socket::{Endpoint, Error, Event, Reason};
 
 use super::Runtime;
 use super::accepting::Accepting;
@@ -38,7 +38,7 @@ pub(super) struct Exchange {
     /// For publishers or brokers, and for groups.
     socket: AnySocket,
     courier: Courier,
-    monitor: Monitor,
+    socket_events: EventQueue,
     topology: Topology,
     groups: Groups,
     answering: Answering,
@@ -48,8 +48,8 @@ pub(super) struct Exchange {
 }
 
 pub(super) enum Topology {
-    /// With the way to give discovery the node's record.
-    Mesh(Box<Accepting>, Sender<Arc<Record>>),
+    /// With the way to tell discovery something.
+    Mesh(Box<Accepting>, Sender<Hint>),
     /// With the time at which it is next due.
     Brokers(Finder, Instant),
 }
@@ -77,7 +77,7 @@ impl Exchange {
         Ok(Self {
             pulse: Pulse::new(&runtime, &sockets)?,
             courier: socket.courier(),
-            monitor: socket.monitor()?,
+            socket_events: socket.event_queue()?,
             runtime,
             socket,
             topology,
@@ -161,7 +161,7 @@ impl Exchange {
                     let is_local = matches!(&change, Change::Present(it) if is_shared(&shared_endpoint(it.id)));
                     core.on_change(change, is_local, Instant::now());
                 }
-                (News::Addresses(addresses), _) => core.set_addresses(addresses),
+                (News::Addresses(addresses), _) => core.set_addresses(addresses, Instant::now()),
                 (News::Brokers(listed), Topology::Brokers(finder, next)) => {
                     finder.set_listed(listed);
                     *next = Instant::now();
@@ -176,7 +176,7 @@ impl Exchange {
             self.socket.look()?;
         }
         // All that a connection has brought is here by the time that its end is told.
-        let events = Vec::from_iter(std::iter::from_fn(|| self.monitor.try_recv()));
+        let events = self.socket_events.take();
         while let Some((message, _)) = self.socket.recv_ready()? {
             self.bytes_read += message.first().len() as u64;
             core.on_message(Link::Dialled(message.peer().into()), message.first(), Instant::now());
@@ -229,9 +229,9 @@ impl Exchange {
                 self.groups.set(&groups.iter().collect(), &mut self.socket, &runtime.events);
             }
             (Output::Event(event), _) => runtime.events.emit(event),
-            (Output::Record(record), Topology::Mesh(_, records)) => {
+            (Output::Hint(hint), Topology::Mesh(_, hints)) => {
                 // Discovery has stopped only if the node has closed.
-                drop(records.send(record));
+                drop(hints.send(hint));
                 runtime.lookout.flag.raise();
             }
             (Output::Change(change), _) => runtime.note(&change),

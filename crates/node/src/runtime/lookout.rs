@@ -7,7 +7,7 @@ use std::sync::Arc;
 use std::sync::mpsc::{Receiver, Sender};
 use std::time::{Duration, Instant};
 
-use fanwire_node_proto::discovery::{Change, Destination, Discovery, MAX_ADDRESSES, Record};
+use fanwire_node_proto::discovery::{Change, Destination, Discovery, Hint, MAX_ADDRESSES, Record};
 use fanwire_node_proto::make;
 use fanwire_socket::Reason;
 use fanwire_sys::poll::wait_readable;
@@ -34,7 +34,7 @@ pub(super) struct Lookout {
     interfaces: Vec<(IpAddr, u32)>,
     seeds: Option<Receiver<Vec<SocketAddr>>>,
     news: Sender<News>,
-    records: Receiver<Arc<Record>>,
+    hints: Receiver<Hint>,
     refused: HashMap<SocketAddr, Instant>,
     next_survey: Instant,
 }
@@ -44,7 +44,7 @@ impl Lookout {
         runtime: Arc<Runtime>,
         options: &NodeOptions,
         (socket, secret): (UdpSocket, Option<&[u8; 32]>),
-        (news, records): (Sender<News>, Receiver<Arc<Record>>),
+        (news, hints): (Sender<News>, Receiver<Hint>),
     ) -> io::Result<Self> {
         let (bound, now) = (socket.local_addr()?, Instant::now());
         let seeds = (!options.seeds.is_empty())
@@ -65,20 +65,24 @@ impl Lookout {
             interfaces: Vec::new(),
             seeds: seeds.transpose()?,
             news,
-            records,
+            hints,
             refused: HashMap::default(),
             next_survey: now,
         };
+        lookout.discovery.set_liveness(options.config.liveness);
+        if lookout.seeds.is_some() {
+            lookout.discovery.expect_seeds();
+        }
         if let Some(addresses) = lookout.survey(now) {
-            lock(&lookout.runtime.core).set_addresses(addresses);
+            lock(&lookout.runtime.core).set_addresses(addresses, now);
         }
         Ok(lookout)
     }
 
     pub(super) fn run(mut self) {
-        // The others are to know the node by its name from its first word on.
-        let Ok(record) = self.records.recv() else { return };
-        self.discovery.set_record(record, Instant::now());
+        // The first hint is the record, so the others know the node by its name from its first word on.
+        let Ok(record) = self.hints.recv() else { return };
+        self.discovery.on_hint(record, Instant::now());
         while !self.runtime.lookout.is_stopped() {
             self.turn();
             let next =
@@ -93,7 +97,7 @@ impl Lookout {
             }
         }
         let farewells = std::mem::take(&mut lock(&self.runtime.directory).farewells);
-        self.discovery.leave(|node| farewells.get(&node).cloned().unwrap_or_default());
+        self.discovery.leave(&farewells);
         self.transmit();
     }
 
@@ -104,9 +108,7 @@ impl Lookout {
         {
             self.pass_on(News::Addresses(addresses));
         }
-        if let Some(record) = self.records.try_iter().last() {
-            self.discovery.set_record(record, now);
-        }
+        self.hints.try_iter().for_each(|hint| self.discovery.on_hint(hint, now));
         if let Some(seeds) = self.seeds.as_ref().and_then(|seeds| seeds.try_iter().last()) {
             self.discovery.set_seeds(&seeds, now);
         }

@@ -53,6 +53,9 @@ use publishing::Publishing;
 pub(crate) use publishing::full_if_late;
 use sockets::{Mesh, Sockets};
 
+/// How often a program that waits for a snapshot looks whether it is complete.
+const SNAPSHOT_GLANCE: Duration = Duration::from_millis(2);
+
 pub(crate) struct Runtime {
     pub(crate) id: NodeId,
     pub(crate) incarnation: Incarnation,
@@ -159,14 +162,14 @@ impl Runtime {
             };
             return Ok(spawn_service("fanwire-data", run).map(|()| runtime)?);
         };
-        let (records, recorded) = mpsc::channel();
-        let topology = Topology::Mesh(Box::new(Accepting::new(server)?), records);
+        let (hints, hinted) = mpsc::channel();
+        let topology = Topology::Mesh(Box::new(Accepting::new(server)?), hints);
         let exchange = Exchange::new(Arc::clone(&runtime), client, topology, told)?;
         let lookout = Lookout::new(
             Arc::clone(&runtime),
             options,
             (datagrams, secret.as_deref()),
-            (news, recorded),
+            (news, hinted),
         )?;
         spawn_service("fanwire-data", move || drop(outcome.send(exchange.run())))?;
         let run = move || {
@@ -197,6 +200,19 @@ impl Runtime {
 
     pub(crate) fn with_core<T>(&self, look: impl FnOnce(&Core) -> T) -> Result<T, Error> {
         self.check_process().map(|()| look(&lock(&self.core)))
+    }
+
+    /// Waits until the kept values of all subscriptions are in their queues.
+    pub(crate) fn wait_for_snapshot(&self, timeout: Duration) -> Result<(), Error> {
+        self.check_process()?;
+        let start = Instant::now();
+        while !lock(&self.core).has_snapshot(Instant::now())? {
+            // A publisher that has been held back is to go on.
+            self.exchange.flag.raise();
+            let left = timeout.checked_sub(start.elapsed()).ok_or(Error::Timeout)?;
+            std::thread::sleep(left.min(SNAPSHOT_GLANCE));
+        }
+        Ok(())
     }
 
     pub(crate) fn stats(&self) -> NodeStats {

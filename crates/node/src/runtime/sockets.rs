@@ -5,7 +5,7 @@ use std::net::{SocketAddr, UdpSocket};
 use std::time::Duration;
 
 use fanwire_node_proto::protocol::{BATCH, NODES_PREFIX};
-use fanwire_node_proto::{Policy, own_endpoint, shared_endpoint};
+use fanwire_node_proto::{Config, Policy, own_endpoint, shared_endpoint};
 use fanwire_socket::compat::{AnySocket, Mechanism, Quirks, SocketType, cluster_keys, unavailable};
 use fanwire_socket::{Error, Options, Overflow};
 use socket2::{Domain, Socket, Type};
@@ -15,10 +15,11 @@ use crate::{NodeId, NodeOptions};
 
 /// For subscribers, of which discovery does not watch the plain ones.
 const SERVER_LIVENESS: Duration = Duration::from_secs(8);
-/// Discovery finds dead publishers sooner. This is for connections that a firewall has forgotten.
+/// Discovery finds dead publishers sooner, and a publisher that has something to send says so there. This is
+/// for idle connections that a firewall has forgotten.
 const CLIENT_LIVENESS: Duration = Duration::from_secs(30);
-/// A frozen broker is given up within a quarter more.
-const BROKER_LIVENESS: Duration = Duration::from_secs(3);
+/// A broker on a long link needs this much to take a connection.
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(3);
 /// More than a request has with the most topics, and than a batch has besides its largest value.
 const LARGEST_REQUEST: usize = 8 << 20;
 /// What waits for a group in its socket, where no quiet topic can pass it. The rest waits in the history.
@@ -86,8 +87,8 @@ impl Sockets {
 /// An XSUB that hears what nodes and brokers say.
 pub(crate) fn open_client(options: &NodeOptions) -> Result<AnySocket, Error> {
     let client = match options.uses_brokers() {
-        true => for_brokers(common(options)?, options.config.max_message_bytes + LARGEST_REQUEST)?,
-        false => common(options)?.liveness(Some(CLIENT_LIVENESS))?,
+        true => for_brokers(common(options)?, &options.config)?,
+        false => common(options)?.liveness(Some(CLIENT_LIVENESS.max(options.config.liveness)))?,
     };
     // With no policy of its own, it would take over a publisher's `LatestPerTopic` and drop whole batches.
     let client = client.overflow(Overflow::Block);
@@ -102,7 +103,7 @@ pub(crate) fn open_client(options: &NodeOptions) -> Result<AnySocket, Error> {
 
 fn common(options: &NodeOptions) -> Result<Options, Error> {
     let common = quiet().apply(options.socket.clone(), Mechanism::Null);
-    let common = common.liveness(Some(SERVER_LIVENESS))?;
+    let common = common.liveness(Some(SERVER_LIVENESS.max(options.config.liveness)))?;
     Ok(common.max_message_bytes(options.config.max_message_bytes + LARGEST_REQUEST)?)
 }
 
@@ -112,12 +113,13 @@ fn quiet() -> Quirks {
 }
 
 /// What goes to a broker is bounded by the protocol, and not by the largest message.
-fn for_brokers(options: Options, largest: usize) -> Result<Options, Error> {
-    let connect_timeout = Some(Duration::from_secs(2));
+fn for_brokers(options: Options, config: &Config) -> Result<Options, Error> {
+    let largest = config.max_message_bytes + LARGEST_REQUEST;
+    let connect_timeout = Some(CONNECT_TIMEOUT.max(config.liveness));
     let quirks = Quirks { max_received_bytes: Some(largest), connect_timeout, ..quiet() };
     let options = quirks.apply(options, Mechanism::Null).max_message_bytes(1 << 40)?;
     let options = options.reconnect(Duration::from_millis(10), Duration::from_millis(250))?;
-    Ok(options.liveness(Some(BROKER_LIVENESS))?)
+    Ok(options.liveness(Some(config.liveness))?)
 }
 
 /// Takes one port for both TCP and UDP.

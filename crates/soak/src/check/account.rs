@@ -50,7 +50,6 @@ impl Account {
         match item {
             Item::Run { first, last, .. } => return self.add_run(first, last, is_from_start),
             Item::Unknown => {
-                ensure!(!self.scene.has_nodes(), "a node has a gap of unknown size");
                 self.gaps.before_unknown = Some(self.gaps.sum());
                 self.totals.unknown_gaps += 1;
             }
@@ -71,6 +70,11 @@ impl Account {
         let next = self.last.map_or(0, |last| last.sequence + 1);
         ensure!(next <= total, "message {} has arrived, but {total} were sent", next - 1);
         self.explains(next..total)
+    }
+
+    /// Whether a gap of unknown size has come since the last message.
+    pub(super) fn is_open(&self) -> bool {
+        self.gaps.before_unknown.is_some()
     }
 
     pub(super) fn settle(&mut self, total: u64) {
@@ -110,7 +114,7 @@ impl Account {
             self.gaps = Gaps::default();
             return Ok(());
         }
-        if gaps.before_unknown.is_none() {
+        if gaps.before_unknown.is_none() || self.scene.has_nodes() {
             self.explains(0..next)?;
         } else if self.scene.is_multicast() {
             ensure!(gaps.sum() >= self.topics.count(0..next), "silent loss before message {next}");
@@ -129,8 +133,9 @@ impl Account {
             )
         };
         ensure!(exact <= wanted && exact + at_most <= all, "too many are reported: {}", facts());
-        // A multicast subscriber that has given a source up still counts the rest when that is back.
-        let is_counted = before_unknown.is_none() || self.scene.is_multicast();
+        // A node or a multicast subscriber that has given a publisher up still counts the rest when that is back.
+        let is_counted =
+            before_unknown.is_none() || self.scene.is_multicast() || self.scene.has_nodes();
         ensure!(!is_counted || exact + at_most >= wanted, "silent loss: {}", facts());
         Ok(())
     }
@@ -225,7 +230,7 @@ mod tests {
     #[test]
     fn each_scene_keeps_its_own_promises() {
         refuses(Scene::Shm, &[AtMost(1)], "not exact");
-        refuses(Scene::Mesh, &[Unknown], "unknown size");
+        refuses(Scene::Mesh, &[run(0..2), Unknown, run(3..4)], "silent loss");
         refuses(Scene::Curve, &[Exact(1)], "under Block");
         refuses(Scene::Epgm, &[run(0..2), Unknown, run(3..4)], "silent loss");
     }

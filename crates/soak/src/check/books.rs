@@ -90,6 +90,13 @@ impl Books {
 
     /// Whether the publishers have finished, and all that they have sent is delivered or reported.
     pub(crate) fn is_settled(&self) -> Verdict {
+        let (subscribers, publishers) =
+            (self.living(Role::subscribes), self.living(Role::publishes));
+        for ((subscriber, stream), (account, _)) in &self.accounts {
+            let is_killed = account.last.is_some_and(|last| !publishers.contains(&last.publisher));
+            let is_due = is_killed && self.scene.has_nodes() && subscribers.contains(subscriber);
+            ensure!(!is_due || account.is_open(), "a node was killed, and {stream:?} has no gap");
+        }
         self.check_living(|publisher, account| {
             let total = publisher.total.ok_or("a publisher does not finish")?;
             account.ok_or("a stream does not flow")?.is_settled(total)
@@ -139,12 +146,15 @@ impl Books {
         account.add(*item, is_from_start)
     }
 
-    /// The places that a socket's stream passes.
+    /// The places that a stream may pass.
     fn path(&self, subscriber: Life, stream: &Stream) -> impl Iterator<Item = usize> + use<> {
-        let mut path = self.scene.places(|role| role == Role::Proxy);
+        let mut path = self.scene.places(|role| matches!(role, Role::Proxy | Role::Broker));
         path.push(self.lives[subscriber as usize].place);
-        if let Source::Place(publisher) = stream.source {
-            path.push(publisher);
+        let last = self.accounts.get(&(subscriber, stream.clone())).and_then(|it| it.0.last);
+        match (&stream.source, last) {
+            (&Source::Place(publisher), _) => path.push(publisher),
+            (Source::Node(_), Some(last)) => path.push(self.lives[last.publisher as usize].place),
+            (Source::Node(_), None) => path.extend(self.scene.places(Role::publishes)),
         }
         path.into_iter()
     }

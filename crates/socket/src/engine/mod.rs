@@ -19,7 +19,7 @@ mod stream;
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::{Arc, Weak};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use fanwire_sys::poll::Interest;
 use fanwire_zmtp::SocketType;
@@ -40,6 +40,9 @@ use state::reporter::Reporter;
 use send::{Audience, Batch, Channels, Failover};
 use state::reader::Reader;
 use stream::{Retiring, Sharing, Unfinished};
+
+/// How long the work that can bring new peers is put off while the owner's events are backed up.
+const BACKED_UP_PAUSE: Duration = Duration::from_millis(20);
 
 #[derive(Debug)]
 pub(crate) struct Engine {
@@ -80,6 +83,8 @@ pub(crate) struct Engine {
     paused: Vec<Token>,
     /// Peers whose pipes wait to hear that their messages have been delivered.
     creditors: BTreeSet<usize>,
+    /// Whether a requester has sent a request whose reply its program has not received yet.
+    awaits_reply: bool,
 
     reporter: Reporter,
     closing: Option<Closing>,
@@ -127,6 +132,7 @@ impl Engine {
             summary: Summary::default(),
             paused: Vec::new(),
             creditors: BTreeSet::new(),
+            awaits_reply: false,
             closing: None,
             cancelled: false,
             interrupted: false,
@@ -197,6 +203,9 @@ impl Engine {
         for timer in self.timers.take_due(self.now) {
             worked |= timer != Timer::Lease;
             match timer {
+                Timer::Retry | Timer::Multicast if self.reporter.is_backed_up() => {
+                    self.timers.by(timer, self.now + BACKED_UP_PAUSE)
+                }
                 Timer::Flush => self.on_flush_timer(),
                 Timer::Multicast => self.on_multicast_timer(),
                 Timer::Retry => self.on_retry_timer(),

@@ -137,6 +137,7 @@ impl AnySocket {
             while self.lanes.refill(engine) {
                 self.lanes.take();
             }
+            engine.await_reply();
             self.turn = Turn::Asked(engine.send_next(message, size, share || size.framed > LARGE));
             Ok(())
         })
@@ -254,6 +255,11 @@ impl AnySocket {
                 Turn::Owing(origin.routing_id.clone())
             }
         };
+        if self.kind == SocketType::Req
+            && let Ok(mut engine) = self.handle.lock()
+        {
+            engine.stop_awaiting_reply();
+        }
         Some(whole.start + envelope.len()..whole.end)
     }
 

@@ -106,7 +106,7 @@ fn state_stays_bounded_while_thousands_come_and_go() {
         assert_eq!((discovery.peers.len(), swim.iter_membership_state().len()), (4, 4));
         assert_eq!(
             (swim.updates_backlog(), discovery.record_bytes),
-            (0, 4 * discovery.encoded.len())
+            (0, 4 * discovery.own.record.size())
         );
         assert!(discovery.tasks.len() < 10);
     }

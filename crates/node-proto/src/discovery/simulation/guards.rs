@@ -6,7 +6,11 @@ use super::network::{Datagram, address};
 use super::*;
 use crate::NodeId;
 use crate::discovery::envelope::Envelope;
-use crate::discovery::packet::{Packet, Page};
+use crate::discovery::packet::{Packet, Page, Step};
+
+fn long_filters(count: usize) -> Vec<crate::TopicFilter> {
+    (0..count).map(|number| format!("{number:200}").into()).collect()
+}
 
 fn keyed(key: u8) -> Setup {
     Setup { key: Some([key; 32]), ..Setup::default() }
@@ -17,7 +21,7 @@ fn recorded(seed: u64, setup: &Setup) -> (Network, Vec<(usize, Datagram)>) {
     let mut network = settled_with(seed, 4, setup);
     network.recording = Some(Vec::new());
     network.start_many(2, &Setup { seeds: vec![address(0, 0)], ..setup.clone() }, ms(5));
-    network.change_record(4, |record| record.subscribed = vec!["x".repeat(200).into(); 10]);
+    network.change_record(4, |record| record.subscribed = long_filters(10));
     network.run(secs(1));
     network.kill(4);
     network.close(5);
@@ -96,13 +100,13 @@ fn random_bytes_are_counted() {
 
 #[test]
 fn a_flood_of_strangers_keeps_no_newcomer_out_and_no_record_back() {
-    let page = Page::of(1, &[], 0, 0);
+    let page = Page::whole(Step { from: 0, to: 1 }, &[]);
     let hello = Packet::Hello { generation: 0, ask: None, answer: None, page };
     let seeded = Setup::seeded([0]);
     for (packet, setup) in [
         (Packet::Beacon { version: 1 }, &Setup::default()),
         (Packet::Beacon { version: 1 }, &seeded),
-        (Packet::Bye(Vec::new()), &seeded),
+        (Packet::Bye(Default::default()), &seeded),
         (hello, &Setup::default()),
     ] {
         let mut network = settled(1, 2);
@@ -114,9 +118,7 @@ fn a_flood_of_strangers_keeps_no_newcomer_out_and_no_record_back() {
             network.run(Duration::from_micros(100));
             if stranger == 20_000 {
                 network.start(setup);
-                network.change_record(0, |record| {
-                    record.subscribed = vec!["x".repeat(200).into(); 50]
-                });
+                network.change_record(0, |record| record.subscribed = long_filters(50));
             }
         }
         assert!(network.agrees() && network.departures() == 0, "{packet:?}");

@@ -67,7 +67,7 @@ impl Host {
 
     fn knows(&self, other: &Self) -> bool {
         self.members.get(&other.id).is_some_and(|member| {
-            member.record == other.discovery().record
+            member.record == other.discovery().own.record
                 && member.addresses.first().is_some_and(|first| other.addresses.contains(first))
         })
     }
@@ -126,12 +126,12 @@ impl Network {
         let addresses: Vec<_> = setup.subnets.iter().map(|&net| address(net, place)).collect();
         self.owners.extend(addresses.iter().map(|&address| (address, node)));
         let record = Record {
-            ended: Vec::new(),
             filters_version: 1,
             name: format!("node-{node}"),
             addresses: addresses.clone(),
             published: vec![offer(format!("sensor/{node}"))],
             subscribed: vec![format!("sensor/{}", node + 1).into()],
+            ..Record::default()
         };
         let discovery = Discovery::new(setup.cluster, setup.key.as_ref(), id, record, self.now);
         self.hosts.push(Host {
@@ -167,7 +167,7 @@ impl Network {
     }
 
     pub(super) fn close(&mut self, node: usize) {
-        self.with(node, |discovery, _| discovery.leave(|_| Vec::new()));
+        self.with(node, |discovery, _| discovery.leave(&Default::default()));
         self.kill(node);
     }
 
@@ -177,8 +177,11 @@ impl Network {
 
     pub(super) fn change_record(&mut self, node: usize, change: impl FnOnce(&mut Record)) {
         self.with(node, |discovery, now| {
-            let mut record = Record::clone(&discovery.record);
+            let mut record = Record::clone(&discovery.own.record);
             change(&mut record);
+            record.published.sort_by(|a, b| a.topic.cmp(&b.topic));
+            record.published.dedup();
+            record.subscribed.sort();
             discovery.set_record(record, now);
         });
     }
@@ -269,8 +272,8 @@ impl Network {
                     assert!(host.members.remove(&id).is_some(), "{id} left without having joined");
                     host.departures.push((id, reason));
                 }
-                Change::Ends(..) => {}
                 Change::Refused(_, reason) => host.refusal = Some(reason),
+                _ => {}
             }
         }
         let deadline = discovery.deadline().map(|deadline| deadline.max(self.now));

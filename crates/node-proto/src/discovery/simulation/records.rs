@@ -62,6 +62,34 @@ fn a_node_is_a_member_while_its_record_keeps_changing() {
 }
 
 #[test]
+fn a_long_record_that_keeps_changing_is_learnt_over_a_long_link_and_then_costs_little() {
+    for (seed, latency) in [(0, 20), (1, 300)] {
+        let mut network = Network::new(seed);
+        (network.latency, network.loss) = (ms(latency), 0.01);
+        network.start(&Setup::default());
+        let offers = (0..5000).map(|topic| offer(format!("plant/line/{topic}/temperature")));
+        network.change_record(0, |record| record.published.extend(offers));
+        network.start(&Setup::default());
+        let churn = |network: &mut Network, jobs: std::ops::Range<u64>| {
+            for job in jobs {
+                network.change_record(0, |record| {
+                    record.published.retain(|offer| !offer.topic.starts_with("job"));
+                    record.published.push(offer(format!("job/{job}")));
+                });
+                network.run(ms(100));
+            }
+        };
+        churn(&mut network, 0..latency);
+        let (bytes, end) = (network.hosts[1].bytes, latency + 100);
+        churn(&mut network, latency..end);
+        let record = &network.hosts[1].members[&network.hosts[0].id].record;
+        let job: u64 = record.published[0].topic["job/".len()..].parse().unwrap();
+        assert!(record.published.len() == 5002 && job + 10 > end, "it has job {job}");
+        assert!(network.hosts[1].bytes - bytes < 100 * 3000);
+    }
+}
+
+#[test]
 fn a_change_during_the_greetings_is_not_missed() {
     for seed in 0..40 {
         let setup = if seed % 2 == 0 { Setup::default() } else { Setup::seeded([0]) };

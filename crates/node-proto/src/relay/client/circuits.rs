@@ -3,8 +3,6 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::{Duration, Instant};
 
-use fanwire_socket::Reason;
-
 use super::roster::Roster;
 use super::{Broker, Mail};
 use crate::NodeId;
@@ -44,6 +42,10 @@ impl Circuits {
             .is_some_and(|line| line.circuit == Some((conn, circuit.serial)))
     }
 
+    pub(super) fn nodes(&self) -> impl Iterator<Item = NodeId> {
+        self.lines.keys().copied()
+    }
+
     pub(super) fn review_all(&mut self, nodes: impl IntoIterator<Item = NodeId>) {
         self.stale.extend(nodes);
     }
@@ -68,14 +70,11 @@ impl Circuits {
         subscriber.disconnect(node);
     }
 
-    pub(super) fn on_departure(
-        &mut self,
-        node: NodeId,
-        reason: &Reason,
-        subscriber: &mut Subscriber,
-    ) {
-        subscriber.release(node, *reason != Reason::Closed);
-        self.remove(node);
+    /// Whether every publisher that is needed has brought the kept values of the present filters.
+    pub(super) fn has_snapshot(&self, subscriber: &mut Subscriber) -> bool {
+        self.review.is_current(subscriber.version())
+            && self.stale.is_empty()
+            && self.lines.keys().all(|&node| subscriber.has_snapshot(node))
     }
 
     /// Dials and says what is due. Returns when more will be.
@@ -147,7 +146,7 @@ impl Circuits {
                 }
             }
             if !is_needed {
-                subscriber.release(node, true);
+                subscriber.release(node, now);
                 self.remove(node);
             }
         }
@@ -158,7 +157,7 @@ impl Circuits {
         std::mem::take(&mut self.groups_have_changed).then(|| groups.collect())
     }
 
-    fn remove(&mut self, node: NodeId) {
+    pub(super) fn remove(&mut self, node: NodeId) {
         self.groups_have_changed |=
             self.lines.remove(&node).is_some_and(|line| !line.groups.is_empty());
     }

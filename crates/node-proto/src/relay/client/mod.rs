@@ -3,6 +3,7 @@
 //! Connections, messages and the time go in. Frames, inputs for the publisher and the next deadline come out.
 
 mod circuits;
+mod fetching;
 mod roster;
 
 use std::collections::{BTreeMap, VecDeque};
@@ -10,16 +11,20 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use fanwire_socket::Reason;
+use itertools::Itertools;
 
-use crate::discovery::{Change, Member, Record};
-use crate::protocol::relay::{Message, Register, earlier_hellos};
+use crate::discovery::{Change, Record};
+use crate::protocol::relay::{
+    Message, Register, Revision, earlier_hellos, parse_ends, parse_filters,
+};
 use crate::protocol::request::Request;
 use crate::protocol::{Batch, ConnId, Unread};
 use crate::publisher::Input;
 use crate::status::{BrokerStatus, NodeStatus};
 use crate::subscriber::Subscriber;
-use crate::{Config, Link, NodeId, Output, Role};
+use crate::{Config, Farewells, Link, NodeId, Output, Role};
 use circuits::Circuits;
+use fetching::Fetching;
 use roster::Roster;
 
 /// A broker that has not answered within this time is asked whether it speaks an earlier version.
@@ -28,22 +33,26 @@ const SILENCE: Duration = Duration::from_millis(250);
 const SETTLED: Duration = Duration::from_millis(400);
 /// Of so many versions of the record that no broker has answered, the registrations are remembered.
 const MAX_UNLISTED: usize = 64;
+/// With no broker for so many liveness times, a node tells its program that it may be missing messages.
+const ISOLATION: u32 = 10;
 
 #[derive(Debug)]
 pub(crate) struct Client {
     id: NodeId,
     config: Config,
-    /// The connections on which nothing has answered, and when each is asked again.
-    unanswered: BTreeMap<ConnId, Instant>,
+    /// The connections on which nothing has answered: when each was asked, and whether it is yet to be asked again.
+    unanswered: BTreeMap<ConnId, (Instant, bool)>,
     brokers: BTreeMap<ConnId, Broker>,
     roster: Roster,
     circuits: Circuits,
-    record: Vec<u8>,
+    record: Arc<Record>,
     watches: bool,
     version: u64,
     /// The last versions, each with the number of registrations that it covers.
     written: VecDeque<(u64, u64)>,
     is_isolated: bool,
+    /// When it is going to report that, unless it finds a broker.
+    despairs: Option<Instant>,
     is_leaving: bool,
     inquiries: usize,
     mail: Mail,
@@ -58,6 +67,8 @@ struct Broker {
     id: u64,
     largest: usize,
     settles: Instant,
+    round_trip: Duration,
+    fetching: Fetching,
     /// It is this connection that the node uses, of those that lead to one broker.
     is_active: bool,
     is_draining: bool,
@@ -82,13 +93,14 @@ impl Client {
             config: config.clone(),
             unanswered: BTreeMap::new(),
             brokers: BTreeMap::new(),
-            roster: Roster::default(),
+            roster: Roster::new(config.liveness),
             circuits: Circuits::default(),
-            record: Record::default().encode(),
+            record: Arc::default(),
             watches: false,
             version: 0,
             written: VecDeque::new(),
             is_isolated: true,
+            despairs: None,
             is_leaving: false,
             inquiries: 0,
             mail: Mail::default(),
@@ -98,16 +110,18 @@ impl Client {
         }
     }
 
-    /// The record covers the first so many `registrations`.
-    pub(crate) fn set_record(&mut self, record: &Record, watches: bool, registrations: u64) {
-        (self.record, self.watches, self.version) = (record.encode(), watches, self.version + 1);
+    pub(crate) fn set_record(&mut self, record: Record, watches: bool) {
+        let (from, deltas) = (self.version, record.delta_from(&self.record));
         self.written.truncate(MAX_UNLISTED - 1);
-        self.written.push_back((self.version, registrations));
-        Vec::from_iter(self.active()).into_iter().for_each(|conn| self.register(conn));
+        self.written.push_back((from + 1, record.registrations));
+        (self.record, self.watches, self.version) = (Arc::new(record), watches, from + 1);
+        Vec::from_iter(self.active())
+            .into_iter()
+            .for_each(|conn| self.register(conn, from, &deltas));
     }
 
     pub(crate) fn on_connect(&mut self, conn: ConnId, now: Instant) {
-        self.unanswered.insert(conn, now + SILENCE);
+        self.unanswered.insert(conn, (now, true));
         self.mail.put(conn, Message::Hello);
     }
 
@@ -125,7 +139,8 @@ impl Client {
         self.circuits.on_disconnect(conn, subscriber);
         self.circuits.review_all(self.roster.on_disconnect(conn, now));
         if !self.is_isolated && self.brokers.values().all(|broker| broker.listed.is_none()) {
-            self.is_isolated = true;
+            (self.is_isolated, self.despairs) =
+                (true, Some(now + ISOLATION * self.config.liveness));
             self.inputs.push(Input::Isolated);
         }
         if let Some((&spare, _)) = self.brokers.iter().find(|(_, broker)| broker.id == gone.id) {
@@ -146,9 +161,18 @@ impl Client {
                 let is_spare = self.brokers.values().any(|other| other.id == broker);
                 let settles = now + SETTLED.saturating_sub(age);
                 let (largest, is_active, is_draining) = (largest as usize, false, false);
-                let broker =
-                    Broker { id: broker, largest, settles, is_active, is_draining, listed: None };
-                self.unanswered.remove(&conn);
+                let round_trip = self.unanswered.remove(&conn).map(|(asked, _)| now - asked);
+                let (round_trip, fetching) = (round_trip.unwrap_or_default(), Fetching::default());
+                let broker = Broker {
+                    id: broker,
+                    largest,
+                    settles,
+                    round_trip,
+                    fetching,
+                    is_active,
+                    is_draining,
+                    listed: None,
+                };
                 self.brokers.insert(conn, broker);
                 self.outputs.push(Output::Welcomed(conn));
                 if !is_spare {
@@ -193,25 +217,44 @@ impl Client {
                 self.circuits.on_hang_up(circuit.node, subscriber, now);
             }
             Message::Taken { bytes } => self.inputs.push(Input::Taken(conn, bytes)),
-            Message::Member { node, version, record } => {
-                let record = Arc::new(Record::parse(record)?);
-                let member = Member { id: node, record, addresses: Vec::new() };
-                if self.roster.on_member(conn, member.clone(), version)? {
-                    self.change(Change::Present(member), subscriber);
+            Message::Member { node, record } => {
+                let (is_known, via) =
+                    (self.roster.get(node).is_some(), (conn, self.brokers[&conn].round_trip));
+                if let Some(old) = self.roster.on_member(via, node, record).ok()? {
+                    let member = self.roster.get(node)?.member.clone();
+                    subscriber.on_record(node, is_known.then_some(&old), &member.record, now);
+                    self.change(Change::Present(member));
                 }
                 self.circuits.review_all([node]);
+            }
+            Message::Farewell { node, farewell, ends } => {
+                let (ends, is_member) = (parse_ends(ends)?, self.roster.on_farewell(node, now));
+                subscriber.on_ends(node, is_member, ends, now);
+                subscriber.on_farewell(node, is_member, farewell, now);
+                self.give_up(subscriber, now);
+            }
+            Message::Fetched { serial } => self.brokers.get_mut(&conn)?.fetching.on_fetched(serial),
+            Message::Forgotten { publisher, filters } => {
+                parse_filters(filters)?
+                    .iter()
+                    .for_each(|it| subscriber.on_forgotten(publisher, it));
             }
             Message::Gone { node, parting } => {
                 self.inputs.push(Input::HangUp(conn, node, None));
                 self.circuits.on_gone(conn, node, subscriber);
                 self.roster.on_gone(conn, node, parting, now);
+                // The values that it has left behind follow, and must find its streams ended.
+                self.give_up(subscriber, now);
             }
             Message::Listed { version } => self.on_listed(conn, version, now),
             Message::Crowd { gateway, count, topic } => {
                 self.inputs.push(Input::Crowd(gateway, topic.into(), count));
             }
-            Message::Keep(keep) if keep.keep_last > 0 && self.roster.takes_kept(conn, &keep) => {
-                subscriber.on_kept(keep, now.checked_sub(keep.age).unwrap_or(now));
+            Message::Keep(keep) => {
+                self.brokers.get_mut(&conn)?.fetching.on_keep(message.weight());
+                if keep.keep_last > 0 && self.roster.takes_kept(conn, &keep) {
+                    subscriber.on_kept(keep, now);
+                }
             }
             Message::Inquire { node } => {
                 self.outputs.push(Output::Inquiry(Link::Dialled(conn), node))
@@ -238,25 +281,73 @@ impl Client {
 
     /// Does what is due for the node as a subscriber. Returns when more will be.
     pub(crate) fn turn(&mut self, subscriber: &mut Subscriber, now: Instant) -> Option<Instant> {
-        for (conn, _) in self.unanswered.extract_if(.., |_, due| *due <= now) {
-            self.mail.0.entry(conn).or_default().extend(earlier_hellos());
-        }
-        // With no broker, nothing is known of the others.
-        let mut expiry = None;
-        if !self.is_isolated {
-            for (node, reason) in self.roster.expire(now) {
-                // A goodbye that has come without the ends of the topics leaves an unknown loss.
-                let reason = if subscriber.is_cut_off(node) { Reason::TimedOut } else { reason };
-                self.change(Change::Absent(node, reason), subscriber);
+        for (&conn, (asked, is_due)) in &mut self.unanswered {
+            if now >= *asked + SILENCE && std::mem::take(is_due) {
+                self.mail.0.entry(conn).or_default().extend(earlier_hellos());
             }
-            expiry = self.roster.deadline();
         }
+        let expiry = self.give_up(subscriber, now);
+        self.fetch(subscriber, now);
         let Self { roster, brokers, circuits, mail, .. } = self;
         let next = circuits.turn(roster, brokers, subscriber, mail, now);
         let groups =
             circuits.poll_groups().map(|all| all.into_iter().map(|group| (group, None)).collect());
         self.outputs.extend(groups.map(Output::Groups));
-        self.unanswered.values().copied().chain(next).chain(expiry).min()
+        let silences = self.unanswered.values().filter(|it| it.1).map(|it| it.0 + SILENCE);
+        silences.chain(next).chain(expiry).min()
+    }
+
+    /// Whether the brokers have named the publishers of the present filters, and all kept values have come.
+    pub(crate) fn has_snapshot(&self, subscriber: &mut Subscriber, now: Instant) -> bool {
+        let is_done = |conn| {
+            let Broker { listed, settles, ref fetching, .. } = self.brokers[&conn];
+            listed == Some(self.version) && now >= settles && fetching.is_complete()
+        };
+        !self.is_isolated
+            && !subscriber.has_unfetched()
+            && self.unanswered.is_empty()
+            && self.active().all(is_done)
+            && self.circuits.has_snapshot(subscriber)
+    }
+
+    /// Gives up the members whose time is over. Returns when the next one's is.
+    fn give_up(&mut self, subscriber: &mut Subscriber, now: Instant) -> Option<Instant> {
+        for (member, reason) in self.roster.expire(self.is_isolated, now) {
+            subscriber.on_departure(member.id, Some(&member.record), reason != Reason::Closed, now);
+            self.circuits.remove(member.id);
+            self.change(Change::Absent(member.id, reason));
+        }
+        if self.is_isolated {
+            if self.despairs.take_if(|at| *at <= now).is_some() {
+                for entry in self
+                    .roster
+                    .nodes()
+                    .filter(|&it| it != self.id)
+                    .filter_map(|it| self.roster.get(it))
+                {
+                    subscriber.on_departure(entry.member.id, Some(&entry.member.record), true, now);
+                }
+            }
+            return self.despairs;
+        }
+        self.roster.deadline()
+    }
+
+    /// Asks the brokers for what publishers have left behind, and lets them go on.
+    fn fetch(&mut self, subscriber: &mut Subscriber, now: Instant) {
+        // A broker that has the filters also offers the values of a publisher that goes just afterwards.
+        let is_registered = self.record.filters_version == subscriber.version();
+        let new = if is_registered { subscriber.take_unfetched() } else { Vec::new() };
+        for (&conn, Broker { fetching, .. }) in
+            self.brokers.iter_mut().filter(|(_, it)| it.is_active)
+        {
+            // A request must stay within what a broker takes, however often the program has subscribed.
+            for new in new.chunks(4096) {
+                let (filters, queues) = (new.iter().map(|it| &it.0), new.iter().map(|it| it.1));
+                fetching.ask(filters, queues, |message| self.mail.put(conn, message));
+            }
+            fetching.poll(subscriber, now).into_iter().for_each(|it| self.mail.put(conn, it));
+        }
     }
 
     /// Hands over what it has for the driver and for the publisher.
@@ -298,11 +389,16 @@ impl Client {
         }
     }
 
-    pub(crate) fn leave(&mut self) {
+    pub(crate) fn leave(&mut self, farewells: &Farewells) {
         self.is_leaving = true;
-        Vec::from_iter(self.active())
-            .into_iter()
-            .for_each(|conn| self.mail.put(conn, Message::Leave));
+        let ((farewell, ends), mut encoded) = (farewells.general(), Vec::new());
+        ends.iter().for_each(|end| end.put(&mut encoded));
+        for conn in Vec::from_iter(self.active()) {
+            if self.record.registrations > 0 || farewell.last > 0 {
+                self.mail.put(conn, Message::Farewell { node: self.id, farewell, ends: &encoded });
+            }
+            self.mail.put(conn, Message::Leave);
+        }
     }
 
     /// Whether every broker has confirmed that, or has gone.
@@ -318,21 +414,30 @@ impl Client {
         let Some(broker) = self.brokers.get_mut(&conn).filter(|_| !self.is_leaving) else { return };
         broker.is_active = true;
         self.inputs.push(Input::BrokerUp(conn, broker.largest, broker.settles));
-        let followed = subscriber.followed().take(super::MAX_CLIENTS);
+        let followed = self
+            .circuits
+            .nodes()
+            .chain(subscriber.acquaintances())
+            .unique()
+            .take(super::MAX_CLIENTS);
         let nodes = Vec::from_iter(followed.flat_map(|node| node.0.to_be_bytes()));
         self.mail.put(conn, Message::Follow { nodes: &nodes });
-        self.register(conn);
+        self.register(conn, 0, &self.record.encode());
+        let Some(Broker { fetching, .. }) = self.brokers.get_mut(&conn) else { return };
+        let (filters, queues) = (self.record.subscribed.iter(), subscriber.queues().into_iter());
+        fetching.ask(filters, queues, |message| self.mail.put(conn, message));
     }
 
-    fn register(&mut self, conn: ConnId) {
+    /// Sends a broker the `deltas` that lead `from` a version of the record to the present one.
+    fn register(&mut self, conn: ConnId, from: u64, deltas: &[u8]) {
+        let round_trip = self.brokers[&conn].round_trip;
         let register = Register {
             node: self.id,
-            version: self.version,
+            record: Revision { from, to: self.version, deltas, round_trip },
             watches: self.watches,
             is_gateway: self.config.role == Role::Gateway,
             largest: self.config.max_message_bytes as u32,
             cluster: &self.config.cluster,
-            record: &self.record,
         };
         self.mail.put(conn, Message::Register(register));
     }
@@ -349,10 +454,7 @@ impl Client {
         self.inputs.extend(answered.map(|&(_, registrations)| Input::Listed(registrations)));
     }
 
-    fn change(&mut self, change: Change, subscriber: &mut Subscriber) {
-        if let Change::Absent(node, reason) = &change {
-            self.circuits.on_departure(*node, reason, subscriber);
-        }
+    fn change(&mut self, change: Change) {
         self.inputs.extend(Input::of(&change));
         if !matches!(&change, Change::Present(member) if member.id == self.id) {
             self.outputs.push(Output::Change(change));

@@ -1,25 +1,27 @@
 //! The members, as the brokers tell of them. One that any broker lists is present.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use fanwire_socket::Reason;
 use smallvec::SmallVec;
 
 use crate::NodeId;
-use crate::discovery::Member;
-use crate::protocol::ConnId;
-use crate::protocol::relay::{Keep, MAX_CLIENTS, Parting};
-use crate::publisher::CONNECTING;
+use crate::config::{LIVENESS, connecting_time};
+use crate::discovery::{Member, Record};
+use crate::protocol::relay::{Keep, MAX_CLIENTS, Parting, Revision};
+use crate::protocol::{ConnId, Unread};
 use crate::wire::Position;
 
-/// A member whose last connection has ended has this long to make another.
+/// A member whose last connection has ended has at least this long to make another.
 const RETURNING: Duration = Duration::from_secs(2);
 /// All that a broker can have, and as many again that are missing.
 const MAX_MEMBERS: usize = 2 * MAX_CLIENTS;
 
-#[derive(Debug, Default)]
+#[derive(Debug)]
 pub(super) struct Roster {
+    liveness: Duration,
     entries: BTreeMap<NodeId, Entry>,
     /// Those that no broker lists, and when each is given up.
     missing: BTreeMap<NodeId, Instant>,
@@ -36,6 +38,11 @@ pub(super) struct Entry {
 }
 
 impl Roster {
+    pub(super) fn new(liveness: Duration) -> Self {
+        let (entries, missing, passed_over) = Default::default();
+        Self { liveness, entries, missing, passed_over }
+    }
+
     pub(super) fn get(&self, node: NodeId) -> Option<&Entry> {
         self.entries.get(&node)
     }
@@ -61,30 +68,50 @@ impl Roster {
         !is_refused
     }
 
-    /// Returns whether this is news, or nothing if there are too many. One broker may be behind another.
-    pub(super) fn on_member(&mut self, conn: ConnId, member: Member, version: u64) -> Option<bool> {
-        self.missing.remove(&member.id);
-        let Some(entry) = self.entries.get_mut(&member.id) else {
-            (self.entries.len() < MAX_MEMBERS).then_some(())?;
-            let brokers = SmallVec::from_iter([conn]);
-            self.entries
-                .insert(member.id, Entry { member, version, brokers, has_said_goodbye: false });
-            return Some(true);
+    /// Takes a revision from a broker that is this `round_trip` away. One broker may be behind another. If it is
+    /// news, returns the member's earlier record, which is empty for a new member.
+    pub(super) fn on_member(
+        &mut self,
+        (conn, round_trip): (ConnId, Duration),
+        node: NodeId,
+        revision: Revision<'_>,
+    ) -> Result<Option<Arc<Record>>, Unread> {
+        let (entry, Revision { from, to, deltas, .. }) = (self.entries.get(&node), revision);
+        let record = match entry {
+            Some(entry) if entry.version >= to => None,
+            Some(entry) if (1..=entry.version).contains(&from) => {
+                Some(entry.member.record.after(deltas))
+            }
+            _ => Some(
+                Record::parse(deltas).filter(|_| from == 0 && self.entries.len() < MAX_MEMBERS),
+            ),
         };
+        let record = record.map(|record| record.ok_or(Unread::Malformed)).transpose()?;
+        self.missing.remove(&node);
+        let entry = self.entries.entry(node).or_insert_with(|| {
+            let (member, brokers) = (Member::unplaced(node, Arc::default()), SmallVec::new());
+            Entry { member, version: 0, brokers, has_said_goodbye: false }
+        });
         if !entry.brokers.contains(&conn) {
             entry.brokers.push(conn);
         }
-        let is_newer = entry.version < version;
-        if is_newer {
-            (entry.member, entry.version) = (member, version);
-        }
-        Some(is_newer)
+        entry.version = entry.version.max(to);
+        entry.member.round_trip = round_trip.min(Revision::LONGEST_TRIP) + revision.round_trip;
+        Ok(record.map(|record| std::mem::replace(&mut entry.member.record, Arc::new(record))))
+    }
+
+    /// Returns whether the node is a member.
+    pub(super) fn on_farewell(&mut self, node: NodeId, now: Instant) -> bool {
+        self.missing.entry(node).and_modify(|deadline| *deadline = now);
+        self.entries.get_mut(&node).map(|entry| entry.has_said_goodbye = true).is_some()
     }
 
     pub(super) fn on_gone(&mut self, conn: ConnId, node: NodeId, parting: Parting, now: Instant) {
         let Some(entry) = self.entries.get_mut(&node) else { return };
         entry.has_said_goodbye |= parting == Parting::Goodbye;
-        let patience = if parting == Parting::Break { RETURNING } else { Duration::ZERO };
+        // A broker reports a silence only after the usual liveness time.
+        let least = if parting == Parting::Break { RETURNING } else { Duration::ZERO };
+        let patience = least + self.liveness.saturating_sub(LIVENESS) + 6 * entry.member.round_trip;
         self.missing.extend(entry.strike(conn, now, patience).map(|deadline| (node, deadline)));
     }
 
@@ -93,8 +120,8 @@ impl Roster {
         self.passed_over.remove(&conn);
         let listed = self.entries.iter_mut().filter(|(_, entry)| entry.brokers.contains(&conn));
         let strike = |(&node, entry): (_, &mut Entry)| {
-            self.missing
-                .extend(entry.strike(conn, now, CONNECTING).map(|deadline| (node, deadline)));
+            let patience = connecting_time(self.liveness, entry.member.round_trip);
+            self.missing.extend(entry.strike(conn, now, patience).map(|deadline| (node, deadline)));
             node
         };
         listed.map(strike).collect()
@@ -102,20 +129,29 @@ impl Roster {
 
     /// There is a broker again, which the missing have yet to find.
     pub(super) fn renew(&mut self, now: Instant) {
-        self.missing.values_mut().for_each(|deadline| *deadline = now + CONNECTING);
+        for (node, deadline) in
+            self.missing.iter_mut().filter(|(it, _)| !self.entries[it].has_said_goodbye)
+        {
+            *deadline = now + connecting_time(self.liveness, self.entries[node].member.round_trip);
+        }
     }
 
     pub(super) fn deadline(&self) -> Option<Instant> {
         self.missing.values().min().copied()
     }
 
-    pub(super) fn expire(&mut self, now: Instant) -> Vec<(NodeId, Reason)> {
-        let expired = self.missing.extract_if(.., |_, deadline| *deadline <= now);
-        let remove = |(node, _)| {
-            let is_closed = self.entries.remove(&node).is_some_and(|entry| entry.has_said_goodbye);
-            (node, if is_closed { Reason::Closed } else { Reason::TimedOut })
+    /// Removes the members whose time is over. A node that `is_isolated` knows nothing of the others, so they stay
+    /// unless they have said goodbye.
+    pub(super) fn expire(&mut self, is_isolated: bool, now: Instant) -> Vec<(Member, Reason)> {
+        let is_over = |node: &NodeId, deadline: &mut Instant| {
+            *deadline <= now && (!is_isolated || self.entries[node].has_said_goodbye)
         };
-        expired.map(remove).collect()
+        let expired = Vec::from_iter(self.missing.extract_if(.., is_over)).into_iter();
+        let remove = |(node, _)| {
+            let Entry { member, has_said_goodbye, .. } = self.entries.remove(&node)?;
+            Some((member, if has_said_goodbye { Reason::Closed } else { Reason::TimedOut }))
+        };
+        expired.filter_map(remove).collect()
     }
 }
 

@@ -4,6 +4,7 @@
 //! for whoever runs it. `registry` introduces nodes to each other, `relaying` carries their circuits,
 //! `store` keeps last values, and `post` bounds what waits for each node.
 
+mod last_words;
 mod post;
 mod registry;
 mod relaying;
@@ -12,6 +13,7 @@ mod telling;
 mod watching;
 
 use std::collections::BTreeSet;
+use std::mem;
 use std::time::{Duration, Instant};
 
 use fanwire_socket::Reason;
@@ -22,6 +24,7 @@ use crate::protocol::{ConnId, Unread};
 use crate::status::BrokerFigures;
 use crate::wire::Fields;
 use crate::{NodeEvent, NodeId, TopicFilter};
+use last_words::LastWords;
 pub use post::Ports;
 use post::Post;
 use registry::Registry;
@@ -30,7 +33,7 @@ use store::{Shelf, Store};
 /// What a broker can be made to hold, in bytes.
 #[derive(Debug, Clone, Copy)]
 pub struct Limits {
-    /// For one node: the batches that wait for it, and as much again of its last values.
+    /// The batches that wait for one node.
     pub queue: usize,
     /// The largest value.
     pub largest: usize,
@@ -64,6 +67,7 @@ pub struct Switch<P> {
     followers: BTreeSet<(NodeId, ConnId)>,
     registry: Registry,
     store: Store,
+    last_words: LastWords,
     /// The nodes that are still to be told something.
     owed: HashSet<ConnId>,
     /// Those that are to be told how much has been taken from them.
@@ -89,6 +93,8 @@ struct Session {
     taken: u64,
     told: u64,
     shelf: Shelf,
+    /// It has said its farewell.
+    has_ended: bool,
     /// When it was last reported to be slow.
     reported: Option<Instant>,
 }
@@ -104,7 +110,8 @@ impl<P: Ports> Switch<P> {
             sessions: HashMap::default(),
             followers: BTreeSet::new(),
             registry: Registry::default(),
-            store: Store::new(&limits),
+            store: Store::new(limits.kept),
+            last_words: LastWords::default(),
             owed: HashSet::default(),
             unacknowledged: HashSet::default(),
             unmoved: None,
@@ -179,7 +186,7 @@ impl<P: Ports> Switch<P> {
 
     /// What has happened since the last call.
     pub fn take_reports(&mut self) -> Vec<Report> {
-        std::mem::take(&mut self.reports)
+        mem::take(&mut self.reports)
     }
 
     /// Asks the nodes to move their circuits to other brokers.
@@ -259,9 +266,24 @@ impl<P: Ports> Switch<P> {
             (Message::HangUp { circuit, to_publisher }, Some(node)) => {
                 self.hang_up((conn, node), circuit, to_publisher);
             }
-            (Message::Keep(keep), Some(_)) => {
-                let cluster = self.registry.cluster_at(conn);
-                if self.store.keep(&mut session.shelf, cluster, keep) {
+            (Message::Fetch { serial, filters }, Some(_)) => {
+                return self
+                    .fetch(conn, serial, filters, now)
+                    .ok_or("it has sent malformed filters");
+            }
+            (Message::Taken { bytes }, _) => {
+                let node = self.registry.nodes.get_mut(&conn);
+                node.into_iter().for_each(|it| it.owed.kept_taken = bytes.min(it.owed.kept_sent));
+            }
+            (Message::Farewell { farewell, ends, .. }, Some(_))
+                if !mem::replace(&mut session.has_ended, true) =>
+            {
+                return self
+                    .on_farewell(conn, farewell, ends, now)
+                    .ok_or("its farewell is malformed");
+            }
+            (Message::Keep(keep), Some(node)) => {
+                if self.store.keep(&mut session.shelf, node, keep, now) {
                     let node = self.registry.describe(conn);
                     self.reports.push(Report::Trouble(format!(
                         "{node} has more last values than there is room for, so some will not outlive it"

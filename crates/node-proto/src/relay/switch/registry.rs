@@ -4,15 +4,16 @@
 //! partners are told of each other, so idle nodes cost each other nothing. A node that watches is told of all.
 
 use std::collections::BTreeMap;
+use std::collections::hash_map::Entry;
 use std::sync::Arc;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use foldhash::{HashMap, HashSet};
 use indexmap::IndexSet;
 
 use super::Report;
 use super::relaying::Line;
-use crate::discovery::{Member, Record};
+use crate::discovery::{Journal, Member, Record};
 use crate::protocol::ConnId;
 use crate::protocol::relay::Register;
 use crate::topic::{FilterMap, asked_of};
@@ -41,11 +42,12 @@ pub(super) struct Node {
     pub(super) largest: usize,
     pub(super) version: u64,
     pub(super) record: Arc<Record>,
-    pub(super) encoded: Box<[u8]>,
+    pub(super) journal: Journal,
+    pub(super) round_trip: Duration,
     /// When it last subscribed to something.
     pub(super) subscribed: Instant,
-    /// Those that it is told of, and those that are told of it.
-    pub(super) knows: HashSet<ConnId>,
+    /// Those that it is told of, each with the version that it has been told, and those that are told of it.
+    pub(super) knows: HashMap<ConnId, u64>,
     pub(super) known_by: HashSet<ConnId>,
     pub(super) owed: Owed,
     /// Its circuits as a subscriber, by their publishers.
@@ -59,30 +61,35 @@ pub(super) struct Owed {
     pub(super) listed: bool,
     /// The numbers of plain subscribers of all its topics.
     pub(super) crowds: bool,
-    /// The legacies, each with the first of its messages that is still to come.
-    pub(super) kept: BTreeMap<u64, u64>,
+    /// The legacies, each with the first of its messages that is still to come if it has begun.
+    pub(super) kept: BTreeMap<u64, Option<u64>>,
+    /// The number of its last request for those, until that has been answered.
+    pub(super) fetch: Option<u64>,
+    /// The bytes of legacies that it has been sent, and that it has taken.
+    pub(super) kept_sent: u64,
+    pub(super) kept_taken: u64,
 }
 
 /// What a new record has that the last one had not.
 #[derive(Debug, Default)]
-pub(super) struct Additions {
-    pub(super) topics: Vec<Box<str>>,
-    pub(super) filters: Vec<TopicFilter>,
+struct Additions {
+    topics: Vec<Box<str>>,
+    filters: Vec<TopicFilter>,
 }
 
 impl Owed {
     pub(super) fn is_empty(&self) -> bool {
-        self.members.is_empty() && !self.listed && !self.crowds && self.kept.is_empty()
+        self.members.is_empty()
+            && !self.listed
+            && !self.crowds
+            && self.kept.is_empty()
+            && self.fetch.is_none()
     }
 }
 
 impl Node {
     pub(super) fn info(&self) -> NodeInfo {
-        NodeInfo::of(&Member {
-            id: self.id,
-            record: Arc::clone(&self.record),
-            addresses: Vec::new(),
-        })
+        NodeInfo::of(&Member::unplaced(self.id, Arc::clone(&self.record)))
     }
 
     /// A node that names no cluster meets those of every cluster.
@@ -108,10 +115,6 @@ impl Registry {
         self.nodes.get(&conn).map(|node| node.id)
     }
 
-    pub(super) fn cluster_at(&self, conn: ConnId) -> &str {
-        self.nodes.get(&conn).map_or("", |node| &node.cluster)
-    }
-
     pub(super) fn describe(&self, conn: ConnId) -> String {
         let describe = |node: &Node| format!("node {} ({})", node.id, node.record.name);
         self.nodes.get(&conn).map(describe).unwrap_or_default()
@@ -125,7 +128,7 @@ impl Registry {
     /// only watched, so that each is told when the other goes.
     pub(super) fn reach(&mut self, conn: ConnId, other: NodeId) -> Option<ConnId> {
         let node = self.nodes.get(&conn)?;
-        let other = self.conn_of(other).filter(|other| node.knows.contains(other))?;
+        let other = self.conn_of(other).filter(|other| node.knows.contains_key(other))?;
         if !node.known_by.contains(&other) {
             self.introduce(conn, other);
         }
@@ -165,9 +168,10 @@ impl Registry {
             largest: register.largest as usize,
             version: 0,
             record: Arc::default(),
-            encoded: Box::default(),
+            journal: Journal::default(),
+            round_trip: Duration::ZERO,
             subscribed: now,
-            knows: HashSet::default(),
+            knows: HashMap::default(),
             known_by: HashSet::default(),
             owed: Owed::default(),
             lines: HashMap::default(),
@@ -187,13 +191,13 @@ impl Registry {
         }
     }
 
-    /// Gives a node its new record, and the partners that this brings.
+    /// Gives a node its new record, and the partners that this brings. Returns the topics that are new.
     pub(super) fn update(
         &mut self,
         conn: ConnId,
         record: Record,
         reports: &mut Vec<Report>,
-    ) -> Additions {
+    ) -> Vec<Box<str>> {
         let additions = self.index(conn, Arc::new(record), reports);
         let mut partners = HashSet::default();
         for topic in &additions.topics {
@@ -203,7 +207,7 @@ impl Registry {
             partners.extend(asked_of(&self.offered, filter).flat_map(|(_, offers)| offers.keys()));
         }
         partners.into_iter().for_each(|partner| self.pair(conn, partner));
-        additions
+        additions.topics
     }
 
     pub(super) fn pair(&mut self, a: ConnId, b: ConnId) {
@@ -222,7 +226,7 @@ impl Registry {
         self.watchers.remove(&conn);
         self.gateway.take_if(|gateway| *gateway == node.id);
         node.known_by.remove(&conn);
-        for other in node.knows.union(&node.known_by) {
+        for other in node.knows.keys().chain(&node.known_by) {
             let Some(other) = self.nodes.get_mut(other) else { continue };
             other.knows.remove(&conn);
             other.known_by.remove(&conn);
@@ -237,7 +241,8 @@ impl Registry {
         let Some(listener) = self.nodes.get_mut(&to).filter(|node| node.meets(&cluster)) else {
             return;
         };
-        if listener.knows.insert(conn) {
+        if let Entry::Vacant(unknown) = listener.knows.entry(conn) {
+            unknown.insert(0);
             listener.owed.members.insert(conn);
             self.nodes.entry(conn).and_modify(|node| _ = node.known_by.insert(to));
         }

@@ -1,12 +1,12 @@
 //! The last values of the topics that keep some. While its publisher is there, that serves them itself.
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::ops::RangeInclusive;
 use std::sync::Arc;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use foldhash::{HashMap, HashSet};
 
-use super::Limits;
 use crate::discovery::Offer;
 use crate::protocol::relay::{Keep, Message};
 use crate::topic::asked_of;
@@ -16,26 +16,31 @@ use crate::{NodeId, TopicFilter};
 /// What a value and a topic cost besides their bytes.
 const VALUE_COST: usize = 56;
 const TOPIC_COST: usize = 512;
+/// So many topics are remembered after all their values have been dropped, so that subscribers get a gap.
+const MAX_EMPTY: usize = 65_536;
 
 #[derive(Debug)]
 pub(super) struct Store {
-    /// What publishers have left behind: for each topic, at most one for each cluster.
+    /// What publishers have left behind: for each topic and cluster, the values that are the newest.
     legacies: BTreeMap<Arc<str>, Vec<Legacy>>,
-    /// Their topics, the oldest first.
+    /// Their topics, the oldest first. Those before `first_whole` have no values left.
     order: BTreeMap<u64, Arc<str>>,
+    first_whole: u64,
     /// Their publishers, each with a number in that order.
     owners: BTreeSet<(NodeId, u64)>,
     count: u64,
-    /// Of the legacies and of the shelves.
+    /// Of the legacies and of the shelves, and the number of their topics that have no values.
     cost: usize,
-    limits: Limits,
+    empty: usize,
+    limit: usize,
+    /// The names between which topics have been dropped without a trace, and the last publisher of those.
+    forgotten: Option<(RangeInclusive<Arc<str>>, NodeId)>,
 }
 
 /// The values of a publisher that is still there.
 #[derive(Debug, Default)]
 pub(super) struct Shelf {
     topics: HashMap<Arc<str>, Values>,
-    cost: usize,
     has_overflowed: bool,
 }
 
@@ -44,117 +49,143 @@ pub(super) struct Legacy {
     pub(super) publisher: NodeId,
     pub(super) cluster: Arc<str>,
     number: u64,
-    left: Instant,
     values: Values,
 }
 
-#[derive(Debug, Default)]
+#[derive(Debug)]
 struct Values {
     topic: TopicKey,
     keep_last: u32,
-    /// The number of the message after the last.
+    /// The number of the message after the last, and how old that was when.
     next: u64,
+    age: (Duration, Instant),
     /// Each after its time.
     last: VecDeque<(u64, Box<[u8]>)>,
-    cost: usize,
+    bytes: usize,
 }
 
 impl Values {
-    /// Returns whether it had to drop values to stay within `room`.
-    fn add(&mut self, keep: Keep<'_>, room: usize) -> bool {
-        let keep_last = keep.keep_last;
+    fn cost(&self) -> usize {
+        if self.last.is_empty() { 0 } else { TOPIC_COST + self.bytes }
+    }
+
+    fn age(&self, now: Instant) -> Duration {
+        self.age.0.saturating_add(now - self.age.1)
+    }
+
+    fn add(&mut self, keep: Keep<'_>, now: Instant) {
         if (self.topic, self.next) != keep.start {
-            self.last.clear();
-            self.cost = TOPIC_COST;
+            self.clear();
         }
-        (self.topic, self.keep_last, self.next) = (keep.start.0, keep_last, keep.end());
-        self.cost = self.cost.max(TOPIC_COST);
-        let mut is_short = false;
+        (self.topic, self.keep_last, self.next) = (keep.start.0, keep.keep_last, keep.end());
+        self.age = (keep.age, now);
         for (time, value) in keep.values() {
-            self.cost += VALUE_COST + value.len();
+            self.bytes += VALUE_COST + value.len();
             self.last.push_back((time, value.into()));
-            while self.last.len() > keep_last as usize {
+            while self.last.len() > keep.keep_last as usize {
                 self.drop_oldest();
-            }
-            while self.cost > room && !self.last.is_empty() {
-                self.drop_oldest();
-                is_short = true;
             }
         }
-        is_short
+    }
+
+    fn clear(&mut self) {
+        (self.last, self.bytes) = Default::default();
     }
 
     fn drop_oldest(&mut self) {
-        self.cost -= self.last.pop_front().map_or(0, |(_, value)| VALUE_COST + value.len());
+        self.bytes -= self.last.pop_front().map_or(0, |(_, value)| VALUE_COST + value.len());
     }
 }
 
 impl Store {
-    pub(super) fn new(limits: &Limits) -> Self {
+    /// The values of all topics have at most this `limit` together.
+    pub(super) fn new(limit: usize) -> Self {
+        let (legacies, order, owners) = Default::default();
         Self {
-            legacies: BTreeMap::new(),
-            order: BTreeMap::new(),
-            owners: BTreeSet::new(),
+            legacies,
+            order,
+            first_whole: 0,
+            owners,
             count: 0,
             cost: 0,
-            limits: *limits,
+            empty: 0,
+            limit,
+            forgotten: None,
         }
     }
 
     /// Adds values, or drops an ended topic. Returns true the first time that a shelf lacks room.
-    pub(super) fn keep(&mut self, shelf: &mut Shelf, cluster: &str, keep: Keep<'_>) -> bool {
-        let topic = keep.topic;
-        self.drop_legacy(topic, |legacy| *legacy.cluster == *cluster);
-        let (name, mut values) =
-            shelf.topics.remove_entry(topic).unwrap_or_else(|| (topic.into(), Values::default()));
-        (shelf.cost, self.cost) = (shelf.cost - values.cost, self.cost - values.cost);
+    pub(super) fn keep(
+        &mut self,
+        shelf: &mut Shelf,
+        publisher: NodeId,
+        keep: Keep<'_>,
+        now: Instant,
+    ) -> bool {
+        self.drop_legacy(keep.topic, |legacy| legacy.publisher == publisher);
+        let found =
+            shelf.topics.remove_entry(keep.topic).inspect(|(_, values)| self.discharge(values));
         if keep.keep_last == 0 {
             return false;
         }
-        let room = self.limits.queue.min(self.limits.kept) - shelf.cost;
-        let mut is_short = values.add(keep, room);
-        while !values.last.is_empty() && !self.make_room(values.cost) {
+        let (name, mut values) = found.unwrap_or_else(|| {
+            let ((topic, next), last) = (keep.start, VecDeque::new());
+            (
+                keep.topic.into(),
+                Values { topic, keep_last: 0, next, age: (keep.age, now), last, bytes: 0 },
+            )
+        });
+        values.add(keep, now);
+        let mut is_short = false;
+        while !values.last.is_empty()
+            && (values.cost() > self.limit || !self.make_room(values.cost()))
+        {
             values.drop_oldest();
             is_short = true;
         }
-        if !values.last.is_empty() {
-            // Only the values count towards the limits, so the room for those that have gone must not stay.
-            if values.last.capacity() > 4 * values.last.len() {
-                values.last.shrink_to_fit();
-            }
-            (shelf.cost, self.cost) = (shelf.cost + values.cost, self.cost + values.cost);
+        // Only the values count towards the limit, so the room for those that have gone must not stay.
+        if values.last.capacity() > 4 * values.last.len() {
+            values.last.shrink_to_fit();
+        }
+        if values.last.is_empty() && self.empty >= MAX_EMPTY {
+            self.forget(name, publisher);
+        } else {
+            self.charge(&values);
             shelf.topics.insert(name, values);
         }
         is_short && !std::mem::replace(&mut shelf.has_overflowed, true)
     }
 
-    /// Takes over from a publisher that has gone. Returns its legacies' numbers and topics.
+    /// Takes over from a publisher that has gone, where it has the newest value. Returns its legacies' numbers
+    /// and topics.
     pub(super) fn inherit(
         &mut self,
         shelf: Shelf,
         publisher: NodeId,
         cluster: &Arc<str>,
-        left: Instant,
+        now: Instant,
     ) -> Vec<(u64, Arc<str>)> {
-        let inherit = |(topic, values): (Arc<str>, _)| {
-            self.drop_legacy(&topic, |legacy| legacy.cluster == *cluster);
+        let inherit = |(topic, values): (Arc<str>, Values)| {
+            let is_rival = |legacy: &Legacy| legacy.cluster == *cluster;
+            let is_newer =
+                |legacy: &Legacy| is_rival(legacy) && legacy.values.age(now) < values.age(now);
+            if self.legacies(&topic).iter().any(is_newer) {
+                self.discharge(&values);
+                return None;
+            }
+            self.drop_legacy(&topic, is_rival);
             self.count += 1;
-            let legacy = Legacy {
-                publisher,
-                cluster: Arc::clone(cluster),
-                number: self.count,
-                left,
-                values,
-            };
+            let legacy =
+                Legacy { publisher, cluster: Arc::clone(cluster), number: self.count, values };
             self.legacies
                 .entry(Arc::clone(&topic))
                 .or_insert_with(|| Vec::with_capacity(1))
                 .push(legacy);
             self.order.insert(self.count, Arc::clone(&topic));
             self.owners.insert((publisher, self.count));
-            (self.count, topic)
+            Some((self.count, topic))
         };
-        shelf.topics.into_iter().map(inherit).collect()
+        shelf.topics.into_iter().filter_map(inherit).collect()
     }
 
     /// A publisher is back, and may have unregistered some topics while it was away.
@@ -178,13 +209,20 @@ impl Store {
         legacies.map(|legacy| legacy.number).collect()
     }
 
+    /// A publisher whose values have been dropped without a trace, if the filter may ask for any such.
+    pub(super) fn forgotten_for(&self, filter: &TopicFilter) -> Option<NodeId> {
+        let (names, publisher) = self.forgotten.as_ref()?;
+        let is_within = (&**names.start()..=&**names.end()).contains(&filter.as_str());
+        (is_within || filter.matches(names.start())).then_some(*publisher)
+    }
+
     /// Adds legacies to those that a node is owed. Those that have gone do not pile up there.
     pub(super) fn owe(
         &self,
-        owed: &mut BTreeMap<u64, u64>,
+        owed: &mut BTreeMap<u64, Option<u64>>,
         numbers: impl IntoIterator<Item = u64>,
     ) {
-        owed.extend(numbers.into_iter().map(|number| (number, 0)));
+        owed.extend(numbers.into_iter().map(|number| (number, None)));
         if owed.len() > 2 * self.order.len() {
             owed.retain(|number, _| self.order.contains_key(number));
         }
@@ -209,50 +247,85 @@ impl Store {
 
     pub(super) fn has_only_legacies(&self) -> bool {
         let costs =
-            Vec::from_iter(self.legacies.values().flatten().map(|legacy| legacy.values.cost));
+            Vec::from_iter(self.legacies.values().flatten().map(|legacy| legacy.values.cost()));
         (costs.iter().sum(), costs.len()) == (self.cost, self.order.len())
+            && costs.iter().filter(|&&cost| cost == 0).count() == self.empty
             && self.owners.len() == costs.len()
-            && self.cost <= self.limits.kept
+            && self.cost <= self.limit
+    }
+
+    fn charge(&mut self, values: &Values) {
+        self.cost += values.cost();
+        self.empty += usize::from(values.last.is_empty());
+    }
+
+    fn discharge(&mut self, values: &Values) {
+        self.cost -= values.cost();
+        self.empty -= usize::from(values.last.is_empty());
     }
 
     /// The oldest legacies give way to the living.
     fn make_room(&mut self, cost: usize) -> bool {
-        while self.cost + cost > self.limits.kept
-            && let Some((number, topic)) = self.order.pop_first()
+        while self.cost + cost > self.limit
+            && let Some((&number, topic)) = self.order.range(self.first_whole..).next()
         {
-            self.drop_legacy(&topic, |legacy| legacy.number == number);
+            self.first_whole = number + 1;
+            let legacies = self.legacies.get_mut(topic).into_iter().flatten();
+            for Legacy { values, .. } in
+                legacies.filter(|it| it.number == number && it.values.cost() > 0)
+            {
+                (self.cost, self.empty) = (self.cost - values.cost(), self.empty + 1);
+                values.clear();
+            }
+            if self.empty > MAX_EMPTY
+                && let Some((number, topic)) =
+                    self.order.first_key_value().map(|(&a, b)| (a, Arc::clone(b)))
+                && let Some((_, &Legacy { publisher, .. })) = self.legacy(number)
+            {
+                self.drop_legacy(&topic, |legacy| legacy.number == number);
+                self.forget(topic, publisher);
+            }
         }
-        self.cost + cost <= self.limits.kept
+        self.cost + cost <= self.limit
+    }
+
+    fn forget(&mut self, topic: Arc<str>, publisher: NodeId) {
+        let known = self.forgotten.take().map(|(names, _)| names.into_inner());
+        let (first, last) = known.unwrap_or_else(|| (Arc::clone(&topic), Arc::clone(&topic)));
+        self.forgotten = Some((first.min(Arc::clone(&topic))..=last.max(topic), publisher));
     }
 
     fn drop_legacy(&mut self, topic: &str, is_meant: impl Fn(&Legacy) -> bool) {
         let Some(legacies) = self.legacies.get_mut(topic) else { return };
-        for legacy in legacies.extract_if(.., |legacy| is_meant(legacy)) {
-            self.order.remove(&legacy.number);
-            self.owners.remove(&(legacy.publisher, legacy.number));
-            self.cost -= legacy.values.cost;
-        }
+        let dropped = Vec::from_iter(legacies.extract_if(.., |legacy| is_meant(legacy)));
         if legacies.is_empty() {
             self.legacies.remove(topic);
+        }
+        for legacy in dropped {
+            self.order.remove(&legacy.number);
+            self.owners.remove(&(legacy.publisher, legacy.number));
+            self.discharge(&legacy.values);
         }
     }
 }
 
 impl Legacy {
-    /// Says some of its values from `from` on. One that is over `largest` becomes a gap. Returns where
-    /// the rest starts, if there is any.
+    /// Says some of its values, `from` where the last call has stopped. One that has been dropped, or is over
+    /// `largest`, becomes a gap. Returns where the rest starts, if there is any.
     pub(super) fn tell(
         &self,
         topic: &str,
-        from: u64,
+        from: Option<u64>,
         largest: usize,
         now: Instant,
         say: impl FnOnce(Message<'_>),
     ) -> Option<u64> {
         let Values { topic: id, keep_last, next, ref last, .. } = self.values;
         let first = next - last.len() as u64;
-        let (sequence, mut body, mut count) = (from.max(first), Vec::new(), 0);
-        for (time, value) in last.range((sequence - first) as usize..) {
+        let sequence = from.map_or(next.saturating_sub(keep_last.into()), |from| from.max(first));
+        let (mut body, mut count) = (Vec::new(), 0);
+        let held = sequence.checked_sub(first).map_or(last.len(), |skipped| skipped as usize);
+        for (time, value) in last.range(held..) {
             let room = if count == 0 { largest.max(Keep::ENOUGH) } else { Keep::ENOUGH };
             if body.len() + value.len() > room {
                 break;
@@ -260,7 +333,7 @@ impl Legacy {
             Keep::put_value(&mut body, *time, value);
             count += 1;
         }
-        let (publisher, age, start) = (self.publisher, now - self.left, (id, sequence));
+        let (publisher, age, start) = (self.publisher, self.values.age(now), (id, sequence));
         say(Message::Keep(Keep { publisher, age, keep_last, topic, start, values: &body }));
         match count {
             0 => (sequence < next).then_some(sequence + 1),
@@ -273,21 +346,43 @@ impl Legacy {
 mod tests {
     use super::*;
 
+    fn keep<'a>(topic: &'a str, values: &'a [u8]) -> Keep<'a> {
+        let (publisher, age, start) = (NodeId(1), Duration::ZERO, (TopicKey(1), 0));
+        Keep { publisher, age, keep_last: u32::MAX, topic, start, values }
+    }
+
     #[test]
     fn values_that_have_gone_leave_no_room_behind() {
-        let limits = Limits { queue: 1 << 20, largest: 1 << 20, kept: 1 << 20 };
-        let (mut store, mut shelf) = (Store::new(&limits), Shelf::default());
+        let (mut store, mut shelf) = (Store::new(1 << 20), Shelf::default());
         for count in [200_000, 1] {
-            let (values, start) = (&vec![0; 12 * count], (TopicKey(1), 0));
-            let (publisher, age) = (NodeId(1), Default::default());
-            store.keep(
-                &mut shelf,
-                "",
-                Keep { publisher, age, keep_last: u32::MAX, topic: "a", start, values },
-            );
+            store.keep(&mut shelf, NodeId(1), keep("a", &vec![0; 12 * count]), Instant::now());
             assert!(
-                shelf.topics["a"].last.capacity() * size_of::<(u64, Box<[u8]>)>() <= shelf.cost
+                shelf.topics["a"].last.capacity() * size_of::<(u64, Box<[u8]>)>() <= store.cost
             );
         }
+    }
+
+    #[test]
+    fn topics_that_leave_no_trace_are_known_by_the_range_of_their_names() {
+        let (mut store, mut shelf) = (Store::new(0), Shelf::default());
+        for number in 100_000..100_010 + MAX_EMPTY {
+            store.keep(
+                &mut shelf,
+                NodeId(1),
+                keep(&format!("px/{number}"), &[0; 12]),
+                Instant::now(),
+            );
+        }
+        assert_eq!(shelf.topics.len(), MAX_EMPTY);
+        let filters = [
+            TopicFilter::prefix("px/"),
+            "px/165540".into(),
+            "px/100000".into(),
+            TopicFilter::prefix("q"),
+        ];
+        assert_eq!(
+            filters.map(|it| store.forgotten_for(&it).is_some()),
+            [true, true, false, false]
+        );
     }
 }

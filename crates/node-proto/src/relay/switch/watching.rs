@@ -27,7 +27,7 @@ impl<P: Ports> Switch<P> {
     ) -> Option<()> {
         if node.0 != self.id {
             let to = self.registry.conn_of(node)?;
-            self.registry.nodes[&conn].knows.contains(&to).then_some(())?;
+            self.registry.nodes[&conn].knows.contains_key(&to).then_some(())?;
             return self.offer(to, Message::Inquire { node: asker });
         }
         // Counting visits every node, so one that asks without pause is not answered each time.
@@ -47,7 +47,7 @@ impl<P: Ports> Switch<P> {
         status: &[u8],
     ) -> Option<()> {
         let to = self.registry.conn_of(asker).filter(|_| status.len() <= status::LARGEST)?;
-        self.registry.nodes[&to].knows.contains(&conn).then_some(())?;
+        self.registry.nodes[&to].knows.contains_key(&conn).then_some(())?;
         self.offer(to, Message::Status { node, status })
     }
 

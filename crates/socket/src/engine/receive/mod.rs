@@ -9,7 +9,7 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use bytes::Bytes;
-use fanwire_zmtp::Gap;
+use fanwire_zmtp::Gaps;
 
 use super::{Engine, Token};
 use crate::PeerId;
@@ -25,7 +25,7 @@ pub(crate) struct Lane {
     pub(crate) peer: PeerId,
     pub(crate) origin: Option<Arc<Origin>>,
     /// What is missing before the messages.
-    pub(crate) gap: Option<Gap>,
+    pub(crate) gaps: Gaps,
     pub(crate) frames: Bytes,
     /// How much of `frames` has been read.
     pub(crate) read: usize,
@@ -40,7 +40,7 @@ impl Default for Lane {
             inbox: None,
             peer: PeerId::NONE,
             origin: None,
-            gap: None,
+            gaps: Gaps::NONE,
             frames: Bytes::new(),
             read: 0,
             messages: 0,
@@ -52,7 +52,7 @@ impl Default for Lane {
 impl Lane {
     #[inline]
     pub(crate) fn is_spent(&self) -> bool {
-        self.read == self.frames.len() && self.gap.is_none()
+        self.read == self.frames.len() && self.gaps.is_empty()
     }
 }
 
@@ -60,6 +60,11 @@ impl Engine {
     /// The time, the bytes of messages that have arrived by then, and whether they may be datagrams.
     pub(crate) fn intake(&self) -> (Instant, u64, bool) {
         (self.now, self.inboxes.intake, self.attendance.has_datagrams)
+    }
+
+    /// Notes that the owner is about to do the I/O that is ready.
+    pub(crate) fn note_look(&mut self) {
+        self.inboxes.looks += 1;
     }
 
     /// Takes back a spent lane.
@@ -97,6 +102,19 @@ impl Engine {
     /// messages from before it are waiting, which a new subscription would let through.
     pub(super) fn minds_breaks(&self, inbox: usize) -> bool {
         !self.filter.is_empty() || self.inboxes.is_engaged(inbox)
+    }
+
+    /// A requester keeps the messages that arrive from now on, since one of them is its reply.
+    pub(crate) fn await_reply(&mut self) {
+        self.awaits_reply = true;
+    }
+
+    /// A requester has its reply, and discards all messages until its next request (RFC 28). Its program
+    /// cannot read them, so they would fill the queue, and the socket would not notice its peer's end.
+    pub(crate) fn stop_awaiting_reply(&mut self) {
+        self.awaits_reply = false;
+        self.inboxes.clear();
+        self.resume_reading();
     }
 
     /// Discards whatever arrives from now on.

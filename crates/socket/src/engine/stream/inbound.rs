@@ -182,6 +182,10 @@ impl Engine {
         if self.serves(key) {
             return frame::messages(run.bytes).for_each(|message| self.on_upstream(key, message));
         }
+        if self.socket_type == SocketType::Req && !self.awaits_reply {
+            self.peers[key].info.received += run.messages as u64;
+            return;
+        }
         let Some(inbox) = self.peers[key].inbox else { return };
         let dropped = self.inboxes.queue(inbox).dropped();
         self.inboxes.push(inbox, run, &self.filter);

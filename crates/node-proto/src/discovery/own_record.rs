@@ -1,0 +1,70 @@
+//! A node's own record, in the forms in which the others fetch it.
+
+use std::borrow::Cow;
+use std::sync::Arc;
+
+use super::packet::{PAYLOAD, Page, Step};
+use super::{Journal, Record};
+
+#[derive(Debug)]
+pub(super) struct OwnRecord {
+    pub(super) record: Arc<Record>,
+    /// It starts at 1.
+    pub(super) version: u32,
+    journal: Journal,
+    /// The whole of an earlier version. It stays as it is while the record changes, so that fetching it can
+    /// take any time.
+    base: (u32, Vec<u8>),
+    /// What a greeting carries: the whole record if that fits, and otherwise the latest deltas that do.
+    news: (u32, Vec<u8>),
+}
+
+impl OwnRecord {
+    pub(super) fn new(record: Record) -> Self {
+        let (journal, base, news) = Default::default();
+        let mut own = Self { record: Arc::new(record), version: 1, journal, base, news };
+        own.write_news();
+        own
+    }
+
+    /// Starts the next version.
+    pub(super) fn revise(&mut self, record: Arc<Record>) {
+        let (version, delta) = (u64::from(self.version), record.delta_from(&self.record));
+        self.journal.add((version, version + 1), &delta, &record);
+        (self.record, self.version) = (record, self.version + 1);
+        self.write_news();
+    }
+
+    /// The page for a greeting. An empty one only tells the version.
+    pub(super) fn news(&self, is_empty: bool) -> Page<'_> {
+        let (step, bytes) = (Step { from: self.news.0, to: self.version }, &self.news.1);
+        Page::whole(step, if is_empty { &[] } else { bytes })
+    }
+
+    /// The deltas of the step that a member has `begun` to fetch, if they are still there. Otherwise those
+    /// that lead on from the version that it `has`.
+    pub(super) fn deltas(&mut self, has: u32, begun: Step) -> (Step, Cow<'_, [u8]>) {
+        let rest = Step { from: has, to: self.version };
+        let journalled = |step: Step| self.journal.between(step.from.into(), step.to.into());
+        if begun != (Step { from: 0, to: self.base.0 }) || self.base.1.is_empty() {
+            let found = [begun, rest].into_iter().find_map(|step| Some((step, journalled(step)?)));
+            if let Some((step, deltas)) = found {
+                return (step, deltas.into());
+            }
+            let base = self.base.0;
+            if base != self.version && journalled(Step { from: base, ..rest }).is_none() {
+                self.base = (self.version, self.record.encode());
+            }
+        }
+        (Step { from: 0, to: self.base.0 }, self.base.1.as_slice().into())
+    }
+
+    fn write_news(&mut self) {
+        let whole = (self.record.size() <= PAYLOAD).then(|| (0, self.record.encode()));
+        let latest = || {
+            let from = self.journal.earliest_within(PAYLOAD)?;
+            Some((from as u32, self.journal.between(from, self.version.into())?))
+        };
+        self.news = whole.filter(|it| it.1.len() <= PAYLOAD).or_else(latest).unwrap_or_default();
+    }
+}

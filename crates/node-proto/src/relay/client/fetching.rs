@@ -1,0 +1,63 @@
+//! Getting from one broker the values that publishers have left behind, at the pace of the program.
+
+use std::collections::VecDeque;
+use std::time::Instant;
+
+use crate::TopicFilter;
+use crate::protocol::relay::{Message, TAKEN_STEP};
+use crate::subscriber::{SinkIndex, Subscriber};
+
+#[derive(Debug, Default)]
+pub(super) struct Fetching {
+    serial: u64,
+    /// The queues whose values have yet to come, each after the number of its request.
+    awaited: VecDeque<(u64, SinkIndex)>,
+    /// The bytes of values that have come, and how many of those the broker has been told of.
+    taken: u64,
+    told: u64,
+}
+
+impl Fetching {
+    /// Asks for the values of some filters, on behalf of some queues.
+    pub(super) fn ask<'a>(
+        &mut self,
+        filters: impl Iterator<Item = &'a TopicFilter>,
+        queues: impl Iterator<Item = SinkIndex>,
+        say: impl FnOnce(Message<'_>),
+    ) {
+        let mut encoded = Vec::new();
+        filters.for_each(|filter| filter.put(&mut encoded));
+        if !encoded.is_empty() {
+            self.serial += 1;
+            self.awaited.extend(queues.map(|queue| (self.serial, queue)));
+            say(Message::Fetch { serial: self.serial, filters: &encoded });
+        }
+    }
+
+    pub(super) fn on_keep(&mut self, weight: u64) {
+        self.taken += weight;
+    }
+
+    pub(super) fn on_fetched(&mut self, serial: u64) {
+        while self.awaited.pop_front_if(|(asked, _)| *asked <= serial).is_some() {}
+    }
+
+    pub(super) fn is_complete(&self) -> bool {
+        self.awaited.is_empty()
+    }
+
+    /// Lets the broker go on, unless every queue that waits for it has enough to read.
+    pub(super) fn poll(
+        &mut self,
+        subscriber: &Subscriber,
+        now: Instant,
+    ) -> Option<Message<'static>> {
+        let is_sated = |&(_, queue): &_| subscriber.is_sated(queue, now);
+        let is_due = self.taken - self.told >= TAKEN_STEP
+            && (self.is_complete() || !self.awaited.iter().all(is_sated));
+        is_due.then(|| {
+            self.told = self.taken;
+            Message::Taken { bytes: self.taken }
+        })
+    }
+}

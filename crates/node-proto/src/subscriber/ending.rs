@@ -1,0 +1,215 @@
+//! Telling the program what it lacks of a publisher that has closed, or has been given up.
+//!
+//! Each stream ends with the publisher's count if that has come, and otherwise with an open gap. So does each
+//! topic that was wanted and never began.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use foldhash::HashSet;
+
+use super::clock::PublisherClock;
+use super::shared::Shared;
+use super::sinks::SinkIndex;
+use super::subscriptions::Since;
+use crate::delivery::Loss;
+use crate::discovery::Record;
+use crate::protocol::farewell::{Farewell, TopicEnd};
+use crate::protocol::item::Synced;
+use crate::topic::{MAX_ENDED, MAX_TOPICS};
+use crate::wire::TopicKey;
+use crate::{NodeId, TopicFilter};
+
+const MAX_PREFIXES: usize = 1024;
+
+/// What is known of how a publisher's topics end.
+#[derive(Debug, Default)]
+pub(super) struct Ending {
+    ends: BTreeMap<TopicKey, TopicEnd>,
+    /// With whether it has come on the connection, after all else.
+    farewell: Option<(Farewell, bool)>,
+    /// The prefixes under which topics of the publisher have ended. It may have begun others since.
+    prefixes: HashSet<TopicFilter>,
+    /// The publisher has had topics among so many registrations that its record no longer names.
+    pub(super) unseen: u64,
+    /// The wanted topics that have left its record and may not have been opened, and the Synced that settles that.
+    missed: BTreeSet<Box<str>>,
+    needed: Synced,
+}
+
+/// The making of one publisher's last gaps.
+#[derive(Debug)]
+pub(super) struct Account<'a> {
+    publisher: NodeId,
+    /// Its version is 0 unless all of its ends have come.
+    farewell: Option<Farewell>,
+    clock: &'a PublisherClock,
+    synced: Synced,
+    /// The topics and the queues that have been dealt with.
+    topics: HashSet<Box<str>>,
+    told: HashSet<SinkIndex>,
+}
+
+impl Ending {
+    pub(super) fn add(&mut self, ends: Vec<TopicEnd>) {
+        let room = (MAX_TOPICS + MAX_ENDED).saturating_sub(self.ends.len());
+        self.ends.extend(ends.into_iter().take(room).map(|end| (end.key, end)));
+    }
+
+    /// One that `is_final` has come on the connection.
+    pub(super) fn on_farewell(&mut self, farewell: Farewell, is_final: bool) {
+        if !self.is_final() {
+            self.farewell = Some((farewell, is_final));
+        }
+    }
+
+    pub(super) fn is_final(&self) -> bool {
+        self.farewell.is_some_and(|(_, is_final)| is_final)
+    }
+
+    pub(super) fn on_end(&mut self, topic: &str, shared: &Shared) {
+        let room = MAX_PREFIXES.saturating_sub(self.prefixes.len());
+        self.prefixes.extend(shared.subscriptions.prefixes_of(topic).take(room));
+    }
+
+    /// A wanted topic has left the record, and has been opened only if a Synced covers `needed`.
+    pub(super) fn on_missed(&mut self, topic: &str, needed: Synced) {
+        self.needed.version = self.needed.version.max(needed.version);
+        self.needed.registrations = self.needed.registrations.max(needed.registrations);
+        if self.missed.len() < MAX_ENDED {
+            self.missed.insert(topic.into());
+        } else {
+            self.unseen = self.unseen.max(needed.registrations);
+        }
+    }
+
+    pub(super) fn has_missed(&self) -> bool {
+        !self.missed.is_empty()
+    }
+
+    pub(super) fn on_synced(&mut self, synced: Synced) {
+        if synced.covers(self.needed) {
+            self.missed.clear();
+        }
+    }
+
+    /// Starts the account. Also returns the ends, in the order of their registration.
+    pub(super) fn begin<'a>(
+        &mut self,
+        publisher: NodeId,
+        clock: &'a PublisherClock,
+        synced: Synced,
+    ) -> (Account<'a>, Vec<TopicEnd>) {
+        let ends = Vec::from_iter(std::mem::take(&mut self.ends).into_values());
+        let farewell = self.farewell.take().map(|(farewell, _)| {
+            let is_whole = ends.len() >= farewell.ends as usize;
+            Farewell { version: if is_whole { farewell.version } else { 0 }, ..farewell }
+        });
+        let (topics, told) = Default::default();
+        (Account { publisher, farewell, clock, synced, topics, told }, ends)
+    }
+
+    /// Gives an open gap to the queues that may lack topics whose names are not known. If nothing points to
+    /// such a topic, an open gap on another one is enough.
+    pub(super) fn finish(&self, mut account: Account<'_>, shared: &mut Shared) {
+        self.missed.iter().for_each(|topic| account.on_unheard(topic, shared));
+        let mut filters = Vec::from_iter(self.prefixes.iter().cloned());
+        if account.synced.registrations < self.unseen {
+            filters = shared.subscriptions.listed.iter().cloned().collect();
+            filters.sort_by_key(|filter| !filter.is_prefix());
+            account.told.clear();
+        }
+        for filter in filters {
+            let Some((since, routes)) = shared.subscriptions.of(&filter) else { continue };
+            if !filter.is_prefix()
+                && account.may_lack(since)
+                && account.topics.insert(filter.as_str().into())
+            {
+                account.report(filter.as_str(), Loss::UNKNOWN, shared);
+            } else if filter.is_prefix() && account.may_lack(since) {
+                for route in routes.into_iter().filter(|&route| account.told.insert(route)) {
+                    shared.sinks.block(route).push_gap(account.publisher, "", Loss::UNKNOWN);
+                }
+            }
+        }
+    }
+}
+
+impl Account<'_> {
+    /// Whether a stream for which no end has come may lack anything.
+    pub(super) fn is_unsure_of(&mut self, topic: &str, awaits_kept: bool, shared: &Shared) -> bool {
+        self.topics.insert(topic.into());
+        let is_unsure = shared.subscriptions.since(topic).is_some_and(|since| {
+            self.may_lack(since) || (awaits_kept && !self.is_vouched_for(since))
+        });
+        if is_unsure {
+            self.told.extend(shared.subscriptions.routes(topic));
+        }
+        is_unsure
+    }
+
+    /// A stream has had its count.
+    pub(super) fn on_count(&mut self, topic: &str) {
+        self.topics.insert(topic.into());
+    }
+
+    /// Reports a topic that has ended and has no stream. It `was_met` if the publisher's clock is well known.
+    pub(super) fn on_unopened(&mut self, end: &TopicEnd, was_met: bool, shared: &mut Shared) {
+        self.topics.insert(end.name.as_str().into());
+        let Some(since) = shared.subscriptions.since(&end.name) else { return };
+        let start = self.clock.at(since);
+        if self.was_opened(end.key.registration() + 1, &end.name, shared) || end.last < start {
+            return;
+        }
+        let is_whole = was_met && end.born >= start;
+        let loss = if is_whole { Loss::exactly(end.length) } else { Loss::UNKNOWN };
+        self.report(&end.name, loss, shared);
+        for route in shared.subscriptions.routes(&end.name).into_iter().filter(|_| is_whole) {
+            shared.sinks.on_account(route, (self.publisher, &end.name), end.key.registration());
+        }
+    }
+
+    /// Reports the wanted topics of the publisher's record that have not begun.
+    pub(super) fn on_record(&mut self, record: &Record, shared: &mut Shared) {
+        for topic in record.topics() {
+            if !self.was_opened(record.registrations, topic, shared) {
+                self.on_unheard(topic, shared);
+            }
+        }
+    }
+
+    /// Reports a topic that may never have been opened, if it is wanted and has had no other account.
+    fn on_unheard(&mut self, topic: &str, shared: &mut Shared) {
+        if shared.subscriptions.since(topic).is_some_and(|since| self.may_lack(since))
+            && self.topics.insert(topic.into())
+        {
+            self.report(topic, Loss::UNKNOWN, shared);
+        }
+    }
+
+    /// Whether the publisher has opened a topic, if that is among so many registrations.
+    fn was_opened(&self, registrations: u64, topic: &str, shared: &Shared) -> bool {
+        registrations <= self.synced.registrations
+            && shared.subscriptions.since(topic).is_some_and(|it| it.version <= self.synced.version)
+    }
+
+    fn is_vouched_for(&self, since: Since) -> bool {
+        self.farewell.is_some_and(|farewell| since.version <= farewell.version)
+    }
+
+    /// Whether a subscription may lack messages of which no end tells.
+    fn may_lack(&self, since: Since) -> bool {
+        let has_published = |it: Farewell| it.last > 0 && it.last >= self.clock.at(since);
+        !self.is_vouched_for(since) && self.farewell.is_none_or(has_published)
+    }
+
+    fn report(&mut self, topic: &str, loss: Loss, shared: &mut Shared) {
+        if loss.is_none() {
+            return;
+        }
+        shared.sinks.lost = shared.sinks.lost.saturating_add(loss.count);
+        for route in shared.subscriptions.routes(topic) {
+            shared.sinks.block(route).push_gap(self.publisher, topic, loss);
+            self.told.extend(loss.is_open.then_some(route));
+        }
+    }
+}

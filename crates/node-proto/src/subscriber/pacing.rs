@@ -1,0 +1,62 @@
+//! Taking a publisher's kept values no faster than the program reads them.
+//!
+//! Holding back a connection holds back all its topics. So that is done only while they all go to one queue.
+//! Otherwise the queue takes the whole snapshot, beyond its size.
+
+use super::sinks::{SinkIndex, Sinks};
+use super::stream::Stream;
+use super::streams::Streams;
+use crate::Policy;
+use crate::wire::TopicKey;
+
+#[derive(Debug, Default)]
+pub(super) struct Pacing {
+    queues: Queues,
+    /// The streams that may have kept values to come.
+    unfinished: Vec<TopicKey>,
+}
+
+/// Those that a publisher's streams have gone to.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+enum Queues {
+    #[default]
+    None,
+    One(SinkIndex),
+    Several,
+}
+
+impl Pacing {
+    /// A stream is new, or has new queues.
+    pub(super) fn on_stream(&mut self, stream: &Stream) {
+        self.queues = match (self.queues, &stream.routes[..]) {
+            (Queues::None, &[route]) => Queues::One(route),
+            (Queues::One(known), &[route]) if known == route => self.queues,
+            _ => Queues::Several,
+        };
+        self.unfinished.extend(stream.awaits_kept().then_some(stream.key));
+    }
+
+    /// Whether all kept values have come.
+    pub(super) fn is_complete(&mut self, streams: &mut Streams) -> bool {
+        let mut is_finished =
+            |&mut key: &mut _| !streams.with_key(key).is_some_and(|it| it.awaits_kept());
+        while self.unfinished.pop_if(&mut is_finished).is_some() {}
+        if streams.len() == 0 {
+            *self = Self::default();
+        }
+        self.unfinished.is_empty()
+    }
+
+    /// Whether the publisher is to hold back. One whose program would wait, since it `is_urgent`, does so only
+    /// for a queue that blocks.
+    pub(super) fn holds_back(
+        &mut self,
+        is_urgent: bool,
+        streams: &mut Streams,
+        sinks: &Sinks,
+    ) -> bool {
+        let is_complete = self.is_complete(streams);
+        let (false, Queues::One(route)) = (is_complete, self.queues) else { return false };
+        sinks.is_sated(route) && (!is_urgent || sinks.queue(route).policy() == Policy::Block)
+    }
+}

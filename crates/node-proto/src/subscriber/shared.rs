@@ -1,0 +1,75 @@
+//! What all links of a node work on.
+
+use std::time::Instant;
+
+use super::newest::{Claim, Moment};
+use super::outlet::Outlet;
+use super::sinks::{Routes, SinkIndex, Sinks};
+use super::subscriptions::{Since, Subscriptions};
+use crate::protocol::relay::Keep;
+use crate::{HostClock, NodeId};
+
+#[derive(Debug)]
+pub(super) struct Shared {
+    pub(super) id: NodeId,
+    pub(super) born: Instant,
+    pub(super) host_clock: Option<HostClock>,
+    pub(super) largest: usize,
+    pub(super) subscriptions: Subscriptions,
+    pub(super) sinks: Sinks,
+    pub(super) held_bytes: usize,
+    /// Until then, the program is waiting for all kept values and reads none.
+    pub(super) awaited_until: Option<Instant>,
+}
+
+impl Shared {
+    /// Whether a queue has had neither some values that a broker has kept, nor a newer one.
+    pub(super) fn awaits(&self, keep: &Keep<'_>, now: Instant) -> bool {
+        !self.awaiting(keep, now).is_empty()
+    }
+
+    /// The queues that were there before the values were published, and so may lack earlier ones. That includes
+    /// a queue that has had a newer value from another publisher.
+    pub(super) fn lacking(&self, keep: &Keep<'_>, now: Instant) -> Routes {
+        let since = self.subscriptions.since(keep.topic).map_or(now, |since| since.instant);
+        let mut routes =
+            self.routes_where(keep, now, |route, claim| !self.sinks.has_had(route, claim));
+        routes.retain(|&mut route| {
+            now.saturating_duration_since(since.max(self.sinks.added(route))) > keep.age
+        });
+        routes
+    }
+
+    fn awaiting(&self, keep: &Keep<'_>, now: Instant) -> Routes {
+        self.routes_where(keep, now, |route, claim| self.sinks.awaits(route, claim))
+    }
+
+    fn routes_where(
+        &self,
+        keep: &Keep<'_>,
+        now: Instant,
+        is_meant: impl Fn(SinkIndex, Claim<'_>) -> bool,
+    ) -> Routes {
+        let Keep { publisher, topic, .. } = *keep;
+        let Some(Since { version: since, .. }) = self.subscriptions.since(topic) else {
+            return Routes::new();
+        };
+        let (registration, moment) =
+            (keep.start.0.registration(), Moment::of(keep.age, now, self.born));
+        let (claim, mut routes) = (
+            Claim { topic, publisher, registration, moment, since },
+            self.subscriptions.routes(topic),
+        );
+        routes.retain(|&mut route| is_meant(route, claim));
+        routes
+    }
+
+    pub(super) fn is_awaited(&self, now: Instant) -> bool {
+        self.awaited_until.is_some_and(|until| now < until)
+    }
+
+    #[inline]
+    pub(super) fn outlet(&mut self, publisher: NodeId) -> Outlet<'_> {
+        Outlet { publisher, sinks: &mut self.sinks, held_bytes: &mut self.held_bytes }
+    }
+}

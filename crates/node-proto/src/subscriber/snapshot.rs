@@ -1,0 +1,214 @@
+//! The kept values of one stream: which queues get them, and giving them again to a queue that comes late.
+
+use super::newest::{Claim, Moment};
+use super::outlet::{Entry, MAX_HELD, Outlet, put, with_messages};
+use super::sinks::{Routes, SinkIndex};
+use crate::delivery::{Blocks, Label, Loss, OwnedName};
+use crate::protocol::request::Replay;
+use crate::wire::TopicKey;
+
+/// A stream has one while it has kept values to deliver.
+#[derive(Debug)]
+pub(super) struct Snapshot {
+    /// The messages before this were published before the subscription.
+    pub(super) until: u64,
+    moment: Moment,
+    /// The version of the filters since which the topic has been wanted.
+    since: u64,
+    /// The queues that have had some of those messages.
+    begun: Routes,
+    latecomers: Vec<Latecomer>,
+}
+
+/// A queue that was added after the stream had delivered values that its topic keeps.
+#[derive(Debug)]
+struct Latecomer {
+    route: SinkIndex,
+    /// What it lacks. The token is its queue's serial number.
+    replay: Replay,
+    has_begun: bool,
+    /// What the stream has delivered meanwhile, and the number of messages among that which are not kept.
+    held: Blocks,
+    live: u64,
+}
+
+/// The stream that a snapshot belongs to.
+#[derive(Debug, Clone, Copy)]
+pub(super) struct Owner<'a> {
+    pub(super) key: TopicKey,
+    pub(super) name: &'a OwnedName,
+    pub(super) keep_last: u32,
+}
+
+impl Snapshot {
+    pub(super) fn new(until: u64, moment: Moment, since: u64) -> Box<Self> {
+        Box::new(Self { until, moment, since, begun: Routes::new(), latecomers: Vec::new() })
+    }
+
+    /// Whether a stream that is at `next` has no more need of it.
+    pub(super) fn is_over(&self, next: u64) -> bool {
+        next >= self.until && self.latecomers.is_empty()
+    }
+
+    /// What its latecomers still lack.
+    pub(super) fn replays(&self) -> impl Iterator<Item = Replay> {
+        self.latecomers.iter().map(|latecomer| latecomer.replay)
+    }
+
+    /// The queue of the latecomer with this token.
+    pub(super) fn route_of(&self, token: u64) -> Option<SinkIndex> {
+        self.latecomers.iter().find(|it| it.replay.token == token).map(|it| it.route)
+    }
+
+    pub(super) fn add_latecomer(&mut self, route: SinkIndex, replay: Replay) {
+        let held = Blocks::default();
+        self.latecomers.push(Latecomer { route, replay, has_begun: false, held, live: 0 });
+    }
+
+    /// Forgets the queues that no longer get the stream.
+    pub(super) fn retain(&mut self, stays: impl Fn(SinkIndex) -> bool, held_bytes: &mut usize) {
+        self.begun.retain(|&mut route| stays(route));
+        for gone in self.latecomers.extract_if(.., |latecomer| !stays(latecomer.route)) {
+            *held_bytes -= gone.held.cost();
+        }
+    }
+
+    /// Gives one queue the stream's next entry, which `is_kept` if it is from before the subscription.
+    pub(super) fn deliver(
+        &mut self,
+        route: SinkIndex,
+        (entry, is_kept): (Entry<'_>, bool),
+        owner: Owner<'_>,
+        out: &mut Outlet<'_>,
+    ) {
+        if let Some(place) = self.latecomers.iter().position(|it| it.route == route) {
+            let Latecomer { held, live, .. } = &mut self.latecomers[place];
+            let before = held.cost();
+            put(
+                if is_kept { &mut held.kept } else { &mut held.live },
+                entry,
+                owner.name,
+                out.publisher,
+            );
+            *out.held_bytes += held.cost() - before;
+            *live += u64::from(!is_kept && matches!(entry, Entry::Message(..)));
+            // With so many newer messages, the topic no longer keeps what the queue is waiting for.
+            if *live >= owner.keep_last.into() || *out.held_bytes > MAX_HELD {
+                self.release_at(place, owner, out);
+            }
+        } else if is_kept {
+            let mut has_begun = self.begun.contains(&route);
+            let was_new = !has_begun;
+            self.offer((route, &mut has_begun), entry, owner, out);
+            self.begun.extend((was_new && has_begun).then_some(route));
+        } else {
+            if let Entry::Message(..) = entry {
+                out.sinks.on_live(route, owner.name);
+            }
+            put(out.sinks.block(route), entry, owner.name, out.publisher);
+        }
+    }
+
+    /// Gives a latecomer a value that it lacks, or a gap for one that is too large. The topic's newest message
+    /// is from this `moment`.
+    pub(super) fn replay(
+        &mut self,
+        (token, moment): (u64, Moment),
+        (sequence, time, value): (u64, u64, Option<&[u8]>),
+        owner: Owner<'_>,
+        out: &mut Outlet<'_>,
+    ) -> Option<()> {
+        let place = self.latecomers.iter().position(|it| it.replay.token == token)?;
+        let Latecomer {
+            route, replay: Replay { from: (_, next), until, .. }, mut has_begun, ..
+        } = self.latecomers[place];
+        (next..until).contains(&sequence).then_some(())?;
+        self.moment = self.moment.max(moment);
+        if has_begun && sequence > next {
+            let gap = Entry::Gap(Loss::exactly(sequence - next));
+            self.offer((route, &mut has_begun), gap, owner, out);
+        }
+        let (publisher, registration) = (out.publisher, owner.key.registration());
+        let label = Label { publisher, registration, sequence, time, is_kept: true };
+        with_messages(owner.key, value.unwrap_or_default(), |messages| {
+            let entry =
+                value.map_or(Entry::Gap(Loss::exactly(1)), |_| Entry::Message(label, messages));
+            self.offer((route, &mut has_begun), entry, owner, out);
+        });
+        let latecomer = &mut self.latecomers[place];
+        (latecomer.has_begun, latecomer.replay.from.1) = (has_begun, sequence + 1);
+        if sequence + 1 == until {
+            self.release_at(place, owner, out);
+        }
+        Some(())
+    }
+
+    /// Stops waiting for the replay with this token, or for all.
+    pub(super) fn release(&mut self, token: Option<u64>, owner: Owner<'_>, out: &mut Outlet<'_>) {
+        let is_meant = |it: &Latecomer| token.is_none_or(|token| token == it.replay.token);
+        while let Some(place) = self.latecomers.iter().position(is_meant) {
+            self.release_at(place, owner, out);
+        }
+    }
+
+    fn release_at(&mut self, place: usize, owner: Owner<'_>, out: &mut Outlet<'_>) {
+        let Latecomer { route, replay, mut has_begun, mut held, live } =
+            self.latecomers.swap_remove(place);
+        *out.held_bytes -= held.cost();
+        if has_begun && replay.from.1 < replay.until {
+            let gap = Entry::Gap(Loss::exactly(replay.until - replay.from.1));
+            self.offer((route, &mut has_begun), gap, owner, out);
+        }
+        if !held.kept.is_empty() {
+            if self.admits((route, &mut has_begun), owner, out) {
+                out.sinks.kept(route).append(&mut held.kept);
+            } else {
+                let gap = Entry::Gap(held.kept.skip_all());
+                self.offer((route, &mut has_begun), gap, owner, out);
+            }
+        }
+        self.begun.extend(has_begun.then_some(route));
+        if live > 0 {
+            out.sinks.on_live(route, owner.name);
+        }
+        if !held.live.is_empty() {
+            out.sinks.block(route).append(&mut held.live);
+        }
+    }
+
+    /// Gives a queue a kept entry unless it has had a newer value. If it has begun, it then gets a gap.
+    fn offer(
+        &self,
+        (route, has_begun): (SinkIndex, &mut bool),
+        entry: Entry<'_>,
+        owner: Owner<'_>,
+        out: &mut Outlet<'_>,
+    ) {
+        let entry = match (self.admits((route, has_begun), owner, out), entry) {
+            (true, _) | (_, Entry::Gap(Loss { is_open: true, .. })) => entry,
+            (false, _) if !*has_begun => return,
+            (false, Entry::Gap(_)) => entry,
+            (false, Entry::Message(..)) => Entry::Gap(Loss::exactly(1)),
+        };
+        put(out.sinks.kept(route), entry, owner.name, out.publisher);
+    }
+
+    fn admits(
+        &self,
+        (route, has_begun): (SinkIndex, &mut bool),
+        owner: Owner<'_>,
+        out: &mut Outlet<'_>,
+    ) -> bool {
+        let (publisher, registration) = (out.publisher, owner.key.registration());
+        let claim = Claim {
+            topic: owner.name,
+            publisher,
+            registration,
+            moment: self.moment,
+            since: self.since,
+        };
+        let admits = out.sinks.claim(route, claim, *has_begun);
+        *has_begun |= admits;
+        admits
+    }
+}

@@ -3,7 +3,8 @@
 
 use std::time::{Duration, Instant};
 
-use crate::config::connecting_time;
+use crate::config::{LINGER, connecting_time};
+use crate::first_contact::FirstContact;
 use crate::publisher::Prospects;
 use crate::{Config, NodeStats};
 
@@ -37,12 +38,21 @@ impl Delivering {
         &mut self,
         stats: &NodeStats,
         prospects: Prospects,
+        contact: &FirstContact,
         is_alone: bool,
         now: Instant,
     ) -> bool {
         let progress = (stats.unconfirmed, prospects.confirmed);
         if self.progress.replace(progress) != Some(progress) {
             self.progressed = now;
+        }
+        self.progressed = self.progressed.max(contact.made.unwrap_or(self.born));
+        // A program that has shortened the linger time is in a hurry.
+        if stats.published > 0
+            && contact.is_under_way(now)
+            && self.linger.is_none_or(|it| it >= LINGER)
+        {
+            return false;
         }
         let is_lonely = is_alone && stats.transmitted == 0 && now < self.born + LONELY;
         let is_early = now < self.began + TRANSIT || now < prospects.forming || is_lonely;

@@ -10,6 +10,8 @@ use crate::topic::check_name;
 const MIB: usize = 1 << 20;
 /// The default of [`Config::liveness`].
 pub(crate) const LIVENESS: Duration = Duration::from_secs(3);
+/// The default of [`Config::linger`].
+pub(crate) const LINGER: Duration = Duration::from_secs(1);
 
 /// How long a node that lives has to make a connection and say what it wants on it.
 pub(crate) fn connecting_time(liveness: Duration, round_trip: Duration) -> Duration {
@@ -69,7 +71,7 @@ impl Default for Config {
             max_message_bytes: 64 * MIB,
             host_clock: None,
             liveness: LIVENESS,
-            linger: Some(Duration::from_secs(1)),
+            linger: Some(LINGER),
         }
     }
 }

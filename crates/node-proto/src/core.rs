@@ -11,6 +11,7 @@ use fanwire_socket::{Endpoint, Error};
 use crate::closing::{Delivering, GLANCE};
 use crate::delivery::Reader;
 use crate::discovery::{Change, Hint, Member, Record};
+use crate::first_contact::FirstContact;
 use crate::mesh::{Dialling, Serving};
 use crate::protocol::relay::Message;
 use crate::protocol::request::Request;
@@ -48,6 +49,7 @@ pub struct Core {
     inputs: Vec<Input>,
     outputs: VecDeque<Output>,
     announcing: Announcing,
+    contact: FirstContact,
     life: Life,
     /// When the subscriber, the publisher and the reports are next due.
     next_turn: Option<Instant>,
@@ -107,6 +109,7 @@ impl Core {
                 is_stale: true,
                 not_before: now,
             },
+            contact: FirstContact::new(config, now),
             life: Life::Open,
             next_turn: None,
             next_tick: now,
@@ -212,6 +215,9 @@ impl Core {
                 let heard = dialling.heard(node).max(serving.heard(node));
                 self.outputs.extend(heard.map(|then| Output::Hint(Hint::Heard(node, then))));
             }
+            Change::Greeted => self.contact.on_step(now),
+            Change::Settled => self.contact.on_settled(),
+            Change::Present(Member { id, .. }) if id != self.id => self.contact.on_made(now),
             _ => {}
         }
         self.inputs.extend(Input::of(&change));
@@ -224,7 +230,10 @@ impl Core {
             Topology::Mesh(dialling, _) => {
                 dialling.on_connect(conn, endpoint, &mut self.subscriber, now)
             }
-            Topology::Brokers(client) => client.on_connect(conn, now),
+            Topology::Brokers(client) => {
+                self.contact.on_step(now);
+                client.on_connect(conn, now)
+            }
         }
     }
 
@@ -397,7 +406,13 @@ impl Core {
             }
             (Err(unread), Topology::Mesh(..)) => unread != Unread::Malformed,
             (_, Topology::Brokers(client)) => {
-                client.on_message(conn, message, &mut self.subscriber, now)
+                let is_sound = client.on_message(conn, message, &mut self.subscriber, now);
+                if client.is_isolated() {
+                    self.contact.on_step(now)
+                } else {
+                    self.contact.on_made(now)
+                }
+                is_sound
             }
         }
     }
@@ -467,7 +482,7 @@ impl Core {
             matches!(&self.topology, Topology::Mesh(dialling, _) if !dialling.has_company());
         let Life::Delivering(delivering, next) = &mut self.life else { return };
         *next = now + GLANCE;
-        if !delivering.is_over(&stats, publisher.prospects(), is_alone, now) {
+        if !delivering.is_over(&stats, publisher.prospects(), &self.contact, is_alone, now) {
             return;
         }
         let farewells = publisher.say_farewell();

@@ -23,6 +23,7 @@ pub mod delivery;
 pub mod discovery;
 mod event;
 mod fair_share;
+mod first_contact;
 #[cfg(test)]
 mod golden;
 mod id;

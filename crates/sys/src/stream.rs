@@ -74,6 +74,20 @@ pub fn probe_every(socket: &Socket, interval: Duration) -> io::Result<()> {
 
 /// If TCP is retransmitting or probing in vain, the time since the peer's host was last heard.
 pub fn unanswered(socket: &Socket) -> io::Result<Option<Duration>> {
+    let info = tcp_info(socket)?;
+    // One probe may be in flight to a healthy host, after a long and innocent silence.
+    let in_vain = info.tcpi_retransmits > 0 || info.tcpi_probes > 1;
+    let silence = info.tcpi_last_ack_recv.min(info.tcpi_last_data_recv);
+    Ok(in_vain.then(|| Duration::from_millis(silence.into())))
+}
+
+/// The longest round trip that TCP now expects: the mean and four deviations, as in RFC 6298.
+pub fn longest_round_trip(socket: &Socket) -> io::Result<Duration> {
+    let info = tcp_info(socket)?;
+    Ok(Duration::from_micros(u64::from(info.tcpi_rtt) + 4 * u64::from(info.tcpi_rttvar)))
+}
+
+fn tcp_info(socket: &Socket) -> io::Result<libc::tcp_info> {
     // SAFETY: the structure is plain integers.
     let mut info: libc::tcp_info = unsafe { std::mem::zeroed() };
     let mut size = size_of_val(&info) as libc::socklen_t;
@@ -87,8 +101,5 @@ pub fn unanswered(socket: &Socket) -> io::Result<Option<Duration>> {
             &raw mut size,
         )
     })?;
-    // One probe may be in flight to a healthy host, after a long and innocent silence.
-    let in_vain = info.tcpi_retransmits > 0 || info.tcpi_probes > 1;
-    let silence = info.tcpi_last_ack_recv.min(info.tcpi_last_data_recv);
-    Ok(in_vain.then(|| Duration::from_millis(silence.into())))
+    Ok(info)
 }

@@ -13,6 +13,9 @@ const CHECKS: u32 = 4;
 /// The most times in one timeout that TCP is asked about a peer which may be silent. Another peer
 /// can have all of a socket's looked at a hundred times a second.
 const INQUIRIES: u32 = 16;
+/// Every timeout allows for a round trip of this length, and none grows by more than the second.
+const USUAL_ROUND_TRIP: Duration = Duration::from_millis(500);
+const LONGEST_GRACE: Duration = Duration::from_secs(60);
 
 /// What the transport knows about a peer that has been quiet.
 #[derive(Debug, Clone, Copy, Default)]
@@ -21,6 +24,15 @@ pub struct Evidence {
     pub unread: bool,
     /// For how long TCP has been asking its host for an answer in vain.
     pub unanswered: Option<Duration>,
+    /// The longest round trip that TCP expects.
+    pub round_trip: Duration,
+}
+
+impl Evidence {
+    /// The time that a long link or a deep queue adds to a timeout.
+    pub fn grace(&self) -> Duration {
+        (2 * self.round_trip.saturating_sub(USUAL_ROUND_TRIP)).min(LONGEST_GRACE)
+    }
 }
 
 /// The clocks of one connection.
@@ -102,10 +114,12 @@ impl Liveness {
             return false;
         }
         self.inquired = now;
-        let Evidence { unread, unanswered } = evidence();
+        let evidence @ Evidence { unread, unanswered, .. } = evidence();
+        let exceeds = |time: Duration, limit| time.checked_sub(evidence.grace()) >= Some(limit);
         let host_is_gone =
-            unanswered.zip(self.timeout).is_some_and(|(waited, limit)| waited >= limit);
-        host_is_gone || (over(self.allowed_silence) && !unread)
+            unanswered.zip(self.timeout).is_some_and(|(waited, limit)| exceeds(waited, limit));
+        host_is_gone
+            || (self.allowed_silence.is_some_and(|limit| exceeds(silence, limit)) && !unread)
     }
 }
 
@@ -127,10 +141,25 @@ mod tests {
         let mut peer = liveness(Some(Extension::default()), start);
         assert!(!peer.is_dead(start + TIMEOUT / 2, Evidence::default));
         assert!(peer.is_dead(start + TIMEOUT, Evidence::default));
-        assert!(!peer.is_dead(start + TIMEOUT, || Evidence { unread: true, unanswered: None }));
         assert!(
-            peer.is_dead(start + TIMEOUT, || Evidence { unread: true, unanswered: Some(TIMEOUT) })
+            !peer.is_dead(start + TIMEOUT, || Evidence { unread: true, ..Evidence::default() })
         );
+        assert!(peer.is_dead(start + TIMEOUT, || Evidence {
+            unread: true,
+            unanswered: Some(TIMEOUT),
+            round_trip: Duration::ZERO
+        }));
+    }
+
+    #[test]
+    fn a_deep_queue_is_not_taken_for_a_death() {
+        let (start, round_trip) = (Instant::now(), Duration::from_secs(6));
+        let mut peer = liveness(Some(Extension::default()), start);
+        for (silence, is_dead) in [(TIMEOUT + round_trip, false), (TIMEOUT + 2 * round_trip, true)]
+        {
+            let evidence = || Evidence { unread: false, unanswered: Some(silence), round_trip };
+            assert_eq!(peer.is_dead(start + silence, evidence), is_dead);
+        }
     }
 
     #[test]
@@ -141,7 +170,11 @@ mod tests {
         assert!(!peer.is_dead(later, Evidence::default));
         assert!(!peer.is_dead(later + TIMEOUT / 100, || panic!("TCP has just been asked")));
         let later = later + TIMEOUT / CHECKS;
-        assert!(peer.is_dead(later, || Evidence { unread: false, unanswered: Some(TIMEOUT) }));
+        assert!(peer.is_dead(later, || Evidence {
+            unread: false,
+            unanswered: Some(TIMEOUT),
+            round_trip: Duration::ZERO
+        }));
         assert!(!peer.take_beat(later));
 
         peer.promised(Duration::from_secs(1));

@@ -137,7 +137,7 @@ fn a_mistake_is_an_error_and_never_a_node_in_the_clear() {
         fs::write("/run/lost.toml", "key-file = 'missing.key'").unwrap();
         fs::write("/run/bad.key", "no key").unwrap();
         let misspelt = "did you mean FANWIRE_KEY_FILE?";
-        let cases: [(&[_], _); 15] = [
+        let cases: [(&[_], _); 16] = [
             (&[("FANWIRE_KEY_FILE", "/run/missing.key")], "FANWIRE_KEY_FILE: "),
             (&[("FANWIRE_KEY_FILE", "/run/bad.key")], "/run/bad.key"),
             (&[("FANWIRE_KEYFILE", "k")], misspelt),
@@ -146,6 +146,7 @@ fn a_mistake_is_an_error_and_never_a_node_in_the_clear() {
             (&[("FANWIRE_CLUSTER_KEY_FILE", "k")], misspelt),
             (&[("fanwire_key_file", "k")], misspelt),
             (&[("FANWIRE_CURVE_KEY", "k")], "only as --curve-key"),
+            (&[("fanwire_config", "f")], "did you mean FANWIRE_CONFIG?"),
             (&[("FANWIRE_CONFIG_FILE", "f")], "did you mean FANWIRE_CONFIG?"),
             (&[("FANWIRE_CONFIG", "/run/missing.toml")], "cannot read /run/missing.toml"),
             (&[("FANWIRE_CONFIG", "/run/misspelt.toml")], "line 2: there is no setting"),

@@ -3,29 +3,19 @@
 use std::collections::BTreeMap;
 use std::net::SocketAddr;
 use std::ops::Range;
-use std::sync::{Arc, LazyLock};
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use fanwire_node_proto::discovery::sign::SignReader;
 use fanwire_node_proto::discovery::{Change, Destination, Discovery, Hint, Offer, Record};
 use fanwire_node_proto::{Farewells, TopicFilter, make};
 
-use super::forgery;
+use super::forgery::{self, CLUSTER, HEADER};
 use crate::flight::{Flight, Mischief, World, drive, flow};
 use crate::{Tape, assert_printable};
 
 const NODES: usize = 4;
-pub(super) const CLUSTER: &str = "a";
 const KEY: [u8; 32] = [7; 32];
-
-/// The length of the header, which ends with the sender's counter. A beacon has five bytes more.
-pub(super) static HEADER: LazyLock<usize> = LazyLock::new(|| {
-    let now = Instant::now();
-    let mut discovery = Discovery::new(CLUSTER, None, make::node_id(0), Record::default(), now);
-    discovery.start_beacons(now);
-    discovery.handle_timeout(now);
-    discovery.poll_transmit().unwrap().1.len() - 5
-});
 
 struct Subnet {
     now: Instant,
@@ -204,6 +194,7 @@ impl Subnet {
                     assert!(members.remove(&other.into()).is_some(), "{other} had not joined")
                 }
                 Change::Refused(_, reason) => assert_printable(reason),
+                Change::Greeted => assert!(members.is_empty(), "it has company already"),
                 Change::Settled => {
                     assert!(!std::mem::replace(has_settled, true), "it settles twice")
                 }

@@ -3,16 +3,27 @@
 //! Some kinds of messages are so rare in honest traffic that tampering would hardly ever meet them. These are
 //! written from scratch, by the layouts in `docs/node-protocol.md`.
 
+use std::sync::LazyLock;
 use std::time::Instant;
 
 use fanwire_node_proto::discovery::{Change, Discovery, Record};
 use fanwire_node_proto::protocol::VERSION;
 use fanwire_node_proto::{NodeId, make};
 
-use super::discovery::{CLUSTER, HEADER};
 use super::inbox::TOPICS;
 use crate::Tape;
 use crate::flight::World;
+
+pub(super) const CLUSTER: &str = "a";
+
+/// The length of a discovery packet's header, which ends with the sender's counter. A beacon has five bytes more.
+pub(super) static HEADER: LazyLock<usize> = LazyLock::new(|| {
+    let now = Instant::now();
+    let mut discovery = Discovery::new(CLUSTER, None, make::node_id(0), Record::default(), now);
+    discovery.start_beacons(now);
+    discovery.handle_timeout(now);
+    discovery.poll_transmit().unwrap().1.len() - 5
+});
 
 /// The kinds of the messages that a forgery can start from.
 const BATCH: u8 = 1;

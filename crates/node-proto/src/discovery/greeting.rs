@@ -134,6 +134,10 @@ impl Discovery {
             self.admit(sender, from);
             self.on_page(node, page);
         }
+        // A node that nobody has met yet must not close while that is under way.
+        if self.met.is_none() && !matches!(self.changes.back(), Some(Change::Greeted)) {
+            self.changes.push_back(Change::Greeted);
+        }
         let peer = &self.peers[&node];
         // An answer is asked for only in reply to what is none, or two nodes could go on for ever.
         let unsure = (!peer.verified || peer.state != State::Alive) && answer.is_none();

@@ -125,6 +125,8 @@ impl Member {
 pub enum Change {
     /// A new member, or one with a new record, address or round trip.
     Present(Member),
+    /// The node has no members, and a node that may become one has spoken to it.
+    Greeted,
     /// The node has met the members that were there at its start. This comes once.
     Settled,
     /// A member seems dead, so any other way to hear from it is to be tried.

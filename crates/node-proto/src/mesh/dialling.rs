@@ -182,7 +182,7 @@ impl Dialling {
             }
             Change::Doubted(node) => self.say(node, &Request::Ping, outputs),
             Change::Settled => self.is_settled = true,
-            Change::Refused(..) => {}
+            Change::Greeted | Change::Refused(..) => {}
         }
     }
 

@@ -584,6 +584,7 @@ impl<W: Wire> Publisher<W> {
                     .topics
                     .iter()
                     .for_each(|topic| store.unheard.add(topic.key, &store.history));
+                store.unheard.on_isolated(&store.history);
                 self.is_isolated = true;
             }
             Input::Listed(registrations) => {

@@ -11,6 +11,7 @@ use super::store::Store;
 use super::subscribing;
 use super::tally::Tally;
 use crate::config::connecting_time;
+use crate::delivery::Loss;
 use crate::protocol::relay::{Circuit, MAX_CLIENTS, Message};
 use crate::protocol::request::{Ack, Request, Subscribe};
 use crate::protocol::{BATCH, ConnId};
@@ -29,9 +30,24 @@ pub(super) struct Subscribers {
     /// Brokers let every member connect, so it is waited for however long a full queue or an outage takes.
     is_relayed: bool,
     liveness: Duration,
-    former: VecDeque<(NodeId, u64)>,
+    former: VecDeque<Former>,
     /// What the former subscribers have lost.
     pub(super) lost: u64,
+}
+
+/// What a subscriber had lost when its peer was removed.
+#[derive(Debug, Clone, Copy)]
+struct Former {
+    node: NodeId,
+    lost: u64,
+    untold: Untold,
+}
+
+/// The loss on forgotten topics that a peer was never sent, and the version of its filters.
+#[derive(Debug, Clone, Copy, Default)]
+struct Untold {
+    count: u64,
+    version: u64,
 }
 
 #[derive(Debug, Clone, Copy)]
@@ -289,14 +305,17 @@ impl Subscribers {
         out: &mut Packer<impl Wire>,
     ) {
         store.seal(out);
+        let mut untold = Untold::default();
         let index = peer.unwrap_or_else(|| {
             // The node now says itself what it has lost, so that part must not count twice.
-            let counted = self.former.iter().position(|&(other, _)| other == node);
-            let counted =
-                counted.and_then(|place| self.former.remove(place)).map_or(0, |(_, lost)| lost);
+            let former = self.former.iter().position(|former| former.node == node);
+            let former = former.and_then(|place| self.former.remove(place));
+            let counted = former.map_or(0, |former| former.lost);
             let has_positions = !subscribe.resume.positions.is_empty();
             self.lost -= if has_positions { counted } else { counted.min(subscribe.resume.lost) };
             let earlier = self.peers.remove(&node).map(|earlier| store.table.remove_peer(earlier));
+            untold =
+                earlier.as_ref().map(Untold::of).or(former.map(|it| it.untold)).unwrap_or_default();
             let mut peer = Peer::new(
                 Some(node),
                 connection.via.route(),
@@ -313,19 +332,29 @@ impl Subscribers {
         self.peers.insert(node, index);
         store.serve_by_topic(store.table.groups.clone().into_iter().chain([index]));
         store.members.on_subscribe(node, subscribe.version);
+        let count = if untold.version == subscribe.version { untold.count } else { 0 };
         subscribing::apply(index, subscribe, peer.is_none(), &mut store.table, &mut store.history);
+        let peer = &mut store.table.peers[index];
+        peer.notices.loss.add(Loss::exactly(count));
+        peer.skipped += count;
     }
 
     fn remove(&mut self, node: NodeId, store: &mut Store) -> Tally {
         let Some(index) = self.peers.remove(&node) else { return Tally::default() };
         let tally = Tally::of(index, &store.table, &mut store.history);
-        store.table.remove_peer(index);
+        let untold = Untold::of(&store.table.remove_peer(index));
         if tally.lost > 0 {
             self.lost = self.lost.saturating_add(tally.lost);
-            self.former.push_front((node, tally.lost));
+            self.former.push_front(Former { node, lost: tally.lost, untold });
             self.former.truncate(MAX_FORMER);
         }
         tally
+    }
+}
+
+impl Untold {
+    fn of(peer: &Peer) -> Self {
+        Self { count: peer.notices.loss.count, version: peer.version }
     }
 }
 

@@ -10,8 +10,11 @@ use crate::wire::TopicKey;
 pub(super) struct Unheard {
     /// For each such topic, the first such message.
     first: BTreeMap<TopicKey, u64>,
-    /// Those that have left the history, of the topics that are no longer listed.
+    /// Those that have left the history while there was no broker, apart from what `first` tells.
     stranded: u64,
+    /// If there is a broker, nothing is stranded. Otherwise this many had left the history before it went.
+    has_broker: bool,
+    excused: u64,
 }
 
 impl Unheard {
@@ -28,26 +31,31 @@ impl Unheard {
         self.first.entry(topic).or_insert(history.track(topic.id()).next);
     }
 
+    pub(super) fn on_isolated(&mut self, history: &History) {
+        (self.has_broker, self.excused) = (false, dropped(&self.first, history));
+    }
+
     /// A broker has named all who want the first so many registrations. Returns their topics.
     pub(super) fn vouch(&mut self, registrations: u64, history: &History) -> Vec<TopicKey> {
+        (self.stranded, self.has_broker, self.excused) = (self.stranded(history), true, 0);
         let later = self.first.split_off(&TopicKey::new(registrations, 0));
-        let heard = std::mem::replace(&mut self.first, later);
-        self.stranded += dropped(&heard, history);
-        heard.into_keys().collect()
+        std::mem::replace(&mut self.first, later).into_keys().collect()
     }
 
     /// A topic of this length is about to be forgotten.
     pub(super) fn forget(&mut self, topic: TopicKey, length: u64) {
-        self.stranded += self.first.remove(&topic).map_or(0, |first| length - first);
+        let first = self.first.remove(&topic).filter(|_| !self.has_broker);
+        self.stranded += first.map_or(0, |first| length - first);
     }
 
     pub(super) fn messages(&self, history: &History) -> u64 {
         self.first.iter().map(|(topic, first)| history.track(topic.id()).next - first).sum()
     }
 
-    /// How many have left the history since the node started.
+    /// How many have left the history for want of a broker, since the node started.
     pub(super) fn stranded(&self, history: &History) -> u64 {
-        self.stranded + dropped(&self.first, history)
+        let dropped = if self.has_broker { 0 } else { dropped(&self.first, history) };
+        (self.stranded + dropped).saturating_sub(self.excused)
     }
 }
 

@@ -4,6 +4,7 @@ use fanwire_socket::Reason;
 
 use super::world::World;
 use super::{FOREVER, KIB, ROOMY, blocking, ms, options, with_history};
+use crate::topic::MAX_ENDED;
 use crate::{Config, NodeEvent, TopicFilter, TopicOptions};
 
 /// Runs a test in the mesh and with a broker. Node 0 has published one message on `a`, and node 1 wants all.
@@ -113,6 +114,60 @@ fn a_frozen_subscriber_gets_the_count_of_every_topic_of_a_publisher_that_has_clo
             assert_eq!((delivered + lost, open), (2008, 0), "after a pause of {pause} ms");
         });
     }
+}
+
+#[test]
+fn so_it_does_for_the_first_topic_of_a_member() {
+    for (brokers, pause) in [(0, 1000), (1, 1000), (1, 20_000)] {
+        let mut world = World::new(0, brokers, ROOMY);
+        world.add(&options());
+        world.subscriber(&options(), "");
+        world.nodes[1].core.watch();
+        world.idle(ms(1000));
+        world.freeze(world.nodes[1].host, ms(pause));
+        world.idle(ms(pause / 2));
+        world.register(0, "a", TopicOptions::new());
+        world.publish(0, "a", 5, 100);
+        world.close(0);
+        world.idle(ms(pause + 5000));
+        let (delivered, lost, open) = outcome(&world);
+        assert_eq!((delivered + lost, open), (5, 0), "{brokers} brokers, {pause} ms");
+    }
+}
+
+#[test]
+fn a_program_of_one_message_stays_until_it_is_heard_over_a_long_link() {
+    for (brokers, delay) in [(0, 100), (0, 250), (1, 200), (1, 500)] {
+        let mut world = World::new(0, brokers, ROOMY);
+        world.subscriber(&options(), "a");
+        world.idle(ms(5000));
+        let node = world.publisher(&options(), "a");
+        world.link(node).delay = ms(delay);
+        world.publish(node, "a", 1, 100);
+        world.close(node);
+        world.idle(ms(5000));
+        assert_eq!(world.tally(0), (1, 0), "{brokers} brokers, {delay} ms");
+    }
+}
+
+#[test]
+fn a_subscriber_that_returns_gets_the_known_part_of_its_loss_on_forgotten_topics() {
+    both_ways(&options(), |world| {
+        world.freeze(world.nodes[1].host, ms(10_000));
+        for job in 0..MAX_ENDED + 10_000 {
+            let topic = format!("job/{job}");
+            world.register(0, &topic, TopicOptions::new());
+            world.publish(0, &topic, 1, 10);
+            world.unregister(0, &topic);
+        }
+        world.idle(ms(20_000));
+        let ((delivered, lost, open), stats) = (outcome(world), world.stats(0));
+        assert!(
+            lost > 5000 && open > 0 && delivered + lost <= world.total(),
+            "{delivered} and {lost}"
+        );
+        assert_eq!((stats.overrun, stats.stranded), (lost as u64, 0));
+    });
 }
 
 #[test]

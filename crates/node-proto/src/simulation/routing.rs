@@ -45,11 +45,11 @@ fn so_it_does_when_the_link_is_saturated() {
 
 #[test]
 fn subscribers_that_are_late_share_one_further_copy_of_what_they_have_missed() {
-    // They miss a fifth of the run.
+    // They miss a fifth of the run, so copies of their own would make it 1.8.
     let delay_half = |world: &mut World| {
         (1..=AUDIENCE / 2).for_each(|node| world.freeze(world.nodes[node].host, ms(200)));
     };
-    assert_copies(1, delay_half, 1.3);
+    assert_copies(1, delay_half, 1.45);
 }
 
 #[test]

@@ -118,6 +118,51 @@ fn a_second_receiver_gets_the_kept_values_and_the_first_does_not_again() {
 }
 
 #[test]
+fn a_second_receiver_that_is_slow_to_read_gets_all_that_a_broker_has_kept() {
+    let mut world = market(1, true, 3000);
+    let late = world.subscriber(&options(), "px/");
+    world.idle(ms(1500));
+    world.nodes[late].appetite = 0;
+    world.subscribe(late, TopicFilter::prefix("px"), SMALL_QUEUE);
+    world.idle(ms(3000));
+    world.nodes[late].appetite = usize::MAX;
+    world.idle(ms(1500));
+    assert_eq!(world.tally(late), (6000, 0));
+}
+
+#[test]
+fn every_receiver_is_told_of_the_values_that_a_broker_has_dropped() {
+    for keep_last in [1, 3] {
+        let mut world = World::new(0, 1, Limits { kept: 100 * KIB, ..ROOMY });
+        world.add(&options());
+        for topic in (0..100).map(|number| format!("px/{number}")) {
+            world.register(0, &topic, keeping(keep_last));
+            world.publish(0, &topic, keep_last, 4000);
+        }
+        world.idle(ms(2000));
+        world.close(0);
+        let late = world.subscriber(&options(), "px/");
+        world.idle(ms(1500));
+        let (delivered, lost) = world.tally(late);
+        assert!(lost > 0 && delivered + lost == 100 * keep_last, "{delivered} and {lost}");
+        world.subscribe(late, TopicFilter::prefix("px"), options().queue);
+        world.idle(ms(1500));
+        assert_eq!(world.tally(late), (2 * delivered, 2 * lost));
+    }
+}
+
+#[test]
+fn a_second_receiver_that_is_made_during_a_cut_gets_the_kept_values_afterwards() {
+    let mut world = market(0, false, 10);
+    let late = world.subscriber(&options(), "px/");
+    world.idle(ms(1000));
+    world.isolate(0, ms(8000));
+    world.subscribe(late, TopicFilter::prefix("px"), options().queue);
+    world.idle(ms(12_000));
+    assert_eq!(world.tally(late), (20, 0));
+}
+
+#[test]
 fn a_second_receiver_of_a_busy_topic_gets_its_kept_values_before_the_new_ones() {
     for brokers in [0, 1] {
         let mut world = World::new(0, brokers, ROOMY);

@@ -34,6 +34,8 @@ pub(super) struct Ending {
     /// The wanted topics that have left its record and may not have been opened, and the Synced that settles that.
     missed: BTreeSet<Box<str>>,
     needed: Synced,
+    /// When the filters had this version, the publisher's record had only so many registrations.
+    earlier: Option<Synced>,
 }
 
 /// The making of one publisher's last gaps.
@@ -44,6 +46,7 @@ pub(super) struct Account<'a> {
     farewell: Option<Farewell>,
     clock: &'a PublisherClock,
     synced: Synced,
+    earlier: Option<Synced>,
     /// The topics and the queues that have been dealt with.
     topics: HashSet<Box<str>>,
     told: HashSet<SinkIndex>,
@@ -82,6 +85,11 @@ impl Ending {
         }
     }
 
+    /// The publisher may have registered more than its record had under this version of the filters.
+    pub(super) fn on_growth(&mut self, from: Synced) {
+        self.earlier = self.earlier.filter(|it| it.version == from.version).or(Some(from));
+    }
+
     pub(super) fn has_missed(&self) -> bool {
         !self.missed.is_empty()
     }
@@ -105,7 +113,7 @@ impl Ending {
             Farewell { version: if is_whole { farewell.version } else { 0 }, ..farewell }
         });
         let (topics, told) = Default::default();
-        (Account { publisher, farewell, clock, synced, topics, told }, ends)
+        (Account { publisher, farewell, clock, synced, earlier: self.earlier, topics, told }, ends)
     }
 
     /// Gives an open gap to the queues that may lack topics whose names are not known. If nothing points to
@@ -160,7 +168,10 @@ impl Account<'_> {
         if self.was_opened(end.key.registration() + 1, &end.name, shared) || end.last < start {
             return;
         }
-        let is_whole = was_met && end.born >= start;
+        // A farewell may have waited for long, and its clock alone then makes the subscription seem older.
+        let is_younger =
+            |it: Synced| since.version <= it.version && end.key.registration() >= it.registrations;
+        let is_whole = (was_met || self.earlier.is_some_and(is_younger)) && end.born >= start;
         let loss = if is_whole { Loss::exactly(end.length) } else { Loss::UNKNOWN };
         self.report(&end.name, loss, shared);
         for route in shared.subscriptions.routes(&end.name).into_iter().filter(|_| is_whole) {

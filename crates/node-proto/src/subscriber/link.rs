@@ -122,7 +122,7 @@ impl Link {
         (self.assembly, self.pacing) = Default::default();
         let out = &mut shared.outlet(self.publisher);
         for stream in self.streams.iter_mut() {
-            stream.with_snapshot(|snapshot, owner| snapshot.release(None, owner, out));
+            stream.with_snapshot(|snapshot, owner| snapshot.release_holding(owner, out));
         }
         shared.sinks.commit(&mut Vec::new());
         mem::take(&mut self.streams).pack(shared.subscriptions.version, shared.sinks.count)
@@ -184,6 +184,9 @@ impl Link {
     ) {
         let (clock, may_return) =
             (mem::take(&mut self.clock), may_return && !self.ending.is_final());
+        if let Some(&Record { registrations, .. }) = record {
+            self.ending.on_growth(Synced { version: shared.subscriptions.version, registrations });
+        }
         let (mut account, ends) = self.ending.begin(self.publisher, &clock, self.synced);
         let finished = HashSet::from_iter(self.finished.iter().map(|&(key, _)| key));
         for end in ends {
@@ -197,9 +200,15 @@ impl Link {
         let mut over = Vec::new();
         for stream in self.streams.iter_mut() {
             let (awaits_kept, out) = (stream.awaits_kept(), &mut shared.outlet(self.publisher));
+            let unserved = stream.snapshot.as_ref().map(|it| it.unserved()).unwrap_or_default();
             stream.with_snapshot(|snapshot, owner| snapshot.release(None, owner, out));
             if account.is_unsure_of(&stream.name, awaits_kept, shared) {
                 stream.report(Loss::UNKNOWN, &mut shared.outlet(self.publisher));
+            }
+            // The gap has not waited for their kept values, which can still come from the publisher or a broker.
+            let since = shared.subscriptions.since(&stream.name);
+            for (route, since) in unserved.into_iter().zip(since.into_iter().cycle()) {
+                stream.add_latecomer(route, since.version, &shared.sinks);
             }
             over.extend(
                 (!may_return && !stream.is_left_behind).then_some((stream.key, stream.next)),
@@ -318,16 +327,10 @@ impl Link {
         // The publisher may come back with what lies between, or with the rest of an earlier registration.
         let follows = stream.is_left_behind || (first <= stream.next && is_alone);
         let reached = stream.next;
+        stream.with_snapshot(|snapshot, owner| snapshot.replay_kept(&keep, moment, owner, out));
         if follows {
             stream.skip_to(first, out);
-        }
-        for (sequence, (time, value)) in (first..).zip(keep.values()) {
-            stream.with_snapshot(|snapshot, owner| {
-                for token in Vec::from_iter(snapshot.replays().map(|replay| replay.token)) {
-                    snapshot.replay((token, moment), (sequence, time, Some(value)), owner, out);
-                }
-            });
-            if follows {
+            for (sequence, (time, value)) in (first..).zip(keep.values()) {
                 with_messages(key, value, |messages| stream.deliver(sequence, time, messages, out));
             }
         }

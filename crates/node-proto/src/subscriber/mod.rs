@@ -175,6 +175,13 @@ impl Subscriber {
         if now >= began + LAST_CALL && new.withdrawn > old.map_or(0, |old| old.registrations) {
             self.link(node, now).ending.unseen = new.withdrawn;
         }
+        let version = self.version();
+        if let Some(&Record { registrations, .. }) = old
+            && registrations < new.registrations
+            && (self.links.contains_key(&node) || new.topics().any(|topic| self.wants(topic)))
+        {
+            self.link(node, now).ending.on_growth(Synced { version, registrations });
+        }
         // A topic can also leave the record while its connection is still being made, or is stuck.
         let Some(old) = old.filter(|_| new.withdrawn > 0) else { return };
         for topic in old.topics_gone_from(new) {

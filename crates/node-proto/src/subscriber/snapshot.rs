@@ -4,6 +4,7 @@ use super::newest::{Claim, Moment};
 use super::outlet::{Entry, MAX_HELD, Outlet, put, with_messages};
 use super::sinks::{Routes, SinkIndex};
 use crate::delivery::{Blocks, Label, Loss, OwnedName};
+use crate::protocol::relay::Keep;
 use crate::protocol::request::Replay;
 use crate::wire::TopicKey;
 
@@ -30,6 +31,12 @@ struct Latecomer {
     /// What the stream has delivered meanwhile, and the number of messages among that which are not kept.
     held: Blocks,
     live: u64,
+}
+
+impl Latecomer {
+    fn is_holding(&self) -> bool {
+        !(self.held.kept.is_empty() && self.held.live.is_empty())
+    }
 }
 
 /// The stream that a snapshot belongs to.
@@ -148,6 +155,44 @@ impl Snapshot {
         let is_meant = |it: &Latecomer| token.is_none_or(|token| token == it.replay.token);
         while let Some(place) = self.latecomers.iter().position(is_meant) {
             self.release_at(place, owner, out);
+        }
+    }
+
+    /// Stops waiting for the replays that newer entries wait behind.
+    pub(super) fn release_holding(&mut self, owner: Owner<'_>, out: &mut Outlet<'_>) {
+        while let Some(place) = self.latecomers.iter().position(Latecomer::is_holding) {
+            self.release_at(place, owner, out);
+        }
+    }
+
+    /// The queues that wait for a replay and have had nothing of the stream.
+    pub(super) fn unserved(&self) -> Routes {
+        self.latecomers
+            .iter()
+            .filter(|it| !it.has_begun && !it.is_holding())
+            .map(|it| it.route)
+            .collect()
+    }
+
+    /// Gives the latecomers some values that a broker has kept. A run with none stands for a value that
+    /// the broker has dropped, or for the end of its values.
+    pub(super) fn replay_kept(
+        &mut self,
+        keep: &Keep<'_>,
+        moment: Moment,
+        owner: Owner<'_>,
+        out: &mut Outlet<'_>,
+    ) {
+        let first = keep.start.1;
+        for Replay { token, until, .. } in Vec::from_iter(self.replays()) {
+            if first >= until {
+                self.release(Some(token), owner, out);
+            } else if keep.values.is_empty() {
+                self.replay((token, moment), (first, 0, None), owner, out);
+            }
+            for (sequence, (time, value)) in (first..until).zip(keep.values()) {
+                self.replay((token, moment), (sequence, time, Some(value)), owner, out);
+            }
         }
     }
 

@@ -212,7 +212,7 @@ mod zookeeper {
 pub(super) fn mistake_in_variable(variable: &str, is_wanted: Wanted<'_>) -> Option<String> {
     let name = plain(variable);
     let name = name.strip_prefix("fanwire-")?;
-    if !variable.starts_with("FANWIRE_") && !names_a_key(name) {
+    if !variable.starts_with("FANWIRE_") && !names_a_key(name) && name != "config" {
         return None;
     }
     if ONLY_FLAGS.contains(&name) {

@@ -218,14 +218,16 @@ impl Stream {
             Kind::Tcp(socket) => Evidence {
                 unread: !self.interest.read || has_unread(socket),
                 unanswered: stream::unanswered(socket).unwrap_or_default(),
+                round_trip: stream::longest_round_trip(socket).unwrap_or_default(),
             },
-            Kind::Unix(socket) => {
-                Evidence { unread: !self.interest.read || has_unread(socket), unanswered: None }
-            }
+            Kind::Unix(socket) => Evidence {
+                unread: !self.interest.read || has_unread(socket),
+                ..Evidence::default()
+            },
             Kind::Shared(end) => {
-                Evidence { unread: !self.interest.read || end.has_data(), unanswered: None }
+                Evidence { unread: !self.interest.read || end.has_data(), ..Evidence::default() }
             }
-            Kind::Pipe(_) => Evidence { unread: true, unanswered: None },
+            Kind::Pipe(_) => Evidence { unread: true, ..Evidence::default() },
         }
     }
 

@@ -359,6 +359,11 @@ impl Client {
         inputs.append(&mut self.inputs);
     }
 
+    /// Whether no broker has answered its registration.
+    pub(crate) fn is_isolated(&self) -> bool {
+        self.is_isolated
+    }
+
     /// Whether a broker waits for [`Self::confirm_moves`].
     pub(crate) fn has_moved(&self) -> bool {
         !self.moved.is_empty()
@@ -418,6 +423,7 @@ impl Client {
             .circuits
             .nodes()
             .chain(subscriber.acquaintances())
+            .chain(self.roster.nodes().filter(|&node| node != self.id))
             .unique()
             .take(super::MAX_CLIENTS);
         let nodes = Vec::from_iter(followed.flat_map(|node| node.0.to_be_bytes()));

@@ -31,10 +31,16 @@ impl Engine {
     fn is_alive(&mut self, key: usize) -> bool {
         let Some(connection) = self.peers[key].connection() else { return true };
         let next = match &mut connection.phase {
-            Phase::Connecting { deadline } | Phase::Handshake { deadline, .. } => {
-                if *deadline <= self.now {
+            Phase::Connecting { deadline } if *deadline <= self.now => return false,
+            Phase::Handshake { deadline, .. } if *deadline <= self.now => {
+                // A handshake takes up to three round trips.
+                let grace = connection.stream.evidence().grace() * 3 / 2;
+                if *deadline + grace <= self.now {
                     return false;
                 }
+                Some(*deadline + grace)
+            }
+            Phase::Connecting { deadline } | Phase::Handshake { deadline, .. } => {
                 Some((*deadline).max(self.now + EXPIRIES))
             }
             Phase::Open(_) if !connection.stream.is_remote() => None,

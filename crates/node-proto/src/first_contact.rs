@@ -1,0 +1,49 @@
+//! Whether a new node may be about to meet its first member or broker. A program that publishes and closes at
+//! once stays for that, although on a long link it takes longer than the linger time.
+
+use std::time::{Duration, Instant};
+
+use crate::Config;
+
+/// Steps count only in so many liveness times from the start, so that a peer which keeps failing holds up nothing.
+const YOUTH: u32 = 4;
+
+#[derive(Debug)]
+pub(crate) struct FirstContact {
+    born: Instant,
+    liveness: Duration,
+    /// The next step is expected by then.
+    expected: Instant,
+    /// Discovery is still looking for the members that were there at the start.
+    is_searching: bool,
+    /// When the node met its first member or broker.
+    pub(crate) made: Option<Instant>,
+}
+
+impl FirstContact {
+    pub(crate) fn new(config: &Config, born: Instant) -> Self {
+        let (liveness, is_searching) = (config.liveness, !config.uses_brokers);
+        let expected = if is_searching { born } else { born + liveness };
+        Self { born, liveness, expected, is_searching, made: None }
+    }
+
+    /// Somebody has answered. That has taken at least a round trip, which the next step may take again.
+    pub(crate) fn on_step(&mut self, now: Instant) {
+        let age = now - self.born;
+        if age < YOUTH * self.liveness {
+            self.expected = self.expected.max(now + (2 * age).min(self.liveness));
+        }
+    }
+
+    pub(crate) fn on_settled(&mut self) {
+        self.is_searching = false;
+    }
+
+    pub(crate) fn on_made(&mut self, now: Instant) {
+        self.made.get_or_insert(now);
+    }
+
+    pub(crate) fn is_under_way(&self, now: Instant) -> bool {
+        self.made.is_none() && (self.is_searching || now < self.expected)
+    }
+}

@@ -39,6 +39,8 @@ class Options(TypedDict, total=False):
     recovery: float | None
     recovery_bytes: int | None
     hops: int | None
+    packet_bytes: int | None
+    dscp: int | None
     loopback: bool | None
     on_demand: bool | None
     peer_repair: bool | None
@@ -79,3 +81,5 @@ class NodeOptions(TypedDict, total=False):
     rate: float | None
     recovery: float | None
     hops: int | None
+    packet_bytes: int | None
+    dscp: int | None

@@ -17,13 +17,14 @@ pub struct BrokerOptions {
     pub(crate) limits: Limits,
     liveness: Duration,
     pub(crate) io_threads: usize,
+    dscp: Option<u32>,
     key: Option<SharedKey>,
 }
 
 impl Default for BrokerOptions {
     fn default() -> Self {
         let limits = Limits { queue: 16 * MIB, largest: 64 * MIB, kept: 256 * MIB };
-        Self { limits, liveness: Duration::from_secs(4), io_threads: 1, key: None }
+        Self { limits, liveness: Duration::from_secs(4), io_threads: 1, dscp: None, key: None }
     }
 }
 
@@ -56,6 +57,11 @@ impl BrokerOptions {
         Options::new().io_threads(count).map(|_| Self { io_threads: count, ..self })
     }
 
+    /// The Differentiated Services code point, from 0 to 63, that marks each IP packet. Default: no mark.
+    pub fn dscp(self, code_point: u32) -> Result<Self, OptionError> {
+        Options::new().dscp(code_point).map(|_| Self { dscp: Some(code_point), ..self })
+    }
+
     /// Encrypts, and refuses clients that lack the cluster's key. Default: none, so that anyone can attach.
     pub fn key(self, key: SharedKey) -> Self {
         Self { key: Some(key), ..self }
@@ -73,6 +79,7 @@ impl BrokerOptions {
             .liveness(Some(self.liveness))?;
         let options =
             options.max_pending_handshakes(4096)?.linger(Some(Duration::from_millis(500)));
+        let options = self.dscp.into_iter().try_fold(options, Options::dscp)?;
         let options = quirks.apply(options, Mechanism::Null);
         let Some((_, _, server, clients)) = self.key.as_ref().map(cluster_keys) else {
             return Ok(options);

@@ -62,6 +62,9 @@ impl Attachment {
         let options = set(options, "--recovery", multicast.recovery, NodeOptions::recovery)?;
         let options = set(options, "--liveness", tuning.liveness, NodeOptions::liveness)?;
         let options = set(options, "--hops", multicast.hops, NodeOptions::hops)?;
+        let options =
+            set(options, "--packet-bytes", multicast.packet_bytes, NodeOptions::packet_bytes)?;
+        let options = set(options, "--dscp", tuning.dscp, NodeOptions::dscp)?;
         let options = set(options, "--queue-bytes", tuning.queue_bytes, NodeOptions::queue_bytes)?;
         let options = set(
             options,

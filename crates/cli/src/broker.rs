@@ -58,6 +58,9 @@ pub(crate) struct Broker {
     /// How long a client may give no sign of life [default: 4s]
     #[arg(long, value_name = "D", value_parser = units::duration)]
     liveness: Option<Duration>,
+    /// Mark IP packets with this Differentiated Services code point, from 0 to 63
+    #[arg(long, value_name = "N")]
+    dscp: Option<u32>,
     /// Share the writes to many clients among up to N threads [default: 1]
     #[arg(long, value_name = "N")]
     io_threads: Option<usize>,
@@ -136,6 +139,7 @@ impl Broker {
             BrokerOptions::max_message_bytes,
         )?;
         let options = set(options, "--keep-bytes", self.keep_bytes, BrokerOptions::keep_bytes)?;
+        let options = set(options, "--dscp", self.dscp, BrokerOptions::dscp)?;
         let options = set(options, "--liveness", self.liveness, BrokerOptions::liveness)?;
         let options = set(options, "--io-threads", self.io_threads, BrokerOptions::io_threads)?;
         let Some(path) = &self.key_file else { return Ok(options) };

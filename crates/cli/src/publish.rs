@@ -262,7 +262,7 @@ fn account(closed: &Closed, failover: bool) -> Outcome {
     if closed.unconfirmed_bytes > 0 || (closed.unsent > 0 && !stats.peers.is_empty()) {
         let Closed { unsent, unconfirmed_bytes, .. } = closed;
         return Err(Failure::Runtime(format!(
-            "a subscriber died or outlasted --linger, with {unsent} messages unsent and {unconfirmed_bytes} bytes unconfirmed"
+            "a subscriber died or outlasted --linger, or the network failed, with {unsent} messages unsent and {unconfirmed_bytes} bytes unconfirmed"
         )));
     }
     if stats.lost > 0 {

@@ -61,6 +61,9 @@ pub(crate) struct Multicast {
     /// The TTL: 1 stays on the subnet, 2 crosses one router [default: 1]
     #[arg(long, value_name = "N")]
     pub(crate) hops: Option<u32>,
+    /// The largest IP packet, from 576 to 9000 [default: 1480, or what the path is found to carry]
+    #[arg(long, value_name = "SIZE", value_parser = units::size)]
+    pub(crate) packet_bytes: Option<usize>,
     /// Encrypt a group or a cluster with the key in this file, which `fanwire keygen` makes
     #[arg(long, value_name = "F")]
     pub(crate) key_file: Option<PathBuf>,
@@ -76,6 +79,7 @@ impl Multicast {
             ("--rate", self.rate.map(|rate| format!("{rate}bit").into())),
             ("--recovery", self.recovery.map(|time| format!("{}ns", time.as_nanos()).into())),
             ("--hops", self.hops.map(|hops| hops.to_string().into())),
+            ("--packet-bytes", self.packet_bytes.map(|bytes| bytes.to_string().into())),
             ("--key-file", self.key_file.clone().map(OsString::from)),
         ];
         let valued = valued.into_iter().filter(|(_, value)| value.is_some());
@@ -98,6 +102,7 @@ impl Multicast {
         let options = set(options, "--rate", self.rate, Options::rate)?;
         let options = set(options, "--recovery", self.recovery, Options::recovery)?;
         let options = set(options, "--hops", self.hops, Options::hops)?;
+        let options = set(options, "--packet-bytes", self.packet_bytes, Options::packet_bytes)?;
         let options = options.peer_repair(self.peer_repair);
         let Some(path) = &self.key_file else { return Ok(options) };
         Ok(options.key(shared_key(path)?))
@@ -117,6 +122,9 @@ impl Multicast {
     pub(crate) fn remark(&self, sends: bool, receives: bool) {
         if self.rate.is_some() && !sends {
             notice!("--rate has no effect here: it is the multicast publisher that sets the pace");
+        }
+        if self.packet_bytes.is_some() && !sends {
+            notice!("--packet-bytes has no effect here: it is for the multicast publisher");
         }
         if self.peer_repair && !receives {
             notice!("--peer-repair has no effect here: it is for multicast subscribers");
@@ -145,6 +153,9 @@ pub(crate) struct Tuning {
     /// The kernel's receive buffer for each peer
     #[arg(long, value_name = "SIZE", value_parser = units::size)]
     pub(crate) kernel_receive_buffer: Option<usize>,
+    /// Mark IP packets with this Differentiated Services code point, from 0 to 63
+    #[arg(long, value_name = "N")]
+    pub(crate) dscp: Option<u32>,
     /// Share shm:// with the processes of this user too, by number; repeatable
     #[arg(long, value_name = "UID")]
     pub(crate) shm_user: Vec<u32>,
@@ -176,6 +187,7 @@ impl Tuning {
             self.max_message_bytes,
             Options::max_message_bytes,
         )?;
+        let options = set(options, "--dscp", self.dscp, Options::dscp)?;
         let liveness =
             self.liveness.map(|timeout| Some(timeout).filter(|timeout| !timeout.is_zero()));
         let options = set(options, "--liveness", liveness, Options::liveness)?;

@@ -48,6 +48,9 @@ pub fn describe(event: &NodeEvent) -> (&'static str, About<'_>) {
             Event::Lagging { peer, .. } => about!("lagging", peer),
             Event::Refused { endpoint, reason, .. } => about!("refused", endpoint, reason),
             Event::BufferTooSmall { endpoint, .. } => about!("buffer_too_small", endpoint),
+            Event::SmallerPackets { peer, bytes, .. } => {
+                about!("smaller_packets", peer, count = *bytes as u64)
+            }
             Event::Missed { events, .. } => about!("missed", count = *events),
             _ => about!("other"),
         },

@@ -311,6 +311,7 @@ impl Core {
         if now >= self.next_report {
             self.next_report = now + REPORT_PERIOD;
             self.outputs.extend(publisher.report_losses().into_iter().map(Output::Event));
+            self.outputs.extend(publisher.report_groups(now).into_iter().map(Output::Event));
             let stalled = publisher.stalled(now).into_iter().filter(|&node| node != self.id);
             self.outputs.extend(stalled.map(|node| Output::Hint(Hint::Stalled(node))));
             self.subscriber.tidy(now);

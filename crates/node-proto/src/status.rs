@@ -65,6 +65,8 @@ figures! {
         naks,
         /// Those that were repaired.
         repairs,
+        /// For how many milliseconds a blocking publisher has had no room.
+        blocked,
     }
 }
 
@@ -81,12 +83,14 @@ figures! {
 }
 
 figures! {
-    /// Of a subscriber that is behind, or has lost messages, at its publisher.
+    /// Of a subscriber that is behind, has lost messages or misses a group, at its publisher.
     LagFigures {
         /// What it has yet to confirm, or none if it keeps up now.
         behind,
         /// What has left the history before it could be sent.
         lost,
+        /// The multicast groups that do not reach it.
+        unreached_groups,
     }
 }
 
@@ -204,7 +208,10 @@ mod tests {
             age: Duration::from_nanos(4),
             figures: NodeFigures { published: 5, repairs: 6, ..NodeFigures::default() },
             topics: vec![topic; MAX_TOPICS],
-            laggards: vec![(NodeId(7), LagFigures { behind: 8, lost: 9 }); MAX_LAGGARDS],
+            laggards: vec![
+                (NodeId(7), LagFigures { behind: 8, lost: 9, unreached_groups: 10 });
+                MAX_LAGGARDS
+            ],
         };
         let bytes = status.encode();
         assert_eq!(NodeStatus::parse(&bytes), Some(status));
@@ -213,12 +220,12 @@ mod tests {
 
     #[test]
     fn other_releases_may_have_more_figures_or_fewer() {
-        for (count, lost) in [(1, 0), (3, 2)] {
+        for (count, lost) in [(1, 0), (4, 2)] {
             let mut bytes = Vec::new();
-            bytes.put_list(&[1, 2, 3][..count], |out, &figure| out.put_u64(figure));
+            bytes.put_list(&[1, 2, 0, 4][..count], |out, &figure| out.put_u64(figure));
             assert_eq!(
                 LagFigures::parse(&mut Fields(&bytes)),
-                Some(LagFigures { behind: 1, lost })
+                Some(LagFigures { behind: 1, lost, unreached_groups: 0 })
             );
         }
     }

@@ -222,6 +222,16 @@ impl NodeOptions {
         Ok(Self { socket: self.socket.recovery(interval)?, ..self })
     }
 
+    /// [`Options::packet_bytes`], for the topics' groups.
+    pub fn packet_bytes(self, bytes: usize) -> Result<Self, OptionError> {
+        Ok(Self { socket: self.socket.packet_bytes(bytes)?, ..self })
+    }
+
+    /// [`Options::dscp`], for the node's connections, its groups and its discovery.
+    pub fn dscp(self, code_point: u32) -> Result<Self, OptionError> {
+        Ok(Self { socket: self.socket.dscp(code_point)?, ..self })
+    }
+
     /// [`Options::hops`], for the topics' groups. Beacons never leave their subnet.
     pub fn hops(self, hops: u32) -> Result<Self, OptionError> {
         Ok(Self { socket: self.socket.hops(hops)?, ..self })

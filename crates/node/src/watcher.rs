@@ -22,10 +22,14 @@ pub struct Watcher {
 impl Watcher {
     /// Joins the cluster.
     pub fn open(options: NodeOptions) -> Result<Self, Error> {
+        Self::through(Node::with_options(options.clone())?, options)
+    }
+
+    /// Watches through a node that has joined with these options.
+    pub fn through(node: Node, options: NodeOptions) -> Result<Self, Error> {
         let options = config::inherit(options)?;
         let socket = (!options.uses_brokers()).then(|| open_client(&options)).transpose()?;
-        let mesh = socket.map(|socket| (socket, BTreeSet::new()));
-        Ok(Self { node: Node::with_options(options)?, mesh })
+        Ok(Self { node, mesh: socket.map(|socket| (socket, BTreeSet::new())) })
     }
 
     /// For the members, their topics and the events.

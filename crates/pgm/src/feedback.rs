@@ -21,6 +21,8 @@ pub(crate) struct Advice {
     pub(crate) poll: bool,
     /// It sends only what is wanted, so each report should say what that is.
     pub(crate) on_demand: bool,
+    /// Some member reaches it only at the endpoint's port, so each request should go there too.
+    pub(crate) wants_copies: bool,
     pub(crate) members: u32,
     /// The median member's.
     pub(crate) round_trip: Duration,

@@ -23,7 +23,7 @@ mod source;
 
 pub use health::{Health, Slowest};
 pub use interest::Interest;
-pub use packet::{PacketError, Tsi};
+pub use packet::{MAX_PACKET, MIN_PACKET, PacketError, Tsi};
 pub use receiver::{Backlog, Departure, Receiver, ReceiverConfig, Sink, SourceId, SourceStats};
 pub use seal::Secret;
 pub use source::{Change, Heard, MemberStats, Source, SourceConfig, StreamStats, Transmit};

@@ -42,6 +42,8 @@ pub(crate) fn of_socket(given: &Bound<'_, PyDict>) -> PyResult<Options> {
             "recovery" => options.recovery(time(value)?),
             "recovery_bytes" => options.recovery_bytes(value.extract()?),
             "hops" => options.hops(value.extract()?),
+            "packet_bytes" => options.packet_bytes(value.extract()?),
+            "dscp" => options.dscp(value.extract()?),
             "loopback" => Ok(options.loopback(value.extract()?)),
             "on_demand" => Ok(options.on_demand(value.extract()?)),
             "peer_repair" => Ok(options.peer_repair(value.extract()?)),
@@ -97,6 +99,8 @@ pub(crate) fn of_node(options: NodeOptions, given: &Bound<'_, PyDict>) -> PyResu
             "rate" => options.rate(rate(value)?),
             "recovery" => options.recovery(time(value)?),
             "hops" => options.hops(value.extract()?),
+            "packet_bytes" => options.packet_bytes(value.extract()?),
+            "dscp" => options.dscp(value.extract()?),
             _ => return Err(unknown()),
         };
         outcome.map_err(raise)

@@ -81,6 +81,15 @@ pub enum Event {
         /// The size that was asked for.
         wanted: usize,
     },
+    /// Large multicast packets do not reach a subscriber, so the publisher has lowered their size for the
+    /// whole group. Setting [`packet_bytes`](crate::Options::packet_bytes) to it saves the search.
+    #[non_exhaustive]
+    SmallerPackets {
+        /// The subscriber.
+        peer: PeerStats,
+        /// The size of the largest IP packet from now on.
+        bytes: usize,
+    },
     /// The monitor's own queue was full.
     #[non_exhaustive]
     Missed {
@@ -204,6 +213,10 @@ impl fmt::Display for Event {
             Self::BufferTooSmall { endpoint, granted, wanted } => write!(
                 f,
                 "a socket buffer of {granted} bytes limits {endpoint}; allow more with sysctl net.core.rmem_max={wanted}"
+            ),
+            Self::SmallerPackets { peer, bytes } => write!(
+                f,
+                "large packets do not reach {peer}, so the group's packets now have at most {bytes} bytes"
             ),
             Self::Missed { events } => write!(f, "{events} events were missed"),
         }

@@ -18,6 +18,8 @@ const ENDLESS: usize = 1 << 40;
 const MILLISECOND: Duration = Duration::from_millis(1);
 const DAY: Duration = Duration::from_secs(24 * 60 * 60);
 const SHORTEST_LIVENESS: Duration = Duration::from_millis(100);
+/// libzmq leaves room for this many bytes in each multicast packet, and never uses them.
+const FRAGMENT_OPTION: usize = 20;
 
 impl Settings {
     /// The engine's options. A multicast source always watches its subscribers' liveness, or its list
@@ -40,6 +42,10 @@ impl Settings {
         .handshake_timeout(span(HANDSHAKE_IVL).unwrap_or(DAY))?
         .recovery(span(RECOVERY_IVL).unwrap_or(MILLISECOND))?
         .hops(self.number(MULTICAST_HOPS).min(255) as u32)?;
+        if let Some(bytes) = self.positive(MULTICAST_MAXTPDU) {
+            options =
+                options.packet_bytes(bytes.saturating_sub(FRAGMENT_OPTION).clamp(576, 9000))?;
+        }
         if !multicast {
             let patience = self.pings().and_then(|plan| Some(plan.interval + plan.timeout?));
             options = options
@@ -106,7 +112,7 @@ impl Settings {
             pings: self.pings(),
             keep_ipc_files: true,
             fixed_rate: self.numbers.contains_key(&RATE),
-            max_packet: self.positive(MULTICAST_MAXTPDU),
+            expedited_multicast: true,
             backlog: self.numbers.get(&BACKLOG).map(|&backlog| backlog as c_int),
             prepare: Some(self.prepare()),
             screen: self.filters.screen(),

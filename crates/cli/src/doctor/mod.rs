@@ -58,6 +58,9 @@ pub(crate) struct Doctor {
     /// With --send, the TTL that the publisher has [default: 1]
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u8).range(1..), help_heading = "Multicast")]
     hops: Option<u8>,
+    /// With --send, the largest IP packet that the publisher sends [default: 1480]
+    #[arg(long, value_name = "SIZE", value_parser = units::size, help_heading = "Multicast")]
+    packet_bytes: Option<usize>,
     /// The kernel buffer that the subscriber asks for [default: 4MiB]
     #[arg(long, value_name = "SIZE", value_parser = units::size, help_heading = "Multicast")]
     kernel_receive_buffer: Option<usize>,
@@ -100,8 +103,10 @@ impl Doctor {
         let endpoints = Vec::from_iter(self.endpoint.iter().chain(&self.connect).cloned());
         let probes = self.send && endpoints.iter().any(Endpoint::is_multicast);
         // The settings that serve a publisher may well be the ones at hand, so this is not refused.
-        if self.hops.is_some() && !probes {
-            notice!("--hops has no effect here: it is for --send on a multicast group");
+        let given =
+            [("--hops", self.hops.is_some()), ("--packet-bytes", self.packet_bytes.is_some())];
+        for (flag, _) in given.into_iter().filter(|&(_, is_given)| is_given && !probes) {
+            notice!("{flag} has no effect here: it is for --send on a multicast group");
         }
         match (self.cluster.options(self.key_file.as_deref())?, endpoints.is_empty()) {
             (Some(options), true) => {
@@ -140,6 +145,7 @@ impl Doctor {
             receive_buffer,
             Options::kernel_receive_buffer,
         )?;
+        let options = set(options, "--packet-bytes", self.packet_bytes, Options::packet_bytes)?;
         let (sends, hops, timeout) = (self.send, self.hops.unwrap_or(1), self.timeout);
         Ok(Patient { options, key, receive_buffer, sends, hops, topics: self.topics(), timeout })
     }

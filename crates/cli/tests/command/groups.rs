@@ -1,8 +1,8 @@
 //! Multicast groups: waiting, keys and warnings.
 
-use fanwire_testkit::{Signal, isolated};
+use fanwire_testkit::{Host, Process, Signal, isolated};
 
-use crate::{output, script, start};
+use crate::{FANWIRE, output, script, start};
 
 const GROUP: &str = "epgm://239.1.1.1:5555";
 
@@ -62,5 +62,57 @@ fn a_stopped_subscriber_is_named_loses_nothing_and_says_that_linux_keeps_its_buf
         subscriber.wait_for_stderr("sysctl net.core.rmem_max=1073741824");
         assert!(output(subscriber.finish()) == lines);
         output(publisher.finish());
+    });
+}
+
+fn start_at(host: &Host, arguments: &str) -> Process {
+    Process::spawn(host.command(FANWIRE).args(arguments.split_whitespace()))
+}
+
+#[test]
+fn a_stream_goes_on_whole_when_either_interface_is_made_anew_or_changes_its_address() {
+    isolated(|lab| {
+        let (here, there) = (lab.host(), lab.host());
+        let mut subscriber = start_at(&there, &format!("sub --connect {GROUP} --recovery 60s"));
+        let mut publisher = start_at(&here, &format!("pub --bind {GROUP} --wait 1 --recovery 60s"));
+        let mut pass = |line: &str| {
+            publisher.write(format!("{line}\n"));
+            assert_eq!(subscriber.line(), line);
+        };
+        pass("first");
+        for (host, address) in [(&here, "10.77.0.102/24"), (&there, "10.77.0.103/24")] {
+            let name = host.name();
+            lab.local().sh(&format!(
+                "ip link delete {name}; ip link add {name} master br0 up type veth peer name eth0 netns {name}"
+            ));
+            host.sh(&format!("ip address add {}/24 dev eth0; ip link set eth0 up", host.address()));
+            // The interface has a new hardware address too.
+            [&here, &there].into_iter().for_each(|host| _ = host.sh("ip neighbour flush all"));
+            pass("made anew");
+            host.sh(&format!("ip address flush dev eth0; ip address add {address} dev eth0"));
+            pass("another address");
+        }
+        output(publisher.finish());
+        assert_eq!(subscriber.kill().stdout, "");
+    });
+}
+
+#[test]
+fn a_publisher_whose_interface_stays_away_names_it_and_fails() {
+    isolated(|lab| {
+        let here = lab.host();
+        let mut subscriber = start(&format!("sub --connect {GROUP}"));
+        let mut publisher =
+            start_at(&here, &format!("pub --bind {GROUP} --wait 1 --liveness 500ms"));
+        publisher.write("first\n");
+        assert_eq!(subscriber.line(), "first");
+        here.sh("ip link delete eth0");
+        publisher.wait_for_stderr("the interface eth0 is gone");
+        publisher.write("second\n");
+        let finished = publisher.finish();
+        assert!(
+            finished.status.code() == Some(1) && finished.stderr.contains("the network failed"),
+            "{finished:?}"
+        );
     });
 }

@@ -4,7 +4,7 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use fanwire_node::inspect::{Plan, without_cluster};
-use fanwire_node::{Node, NodeEvent, NodeInfo, NodeOptions};
+use fanwire_node::{Node, NodeEvent, NodeOptions};
 use fanwire_socket::{Endpoint, Error, Reason};
 
 use super::unavailable;
@@ -15,12 +15,12 @@ use crate::{Chart, Finding, quote};
 /// The members are taken as all there after this long without news.
 const QUIET: Duration = Duration::from_millis(400);
 
-/// The members, if some broker has answered.
+/// The doctor's node, if some broker has answered.
 pub(super) fn examine(
     options: &NodeOptions,
     caller: Caller<'_>,
     chart: &mut Chart<'_>,
-) -> Result<Option<Vec<NodeInfo>>, Error> {
+) -> Result<Option<Node>, Error> {
     let mut called = Plan::of(options).brokers.to_vec();
     let working = called.iter().filter(|endpoint| check(endpoint, caller, chart)).count();
     if working == 0 && !called.is_empty() {
@@ -65,11 +65,10 @@ pub(super) fn examine(
             "See the brokers' logs, and check that ZooKeeper can be reached. If they are only busy, raise --timeout.",
         ));
     }
-    let members = is_up.then(|| node.peers()).transpose()?;
-    if members.as_ref().is_some_and(Vec::is_empty) && !Plan::of(options).cluster.is_empty() {
+    if is_up && node.peers()?.is_empty() && !Plan::of(options).cluster.is_empty() {
         look_for_others(options, &node, chart)?;
     }
-    Ok(members)
+    Ok(is_up.then_some(node))
 }
 
 /// A node with no cluster's name meets those of every name.

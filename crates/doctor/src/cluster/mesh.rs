@@ -6,7 +6,7 @@ use std::net::SocketAddr;
 use std::time::{Duration, Instant};
 
 use fanwire_node::inspect::{BEACONS, BeaconListener, Kinship, Plan};
-use fanwire_node::{Node, NodeEvent, NodeId, NodeInfo, NodeOptions};
+use fanwire_node::{Node, NodeEvent, NodeId, NodeOptions};
 use fanwire_socket::{Error, Reason};
 
 use super::{ports, unavailable};
@@ -30,13 +30,13 @@ struct Survey {
     refused: BTreeMap<SocketAddr, Reason>,
 }
 
-/// The members, if there are any.
+/// The doctor's node, if it has met any member.
 pub(super) fn examine(
     options: &NodeOptions,
     caller: Caller<'_>,
     timeout: Option<Duration>,
     chart: &mut Chart<'_>,
-) -> Result<Option<Vec<NodeInfo>>, Error> {
+) -> Result<Option<Node>, Error> {
     let plan = Plan::of(options);
     // If the beacons' port cannot be had, the node says so.
     let beacons = plan.beacons.then(|| BeaconListener::open(plan).ok()).flatten();
@@ -55,7 +55,7 @@ pub(super) fn examine(
                 .for_each(|finding| chart.add(finding.fault_if(false)));
         }
         ports::check_members(&node, caller, chart)?;
-        return node.peers().map(Some);
+        return Ok(Some(node));
     }
     if chart.faults() == faults {
         plan.seeds.iter().for_each(|seed| chart.add(ports::diagnose_seed(seed, caller)));

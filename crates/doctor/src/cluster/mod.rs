@@ -1,12 +1,14 @@
 //! Examining a cluster, as a node of it that publishes nothing and wants nothing.
 
 mod brokers;
+mod flow;
 mod mesh;
 mod ports;
 
 use std::collections::BTreeSet;
 use std::time::Duration;
 
+use fanwire_node::backstage::Watcher;
 use fanwire_node::inspect::Plan;
 use fanwire_node::{NodeInfo, NodeOptions};
 use fanwire_socket::compat::inspect::mechanism;
@@ -33,15 +35,17 @@ pub fn examine_cluster(
         publishes: false,
         limit: timeout.unwrap_or(PATIENCE),
     };
-    let members = match plan.uses_brokers {
+    let node = match plan.uses_brokers {
         true => brokers::examine(options, caller, chart)?,
         false => mesh::examine(options, caller, timeout, chart)?,
     };
-    if let Some(members) = members {
+    if let Some(node) = node {
+        let members = node.peers()?;
         let names = sample(members.iter().map(|member| quote(member.name.as_bytes())));
         let colon = if members.is_empty() { "" } else { ": " };
         chart.fact("members", format!("{}{colon}{names}", counted(members.len(), "other node")));
         topics.iter().for_each(|prefix| find_topic(prefix, &members, plan, chart));
+        flow::examine(Watcher::through(node, options.clone())?, &members, chart)?;
     }
     Ok(())
 }

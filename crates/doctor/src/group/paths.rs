@@ -54,18 +54,33 @@ impl Paths {
             format!("{} {}", if listens { "to" } else { "from" }, self.other),
             site.address().port(),
         );
-        let what = match site.is_raw() {
-            true => "IP protocol 113".into(),
-            false => {
-                format!("UDP to the publisher's ephemeral ports, and for libzmq to port {port}")
-            }
-        };
+        let what =
+            if site.is_raw() { "IP protocol 113".into() } else { format!("UDP to port {port}") };
+        if self.open == SHARED_PORT {
+            return chart.fact(
+                "NAK path",
+                format!("Fanwire's and libzmq's NAKs {way} arrive, at port {port} alone"),
+            );
+        }
         if self.open & OWN_PORT == 0 {
-            return chart.add(Finding::fault(
+            let is_sure = site.is_raw() || self.tried & SHARED_PORT != 0;
+            let doubt = if is_sure {
+                String::new()
+            } else {
+                format!(
+                    "Port {port} was not tried, as a program there has it. If it is blocked too, the following holds. "
+                )
+            };
+            let finding = Finding::fault(
                 "nak-path-blocked",
-                format!("multicast arrives, but unicast back {way} does not. Nothing lost is repaired, the publisher sees no subscriber, and an encrypted group delivers nothing"),
-                format!("Give the subscriber a route to the publisher, and have the firewalls on it allow {what}."),
-            ));
+                format!(
+                    "multicast arrives, but unicast back {way} does not. {doubt}Nothing lost is repaired, the publisher sees no subscriber, and an encrypted group delivers nothing"
+                ),
+                format!(
+                    "Give the subscriber a route to the publisher, and have the firewalls on it allow {what}."
+                ),
+            );
+            return chart.add(finding.fault_if(is_sure));
         }
         match (self.tried & SHARED_PORT != 0, self.open & SHARED_PORT != 0) {
             (true, false) => chart.add(Finding::warning(
@@ -84,10 +99,11 @@ impl Paths {
 
 /// `link` is the listener's interface, if this end has it.
 pub(super) fn black_hole(problem: String, link: Option<&Link>) -> Finding {
-    let own = link.filter(|link| link.mtu < 1500);
+    let own = link.filter(|link| link.mtu < 1480);
     let own = own.map(|link| format!("{} here has an MTU of only {}. ", link.name, link.mtu));
-    let remedy = "Multicast has no path MTU discovery. Raise the smallest MTU on the way, or lower the \
-                  publisher's to it: `ip link set INTERFACE mtu BYTES`, or ZMQ_MULTICAST_MAXTPDU for libzmq.";
+    let remedy = "Raise the smallest MTU on the way, or lower the publisher's size with --packet-bytes, or \
+                  ZMQ_MULTICAST_MAXTPDU for libzmq. A Fanwire publisher finds a size by itself only for \
+                  Fanwire subscribers, and only after a stall.";
     Finding::fault("mtu-black-hole", problem, own.unwrap_or_default() + remedy)
 }
 

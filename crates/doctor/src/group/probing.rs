@@ -21,8 +21,8 @@ const MAX_LISTENERS: usize = 1024;
 /// Every TTL up to this is tried, since a router can have a threshold.
 const FARTHEST: u8 = 16;
 const SMALL: u16 = 128;
-/// The least that IPv4 and IPv6 carry, and what common tunnels and PPPoE leave.
-const SIZES: [u16; 6] = [576, 1280, 1400, 1420, 1450, 1492];
+/// The least that IPv4 and IPv6 carry, and what common tunnels leave, and what libzmq sends.
+const SIZES: [u16; 6] = [576, 1280, 1400, 1420, 1450, 1480];
 
 #[derive(Debug)]
 struct Prober {
@@ -41,8 +41,7 @@ struct Heard {
 }
 
 pub(super) fn probe(site: &Site, patient: &Patient, chart: &mut Chart<'_>) -> io::Result<()> {
-    let (mut prober, limit) =
-        (Prober::open(site, patient.hops)?, patient.timeout.unwrap_or(PATIENCE));
+    let (mut prober, limit) = (Prober::open(site, patient)?, patient.timeout.unwrap_or(PATIENCE));
     chart.waiting("probing; run `fanwire doctor` on this group at a subscriber's host", limit);
     let start = Instant::now();
     while chart.slice(start, limit).is_some() && (patient.timeout.is_some() || !prober.is_done()) {
@@ -71,8 +70,8 @@ pub(super) fn probe(site: &Site, patient: &Patient, chart: &mut Chart<'_>) -> io
 }
 
 impl Prober {
-    fn open(site: &Site, hops: u8) -> io::Result<Self> {
-        let mouth = Mouth::open(site)?;
+    fn open(site: &Site, patient: &Patient) -> io::Result<Self> {
+        let (mouth, hops) = (Mouth::open(site, &patient.options)?, patient.hops);
         let probe = Probe {
             session: fastrand::u32(..),
             round: 0,

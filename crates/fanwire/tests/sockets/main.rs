@@ -15,6 +15,7 @@ mod multicast_keys;
 mod multicast_libzmq;
 mod multicast_members;
 mod multicast_networks;
+mod multicast_paths;
 mod multicast_wire;
 mod patterns;
 mod patterns_libzmq;

@@ -17,6 +17,7 @@ mod needs;
 mod notices;
 mod packer;
 mod peer;
+mod reach;
 mod replays;
 mod store;
 mod subscribers;
@@ -49,6 +50,7 @@ use crate::{Config, NodeEvent, NodeId, NodeStats, Policy, TopicOptions};
 use packer::Packer;
 pub use packer::Wire;
 use peer::Route;
+use reach::Reach;
 use store::Store;
 use subscribers::Subscribers;
 use tally::tallies;
@@ -100,6 +102,9 @@ pub struct Publisher<W> {
     /// When spools are next searched for messages that are too old.
     next_expiry: Instant,
     reported_stranded: u64,
+    /// Since when values have found no room, and the size of the first.
+    blocked: Option<(Instant, usize)>,
+    reach: Reach,
 }
 
 /// What a publisher may still hope for.
@@ -182,6 +187,8 @@ impl<W: Wire> Publisher<W> {
             forsaken: 0,
             next_expiry: now,
             reported_stranded: 0,
+            blocked: None,
+            reach: Reach::default(),
         }
     }
 
@@ -297,8 +304,10 @@ impl<W: Wire> Publisher<W> {
         check_limit("the value's size in bytes", value.len(), self.config.max_message_bytes)?;
         self.out.advance(self.born, now.instant);
         if !self.make_room(value.len()) {
+            self.blocked.get_or_insert((now.instant, value.len()));
             return Ok(false);
         }
+        self.blocked = None;
         if value.len() < record::LARGE {
             self.push(id, Value::Small(value), now);
         } else {
@@ -372,7 +381,12 @@ impl<W: Wire> Publisher<W> {
     /// Flushes, and adds its topics and the subscribers that do not keep up.
     pub fn describe(&mut self, status: &mut NodeStatus, now: Instant) {
         self.flush(now);
-        tally::describe(&self.store.table, &mut self.store.history, status);
+        tally::describe(&self.store.table, &mut self.store.history, &self.reach, status);
+        // The program may have stopped trying.
+        self.blocked = self.blocked.filter(|&(_, len)| !self.make_room(len));
+        status.figures.blocked = self
+            .blocked
+            .map_or(0, |(since, _)| now.saturating_duration_since(since).as_millis() as u64);
     }
 
     /// Acts on what the node has heard, and serves the subscribers that now have room.
@@ -418,6 +432,11 @@ impl<W: Wire> Publisher<W> {
         let has_grown = std::mem::replace(&mut self.reported_stranded, lost) < lost;
         events.extend(has_grown.then_some(NodeEvent::Stranded { lost }));
         events
+    }
+
+    /// The subscribers that a group has ceased to reach since the last call.
+    pub(crate) fn report_groups(&mut self, now: Instant) -> Vec<NodeEvent> {
+        self.reach.review(&self.store.table, self.out.publisher, now)
     }
 
     pub(crate) fn offers_version(&self) -> u64 {

@@ -6,6 +6,7 @@ use super::history::History;
 use super::log::Place;
 use super::needs::{need_of, need_on_group, unsent};
 use super::peer::{Pace, Peer, PeerIndex};
+use super::reach::Reach;
 use super::table::Table;
 use super::topics::{Cursor, Stage, Topic};
 use super::track::Need;
@@ -90,7 +91,12 @@ fn has_unsent(peer: &Peer, history: &History) -> bool {
 }
 
 /// Adds the topics, and the subscribers that do not keep up.
-pub(super) fn describe(table: &Table, history: &mut History, status: &mut NodeStatus) {
+pub(super) fn describe(
+    table: &Table,
+    history: &mut History,
+    reach: &Reach,
+    status: &mut NodeStatus,
+) {
     let tallies = tallies(table, history);
     let mut registered = Vec::from_iter(table.topics.iter().filter(|topic| topic.end().is_none()));
     if registered.len() > MAX_TOPICS {
@@ -112,8 +118,9 @@ pub(super) fn describe(table: &Table, history: &mut History, status: &mut NodeSt
     }
     let lag = |(index, peer): (PeerIndex, &Peer)| {
         let Tally { unconfirmed, lost } = tallies[index as usize];
-        let lag =
-            LagFigures { behind: if peer.pace == Pace::Live { 0 } else { unconfirmed }, lost };
+        let behind = if peer.pace == Pace::Live { 0 } else { unconfirmed };
+        let unreached_groups = peer.node.map_or(0, |node| reach.unreached(node));
+        let lag = LagFigures { behind, lost, unreached_groups };
         peer.node
             .filter(|_| peer.is_connected_node() && lag != LagFigures::default())
             .map(|node| (node, lag))

@@ -50,7 +50,7 @@ const fn key(name: &'static str, shape: Shape, example: &'static str, apply: App
     Key { name, shape, example, apply }
 }
 
-pub(super) static KEYS: [Key; 24] = [
+pub(super) static KEYS: [Key; 26] = [
     key("cluster", Shape::Text, "\"fleet\"", |options, text| Ok(options.cluster(text)?)),
     key("name", Shape::Text, "\"rover-7\"", |options, text| Ok(options.name(text)?)),
     key("seed", Shape::List, "[\"10.0.0.5:7400\"]", |options, text| Ok(options.seed(text)?)),
@@ -92,6 +92,12 @@ pub(super) static KEYS: [Key; 24] = [
     }),
     key("hops", Shape::Number, "2", |options, text| {
         Ok(options.hops(text.parse().map_err(|_| "expected a number from 1 to 255")?)?)
+    }),
+    key("packet-bytes", Shape::Number, "1400", |options, text| {
+        Ok(options.packet_bytes(units::size(text)?)?)
+    }),
+    key("dscp", Shape::Number, "46", |options, text| {
+        Ok(options.dscp(text.parse().map_err(|_| "expected a number from 0 to 63")?)?)
     }),
     key("bind", Shape::List, "[\"tcp://*:5555\"]", for_sockets),
     key("connect", Shape::List, "[\"tcp://host:5555\"]", for_sockets),

@@ -6,9 +6,11 @@ use std::time::Duration;
 
 use fanwire_node_proto::protocol::{BATCH, NODES_PREFIX};
 use fanwire_node_proto::{Config, Policy, own_endpoint, shared_endpoint};
-use fanwire_socket::compat::{AnySocket, Mechanism, Quirks, SocketType, cluster_keys, unavailable};
+use fanwire_socket::compat::{
+    AnySocket, Mechanism, Quirks, SocketType, cluster_keys, mark, unavailable,
+};
 use fanwire_socket::{Error, Options, Overflow};
-use socket2::{Domain, Socket, Type};
+use socket2::{Domain, SockRef, Socket, Type};
 use zeroize::Zeroizing;
 
 use crate::{NodeId, NodeOptions};
@@ -80,6 +82,7 @@ impl Sockets {
             server.bind(shared_endpoint(id).as_ref(), None)?;
         }
         let datagrams = listen(&mut server, &options.listen)?;
+        mark(&SockRef::from(&datagrams), &options.socket)?;
         Ok(Self { client, groups, mesh: Some(Mesh { server, datagrams, secret }) })
     }
 }

@@ -2,7 +2,7 @@
 
 use std::net::IpAddr;
 
-use super::{PacketError, VERSION, take, word};
+use super::{HEADER, PacketError, VERSION, take, word};
 use crate::position::Position;
 
 pub(crate) const SEALED: u8 = 0;
@@ -13,6 +13,13 @@ const PROOF: u8 = 4;
 /// These two are the doctor's. To sources and receivers they are unknown kinds, which are skipped.
 pub(crate) const PROBE: u8 = 5;
 pub(crate) const ECHO: u8 = 6;
+const SIZE_PROBE: u8 = 7;
+const FRAGMENT: u8 = 8;
+const COPY: u8 = 9;
+
+/// The bytes before a size probe's padding, and before a fragment's part of its packet.
+pub(crate) const SIZE_PROBE_HEADER: usize = HEADER + 3;
+pub(crate) const FRAGMENT_HEADER: usize = HEADER + 6;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Extension<'a> {
@@ -27,6 +34,13 @@ pub(crate) enum Extension<'a> {
     Challenge([u8; 8]),
     /// The challenges that it answers.
     Proof(&'a [[u8; 8]]),
+    /// Shows whether packets of its size reach a member.
+    SizeProbe { is_smallest: bool, padding: &'a [u8] },
+    /// A part of a data packet that has `total` bytes, and is too large for some member's path.
+    Fragment { total: u16, offset: u16, bytes: &'a [u8] },
+    /// A member's datagram, sent again to the endpoint's port. The header names the source also if that
+    /// datagram is sealed, so that a neighbour can pass it on.
+    Copy(&'a [u8]),
 }
 
 /// A source's address: the low 64 bits of its IPv6 form.
@@ -60,6 +74,12 @@ impl<'a> Extension<'a> {
             }
             CHALLENGE => Self::Challenge(take(bytes)?),
             PROOF => Self::Proof(bytes.as_chunks().0),
+            SIZE_PROBE => Self::SizeProbe { is_smallest: take(bytes)? != [0], padding: bytes },
+            FRAGMENT => {
+                let [total, offset] = [take(bytes)?, take(bytes)?].map(u16::from_be_bytes);
+                Self::Fragment { total, offset, bytes }
+            }
+            COPY => Self::Copy(bytes),
             _ => return Ok(None),
         }))
     }
@@ -79,6 +99,13 @@ impl<'a> Extension<'a> {
             }
             Self::Challenge(nonce) => put(CHALLENGE, &[&nonce]),
             Self::Proof(nonces) => put(PROOF, &[nonces.as_flattened()]),
+            Self::SizeProbe { is_smallest, padding } => {
+                put(SIZE_PROBE, &[&[is_smallest.into()], padding])
+            }
+            Self::Fragment { total, offset, bytes } => {
+                put(FRAGMENT, &[&total.to_be_bytes(), &offset.to_be_bytes(), bytes])
+            }
+            Self::Copy(datagram) => put(COPY, &[datagram]),
         }
     }
 }

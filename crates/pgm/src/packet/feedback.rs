@@ -57,6 +57,7 @@ impl Advice {
         Ok(Self {
             poll: flags & 1 != 0,
             on_demand: flags & 2 != 0,
+            wants_copies: flags & 4 != 0,
             members: word(bytes)?,
             round_trip: word(bytes).map(from_micros)?,
             keep_alive: word(bytes).map(from_micros)?,
@@ -64,7 +65,9 @@ impl Advice {
     }
 
     pub(super) fn to_bytes(self) -> [[u8; 4]; 4] {
-        let flags = u32::from(self.poll) | u32::from(self.on_demand) << 1;
+        let flags = u32::from(self.poll)
+            | u32::from(self.on_demand) << 1
+            | u32::from(self.wants_copies) << 2;
         [flags, self.members, to_micros(self.round_trip), to_micros(self.keep_alive)]
             .map(u32::to_be_bytes)
     }

@@ -28,6 +28,11 @@ pub(crate) const VERSION: u8 = 1;
 /// The header that all packets have.
 pub(crate) const HEADER: usize = 16;
 
+/// The least that the limit on a source's IP packets can be. Every IPv4 host takes this size.
+pub const MIN_PACKET: usize = 576;
+/// The most that it can be, which is a jumbo frame.
+pub const MAX_PACKET: usize = 9000;
+
 const PARITY: u8 = 0x80;
 
 /// The most sequence numbers in one NAK or NCF.
@@ -349,6 +354,7 @@ mod tests {
         let advice = Some(Advice {
             poll: true,
             on_demand: true,
+            wants_copies: true,
             members: 3,
             round_trip: time(4),
             keep_alive: time(5),
@@ -405,6 +411,10 @@ mod tests {
             own(Extension::PeerRepair { source: origin, sqn: 5, position, tsdu: b"\0\0" }),
             own(Extension::Challenge([1; 8])),
             own(Extension::Proof(&[[1; 8], [2; 8]])),
+            own(Extension::SizeProbe { is_smallest: true, padding: &[0; 3] }),
+            own(Extension::Fragment { total: 5, offset: 2, bytes: b"abc" }),
+            own(Extension::Copy(b"ab")),
+            (Body::Nak(Nak { sqn: 7, source, group }), Options { largest: Some(1252), ..plain }),
         ]
         .map(|(body, options)| Packet {
             tsi: Tsi::from_random(0x1234_0102_0304_0506),

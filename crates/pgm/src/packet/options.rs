@@ -17,6 +17,7 @@ const OPT_QUESTION: u8 = 0x73;
 const OPT_REPORT: u8 = 0x74;
 const OPT_INTEREST: u8 = 0x75;
 const OPT_HEALTH: u8 = 0x76;
+const OPT_LARGEST: u8 = 0x77;
 const OPT_END: u8 = 0x80;
 
 /// Bits of the header's options byte.
@@ -49,6 +50,8 @@ pub(crate) struct Options<'a> {
     pub(crate) interest: Option<&'a [u8]>,
     /// Fanwire, on some SPMs. It stays in its bytes, since only a listener reads it.
     pub(crate) health: Option<&'a [u8; Health::LEN]>,
+    /// Fanwire, on a NAK: the largest size probe that reaches its sender.
+    pub(crate) largest: Option<u16>,
 }
 
 impl<'a> Options<'a> {
@@ -98,6 +101,9 @@ impl<'a> Options<'a> {
                 self.interest = Some(list.get(..usize::from(*len)).ok_or(PacketError::Options)?)
             }
             (OPT_HEALTH, [VERSION, fields @ ..]) => self.health = fields.first_chunk(),
+            (OPT_LARGEST, &[VERSION, high, low, ..]) => {
+                self.largest = Some(u16::from_be_bytes([high, low]))
+            }
             _ => {}
         }
         Ok(())
@@ -145,6 +151,9 @@ impl<'a> Options<'a> {
         }
         if let Some(health) = self.health {
             put(OPT_HEALTH, VERSION, health, &[]);
+        }
+        if let Some(size) = self.largest {
+            put(OPT_LARGEST, VERSION, &size.to_be_bytes(), &[]);
         }
         let Some(last) = last else {
             out.truncate(start);

@@ -7,7 +7,7 @@ use std::collections::BTreeMap;
 use std::net::SocketAddr;
 use std::time::{Duration, Instant};
 
-use super::{Outbox, ReceiverConfig, Sink};
+use super::{Common, ReceiverConfig, Sink};
 use crate::packet::{Body, Data, Extension, Packet, PacketError, Tsi};
 use crate::seal::{Salt, Seal, Secret};
 
@@ -116,13 +116,7 @@ impl Admission {
     }
 
     /// Sends the challenges that are due, and tells of sources that leave them unanswered.
-    pub(super) fn poll(
-        &mut self,
-        port: u16,
-        now: Instant,
-        outbox: &mut Outbox,
-        sink: &mut impl Sink,
-    ) {
+    pub(super) fn poll(&mut self, common: &mut Common, now: Instant, sink: &mut impl Sink) {
         self.candidates.retain(|_, candidate| {
             if now < candidate.due {
                 return true;
@@ -132,7 +126,11 @@ impl Admission {
                 sink.refused(candidate.from.ip(), PacketError::Unproven, count);
             }
             let challenge = Body::Extension(Extension::Challenge(candidate.nonce));
-            outbox.push((candidate.from, Packet::plain(candidate.tsi, port, challenge).to_bytes()));
+            let challenge = Packet::plain(candidate.tsi, common.config.port, challenge).to_bytes();
+            if candidate.pause > FIRST_RETRY {
+                common.copy(candidate.from, candidate.tsi, &challenge);
+            }
+            common.outbox.push((candidate.from, challenge));
             // The nonce is random, and spreads the retries of a large group.
             candidate.due =
                 now + candidate.pause + candidate.pause * candidate.nonce[0].into() / 256;

@@ -69,6 +69,18 @@ struct Common {
     rng: fastrand::Rng,
     crowd: Crowd,
     outbox: Outbox,
+    /// Datagrams to send again to the endpoint's port, each with its source's address and name.
+    copies: Vec<(IpAddr, Tsi, Vec<u8>)>,
+}
+
+impl Common {
+    /// Has a datagram that goes `to` a source's own port go to the endpoint's port too. Raw PGM has no
+    /// ports, and shows as port 0 or as the endpoint's.
+    fn copy(&mut self, to: SocketAddr, tsi: Tsi, datagram: &[u8]) {
+        if ![0, self.config.port].contains(&to.port()) {
+            self.copies.push((to.ip(), tsi, datagram.into()));
+        }
+    }
 }
 
 /// One busy stream's part of the free memory and of the socket's buffer, in packets.
@@ -95,6 +107,7 @@ impl Receiver {
                 rng,
                 crowd: Crowd::new(now),
                 outbox: Vec::new(),
+                copies: Vec::new(),
             },
             streams: BTreeMap::new(),
             ignored: Vec::new(),
@@ -138,13 +151,23 @@ impl Receiver {
             Packet::parse(datagram)?.filter(|packet| packet.port == self.common.config.port);
         let packet = packet.filter(|packet| !self.ignored.contains(&packet.tsi));
         let Some(packet) = packet else { return Ok(()) };
-        let key = (packet.tsi, from.ip());
+        let key = self.key_of(packet.tsi, from.ip());
         let stream = match packet.body {
             Body::Data(_) | Body::Spm(_) if !self.streams.contains_key(&key) => {
                 self.admit(from, &packet, now, sink)?;
                 self.streams.get_mut(&key)
             }
-            Body::Data(_) | Body::Spm(_) | Body::Ncf(_) => self.streams.get_mut(&key),
+            Body::Data(_)
+            | Body::Spm(_)
+            | Body::Ncf(_)
+            | Body::Extension(Extension::SizeProbe { .. }) => self.streams.get_mut(&key),
+            Body::Extension(Extension::Fragment { total, offset, bytes }) => {
+                let stream = self.streams.get_mut(&key);
+                let whole = stream.and_then(|stream| stream.on_fragment(total, offset, bytes));
+                return whole
+                    .filter(|whole| is_data(whole))
+                    .map_or(Ok(()), |whole| self.handle_plain(from, &whole, now, sink));
+            }
             Body::Extension(
                 Extension::PeerNak { source, .. } | Extension::PeerRepair { source, .. },
             ) if self.peers.is_some() => find(&mut self.streams, packet.tsi, source),
@@ -171,6 +194,14 @@ impl Receiver {
         Ok(())
     }
 
+    /// A Fanwire source's name is random, so its stream goes on when its address changes.
+    fn key_of(&self, tsi: Tsi, address: IpAddr) -> Key {
+        let alike = self.streams.range((tsi, IpAddr::V4(Ipv4Addr::UNSPECIFIED))..);
+        let mut alike = alike.take_while(|((other, _), _)| *other == tsi);
+        let found = alike.find(|((_, known), stream)| *known == address || stream.is_fanwire());
+        found.map_or((tsi, address), |(&key, _)| key)
+    }
+
     fn admit(
         &mut self,
         from: SocketAddr,
@@ -187,7 +218,7 @@ impl Receiver {
             && age.may_be_within(since(self.listening_since))
             && self.forgot.is_none_or(|forgot| age.is_within(since(forgot)));
         let key = (packet.tsi, from.ip());
-        let start = match self.bookmarks.iter().find(|(known, _)| *known == key) {
+        let start = match self.bookmarks.iter().find(|(known, _)| known.0 == packet.tsi) {
             Some(&(_, bookmark)) => Start::Resume(bookmark),
             None if from_start => Start::Beginning,
             None => Start::Here,
@@ -211,7 +242,7 @@ impl Receiver {
                 return Err(PacketError::TooManySources);
             }
         }
-        self.bookmarks.retain(|(known, _)| *known != key);
+        self.bookmarks.retain(|(known, _)| known.0 != packet.tsi);
         self.joined += 1;
         if stream.behind.is_none() {
             stream.announce(sink);
@@ -251,7 +282,7 @@ impl Receiver {
                 .extend(peers.take_due(*port, now).map(|repair| ((*group, *port).into(), repair)));
         }
         if let Some(admission) = &mut self.admission {
-            admission.poll(*port, now, outbox, sink);
+            admission.poll(&mut self.common, now, sink);
         }
         self.flush(now, sink);
     }
@@ -354,11 +385,20 @@ impl Receiver {
     }
 
     fn flush(&mut self, now: Instant, sink: &mut impl Sink) {
-        for (to, mut datagram) in self.common.outbox.drain(..) {
+        let mut seal = |mut datagram: Vec<u8>| {
             if let Some(admission) = &mut self.admission {
                 admission.seal.close(&std::mem::take(&mut datagram), now, &mut datagram);
             }
-            sink.send(to, &datagram);
+            datagram
+        };
+        for (to, datagram) in self.common.outbox.drain(..) {
+            sink.send(to, &seal(datagram));
+        }
+        let port = self.common.config.port;
+        for (to, tsi, datagram) in self.common.copies.drain(..) {
+            let datagram = seal(datagram);
+            let copy = Packet::plain(tsi, port, Body::Extension(Extension::Copy(&datagram)));
+            sink.send((to, port).into(), &copy.to_bytes());
         }
     }
 
@@ -366,6 +406,10 @@ impl Receiver {
         self.held_bytes = self.streams.values().map(Stream::held_bytes).sum();
         self.partial_bytes = self.streams.values().map(Stream::partial_bytes).sum();
     }
+}
+
+fn is_data(datagram: &[u8]) -> bool {
+    matches!(Packet::parse(datagram), Ok(Some(Packet { body: Body::Data(_), .. })))
 }
 
 /// The stream that a neighbour's packet is about.

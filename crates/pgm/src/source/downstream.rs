@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::time::{Duration, Instant};
 
-use super::{Source, SourceConfig, Transmit, progress};
+use super::{Source, SourceConfig, Transmit, progress, sizing};
 use crate::age::Age;
 use crate::feedback::Advice;
 use crate::packet::{self, Body, Extension, Nak, Options, Packet, Spm};
@@ -43,6 +43,9 @@ impl Source {
         if now >= self.control_due() {
             return Some(self.transmit_control(now, send));
         }
+        if !self.extras.is_empty() {
+            return self.transmit_extra(now, send);
+        }
         let (turn, allowance) = (self.turn()?, self.pacer.allowance(now));
         if allowance < turn.cost {
             if turn.class != Class::Spare {
@@ -61,11 +64,16 @@ impl Source {
             Class::Spare => adjoining(&self.repairs.spare),
         };
         let (trail, age) = (self.window.sent().start as u32, Age::new(now - self.started));
+        let size = size.max(self.window.len_of(turn.first));
         let run = self.window.run(turn.first, most);
         for (packet, count) in run.chunks_mut(size).zip(self.history.count + 1..) {
             packet::finish_data(packet, turn.class != Class::Data, trail, age, count as u32);
         }
         let sent = offer(run, size, self.seal.as_mut(), &mut self.sealed, now, send);
+        if sent > 0 && size > self.config.packet_size {
+            // The whole packet is for libzmq's members, which know no fragments of ours.
+            self.extras.extend(sizing::fragments(run, &self.config));
+        }
         let count = sent.div_ceil(size);
         self.pacer.spend(sent + count * overhead);
         if count > 0 {
@@ -86,8 +94,28 @@ impl Source {
 
     /// When [`Self::transmit`] next has something to do.
     pub fn deadline(&self) -> Instant {
-        let data = self.turn().map(|turn| self.pacer.ready_at(turn.cost));
+        let cost = self.extra_cost().or_else(|| self.turn().map(|turn| turn.cost));
+        let data = cost.map(|cost| self.pacer.ready_at(cost));
         data.into_iter().chain(self.roster.deadline).fold(self.control_due(), Instant::min)
+    }
+
+    fn extra_cost(&self) -> Option<usize> {
+        self.extras.front().map(|packet| packet.len() + self.config.overhead)
+    }
+
+    fn transmit_extra(
+        &mut self,
+        now: Instant,
+        send: impl FnOnce(Transmit<'_>) -> usize,
+    ) -> Option<usize> {
+        let cost = self.extra_cost().filter(|&cost| cost <= self.pacer.allowance(now))?;
+        let packet = self.extras.front()?;
+        let sent = offer(packet, packet.len(), self.seal.as_mut(), &mut self.sealed, now, send);
+        if sent > 0 {
+            self.pacer.spend(cost);
+            self.extras.pop_front();
+        }
+        Some(sent)
     }
 
     fn turn(&self) -> Option<Turn> {

@@ -6,6 +6,7 @@ use std::time::{Duration, Instant};
 use super::history::History;
 use super::rate::{Delay, Rate, Sample};
 use super::repairs::Credit;
+use super::sizing::FailedRepairs;
 use super::{MemberStats, Progress};
 use crate::feedback::Report;
 use crate::sequence;
@@ -18,6 +19,8 @@ const SHORTEST_SAMPLE: Duration = Duration::from_millis(2);
 /// A queue may add this much to a round trip, or more where that varies anyway. Half of it shows that
 /// there is one.
 const QUEUE_DELAY: Duration = Duration::from_micros(750);
+/// Once so many reports in a row have come only as copies, the source's own port is taken to be blocked.
+const ONLY_COPIES: u32 = 2;
 
 #[derive(Debug)]
 pub(super) struct Member {
@@ -34,6 +37,9 @@ pub(super) struct Member {
     pub(super) naks: u64,
     /// It has not answered the polls of a stalled source.
     pub(super) absent: bool,
+    pub(super) failed_repairs: FailedRepairs,
+    /// Its latest reports that have come only at the endpoint's port.
+    only_copies: u32,
 }
 
 #[derive(Debug, Clone, Copy)]
@@ -78,7 +84,19 @@ impl Member {
             credit: Credit::new(end),
             naks: 0,
             absent: false,
+            failed_repairs: FailedRepairs::default(),
+            // If a member's first report is a copy, that is enough.
+            only_copies: ONLY_COPIES - 1,
         }
+    }
+
+    /// Notes by which way a report has come, and whether it had not come before.
+    pub(super) fn note_way(&mut self, is_copy: bool, is_new: bool) {
+        self.only_copies = if is_copy { self.only_copies.saturating_add(is_new.into()) } else { 0 };
+    }
+
+    pub(super) fn needs_copies(&self) -> bool {
+        self.only_copies >= ONLY_COPIES
     }
 
     pub(super) fn update(&mut self, report: Report, stream: Progress<'_>, pace: f64, now: Instant) {

@@ -15,12 +15,14 @@ mod rate;
 mod repairs;
 mod roll_call;
 mod roster;
+mod sizing;
 mod stock;
 mod types;
 mod upstream;
 mod window;
 
-use std::net::SocketAddr;
+use std::collections::VecDeque;
+use std::net::{IpAddr, SocketAddr};
 use std::ops::Range;
 use std::time::{Duration, Instant};
 
@@ -38,6 +40,7 @@ use packer::Packer;
 use repairs::Repairs;
 use roll_call::RollCall;
 use roster::{Limits, Roster};
+use sizing::Prober;
 pub use types::{Change, Heard, MemberStats, SourceConfig, StreamStats, Transmit};
 use window::{Retention, Window};
 
@@ -65,6 +68,9 @@ pub struct Source {
     repairs: Repairs,
     roster: Roster,
     roll_call: RollCall,
+    prober: Prober,
+    /// Size probes and fragments. They count towards the rate, and go before repairs and data.
+    extras: VecDeque<Vec<u8>>,
     seal: Option<Seal<()>>,
     /// The challenges to answer.
     challenges: Vec<[u8; 8]>,
@@ -121,7 +127,7 @@ impl Source {
             window: Window::new(first, config.packet_size, growth),
             full: false,
             packer: Packer::new(config.tsi, config.port, config.packet_size),
-            pacer: Pacer::new(roster.limits.pace, now),
+            pacer: Pacer::new(roster.limits.pace, config.packet_size, now),
             history: History::new(),
             stalled_since: None,
             heartbeat: Heartbeat::new(now),
@@ -131,6 +137,8 @@ impl Source {
             roster,
             roll_call: RollCall::default(),
             seal: secret.map(|secret| Seal::new(secret, group, roster::MAX_MEMBERS, now)),
+            prober: Prober::default(),
+            extras: VecDeque::new(),
             challenges: Vec::new(),
             control: Vec::new(),
             sealed: Vec::new(),
@@ -143,6 +151,16 @@ impl Source {
             health_due: now,
             config,
         }
+    }
+
+    /// Goes on with the same stream from other sockets, whose largest PGM packet has `packet_size` bytes.
+    pub fn relocate(&mut self, address: IpAddr, nak_port: Option<u16>, packet_size: usize) {
+        (self.config.address, self.config.nak_port) = (address, nak_port);
+        let size = packet_size - self.seal.as_ref().map_or(0, |_| seal::OVERHEAD);
+        if size < self.config.packet_size {
+            self.shrink_packets(size);
+        }
+        self.heartbeat.hurry();
     }
 
     /// How many more bytes of messages it wants, so that about one burst is waiting.
@@ -199,6 +217,7 @@ impl Source {
     pub fn abort(&mut self) -> u64 {
         let unsent = self.unsent();
         self.window.clear();
+        self.extras.clear();
         self.packer.close();
         self.heartbeat = Heartbeat::new(self.started);
         self.finished = true;
@@ -252,6 +271,14 @@ impl Source {
         if self.roll_call.ask(topic, now) {
             self.heartbeat.hurry();
         }
+    }
+
+    /// The packets that have been made keep their size, and are also sent in fragments.
+    fn shrink_packets(&mut self, size: usize) {
+        self.config.packet_size = size;
+        self.window.set_packet_size(size);
+        self.packer.set_packet_size(size);
+        self.extras.clear();
     }
 
     /// The messages that it has taken and not wholly sent.
@@ -316,6 +343,7 @@ fn is_outdated(old: Advice, new: Advice) -> bool {
     let apart = |a: f64, b: f64| a.max(b) > 1.5 * a.min(b);
     let millis = |advice: Advice| advice.round_trip.as_secs_f64() * 1e3 + 0.5;
     old.is_small_group() != new.is_small_group()
+        || old.wants_copies != new.wants_copies
         || (!new.is_small_group() && apart(old.members.into(), new.members.into()))
         || apart(millis(old), millis(new))
 }

@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 /// How much sending may be saved up, within the two bounds below.
 const BURST_TIME: Duration = Duration::from_millis(1);
-const MIN_BURST: usize = 4 * 1500;
+const MIN_BURST_PACKETS: usize = 4;
 /// Fits the 212 kB receive buffer of an untuned Linux host.
 const MAX_BURST: usize = 128 * 1024;
 
@@ -12,20 +12,22 @@ const MAX_BURST: usize = 128 * 1024;
 pub(super) struct Pacer {
     nanos_per_byte: f64,
     burst: usize,
+    least_burst: usize,
     /// What the bucket held at `updated`, in bytes.
     tokens: f64,
     updated: Instant,
 }
 
 impl Pacer {
-    pub(super) fn new(bits_per_second: f64, now: Instant) -> Self {
-        let (nanos_per_byte, burst) = scale(bits_per_second);
-        Self { nanos_per_byte, burst, tokens: burst as f64, updated: now }
+    pub(super) fn new(bits_per_second: f64, packet_size: usize, now: Instant) -> Self {
+        let least_burst = MIN_BURST_PACKETS * packet_size.max(1500);
+        let (nanos_per_byte, burst) = scale(bits_per_second, least_burst);
+        Self { nanos_per_byte, burst, least_burst, tokens: burst as f64, updated: now }
     }
 
     pub(super) fn set_rate(&mut self, bits_per_second: f64, now: Instant) {
         self.allowance(now);
-        (self.nanos_per_byte, self.burst) = scale(bits_per_second);
+        (self.nanos_per_byte, self.burst) = scale(bits_per_second, self.least_burst);
     }
 
     /// The most bytes that ever go at once.
@@ -54,8 +56,8 @@ impl Pacer {
 }
 
 /// A byte's time in nanoseconds, and the burst.
-fn scale(bits_per_second: f64) -> (f64, usize) {
+fn scale(bits_per_second: f64, least_burst: usize) -> (f64, usize) {
     let nanos_per_byte = 8e9 / bits_per_second;
     let burst = (BURST_TIME.as_nanos() as f64 / nanos_per_byte) as usize;
-    (nanos_per_byte, burst.clamp(MIN_BURST, MAX_BURST))
+    (nanos_per_byte, burst.clamp(least_burst, MAX_BURST))
 }

@@ -92,6 +92,11 @@ impl Packer {
         self.close();
     }
 
+    pub(super) fn set_packet_size(&mut self, size: usize) {
+        self.close();
+        self.packet_size = size;
+    }
+
     /// Lets nothing more into the newest packet.
     pub(super) fn close(&mut self) {
         self.room = 0;

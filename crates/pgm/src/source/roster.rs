@@ -102,6 +102,7 @@ impl Roster {
             advice: Advice {
                 poll: false,
                 on_demand: config.on_demand,
+                wants_copies: false,
                 members: 0,
                 round_trip: DEFAULT_ROUND_TRIP,
                 keep_alive,
@@ -203,6 +204,8 @@ impl Roster {
         self.drop_dead(stream, now);
         self.stock.refresh(stream, self.limits.pace, now);
         self.advice.members = self.members.len() as u32;
+        let wants_copies = self.members().any(Member::needs_copies);
+        self.advice.wants_copies = wants_copies;
         let round_trips = self.members().filter_map(|member| Some(member.round_trip?.smooth));
         self.advice.round_trip = median(round_trips).unwrap_or(self.advice.round_trip);
 

@@ -21,7 +21,7 @@ pub struct SourceConfig {
     pub nak_port: Option<u16>,
     /// The bytes of IP and UDP headers around each packet, which count towards the rate.
     pub overhead: usize,
-    /// The largest PGM packet, in bytes.
+    /// The largest PGM packet, in bytes. The source lowers it if a member's path carries less.
     pub packet_size: usize,
     /// Where the rate of data and repairs starts, and its ceiling, in bits a second of IP packets.
     pub rate: Option<u64>,
@@ -64,6 +64,8 @@ pub enum Heard {
         /// Its group, if the request names it.
         group: Option<IpAddr>,
     },
+    /// The same, for a request that only a Fanwire source understands.
+    FanwireNeighbour(Tsi),
 }
 
 /// A source's counters.
@@ -115,4 +117,6 @@ pub enum Change {
     Lagging(MemberStats),
     /// It has lost more messages.
     Losing(MemberStats),
+    /// Its path carries IP packets of only so many bytes, and the source now sends none that are larger.
+    SmallerPackets(MemberStats, usize),
 }

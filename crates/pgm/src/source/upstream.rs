@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use fanwire_zmtp::Gap;
 
-use super::{Heard, Source, progress};
+use super::{Change, Heard, Source, progress, sizing};
 use crate::packet::{Body, Extension, MAX_NAKS, Options, Packet, PacketError};
 use crate::sequence;
 
@@ -13,6 +13,13 @@ use crate::sequence;
 const REPAIR_HOLD_OFF: Duration = Duration::from_micros(300);
 const SPINNING_HOLD_OFF: Duration = Duration::from_micros(20);
 const MAX_CHALLENGES: usize = 4096;
+
+/// Who has sent a datagram, and whether it came inside a copy at the endpoint's port.
+#[derive(Debug, Clone, Copy)]
+struct Way {
+    from: IpAddr,
+    is_copy: bool,
+}
 
 impl Source {
     /// Takes a datagram that came from a receiver at `now`.
@@ -22,6 +29,10 @@ impl Source {
         datagram: &[u8],
         now: Instant,
     ) -> Result<Heard, PacketError> {
+        self.take(Way { from, is_copy: false }, datagram, now)
+    }
+
+    fn take(&mut self, way: Way, datagram: &[u8], now: Instant) -> Result<Heard, PacketError> {
         let packet = Packet::parse(datagram)?.filter(|packet| packet.port == self.config.port);
         let Some(packet) = packet else { return Ok(Heard::Handled) };
         let (tsi, ours) = (packet.tsi, packet.tsi == self.config.tsi);
@@ -30,31 +41,37 @@ impl Source {
                 return Ok(Heard::Neighbour { tsi, group: Some(nak.group) });
             }
             (Body::Spmr, _) if !ours => return Ok(Heard::Neighbour { tsi, group: None }),
+            (Body::Extension(Extension::Copy(_)), _) if !ours => {
+                return Ok(Heard::FanwireNeighbour(tsi));
+            }
+            (Body::Extension(Extension::Copy(inner)), _) if !way.is_copy => {
+                self.take(Way { is_copy: true, ..way }, inner, now)?;
+            }
             (Body::Extension(Extension::Sealed), Some(seal)) => {
                 let mut plain = std::mem::take(&mut self.sealed);
                 let opened = seal.open(datagram, now, &mut plain).map(|opened| opened.is_some());
                 let outcome = opened.and_then(|opened| {
                     let packet = if opened { Packet::parse(&plain)? } else { None };
-                    packet.into_iter().for_each(|packet| self.obey(from, &packet, now));
+                    packet.into_iter().for_each(|packet| self.obey(way, &packet, now));
                     Ok(Heard::Handled)
                 });
                 self.sealed = plain;
                 return outcome;
             }
             (_, Some(_)) if ours => return Err(PacketError::NotEncrypted),
-            _ => self.obey(from, &packet, now),
+            _ => self.obey(way, &packet, now),
         }
         Ok(Heard::Handled)
     }
 
-    fn obey(&mut self, from: IpAddr, packet: &Packet<'_>, now: Instant) {
+    fn obey(&mut self, way: Way, packet: &Packet<'_>, now: Instant) {
         match packet.body {
             _ if packet.tsi != self.config.tsi => {}
             Body::Nak(nak) if nak.group == self.config.group => {
-                self.handle_nak(from, nak.sqn, &packet.options, now)
+                self.handle_nak(way, nak.sqn, &packet.options, now)
             }
             Body::Spmr => self.heartbeat.hurry(),
-            Body::Polr => self.handle_report(from, &packet.options, now),
+            Body::Polr => _ = self.handle_report(way, &packet.options, now),
             Body::Extension(Extension::Challenge(nonce))
                 if self.seal.is_some() && self.challenges.len() < MAX_CHALLENGES =>
             {
@@ -65,20 +82,53 @@ impl Source {
         }
     }
 
-    fn handle_report(&mut self, from: IpAddr, options: &Options<'_>, now: Instant) {
-        let Some(report) = options.report else { return };
-        if self.roster.hear(from, report, options.interest, progress!(self), now) {
+    /// Returns whether the packet has been dealt with already, as an original or as a copy.
+    fn handle_report(&mut self, way: Way, options: &Options<'_>, now: Instant) -> bool {
+        let Some(report) = options.report else { return false };
+        let last = self.roster.member(report.member).map(|member| member.report.serial);
+        let is_new = last.is_none_or(|last| sequence::is_after(report.serial, last));
+        if self.roster.hear(way.from, report, options.interest, progress!(self), now) {
             self.heartbeat.hurry();
+        }
+        if let Some(member) = self.roster.member(report.member) {
+            member.note_way(way.is_copy, is_new);
         }
         if self.roster.demand.take_return() {
             self.skip(Gap::Unknown, now);
         }
+        last == Some(report.serial) || (way.is_copy && !is_new)
     }
 
-    fn handle_nak(&mut self, from: IpAddr, first: u32, options: &Options<'_>, now: Instant) {
-        self.handle_report(from, options, now);
+    /// Lowers the packet size if a member has found that necessary, or probes for that if repairs of the
+    /// packet that it asks for keep failing.
+    fn check_size(&mut self, id: u64, sqn: u64, largest: Option<u16>, now: Instant) {
+        let (stream, smallest) = (progress!(self), sizing::smallest_size(&self.config));
+        let Some(member) = self.roster.member(id) else { return };
+        let size = largest.map(|size| usize::from(size).max(smallest));
+        if let Some(size) = size.filter(|&size| size < self.config.packet_size) {
+            let change = Change::SmallerPackets(member.stats(stream), size + self.config.overhead);
+            self.roster.changes.push_back(change);
+            return self.shrink_packets(size);
+        }
+        if sqn == member.have
+            && let Some(repaired) = self.window.slot(sqn).and_then(|slot| slot.repaired)
+            && member.failed_repairs.note(sqn, repaired)
+            && self.window.len_of(sqn) > smallest
+            && self.extras.is_empty()
+        {
+            self.extras.extend(self.prober.probes(&self.config, now));
+        }
+    }
+
+    fn handle_nak(&mut self, way: Way, first: u32, options: &Options<'_>, now: Instant) {
+        if self.handle_report(way, options, now) {
+            return;
+        }
         self.expire(now);
         let sent = self.window.sent();
+        if let Some(report) = options.report {
+            self.check_size(report.member, sequence::expand(first, sent.end), options.largest, now);
+        }
         let list = options.nak_list.iter().copied().map(u32::from_be_bytes);
         let list = [first].into_iter().chain(list).take(MAX_NAKS);
         let asked = list.map(|wire| sequence::expand(wire, sent.end));
@@ -111,7 +161,7 @@ impl Source {
                         self.roster.stock.count_loss(sqn);
                     }
                 }
-                (self.roster.stock.hear(from, sent.end, now), None)
+                (self.roster.stock.hear(way.from, sent.end, now), None)
             }
         };
         let least = if self.config.spins && round_trip.is_some() {

@@ -14,6 +14,8 @@ const MAX_SEGMENTS: usize = 64;
 #[derive(Debug)]
 pub(super) struct Window {
     packet_size: usize,
+    /// What each packet gains on its way out.
+    growth: usize,
     /// The bytes of packets in a block.
     block_limit: usize,
     blocks: VecDeque<Vec<u8>>,
@@ -50,11 +52,11 @@ pub(super) struct Retention {
 }
 
 impl Window {
-    /// `growth` is what each packet gains on its way out.
     pub(super) fn new(first: u64, packet_size: usize, growth: usize) -> Self {
         Self {
             packet_size,
-            block_limit: BLOCK / (packet_size + growth) * packet_size,
+            growth,
+            block_limit: block_limit(packet_size, growth),
             blocks: VecDeque::new(),
             first_block: 0,
             spare: None,
@@ -62,6 +64,11 @@ impl Window {
             trail: first,
             unsent: first,
         }
+    }
+
+    /// Sets the size of the packets that are begun from now on.
+    pub(super) fn set_packet_size(&mut self, size: usize) {
+        (self.packet_size, self.block_limit) = (size, block_limit(size, self.growth));
     }
 
     /// The packets that can be repaired.
@@ -126,13 +133,16 @@ impl Window {
     }
 
     /// The bytes of up to `most` packets from `first` on, as far as they make one GSO run: next to
-    /// each other, and all but the last of full size.
+    /// each other, and all but the last of full size. A packet from before the size was lowered goes alone.
     pub(super) fn run(&mut self, first: u64, most: usize) -> &mut [u8] {
         let (block, mut bytes) = self.locate(first);
         let end = self.waiting().end.min(first + most.min(MAX_SEGMENTS) as u64);
         for (before, sqn) in (first + 1..end).enumerate() {
             let (next_block, next) = self.locate(sqn);
-            if next_block != block || bytes.len() != (before + 1) * self.packet_size {
+            if next_block != block
+                || bytes.len() != (before + 1) * self.packet_size
+                || next.len() > self.packet_size
+            {
                 break;
             }
             bytes.end = next.end;
@@ -175,4 +185,8 @@ impl Window {
         }
         true
     }
+}
+
+fn block_limit(packet_size: usize, growth: usize) -> usize {
+    BLOCK / (packet_size + growth) * packet_size
 }

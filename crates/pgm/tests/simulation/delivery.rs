@@ -56,7 +56,7 @@ fn stormy_run(seed: u64, recovery: Duration) -> usize {
         if step == 300 {
             net.source(3).finish();
             net.run(5000 * MS);
-            net.add_source(SourceConfig { tsi: Tsi::from_random(8), ..config(3) });
+            net.add_source(SourceConfig { tsi: Tsi::from_random(80), ..config(3) });
         }
         let (index, message) = (net.rng.u8(..3), random_message(&mut net.rng));
         net.publish(index + 1, &message);
@@ -244,7 +244,8 @@ fn a_source_that_vanishes_leaves_a_gap_of_unknown_size() {
 fn one_cap_bounds_the_memory_behind_gaps_and_nothing_is_lost_to_it() {
     let mut net = Network::new(0);
     net.add_receiver(ReceiverConfig { window_bytes: 100_000, ..receiver_config() });
-    net.rule = Box::new(|packet| is(packet, &[ODATA], 0) || packet[4] == NAK);
+    net.rule = Box::new(|packet| is(packet, &[ODATA], 0));
+    net.open_port = Some(0);
     let sent: Vec<_> = (0..=255).map(|n| vec![vec![n; 2000]]).collect();
     for source in 1..=3 {
         net.add_source(source_config(source));
@@ -253,6 +254,7 @@ fn one_cap_bounds_the_memory_behind_gaps_and_nothing_is_lost_to_it() {
     net.run(200 * MS);
     assert!((100_000..102_000).contains(&net.nodes[0].receiver.memory()));
     net.rule = Box::new(|_| false);
+    net.open_port = None;
     net.run(5000 * MS);
     (1..=3).for_each(|source| assert_eq!(check_account(net.seen(0, source), &sent, 0), 0));
 }

@@ -14,6 +14,8 @@ pub struct Link {
     pub duplication: f64,
     /// Towards the receiver: bits a second, and the bytes that can queue.
     pub cap: Option<(f64, f64)>,
+    /// Larger IP packets are lost.
+    pub mtu: usize,
 }
 
 pub const LAN: Link = Link {
@@ -23,6 +25,7 @@ pub const LAN: Link = Link {
     burst: 1.0,
     duplication: 0.0,
     cap: None,
+    mtu: usize::MAX,
 };
 
 /// One direction of a link.
@@ -41,6 +44,9 @@ impl Lane {
         rng: &mut fastrand::Rng,
         now: Instant,
     ) -> [Option<Instant>; 2] {
+        if len + 28 > link.mtu {
+            return [None; 2];
+        }
         let mut leaves = now;
         if let Some((bits, queue)) = link.cap {
             let start = self.busy_until.map_or(now, |busy| busy.max(now));

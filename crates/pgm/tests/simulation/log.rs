@@ -21,7 +21,7 @@ pub enum Seen {
 pub struct Log {
     addresses: BTreeMap<SourceId, IpAddr>,
     seen: BTreeMap<IpAddr, Vec<Seen>>,
-    pub outgoing: Vec<(IpAddr, Vec<u8>)>,
+    pub outgoing: Vec<(SocketAddr, Vec<u8>)>,
     /// Keeps only the two counts, for long streams.
     pub counts_only: bool,
     pub received: u64,
@@ -105,7 +105,7 @@ impl Sink for Log {
     }
 
     fn send(&mut self, to: SocketAddr, datagram: &[u8]) {
-        self.outgoing.push((to.ip(), datagram.to_vec()));
+        self.outgoing.push((to, datagram.to_vec()));
     }
 }
 

@@ -8,6 +8,7 @@ mod link;
 mod log;
 mod members;
 mod network;
+mod paths;
 mod rate;
 mod recovery;
 mod scale;

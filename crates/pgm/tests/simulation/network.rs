@@ -22,7 +22,7 @@ const FIRST_RECEIVER: u32 = 0x0A01_0000;
 
 pub fn source_config(index: u8) -> SourceConfig {
     SourceConfig {
-        tsi: Tsi::from_random(7),
+        tsi: Tsi::from_random(6 + u64::from(index)),
         address: [10, 0, 0, index].into(),
         group: GROUP.into(),
         port: 5555,
@@ -89,6 +89,8 @@ pub struct Network {
     /// The key of the sources and receivers that are added from now on.
     pub key: Option<[u8; 32]>,
     pub rule: Rule,
+    /// While it is set, the sources are reached at this port alone.
+    pub open_port: Option<u16>,
     /// While it is set, every source is kept supplied with messages of this size.
     pub flood: Option<usize>,
     /// The bytes of IP packets that the sources have sent, and the packets that have reached them.
@@ -111,6 +113,7 @@ impl Network {
             nodes: Vec::new(),
             key: None,
             rule: Box::new(|_| false),
+            open_port: None,
             flood: None,
             sent: 0,
             upstream: 0,
@@ -176,10 +179,13 @@ impl Network {
             self.schedule(at, Event::Wake(index));
         }
         for (to, datagram) in std::mem::take(&mut self.nodes[index].log.outgoing) {
+            if self.open_port.is_some_and(|port| port != to.port()) {
+                continue;
+            }
             let (node, from) = (&mut self.nodes[index], Self::address(index));
             let link = Link { cap: None, ..node.link };
             let arrivals = node.lanes[1].carry(link, datagram.len(), &mut self.rng, self.now);
-            arrivals.into_iter().flatten().for_each(|at| self.inject(from, to, &datagram, at));
+            arrivals.into_iter().flatten().for_each(|at| self.inject(from, to.ip(), &datagram, at));
         }
     }
 

@@ -10,6 +10,7 @@ pub use crate::options::quirks::{Hook, Notice, Prepare, Quirks, Screen, Tap};
 pub use crate::options::within;
 pub use crate::security::shared_key::cluster_keys;
 pub use crate::throttle::{Remark, Throttle};
+pub use crate::transport::mark;
 pub use control::Remote;
 pub use event_queue::EventQueue;
 pub use fanwire_zmtp::{Mechanism, PingPlan, Properties, ProtocolError, SocketType};

@@ -158,7 +158,7 @@ impl Engine {
             let peer = &mut self.peers[key];
             let unconfirmed = match &peer.link {
                 Link::Stream(connection) => connection.unconfirmed(),
-                Link::Group(sender) => sender.unconfirmed(),
+                Link::Group(sender) => sender.unconfirmed().max(sender.undeliverable()),
             };
             self.closing
                 .iter_mut()

@@ -70,6 +70,7 @@ impl Engine {
             return self.doom(key, reason);
         }
         if let Link::Group(sender) = &mut peer.link {
+            sender.follow_interface(&self.io.epoll, self.now);
             sender
                 .deadline()
                 .into_iter()
@@ -148,6 +149,7 @@ impl Engine {
             }
             Link::Group(sender) => {
                 sender.dismiss(&mut self.reporter);
+                peer.info.unconfirmed_bytes = sender.undeliverable() as u64;
                 let gaps = peer.outbox.pop(0).map(|entry| entry.gaps).unwrap_or_default();
                 sender.close(&self.io.epoll, gaps)
             }

@@ -7,6 +7,7 @@ use std::fmt::Debug;
 use std::ops::RangeInclusive;
 use std::time::Duration;
 
+use fanwire_pgm::{MAX_PACKET, MIN_PACKET};
 use fanwire_zmtp::{Limits, Mechanism, SocketType};
 
 use crate::SharedKey;
@@ -64,6 +65,7 @@ pub struct Options {
     pub(crate) io_threads: usize,
     pub(crate) kernel_send_buffer: Option<usize>,
     pub(crate) kernel_receive_buffer: Option<usize>,
+    pub(crate) dscp: Option<u8>,
     pub(crate) linger: Option<Duration>,
     pub(crate) liveness: Option<Duration>,
     pub(crate) reconnect: RangeInclusive<Duration>,
@@ -76,6 +78,7 @@ pub struct Options {
     pub(crate) recovery: Duration,
     pub(crate) recovery_bytes: usize,
     pub(crate) hops: u32,
+    pub(crate) packet_bytes: usize,
     pub(crate) loopback: bool,
     pub(crate) on_demand: bool,
     pub(crate) peer_repair: bool,
@@ -99,6 +102,7 @@ impl Default for Options {
             io_threads: 1,
             kernel_send_buffer: None,
             kernel_receive_buffer: None,
+            dscp: None,
             linger: Some(Duration::from_secs(1)),
             liveness: Some(Duration::from_secs(6)),
             reconnect: 10 * MILLISECOND..=500 * MILLISECOND,
@@ -111,6 +115,7 @@ impl Default for Options {
             recovery: Duration::from_secs(10),
             recovery_bytes: 64 * MIB,
             hops: 1,
+            packet_bytes: 1480,
             loopback: true,
             on_demand: false,
             peer_repair: false,
@@ -191,6 +196,12 @@ impl Options {
     pub fn kernel_receive_buffer(self, bytes: usize) -> Result<Self, OptionError> {
         let bytes = within("the kernel receive buffer in bytes", bytes, 1..=1 << 30)?;
         Ok(Self { kernel_receive_buffer: Some(bytes), ..self })
+    }
+
+    /// The Differentiated Services code point, from 0 to 63, that marks each IP packet for the network's
+    /// queues: on TCP and on multicast groups. Expedited Forwarding is 46. Default: no mark.
+    pub fn dscp(self, code_point: u32) -> Result<Self, OptionError> {
+        Ok(Self { dscp: Some(within("the DSCP", code_point, 0..=63)? as u8), ..self })
     }
 
     /// How long closing waits without progress before it gives up on what is queued. `None` waits
@@ -300,6 +311,15 @@ impl Options {
     /// The TTL of multicast packets: 1 stays on the subnet, 2 crosses one router. Default: 1.
     pub fn hops(self, hops: u32) -> Result<Self, OptionError> {
         Ok(Self { hops: within("the number of multicast hops", hops, 1..=255)?, ..self })
+    }
+
+    /// The largest IP packet of a multicast publisher, from 576 to 9,000 bytes. The publisher sends smaller
+    /// ones if its interface or the path to a Fanwire subscriber carries less. libzmq drops packets of over
+    /// 1,500 bytes by default. Default: 1,480, which is what libzmq sends.
+    pub fn packet_bytes(self, bytes: usize) -> Result<Self, OptionError> {
+        let packet_bytes =
+            within("the multicast packet size in bytes", bytes, MIN_PACKET..=MAX_PACKET)?;
+        Ok(Self { packet_bytes, ..self })
     }
 
     /// Whether a multicast publisher also reaches subscribers on its own host. Default: on.

@@ -76,8 +76,8 @@ pub struct Quirks {
     pub keep_ipc_files: bool,
     /// The multicast rate does not adapt.
     pub fixed_rate: bool,
-    /// The largest multicast IP packet.
-    pub max_packet: Option<usize>,
+    /// Multicast over IPv4 is marked for Expedited Forwarding.
+    pub expedited_multicast: bool,
     /// A listener's queue of connections.
     pub backlog: Option<i32>,
     /// Sets up each stream socket before it binds or connects.

@@ -334,8 +334,25 @@ fn backlog(options: &Options) -> i32 {
 fn stream_socket(domain: Domain, options: &Options) -> io::Result<Socket> {
     let socket = Socket::new(domain, Type::STREAM.nonblocking(), None)?;
     size_buffers(&socket, options)?;
+    if domain != Domain::UNIX {
+        mark(&socket, options)?;
+    }
     options.quirks.prepare.iter().try_for_each(|prepare| prepare.0(&socket))?;
     Ok(socket)
+}
+
+/// Marks what an IP socket sends, if the options ask for that. Accepted connections inherit the mark.
+pub fn mark(socket: &Socket, options: &Options) -> io::Result<()> {
+    options.dscp.map_or(Ok(()), |dscp| set_dscp(socket, dscp))
+}
+
+/// An IPv6 socket gets both settings, since it may have IPv4 peers too.
+fn set_dscp(socket: &Socket, dscp: u8) -> io::Result<()> {
+    let field = u32::from(dscp) << 2;
+    if socket.domain()? == Domain::IPV6 {
+        socket.set_tclass_v6(field)?;
+    }
+    socket.set_tos_v4(field)
 }
 
 fn size_buffers(socket: &Socket, options: &Options) -> io::Result<()> {

@@ -2,10 +2,10 @@
 
 use std::time::Duration;
 
-use fanwire::{Node, NodeOptions, Options};
+use fanwire::{Node, NodeOptions, Options, Overflow, TopicOptions};
 use fanwire_testkit::{Host, ZooKeeper, isolated};
 
-use super::{Visit, key, publish, run};
+use super::{Visit, key, publish, repeat, run};
 
 /// A node called `rover` that publishes `battery`, at port 7400.
 fn rover(host: &Host, options: NodeOptions) -> Node {
@@ -49,6 +49,51 @@ fn a_healthy_cluster_gets_no_finding_and_blocked_ports_are_named() {
         split.finds(&["warning seed-down"]).says("10.77.0.2:7401");
         walled.finds(&["fault data-port-unreachable"]).says("tcp://10.77.0.3:7400");
         unanswered.finds(&["fault discovery-blocked"]).says("10.77.0.4:7400");
+    });
+}
+
+#[test]
+fn a_subscriber_that_freezes_a_blocking_feed_is_named_in_the_mesh_and_at_a_broker() {
+    isolated(|lab| {
+        let (here, broker) = (lab.local(), "tcp://127.0.0.1:7500");
+        let _broker = run(&here, &format!("broker --bind {broker}"));
+        for (options, place) in [
+            (named("a"), String::new()),
+            (named("a").broker(broker).unwrap(), format!("--broker {broker}")),
+        ] {
+            let options = options.overflow(Overflow::Block).unwrap();
+            let [feed, desk] = ["feed", "desk"]
+                .map(|name| Node::with_options(options.clone().name(name).unwrap()).unwrap());
+            let _unread = desk.receiver("t").unwrap();
+            feed.register_pub("t").unwrap();
+            feed.wait_for_subscribers("t", 1, Duration::from_secs(30)).unwrap();
+            while feed.publish_timeout("t", [0; 8000], Duration::from_secs(2)).is_ok() {}
+            let report = Visit::start(&here, &format!("--cluster a {place} --timeout 2s"))
+                .finds(&["fault stalled"]);
+            report.says("\"feed\" has been unable to publish").says("It waits for \"desk\"");
+        }
+    });
+}
+
+#[test]
+fn a_group_that_does_not_reach_a_subscriber_is_named_by_its_publisher_and_by_the_doctor() {
+    isolated(|lab| {
+        let (reached, walled, feed) =
+            (lab.host(), lab.host(), Node::with_options(named("a")).unwrap());
+        walled.drop_incoming("udp dport 5555");
+        let _desks = [(&reached, "reached"), (&walled, "walled")]
+            .map(|(host, name)| run(host, &format!("sub --cluster a --name {name}")));
+        feed.register_pub_with("t", TopicOptions::new().group("epgm://239.1.1.1:5555").unwrap())
+            .unwrap();
+        feed.wait_for_subscribers("t", 2, Duration::from_secs(30)).unwrap();
+        let (monitor, publisher) = (feed.monitor().unwrap(), feed.clone());
+        let _feeding = repeat(move || publisher.publish("t", "x").unwrap());
+        let is_warning =
+            |text: String| text.contains("239.1.1.1:5555 cannot be used: it does not reach node");
+        while !is_warning(monitor.recv_timeout(Duration::from_secs(30)).unwrap().to_string()) {}
+        let report = Visit::start(&lab.local(), "--cluster a --timeout 2s")
+            .finds(&["warning group-blocked"]);
+        report.says("does not reach \"walled\". Its");
     });
 }
 

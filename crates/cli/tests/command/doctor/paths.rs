@@ -43,7 +43,7 @@ fn open_paths_get_no_finding_and_probes_disturb_no_subscriber() {
         {
             let naks =
                 if *endpoint == GROUP { "libzmq's were not tried" } else { "and libzmq's NAKs" };
-            visit.finds_nothing().says("needs --hops 1").says("1500 bytes").says(naks);
+            visit.finds_nothing().says("needs --hops 1").says("1480 bytes").says(naks);
         }
 
         let [plain_stats, keyed_stats] = [&plain, &keyed].map(|socket| socket.stats().unwrap());
@@ -110,6 +110,20 @@ fn blocked_paths_and_a_black_hole_are_told_apart() {
         }
         for visit in [narrow, narrow_sender] {
             visit.finds(&["fault mtu-black-hole"]).says("that arrived had 1400");
+        }
+    });
+}
+
+#[test]
+fn the_endpoints_port_alone_will_do_and_so_will_a_packet_size_that_passes() {
+    isolated(|lab| {
+        let (sender, here) = (lab.host(), lab.host());
+        sender.drop_incoming("udp dport != 5555");
+        here.drop_incoming("meta length > 1410");
+        let listener = listen(&here, GROUP);
+        let prober = Visit::start(&sender, &format!("{GROUP} --send --packet-bytes 1400"));
+        for visit in [listener, prober] {
+            visit.finds_nothing().says("at port 5555 alone").says("1400 bytes");
         }
     });
 }

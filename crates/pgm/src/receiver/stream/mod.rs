@@ -2,7 +2,9 @@
 
 mod assembler;
 mod cadence;
+mod copies;
 mod requests;
+mod sizing;
 mod tally;
 mod upstream;
 
@@ -14,12 +16,15 @@ use super::{
     Backlog, Common, Departure, HELD_OVERHEAD, ReceiverConfig, Sink, SourceId, SourceStats,
 };
 use crate::feedback::Advice;
+use crate::packet::extension::SIZE_PROBE_HEADER;
 use crate::packet::{Body, Data, Extension, Options, Packet, Spm, Tsi};
 use crate::position::Position;
 use crate::{Interest, sequence};
 use assembler::Assembler;
 use cadence::Cadence;
+use copies::Copies;
 use requests::{Requests, Whom};
+use sizing::Sizing;
 use tally::Tally;
 
 /// A Fanwire source sends an SPM every second.
@@ -66,6 +71,8 @@ pub(super) struct Stream {
     /// What it was last told that we want.
     told: Interest,
     cadence: Cadence,
+    copies: Copies,
+    sizing: Sizing,
     joined: Instant,
     heard: Instant,
     /// Its departure has been announced. It is remembered for a while, so that its last SPMs do
@@ -162,6 +169,8 @@ impl Stream {
             question: None,
             told: Interest::default(),
             cadence: Cadence::default(),
+            copies: Copies::default(),
+            sizing: Sizing::default(),
             joined: now,
             heard: now,
             departed: false,
@@ -189,6 +198,10 @@ impl Stream {
 
     pub(super) fn joined_if_fanwire(&self) -> Option<Instant> {
         self.fanwire.then_some(self.joined)
+    }
+
+    pub(super) fn is_fanwire(&self) -> bool {
+        self.fanwire
     }
 
     /// Whether it is Fanwire's, and has not ended.
@@ -259,6 +272,11 @@ impl Stream {
                 let list = list.iter().copied().map(u32::from_be_bytes);
                 return self.overhear(list, Whom::Neighbours, common, now);
             }
+            Body::Extension(Extension::SizeProbe { is_smallest, padding }) => {
+                return self
+                    .sizing
+                    .on_probe((SIZE_PROBE_HEADER + padding.len()) as u16, is_smallest);
+            }
             _ => return,
         };
         if !self.departed {
@@ -266,6 +284,11 @@ impl Stream {
             self.trail = self.trail.max(sequence::expand(trail, self.next).min(self.end));
             self.advance(sink);
         }
+    }
+
+    /// Returns the packet that a fragment completes.
+    pub(super) fn on_fragment(&mut self, total: u16, offset: u16, bytes: &[u8]) -> Option<Vec<u8>> {
+        self.sizing.on_fragment(total, offset, bytes)
     }
 
     /// Delivers or holds a packet. Returns whether it was of use.

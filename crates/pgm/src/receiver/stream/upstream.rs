@@ -132,14 +132,20 @@ impl Stream {
                 self.cadence.stamp(report, &mut common.serial, now)
             });
             let body = Body::Nak(Nak { sqn: u32::from_be_bytes(list[0]), source, group });
-            self.send(body, Options { nak_list: &list[1..], report, ..Options::default() }, common);
+            let (nak_list, largest) = (&list[1..], self.sizing.verdict);
+            self.send(
+                body,
+                Options { nak_list, report, largest, ..Options::default() },
+                common,
+                now,
+            );
         }
     }
 
     /// Only an SPM says where NAKs go, and how to report.
     fn solicit(&mut self, common: &mut Common, now: Instant) {
         self.solicited = Some(now);
-        self.send(Body::Spmr, Options::default(), common);
+        self.send(Body::Spmr, Options::default(), common, now);
     }
 
     fn report(&self, share: Share, common: &Common, now: Instant, sink: &impl Sink) -> Report {
@@ -172,10 +178,10 @@ impl Stream {
 
     fn send_report(&mut self, report: Report, common: &mut Common, now: Instant) {
         let report = Some(self.cadence.stamp(report, &mut common.serial, now));
-        self.send(Body::Polr, Options { report, ..Options::default() }, common);
+        self.send(Body::Polr, Options { report, ..Options::default() }, common, now);
     }
 
-    fn send(&self, body: Body<'_>, options: Options<'_>, common: &mut Common) {
+    fn send(&mut self, body: Body<'_>, options: Options<'_>, common: &mut Common, now: Instant) {
         let (group, port) = (common.config.group, common.config.port);
         let on_demand = self.spm.and_then(|spm| spm.advice).is_some_and(|advice| advice.on_demand);
         let interest = options.report.filter(|_| on_demand).map(|_| self.told.as_bytes());
@@ -188,6 +194,10 @@ impl Stream {
         let unannounced =
             if self.fanwire { self.address } else { SocketAddr::new(self.address.ip(), port) };
         let to = self.spm.map_or(unannounced, |spm| spm.upstream);
+        let advice = self.spm.and_then(|spm| spm.advice);
+        if self.fanwire && advice.is_none_or(|advice| self.copies.take(advice, now)) {
+            common.copy(to, self.tsi, &datagram);
+        }
         common.outbox.extend([(to, datagram)].into_iter().chain(copy));
     }
 }

@@ -66,6 +66,9 @@ impl Sender {
                 Change::Lagging(member) => {
                     reporter.emit(Event::Lagging { peer: names.describe(member) })
                 }
+                Change::SmallerPackets(member, bytes) => {
+                    reporter.emit(Event::SmallerPackets { peer: names.describe(member), bytes })
+                }
                 Change::Losing(member) => {
                     reporter.emit(Event::Overflow { peer: names.describe(member) })
                 }

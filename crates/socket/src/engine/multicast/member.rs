@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::io;
 use std::net::{IpAddr, SocketAddr};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use fanwire_pgm::{
     Backlog, Departure, Interest, PacketError, Receiver, ReceiverConfig, Sink, SourceId,
@@ -16,7 +16,7 @@ use fanwire_zmtp::Gap;
 use super::{reason, secret};
 use crate::endpoint::Group;
 use crate::engine::state::attachment::Role;
-use crate::engine::state::member::{Ledger, Member};
+use crate::engine::state::member::{Ledger, Member, Review};
 use crate::engine::state::refusals::Refusals;
 use crate::engine::{Engine, Timer, Token};
 use crate::queue::Run;
@@ -26,6 +26,8 @@ use crate::{Endpoint, Event, PeerStats, Reason};
 
 /// So many batches at a time, so that the program gets its messages in between.
 const MAX_BATCHES: usize = 4;
+/// How often a member that hears nothing looks whether its interface has changed.
+const REVIEW_INTERVAL: Duration = Duration::from_secs(1);
 
 impl Engine {
     pub(in crate::engine) fn add_member(
@@ -54,7 +56,9 @@ impl Engine {
             sources: BTreeMap::new(),
             kept: Vec::new(),
         };
-        let member = Member { receiver, batch: Batch::default(), socket, ledger };
+        let review = Review { due: self.now + REVIEW_INTERVAL, is_silent: true, has_failed: false };
+        self.timers.by(Timer::Multicast, review.due);
+        let member = Member { receiver, batch: Batch::default(), socket, ledger, review };
         self.attendance.has_datagrams = true;
         self.attach(endpoint.clone(), Role::Member(Box::new(member)));
         Ok(())
@@ -81,6 +85,7 @@ impl Engine {
         let mut role = std::mem::replace(&mut self.attachments[key].role, Role::Spent);
         if let Role::Member(member) = &mut role {
             self.drive_member(key, member);
+            self.follow_interface(key, member);
         }
         self.attachments[key].role = role;
     }
@@ -96,8 +101,7 @@ impl Engine {
     }
 
     fn drive_member(&mut self, key: usize, member: &mut Member) {
-        let Member { receiver, batch, socket, ledger } = member;
-
+        let Member { receiver, batch, socket, ledger, review } = member;
         for round in 0..MAX_BATCHES {
             if round == 1
                 && let Some((granted, wanted)) = socket.take_shortfall()
@@ -107,6 +111,7 @@ impl Engine {
             }
             let mut delivery = Delivery { engine: self, key, socket, ledger };
             let more = socket.receive(batch, |Arrival { from, time, .. }, packet| {
+                review.is_silent = false;
                 if let Err(why) = receiver.handle(from, packet, time, &mut delivery) {
                     delivery.refused(from.ip(), why, 1);
                 }
@@ -124,6 +129,27 @@ impl Engine {
         if receiver.is_held_up() && !self.paused.contains(&Token::Attachment(key)) {
             self.paused.push(Token::Attachment(key));
         }
+    }
+
+    /// Joins the group again if the interface has been made anew or has another address.
+    fn follow_interface(&mut self, key: usize, Member { socket, review, .. }: &mut Member) {
+        if self.now >= review.due {
+            let outcome = socket.review(review.is_silent).and_then(|new| {
+                let Some(new) = new else { return Ok(()) };
+                let (epoll, none, read) =
+                    (&self.io.epoll, poll::Interest::NONE, poll::Interest::READ);
+                epoll.change(&new, Token::Attachment(key).into(), none, read)?;
+                epoll.change(&std::mem::replace(socket, new), 0, read, none)
+            });
+            let is_news = !review.has_failed;
+            let due = self.now + REVIEW_INTERVAL;
+            *review = Review { due, is_silent: true, has_failed: outcome.is_err() };
+            if let Some(error) = outcome.err().filter(|_| is_news) {
+                let endpoint = self.attachments[key].endpoint.clone();
+                self.reporter.emit(Event::Unavailable { endpoint, reason: error.into() });
+            }
+        }
+        self.timers.by(Timer::Multicast, review.due);
     }
 
     /// The counters of every multicast source.

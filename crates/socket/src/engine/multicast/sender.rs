@@ -15,7 +15,7 @@ use crate::engine::state::attachment::Role;
 use crate::engine::state::peer::Link;
 use crate::engine::state::refusals::Refusals;
 use crate::engine::state::reporter::Reporter;
-use crate::engine::state::sender::{Names, Sender};
+use crate::engine::state::sender::{Names, Sender, Trouble};
 use crate::queue::{Data, Queue, Run};
 use crate::transport::multicast::SourceSockets;
 use crate::{Endpoint, Event, Options, Overflow, Reason};
@@ -26,6 +26,10 @@ const MAX_BYTES: usize = 512 * 1024;
 const LAST_CALL: Duration = Duration::from_secs(1);
 /// Time for three SPMs with FIN.
 const SHORTEST_STAY: Duration = Duration::from_millis(4);
+/// How often a source that cannot send looks whether its interface has changed. Sending from an IPv6 address
+/// that has gone does not fail, so such a source looks now and then anyway.
+const TROUBLED_REVIEW: Duration = Duration::from_millis(100);
+const IPV6_REVIEW: Duration = Duration::from_secs(2);
 
 impl Sender {
     fn open(
@@ -37,12 +41,12 @@ impl Sender {
         let sockets = SourceSockets::open(group, options)?;
         let config = SourceConfig {
             tsi: sockets.tsi,
-            address: sockets.local.ip,
+            address: sockets.bound.address,
             group: group.address.ip(),
             port: group.address.port(),
-            nak_port: sockets.nak_port,
-            overhead: sockets.overhead,
-            packet_size: sockets.packet_size,
+            nak_port: sockets.bound.nak_port,
+            overhead: sockets.bound.overhead,
+            packet_size: sockets.bound.packet_size,
             rate: options.rate,
             fixed_rate: options.quirks.fixed_rate,
             keep_pace: options.overflow == Some(Overflow::Block),
@@ -60,12 +64,13 @@ impl Sender {
             refusals: Refusals::new(endpoint.clone()),
             blocked: false,
             trouble: None,
+            reviewed: now,
         })
     }
 
     pub(super) fn describe(&self) -> echo::Source {
-        let SourceSockets { tsi, local, place, .. } = self.sockets;
-        echo::Source { tsi, ip: local.ip, place }
+        let SourceSockets { tsi, bound, .. } = &self.sockets;
+        echo::Source { tsi: *tsi, ip: bound.address, place: bound.place }
     }
 
     pub(in crate::engine) fn is_idle(&self) -> bool {
@@ -92,8 +97,40 @@ impl Sender {
     }
 
     pub(in crate::engine) fn take_trouble(&mut self) -> Option<Reason> {
-        let (reason, announced) = self.trouble.as_mut()?;
-        (!std::mem::replace(announced, true)).then(|| reason.clone())
+        let trouble = self.trouble.as_mut()?;
+        (!std::mem::replace(&mut trouble.is_announced, true)).then(|| trouble.reason.clone())
+    }
+
+    /// The bytes that have gone nowhere since sending last worked. No member can even ask for them.
+    pub(in crate::engine) fn undeliverable(&self) -> usize {
+        self.trouble.as_ref().map_or(0, |trouble| trouble.bytes)
+    }
+
+    /// Moves the stream to new sockets if its interface has been made anew or has another address.
+    pub(in crate::engine) fn follow_interface(&mut self, epoll: &Epoll, now: Instant) {
+        let interval = match self.trouble {
+            Some(_) => TROUBLED_REVIEW,
+            None if self.sockets.bound.address.is_ipv6() => IPV6_REVIEW,
+            None => return,
+        };
+        if now < self.reviewed + interval {
+            return;
+        }
+        self.reviewed = now;
+        match (self.sockets.review(epoll), &mut self.trouble) {
+            (Ok(true), _) => {
+                let bound = &self.sockets.bound;
+                self.source.relocate(bound.address, bound.nak_port, bound.packet_size);
+                self.blocked = false;
+            }
+            (Err(error), Some(trouble)) => {
+                let reason = Reason::from(error);
+                trouble.is_announced &= trouble.reason == reason;
+                trouble.reason = reason;
+            }
+            // The next review tries again, and a send that fails meanwhile raises the event.
+            _ => {}
+        }
     }
 
     pub(in crate::engine) fn drain(&mut self, outbox: &mut Queue) {
@@ -139,6 +176,7 @@ impl Sender {
 
     /// Sends the most urgent packets, if any are due and the socket takes them.
     fn transmit(&mut self) -> Option<usize> {
+        let active = self.source.last_activity();
         let send =
             |Transmit { bytes, segment }: Transmit<'_>| match self.sockets.send(bytes, segment) {
                 Ok(sent) => {
@@ -148,12 +186,18 @@ impl Sender {
                 Err(error) if error.kind() == io::ErrorKind::WouldBlock => 0,
                 // As good as lost on the way: the packets stay in the window, and can be repaired.
                 Err(error) => {
-                    self.trouble.get_or_insert_with(|| (error.into(), false));
+                    let new = || Trouble { reason: error.into(), is_announced: false, bytes: 0 };
+                    self.trouble.get_or_insert_with(new);
                     bytes.len()
                 }
             };
         let sent = self.source.transmit(Instant::now(), send);
-        if sent > Some(self.sockets.packet_size) {
+        if let Some(trouble) =
+            self.trouble.as_mut().filter(|_| self.source.last_activity() != active)
+        {
+            trouble.bytes += sent.unwrap_or(0);
+        }
+        if sent > Some(self.sockets.bound.packet_size) {
             self.source.transmitted(Instant::now());
         }
         self.blocked = sent == Some(0);
@@ -161,7 +205,7 @@ impl Sender {
     }
 
     fn read_requests(&mut self, reporter: &mut Reporter) {
-        let raw = self.sockets.nak_port.is_none();
+        let raw = self.sockets.bound.nak_port.is_none();
         self.sockets.receive(|Arrival { from, time, .. }, request| {
             let heard = match self.source.handle(from.ip(), request, time) {
                 // A raw socket also gets what is sealed for the host's other groups.

@@ -1,6 +1,7 @@
 //! A subscriber's membership of a group.
 
 use std::collections::BTreeMap;
+use std::time::Instant;
 
 use fanwire_pgm::{Receiver, SourceId};
 use fanwire_sys::udp::Batch;
@@ -15,6 +16,17 @@ pub(in crate::engine) struct Member {
     pub(in crate::engine) batch: Batch,
     pub(in crate::engine) socket: MemberSocket,
     pub(in crate::engine) ledger: Ledger,
+    pub(in crate::engine) review: Review,
+}
+
+/// The next look at whether a member's interface has changed.
+#[derive(Debug)]
+pub(in crate::engine) struct Review {
+    pub(in crate::engine) due: Instant,
+    /// No packet has come since the last look.
+    pub(in crate::engine) is_silent: bool,
+    /// The last look has failed, and an event has said so.
+    pub(in crate::engine) has_failed: bool,
 }
 
 #[derive(Debug)]

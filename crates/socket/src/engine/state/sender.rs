@@ -1,6 +1,7 @@
 //! A publisher's source in a group.
 
 use std::collections::HashMap;
+use std::time::Instant;
 
 use fanwire_pgm::Source;
 
@@ -16,8 +17,18 @@ pub(in crate::engine) struct Sender {
     pub(in crate::engine) refusals: Refusals,
     /// The socket's buffer is full.
     pub(in crate::engine) blocked: bool,
-    /// The last failure to send, and whether it has been announced.
-    pub(in crate::engine) trouble: Option<(Reason, bool)>,
+    pub(in crate::engine) trouble: Option<Trouble>,
+    /// When it last looked whether its interface has changed.
+    pub(in crate::engine) reviewed: Instant,
+}
+
+/// Nothing could be sent since some time.
+#[derive(Debug)]
+pub(in crate::engine) struct Trouble {
+    pub(in crate::engine) reason: Reason,
+    pub(in crate::engine) is_announced: bool,
+    /// The data and repairs that have gone nowhere meanwhile.
+    pub(in crate::engine) bytes: usize,
 }
 
 /// The identifier that each member has among the peers.

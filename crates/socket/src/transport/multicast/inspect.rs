@@ -139,7 +139,7 @@ impl AsFd for Ear {
 
 impl Mouth {
     /// Opens the sockets.
-    pub fn open(site: &Site) -> io::Result<Self> {
+    pub fn open(site: &Site, options: &Options) -> io::Result<Self> {
         let (carriage, local) = (site.0.carriage, site.local(true)?);
         let (group, at) =
             (local.scope(site.address()), |port| local.scope((local.ip, port).into()));
@@ -158,7 +158,7 @@ impl Mouth {
             group,
             batch: Batch::default(),
             overhead: carriage.overhead(local.ip),
-            largest: largest_packet(local, group, &Options::new())?,
+            largest: largest_packet(local, group, options)?,
         })
     }
 

@@ -1,5 +1,6 @@
 //! The socket of a receiver.
 
+use std::cell::Cell;
 use std::io;
 use std::net::{IpAddr, SocketAddr};
 use std::os::fd::{AsFd, BorrowedFd};
@@ -7,7 +8,8 @@ use std::os::fd::{AsFd, BorrowedFd};
 use fanwire_sys::udp::{self, Arrival, Batch};
 use socket2::Socket;
 
-use super::{KERNEL_BUFFER, Place, bind_shared, open};
+use super::home::Home;
+use super::{KERNEL_BUFFER, Place, bind_shared, mark, open};
 use crate::Options;
 use crate::endpoint::{Carriage, Group};
 use crate::transport::interface::{self, Local};
@@ -19,8 +21,11 @@ const PACKET_COST: usize = 2304;
 #[derive(Debug)]
 pub(crate) struct MemberSocket {
     pub(super) socket: Socket,
-    carriage: Carriage,
-    local: Local,
+    group: Group,
+    options: Options,
+    home: Home,
+    /// A request could not be sent since the interface was last reviewed.
+    has_failed: Cell<bool>,
     pub(crate) place: Place,
     /// The only host that it hears, if it has joined for one.
     pub(crate) source: Option<IpAddr>,
@@ -32,8 +37,22 @@ pub(crate) struct MemberSocket {
 
 impl MemberSocket {
     pub(crate) fn join(group: &Group, options: &Options) -> io::Result<Self> {
-        let (carriage, local) = (group.carriage, interface::choose(&group.interface, group)?);
-        let socket = open(carriage, local, options.hops, true)?;
+        Self::join_at(interface::choose(&group.interface, group)?, group, options)
+    }
+
+    /// A socket to replace this one, if its interface has changed. Nothing tells of that, but the group then
+    /// `is_silent`, or requests fail.
+    pub(crate) fn review(&mut self, is_silent: bool) -> io::Result<Option<Self>> {
+        if !self.has_failed.take() && !is_silent {
+            return Ok(None);
+        }
+        let local = self.home.review(&self.group)?;
+        local.map(|local| Self::join_at(local, &self.group, &self.options)).transpose()
+    }
+
+    fn join_at(local: Local, group: &Group, options: &Options) -> io::Result<Self> {
+        let socket = open(group.carriage, local, options.hops, true)?;
+        mark(&socket, local, options)?;
         let wanted = options.kernel_receive_buffer.unwrap_or(KERNEL_BUFFER);
         socket.set_recv_buffer_size(wanted)?;
         // Linux doubles the size for its own bookkeeping.
@@ -41,7 +60,7 @@ impl MemberSocket {
         let (packets, shortfall) =
             ((size / PACKET_COST) as u32, Some((size / 2, wanted)).filter(|_| size / 2 < wanted));
         options.kernel_send_buffer.map_or(Ok(()), |bytes| socket.set_send_buffer_size(bytes))?;
-        match carriage {
+        match group.carriage {
             Carriage::Udp => {
                 udp::enable_gro(&socket);
                 bind_shared(&socket, local.scope(group.address))
@@ -50,7 +69,18 @@ impl MemberSocket {
         }?;
         udp::join(&socket, local.index, group.address.ip(), group.source)?;
         let (place, source) = (Place::new(group, local), group.source);
-        Ok(Self { socket, carriage, local, place, source, packets, shortfall })
+        let (group, options, home) = (group.clone(), options.clone(), Home::new(local)?);
+        Ok(Self {
+            socket,
+            group,
+            options,
+            home,
+            has_failed: false.into(),
+            place,
+            source,
+            packets,
+            shortfall,
+        })
     }
 
     /// Shows `take` a batch of the packets that wait. Returns whether more may be waiting.
@@ -59,7 +89,7 @@ impl MemberSocket {
         let more = batch.receive(&self.socket).unwrap_or(false);
         batch
             .datagrams()
-            .for_each(|(arrival, datagram)| take(arrival, self.carriage.unwrap(datagram)));
+            .for_each(|(arrival, datagram)| take(arrival, self.group.carriage.unwrap(datagram)));
         more
     }
 
@@ -70,7 +100,9 @@ impl MemberSocket {
 
     /// A request that cannot be sent is as good as lost, and is repeated.
     pub(crate) fn send(&self, to: SocketAddr, packet: &[u8]) {
-        let _ = self.socket.send_to(packet, &self.local.scope(to).into());
+        if self.socket.send_to(packet, &self.home.local.scope(to).into()).is_err() {
+            self.has_failed.set(true);
+        }
     }
 }
 

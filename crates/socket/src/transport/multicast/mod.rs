@@ -3,6 +3,7 @@
 //! Receivers bind the group's address, and so get neither unicast nor another group's traffic.
 //! Sources bind their interface's address, and so get only NAKs.
 
+mod home;
 pub(crate) mod inspect;
 mod member;
 mod source;
@@ -23,6 +24,7 @@ pub(crate) use source::SourceSockets;
 
 const KERNEL_BUFFER: usize = 4 << 20;
 const PGM: i32 = 113;
+const EXPEDITED_FORWARDING: u8 = 46;
 
 /// A group on one interface, however its endpoint is written.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -90,6 +92,13 @@ fn open(carriage: Carriage, local: Local, hops: u32, loopback: bool) -> io::Resu
         }
     }
     Ok(socket)
+}
+
+/// Marks what a socket sends from `local`, if the options ask for that.
+fn mark(socket: &Socket, local: Local, options: &Options) -> io::Result<()> {
+    let expedited = options.quirks.expedited_multicast && local.ip.is_ipv4();
+    let dscp = options.dscp.or(expedited.then_some(EXPEDITED_FORWARDING));
+    dscp.map_or(Ok(()), |dscp| super::set_dscp(socket, dscp))
 }
 
 fn explain_raw(error: io::Error) -> io::Error {

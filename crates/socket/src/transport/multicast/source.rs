@@ -3,38 +3,47 @@
 use std::io;
 use std::net::{IpAddr, SocketAddr};
 
-use fanwire_pgm::{Heard, Tsi};
+use fanwire_pgm::{Heard, MIN_PACKET, Tsi};
 use fanwire_sys::poll::{Epoll, Interest};
 use fanwire_sys::udp::{self, Arrival, Batch, RunSender};
 use socket2::{Domain, SockAddr, Socket, Type};
 
-use super::{KERNEL_BUFFER, Place, bind_shared, open};
+use super::home::Home;
+use super::{KERNEL_BUFFER, Place, bind_shared, mark, open};
 use crate::Options;
 use crate::endpoint::{Carriage, Group, Interface};
 use crate::security::random;
 use crate::transport::interface::{self, Local};
 
-/// libzmq silently drops larger IP packets, unless it is configured otherwise.
-const MAX_MTU: usize = 1500;
-const MIN_MTU: usize = 576;
 /// So many batches at a time from each socket, so that data goes in between.
 const MAX_BATCHES: usize = 4;
 
 #[derive(Debug)]
 pub(crate) struct SourceSockets {
-    /// Sends everything. In UDP it has a port of its own, for the NAKs of Fanwire receivers.
-    own: Socket,
-    /// Raw sockets need none of this, since each gets a copy of every NAK.
-    sharing: Option<Sharing>,
+    pub(crate) bound: Bound,
+    /// Takes the requests that a neighbour has got at the endpoint's port. Raw sockets need none, since each
+    /// gets a copy of every request.
+    relay: Option<Socket>,
     /// Keeps its seat until the process ends, however that happens.
     _holder: Socket,
-    carriage: Carriage,
-    group: SocketAddr,
-    runs: RunSender,
+    group: Group,
+    options: Options,
     batch: Batch,
     interest: Interest,
     pub(crate) tsi: Tsi,
-    pub(crate) local: Local,
+}
+
+/// The sockets that are bound to the interface's address.
+#[derive(Debug)]
+pub(crate) struct Bound {
+    /// Sends everything. In UDP it has a port of its own, for the requests of Fanwire receivers.
+    own: Socket,
+    /// The endpoint's UDP port, which all sources on a host share. libzmq sends its NAKs there, and Fanwire
+    /// its copies. The kernel gives each to one source, which passes it on if it is for a neighbour.
+    shared: Option<Socket>,
+    runs: RunSender,
+    home: Home,
+    pub(crate) address: IpAddr,
     pub(crate) place: Place,
     pub(crate) nak_port: Option<u16>,
     /// The bytes of IP and UDP headers around each packet.
@@ -42,116 +51,132 @@ pub(crate) struct SourceSockets {
     pub(crate) packet_size: usize,
 }
 
-/// libzmq sends NAKs to the endpoint's UDP port, which all sources on a host share. The kernel
-/// gives each NAK to one of them, which passes it on if it is for a neighbour.
-#[derive(Debug)]
-struct Sharing {
-    port: Socket,
-    /// Takes the NAKs that a neighbour got instead of us.
-    relay: Socket,
-}
-
-impl SourceSockets {
-    pub(crate) fn open(group: &Group, options: &Options) -> io::Result<Self> {
-        let (carriage, local) = (group.carriage, sending_interface(group)?);
-        let (seat, holder) = take_seat(group.address)?;
-        let tsi = Tsi::from_random(u64::from_be_bytes(random()?)).seated(seat);
-        let place = Place::new(group, local);
-        let at = |port| local.scope((local.ip, port).into());
-
+impl Bound {
+    fn open(local: Local, group: &Group, options: &Options) -> io::Result<Self> {
+        let (carriage, at) = (group.carriage, |port| local.scope((local.ip, port).into()));
         let own = open(carriage, local, options.hops, options.loopback)?;
+        mark(&own, local, options)?;
         own.set_send_buffer_size(options.kernel_send_buffer.unwrap_or(KERNEL_BUFFER))?;
         own.set_recv_buffer_size(options.kernel_receive_buffer.unwrap_or(KERNEL_BUFFER))?;
         own.bind(&at(0).into())?;
-        let (sharing, nak_port) = match carriage {
+        let (shared, nak_port) = match carriage {
             Carriage::Raw => (None, None),
             Carriage::Udp => {
                 // With no hops, what it passes on stays on this host if anything here has joined
                 // the group. Otherwise Linux sends it to the subnet, where it is for nobody.
-                let port = open(carriage, local, 0, true)?;
-                bind_shared(&port, at(group.address.port()))?;
-                let relay = Socket::new(Domain::UNIX, Type::DGRAM.nonblocking(), None)?;
-                relay.bind(&relay_address(tsi)?)?;
-                let nak_port = own.local_addr()?.as_socket().map(|address| address.port());
-                (Some(Sharing { port, relay }), nak_port)
+                let shared = open(carriage, local, 0, true)?;
+                bind_shared(&shared, at(group.address.port()))?;
+                (Some(shared), own.local_addr()?.as_socket().map(|address| address.port()))
             }
         };
-
-        let (group, runs) = (local.scope(group.address), RunSender::new(&own));
         let overhead = carriage.overhead(local.ip);
-        let packet_size = largest_packet(local, group, options)? - overhead;
         Ok(Self {
+            runs: RunSender::new(&own),
             own,
-            sharing,
+            shared,
+            home: Home::new(local)?,
+            address: local.ip,
+            place: Place::new(group, local),
+            nak_port,
+            overhead,
+            packet_size: largest_packet(local, local.scope(group.address), options)? - overhead,
+        })
+    }
+}
+
+impl SourceSockets {
+    pub(crate) fn open(group: &Group, options: &Options) -> io::Result<Self> {
+        let bound = Bound::open(sending_interface(group)?, group, options)?;
+        let (seat, holder) = take_seat(group.address)?;
+        let tsi = Tsi::from_random(u64::from_be_bytes(random()?)).seated(seat);
+        let open_relay = || {
+            let relay = Socket::new(Domain::UNIX, Type::DGRAM.nonblocking(), None)?;
+            relay.bind(&relay_address(tsi)?).map(|()| relay)
+        };
+        Ok(Self {
+            relay: bound.shared.is_some().then(open_relay).transpose()?,
+            bound,
             _holder: holder,
-            carriage,
-            group,
-            runs,
+            group: group.clone(),
+            options: options.clone(),
             batch: Batch::default(),
             interest: Interest::NONE,
             tsi,
-            local,
-            place,
-            nak_port,
-            overhead,
-            packet_size,
         })
+    }
+
+    /// Opens the bound sockets anew if their interface has changed, and returns whether it has. They then
+    /// have to be watched again.
+    pub(crate) fn review(&mut self, epoll: &Epoll) -> io::Result<bool> {
+        let Some(local) = self.bound.home.review(&self.group)? else { return Ok(false) };
+        let local =
+            if self.group.source.is_some() { sending_interface(&self.group)? } else { local };
+        let bound = Bound::open(local, &self.group, &self.options)?;
+        self.watch(epoll, 0, Interest::NONE)?;
+        self.bound = bound;
+        Ok(true)
     }
 
     /// Sends packets of `segment` bytes to the group. Returns how many bytes went.
     pub(crate) fn send(&mut self, run: &[u8], segment: usize) -> io::Result<usize> {
-        self.runs.send(&self.own, &self.group.into(), run, segment)
+        let Bound { own, runs, home, .. } = &mut self.bound;
+        runs.send(own, &home.local.scope(self.group.address).into(), run, segment)
     }
 
     /// Shows `handle` the requests that wait, and passes on those that it says are a neighbour's.
     pub(crate) fn receive(&mut self, mut handle: impl FnMut(Arrival, &[u8]) -> Heard) {
-        let mut drain = |socket: &Socket, sharing: Option<&Sharing>, relayed: bool| {
-            for _ in 0..MAX_BATCHES {
-                // The only failures are reports about earlier sends, which reading clears.
-                let more = self.batch.receive(socket).unwrap_or(false);
-                for (arrival, datagram) in self.batch.datagrams() {
-                    let request = self.carriage.unwrap(datagram);
-                    let from = if relayed { (self.local.ip, 0).into() } else { arrival.from };
-                    let heard = handle(Arrival { from, ..arrival }, request);
-                    if let (Heard::Neighbour { tsi, group }, Some(sharing)) = (heard, sharing) {
-                        let group = group.filter(IpAddr::is_multicast).unwrap_or(self.group.ip());
-                        sharing.pass_on(
-                            request,
-                            tsi,
-                            self.local.scope((group, self.group.port()).into()),
-                        );
-                    }
-                }
-                if !more {
-                    break;
+        let Self { bound: Bound { own, shared, home, .. }, relay, group, batch, .. } = self;
+        drain(own, batch, |arrival, datagram| _ = handle(arrival, group.carriage.unwrap(datagram)));
+        let Some((shared, relay)) = shared.as_ref().zip(relay.as_ref()) else { return };
+        // The receiver asks again if passing its request on fails.
+        drain(shared, batch, |arrival, request| match handle(arrival, request) {
+            Heard::Handled => {}
+            Heard::FanwireNeighbour(tsi) => _ = pass_on(relay, arrival.from.ip(), request, tsi),
+            Heard::Neighbour { tsi, group: named } => {
+                // A source that has no relay is libzmq's, which listens to its group too.
+                if pass_on(relay, arrival.from.ip(), request, tsi).is_err() {
+                    let ip = named.filter(IpAddr::is_multicast).unwrap_or(group.address.ip());
+                    let to = home.local.scope((ip, group.address.port()).into());
+                    let _ = shared.send_to(request, &to.into());
                 }
             }
-        };
-        drain(&self.own, None, false);
-        if let Some(sharing) = &self.sharing {
-            drain(&sharing.port, Some(sharing), false);
-            drain(&sharing.relay, None, true);
-        }
+        });
+        drain(relay, batch, |arrival, datagram| {
+            if let Some((&sender, request)) = datagram.split_first_chunk::<16>() {
+                let from = (IpAddr::from(sender).to_canonical(), 0).into();
+                handle(Arrival { from, ..arrival }, request);
+            }
+        });
     }
 
     /// Has `epoll` report `token` for as long as the sockets are ready for `new`.
     pub(crate) fn watch(&mut self, epoll: &Epoll, token: u64, new: Interest) -> io::Result<()> {
         let old = std::mem::replace(&mut self.interest, new);
         let reading = |interest: Interest| Interest { write: false, ..interest };
-        epoll.change(&self.own, token, old, new)?;
-        let mut others = self.sharing.iter().flat_map(|sharing| [&sharing.port, &sharing.relay]);
+        epoll.change(&self.bound.own, token, old, new)?;
+        let mut others = self.bound.shared.iter().chain(&self.relay);
         others.try_for_each(|socket| epoll.change(socket, token, reading(old), reading(new)))
     }
 }
 
-impl Sharing {
-    /// If the source `tsi` is not Fanwire, the request goes to its group, where libzmq listens.
-    /// The receiver asks again if this fails.
-    fn pass_on(&self, request: &[u8], tsi: Tsi, group: SocketAddr) {
-        if relay_address(tsi).and_then(|address| self.relay.send_to(request, &address)).is_err() {
-            let _ = self.port.send_to(request, &group.into());
+fn drain(socket: &Socket, batch: &mut Batch, mut take: impl FnMut(Arrival, &[u8])) {
+    for _ in 0..MAX_BATCHES {
+        // The only failures are reports about earlier sends, which reading clears.
+        let more = batch.receive(socket).unwrap_or(false);
+        batch.datagrams().for_each(|(arrival, datagram)| take(arrival, datagram));
+        if !more {
+            break;
         }
     }
+}
+
+/// Sends a request to the Fanwire source `tsi` on this host, after its sender's IPv6 or IPv4-mapped address.
+fn pass_on(relay: &Socket, sender: IpAddr, request: &[u8], tsi: Tsi) -> io::Result<usize> {
+    let sender = match sender {
+        IpAddr::V4(ip) => ip.to_ipv6_mapped(),
+        IpAddr::V6(ip) => ip,
+    };
+    relay.send_to(&[&sender.octets(), request].concat(), &relay_address(tsi)?)
 }
 
 /// The size of the largest IP packet that a source sends to `group`.
@@ -162,8 +187,8 @@ pub(super) fn largest_packet(
 ) -> io::Result<usize> {
     let probe = open(Carriage::Udp, local, 0, false)?;
     // An interface that is down has no route to ask, and may well come up.
-    let mtu = probe.connect(&group.into()).and_then(|()| udp::path_mtu(&probe)).unwrap_or(MAX_MTU);
-    Ok(mtu.min(options.quirks.max_packet.unwrap_or(MAX_MTU)).max(MIN_MTU))
+    let mtu = probe.connect(&group.into()).and_then(|()| udp::path_mtu(&probe));
+    Ok(mtu.unwrap_or(usize::MAX).clamp(MIN_PACKET, options.packet_bytes))
 }
 
 /// A publisher in a source-specific group must be that source, or no member would hear it.
@@ -194,5 +219,5 @@ fn take_seat(group: SocketAddr) -> io::Result<(u8, Socket)> {
 
 /// An abstract name, which is private to the network namespace and leaves no file.
 fn relay_address(tsi: Tsi) -> io::Result<SockAddr> {
-    SockAddr::unix(format!("\0fanwire/pgm/1/{tsi}"))
+    SockAddr::unix(format!("\0fanwire/pgm/2/{tsi}"))
 }

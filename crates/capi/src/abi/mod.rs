@@ -13,6 +13,8 @@
 
 mod contexts;
 mod loading;
+#[cfg(all(target_env = "gnu", any(target_arch = "x86_64", target_arch = "aarch64")))]
+mod lookup;
 mod messages;
 mod sockets;
 mod transfer;

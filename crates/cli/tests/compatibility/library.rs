@@ -14,13 +14,13 @@ fn assert_same(theirs: &str, ours: &str, least_lines: usize) {
 }
 
 #[test]
-fn it_exports_libzmqs_symbols_and_no_others() {
+fn it_exports_libzmqs_symbols_and_dlsym() {
     installed(|lab| {
         let [theirs, ours] =
             ["$(gcc -print-file-name=libzmq.so.5)", "$PREFIX/lib/fanwire/libzmq.so.5"].map(
                 |path| output(&lab.local(), &format!("nm -D --defined-only -j {path} | sort")),
             );
-        assert_same(&theirs, &ours, 70);
+        assert_same(&format!("dlsym\n{theirs}"), &ours, 71);
     });
 }
 

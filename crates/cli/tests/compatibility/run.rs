@@ -51,6 +51,63 @@ print([ctypes.CDLL(name).zmq_has(b"fanwire") for name in ("libzmq.so", "libzmq.s
 }
 
 #[test]
+fn a_program_that_opens_libzmq_by_its_path_runs_on_fanwire_whole() {
+    installed(|lab| {
+        let run = |script: &str| output(&lab.local(), script);
+        run("cp $(gcc -print-file-name=libzmq.so.5) unpacked.tmp");
+        for arguments in [
+            "$(gcc -print-file-name=libzmq.so.5)",
+            "./unpacked.tmp RTLD_GLOBAL",
+            "./unpacked.tmp RTLD_DEEPBIND",
+            // This module brings its own libzmq, whose functions are found through it.
+            "$ROOT/target/pyzmq-wheel/zmq/backend/cython/_zmq*.so",
+        ] {
+            let program = format!("python3 $HERE/full_path.py {arguments}");
+            let printed = run(&format!("{program}; fanwire run -- {program}"));
+            assert_eq!(printed, "hello 0\nhello 1\n", "{arguments}");
+        }
+    });
+}
+
+#[test]
+fn another_libzmq_lends_no_draft_function_and_an_old_one_stops_the_program() {
+    installed(|lab| {
+        let with_version = |minor: u8| {
+            let script = format!(
+                r#"gcc -shared -fPIC -xc - -o other.so <<< '
+void zmq_version(int *major, int *minor, int *patch) {{ *major = 4, *minor = {minor}, *patch = 0; }}
+void zmq_poller_new(void) {{}}
+void zmq_helper_of_the_program(void) {{}}'
+fanwire run -- python3 -c 'import ctypes
+other = ctypes.CDLL("./other.so")
+print([hasattr(other, "zmq_" + name) for name in ("poller_new", "helper_of_the_program", "send")])'"#
+            );
+            start(&lab.local(), &script).finish()
+        };
+        assert_eq!(with_version(3).stdout.trim(), "[False, True, False]");
+        let old = with_version(0);
+        assert!(old.stderr.contains(r#""./other.so", which is libzmq 4.0.0"#), "{old:?}");
+        assert_eq!(old.status.code(), Some(1));
+    });
+}
+
+#[test]
+fn other_lookups_still_start_from_their_caller() {
+    installed(|lab| {
+        // The wrapper comes after Fanwire, so a search that started from Fanwire would find it again.
+        let script = r#"gcc -shared -fPIC -D_GNU_SOURCE -xc - -o libwrapper.so <<< '
+#include <dlfcn.h>
+int getuid(void) { return 7 + ((int (*)(void)) dlsym(RTLD_NEXT, "getuid"))(); }'
+for flags in '' -fsanitize=address; do
+    gcc $flags -xc - -L. -lwrapper -Wl,-rpath,/run <<< '#include <stdio.h>
+    int getuid(void); int main() { printf("%d\n", getuid()); }'
+    ASAN_OPTIONS=verify_asan_link_order=0:detect_leaks=0 fanwire run -- ./a.out
+done"#;
+        assert_eq!(output(&lab.local(), script), "7\n7\n");
+    });
+}
+
+#[test]
 fn it_raises_the_limit_on_descriptors_once() {
     installed(|lab| {
         let program = "ulimit -Sn; ulimit -Sn 200; bash -c \"ulimit -Sn\"";

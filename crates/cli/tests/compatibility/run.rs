@@ -27,10 +27,54 @@ fn where_it_cannot_work_it_says_why() {
                 1,
                 "linked statically",
             ),
+            (
+                "gcc -s -xc - -l:libzmq.a -Wl,--unresolved-symbols=ignore-all <<< \
+                 'void *zmq_ctx_new(); int main() { zmq_ctx_new(); }'; fanwire run -- ./a.out",
+                1,
+                "has libzmq built in",
+            ),
         ] {
             let finished = start(&lab.local(), script).finish();
             assert!(finished.stderr.contains(cause), "{script}: {finished:?}");
             assert_eq!(finished.status.code(), Some(status), "{script}");
+        }
+    });
+}
+
+#[test]
+fn a_program_that_only_quotes_libzmq_is_run() {
+    installed(|lab| {
+        let script = r#"gcc -xc - <<< '
+const char *quotes[] = {"Assertion failed: %s (%s:%d)", "inproc://zeromq.zap.01", "src/ctx.cpp"};
+int main() {}'
+fanwire run -- ./a.out; fanwire run -- fanwire --version"#;
+        output(&lab.local(), script);
+    });
+}
+
+#[test]
+fn file_capabilities_are_refused_unless_the_user_is_root() {
+    installed(|lab| {
+        // The attribute is what `setcap cap_net_raw+ep` writes.
+        let prepare = r#"cp /usr/bin/python3 capable
+python3 -c 'import os, struct
+os.setxattr("capable", "security.capability", struct.pack("<5I", 0x2000001, 1 << 13, 0, 0, 0))'
+echo '#!/run/capable' > direct; echo '#!/usr/bin/env capable' > searched
+echo 'import zmq; print(zmq.has("fanwire"))' | tee -a direct >> searched
+cp /usr/bin/true unreadable; cp --attributes-only --preserve=xattr capable unreadable
+chmod +x direct searched; chmod 111 unreadable"#;
+        output(&lab.local(), prepare);
+        assert_eq!(output(&lab.local(), "fanwire run -- ./direct"), "True\n");
+        for (program, cause) in [
+            ("capable", "it has file capabilities"),
+            ("unreadable", "it has file capabilities"),
+            ("direct", r#"its interpreter "/run/capable" has file capabilities"#),
+            ("searched", r#"its interpreter "/run/capable" has file capabilities"#),
+        ] {
+            let script = format!("PATH=$PATH:/run unshare --map-user=1 fanwire run -- {program}");
+            let finished = start(&lab.local(), &script).finish();
+            assert!(finished.stderr.contains(cause), "{program}: {finished:?}");
+            assert_eq!(finished.status.code(), Some(1), "{program}");
         }
     });
 }

@@ -1,16 +1,16 @@
 //! `fanwire run`.
 
+mod obstacles;
+
 use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::OsStrExt;
-use std::os::unix::fs::{MetadataExt, symlink};
+use std::os::unix::fs::symlink;
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::{env, fs, io};
 
 use clap::Args;
-use elf::ElfBytes;
-use elf::endian::AnyEndian;
 
 use crate::failure::{Failure, Outcome};
 
@@ -18,8 +18,6 @@ use crate::failure::{Failure, Outcome};
 const PLACES: [&str; 2] = ["libfanwire_zmq.so", "../lib/fanwire/libzmq.so.5"];
 /// What a program may ask `dlopen` for.
 const NAMES: [&str; 2] = ["libzmq.so", "libzmq.so.5"];
-/// Every libzmq holds these texts, and a program that only links to one does not.
-const BUILT_IN: [&[u8]; 2] = [b"Assertion failed: %s (%s:%d)", b"inproc://zeromq.zap.01"];
 
 #[derive(Debug, Args)]
 #[command(after_help = "Example:\n  fanwire run -- python3 publisher.py")]
@@ -38,7 +36,7 @@ impl Run {
                 "{name:?} is not a program that can be run, here or on the PATH"
             ))
         })?;
-        if let Some(obstacle) = obstacle(&program, &fs::read(&library)?) {
+        if let Some(obstacle) = obstacles::find(&program, &fs::read(&library)?) {
             return Err(Failure::Runtime(format!(
                 "Fanwire cannot take effect in {program:?}: {obstacle}"
             )));
@@ -96,35 +94,4 @@ fn find_library() -> Outcome<PathBuf> {
         ))),
         false => Ok(library),
     }
-}
-
-/// Why preloading the library would do nothing, with the remedy. A script is not looked into.
-fn obstacle(program: &Path, library: &[u8]) -> Option<&'static str> {
-    let (bytes, file, ours) = (
-        fs::read(program).ok()?,
-        program.metadata().ok()?,
-        Path::new("/proc/self").metadata().ok()?,
-    );
-    let [theirs, library] = [&bytes[..], library].map(ElfBytes::<AnyEndian>::minimal_parse);
-    let (theirs, library) = (theirs.ok()?, library.ok()?);
-    let set_id = (file.mode() & 0o4000 != 0 && file.uid() != ours.uid())
-        || (file.mode() & 0o2000 != 0 && file.gid() != ours.gid());
-    let holds = |text: &[u8]| memchr::memmem::find(&bytes, text).is_some();
-    Some(match () {
-        _ if (theirs.ehdr.class, theirs.ehdr.e_machine)
-            != (library.ehdr.class, library.ehdr.e_machine) =>
-        {
-            "it is built for another processor; build Fanwire for that one"
-        }
-        _ if !theirs.segments()?.iter().any(|segment| segment.p_type == elf::abi::PT_INTERP) => {
-            "it is linked statically; link it to libzmq.so.5 instead"
-        }
-        _ if set_id => {
-            "it is set-user-ID or set-group-ID, and Linux preloads nothing there; link it with `pkg-config --libs fanwire-zmq`"
-        }
-        _ if BUILT_IN.iter().all(|text| holds(text)) => {
-            "it has libzmq built in; link it to libzmq.so.5 instead"
-        }
-        _ => return None,
-    })
 }

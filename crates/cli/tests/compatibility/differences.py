@@ -37,6 +37,17 @@ assert refusal(context.socket, zmq.RADIO) == errno.EINVAL
 socket.curve_server, socket.curve_secretkey = True, zmq.curve_keypair()[1]
 assert refusal(socket.bind, "epgm://239.192.1.1:5555") == errno.EINVAL
 
+# A higher mark wakes a sender that has found its queue full. In libzmq only a read does.
+for endpoint in ("inproc://full", "ipc://@full"):
+    puller, pusher = context.socket(zmq.PULL), context.socket(zmq.PUSH)
+    puller.rcvhwm = pusher.sndhwm = 2
+    puller.bind(endpoint)
+    pusher.connect(endpoint)
+    while pusher.poll(100, zmq.POLLOUT):
+        pusher.send(bytes(50_000))
+    puller.rcvhwm = 0
+    assert pusher.poll(20_000, zmq.POLLOUT)
+
 # Both ends count what a full queue has dropped.
 publisher, subscriber = context.socket(zmq.XPUB), context.socket(zmq.SUB)
 publisher.sndhwm = subscriber.rcvhwm = 10

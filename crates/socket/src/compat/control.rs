@@ -86,7 +86,7 @@ impl AnySocket {
         self.handle.interruptible = true;
     }
 
-    /// Replaces the options, for the endpoints and peers that come from now on.
+    /// Replaces the options. Queues follow at once, and existing endpoints keep those for their connections.
     pub fn set_options(&mut self, options: Options) -> Result<(), Error> {
         self.sender.forget_credit();
         self.handle.lock().map(|mut engine| engine.set_options(options))

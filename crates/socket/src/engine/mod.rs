@@ -11,6 +11,7 @@ mod endpoints;
 mod multicast;
 mod peer;
 mod receive;
+mod reconfigure;
 mod report;
 mod run;
 mod send;
@@ -147,13 +148,6 @@ impl Engine {
 
     pub(crate) fn options(&self) -> &Options {
         &self.options
-    }
-
-    /// They hold for the endpoints and peers that come from now on.
-    pub(crate) fn set_options(&mut self, options: Options) {
-        self.route_staged(false);
-        self.filter.inverted = options.quirks.invert_matching;
-        self.options = options;
     }
 
     fn subscribes(&self) -> bool {

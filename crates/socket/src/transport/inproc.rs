@@ -6,6 +6,7 @@ use std::collections::{HashMap, VecDeque};
 use std::io::{self, IoSlice};
 use std::mem;
 use std::os::fd::{AsFd, BorrowedFd};
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use bytes::BytesMut;
@@ -16,6 +17,8 @@ use fanwire_sys::process::PerProcess;
 const CAPACITY: usize = 512 * 1024;
 /// The largest buffer that an idle direction keeps.
 const KEEP: usize = 4096;
+/// The sum of libzmq's default marks. From there on, counting messages is not worth its cost.
+const ROOMY: usize = 2000;
 
 static NAMES: PerProcess<Mutex<HashMap<String, Arc<Backlog>>>> = PerProcess::new();
 
@@ -76,7 +79,8 @@ pub(crate) struct Ends(Box<[End; 2]>);
 
 impl Ends {
     pub(crate) fn new() -> io::Result<Self> {
-        let pipe = Arc::new(Pipe { sides: Mutex::default(), flags: [Flag::new()?, Flag::new()?] });
+        let flags = [Flag::new()?, Flag::new()?];
+        let pipe = Arc::new(Pipe { sides: Mutex::default(), flags, metered: Default::default() });
         let end = |side| End { pipe: Arc::clone(&pipe), side, taken: Vec::new(), at: 0 };
         Ok(Self(Box::new([0, 1].map(end))))
     }
@@ -97,6 +101,8 @@ pub(super) fn connect(name: &str, ends: &mut Option<Ends>) -> io::Result<End> {
 struct Pipe {
     sides: Mutex<[Side; 2]>,
     flags: [Flag; 2],
+    /// Whether each end has a window. It is written under the lock, and read without it.
+    metered: [AtomicBool; 2],
 }
 
 /// How many messages the socket at one end queues, in each direction.
@@ -116,8 +122,8 @@ struct Side {
     marks: Marks,
     /// The messages that the end has claimed room for, and the other has not released.
     in_flight: usize,
-    /// The end has no use for room until fewer than this are in flight.
-    awaited: Option<usize>,
+    /// The end has no use for room until its window is open.
+    awaits_window: bool,
     closed: bool,
     interest: Interest,
     raised: bool,
@@ -128,6 +134,12 @@ impl Side {
     fn room(&self, other: &Self) -> usize {
         if self.unlimited { usize::MAX } else { CAPACITY.saturating_sub(other.incoming.len()) }
     }
+
+    /// How many messages this end may have in flight to the `other`, if they are counted.
+    fn window(&self, other: &Self) -> Option<usize> {
+        let (send, receive) = self.marks.send.zip(other.marks.receive)?;
+        (send + receive < ROOMY && !self.unlimited).then_some(receive)
+    }
 }
 
 impl Pipe {
@@ -137,9 +149,15 @@ impl Pipe {
         let [first, second] = &mut *sides;
         let result = if side == 0 { change(first, second) } else { change(second, first) };
         for (index, flag) in self.flags.iter().enumerate() {
+            let window = sides[index].window(&sides[1 - index]);
+            self.metered[index].store(window.is_some(), Ordering::Relaxed);
+            if window.is_none() {
+                // The other end stops releasing messages, so a later window must start empty.
+                sides[index].in_flight = 0;
+            }
             let (own, other) = (&sides[index], &sides[1 - index]);
             let readable = other.closed || own.has_taken || !own.incoming.is_empty();
-            let open = own.awaited.is_none_or(|window| own.in_flight < window);
+            let open = !own.awaits_window || window.is_none_or(|window| own.in_flight < window);
             let writable = other.closed || (open && own.room(other) > 0);
             let ready = (own.interest.read && readable) || (own.interest.write && writable);
             match (mem::replace(&mut sides[index].raised, ready), ready) {
@@ -196,23 +214,29 @@ impl End {
     }
 
     pub(crate) fn lift_limits(&mut self) {
-        self.pipe.update(self.side, |own, _| (own.unlimited, own.awaited) = (true, None));
+        self.pipe.update(self.side, |own, _| own.unlimited = true);
     }
 
     pub(crate) fn post_marks(&mut self, marks: Marks) {
         self.pipe.update(self.side, |own, _| own.marks = marks);
     }
 
-    /// This end's, and the other's.
-    pub(crate) fn marks(&self) -> [Marks; 2] {
-        self.pipe.update(self.side, |own, other| [own.marks, other.marks])
+    /// Whether this end has to [claim](Self::claim) room for its messages.
+    pub(crate) fn is_metered(&self) -> bool {
+        self.pipe.metered[self.side].load(Ordering::Relaxed)
     }
 
-    /// Counts up to `wanted` messages as in flight, within `window`, and returns how many. A closed
-    /// end grants them all, so that writing finds it closed.
-    pub(crate) fn claim(&mut self, wanted: usize, window: usize) -> usize {
+    /// Whether this end has to [release](Self::release) the messages that it has read.
+    pub(crate) fn is_peer_metered(&self) -> bool {
+        self.pipe.metered[1 - self.side].load(Ordering::Relaxed)
+    }
+
+    /// Counts up to `wanted` messages as in flight, within the window, and returns how many. A closed
+    /// end has no marks and so grants them all, and writing then finds it closed.
+    pub(crate) fn claim(&mut self, wanted: usize) -> usize {
         self.pipe.update(self.side, |own, other| {
-            let granted = if other.closed { wanted } else { wanted.min(window - own.in_flight) };
+            let room = own.window(other).map(|window| window.saturating_sub(own.in_flight));
+            let granted = room.map_or(wanted, |room| room.min(wanted));
             own.in_flight += granted;
             granted
         })
@@ -225,8 +249,10 @@ impl End {
         });
     }
 
-    pub(crate) fn await_window(&mut self, window: Option<usize>) {
-        self.pipe.update(self.side, |own, _| own.awaited = window);
+    pub(crate) fn await_window(&mut self, awaits: bool) {
+        if self.is_metered() {
+            self.pipe.update(self.side, |own, _| own.awaits_window = awaits);
+        }
     }
 
     pub(super) fn watch(&mut self, interest: Interest) {

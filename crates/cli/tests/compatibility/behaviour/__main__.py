@@ -11,7 +11,8 @@ import zmq
 from support import SCENARIOS
 
 assert zmq.has("fanwire") == (sys.argv[1] == "fanwire")
-for subject in "options patterns subscriptions waiting closing inproc connections".split():
+SUBJECTS = "options late_options patterns subscriptions waiting closing inproc connections"
+for subject in SUBJECTS.split():
     importlib.import_module(subject)
 
 for each in SCENARIOS:

@@ -121,6 +121,11 @@ impl Inboxes {
         &self.slots[key].queue
     }
 
+    /// Has every queue [follow](Queue::follow) `model`.
+    pub(in crate::engine) fn follow(&mut self, model: &Queue) {
+        self.slots.iter_mut().for_each(|(_, inbox)| inbox.queue.follow(model));
+    }
+
     /// Whether to stop reading its peer. One with nothing queued is read regardless, so that a
     /// flood from another cannot starve it.
     pub(in crate::engine) fn is_full(&self, key: usize) -> bool {

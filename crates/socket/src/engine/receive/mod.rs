@@ -139,7 +139,7 @@ impl Engine {
         }
     }
 
-    fn resume_reading(&mut self) {
+    pub(super) fn resume_reading(&mut self) {
         self.repay_all();
         for token in mem::take(&mut self.paused) {
             match token {

@@ -47,6 +47,15 @@ impl Channels {
     pub(in crate::engine) fn len(&self) -> usize {
         self.slots.len()
     }
+
+    /// The queues that no peer has.
+    pub(in crate::engine) fn parked_queues(&mut self) -> impl Iterator<Item = &mut Queue> {
+        let parked = self.slots.iter_mut().filter_map(|(_, channel)| match &mut channel.place {
+            Place::Parked(queue) => Some(queue),
+            Place::Peer(_) => None,
+        });
+        parked.chain(&mut self.strays)
+    }
 }
 
 impl Engine {

@@ -28,7 +28,8 @@ pub(in crate::engine) struct Connection {
     pub(in crate::engine) paused: bool,
     /// The failure of its handshake has been told.
     pub(in crate::engine) explained: bool,
-    pub(in crate::engine) meter: Meter,
+    /// The messages that have been read from a metered pipe, and that the sender still counts.
+    pub(in crate::engine) owed: usize,
     output: Output,
 }
 
@@ -68,15 +69,6 @@ enum Output {
     Ended,
 }
 
-/// Which directions of a connection are counted.
-#[derive(Debug, Default)]
-pub(in crate::engine) struct Meter {
-    /// The most messages that may be written and not yet delivered.
-    pub(in crate::engine) window: Option<usize>,
-    /// The messages that have been read, and that the sender still counts.
-    pub(in crate::engine) owed: Option<usize>,
-}
-
 impl Connection {
     pub(in crate::engine) fn new(stream: Stream, deadline: Instant) -> Self {
         let phase = Phase::Connecting { deadline };
@@ -87,7 +79,7 @@ impl Connection {
             partial: Partial::default(),
             paused: false,
             explained: false,
-            meter: Meter::default(),
+            owed: 0,
             output: Output::Open,
         }
     }
@@ -152,7 +144,7 @@ impl Connection {
             self.wire = Wire::default();
             return Ok(());
         }
-        if self.meter.window.is_some() {
+        if self.is_metered() {
             return self.drain_metered(outbox);
         }
         let batch = outbox.batch();
@@ -177,7 +169,7 @@ impl Connection {
     }
 
     pub(in crate::engine) fn write_run<'a>(&mut self, run: Run<'a>) -> io::Result<Run<'a>> {
-        if self.meter.window.is_some() {
+        if self.is_metered() {
             return self.write_metered(run);
         }
         if !self.wire.is_verbatim() {
@@ -213,7 +205,7 @@ impl Connection {
     /// Writes a large message from where it lies, while idle. Returns the bytes written; unless
     /// that is none or all, [`Self::finish_parts`] must follow.
     pub(in crate::engine) fn write_parts(&mut self, parts: &[&[u8]]) -> io::Result<usize> {
-        if !self.wire.is_verbatim() || self.meter.window.is_some() {
+        if !self.wire.is_verbatim() || self.is_metered() {
             return Ok(0);
         }
         let header =
@@ -243,7 +235,6 @@ impl Connection {
 
     /// Lets a pipe take any amount from now on. Returns whether this is one.
     pub(in crate::engine) fn lift_limits(&mut self) -> bool {
-        self.meter.window = None;
         self.stream.pipe().map(|pipe| pipe.lift_limits()).is_some()
     }
 

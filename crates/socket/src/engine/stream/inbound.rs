@@ -105,6 +105,7 @@ impl Engine {
 
     fn digest(&mut self, key: usize, buffer: &mut Buffer) -> Result<(), ProtocolError> {
         self.continue_handshake(key, &mut buffer.bytes)?;
+        let options = &self.attachments[self.peers[key].origin].options;
         let Some(session) = self.peers[key].connection().and_then(Connection::session_mut) else {
             return Ok(());
         };
@@ -118,7 +119,7 @@ impl Engine {
         let (mut sealed, mut lacking) = (0, None);
         if let Some((decrypter, opened)) = &mut session.decrypter {
             let (frames, rest, missing) =
-                decrypter.open(&mut buffer.bytes[*opened..], self.options.limits())?;
+                decrypter.open(&mut buffer.bytes[*opened..], options.limits())?;
             buffer.bytes.truncate(*opened + frames + rest);
             (sealed, lacking) = (rest, Some(missing));
         }
@@ -129,8 +130,7 @@ impl Engine {
             match session.scanner.next(&mut buffer.bytes[..open])? {
                 Item::Messages { len, count, consumed } => {
                     let bytes = buffer.bytes.split_to(consumed).freeze();
-                    let metered =
-                        connection.meter.owed.as_mut().map(|owed| *owed += count).is_some();
+                    let metered = connection.owe(count);
                     self.on_messages(
                         key,
                         Run {

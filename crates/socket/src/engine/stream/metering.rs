@@ -9,37 +9,31 @@ use std::{io, mem};
 use fanwire_zmtp::SocketType;
 
 use crate::engine::Engine;
-use crate::engine::state::connection::{Connection, Meter};
+use crate::engine::state::connection::Connection;
 use crate::queue::{Queue, Run};
 use crate::transport::Marks;
 
-/// The sum of libzmq's default marks. From there on, counting is not worth its cost.
-const ROOMY: usize = 2000;
-
-fn window(sender: Marks, receiver: Marks) -> Option<usize> {
-    let (send, receive) = sender.send.zip(receiver.receive)?;
-    (send + receive < ROOMY).then_some(receive)
-}
-
 impl Connection {
-    /// Comes before the greeting, so that each end knows both once the handshake is done.
-    pub(super) fn post_marks(&mut self, marks: Marks) {
+    /// Tells the other end of a pipe this socket's marks: before the greeting, and when they change.
+    pub(in crate::engine) fn post_marks(&mut self, marks: Marks) {
         self.stream.pipe().into_iter().for_each(|pipe| pipe.post_marks(marks));
     }
 
-    pub(super) fn start_metering(&mut self) {
-        if let Some([ours, theirs]) = self.stream.pipe().map(|pipe| pipe.marks()) {
-            self.meter =
-                Meter { window: window(ours, theirs), owed: window(theirs, ours).map(|_| 0) };
-        }
+    /// Whether each message must claim room before it is written.
+    pub(in crate::engine) fn is_metered(&mut self) -> bool {
+        self.stream.pipe().is_some_and(|pipe| pipe.is_metered())
+    }
+
+    /// Notes that `count` messages have been read. Returns whether their sender counts them.
+    pub(super) fn owe(&mut self, count: usize) -> bool {
+        let is_counted = self.stream.pipe().is_some_and(|pipe| pipe.is_peer_metered());
+        self.owed = if is_counted { self.owed + count } else { 0 };
+        is_counted
     }
 
     /// Claims room for up to `wanted` messages, and returns how many got it.
     fn claim(&mut self, wanted: usize) -> usize {
-        self.meter
-            .window
-            .zip(self.stream.pipe())
-            .map_or(wanted, |(window, pipe)| pipe.claim(wanted, window))
+        self.stream.pipe().map_or(wanted, |pipe| pipe.claim(wanted))
     }
 
     #[cold]
@@ -63,14 +57,14 @@ impl Connection {
 
     /// With nothing half written, a pipe is ready for writing only when its window is open.
     pub(in crate::engine) fn watch_window(&mut self) {
-        if let Some((window, pipe)) = self.meter.window.zip(self.stream.pipe()) {
-            pipe.await_window(self.wire.is_empty().then_some(window));
+        if let Some(pipe) = self.stream.pipe() {
+            pipe.await_window(self.wire.is_empty());
         }
     }
 }
 
 impl Engine {
-    pub(super) fn marks(&self) -> Marks {
+    pub(in crate::engine) fn marks(&self) -> Marks {
         let quirks = &self.options.quirks;
         match quirks.direct_inproc && !quirks.conflate && self.socket_type != SocketType::Stream {
             true => Marks { send: quirks.send_messages, receive: quirks.receive_messages },
@@ -82,9 +76,7 @@ impl Engine {
     pub(super) fn repay(&mut self, key: usize) {
         let Some(peer) = self.peers.get_mut(key) else { return };
         let queued = peer.inbox.map_or(0, |inbox| self.inboxes.queue(inbox).messages());
-        let Some(Connection { meter: Meter { owed: Some(owed), .. }, stream, .. }) =
-            peer.connection()
-        else {
+        let Some(Connection { owed, stream, .. }) = peer.connection() else {
             return;
         };
         let delivered = owed.saturating_sub(queued);

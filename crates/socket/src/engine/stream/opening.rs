@@ -174,7 +174,7 @@ impl Engine {
             Some(Overflow::LatestPerTopic) => Some(Freshness::Latest(bytes)),
             _ => None,
         };
-        let heartbeat = self.options.liveness.map(Liveness::heartbeat_for);
+        let heartbeat = self.attachments[origin].options.liveness.map(Liveness::heartbeat_for);
         let caller = match &self.attachments[origin].role {
             Role::Dialer(dialer) if self.publishes() => Some(dialer.caller),
             _ => None,
@@ -195,24 +195,22 @@ impl Engine {
             Ok(joined) => joined,
             Err(reason) => return self.doom(key, reason),
         };
+        let options = Arc::clone(&self.attachments[self.peers[key].origin].options);
         let (limits, bare, peer) =
-            (self.options.limits(), self.socket_type == SocketType::Stream, &mut self.peers[key]);
+            (options.limits(), self.socket_type == SocketType::Stream, &mut self.peers[key]);
         self.pending.remove(&peer.info.id);
         peer.info.fanwire = negotiated.peer.extension.is_some();
         if let Some(held) = self.attachments[peer.origin].held.take() {
             (peer.info.sent, peer.outbox) = (held.messages() as u64 + held.dropped(), held);
         }
         let Some(connection) = peer.connection() else { return };
-        let liveness = Liveness::new(self.options.liveness, &negotiated, self.now);
+        let liveness = Liveness::new(options.liveness, &negotiated, self.now);
         if let Some(interval) = liveness.check_interval().filter(|_| connection.stream.is_remote())
         {
             self.timers.by(Timer::Sweep, self.now + interval);
         }
-        let plan = self
-            .options
-            .quirks
-            .pings
-            .filter(|_| connection.stream.is_remote() && !negotiated.legacy);
+        let plan =
+            options.quirks.pings.filter(|_| connection.stream.is_remote() && !negotiated.legacy);
         let pings = plan.map(|plan| Pings::new(plan, self.now));
         pings.iter().for_each(|pings| self.timers.by(Timer::Sweep, pings.deadline()));
         let (codec, decrypter) = match ciphers {
@@ -220,7 +218,6 @@ impl Engine {
             None => (if bare { Codec::Bare } else { Codec::Frames }, None),
         };
         connection.wire.set_codec(codec);
-        connection.start_metering();
         if let Some(end) = connection.stream.shared_mut().filter(|_| negotiated.peer_publishes()) {
             end.accept_loans(limits);
         }
@@ -294,7 +291,11 @@ impl Engine {
             return self.push_bytes(key, &[]);
         }
         self.notify(origin, Notice::HandshakeSucceeded);
-        let options = Arc::clone(&self.attachments[origin].options);
+        // libzmq decides on a probe when it makes a queue: at a `connect`, or else when the peer comes.
+        let attachment = &self.attachments[origin];
+        let has_early_queue =
+            matches!(attachment.role, Role::Dialer(_)) && !attachment.options.quirks.immediate;
+        let options = if has_early_queue { &*attachment.options } else { &self.options };
         let greeting =
             self.options.quirks.welcome.clone().or(options.quirks.probe_router.then(Vec::new));
         if let Some(greeting) = greeting {

@@ -41,6 +41,12 @@ pub fn is_out_of_descriptors(error: &io::Error) -> bool {
     matches!(error.raw_os_error(), Some(libc::EMFILE | libc::ENFILE))
 }
 
+/// The process, user and group at the other end of a Unix socket. The process is 0 if it is outside
+/// this PID namespace, which rustix's form of this call does not allow for.
+pub fn peer_ids(socket: &Socket) -> io::Result<[u32; 3]> {
+    option::get_words(socket, libc::SOL_SOCKET, libc::SO_PEERCRED)
+}
+
 /// The bytes that have arrived and not been read.
 pub fn unread(socket: &Socket) -> io::Result<u64> {
     Ok(rustix::io::ioctl_fionread(socket)?)

@@ -53,12 +53,8 @@ impl Filters {
             let within = |network: &IpNet| network.contains(&address.ip().to_canonical());
             return Ok(self.networks.is_empty() || self.networks.iter().any(within));
         }
-        let peer = sockopt::socket_peercred(socket)?;
-        let own = [
-            (IPC_FILTER_PID, peer.pid.as_raw_pid() as u32),
-            (IPC_FILTER_UID, peer.uid.as_raw()),
-            (IPC_FILTER_GID, peer.gid.as_raw()),
-        ];
+        let [process, user, group] = fanwire_sys::stream::peer_ids(socket)?;
+        let own = [(IPC_FILTER_PID, process), (IPC_FILTER_UID, user), (IPC_FILTER_GID, group)];
         Ok(self.ids.is_empty() || own.iter().any(|id| self.ids.contains(id)))
     }
 }

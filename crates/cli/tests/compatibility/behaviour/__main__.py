@@ -11,7 +11,7 @@ import zmq
 from support import SCENARIOS
 
 assert zmq.has("fanwire") == (sys.argv[1] == "fanwire")
-SUBJECTS = "options late_options patterns subscriptions waiting closing inproc connections"
+SUBJECTS = "options late_options patterns subscriptions waiting closing inproc connections access"
 for subject in SUBJECTS.split():
     importlib.import_module(subject)
 

@@ -5,6 +5,7 @@
 
 #[allow(unsafe_code, reason = "it is the boundary with C")]
 mod abi;
+mod address;
 mod context;
 mod errno;
 #[allow(unsafe_code, reason = "a message can hold a C program's memory")]

@@ -6,6 +6,7 @@ use fanwire_socket::Endpoint;
 use fanwire_socket::compat::SocketType::*;
 
 use super::{Socket, notation};
+use crate::address;
 use crate::errno::{Errno, Outcome};
 use crate::monitor::{BIND_FAILED, CLOSED, LISTENING};
 use crate::settings::names::*;
@@ -33,18 +34,7 @@ impl Socket {
         if endpoint.is_multicast() {
             return self.connect(address);
         }
-        // As in libzmq, a file is replaced, whatever it is, and with IPv6 the wildcard covers both families.
-        let path = address.strip_prefix("ipc://").filter(|_| self.settings.number(USE_FD) < 0);
-        if let Some(path) = path.filter(|path| *path != "*" && !path.starts_with('@')) {
-            // If it is there and stays, binding fails.
-            let _ = fs::remove_file(path);
-        }
-        let dual = endpoint.as_ref().strip_prefix("tcp://*:").filter(|_| self.settings.is_on(IPV6));
-        let dual = dual.and_then(|port| self.any.bind(&format!("tcp://[::]:{port}"), None).ok());
-        let bound = match dual {
-            Some(bound) => Ok(bound),
-            None => self.any.bind(endpoint.as_ref(), self.listening()?).map_err(Errno::from),
-        };
+        let bound = self.listen(&endpoint);
         if !address.starts_with("inproc:")
             && let Some(monitor) = &self.monitor
         {
@@ -119,10 +109,32 @@ impl Socket {
         }
     }
 
-    /// A copy of the descriptor of `ZMQ_USE_FD`.
-    fn listening(&self) -> Outcome<Option<socket2::Socket>> {
-        let fd = Some(self.settings.number(USE_FD) as i32).filter(|&fd| fd >= 0);
-        Ok(fd.map(fanwire_sys::process::duplicate).transpose()?.map(socket2::Socket::from))
+    /// Returns the endpoint at which the socket now listens.
+    fn listen(&mut self, endpoint: &Endpoint) -> Outcome<Endpoint> {
+        let (text, fd) = (endpoint.as_ref(), self.settings.number(USE_FD) as i32);
+        if fd >= 0 && !text.starts_with("inproc:") {
+            return self.adopt(fanwire_sys::process::duplicate(fd)?.into(), text);
+        }
+        // As in libzmq, a file is replaced, whatever it is.
+        let path = text.strip_prefix("ipc://");
+        if let Some(path) = path.filter(|path| *path != "*" && !path.starts_with('@')) {
+            // If it is there and stays, binding fails.
+            let _ = fs::remove_file(path);
+        }
+        // With IPv6, the wildcard covers both families.
+        let dual = text.strip_prefix("tcp://*:").filter(|_| self.uses_ipv6());
+        let dual = dual.map(|port| format!("tcp://[::]:{port}"));
+        Ok(self.any.bind(dual.as_deref().unwrap_or(text), None)?)
+    }
+
+    /// Takes over the listener of `ZMQ_USE_FD`, whose own address counts instead of the `given` one.
+    fn adopt(&mut self, listener: socket2::Socket, given: &str) -> Outcome<Endpoint> {
+        let own = listener.local_addr()?.as_socket().map(|own| format!("tcp://{own}"));
+        Ok(self.any.bind(own.as_deref().unwrap_or(given), Some(listener))?)
+    }
+
+    fn uses_ipv6(&self) -> bool {
+        self.settings.is_on(IPV6) && address::has_ipv6()
     }
 
     fn attach(&mut self, given: &str, endpoint: Endpoint, bound: bool) {

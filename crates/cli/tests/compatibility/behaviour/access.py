@@ -1,11 +1,12 @@
 """Who is let in, and where a socket listens."""
 
 import os
+import socket as plain
 import subprocess
 import sys
 
 import zmq
-from support import PORTS, make, scenario
+from support import PORTS, attempt, link, make, scenario
 from zmq.utils.monitor import recv_monitor_message
 
 FILTERING_SERVER = """import sys, zmq
@@ -37,3 +38,33 @@ def ipc_filters_with_a_peer_outside_the_pid_namespace():
             yield option, recv_monitor_message(monitor)["event"]
             pusher.disable_monitor()
             pusher.close()
+
+
+def is_listening(host, port):
+    try:
+        plain.create_connection((host, port), 20).close()
+    except ConnectionRefusedError:
+        return False
+    return True
+
+
+@scenario
+def a_given_listener_is_the_only_one():
+    for ipv6 in (0, 1):
+        own, named = next(PORTS), next(PORTS)
+        listener = plain.create_server(("127.0.0.1", own))
+        puller, pusher = make(zmq.PULL, ipv6=ipv6, use_fd=listener.detach()), make(zmq.PUSH)
+        puller.bind(f"tcp://*:{named}")
+        yield puller.last_endpoint, is_listening("127.0.0.1", named), is_listening("::1", own)
+        pusher.connect(f"tcp://127.0.0.1:{own}")
+        pusher.send(b"through the descriptor")
+        yield puller.recv()
+        _, neighbour = link(puller, make(zmq.PUSH), f"inproc://beside-{own}")
+        neighbour.send(b"through memory")
+        yield puller.recv()
+
+
+@scenario
+def a_dual_stack_listener_needs_both_families():
+    with plain.create_server(("::", port := next(PORTS)), family=plain.AF_INET6):
+        yield attempt(make(zmq.PULL, ipv6=1).bind, f"tcp://*:{port}")

@@ -27,12 +27,18 @@ pub(crate) struct Inquirer {
 }
 
 /// With no handler, everyone is let in, except under PLAIN, where that would make no sense.
-pub(crate) fn judge(context: Weak<Context>, inquirer: Inquirer) -> impl Fn(&Applicant) -> Verdict {
-    move |applicant| {
+pub(crate) fn judge(
+    context: Weak<Context>,
+    inquirer: Inquirer,
+) -> impl Fn(&Applicant, &str) -> Verdict {
+    move |applicant, address| {
         let context = context.upgrade().ok_or(BROKEN)?;
         let handler = context.inproc(HANDLER).map_err(|_| BROKEN)?;
         if context.is_bound(&handler) {
-            return ask(&handler, &inquirer, applicant).ok().flatten().unwrap_or(Err(BROKEN));
+            return ask(&handler, &inquirer, applicant, address)
+                .ok()
+                .flatten()
+                .unwrap_or(Err(BROKEN));
         }
         match inquirer.strict || matches!(applicant.credentials, Credentials::Password { .. }) {
             true => Err(TRY_LATER),
@@ -46,6 +52,7 @@ fn ask(
     handler: &Endpoint,
     inquirer: &Inquirer,
     applicant: &Applicant,
+    address: &str,
 ) -> Result<Option<Verdict>, Error> {
     let (mechanism, credentials): (&[u8], _) = match &applicant.credentials {
         Credentials::Password { user, password, .. } => {
@@ -54,7 +61,6 @@ fn ask(
         Credentials::Key(key) => (b"CURVE", vec![key.to_bytes().into()]),
         _ => (b"NULL", Vec::new()),
     };
-    let address = applicant.address.map(|ip| ip.to_string()).unwrap_or_default();
     let mut request = vec![
         VERSION,
         REQUEST_ID,

@@ -11,7 +11,7 @@ use super::names::*;
 use super::{CURVE, PLAIN, Settings};
 use crate::context::Context;
 use crate::monitor::Monitor;
-use crate::zap;
+use crate::{address, zap};
 
 /// libzmq bounds queues in messages alone, and messages not at all.
 const ENDLESS: usize = 1 << 40;
@@ -109,7 +109,8 @@ impl Settings {
             max_packet: self.positive(MULTICAST_MAXTPDU),
             backlog: self.numbers.get(&BACKLOG).map(|&backlog| backlog as c_int),
             prepare: Some(self.prepare()),
-            screen: self.filters.screen(),
+            screen: self.filters.screen(self.is_ipv6),
+            spell: Some(address::spelling(self.is_ipv6)),
             tap: monitor.cloned().map(Monitor::tap),
         }
     }

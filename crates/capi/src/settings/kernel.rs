@@ -42,15 +42,21 @@ impl Filters {
         Ok(())
     }
 
-    pub(super) fn screen(&self) -> Option<Hook<Screen>> {
+    pub(super) fn screen(&self, is_ipv6: bool) -> Option<Hook<Screen>> {
         let filters = Some(self.clone())
             .filter(|filters| !filters.networks.is_empty() || !filters.ids.is_empty())?;
-        Some(Hook(Arc::new(move |socket| filters.admit(socket).unwrap_or(false))))
+        Some(Hook(Arc::new(move |socket| filters.admit(socket, is_ipv6).unwrap_or(false))))
     }
 
-    fn admit(&self, socket: &Socket) -> io::Result<bool> {
+    /// On an IPv6 socket, an IPv4 peer is also known by its mapped address.
+    fn admit(&self, socket: &Socket, is_ipv6: bool) -> io::Result<bool> {
         if let Some(address) = socket.peer_addr()?.as_socket() {
-            let within = |network: &IpNet| network.contains(&address.ip().to_canonical());
+            let ip = address.ip().to_canonical();
+            let mapped = match ip {
+                IpAddr::V4(ip) if is_ipv6 => ip.to_ipv6_mapped().into(),
+                _ => ip,
+            };
+            let within = |network: &IpNet| network.contains(&ip) || network.contains(&mapped);
             return Ok(self.networks.is_empty() || self.networks.iter().any(within));
         }
         let [process, user, group] = fanwire_sys::stream::peer_ids(socket)?;

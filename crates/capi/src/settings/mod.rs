@@ -33,6 +33,8 @@ pub(crate) struct Settings {
     /// Whether this end is the server of its mechanism.
     server: bool,
     filters: Filters,
+    /// Whether libzmq would use an IPv6 socket for the endpoint that is being attached.
+    pub(crate) is_ipv6: bool,
 }
 
 /// What an option holds.
@@ -123,7 +125,14 @@ impl Settings {
     pub(crate) fn new(kind: SocketType, ipv6: bool, blocky: bool) -> Self {
         let numbers =
             [(IPV6, ipv6.into()), (LINGER, -i64::from(blocky)), (STREAM_NOTIFY, 1)].into();
-        Self { kind, numbers, strings: HashMap::new(), server: false, filters: Filters::default() }
+        Self {
+            kind,
+            numbers,
+            strings: HashMap::new(),
+            server: false,
+            filters: Filters::default(),
+            is_ipv6: false,
+        }
     }
 
     pub(crate) fn set(&mut self, option: c_int, bytes: &[u8]) -> Outcome {

@@ -49,6 +49,7 @@ impl Socket {
 
     pub(crate) fn connect(&mut self, address: &str) -> Outcome {
         let endpoint = self.parse(address)?;
+        self.settings.is_ipv6 = self.uses_ipv6();
         self.configure(endpoint.is_multicast())?;
         let route = self.any.connect(&endpoint);
         self.settings.set_string(CONNECT_ROUTING_ID, Vec::new());
@@ -121,15 +122,20 @@ impl Socket {
             // If it is there and stays, binding fails.
             let _ = fs::remove_file(path);
         }
+        self.settings.is_ipv6 = self.uses_ipv6();
+        self.configure(false)?;
         // With IPv6, the wildcard covers both families.
-        let dual = text.strip_prefix("tcp://*:").filter(|_| self.uses_ipv6());
+        let dual = text.strip_prefix("tcp://*:").filter(|_| self.settings.is_ipv6);
         let dual = dual.map(|port| format!("tcp://[::]:{port}"));
         Ok(self.any.bind(dual.as_deref().unwrap_or(text), None)?)
     }
 
     /// Takes over the listener of `ZMQ_USE_FD`, whose own address counts instead of the `given` one.
     fn adopt(&mut self, listener: socket2::Socket, given: &str) -> Outcome<Endpoint> {
-        let own = listener.local_addr()?.as_socket().map(|own| format!("tcp://{own}"));
+        let own = listener.local_addr()?;
+        self.settings.is_ipv6 = own.is_ipv6();
+        self.configure(false)?;
+        let own = own.as_socket().map(|own| format!("tcp://{own}"));
         Ok(self.any.bind(own.as_deref().unwrap_or(given), Some(listener))?)
     }
 

@@ -6,7 +6,7 @@ mod event_queue;
 pub mod inspect;
 mod links;
 
-pub use crate::options::quirks::{Hook, Notice, Prepare, Quirks, Screen, Tap};
+pub use crate::options::quirks::{Hook, Notice, Prepare, Quirks, Screen, Spell, Tap};
 pub use crate::options::within;
 pub use crate::security::shared_key::cluster_keys;
 pub use crate::throttle::{Remark, Throttle};

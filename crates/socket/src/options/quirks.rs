@@ -1,5 +1,6 @@
 //! The settings that only the C library, nodes and brokers have.
 
+use std::net::SocketAddr;
 use std::os::fd::RawFd;
 use std::sync::Arc;
 use std::time::Duration;
@@ -18,6 +19,8 @@ pub struct Hook<F: ?Sized>(pub Arc<F>);
 pub type Prepare = dyn Fn(&Socket) -> io::Result<()> + Send + Sync;
 /// See [`Quirks::screen`].
 pub type Screen = dyn Fn(&Socket) -> bool + Send + Sync;
+/// See [`Quirks::spell`].
+pub type Spell = dyn Fn(SocketAddr) -> String + Send + Sync;
 /// See [`Quirks::tap`].
 pub type Tap = dyn Fn(&Endpoint, Notice<'_>) + Send + Sync;
 
@@ -84,6 +87,8 @@ pub struct Quirks {
     pub prepare: Option<Hook<Prepare>>,
     /// Says whether an accepted socket may stay.
     pub screen: Option<Hook<Screen>>,
+    /// Writes the address that the kernel gives for a TCP peer, for its judge and its messages.
+    pub spell: Option<Hook<Spell>>,
     /// Hears each step in the life of each connection.
     pub tap: Option<Hook<Tap>>,
 }
@@ -121,11 +126,13 @@ impl Quirks {
         Options { quirks: self, mechanism, ..options }
     }
 
-    /// Like [`Options::authenticate`], with a verdict that says more.
+    /// Like [`Options::authenticate`], with a verdict that says more. The judge is also given the
+    /// applicant's address as [`Self::spell`] writes it, which is empty except on TCP.
     pub fn judge(
         options: Options,
-        judge: impl Fn(&Applicant) -> Verdict + Send + Sync + 'static,
+        judge: impl Fn(&Applicant, &str) -> Verdict + Send + Sync + 'static,
     ) -> Options {
+        let judge = move |applicant: &Applicant| judge(applicant, &applicant.spelled);
         Options { gate: Some(Gate::Callback(Arc::new(judge))), ..options }
     }
 }

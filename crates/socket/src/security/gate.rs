@@ -34,6 +34,8 @@ pub struct Applicant {
     pub credentials: Credentials,
     /// Its address, on TCP.
     pub address: Option<IpAddr>,
+    /// The same, as its messages' `Peer-Address` has it.
+    pub(crate) spelled: String,
 }
 
 /// The properties that an admitted peer's messages get, or the status with which it is refused.
@@ -93,7 +95,11 @@ impl From<PublicKey> for Credentials {
 }
 
 impl Applicant {
-    pub(crate) fn new(shown: fanwire_zmtp::Credentials, address: Option<IpAddr>) -> Self {
+    pub(crate) fn new(
+        shown: fanwire_zmtp::Credentials,
+        address: Option<IpAddr>,
+        spelled: String,
+    ) -> Self {
         let credentials = match shown {
             fanwire_zmtp::Credentials::None => Credentials::None,
             fanwire_zmtp::Credentials::Plain { user, password } => {
@@ -101,7 +107,7 @@ impl Applicant {
             }
             fanwire_zmtp::Credentials::Curve(key) => Credentials::Key(PublicKey(key)),
         };
-        Self { credentials, address }
+        Self { credentials, address, spelled }
     }
 }
 

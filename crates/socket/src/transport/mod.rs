@@ -101,9 +101,12 @@ impl Stream {
         }
     }
 
-    pub(crate) fn peer_ip(&self) -> Option<IpAddr> {
+    /// A TCP peer's address, and its text as the options would have it written.
+    pub(crate) fn peer_ip(&self, options: &Options) -> Option<(IpAddr, String)> {
         let Kind::Tcp(socket) = &self.kind else { return None };
-        Some(socket.peer_addr().ok()?.as_socket()?.ip().to_canonical())
+        let peer = socket.peer_addr().ok()?.as_socket()?;
+        let (ip, spell) = (peer.ip().to_canonical(), options.quirks.spell.as_ref());
+        Some((ip, spell.map_or_else(|| ip.to_string(), |spell| spell.0(peer))))
     }
 
     /// Whether an accepted connection passes the options' filter.

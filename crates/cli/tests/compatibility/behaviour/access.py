@@ -17,6 +17,16 @@ print(flush=True)
 sys.stdin.read()"""
 
 
+def first_outcome(socket, endpoint):
+    """Connects, and returns the event that says whether the peer has let the socket in."""
+    monitor = socket.get_monitor_socket(zmq.EVENT_HANDSHAKE_SUCCEEDED | zmq.EVENT_DISCONNECTED)
+    socket.connect(endpoint)
+    event = recv_monitor_message(monitor)["event"]
+    socket.disable_monitor()
+    socket.close()
+    return event
+
+
 @scenario
 def ipc_filters_with_a_peer_outside_the_pid_namespace():
     for option, value in [
@@ -30,14 +40,7 @@ def ipc_filters_with_a_peer_outside_the_pid_namespace():
         pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
         with subprocess.Popen(["unshare", "--pid", "--fork", *server], **pipes) as process:
             process.stdout.readline()
-            pusher = make(zmq.PUSH)
-            monitor = pusher.get_monitor_socket(
-                zmq.EVENT_HANDSHAKE_SUCCEEDED | zmq.EVENT_DISCONNECTED
-            )
-            pusher.connect(endpoint)
-            yield option, recv_monitor_message(monitor)["event"]
-            pusher.disable_monitor()
-            pusher.close()
+            yield option, first_outcome(make(zmq.PUSH), endpoint)
 
 
 def is_listening(host, port):
@@ -68,3 +71,35 @@ def a_given_listener_is_the_only_one():
 def a_dual_stack_listener_needs_both_families():
     with plain.create_server(("::", port := next(PORTS)), family=plain.AF_INET6):
         yield attempt(make(zmq.PULL, ipv6=1).bind, f"tcp://*:{port}")
+
+
+@scenario
+def peer_addresses():
+    subprocess.run("ip address replace fe80::7/64 dev lo nodad".split(), check=True)
+    handler = make(zmq.REP)
+    handler.bind("inproc://zeromq.zap.01")
+    for ipv6, bound, dialled in [
+        (0, "*", "127.0.0.1"),
+        (1, "*", "127.0.0.1"),
+        (1, "127.0.0.1", "127.0.0.1"),
+        (1, "*", "[::1]"),
+        (1, "*", "[fe80::7%lo]"),
+    ]:
+        server = make(zmq.DEALER, ipv6=ipv6, zap_domain=b"domain")
+        client = make(zmq.DEALER, ipv6=1)
+        server.bind(f"tcp://{bound}:{(port := next(PORTS))}")
+        client.connect(f"tcp://{dialled}:{port}")
+        version, number, _, address, *_ = handler.recv_multipart()
+        handler.send_multipart([version, number, b"200", b"", b"", b""])
+        client.send(b"")
+        server.send(b"")
+        yield address, [end.recv(copy=False).get("Peer-Address") for end in (server, client)]
+    handler.close()
+
+
+@scenario
+def accept_filters_on_a_dual_stack_listener():
+    for network in (b"127.0.0.1", b"::ffff:127.0.0.1", b"::ffff:127.0.0.0/104", b"::1"):
+        puller, pusher = make(zmq.PULL, ipv6=1, tcp_accept_filter=network), make(zmq.PUSH)
+        puller.bind(f"tcp://*:{(port := next(PORTS))}")
+        yield network, first_outcome(pusher, f"tcp://127.0.0.1:{port}")

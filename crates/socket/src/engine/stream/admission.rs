@@ -16,10 +16,15 @@ impl Engine {
     /// Decides at once, or has a thread do so.
     pub(super) fn judge(&mut self, key: usize, shown: Credentials) {
         let peer = &mut self.peers[key];
-        let gate = self.attachments[peer.origin].options.gate.clone();
+        let options = &self.attachments[peer.origin].options;
         let Some(Connection { stream, .. }) = peer.connection() else { return };
-        let (applicant, gate) =
-            (Applicant::new(shown, stream.peer_ip()), gate.filter(|_| stream.is_remote()));
+        let (address, spelled) = stream.peer_ip(options).unzip();
+        if stream.is_tcp() && address.is_none() && options.gate.is_some() {
+            // The peer has reset the connection, and with no address it would pass any deny list.
+            return self.doom(key, Reason::Closed);
+        }
+        let applicant = Applicant::new(shown, address, spelled.unwrap_or_default());
+        let gate = options.gate.clone().filter(|_| stream.is_remote());
         peer.info.user = applicant.credentials.user();
         let verdict = match gate {
             None => gate::verdict(true),

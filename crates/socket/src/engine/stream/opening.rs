@@ -233,11 +233,9 @@ impl Engine {
 
         // What this end knows comes first, so that a peer cannot claim it.
         let mut known = Properties::default();
-        connection
-            .stream
-            .peer_ip()
-            .into_iter()
-            .for_each(|ip| known.push("Peer-Address", ip.to_string().as_bytes()));
+        if let Some((_, spelled)) = connection.stream.peer_ip(&options) {
+            known.push("Peer-Address", spelled.as_bytes());
+        }
         if let Phase::Handshake { granted, .. } =
             std::mem::replace(&mut connection.phase, Phase::Open(Box::new(session)))
         {

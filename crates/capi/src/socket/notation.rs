@@ -5,6 +5,7 @@ use std::net::Ipv4Addr;
 /// Spells out the host of a `tcp://` address, if it is a number such as `0` or `127.1`.
 pub(super) fn spell_out(address: &str) -> Option<String> {
     let (host, port) = address.strip_prefix("tcp://")?.rsplit_once(':')?;
+    let host = host.strip_prefix('[').and_then(|host| host.strip_suffix(']')).unwrap_or(host);
     let numbers: Vec<_> = host.split('.').map(number).collect::<Option<_>>()?;
     // The last number fills all the bytes that the others leave.
     let (last, leading) = numbers.split_last().filter(|(_, leading)| leading.len() < 4)?;

@@ -2,6 +2,7 @@
 
 #![allow(unreachable_pub)]
 
+mod addresses;
 mod bad_input;
 mod closing;
 mod delivery;

@@ -8,7 +8,7 @@ use socket2::Socket;
 
 use super::AnySocket;
 use crate::engine::Shared;
-use crate::transport::Listener;
+use crate::transport::{Listener, locate};
 use crate::{Endpoint, Error, Monitor, Options, PeerId, RoutingId, Stats};
 
 /// A hold on a socket for other threads. It does not keep the socket alive.
@@ -107,8 +107,9 @@ impl AnySocket {
 
     /// Connects. Returns the routing id of the newest peer that has one.
     pub fn connect(&self, endpoint: &Endpoint) -> Result<Option<RoutingId>, Error> {
+        let endpoint = locate(endpoint);
         let mut engine = self.handle.lock()?;
-        engine.connect(endpoint).map(|()| engine.newest_route())
+        engine.connect(&endpoint).map(|()| engine.newest_route())
     }
 
     /// Undoes one bind or connect.

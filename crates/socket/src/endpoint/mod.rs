@@ -3,7 +3,8 @@
 mod group;
 
 use std::fmt;
-use std::net::{IpAddr, Ipv6Addr, SocketAddr};
+use std::hash::{Hash, Hasher};
+use std::net::{IpAddr, SocketAddr};
 use std::str::FromStr;
 use std::sync::Arc;
 
@@ -18,13 +19,13 @@ const MAX_LEN: usize = 1024;
 ///
 /// | Form | Meaning |
 /// |---|---|
-/// | `tcp://HOST:PORT` | `HOST` is an IPv4 address, an IPv6 address in brackets or a name. To bind, it may also be an interface's name or `*`, and `PORT` may be `*`. |
+/// | `tcp://HOST:PORT` | `HOST` is an IPv4 address, an IPv6 address with an optional `%ZONE`, or a name, and may be in brackets. To bind, it may also be an interface's name, an alias such as `eth0:1`, or `*`, and `PORT` may be `*`. |
 /// | `ipc://PATH` | A Unix socket. `@NAME` is an abstract one, and binding `*` picks a path. |
 /// | `shm://NAME` | Shared memory, between Fanwire processes of one user in one network namespace. Binding `*` picks a name. |
 /// | `inproc://NAME` | Between sockets of one process. |
-/// | `epgm://[INTERFACE;][SOURCE@]GROUP:PORT` | Reliable multicast in UDP. `INTERFACE` is a name, an address or a network; without one, the routing table decides. With `SOURCE`, only that host is heard. |
+/// | `epgm://[INTERFACE;][SOURCE@]GROUP:PORT` | Reliable multicast in UDP. `INTERFACE` is its name, its address, a host name for that address, or a network; without one, the routing table decides. With `SOURCE`, only that host is heard. |
 /// | `pgm://[INTERFACE;][SOURCE@]GROUP:PORT` | The same in raw IPv4, which needs `CAP_NET_RAW`. |
-#[derive(Clone, PartialEq, Eq, Hash)]
+#[derive(Clone)]
 pub struct Endpoint(Arc<(String, Address)>);
 
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
@@ -64,6 +65,11 @@ impl Endpoint {
 
     pub(crate) fn address(&self) -> &Address {
         &self.0.1
+    }
+
+    /// The same endpoint, with an address in which a name has been looked up.
+    pub(crate) fn resolved_to(&self, address: Address) -> Self {
+        Self(Arc::new((self.to_string(), address)))
     }
 
     pub(crate) fn error(&self, problem: &'static str) -> EndpointError {
@@ -162,32 +168,44 @@ fn split_port(text: &str) -> Result<(&str, u16), &'static str> {
     Ok((host, number.ok_or("the port must be a number up to 65535, or * to bind any")?))
 }
 
+/// As in libzmq, brackets may be put around any host, and an IPv6 address needs none.
 fn parse_host(text: &str) -> Result<Host, &'static str> {
-    let is_name = |text: &str| {
-        !text.is_empty() && text.chars().all(|c| c.is_ascii_alphanumeric() || "-._".contains(c))
-    };
-    if let Some(inner) = text.strip_prefix('[').and_then(|text| text.strip_suffix(']')) {
-        let (address, zone) =
-            inner.split_once('%').map_or((inner, None), |(address, zone)| (address, Some(zone)));
-        return match (address.parse::<Ipv6Addr>(), zone) {
-            (Ok(address), None) => Ok(Host::Ip(address.into())),
-            (Ok(_), Some(zone)) if is_name(zone) => Ok(Host::Name(inner.into())),
-            _ => Err("the brackets do not hold an IPv6 address"),
-        };
-    }
+    let text = text.strip_prefix('[').and_then(|text| text.strip_suffix(']')).unwrap_or(text);
     match text {
         "" => Err("the host is missing; write * to bind all interfaces"),
         "*" => Ok(Host::Any),
         _ if let Ok(address) = text.parse() => Ok(Host::Ip(address)),
-        _ if text.chars().all(|c| c.is_ascii_digit() || c == '.') => {
-            Err("that is not an IPv4 address")
-        }
         _ if text.contains(';') => {
             Err("only multicast endpoints have an interface before a semicolon")
         }
-        _ if is_name(text) => Ok(Host::Name(text.into())),
-        _ => Err("a name may hold only letters, digits, dots, hyphens and underscores"),
+        _ if let Some((address, zone)) = text.split_once('%') => parse_scoped(address, zone),
+        _ if text.matches(':').count() > 1 => Err("that is not an IPv6 address"),
+        _ => {
+            // An interface's alias has a label after a colon, as in eth0:1.
+            let (name, label) = text.split_once(':').unwrap_or((text, text));
+            if name.chars().all(|c| c.is_ascii_digit() || c == '.') {
+                return Err("that is not an IPv4 address");
+            }
+            (is_name(name) && is_name(label))
+                .then(|| Host::Name(text.into()))
+                .ok_or("a name may hold only letters, digits, dots, hyphens and underscores")
+        }
     }
+}
+
+/// An address with its zone (RFC 4007), which is an interface's name or number.
+fn parse_scoped(address: &str, zone: &str) -> Result<Host, &'static str> {
+    match address.parse() {
+        _ if !is_name(zone) => Err("the zone after % must be an interface's name or number"),
+        Ok(IpAddr::V6(ip)) => Ok(Host::Name(format!("{ip}%{zone}"))),
+        // IPv4 has no zones, and libzmq lets one pass.
+        Ok(ip) => Ok(Host::Ip(ip)),
+        Err(_) => Err("only an IP address can have a zone after %"),
+    }
+}
+
+fn is_name(text: &str) -> bool {
+    !text.is_empty() && text.chars().all(|c| c.is_ascii_alphanumeric() || "-._".contains(c))
 }
 
 impl fmt::Display for Host {
@@ -196,9 +214,24 @@ impl fmt::Display for Host {
             Self::Any => f.write_str("*"),
             Self::Ip(IpAddr::V6(address)) => write!(f, "[{address}]"),
             Self::Ip(address) => address.fmt(f),
-            Self::Name(name) if name.contains(':') => write!(f, "[{name}]"),
+            Self::Name(name) if name.contains('%') => write!(f, "[{name}]"),
             Self::Name(name) => f.write_str(name),
         }
+    }
+}
+
+/// The text is canonical, and stays the same when a name is looked up.
+impl PartialEq for Endpoint {
+    fn eq(&self, other: &Self) -> bool {
+        self.as_ref() == other.as_ref()
+    }
+}
+
+impl Eq for Endpoint {}
+
+impl Hash for Endpoint {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        self.as_ref().hash(state);
     }
 }
 
@@ -232,6 +265,13 @@ mod tests {
             ("tcp://[::1]:5555", "tcp://[::1]:5555"),
             ("tcp://::1:5555", "tcp://[::1]:5555"),
             ("tcp://[fe80::1%eth0]:1", "tcp://[fe80::1%eth0]:1"),
+            ("tcp://fe80:0::1%2:1", "tcp://[fe80::1%2]:1"),
+            ("tcp://10.0.0.1%eth0:1", "tcp://10.0.0.1:1"),
+            ("tcp://[10.0.0.1]:1", "tcp://10.0.0.1:1"),
+            ("tcp://[feed.example]:1", "tcp://feed.example:1"),
+            ("tcp://[*]:*", "tcp://*:*"),
+            ("tcp://eth0:1:5555", "tcp://eth0:1:5555"),
+            ("epgm://eth0:1;239.192.1.1:5555", "epgm://eth0:1;239.192.1.1:5555"),
             ("ipc:///tmp/a b", "ipc:///tmp/a b"),
             ("inproc://x", "inproc://x"),
             ("epgm://eth0;239.192.1.1:5555", "epgm://eth0;239.192.1.1:5555"),
@@ -257,7 +297,11 @@ mod tests {
             ("tcp://a:65536", "up to 65535"),
             ("tcp://:1", "host is missing"),
             ("tcp://1.2.3:1", "not an IPv4"),
-            ("tcp://[a]:1", "IPv6"),
+            ("tcp://[fe80:::1]:1", "not an IPv6"),
+            ("tcp://10.0.0.1:1:2", "not an IPv4"),
+            ("tcp://[fe80::1%]:1", "zone after %"),
+            ("tcp://feed%eth0:1", "only an IP address"),
+            ("tcp://eth0::1", "only letters"),
             ("tcp://a b:1", "only letters"),
             ("tcp://a\x1b:1", "control character"),
             ("ipc://", "missing"),

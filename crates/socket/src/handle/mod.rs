@@ -80,10 +80,15 @@ impl Handle {
         self.shared.lock()
     }
 
+    pub(crate) fn connect(&self, endpoint: &Endpoint) -> Result<(), Error> {
+        let endpoint = crate::transport::locate(endpoint);
+        self.lock()?.connect(&endpoint)
+    }
+
     pub(crate) fn bind(&self, endpoint: &str) -> Result<Endpoint, Error> {
         let endpoint: Endpoint = endpoint.parse()?;
         if endpoint.is_multicast() {
-            return self.lock()?.connect(&endpoint).map(|()| endpoint);
+            return self.connect(&endpoint).map(|()| endpoint);
         }
         // Looking up a name can take seconds, so the lock is not held for it.
         let options = self.lock()?.options().clone();

@@ -18,7 +18,7 @@ macro_rules! socket_calls {
         /// so either side may start first. Connecting to the same endpoint twice changes nothing.
         pub fn connect(&self, endpoint: impl AsRef<str>) -> Result<(), Error> {
             let endpoint = endpoint.as_ref().parse()?;
-            self.$($handle).+.lock()?.connect(&endpoint)
+            self.$($handle).+.connect(&endpoint)
         }
 
         /// Undoes a connect, or a bind given the endpoint that it returned, and drops that

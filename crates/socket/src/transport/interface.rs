@@ -1,11 +1,12 @@
 //! This host's network interfaces.
 
 use std::io;
-use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, SocketAddrV6, UdpSocket};
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, SocketAddrV6, ToSocketAddrs, UdpSocket};
 
+use fanwire_sys::host::Link;
 use if_addrs::IfAddr;
 
-use crate::endpoint::{Group, Interface};
+use crate::endpoint::{Address, Endpoint, Group, Interface};
 
 /// One address of one interface.
 #[derive(Debug, Clone, Copy)]
@@ -42,6 +43,45 @@ pub(super) fn addresses_of(name: &str, port: u16) -> impl Iterator<Item = Socket
             address => address,
         },
     )
+}
+
+/// An IPv6 address and the index of its zone, if `name` is one such as `fe80::1%eth0`.
+pub(super) fn split_zone(name: &str) -> io::Result<Option<(Ipv6Addr, u32)>> {
+    let Some((Ok(ip), zone)) = name.split_once('%').map(|(ip, zone)| (ip.parse(), zone)) else {
+        return Ok(None);
+    };
+    let index = zone.parse().or_else(|_| Link::named(zone).map(|link| link.index));
+    index.map(|index| Some((ip, index))).map_err(|error| {
+        let problem = format!("no interface is called {zone} ({error})");
+        io::Error::new(io::ErrorKind::NotFound, problem)
+    })
+}
+
+/// Looks up a group's interface where that is given as a host name or a zoned address. It can block
+/// for seconds, so it comes before the socket is locked. A name that leads to no interface stays,
+/// for [`choose`] to report.
+pub(crate) fn locate(endpoint: &Endpoint) -> Endpoint {
+    if let Address::Multicast(group) = endpoint.address()
+        && let Interface::Name(name) = &group.interface
+        && let Some(interface) = look_up(name, group.address.is_ipv4())
+    {
+        return endpoint.resolved_to(Address::Multicast(Group { interface, ..group.clone() }));
+    }
+    endpoint.clone()
+}
+
+fn look_up(name: &str, ipv4: bool) -> Option<Interface> {
+    if let Some((ip, index)) = split_zone(name).ok()? {
+        let owner = all().find(|one| one.ip() == ip && one.index == Some(index));
+        return owner.map(|one| Interface::Name(one.name));
+    }
+    // An interface's own name wins, even while it has no address.
+    if Link::named(name).is_ok() {
+        return None;
+    }
+    let mut addresses = (name, 0).to_socket_addrs().ok()?.map(|address| address.ip());
+    let is_here = |ip: &IpAddr| ip.is_ipv4() == ipv4 && all().any(|one| one.ip() == *ip);
+    addresses.find(is_here).map(Interface::Address)
 }
 
 /// Names the interfaces that have an address of one family, for an error message.

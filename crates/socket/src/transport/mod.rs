@@ -21,6 +21,7 @@ use crate::endpoint::Address;
 use crate::queue::FRESH_BATCH;
 use crate::{Endpoint, Options};
 pub(crate) use inproc::{Ends, Marks};
+pub(crate) use interface::locate;
 pub(crate) use tcp::resolve;
 
 /// The kernel shortens this to `net.core.somaxconn`.

@@ -1,7 +1,7 @@
 //! `tcp://`: finding addresses, listening and dialling.
 
 use std::io;
-use std::net::{Ipv4Addr, Shutdown, SocketAddr, ToSocketAddrs};
+use std::net::{Ipv4Addr, Shutdown, SocketAddr, SocketAddrV6, ToSocketAddrs};
 
 use fanwire_sys::stream;
 use socket2::{Domain, Socket};
@@ -55,9 +55,12 @@ pub(super) fn connect(address: SocketAddr, options: &Options) -> io::Result<Sock
     }
 }
 
-/// The addresses of an interface or a host: at least one, and IPv4 first, since libzmq speaks
+/// The addresses of an interface, a host or a zoned address: at least one, and IPv4 first, since libzmq speaks
 /// nothing else by default. It can block for seconds.
 pub(crate) fn resolve(name: &str, port: u16) -> io::Result<Vec<SocketAddr>> {
+    if let Some((ip, index)) = interface::split_zone(name)? {
+        return Ok(vec![SocketAddrV6::new(ip, port, 0, index).into()]);
+    }
     let mut addresses: Vec<SocketAddr> = interface::addresses_of(name, port).collect();
     if addresses.is_empty() {
         let unknown = |error| {

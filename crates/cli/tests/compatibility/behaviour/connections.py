@@ -72,6 +72,28 @@ def short_addresses():
 
 
 @scenario
+def aliases_zones_and_brackets():
+    for address in ("127.0.0.9/8 dev lo label lo:1", "fe80::7/64 dev lo nodad"):
+        subprocess.run(f"ip address replace {address}".split(), check=True)
+    for ipv6, bound, dialled in [
+        (0, "lo:1", "127.0.0.9"),
+        (0, "[lo:1]", "[127.0.0.9]"),
+        (0, "[*]", "[localhost]"),
+        (0, "[127.1]", "127.0.0.1%lo"),
+        (1, "fe80::7%lo", "fe80::7%1"),
+        (1, "[fe80::7%1]", "[fe80::7%lo]"),
+        (1, "[::1%lo]", "::1%lo"),
+    ]:
+        puller, pusher = make(zmq.PULL, ipv6=ipv6), make(zmq.PUSH, ipv6=ipv6)
+        puller.bind(f"tcp://{bound}:{(port := next(PORTS))}")
+        pusher.connect(f"tcp://{dialled}:{port}")
+        pusher.send(bound.encode())
+        yield puller.recv(), attempt(pusher.disconnect, f"tcp://{dialled}:{port}")
+    for host in ("lo:2", "fe80::7%none", "[fe80::7%]"):
+        yield host, isinstance(attempt(make(zmq.PULL, ipv6=1).bind, f"tcp://{host}:1"), str)
+
+
+@scenario
 def ipc_files():
     with tempfile.NamedTemporaryFile() as file:
         own = zmq.Context()

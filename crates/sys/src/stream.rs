@@ -36,6 +36,11 @@ pub fn is_in_progress(error: &io::Error) -> bool {
     error.raw_os_error() == Some(libc::EINPROGRESS)
 }
 
+/// The error of connecting to a port at which nobody listens, in the system's own words.
+pub fn refusal() -> io::Error {
+    io::Error::from_raw_os_error(libc::ECONNREFUSED)
+}
+
 /// Whether the process or the system has no descriptor left.
 pub fn is_out_of_descriptors(error: &io::Error) -> bool {
     matches!(error.raw_os_error(), Some(libc::EMFILE | libc::ENFILE))

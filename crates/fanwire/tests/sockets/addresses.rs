@@ -37,3 +37,29 @@ fn a_multicast_interface_may_be_a_host_name_an_alias_or_a_zoned_address() {
         });
     });
 }
+
+#[test]
+fn a_connection_that_meets_itself_leaves_the_port_free() {
+    isolated(|lab| {
+        let use_ports =
+            |range: &str| fs::write("/proc/sys/net/ipv4/ip_local_port_range", range).unwrap();
+        for (host, port) in [("127.0.0.1", 50000), ("0.0.0.0", 50002), ("[::1]", 50004)] {
+            // With only this port to pick, every attempt meets itself.
+            use_ports(&format!("{port} {port}"));
+            let (mut subscriber, endpoint) =
+                (Subscriber::new().unwrap(), format!("tcp://{host}:{port}"));
+            let monitor = subscriber.monitor().unwrap();
+            subscriber.subscribe("").unwrap();
+            subscriber.connect(&endpoint).unwrap();
+            event(&monitor, |event| matches!(event, Event::Unavailable { .. }).then_some(()));
+            let lingering = lab.local().sh(&format!("ss -Htn state time-wait sport = {port}"));
+            assert_eq!(lingering.trim(), "");
+
+            use_ports("40000 49000");
+            let (mut publisher, _) = publisher(Options::new(), &endpoint);
+            publisher.wait_for_subscribers("", 1, PATIENCE).unwrap();
+            publisher.send("hello").unwrap();
+            assert_eq!(text(&mut subscriber), "hello");
+        }
+    });
+}

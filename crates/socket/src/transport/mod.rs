@@ -86,13 +86,7 @@ impl Stream {
     pub(crate) fn is_connected(&self) -> io::Result<bool> {
         let Kind::Tcp(socket) = &self.kind else { return Ok(true) };
         socket.take_error()?.map_or(Ok(()), Err)?;
-        match socket.peer_addr() {
-            // Dialling an unused ephemeral port on this host can end in a connection to oneself.
-            Ok(peer) if peer == socket.local_addr()? => {
-                Err(io::ErrorKind::ConnectionRefused.into())
-            }
-            result => Ok(result.is_ok()),
-        }
+        Ok(socket.peer_addr().is_ok())
     }
 
     pub(crate) fn descriptor(&self) -> Option<RawFd> {

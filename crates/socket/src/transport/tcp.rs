@@ -2,6 +2,7 @@
 
 use std::io;
 use std::net::{Ipv4Addr, Shutdown, SocketAddr, SocketAddrV6, ToSocketAddrs};
+use std::time::Duration;
 
 use fanwire_sys::stream;
 use socket2::{Domain, Socket};
@@ -49,10 +50,25 @@ impl Drop for Listener {
 
 pub(super) fn connect(address: SocketAddr, options: &Options) -> io::Result<Socket> {
     let socket = stream_socket(Domain::for_address(address), options)?;
+    // The port that the kernel picks may be one that a listener is about to bind, and this lets it.
+    socket.set_reuse_address(true)?;
     match socket.connect(&address.into()) {
-        Err(error) if !stream::is_in_progress(&error) => Err(error),
-        _ => Ok(socket),
+        Err(error) if !stream::is_in_progress(&error) => return Err(error),
+        _ => {}
     }
+    if socket.local_addr()?.as_socket().is_some_and(|own| leads_back(address, own)) {
+        // A reset frees the port at once, where a close would hold it for a minute.
+        socket.set_linger(Some(Duration::ZERO))?;
+        return Err(stream::refusal());
+    }
+    Ok(socket)
+}
+
+/// Whether the kernel has given a socket the very address that it dials. That happens at an unused
+/// local port in the ephemeral range, and TCP then connects the socket to itself.
+fn leads_back(dialled: SocketAddr, own: SocketAddr) -> bool {
+    let ip = dialled.ip().to_canonical();
+    own.port() == dialled.port() && (ip == own.ip().to_canonical() || ip.is_unspecified())
 }
 
 /// The addresses of an interface, a host or a zoned address: at least one, and IPv4 first, since libzmq speaks

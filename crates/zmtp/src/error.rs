@@ -11,7 +11,9 @@ pub enum ProtocolError {
     #[error("the peer does not speak ZMTP 3")]
     NotZmtp,
     /// The peer speaks ZMTP 2.0 or older.
-    #[error("the peer speaks a ZMTP older than 3.0; it needs libzmq 4 or newer")]
+    #[error(
+        "the peer is too old: it speaks a ZMTP older than 3.0, as libzmq 3 and JeroMQ 0.3 do; upgrade its library"
+    )]
     OldVersion,
     /// The peer uses another security mechanism.
     #[error("the peer uses the {theirs} security mechanism, and this socket uses {ours}")]

@@ -17,6 +17,7 @@ mod multicast_libzmq;
 mod multicast_members;
 mod multicast_networks;
 mod multicast_wire;
+mod old_peers;
 mod patterns;
 mod patterns_libzmq;
 mod proxy;

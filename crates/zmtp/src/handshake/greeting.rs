@@ -4,6 +4,8 @@ use crate::error::printable;
 use crate::{Mechanism, ProtocolError};
 
 pub(crate) const LEN: usize = 64;
+/// The signature and the major version, which peers of every version can read.
+pub(crate) const OPENING: usize = 11;
 const MECHANISM: std::ops::Range<usize> = 12..32;
 
 const AS_SERVER: usize = 32;
@@ -22,6 +24,10 @@ pub(crate) fn put(out: &mut Vec<u8>, mechanism: &Mechanism) {
 /// once. Returns its (major, minor) version when all is there.
 pub(crate) fn check(bytes: &[u8], ours: &Mechanism) -> Result<Option<(u8, u8)>, ProtocolError> {
     let differs = |at: usize, wanted: u8| bytes.get(at).is_some_and(|&byte| byte != wanted);
+    // ZMTP 1.0 has no signature, and opens with a frame for its identity, which is usually empty.
+    if matches!(bytes, [1, 0 | 1, ..]) {
+        return Err(ProtocolError::OldVersion);
+    }
     if differs(0, 0xFF) || differs(9, 0x7F) {
         return Err(ProtocolError::NotZmtp);
     }

@@ -77,6 +77,8 @@ pub struct Handshake {
     legacy: bool,
     /// It is an XPUB that becomes an XSUB for a peer that publishes.
     mirrors: bool,
+    /// The end of our greeting, while it waits for the peer's version.
+    held_back: Vec<u8>,
 }
 
 /// What is awaited.
@@ -161,12 +163,20 @@ impl Handshake {
             state: State::Greeting,
             legacy: false,
             mirrors: false,
+            held_back: Vec::new(),
         }
     }
 
     /// Has an accepting XPUB wait for the peer's type, and answer a publisher as an XSUB.
     pub fn mirror(&mut self) {
         self.mirrors = true;
+    }
+
+    /// Takes the end of our greeting back from `out`, where [`Self::start`] has just put it, until the
+    /// peer has sent its version (RFC 37, "Version Negotiation"). JeroMQ 0.3 closes without a word
+    /// if a whole greeting comes first, and so could not be named as too old.
+    pub fn hold_back(&mut self, out: &mut Vec<u8>) {
+        self.held_back = out.split_off(out.len() - (greeting::LEN - greeting::OPENING));
     }
 
     /// Lets the peer be a socket of any type.
@@ -176,6 +186,9 @@ impl Handshake {
 
     /// Takes what belongs to the handshake off the front of `input`, and appends our answers to `out`.
     pub fn advance(&mut self, input: &mut &[u8], out: &mut Vec<u8>) -> Result<Step, ProtocolError> {
+        if input.len() >= greeting::OPENING {
+            out.append(&mut self.held_back);
+        }
         loop {
             let step = match self.state {
                 State::Greeting => match greeting::check(input, &self.mechanism)? {

@@ -60,6 +60,17 @@ fn curve_pair(server: Key) -> (Mechanism, Mechanism) {
 }
 
 #[test]
+fn a_greeting_that_is_held_back_goes_on_once_the_peer_has_sent_its_version() {
+    let whole = end(SocketType::Pub, Mechanism::Null, 1).out;
+    let End { mut handshake, mut out, .. } = end(SocketType::Pub, Mechanism::Null, 1);
+    handshake.hold_back(&mut out);
+    for (arrived, sent) in [(0, 11), (10, 11), (11, 64), (12, 64)] {
+        assert!(matches!(handshake.advance(&mut &whole[..arrived], &mut out), Ok(Step::Wait)));
+        assert_eq!(out, whole[..sent]);
+    }
+}
+
+#[test]
 fn each_mechanism_completes_byte_by_byte_and_shows_its_credentials() {
     let (user, password) = (b"joe".to_vec(), b"secret".to_vec());
     for ((client, server), credentials) in [
@@ -171,6 +182,7 @@ fn each_refusal_names_its_cause() {
         |bytes: &[u8]| [&end(SocketType::Pub, Mechanism::Null, 0).out, bytes].concat();
     assert_eq!(text(b"G"), "the peer does not speak ZMTP 3");
     assert!(text(b"\xff\0\0\0\0\0\0\0\x01\x7f\x01").contains("older than 3.0"));
+    assert!(text(b"\x01\0").contains("too old"));
     assert!(text(&end(SocketType::Pub, Mechanism::PlainServer, 0).out).contains("uses the PLAIN"));
     let mut padded = after_greeting(b"");
     padded[31] = b'X';

@@ -18,6 +18,8 @@ pub(in crate::engine) struct Dialer {
     pub(in crate::engine) untried: VecDeque<SocketAddr>,
     pub(in crate::engine) pause: Duration,
     pub(in crate::engine) dialled: Option<Instant>,
+    /// Its last connection ended before the handshake was done.
+    pub(in crate::engine) was_rebuffed: bool,
     /// The pipe that it will use once its name is bound.
     pub(in crate::engine) ends: Option<Ends>,
     /// Its one connection has ended, and it only keeps its channel for a short grace.

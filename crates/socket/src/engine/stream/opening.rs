@@ -90,6 +90,15 @@ impl Engine {
                 entropy,
                 connection.wire.commands(),
             );
+            // Waiting for the peer's version would cost a dialer a round trip, so it does that only
+            // after a failure. A listener's peer has usually sent its version already.
+            let is_wary = match &mut self.attachments[origin].role {
+                Role::Dialer(dialer) => std::mem::replace(&mut dialer.was_rebuffed, true),
+                _ => true,
+            };
+            if is_wary && connection.stream.is_tcp() {
+                handshake.hold_back(connection.wire.commands());
+            }
             if self.attachments[origin].is_direct() {
                 handshake.accept_any_type();
             }
@@ -199,6 +208,9 @@ impl Engine {
         let (limits, bare, peer) =
             (options.limits(), self.socket_type == SocketType::Stream, &mut self.peers[key]);
         self.pending.remove(&peer.info.id);
+        if let Role::Dialer(dialer) = &mut self.attachments[peer.origin].role {
+            dialer.was_rebuffed = false;
+        }
         peer.info.fanwire = negotiated.peer.extension.is_some();
         if let Some(held) = self.attachments[peer.origin].held.take() {
             (peer.info.sent, peer.outbox) = (held.messages() as u64 + held.dropped(), held);

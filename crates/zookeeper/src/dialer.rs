@@ -21,6 +21,7 @@ const LEAST_PATIENCE: Duration = Duration::from_secs(1);
 const MOST_PATIENCE: Duration = Duration::from_secs(8);
 
 const SILENT: &str = "does not answer";
+const REFUSING: &str = "accepts no session";
 
 pub(crate) struct Dialer {
     /// In the order in which to try them, each with how it last failed.
@@ -91,7 +92,7 @@ impl Dialer {
                 Err(Error::SessionExpired) if session.is_some() => *session = None,
                 Err(Error::AuthFailed) if self.login.is_none() => return Err("demands a login"),
                 Err(Error::AuthFailed) => return Err("demands another scheme than digest"),
-                Err(_) => return Err("accepts no session"),
+                Err(_) => return Err(REFUSING),
             }
         }
     }
@@ -100,9 +101,17 @@ impl Dialer {
         let mut causes: Vec<_> =
             self.hosts.iter().map(|(host, failure)| format!("{host} {}", failure.get())).collect();
         causes.sort();
+        // A server that is at its limit closes the connection, and tells only its own log why.
+        let limit = match self.hosts.iter().any(|(_, failure)| failure.get() == REFUSING) {
+            true => {
+                "; if they do, this host is likely at their limit on connections from one address, \
+                 so raise maxClientCnxns, which is 60 by default"
+            }
+            false => "",
+        };
         format!(
             "ZooKeeper is unreachable ({}), and retries go on; check the address, and that most \
-             of its servers run",
+             of its servers run{limit}",
             causes.join(", ")
         )
     }

@@ -133,6 +133,9 @@ impl<J: Job> Worker<J> {
                 "{user:?} is not authorised to {action} {path:?} in ZooKeeper; check the \
                  password, and that the ACL lets this user {needs}"
             ),
+            (Error::Unimplemented, _) => {
+                format!("ZooKeeper is too old to {action} {path:?}; upgrade it to 3.5 or later")
+            }
             _ => format!(
                 "cannot {action} {path:?} in ZooKeeper ({}); check that path and ZooKeeper's log",
                 error.to_string().escape_debug()

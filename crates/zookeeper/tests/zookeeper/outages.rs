@@ -2,8 +2,8 @@
 
 use std::io::Write;
 use std::net::TcpListener;
-use std::thread;
 use std::time::{Duration, Instant};
+use std::{fs, thread};
 
 use fanwire_testkit::{ZooKeeper, isolated};
 use fanwire_zookeeper::News;
@@ -48,6 +48,25 @@ fn each_absent_server_is_named_with_its_cause() {
             assert_eq!(watch.stop(WATCH_LINGER), []);
             assert_eq!(broker.stop(BROKER_LINGER), []);
         }
+    });
+}
+
+#[test]
+fn the_limit_on_connections_from_one_address_is_named() {
+    isolated(|lab| {
+        let (server, crowded) = (lab.local(), lab.host());
+        let mut zookeeper = ZooKeeper::start(&[&server]);
+        let path = format!("/run/zookeeper/{}/zoo.cfg", server.name());
+        let settings = fs::read_to_string(&path).unwrap();
+        fs::write(path, settings.replace("maxClientCnxns=0", "maxClientCnxns=2")).unwrap();
+        zookeeper.restart(0);
+
+        let place = place(&zookeeper, "/p");
+        let admitted = crowded.run(|| [1, 2].map(|id| broker(&place, None, id)));
+        let excess = crowded.run(|| register(&place, None, entry(3)));
+        excess.trouble("raise maxClientCnxns");
+        drop(admitted);
+        excess.until(News::Registered);
     });
 }
 

@@ -63,7 +63,7 @@ pub(crate) fn settings(text: &str) {
 /// The command of a systemd unit must serve.
 pub(crate) fn service(unit: &str) {
     let (_, command) = unit.split_once("ExecStart=/usr/local/bin/").unwrap();
-    commands(&command.lines().next().unwrap().replace("%d/key", "fleet.key"));
+    commands(&command.lines().next().unwrap().replace("${CREDENTIALS_DIRECTORY}/key", "fleet.key"));
 }
 
 fn visit(test: impl FnOnce(&Lab, &Host)) {

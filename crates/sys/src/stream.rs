@@ -36,9 +36,20 @@ pub fn is_in_progress(error: &io::Error) -> bool {
     error.raw_os_error() == Some(libc::EINPROGRESS)
 }
 
+/// The error of connecting to a port at which nobody listens, in the system's own words.
+pub fn refusal() -> io::Error {
+    io::Error::from_raw_os_error(libc::ECONNREFUSED)
+}
+
 /// Whether the process or the system has no descriptor left.
 pub fn is_out_of_descriptors(error: &io::Error) -> bool {
     matches!(error.raw_os_error(), Some(libc::EMFILE | libc::ENFILE))
+}
+
+/// The process, user and group at the other end of a Unix socket. The process is 0 if it is outside
+/// this PID namespace, which rustix's form of this call does not allow for.
+pub fn peer_ids(socket: &Socket) -> io::Result<[u32; 3]> {
+    option::get_words(socket, libc::SOL_SOCKET, libc::SO_PEERCRED)
 }
 
 /// The bytes that have arrived and not been read.

@@ -2,6 +2,7 @@
 
 #![allow(unreachable_pub)]
 
+mod addresses;
 mod bad_input;
 mod closing;
 mod delivery;
@@ -17,6 +18,7 @@ mod multicast_members;
 mod multicast_networks;
 mod multicast_paths;
 mod multicast_wire;
+mod old_peers;
 mod patterns;
 mod patterns_libzmq;
 mod proxy;

@@ -8,7 +8,7 @@ use socket2::Socket;
 
 use super::AnySocket;
 use crate::engine::Shared;
-use crate::transport::Listener;
+use crate::transport::{Listener, locate};
 use crate::{Endpoint, Error, Monitor, Options, PeerId, RoutingId, Stats};
 
 /// A hold on a socket for other threads. It does not keep the socket alive.
@@ -86,7 +86,7 @@ impl AnySocket {
         self.handle.interruptible = true;
     }
 
-    /// Replaces the options, for the endpoints and peers that come from now on.
+    /// Replaces the options. Queues follow at once, and existing endpoints keep those for their connections.
     pub fn set_options(&mut self, options: Options) -> Result<(), Error> {
         self.sender.forget_credit();
         self.handle.lock().map(|mut engine| engine.set_options(options))
@@ -107,8 +107,9 @@ impl AnySocket {
 
     /// Connects. Returns the routing id of the newest peer that has one.
     pub fn connect(&self, endpoint: &Endpoint) -> Result<Option<RoutingId>, Error> {
+        let endpoint = locate(endpoint);
         let mut engine = self.handle.lock()?;
-        engine.connect(endpoint).map(|()| engine.newest_route())
+        engine.connect(&endpoint).map(|()| engine.newest_route())
     }
 
     /// Undoes one bind or connect.

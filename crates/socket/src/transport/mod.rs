@@ -21,6 +21,7 @@ use crate::endpoint::Address;
 use crate::queue::FRESH_BATCH;
 use crate::{Endpoint, Options};
 pub(crate) use inproc::{Ends, Marks};
+pub(crate) use interface::locate;
 pub(crate) use tcp::resolve;
 
 /// The kernel shortens this to `net.core.somaxconn`.
@@ -85,13 +86,7 @@ impl Stream {
     pub(crate) fn is_connected(&self) -> io::Result<bool> {
         let Kind::Tcp(socket) = &self.kind else { return Ok(true) };
         socket.take_error()?.map_or(Ok(()), Err)?;
-        match socket.peer_addr() {
-            // Dialling an unused ephemeral port on this host can end in a connection to oneself.
-            Ok(peer) if peer == socket.local_addr()? => {
-                Err(io::ErrorKind::ConnectionRefused.into())
-            }
-            result => Ok(result.is_ok()),
-        }
+        Ok(socket.peer_addr().is_ok())
     }
 
     pub(crate) fn descriptor(&self) -> Option<RawFd> {
@@ -101,9 +96,12 @@ impl Stream {
         }
     }
 
-    pub(crate) fn peer_ip(&self) -> Option<IpAddr> {
+    /// A TCP peer's address, and its text as the options would have it written.
+    pub(crate) fn peer_ip(&self, options: &Options) -> Option<(IpAddr, String)> {
         let Kind::Tcp(socket) = &self.kind else { return None };
-        Some(socket.peer_addr().ok()?.as_socket()?.ip().to_canonical())
+        let peer = socket.peer_addr().ok()?.as_socket()?;
+        let (ip, spell) = (peer.ip().to_canonical(), options.quirks.spell.as_ref());
+        Some((ip, spell.map_or_else(|| ip.to_string(), |spell| spell.0(peer))))
     }
 
     /// Whether an accepted connection passes the options' filter.

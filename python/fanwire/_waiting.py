@@ -1,12 +1,13 @@
 """Waiting in asyncio. A message is taken or sent only in a step that cannot be cancelled."""
 
 import asyncio
-import os
+import weakref
 from collections.abc import Callable, Iterable
-from contextlib import suppress
 from functools import partial
 from typing import TypeVar
 
+from fanwire._bells import Listeners
+from fanwire._core import Bell
 from fanwire.errors import Timeout, UsageError
 
 T = TypeVar("T")
@@ -15,50 +16,38 @@ FIRST_PAUSE = 0.001
 LONGEST_PAUSE = 0.02
 
 
-class Bell:
-    """A descriptor that becomes readable when a receive may succeed, for any number of tasks."""
+class _Tasks(Listeners):
+    """The tasks of one event loop. The loop keeps this, as its reader, until it is closed."""
 
-    def __init__(self, descriptor: int) -> None:
-        self._descriptor = descriptor
-        self._waiters: dict[asyncio.AbstractEventLoop, set[asyncio.Future[None]]] = {}
+    def __init__(self, loop: asyncio.AbstractEventLoop) -> None:
+        super().__init__()
+        # While this lasts, no other loop can have the same `id`.
+        self._loop = loop
+        loop.add_reader(self.fileno(), self.answer)
 
-    async def until(self, poll: Callable[[], T | None], timeout: float | None) -> T:
-        """For after a `poll` that has failed."""
-        loop = asyncio.get_running_loop()
-        deadline = _deadline(timeout)
-        while True:
-            await self._wait(loop, deadline)
-            if (outcome := poll()) is not None:
-                return outcome
-            if deadline is not None and loop.time() >= deadline:
-                raise Timeout("timed out")
 
-    async def _wait(self, loop: asyncio.AbstractEventLoop, deadline: float | None) -> None:
+_tasks_by_loop: "weakref.WeakValueDictionary[int, _Tasks]" = weakref.WeakValueDictionary()
+
+
+async def until(bell: Bell, poll: Callable[[], T | None], timeout: float | None) -> T:
+    """Repeat a `poll` that has just failed, whenever the bell rings."""
+    loop, deadline = asyncio.get_running_loop(), _deadline(timeout)
+    if (tasks := _tasks_by_loop.get(id(loop))) is None:
+        tasks = _tasks_by_loop[id(loop)] = _Tasks(loop)
+    while True:
         rung = loop.create_future()
-        waiters = self._waiters.setdefault(loop, set())
-        if not waiters:
-            loop.add_reader(self._descriptor, self._answer, loop)
-        waiters.add(rung)
+        token = tasks.add(bell, partial(_end, rung))
         timer = None if deadline is None else loop.call_at(deadline, _end, rung)
         try:
             await rung
         finally:
             if timer:
                 timer.cancel()
-            waiters.remove(rung)
-            if not waiters:
-                del self._waiters[loop]
-                loop.remove_reader(self._descriptor)
-
-    def _answer(self, current: asyncio.AbstractEventLoop) -> None:
-        with suppress(BlockingIOError):
-            os.eventfd_read(self._descriptor)
-        for loop, waiters in list(self._waiters.items()):
-            for rung in list(waiters):
-                if loop is current:
-                    _end(rung)
-                elif not loop.is_closed():
-                    loop.call_soon_threadsafe(_end, rung)
+            tasks.remove(bell, token)
+        if (outcome := poll()) is not None:
+            return outcome
+        if deadline is not None and loop.time() >= deadline:
+            raise Timeout("timed out")
 
 
 async def retry(call: Callable[[], T], timeout: float | None) -> T:

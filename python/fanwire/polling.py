@@ -5,6 +5,7 @@ import time
 from collections.abc import Iterable
 from typing import Protocol, TypeVar
 
+from fanwire._core import Bell, BellSet
 from fanwire._inbox import Inbox
 from fanwire._waiting import limit
 from fanwire.node import Receiver
@@ -30,12 +31,9 @@ def poll(sources: Iterable[Source], timeout: float | None = None) -> list[Source
     seconds = limit(timeout)
     deadline = None if seconds is None else time.monotonic() + seconds
     watched = [(source, _descriptor(source)) for source in sources]
-    poller = select.poll()
-    for _, descriptor in watched:
-        poller.register(descriptor, select.POLLIN)
-    left = 0.0
+    files = [descriptor for _, descriptor in watched if descriptor is not None]
+    active = _readable(files, 0) if files else set()
     while True:
-        active = dict(poller.poll(left * 1000))
         ready = [
             source
             for source, descriptor in watched
@@ -44,11 +42,33 @@ def poll(sources: Iterable[Source], timeout: float | None = None) -> list[Source
         left = LONGEST_WAIT if deadline is None else min(deadline - time.monotonic(), LONGEST_WAIT)
         if ready or left <= 0:
             return ready
+        bells = [source._bell for source, _ in watched if isinstance(source, Inbox)]
+        active = _wait(bells, files, left)
 
 
-def _descriptor(source: Subscriber | Receiver | File | int) -> int:
+def _wait(bells: list[Bell], files: list[int], timeout: float) -> set[int]:
+    """Wait until a bell rings or a file can be read, and return the descriptors that can."""
+    rings = BellSet()
+    try:
+        for bell in bells:
+            rings.listen(bell, 0)
+        return _readable([rings.fileno(), *files], timeout)
+    finally:
+        for bell in bells:
+            rings.forget(bell, 0)
+
+
+def _readable(descriptors: list[int], timeout: float) -> set[int]:
+    poller = select.poll()
+    for descriptor in descriptors:
+        poller.register(descriptor, select.POLLIN)
+    return {descriptor for descriptor, _ in poller.poll(timeout * 1000)}
+
+
+def _descriptor(source: Subscriber | Receiver | File | int) -> int | None:
+    """`None` for a source that has a bell instead."""
     if isinstance(source, Subscriber | Receiver):
-        return source._descriptor()
+        return None
     if isinstance(source, int):
         return source
     # A pyzmq socket's descriptor does not say whether it can be read.

@@ -16,7 +16,7 @@ use pyo3::prelude::*;
 use crate::errors::{UsageError, raise};
 
 /// A wait looks for signals this often, and lets other waits have the socket.
-const SLICE: Duration = Duration::from_millis(40);
+pub(crate) const SLICE: Duration = Duration::from_millis(40);
 const STANDING_BY: Duration = Duration::from_micros(500);
 
 /// It is empty before it is opened, and once it is closed.

@@ -6,6 +6,7 @@
 #[macro_use]
 mod receiving;
 
+mod bell;
 mod errands;
 mod errors;
 mod guarded;
@@ -28,6 +29,8 @@ use pyo3::prelude::*;
 /// The native part of Fanwire.
 #[pymodule(gil_used = true)]
 mod _core {
+    #[pymodule_export]
+    use crate::bell::{Bell, BellSet};
     #[pymodule_export]
     use crate::errands::take_errands;
     #[pymodule_export]

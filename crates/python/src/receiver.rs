@@ -2,7 +2,6 @@
 
 use std::pin::pin;
 use std::task::{Context, Poll};
-use std::time::Duration;
 
 use fanwire::{Delivery, Error, TopicGap, TopicMessage};
 use pyo3::prelude::*;
@@ -12,7 +11,7 @@ use crate::errors::raise;
 use crate::message::Message;
 use crate::names::{NameCache, Names};
 use crate::node::{Node, filter};
-use crate::receiving::{Inbox, Next, Presented, Source};
+use crate::receiving::{Inbox, Next, Presented, Source, Wait};
 use crate::{options, records};
 
 #[pyclass(frozen, subclass, module = "fanwire._core")]
@@ -22,8 +21,6 @@ pub(crate) struct Receiver {
 
 pub(crate) struct Deliveries {
     receiver: fanwire::Receiver,
-    /// What has ended a wait. It stays for the next poll, which has the GIL to find its names.
-    arrived: Option<Delivery>,
     cache: NameCache,
 }
 
@@ -55,7 +52,7 @@ impl Receiver {
             Some(topic) => node.receiver_with(filter(topic, prefix), options),
             None => node.default_receiver(),
         })?;
-        let deliveries = Deliveries { receiver, arrived: None, cache: NameCache::default() };
+        let deliveries = Deliveries { receiver, cache: NameCache::default() };
         self.inbox.open(node.py(), deliveries, None)
     }
 
@@ -69,7 +66,6 @@ impl Deliveries {
     #[inline]
     fn take(&mut self, context: Option<&mut Context<'_>>) -> Result<Option<Delivery>, Error> {
         match context {
-            _ if self.arrived.is_some() => Ok(self.arrived.take()),
             None => self.receiver.try_recv(),
             Some(context) => match pin!(self.receiver.recv_async()).poll(context) {
                 Poll::Ready(delivery) => delivery.map(Some),
@@ -81,6 +77,8 @@ impl Deliveries {
 
 impl Source for Deliveries {
     type Held = Held;
+
+    const WAIT: Option<Wait<Self>> = None;
 
     #[inline]
     fn poll<'py>(
@@ -99,13 +97,6 @@ impl Source for Deliveries {
             true => Next::Message(Message::wrap(py, message, names, copy)?),
             false => Next::Held(Held::Message(message, names)),
         }))
-    }
-
-    fn wait(&mut self, timeout: Duration) -> Result<Option<Held>, Error> {
-        if self.arrived.is_none() {
-            self.arrived = Some(self.receiver.recv_timeout(timeout)?);
-        }
-        Ok(None)
     }
 
     fn is_gap(held: &Held) -> bool {

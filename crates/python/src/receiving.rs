@@ -1,24 +1,28 @@
 //! What subscribers and a node's receivers have in common. A gap goes to `_on_gap`, at its place.
 
-use std::os::fd::{AsFd, AsRawFd, RawFd};
-use std::sync::{Arc, OnceLock};
-use std::task::{Context, Wake, Waker};
+use std::task::{Context, Waker};
 use std::time::{Duration, Instant};
 
 use fanwire::Error;
 use fanwire_socket::compat::Remote;
-use fanwire_sys::poll::Flag;
 use pyo3::prelude::*;
 use pyo3::types::PyList;
 
+use crate::bell::Bell;
 use crate::errors::{ClosedError, UsageError, raise};
 use crate::guarded::Guarded;
 use crate::sending::Turn;
+
+/// A wait of up to this long for the next thing, which runs without the GIL.
+pub(crate) type Wait<S> = fn(&mut S, Duration) -> Result<<S as Source>::Held, Error>;
 
 /// Where messages come from.
 pub(crate) trait Source: Send {
     /// A message or a gap that needs neither the lock nor the GIL.
     type Held: Send;
+
+    /// A socket has a wait of its own, which does its I/O. Without one, a thread waits for the bell.
+    const WAIT: Option<Wait<Self>>;
 
     /// The next thing, if it is there. With a `context`, that is woken when it may be.
     fn poll<'py>(
@@ -27,9 +31,6 @@ pub(crate) trait Source: Send {
         copy: bool,
         context: Option<&mut Context<'_>>,
     ) -> PyResult<Option<Next<'py, Self::Held>>>;
-
-    /// Waits without the GIL. `None` means that what has come is left for the next poll.
-    fn wait(&mut self, timeout: Duration) -> Result<Option<Self::Held>, Error>;
 
     fn is_gap(held: &Self::Held) -> bool;
 
@@ -55,17 +56,10 @@ pub(crate) struct Reader<S: Source> {
 
 pub(crate) struct Inbox<S: Source> {
     pub(crate) reader: Guarded<Reader<S>>,
-    bell: OnceLock<(Arc<Bell>, Waker)>,
+    pub(crate) bell: Bell,
+    /// It rings the bell.
+    waker: Waker,
     turn: Turn,
-}
-
-/// What an event loop watches.
-struct Bell(Flag);
-
-impl Wake for Bell {
-    fn wake(self: Arc<Self>) {
-        self.0.raise();
-    }
 }
 
 impl<S: Source> Reader<S> {
@@ -85,7 +79,8 @@ impl<S: Source> Reader<S> {
 
 impl<S: Source> Inbox<S> {
     pub(crate) fn new() -> Self {
-        Self { reader: Guarded::new(), bell: OnceLock::new(), turn: Turn::default() }
+        let bell = Bell::default();
+        Self { reader: Guarded::new(), waker: bell.waker(), bell, turn: Turn::default() }
     }
 
     pub(crate) fn open(&self, py: Python<'_>, source: S, remote: Option<Remote>) -> PyResult<()> {
@@ -95,7 +90,7 @@ impl<S: Source> Inbox<S> {
     /// Ends the waits of all threads and tasks.
     pub(crate) fn close(&self, py: Python<'_>) -> PyResult<Option<S>> {
         let reader = self.reader.lock(py)?.take();
-        self.ring();
+        self.bell.ring();
         Ok(reader.map(|reader| reader.source))
     }
 
@@ -108,24 +103,19 @@ impl<S: Source> Inbox<S> {
     ) -> PyResult<Bound<'py, PyAny>> {
         let (py, mut start) = (owner.py(), None);
         loop {
-            let held = match self.next(py, copy, None)? {
-                Some(Next::Message(message)) => return Ok(message),
-                Some(Next::Held(held)) => held,
+            let next = match self.next(py, copy)? {
+                Some(next) => next,
                 None => {
                     let start = start.get_or_insert_with(Instant::now);
                     let left = timeout.map(|timeout| timeout.saturating_sub(start.elapsed()));
-                    let held =
-                        self.reader.wait(py, left, |reader, slice| match reader.ahead.take() {
-                            Some(held) => Ok(Some(held)),
-                            None => reader.source.wait(slice),
-                        });
-                    // This thread may have read what a task is waiting for.
-                    self.ring();
-                    let Some(held) = held? else { continue };
-                    held
+                    self.wait(py, left, copy)?
                 }
             };
-            if let Some(message) = deliver::<S>(owner, held, copy)? {
+            let message = match next {
+                Next::Message(message) => Some(message),
+                Next::Held(held) => deliver::<S>(owner, held, copy)?,
+            };
+            if let Some(message) = message {
                 return Ok(message);
             }
         }
@@ -150,16 +140,15 @@ impl<S: Source> Inbox<S> {
         copy: bool,
         has_waited: bool,
     ) -> PyResult<Option<Bound<'py, PyAny>>> {
-        let (_, waker) = self.bell()?;
         if has_waited {
             self.turn.end();
         }
         if self.turn.is_over() {
-            waker.wake_by_ref();
+            self.bell.ring();
             return Ok(None);
         }
         loop {
-            match self.next(owner.py(), copy, Some(&mut Context::from_waker(waker)))? {
+            match self.next_or_arm(owner.py(), copy)? {
                 Some(Next::Message(message)) => return Ok(Some(message)),
                 Some(Next::Held(held)) => {
                     if let Some(message) = deliver::<S>(owner, held, copy)? {
@@ -176,26 +165,25 @@ impl<S: Source> Inbox<S> {
 
     /// Whether a receive would not wait. If it would, the bell rings when that may have changed.
     pub(crate) fn is_ready(&self, owner: &Bound<'_, PyAny>) -> PyResult<bool> {
-        let (py, (bell, waker)) = (owner.py(), self.bell()?);
-        bell.0.lower();
+        let py = owner.py();
         loop {
             let mut guard = self.reader.lock(py)?;
-            let Some(reader) = guard.as_mut() else { break };
+            let Some(reader) = guard.as_mut() else { return Ok(true) };
             // With no copy, it is always held.
-            match reader.poll(py, false, Some(&mut Context::from_waker(waker))) {
+            match self.poll_or_arm(py, reader, false) {
                 Ok(Some(Next::Held(gap))) if S::is_gap(&gap) => {
                     drop(guard);
                     deliver::<S>(owner, gap, false)?;
                 }
-                Ok(Some(Next::Held(message))) => break reader.ahead = Some(message),
+                Ok(Some(Next::Held(message))) => {
+                    reader.ahead = Some(message);
+                    return Ok(true);
+                }
                 Ok(_) => return Ok(false),
                 // The receive meets it again.
-                Err(_) => break,
+                Err(_) => return Ok(true),
             }
         }
-        // A task may be waiting too.
-        self.ring();
-        Ok(true)
     }
 
     /// A message, and those that are there already. Whatever goes wrong with them is for the next call.
@@ -218,33 +206,78 @@ impl<S: Source> Inbox<S> {
                 }
             }
         }
+        self.bell.ring();
         PyList::new(py, messages)
     }
 
-    pub(crate) fn descriptor(&self) -> PyResult<RawFd> {
-        self.bell().map(|(bell, _)| bell.0.as_fd().as_raw_fd())
+    /// Waits for the next message or gap.
+    fn wait<'py>(
+        &self,
+        py: Python<'py>,
+        timeout: Option<Duration>,
+        copy: bool,
+    ) -> PyResult<Next<'py, S::Held>> {
+        if let Some(wait) = S::WAIT {
+            let held = self.reader.wait(py, timeout, |reader, slice| {
+                reader.ahead.take().map_or_else(|| wait(&mut reader.source, slice), Ok)
+            });
+            // This thread may have read what a task is waiting for.
+            self.bell.ring();
+            return held.map(Next::Held);
+        }
+        let start = Instant::now();
+        loop {
+            if let Some(next) = self.next_or_arm(py, copy)? {
+                return Ok(next);
+            }
+            match timeout.map(|timeout| timeout.saturating_sub(start.elapsed())) {
+                Some(Duration::ZERO) => return Err(raise(Error::Timeout)),
+                left => self.bell.wait(py, left)?,
+            }
+        }
     }
 
     #[inline]
-    fn next<'py>(
+    fn next<'py>(&self, py: Python<'py>, copy: bool) -> PyResult<Option<Next<'py, S::Held>>> {
+        let mut guard = self.reader.lock(py)?;
+        let next = guard.as_mut().ok_or_else(|| raise(Error::Closed))?.poll(py, copy, None);
+        // A poll with no waker withdraws the last one, so whoever waits has to poll again.
+        self.bell.ring();
+        next
+    }
+
+    #[inline]
+    fn next_or_arm<'py>(
         &self,
         py: Python<'py>,
         copy: bool,
-        context: Option<&mut Context<'_>>,
     ) -> PyResult<Option<Next<'py, S::Held>>> {
-        self.reader.lock(py)?.as_mut().ok_or_else(|| raise(Error::Closed))?.poll(py, copy, context)
+        let mut guard = self.reader.lock(py)?;
+        self.poll_or_arm(py, guard.as_mut().ok_or_else(|| raise(Error::Closed))?, copy)
     }
 
-    fn bell(&self) -> PyResult<&(Arc<Bell>, Waker)> {
-        if let Some(bell) = self.bell.get() {
-            return Ok(bell);
+    /// After `None`, the bell rings when there may be something.
+    #[inline]
+    fn poll_or_arm<'py>(
+        &self,
+        py: Python<'py>,
+        reader: &mut Reader<S>,
+        copy: bool,
+    ) -> PyResult<Option<Next<'py, S::Held>>> {
+        let mut attempt = || {
+            self.bell.arm();
+            reader.poll(py, copy, Some(&mut Context::from_waker(&self.waker)))
+        };
+        let next = match attempt() {
+            // The source has only yielded, which it never does twice in a row.
+            Ok(None) if !self.bell.is_armed() => attempt(),
+            next => next,
+        };
+        if !matches!(next, Ok(None)) {
+            // There may be more, for others who wait.
+            self.bell.ring();
         }
-        let bell = Arc::new(Bell(Flag::new().map_err(raise)?));
-        Ok(self.bell.get_or_init(|| (Arc::clone(&bell), bell.into())))
-    }
-
-    fn ring(&self) {
-        self.bell.get().into_iter().for_each(|(_, waker)| waker.wake_by_ref());
+        next
     }
 }
 
@@ -322,8 +355,8 @@ macro_rules! receive_methods {
                 this.get().inbox.is_ready(this.as_any())
             }
 
-            fn _descriptor(&self) -> PyResult<std::os::fd::RawFd> {
-                self.inbox.descriptor()
+            fn _native_bell(&self) -> $crate::bell::Bell {
+                self.inbox.bell.clone()
             }
         }
     };

@@ -13,7 +13,7 @@ use crate::errors::raise;
 use crate::guarded::{Guarded, duration, elsewhere};
 use crate::monitor::Monitor;
 use crate::parts::{Part, Parts, SMALL};
-use crate::receiving::{Inbox, Next, Presented, Reader, Source};
+use crate::receiving::{Inbox, Next, Presented, Reader, Source, Wait};
 use crate::sending::{self, Turn};
 use crate::views::{Owner, view};
 use crate::{options, records};
@@ -272,6 +272,8 @@ impl Subscriber {
 impl Source for fanwire::Subscriber {
     type Held = Result<OwnedMessage, Gap>;
 
+    const WAIT: Option<Wait<Self>> = Some(|socket, timeout| socket.recv_timeout(timeout).map(hold));
+
     #[inline]
     fn poll<'py>(
         &mut self,
@@ -295,10 +297,6 @@ impl Source for fanwire::Subscriber {
             }
             other => other.map(|received| Next::Held(hold(received))),
         })
-    }
-
-    fn wait(&mut self, timeout: Duration) -> Result<Option<Self::Held>, Error> {
-        self.recv_timeout(timeout).map(hold).map(Some)
     }
 
     fn is_gap(held: &Self::Held) -> bool {

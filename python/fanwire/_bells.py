@@ -14,6 +14,9 @@ class Listeners:
         self._wakers: dict[int, Callable[[], object]] = {}
         self._tokens = count()
 
+    def is_empty(self) -> bool:
+        return not self._wakers
+
     def fileno(self) -> int:
         return self._bells.fileno()
 

@@ -28,6 +28,7 @@ __all__ = [
     "Receiver",
     "Subscriber",
     "TopicHandle",
+    "expect_green_threads",
     "metrics",
     "take_errands",
 ]
@@ -37,6 +38,7 @@ _Value = TypeVar("_Value", bytes, memoryview, default=bytes)
 
 VERSION: Final[str]
 
+def expect_green_threads() -> None: ...
 def metrics(**named: Publisher | Subscriber | Node) -> str: ...
 def take_errands(wait: bool) -> list[tuple[int, str]]: ...
 @final

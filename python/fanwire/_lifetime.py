@@ -11,7 +11,7 @@ from concurrent.futures import Future
 from contextlib import suppress
 from typing import Any, Generic, Self, TypeVar
 
-from fanwire import _core
+from fanwire import _core, _green
 from fanwire.errors import ClosedError, ForkedError
 
 Outcome = TypeVar("Outcome")
@@ -30,6 +30,7 @@ class Resource(Generic[Outcome]):
     _outcome: Outcome | None = None
 
     def _opened(self) -> None:
+        _green.detect()
         self._closing = threading.RLock()
         _open[id(self)] = self
         if _served.acquire(blocking=False):

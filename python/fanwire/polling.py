@@ -59,6 +59,9 @@ def _wait(bells: list[Bell], files: list[int], timeout: float) -> set[int]:
 
 
 def _readable(descriptors: list[int], timeout: float) -> set[int]:
+    if not hasattr(select, "poll"):
+        # Eventlet's patch removes it.
+        return set(select.select(descriptors, [], [], timeout)[0])
     poller = select.poll()
     for descriptor in descriptors:
         poller.register(descriptor, select.POLLIN)

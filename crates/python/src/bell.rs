@@ -15,6 +15,7 @@ use pyo3::prelude::*;
 use smallvec::SmallVec;
 
 use crate::errors::raise;
+use crate::green::Hub;
 use crate::guarded::SLICE;
 
 /// There may be something to receive.
@@ -81,6 +82,9 @@ impl Bell {
     /// Waits without the GIL until the bell rings, or for `timeout`. It may return sooner.
     pub(crate) fn wait(&self, py: Python<'_>, timeout: Option<Duration>) -> PyResult<()> {
         py.check_signals()?;
+        if let Some(hub) = Hub::current(py)? {
+            return hub.wait(self.clone(), timeout);
+        }
         let (start, timeout) = (Instant::now(), timeout.unwrap_or(Duration::MAX));
         // Only the main thread has to come back for signals. Asking which one this is can wait until it is idle.
         if !self.park(py, timeout.min(SLICE)) && timeout > SLICE && !is_main_thread(py)? {

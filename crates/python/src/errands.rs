@@ -2,13 +2,16 @@
 
 use std::fmt::{self, Write};
 use std::mem;
-use std::sync::{Condvar, Mutex, MutexGuard, PoisonError};
+use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use fanwire_sys::process::PerProcess;
 use pyo3::prelude::*;
 use tracing_core::field::Field;
 use tracing_core::span::{Attributes, Id, Record};
 use tracing_core::{Event, Level, Metadata, Subscriber};
+
+use crate::bell::Bell;
+use crate::green::Hub;
 
 /// Further records are only counted.
 const MAX_RECORDS: usize = 4096;
@@ -19,7 +22,7 @@ static DESK: PerProcess<Desk> = PerProcess::new();
 #[derive(Default)]
 struct Desk {
     errands: Mutex<Errands>,
-    filled: Condvar,
+    filled: Bell,
 }
 
 #[derive(Default)]
@@ -35,9 +38,16 @@ impl Desk {
         self.errands.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
+    /// Returns whether there is nothing to do. The bell then rings when there is.
+    fn arm_if_empty(&self) -> bool {
+        self.filled.arm();
+        let errands = self.lock();
+        errands.records.is_empty() && errands.buffers.is_empty()
+    }
+
     fn leave(&self, add: impl FnOnce(&mut Errands)) {
         add(&mut self.lock());
-        self.filled.notify_one();
+        self.filled.ring();
     }
 }
 
@@ -48,16 +58,19 @@ pub(crate) fn release(buffer: impl Send + 'static) {
 
 /// Releases the buffers that have been sent, and returns the new log records. It may first `wait` for either.
 #[pyfunction]
-pub(crate) fn take_errands(py: Python<'_>, wait: bool) -> Vec<(u8, String)> {
+pub(crate) fn take_errands(py: Python<'_>, wait: bool) -> PyResult<Vec<(u8, String)>> {
     let desk = DESK.get();
-    let is_idle =
-        |errands: &mut Errands| wait && errands.records.is_empty() && errands.buffers.is_empty();
-    py.detach(|| drop(desk.filled.wait_while(desk.lock(), is_idle)));
+    while wait && desk.arm_if_empty() {
+        match Hub::current(py)? {
+            Some(hub) => hub.wait_in_background(desk.filled.clone())?,
+            None => desk.filled.wait(py, None)?,
+        }
+    }
     let Errands { mut records, missed, buffers } = mem::take(&mut *desk.lock());
     // This can run any Python code, so the desk is free by now.
     drop(buffers);
     records.extend((missed > 0).then(|| (WARNING, format!("{missed} log records were missed"))));
-    records
+    Ok(records)
 }
 
 pub(crate) fn capture_logs() {

@@ -14,10 +14,14 @@ use fanwire_sys::process::{Incarnation, spawn_service};
 use pyo3::prelude::*;
 
 use crate::errors::{UsageError, raise};
+use crate::green::Hub;
 
 /// A wait looks for signals this often, and lets other waits have the socket.
 pub(crate) const SLICE: Duration = Duration::from_millis(40);
 const STANDING_BY: Duration = Duration::from_micros(500);
+/// A green thread looks again after a pause, which doubles from the first to the longest.
+const FIRST_PAUSE: Duration = Duration::from_millis(1);
+const LONGEST_PAUSE: Duration = Duration::from_millis(20);
 
 /// It is empty before it is opened, and once it is closed.
 #[derive(Debug)]
@@ -146,6 +150,9 @@ pub(crate) fn wait<R: Send>(
     timeout: Option<Duration>,
     mut call: impl FnMut(Duration) -> Result<R, Error> + Send,
 ) -> PyResult<R> {
+    if let Some(hub) = Hub::current(py)? {
+        return retry(&hub, timeout, || py.detach(|| call(Duration::ZERO)));
+    }
     let start = timeout.map(|timeout| (timeout, Instant::now()));
     loop {
         py.check_signals()?;
@@ -154,6 +161,23 @@ pub(crate) fn wait<R: Send>(
             Err(Error::Timeout) if !left.is_zero() => {}
             outcome => return outcome.map_err(raise),
         }
+    }
+}
+
+/// Repeats a call that does not wait, and lets the other green threads run in between.
+fn retry<R>(
+    hub: &Hub<'_>,
+    timeout: Option<Duration>,
+    mut call: impl FnMut() -> Result<R, Error>,
+) -> PyResult<R> {
+    let (start, mut pause) = (Instant::now(), FIRST_PAUSE);
+    loop {
+        let left = timeout.map_or(pause, |timeout| timeout.saturating_sub(start.elapsed()));
+        match call() {
+            Err(Error::Timeout) if !left.is_zero() => hub.sleep(left.min(pause))?,
+            outcome => return outcome.map_err(raise),
+        }
+        pause = LONGEST_PAUSE.min(2 * pause);
     }
 }
 

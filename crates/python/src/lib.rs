@@ -9,6 +9,7 @@ mod receiving;
 mod bell;
 mod errands;
 mod errors;
+mod green;
 mod guarded;
 mod handle;
 mod message;
@@ -33,6 +34,8 @@ mod _core {
     use crate::bell::{Bell, BellSet};
     #[pymodule_export]
     use crate::errands::take_errands;
+    #[pymodule_export]
+    use crate::green::expect_green_threads;
     #[pymodule_export]
     use crate::handle::TopicHandle;
     #[pymodule_export]

@@ -10,6 +10,7 @@ use pyo3::types::PyList;
 
 use crate::bell::Bell;
 use crate::errors::{ClosedError, UsageError, raise};
+use crate::green::{self, Hub};
 use crate::guarded::Guarded;
 use crate::sending::Turn;
 
@@ -21,7 +22,8 @@ pub(crate) trait Source: Send {
     /// A message or a gap that needs neither the lock nor the GIL.
     type Held: Send;
 
-    /// A socket has a wait of its own, which does its I/O. Without one, a thread waits for the bell.
+    /// A socket has a wait of its own, which does its I/O. Without one, and on a green thread, a call
+    /// waits for the bell.
     const WAIT: Option<Wait<Self>>;
 
     /// The next thing, if it is there. With a `context`, that is woken when it may be.
@@ -102,6 +104,13 @@ impl<S: Source> Inbox<S> {
         copy: bool,
     ) -> PyResult<Bound<'py, PyAny>> {
         let (py, mut start) = (owner.py(), None);
+        // A green thread that never has to wait still lets the others run, as a task does.
+        if green::is_patched()
+            && self.turn.is_over()
+            && let Some(hub) = Hub::current(py)?
+        {
+            hub.sleep(Duration::ZERO)?;
+        }
         loop {
             let next = match self.next(py, copy)? {
                 Some(next) => next,
@@ -217,7 +226,9 @@ impl<S: Source> Inbox<S> {
         timeout: Option<Duration>,
         copy: bool,
     ) -> PyResult<Next<'py, S::Held>> {
-        if let Some(wait) = S::WAIT {
+        if let Some(wait) = S::WAIT
+            && Hub::current(py)?.is_none()
+        {
             let held = self.reader.wait(py, timeout, |reader, slice| {
                 reader.ahead.take().map_or_else(|| wait(&mut reader.source, slice), Ok)
             });
@@ -233,6 +244,9 @@ impl<S: Source> Inbox<S> {
             match timeout.map(|timeout| timeout.saturating_sub(start.elapsed())) {
                 Some(Duration::ZERO) => return Err(raise(Error::Timeout)),
                 left => self.bell.wait(py, left)?,
+            }
+            if green::is_patched() {
+                self.turn.end();
             }
         }
     }

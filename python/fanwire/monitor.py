@@ -11,11 +11,12 @@ from fanwire.records import Event
 class Monitor:
     """The events of a socket or a node, from `monitor()`. Iterating ends once that is closed.
 
-    It holds up to 4,096 events, and one of the kind `missed` stands for any more.
+    It keeps its socket or node open. It holds up to 4,096 events, and one of the kind `missed`
+    stands for any more.
     """
 
-    def __init__(self, native: _core.Monitor) -> None:
-        self._native = native
+    def __init__(self, native: _core.Monitor, owner: object) -> None:
+        self._native, self._owner = native, owner
 
     def recv(self, timeout: float | None = None) -> Event:
         """Wait for the next event, and raise `Timeout` after `timeout` seconds."""

@@ -169,7 +169,7 @@ class Node(_core.Node, Resource[NodeStats]):
 
     def monitor(self) -> Monitor:
         """Start watching: first a `joined` event for each member, and then whatever happens."""
-        return Monitor(self._monitor())
+        return Monitor(self._monitor(), self)
 
     def close(self) -> NodeStats:
         """Deliver what is left, to subscribers and to callbacks, and return the final counters.

@@ -60,7 +60,7 @@ class Publisher(_core.Publisher, Resource[Closed]):
 
     def monitor(self) -> Monitor:
         """Start watching the socket's events. Bind or connect afterwards to see them all."""
-        return Monitor(self._monitor())
+        return Monitor(self._monitor(), self)
 
     def _undelivered(self, outcome: Closed) -> int:
         return outcome.unsent
@@ -94,7 +94,7 @@ class Subscriber(
 
     def monitor(self) -> Monitor:
         """Start watching the socket's events. Bind or connect afterwards to see them all."""
-        return Monitor(self._monitor())
+        return Monitor(self._monitor(), self)
 
     def _undelivered(self, outcome: Closed) -> int:
         return 0

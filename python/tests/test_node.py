@@ -160,6 +160,17 @@ def test_closing_waits_for_callbacks_that_make_progress_and_warns_of_others(clus
     assert "'stuck' has outlasted the linger time" in caplog.text
 
 
+def test_a_monitor_keeps_its_node_or_socket_open(cluster):
+    of_node = fanwire.Node(cluster).monitor()
+    of_socket = fanwire.Publisher(bind=f"ipc://@{cluster}").monitor()
+    gc.collect()
+    with fanwire.Node(cluster), fanwire.Subscriber(connect=f"ipc://@{cluster}"):
+        assert of_node.recv(PATIENCE).kind == "joined"
+        assert of_socket.recv(PATIENCE).kind == "connected"
+    del of_socket
+    fanwire.Publisher(bind=f"ipc://@{cluster}").close()
+
+
 def test_a_callback_keeps_its_node_and_its_message_can_be_pickled(cluster):
     called = queue.Queue()
     fanwire.Node(cluster).notify("t", called.put)

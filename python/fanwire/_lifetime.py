@@ -4,6 +4,7 @@ import asyncio
 import atexit
 import logging
 import os
+import sys
 import threading
 import weakref
 from collections.abc import Callable
@@ -42,6 +43,9 @@ class Resource(Generic[Outcome]):
     def _undelivered(self, outcome: Outcome) -> int:
         raise NotImplementedError
 
+    def _mark_failed(self) -> None:
+        """Have the peers told, at the close, that the program has failed. Only nodes can do that."""
+
     def close(self) -> Outcome:
         """Deliver what is left for as long as that makes progress, and return the account of it.
 
@@ -61,13 +65,19 @@ class Resource(Generic[Outcome]):
     def __enter__(self) -> Self:
         return self
 
-    def __exit__(self, *_: object) -> None:
+    def __exit__(self, _kind: object, error: BaseException | None, _traceback: object) -> None:
+        if _is_failure(error):
+            self._mark_failed()
         self._finish()
 
     async def __aenter__(self) -> Self:
         return self
 
-    async def __aexit__(self, *_: object) -> None:
+    async def __aexit__(
+        self, _kind: object, error: BaseException | None, _traceback: object
+    ) -> None:
+        if _is_failure(error):
+            self._mark_failed()
         await self._elsewhere(self._finish)
 
     def __del__(self) -> None:
@@ -122,6 +132,14 @@ def loan(on_release: Callable[[], object]) -> _Loan:
     return on_release if isinstance(on_release, _Loan) else _Loan(on_release)
 
 
+def _is_failure(error: BaseException | None) -> bool:
+    """An exception that only asks the program or a part of it to stop is none."""
+    if isinstance(error, SystemExit):
+        return error.code not in (None, 0)
+    is_stop = isinstance(error, KeyboardInterrupt | asyncio.CancelledError | GeneratorExit)
+    return error is not None and not is_stop and type(error).__name__ != "GreenletExit"
+
+
 def _serve() -> None:
     while True:
         _run_errands(wait=True)
@@ -134,7 +152,11 @@ def _run_errands(wait: bool) -> None:
 
 @atexit.register
 def _close_all() -> None:
+    # The interpreter leaves the exception that has ended the program here. At a prompt, none has.
+    has_failed = not hasattr(sys, "ps1") and _is_failure(getattr(sys, "last_value", None))
     for resource in list(_open.values()):
+        if has_failed:
+            resource._mark_failed()
         resource._finish()
     _run_errands(wait=False)
 

@@ -174,7 +174,7 @@ class Event:
     node: NodeInfo | None
     endpoint: str | None
     reason: str | None
-    """Such as `closed`, after a goodbye, or `timed_out`."""
+    """Such as `closed` after a goodbye, `failed` after an exception, or `timed_out`."""
     count: int | None
     """Of messages lost, or of events missed."""
 

@@ -59,6 +59,7 @@ pub fn describe(event: &NodeEvent) -> (&'static str, About<'_>) {
 pub fn reason_name(reason: &Reason) -> &'static str {
     match reason {
         Reason::Closed => "closed",
+        Reason::Failed => "failed",
         Reason::Detached => "detached",
         Reason::TimedOut => "timed_out",
         Reason::Overflow => "overflow",

@@ -49,6 +49,7 @@ pub struct Core {
     outputs: VecDeque<Output>,
     announcing: Announcing,
     life: Life,
+    has_failed: bool,
     /// When the subscriber, the publisher and the reports are next due.
     next_turn: Option<Instant>,
     next_tick: Instant,
@@ -108,6 +109,7 @@ impl Core {
                 not_before: now,
             },
             life: Life::Open,
+            has_failed: false,
             next_turn: None,
             next_tick: now,
             next_report: now,
@@ -331,6 +333,11 @@ impl Core {
         }
     }
 
+    /// Has the node's farewell say that its program has failed.
+    pub fn mark_failed(&mut self) {
+        self.has_failed = true;
+    }
+
     /// Ends every queue once it has been read. This is for a driver that cannot go on.
     pub fn abort(&mut self) {
         self.life = Life::Closed;
@@ -470,7 +477,7 @@ impl Core {
         if !delivering.is_over(&stats, publisher.prospects(), is_alone, now) {
             return;
         }
-        let farewells = publisher.say_farewell();
+        let farewells = publisher.say_farewell(self.has_failed);
         let Topology::Brokers(client) = &mut self.topology else {
             return self.finish(stats, farewells);
         };

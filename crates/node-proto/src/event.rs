@@ -22,8 +22,8 @@ pub enum NodeEvent {
     Left {
         /// The member, as it was last known.
         node: NodeInfo,
-        /// `Closed` if it said goodbye. After `TimedOut`, its topics have had an open gap each, and go
-        /// on if it comes back.
+        /// `Closed` if it said goodbye, and `Failed` if it closed because its program failed. After
+        /// `TimedOut`, its topics have had an open gap each, and go on if it comes back.
         reason: Reason,
     },
     /// Discovery packets of this cluster are being refused, for their key or because they are of

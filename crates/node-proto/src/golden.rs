@@ -27,8 +27,9 @@ pub(crate) fn key() -> TopicKey {
     TopicKey::new(2, 7)
 }
 
-/// As `ac02 01 02 00000003`.
-pub(crate) const FAREWELL: Farewell = Farewell { clock: 300, last: 1, version: 2, ends: 3 };
+/// As `ac02 01 02 00000003 01`.
+pub(crate) const FAREWELL: Farewell =
+    Farewell { clock: 300, last: 1, version: 2, ends: 3, has_failed: true };
 
 #[test]
 fn varints() {
@@ -114,7 +115,7 @@ fn items() {
             "0a 0000001c 01 02 878020 ac02 0000000000000003 00000001 00000000 00000001 76",
         ),
         (Item::Replayed { token: 1, topic: key() }, "0b 00000004 01 878020"),
-        (Item::Farewell(FAREWELL), "0c 00000008 ac02 01 02 00000003"),
+        (Item::Farewell(FAREWELL), "0c 00000009 ac02 01 02 00000003 01"),
     ];
     for (item, bytes) in cases {
         let (bytes, mut out) = (hex(bytes), Vec::new());

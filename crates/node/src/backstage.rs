@@ -44,6 +44,11 @@ pub fn troubles(node: &Node) -> Result<NodeMonitor, Error> {
     node.runtime.check_process().map(|()| node.runtime.monitor())
 }
 
+/// Has the others told, once the node closes, that its program has failed.
+pub fn mark_failed(node: &Node) {
+    node.runtime.mark_failed();
+}
+
 /// Like [`Metrics::add_node`], for a broker's nodes.
 pub fn add_broker(metrics: &mut Metrics, figures: &BrokerFigures) {
     metrics.add_broker(figures);

@@ -33,7 +33,8 @@ use crate::{
 ///
 /// It is the same in the mesh and with [brokers](NodeOptions::broker). Any thread can use a node, and its
 /// clones are the same node. It closes when the last is dropped, which can block: in a task, call
-/// [`Self::close_async`] first.
+/// [`Self::close_async`] first. If a panic drops the last, the others see it leave with
+/// [`Reason::Failed`](fanwire_socket::Reason::Failed).
 #[derive(Clone)]
 pub struct Node {
     pub(crate) runtime: Arc<Runtime>,
@@ -265,6 +266,9 @@ impl fmt::Debug for Node {
 
 impl Drop for Closer {
     fn drop(&mut self) {
+        if std::thread::panicking() {
+            self.0.mark_failed();
+        }
         // In a forked child, the parent's threads still hold the runtime, so nothing of it is closed.
         if self.0.check_process().is_ok()
             && let unsent @ 1.. = self.0.close().unconfirmed

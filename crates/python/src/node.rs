@@ -183,6 +183,12 @@ impl Node {
         self.call(py, fanwire::Node::monitor).map(Monitor::of_node)
     }
 
+    fn _mark_failed(&self, py: Python<'_>) {
+        if let Some(node) = self.node.get() {
+            py.detach(|| fanwire_node::backstage::mark_failed(node));
+        }
+    }
+
     fn _close<'py>(&self, py: Python<'py>) -> PyResult<Option<Bound<'py, PyAny>>> {
         let Some(node) = self.node.get().cloned() else { return Ok(None) };
         records::node_stats(py, &elsewhere(py, move || node.close())?).map(Some)

@@ -95,6 +95,8 @@ pub enum Event {
 pub enum Reason {
     /// The peer closed its end.
     Closed,
+    /// A node has closed because its program failed, by a panic or an exception.
+    Failed,
     /// This socket closed, or detached the endpoint.
     Detached,
     /// The peer gave no sign of life, or did not finish its handshake, in time.
@@ -149,6 +151,7 @@ impl fmt::Display for Reason {
                 return write!(f, "it speaks version {theirs} of the nodes' protocol, and this end speaks version {ours}");
             }
             Self::Closed => "it closed its end",
+            Self::Failed => "its program failed",
             Self::Detached => "this socket let it go",
             Self::TimedOut => "it did not answer in time",
             Self::Overflow => "its queue was full",

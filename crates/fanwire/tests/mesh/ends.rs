@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::task::{Context, Wake, Waker};
 use std::thread;
 
-use fanwire::{Node, Reason, TopicOptions};
+use fanwire::{Node, NodeEvent, Reason, TopicOptions};
 use fanwire_testkit::isolated;
 
 use crate::support::*;
@@ -25,6 +25,27 @@ fn a_topic_that_comes_and_goes_at_once_is_delivered_once() {
             other.register_sub(format!("change {round}")).unwrap();
         }
         assert_eq!(other.close().unwrap().received, 100);
+    });
+}
+
+#[test]
+fn a_node_that_a_panic_drops_delivers_and_leaves_as_failed() {
+    isolated(|lab| {
+        let [watchdog, worker] = [(); 2].map(|()| node(&lab.host(), options()));
+        let (monitor, id) = (watchdog.monitor().unwrap(), worker.id());
+        let mut receiver = follow(&worker, &watchdog, "t");
+        let work = thread::spawn(move || {
+            publish(&worker, "t", 0..5, 8);
+            std::panic::resume_unwind(Box::new(()))
+        });
+        assert!(work.join().is_err());
+        let reason = event(&monitor, |event| match event {
+            NodeEvent::Left { node, reason, .. } if node.id == id => Some(reason),
+            _ => None,
+        });
+        assert_eq!((reason, account(&mut receiver, 0..5)), (Reason::Failed, 0));
+        watchdog.close().unwrap();
+        assert!(receiver.next().is_none(), "there is no open gap");
     });
 }
 

@@ -224,6 +224,7 @@ impl Writer<'_, '_> {
     fn farewell(&mut self) {
         self.varints(3);
         self.fixed(4);
+        self.flags();
     }
 
     fn end(&mut self) {

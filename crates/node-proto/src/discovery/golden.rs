@@ -84,7 +84,7 @@ fn packets() {
             Packet::Roster(vec![Sighting { node: NODE, version: 2, addresses: vec![address()] }]),
             "08 00000001 0000000000000007 00000002 00000001 040a0000011ce8",
         ),
-        (Packet::Bye(FAREWELL), "09 ac02 01 02 00000003"),
+        (Packet::Bye(FAREWELL), "09 ac02 01 02 00000003 01"),
         (
             Packet::Ends(vec![TopicEnd {
                 key: key(),

@@ -85,11 +85,11 @@ impl Discovery {
     }
 
     /// A node has said goodbye.
-    pub(super) fn dismiss(&mut self, node: NodeId) {
+    pub(super) fn dismiss(&mut self, node: NodeId, reason: Reason) {
         let Some(peer) = self.peers.get_mut(&node) else { return };
         let (generation, known) = (peer.generation, peer.state != State::Stranger);
         peer.state = State::Left(self.now);
-        self.unlist(node, Reason::Closed);
+        self.unlist(node, reason);
         self.schedule(MEMORY, Task::Mourn(node, self.now));
         if known {
             self.apply(Member::down(Identity { node, generation }));

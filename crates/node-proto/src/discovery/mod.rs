@@ -302,7 +302,7 @@ impl Discovery {
             (Packet::Ends(ends), _) => self.changes.push_back(Change::Ends(sender, ends)),
             (Packet::Bye(farewell), _) => {
                 self.changes.push_back(Change::Farewell(sender, farewell));
-                self.dismiss(sender);
+                self.dismiss(sender, farewell.reason());
             }
             (Packet::Doubt { node, generation, incarnation }, _) if node == self.id => {
                 self.on_doubt(sender, generation, incarnation, from);

@@ -5,10 +5,11 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use fanwire_socket::{Endpoint, Reason};
+use fanwire_socket::Endpoint;
 
 use crate::discovery::{Change, Member, Record};
 use crate::output::{own_endpoint, shared_endpoint};
+use crate::protocol::farewell;
 use crate::protocol::request::Request;
 use crate::protocol::{Batch, ConnId};
 use crate::subscriber::{Review, Subscriber};
@@ -159,7 +160,7 @@ impl Dialling {
             }
             Change::Absent(node, reason) => {
                 let record = self.members.remove(&node).map(|known| known.member.record);
-                let may_return = reason != Reason::Closed;
+                let may_return = farewell::may_return(&reason);
                 match self.lines.get_mut(&node).filter(|line| !may_return && line.conn.is_some()) {
                     Some(line) => {
                         (line.deadline, line.leaving) =

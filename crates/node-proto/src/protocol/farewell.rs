@@ -2,6 +2,7 @@
 
 use bytes::BufMut;
 use compact_str::CompactString;
+use fanwire_socket::Reason;
 use foldhash::HashMap;
 
 use crate::NodeId;
@@ -18,6 +19,8 @@ pub struct Farewell {
     pub(crate) version: u64,
     /// The number of those ends.
     pub(crate) ends: u32,
+    /// The node is closing because its program has failed.
+    pub(crate) has_failed: bool,
 }
 
 /// Where a topic ends. It makes sense also to a subscriber that has never had the topic.
@@ -49,7 +52,18 @@ pub(crate) enum Words {
     Own(Farewell, Vec<TopicEnd>),
 }
 
+/// Whether a node that has left for this reason may come back. One that has closed never does.
+pub(crate) fn may_return(reason: &Reason) -> bool {
+    !matches!(reason, Reason::Closed | Reason::Failed)
+}
+
 impl Farewells {
+    /// For a node that cannot go on. They promise nothing.
+    pub fn of_failure() -> Self {
+        let plain = Farewell { has_failed: true, ..Farewell::default() };
+        Self { plain, ..Self::default() }
+    }
+
     /// What to say to a node.
     pub fn of(&self, node: NodeId) -> (Farewell, &[TopicEnd]) {
         match self.by_node.get(&node) {
@@ -66,14 +80,20 @@ impl Farewells {
 }
 
 impl Farewell {
+    /// Why its node has left.
+    pub(crate) fn reason(&self) -> Reason {
+        if self.has_failed { Reason::Failed } else { Reason::Closed }
+    }
+
     pub(crate) fn put(&self, out: &mut Vec<u8>) {
         [self.clock, self.last, self.version].into_iter().for_each(|it| out.put_varint(it));
         out.put_u32(self.ends);
+        out.put_u8(self.has_failed.into());
     }
 
     pub(crate) fn parse(fields: &mut Fields<'_>) -> Option<Self> {
         let (clock, last, version) = (fields.varint()?, fields.varint()?, fields.varint()?);
-        Some(Self { clock, last, version, ends: fields.u32()? })
+        Some(Self { clock, last, version, ends: fields.u32()?, has_failed: fields.u8()? != 0 })
     }
 }
 

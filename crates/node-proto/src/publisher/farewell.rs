@@ -19,10 +19,10 @@ const MAX_ENDS: usize = 3 << 20;
 
 /// Ends every topic on every connection, whatever room it has. Returns the same for discovery or the brokers
 /// to say.
-pub(super) fn say(store: &mut Store, out: &mut Packer<impl Wire>) -> Farewells {
+pub(super) fn say(store: &mut Store, out: &mut Packer<impl Wire>, has_failed: bool) -> Farewells {
     let Store { history, table, members, .. } = store;
     history.index();
-    let plain = Farewell { clock: out.clock, last: history.last, version: 0, ends: 0 };
+    let plain = Farewell { clock: out.clock, last: history.last, version: 0, ends: 0, has_failed };
     let has_forgotten = table.topics.forgotten.is_some();
     let all = table.topics.iter().filter(|topic| history.track(topic.key.id()).next > 0);
     let version = if has_forgotten { 0 } else { u64::MAX };

@@ -33,11 +33,11 @@ mod window;
 use std::time::{Duration, Instant, SystemTime};
 
 use bytes::Bytes;
+use fanwire_socket::Error;
 use fanwire_socket::compat::{check_limit, refusal};
-use fanwire_socket::{Error, Reason};
 
 use crate::discovery::{Change, DISCOVERY, Member, Record};
-use crate::protocol::farewell::Farewells;
+use crate::protocol::farewell::{Farewells, may_return};
 use crate::protocol::relay::Circuit;
 use crate::protocol::request::Request;
 use crate::protocol::{BATCH, ConnId, Urgency, record};
@@ -153,7 +153,7 @@ impl Input {
         match change {
             Change::Present(member) => Some(Self::Member(member.clone())),
             &Change::Absent(node, ref reason) => {
-                Some(Self::Departure { node, may_return: *reason != Reason::Closed })
+                Some(Self::Departure { node, may_return: may_return(reason) })
             }
             &Change::Doubted(node) => Some(Self::Doubted(node)),
             _ => None,
@@ -460,9 +460,9 @@ impl<W: Wire> Publisher<W> {
         }
     }
 
-    pub(crate) fn say_farewell(&mut self) -> Farewells {
+    pub(crate) fn say_farewell(&mut self, has_failed: bool) -> Farewells {
         keeping::hand_over(&self.store.table.topics, &mut self.store.history, true, &mut self.out);
-        farewell::say(&mut self.store, &mut self.out)
+        farewell::say(&mut self.store, &mut self.out, has_failed)
     }
 
     fn check_open(&self) -> Result<(), Error> {

@@ -78,7 +78,7 @@ fn messages() {
         (Message::Fetched { serial: 1 }, "24 0000000000000001"),
         (
             Message::Farewell { node: NODE, farewell: FAREWELL, ends: b"e" },
-            "25 0000000000000001 ac02 01 02 00000003 00000001 65",
+            "25 0000000000000001 ac02 01 02 00000003 01 00000001 65",
         ),
         (Message::Forgotten { publisher: NODE, filters: b"f" }, "26 0000000000000001 00000001 66"),
         (Message::Draining, "1e"),

@@ -35,7 +35,7 @@ impl Runtime {
                 self.unlock_with_progress(state);
                 self.exchange.flag.raise();
                 let (stats, farewells) =
-                    exchange.recv().unwrap_or_else(|_| (self.abort(), Farewells::default()));
+                    exchange.recv().unwrap_or_else(|_| (self.abort(), Farewells::of_failure()));
                 lock(&self.directory).farewells = farewells;
                 self.lookout.stop();
                 let _ = lookout.recv();
@@ -50,6 +50,13 @@ impl Runtime {
         self.pool.finish(self.linger.map_or(CALLBACKS, |linger| linger.min(CALLBACKS)));
         self.events.finish();
         stats
+    }
+
+    /// Has the others told, once the node closes, that its program has failed.
+    pub(crate) fn mark_failed(&self) {
+        if self.check_process().is_ok() {
+            lock(&self.core).mark_failed();
+        }
     }
 
     /// Closes a node whose sockets have failed, so that nobody waits for it.

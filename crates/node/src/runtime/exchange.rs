@@ -94,7 +94,7 @@ impl Exchange {
         let outcome = self.serve();
         self.runtime.report_failure(outcome);
         let (mut stats, farewells) =
-            self.closed.unwrap_or_else(|| (self.runtime.abort(), Farewells::default()));
+            self.closed.unwrap_or_else(|| (self.runtime.abort(), Farewells::of_failure()));
         drop(self.socket.finish());
         if let Topology::Mesh(accepting, _) = self.topology {
             stats.unconfirmed += accepting.socket.finish().map_or(0, |closed| closed.unsent);

@@ -10,10 +10,10 @@ use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use fanwire_socket::Reason;
 use itertools::Itertools;
 
 use crate::discovery::{Change, Record};
+use crate::protocol::farewell::may_return;
 use crate::protocol::relay::{
     Message, Register, Revision, earlier_hellos, parse_ends, parse_filters,
 };
@@ -228,7 +228,8 @@ impl Client {
                 self.circuits.review_all([node]);
             }
             Message::Farewell { node, farewell, ends } => {
-                let (ends, is_member) = (parse_ends(ends)?, self.roster.on_farewell(node, now));
+                let (ends, is_member) =
+                    (parse_ends(ends)?, self.roster.on_farewell(node, &farewell, now));
                 subscriber.on_ends(node, is_member, ends, now);
                 subscriber.on_farewell(node, is_member, farewell, now);
                 self.give_up(subscriber, now);
@@ -313,7 +314,7 @@ impl Client {
     /// Gives up the members whose time is over. Returns when the next one's is.
     fn give_up(&mut self, subscriber: &mut Subscriber, now: Instant) -> Option<Instant> {
         for (member, reason) in self.roster.expire(self.is_isolated, now) {
-            subscriber.on_departure(member.id, Some(&member.record), reason != Reason::Closed, now);
+            subscriber.on_departure(member.id, Some(&member.record), may_return(&reason), now);
             self.circuits.remove(member.id);
             self.change(Change::Absent(member.id, reason));
         }
@@ -394,7 +395,7 @@ impl Client {
         let ((farewell, ends), mut encoded) = (farewells.general(), Vec::new());
         ends.iter().for_each(|end| end.put(&mut encoded));
         for conn in Vec::from_iter(self.active()) {
-            if self.record.registrations > 0 || farewell.last > 0 {
+            if self.record.registrations > 0 || farewell.last > 0 || farewell.has_failed {
                 self.mail.put(conn, Message::Farewell { node: self.id, farewell, ends: &encoded });
             }
             self.mail.put(conn, Message::Leave);

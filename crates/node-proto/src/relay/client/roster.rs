@@ -10,6 +10,7 @@ use smallvec::SmallVec;
 use crate::NodeId;
 use crate::config::{LIVENESS, connecting_time};
 use crate::discovery::{Member, Record};
+use crate::protocol::farewell::Farewell;
 use crate::protocol::relay::{Keep, MAX_CLIENTS, Parting, Revision};
 use crate::protocol::{ConnId, Unread};
 use crate::wire::Position;
@@ -35,6 +36,8 @@ pub(super) struct Entry {
     version: u64,
     pub(super) brokers: SmallVec<[ConnId; 3]>,
     pub(super) has_said_goodbye: bool,
+    /// Why it is leaving, if its farewell has come.
+    reason: Option<Reason>,
 }
 
 impl Roster {
@@ -90,7 +93,7 @@ impl Roster {
         self.missing.remove(&node);
         let entry = self.entries.entry(node).or_insert_with(|| {
             let (member, brokers) = (Member::unplaced(node, Arc::default()), SmallVec::new());
-            Entry { member, version: 0, brokers, has_said_goodbye: false }
+            Entry { member, version: 0, brokers, has_said_goodbye: false, reason: None }
         });
         if !entry.brokers.contains(&conn) {
             entry.brokers.push(conn);
@@ -101,9 +104,11 @@ impl Roster {
     }
 
     /// Returns whether the node is a member.
-    pub(super) fn on_farewell(&mut self, node: NodeId, now: Instant) -> bool {
+    pub(super) fn on_farewell(&mut self, node: NodeId, farewell: &Farewell, now: Instant) -> bool {
         self.missing.entry(node).and_modify(|deadline| *deadline = now);
-        self.entries.get_mut(&node).map(|entry| entry.has_said_goodbye = true).is_some()
+        let Some(entry) = self.entries.get_mut(&node) else { return false };
+        (entry.has_said_goodbye, entry.reason) = (true, Some(farewell.reason()));
+        true
     }
 
     pub(super) fn on_gone(&mut self, conn: ConnId, node: NodeId, parting: Parting, now: Instant) {
@@ -148,8 +153,9 @@ impl Roster {
         };
         let expired = Vec::from_iter(self.missing.extract_if(.., is_over)).into_iter();
         let remove = |(node, _)| {
-            let Entry { member, has_said_goodbye, .. } = self.entries.remove(&node)?;
-            Some((member, if has_said_goodbye { Reason::Closed } else { Reason::TimedOut }))
+            let Entry { member, has_said_goodbye, reason, .. } = self.entries.remove(&node)?;
+            let otherwise = if has_said_goodbye { Reason::Closed } else { Reason::TimedOut };
+            Some((member, reason.unwrap_or(otherwise)))
         };
         expired.filter_map(remove).collect()
     }

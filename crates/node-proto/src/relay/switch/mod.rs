@@ -93,8 +93,8 @@ struct Session {
     taken: u64,
     told: u64,
     shelf: Shelf,
-    /// It has said its farewell.
-    has_ended: bool,
+    /// Why it is leaving, once it has said its farewell.
+    ending: Option<Reason>,
     /// When it was last reported to be slow.
     reported: Option<Instant>,
 }
@@ -276,7 +276,7 @@ impl<P: Ports> Switch<P> {
                 node.into_iter().for_each(|it| it.owed.kept_taken = bytes.min(it.owed.kept_sent));
             }
             (Message::Farewell { farewell, ends, .. }, Some(_))
-                if !mem::replace(&mut session.has_ended, true) =>
+                if session.ending.replace(farewell.reason()).is_none() =>
             {
                 return self
                     .on_farewell(conn, farewell, ends, now)
@@ -298,7 +298,8 @@ impl<P: Ports> Switch<P> {
             }
             (Message::Draining, _) => self.unmoved.iter_mut().for_each(|all| _ = all.remove(&conn)),
             (Message::Leave, _) => {
-                self.part(conn, Parting::Goodbye, Reason::Closed, now);
+                let reason = session.ending.take().unwrap_or(Reason::Closed);
+                self.part(conn, Parting::Goodbye, reason, now);
                 self.post.put(conn, Message::Leave);
             }
             _ => {}

@@ -209,3 +209,22 @@ fn closing_counts_what_went_unconfirmed_at_both_ends() {
         assert_eq!(account(&mut receiver, 0..15_000), unconfirmed);
     });
 }
+
+#[test]
+fn a_slow_task_that_never_has_to_wait_still_yields() {
+    use futures_lite::future::{block_on, poll_once};
+
+    isolated(|lab| {
+        let node = node(&lab.host(), options());
+        let mut receiver = follow(&node, &node, "t");
+        publish(&node, "t", 0..20, 8);
+        eventually(|| node.stats().unwrap().received == 20);
+        let (mut receiving, mut publishing) = (0, 0);
+        for _ in 0..20 {
+            receiving += u32::from(block_on(poll_once(receiver.recv_async())).is_none());
+            publishing += u32::from(block_on(poll_once(node.publish_async("t", "more"))).is_none());
+            std::thread::sleep(2 * MS);
+        }
+        assert_eq!((receiving, publishing), (10, 10));
+    });
+}

@@ -107,6 +107,20 @@ fn tasks_are_woken_on_a_bare_executor_and_a_cancelled_send_sends_nothing() {
 }
 
 #[test]
+fn a_slow_task_that_never_has_to_wait_still_yields() {
+    let (mut publisher, mut subscriber) = pair(TCP, Options::new(), Options::new());
+    (0..20).for_each(|number| publisher.send(numbered(number, 64)).unwrap());
+    eventually(|| subscriber.stats().unwrap().received == 20);
+    let (mut receiving, mut sending) = (0, 0);
+    for _ in 0..20 {
+        receiving += u32::from(block_on(poll_once(subscriber.recv_async())).is_none());
+        sending += u32::from(block_on(poll_once(publisher.send_async("more"))).is_none());
+        thread::sleep(2 * MS);
+    }
+    assert_eq!((receiving, sending), (10, 10));
+}
+
+#[test]
 fn the_poller_names_what_is_ready() {
     let [(mut first, mut one), _, (mut second, mut two), _] =
         transports().map(|endpoint| pair(&endpoint, Options::new(), Options::new()));

@@ -5,4 +5,3 @@ mod receiver;
 
 pub(crate) use callbacks::Pool;
 pub use receiver::Receiver;
-pub(crate) use receiver::YIELD_EVERY;

@@ -4,17 +4,15 @@ use std::future::poll_fn;
 use std::mem;
 use std::pin::Pin;
 use std::sync::Arc;
-use std::task::{Context, Poll, Wake, Waker, ready};
+use std::task::{Context, Poll, Wake, Waker};
 use std::thread::{self, Thread};
 use std::time::{Duration, Instant};
 
 use fanwire_node_proto::delivery::{Delivery, Reader};
 use fanwire_socket::Error;
+use fanwire_socket::compat::TimeSlice;
 use fanwire_sys::process::Incarnation;
 use futures_core::Stream;
-
-/// A task that never has to wait still yields this often, so that other tasks get to run.
-pub(crate) const YIELD_EVERY: u32 = 4096;
 
 /// Messages and gaps, in order for each publisher and topic.
 ///
@@ -26,7 +24,7 @@ pub struct Receiver {
     reader: Option<Reader>,
     /// What wakes the thread that last waited.
     unpark: Option<(thread::ThreadId, Waker)>,
-    polls: u32,
+    slice: TimeSlice,
     incarnation: Incarnation,
 }
 
@@ -40,7 +38,7 @@ impl Wake for Unpark {
 
 impl Receiver {
     pub(crate) fn new(reader: Reader, incarnation: Incarnation) -> Self {
-        Self { reader: Some(reader), unpark: None, polls: 0, incarnation }
+        Self { reader: Some(reader), unpark: None, slice: TimeSlice::default(), incarnation }
     }
 
     /// Waits for the next message or gap.
@@ -108,8 +106,7 @@ impl Receiver {
 
     #[inline]
     pub(super) fn poll(&mut self, context: &Context<'_>) -> Poll<Result<Delivery, Error>> {
-        self.polls = (self.polls + 1) % YIELD_EVERY;
-        if self.polls == 0 {
+        if self.slice.is_over() {
             context.waker().wake_by_ref();
             return Poll::Pending;
         }
@@ -118,7 +115,10 @@ impl Receiver {
         }
         self.check_process()?;
         let reader = self.reader.as_mut().ok_or(Error::Closed)?;
-        ready!(reader.poll_take(Some(context.waker()), Instant::now()));
+        if reader.poll_take(Some(context.waker()), Instant::now()).is_pending() {
+            self.slice.end();
+            return Poll::Pending;
+        }
         Poll::Ready(reader.next_taken().ok_or(Error::Closed))
     }
 

@@ -1,7 +1,7 @@
 //! The program's threads as publishers. As on a socket, the first value after a pause is written by
 //! its caller, and those that follow closely gather until a chunk is full or a short timer fires.
 
-use std::cell::Cell;
+use std::cell::RefCell;
 use std::future::poll_fn;
 use std::sync::atomic::Ordering;
 use std::sync::{MutexGuard, PoisonError};
@@ -11,11 +11,10 @@ use std::time::{Duration, Instant, SystemTime};
 use fanwire_node_proto::protocol::BATCH;
 use fanwire_node_proto::{Now, Publisher, TopicKey, TopicOptions, Wire};
 use fanwire_socket::Error;
-use fanwire_socket::compat::Burst;
+use fanwire_socket::compat::{Burst, TimeSlice};
 use fanwire_sys::ticks::Ticks;
 
 use super::{Outbound, Runtime};
-use crate::delivery::YIELD_EVERY;
 use crate::lock;
 
 /// Nothing tells when a plain subscriber's or a group's queue has room again.
@@ -24,7 +23,8 @@ const GLANCE: Duration = Duration::from_millis(1);
 const LONG_GLANCE: Duration = Duration::from_millis(20);
 
 thread_local! {
-    static POLLS: Cell<u32> = const { Cell::new(0) };
+    /// Any task can publish, so all those of a thread share one slice.
+    static SLICE: RefCell<TimeSlice> = RefCell::default();
 }
 
 #[derive(Debug)]
@@ -159,15 +159,17 @@ impl Runtime {
             Err(Error::Timeout) => Poll::Pending,
             outcome => Poll::Ready(outcome),
         };
+        // Other tasks may use up each new slice, so this one asks only once.
+        let mut must_yield = SLICE.with_borrow_mut(TimeSlice::is_over);
         poll_fn(|context| {
-            POLLS.set((POLLS.get() + 1) % YIELD_EVERY);
-            if POLLS.get() == 0 {
+            if std::mem::take(&mut must_yield) {
                 context.waker().wake_by_ref();
                 return Poll::Pending;
             }
             if let ready @ Poll::Ready(_) = attempt() {
                 return ready;
             }
+            SLICE.with_borrow_mut(TimeSlice::end);
             self.enlist(context.waker())?;
             // Progress may have come in between.
             attempt()

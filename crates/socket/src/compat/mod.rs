@@ -19,7 +19,7 @@ pub use links::{
 };
 
 pub use crate::engine::Burst;
-pub use crate::handle::Moderation;
+pub use crate::handle::{Moderation, TimeSlice};
 pub use crate::message::Origin;
 pub use crate::monitor::next_within;
 pub use crate::security::gate::Verdict;

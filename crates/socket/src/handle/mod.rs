@@ -5,6 +5,7 @@ mod moderation;
 mod sender;
 mod spinning;
 pub(crate) mod thread;
+mod time_slice;
 
 use std::future::poll_fn;
 use std::io;
@@ -22,9 +23,7 @@ pub(crate) use lanes::Lanes;
 pub use moderation::Moderation;
 pub(crate) use sender::{LARGE, Sender};
 use spinning::Spinner;
-
-/// A future that never has to wait still yields this often, so that other tasks get to run.
-const YIELD_EVERY: u32 = 4096;
+pub use time_slice::TimeSlice;
 
 /// The owner's hold on an engine. Waiting takes `&mut self`, so there is one waiter at most.
 #[derive(Debug)]
@@ -36,7 +35,7 @@ pub(crate) struct Handle {
     pub(crate) interruptible: bool,
     /// The thread's count of pauses when this socket last wrote.
     pauses: u64,
-    calls: u32,
+    slice: TimeSlice,
     moderation: Option<Moderation>,
     spinner: Spinner,
 }
@@ -70,7 +69,7 @@ impl Handle {
             spin,
             interruptible: false,
             pauses: 0,
-            calls: 0,
+            slice: TimeSlice::default(),
             moderation,
             spinner: Spinner::new(),
         })
@@ -225,25 +224,22 @@ impl Handle {
             }
             engine.park(context.waker());
             drop(engine);
+            self.slice.end();
             thread::pause();
             Poll::Pending
         })
         .await
     }
 
-    /// Now and then, lets the executor's other tasks run.
+    /// Lets the executor's other tasks run, if this one has had its share of time.
     #[inline]
     pub(crate) async fn cooperate(&mut self) {
-        self.calls += 1;
-        if self.calls < YIELD_EVERY {
-            return;
-        }
-        poll_fn(|context| match std::mem::take(&mut self.calls) {
-            0 => Poll::Ready(()),
-            _ => {
-                context.waker().wake_by_ref();
-                Poll::Pending
+        poll_fn(|context| {
+            if !self.slice.is_over() {
+                return Poll::Ready(());
             }
+            context.waker().wake_by_ref();
+            Poll::Pending
         })
         .await;
     }

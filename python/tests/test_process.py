@@ -141,6 +141,44 @@ print(got)
     assert output(python(program)) == "b'child'\n[(b'parent',)]\n"
 
 
+ADDRESSES = """
+import fanwire, os, socket
+def bind_all():
+    endpoints = ["tcp://127.0.0.1:5655", "ipc://@held", "shm://held"]
+    return fanwire.Publisher(bind=endpoints), fanwire.Node("held", listen="0.0.0.0:7655")
+"""
+
+
+def test_a_child_holds_no_address_that_its_parent_has_closed_and_keeps_its_own_sockets():
+    program = f"""{ADDRESSES}
+for _ in range(10):
+    # These take the numbers of sockets that Fanwire has closed.
+    pairs = [socket.socketpair() for _ in range(20)]
+    bound = bind_all()
+    if os.fork() == 0:
+        for one, other in pairs:
+            one.send(b"x"), other.send(b"x")
+        pairs[0][1].recv(2, socket.MSG_WAITALL)
+        os._exit(0)
+    for each in bound:
+        each.close()
+    for each in bind_all():
+        each.close()
+    pairs[0][0].send(b"x")
+    assert os.wait()[1] == 0
+    del pairs
+"""
+    output(python(program))
+
+
+def test_a_child_holds_no_address_of_a_parent_that_has_died():
+    program = f"{ADDRESSES}bound = bind_all()\nif os.fork() == 0: input()\nos._exit(0)"
+    parent = python(program, stdin=-1)
+    assert parent.wait(PATIENCE) == 0
+    output(python(f"{ADDRESSES}bind_all()"))
+    parent.communicate("\n", timeout=PATIENCE)
+
+
 def test_exit_delivers_what_was_sent_whatever_daemon_threads_do():
     with fanwire.Subscriber(subscribe="") as ours:
         program = f"""{PAIR}

@@ -5,6 +5,7 @@
 
 #![allow(unsafe_code)]
 
+pub mod fork;
 pub mod host;
 pub mod monotonic;
 mod option;

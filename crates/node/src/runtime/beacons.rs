@@ -3,6 +3,7 @@
 use std::io;
 use std::net::{IpAddr, Ipv4Addr, SocketAddr, SocketAddrV4, UdpSocket};
 
+use fanwire_sys::fork::keep_from_children;
 use socket2::{Domain, InterfaceIndexOrAddress, SockRef, Socket, Type};
 
 /// In the range that never leaves a site. A socket's TTL of 1 keeps beacons on their subnet.
@@ -31,6 +32,7 @@ pub(super) fn interfaces(bound: IpAddr) -> io::Result<Vec<(IpAddr, u32)>> {
 /// A socket that hears the beacons of these interfaces, beside any other nodes of this host.
 pub(super) fn listen(interfaces: &[(IpAddr, u32)]) -> io::Result<UdpSocket> {
     let socket = Socket::new(Domain::IPV4, Type::DGRAM.nonblocking(), None)?;
+    keep_from_children(&socket)?;
     socket.set_reuse_address(true)?;
     socket.set_multicast_all_v4(false)?;
     socket.bind(&GROUP.into())?;

@@ -8,6 +8,7 @@ use fanwire_node_proto::protocol::{BATCH, NODES_PREFIX};
 use fanwire_node_proto::{Config, Policy, own_endpoint, shared_endpoint};
 use fanwire_socket::compat::{AnySocket, Mechanism, Quirks, SocketType, cluster_keys, unavailable};
 use fanwire_socket::{Error, Options, Overflow};
+use fanwire_sys::fork::keep_from_children;
 use socket2::{Domain, Socket, Type};
 use zeroize::Zeroizing;
 
@@ -149,6 +150,7 @@ fn bind_udp(address: SocketAddr) -> io::Result<UdpSocket> {
     if address.is_ipv6() {
         socket.set_only_v6(false)?;
     }
+    keep_from_children(&socket)?;
     socket.set_recv_buffer_size(DATAGRAM_BUFFER)?;
     socket.bind(&address.into())?;
     Ok(socket.into())

@@ -13,6 +13,7 @@ use std::sync::Arc;
 use std::task::Poll;
 use std::time::{Duration, Instant};
 
+use fanwire_sys::fork::keep_from_children;
 use fanwire_sys::poll::{Interest, wait_interruptibly};
 use fanwire_zmtp::SocketType;
 
@@ -93,6 +94,7 @@ impl Handle {
         }
         let (listener, bound) = Listener::bind(&endpoint, &options)
             .map_err(|cause| Error::Unavailable { endpoint, cause })?;
+        keep_from_children(&listener)?;
         self.lock()?.listen(listener, bound.clone()).map(|()| bound)
     }
 

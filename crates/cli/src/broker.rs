@@ -10,7 +10,6 @@ use clap::Args;
 use fanwire::Endpoint;
 use fanwire_broker::{BrokerOptions, Notice};
 use fanwire_zookeeper::{Entry, Login, News, Place, Registration};
-use rustix::process::{Resource, getrlimit, setrlimit};
 
 use crate::cluster::zookeeper_login;
 use crate::config::Config;
@@ -77,7 +76,6 @@ impl Broker {
         }
         let login = self.zookeeper_login.as_deref().map(zookeeper_login).transpose()?;
         let mut broker = fanwire_broker::Broker::new(&self.options()?)?;
-        allow_descriptors();
         // Only this thread can look at the broker.
         let (exporter, (ask, scrapes)) = (self.monitoring.export()?, mpsc::channel());
         exporter.add(move |metrics| {
@@ -188,11 +186,4 @@ fn reachable(bound: &[Endpoint]) -> Outcome<Vec<Endpoint>> {
         }
     }
     Ok(endpoints)
-}
-
-/// Each client takes one, and the usual soft limit is 1,024.
-fn allow_descriptors() {
-    let mut limit = getrlimit(Resource::Nofile);
-    limit.current = limit.maximum.or(limit.current);
-    let _ = setrlimit(Resource::Nofile, limit);
 }

@@ -16,6 +16,7 @@ mod doctor;
 mod failure;
 mod input;
 mod keygen;
+mod limits;
 mod listing;
 mod monitoring;
 mod notices;
@@ -117,8 +118,11 @@ fn parse_and_run() -> Outcome {
 }
 
 fn run(command: Command) -> Outcome {
-    // The program that `run` becomes is to find its signals as they were.
-    let stop = Stop::on_signals;
+    // The program that `run` becomes is to find its signals as they were, and `run` sees to its limits.
+    let stop = || {
+        limits::allow_descriptors();
+        Stop::on_signals()
+    };
     match command {
         Command::Run(run) => run.run(),
         Command::Demo(demo) => demo.run(stop()?),

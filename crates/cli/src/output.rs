@@ -1,16 +1,14 @@
 //! Writing messages and gaps, so that no byte from the network can steer a terminal.
 
 use std::fmt::Display;
-use std::fs::File;
 use std::io::{self, Write};
-use std::os::fd::AsFd;
-use std::os::unix::fs::FileTypeExt;
 use std::sync::{LazyLock, Mutex, PoisonError};
 use std::time::{Duration, Instant, SystemTime};
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use fanwire::{Delivery, Error, Gap, Message, PollItem, TopicGap, poll};
 use fanwire_socket::compat::{Remark, Throttle};
+use rustix::fs::{FileType, fstat};
 use serde_json::{Value, json};
 
 use crate::settings::MORE;
@@ -107,7 +105,8 @@ impl Format {
 
 /// The writing end of a pipe polls as ready only once its reader has gone.
 pub(crate) fn is_pipe() -> io::Result<bool> {
-    Ok(File::from(io::stdout().as_fd().try_clone_to_owned()?).metadata()?.file_type().is_fifo())
+    // This needs no new descriptor, since peers may have taken them all.
+    Ok(FileType::from_raw_mode(fstat(io::stdout())?.st_mode) == FileType::Fifo)
 }
 
 /// Fails if standard output is a pipe that nobody reads any more.

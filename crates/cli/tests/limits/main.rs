@@ -5,6 +5,7 @@ mod capped;
 mod connections;
 mod datagrams;
 mod growth;
+mod host;
 mod messages;
 mod raw;
 mod served;

@@ -7,7 +7,9 @@ use std::time::{Duration, Instant};
 
 use fanwire_node_proto::discovery::{Change, Hint};
 use fanwire_node_proto::protocol::version_mismatch;
-use fanwire_node_proto::{Core, Farewells, Link, NodeEvent, NodeStats, Output, shared_endpoint};
+use fanwire_node_proto::{
+    Core, Farewells, Link, NodeEvent, NodeStats, Output, make, shared_endpoint,
+};
 use fanwire_socket::compat::{AnySocket, Courier, EventQueue, is_shared, peer_id};
 use fanwire_socket::{Endpoint, Error, Event, Reason};
 
@@ -17,6 +19,7 @@ use super::answering::Answering;
 use super::finder::Finder;
 use super::groups::{Groups, localise};
 use super::pulse::{CLIENT, Pulse, SERVER, SIGNAL};
+use super::troubles::is_dead_end;
 use crate::{NodeOptions, lock};
 
 /// How often the brokers that cannot be reached are looked at again.
@@ -199,7 +202,8 @@ impl Exchange {
         match (&mut self.topology, &event) {
             (Topology::Brokers(finder, _), _) => finder.on_event(event, now),
             (_, Event::Connected { .. } | Event::Disconnected { .. }) => {}
-            (_, Event::Unavailable { endpoint, .. }) if !endpoint.is_multicast() => {}
+            (_, Event::Unavailable { endpoint, reason, .. })
+                if !endpoint.is_multicast() && is_dead_end(reason) => {}
             (_, Event::HandshakeFailed { reason: Reason::Closed | Reason::Detached, .. }) => {}
             _ => self.runtime.events.emit(NodeEvent::Socket(event)),
         }
@@ -216,8 +220,15 @@ impl Exchange {
     fn carry_out(&mut self, output: Output, core: &Core) {
         let runtime = &*self.runtime;
         match (output, &mut self.topology) {
-            // An address that cannot be dialled is one more that does not answer.
-            (Output::Dial(endpoint), _) => drop(self.socket.connect(&endpoint)),
+            (Output::Dial(endpoint), _) => {
+                // The core dials again when this attempt has brought no answer.
+                if let Err(error) = self.socket.connect(&endpoint) {
+                    let reason = Reason::Protocol(error.to_string());
+                    runtime
+                        .events
+                        .emit(make::unavailable(format!("the address {endpoint}"), reason));
+                }
+            }
             (Output::HangUp(endpoint), _) => drop(self.socket.detach(&endpoint)),
             (Output::Send(conn, frames), _) => _ = self.courier.send_to(peer_id(conn), &frames),
             (Output::Expel(conn, why), Topology::Mesh(accepting, _)) => {

@@ -22,6 +22,7 @@ mod publishing;
 mod pulse;
 mod seeds;
 pub(crate) mod sockets;
+mod troubles;
 #[cfg(feature = "zookeeper")]
 mod zookeeper;
 

@@ -123,8 +123,12 @@ impl Broker {
         self.switch.drain();
         self.run_until(|this| this.switch.is_drained(), tell)?;
         if let Some(node) = self.plain.gateway_node() {
-            let closing = thread::spawn(move || node.close());
-            self.run_until(|_| closing.is_finished(), tell)?;
+            match thread::Builder::new().spawn(move || node.close()) {
+                Ok(closing) => self.run_until(|_| closing.is_finished(), tell)?,
+                Err(error) => tell(Notice::Trouble(format!(
+                    "cannot start a thread, so the plain publishers' last messages may not reach the nodes: {error}"
+                ))),
+            }
         }
         self.plain.end_streams(had_publishing_nodes);
         // What is left for a node comes again from its publishers, and is not to be counted.

@@ -14,6 +14,7 @@ use fanwire_zookeeper::{Entry, Login, News, Place, Registration};
 use crate::cluster::zookeeper_login;
 use crate::config::Config;
 use crate::failure::{Failure, Outcome};
+use crate::limits::spawn_in;
 use crate::monitoring::Monitoring;
 use crate::notices::Teller;
 use crate::settings::{Where, set, shared_key};
@@ -108,7 +109,8 @@ impl Broker {
         }
         drop(scrapes);
         let unsent = thread::scope(|scope| {
-            scope.spawn(|| drop(registration));
+            // If no thread can be started, the registration has ended on this one.
+            drop(spawn_in(scope, || drop(registration)));
             broker.close(&mut tell)
         })?;
         if unsent > 0 {

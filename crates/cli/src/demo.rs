@@ -10,6 +10,7 @@ use fanwire::{Options, Overflow, Publisher, Subscriber};
 
 use crate::bench::stream::{self, SILENCE, Tally};
 use crate::failure::{Failure, Outcome};
+use crate::limits::spawn_in;
 use crate::settings::loopback_group;
 use crate::stop::Stop;
 use crate::units;
@@ -55,10 +56,14 @@ impl Demo {
         let progress = [const { AtomicU64::new(0) }; SUBSCRIBERS];
         thread::scope(|scope| {
             let consume = |(mut subscriber, progress)| {
-                scope.spawn(move || stream::consume(&mut subscriber, SIZE, SILENCE, progress, stop))
+                spawn_in(scope, move || {
+                    stream::consume(&mut subscriber, SIZE, SILENCE, progress, stop)
+                })
             };
-            let readers: Vec<_> = subscribers.into_iter().zip(&progress).map(consume).collect();
-            let writer = scope.spawn(|| stream::produce(&mut publisher, SIZE, self.duration, stop));
+            let readers = subscribers.into_iter().zip(&progress).map(consume);
+            let readers = readers.collect::<io::Result<Vec<_>>>()?;
+            let writer =
+                spawn_in(scope, || stream::produce(&mut publisher, SIZE, self.duration, stop))?;
             show_rates(&progress, || writer.is_finished())?;
             let sent = finish(writer)?;
             account(sent, &readers.into_iter().map(finish).collect::<Outcome<Vec<_>>>()?)

@@ -1,12 +1,15 @@
 //! Logging the events of a socket or a node.
 
 use std::collections::HashSet;
-use std::thread::{self, JoinHandle};
+use std::io;
+use std::thread::JoinHandle;
 use std::time::Instant;
 
 use fanwire::{Endpoint, Error, Event, Monitor, Node, NodeEvent, NodeMonitor, NodeOptions, Reason};
 use fanwire_node::backstage::{About, describe, reason_name};
 use fanwire_socket::compat::{Remark, Throttle};
+
+use crate::limits::spawn;
 
 /// So many different refusals are remembered, to tell each only once.
 const MAX_REMEMBERED: usize = 1000;
@@ -96,12 +99,12 @@ impl Teller {
 }
 
 /// Tells of a socket until it is closed.
-pub(crate) fn watch(monitor: Monitor, verbose: bool) -> JoinHandle<()> {
+pub(crate) fn watch(monitor: Monitor, verbose: bool) -> io::Result<JoinHandle<()>> {
     tell_all(move || monitor.recv().map(NodeEvent::Socket), verbose)
 }
 
 /// Like [`watch`], for a node.
-pub(crate) fn watch_node(monitor: NodeMonitor, verbose: bool) -> JoinHandle<()> {
+pub(crate) fn watch_node(monitor: NodeMonitor, verbose: bool) -> io::Result<JoinHandle<()>> {
     tell_all(move || monitor.recv(), verbose)
 }
 
@@ -112,14 +115,14 @@ pub(crate) fn join_quietly(options: NodeOptions) -> Result<Node, Error> {
     let is_obstacle = |event: &NodeEvent| {
         matches!(event, NodeEvent::Refused { .. } | NodeEvent::BrokerDown { .. })
     };
-    tell_all(move || std::iter::from_fn(|| monitor.recv()).find(is_obstacle), false);
+    tell_all(move || std::iter::from_fn(|| monitor.recv()).find(is_obstacle), false)?;
     Ok(node)
 }
 
 fn tell_all(
     next: impl FnMut() -> Option<NodeEvent> + Send + 'static,
     verbose: bool,
-) -> JoinHandle<()> {
+) -> io::Result<JoinHandle<()>> {
     let mut teller = Teller::new(verbose);
-    thread::spawn(move || std::iter::from_fn(next).for_each(|event| teller.node_event(&event)))
+    spawn(move || std::iter::from_fn(next).for_each(|event| teller.node_event(&event)))
 }

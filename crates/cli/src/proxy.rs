@@ -3,7 +3,7 @@
 use std::os::linux::net::SocketAddrExt;
 use std::os::unix::net::{SocketAddr, UnixDatagram};
 use std::sync::mpsc;
-use std::thread::{self, JoinHandle};
+use std::thread::JoinHandle;
 use std::time::Duration;
 
 use clap::{ArgGroup, Args};
@@ -12,6 +12,7 @@ use fanwire::{Endpoint, Options, XPublisher, XSubscriber};
 use crate::config::Config;
 use crate::curve::{InCurve, OutCurve};
 use crate::failure::{Failure, Outcome};
+use crate::limits::spawn;
 use crate::monitoring::{Exporter, Monitoring};
 use crate::notices;
 use crate::settings::{Multicast, Tuning, Where, set};
@@ -93,7 +94,7 @@ impl Proxy {
         // Half a bridge would pass for a whole one, so the first to fail ends the command.
         let (done, outcomes) = mpsc::channel();
         for (direction, done) in [(inward, done.clone()), (outward, done)] {
-            thread::spawn(move || done.send(direction.run(stop)));
+            spawn(move || done.send(direction.run(stop)))?;
         }
         outcomes.into_iter().collect()
     }
@@ -135,8 +136,8 @@ impl Proxy {
         )?)?;
         exporter.add_socket(names[0], input.monitor()?);
         exporter.add_socket(names[1], output.monitor()?);
-        let events = [input.monitor()?, output.monitor()?]
-            .map(|monitor| notices::watch(monitor, self.tuning.verbose));
+        let watch = |monitor| notices::watch(monitor, self.tuning.verbose);
+        let events = [watch(input.monitor()?)?, watch(output.monitor()?)?];
         from.attach(|endpoint| input.bind(endpoint), |endpoint| input.connect(endpoint))?;
         to.attach(|endpoint| output.bind(endpoint), |endpoint| output.connect(endpoint))?;
         Ok(Direction { proxy: fanwire::Proxy::new(input, output), events })

@@ -3,7 +3,6 @@
 use std::ffi::OsString;
 use std::os::unix::ffi::OsStrExt;
 use std::sync::mpsc::{self, RecvTimeoutError};
-use std::thread;
 use std::time::{Duration, Instant};
 
 use clap::Args;
@@ -17,6 +16,7 @@ use crate::attachment::Attachment;
 use crate::cluster::{self, History, needs_cluster, needs_socket};
 use crate::failure::{Failure, Outcome};
 use crate::input::Input;
+use crate::limits::spawn;
 use crate::settings::{Framing, set};
 use crate::stop::{GLANCE, Stop};
 use crate::{notices, units};
@@ -97,7 +97,7 @@ impl Publish {
         let mut publisher = Publisher::with_options(tuning.with_overflow(options))?;
         let exporter = self.at.monitoring.export()?;
         exporter.add_socket("pub", publisher.monitor()?);
-        let events = notices::watch(publisher.monitor()?, tuning.verbose);
+        let events = notices::watch(publisher.monitor()?, tuning.verbose)?;
         place
             .attach(|endpoint| publisher.bind(endpoint), |endpoint| publisher.connect(endpoint))?;
 
@@ -138,7 +138,7 @@ impl Publish {
         let node = Node::with_options(self.history.apply(options)?.linger(self.linger))?;
         let exporter = self.at.monitoring.export()?;
         exporter.add_node("pub", node.clone());
-        let events = notices::watch_node(backstage::troubles(&node)?, self.at.tuning.verbose);
+        let events = notices::watch_node(backstage::troubles(&node)?, self.at.tuning.verbose)?;
         node.register_pub_with(topic, how)?;
         if self.at.tuning.verbose {
             inform!("publishing as {}", node.info()?);
@@ -201,7 +201,7 @@ fn patiently<T: Send + 'static>(
     stop: &Stop,
 ) -> Outcome<T> {
     let (done, outcome) = mpsc::channel();
-    thread::spawn(move || done.send(close()));
+    spawn(move || done.send(close()))?;
     let (mut remark_at, mut give_up_at) = (Some(Instant::now() + PATIENCE), None);
     loop {
         match outcome.recv_timeout(GLANCE) {

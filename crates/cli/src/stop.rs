@@ -10,6 +10,7 @@ use signal_hook::consts::{SIGINT, SIGTERM};
 use signal_hook::iterator::Signals;
 
 use crate::failure::{Failure, Outcome};
+use crate::limits::spawn;
 
 /// How often a wait that cannot watch a descriptor looks for a signal.
 pub(crate) const GLANCE: Duration = Duration::from_millis(100);
@@ -28,13 +29,13 @@ impl Stop {
         let mut signals = Signals::new([SIGINT, SIGTERM])?;
         let (pipe, mut writer) = io::pipe()?;
         let stop: &Self = Box::leak(Box::new(Self { requested: AtomicBool::new(false), pipe }));
-        thread::spawn(move || {
+        spawn(move || {
             signals.forever().next();
             stop.requested.store(true, Ordering::Relaxed);
             let _ = writer.write_all(&[0]);
             thread::sleep(GRACE);
             process::exit(0);
-        });
+        })?;
         Ok(stop)
     }
 

@@ -73,7 +73,7 @@ impl Subscribe {
             Subscriber::with_options(tuning.with_overflow(self.at.socket_options()?))?;
         let exporter = self.at.monitoring.export()?;
         exporter.add_socket("sub", subscriber.monitor()?);
-        let events = notices::watch(subscriber.monitor()?, tuning.verbose);
+        let events = notices::watch(subscriber.monitor()?, tuning.verbose)?;
         self.topics().try_for_each(|prefix| subscriber.subscribe(prefix.as_bytes()))?;
         place.attach(
             |endpoint| subscriber.bind(endpoint),
@@ -93,7 +93,7 @@ impl Subscribe {
         let node = Node::with_options(options)?;
         let exporter = self.at.monitoring.export()?;
         exporter.add_node("sub", node.clone());
-        let events = notices::watch_node(backstage::troubles(&node)?, self.at.tuning.verbose);
+        let events = notices::watch_node(backstage::troubles(&node)?, self.at.tuning.verbose)?;
         for topic in self.topics() {
             let topic = cluster::topic(topic)?;
             node.register_sub(if self.exact { topic.into() } else { TopicFilter::prefix(topic) })?;

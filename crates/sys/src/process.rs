@@ -76,7 +76,13 @@ pub fn spawn_service(name: &str, work: impl FnOnce() + Send + 'static) -> io::Re
         PROGRAMS_MASK.set(Some(programs));
         work();
     };
-    thread::Builder::new().name(name.into()).spawn(run).map(drop)
+    thread::Builder::new().name(name.into()).spawn(run).map(drop).map_err(explain_spawn)
+}
+
+/// Says what has failed when a thread cannot be started. The system only says to try again.
+pub fn explain_spawn(error: io::Error) -> io::Error {
+    let remedy = "raise the limit on processes (ulimit -u, or a container's pids.max) or on memory";
+    io::Error::new(error.kind(), format!("cannot start a thread: {error}; {remedy}"))
 }
 
 /// Has a service thread run the program's code with the program's signal mask. A process that

@@ -1,7 +1,6 @@
 //! `fanwire bench latency`. The `pub` end sends and times; the `sub` end answers each message.
 
 use std::io::{self, Write};
-use std::thread;
 use std::time::{Duration, Instant};
 
 use clap::Args;
@@ -16,6 +15,7 @@ use super::stream::SILENCE;
 use super::topics::{Exchange, ReceiveTopics, SendTopics};
 use crate::cluster::needs_socket;
 use crate::failure::{Failure, Outcome};
+use crate::limits::spawn;
 use crate::notices::join_quietly;
 use crate::output;
 use crate::stop::Stop;
@@ -79,7 +79,7 @@ impl Latency {
             None if sockets.is_inproc() => {
                 let (other, sockets) = (End::new(&sockets.options, stop)?, sockets.clone());
                 other.connect(&there, &back)?;
-                thread::spawn(move || answer_on_sockets(other, &sockets, SILENCE, stop));
+                spawn(move || answer_on_sockets(other, &sockets, SILENCE, stop))?;
                 None
             }
             None => Some(Partner::start(&Briefing::Sockets {

@@ -2,7 +2,6 @@
 
 use std::io::{self, Write};
 use std::sync::atomic::AtomicU64;
-use std::thread;
 use std::time::{Duration, Instant};
 
 use clap::Args;
@@ -14,6 +13,7 @@ use super::setup::{Flags, Nodes, Role, Route, Setup, Sockets};
 use super::stream::{self, Tally};
 use super::topics::{self, SendTopics};
 use crate::failure::{Failure, Outcome};
+use crate::limits::spawn;
 use crate::notices::join_quietly;
 use crate::stop::Stop;
 use crate::{output, publish};
@@ -82,7 +82,7 @@ impl Throughput {
         let briefing = Briefing::Sockets { endpoint: endpoint.to_string(), reply_endpoint: None };
         let pending =
             self.start_subscribers(setup, endpoint.as_ref(), || match sockets.is_inproc() {
-                true => Ok(in_thread(subscribe_socket(setup, sockets, stop)?)),
+                true => in_thread(subscribe_socket(setup, sockets, stop)?),
                 false => in_process(&briefing),
             })?;
         publisher.await_subscribers("", self.subscribers.into(), setup.patience(), stop)?;
@@ -183,9 +183,9 @@ fn subscribe_node(nodes: &Nodes, patience: Duration, stop: &'static Stop) -> Out
     }))
 }
 
-fn in_thread(consume: Pending) -> Pending {
-    let thread = thread::spawn(consume);
-    Box::new(move || thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)))
+fn in_thread(consume: Pending) -> Outcome<Pending> {
+    let thread = spawn(consume)?;
+    Ok(Box::new(move || thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))))
 }
 
 fn in_process(briefing: &Briefing) -> Outcome<Pending> {

@@ -5,13 +5,13 @@ mod server;
 use std::io;
 use std::net::TcpListener;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
-use std::thread;
 
 use clap::Args;
 use fanwire::{Metrics, Monitor, Node};
 use fanwire_socket::compat::Remote;
 
 use crate::failure::{Failure, Outcome};
+use crate::limits::spawn;
 use crate::logs::LogFormat;
 use server::Server;
 
@@ -54,7 +54,7 @@ impl Monitoring {
             inform!("serving http://{}/metrics", listener.local_addr()?);
         }
         let (server, sources) = (Server::new(listener)?, Arc::clone(&exporter.0));
-        thread::spawn(move || server.run(&|| sources.gather()));
+        spawn(move || server.run(&|| sources.gather()))?;
         Ok(exporter)
     }
 }

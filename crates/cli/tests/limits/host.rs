@@ -44,3 +44,29 @@ fn the_soft_limit_on_descriptors_is_raised() {
         });
     });
 }
+
+/// Root has no limit on threads, so large stacks and a limit on memory stand in for one.
+#[test]
+fn each_thread_that_cannot_be_started_is_a_failure_that_says_so() {
+    const STACK: usize = 256 * crate::MIB;
+    isolated(|_| {
+        for arguments in [
+            "sub --connect tcp://127.0.0.1:5555 --timeout 1ms --metrics 127.0.0.1:9464",
+            "sub --cluster c --timeout 1ms",
+            "pub --bind tcp://127.0.0.1:5555",
+            "pub --cluster c --topic t",
+        ] {
+            let succeeds = |threads: &usize| {
+                let mut command = Command::new("prlimit");
+                command.arg(format!("--data={}", threads * STACK + STACK / 2)).arg(FANWIRE);
+                command.args(arguments.split(' ')).env("RUST_MIN_STACK", STACK.to_string());
+                let finished = Process::spawn(&mut command).finish();
+                let says_so = finished.status.code() == Some(1)
+                    && finished.stderr.contains("cannot start a thread");
+                assert!(finished.status.success() || says_so, "{arguments}: {finished:?}");
+                finished.status.success()
+            };
+            assert!((0..10).find(succeeds) > Some(0), "{arguments}");
+        }
+    });
+}

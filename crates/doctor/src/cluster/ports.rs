@@ -23,15 +23,15 @@ pub(super) fn check_members(
     let (members, mut failed) = (node.peers()?, Vec::new());
     for some in members.chunks(AT_ONCE).take_while(|_| !chart.is_stopped()) {
         thread::scope(|scope| {
-            let calls = Vec::from_iter(
-                some.iter()
-                    .map(|member| scope.spawn(move || Some((member, failure(member, caller)?)))),
-            );
-            failed.extend(
-                calls
-                    .into_iter()
-                    .filter_map(|call| call.join().unwrap_or_else(|why| panic::resume_unwind(why))),
-            );
+            let call = |member| Some((member, failure(member, caller)?));
+            // A member for which no thread can be started is called from this one.
+            let calls = Vec::from_iter(some.iter().map(|member| {
+                thread::Builder::new().spawn_scoped(scope, move || call(member)).or(Err(member))
+            }));
+            failed.extend(calls.into_iter().filter_map(|started| match started {
+                Ok(thread) => thread.join().unwrap_or_else(|why| panic::resume_unwind(why)),
+                Err(member) => call(member),
+            }));
         });
     }
     if !failed.is_empty() {

@@ -1,12 +1,14 @@
 //! The time that all processes share, and how much of it is spent computing.
 
 use std::fs;
+use std::io;
 use std::thread::{self, JoinHandle};
 use std::time::Duration;
 
 use rustix::time::{ClockId, clock_gettime};
 
 use super::plan::Run;
+use crate::limits::spawn;
 
 /// The unit of /proc/stat, whatever the kernel's own tick.
 const TICK: Duration = Duration::from_millis(10);
@@ -31,23 +33,26 @@ pub(super) struct Meter(JoinHandle<Option<f64>>);
 
 impl Meter {
     /// All threads of this process, in the kernel too.
-    pub(super) fn of_process(run: &Run, start: Duration) -> Self {
+    pub(super) fn of_process(run: &Run, start: Duration) -> io::Result<Self> {
         Self::new(run, start, || Some(read(ClockId::ProcessCPUTime)))
     }
 
     /// Everything that keeps the machine's cores from idling.
-    pub(super) fn of_machine(run: &Run, start: Duration) -> Option<Self> {
-        (run.length() >= MIN_MACHINE_WINDOW).then(|| Self::new(run, start, machine_time))
+    pub(super) fn of_machine(run: &Run, start: Duration) -> io::Result<Option<Self>> {
+        (run.length() >= MIN_MACHINE_WINDOW)
+            .then(|| Self::new(run, start, machine_time))
+            .transpose()
     }
 
-    fn new(run: &Run, start: Duration, used: fn() -> Option<Duration>) -> Self {
+    fn new(run: &Run, start: Duration, used: fn() -> Option<Duration>) -> io::Result<Self> {
         let (from, length) = (start + run.warm_up(), run.length());
-        Self(thread::spawn(move || {
+        spawn(move || {
             sleep_until(from);
             let (before, then) = (used()?, now());
             thread::sleep(length);
             Some(100.0 * used()?.saturating_sub(before).div_duration_f64(now() - then))
-        }))
+        })
+        .map(Self)
     }
 
     /// Of one core. It waits for the end of the run.

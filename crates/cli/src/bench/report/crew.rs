@@ -6,7 +6,7 @@ use std::os::unix::process::CommandExt;
 use std::process::{Child, Command, Stdio};
 use std::sync::mpsc::{self, Receiver, Sender};
 use std::time::{Duration, Instant};
-use std::{env, iter, thread};
+use std::{env, iter};
 
 use serde::Serialize;
 use serde::de::DeserializeOwned;
@@ -17,6 +17,7 @@ use super::protocol::{self, Measured, Order, Part};
 use super::topic::Topic;
 use crate::bench::stream::SILENCE;
 use crate::failure::{Failure, Outcome};
+use crate::limits::spawn;
 use crate::settings::loopback_group;
 use crate::stop::{GLANCE, Stop};
 
@@ -48,7 +49,7 @@ pub(super) fn conduct(run: &Run, topic: &Topic, stop: &Stop) -> Outcome<Results>
 
     let start = clock::now() + LEAD;
     crew.workers.iter_mut().for_each(|worker| worker.tell(&start));
-    let meter = Meter::of_machine(run, start);
+    let meter = Meter::of_machine(run, start)?;
     let workers = crew.answers(0..crew.workers.len(), run.warm_up() + run.length() + PATIENCE)?;
     Ok(Results { workers, machine_cpu_percent: meter.and_then(Meter::percent) })
 }
@@ -128,10 +129,11 @@ impl Worker {
         // Ctrl-C is for the command alone, which would take a worker's end for a failure.
         let mut child = command.process_group(0).spawn()?;
         let output = BufReader::new(child.stdout.take().expect("its output is piped"));
-        thread::spawn(move || {
+        // If the thread cannot be started, dropping the worker's input ends it.
+        spawn(move || {
             let lines = output.lines().map_while(Result::ok).map(Some);
             lines.chain([None]).try_for_each(|line| ears.send((index, line)))
-        });
+        })?;
         Ok(Self { part, child })
     }
 

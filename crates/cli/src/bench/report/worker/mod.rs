@@ -18,10 +18,11 @@ use super::clock::Meter;
 use super::plan::Run;
 use super::protocol::{self, Measured, Order, Part, Work};
 use crate::failure::{Failure, Outcome};
+use crate::limits::spawn;
 use crate::stop::{GLANCE, Stop};
 
 pub(in crate::bench) fn work(stop: &Stop) -> Outcome {
-    let tether = Tether::new();
+    let tether = Tether::new()?;
     let order: Order = tether.hear()?;
     let run = &order.run;
     match order.part {
@@ -45,7 +46,7 @@ fn relay(tether: Tether, run: Run, stop: &Stop) -> Outcome {
     let mut broker = Broker::new(&BrokerOptions::default())?;
     let bound = broker.bind(&ANY_PORT.parse()?)?;
     // Clients register before the start, so the broker cannot wait for that itself.
-    let talk = thread::spawn(move || tether.perform(&run, Some(bound), |_| Ok(Work::Relayed)));
+    let talk = spawn(move || tether.perform(&run, Some(bound), |_| Ok(Work::Relayed)))?;
     while !talk.is_finished() {
         stop.check()?;
         broker.run_for(GLANCE, &mut drop)?;
@@ -58,13 +59,13 @@ fn relay(tether: Tether, run: Run, stop: &Stop) -> Outcome {
 struct Tether(Receiver<String>);
 
 impl Tether {
-    fn new() -> Self {
+    fn new() -> io::Result<Self> {
         let (lines, heard) = mpsc::channel();
-        thread::spawn(move || {
+        spawn(move || {
             io::stdin().lines().map_while(Result::ok).for_each(|line| drop(lines.send(line)));
             process::exit(0)
-        });
-        Self(heard)
+        })?;
+        Ok(Self(heard))
     }
 
     fn hear<T: DeserializeOwned>(&self) -> Outcome<T> {
@@ -80,7 +81,7 @@ impl Tether {
     ) -> Outcome {
         protocol::write(&mut io::stdout(), &bound.map(|endpoint| endpoint.to_string()))?;
         let start: Duration = self.hear()?;
-        let meter = Meter::of_process(run, start);
+        let meter = Meter::of_process(run, start)?;
         let (work, cpu_percent) = (job(start)?, meter.percent());
         // On few cores, writing the answer would delay the last messages of the others.
         thread::sleep(run.warm_up().min(GLANCE));

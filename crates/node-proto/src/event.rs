@@ -43,7 +43,8 @@ pub enum NodeEvent {
         /// The member.
         node: NodeInfo,
     },
-    /// A seed, a multicast group, the beacons or ZooKeeper cannot be used. The node goes on without.
+    /// A seed, a multicast group, an interface, the beacons or ZooKeeper cannot be used. The node goes on
+    /// without.
     #[non_exhaustive]
     Unavailable {
         /// Which, for people to read.

@@ -5,7 +5,7 @@ use std::io;
 use std::net::SocketAddr;
 use std::time::{Duration, Instant};
 
-use fanwire_node::inspect::{BEACONS, BeaconListener, Kinship, Plan};
+use fanwire_node::inspect::{BEACONS, BeaconListener, Kinship, Plan, is_packet_path};
 use fanwire_node::{Node, NodeEvent, NodeId, NodeInfo, NodeOptions};
 use fanwire_socket::{Error, Reason};
 
@@ -122,6 +122,10 @@ impl Survey {
             NodeEvent::Joined { node, .. } => _ = self.joined.insert(node.id),
             NodeEvent::Refused { address, reason, .. } => {
                 self.refused.insert(address, reason);
+            }
+            // If this keeps the nodes apart, a later finding says so and has the remedy.
+            NodeEvent::Unavailable { ref what, .. } if is_packet_path(what) => {
+                chart.fact("discovery", event.to_string())
             }
             NodeEvent::Unavailable { what, reason, .. } => chart.add(unavailable(&what, &reason)),
             _ => {}

@@ -32,6 +32,45 @@ fn nodes_share_a_host_that_has_only_loopback_and_clusters_stay_apart() {
 }
 
 #[test]
+fn hosts_meet_with_more_interfaces_than_one_socket_may_join_on() {
+    isolated(|lab| {
+        let [a, b] = [(); 2].map(|()| {
+            let host = lab.host();
+            // With the lowest limit, the idle interface `x` fills a socket before `far` has its turn.
+            host.sh("echo 1 > /proc/sys/net/ipv4/igmp_max_memberships
+                     ip link add x index 99 type veth peer name y; ip link set x up; ip link set y up
+                     ip address add 172.17.0.1/24 dev x");
+            let address = host.address();
+            host.sh(&format!(
+                "ip link add far link eth0 index 100 type macvlan; ip address flush dev eth0
+                 ip address add {address}/24 dev far; ip link set far up"
+            ));
+            node(&host, options())
+        });
+        assert_carries(&a, &b);
+    });
+}
+
+#[test]
+fn what_the_host_refuses_is_told_and_tried_again() {
+    isolated(|lab| {
+        let host = lab.host();
+        let holder = host.run(|| UdpSocket::bind("0.0.0.0:7087").unwrap());
+        host.sh("nft 'table ip f { chain c { type filter hook output priority 0; udp dport 7087 drop; }; }'");
+        let hindered = node(&host, options());
+        let monitor = hindered.monitor().unwrap();
+        for needle in
+            ["7087, cannot be used: Address", "sending beacons, cannot be used: Operation"]
+        {
+            event(&monitor, |event| event.to_string().contains(needle).then_some(()));
+        }
+        drop(holder);
+        // Its own beacons are still forbidden, so it has to hear the other's.
+        assert_carries(&hindered, &node(&lab.host(), options()));
+    });
+}
+
+#[test]
 fn any_member_is_a_seed_by_address_or_name_and_may_start_last() {
     isolated(|lab| {
         let by_name = node(&lab.local(), seeded("localhost:7400"));

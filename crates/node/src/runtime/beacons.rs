@@ -1,9 +1,11 @@
 //! A host's interfaces, and the beacons that go out and come in on them.
 
 use std::io;
-use std::net::{IpAddr, Ipv4Addr, SocketAddr, SocketAddrV4, UdpSocket};
+use std::net::{IpAddr, Ipv4Addr, SocketAddrV4, UdpSocket};
 
 use fanwire_sys::fork::keep_from_children;
+use foldhash::HashSet;
+use rustix::io::Errno;
 use socket2::{Domain, InterfaceIndexOrAddress, SockRef, Socket, Type};
 
 /// In the range that never leaves a site. A socket's TTL of 1 keeps beacons on their subnet.
@@ -29,27 +31,64 @@ pub(super) fn interfaces(bound: IpAddr) -> io::Result<Vec<(IpAddr, u32)>> {
     Ok(found)
 }
 
-/// A socket that hears the beacons of these interfaces, beside any other nodes of this host.
-pub(super) fn listen(interfaces: &[(IpAddr, u32)]) -> io::Result<UdpSocket> {
+/// Hears the beacons of some interfaces, beside any other nodes of this host.
+#[derive(Debug, Default)]
+pub(super) struct Listener {
+    /// Linux lets one socket join a group on 20 interfaces by default, so a host with more needs several.
+    pub(super) sockets: Vec<UdpSocket>,
+}
+
+impl Listener {
+    /// Also returns the addresses of the interfaces that it cannot hear, each with the reason.
+    pub(super) fn open(
+        interfaces: &[(IpAddr, u32)],
+    ) -> io::Result<(Self, Vec<(IpAddr, io::Error)>)> {
+        let (mut this, mut failures) = (Self { sockets: vec![bind()?] }, Vec::new());
+        // An interface is listed once for each of its addresses.
+        let mut joined = HashSet::default();
+        for &(ip, index) in interfaces.iter().filter(|(ip, _)| ip.is_ipv4()) {
+            if joined.insert(index) {
+                failures.extend(this.join(index).err().map(|error| (ip, error)));
+            }
+        }
+        Ok((this, failures))
+    }
+
+    fn join(&mut self, index: u32) -> io::Result<()> {
+        let join = |socket: &UdpSocket| {
+            SockRef::from(socket)
+                .join_multicast_v4_n(GROUP.ip(), &InterfaceIndexOrAddress::Index(index))
+        };
+        let is_full = |error: &io::Error| Errno::from_io_error(error) == Some(Errno::NOBUFS);
+        match self.sockets.last().map(join) {
+            Some(Err(error)) if !is_full(&error) => Err(error),
+            Some(Ok(())) => Ok(()),
+            _ => {
+                let socket = bind()?;
+                join(&socket).map(|()| self.sockets.push(socket)).map_err(|error| {
+                    match is_full(&error) {
+                        true => io::Error::other(format!(
+                            "{error}; raise sysctl net.ipv4.igmp_max_memberships"
+                        )),
+                        false => error,
+                    }
+                })
+            }
+        }
+    }
+}
+
+fn bind() -> io::Result<UdpSocket> {
     let socket = Socket::new(Domain::IPV4, Type::DGRAM.nonblocking(), None)?;
     keep_from_children(&socket)?;
     socket.set_reuse_address(true)?;
     socket.set_multicast_all_v4(false)?;
     socket.bind(&GROUP.into())?;
-    for &(_, index) in interfaces.iter().filter(|(ip, _)| ip.is_ipv4()) {
-        // An interface can come twice, and Linux allows 20 joins. The others still get our beacons.
-        let _ = socket.join_multicast_v4_n(GROUP.ip(), &InterfaceIndexOrAddress::Index(index));
-    }
     Ok(socket.into())
 }
 
-/// Calls `send` once for each interface, with the group, after turning `socket` to that interface.
-pub(super) fn on_each(socket: &UdpSocket, interfaces: &[(IpAddr, u32)], send: impl Fn(SocketAddr)) {
-    for (ip, _) in interfaces {
-        if let IpAddr::V4(ip) = ip
-            && SockRef::from(socket).set_multicast_if_v4(ip).is_ok()
-        {
-            send(GROUP.into());
-        }
-    }
+/// Sends a beacon on the interface that has this address.
+pub(super) fn send(socket: &UdpSocket, interface: Ipv4Addr, beacon: &[u8]) -> io::Result<()> {
+    SockRef::from(socket).set_multicast_if_v4(&interface)?;
+    socket.send_to(beacon, GROUP).map(drop)
 }

@@ -9,6 +9,7 @@ use fanwire_socket::compat::cluster_keys;
 use fanwire_socket::{Endpoint, SharedKey};
 
 use super::beacons;
+pub use super::troubles::is_packet_path;
 use crate::{NodeId, NodeOptions};
 
 /// Where beacons go.
@@ -58,7 +59,7 @@ pub fn without_cluster(options: &NodeOptions) -> NodeOptions {
 /// Hears the beacons of every cluster on this host's subnets, and sends nothing.
 #[derive(Debug)]
 pub struct BeaconListener {
-    socket: UdpSocket,
+    listener: beacons::Listener,
     reader: SignReader,
 }
 
@@ -66,17 +67,18 @@ impl BeaconListener {
     /// Listens on every interface that is up.
     pub fn open(plan: Plan<'_>) -> io::Result<Self> {
         let secret = plan.key.map(|key| cluster_keys(key).0);
-        Ok(Self {
-            socket: beacons::listen(&beacons::interfaces(Ipv4Addr::UNSPECIFIED.into())?)?,
-            reader: SignReader::new(plan.cluster, secret.as_deref()),
-        })
+        // A node reports the interfaces that cannot be heard.
+        let (listener, _) =
+            beacons::Listener::open(&beacons::interfaces(Ipv4Addr::UNSPECIFIED.into())?)?;
+        Ok(Self { listener, reader: SignReader::new(plan.cluster, secret.as_deref()) })
     }
 
     /// The senders of the beacons that wait, of so many datagrams at `most`.
     pub fn take(&self, most: usize) -> Vec<(NodeId, SocketAddr, Kinship)> {
         let mut buffer = [0; 2048];
         let next = || {
-            let (len, from) = self.socket.recv_from(&mut buffer).ok()?;
+            let receive = |socket: &UdpSocket| socket.recv_from(&mut buffer).ok();
+            let (len, from) = self.listener.sockets.iter().find_map(receive)?;
             Some(self.reader.read(&mut buffer[..len]).map(|(node, kinship)| (node, from, kinship)))
         };
         std::iter::from_fn(next).take(most).flatten().collect()

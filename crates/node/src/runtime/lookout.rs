@@ -14,6 +14,7 @@ use fanwire_sys::poll::wait_readable;
 use foldhash::HashMap;
 
 use super::exchange::News;
+use super::troubles::{Call, Troubles};
 use super::{Runtime, beacons, seeds};
 use crate::{NodeOptions, lock};
 
@@ -21,6 +22,8 @@ const INTERFACE_PERIOD: Duration = Duration::from_secs(1);
 /// So many packets are read before the timers get their turn. Those come second, so that a node that
 /// was not run for a while does not blame the others.
 const MAX_READS: usize = 1024;
+/// While the sockets cannot be waited for, they are read this often.
+const BLIND_WAIT: Duration = Duration::from_millis(10);
 const REFUSAL_PERIOD: Duration = Duration::from_secs(60);
 const MAX_REFUSED: usize = 256;
 
@@ -30,7 +33,10 @@ pub(super) struct Lookout {
     socket: UdpSocket,
     bound: SocketAddr,
     beacons: bool,
-    listener: Option<UdpSocket>,
+    listener: beacons::Listener,
+    /// It is to be opened anew, because the interfaces have changed or it could not hear them all.
+    is_listener_stale: bool,
+    troubles: Troubles,
     interfaces: Vec<(IpAddr, u32)>,
     seeds: Option<Receiver<Vec<SocketAddr>>>,
     news: Sender<News>,
@@ -57,11 +63,13 @@ impl Lookout {
                 Record::default(),
                 now,
             ),
+            troubles: Troubles::new(Arc::clone(&runtime.events)),
             runtime,
             socket,
             bound,
             beacons: options.beacons,
-            listener: None,
+            listener: beacons::Listener::default(),
+            is_listener_stale: true,
             interfaces: Vec::new(),
             seeds: seeds.transpose()?,
             news,
@@ -91,9 +99,14 @@ impl Lookout {
             let signal = &self.runtime.lookout.flag;
             let fds = [signal.as_fd(), self.socket.as_fd()]
                 .into_iter()
-                .chain(self.listener.as_ref().map(AsFd::as_fd));
-            if wait_readable(fds, Some(timeout)).is_ok_and(|mut ready| ready.next() == Some(true)) {
-                signal.lower();
+                .chain(self.listener.sockets.iter().map(AsFd::as_fd));
+            match wait_readable(fds, Some(timeout)).map(|mut ready| ready.next()) {
+                Ok(Some(true)) => signal.lower(),
+                Ok(_) => {}
+                Err(error) => {
+                    self.troubles.report(Call::Wait, error);
+                    std::thread::sleep(timeout.min(BLIND_WAIT));
+                }
             }
         }
         let farewells = std::mem::take(&mut lock(&self.runtime.directory).farewells);
@@ -113,9 +126,16 @@ impl Lookout {
             self.discovery.set_seeds(&seeds, now);
         }
         let mut buffer = [0; 2048];
-        for socket in self.listener.iter().chain([&self.socket]) {
+        for socket in self.listener.sockets.iter().chain([&self.socket]) {
             for _ in 0..MAX_READS {
-                let Ok((len, from)) = socket.recv_from(&mut buffer) else { break };
+                let (len, from) = match socket.recv_from(&mut buffer) {
+                    Ok(received) => received,
+                    Err(error) if error.kind() == io::ErrorKind::WouldBlock => break,
+                    Err(error) => {
+                        self.troubles.report(Call::Receive, error);
+                        break;
+                    }
+                };
                 let from = (from.ip().to_canonical(), from.port()).into();
                 self.discovery.handle(&mut buffer[..len], from, Instant::now());
             }
@@ -131,14 +151,18 @@ impl Lookout {
     /// Looks at the host's interfaces, which come and go. Returns the node's addresses if those have changed.
     fn survey(&mut self, now: Instant) -> Option<Vec<SocketAddr>> {
         self.next_survey = now + INTERFACE_PERIOD;
-        self.interfaces =
-            beacons::interfaces(self.bound.ip()).ok().filter(|found| *found != self.interfaces)?;
+        let found = beacons::interfaces(self.bound.ip())
+            .map_err(|error| self.troubles.report(Call::ListInterfaces, error))
+            .ok()?;
+        let has_changed = found != self.interfaces;
+        self.interfaces = found;
+        if self.beacons && (has_changed || self.is_listener_stale) {
+            self.listen_for_beacons();
+        }
+        if !has_changed {
+            return None;
+        }
         if self.beacons {
-            let tell = |error: io::Error| {
-                let what = format!("the beacons' port, {},", beacons::GROUP.port());
-                self.runtime.events.emit(make::unavailable(what, error));
-            };
-            self.listener = beacons::listen(&self.interfaces).map_err(tell).ok();
             self.discovery.start_beacons(now);
         }
         let any = self
@@ -149,13 +173,42 @@ impl Lookout {
         Some(if self.bound.ip().is_unspecified() { any.collect() } else { vec![self.bound] })
     }
 
-    /// A packet that cannot be sent is one more that is lost.
+    /// If no new listener can be had, the old one stays.
+    fn listen_for_beacons(&mut self) {
+        match beacons::Listener::open(&self.interfaces) {
+            Ok((listener, failures)) => {
+                (self.listener, self.is_listener_stale) = (listener, !failures.is_empty());
+                for (ip, error) in failures {
+                    self.troubles.report(Call::HearBeacons(ip), error);
+                }
+            }
+            Err(error) => {
+                self.is_listener_stale = true;
+                self.troubles.report(Call::BindBeacons, error);
+            }
+        }
+    }
+
+    /// Discovery repeats whatever matters, so a packet that cannot be sent is not kept.
     fn transmit(&mut self) {
         while let Some((destination, bytes)) = self.discovery.poll_transmit() {
-            let send = |to: SocketAddr| drop(self.socket.send_to(&bytes, to));
             match destination {
-                Destination::Node(address) => send(address),
-                Destination::Subnets => beacons::on_each(&self.socket, &self.interfaces, send),
+                Destination::Node(address) => {
+                    if let Err(error) = self.socket.send_to(&bytes, address) {
+                        self.troubles.report_unsent(Call::Send, error);
+                    }
+                }
+                Destination::Subnets => self.send_beacon(&bytes),
+            }
+        }
+    }
+
+    fn send_beacon(&mut self, beacon: &[u8]) {
+        for &(ip, _) in &self.interfaces {
+            if let IpAddr::V4(interface) = ip
+                && let Err(error) = beacons::send(&self.socket, interface, beacon)
+            {
+                self.troubles.report_unsent(Call::SendBeacon(ip), error);
             }
         }
     }

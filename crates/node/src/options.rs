@@ -116,7 +116,8 @@ impl NodeOptions {
     }
 
     /// Adds a broker, such as `tcp://10.0.0.5:7500`, which need not be running yet. The node then meets
-    /// the others at its brokers instead of in the mesh, and listens at no port. At most 256.
+    /// the others at its brokers instead of in the mesh, and listens at no port. A name stands for
+    /// the brokers at all of its addresses. At most 256.
     pub fn broker(mut self, endpoint: impl AsRef<str>) -> Result<Self, Error> {
         let endpoint: Endpoint = endpoint.as_ref().parse()?;
         if endpoint.is_multicast() {

@@ -5,6 +5,7 @@ mod delivery;
 mod ensemble;
 mod failures;
 mod kept;
+mod names;
 #[expect(dead_code, unreachable_pub, reason = "it is written for the mesh")]
 #[path = "../../../fanwire/tests/mesh/support.rs"]
 mod nodes;

@@ -16,6 +16,7 @@ use fanwire_socket::{Endpoint, Error, Event, Reason};
 use super::Runtime;
 use super::accepting::Accepting;
 use super::answering::Answering;
+use super::broker_names::Lookup;
 use super::finder::Finder;
 use super::groups::{Groups, localise};
 use super::pulse::{CLIENT, Pulse, SERVER, SIGNAL};
@@ -33,6 +34,14 @@ pub(super) enum News {
     /// The endpoints of each broker in ZooKeeper.
     #[cfg_attr(not(feature = "zookeeper"), expect(dead_code))]
     Brokers(Vec<Vec<Endpoint>>),
+    /// A broker's name has been looked up.
+    Lookup(Lookup),
+}
+
+impl From<Lookup> for News {
+    fn from(lookup: Lookup) -> Self {
+        Self::Lookup(lookup)
+    }
 }
 
 pub(super) struct Exchange {
@@ -169,7 +178,11 @@ impl Exchange {
                     finder.set_listed(listed);
                     *next = Instant::now();
                 }
-                (News::Brokers(_), Topology::Mesh(..)) => {}
+                (News::Lookup(lookup), Topology::Brokers(finder, next)) => {
+                    finder.on_lookup(lookup);
+                    *next = Instant::now();
+                }
+                (News::Brokers(_) | News::Lookup(_), Topology::Mesh(..)) => {}
             }
         }
     }

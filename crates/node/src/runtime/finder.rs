@@ -2,6 +2,7 @@
 
 use std::io;
 use std::mem::{self, Discriminant};
+use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -10,6 +11,7 @@ use fanwire_socket::compat::AnySocket;
 use fanwire_socket::{Endpoint, Event, PeerId, Reason};
 use foldhash::HashMap;
 
+use super::broker_names::Lookup;
 use crate::NodeEvent;
 use crate::monitor::Events;
 
@@ -20,6 +22,8 @@ const GREETING: Duration = Duration::from_secs(3);
 pub(super) struct Finder {
     events: Arc<Events>,
     fixed: Vec<Endpoint>,
+    /// Those of them that are names for several brokers, each with the IPv4 and the IPv6 endpoints that take its place.
+    named: HashMap<Endpoint, [Vec<Endpoint>; 2]>,
     /// The endpoints of each broker in ZooKeeper.
     listed: Vec<Vec<Endpoint>>,
     places: HashMap<Endpoint, Place>,
@@ -28,6 +32,8 @@ pub(super) struct Finder {
 #[derive(Debug, Default)]
 struct Place {
     connection: Option<(PeerId, Greeting)>,
+    /// Where its last connection has led.
+    address: Option<SocketAddr>,
     /// The troubles that have been told. Each is told once, until the broker is up again.
     troubles: Vec<Trouble>,
 }
@@ -51,14 +57,34 @@ enum Greeting {
 
 impl Finder {
     pub(super) fn new(events: Arc<Events>, fixed: Vec<Endpoint>) -> Self {
-        Self { events, fixed, listed: Vec::new(), places: HashMap::default() }
+        Self {
+            events,
+            fixed,
+            named: HashMap::default(),
+            listed: Vec::new(),
+            places: HashMap::default(),
+        }
     }
 
     pub(super) fn set_listed(&mut self, listed: Vec<Vec<Endpoint>>) {
         self.listed = listed;
     }
 
-    /// Dials all that are wanted. A broker that has left ZooKeeper is used for as long as it answers.
+    pub(super) fn on_lookup(&mut self, lookup: Lookup) {
+        let place = self.places.get(&lookup.name).filter(|place| place.connection.is_some());
+        // Until a name is known to stand for several hosts, the socket dials it and reports its failures.
+        if !self.named.contains_key(&lookup.name)
+            && !lookup.has_several_hosts(place.and_then(|place| place.address))
+        {
+            return;
+        }
+        self.named.insert(lookup.name.clone(), lookup.endpoints());
+        if let Some(error) = lookup.error {
+            self.events.emit(make::unavailable(format!("the name in {}", lookup.name), error));
+        }
+    }
+
+    /// Dials all that are wanted. A broker that has left ZooKeeper or its name is used for as long as it answers.
     pub(super) fn review(&mut self, socket: &mut AnySocket, now: Instant) {
         let wanted = Vec::from_iter(self.wanted().cloned());
         let unwanted =
@@ -99,7 +125,8 @@ impl Finder {
         let Some(place) = self.places.get_mut(&endpoint) else { return };
         match event {
             Event::Connected { peer, .. } => {
-                place.connection = Some((peer.id, Greeting::UnansweredSince(now)))
+                place.connection = Some((peer.id, Greeting::UnansweredSince(now)));
+                place.address = peer.address.parse().ok();
             }
             Event::Disconnected { reason, .. }
             | Event::HandshakeFailed { reason, .. }
@@ -113,10 +140,8 @@ impl Finder {
 
     pub(super) fn on_welcome(&mut self, peer: PeerId) {
         let Some(endpoint) = self.endpoint(peer).cloned() else { return };
-        self.places.insert(
-            endpoint.clone(),
-            Place { connection: Some((peer, Greeting::Welcomed)), troubles: Vec::new() },
-        );
+        let place = self.places.entry(endpoint.clone()).or_default();
+        (place.connection, place.troubles) = (Some((peer, Greeting::Welcomed)), Vec::new());
         self.events.emit(make::broker_up(endpoint));
     }
 
@@ -135,13 +160,23 @@ impl Finder {
     }
 
     fn wanted(&self) -> impl Iterator<Item = &Endpoint> {
-        self.fixed.iter().chain(self.listed.iter().flatten())
+        let single = self.fixed.iter().filter(|endpoint| !self.named.contains_key(endpoint));
+        single.chain(self.named.values().flatten().flatten()).chain(self.listed.iter().flatten())
+    }
+
+    /// Whether it is an IPv6 address of a name that has IPv4 ones too. Those are mostly the same brokers, which often
+    /// do not listen at both.
+    fn is_second_choice(&self, endpoint: &Endpoint) -> bool {
+        !self.fixed.contains(endpoint)
+            && self.named.values().any(|[ipv4, ipv6]| !ipv4.is_empty() && ipv6.contains(endpoint))
     }
 
     fn on_trouble(&mut self, endpoint: &Endpoint, trouble: Trouble, reason: Reason) {
         let mut others = self.listed.iter().filter(|all| all.contains(endpoint)).flatten();
         let is_reached = others.any(|other| self.places.get(other).is_some_and(Place::is_up));
-        let matters = !is_reached && self.wanted().any(|wanted| wanted == endpoint);
+        let matters = !is_reached
+            && !self.is_second_choice(endpoint)
+            && self.wanted().any(|wanted| wanted == endpoint);
         let Some(Place { troubles, .. }) = self.places.get_mut(endpoint).filter(|_| matters) else {
             return;
         };

@@ -8,6 +8,7 @@
 mod accepting;
 mod answering;
 mod beacons;
+mod broker_names;
 mod closing;
 mod directory;
 mod exchange;
@@ -17,6 +18,7 @@ mod groups;
 mod inquiry;
 pub mod inspect;
 mod lookout;
+mod names;
 mod outbound;
 mod publishing;
 mod pulse;
@@ -153,6 +155,7 @@ impl Runtime {
                 Topology::brokers(&runtime, options),
                 told,
             )?;
+            broker_names::watch(&options.brokers, news.clone(), &runtime.exchange)?;
             #[cfg(feature = "zookeeper")]
             let watch = zookeeper::watch(&runtime, options, news)?;
             let run = move || {

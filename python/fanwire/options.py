@@ -63,6 +63,7 @@ class NodeOptions(TypedDict, total=False):
     name: str | None
     seed: str | Sequence[str] | None
     listen: str | None
+    advertise: str | Sequence[str] | None
     beacon: bool | None
     broker: str | Sequence[str] | None
     zookeeper: str | None

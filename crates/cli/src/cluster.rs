@@ -26,6 +26,9 @@ pub(crate) struct Cluster {
     /// Our address, for both UDP and TCP [default: 0.0.0.0:0]
     #[arg(long, value_name = "HOST:PORT")]
     listen: Option<String>,
+    /// Where others reach --listen from beyond a NAT, such as a container's host and its published port; repeatable
+    #[arg(long, value_name = "HOST:PORT")]
+    advertise: Vec<String>,
     /// Neither send nor answer beacons
     #[arg(long)]
     no_beacon: bool,
@@ -60,6 +63,7 @@ impl Cluster {
         let of_mesh = [
             ("--seed", !self.seed.is_empty()),
             ("--listen", self.listen.is_some()),
+            ("--advertise", !self.advertise.is_empty()),
             ("--no-beacon", self.no_beacon),
         ];
         let options = match &self.cluster {
@@ -94,6 +98,9 @@ impl Cluster {
         let mut options = options.beacon(!self.no_beacon);
         for seed in &self.seed {
             options = set(options, "--seed", Some(seed), NodeOptions::seed)?;
+        }
+        for address in &self.advertise {
+            options = set(options, "--advertise", Some(address), NodeOptions::advertise)?;
         }
         if self.no_beacon && self.seed.is_empty() && self.listen.is_none() {
             return Err(Failure::Usage(

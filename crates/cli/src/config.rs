@@ -52,6 +52,10 @@ impl Settings {
             )));
         }
         settings.retain(|setting| known.contains(&setting.name()));
+        // The file of a broker may serve its clients too, which leave that broker's advertised endpoints alone.
+        if name != "broker" && settings.iter().any(|setting| setting.name() == "zookeeper") {
+            settings.retain(|setting| setting.name() != "advertise");
+        }
         if ["peers", "topics", "top", "doctor"].contains(&name) {
             settings = settings.into_iter().filter_map(Setting::for_visitor).collect();
         }

@@ -1,7 +1,9 @@
 //! The settings of a node and of its receivers. A wrong value fails where it is set.
 
+use std::net::SocketAddr;
 use std::time::Duration;
 
+use fanwire_node_proto::discovery::MAX_ADDRESSES;
 use fanwire_node_proto::protocol::BATCH;
 use fanwire_node_proto::{Config, Policy, QueueConfig, check_name};
 use fanwire_socket::compat::{check_connectable, refusal, within};
@@ -11,6 +13,8 @@ use fanwire_socket::{Endpoint, Error, OptionError, Options, Overflow, SharedKey}
 use fanwire_zookeeper::{Login, Place};
 
 const MAX_SEEDS: usize = 256;
+/// A record has room for twice as many addresses, and the rest is for the node's own.
+const MAX_ADVERTISED: usize = MAX_ADDRESSES / 2;
 const MAX_BROKERS: usize = 256;
 const ANY_ADDRESS: &str = "0.0.0.0:0";
 
@@ -29,6 +33,7 @@ pub struct NodeOptions {
     pub(crate) listen: String,
     /// Whether the program has set `listen`, and so has chosen the mesh.
     pub(crate) is_listen_set: bool,
+    pub(crate) advertised: Vec<String>,
     pub(crate) beacons: bool,
     pub(crate) shared_memory: bool,
     pub(crate) brokers: Vec<Endpoint>,
@@ -55,6 +60,7 @@ impl NodeOptions {
             seeds: Vec::new(),
             listen: ANY_ADDRESS.into(),
             is_listen_set: false,
+            advertised: Vec::new(),
             beacons: true,
             shared_memory: true,
             brokers: Vec::new(),
@@ -84,8 +90,7 @@ impl NodeOptions {
     /// will do, and need not be running yet. A name stands for all of its addresses. At most 256.
     pub fn seed(mut self, address: impl ToString) -> Result<Self, OptionError> {
         let address = address.to_string();
-        let exact = |port: u16| port != 0 && !address.starts_with('*');
-        if !port_of(&address).is_some_and(exact) {
+        if !is_exact(&address) {
             return Err(refusal(
                 "a seed",
                 address,
@@ -108,6 +113,28 @@ impl NodeOptions {
                 Err(refusal("the address to listen at", listen, "HOST:PORT, such as 0.0.0.0:7400"))
             }
         }
+    }
+
+    /// Adds a `HOST:PORT` at which others reach this node from beyond a NAT, such as a container's host and the
+    /// port that it forwards there, for both UDP and TCP. It needs a fixed port in [`Self::listen`]. A name is
+    /// looked up once, when the node starts. At most 4.
+    pub fn advertise(mut self, address: impl ToString) -> Result<Self, OptionError> {
+        let address = address.to_string();
+        let is_wildcard = address.parse().is_ok_and(|it: SocketAddr| it.ip().is_unspecified());
+        if !is_exact(&address) || is_wildcard {
+            return Err(refusal(
+                "the address to advertise",
+                address,
+                "HOST:PORT, such as 10.0.0.5:17400",
+            ));
+        }
+        within(
+            "the number of advertised addresses",
+            self.advertised.len() + 1,
+            1..=MAX_ADVERTISED,
+        )?;
+        self.advertised.push(address);
+        Ok(self)
     }
 
     /// Whether to send and answer beacons, by which the nodes of a subnet find each other. Default: on.
@@ -252,6 +279,10 @@ impl NodeOptions {
             }
             true if !self.seeds.is_empty() => "a node that uses brokers takes no seeds",
             true if self.listen != ANY_ADDRESS => "a node that uses brokers listens at no address",
+            true if !self.advertised.is_empty() => "a node that uses brokers advertises no address",
+            false if !self.advertised.is_empty() && port_of(&self.listen) == Some(0) => {
+                "a node that advertises an address must listen at a fixed port, to which that address leads"
+            }
             false if self.config.cluster.is_empty() => "a node needs a cluster's name, or brokers",
             _ => return Ok(()),
         };
@@ -270,6 +301,11 @@ fn queue_size(bytes: usize) -> Result<usize, OptionError> {
 
 fn misconfigured(problem: impl ToString) -> Error {
     Error::Config(problem.to_string())
+}
+
+/// Whether it is a `HOST:PORT` with no `*` and no port 0.
+fn is_exact(address: &str) -> bool {
+    port_of(address).is_some_and(|port| port != 0) && !address.starts_with('*')
 }
 
 /// The port of a well-formed `HOST:PORT`, which is 0 for a wildcard.

@@ -76,6 +76,7 @@ pub(crate) fn of_node(options: NodeOptions, given: &Bound<'_, PyDict>) -> PyResu
             "name" => options.name(value.extract()?),
             "seed" => texts(value)?.iter().try_fold(options, NodeOptions::seed),
             "listen" => options.listen(value.extract::<&str>()?),
+            "advertise" => texts(value)?.iter().try_fold(options, NodeOptions::advertise),
             "beacon" => Ok(options.beacon(value.extract()?)),
             "broker" => {
                 return texts(value)?.iter().try_fold(options, NodeOptions::broker).map_err(raise);

@@ -26,6 +26,16 @@ fn one_file_moves_a_program_from_the_mesh_to_brokers() {
 }
 
 #[test]
+fn a_client_leaves_alone_what_a_broker_advertises_in_their_common_file() {
+    isolated(|_| {
+        output(script(
+            "echo -e 'zookeeper = \"127.0.0.1/f\"\\nadvertise = \"tcp://outside:7500\"' > f.toml
+             fanwire sub --config f.toml --timeout 1ms",
+        ));
+    });
+}
+
+#[test]
 fn mistakes_are_named() {
     isolated(|_| {
         for (arguments, status, cause) in [
@@ -46,6 +56,9 @@ fn mistakes_are_named() {
             ("sub --broker tcp://*:7500", 2, "--broker"),
             ("sub --broker 127.0.0.1:7500", 2, "tcp://"),
             ("sub --broker tcp://127.0.0.1:7500 --seed 127.0.0.1:1", 2, "--seed is for the mesh"),
+            ("sub --broker tcp://127.0.0.1:7500 --advertise a:1", 2, "--advertise is for the mesh"),
+            ("sub --cluster c --advertise 127.0.0.1:1", 2, "must listen at a fixed port"),
+            ("sub --cluster c --advertise tcp://127.0.0.1:1", 2, "HOST:PORT"),
             (
                 "sub --broker tcp://127.0.0.1:7500 --connect tcp://127.0.0.1:1",
                 2,

@@ -87,6 +87,28 @@ fn any_member_is_a_seed_by_address_or_name_and_may_start_last() {
 }
 
 #[test]
+fn a_node_behind_a_remapped_port_is_reached_at_the_address_that_it_advertises() {
+    isolated(|lab| {
+        let (host, container) = lab.far_side();
+        lab.local().sh("ip route delete 10.78.0.0/24");
+        host.sh("nft 'table ip n {
+            chain i { type nat hook prerouting priority -100; iif eth0 meta l4proto { tcp, udp } th dport 17400 dnat to 10.78.0.2:7400; };
+            chain o { type nat hook postrouting priority 100; oif eth0 masquerade; }; }'");
+        let outside = node(&lab.local(), options().beacon(false).listen("0.0.0.0:7400").unwrap());
+        let published = format!("{}:17400", host.address());
+        let options = seeded("10.77.0.1:7400").advertise(&published).unwrap();
+        let unfixed = Node::with_options(options.clone()).unwrap_err();
+        assert!(unfixed.to_string().contains("fixed port"), "{unfixed}");
+        let inside = node(&container, options.listen("0.0.0.0:7400").unwrap());
+        assert_carries(&inside, &outside);
+        assert_carries(&outside, &inside);
+        assert_eq!(outside.peers().unwrap()[0].addresses[0].to_string(), published);
+        // A newcomer hears of it only from the seed.
+        assert_carries(&inside, &node(&lab.host(), seeded("10.77.0.1:7400")));
+    });
+}
+
+#[test]
 fn seeds_work_over_ipv6() {
     isolated(|lab| {
         let hosts = [(); 2].map(|()| lab.host());

@@ -182,7 +182,7 @@ impl Discovery {
         let part = comparison::part(node, peer.version);
         let before = peer.listed.replace(part);
         self.comparison.toggle(before.unwrap_or(0) ^ part);
-        let (addresses, round_trip) = (peer.addresses.to_vec(), peer.round_trip);
+        let (addresses, round_trip) = (peer.for_connections(), peer.round_trip);
         peer.told_round_trip = round_trip;
         self.changes.push_back(Change::Present(Member { id: node, record, addresses, round_trip }));
         if before.is_none() {

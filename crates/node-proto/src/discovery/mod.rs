@@ -107,7 +107,7 @@ pub struct Member {
     pub id: NodeId,
     /// What it says of itself.
     pub record: Arc<Record>,
-    /// Where it is. The address that has answered comes first.
+    /// Where it is. The address that has answered comes first, or else one that it advertises on that host.
     pub addresses: Vec<SocketAddr>,
     /// About how long its answers take.
     pub round_trip: Duration,

@@ -85,6 +85,21 @@ impl Peer {
         self.addresses.first().copied()
     }
 
+    /// Its addresses, in the order in which to connect to them. A NAT gives a node's datagrams a port of its own
+    /// choice, which takes no connections. An address that the node advertises on the same host therefore comes first.
+    pub(super) fn for_connections(&self) -> Vec<SocketAddr> {
+        let mut addresses = self.addresses.to_vec();
+        if let Some((route, record)) = self.route().zip(self.record.as_ref())
+            && !record.addresses.contains(&route)
+            && let Some(place) = addresses
+                .iter()
+                .position(|it| it.ip() == route.ip() && record.addresses.contains(it))
+        {
+            addresses[..=place].rotate_right(1);
+        }
+        addresses
+    }
+
     /// Adds an address to try, if it can be one. A full list loses its oldest guess.
     pub(super) fn consider(&mut self, address: SocketAddr) {
         let (ip, known) = (address.ip(), self.addresses.contains(&address));

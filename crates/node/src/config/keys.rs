@@ -95,7 +95,9 @@ pub(super) static KEYS: [Key; 24] = [
     }),
     key("bind", Shape::List, "[\"tcp://*:5555\"]", for_sockets),
     key("connect", Shape::List, "[\"tcp://host:5555\"]", for_sockets),
-    key("advertise", Shape::List, "[\"tcp://broker1:7500\"]", for_brokers),
+    key("advertise", Shape::List, "[\"10.0.0.5:17400\"]", |options, text| {
+        Ok(options.advertise(text)?)
+    }),
     key("keep-bytes", Shape::Number, "\"256MiB\"", for_brokers),
 ];
 
@@ -149,9 +151,9 @@ impl Key {
     /// Whether a plain socket can have this value. Where that is more than a node can, it says so itself.
     pub(super) fn check_for_sockets(&self, text: &str) -> Result<(), String> {
         match self.name {
-            "bind" | "connect" | "advertise" => {
-                text.parse::<Endpoint>().map(drop).map_err(|error| error.to_string())
-            }
+            "bind" | "connect" => check_endpoint(text),
+            // A broker advertises an endpoint, and a node an address.
+            "advertise" if text.contains("://") => check_endpoint(text),
             "overflow" => policy(text).map(drop),
             "liveness" => units::duration(text).map(drop),
             "max-message-bytes" | "keep-bytes" => units::size(text).map(drop),
@@ -160,6 +162,10 @@ impl Key {
                 .map_err(|error| error.to_string()),
         }
     }
+}
+
+fn check_endpoint(text: &str) -> Result<(), String> {
+    text.parse::<Endpoint>().map(drop).map_err(|error| error.to_string())
 }
 
 fn plain(name: &str) -> String {

@@ -16,7 +16,7 @@ use keys::{KEYS, Key, Shape};
 
 /// The settings that say where a program is: in the mesh, at brokers, or at endpoints. A node is at
 /// either of the first two.
-const IN_MESH: [&str; 3] = ["seed", "listen", "no-beacon"];
+const IN_MESH: [&str; 4] = ["seed", "listen", "advertise", "no-beacon"];
 const AT_BROKERS: [&str; 2] = ["broker", "zookeeper"];
 const AT_ENDPOINTS: [&str; 2] = ["bind", "connect"];
 const OF_NODES: [&str; 5] = ["cluster", "name", "history-bytes", "history-time", "zookeeper-login"];
@@ -54,13 +54,13 @@ impl Setting {
         self.place.strip_suffix(&format!(": {}", self.name())).unwrap_or(&self.place)
     }
 
-    /// A program that only looks at a cluster must not take the port or the name of the node whose
-    /// settings it borrows.
+    /// A program that only looks at a cluster must not take the port, the advertised address or the name of
+    /// the node whose settings it borrows.
     pub fn for_visitor(mut self) -> Option<Self> {
         if let ("listen", Some((host, _))) = (self.name(), self.text.rsplit_once(':')) {
             self.text = format!("{host}:0");
         }
-        (self.name() != "name").then_some(self)
+        (!["name", "advertise"].contains(&self.name())).then_some(self)
     }
 
     /// The flag that says the same, if one is needed.

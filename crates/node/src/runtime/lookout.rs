@@ -15,7 +15,7 @@ use foldhash::HashMap;
 
 use super::exchange::News;
 use super::troubles::{Call, Troubles};
-use super::{Runtime, beacons, seeds};
+use super::{Runtime, beacons, names, seeds};
 use crate::{NodeOptions, lock};
 
 const INTERFACE_PERIOD: Duration = Duration::from_secs(1);
@@ -32,6 +32,7 @@ pub(super) struct Lookout {
     discovery: Discovery,
     socket: UdpSocket,
     bound: SocketAddr,
+    advertised: Vec<SocketAddr>,
     beacons: bool,
     listener: beacons::Listener,
     /// It is to be opened anew, because the interfaces have changed or it could not hear them all.
@@ -53,6 +54,13 @@ impl Lookout {
         (news, hints): (Sender<News>, Receiver<Hint>),
     ) -> io::Result<Self> {
         let (bound, now) = (socket.local_addr()?, Instant::now());
+        let resolve = |text: &String| match names::resolve(text, true) {
+            Ok(found) => Ok(found.iter().copied().find(SocketAddr::is_ipv4).unwrap_or(found[0])),
+            Err(error) => {
+                Err(io::Error::new(error.kind(), format!("cannot advertise {text}: {error}")))
+            }
+        };
+        let advertised = options.advertised.iter().map(resolve).collect::<io::Result<_>>()?;
         let seeds = (!options.seeds.is_empty())
             .then(|| seeds::watch(&runtime, &options.seeds, bound.is_ipv6()));
         let mut lookout = Self {
@@ -67,6 +75,7 @@ impl Lookout {
             runtime,
             socket,
             bound,
+            advertised,
             beacons: options.beacons,
             listener: beacons::Listener::default(),
             is_listener_stale: true,
@@ -165,12 +174,10 @@ impl Lookout {
         if self.beacons {
             self.discovery.start_beacons(now);
         }
-        let any = self
-            .interfaces
-            .iter()
-            .take(MAX_ADDRESSES)
-            .map(|&(ip, _)| (ip, self.bound.port()).into());
-        Some(if self.bound.ip().is_unspecified() { any.collect() } else { vec![self.bound] })
+        let any = self.interfaces.iter().map(|&(ip, _)| (ip, self.bound.port()).into());
+        let own = if self.bound.ip().is_unspecified() { any.collect() } else { vec![self.bound] };
+        let own = own.into_iter().filter(|address| !self.advertised.contains(address));
+        Some(self.advertised.iter().copied().chain(own).take(MAX_ADDRESSES).collect())
     }
 
     /// If no new listener can be had, the old one stays.

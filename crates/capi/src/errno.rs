@@ -48,6 +48,7 @@ impl From<io::Error> for Errno {
             ErrorKind::AddrNotAvailable => libc::EADDRNOTAVAIL,
             ErrorKind::NotFound => libc::ENODEV,
             ErrorKind::PermissionDenied => libc::EPERM,
+            ErrorKind::WouldBlock => libc::EAGAIN,
             _ => libc::EINVAL,
         }))
     }

@@ -10,11 +10,11 @@ use clap::Args;
 use fanwire::Endpoint;
 use fanwire_broker::{BrokerOptions, Notice};
 use fanwire_zookeeper::{Entry, Login, News, Place, Registration};
-use rustix::process::{Resource, getrlimit, setrlimit};
 
 use crate::cluster::zookeeper_login;
 use crate::config::Config;
 use crate::failure::{Failure, Outcome};
+use crate::limits::spawn_in;
 use crate::monitoring::Monitoring;
 use crate::notices::Teller;
 use crate::settings::{Where, set, shared_key};
@@ -80,7 +80,6 @@ impl Broker {
         }
         let login = self.zookeeper_login.as_deref().map(zookeeper_login).transpose()?;
         let mut broker = fanwire_broker::Broker::new(&self.options()?)?;
-        allow_descriptors();
         // Only this thread can look at the broker.
         let (exporter, (ask, scrapes)) = (self.monitoring.export()?, mpsc::channel());
         exporter.add(move |metrics| {
@@ -113,7 +112,8 @@ impl Broker {
         }
         drop(scrapes);
         let unsent = thread::scope(|scope| {
-            scope.spawn(|| drop(registration));
+            // If no thread can be started, the registration has ended on this one.
+            drop(spawn_in(scope, || drop(registration)));
             broker.close(&mut tell)
         })?;
         if unsent > 0 {
@@ -192,11 +192,4 @@ fn reachable(bound: &[Endpoint]) -> Outcome<Vec<Endpoint>> {
         }
     }
     Ok(endpoints)
-}
-
-/// Each client takes one, and the usual soft limit is 1,024.
-fn allow_descriptors() {
-    let mut limit = getrlimit(Resource::Nofile);
-    limit.current = limit.maximum.or(limit.current);
-    let _ = setrlimit(Resource::Nofile, limit);
 }

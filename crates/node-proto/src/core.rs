@@ -51,6 +51,7 @@ pub struct Core {
     announcing: Announcing,
     contact: FirstContact,
     life: Life,
+    has_failed: bool,
     /// When the subscriber, the publisher and the reports are next due.
     next_turn: Option<Instant>,
     next_tick: Instant,
@@ -111,6 +112,7 @@ impl Core {
             },
             contact: FirstContact::new(config, now),
             life: Life::Open,
+            has_failed: false,
             next_turn: None,
             next_tick: now,
             next_report: now,
@@ -341,6 +343,11 @@ impl Core {
         }
     }
 
+    /// Has the node's farewell say that its program has failed.
+    pub fn mark_failed(&mut self) {
+        self.has_failed = true;
+    }
+
     /// Ends every queue once it has been read. This is for a driver that cannot go on.
     pub fn abort(&mut self) {
         self.life = Life::Closed;
@@ -486,7 +493,7 @@ impl Core {
         if !delivering.is_over(&stats, publisher.prospects(), &self.contact, is_alone, now) {
             return;
         }
-        let farewells = publisher.say_farewell();
+        let farewells = publisher.say_farewell(self.has_failed);
         let Topology::Brokers(client) = &mut self.topology else {
             return self.finish(stats, farewells);
         };

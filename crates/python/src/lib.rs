@@ -6,8 +6,10 @@
 #[macro_use]
 mod receiving;
 
+mod bell;
 mod errands;
 mod errors;
+mod green;
 mod guarded;
 mod handle;
 mod message;
@@ -29,7 +31,11 @@ use pyo3::prelude::*;
 #[pymodule(gil_used = true)]
 mod _core {
     #[pymodule_export]
+    use crate::bell::{Bell, BellSet};
+    #[pymodule_export]
     use crate::errands::take_errands;
+    #[pymodule_export]
+    use crate::green::expect_green_threads;
     #[pymodule_export]
     use crate::handle::TopicHandle;
     #[pymodule_export]

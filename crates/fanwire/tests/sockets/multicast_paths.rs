@@ -1,7 +1,7 @@
 //! Multicast through a firewall and over a hop with a small MTU, and the marking of packets.
 
 use fanwire::*;
-use fanwire_testkit::{PATIENCE, isolated};
+use fanwire_testkit::isolated;
 
 use crate::multicast::{fast, member, sender};
 use crate::support::*;
@@ -25,6 +25,22 @@ fn publishers_that_share_the_only_open_port_hear_their_subscribers_and_repair() 
             let (peers, address) = (publisher.stats().unwrap().peers, there.address().to_string());
             assert!(peers.iter().any(|peer| peer.naks > 0 && peer.address.starts_with(&address)));
         }
+    });
+}
+
+#[test]
+fn a_subscriber_says_so_if_its_host_lets_no_request_out() {
+    isolated(|lab| {
+        let (here, there) = (lab.host(), lab.host());
+        there.sh("nft 'table inet out { chain out { type filter hook output priority 0; meta l4proto udp drop; }; }'");
+        let (member, _publisher) = (member(&there, fast()), sender(&here, fast()));
+        let cause =
+            format!("requests cannot be sent to {}: Operation not permitted", here.address());
+        there.run(|| {
+            event(&member.monitor().unwrap(), |event| {
+                event.to_string().contains(&cause).then_some(())
+            })
+        });
     });
 }
 

@@ -28,6 +28,10 @@ pub(super) struct Driver {
 }
 
 /// Something for the network to do.
+#[expect(
+    clippy::large_enum_variant,
+    reason = "few exist at a time, and a box could not be matched on"
+)]
 pub(super) enum Action {
     Send(Link, Vec<u8>),
     Multicast(Endpoint, Vec<u8>),

@@ -107,7 +107,7 @@ pub struct Member {
     pub id: NodeId,
     /// What it says of itself.
     pub record: Arc<Record>,
-    /// Where it is. The address that has answered comes first.
+    /// Where it is. The address that has answered comes first, or else one that it advertises on that host.
     pub addresses: Vec<SocketAddr>,
     /// About how long its answers take.
     pub round_trip: Duration,
@@ -304,7 +304,7 @@ impl Discovery {
             (Packet::Ends(ends), _) => self.changes.push_back(Change::Ends(sender, ends)),
             (Packet::Bye(farewell), _) => {
                 self.changes.push_back(Change::Farewell(sender, farewell));
-                self.dismiss(sender);
+                self.dismiss(sender, farewell.reason());
             }
             (Packet::Doubt { node, generation, incarnation }, _) if node == self.id => {
                 self.on_doubt(sender, generation, incarnation, from);

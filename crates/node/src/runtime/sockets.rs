@@ -10,6 +10,7 @@ use fanwire_socket::compat::{
     AnySocket, Mechanism, Quirks, SocketType, cluster_keys, mark, unavailable,
 };
 use fanwire_socket::{Error, Options, Overflow};
+use fanwire_sys::fork::keep_from_children;
 use socket2::{Domain, SockRef, Socket, Type};
 use zeroize::Zeroizing;
 
@@ -152,6 +153,7 @@ fn bind_udp(address: SocketAddr) -> io::Result<UdpSocket> {
     if address.is_ipv6() {
         socket.set_only_v6(false)?;
     }
+    keep_from_children(&socket)?;
     socket.set_recv_buffer_size(DATAGRAM_BUFFER)?;
     socket.bind(&address.into())?;
     Ok(socket.into())

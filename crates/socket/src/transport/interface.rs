@@ -101,6 +101,10 @@ pub(super) fn listing(ipv4: bool) -> String {
 /// The interface to use for `group`, with its address of the group's family.
 pub(super) fn choose(wanted: &Interface, group: &Group) -> io::Result<Local> {
     let ipv4 = group.address.is_ipv4();
+    // The searches below take a failure to list the interfaces for an empty list.
+    if_addrs::get_if_addrs().map_err(|error| {
+        io::Error::new(error.kind(), format!("this host's interfaces cannot be listed: {error}"))
+    })?;
     let find = |test: &dyn Fn(&if_addrs::Interface) -> bool| {
         all().find(|one| one.ip().is_ipv4() == ipv4 && test(one))
     };

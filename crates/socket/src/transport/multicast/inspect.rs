@@ -42,6 +42,7 @@ pub struct Mouth {
 impl Site {
     /// Nothing, unless the endpoint is a group.
     pub fn of(endpoint: &Endpoint) -> Option<Self> {
+        let endpoint = crate::transport::locate(endpoint);
         let Address::Multicast(group) = endpoint.address() else { return None };
         Some(Self(group.clone()))
     }

@@ -1,6 +1,6 @@
 //! The socket of a receiver.
 
-use std::cell::Cell;
+use std::cell::RefCell;
 use std::io;
 use std::net::{IpAddr, SocketAddr};
 use std::os::fd::{AsFd, BorrowedFd};
@@ -24,8 +24,8 @@ pub(crate) struct MemberSocket {
     group: Group,
     options: Options,
     home: Home,
-    /// A request could not be sent since the interface was last reviewed.
-    has_failed: Cell<bool>,
+    /// Why a request could not be sent, if that has happened since the interface was last reviewed.
+    failure: RefCell<Option<io::Error>>,
     pub(crate) place: Place,
     /// The only host that it hears, if it has joined for one.
     pub(crate) source: Option<IpAddr>,
@@ -41,13 +41,16 @@ impl MemberSocket {
     }
 
     /// A socket to replace this one, if its interface has changed. Nothing tells of that, but the group then
-    /// `is_silent`, or requests fail.
+    /// `is_silent`, or requests fail. If they do and nothing has changed, that is the error.
     pub(crate) fn review(&mut self, is_silent: bool) -> io::Result<Option<Self>> {
-        if !self.has_failed.take() && !is_silent {
+        let failure = self.failure.take();
+        if failure.is_none() && !is_silent {
             return Ok(None);
         }
-        let local = self.home.review(&self.group)?;
-        local.map(|local| Self::join_at(local, &self.group, &self.options)).transpose()
+        match self.home.review(&self.group)? {
+            Some(local) => Self::join_at(local, &self.group, &self.options).map(Some),
+            None => failure.map_or(Ok(None), Err),
+        }
     }
 
     fn join_at(local: Local, group: &Group, options: &Options) -> io::Result<Self> {
@@ -75,7 +78,7 @@ impl MemberSocket {
             group,
             options,
             home,
-            has_failed: false.into(),
+            failure: RefCell::default(),
             place,
             source,
             packets,
@@ -100,8 +103,11 @@ impl MemberSocket {
 
     /// A request that cannot be sent is as good as lost, and is repeated.
     pub(crate) fn send(&self, to: SocketAddr, packet: &[u8]) {
-        if self.socket.send_to(packet, &self.home.local.scope(to).into()).is_err() {
-            self.has_failed.set(true);
+        if let Err(error) = self.socket.send_to(packet, &self.home.local.scope(to).into())
+            && error.kind() != io::ErrorKind::WouldBlock
+        {
+            let text = format!("requests cannot be sent to {}: {error}", to.ip());
+            self.failure.replace(Some(io::Error::new(error.kind(), text)));
         }
     }
 }

@@ -85,7 +85,10 @@ fn parse_host(text: &str) -> Result<String, &'static str> {
     }
     let number = port.parse::<u16>().ok().filter(|&number| number > 0 && !port.starts_with('+'));
     let port = number.ok_or("a port must be a number from 1 to 65535")?;
-    if host == "*" || format!("tcp://{host}:{port}").parse::<Endpoint>().is_err() {
+    // An endpoint may have any host in brackets, but ZooKeeper's client takes only an IPv6 address.
+    let is_misbracketed = host.starts_with('[') && !host.contains(':');
+    if host == "*" || is_misbracketed || format!("tcp://{host}:{port}").parse::<Endpoint>().is_err()
+    {
         return Err("a host must be a name, an IPv4 address, or an IPv6 address in brackets");
     }
     Ok(format!("{host}:{port}"))

@@ -8,6 +8,9 @@ use ring::hkdf::{HKDF_SHA256, Salt};
 use super::KEY;
 
 const ENVELOPE: usize = 40;
+/// A copy for the endpoint's port has this header around a sealed packet. The header ends with its kind.
+const COPY_HEADER: usize = 18;
+const COPY_KIND: u8 = 9;
 
 /// Keeps the length and the checksum right.
 pub(super) fn rewrite(packet: &mut Vec<u8>, edit: impl FnOnce(&mut Vec<u8>)) {
@@ -30,6 +33,11 @@ pub(super) fn reseal(
     later: u8,
     edit: impl FnOnce(&mut Vec<u8>),
 ) {
+    if packet[..COPY_HEADER].ends_with(&[COPY_KIND]) {
+        let mut original = packet[COPY_HEADER..].to_vec();
+        reseal(&mut original, group, later, edit);
+        return rewrite(packet, |packet| drop(packet.splice(COPY_HEADER.., original)));
+    }
     let mut text = packet.split_off(ENVELOPE);
     packet[6..8].fill(0);
     let (key, nonce) = cipher(packet, group);

@@ -145,7 +145,8 @@ fn what_holds_up_a_subscriber_while_the_source_is_heard_is_named() {
     isolated(|lab| {
         let (sender, stuck, narrow, remote) = (lab.host(), lab.host(), lab.host(), lab.host());
         let [stalled, mixed] = ["epgm://eth0;239.1.1.2:5556", "epgm://eth0;239.1.1.3:5557"];
-        narrow.drop_incoming("meta length > 1200");
+        // That is below the smallest size that a publisher would go down to.
+        narrow.drop_incoming("meta length > 500");
         remote.sh("ip address flush dev eth0; ip address add 10.88.0.1/24 dev eth0
                    echo 0 | tee /proc/sys/net/ipv4/conf/*/rp_filter");
         let blocking = Options::new().overflow(Overflow::Block).queue_bytes(64 << 10).unwrap();

@@ -8,7 +8,8 @@ use std::time::{Duration, Instant};
 
 use crate::feedback::Advice;
 
-/// So many of a member's first requests are copied, so that it is heard at once.
+/// In a small group so many of a member's first requests are copied, so that it is heard at once. In a large
+/// group only the very first is, since more would double the reports that the source gets.
 const FIRST_COPIES: u32 = 3;
 /// Later one is copied at this interval, or after so many report intervals of a large group.
 const INTERVAL: Duration = Duration::from_secs(2);
@@ -25,7 +26,7 @@ impl Copies {
     pub(super) fn take(&mut self, advice: Advice, now: Instant) -> bool {
         let interval = INTERVAL.max(advice.report_interval() * REPORT_INTERVALS);
         let is_due = advice.wants_copies
-            || self.count < FIRST_COPIES
+            || (self.count < FIRST_COPIES && advice.is_small_group())
             || self.last.is_none_or(|last| now >= last + interval);
         if is_due {
             (self.count, self.last) = (self.count.saturating_add(1), Some(now));

@@ -139,7 +139,7 @@ impl Engine {
                 let (epoll, none, read) =
                     (&self.io.epoll, poll::Interest::NONE, poll::Interest::READ);
                 epoll.change(&new, Token::Attachment(key).into(), none, read)?;
-                epoll.change(&std::mem::replace(socket, new), 0, read, none)
+                epoll.change(std::mem::replace(socket, new), 0, read, none)
             });
             let is_news = !review.has_failed;
             let due = self.now + REVIEW_INTERVAL;

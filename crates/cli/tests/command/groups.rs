@@ -73,8 +73,8 @@ fn start_at(host: &Host, arguments: &str) -> Process {
 fn a_stream_goes_on_whole_when_either_interface_is_made_anew_or_changes_its_address() {
     isolated(|lab| {
         let (here, there) = (lab.host(), lab.host());
-        let mut subscriber = start_at(&there, &format!("sub --connect {GROUP} --recovery 60s"));
-        let mut publisher = start_at(&here, &format!("pub --bind {GROUP} --wait 1 --recovery 60s"));
+        let mut subscriber = start_at(&there, &format!("sub --connect {GROUP}"));
+        let mut publisher = start_at(&here, &format!("pub --bind {GROUP} --wait 1"));
         let mut pass = |line: &str| {
             publisher.write(format!("{line}\n"));
             assert_eq!(subscriber.line(), line);
@@ -86,8 +86,7 @@ fn a_stream_goes_on_whole_when_either_interface_is_made_anew_or_changes_its_addr
                 "ip link delete {name}; ip link add {name} master br0 up type veth peer name eth0 netns {name}"
             ));
             host.sh(&format!("ip address add {}/24 dev eth0; ip link set eth0 up", host.address()));
-            // The interface has a new hardware address too.
-            [&here, &there].into_iter().for_each(|host| _ = host.sh("ip neighbour flush all"));
+            // The interface has a new hardware address too, and the other host still has the old one.
             pass("made anew");
             host.sh(&format!("ip address flush dev eth0; ip address add {address} dev eth0"));
             pass("another address");

@@ -1,5 +1,6 @@
 //! A PGM source on its sockets.
 
+use std::collections::HashSet;
 use std::io;
 use std::time::{Duration, Instant};
 
@@ -30,6 +31,8 @@ const SHORTEST_STAY: Duration = Duration::from_millis(4);
 /// that has gone does not fail, so such a source looks now and then anyway.
 const TROUBLED_REVIEW: Duration = Duration::from_millis(100);
 const IPV6_REVIEW: Duration = Duration::from_secs(2);
+/// Each greeting takes an entry in the kernel's table of neighbours, which has 1,024 by default.
+const MAX_GREETINGS: usize = 256;
 
 impl Sender {
     fn open(
@@ -65,6 +68,7 @@ impl Sender {
             blocked: false,
             trouble: None,
             reviewed: now,
+            to_greet: HashSet::new(),
         })
     }
 
@@ -108,6 +112,9 @@ impl Sender {
 
     /// Moves the stream to new sockets if its interface has been made anew or has another address.
     pub(in crate::engine) fn follow_interface(&mut self, epoll: &Epoll, now: Instant) {
+        if self.trouble.is_none() && !self.to_greet.is_empty() {
+            self.sockets.greet(self.to_greet.drain());
+        }
         let interval = match self.trouble {
             Some(_) => TROUBLED_REVIEW,
             None if self.sockets.bound.address.is_ipv6() => IPV6_REVIEW,
@@ -117,7 +124,12 @@ impl Sender {
             return;
         }
         self.reviewed = now;
-        match (self.sockets.review(epoll), &mut self.trouble) {
+        let review = self.sockets.review(epoll);
+        if self.trouble.is_some() || matches!(review, Ok(true)) {
+            let room = MAX_GREETINGS.saturating_sub(self.to_greet.len());
+            self.to_greet.extend(self.source.members().map(|member| member.address).take(room));
+        }
+        match (review, &mut self.trouble) {
             (Ok(true), _) => {
                 let bound = &self.sockets.bound;
                 self.source.relocate(bound.address, bound.nak_port, bound.packet_size);

@@ -1,6 +1,7 @@
 //! A publisher's source in a group.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
+use std::net::IpAddr;
 use std::time::Instant;
 
 use fanwire_pgm::Source;
@@ -20,6 +21,8 @@ pub(in crate::engine) struct Sender {
     pub(in crate::engine) trouble: Option<Trouble>,
     /// When it last looked whether its interface has changed.
     pub(in crate::engine) reviewed: Instant,
+    /// The hosts of the members that it had while it could not send. They may have an outdated hardware address for it.
+    pub(in crate::engine) to_greet: HashSet<IpAddr>,
 }
 
 /// Nothing could be sent since some time.

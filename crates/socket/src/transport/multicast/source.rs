@@ -17,6 +17,8 @@ use crate::transport::interface::{self, Local};
 
 /// So many batches at a time from each socket, so that data goes in between.
 const MAX_BATCHES: usize = 4;
+/// The port of the Discard Protocol (RFC 863).
+const DISCARD_PORT: u16 = 9;
 
 #[derive(Debug)]
 pub(crate) struct SourceSockets {
@@ -115,6 +117,19 @@ impl SourceSockets {
         self.watch(epoll, 0, Interest::NONE)?;
         self.bound = bound;
         Ok(true)
+    }
+
+    /// Sends each of `hosts` an empty datagram, so that this host asks for their hardware addresses and thereby
+    /// tells them its own. Multicast never does that, and after an interface has been made anew their requests
+    /// would go to its old hardware address for up to a minute.
+    pub(crate) fn greet(&self, hosts: impl Iterator<Item = IpAddr>) {
+        // If this fails, the hosts still recover once their entries expire.
+        let local = self.bound.home.local;
+        let Ok(socket) = open(Carriage::Udp, local, 0, false) else { return };
+        let _ = socket.bind(&local.scope((local.ip, 0).into()).into());
+        for host in hosts {
+            let _ = socket.send_to(&[], &local.scope((host, DISCARD_PORT).into()).into());
+        }
     }
 
     /// Sends packets of `segment` bytes to the group. Returns how many bytes went.

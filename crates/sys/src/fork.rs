@@ -1,54 +1,43 @@
-//! Keeping bound sockets from forked children.
+//! Keeping sockets from forked children.
 //!
-//! A child that never calls `exec` has a copy of every descriptor. It would hold a socket's address for as
-//! long as it lives, even after its parent has closed that socket or died.
+//! A child that never calls `exec` has a copy of every descriptor. It would hold a socket's address, or keep
+//! its connection open, for as long as it lives, even after its parent has closed that socket or died.
 
 use std::cell::Cell;
-use std::io;
 use std::os::fd::{AsFd, AsRawFd, OwnedFd, RawFd};
-use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicU64, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU32, AtomicUsize, Ordering};
 use std::time::{Duration, Instant};
-use std::{iter, mem, ptr};
+use std::{io, mem};
 
 use crate::poll::{Flag, wait_interruptibly};
 
 /// `fork` returns in the parent once the child has let go, or after this long if the child is stopped.
 const PATIENCE: Duration = Duration::from_secs(1);
 
-/// A list that only grows, so that a child can read it with no lock. It has one entry for each number.
-static ENTRIES: AtomicPtr<Entry> = AtomicPtr::new(ptr::null_mut());
+/// The inode of each socket by its number, or zero. It tells the socket from whatever gets the same number once
+/// that is closed. A child reads the table with no lock, and only the pages in use take memory.
+static INODES: [AtomicU32; MAX_DESCRIPTORS] = [const { AtomicU32::new(0) }; _];
+/// The table is unused from this number on.
+static END: AtomicUsize = AtomicUsize::new(0);
+/// Linux's default for the most that a process may have.
+const MAX_DESCRIPTORS: usize = 1 << 20;
 
 thread_local! {
     /// During a fork, the reading and the writing end of the pipe by which the child says that it is done.
     static PIPE: Cell<Option<[RawFd; 2]>> = const { Cell::new(None) };
 }
 
-struct Entry {
-    number: RawFd,
-    /// It tells the socket from whatever gets the same number once that is closed.
-    inode: AtomicU64,
-    next: Option<&'static Entry>,
-}
-
 /// Has each child that is forked from now on lose its copy of a socket. The number stays open there, and
 /// stands for nothing useful. Any other kind of descriptor is left alone.
 pub fn keep_from_children(socket: impl AsFd) -> io::Result<()> {
     let number = socket.as_fd().as_raw_fd();
-    let Some(inode) = socket_inode(number) else { return Ok(()) };
-    watch_forks()?;
-    if let Some(entry) = entries().find(|entry| entry.number == number) {
-        entry.inode.store(inode, Ordering::Release);
+    let Some((inode, entry)) = socket_inode(number).zip(INODES.get(number as usize)) else {
         return Ok(());
-    }
-    let entry = Box::into_raw(Box::new(Entry { number, inode: inode.into(), next: None }));
-    loop {
-        let first = ENTRIES.load(Ordering::Acquire);
-        // SAFETY: the new entry is not shared yet, and those of the list are never freed.
-        unsafe { (*entry).next = first.as_ref() };
-        if ENTRIES.compare_exchange(first, entry, Ordering::AcqRel, Ordering::Acquire).is_ok() {
-            return Ok(());
-        }
-    }
+    };
+    watch_forks()?;
+    entry.store(inode, Ordering::Release);
+    END.fetch_max(number as usize + 1, Ordering::AcqRel);
+    Ok(())
 }
 
 fn watch_forks() -> io::Result<()> {
@@ -64,25 +53,23 @@ fn watch_forks() -> io::Result<()> {
     Ok(())
 }
 
-fn entries() -> impl Iterator<Item = &'static Entry> {
-    // SAFETY: the pointer is null or comes from a box that is never freed.
-    iter::successors(unsafe { ENTRIES.load(Ordering::Acquire).as_ref() }, |entry| entry.next)
-}
-
 /// The numbers of the sockets that are still open.
 fn open_sockets() -> impl Iterator<Item = RawFd> {
-    entries()
-        .filter(|entry| socket_inode(entry.number) == Some(entry.inode.load(Ordering::Acquire)))
-        .map(|entry| entry.number)
+    let entries = (0..).zip(&INODES[..END.load(Ordering::Acquire)]);
+    entries
+        .map(|(number, entry)| (number, entry.load(Ordering::Acquire)))
+        .filter(|&(number, inode)| inode != 0 && socket_inode(number) == Some(inode))
+        .map(|(number, _)| number)
 }
 
-fn socket_inode(number: RawFd) -> Option<u64> {
+/// Linux numbers its sockets' inodes with 32 bits.
+fn socket_inode(number: RawFd) -> Option<u32> {
     // SAFETY: the kernel checks the number, and writes only to `status`, which is plain integers.
     let status = unsafe {
         let mut status: libc::stat64 = mem::zeroed();
         (libc::fstat64(number, &raw mut status) == 0).then_some(status)?
     };
-    (status.st_mode & libc::S_IFMT == libc::S_IFSOCK).then_some(status.st_ino)
+    (status.st_mode & libc::S_IFMT == libc::S_IFSOCK).then_some(status.st_ino as u32)
 }
 
 extern "C" fn before() {

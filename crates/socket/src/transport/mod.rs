@@ -12,6 +12,7 @@ use std::net::{IpAddr, Shutdown, SocketAddr};
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, RawFd};
 
 use bytes::BytesMut;
+use fanwire_sys::fork::keep_from_children;
 use fanwire_sys::poll::{Epoll, Interest};
 use fanwire_sys::stream;
 use fanwire_zmtp::{Evidence, Liveness};
@@ -285,6 +286,7 @@ impl Listener {
     pub(crate) fn accept(&self, options: &Options) -> io::Result<(Stream, Option<SocketAddr>)> {
         let accept = |listener: &Socket| {
             let (socket, address) = listener.accept()?;
+            keep_from_children(&socket)?;
             socket.set_nonblocking(true)?;
             io::Result::Ok((socket, address.as_socket()))
         };
@@ -331,6 +333,7 @@ fn backlog(options: &Options) -> i32 {
 /// A non-blocking stream socket. Its buffers are sized first, since TCP's window scale follows them.
 fn stream_socket(domain: Domain, options: &Options) -> io::Result<Socket> {
     let socket = Socket::new(domain, Type::STREAM.nonblocking(), None)?;
+    keep_from_children(&socket)?;
     size_buffers(&socket, options)?;
     if domain != Domain::UNIX {
         mark(&socket, options)?;

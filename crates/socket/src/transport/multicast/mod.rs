@@ -12,6 +12,7 @@ use std::io;
 use std::net::{IpAddr, SocketAddr};
 
 use fanwire_pgm::Secret;
+use fanwire_sys::fork::keep_from_children;
 use fanwire_sys::udp;
 use socket2::{Domain, Protocol, Socket, Type};
 
@@ -74,6 +75,7 @@ fn open(carriage: Carriage, local: Local, hops: u32, loopback: bool) -> io::Resu
         Carriage::Raw => Socket::new(domain, Type::RAW.nonblocking(), Some(Protocol::from(PGM)))
             .map_err(explain_raw),
     }?;
+    keep_from_children(&socket)?;
     // A round trip should measure the network, and not how busy the hosts are.
     udp::enable_timestamps(&socket);
     // By default Linux delivers whatever any socket of the host has joined, on any interface.

@@ -4,6 +4,7 @@ use std::io;
 use std::net::{IpAddr, SocketAddr};
 
 use fanwire_pgm::{Heard, MIN_PACKET, Tsi};
+use fanwire_sys::fork::keep_from_children;
 use fanwire_sys::poll::{Epoll, Interest};
 use fanwire_sys::udp::{self, Arrival, Batch, RunSender};
 use socket2::{Domain, SockAddr, Socket, Type};
@@ -93,6 +94,7 @@ impl SourceSockets {
         let tsi = Tsi::from_random(u64::from_be_bytes(random()?)).seated(seat);
         let open_relay = || {
             let relay = Socket::new(Domain::UNIX, Type::DGRAM.nonblocking(), None)?;
+            keep_from_children(&relay)?;
             relay.bind(&relay_address(tsi)?).map(|()| relay)
         };
         Ok(Self {
@@ -225,6 +227,7 @@ pub(super) fn sending_interface(group: &Group) -> io::Result<Local> {
 /// The lowest seat in `group` that no source on this host holds, or zero, and a socket that holds it.
 fn take_seat(group: SocketAddr) -> io::Result<(u8, Socket)> {
     let holder = Socket::new(Domain::UNIX, Type::DGRAM, None)?;
+    keep_from_children(&holder)?;
     let is_free = |seat: &u8| {
         let name = SockAddr::unix(format!("\0fanwire/pgm/1/{group}/{seat}"));
         name.and_then(|name| holder.bind(&name)).is_ok()

@@ -179,6 +179,38 @@ def test_a_child_holds_no_address_of_a_parent_that_has_died():
     parent.communicate("\n", timeout=PATIENCE)
 
 
+def test_a_child_has_none_of_the_sockets_of_its_parents_connections_and_groups():
+    program = """
+import fanwire, os, stat
+def count_sockets():
+    numbers = [int(name) for name in os.listdir("/proc/self/fd")]
+    paths = [f"/proc/self/fd/{number}" for number in numbers if number > 2]
+    return sum(stat.S_ISSOCK(os.stat(path).st_mode) for path in paths if os.path.exists(path))
+ends = []
+for endpoint in "tcp://127.0.0.1:5656", "ipc://@forked", "shm://forked", "epgm://lo;239.1.1.1:5656":
+    publisher = fanwire.Publisher(bind=endpoint)
+    ends += publisher, fanwire.Subscriber(connect=endpoint, subscribe="")
+    publisher.wait_for_subscribers()
+assert count_sockets() > 10
+if os.fork() == 0:
+    os._exit(count_sockets())
+print(os.waitstatus_to_exitcode(os.wait()[1]))
+"""
+    assert output(python(program)) == "0\n"
+
+
+def test_closing_works_when_no_thread_can_be_started():
+    program = """
+import fanwire, resource
+with fanwire.Node("limited"), fanwire.Publisher(bind="tcp://127.0.0.1:*"):
+    pages = int(open("/proc/self/statm").read().split()[0])
+    resource.setrlimit(resource.RLIMIT_AS, (pages * resource.getpagesize() + 2**28,) * 2)
+print("closed")
+"""
+    program = f"import os; os.environ['RUST_MIN_STACK'] = str(2**30){program}"
+    assert output(python(program)) == "closed\n"
+
+
 def test_exit_delivers_what_was_sent_whatever_daemon_threads_do():
     with fanwire.Subscriber(subscribe="") as ours:
         program = f"""{PAIR}

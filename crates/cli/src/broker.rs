@@ -166,7 +166,10 @@ impl Broker {
             }
         };
         let registration = Registration::start(&place, login, Entry { id, endpoints }, tell);
-        registration.map(Some).map_err(|error| Failure::Usage(format!("--advertise: {error}")))
+        registration.map(Some).map_err(|error| match error.kind() {
+            std::io::ErrorKind::InvalidInput => Failure::Usage(format!("--advertise: {error}")),
+            _ => Failure::Runtime(format!("ZooKeeper cannot be used: {error}")),
+        })
     }
 }
 

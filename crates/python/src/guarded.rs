@@ -181,13 +181,23 @@ fn retry<R>(
     }
 }
 
-/// Does work that has no timeout on a thread of its own. After Ctrl-C it goes on there.
-pub(crate) fn elsewhere<R: Send + 'static>(
-    py: Python<'_>,
-    work: impl FnOnce() -> Result<R, Error> + Send + 'static,
-) -> PyResult<R> {
-    let (done, outcome) = mpsc::channel();
-    spawn_service("fanwire-call", move || drop(done.send(work()))).map_err(raise)?;
+/// Does work that has no timeout on a thread of its own. After Ctrl-C it goes on there. If no thread can be
+/// started, the work is done on this one, and Ctrl-C waits for it.
+pub(crate) fn elsewhere<R, W>(py: Python<'_>, work: W) -> PyResult<R>
+where
+    R: Send + 'static,
+    W: FnOnce() -> Result<R, Error> + Send + 'static,
+{
+    let ((hand_over, handed), (done, outcome)) = (mpsc::channel::<W>(), mpsc::channel());
+    let run = move || {
+        if let Ok(work) = handed.recv() {
+            drop(done.send(work()));
+        }
+    };
+    if spawn_service("fanwire-call", run).is_err() {
+        return py.detach(work).map_err(raise);
+    }
+    drop(hand_over.send(work));
     wait(py, None, move |slice| match outcome.recv_timeout(slice) {
         Ok(outcome) => outcome,
         Err(RecvTimeoutError::Timeout) => Err(Error::Timeout),

@@ -79,6 +79,20 @@ pub fn spawn_service(name: &str, work: impl FnOnce() + Send + 'static) -> io::Re
     thread::Builder::new().name(name.into()).spawn(run).map(drop).map_err(explain_spawn)
 }
 
+/// Checks that a thread can be started, for the sake of a library that would panic otherwise.
+pub fn check_room_for_thread() -> io::Result<()> {
+    let trial = thread::Builder::new().spawn(rustix::thread::gettid).map_err(explain_spawn)?;
+    let id = trial.join().map_or(0, |id| id.as_raw_nonzero().get());
+    // A thread counts against the limits for a moment after it has been joined.
+    for _ in 0..100 {
+        if !std::path::Path::new(&format!("/proc/self/task/{id}")).exists() {
+            break;
+        }
+        thread::sleep(std::time::Duration::from_millis(1));
+    }
+    Ok(())
+}
+
 /// Says what has failed when a thread cannot be started. The system only says to try again.
 pub fn explain_spawn(error: io::Error) -> io::Error {
     let remedy = "raise the limit on processes (ulimit -u, or a container's pids.max) or on memory";

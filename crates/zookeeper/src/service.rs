@@ -3,11 +3,15 @@
 use std::convert::Infallible;
 use std::io;
 use std::sync::OnceLock;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
-use fanwire_sys::process::{Incarnation, spawn_service};
+use async_io::Timer;
+use fanwire_sys::poll::Flag;
+use fanwire_sys::process::{Incarnation, check_room_for_thread, spawn_service};
 use flume::{Receiver, Sender};
 use futures_lite::FutureExt;
+use futures_lite::future::poll_once;
 use zookeeper_client::{Client, Error};
 
 use crate::backoff::{Backoff, within};
@@ -71,12 +75,32 @@ impl Service {
         let user = login.map(|login| login.user().into());
         let worker = Worker { job, path: place.path().into(), user, teller };
         let dialer = Dialer::new(place, login);
+        let (report, outcome) = flume::bounded(1);
         spawn_service("fanwire-zk", move || {
-            async_io::block_on(worker.run(dialer, stopping));
+            let started = start_reactor();
+            let is_started = started.is_ok();
+            if report.send(started).is_ok() && is_started {
+                async_io::block_on(worker.run(dialer, stopping));
+            }
             drop(running);
         })?;
+        outcome.recv().map_err(|_| io::Error::other("ZooKeeper's client could not start"))??;
         Ok(Self { stop: Some(stop), stopped, linger: J::LINGER })
     }
+}
+
+/// Starts the thread and the poller of `async-io`, unless they run already. It panics if it cannot have them,
+/// so they are tried first.
+fn start_reactor() -> io::Result<()> {
+    static IS_RUNNING: AtomicBool = AtomicBool::new(false);
+    if !IS_RUNNING.load(Ordering::Acquire) {
+        check_room_for_thread()?;
+        // The poller takes three descriptors.
+        drop([Flag::new()?, Flag::new()?, Flag::new()?]);
+        async_io::block_on(poll_once(Timer::after(RECHECK)));
+        IS_RUNNING.store(true, Ordering::Release);
+    }
+    Ok(())
 }
 
 impl Drop for Service {

@@ -53,6 +53,7 @@ fn each_thread_that_cannot_be_started_is_a_failure_that_says_so() {
         for arguments in [
             "sub --connect tcp://127.0.0.1:5555 --timeout 1ms --metrics 127.0.0.1:9464",
             "sub --cluster c --timeout 1ms",
+            "sub --zookeeper 127.0.0.1/fanwire --timeout 1ms",
             "pub --bind tcp://127.0.0.1:5555",
             "pub --cluster c --topic t",
         ] {
@@ -63,10 +64,11 @@ fn each_thread_that_cannot_be_started_is_a_failure_that_says_so() {
                 let finished = Process::spawn(&mut command).finish();
                 let says_so = finished.status.code() == Some(1)
                     && finished.stderr.contains("cannot start a thread");
+                assert!(!finished.stderr.contains("panicked"), "{arguments}: {finished:?}");
                 assert!(finished.status.success() || says_so, "{arguments}: {finished:?}");
                 finished.status.success()
             };
-            assert!((0..10).find(succeeds) > Some(0), "{arguments}");
+            assert!((0..12).find(succeeds) > Some(0), "{arguments}");
         }
     });
 }

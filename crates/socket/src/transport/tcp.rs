@@ -4,6 +4,7 @@ use std::io;
 use std::net::{Ipv4Addr, Shutdown, SocketAddr, SocketAddrV6, ToSocketAddrs};
 use std::time::Duration;
 
+use fanwire_sys::poll::Flag;
 use fanwire_sys::stream;
 use socket2::{Domain, Socket};
 
@@ -80,6 +81,10 @@ pub(crate) fn resolve(name: &str, port: u16) -> io::Result<Vec<SocketAddr>> {
     let mut addresses: Vec<SocketAddr> = interface::addresses_of(name, port).collect();
     if addresses.is_empty() {
         let unknown = |error| {
+            // The resolver says that a name is unknown even if it only lacked a descriptor.
+            if let Err(shortage) = Flag::new() {
+                return shortage;
+            }
             io::Error::new(
                 io::ErrorKind::NotFound,
                 format!("no interface or host is called {name} ({error})"),

@@ -7,8 +7,8 @@ use std::time::{Duration, Instant};
 
 use clap::Args;
 use fanwire::{
-    Closed, Endpoint, Error, Multipart, Node, NodeOptions, NodeStats, Options, Overflow, Publisher,
-    TopicOptions,
+    Closed, Endpoint, Error, Event, Multipart, Node, NodeOptions, NodeStats, Options, Overflow,
+    Publisher, TopicOptions,
 };
 use fanwire_node::backstage;
 
@@ -98,6 +98,7 @@ impl Publish {
         let exporter = self.at.monitoring.export()?;
         exporter.add_socket("pub", publisher.monitor()?);
         let events = notices::watch(publisher.monitor()?, tuning.verbose)?;
+        let troubles = publisher.monitor()?;
         place
             .attach(|endpoint| publisher.bind(endpoint), |endpoint| publisher.connect(endpoint))?;
 
@@ -117,7 +118,10 @@ impl Publish {
             .and_then(|()| send_all(&mut publisher));
         let closed = close(publisher, stop)?;
         let _ = events.join();
-        account(&closed, self.failover).and(published)
+        let had_outage = std::iter::from_fn(|| troubles.try_recv()).any(
+            |event| matches!(event, Event::Unavailable { endpoint, .. } if endpoint.is_multicast()),
+        );
+        account(&closed, self.failover, had_outage).and(published)
     }
 
     fn as_node(&self, options: NodeOptions, stop: &'static Stop) -> Outcome {
@@ -253,7 +257,7 @@ fn account_for_node(stats: &NodeStats, is_kept: bool) -> Outcome {
     }
 }
 
-fn account(closed: &Closed, failover: bool) -> Outcome {
+fn account(closed: &Closed, failover: bool, had_outage: bool) -> Outcome {
     let stats = &closed.stats;
     if stats.sent > 0 && stats.offered == 0 {
         notice!("no subscriber wanted any of the {} messages; --wait 1 waits for one", stats.sent);
@@ -264,6 +268,10 @@ fn account(closed: &Closed, failover: bool) -> Outcome {
         return Err(Failure::Runtime(format!(
             "a subscriber died or outlasted --linger, or the network failed, with {unsent} messages unsent and {unconfirmed_bytes} bytes unconfirmed"
         )));
+    }
+    if stats.lost > 0 && had_outage {
+        let text = format!("{} messages were lost, and a group was unavailable", stats.lost);
+        return Err(Failure::Runtime(text));
     }
     if stats.lost > 0 {
         let cause = match failover {

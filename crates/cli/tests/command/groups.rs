@@ -115,3 +115,24 @@ fn a_publisher_whose_interface_stays_away_names_it_and_fails() {
         );
     });
 }
+
+#[test]
+fn a_publisher_fails_if_an_outage_of_its_interface_outlasts_its_window() {
+    isolated(|lab| {
+        let here = lab.host();
+        let mut subscriber = start(&format!("sub --connect {GROUP}"));
+        let arguments = "--wait 1 --recovery 100ms --overflow drop-newest";
+        let mut publisher = start_at(&here, &format!("pub --bind {GROUP} {arguments}"));
+        publisher.write("first\n");
+        assert_eq!(subscriber.line(), "first");
+        here.sh("ip link set eth0 down");
+        publisher.write("second\n");
+        publisher.wait_for_stderr("is unavailable");
+        here.sh("sleep 2; ip link set eth0 up");
+        publisher.write("third\n");
+        assert_eq!(subscriber.line(), "third");
+        let finished = publisher.finish();
+        let says_so = finished.stderr.contains("1 messages were lost, and a group was unavailable");
+        assert!(finished.status.code() == Some(1) && says_so, "{finished:?}");
+    });
+}

@@ -24,8 +24,8 @@ pub(crate) struct MemberSocket {
     group: Group,
     options: Options,
     home: Home,
-    /// Why a request could not be sent, if that has happened since the interface was last reviewed.
-    failure: RefCell<Option<io::Error>>,
+    /// To which host a request could not be sent and why, if that has happened since the interface was last reviewed.
+    failure: RefCell<Option<(IpAddr, io::Error)>>,
     pub(crate) place: Place,
     /// The only host that it hears, if it has joined for one.
     pub(crate) source: Option<IpAddr>,
@@ -43,7 +43,7 @@ impl MemberSocket {
     /// A socket to replace this one, if its interface has changed. Nothing tells of that, but the group then
     /// `is_silent`, or requests fail. If they do and nothing has changed, that is the error.
     pub(crate) fn review(&mut self, is_silent: bool) -> io::Result<Option<Self>> {
-        let failure = self.failure.take();
+        let failure = self.failure.take().map(|(_, error)| error);
         if failure.is_none() && !is_silent {
             return Ok(None);
         }
@@ -101,13 +101,17 @@ impl MemberSocket {
         self.shortfall.take_if(|_| udp::is_strained(&self.socket).unwrap_or(false))
     }
 
-    /// A request that cannot be sent is as good as lost, and is repeated.
+    /// A request that cannot be sent is as good as lost, and is repeated. That is no failure if another to the
+    /// same host goes out, as its copy does where a firewall opens only the endpoint's port.
     pub(crate) fn send(&self, to: SocketAddr, packet: &[u8]) {
-        if let Err(error) = self.socket.send_to(packet, &self.home.local.scope(to).into())
-            && error.kind() != io::ErrorKind::WouldBlock
-        {
-            let text = format!("requests cannot be sent to {}: {error}", to.ip());
-            self.failure.replace(Some(io::Error::new(error.kind(), text)));
+        let (host, mut failure) = (to.ip(), self.failure.borrow_mut());
+        match self.socket.send_to(packet, &self.home.local.scope(to).into()) {
+            Ok(_) => drop(failure.take_if(|(failed, _)| *failed == host)),
+            Err(error) if error.kind() == io::ErrorKind::WouldBlock => {}
+            Err(error) => {
+                let text = format!("requests cannot be sent to {host}: {error}");
+                *failure = Some((host, io::Error::new(error.kind(), text)));
+            }
         }
     }
 }

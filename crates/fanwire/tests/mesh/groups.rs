@@ -79,3 +79,44 @@ fn a_subscriber_that_the_group_stops_reaching_goes_back_to_tcp() {
         assert!(subscriber[0].stats().unwrap().received_by_multicast <= next);
     });
 }
+
+#[test]
+fn a_subscriber_whose_multicast_is_policed_goes_back_to_tcp_and_is_named() {
+    isolated(|lab| {
+        let hosts = [(); 3].map(|()| lab.host());
+        let publisher = on_group(&hosts[0], blocking());
+        let subscribers = [&hosts[1], &hosts[2]].map(|host| node(host, blocking()));
+        let mut receivers = subscribers.each_ref().map(|node| node.receiver("t").unwrap());
+        let mut next = warm_up(&publisher, &subscribers);
+        hosts[0].sh("ip link set eth0 gso_max_segs 1");
+        hosts[2].drop_incoming("udp dport 5555 limit rate over 200/second");
+        let monitor = publisher.monitor().unwrap();
+        let warning = format!("it does not reach node {}", subscribers[1].id());
+        let mut first = 0;
+        eventually(|| {
+            publish(&publisher, "t", next..next + 500, 1000);
+            next += 500;
+            receivers.iter_mut().for_each(|receiver| assert_eq!(account(receiver, first..next), 0));
+            first = next;
+            thread::sleep(std::time::Duration::from_millis(100));
+            std::iter::from_fn(|| monitor.try_recv()).any(|it| it.to_string().contains(&warning))
+        });
+        let policed = subscribers[1].stats().unwrap();
+        assert!(policed.received_by_multicast < policed.received / 2, "{policed:?}");
+    });
+}
+
+#[test]
+fn a_node_says_that_it_has_lowered_the_size_of_its_groups_packets() {
+    isolated(|lab| {
+        let narrow = lab.host();
+        narrow.drop_incoming("udp dport 5555 ip length > 1300");
+        let (publisher, subscriber) =
+            (on_group(&lab.host(), options()), [node(&narrow, options())]);
+        let (_receiver, monitor) =
+            (subscriber[0].receiver("t").unwrap(), publisher.monitor().unwrap());
+        let next = warm_up(&publisher, &subscriber);
+        publish(&publisher, "t", next..next + 10, 4000);
+        while !monitor.recv_timeout(PATIENCE).unwrap().to_string().contains("at most 1280 bytes") {}
+    });
+}

@@ -1,7 +1,8 @@
 //! Taking one publisher's topics from its multicast groups.
 //!
 //! A topic starts on the connection. Once its group is heard, the connection is asked only for the messages
-//! before that. Whenever the group misses any, the topic goes back to the connection and starts over.
+//! before that. Whenever the group misses any, the topic goes back to the connection and starts over. A
+//! group that is silent or far behind is not used until it has caught up.
 
 use std::time::{Duration, Instant};
 
@@ -20,6 +21,9 @@ use crate::wire::Fields;
 
 /// How long a group may bring nothing while batches are known to be missing.
 const PATIENCE: Duration = Duration::from_millis(300);
+/// How long a batch may take while the group keeps bringing earlier ones. A late group is used again once a
+/// batch takes half of that.
+const MAX_DELAY: Duration = Duration::from_secs(2);
 
 #[derive(Debug, Default)]
 pub(super) struct Groups {
@@ -37,6 +41,35 @@ struct Heard {
     known: u64,
     /// When the group last brought a batch, or the first that is missing became known.
     since: Instant,
+    /// A value of `known` that `next` has yet to reach, and when it became known.
+    awaited: Option<(u64, Instant)>,
+    /// The value of `next` when the group was given up, unless it has caught up since.
+    given_up_at: Option<u64>,
+}
+
+impl Heard {
+    fn new(number: u32, batch: u64, now: Instant) -> Self {
+        Self { number, next: batch, known: batch, since: now, awaited: None, given_up_at: None }
+    }
+
+    fn on_batch(&mut self, batch: u64, now: Instant) {
+        (self.next, self.known, self.since) = (batch + 1, self.known.max(batch + 1), now);
+        let reached = self.awaited.take_if(|&mut (awaited, _)| self.next >= awaited);
+        if self.next == self.known || reached.is_some_and(|(_, then)| now < then + MAX_DELAY / 2) {
+            self.given_up_at = None;
+        }
+        self.await_known(now);
+    }
+
+    fn await_known(&mut self, now: Instant) {
+        self.awaited = self.awaited.or((self.known > self.next).then_some((self.known, now)));
+    }
+
+    /// When the group is given up, unless the missing batches come.
+    fn deadline(&self) -> Option<Instant> {
+        let (_, then) = self.awaited.filter(|_| self.given_up_at.is_none())?;
+        Some((self.since + PATIENCE).min(then + MAX_DELAY))
+    }
 }
 
 /// What limits a batch.
@@ -50,7 +83,10 @@ pub(super) struct Limits {
 impl Groups {
     /// The first batch of each group that has not been dealt with.
     pub(super) fn places(&self) -> Vec<GroupPlace> {
-        self.heard.iter().map(|heard| (heard.number, heard.next)).collect()
+        self.heard
+            .iter()
+            .map(|heard| (heard.number, heard.given_up_at.unwrap_or(heard.next)))
+            .collect()
     }
 
     /// Returns nothing at the first item that is malformed.
@@ -66,15 +102,19 @@ impl Groups {
                 let oldest = self.heard.remove(0);
                 self.fall_back(oldest.number, streams, out.held_bytes);
             }
-            self.heard.push(Heard { number, next: batch, known: batch, since: now });
+            self.heard.push(Heard::new(number, batch, now));
         }
         let heard = self.heard.iter_mut().find(|heard| heard.number == number)?;
         if batch < heard.next {
             return Some(());
         }
         let has_missed = batch > heard.next;
-        (heard.next, heard.known, heard.since) = (batch + 1, heard.known.max(batch + 1), now);
-        if has_missed {
+        let was_given_up = heard.given_up_at.is_some();
+        heard.on_batch(batch, now);
+        if heard.given_up_at.is_some() {
+            return Some(());
+        }
+        if has_missed || was_given_up {
             self.fall_back(number, streams, out.held_bytes);
         }
         let outcome = self.read(number, items, limits, streams, out);
@@ -90,16 +130,13 @@ impl Groups {
                 heard.since = now;
             }
             heard.known = heard.known.max(batches);
+            heard.await_known(now);
         }
     }
 
-    /// When a group is given up, if it goes on bringing nothing.
+    /// When the next group is given up, unless its missing batches come.
     pub(super) fn deadline(&self) -> Option<Instant> {
-        self.heard
-            .iter()
-            .filter(|heard| heard.known > heard.next)
-            .map(|heard| heard.since + PATIENCE)
-            .min()
+        self.heard.iter().filter_map(Heard::deadline).min()
     }
 
     pub(super) fn on_timeout(
@@ -108,10 +145,9 @@ impl Groups {
         held_bytes: &mut usize,
         now: Instant,
     ) {
-        let is_silent =
-            |heard: &&mut Heard| heard.known > heard.next && now >= heard.since + PATIENCE;
-        while let Some(heard) = self.heard.iter_mut().find(is_silent) {
-            heard.known = heard.next;
+        let is_due = |heard: &&mut Heard| heard.deadline().is_some_and(|due| now >= due);
+        while let Some(heard) = self.heard.iter_mut().find(is_due) {
+            heard.given_up_at = Some(heard.next);
             let number = heard.number;
             self.fall_back(number, streams, held_bytes);
         }

@@ -48,7 +48,7 @@ impl Runtime {
         let mut state = lock(&self.publishing);
         let (stats, mut status) = core.status(&mut state.publisher, Instant::now());
         let groups = Vec::from_iter(
-            state.publisher.wire().groups.values().map(|(socket, _)| socket.remote()),
+            state.publisher.wire().groups.values().map(|(socket, ..)| socket.remote()),
         );
         drop(state);
         for socket in groups.iter().chain([&self.client]).filter_map(|socket| socket.stats()) {

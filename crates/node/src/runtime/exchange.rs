@@ -147,7 +147,9 @@ impl Exchange {
                 state.publisher.wire().on_plain_change(more);
             }
             core.serve(&mut state.publisher, Instant::now());
+            let troubles = Vec::from_iter(state.publisher.wire().take_troubles());
             runtime.unlock_with_progress(state);
+            troubles.into_iter().for_each(|event| runtime.events.emit(NodeEvent::Socket(event)));
             self.settle(core);
         }
         let now = Instant::now();

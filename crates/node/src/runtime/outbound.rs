@@ -8,7 +8,7 @@ use fanwire_node_proto::Wire;
 use fanwire_node_proto::discovery::MAX_GROUPS;
 use fanwire_node_proto::protocol::{BATCH, ConnId};
 use fanwire_socket::compat::{AnySocket, Courier, SocketType, check_limit, peer_id};
-use fanwire_socket::{Endpoint, Error, Options};
+use fanwire_socket::{Endpoint, Error, Event, Monitor, Options};
 use fanwire_zmtp::frame;
 use foldhash::HashMap;
 
@@ -25,7 +25,7 @@ pub(super) struct Outbound {
     plain: usize,
     /// For some topics, whether a plain subscriber wants them.
     wanted: HashMap<Box<str>, bool>,
-    pub(super) groups: HashMap<Endpoint, (AnySocket, Courier)>,
+    pub(super) groups: HashMap<Endpoint, (AnySocket, Courier, Monitor)>,
     group_options: Options,
 }
 
@@ -49,6 +49,17 @@ impl Outbound {
     /// Sends all that has gathered.
     pub(super) fn release(&mut self) {
         self.gathering.release(writer(&self.courier, &self.exchange));
+    }
+
+    /// What has gone wrong on the groups. The node itself tells of the subscribers that come, go or lag.
+    pub(super) fn take_troubles(&self) -> impl Iterator<Item = Event> {
+        let monitors = self.groups.values().map(|(_, _, monitor)| monitor);
+        monitors.flat_map(|monitor| std::iter::from_fn(|| monitor.try_recv())).filter(|event| {
+            matches!(
+                event,
+                Event::Unavailable { .. } | Event::Refused { .. } | Event::SmallerPackets { .. }
+            )
+        })
     }
 
     /// Plain subscribers have changed their prefixes, and have so many more.
@@ -80,9 +91,10 @@ impl Wire for Outbound {
     fn open_group(&mut self, group: &Endpoint) -> Result<(), Error> {
         check_limit("the number of groups", self.groups.len() + 1, MAX_GROUPS)?;
         let socket = AnySocket::new(SocketType::Pub, self.group_options.clone())?;
+        let monitor = socket.monitor()?;
         socket.connect(group)?;
         let courier = socket.courier();
-        self.groups.insert(group.clone(), (socket, courier));
+        self.groups.insert(group.clone(), (socket, courier, monitor));
         Ok(())
     }
 
@@ -91,13 +103,13 @@ impl Wire for Outbound {
     }
 
     fn send_to_group(&mut self, group: &Endpoint, frame: &[u8]) {
-        if let Some((_, courier)) = self.groups.get(group) {
+        if let Some((_, courier, _)) = self.groups.get(group) {
             courier.publish(Bytes::copy_from_slice(frame), 1);
         }
     }
 
     fn group_has_room(&self, group: &Endpoint) -> bool {
-        self.groups.get(group).is_some_and(|(_, courier)| courier.has_room(BATCH))
+        self.groups.get(group).is_some_and(|(_, courier, _)| courier.has_room(BATCH))
     }
 
     fn has_plain(&self) -> bool {

@@ -60,11 +60,10 @@ impl Sockets {
         let sending = common.clone().overflow(policy).queue_bytes(options.config.queue.bytes)?;
         let limited = Quirks { max_received_bytes: Some(LARGEST_REQUEST), ..quiet() };
         let mut server = limited.apply(sending, Mechanism::Null).linger(options.config.linger);
-        let policy_on_groups =
-            if policy == Overflow::Block { policy } else { Overflow::DropNewest };
-        // Subscribers confirm what they have, and ask the history for the rest.
+        // Subscribers confirm what they have, and ask the history for the rest. So a group need not keep pace with
+        // its slowest member, not even under `Block`.
         let mut groups = common
-            .overflow(policy_on_groups)
+            .overflow(Overflow::DropNewest)
             .queue_bytes(GROUP_QUEUE)?
             .linger(Some(Duration::ZERO));
         let mut secret = None;

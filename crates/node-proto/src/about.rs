@@ -45,6 +45,7 @@ pub fn describe(event: &NodeEvent) -> (&'static str, About<'_>) {
             Event::Unavailable { endpoint, reason, .. } => about!("unavailable", endpoint, reason),
             Event::Switched { peer, .. } => about!("switched", peer),
             Event::Overflow { peer, .. } => about!("overflow", peer, count = peer.lost),
+            Event::Stalled { peer, .. } => about!("stalled", peer),
             Event::Lagging { peer, .. } => about!("lagging", peer),
             Event::Refused { endpoint, reason, .. } => about!("refused", endpoint, reason),
             Event::BufferTooSmall { endpoint, .. } => about!("buffer_too_small", endpoint),

@@ -115,7 +115,7 @@ impl fmt::Display for NodeEvent {
             Self::Unreachable { node } => {
                 write!(
                     f,
-                    "{node} takes no TCP connection, still trying; is its port open in the firewall?"
+                    "{node} takes no TCP connection, still trying; is its port open in the firewall, or does it need to advertise another address?"
                 )
             }
             Self::Unavailable { what, reason } => write!(f, "{what} cannot be used: {reason}"),

@@ -1,6 +1,7 @@
 //! What happens to a socket's peers.
 
-use std::net::IpAddr;
+use std::net::{IpAddr, SocketAddr};
+use std::time::Duration;
 use std::{fmt, io};
 
 use fanwire_zmtp::ProtocolError;
@@ -52,6 +53,16 @@ pub enum Event {
     Overflow {
         /// The subscriber, with its lag and its losses so far.
         peer: PeerStats,
+    },
+    /// A publisher that has just connected sends nothing, since it blocks and another subscriber takes nothing.
+    #[non_exhaustive]
+    Stalled {
+        /// The publisher.
+        peer: PeerStats,
+        /// How long it has been unable to send, which is a second or more.
+        time: Duration,
+        /// The subscriber that it waits for, if that is connected by TCP.
+        subscriber: Option<SocketAddr>,
     },
     /// A multicast subscriber holds the publisher back or is being left behind, because its program
     /// is slow, it is silent, or its path is far slower than the others'. At most every 10 s for each.
@@ -203,6 +214,13 @@ impl fmt::Display for Event {
                     "{peer} is slow: {} messages queued, {} lost so far",
                     peer.queued_messages, peer.lost
                 )
+            }
+            Self::Stalled { peer, time, subscriber } => {
+                write!(f, "{peer} has been unable to send for {} s, ", time.as_secs())?;
+                match subscriber {
+                    Some(address) => write!(f, "since it waits for the subscriber at {address}"),
+                    None => write!(f, "since it waits for a subscriber on its host or its group"),
+                }
             }
             Self::Lagging { peer } => {
                 write!(f, "{peer} lags: {} messages behind", peer.queued_messages)?;

@@ -28,7 +28,7 @@ pub use error::ProtocolError;
 pub use gap::{Gap, Gaps};
 pub use handshake::{Credentials, Established, Handshake, Mechanism, Negotiated, Step};
 pub use liveness::{Evidence, Liveness};
-pub use metadata::{Extension, Freshness, Metadata, Properties};
+pub use metadata::{Extension, Freshness, Metadata, Properties, Stall};
 pub use ping::{PingPlan, Pings};
 pub use prefix::PrefixMap;
 pub use scan::{Item, Limits, Scanner};

@@ -1,5 +1,6 @@
 //! The properties that peers exchange in READY (RFC 37, "Connection Metadata").
 
+use std::net::SocketAddr;
 use std::time::Duration;
 
 use crate::command::split_short;
@@ -15,6 +16,8 @@ const HEARTBEAT: &str = "X-Fanwire-Heartbeat";
 const CALLER: &str = "X-Fanwire-Caller";
 const DROP_OLDEST: &str = "X-Fanwire-Drop-Oldest";
 const LATEST: &str = "X-Fanwire-Latest";
+const STALLED: &str = "X-Fanwire-Stalled";
+const STALLED_BY: &str = "X-Fanwire-Stalled-By";
 
 /// The version of Fanwire's extensions. Peers use the lower of their two versions.
 const OUR_VERSION: u64 = 1;
@@ -40,6 +43,17 @@ pub struct Extension {
     pub freshness: Option<Freshness>,
     /// Random, and the same on each connection that one `connect` of a publisher makes.
     pub caller: Option<u64>,
+    /// Present if it is a publisher that cannot send.
+    pub stall: Option<Stall>,
+}
+
+/// A blocking publisher waits for a subscriber that takes nothing.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Stall {
+    /// How long it has waited.
+    pub time: Duration,
+    /// That subscriber, if it is connected by TCP.
+    pub subscriber: Option<SocketAddr>,
 }
 
 /// A publisher's overflow policy, when it prefers new messages to old ones.
@@ -115,6 +129,12 @@ impl Metadata {
         if let Some(caller) = extension.caller {
             put(&mut out, CALLER, caller);
         }
+        if let Some(stall) = extension.stall {
+            put(&mut out, STALLED, stall.time.as_millis());
+            if let Some(subscriber) = stall.subscriber {
+                put(&mut out, STALLED_BY, subscriber);
+            }
+        }
         match extension.freshness {
             Some(Freshness::DropOldest(bytes)) => put(&mut out, DROP_OLDEST, bytes),
             Some(Freshness::Latest(bytes)) => put(&mut out, LATEST, bytes),
@@ -130,6 +150,7 @@ impl Metadata {
         partners: &[SocketType],
     ) -> Result<Self, ProtocolError> {
         let (mut theirs, mut version, mut extension) = (None, None, Extension::default());
+        let (mut stalled, mut subscriber) = (None, None);
         for (name, value) in properties.iter() {
             let is = |wanted: &str| name.eq_ignore_ascii_case(wanted.as_bytes());
             let number = || str::from_utf8(value).ok()?.parse::<u64>().ok();
@@ -146,8 +167,13 @@ impl Metadata {
                 extension.freshness = number().map(Freshness::DropOldest);
             } else if is(LATEST) {
                 extension.freshness = number().map(Freshness::Latest);
+            } else if is(STALLED) {
+                stalled = number().map(Duration::from_millis);
+            } else if is(STALLED_BY) {
+                subscriber = str::from_utf8(value).ok().and_then(|text| text.parse().ok());
             }
         }
+        extension.stall = stalled.map(|time| Stall { time, subscriber });
         let theirs = theirs.ok_or(ProtocolError::Malformed("READY: it has no Socket-Type"))?;
         let mismatch = || ProtocolError::SocketType { ours, theirs: printable(theirs) };
         let partner = partners.iter().find(|partner| partner.name().as_bytes() == theirs);

@@ -46,7 +46,7 @@ pub(super) fn check_members(
         let finding = Finding::fault(
             "data-port-unreachable",
             format!("{member} is a member, but nothing that it publishes can be fetched: {why}"),
-            "Give it a fixed --listen port, and allow TCP to that port as well as UDP.",
+            "Give it a fixed --listen port, and allow TCP to that port as well as UDP. If the port is remapped, as in a container, give it --advertise.",
         );
         chart.add(finding.fault_if(!member.published.is_empty()));
     }

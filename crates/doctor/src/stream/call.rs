@@ -11,7 +11,7 @@ use fanwire_socket::Endpoint;
 use fanwire_socket::compat::inspect::addresses;
 use fanwire_zmtp::frame::{self, COMMAND};
 use fanwire_zmtp::{
-    Command, Established, Extension, Handshake, Mechanism, Metadata, SocketType, Step,
+    Command, Established, Extension, Handshake, Mechanism, Metadata, SocketType, Stall, Step,
 };
 use socket2::{SockAddr, Socket, Type};
 
@@ -30,6 +30,7 @@ const EXCERPT: usize = 40;
 pub(crate) struct Answer {
     pub(crate) socket_type: SocketType,
     pub(crate) fanwire: bool,
+    pub(super) stall: Option<Stall>,
     /// It let us speak first.
     pub(super) waited: bool,
 }
@@ -68,7 +69,9 @@ impl Caller<'_> {
         };
         let established = self.shake(&mut line)?;
         let Metadata { socket_type, extension } = established.negotiated.peer;
-        let answer = Answer { socket_type, fanwire: extension.is_some(), waited: line.waited };
+        let stall = extension.and_then(|extension| extension.stall);
+        let answer =
+            Answer { socket_type, fanwire: extension.is_some(), stall, waited: line.waited };
         if self.suits(socket_type) {
             line.take_leave(*established, self.publishes && answer.fanwire);
         }

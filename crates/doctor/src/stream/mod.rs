@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 use fanwire_socket::compat::check_connectable;
 use fanwire_socket::compat::inspect::mechanism;
 use fanwire_socket::{Endpoint, Error, Subscriber};
-use fanwire_zmtp::{Mechanism, SocketType};
+use fanwire_zmtp::{Mechanism, SocketType, Stall};
 
 use crate::{Chart, Finding, PATIENCE, Patient, quote};
 pub(crate) use call::Answer;
@@ -59,7 +59,25 @@ pub(crate) fn meet(endpoint: &Endpoint, caller: Caller<'_>, chart: &mut Chart<'_
         chart.add(wrong_type(answer.socket_type, caller.publishes));
         return None;
     }
+    if let Some(stall) = answer.stall {
+        chart.add(stalled(stall));
+    }
     Some(is_broker)
+}
+
+fn stalled(Stall { time, subscriber }: Stall) -> Finding {
+    let culprit = match subscriber {
+        Some(address) => format!("the subscriber at {address}"),
+        None => "a subscriber on its own host or on its group".into(),
+    };
+    Finding::fault(
+        "stalled",
+        format!(
+            "the publisher has been unable to send for {} s, so all of its subscribers get nothing. It waits for {culprit}",
+            time.as_secs()
+        ),
+        "See that the subscriber reads its socket, or do not use the overflow policy `block` at the publisher.",
+    )
 }
 
 /// Only a broker suits both kinds of caller. A socket that gave its type unasked is none, and is spared

@@ -5,6 +5,7 @@ use std::time::{Duration, Instant};
 
 use fanwire_socket::compat::{AnySocket, SocketType};
 use fanwire_socket::{Endpoint, Error, Event, Reason};
+use fanwire_zmtp::Stall;
 
 use crate::{Chart, Finding, Patient};
 
@@ -24,6 +25,11 @@ pub(super) fn meet(
     let (code, remedy) = match &event {
         Some(Event::Connected { .. }) => {
             chart.fact("peer", format!("{endpoint} is Fanwire, and suits a {kind} socket"));
+            // The socket raises both events under one lock, so the second is there once that is free.
+            socket.stats()?;
+            if let Some(Event::Stalled { time, subscriber, .. }) = monitor.try_recv() {
+                chart.add(super::stalled(Stall { time, subscriber }));
+            }
             return Ok(true);
         }
         Some(Event::HandshakeFailed {

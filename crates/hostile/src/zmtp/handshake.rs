@@ -39,6 +39,10 @@ pub(crate) fn metadata(socket_type: SocketType, tape: &mut Tape<'_>) -> Metadata
             .one_in(2)
             .then(|| tape.pick(&[Freshness::DropOldest, Freshness::Latest])(tape.edge())),
         caller: tape.one_in(2).then(|| tape.edge()),
+        stall: tape.one_in(4).then(|| fanwire_zmtp::Stall {
+            time: Duration::from_millis(tape.edge()),
+            subscriber: tape.one_in(2).then(|| ([10, 0, 0, 1], 5555).into()),
+        }),
     });
     Metadata { socket_type, extension }
 }

@@ -71,6 +71,7 @@ pub(crate) struct Engine {
     retiring: Retiring,
 
     batch: Batch,
+    blocked: Option<send::Blocked>,
     audience: Audience,
     channels: Channels,
     failover: Failover,
@@ -120,6 +121,7 @@ impl Engine {
             callers: HashMap::new(),
             pending: BTreeMap::new(),
             judges: Arc::default(),
+            blocked: None,
             doomed: Vec::new(),
             retiring: Retiring::default(),
             batch: Batch::default(),

@@ -149,3 +149,29 @@ fn shared_memory_is_examined_too() {
         Visit::start(&lab.host(), "shm://feed").finds(&["fault refused"]);
     });
 }
+
+#[test]
+fn a_feed_that_one_subscriber_has_frozen_is_named_until_that_one_reads() {
+    isolated(|lab| {
+        for (endpoint, culprit) in [
+            ("tcp://127.0.0.1:5555", "the subscriber at 127.0.0.1:"),
+            ("shm://feed", "a subscriber on its own host"),
+        ] {
+            let blocking = Options::new().overflow(fanwire::Overflow::Block);
+            let mut publisher = Publisher::with_options(blocking.clone()).unwrap();
+            let mut unread = Subscriber::with_options(blocking).unwrap();
+            unread.connect(publisher.bind(endpoint).unwrap()).unwrap();
+            unread.subscribe("").unwrap();
+            publisher.wait_for_subscribers("", 1, Duration::from_secs(30)).unwrap();
+            let mut sent = 0;
+            while publisher.send_timeout([0; 8000], Duration::from_secs(2)).is_ok() {
+                sent += 1;
+            }
+            Visit::start(&lab.local(), endpoint).finds(&["fault stalled"]).says(culprit);
+            for _ in 0..sent {
+                unread.recv_timeout(Duration::from_secs(30)).unwrap();
+            }
+            Visit::start(&lab.local(), endpoint).finds_nothing();
+        }
+    });
+}

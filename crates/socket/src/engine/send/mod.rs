@@ -17,3 +17,4 @@ pub(super) use batch::Batch;
 pub use burst::Burst;
 pub(super) use channels::Channels;
 pub(super) use failover::Failover;
+pub(super) use room::Blocked;

@@ -1,8 +1,24 @@
 //! Whether a send has to wait.
 
+use std::time::{Duration, Instant};
+
+use fanwire_zmtp::Stall;
+
 use crate::Overflow;
 use crate::engine::Engine;
 use crate::queue::Queue;
+
+/// A publisher that has had no room for this long is not merely following a slow subscriber.
+const STALLED: Duration = Duration::from_secs(1);
+
+/// A publisher has found no room since some time.
+#[derive(Debug, Clone, Copy)]
+pub(in crate::engine) struct Blocked {
+    since: Instant,
+    /// The key of the peer whose queue had none, and the bytes that were to go.
+    peer: usize,
+    len: usize,
+}
 
 /// How much can be sent, on any topics, before a send may have to wait.
 #[derive(Debug, Clone, Copy)]
@@ -69,6 +85,7 @@ impl Engine {
 
     /// Whether a message of `len` bytes can go now. With no `topic`, whether one on any can.
     pub(crate) fn make_room(&mut self, topic: Option<&[u8]>, len: usize) -> bool {
+        let earlier = self.blocked.take();
         if !self.addresses() && self.credit().covers(len, 1) {
             return true;
         }
@@ -77,7 +94,20 @@ impl Engine {
             self.flush();
             self.reap();
         }
-        self.admits(topic, len)
+        if !self.publishes() {
+            return self.admits(topic, len);
+        }
+        let since = earlier.map_or(self.now, |earlier| earlier.since);
+        self.blocked = self.full_peer(topic, len).map(|peer| Blocked { since, peer, len });
+        self.blocked.is_none()
+    }
+
+    /// What a new subscriber is told of a publisher that has long been unable to send.
+    pub(in crate::engine) fn stall(&self) -> Option<Stall> {
+        let Blocked { since, peer, len } = self.blocked?;
+        let peer = self.peers.get(peer).filter(|peer| !admits(&peer.outbox, len))?;
+        let time = self.now.saturating_duration_since(since);
+        (time >= STALLED).then(|| Stall { time, subscriber: peer.info.address.parse().ok() })
     }
 
     /// Whether every peer's queue has room for `len` bytes, whatever its policy.
@@ -86,15 +116,23 @@ impl Engine {
     }
 
     fn admits(&self, topic: Option<&[u8]>, len: usize) -> bool {
-        let admits = |queue: &Queue| queue.policy() != Overflow::Block || queue.admits(len);
-        match topic {
-            _ if !self.publishes() => {
-                self.channels.slots.iter().any(|(slot, _)| admits(self.queue_of(slot)))
-            }
-            Some(topic) => {
-                self.recipients(topic).into_iter().all(|key| admits(&self.peers[key].outbox))
-            }
-            None => self.peers.iter().all(|(_, peer)| admits(&peer.outbox)),
+        if self.publishes() {
+            self.full_peer(topic, len).is_none()
+        } else {
+            self.channels.slots.iter().any(|(slot, _)| admits(self.queue_of(slot), len))
         }
     }
+
+    /// The key of a subscriber of `topic` for which a message would have to wait.
+    fn full_peer(&self, topic: Option<&[u8]>, len: usize) -> Option<usize> {
+        let is_full = |&key: &usize| !admits(&self.peers[key].outbox, len);
+        match topic {
+            Some(topic) => self.recipients(topic).into_iter().find(is_full),
+            None => self.peers.iter().map(|(key, _)| key).find(is_full),
+        }
+    }
+}
+
+fn admits(queue: &Queue, len: usize) -> bool {
+    queue.policy() != Overflow::Block || queue.admits(len)
 }

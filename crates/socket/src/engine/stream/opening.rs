@@ -8,7 +8,7 @@ use std::time::Duration;
 use bytes::{Buf, BytesMut};
 use fanwire_zmtp::{
     Established, Extension, Freshness, Gap, Handshake, Liveness, Mechanism, Metadata, Negotiated,
-    Pings, Properties, ProtocolError, Scanner, SocketType, Step,
+    Pings, Properties, ProtocolError, Scanner, SocketType, Stall, Step,
 };
 
 use crate::engine::state::attachment::Role;
@@ -190,7 +190,7 @@ impl Engine {
         };
         Metadata {
             socket_type: self.socket_type,
-            extension: Some(Extension { heartbeat, freshness, caller }),
+            extension: Some(Extension { heartbeat, freshness, caller, stall: self.stall() }),
         }
     }
 
@@ -271,6 +271,10 @@ impl Engine {
             self.filter.publishers.push(peer.info.id);
         }
         self.reporter.emit(Event::Connected { peer: peer.info.clone() });
+        if let Some(Stall { time, subscriber }) = negotiated.peer.extension.and_then(|it| it.stall)
+        {
+            self.reporter.emit(Event::Stalled { peer: peer.info.clone(), time, subscriber });
+        }
         self.open_inbox(key, origin, negotiated);
         self.greet(key);
     }

@@ -4,7 +4,7 @@ use std::io::Write;
 use std::process::{Child, Command, ExitStatus, Stdio};
 use std::time::{Duration, Instant};
 
-use rustix::process::{Pid, Signal, kill_process};
+use rustix::process::{Pid, Signal, WaitId, WaitIdOptions, kill_process, waitid};
 
 use crate::capture::Capture;
 use crate::waiting::poll;
@@ -103,11 +103,17 @@ impl Process {
         self.fail(&format!("did not print {needle:?} to stderr"))
     }
 
-    /// Sends `signal`.
+    /// Sends `signal`. After `STOP` it waits until every thread has stopped, which takes a while on a busy host.
     #[track_caller]
     pub fn signal(&self, signal: Signal) {
         // The child is reaped only when `self` goes, so the id cannot have been reused.
-        kill_process(Pid::from_child(&self.child), signal).expect("a child can be signalled");
+        let pid = Pid::from_child(&self.child);
+        kill_process(pid, signal).expect("a child can be signalled");
+        if signal == Signal::STOP {
+            let change = WaitIdOptions::STOPPED | WaitIdOptions::EXITED | WaitIdOptions::NOWAIT;
+            rustix::io::retry_on_intr(|| waitid(WaitId::Pid(pid), change))
+                .expect("a child can be waited for");
+        }
     }
 
     /// Closes standard input and waits for the exit. Panics after 60 s.

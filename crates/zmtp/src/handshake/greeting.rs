@@ -25,8 +25,10 @@ pub(crate) fn put(out: &mut Vec<u8>, mechanism: &Mechanism) {
 pub(crate) fn check(bytes: &[u8], ours: &Mechanism) -> Result<Option<(u8, u8)>, ProtocolError> {
     let differs = |at: usize, wanted: u8| bytes.get(at).is_some_and(|&byte| byte != wanted);
     // ZMTP 1.0 has no signature, and opens with a frame for its identity, which is usually empty.
-    if matches!(bytes, [1, 0 | 1, ..]) {
-        return Err(ProtocolError::OldVersion);
+    match bytes {
+        [1] => return Ok(None),
+        [1, 0 | 1, ..] => return Err(ProtocolError::OldVersion),
+        _ => {}
     }
     if differs(0, 0xFF) || differs(9, 0x7F) {
         return Err(ProtocolError::NotZmtp);
@@ -49,4 +51,16 @@ pub(crate) fn check(bytes: &[u8], ours: &Mechanism) -> Result<Option<(u8, u8)>, 
         return Err(ProtocolError::TwoServers);
     }
     Ok(Some((bytes[10], bytes[11])))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_oldest_peers_are_named_even_if_their_first_byte_comes_alone() {
+        assert_eq!(check(&[1], &Mechanism::Null), Ok(None));
+        assert_eq!(check(&[1, 0], &Mechanism::Null), Err(ProtocolError::OldVersion));
+        assert_eq!(check(&[1, 2], &Mechanism::Null), Err(ProtocolError::NotZmtp));
+    }
 }

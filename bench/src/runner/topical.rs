@@ -28,8 +28,10 @@ impl Runner<'_> {
         let (local, source, receiver) =
             (self.local.clone(), self.source.clone(), self.receivers[0].clone());
         let is_narrow = workload.link != Link::Open;
-        let segments =
-            |most| local.sh(&format!("ip link set {} gso_max_segs {most}", receiver.name()));
+        let segments = |most| {
+            source.sh(&format!("ip link set eth0 gso_max_segs {most}"));
+            local.sh(&format!("ip link set {} gso_max_segs {most}", receiver.name()));
+        };
         let route = format!("{} dev eth0", receiver.address());
         source.heal();
         receiver.heal();

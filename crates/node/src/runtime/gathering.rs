@@ -11,7 +11,7 @@ use foldhash::HashMap;
 /// So much for one connection is worth a write.
 const ENOUGH: usize = BATCH / 2;
 /// Nothing waits for much longer than this.
-const LONGEST: Duration = Duration::from_millis(2);
+pub(super) const LONGEST: Duration = Duration::from_millis(2);
 /// The memory that is kept for the next batches.
 const KEPT_BYTES: usize = 16 * BATCH;
 

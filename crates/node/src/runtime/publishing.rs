@@ -14,13 +14,16 @@ use fanwire_socket::Error;
 use fanwire_socket::compat::{Burst, TimeSlice};
 use fanwire_sys::ticks::Ticks;
 
-use super::{Outbound, Runtime};
+use super::{Outbound, Runtime, gathering};
 use crate::lock;
 
 /// Nothing tells when a plain subscriber's or a group's queue has room again.
 const GLANCE: Duration = Duration::from_millis(1);
 /// Nor when a subscriber's time to connect is over.
 const LONG_GLANCE: Duration = Duration::from_millis(20);
+/// The program cannot publish during a flush, and one to many subscribers takes long. So within a burst, the
+/// next waits at least so many times as long as the last has taken.
+const REST_FACTOR: u32 = 4;
 
 thread_local! {
     /// Any task can publish, so all those of a thread share one slice.
@@ -186,12 +189,15 @@ impl Runtime {
         let mut state = lock(&self.publishing);
         let burst = std::mem::replace(&mut state.timer, Timer::Idle);
         if let Timer::Burst(period, before) = burst {
+            let start = Instant::now();
             // A publisher that fills whole chunks sends them itself, from its own core's cache.
             if state.publisher.flushed() < before + BATCH as u64 / 2 {
-                state.publisher.flush(Instant::now());
+                state.publisher.flush(start);
             }
             let flushed = state.publisher.flushed();
+            let rest = (REST_FACTOR * start.elapsed()).min(gathering::LONGEST);
             let next = Burst::next_period(period, (flushed - before) as usize);
+            let next = next.map(|next| next.max(rest));
             let next = next.filter(|&next| self.flush_timer.set(next).is_ok());
             (state.timer, state.wrote) =
                 (next.map_or(Timer::Idle, |it| Timer::Burst(it, flushed)), Some(Instant::now()));

@@ -19,8 +19,10 @@ pub(super) fn hand_over(
 ) {
     let stale = out.uplinks.iter().filter(|(_, uplink)| uplink.kept_at < history.published);
     for broker in Vec::from_iter(stale.map(|(&broker, _)| broker)) {
-        history.index();
-        let mut keeping = topics.iter().filter(|topic| topic.keep_last > 0);
+        let mut keeping = topics.iter().filter(|topic| topic.keep_last > 0).peekable();
+        if keeping.peek().is_some() {
+            history.index();
+        }
         if keeping.all(|topic| hand_over_topic(broker, topic, history, is_last, out)) {
             out.uplinks.entry(broker).and_modify(|uplink| uplink.kept_at = history.published);
         }

@@ -421,8 +421,8 @@ impl<W: Wire> Publisher<W> {
     pub(crate) fn report_losses(&mut self) -> Vec<NodeEvent> {
         let Store { history, table, unheard, .. } = &mut self.store;
         let mut events = Vec::new();
-        for (index, tally) in (0..).zip(tallies(table, history)).filter(|(_, it)| it.lost > 0) {
-            let (peer, lost) = (&mut table.peers[index], tally.lost);
+        for (index, lost) in (0..).zip(tally::losses(table, history)).filter(|it| it.1 > 0) {
+            let peer = &mut table.peers[index];
             if let Some(node) = peer.node.filter(|_| peer.announced < lost) {
                 peer.announced = lost;
                 events.push(NodeEvent::Overrun { node, lost });

@@ -9,7 +9,7 @@ use super::peer::{Pace, Peer, PeerIndex};
 use super::reach::Reach;
 use super::table::Table;
 use super::topics::{Cursor, Stage, Topic};
-use super::track::Need;
+use super::track::{Need, Track};
 use crate::status::{LagFigures, MAX_LAGGARDS, MAX_TOPICS, NodeStatus, TopicFigures};
 use crate::wire::TopicId;
 
@@ -42,6 +42,24 @@ pub(super) fn tallies(table: &Table, history: &mut History) -> Vec<Tally> {
     tallies
 }
 
+/// Each peer's [`Tally::lost`] alone. This is asked for often, and unlike the rest it needs no index of the log.
+pub(super) fn losses(table: &Table, history: &History) -> Vec<u64> {
+    let (mut losses, mut any_is_behind) = (vec![0; table.peers.bound()], false);
+    for (index, peer) in table.peers.iter() {
+        losses[index as usize] = peer.skipped;
+        any_is_behind |= peer.backlog.topics > 0;
+    }
+    if any_is_behind {
+        for topic in table.topics.iter() {
+            for cursor in &topic.cursors {
+                losses[cursor.peer as usize] +=
+                    dropped_unsent(history.track(topic.key.id()), cursor);
+            }
+        }
+    }
+    losses
+}
+
 impl Tally {
     pub(super) fn of(index: PeerIndex, table: &Table, history: &mut History) -> Self {
         let mut tally = Self::of_sent(&table.peers[index]);
@@ -65,16 +83,13 @@ impl Tally {
         let (id, peer) = (topic.key.id(), &table.peers[cursor.peer]);
         let track = history.track(id);
         let end = track.next.min(cursor.until);
+        self.lost += dropped_unsent(track, cursor);
         match cursor.stage {
             Stage::Current => {
                 self.unconfirmed +=
                     track.next - first(history, id, Need { place: unsent(peer), ..Need::NONE });
             }
-            Stage::Behind => {
-                let next = cursor.next + u64::from(cursor.offset > 0);
-                self.unconfirmed += end.saturating_sub(cursor.next);
-                self.lost += track.first_held().min(end).saturating_sub(next);
-            }
+            Stage::Behind => self.unconfirmed += end.saturating_sub(cursor.next),
             // Only the subscriber knows how much it lacks, and it has been asked.
             Stage::Recalled => self.unconfirmed += u64::from(cursor.next < track.next),
             Stage::OnGroup | Stage::Ended => {}
@@ -83,6 +98,15 @@ impl Tally {
             self.unconfirmed +=
                 track.next - first(history, id, need_on_group(table, topic, peer)).max(end);
         }
+    }
+}
+
+/// The messages that the history has dropped while they waited for a peer, and that it has not been told of.
+fn dropped_unsent(track: &Track, cursor: &Cursor) -> u64 {
+    let next = cursor.next + u64::from(cursor.offset > 0);
+    match cursor.stage {
+        Stage::Behind => track.first_held().min(track.next).min(cursor.until).saturating_sub(next),
+        _ => 0,
     }
 }
 

@@ -19,6 +19,10 @@ use crate::{MIB, MS, PATIENCE, eventually};
 /// Names the row and the size that this process is to measure.
 const VARIABLE: &str = "FANWIRE_GROWTH";
 const ROOMY: Cap = Cap { mebibytes: 4096, descriptors: None };
+/// How three of the brokers' messages start.
+const HELLO: [u8; 3] = [2, 2, 16];
+const REGISTER: [u8; 3] = [2, 2, 18];
+const LISTED: [u8; 3] = [2, 2, 21];
 
 /// What grows, its usual size, and the work.
 type Row = (&'static str, usize, fn(usize) -> Usage);
@@ -64,18 +68,28 @@ fn table() {
     }
 }
 
-/// The least of three runs, in milliseconds and MiB.
+/// Each row's work checks what arrives, and fails if it no longer speaks the product's protocols.
+#[test]
+fn every_row_runs_at_a_fifth_of_its_size() {
+    for (row, &(name, usual, _)) in ROWS.iter().enumerate() {
+        let (cpu, peak) = run(row, usual / 5);
+        assert!(cpu > 0.0 && peak > 1.0, "{name}: {cpu} ms and {peak} MiB");
+    }
+}
+
+/// The least of three runs.
 fn measure(row: usize, size: usize) -> (f64, f64) {
-    let run = |_| {
-        let mut command = Command::new(env::current_exe().unwrap());
-        command.args(["growth::table", "--exact", "--ignored", "--nocapture"]);
-        let finished = Process::spawn(command.env(VARIABLE, format!("{row} {size}"))).finish();
-        let line =
-            finished.stdout.lines().find_map(|line| line.strip_prefix("used ")?.split_once(' '));
-        let (cpu, peak) = line.unwrap_or_else(|| panic!("{finished:?}"));
-        (cpu.parse::<f64>().unwrap() / 1000.0, peak.parse::<f64>().unwrap() / MIB as f64)
-    };
-    (0..3).map(run).reduce(|a, b| (a.0.min(b.0), a.1.min(b.1))).unwrap()
+    (0..3).map(|_| run(row, size)).reduce(|a, b| (a.0.min(b.0), a.1.min(b.1))).unwrap()
+}
+
+/// The processor time in milliseconds, and the peak memory in MiB.
+fn run(row: usize, size: usize) -> (f64, f64) {
+    let mut command = Command::new(env::current_exe().unwrap());
+    command.args(["growth::table", "--exact", "--ignored", "--nocapture"]);
+    let finished = Process::spawn(command.env(VARIABLE, format!("{row} {size}"))).finish();
+    let line = finished.stdout.lines().find_map(|line| line.strip_prefix("used ")?.split_once(' '));
+    let (cpu, peak) = line.unwrap_or_else(|| panic!("{finished:?}"));
+    (cpu.parse::<f64>().unwrap() / 1000.0, peak.parse::<f64>().unwrap() / MIB as f64)
 }
 
 fn broker() -> Process {
@@ -161,25 +175,17 @@ fn nodes_at_broker(count: usize) -> Usage {
     let join = |node: u64| {
         let text = |node: u64| [&[8], format!("{node:08}").as_bytes()].concat();
         let (none, one) = ([0; 4], 1u32.to_be_bytes());
-        let record = [
-            &text(node)[..],
-            &none,
-            &one,
-            &text(node),
-            &[0; 5],
-            &one,
-            &[0],
-            &text(node - 1),
-            &none,
-        ]
-        .concat();
-        let (version, len) = (1u64.to_be_bytes(), (record.len() as u32).to_be_bytes());
-        let register =
-            [&[2, 1, 18][..], &node.to_be_bytes(), &version, &[0, 0, 16, 0, 0, 0], &len, &record];
+        let sized = |bytes: &[u8]| [&(bytes.len() as u32).to_be_bytes(), bytes].concat();
+        // The fields are those of "Records" and "Brokers" in docs/node-protocol.md.
+        let published = [&one[..], &[1], &text(node), &[0, 0]].concat();
+        let filters = [&one[..], &[1, 0], &text(node - 1)].concat();
+        let delta = [&text(node)[..], &none, &[1, 0, 1], &published, &none, &filters].concat();
+        let revision = [&[0, 1, 0][..], &sized(&sized(&delta))].concat();
+        let register = [&REGISTER[..], &node.to_be_bytes(), &[0, 0, 16, 0, 0, 0], &revision];
         let mut peer = raw::peer("XSUB");
-        peer.write_all(&[raw::frame(0, &[2, 1, 16]), raw::frame(0, &register.concat())].concat())
+        peer.write_all(&[raw::frame(0, &HELLO), raw::frame(0, &register.concat())].concat())
             .unwrap();
-        while !raw::read_frame(&mut peer).starts_with(&[2, 1, 21]) {}
+        while !raw::read_frame(&mut peer).starts_with(&LISTED) {}
         peer
     };
     after_leaving(&broker, (1..=count as u64).map(join).collect())

@@ -189,11 +189,13 @@ impl<T> FilterMap<T> {
         self.0[usize::from(filter.prefix)].get(&filter.text)
     }
 
-    /// The prefixes that match `topic`.
-    pub(crate) fn prefixes_of(&self, topic: &str) -> impl Iterator<Item = TopicFilter> {
+    /// The filters that match `topic`.
+    pub(crate) fn filters_of(&self, topic: &str) -> impl Iterator<Item = TopicFilter> {
         let ends = 0..if self.0[1].is_empty() { 0 } else { topic.len() + 1 };
         let found = ends.filter_map(|end| self.0[1].get_key_value(topic.get(..end)?));
-        found.map(|(text, _)| TopicFilter { text: text.clone(), prefix: true })
+        let exact = self.0[0].get_key_value(topic).map(|(text, _)| (text, false));
+        let all = found.map(|(text, _)| (text, true)).chain(exact);
+        all.map(|(text, prefix)| TopicFilter { text: text.clone(), prefix })
     }
 
     pub(crate) fn get_mut(&mut self, filter: &TopicFilter) -> Option<&mut T> {

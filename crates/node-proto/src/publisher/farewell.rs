@@ -30,7 +30,7 @@ pub(super) fn say(store: &mut Store, out: &mut Packer<impl Wire>, has_failed: bo
     let mut by_node = HashMap::from_iter(members.missed().map(|node| (node, Words::General)));
     for (node, version) in members.filters_versions() {
         // An ended topic that is no longer offered may be one that the member wants.
-        let version = if table.topics.withdrawn_until > 0 { 0 } else { version };
+        let version = if table.topics.withdrawn_until > 0 { members.served(node) } else { version };
         let own = Words::Own(Farewell { version, ..plain }, Vec::new());
         by_node
             .insert(node, if members.expected.contains_key(&node) { Words::General } else { own });
@@ -38,7 +38,7 @@ pub(super) fn say(store: &mut Store, out: &mut Packer<impl Wire>, has_failed: bo
     let nodes = table.peers.iter().filter_map(|(index, peer)| Some((index, peer.node?)));
     for (index, node) in Vec::from_iter(nodes) {
         let peer = &table.peers[index];
-        let is_whole = !has_forgotten || (peer.notices.is_empty() && peer.window.is_confirmed());
+        let is_whole = table.knows_all_owed(index);
         let (version, is_behind) = (peer.version, members.expected.contains_key(&node));
         let farewell = Farewell { version: if is_whole { version } else { 0 }, ..plain };
         let (farewell, ends) = words(farewell, unconfirmed(index, table, history), history);

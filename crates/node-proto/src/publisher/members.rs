@@ -23,6 +23,9 @@ pub(super) struct Members {
     missed: VecDeque<NodeId>,
     wanted: FilterMap<HashSet<NodeId>>,
     pub(super) expected: HashMap<NodeId, Expectation>,
+    /// The members that have hung up with all that they wanted, each with the version of its filters then.
+    /// A member is taken out once it is expected again.
+    served: HashMap<NodeId, u64>,
 }
 
 /// A member has yet to send filters that its record has.
@@ -67,6 +70,18 @@ impl Members {
         self.records.iter().map(|(&node, record)| (node, record.filters_version))
     }
 
+    /// A member's connection has ended, and it lacks nothing of what this version of its filters asks for.
+    pub(super) fn on_served(&mut self, node: NodeId, version: u64) {
+        // It would not be expected for a filter that its record does not have yet.
+        let known = self.records.get(&node).filter(|_| !self.expected.contains_key(&node));
+        self.served.extend(known.map(|record| (node, version.min(record.filters_version))));
+    }
+
+    /// The version of a member's filters under which it has had every ended topic, or 0.
+    pub(super) fn served(&self, node: NodeId) -> u64 {
+        self.served.get(&node).copied().unwrap_or(0)
+    }
+
     pub(super) fn missed(&self) -> impl Iterator<Item = NodeId> {
         self.missed.iter().copied()
     }
@@ -74,6 +89,7 @@ impl Members {
     pub(super) fn remove(&mut self, node: NodeId, may_return: bool) {
         let record = self.records.remove(&node).unwrap_or_default();
         self.round_trips.remove(&node);
+        self.served.remove(&node);
         if may_return && !record.subscribed.is_empty() {
             self.missed.push_front(node);
             self.missed.truncate(MAX_MISSED);
@@ -105,11 +121,13 @@ impl Members {
         if sent.is_none_or(|sent| sent < version) {
             let place = self.expected.get(&node).map_or(place, |earlier| earlier.place.min(place));
             self.expected.insert(node, Expectation { version, place, held_until });
+            self.served.remove(&node);
         }
     }
 
     /// A member has sent this version of its filters.
     pub(super) fn on_subscribe(&mut self, node: NodeId, version: u64) {
+        self.served.remove(&node);
         if self.expected.get(&node).is_some_and(|expected| expected.version <= version) {
             self.expected.remove(&node);
         }

@@ -271,6 +271,9 @@ impl Subscribers {
         let has_lost_interest =
             !ids.iter().all(is_wanted) && ids.iter().all(|id| !is_wanted(id) || is_void(id));
         if ids.is_empty() || (store.members.has(node) && has_lost_interest) {
+            if ids.is_empty() && store.table.knows_all_owed(index) {
+                store.members.on_served(node, store.table.peers[index].version);
+            }
             self.remove(node, store);
         }
     }

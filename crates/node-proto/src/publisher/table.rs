@@ -193,6 +193,12 @@ impl Table {
         Some(endpoint)
     }
 
+    /// Whether a peer's open topics are all that it may lack. A notice about forgotten ones may not have reached it.
+    pub(super) fn knows_all_owed(&self, index: PeerIndex) -> bool {
+        let peer = &self.peers[index];
+        self.topics.forgotten.is_none() || (peer.notices.is_empty() && peer.window.is_confirmed())
+    }
+
     /// The topics that a peer has cursors in, in the order of their registration.
     pub(super) fn topics_of(&self, index: PeerIndex) -> Vec<TopicId> {
         let mut ids = Vec::new();

@@ -1,6 +1,7 @@
 //! How a publisher's streams end when it closes, dies or is cut off, and what is taken for a death.
 
 use fanwire_socket::Reason;
+use itertools::Itertools;
 
 use super::world::World;
 use super::{FOREVER, KIB, ROOMY, blocking, ms, options, with_history};
@@ -19,7 +20,8 @@ fn both_ways(config: &Config, test: impl Fn(&mut World)) {
     }
 }
 
-/// The messages that node 1 has had, those in its gaps, and the number of its open gaps.
+/// The messages that node 1 has had, those in its gaps, and the number of its open gaps. The coarse
+/// ones, which a prefix gets for the topics that it may never have heard of, count as one.
 fn outcome(world: &World) -> (usize, usize, usize) {
     let (sum, coarse) = (world.sum(1, ""), world.nodes[1].checkers[0].coarse.values());
     let (count, open) = coarse.fold((0, 0), |sum, it| (sum.0 + it.0, sum.1 + usize::from(it.1)));
@@ -27,13 +29,13 @@ fn outcome(world: &World) -> (usize, usize, usize) {
 }
 
 #[test]
-fn a_killed_publisher_leaves_one_open_gap_on_each_topic() {
+fn a_killed_publisher_leaves_an_open_gap_on_each_topic_and_one_for_unheard_topics() {
     both_ways(&options(), |world| {
         world.register(0, "b", TopicOptions::new());
         world.idle(ms(100));
         world.crash(0);
         world.idle(ms(5000));
-        assert_eq!(outcome(world), (1, 0, 2));
+        assert_eq!((outcome(world), world.sum(1, "").open_gaps), ((1, 0, 3), 2));
     });
 }
 
@@ -47,7 +49,7 @@ fn so_does_one_that_was_heard_of_and_never_reached() {
     world.publish(0, "a", 1, 100);
     world.crash(0);
     world.idle(ms(6000));
-    assert_eq!(outcome(&world), (0, 0, 1));
+    assert_eq!(outcome(&world), (0, 0, 2));
 }
 
 #[test]
@@ -64,6 +66,58 @@ fn so_does_one_between_its_short_lived_topics() {
     });
 }
 
+/// Node 0 has long since ended its one topic that node 1 wants, and has gone on with another.
+fn after_its_only_wanted_topic(test: impl Fn(&mut World)) {
+    for (brokers, filter) in
+        [0, 1].into_iter().cartesian_product(["a".into(), TopicFilter::prefix("a")])
+    {
+        let mut world = World::new(0, brokers, ROOMY);
+        world.publisher(&options(), "a");
+        world.add(&options());
+        world.toggle(1, filter);
+        world.publish(0, "a", 1, 100);
+        world.idle(ms(1000));
+        world.unregister(0, "a");
+        world.register(0, "b", TopicOptions::new());
+        world.publish(0, "b", 1, 100);
+        world.idle(ms(10_000));
+        test(&mut world);
+    }
+}
+
+#[test]
+fn so_does_one_that_has_begun_an_ended_topic_again_unheard() {
+    after_its_only_wanted_topic(|world| {
+        world.isolate(0, FOREVER);
+        world.register(0, "a", TopicOptions::new());
+        world.publish(0, "a", 1, 100);
+        world.crash(0);
+        world.idle(ms(6000));
+        assert_eq!(outcome(world), (1, 0, 1));
+    });
+}
+
+#[test]
+fn one_that_closes_long_after_its_wanted_topics_have_ended_leaves_no_gap() {
+    after_its_only_wanted_topic(|world| {
+        world.close(0);
+        world.idle(ms(6000));
+        assert_eq!(outcome(world), (1, 0, 0));
+    });
+}
+
+#[test]
+fn the_death_of_a_node_that_never_had_a_wanted_topic_leaves_no_gap() {
+    let mut world = World::new(0, 0, ROOMY);
+    world.publisher(&options(), "b");
+    world.subscriber(&options(), "a");
+    world.publish(0, "b", 1, 100);
+    world.idle(ms(1000));
+    world.crash(0);
+    world.idle(ms(6000));
+    assert_eq!((world.nodes[1].departures.len(), outcome(&world)), (1, (0, 0, 0)));
+}
+
 #[test]
 fn a_publisher_that_returns_goes_on_and_only_real_loss_is_counted() {
     for (history, has_loss) in [(1000 * KIB, false), (4 * KIB, true)] {
@@ -71,10 +125,10 @@ fn a_publisher_that_returns_goes_on_and_only_real_loss_is_counted() {
             world.isolate(0, ms(100_000));
             world.publish(0, "a", 99, 1000);
             world.idle(ms(20_000));
-            assert_eq!(outcome(world), (1, 0, 1));
+            assert_eq!(outcome(world), (1, 0, 2));
             world.idle(ms(90_000));
             let (delivered, lost, open) = outcome(world);
-            assert_eq!((delivered + lost, open), (100, 1));
+            assert_eq!((delivered + lost, open), (100, 2));
             assert!(lost > 0 || !has_loss);
             assert_eq!(world.stats(0).overrun, lost as u64);
         });
@@ -180,10 +234,10 @@ fn with_no_broker_for_long_the_streams_get_open_gaps() {
     world.idle(ms(25_000));
     assert_eq!(outcome(&world), (0, 0, 0));
     world.idle(ms(10_000));
-    assert_eq!(outcome(&world), (0, 0, 1));
+    assert_eq!(outcome(&world), (0, 0, 2));
     world.publish(0, "a", 3, 100);
     world.idle(ms(10_000));
-    assert_eq!(outcome(&world), (3, 0, 1));
+    assert_eq!(outcome(&world), (3, 0, 2));
 }
 
 #[test]

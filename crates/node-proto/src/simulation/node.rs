@@ -42,8 +42,7 @@ pub(super) struct Node {
     pub(super) checkers: Vec<Checker>,
     /// What each of its checkers reads in a step.
     pub(super) appetite: usize,
-    /// Each with the number of its registrations.
-    pub(super) members: BTreeMap<NodeId, u64>,
+    pub(super) members: BTreeMap<NodeId, Arc<Record>>,
     pub(super) departures: Vec<(NodeId, Reason)>,
     pub(super) events: Vec<NodeEvent>,
     /// The bytes that its publisher has sent to each host.
@@ -265,8 +264,8 @@ impl Node {
     fn note(&mut self, change: &Change) {
         match change {
             Change::Present(Member { id, record, .. }) => {
-                self.members.insert(*id, record.registrations);
-                self.checkers.iter_mut().for_each(|it| it.learn(*id, record.registrations));
+                self.members.insert(*id, Arc::clone(record));
+                self.checkers.iter_mut().for_each(|it| it.learn(*id, record));
             }
             Change::Absent(node, reason) => {
                 self.members.remove(node);

@@ -1,9 +1,11 @@
 //! What has been published, and readers that check each delivery against it.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::{Duration, Instant};
 
 use crate::delivery::{Delivery, Reader, TopicGap, TopicMessage};
+use crate::discovery::Record;
+use crate::topic::MAX_ENDED;
 use crate::{NodeId, TopicFilter};
 
 /// A publisher and a topic's name.
@@ -39,8 +41,8 @@ pub(super) struct Checker {
     pub(super) tallies: BTreeMap<Key, Tally>,
     /// For each publisher, the messages in coarse gaps, and whether one of those was open.
     pub(super) coarse: BTreeMap<NodeId, (usize, bool)>,
-    /// For each publisher that the node has heard of since the subscription, the number of its registrations.
-    known: BTreeMap<NodeId, u64>,
+    /// The nodes that have been seen with a topic of this subscription.
+    known: BTreeSet<NodeId>,
     /// When the last message of each topic was published.
     pub(super) last: BTreeMap<String, Instant>,
 }
@@ -63,6 +65,12 @@ pub(super) struct Tally {
     pub(super) slowest: Duration,
 }
 
+/// Whether a publisher has had more topics than it remembers.
+fn may_forget(publisher: NodeId, published: &Published) -> bool {
+    let topics = published.range((publisher, String::new())..).take_while(|it| it.0.0 == publisher);
+    topics.flat_map(|(_, facts)| facts.last()).any(|fact| fact.registration > MAX_ENDED as u64)
+}
+
 impl Checker {
     pub(super) fn new(filter: TopicFilter, reader: Reader, published: &Published) -> Self {
         let wanted = published.iter().filter(|((_, topic), _)| filter.matches(topic));
@@ -71,10 +79,9 @@ impl Checker {
         Self { filter, reader, before, tallies, coarse, known, last }
     }
 
-    /// The node has heard of so many of a publisher's registrations.
-    pub(super) fn learn(&mut self, publisher: NodeId, registrations: u64) {
-        let known = self.known.entry(publisher).or_default();
-        *known = registrations.max(*known);
+    /// The node has heard what a member publishes.
+    pub(super) fn learn(&mut self, member: NodeId, record: &Record) {
+        self.known.extend(record.topics().any(|it| self.filter.matches(it)).then_some(member));
     }
 
     /// The tallies of some topics, together.
@@ -93,8 +100,8 @@ impl Checker {
         }
     }
 
-    /// A topic of which some message since the subscription is neither delivered nor inside a gap. Of a
-    /// publisher that no longer runs, only the topics count that the node has heard of.
+    /// A topic of which some message since the subscription is neither delivered nor inside a gap. Only a
+    /// publisher that has stopped, and was never heard of, owes nothing.
     pub(super) fn unaccounted(
         &self,
         published: &Published,
@@ -102,25 +109,26 @@ impl Checker {
     ) -> Option<String> {
         let wanted = published.iter().filter(|((_, topic), _)| self.filter.matches(topic));
         let mut missing = BTreeMap::<NodeId, usize>::new();
+        let forgetful =
+            BTreeSet::from_iter(self.coarse.keys().filter(|&&it| may_forget(it, published)));
         for (key, facts) in wanted {
             let (tally, before) =
                 (self.tallies.get(key).cloned().unwrap_or_default(), self.before(key));
             let end = tally.start.unwrap_or(before) + tally.covered();
             assert!(tally.start.is_none() || end <= facts.len(), "{key:?} has too much: {tally:?}");
             assert!(tally.covered() <= facts.len(), "{key:?} has too much: {tally:?}");
-            let missing = missing.entry(key.0).or_default();
-            let known = self.known.get(&key.0).copied().unwrap_or(0);
-            let due = facts.partition_point(|fact| is_running(key.0) || fact.registration < known);
-            // What a publisher that runs still has must come, whatever gap has said that it might not.
+            let is_running = is_running(key.0);
             // A broker may have kept an older value of a dead publisher than its last.
-            let owed_from = if is_running(key.0) { 0 } else { before };
-            let is_excused = tally.is_open && !is_running(key.0);
-            *missing += if is_excused { 0 } else { due.saturating_sub(end.max(owed_from)) };
-            if !self
-                .coarse
-                .get(&key.0)
-                .map_or(*missing == 0, |&(count, is_open)| is_open || *missing <= count)
-            {
+            let lacking = facts.get(end.max(if is_running { 0 } else { before })..).unwrap_or(&[]);
+            let Some(first) = lacking.first() else { continue };
+            let (count, is_open) = self.coarse.get(&key.0).copied().unwrap_or_default();
+            // What a publisher that runs still has must come, whatever gap has said that it might not.
+            let is_unheard = first.sequence == 0 || tally.delivered == 0;
+            let is_gone = tally.is_open || (is_open && is_unheard) || !self.known.contains(&key.0);
+            let is_excused = (!is_running && is_gone) || (is_open && forgetful.contains(&key.0));
+            let missing = missing.entry(key.0).or_default();
+            *missing += if is_excused { 0 } else { lacking.len() };
+            if *missing > count {
                 return Some(format!("{key:?} had {before} and has {}: {tally:?}", facts.len()));
             }
         }
@@ -152,9 +160,9 @@ impl Checker {
         assert!(self.filter.matches(&key.1) && message.value() == value(&key, index, fact.len));
         let name = (message.registration(), message.sequence(), message.time());
         assert_eq!(name, (fact.registration, fact.sequence, fact.time));
-        self.learn(key.0, fact.registration + 1);
+        self.known.insert(key.0);
         self.last.insert(key.1.clone(), fact.at);
-        let may_jump = self.coarse.contains_key(&key.0);
+        let may_jump = self.coarse.get(&key.0).is_some_and(|&(count, _)| count > 0);
         let tally = self.tallies.entry(key.clone()).or_default();
         let implied = index.checked_sub(tally.covered());
         let mut start = tally.start.or(implied.map(|start| start.min(before)));

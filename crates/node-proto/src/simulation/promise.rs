@@ -109,7 +109,14 @@ impl Trial {
             return;
         }
         let world = &mut self.world;
-        match random.u8(..100) {
+        let action = random.u8(..100);
+        if node < 2
+            && matches!(action, 8..12 | 18..)
+            && world.nodes[node].publisher.key(topic).is_err()
+        {
+            world.register(node, topic, self.topic.clone());
+        }
+        match action {
             0..3 => world.nodes[node].appetite = [0, 1, usize::MAX][random.usize(..3)],
             // The first subscription of each node stays.
             3..8 => world.toggle(
@@ -117,7 +124,9 @@ impl Trial {
                 ["ab".into(), "b/1".into(), TopicFilter::prefix("a")][random.usize(..3)].clone(),
             ),
             _ if node >= 2 => {}
-            8..12 => {
+            // The topic stays away until it is next needed.
+            8..10 => world.unregister(node, topic),
+            10..12 => {
                 world.unregister(node, topic);
                 world.register(node, topic, self.topic.clone());
             }

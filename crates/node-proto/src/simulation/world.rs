@@ -125,7 +125,7 @@ impl World {
         node.publisher.flush(self.now);
         let reader = node.core.add_queue(&filter, queue, self.now).unwrap();
         let mut checker = Checker::new(filter, reader, &self.published);
-        node.members.iter().for_each(|(&member, &count)| checker.learn(member, count));
+        node.members.iter().for_each(|(&member, record)| checker.learn(member, record));
         node.checkers.push(checker);
         node.wake(self.now);
     }

@@ -1,16 +1,16 @@
 //! Telling the program what it lacks of a publisher that has closed, or has been given up.
 //!
 //! Each stream ends with the publisher's count if that has come, and otherwise with an open gap. So does each
-//! topic that was wanted and never began.
+//! topic that was wanted and never began. A publisher may also have begun topics that were never heard of, so
+//! each filter under which it has had a topic gets an open gap too, unless its farewell rules that out.
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use foldhash::HashSet;
+use foldhash::{HashMap, HashSet};
 
 use super::clock::PublisherClock;
 use super::shared::Shared;
-use super::sinks::SinkIndex;
-use super::subscriptions::Since;
+use super::subscriptions::{Since, Subscriptions};
 use crate::delivery::Loss;
 use crate::discovery::Record;
 use crate::protocol::farewell::{Farewell, TopicEnd};
@@ -19,16 +19,14 @@ use crate::topic::{MAX_ENDED, MAX_TOPICS};
 use crate::wire::TopicKey;
 use crate::{NodeId, TopicFilter};
 
-const MAX_PREFIXES: usize = 1024;
-
 /// What is known of how a publisher's topics end.
 #[derive(Debug, Default)]
 pub(super) struct Ending {
     ends: BTreeMap<TopicKey, TopicEnd>,
     /// With whether it has come on the connection, after all else.
     farewell: Option<(Farewell, bool)>,
-    /// The prefixes under which topics of the publisher have ended. It may have begun others since.
-    prefixes: HashSet<TopicFilter>,
+    /// The filters under which topics of the publisher have ended. It may have begun others since.
+    filters: HashSet<TopicFilter>,
     /// The publisher has had topics among so many registrations that its record no longer names.
     pub(super) unseen: u64,
     /// The wanted topics that have left its record and may not have been opened, and the Synced that settles that.
@@ -47,9 +45,8 @@ pub(super) struct Account<'a> {
     clock: &'a PublisherClock,
     synced: Synced,
     earlier: Option<Synced>,
-    /// The topics and the queues that have been dealt with.
-    topics: HashSet<Box<str>>,
-    told: HashSet<SinkIndex>,
+    /// The topics that have been dealt with, each with whether it has had an open gap.
+    topics: HashMap<Box<str>, bool>,
 }
 
 impl Ending {
@@ -69,9 +66,17 @@ impl Ending {
         self.farewell.is_some_and(|(_, is_final)| is_final)
     }
 
-    pub(super) fn on_end(&mut self, topic: &str, shared: &Shared) {
-        let room = MAX_PREFIXES.saturating_sub(self.prefixes.len());
-        self.prefixes.extend(shared.subscriptions.prefixes_of(topic).take(room));
+    /// One of the publisher's topics has ended.
+    pub(super) fn on_end(&mut self, topic: &str, subscriptions: &Subscriptions) {
+        self.filters.extend(subscriptions.filters_of(topic));
+        if self.filters.len() > 2 * subscriptions.listed.len() {
+            self.filters.retain(|filter| subscriptions.listed.contains(filter));
+        }
+    }
+
+    /// Whether some filter is owed a gap if the publisher is given up.
+    pub(super) fn has_filters(&self) -> bool {
+        !self.filters.is_empty()
     }
 
     /// A wanted topic has left the record, and has been opened only if a Synced covers `needed`.
@@ -112,57 +117,53 @@ impl Ending {
             let is_whole = ends.len() >= farewell.ends as usize;
             Farewell { version: if is_whole { farewell.version } else { 0 }, ..farewell }
         });
-        let (topics, told) = Default::default();
-        (Account { publisher, farewell, clock, synced, earlier: self.earlier, topics, told }, ends)
+        let topics = HashMap::default();
+        (Account { publisher, farewell, clock, synced, earlier: self.earlier, topics }, ends)
     }
 
-    /// Gives an open gap to the queues that may lack topics whose names are not known. If nothing points to
-    /// such a topic, an open gap on another one is enough.
-    pub(super) fn finish(&self, mut account: Account<'_>, shared: &mut Shared) {
+    /// Gives an open gap to the filters that may lack topics which were never heard of. That of a prefix is coarse.
+    pub(super) fn finish(&mut self, mut account: Account<'_>, shared: &mut Shared) {
         self.missed.iter().for_each(|topic| account.on_unheard(topic, shared));
-        let mut filters = Vec::from_iter(self.prefixes.iter().cloned());
+        let subscriptions = &shared.subscriptions;
+        let mut filters = BTreeSet::from_iter(std::mem::take(&mut self.filters));
+        filters.extend(account.topics.keys().flat_map(|topic| subscriptions.filters_of(topic)));
         if account.synced.registrations < self.unseen {
-            filters = shared.subscriptions.listed.iter().cloned().collect();
-            filters.sort_by_key(|filter| !filter.is_prefix());
-            account.told.clear();
+            filters.clone_from(&subscriptions.listed);
         }
+        let mut coarse = BTreeSet::new();
         for filter in filters {
-            let Some((since, routes)) = shared.subscriptions.of(&filter) else { continue };
-            if !filter.is_prefix()
-                && account.may_lack(since)
-                && account.topics.insert(filter.as_str().into())
-            {
+            let lacking = shared.subscriptions.of(&filter).filter(|it| account.may_lack(it.0));
+            let Some((_, routes)) = lacking else { continue };
+            if filter.is_prefix() {
+                coarse.extend(routes);
+            } else if account.topics.get(filter.as_str()) != Some(&true) {
                 account.report(filter.as_str(), Loss::UNKNOWN, shared);
-            } else if filter.is_prefix() && account.may_lack(since) {
-                for route in routes.into_iter().filter(|&route| account.told.insert(route)) {
-                    shared.sinks.block(route).push_gap(account.publisher, "", Loss::UNKNOWN);
-                }
             }
+        }
+        for route in coarse {
+            shared.sinks.block(route).push_gap(account.publisher, "", Loss::UNKNOWN);
         }
     }
 }
 
 impl Account<'_> {
-    /// Whether a stream for which no end has come may lack anything.
+    /// Whether a stream for which no end has come may lack anything, and so is to get an open gap.
     pub(super) fn is_unsure_of(&mut self, topic: &str, awaits_kept: bool, shared: &Shared) -> bool {
-        self.topics.insert(topic.into());
         let is_unsure = shared.subscriptions.since(topic).is_some_and(|since| {
             self.may_lack(since) || (awaits_kept && !self.is_vouched_for(since))
         });
-        if is_unsure {
-            self.told.extend(shared.subscriptions.routes(topic));
-        }
+        self.note(topic, is_unsure);
         is_unsure
     }
 
     /// A stream has had its count.
     pub(super) fn on_count(&mut self, topic: &str) {
-        self.topics.insert(topic.into());
+        self.note(topic, false);
     }
 
     /// Reports a topic that has ended and has no stream. It `was_met` if the publisher's clock is well known.
     pub(super) fn on_unopened(&mut self, end: &TopicEnd, was_met: bool, shared: &mut Shared) {
-        self.topics.insert(end.name.as_str().into());
+        self.note(&end.name, false);
         let Some(since) = shared.subscriptions.since(&end.name) else { return };
         let start = self.clock.at(since);
         if self.was_opened(end.key.registration() + 1, &end.name, shared) || end.last < start {
@@ -191,7 +192,7 @@ impl Account<'_> {
     /// Reports a topic that may never have been opened, if it is wanted and has had no other account.
     fn on_unheard(&mut self, topic: &str, shared: &mut Shared) {
         if shared.subscriptions.since(topic).is_some_and(|since| self.may_lack(since))
-            && self.topics.insert(topic.into())
+            && !self.topics.contains_key(topic)
         {
             self.report(topic, Loss::UNKNOWN, shared);
         }
@@ -220,7 +221,11 @@ impl Account<'_> {
         shared.sinks.lost = shared.sinks.lost.saturating_add(loss.count);
         for route in shared.subscriptions.routes(topic) {
             shared.sinks.block(route).push_gap(self.publisher, topic, loss);
-            self.told.extend(loss.is_open.then_some(route));
         }
+        self.note(topic, loss.is_open);
+    }
+
+    fn note(&mut self, topic: &str, has_open_gap: bool) {
+        *self.topics.entry(topic.into()).or_default() |= has_open_gap;
     }
 }

@@ -654,7 +654,9 @@ impl Link {
                 ),
             }
         }
-        self.ending.on_end(&stream.name, shared);
+        if self.may_speak {
+            self.ending.on_end(&stream.name, &shared.subscriptions);
+        }
         if self.synced.version < shared.subscriptions.version && self.finished.len() < MAX_ENDED {
             self.finished.push((key, stream.next));
         }

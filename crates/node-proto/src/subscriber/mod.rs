@@ -183,11 +183,23 @@ impl Subscriber {
             self.link(node, now).ending.on_growth(Synced { version, registrations });
         }
         // A topic can also leave the record while its connection is still being made, or is stuck.
-        let Some(old) = old.filter(|_| new.withdrawn > 0) else { return };
+        let ended =
+            |record: &Record| record.registrations.wrapping_sub(record.published.len() as u64);
+        let Some(old) = old.filter(|old| new.withdrawn > 0 || ended(old) != ended(new)) else {
+            return;
+        };
         for topic in old.topics_gone_from(new) {
-            if let Some(Since { version, .. }) = self.shared.subscriptions.since(topic) {
+            let Some(Since { version, .. }) = self.shared.subscriptions.since(topic) else {
+                continue;
+            };
+            let link = match self.links.get_mut(&node) {
+                Some(link) => link,
+                None => self.resting.entry(node, &mut self.shared, now),
+            };
+            link.ending.on_end(topic, &self.shared.subscriptions);
+            if new.withdrawn > 0 {
                 let registrations = old.registrations.min(new.withdrawn);
-                self.link(node, now).on_withdrawn(topic, Synced { version, registrations });
+                link.on_withdrawn(topic, Synced { version, registrations });
             }
         }
     }

@@ -77,17 +77,17 @@ impl Resting {
         self.links.values_mut().filter(|rest| rest.packed.is_none()).map(|rest| &mut rest.link)
     }
 
-    /// Packs all links, and forgets the oldest of those that there is no room for.
+    /// Packs all links, and forgets the oldest of those that there is no room for. A link that still owes the
+    /// program a gap belongs to a member, and stays until that leaves.
     pub(super) fn tidy(&mut self, shared: &mut Shared, now: Instant) {
-        let (mut sizes, mut kept) = ([0; 2], 0);
+        let (mut sizes, mut surplus) = ([0; 2], 0);
         for Rest { link, since, packed } in self.links.values_mut().rev() {
             let size = size_of::<Rest>() + packed.get_or_insert_with(|| link.pack(shared)).size();
             sizes[0] += if now >= *since + RECENT { size } else { 0 };
             sizes[1] += size;
-            kept += usize::from(sizes[0] <= SIZES[0] && sizes[1] <= SIZES[1]);
+            surplus += usize::from(sizes[0] > SIZES[0] || sizes[1] > SIZES[1]);
         }
-        let surplus = self.links.len() - kept;
-        for (_, rest) in self.links.drain(..surplus) {
+        for (_, rest) in self.links.extract_if(..surplus, |_, it| !it.link.ending.has_filters()) {
             // The publisher's idea of this moment is early by a transit, so it leaves a margin.
             self.forgotten = self.forgotten.max(Some(now.min(rest.since + RECENT / 2)));
         }

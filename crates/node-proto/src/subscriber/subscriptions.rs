@@ -144,9 +144,9 @@ impl Subscriptions {
         Some((*since, if sinks.is_empty() { smallvec![GENERAL] } else { sinks[..].into() }))
     }
 
-    /// The prefixes that match a topic.
-    pub(super) fn prefixes_of(&self, topic: &str) -> impl Iterator<Item = TopicFilter> {
-        self.filters.prefixes_of(topic)
+    /// The filters that match a topic.
+    pub(super) fn filters_of(&self, topic: &str) -> impl Iterator<Item = TopicFilter> {
+        self.filters.filters_of(topic)
     }
 
     pub(super) fn routes(&self, topic: &str) -> Routes {

@@ -100,7 +100,16 @@ impl Teller {
 
 /// Tells of a socket until it is closed.
 pub(crate) fn watch(monitor: Monitor, verbose: bool) -> io::Result<JoinHandle<()>> {
-    tell_all(move || monitor.recv().map(NodeEvent::Socket), verbose)
+    watch_with(monitor, verbose, |_| {})
+}
+
+/// Like [`watch`], and has `inspect` see each event.
+pub(crate) fn watch_with(
+    monitor: Monitor,
+    verbose: bool,
+    inspect: impl Fn(&Event) + Send + 'static,
+) -> io::Result<JoinHandle<()>> {
+    tell_all(move || monitor.recv().inspect(&inspect).map(NodeEvent::Socket), verbose)
 }
 
 /// Like [`watch`], for a node.

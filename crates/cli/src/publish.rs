@@ -2,6 +2,8 @@
 
 use std::ffi::OsString;
 use std::os::unix::ffi::OsStrExt;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::mpsc::{self, RecvTimeoutError};
 use std::time::{Duration, Instant};
 
@@ -97,8 +99,13 @@ impl Publish {
         let mut publisher = Publisher::with_options(tuning.with_overflow(options))?;
         let exporter = self.at.monitoring.export()?;
         exporter.add_socket("pub", publisher.monitor()?);
-        let events = notices::watch(publisher.monitor()?, tuning.verbose)?;
-        let troubles = publisher.monitor()?;
+        let had_outage = Arc::new(AtomicBool::new(false));
+        let noted = Arc::clone(&had_outage);
+        let events = notices::watch_with(publisher.monitor()?, tuning.verbose, move |event| {
+            if matches!(event, Event::Unavailable { endpoint, .. } if endpoint.is_multicast()) {
+                noted.store(true, Ordering::Relaxed);
+            }
+        })?;
         place
             .attach(|endpoint| publisher.bind(endpoint), |endpoint| publisher.connect(endpoint))?;
 
@@ -118,10 +125,7 @@ impl Publish {
             .and_then(|()| send_all(&mut publisher));
         let closed = close(publisher, stop)?;
         let _ = events.join();
-        let had_outage = std::iter::from_fn(|| troubles.try_recv()).any(
-            |event| matches!(event, Event::Unavailable { endpoint, .. } if endpoint.is_multicast()),
-        );
-        account(&closed, self.failover, had_outage).and(published)
+        account(&closed, self.failover, had_outage.load(Ordering::Relaxed)).and(published)
     }
 
     fn as_node(&self, options: NodeOptions, stop: &'static Stop) -> Outcome {

@@ -96,5 +96,9 @@ fn zookeeper_may_start_last_and_its_acls_hold() {
         intruder.wait_for_stderr("not authorised");
         output(script(&format!("echo found | fanwire pub {place} --topic t --wait 1")));
         assert_eq!(output(subscriber.finish()), "t found\n");
+        let bench = format!("bench throughput {place} --topics 30 --duration 100ms --json");
+        let result: serde_json::Value = output(start(&bench).finish()).parse().unwrap();
+        let rate = result["messages_per_second"].as_f64();
+        assert!(result["lost"] == 0 && rate > Some(0.0), "{result}");
     });
 }

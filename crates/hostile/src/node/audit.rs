@@ -51,9 +51,9 @@ pub(super) struct Keeper {
 struct Stream {
     /// The number after that of the last message.
     next: Option<usize>,
-    /// The number after that of the last registration that has had a message from after the subscription. Kept
-    /// values do not count, since a broker hands them on also for a publisher that the node has never heard of.
-    registrations: u64,
+    /// A message has come that was published after the subscription. Kept values do not count, since a broker
+    /// hands them on also for a publisher that the node has never heard of.
+    has_had_message: bool,
     /// What the gaps since then have said.
     lost: usize,
     is_open: bool,
@@ -84,21 +84,25 @@ impl Audit {
         }
     }
 
-    /// All messages of a topic must have come, or be inside gaps. Of a publisher that has departed, only the
-    /// registrations count that the node has heard of.
+    /// All messages of a topic must have come, or be inside gaps. If a publisher has departed and the queue
+    /// has had no message of the topic, only the registrations count that the node has heard of.
     pub(super) fn end(&mut self, publisher: NodeId, topic: &str, fate: Fate, ledger: &Ledger) {
         let (stream, length) = (self.stream(publisher, topic), ledger.length(publisher, topic));
         match fate {
             Fate::Registered => self.resume(publisher, topic, length, ledger),
             Fate::Unregistered => self.jump(publisher, topic, length, ledger),
-            // An open gap also covers what the publisher went on to publish after it was given up.
-            Fate::Departed(_)
-                if self.coarse.get(&publisher).is_some_and(|it| it.open_at.is_some()) => {}
             Fate::Departed(member) => {
                 let member =
                     member.filter(|it| it.left.is_none_or(|left| left > self.since[topic].1));
-                let known = stream.registrations.max(member.map_or(0, |it| it.registrations));
-                self.jump(publisher, topic, ledger.length_within(publisher, topic, known), ledger);
+                let offered = member.map_or(0, |it| it.registrations);
+                let known = if stream.has_had_message { u64::MAX } else { offered };
+                let due = ledger.length_within(publisher, topic, known);
+                let is_open = self.coarse.get(&publisher).is_some_and(|it| it.open_at.is_some());
+                // An open coarse gap covers the registrations that have not begun, whenever they were made.
+                let begun = stream
+                    .next
+                    .map_or(0, |next| ledger.registration_end(publisher, topic, next - 1));
+                self.jump(publisher, topic, if is_open { due.min(begun) } else { due }, ledger);
             }
         }
     }
@@ -137,11 +141,10 @@ impl Audit {
         let (publisher, topic) = (message.publisher(), message.topic());
         let number = ledger.number(message);
         self.resume(publisher, topic, number, ledger);
-        let Stream { registrations, covered, .. } = self.stream(publisher, topic);
-        let registrations =
-            if message.is_kept() { registrations } else { message.registration() + 1 };
+        let Stream { has_had_message, covered, .. } = self.stream(publisher, topic);
+        let has_had_message = has_had_message || !message.is_kept();
         let (next, covered) = (Some(number + 1), covered + 1);
-        let stream = Stream { next, registrations, covered, lost: 0, is_open: false };
+        let stream = Stream { next, has_had_message, covered, lost: 0, is_open: false };
         self.streams.insert((publisher, topic.into()), stream);
         self.last.insert(topic.into(), publisher);
     }
@@ -183,7 +186,12 @@ impl Audit {
         let missing = number.saturating_sub(first + stream.lost);
         let coarse = self.coarse.entry(publisher).or_default();
         let is_before = |total| number <= ledger.length_at(publisher, topic, total);
-        if !stream.is_open && !coarse.open_at.is_some_and(is_before) {
+        // A registration that has begun must have a gap of its own.
+        let has_begun = stream.has_had_message
+            && stream
+                .next
+                .is_some_and(|next| number <= ledger.registration_end(publisher, topic, next - 1));
+        if !stream.is_open && (has_begun || !coarse.open_at.is_some_and(is_before)) {
             assert!(
                 missing <= coarse.lost,
                 "no gap explains {missing} messages before {number} on {topic} of {publisher}, after {stream:?}"

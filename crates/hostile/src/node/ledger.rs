@@ -92,6 +92,12 @@ impl Ledger {
         starts.rfind(|&start| start <= number).unwrap_or(0)
     }
 
+    /// The number after that of the last message of the registration that has the message with this `number`.
+    pub(super) fn registration_end(&self, publisher: NodeId, topic: &str, number: usize) -> usize {
+        let mut starts = self.topics[&publisher][topic].starts.values().copied();
+        starts.find(|&start| start > number).unwrap_or_else(|| self.length(publisher, topic))
+    }
+
     /// Each topic that has ever been registered, with its publisher.
     pub(super) fn topics(&self) -> impl Iterator<Item = (NodeId, &str)> {
         let all = self.topics.iter();

@@ -91,9 +91,12 @@ fn serve(member: &'static Member) -> Outcome {
     Ok(())
 }
 
-/// A coarse gap names no topic and so fails here, since no scene reaches the limits that allow one.
+/// A publisher that is given up leaves a coarse gap with no count, which explains no loss on any single topic.
+/// Any other coarse gap fails here, since no scene reaches the limits that allow one.
 fn note(member: &Member, wanted: Topics, delivery: &Delivery) {
     let topics = Topics::named(delivery.topic()).filter(|&topic| wanted.includes(topic));
+    let is_last_gap = matches!(delivery, Delivery::Gap(gap) if gap.is_coarse() && gap.lost() == 0);
+    let topics = topics.or(is_last_gap.then_some(wanted));
     let topics = topics.unwrap_or_else(|| panic!("{delivery:?} is on no topic that is wanted"));
     let stream = |publisher: NodeId| Stream { source: Source::Node(publisher.into()), topics };
     match delivery {

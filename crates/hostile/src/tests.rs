@@ -1,4 +1,4 @@
-//! Each target on seeded inputs. `FANWIRE_SEEDS=100` runs a hundred times as many.
+//! Each target on seeded inputs. `FANWIRE_SEEDS=100` runs a hundred times as many, and `FANWIRE_SEED=7` only that one.
 //!
 //! The files in `inputs` have each shown a fault. A change in how a target reads its input makes them stale.
 
@@ -7,8 +7,9 @@ use std::panic::catch_unwind;
 use crate::Target;
 
 fn run(target: Target, count: u64, len: usize) {
-    let factor = std::env::var("FANWIRE_SEEDS").map_or(1, |factor| factor.parse().unwrap());
-    for seed in 0..count * factor {
+    let number = |name| std::env::var(name).ok().map(|text| text.parse::<u64>().unwrap());
+    let all = 0..count * number("FANWIRE_SEEDS").unwrap_or(1);
+    for seed in number("FANWIRE_SEED").map_or(all, |seed| seed..seed + 1) {
         let mut input = vec![0; len];
         fastrand::Rng::with_seed(seed).fill(&mut input);
         assert!(catch_unwind(|| target.run(&input)).is_ok(), "the seed was {seed}");

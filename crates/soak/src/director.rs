@@ -150,7 +150,13 @@ impl Director<'_> {
             } else if (kind.may_break(self.scene) || is_drawn_out || !is_survivable)
                 && !(kind == Kind::Kill && role.subscribes())
             {
-                books.may_break_until[place] = until;
+                // A fault of the network strikes the victim's whole host.
+                let cast = self.scene.cast();
+                for (other, part) in cast.iter().enumerate() {
+                    if other == place || (kind.is_network() && part.host == cast[place].host) {
+                        books.may_break_until[other] = until;
+                    }
+                }
             }
         }
         let mended = now();

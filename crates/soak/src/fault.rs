@@ -83,7 +83,7 @@ impl Kind {
         matches!(self, Self::BriefFreeze | Self::BriefCut)
     }
 
-    fn is_network(self) -> bool {
+    pub(crate) fn is_network(self) -> bool {
         !matches!(self, Self::Kill | Self::BriefFreeze | Self::LongFreeze | Self::Stall)
     }
 

@@ -10,10 +10,14 @@ fn run(target: Target, count: u64, len: usize) {
     let number = |name| std::env::var(name).ok().map(|text| text.parse::<u64>().unwrap());
     let all = 0..count * number("FANWIRE_SEEDS").unwrap_or(1);
     for seed in number("FANWIRE_SEED").map_or(all, |seed| seed..seed + 1) {
-        let mut input = vec![0; len];
-        fastrand::Rng::with_seed(seed).fill(&mut input);
-        assert!(catch_unwind(|| target.run(&input)).is_ok(), "the seed was {seed}");
+        run_seed(target, seed, len);
     }
+}
+
+fn run_seed(target: Target, seed: u64, len: usize) {
+    let mut input = vec![0; len];
+    fastrand::Rng::with_seed(seed).fill(&mut input);
+    assert!(catch_unwind(|| target.run(&input)).is_ok(), "the seed was {seed}");
 }
 
 #[test]
@@ -81,4 +85,9 @@ fn a_gap_comes_before_a_brokers_kept_values_if_the_subscription_is_older() {
 #[test]
 fn no_earlier_registration_follows_a_brokers_kept_values() {
     Target::BROKER.run(include_bytes!("../inputs/broker-registrations-out-of-order"));
+}
+
+#[test]
+fn a_closed_publishers_loss_counts_once_though_a_late_broker_lists_it_again() {
+    run_seed(Target::BROKER, 2534, 1024);
 }

@@ -64,6 +64,9 @@ const FIRST_ANSWERS: Duration = Duration::from_millis(20);
 const SECOND_ANSWERS: Duration = Duration::from_millis(60);
 /// A member's record is taken to be at most this much, and a few round trips, younger than its subscriptions.
 const NEWS: Duration = Duration::from_millis(500);
+/// Subscribers are told the publisher's clock this often. The start of a new subscription is early by a
+/// thousandth of the time since they last were.
+const CLOCK_INTERVAL: Duration = Duration::from_secs(20);
 /// The gateways of so many brokers are remembered for a topic.
 const MAX_CROWDS: usize = 256;
 
@@ -102,6 +105,8 @@ pub struct Publisher<W> {
     forsaken: u64,
     /// When spools are next searched for messages that are too old.
     next_expiry: Instant,
+    /// When subscribers are next told the clock.
+    next_clock: Instant,
     reported_stranded: u64,
     /// Since when values have found no room, and the size of the first.
     blocked: Option<(Instant, usize)>,
@@ -143,6 +148,7 @@ impl<W: Wire> Publisher<W> {
             is_closing: false,
             forsaken: 0,
             next_expiry: now,
+            next_clock: now + CLOCK_INTERVAL,
             reported_stranded: 0,
             blocked: None,
             reach: Reach::default(),
@@ -366,6 +372,11 @@ impl<W: Wire> Publisher<W> {
         if table.topics.withdraw(now, is_awaited) {
             members.review(&table.topics);
             self.offers_version += 1;
+        }
+        if now >= self.next_clock {
+            self.next_clock = now + CLOCK_INTERVAL;
+            let nodes = table.peers.iter().filter(|(_, peer)| peer.is_connected_node());
+            nodes.for_each(|(_, peer)| out.put_empty(&peer.route));
         }
         notices::send_marks(table, out);
         keeping::hand_over(&table.topics, history, self.is_closing, out);

@@ -4,7 +4,7 @@ use fanwire_socket::Reason;
 
 use super::world::World;
 use super::{FOREVER, MIB, ROOMY, ms, options, seeds};
-use crate::{Config, TopicFilter};
+use crate::{Config, TopicFilter, TopicOptions};
 
 const AUDIENCE: usize = 8;
 
@@ -112,4 +112,22 @@ fn named_clusters_do_not_meet_and_a_node_with_no_name_meets_all() {
     world.idle(ms(100));
     assert_eq!(world.nodes[1].departures, []);
     assert_eq!(world.nodes[2].departures, [(world.nodes[0].id, Reason::Closed)]);
+}
+
+#[test]
+fn a_subscription_does_not_start_early_after_its_connection_has_long_been_idle() {
+    for brokers in [0, 1] {
+        let mut world = World::new(0, brokers, ROOMY);
+        world.step = ms(100);
+        world.publisher(&options(), "a");
+        world.register(0, "b", TopicOptions::new());
+        world.subscriber(&options(), "a");
+        world.idle(ms(600_000));
+        world.publish(0, "b", 3, 100);
+        world.idle(ms(100));
+        world.toggle(1, "b".into());
+        world.publish(0, "b", 1, 100);
+        world.idle(ms(1000));
+        assert_eq!(world.sum(1, "b").delivered, 1, "with {brokers} brokers");
+    }
 }

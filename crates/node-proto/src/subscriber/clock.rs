@@ -1,7 +1,7 @@
 //! Telling a publisher when a subscription was made, by that publisher's own monotonic clock.
 //!
 //! Each batch has a reading of that clock. It was taken before the batch arrived, so counting on or back
-//! from it gives a moment that is never late, and early by one transit at most. No calendar is involved.
+//! from it gives a moment that is never late, and early by one transit and the drift since then. No calendar is involved.
 
 use std::collections::VecDeque;
 use std::time::{Duration, Instant};

@@ -1,6 +1,6 @@
 //! The members, as the brokers tell of them. One that any broker lists is present.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -19,6 +19,8 @@ use crate::wire::Position;
 const RETURNING: Duration = Duration::from_secs(2);
 /// All that a broker can have, and as many again that are missing.
 const MAX_MEMBERS: usize = 2 * MAX_CLIENTS;
+/// So many members are remembered after they have closed.
+const MAX_CLOSED: usize = 4096;
 
 #[derive(Debug)]
 pub(super) struct Roster {
@@ -26,6 +28,9 @@ pub(super) struct Roster {
     entries: BTreeMap<NodeId, Entry>,
     /// Those that no broker lists, and when each is given up.
     missing: BTreeMap<NodeId, Instant>,
+    /// Those that have closed, the latest first. A broker that is behind may still list them, and their streams
+    /// must not end a second time.
+    closed: VecDeque<NodeId>,
     /// Where the last run of kept values that was not taken from each broker ends.
     passed_over: BTreeMap<ConnId, (NodeId, Position)>,
 }
@@ -42,8 +47,8 @@ pub(super) struct Entry {
 
 impl Roster {
     pub(super) fn new(liveness: Duration) -> Self {
-        let (entries, missing, passed_over) = Default::default();
-        Self { liveness, entries, missing, passed_over }
+        let (entries, missing, closed, passed_over) = Default::default();
+        Self { liveness, entries, missing, closed, passed_over }
     }
 
     pub(super) fn get(&self, node: NodeId) -> Option<&Entry> {
@@ -80,6 +85,9 @@ impl Roster {
         revision: Revision<'_>,
     ) -> Result<Option<Arc<Record>>, Unread> {
         let (entry, Revision { from, to, deltas, .. }) = (self.entries.get(&node), revision);
+        if entry.is_none() && self.closed.contains(&node) {
+            return Ok(None);
+        }
         let record = match entry {
             Some(entry) if entry.version >= to => None,
             Some(entry) if (1..=entry.version).contains(&from) => {
@@ -154,6 +162,10 @@ impl Roster {
         let expired = Vec::from_iter(self.missing.extract_if(.., is_over)).into_iter();
         let remove = |(node, _)| {
             let Entry { member, has_said_goodbye, reason, .. } = self.entries.remove(&node)?;
+            if has_said_goodbye {
+                self.closed.push_front(node);
+                self.closed.truncate(MAX_CLOSED);
+            }
             let otherwise = if has_said_goodbye { Reason::Closed } else { Reason::TimedOut };
             Some((member, reason.unwrap_or(otherwise)))
         };

@@ -1,6 +1,6 @@
 //! Each target on seeded inputs. `FANWIRE_SEEDS=100` runs a hundred times as many, and `FANWIRE_SEED=7` only that one.
 //!
-//! The files in `inputs` have each shown a fault. A change in how a target reads its input makes them stale.
+//! The files in `inputs` and the single seeds have each shown a fault. A change in how a target reads its input makes them stale.
 
 use std::panic::catch_unwind;
 
@@ -90,4 +90,40 @@ fn no_earlier_registration_follows_a_brokers_kept_values() {
 #[test]
 fn a_closed_publishers_loss_counts_once_though_a_late_broker_lists_it_again() {
     run_seed(Target::BROKER, 2534, 1024);
+}
+
+#[test]
+fn a_late_brokers_kept_values_do_not_begin_an_ended_topic_again() {
+    run_seed(Target::BROKER, 5923, 1024);
+}
+
+#[test]
+fn a_new_queue_ends_with_an_open_gap_after_a_lost_publishers_kept_values() {
+    run_seed(Target::BROKER, 9342, 1024);
+}
+
+#[test]
+fn a_queue_that_has_newer_values_gets_a_gap_for_the_kept_ones_that_it_was_due() {
+    run_seed(Target::BROKER, 9708, 1024);
+}
+
+#[test]
+fn a_farewell_counts_a_skipped_message_that_is_unconfirmed() {
+    [17_803, 20_035, 41_399].into_iter().for_each(|seed| run_seed(Target::MESH, seed, 1024));
+}
+
+#[test]
+fn closing_ends_after_a_round_trip_that_has_met_a_long_pause() {
+    run_seed(Target::BROKER, 9158, 1024);
+    run_seed(Target::MESH, 27_746, 1024);
+}
+
+#[test]
+fn an_ended_topic_is_offered_until_its_subscribers_have_confirmed_it() {
+    run_seed(Target::MESH, 19_246, 1024);
+}
+
+#[test]
+fn a_new_queue_gets_all_of_a_publishers_kept_values_or_none() {
+    run_seed(Target::MESH, 49_790, 1024);
 }

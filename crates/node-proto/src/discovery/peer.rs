@@ -10,9 +10,7 @@ use super::Record;
 use super::envelope::Recent;
 use super::partial::Partial;
 use super::record::MAX_ADDRESSES;
-
-/// An answer that takes longer has met a pause or a cut. It must not put off the verdict of death any further.
-const LONGEST_TRIP: Duration = Duration::from_secs(10);
+use crate::config::LONGEST_TRIP;
 
 #[derive(Debug)]
 pub(super) struct Peer {

@@ -10,6 +10,7 @@ use fanwire_zmtp::frame::{LONG, MAX_HEADER};
 
 use super::farewell::{Farewell, TopicEnd};
 use super::{Head, LEAD, Unread, open, seal};
+use crate::config::LONGEST_TRIP;
 use crate::wire::{Fields, Position, Put};
 use crate::{NodeId, TopicFilter};
 
@@ -400,9 +401,6 @@ impl<'a> Message<'a> {
 }
 
 impl<'a> Revision<'a> {
-    /// No timer is stretched by more than this round trip asks for.
-    pub(crate) const LONGEST_TRIP: Duration = Duration::from_secs(10);
-
     fn put(&self, out: &mut Vec<u8>) {
         for number in [self.from, self.to, self.round_trip.as_micros() as u64] {
             out.put_varint(number);
@@ -412,7 +410,7 @@ impl<'a> Revision<'a> {
 
     fn parse(fields: &mut Fields<'a>) -> Option<Self> {
         let (from, to) = (fields.varint()?, fields.varint()?);
-        let round_trip = Duration::from_micros(fields.varint()?).min(Self::LONGEST_TRIP);
+        let round_trip = Duration::from_micros(fields.varint()?).min(LONGEST_TRIP);
         Some(Self { from, to, round_trip, deltas: fields.value()? })
     }
 }

@@ -6,7 +6,7 @@ use super::history::History;
 use super::needs::need_of;
 use super::notices;
 use super::packer::{Packer, Wire};
-use super::peer::PeerIndex;
+use super::peer::{Group, PeerIndex};
 use super::store::Store;
 use super::table::Table;
 use super::topics::{Stage, Topic};
@@ -58,7 +58,13 @@ fn unconfirmed<'a>(
         let (id, track) = (topic.key.id(), history.track(topic.key.id()));
         topic.cursor(index).map(|cursor| need_of(table, topic, cursor)).is_some_and(|need| {
             // A gap that has been sent is no message, and may be unconfirmed too.
-            let may_have_gap = track.first_held() > 0 && !table.peers[index].window.is_confirmed();
+            let (peer, group) =
+                (&table.peers[index], topic.group.and_then(|it| table.peers[it].group()));
+            let lags_on = |it: &Group| {
+                peer.groups.iter().any(|own| own.group == it.number && own.confirmed < it.batches)
+            };
+            let may_have_gap =
+                track.next > 0 && (!peer.window.is_confirmed() || group.is_some_and(lags_on));
             may_have_gap || need.sequence.min(history.sequence_at(id, need.place)) < track.next
         })
     })

@@ -366,8 +366,11 @@ impl<W: Wire> Publisher<W> {
         let (store, out) = (&mut self.store, &mut self.out);
         self.subscribers.drop_strangers(store, now);
         let Store { table, members, unheard, history, .. } = store;
+        // A subscriber that has yet to confirm a topic's end comes back for it only while it is offered.
         let is_awaited = |topic: &topics::Topic| {
-            unheard.first(topic.key).is_some() || members.held_from(&topic.name, now).is_some()
+            !topic.cursors.is_empty()
+                || unheard.first(topic.key).is_some()
+                || members.held_from(&topic.name, now).is_some()
         };
         if table.topics.withdraw(now, is_awaited) {
             members.review(&table.topics);

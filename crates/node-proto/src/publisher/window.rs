@@ -8,6 +8,7 @@ use std::collections::VecDeque;
 use std::time::{Duration, Instant};
 
 use super::log::Place;
+use crate::config::LONGEST_TRIP;
 use crate::protocol::relay::TAKEN_STEP;
 use crate::protocol::request::Ack;
 use crate::protocol::{MAX_WINDOW, Urgency};
@@ -136,13 +137,13 @@ impl Window {
 
     /// The round trip as it is now, with the time in queues.
     pub(super) fn round_trip(&self) -> Duration {
-        self.last_trip
+        self.last_trip.min(LONGEST_TRIP)
     }
 
     /// Whether the subscriber has been silent for longer than its `patience` and two round trips, although it
     /// is waited for.
     pub(super) fn is_stalled(&self, patience: Duration, now: Instant) -> bool {
-        self.waiting_since.is_some_and(|since| now >= since + patience + 2 * self.last_trip)
+        self.waiting_since.is_some_and(|since| now >= since + patience + 2 * self.round_trip())
     }
 
     /// Notes items that are being sent. Returns how soon they have to be acknowledged to keep it open.

@@ -14,7 +14,7 @@ use super::newest::Moment;
 use super::outlet::{Messages, with_messages};
 use super::pacing::Pacing;
 use super::shared::Shared;
-use super::sinks::{GENERAL, SinkIndex};
+use super::sinks::{GENERAL, Routes, SinkIndex};
 use super::snapshot::Snapshot;
 use super::stream::Stream;
 use super::streams::{Packed, Streams};
@@ -301,8 +301,11 @@ impl Link {
             let (lacking, mut earlier) =
                 (shared.lacking(&keep, now), self.streams.matching(&keep.topic.into()));
             earlier.retain(|&other| other < key);
-            // A publisher that may come back is to give the account of what came before these values.
-            (!self.may_speak || (lacking.is_empty() && earlier.is_empty())).then_some(())?;
+            // A publisher that may come back is to give the account of what came before these values. If it has
+            // ended their topic, they are from a broker that is behind.
+            let opened = Synced { version: since.version, registrations: key.registration() + 1 };
+            let is_new = lacking.is_empty() && earlier.is_empty() && !self.synced.covers(opened);
+            (!self.may_speak || is_new).then_some(())?;
             for other in earlier {
                 self.end(other, self.streams.next_of(other), shared);
             }
@@ -313,8 +316,11 @@ impl Link {
                     .iter()
                     .for_each(|&it| shared.sinks.queue(it).put_first(&keep.topic.into(), |_| true));
             }
-            // The publisher has never served these queues, so nobody knows where they start.
-            for route in lacking.into_iter().filter(|_| first > 0 || key.registration() > 0) {
+            // The publisher has never served these queues, so they lack something unless they now get all that it
+            // has had. One that has had a newer value gets none of these.
+            let is_all = first == 0 && key.registration() == 0;
+            let served = if is_all { shared.awaiting(&keep, now) } else { Routes::new() };
+            for route in lacking.into_iter().filter(|route| !served.contains(route)) {
                 shared.sinks.kept(route).push_gap(self.publisher, keep.topic, Loss::UNKNOWN);
             }
             let mut stream = Stream::new(key, keep.topic, first, routes);
@@ -326,7 +332,7 @@ impl Link {
         let (stream, out) = (self.streams.with_key(key)?, &mut shared.outlet(self.publisher));
         // The publisher may come back with what lies between, or with the rest of an earlier registration.
         let follows = stream.is_left_behind || (first <= stream.next && is_alone);
-        let reached = stream.next;
+        let (reached, latecomers) = (stream.next, stream.latecomers());
         stream.with_snapshot(|snapshot, owner| snapshot.replay_kept(&keep, moment, owner, out));
         if follows {
             stream.skip_to(first, out);
@@ -335,8 +341,16 @@ impl Link {
             }
         }
         // The broker's values need not be the publisher's last, so the stream must again end with an open gap.
-        if self.is_given_up && !stream.is_left_behind && stream.next > reached {
-            stream.report(Loss::UNKNOWN, out);
+        if self.is_given_up && !stream.is_left_behind {
+            let waiting = stream.latecomers();
+            let served = latecomers.into_iter().filter(|route| !waiting.contains(route));
+            if stream.next > reached {
+                stream.report(Loss::UNKNOWN, out);
+            } else {
+                served.for_each(|it| {
+                    out.sinks.block(it).push_gap(self.publisher, keep.topic, Loss::UNKNOWN)
+                });
+            }
         }
         Some(())
     }

@@ -40,7 +40,8 @@ impl Shared {
         routes
     }
 
-    fn awaiting(&self, keep: &Keep<'_>, now: Instant) -> Routes {
+    /// The queues that have had neither the values nor a newer one.
+    pub(super) fn awaiting(&self, keep: &Keep<'_>, now: Instant) -> Routes {
         self.routes_where(keep, now, |route, claim| self.sinks.awaits(route, claim))
     }
 

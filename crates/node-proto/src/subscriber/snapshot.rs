@@ -27,6 +27,8 @@ struct Latecomer {
     route: SinkIndex,
     /// What it lacks. The token is its queue's serial number.
     replay: Replay,
+    /// The first value of its replay has come, whether or not the queue has taken it.
+    is_answered: bool,
     has_begun: bool,
     /// What the stream has delivered meanwhile, and the number of messages among that which are not kept.
     held: Blocks,
@@ -62,6 +64,11 @@ impl Snapshot {
         self.latecomers.iter().map(|latecomer| latecomer.replay)
     }
 
+    /// The queues of its latecomers.
+    pub(super) fn latecomers(&self) -> impl Iterator<Item = SinkIndex> {
+        self.latecomers.iter().map(|latecomer| latecomer.route)
+    }
+
     /// The queue of the latecomer with this token.
     pub(super) fn route_of(&self, token: u64) -> Option<SinkIndex> {
         self.latecomers.iter().find(|it| it.replay.token == token).map(|it| it.route)
@@ -69,7 +76,14 @@ impl Snapshot {
 
     pub(super) fn add_latecomer(&mut self, route: SinkIndex, replay: Replay) {
         let held = Blocks::default();
-        self.latecomers.push(Latecomer { route, replay, has_begun: false, held, live: 0 });
+        self.latecomers.push(Latecomer {
+            route,
+            replay,
+            is_answered: false,
+            has_begun: false,
+            held,
+            live: 0,
+        });
     }
 
     /// Forgets the queues that no longer get the stream.
@@ -130,7 +144,10 @@ impl Snapshot {
             route, replay: Replay { from: (_, next), until, .. }, mut has_begun, ..
         } = self.latecomers[place];
         (next..until).contains(&sequence).then_some(())?;
-        self.moment = self.moment.max(moment);
+        // Later values would seem newer by their time in transit, and a queue would get only those.
+        if !std::mem::replace(&mut self.latecomers[place].is_answered, true) {
+            self.moment = self.moment.max(moment);
+        }
         if has_begun && sequence > next {
             let gap = Entry::Gap(Loss::exactly(sequence - next));
             self.offer((route, &mut has_begun), gap, owner, out);
@@ -197,7 +214,7 @@ impl Snapshot {
     }
 
     fn release_at(&mut self, place: usize, owner: Owner<'_>, out: &mut Outlet<'_>) {
-        let Latecomer { route, replay, mut has_begun, mut held, live } =
+        let Latecomer { route, replay, mut has_begun, mut held, live, .. } =
             self.latecomers.swap_remove(place);
         *out.held_bytes -= held.cost();
         if has_begun && replay.from.1 < replay.until {

@@ -147,6 +147,11 @@ impl Stream {
         self.snapshot.as_deref().is_some_and(is_due)
     }
 
+    /// The queues that wait for its kept values to come again.
+    pub(super) fn latecomers(&self) -> Routes {
+        self.snapshot.iter().flat_map(|snapshot| snapshot.latecomers()).collect()
+    }
+
     /// Gives it new queues.
     pub(super) fn set_routes(&mut self, routes: Routes, held_bytes: &mut usize) {
         if let Some(snapshot) = &mut self.snapshot {

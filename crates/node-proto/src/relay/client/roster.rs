@@ -8,7 +8,7 @@ use fanwire_socket::Reason;
 use smallvec::SmallVec;
 
 use crate::NodeId;
-use crate::config::{LIVENESS, connecting_time};
+use crate::config::{LIVENESS, LONGEST_TRIP, connecting_time};
 use crate::discovery::{Member, Record};
 use crate::protocol::farewell::Farewell;
 use crate::protocol::relay::{Keep, MAX_CLIENTS, Parting, Revision};
@@ -107,7 +107,7 @@ impl Roster {
             entry.brokers.push(conn);
         }
         entry.version = entry.version.max(to);
-        entry.member.round_trip = round_trip.min(Revision::LONGEST_TRIP) + revision.round_trip;
+        entry.member.round_trip = round_trip.min(LONGEST_TRIP) + revision.round_trip;
         Ok(record.map(|record| std::mem::replace(&mut entry.member.record, Arc::new(record))))
     }
 

@@ -127,3 +127,8 @@ fn an_ended_topic_is_offered_until_its_subscribers_have_confirmed_it() {
 fn a_new_queue_gets_all_of_a_publishers_kept_values_or_none() {
     run_seed(Target::MESH, 49_790, 1024);
 }
+
+#[test]
+fn a_publisher_that_is_given_up_just_as_a_broker_answers_is_dialled_again() {
+    run_seed(Target::BROKER, 21_400, 1024);
+}

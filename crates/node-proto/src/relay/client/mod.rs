@@ -326,6 +326,8 @@ impl Client {
                     .filter(|&it| it != self.id)
                     .filter_map(|it| self.roster.get(it))
                 {
+                    // A broker that has only just answered may carry a circuit already, which has to start over.
+                    self.circuits.on_hang_up(entry.member.id, subscriber, now);
                     subscriber.on_departure(entry.member.id, Some(&entry.member.record), true, now);
                 }
             }

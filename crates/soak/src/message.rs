@@ -49,13 +49,27 @@ impl Stamp {
         }
     }
 
-    /// The message for a node. Besides a socket's sizes, it has those at which a node's ways change.
+    /// The message for a node.
     pub(crate) fn node_value(self) -> Vec<u8> {
-        self.value_within(match self.sequence {
+        self.value_within(self.node_sizes())
+    }
+
+    /// The length of that message.
+    pub(crate) fn node_len(self) -> usize {
+        STAMP_BYTES + self.rng().usize(self.node_sizes())
+    }
+
+    /// Besides a socket's sizes, a node's messages have those at which it handles values differently.
+    fn node_sizes(self) -> Range<usize> {
+        match self.sequence {
             sequence if sequence % HUGE_EVERY == HUGE_EVERY - 1 => 1 << 20..HUGEST,
             sequence if sequence % 199 == 198 => PIECE - STAMP_BYTES - 8..PIECE - STAMP_BYTES + 8,
             _ => self.sizes(),
-        })
+        }
+    }
+
+    fn rng(self) -> Rng {
+        Rng::with_seed(u64::from(self.publisher) << 32 ^ self.sequence)
     }
 
     fn value(self) -> Vec<u8> {
@@ -74,7 +88,7 @@ impl Stamp {
     /// The stamp, and noise that depends on all of it and has one of these sizes.
     fn value_within(self, sizes: Range<usize>) -> Vec<u8> {
         let nanoseconds = self.sent.as_nanos() as u64;
-        let mut rng = Rng::with_seed(u64::from(self.publisher) << 32 ^ self.sequence);
+        let mut rng = self.rng();
         let size = rng.usize(sizes);
         let start = Rng::with_seed(rng.u64(..) ^ nanoseconds).usize(..NOISE.len() - size);
         let (publisher, sequence) = (self.publisher.to_be_bytes(), self.sequence.to_be_bytes());
@@ -154,5 +168,6 @@ mod tests {
         let sizes = Vec::from_iter((0..30_000).map(|sequence| stamp(sequence).node_value().len()));
         assert!([PIECE - 1, PIECE, PIECE + 1].iter().all(|size| sizes.contains(size)));
         assert_eq!(sizes.iter().filter(|&&size| size >= 1 << 20).count(), 3);
+        assert!((0..30_000).map(|sequence| stamp(sequence).node_len()).eq(sizes));
     }
 }

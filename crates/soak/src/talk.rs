@@ -14,6 +14,9 @@ use crate::topics::Topics;
 /// Outside bursts and spells, a publisher of load 1 sends at most one message in this time on average.
 pub(crate) const PACE: Duration = Duration::from_millis(1);
 
+/// A node's history at load 1. It holds about eight seconds, so that only the longer faults cost any message.
+pub(crate) const HISTORY_BYTES: usize = 6 << 20;
+
 /// The time on a clock that all processes share.
 pub(crate) fn now() -> Duration {
     clock_gettime(ClockId::Monotonic).try_into().expect("the clock does not go below zero")

@@ -3,13 +3,14 @@
 //!
 //! All messages enter one `log`. As its oldest chunk leaves, each topic that holds less than its fair share
 //! keeps its messages in its `track`. A stream of equal topics therefore costs no copy, and a quiet topic
-//! outlasts any flood.
+//! outlasts any flood. Whatever their shares, subscribed topics keep their `recent` messages.
 
 use std::collections::VecDeque;
 
 use foldhash::HashMap;
 
 use super::log::{Log, Place, Span, Stamp};
+use super::recent::Recent;
 use super::track::{Need, Origin, Track};
 use super::trail::Trail;
 use crate::fair_share::fair_share;
@@ -29,6 +30,7 @@ pub(super) struct History {
     places: Vec<VecDeque<Place>>,
     indexed: Place,
     trail: Trail,
+    recent: Recent,
     size: usize,
     /// The memory of the spools that counts towards the size.
     charged: usize,
@@ -65,6 +67,16 @@ pub(super) enum Needed {
     Much,
 }
 
+/// Who wants a topic's messages.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) enum Interest {
+    Nobody,
+    /// It has subscribers, and they all keep up.
+    Subscribed,
+    /// Somebody is far behind on it, or is expected for it.
+    Owed,
+}
+
 /// Where a subscription starts in a topic.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(super) struct Start {
@@ -81,6 +93,8 @@ impl History {
             places: Vec::new(),
             indexed: 0,
             trail: Trail::default(),
+            // A blocking history keeps all that is needed anyway.
+            recent: Recent::new(if blocks { 0 } else { size }),
             size,
             charged: 0,
             large: LargeSizes::default(),
@@ -177,8 +191,19 @@ impl History {
 
     /// Removes the log's oldest chunk. Messages from before `oldest` are spooled only if they are kept or
     /// needed.
-    pub(super) fn evict(&mut self, oldest: Stamp, need: impl Fn(TopicId) -> Need) {
+    pub(super) fn evict(
+        &mut self,
+        oldest: Stamp,
+        need: impl Fn(TopicId) -> Need,
+        is_subscribed: impl Fn(TopicId) -> bool,
+    ) {
         let Some(chunk) = self.log.pop() else { return };
+        self.recent.add(&chunk, self.log.cost(), oldest);
+        let (recent, charged) = (self.recent.start(), self.charged);
+        let need = |topic| match recent {
+            Some(place) if is_subscribed(topic) => need(topic).and_from(place),
+            _ => need(topic),
+        };
         for span in chunk.spans() {
             for extent in span.extents() {
                 let (topic, cost, count) =
@@ -202,6 +227,7 @@ impl History {
             }
             self.trail.end_stretch(span.stamp);
         }
+        self.recent.note_spooled(self.charged.saturating_sub(charged));
         chunk.large_sizes().for_each(|size| self.large.remove(size));
         self.until_review = self.until_review.saturating_sub(chunk.cost());
         self.log.recycle(chunk);
@@ -209,31 +235,44 @@ impl History {
 
     /// Whether the shares are to be set anew before the next chunk leaves.
     pub(super) fn is_review_due(&self) -> bool {
-        self.until_review == 0 || self.charged > self.size - self.size / 64 + self.exempt
+        self.until_review == 0
+            || self.charged > self.size - self.size / 64 + self.exempt
+            || self.recent.released() > self.size / 16
     }
 
     /// Sets the fair shares, and trims the spools to them. Topics that a subscriber is behind on come
     /// first, so that those which everyone has, or nobody wants, take no room from them.
     pub(super) fn review(
         &mut self,
-        is_owed: impl Fn(TopicId) -> bool,
+        interest: impl Fn(TopicId) -> Interest,
         need: impl Fn(TopicId) -> Need,
         oldest: Stamp,
     ) {
-        let owed = Vec::from_iter((0..self.tracks.len() as TopicId).map(is_owed));
+        let interests = Vec::from_iter((0..self.tracks.len() as TopicId).map(interest));
+        let is_owed = |topic: TopicId| interests[topic as usize] == Interest::Owed;
         let blocks = self.blocks;
-        let largest = self.two_largest(|topic| owed[topic as usize] && !blocks);
-        let exempt_of = |topic: TopicId| {
-            largest.iter().filter(|it| it.1 == topic).map(|it| it.0).sum::<usize>()
-        };
+        let largest = self.two_largest(|topic| is_owed(topic) && !blocks);
+        self.recent.release(self.log.cost(), oldest);
+        let (recent_from, mut reserved) = (self.recent.start().unwrap_or(Place::MAX), 0);
+        // For each topic, the bytes that it may hold on top of its share.
+        let mut extras = vec![0; self.tracks.len()];
+        for ((track, extra), &interest) in self.tracks.iter().zip(&mut extras).zip(&interests) {
+            if interest != Interest::Nobody && recent_from < Place::MAX {
+                *extra = track.charged_from(recent_from);
+            }
+            reserved += *extra + if interest == Interest::Subscribed { track.logged } else { 0 };
+        }
+        largest.iter().for_each(|&(size, topic)| extras[topic as usize] += size);
         let demands = |of_owed: bool| {
-            let tracks = (0..).zip(&self.tracks).filter(|&(id, _)| owed[id as usize] == of_owed);
-            let demands = tracks
-                .map(|(id, track)| (track.logged + track.charged()).saturating_sub(exempt_of(id)));
+            let tracks = (0..).zip(&self.tracks).filter(|&(id, _)| is_owed(id) == of_owed);
+            let demands = tracks.map(|(id, track)| {
+                (track.logged + track.charged()).saturating_sub(extras[id as usize])
+            });
             Vec::from_iter(demands.filter(|&demand| demand > 0))
         };
         let (mut urgent, mut others) = (demands(true), demands(false));
-        let (demand, most) = (urgent.iter().sum::<usize>(), self.size - self.size / 16);
+        let demand = urgent.iter().sum::<usize>();
+        let most = self.size - self.size / 16 - reserved.min(self.recent.limit());
         // A blocking history drops nothing that is needed, and needs its room for the log. So does one in
         // which only the urgent topics flood each other, since large shares would have it copy them all.
         let usual = if self.blocks { self.size / 8 } else { self.size / 2 };
@@ -244,13 +283,15 @@ impl History {
         let room = room.min(most - (pool - left) + self.size / 32);
         let (second, _) = fair_share(&mut others, room);
         self.exempt = largest.iter().map(|it| it.0).sum();
-        for (topic, is_owed) in (0..).zip(owed) {
+        for ((topic, interest), extra) in (0..).zip(interests).zip(extras) {
             let track = &mut self.tracks[topic as usize];
-            track.share = if is_owed { first + exempt_of(topic) } else { second };
+            track.share = extra + if interest == Interest::Owed { first } else { second };
             if track.has_spool() {
-                self.trim(topic, need(topic), oldest);
+                let from = if interest == Interest::Nobody { Place::MAX } else { recent_from };
+                self.trim(topic, need(topic).and_from(from), oldest);
             }
         }
+        self.recent.on_trimmed();
         for places in self.places.iter_mut().filter(|places| places.capacity() > 4 * places.len()) {
             places.shrink_to(2 * places.len());
         }

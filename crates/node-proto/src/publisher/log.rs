@@ -127,6 +127,11 @@ impl Log {
         self.tail.records.is_empty() || self.tail.cost() + record::HEADER + len <= self.chunk_size
     }
 
+    /// The memory that its messages take.
+    pub(super) fn cost(&self) -> usize {
+        self.cost + self.tail.cost()
+    }
+
     /// The memory that it holds once a value of this size has been added and the tail has filled up.
     pub(super) fn cost_with(&self, len: usize) -> usize {
         self.cost + self.chunk_size.max(self.tail.cost() + len)
@@ -263,6 +268,10 @@ impl Log {
 }
 
 impl Chunk {
+    pub(super) fn start(&self) -> Place {
+        self.start
+    }
+
     pub(super) fn end(&self) -> Place {
         self.start + self.records.len() as u64
     }

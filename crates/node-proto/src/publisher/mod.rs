@@ -19,6 +19,7 @@ mod notices;
 mod packer;
 mod peer;
 mod reach;
+mod recent;
 mod replays;
 mod store;
 mod subscribers;

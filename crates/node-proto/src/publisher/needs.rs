@@ -3,6 +3,7 @@
 
 use std::time::Instant;
 
+use super::history::Interest;
 use super::log::{Log, Place};
 use super::members::Members;
 use super::peer::{Pace, Peer, Route};
@@ -55,8 +56,14 @@ impl Needs<'_> {
         need
     }
 
-    /// Tells for each topic whether somebody is far behind on it, or is expected for it.
-    pub(super) fn owed(&self, log: &Log) -> impl Fn(TopicId) -> bool + use<'_> {
+    /// Whether a topic has a subscriber, or one is expected for it.
+    pub(super) fn is_subscribed(&self, id: TopicId) -> bool {
+        let topic = self.table.topics.get(id);
+        topic.is_some_and(|topic| !topic.cursors.is_empty() || self.is_awaited(topic))
+    }
+
+    /// Tells for each topic who wants it.
+    pub(super) fn interests(&self, log: &Log) -> impl Fn(TopicId) -> Interest + use<'_> {
         let middle = log.start().midpoint(log.end());
         let mut is_behind = vec![false; self.table.peers.bound()];
         for (index, peer) in self.table.peers.iter().filter(|(_, peer)| peer.node.is_some()) {
@@ -64,12 +71,27 @@ impl Needs<'_> {
                 peer.pace != Pace::Live || peer.window.unconfirmed().earliest < middle;
         }
         move |id| {
-            self.table.topics.get(id).is_some_and(|topic| {
-                topic.cursors.iter().any(|cursor| is_behind[cursor.peer as usize])
-                    || topic.rare.as_ref().is_some_and(|rare| rare.missed_until > Some(self.now))
-                    || self.members.held_from(&topic.name, self.now).is_some()
-            })
+            let Some(topic) = self.table.topics.get(id) else { return Interest::Nobody };
+            let lags = |cursor: &Cursor| {
+                is_behind[cursor.peer as usize]
+                    || (cursor.stage == Stage::OnGroup
+                        && need_on_group(self.table, topic, &self.table.peers[cursor.peer]).place
+                            < middle)
+            };
+            if topic.cursors.iter().any(lags) || self.is_awaited(topic) {
+                Interest::Owed
+            } else if topic.cursors.is_empty() {
+                Interest::Nobody
+            } else {
+                Interest::Subscribed
+            }
         }
+    }
+
+    /// Whether a subscriber that is not connected may come for a topic's messages.
+    fn is_awaited(&self, topic: &Topic) -> bool {
+        topic.rare.as_ref().is_some_and(|rare| rare.missed_until > Some(self.now))
+            || self.members.held_from(&topic.name, self.now).is_some()
     }
 
     fn is_waited_for(&self, peer: &Peer) -> bool {

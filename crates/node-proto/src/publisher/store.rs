@@ -142,9 +142,10 @@ impl Store {
         }
         let needs =
             Needs { table: &self.table, members: &self.members, unheard: &self.unheard, now };
+        let is_subscribed = |id| needs.is_subscribed(id);
         match needed {
-            Needed::Nothing => self.history.evict(oldest, |_| Need::NONE),
-            _ => self.history.evict(oldest, |id| needs.of(id)),
+            Needed::Nothing => self.history.evict(oldest, |_| Need::NONE, is_subscribed),
+            _ => self.history.evict(oldest, |id| needs.of(id), is_subscribed),
         }
         true
     }
@@ -154,7 +155,7 @@ impl Store {
         let needs =
             Needs { table: &self.table, members: &self.members, unheard: &self.unheard, now };
         let need = |id| if self.blocks { needs.of(id) } else { Need::NONE };
-        self.history.review(needs.owed(&self.history.log), need, oldest);
+        self.history.review(needs.interests(&self.history.log), need, oldest);
     }
 
     /// Forgets the topics that ended first while there are too many. Returns whether the policy allows that.

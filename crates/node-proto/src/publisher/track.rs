@@ -50,6 +50,11 @@ pub(super) struct Need {
 impl Need {
     pub(super) const NONE: Self = Self { sequence: u64::MAX, place: Place::MAX };
 
+    /// This need, and also that of all messages from `place` on.
+    pub(super) fn and_from(self, place: Place) -> Self {
+        Self { place: self.place.min(place), ..self }
+    }
+
     pub(super) fn covers(self, sequence: u64, place: Place) -> bool {
         sequence >= self.sequence || place >= self.place
     }
@@ -84,6 +89,16 @@ impl Track {
     pub(super) fn search_spool(&self, earlier: impl Fn(&Origin) -> bool) -> u64 {
         let skipped = self.spooled.as_ref().map_or(0, |it| it.spool.partition_point(earlier));
         self.first_held() + skipped as u64
+    }
+
+    /// The memory that its spooled messages from `place` on count towards the history's size.
+    pub(super) fn charged_from(&self, place: Place) -> usize {
+        let Some(Spooled { spool, charged: (count, _) }) = self.spooled.as_deref() else {
+            return 0;
+        };
+        let first = spool.partition_point(|origin| origin.place < place);
+        let values = (first..*count).filter_map(|index| spool.get(index));
+        values.map(|(_, value)| Spool::<Origin>::cost(value)).sum()
     }
 
     /// Takes the message that has just left the log.

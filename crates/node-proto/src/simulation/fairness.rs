@@ -1,5 +1,7 @@
 //! Topics and subscribers that must not harm each other, in the mesh and through a broker.
 
+use fastrand::Rng;
+
 use super::world::World;
 use super::{KIB, MIB, ROOMY, blocking, keeping, ms, on_group, options, with_history};
 use crate::relay::Limits;
@@ -274,4 +276,38 @@ fn a_publisher_counts_each_loss_once() {
             matches!(world.nodes[0].events.last(), Some(&NodeEvent::Overrun { lost: told, .. }) if told == lost)
         );
     });
+}
+
+/// Values of 50 B to 12 kB on 2,000 topics, so that many are larger than a topic's fair share.
+fn mixed_load(world: &mut World, time: u64, topics: &[String], random: &mut Rng) {
+    world.run(ms(time), |world| {
+        let values = (0..2).map(|_| {
+            let len = [50, 50, 50, 50, 50, 50, 500, 2000, 2000, 12_000][random.usize(..10)];
+            (&*topics[random.usize(..topics.len())], len / random.usize(1..4))
+        });
+        world.publish_mixed(0, Vec::from_iter(values));
+    });
+}
+
+#[test]
+fn a_subscriber_that_lacks_little_loses_nothing_to_one_that_has_gone() {
+    for gone_wanted in ["", "px/a"] {
+        both_ways(&with_history(4 * MIB), "px/b", |world| {
+            let mut topics = register_many(world, "px/a", 1400, &TopicOptions::new());
+            topics.extend(register_many(world, "px/b", 600, &TopicOptions::new()));
+            let gone = world.subscriber(&options(), gone_wanted);
+            world.idle(ms(1000));
+            world.crash(gone);
+            let (other, mut random) =
+                (if world.brokers.is_empty() { world.nodes[0].host } else { 0 }, Rng::with_seed(1));
+            for _ in 0..8 {
+                mixed_load(world, 1700, &topics, &mut random);
+                world.cut(1, other, ms(600));
+                mixed_load(world, 600, &topics, &mut random);
+            }
+            world.settle();
+            let sum = world.sum(1, "px/b");
+            assert!(sum.lost == 0 && sum.delivered > 5000, "{sum:?} beside {gone_wanted:?}");
+        });
+    }
 }

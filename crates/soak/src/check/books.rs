@@ -5,15 +5,15 @@ use std::time::Duration;
 
 use super::account::{Account, Totals};
 use super::{Verdict, ensure};
-use crate::message::Life;
+use crate::message::{Life, Stamp};
 use crate::scene::{Role, Scene};
-use crate::talk::{Entry, Item, PACE, Source, Stream};
+use crate::talk::{Entry, HISTORY_BYTES, Item, PACE, Source, Stream};
 use crate::topics::Topics;
 
 /// A subscriber that was ready so long before a publisher started was clearly there first.
 const HEAD_START: Duration = Duration::from_secs(3);
-/// A node's history and queue each hold messages for much longer than this, except in a burst.
-const HISTORY: Duration = Duration::from_secs(3);
+/// What a message counts in a node's history, besides its value.
+const MESSAGE_COST: usize = 84;
 
 #[derive(Debug)]
 pub(crate) struct Books {
@@ -135,10 +135,9 @@ impl Books {
             }
             Item::Unknown => ensure!(sent < may_break_until, "a gap of unknown size has no cause"),
             Item::Exact(lost) | Item::AtMost(lost) => {
-                // The first that is missing was sent no earlier than this, unless in a burst.
-                let due = sent + PACE * stream.topics.spacing() / self.load;
-                let is_kept =
-                    self.scene.has_nodes() && sent > self.bursts_until && *at < due + HISTORY;
+                let is_kept = self.scene.has_nodes()
+                    && sent > self.bursts_until
+                    && account.last.is_some_and(|last| is_next_kept(last, stream, *at, self.load));
                 ensure!(!is_kept, "{lost} are lost that the history should still hold");
                 self.counted_gaps += 1;
             }
@@ -204,10 +203,21 @@ impl Books {
     }
 }
 
+/// Whether the message after `last` in a node's stream is still in the newest third of its publisher's
+/// history, which the manual promises to keep whole. The publisher must have kept its usual pace.
+fn is_next_kept(last: Stamp, stream: &Stream, now: Duration, load: u32) -> bool {
+    let since = now.saturating_sub(last.sent).div_duration_f64(PACE / load) as u64;
+    let next = last.sequence + u64::from(stream.topics.spacing()) + 1;
+    let mut room = HISTORY_BYTES * load as usize / 3;
+    (next..=last.sequence + since).all(|sequence| {
+        let left = room.checked_sub(MESSAGE_COST + Stamp { sequence, ..last }.node_len());
+        left.inspect(|&left| room = left).is_some()
+    })
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::message::Stamp;
 
     const fn at(seconds: u64) -> Duration {
         Duration::from_secs(seconds)

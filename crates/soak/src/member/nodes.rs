@@ -10,11 +10,9 @@ use fanwire_broker::{Broker, BrokerOptions, Notice};
 use super::{Member, Outcome};
 use crate::message::Stamp;
 use crate::scene::{Role, Scene};
-use crate::talk::{Item, Orders, Source, Stream};
+use crate::talk::{HISTORY_BYTES, Item, Orders, Source, Stream};
 use crate::topics::Topics;
 
-/// About eight seconds of a publisher's messages, so that only the longer faults cost any.
-const HISTORY_BYTES: usize = 6 << 20;
 const RECOVERY: Duration = Duration::from_secs(4);
 
 pub(super) fn start(member: &'static Member) -> Outcome {

@@ -2,8 +2,10 @@
 
 use std::time::Duration;
 
+use fanwire_core::keys::cluster_keys;
+use fanwire_core::limits::within;
 use fanwire_node::relay::Limits;
-use fanwire_socket::compat::{Mechanism, Quirks, cluster_keys, within};
+use fanwire_socket::inner::{Mechanism, Quirks};
 use fanwire_socket::{OptionError, Options, SharedKey};
 
 const MIB: usize = 1 << 20;

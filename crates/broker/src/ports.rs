@@ -1,22 +1,23 @@
 //! The switch's way out to the broker's socket.
 
 use fanwire_node::relay::{ConnId, Ports};
-use fanwire_socket::compat::{Courier, peer_id};
+use fanwire_socket::PeerId;
+use fanwire_socket::inner::PeerSender;
 
 #[derive(Debug)]
-pub(crate) struct Sockets(pub(crate) Courier);
+pub(crate) struct Sockets(pub(crate) PeerSender);
 
 impl Ports for Sockets {
     fn send(&mut self, conn: ConnId, frames: &[u8]) {
-        self.0.send_to(peer_id(conn), frames);
+        self.0.send_to(PeerId::from_number(conn), frames);
     }
 
     fn backlog(&self, conn: ConnId) -> usize {
-        self.0.backlog(peer_id(conn))
+        self.0.backlog(PeerId::from_number(conn))
     }
 
     fn expel(&mut self, conn: ConnId, why: &str) {
-        self.0.expel(peer_id(conn), why);
+        self.0.expel(PeerId::from_number(conn), why);
     }
 
     fn crowd(&self, topic: &str) -> usize {

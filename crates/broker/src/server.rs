@@ -7,8 +7,8 @@ use std::{fmt, io, thread};
 
 use fanwire_node::relay::{ConnId, NODES_PREFIX, Report, Switch};
 use fanwire_node::{Metrics, NodeEvent, backstage};
-use fanwire_socket::compat::{AnySocket, EventQueue, SocketType, peer_id};
-use fanwire_socket::{Endpoint, Error, Event, Received, Upstream};
+use fanwire_socket::inner::{AnySocket, EventQueue, SocketType};
+use fanwire_socket::{Endpoint, Error, Event, PeerId, Received, Upstream};
 use fanwire_sys::poll::{Epoll, Flag, Interest};
 
 use crate::BrokerOptions;
@@ -64,9 +64,9 @@ impl Broker {
         Ok(Self {
             id,
             events: socket.event_queue()?,
-            switch: Switch::new(id, options.limits, Sockets(socket.courier()), Instant::now()),
+            switch: Switch::new(id, options.limits, Sockets(socket.peer_sender()), Instant::now()),
             plain: Plain::new(
-                socket.courier(),
+                socket.peer_sender(),
                 inside,
                 options.limits,
                 Waker::from(Arc::clone(&bell)),
@@ -132,10 +132,13 @@ impl Broker {
         }
         self.plain.end_streams(had_publishing_nodes);
         // What is left for a node comes again from its publishers, and is not to be counted.
-        let courier = self.socket.courier();
-        let behind =
-            self.switch.connections().map(peer_id).filter(|&peer| courier.backlog(peer) > 0);
-        behind.for_each(|peer| courier.expel(peer, "the broker is stopping"));
+        let sender = self.socket.peer_sender();
+        let behind = self
+            .switch
+            .connections()
+            .map(PeerId::from_number)
+            .filter(|&peer| sender.backlog(peer) > 0);
+        behind.for_each(|peer| sender.expel(peer, "the broker is stopping"));
         Ok(self.socket.finish()?.unsent)
     }
 
@@ -184,7 +187,7 @@ impl Broker {
         self.plain.take_troubles().into_iter().for_each(|text| tell(Notice::Trouble(text)));
         self.due = self.switch.flush(now);
         if self.has_threads {
-            self.socket.courier().flush();
+            self.socket.peer_sender().flush();
         }
         Ok(())
     }
@@ -201,7 +204,12 @@ impl Broker {
             return Ok(());
         }
         self.refused = Some(now);
-        let peer = self.socket.stats()?.peers.into_iter().find(|peer| peer.id == peer_id(conn));
+        let peer = self
+            .socket
+            .stats()?
+            .peers
+            .into_iter()
+            .find(|peer| peer.id == PeerId::from_number(conn));
         let (address, reason) = (
             peer.map(|peer| peer.address).unwrap_or_default(),
             backstage::version_mismatch(theirs),

@@ -47,6 +47,7 @@
 
 #[doc(no_inline)]
 pub use bytes::Bytes;
+#[cfg(feature = "node")]
 pub use fanwire_node::{
     Delivery, Metrics, Node, NodeEvent, NodeId, NodeInfo, NodeMonitor, NodeOptions, NodeStats,
     Receiver, ReceiverOptions, TopicFilter, TopicGap, TopicHandle, TopicInfo, TopicMessage,

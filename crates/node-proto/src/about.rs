@@ -1,6 +1,6 @@
 //! Events in one flat form, for Python and for logs.
 
-use fanwire_socket::{Endpoint, Event, PeerStats, Reason};
+use fanwire_core::{Endpoint, Event, PeerStats, Reason};
 
 use crate::{NodeEvent, NodeInfo};
 

@@ -2,8 +2,9 @@
 
 use std::time::Duration;
 
-use fanwire_socket::compat::{refusal, within};
-use fanwire_socket::{Endpoint, Error, OptionError, Overflow};
+use fanwire_core::limits::refusal;
+use fanwire_core::limits::within;
+use fanwire_core::{Endpoint, Error, OptionError, Overflow};
 
 use crate::topic::check_name;
 

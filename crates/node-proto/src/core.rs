@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::task::Waker;
 use std::time::{Duration, Instant};
 
-use fanwire_socket::{Endpoint, Error};
+use fanwire_core::{Endpoint, Error};
 
 use crate::closing::{Delivering, GLANCE};
 use crate::delivery::Reader;

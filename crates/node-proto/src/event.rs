@@ -3,7 +3,7 @@
 use std::fmt;
 use std::net::SocketAddr;
 
-use fanwire_socket::{Endpoint, Event, Reason};
+use fanwire_core::{Endpoint, Event, Reason};
 
 use crate::{NodeId, NodeInfo};
 

@@ -2,7 +2,7 @@
 
 use std::net::SocketAddr;
 
-use fanwire_socket::{Endpoint, Reason};
+use fanwire_core::{Endpoint, Reason};
 
 use crate::discovery::Member;
 use crate::{NodeEvent, NodeId, NodeInfo, TopicInfo};

@@ -2,7 +2,7 @@
 
 use std::net::SocketAddr;
 
-use fanwire_socket::Endpoint;
+use fanwire_core::Endpoint;
 
 use crate::discovery::{Change, Hint};
 use crate::protocol::ConnId;

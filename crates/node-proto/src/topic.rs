@@ -7,8 +7,8 @@ use std::ops::Bound;
 use std::time::Duration;
 
 use compact_str::CompactString;
-use fanwire_socket::compat::{check_limit, refusal};
-use fanwire_socket::{Error, OptionError};
+use fanwire_core::limits::refusal;
+use fanwire_core::{Error, OptionError};
 use foldhash::HashMap;
 
 use crate::wire::{Fields, Put, is_printable};
@@ -163,8 +163,12 @@ pub(crate) struct Quota {
 
 impl Quota {
     pub(crate) fn take(&mut self, bytes: usize) -> Result<(), Error> {
-        check_limit("the number of topics", self.count + 1, MAX_TOPICS)?;
-        check_limit("the size of the topics' names in bytes", self.bytes + bytes, MAX_NAMES)?;
+        Error::check_limit("the number of topics", self.count + 1, MAX_TOPICS)?;
+        Error::check_limit(
+            "the size of the topics' names in bytes",
+            self.bytes + bytes,
+            MAX_NAMES,
+        )?;
         (self.count, self.bytes) = (self.count + 1, self.bytes + bytes);
         Ok(())
     }

@@ -3,9 +3,10 @@
 use std::sync::Mutex;
 use std::time::{Duration, Instant};
 
+use fanwire_core::throttle::Throttle;
 use fanwire_node_proto::about::describe;
 use fanwire_node_proto::make;
-use fanwire_socket::compat::{Throttle, next_within};
+use fanwire_socket::inner::next_within;
 use fanwire_socket::{Error, Event, Reason};
 
 use crate::{NodeEvent, lock};

@@ -3,10 +3,11 @@
 use std::net::SocketAddr;
 use std::time::Duration;
 
+use fanwire_core::limits::refusal;
+use fanwire_core::limits::within;
 use fanwire_node_proto::discovery::MAX_ADDRESSES;
 use fanwire_node_proto::protocol::BATCH;
 use fanwire_node_proto::{Config, Policy, QueueConfig, check_name};
-use fanwire_socket::compat::{check_connectable, refusal, within};
 use fanwire_socket::{Endpoint, Error, OptionError, Options, Overflow, SharedKey};
 
 #[cfg(feature = "zookeeper")]
@@ -151,7 +152,7 @@ impl NodeOptions {
             let allowed = "a tcp:// or ipc:// endpoint, such as tcp://10.0.0.5:7500";
             return Err(refusal("a broker", endpoint.as_ref(), allowed).into());
         }
-        check_connectable(&endpoint)?;
+        endpoint.check_connectable()?;
         within("the number of brokers", self.brokers.len() + 1, 1..=MAX_BROKERS)?;
         self.brokers.push(endpoint);
         Ok(self)

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::net::SocketAddr;
 
 use fanwire_node_proto::status::NodeStatus;
-use fanwire_socket::compat::AnySocket;
+use fanwire_socket::inner::AnySocket;
 use fanwire_socket::{Endpoint, Error};
 
 use crate::runtime::Answers;

@@ -3,7 +3,7 @@
 //! Every later release reads this format. A new field needs no new version, since readers ignore
 //! what they do not know. The version rises only for a change that they would misread.
 
-use fanwire_socket::{Endpoint, EndpointError};
+use fanwire_core::{Endpoint, EndpointError};
 use serde_json::Value;
 
 const VERSION: u64 = 1;

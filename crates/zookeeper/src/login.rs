@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 use std::{fmt, io};
 
-use fanwire_socket::compat::read_text;
+use fanwire_core::text_file;
 use zeroize::Zeroizing;
 
 /// A user and password for ZooKeeper's `digest` scheme.
@@ -37,8 +37,8 @@ impl Login {
     ///
     /// Blank lines, lines that start with `#`, and spaces around either part are ignored.
     pub fn load(path: &Path) -> Result<Self, LoginError> {
-        read_text(path)
-            .and_then(|text| Self::parse(&Zeroizing::new(text)).map_err(io::Error::other))
+        text_file::read(path)
+            .and_then(|text| Self::parse(&text).map_err(io::Error::other))
             .map_err(|cause| LoginError(Failure::File(path.into(), cause)))
     }
 

@@ -3,7 +3,7 @@
 use std::fmt;
 use std::str::FromStr;
 
-use fanwire_socket::Endpoint;
+use fanwire_core::Endpoint;
 
 const DEFAULT_PORT: &str = "2181";
 const MAX_HOSTS: usize = 32;

@@ -2,7 +2,7 @@
 
 use std::mem;
 
-use fanwire_socket::compat::Courier;
+use fanwire_socket::inner::PeerSender;
 use fanwire_zmtp::{Gap, Gaps};
 
 /// Messages go in batches of up to this size.
@@ -10,7 +10,7 @@ const BATCH: usize = 256 * 1024;
 
 #[derive(Debug)]
 pub(super) struct Batch {
-    pub(super) courier: Courier,
+    pub(super) sender: PeerSender,
     frames: Vec<u8>,
     messages: usize,
     /// What is missing after the messages. A node that dies leaves a gap for each of its topics, and
@@ -19,8 +19,8 @@ pub(super) struct Batch {
 }
 
 impl Batch {
-    pub(super) fn new(courier: Courier) -> Self {
-        Self { courier, frames: Vec::new(), messages: 0, gaps: Gaps::NONE }
+    pub(super) fn new(sender: PeerSender) -> Self {
+        Self { sender, frames: Vec::new(), messages: 0, gaps: Gaps::NONE }
     }
 
     /// `write` appends one message.
@@ -43,10 +43,10 @@ impl Batch {
     pub(super) fn flush(&mut self) {
         if self.messages > 0 {
             // A queue is charged for the messages, and so must not keep spare room alive.
-            self.courier.publish(self.frames.clone().into(), mem::take(&mut self.messages));
+            self.sender.publish(self.frames.clone().into(), mem::take(&mut self.messages));
             self.frames.clear();
             self.frames.shrink_to(2 * BATCH);
         }
-        self.gaps.by_ref().for_each(|gap| self.courier.publish_gap(gap));
+        self.gaps.by_ref().for_each(|gap| self.sender.publish_gap(gap));
     }
 }

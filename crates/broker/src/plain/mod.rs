@@ -17,7 +17,7 @@ use std::time::{Duration, Instant};
 
 use fanwire_node::relay::{Limits, NODES_PREFIX, Switch};
 use fanwire_node::{Node, NodeOptions, backstage};
-use fanwire_socket::compat::{AnySocket, Courier, frames_of, size_of_gap};
+use fanwire_socket::inner::{AnySocket, PeerSender, frames_of, size_of_gap};
 use fanwire_socket::{Endpoint, Error, Message, PeerId};
 use fanwire_zmtp::Gap;
 use foldhash::{HashMap, HashSet};
@@ -78,9 +78,9 @@ struct Gateway {
 
 impl Plain {
     /// The gateway connects to `inside`, and has `waker` woken when it has messages.
-    pub(crate) fn new(courier: Courier, inside: Endpoint, limits: Limits, waker: Waker) -> Self {
+    pub(crate) fn new(sender: PeerSender, inside: Endpoint, limits: Limits, waker: Waker) -> Self {
         Self {
-            out: Batch::new(courier),
+            out: Batch::new(sender),
             gateway: Gateway { node: None, endpoint: inside, largest: limits.largest },
             inflow: Inflow::default(),
             outflow: Outflow::new(limits.queue, waker),
@@ -214,7 +214,7 @@ impl Plain {
     /// The broker is stopping. Like a proxy, it ends the subscribers' streams with a gap if a publisher
     /// is still there, since that may go on publishing.
     pub(crate) fn end_streams(&mut self, had_publishing_nodes: bool) {
-        if had_publishing_nodes || self.out.courier.has_publishers() {
+        if had_publishing_nodes || self.out.sender.has_publishers() {
             self.out.put_gap(Gap::Unknown);
             self.out.flush();
         }
@@ -234,7 +234,7 @@ impl Plain {
         let counts = match wants {
             true if all.len() >= MAX_PREFIXES || *bytes + prefix.len() > MAX_PREFIX_BYTES => {
                 self.out
-                    .courier
+                    .sender
                     .expel(peer, "it has over 65,536 subscriptions, or over 1 MiB of them");
                 false
             }
@@ -262,10 +262,10 @@ impl Plain {
         let frames =
             self.outflow.last_values(text, |topic| is_new(topic) && switch.keep_last(topic) > 0);
         if !frames.is_empty() {
-            self.out.courier.send_to(peer, &frames);
+            self.out.sender.send_to(peer, &frames);
         }
         if let Err(error) = self.outflow.add(text, &mut self.gateway) {
-            self.out.courier.expel(peer, &format!("the gateway to the nodes has failed: {error}"));
+            self.out.sender.expel(peer, &format!("the gateway to the nodes has failed: {error}"));
         }
     }
 

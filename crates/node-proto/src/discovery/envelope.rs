@@ -1,7 +1,7 @@
 //! What is around every discovery packet: its cluster, its sender and, with a key, its encryption.
 
 use bytes::{Buf, BufMut};
-use fanwire_socket::Reason;
+use fanwire_core::Reason;
 use ring::aead::{Aad, CHACHA20_POLY1305, LessSafeKey, Nonce, UnboundKey};
 use ring::digest::{SHA256, digest};
 use ring::hkdf::{HKDF_SHA256, Prk, Salt};

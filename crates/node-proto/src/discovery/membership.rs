@@ -13,7 +13,7 @@ use std::num::{NonZeroU8, NonZeroUsize};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use fanwire_socket::Reason;
+use fanwire_core::Reason;
 use foca::{
     AccumulatingRuntime, Config, Foca, Identity as _, Member, Message, NoCustomBroadcast,
     OwnedNotification, PeriodicParams, Timer, TimerToken,

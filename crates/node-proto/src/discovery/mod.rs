@@ -32,7 +32,7 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use fanwire_socket::Reason;
+use fanwire_core::Reason;
 
 use crate::NodeId;
 use crate::config::LIVENESS;

@@ -1,6 +1,6 @@
 //! What a beacon shows of its sender to someone who only listens.
 
-use fanwire_socket::Reason;
+use fanwire_core::Reason;
 
 use super::envelope::{Envelope, Refusal};
 use crate::NodeId;

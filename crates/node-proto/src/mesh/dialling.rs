@@ -5,7 +5,7 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use fanwire_socket::Endpoint;
+use fanwire_core::Endpoint;
 
 use crate::discovery::{Change, Member, Record};
 use crate::output::{own_endpoint, shared_endpoint};

@@ -2,7 +2,7 @@
 
 use bytes::BufMut;
 use compact_str::CompactString;
-use fanwire_socket::Reason;
+use fanwire_core::Reason;
 use foldhash::HashMap;
 
 use crate::NodeId;

@@ -11,7 +11,7 @@ pub(crate) mod relay;
 pub(crate) mod request;
 
 use bytes::BufMut;
-use fanwire_socket::Reason;
+use fanwire_core::Reason;
 use fanwire_zmtp::frame::{LONG, MAX_HEADER};
 
 use crate::NodeId;

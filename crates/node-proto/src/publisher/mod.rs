@@ -36,8 +36,8 @@ mod window;
 use std::time::{Duration, Instant, SystemTime};
 
 use bytes::Bytes;
-use fanwire_socket::Error;
-use fanwire_socket::compat::{check_limit, refusal};
+use fanwire_core::Error;
+use fanwire_core::limits::refusal;
 
 use crate::discovery::{DISCOVERY, Member, Record};
 use crate::protocol::farewell::Farewells;
@@ -265,7 +265,11 @@ impl<W: Wire> Publisher<W> {
     pub fn append(&mut self, name: &str, value: &[u8], now: Now) -> Result<bool, Error> {
         self.check_open()?;
         let id = self.store.table.topics.find(name)?;
-        check_limit("the value's size in bytes", value.len(), self.config.max_message_bytes)?;
+        Error::check_limit(
+            "the value's size in bytes",
+            value.len(),
+            self.config.max_message_bytes,
+        )?;
         self.out.advance(self.born, now.instant);
         if !self.make_room(value.len()) {
             self.blocked.get_or_insert((now.instant, value.len()));

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::time::Instant;
 
-use fanwire_socket::{Endpoint, Error};
+use fanwire_core::{Endpoint, Error};
 
 use super::log::Stamp;
 use super::peer::{Peer, PeerIndex, Route, Seat};

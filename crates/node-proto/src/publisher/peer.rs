@@ -5,7 +5,7 @@ use std::time::Instant;
 
 use bytes::Bytes;
 use compact_str::CompactString;
-use fanwire_socket::Endpoint;
+use fanwire_core::Endpoint;
 use foldhash::HashMap;
 use smallvec::SmallVec;
 

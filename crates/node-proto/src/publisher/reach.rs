@@ -4,7 +4,7 @@
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
-use fanwire_socket::Reason;
+use fanwire_core::Reason;
 
 use super::peer::PeerIndex;
 use super::table::Table;

@@ -1,7 +1,7 @@
 //! The subscription table: the topics, the peers, and how far each peer is in each of its topics.
 
 use compact_str::CompactString;
-use fanwire_socket::Endpoint;
+use fanwire_core::Endpoint;
 use indexmap::IndexSet;
 use slab::Slab;
 use smallvec::SmallVec;

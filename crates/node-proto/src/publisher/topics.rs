@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 use std::time::Instant;
 
 use compact_str::CompactString;
-use fanwire_socket::Error;
+use fanwire_core::Error;
 use slab::Slab;
 use smallvec::SmallVec;
 

@@ -4,8 +4,8 @@ use std::cell::RefCell;
 use std::rc::Rc;
 use std::time::Instant;
 
+use fanwire_core::Reason;
 use fanwire_netem::{Arrival, HostId, Network};
-use fanwire_socket::Reason;
 
 use super::unframe;
 use crate::relay::{ConnId, Limits, Ports, Report, Switch};

@@ -1,6 +1,6 @@
 //! How a publisher's streams end when it closes, dies or is cut off, and what is taken for a death.
 
-use fanwire_socket::Reason;
+use fanwire_core::Reason;
 use itertools::Itertools;
 
 use super::world::World;

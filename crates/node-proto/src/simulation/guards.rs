@@ -4,7 +4,7 @@ use std::task::Waker;
 use std::time::{Duration, Instant, SystemTime};
 
 use bytes::BufMut;
-use fanwire_socket::Reason;
+use fanwire_core::Reason;
 
 use super::node::Sent;
 use super::storms::Storm;

@@ -7,8 +7,8 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::task::{Wake, Waker};
 use std::time::{Duration, Instant};
 
+use fanwire_core::{Endpoint, Error, Reason};
 use fanwire_netem::{Arrival, HostId, Network, StreamId};
-use fanwire_socket::{Endpoint, Error, Reason};
 
 use super::oracle::Checker;
 use super::{ms, unframe};

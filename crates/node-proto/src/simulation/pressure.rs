@@ -1,6 +1,6 @@
 //! Slow readers, slow links and large values.
 
-use fanwire_socket::Reason;
+use fanwire_core::Reason;
 
 use super::world::World;
 use super::{KIB, MIB, ROOMY, TIGHT, blocking, ms, options, seeds, with_history};

@@ -6,7 +6,7 @@
 
 use std::time::{Duration, Instant};
 
-use fanwire_socket::Reason;
+use fanwire_core::Reason;
 
 use super::world::World;
 use super::{KIB, MIB, ROOMY, TIGHT, keeping, ms, on_group, seeds};

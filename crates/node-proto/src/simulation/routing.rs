@@ -1,6 +1,6 @@
 //! Who gets what, and what that costs the publisher's link.
 
-use fanwire_socket::Reason;
+use fanwire_core::Reason;
 
 use super::world::World;
 use super::{FOREVER, MIB, ROOMY, ms, options, seeds};

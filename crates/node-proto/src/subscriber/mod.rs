@@ -25,7 +25,7 @@ use std::sync::Arc;
 use std::task::Waker;
 use std::time::{Duration, Instant};
 
-use fanwire_socket::Error;
+use fanwire_core::Error;
 use foldhash::HashSet;
 
 use crate::delivery::{Loss, Reader};

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::time::Instant;
 
-use fanwire_socket::Error;
+use fanwire_core::Error;
 use smallvec::{SmallVec, smallvec};
 
 use super::sinks::{GENERAL, Routes, SinkIndex};

@@ -2,15 +2,15 @@
 
 use std::path::Path;
 
-use fanwire_socket::compat::read_text;
+use fanwire_core::text_file;
 use toml::de::{DeTable, DeValue};
 
 use super::keys::{Key, Shape};
 use super::{Setting, Wanted};
 
 pub(super) fn load(path: &Path, is_wanted: Wanted<'_>) -> Result<Vec<Setting>, String> {
-    let text =
-        read_text(path).map_err(|error| format!("cannot read {}: {error}", path.display()))?;
+    let text = text_file::read(path)
+        .map_err(|error| format!("cannot read {}: {error}", path.display()))?;
     parse(&text, path, is_wanted)
 }
 

@@ -10,7 +10,7 @@ use std::time::{Duration, Instant};
 
 use fanwire_node_proto::delivery::{Delivery, Reader};
 use fanwire_socket::Error;
-use fanwire_socket::compat::TimeSlice;
+use fanwire_socket::inner::TimeSlice;
 use fanwire_sys::process::Incarnation;
 use futures_core::Stream;
 

@@ -4,7 +4,7 @@ use std::time::Instant;
 
 use fanwire_node_proto::protocol::{ConnId, NODES_PREFIX};
 use fanwire_node_proto::{Core, Link, NodeEvent};
-use fanwire_socket::compat::{AnySocket, Courier, EventQueue};
+use fanwire_socket::inner::{AnySocket, EventQueue, PeerSender};
 use fanwire_socket::{Error, Event, Reason, Received, Upstream};
 use foldhash::HashSet;
 
@@ -12,7 +12,7 @@ use crate::monitor::Events;
 
 pub(super) struct Accepting {
     pub(super) socket: AnySocket,
-    pub(super) courier: Courier,
+    pub(super) sender: PeerSender,
     socket_events: EventQueue,
     /// The connections that have spoken the nodes' protocol. Other events tell of their ends.
     nodes: HashSet<ConnId>,
@@ -22,8 +22,8 @@ pub(super) struct Accepting {
 
 impl Accepting {
     pub(super) fn new(socket: AnySocket) -> Result<Self, Error> {
-        let (courier, socket_events) = (socket.courier(), socket.event_queue()?);
-        Ok(Self { socket, courier, socket_events, nodes: HashSet::default(), plain_change: None })
+        let (sender, socket_events) = (socket.peer_sender(), socket.event_queue()?);
+        Ok(Self { socket, sender, socket_events, nodes: HashSet::default(), plain_change: None })
     }
 
     /// Gives the core all that the socket has read. The socket `is_ready` if it has I/O to do.

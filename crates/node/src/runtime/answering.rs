@@ -5,7 +5,7 @@ use std::time::Instant;
 use fanwire_node_proto::status::{FRESH, NodeStatus};
 use fanwire_node_proto::{Core, NodeId, NodeStats};
 use fanwire_socket::PeerId;
-use fanwire_socket::compat::Courier;
+use fanwire_socket::inner::PeerSender;
 
 use super::Runtime;
 use crate::lock;
@@ -23,10 +23,10 @@ impl Answering {
         &mut self,
         runtime: &Runtime,
         core: &Core,
-        (courier, peer): (&Courier, PeerId),
+        (sender, peer): (&PeerSender, PeerId),
         node: NodeId,
     ) {
-        if courier.backlog(peer) > BACKLOG {
+        if sender.backlog(peer) > BACKLOG {
             return;
         }
         self.0.take_if(|(made, _)| made.elapsed() > FRESH);
@@ -34,7 +34,7 @@ impl Answering {
             let status = runtime.status_of(core).1;
             (Instant::now(), status)
         });
-        courier.send_to(peer, &status.answer(node));
+        sender.send_to(peer, &status.answer(node));
     }
 }
 
@@ -48,7 +48,7 @@ impl Runtime {
         let mut state = lock(&self.publishing);
         let (stats, mut status) = core.status(&mut state.publisher, Instant::now());
         let groups = Vec::from_iter(
-            state.publisher.wire().groups.values().map(|(socket, ..)| socket.remote()),
+            state.publisher.wire().groups.values().map(|(socket, ..)| socket.downgrade()),
         );
         drop(state);
         for socket in groups.iter().chain([&self.client]).filter_map(|socket| socket.stats()) {

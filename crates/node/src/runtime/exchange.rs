@@ -10,8 +10,8 @@ use fanwire_node_proto::protocol::version_mismatch;
 use fanwire_node_proto::{
     Core, Farewells, Link, NodeEvent, NodeStats, Output, make, shared_endpoint,
 };
-use fanwire_socket::compat::{AnySocket, Courier, EventQueue, is_shared, peer_id};
-use fanwire_socket::{Endpoint, Error, Event, Reason};
+use fanwire_socket::inner::{AnySocket, EventQueue, PeerSender, is_shared};
+use fanwire_socket::{Endpoint, Error, Event, PeerId, Reason};
 
 use super::Runtime;
 use super::accepting::Accepting;
@@ -49,7 +49,7 @@ pub(super) struct Exchange {
     pulse: Pulse,
     /// For publishers or brokers, and for groups.
     socket: AnySocket,
-    courier: Courier,
+    sender: PeerSender,
     socket_events: EventQueue,
     topology: Topology,
     groups: Groups,
@@ -88,7 +88,7 @@ impl Exchange {
         }
         Ok(Self {
             pulse: Pulse::new(&runtime, &sockets)?,
-            courier: socket.courier(),
+            sender: socket.peer_sender(),
             socket_events: socket.event_queue()?,
             runtime,
             socket,
@@ -245,9 +245,11 @@ impl Exchange {
                 }
             }
             (Output::HangUp(endpoint), _) => drop(self.socket.detach(&endpoint)),
-            (Output::Send(conn, frames), _) => _ = self.courier.send_to(peer_id(conn), &frames),
+            (Output::Send(conn, frames), _) => {
+                _ = self.sender.send_to(PeerId::from_number(conn), &frames)
+            }
             (Output::Expel(conn, why), Topology::Mesh(accepting, _)) => {
-                accepting.courier.expel(peer_id(conn), why)
+                accepting.sender.expel(PeerId::from_number(conn), why)
             }
             (Output::Groups(groups), _) => {
                 let groups =
@@ -262,23 +264,34 @@ impl Exchange {
             }
             (Output::Change(change), _) => runtime.note(&change),
             (Output::Welcomed(conn), Topology::Brokers(finder, _)) => {
-                finder.on_welcome(peer_id(conn))
+                finder.on_welcome(PeerId::from_number(conn))
             }
             (Output::OtherVersion(conn, theirs), Topology::Brokers(finder, _)) => {
-                finder.on_refusal(peer_id(conn), version_mismatch(theirs));
+                finder.on_refusal(PeerId::from_number(conn), version_mismatch(theirs));
             }
             (Output::Inquiry(Link::Accepted(conn), node), Topology::Mesh(accepting, _)) => {
-                self.answering.answer(runtime, core, (&accepting.courier, peer_id(conn)), node);
+                self.answering.answer(
+                    runtime,
+                    core,
+                    (&accepting.sender, PeerId::from_number(conn)),
+                    node,
+                );
             }
             (Output::Inquiry(Link::Dialled(conn), node), _) => {
-                self.answering.answer(runtime, core, (&self.courier, peer_id(conn)), node);
+                self.answering.answer(
+                    runtime,
+                    core,
+                    (&self.sender, PeerId::from_number(conn)),
+                    node,
+                );
             }
             (Output::NodeStatus(node, status), _) => {
                 runtime.note_answer(|answers| _ = answers.nodes.insert(node, status))
             }
             (Output::BrokerStatus(conn, status), Topology::Brokers(finder, _)) => {
-                let answer =
-                    finder.endpoint(peer_id(conn)).map(|broker| (broker.to_string(), status));
+                let answer = finder
+                    .endpoint(PeerId::from_number(conn))
+                    .map(|broker| (broker.to_string(), status));
                 runtime.note_answer(|answers| answers.brokers.extend(answer));
             }
             (Output::Closed(stats, farewells), _) => self.closed = Some((stats, farewells)),

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use fanwire_node_proto::make;
-use fanwire_socket::compat::AnySocket;
+use fanwire_socket::inner::AnySocket;
 use fanwire_socket::{Endpoint, Event, PeerId, Reason};
 use foldhash::HashMap;
 

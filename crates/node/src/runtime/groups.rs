@@ -4,7 +4,7 @@ use std::net::{IpAddr, SocketAddr, UdpSocket};
 
 use fanwire_node_proto::discovery::MAX_GROUPS;
 use fanwire_node_proto::make;
-use fanwire_socket::compat::AnySocket;
+use fanwire_socket::inner::AnySocket;
 use fanwire_socket::{Endpoint, Reason};
 use foldhash::HashSet;
 

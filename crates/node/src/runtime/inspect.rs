@@ -3,9 +3,9 @@
 use std::io;
 use std::net::{Ipv4Addr, SocketAddr, SocketAddrV4, UdpSocket};
 
+use fanwire_core::keys::cluster_keys;
 pub use fanwire_node_proto::discovery::sign::Kinship;
 use fanwire_node_proto::discovery::sign::SignReader;
-use fanwire_socket::compat::cluster_keys;
 use fanwire_socket::{Endpoint, SharedKey};
 
 use super::beacons;

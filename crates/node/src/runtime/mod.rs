@@ -36,7 +36,7 @@ use std::time::{Duration, Instant};
 
 use fanwire_node_proto::discovery::Counters;
 use fanwire_node_proto::{Config, Core, HostClock, NodeId, NodeStats, Publisher, make};
-use fanwire_socket::compat::Remote;
+use fanwire_socket::inner::WeakSocket;
 use fanwire_socket::{Error, Reason};
 use fanwire_sys::monotonic;
 use fanwire_sys::poll::{Flag, Timer};
@@ -72,7 +72,7 @@ pub(crate) struct Runtime {
     flush_timer: Timer,
     directory: Mutex<Directory>,
     events: Arc<Events>,
-    client: Remote,
+    client: WeakSocket,
     /// The answers that have come through brokers, once the node has asked others for their status.
     answers: Mutex<Option<Answers>>,
 
@@ -121,9 +121,9 @@ impl Runtime {
             monotonic::identity().map(|identity| HostClock { identity, between: (before, after) });
         let (config, waker) =
             (Config { host_clock, ..options.config() }, Waker::from(Arc::clone(&exchange)));
-        let courier = mesh.as_ref().map_or(&client, |mesh| &mesh.server).courier();
+        let sender = mesh.as_ref().map_or(&client, |mesh| &mesh.server).peer_sender();
         let publisher =
-            Publisher::new(id, &config, Outbound::new(courier, waker.clone(), groups), born);
+            Publisher::new(id, &config, Outbound::new(sender, waker.clone(), groups), born);
         let ((outcome, exchange_ended), (lookout_alive, lookout_ended)) =
             (mpsc::channel(), mpsc::channel::<()>());
         let runtime = Arc::new(Self {
@@ -137,7 +137,7 @@ impl Runtime {
             flush_timer: Timer::new()?,
             directory: Mutex::default(),
             events,
-            client: client.remote(),
+            client: client.downgrade(),
             answers: Mutex::default(),
             lookout: if mesh.is_some() { Arc::new(Signal::new()?) } else { Arc::clone(&exchange) },
             exchange,

@@ -7,8 +7,8 @@ use bytes::Bytes;
 use fanwire_node_proto::Wire;
 use fanwire_node_proto::discovery::MAX_GROUPS;
 use fanwire_node_proto::protocol::{BATCH, ConnId};
-use fanwire_socket::compat::{AnySocket, Courier, SocketType, check_limit, peer_id};
-use fanwire_socket::{Endpoint, Error, Event, Monitor, Options};
+use fanwire_socket::inner::{AnySocket, PeerSender, SocketType};
+use fanwire_socket::{Endpoint, Error, Event, Monitor, Options, PeerId};
 use fanwire_zmtp::frame;
 use foldhash::HashMap;
 
@@ -17,7 +17,7 @@ use super::gathering::Gathering;
 #[derive(Debug)]
 pub(super) struct Outbound {
     /// To the subscribers, or to the brokers.
-    courier: Courier,
+    sender: PeerSender,
     /// It wakes the thread that learns of a connection's end.
     exchange: Waker,
     pub(super) gathering: Gathering,
@@ -25,7 +25,7 @@ pub(super) struct Outbound {
     plain: usize,
     /// For some topics, whether a plain subscriber wants them.
     wanted: HashMap<Box<str>, bool>,
-    pub(super) groups: HashMap<Endpoint, (AnySocket, Courier, Monitor)>,
+    pub(super) groups: HashMap<Endpoint, (AnySocket, PeerSender, Monitor)>,
     group_options: Options,
 }
 
@@ -33,10 +33,10 @@ impl Outbound {
     /// So many topics are remembered as wanted or not.
     const REMEMBERED: usize = 65_536;
 
-    pub(super) fn new(courier: Courier, exchange: Waker, group_options: Options) -> Self {
+    pub(super) fn new(sender: PeerSender, exchange: Waker, group_options: Options) -> Self {
         let (wanted, groups) = Default::default();
         Self {
-            courier,
+            sender,
             exchange,
             gathering: Gathering::default(),
             plain: 0,
@@ -48,7 +48,7 @@ impl Outbound {
 
     /// Sends all that has gathered.
     pub(super) fn release(&mut self) {
-        self.gathering.release(writer(&self.courier, &self.exchange));
+        self.gathering.release(writer(&self.sender, &self.exchange));
     }
 
     /// What has gone wrong on the groups. The node itself tells of the subscribers that come, go or lag.
@@ -69,7 +69,7 @@ impl Outbound {
     }
 
     pub(super) fn plain_subscribers(&self, topic: &str) -> usize {
-        if self.has_plain() { self.courier.subscribers(topic.as_bytes()) } else { 0 }
+        if self.has_plain() { self.sender.subscribers(topic.as_bytes()) } else { 0 }
     }
 
     fn is_wanted(&mut self, topic: &str) -> bool {
@@ -85,16 +85,16 @@ impl Outbound {
 
 impl Wire for Outbound {
     fn send(&mut self, conn: ConnId, frames: &[u8]) {
-        self.gathering.send(conn, frames, writer(&self.courier, &self.exchange));
+        self.gathering.send(conn, frames, writer(&self.sender, &self.exchange));
     }
 
     fn open_group(&mut self, group: &Endpoint) -> Result<(), Error> {
-        check_limit("the number of groups", self.groups.len() + 1, MAX_GROUPS)?;
+        Error::check_limit("the number of groups", self.groups.len() + 1, MAX_GROUPS)?;
         let socket = AnySocket::new(SocketType::Pub, self.group_options.clone())?;
         let monitor = socket.monitor()?;
         socket.connect(group)?;
-        let courier = socket.courier();
-        self.groups.insert(group.clone(), (socket, courier, monitor));
+        let sender = socket.peer_sender();
+        self.groups.insert(group.clone(), (socket, sender, monitor));
         Ok(())
     }
 
@@ -103,13 +103,13 @@ impl Wire for Outbound {
     }
 
     fn send_to_group(&mut self, group: &Endpoint, frame: &[u8]) {
-        if let Some((_, courier, _)) = self.groups.get(group) {
-            courier.publish(Bytes::copy_from_slice(frame), 1);
+        if let Some((_, sender, _)) = self.groups.get(group) {
+            sender.publish(Bytes::copy_from_slice(frame), 1);
         }
     }
 
     fn group_has_room(&self, group: &Endpoint) -> bool {
-        self.groups.get(group).is_some_and(|(_, courier, _)| courier.has_room(BATCH))
+        self.groups.get(group).is_some_and(|(_, sender, _)| sender.has_room(BATCH))
     }
 
     fn has_plain(&self) -> bool {
@@ -117,7 +117,7 @@ impl Wire for Outbound {
     }
 
     fn plain_has_room(&self) -> bool {
-        !self.has_plain() || self.courier.has_room(1)
+        !self.has_plain() || self.sender.has_room(1)
     }
 
     fn send_plain<'a>(&mut self, messages: impl Iterator<Item = (&'a str, &'a [u8])>) -> u64 {
@@ -130,16 +130,16 @@ impl Wire for Outbound {
             }
             if frames.len() >= BATCH || (count > 0 && messages.peek().is_none()) {
                 frames.shrink_to_fit();
-                self.courier.publish(mem::take(&mut frames).into(), mem::take(&mut count));
+                self.sender.publish(mem::take(&mut frames).into(), mem::take(&mut count));
             }
         }
         total
     }
 }
 
-fn writer(courier: &Courier, exchange: &Waker) -> impl Fn(ConnId, &[u8]) {
+fn writer(sender: &PeerSender, exchange: &Waker) -> impl Fn(ConnId, &[u8]) {
     move |conn, frames| {
-        if !courier.send_to(peer_id(conn), frames) {
+        if !sender.send_to(PeerId::from_number(conn), frames) {
             exchange.wake_by_ref();
         }
     }

@@ -11,7 +11,7 @@ use std::time::{Duration, Instant, SystemTime};
 use fanwire_node_proto::protocol::BATCH;
 use fanwire_node_proto::{Now, Publisher, TopicKey, TopicOptions, Wire};
 use fanwire_socket::Error;
-use fanwire_socket::compat::{Burst, TimeSlice};
+use fanwire_socket::inner::{Burst, TimeSlice};
 use fanwire_sys::ticks::Ticks;
 
 use super::{Outbound, Runtime, gathering};

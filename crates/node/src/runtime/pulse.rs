@@ -4,7 +4,7 @@ use std::io;
 use std::time::{Duration, Instant};
 
 use fanwire_socket::Error;
-use fanwire_socket::compat::{AnySocket, Moderation};
+use fanwire_socket::inner::{AnySocket, Moderation};
 use fanwire_sys::poll::{Epoll, Interest};
 
 use super::Runtime;

@@ -4,11 +4,10 @@ use std::io;
 use std::net::{SocketAddr, UdpSocket};
 use std::time::Duration;
 
+use fanwire_core::keys::cluster_keys;
 use fanwire_node_proto::protocol::{BATCH, NODES_PREFIX};
 use fanwire_node_proto::{Config, Policy, own_endpoint, shared_endpoint};
-use fanwire_socket::compat::{
-    AnySocket, Mechanism, Quirks, SocketType, cluster_keys, mark, unavailable,
-};
+use fanwire_socket::inner::{AnySocket, Mechanism, Quirks, SocketType, mark};
 use fanwire_socket::{Error, Options, Overflow};
 use fanwire_sys::fork::keep_from_children;
 use socket2::{Domain, SockRef, Socket, Type};
@@ -141,7 +140,7 @@ fn listen(server: &mut AnySocket, place: &str) -> Result<UdpSocket, Error> {
                     error.kind(),
                     format!("discovery needs the same port for UDP: {error}"),
                 );
-                return Err(unavailable(endpoint, cause));
+                return Err(Error::unavailable(endpoint, cause));
             }
         }
     }

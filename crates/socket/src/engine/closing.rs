@@ -167,11 +167,10 @@ impl Engine {
         let stats = self.stats();
         self.reporter.finish();
         if let Some(closing) = &mut self.closing {
-            closing.outcome = Some(Closed {
-                unsent: closing.unsent,
-                unconfirmed_bytes: closing.unconfirmed_bytes,
-                stats,
-            });
+            let mut closed = Closed::default();
+            (closed.unsent, closed.unconfirmed_bytes, closed.stats) =
+                (closing.unsent, closing.unconfirmed_bytes, stats);
+            closing.outcome = Some(closed);
             closing.progressed = self.now;
         }
         self.continue_closing();

@@ -78,8 +78,7 @@ impl Engine {
             let unconfirmed = sender.announce(&mut self.reporter);
             self.closing.iter_mut().for_each(|closing| closing.count(0, unconfirmed));
             if let Some(reason) = sender.take_trouble() {
-                self.reporter
-                    .emit(Event::Unavailable { endpoint: peer.info.endpoint.clone(), reason });
+                self.reporter.emit(Event::unavailable(peer.info.endpoint.clone(), reason));
             }
         }
         if let Err(error) =

@@ -51,17 +51,16 @@ impl Engine {
             peers.push(member);
         }
         peers.sort_by_key(|peer| peer.id);
-        Stats { peers, ..stats }
+        stats.peers = peers;
+        stats
     }
 
     pub(super) fn peer_stats(&self, peer: &Peer) -> PeerStats {
-        let mut stats = PeerStats {
-            lost: peer.lost().saturating_add(peer.info.lost),
-            queued_messages: peer.outbox.messages() as u64,
-            queued_bytes: peer.outbox.cost() as u64,
-            subscriptions: peer.wants.len() as u64,
-            ..peer.info.clone()
-        };
+        let mut stats = peer.info.clone();
+        stats.lost = peer.lost().saturating_add(peer.info.lost);
+        stats.queued_messages = peer.outbox.messages() as u64;
+        stats.queued_bytes = peer.outbox.cost() as u64;
+        stats.subscriptions = peer.wants.len() as u64;
         match &peer.link {
             Link::Stream(connection) => {
                 let (messages, bytes) = peer.shared().map(|end| end.lag()).unwrap_or_default();
@@ -91,7 +90,7 @@ impl Engine {
         let is_due = warned.is_none_or(|(at, _)| self.now >= at + OVERFLOW_EVENT_INTERVAL);
         if is_due && !self.reporter.is_backed_up() {
             peer.warned = Some((self.now, lost));
-            self.reporter.emit(Event::Overflow { peer: self.peer_stats(&self.peers[key]) });
+            self.reporter.emit(Event::overflow(self.peer_stats(&self.peers[key])));
         }
     }
 }

@@ -98,7 +98,7 @@ impl Handle {
             return Err(endpoint.error("with failover, connect to each proxy instead").into());
         }
         let (listener, bound) = Listener::bind(&endpoint, &options)
-            .map_err(|cause| Error::Unavailable { endpoint, cause })?;
+            .map_err(|cause| Error::unavailable(endpoint, cause))?;
         keep_from_children(&listener)?;
         self.lock()?.listen(listener, bound.clone()).map(|()| bound)
     }

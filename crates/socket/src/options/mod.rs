@@ -3,53 +3,20 @@
 pub(crate) mod quirks;
 mod security;
 
-use std::fmt::Debug;
 use std::ops::RangeInclusive;
 use std::time::Duration;
 
 use fanwire_pgm::{MAX_PACKET, MIN_PACKET};
 use fanwire_zmtp::{Limits, Mechanism, SocketType};
 
-use crate::SharedKey;
-use crate::security::gate::Gate;
+use crate::{OptionError, Overflow, SharedKey};
+use fanwire_core::auth::Gate;
+use fanwire_core::limits::{MAX_PREFIX, within};
 use quirks::Quirks;
 
 const MIB: usize = 1 << 20;
 const MILLISECOND: Duration = Duration::from_millis(1);
 const DAY: Duration = Duration::from_secs(24 * 60 * 60);
-
-/// The longest prefix that can be subscribed to.
-pub(crate) const MAX_PREFIX: usize = 64 * 1024;
-
-/// What happens to a message that meets a full queue. Whatever is dropped is counted, and reported
-/// to the subscriber as a [`Gap`](crate::Gap).
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum Overflow {
-    /// Drop the new message, for that peer alone. A publisher's default.
-    DropNewest,
-    /// Drop nothing: a publisher's send waits, and a subscriber stops reading. A subscriber's
-    /// default. A multicast publisher keeps pace with its slowest subscriber, which any other
-    /// policy leaves behind.
-    Block,
-    /// Drop the oldest messages, so that a slow subscriber is never more than a queue behind.
-    DropOldest,
-    /// Keep only the last waiting message of each topic, full or not, and beyond that drop the
-    /// oldest. The topic is a multipart message's first part. For a message of one part it is the
-    /// longest subscription that matches.
-    LatestPerTopic,
-    /// Drop the connection. It is made anew, with an empty queue. Not for multicast.
-    Disconnect,
-}
-
-/// A value that an option cannot have.
-#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
-#[error("{option} cannot be {value}: it must be {allowed}")]
-pub struct OptionError {
-    pub(crate) option: &'static str,
-    pub(crate) value: String,
-    pub(crate) allowed: String,
-}
 
 /// The settings of a socket. The defaults are meant to need no tuning.
 ///
@@ -351,8 +318,8 @@ impl Options {
     /// Refuses the options that would do nothing for a socket of this type.
     pub(crate) fn check_for(&self, kind: SocketType) -> Result<(), OptionError> {
         use SocketType::*;
-        let refuse = |option, value| {
-            Err(OptionError { option, value, allowed: format!("left unset on a {kind} socket") })
+        let refuse = |option, value: String| {
+            Err(OptionError::new(option, value, format!("left unset on a {kind} socket")))
         };
         match self.overflow.filter(|&policy| policy != Overflow::Block) {
             Some(policy) if !matches!(kind, Pub | XPub | Sub | XSub) => {
@@ -360,11 +327,11 @@ impl Options {
             }
             _ if self.failover && !matches!(kind, Pub | XPub) => refuse("failover", "on".into()),
             _ if self.io_threads > 1 && (self.failover || !matches!(kind, Pub | XPub)) => {
-                Err(OptionError {
-                    option: "the number of I/O threads",
-                    value: self.io_threads.to_string(),
-                    allowed: "1, except on a publisher without failover".into(),
-                })
+                Err(OptionError::new(
+                    "the number of I/O threads",
+                    self.io_threads,
+                    "1, except on a publisher without failover",
+                ))
             }
             _ if self.on_demand && !matches!(kind, Pub | XPub) => {
                 refuse("multicast on demand", "on".into())
@@ -392,17 +359,4 @@ impl Options {
     pub(crate) fn max_subscription_bytes(&self) -> usize {
         MAX_PREFIX + 128 * self.max_subscriptions
     }
-}
-
-/// The value, if it is in the range.
-pub fn within<T: PartialOrd + Debug>(
-    option: &'static str,
-    value: T,
-    range: RangeInclusive<T>,
-) -> Result<T, OptionError> {
-    if range.contains(&value) {
-        return Ok(value);
-    }
-    let allowed = format!("from {:?} to {:?}", range.start(), range.end());
-    Err(OptionError { option, value: format!("{value:?}"), allowed })
 }

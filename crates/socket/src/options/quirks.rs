@@ -9,8 +9,8 @@ use std::{fmt, io};
 use fanwire_zmtp::{Mechanism, PingPlan, ProtocolError};
 use socket2::Socket;
 
-use crate::security::gate::{Gate, Verdict};
 use crate::{Applicant, Endpoint, Options};
+use fanwire_core::auth::{Gate, Verdict};
 
 /// A function that the engine calls, with its lock held.
 pub struct Hook<F: ?Sized>(pub Arc<F>);
@@ -132,7 +132,7 @@ impl Quirks {
         options: Options,
         judge: impl Fn(&Applicant, &str) -> Verdict + Send + Sync + 'static,
     ) -> Options {
-        let judge = move |applicant: &Applicant| judge(applicant, &applicant.spelled);
+        let judge = move |applicant: &Applicant| judge(applicant, &applicant.address_text);
         Options { gate: Some(Gate::Callback(Arc::new(judge))), ..options }
     }
 }

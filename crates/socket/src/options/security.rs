@@ -5,13 +5,13 @@ use std::sync::Arc;
 use fanwire_sys::process::as_program;
 use fanwire_zmtp::Mechanism;
 
-use super::within;
-use crate::endpoint::Address;
-use crate::security::gate::{self, Gate};
 use crate::{
     Applicant, Credentials, Endpoint, EndpointError, KeyError, KeyPair, OptionError, Options,
     PublicKey, SharedKey,
 };
+use fanwire_core::auth::{self, Gate};
+use fanwire_core::endpoint::Target;
+use fanwire_core::limits::within;
 
 /// Security. Client and server are roles in the handshake: either may bind. `inproc://` never leaves
 /// the process, and is not secured.
@@ -22,9 +22,9 @@ impl Options {
     pub fn curve_key(self, pair: &KeyPair) -> Self {
         let mechanism = match self.mechanism {
             Mechanism::CurveClient { server, .. } => {
-                Mechanism::CurveClient { secret: *pair.0, server }
+                Mechanism::CurveClient { secret: *pair.secret(), server }
             }
-            _ => Mechanism::CurveServer { secret: *pair.0 },
+            _ => Mechanism::CurveServer { secret: *pair.secret() },
         };
         Self { mechanism, ..self }
     }
@@ -34,9 +34,9 @@ impl Options {
     pub fn curve_server_key(self, server: PublicKey) -> Result<Self, KeyError> {
         let secret = match self.mechanism {
             Mechanism::CurveClient { secret, .. } | Mechanism::CurveServer { secret } => secret,
-            _ => *KeyPair::generate()?.0,
+            _ => *KeyPair::generate()?.secret(),
         };
-        Ok(Self { mechanism: Mechanism::CurveClient { secret, server: server.0 }, ..self })
+        Ok(Self { mechanism: Mechanism::CurveClient { secret, server: server.to_bytes() }, ..self })
     }
 
     /// Asks peers for a name and a password, which [`Self::allow`] or [`Self::authenticate`] must
@@ -66,7 +66,7 @@ impl Options {
     /// Lets in only the peers for which `check` returns true. It runs on a thread of its own, and may
     /// take until the handshake's timeout. It replaces any earlier list or callback.
     pub fn authenticate(self, check: impl Fn(&Applicant) -> bool + Send + Sync + 'static) -> Self {
-        let judge = move |applicant: &Applicant| gate::verdict(as_program(|| check(applicant)));
+        let judge = move |applicant: &Applicant| auth::verdict(as_program(|| check(applicant)));
         Self { gate: Some(Gate::Callback(Arc::new(judge))), ..self }
     }
 
@@ -80,14 +80,14 @@ impl Options {
     pub(crate) fn check_covers(&self, endpoint: &Endpoint) -> Result<(), EndpointError> {
         use Mechanism::*;
         let (keyed, gated) = (self.key.is_some(), self.gate.is_some());
-        let problem = match (endpoint.address(), &self.mechanism, &self.gate) {
-            (Address::Inproc(_), ..) => return Ok(()),
-            (Address::Multicast(_), mechanism, _)
+        let problem = match (endpoint.target(), &self.mechanism, &self.gate) {
+            (Target::Inproc(_), ..) => return Ok(()),
+            (Target::Multicast(_), mechanism, _)
                 if !keyed && (gated || !matches!(mechanism, Null)) =>
             {
                 "CURVE, PLAIN and authentication do not work on multicast; a group needs a shared key"
             }
-            (Address::Multicast(_), ..) => return Ok(()),
+            (Target::Multicast(_), ..) => return Ok(()),
             (_, Null | PlainClient { .. } | PlainServer, _) if keyed => {
                 "the socket has a multicast key, which would not encrypt this endpoint; give it CURVE too"
             }

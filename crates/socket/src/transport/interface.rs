@@ -6,7 +6,7 @@ use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, SocketAddrV6, ToSocketAdd
 use fanwire_sys::host::Link;
 use if_addrs::IfAddr;
 
-use crate::endpoint::{Address, Endpoint, Group, Interface};
+use fanwire_core::endpoint::{Endpoint, Group, Interface, Target};
 
 /// One address of one interface.
 #[derive(Debug, Clone, Copy)]
@@ -61,11 +61,11 @@ pub(super) fn split_zone(name: &str) -> io::Result<Option<(Ipv6Addr, u32)>> {
 /// for seconds, so it comes before the socket is locked. A name that leads to no interface stays,
 /// for [`choose`] to report.
 pub(crate) fn locate(endpoint: &Endpoint) -> Endpoint {
-    if let Address::Multicast(group) = endpoint.address()
+    if let Target::Multicast(group) = endpoint.target()
         && let Interface::Name(name) = &group.interface
         && let Some(interface) = look_up(name, group.address.is_ipv4())
     {
-        return endpoint.resolved_to(Address::Multicast(Group { interface, ..group.clone() }));
+        return endpoint.resolved_to(Target::Multicast(Group { interface, ..group.clone() }));
     }
     endpoint.clone()
 }

@@ -18,9 +18,9 @@ use fanwire_sys::stream;
 use fanwire_zmtp::{Evidence, Liveness};
 use socket2::{Domain, Socket, Type};
 
-use crate::endpoint::Address;
 use crate::queue::FRESH_BATCH;
 use crate::{Endpoint, Options};
+use fanwire_core::endpoint::Target;
 pub(crate) use inproc::{Ends, Marks};
 pub(crate) use interface::locate;
 pub(crate) use tcp::resolve;
@@ -256,24 +256,24 @@ pub(crate) enum Listener {
 impl Listener {
     /// Binds, and returns the endpoint with its wildcards filled in.
     pub(crate) fn bind(endpoint: &Endpoint, options: &Options) -> io::Result<(Self, Endpoint)> {
-        match endpoint.address() {
-            Address::Tcp { host, port } => {
+        match endpoint.target() {
+            Target::Tcp { host, port } => {
                 let (listener, bound) = tcp::Listener::bind(host, *port, options)?;
-                Ok((Self::Tcp(listener), Address::from(bound).into()))
+                Ok((Self::Tcp(listener), Target::from(bound).into()))
             }
-            Address::Ipc(path) => {
+            Target::Ipc(path) => {
                 let (listener, bound) = ipc::Listener::bind(path, options)?;
-                Ok((Self::Ipc(listener), Address::Ipc(bound).into()))
+                Ok((Self::Ipc(listener), Target::Ipc(bound).into()))
             }
-            Address::Shm(name) => {
+            Target::Shm(name) => {
                 let name = if name == "*" { ipc::random_name()? } else { name.clone() };
                 let (listener, _) = ipc::Listener::bind(&shm::path(&name), options)?;
-                Ok((Self::Shm(listener), Address::Shm(name).into()))
+                Ok((Self::Shm(listener), Target::Shm(name).into()))
             }
-            Address::Inproc(name) => {
+            Target::Inproc(name) => {
                 Ok((Self::Inproc(inproc::Listener::bind(name)?), endpoint.clone()))
             }
-            Address::Multicast(_) => Err(io::ErrorKind::Unsupported.into()),
+            Target::Multicast(_) => Err(io::ErrorKind::Unsupported.into()),
         }
     }
 

@@ -10,7 +10,7 @@ use socket2::{Domain, Socket};
 
 use super::{backlog, explain_bind, interface, stream_socket};
 use crate::Options;
-use crate::endpoint::Host;
+use fanwire_core::endpoint::Host;
 
 #[derive(Debug)]
 pub(crate) struct Listener(pub(super) Socket);

@@ -1,6 +1,6 @@
 //! Deaths, stalls and partitions.
 
-use fanwire_socket::Reason;
+use fanwire_core::Reason;
 
 use super::*;
 

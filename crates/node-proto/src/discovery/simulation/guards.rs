@@ -1,6 +1,6 @@
 //! Packets that must not make a member.
 
-use fanwire_socket::Reason;
+use fanwire_core::Reason;
 
 use super::network::{Datagram, address};
 use super::*;

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use fanwire_socket::Reason;
+use fanwire_core::Reason;
 use smallvec::SmallVec;
 
 use crate::NodeId;

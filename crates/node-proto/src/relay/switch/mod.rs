@@ -16,7 +16,7 @@ use std::collections::BTreeSet;
 use std::mem;
 use std::time::{Duration, Instant};
 
-use fanwire_socket::Reason;
+use fanwire_core::Reason;
 use foldhash::{HashMap, HashSet};
 
 use crate::protocol::relay::{Circuit, MAX_CLIENTS, Message, Parting, TAKEN_STEP};

@@ -8,11 +8,11 @@ use fanwire_sys::process;
 
 use super::failure;
 use crate::Reason;
-use crate::endpoint::{Address, Host};
 use crate::engine::Engine;
 use crate::engine::state::attachment::{Attachment, Role};
 use crate::options::quirks::Notice;
 use crate::transport::{self, Stream};
+use fanwire_core::endpoint::{Host, Target};
 
 /// A connection that lasted this long was a success, and the back-off starts over.
 const STABLE: Duration = Duration::from_secs(1);
@@ -31,22 +31,18 @@ impl Engine {
         let (endpoint, options) = (attachment.endpoint.clone(), &*attachment.options);
         let tcp =
             |address: SocketAddr| (Stream::connect_tcp(address, options), address.to_string());
-        let (stream, address) = match (dialer.untried.pop_front(), endpoint.address()) {
+        let (stream, address) = match (dialer.untried.pop_front(), endpoint.target()) {
             (Some(address), _) => tcp(address),
-            (None, &Address::Tcp { host: Host::Ip(ip), port }) => tcp((ip, port).into()),
-            (None, Address::Tcp { host: Host::Name(name), port }) => {
+            (None, &Target::Tcp { host: Host::Ip(ip), port }) => tcp((ip, port).into()),
+            (None, Target::Tcp { host: Host::Name(name), port }) => {
                 return self.look_up(origin, name.clone(), *port);
             }
-            (None, Address::Ipc(path)) => {
-                (Stream::connect_ipc(path, options), endpoint.to_string())
-            }
-            (None, Address::Shm(name)) => {
-                (Stream::connect_shm(name, options), endpoint.to_string())
-            }
-            (None, Address::Inproc(name)) => {
+            (None, Target::Ipc(path)) => (Stream::connect_ipc(path, options), endpoint.to_string()),
+            (None, Target::Shm(name)) => (Stream::connect_shm(name, options), endpoint.to_string()),
+            (None, Target::Inproc(name)) => {
                 (Stream::connect_inproc(name, &mut dialer.ends), endpoint.to_string())
             }
-            (None, Address::Tcp { host: Host::Any, .. } | Address::Multicast(_)) => return,
+            (None, Target::Tcp { host: Host::Any, .. } | Target::Multicast(_)) => return,
         };
         match stream {
             Ok(stream) => drop(self.add_connection(origin, address, stream)),

@@ -14,9 +14,9 @@ use fanwire_sys::poll::Interest;
 use super::state::attachment::{Attachment, Role, Tenure};
 use super::state::dialer::Dialer;
 use super::{Engine, Timer, Token};
-use crate::endpoint::Address;
 use crate::transport::Listener;
 use crate::{Endpoint, Error, Event, Overflow, Reason};
+use fanwire_core::endpoint::Target;
 
 impl Engine {
     /// Takes over a bound listener, whose `endpoint` has no wildcards left.
@@ -53,9 +53,9 @@ impl Engine {
             }
             return Ok(());
         }
-        let Address::Multicast(group) = endpoint.address() else {
+        let Target::Multicast(group) = endpoint.target() else {
             let dialer = Dialer::new(endpoint, &self.options)
-                .map_err(|cause| Error::Unavailable { endpoint: endpoint.clone(), cause })?;
+                .map_err(|cause| Error::unavailable(endpoint.clone(), cause))?;
             let key = self.attach(endpoint.clone(), Role::Dialer(dialer));
             self.reserve_channel(key);
             self.dial(key);
@@ -78,7 +78,7 @@ impl Engine {
             true => self.add_sender(endpoint, group),
             false => self.add_member(endpoint, group),
         };
-        joined.map_err(|cause| Error::Unavailable { endpoint: endpoint.clone(), cause })
+        joined.map_err(|cause| Error::unavailable(endpoint.clone(), cause))
     }
 
     pub(crate) fn detach(&mut self, endpoint: &Endpoint) -> Result<(), Error> {
@@ -137,7 +137,7 @@ impl Engine {
     /// Dials now wherever an `inproc://` endpoint is waiting to try again.
     pub(crate) fn hurry_inproc(&mut self) {
         for (_, attachment) in &mut self.attachments {
-            if matches!(attachment.endpoint.address(), Address::Inproc(_)) {
+            if matches!(attachment.endpoint.target(), Target::Inproc(_)) {
                 attachment.retry_at = attachment.retry_at.map(|_| self.now);
             }
         }
@@ -192,8 +192,7 @@ impl Engine {
         if std::mem::replace(&mut attachment.trouble, trouble.clone()) != trouble
             && let Some(reason) = trouble
         {
-            self.reporter
-                .emit(Event::Unavailable { endpoint: attachment.endpoint.clone(), reason });
+            self.reporter.emit(Event::unavailable(attachment.endpoint.clone(), reason));
         }
     }
 }

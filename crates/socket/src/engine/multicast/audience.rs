@@ -18,28 +18,22 @@ impl Names {
 
     fn describe(&self, member: MemberStats) -> PeerStats {
         let MemberStats { id, address, sent, lost, naks, round_trip, .. } = member;
-        let blank = PeerStats::new(self.endpoint.clone(), format!("{address} {id:016x}"));
-        PeerStats {
-            id: self.ids.get(&id).copied().unwrap_or(blank.id),
-            fanwire: true,
-            sent,
-            lost,
-            queued_messages: member.lag,
-            subscriptions: member.subscribed.into(),
-            naks,
-            rate: Some(member.rate),
-            round_trip,
-            ..blank
-        }
+        let mut peer = PeerStats::new(self.endpoint.clone(), format!("{address} {id:016x}"));
+        peer.id = self.ids.get(&id).copied().unwrap_or(peer.id);
+        (peer.fanwire, peer.sent, peer.lost, peer.naks) = (true, sent, lost, naks);
+        (peer.queued_messages, peer.subscriptions) = (member.lag, member.subscribed.into());
+        (peer.rate, peer.round_trip) = (Some(member.rate), round_trip);
+        peer
     }
 
     /// Returns the bytes that it is not known to have, unless it wanted no more.
     fn retire(&mut self, member: MemberStats, reason: Reason, reporter: &mut Reporter) -> u64 {
         let unconfirmed_bytes = if reason == Reason::Closed { 0 } else { member.unconfirmed_bytes };
-        let peer = PeerStats { unconfirmed_bytes, ..self.describe(member) };
+        let mut peer = self.describe(member);
+        peer.unconfirmed_bytes = unconfirmed_bytes;
         self.ids.remove(&member.id);
         reporter.totals.lost = reporter.totals.lost.saturating_add(member.lost_alone);
-        reporter.emit(Event::Disconnected { peer, reason });
+        reporter.emit(Event::disconnected(peer, reason));
         unconfirmed_bytes
     }
 }
@@ -58,20 +52,16 @@ impl Sender {
                 Change::Joined(member) => {
                     let peer = names.describe(member);
                     names.ids.insert(member.id, peer.id);
-                    reporter.emit(Event::Connected { peer });
+                    reporter.emit(Event::connected(peer));
                 }
                 Change::Left(member, why) => {
                     unconfirmed += names.retire(member, reason(why), reporter)
                 }
-                Change::Lagging(member) => {
-                    reporter.emit(Event::Lagging { peer: names.describe(member) })
-                }
+                Change::Lagging(member) => reporter.emit(Event::lagging(names.describe(member))),
                 Change::SmallerPackets(member, bytes) => {
-                    reporter.emit(Event::SmallerPackets { peer: names.describe(member), bytes })
+                    reporter.emit(Event::smaller_packets(names.describe(member), bytes))
                 }
-                Change::Losing(member) => {
-                    reporter.emit(Event::Overflow { peer: names.describe(member) })
-                }
+                Change::Losing(member) => reporter.emit(Event::overflow(names.describe(member))),
             }
         }
         unconfirmed

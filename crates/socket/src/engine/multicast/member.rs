@@ -14,15 +14,15 @@ use fanwire_sys::udp::{Arrival, Batch};
 use fanwire_zmtp::Gap;
 
 use super::{reason, secret};
-use crate::endpoint::Group;
 use crate::engine::state::attachment::Role;
 use crate::engine::state::member::{Ledger, Member, Review};
 use crate::engine::state::refusals::Refusals;
 use crate::engine::{Engine, Timer, Token};
 use crate::queue::Run;
-use crate::security::random;
 use crate::transport::multicast::MemberSocket;
 use crate::{Endpoint, Event, PeerStats, Reason};
+use fanwire_core::endpoint::Group;
+use fanwire_core::keys::random;
 
 /// So many batches at a time, so that the program gets its messages in between.
 const MAX_BATCHES: usize = 4;
@@ -107,7 +107,7 @@ impl Engine {
                 && let Some((granted, wanted)) = socket.take_shortfall()
             {
                 let endpoint = self.attachments[key].endpoint.clone();
-                self.reporter.emit(Event::BufferTooSmall { endpoint, granted, wanted });
+                self.reporter.emit(Event::buffer_too_small(endpoint, granted, wanted));
             }
             let mut delivery = Delivery { engine: self, key, socket, ledger };
             let more = socket.receive(batch, |Arrival { from, time, .. }, packet| {
@@ -146,7 +146,7 @@ impl Engine {
             *review = Review { due, is_silent: true, has_failed: outcome.is_err() };
             if let Some(error) = outcome.err().filter(|_| is_news) {
                 let endpoint = self.attachments[key].endpoint.clone();
-                self.reporter.emit(Event::Unavailable { endpoint, reason: error.into() });
+                self.reporter.emit(Event::unavailable(endpoint, error.into()));
             }
         }
         self.timers.by(Timer::Multicast, review.due);
@@ -168,7 +168,8 @@ impl Engine {
 
     fn count_source(&self, (info, inbox): &(PeerStats, usize), stats: SourceStats) -> PeerStats {
         let SourceStats { naks, repairs, peer_repairs } = stats;
-        let mut stats = PeerStats { naks, repairs, peer_repairs, ..info.clone() };
+        let mut stats = info.clone();
+        (stats.naks, stats.repairs, stats.peer_repairs) = (naks, repairs, peer_repairs);
         self.inboxes.count_into(*inbox, &mut stats);
         stats
     }
@@ -191,12 +192,10 @@ impl Sink for Delivery<'_> {
     fn joined(&mut self, id: SourceId, address: IpAddr, tsi: Tsi, fanwire: bool) {
         let engine = &mut *self.engine;
         let attachment = &engine.attachments[self.key];
-        let info = PeerStats {
-            fanwire,
-            ..PeerStats::new(attachment.endpoint.clone(), format!("{address} {tsi}"))
-        };
+        let mut info = PeerStats::new(attachment.endpoint.clone(), format!("{address} {tsi}"));
+        info.fanwire = fanwire;
         let inbox = engine.inboxes.open(info.id, attachment.id, engine.receive_queue(None), true);
-        engine.reporter.emit(Event::Connected { peer: info.clone() });
+        engine.reporter.emit(Event::connected(info.clone()));
         self.ledger.sources.insert(id, (info, inbox));
     }
 

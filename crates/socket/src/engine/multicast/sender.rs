@@ -10,7 +10,6 @@ use fanwire_sys::udp::Arrival;
 use fanwire_zmtp::{Gaps, SocketType};
 
 use super::{echo, secret};
-use crate::endpoint::Group;
 use crate::engine::Engine;
 use crate::engine::state::attachment::Role;
 use crate::engine::state::peer::Link;
@@ -20,6 +19,7 @@ use crate::engine::state::sender::{Names, Sender, Trouble};
 use crate::queue::{Data, Queue, Run};
 use crate::transport::multicast::SourceSockets;
 use crate::{Endpoint, Event, Options, Overflow, Reason};
+use fanwire_core::endpoint::Group;
 
 /// So many bytes at a time, so that NAKs are read in between.
 const MAX_BYTES: usize = 512 * 1024;
@@ -284,7 +284,7 @@ impl Engine {
                 true,
             ));
         }
-        self.reporter.emit(Event::Connected { peer: self.peers[key].info.clone() });
+        self.reporter.emit(Event::connected(self.peers[key].info.clone()));
         if !self.options.on_demand {
             // Any number of libzmq subscribers may be listening unseen.
             self.add_subscription(key, b"");

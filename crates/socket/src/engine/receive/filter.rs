@@ -3,8 +3,8 @@
 use fanwire_zmtp::{Command, PrefixMap, SocketType, frame};
 
 use crate::engine::Engine;
-use crate::options::MAX_PREFIX;
 use crate::{Error, PeerId, Reason};
+use fanwire_core::limits::MAX_PREFIX;
 
 #[derive(Debug, Default)]
 pub(in crate::engine) struct Filter {

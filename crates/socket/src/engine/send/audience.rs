@@ -10,9 +10,9 @@ use crate::engine::Engine;
 use crate::engine::send::stretches::Index;
 use crate::engine::state::cancelled::Cancelled;
 use crate::engine::state::peer::{Link, Peer};
-use crate::options::MAX_PREFIX;
 use crate::queue::Run;
 use crate::{PeerId, Reason};
+use fanwire_core::limits::MAX_PREFIX;
 
 /// How long messages are taken to be on their way to a forwarder at most.
 const IN_FLIGHT: Duration = Duration::from_secs(60);

@@ -120,7 +120,7 @@ impl Engine {
         }
         let id = self.peers[key].info.id;
         if self.failover.last.replace(id).is_some_and(|last| last != id) && begun {
-            self.reporter.emit(Event::Switched { peer: self.peer_stats(&self.peers[key]) });
+            self.reporter.emit(Event::switched(self.peer_stats(&self.peers[key])));
         }
         self.write(key);
     }

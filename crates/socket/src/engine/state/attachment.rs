@@ -5,10 +5,10 @@ use std::time::Instant;
 
 use super::dialer::Dialer;
 use super::member::Member;
-use crate::endpoint::Address;
 use crate::queue::Queue;
 use crate::transport::Listener;
 use crate::{Endpoint, Options, Reason};
+use fanwire_core::endpoint::Target;
 
 #[derive(Debug)]
 pub(in crate::engine) struct Attachment {
@@ -59,7 +59,7 @@ impl Attachment {
 
     /// Whether its connections are like libzmq's `inproc://` pipes.
     pub(in crate::engine) fn is_direct(&self) -> bool {
-        self.options.quirks.direct_inproc && matches!(self.endpoint.address(), Address::Inproc(_))
+        self.options.quirks.direct_inproc && matches!(self.endpoint.target(), Target::Inproc(_))
     }
 
     pub(in crate::engine) fn is_parting(&self) -> bool {

@@ -5,10 +5,10 @@ use std::io;
 use std::net::SocketAddr;
 use std::time::{Duration, Instant};
 
-use crate::endpoint::Address;
-use crate::security::random;
 use crate::transport::Ends;
 use crate::{Endpoint, Options};
+use fanwire_core::endpoint::Target;
+use fanwire_core::keys::random;
 
 #[derive(Debug, Default)]
 pub(in crate::engine) struct Dialer {
@@ -29,8 +29,7 @@ pub(in crate::engine) struct Dialer {
 impl Dialer {
     /// A direct pipe gets its descriptors now, while the program can be told that there are none.
     pub(in crate::engine) fn new(endpoint: &Endpoint, options: &Options) -> io::Result<Self> {
-        let direct =
-            options.quirks.direct_inproc && matches!(endpoint.address(), Address::Inproc(_));
+        let direct = options.quirks.direct_inproc && matches!(endpoint.target(), Target::Inproc(_));
         let caller = u64::from_be_bytes(random()?);
         Ok(Self { caller, ends: direct.then(Ends::new).transpose()?, ..Self::default() })
     }

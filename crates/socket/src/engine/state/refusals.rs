@@ -49,7 +49,7 @@ impl Refusals {
             && !self.told.iter().any(|told| (told.0, told.1) == (address, why))
         {
             self.told.push((address, why, now));
-            reporter.emit(Event::Refused { endpoint: self.endpoint.clone(), address, reason });
+            reporter.emit(Event::refused(self.endpoint.clone(), address, reason));
         }
     }
 }

@@ -5,8 +5,9 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use crate::engine::Io;
-use crate::throttle::Throttle;
 use crate::{Event, PeerStats, Reason, Stats};
+use fanwire_core::monitor::Monitored;
+use fanwire_core::throttle::Throttle;
 
 /// While so many events wait for the socket's owner, the socket takes on no new peers.
 const MAX_UNREAD_EVENTS: usize = 4096;
@@ -67,7 +68,7 @@ impl Reporter {
     pub(in crate::engine) fn emit(&mut self, event: Event) {
         self.log(&event);
         self.monitors.retain_mut(|(monitor, missed)| {
-            if *missed > 0 && monitor.try_send(Event::Missed { events: *missed }).is_ok() {
+            if *missed > 0 && monitor.try_send(Event::missed(*missed)).is_ok() {
                 *missed = 0;
             }
             if *missed > 0 || monitor.try_send(event.clone()).is_err() {
@@ -87,12 +88,12 @@ impl Reporter {
     pub(in crate::engine) fn departed(&mut self, peer: PeerStats, reason: Reason) {
         self.totals.add(&peer);
         self.totals.bad_connections += u64::from(matches!(reason, Reason::Protocol(_)));
-        self.emit(Event::Disconnected { peer, reason });
+        self.emit(Event::disconnected(peer, reason));
     }
 
     pub(in crate::engine) fn handshake_failed(&mut self, peer: PeerStats, reason: Reason) {
         self.totals.bad_connections += 1;
-        self.emit(Event::HandshakeFailed { peer, reason });
+        self.emit(Event::handshake_failed(peer, reason));
     }
 
     /// Tells the monitors that no more events will come.

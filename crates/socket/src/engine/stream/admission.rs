@@ -9,8 +9,8 @@ use fanwire_zmtp::{Command, Credentials};
 use crate::engine::Engine;
 use crate::engine::state::connection::{Connection, Phase};
 use crate::options::quirks::Notice;
-use crate::security::gate::{self, Gate, Verdict};
 use crate::{Applicant, Reason};
+use fanwire_core::auth::{self, Gate, Verdict};
 
 impl Engine {
     /// Decides at once, or has a thread do so.
@@ -27,15 +27,15 @@ impl Engine {
         let gate = options.gate.clone().filter(|_| stream.is_remote());
         peer.info.user = applicant.credentials.user();
         let verdict = match gate {
-            None => gate::verdict(true),
+            None => auth::verdict(true),
             Some(Gate::List(list)) => {
-                gate::verdict(list.iter().any(|allowed| allowed.matches(&applicant.credentials)))
+                auth::verdict(list.iter().any(|allowed| allowed.matches(&applicant.credentials)))
             }
             // Callbacks that hang must not pile up.
             Some(Gate::Callback(_))
                 if Arc::strong_count(&self.judges) > self.options.max_pending_handshakes =>
             {
-                Err(gate::TRY_LATER)
+                Err(auth::TRY_LATER)
             }
             Some(Gate::Callback(check)) => {
                 let (socket, id, seat) = (self.me.clone(), peer.info.id, Arc::clone(&self.judges));
@@ -45,7 +45,7 @@ impl Engine {
                     let Some(socket) = socket.upgrade() else { return };
                     socket.visit(|engine| {
                         if engine.peers.get(key).is_some_and(|peer| peer.info.id == id) {
-                            engine.pronounce(key, verdict.unwrap_or(Err(gate::BROKEN)));
+                            engine.pronounce(key, verdict.unwrap_or(Err(auth::BROKEN)));
                             engine.digest_again(key);
                         }
                         true
@@ -53,7 +53,7 @@ impl Engine {
                 };
                 match process::spawn_service("fanwire-admit", work) {
                     Ok(()) => return,
-                    Err(_) => Err(gate::TRY_LATER),
+                    Err(_) => Err(auth::TRY_LATER),
                 }
             }
         };
@@ -79,7 +79,7 @@ impl Engine {
             Err(status) => status,
         };
         // An ERROR command would keep the peer from trying again.
-        if status != gate::TRY_LATER {
+        if status != auth::TRY_LATER {
             Command::Error(status.to_string().as_bytes()).put(wire.commands());
         }
         *explained = true;

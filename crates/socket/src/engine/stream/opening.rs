@@ -19,9 +19,9 @@ use crate::engine::{Engine, Timer};
 use crate::message::Origin;
 use crate::options::quirks::Notice;
 use crate::queue::Queue;
-use crate::security::random;
 use crate::transport::Stream;
 use crate::{Event, Overflow, Reason};
+use fanwire_core::keys::random;
 
 /// A fresh attempt beats waiting for TCP's ever slower retransmissions of a SYN.
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(4);
@@ -270,10 +270,10 @@ impl Engine {
             }
             self.filter.publishers.push(peer.info.id);
         }
-        self.reporter.emit(Event::Connected { peer: peer.info.clone() });
+        self.reporter.emit(Event::connected(peer.info.clone()));
         if let Some(Stall { time, subscriber }) = negotiated.peer.extension.and_then(|it| it.stall)
         {
-            self.reporter.emit(Event::Stalled { peer: peer.info.clone(), time, subscriber });
+            self.reporter.emit(Event::stalled(peer.info.clone(), time, subscriber));
         }
         self.open_inbox(key, origin, negotiated);
         self.greet(key);

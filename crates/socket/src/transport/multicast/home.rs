@@ -3,8 +3,8 @@
 use std::path::PathBuf;
 use std::{fs, io};
 
-use crate::endpoint::{Group, Interface};
 use crate::transport::interface::{self, Local};
+use fanwire_core::endpoint::{Group, Interface};
 
 /// The interface on which a group's sockets were opened.
 #[derive(Debug)]

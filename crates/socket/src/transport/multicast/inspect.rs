@@ -9,9 +9,9 @@ use socket2::Socket;
 
 use super::source::{largest_packet, sending_interface};
 use super::{MemberSocket, bind_shared, open};
-use crate::endpoint::{Address, Carriage, Group, Interface};
 use crate::transport::interface::{self, Local};
 use crate::{Endpoint, Options};
+use fanwire_core::endpoint::{Encapsulation, Group, Interface, Target};
 
 /// The parts of a multicast endpoint.
 #[derive(Debug, Clone)]
@@ -30,7 +30,7 @@ pub struct Mouth {
     own: Socket,
     /// The endpoint's port, unless another socket has it, whose NAKs this one would take.
     shared: Option<Socket>,
-    carriage: Carriage,
+    encapsulation: Encapsulation,
     group: SocketAddr,
     batch: Batch,
     /// The bytes of IP and UDP headers around each packet.
@@ -43,7 +43,7 @@ impl Site {
     /// Nothing, unless the endpoint is a group.
     pub fn of(endpoint: &Endpoint) -> Option<Self> {
         let endpoint = crate::transport::locate(endpoint);
-        let Address::Multicast(group) = endpoint.address() else { return None };
+        let Target::Multicast(group) = endpoint.target() else { return None };
         Some(Self(group.clone()))
     }
 
@@ -59,7 +59,7 @@ impl Site {
 
     /// Whether it is `pgm://`.
     pub fn is_raw(&self) -> bool {
-        self.0.carriage == Carriage::Raw
+        self.0.encapsulation == Encapsulation::Raw
     }
 
     /// Whether the routing table chooses the interface.
@@ -84,9 +84,9 @@ impl Site {
 
     /// Fails as opening and binding a publisher's or a subscriber's socket would. It joins nothing.
     pub fn try_socket(&self, sending: bool) -> io::Result<()> {
-        let (local, Group { carriage, address, .. }) = (self.local(sending)?, &self.0);
+        let (local, Group { encapsulation, address, .. }) = (self.local(sending)?, &self.0);
         let (socket, ip) =
-            (open(*carriage, local, 0, false)?, if sending { local.ip } else { address.ip() });
+            (open(*encapsulation, local, 0, false)?, if sending { local.ip } else { address.ip() });
         if self.is_raw() {
             Ok(())
         } else {
@@ -141,13 +141,13 @@ impl AsFd for Ear {
 impl Mouth {
     /// Opens the sockets.
     pub fn open(site: &Site, options: &Options) -> io::Result<Self> {
-        let (carriage, local) = (site.0.carriage, site.local(true)?);
+        let (encapsulation, local) = (site.0.encapsulation, site.local(true)?);
         let (group, at) =
             (local.scope(site.address()), |port| local.scope((local.ip, port).into()));
-        let own = open(carriage, local, 1, true)?;
+        let own = open(encapsulation, local, 1, true)?;
         own.bind(&at(0).into())?;
         let take_if_free = || {
-            let socket = open(carriage, local, 0, true)?;
+            let socket = open(encapsulation, local, 0, true)?;
             socket.bind(&at(group.port()).into())?;
             // Only from now on is the port shared, with whatever starts later.
             socket.set_reuse_address(true).and(socket.set_reuse_port(true)).map(|()| socket)
@@ -155,10 +155,10 @@ impl Mouth {
         Ok(Self {
             own,
             shared: (!site.is_raw()).then(take_if_free).and_then(io::Result::ok),
-            carriage,
+            encapsulation,
             group,
             batch: Batch::default(),
-            overhead: carriage.overhead(local.ip),
+            overhead: super::overhead(encapsulation, local.ip),
             largest: largest_packet(local, group, options)?,
         })
     }
@@ -186,7 +186,9 @@ impl Mouth {
             // The only failures are reports about earlier sends, which reading clears.
             let _ = self.batch.receive(socket);
             for (arrival, datagram) in self.batch.datagrams() {
-                if !take(arrival.from.ip(), self.carriage.unwrap(datagram), shared) && shared {
+                if !take(arrival.from.ip(), super::packet_in(self.encapsulation, datagram), shared)
+                    && shared
+                {
                     let _ = socket.send_to(datagram, &self.group.into());
                 }
             }

@@ -11,8 +11,8 @@ use socket2::Socket;
 use super::home::Home;
 use super::{KERNEL_BUFFER, Place, bind_shared, mark, open};
 use crate::Options;
-use crate::endpoint::{Carriage, Group};
 use crate::transport::interface::{self, Local};
+use fanwire_core::endpoint::{Encapsulation, Group};
 
 /// What Linux charges a socket for a full packet.
 const PACKET_COST: usize = 2304;
@@ -54,7 +54,7 @@ impl MemberSocket {
     }
 
     fn join_at(local: Local, group: &Group, options: &Options) -> io::Result<Self> {
-        let socket = open(group.carriage, local, options.hops, true)?;
+        let socket = open(group.encapsulation, local, options.hops, true)?;
         mark(&socket, local, options)?;
         let wanted = options.kernel_receive_buffer.unwrap_or(KERNEL_BUFFER);
         socket.set_recv_buffer_size(wanted)?;
@@ -63,12 +63,12 @@ impl MemberSocket {
         let (packets, shortfall) =
             ((size / PACKET_COST) as u32, Some((size / 2, wanted)).filter(|_| size / 2 < wanted));
         options.kernel_send_buffer.map_or(Ok(()), |bytes| socket.set_send_buffer_size(bytes))?;
-        match group.carriage {
-            Carriage::Udp => {
+        match group.encapsulation {
+            Encapsulation::Udp => {
                 udp::enable_gro(&socket);
                 bind_shared(&socket, local.scope(group.address))
             }
-            Carriage::Raw => socket.bind(&group.address.into()),
+            Encapsulation::Raw => socket.bind(&group.address.into()),
         }?;
         udp::join(&socket, local.index, group.address.ip(), group.source)?;
         let (place, source) = (Place::new(group, local), group.source);
@@ -90,9 +90,9 @@ impl MemberSocket {
     pub(crate) fn receive(&self, batch: &mut Batch, mut take: impl FnMut(Arrival, &[u8])) -> bool {
         // The only failures are reports about earlier sends, which reading clears.
         let more = batch.receive(&self.socket).unwrap_or(false);
-        batch
-            .datagrams()
-            .for_each(|(arrival, datagram)| take(arrival, self.group.carriage.unwrap(datagram)));
+        batch.datagrams().for_each(|(arrival, datagram)| {
+            take(arrival, super::packet_in(self.group.encapsulation, datagram))
+        });
         more
     }
 

@@ -18,8 +18,8 @@ use socket2::{Domain, Protocol, Socket, Type};
 
 use super::interface::Local;
 use crate::Options;
-use crate::endpoint::{Carriage, Group};
-use crate::security::random;
+use fanwire_core::endpoint::{Encapsulation, Group};
+use fanwire_core::keys::random;
 pub(crate) use member::MemberSocket;
 pub(crate) use source::SourceSockets;
 
@@ -30,50 +30,55 @@ const EXPEDITED_FORWARDING: u8 = 46;
 /// A group on one interface, however its endpoint is written.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) struct Place {
-    carriage: Carriage,
+    encapsulation: Encapsulation,
     interface: u32,
     address: SocketAddr,
 }
 
 impl Place {
     fn new(group: &Group, local: Local) -> Self {
-        Self { carriage: group.carriage, interface: local.index, address: group.address }
+        Self { encapsulation: group.encapsulation, interface: local.index, address: group.address }
     }
 }
 
-impl Carriage {
-    /// The bytes of IP and UDP headers around each packet that leaves from `ip`.
-    fn overhead(self, ip: IpAddr) -> usize {
-        match (self, ip) {
-            (Self::Raw, _) => 20,
-            (Self::Udp, IpAddr::V4(_)) => 28,
-            (Self::Udp, IpAddr::V6(_)) => 48,
-        }
+/// The bytes of IP and UDP headers around each packet that leaves from `ip`.
+fn overhead(encapsulation: Encapsulation, ip: IpAddr) -> usize {
+    match (encapsulation, ip) {
+        (Encapsulation::Raw, _) => 20,
+        (Encapsulation::Udp, IpAddr::V4(_)) => 28,
+        (Encapsulation::Udp, IpAddr::V6(_)) => 48,
     }
+}
 
-    /// The PGM packet in what a socket has read. A raw socket reads the IP header too.
-    fn unwrap(self, datagram: &[u8]) -> &[u8] {
-        match (self, datagram) {
-            (Self::Raw, [first, ..]) => {
-                datagram.get(usize::from(first & 0x0F) * 4..).unwrap_or_default()
-            }
-            _ => datagram,
+/// The PGM packet in what a socket has read. A raw socket reads the IP header too.
+fn packet_in(encapsulation: Encapsulation, datagram: &[u8]) -> &[u8] {
+    match (encapsulation, datagram) {
+        (Encapsulation::Raw, [first, ..]) => {
+            datagram.get(usize::from(first & 0x0F) * 4..).unwrap_or_default()
         }
+        _ => datagram,
     }
 }
 
 /// The group's key, if there is one, with a salt for one more source or member.
 pub fn secret(options: &Options) -> io::Result<Option<Secret<'_>>> {
-    options.key.as_ref().map(|key| Ok(Secret { key: &key.0, salt: random()? })).transpose()
+    options.key.as_ref().map(|key| Ok(Secret { key: key.secret(), salt: random()? })).transpose()
 }
 
 /// A socket whose multicast leaves through `local`.
-fn open(carriage: Carriage, local: Local, hops: u32, loopback: bool) -> io::Result<Socket> {
+fn open(
+    encapsulation: Encapsulation,
+    local: Local,
+    hops: u32,
+    loopback: bool,
+) -> io::Result<Socket> {
     let domain = Domain::for_address((local.ip, 0).into());
-    let socket = match carriage {
-        Carriage::Udp => Socket::new(domain, Type::DGRAM.nonblocking(), None),
-        Carriage::Raw => Socket::new(domain, Type::RAW.nonblocking(), Some(Protocol::from(PGM)))
-            .map_err(explain_raw),
+    let socket = match encapsulation {
+        Encapsulation::Udp => Socket::new(domain, Type::DGRAM.nonblocking(), None),
+        Encapsulation::Raw => {
+            Socket::new(domain, Type::RAW.nonblocking(), Some(Protocol::from(PGM)))
+                .map_err(explain_raw)
+        }
     }?;
     keep_from_children(&socket)?;
     // A round trip should measure the network, and not how busy the hosts are.

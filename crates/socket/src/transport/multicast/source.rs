@@ -12,9 +12,9 @@ use socket2::{Domain, SockAddr, Socket, Type};
 use super::home::Home;
 use super::{KERNEL_BUFFER, Place, bind_shared, mark, open};
 use crate::Options;
-use crate::endpoint::{Carriage, Group, Interface};
-use crate::security::random;
 use crate::transport::interface::{self, Local};
+use fanwire_core::endpoint::{Encapsulation, Group, Interface};
+use fanwire_core::keys::random;
 
 /// So many batches at a time from each socket, so that data goes in between.
 const MAX_BATCHES: usize = 4;
@@ -56,23 +56,24 @@ pub(crate) struct Bound {
 
 impl Bound {
     fn open(local: Local, group: &Group, options: &Options) -> io::Result<Self> {
-        let (carriage, at) = (group.carriage, |port| local.scope((local.ip, port).into()));
-        let own = open(carriage, local, options.hops, options.loopback)?;
+        let (encapsulation, at) =
+            (group.encapsulation, |port| local.scope((local.ip, port).into()));
+        let own = open(encapsulation, local, options.hops, options.loopback)?;
         mark(&own, local, options)?;
         own.set_send_buffer_size(options.kernel_send_buffer.unwrap_or(KERNEL_BUFFER))?;
         own.set_recv_buffer_size(options.kernel_receive_buffer.unwrap_or(KERNEL_BUFFER))?;
         own.bind(&at(0).into())?;
-        let (shared, nak_port) = match carriage {
-            Carriage::Raw => (None, None),
-            Carriage::Udp => {
+        let (shared, nak_port) = match encapsulation {
+            Encapsulation::Raw => (None, None),
+            Encapsulation::Udp => {
                 // With no hops, what it passes on stays on this host if anything here has joined
                 // the group. Otherwise Linux sends it to the subnet, where it is for nobody.
-                let shared = open(carriage, local, 0, true)?;
+                let shared = open(encapsulation, local, 0, true)?;
                 bind_shared(&shared, at(group.address.port()))?;
                 (Some(shared), own.local_addr()?.as_socket().map(|address| address.port()))
             }
         };
-        let overhead = carriage.overhead(local.ip);
+        let overhead = super::overhead(encapsulation, local.ip);
         Ok(Self {
             runs: RunSender::new(&own),
             own,
@@ -127,7 +128,7 @@ impl SourceSockets {
     pub(crate) fn greet(&self, hosts: impl Iterator<Item = IpAddr>) {
         // If this fails, the hosts still recover once their entries expire.
         let local = self.bound.home.local;
-        let Ok(socket) = open(Carriage::Udp, local, 0, false) else { return };
+        let Ok(socket) = open(Encapsulation::Udp, local, 0, false) else { return };
         let _ = socket.bind(&local.scope((local.ip, 0).into()).into());
         for host in hosts {
             let _ = socket.send_to(&[], &local.scope((host, DISCARD_PORT).into()).into());
@@ -143,7 +144,9 @@ impl SourceSockets {
     /// Shows `handle` the requests that wait, and passes on those that it says are a neighbour's.
     pub(crate) fn receive(&mut self, mut handle: impl FnMut(Arrival, &[u8]) -> Heard) {
         let Self { bound: Bound { own, shared, home, .. }, relay, group, batch, .. } = self;
-        drain(own, batch, |arrival, datagram| _ = handle(arrival, group.carriage.unwrap(datagram)));
+        drain(own, batch, |arrival, datagram| {
+            _ = handle(arrival, super::packet_in(group.encapsulation, datagram))
+        });
         let Some((shared, relay)) = shared.as_ref().zip(relay.as_ref()) else { return };
         // The receiver asks again if passing its request on fails.
         drain(shared, batch, |arrival, request| match handle(arrival, request) {
@@ -202,7 +205,7 @@ pub(super) fn largest_packet(
     group: SocketAddr,
     options: &Options,
 ) -> io::Result<usize> {
-    let probe = open(Carriage::Udp, local, 0, false)?;
+    let probe = open(Encapsulation::Udp, local, 0, false)?;
     // An interface that is down has no route to ask, and may well come up.
     let mtu = probe.connect(&group.into()).and_then(|()| udp::path_mtu(&probe));
     Ok(mtu.unwrap_or(usize::MAX).clamp(MIN_PACKET, options.packet_bytes))

@@ -1,0 +1,156 @@
+//! What libzmq's options mean to the engine.
+
+use std::ffi::c_int;
+use std::sync::Arc;
+use std::time::Duration;
+
+use fanwire_socket::inner::{Mechanism, PingPlan, Quirks, SocketType};
+use fanwire_socket::{OptionError, Options, Overflow};
+
+use super::names::*;
+use super::{CURVE, PLAIN, Settings};
+use crate::context::Context;
+use crate::monitor::Monitor;
+use crate::{address, zap};
+
+/// libzmq bounds queues in messages alone, and messages not at all.
+const ENDLESS: usize = 1 << 40;
+const MILLISECOND: Duration = Duration::from_millis(1);
+const DAY: Duration = Duration::from_secs(24 * 60 * 60);
+const SHORTEST_LIVENESS: Duration = Duration::from_millis(100);
+/// libzmq leaves room for this many bytes in each multicast packet, and never uses them.
+const FRAGMENT_OPTION: usize = 20;
+
+impl Settings {
+    /// The engine's options. A multicast source always watches its subscribers' liveness, or its list
+    /// of them would only grow.
+    pub(crate) fn options(
+        &self,
+        context: &Arc<Context>,
+        monitor: Option<&Arc<Monitor>>,
+        multicast: bool,
+    ) -> Result<Options, OptionError> {
+        let span = |option| self.span(option);
+        let first = span(RECONNECT_IVL).unwrap_or(MILLISECOND);
+        let mut options = (Options::new()
+            .queue_bytes(ENDLESS)?
+            .max_message_bytes(ENDLESS)?
+            .max_parts(1 << 30)?)
+        .linger(self.time(LINGER))
+        .loopback(self.is_on(MULTICAST_LOOP))
+        .reconnect(first, span(RECONNECT_IVL_MAX).unwrap_or(first).max(first))?
+        .handshake_timeout(span(HANDSHAKE_IVL).unwrap_or(DAY))?
+        .recovery(span(RECOVERY_IVL).unwrap_or(MILLISECOND))?
+        .hops(self.number(MULTICAST_HOPS).min(255) as u32)?;
+        if let Some(bytes) = self.positive(MULTICAST_MAXTPDU) {
+            options =
+                options.packet_bytes(bytes.saturating_sub(FRAGMENT_OPTION).clamp(576, 9000))?;
+        }
+        if !multicast {
+            let patience = self.pings().and_then(|plan| Some(plan.interval + plan.timeout?));
+            options = options
+                .liveness(patience.map(|patience| patience.clamp(SHORTEST_LIVENESS, DAY)))?;
+        }
+        if let Some(&kilobits) = self.numbers.get(&RATE) {
+            options = options.rate((kilobits as u64 * 1000).clamp(12_000, 1_000_000_000_000))?;
+        }
+        if let Some(bytes) = self.positive(SNDBUF) {
+            options = options.kernel_send_buffer(bytes.min(1 << 30))?;
+        }
+        if let Some(bytes) = self.positive(RCVBUF) {
+            options = options.kernel_receive_buffer(bytes.min(1 << 30))?;
+        }
+        if self.is_on(XPUB_NODROP) {
+            options = options.overflow(Overflow::Block);
+        }
+        if self.kind.has_identity() && !self.string(ROUTING_ID).is_empty() {
+            options = options.routing_id(self.string(ROUTING_ID))?;
+        }
+        let (mechanism, domain) = (self.mechanism(), self.string(ZAP_DOMAIN));
+        let strict = self.is_on(ZAP_ENFORCE_DOMAIN);
+        let asks = match mechanism {
+            Mechanism::Null => !domain.is_empty(),
+            Mechanism::CurveServer { .. } => !domain.is_empty() || !strict,
+            _ => mechanism.is_server(),
+        };
+        if asks && !multicast {
+            let (domain, routing_id) = (domain.into(), self.string(ROUTING_ID).into());
+            let inquirer = zap::Inquirer { domain, routing_id, strict };
+            options = Quirks::judge(options, zap::judge(Arc::downgrade(context), inquirer));
+        }
+        Ok(self.quirks(monitor).apply(options, mechanism))
+    }
+
+    fn quirks(&self, monitor: Option<&Arc<Monitor>>) -> Quirks {
+        let given = |option| Some(self.string(option).to_vec()).filter(|bytes| !bytes.is_empty());
+        Quirks {
+            quiet: false,
+            two_way: false,
+            send_messages: self.positive(SNDHWM),
+            receive_messages: self.positive(RCVHWM),
+            max_received_bytes: self.number(MAXMSGSIZE).try_into().ok(),
+            conflate: self.conflates(),
+            immediate: self.is_on(IMMEDIATE),
+            total_linger: true,
+            lingering_detach: true,
+            direct_inproc: true,
+            repeated_connects: !matches!(
+                self.kind,
+                SocketType::Pub | SocketType::Sub | SocketType::Req | SocketType::Dealer
+            ),
+            connect_once: self.number(RECONNECT_IVL) < 0,
+            connect_timeout: self.time(CONNECT_TIMEOUT).filter(|timeout| !timeout.is_zero()),
+            connect_routing_id: given(CONNECT_ROUTING_ID),
+            probe_router: self.is_on(PROBE_ROUTER),
+            router_handover: self.is_on(ROUTER_HANDOVER),
+            quiet_streams: !self.is_on(STREAM_NOTIFY),
+            welcome: given(XPUB_WELCOME_MSG),
+            manual_subscriptions: self.is_on(XPUB_MANUAL),
+            invert_matching: self.is_on(INVERT_MATCHING),
+            trust_publishers: Some(self.kind == SocketType::XSub),
+            repeated_subscriptions: self.kind != SocketType::XPub || self.is_on(XPUB_VERBOSE),
+            pings: self.pings(),
+            keep_ipc_files: true,
+            fixed_rate: self.numbers.contains_key(&RATE),
+            expedited_multicast: true,
+            backlog: self.numbers.get(&BACKLOG).map(|&backlog| backlog as c_int),
+            prepare: Some(self.prepare()),
+            screen: self.filters.screen(self.is_ipv6),
+            spell: Some(address::spelling(self.is_ipv6)),
+            tap: monitor.cloned().map(Monitor::tap),
+        }
+    }
+
+    /// The timeout is the interval unless it is set, and zero means none.
+    fn pings(&self) -> Option<PingPlan> {
+        let interval = self.span(HEARTBEAT_IVL)?;
+        let timeout = if self.number(HEARTBEAT_TIMEOUT) < 0 {
+            Some(interval)
+        } else {
+            self.span(HEARTBEAT_TIMEOUT)
+        };
+        Some(PingPlan { interval, timeout, ttl: self.span(HEARTBEAT_TTL) })
+    }
+
+    fn span(&self, option: c_int) -> Option<Duration> {
+        self.positive(option).map(|millis| (MILLISECOND * millis as u32).min(DAY))
+    }
+
+    fn mechanism(&self) -> Mechanism {
+        let (secret, server) = (self.key(CURVE_SECRETKEY), self.key(CURVE_SERVERKEY));
+        match (self.number(MECHANISM), self.server) {
+            (PLAIN, true) => Mechanism::PlainServer,
+            (PLAIN, false) => Mechanism::PlainClient {
+                user: self.string(PLAIN_USERNAME).into(),
+                password: self.string(PLAIN_PASSWORD).into(),
+            },
+            (CURVE, true) => Mechanism::CurveServer { secret },
+            (CURVE, false) => Mechanism::CurveClient { secret, server },
+            _ => Mechanism::Null,
+        }
+    }
+
+    pub(super) fn positive(&self, option: c_int) -> Option<usize> {
+        self.number(option).try_into().ok().filter(|&value| value > 0)
+    }
+}

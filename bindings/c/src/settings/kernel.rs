@@ -1,0 +1,99 @@
+//! The options that concern the kernel's sockets: how they are set up, and whom they accept.
+
+use std::ffi::c_int;
+use std::io;
+use std::net::IpAddr;
+use std::sync::Arc;
+use std::time::Duration;
+
+use fanwire_socket::inner::{Hook, Prepare, Screen};
+use ipnet::IpNet;
+use rustix::net::sockopt;
+use socket2::{Domain, Socket};
+
+use super::Settings;
+use super::names::*;
+use crate::errno::{Errno, Outcome};
+
+/// With none of its kind, a filter lets everyone in.
+#[derive(Debug, Clone, Default)]
+pub(super) struct Filters {
+    networks: Vec<IpNet>,
+    /// Each with its option.
+    ids: Vec<(c_int, u32)>,
+}
+
+impl Filters {
+    /// No bytes clear that option's filters.
+    pub(super) fn add(&mut self, option: c_int, bytes: &[u8]) -> Outcome {
+        match (option, bytes) {
+            (TCP_ACCEPT_FILTER, []) => self.networks.clear(),
+            (TCP_ACCEPT_FILTER, text) => {
+                let text = str::from_utf8(text).map_err(|_| Errno::INVALID)?.trim_end_matches('\0');
+                let network =
+                    text.parse().ok().or_else(|| text.parse::<IpAddr>().ok().map(IpNet::from));
+                self.networks.push(network.ok_or(Errno::INVALID)?);
+            }
+            (_, []) => self.ids.retain(|&(kind, _)| kind != option),
+            (_, id) => self
+                .ids
+                .push((option, u32::from_ne_bytes(id.try_into().map_err(|_| Errno::INVALID)?))),
+        }
+        Ok(())
+    }
+
+    pub(super) fn screen(&self, is_ipv6: bool) -> Option<Hook<Screen>> {
+        let filters = Some(self.clone())
+            .filter(|filters| !filters.networks.is_empty() || !filters.ids.is_empty())?;
+        Some(Hook(Arc::new(move |socket| filters.admit(socket, is_ipv6).unwrap_or(false))))
+    }
+
+    /// On an IPv6 socket, an IPv4 peer is also known by its mapped address.
+    fn admit(&self, socket: &Socket, is_ipv6: bool) -> io::Result<bool> {
+        if let Some(address) = socket.peer_addr()?.as_socket() {
+            let ip = address.ip().to_canonical();
+            let mapped = match ip {
+                IpAddr::V4(ip) if is_ipv6 => ip.to_ipv6_mapped().into(),
+                _ => ip,
+            };
+            let within = |network: &IpNet| network.contains(&ip) || network.contains(&mapped);
+            return Ok(self.networks.is_empty() || self.networks.iter().any(within));
+        }
+        let [process, user, group] = fanwire_sys::stream::peer_ids(socket)?;
+        let own = [(IPC_FILTER_PID, process), (IPC_FILTER_UID, user), (IPC_FILTER_GID, group)];
+        Ok(self.ids.is_empty() || own.iter().any(|id| self.ids.contains(id)))
+    }
+}
+
+impl Settings {
+    /// Accepted sockets inherit all this from their listener.
+    pub(super) fn prepare(&self) -> Hook<Prepare> {
+        let [tos, retransmit, keep_alive, count, idle, interval] = [
+            TOS,
+            TCP_MAXRT,
+            TCP_KEEPALIVE,
+            TCP_KEEPALIVE_CNT,
+            TCP_KEEPALIVE_IDLE,
+            TCP_KEEPALIVE_INTVL,
+        ]
+        .map(|option| self.positive(option).map(|value| value as u32));
+        let [count, idle, interval] = [count, idle, interval].map(|value| keep_alive.and(value));
+        let (device, seconds) = (self.string(BINDTODEVICE).to_vec(), |seconds: u32| {
+            Duration::from_secs(seconds.into())
+        });
+        Hook(Arc::new(move |socket| {
+            match socket.domain()? {
+                Domain::UNIX => return Ok(()),
+                Domain::IPV6 => tos.map_or(Ok(()), |tos| socket.set_tclass_v6(tos))?,
+                _ => tos.map_or(Ok(()), |tos| socket.set_tos_v4(tos))?,
+            }
+            retransmit.map_or(Ok(()), |millis| sockopt::set_tcp_user_timeout(socket, millis))?;
+            keep_alive.map_or(Ok(()), |_| socket.set_keepalive(true))?;
+            count.map_or(Ok(()), |count| sockopt::set_tcp_keepcnt(socket, count))?;
+            idle.map_or(Ok(()), |idle| sockopt::set_tcp_keepidle(socket, seconds(idle)))?;
+            interval
+                .map_or(Ok(()), |interval| sockopt::set_tcp_keepintvl(socket, seconds(interval)))?;
+            if device.is_empty() { Ok(()) } else { socket.bind_device(Some(&device)) }
+        }))
+    }
+}

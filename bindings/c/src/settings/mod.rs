@@ -1,0 +1,262 @@
+//! A socket's options as the program has set them, with libzmq's defaults and ranges.
+
+mod engine;
+mod kernel;
+pub(crate) mod names;
+
+use std::collections::HashMap;
+use std::ffi::c_int;
+use std::fmt;
+use std::ops::RangeInclusive;
+use std::time::Duration;
+
+use fanwire_socket::inner::SocketType::{self, *};
+use fanwire_zmtp::z85;
+use zeroize::Zeroizing;
+
+use crate::errno::{Errno, Outcome};
+use kernel::Filters;
+use names::*;
+
+const ANY: i64 = c_int::MAX as i64;
+
+/// The values of `ZMQ_MECHANISM`.
+const NULL: i64 = 0;
+const PLAIN: i64 = 1;
+const CURVE: i64 = 2;
+
+pub(crate) struct Settings {
+    kind: SocketType,
+    numbers: HashMap<c_int, i64>,
+    /// A password or a secret key can be among them.
+    strings: HashMap<c_int, Zeroizing<Vec<u8>>>,
+    /// Whether this end is the server of its mechanism.
+    server: bool,
+    filters: Filters,
+    /// Whether libzmq would use an IPv6 socket for the endpoint that is being attached.
+    pub(crate) is_ipv6: bool,
+}
+
+/// What an option holds.
+enum Shape {
+    /// An `int`, with its default and its range.
+    Int(i64, RangeInclusive<i64>),
+    /// An `int` that is on unless it is zero, with its default.
+    Flag(bool),
+    /// An `int` that is on unless it is zero, and cannot be read back, for sockets of these types.
+    Switch(&'static [SocketType]),
+    /// Sixty-four bits.
+    Long(i64),
+    /// Bytes, as many as this.
+    Bytes(RangeInclusive<usize>),
+    /// Up to so many bytes, which are read back with a NUL after them.
+    Text(usize),
+    Key,
+}
+
+/// An option's value, as `zmq_getsockopt` hands it out.
+pub(crate) enum Value {
+    Int(c_int),
+    Long(i64),
+    Bytes(Vec<u8>),
+    Text(Vec<u8>),
+    /// In binary or in Z85, as the buffer's size says.
+    Key(Vec<u8>),
+}
+
+fn shape(option: c_int) -> Outcome<Shape> {
+    use Shape::*;
+    Ok(match option {
+        AFFINITY => Long(0),
+        MAXMSGSIZE => Long(-1),
+        SNDHWM | RCVHWM => Int(1000, 0..=ANY),
+        RATE => Int(100, 1..=ANY),
+        RECOVERY_IVL => Int(10_000, 0..=ANY),
+        MULTICAST_HOPS => Int(1, 1..=ANY),
+        MULTICAST_MAXTPDU => Int(1500, 1..=ANY),
+        BACKLOG => Int(100, 0..=ANY),
+        RECONNECT_IVL => Int(100, -1..=ANY),
+        HANDSHAKE_IVL => Int(30_000, 0..=ANY),
+        HEARTBEAT_TTL => Int(0, -99..=6_553_599),
+        TCP_KEEPALIVE => Int(-1, -1..=1),
+        SNDBUF | RCVBUF | LINGER | RCVTIMEO | SNDTIMEO | USE_FD | HEARTBEAT_TIMEOUT => {
+            Int(-1, -1..=ANY)
+        }
+        TCP_KEEPALIVE_CNT | TCP_KEEPALIVE_IDLE | TCP_KEEPALIVE_INTVL => Int(-1, -1..=ANY),
+        RECONNECT_IVL_MAX | HEARTBEAT_IVL | CONNECT_TIMEOUT | TCP_MAXRT | TOS => Int(0, 0..=ANY),
+        INVERT_MATCHING => Flag(false),
+        IMMEDIATE | IPV6 | IPV4ONLY | CONFLATE | PLAIN_SERVER | CURVE_SERVER => Int(0, 0..=1),
+        // These three are drafts, which stable builds of libzmq take all the same.
+        ZAP_ENFORCE_DOMAIN => Flag(false),
+        MULTICAST_LOOP => Flag(true),
+        // It is for Windows.
+        LOOPBACK_FASTPATH => Flag(false),
+        ROUTER_MANDATORY | ROUTER_HANDOVER => Switch(&[Router]),
+        PROBE_ROUTER => Switch(&[Router, Dealer, Req]),
+        REQ_CORRELATE | REQ_RELAXED => Switch(&[Req]),
+        XPUB_VERBOSE | XPUB_VERBOSER | XPUB_NODROP | XPUB_MANUAL => Switch(&[Pub, XPub]),
+        STREAM_NOTIFY => Switch(&[Stream]),
+        ROUTING_ID | CONNECT_ROUTING_ID => Bytes(1..=255),
+        XPUB_WELCOME_MSG => Bytes(0..=usize::MAX),
+        PLAIN_USERNAME | PLAIN_PASSWORD | ZAP_DOMAIN => Text(255),
+        BINDTODEVICE => Text(16),
+        // It can be read and cleared, but names no proxy.
+        SOCKS_PROXY => Text(0),
+        CURVE_PUBLICKEY | CURVE_SECRETKEY | CURVE_SERVERKEY => Key,
+        _ => return Err(Errno::INVALID),
+    })
+}
+
+/// Whether an empty value is refused. It would turn security off, and may be an unset variable's.
+pub(crate) fn is_cleared_only_by_null(option: c_int) -> bool {
+    matches!(option, PLAIN_USERNAME | PLAIN_PASSWORD) || is_filter(option)
+}
+
+/// Whether an `int` can be read into something larger.
+pub(crate) fn fits_any_room(option: c_int) -> bool {
+    matches!(option, RCVMORE | FD | EVENTS | THREAD_SAFE)
+}
+
+fn is_filter(option: c_int) -> bool {
+    matches!(option, TCP_ACCEPT_FILTER | IPC_FILTER_PID | IPC_FILTER_UID | IPC_FILTER_GID)
+}
+
+impl Settings {
+    pub(crate) fn new(kind: SocketType, ipv6: bool, blocky: bool) -> Self {
+        let numbers =
+            [(IPV6, ipv6.into()), (LINGER, -i64::from(blocky)), (STREAM_NOTIFY, 1)].into();
+        Self {
+            kind,
+            numbers,
+            strings: HashMap::new(),
+            server: false,
+            filters: Filters::default(),
+            is_ipv6: false,
+        }
+    }
+
+    pub(crate) fn set(&mut self, option: c_int, bytes: &[u8]) -> Outcome {
+        let int = || {
+            bytes
+                .try_into()
+                .map(|bytes| i64::from(c_int::from_ne_bytes(bytes)))
+                .map_err(|_| Errno::INVALID)
+        };
+        if is_filter(option) {
+            return self.filters.add(option, bytes);
+        }
+        match (shape(option)?, option) {
+            (Shape::Int(_, range), _) if range.contains(&int()?) => self.set_number(option, int()?),
+            (Shape::Flag(_), _) => self.set_number(option, (int()? != 0).into()),
+            (Shape::Switch(kinds), _) if kinds.contains(&self.kind) && int()? >= 0 => {
+                self.set_number(option, int()?)
+            }
+            (Shape::Long(_), _) => self.set_number(
+                option,
+                i64::from_ne_bytes(bytes.try_into().map_err(|_| Errno::INVALID)?),
+            ),
+            (_, XPUB_WELCOME_MSG) if !matches!(self.kind, Pub | XPub) => {
+                return Err(Errno::INVALID);
+            }
+            (_, CONNECT_ROUTING_ID) if !matches!(self.kind, Router | Stream) => {
+                return Err(Errno::INVALID);
+            }
+            (Shape::Bytes(range), _) if range.contains(&bytes.len()) => {
+                self.set_string(option, bytes.into())
+            }
+            (Shape::Text(most), _) if bytes.len() <= most => self.set_string(option, bytes.into()),
+            (_, SOCKS_PROXY) => return Err(Errno::UNSUPPORTED),
+            (Shape::Key, _) if bytes.len() == 32 => self.set_string(option, bytes.into()),
+            (Shape::Key, _) if matches!(bytes.get(40..), Some([] | [0])) => {
+                self.set_string(option, z85::decode(&bytes[..40]).ok_or(Errno::INVALID)?)
+            }
+            _ => return Err(Errno::INVALID),
+        }
+        Ok(())
+    }
+
+    pub(crate) fn get(&self, option: c_int) -> Outcome<Value> {
+        let serves =
+            |mechanism| Value::Int((self.server && self.number(MECHANISM) == mechanism).into());
+        Ok(match option {
+            MECHANISM => Value::Int(self.number(option) as c_int),
+            PLAIN_SERVER => serves(PLAIN),
+            CURVE_SERVER => serves(CURVE),
+            IPV4ONLY => Value::Int((!self.is_on(IPV6)).into()),
+            XPUB_WELCOME_MSG | CONNECT_ROUTING_ID => return Err(Errno::INVALID),
+            _ => match shape(option)? {
+                Shape::Int(..) | Shape::Flag(_) => Value::Int(self.number(option) as c_int),
+                Shape::Switch(_) => return Err(Errno::INVALID),
+                Shape::Long(_) => Value::Long(self.number(option)),
+                Shape::Bytes(_) => Value::Bytes(self.string(option).into()),
+                Shape::Text(_) => Value::Text(self.string(option).into()),
+                Shape::Key => Value::Key(self.key(option).into()),
+            },
+        })
+    }
+
+    pub(crate) fn number(&self, option: c_int) -> i64 {
+        self.numbers.get(&option).copied().unwrap_or(match shape(option) {
+            Ok(Shape::Int(default, _) | Shape::Long(default)) => default,
+            Ok(Shape::Flag(default)) => default.into(),
+            _ => 0,
+        })
+    }
+
+    pub(crate) fn is_on(&self, option: c_int) -> bool {
+        self.number(option) != 0
+    }
+
+    /// A time in milliseconds, where -1 means none.
+    pub(crate) fn time(&self, option: c_int) -> Option<Duration> {
+        self.number(option).try_into().ok().map(Duration::from_millis)
+    }
+
+    pub(crate) fn string(&self, option: c_int) -> &[u8] {
+        self.strings.get(&option).map_or(&[], |bytes| bytes)
+    }
+
+    pub(crate) fn set_string(&mut self, option: c_int, bytes: Vec<u8>) {
+        match option {
+            PLAIN_USERNAME | PLAIN_PASSWORD => {
+                self.choose(if bytes.is_empty() { NULL } else { PLAIN }, false)
+            }
+            CURVE_SERVERKEY => self.choose(CURVE, false),
+            CURVE_PUBLICKEY | CURVE_SECRETKEY => self.choose(CURVE, self.server),
+            _ => {}
+        }
+        self.strings.insert(option, bytes.into());
+    }
+
+    pub(crate) fn conflates(&self) -> bool {
+        self.is_on(CONFLATE) && matches!(self.kind, Dealer | Pull | Push | Pub | Sub)
+    }
+
+    fn set_number(&mut self, option: c_int, value: i64) {
+        let on = value != 0;
+        match option {
+            PLAIN_SERVER => self.choose(if on { PLAIN } else { NULL }, on),
+            CURVE_SERVER => self.choose(if on { CURVE } else { NULL }, on),
+            IPV4ONLY => self.numbers.extend([(IPV6, (!on).into())]),
+            HEARTBEAT_TTL => self.numbers.extend([(option, value / 100 * 100)]),
+            XPUB_VERBOSE => self.numbers.extend([(option, value), (XPUB_VERBOSER, 0)]),
+            XPUB_VERBOSER => self.numbers.extend([(option, value), (XPUB_VERBOSE, value)]),
+            _ => self.numbers.extend([(option, value)]),
+        }
+    }
+
+    fn choose(&mut self, mechanism: i64, server: bool) {
+        self.numbers.insert(MECHANISM, mechanism);
+        self.server = server;
+    }
+
+    fn key(&self, option: c_int) -> [u8; 32] {
+        self.string(option).try_into().unwrap_or_default()
+    }
+}
+
+impl fmt::Debug for Settings {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Settings").field("numbers", &self.numbers).finish_non_exhaustive()
+    }
+}

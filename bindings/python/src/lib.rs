@@ -1,0 +1,61 @@
+//! `fanwire._core`: the calls that are made for each message, and all that needs Rust.
+//!
+//! The classes that programs use are in `bindings/python/fanwire`, and derive from these. No thread but Python's
+//! own ever takes the GIL: whatever the others have for Python waits in `errands`.
+
+#[macro_use]
+mod receiving;
+
+mod bell;
+mod errands;
+mod errors;
+mod green;
+mod guarded;
+mod handle;
+mod message;
+mod metrics;
+mod monitor;
+mod names;
+mod node;
+mod options;
+mod parts;
+mod receiver;
+mod records;
+mod sending;
+mod sockets;
+mod views;
+
+use pyo3::prelude::*;
+
+/// The native part of Fanwire.
+#[pymodule(gil_used = true)]
+mod _core {
+    #[pymodule_export]
+    use crate::bell::{Bell, BellSet};
+    #[pymodule_export]
+    use crate::errands::take_errands;
+    #[pymodule_export]
+    use crate::green::expect_green_threads;
+    #[pymodule_export]
+    use crate::handle::TopicHandle;
+    #[pymodule_export]
+    use crate::message::Message;
+    #[pymodule_export]
+    use crate::metrics::metrics;
+    #[pymodule_export]
+    use crate::monitor::Monitor;
+    #[pymodule_export]
+    use crate::node::Node;
+    #[pymodule_export]
+    use crate::receiver::Receiver;
+    #[pymodule_export]
+    use crate::sockets::{Publisher, Subscriber};
+    #[pymodule_export]
+    const VERSION: &str = env!("CARGO_PKG_VERSION");
+
+    #[pymodule_init]
+    fn init(_module: &pyo3::Bound<'_, pyo3::types::PyModule>) -> pyo3::PyResult<()> {
+        crate::errands::capture_logs();
+        Ok(())
+    }
+}

@@ -1,0 +1,382 @@
+//! What subscribers and a node's receivers have in common. A gap goes to `_on_gap`, at its place.
+
+use std::task::{Context, Waker};
+use std::time::{Duration, Instant};
+
+use fanwire::Error;
+use fanwire_socket::inner::WeakSocket;
+use pyo3::prelude::*;
+use pyo3::types::PyList;
+
+use crate::bell::Bell;
+use crate::errors::{ClosedError, UsageError, raise};
+use crate::green::{self, Hub};
+use crate::guarded::Guarded;
+use crate::sending::Turn;
+
+/// A wait of up to this long for the next thing, which runs without the GIL.
+pub(crate) type Wait<S> = fn(&mut S, Duration) -> Result<<S as Source>::Held, Error>;
+
+/// Where messages come from.
+pub(crate) trait Source: Send {
+    /// A message or a gap that needs neither the lock nor the GIL.
+    type Held: Send;
+
+    /// A socket has a wait of its own, which does its I/O. Without one, and on a green thread, a call
+    /// waits for the bell.
+    const WAIT: Option<Wait<Self>>;
+
+    /// The next thing, if it is there. With a `context`, that is woken when it may be.
+    fn poll<'py>(
+        &mut self,
+        py: Python<'py>,
+        copy: bool,
+        context: Option<&mut Context<'_>>,
+    ) -> PyResult<Option<Next<'py, Self::Held>>>;
+
+    fn is_gap(held: &Self::Held) -> bool;
+
+    fn present(py: Python<'_>, held: Self::Held, copy: bool) -> PyResult<Presented<'_>>;
+}
+
+pub(crate) enum Next<'py, H> {
+    Message(Bound<'py, PyAny>),
+    /// Presenting it may run Python code, so the lock must be free by then.
+    Held(H),
+}
+
+pub(crate) enum Presented<'py> {
+    Message(Bound<'py, PyAny>),
+    Gap(Bound<'py, PyAny>),
+}
+
+pub(crate) struct Reader<S: Source> {
+    pub(crate) source: S,
+    /// What has ended the last batch, or a wait for it to be ready.
+    ahead: Option<S::Held>,
+}
+
+pub(crate) struct Inbox<S: Source> {
+    pub(crate) reader: Guarded<Reader<S>>,
+    pub(crate) bell: Bell,
+    /// It rings the bell.
+    waker: Waker,
+    turn: Turn,
+}
+
+impl<S: Source> Reader<S> {
+    #[inline]
+    fn poll<'py>(
+        &mut self,
+        py: Python<'py>,
+        copy: bool,
+        context: Option<&mut Context<'_>>,
+    ) -> PyResult<Option<Next<'py, S::Held>>> {
+        match self.ahead.take() {
+            Some(held) => Ok(Some(Next::Held(held))),
+            None => self.source.poll(py, copy, context),
+        }
+    }
+}
+
+impl<S: Source> Inbox<S> {
+    pub(crate) fn new() -> Self {
+        let bell = Bell::default();
+        Self { reader: Guarded::new(), waker: bell.waker(), bell, turn: Turn::default() }
+    }
+
+    pub(crate) fn open(
+        &self,
+        py: Python<'_>,
+        source: S,
+        remote: Option<WeakSocket>,
+    ) -> PyResult<()> {
+        self.reader.open(py, Reader { source, ahead: None }, remote)
+    }
+
+    /// Ends the waits of all threads and tasks.
+    pub(crate) fn close(&self, py: Python<'_>) -> PyResult<Option<S>> {
+        let reader = self.reader.lock(py)?.take();
+        self.bell.ring();
+        Ok(reader.map(|reader| reader.source))
+    }
+
+    #[inline]
+    pub(crate) fn recv<'py>(
+        &self,
+        owner: &Bound<'py, PyAny>,
+        timeout: Option<Duration>,
+        copy: bool,
+    ) -> PyResult<Bound<'py, PyAny>> {
+        let (py, mut start) = (owner.py(), None);
+        // A green thread that never has to wait still lets the others run, as a task does.
+        if green::is_patched()
+            && self.turn.is_over()
+            && let Some(hub) = Hub::current(py)?
+        {
+            hub.sleep(Duration::ZERO)?;
+        }
+        loop {
+            let next = match self.next(py, copy)? {
+                Some(next) => next,
+                None => {
+                    let start = start.get_or_insert_with(Instant::now);
+                    let left = timeout.map(|timeout| timeout.saturating_sub(start.elapsed()));
+                    self.wait(py, left, copy)?
+                }
+            };
+            let message = match next {
+                Next::Message(message) => Some(message),
+                Next::Held(held) => deliver::<S>(owner, held, copy)?,
+            };
+            if let Some(message) = message {
+                return Ok(message);
+            }
+        }
+    }
+
+    /// `None` once it is closed.
+    #[inline]
+    pub(crate) fn iterate<'py>(
+        &self,
+        owner: &Bound<'py, PyAny>,
+    ) -> PyResult<Option<Bound<'py, PyAny>>> {
+        match self.recv(owner, None, true) {
+            Err(error) if error.is_instance_of::<ClosedError>(owner.py()) => Ok(None),
+            outcome => outcome.map(Some),
+        }
+    }
+
+    /// For a task. After `None`, the bell rings when it is to try again.
+    pub(crate) fn poll<'py>(
+        &self,
+        owner: &Bound<'py, PyAny>,
+        copy: bool,
+        has_waited: bool,
+    ) -> PyResult<Option<Bound<'py, PyAny>>> {
+        if has_waited {
+            self.turn.end();
+        }
+        if self.turn.is_over() {
+            self.bell.ring();
+            return Ok(None);
+        }
+        loop {
+            match self.next_or_arm(owner.py(), copy)? {
+                Some(Next::Message(message)) => return Ok(Some(message)),
+                Some(Next::Held(held)) => {
+                    if let Some(message) = deliver::<S>(owner, held, copy)? {
+                        return Ok(Some(message));
+                    }
+                }
+                None => {
+                    self.turn.end();
+                    return Ok(None);
+                }
+            }
+        }
+    }
+
+    /// Whether a receive would not wait. If it would, the bell rings when that may have changed.
+    pub(crate) fn is_ready(&self, owner: &Bound<'_, PyAny>) -> PyResult<bool> {
+        let py = owner.py();
+        loop {
+            let mut guard = self.reader.lock(py)?;
+            let Some(reader) = guard.as_mut() else { return Ok(true) };
+            // With no copy, it is always held.
+            match self.poll_or_arm(py, reader, false) {
+                Ok(Some(Next::Held(gap))) if S::is_gap(&gap) => {
+                    drop(guard);
+                    deliver::<S>(owner, gap, false)?;
+                }
+                Ok(Some(Next::Held(message))) => {
+                    reader.ahead = Some(message);
+                    return Ok(true);
+                }
+                Ok(_) => return Ok(false),
+                // The receive meets it again.
+                Err(_) => return Ok(true),
+            }
+        }
+    }
+
+    /// A message, and those that are there already. Whatever goes wrong with them is for the next call.
+    pub(crate) fn batch<'py>(
+        &self,
+        first: Bound<'py, PyAny>,
+        limit: usize,
+    ) -> PyResult<Bound<'py, PyList>> {
+        let py = first.py();
+        let mut messages = vec![first];
+        if let Ok(Some(reader)) = self.reader.lock(py).as_deref_mut() {
+            while messages.len() < limit {
+                match reader.poll(py, true, None) {
+                    Ok(Some(Next::Message(message))) => messages.push(message),
+                    Ok(Some(Next::Held(held))) => {
+                        reader.ahead = Some(held);
+                        break;
+                    }
+                    _ => break,
+                }
+            }
+        }
+        self.bell.ring();
+        PyList::new(py, messages)
+    }
+
+    /// Waits for the next message or gap.
+    fn wait<'py>(
+        &self,
+        py: Python<'py>,
+        timeout: Option<Duration>,
+        copy: bool,
+    ) -> PyResult<Next<'py, S::Held>> {
+        if let Some(wait) = S::WAIT
+            && Hub::current(py)?.is_none()
+        {
+            let held = self.reader.wait(py, timeout, |reader, slice| {
+                reader.ahead.take().map_or_else(|| wait(&mut reader.source, slice), Ok)
+            });
+            // This thread may have read what a task is waiting for.
+            self.bell.ring();
+            return held.map(Next::Held);
+        }
+        let start = Instant::now();
+        loop {
+            if let Some(next) = self.next_or_arm(py, copy)? {
+                return Ok(next);
+            }
+            match timeout.map(|timeout| timeout.saturating_sub(start.elapsed())) {
+                Some(Duration::ZERO) => return Err(raise(Error::Timeout)),
+                left => self.bell.wait(py, left)?,
+            }
+            if green::is_patched() {
+                self.turn.end();
+            }
+        }
+    }
+
+    #[inline]
+    fn next<'py>(&self, py: Python<'py>, copy: bool) -> PyResult<Option<Next<'py, S::Held>>> {
+        let mut guard = self.reader.lock(py)?;
+        let next = guard.as_mut().ok_or_else(|| raise(Error::Closed))?.poll(py, copy, None);
+        // A poll with no waker withdraws the last one, so whoever waits has to poll again.
+        self.bell.ring();
+        next
+    }
+
+    #[inline]
+    fn next_or_arm<'py>(
+        &self,
+        py: Python<'py>,
+        copy: bool,
+    ) -> PyResult<Option<Next<'py, S::Held>>> {
+        let mut guard = self.reader.lock(py)?;
+        self.poll_or_arm(py, guard.as_mut().ok_or_else(|| raise(Error::Closed))?, copy)
+    }
+
+    /// After `None`, the bell rings when there may be something.
+    #[inline]
+    fn poll_or_arm<'py>(
+        &self,
+        py: Python<'py>,
+        reader: &mut Reader<S>,
+        copy: bool,
+    ) -> PyResult<Option<Next<'py, S::Held>>> {
+        let mut attempt = || {
+            self.bell.arm();
+            reader.poll(py, copy, Some(&mut Context::from_waker(&self.waker)))
+        };
+        let next = match attempt() {
+            // The source has only yielded, which it never does twice in a row.
+            Ok(None) if !self.bell.is_armed() => attempt(),
+            next => next,
+        };
+        if !matches!(next, Ok(None)) {
+            // There may be more, for others who wait.
+            self.bell.ring();
+        }
+        next
+    }
+}
+
+fn deliver<'py, S: Source>(
+    owner: &Bound<'py, PyAny>,
+    held: S::Held,
+    copy: bool,
+) -> PyResult<Option<Bound<'py, PyAny>>> {
+    match S::present(owner.py(), held, copy)? {
+        Presented::Message(message) => Ok(Some(message)),
+        Presented::Gap(gap) => owner.getattr("_on_gap")?.call1((gap,)).map(|_| None),
+    }
+}
+
+pub(crate) fn check_limit(limit: usize) -> PyResult<()> {
+    if limit == 0 { Err(UsageError::new_err("a batch's limit is 1 or more")) } else { Ok(()) }
+}
+
+/// For a class that has an [`Inbox`] as its field `inbox`.
+macro_rules! receive_methods {
+    ($class:ident) => {
+        #[pymethods]
+        impl $class {
+            /// Wait for the next message, and raise `Timeout` after `timeout` seconds.
+            ///
+            /// With `copy=False`, its bytes come as a read-only `memoryview`, which saves copying a large one.
+            #[pyo3(signature = (timeout=None, *, copy=true))]
+            fn recv<'py>(
+                this: &Bound<'py, Self>,
+                timeout: Option<f64>,
+                copy: bool,
+            ) -> PyResult<Bound<'py, PyAny>> {
+                this.get().inbox.recv(this.as_any(), $crate::guarded::duration(timeout)?, copy)
+            }
+
+            /// Wait for one message as `recv` does, and add those that are there already, up to `limit` in all.
+            #[pyo3(signature = (limit=1024, timeout=None))]
+            fn recv_batch<'py>(
+                this: &Bound<'py, Self>,
+                limit: usize,
+                timeout: Option<f64>,
+            ) -> PyResult<Bound<'py, pyo3::types::PyList>> {
+                $crate::receiving::check_limit(limit)?;
+                this.get().inbox.batch(Self::recv(this, timeout, true)?, limit)
+            }
+
+            fn __iter__(this: Bound<'_, Self>) -> Bound<'_, Self> {
+                this
+            }
+
+            fn __next__<'py>(this: &Bound<'py, Self>) -> PyResult<Option<Bound<'py, PyAny>>> {
+                this.get().inbox.iterate(this.as_any())
+            }
+
+            fn _poll<'py>(
+                this: &Bound<'py, Self>,
+                copy: bool,
+                has_waited: bool,
+            ) -> PyResult<Option<Bound<'py, PyAny>>> {
+                this.get().inbox.poll(this.as_any(), copy, has_waited)
+            }
+
+            fn _poll_batch<'py>(
+                this: &Bound<'py, Self>,
+                limit: usize,
+                has_waited: bool,
+            ) -> PyResult<Option<Bound<'py, pyo3::types::PyList>>> {
+                $crate::receiving::check_limit(limit)?;
+                Self::_poll(this, true, has_waited)?
+                    .map(|first| this.get().inbox.batch(first, limit))
+                    .transpose()
+            }
+
+            fn _is_ready(this: &Bound<'_, Self>) -> PyResult<bool> {
+                this.get().inbox.is_ready(this.as_any())
+            }
+
+            fn _native_bell(&self) -> $crate::bell::Bell {
+                self.inbox.bell.clone()
+            }
+        }
+    };
+}

@@ -1,0 +1,202 @@
+//! All that the C library does to a socket besides sending and receiving.
+
+use std::os::fd::{AsFd, BorrowedFd, RawFd};
+use std::sync::{Arc, Weak};
+
+use fanwire_zmtp::frame;
+use socket2::Socket;
+
+use super::AnySocket;
+use crate::engine::Shared;
+use crate::transport::{Listener, locate};
+use crate::{Endpoint, Error, Monitor, Options, PeerId, RoutingId, Stats};
+
+/// A hold on a socket for other threads. It does not keep the socket alive.
+#[derive(Debug, Clone)]
+pub struct WeakSocket(Weak<Shared>);
+
+impl From<Monitor> for WeakSocket {
+    fn from(monitor: Monitor) -> Self {
+        Self(monitor.socket)
+    }
+}
+
+impl WeakSocket {
+    /// Makes the socket's present wait time out, or else its next one.
+    pub fn interrupt(&self) {
+        self.visit(|engine| engine.interrupted = true);
+    }
+
+    /// Makes the socket's waits fail with `ConnectionAborted`, now and from now on.
+    pub fn cancel(&self) {
+        self.visit(|engine| engine.cancel());
+    }
+
+    /// Does the socket's I/O that is ready, and dials its `inproc://` endpoints without delay.
+    pub fn nudge(&self) {
+        self.visit(|engine| {
+            engine.stop_gathering();
+            engine.hurry_inproc();
+            engine.turn(&mut Vec::new());
+        });
+    }
+
+    /// The socket's counters, for as long as it exists.
+    pub fn stats(&self) -> Option<Stats> {
+        let mut stats = None;
+        self.visit(|engine| stats = Some(engine.stats()));
+        stats
+    }
+
+    /// Whether anything is left of the socket.
+    pub fn exists(&self) -> bool {
+        self.0.strong_count() > 0
+    }
+
+    /// Whether the socket exists, and is not one from before a fork.
+    pub fn is_ours(&self) -> bool {
+        self.0.upgrade().is_some_and(|socket| !socket.is_forked())
+    }
+
+    /// Whether the socket has been closed, and is still delivering.
+    pub fn is_lingering(&self) -> bool {
+        self.0
+            .upgrade()
+            .is_some_and(|socket| socket.lock().is_ok_and(|engine| engine.is_lingering()))
+    }
+
+    fn visit(&self, work: impl FnOnce(&mut crate::engine::Engine)) {
+        if let Some(socket) = self.0.upgrade() {
+            socket.visit(|engine| {
+                work(engine);
+                true
+            });
+        }
+    }
+}
+
+impl AnySocket {
+    /// A hold for other threads.
+    pub fn downgrade(&self) -> WeakSocket {
+        WeakSocket(Arc::downgrade(&self.handle.shared))
+    }
+
+    /// Makes a signal's handler end each wait, with `Interrupted`.
+    pub fn make_interruptible(&mut self) {
+        self.handle.interruptible = true;
+    }
+
+    /// Replaces the options. Queues follow at once, and existing endpoints keep those for their connections.
+    pub fn set_options(&mut self, options: Options) -> Result<(), Error> {
+        self.sender.forget_credit();
+        self.handle.lock().map(|mut engine| engine.set_options(options))
+    }
+
+    /// Lets a requester send again without a reply, and has it number its requests.
+    pub fn set_request_rules(&mut self, relaxed: bool, correlate: bool) {
+        (self.relaxed, self.request) =
+            (relaxed, correlate.then(|| self.request.unwrap_or_else(|| fastrand::u32(..))));
+    }
+
+    /// Binds, or takes over a socket that is `listening` there already.
+    pub fn bind(&self, endpoint: &str, listening: Option<Socket>) -> Result<Endpoint, Error> {
+        let Some(socket) = listening else { return self.handle.bind(endpoint) };
+        let endpoint: Endpoint = endpoint.parse()?;
+        self.handle.lock()?.listen(Listener::adopt(socket)?, endpoint.clone()).map(|()| endpoint)
+    }
+
+    /// Connects. Returns the routing id of the newest peer that has one.
+    pub fn connect(&self, endpoint: &Endpoint) -> Result<Option<RoutingId>, Error> {
+        let endpoint = locate(endpoint);
+        let mut engine = self.handle.lock()?;
+        engine.connect(&endpoint).map(|()| engine.newest_route())
+    }
+
+    /// Undoes one bind or connect.
+    pub fn detach(&mut self, endpoint: &Endpoint) -> Result<(), Error> {
+        self.sender.forget_credit();
+        let mut engine = self.handle.lock()?;
+        engine.detach(endpoint).map(|()| self.lanes.shed(&mut engine))
+    }
+
+    /// Adds or withdraws one of a subscriber's own subscriptions.
+    pub fn subscribe(&mut self, subscribe: bool, prefix: &[u8]) -> Result<(), Error> {
+        if !subscribe {
+            self.lanes.mark_stale();
+        }
+        self.handle.submit(|engine| {
+            if subscribe { engine.subscribe(prefix) } else { engine.unsubscribe(prefix) }
+        })
+    }
+
+    /// Adds or withdraws a subscription of one of a publisher's peers.
+    pub fn subscribe_peer(
+        &mut self,
+        peer: PeerId,
+        subscribe: bool,
+        prefix: &[u8],
+    ) -> Result<(), Error> {
+        self.handle.lock().map(|mut engine| engine.subscribe_peer(peer, subscribe, prefix))
+    }
+
+    /// Sends a message to all of a subscriber's publishers.
+    pub fn send_upstream(&mut self, parts: &[&[u8]]) -> Result<(), Error> {
+        let mut frames = Vec::new();
+        frame::put_message(&mut frames, parts);
+        self.handle.submit(|engine| {
+            engine.send_upstream(&frames);
+            Ok(())
+        })
+    }
+
+    /// Counts a message that the program's call has dropped.
+    pub fn count_dropped(&self) -> Result<(), Error> {
+        self.handle.lock().map(|mut engine| engine.count_unsent(1))
+    }
+
+    /// Whether some connection is through its handshake.
+    #[inline]
+    pub fn is_connected(&self) -> bool {
+        self.handle.shared.is_connected()
+    }
+
+    /// Whether a small message would find room.
+    pub fn has_room(&self) -> Result<bool, Error> {
+        Ok(self.handle.lock()?.make_room(None, 0))
+    }
+
+    /// The counters.
+    pub fn stats(&self) -> Result<Stats, Error> {
+        Ok(self.handle.lock()?.stats())
+    }
+
+    /// A descriptor that becomes readable when the socket may have changed, until it is next looked at.
+    pub fn bell(&self) -> Result<RawFd, Error> {
+        Ok(self.handle.lock()?.bell()?)
+    }
+
+    /// Silences the bell, and does the I/O that is ready.
+    pub fn look(&mut self) -> Result<(), Error> {
+        let mut engine = self.handle.shared.lock()?;
+        engine.silence_bell();
+        engine.note_look();
+        engine.turn(&mut self.handle.ready);
+        Ok(())
+    }
+
+    /// Takes over the socket's I/O until [`Self::end_wait`]. There is some when the descriptor is readable.
+    pub fn begin_wait(&self) -> Result<BorrowedFd<'_>, Error> {
+        self.handle.lock()?.begin_wait();
+        Ok(self.handle.shared.epoll().as_fd())
+    }
+
+    /// Does the I/O if the descriptor was `active`, and lets go of it.
+    pub fn end_wait(&mut self, active: bool) -> Result<(), Error> {
+        self.handle.finish_wait(active).map(drop)
+    }
+
+    /// Begins to close. The background thread does the rest.
+    pub fn close(self) {
+        drop(self.handle.lock().map(|mut engine| engine.close()));
+    }
+}

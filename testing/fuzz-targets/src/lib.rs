@@ -1,0 +1,63 @@
+//! Hostile input for each of Fanwire's parsers, and for the state behind it.
+//!
+//! A [`Target`] has real peers talk, and reads from its input what they do, when the clock jumps, and what
+//! is changed on the way. Checksums and encryption are made good afterwards. So any bytes are a deep test,
+//! and no corpus is needed: `testing/fuzz/run` gets them from libFuzzer, and the tests here from a seed.
+
+#![forbid(unsafe_code)]
+
+mod flight;
+mod memory;
+mod node;
+mod pgm;
+mod ring;
+mod socket;
+mod tape;
+#[cfg(test)]
+mod tests;
+mod text;
+mod zmtp;
+
+use tape::Tape;
+
+/// The most of an input that is read, which bounds the honest work.
+const LONGEST_INPUT: usize = 2048;
+/// More than that work needs, and far less than a length field can declare.
+const MOST_MEMORY: u64 = 48 << 20;
+
+/// One family of parsers.
+#[derive(Debug, Clone, Copy)]
+pub struct Target(fn(&mut Tape<'_>));
+
+impl Target {
+    /// The greeting, the three mechanisms in both roles, metadata, frames and commands.
+    pub const ZMTP: Self = Self(zmtp::run);
+    /// A real socket of each type, whose peers come by `ipc://` and `shm://`.
+    pub const SOCKET: Self = Self(socket::run);
+    /// The rings and the pool of shared memory.
+    pub const RING: Self = Self(ring::run);
+    /// A source, its receivers and a listener, with and without a key, and the doctor's probes.
+    pub const PGM: Self = Self(pgm::run);
+    /// Beacons, greetings, records and SWIM, with and without a key.
+    pub const DISCOVERY: Self = Self(node::discovery::run);
+    /// Nodes' batches and requests, by connection and by group.
+    pub const MESH: Self = Self(node::mesh::run);
+    /// Both ends of the brokers' protocol, and statuses.
+    pub const BROKER: Self = Self(node::broker::run);
+    /// Endpoints, keys, settings, and ZooKeeper's place, entry and login.
+    pub const TEXT: Self = Self(text::run);
+
+    /// Panics if the input shows a fault.
+    pub fn run(self, input: &[u8]) {
+        let mut tape = Tape::new(&input[..input.len().min(LONGEST_INPUT)]);
+        let peak = allocation_counter::measure(|| self.0(&mut tape)).bytes_max;
+        assert!(peak <= MOST_MEMORY, "{} bytes of input have taken {peak} of memory", input.len());
+    }
+}
+
+/// What a peer has sent must not be able to steer a terminal, or to forge a line in a log.
+#[track_caller]
+fn assert_printable(text: impl ToString) {
+    let text = text.to_string();
+    assert!(!text.contains(char::is_control), "{text:?} has a control character");
+}

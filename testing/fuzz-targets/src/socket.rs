@@ -1,0 +1,187 @@
+//! A real socket, whose peers write what they like into a Unix socket or into shared memory.
+
+use std::io::{Read, Write};
+use std::os::linux::net::SocketAddrExt;
+use std::os::unix::net::{SocketAddr, UnixStream};
+use std::time::{Duration, Instant};
+
+use fanwire_socket::inner::AnySocket;
+use fanwire_socket::{Options, Overflow};
+use fanwire_sys::shared::{HEADER, send_descriptor};
+use fanwire_zmtp::{Entropy, Handshake, Mechanism, SocketType, Step, frame};
+
+use crate::memory::Scratch;
+use crate::zmtp::{PARTNERS, TOPICS, frames, metadata};
+use crate::{Tape, assert_printable};
+
+const RING: usize = 1 << 20;
+const POOL: usize = 1 << 16;
+const LARGEST: usize = 2000;
+const PARTS: usize = 8;
+
+struct Peer {
+    stream: UnixStream,
+    shared: Option<Shared>,
+}
+
+/// A ring and a pool, as docs/shared-memory.md has them, and how far each is written.
+struct Shared {
+    ring: Scratch,
+    pool: Scratch,
+    head: usize,
+    pooled: usize,
+}
+
+pub(crate) fn run(tape: &mut Tape<'_>) {
+    let mut kinds = tape.pick(&PARTNERS);
+    kinds.rotate_left(tape.below(2));
+    let ([kind, partner], is_shared) = (kinds, tape.one_in(2));
+    let mut socket = AnySocket::new(kind, options(kind, tape)).unwrap();
+    let monitor = socket.monitor().unwrap();
+    let name = format!("hostile-{}-{:?}", std::process::id(), std::thread::current().id());
+    let path = format!("fanwire/shm/1/{name}");
+    let endpoint = if is_shared { format!("shm://{name}") } else { format!("ipc://@{path}") };
+    socket.bind(&endpoint, None).unwrap();
+
+    let mut peers = vec![Peer::connect(&path, is_shared, partner, tape)];
+    while !tape.is_over() {
+        let which = tape.below(peers.len());
+        match tape.below(16) {
+            0 if peers.len() < 3 => peers.push(Peer::connect(&path, is_shared, partner, tape)),
+            0 => peers[which] = Peer::connect(&path, is_shared, partner, tape),
+            1 => peers[which].listen(tape),
+            2 | 3 => send(&mut socket, kind, tape),
+            4 | 5 => receive(&mut socket, kind),
+            6 => drop(socket.stats().unwrap()),
+            _ => peers[which].speak(tape),
+        }
+        socket.look().unwrap();
+    }
+
+    drop(peers);
+    let deadline = Instant::now() + Duration::from_secs(20);
+    while !socket.stats().unwrap().peers.is_empty() {
+        assert!(Instant::now() < deadline, "a peer that has hung up stays");
+        receive(&mut socket, kind);
+        socket.look().unwrap();
+    }
+    std::iter::from_fn(|| monitor.try_recv()).for_each(assert_printable);
+    socket.finish().unwrap();
+}
+
+fn options(kind: SocketType, tape: &mut Tape<'_>) -> Options {
+    use Overflow::*;
+    let options = Options::new().linger(Some(Duration::ZERO));
+    let options = options.max_message_bytes(LARGEST).unwrap().max_parts(PARTS).unwrap();
+    let options = options.max_subscriptions(6).unwrap();
+    let options = options.queue_bytes(tape.pick(&[1 << 20, 4096, 1])).unwrap();
+    let policy = tape.pick(&[DropNewest, DropOldest, LatestPerTopic, Block, Disconnect]);
+    let has_policy = kind.name().ends_with("UB") && tape.one_in(2);
+    if has_policy { options.overflow(policy) } else { options }
+}
+
+/// A call may be refused, for want of room or out of turn.
+fn send(socket: &mut AnySocket, kind: SocketType, tape: &mut Tape<'_>) {
+    let topic = tape.pick(&TOPICS);
+    let message = [topic, &vec![0; tape.size(LARGEST - topic.len())]].concat();
+    let _ = match kind {
+        SocketType::Sub | SocketType::XSub => socket.subscribe(!tape.one_in(4), topic),
+        SocketType::Router => socket.send_to(topic, &message[..], false),
+        SocketType::Pull => Ok(()),
+        _ => socket.send(&message[..], Some(Duration::ZERO)),
+    };
+}
+
+fn receive(socket: &mut AnySocket, kind: SocketType) {
+    if matches!(kind, SocketType::Pub | SocketType::Push) {
+        return;
+    }
+    while let Some((message, _)) = socket.recv_ready().unwrap() {
+        assert!(message.parts().count() <= PARTS);
+        assert!(message.parts().map(<[u8]>::len).sum::<usize>() <= LARGEST);
+        if kind == SocketType::Rep {
+            socket.send(&b"reply"[..], Some(Duration::ZERO)).unwrap();
+        }
+    }
+}
+
+impl Peer {
+    fn connect(path: &str, is_shared: bool, kind: SocketType, tape: &mut Tape<'_>) -> Self {
+        let stream = UnixStream::connect_addr(&SocketAddr::from_abstract_name(path).unwrap());
+        let stream = stream.unwrap();
+        stream.set_nonblocking(true).unwrap();
+        let shared = is_shared.then(|| {
+            let [ring, pool] = [RING, POOL].map(|size| Scratch::new(HEADER + size));
+            for (byte, file) in [(1, &ring), (2, &pool)] {
+                let byte = if tape.one_in(64) { tape.byte() } else { byte };
+                let _ = send_descriptor(&stream, byte, file.descriptor());
+            }
+            Shared { ring, pool, head: 0, pooled: 0 }
+        });
+
+        // Its own greeting is as good as the socket's, to draw out its READY.
+        let (said, mut opening) = (metadata(kind, tape), Vec::new());
+        let (identity, entropy): (_, Entropy) = (tape.pick(&TOPICS), std::array::from_fn(|_| 0));
+        let mut handshake =
+            Handshake::start(said, identity, Mechanism::Null, entropy, &mut opening);
+        let greeting = opening.clone();
+        let input = &mut &greeting[..];
+        while let Ok(Step::Ask(_)) = handshake.advance(input, &mut opening) {
+            handshake.admit();
+        }
+        opening[11] = u8::from(!tape.one_in(8));
+        let mut peer = Self { stream, shared };
+        peer.write(opening, tape);
+        peer
+    }
+
+    fn speak(&mut self, tape: &mut Tape<'_>) {
+        let mut bytes = Vec::new();
+        frames(tape).into_iter().for_each(|(flags, body)| frame::put(&mut bytes, flags, &body));
+        self.write(bytes, tape);
+    }
+
+    /// The socket may have hung up.
+    fn write(&mut self, mut bytes: Vec<u8>, tape: &mut Tape<'_>) {
+        if tape.one_in(32) {
+            tape.tamper(&mut bytes);
+        }
+        if let Some(shared) = &mut self.shared {
+            shared.write(&bytes, tape);
+            bytes = vec![0];
+        }
+        let _ = self.stream.write(&bytes);
+    }
+
+    /// Takes what has come, or claims to have.
+    fn listen(&mut self, tape: &mut Tape<'_>) {
+        let _ = self.stream.read(&mut [0; 8192]);
+        if let Some(shared) = &self.shared {
+            let word = if tape.one_in(2) { tape.edge() } else { 8 * tape.size(512) as u64 };
+            shared.ring.store(tape.pick(&[0, 8, 8, 128, 136]), word);
+        }
+    }
+}
+
+impl Shared {
+    /// An input is too short to go round the ring.
+    fn write(&mut self, bytes: &[u8], tape: &mut Tape<'_>) {
+        let (kind, mut len) = (tape.pick(&[1, 1, 1, 1, 1, 1, 2, 3]), bytes.len() as u64);
+        let mut body = bytes.to_vec();
+        if kind > 1 {
+            let mut words = [self.pooled as u64, tape.edge(), self.pooled as u64 + len];
+            self.pool.write(HEADER + self.pooled, bytes);
+            self.pooled = (self.pooled + bytes.len().next_multiple_of(8)) % (POOL / 2);
+            match tape.below(8) {
+                lie @ 5..=7 => words[lie - 5] = tape.edge(),
+                4 => len = tape.edge(),
+                _ => {}
+            }
+            self.pool.store(0, words[2]);
+            body = [words[0], words[1]].map(u64::to_ne_bytes).concat();
+        }
+        self.ring.write(HEADER + self.head + 8, &body);
+        self.ring.store(HEADER + self.head, len << 8 | kind);
+        self.head += 8 + body.len().next_multiple_of(8);
+    }
+}

@@ -1,0 +1,97 @@
+//! What the kernel drops while the doctor listens.
+
+use fanwire_socket::inner::inspect::Site;
+use fanwire_sys::host::{self, Holder, Link};
+
+use crate::chart::{counted, sample};
+use crate::{Chart, Finding};
+
+const PGM: u8 = 113;
+
+/// The kernel's counters before listening.
+#[derive(Debug)]
+pub(super) struct Counters {
+    /// The count of packets that reverse-path filters have dropped, if the interface has one.
+    filtered: Option<u64>,
+    holders: Option<Vec<Holder>>,
+}
+
+impl Counters {
+    pub(super) fn read(site: &Site, link: &Link, chart: &mut Chart<'_>) -> Self {
+        // IPv6 has no such setting.
+        let filter = link.reverse_path_filter().ok().filter(|_| site.address().is_ipv4());
+        match filter {
+            None => {}
+            Some(0) => chart.fact("rp_filter", "off"),
+            Some(1) => chart.fact(
+                "rp_filter",
+                format!("strict: the route to a publisher must lead through {}", link.name),
+            ),
+            Some(_) => chart.fact("rp_filter", "loose: there must be some route to a publisher"),
+        }
+        let filtered =
+            filter.filter(|&mode| mode > 0).and_then(|_| host::reverse_path_drops().ok());
+        Self { filtered, holders: subscribers(site) }
+    }
+
+    pub(super) fn compare(self, site: &Site, link: &Link, is_silent: bool, chart: &mut Chart<'_>) {
+        let filtered = self.filtered.zip(host::reverse_path_drops().ok());
+        if let Some(count @ 1..) = filtered.map(|(before, after)| after.saturating_sub(before)) {
+            // The counter is of all traffic, so it is the cause only if nothing else was heard.
+            chart.add(reverse_path(count, &link.name).fault_if(is_silent));
+        }
+        if let Some((before, after)) = self.holders.zip(subscribers(site)) {
+            compare_drops(&before, &after, chart);
+        }
+    }
+}
+
+/// The sockets that get the group's packets, the doctor's included.
+fn subscribers(site: &Site) -> Option<Vec<Holder>> {
+    let group = site.address();
+    let mut holders = match site.is_raw() {
+        true => host::raw_holders(PGM).ok()?,
+        false => host::udp_holders(group.port(), group.is_ipv4()).ok()?,
+    };
+    holders.retain(|holder| holder.address == group.ip() || holder.address.is_unspecified());
+    Some(holders)
+}
+
+fn compare_drops(before: &[Holder], after: &[Holder], chart: &mut Chart<'_>) {
+    let growth = |now: &Holder| {
+        let then = before.iter().find(|then| then.inode == now.inode).map_or(0, |then| then.drops);
+        now.drops.saturating_sub(then)
+    };
+    let dropping = Vec::from_iter(after.iter().filter(|holder| growth(holder) > 0));
+    if dropping.is_empty() {
+        let text = match after.iter().map(|holder| holder.drops).sum::<u64>() {
+            0 => "no socket of the group has overflowed".into(),
+            earlier => format!("none now, and {earlier} since the group's sockets were opened"),
+        };
+        return chart.fact("drops", text);
+    }
+    chart.add(Finding::fault(
+        "kernel-drops",
+        format!(
+            "the kernel dropped {} for want of room in sockets of this host, with the inodes {}",
+            counted(dropping.iter().copied().map(growth).sum::<u64>(), "packet"),
+            sample(dropping.iter().map(|holder| holder.inode)),
+        ),
+        "`ss -uwanpe` shows their programs, which are stopped or too slow. For bursts, run \
+         `sysctl -w net.core.rmem_max=4194304` or more and restart them; else lower the publisher's --rate.",
+    ));
+}
+
+fn reverse_path(count: u64, interface: &str) -> Finding {
+    Finding::fault(
+        "rp-filter",
+        format!(
+            "reverse-path filtering dropped {}, for want of a route back to their sender",
+            counted(count, "packet")
+        ),
+        format!(
+            "Run `ip route add PUBLISHER dev {interface}`, with a gateway if it needs one: NAKs need that \
+             route too. Or set net.ipv4.conf.all.rp_filter and net.ipv4.conf.{interface}.rp_filter to 0."
+        ),
+    )
+}

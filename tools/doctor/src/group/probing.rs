@@ -1,0 +1,147 @@
+//! The sending doctor: rounds of probes of many TTLs and sizes, and the echoes that come back.
+
+use std::collections::BTreeMap;
+use std::io;
+use std::time::{Duration, Instant};
+
+use fanwire_pgm::probe::{Echo, MAX_CONFIRMED, OWN_PORT, Probe, SHARED_PORT};
+use fanwire_socket::inner::inspect::{Mouth, Site};
+use fanwire_sys::poll::wait_readable;
+
+use super::paths::{Paths, cut_short};
+use crate::{Chart, Finding, Patient};
+
+/// Time to start the other doctor.
+const PATIENCE: Duration = Duration::from_secs(30);
+/// A round has about 10 kB, so probing takes under 1 Mbit/s.
+const ROUND: Duration = Duration::from_millis(100);
+/// A listener that has missed so many rounds is gone.
+const ABSENCE: u32 = 20;
+const MAX_LISTENERS: usize = 1024;
+/// Every TTL up to this is tried, since a router can have a threshold.
+const FARTHEST: u8 = 16;
+const SMALL: u16 = 128;
+/// The least that IPv4 and IPv6 carry, and what common tunnels leave, and what libzmq sends.
+const SIZES: [u16; 6] = [576, 1280, 1400, 1420, 1450, 1480];
+
+#[derive(Debug)]
+struct Prober {
+    mouth: Mouth,
+    port: u16,
+    /// What all probes of the current round say.
+    probe: Probe,
+    listeners: BTreeMap<u32, Heard>,
+}
+
+#[derive(Debug)]
+struct Heard {
+    paths: Paths,
+    done: bool,
+    round: u32,
+}
+
+pub(super) fn probe(site: &Site, patient: &Patient, chart: &mut Chart<'_>) -> io::Result<()> {
+    let (mut prober, limit) = (Prober::open(site, patient)?, patient.timeout.unwrap_or(PATIENCE));
+    chart.waiting("probing; run `fanwire doctor` on this group at a subscriber's host", limit);
+    let start = Instant::now();
+    while chart.slice(start, limit).is_some() && (patient.timeout.is_some() || !prober.is_done()) {
+        if let Err(error) = prober.send_round() {
+            chart.add(Finding::fault(
+                "cannot-send",
+                format!("this host does not let packets out to the group: {error}"),
+                "Allow the group in its firewall's output chain; `nft list ruleset` shows the rules.",
+            ));
+            return Ok(());
+        }
+        prober.gather()?;
+    }
+    for Heard { paths, done, .. } in prober.listeners.values() {
+        if *done { paths.judge(site, None, chart) } else { chart.add(cut_short(paths.other)) }
+    }
+    if prober.listeners.is_empty() {
+        chart.add(Finding::fault(
+            "no-answer",
+            "no doctor has answered: none listens, or the forward path or the NAK path is blocked",
+            "Run `fanwire doctor` on this group at a subscriber's host meanwhile. It says `silence` if \
+             the forward path is blocked, and `nak-path-blocked` if the way back is.",
+        ));
+    }
+    Ok(())
+}
+
+impl Prober {
+    fn open(site: &Site, patient: &Patient) -> io::Result<Self> {
+        let (mouth, hops) = (Mouth::open(site, &patient.options)?, patient.hops);
+        let probe = Probe {
+            session: fastrand::u32(..),
+            round: 0,
+            ttl: 0,
+            hops,
+            ways: OWN_PORT | if mouth.has_shared_port() { SHARED_PORT } else { 0 },
+            size: 0,
+            full_size: mouth.largest as u16,
+            confirmed: Vec::new(),
+        };
+        Ok(Self { mouth, port: site.address().port(), probe, listeners: BTreeMap::new() })
+    }
+
+    fn is_done(&self) -> bool {
+        !self.listeners.is_empty() && self.active().next().is_none()
+    }
+
+    fn active(&self) -> impl Iterator<Item = (&u32, &Heard)> {
+        self.listeners
+            .iter()
+            .filter(|(_, heard)| !heard.done && self.probe.round - heard.round < ABSENCE)
+    }
+
+    fn send_round(&mut self) -> io::Result<()> {
+        let confirmed = self.active().map(|(name, heard)| (*name, heard.paths.open));
+        self.probe.confirmed = confirmed.take(MAX_CONFIRMED).collect();
+        self.probe.round += 1;
+        let (farthest, full) = (FARTHEST.max(self.probe.hops), self.probe.full_size);
+        let sizes = SIZES.into_iter().filter(|&size| size < full).chain([full]);
+        let ttls = (1..=FARTHEST).map(|ttl| (ttl, SMALL));
+        for shape in ttls.chain(sizes.map(|size| (farthest, size))) {
+            (self.probe.ttl, self.probe.size) = shape;
+            match self.mouth.send(&self.probe.to_bytes(self.port, self.mouth.overhead), shape.0) {
+                Err(error) if error.kind() != io::ErrorKind::WouldBlock => return Err(error),
+                _ => {}
+            }
+        }
+        Ok(())
+    }
+
+    /// Takes echoes until the next round is due.
+    fn gather(&mut self) -> io::Result<()> {
+        let start = Instant::now();
+        while let Some(left) = ROUND.checked_sub(start.elapsed()) {
+            wait_readable(self.mouth.descriptors(), Some(left)).map(drop)?;
+            let Probe { session, round, hops, ways: tried, full_size, .. } = self.probe;
+            self.mouth.receive(|other, datagram, shared| {
+                let Some(echo) = Echo::parse(datagram, self.port) else { return false };
+                let known = self.listeners.get(&echo.listener);
+                if echo.session == session
+                    && (known.is_some() || self.listeners.len() < MAX_LISTENERS)
+                {
+                    let (open, done) =
+                        known.map_or((0, false), |known| (known.paths.open, known.done));
+                    let open = open | if shared { SHARED_PORT } else { OWN_PORT };
+                    let paths = Paths {
+                        other,
+                        needed: echo.ttl,
+                        hops,
+                        largest: echo.size,
+                        full_size,
+                        tried,
+                        open,
+                    };
+                    self.listeners
+                        .insert(echo.listener, Heard { paths, done: done || echo.done, round });
+                }
+                true
+            });
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,119 @@
+//! Whether this host lets a socket into a group: its capability, the port, the membership, the buffer.
+
+use std::io;
+
+use fanwire_socket::inner::inspect::Site;
+use fanwire_sys::host::{self, Link};
+
+use crate::chart::{counted, sample};
+use crate::{Chart, Finding, Listener, Patient};
+
+/// Returns whether a socket can be opened and bound.
+pub(super) fn check(site: &Site, sends: bool, chart: &mut Chart<'_>) -> bool {
+    let (port, outcome) = (site.address().port(), site.try_socket(sends));
+    match (&outcome, site.is_raw()) {
+        (Ok(()), true) => chart.fact("privilege", "this process has CAP_NET_RAW"),
+        (Ok(()), false) => chart.fact("port", format!("UDP port {port} can be bound")),
+        (Err(error), true) if error.kind() == io::ErrorKind::PermissionDenied => {
+            chart.add(Finding::fault(
+                "no-net-raw",
+                "pgm:// needs the capability CAP_NET_RAW, which this process lacks",
+                "Use epgm:// at every member, or run `setcap cap_net_raw+ep PROGRAM`.",
+            ))
+        }
+        (Err(error), _) if error.kind() == io::ErrorKind::AddrInUse => chart.add(Finding::fault(
+            "port-held",
+            error.to_string(),
+            format!("`ss -uanp sport = :{port}` shows who. Choose another port; libzmq shares its own only with the same user."),
+        )),
+        (Err(error), _) => chart.add(Finding::fault(
+            "no-socket",
+            format!("a socket for the group cannot be opened: {error}"),
+            "A port below 1024 needs CAP_NET_BIND_SERVICE, and a new IPv6 address a moment to settle.",
+        )),
+    }
+    outcome.is_ok()
+}
+
+/// Joins the group, unless that fails or would do harm.
+pub(super) fn join(
+    site: &Site,
+    link: &Link,
+    patient: &Patient,
+    chart: &mut Chart<'_>,
+) -> Option<Listener> {
+    let members = host::memberships(site.address().ip()).ok();
+    let joined = match members.as_deref() {
+        Some([]) if has_wildcard_holder(site) => Err(port_shared(site)),
+        _ => Listener::join(site, &patient.options, patient.key.as_ref(), &patient.topics)
+            .map_err(|error| cannot_join(site, &error)),
+    };
+    let listener = joined.map_err(|finding| chart.add(finding)).ok()?;
+    if let Some(members) = members {
+        check_members(&members, link, chart);
+    }
+    check_buffer(listener.ear.buffer(), patient.receive_buffer, chart);
+    Some(listener)
+}
+
+/// Linux gives a socket that is bound to no address whatever any socket of the host has joined.
+fn has_wildcard_holder(site: &Site) -> bool {
+    let holders = host::udp_holders(site.address().port(), site.address().is_ipv4());
+    !site.is_raw()
+        && holders.unwrap_or_default().iter().any(|holder| holder.address.is_unspecified())
+}
+
+fn port_shared(site: &Site) -> Finding {
+    let port = site.address().port();
+    Finding::fault(
+        "port-shared",
+        format!(
+            "a program here, such as libzmq in another group, has UDP port {port} on all addresses. It \
+             would get this group's packets too once anything joins, so the doctor has not"
+        ),
+        format!("Give each group a port of its own. `ss -uanp sport = :{port}` shows the program."),
+    )
+}
+
+fn cannot_join(site: &Site, error: &io::Error) -> Finding {
+    let limit = if site.address().is_ipv4() { "net.ipv4.igmp_max_memberships and " } else { "" };
+    Finding::fault(
+        "cannot-join",
+        format!("the group cannot be joined: {error}"),
+        format!("Linux limits memberships by {limit}net.core.optmem_max; raise that with sysctl."),
+    )
+}
+
+/// `members` are the sockets that had joined before the doctor, for each interface.
+fn check_members(members: &[(u32, u32)], link: &Link, chart: &mut Chart<'_>) {
+    let here =
+        members.iter().find(|(index, _)| *index == link.index).map_or(0, |(_, count)| *count);
+    chart.fact(
+        "membership",
+        format!("joined on {}, beside {}", link.name, counted(here, "other socket")),
+    );
+    if here == 0 && !members.is_empty() {
+        let names =
+            members.iter().filter_map(|(index, _)| Link::at(*index).ok()).map(|link| link.name);
+        chart.add(Finding::warning(
+            "joined-elsewhere",
+            format!("this host's programs have joined the group on {}, and none on {}", sample(names), link.name),
+            "A subscriber hears only the interface that it has joined on. Name the right one in its endpoint.",
+        ));
+    }
+}
+
+/// The usual limit is below what Fanwire asks for by default, and does for most streams. So only a size
+/// that the user has asked for counts here. Drops show when the default is too little.
+fn check_buffer(granted: usize, wanted: Option<usize>, chart: &mut Chart<'_>) {
+    match wanted.filter(|&wanted| granted < wanted) {
+        None => chart.fact("buffer", format!("a subscriber's socket holds {} KiB", granted / 1024)),
+        Some(wanted) => chart.add(Finding::warning(
+            "buffer-capped",
+            format!(
+                "Linux grants {granted} bytes of the {wanted} that the socket's buffer is to have"
+            ),
+            format!("Run `sysctl -w net.core.rmem_max={wanted}`, and restart the subscribers."),
+        )),
+    }
+}

@@ -1,0 +1,168 @@
+//! Hearing a multicast group without being heard.
+
+mod sequence;
+mod source;
+
+use std::collections::BTreeMap;
+use std::io;
+use std::net::IpAddr;
+use std::os::fd::AsFd;
+use std::time::{Duration, Instant};
+
+use fanwire_core::keys::cluster_keys;
+use fanwire_pgm::overhear::{Overheard, Overhearer};
+use fanwire_pgm::{PacketError, Tsi};
+use fanwire_socket::inner::inspect::{Ear, Site, secret};
+use fanwire_socket::{Endpoint, Error, Options, SharedKey};
+use fanwire_sys::poll::wait_readable;
+use fanwire_sys::udp::Arrival;
+
+pub use source::{Source, Topic};
+
+const MAX_SOURCES: usize = 256;
+const MAX_REFUSALS: usize = 64;
+/// When the table is full, a source that has been silent for this long makes room.
+const EVICTABLE: Duration = Duration::from_secs(2);
+
+/// Counts what each source of a group sends, libzmq's too.
+///
+/// It sends nothing, so no publisher counts it as a subscriber or waits for it. It asks for no repair,
+/// so its figures are those of the bare network.
+#[derive(Debug)]
+pub struct Listener {
+    pub(crate) ear: Ear,
+    of_sockets: Overhearer,
+    /// A cluster seals its groups with a key that it derives from its own.
+    of_nodes: Overhearer,
+    census: Census,
+}
+
+/// Datagrams from one host that could not be read, for one reason.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Refusal {
+    /// The host.
+    pub address: IpAddr,
+    /// The reason.
+    pub why: PacketError,
+    /// Their number.
+    pub packets: u64,
+}
+
+#[derive(Debug, Default)]
+struct Census {
+    /// libzmq's identifiers repeat between hosts, so the address is part of the key.
+    sources: BTreeMap<(IpAddr, Tsi), Source>,
+    refusals: Vec<Refusal>,
+    /// Prefixes, each with the number of messages that have it.
+    wanted: Vec<(Vec<u8>, u64)>,
+}
+
+impl Listener {
+    /// Joins an `epgm://` or `pgm://` group. With a key, it reads only what is sealed with that, or by
+    /// the nodes of a cluster that has it.
+    pub fn open(endpoint: &Endpoint, key: Option<SharedKey>) -> Result<Self, Error> {
+        let site = Site::of(endpoint).ok_or_else(|| io::Error::other("it is no multicast group"));
+        site.and_then(|site| Self::join(&site, &Options::new(), key.as_ref(), &[]))
+            .map_err(|cause| Error::unavailable(endpoint.clone(), cause))
+    }
+
+    /// Like [`Self::open`], and counts the messages that start with each of `prefixes`.
+    pub(crate) fn join(
+        site: &Site,
+        options: &Options,
+        key: Option<&SharedKey>,
+        prefixes: &[Vec<u8>],
+    ) -> io::Result<Self> {
+        let overhearer = |key: Option<SharedKey>| {
+            let options = key.into_iter().fold(Options::new(), Options::key);
+            secret(&options).map(|secret| Overhearer::new(site.address(), secret, Instant::now()))
+        };
+        let wanted = prefixes.iter().map(|prefix| (prefix.clone(), 0)).collect();
+        Ok(Self {
+            ear: Ear::join(site, options)?,
+            of_sockets: overhearer(key.cloned())?,
+            of_nodes: overhearer(key.map(|key| cluster_keys(key).1))?,
+            census: Census { wanted, ..Census::default() },
+        })
+    }
+
+    /// Listens for `duration`. Between calls, packets wait in the socket's buffer as far as they fit.
+    pub fn listen(&mut self, duration: Duration) -> io::Result<()> {
+        self.listen_with(duration, |_, _| {})
+    }
+
+    /// Like [`Self::listen`], and shows `other` the sound datagrams that no source has sent.
+    pub(crate) fn listen_with(
+        &mut self,
+        duration: Duration,
+        mut other: impl FnMut(Arrival, &[u8]),
+    ) -> io::Result<()> {
+        let start = Instant::now();
+        loop {
+            let more = self.ear.receive(|arrival, datagram| {
+                let packet = match self.of_sockets.read(datagram, arrival.time) {
+                    Err(PacketError::WrongKey) => self.of_nodes.read(datagram, arrival.time),
+                    packet => packet,
+                };
+                match packet {
+                    Ok(Some(packet)) => self.census.count(arrival, &packet, datagram.len()),
+                    Ok(None) => other(arrival, datagram),
+                    Err(why) => self.census.refuse(arrival.from.ip(), why),
+                }
+            });
+            let Some(left) = duration.checked_sub(start.elapsed()) else { return Ok(()) };
+            if !more {
+                wait_readable([self.ear.as_fd()].into_iter(), Some(left)).map(drop)?;
+            }
+        }
+    }
+
+    /// The sources heard so far, by address. There are at most 256; the longest silent makes room.
+    pub fn sources(&self) -> impl Iterator<Item = &Source> {
+        self.census.sources.values()
+    }
+
+    /// What could not be read, such as for want of the key.
+    pub fn refusals(&self) -> &[Refusal] {
+        &self.census.refusals
+    }
+
+    /// The datagrams that were missed only because this listener did not keep up.
+    pub fn overruns(&self) -> u64 {
+        self.ear.drops().into()
+    }
+
+    /// Each prefix that it was given, with the number of messages that had it.
+    pub(crate) fn matches(&self) -> &[(Vec<u8>, u64)] {
+        &self.census.wanted
+    }
+}
+
+impl Census {
+    fn count(&mut self, arrival: Arrival, packet: &Overheard<'_>, size: usize) {
+        let key = (arrival.from.ip(), packet.tsi);
+        if !self.sources.contains_key(&key) && !self.make_room(arrival.time) {
+            return self.refuse(key.0, PacketError::TooManySources);
+        }
+        let source = self.sources.entry(key).or_insert_with(|| Source::new(arrival, packet));
+        source.count(arrival, packet, size, &mut self.wanted);
+    }
+
+    fn make_room(&mut self, now: Instant) -> bool {
+        if self.sources.len() < MAX_SOURCES {
+            return true;
+        }
+        let quietest = self.sources.iter().min_by_key(|(_, source)| source.last_heard);
+        let evicted = quietest.filter(|(_, source)| now >= source.last_heard + EVICTABLE);
+        evicted.map(|(key, _)| *key).and_then(|key| self.sources.remove(&key)).is_some()
+    }
+
+    fn refuse(&mut self, address: IpAddr, why: PacketError) {
+        let room = self.refusals.len() < MAX_REFUSALS;
+        match self.refusals.iter_mut().find(|known| (known.address, known.why) == (address, why)) {
+            Some(known) => known.packets += 1,
+            None if room => self.refusals.push(Refusal { address, why, packets: 1 }),
+            None => {}
+        }
+    }
+}

@@ -3,7 +3,7 @@
 //!
 //! All messages enter one `log`. As its oldest chunk leaves, each topic that holds less than its fair share
 //! keeps its messages in its `track`. A stream of equal topics therefore costs no copy, and a quiet topic
-//! outlasts any flood. Whatever their shares, subscribed topics keep their `recent` messages.
+//! outlasts any flood. Whatever their shares, topics keep the `recent` messages that a subscriber lacks.
 
 use std::collections::VecDeque;
 
@@ -65,16 +65,6 @@ pub(super) enum Needed {
     /// So little that the spools can take it.
     Little,
     Much,
-}
-
-/// Who wants a topic's messages.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(super) enum Interest {
-    Nobody,
-    /// It has subscribers, and they all keep up.
-    Subscribed,
-    /// Somebody is far behind on it, or is expected for it.
-    Owed,
 }
 
 /// Where a subscription starts in a topic.
@@ -190,19 +180,19 @@ impl History {
     }
 
     /// Removes the log's oldest chunk. Messages from before `oldest` are spooled only if they are kept or
-    /// needed.
+    /// needed. `lacked_from` tells where the messages of a topic start that a subscriber may lack.
     pub(super) fn evict(
         &mut self,
         oldest: Stamp,
         need: impl Fn(TopicId) -> Need,
-        is_subscribed: impl Fn(TopicId) -> bool,
+        lacked_from: impl Fn(TopicId) -> Place,
     ) {
         let Some(chunk) = self.log.pop() else { return };
         self.recent.add(&chunk, self.log.cost(), oldest);
         let (recent, charged) = (self.recent.start(), self.charged);
         let need = |topic| match recent {
-            Some(place) if is_subscribed(topic) => need(topic).and_from(place),
-            _ => need(topic),
+            Some(place) => need(topic).and_from(place.max(lacked_from(topic))),
+            None => need(topic),
         };
         for span in chunk.spans() {
             for extent in span.extents() {
@@ -233,6 +223,11 @@ impl History {
         self.log.recycle(chunk);
     }
 
+    /// The middle of the log, together with the recent messages that have left it.
+    pub(super) fn middle(&self) -> Place {
+        self.recent.start().unwrap_or(self.log.start()).midpoint(self.log.end())
+    }
+
     /// Whether the shares are to be set anew before the next chunk leaves.
     pub(super) fn is_review_due(&self) -> bool {
         self.until_review == 0
@@ -244,24 +239,25 @@ impl History {
     /// first, so that those which everyone has, or nobody wants, take no room from them.
     pub(super) fn review(
         &mut self,
-        interest: impl Fn(TopicId) -> Interest,
+        is_owed: impl Fn(TopicId) -> bool,
         need: impl Fn(TopicId) -> Need,
+        lacked_from: impl Fn(TopicId) -> Place,
         oldest: Stamp,
     ) {
-        let interests = Vec::from_iter((0..self.tracks.len() as TopicId).map(interest));
-        let is_owed = |topic: TopicId| interests[topic as usize] == Interest::Owed;
+        let owed = Vec::from_iter((0..self.tracks.len() as TopicId).map(is_owed));
+        let is_owed = |topic: TopicId| owed[topic as usize];
         let blocks = self.blocks;
         let largest = self.two_largest(|topic| is_owed(topic) && !blocks);
         self.recent.release(self.log.cost(), oldest);
-        let (recent_from, mut reserved) = (self.recent.start().unwrap_or(Place::MAX), 0);
+        let recent = self.recent.start();
+        let protected_from =
+            |topic| recent.map_or(Place::MAX, |place| place.max(lacked_from(topic)));
         // For each topic, the bytes that it may hold on top of its share.
         let mut extras = vec![0; self.tracks.len()];
-        for ((track, extra), &interest) in self.tracks.iter().zip(&mut extras).zip(&interests) {
-            if interest != Interest::Nobody && recent_from < Place::MAX {
-                *extra = track.charged_from(recent_from);
-            }
-            reserved += *extra + if interest == Interest::Subscribed { track.logged } else { 0 };
+        for (topic, track) in (0..).zip(&self.tracks).filter(|(_, track)| track.has_spool()) {
+            extras[topic as usize] = track.charged_from(protected_from(topic));
         }
+        let reserved = extras.iter().sum::<usize>();
         largest.iter().for_each(|&(size, topic)| extras[topic as usize] += size);
         let demands = |of_owed: bool| {
             let tracks = (0..).zip(&self.tracks).filter(|&(id, _)| is_owed(id) == of_owed);
@@ -272,23 +268,24 @@ impl History {
         };
         let (mut urgent, mut others) = (demands(true), demands(false));
         let demand = urgent.iter().sum::<usize>();
-        let most = self.size - self.size / 16 - reserved.min(self.recent.limit());
+        let most = self.size - self.size / 16 - reserved.min(self.size / 4 * 3);
         // A blocking history drops nothing that is needed, and needs its room for the log. So does one in
         // which only the urgent topics flood each other, since large shares would have it copy them all.
         let usual = if self.blocks { self.size / 8 } else { self.size / 2 };
-        let pool = if self.blocks || (others.is_empty() && demand > most) { usual } else { most };
+        let is_flooded = others.is_empty() && demand > most;
+        let pool = if self.blocks || is_flooded { usual.min(most) } else { most };
         let (first, left) = fair_share(&mut urgent, pool);
         // A subscriber can fall behind on one of the others before the next review.
         let room = usual.saturating_sub(pool - left).max(usual / 4);
-        let room = room.min(most - (pool - left) + self.size / 32);
+        // The log keeps half of what is left, or a flood on the others would be copied to their spools.
+        let room = room.min((most + self.size / 16 - (pool - left)) / 2);
         let (second, _) = fair_share(&mut others, room);
         self.exempt = largest.iter().map(|it| it.0).sum();
-        for ((topic, interest), extra) in (0..).zip(interests).zip(extras) {
+        for (topic, extra) in (0..).zip(extras) {
             let track = &mut self.tracks[topic as usize];
-            track.share = extra + if interest == Interest::Owed { first } else { second };
+            track.share = extra + if is_owed(topic) { first } else { second };
             if track.has_spool() {
-                let from = if interest == Interest::Nobody { Place::MAX } else { recent_from };
-                self.trim(topic, need(topic).and_from(from), oldest);
+                self.trim(topic, need(topic).and_from(protected_from(topic)), oldest);
             }
         }
         self.recent.on_trimmed();

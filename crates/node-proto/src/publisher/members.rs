@@ -21,6 +21,10 @@ pub(super) struct Members {
     round_trips: HashMap<NodeId, Duration>,
     /// The subscribers that have been given up, the latest first.
     missed: VecDeque<NodeId>,
+    /// The filters of those that may still come back, each with the time until which that is allowed for.
+    awaited: FilterMap<Option<Instant>>,
+    /// The same filters by subscriber, in the order of those times.
+    awaited_order: VecDeque<(Instant, Vec<TopicFilter>)>,
     wanted: FilterMap<HashSet<NodeId>>,
     pub(super) expected: HashMap<NodeId, Expectation>,
     /// The members that have hung up with all that they wanted, each with the version of its filters then.
@@ -86,16 +90,37 @@ impl Members {
         self.missed.iter().copied()
     }
 
-    pub(super) fn remove(&mut self, node: NodeId, may_return: bool) {
+    /// Forgets a member. One that has been given up is `awaited_until` some time, since it may come back.
+    pub(super) fn remove(&mut self, node: NodeId, awaited_until: Option<Instant>) {
         let record = self.records.remove(&node).unwrap_or_default();
         self.round_trips.remove(&node);
         self.served.remove(&node);
-        if may_return && !record.subscribed.is_empty() {
+        if let Some(until) = awaited_until.filter(|_| !record.subscribed.is_empty()) {
             self.missed.push_front(node);
             self.missed.truncate(MAX_MISSED);
+            for filter in &record.subscribed {
+                *self.awaited.entry(filter) = Some(until);
+            }
+            self.awaited_order.push_back((until, record.subscribed.to_vec()));
         }
         record.subscribed.iter().for_each(|filter| self.withdraw(node, filter));
         self.expected.remove(&node);
+    }
+
+    /// Until when a subscriber that has been given up may come back for a topic.
+    pub(super) fn awaited_until(&self, topic: &str) -> Option<Instant> {
+        self.awaited.matching(topic).copied().flatten().max()
+    }
+
+    /// Forgets the filters of the subscribers that are no longer awaited.
+    pub(super) fn expire(&mut self, now: Instant) {
+        while let Some((until, filters)) = self.awaited_order.pop_front_if(|it| it.0 <= now) {
+            for filter in &filters {
+                if self.awaited.get_mut(filter).is_some_and(|latest| *latest <= Some(until)) {
+                    self.awaited.remove(filter);
+                }
+            }
+        }
     }
 
     /// The members whose records ask for a topic, some of them more than once.

@@ -192,6 +192,9 @@ impl<W: Wire> Publisher<W> {
             id,
             options.keep_last.max((self.config.policy == Policy::LatestPerTopic).into()),
         );
+        if let Some(until) = members.awaited_until(name) {
+            table.topics[id].rare.get_or_insert_default().missed_until = Some(until);
+        }
         if let Some(group) = &options.group {
             table.join_group(id, group, self.config.max_message_bytes);
         }
@@ -499,6 +502,7 @@ impl<W: Wire> Publisher<W> {
     fn expire(&mut self, now: Instant) {
         let ago = |time: Duration| self.out.clock.saturating_sub(time.as_nanos() as u64);
         let (time, store) = (self.config.history_time, &mut self.store);
+        store.members.expire(now);
         if store.history.log.tail_stamp().is_some_and(|first| first < ago(time / 8)) {
             store.history.log.turn();
         }

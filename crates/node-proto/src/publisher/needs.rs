@@ -1,10 +1,9 @@
 //! What subscribers still need of the history. A blocking history drops none of that, and any other drops
 //! it last.
 
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
-use super::history::Interest;
-use super::log::{Log, Place};
+use super::log::Place;
 use super::members::Members;
 use super::peer::{Pace, Peer, Route};
 use super::table::Table;
@@ -12,6 +11,9 @@ use super::topics::{Cursor, Stage, Topic};
 use super::track::Need;
 use super::unheard::Unheard;
 use crate::wire::TopicId;
+
+/// A subscriber that has been sent everything may be cut off if it acknowledges nothing for this long.
+const SILENCE: Duration = Duration::from_millis(200);
 
 #[derive(Debug, Clone, Copy)]
 pub(super) struct Needs<'a> {
@@ -56,35 +58,37 @@ impl Needs<'_> {
         need
     }
 
-    /// Whether a topic has a subscriber, or one is expected for it.
-    pub(super) fn is_subscribed(&self, id: TopicId) -> bool {
-        let topic = self.table.topics.get(id);
-        topic.is_some_and(|topic| !topic.cursors.is_empty() || self.is_awaited(topic))
+    /// The place from which some subscriber, present or awaited, may lack a topic's messages.
+    pub(super) fn lacked_from(&self, id: TopicId) -> Place {
+        let Some(topic) = self.table.topics.get(id) else { return Place::MAX };
+        if self.is_awaited(topic) {
+            return 0;
+        }
+        let lacked = |cursor| match need_of(self.table, topic, cursor) {
+            Need { sequence: u64::MAX, place } => place,
+            _ => 0,
+        };
+        topic.cursors.iter().map(lacked).min().unwrap_or(Place::MAX)
     }
 
-    /// Tells for each topic who wants it.
-    pub(super) fn interests(&self, log: &Log) -> impl Fn(TopicId) -> Interest + use<'_> {
-        let middle = log.start().midpoint(log.end());
+    /// Tells for each topic whether somebody is behind on it by more than what came after the place `middle`, or
+    /// is awaited for it.
+    pub(super) fn owed(&self, middle: Place) -> impl Fn(TopicId) -> bool + use<'_> {
         let mut is_behind = vec![false; self.table.peers.bound()];
         for (index, peer) in self.table.peers.iter().filter(|(_, peer)| peer.node.is_some()) {
-            is_behind[index as usize] =
-                peer.pace != Pace::Live || peer.window.unconfirmed().earliest < middle;
+            let is_silent = peer.window.is_stalled(SILENCE, self.now);
+            is_behind[index as usize] = peer.pace != Pace::Live
+                || (is_silent && peer.window.unconfirmed().earliest < middle);
         }
         move |id| {
-            let Some(topic) = self.table.topics.get(id) else { return Interest::Nobody };
+            let Some(topic) = self.table.topics.get(id) else { return false };
             let lags = |cursor: &Cursor| {
                 is_behind[cursor.peer as usize]
                     || (cursor.stage == Stage::OnGroup
                         && need_on_group(self.table, topic, &self.table.peers[cursor.peer]).place
                             < middle)
             };
-            if topic.cursors.iter().any(lags) || self.is_awaited(topic) {
-                Interest::Owed
-            } else if topic.cursors.is_empty() {
-                Interest::Nobody
-            } else {
-                Interest::Subscribed
-            }
+            topic.cursors.iter().any(lags) || self.is_awaited(topic)
         }
     }
 

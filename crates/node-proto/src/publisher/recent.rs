@@ -1,4 +1,4 @@
-//! The newest part of the history, from which no message of a subscribed topic is dropped.
+//! The newest part of the history, from which no message is dropped that a subscriber lacks.
 //!
 //! That part is usually in the log. But the spools can grow so large that the log gets short, and a message
 //! that is larger than its topic's fair share would then be dropped moments after it was published. So the
@@ -13,7 +13,7 @@ use crate::spool::{Spool, Value};
 /// The recent chunks that are no longer in the log.
 #[derive(Debug)]
 pub(super) struct Recent {
-    /// The size of the recent part, with the log.
+    /// The size of the recent part, with the log. It is a third of the history.
     limit: usize,
     chunks: VecDeque<Evicted>,
     /// The sum of their costs.
@@ -32,13 +32,8 @@ struct Evicted {
 }
 
 impl Recent {
-    /// The manual promises a third of the history. The rest of the limit allows for a chunk's size.
     pub(super) fn new(history_size: usize) -> Self {
-        Self { limit: history_size / 5 * 2, chunks: VecDeque::new(), cost: 0, released: 0 }
-    }
-
-    pub(super) fn limit(&self) -> usize {
-        self.limit
+        Self { limit: history_size / 3, chunks: VecDeque::new(), cost: 0, released: 0 }
     }
 
     /// The place of the first recent message that has left the log.
@@ -68,10 +63,11 @@ impl Recent {
 
     /// Lets go of the chunks that newer messages have displaced, and of those from before `oldest`.
     pub(super) fn release(&mut self, log_cost: usize, oldest: Stamp) {
-        while let Some(chunk) = self
-            .chunks
-            .pop_front_if(|chunk| self.cost + log_cost > self.limit || chunk.last_stamp < oldest)
-        {
+        // A chunk stays while any of it is recent, unless it is too large to fit among the recent ones at all.
+        while let Some(chunk) = self.chunks.pop_front_if(|chunk| {
+            let is_displaced = self.cost - chunk.cost + log_cost >= self.limit;
+            is_displaced || chunk.cost > self.limit || chunk.last_stamp < oldest
+        }) {
             self.cost -= chunk.cost;
             self.released += chunk.spooled;
         }

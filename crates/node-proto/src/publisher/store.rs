@@ -142,10 +142,10 @@ impl Store {
         }
         let needs =
             Needs { table: &self.table, members: &self.members, unheard: &self.unheard, now };
-        let is_subscribed = |id| needs.is_subscribed(id);
+        let lacked_from = |id| needs.lacked_from(id);
         match needed {
-            Needed::Nothing => self.history.evict(oldest, |_| Need::NONE, is_subscribed),
-            _ => self.history.evict(oldest, |id| needs.of(id), is_subscribed),
+            Needed::Nothing => self.history.evict(oldest, |_| Need::NONE, lacked_from),
+            _ => self.history.evict(oldest, |id| needs.of(id), lacked_from),
         }
         true
     }
@@ -155,7 +155,8 @@ impl Store {
         let needs =
             Needs { table: &self.table, members: &self.members, unheard: &self.unheard, now };
         let need = |id| if self.blocks { needs.of(id) } else { Need::NONE };
-        self.history.review(needs.interests(&self.history.log), need, oldest);
+        let is_owed = needs.owed(self.history.middle());
+        self.history.review(is_owed, need, |id| needs.lacked_from(id), oldest);
     }
 
     /// Forgets the topics that ended first while there are too many. Returns whether the policy allows that.

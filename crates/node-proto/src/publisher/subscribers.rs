@@ -245,7 +245,7 @@ impl Subscribers {
             );
         }
         self.disconnect(node, store, out);
-        store.members.remove(node, missed_for.is_some());
+        store.members.remove(node, missed_for.map(|time| out.now + time));
         let Some(index) = self.peer(node) else { return 0 };
         if let Some(time) = missed_for {
             for id in store.table.topics_of(index) {

@@ -311,3 +311,64 @@ fn a_subscriber_that_lacks_little_loses_nothing_to_one_that_has_gone() {
         });
     }
 }
+
+#[test]
+fn a_backlog_keeps_its_room_before_a_topic_that_everyone_has() {
+    for (history, backlog) in [(4 * MIB, 2000), (4 * MIB, 3000), (16 * MIB, 12_000)] {
+        let mut world = World::new(0, 0, ROOMY);
+        world.publisher(&with_history(history), "quiet");
+        world.subscriber(&options(), "quiet");
+        world.register(0, "hot", TopicOptions::new());
+        world.subscriber(&options(), "hot");
+        world.idle(ms(1000));
+        world.cut(1, world.nodes[0].host, ms(2000));
+        let mut left = backlog;
+        world.run(ms(1600), |world| {
+            left -= world.publish(0, "quiet", left.min(backlog / 600 + 1), 1000);
+            world.publish(0, "hot", 100, 1000);
+        });
+        world.settle();
+        assert_eq!((world.tally(1), world.tally(2).1), ((backlog, 0), 0));
+    }
+}
+
+#[test]
+fn a_topic_that_begins_while_its_subscriber_is_given_up_is_kept_for_it() {
+    both_ways(&with_history(4 * MIB), "quiet", |world| {
+        let other = if world.brokers.is_empty() { world.nodes[0].host } else { 0 };
+        let topics = register_many(world, "unwanted", 2000, &TopicOptions::new());
+        world.cut(1, other, ms(12_000));
+        world.idle(ms(11_000));
+        world.register(0, "quiet/late", TopicOptions::new());
+        world.publish(0, "quiet/late", 20, 10_000);
+        world.run(ms(400), |world| {
+            world.publish_mixed(0, topics.iter().take(100).map(|topic| (&**topic, 1000)));
+        });
+        world.idle(ms(8000));
+        assert_eq!(world.tally(1), (20, 0));
+    });
+}
+
+#[test]
+fn a_queue_with_gaps_on_too_many_topics_merges_them_and_keeps_their_count() {
+    let config =
+        Config { queue: QueueConfig { bytes: MIB, policy: Policy::DropOldest }, ..options() };
+    let mut world = World::new(0, 0, ROOMY);
+    world.subscriber(&config, "");
+    world.nodes[0].appetite = 0;
+    let topics = Vec::from_iter((0..35_000).map(|number| format!("t{number}")));
+    for _ in 0..3 {
+        let publisher = world.publisher(&options(), &topics[0]);
+        topics[1..].iter().for_each(|it| world.register(publisher, it, TopicOptions::new()));
+        world.idle(ms(1500));
+        world.publish_mixed(publisher, topics.iter().map(|topic| (&**topic, 200)));
+        world.idle(ms(500));
+    }
+    world.settle();
+    let coarse = world.nodes[0].checkers[0].coarse.values().map(|&(lost, _)| lost).sum::<usize>();
+    let (delivered, lost) = world.tally(0);
+    assert!(
+        coarse > 0 && delivered + lost + coarse == 3 * topics.len(),
+        "{delivered}, {lost}, {coarse}"
+    );
+}

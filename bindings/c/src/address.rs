@@ -4,7 +4,7 @@ use std::io;
 use std::net::SocketAddr;
 use std::sync::Arc;
 
-use fanwire_socket::inner::{Hook, Spell};
+use fanwire_socket::inner::{FormatAddress, Hook};
 use fanwire_sys::host::Link;
 use socket2::{Domain, Socket, Type};
 
@@ -17,7 +17,7 @@ pub(crate) fn has_ipv6() -> bool {
 /// Writes a peer's address as libzmq gives it to ZAP handlers and in `Peer-Address`. Programs compare
 /// that text, so another spelling would slip past a deny list. Where libzmq's socket would be an
 /// IPv6 one, which `is_ipv6` says, an IPv4 peer has its mapped address.
-pub(crate) fn spelling(is_ipv6: bool) -> Hook<Spell> {
+pub(crate) fn spelling(is_ipv6: bool) -> Hook<FormatAddress> {
     Hook(Arc::new(move |peer| match peer {
         SocketAddr::V4(peer) if is_ipv6 => peer.ip().to_ipv6_mapped().to_string(),
         SocketAddr::V6(peer) if peer.scope_id() != 0 => {

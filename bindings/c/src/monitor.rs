@@ -4,9 +4,7 @@ use std::ffi::c_int;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use fanwire_socket::inner::{
-    AnySocket, Hook, Mechanism, Notice, ProtocolError, Quirks, SocketType, Tap,
-};
+use fanwire_socket::inner::{AnySocket, Hook, Notice, Observer, ProtocolError, SocketType, tune};
 use fanwire_socket::{Endpoint, Options};
 
 use crate::context::{Context, next_id};
@@ -45,8 +43,7 @@ impl Monitor {
             ("inproc", name) => context.inproc(name)?,
             _ => return Err(Errno(libc::EPROTONOSUPPORT)),
         };
-        let quirks = Quirks { direct_inproc: true, ..Quirks::default() };
-        let options = quirks.apply(Options::new().batching(false), Mechanism::Null);
+        let options = tune(Options::new().batching(false), |it| it.transports.direct_inproc = true);
         let (id, socket) = (next_id(), AnySocket::new(SocketType::Pair, options)?);
         socket.bind(endpoint.as_ref(), None)?;
         context.arrive(id, socket.downgrade(), endpoint, true);
@@ -76,8 +73,8 @@ impl Monitor {
         };
     }
 
-    pub(crate) fn tap(self: Arc<Self>) -> Hook<Tap> {
-        Hook(Arc::new(move |endpoint: &Endpoint, notice: Notice<'_>| {
+    pub(crate) fn tap(self: Arc<Self>) -> Hook<Observer> {
+        Hook(Arc::new(move |endpoint: &Endpoint, notice: &Notice| {
             if !endpoint.as_ref().starts_with("inproc:") {
                 let (event, value) = translate(notice);
                 self.emit(event, value, endpoint.as_ref());
@@ -86,23 +83,23 @@ impl Monitor {
     }
 }
 
-fn translate(notice: Notice<'_>) -> (u16, c_int) {
-    match notice {
+fn translate(notice: &Notice) -> (u16, c_int) {
+    match *notice {
         Notice::Delayed => (CONNECT_DELAYED, libc::EINPROGRESS),
         Notice::Closed(fd) => (CLOSED, fd.unwrap_or(-1)),
         Notice::Retrying(pause) => (CONNECT_RETRIED, pause.as_millis() as c_int),
         Notice::Connected(fd) => (CONNECTED, fd.unwrap_or(-1)),
         Notice::Accepted(fd) => (ACCEPTED, fd.unwrap_or(-1)),
-        Notice::AcceptFailed(error) => (ACCEPT_FAILED, error.raw_os_error().unwrap_or(0)),
+        Notice::AcceptFailed(errno) => (ACCEPT_FAILED, errno.unwrap_or(0)),
         Notice::HandshakeSucceeded => (HANDSHAKE_SUCCEEDED, 0),
         Notice::HandshakeBroke => (HANDSHAKE_FAILED_NO_DETAIL, libc::EPIPE),
         Notice::Denied(status) => (HANDSHAKE_FAILED_AUTH, status.into()),
-        Notice::HandshakeFailed(ProtocolError::Refused(reason))
+        Notice::HandshakeFailed(ProtocolError::Refused(ref reason))
             if let Ok(status) = reason.parse() =>
         {
             (HANDSHAKE_FAILED_AUTH, status)
         }
-        Notice::HandshakeFailed(error) => (HANDSHAKE_FAILED_PROTOCOL, protocol_error(error)),
+        Notice::HandshakeFailed(ref error) => (HANDSHAKE_FAILED_PROTOCOL, protocol_error(error)),
         Notice::Disconnected(fd) => (DISCONNECTED, fd.unwrap_or(-1)),
     }
 }

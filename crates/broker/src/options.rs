@@ -5,7 +5,7 @@ use std::time::Duration;
 use fanwire_core::keys::cluster_keys;
 use fanwire_core::limits::within;
 use fanwire_node::relay::Limits;
-use fanwire_socket::inner::{Mechanism, Quirks};
+use fanwire_socket::inner::tune;
 use fanwire_socket::{OptionError, Options, SharedKey};
 
 const MIB: usize = 1 << 20;
@@ -71,8 +71,6 @@ impl BrokerOptions {
 
     pub(crate) fn socket(&self) -> Result<Options, OptionError> {
         let Limits { queue, largest, .. } = self.limits;
-        let max_received_bytes = Some(largest + LARGEST_HEAD);
-        let quirks = Quirks { two_way: true, max_received_bytes, ..Quirks::default() };
         // The socket's own bound on what waits for a peer follows this size, and is to be above the switch's.
         let options = Options::new().max_message_bytes(2 * (queue + largest + LARGEST_HEAD))?;
         let options = options
@@ -82,7 +80,10 @@ impl BrokerOptions {
         let options =
             options.max_pending_handshakes(4096)?.linger(Some(Duration::from_millis(500)));
         let options = self.dscp.into_iter().try_fold(options, Options::dscp)?;
-        let options = quirks.apply(options, Mechanism::Null);
+        let options = tune(options, |settings| {
+            settings.engine.pattern.publish.two_way = true;
+            settings.engine.session.max_received_bytes = Some(largest + LARGEST_HEAD);
+        });
         let Some((_, _, server, clients)) = self.key.as_ref().map(cluster_keys) else {
             return Ok(options);
         };

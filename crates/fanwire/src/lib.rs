@@ -26,6 +26,7 @@
 //! | To | See |
 //! |---|---|
 //! | send and receive | [`Publisher`], [`Subscriber`], [`Payload`], [`Received`] |
+//! | send from many threads and tasks | [`SharedPublisher`] |
 //! | exchange topics in a cluster, with no addresses | [`Node`], [`NodeOptions`], [`TopicOptions`] |
 //! | do so where nodes cannot reach each other | [`NodeOptions::broker`], and the feature `zookeeper` |
 //! | name a place | [`Endpoint`] |
@@ -53,10 +54,10 @@ pub use fanwire_node::{
     Receiver, ReceiverOptions, TopicFilter, TopicGap, TopicHandle, TopicInfo, TopicMessage,
     TopicOptions,
 };
+pub use fanwire_socket::types::*;
 pub use fanwire_socket::{
-    Applicant, Closed, Credentials, Dealer, Endpoint, EndpointError, Error, Event, Gap, KeyError,
-    KeyPair, Message, Monitor, Multipart, OptionError, Options, Overflow, OwnedMessage, Pair, Part,
-    Payload, PeerId, PeerStats, PollItem, Proxy, PublicKey, Publisher, Puller, Pusher, Ready,
-    Reason, Received, Replier, Requester, Router, RoutingId, SharedKey, Stats, StreamSocket,
-    Subscriber, Upstream, XPublisher, XSubscriber, poll,
+    Applicant, Closed, Credentials, Endpoint, EndpointError, Error, Event, Gap, KeyError, KeyPair,
+    Message, Monitor, Multipart, OptionError, Options, Overflow, OwnedMessage, Part, Payload,
+    PeerId, PeerStats, PollItem, Proxy, PublicKey, Ready, Reason, Received, RoutingId, SharedKey,
+    Stats, Upstream, poll,
 };

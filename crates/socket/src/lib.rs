@@ -1,23 +1,23 @@
-//! Fanwire's engine, its transports, the socket types and the proxy.
+//! Fanwire's socket types, their transports and the proxy.
 //!
 //! This crate is internal to Fanwire and has no stable API; programs use the `fanwire` crate.
 //!
-//! From the top down: `sockets` are the typed fronts. `handle` is the caller's side of a socket:
-//! the lock-free fast paths and the ways to wait. `engine` is the state behind the lock, which
-//! either the caller or the background thread drives. `queue` and `transport` serve the engine.
-//! `inner` is what the C library and the node need beyond the stable API.
+//! From the top down: `sockets` are the typed fronts. `handle` is the caller's side of a socket, with the fast
+//! paths that take no lock and the ways to wait. `driver` is the state behind the lock: it runs the engine's core
+//! on real time and real descriptors. `transport` implements the core's links. `inner` is what Fanwire's other
+//! crates need beyond the stable API.
 
 #![forbid(unsafe_code)]
 
-mod engine;
+mod driver;
 mod handle;
+mod hook;
 pub mod inner;
 mod message;
 mod monitor;
 mod options;
 mod poll;
 mod proxy;
-mod queue;
 mod sockets;
 mod transport;
 
@@ -25,14 +25,17 @@ pub use fanwire_core::{
     Applicant, Closed, Credentials, Endpoint, EndpointError, Error, Event, KeyError, KeyPair,
     OptionError, Overflow, PeerId, PeerStats, PublicKey, Reason, SharedKey, Stats,
 };
-pub use message::{
-    Gap, Message, Multipart, OwnedMessage, Part, Payload, Received, RoutingId, Upstream,
-};
+pub use fanwire_engine::RoutingId;
+pub use fanwire_engine::payload::{Multipart, Part, Payload};
+pub use message::{Gap, Message, OwnedMessage, Received, Upstream};
 pub use monitor::Monitor;
 pub use options::Options;
 pub use poll::{PollItem, Ready, poll};
 pub use proxy::Proxy;
-pub use sockets::{
-    Dealer, Pair, Publisher, Puller, Pusher, Replier, Requester, Router, StreamSocket, Subscriber,
-    XPublisher, XSubscriber,
-};
+pub use types::*;
+
+/// All socket types, for the `fanwire` crate to export.
+pub mod types {
+    pub use crate::sockets::patterns::*;
+    pub use crate::sockets::{Publisher, SharedPublisher, Subscriber, XPublisher, XSubscriber};
+}

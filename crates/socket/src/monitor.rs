@@ -1,11 +1,11 @@
 //! Watching a socket from anywhere.
 
 use std::sync::Weak;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
-use flume::RecvTimeoutError;
+use fanwire_core::monitor::EventReceiver;
 
-use crate::engine::{Engine, Shared};
+use crate::driver::{Locked, Shared};
 use crate::{Error, Event, Stats};
 
 /// A socket's events from the moment that this was made, and its counters.
@@ -13,53 +13,42 @@ use crate::{Error, Event, Stats};
 /// It can move to another thread. It holds up to 4,096 events; [`Event::Missed`] stands for any more.
 #[derive(Debug)]
 pub struct Monitor {
-    events: flume::Receiver<Event>,
+    events: EventReceiver<Event>,
     pub(crate) socket: Weak<Shared>,
 }
 
 impl Monitor {
-    pub(crate) fn of(engine: &mut Engine) -> Self {
-        Self { events: engine.events(), socket: engine.me.clone() }
+    pub(crate) fn of(driver: &mut Locked<'_>) -> Self {
+        Self { events: driver.add_monitor(), socket: driver.downgrade() }
     }
 
-    /// Waits for the next event. `None` once the socket is closed and all events are read.
+    /// Waits for the next event. Returns `None` once the monitor [is closed](Self::is_closed).
     pub fn recv(&self) -> Option<Event> {
-        self.events.recv().ok()
+        self.events.recv()
     }
 
     /// Like [`Self::recv`], but fails with [`Error::Timeout`] or [`Error::Closed`].
     pub fn recv_timeout(&self, timeout: Duration) -> Result<Event, Error> {
-        next_within(&self.events, timeout)
+        self.events.recv_timeout(timeout)
     }
 
-    /// The next event, if one is waiting.
+    /// Returns the next event, if one is waiting. If none is, [`Self::is_closed`] tells whether one can still come.
     pub fn try_recv(&self) -> Option<Event> {
-        self.events.try_recv().ok()
+        self.events.try_recv()
     }
 
     /// Like [`Self::recv`], on any executor. Cancel-safe.
     pub async fn recv_async(&self) -> Option<Event> {
-        self.events.recv_async().await.ok()
+        self.events.recv_async().await
+    }
+
+    /// Whether the socket has closed, and all of its events have been read.
+    pub fn is_closed(&self) -> bool {
+        self.events.is_closed()
     }
 
     /// The socket's counters, for as long as it exists.
     pub fn stats(&self) -> Option<Stats> {
-        let mut stats = None;
-        // Counting first writes what has gathered, which can make room for a blocked send.
-        self.socket.upgrade()?.visit(|engine| {
-            stats = Some(engine.stats());
-            true
-        });
-        stats
-    }
-}
-
-/// The next of a monitor's events, with the end told from a timeout.
-pub fn next_within<T>(events: &flume::Receiver<T>, timeout: Duration) -> Result<T, Error> {
-    match Instant::now().checked_add(timeout).map(|deadline| events.recv_deadline(deadline)) {
-        Some(Ok(event)) => Ok(event),
-        Some(Err(RecvTimeoutError::Timeout)) => Err(Error::Timeout),
-        Some(Err(RecvTimeoutError::Disconnected)) => Err(Error::Closed),
-        None => events.recv().or(Err(Error::Closed)),
+        self.socket.upgrade()?.stats()
     }
 }

@@ -7,8 +7,8 @@ use fanwire_sys::poll::wait_readable;
 use smallvec::SmallVec;
 
 use crate::Error;
-use crate::engine::Engine;
-use crate::handle::{Deadline, Handle, Lanes, thread};
+use crate::driver::Driver;
+use crate::handle::{Deadline, Handle, Receiver, thread};
 
 /// One thing for [`poll`] to wait for: a socket's `readable()` or `writable()`, or a descriptor.
 #[derive(Debug)]
@@ -16,8 +16,8 @@ pub struct PollItem<'a>(Item<'a>);
 
 #[derive(Debug)]
 enum Item<'a> {
-    /// With lanes it waits to receive; without, to send.
-    Socket(&'a mut Handle, Option<&'a mut Lanes>),
+    /// With a receiver it waits to receive; without, to send.
+    Socket(&'a mut Handle, Option<&'a mut Receiver>),
     Descriptor(BorrowedFd<'a>),
 }
 
@@ -83,8 +83,8 @@ impl<'a> PollItem<'a> {
         Self(Item::Descriptor(fd.as_fd()))
     }
 
-    pub(crate) fn readable(handle: &'a mut Handle, lanes: &'a mut Lanes) -> Self {
-        Self(Item::Socket(handle, Some(lanes)))
+    pub(crate) fn readable(handle: &'a mut Handle, receiver: &'a mut Receiver) -> Self {
+        Self(Item::Socket(handle, Some(receiver)))
     }
 
     pub(crate) fn writable(handle: &'a mut Handle) -> Self {
@@ -105,30 +105,30 @@ impl<'a> PollItem<'a> {
 
     fn descriptor(&self) -> BorrowedFd<'_> {
         match &self.0 {
-            Item::Socket(handle, _) => handle.shared.epoll().as_fd(),
+            Item::Socket(handle, _) => handle.shared.poller().as_fd(),
             Item::Descriptor(fd) => *fd,
         }
     }
 
     /// Takes over a socket's I/O. Returns whether the item is ready already.
     fn begin(&mut self) -> Result<bool, Error> {
-        let Item::Socket(handle, lanes) = &mut self.0 else { return Ok(false) };
-        let mut engine = handle.lock()?;
-        engine.begin_wait();
-        Ok(is_ready(&mut engine, lanes))
+        let Item::Socket(handle, receiver) = &mut self.0 else { return Ok(false) };
+        let mut driver = handle.lock()?;
+        driver.begin_wait();
+        Ok(is_ready(&mut driver, receiver))
     }
 
     /// Does a socket's I/O if it is `active`, and lets go of it. Returns whether the item is ready.
     fn end(&mut self, active: bool) -> Result<bool, Error> {
-        let Item::Socket(handle, lanes) = &mut self.0 else { return Ok(active) };
-        Ok(is_ready(&mut *handle.finish_wait(active)?, lanes))
+        let Item::Socket(handle, receiver) = &mut self.0 else { return Ok(active) };
+        Ok(is_ready(&mut *handle.finish_wait(active)?, receiver))
     }
 }
 
-fn is_ready(engine: &mut Engine, lanes: &mut Option<&mut Lanes>) -> bool {
-    match lanes {
-        Some(lanes) => lanes.refill(engine),
-        None => engine.make_room(None, WRITABLE_BYTES),
+fn is_ready(driver: &mut Driver, receiver: &mut Option<&mut Receiver>) -> bool {
+    match receiver {
+        Some(receiver) => receiver.refill(driver),
+        None => driver.core.make_room(None, WRITABLE_BYTES),
     }
 }
 

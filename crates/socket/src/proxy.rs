@@ -6,6 +6,7 @@ use std::time::Duration;
 use fanwire_zmtp::frame;
 
 use crate::handle::Deadline;
+use crate::transport::multicast::{MemberLink, SourceIdentity, SourceLink};
 use crate::{Closed, Error, Message, PeerId, Upstream, XPublisher, XSubscriber, poll};
 
 /// How long a blocked forward waits before subscriptions get a turn.
@@ -35,8 +36,12 @@ impl Proxy {
     /// Takes in nothing of what `other` sends to the groups that it has now. That lets two proxies
     /// join a group to the outside in both directions, without messages circling.
     pub fn ignore(&mut self, other: &Self) -> Result<(), Error> {
-        let sources = other.output.handle.lock()?.sources();
-        self.input.handle.lock()?.ignore_sources(&sources);
+        let sources = other.sources()?;
+        self.input.handle.lock()?.routing().peers.visit_groups(
+            |member: &mut MemberLink, context| {
+                sources.iter().for_each(|source| member.ignore(source, context));
+            },
+        );
         Ok(())
     }
 
@@ -68,15 +73,33 @@ impl Proxy {
     pub fn close(mut self) -> Result<Closed, Error> {
         let cut_short = !self.input.stats()?.peers.is_empty() || self.input.try_recv()?.is_some();
         if cut_short {
-            self.output.handle.lock()?.forward_gap(fanwire_zmtp::Gap::Unknown);
+            self.output.handle.lock()?.routing().forward_gap(fanwire_zmtp::Gap::Unknown);
         }
         self.input.close()?;
         self.output.close()
     }
 
+    /// The streams that the output sends to groups.
+    fn sources(&self) -> Result<Vec<SourceIdentity>, Error> {
+        let mut sources = Vec::new();
+        let mut output = self.output.handle.lock()?;
+        output
+            .routing()
+            .peers
+            .visit_groups(|source: &mut SourceLink, _| sources.push(source.identity()));
+        Ok(sources)
+    }
+
     fn check_for_circle(&self) -> Result<(), Error> {
-        let sources = self.output.handle.lock()?.sources();
-        let Some(endpoint) = self.input.handle.lock()?.hears_any(&sources) else { return Ok(()) };
+        let (sources, mut circle) = (self.sources()?, None);
+        self.input.handle.lock()?.routing().peers.visit_groups(
+            |member: &mut MemberLink, context| {
+                if sources.iter().any(|source| member.hears(source)) {
+                    circle = Some(context.attachment.endpoint.clone());
+                }
+            },
+        );
+        let Some(endpoint) = circle else { return Ok(()) };
         let problem = "it is both an input and an output, so messages would circle for ever";
         Err(endpoint.error(problem).into())
     }
@@ -113,7 +136,10 @@ impl Proxy {
                 Some(Upstream::Message(message)) => (message.peer(), self.input.send(message)),
                 Some(Upstream::Gap(gap)) => (
                     gap.peer(),
-                    self.input.handle.lock().map(|mut engine| engine.forward_gap(gap.size)),
+                    self.input
+                        .handle
+                        .lock()
+                        .map(|mut driver| driver.routing().forward_gap(gap.size)),
                 ),
                 None => break,
             };
@@ -121,7 +147,7 @@ impl Proxy {
                 Ok(()) => {}
                 // What one subscriber asks for must not stop the proxy for all.
                 Err(error @ Error::OverLimit { .. }) => {
-                    self.output.handle.lock()?.expel(peer, error.to_string())
+                    self.output.handle.lock()?.routing().peers.expel(peer, error.to_string())
                 }
                 Err(error) => return Err(error),
             }
@@ -129,36 +155,36 @@ impl Proxy {
         cancel(&mut self.input, &mut cancelled)
     }
 
-    /// Forwards one lane: all at once and from where it lies, unless a subscriber may be full.
+    /// Forwards one batch: all at once and from where it lies, unless a subscriber may be full.
     fn forward_downstream(&mut self) -> Result<(), Error> {
-        let accepted = self.input.handle.lock()?.options().limits();
-        let (lane, XPublisher { handle, sender, .. }) =
-            (self.input.lanes.current(), &mut self.output);
-        let mut engine = handle.lock()?;
-        lane.gaps.by_ref().for_each(|gap| engine.forward_gap(gap));
-        let allowed = engine.options().limits();
+        let accepted = self.input.handle.lock()?.options().0.engine.session.limits();
+        let (batch, XPublisher { handle, sender, .. }) =
+            (self.input.receiver.current(), &mut self.output);
+        let mut driver = handle.lock()?;
+        batch.gaps.by_ref().for_each(|gap| driver.routing().forward_gap(gap));
+        let allowed = driver.options().0.engine.session.limits();
         let within_limits = accepted.message <= allowed.message && accepted.parts <= allowed.parts;
-        if lane.read == 0
+        if batch.read == 0
             && within_limits
-            && engine.forward(&lane.frames, lane.messages, lane.pinned)
+            && driver.routing().try_send_frames(&batch.frames, batch.messages, batch.pinned)
         {
-            lane.read = lane.frames.len();
+            batch.read = batch.frames.len();
             sender.forget_credit();
         }
-        drop(engine);
-        for framed in frame::messages(&lane.frames[lane.read..]) {
+        drop(driver);
+        for framed in frame::messages(&batch.frames[batch.read..]) {
             match sender.send(
                 handle,
-                Message { framed, buffer: &lane.frames, peer: lane.peer },
+                Message { framed, buffer: &batch.frames, peer: batch.peer },
                 Some(PATIENCE),
             ) {
                 Err(Error::Timeout) => break,
                 Err(Error::OverLimit { .. }) => {
-                    handle.lock()?.forward_gap(fanwire_zmtp::Gap::AtMost(1))
+                    handle.lock()?.routing().forward_gap(fanwire_zmtp::Gap::AtMost(1))
                 }
                 result => result?,
             }
-            lane.read += framed.bytes.len();
+            batch.read += framed.bytes.len();
         }
         Ok(())
     }

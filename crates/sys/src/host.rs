@@ -148,6 +148,11 @@ fn parse_words(hex: &str) -> Option<IpAddr> {
     <[u8; 16]>::try_from(words.as_flattened()).ok().map(IpAddr::from)
 }
 
+/// What tells the calling thread's network namespace from others, whose threads see other interfaces.
+pub fn network_namespace() -> Option<std::path::PathBuf> {
+    fs::read_link("/proc/thread-self/ns/net").ok()
+}
+
 #[cfg(test)]
 mod tests {
     use std::net::UdpSocket;

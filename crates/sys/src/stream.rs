@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use bytes::BytesMut;
 use libc::c_int;
-use socket2::{Socket, TcpKeepalive};
+use socket2::{SockAddr, Socket, TcpKeepalive};
 
 use crate::option::{self, check};
 
@@ -29,6 +29,12 @@ pub fn write(socket: &Socket, pieces: &[IoSlice<'_>]) -> io::Result<usize> {
         [only] => socket.send_with_flags(only, libc::MSG_NOSIGNAL),
         _ => socket.send_vectored_with_flags(pieces, libc::MSG_NOSIGNAL),
     }
+}
+
+/// The address of a Unix socket that has no file. Its name is private to the network namespace, and is free again
+/// once the socket is closed, however its process ends.
+pub fn fileless_address(name: &str) -> io::Result<SockAddr> {
+    SockAddr::unix(format!("\0{name}"))
 }
 
 /// Whether a non-blocking connect has merely not finished yet.

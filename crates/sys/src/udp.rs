@@ -92,6 +92,12 @@ pub fn enable_gro(socket: &Socket) {
     let _ = option::set(socket, libc::SOL_UDP, libc::UDP_GRO, 1);
 }
 
+/// Has a socket get only the groups that it has joined itself. By default Linux delivers whatever any socket of
+/// the host has joined, on any interface.
+pub fn receive_only_own_groups(socket: &Socket, is_ipv4: bool) -> io::Result<()> {
+    if is_ipv4 { socket.set_multicast_all_v4(false) } else { socket.set_multicast_all_v6(false) }
+}
+
 /// Has the kernel note when each datagram arrives. Without that, it is taken to arrive when it is read.
 pub fn enable_timestamps(socket: &Socket) {
     let _ = option::set(socket, libc::SOL_SOCKET, libc::SO_TIMESTAMPNS, 1);

@@ -4,7 +4,9 @@ use std::ffi::c_int;
 use std::sync::Arc;
 use std::time::Duration;
 
-use fanwire_socket::inner::{Mechanism, PingPlan, Quirks, SocketType};
+use fanwire_core::auth::Gate;
+use fanwire_socket::Applicant;
+use fanwire_socket::inner::{self, Mechanism, PingPlan, SocketType, tune};
 use fanwire_socket::{OptionError, Options, Overflow};
 
 use super::names::*;
@@ -73,52 +75,66 @@ impl Settings {
             Mechanism::CurveServer { .. } => !domain.is_empty() || !strict,
             _ => mechanism.is_server(),
         };
-        if asks && !multicast {
+        let gate = (asks && !multicast).then(|| {
             let (domain, routing_id) = (domain.into(), self.string(ROUTING_ID).into());
-            let inquirer = zap::Inquirer { domain, routing_id, strict };
-            options = Quirks::judge(options, zap::judge(Arc::downgrade(context), inquirer));
-        }
-        Ok(self.quirks(monitor).apply(options, mechanism))
+            let ask =
+                zap::judge(Arc::downgrade(context), zap::Inquirer { domain, routing_id, strict });
+            Gate::Callback(Arc::new(move |applicant: &Applicant| {
+                ask(applicant, &applicant.address_text)
+            }))
+        });
+        Ok(tune(options, |settings| {
+            settings.engine.session.mechanism = mechanism;
+            settings.engine.session.gate = gate;
+            settings.driver.observer = monitor.cloned().map(Monitor::tap);
+            self.tune_engine(settings);
+            self.tune_patterns(settings);
+            self.tune_transports(settings);
+        }))
     }
 
-    fn quirks(&self, monitor: Option<&Arc<Monitor>>) -> Quirks {
+    /// Makes queues, connections and closing behave as libzmq's do.
+    fn tune_engine(&self, settings: &mut inner::Settings) {
+        use SocketType::*;
+        let engine = &mut settings.engine;
+        engine.queues.send_messages = self.positive(SNDHWM);
+        engine.queues.receive_messages = self.positive(RCVHWM);
+        engine.queues.conflate = self.conflates();
+        engine.session.max_received_bytes = self.number(MAXMSGSIZE).try_into().ok();
+        engine.session.connect_timeout =
+            self.time(CONNECT_TIMEOUT).filter(|timeout| !timeout.is_zero());
+        engine.session.pings = self.pings();
+        engine.dial.repeats = !matches!(self.kind, Pub | Sub | Req | Dealer);
+        engine.dial.once = self.number(RECONNECT_IVL) < 0;
+        engine.closing.linger_is_total = true;
+        engine.closing.detach_lingers = true;
+    }
+
+    fn tune_patterns(&self, settings: &mut inner::Settings) {
         let given = |option| Some(self.string(option).to_vec()).filter(|bytes| !bytes.is_empty());
-        Quirks {
-            quiet: false,
-            two_way: false,
-            send_messages: self.positive(SNDHWM),
-            receive_messages: self.positive(RCVHWM),
-            max_received_bytes: self.number(MAXMSGSIZE).try_into().ok(),
-            conflate: self.conflates(),
-            immediate: self.is_on(IMMEDIATE),
-            total_linger: true,
-            lingering_detach: true,
-            direct_inproc: true,
-            repeated_connects: !matches!(
-                self.kind,
-                SocketType::Pub | SocketType::Sub | SocketType::Req | SocketType::Dealer
-            ),
-            connect_once: self.number(RECONNECT_IVL) < 0,
-            connect_timeout: self.time(CONNECT_TIMEOUT).filter(|timeout| !timeout.is_zero()),
-            connect_routing_id: given(CONNECT_ROUTING_ID),
-            probe_router: self.is_on(PROBE_ROUTER),
-            router_handover: self.is_on(ROUTER_HANDOVER),
-            quiet_streams: !self.is_on(STREAM_NOTIFY),
-            welcome: given(XPUB_WELCOME_MSG),
-            manual_subscriptions: self.is_on(XPUB_MANUAL),
-            invert_matching: self.is_on(INVERT_MATCHING),
-            trust_publishers: Some(self.kind == SocketType::XSub),
-            repeated_subscriptions: self.kind != SocketType::XPub || self.is_on(XPUB_VERBOSE),
-            pings: self.pings(),
-            keep_ipc_files: true,
-            fixed_rate: self.numbers.contains_key(&RATE),
-            expedited_multicast: true,
-            backlog: self.numbers.get(&BACKLOG).map(|&backlog| backlog as c_int),
-            prepare: Some(self.prepare()),
-            screen: self.filters.screen(self.is_ipv6),
-            spell: Some(address::spelling(self.is_ipv6)),
-            tap: monitor.cloned().map(Monitor::tap),
-        }
+        let pattern = &mut settings.engine.pattern;
+        pattern.immediate = self.is_on(IMMEDIATE);
+        pattern.pipes.connect_routing_id = given(CONNECT_ROUTING_ID);
+        pattern.pipes.probes_router = self.is_on(PROBE_ROUTER);
+        pattern.pipes.hands_over = self.is_on(ROUTER_HANDOVER);
+        pattern.pipes.quiet_streams = !self.is_on(STREAM_NOTIFY);
+        pattern.publish.welcome = given(XPUB_WELCOME_MSG);
+        pattern.publish.manual_subscriptions = self.is_on(XPUB_MANUAL);
+        pattern.subscriptions.is_inverted = self.is_on(INVERT_MATCHING);
+        pattern.subscriptions.trusts_publishers = Some(self.kind == SocketType::XSub);
+        pattern.subscriptions.repeats = self.kind != SocketType::XPub || self.is_on(XPUB_VERBOSE);
+    }
+
+    fn tune_transports(&self, settings: &mut inner::Settings) {
+        let transports = &mut settings.transports;
+        transports.direct_inproc = true;
+        transports.keeps_ipc_files = true;
+        transports.multicast.fixed_rate = self.numbers.contains_key(&RATE);
+        transports.multicast.expedited = true;
+        transports.kernel.backlog = self.numbers.get(&BACKLOG).map(|&backlog| backlog as c_int);
+        transports.kernel.prepare = Some(self.prepare());
+        transports.kernel.accept_filter = self.filters.screen(self.is_ipv6);
+        transports.kernel.format_address = Some(address::spelling(self.is_ipv6));
     }
 
     /// The timeout is the interval unless it is set, and zero means none.

@@ -6,7 +6,7 @@ use std::net::IpAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
-use fanwire_socket::inner::{Hook, Prepare, Screen};
+use fanwire_socket::inner::{AcceptFilter, Hook, Prepare};
 use ipnet::IpNet;
 use rustix::net::sockopt;
 use socket2::{Domain, Socket};
@@ -42,7 +42,7 @@ impl Filters {
         Ok(())
     }
 
-    pub(super) fn screen(&self, is_ipv6: bool) -> Option<Hook<Screen>> {
+    pub(super) fn screen(&self, is_ipv6: bool) -> Option<Hook<AcceptFilter>> {
         let filters = Some(self.clone())
             .filter(|filters| !filters.networks.is_empty() || !filters.ids.is_empty())?;
         Some(Hook(Arc::new(move |socket| filters.admit(socket, is_ipv6).unwrap_or(false))))

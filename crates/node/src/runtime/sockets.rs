@@ -7,7 +7,7 @@ use std::time::Duration;
 use fanwire_core::keys::cluster_keys;
 use fanwire_node_proto::protocol::{BATCH, NODES_PREFIX};
 use fanwire_node_proto::{Config, Policy, own_endpoint, shared_endpoint};
-use fanwire_socket::inner::{AnySocket, Mechanism, Quirks, SocketType, mark};
+use fanwire_socket::inner::{AnySocket, SocketType, mark, tune};
 use fanwire_socket::{Error, Options, Overflow};
 use fanwire_sys::fork::keep_from_children;
 use socket2::{Domain, SockRef, Socket, Type};
@@ -57,8 +57,9 @@ impl Sockets {
             Policy::LatestPerTopic => Overflow::LatestPerTopic,
         };
         let sending = common.clone().overflow(policy).queue_bytes(options.config.queue.bytes)?;
-        let limited = Quirks { max_received_bytes: Some(LARGEST_REQUEST), ..quiet() };
-        let mut server = limited.apply(sending, Mechanism::Null).linger(options.config.linger);
+        let server =
+            tune(sending, |it| it.engine.session.max_received_bytes = Some(LARGEST_REQUEST));
+        let mut server = server.linger(options.config.linger);
         // Subscribers confirm what they have, and ask the history for the rest. So a group need not keep pace with
         // its slowest member, not even under `Block`.
         let mut groups = common
@@ -104,22 +105,19 @@ pub(crate) fn open_client(options: &NodeOptions) -> Result<AnySocket, Error> {
 }
 
 fn common(options: &NodeOptions) -> Result<Options, Error> {
-    let common = quiet().apply(options.socket.clone(), Mechanism::Null);
+    // A node has events of its own.
+    let common = tune(options.socket.clone(), |settings| settings.driver.is_quiet = true);
     let common = common.liveness(Some(SERVER_LIVENESS.max(options.config.liveness)))?;
     Ok(common.max_message_bytes(options.config.max_message_bytes + LARGEST_REQUEST)?)
-}
-
-/// A node has events of its own.
-fn quiet() -> Quirks {
-    Quirks { quiet: true, ..Quirks::default() }
 }
 
 /// What goes to a broker is bounded by the protocol, and not by the largest message.
 fn for_brokers(options: Options, config: &Config) -> Result<Options, Error> {
     let largest = config.max_message_bytes + LARGEST_REQUEST;
-    let connect_timeout = Some(CONNECT_TIMEOUT.max(config.liveness));
-    let quirks = Quirks { max_received_bytes: Some(largest), connect_timeout, ..quiet() };
-    let options = quirks.apply(options, Mechanism::Null).max_message_bytes(1 << 40)?;
+    let options = tune(options.max_message_bytes(1 << 40)?, |settings| {
+        settings.engine.session.max_received_bytes = Some(largest);
+        settings.engine.session.connect_timeout = Some(CONNECT_TIMEOUT.max(config.liveness));
+    });
     let options = options.reconnect(Duration::from_millis(10), Duration::from_millis(250))?;
     Ok(options.liveness(Some(config.liveness))?)
 }

@@ -1,7 +1,7 @@
 //! The caller's side of a socket: the fast paths that take no lock, and the ways to wait.
 
-mod lanes;
 mod moderation;
+mod receiver;
 mod sender;
 mod spinning;
 pub(crate) mod thread;
@@ -13,20 +13,21 @@ use std::sync::Arc;
 use std::task::Poll;
 use std::time::{Duration, Instant};
 
-use fanwire_sys::fork::keep_from_children;
+use fanwire_engine::Role;
 use fanwire_sys::poll::{Interest, wait_interruptibly};
 use fanwire_zmtp::SocketType;
 
-use crate::engine::{Engine, Locked, Shared};
-use crate::transport::Listener;
+use crate::driver::{Driver, Locked, Shared};
+use crate::options::checks::{check_bind, check_role};
+use crate::transport;
 use crate::{Closed, Endpoint, Error, Options};
-pub(crate) use lanes::Lanes;
 pub use moderation::Moderation;
-pub(crate) use sender::{LARGE, Sender};
+pub(crate) use receiver::Receiver;
+pub(crate) use sender::{LARGE, Sender, check_size};
 use spinning::Spinner;
 pub use time_slice::TimeSlice;
 
-/// The owner's hold on an engine. Waiting takes `&mut self`, so there is one waiter at most.
+/// The owner's hold on an driver. Waiting takes `&mut self`, so there is one waiter at most.
 #[derive(Debug)]
 pub(crate) struct Handle {
     pub(crate) shared: Arc<Shared>,
@@ -61,9 +62,9 @@ impl Deadline {
 
 impl Handle {
     pub(crate) fn new(socket_type: SocketType, options: Options) -> Result<Self, Error> {
-        options.check_for(socket_type)?;
-        let spin = options.spin;
-        let moderation = (options.batching && spin.is_zero()).then(Moderation::default);
+        check_role(&options.0, Role::of(socket_type))?;
+        let spin = options.0.driver.spin;
+        let moderation = (options.0.driver.batching && spin.is_zero()).then(Moderation::default);
         Ok(Self {
             shared: Shared::new(socket_type, options)?,
             ready: Vec::new(),
@@ -81,7 +82,7 @@ impl Handle {
     }
 
     pub(crate) fn connect(&self, endpoint: &Endpoint) -> Result<(), Error> {
-        let endpoint = crate::transport::locate(endpoint);
+        let endpoint = transport::locate(endpoint);
         self.lock()?.connect(&endpoint)
     }
 
@@ -91,28 +92,25 @@ impl Handle {
             return self.connect(&endpoint).map(|()| endpoint);
         }
         // Looking up a name can take seconds, so the lock is not held for it.
-        let options = self.lock()?.options().clone();
-        options.check_covers(&endpoint)?;
-        if options.failover {
-            // Any subscriber that came there would be taken for a proxy.
-            return Err(endpoint.error("with failover, connect to each proxy instead").into());
-        }
-        let (listener, bound) = Listener::bind(&endpoint, &options)
+        let driver = self.lock()?;
+        check_bind(&driver.options().0, &endpoint)?;
+        let setup = driver.setup();
+        drop(driver);
+        let (listener, bound) = transport::bind(&endpoint, &setup)
             .map_err(|cause| Error::unavailable(endpoint, cause))?;
-        keep_from_children(&listener)?;
-        self.lock()?.listen(listener, bound.clone()).map(|()| bound)
+        self.lock()?.listen(bound.clone(), listener).map(|()| bound)
     }
 
-    /// Changes the engine, and has what that leaves to be written go out now or with its burst.
+    /// Changes the driver, and has what that leaves to be written go out now or with its burst.
     pub(crate) fn submit(
         &mut self,
-        change: impl FnOnce(&mut Engine) -> Result<(), Error>,
+        change: impl FnOnce(&mut Driver) -> Result<(), Error>,
     ) -> Result<(), Error> {
-        let mut engine = self.shared.lock()?;
-        change(&mut engine)?;
+        let mut driver = self.shared.lock()?;
+        change(&mut driver)?;
         thread::wrote();
         let pauses = thread::pauses();
-        if engine.write_soon(std::mem::replace(&mut self.pauses, pauses) != pauses) {
+        if driver.write_soon(std::mem::replace(&mut self.pauses, pauses) != pauses) {
             thread::remember(&self.shared);
         }
         Ok(())
@@ -133,104 +131,106 @@ impl Handle {
         Ok(())
     }
 
-    /// Drives the engine on this thread until `attempt` yields something, or `timeout` passes.
+    /// Drives the driver on this thread until `attempt` yields something, or `timeout` passes.
     /// With a timeout of zero it still does the I/O that is ready.
     pub(crate) fn block<T>(
         &mut self,
         timeout: Option<Duration>,
-        mut attempt: impl FnMut(&mut Engine) -> Option<T>,
+        mut attempt: impl FnMut(&mut Driver) -> Option<T>,
     ) -> Result<T, Error> {
-        let mut engine = self.shared.lock()?;
-        engine.silence_bell();
-        if let Some(value) = attempt(&mut engine) {
+        let mut driver = self.shared.lock()?;
+        driver.clear_readiness();
+        if let Some(value) = attempt(&mut driver) {
             return Ok(value);
         }
         let mut deadline = Deadline::after(timeout);
-        let spin_end = Deadline(engine.intake().0.checked_add(self.spin));
-        while !engine.cancelled {
-            if std::mem::take(&mut engine.interrupted) {
+        let spin_end = Deadline(driver.core.context().now.checked_add(self.spin));
+        while !driver.is_cancelled {
+            if std::mem::take(&mut driver.is_interrupted) {
                 deadline = Deadline::after(Some(Duration::ZERO));
             }
-            let (now, received, datagrams) = engine.intake();
+            let peers = driver.core.peers();
+            let (now, received, datagrams) =
+                (peers.context.now, peers.context.inboxes.received_bytes(), peers.drops_unread());
             let doze = self
                 .moderation
                 .as_mut()
                 .is_some_and(|moderation| moderation.should_doze(now, received, datagrams));
             let spins = spin_end.0.is_none_or(|end| now < end) && !self.spin.is_zero();
             let due = match spins {
-                true => self.spinner.begin(&mut engine),
+                true => self.spinner.begin(&mut driver),
                 false => {
-                    engine.begin_wait();
+                    driver.begin_wait();
                     None
                 }
             };
-            drop(engine);
+            drop(driver);
             if timeout != Some(Duration::ZERO) {
                 thread::pause();
             }
             let waited;
-            (waited, engine) = if spins {
+            (waited, driver) = if spins {
                 let end = [due, spin_end.0, deadline.0].into_iter().flatten().min();
                 let (waited, now) =
-                    self.spinner.spin(self.shared.epoll(), &mut self.ready, now, end);
+                    self.spinner.spin(self.shared.poller(), &mut self.ready, now, end);
                 (waited.map_err(Error::from), self.shared.lock_at(Some(now))?)
             } else {
                 (self.wait(doze, deadline), self.shared.lock()?)
             };
-            engine.dispatch(&self.ready);
-            let outcome = match attempt(&mut engine) {
+            driver.dispatch(&self.ready);
+            let outcome = match attempt(&mut driver) {
                 Some(value) => Ok(value),
                 None if waited.is_err() || deadline.has_passed() => waited.and(Err(Error::Timeout)),
                 None => continue,
             };
-            engine.end_wait();
+            driver.end_wait();
             return outcome;
         }
-        engine.end_wait();
+        driver.end_wait();
         Err(io::Error::from(io::ErrorKind::ConnectionAborted).into())
     }
 
     fn wait(&mut self, doze: bool, deadline: Deadline) -> Result<(), Error> {
-        let (epoll, ready) = (self.shared.epoll(), &mut self.ready);
-        if doze && !deadline.has_passed() && Moderation::doze(epoll, ready, moderation::DOZE)? {
+        let (poller, ready) = (self.shared.poller(), &mut self.ready);
+        if doze && !deadline.has_passed() && Moderation::doze(poller, ready, moderation::DOZE)? {
             return Ok(());
         }
         if self.interruptible && !deadline.has_passed() {
             ready.clear();
-            wait_interruptibly(epoll, deadline.remaining())?;
-            return Ok(epoll.wait(ready, Some(Duration::ZERO))?);
+            wait_interruptibly(poller, deadline.remaining())?;
+            return Ok(poller.wait(ready, Some(Duration::ZERO))?);
         }
-        Ok(epoll.wait(ready, deadline.remaining())?)
+        Ok(poller.wait(ready, deadline.remaining())?)
     }
 
     /// Ends a wait on the descriptor that the caller has made itself, and does the I/O if it was `active`.
     pub(crate) fn finish_wait(&mut self, active: bool) -> Result<Locked<'_>, Error> {
-        let mut engine = self.shared.lock()?;
+        let mut driver = self.shared.lock()?;
         if active {
-            engine.turn(&mut self.ready);
+            driver.poll_io(&mut self.ready);
         }
-        engine.end_wait();
-        Ok(engine)
+        driver.end_wait();
+        Ok(driver)
     }
 
     /// Waits as a task until `attempt` yields something. Dropping the future undoes nothing,
     /// because nothing has been taken yet.
     pub(crate) async fn until<T>(
         &mut self,
-        mut attempt: impl FnMut(&mut Engine) -> Option<T>,
+        mut attempt: impl FnMut(&mut Driver) -> Option<T>,
     ) -> Result<T, Error> {
         poll_fn(|context| {
-            let mut engine = self.shared.lock()?;
-            if let Some(value) = attempt(&mut engine) {
+            let mut driver = self.shared.lock()?;
+            if let Some(value) = attempt(&mut driver) {
                 return Poll::Ready(Ok(value));
             }
-            engine.turn(&mut self.ready);
-            if let Some(value) = attempt(&mut engine) {
-                engine.end_wait();
+            driver.poll_io(&mut self.ready);
+            if let Some(value) = attempt(&mut driver) {
+                driver.end_wait();
                 return Poll::Ready(Ok(value));
             }
-            engine.park(context.waker());
-            drop(engine);
+            driver.park(context.waker());
+            drop(driver);
             self.slice.end();
             thread::pause();
             Poll::Pending
@@ -241,21 +241,22 @@ impl Handle {
     /// Lets the executor's other tasks run, if this one has had its share of time.
     #[inline]
     pub(crate) async fn cooperate(&mut self) {
-        poll_fn(|context| {
-            if !self.slice.is_over() {
-                return Poll::Ready(());
-            }
-            context.waker().wake_by_ref();
-            Poll::Pending
-        })
-        .await;
+        if self.is_slice_over() {
+            yield_now().await;
+        }
+    }
+
+    /// Counts a task's call, and returns whether the task is to yield first.
+    #[inline]
+    pub(crate) fn is_slice_over(&mut self) -> bool {
+        self.slice.is_over()
     }
 
     pub(crate) fn close(&mut self) -> Result<Closed, Error> {
         // A waker can bring this call onto the background thread, whose timers then stand still.
         // Each timeout runs them here instead.
         loop {
-            match self.block(Some(Duration::from_millis(10)), Engine::close) {
+            match self.block(Some(Duration::from_millis(10)), Driver::close) {
                 Err(Error::Timeout) => {}
                 outcome => return outcome,
             }
@@ -264,8 +265,21 @@ impl Handle {
 
     /// If this is cancelled, closing goes on in the background.
     pub(crate) async fn close_async(&mut self) -> Result<Closed, Error> {
-        self.until(Engine::close).await
+        self.until(Driver::close).await
     }
+}
+
+/// Lets the executor's other tasks run once.
+pub(crate) async fn yield_now() {
+    let mut has_yielded = false;
+    poll_fn(|context| {
+        if std::mem::replace(&mut has_yielded, true) {
+            return Poll::Ready(());
+        }
+        context.waker().wake_by_ref();
+        Poll::Pending
+    })
+    .await;
 }
 
 impl Drop for Handle {
@@ -274,7 +288,7 @@ impl Drop for Handle {
             // Its descriptors are the parent's too: closing them properly would close the parent's.
             return std::mem::forget(Arc::clone(&self.shared));
         }
-        if self.lock().is_ok_and(|engine| !engine.is_closing())
+        if self.lock().is_ok_and(|driver| !driver.core.is_closing())
             && let Ok(closed) = self.close()
             && closed.unsent > 0
         {

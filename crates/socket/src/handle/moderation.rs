@@ -37,11 +37,11 @@ impl Default for Moderation {
 impl Moderation {
     /// Dozes, unless something is ready. Returns whether it is.
     pub fn doze(
-        epoll: &Epoll,
+        poller: &Epoll,
         ready: &mut Vec<(u64, Interest)>,
         time: Duration,
     ) -> io::Result<bool> {
-        epoll.wait(ready, Some(Duration::ZERO))?;
+        poller.wait(ready, Some(Duration::ZERO))?;
         if ready.is_empty() {
             std::thread::sleep(time);
         }

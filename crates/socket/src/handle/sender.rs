@@ -2,11 +2,12 @@
 
 use std::time::Duration;
 
+use fanwire_engine::payload::sealed::Parts;
+use fanwire_engine::payload::{Measured, Size};
 use fanwire_sys::stage::Writer;
 
 use super::Handle;
-use crate::engine::Engine;
-use crate::message::{Parts, Size};
+use crate::driver::Driver;
 use crate::{Error, Options};
 
 /// A message longer than this is worth a write of its own, from where it lies.
@@ -23,10 +24,11 @@ pub(crate) struct Sender {
 
 impl Sender {
     pub(crate) fn new(options: &Options) -> Self {
+        let session = &options.0.engine.session;
         Self {
             writer: Writer::new(0),
             quota: 0,
-            harmless: LARGE.min(options.max_message_bytes).min(2 * options.max_parts),
+            harmless: LARGE.min(session.max_message_bytes).min(2 * session.max_parts),
         }
     }
 
@@ -57,10 +59,32 @@ impl Sender {
             Some(true) => Ok(()),
             Some(false) => handle.submit_staged(),
             None => {
-                size.check(handle.lock()?.options())?;
+                check_size(size, handle.lock()?.options())?;
                 let topic = message.slices().next();
-                handle.until(|engine| room(engine, topic, size)).await?;
+                handle.until(|driver| room(driver, topic, size)).await?;
                 self.commit(handle, message, size, false)
+            }
+        }
+    }
+
+    /// Sends a message unless that would have to wait for room. In that case it gives the message back.
+    pub(crate) fn send_if_room<M: Parts>(
+        &mut self,
+        handle: &mut Handle,
+        message: M,
+    ) -> Result<Option<M>, Error> {
+        let size = Size::of(&message);
+        match self.stage(handle, &message, size) {
+            Some(true) => Ok(None),
+            Some(false) => handle.submit_staged().map(|()| None),
+            None => {
+                let mut driver = handle.lock()?;
+                check_size(size, driver.options())?;
+                if room(&mut driver, message.slices().next(), size).is_none() {
+                    return Ok(Some(message));
+                }
+                drop(driver);
+                self.commit(handle, message, size, false).map(|()| None)
             }
         }
     }
@@ -79,7 +103,11 @@ impl Sender {
     #[cold]
     fn report_or_refuse(&mut self, handle: &mut Handle) -> Result<(), Error> {
         handle
-            .submit(|engine| if engine.unstage_stray() { Err(Error::Timeout) } else { Ok(()) })
+            .submit(
+                |driver| {
+                    if driver.routing().unstage_stray() { Err(Error::Timeout) } else { Ok(()) }
+                },
+            )
             .inspect_err(|_| self.forget_credit())
     }
 
@@ -91,9 +119,9 @@ impl Sender {
         size: Size,
         timeout: Option<Duration>,
     ) -> Result<(), Error> {
-        size.check(handle.lock()?.options())?;
+        check_size(size, handle.lock()?.options())?;
         let topic = message.slices().next();
-        handle.block(timeout, |engine| room(engine, topic, size))?;
+        handle.block(timeout, |driver| room(driver, topic, size))?;
         self.commit(handle, message, size, false)
     }
 
@@ -113,7 +141,7 @@ impl Sender {
         }
     }
 
-    /// Whether a small message can go without asking the engine.
+    /// Whether a small message can go without asking the driver.
     #[inline]
     pub(crate) fn has_credit(&self) -> bool {
         self.quota > 0
@@ -127,15 +155,15 @@ impl Sender {
         share: bool,
     ) -> Result<(), Error> {
         if share || size.framed > LARGE {
-            let mut engine = handle.lock()?;
-            engine.send_large(message, size);
+            let mut driver = handle.lock()?;
+            driver.routing().send(Measured { parts: message, size, is_shared: true });
             super::thread::wrote();
             // The message has used up room that the stage was counting on.
             self.forget_credit();
             return Ok(());
         }
-        handle.submit(|engine| {
-            self.quota = engine.refill_stage(&mut self.writer, size.framed) - 1;
+        handle.submit(|driver| {
+            self.quota = driver.refill_stage(&mut self.writer, size.framed) - 1;
             self.writer.push(size.framed, |record| size.frame(&message, record));
             Ok(())
         })
@@ -147,6 +175,16 @@ impl Sender {
     }
 }
 
-fn room(engine: &mut Engine, topic: Option<&[u8]>, size: Size) -> Option<()> {
-    engine.make_room(topic, size.framed).then_some(())
+/// Refuses a message that is over one of the socket's limits.
+pub(crate) fn check_size(size: Size, options: &Options) -> Result<(), Error> {
+    if size.parts == 0 {
+        return Err(Error::NoParts);
+    }
+    let session = &options.0.engine.session;
+    Error::check_limit("the number of parts", size.parts, session.max_parts)?;
+    Error::check_limit("the message's size in bytes", size.bytes, session.max_message_bytes)
+}
+
+fn room(driver: &mut Driver, topic: Option<&[u8]>, size: Size) -> Option<()> {
+    driver.core.make_room(topic, size.framed).then_some(())
 }

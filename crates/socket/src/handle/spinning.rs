@@ -5,22 +5,23 @@ use std::hint;
 use std::io;
 use std::time::{Duration, Instant};
 
+use fanwire_engine::Token;
 use fanwire_sys::poll::{Epoll, Interest};
+use fanwire_sys::shared::Probe;
 
-use crate::engine::Engine;
-use crate::transport::shm::Probe;
+use crate::driver::Driver;
 
-/// While those are all that there is to read, the descriptors are looked at this often.
-const GLANCE: Duration = Duration::from_micros(50);
-/// So many looks at the rings for each at the clock.
+/// While those are all that there is to read, the poller is asked only this often.
+const POLL_INTERVAL: Duration = Duration::from_micros(50);
+/// The rings are checked so many times for each reading of the clock.
 const ROUNDS: usize = 64;
 
 #[derive(Debug)]
 pub(super) struct Spinner {
-    probes: Vec<(u64, Probe)>,
+    probes: Vec<(Token, Probe)>,
     stream: Option<u64>,
-    glance: Duration,
-    next_glance: Instant,
+    poll_interval: Duration,
+    next_poll: Instant,
 }
 
 impl Spinner {
@@ -28,24 +29,25 @@ impl Spinner {
         Self {
             probes: Vec::new(),
             stream: None,
-            glance: Duration::ZERO,
-            next_glance: Instant::now(),
+            poll_interval: Duration::ZERO,
+            next_poll: Instant::now(),
         }
     }
 
-    /// Returns when the engine has something to do.
-    pub(super) fn begin(&mut self, engine: &mut Engine) -> Option<Instant> {
-        let has_only_rings = engine.start_polling(&mut self.probes);
-        self.stream = engine.only_stream();
-        self.glance = if has_only_rings || self.stream.is_some() { GLANCE } else { Duration::ZERO };
-        engine.begin_spin()
+    /// Returns when the driver has something to do.
+    pub(super) fn begin(&mut self, driver: &mut Driver) -> Option<Instant> {
+        let has_only_rings = driver.routing().peers.start_spinning(&mut self.probes);
+        self.stream = driver.core.peers().only_readable().map(u64::from);
+        self.poll_interval =
+            if has_only_rings || self.stream.is_some() { POLL_INTERVAL } else { Duration::ZERO };
+        driver.begin_spin()
     }
 
     /// Looks at least once, and until something may be `ready` or the `end` has come. Also returns the time,
     /// to within a few microseconds.
     pub(super) fn spin(
         &mut self,
-        epoll: &Epoll,
+        poller: &Epoll,
         ready: &mut Vec<(u64, Interest)>,
         mut now: Instant,
         end: Option<Instant>,
@@ -55,18 +57,18 @@ impl Spinner {
             now = Instant::now();
         }
         loop {
-            if now >= self.next_glance {
-                self.next_glance = now + self.glance;
-                if let Err(error) = epoll.wait(ready, Some(Duration::ZERO)) {
+            if now >= self.next_poll {
+                self.next_poll = now + self.poll_interval;
+                if let Err(error) = poller.wait(ready, Some(Duration::ZERO)) {
                     return (Err(error), now);
                 }
             }
             ready.extend(self.stream.map(|token| (token, Interest::READ)));
             let is_over = end.is_some_and(|end| now >= end);
-            for _ in 0..if self.glance.is_zero() { 1 } else { ROUNDS } {
+            for _ in 0..if self.poll_interval.is_zero() { 1 } else { ROUNDS } {
                 for (token, probe) in &self.probes {
                     if probe.is_ready() {
-                        ready.push((*token, Interest::NONE));
+                        ready.push((u64::from(*token), Interest::NONE));
                     }
                 }
                 if !ready.is_empty() || is_over {

@@ -4,7 +4,7 @@
 use std::cell::{Cell, RefCell};
 use std::sync::{Arc, Weak};
 
-use crate::engine::Shared;
+use crate::driver::Shared;
 
 thread_local! {
     static PAUSES: Cell<u64> = const { Cell::new(0) };
@@ -43,7 +43,7 @@ pub(crate) fn pause() {
     PAUSES.set(PAUSES.get() + 1);
     while let Ok(Some(socket)) = GATHERING.try_with(|sockets| sockets.borrow_mut().pop()) {
         if let Some(socket) = socket.upgrade() {
-            socket.visit(|engine| engine.stop_gathering());
+            socket.visit(|driver| driver.stop_gathering());
         }
     }
 }

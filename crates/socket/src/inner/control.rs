@@ -1,14 +1,15 @@
 //! All that the C library does to a socket besides sending and receiving.
 
-use std::os::fd::{AsFd, BorrowedFd, RawFd};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, RawFd};
 use std::sync::{Arc, Weak};
 
+use fanwire_engine::SubscriptionChange;
 use fanwire_zmtp::frame;
 use socket2::Socket;
 
 use super::AnySocket;
-use crate::engine::Shared;
-use crate::transport::{Listener, locate};
+use crate::driver::Shared;
+use crate::transport::{adopt, locate};
 use crate::{Endpoint, Error, Monitor, Options, PeerId, RoutingId, Stats};
 
 /// A hold on a socket for other threads. It does not keep the socket alive.
@@ -24,28 +25,26 @@ impl From<Monitor> for WeakSocket {
 impl WeakSocket {
     /// Makes the socket's present wait time out, or else its next one.
     pub fn interrupt(&self) {
-        self.visit(|engine| engine.interrupted = true);
+        self.visit(|driver| driver.is_interrupted = true);
     }
 
     /// Makes the socket's waits fail with `ConnectionAborted`, now and from now on.
     pub fn cancel(&self) {
-        self.visit(|engine| engine.cancel());
+        self.visit(|driver| driver.cancel());
     }
 
     /// Does the socket's I/O that is ready, and dials its `inproc://` endpoints without delay.
     pub fn nudge(&self) {
-        self.visit(|engine| {
-            engine.stop_gathering();
-            engine.hurry_inproc();
-            engine.turn(&mut Vec::new());
+        self.visit(|driver| {
+            driver.stop_gathering();
+            driver.core.hurry_direct();
+            driver.poll_io(&mut Vec::new());
         });
     }
 
     /// The socket's counters, for as long as it exists.
     pub fn stats(&self) -> Option<Stats> {
-        let mut stats = None;
-        self.visit(|engine| stats = Some(engine.stats()));
-        stats
+        self.0.upgrade()?.stats()
     }
 
     /// Whether anything is left of the socket.
@@ -62,13 +61,13 @@ impl WeakSocket {
     pub fn is_lingering(&self) -> bool {
         self.0
             .upgrade()
-            .is_some_and(|socket| socket.lock().is_ok_and(|engine| engine.is_lingering()))
+            .is_some_and(|socket| socket.lock().is_ok_and(|driver| driver.core.is_lingering()))
     }
 
-    fn visit(&self, work: impl FnOnce(&mut crate::engine::Engine)) {
+    fn visit(&self, work: impl FnOnce(&mut crate::driver::Driver)) {
         if let Some(socket) = self.0.upgrade() {
-            socket.visit(|engine| {
-                work(engine);
+            socket.visit(|driver| {
+                work(driver);
                 true
             });
         }
@@ -89,7 +88,7 @@ impl AnySocket {
     /// Replaces the options. Queues follow at once, and existing endpoints keep those for their connections.
     pub fn set_options(&mut self, options: Options) -> Result<(), Error> {
         self.sender.forget_credit();
-        self.handle.lock().map(|mut engine| engine.set_options(options))
+        self.handle.lock().map(|mut driver| driver.set_options(options))
     }
 
     /// Lets a requester send again without a reply, and has it number its requests.
@@ -102,31 +101,31 @@ impl AnySocket {
     pub fn bind(&self, endpoint: &str, listening: Option<Socket>) -> Result<Endpoint, Error> {
         let Some(socket) = listening else { return self.handle.bind(endpoint) };
         let endpoint: Endpoint = endpoint.parse()?;
-        self.handle.lock()?.listen(Listener::adopt(socket)?, endpoint.clone()).map(|()| endpoint)
+        let mut driver = self.handle.lock()?;
+        let listener = adopt(socket, &driver.setup())?;
+        driver.listen(endpoint.clone(), listener).map(|()| endpoint)
     }
 
     /// Connects. Returns the routing id of the newest peer that has one.
     pub fn connect(&self, endpoint: &Endpoint) -> Result<Option<RoutingId>, Error> {
         let endpoint = locate(endpoint);
-        let mut engine = self.handle.lock()?;
-        engine.connect(&endpoint).map(|()| engine.newest_route())
+        let mut driver = self.handle.lock()?;
+        driver.connect(&endpoint).map(|()| driver.routing().newest_route())
     }
 
     /// Undoes one bind or connect.
     pub fn detach(&mut self, endpoint: &Endpoint) -> Result<(), Error> {
         self.sender.forget_credit();
-        let mut engine = self.handle.lock()?;
-        engine.detach(endpoint).map(|()| self.lanes.shed(&mut engine))
+        let mut driver = self.handle.lock()?;
+        driver.core.detach(endpoint).map(|()| self.receiver.shed(&mut driver))
     }
 
     /// Adds or withdraws one of a subscriber's own subscriptions.
     pub fn subscribe(&mut self, subscribe: bool, prefix: &[u8]) -> Result<(), Error> {
         if !subscribe {
-            self.lanes.mark_stale();
+            self.receiver.mark_stale();
         }
-        self.handle.submit(|engine| {
-            if subscribe { engine.subscribe(prefix) } else { engine.unsubscribe(prefix) }
-        })
+        self.handle.submit(|driver| driver.routing().subscribe(change(subscribe, prefix)))
     }
 
     /// Adds or withdraws a subscription of one of a publisher's peers.
@@ -136,22 +135,24 @@ impl AnySocket {
         subscribe: bool,
         prefix: &[u8],
     ) -> Result<(), Error> {
-        self.handle.lock().map(|mut engine| engine.subscribe_peer(peer, subscribe, prefix))
+        self.handle
+            .lock()
+            .map(|mut driver| driver.routing().subscribe_peer(peer, change(subscribe, prefix)))
     }
 
     /// Sends a message to all of a subscriber's publishers.
     pub fn send_upstream(&mut self, parts: &[&[u8]]) -> Result<(), Error> {
         let mut frames = Vec::new();
         frame::put_message(&mut frames, parts);
-        self.handle.submit(|engine| {
-            engine.send_upstream(&frames);
+        self.handle.submit(|driver| {
+            driver.routing().send_upstream(&frames);
             Ok(())
         })
     }
 
     /// Counts a message that the program's call has dropped.
     pub fn count_dropped(&self) -> Result<(), Error> {
-        self.handle.lock().map(|mut engine| engine.count_unsent(1))
+        self.handle.lock().map(|mut driver| driver.core.context().reporter.count_unsent(1))
     }
 
     /// Whether some connection is through its handshake.
@@ -162,32 +163,32 @@ impl AnySocket {
 
     /// Whether a small message would find room.
     pub fn has_room(&self) -> Result<bool, Error> {
-        Ok(self.handle.lock()?.make_room(None, 0))
+        Ok(self.handle.lock()?.core.make_room(None, 0))
     }
 
     /// The counters.
     pub fn stats(&self) -> Result<Stats, Error> {
-        Ok(self.handle.lock()?.stats())
+        Ok(self.handle.lock()?.core.stats())
     }
 
     /// A descriptor that becomes readable when the socket may have changed, until it is next looked at.
     pub fn bell(&self) -> Result<RawFd, Error> {
-        Ok(self.handle.lock()?.bell()?)
+        Ok(self.handle.shared.readiness()?.as_raw_fd())
     }
 
     /// Silences the bell, and does the I/O that is ready.
     pub fn look(&mut self) -> Result<(), Error> {
-        let mut engine = self.handle.shared.lock()?;
-        engine.silence_bell();
-        engine.note_look();
-        engine.turn(&mut self.handle.ready);
+        let mut driver = self.handle.shared.lock()?;
+        driver.clear_readiness();
+        driver.core.context().inboxes.note_poll();
+        driver.poll_io(&mut self.handle.ready);
         Ok(())
     }
 
     /// Takes over the socket's I/O until [`Self::end_wait`]. There is some when the descriptor is readable.
     pub fn begin_wait(&self) -> Result<BorrowedFd<'_>, Error> {
         self.handle.lock()?.begin_wait();
-        Ok(self.handle.shared.epoll().as_fd())
+        Ok(self.handle.shared.poller().as_fd())
     }
 
     /// Does the I/O if the descriptor was `active`, and lets go of it.
@@ -197,6 +198,14 @@ impl AnySocket {
 
     /// Begins to close. The background thread does the rest.
     pub fn close(self) {
-        drop(self.handle.lock().map(|mut engine| engine.close()));
+        drop(self.handle.lock().map(|mut driver| driver.close()));
+    }
+}
+
+fn change(subscribe: bool, prefix: &[u8]) -> SubscriptionChange<'_> {
+    if subscribe {
+        SubscriptionChange::Subscribe(prefix)
+    } else {
+        SubscriptionChange::Cancel(prefix)
     }
 }

@@ -114,8 +114,8 @@ mod tests {
         let events = server.event_queue().unwrap();
         client.connect(&server.bind("tcp://127.0.0.1:*", None).unwrap()).unwrap();
         eventually(|| server.is_connected());
-        let epoll = Epoll::new().unwrap();
-        epoll.change(server.begin_wait().unwrap(), 0, Interest::NONE, Interest::READ).unwrap();
+        let poller = Epoll::new().unwrap();
+        poller.change(server.begin_wait().unwrap(), 0, Interest::NONE, Interest::READ).unwrap();
         server.look().unwrap();
         let [Event::Connected { peer, .. }] = &events.take()[..] else {
             panic!("one peer has come")
@@ -123,7 +123,7 @@ mod tests {
 
         server.peer_sender().expel(peer.id, "it is not wanted");
         let mut ready = Vec::new();
-        epoll.wait(&mut ready, Some(Duration::ZERO)).unwrap();
+        poller.wait(&mut ready, Some(Duration::ZERO)).unwrap();
         assert_eq!(ready.len(), 1);
         let all = events.take();
         assert!(matches!(all[..], [Event::Disconnected { reason: Reason::Protocol(_), .. }]));

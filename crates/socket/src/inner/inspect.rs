@@ -2,12 +2,12 @@
 
 use std::io;
 
+use fanwire_pgm::Secret;
 use fanwire_zmtp::Mechanism;
 use socket2::SockAddr;
 
-pub use crate::transport::multicast::inspect::{Ear, Mouth, Site};
-pub use crate::transport::multicast::secret;
-use crate::transport::{ipc, resolve};
+pub use super::groups::{Ear, Mouth, Site};
+use crate::transport::{ipc, multicast, resolve};
 use crate::{Endpoint, Options};
 use fanwire_core::endpoint::{Host, Target};
 
@@ -27,10 +27,15 @@ pub fn addresses(endpoint: &Endpoint) -> io::Result<Vec<SockAddr>> {
 
 /// How a socket with these options secures its connections.
 pub fn mechanism(options: &Options) -> &Mechanism {
-    &options.mechanism
+    &options.0.engine.session.mechanism
 }
 
 /// Whether a socket with these options lets in only some peers.
 pub fn is_gated(options: &Options) -> bool {
-    options.gate.is_some()
+    options.0.engine.session.gate.is_some()
+}
+
+/// The key of the groups of a socket with these options, if it has one, with a salt for one more member.
+pub fn secret(options: &Options) -> io::Result<Option<Secret<'_>>> {
+    multicast::secret(&options.0.transports.multicast)
 }

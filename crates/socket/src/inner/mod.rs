@@ -1,30 +1,48 @@
-//! What the C library needs in order to behave like libzmq, what a node needs for its links, and
-//! what the doctor needs. None of it is in Fanwire's stable API.
+//! The sockets' inner API: what the C library, nodes, brokers and the doctor need beyond the stable one.
+//! It can change with any release.
 
 mod control;
 mod event_queue;
+mod groups;
 pub mod inspect;
-mod links;
+mod peer_sender;
 
-pub use crate::options::quirks::{Hook, Notice, Prepare, Quirks, Screen, Spell, Tap};
-pub use crate::transport::mark;
+use std::io;
+
+use fanwire_core::endpoint::Target;
+use socket2::Socket;
+
+pub use crate::handle::{Moderation, TimeSlice};
+pub use crate::hook::Hook;
+pub use crate::options::{DriverConfig, Observer, Settings};
+pub use crate::sockets::{AnySocket, Lent};
+pub use crate::transport::{
+    AcceptFilter, FormatAddress, KernelConfig, MulticastConfig, Prepare, TransportConfig,
+};
+use crate::{Endpoint, Options, transport};
 pub use control::WeakSocket;
 pub use event_queue::EventQueue;
+pub use fanwire_engine::{Notice, Origin};
 pub use fanwire_zmtp::{Mechanism, PingPlan, Properties, ProtocolError, SocketType};
-pub use links::{PeerSender, frames_of, size_of_gap};
+pub use peer_sender::{PeerSender, frames_of, size_of_gap};
 
-pub use crate::engine::Burst;
-pub use crate::handle::{Moderation, TimeSlice};
-pub use crate::message::Origin;
-pub use crate::monitor::next_within;
-pub use crate::sockets::{AnySocket, Lent};
-
-/// Whether a socket of this user, in this network namespace, is bound to an `shm://` endpoint.
-pub fn is_shared(endpoint: &crate::Endpoint) -> bool {
-    matches!(endpoint.target(), fanwire_core::endpoint::Target::Shm(name) if crate::transport::shm::is_bound(name))
+/// Changes settings that have no public setter.
+pub fn tune(mut options: Options, change: impl FnOnce(&mut Settings)) -> Options {
+    change(&mut options.0);
+    options
 }
 
-/// The calling thread is about to wait for something else than a socket. It must hold no socket's lock.
+/// Marks what an IP socket sends with the options' DSCP, if they have one.
+pub fn mark(socket: &Socket, options: &Options) -> io::Result<()> {
+    options.0.transports.kernel.dscp.map_or(Ok(()), |dscp| transport::set_dscp(socket, dscp))
+}
+
+/// Whether a socket of this user, in this network namespace, is bound to an `shm://` endpoint.
+pub fn is_shared(endpoint: &Endpoint) -> bool {
+    matches!(endpoint.target(), Target::Shm(name) if transport::shm::is_bound(name))
+}
+
+/// Tells the calling thread's sockets that it is about to wait for something else. It must hold no socket's lock.
 pub fn about_to_wait() {
     crate::handle::thread::pause();
 }

@@ -6,21 +6,23 @@ use std::ops::Range;
 use std::sync::Arc;
 use std::time::Duration;
 
+use fanwire_engine::Origin;
+use fanwire_engine::payload::{Measured, Size};
 use fanwire_zmtp::{SocketType, frame};
 
-use crate::engine::Engine;
-use crate::handle::{Deadline, Handle, LARGE, Lanes, Sender};
-use crate::message::{Enveloped, Origin, Size, parts};
+use crate::driver::Driver;
+use crate::handle::{Deadline, Handle, LARGE, Receiver, Sender, check_size};
+use crate::message::{Enveloped, parts};
 use crate::{Error, Message, Options, Payload, Received, RoutingId};
 
-/// A message on loan, and its connection if it has come over one.
+/// A message that is borrowed from its socket, and its connection if it has come over one.
 pub type Lent<'a> = (Message<'a>, Option<&'a Arc<Origin>>);
 
 /// A socket of any type. Its calls do not check that the type has them.
 #[derive(Debug)]
 pub struct AnySocket {
     pub(crate) handle: Handle,
-    pub(crate) lanes: Lanes,
+    pub(crate) receiver: Receiver,
     pub(crate) sender: Sender,
     kind: SocketType,
     turn: Turn,
@@ -36,7 +38,7 @@ pub struct AnySocket {
 enum Turn {
     /// A requester is to send, or a replier to receive.
     Idle,
-    /// A requester awaits the reply from this channel, or from any.
+    /// A requester awaits the reply from this pipe, or from any.
     Asked(Option<u64>),
     /// A replier owes this peer a reply.
     Owing(RoutingId),
@@ -45,11 +47,11 @@ enum Turn {
 impl AnySocket {
     /// A socket with no endpoint yet.
     pub fn new(kind: SocketType, options: Options) -> Result<Self, Error> {
-        let (sender, lanes) = (Sender::new(&options), Lanes::default());
+        let (sender, receiver) = (Sender::new(&options), Receiver::default());
         let handle = Handle::new(kind, options)?;
         Ok(Self {
             handle,
-            lanes,
+            receiver,
             sender,
             kind,
             turn: Turn::Idle,
@@ -83,7 +85,7 @@ impl AnySocket {
         if !matches!(self.kind, SocketType::Req | SocketType::Rep) {
             return self.sender.send(&mut self.handle, message, timeout);
         }
-        Size::of(&message).check(self.handle.lock()?.options())?;
+        check_size(Size::of(&message), self.handle.lock()?.options())?;
         self.admit(&[], timeout)?;
         self.put(message, false)
     }
@@ -91,8 +93,8 @@ impl AnySocket {
     pub(crate) async fn send_async(&mut self, message: impl Payload) -> Result<(), Error> {
         match self.kind {
             SocketType::Req if self.may_send() => {
-                self.handle.until(|engine| engine.make_room(None, 0).then_some(())).await?;
-                Size::of(&message).check(self.handle.lock()?.options())?;
+                self.handle.until(|driver| driver.core.make_room(None, 0).then_some(())).await?;
+                check_size(Size::of(&message), self.handle.lock()?.options())?;
                 self.put(message, false)
             }
             SocketType::Req => Err(Error::OutOfTurn),
@@ -107,9 +109,9 @@ impl AnySocket {
             _ if !self.may_send() => Err(Error::OutOfTurn),
             SocketType::Rep => Ok(()),
             _ if self.sender.has_credit() => Ok(()),
-            _ => {
-                self.handle.block(timeout, |engine| engine.make_room(Some(first), 0).then_some(()))
-            }
+            _ => self
+                .handle
+                .block(timeout, |driver| driver.core.make_room(Some(first), 0).then_some(())),
         }
     }
 
@@ -130,15 +132,14 @@ impl AnySocket {
             frame::put(&mut self.envelope, frame::MORE, &number.to_ne_bytes());
         }
         frame::put(&mut self.envelope, frame::MORE, &[]);
-        let message = Enveloped(&self.envelope, message);
-        let size = Size::of(&message);
-        self.handle.submit(|engine| {
+        let measured = measure(Enveloped(&self.envelope, message), share);
+        self.handle.submit(|driver| {
             // Whatever has come so far is no answer to this.
-            while self.lanes.refill(engine) {
-                self.lanes.take();
+            while self.receiver.refill(driver) {
+                self.receiver.take();
             }
-            engine.await_reply();
-            self.turn = Turn::Asked(engine.send_next(message, size, share || size.framed > LARGE));
+            driver.routing().await_reply();
+            self.turn = Turn::Asked(driver.routing().send(measured));
             Ok(())
         })
     }
@@ -148,10 +149,10 @@ impl AnySocket {
         let Turn::Owing(peer) = std::mem::replace(&mut self.turn, Turn::Idle) else {
             return Err(Error::OutOfTurn);
         };
-        self.handle.submit(|engine| {
-            if send_named(engine, peer.as_ref(), Enveloped(&self.envelope, message), share).is_err()
+        self.handle.submit(|driver| {
+            if send_named(driver, peer.as_ref(), Enveloped(&self.envelope, message), share).is_err()
             {
-                engine.count_unsent(1);
+                driver.core.context().reporter.count_unsent(1);
             }
             Ok(())
         })
@@ -165,21 +166,45 @@ impl AnySocket {
         share: bool,
     ) -> Result<(), Error> {
         let (size, bare) = (Size::of(&message), self.kind == SocketType::Stream);
-        self.handle.submit(|engine| {
-            size.check(engine.options())?;
+        self.handle.submit(|driver| {
+            check_size(size, driver.options())?;
             if bare && size.bytes == 0 {
-                engine.hang_up(peer)
+                driver.core.hang_up(peer)
             } else {
-                send_named(engine, peer, message, share)
+                send_named(driver, peer, message, share)
             }
         })
     }
 
     /// Waits up to `timeout` until the peer of that name has room.
     pub fn admit_to(&mut self, peer: &[u8], timeout: Option<Duration>) -> Result<(), Error> {
-        self.handle.block(timeout, |engine| {
-            engine.has_room_at(peer, 0).map(|room| room.then_some(())).transpose()
-        })?
+        self.handle.block(timeout, |driver| room_at(driver, peer, 0))?
+    }
+
+    /// Like [`Self::send_to`], but waits up to `timeout` for room.
+    pub(crate) fn send_to_within(
+        &mut self,
+        peer: &[u8],
+        message: impl Payload,
+        timeout: Duration,
+    ) -> Result<(), Error> {
+        let size = Size::of(&message);
+        check_size(size, self.handle.lock()?.options())?;
+        self.handle.block(Some(timeout), |driver| room_at(driver, peer, size.framed))??;
+        self.send_to(peer, message, false)
+    }
+
+    /// Like [`Self::send_to`], but waits for room as a task.
+    pub(crate) async fn send_to_async(
+        &mut self,
+        peer: &[u8],
+        message: impl Payload,
+    ) -> Result<(), Error> {
+        self.handle.cooperate().await;
+        let size = Size::of(&message);
+        check_size(size, self.handle.lock()?.options())?;
+        self.handle.until(|driver| room_at(driver, peer, size.framed)).await??;
+        self.send_to(peer, message, false)
     }
 
     /// Waits up to `timeout` for the next message, without its envelope. Gaps are passed over.
@@ -188,7 +213,7 @@ impl AnySocket {
         if !self.may_receive() {
             return Err(Error::OutOfTurn);
         }
-        self.lanes.fill(&mut self.handle, timeout)?;
+        self.receiver.fill(&mut self.handle, timeout)?;
         let frames = match self.accept() {
             Some(frames) => frames,
             None => self.recv_next(Deadline::after(timeout))?,
@@ -199,7 +224,7 @@ impl AnySocket {
     #[cold]
     fn recv_next(&mut self, deadline: Deadline) -> Result<Range<usize>, Error> {
         loop {
-            self.lanes.fill(&mut self.handle, deadline.remaining())?;
+            self.receiver.fill(&mut self.handle, deadline.remaining())?;
             if let Some(frames) = self.accept() {
                 return Ok(frames);
             }
@@ -208,7 +233,7 @@ impl AnySocket {
 
     /// Like [`Self::recv`], but only of what has been read already.
     pub fn recv_ready(&mut self) -> Result<Option<Lent<'_>>, Error> {
-        while self.may_receive() && self.lanes.fill_from_queues(&self.handle)? {
+        while self.may_receive() && self.receiver.fill_from_queues(&self.handle)? {
             if let Some(frames) = self.accept() {
                 return Ok(Some(self.lend(frames)));
             }
@@ -218,7 +243,7 @@ impl AnySocket {
 
     pub(crate) async fn recv_async(&mut self) -> Result<Lent<'_>, Error> {
         while self.may_receive() {
-            self.lanes.fill_async(&mut self.handle).await?;
+            self.receiver.fill_async(&mut self.handle).await?;
             if let Some(frames) = self.accept() {
                 return Ok(self.lend(frames));
             }
@@ -226,12 +251,12 @@ impl AnySocket {
         Err(Error::OutOfTurn)
     }
 
-    /// Takes the next thing off the lanes. If it is for the program, returns its place in its lane.
+    /// Takes the next thing off the batches. If it is for the program, returns its place in its batch.
     #[inline(always)]
     fn accept(&mut self) -> Option<Range<usize>> {
-        let Received::Message(message) = self.lanes.take() else { return None };
+        let Received::Message(message) = self.receiver.take() else { return None };
         let len = message.framed.bytes.len();
-        let whole = self.lanes.last().read - len..self.lanes.last().read;
+        let whole = self.receiver.last().read - len..self.receiver.last().read;
         match self.kind {
             SocketType::Req | SocketType::Rep => self.open_envelope(whole),
             _ => Some(whole),
@@ -239,16 +264,15 @@ impl AnySocket {
     }
 
     fn open_envelope(&mut self, whole: Range<usize>) -> Option<Range<usize>> {
-        let lane = self.lanes.last();
-        let (frames, origin) = (&lane.frames[whole.clone()], lane.origin.as_ref()?);
+        let batch = self.receiver.last();
+        let (frames, origin) = (&batch.frames[whole.clone()], batch.origin.as_ref()?);
         let mut rest = frames;
         while !frame::take_frame(&mut rest).filter(|part| part.more)?.body.is_empty() {}
         let envelope = &frames[..frames.len() - rest.len()];
         self.turn = match self.turn {
-            Turn::Asked(channel) => {
+            Turn::Asked(pipe) => {
                 let same = parts(envelope).eq(parts(&self.envelope));
-                (same && channel.is_none_or(|channel| channel == origin.channel))
-                    .then_some(Turn::Idle)?
+                (same && pipe.is_none_or(|pipe| pipe == origin.pipe)).then_some(Turn::Idle)?
             }
             _ => {
                 envelope.clone_into(&mut self.envelope);
@@ -256,31 +280,42 @@ impl AnySocket {
             }
         };
         if self.kind == SocketType::Req
-            && let Ok(mut engine) = self.handle.lock()
+            && let Ok(mut driver) = self.handle.lock()
         {
-            engine.stop_awaiting_reply();
+            driver.routing().stop_awaiting_reply();
         }
         Some(whole.start + envelope.len()..whole.end)
     }
 
     #[inline(always)]
     fn lend(&self, frames: Range<usize>) -> Lent<'_> {
-        let lane = self.lanes.last();
+        let batch = self.receiver.last();
         let framed =
-            frame::take_message(&mut &lane.frames[frames]).expect("a lane holds whole messages");
-        (Message { framed, buffer: &lane.frames, peer: lane.peer }, lane.origin.as_ref())
+            frame::take_message(&mut &batch.frames[frames]).expect("a batch holds whole messages");
+        (Message { framed, buffer: &batch.frames, peer: batch.peer }, batch.origin.as_ref())
     }
 }
 
 fn send_named(
-    engine: &mut Engine,
+    driver: &mut Driver,
     peer: &[u8],
     message: impl Payload,
     share: bool,
 ) -> Result<(), Error> {
-    let size = Size::of(&message);
-    if !engine.has_room_at(peer, size.framed)? {
+    let message = measure(message, share);
+    if !driver.routing().has_room_at(peer, message.size.framed)? {
         return Err(Error::Full);
     }
-    engine.send_named(peer, message, size, share || size.framed > LARGE)
+    driver.routing().send_to(peer, message)
+}
+
+/// A message is queued in its own buffers if it is large, or if the caller asks to `share` them.
+fn measure<M: Payload>(parts: M, share: bool) -> Measured<M> {
+    let size = Size::of(&parts);
+    Measured { parts, size, is_shared: share || size.framed > LARGE }
+}
+
+/// `Some` once the peer of that name has room for `len` bytes, or has gone.
+fn room_at(driver: &mut Driver, peer: &[u8], len: usize) -> Option<Result<(), Error>> {
+    driver.routing().has_room_at(peer, len).map(|has_room| has_room.then_some(())).transpose()
 }

@@ -25,17 +25,27 @@ macro_rules! socket_calls {
         /// endpoint's peers at once. What is still queued for them counts as lost.
         pub fn detach(&self, endpoint: impl AsRef<str>) -> Result<(), Error> {
             let endpoint = endpoint.as_ref().parse()?;
-            self.$($handle).+.lock()?.detach(&endpoint)
+            self.$($handle).+.lock()?.core.detach(&endpoint)
         }
 
         /// Starts watching the socket's events. Call it before binding or connecting to see them all.
         pub fn monitor(&self) -> Result<Monitor, Error> {
-            Ok($crate::Monitor::of(&mut *self.$($handle).+.lock()?))
+            Ok($crate::Monitor::of(&mut self.$($handle).+.lock()?))
+        }
+
+        /// A descriptor for the program's own event loop. It becomes readable when the socket may
+        /// have something to receive, or room to send. Then call `try_recv` until that returns
+        /// nothing, and repeat any `try_send` that has failed. Never read from the descriptor.
+        ///
+        /// From the first call on, the background thread does the socket's waiting.
+        pub fn descriptor(&self) -> Result<std::os::fd::BorrowedFd<'_>, Error> {
+            self.$($handle).+.lock()?.signals_own_reads = true;
+            self.$($handle).+.shared.readiness()
         }
 
         /// The counters of the socket and of each peer.
         pub fn stats(&self) -> Result<Stats, Error> {
-            Ok(self.$($handle).+.lock()?.stats())
+            Ok(self.$($handle).+.lock()?.core.stats())
         }
 
         /// Delivers what is queued for as long as that makes progress ([`Options::linger`]), and
@@ -98,8 +108,8 @@ macro_rules! publish_calls {
             count: usize,
             timeout: Duration,
         ) -> Result<(), Error> {
-            self.handle.block(Some(timeout), |engine| {
-                engine.has_subscribers(topic.as_ref(), count).then_some(())
+            self.handle.block(Some(timeout), |driver| {
+                driver.routing().has_subscribers(topic.as_ref(), count).then_some(())
             })
         }
 
@@ -110,7 +120,9 @@ macro_rules! publish_calls {
             count: usize,
         ) -> Result<(), Error> {
             let topic = topic.as_ref();
-            self.handle.until(|engine| engine.has_subscribers(topic, count).then_some(())).await
+            self.handle
+                .until(|driver| driver.routing().has_subscribers(topic, count).then_some(()))
+                .await
         }
 
         /// For [`poll`](crate::poll): ready when no subscriber's queue is full, or the policy never waits.
@@ -125,14 +137,18 @@ macro_rules! subscribe_calls {
         /// Asks for the messages whose first part starts with `prefix`; the empty prefix asks for
         /// all. Subscriptions are counted, and survive reconnects.
         pub fn subscribe(&mut self, prefix: impl AsRef<[u8]>) -> Result<(), Error> {
-            self.handle.submit(|engine| engine.subscribe(prefix.as_ref()))
+            self.handle.submit(|driver| {
+                driver.routing().subscribe(SubscriptionChange::Subscribe(prefix.as_ref()))
+            })
         }
 
         /// Undoes one [`Self::subscribe`]. Messages that no longer match are not delivered, even
         /// if they have arrived already.
         pub fn unsubscribe(&mut self, prefix: impl AsRef<[u8]>) -> Result<(), Error> {
-            self.lanes.mark_stale();
-            self.handle.submit(|engine| engine.unsubscribe(prefix.as_ref()))
+            self.receiver.mark_stale();
+            self.handle.submit(|driver| {
+                driver.routing().subscribe(SubscriptionChange::Cancel(prefix.as_ref()))
+            })
         }
     };
 }
@@ -142,32 +158,32 @@ macro_rules! receive_calls {
         /// Waits for what comes next, and lends it until the next call.
         #[inline(always)]
         pub fn recv(&mut self) -> Result<$output<'_>, Error> {
-            self.lanes.fill(&mut self.handle, None)?;
-            Ok(self.lanes.take().into())
+            self.receiver.fill(&mut self.handle, None)?;
+            Ok(self.receiver.take().into())
         }
 
         /// Like [`Self::recv`], but fails with [`Error::Timeout`].
         #[inline(always)]
         pub fn recv_timeout(&mut self, timeout: Duration) -> Result<$output<'_>, Error> {
-            self.lanes.fill(&mut self.handle, Some(timeout))?;
-            Ok(self.lanes.take().into())
+            self.receiver.fill(&mut self.handle, Some(timeout))?;
+            Ok(self.receiver.take().into())
         }
 
         /// Like [`Self::recv`], but returns `None` instead of waiting.
         #[inline(always)]
         pub fn try_recv(&mut self) -> Result<Option<$output<'_>>, Error> {
-            Ok(self.lanes.try_fill(&mut self.handle)?.then(|| self.lanes.take().into()))
+            Ok(self.receiver.try_fill(&mut self.handle)?.then(|| self.receiver.take().into()))
         }
 
         /// Like [`Self::recv`], on any executor. Cancel-safe: a cancelled receive has taken nothing.
         pub async fn recv_async(&mut self) -> Result<$output<'_>, Error> {
-            self.lanes.fill_async(&mut self.handle).await?;
-            Ok(self.lanes.take().into())
+            self.receiver.fill_async(&mut self.handle).await?;
+            Ok(self.receiver.take().into())
         }
 
         /// For [`poll`](crate::poll): ready when a receive would not wait.
         pub fn readable(&mut self) -> PollItem<'_> {
-            PollItem::readable(&mut self.handle, &mut self.lanes)
+            PollItem::readable(&mut self.handle, &mut self.receiver)
         }
     };
 }

@@ -3,18 +3,20 @@
 #[macro_use]
 mod calls;
 mod any;
-mod patterns;
+pub(crate) mod patterns;
+mod shared_publisher;
 
 use std::time::Duration;
 
+use fanwire_engine::SubscriptionChange;
+use fanwire_engine::payload::Size;
 use fanwire_zmtp::{Command, SocketType, frame};
 
-use crate::handle::{Handle, Lanes, Sender};
-use crate::message::Size;
+use crate::handle::{Handle, Receiver, Sender, check_size};
 use crate::poll::PollItem;
 use crate::{Closed, Endpoint, Error, Monitor, Options, Payload, Received, Stats, Upstream};
 pub use any::{AnySocket, Lent};
-pub use patterns::{Dealer, Pair, Puller, Pusher, Replier, Requester, Router, StreamSocket};
+pub use shared_publisher::SharedPublisher;
 
 /// Sends each message to the subscribers that want it: ZeroMQ's PUB.
 ///
@@ -31,7 +33,7 @@ pub struct Publisher {
 #[derive(Debug)]
 pub struct Subscriber {
     handle: Handle,
-    lanes: Lanes,
+    receiver: Receiver,
 }
 
 /// A [`Publisher`] that also receives its subscribers' subscriptions and messages: ZeroMQ's XPUB.
@@ -41,14 +43,14 @@ pub struct Subscriber {
 pub struct XPublisher {
     pub(crate) handle: Handle,
     pub(crate) sender: Sender,
-    pub(crate) lanes: Lanes,
+    pub(crate) receiver: Receiver,
 }
 
 /// A [`Subscriber`] that can also send messages to its publishers: ZeroMQ's XSUB.
 #[derive(Debug)]
 pub struct XSubscriber {
     pub(crate) handle: Handle,
-    pub(crate) lanes: Lanes,
+    pub(crate) receiver: Receiver,
 }
 
 impl Publisher {
@@ -59,12 +61,17 @@ impl Publisher {
 
     socket_calls!(handle);
     publish_calls!();
+
+    /// Turns the socket into a handle that can be cloned, for many threads and tasks to send on.
+    pub fn into_shared(self) -> SharedPublisher {
+        SharedPublisher::new(self)
+    }
 }
 
 impl Subscriber {
     /// A socket with the given options, and no endpoint yet.
     pub fn with_options(options: Options) -> Result<Self, Error> {
-        Ok(Self { handle: Handle::new(SocketType::Sub, options)?, lanes: Lanes::default() })
+        Ok(Self { handle: Handle::new(SocketType::Sub, options)?, receiver: Receiver::default() })
     }
 
     socket_calls!(handle);
@@ -78,7 +85,7 @@ impl XPublisher {
         Ok(Self {
             sender: Sender::new(&options),
             handle: Handle::new(SocketType::XPub, options)?,
-            lanes: Lanes::default(),
+            receiver: Receiver::default(),
         })
     }
 
@@ -90,7 +97,7 @@ impl XPublisher {
 impl XSubscriber {
     /// A socket with the given options, and no endpoint yet.
     pub fn with_options(options: Options) -> Result<Self, Error> {
-        Ok(Self { handle: Handle::new(SocketType::XSub, options)?, lanes: Lanes::default() })
+        Ok(Self { handle: Handle::new(SocketType::XSub, options)?, receiver: Receiver::default() })
     }
 
     socket_calls!(handle);
@@ -104,14 +111,14 @@ impl XSubscriber {
     /// or unsubscribes from it.
     pub fn send(&mut self, message: impl Payload) -> Result<(), Error> {
         let size = Size::of(&message);
-        size.check(self.handle.lock()?.options())?;
+        check_size(size, self.handle.lock()?.options())?;
         let mut frames = vec![0; size.framed];
         size.frame(&message, &mut frames);
         match frame::take_message(&mut &frames[..]).and_then(Command::from_message) {
             Some(Command::Subscribe(prefix)) => self.subscribe(prefix),
             Some(Command::Cancel(prefix)) => self.unsubscribe(prefix),
-            _ => self.handle.submit(|engine| {
-                engine.send_upstream(&frames);
+            _ => self.handle.submit(|driver| {
+                driver.routing().send_upstream(&frames);
                 Ok(())
             }),
         }

@@ -95,7 +95,7 @@ macro_rules! collect_calls {
 
         /// For [`poll`](crate::poll): ready when something has come. Take it with [`Self::try_recv`].
         pub fn readable(&mut self) -> PollItem<'_> {
-            PollItem::readable(&mut self.any.handle, &mut self.any.lanes)
+            PollItem::readable(&mut self.any.handle, &mut self.any.receiver)
         }
     };
 }
@@ -168,6 +168,27 @@ pattern! {
         /// [`Error::Full`] instead.
         pub fn send(&mut self, peer: impl AsRef<[u8]>, message: impl Payload) -> Result<(), Error> {
             self.any.send_to(peer.as_ref(), message, false)
+        }
+
+        /// Like [`Self::send`], but waits while the peer's queue is full, and then fails with
+        /// [`Error::Timeout`], having sent nothing. [`Duration::MAX`] waits for ever.
+        pub fn send_timeout(
+            &mut self,
+            peer: impl AsRef<[u8]>,
+            message: impl Payload,
+            timeout: Duration,
+        ) -> Result<(), Error> {
+            self.any.send_to_within(peer.as_ref(), message, timeout)
+        }
+
+        /// Like [`Self::send_timeout`] with no timeout, on any executor. Cancel-safe: a cancelled
+        /// send has sent nothing.
+        pub async fn send_async(
+            &mut self,
+            peer: impl AsRef<[u8]>,
+            message: impl Payload,
+        ) -> Result<(), Error> {
+            self.any.send_to_async(peer.as_ref(), message).await
         }
     }
 }

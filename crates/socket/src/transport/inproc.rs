@@ -1,17 +1,24 @@
-//! `inproc://`: a pipe in memory, which behaves like a socket so that the engine need not care.
+//! `inproc://`: a stream in memory, between two sockets of one process.
 //!
-//! Bytes never enter the kernel. Each end has a flag that stands in for a socket's readiness.
+//! Its bytes never enter the kernel. Each end has a flag that stands in for a socket's readiness.
 
 use std::collections::{HashMap, VecDeque};
 use std::io::{self, IoSlice};
 use std::mem;
-use std::os::fd::{AsFd, BorrowedFd};
+use std::net::SocketAddr;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use bytes::BytesMut;
+use fanwire_core::endpoint::Target;
+use fanwire_engine::{
+    Accepted, Connector, HighWaterMarks, Listener, MessageWindow, Stream, StreamCapabilities, Token,
+};
 use fanwire_sys::poll::{Flag, Interest};
 use fanwire_sys::process::PerProcess;
+use fanwire_zmtp::Evidence;
+
+use super::setup::{Setup, Watch};
 
 /// How much one direction holds before it pushes back.
 const CAPACITY: usize = 512 * 1024;
@@ -26,100 +33,108 @@ fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
+/// The connections that wait at a name to be accepted.
 #[derive(Debug)]
 struct Backlog {
     waiting: Mutex<VecDeque<End>>,
     flag: Flag,
 }
 
+pub(super) fn bind(name: &str, setup: &Arc<Setup>) -> io::Result<(Box<dyn Listener>, Target)> {
+    let mut names = lock(NAMES.get());
+    if names.contains_key(name) {
+        return Err(io::Error::new(
+            io::ErrorKind::AddrInUse,
+            "another socket of this process has bound the name",
+        ));
+    }
+    let backlog = Arc::new(Backlog { waiting: Mutex::default(), flag: Flag::new()? });
+    names.insert(name.into(), Arc::clone(&backlog));
+    let listener = InprocListener { name: name.into(), backlog, watch: Watch::new(setup) };
+    Ok((Box::new(listener), Target::Inproc(name.into())))
+}
+
 #[derive(Debug)]
-pub(crate) struct Listener {
+struct InprocListener {
     name: String,
     backlog: Arc<Backlog>,
+    watch: Watch,
 }
 
-impl Listener {
-    pub(super) fn bind(name: &str) -> io::Result<Self> {
-        let mut names = lock(NAMES.get());
-        if names.contains_key(name) {
-            return Err(io::Error::new(
-                io::ErrorKind::AddrInUse,
-                "another socket of this process has bound the name",
-            ));
-        }
-        let backlog = Arc::new(Backlog { waiting: Mutex::default(), flag: Flag::new()? });
-        names.insert(name.into(), Arc::clone(&backlog));
-        Ok(Self { name: name.into(), backlog })
+impl Listener for InprocListener {
+    fn watch(&mut self, token: Option<Token>) -> io::Result<()> {
+        self.watch.set_readable(&self.backlog.flag, token)
     }
 
-    pub(super) fn accept(&self) -> io::Result<End> {
+    fn accept(&mut self) -> io::Result<Accepted> {
         let mut waiting = lock(&self.backlog.waiting);
-        waiting.pop_front().ok_or_else(|| {
+        let Some(end) = waiting.pop_front() else {
             self.backlog.flag.lower();
-            io::ErrorKind::WouldBlock.into()
-        })
+            return Err(io::ErrorKind::WouldBlock.into());
+        };
+        Ok(Accepted::Stream(InprocStream::boxed(end, &self.watch.setup), None))
+    }
+
+    fn is_direct(&self) -> bool {
+        self.watch.setup.config.direct_inproc
     }
 }
 
-impl AsFd for Listener {
-    fn as_fd(&self) -> BorrowedFd<'_> {
-        self.backlog.flag.as_fd()
-    }
-}
-
-impl Drop for Listener {
+impl Drop for InprocListener {
     fn drop(&mut self) {
         lock(NAMES.get()).remove(&self.name);
     }
 }
 
-/// Both ends of a pipe that is not in use yet.
-#[derive(Debug)]
-pub(crate) struct Ends(Box<[End; 2]>);
+/// A direct connection gets its descriptors now, while the program can be told that there are none.
+pub(super) fn connector(name: &str, setup: &Arc<Setup>) -> io::Result<Box<dyn Connector>> {
+    let ends = setup.config.direct_inproc.then(End::pair).transpose()?;
+    Ok(Box::new(InprocConnector { name: name.into(), ends, setup: Arc::clone(setup) }))
+}
 
-impl Ends {
-    pub(crate) fn new() -> io::Result<Self> {
-        let flags = [Flag::new()?, Flag::new()?];
-        let pipe = Arc::new(Pipe { sides: Mutex::default(), flags, metered: Default::default() });
-        let end = |side| End { pipe: Arc::clone(&pipe), side, taken: Vec::new(), at: 0 };
-        Ok(Self(Box::new([0, 1].map(end))))
+#[derive(Debug)]
+struct InprocConnector {
+    name: String,
+    /// The two ends that it will use once its name is bound.
+    ends: Option<[End; 2]>,
+    setup: Arc<Setup>,
+}
+
+impl Connector for InprocConnector {
+    fn connect(&mut self, _: Option<SocketAddr>) -> io::Result<Box<dyn Stream>> {
+        let unbound =
+            || io::Error::new(io::ErrorKind::ConnectionRefused, "no socket has bound the name");
+        let backlog = lock(NAMES.get()).get(&self.name).cloned().ok_or_else(unbound)?;
+        let [near, far] = self.ends.take().map_or_else(End::pair, Ok)?;
+        let mut waiting = lock(&backlog.waiting);
+        waiting.push_back(far);
+        backlog.flag.raise();
+        Ok(InprocStream::boxed(near, &self.setup))
+    }
+
+    fn is_direct(&self) -> bool {
+        self.setup.config.direct_inproc
     }
 }
 
-pub(super) fn connect(name: &str, ends: &mut Option<Ends>) -> io::Result<End> {
-    let unbound =
-        || io::Error::new(io::ErrorKind::ConnectionRefused, "no socket has bound the name");
-    let backlog = lock(NAMES.get()).get(name).cloned().ok_or_else(unbound)?;
-    let [near, far] = *ends.take().map_or_else(Ends::new, Ok)?.0;
-    let mut waiting = lock(&backlog.waiting);
-    waiting.push_back(far);
-    backlog.flag.raise();
-    Ok(near)
-}
-
+/// What the two ends of a connection share.
 #[derive(Debug)]
-struct Pipe {
-    sides: Mutex<[Side; 2]>,
+struct Duplex {
+    sides: Mutex<[Half; 2]>,
     flags: [Flag; 2],
     /// Whether each end has a window. It is written under the lock, and read without it.
-    metered: [AtomicBool; 2],
+    is_limited: [AtomicBool; 2],
 }
 
-/// How many messages the socket at one end queues, in each direction.
-#[derive(Debug, Clone, Copy, Default)]
-pub(crate) struct Marks {
-    pub(crate) send: Option<usize>,
-    pub(crate) receive: Option<usize>,
-}
-
+/// One end's part of the shared state.
 #[derive(Debug, Default)]
-struct Side {
+struct Half {
     incoming: Vec<u8>,
     /// The end has taken bytes that it has not yet handed on.
     has_taken: bool,
     /// The end may write any amount.
     unlimited: bool,
-    marks: Marks,
+    marks: HighWaterMarks,
     /// The messages that the end has claimed room for, and the other has not released.
     in_flight: usize,
     /// The end has no use for room until its window is open.
@@ -129,7 +144,7 @@ struct Side {
     raised: bool,
 }
 
-impl Side {
+impl Half {
     /// How many bytes this end may write to the `other`.
     fn room(&self, other: &Self) -> usize {
         if self.unlimited { usize::MAX } else { CAPACITY.saturating_sub(other.incoming.len()) }
@@ -142,15 +157,15 @@ impl Side {
     }
 }
 
-impl Pipe {
+impl Duplex {
     /// Changes the state, and then makes each flag say whether its end is ready.
-    fn update<T>(&self, side: usize, change: impl FnOnce(&mut Side, &mut Side) -> T) -> T {
+    fn update<T>(&self, side: usize, change: impl FnOnce(&mut Half, &mut Half) -> T) -> T {
         let mut sides = lock(&self.sides);
         let [first, second] = &mut *sides;
         let result = if side == 0 { change(first, second) } else { change(second, first) };
         for (index, flag) in self.flags.iter().enumerate() {
             let window = sides[index].window(&sides[1 - index]);
-            self.metered[index].store(window.is_some(), Ordering::Relaxed);
+            self.is_limited[index].store(window.is_some(), Ordering::Relaxed);
             if window.is_none() {
                 // The other end stops releasing messages, so a later window must start empty.
                 sides[index].in_flight = 0;
@@ -170,25 +185,108 @@ impl Pipe {
     }
 }
 
+/// One end of a connection. Dropping it closes the connection.
 #[derive(Debug)]
-pub(crate) struct End {
-    pipe: Arc<Pipe>,
+struct End {
+    duplex: Arc<Duplex>,
     side: usize,
-    /// Swapped with the incoming buffer, so that reading copies outside the lock.
-    taken: Vec<u8>,
-    at: usize,
 }
 
 impl End {
-    pub(super) fn read(&mut self, buffer: &mut BytesMut, most: usize) -> io::Result<usize> {
+    fn pair() -> io::Result<[Self; 2]> {
+        let flags = [Flag::new()?, Flag::new()?];
+        let duplex =
+            Arc::new(Duplex { sides: Mutex::default(), flags, is_limited: Default::default() });
+        Ok([0, 1].map(|side| Self { duplex: Arc::clone(&duplex), side }))
+    }
+
+    /// Changes this end's half of the state, or the other's.
+    fn update<T>(&self, change: impl FnOnce(&mut Half, &mut Half) -> T) -> T {
+        self.duplex.update(self.side, change)
+    }
+}
+
+impl Drop for End {
+    fn drop(&mut self) {
+        self.update(|own, _| *own = Half { closed: true, raised: own.raised, ..Half::default() });
+    }
+}
+
+impl MessageWindow for End {
+    fn set_marks(&mut self, marks: HighWaterMarks) {
+        self.update(|own, _| own.marks = marks);
+    }
+
+    fn is_limited(&self) -> bool {
+        self.duplex.is_limited[self.side].load(Ordering::Relaxed)
+    }
+
+    fn is_peer_limited(&self) -> bool {
+        self.duplex.is_limited[1 - self.side].load(Ordering::Relaxed)
+    }
+
+    /// A closed end has no marks, and so grants all. Writing then finds it closed.
+    fn claim(&mut self, wanted: usize) -> usize {
+        self.update(|own, other| {
+            let room = own.window(other).map(|window| window.saturating_sub(own.in_flight));
+            let granted = room.map_or(wanted, |room| room.min(wanted));
+            own.in_flight += granted;
+            granted
+        })
+    }
+
+    fn release(&mut self, messages: usize) {
+        self.update(|_, other| other.in_flight = other.in_flight.saturating_sub(messages));
+    }
+
+    fn await_opening(&mut self, awaits: bool) {
+        if self.is_limited() {
+            self.update(|own, _| own.awaits_window = awaits);
+        }
+    }
+
+    fn lift(&mut self) {
+        self.update(|own, _| own.unlimited = true);
+    }
+}
+
+#[derive(Debug)]
+struct InprocStream {
+    end: End,
+    watch: Watch,
+    interest: Interest,
+    /// This is swapped with the incoming buffer, so that reading copies outside the lock.
+    taken: Vec<u8>,
+    /// How much of it has been read.
+    at: usize,
+}
+
+impl InprocStream {
+    fn boxed(end: End, setup: &Arc<Setup>) -> Box<dyn Stream> {
+        Box::new(Self {
+            end,
+            watch: Watch::new(setup),
+            interest: Interest::NONE,
+            taken: Vec::new(),
+            at: 0,
+        })
+    }
+}
+
+impl Stream for InprocStream {
+    fn capabilities(&self) -> StreamCapabilities {
+        StreamCapabilities { has_window: true, ..Default::default() }
+    }
+
+    fn read(&mut self, buffer: &mut BytesMut, most: usize) -> io::Result<usize> {
         let most = most.min(buffer.capacity() - buffer.len());
-        let closed = self.pipe.update(self.side, |own, other| {
+        let is_closed = self.end.update(|own, other| {
             if self.at == self.taken.len() {
                 self.taken.clear();
                 if own.incoming.len() < KEEP {
                     self.taken.shrink_to(KEEP);
                 }
-                self.taken = mem::replace(&mut own.incoming, mem::take(&mut self.taken));
+                mem::swap(&mut self.taken, &mut own.incoming);
                 self.at = 0;
             }
             own.has_taken = self.taken.len() - self.at > most;
@@ -197,11 +295,11 @@ impl End {
         let count = most.min(self.taken.len() - self.at);
         buffer.extend_from_slice(&self.taken[self.at..self.at + count]);
         self.at += count;
-        if count == 0 && !closed { Err(io::ErrorKind::WouldBlock.into()) } else { Ok(count) }
+        if count == 0 && !is_closed { Err(io::ErrorKind::WouldBlock.into()) } else { Ok(count) }
     }
 
-    pub(super) fn write(&mut self, pieces: &[IoSlice<'_>]) -> io::Result<usize> {
-        self.pipe.update(self.side, |own, other| {
+    fn write(&mut self, pieces: &[IoSlice<'_>]) -> io::Result<usize> {
+        self.end.update(|own, other| {
             if other.closed {
                 return Err(io::ErrorKind::BrokenPipe.into());
             }
@@ -213,63 +311,28 @@ impl End {
         })
     }
 
-    pub(crate) fn lift_limits(&mut self) {
-        self.pipe.update(self.side, |own, _| own.unlimited = true);
-    }
-
-    pub(crate) fn post_marks(&mut self, marks: Marks) {
-        self.pipe.update(self.side, |own, _| own.marks = marks);
-    }
-
-    /// Whether this end has to [claim](Self::claim) room for its messages.
-    pub(crate) fn is_metered(&self) -> bool {
-        self.pipe.metered[self.side].load(Ordering::Relaxed)
-    }
-
-    /// Whether this end has to [release](Self::release) the messages that it has read.
-    pub(crate) fn is_peer_metered(&self) -> bool {
-        self.pipe.metered[1 - self.side].load(Ordering::Relaxed)
-    }
-
-    /// Counts up to `wanted` messages as in flight, within the window, and returns how many. A closed
-    /// end has no marks and so grants them all, and writing then finds it closed.
-    pub(crate) fn claim(&mut self, wanted: usize) -> usize {
-        self.pipe.update(self.side, |own, other| {
-            let room = own.window(other).map(|window| window.saturating_sub(own.in_flight));
-            let granted = room.map_or(wanted, |room| room.min(wanted));
-            own.in_flight += granted;
-            granted
-        })
-    }
-
-    /// So many of the other end's messages are no longer in flight.
-    pub(crate) fn release(&mut self, messages: usize) {
-        self.pipe.update(self.side, |_, other| {
-            other.in_flight = other.in_flight.saturating_sub(messages)
-        });
-    }
-
-    pub(crate) fn await_window(&mut self, awaits: bool) {
-        if self.is_metered() {
-            self.pipe.update(self.side, |own, _| own.awaits_window = awaits);
+    fn watch(&mut self, token: Token, interest: Interest) -> io::Result<()> {
+        if mem::replace(&mut self.interest, interest) == interest {
+            return Ok(());
         }
+        self.end.update(|own, _| own.interest = interest);
+        let flag = &self.end.duplex.flags[self.end.side];
+        self.watch.set(flag, token, Interest { read: interest != Interest::NONE, write: false })
     }
 
-    pub(super) fn watch(&mut self, interest: Interest) {
-        self.pipe.update(self.side, |own, _| own.interest = interest);
+    /// The flag does not say what the end is ready for.
+    fn readiness(&mut self, _: Interest) -> Interest {
+        self.interest
     }
-}
 
-impl AsFd for End {
-    fn as_fd(&self) -> BorrowedFd<'_> {
-        self.pipe.flags[self.side].as_fd()
+    /// The peer cannot die without this process.
+    fn evidence(&self) -> Evidence {
+        Evidence { unread: true, ..Evidence::default() }
     }
-}
 
-impl Drop for End {
-    fn drop(&mut self) {
-        self.pipe.update(self.side, |own, _| {
-            *own = Side { closed: true, raised: own.raised, ..Side::default() }
-        });
+    fn finish(&mut self) {}
+
+    fn window(&mut self) -> Option<&mut dyn MessageWindow> {
+        Some(&mut self.end)
     }
 }

@@ -12,12 +12,12 @@ use fanwire_core::endpoint::{Endpoint, Group, Interface, Target};
 #[derive(Debug, Clone, Copy)]
 pub(crate) struct Local {
     pub(crate) ip: IpAddr,
-    pub(super) index: u32,
+    pub(crate) index: u32,
 }
 
 impl Local {
     /// `address` as reached through this interface, which IPv6 needs to know for link-local ones.
-    pub(super) fn scope(self, address: SocketAddr) -> SocketAddr {
+    pub(crate) fn scope(self, address: SocketAddr) -> SocketAddr {
         match address {
             SocketAddr::V6(v6) => SocketAddrV6::new(*v6.ip(), v6.port(), 0, self.index).into(),
             SocketAddr::V4(_) => address,
@@ -36,7 +36,7 @@ fn local(interface: if_addrs::Interface) -> Local {
     Local { ip: interface.ip(), index: interface.index.unwrap_or(0) }
 }
 
-pub(super) fn addresses_of(name: &str, port: u16) -> impl Iterator<Item = SocketAddr> {
+pub(crate) fn addresses_of(name: &str, port: u16) -> impl Iterator<Item = SocketAddr> {
     all().filter(move |interface| interface.name == name).map(
         move |interface| match SocketAddr::new(interface.ip(), port) {
             address if interface.is_link_local() => local(interface).scope(address),
@@ -46,7 +46,7 @@ pub(super) fn addresses_of(name: &str, port: u16) -> impl Iterator<Item = Socket
 }
 
 /// An IPv6 address and the index of its zone, if `name` is one such as `fe80::1%eth0`.
-pub(super) fn split_zone(name: &str) -> io::Result<Option<(Ipv6Addr, u32)>> {
+pub(crate) fn split_zone(name: &str) -> io::Result<Option<(Ipv6Addr, u32)>> {
     let Some((Ok(ip), zone)) = name.split_once('%').map(|(ip, zone)| (ip.parse(), zone)) else {
         return Ok(None);
     };
@@ -85,7 +85,7 @@ fn look_up(name: &str, ipv4: bool) -> Option<Interface> {
 }
 
 /// Names the interfaces that have an address of one family, for an error message.
-pub(super) fn listing(ipv4: bool) -> String {
+pub(crate) fn listing(ipv4: bool) -> String {
     let usable = all().filter(|interface| interface.ip().is_ipv4() == ipv4);
     let usable: Vec<_> =
         usable.map(|interface| format!("{} ({})", interface.name, interface.ip())).collect();
@@ -99,7 +99,7 @@ pub(super) fn listing(ipv4: bool) -> String {
 }
 
 /// The interface to use for `group`, with its address of the group's family.
-pub(super) fn choose(wanted: &Interface, group: &Group) -> io::Result<Local> {
+pub(crate) fn choose(wanted: &Interface, group: &Group) -> io::Result<Local> {
     let ipv4 = group.address.is_ipv4();
     // The searches below take a failure to list the interfaces for an empty list.
     if_addrs::get_if_addrs().map_err(|error| {

@@ -1,54 +1,109 @@
 //! `ipc://`: Unix stream sockets, and the files that they leave behind.
 
+use std::io::{self, IoSlice};
+use std::net::SocketAddr;
+use std::os::fd::{AsRawFd, RawFd};
 use std::os::unix::fs::{FileTypeExt, MetadataExt};
-use std::path::{self, PathBuf};
-use std::{env, fs, io};
+use std::sync::Arc;
+use std::{env, fs, path};
 
+use bytes::BytesMut;
+use fanwire_core::endpoint::Target;
+use fanwire_engine::{
+    Accepted, Connector, FRESH_BATCH, Listener, Stream, StreamCapabilities, Token,
+};
+use fanwire_sys::poll::Interest;
+use fanwire_sys::stream;
+use fanwire_zmtp::Evidence;
 use socket2::{Domain, SockAddr, Socket};
 
-use super::{backlog, explain_bind, stream_socket};
-use crate::Options;
+use super::kernel::{self, Cleanup, SocketListener};
+use super::setup::{KernelConfig, Setup, Watch};
 
-#[derive(Debug)]
-pub(crate) struct Listener {
-    pub(super) socket: Socket,
-    /// The socket's file and its inode, if that is to be removed.
-    file: Option<(PathBuf, u64)>,
+/// A Unix socket does not tune its buffer, and its default is smaller than one batch.
+const SEND_BUFFER: usize = 512 * 1024;
+
+pub(super) fn bind(path: &str, setup: &Arc<Setup>) -> io::Result<(Box<dyn Listener>, Target)> {
+    let keeps_file = setup.config.keeps_ipc_files && path != "*";
+    let path = match path {
+        "*" => format!("{}/{}", env::temp_dir().display(), random_name()?),
+        path => path.into(),
+    };
+    let is_file = !path.starts_with('@');
+    if is_file {
+        remove_stale(&path, &setup.config.kernel)?;
+    }
+    let socket = listen(&path, &setup.config.kernel)?;
+    let cleanup = (is_file && !keeps_file).then(|| file_remover(&path)).transpose()?;
+    Ok((SocketListener::boxed(socket, cleanup, accepted, setup), Target::Ipc(path)))
 }
 
-impl Listener {
-    pub(super) fn bind(path: &str, options: &Options) -> io::Result<(Self, String)> {
-        let kept = options.quirks.keep_ipc_files && path != "*";
-        let path = match path {
-            "*" => format!("{}/{}", env::temp_dir().display(), random_name()?),
-            path => path.into(),
-        };
-        let is_file = !path.starts_with('@');
-        if is_file {
-            remove_stale(&path, options)?;
-        }
-        let socket = stream_socket(Domain::UNIX, options)?;
-        socket
-            .bind(&address(&path)?)
-            .and_then(|()| socket.listen(backlog(options)))
-            .map_err(explain_bind)?;
-        let file = if is_file && !kept {
-            Some((path::absolute(&path)?, fs::symlink_metadata(&path)?.ino()))
-        } else {
-            None
-        };
-        Ok((Self { socket, file }, path))
+pub(super) fn accepted(socket: Socket, _: Option<SocketAddr>, setup: &Arc<Setup>) -> Accepted {
+    kernel::filter(socket, None, &setup.config.kernel, |socket| UnixStream {
+        socket,
+        watch: Watch::new(setup),
+    })
+}
+
+pub(super) fn connector(path: &str, setup: &Arc<Setup>) -> Box<dyn Connector> {
+    Box::new(UnixConnector { path: path.into(), setup: Arc::clone(setup) })
+}
+
+#[derive(Debug)]
+struct UnixConnector {
+    path: String,
+    setup: Arc<Setup>,
+}
+
+impl Connector for UnixConnector {
+    fn connect(&mut self, _: Option<SocketAddr>) -> io::Result<Box<dyn Stream>> {
+        let socket = connect(&self.path, &self.setup.config.kernel)?;
+        Ok(Box::new(UnixStream { socket, watch: Watch::new(&self.setup) }))
     }
 }
 
-impl Drop for Listener {
-    fn drop(&mut self) {
-        // libzmq takes over a path that is in use, so the file may no longer be ours.
-        if let Some((path, inode)) = &self.file
-            && fs::symlink_metadata(path).is_ok_and(|file| file.ino() == *inode)
-        {
-            let _ = fs::remove_file(path);
+#[derive(Debug)]
+struct UnixStream {
+    socket: Socket,
+    watch: Watch,
+}
+
+impl Stream for UnixStream {
+    fn capabilities(&self) -> StreamCapabilities {
+        StreamCapabilities { crosses_processes: true, writes_in_kernel: true, ..Default::default() }
+    }
+
+    fn prepare(&mut self, keeps_fresh: bool) -> io::Result<()> {
+        let config = &self.watch.setup.config.kernel;
+        if keeps_fresh && config.send_buffer.is_none() {
+            return self.socket.set_send_buffer_size(FRESH_BATCH);
         }
+        self.socket.set_send_buffer_size(SEND_BUFFER)?;
+        kernel::size_buffers(&self.socket, config)
+    }
+
+    fn read(&mut self, buffer: &mut BytesMut, most: usize) -> io::Result<usize> {
+        stream::read(&self.socket, buffer, most)
+    }
+
+    fn write(&mut self, pieces: &[IoSlice<'_>]) -> io::Result<usize> {
+        kernel::write(&self.socket, pieces)
+    }
+
+    fn watch(&mut self, token: Token, interest: Interest) -> io::Result<()> {
+        self.watch.set(&self.socket, token, interest)
+    }
+
+    fn evidence(&self) -> Evidence {
+        Evidence { unread: kernel::has_unread(&self.socket), ..Evidence::default() }
+    }
+
+    fn finish(&mut self) {
+        kernel::finish(&self.socket);
+    }
+
+    fn descriptor(&self) -> Option<RawFd> {
+        Some(self.socket.as_raw_fd())
     }
 }
 
@@ -57,21 +112,36 @@ pub(super) fn random_name() -> io::Result<String> {
     Ok(format!("fanwire-{number:016x}"))
 }
 
-pub(super) fn connect(path: &str, options: &Options) -> io::Result<Socket> {
-    let socket = stream_socket(Domain::UNIX, options)?;
-    socket.connect(&address(path)?)?;
-    Ok(socket)
+pub(super) fn listen(path: &str, config: &KernelConfig) -> io::Result<Socket> {
+    let socket = kernel::open(Domain::UNIX, config)?;
+    kernel::listen(&socket, &address(path)?, config).map(|()| socket)
 }
 
+pub(super) fn connect(path: &str, config: &KernelConfig) -> io::Result<Socket> {
+    let socket = kernel::open(Domain::UNIX, config)?;
+    socket.connect(&address(path)?).map(|()| socket)
+}
+
+/// The address of a path. One that starts with `@` names no file.
 pub(crate) fn address(path: &str) -> io::Result<SockAddr> {
     match path.strip_prefix('@') {
-        Some(name) => SockAddr::unix(format!("\0{name}")),
+        Some(name) => stream::fileless_address(name),
         None => SockAddr::unix(path),
     }
 }
 
+fn file_remover(path: &str) -> io::Result<Cleanup> {
+    let (path, inode) = (path::absolute(path)?, fs::symlink_metadata(path)?.ino());
+    Ok(Box::new(move |_| {
+        // libzmq takes over a path that is in use, so the file may no longer be ours.
+        if fs::symlink_metadata(&path).is_ok_and(|file| file.ino() == inode) {
+            let _ = fs::remove_file(path);
+        }
+    }))
+}
+
 /// Removes the socket file of a process that has died. Any other file stays.
-fn remove_stale(path: &str, options: &Options) -> io::Result<()> {
+fn remove_stale(path: &str, config: &KernelConfig) -> io::Result<()> {
     let Ok(file) = fs::symlink_metadata(path) else { return Ok(()) };
     if !file.file_type().is_socket() {
         return Err(io::Error::new(
@@ -79,7 +149,7 @@ fn remove_stale(path: &str, options: &Options) -> io::Result<()> {
             "a file that is not a socket has this path",
         ));
     }
-    match connect(path, options) {
+    match connect(path, config) {
         Err(error) if error.kind() == io::ErrorKind::ConnectionRefused => fs::remove_file(path),
         _ => Ok(()),
     }

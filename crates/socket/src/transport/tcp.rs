@@ -1,68 +1,168 @@
-//! `tcp://`: finding addresses, listening and dialling.
+//! `tcp://`: finding addresses, listening, dialling, and the stream.
 
-use std::io;
-use std::net::{Ipv4Addr, Shutdown, SocketAddr, SocketAddrV6, ToSocketAddrs};
+use std::io::{self, IoSlice};
+use std::net::{IpAddr, Ipv4Addr, Shutdown, SocketAddr, SocketAddrV6, ToSocketAddrs};
+use std::os::fd::{AsRawFd, RawFd};
+use std::sync::Arc;
 use std::time::Duration;
 
-use fanwire_sys::poll::Flag;
+use bytes::BytesMut;
+use fanwire_core::endpoint::{Host, Target};
+use fanwire_engine::{
+    Accepted, Connector, Destination, FRESH_BATCH, Listener, Stream, StreamCapabilities, Token,
+};
+use fanwire_sys::poll::{Flag, Interest};
 use fanwire_sys::stream;
+use fanwire_zmtp::{Evidence, Liveness};
 use socket2::{Domain, Socket};
 
-use super::{backlog, explain_bind, interface, stream_socket};
-use crate::Options;
-use fanwire_core::endpoint::Host;
+use super::interface;
+use super::kernel::{self, Cleanup, SocketListener};
+use super::setup::{Setup, Watch};
+
+pub(super) fn bind(
+    host: &Host,
+    port: u16,
+    setup: &Arc<Setup>,
+) -> io::Result<(Box<dyn Listener>, Target)> {
+    let address = match host {
+        Host::Any => (Ipv4Addr::UNSPECIFIED, port).into(),
+        Host::Ip(ip) => (*ip, port).into(),
+        Host::Name(name) => resolve(name, port).map_err(|error| {
+            io::Error::new(error.kind(), format!("{error}; {}", interface::listing(true)))
+        })?[0],
+    };
+    let socket = kernel::open(Domain::for_address(address), &setup.config.kernel)?;
+    socket.set_reuse_address(true)?;
+    if address.is_ipv6() {
+        socket.set_only_v6(false)?;
+    }
+    kernel::listen(&socket, &address.into(), &setup.config.kernel)?;
+    let bound = socket.local_addr()?.as_socket().unwrap_or(address);
+    // Shutting the socket down frees the port even while a forked child has the descriptor.
+    let cleanup: Cleanup = Box::new(|socket| drop(socket.shutdown(Shutdown::Both)));
+    Ok((SocketListener::boxed(socket, Some(cleanup), accepted, setup), bound.into()))
+}
+
+pub(super) fn accepted(
+    socket: Socket,
+    address: Option<SocketAddr>,
+    setup: &Arc<Setup>,
+) -> Accepted {
+    kernel::filter(socket, address, &setup.config.kernel, |socket| TcpStream {
+        socket,
+        watch: Watch::new(setup),
+    })
+}
+
+pub(super) fn connector(host: &Host, port: u16, setup: &Arc<Setup>) -> Box<dyn Connector> {
+    let destination = match host {
+        Host::Ip(ip) => Destination::Address((*ip, port).into()),
+        Host::Name(name) => Destination::Name(name.clone(), port),
+        Host::Any => unreachable!("a wildcard is refused before connecting"),
+    };
+    Box::new(TcpConnector { destination, setup: Arc::clone(setup) })
+}
 
 #[derive(Debug)]
-pub(crate) struct Listener(pub(super) Socket);
+struct TcpConnector {
+    destination: Destination,
+    setup: Arc<Setup>,
+}
 
-impl Listener {
-    pub(super) fn bind(
-        host: &Host,
-        port: u16,
-        options: &Options,
-    ) -> io::Result<(Self, SocketAddr)> {
-        let address = match host {
-            Host::Any => (Ipv4Addr::UNSPECIFIED, port).into(),
-            Host::Ip(ip) => (*ip, port).into(),
-            Host::Name(name) => resolve(name, port).map_err(|error| {
-                io::Error::new(error.kind(), format!("{error}; {}", interface::listing(true)))
-            })?[0],
-        };
-        let socket = stream_socket(Domain::for_address(address), options)?;
+impl Connector for TcpConnector {
+    fn destination(&self) -> Destination {
+        self.destination.clone()
+    }
+
+    fn connect(&mut self, address: Option<SocketAddr>) -> io::Result<Box<dyn Stream>> {
+        let address = address.ok_or(io::ErrorKind::AddrNotAvailable)?;
+        let socket = kernel::open(Domain::for_address(address), &self.setup.config.kernel)?;
+        // The port that the kernel picks may be one that a listener is about to bind, and this lets it.
         socket.set_reuse_address(true)?;
-        if address.is_ipv6() {
-            socket.set_only_v6(false)?;
+        match socket.connect(&address.into()) {
+            Err(error) if !stream::is_in_progress(&error) => return Err(error),
+            _ => {}
         }
-        socket
-            .bind(&address.into())
-            .and_then(|()| socket.listen(backlog(options)))
-            .map_err(explain_bind)?;
-        let bound = socket.local_addr()?.as_socket().unwrap_or(address);
-        Ok((Self(socket), bound))
+        if socket.local_addr()?.as_socket().is_some_and(|own| leads_back(address, own)) {
+            // A reset frees the port at once, where a close would hold it for a minute.
+            socket.set_linger(Some(Duration::ZERO))?;
+            return Err(stream::refusal());
+        }
+        Ok(Box::new(TcpStream { socket, watch: Watch::new(&self.setup) }))
     }
 }
 
-impl Drop for Listener {
-    fn drop(&mut self) {
-        // Frees the port even while a forked child has the descriptor.
-        let _ = self.0.shutdown(Shutdown::Both);
-    }
+#[derive(Debug)]
+struct TcpStream {
+    socket: Socket,
+    watch: Watch,
 }
 
-pub(super) fn connect(address: SocketAddr, options: &Options) -> io::Result<Socket> {
-    let socket = stream_socket(Domain::for_address(address), options)?;
-    // The port that the kernel picks may be one that a listener is about to bind, and this lets it.
-    socket.set_reuse_address(true)?;
-    match socket.connect(&address.into()) {
-        Err(error) if !stream::is_in_progress(&error) => return Err(error),
-        _ => {}
+impl Stream for TcpStream {
+    fn capabilities(&self) -> StreamCapabilities {
+        StreamCapabilities {
+            crosses_processes: true,
+            crosses_hosts: true,
+            writes_in_kernel: true,
+            ..Default::default()
+        }
     }
-    if socket.local_addr()?.as_socket().is_some_and(|own| leads_back(address, own)) {
-        // A reset frees the port at once, where a close would hold it for a minute.
-        socket.set_linger(Some(Duration::ZERO))?;
-        return Err(stream::refusal());
+
+    fn is_connected(&self) -> io::Result<bool> {
+        self.socket.take_error()?.map_or(Ok(()), Err)?;
+        Ok(self.socket.peer_addr().is_ok())
     }
-    Ok(socket)
+
+    fn prepare(&mut self, keeps_fresh: bool) -> io::Result<()> {
+        self.socket.set_tcp_nodelay(true)?;
+        if let Some(timeout) = self.watch.setup.engine.session.liveness {
+            stream::probe_every(&self.socket, Liveness::heartbeat_for(timeout))?;
+        }
+        if keeps_fresh {
+            stream::limit_unsent(&self.socket, FRESH_BATCH as i32)?;
+        }
+        Ok(())
+    }
+
+    fn read(&mut self, buffer: &mut BytesMut, most: usize) -> io::Result<usize> {
+        stream::read(&self.socket, buffer, most)
+    }
+
+    fn write(&mut self, pieces: &[IoSlice<'_>]) -> io::Result<usize> {
+        kernel::write(&self.socket, pieces)
+    }
+
+    fn watch(&mut self, token: Token, interest: Interest) -> io::Result<()> {
+        self.watch.set(&self.socket, token, interest)
+    }
+
+    fn unconfirmed(&self) -> usize {
+        stream::unacknowledged(&self.socket).unwrap_or(0)
+    }
+
+    fn evidence(&self) -> Evidence {
+        Evidence {
+            unread: kernel::has_unread(&self.socket),
+            unanswered: stream::unanswered(&self.socket).unwrap_or_default(),
+            round_trip: stream::longest_round_trip(&self.socket).unwrap_or_default(),
+        }
+    }
+
+    fn finish(&mut self) {
+        kernel::finish(&self.socket);
+    }
+
+    fn descriptor(&self) -> Option<RawFd> {
+        Some(self.socket.as_raw_fd())
+    }
+
+    fn peer_ip(&self) -> io::Result<Option<(IpAddr, String)>> {
+        let peer = self.socket.peer_addr()?.as_socket().ok_or(io::ErrorKind::InvalidData)?;
+        let (ip, format) =
+            (peer.ip().to_canonical(), &self.watch.setup.config.kernel.format_address);
+        Ok(Some((ip, format.as_ref().map_or_else(|| ip.to_string(), |format| format.0(peer)))))
+    }
 }
 
 /// Whether the kernel has given a socket the very address that it dials. That happens at an unused

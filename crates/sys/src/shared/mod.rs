@@ -8,5 +8,5 @@ mod region;
 mod ring;
 
 pub use passing::{Heard, hear, peer_user, send_descriptor};
-pub use region::{Region, View};
+pub use region::{Probe, Region, View};
 pub use ring::{Corrupt, HEADER, Loan, Pool, Ring, Wish};

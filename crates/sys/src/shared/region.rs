@@ -40,6 +40,23 @@ unsafe impl Send for Mapping {}
 // SAFETY: as above.
 unsafe impl Sync for Mapping {}
 
+/// Tells, with no lock and no system call, whether a ring has something to read.
+#[derive(Debug)]
+pub struct Probe {
+    /// The peer's region.
+    pub view: View,
+    /// The word there that the peer will set next. There is none if the ring has something already.
+    pub word: Option<usize>,
+}
+
+impl Probe {
+    /// Whether the ring has something to read.
+    #[inline]
+    pub fn is_ready(&self) -> bool {
+        self.word.is_none_or(|at| self.view.is_set(at))
+    }
+}
+
 impl Region {
     /// Zeroed memory, and the file by which others can see it. Nobody can write that or change its size.
     pub fn new(len: usize) -> io::Result<(Self, OwnedFd)> {

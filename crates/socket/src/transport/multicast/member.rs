@@ -1,123 +1,192 @@
-//! The socket of a receiver.
+//! A subscriber's link to a group: a PGM receiver on its socket.
 
-use std::cell::RefCell;
-use std::io;
-use std::net::{IpAddr, SocketAddr};
-use std::os::fd::{AsFd, BorrowedFd};
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+use std::{io, mem};
 
-use fanwire_sys::udp::{self, Arrival, Batch};
-use socket2::Socket;
+use fanwire_core::endpoint::Group;
+use fanwire_core::keys::random;
+use fanwire_core::{Endpoint, Event, Reason, Stats};
+use fanwire_engine::{Capabilities, Inboxes, Link, LinkContext, SubscriptionChange, Timer};
+use fanwire_pgm::{Receiver, ReceiverConfig, Sink};
+use fanwire_sys::poll::Interest;
+use fanwire_sys::udp::{Arrival, Batch};
+use fanwire_zmtp::Gaps;
 
-use super::home::Home;
-use super::{KERNEL_BUFFER, Place, bind_shared, mark, open};
-use crate::Options;
-use crate::transport::interface::{self, Local};
-use fanwire_core::endpoint::{Encapsulation, Group};
+use super::member_socket::MemberSocket;
+use super::sources::{Delivery, Sources};
+use super::{SourceIdentity, secret};
+use crate::transport::setup::{Setup, Watch};
 
-/// What Linux charges a socket for a full packet.
-const PACKET_COST: usize = 2304;
+/// So many batches are read at a time, so that the program gets its messages in between.
+const MAX_BATCHES: usize = 4;
+/// How often a member that hears nothing checks whether its interface has changed.
+const REVIEW_INTERVAL: Duration = Duration::from_secs(1);
+/// Changes of subscriptions that follow one another within this time go to the sources in one report.
+const REPORT_DELAY: Duration = Duration::from_millis(1);
 
-/// A socket that has joined a group, and that NAKs are sent from.
+/// The link never opens as a peer itself. It reports each source that it hears as one.
 #[derive(Debug)]
-pub(crate) struct MemberSocket {
-    pub(super) socket: Socket,
-    group: Group,
-    options: Options,
-    home: Home,
-    /// To which host a request could not be sent and why, if that has happened since the interface was last reviewed.
-    failure: RefCell<Option<(IpAddr, io::Error)>>,
-    pub(crate) place: Place,
-    /// The only host that it hears, if it has joined for one.
-    pub(crate) source: Option<IpAddr>,
-    /// How many full packets its buffer holds.
-    pub(crate) packets: u32,
-    /// The bytes of buffer granted and wanted, if Linux has given less and that has not been told.
-    shortfall: Option<(usize, usize)>,
+pub(crate) struct MemberLink {
+    receiver: Receiver,
+    socket: MemberSocket,
+    watch: Watch,
+    batch: Batch,
+    sources: Sources,
+    /// When it next checks whether its interface has changed.
+    next_review: Instant,
+    /// Whether no packet has come since the last check.
+    is_silent: bool,
+    /// Whether the last check has failed, and an event has said so.
+    has_failed: bool,
 }
 
-impl MemberSocket {
-    pub(crate) fn join(group: &Group, options: &Options) -> io::Result<Self> {
-        Self::join_at(interface::choose(&group.interface, group)?, group, options)
-    }
-
-    /// A socket to replace this one, if its interface has changed. Nothing tells of that, but the group then
-    /// `is_silent`, or requests fail. If they do and nothing has changed, that is the error.
-    pub(crate) fn review(&mut self, is_silent: bool) -> io::Result<Option<Self>> {
-        let failure = self.failure.take().map(|(_, error)| error);
-        if failure.is_none() && !is_silent {
-            return Ok(None);
-        }
-        match self.home.review(&self.group)? {
-            Some(local) => Self::join_at(local, &self.group, &self.options).map(Some),
-            None => failure.map_or(Ok(None), Err),
-        }
-    }
-
-    fn join_at(local: Local, group: &Group, options: &Options) -> io::Result<Self> {
-        let socket = open(group.encapsulation, local, options.hops, true)?;
-        mark(&socket, local, options)?;
-        let wanted = options.kernel_receive_buffer.unwrap_or(KERNEL_BUFFER);
-        socket.set_recv_buffer_size(wanted)?;
-        // Linux doubles the size for its own bookkeeping.
-        let size = socket.recv_buffer_size()?;
-        let (packets, shortfall) =
-            ((size / PACKET_COST) as u32, Some((size / 2, wanted)).filter(|_| size / 2 < wanted));
-        options.kernel_send_buffer.map_or(Ok(()), |bytes| socket.set_send_buffer_size(bytes))?;
-        match group.encapsulation {
-            Encapsulation::Udp => {
-                udp::enable_gro(&socket);
-                bind_shared(&socket, local.scope(group.address))
-            }
-            Encapsulation::Raw => socket.bind(&group.address.into()),
-        }?;
-        udp::join(&socket, local.index, group.address.ip(), group.source)?;
-        let (place, source) = (Place::new(group, local), group.source);
-        let (group, options, home) = (group.clone(), options.clone(), Home::new(local)?);
+impl MemberLink {
+    pub(super) fn join(
+        endpoint: &Endpoint,
+        group: &Group,
+        setup: &Arc<Setup>,
+        now: Instant,
+    ) -> io::Result<Self> {
+        let (socket, multicast) =
+            (MemberSocket::join(group, &setup.config)?, &setup.config.multicast);
+        let config = ReceiverConfig {
+            group: group.address.ip(),
+            port: group.address.port(),
+            recovery: multicast.recovery,
+            window_bytes: multicast.recovery_bytes,
+            max_sources: multicast.max_sources,
+            limits: setup.engine.session.limits(),
+            socket_packets: socket.packets,
+            peer_repair: multicast.peer_repair,
+            spins: multicast.spins,
+            seed: u64::from_be_bytes(random()?),
+        };
         Ok(Self {
+            receiver: Receiver::new(config, secret(multicast)?, now),
             socket,
-            group,
-            options,
-            home,
-            failure: RefCell::default(),
-            place,
-            source,
-            packets,
-            shortfall,
+            watch: Watch::new(setup),
+            batch: Batch::default(),
+            sources: Sources::new(endpoint.clone()),
+            next_review: now + REVIEW_INTERVAL,
+            is_silent: true,
+            has_failed: false,
         })
     }
 
-    /// Shows `take` a batch of the packets that wait. Returns whether more may be waiting.
-    pub(crate) fn receive(&self, batch: &mut Batch, mut take: impl FnMut(Arrival, &[u8])) -> bool {
-        // The only failures are reports about earlier sends, which reading clears.
-        let more = batch.receive(&self.socket).unwrap_or(false);
-        batch.datagrams().for_each(|(arrival, datagram)| {
-            take(arrival, super::packet_in(self.group.encapsulation, datagram))
-        });
-        more
+    /// Whether it is where a source sends. A source-specific member may be listening to another host there.
+    pub(crate) fn hears(&self, source: &SourceIdentity) -> bool {
+        source.place == self.socket.place && self.socket.source.is_none_or(|ip| ip == source.ip)
     }
 
-    /// Once, when a buffer that Linux has kept small runs full: the bytes granted and wanted.
-    pub(crate) fn take_shortfall(&mut self) -> Option<(usize, usize)> {
-        self.shortfall.take_if(|_| udp::is_strained(&self.socket).unwrap_or(false))
+    /// Passes over a source from now on.
+    pub(crate) fn ignore(&mut self, source: &SourceIdentity, context: &mut LinkContext<'_>) {
+        let now = context.socket.now;
+        let mut delivery = Delivery { sources: &mut self.sources, socket: &self.socket, context };
+        self.receiver.ignore(source.tsi, now, &mut delivery);
     }
 
-    /// A request that cannot be sent is as good as lost, and is repeated. That is no failure if another to the
-    /// same host goes out, as its copy does where a firewall opens only the endpoint's port.
-    pub(crate) fn send(&self, to: SocketAddr, packet: &[u8]) {
-        let (host, mut failure) = (to.ip(), self.failure.borrow_mut());
-        match self.socket.send_to(packet, &self.home.local.scope(to).into()) {
-            Ok(_) => drop(failure.take_if(|(failed, _)| *failed == host)),
-            Err(error) if error.kind() == io::ErrorKind::WouldBlock => {}
-            Err(error) => {
-                let text = format!("requests cannot be sent to {host}: {error}");
-                *failure = Some((host, io::Error::new(error.kind(), text)));
+    /// Reads what has come, and runs the receiver's timers. The socket is read even while the receive queue is
+    /// full, or new sources would go unseen.
+    fn run(&mut self, context: &mut LinkContext<'_>) {
+        let Self { receiver, socket, batch, sources, is_silent, .. } = self;
+        for round in 0..MAX_BATCHES {
+            if round == 1
+                && let Some((granted, wanted)) = socket.take_shortfall()
+            {
+                let endpoint = context.attachment.endpoint.clone();
+                context.socket.reporter.emit(Event::buffer_too_small(endpoint, granted, wanted));
             }
+            let mut delivery = Delivery { sources, socket, context };
+            let has_more = socket.receive(batch, |Arrival { from, time, .. }, packet| {
+                *is_silent = false;
+                if let Err(why) = receiver.handle(from, packet, time, &mut delivery) {
+                    delivery.refused(from.ip(), why, 1);
+                }
+            });
+            if !has_more {
+                break;
+            }
+        }
+        let now = Instant::now();
+        context.socket.now = now;
+        receiver.poll(now, &mut Delivery { sources, socket, context });
+        if receiver.is_held_up() {
+            context.await_room();
+        }
+        if now >= self.next_review {
+            self.follow_interface(context);
+        }
+    }
+
+    /// Joins the group again if the interface has been made anew or has another address.
+    fn follow_interface(&mut self, context: &mut LinkContext<'_>) {
+        let outcome = self.socket.review(mem::replace(&mut self.is_silent, true)).and_then(|new| {
+            let Some(new) = new else { return Ok(()) };
+            self.watch.set_readable(mem::replace(&mut self.socket, new), None)
+        });
+        self.next_review = context.socket.now + REVIEW_INTERVAL;
+        let had_failed = mem::replace(&mut self.has_failed, outcome.is_err());
+        if let Some(error) = outcome.err().filter(|_| !had_failed) {
+            context
+                .socket
+                .reporter
+                .emit(Event::unavailable(context.attachment.endpoint.clone(), error.into()));
         }
     }
 }
 
-impl AsFd for MemberSocket {
-    fn as_fd(&self) -> BorrowedFd<'_> {
-        self.socket.as_fd()
+impl Link for MemberLink {
+    fn capabilities(&self) -> Capabilities {
+        Capabilities { is_group: true, drops_unread: true, ..Capabilities::default() }
+    }
+
+    fn handle_ready(&mut self, reported: Interest, context: &mut LinkContext<'_>) {
+        if reported.read {
+            self.run(context);
+        }
+    }
+
+    /// What waits in the socket may be the very repair that the timer is about to miss, so that is read first.
+    fn handle_timeout(&mut self, context: &mut LinkContext<'_>) {
+        self.run(context);
+    }
+
+    fn on_room(&mut self, context: &mut LinkContext<'_>) {
+        self.run(context);
+    }
+
+    fn watch(&mut self, context: &mut LinkContext<'_>) -> io::Result<()> {
+        let next = self.receiver.deadline().map_or(self.next_review, |it| it.min(self.next_review));
+        context.socket.timers.fire_by(Timer::Group, next);
+        self.watch.set(&self.socket, context.token(), Interest::READ)
+    }
+
+    fn send_subscription(&mut self, _: SubscriptionChange<'_>, context: &mut LinkContext<'_>) {
+        self.sources.on_subscriptions_changed();
+        context.socket.timers.fire_by(Timer::Group, context.socket.now + REPORT_DELAY);
+    }
+
+    fn close(&mut self, _: &Reason, _: Gaps, context: &mut LinkContext<'_>) -> u64 {
+        let now = context.socket.now;
+        self.receiver.leave(
+            now,
+            &mut Delivery { sources: &mut self.sources, socket: &self.socket, context },
+        );
+        // Taking a descriptor out of the poller does not fail.
+        let _ = self.watch.set_readable(&self.socket, None);
+        for (id, stats) in self.receiver.stats() {
+            self.sources.remove(id, stats, Reason::Detached, context.socket);
+        }
+        0
+    }
+
+    fn count_members(&self, stats: &mut Stats, inboxes: &Inboxes) {
+        for peer in
+            self.receiver.stats().filter_map(|(id, own)| self.sources.stats(id, own, inboxes))
+        {
+            stats.add(&peer);
+            stats.peers.push(peer);
+        }
     }
 }

@@ -1,244 +1,351 @@
-//! The sockets of a source.
+//! A publisher's link to a group: a PGM source on its sockets.
 
-use std::io;
-use std::net::{IpAddr, SocketAddr};
+use std::collections::HashSet;
+use std::net::IpAddr;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+use std::{io, mem};
 
-use fanwire_pgm::{Heard, MIN_PACKET, Tsi};
-use fanwire_sys::fork::keep_from_children;
-use fanwire_sys::poll::{Epoll, Interest};
-use fanwire_sys::udp::{self, Arrival, Batch, RunSender};
-use socket2::{Domain, SockAddr, Socket, Type};
+use bytes::Bytes;
+use fanwire_core::endpoint::Group;
+use fanwire_core::{Endpoint, Event, Overflow, PeerStats, Reason, Stats};
+use fanwire_engine::{
+    Capabilities, Data, Inboxes, Input, Link, LinkContext, Outstanding, Queue, Run, Timer,
+};
+use fanwire_pgm::{Heard, PacketError, Source, SourceConfig, StreamStats, Transmit};
+use fanwire_sys::poll::Interest;
+use fanwire_sys::udp::Arrival;
+use fanwire_zmtp::Gaps;
 
-use super::home::Home;
-use super::{KERNEL_BUFFER, Place, bind_shared, mark, open};
-use crate::Options;
-use crate::transport::interface::{self, Local};
-use fanwire_core::endpoint::{Encapsulation, Group, Interface};
-use fanwire_core::keys::random;
+use super::members::Members;
+use super::refusals::Refusals;
+use super::source_sockets::SourceSockets;
+use super::{SourceIdentity, secret};
+use crate::transport::setup::Setup;
 
-/// So many batches at a time from each socket, so that data goes in between.
-const MAX_BATCHES: usize = 4;
-/// The port of the Discard Protocol (RFC 863).
-const DISCARD_PORT: u16 = 9;
+/// So many bytes are sent at a time, so that NAKs are read in between.
+const MAX_BYTES: usize = 512 * 1024;
+/// How long a closing source waits for NAKs, which is time for libzmq to ask four times.
+const LAST_CALL: Duration = Duration::from_secs(1);
+/// A closing source stays at least this long, which is time for three SPMs with FIN.
+const SHORTEST_STAY: Duration = Duration::from_millis(4);
+/// How often a source that cannot send checks whether its interface has changed. Sending from an IPv6 address
+/// that has gone does not fail, so such a source checks now and then anyway.
+const FAILING_REVIEW: Duration = Duration::from_millis(100);
+const IPV6_REVIEW: Duration = Duration::from_secs(2);
+/// Each greeting takes an entry in the kernel's table of neighbours, which has 1,024 by default.
+const MAX_GREETINGS: usize = 256;
 
 #[derive(Debug)]
-pub(crate) struct SourceSockets {
-    pub(crate) bound: Bound,
-    /// Takes the requests that a neighbour has got at the endpoint's port. Raw sockets need none, since each
-    /// gets a copy of every request.
-    relay: Option<Socket>,
-    /// Keeps its seat until the process ends, however that happens.
-    _holder: Socket,
-    group: Group,
-    options: Options,
-    batch: Batch,
-    interest: Interest,
-    pub(crate) tsi: Tsi,
+pub(crate) struct SourceLink {
+    source: Source,
+    sockets: SourceSockets,
+    setup: Arc<Setup>,
+    members: Members,
+    refusals: Refusals,
+    has_opened: bool,
+    /// Whether the core is to be asked to write.
+    is_due: bool,
+    /// Whether the socket's buffer is full.
+    is_blocked: bool,
+    outage: Option<Outage>,
+    /// When it last checked whether its interface has changed.
+    reviewed: Instant,
+    /// The hosts of the members that it had while it could not send. They may have an outdated hardware address for it.
+    to_greet: HashSet<IpAddr>,
 }
 
-/// The sockets that are bound to the interface's address.
+/// A time in which nothing could be sent.
 #[derive(Debug)]
-pub(crate) struct Bound {
-    /// Sends everything. In UDP it has a port of its own, for the requests of Fanwire receivers.
-    own: Socket,
-    /// The endpoint's UDP port, which all sources on a host share. libzmq sends its NAKs there, and Fanwire
-    /// its copies. The kernel gives each to one source, which passes it on if it is for a neighbour.
-    shared: Option<Socket>,
-    runs: RunSender,
-    home: Home,
-    pub(crate) address: IpAddr,
-    pub(crate) place: Place,
-    pub(crate) nak_port: Option<u16>,
-    /// The bytes of IP and UDP headers around each packet.
-    pub(crate) overhead: usize,
-    pub(crate) packet_size: usize,
+struct Outage {
+    reason: Reason,
+    is_announced: bool,
+    /// The data and repairs that have gone nowhere meanwhile. No member can even ask for them.
+    bytes: usize,
 }
 
-impl Bound {
-    fn open(local: Local, group: &Group, options: &Options) -> io::Result<Self> {
-        let (encapsulation, at) =
-            (group.encapsulation, |port| local.scope((local.ip, port).into()));
-        let own = open(encapsulation, local, options.hops, options.loopback)?;
-        mark(&own, local, options)?;
-        own.set_send_buffer_size(options.kernel_send_buffer.unwrap_or(KERNEL_BUFFER))?;
-        own.set_recv_buffer_size(options.kernel_receive_buffer.unwrap_or(KERNEL_BUFFER))?;
-        own.bind(&at(0).into())?;
-        let (shared, nak_port) = match encapsulation {
-            Encapsulation::Raw => (None, None),
-            Encapsulation::Udp => {
-                // With no hops, what it passes on stays on this host if anything here has joined
-                // the group. Otherwise Linux sends it to the subnet, where it is for nobody.
-                let shared = open(encapsulation, local, 0, true)?;
-                bind_shared(&shared, at(group.address.port()))?;
-                (Some(shared), own.local_addr()?.as_socket().map(|address| address.port()))
+impl SourceLink {
+    pub(super) fn open(
+        endpoint: &Endpoint,
+        group: &Group,
+        setup: &Arc<Setup>,
+        now: Instant,
+    ) -> io::Result<Self> {
+        let (sockets, multicast) =
+            (SourceSockets::open(group, &setup.config)?, &setup.config.multicast);
+        let config = SourceConfig {
+            tsi: sockets.tsi,
+            address: sockets.bound.address,
+            group: group.address.ip(),
+            port: group.address.port(),
+            nak_port: sockets.bound.nak_port,
+            overhead: sockets.bound.overhead,
+            packet_size: sockets.bound.packet_size,
+            rate: multicast.rate,
+            fixed_rate: multicast.fixed_rate,
+            keep_pace: setup.engine.queues.overflow == Some(Overflow::Block),
+            spins: multicast.spins,
+            on_demand: multicast.on_demand,
+            liveness: setup.engine.session.liveness,
+            recovery: multicast.recovery,
+            window_bytes: multicast.recovery_bytes,
+            first_sequence: 0,
+        };
+        Ok(Self {
+            source: Source::new(config, secret(multicast)?, now),
+            sockets,
+            setup: Arc::clone(setup),
+            members: Members::new(endpoint.clone()),
+            refusals: Refusals::new(endpoint.clone()),
+            has_opened: false,
+            is_due: false,
+            is_blocked: false,
+            outage: None,
+            reviewed: now,
+            to_greet: HashSet::new(),
+        })
+    }
+
+    pub(crate) fn identity(&self) -> SourceIdentity {
+        let SourceSockets { tsi, bound, .. } = &self.sockets;
+        SourceIdentity { tsi: *tsi, ip: bound.address, place: bound.place }
+    }
+
+    /// About how many bytes have not been sent, or not been confirmed by each member.
+    fn in_flight(&self) -> usize {
+        let unconfirmed = self.source.members().map(|member| member.unconfirmed_bytes as usize);
+        self.source.backlog() + unconfirmed.sum::<usize>()
+    }
+
+    fn undeliverable(&self) -> usize {
+        self.outage.as_ref().map_or(0, |outage| outage.bytes)
+    }
+
+    /// Moves the stream to new sockets if its interface has been made anew or has another address.
+    fn follow_interface(&mut self, now: Instant) {
+        if self.outage.is_none() && !self.to_greet.is_empty() {
+            self.sockets.greet(self.to_greet.drain());
+        }
+        let interval = match self.outage {
+            Some(_) => FAILING_REVIEW,
+            None if self.sockets.bound.address.is_ipv6() => IPV6_REVIEW,
+            None => return,
+        };
+        if now < self.reviewed + interval {
+            return;
+        }
+        self.reviewed = now;
+        let review = self.sockets.review(&self.setup.poller);
+        if self.outage.is_some() || matches!(review, Ok(true)) {
+            let room = MAX_GREETINGS.saturating_sub(self.to_greet.len());
+            self.to_greet.extend(self.source.members().map(|member| member.address).take(room));
+        }
+        match (review, &mut self.outage) {
+            (Ok(true), _) => {
+                let bound = &self.sockets.bound;
+                self.source.relocate(bound.address, bound.nak_port, bound.packet_size);
+                self.is_blocked = false;
             }
-        };
-        let overhead = super::overhead(encapsulation, local.ip);
-        Ok(Self {
-            runs: RunSender::new(&own),
-            own,
-            shared,
-            home: Home::new(local)?,
-            address: local.ip,
-            place: Place::new(group, local),
-            nak_port,
-            overhead,
-            packet_size: largest_packet(local, local.scope(group.address), options)? - overhead,
-        })
-    }
-}
-
-impl SourceSockets {
-    pub(crate) fn open(group: &Group, options: &Options) -> io::Result<Self> {
-        let bound = Bound::open(sending_interface(group)?, group, options)?;
-        let (seat, holder) = take_seat(group.address)?;
-        let tsi = Tsi::from_random(u64::from_be_bytes(random()?)).seated(seat);
-        let open_relay = || {
-            let relay = Socket::new(Domain::UNIX, Type::DGRAM.nonblocking(), None)?;
-            keep_from_children(&relay)?;
-            relay.bind(&relay_address(tsi)?).map(|()| relay)
-        };
-        Ok(Self {
-            relay: bound.shared.is_some().then(open_relay).transpose()?,
-            bound,
-            _holder: holder,
-            group: group.clone(),
-            options: options.clone(),
-            batch: Batch::default(),
-            interest: Interest::NONE,
-            tsi,
-        })
-    }
-
-    /// Opens the bound sockets anew if their interface has changed, and returns whether it has. They then
-    /// have to be watched again.
-    pub(crate) fn review(&mut self, epoll: &Epoll) -> io::Result<bool> {
-        let Some(local) = self.bound.home.review(&self.group)? else { return Ok(false) };
-        let local =
-            if self.group.source.is_some() { sending_interface(&self.group)? } else { local };
-        let bound = Bound::open(local, &self.group, &self.options)?;
-        self.watch(epoll, 0, Interest::NONE)?;
-        self.bound = bound;
-        Ok(true)
-    }
-
-    /// Sends each of `hosts` an empty datagram, so that this host asks for their hardware addresses and thereby
-    /// tells them its own. Multicast never does that, and after an interface has been made anew their requests
-    /// would go to its old hardware address for up to a minute.
-    pub(crate) fn greet(&self, hosts: impl Iterator<Item = IpAddr>) {
-        // If this fails, the hosts still recover once their entries expire.
-        let local = self.bound.home.local;
-        let Ok(socket) = open(Encapsulation::Udp, local, 0, false) else { return };
-        let _ = socket.bind(&local.scope((local.ip, 0).into()).into());
-        for host in hosts {
-            let _ = socket.send_to(&[], &local.scope((host, DISCARD_PORT).into()).into());
+            (Err(error), Some(outage)) => {
+                let reason = Reason::from(error);
+                outage.is_announced &= outage.reason == reason;
+                outage.reason = reason;
+            }
+            // The next review tries again, and a send that fails meanwhile raises the event.
+            _ => {}
         }
     }
 
-    /// Sends packets of `segment` bytes to the group. Returns how many bytes went.
-    pub(crate) fn send(&mut self, run: &[u8], segment: usize) -> io::Result<usize> {
-        let Bound { own, runs, home, .. } = &mut self.bound;
-        runs.send(own, &home.local.scope(self.group.address).into(), run, segment)
+    /// Sends the most urgent packets, if any are due and the socket takes them. Returns their size.
+    fn transmit(&mut self) -> Option<usize> {
+        let last_activity = self.source.last_activity();
+        let send =
+            |Transmit { bytes, segment }: Transmit<'_>| match self.sockets.send(bytes, segment) {
+                Ok(sent) => {
+                    self.outage = None;
+                    sent
+                }
+                Err(error) if error.kind() == io::ErrorKind::WouldBlock => 0,
+                // That is as good as a loss on the way: the packets stay in the window, and can be repaired.
+                Err(error) => {
+                    self.outage.get_or_insert_with(|| Outage {
+                        reason: error.into(),
+                        is_announced: false,
+                        bytes: 0,
+                    });
+                    bytes.len()
+                }
+            };
+        let sent = self.source.transmit(Instant::now(), send);
+        if let Some(outage) =
+            self.outage.as_mut().filter(|_| self.source.last_activity() != last_activity)
+        {
+            outage.bytes += sent.unwrap_or(0);
+        }
+        if sent > Some(self.sockets.bound.packet_size) {
+            self.source.transmitted(Instant::now());
+        }
+        self.is_blocked = sent == Some(0);
+        sent.filter(|&sent| sent > 0)
+    }
+}
+
+impl Link for SourceLink {
+    fn capabilities(&self) -> Capabilities {
+        // Any number of libzmq's subscribers may be listening unseen.
+        let wants_everything = !self.setup.config.multicast.on_demand;
+        Capabilities { is_group: true, wants_everything, ..Capabilities::default() }
     }
 
-    /// Shows `handle` the requests that wait, and passes on those that it says are a neighbour's.
-    pub(crate) fn receive(&mut self, mut handle: impl FnMut(Arrival, &[u8]) -> Heard) {
-        let Self { bound: Bound { own, shared, home, .. }, relay, group, batch, .. } = self;
-        drain(own, batch, |arrival, datagram| {
-            _ = handle(arrival, super::packet_in(group.encapsulation, datagram))
-        });
-        let Some((shared, relay)) = shared.as_ref().zip(relay.as_ref()) else { return };
-        // The receiver asks again if passing its request on fails.
-        drain(shared, batch, |arrival, request| match handle(arrival, request) {
-            Heard::Handled => {}
-            Heard::FanwireNeighbour(tsi) => _ = pass_on(relay, arrival.from.ip(), request, tsi),
-            Heard::Neighbour { tsi, group: named } => {
-                // A source that has no relay is libzmq's, which listens to its group too.
-                if pass_on(relay, arrival.from.ip(), request, tsi).is_err() {
-                    let ip = named.filter(IpAddr::is_multicast).unwrap_or(group.address.ip());
-                    let to = home.local.scope((ip, group.address.port()).into());
-                    let _ = shared.send_to(request, &to.into());
+    fn handle_ready(&mut self, _: Interest, context: &mut LinkContext<'_>) {
+        let is_raw = self.sockets.bound.nak_port.is_none();
+        self.sockets.receive(|Arrival { from, time, .. }, request| {
+            match self.source.handle(from.ip(), request, time) {
+                Ok(heard) => return heard,
+                // A raw socket also gets what is sealed for the host's other groups.
+                Err(PacketError::WrongKey) if is_raw => {}
+                Err(why) => {
+                    self.refusals.note(from.ip(), why, 1, &mut context.socket.reporter, time)
                 }
             }
+            Heard::Handled
         });
-        drain(relay, batch, |arrival, datagram| {
-            if let Some((&sender, request)) = datagram.split_first_chunk::<16>() {
-                let from = (IpAddr::from(sender).to_canonical(), 0).into();
-                handle(Arrival { from, ..arrival }, request);
+        self.is_due = true;
+    }
+
+    fn handle_timeout(&mut self, _: &mut LinkContext<'_>) {
+        self.is_due = true;
+    }
+
+    fn poll_input(&mut self, _: &mut LinkContext<'_>) -> Option<Input> {
+        if !mem::replace(&mut self.has_opened, true) {
+            return Some(Input::Opened(Box::default()));
+        }
+        if mem::take(&mut self.is_due) {
+            return Some(Input::Writable);
+        }
+        let (is_wanted, prefix) = self.source.next_demand()?;
+        let prefix = Bytes::copy_from_slice(&prefix);
+        Some(if is_wanted { Input::Subscribe(prefix) } else { Input::Cancel(prefix) })
+    }
+
+    fn watch(&mut self, context: &mut LinkContext<'_>) -> io::Result<()> {
+        self.follow_interface(context.socket.now);
+        if !self.is_blocked {
+            context.socket.timers.fire_by(Timer::Group, self.source.deadline());
+        }
+        let reporter = &mut context.socket.reporter;
+        self.members.report(&mut self.source, reporter);
+        if let Some(outage) = &mut self.outage
+            && !mem::replace(&mut outage.is_announced, true)
+        {
+            reporter.emit(Event::unavailable(
+                context.attachment.endpoint.clone(),
+                outage.reason.clone(),
+            ));
+        }
+        let interest = Interest { read: true, write: self.is_blocked };
+        self.sockets.watch(&self.setup.poller, context.token().into(), interest)
+    }
+
+    fn is_idle(&self) -> bool {
+        self.source.room() > 0
+    }
+
+    fn drain(&mut self, queue: &mut Queue) -> io::Result<()> {
+        let mut sent = 0;
+        loop {
+            // The loop ends after this refill, so that the source has a deadline for whatever remains.
+            while self.is_idle()
+                && let Some(entry) = queue.pop(self.source.room())
+            {
+                let now = Instant::now();
+                for gap in entry.gaps {
+                    self.source.skip(gap, now);
+                }
+                match entry.data {
+                    Data::Frames(frames) => self.source.write(&frames, now),
+                    Data::Parts(parts) => self.source.write_parts(&parts, now),
+                }
             }
-        });
-    }
-
-    /// Has `epoll` report `token` for as long as the sockets are ready for `new`.
-    pub(crate) fn watch(&mut self, epoll: &Epoll, token: u64, new: Interest) -> io::Result<()> {
-        let old = std::mem::replace(&mut self.interest, new);
-        let reading = |interest: Interest| Interest { write: false, ..interest };
-        epoll.change(&self.bound.own, token, old, new)?;
-        let mut others = self.bound.shared.iter().chain(&self.relay);
-        others.try_for_each(|socket| epoll.change(socket, token, reading(old), reading(new)))
-    }
-}
-
-fn drain(socket: &Socket, batch: &mut Batch, mut take: impl FnMut(Arrival, &[u8])) {
-    for _ in 0..MAX_BATCHES {
-        // The only failures are reports about earlier sends, which reading clears.
-        let more = batch.receive(socket).unwrap_or(false);
-        batch.datagrams().for_each(|(arrival, datagram)| take(arrival, datagram));
-        if !more {
-            break;
+            self.source.set_queue(queue.messages() as u64, queue.dropped());
+            if sent >= MAX_BYTES {
+                return Ok(());
+            }
+            let Some(bytes) = self.transmit() else { return Ok(()) };
+            sent += bytes;
         }
     }
-}
 
-/// Sends a request to the Fanwire source `tsi` on this host, after its sender's IPv6 or IPv4-mapped address.
-fn pass_on(relay: &Socket, sender: IpAddr, request: &[u8], tsi: Tsi) -> io::Result<usize> {
-    let sender = match sender {
-        IpAddr::V4(ip) => ip.to_ipv6_mapped(),
-        IpAddr::V6(ip) => ip,
-    };
-    relay.send_to(&[&sender.octets(), request].concat(), &relay_address(tsi)?)
-}
-
-/// The size of the largest IP packet that a source sends to `group`.
-pub(super) fn largest_packet(
-    local: Local,
-    group: SocketAddr,
-    options: &Options,
-) -> io::Result<usize> {
-    let probe = open(Encapsulation::Udp, local, 0, false)?;
-    // An interface that is down has no route to ask, and may well come up.
-    let mtu = probe.connect(&group.into()).and_then(|()| udp::path_mtu(&probe));
-    Ok(mtu.unwrap_or(usize::MAX).clamp(MIN_PACKET, options.packet_bytes))
-}
-
-/// A publisher in a source-specific group must be that source, or no member would hear it.
-pub(super) fn sending_interface(group: &Group) -> io::Result<Local> {
-    let Some(source) = group.source else { return interface::choose(&group.interface, group) };
-    let local = interface::choose(&Interface::Address(source), group)?;
-    if local.ip != source
-        || (group.interface != Interface::Routed
-            && interface::choose(&group.interface, group)?.index != local.index)
-    {
-        return Err(io::Error::new(
-            io::ErrorKind::AddrNotAvailable,
-            format!("the source {source} is not an address of that interface"),
-        ));
+    fn write_run<'a>(&mut self, mut run: Run<'a>) -> io::Result<Run<'a>> {
+        loop {
+            if run.messages > 0 && self.is_idle() {
+                let (front, rest) = run.split(self.source.room(), 1);
+                self.source.write(front.bytes, Instant::now());
+                run = rest;
+            }
+            if self.transmit().is_none() {
+                return Ok(run);
+            }
+        }
     }
-    Ok(local)
-}
 
-/// The lowest seat in `group` that no source on this host holds, or zero, and a socket that holds it.
-fn take_seat(group: SocketAddr) -> io::Result<(u8, Socket)> {
-    let holder = Socket::new(Domain::UNIX, Type::DGRAM, None)?;
-    keep_from_children(&holder)?;
-    let is_free = |seat: &u8| {
-        let name = SockAddr::unix(format!("\0fanwire/pgm/1/{group}/{seat}"));
-        name.and_then(|name| holder.bind(&name)).is_ok()
-    };
-    Ok(((1..=u8::MAX).find(is_free).unwrap_or(0), holder))
-}
+    fn write_parts(&mut self, parts: &[&[u8]]) -> io::Result<usize> {
+        self.source.write_parts(parts, Instant::now());
+        let mut sent = 0;
+        while let Some(bytes) = self.transmit().filter(|_| sent < MAX_BYTES) {
+            sent += bytes;
+        }
+        Ok(parts.iter().map(|part| fanwire_zmtp::frame::encoded_len(part.len())).sum())
+    }
 
-/// An abstract name, which is private to the network namespace and leaves no file.
-fn relay_address(tsi: Tsi) -> io::Result<SockAddr> {
-    SockAddr::unix(format!("\0fanwire/pgm/2/{tsi}"))
+    fn count_subscribers(&self, topic: &[u8]) -> usize {
+        self.source.audience(topic)
+    }
+
+    fn ask_subscribers(&mut self, topic: &[u8], now: Instant) {
+        self.source.call_roll(topic, now);
+    }
+
+    fn finish(&mut self) {
+        self.source.finish();
+    }
+
+    fn wind_down(&mut self, began: Instant, linger: Option<Duration>, now: Instant) -> Outstanding {
+        let stay = linger.map_or(LAST_CALL, |linger| linger.min(LAST_CALL));
+        let may_be_asked = self.source.has_repairable()
+            && self.source.last_activity().is_some_and(|last| now < last + stay);
+        let stays = may_be_asked || now < began + SHORTEST_STAY.min(stay);
+        let awaits_pace =
+            !self.is_blocked && self.source.backlog() > 0 && !self.source.is_stalled();
+        Outstanding { bytes: self.in_flight(), stays, is_pacing: stays || awaits_pace }
+    }
+
+    fn unconfirmed(&self) -> usize {
+        self.in_flight().max(self.undeliverable())
+    }
+
+    fn close(&mut self, _: &Reason, gaps: Gaps, context: &mut LinkContext<'_>) -> u64 {
+        self.members.remove_all(&mut self.source, &mut context.socket.reporter);
+        context.stats.unconfirmed_bytes = self.undeliverable() as u64;
+        for gap in gaps {
+            self.source.skip(gap, Instant::now());
+        }
+        let unsent = self.source.abort();
+        while self.transmit().is_some() {}
+        // Taking descriptors out of the poller does not fail.
+        let _ = self.sockets.watch(&self.setup.poller, 0, Interest::NONE);
+        unsent
+    }
+
+    fn count_into(&self, stats: &mut PeerStats) {
+        let StreamStats { naks, repairs, rate } = self.source.stats();
+        stats.naks = naks;
+        stats.repairs = repairs;
+        stats.rate = Some(rate);
+    }
+
+    fn count_members(&self, stats: &mut Stats, _: &Inboxes) {
+        self.members.count(&self.source, stats);
+    }
 }

@@ -1,0 +1,141 @@
+//! Patterns: the rules by which a socket chooses the peers of a message. Each has its own state and settings.
+
+mod addressed;
+mod behaviour;
+mod pipes;
+mod publish;
+mod round_robin;
+mod subscribe;
+mod two_way;
+
+use crate::role::{PatternKind, Role};
+pub(crate) use addressed::Addressed;
+pub(crate) use behaviour::Behaviour;
+pub use behaviour::{Credit, SubscriptionConfig};
+pub use pipes::PipeConfig;
+pub(crate) use pipes::Pipes;
+pub(crate) use publish::Publish;
+pub use publish::PublishConfig;
+pub(crate) use round_robin::RoundRobin;
+pub(crate) use subscribe::Subscribe;
+use two_way::TwoWay;
+
+/// The settings of the patterns. A socket uses those of its own pattern.
+#[derive(Debug, Clone, Default)]
+pub struct PatternConfig {
+    /// Whether a `connect` has no queue until it has a peer.
+    pub immediate: bool,
+    /// The settings for subscriptions.
+    pub subscriptions: SubscriptionConfig,
+    /// The settings of a publisher.
+    pub publish: PublishConfig,
+    /// The settings of a socket that gives each message to one peer.
+    pub pipes: PipeConfig,
+}
+
+#[derive(Debug)]
+pub(crate) enum Pattern {
+    /// PUB and XPUB.
+    Publish(Box<Publish>),
+    /// SUB and XSUB.
+    Subscribe(Subscribe),
+    /// A broker's XPUB, which also subscribes at the peers that publish.
+    TwoWay(Box<TwoWay>),
+    /// PAIR, PUSH, REQ and DEALER.
+    RoundRobin(RoundRobin),
+    /// REP, ROUTER and STREAM.
+    Addressed(Addressed),
+    /// PULL.
+    ReceiveOnly(ReceiveOnly),
+}
+
+#[derive(Debug)]
+pub(crate) struct ReceiveOnly;
+
+impl Behaviour for ReceiveOnly {}
+
+impl Pattern {
+    /// A pattern that has yet to be [configured](Self::configure).
+    pub(crate) fn new(role: Role, config: &PatternConfig) -> Self {
+        match role.pattern {
+            PatternKind::Publish if config.publish.two_way => Self::TwoWay(Box::default()),
+            PatternKind::Publish => Self::Publish(Box::default()),
+            PatternKind::Subscribe => Self::Subscribe(Subscribe::default()),
+            PatternKind::RoundRobin => Self::RoundRobin(RoundRobin::new(role)),
+            PatternKind::Addressed => Self::Addressed(Addressed::default()),
+            PatternKind::ReceiveOnly => Self::ReceiveOnly(ReceiveOnly),
+        }
+    }
+
+    /// Gives each part of the pattern its share of the settings.
+    pub(crate) fn configure(&mut self, config: &PatternConfig) {
+        if let Some(publish) = self.publish_mut() {
+            publish.configure(&config.publish, config.subscriptions);
+        }
+        if let Some(subscribe) = self.subscribe_mut() {
+            subscribe.configure(config.subscriptions, config.immediate);
+        }
+        if let Some(pipes) = self.pipes_mut() {
+            pipes.configure(&config.pipes, config.immediate);
+        }
+    }
+
+    #[inline]
+    pub(crate) fn behaviour(&self) -> &dyn Behaviour {
+        match self {
+            Self::Publish(pattern) => &**pattern,
+            Self::Subscribe(pattern) => pattern,
+            Self::TwoWay(pattern) => &**pattern,
+            Self::RoundRobin(pattern) => pattern,
+            Self::Addressed(pattern) => pattern,
+            Self::ReceiveOnly(pattern) => pattern,
+        }
+    }
+
+    #[inline]
+    pub(crate) fn behaviour_mut(&mut self) -> &mut dyn Behaviour {
+        match self {
+            Self::Publish(pattern) => &mut **pattern,
+            Self::Subscribe(pattern) => pattern,
+            Self::TwoWay(pattern) => &mut **pattern,
+            Self::RoundRobin(pattern) => pattern,
+            Self::Addressed(pattern) => pattern,
+            Self::ReceiveOnly(pattern) => pattern,
+        }
+    }
+
+    /// The part that publishes, if there is one.
+    pub(crate) fn publish(&self) -> Option<&Publish> {
+        match self {
+            Self::Publish(publish) => Some(publish),
+            Self::TwoWay(both) => Some(&both.publish),
+            _ => None,
+        }
+    }
+
+    pub(crate) fn publish_mut(&mut self) -> Option<&mut Publish> {
+        match self {
+            Self::Publish(publish) => Some(publish),
+            Self::TwoWay(both) => Some(&mut both.publish),
+            _ => None,
+        }
+    }
+
+    /// The part that subscribes, if there is one.
+    pub(crate) fn subscribe_mut(&mut self) -> Option<&mut Subscribe> {
+        match self {
+            Self::Subscribe(subscribe) => Some(subscribe),
+            Self::TwoWay(both) => Some(&mut both.subscribe),
+            _ => None,
+        }
+    }
+
+    /// The pipes of a pattern that gives each message to one peer.
+    pub(crate) fn pipes_mut(&mut self) -> Option<&mut Pipes> {
+        match self {
+            Self::RoundRobin(pattern) => Some(&mut pattern.pipes),
+            Self::Addressed(pattern) => Some(&mut pattern.pipes),
+            _ => None,
+        }
+    }
+}

@@ -1,0 +1,158 @@
+//! Handing messages to the subscribers that want them.
+
+use bytes::Bytes;
+use fanwire_zmtp::frame;
+use smallvec::SmallVec;
+
+use super::stretches::{Stretch, Stretches};
+use super::table::{Recipients, SubscriptionTable};
+use crate::keys::PeerKey;
+use crate::payload::sealed::Parts;
+use crate::peers::{Peer, Peers, Writing};
+use crate::queue::Run;
+
+/// A smaller run is as cheap to copy as to refer to.
+const WORTH_SHARING: usize = 4096;
+
+/// A view of a publisher that decides who gets a message.
+#[derive(Debug, Clone, Copy)]
+pub(super) struct Fanout<'a> {
+    pub(super) table: &'a SubscriptionTable,
+    pub(super) eligible: Eligible,
+    /// Whether a message is for those who have no prefix of it.
+    pub(super) is_inverted: bool,
+}
+
+/// The peers that may get messages at all.
+#[derive(Debug, Clone, Copy)]
+pub(super) enum Eligible {
+    All,
+    /// With failover, only the active proxy does.
+    Only(Option<PeerKey>),
+}
+
+impl Eligible {
+    #[inline]
+    pub(super) fn includes(self, key: PeerKey) -> bool {
+        match self {
+            Self::All => true,
+            Self::Only(active) => active == Some(key),
+        }
+    }
+}
+
+impl Fanout<'_> {
+    /// The peers that get a message on `topic`.
+    pub(super) fn recipients(self, topic: &[u8], peers: &Peers) -> Recipients {
+        let mut matching = self.table.matching(topic);
+        matching.retain(|key| self.eligible.includes(*key));
+        if !self.is_inverted {
+            return matching;
+        }
+        let open = peers.keys_where(Peer::takes_messages).into_iter();
+        open.filter(|key| !matching.contains(key)).collect()
+    }
+
+    pub(super) fn route(
+        self,
+        run: Run<'_>,
+        writing: Writing,
+        stretches: &mut Stretches,
+        peers: &mut Peers,
+    ) {
+        if self.is_inverted {
+            return self.route_singly(run, peers);
+        }
+        let on_threads = writing == Writing::AtOnce && peers.has_threads();
+        // With several threads, all that is not written from the run itself is left to the flush, which uses them too.
+        let writing = if on_threads { Writing::AtFlush } else { writing };
+        if on_threads {
+            let others = peers.offer_on_threads(run, &self.table.everything);
+            self.offer_whole(&others, run, writing, peers);
+        } else {
+            self.offer_whole(&self.table.everything, run, writing, peers);
+        }
+        if !self.table.index.is_empty() {
+            self.route_filtered(run, writing, stretches, peers);
+        }
+    }
+
+    /// Sends a message of `len` bytes that is too large for a run. An idle peer gets it from the caller's own
+    /// memory. Only if some peer cannot take it all is it turned into shared buffers, which for an owned message
+    /// is no copy either.
+    pub(super) fn send_large(self, message: impl Parts, len: usize, peers: &mut Peers) {
+        let parts: SmallVec<[_; 4]> = message.slices().collect();
+        let recipients = self.recipients(parts[0], peers);
+        peers.note_takers(len, recipients.iter().copied());
+        let write = |key| Some((key, peers.write_large(key, &parts, len)?));
+        let behind = Vec::from_iter(recipients.into_iter().filter_map(write));
+        drop(parts);
+        if !behind.is_empty() {
+            let buffers = message.into_buffers();
+            for (key, taken) in behind {
+                peers.queue_large(key, &buffers, taken, |topic| {
+                    self.table.longest_match(key, topic)
+                });
+            }
+        }
+    }
+
+    /// Gives a whole run to some peers. Where their queues would each copy it, they share one copy.
+    fn offer_whole(self, keys: &[PeerKey], run: Run<'_>, writing: Writing, peers: &mut Peers) {
+        let len = run.bytes.len();
+        let is_worth_sharing =
+            len >= WORTH_SHARING && self.table.everything.len() > 2 && run.is_sparse();
+        let mut copy = None;
+        for &key in keys {
+            let is_queued = |peer: &Peer| {
+                !peer.can.has_pool && (writing == Writing::AtFlush || !peer.is_idle())
+            };
+            if is_worth_sharing && is_queued(&peers[key]) {
+                let copy = copy.get_or_insert_with(|| Bytes::copy_from_slice(run.bytes));
+                self.offer(key, Run::shared(copy, run.messages, len), writing, peers);
+            } else {
+                self.offer(key, run, writing, peers);
+            }
+        }
+    }
+
+    fn route_filtered(
+        self,
+        run: Run<'_>,
+        writing: Writing,
+        stretches: &mut Stretches,
+        peers: &mut Peers,
+    ) {
+        let offer = |key: PeerKey, Stretch { bytes, messages }, writing, peers: &mut Peers| {
+            if !peers[key].wants_everything {
+                self.offer(key, Run { bytes: &run.bytes[bytes], messages, ..run }, writing, peers);
+            }
+        };
+        let mut matched = 0;
+        while matched < run.bytes.len() {
+            matched = stretches.advance(&self.table.index, run.bytes, matched);
+            for (key, stretch) in stretches.ended.drain(..) {
+                offer(key, stretch, Writing::AtFlush, peers);
+            }
+        }
+        peers.note_takers(matched, stretches.wanting_all(matched));
+        while let Some((key, stretch)) = stretches.pop_last() {
+            offer(key, stretch, writing, peers);
+        }
+    }
+
+    fn route_singly(self, run: Run<'_>, peers: &mut Peers) {
+        for message in frame::messages(run.bytes) {
+            for key in self.recipients(message.first, peers) {
+                self.offer(key, Run::borrowed(message.bytes, 1), Writing::AtFlush, peers);
+            }
+        }
+    }
+
+    #[inline]
+    fn offer(self, key: PeerKey, run: Run<'_>, writing: Writing, peers: &mut Peers) {
+        if self.eligible.includes(key) {
+            peers.offer(key, run, writing, |topic| self.table.longest_match(key, topic));
+        }
+    }
+}

@@ -1,0 +1,80 @@
+//! Finding the holes that open when a forwarder cancels a prefix and subscribes to it again.
+//!
+//! Messages from before the cancellation may still be on their way to the forwarder. If it subscribes again
+//! before it has read them, it passes them on to its new subscriber. What was published between its two
+//! subscriptions is then a hole in the middle of that subscriber's stream. So the publisher marks the place with
+//! [`Gap::Resubscribed`], and the forwarder passes the gap on to the subscribers that may be affected.
+
+use std::time::{Duration, Instant};
+
+use fanwire_zmtp::Gap;
+
+use super::cancelled::Cancelled;
+use crate::keys::{PeerKey, SideTable};
+
+/// How long messages are taken to be on their way to a forwarder at most.
+const IN_FLIGHT: Duration = Duration::from_secs(60);
+
+#[derive(Debug, Default)]
+pub(super) struct Renewals {
+    /// The prefixes that this socket has lately lost its last subscriber to, and so has cancelled upstream.
+    deserted: Cancelled<Instant>,
+    of_peer: SideTable<PeerKey, History>,
+}
+
+#[derive(Debug, Default)]
+struct History {
+    /// The prefixes that the peer has cancelled, until it has read all that it was sent before.
+    unread: Cancelled<u64>,
+    /// The same prefixes, for as long as messages from before may be on their way to this socket.
+    recent: Cancelled<Instant>,
+    /// Until these times, the peer may get messages that were on their way for its own earlier subscription, or
+    /// for another peer's.
+    inherits_own: Option<Instant>,
+    inherits_others: Option<Instant>,
+}
+
+impl Renewals {
+    pub(super) fn on_subscribed(&mut self, key: PeerKey, prefix: &[u8], now: Instant) {
+        if self.deserted.precedes(prefix, now) {
+            let history = self.of_peer.entry(key);
+            match history.recent.precedes(prefix, now) {
+                true => history.inherits_own = Some(now + IN_FLIGHT),
+                false => history.inherits_others = Some(now + IN_FLIGHT),
+            }
+        }
+    }
+
+    /// A Fanwire peer has cancelled a prefix, after it was `given` so many messages.
+    pub(super) fn on_cancelled(&mut self, key: PeerKey, prefix: &[u8], given: u64, now: Instant) {
+        let history = self.of_peer.entry(key);
+        history.unread.note(prefix, given);
+        history.recent.note(prefix, now + IN_FLIGHT);
+    }
+
+    /// Nobody wants a prefix any more. Its next subscriber may get messages that are still on their way.
+    pub(super) fn on_deserted(&mut self, prefix: &[u8], now: Instant) {
+        self.deserted.note(prefix, now + IN_FLIGHT);
+    }
+
+    /// Whether a forwarder that has `read` so many messages will pass on some from before it cancelled `prefix`.
+    pub(super) fn leaves_hole(&mut self, key: PeerKey, prefix: &[u8], read: u64) -> bool {
+        self.of_peer.entry(key).unread.precedes(prefix, read)
+    }
+
+    /// What a [`Gap::Resubscribed`] from upstream means for a peer, if anything.
+    ///
+    /// A peer that caused the new subscription by its own renewal may be a forwarder too, and knows which of its
+    /// subscribers are affected. Any other peer does not, so for it the gap concerns all of them.
+    pub(super) fn gap_for(&self, key: PeerKey, now: Instant) -> Option<Gap> {
+        let history = self.of_peer.get(key)?;
+        if history.inherits_others > Some(now) {
+            return Some(Gap::Unknown);
+        }
+        (history.inherits_own > Some(now)).then_some(Gap::Resubscribed)
+    }
+
+    pub(super) fn forget(&mut self, key: PeerKey) {
+        self.of_peer.take(key);
+    }
+}

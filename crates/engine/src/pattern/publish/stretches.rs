@@ -1,0 +1,77 @@
+//! Cutting a run of messages into the stretches that each filtering subscriber wants.
+
+use std::mem;
+use std::ops::Range;
+
+use fanwire_zmtp::{PrefixMap, frame};
+use smallvec::SmallVec;
+
+use crate::keys::{PeerKey, SideTable};
+
+/// So many messages are matched at a time, so that their cache misses overlap.
+const GROUP: usize = 32;
+
+/// For each prefix other than the empty one, the peers that want it, in the order of their keys.
+pub(super) type Index = PrefixMap<SmallVec<[PeerKey; 2]>>;
+
+/// Neighbouring messages of a run.
+#[derive(Debug, Default, Clone)]
+pub(super) struct Stretch {
+    pub(super) bytes: Range<usize>,
+    pub(super) messages: usize,
+}
+
+/// Scratch space, which is kept between runs so that no run allocates.
+#[derive(Debug, Default)]
+pub(super) struct Stretches {
+    /// Each peer's stretch that the next message may still extend.
+    open: SideTable<PeerKey, Stretch>,
+    /// The peers that have such a stretch.
+    touched: Vec<PeerKey>,
+    /// The stretches that an unwanted message has ended, with their peers.
+    pub(super) ended: Vec<(PeerKey, Stretch)>,
+}
+
+impl Stretches {
+    /// Matches some messages of `run` from `start` on, and returns where they end.
+    pub(super) fn advance(&mut self, index: &Index, run: &[u8], start: usize) -> usize {
+        let (mut topics, mut bounds, mut count) = ([&[][..]; GROUP], [start; GROUP + 1], 0);
+        for message in frame::messages(&run[start..]).take(GROUP) {
+            topics[count] = message.first;
+            bounds[count + 1] = bounds[count] + message.bytes.len();
+            count += 1;
+        }
+        index.matching_each(&topics[..count], |at, keys| {
+            for &key in keys {
+                self.add(key, bounds[at]..bounds[at + 1]);
+            }
+        });
+        bounds[count]
+    }
+
+    /// Once a run of `len` bytes is matched, the peers that want all of it.
+    pub(super) fn wanting_all(&self, len: usize) -> impl Iterator<Item = PeerKey> {
+        let wants_all = move |key| self.open.get(key).is_some_and(|open| open.bytes.len() == len);
+        self.touched.iter().copied().filter(move |&key| wants_all(key))
+    }
+
+    /// Takes some peer's last stretch, once the whole run is matched.
+    pub(super) fn pop_last(&mut self) -> Option<(PeerKey, Stretch)> {
+        self.touched.pop().map(|key| (key, self.open.take(key)))
+    }
+
+    #[inline]
+    fn add(&mut self, key: PeerKey, message: Range<usize>) {
+        let open = self.open.entry(key);
+        if open.messages > 0 && open.bytes.end == message.start {
+            open.bytes.end = message.end;
+            open.messages += 1;
+        } else if open.bytes.end != message.end {
+            // If the ends are equal, another of the peer's prefixes has matched this message already.
+            match mem::replace(open, Stretch { bytes: message, messages: 1 }) {
+                Stretch { messages: 0, .. } => self.touched.push(key),
+                ended => self.ended.push((key, ended)),
+            }
+        }
+    }
+}

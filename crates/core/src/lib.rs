@@ -13,6 +13,7 @@ pub mod flush_timer;
 pub mod keys;
 pub mod limits;
 pub mod monitor;
+pub mod notify;
 mod stats;
 pub mod text_file;
 pub mod throttle;

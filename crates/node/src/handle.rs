@@ -7,7 +7,7 @@ use std::time::Duration;
 use fanwire_node_proto::TopicKey;
 use fanwire_socket::Error;
 
-use crate::runtime::{Runtime, full_if_late};
+use crate::runtime::{Runtime, timeout_as_full};
 
 /// A registered topic of a node, from [`Node::topic_handle`](crate::Node::topic_handle).
 ///
@@ -22,7 +22,7 @@ pub struct TopicHandle {
 }
 
 impl TopicHandle {
-    /// The topic.
+    /// The topic's name.
     pub fn name(&self) -> &str {
         &self.name
     }
@@ -30,25 +30,25 @@ impl TopicHandle {
     /// Like [`Node::publish`](crate::Node::publish).
     #[inline]
     pub fn publish(&self, value: impl AsRef<[u8]>) -> Result<(), Error> {
-        self.runtime.publish_to((self.key, &self.name), value.as_ref(), None)
+        self.runtime.publishing.publish_by_key(self.key, &self.name, value.as_ref(), None)
     }
 
     /// Like [`Node::publish_timeout`](crate::Node::publish_timeout).
     #[inline]
     pub fn publish_timeout(&self, value: impl AsRef<[u8]>, timeout: Duration) -> Result<(), Error> {
-        self.runtime.publish_to((self.key, &self.name), value.as_ref(), Some(timeout))
+        self.runtime.publishing.publish_by_key(self.key, &self.name, value.as_ref(), Some(timeout))
     }
 
     /// Like [`Node::try_publish`](crate::Node::try_publish).
     #[inline]
     pub fn try_publish(&self, value: impl AsRef<[u8]>) -> Result<(), Error> {
-        self.publish_timeout(value, Duration::ZERO).map_err(full_if_late)
+        self.publish_timeout(value, Duration::ZERO).map_err(timeout_as_full)
     }
 
     /// Like [`Node::publish_async`](crate::Node::publish_async).
     pub async fn publish_async(&self, value: impl AsRef<[u8]>) -> Result<(), Error> {
         let value = value.as_ref();
-        self.runtime.until(|| self.publish_timeout(value, Duration::ZERO)).await
+        self.runtime.publishing.retry_async(|| self.publish_timeout(value, Duration::ZERO)).await
     }
 }
 

@@ -2,8 +2,9 @@
 //!
 //! This crate is internal to Fanwire and has no stable API; programs use the `fanwire` crate.
 //!
-//! A node's logic is in `fanwire_node_proto`, which does no I/O. Here `runtime` gives it sockets, threads
-//! and a clock, `delivery` hands messages to the program, and `node` is the front.
+//! The protocols are in `fanwire_node_proto`, which does no I/O. Here, `node` is the API, `runtime` has the sockets
+//! and threads that drive the protocols, and `logic` has the decisions about those sockets. `delivery` hands
+//! messages to the program. `options` has the typed setters, and `config` the table that gives them their names.
 
 #![forbid(unsafe_code)]
 
@@ -11,6 +12,7 @@ pub mod backstage;
 pub mod config;
 mod delivery;
 mod handle;
+mod logic;
 mod metrics;
 mod monitor;
 mod node;
@@ -19,6 +21,9 @@ mod runtime;
 mod watcher;
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
+
+use fanwire_socket::Error;
+use fanwire_sys::process::Incarnation;
 
 pub use fanwire_node_proto::delivery::{Delivery, TopicGap, TopicMessage};
 pub use fanwire_node_proto::{
@@ -33,7 +38,13 @@ pub use node::Node;
 pub use options::{NodeOptions, ReceiverOptions};
 pub use runtime::inspect;
 
-/// No code of the program's runs under the node's locks, so its panics cannot poison them.
+/// Fails in a forked child of the process that has made the node.
+#[inline]
+fn check_process(owner: Incarnation) -> Result<(), Error> {
+    if owner.is_current() { Ok(()) } else { Err(Error::Forked) }
+}
+
+/// Takes a lock. The program's code never runs under the node's locks, so its panics cannot poison them.
 #[inline]
 fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)

@@ -30,7 +30,7 @@ pub struct Metrics(BTreeMap<String, Family>);
 struct Family {
     kind: Kind,
     help: &'static str,
-    /// By their labels.
+    /// The value of each sample, by its labels.
     samples: BTreeMap<String, u64>,
 }
 
@@ -42,14 +42,14 @@ enum Kind {
 
 use Kind::{Counter, Gauge};
 
-/// A family's name without its prefix, its value, and its help.
+/// A family's kind, its name without the prefix, the sample's value, and the family's help.
 type Sample = (Kind, &'static str, u64, &'static str);
 
 impl Metrics {
     /// What an HTTP server is to send as the `Content-Type`.
     pub const CONTENT_TYPE: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
 
-    /// With nothing in it. Make one for each scrape.
+    /// Makes an empty set of counters. Make a new one for each scrape.
     pub fn new() -> Self {
         Self::default()
     }
@@ -146,9 +146,9 @@ impl fmt::Display for Metrics {
             let (kind, suffix) =
                 if *kind == Counter { ("counter", "_total") } else { ("gauge", "") };
             writeln!(f, "# TYPE {name} {kind}\n# HELP {name} {help}")?;
-            samples
-                .iter()
-                .try_for_each(|(labels, value)| writeln!(f, "{name}{suffix}{labels} {value}"))?;
+            for (labels, value) in samples {
+                writeln!(f, "{name}{suffix}{labels} {value}")?;
+            }
         }
         f.write_str("# EOF\n")
     }

@@ -1,126 +1,144 @@
 //! Watching a node: its events go to the logs and to each monitor.
 
+use std::collections::VecDeque;
 use std::sync::Mutex;
 use std::time::{Duration, Instant};
 
+use fanwire_core::monitor::{EventReceiver, Monitored, Monitors};
 use fanwire_core::throttle::Throttle;
 use fanwire_node_proto::about::describe;
 use fanwire_node_proto::make;
-use fanwire_socket::inner::next_within;
 use fanwire_socket::{Error, Event, Reason};
 
 use crate::{NodeEvent, lock};
 
-/// So many events wait in a monitor, beyond the members that it starts with.
-const CAPACITY: usize = 4096;
-
-const MAX_EARLY: usize = 16;
+/// The number of events that are kept for the first monitor.
+const MAX_EARLY_EVENTS: usize = 16;
 
 /// A node's events: first a [`NodeEvent::Joined`] for each present member, then whatever happens.
 ///
 /// It can move to another thread. It holds up to 4,096 events; [`NodeEvent::Missed`] stands for any more.
 #[derive(Debug)]
-pub struct NodeMonitor(flume::Receiver<NodeEvent>);
+pub struct NodeMonitor(EventReceiver<Queued>);
 
 impl NodeMonitor {
-    /// Waits for the next event. `None` once the node is closed and all events are read.
+    /// Waits for the next event. Returns `None` once the node is closed and all events have been read.
     pub fn recv(&self) -> Option<NodeEvent> {
-        self.0.recv().ok()
+        self.0.recv().map(|queued| queued.0)
     }
 
     /// Like [`Self::recv`], but fails with [`Error::Timeout`] or [`Error::Closed`].
     pub fn recv_timeout(&self, timeout: Duration) -> Result<NodeEvent, Error> {
-        next_within(&self.0, timeout)
+        self.0.recv_timeout(timeout).map(|queued| queued.0)
     }
 
-    /// The next event, if one is waiting.
+    /// Returns the next event, if one is waiting. After `None`, [`Self::is_closed`] tells whether more can come.
     pub fn try_recv(&self) -> Option<NodeEvent> {
-        self.0.try_recv().ok()
+        self.0.try_recv().map(|queued| queued.0)
     }
 
     /// Like [`Self::recv`], on any executor. Cancel-safe.
     pub async fn recv_async(&self) -> Option<NodeEvent> {
-        self.0.recv_async().await.ok()
+        self.0.recv_async().await.map(|queued| queued.0)
+    }
+
+    /// Whether all events have been read and no more will come, because the node is closed.
+    pub fn is_closed(&self) -> bool {
+        self.0.is_closed()
     }
 }
 
+/// An event in a monitor's queue.
+#[derive(Debug, Clone)]
+struct Queued(NodeEvent);
+
+impl Monitored for Queued {
+    fn missed(count: u64) -> Self {
+        Self(make::missed(count))
+    }
+}
+
+/// Where all parts of a node report their events.
 #[derive(Debug)]
 pub(crate) struct Events {
-    listeners: Mutex<Listeners>,
+    state: Mutex<State>,
     throttle: Mutex<Throttle<&'static str>>,
 }
 
 #[derive(Debug)]
-enum Listeners {
-    /// There has been no monitor yet. The first gets the last of the events that may not come again.
-    Awaited(Vec<NodeEvent>),
-    /// Each one's queue, and the number of events that it has just missed.
-    Monitors(Vec<(flume::Sender<NodeEvent>, u64)>),
+enum State {
+    /// No monitor has been made yet. These events may not be repeated, so the first monitor gets them.
+    Unmonitored(VecDeque<NodeEvent>),
+    Monitored(Monitors<Queued>),
     Closed,
 }
 
 impl Events {
     pub(crate) fn new() -> Self {
-        Self { listeners: Mutex::new(Listeners::Awaited(Vec::new())), throttle: Mutex::default() }
+        Self { state: Mutex::new(State::Unmonitored(VecDeque::new())), throttle: Mutex::default() }
     }
 
+    /// Makes a monitor that starts with the `first` events.
     pub(crate) fn monitor(&self, mut first: Vec<NodeEvent>) -> NodeMonitor {
-        let (sender, receiver) = flume::bounded(CAPACITY + first.len());
-        let listeners = &mut *lock(&self.listeners);
-        if let Listeners::Awaited(troubles) = listeners {
-            first.append(troubles);
-            *listeners = Listeners::Monitors(Vec::new());
+        let state = &mut *lock(&self.state);
+        if let State::Unmonitored(early) = state {
+            first.extend(early.drain(..));
+            *state = State::Monitored(Monitors::default());
         }
-        first.into_iter().for_each(|event| drop(sender.try_send(event)));
-        if let Listeners::Monitors(monitors) = listeners {
-            monitors.push((sender, 0));
-        }
-        NodeMonitor(receiver)
+        let first = first.into_iter().map(Queued).collect();
+        NodeMonitor(match state {
+            State::Monitored(monitors) => monitors.add(first),
+            // The sending side is dropped at once, so this monitor ends after its first events.
+            _ => Monitors::default().add(first),
+        })
     }
 
     pub(crate) fn emit(&self, event: NodeEvent) {
-        match &event {
-            // Each retry would repeat it.
-            NodeEvent::Socket(Event::HandshakeFailed { .. }) => tracing::info!("{event}"),
-            NodeEvent::Joined { .. }
+        self.log(&event);
+        match &mut *lock(&self.state) {
+            State::Unmonitored(early) if is_kept_for_first_monitor(&event) => {
+                if early.len() == MAX_EARLY_EVENTS {
+                    early.pop_front();
+                }
+                early.push_back(event);
+            }
+            State::Monitored(monitors) => monitors.send(&Queued(event)),
+            _ => {}
+        }
+    }
+
+    /// Closes all monitors. They can still read the events that they hold.
+    pub(crate) fn close(&self) {
+        *lock(&self.state) = State::Closed;
+    }
+
+    fn log(&self, event: &NodeEvent) {
+        match event {
+            // A failed handshake is no warning, because each retry would repeat it.
+            NodeEvent::Socket(Event::HandshakeFailed { .. })
+            | NodeEvent::Joined { .. }
             | NodeEvent::Left { reason: Reason::Closed, .. }
             | NodeEvent::Restored { .. }
             | NodeEvent::BrokerUp { .. } => tracing::info!("{event}"),
             _ => {
-                let remark = lock(&self.throttle).pass(describe(&event).0, Instant::now());
+                let (kind, _) = describe(event);
+                let remark = lock(&self.throttle).pass(kind, Instant::now());
                 match remark {
                     Some(remark) => tracing::warn!("{event}{remark}"),
                     None => tracing::debug!("{event}"),
                 }
             }
         }
-        let lasts = matches!(
-            event,
-            NodeEvent::Unavailable { .. }
-                | NodeEvent::Restored { .. }
-                | NodeEvent::Refused { .. }
-                | NodeEvent::BrokerUp { .. }
-                | NodeEvent::BrokerDown { .. }
-        );
-        match &mut *lock(&self.listeners) {
-            Listeners::Awaited(troubles) if lasts => {
-                troubles.drain(..troubles.len().saturating_sub(MAX_EARLY - 1));
-                troubles.push(event)
-            }
-            Listeners::Monitors(monitors) => monitors.retain_mut(|(monitor, missed)| {
-                let caught_up = *missed == 0 || monitor.try_send(make::missed(*missed)).is_ok();
-                *missed = if caught_up {
-                    monitor.try_send(event.clone()).is_err().into()
-                } else {
-                    *missed + 1
-                };
-                !monitor.is_disconnected()
-            }),
-            _ => {}
-        }
     }
+}
 
-    pub(crate) fn finish(&self) {
-        *lock(&self.listeners) = Listeners::Closed;
-    }
+fn is_kept_for_first_monitor(event: &NodeEvent) -> bool {
+    matches!(
+        event,
+        NodeEvent::Unavailable { .. }
+            | NodeEvent::Restored { .. }
+            | NodeEvent::Refused { .. }
+            | NodeEvent::BrokerUp { .. }
+            | NodeEvent::BrokerDown { .. }
+    )
 }

@@ -1,4 +1,4 @@
-//! The front of a node.
+//! The API of a node.
 
 use std::fmt;
 use std::sync::Arc;
@@ -8,7 +8,7 @@ use fanwire_node_proto::{Core, make};
 use fanwire_socket::Error;
 use fanwire_sys::process::spawn_service;
 
-use crate::runtime::{Runtime, full_if_late};
+use crate::runtime::{self, Runtime, timeout_as_full};
 use crate::{
     Delivery, NodeId, NodeInfo, NodeMonitor, NodeOptions, NodeStats, Receiver, ReceiverOptions,
     TopicFilter, TopicHandle, TopicInfo, TopicOptions,
@@ -31,7 +31,7 @@ use crate::{
 /// A subscription gets what is published from the moment that it is made, also by publishers that are
 /// found a little later, so nothing has to start first or sleep. A node gets its own topics too.
 ///
-/// It is the same in the mesh and with [brokers](NodeOptions::broker). Any thread can use a node, and its
+/// A node works the same in the mesh and with [brokers](NodeOptions::broker). Any thread can use a node, and its
 /// clones are the same node. It closes when the last is dropped, which can block: in a task, call
 /// [`Self::close_async`] first. If a panic drops the last, the others see it leave with
 /// [`Reason::Failed`](fanwire_socket::Reason::Failed).
@@ -41,6 +41,7 @@ pub struct Node {
     _closer: Arc<Closer>,
 }
 
+/// Closes the node when its last clone is dropped.
 struct Closer(Arc<Runtime>);
 
 impl Node {
@@ -54,32 +55,32 @@ impl Node {
 
     /// Like [`Self::join`], with these options.
     pub fn with_options(options: NodeOptions) -> Result<Self, Error> {
-        let runtime = Runtime::start(&crate::config::inherit(options)?)?;
+        let runtime = runtime::start(&crate::config::inherit(options)?)?;
         Ok(Self { _closer: Arc::new(Closer(Arc::clone(&runtime))), runtime })
     }
 
     /// Announces that this node publishes `topic`: 1 to 255 bytes with no control characters. Doing so
     /// again changes nothing.
     pub fn register_pub(&self, topic: &str) -> Result<(), Error> {
-        self.runtime.register(topic, None)
+        self.runtime.publishing.register(topic, None)
     }
 
     /// Like [`Self::register_pub`], with values for late joiners or a multicast group.
     pub fn register_pub_with(&self, topic: &str, options: TopicOptions) -> Result<(), Error> {
-        self.runtime.register(topic, Some(options))
+        self.runtime.publishing.register(topic, Some(options))
     }
 
     /// Ends a topic. Its subscribers still get what has been published. Registering it again starts its
     /// numbers anew.
     pub fn unregister_pub(&self, topic: &str) -> Result<(), Error> {
-        self.runtime.unregister(topic)
+        self.runtime.publishing.unregister(topic)
     }
 
     /// Sends a value to the topic's subscribers, or fails with [`Error::NotRegistered`]. It waits only
     /// under [`Overflow::Block`](fanwire_socket::Overflow::Block).
     #[inline]
     pub fn publish(&self, topic: &str, value: impl AsRef<[u8]>) -> Result<(), Error> {
-        self.runtime.publish(topic, value.as_ref(), None)
+        self.runtime.publishing.publish(topic, value.as_ref(), None)
     }
 
     /// Like [`Self::publish`], but fails with [`Error::Timeout`] rather than wait for longer.
@@ -90,25 +91,28 @@ impl Node {
         value: impl AsRef<[u8]>,
         timeout: Duration,
     ) -> Result<(), Error> {
-        self.runtime.publish(topic, value.as_ref(), Some(timeout))
+        self.runtime.publishing.publish(topic, value.as_ref(), Some(timeout))
     }
 
     /// Like [`Self::publish`], but fails with [`Error::Full`] rather than wait.
     #[inline]
     pub fn try_publish(&self, topic: &str, value: impl AsRef<[u8]>) -> Result<(), Error> {
-        self.publish_timeout(topic, value, Duration::ZERO).map_err(full_if_late)
+        self.publish_timeout(topic, value, Duration::ZERO).map_err(timeout_as_full)
     }
 
     /// Like [`Self::publish`], on any executor. If it is cancelled, it has published nothing.
     pub async fn publish_async(&self, topic: &str, value: impl AsRef<[u8]>) -> Result<(), Error> {
         let value = value.as_ref();
-        self.runtime.until(|| self.publish_timeout(topic, value, Duration::ZERO)).await
+        self.runtime
+            .publishing
+            .retry_async(|| self.publish_timeout(topic, value, Duration::ZERO))
+            .await
     }
 
     /// A handle that publishes on a registered topic without looking it up by name, or
     /// [`Error::NotRegistered`].
     pub fn topic_handle(&self, topic: &str) -> Result<TopicHandle, Error> {
-        let key = self.runtime.key(topic)?;
+        let key = self.runtime.publishing.key(topic)?;
         Ok(TopicHandle { runtime: Arc::clone(&self.runtime), key, name: topic.into() })
     }
 
@@ -120,12 +124,15 @@ impl Node {
         count: usize,
         timeout: Duration,
     ) -> Result<(), Error> {
-        self.runtime.wait_for_subscribers(topic, count, timeout)
+        self.runtime.publishing.wait_for_subscribers(topic, count, timeout)
     }
 
     /// Like [`Self::wait_for_subscribers`] with no timeout, on any executor.
     pub async fn wait_for_subscribers_async(&self, topic: &str, count: usize) -> Result<(), Error> {
-        self.runtime.until(|| self.wait_for_subscribers(topic, count, Duration::ZERO)).await
+        self.runtime
+            .publishing
+            .retry_async(|| self.wait_for_subscribers(topic, count, Duration::ZERO))
+            .await
     }
 
     /// Subscribes to one topic, or to all with [a prefix](TopicFilter::prefix). Doing so again changes
@@ -165,12 +172,12 @@ impl Node {
         callback: impl FnMut(Delivery) + Send + 'static,
     ) -> Result<(), Error> {
         let receiver = self.receiver_with(topic, options)?;
-        self.runtime.pool.spawn(receiver, Box::new(callback));
+        self.runtime.callbacks.spawn(receiver, Box::new(callback));
         Ok(())
     }
 
     /// The messages and gaps of all subscriptions that no callback or [`Self::receiver`] takes.
-    /// Several such receivers share them out.
+    /// If there are several such receivers, each message goes to one of them.
     pub fn default_receiver(&self) -> Result<Receiver, Error> {
         let reader = self.runtime.with_core(Core::general_reader)?;
         Ok(Receiver::new(reader, self.runtime.incarnation))
@@ -202,7 +209,7 @@ impl Node {
 
     /// Like [`Self::wait_for_snapshot`] with no timeout, on any executor.
     pub async fn wait_for_snapshot_async(&self) -> Result<(), Error> {
-        self.runtime.until(|| self.wait_for_snapshot(Duration::ZERO)).await
+        self.runtime.publishing.retry_async(|| self.wait_for_snapshot(Duration::ZERO)).await
     }
 
     /// This node's identifier.
@@ -212,47 +219,53 @@ impl Node {
 
     /// This node, as the others list it.
     pub fn info(&self) -> Result<NodeInfo, Error> {
-        self.runtime.check_process().map(|()| make::node_info(&self.runtime.own()))
+        self.runtime.check_process()?;
+        Ok(make::node_info(&self.runtime.own_member()))
     }
 
     /// The other members that are known now. With brokers, the first call of this or of [`Self::topics`]
     /// asks them for all members, and waits up to 1 s for the answer.
     pub fn peers(&self) -> Result<Vec<NodeInfo>, Error> {
-        self.runtime
-            .check_process()
-            .map(|()| self.runtime.peers().iter().map(make::node_info).collect())
+        self.runtime.check_process()?;
+        Ok(self.runtime.peers().iter().map(make::node_info).collect())
     }
 
     /// The topics of the known members and of this node, by name.
     pub fn topics(&self) -> Result<Vec<TopicInfo>, Error> {
-        self.runtime.check_process().map(|()| make::topic_infos(&self.runtime.members()))
+        self.runtime.check_process()?;
+        let mut members = self.runtime.peers();
+        members.push(self.runtime.own_member());
+        Ok(make::topic_infos(&members))
     }
 
     /// Starts watching who joins and leaves, and what goes wrong.
     pub fn monitor(&self) -> Result<NodeMonitor, Error> {
         self.runtime.check_process()?;
-        self.runtime.watch();
-        Ok(self.runtime.monitor())
+        self.runtime.follow_all_members();
+        Ok(self.runtime.directory.monitor())
     }
 
-    /// The counters.
+    /// Returns the node's counters.
     pub fn stats(&self) -> Result<NodeStats, Error> {
-        self.runtime.check_process().map(|()| self.runtime.stats())
+        self.runtime.check_process()?;
+        Ok(self.runtime.stats())
     }
 
-    /// Waits until the subscribers have confirmed all, within [the linger time](NodeOptions::linger),
+    /// Waits until the subscribers have confirmed all messages, within [the linger time](NodeOptions::linger),
     /// and leaves the cluster. The final counters say [what may not have arrived](NodeStats::unconfirmed).
     ///
     /// A node that has published stays until it is 300 ms old, or 600 ms if it has met nobody, so that its
     /// subscribers can find it. Callbacks get up to 1 s for what is in their queues, and then go on by themselves.
     pub fn close(&self) -> Result<NodeStats, Error> {
-        self.runtime.check_process().map(|()| self.runtime.close())
+        self.runtime.check_process()?;
+        Ok(self.runtime.close())
     }
 
     /// Like [`Self::close`], on any executor. If it is cancelled, closing goes on in the background.
     pub async fn close_async(&self) -> Result<NodeStats, Error> {
         self.runtime.check_process()?;
-        let (runtime, (done, outcome)) = (Arc::clone(&self.runtime), flume::bounded(1));
+        let runtime = Arc::clone(&self.runtime);
+        let (done, outcome) = flume::bounded(1);
         spawn_service("fanwire-close", move || drop(done.send(runtime.close())))?;
         outcome.recv_async().await.map_err(|_| Error::Closed)
     }
@@ -270,9 +283,11 @@ impl Drop for Closer {
             self.0.mark_failed();
         }
         // In a forked child, the parent's threads still hold the runtime, so nothing of it is closed.
-        if self.0.check_process().is_ok()
-            && let unsent @ 1.. = self.0.close().unconfirmed
-        {
+        if self.0.check_process().is_err() {
+            return;
+        }
+        let unsent = self.0.close().unconfirmed;
+        if unsent > 0 {
             tracing::warn!("a node was closed with {unsent} messages unconfirmed");
         }
     }

@@ -3,8 +3,7 @@
 use std::net::SocketAddr;
 use std::time::Duration;
 
-use fanwire_core::limits::refusal;
-use fanwire_core::limits::within;
+use fanwire_core::limits::{refusal, within};
 use fanwire_node_proto::discovery::MAX_ADDRESSES;
 use fanwire_node_proto::protocol::BATCH;
 use fanwire_node_proto::{Config, Policy, QueueConfig, check_name};
@@ -28,7 +27,7 @@ const ANY_ADDRESS: &str = "0.0.0.0:0";
 #[derive(Debug, Clone)]
 #[must_use]
 pub struct NodeOptions {
-    /// Its name is empty unless one has been set, and it does not say whether the node uses brokers.
+    /// The settings as they were given. [`Self::config`] adds the default name, and whether brokers are used.
     pub(crate) config: Config,
     pub(crate) seeds: Vec<String>,
     pub(crate) listen: String,
@@ -39,11 +38,13 @@ pub struct NodeOptions {
     pub(crate) shared_memory: bool,
     pub(crate) brokers: Vec<Endpoint>,
     #[cfg(feature = "zookeeper")]
-    pub(crate) zookeeper: (Option<Place>, Option<Login>),
+    pub(crate) zookeeper: Option<Place>,
+    #[cfg(feature = "zookeeper")]
+    pub(crate) zookeeper_login: Option<Login>,
     pub(crate) key: Option<SharedKey>,
     /// The multicast settings, which all of the node's sockets start from.
     pub(crate) socket: Options,
-    /// Whether it has yet to take its key and its location from the environment.
+    /// Whether the node has yet to take its key and its location from the environment.
     pub(crate) inherits: bool,
 }
 
@@ -66,7 +67,9 @@ impl NodeOptions {
             shared_memory: true,
             brokers: Vec::new(),
             #[cfg(feature = "zookeeper")]
-            zookeeper: (None, None),
+            zookeeper: None,
+            #[cfg(feature = "zookeeper")]
+            zookeeper_login: None,
             key: None,
             socket: Options::new(),
             inherits: true,
@@ -121,7 +124,8 @@ impl NodeOptions {
     /// looked up once, when the node starts. At most 4.
     pub fn advertise(mut self, address: impl ToString) -> Result<Self, OptionError> {
         let address = address.to_string();
-        let is_wildcard = address.parse().is_ok_and(|it: SocketAddr| it.ip().is_unspecified());
+        let is_wildcard =
+            address.parse().is_ok_and(|address: SocketAddr| address.ip().is_unspecified());
         if !is_exact(&address) || is_wildcard {
             return Err(refusal(
                 "the address to advertise",
@@ -162,14 +166,14 @@ impl NodeOptions {
     /// It needs the Cargo feature `zookeeper`.
     #[cfg(feature = "zookeeper")]
     pub fn zookeeper(mut self, place: &str) -> Result<Self, Error> {
-        self.zookeeper.0 = Some(place.parse().map_err(misconfigured)?);
+        self.zookeeper = Some(place.parse().map_err(misconfigured)?);
         Ok(self)
     }
 
     /// The name and password under which to read ZooKeeper, in its `digest` scheme. Default: none.
     #[cfg(feature = "zookeeper")]
     pub fn zookeeper_login(mut self, user: &str, password: &str) -> Result<Self, Error> {
-        self.zookeeper.1 = Some(Login::new(user, password).map_err(misconfigured)?);
+        self.zookeeper_login = Some(Login::new(user, password).map_err(misconfigured)?);
         Ok(self)
     }
 
@@ -192,7 +196,8 @@ impl NodeOptions {
     /// The other policies are refused. A receiver can have [a policy of its own](ReceiverOptions).
     pub fn overflow(mut self, policy: Overflow) -> Result<Self, OptionError> {
         let policy = Policy::try_from(policy)?;
-        (self.config.policy, self.config.queue.policy) = (policy, policy);
+        self.config.policy = policy;
+        self.config.queue.policy = policy;
         Ok(self)
     }
 
@@ -268,7 +273,7 @@ impl NodeOptions {
 
     pub(crate) fn uses_brokers(&self) -> bool {
         #[cfg(feature = "zookeeper")]
-        if self.zookeeper.0.is_some() {
+        if self.zookeeper.is_some() {
             return true;
         }
         !self.brokers.is_empty()
@@ -285,7 +290,7 @@ impl NodeOptions {
     pub(crate) fn check(&self) -> Result<(), Error> {
         let problem = match self.uses_brokers() {
             #[cfg(feature = "zookeeper")]
-            _ if matches!(self.zookeeper, (None, Some(_))) => {
+            _ if self.zookeeper.is_none() && self.zookeeper_login.is_some() => {
                 "there is a login for ZooKeeper, but no ZooKeeper to use it at"
             }
             true if !self.seeds.is_empty() => "a node that uses brokers takes no seeds",
@@ -310,21 +315,22 @@ fn queue_size(bytes: usize) -> Result<usize, OptionError> {
     within("the queue size in bytes", bytes, 1..=1 << 40)
 }
 
-fn misconfigured(problem: impl ToString) -> Error {
+pub(crate) fn misconfigured(problem: impl ToString) -> Error {
     Error::Config(problem.to_string())
 }
 
-/// Whether it is a `HOST:PORT` with no `*` and no port 0.
+/// Whether the address is a `HOST:PORT` with no `*` and no port 0.
 fn is_exact(address: &str) -> bool {
     port_of(address).is_some_and(|port| port != 0) && !address.starts_with('*')
 }
 
 /// The port of a well-formed `HOST:PORT`, which is 0 for a wildcard.
 fn port_of(address: &str) -> Option<u16> {
-    format!("tcp://{address}")
-        .parse::<Endpoint>()
-        .ok()
-        .filter(|_| !address.contains(char::is_whitespace))?;
+    if address.contains(char::is_whitespace)
+        || format!("tcp://{address}").parse::<Endpoint>().is_err()
+    {
+        return None;
+    }
     let (_, port) = address.rsplit_once(':')?;
     if port == "*" { Some(0) } else { port.parse().ok() }
 }

@@ -11,12 +11,19 @@ use crate::runtime::Answers;
 use crate::runtime::sockets::open_client;
 use crate::{Node, NodeOptions, config};
 
-/// A node that wants no topic, and so is sent no data.
+/// Asks a cluster for its status, through a node that subscribes to nothing and so is sent no data.
 #[derive(Debug)]
 pub struct Watcher {
     node: Node,
-    /// In the mesh, its connections to the members. With brokers, the questions go through those.
-    mesh: Option<(AnySocket, BTreeSet<SocketAddr>)>,
+    /// With brokers there are no direct connections, because the inquiries go through the brokers.
+    mesh: Option<MeshConnections>,
+}
+
+/// A watcher's own connections to the members of the mesh.
+#[derive(Debug)]
+struct MeshConnections {
+    socket: AnySocket,
+    dialled: BTreeSet<SocketAddr>,
 }
 
 impl Watcher {
@@ -28,41 +35,44 @@ impl Watcher {
     /// Watches through a node that has joined with these options.
     pub fn through(node: Node, options: NodeOptions) -> Result<Self, Error> {
         let options = config::inherit(options)?;
-        let socket = (!options.uses_brokers()).then(|| open_client(&options)).transpose()?;
-        Ok(Self { node, mesh: socket.map(|socket| (socket, BTreeSet::new())) })
+        if options.uses_brokers() {
+            return Ok(Self { node, mesh: None });
+        }
+        let mesh = MeshConnections { socket: open_client(&options)?, dialled: BTreeSet::new() };
+        Ok(Self { node, mesh: Some(mesh) })
     }
 
-    /// For the members, their topics and the events.
+    /// The watcher's node, which knows the members, their topics and the events.
     pub fn node(&self) -> &Node {
         &self.node
     }
 
-    /// Asks everyone who is known now.
+    /// Sends an inquiry to each member and broker that is known now.
     pub fn ask(&mut self) -> Result<(), Error> {
         let runtime = &self.node.runtime;
-        let Some((socket, dialled)) = &mut self.mesh else {
+        let Some(MeshConnections { socket, dialled }) = &mut self.mesh else {
             runtime.ask_brokers();
             return Ok(());
         };
         let members = runtime.peers();
-        let due = BTreeSet::from_iter(
+        let wanted = BTreeSet::from_iter(
             members.iter().filter_map(|member| member.addresses.first().copied()),
         );
         let endpoint = |address| format!("tcp://{address}").parse::<Endpoint>();
-        for address in dialled.difference(&due) {
+        for address in dialled.difference(&wanted) {
             socket.detach(&endpoint(address)?)?;
         }
-        for address in due.difference(dialled) {
+        for address in wanted.difference(dialled) {
             socket.connect(&endpoint(address)?)?;
         }
-        *dialled = due;
+        *dialled = wanted;
         socket.send_upstream(&[&NodeStatus::inquiry(runtime.id)])
     }
 
-    /// What has come since the last call.
+    /// Returns the answers that have come since the last call.
     pub fn answers(&mut self) -> Result<Answers, Error> {
-        let Some((socket, _)) = &mut self.mesh else {
-            return Ok(self.node.runtime.take_answers());
+        let Some(MeshConnections { socket, .. }) = &mut self.mesh else {
+            return Ok(self.node.runtime.answers.take());
         };
         socket.look()?;
         let mut answers = Answers::default();

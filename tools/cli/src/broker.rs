@@ -16,7 +16,7 @@ use crate::config::Config;
 use crate::failure::{Failure, Outcome};
 use crate::limits::spawn_in;
 use crate::monitoring::Monitoring;
-use crate::notices::Teller;
+use crate::notices::EventLogger;
 use crate::settings::{Where, set, shared_key};
 use crate::stop::{GLANCE, Stop};
 use crate::units;
@@ -80,8 +80,9 @@ impl Broker {
         }
         let login = self.zookeeper_login.as_deref().map(zookeeper_login).transpose()?;
         let mut broker = fanwire_broker::Broker::new(&self.options()?)?;
-        // Only this thread can look at the broker.
-        let (exporter, (ask, scrapes)) = (self.monitoring.export()?, mpsc::channel());
+        // Only this thread can read the broker's counters, so the exporter's thread asks it for them.
+        let exporter = self.monitoring.export()?;
+        let (ask, scrapes) = mpsc::channel();
         exporter.add(move |metrics| {
             let (reply, answer) = mpsc::channel();
             drop(ask.send(reply));
@@ -99,13 +100,13 @@ impl Broker {
             inform!("broker {id:016x} is ready");
         }
 
-        let mut teller = Teller::new(self.verbose);
-        let mut tell = |notice| match notice {
-            Notice::Event(event) => teller.node_event(&event),
-            Notice::Trouble(text) => teller.trouble(&text),
+        let mut logger = EventLogger::new(self.verbose);
+        let mut log = |notice| match notice {
+            Notice::Event(event) => logger.log_event(&event),
+            Notice::Trouble(text) => logger.log_failure(&text),
         };
         while !stop.is_requested() {
-            broker.run_for(GLANCE, &mut tell)?;
+            broker.run_for(GLANCE, &mut log)?;
             if let Ok(reply) = scrapes.try_recv() {
                 drop(reply.send(broker.metrics()?));
             }
@@ -114,7 +115,7 @@ impl Broker {
         let unsent = thread::scope(|scope| {
             // If no thread can be started, the registration has ended on this one.
             drop(spawn_in(scope, || drop(registration)));
-            broker.close(&mut tell)
+            broker.close(&mut log)
         })?;
         if unsent > 0 {
             notice!("stopped with {unsent} messages unsent to plain subscribers");
@@ -156,7 +157,7 @@ impl Broker {
         let endpoints =
             if self.advertise.is_empty() { reachable(bound)? } else { self.advertise.clone() };
         let shown = Vec::from_iter(endpoints.iter().map(Endpoint::to_string)).join(", ");
-        let tell = {
+        let log = {
             let place = place.clone();
             move |news| match news {
                 News::Registered => inform!("registered in ZooKeeper at {place} as {shown}"),
@@ -165,7 +166,7 @@ impl Broker {
                 News::Brokers(_) => {}
             }
         };
-        let registration = Registration::start(&place, login, Entry { id, endpoints }, tell);
+        let registration = Registration::start(&place, login, Entry { id, endpoints }, log);
         registration.map(Some).map_err(|error| match error.kind() {
             std::io::ErrorKind::InvalidInput => Failure::Usage(format!("--advertise: {error}")),
             _ => Failure::Runtime(format!("ZooKeeper cannot be used: {error}")),
@@ -173,12 +174,12 @@ impl Broker {
     }
 }
 
-/// What the bound endpoints are to a client. A wildcard stands for the host's addresses.
+/// Returns the endpoints at which a client reaches the bound ones. A wildcard stands for the host's addresses.
 fn reachable(bound: &[Endpoint]) -> Outcome<Vec<Endpoint>> {
     let mut endpoints = Vec::new();
     for endpoint in bound {
-        let address = endpoint.as_ref().strip_prefix("tcp://").and_then(|rest| rest.parse().ok());
-        let Some(any) = address.filter(|address: &SocketAddr| address.ip().is_unspecified()) else {
+        let Some(any) = endpoint.socket_addr().filter(|address| address.ip().is_unspecified())
+        else {
             endpoints.push(endpoint.clone());
             continue;
         };

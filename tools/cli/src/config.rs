@@ -29,11 +29,12 @@ impl Settings {
         let Some((name, matches)) = matches.subcommand() else { return Ok(Self::default()) };
         let Ok(path) = matches.try_get_one::<PathBuf>("config") else { return Ok(Self::default()) };
         let flags = lenient.find_subcommand(name).into_iter().flat_map(Command::get_arguments);
-        let (mut known, mut given) = (Vec::new(), Vec::new());
+        let mut known = Vec::new();
+        let mut given = Vec::new();
         for flag in flags {
             known.extend(flag.get_long());
             if matches.value_source(flag.get_id().as_str()) == Some(ValueSource::CommandLine) {
-                // The doctor's endpoint has no flag.
+                // Only the doctor's endpoint has no long name. It counts as --connect.
                 given.push(flag.get_long().unwrap_or("connect"));
             }
         }
@@ -41,7 +42,8 @@ impl Settings {
             return Ok(Self::default());
         }
         // A broker's endpoints go together with its ZooKeeper, where a client's would replace it.
-        let mut settings = gather(path.map(PathBuf::as_path), &given, name != "broker")?;
+        let one_place = name != "broker";
+        let mut settings = gather(path.map(PathBuf::as_path), &given, one_place)?;
         let is_place =
             |name: &str| ["cluster", "broker", "zookeeper", "bind", "connect"].contains(&name);
         let has_place =
@@ -68,7 +70,7 @@ impl Settings {
         env::args_os().take(2).chain(flags).chain(env::args_os().skip(2))
     }
 
-    /// Adds where the flags that a complaint names have come from, if not from the command line.
+    /// If a usage error names flags that have come from a file or a variable, this adds where they were set.
     pub(crate) fn explain(&self, failure: Failure) -> Failure {
         let Failure::Usage(complaint) = failure else { return failure };
         let is_named = |setting: &&Setting| {

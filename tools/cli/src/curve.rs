@@ -8,7 +8,7 @@ use fanwire::{KeyError, KeyPair, Options, PublicKey};
 use crate::failure::{Failure, Outcome};
 use crate::settings::{self, Where};
 
-/// The same three flags, for a socket or for one side of a proxy.
+/// Declares the three CURVE flags, for a socket or for one side of a proxy.
 macro_rules! curve_flags {
     ($name:ident, $heading:literal, $key:literal, $server:literal, $allow:literal) => {
         #[derive(Debug, Args)]
@@ -74,7 +74,7 @@ fn apply(
     let usage = |error: KeyError| Failure::Usage(error.to_string());
     if let Some(path) = key {
         options = options.curve_key(&KeyPair::load(path).map_err(usage)?);
-        settings::remark_if_readable(path);
+        settings::warn_if_readable(path);
     }
     match (server, allow) {
         (Some(server), _) => options.curve_server_key(server).map_err(usage),

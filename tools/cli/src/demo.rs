@@ -76,24 +76,28 @@ fn finish<T>(thread: thread::ScopedJoinHandle<'_, T>) -> T {
 }
 
 fn show_rates(progress: &[AtomicU64; SUBSCRIBERS], finished: impl Fn() -> bool) -> io::Result<()> {
-    let (start, mut before) = (Instant::now(), (Instant::now(), [0; SUBSCRIBERS]));
+    let start = Instant::now();
+    let mut last_time = start;
+    let mut last_counts = [0; SUBSCRIBERS];
     loop {
         thread::sleep(TICK);
         if finished() {
             return Ok(());
         }
-        let now = (Instant::now(), progress.each_ref().map(|count| count.load(Ordering::Relaxed)));
-        let seconds = (now.0 - before.0).as_secs_f64();
+        let now = Instant::now();
+        let counts = progress.each_ref().map(|count| count.load(Ordering::Relaxed));
+        let seconds = (now - last_time).as_secs_f64();
         let rate =
             |(now, before): (&u64, &u64)| format!("{:6.2}", (now - before) as f64 / seconds / 1e6);
-        let rates: Vec<_> = now.1.iter().zip(&before.1).map(rate).collect();
+        let rates: Vec<_> = counts.iter().zip(&last_counts).map(rate).collect();
         writeln!(
             io::stdout(),
             "  {:4.1} s  {}  million messages/s",
             start.elapsed().as_secs_f64(),
             rates.join(" ")
         )?;
-        before = now;
+        last_time = now;
+        last_counts = counts;
     }
 }
 

@@ -58,7 +58,7 @@ impl Keygen {
         Ok(())
     }
 
-    /// Writes both files or neither. Returns the public key's.
+    /// Writes both files or neither. Returns the path of the public key's file.
     fn save(
         &self,
         pair: &KeyPair,
@@ -67,6 +67,10 @@ impl Keygen {
     ) -> Result<PathBuf, KeyError> {
         let path = self.file.with_added_extension(extension);
         pair.save(&self.file)?;
-        public.save(&path).inspect_err(|_| drop(fs::remove_file(&self.file))).map(|()| path)
+        if let Err(error) = public.save(&path) {
+            let _ = fs::remove_file(&self.file);
+            return Err(error);
+        }
+        Ok(path)
     }
 }

@@ -15,11 +15,12 @@ use crate::output::{self, write_json};
 use crate::stop::{GLANCE, Stop};
 use crate::units;
 
-/// The list is taken as whole after this long without a new member.
-const QUIET: Duration = Duration::from_millis(400);
-/// How long the first member is waited for, and the last.
-const FIRST: Duration = Duration::from_secs(2);
-const LAST: Duration = Duration::from_secs(10);
+/// The list counts as complete after this long without a new member.
+const QUIET_TIME: Duration = Duration::from_millis(400);
+/// How long the first member is waited for.
+const FIRST_MEMBER_TIMEOUT: Duration = Duration::from_secs(2);
+/// The search ends after this long, even if members are still arriving.
+const LONGEST_SEARCH: Duration = Duration::from_secs(10);
 
 #[derive(Debug, Args)]
 #[command(after_help = "Example:\n  fanwire peers --cluster fleet")]
@@ -60,7 +61,7 @@ impl Peers {
         if self.follow {
             return self.follow(stop);
         }
-        let mut peers = self.survey.look(stop)?.peers()?;
+        let mut peers = self.survey.find_members(stop)?.peers()?;
         peers.sort_by(|a, b| a.name.cmp(&b.name));
         let row = |peer: &NodeInfo| {
             let exact = peer.subscribed.iter().map(TopicFilter::from);
@@ -82,7 +83,8 @@ impl Peers {
     }
 
     fn follow(&self, stop: &Stop) -> Outcome {
-        let ((_node, monitor), start) = (self.survey.join()?, Instant::now());
+        let (_node, monitor) = self.survey.join()?;
+        let start = Instant::now();
         while self.survey.timeout.is_none_or(|timeout| start.elapsed() < timeout) {
             stop.check()?;
             output::check_reader()?;
@@ -110,8 +112,9 @@ impl Peers {
 
 impl Topics {
     pub(crate) fn run(self, stop: &Stop) -> Outcome {
-        let node = self.survey.look(stop)?;
-        let (topics, peers) = (node.topics()?, node.peers()?);
+        let node = self.survey.find_members(stop)?;
+        let topics = node.topics()?;
+        let peers = node.peers()?;
         let name = |id: &NodeId| {
             peers
                 .iter()
@@ -156,22 +159,28 @@ impl Survey {
         let node = Node::with_options(
             self.cluster.options(self.key_file.as_deref())?.ok_or_else(missing)?,
         )?;
-        Ok(node.monitor().map(|monitor| (node, monitor))?)
+        let monitor = node.monitor()?;
+        Ok((node, monitor))
     }
 
     /// Joins, and waits until the members are known.
-    fn look(&self, stop: &Stop) -> Outcome<Node> {
-        let ((node, monitor), start) = (self.join()?, Instant::now());
-        let (mut enough, mut has_broker) = (FIRST, false);
-        while let Some(left) = self.timeout.unwrap_or(enough).checked_sub(start.elapsed()) {
+    fn find_members(&self, stop: &Stop) -> Outcome<Node> {
+        let (node, monitor) = self.join()?;
+        let start = Instant::now();
+        let mut search_time = FIRST_MEMBER_TIMEOUT;
+        let mut has_broker = false;
+        while let Some(left) = self.timeout.unwrap_or(search_time).checked_sub(start.elapsed()) {
             stop.check()?;
             match monitor.recv_timeout(left.min(GLANCE)).ok() {
-                Some(NodeEvent::Joined { .. }) => enough = LAST.min(start.elapsed() + QUIET),
+                Some(NodeEvent::Joined { .. }) => {
+                    search_time = LONGEST_SEARCH.min(start.elapsed() + QUIET_TIME)
+                }
                 Some(NodeEvent::BrokerUp { .. }) => {
-                    (enough, has_broker) = (LAST.min(start.elapsed() + QUIET), true);
+                    search_time = LONGEST_SEARCH.min(start.elapsed() + QUIET_TIME);
+                    has_broker = true;
                 }
                 Some(NodeEvent::Left { .. }) | None => {}
-                Some(trouble) => notice!("{trouble}"),
+                Some(event) => notice!("{event}"),
             }
         }
         if self.cluster.uses_brokers() && !has_broker {

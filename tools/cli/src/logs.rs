@@ -13,15 +13,15 @@ use tracing_subscriber::layer::SubscriberExt;
 use tracing_subscriber::registry::LookupSpan;
 use tracing_subscriber::util::SubscriberInitExt;
 
-/// The library logs its events too, but the command picks those that are worth telling.
+/// The library logs its events too, but the command picks those that its user should see.
 pub(crate) const TARGET: &str = "command";
 
-/// Tells of a trouble.
+/// Logs a warning.
 macro_rules! notice {
     ($($format:tt)*) => { tracing::warn!(target: $crate::logs::TARGET, $($format)*) };
 }
 
-/// Tells of something that is in order.
+/// Logs something that is no problem.
 macro_rules! inform {
     ($($format:tt)*) => { tracing::info!(target: $crate::logs::TARGET, $($format)*) };
 }
@@ -35,7 +35,7 @@ pub(crate) enum LogFormat {
     Json,
 }
 
-/// Only the first call counts.
+/// Sets up logging. Later calls do nothing.
 pub(crate) fn start(format: LogFormat) {
     let ours = tracing_subscriber::registry().with(Targets::new().with_target(TARGET, Level::INFO));
     // Standard error may be closed, and there is nowhere else to say so.

@@ -14,6 +14,7 @@ mod curve;
 mod demo;
 mod doctor;
 mod failure;
+mod flags;
 mod input;
 mod keygen;
 mod limits;

@@ -6,26 +6,26 @@ use std::thread::JoinHandle;
 use std::time::Instant;
 
 use fanwire::{Endpoint, Error, Event, Monitor, Node, NodeEvent, NodeMonitor, NodeOptions, Reason};
-use fanwire_core::throttle::Remark;
-use fanwire_core::throttle::Throttle;
+use fanwire_core::throttle::{Remark, Throttle};
 use fanwire_node::backstage::{About, describe, reason_name};
 
 use crate::limits::spawn;
 
-/// So many different refusals are remembered, to tell each only once.
+/// The number of refusals, and of brokers that are down, that are remembered.
 const MAX_REMEMBERED: usize = 1000;
 
-/// Prints troubles at a limited rate, or all events if it is verbose.
+/// Logs the events that show a problem, at a limited rate. If it is verbose, it logs all events.
 #[derive(Debug)]
-pub(crate) struct Teller {
+pub(crate) struct EventLogger {
     verbose: bool,
+    /// The reasons of failed handshakes, each of which is logged only once.
     refusals: HashSet<String>,
-    /// The brokers whose return is worth telling.
+    /// The brokers that are down. Only their return is logged.
     down: HashSet<Endpoint>,
     throttle: Throttle<&'static str>,
 }
 
-impl Teller {
+impl EventLogger {
     pub(crate) fn new(verbose: bool) -> Self {
         Self {
             verbose,
@@ -35,30 +35,32 @@ impl Teller {
         }
     }
 
-    /// Tells of a trouble that is no event.
-    pub(crate) fn trouble(&mut self, text: &str) {
-        if let Some(remark) = self.pass("trouble") {
+    /// Logs a failure that has no event.
+    pub(crate) fn log_failure(&mut self, text: &str) {
+        if let Some(remark) = self.pass("failure") {
             notice!("{text}{remark}");
         }
     }
 
-    pub(crate) fn node_event(&mut self, event: &NodeEvent) {
-        let is_worth_telling = match event {
+    pub(crate) fn log_event(&mut self, event: &NodeEvent) {
+        let is_notable = match event {
             NodeEvent::Joined { .. } | NodeEvent::Left { reason: Reason::Closed, .. } => false,
             NodeEvent::BrokerUp { endpoint, .. } => self.down.remove(endpoint),
             NodeEvent::BrokerDown { endpoint, .. } => {
-                self.down.extend((self.down.len() < MAX_REMEMBERED).then(|| endpoint.clone()));
+                if self.down.len() < MAX_REMEMBERED {
+                    self.down.insert(endpoint.clone());
+                }
                 true
             }
-            NodeEvent::Socket(event) => self.is_trouble(event),
+            NodeEvent::Socket(event) => self.is_notable_socket_event(event),
             _ => true,
         };
-        if !self.verbose && !is_worth_telling {
+        if !self.verbose && !is_notable {
             return;
         }
         let (kind, About { peer, node, endpoint, reason, count }) = describe(event);
         let Some(remark) = self.pass(kind) else { return };
-        macro_rules! tell {
+        macro_rules! log_at {
             ($level:ident) => {
                 $level!(
                     event = kind,
@@ -72,8 +74,8 @@ impl Teller {
                 )
             };
         }
-        let is_relief = matches!(event, NodeEvent::BrokerUp { .. } | NodeEvent::Restored { .. });
-        if is_worth_telling && !is_relief { tell!(notice) } else { tell!(inform) }
+        let is_recovery = matches!(event, NodeEvent::BrokerUp { .. } | NodeEvent::Restored { .. });
+        if is_notable && !is_recovery { log_at!(notice) } else { log_at!(inform) }
     }
 
     fn pass(&mut self, kind: &'static str) -> Option<Remark> {
@@ -84,7 +86,7 @@ impl Teller {
         }
     }
 
-    fn is_trouble(&mut self, event: &Event) -> bool {
+    fn is_notable_socket_event(&mut self, event: &Event) -> bool {
         match event {
             Event::Connected { .. } => false,
             Event::Disconnected { reason: Reason::Closed | Reason::Detached, .. } => false,
@@ -99,7 +101,7 @@ impl Teller {
     }
 }
 
-/// Tells of a socket until it is closed.
+/// Starts a thread that logs a socket's events until the socket is closed.
 pub(crate) fn watch(monitor: Monitor, verbose: bool) -> io::Result<JoinHandle<()>> {
     watch_with(monitor, verbose, |_| {})
 }
@@ -110,29 +112,33 @@ pub(crate) fn watch_with(
     verbose: bool,
     inspect: impl Fn(&Event) + Send + 'static,
 ) -> io::Result<JoinHandle<()>> {
-    tell_all(move || monitor.recv().inspect(&inspect).map(NodeEvent::Socket), verbose)
+    log_all(move || monitor.recv().inspect(&inspect).map(NodeEvent::Socket), verbose)
 }
 
 /// Like [`watch`], for a node.
 pub(crate) fn watch_node(monitor: NodeMonitor, verbose: bool) -> io::Result<JoinHandle<()>> {
-    tell_all(move || monitor.recv(), verbose)
+    log_all(move || monitor.recv(), verbose)
 }
 
-/// Makes a node, and tells only of what keeps it from meeting the others.
+/// Makes a node, and logs only the events that keep it from meeting the others.
 pub(crate) fn join_quietly(options: NodeOptions) -> Result<Node, Error> {
     let node = Node::with_options(options)?;
     let monitor = node.monitor()?;
     let is_obstacle = |event: &NodeEvent| {
         matches!(event, NodeEvent::Refused { .. } | NodeEvent::BrokerDown { .. })
     };
-    tell_all(move || std::iter::from_fn(|| monitor.recv()).find(is_obstacle), false)?;
+    log_all(move || std::iter::from_fn(|| monitor.recv()).find(is_obstacle), false)?;
     Ok(node)
 }
 
-fn tell_all(
+fn log_all(
     next: impl FnMut() -> Option<NodeEvent> + Send + 'static,
     verbose: bool,
 ) -> io::Result<JoinHandle<()>> {
-    let mut teller = Teller::new(verbose);
-    spawn(move || std::iter::from_fn(next).for_each(|event| teller.node_event(&event)))
+    let mut logger = EventLogger::new(verbose);
+    spawn(move || {
+        for event in std::iter::from_fn(next) {
+            logger.log_event(&event);
+        }
+    })
 }

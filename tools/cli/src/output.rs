@@ -7,19 +7,18 @@ use std::time::{Duration, Instant, SystemTime};
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use fanwire::{Delivery, Error, Gap, Message, PollItem, TopicGap, poll};
-use fanwire_core::throttle::Remark;
-use fanwire_core::throttle::Throttle;
+use fanwire_core::throttle::{Remark, Throttle};
 use rustix::fs::{FileType, fstat};
 use serde_json::{Value, json};
 
 use crate::settings::MORE;
 
-/// Any connection that breaks leaves a gap of unknown size. Those with a count are all told.
+/// Limits the log lines for gaps of unknown size, which any broken connection leaves. Gaps with a count are all logged.
 static UNKNOWN_GAPS: LazyLock<Mutex<Throttle<()>>> = LazyLock::new(Mutex::default);
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Format {
-    /// For a terminal, bytes that are not UTF-8 are escaped too: some of them are controls.
+    /// For a terminal, bytes that are not UTF-8 are escaped too, because some of them are control characters.
     Lines {
         terminal: bool,
     },
@@ -104,7 +103,7 @@ impl Format {
     }
 }
 
-/// The writing end of a pipe polls as ready only once its reader has gone.
+/// Whether standard output is a pipe. A pipe's writing end polls as ready only once its reader has gone.
 pub(crate) fn is_pipe() -> io::Result<bool> {
     // This needs no new descriptor, since peers may have taken them all.
     Ok(FileType::from_raw_mode(fstat(io::stdout())?.st_mode) == FileType::Fifo)

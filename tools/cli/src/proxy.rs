@@ -12,14 +12,15 @@ use fanwire::{Endpoint, Options, XPublisher, XSubscriber};
 use crate::config::Config;
 use crate::curve::{InCurve, OutCurve};
 use crate::failure::{Failure, Outcome};
+use crate::flags::ProxyFlags;
 use crate::limits::spawn;
 use crate::monitoring::{Exporter, Monitoring};
 use crate::notices;
-use crate::settings::{Multicast, Tuning, Where, set};
+use crate::settings::{GroupUse, Multicast, Tuning, Where};
 use crate::stop::Stop;
 
-/// How often it looks for a signal.
-const SLICE: Duration = Duration::from_millis(250);
+/// How often the proxy checks for a signal.
+const SIGNAL_POLL_PERIOD: Duration = Duration::from_millis(250);
 
 #[derive(Debug, Args)]
 #[command(group = ArgGroup::new("input").required(true).multiple(true))]
@@ -43,12 +44,8 @@ pub(crate) struct Proxy {
     /// Put what comes in on this group, and send out what others put there
     #[arg(long, value_name = "GROUP")]
     bridge: Option<Endpoint>,
-    /// Send a group only what its Fanwire subscribers want; libzmq's cannot ask [default: everything]
-    #[arg(long)]
-    on_demand: bool,
-    /// Share the writes to many subscribers among up to N threads [default: 1]
-    #[arg(long, value_name = "N")]
-    io_threads: Option<usize>,
+    #[command(flatten)]
+    flags: ProxyFlags,
     #[command(flatten)]
     config: Config,
     #[command(flatten)]
@@ -73,8 +70,11 @@ impl Proxy {
         let endpoints = [&from, &to, &group].into_iter().flat_map(Where::endpoints);
         let grouped = self.multicast.apply(plain.clone(), endpoints)?;
         let bridges = self.bridge.is_some();
-        self.multicast.remark(bridges || to.has_multicast(), bridges || from.has_multicast());
-        if self.multicast.has_key() && !(from.has_multicast() && to.has_multicast()) {
+        self.multicast.warn_of_other_end(GroupUse {
+            sends: bridges || to.has_multicast(),
+            receives: bridges || from.has_multicast(),
+        });
+        if self.multicast.key_file().is_some() && !(from.has_multicast() && to.has_multicast()) {
             notice!(
                 "--key-file covers the multicast side; the other side is not encrypted unless it has CURVE"
             );
@@ -101,7 +101,7 @@ impl Proxy {
 
     fn check(&self, from: &Where, to: &Where, group: &Where) -> Outcome {
         let loops = |endpoint: &&Endpoint| {
-            !endpoint.as_ref().ends_with('*') && to.endpoints().any(|other| other == *endpoint)
+            !endpoint.address().ends_with('*') && to.endpoints().any(|other| other == *endpoint)
         };
         let problem = match (from.endpoints().find(loops), &self.bridge) {
             (Some(endpoint), _) => format!(
@@ -111,7 +111,7 @@ impl Proxy {
             (_, Some(endpoint)) if !endpoint.is_multicast() => {
                 format!("--bridge needs a multicast group, and {endpoint} is none")
             }
-            _ if self.on_demand && !to.has_multicast() && !group.has_multicast() => {
+            _ if self.flags.has("on-demand") && !to.has_multicast() && !group.has_multicast() => {
                 "--on-demand is for a multicast output or a --bridge, and there is none".into()
             }
             _ => return Ok(()),
@@ -127,13 +127,8 @@ impl Proxy {
         names: [&'static str; 2],
     ) -> Outcome<Direction> {
         let input = XSubscriber::with_options(input)?;
-        let output = self.tuning.with_overflow(output.on_demand(self.on_demand));
-        let output = XPublisher::with_options(set(
-            output,
-            "--io-threads",
-            self.io_threads,
-            Options::io_threads,
-        )?)?;
+        let output = self.tuning.with_overflow(self.flags.apply(output)?);
+        let output = XPublisher::with_options(output)?;
         exporter.add_socket(names[0], input.monitor()?);
         exporter.add_socket(names[1], output.monitor()?);
         let watch = |monitor| notices::watch(monitor, self.tuning.verbose);
@@ -146,7 +141,7 @@ impl Proxy {
 
 type Side<'a> = (&'a Where, Options);
 
-/// One proxy, and the threads that tell its events. A bridge has two.
+/// One proxy, and the threads that log its events. A bridge has two.
 struct Direction {
     proxy: fanwire::Proxy,
     events: [JoinHandle<()>; 2],
@@ -155,10 +150,12 @@ struct Direction {
 impl Direction {
     fn run(mut self, stop: &Stop) -> Outcome {
         while !stop.is_requested() {
-            self.proxy.run_for(SLICE)?;
+            self.proxy.run_for(SIGNAL_POLL_PERIOD)?;
         }
         let closed = self.proxy.close()?;
-        self.events.into_iter().for_each(|thread| drop(thread.join()));
+        for thread in self.events {
+            let _ = thread.join();
+        }
         if closed.unsent > 0 {
             notice!("stopped with {} messages unsent", closed.unsent);
         }
@@ -172,7 +169,7 @@ fn claim_groups(from: &Where, to: &Where) -> Vec<UnixDatagram> {
     let mut claims = Vec::new();
     for (side, ours, theirs) in [(from, "in", "out"), (to, "out", "in")] {
         for endpoint in side.endpoints().filter(|endpoint| endpoint.is_multicast()) {
-            let group = endpoint.as_ref().rsplit(['/', ';', '@']).next().unwrap_or_default();
+            let group = endpoint.address().rsplit([';', '@']).next().unwrap_or_default();
             let name = |way| SocketAddr::from_abstract_name(format!("fanwire/proxy/{way}/{group}"));
             let taken = name(theirs).and_then(|name| UnixDatagram::unbound()?.connect_addr(&name));
             if taken.is_ok() {

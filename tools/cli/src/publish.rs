@@ -9,23 +9,24 @@ use std::time::{Duration, Instant};
 
 use clap::Args;
 use fanwire::{
-    Closed, Endpoint, Error, Event, Multipart, Node, NodeOptions, NodeStats, Options, Overflow,
-    Publisher, TopicOptions,
+    Closed, Endpoint, Error, Event, Multipart, Node, NodeOptions, NodeStats, Overflow, Publisher,
+    TopicOptions,
 };
 use fanwire_node::backstage;
 
 use crate::attachment::Attachment;
-use crate::cluster::{self, History, needs_cluster, needs_socket};
+use crate::cluster::{self, needs_cluster};
 use crate::failure::{Failure, Outcome};
+use crate::flags::{HistoryFlags, PubFlags};
 use crate::input::Input;
 use crate::limits::spawn;
-use crate::settings::{Framing, set};
+use crate::settings::{Framing, GroupUse, set};
 use crate::stop::{GLANCE, Stop};
 use crate::{notices, units};
 
 const DEFAULT_MAX_MESSAGE: usize = 64 << 20;
-/// How long closing goes on unremarked, and how long it goes on after a signal.
-const PATIENCE: Duration = Duration::from_millis(1500);
+/// Closing says what it waits for after this long, and gives up this long after a signal.
+const CLOSE_NOTICE_DELAY: Duration = Duration::from_millis(1500);
 
 #[derive(Debug, Args)]
 #[command(
@@ -44,21 +45,8 @@ pub(crate) struct Publish {
     /// How standard input is cut into messages
     #[arg(long, default_value = "lines", ignore_case = true)]
     framing: Framing,
-    /// At the end, give up after this long without progress [default: while subscribers live]
-    #[arg(long, value_name = "D", value_parser = units::duration)]
-    linger: Option<Duration>,
-    /// Write each message by itself, even in a burst
-    #[arg(long)]
-    no_batching: bool,
-    /// Share the writes to many subscribers among up to N threads [default: 1]
-    #[arg(long, value_name = "N")]
-    io_threads: Option<usize>,
-    /// Send through one of the proxies at --connect, and through the next if that fails
-    #[arg(long)]
-    failover: bool,
-    /// Send a group only what its Fanwire subscribers want; libzmq's cannot ask [default: everything]
-    #[arg(long)]
-    on_demand: bool,
+    #[command(flatten)]
+    flags: PubFlags,
     /// In a cluster, give each new subscriber the last N messages first
     #[arg(long, value_name = "N")]
     keep_last: Option<usize>,
@@ -67,8 +55,8 @@ pub(crate) struct Publish {
     group: Option<Endpoint>,
     #[command(flatten)]
     pub(crate) at: Attachment,
-    #[command(flatten)]
-    history: History,
+    #[command(flatten, next_help_heading = "Cluster")]
+    history: HistoryFlags,
 }
 
 impl Publish {
@@ -85,17 +73,14 @@ impl Publish {
             ("--keep-last", self.keep_last.is_some()),
             ("--group", self.group.is_some()),
         ])?;
-        needs_cluster(self.history.flags())?;
         let Attachment { place, multicast, tuning, .. } = &self.at;
-        if self.on_demand && !place.has_multicast() {
+        if self.flags.has("on-demand") && !place.has_multicast() {
             let problem = "--on-demand is for multicast endpoints, and there is none";
             return Err(Failure::Usage(problem.into()));
         }
-        let options = self.at.socket_options()?.overflow(Overflow::Block).on_demand(self.on_demand);
-        multicast.remark(true, false);
-        let options =
-            options.linger(self.linger).batching(!self.no_batching).failover(self.failover);
-        let options = set(options, "--io-threads", self.io_threads, Options::io_threads)?;
+        let defaults = self.at.socket_options()?.overflow(Overflow::Block).linger(None);
+        let options = self.flags.apply(self.history.apply(defaults)?)?;
+        multicast.warn_of_other_end(GroupUse { sends: true, receives: false });
         let mut publisher = Publisher::with_options(tuning.with_overflow(options))?;
         let exporter = self.at.monitoring.export()?;
         exporter.add_socket("pub", publisher.monitor()?);
@@ -112,7 +97,8 @@ impl Publish {
         let topic = self.topic.as_deref().map(OsStrExt::as_bytes);
         let send_all = |publisher: &mut Publisher| {
             let mut parts = Vec::from_iter(topic.map(<[u8]>::to_vec));
-            let (kept, mut input) = (parts.len(), self.input(topic.map_or(0, <[u8]>::len), stop)?);
+            let kept = parts.len();
+            let mut input = self.input(topic.map_or(0, <[u8]>::len), stop)?;
             while input.next(&mut parts, kept)? {
                 stop.persist(|timeout| publisher.send_timeout(Multipart(&parts), timeout))?;
             }
@@ -125,35 +111,37 @@ impl Publish {
             .and_then(|()| send_all(&mut publisher));
         let closed = close(publisher, stop)?;
         let _ = events.join();
-        account(&closed, self.failover, had_outage.load(Ordering::Relaxed)).and(published)
+        report_socket_losses(
+            &closed,
+            self.flags.has("failover"),
+            had_outage.load(Ordering::Relaxed),
+        )
+        .and(published)
     }
 
     fn as_node(&self, options: NodeOptions, stop: &'static Stop) -> Outcome {
-        needs_socket([
-            ("--no-batching", self.no_batching),
-            ("--failover", self.failover),
-            ("--on-demand", self.on_demand),
-            ("--io-threads", self.io_threads.is_some()),
-        ])?;
+        let options = self.history.apply(self.flags.apply(options.linger(None))?)?;
         let missing = || Failure::Usage("in a cluster, pub needs a --topic".into());
         let topic = cluster::topic(self.topic.as_deref().ok_or_else(missing)?)?;
-        let mut how =
+        let mut topic_options =
             set(TopicOptions::new(), "--keep-last", self.keep_last, TopicOptions::keep_last)?;
         match &self.group {
-            Some(group) => how = how.group(group)?,
-            None => self.at.multicast.remark_without_group(),
+            Some(group) => topic_options = topic_options.group(group)?,
+            None => self.at.multicast.warn_without_group(),
         }
-        let node = Node::with_options(self.history.apply(options)?.linger(self.linger))?;
+        let node = Node::with_options(options)?;
         let exporter = self.at.monitoring.export()?;
         exporter.add_node("pub", node.clone());
-        let events = notices::watch_node(backstage::troubles(&node)?, self.at.tuning.verbose)?;
-        node.register_pub_with(topic, how)?;
+        let events =
+            notices::watch_node(backstage::passive_monitor(&node)?, self.at.tuning.verbose)?;
+        node.register_pub_with(topic, topic_options)?;
         if self.at.tuning.verbose {
             inform!("publishing as {}", node.info()?);
         }
 
         let send_all = || {
-            let (mut parts, mut input) = (Vec::new(), self.input(0, stop)?);
+            let mut parts = Vec::new();
+            let mut input = self.input(0, stop)?;
             while input.next(&mut parts, 0)? {
                 let [value] = &parts[..] else {
                     return Err(input.refuse("in a cluster, a message has one part"));
@@ -168,9 +156,10 @@ impl Publish {
         let closing = node.clone();
         let whom = if self.at.uses_brokers() { "a broker and subscribers" } else { "subscribers" };
         let backlog = || vec![(whom.into(), node.stats().unwrap_or_default().unconfirmed)];
-        let stats = patiently(move || closing.close(), backlog, stop)?;
+        let stats = close_with_progress(move || closing.close(), backlog, stop)?;
         let _ = events.join();
-        account_for_node(&stats, self.keep_last.is_some() && self.at.uses_brokers()).and(published)
+        report_node_losses(&stats, self.keep_last.is_some() && self.at.uses_brokers())
+            .and(published)
     }
 
     fn wait(
@@ -186,9 +175,9 @@ impl Publish {
         })
     }
 
-    /// Each message leaves room for `reserved` bytes.
+    /// Opens standard input. Each of its messages must leave room for `reserved` bytes of topic.
     fn input(&self, reserved: usize, stop: &'static Stop) -> Outcome<Input> {
-        let limit = self.at.tuning.max_message_bytes.unwrap_or(DEFAULT_MAX_MESSAGE);
+        let limit = self.at.tuning.max_message_bytes().unwrap_or(DEFAULT_MAX_MESSAGE);
         Ok(Input::open(self.framing, limit.saturating_sub(reserved), stop)?)
     }
 }
@@ -199,30 +188,31 @@ pub(crate) fn close(publisher: Publisher, stop: &Stop) -> Outcome<Closed> {
         let peers = monitor.stats().unwrap_or_default().peers;
         peers.iter().map(|peer| (peer.to_string(), peer.queued_messages)).collect()
     };
-    patiently(move || publisher.close(), backlog, stop)
+    close_with_progress(move || publisher.close(), backlog, stop)
 }
 
-/// Closes, says whom that waits for, and cuts it short after a signal.
-fn patiently<T: Send + 'static>(
+/// Runs `close` on another thread. Meanwhile it says which peers have a `backlog`, and gives up after a signal.
+fn close_with_progress<T: Send + 'static>(
     close: impl FnOnce() -> Result<T, Error> + Send + 'static,
     backlog: impl Fn() -> Vec<(String, u64)>,
     stop: &Stop,
 ) -> Outcome<T> {
     let (done, outcome) = mpsc::channel();
     spawn(move || done.send(close()))?;
-    let (mut remark_at, mut give_up_at) = (Some(Instant::now() + PATIENCE), None);
+    let mut warn_at = Some(Instant::now() + CLOSE_NOTICE_DELAY);
+    let mut give_up_at = None;
     loop {
         match outcome.recv_timeout(GLANCE) {
             Err(RecvTimeoutError::Timeout) => {}
             result => return Ok(result.map_err(|error| Failure::Runtime(error.to_string()))??),
         }
         let now = Instant::now();
-        if remark_at.take_if(|at| now >= *at).is_some() {
+        if warn_at.take_if(|at| now >= *at).is_some() {
             for (who, count) in backlog().iter().filter(|&&(_, count)| count > 0) {
                 notice!("waiting for {who} to take {count} more messages");
             }
         }
-        if stop.is_requested() && now >= *give_up_at.get_or_insert(now + PATIENCE) {
+        if stop.is_requested() && now >= *give_up_at.get_or_insert(now + CLOSE_NOTICE_DELAY) {
             notice!(
                 "stopped with {} messages unsent",
                 backlog().iter().map(|(_, count)| count).sum::<u64>()
@@ -232,7 +222,7 @@ fn patiently<T: Send + 'static>(
     }
 }
 
-fn account_for_node(stats: &NodeStats, is_kept: bool) -> Outcome {
+fn report_node_losses(stats: &NodeStats, is_kept: bool) -> Outcome {
     let was_due = stats.transmitted + stats.unconfirmed + stats.overrun + stats.stranded > 0;
     if stats.published > 0 && !was_due && !is_kept && stats.unreached_subscribers == 0 {
         notice!(
@@ -261,7 +251,7 @@ fn account_for_node(stats: &NodeStats, is_kept: bool) -> Outcome {
     }
 }
 
-fn account(closed: &Closed, failover: bool, had_outage: bool) -> Outcome {
+fn report_socket_losses(closed: &Closed, failover: bool, had_outage: bool) -> Outcome {
     let stats = &closed.stats;
     if stats.sent > 0 && stats.offered == 0 {
         notice!("no subscriber wanted any of the {} messages; --wait 1 waits for one", stats.sent);
@@ -278,9 +268,10 @@ fn account(closed: &Closed, failover: bool, had_outage: bool) -> Outcome {
         return Err(Failure::Runtime(text));
     }
     if stats.lost > 0 {
-        let cause = match failover {
-            true => "while proxies were slow or down",
-            false => "to subscribers that were slow or left",
+        let cause = if failover {
+            "while proxies were slow or down"
+        } else {
+            "to subscribers that were slow or left"
         };
         notice!("{} messages were lost, {cause}", stats.lost);
     }

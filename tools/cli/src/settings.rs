@@ -1,16 +1,17 @@
 //! The flags that several subcommands share: where to attach a socket, and its options.
 
-use std::ffi::OsString;
 use std::net::{Ipv4Addr, UdpSocket};
 use std::os::unix::fs::PermissionsExt;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::time::Duration;
 
 use clap::{Args, ValueEnum};
-use fanwire::{Endpoint, Error, OptionError, Options, Overflow, SharedKey};
+use fanwire::{Endpoint, Error, NodeOptions, OptionError, Options, Overflow, SharedKey};
+use fanwire_node::backstage;
+use fanwire_node::config::Value;
 
 use crate::failure::{Failure, Outcome};
-use crate::units;
+use crate::flags::{MulticastFlags, SocketFlags};
 
 #[derive(Debug, Args)]
 #[command(next_help_heading = "Where")]
@@ -32,7 +33,7 @@ impl Where {
         self.endpoints().any(Endpoint::is_multicast)
     }
 
-    /// Binds and connects a socket, and tells what wildcards have become.
+    /// Binds and connects a socket, and logs the port that each wildcard has become.
     pub(crate) fn attach(
         &self,
         mut bind: impl FnMut(&Endpoint) -> Result<Endpoint, Error>,
@@ -41,7 +42,7 @@ impl Where {
         self.endpoints().try_for_each(refuse_inproc)?;
         for endpoint in &self.bind {
             let bound = bind(endpoint)?;
-            if endpoint.as_ref().ends_with('*') {
+            if endpoint.address().ends_with('*') {
                 inform!("listening on {bound}");
             }
         }
@@ -52,81 +53,67 @@ impl Where {
 #[derive(Debug, Args)]
 #[command(next_help_heading = "Multicast")]
 pub(crate) struct Multicast {
-    /// A ceiling for sending, such as 500mbit [default: none, the rate adapts]
-    #[arg(long, value_name = "R", value_parser = units::rate)]
-    pub(crate) rate: Option<u64>,
-    /// How long a lost packet can be repaired [default: 10s]
-    #[arg(long, value_name = "D", value_parser = units::duration)]
-    pub(crate) recovery: Option<Duration>,
-    /// The TTL: 1 stays on the subnet, 2 crosses one router [default: 1]
-    #[arg(long, value_name = "N")]
-    pub(crate) hops: Option<u32>,
-    /// The largest IP packet, from 576 to 9000 [default: 1480, or what the path is found to carry]
-    #[arg(long, value_name = "SIZE", value_parser = units::size)]
-    pub(crate) packet_bytes: Option<usize>,
-    /// Encrypt a group or a cluster with the key in this file, which `fanwire keygen` makes
-    #[arg(long, value_name = "F")]
-    pub(crate) key_file: Option<PathBuf>,
-    /// Repair other subscribers' losses, and ask them before the publisher
-    #[arg(long)]
-    pub(crate) peer_repair: bool,
+    #[command(flatten)]
+    flags: MulticastFlags,
+}
+
+/// What a command does on its multicast groups.
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct GroupUse {
+    pub(crate) sends: bool,
+    pub(crate) receives: bool,
 }
 
 impl Multicast {
-    /// The flags that were given, as they could be given again.
-    pub(crate) fn flags(&self) -> impl Iterator<Item = (&'static str, Option<OsString>)> {
-        let valued = [
-            ("--rate", self.rate.map(|rate| format!("{rate}bit").into())),
-            ("--recovery", self.recovery.map(|time| format!("{}ns", time.as_nanos()).into())),
-            ("--hops", self.hops.map(|hops| hops.to_string().into())),
-            ("--packet-bytes", self.packet_bytes.map(|bytes| bytes.to_string().into())),
-            ("--key-file", self.key_file.clone().map(OsString::from)),
-        ];
-        let valued = valued.into_iter().filter(|(_, value)| value.is_some());
-        valued.chain(self.peer_repair.then_some(("--peer-repair", None)))
+    /// The flags that were given, in the form that [`crate::cluster::needs_socket`] takes.
+    pub(crate) fn flags(&self) -> impl Iterator<Item = (&'static str, bool)> {
+        self.flags.spellings().map(|flag| (flag, true))
     }
 
-    /// Refuses these flags if none of `endpoints` is a multicast group.
+    pub(crate) fn key_file(&self) -> Option<&Path> {
+        self.flags.path("key-file")
+    }
+
+    /// Applies the flags to a socket. They are refused if none of its `endpoints` is a multicast group.
     pub(crate) fn apply<'a>(
         &self,
         options: Options,
         mut endpoints: impl Iterator<Item = &'a Endpoint>,
     ) -> Outcome<Options> {
-        if let Some((flag, _)) = self.flags().next()
+        if let Some(flag) = self.flags.spellings().next()
             && !endpoints.any(Endpoint::is_multicast)
         {
             return Err(Failure::Usage(format!(
                 "{flag} is for multicast endpoints and clusters, and there is none"
             )));
         }
-        let options = set(options, "--rate", self.rate, Options::rate)?;
-        let options = set(options, "--recovery", self.recovery, Options::recovery)?;
-        let options = set(options, "--hops", self.hops, Options::hops)?;
-        let options = set(options, "--packet-bytes", self.packet_bytes, Options::packet_bytes)?;
-        let options = options.peer_repair(self.peer_repair);
-        let Some(path) = &self.key_file else { return Ok(options) };
+        let options = self.flags.without("key-file").apply(options)?;
+        let Some(path) = self.key_file() else { return Ok(options) };
         Ok(options.key(shared_key(path)?))
     }
 
-    pub(crate) fn has_key(&self) -> bool {
-        self.key_file.is_some()
+    /// Applies the flags to a node, which has been given the key with its cluster.
+    pub(crate) fn apply_to_node(&self, options: NodeOptions) -> Outcome<NodeOptions> {
+        self.flags.without("key-file").apply(options)
     }
 
-    pub(crate) fn remark_without_group(&self) {
-        for (flag, _) in self.flags().filter(|&(flag, _)| flag != "--key-file") {
+    /// Warns of the flags that do nothing for a node whose topic has no group.
+    pub(crate) fn warn_without_group(&self) {
+        for flag in self.flags.without("key-file").spellings() {
             notice!("{flag} has no effect here: it is for a topic on a --group");
         }
     }
 
-    /// The same flags may serve both ends of a group, so the other end's are pointed out, not refused.
-    pub(crate) fn remark(&self, sends: bool, receives: bool) {
-        if self.rate.is_some() && !sends {
+    /// Warns of the flags that are for the group's other end. They are not refused, because the same settings
+    /// may serve both ends.
+    pub(crate) fn warn_of_other_end(&self, GroupUse { sends, receives }: GroupUse) {
+        if self.flags.has("rate") && !sends {
             notice!("--rate has no effect here: it is the multicast publisher that sets the pace");
         }
-        if self.packet_bytes.is_some() && !sends {
+        if self.flags.has("packet-bytes") && !sends {
             notice!("--packet-bytes has no effect here: it is for the multicast publisher");
         }
-        if self.peer_repair && !receives {
+        if self.flags.has("peer-repair") && !receives {
             notice!("--peer-repair has no effect here: it is for multicast subscribers");
         }
     }
@@ -135,97 +122,52 @@ impl Multicast {
 #[derive(Debug, Args)]
 #[command(next_help_heading = "Socket")]
 pub(crate) struct Tuning {
-    /// What a full queue causes [default: block, but with brokers not for a reader that is far too slow; for proxy, drop-newest]
-    #[arg(long, value_name = "POLICY", ignore_case = true)]
-    pub(crate) overflow: Option<Policy>,
-    /// The size of each queue [default: 16MiB]
-    #[arg(long, value_name = "SIZE", value_parser = units::size)]
-    pub(crate) queue_bytes: Option<usize>,
-    /// The largest message [default: 64MiB]
-    #[arg(long, value_name = "SIZE", value_parser = units::size)]
-    pub(crate) max_message_bytes: Option<usize>,
-    /// How long a peer may give no sign of life; on a socket, 0s for ever [default: 6s; for a node, 3s]
-    #[arg(long, value_name = "D", value_parser = units::duration)]
-    pub(crate) liveness: Option<Duration>,
-    /// The kernel's send buffer for each peer
-    #[arg(long, value_name = "SIZE", value_parser = units::size)]
-    pub(crate) kernel_send_buffer: Option<usize>,
-    /// The kernel's receive buffer for each peer
-    #[arg(long, value_name = "SIZE", value_parser = units::size)]
-    pub(crate) kernel_receive_buffer: Option<usize>,
-    /// Mark IP packets with this Differentiated Services code point, from 0 to 63
-    #[arg(long, value_name = "N")]
-    pub(crate) dscp: Option<u32>,
-    /// Share shm:// with the processes of this user too, by number; repeatable
-    #[arg(long, value_name = "UID")]
-    pub(crate) shm_user: Vec<u32>,
-    /// Poll instead of sleeping, which keeps a core busy
-    #[arg(long)]
-    pub(crate) spin: bool,
+    #[command(flatten)]
+    flags: SocketFlags,
     /// Tell every event, not only troubles
     #[arg(long, short)]
     pub(crate) verbose: bool,
 }
 
-#[derive(Debug, Clone, Copy, ValueEnum)]
-pub(crate) enum Policy {
-    Block,
-    DropNewest,
-    DropOldest,
-    LatestPerTopic,
-    Disconnect,
-}
-
 impl Tuning {
-    /// The options, apart from the overflow policy.
+    /// A socket's options, apart from the overflow policy.
     pub(crate) fn options(&self) -> Outcome<Options> {
-        let options = self.shm_user.iter().copied().fold(spinning(self.spin), Options::shm_user);
-        let options = set(options, "--queue-bytes", self.queue_bytes, Options::queue_bytes)?;
-        let options = set(
-            options,
-            "--max-message-bytes",
-            self.max_message_bytes,
-            Options::max_message_bytes,
-        )?;
-        let options = set(options, "--dscp", self.dscp, Options::dscp)?;
-        let liveness =
-            self.liveness.map(|timeout| Some(timeout).filter(|timeout| !timeout.is_zero()));
-        let options = set(options, "--liveness", liveness, Options::liveness)?;
-        let options = set(
-            options,
-            "--kernel-send-buffer",
-            self.kernel_send_buffer,
-            Options::kernel_send_buffer,
-        )?;
-        set(
-            options,
-            "--kernel-receive-buffer",
-            self.kernel_receive_buffer,
-            Options::kernel_receive_buffer,
-        )
+        let flags = self.flags.without("overflow");
+        match flags.value("liveness") {
+            // A flag cannot say "no limit", so on a socket zero stands for that.
+            Some(Value::Duration(Duration::ZERO)) => {
+                flags.without("liveness").apply(Options::new().liveness(None)?)
+            }
+            _ => flags.apply(Options::new()),
+        }
     }
 
     /// Sets the overflow policy, if one was given.
     pub(crate) fn with_overflow(&self, options: Options) -> Options {
-        let Some(policy) = self.overflow else { return options };
-        options.overflow(policy.into())
+        match self.flags.value("overflow") {
+            Some(&Value::Overflow(policy)) => options.overflow(policy),
+            _ => options,
+        }
     }
-}
 
-impl From<Policy> for Overflow {
-    fn from(policy: Policy) -> Self {
-        match policy {
-            Policy::Block => Self::Block,
-            Policy::DropNewest => Self::DropNewest,
-            Policy::DropOldest => Self::DropOldest,
-            Policy::LatestPerTopic => Self::LatestPerTopic,
-            Policy::Disconnect => Self::Disconnect,
+    /// Applies the flags to a node. Unless it is given a policy, the command's node blocks.
+    pub(crate) fn apply_to_node(&self, mut options: NodeOptions) -> Outcome<NodeOptions> {
+        if !self.flags.has("overflow") {
+            options = backstage::impatient(options).overflow(Overflow::Block)?;
+        }
+        self.flags.apply(options)
+    }
+
+    pub(crate) fn max_message_bytes(&self) -> Option<usize> {
+        match self.flags.value("max-message-bytes")? {
+            &Value::Number(bytes) => bytes.try_into().ok(),
+            _ => None,
         }
     }
 }
 
 pub(crate) fn refuse_inproc(endpoint: &Endpoint) -> Outcome {
-    if endpoint.as_ref().starts_with("inproc:") {
+    if endpoint.scheme() == "inproc" {
         return Err(Failure::Usage(format!(
             "{endpoint} reaches no other process; use shm:// or ipc:// on one host"
         )));
@@ -235,11 +177,11 @@ pub(crate) fn refuse_inproc(endpoint: &Endpoint) -> Outcome {
 
 pub(crate) fn shared_key(path: &Path) -> Outcome<SharedKey> {
     let key = SharedKey::load(path).map_err(|error| Failure::Usage(error.to_string()))?;
-    remark_if_readable(path);
+    warn_if_readable(path);
     Ok(key)
 }
 
-pub(crate) fn remark_if_readable(secret: &Path) {
+pub(crate) fn warn_if_readable(secret: &Path) {
     if secret.metadata().is_ok_and(|file| file.is_file() && file.permissions().mode() & 0o004 != 0)
     {
         notice!("every user can read {secret:?}; chmod 600 keeps it to its owner");
@@ -250,6 +192,7 @@ pub(crate) fn spinning(spin: bool) -> Options {
     Options::new().spin(if spin { Duration::MAX } else { Duration::ZERO })
 }
 
+/// Applies a flag that a subcommand declares itself, and names the flag in the error.
 pub(crate) fn set<O, T>(
     options: O,
     flag: &str,
@@ -270,10 +213,10 @@ pub(crate) enum Framing {
     Length,
 }
 
-/// The top bit of a length under [`Framing::Length`].
+/// The top bit of a length under [`Framing::Length`], which says that more parts follow.
 pub(crate) const MORE: u32 = 1 << 31;
 
-/// A group that nothing else uses. Naming the interface keeps its packets off every network.
+/// Returns a group that nothing else uses. Naming the loopback interface keeps its packets off every network.
 pub(crate) fn loopback_group() -> Outcome<String> {
     let port = UdpSocket::bind((Ipv4Addr::LOCALHOST, 0)).and_then(|socket| socket.local_addr());
     let port = port.map_err(|error| Failure::Runtime(format!("no port on loopback: {error}")))?;

@@ -47,12 +47,12 @@ impl Stop {
         if self.is_requested() { Err(Failure::Stopped) } else { Ok(()) }
     }
 
-    /// Ready once a signal has come.
+    /// Returns an item that is ready once a signal has come.
     pub(crate) fn poll_item(&self) -> PollItem<'_> {
         PollItem::fd(&self.pipe)
     }
 
-    /// Like [`Self::persist`], but gives nothing once `limit` has passed.
+    /// Like [`Self::persist`], but returns `None` once `limit` has passed.
     pub(crate) fn within<T>(
         &self,
         limit: Option<Duration>,

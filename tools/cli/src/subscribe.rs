@@ -17,7 +17,7 @@ use crate::attachment::Attachment;
 use crate::cluster::{self, needs_cluster};
 use crate::failure::{Failure, Outcome};
 use crate::output::{self, Format};
-use crate::settings::Framing;
+use crate::settings::{Framing, GroupUse};
 use crate::stop::Stop;
 use crate::{notices, units};
 
@@ -55,7 +55,7 @@ type Out = BufWriter<File>;
 impl Subscribe {
     pub(crate) fn run(self, stop: &Stop) -> Outcome {
         let format = self.format()?;
-        self.at.multicast.remark(false, true);
+        self.at.multicast.warn_of_other_end(GroupUse { sends: false, receives: true });
         let mut out = BufWriter::with_capacity(
             BUFFER,
             File::from(io::stdout().as_fd().try_clone_to_owned()?),
@@ -93,7 +93,8 @@ impl Subscribe {
         let node = Node::with_options(options)?;
         let exporter = self.at.monitoring.export()?;
         exporter.add_node("sub", node.clone());
-        let events = notices::watch_node(backstage::troubles(&node)?, self.at.tuning.verbose)?;
+        let events =
+            notices::watch_node(backstage::passive_monitor(&node)?, self.at.tuning.verbose)?;
         for topic in self.topics() {
             let topic = cluster::topic(topic)?;
             node.register_sub(if self.exact { topic.into() } else { TopicFilter::prefix(topic) })?;

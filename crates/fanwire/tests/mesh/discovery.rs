@@ -125,6 +125,23 @@ fn seeds_work_over_ipv6() {
 }
 
 #[test]
+fn a_monitor_tells_empty_from_closed() {
+    isolated(|lab| {
+        let watcher = node(&lab.host(), options());
+        let monitor = watcher.monitor().unwrap();
+        assert!(monitor.try_recv().is_none() && !monitor.is_closed());
+
+        let other = node(&lab.host(), options());
+        joined(&monitor, &other);
+        let unread = watcher.monitor().unwrap();
+        watcher.close().unwrap();
+        assert!(!unread.is_closed());
+        assert!(unread.try_recv().is_some());
+        assert!(unread.is_closed() && watcher.monitor().unwrap().is_closed());
+    });
+}
+
+#[test]
 fn a_seed_that_cannot_be_looked_up_is_told() {
     isolated(|lab| {
         let node = node(&lab.host(), seeded("nowhere.invalid:7400"));

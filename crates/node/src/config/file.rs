@@ -5,17 +5,19 @@ use std::path::Path;
 use fanwire_core::text_file;
 use toml::de::{DeTable, DeValue};
 
-use super::keys::{Key, Shape};
-use super::{Setting, Wanted};
+use super::spec::OptionSpec;
+use super::spelling::{find_setting, is_same_option};
+use super::value::Kind;
+use super::{IsWanted, Setting};
 
-pub(super) fn load(path: &Path, is_wanted: Wanted<'_>) -> Result<Vec<Setting>, String> {
+pub(super) fn load(path: &Path, is_wanted: IsWanted<'_>) -> Result<Vec<Setting>, String> {
     let text = text_file::read(path)
         .map_err(|error| format!("cannot read {}: {error}", path.display()))?;
     parse(&text, path, is_wanted)
 }
 
-/// A name that is no setting's is always refused, since it may be meant for one that is wanted.
-fn parse(text: &str, path: &Path, is_wanted: Wanted<'_>) -> Result<Vec<Setting>, String> {
+/// An unknown name is always refused, since it may be a misspelling of a wanted one.
+fn parse(text: &str, path: &Path, is_wanted: IsWanted<'_>) -> Result<Vec<Setting>, String> {
     let place = |offset: usize| {
         let line = 1 + text.as_bytes().iter().take(offset).filter(|&&byte| byte == b'\n').count();
         format!("{}, line {line}", path.display())
@@ -30,29 +32,29 @@ fn parse(text: &str, path: &Path, is_wanted: Wanted<'_>) -> Result<Vec<Setting>,
     let mut settings = Vec::<Setting>::new();
     for (name, value) in entries {
         let at = place(name.span().start);
-        let key = Key::find(name.get_ref()).map_err(|problem| match value.get_ref() {
+        let option = find_setting(name.get_ref()).map_err(|problem| match value.get_ref() {
             DeValue::Table(_) => format!(
                 "{at}: the file has no sections; expected only lines such as cluster = \"fleet\""
             ),
             _ => format!("{at}: {problem}"),
         })?;
-        if !is_wanted(key.name) {
+        if !is_wanted(option.name) {
             continue;
         }
-        if settings.iter().any(|setting| key.is(setting.name())) {
-            return Err(format!("{at}: {} is set twice", key.name));
+        if settings.iter().any(|setting| is_same_option(option.name, setting.name())) {
+            return Err(format!("{at}: {} is set twice", option.name));
         }
         let values = match value.get_ref() {
-            DeValue::Array(list) if key.shape == Shape::List => list.iter().collect(),
+            DeValue::Array(list) if option.is_repeatable => list.iter().collect(),
             _ => vec![value],
         };
         for value in values {
-            let at = format!("{}: {}", place(value.span().start), key.name);
-            let text = as_text(value.get_ref(), key.shape, path);
-            let text = text.ok_or_else(|| {
-                format!("{at}: expected a value as in {} = {}", key.name, key.example)
-            })?;
-            settings.push(Setting::new(key, text, at)?);
+            let at = format!("{}: {}", place(value.span().start), option.name);
+            let Some(text) = as_text(value.get_ref(), option, path) else {
+                let example = option.setting.as_ref().map_or("", |setting| setting.example);
+                return Err(format!("{at}: expected a value as in {} = {example}", option.name));
+            };
+            settings.push(Setting::new(option, text, at)?);
         }
     }
     Ok(settings)
@@ -62,25 +64,27 @@ fn parse(text: &str, path: &Path, is_wanted: Wanted<'_>) -> Result<Vec<Setting>,
 fn hint(rest_of_line: &str) -> &'static str {
     if rest_of_line.contains(['“', '”', '‘', '’']) {
         "it has curly quotes, where \" is needed"
-    } else if rest_of_line.contains(|it: char| it.is_whitespace() && !it.is_ascii()) {
+    } else if rest_of_line.contains(|c: char| c.is_whitespace() && !c.is_ascii()) {
         "it has a no-break space, where a plain one is needed"
     } else {
         "a line is written as in cluster = \"fleet\""
     }
 }
 
-fn as_text(value: &DeValue<'_>, shape: Shape, file: &Path) -> Option<String> {
-    match (value, shape) {
-        (DeValue::String(text), Shape::Path) => {
+/// Returns the value as a variable would hold it, or `None` if the option takes no value of this TOML type.
+/// A path is relative to the folder of the `file`.
+fn as_text(value: &DeValue<'_>, option: &OptionSpec, file: &Path) -> Option<String> {
+    match (value, option.kind) {
+        (DeValue::String(text), Kind::Path | Kind::Login) => {
             file.parent()?.join(text.trim()).to_str().map(String::from)
         }
         (DeValue::String(text), _) => Some(text.trim().into()),
-        (DeValue::Integer(number), Shape::Number) => {
+        (DeValue::Integer(number), Kind::Number { .. } | Kind::Count | Kind::Size) => {
             i64::from_str_radix(number.as_str(), number.radix())
                 .ok()
                 .map(|number| number.to_string())
         }
-        (DeValue::Boolean(on), Shape::Switch) => Some(on.to_string()),
+        (DeValue::Boolean(on), Kind::Switch) => Some(on.to_string()),
         _ => None,
     }
 }

@@ -24,14 +24,16 @@ pub fn inherit(mut options: NodeOptions) -> Result<NodeOptions, Error> {
         return Ok(options);
     }
     let mut settings = gather_only(None, &[], true, &is_wanted)?;
-    let find = |settings: &[Setting], name| settings.iter().position(|it| it.name() == name);
+    let find =
+        |settings: &[Setting], name| settings.iter().position(|setting| setting.name() == name);
     if !own.contains(&"zookeeper") && find(&settings, "zookeeper").is_none() {
         // The login is for the programs that name a ZooKeeper themselves.
         settings.retain(|setting| setting.name() != "zookeeper-login");
     }
     let brokers = find(&settings, "broker").or(find(&settings, "zookeeper"));
     if let Some((seed, broker)) = find(&settings, "seed").zip(brokers) {
-        let (seed, broker) = (settings[seed].place(), settings[broker].place());
+        let seed = settings[seed].place();
+        let broker = settings[broker].place();
         return Err(refuse(format!(
             "a node that uses brokers takes no seeds, but {broker} names brokers and {seed} a seed"
         )));
@@ -50,9 +52,9 @@ fn own_settings(options: &NodeOptions) -> Vec<&'static str> {
         ("listen", options.is_listen_set),
         ("broker", !options.brokers.is_empty()),
         #[cfg(feature = "zookeeper")]
-        ("zookeeper", options.zookeeper.0.is_some()),
+        ("zookeeper", options.zookeeper.is_some()),
         #[cfg(feature = "zookeeper")]
-        ("zookeeper-login", options.zookeeper.1.is_some()),
+        ("zookeeper-login", options.zookeeper_login.is_some()),
     ];
     settings.into_iter().filter_map(|(name, is_set)| is_set.then_some(name)).collect()
 }

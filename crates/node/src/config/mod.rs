@@ -1,9 +1,14 @@
-//! Settings from a TOML file and from `FANWIRE_*` variables, for nodes and for the command.
+//! The table of options, and the settings that a TOML file and `FANWIRE_*` variables give to nodes and to the command.
+//!
+//! `table` has a row for each option. `spec` says what a row holds, and `value` which values an option can take.
 
 mod file;
 mod inherited;
-mod keys;
+mod spec;
+mod spelling;
+mod table;
 pub mod units;
+mod value;
 
 use std::env;
 use std::path::{Path, PathBuf};
@@ -12,41 +17,46 @@ use fanwire_socket::Error;
 
 use crate::NodeOptions;
 pub use inherited::inherit;
-use keys::{KEYS, Key, Shape};
+pub use spec::{Configurable, Flag, FlagGroup, OptionSpec, Setter};
+pub use table::{CURVE_OPTIONS, options};
+pub use value::{Kind, OVERFLOW_POLICIES, Value};
 
-/// The settings that say where a program is: in the mesh, at brokers, or at endpoints. A node is at
-/// either of the first two.
-const IN_MESH: [&str; 4] = ["seed", "listen", "advertise", "no-beacon"];
+/// The settings that only a node of the mesh has.
+pub const IN_MESH: [&str; 4] = ["seed", "listen", "advertise", "no-beacon"];
+/// The settings that make a node use brokers.
 const AT_BROKERS: [&str; 2] = ["broker", "zookeeper"];
+/// The settings that make a program a plain socket.
 const AT_ENDPOINTS: [&str; 2] = ["bind", "connect"];
+/// The other settings that a plain socket has no use for.
 const OF_NODES: [&str; 5] = ["cluster", "name", "history-bytes", "history-time", "zookeeper-login"];
 
-/// Says by its name whether a setting is to be read. The others are not even checked.
-type Wanted<'a> = &'a dyn Fn(&str) -> bool;
+/// Says by its name whether a setting is to be read. The other settings are not even checked.
+type IsWanted<'a> = &'a dyn Fn(&str) -> bool;
 
-/// One value, which has been checked.
+/// One value from a file or a variable. It has been checked.
 #[derive(Debug)]
 pub struct Setting {
-    key: &'static Key,
+    option: &'static OptionSpec,
     text: String,
+    /// Where it was set, as an error message starts.
     place: String,
 }
 
 impl Setting {
-    fn new(key: &'static Key, text: String, place: String) -> Result<Self, String> {
-        key.check_for_sockets(&text).map_err(|problem| format!("{place}: {problem}"))?;
-        if key.name == "beacon" {
-            // The same setting as its flag, the other way round.
+    fn new(option: &'static OptionSpec, text: String, place: String) -> Result<Self, String> {
+        check(option, &text).map_err(|problem| format!("{place}: {problem}"))?;
+        if option.name == "beacon" {
+            // It is stored under the name of its flag, so that the flag overrides it.
             let text = (!units::switch(&text)?).to_string();
             let place = place.trim_end_matches(": beacon").into();
-            return Ok(Self { key: Key::find("no-beacon")?, text, place });
+            return Ok(Self { option: spelling::find_setting("no-beacon")?, text, place });
         }
-        Ok(Self { key, text, place })
+        Ok(Self { option, text, place })
     }
 
     /// Its name, which is that of its flag.
     pub fn name(&self) -> &'static str {
-        self.key.name
+        self.option.name
     }
 
     /// Its file and line, or its variable.
@@ -54,8 +64,8 @@ impl Setting {
         self.place.strip_suffix(&format!(": {}", self.name())).unwrap_or(&self.place)
     }
 
-    /// A program that only looks at a cluster must not take the port, the advertised address or the name of
-    /// the node whose settings it borrows.
+    /// Adapts the setting for a program that only looks at a cluster. Such a program must not take the port, the
+    /// advertised address or the name of the node whose settings it borrows.
     pub fn for_visitor(mut self) -> Option<Self> {
         if let ("listen", Some((host, _))) = (self.name(), self.text.rsplit_once(':')) {
             self.text = format!("{host}:0");
@@ -63,26 +73,41 @@ impl Setting {
         (!["name", "advertise"].contains(&self.name())).then_some(self)
     }
 
-    /// The flag that says the same, if one is needed.
+    /// The argument that says the same on a command line. A switch that is off needs none.
     pub fn flag(&self) -> Option<String> {
-        match self.key.shape {
-            Shape::Switch => {
-                (units::switch(&self.text) == Ok(true)).then(|| format!("--{}", self.name()))
-            }
-            _ if self.name() == "overflow" => {
-                Some(format!("--overflow={}", self.text.replace('_', "-")))
-            }
-            _ => Some(format!("--{}={}", self.name(), self.text)),
+        let name = self.name();
+        match self.option.kind {
+            Kind::Switch => (units::switch(&self.text) == Ok(true)).then(|| format!("--{name}")),
+            Kind::Overflow => Some(format!("--{name}={}", self.text.replace('_', "-"))),
+            _ => Some(format!("--{name}={}", self.text)),
         }
     }
 
     fn apply(&self, options: NodeOptions) -> Result<NodeOptions, Error> {
-        (self.key.apply)(options, &self.text)
+        set_on_node(self.option, &self.text, options)
             .map_err(|problem| refuse(format!("{}: {problem}", self.place)))
     }
 }
 
-/// The settings of the environment and of a file, without those that something stronger overrides.
+/// Checks that a socket, a node or a broker could take this value.
+fn check(option: &OptionSpec, text: &str) -> Result<(), String> {
+    // A broker advertises an endpoint, where a node advertises an address.
+    if option.name == "advertise" && text.contains("://") {
+        return Kind::Endpoint.parse(text).map(drop);
+    }
+    if option.setting.as_ref().is_some_and(|setting| setting.is_checked_on_node) {
+        set_on_node(option, text, NodeOptions::unnamed()).map(drop)
+    } else {
+        option.kind.parse(text).map(drop)
+    }
+}
+
+fn set_on_node(option: &OptionSpec, text: &str, node: NodeOptions) -> Result<NodeOptions, String> {
+    let setter = NodeOptions::setter(option).ok_or("a node has no such option")?;
+    setter.set(node, option.kind.parse(text)?).map_err(|error| error.to_string())
+}
+
+/// Returns the settings of the environment and of a file, without those that something stronger overrides.
 /// Variables win over the file, and the names that are `given` win over both. The file is that of
 /// `FANWIRE_CONFIG`, unless there is a `path`. With `one_place`, a setting that says where the program is
 /// also overrides those that say that it is elsewhere.
@@ -95,12 +120,13 @@ fn gather_only(
     path: Option<&Path>,
     given: &[&str],
     one_place: bool,
-    is_wanted: Wanted<'_>,
+    is_wanted: IsWanted<'_>,
 ) -> Result<Vec<Setting>, Error> {
     let variable = env::var_os("FANWIRE_CONFIG").filter(|path| !path.is_empty()).map(PathBuf::from);
     let from_file = path.or(variable.as_deref()).map(|path| file::load(path, is_wanted));
     let from_file = from_file.transpose().map_err(refuse)?;
-    let (mut settings, mut given) = (Vec::new(), given.to_vec());
+    let mut settings = Vec::new();
+    let mut given = given.to_vec();
     for mut layer in [environment(is_wanted).map_err(refuse)?, from_file.unwrap_or_default()] {
         layer.retain(|setting| {
             !given.iter().any(|stronger| overrides(stronger, setting.name(), one_place))
@@ -111,6 +137,7 @@ fn gather_only(
     Ok(settings)
 }
 
+/// Whether setting `stronger` makes a `weaker` setting from a lower layer void.
 fn overrides(stronger: &str, weaker: &str, one_place: bool) -> bool {
     let displaced: &[&[&str]] = match stronger {
         "cluster" => &[&AT_ENDPOINTS],
@@ -123,31 +150,31 @@ fn overrides(stronger: &str, weaker: &str, one_place: bool) -> bool {
     stronger == weaker || (one_place && displaced.iter().any(|names| names.contains(&weaker)))
 }
 
-/// An empty variable counts as unset. A list is separated by commas.
-fn environment(is_wanted: Wanted<'_>) -> Result<Vec<Setting>, String> {
+/// Reads the variables. An empty variable counts as unset. A list is separated by commas.
+fn environment(is_wanted: IsWanted<'_>) -> Result<Vec<Setting>, String> {
     let mut settings = Vec::new();
     for (name, _) in env::vars_os() {
         let name = name.to_string_lossy();
-        if let Some(remedy) = keys::mistake_in_variable(&name, is_wanted) {
+        if let Some(remedy) = spelling::mistake_in_variable(&name, is_wanted) {
             return Err(format!("there is no variable {name}; {remedy}"));
         }
     }
-    for key in KEYS.iter().filter(|key| is_wanted(key.name)) {
-        let variable = key.variable();
+    for option in spelling::settings().filter(|option| is_wanted(option.name)) {
+        let variable = spelling::variable_of(option);
         let text = env::var_os(&variable).unwrap_or_default();
         let text = text.to_str().ok_or_else(|| format!("{variable}: expected text in UTF-8"))?;
-        let values = text.split(|c| c == ',' && key.shape == Shape::List).map(str::trim);
+        let values = text.split(|c| c == ',' && option.is_repeatable).map(str::trim);
         for value in values.filter(|value| !value.is_empty()) {
-            settings.push(Setting::new(key, value.into(), variable.clone())?);
+            settings.push(Setting::new(option, value.into(), variable.clone())?);
         }
     }
     Ok(settings)
 }
 
-/// The text may quote a file, which must not steer a terminal.
+/// Makes an error. Control characters are escaped, because the text may quote a file.
 fn refuse(text: String) -> Error {
-    let plain = |c: char| if c.is_control() { c.escape_default().collect() } else { vec![c] };
-    Error::Config(text.chars().flat_map(plain).collect())
+    let escape = |c: char| if c.is_control() { c.escape_default().collect() } else { vec![c] };
+    Error::Config(text.chars().flat_map(escape).collect())
 }
 
 impl NodeOptions {
@@ -164,7 +191,7 @@ impl NodeOptions {
     }
 }
 
-/// A node's settings, without those that the caller is about to override with the ones that are `given`.
+/// Reads a node's options. The caller is about to set those that are `given`, so whatever they override is left out.
 pub fn load(path: Option<&Path>, given: &[&str]) -> Result<NodeOptions, Error> {
     let settings = gather(path, given, true)?;
     let options = settings

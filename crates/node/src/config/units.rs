@@ -4,20 +4,20 @@ use std::time::Duration;
 
 use bytesize::ByteSize;
 
-/// Such as `500ms` or `2s`.
+/// Parses a duration such as `500ms` or `2s`.
 pub fn duration(text: &str) -> Result<Duration, String> {
     let parsed = humantime::parse_duration(text.trim());
     parsed.map_err(|_| "expected a duration with its unit, such as 500ms or 2s".into())
 }
 
-/// Bytes, such as `512` or `16MiB`.
+/// Parses a number of bytes, such as `512` or `16MiB`.
 pub fn size(text: &str) -> Result<usize, String> {
     let bytes =
         text.trim().parse::<ByteSize>().ok().and_then(|size| usize::try_from(size.as_u64()).ok());
     bytes.ok_or_else(|| "expected a size, such as 512, 64kB or 16MiB".into())
 }
 
-/// Bits a second. The unit is required, since libzmq counts in kbit/s and others in bytes.
+/// Parses a rate in bits a second. The unit is required, since libzmq counts in kbit/s and others in bytes.
 pub fn rate(text: &str) -> Result<u64, String> {
     let text = text.trim().to_ascii_lowercase();
     let number = ["bit", "bit/s", "bps"].into_iter().find_map(|unit| text.strip_suffix(unit));

@@ -20,16 +20,18 @@ use crate::{Delivery, lock};
 
 const MAX_THREADS: usize = 64;
 /// A thread ends after this long without work.
-const IDLE: Duration = Duration::from_secs(5);
+const IDLE_TIMEOUT: Duration = Duration::from_secs(5);
 
 thread_local! {
     static IS_WORKER: Cell<bool> = const { Cell::new(false) };
 }
 
-pub(crate) struct Pool {
+pub(crate) struct CallbackPool {
     state: Mutex<State>,
-    work: Condvar,
-    rest: Condvar,
+    /// Wakes a worker when a task is ready.
+    task_ready: Condvar,
+    /// Wakes [`Self::finish`] when no worker is busy.
+    all_idle: Condvar,
     events: Arc<Events>,
 }
 
@@ -37,24 +39,24 @@ pub(crate) struct Pool {
 struct State {
     ready: VecDeque<Arc<Task>>,
     threads: usize,
-    /// The threads that are inside a task.
+    /// The number of threads that are running a task.
     busy: usize,
-    finished: bool,
+    is_finished: bool,
 }
 
 type Callback = dyn FnMut(Delivery) + Send;
 
 struct Task {
-    pool: Arc<Pool>,
+    pool: Arc<CallbackPool>,
     work: Mutex<(Receiver, Box<Callback>)>,
 }
 
-impl Pool {
+impl CallbackPool {
     pub(crate) fn new(events: Arc<Events>) -> Arc<Self> {
         Arc::new(Self {
             state: Mutex::default(),
-            work: Condvar::new(),
-            rest: Condvar::new(),
+            task_ready: Condvar::new(),
+            all_idle: Condvar::new(),
             events,
         })
     }
@@ -63,22 +65,22 @@ impl Pool {
         Arc::new(Task { pool: Arc::clone(self), work: Mutex::new((receiver, callback)) }).wake();
     }
 
-    /// Waits up to `timeout` until the callbacks have had all that is queued, unless this is one of them.
+    /// Waits up to `timeout` until the callbacks have emptied their queues. A callback that calls this does not wait.
     /// From now on, a thread ends as soon as it has no work.
     pub(crate) fn finish(&self, timeout: Duration) {
-        lock(&self.state).finished = true;
-        self.work.notify_all();
+        lock(&self.state).is_finished = true;
+        self.task_ready.notify_all();
         let is_working = |state: &mut State| !IS_WORKER.get() && state.busy + state.ready.len() > 0;
-        drop(self.rest.wait_timeout_while(lock(&self.state), timeout, is_working));
+        drop(self.all_idle.wait_timeout_while(lock(&self.state), timeout, is_working));
     }
 
-    fn serve(&self) {
+    fn run_worker(&self) {
         IS_WORKER.set(true);
         let mut state = lock(&self.state);
         loop {
-            let waited = self
-                .work
-                .wait_timeout_while(state, IDLE, |state| state.ready.is_empty() && !state.finished);
+            let waited = self.task_ready.wait_timeout_while(state, IDLE_TIMEOUT, |state| {
+                state.ready.is_empty() && !state.is_finished
+            });
             state = waited.unwrap_or_else(PoisonError::into_inner).0;
             let Some(task) = state.ready.pop_front() else { break };
             state.busy += 1;
@@ -88,7 +90,7 @@ impl Pool {
             state = lock(&self.state);
             state.busy -= 1;
             if state.busy == 0 {
-                self.rest.notify_all();
+                self.all_idle.notify_all();
             }
         }
         state.threads -= 1;
@@ -116,13 +118,13 @@ impl Wake for Task {
         let mut state = lock(&pool.state);
         state.ready.push_back(self);
         if state.ready.len() + state.busy > state.threads && state.threads < MAX_THREADS {
-            let served = Arc::clone(&pool);
-            match spawn_service("fanwire-notify", move || as_program(|| served.serve())) {
+            let worker_pool = Arc::clone(&pool);
+            match spawn_service("fanwire-notify", move || as_program(|| worker_pool.run_worker())) {
                 Ok(()) => state.threads += 1,
                 Err(error) => pool.events.emit(make::unavailable("a thread for callbacks", error)),
             }
         }
         drop(state);
-        pool.work.notify_one();
+        pool.task_ready.notify_one();
     }
 }

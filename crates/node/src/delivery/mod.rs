@@ -3,5 +3,5 @@
 mod callbacks;
 mod receiver;
 
-pub(crate) use callbacks::Pool;
+pub(crate) use callbacks::CallbackPool;
 pub use receiver::Receiver;

@@ -20,9 +20,9 @@ use futures_core::Stream;
 /// still has and then ends, or fails with [`Error::Closed`].
 #[derive(Debug)]
 pub struct Receiver {
-    /// It is there until the receiver is dropped.
+    /// This is empty only while the receiver is being dropped.
     reader: Option<Reader>,
-    /// What wakes the thread that last waited.
+    /// The thread that last waited, and the waker that unparks it.
     unpark: Option<(thread::ThreadId, Waker)>,
     slice: TimeSlice,
     incarnation: Incarnation,
@@ -85,7 +85,8 @@ impl Receiver {
     #[cold]
     fn refill(&mut self, timeout: Duration) -> Result<(), Error> {
         self.check_process()?;
-        let (reader, start) = (self.reader.as_mut().ok_or(Error::Closed)?, Instant::now());
+        let reader = self.reader.as_mut().ok_or(Error::Closed)?;
+        let start = Instant::now();
         let this = thread::current();
         self.unpark.take_if(|(thread, _)| *thread != this.id());
         let (_, waker) =
@@ -123,7 +124,7 @@ impl Receiver {
     }
 
     fn check_process(&self) -> Result<(), Error> {
-        if self.incarnation.is_current() { Ok(()) } else { Err(Error::Forked) }
+        crate::check_process(self.incarnation)
     }
 }
 
@@ -136,7 +137,7 @@ impl Iterator for Receiver {
     }
 }
 
-/// Were the receiver itself a stream, its `next` would be ambiguous.
+/// A receiver as a stream. If the receiver itself were one, `next` could mean the iterator's or the stream's.
 struct Deliveries(Receiver);
 
 impl Stream for Deliveries {
@@ -149,7 +150,7 @@ impl Stream for Deliveries {
 
 impl Drop for Receiver {
     fn drop(&mut self) {
-        // In a forked child, the queue's lock may be held for good.
+        // In a forked child, the queue's lock may be held by a thread that the child does not have.
         if !self.incarnation.is_current() {
             mem::forget(self.reader.take());
         }

@@ -1,77 +1,72 @@
 //! The members that a node knows, as its program sees them.
 
 use std::collections::BTreeMap;
-use std::time::{Duration, Instant};
+use std::sync::{Arc, Mutex};
 
 use fanwire_node_proto::discovery::{Change, Counters, Member};
-use fanwire_node_proto::{Farewells, NodeId, make};
+use fanwire_node_proto::{NodeId, NodeStats, make};
 
-use super::Runtime;
+use crate::monitor::Events;
 use crate::{NodeMonitor, lock};
 
-/// How long the first look at the members waits for the brokers to name them all.
-const FIRST_LOOK: Duration = Duration::from_secs(1);
-
 /// What discovery has found, or the brokers have told.
-#[derive(Debug, Default)]
-pub(super) struct Directory {
-    pub(super) members: BTreeMap<NodeId, Member>,
-    pub(super) counters: Counters,
-    /// What discovery is to say in leaving.
-    pub(super) farewells: Farewells,
+#[derive(Debug)]
+pub(crate) struct Directory {
+    members: Mutex<BTreeMap<NodeId, Member>>,
+    /// A copy of discovery's counters, which other threads can read.
+    counters: Mutex<Counters>,
+    events: Arc<Events>,
 }
 
-impl Runtime {
-    /// This node, as the others are to know it.
-    pub(crate) fn own(&self) -> Member {
-        lock(&self.core).own(&lock(&self.publishing).publisher)
+impl Directory {
+    pub(super) fn new(events: Arc<Events>) -> Self {
+        Self { members: Mutex::default(), counters: Mutex::default(), events }
     }
 
-    pub(crate) fn peers(&self) -> Vec<Member> {
-        if self.watch() {
-            let start = Instant::now();
-            while !lock(&self.core).knows_all() && start.elapsed() < FIRST_LOOK {
-                std::thread::sleep(Duration::from_millis(1));
-            }
-        }
-        lock(&self.directory).members.values().cloned().collect()
-    }
-
-    /// The peers and this node.
-    pub(crate) fn members(&self) -> Vec<Member> {
-        let mut members = self.peers();
-        members.push(self.own());
-        members
-    }
-
-    /// Has the brokers name all members from now on, and not only those that the node has topics with.
-    /// Returns whether that is new.
-    pub(crate) fn watch(&self) -> bool {
-        let is_new = lock(&self.core).watch();
-        if is_new {
-            self.exchange.flag.raise();
-        }
-        is_new
-    }
-
+    /// Makes a monitor that starts with the present members.
     pub(crate) fn monitor(&self) -> NodeMonitor {
-        // Arrivals are told under this lock, so none is missed or told twice.
-        let directory = lock(&self.directory);
-        self.events.monitor(directory.members.values().map(make::joined).collect())
+        // Arrivals are reported under this lock, so the monitor neither misses one nor gets one twice.
+        let members = lock(&self.members);
+        self.events.monitor(members.values().map(make::joined).collect())
     }
 
-    pub(super) fn note(&self, change: &Change) {
-        let members = &mut lock(&self.directory).members;
-        let event = match change {
+    pub(super) fn members(&self) -> Vec<Member> {
+        lock(&self.members).values().cloned().collect()
+    }
+
+    /// Updates the list, and reports a member that has joined or left.
+    pub(super) fn apply(&self, change: &Change) {
+        let mut members = lock(&self.members);
+        match change {
             Change::Present(member) => {
-                let is_new = members.insert(member.id, member.clone()).is_none();
-                is_new.then(|| make::joined(member))
+                let previous = members.insert(member.id, member.clone());
+                if previous.is_none() {
+                    self.events.emit(make::joined(member));
+                }
             }
             Change::Absent(node, reason) => {
-                members.remove(node).map(|member| make::left(&member, reason.clone()))
+                if let Some(member) = members.remove(node) {
+                    self.events.emit(make::left(&member, reason.clone()));
+                }
             }
-            _ => None,
-        };
-        event.into_iter().for_each(|event| self.events.emit(event));
+            _ => {}
+        }
+    }
+
+    pub(super) fn clear(&self) {
+        lock(&self.members).clear();
+    }
+
+    pub(super) fn set_counters(&self, counters: Counters) {
+        *lock(&self.counters) = counters;
+    }
+
+    /// Fills in discovery's counters.
+    pub(super) fn add_counters(&self, mut stats: NodeStats) -> NodeStats {
+        let Counters { malformed, wrong_key, replayed } = *lock(&self.counters);
+        stats.bad_datagrams = malformed;
+        stats.wrong_key_datagrams = wrong_key;
+        stats.replayed_datagrams = replayed;
+        stats
     }
 }

@@ -8,11 +8,11 @@ pub use fanwire_node_proto::discovery::sign::Kinship;
 use fanwire_node_proto::discovery::sign::SignReader;
 use fanwire_socket::{Endpoint, SharedKey};
 
-use super::beacons;
-pub use super::troubles::is_packet_path;
+use super::discovery::beacons;
+pub use crate::logic::failures::is_packet_path;
 use crate::{NodeId, NodeOptions};
 
-/// Where beacons go.
+/// The multicast group to which beacons are sent.
 pub const BEACONS: SocketAddrV4 = beacons::GROUP;
 
 /// How a node looks for the others.
@@ -22,20 +22,20 @@ pub struct Plan<'a> {
     pub cluster: &'a str,
     /// The cluster's key.
     pub key: Option<&'a SharedKey>,
-    /// Where it listens.
+    /// The `HOST:PORT` at which the node listens.
     pub listen: &'a str,
-    /// Whether it sends beacons.
+    /// Whether the node sends beacons.
     pub beacons: bool,
-    /// Its seeds, as they were given.
+    /// The node's seeds, as they were given.
     pub seeds: &'a [String],
-    /// Whether it uses brokers, and not the mesh.
+    /// Whether the node uses brokers instead of the mesh.
     pub uses_brokers: bool,
-    /// The brokers that it was given, apart from those in ZooKeeper.
+    /// The brokers that the node was given, apart from those in ZooKeeper.
     pub brokers: &'a [Endpoint],
 }
 
 impl<'a> Plan<'a> {
-    /// That of a node with these options.
+    /// Returns the plan of a node with these options.
     pub fn of(options: &'a NodeOptions) -> Self {
         Self {
             cluster: &options.config.cluster,
@@ -49,7 +49,7 @@ impl<'a> Plan<'a> {
     }
 }
 
-/// The same options with no cluster's name, for a node that meets all others at a broker.
+/// Returns the same options with no cluster's name, for a node that meets all others at a broker.
 pub fn without_cluster(options: &NodeOptions) -> NodeOptions {
     let mut options = options.clone();
     options.config.cluster.clear();
@@ -67,20 +67,23 @@ impl BeaconListener {
     /// Listens on every interface that is up.
     pub fn open(plan: Plan<'_>) -> io::Result<Self> {
         let secret = plan.key.map(|key| cluster_keys(key).0);
-        // A node reports the interfaces that cannot be heard.
+        // The interfaces that cannot be heard are ignored here, since the doctor's own node reports them.
         let (listener, _) =
             beacons::Listener::open(&beacons::interfaces(Ipv4Addr::UNSPECIFIED.into())?)?;
         Ok(Self { listener, reader: SignReader::new(plan.cluster, secret.as_deref()) })
     }
 
-    /// The senders of the beacons that wait, of so many datagrams at `most`.
+    /// Reads at `most` so many waiting datagrams, and returns the senders of those that are beacons.
     pub fn take(&self, most: usize) -> Vec<(NodeId, SocketAddr, Kinship)> {
         let mut buffer = [0; 2048];
-        let next = || {
+        let mut senders = Vec::new();
+        for _ in 0..most {
             let receive = |socket: &UdpSocket| socket.recv_from(&mut buffer).ok();
-            let (len, from) = self.listener.sockets.iter().find_map(receive)?;
-            Some(self.reader.read(&mut buffer[..len]).map(|(node, kinship)| (node, from, kinship)))
-        };
-        std::iter::from_fn(next).take(most).flatten().collect()
+            let Some((len, from)) = self.listener.sockets.iter().find_map(receive) else { break };
+            if let Some((node, kinship)) = self.reader.read(&mut buffer[..len]) {
+                senders.push((node, from, kinship));
+            }
+        }
+        senders
     }
 }

@@ -1,209 +1,104 @@
-//! A running node: its sockets, its threads, and what they share with the program's.
+//! A running node: its sockets, its threads, and the state that they share with the program's threads.
 //!
-//! The `exchange` thread drives the core. In the mesh, the `lookout` thread runs discovery and nothing else,
-//! so that no amount of data can make the node look dead. The program's own threads do the `publishing`.
-//! Whoever holds the core's lock may take one of the others, and apart from that none is taken while another
-//! is held.
+//! - The program's threads publish, through `publish`.
+//! - The `data` thread drives the core, which holds the subscriptions and the connections.
+//! - In the mesh, the `discovery` thread runs discovery and nothing else, so that no amount of data can make the
+//!   node look dead.
+//!
+//! A thread that holds the core's lock may take one of the other locks. Apart from that, no lock is taken
+//! while another is held.
 
-mod accepting;
-mod answering;
-mod beacons;
-mod broker_names;
-mod closing;
+mod data;
 mod directory;
-mod exchange;
-mod finder;
-mod gathering;
-mod groups;
-mod inquiry;
+mod discovery;
 pub mod inspect;
-mod lookout;
 mod names;
-mod outbound;
-mod publishing;
-mod pulse;
-mod seeds;
+mod publish;
+mod signal;
 pub(crate) mod sockets;
-mod troubles;
-#[cfg(feature = "zookeeper")]
-mod zookeeper;
+mod start;
+mod status;
 
-use std::io;
-use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, Condvar, Mutex, mpsc};
-use std::task::{Wake, Waker};
+use std::sync::mpsc::Receiver;
+use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
-use fanwire_node_proto::discovery::Counters;
-use fanwire_node_proto::{Config, Core, HostClock, NodeId, NodeStats, Publisher, make};
+use fanwire_node_proto::discovery::Member;
+use fanwire_node_proto::status::NodeStatus;
+use fanwire_node_proto::{Core, Farewells, NodeId, NodeStats};
+use fanwire_socket::Error;
 use fanwire_socket::inner::WeakSocket;
-use fanwire_socket::{Error, Reason};
-use fanwire_sys::monotonic;
-use fanwire_sys::poll::{Flag, Timer};
-use fanwire_sys::process::{Incarnation, spawn_service};
+use fanwire_sys::process::Incarnation;
 
-use crate::delivery::Pool;
+use crate::delivery::CallbackPool;
+use crate::lock;
 use crate::monitor::Events;
-use crate::{NodeOptions, lock};
-use accepting::Accepting;
-use closing::Threads;
 use directory::Directory;
-use exchange::{Exchange, Topology};
-pub use inquiry::Answers;
-use lookout::Lookout;
-use outbound::Outbound;
-use publishing::Publishing;
-pub(crate) use publishing::full_if_late;
-use sockets::{Mesh, Sockets};
+use discovery::DiscoveryHandle;
+use publish::Publishing;
+pub(crate) use publish::timeout_as_full;
+use signal::Signal;
+pub(crate) use start::start;
+use status::AnswerStore;
+pub use status::Answers;
 
-/// How often a program that waits for a snapshot looks whether it is complete.
-const SNAPSHOT_GLANCE: Duration = Duration::from_millis(2);
+/// How often a program that waits for a snapshot checks whether it is complete.
+const SNAPSHOT_POLL_PERIOD: Duration = Duration::from_millis(2);
+/// How long the first request for the members waits until the brokers have named them all.
+const MEMBER_LIST_TIMEOUT: Duration = Duration::from_secs(1);
+/// How long closing waits for the callbacks to empty their queues.
+const CALLBACK_TIMEOUT: Duration = Duration::from_secs(1);
 
+/// The state that a node's threads share. Its own methods are those that need the core.
 pub(crate) struct Runtime {
     pub(crate) id: NodeId,
     pub(crate) incarnation: Incarnation,
-    pub(crate) pool: Arc<Pool>,
-    linger: Option<Duration>,
-
+    pub(crate) publishing: Publishing,
+    pub(crate) directory: Directory,
+    pub(crate) callbacks: Arc<CallbackPool>,
+    pub(crate) answers: AnswerStore,
     core: Mutex<Core>,
-    publishing: Mutex<Publishing>,
-    /// Subscribers have come, gone or confirmed something.
-    progress: Condvar,
-    flush_timer: Timer,
-    directory: Mutex<Directory>,
     events: Arc<Events>,
+    /// The socket that dials publishers or brokers, for its counters.
     client: WeakSocket,
-    /// The answers that have come through brokers, once the node has asked others for their status.
-    answers: Mutex<Option<Answers>>,
-
-    exchange: Arc<Signal>,
-    lookout: Arc<Signal>,
-    offers_have_changed: AtomicBool,
+    data_signal: Arc<Signal>,
+    linger: Option<Duration>,
     threads: Mutex<Threads>,
 }
 
-/// Wakes one of the node's threads, or ends it.
 #[derive(Debug)]
-struct Signal {
-    flag: Flag,
-    stop: AtomicBool,
-}
-
-impl Signal {
-    fn new() -> io::Result<Self> {
-        Ok(Self { flag: Flag::new()?, stop: false.into() })
-    }
-
-    fn stop(&self) {
-        self.stop.store(true, Ordering::Release);
-        self.flag.raise();
-    }
-
-    fn is_stopped(&self) -> bool {
-        self.stop.load(Ordering::Acquire)
-    }
-}
-
-impl Wake for Signal {
-    fn wake(self: Arc<Self>) {
-        self.flag.raise();
-    }
+enum Threads {
+    Running {
+        /// The data thread sends its result here as it ends.
+        data: Receiver<(NodeStats, Farewells)>,
+        /// A node that uses brokers has no discovery thread.
+        discovery: Option<DiscoveryHandle>,
+    },
+    /// The threads have ended, and these are the final counters.
+    Ended(NodeStats),
 }
 
 impl Runtime {
-    pub(crate) fn start(options: &NodeOptions) -> Result<Arc<Self>, Error> {
-        options.check()?;
-        let id = make::node_id(getrandom::u64().map_err(io::Error::from)?);
-        let Sockets { client, groups, mesh } = Sockets::open(id, options)?;
-        let (events, exchange) = (Arc::new(Events::new()), Arc::new(Signal::new()?));
-        let (before, born, after) = (monotonic::now(), Instant::now(), monotonic::now());
-        let host_clock =
-            monotonic::identity().map(|identity| HostClock { identity, between: (before, after) });
-        let (config, waker) =
-            (Config { host_clock, ..options.config() }, Waker::from(Arc::clone(&exchange)));
-        let sender = mesh.as_ref().map_or(&client, |mesh| &mesh.server).peer_sender();
-        let publisher =
-            Publisher::new(id, &config, Outbound::new(sender, waker.clone(), groups), born);
-        let ((outcome, exchange_ended), (lookout_alive, lookout_ended)) =
-            (mpsc::channel(), mpsc::channel::<()>());
-        let runtime = Arc::new(Self {
-            id,
-            incarnation: Incarnation::current(),
-            pool: Pool::new(Arc::clone(&events)),
-            linger: config.linger,
-            core: Mutex::new(Core::new(id, &config, waker, born)),
-            publishing: Mutex::new(Publishing::new(publisher, mesh.is_some())),
-            progress: Condvar::new(),
-            flush_timer: Timer::new()?,
-            directory: Mutex::default(),
-            events,
-            client: client.downgrade(),
-            answers: Mutex::default(),
-            lookout: if mesh.is_some() { Arc::new(Signal::new()?) } else { Arc::clone(&exchange) },
-            exchange,
-            offers_have_changed: false.into(),
-            threads: Mutex::new(Threads::Running {
-                exchange: exchange_ended,
-                lookout: lookout_ended,
-            }),
-        });
-        let (news, told) = mpsc::channel();
-        let Some(Mesh { server, datagrams, secret }) = mesh else {
-            let exchange = Exchange::new(
-                Arc::clone(&runtime),
-                client,
-                Topology::brokers(&runtime, options),
-                told,
-            )?;
-            broker_names::watch(&options.brokers, news.clone(), &runtime.exchange)?;
-            #[cfg(feature = "zookeeper")]
-            let watch = zookeeper::watch(&runtime, options, news)?;
-            let run = move || {
-                let closed = exchange.run();
-                #[cfg(feature = "zookeeper")]
-                drop(watch);
-                drop(outcome.send(closed));
-            };
-            return Ok(spawn_service("fanwire-data", run).map(|()| runtime)?);
-        };
-        let (hints, hinted) = mpsc::channel();
-        let topology = Topology::Mesh(Box::new(Accepting::new(server)?), hints);
-        let exchange = Exchange::new(Arc::clone(&runtime), client, topology, told)?;
-        let lookout = Lookout::new(
-            Arc::clone(&runtime),
-            options,
-            (datagrams, secret.as_deref()),
-            (news, hinted),
-        )?;
-        spawn_service("fanwire-data", move || drop(outcome.send(exchange.run())))?;
-        let run = move || {
-            lookout.run();
-            drop(lookout_alive);
-        };
-        spawn_service("fanwire-mesh", run).inspect_err(|_| runtime.exchange.stop())?;
-        Ok(runtime)
-    }
-
-    #[inline]
     pub(crate) fn check_process(&self) -> Result<(), Error> {
-        if self.incarnation.is_current() { Ok(()) } else { Err(Error::Forked) }
+        crate::check_process(self.incarnation)
     }
 
-    /// Changes what the node subscribes to, and has the cluster told.
+    /// Changes what the node subscribes to, and has the data thread tell the cluster.
     pub(crate) fn change_subscriptions<T>(
         &self,
         change: impl FnOnce(&mut Core, Instant) -> Result<T, Error>,
     ) -> Result<T, Error> {
-        // What the node itself has published so far is from before the subscription.
-        self.publishing()?.publisher.flush(Instant::now());
+        // What the node itself has published so far must count as older than the subscription.
+        self.publishing.flush()?;
         let now = Instant::now();
         let outcome = change(&mut lock(&self.core), now);
-        self.exchange.flag.raise();
+        self.data_signal.raise();
         outcome
     }
 
-    pub(crate) fn with_core<T>(&self, look: impl FnOnce(&Core) -> T) -> Result<T, Error> {
-        self.check_process().map(|()| look(&lock(&self.core)))
+    pub(crate) fn with_core<T>(&self, read: impl FnOnce(&Core) -> T) -> Result<T, Error> {
+        self.check_process()?;
+        Ok(read(&lock(&self.core)))
     }
 
     /// Waits until the kept values of all subscriptions are in their queues.
@@ -211,31 +106,117 @@ impl Runtime {
         self.check_process()?;
         let start = Instant::now();
         while !lock(&self.core).has_snapshot(Instant::now())? {
-            // A publisher that has been held back is to go on.
-            self.exchange.flag.raise();
+            // The data thread may have to let a publisher continue that it has held back.
+            self.data_signal.raise();
             let left = timeout.checked_sub(start.elapsed()).ok_or(Error::Timeout)?;
-            std::thread::sleep(left.min(SNAPSHOT_GLANCE));
+            std::thread::sleep(left.min(SNAPSHOT_POLL_PERIOD));
         }
         Ok(())
     }
 
-    pub(crate) fn stats(&self) -> NodeStats {
-        let stats = lock(&self.core).stats(&mut lock(&self.publishing).publisher, Instant::now());
-        self.with_discovery(stats)
+    /// This node, as the others know it.
+    pub(crate) fn own_member(&self) -> Member {
+        lock(&self.core).own(&self.publishing.lock().publisher)
     }
 
-    /// Adds discovery's counters.
-    fn with_discovery(&self, mut stats: NodeStats) -> NodeStats {
-        let Counters { malformed, wrong_key, replayed } = lock(&self.directory).counters;
-        (stats.bad_datagrams, stats.wrong_key_datagrams, stats.replayed_datagrams) =
-            (malformed, wrong_key, replayed);
+    /// The other members. With brokers, the first call waits for their list.
+    pub(crate) fn peers(&self) -> Vec<Member> {
+        if self.follow_all_members() {
+            let start = Instant::now();
+            while !lock(&self.core).knows_all() && start.elapsed() < MEMBER_LIST_TIMEOUT {
+                std::thread::sleep(Duration::from_millis(1));
+            }
+        }
+        self.directory.members()
+    }
+
+    /// Has the brokers name all members from now on, and not only those that share a topic with this node.
+    /// Returns whether they had not been asked before.
+    pub(crate) fn follow_all_members(&self) -> bool {
+        let is_new = lock(&self.core).watch();
+        if is_new {
+            self.data_signal.raise();
+        }
+        is_new
+    }
+
+    /// Asks the brokers, and through them all members, for their status.
+    pub(crate) fn ask_brokers(&self) {
+        self.answers.expect_answers();
+        lock(&self.core).inquire();
+        self.data_signal.raise();
+    }
+
+    pub(crate) fn stats(&self) -> NodeStats {
+        let stats = lock(&self.core).stats(&mut self.publishing.lock().publisher, Instant::now());
+        self.directory.add_counters(stats)
+    }
+
+    pub(crate) fn status(&self) -> (NodeStats, NodeStatus) {
+        let (stats, status) = self.status_of(&lock(&self.core));
+        (self.directory.add_counters(stats), status)
+    }
+
+    /// Makes the node tell the others, when it closes, that its program has failed.
+    pub(crate) fn mark_failed(&self) {
+        if self.check_process().is_ok() {
+            lock(&self.core).mark_failed();
+        }
+    }
+
+    /// Closes the node and waits for its threads. Each call returns the same final counters.
+    pub(crate) fn close(&self) -> NodeStats {
+        let mut threads = lock(&self.threads);
+        let stats = match &*threads {
+            Threads::Ended(stats) => return stats.clone(),
+            Threads::Running { data, discovery } => {
+                self.start_closing();
+                let (stats, farewells) = data.recv().unwrap_or_else(|_| self.abort());
+                if let Some(discovery) = discovery {
+                    discovery.leave(farewells);
+                }
+                self.directory.add_counters(stats)
+            }
+        };
+        *threads = Threads::Ended(stats.clone());
+        drop(threads);
+        self.publishing.close_groups();
+        self.directory.clear();
+        self.callbacks.finish(self.linger.unwrap_or(Duration::MAX).min(CALLBACK_TIMEOUT));
+        self.events.close();
         stats
     }
 
-    fn report_failure(&self, outcome: Result<(), Error>) {
-        if let Err(error) = outcome {
-            self.events
-                .emit(make::unavailable("the node's sockets", Reason::Protocol(error.to_string())));
+    fn start_closing(&self) {
+        let mut core = lock(&self.core);
+        let mut state = self.publishing.lock();
+        core.close(&mut state.publisher, Instant::now());
+        state.publisher.wire().write_held();
+        drop(core);
+        self.publishing.unlock_and_notify(state);
+        self.data_signal.raise();
+    }
+
+    /// Closes a node whose data thread has failed, so that nobody waits for it.
+    fn abort(&self) -> (NodeStats, Farewells) {
+        let mut core = lock(&self.core);
+        let mut state = self.publishing.lock();
+        core.close(&mut state.publisher, Instant::now());
+        let stats = core.stats(&mut state.publisher, Instant::now());
+        self.publishing.unlock_and_notify(state);
+        core.abort();
+        (stats, Farewells::of_failure())
+    }
+
+    fn status_of(&self, core: &Core) -> (NodeStats, NodeStatus) {
+        let mut state = self.publishing.lock();
+        let (stats, mut status) = core.status(&mut state.publisher, Instant::now());
+        let groups = state.publisher.wire().group_sockets();
+        drop(state);
+        for socket in groups.iter().chain([&self.client]).filter_map(WeakSocket::stats) {
+            status.figures.naks += socket.naks;
+            status.figures.repairs += socket.repairs;
         }
+        (stats, status)
     }
 }

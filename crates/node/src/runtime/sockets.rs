@@ -15,20 +15,20 @@ use zeroize::Zeroizing;
 
 use crate::{NodeId, NodeOptions};
 
-/// For subscribers, of which discovery does not watch the plain ones.
+/// The liveness time of subscribers' connections. Discovery does not watch plain subscribers, so only this finds them dead.
 const SERVER_LIVENESS: Duration = Duration::from_secs(8);
-/// Discovery finds dead publishers sooner, and a publisher that has something to send says so there. This is
-/// for idle connections that a firewall has forgotten.
+/// The liveness time of connections to publishers. Discovery finds a dead publisher sooner, so this only ends
+/// idle connections that a firewall has forgotten.
 const CLIENT_LIVENESS: Duration = Duration::from_secs(30);
-/// A broker on a long link needs this much to take a connection.
+/// Connecting to a broker over a long link can take this long.
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(3);
-/// More than a request has with the most topics, and than a batch has besides its largest value.
+/// This exceeds a request with the most topics, and also what a batch holds besides its largest value.
 const LARGEST_REQUEST: usize = 8 << 20;
-/// What waits for a group in its socket, where no quiet topic can pass it. The rest waits in the history.
+/// The size of a group's socket queue. It is small, because a quiet topic can overtake others only in the history.
 const GROUP_QUEUE: usize = 3 * BATCH;
-/// The answers of a thousand members to a newcomer.
+/// Discovery's receive buffer holds the answers of a thousand members to a newcomer.
 const DATAGRAM_BUFFER: usize = 2 << 20;
-/// So many of TCP's free ports are tried for one that is free for UDP too.
+/// The number of free TCP ports that are tried in search of one that is free for UDP too.
 const PORT_TRIES: usize = 32;
 
 pub(super) struct Sockets {
@@ -43,7 +43,7 @@ pub(super) struct Sockets {
 pub(super) struct Mesh {
     /// An XPUB for subscribers, nodes or plain.
     pub(super) server: AnySocket,
-    /// Discovery's, at the server's port.
+    /// Discovery's socket, which has the same port as the server.
     pub(super) datagrams: UdpSocket,
     pub(super) secret: Option<Zeroizing<[u8; 32]>>,
 }
@@ -124,13 +124,14 @@ fn for_brokers(options: Options, config: &Config) -> Result<Options, Error> {
     Ok(options.liveness(Some(config.liveness))?)
 }
 
-/// Takes one port for both TCP and UDP.
+/// Binds the server and discovery's socket to the same port.
 fn listen(server: &mut AnySocket, place: &str) -> Result<UdpSocket, Error> {
     let mut tries = if place.ends_with(":0") || place.ends_with('*') { PORT_TRIES } else { 1 };
     loop {
         let endpoint = server.bind(&format!("tcp://{place}"), None)?;
-        let address =
-            endpoint.as_ref().trim_start_matches("tcp://").parse().map_err(io::Error::other);
+        let address = endpoint
+            .socket_addr()
+            .ok_or_else(|| io::Error::other("the bound endpoint has no IP address"));
         tries -= 1;
         match address.and_then(bind_udp) {
             Ok(socket) => return Ok(socket),

@@ -97,7 +97,7 @@ impl Flags {
         if self.duration.is_zero() {
             return Err(Failure::Usage("--duration must be longer than zero".into()));
         }
-        let route = match self.cluster.options(self.multicast.key_file.as_deref())? {
+        let route = match self.cluster.options(self.multicast.key_file())? {
             Some(options) => Route::Nodes(Box::new(self.nodes(options)?)),
             None => Route::Sockets(Box::new(self.sockets()?)),
         };

@@ -80,7 +80,8 @@ enum Subject {
 
 impl Doctor {
     pub(crate) fn run(self, stop: &'static Stop) -> Outcome {
-        let (subject, printer) = (self.subject()?, RefCell::new(Printer::new(self.json)));
+        let subject = self.subject()?;
+        let printer = RefCell::new(Printer::new(self.json));
         let mut write = |entry: Entry<'_>| printer.borrow_mut().entry(entry);
         let is_stopped = || stop.is_requested() || printer.borrow().has_failed();
         let mut chart = Chart::new(&mut write, &is_stopped);
@@ -146,8 +147,15 @@ impl Doctor {
             Options::kernel_receive_buffer,
         )?;
         let options = set(options, "--packet-bytes", self.packet_bytes, Options::packet_bytes)?;
-        let (sends, hops, timeout) = (self.send, self.hops.unwrap_or(1), self.timeout);
-        Ok(Patient { options, key, receive_buffer, sends, hops, topics: self.topics(), timeout })
+        Ok(Patient {
+            options,
+            key,
+            receive_buffer,
+            sends: self.send,
+            hops: self.hops.unwrap_or(1),
+            topics: self.topics(),
+            timeout: self.timeout,
+        })
     }
 
     /// The options for connections, and the key for a group.

@@ -12,7 +12,7 @@ use crate::output::write_json;
 /// The width of the first column, and of a whole line.
 const LABEL: usize = 12;
 const WIDTH: usize = 80;
-/// So many of a source's topics are shown as text.
+/// The number of a source's topics that the text lists.
 const TOPICS: usize = 5;
 
 #[derive(Debug)]
@@ -80,7 +80,8 @@ impl Printer {
 /// Wraps at spaces, but not inside a command in backquotes. Whatever the text has been made of, no
 /// control character is written.
 fn write_row(out: &mut impl Write, label: &str, text: &str) -> io::Result<()> {
-    let (mut line, mut quoted) = (format!("{label:LABEL$}"), false);
+    let mut line = format!("{label:LABEL$}");
+    let mut quoted = false;
     let are_paired = text.matches('`').count().is_multiple_of(2);
     let is_break = |c| {
         quoted ^= c == '`' && are_paired;
@@ -185,7 +186,7 @@ fn implementation(source: &Source) -> &'static str {
     if source.fanwire { "Fanwire" } else { "libzmq" }
 }
 
-/// Messages and bits a second.
+/// Returns the messages a second and the bits a second.
 fn rates(source: &Source, elapsed: Duration) -> (f64, f64) {
     let seconds = elapsed.as_secs_f64();
     (source.messages as f64 / seconds, source.bytes as f64 * 8.0 / seconds)

@@ -28,7 +28,7 @@ pub(crate) struct Monitoring {
 
 type Source = Box<dyn Fn(&mut Metrics) + Send>;
 
-/// What is being served, if anything. Dropping it lets go of all that it watches.
+/// The sockets and nodes whose metrics are served. Dropping it releases them all.
 #[derive(Default)]
 pub(crate) struct Exporter(Arc<Sources>);
 
@@ -53,7 +53,8 @@ impl Monitoring {
         if place.ends_with(":0") {
             inform!("serving http://{}/metrics", listener.local_addr()?);
         }
-        let (server, sources) = (Server::new(listener)?, Arc::clone(&exporter.0));
+        let server = Server::new(listener)?;
+        let sources = Arc::clone(&exporter.0);
         spawn(move || server.run(&|| sources.gather()))?;
         Ok(exporter)
     }
@@ -67,7 +68,9 @@ impl Exporter {
     pub(crate) fn add_socket(&self, name: &'static str, monitor: Monitor) {
         let socket = WeakSocket::from(monitor);
         self.add(move |metrics| {
-            socket.stats().iter().for_each(|stats| metrics.add_socket(name, stats))
+            if let Some(stats) = socket.stats() {
+                metrics.add_socket(name, &stats);
+            }
         });
     }
 
@@ -89,7 +92,9 @@ impl Sources {
 
     fn gather(&self) -> Metrics {
         let mut metrics = Metrics::new();
-        self.lock().iter().for_each(|source| source(&mut metrics));
+        for source in self.lock().iter() {
+            source(&mut metrics);
+        }
         metrics
     }
 }

@@ -11,16 +11,16 @@ use rustix::event::{PollFd, PollFlags, poll};
 
 use crate::stop::GLANCE;
 
-/// One more pushes out the oldest.
+/// A client beyond this number pushes out the oldest.
 const MAX_CLIENTS: usize = 32;
-/// The time for a request of up to this size, and again for taking the response.
-const PATIENCE: Duration = Duration::from_secs(2);
+/// A client has this long to send its request, and as long again to take the response.
+const CLIENT_TIMEOUT: Duration = Duration::from_secs(2);
 const LARGEST_REQUEST: usize = 8192;
 const PLAIN: &str = "text/plain; charset=utf-8";
 
 pub(super) struct Server {
     listener: TcpListener,
-    /// Given up for a scrape when the process has no other descriptor, since that is worth seeing.
+    /// A spare descriptor. It is closed to make room for a scrape when the process has run out of descriptors.
     reserve: Option<TcpListener>,
     clients: VecDeque<Client>,
 }
@@ -77,7 +77,7 @@ impl Server {
         match accepted.and_then(|(stream, _)| stream.set_nonblocking(true).map(|()| stream)) {
             Ok(stream) => {
                 self.clients.drain(..self.clients.len().saturating_sub(MAX_CLIENTS - 1));
-                let deadline = Instant::now() + PATIENCE;
+                let deadline = Instant::now() + CLIENT_TIMEOUT;
                 self.clients.push_back(Client {
                     stream,
                     deadline,
@@ -86,14 +86,14 @@ impl Server {
                 });
             }
             Err(error) if error.kind() == io::ErrorKind::WouldBlock => {}
-            // The listener stays readable.
+            // The listener stays readable, so without a pause the loop would spin.
             Err(_) => thread::sleep(GLANCE),
         }
     }
 }
 
 impl Client {
-    /// Goes as far as it can without waiting.
+    /// Reads the request and writes the response, as far as that is possible without waiting.
     fn serve(&mut self, gather: &impl Fn() -> Metrics) -> io::Result<()> {
         while self.response.is_none() {
             let mut bytes = [0; LARGEST_REQUEST];
@@ -106,7 +106,8 @@ impl Client {
                 Ok(_) if count > 0 => continue,
                 _ => response("400 Bad Request", PLAIN, "expected a request of up to 8 KiB\n"),
             };
-            (self.response, self.deadline) = (Some(response.into()), Instant::now() + PATIENCE);
+            self.response = Some(response.into());
+            self.deadline = Instant::now() + CLIENT_TIMEOUT;
         }
         while let Some(rest) = self.response.as_mut().filter(|rest| !rest.is_empty()) {
             let count = self.stream.write(rest)?;
@@ -135,7 +136,8 @@ fn respond(request: &httparse::Request<'_, '_>, gather: &impl Fn() -> Metrics) -
 }
 
 fn response(status: &str, kind: &str, body: &str) -> String {
-    let (len, rest) = (body.len(), "X-Content-Type-Options: nosniff\r\nConnection: close");
+    let len = body.len();
+    let rest = "X-Content-Type-Options: nosniff\r\nConnection: close";
     format!(
         "HTTP/1.1 {status}\r\nContent-Type: {kind}\r\nContent-Length: {len}\r\n{rest}\r\n\r\n{body}"
     )

@@ -28,9 +28,10 @@ pub(crate) struct Run {
 }
 
 impl Run {
-    /// It returns only if the program cannot be started.
+    /// This returns only if the program cannot be started.
     pub(crate) fn run(self) -> Outcome {
-        let (library, name) = (find_library()?, &self.command[0]);
+        let library = find_library()?;
+        let name = &self.command[0];
         let program = which::which(name).map_err(|_| {
             Failure::Usage(format!(
                 "{name:?} is not a program that can be run, here or on the PATH"
@@ -59,7 +60,7 @@ impl Run {
     }
 }
 
-/// Empty entries are left out, since to the loader they mean the current folder.
+/// Joins entries into a search path. Empty entries are left out, since to the loader they mean the current folder.
 fn list(entries: [&OsStr; 2]) -> OsString {
     Vec::from_iter(entries.into_iter().filter(|entry| !entry.is_empty())).join(OsStr::new(":"))
 }

@@ -1,4 +1,4 @@
-//! Tables as they look.
+//! Drawing tables.
 
 use ratatui::buffer::Buffer;
 use ratatui::layout::{Constraint, Layout, Rect};
@@ -10,7 +10,7 @@ use super::sheet::{Cell, Table, Trend};
 use crate::output::visible;
 
 const BARS: [char; 8] = ['▁', '▂', '▃', '▄', '▅', '▆', '▇', '█'];
-/// Of a column of text, if there is room.
+/// The width of a column of text, if there is room.
 const TEXT: usize = 24;
 const NUMBER: u16 = 5;
 
@@ -24,7 +24,8 @@ pub(super) fn full_height(tables: &[&Table]) -> usize {
     tables.iter().map(|table| table.rows.len() + 2).sum()
 }
 
-/// Draws them one below the other. `focus` is the one that scrolls, and how far it has, which is cut to fit.
+/// Draws tables one below the other. `focus` has the index of the table that scrolls and its offset, which this
+/// reduces to what the table allows.
 pub(super) fn tables(
     tables: &[&Table],
     mut focus: Option<(usize, &mut usize)>,
@@ -48,20 +49,24 @@ pub(super) fn tables(
 
 /// Deals out the rows in turn, so that a long table does not crowd out a short one.
 fn share(tables: &[&Table], rows: usize) -> Vec<usize> {
-    let (mut heights, longest) =
-        (vec![0; tables.len()], tables.iter().map(|table| table.rows.len()).max());
+    let mut heights = vec![0; tables.len()];
+    let longest = tables.iter().map(|table| table.rows.len()).max();
     let turns = (0..longest.unwrap_or(0))
         .flat_map(|row| (0..tables.len()).filter(move |&index| row < tables[index].rows.len()));
-    turns.take(rows).for_each(|index| heights[index] += 1);
+    for index in turns.take(rows) {
+        heights[index] += 1;
+    }
     heights
 }
 
 fn draw(table: &Table, (offset, height): (Option<usize>, usize), area: Rect, out: &mut Buffer) {
-    let (first, count) = (offset.unwrap_or(0), table.rows.len());
+    let first = offset.unwrap_or(0);
+    let count = table.rows.len();
     let sparklines =
         table.rows[0].cells.iter().filter(|cell| matches!(cell, Cell::Rate(_))).count();
     let share = area.width / (5 + sparklines as u16) * 2;
-    let (mut widths, mut headings) = (Vec::new(), Vec::new());
+    let mut widths = Vec::new();
+    let mut headings = Vec::new();
     for (index, &(heading, _)) in table.columns.iter().enumerate() {
         let longest = table.rows.iter().map(|row| match &row.cells[index] {
             Cell::Text(text) => Some(Span::raw(fit(text, usize::MAX)).width().max(TEXT)),
@@ -82,7 +87,8 @@ fn draw(table: &Table, (offset, height): (Option<usize>, usize), area: Rect, out
             headings.push(Line::default());
         }
     }
-    let (name, mark) = (table.columns[0].0, if offset.is_some() { " ↕" } else { "" });
+    let (name, _) = table.columns[0];
+    let mark = if offset.is_some() { " ↕" } else { "" };
     headings[0] = Line::from(match height < count {
         true => format!("{name} {}-{} of {count}{mark}", first + 1, first + height),
         false => format!("{name} ({count})"),
@@ -142,14 +148,15 @@ fn figure(value: Option<f64>) -> Line<'static> {
     Line::from(value.map_or("-".into(), short)).right_aligned()
 }
 
-/// In five characters at most.
+/// Writes a number in at most five characters.
 fn short(mut value: f64) -> String {
     let mut units = ["", "k", "M", "G", "T", "P", "E"].into_iter();
     let mut unit = units.next().unwrap_or_default();
     while value >= 999.5
         && let Some(next) = units.next()
     {
-        (value, unit) = (value / 1000.0, next);
+        value /= 1000.0;
+        unit = next;
     }
     let decimals = match value {
         _ if unit.is_empty() => usize::from(value < 9.95 && value.fract() != 0.0),
@@ -160,7 +167,7 @@ fn short(mut value: f64) -> String {
     format!("{value:.decimals$}{unit}")
 }
 
-/// Scaled to its own highest point. Nothing at all is blank.
+/// Draws a trend, scaled to its own highest point. A rate of zero is a blank.
 fn sparkline(trend: &Trend, width: usize) -> String {
     let rates = trend.rates.range(trend.rates.len().saturating_sub(width)..);
     let peak = rates.clone().copied().fold(0.0, f64::max);

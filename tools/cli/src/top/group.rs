@@ -13,7 +13,7 @@ use crate::failure::Outcome;
 
 /// A source that has been silent for this long is left out. An idle libzmq is heard every 30 s.
 const GONE: Duration = Duration::from_secs(40);
-/// One that has ended is heard for as long as it waits for a subscriber.
+/// A source that has ended is left out sooner. It is still heard while it waits for a subscriber.
 const ENDED: Duration = Duration::from_secs(2);
 /// A subscriber is slow once it is behind by what is sent in so many seconds.
 const LAG: f64 = 0.25;
@@ -44,19 +44,18 @@ struct Trends {
     messages: Trend,
     bytes: Trend,
     drops: Trend,
-    /// Of its slowest subscriber.
+    /// The losses of the source's slowest subscriber.
     lost: Trend,
 }
 
 impl Group {
     pub(super) fn open(group: &Endpoint, key: Option<SharedKey>) -> Outcome<Self> {
-        let (sources, topics, told) = Default::default();
         Ok(Self {
             listener: Listener::open(group, key)?,
             start: Instant::now(),
-            sources,
-            topics,
-            told,
+            sources: HashMap::new(),
+            topics: HashMap::new(),
+            told: HashSet::new(),
         })
     }
 }
@@ -67,8 +66,10 @@ impl Subject for Group {
     }
 
     fn tables(&mut self) -> Outcome<Vec<Table>> {
-        let (time, mut before) = (self.start.elapsed(), std::mem::take(&mut self.sources));
-        let (mut rows, mut slow) = (Vec::new(), Vec::new());
+        let time = self.start.elapsed();
+        let mut before = std::mem::take(&mut self.sources);
+        let mut rows = Vec::new();
+        let mut slow = Vec::new();
         for source in self.listener.sources().filter(|source| {
             source.last_heard.elapsed() < if source.finished { ENDED } else { GONE }
         }) {
@@ -86,7 +87,7 @@ impl Subject for Group {
         ])
     }
 
-    fn troubles(&mut self) -> Vec<String> {
+    fn warnings(&mut self) -> Vec<String> {
         let refusals = self.listener.refusals().iter();
         let refusals = refusals.map(|refusal| {
             format!("packets from {} cannot be read: {}", refusal.address, refusal.why)

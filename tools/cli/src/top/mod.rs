@@ -23,14 +23,14 @@ use crate::failure::{Failure, Outcome};
 use crate::stop::Stop;
 use crate::{output, settings, units};
 use screen::Screen;
-use sheet::{Cell, Row, Table};
+use sheet::{Cell, Order, Row, Table};
 
-/// How often it looks for a key.
-const SLICE: Duration = Duration::from_millis(25);
+/// How often the keyboard is checked.
+const KEY_POLL_PERIOD: Duration = Duration::from_millis(25);
 /// The longest that answers are waited for.
-const ANSWERING: Duration = Duration::from_millis(250);
+const ANSWER_TIMEOUT: Duration = Duration::from_millis(250);
 const SHORTEST_INTERVAL: Duration = Duration::from_millis(100);
-/// Of a table that does not go to a terminal.
+/// The width of tables that do not go to a terminal.
 const PRINTED_WIDTH: u16 = 120;
 
 const SLOW: &[(&str, &str)] =
@@ -64,7 +64,7 @@ pub(crate) struct Top {
 
 /// What is being watched.
 trait Subject {
-    /// Comes a moment before [`Self::tables`].
+    /// Sends the inquiries whose answers [`Self::tables`] shows a moment later.
     fn ask(&mut self) -> Outcome {
         Ok(())
     }
@@ -73,8 +73,8 @@ trait Subject {
 
     fn tables(&mut self) -> Outcome<Vec<Table>>;
 
-    /// Those since the last call.
-    fn troubles(&mut self) -> Vec<String>;
+    /// Returns the warnings that have arisen since the last call.
+    fn warnings(&mut self) -> Vec<String>;
 }
 
 impl Top {
@@ -86,30 +86,35 @@ impl Top {
         let is_live = !self.json && self.count.is_none() && io::stdout().is_terminal();
         let mut screen =
             is_live.then(|| Screen::open(format!("fanwire top · {title}"))).transpose()?;
-        let answering = ANSWERING.min(self.interval / 2);
+        let answer_time = ANSWER_TIMEOUT.min(self.interval / 2);
         // The first look only sets the counters from which the rates start.
-        let (mut pause, mut last_trouble) = (ANSWERING, None);
+        let mut pause = ANSWER_TIMEOUT;
+        let mut last_warning = None;
         for view in 0..=self.count.unwrap_or(u64::MAX) {
             pass(pause, &mut *subject, &mut screen, stop)?;
             subject.ask()?;
-            pass(answering, &mut *subject, &mut screen, stop)?;
-            pause = self.interval - answering;
-            let (tables, mut troubles) = (subject.tables()?, subject.troubles());
+            pass(answer_time, &mut *subject, &mut screen, stop)?;
+            pause = self.interval - answer_time;
+            let tables = subject.tables()?;
+            let mut warnings = subject.warnings();
             let is_empty = view > 0 && draw::shown(&tables).is_empty();
             let hint = is_empty.then(|| "nothing is heard; fanwire doctor may find why".to_owned());
             let Some(screen) = &mut screen else {
-                troubles
-                    .iter()
-                    .chain(hint.iter().filter(|_| view == 1))
-                    .for_each(|text| notice!("{text}"));
-                (view > 0).then(|| self.print(tables)).transpose()?;
+                for text in warnings.iter().chain(hint.iter().filter(|_| view == 1)) {
+                    notice!("{text}");
+                }
+                if view > 0 {
+                    self.print(tables)?;
+                }
                 continue;
             };
-            last_trouble = troubles.pop().map(|text| (text, Instant::now())).or(last_trouble);
-            let trouble = last_trouble
+            if let Some(text) = warnings.pop() {
+                last_warning = Some((text, Instant::now()));
+            }
+            let warning = last_warning
                 .as_ref()
                 .map(|(text, time)| format!("{} s ago: {text}", time.elapsed().as_secs()));
-            screen.show(tables, trouble.or(hint).unwrap_or_default())?;
+            screen.show(tables, warning.or(hint).unwrap_or_default())?;
         }
         Ok(())
     }
@@ -130,14 +135,16 @@ impl Top {
     }
 
     fn print(&self, mut tables: Vec<Table>) -> io::Result<()> {
-        tables.iter_mut().for_each(|table| table.sort(true));
-        let (out, time) =
-            (&mut io::stdout().lock(), humantime::format_rfc3339_millis(SystemTime::now()));
+        for table in &mut tables {
+            table.sort(Order::ByRate);
+        }
+        let out = &mut io::stdout().lock();
+        let time = humantime::format_rfc3339_millis(SystemTime::now());
         if self.json {
             let mut object = json!({ "timestamp": time.to_string() });
-            tables
-                .iter()
-                .for_each(|table| object[table.columns[0].0.to_lowercase()] = table.to_json());
+            for table in &tables {
+                object[table.columns[0].0.to_lowercase()] = table.to_json();
+            }
             return output::write_json(out, &object);
         }
         let tables = draw::shown(&tables);
@@ -157,6 +164,7 @@ impl Top {
     }
 }
 
+/// Lets `time` pass, while the subject listens and the screen answers keys.
 fn pass(
     time: Duration,
     subject: &mut dyn Subject,
@@ -167,8 +175,10 @@ fn pass(
     while let Some(left) = time.checked_sub(start.elapsed()) {
         stop.check()?;
         output::check_reader()?;
-        screen.as_mut().map(Screen::take_keys).transpose()?;
-        subject.wait(left.min(SLICE))?;
+        if let Some(screen) = screen {
+            screen.take_keys()?;
+        }
+        subject.wait(left.min(KEY_POLL_PERIOD))?;
     }
     Ok(())
 }

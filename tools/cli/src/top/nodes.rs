@@ -11,7 +11,7 @@ use super::Subject;
 use super::sheet::{Cell, Row, Table, Trend};
 use crate::failure::Outcome;
 
-/// One that has left so many questions unanswered is shown as silent.
+/// A node or broker that has left this many inquiries unanswered is shown as silent.
 const SILENT: u32 = 3;
 /// A receive queue that is this full, in percent, has a slow reader.
 const FULL: u64 = 50;
@@ -46,7 +46,7 @@ const TOPICS: &[(&str, &str)] = &[
 pub(super) struct Nodes {
     watcher: Watcher,
     events: NodeMonitor,
-    /// From then on, it is news when one is up.
+    /// Whether a broker has been down. Only then is it worth a line that a broker is up.
     has_lost_broker: bool,
     nodes: BTreeMap<NodeId, Member>,
     brokers: BTreeMap<String, Broker>,
@@ -72,14 +72,20 @@ struct Broker {
     silence: u32,
     bytes_in: Trend,
     bytes_out: Trend,
-    troubles: Trend,
+    incidents: Trend,
 }
 
 impl Nodes {
     pub(super) fn open(options: NodeOptions) -> Outcome<Self> {
         let watcher = Watcher::open(options)?;
-        let (events, (nodes, brokers)) = (watcher.node().monitor()?, Default::default());
-        Ok(Self { watcher, events, has_lost_broker: false, nodes, brokers })
+        let events = watcher.node().monitor()?;
+        Ok(Self {
+            watcher,
+            events,
+            has_lost_broker: false,
+            nodes: BTreeMap::new(),
+            brokers: BTreeMap::new(),
+        })
     }
 
     fn take_answers(&mut self, members: &[NodeInfo]) -> Outcome {
@@ -88,15 +94,21 @@ impl Nodes {
         for NodeInfo { id, .. } in members {
             let member = self.nodes.entry(*id).or_insert(known.remove(id).unwrap_or_default());
             member.silence += 1;
-            answers.nodes.remove(id).into_iter().for_each(|status| member.take(status));
+            if let Some(status) = answers.nodes.remove(id) {
+                member.take(status);
+            }
         }
-        self.brokers.values_mut().for_each(|broker| broker.silence += 1);
+        for broker in self.brokers.values_mut() {
+            broker.silence += 1;
+        }
         for (endpoint, status) in answers.brokers {
-            let (broker, figures) = (self.brokers.entry(endpoint).or_default(), status.figures);
-            (broker.figures, broker.silence) = (figures, 0);
+            let broker = self.brokers.entry(endpoint).or_default();
+            let figures = status.figures;
+            broker.figures = figures;
+            broker.silence = 0;
             broker.bytes_in.add(status.age, figures.bytes_in);
             broker.bytes_out.add(status.age, figures.bytes_out);
-            broker.troubles.add(status.age, figures.overflows.saturating_add(figures.evictions));
+            broker.incidents.add(status.age, figures.overflows.saturating_add(figures.evictions));
         }
         self.brokers.retain(|_, broker| broker.silence < 20 * SILENT);
         Ok(())
@@ -112,10 +124,9 @@ impl Nodes {
         let mut rows = Vec::new();
         for (&id, member) in &self.nodes {
             let Some(NodeStatus { figures, laggards, .. }) = member.current() else {
-                rows.extend(
-                    (member.silence >= SILENT)
-                        .then(|| super::slow(name(id), "does not answer".into(), None, None)),
-                );
+                if member.silence >= SILENT {
+                    rows.push(super::slow(name(id), "does not answer".into(), None, None));
+                }
                 continue;
             };
             if figures.fill >= FULL || member.dropped.is_growing() {
@@ -186,20 +197,23 @@ impl Subject for Nodes {
         ])
     }
 
-    fn troubles(&mut self) -> Vec<String> {
-        let is_news = |event: &NodeEvent| match event {
-            NodeEvent::Joined { .. } | NodeEvent::Left { reason: Reason::Closed, .. } => false,
-            NodeEvent::BrokerUp { .. } => self.has_lost_broker,
-            _ => {
-                if let NodeEvent::BrokerDown { endpoint, .. } = event {
+    fn warnings(&mut self) -> Vec<String> {
+        let mut warnings = Vec::new();
+        while let Some(event) = self.events.try_recv() {
+            match &event {
+                NodeEvent::Joined { .. } | NodeEvent::Left { reason: Reason::Closed, .. } => {
+                    continue;
+                }
+                NodeEvent::BrokerUp { .. } if !self.has_lost_broker => continue,
+                NodeEvent::BrokerDown { endpoint, .. } => {
                     self.has_lost_broker = true;
                     self.brokers.entry(endpoint.to_string()).or_default().silence = SILENT;
                 }
-                true
+                _ => {}
             }
-        };
-        let events = std::iter::from_fn(|| self.events.try_recv());
-        events.filter(is_news).map(|event| event.to_string()).collect()
+            warnings.push(event.to_string());
+        }
+        warnings
     }
 }
 
@@ -221,7 +235,8 @@ impl Member {
             lost.add(*age, lag.lost);
             self.laggards.insert(*node, (lost, if lag.behind > 0 { times + 1 } else { 0 }));
         }
-        (self.status, self.silence) = (Some(status), 0);
+        self.status = Some(status);
+        self.silence = 0;
     }
 
     fn current(&self) -> Option<&NodeStatus> {
@@ -260,7 +275,7 @@ impl Broker {
             rate(&self.bytes_out),
         ];
         cells.extend([queued_bytes, overflows, evictions].map(count));
-        Row { cells, is_troubled: is_silent || self.troubles.is_growing(), id: None }
+        Row { cells, is_troubled: is_silent || self.incidents.is_growing(), id: None }
     }
 }
 
@@ -268,7 +283,7 @@ fn drops(figures: &NodeFigures) -> u64 {
     figures.overrun.saturating_add(figures.stranded)
 }
 
-/// Point by point, from the latest.
+/// Adds up trends point by point, aligned at their latest points.
 fn total(trends: &[&Trend]) -> Trend {
     let mut total = Trend::default();
     for age in (0..trends.iter().map(|trend| trend.rates.len()).max().unwrap_or(0)).rev() {

@@ -10,7 +10,7 @@ use ratatui::style::Stylize;
 use ratatui::text::Line;
 
 use super::draw;
-use super::sheet::Table;
+use super::sheet::{Order, Table};
 use crate::failure::{Failure, Outcome};
 
 const KEYS: &str = "q quit   tab next table   ↑↓ scroll   s sort   space pause";
@@ -20,33 +20,34 @@ pub(super) struct Screen {
     terminal: DefaultTerminal,
     title: String,
     tables: Vec<Table>,
-    /// The last trouble, or what to try while nothing has been heard.
+    /// The last warning, or what to try while nothing has been heard.
     remark: String,
     focus: usize,
     offset: usize,
-    by_rate: bool,
+    order: Order,
     is_paused: bool,
 }
 
 impl Screen {
     pub(super) fn open(title: String) -> io::Result<Self> {
-        let (terminal, (tables, remark)) = (ratatui::try_init()?, Default::default());
         let mut screen = Self {
-            terminal,
+            terminal: ratatui::try_init()?,
             title,
-            tables,
-            remark,
+            tables: Vec::new(),
+            remark: String::new(),
             focus: 0,
             offset: 0,
-            by_rate: true,
+            order: Order::ByRate,
             is_paused: false,
         };
-        screen.draw().map(|()| screen)
+        screen.draw()?;
+        Ok(screen)
     }
 
     pub(super) fn show(&mut self, tables: Vec<Table>, remark: String) -> io::Result<()> {
         if !self.is_paused {
-            (self.tables, self.remark) = (tables, remark);
+            self.tables = tables;
+            self.remark = remark;
         }
         self.draw()
     }
@@ -60,13 +61,21 @@ impl Screen {
                         return Err(Failure::Stopped);
                     }
                     KeyCode::Char('q') | KeyCode::Esc => return Err(Failure::Stopped),
-                    KeyCode::Tab => (self.focus, self.offset) = (self.focus + 1, 0),
+                    KeyCode::Tab => {
+                        self.focus += 1;
+                        self.offset = 0;
+                    }
                     KeyCode::Down | KeyCode::Char('j') => self.offset += 1,
                     KeyCode::Up | KeyCode::Char('k') => self.offset = self.offset.saturating_sub(1),
                     KeyCode::PageDown => self.offset += PAGE,
                     KeyCode::PageUp => self.offset = self.offset.saturating_sub(PAGE),
-                    KeyCode::Char('s') => self.by_rate ^= true,
-                    KeyCode::Char(' ') => self.is_paused ^= true,
+                    KeyCode::Char('s') => {
+                        self.order = match self.order {
+                            Order::ByRate => Order::ByName,
+                            Order::ByName => Order::ByRate,
+                        };
+                    }
+                    KeyCode::Char(' ') => self.is_paused = !self.is_paused,
                     _ => {}
                 }
             }
@@ -76,10 +85,12 @@ impl Screen {
     }
 
     fn draw(&mut self) -> io::Result<()> {
-        self.tables.iter_mut().for_each(|table| table.sort(self.by_rate));
+        for table in &mut self.tables {
+            table.sort(self.order);
+        }
         let tables = draw::shown(&self.tables);
         self.focus %= tables.len().max(1);
-        let order = if self.by_rate { "by rate" } else { "by name" };
+        let order = if self.order == Order::ByRate { "by rate" } else { "by name" };
         let state = if self.is_paused { "paused" } else { order };
         let drawn = self.terminal.draw(|frame| {
             let [line, all] = [Constraint::Length(1), Constraint::Fill(1)];

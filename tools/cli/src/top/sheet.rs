@@ -1,11 +1,11 @@
-//! What `top` shows, apart from how: tables of cells.
+//! The tables that `top` shows, apart from how they are drawn.
 
 use std::collections::VecDeque;
 use std::time::Duration;
 
 use serde_json::{Map, Value};
 
-/// The longest sparkline.
+/// The number of points in the longest sparkline.
 const POINTS: usize = 60;
 
 #[derive(Debug, Clone)]
@@ -18,9 +18,9 @@ pub(super) struct Table {
 #[derive(Debug, Clone)]
 pub(super) struct Row {
     pub(super) cells: Vec<Cell>,
-    /// It is losing messages, lags or does not answer.
+    /// Whether the row's subject loses messages, lags or does not answer.
     pub(super) is_troubled: bool,
-    /// A node's, for JSON alone.
+    /// A node's identifier, which only JSON shows.
     pub(super) id: Option<String>,
 }
 
@@ -29,7 +29,7 @@ pub(super) enum Cell {
     /// Whatever it holds is shown as text.
     Text(String),
     Count(Option<u64>),
-    /// The present one, and a sparkline of those before.
+    /// The present rate, and a sparkline of the earlier ones.
     Rate(Trend),
 }
 
@@ -67,12 +67,18 @@ impl Trend {
     }
 }
 
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) enum Order {
+    ByRate,
+    ByName,
+}
+
 impl Table {
-    /// The troubled rows come first, and then the busiest if `by_rate`, and otherwise by name.
-    pub(super) fn sort(&mut self, by_rate: bool) {
+    /// Sorts the rows. Those with a problem come first in either order.
+    pub(super) fn sort(&mut self, order: Order) {
         self.rows.sort_by_cached_key(|row| {
             let rates = row.cells.iter().map(|cell| match cell {
-                Cell::Rate(trend) if by_rate => trend.rate().unwrap_or(0.0),
+                Cell::Rate(trend) if order == Order::ByRate => trend.rate().unwrap_or(0.0),
                 _ => 0.0,
             });
             let name =

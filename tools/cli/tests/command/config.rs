@@ -1,8 +1,36 @@
 //! Settings from files and variables, and flags that do not go together.
 
+use fanwire_node::config::options;
 use fanwire_testkit::isolated;
 
-use crate::{output, script};
+use crate::{output, script, start};
+
+#[test]
+fn the_manual_has_each_option_of_the_table_and_stars_those_without_a_flag() {
+    let path = concat!(env!("CARGO_MANIFEST_DIR"), "/../../docs/options.md");
+    let manual = std::fs::read_to_string(path).unwrap();
+    for option in options() {
+        let Some(keyword) = &option.keyword else { continue };
+        let has_flag = options().iter().any(|other| {
+            other.flag.is_some() && other.name.trim_start_matches("no-") == option.name
+        });
+        assert!(manual.contains(&format!("`{keyword}`")), "{keyword} is not in the manual");
+        assert_eq!(manual.contains(&format!("`{keyword}` *")), !has_flag, "{keyword}");
+    }
+}
+
+/// A setting reaches a subcommand by its flag's name, also where the subcommand declares that flag itself.
+#[test]
+fn the_brokers_own_flags_are_named_as_in_the_table() {
+    let help = output(start("broker --help").finish());
+    let words = help.lines().filter_map(|line| line.trim().strip_prefix("--")?.split(' ').next());
+    let flags =
+        Vec::from_iter(words.filter(|word| !["config", "metrics", "log-format"].contains(word)));
+    assert!(flags.contains(&"keep-bytes"), "{help}");
+    for flag in flags {
+        assert!(options().iter().any(|option| option.name == flag), "--{flag} has no row");
+    }
+}
 
 #[test]
 fn flags_win_over_variables_which_win_over_the_file() {

@@ -1,0 +1,62 @@
+//! How the data thread waits for its descriptors.
+
+use std::io;
+use std::time::{Duration, Instant};
+
+use fanwire_socket::Error;
+use fanwire_socket::inner::{AnySocket, Moderation};
+use fanwire_sys::poll::{Epoll, Interest, Timer};
+
+use crate::runtime::signal::Signal;
+
+/// Under a heavy stream the thread pauses this long, which is about the time that a publisher needs to fill a batch.
+const COALESCING_PAUSE: Duration = Duration::from_micros(100);
+
+/// What can wake the data thread.
+#[derive(Debug, Clone, Copy)]
+pub(super) enum Source {
+    Signal,
+    Timer,
+    Server,
+    Client,
+}
+
+#[derive(Debug)]
+pub(super) struct Poller {
+    epoll: Epoll,
+    ready: Vec<(u64, Interest)>,
+    moderation: Moderation,
+}
+
+impl Poller {
+    pub(super) fn new(signal: &Signal, timer: &Timer) -> io::Result<Self> {
+        let epoll = Epoll::new()?;
+        epoll.change(signal, Source::Signal as u64, Interest::NONE, Interest::READ)?;
+        epoll.add_edge(timer, Source::Timer as u64)?;
+        Ok(Self { epoll, ready: Vec::new(), moderation: Moderation::default() })
+    }
+
+    /// Watches a socket. The data thread owns that socket's I/O from then on.
+    pub(super) fn add_socket(&self, socket: &AnySocket, source: Source) -> Result<(), Error> {
+        self.epoll.change(socket.begin_wait()?, source as u64, Interest::NONE, Interest::READ)?;
+        Ok(())
+    }
+
+    /// Waits until a source is ready or the deadline has passed. While `bytes_read` grows fast, it coalesces
+    /// wake-ups, because the sender pays for each one.
+    pub(super) fn wait(&mut self, deadline: Instant, bytes_read: u64) -> io::Result<()> {
+        let reads_datagrams = false;
+        let is_heavy = self.moderation.should_doze(Instant::now(), bytes_read, reads_datagrams);
+        if is_heavy && Moderation::doze(&self.epoll, &mut self.ready, COALESCING_PAUSE)? {
+            return Ok(());
+        }
+        let timeout = deadline.saturating_duration_since(Instant::now());
+        self.epoll.wait(&mut self.ready, Some(timeout))?;
+        Ok(())
+    }
+
+    /// Whether the last wait has found this source ready.
+    pub(super) fn is_ready(&self, source: Source) -> bool {
+        self.ready.iter().any(|&(token, _)| token == source as u64)
+    }
+}

@@ -1,0 +1,395 @@
+//! Publishing, which the program's own threads do.
+//!
+//! As on a socket, the first value after a pause is written by its caller. Values that follow closely are
+//! collected until a chunk is full or the flush timer fires.
+
+mod coalescing;
+mod outbound;
+
+use std::cell::RefCell;
+use std::future::poll_fn;
+use std::io;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Mutex, MutexGuard};
+use std::task::Poll;
+use std::time::{Duration, Instant, SystemTime};
+
+use fanwire_core::flush_timer::FlushTimer;
+use fanwire_core::notify::{Listener, Notifier};
+use fanwire_node_proto::protocol::BATCH;
+use fanwire_node_proto::{Config, Now, Publisher, TopicKey, TopicOptions, Wire};
+use fanwire_socket::Error;
+use fanwire_socket::inner::TimeSlice;
+use fanwire_sys::poll::Timer;
+use fanwire_sys::process::Incarnation;
+use fanwire_sys::ticks::Ticks;
+
+use super::signal::Signal;
+use crate::logic::failures;
+use crate::monitor::Events;
+use crate::{check_process, lock};
+pub(super) use outbound::Outbound;
+
+/// How often a full queue of a group or a plain subscriber is checked. No event says that it has room again.
+const FULL_QUEUE_POLL_PERIOD: Duration = Duration::from_millis(1);
+/// How often any other wait checks its condition. No event says that a subscriber's time to connect is over.
+const POLL_PERIOD: Duration = Duration::from_millis(20);
+/// The program cannot publish during a flush, and a flush to many subscribers takes long. So within a burst,
+/// the pause after a flush is at least this many times as long as the flush.
+const PAUSE_FACTOR: u32 = 4;
+
+thread_local! {
+    /// Any task can publish, so all tasks of a thread share one time slice.
+    static SLICE: RefCell<TimeSlice> = RefCell::default();
+}
+
+/// A node's publisher, with its lock, its timer, and the threads and tasks that wait for it.
+#[derive(Debug)]
+pub(crate) struct Publishing {
+    incarnation: Incarnation,
+    state: Mutex<State>,
+    /// Notified when subscribers have come, gone or confirmed something, and when the timer fires.
+    progress: Notifier,
+    /// Ends the periods of a burst, and otherwise the poll periods. The data thread waits for it.
+    timer: Timer,
+    /// Whether topics have been registered or unregistered since the data thread last asked.
+    topics_have_changed: AtomicBool,
+    data_signal: Arc<Signal>,
+    events: Arc<Events>,
+}
+
+#[derive(Debug)]
+pub(super) struct State {
+    pub(super) publisher: Publisher<Outbound>,
+    /// When a value last got a timestamp of its own. Values that follow closely share that timestamp.
+    last_stamped: Ticks,
+    flush_timer: FlushTimer,
+    /// The bytes that had been flushed when the burst's present period began.
+    flushed_before_period: u64,
+    /// The poll period for which the timer is set. There is none during a burst.
+    poll_period: Option<Duration>,
+    /// Whether small writes are coalesced during a burst. A broker gets the whole stream, so it has no need.
+    coalesces_writes: bool,
+}
+
+type Locked<'a> = MutexGuard<'a, State>;
+
+impl Publishing {
+    pub(super) fn new(
+        publisher: Publisher<Outbound>,
+        config: &Config,
+        data_signal: &Arc<Signal>,
+        events: &Arc<Events>,
+    ) -> io::Result<Self> {
+        let state = State {
+            publisher,
+            last_stamped: Ticks::default(),
+            flush_timer: FlushTimer::default(),
+            flushed_before_period: 0,
+            poll_period: None,
+            coalesces_writes: !config.uses_brokers,
+        };
+        Ok(Self {
+            incarnation: Incarnation::current(),
+            state: Mutex::new(state),
+            progress: Notifier::default(),
+            timer: Timer::new()?,
+            topics_have_changed: AtomicBool::new(false),
+            data_signal: Arc::clone(data_signal),
+            events: Arc::clone(events),
+        })
+    }
+
+    pub(crate) fn register(&self, topic: &str, options: Option<TopicOptions>) -> Result<(), Error> {
+        let mut state = self.lock_in_own_process()?;
+        state.publisher.register(topic, options, Instant::now())?;
+        self.flush_soon(&mut state)?;
+        drop(state);
+        self.announce_topics();
+        Ok(())
+    }
+
+    pub(crate) fn unregister(&self, topic: &str) -> Result<(), Error> {
+        let mut state = self.lock_in_own_process()?;
+        state.publisher.unregister(topic, Instant::now())?;
+        self.unlock_and_notify(state);
+        self.announce_topics();
+        Ok(())
+    }
+
+    pub(crate) fn key(&self, topic: &str) -> Result<TopicKey, Error> {
+        self.lock_in_own_process()?.publisher.key(topic)
+    }
+
+    #[inline]
+    pub(crate) fn publish(
+        &self,
+        topic: &str,
+        value: &[u8],
+        timeout: Option<Duration>,
+    ) -> Result<(), Error> {
+        let ticks = Ticks::now();
+        let mut state = self.lock_in_own_process()?;
+        // `try_append` succeeds only while earlier values wait for the flush timer, which then writes this one too.
+        if ticks.is_soon_after(state.last_stamped) && state.publisher.try_append(topic, value) {
+            return Ok(());
+        }
+        self.publish_slowly(state, topic, value, timeout)
+    }
+
+    /// Like [`Self::publish`], but it saves the look-up of the topic.
+    #[inline]
+    pub(crate) fn publish_by_key(
+        &self,
+        key: TopicKey,
+        topic: &str,
+        value: &[u8],
+        timeout: Option<Duration>,
+    ) -> Result<(), Error> {
+        let ticks = Ticks::now();
+        let mut state = self.lock_in_own_process()?;
+        if ticks.is_soon_after(state.last_stamped) && state.publisher.try_append_to(key, value) {
+            return Ok(());
+        }
+        self.publish_slowly(state, topic, value, timeout)
+    }
+
+    pub(crate) fn skip(&self, topic: &str) -> Result<(), Error> {
+        self.lock_in_own_process()?.publisher.skip(topic, now())
+    }
+
+    pub(crate) fn wait_for_subscribers(
+        &self,
+        topic: &str,
+        count: usize,
+        timeout: Duration,
+    ) -> Result<(), Error> {
+        let are_connected = |State { publisher, .. }: &mut State| {
+            Ok(publisher.subscribers(topic)? + publisher.wire().plain_subscribers(topic) >= count)
+        };
+        self.retry(self.lock_in_own_process()?, Some(timeout), are_connected).map(drop)
+    }
+
+    /// Repeats `call` after each sign of progress, for as long as it fails with a timeout. `call` must not wait.
+    pub(crate) async fn retry_async(
+        &self,
+        call: impl Fn() -> Result<(), Error>,
+    ) -> Result<(), Error> {
+        // Other tasks may use up each new slice, so this task yields only once.
+        if SLICE.with_borrow_mut(TimeSlice::is_over) {
+            yield_now().await;
+        }
+        // The first attempt does not listen, so that a call that need not wait pays nothing for it.
+        let mut listener = None;
+        loop {
+            match call() {
+                Err(Error::Timeout) => {}
+                outcome => return outcome,
+            }
+            SLICE.with_borrow_mut(TimeSlice::end);
+            match listener.take() {
+                Some(listener) => listener.await,
+                None => listener = Some(self.listen_as_task()?),
+            }
+        }
+    }
+
+    pub(super) fn flush(&self) -> Result<(), Error> {
+        self.lock_in_own_process()?.publisher.flush(Instant::now());
+        Ok(())
+    }
+
+    pub(super) fn lock(&self) -> Locked<'_> {
+        lock(&self.state)
+    }
+
+    /// Releases the lock, and then wakes the threads and tasks that wait for progress.
+    pub(super) fn unlock_and_notify(&self, mut state: Locked<'_>) {
+        if let Err(error) = self.poll_if_group_is_full(&mut state) {
+            self.events.emit(failures::sockets_failed(&error));
+        }
+        // A waker is the program's code, which must not run under the lock.
+        drop(state);
+        self.progress.notify_all();
+    }
+
+    pub(super) fn timer(&self) -> &Timer {
+        &self.timer
+    }
+
+    pub(super) fn on_timer(&self) {
+        let mut state = self.lock();
+        state.poll_period = None;
+        if state.flush_timer.is_running()
+            && let Some(period) = state.end_burst_period()
+            && self.timer.set(period).is_err()
+        {
+            state.flush_timer.stop();
+        }
+        let is_in_burst = state.flush_timer.is_running();
+        if !is_in_burst {
+            state.publisher.flush(Instant::now());
+        }
+        if !is_in_burst || state.publisher.wire().coalescer.is_overdue() {
+            state.publisher.wire().write_held();
+        }
+        self.unlock_and_notify(state);
+    }
+
+    /// Returns whether topics have been registered or unregistered since the last call.
+    pub(super) fn take_topics_changed(&self) -> bool {
+        self.topics_have_changed.swap(false, Ordering::AcqRel)
+    }
+
+    pub(super) fn close_groups(&self) {
+        let groups = self.lock().publisher.wire().take_groups();
+        // Closing a socket can wait, so the lock has been released by now.
+        drop(groups);
+    }
+
+    /// In a forked child, the lock may be held by a thread that the child does not have.
+    #[inline]
+    fn lock_in_own_process(&self) -> Result<Locked<'_>, Error> {
+        check_process(self.incarnation)?;
+        Ok(lock(&self.state))
+    }
+
+    fn announce_topics(&self) {
+        if !self.topics_have_changed.swap(true, Ordering::AcqRel) {
+            self.data_signal.raise();
+        }
+    }
+
+    #[inline(never)]
+    fn publish_slowly<'a>(
+        &'a self,
+        state: Locked<'a>,
+        topic: &str,
+        value: &[u8],
+        timeout: Option<Duration>,
+    ) -> Result<(), Error> {
+        let mut state = self.retry(state, timeout, |state| state.append(topic, value))?;
+        self.flush_soon(&mut state)
+    }
+
+    /// Writes what has been appended, or leaves it to the flush timer if it is part of a burst.
+    fn flush_soon(&self, state: &mut State) -> Result<(), Error> {
+        if state.flush_timer.is_running() {
+            return Ok(());
+        }
+        let now = Instant::now();
+        if let Some(period) = state.flush_timer.start_if_in_burst(now) {
+            state.flushed_before_period = state.publisher.flushed();
+            state.poll_period = None;
+            return Ok(self.timer.set(period)?);
+        }
+        state.publisher.flush(now);
+        state.flush_timer.on_written(Instant::now());
+        self.poll_if_group_is_full(state)
+    }
+
+    fn poll_if_group_is_full(&self, state: &mut State) -> Result<(), Error> {
+        if state.publisher.waits_for_group() { self.schedule_poll(state) } else { Ok(()) }
+    }
+
+    /// Makes sure that the timer fires within one poll period.
+    fn schedule_poll(&self, state: &mut State) -> Result<(), Error> {
+        let period = state.needed_poll_period();
+        if !state.flush_timer.is_running() && state.poll_period.is_none_or(|set| set > period) {
+            state.poll_period = Some(period);
+            self.timer.set(period)?;
+        }
+        Ok(())
+    }
+
+    /// Repeats `attempt` after each sign of progress, until it returns true.
+    fn retry<'a>(
+        &'a self,
+        mut state: Locked<'a>,
+        timeout: Option<Duration>,
+        mut attempt: impl FnMut(&mut State) -> Result<bool, Error>,
+    ) -> Result<Locked<'a>, Error> {
+        let mut start = None;
+        while !attempt(&mut state)? {
+            let waited = start.get_or_insert_with(Instant::now).elapsed();
+            let left =
+                timeout.unwrap_or(Duration::MAX).checked_sub(waited).ok_or(Error::Timeout)?;
+            state.publisher.flush(Instant::now());
+            state.publisher.wire().write_held();
+            let longest_wait = left.min(state.needed_poll_period());
+            let listener = self.progress.listen();
+            drop(state);
+            listener.wait(longest_wait);
+            state = self.lock();
+        }
+        Ok(state)
+    }
+
+    /// A task has no timeout of its own, so the timer ends its wait if no progress does.
+    fn listen_as_task(&self) -> Result<Listener, Error> {
+        let listener = self.progress.listen();
+        self.schedule_poll(&mut self.lock())?;
+        Ok(listener)
+    }
+}
+
+impl State {
+    /// How long a wait may last before its condition is checked again.
+    fn needed_poll_period(&mut self) -> Duration {
+        let is_full = self.publisher.waits_for_group() || !self.publisher.wire().plain_has_room();
+        if is_full { FULL_QUEUE_POLL_PERIOD } else { POLL_PERIOD }
+    }
+
+    /// Appends a value with a timestamp of its own. Returns false if the history has no room.
+    fn append(&mut self, topic: &str, value: &[u8]) -> Result<bool, Error> {
+        let ticks = Ticks::now();
+        // Appending sends only full chunks. The flush timer later writes what the coalescer holds of them.
+        self.publisher.wire().coalescer.is_on =
+            self.coalesces_writes && self.flush_timer.is_running();
+        let outcome = self.publisher.append(topic, value, now());
+        self.publisher.wire().coalescer.is_on = false;
+        let is_appended = outcome?;
+        if is_appended {
+            self.last_stamped = ticks;
+        }
+        Ok(is_appended)
+    }
+
+    /// Writes what the last period has brought. Returns the next period, unless the burst is over.
+    fn end_burst_period(&mut self) -> Option<Duration> {
+        let start = Instant::now();
+        // A thread that fills whole chunks sends them itself, from its own core's cache.
+        if self.publisher.flushed() < self.flushed_before_period + BATCH as u64 / 2 {
+            self.publisher.flush(start);
+        }
+        let end = Instant::now();
+        let bytes = self.publisher.flushed() - self.flushed_before_period;
+        self.flushed_before_period = self.publisher.flushed();
+        self.flush_timer.on_written(end);
+        let pause = (PAUSE_FACTOR * (end - start)).min(coalescing::LONGEST_DELAY);
+        self.flush_timer.next_period(bytes as usize, pause)
+    }
+}
+
+/// Converts the error of a call that was given no time to wait.
+pub(crate) fn timeout_as_full(error: Error) -> Error {
+    if let Error::Timeout = error { Error::Full } else { error }
+}
+
+/// Lets the executor run its other tasks.
+async fn yield_now() {
+    let mut has_yielded = false;
+    poll_fn(|context| {
+        if has_yielded {
+            return Poll::Ready(());
+        }
+        has_yielded = true;
+        context.waker().wake_by_ref();
+        Poll::Pending
+    })
+    .await
+}
+
+fn now() -> Now {
+    Now { time: SystemTime::now(), instant: Instant::now() }
+}

@@ -1,0 +1,183 @@
+//! The flags that come from the table of options: declaring them to clap, and applying their values.
+
+use std::path::Path;
+
+use clap::builder::{PossibleValuesParser, TypedValueParser, ValueParser};
+use clap::{Arg, ArgAction, ArgMatches, Args, Command, FromArgMatches, ValueHint, value_parser};
+use fanwire::{Endpoint, NodeOptions, Options};
+use fanwire_node::config::{
+    self, Configurable, Flag, FlagGroup, Kind, OVERFLOW_POLICIES, OptionSpec, Value, units,
+};
+use fanwire_zookeeper::Place;
+
+use crate::failure::{Failure, Outcome};
+
+pub(crate) type ClusterFlags = Flags<{ FlagGroup::Cluster as u8 }>;
+pub(crate) type HistoryFlags = Flags<{ FlagGroup::History as u8 }>;
+pub(crate) type MulticastFlags = Flags<{ FlagGroup::Multicast as u8 }>;
+pub(crate) type SocketFlags = Flags<{ FlagGroup::Socket as u8 }>;
+pub(crate) type PubFlags = Flags<{ FlagGroup::Pub as u8 }>;
+pub(crate) type ProxyFlags = Flags<{ FlagGroup::Proxy as u8 }>;
+
+/// The flags of one [`FlagGroup`] that were given, in the order of the help. A repeated flag is here once for
+/// each value.
+#[derive(Debug, Clone)]
+pub(crate) struct Flags<const GROUP: u8>(Vec<Given>);
+
+#[derive(Debug, Clone)]
+struct Given {
+    option: &'static OptionSpec,
+    flag: &'static Flag,
+    value: Value,
+}
+
+/// The options of a socket or a node.
+pub(crate) trait Target: Configurable {
+    /// Completes the error message for a flag that this type has no option for.
+    const REFUSAL: &str;
+}
+
+impl Target for Options {
+    const REFUSAL: &str = "needs --cluster, --broker or --zookeeper";
+}
+
+impl Target for NodeOptions {
+    const REFUSAL: &str =
+        "is for plain sockets, and cannot be used with --cluster, --broker or --zookeeper";
+}
+
+impl<const GROUP: u8> Flags<GROUP> {
+    pub(crate) fn has(&self, name: &str) -> bool {
+        self.value(name).is_some()
+    }
+
+    pub(crate) fn value(&self, name: &str) -> Option<&Value> {
+        self.values(name).next()
+    }
+
+    pub(crate) fn values<'a>(&'a self, name: &str) -> impl Iterator<Item = &'a Value> {
+        debug_assert!(Self::declared().iter().any(|(option, _)| option.name == name), "{name}");
+        self.0.iter().filter(move |given| given.option.name == name).map(|given| &given.value)
+    }
+
+    /// The flags as they are typed, such as `--rate`.
+    pub(crate) fn spellings(&self) -> impl Iterator<Item = &'static str> {
+        self.0.iter().map(|given| given.flag.spelling.as_str())
+    }
+
+    /// Returns the other flags, for a caller that applies this one itself.
+    pub(crate) fn without(&self, name: &str) -> Self {
+        Self(self.0.iter().filter(|given| given.option.name != name).cloned().collect())
+    }
+
+    /// Sets the option of each flag. A flag that `O` has no option for is refused.
+    pub(crate) fn apply<O: Target>(&self, mut options: O) -> Outcome<O> {
+        for Given { option, flag, value } in &self.0 {
+            let Some(setter) = O::setter(option) else {
+                return Err(Failure::Usage(format!("{} {}", flag.spelling, O::REFUSAL)));
+            };
+            options = setter
+                .set(options, value.clone())
+                .map_err(|error| Failure::Usage(format!("{}: {error}", flag.spelling)))?;
+        }
+        Ok(options)
+    }
+
+    pub(crate) fn path(&self, name: &str) -> Option<&Path> {
+        match self.value(name)? {
+            Value::Path(path) => Some(path),
+            _ => None,
+        }
+    }
+
+    /// The group's flags, in the order of the help.
+    fn declared() -> Vec<(&'static OptionSpec, &'static Flag)> {
+        let position = |flag: &Flag| {
+            let (_, position) = flag.groups.iter().find(|&&(group, _)| group as u8 == GROUP)?;
+            Some(*position)
+        };
+        let mut flags: Vec<_> = config::options()
+            .iter()
+            .filter_map(|option| Some((option, option.flag.as_ref()?)))
+            .filter(|(_, flag)| position(flag).is_some())
+            .collect();
+        flags.sort_by_key(|(_, flag)| position(flag));
+        flags
+    }
+}
+
+impl<const GROUP: u8> Args for Flags<GROUP> {
+    fn augment_args(command: Command) -> Command {
+        command.args(Self::declared().into_iter().map(|(option, flag)| argument(option, flag)))
+    }
+
+    fn augment_args_for_update(command: Command) -> Command {
+        Self::augment_args(command)
+    }
+}
+
+impl<const GROUP: u8> FromArgMatches for Flags<GROUP> {
+    fn from_arg_matches(matches: &ArgMatches) -> Result<Self, clap::Error> {
+        let mut given = Vec::new();
+        for (option, flag) in Self::declared() {
+            if flag.value_name.is_some() {
+                let values = matches.get_many::<Value>(option.name).into_iter().flatten();
+                given.extend(values.map(|value| Given { option, flag, value: value.clone() }));
+            } else if matches.get_flag(option.name) {
+                let value = match option.kind {
+                    Kind::Duration => Value::NoLimit,
+                    _ => Value::Switch(true),
+                };
+                given.push(Given { option, flag, value });
+            }
+        }
+        Ok(Self(given))
+    }
+
+    fn update_from_arg_matches(&mut self, matches: &ArgMatches) -> Result<(), clap::Error> {
+        *self = Self::from_arg_matches(matches)?;
+        Ok(())
+    }
+}
+
+fn argument(option: &OptionSpec, flag: &Flag) -> Arg {
+    let mut argument = Arg::new(option.name).long(option.name).help(flag.help);
+    if let Some(other) = flag.requires {
+        argument = argument.requires(other);
+    }
+    let Some(value_name) = flag.value_name else { return argument.action(ArgAction::SetTrue) };
+    if matches!(option.kind, Kind::Path | Kind::Login) {
+        argument = argument.value_hint(ValueHint::AnyPath);
+    }
+    argument
+        .value_name(value_name)
+        .value_parser(parser(option.kind))
+        .ignore_case(option.kind == Kind::Overflow)
+        .action(if option.is_repeatable { ArgAction::Append } else { ArgAction::Set })
+}
+
+/// Returns a parser that yields a [`Value`].
+fn parser(kind: Kind) -> ValueParser {
+    let count = |count: usize| Value::Number(count as u64);
+    match kind {
+        Kind::Number { .. } => value_parser!(u32).map(|number| Value::Number(number.into())).into(),
+        Kind::Count => str::parse::<usize>.map(count).into(),
+        Kind::Size => units::size.map(count).into(),
+        Kind::Rate => units::rate.map(Value::Number).into(),
+        Kind::Duration => units::duration.map(Value::Duration).into(),
+        Kind::Overflow => PossibleValuesParser::new(OVERFLOW_POLICIES.map(|(name, _)| name))
+            .try_map(|name| {
+                Value::overflow(&name.to_ascii_lowercase()).ok_or("there is no such policy")
+            })
+            .into(),
+        Kind::Text => clap::builder::StringValueParser::new().map(Value::Text).into(),
+        Kind::Endpoint => str::parse::<Endpoint>.map(Value::Endpoint).into(),
+        Kind::ZooKeeper => str::parse::<Place>.map(|place| Value::Text(place.to_string())).into(),
+        Kind::Path | Kind::Login => {
+            clap::builder::PathBufValueParser::new().map(Value::Path).into()
+        }
+        Kind::Switch | Kind::DurationPair | Kind::Logins => {
+            unreachable!("no flag takes a value of the kind {kind:?}")
+        }
+    }
+}

@@ -12,7 +12,7 @@ from fanwire.records import TopicGap
 T = TypeVar("T")
 
 
-class Caller(threading.Thread):
+class CallbackThread(threading.Thread):
     def __init__(
         self,
         topic: str,
@@ -20,7 +20,9 @@ class Caller(threading.Thread):
         on_gap: Callable[[TopicGap], object],
     ) -> None:
         super().__init__(name=f"fanwire {topic}", daemon=True)
-        self._topic, self._on_message, self._on_gap = topic, checked(on_message), checked(on_gap)
+        self._topic = topic
+        self._on_message = checked(on_message)
+        self._on_gap = checked(on_gap)
         self._messages: Iterable[TopicMessage[bytes]] = ()
         self._calls = 0
 
@@ -43,9 +45,10 @@ class Caller(threading.Thread):
         self._messages = ()
 
     def finish(self, linger: float | None) -> None:
-        """Wait for the end of its messages, until one call has taken `linger` seconds."""
-        calls = -1
-        while self.is_alive() and calls < (calls := self._calls):
+        """Wait until the thread has ended, or one call has taken `linger` seconds."""
+        calls_seen = -1
+        while self.is_alive() and self._calls > calls_seen:
+            calls_seen = self._calls
             self.join(None if linger is None else min(linger, threading.TIMEOUT_MAX))
         if self.is_alive():
             log.warning(

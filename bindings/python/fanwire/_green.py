@@ -12,7 +12,7 @@ from importlib import import_module
 from typing import Any
 
 from fanwire import _core
-from fanwire._bells import Listeners
+from fanwire._listeners import Listeners
 from fanwire.errors import ForkedError
 
 Stop = Callable[[], object]
@@ -28,8 +28,8 @@ class Hub:
     def sleep(self, seconds: float) -> None:
         raise NotImplementedError
 
-    def watch(self, descriptor: int, answer: Callable[[], None], *, in_background: bool) -> Stop:
-        """Have the scheduler call `answer` whenever `descriptor` is readable."""
+    def watch(self, descriptor: int, dispatch: Callable[[], None], *, in_background: bool) -> Stop:
+        """Have the scheduler call `dispatch` whenever `descriptor` is readable."""
         raise NotImplementedError
 
     def _event(self) -> tuple[Callable[[], object], Callable[[float | None], object]]:
@@ -47,36 +47,40 @@ class Hub:
             return threading.get_native_id() == os.getpid()
         return caller is not self._scheduler()
 
-    def wait(self, bell: _core.Bell, timeout: float | None, *, in_background: bool = False) -> None:
+    def wait(
+        self, readiness: _core.Readiness, timeout: float | None, *, in_background: bool = False
+    ) -> None:
         key = threading.get_native_id(), in_background
         if (watch := self._watches.get(key)) is None:
             watch = self._watches[key] = _Watch(self, in_background=in_background)
         wake, wait = self._event()
-        token = watch.add(bell, wake)
+        token = watch.add(readiness, wake)
         try:
             wait(timeout)
         finally:
-            watch.remove(bell, token)
+            watch.remove(token)
             if watch.is_empty():
                 del self._watches[key]
                 watch.stop()
 
-    def wait_in_background(self, bell: _core.Bell) -> None:
-        self.wait(bell, None, in_background=True)
+    def wait_in_background(self, readiness: _core.Readiness) -> None:
+        self.wait(readiness, None, in_background=True)
 
 
 class _Watch(Listeners):
-    """The green threads of one real thread that wait for bells."""
+    """The green threads of one real thread that wait to receive."""
 
     def __init__(self, hub: Hub, *, in_background: bool) -> None:
         super().__init__()
-        self._stop: Stop | None = hub.watch(self.fileno(), self.answer, in_background=in_background)
+        self._stop: Stop | None = hub.watch(
+            self.fileno(), self.dispatch, in_background=in_background
+        )
 
-    def answer(self) -> None:
+    def dispatch(self) -> None:
         try:
-            super().answer()
+            super().dispatch()
         except ForkedError:
-            # The parent's green threads sleep on in a child, which would not have its real ones.
+            # A forked child inherits the parent's waiting green threads. They stay asleep.
             self.stop()
 
     def stop(self) -> None:
@@ -88,16 +92,17 @@ class _Watch(Listeners):
 class _Gevent(Hub):
     def __init__(self) -> None:
         super().__init__()
-        self._gevent, self._events = import_module("gevent"), import_module("gevent.event")
+        self._gevent = import_module("gevent")
+        self._events = import_module("gevent.event")
 
     def sleep(self, seconds: float) -> None:
         self._gevent.sleep(seconds)
 
-    def watch(self, descriptor: int, answer: Callable[[], None], *, in_background: bool) -> Stop:
+    def watch(self, descriptor: int, dispatch: Callable[[], None], *, in_background: bool) -> Stop:
         read = 1
         # `gevent.wait()` returns once no watcher with `ref` is left.
         watcher = self._gevent.get_hub().loop.io(descriptor, read, ref=not in_background)
-        watcher.start(answer)
+        watcher.start(dispatch)
 
         def stop() -> None:
             watcher.stop()
@@ -116,15 +121,16 @@ class _Gevent(Hub):
 class _Eventlet(Hub):
     def __init__(self) -> None:
         super().__init__()
-        self._eventlet, self._hubs = import_module("eventlet"), import_module("eventlet.hubs")
+        self._eventlet = import_module("eventlet")
+        self._hubs = import_module("eventlet.hubs")
 
     def sleep(self, seconds: float) -> None:
         self._eventlet.sleep(seconds)
 
-    def watch(self, descriptor: int, answer: Callable[[], None], *, in_background: bool) -> Stop:
+    def watch(self, descriptor: int, dispatch: Callable[[], None], *, in_background: bool) -> Stop:
         # Eventlet has no call that waits for all work, so no watch needs to be kept out of one.
         hub = self._hubs.get_hub()
-        listener = hub.add(hub.READ, descriptor, lambda _: answer(), _ignore, _ignore)
+        listener = hub.add(hub.READ, descriptor, lambda _: dispatch(), _ignore, _ignore)
         return partial(hub.remove, listener)
 
     def _event(self) -> tuple[Callable[[], object], Callable[[float | None], object]]:
@@ -139,11 +145,12 @@ _hub: Hub | None = None
 
 
 def detect() -> None:
-    """Look whether the program has been patched. Each new socket and node does this."""
+    """Check whether the program has been patched. Each new socket and node does this."""
     global _hub
     if _hub:
         return
-    gevent, eventlet = sys.modules.get("gevent.monkey"), sys.modules.get("eventlet.patcher")
+    gevent = sys.modules.get("gevent.monkey")
+    eventlet = sys.modules.get("eventlet.patcher")
     if gevent and any(map(gevent.is_module_patched, ["socket", "threading"])):
         _hub = _Gevent()
     elif eventlet and any(map(eventlet.is_monkey_patched, ["socket", "thread"])):

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from functools import cached_property
 from typing import TYPE_CHECKING, Generic, Literal, Self, TypeVar, cast, overload
 
-from fanwire._core import Bell
+from fanwire._core import Readiness
 from fanwire._lifetime import log
 from fanwire._waiting import until
 from fanwire.errors import ClosedError
@@ -30,11 +30,11 @@ class Inbox(Generic[Copied, Viewed]):
         _poll: Callable[[bool, bool], Copied | Viewed | None]
         _poll_batch: Callable[[int, bool], list[Copied] | None]
         _is_ready: Callable[[], bool]
-        _native_bell: Callable[[], Bell]
+        _native_readiness: Callable[[], Readiness]
 
     @cached_property
-    def _bell(self) -> Bell:
-        return self._native_bell()
+    def _readiness(self) -> Readiness:
+        return self._native_readiness()
 
     @overload
     async def recv_async(
@@ -53,7 +53,7 @@ class Inbox(Generic[Copied, Viewed]):
         """Like `recv`. A call that is cancelled has taken nothing."""
         message = self._poll(copy, False)
         if message is None:
-            return await until(self._bell, lambda: self._poll(copy, True), timeout)
+            return await until(self._readiness, lambda: self._poll(copy, True), timeout)
         return message
 
     async def recv_batch_async(
@@ -62,7 +62,7 @@ class Inbox(Generic[Copied, Viewed]):
         """Like `recv_batch`. A call that is cancelled has taken nothing."""
         messages = self._poll_batch(limit, False)
         if messages is None:
-            return await until(self._bell, lambda: self._poll_batch(limit, True), timeout)
+            return await until(self._readiness, lambda: self._poll_batch(limit, True), timeout)
         return messages
 
     def __aiter__(self) -> Self:
@@ -72,7 +72,7 @@ class Inbox(Generic[Copied, Viewed]):
         try:
             message = self._poll(True, False)
             if message is None:
-                message = await until(self._bell, lambda: self._poll(True, True), None)
+                message = await until(self._readiness, lambda: self._poll(True, True), None)
         except ClosedError:
             raise StopAsyncIteration from None
         return cast(Copied, message)

@@ -21,7 +21,7 @@ T = TypeVar("T")
 log = logging.getLogger("fanwire")
 
 _open: "weakref.WeakValueDictionary[int, Resource[Any]]" = weakref.WeakValueDictionary()
-# Taken for good by the first socket or node of each process.
+# The first socket or node of a process takes this, starts the thread, and never releases it.
 _served = threading.Lock()
 
 
@@ -60,7 +60,7 @@ class Resource(Generic[Outcome]):
 
     async def close_async(self) -> Outcome:
         """Like `close`. If it is cancelled, closing goes on."""
-        return await self._elsewhere(self.close)
+        return await self._on_own_thread(self.close)
 
     def __enter__(self) -> Self:
         return self
@@ -78,14 +78,14 @@ class Resource(Generic[Outcome]):
     ) -> None:
         if _is_failure(error):
             self._mark_failed()
-        await self._elsewhere(self._finish)
+        await self._on_own_thread(self._finish)
 
     def __del__(self) -> None:
         if hasattr(self, "_closing"):
             self._finish()
 
-    async def _elsewhere(self, close: Callable[[], T]) -> T:
-        """Not on an executor's thread, for which `asyncio.run` would wait even after Ctrl-C."""
+    async def _on_own_thread(self, close: Callable[[], T]) -> T:
+        """Run `close` on a new thread. `asyncio.run` would await an executor's after Ctrl-C."""
         outcome: Future[T] = Future()
         outcome.set_running_or_notify_cancel()
 
@@ -102,7 +102,7 @@ class Resource(Generic[Outcome]):
             _open.pop(id(self), None)
 
     def _finish(self) -> None:
-        """Close where nobody sees the account."""
+        """Close, and log any undelivered messages, since no caller sees the result."""
         if self._outcome is None:
             with suppress(ClosedError, ForkedError):
                 if count := self._undelivered(self.close()):
@@ -111,7 +111,7 @@ class Resource(Generic[Outcome]):
 
 
 class _Loan:
-    """Each borrowed part holds it, so that it goes with the last."""
+    """Calls `on_release` when it is freed. Each borrowed part of a message refers to it."""
 
     def __init__(self, on_release: Callable[[], object]) -> None:
         self.on_release = on_release
@@ -133,7 +133,7 @@ def loan(on_release: Callable[[], object]) -> _Loan:
 
 
 def _is_failure(error: BaseException | None) -> bool:
-    """An exception that only asks the program or a part of it to stop is none."""
+    """Whether an exception is a failure, and not only a request to stop."""
     if isinstance(error, SystemExit):
         return error.code not in (None, 0)
     is_stop = isinstance(error, KeyboardInterrupt | asyncio.CancelledError | GeneratorExit)
@@ -142,11 +142,11 @@ def _is_failure(error: BaseException | None) -> bool:
 
 def _serve() -> None:
     while True:
-        _run_errands(wait=True)
+        _run_deferred(wait=True)
 
 
-def _run_errands(wait: bool) -> None:
-    for level, text in _core.take_errands(wait):
+def _run_deferred(wait: bool) -> None:
+    for level, text in _core.take_deferred(wait):
         log.log(level, "%s", text)
 
 
@@ -158,13 +158,13 @@ def _close_all() -> None:
         if has_failed:
             resource._mark_failed()
         resource._finish()
-    _run_errands(wait=False)
+    _run_deferred(wait=False)
 
 
 def _after_fork() -> None:
     global _served
     _served = threading.Lock()
-    # A thread that the child does not have may be closing one.
+    # A thread that the child does not have may hold one of these locks.
     for resource in list(_open.values()):
         resource._closing = threading.RLock()
 

@@ -6,8 +6,8 @@ from collections.abc import Callable, Iterable
 from functools import partial
 from typing import TypeVar
 
-from fanwire._bells import Listeners
-from fanwire._core import Bell
+from fanwire._core import Readiness
+from fanwire._listeners import Listeners
 from fanwire.errors import Timeout, UsageError
 
 T = TypeVar("T")
@@ -23,27 +23,28 @@ class _Tasks(Listeners):
         super().__init__()
         # While this lasts, no other loop can have the same `id`.
         self._loop = loop
-        loop.add_reader(self.fileno(), self.answer)
+        loop.add_reader(self.fileno(), self.dispatch)
 
 
 _tasks_by_loop: "weakref.WeakValueDictionary[int, _Tasks]" = weakref.WeakValueDictionary()
 
 
-async def until(bell: Bell, poll: Callable[[], T | None], timeout: float | None) -> T:
-    """Repeat a `poll` that has just failed, whenever the bell rings."""
-    loop, deadline = asyncio.get_running_loop(), _deadline(timeout)
+async def until(readiness: Readiness, poll: Callable[[], T | None], timeout: float | None) -> T:
+    """Repeat a `poll` that has just failed, whenever `readiness` signals."""
+    loop = asyncio.get_running_loop()
+    deadline = _deadline(timeout)
     if (tasks := _tasks_by_loop.get(id(loop))) is None:
         tasks = _tasks_by_loop[id(loop)] = _Tasks(loop)
     while True:
-        rung = loop.create_future()
-        token = tasks.add(bell, partial(_end, rung))
-        timer = None if deadline is None else loop.call_at(deadline, _end, rung)
+        signalled = loop.create_future()
+        token = tasks.add(readiness, partial(_end, signalled))
+        timer = None if deadline is None else loop.call_at(deadline, _end, signalled)
         try:
-            await rung
+            await signalled
         finally:
             if timer:
                 timer.cancel()
-            tasks.remove(bell, token)
+            tasks.remove(token)
         if (outcome := poll()) is not None:
             return outcome
         if deadline is not None and loop.time() >= deadline:
@@ -53,7 +54,8 @@ async def until(bell: Bell, poll: Callable[[], T | None], timeout: float | None)
 async def retry(call: Callable[[], T], timeout: float | None) -> T:
     """Repeat a call that raises `Timeout` at once, with growing pauses."""
     loop = asyncio.get_running_loop()
-    deadline, pause = _deadline(timeout), FIRST_PAUSE
+    deadline = _deadline(timeout)
+    pause = FIRST_PAUSE
     while True:
         try:
             return call()
@@ -66,7 +68,7 @@ async def retry(call: Callable[[], T], timeout: float | None) -> T:
 
 
 async def send_later(send: Callable[[], None], timeout: float | None) -> None:
-    """For a task that has found no room, or is to let the others run."""
+    """Let the other tasks run, and then send as soon as there is room."""
     await asyncio.sleep(0)
     await retry(send, timeout)
 
@@ -78,7 +80,9 @@ async def send_each(
     timeout: float | None,
 ) -> None:
     """Send all within one `timeout`. An exception or a cancellation has their count as `sent`."""
-    loop, deadline, sent = asyncio.get_running_loop(), _deadline(timeout), 0
+    loop = asyncio.get_running_loop()
+    deadline = _deadline(timeout)
+    sent = 0
     try:
         for item in items:
             if not send_now(item):
@@ -91,7 +95,7 @@ async def send_each(
 
 
 def limit(timeout: float | None) -> float | None:
-    """`None` if there is none."""
+    """Check a timeout, and return `None` if it sets no limit."""
     if timeout is not None and not timeout >= 0:
         raise UsageError(f"a time is 0 seconds or more, and not {timeout}")
     return None if timeout == float("inf") else timeout
@@ -102,6 +106,6 @@ def _deadline(timeout: float | None) -> float | None:
     return None if seconds is None else asyncio.get_running_loop().time() + seconds
 
 
-def _end(rung: asyncio.Future[None]) -> None:
-    if not rung.done():
-        rung.set_result(None)
+def _end(signalled: asyncio.Future[None]) -> None:
+    if not signalled.done():
+        signalled.set_result(None)

@@ -16,7 +16,8 @@ class Monitor:
     """
 
     def __init__(self, native: _core.Monitor, owner: object) -> None:
-        self._native, self._owner = native, owner
+        self._native = native
+        self._owner = owner
 
     def recv(self, timeout: float | None = None) -> Event:
         """Wait for the next event, and raise `Timeout` after `timeout` seconds."""

@@ -9,7 +9,7 @@ from functools import partial
 from typing import TYPE_CHECKING, Self, Unpack
 
 from fanwire import _core
-from fanwire._callbacks import Caller
+from fanwire._callbacks import CallbackThread
 from fanwire._core import TopicMessage
 from fanwire._inbox import Inbox, checked, log_gap
 from fanwire._lifetime import Resource
@@ -110,12 +110,12 @@ class Node(_core.Node, Resource[NodeStats]):
         exception is logged, and delivery goes on. `overflow` and `queue_bytes` are as for
         `receiver`.
         """
-        caller = Caller(topic, callback, on_gap)
+        thread = CallbackThread(topic, callback, on_gap)
         receiver = self._receiver(
-            topic, prefix, caller.on_gap, overflow=overflow, queue_bytes=queue_bytes
+            topic, prefix, thread.on_gap, overflow=overflow, queue_bytes=queue_bytes
         )
-        caller.begin(receiver)
-        self._callers.add(caller)
+        thread.begin(receiver)
+        self._callback_threads.add(thread)
 
     def receiver(
         self,
@@ -178,13 +178,13 @@ class Node(_core.Node, Resource[NodeStats]):
         """
         stats = super().close()
         # A callback that waited for another could be waiting for itself.
-        if not isinstance(threading.current_thread(), Caller):
-            for caller in list(self._callers):
-                caller.finish(self._linger)
+        if not isinstance(threading.current_thread(), CallbackThread):
+            for thread in list(self._callback_threads):
+                thread.finish(self._linger)
         return stats
 
     def _start(self, cluster: str | None, config: Path | None, options: NodeOptions) -> None:
-        self._callers: weakref.WeakSet[Caller] = weakref.WeakSet()
+        self._callback_threads: weakref.WeakSet[CallbackThread] = weakref.WeakSet()
         self._linger = options.get("linger", LINGER)
         self._open(cluster, config, options)
         self._opened()
@@ -197,7 +197,8 @@ class Node(_core.Node, Resource[NodeStats]):
         **options: object,
     ) -> Receiver:
         receiver = Receiver()
-        receiver._on_gap, receiver._node = on_gap, self
+        receiver._on_gap = on_gap
+        receiver._node = self
         receiver._open(self, topic, prefix, options)
         return receiver
 

@@ -6,13 +6,13 @@ from typing import Literal, TypeAlias, TypedDict
 
 Path: TypeAlias = str | PathLike[str]
 CurveKey: TypeAlias = Path | bytes
-"""Its file, or its 40 characters as `bytes`, as pyzmq has them."""
+"""A key's file, or its 40 characters as `bytes`, as pyzmq has them."""
 NodeOverflow: TypeAlias = Literal["block", "drop-oldest", "latest-per-topic"]
 """What a full history or queue of a node causes."""
 
 
 class Options(TypedDict, total=False):
-    """Of a `Publisher` or a `Subscriber`."""
+    """The options of a `Publisher` or a `Subscriber`."""
 
     queue_bytes: int | None
     overflow: (
@@ -60,7 +60,7 @@ class Options(TypedDict, total=False):
 
 
 class NodeOptions(TypedDict, total=False):
-    """Of a `Node`."""
+    """The options of a `Node`."""
 
     name: str | None
     seed: str | Sequence[str] | None

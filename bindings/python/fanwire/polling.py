@@ -5,13 +5,13 @@ import time
 from collections.abc import Iterable
 from typing import Protocol, TypeVar
 
-from fanwire._core import Bell, BellSet
+from fanwire._core import Readiness, ReadinessSet
 from fanwire._inbox import Inbox
 from fanwire._waiting import limit
 from fanwire.node import Receiver
 from fanwire.sockets import Subscriber
 
-# What `select.poll` can count in milliseconds.
+# A longer time in milliseconds could overflow in `select.poll`.
 LONGEST_WAIT = 86_400.0
 
 
@@ -42,20 +42,20 @@ def poll(sources: Iterable[Source], timeout: float | None = None) -> list[Source
         left = LONGEST_WAIT if deadline is None else min(deadline - time.monotonic(), LONGEST_WAIT)
         if ready or left <= 0:
             return ready
-        bells = [source._bell for source, _ in watched if isinstance(source, Inbox)]
-        active = _wait(bells, files, left)
+        inboxes = [source._readiness for source, _ in watched if isinstance(source, Inbox)]
+        active = _wait(inboxes, files, left)
 
 
-def _wait(bells: list[Bell], files: list[int], timeout: float) -> set[int]:
-    """Wait until a bell rings or a file can be read, and return the descriptors that can."""
-    rings = BellSet()
+def _wait(inboxes: list[Readiness], files: list[int], timeout: float) -> set[int]:
+    """Wait until a source signals or a file can be read, and return the descriptors that can."""
+    waits = ReadinessSet()
     try:
-        for bell in bells:
-            rings.listen(bell, 0)
-        return _readable([rings.fileno(), *files], timeout)
+        for token, readiness in enumerate(inboxes):
+            waits.listen(readiness, token)
+        return _readable([waits.fileno(), *files], timeout)
     finally:
-        for bell in bells:
-            rings.forget(bell, 0)
+        for token in range(len(inboxes)):
+            waits.forget(token)
 
 
 def _readable(descriptors: list[int], timeout: float) -> set[int]:
@@ -69,7 +69,7 @@ def _readable(descriptors: list[int], timeout: float) -> set[int]:
 
 
 def _descriptor(source: Subscriber | Receiver | File | int) -> int | None:
-    """`None` for a source that has a bell instead."""
+    """Return `None` for a subscriber or a receiver, which has no descriptor of its own."""
     if isinstance(source, Subscriber | Receiver):
         return None
     if isinstance(source, int):

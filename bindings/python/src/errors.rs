@@ -33,7 +33,7 @@ pub(crate) fn raise(error: impl Into<Error>) -> PyErr {
     }
 }
 
-/// An error that has been given a longer explanation has only its kind left.
+/// An error that has been given a longer explanation has lost its number, so that is found again by its kind.
 fn errno(error: &io::Error) -> Option<i32> {
     let is_alike = |&errno: &i32| io::Error::from_raw_os_error(errno).kind() == error.kind();
     error.raw_os_error().or_else(|| (1..=133).find(is_alike))

@@ -23,7 +23,7 @@ pub(crate) fn is_patched() -> bool {
 }
 
 impl<'py> Hub<'py> {
-    /// `None` if the caller is to block its whole thread.
+    /// Returns `None` if the caller is to block its whole thread.
     #[inline]
     pub(crate) fn current(py: Python<'py>) -> PyResult<Option<Self>> {
         if !is_patched() {
@@ -37,17 +37,19 @@ impl<'py> Hub<'py> {
         self.0.call_method1("sleep", (time.as_secs_f64(),)).map(drop)
     }
 
-    /// Waits until `bell` rings, or for `timeout`.
+    /// Waits until `readiness` signals, or for `timeout`.
     pub(crate) fn wait(
         &self,
-        bell: impl IntoPyObject<'py>,
+        readiness: impl IntoPyObject<'py>,
         timeout: Option<Duration>,
     ) -> PyResult<()> {
-        self.0.call_method1("wait", (bell, timeout.as_ref().map(Duration::as_secs_f64))).map(drop)
+        self.0
+            .call_method1("wait", (readiness, timeout.as_ref().map(Duration::as_secs_f64)))
+            .map(drop)
     }
 
-    /// Waits until `bell` rings, without counting as work that the program has left to do.
-    pub(crate) fn wait_in_background(&self, bell: impl IntoPyObject<'py>) -> PyResult<()> {
-        self.0.call_method1("wait_in_background", (bell,)).map(drop)
+    /// Waits until `readiness` signals, without counting as work that the program has left to do.
+    pub(crate) fn wait_in_background(&self, readiness: impl IntoPyObject<'py>) -> PyResult<()> {
+        self.0.call_method1("wait_in_background", (readiness,)).map(drop)
     }
 }

@@ -16,34 +16,34 @@ use pyo3::prelude::*;
 use crate::errors::{UsageError, raise};
 use crate::green::Hub;
 
-/// A wait looks for signals this often, and lets other waits have the socket.
-pub(crate) const SLICE: Duration = Duration::from_millis(40);
-const STANDING_BY: Duration = Duration::from_micros(500);
-/// A green thread looks again after a pause, which doubles from the first to the longest.
+/// A wait checks for Ctrl-C this often, and lets other waits have the socket.
+pub(crate) const SIGNAL_POLL_PERIOD: Duration = Duration::from_millis(40);
+/// How often a waiter tries the lock while another thread holds it.
+const LOCK_POLL_PERIOD: Duration = Duration::from_micros(500);
+/// A green thread tries again after a pause, which doubles from the first to the longest.
 const FIRST_PAUSE: Duration = Duration::from_millis(1);
 const LONGEST_PAUSE: Duration = Duration::from_millis(20);
 
-/// It is empty before it is opened, and once it is closed.
+/// A socket or a receiver that Python's threads share. It is empty before it is opened, and once it is closed.
 #[derive(Debug)]
 pub(crate) struct Guarded<T> {
     value: Mutex<Option<T>>,
-    /// The threads that want it for a moment.
+    /// The number of threads that want the lock for a short call.
     callers: AtomicUsize,
-    /// Those that want it for a wait, and have had their first turn.
+    /// The number of threads that want the lock to continue a wait.
     waiters: AtomicUsize,
-    /// For ending the wait of whoever has it.
-    remote: OnceLock<WeakSocket>,
+    /// Interrupts the wait of the thread that holds the lock.
+    interrupter: OnceLock<WeakSocket>,
     incarnation: Incarnation,
 }
 
 impl<T: Send> Guarded<T> {
     pub(crate) fn new() -> Self {
-        let (callers, waiters, remote) = Default::default();
         Self {
             value: Mutex::new(None),
-            callers,
-            waiters,
-            remote,
+            callers: AtomicUsize::new(0),
+            waiters: AtomicUsize::new(0),
+            interrupter: OnceLock::new(),
             incarnation: Incarnation::current(),
         }
     }
@@ -52,10 +52,13 @@ impl<T: Send> Guarded<T> {
         &self,
         py: Python<'_>,
         value: T,
-        remote: Option<WeakSocket>,
+        interrupter: Option<WeakSocket>,
     ) -> PyResult<()> {
-        remote.into_iter().for_each(|remote| drop(self.remote.set(remote)));
-        self.lock(py).map(|mut place| *place = Some(value))
+        if let Some(interrupter) = interrupter {
+            self.interrupter.get_or_init(|| interrupter);
+        }
+        *self.lock(py)? = Some(value);
+        Ok(())
     }
 
     #[inline]
@@ -66,7 +69,7 @@ impl<T: Send> Guarded<T> {
         }
     }
 
-    /// For a call that does not wait. It keeps the GIL.
+    /// Makes a call that does not wait, without releasing the GIL.
     #[inline]
     pub(crate) fn with<R>(
         &self,
@@ -85,45 +88,51 @@ impl<T: Send> Guarded<T> {
     ) -> PyResult<R> {
         let mut is_first = true;
         wait(py, timeout, |slice| {
-            let mut guard = match std::mem::take(&mut is_first) {
-                true => self.try_lock()?.unwrap_or_else(|| self.calling(|| self.take_over())),
-                false => self.queue_up(slice)?,
+            let mut guard = if is_first {
+                self.try_lock()?.unwrap_or_else(|| self.as_caller(|| self.interrupt_and_lock()))
+            } else {
+                self.lock_as_waiter(slice)?
             };
+            is_first = false;
             call(guard.as_mut().ok_or(Error::Closed)?, slice)
         })
     }
 
-    fn calling<R>(&self, work: impl FnOnce() -> R) -> R {
+    fn as_caller<R>(&self, work: impl FnOnce() -> R) -> R {
         self.callers.fetch_add(1, Ordering::AcqRel);
         let outcome = work();
         self.callers.fetch_sub(1, Ordering::AcqRel);
         outcome
     }
 
-    fn take_over(&self) -> MutexGuard<'_, Option<T>> {
-        self.remote.get().into_iter().for_each(WeakSocket::interrupt);
+    fn interrupt_and_lock(&self) -> MutexGuard<'_, Option<T>> {
+        if let Some(interrupter) = self.interrupter.get() {
+            interrupter.interrupt();
+        }
         self.value.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    /// Lets callers and earlier waiters go first.
-    fn queue_up(&self, limit: Duration) -> Result<MutexGuard<'_, Option<T>>, Error> {
+    /// Takes the lock within `limit`, and lets callers and earlier waiters go first.
+    fn lock_as_waiter(&self, limit: Duration) -> Result<MutexGuard<'_, Option<T>>, Error> {
         let start = Instant::now();
         if self.waiters.fetch_add(1, Ordering::AcqRel) > 0 {
-            thread::sleep(limit.min(2 * STANDING_BY));
+            thread::sleep(limit.min(2 * LOCK_POLL_PERIOD));
         }
         let outcome = loop {
             let is_free = self.callers.load(Ordering::Acquire) == 0;
-            match is_free.then(|| self.try_lock().transpose()).flatten() {
-                Some(outcome) => break outcome,
-                None if start.elapsed() >= limit => break Err(Error::Timeout),
-                None => thread::sleep(STANDING_BY),
+            if is_free && let Some(outcome) = self.try_lock().transpose() {
+                break outcome;
             }
+            if start.elapsed() >= limit {
+                break Err(Error::Timeout);
+            }
+            thread::sleep(LOCK_POLL_PERIOD);
         };
         self.waiters.fetch_sub(1, Ordering::AcqRel);
         outcome
     }
 
-    /// In a forked child, the lock may be held for good.
+    /// In a forked child, the lock may be held by a thread that the child does not have.
     #[inline]
     fn try_lock(&self) -> Result<Option<MutexGuard<'_, Option<T>>>, Error> {
         if !self.incarnation.is_current() {
@@ -138,9 +147,9 @@ impl<T: Send> Guarded<T> {
 
     #[cold]
     fn lock_slowly(&self, py: Python<'_>) -> PyResult<MutexGuard<'_, Option<T>>> {
-        self.calling(|| {
+        self.as_caller(|| {
             loop {
-                py.detach(|| drop(self.take_over()));
+                py.detach(|| drop(self.interrupt_and_lock()));
                 if let Some(outcome) = self.try_lock().transpose() {
                     break outcome.map_err(raise);
                 }
@@ -161,8 +170,9 @@ pub(crate) fn wait<R: Send>(
     let start = timeout.map(|timeout| (timeout, Instant::now()));
     loop {
         py.check_signals()?;
-        let left = start.map_or(SLICE, |(timeout, start)| timeout.saturating_sub(start.elapsed()));
-        match py.detach(|| call(left.min(SLICE))) {
+        let left = start
+            .map_or(SIGNAL_POLL_PERIOD, |(timeout, start)| timeout.saturating_sub(start.elapsed()));
+        match py.detach(|| call(left.min(SIGNAL_POLL_PERIOD))) {
             Err(Error::Timeout) if !left.is_zero() => {}
             outcome => return outcome.map_err(raise),
         }
@@ -175,7 +185,8 @@ fn retry<R>(
     timeout: Option<Duration>,
     mut call: impl FnMut() -> Result<R, Error>,
 ) -> PyResult<R> {
-    let (start, mut pause) = (Instant::now(), FIRST_PAUSE);
+    let start = Instant::now();
+    let mut pause = FIRST_PAUSE;
     loop {
         let left = timeout.map_or(pause, |timeout| timeout.saturating_sub(start.elapsed()));
         match call() {
@@ -188,12 +199,14 @@ fn retry<R>(
 
 /// Does work that has no timeout on a thread of its own. After Ctrl-C it goes on there. If no thread can be
 /// started, the work is done on this one, and Ctrl-C waits for it.
-pub(crate) fn elsewhere<R, W>(py: Python<'_>, work: W) -> PyResult<R>
+pub(crate) fn run_on_own_thread<R, W>(py: Python<'_>, work: W) -> PyResult<R>
 where
     R: Send + 'static,
     W: FnOnce() -> Result<R, Error> + Send + 'static,
 {
-    let ((hand_over, handed), (done, outcome)) = (mpsc::channel::<W>(), mpsc::channel());
+    // The work is handed over only once the thread has started, so that it is not lost if that fails.
+    let (hand_over, handed) = mpsc::channel::<W>();
+    let (done, outcome) = mpsc::channel();
     let run = move || {
         if let Ok(work) = handed.recv() {
             drop(done.send(work()));
@@ -212,7 +225,7 @@ where
     })
 }
 
-/// Seconds. Infinity is no limit.
+/// Converts seconds. Infinity means that there is no limit, as `None` does.
 pub(crate) fn duration(seconds: Option<f64>) -> PyResult<Option<Duration>> {
     match seconds {
         Some(seconds) if seconds.is_nan() || seconds < 0.0 => {

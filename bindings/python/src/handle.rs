@@ -6,12 +6,12 @@ use pyo3::prelude::*;
 
 use crate::guarded::duration;
 use crate::node::Node;
-use crate::sending::{self, Turn};
+use crate::sending::{self, TimeSlice};
 
 #[pyclass(frozen, subclass, module = "fanwire._core")]
 pub(crate) struct TopicHandle {
     handle: fanwire::TopicHandle,
-    turn: Turn,
+    time_slice: TimeSlice,
 }
 
 #[pymethods]
@@ -19,7 +19,7 @@ impl TopicHandle {
     #[new]
     fn new(node: &Bound<'_, Node>, topic: &str) -> PyResult<Self> {
         let handle = node.get().call(node.py(), |node| node.topic_handle(topic))?;
-        Ok(Self { handle, turn: Turn::default() })
+        Ok(Self { handle, time_slice: TimeSlice::default() })
     }
 
     /// The topic.
@@ -44,7 +44,7 @@ impl TopicHandle {
     }
 
     fn _publish_now(&self, value: &Bound<'_, PyAny>) -> PyResult<bool> {
-        self.turn.send(value.py(), |timeout| self.send(value, || timeout))
+        self.time_slice.send(value.py(), |timeout| self.send(value, || timeout))
     }
 }
 

@@ -1,13 +1,12 @@
 //! `fanwire._core`: the calls that are made for each message, and all that needs Rust.
 //!
 //! The classes that programs use are in `bindings/python/fanwire`, and derive from these. No thread but Python's
-//! own ever takes the GIL: whatever the others have for Python waits in `errands`.
+//! own ever takes the GIL: whatever the others have for Python waits in `deferred`.
 
 #[macro_use]
 mod receiving;
 
-mod bell;
-mod errands;
+mod deferred;
 mod errors;
 mod green;
 mod guarded;
@@ -19,6 +18,7 @@ mod names;
 mod node;
 mod options;
 mod parts;
+mod readiness;
 mod receiver;
 mod records;
 mod sending;
@@ -31,9 +31,7 @@ use pyo3::prelude::*;
 #[pymodule(gil_used = true)]
 mod _core {
     #[pymodule_export]
-    use crate::bell::{Bell, BellSet};
-    #[pymodule_export]
-    use crate::errands::take_errands;
+    use crate::deferred::take_deferred;
     #[pymodule_export]
     use crate::green::expect_green_threads;
     #[pymodule_export]
@@ -47,6 +45,10 @@ mod _core {
     #[pymodule_export]
     use crate::node::Node;
     #[pymodule_export]
+    use crate::options::option_keywords;
+    #[pymodule_export]
+    use crate::readiness::{Readiness, ReadinessSet};
+    #[pymodule_export]
     use crate::receiver::Receiver;
     #[pymodule_export]
     use crate::sockets::{Publisher, Subscriber};
@@ -55,7 +57,7 @@ mod _core {
 
     #[pymodule_init]
     fn init(_module: &pyo3::Bound<'_, pyo3::types::PyModule>) -> pyo3::PyResult<()> {
-        crate::errands::capture_logs();
+        crate::deferred::capture_logs();
         Ok(())
     }
 }

@@ -94,8 +94,9 @@ impl Message {
         Names { topic, publisher }: Names,
         copy: bool,
     ) -> PyResult<Bound<'_, PyAny>> {
-        let (sequence, registration, is_kept) =
-            (message.sequence(), Some(message.registration()), message.is_kept());
+        let sequence = message.sequence();
+        let registration = Some(message.registration());
+        let is_kept = message.is_kept();
         let time = message.time().duration_since(SystemTime::UNIX_EPOCH);
         let time = time.unwrap_or_default().as_secs_f64();
         let value = match copy {

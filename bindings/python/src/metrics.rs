@@ -16,9 +16,9 @@ pub(crate) fn metrics(py: Python<'_>, named: Option<&Bound<'_, PyDict>>) -> PyRe
     for (name, thing) in named.into_iter().flatten() {
         let name: &str = name.extract()?;
         if let Ok(publisher) = thing.cast::<Publisher>() {
-            metrics.add_socket(name, &publisher.get().waiting(py, |socket| socket.stats())?);
+            metrics.add_socket(name, &publisher.get().with_socket(py, |socket| socket.stats())?);
         } else if let Ok(subscriber) = thing.cast::<Subscriber>() {
-            metrics.add_socket(name, &subscriber.get().waiting(py, |socket| socket.stats())?);
+            metrics.add_socket(name, &subscriber.get().with_socket(py, |socket| socket.stats())?);
         } else if let Ok(node) = thing.cast::<Node>() {
             node.get().call(py, |node| metrics.add_node(name, node))?;
         } else {

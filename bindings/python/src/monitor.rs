@@ -10,7 +10,10 @@ use crate::guarded::{duration, wait};
 use crate::records;
 
 #[pyclass(frozen, module = "fanwire._core")]
-pub(crate) struct Monitor(Events, Incarnation);
+pub(crate) struct Monitor {
+    events: Events,
+    incarnation: Incarnation,
+}
 
 enum Events {
     Socket(fanwire::Monitor),
@@ -27,18 +30,18 @@ impl Monitor {
 
 impl Monitor {
     pub(crate) fn of_socket(monitor: fanwire::Monitor) -> Self {
-        Self(Events::Socket(monitor), Incarnation::current())
+        Self { events: Events::Socket(monitor), incarnation: Incarnation::current() }
     }
 
     pub(crate) fn of_node(monitor: NodeMonitor) -> Self {
-        Self(Events::Node(monitor), Incarnation::current())
+        Self { events: Events::Node(monitor), incarnation: Incarnation::current() }
     }
 
     fn next(&self, timeout: Duration) -> Result<NodeEvent, Error> {
-        if !self.1.is_current() {
+        if !self.incarnation.is_current() {
             return Err(Error::Forked);
         }
-        match &self.0 {
+        match &self.events {
             Events::Socket(monitor) => monitor.recv_timeout(timeout).map(NodeEvent::Socket),
             Events::Node(monitor) => monitor.recv_timeout(timeout),
         }

@@ -10,15 +10,15 @@ use pyo3::prelude::*;
 use pyo3::types::{PyDict, PyList, PyString, PyTuple};
 
 use crate::errors::{UsageError, raise};
-use crate::guarded::{duration, elsewhere, wait};
+use crate::guarded::{duration, run_on_own_thread, wait};
 use crate::monitor::Monitor;
-use crate::sending::{self, Turn};
+use crate::sending::{self, TimeSlice};
 use crate::{options, records};
 
 #[pyclass(frozen, subclass, module = "fanwire._core")]
 pub(crate) struct Node {
     node: OnceLock<fanwire::Node>,
-    turn: Turn,
+    time_slice: TimeSlice,
 }
 
 #[pymethods]
@@ -26,7 +26,7 @@ impl Node {
     #[new]
     #[pyo3(signature = (*_args, **_kwargs))]
     fn new(_args: &Bound<'_, PyTuple>, _kwargs: Option<&Bound<'_, PyDict>>) -> Self {
-        Self { node: OnceLock::new(), turn: Turn::default() }
+        Self { node: OnceLock::new(), time_slice: TimeSlice::default() }
     }
 
     /// With a `config`, the settings are those of that file or, if it is empty, of the environment.
@@ -43,8 +43,11 @@ impl Node {
             let path = Some(&*path).filter(|path| !path.as_os_str().is_empty());
             base = fanwire_node::config::load(path, &Vec::from_iter(given)).map_err(raise)?;
         }
-        let base = cluster.into_iter().try_fold(base, NodeOptions::cluster).map_err(raise)?;
-        let (py, options) = (options.py(), options::of_node(base, options)?);
+        if let Some(cluster) = cluster {
+            base = base.cluster(cluster).map_err(raise)?;
+        }
+        let py = options.py();
+        let options = options::apply(base, options)?;
         // While this thread is attached, no other Python thread changes the environment.
         let options = fanwire_node::config::inherit(options).map_err(raise)?;
         let node = py.detach(|| fanwire::Node::with_options(options)).map_err(raise)?;
@@ -191,15 +194,15 @@ impl Node {
 
     fn _close<'py>(&self, py: Python<'py>) -> PyResult<Option<Bound<'py, PyAny>>> {
         let Some(node) = self.node.get().cloned() else { return Ok(None) };
-        records::node_stats(py, &elsewhere(py, move || node.close())?).map(Some)
+        records::node_stats(py, &run_on_own_thread(py, move || node.close())?).map(Some)
     }
 
     fn _publish_now(&self, topic: &str, value: &Bound<'_, PyAny>) -> PyResult<bool> {
-        self.turn.send(value.py(), |timeout| self.send(topic, value, || timeout))
+        self.time_slice.send(value.py(), |timeout| self.send(topic, value, || timeout))
     }
 
     fn _publish_pair_now(&self, pair: &Bound<'_, PyAny>) -> PyResult<bool> {
-        self.turn.send(pair.py(), |timeout| {
+        self.time_slice.send(pair.py(), |timeout| {
             with_pair(pair, |topic, value| self.send(topic, value, || timeout))
         })
     }
@@ -248,7 +251,8 @@ fn with_pair(
         let text = format!("a (topic, value) pair has 2 items, and not {}", tuple.len());
         return Err(PyTypeError::new_err(text));
     }
-    let (topic, value) = (tuple.get_borrowed_item(0)?, tuple.get_borrowed_item(1)?);
+    let topic = tuple.get_borrowed_item(0)?;
+    let value = tuple.get_borrowed_item(1)?;
     let name = topic.cast::<PyString>().map_err(|_| wrong_type("a topic is str", &topic))?;
     send(name.to_str()?, &value)
 }

@@ -1,12 +1,10 @@
-//! Keyword options. They are named as in Rust, with times in seconds and keys as files.
+//! Keyword options, read by the table of options. Times are in seconds, and keys are files.
 
 use std::path::PathBuf;
 use std::time::Duration;
 
-use fanwire::{
-    Credentials, KeyError, KeyPair, NodeOptions, Options, Overflow, PublicKey, ReceiverOptions,
-    SharedKey,
-};
+use fanwire::{KeyError, KeyPair, NodeOptions, Options, PublicKey};
+use fanwire_node::config::{self, CURVE_OPTIONS, Configurable, Kind, OptionSpec, Value};
 use pyo3::exceptions::{PyOverflowError, PyTypeError};
 use pyo3::prelude::*;
 use pyo3::types::{PyBytes, PyDict, PyMapping, PyString};
@@ -14,109 +12,36 @@ use pyo3::types::{PyBytes, PyDict, PyMapping, PyString};
 use crate::errors::{UsageError, raise};
 use crate::guarded::duration;
 
-type Value<'a, 'py> = &'a Bound<'py, PyAny>;
+type Object<'py> = Bound<'py, PyAny>;
+
+/// The keywords that a socket takes, and those that a node takes.
+#[pyfunction]
+pub(crate) fn option_keywords() -> (Vec<String>, Vec<String>) {
+    fn keywords<O: Configurable>() -> impl Iterator<Item = String> {
+        let options = config::options().iter().filter(|option| O::setter(option).is_some());
+        options.filter_map(|option| option.keyword.clone())
+    }
+    (keywords::<Options>().chain(curve_keywords()).collect(), keywords::<NodeOptions>().collect())
+}
 
 pub(crate) fn of_socket(given: &Bound<'_, PyDict>) -> PyResult<Options> {
-    let options = apply(Options::new(), given, "Options", |options, name, value| {
-        let outcome = match name {
-            "queue_bytes" => options.queue_bytes(value.extract()?),
-            "overflow" => Ok(options.overflow(policy(value)?)),
-            "failover" => Ok(options.failover(value.extract()?)),
-            "batching" => Ok(options.batching(value.extract()?)),
-            "spin" => Ok(options.spin(time(value)?)),
-            "io_threads" => options.io_threads(value.extract()?),
-            "kernel_send_buffer" => options.kernel_send_buffer(value.extract()?),
-            "kernel_receive_buffer" => options.kernel_receive_buffer(value.extract()?),
-            "linger" => Ok(options.linger(duration(value.extract()?)?)),
-            "liveness" => options.liveness(duration(value.extract()?)?),
-            "reconnect" => {
-                let [first, longest]: [Bound<'_, PyAny>; 2] = value.extract()?;
-                options.reconnect(time(&first)?, time(&longest)?)
-            }
-            "handshake_timeout" => options.handshake_timeout(time(value)?),
-            "max_pending_handshakes" => options.max_pending_handshakes(value.extract()?),
-            "max_message_bytes" => options.max_message_bytes(value.extract()?),
-            "max_parts" => options.max_parts(value.extract()?),
-            "max_subscriptions" => options.max_subscriptions(value.extract()?),
-            "rate" => options.rate(rate(value)?),
-            "recovery" => options.recovery(time(value)?),
-            "recovery_bytes" => options.recovery_bytes(value.extract()?),
-            "hops" => options.hops(value.extract()?),
-            "packet_bytes" => options.packet_bytes(value.extract()?),
-            "dscp" => options.dscp(value.extract()?),
-            "loopback" => Ok(options.loopback(value.extract()?)),
-            "on_demand" => Ok(options.on_demand(value.extract()?)),
-            "peer_repair" => Ok(options.peer_repair(value.extract()?)),
-            "max_sources" => options.max_sources(value.extract()?),
-            "shm_user" => {
-                let users: Vec<u32> =
-                    value.extract().or_else(|_| value.extract().map(|one| vec![one]))?;
-                Ok(users.into_iter().fold(options, Options::shm_user))
-            }
-            "key_file" => Ok(options.key(shared_key(value)?)),
-            "plain_client" => {
-                let (user, password): (String, String) = value.extract()?;
-                options.plain_client(user, password)
-            }
-            "plain_server" => {
-                let users: Vec<(String, String)> = value.cast::<PyMapping>()?.items()?.extract()?;
-                let users =
-                    users.iter().map(|(user, password)| Credentials::password(user, password));
-                Ok(options.plain_server().allow(users))
-            }
-            "curve_key" | "curve_server_key" | "allow" => Ok(options),
-            _ => return Err(unknown()),
-        };
-        outcome.map_err(raise)
-    })?;
-    curve(options, given)
+    let without_curve = given.copy()?;
+    for keyword in curve_keywords() {
+        if without_curve.contains(&keyword)? {
+            without_curve.del_item(keyword)?;
+        }
+    }
+    apply_curve(apply(Options::new(), &without_curve)?, given)
 }
 
-pub(crate) fn of_node(options: NodeOptions, given: &Bound<'_, PyDict>) -> PyResult<NodeOptions> {
-    apply(options, given, "NodeOptions", |options, name, value| {
-        let outcome = match name {
-            "name" => options.name(value.extract()?),
-            "seed" => texts(value)?.iter().try_fold(options, NodeOptions::seed),
-            "listen" => options.listen(value.extract::<&str>()?),
-            "advertise" => texts(value)?.iter().try_fold(options, NodeOptions::advertise),
-            "beacon" => Ok(options.beacon(value.extract()?)),
-            "broker" => {
-                return texts(value)?.iter().try_fold(options, NodeOptions::broker).map_err(raise);
-            }
-            "zookeeper" => return options.zookeeper(value.extract()?).map_err(raise),
-            "zookeeper_login" => {
-                let (user, password): (String, String) = value.extract()?;
-                return options.zookeeper_login(&user, &password).map_err(raise);
-            }
-            "key_file" => Ok(options.key(shared_key(value)?)),
-            "overflow" => options.overflow(policy(value)?),
-            "queue_bytes" => options.queue_bytes(value.extract()?),
-            "history_bytes" => options.history_bytes(value.extract()?),
-            "history_time" => options.history_time(time(value)?),
-            "liveness" if value.is_none() => Ok(options),
-            "liveness" => options.liveness(time(value)?),
-            "max_message_bytes" => options.max_message_bytes(value.extract()?),
-            "linger" => Ok(options.linger(duration(value.extract()?)?)),
-            "rate" => options.rate(rate(value)?),
-            "recovery" => options.recovery(time(value)?),
-            "hops" => options.hops(value.extract()?),
-            "packet_bytes" => options.packet_bytes(value.extract()?),
-            "dscp" => options.dscp(value.extract()?),
-            _ => return Err(unknown()),
-        };
-        outcome.map_err(raise)
-    })
-}
-
-pub(crate) fn of_receiver(given: &Bound<'_, PyDict>) -> PyResult<ReceiverOptions> {
-    apply(ReceiverOptions::new(), given, "NodeOptions", |options, name, value| {
-        let outcome = match name {
-            "overflow" => options.overflow(policy(value)?),
-            "queue_bytes" => options.queue_bytes(value.extract()?),
-            _ => return Err(unknown()),
-        };
-        outcome.map_err(raise)
-    })
+/// Sets each of the `given` options. An exception names its option.
+pub(crate) fn apply<O: Configurable>(mut options: O, given: &Bound<'_, PyDict>) -> PyResult<O> {
+    for (keyword, object) in given {
+        let keyword: &str = keyword.extract()?;
+        options = apply_one(options, keyword, &object)
+            .map_err(|error| naming(keyword, &error, given.py()))?;
+    }
+    Ok(options)
 }
 
 /// What the options that are given are called in a settings file.
@@ -125,24 +50,67 @@ pub(crate) fn setting_names(given: &Bound<'_, PyDict>) -> Vec<String> {
     names.map(|(name, _)| name.to_string().replace('_', "-")).collect()
 }
 
-/// `None` stands for the default, except where it means no limit. An exception names its option.
-fn apply<O>(
-    options: O,
-    given: &Bound<'_, PyDict>,
-    class: &str,
-    set: impl Fn(O, &str, Value<'_, '_>) -> PyResult<O>,
-) -> PyResult<O> {
-    let known =
-        given.py().import("fanwire.options")?.getattr(class)?.getattr("__optional_keys__")?;
-    given.iter().try_fold(options, |options, (name, value)| {
-        let name: &str = name.extract()?;
-        if value.is_none() && known.contains(name)? && !["linger", "liveness"].contains(&name) {
-            return Ok(options);
+fn apply_one<O: Configurable>(mut options: O, keyword: &str, object: &Object<'_>) -> PyResult<O> {
+    let option = config::options().iter().find(|option| option.keyword.as_deref() == Some(keyword));
+    let Some((option, setter)) = option.zip(option.and_then(O::setter)) else {
+        return Err(PyTypeError::new_err("there is no such option"));
+    };
+    // `None` stands for the default, except where it can mean that there is no limit.
+    if object.is_none() && !setter.has_no_limit {
+        return Ok(options);
+    }
+    for value in values(option, object)? {
+        options = setter.set(options, value).map_err(raise)?;
+    }
+    Ok(options)
+}
+
+/// A repeatable option takes one value, or any number of them.
+fn values(option: &OptionSpec, object: &Object<'_>) -> PyResult<Vec<Value>> {
+    let is_list = match option.kind {
+        _ if !option.is_repeatable => false,
+        Kind::Number { .. } => object.extract::<Vec<u32>>().is_ok(),
+        _ => !object.is_instance_of::<PyString>(),
+    };
+    if is_list {
+        object.try_iter()?.map(|item| value(option.kind, &item?)).collect()
+    } else {
+        Ok(vec![value(option.kind, object)?])
+    }
+}
+
+fn value(kind: Kind, object: &Object<'_>) -> PyResult<Value> {
+    Ok(match kind {
+        Kind::Switch => Value::Switch(object.extract()?),
+        Kind::Number { .. } => Value::Number(object.extract::<u32>()?.into()),
+        Kind::Count | Kind::Size => Value::Number(object.extract::<usize>()? as u64),
+        // People write a rate as `100e6`.
+        Kind::Rate => Value::Number(object.extract::<f64>()? as u64),
+        Kind::Duration => duration(object.extract()?)?.map_or(Value::NoLimit, Value::Duration),
+        Kind::DurationPair => {
+            let [first, second]: [Object<'_>; 2] = object.extract()?;
+            Value::DurationPair(time(&first)?, time(&second)?)
         }
-        set(options, name, &value).map_err(|error| naming(name, &error, given.py()))
+        Kind::Overflow => Value::overflow(object.extract()?).ok_or_else(|| {
+            UsageError::new_err(
+                "expected block, drop-oldest or latest-per-topic, or on a socket drop-newest or disconnect",
+            )
+        })?,
+        Kind::Text | Kind::Endpoint | Kind::ZooKeeper => Value::Text(object.extract()?),
+        Kind::Path => Value::Path(object.extract()?),
+        Kind::Login => {
+            let (user, password) = object.extract()?;
+            Value::Login(user, password)
+        }
+        Kind::Logins => Value::Logins(object.cast::<PyMapping>()?.items()?.extract()?),
     })
 }
 
+fn time(seconds: &Object<'_>) -> PyResult<Duration> {
+    Ok(duration(Some(seconds.extract()?))?.unwrap_or(Duration::MAX))
+}
+
+/// Returns the exception with the option's name before its text.
 fn naming(name: &str, error: &PyErr, py: Python<'_>) -> PyErr {
     let text = format!("{name}: {}", error.value(py));
     if error.is_instance_of::<PyOverflowError>(py) {
@@ -151,15 +119,17 @@ fn naming(name: &str, error: &PyErr, py: Python<'_>) -> PyErr {
     PyErr::from_type(error.get_type(py), text)
 }
 
-fn unknown() -> PyErr {
-    PyTypeError::new_err("there is no such option")
+fn curve_keywords() -> [String; 3] {
+    CURVE_OPTIONS.map(|name| name.replace('-', "_"))
 }
 
-fn curve(mut options: Options, given: &Bound<'_, PyDict>) -> PyResult<Options> {
+fn apply_curve(mut options: Options, given: &Bound<'_, PyDict>) -> PyResult<Options> {
     let get = |name| given.get_item(name).map(|value| value.filter(|value| !value.is_none()));
-    let (key, server, allow) = (get("curve_key")?, get("curve_server_key")?, get("allow")?);
-    let (has_curve, plains) =
-        (key.is_some() || server.is_some(), [get("plain_client")?, get("plain_server")?]);
+    let key = get("curve_key")?;
+    let server = get("curve_server_key")?;
+    let allow = get("allow")?;
+    let has_curve = key.is_some() || server.is_some();
+    let plains = [get("plain_client")?, get("plain_server")?];
     if plains.iter().flatten().count() + usize::from(has_curve) > 1 {
         return Err(UsageError::new_err("give one of CURVE, plain_client and plain_server"));
     }
@@ -185,8 +155,8 @@ fn curve(mut options: Options, given: &Bound<'_, PyDict>) -> PyResult<Options> {
     }
 }
 
-/// A text is always a file, so that a wrong name cannot become a secret that anyone could guess.
-fn key_pair(value: Value<'_, '_>) -> PyResult<KeyPair> {
+/// Reads a secret key. A `str` is always a file's path, so that a wrong name cannot become a secret that anyone could guess.
+fn key_pair(value: &Object<'_>) -> PyResult<KeyPair> {
     match value.is_instance_of::<PyBytes>() {
         true => public_key(value)
             .map(|secret| KeyPair::from_secret(secret.to_bytes()))
@@ -195,8 +165,8 @@ fn key_pair(value: Value<'_, '_>) -> PyResult<KeyPair> {
     }
 }
 
-/// Its file, or its 40 characters.
-fn public_key(value: Value<'_, '_>) -> PyResult<PublicKey> {
+/// Reads a public key from its file, or from its 40 characters.
+fn public_key(value: &Object<'_>) -> PyResult<PublicKey> {
     if let Ok(spelt) = value.cast::<PyBytes>() {
         return String::from_utf8_lossy(spelt.as_bytes())
             .parse()
@@ -205,40 +175,4 @@ fn public_key(value: Value<'_, '_>) -> PyResult<PublicKey> {
     let path: PathBuf = value.extract()?;
     let spelt = path.to_str().filter(|_| !path.exists()).and_then(|text| text.parse().ok());
     spelt.map_or_else(|| PublicKey::load(&path).map_err(raise), Ok)
-}
-
-fn shared_key(path: Value<'_, '_>) -> PyResult<SharedKey> {
-    SharedKey::load(path.extract::<PathBuf>()?).map_err(raise)
-}
-
-fn policy(name: Value<'_, '_>) -> PyResult<Overflow> {
-    Ok(match &*name.extract::<&str>()?.replace('_', "-") {
-        "block" => Overflow::Block,
-        "drop-newest" => Overflow::DropNewest,
-        "drop-oldest" => Overflow::DropOldest,
-        "latest-per-topic" => Overflow::LatestPerTopic,
-        "disconnect" => Overflow::Disconnect,
-        _ => {
-            return Err(UsageError::new_err(
-                "expected block, drop-oldest or latest-per-topic, or on a socket drop-newest or disconnect",
-            ));
-        }
-    })
-}
-
-/// People write `100e6`.
-fn rate(bits: Value<'_, '_>) -> PyResult<u64> {
-    bits.extract().map(|bits: f64| bits as u64)
-}
-
-fn time(seconds: Value<'_, '_>) -> PyResult<Duration> {
-    Ok(duration(Some(seconds.extract()?))?.unwrap_or(Duration::MAX))
-}
-
-/// One text, or any number.
-fn texts(value: Value<'_, '_>) -> PyResult<Vec<String>> {
-    if value.is_instance_of::<PyString>() {
-        return Ok(vec![value.extract()?]);
-    }
-    value.try_iter()?.map(|text| text?.extract()).collect()
 }

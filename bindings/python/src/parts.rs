@@ -10,19 +10,19 @@ use pyo3::pybacked::{PyBackedBytes, PyBackedStr};
 use pyo3::types::{PyBytes, PyList, PyMemoryView, PyString, PyTuple};
 use smallvec::SmallVec;
 
-use crate::errands;
+use crate::deferred;
 
 /// Up to this size a message is copied while the GIL is held, and borrowing it would not pay.
 pub(crate) const SMALL: usize = 64 * 1024;
 
 pub(crate) type Parts = SmallVec<[Part; 2]>;
 
-/// It is to be dropped on one of Python's threads.
+/// One part of a message. It must be dropped on one of Python's threads.
 #[derive(Debug)]
 pub(crate) enum Part {
     Bytes(PyBackedBytes),
     Text(PyBackedStr),
-    /// It is contiguous and not empty.
+    /// The buffer is contiguous and not empty.
     Buffer(PyUntypedBuffer),
 }
 
@@ -56,7 +56,7 @@ impl Part {
         }
     }
 
-    /// It stays in place until it has been written.
+    /// Lends a large part to the writer, which releases it and the `witness` once it is written. A small part is copied.
     pub(crate) fn lend(self, witness: Option<Py<PyAny>>) -> Bytes {
         if self.as_ref().len() > SMALL {
             Bytes::from_owner(Lent(Some((self, witness))))
@@ -109,6 +109,8 @@ impl AsRef<[u8]> for Lent {
 
 impl Drop for Lent {
     fn drop(&mut self) {
-        self.0.take().into_iter().for_each(errands::release);
+        if let Some(loan) = self.0.take() {
+            deferred::release(loan);
+        }
     }
 }

@@ -3,7 +3,7 @@
 use std::pin::pin;
 use std::task::{Context, Poll};
 
-use fanwire::{Delivery, Error, TopicGap, TopicMessage};
+use fanwire::{Delivery, Error, ReceiverOptions, TopicGap, TopicMessage};
 use pyo3::prelude::*;
 use pyo3::types::{PyDict, PyTuple};
 
@@ -47,7 +47,7 @@ impl Receiver {
         prefix: bool,
         options: &Bound<'_, PyDict>,
     ) -> PyResult<()> {
-        let options = options::of_receiver(options)?;
+        let options = options::apply(ReceiverOptions::new(), options)?;
         let receiver = node.get().call(node.py(), |node| match topic {
             Some(topic) => node.receiver_with(filter(topic, prefix), options),
             None => node.default_receiver(),

@@ -8,13 +8,13 @@ use fanwire_socket::inner::WeakSocket;
 use pyo3::prelude::*;
 use pyo3::types::PyList;
 
-use crate::bell::Bell;
 use crate::errors::{ClosedError, UsageError, raise};
 use crate::green::{self, Hub};
 use crate::guarded::Guarded;
-use crate::sending::Turn;
+use crate::readiness::Readiness;
+use crate::sending::TimeSlice;
 
-/// A wait of up to this long for the next thing, which runs without the GIL.
+/// Waits without the GIL, for at most the given time, for the next message or gap.
 pub(crate) type Wait<S> = fn(&mut S, Duration) -> Result<<S as Source>::Held, Error>;
 
 /// Where messages come from.
@@ -23,10 +23,10 @@ pub(crate) trait Source: Send {
     type Held: Send;
 
     /// A socket has a wait of its own, which does its I/O. Without one, and on a green thread, a call
-    /// waits for the bell.
+    /// waits for the inbox's [`Readiness`].
     const WAIT: Option<Wait<Self>>;
 
-    /// The next thing, if it is there. With a `context`, that is woken when it may be.
+    /// Returns the next message or gap, if one is there. Otherwise a `context` is woken when one may have come.
     fn poll<'py>(
         &mut self,
         py: Python<'py>,
@@ -41,7 +41,7 @@ pub(crate) trait Source: Send {
 
 pub(crate) enum Next<'py, H> {
     Message(Bound<'py, PyAny>),
-    /// Presenting it may run Python code, so the lock must be free by then.
+    /// Turning this into a Python object may run Python code, so the lock must be free by then.
     Held(H),
 }
 
@@ -52,16 +52,16 @@ pub(crate) enum Presented<'py> {
 
 pub(crate) struct Reader<S: Source> {
     pub(crate) source: S,
-    /// What has ended the last batch, or a wait for it to be ready.
+    /// A message or gap that was read ahead, by a batch that it ended or by a check for readiness.
     ahead: Option<S::Held>,
 }
 
 pub(crate) struct Inbox<S: Source> {
     pub(crate) reader: Guarded<Reader<S>>,
-    pub(crate) bell: Bell,
-    /// It rings the bell.
+    pub(crate) readiness: Readiness,
+    /// Waking this signals `readiness`.
     waker: Waker,
-    turn: Turn,
+    time_slice: TimeSlice,
 }
 
 impl<S: Source> Reader<S> {
@@ -81,23 +81,28 @@ impl<S: Source> Reader<S> {
 
 impl<S: Source> Inbox<S> {
     pub(crate) fn new() -> Self {
-        let bell = Bell::default();
-        Self { reader: Guarded::new(), waker: bell.waker(), bell, turn: Turn::default() }
+        let readiness = Readiness::default();
+        Self {
+            reader: Guarded::new(),
+            waker: readiness.waker(),
+            readiness,
+            time_slice: TimeSlice::default(),
+        }
     }
 
     pub(crate) fn open(
         &self,
         py: Python<'_>,
         source: S,
-        remote: Option<WeakSocket>,
+        interrupter: Option<WeakSocket>,
     ) -> PyResult<()> {
-        self.reader.open(py, Reader { source, ahead: None }, remote)
+        self.reader.open(py, Reader { source, ahead: None }, interrupter)
     }
 
     /// Ends the waits of all threads and tasks.
     pub(crate) fn close(&self, py: Python<'_>) -> PyResult<Option<S>> {
         let reader = self.reader.lock(py)?.take();
-        self.bell.ring();
+        self.readiness.signal();
         Ok(reader.map(|reader| reader.source))
     }
 
@@ -108,10 +113,11 @@ impl<S: Source> Inbox<S> {
         timeout: Option<Duration>,
         copy: bool,
     ) -> PyResult<Bound<'py, PyAny>> {
-        let (py, mut start) = (owner.py(), None);
+        let py = owner.py();
+        let mut start = None;
         // A green thread that never has to wait still lets the others run, as a task does.
         if green::is_patched()
-            && self.turn.is_over()
+            && self.time_slice.is_over()
             && let Some(hub) = Hub::current(py)?
         {
             hub.sleep(Duration::ZERO)?;
@@ -135,7 +141,7 @@ impl<S: Source> Inbox<S> {
         }
     }
 
-    /// `None` once it is closed.
+    /// Like [`Self::recv`], but returns `None` once the source is closed.
     #[inline]
     pub(crate) fn iterate<'py>(
         &self,
@@ -147,7 +153,7 @@ impl<S: Source> Inbox<S> {
         }
     }
 
-    /// For a task. After `None`, the bell rings when it is to try again.
+    /// Receives for a task. After `None`, `readiness` signals when the task is to try again.
     pub(crate) fn poll<'py>(
         &self,
         owner: &Bound<'py, PyAny>,
@@ -155,10 +161,10 @@ impl<S: Source> Inbox<S> {
         has_waited: bool,
     ) -> PyResult<Option<Bound<'py, PyAny>>> {
         if has_waited {
-            self.turn.end();
+            self.time_slice.end();
         }
-        if self.turn.is_over() {
-            self.bell.ring();
+        if self.time_slice.is_over() {
+            self.readiness.signal();
             return Ok(None);
         }
         loop {
@@ -170,20 +176,20 @@ impl<S: Source> Inbox<S> {
                     }
                 }
                 None => {
-                    self.turn.end();
+                    self.time_slice.end();
                     return Ok(None);
                 }
             }
         }
     }
 
-    /// Whether a receive would not wait. If it would, the bell rings when that may have changed.
+    /// Whether a receive would not wait. If it would, `readiness` signals when that may have changed.
     pub(crate) fn is_ready(&self, owner: &Bound<'_, PyAny>) -> PyResult<bool> {
         let py = owner.py();
         loop {
             let mut guard = self.reader.lock(py)?;
             let Some(reader) = guard.as_mut() else { return Ok(true) };
-            // With no copy, it is always held.
+            // Without a copy, every message comes as `Next::Held`.
             match self.poll_or_arm(py, reader, false) {
                 Ok(Some(Next::Held(gap))) if S::is_gap(&gap) => {
                     drop(guard);
@@ -194,13 +200,13 @@ impl<S: Source> Inbox<S> {
                     return Ok(true);
                 }
                 Ok(_) => return Ok(false),
-                // The receive meets it again.
+                // The next receive gets the same error, and so does not wait.
                 Err(_) => return Ok(true),
             }
         }
     }
 
-    /// A message, and those that are there already. Whatever goes wrong with them is for the next call.
+    /// Returns `first` and the messages that are waiting already. A gap or an error is left for the next call.
     pub(crate) fn batch<'py>(
         &self,
         first: Bound<'py, PyAny>,
@@ -220,7 +226,7 @@ impl<S: Source> Inbox<S> {
                 }
             }
         }
-        self.bell.ring();
+        self.readiness.signal();
         PyList::new(py, messages)
     }
 
@@ -238,7 +244,7 @@ impl<S: Source> Inbox<S> {
                 reader.ahead.take().map_or_else(|| wait(&mut reader.source, slice), Ok)
             });
             // This thread may have read what a task is waiting for.
-            self.bell.ring();
+            self.readiness.signal();
             return held.map(Next::Held);
         }
         let start = Instant::now();
@@ -248,10 +254,10 @@ impl<S: Source> Inbox<S> {
             }
             match timeout.map(|timeout| timeout.saturating_sub(start.elapsed())) {
                 Some(Duration::ZERO) => return Err(raise(Error::Timeout)),
-                left => self.bell.wait(py, left)?,
+                left => self.readiness.wait(py, left)?,
             }
             if green::is_patched() {
-                self.turn.end();
+                self.time_slice.end();
             }
         }
     }
@@ -261,7 +267,7 @@ impl<S: Source> Inbox<S> {
         let mut guard = self.reader.lock(py)?;
         let next = guard.as_mut().ok_or_else(|| raise(Error::Closed))?.poll(py, copy, None);
         // A poll with no waker withdraws the last one, so whoever waits has to poll again.
-        self.bell.ring();
+        self.readiness.signal();
         next
     }
 
@@ -275,7 +281,7 @@ impl<S: Source> Inbox<S> {
         self.poll_or_arm(py, guard.as_mut().ok_or_else(|| raise(Error::Closed))?, copy)
     }
 
-    /// After `None`, the bell rings when there may be something.
+    /// After `None`, `readiness` signals when there may be something.
     #[inline]
     fn poll_or_arm<'py>(
         &self,
@@ -284,17 +290,17 @@ impl<S: Source> Inbox<S> {
         copy: bool,
     ) -> PyResult<Option<Next<'py, S::Held>>> {
         let mut attempt = || {
-            self.bell.arm();
+            self.readiness.arm();
             reader.poll(py, copy, Some(&mut Context::from_waker(&self.waker)))
         };
         let next = match attempt() {
             // The source has only yielded, which it never does twice in a row.
-            Ok(None) if !self.bell.is_armed() => attempt(),
+            Ok(None) if !self.readiness.is_armed() => attempt(),
             next => next,
         };
         if !matches!(next, Ok(None)) {
             // There may be more, for others who wait.
-            self.bell.ring();
+            self.readiness.signal();
         }
         next
     }
@@ -315,7 +321,7 @@ pub(crate) fn check_limit(limit: usize) -> PyResult<()> {
     if limit == 0 { Err(UsageError::new_err("a batch's limit is 1 or more")) } else { Ok(()) }
 }
 
-/// For a class that has an [`Inbox`] as its field `inbox`.
+/// Adds the receiving methods to a class that has an [`Inbox`] as its field `inbox`.
 macro_rules! receive_methods {
     ($class:ident) => {
         #[pymethods]
@@ -374,8 +380,8 @@ macro_rules! receive_methods {
                 this.get().inbox.is_ready(this.as_any())
             }
 
-            fn _native_bell(&self) -> $crate::bell::Bell {
-                self.inbox.bell.clone()
+            fn _native_readiness(&self) -> $crate::readiness::Readiness {
+                self.inbox.readiness.clone()
             }
         }
     };

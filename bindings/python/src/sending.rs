@@ -1,4 +1,4 @@
-//! What sockets and nodes have in common as senders, and the turns of their tasks.
+//! What sockets and nodes have in common as senders, and the time slices of their tasks.
 
 use std::sync::Mutex;
 use std::time::{Duration, Instant};
@@ -13,24 +13,24 @@ use crate::guarded::wait;
 use crate::parts::{Part, SMALL};
 
 /// A task that never has to wait lets the others run after this long.
-const TURN: Duration = Duration::from_millis(2);
-/// A batch looks for signals after so many messages.
+const TIME_SLICE: Duration = Duration::from_millis(2);
+/// A batch checks for Ctrl-C after this many messages.
 const BETWEEN_SIGNALS: usize = 256;
 
-/// When a task's turn began, unless it has just yielded.
+/// Makes a busy task yield. It holds the time at which the task's slice began, unless the task has just yielded.
 #[derive(Debug, Default)]
-pub(crate) struct Turn(Mutex<Option<Instant>>);
+pub(crate) struct TimeSlice(Mutex<Option<Instant>>);
 
-impl Turn {
+impl TimeSlice {
     /// Whether the task is to yield now. It is never told so twice in a row.
     pub(crate) fn is_over(&self) -> bool {
         let Ok(mut began) = self.0.try_lock() else { return false };
         let now = Instant::now();
         began.get_or_insert(now);
-        began.take_if(|began| now > *began + TURN).is_some()
+        began.take_if(|began| now > *began + TIME_SLICE).is_some()
     }
 
-    /// Sends for a task, with no time to wait. Returns false if that is to yield first, or there is no room.
+    /// Sends for a task, with no time to wait. Returns false if the task must yield first, or if there is no room.
     #[inline]
     pub(crate) fn send(
         &self,
@@ -46,9 +46,11 @@ impl Turn {
         }
     }
 
-    /// The task is about to wait anyway.
+    /// Ends the slice, because the task is about to wait.
     pub(crate) fn end(&self) {
-        drop(self.0.try_lock().map(|mut began| *began = None));
+        if let Ok(mut began) = self.0.try_lock() {
+            *began = None;
+        }
     }
 }
 
@@ -57,7 +59,7 @@ pub(crate) struct Step {
     start: Instant,
     timeout: Option<Duration>,
     /// No Python code runs between this message and the next, so a lock can stay taken.
-    pub(crate) runs_on: bool,
+    pub(crate) may_keep_lock: bool,
 }
 
 impl Step {
@@ -78,14 +80,16 @@ pub(crate) fn each(
             "a batch is a list or another iterable of messages, and not one message",
         ));
     }
-    let is_inert =
+    let iterates_natively =
         items.is_exact_instance_of::<PyList>() || items.is_exact_instance_of::<PyTuple>();
-    let (py, start, mut sent) = (items.py(), Instant::now(), 0);
+    let py = items.py();
+    let start = Instant::now();
+    let mut sent = 0;
     let outcome = items.try_iter()?.try_for_each(|item| {
-        let pauses = (sent + 1) % BETWEEN_SIGNALS == 0;
-        send(&item?, Step { start, timeout, runs_on: is_inert && !pauses })?;
+        let checks_signals = (sent + 1) % BETWEEN_SIGNALS == 0;
+        send(&item?, Step { start, timeout, may_keep_lock: iterates_natively && !checks_signals })?;
         sent += 1;
-        if pauses { py.check_signals() } else { Ok(()) }
+        if checks_signals { py.check_signals() } else { Ok(()) }
     });
     outcome.inspect_err(|error| drop(error.value(py).setattr("sent", sent)))
 }
@@ -106,10 +110,11 @@ pub(crate) fn publish(
             part.as_ref()
         }
     };
-    match (bytes.len() <= SMALL).then(|| attempt(bytes, Duration::ZERO)) {
-        Some(Err(Error::Timeout)) | None => {
-            wait(value.py(), timeout(), |slice| attempt(bytes, slice))
+    if bytes.len() <= SMALL {
+        match attempt(bytes, Duration::ZERO) {
+            Err(Error::Timeout) => {}
+            outcome => return outcome.map_err(raise),
         }
-        Some(outcome) => outcome.map_err(raise),
     }
+    wait(value.py(), timeout(), |slice| attempt(bytes, slice))
 }

@@ -10,18 +10,18 @@ use pyo3::types::{PyBytes, PyDict, PyTuple};
 use smallvec::SmallVec;
 
 use crate::errors::raise;
-use crate::guarded::{Guarded, duration, elsewhere};
+use crate::guarded::{Guarded, duration, run_on_own_thread};
 use crate::monitor::Monitor;
 use crate::parts::{Part, Parts, SMALL};
 use crate::receiving::{Inbox, Next, Presented, Reader, Source, Wait};
-use crate::sending::{self, Turn};
+use crate::sending::{self, TimeSlice};
 use crate::views::{Owner, view};
 use crate::{options, records};
 
 #[pyclass(frozen, subclass, module = "fanwire._core")]
 pub(crate) struct Publisher {
     socket: Guarded<fanwire::Publisher>,
-    turn: Turn,
+    time_slice: TimeSlice,
 }
 
 #[pyclass(frozen, subclass, module = "fanwire._core")]
@@ -29,7 +29,7 @@ pub(crate) struct Subscriber {
     inbox: Inbox<fanwire::Subscriber>,
 }
 
-/// For a class with the methods `waiting`, which lends its socket without the GIL, and `take`.
+/// Adds the methods that all sockets have. The class needs `with_socket`, which lends its socket without the GIL, and `take`.
 macro_rules! socket_methods {
     ($class:ident) => {
         #[pymethods]
@@ -37,32 +37,32 @@ macro_rules! socket_methods {
             /// Accept peers at an endpoint, and return it with a port of `*` filled in.
             fn bind(&self, py: Python<'_>, endpoint: &str) -> PyResult<String> {
                 // Looking up a name can take seconds.
-                self.waiting(py, |socket| socket.bind(endpoint).map(|bound| bound.to_string()))
+                self.with_socket(py, |socket| socket.bind(endpoint).map(|bound| bound.to_string()))
             }
 
             /// Connect in the background, and again whenever the connection ends.
             fn connect(&self, py: Python<'_>, endpoint: &str) -> PyResult<()> {
-                self.waiting(py, |socket| socket.connect(endpoint))
+                self.with_socket(py, |socket| socket.connect(endpoint))
             }
 
             /// Undo a `connect`, or a `bind` given the endpoint that it returned.
             fn detach(&self, py: Python<'_>, endpoint: &str) -> PyResult<()> {
-                self.waiting(py, |socket| socket.detach(endpoint))
+                self.with_socket(py, |socket| socket.detach(endpoint))
             }
 
             /// The counters of the socket and of each peer.
             fn stats<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyAny>> {
-                records::stats(py, &self.waiting(py, |socket| socket.stats())?)
+                records::stats(py, &self.with_socket(py, |socket| socket.stats())?)
             }
 
             fn _monitor(&self, py: Python<'_>) -> PyResult<Monitor> {
-                self.waiting(py, |socket| socket.monitor()).map(Monitor::of_socket)
+                self.with_socket(py, |socket| socket.monitor()).map(Monitor::of_socket)
             }
 
-            /// `None` if it was closed already.
+            /// Returns `None` if the socket was closed already.
             fn _close<'py>(&self, py: Python<'py>) -> PyResult<Option<Bound<'py, PyAny>>> {
                 let Some(socket) = self.take(py)? else { return Ok(None) };
-                records::closed(py, &elsewhere(py, || socket.close())?).map(Some)
+                records::closed(py, &run_on_own_thread(py, || socket.close())?).map(Some)
             }
         }
     };
@@ -77,14 +77,14 @@ impl Publisher {
     #[new]
     #[pyo3(signature = (*_args, **_kwargs))]
     fn new(_args: &Bound<'_, PyTuple>, _kwargs: Option<&Bound<'_, PyDict>>) -> Self {
-        Self { socket: Guarded::new(), turn: Turn::default() }
+        Self { socket: Guarded::new(), time_slice: TimeSlice::default() }
     }
 
     fn _open(&self, options: &Bound<'_, PyDict>) -> PyResult<()> {
         let socket =
             fanwire::Publisher::with_options(options::of_socket(options)?).map_err(raise)?;
-        let remote = socket.monitor().map_err(raise)?.into();
-        self.socket.open(options.py(), socket, Some(remote))
+        let interrupter = socket.monitor().map_err(raise)?.into();
+        self.socket.open(options.py(), socket, Some(interrupter))
     }
 
     /// Send a message of one or more parts to each subscriber with a prefix of the first.
@@ -103,7 +103,7 @@ impl Publisher {
     ) -> PyResult<()> {
         let loan = on_release
             .map(|call| call.py().import("fanwire._lifetime")?.call_method1("loan", (call,)));
-        self.send_any(first, more, duration(timeout)?, (copy, loan.transpose()?))
+        self.send_any(first, more, duration(timeout)?, copy, loan.transpose()?)
     }
 
     /// Send each of `messages`, which is one part or a tuple or list of parts.
@@ -111,14 +111,15 @@ impl Publisher {
     /// `timeout` is for them all. An exception has the number of those that were sent as its `sent`.
     #[pyo3(signature = (messages, *, timeout=None))]
     fn send_batch(&self, messages: &Bound<'_, PyAny>, timeout: Option<f64>) -> PyResult<()> {
-        let (py, mut held) = (messages.py(), None);
+        let py = messages.py();
+        let mut held = None;
         sending::each(messages, duration(timeout)?, |message, step| {
             if let Some(bytes) = message.cast_exact::<PyBytes>().ok().map(|bytes| bytes.as_bytes())
                 && bytes.len() <= SMALL
             {
                 let mut guard = held.take().map_or_else(|| self.socket.lock(py), Ok)?;
                 if guard.as_mut().is_some_and(|socket| socket.try_send(bytes).is_ok()) {
-                    held = step.runs_on.then_some(guard);
+                    held = step.may_keep_lock.then_some(guard);
                     return Ok(());
                 }
             }
@@ -151,7 +152,7 @@ impl Publisher {
         more: &Bound<'_, PyTuple>,
         copy: bool,
     ) -> PyResult<bool> {
-        self.turn.send(first.py(), |timeout| self.send_any(first, more, timeout, (copy, None)))
+        self.time_slice.send(first.py(), |timeout| self.send_any(first, more, timeout, copy, None))
     }
 }
 
@@ -162,7 +163,8 @@ impl Publisher {
         first: &Bound<'_, PyAny>,
         more: &Bound<'_, PyTuple>,
         timeout: Option<Duration>,
-        (copy, loan): (bool, Option<Bound<'_, PyAny>>),
+        copy: bool,
+        loan: Option<Bound<'_, PyAny>>,
     ) -> PyResult<()> {
         let py = first.py();
         if let Some(bytes) = first.cast_exact::<PyBytes>().ok().filter(|_| more.is_empty() && copy)
@@ -214,7 +216,7 @@ impl Publisher {
         self.socket.wait(py, timeout, |socket, slice| socket.send_timeout(Multipart(parts), slice))
     }
 
-    pub(crate) fn waiting<R: Send>(
+    pub(crate) fn with_socket<R: Send>(
         &self,
         py: Python<'_>,
         mut call: impl FnMut(&mut fanwire::Publisher) -> Result<R, Error> + Send,
@@ -238,8 +240,8 @@ impl Subscriber {
     fn _open(&self, options: &Bound<'_, PyDict>) -> PyResult<()> {
         let socket =
             fanwire::Subscriber::with_options(options::of_socket(options)?).map_err(raise)?;
-        let remote = socket.monitor().map_err(raise)?.into();
-        self.inbox.open(options.py(), socket, Some(remote))
+        let interrupter = socket.monitor().map_err(raise)?.into();
+        self.inbox.open(options.py(), socket, Some(interrupter))
     }
 
     /// Ask for the messages whose first part starts with `prefix`. The empty one asks for all.
@@ -256,7 +258,7 @@ impl Subscriber {
 }
 
 impl Subscriber {
-    pub(crate) fn waiting<R: Send>(
+    pub(crate) fn with_socket<R: Send>(
         &self,
         py: Python<'_>,
         mut call: impl FnMut(&mut fanwire::Subscriber) -> Result<R, Error> + Send,

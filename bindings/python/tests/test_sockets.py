@@ -216,6 +216,12 @@ def test_each_declared_option_is_read(make, options):
         assert "no such option" not in str(caught.value) and "cluster" not in str(caught.value)
 
 
+def test_the_declared_options_are_those_of_the_table():
+    of_sockets, of_nodes = fanwire._core.option_keywords()
+    assert set(typing.get_type_hints(fanwire.Options)) == set(of_sockets)
+    assert set(typing.get_type_hints(fanwire.NodeOptions)) == set(of_nodes)
+
+
 @pytest.mark.parametrize("size", [10, 8 << 20])
 def test_a_borrowed_buffer_can_be_refilled_once_it_is_released(pair, size):
     publisher, subscriber = pair(overflow="block")

@@ -1,4 +1,4 @@
-//! What Fanwire's threads leave for one of Python's: log records, and buffers to release.
+//! Work that needs the GIL, which Fanwire's threads defer to one of Python's: logging, and releasing buffers.
 
 use std::fmt::{self, Write};
 use std::mem;
@@ -10,66 +10,68 @@ use tracing_core::field::Field;
 use tracing_core::span::{Attributes, Id, Record};
 use tracing_core::{Event, Level, Metadata, Subscriber};
 
-use crate::bell::Bell;
 use crate::green::Hub;
+use crate::readiness::Readiness;
 
-/// Further records are only counted.
+/// The number of log records that can wait. Further records are only counted.
 const MAX_RECORDS: usize = 4096;
 const WARNING: u8 = 30;
 
-static DESK: PerProcess<Desk> = PerProcess::new();
+static QUEUE: PerProcess<Queue> = PerProcess::new();
 
 #[derive(Default)]
-struct Desk {
-    errands: Mutex<Errands>,
-    filled: Bell,
+struct Queue {
+    work: Mutex<Work>,
+    filled: Readiness,
 }
 
 #[derive(Default)]
-struct Errands {
-    /// Each with its level in `logging`.
+struct Work {
+    /// Each record's level in `logging`, and its text.
     records: Vec<(u8, String)>,
     missed: u64,
     buffers: Vec<Box<dyn Send>>,
 }
 
-impl Desk {
-    fn lock(&self) -> MutexGuard<'_, Errands> {
-        self.errands.lock().unwrap_or_else(PoisonError::into_inner)
+impl Queue {
+    fn lock(&self) -> MutexGuard<'_, Work> {
+        self.work.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    /// Returns whether there is nothing to do. The bell then rings when there is.
+    /// Returns whether there is no work. If so, `filled` signals when there is some.
     fn arm_if_empty(&self) -> bool {
         self.filled.arm();
-        let errands = self.lock();
-        errands.records.is_empty() && errands.buffers.is_empty()
+        let work = self.lock();
+        work.records.is_empty() && work.buffers.is_empty()
     }
 
-    fn leave(&self, add: impl FnOnce(&mut Errands)) {
+    fn push(&self, add: impl FnOnce(&mut Work)) {
         add(&mut self.lock());
-        self.filled.ring();
+        self.filled.signal();
     }
 }
 
-/// Any thread can call this.
+/// Has one of Python's threads drop a buffer. Any thread can call this.
 pub(crate) fn release(buffer: impl Send + 'static) {
-    DESK.get().leave(|errands| errands.buffers.push(Box::new(buffer)));
+    QUEUE.get().push(|work| work.buffers.push(Box::new(buffer)));
 }
 
 /// Releases the buffers that have been sent, and returns the new log records. It may first `wait` for either.
 #[pyfunction]
-pub(crate) fn take_errands(py: Python<'_>, wait: bool) -> PyResult<Vec<(u8, String)>> {
-    let desk = DESK.get();
-    while wait && desk.arm_if_empty() {
+pub(crate) fn take_deferred(py: Python<'_>, wait: bool) -> PyResult<Vec<(u8, String)>> {
+    let queue = QUEUE.get();
+    while wait && queue.arm_if_empty() {
         match Hub::current(py)? {
-            Some(hub) => hub.wait_in_background(desk.filled.clone())?,
-            None => desk.filled.wait(py, None)?,
+            Some(hub) => hub.wait_in_background(queue.filled.clone())?,
+            None => queue.filled.wait(py, None)?,
         }
     }
-    let Errands { mut records, missed, buffers } = mem::take(&mut *desk.lock());
-    // This can run any Python code, so the desk is free by now.
+    let Work { mut records, missed, buffers } = mem::take(&mut *queue.lock());
+    // Dropping a buffer can run any Python code, so the lock has been released by now.
     drop(buffers);
-    records.extend((missed > 0).then(|| (WARNING, format!("{missed} log records were missed"))));
+    if missed > 0 {
+        records.push((WARNING, format!("{missed} log records were missed")));
+    }
     Ok(records)
 }
 
@@ -94,9 +96,9 @@ impl Subscriber for Logs {
             Level::INFO => 20,
             _ => 10,
         };
-        DESK.get().leave(|errands| match errands.records.len() {
-            MAX_RECORDS => errands.missed += 1,
-            _ => errands.records.push((level, text)),
+        QUEUE.get().push(|work| match work.records.len() {
+            MAX_RECORDS => work.missed += 1,
+            _ => work.records.push((level, text)),
         });
     }
 

@@ -11,6 +11,7 @@ mod options;
 mod plain;
 mod ports;
 mod server;
+pub mod switch;
 
 pub use options::BrokerOptions;
 pub use server::{Broker, Notice};

@@ -4,9 +4,10 @@ use std::time::Duration;
 
 use fanwire_core::keys::cluster_keys;
 use fanwire_core::limits::within;
-use fanwire_node::relay::Limits;
 use fanwire_socket::inner::{Mechanism, Quirks};
 use fanwire_socket::{OptionError, Options, SharedKey};
+
+use crate::switch::Limits;
 
 const MIB: usize = 1 << 20;
 /// More than a node's record, and than a share has besides its largest value.

@@ -1,8 +1,10 @@
 //! The switch's way out to the broker's socket.
 
-use fanwire_node::relay::{ConnId, Ports};
+use fanwire_node_proto::protocol::ConnId;
 use fanwire_socket::PeerId;
 use fanwire_socket::inner::PeerSender;
+
+use crate::switch::Ports;
 
 #[derive(Debug)]
 pub(crate) struct Sockets(pub(crate) PeerSender);

@@ -5,8 +5,9 @@ use std::task::{Wake, Waker};
 use std::time::{Duration, Instant};
 use std::{fmt, io, thread};
 
-use fanwire_node::relay::{ConnId, NODES_PREFIX, Report, Switch};
 use fanwire_node::{Metrics, NodeEvent, backstage};
+use fanwire_node_proto::make;
+use fanwire_node_proto::protocol::{ConnId, NODES_PREFIX, version_mismatch};
 use fanwire_socket::inner::{AnySocket, EventQueue, SocketType};
 use fanwire_socket::{Endpoint, Error, Event, PeerId, Received, Upstream};
 use fanwire_sys::poll::{Epoll, Flag, Interest};
@@ -14,12 +15,13 @@ use fanwire_sys::poll::{Epoll, Flag, Interest};
 use crate::BrokerOptions;
 use crate::plain::Plain;
 use crate::ports::Sockets;
+use crate::switch::{Report, Switch};
 
 const SOCKET: u64 = 0;
 const GATEWAY: u64 = 1;
 /// How long the nodes get to move their circuits, and then the gateway to finish.
 const DRAINING: Duration = Duration::from_secs(1);
-const GLANCE: Duration = Duration::from_millis(5);
+const POLL_INTERVAL: Duration = Duration::from_millis(5);
 
 /// Something for the broker's operator.
 #[derive(Debug)]
@@ -41,7 +43,7 @@ pub struct Broker {
     plain: Plain,
     epoll: Epoll,
     ready: Vec<(u64, Interest)>,
-    bell: Arc<Bell>,
+    gateway_waker: Arc<GatewayWaker>,
     due: Option<Duration>,
     has_threads: bool,
     /// When a node of another version was last reported.
@@ -50,7 +52,7 @@ pub struct Broker {
 
 /// Rung when the gateway has messages.
 #[derive(Debug)]
-struct Bell(Flag);
+struct GatewayWaker(Flag);
 
 impl Broker {
     /// A broker with no endpoint yet.
@@ -58,9 +60,9 @@ impl Broker {
         let id = getrandom::u64().map_err(io::Error::from)?;
         let socket = AnySocket::new(SocketType::XPub, options.socket()?)?;
         let inside = socket.bind(&format!("inproc://fanwire-broker-{id:016x}"), None)?;
-        let (epoll, bell) = (Epoll::new()?, Arc::new(Bell(Flag::new()?)));
+        let (epoll, gateway_waker) = (Epoll::new()?, Arc::new(GatewayWaker(Flag::new()?)));
         epoll.change(socket.begin_wait()?, SOCKET, Interest::NONE, Interest::READ)?;
-        epoll.change(&bell.0, GATEWAY, Interest::NONE, Interest::READ)?;
+        epoll.change(&gateway_waker.0, GATEWAY, Interest::NONE, Interest::READ)?;
         Ok(Self {
             id,
             events: socket.event_queue()?,
@@ -69,12 +71,12 @@ impl Broker {
                 socket.peer_sender(),
                 inside,
                 options.limits,
-                Waker::from(Arc::clone(&bell)),
+                Waker::from(Arc::clone(&gateway_waker)),
             ),
             socket,
             epoll,
             ready: Vec::new(),
-            bell,
+            gateway_waker,
             due: None,
             has_threads: options.io_threads > 1,
             refused: None,
@@ -103,7 +105,7 @@ impl Broker {
     pub fn run_for(
         &mut self,
         duration: Duration,
-        tell: &mut impl FnMut(Notice),
+        notify: &mut impl FnMut(Notice),
     ) -> Result<(), Error> {
         let mut now = Instant::now();
         let end = now + duration;
@@ -111,21 +113,21 @@ impl Broker {
             let timeout = self.due.map_or(end - now, |due| due.min(end - now));
             self.epoll.wait(&mut self.ready, Some(timeout))?;
             now = Instant::now();
-            self.turn(now, tell)?;
+            self.turn(now, notify)?;
         }
         Ok(())
     }
 
     /// Has the nodes move to the other brokers, delivers what is left, and closes. Returns the number of
     /// messages that plain subscribers were not sent.
-    pub fn close(mut self, tell: &mut impl FnMut(Notice)) -> Result<u64, Error> {
-        let had_publishing_nodes = self.plain.hears_nodes();
+    pub fn close(mut self, notify: &mut impl FnMut(Notice)) -> Result<u64, Error> {
+        let had_publishing_nodes = self.plain.has_publishing_nodes();
         self.switch.drain();
-        self.run_until(|this| this.switch.is_drained(), tell)?;
+        self.run_until(|this| this.switch.is_drained(), notify)?;
         if let Some(node) = self.plain.gateway_node() {
             match thread::Builder::new().spawn(move || node.close()) {
-                Ok(closing) => self.run_until(|_| closing.is_finished(), tell)?,
-                Err(error) => tell(Notice::Trouble(format!(
+                Ok(closing) => self.run_until(|_| closing.is_finished(), notify)?,
+                Err(error) => notify(Notice::Trouble(format!(
                     "cannot start a thread, so the plain publishers' last messages may not reach the nodes: {error}"
                 ))),
             }
@@ -145,18 +147,18 @@ impl Broker {
     fn run_until(
         &mut self,
         is_done: impl Fn(&Self) -> bool,
-        tell: &mut impl FnMut(Notice),
+        notify: &mut impl FnMut(Notice),
     ) -> Result<(), Error> {
         let start = Instant::now();
         loop {
-            self.run_for(GLANCE, tell)?;
+            self.run_for(POLL_INTERVAL, notify)?;
             if is_done(self) || start.elapsed() >= DRAINING {
                 return Ok(());
             }
         }
     }
 
-    fn turn(&mut self, now: Instant, tell: &mut impl FnMut(Notice)) -> Result<(), Error> {
+    fn turn(&mut self, now: Instant, notify: &mut impl FnMut(Notice)) -> Result<(), Error> {
         let [socket, gateway] =
             [SOCKET, GATEWAY].map(|token| self.ready.iter().any(|ready| ready.0 == token));
         if socket {
@@ -166,25 +168,25 @@ impl Broker {
         let events = self.events.take();
         self.read(now)?;
         for event in events {
-            self.on_event(event, now, tell);
+            self.on_event(event, now, notify);
         }
         if gateway {
-            self.bell.0.lower();
+            self.gateway_waker.0.lower();
         }
         for report in self.switch.take_reports() {
             match report {
-                Report::Event(event) => tell(Notice::Event(event)),
-                Report::Trouble(text) => tell(Notice::Trouble(text)),
+                Report::Event(event) => notify(Notice::Event(event)),
+                Report::Trouble(text) => notify(Notice::Trouble(text)),
                 Report::OtherVersion(conn, theirs) => {
-                    self.report_version(conn, theirs, now, tell)?
+                    self.report_version(conn, theirs, now, notify)?
                 }
                 Report::Wish(wants, prefix) => {
-                    self.plain.on_wish(&mut self.socket, wants, prefix.as_bytes())?
+                    self.plain.on_demand_change(&mut self.socket, wants, prefix.as_bytes())?
                 }
             }
         }
         self.plain.turn(&mut self.socket, &mut self.switch, now)?;
-        self.plain.take_troubles().into_iter().for_each(|text| tell(Notice::Trouble(text)));
+        self.plain.take_troubles().into_iter().for_each(|text| notify(Notice::Trouble(text)));
         self.due = self.switch.flush(now);
         if self.has_threads {
             self.socket.peer_sender().flush();
@@ -198,7 +200,7 @@ impl Broker {
         conn: ConnId,
         theirs: u8,
         now: Instant,
-        tell: &mut impl FnMut(Notice),
+        notify: &mut impl FnMut(Notice),
     ) -> Result<(), Error> {
         if self.refused.is_some_and(|last| now < last + Duration::from_secs(1)) {
             return Ok(());
@@ -210,12 +212,10 @@ impl Broker {
             .peers
             .into_iter()
             .find(|peer| peer.id == PeerId::from_number(conn));
-        let (address, reason) = (
-            peer.map(|peer| peer.address).unwrap_or_default(),
-            backstage::version_mismatch(theirs),
-        );
-        tell(match address.parse() {
-            Ok(address) => Notice::Event(backstage::refused(address, reason)),
+        let (address, reason) =
+            (peer.map(|peer| peer.address).unwrap_or_default(), version_mismatch(theirs));
+        notify(match address.parse() {
+            Ok(address) => Notice::Event(make::refused(address, reason)),
             Err(_) => Notice::Trouble(format!("a node on this host is refused: {reason}")),
         });
         Ok(())
@@ -254,17 +254,17 @@ impl Broker {
         if greeted.is_empty() { Ok(()) } else { self.read(now) }
     }
 
-    fn on_event(&mut self, event: Event, now: Instant, tell: &mut impl FnMut(Notice)) {
+    fn on_event(&mut self, event: Event, now: Instant, notify: &mut impl FnMut(Notice)) {
         match event {
             Event::Disconnected { peer, reason, .. } if self.switch.has(peer.id.into()) => {
                 self.switch.on_disconnect(peer.id.into(), reason, now);
             }
-            event => tell(Notice::Event(NodeEvent::Socket(event))),
+            event => notify(Notice::Event(NodeEvent::Socket(event))),
         }
     }
 }
 
-impl Wake for Bell {
+impl Wake for GatewayWaker {
     fn wake(self: Arc<Self>) {
         self.0.raise();
     }

@@ -5,20 +5,20 @@ use std::time::{Duration, Instant};
 
 use crate::config::{LINGER, connecting_time};
 use crate::first_contact::FirstContact;
-use crate::publisher::Prospects;
+use crate::publisher::DeliveryState;
 use crate::{Config, NodeStats};
 
 /// A node that has published and met nobody stays until it is this old, since it may be the seed of
 /// others, which try it only now and then.
-const LONELY: Duration = Duration::from_millis(600);
+const MIN_AGE_ALONE: Duration = Duration::from_millis(600);
 /// One that has published also stays this long for a subscription that is on its way.
 const TRANSIT: Duration = Duration::from_millis(10);
 /// How often the time alone can change the answer.
-pub(crate) const GLANCE: Duration = Duration::from_millis(5);
+pub(crate) const POLL_INTERVAL: Duration = Duration::from_millis(5);
 
 #[derive(Debug)]
-pub(crate) struct Delivering {
-    born: Instant,
+pub(crate) struct Lingering {
+    created: Instant,
     began: Instant,
     linger: Option<Duration>,
     liveness: Duration,
@@ -27,26 +27,26 @@ pub(crate) struct Delivering {
     progress: Option<(u64, u64)>,
 }
 
-impl Delivering {
-    pub(crate) fn new(born: Instant, config: &Config, now: Instant) -> Self {
+impl Lingering {
+    pub(crate) fn new(created: Instant, config: &Config, now: Instant) -> Self {
         let Config { linger, liveness, .. } = *config;
-        Self { born, began: now, linger, liveness, progressed: now, progress: None }
+        Self { created, began: now, linger, liveness, progressed: now, progress: None }
     }
 
     /// Whether to stop waiting. A node `is_alone` if it is in the mesh and knows no other.
     pub(crate) fn is_over(
         &mut self,
         stats: &NodeStats,
-        prospects: Prospects,
+        delivery_state: DeliveryState,
         contact: &FirstContact,
         is_alone: bool,
         now: Instant,
     ) -> bool {
-        let progress = (stats.unconfirmed, prospects.confirmed);
+        let progress = (stats.unconfirmed, delivery_state.confirmed);
         if self.progress.replace(progress) != Some(progress) {
             self.progressed = now;
         }
-        self.progressed = self.progressed.max(contact.made.unwrap_or(self.born));
+        self.progressed = self.progressed.max(contact.made.unwrap_or(self.created));
         // A program that has shortened the linger time is in a hurry.
         if stats.published > 0
             && contact.is_under_way(now)
@@ -54,18 +54,18 @@ impl Delivering {
         {
             return false;
         }
-        let is_lonely = is_alone && stats.transmitted == 0 && now < self.born + LONELY;
-        let is_early = now < self.began + TRANSIT || now < prospects.forming || is_lonely;
-        let called = prospects.renewed.map_or(self.began, |renewed| renewed.max(self.began));
-        let connecting = connecting_time(self.liveness, prospects.round_trip);
+        let is_lonely = is_alone && stats.transmitted == 0 && now < self.created + MIN_AGE_ALONE;
+        let is_early = now < self.began + TRANSIT || now < delivery_state.forming || is_lonely;
+        let called = delivery_state.renewed.map_or(self.began, |renewed| renewed.max(self.began));
+        let connecting = connecting_time(self.liveness, delivery_state.round_trip);
         let is_awaited = is_early || (stats.unreached_subscribers > 0 && now < called + connecting);
         // A subscriber that has yet to connect needs several round trips before it can confirm anything.
         let trips = if stats.unreached_subscribers > 0 { 12 } else { 2 };
         let has_lingered = |linger: Duration| {
-            (now - self.progressed).saturating_sub(trips * prospects.round_trip) >= linger
+            (now - self.progressed).saturating_sub(trips * delivery_state.round_trip) >= linger
         };
         stats.published == 0
-            || (stats.unconfirmed == prospects.forsaken && !is_awaited)
+            || (stats.unconfirmed == delivery_state.undeliverable && !is_awaited)
             || self.linger.is_some_and(has_lingered)
     }
 }

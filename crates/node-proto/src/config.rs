@@ -10,7 +10,7 @@ use crate::topic::check_name;
 
 const MIB: usize = 1 << 20;
 /// A round trip that takes longer has met a pause or a cut, and stretches no timer any further.
-pub(crate) const LONGEST_TRIP: Duration = Duration::from_secs(10);
+pub(crate) const MAX_ROUND_TRIP: Duration = Duration::from_secs(10);
 /// The default of [`Config::liveness`].
 pub(crate) const LIVENESS: Duration = Duration::from_secs(3);
 /// The default of [`Config::linger`].

@@ -8,14 +8,14 @@ use std::time::{Duration, Instant};
 
 use fanwire_core::{Endpoint, Error};
 
-use crate::closing::{Delivering, GLANCE};
+use crate::closing::{Lingering, POLL_INTERVAL};
 use crate::delivery::Reader;
 use crate::discovery::{Change, Hint, Member, Record};
 use crate::first_contact::FirstContact;
 use crate::mesh::{Dialling, Serving};
 use crate::protocol::relay::Message;
 use crate::protocol::request::Request;
-use crate::protocol::{Batch, ConnId, Unread};
+use crate::protocol::{Batch, ConnId, ParseError};
 use crate::publisher::Input;
 use crate::relay::Client;
 use crate::status::{NodeFigures, NodeStatus};
@@ -42,7 +42,7 @@ const SHORTEST_PAUSE: Duration = Duration::from_millis(2);
 pub struct Core {
     id: NodeId,
     config: Config,
-    born: Instant,
+    created: Instant,
     subscriber: Subscriber,
     topology: Topology,
     /// What waits for the publisher, and for the driver.
@@ -81,9 +81,9 @@ struct Announcing {
 enum Life {
     Open,
     /// With the time at which it is next looked at.
-    Delivering(Delivering, Instant),
+    Lingering(Lingering, Instant),
     /// The brokers have until then to confirm its goodbye.
-    Parting(NodeStats, Instant),
+    Departure(NodeStats, Instant),
     Closed,
 }
 
@@ -98,7 +98,7 @@ impl Core {
         Self {
             id,
             config: config.clone(),
-            born: now,
+            created: now,
             subscriber: Subscriber::new(id, config, waker, now),
             topology,
             inputs: Vec::new(),
@@ -279,7 +279,7 @@ impl Core {
             }
         };
         self.subscriber.wake_readers();
-        if let (Life::Parting(stats, until), Topology::Brokers(client)) =
+        if let (Life::Departure(stats, until), Topology::Brokers(client)) =
             (&self.life, &self.topology)
             && (client.has_left() || now >= *until)
         {
@@ -330,8 +330,8 @@ impl Core {
 
     /// When a turn is due even if nothing happens.
     pub fn deadline(&self) -> Option<Instant> {
-        let parting = if let Life::Parting(_, until) = self.life { Some(until) } else { None };
-        self.next_turn.into_iter().chain(self.next_serve()).chain(parting).min()
+        let departure = if let Life::Departure(_, until) = self.life { Some(until) } else { None };
+        self.next_turn.into_iter().chain(self.next_serve()).chain(departure).min()
     }
 
     /// Starts closing, which ends with [`Output::Closed`].
@@ -339,7 +339,7 @@ impl Core {
         if let Life::Open = self.life {
             publisher.begin_close(now);
             self.subscriber.drain_own();
-            self.life = Life::Delivering(Delivering::new(self.born, &self.config, now), now);
+            self.life = Life::Lingering(Lingering::new(self.created, &self.config, now), now);
         }
     }
 
@@ -395,7 +395,7 @@ impl Core {
             lost,
             ..NodeFigures::default()
         };
-        let mut status = NodeStatus { age: now - self.born, figures, ..NodeStatus::default() };
+        let mut status = NodeStatus { age: now - self.created, figures, ..NodeStatus::default() };
         self.subscriber.describe(&mut status.figures);
         publisher.describe(&mut status, now);
         (stats, status)
@@ -412,7 +412,7 @@ impl Core {
             (Ok(batch), Topology::Mesh(dialling, _)) => {
                 !dialling.admits(conn, &batch, now) || self.subscriber.handle(batch, now)
             }
-            (Err(unread), Topology::Mesh(..)) => unread != Unread::Malformed,
+            (Err(unread), Topology::Mesh(..)) => unread != ParseError::Malformed,
             (_, Topology::Brokers(client)) => {
                 let is_sound = client.on_message(conn, message, &mut self.subscriber, now);
                 if client.is_isolated() {
@@ -436,7 +436,7 @@ impl Core {
                 &mut self.outputs,
                 now,
             )),
-            Err(Unread::Malformed) => return false,
+            Err(ParseError::Malformed) => return false,
             Err(_) if matches!(Message::parse(message), Ok(Message::Inquire { .. })) => {
                 self.outputs.push_back(Output::Inquiry(Link::Accepted(conn), self.id));
             }
@@ -448,8 +448,8 @@ impl Core {
     fn next_serve(&self) -> Option<Instant> {
         let closing = match self.life {
             Life::Open => None,
-            Life::Delivering(_, next) => Some(next),
-            Life::Parting(..) | Life::Closed => return None,
+            Life::Lingering(_, next) => Some(next),
+            Life::Departure(..) | Life::Closed => return None,
         };
         let record = self.announcing.is_stale.then_some(self.announcing.not_before);
         [self.next_tick, self.next_report].into_iter().chain(record).chain(closing).min()
@@ -482,15 +482,15 @@ impl Core {
 
     /// While the node is closing, sees whether it has waited enough.
     fn deliver(&mut self, publisher: &mut Publisher<impl Wire>, now: Instant) {
-        if !matches!(self.life, Life::Delivering(..)) {
+        if !matches!(self.life, Life::Lingering(..)) {
             return;
         }
         let stats = self.stats(publisher, now);
         let is_alone =
-            matches!(&self.topology, Topology::Mesh(dialling, _) if !dialling.has_company());
-        let Life::Delivering(delivering, next) = &mut self.life else { return };
-        *next = now + GLANCE;
-        if !delivering.is_over(&stats, publisher.prospects(), &self.contact, is_alone, now) {
+            matches!(&self.topology, Topology::Mesh(dialling, _) if !dialling.has_other_members());
+        let Life::Lingering(lingering, next) = &mut self.life else { return };
+        *next = now + POLL_INTERVAL;
+        if !lingering.is_over(&stats, publisher.delivery_state(), &self.contact, is_alone, now) {
             return;
         }
         let farewells = publisher.say_farewell(self.has_failed);
@@ -499,7 +499,7 @@ impl Core {
         };
         client.leave(&farewells);
         self.life =
-            Life::Parting(stats, now + self.config.linger.map_or(PARTING, |it| it.min(PARTING)));
+            Life::Departure(stats, now + self.config.linger.map_or(PARTING, |it| it.min(PARTING)));
     }
 
     fn finish(&mut self, stats: NodeStats, farewells: Farewells) {

@@ -6,11 +6,11 @@ use std::time::{Duration, Instant};
 use crate::Config;
 
 /// Steps count only in so many liveness times from the start, so that a peer which keeps failing holds up nothing.
-const YOUTH: u32 = 4;
+const STARTUP_LIVENESS_TIMES: u32 = 4;
 
 #[derive(Debug)]
 pub(crate) struct FirstContact {
-    born: Instant,
+    created: Instant,
     liveness: Duration,
     /// The next step is expected by then.
     expected: Instant,
@@ -21,16 +21,16 @@ pub(crate) struct FirstContact {
 }
 
 impl FirstContact {
-    pub(crate) fn new(config: &Config, born: Instant) -> Self {
+    pub(crate) fn new(config: &Config, created: Instant) -> Self {
         let (liveness, is_searching) = (config.liveness, !config.uses_brokers);
-        let expected = if is_searching { born } else { born + liveness };
-        Self { born, liveness, expected, is_searching, made: None }
+        let expected = if is_searching { created } else { created + liveness };
+        Self { created, liveness, expected, is_searching, made: None }
     }
 
     /// Somebody has answered. That has taken at least a round trip, which the next step may take again.
     pub(crate) fn on_step(&mut self, now: Instant) {
-        let age = now - self.born;
-        if age < YOUTH * self.liveness {
+        let age = now - self.created;
+        if age < STARTUP_LIVENESS_TIMES * self.liveness {
             self.expected = self.expected.max(now + (2 * age).min(self.liveness));
         }
     }

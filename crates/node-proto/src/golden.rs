@@ -2,13 +2,13 @@
 
 use std::time::Duration;
 
+use crate::encoding::{Fields, Put};
 use crate::protocol::farewell::Farewell;
 use crate::protocol::item::{Item, Open, Piece, RecordWriter, Synced};
 use crate::protocol::request::{
     Ack, FilterChange, Hello, Replay, Request, Resume, Subscribe, Want,
 };
-use crate::protocol::{Batch, Head, Unread, Urgency, record};
-use crate::wire::{Fields, Put};
+use crate::protocol::{Batch, Head, ParseError, Urgency, record};
 use crate::{NodeId, TopicFilter, TopicKey};
 
 /// Spaces are left out.
@@ -70,7 +70,7 @@ fn batches() {
         assert_eq!((read.publisher, read.head), (NodeId(7), head));
         assert_eq!((read.group, read.items), (group, &[255][..]));
         for end in 0..bytes.len() - 1 {
-            assert_eq!(Batch::parse(&bytes[..end]).err(), Some(Unread::Malformed));
+            assert_eq!(Batch::parse(&bytes[..end]).err(), Some(ParseError::Malformed));
         }
     }
 }
@@ -208,7 +208,7 @@ fn requests() {
         assert_eq!(Request::parse(&bytes).as_ref(), Ok(&request));
         assert_eq!(Request::parse(&[&bytes[..], b"later"].concat()), Ok(request));
         assert!(
-            (0..bytes.len()).all(|end| Request::parse(&bytes[..end]) == Err(Unread::Malformed))
+            (0..bytes.len()).all(|end| Request::parse(&bytes[..end]) == Err(ParseError::Malformed))
         );
     }
 }
@@ -224,10 +224,10 @@ fn a_later_kind_of_item_is_passed_over() {
 #[test]
 fn other_kinds_and_versions_are_told_from_malformed_messages() {
     let cases = [
-        ("0202 63 00", Unread::OtherKind),
-        ("0201 01 00", Unread::OtherVersion(1)),
-        ("0203 03 00", Unread::OtherVersion(3)),
-        ("0302 01 00", Unread::Malformed),
+        ("0202 63 00", ParseError::OtherKind),
+        ("0201 01 00", ParseError::OtherVersion(1)),
+        ("0203 03 00", ParseError::OtherVersion(3)),
+        ("0302 01 00", ParseError::Malformed),
     ];
     for (message, why) in cases {
         assert_eq!(Request::parse(&hex(message)), Err(why));

@@ -8,7 +8,7 @@ use crate::discovery::Member;
 use crate::{NodeEvent, NodeId, NodeInfo, TopicInfo};
 
 /// The node that has this number.
-pub fn node_id(number: u64) -> NodeId {
+pub const fn node_id(number: u64) -> NodeId {
     NodeId(number)
 }
 

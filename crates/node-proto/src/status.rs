@@ -5,8 +5,8 @@ use std::time::Duration;
 use bytes::BufMut;
 
 use crate::NodeId;
+use crate::encoding::{Fields, Put};
 use crate::protocol::relay::Message;
-use crate::wire::{Fields, Put};
 
 /// A status lists at most so many topics, and so many subscribers.
 pub(crate) const MAX_TOPICS: usize = 256;
@@ -14,7 +14,7 @@ pub(crate) const MAX_LAGGARDS: usize = 32;
 /// However many ask, a status is made this often at most.
 pub const FRESH: Duration = Duration::from_millis(50);
 /// More than a status has.
-pub(crate) const LARGEST: usize = 128 * 1024;
+pub const LARGEST: usize = 128 * 1024;
 
 /// A struct of numbers that travels as a list, to which later releases can add.
 macro_rules! figures {
@@ -181,7 +181,8 @@ impl NodeStatus {
 }
 
 impl BrokerStatus {
-    pub(crate) fn encode(&self) -> Vec<u8> {
+    /// Encodes the status for a [`Message::Status`].
+    pub fn encode(&self) -> Vec<u8> {
         let mut out = Vec::from((self.age.as_nanos() as u64).to_be_bytes());
         self.figures.put(&mut out);
         out

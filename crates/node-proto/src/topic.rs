@@ -11,14 +11,14 @@ use fanwire_core::limits::refusal;
 use fanwire_core::{Error, OptionError};
 use foldhash::HashMap;
 
-use crate::wire::{Fields, Put, is_printable};
+use crate::encoding::{Fields, Put, is_printable};
 
 /// The most topics that a node publishes, and the most filters that it subscribes to.
 pub(crate) const MAX_TOPICS: usize = 65_536;
 /// So many unregistered topics are remembered, for subscribers that have yet to get them.
-pub(crate) const MAX_ENDED: usize = 32_768;
+pub const MAX_ENDED: usize = 32_768;
 /// For this long an unregistered topic is still offered, to subscribers that have yet to connect for it.
-pub(crate) const LAST_CALL: Duration = Duration::from_secs(3);
+pub(crate) const ENDED_OFFER_TIME: Duration = Duration::from_secs(3);
 /// The most bytes in the names of a node's topics, and in those of its filters.
 pub(crate) const MAX_NAMES: usize = 1 << 20;
 
@@ -95,7 +95,7 @@ impl fmt::Display for TopicFilter {
 }
 
 /// The entries of a map by topic that `filter` asks for.
-pub(crate) fn asked_of<'a, K: Borrow<str> + Ord, V>(
+pub fn matching_entries<'a, K: Borrow<str> + Ord, V>(
     map: &'a BTreeMap<K, V>,
     filter: &'a TopicFilter,
 ) -> impl Iterator<Item = (&'a K, &'a V)> {
@@ -180,10 +180,11 @@ impl Quota {
 
 /// A value for each of some filters.
 #[derive(Debug)]
-pub(crate) struct FilterMap<T>([HashMap<CompactString, T>; 2]);
+pub struct FilterMap<T>([HashMap<CompactString, T>; 2]);
 
 impl FilterMap<()> {
-    pub(crate) fn of(filters: &[TopicFilter]) -> Self {
+    /// Makes a set of the given filters.
+    pub fn of(filters: &[TopicFilter]) -> Self {
         filters.iter().map(|filter| (filter.clone(), ())).collect()
     }
 }
@@ -202,7 +203,8 @@ impl<T> FilterMap<T> {
         all.map(|(text, prefix)| TopicFilter { text: text.clone(), prefix })
     }
 
-    pub(crate) fn get_mut(&mut self, filter: &TopicFilter) -> Option<&mut T> {
+    /// Returns the value of exactly this filter.
+    pub fn get_mut(&mut self, filter: &TopicFilter) -> Option<&mut T> {
         self.0[usize::from(filter.prefix)].get_mut(&filter.text)
     }
 
@@ -210,7 +212,8 @@ impl<T> FilterMap<T> {
         self.0[usize::from(filter.prefix)].insert(filter.text, value);
     }
 
-    pub(crate) fn remove(&mut self, filter: &TopicFilter) -> Option<T> {
+    /// Removes a filter and returns its value.
+    pub fn remove(&mut self, filter: &TopicFilter) -> Option<T> {
         self.0[usize::from(filter.prefix)].remove(&filter.text)
     }
 
@@ -224,11 +227,13 @@ impl<T> FilterMap<T> {
         self.0.iter().map(HashMap::len).sum()
     }
 
-    pub(crate) fn is_empty(&self) -> bool {
+    /// Whether the map has no filters.
+    pub fn is_empty(&self) -> bool {
         self.0.iter().all(HashMap::is_empty)
     }
 
-    pub(crate) fn entry(&mut self, filter: &TopicFilter) -> &mut T
+    /// Returns the value of a filter, after inserting a default one if the filter is new.
+    pub fn entry(&mut self, filter: &TopicFilter) -> &mut T
     where
         T: Default,
     {
@@ -244,7 +249,7 @@ impl<T> FilterMap<T> {
     }
 
     /// The values of the filters that match `topic`.
-    pub(crate) fn matching<'a>(&'a self, topic: &'a str) -> impl Iterator<Item = &'a T> + Clone {
+    pub fn matching<'a>(&'a self, topic: &'a str) -> impl Iterator<Item = &'a T> + Clone {
         let [exact, prefixes] = &self.0;
         let ends = 0..if prefixes.is_empty() { 0 } else { topic.len() + 1 };
         exact.get(topic).into_iter().chain(ends.filter_map(|end| prefixes.get(topic.get(..end)?)))
@@ -260,7 +265,8 @@ impl<T> FilterMap<T> {
         self.0[usize::from(filter.prefix)].contains_key(&filter.text)
     }
 
-    pub(crate) fn matches(&self, topic: &str) -> bool {
+    /// Whether any filter matches `topic`.
+    pub fn matches(&self, topic: &str) -> bool {
         self.matching(topic).next().is_some()
     }
 }

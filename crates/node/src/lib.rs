@@ -22,7 +22,7 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 
 pub use fanwire_node_proto::delivery::{Delivery, TopicGap, TopicMessage};
 pub use fanwire_node_proto::{
-    NodeEvent, NodeId, NodeInfo, NodeStats, TopicFilter, TopicInfo, TopicOptions, relay,
+    NodeEvent, NodeId, NodeInfo, NodeStats, TopicFilter, TopicInfo, TopicOptions,
 };
 
 pub use crate::monitor::NodeMonitor;

@@ -2,7 +2,6 @@
 
 use std::time::{Duration, Instant};
 
-use fanwire_node::relay::Switch;
 use fanwire_node::{TopicHandle, backstage};
 use fanwire_socket::{Error, Message};
 use foldhash::HashMap;
@@ -10,6 +9,7 @@ use foldhash::HashMap;
 use super::Gateway;
 use super::losses::Loss;
 use crate::ports::Sockets;
+use crate::switch::Switch;
 
 /// A topic that has had no message for this long is unregistered.
 const IDLE: Duration = Duration::from_secs(60);

@@ -28,14 +28,14 @@ impl Losses {
     /// A line for each cause.
     pub(super) fn take(&mut self) -> impl Iterator<Item = String> {
         std::mem::take(&mut self.0).into_iter().map(|(loss, count)| {
-            let unheard = format!("{count} messages of plain publishers did not reach the nodes");
+            let not_forwarded = format!("{count} messages of plain publishers did not reach the nodes");
             match loss {
                 Loss::Reported => format!("plain publishers report {count} messages lost, of which nodes cannot be told"),
                 Loss::Unknown => format!("plain publishers had {count} gaps of unknown size, of which nodes cannot be told"),
                 Loss::Size => format!("{count} messages of plain publishers were over the size limit, and became gaps"),
-                Loss::Form => format!("{unheard}, which take a topic of text and one value"),
-                Loss::Topics => format!("{unheard}, since they have had over 65,536 topics within a minute"),
-                Loss::Gateway => format!("{unheard}, since the gateway to those has failed"),
+                Loss::Form => format!("{not_forwarded}, which take a topic of text and one value"),
+                Loss::Topics => format!("{not_forwarded}, since they have had over 65,536 topics within a minute"),
+                Loss::Gateway => format!("{not_forwarded}, since the gateway to those has failed"),
             }
         })
     }

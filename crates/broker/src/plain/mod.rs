@@ -15,14 +15,15 @@ use std::mem;
 use std::task::Waker;
 use std::time::{Duration, Instant};
 
-use fanwire_node::relay::{Limits, NODES_PREFIX, Switch};
 use fanwire_node::{Node, NodeOptions, backstage};
+use fanwire_node_proto::protocol::NODES_PREFIX;
 use fanwire_socket::inner::{AnySocket, PeerSender, frames_of, size_of_gap};
 use fanwire_socket::{Endpoint, Error, Message, PeerId};
 use fanwire_zmtp::Gap;
 use foldhash::{HashMap, HashSet};
 
 use crate::ports::Sockets;
+use crate::switch::{Limits, Switch};
 use batch::Batch;
 use inflow::Inflow;
 use losses::{Loss, Losses};
@@ -32,7 +33,7 @@ use outflow::Outflow;
 const MAX_PREFIXES: usize = 65_536;
 const MAX_PREFIX_BYTES: usize = 1 << 20;
 /// Past so many subscriptions of all clients, plain publishers are asked for everything, for good.
-const MAX_WISHES: usize = 1_000_000;
+const MAX_SUBSCRIPTIONS: usize = 1_000_000;
 /// A node subscribes before it says hello, and would meanwhile count as a plain subscriber.
 const HELLO_TIME: Duration = Duration::from_secs(1);
 const REPORT_PERIOD: Duration = Duration::from_secs(10);
@@ -50,10 +51,10 @@ pub(crate) struct Plain {
     /// the stream has no hole where one client takes a prefix over from another.
     withdrawn: Vec<Box<[u8]>>,
     /// Those who have subscribed as nodes do, and when that is to count.
-    strangers: HashMap<PeerId, Instant>,
+    possible_nodes: HashMap<PeerId, Instant>,
     /// The number and the size of all clients' subscriptions.
-    wishes: usize,
-    wish_bytes: usize,
+    subscriptions: usize,
+    subscription_bytes: usize,
     asks_for_all: bool,
     losses: Losses,
     next_report: Instant,
@@ -87,9 +88,9 @@ impl Plain {
             subscribers: HashMap::default(),
             changes: Vec::new(),
             withdrawn: Vec::new(),
-            strangers: HashMap::default(),
-            wishes: 0,
-            wish_bytes: 0,
+            possible_nodes: HashMap::default(),
+            subscriptions: 0,
+            subscription_bytes: 0,
             asks_for_all: false,
             losses: Losses::default(),
             next_report: Instant::now(),
@@ -112,8 +113,8 @@ impl Plain {
         } else if !self.subscribers.is_empty() || !self.changes.is_empty() {
             self.out.put(|all| all.extend_from_slice(frames));
         }
-        let unheard = self.inflow.publish(message, &mut self.gateway, switch, now).err();
-        if let Some(loss) = is_too_large.then_some(Loss::Size).or(unheard) {
+        let not_forwarded = self.inflow.publish(message, &mut self.gateway, switch, now).err();
+        if let Some(loss) = is_too_large.then_some(Loss::Size).or(not_forwarded) {
             self.losses.add(loss, 1);
         }
     }
@@ -137,35 +138,44 @@ impl Plain {
         now: Instant,
     ) {
         if prefix == NODES_PREFIX && wants {
-            self.strangers.insert(peer, now + HELLO_TIME);
-        } else if prefix != NODES_PREFIX || self.strangers.remove(&peer).is_none() {
+            self.possible_nodes.insert(peer, now + HELLO_TIME);
+        } else if prefix != NODES_PREFIX || self.possible_nodes.remove(&peer).is_none() {
             self.changes.push((peer, wants, prefix.into()));
         }
     }
 
     /// Notes that one more client wants a prefix, or one fewer.
-    pub(crate) fn on_wish(
+    pub(crate) fn on_demand_change(
         &mut self,
         socket: &mut AnySocket,
         wants: bool,
         prefix: &[u8],
     ) -> Result<(), Error> {
         if wants {
-            return self.pass_up(socket, true, prefix);
+            return self.subscribe_upstream(socket, true, prefix);
         }
         self.withdrawn.push(prefix.into());
         Ok(())
     }
 
     /// Tells the plain publishers of such a change.
-    fn pass_up(&mut self, socket: &mut AnySocket, wants: bool, prefix: &[u8]) -> Result<(), Error> {
+    fn subscribe_upstream(
+        &mut self,
+        socket: &mut AnySocket,
+        wants: bool,
+        prefix: &[u8],
+    ) -> Result<(), Error> {
         if self.asks_for_all {
             return Ok(());
         }
-        self.wishes = if wants { self.wishes + 1 } else { self.wishes - 1 };
-        self.wish_bytes =
-            if wants { self.wish_bytes + prefix.len() } else { self.wish_bytes - prefix.len() };
-        self.asks_for_all = self.wishes > MAX_WISHES || self.wish_bytes > 128 * MAX_WISHES;
+        self.subscriptions = if wants { self.subscriptions + 1 } else { self.subscriptions - 1 };
+        self.subscription_bytes = if wants {
+            self.subscription_bytes + prefix.len()
+        } else {
+            self.subscription_bytes - prefix.len()
+        };
+        self.asks_for_all = self.subscriptions > MAX_SUBSCRIPTIONS
+            || self.subscription_bytes > 128 * MAX_SUBSCRIPTIONS;
         socket.subscribe(wants, if self.asks_for_all { b"" } else { prefix })
     }
 
@@ -176,13 +186,13 @@ impl Plain {
         switch: &mut Switch<Sockets>,
         now: Instant,
     ) -> Result<(), Error> {
-        let plain = self.strangers.extract_if(|_, due| now >= *due);
+        let plain = self.possible_nodes.extract_if(|_, due| now >= *due);
         self.changes.extend(plain.map(|(peer, _)| (peer, true, NODES_PREFIX.into())));
         let (changes, mut changed) = (mem::take(&mut self.changes), BTreeSet::new());
         let mut unwanted = Vec::new();
         for &(peer, wants, ref prefix) in lasting(&changes) {
             if self.account(peer, wants, prefix) {
-                self.on_wish(socket, wants, prefix)?;
+                self.on_demand_change(socket, wants, prefix)?;
                 let Some(text) = outflow::as_text(prefix) else { continue };
                 match wants {
                     true => self.add_outflow(peer, (prefix, text), switch),
@@ -193,7 +203,7 @@ impl Plain {
         }
         unwanted.into_iter().for_each(|text| self.outflow.withdraw(text, &self.gateway));
         for prefix in mem::take(&mut self.withdrawn) {
-            self.pass_up(socket, false, &prefix)?;
+            self.subscribe_upstream(socket, false, &prefix)?;
         }
         changed.into_iter().for_each(|text| switch.recount(text));
         self.outflow.deliver(&mut self.out, switch);
@@ -206,7 +216,7 @@ impl Plain {
     }
 
     /// Whether a node that is connected to the gateway publishes what plain subscribers want.
-    pub(crate) fn hears_nodes(&self) -> bool {
+    pub(crate) fn has_publishing_nodes(&self) -> bool {
         let stats = self.gateway.node.as_ref().and_then(|node| node.stats().ok());
         stats.is_some_and(|stats| stats.publishers > 0)
     }

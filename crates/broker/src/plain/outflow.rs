@@ -4,7 +4,6 @@ use std::pin::Pin;
 use std::task::{Context, Poll, Waker};
 use std::{fmt, mem};
 
-use fanwire_node::relay::Switch;
 use fanwire_node::{Delivery, TopicFilter, backstage};
 use fanwire_socket::Error;
 use fanwire_zmtp::{Gap, frame};
@@ -14,6 +13,7 @@ use futures_core::Stream;
 use super::last_values::LastValues;
 use super::{Batch, Gateway};
 use crate::ports::Sockets;
+use crate::switch::Switch;
 
 /// Short of what a node can subscribe to. Past either, the gateway subscribes to everything for good.
 const MAX_FILTERS: usize = 60_000;

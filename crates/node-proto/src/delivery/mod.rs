@@ -17,5 +17,5 @@ pub(crate) use block::{Block, Blocks};
 pub use message::{Delivery, TopicGap, TopicMessage};
 pub(crate) use message::{Label, Loss};
 pub(crate) use name::{Name, OwnedName};
-pub(crate) use queue::{Queue, Supply};
+pub(crate) use queue::{Producer, Queue};
 pub use reader::Reader;

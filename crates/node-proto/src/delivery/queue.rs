@@ -21,7 +21,7 @@ const MAX_SNAPSHOT: usize = 1 << 30;
 
 /// What all queues of a node share with the thread that fills them.
 #[derive(Debug)]
-pub(crate) struct Supply {
+pub(crate) struct Producer {
     /// It is woken when a full queue has room again, or a queue loses its reader.
     waker: Waker,
     dropped: AtomicU64,
@@ -34,14 +34,14 @@ pub(crate) struct Queue {
     state: Mutex<State>,
     config: QueueConfig,
     number: usize,
-    supply: Arc<Supply>,
+    producer: Arc<Producer>,
 }
 
 #[derive(Debug, Default)]
 struct State {
     snapshot: Snapshot,
     /// Kept values have gone among the other messages, and those that follow must not overtake them.
-    has_spilt: bool,
+    has_overflowed: bool,
     /// What has been sorted by topic. It is older than all that has not.
     backlog: Backlog,
     arrivals: Chain,
@@ -50,7 +50,7 @@ struct State {
     /// What has been read since the reader was last judged, if the queue was more than half full then.
     read: Option<usize>,
     /// The reader is too slow to be waited for, until it has read all.
-    yields: bool,
+    may_drop: bool,
     /// The readers that wait, each by its number.
     waiting: Vec<(u64, Waker)>,
     /// The supplier knows that it has to wake them.
@@ -69,13 +69,13 @@ pub(crate) struct Pushed {
 
 /// How much a reader asks for.
 #[derive(Debug, Clone, Copy)]
-pub(super) struct Appetite {
+pub(super) struct ReadSize {
     pub(super) messages: usize,
     /// With more messages waiting than this, the reader is behind and its topics take turns.
     pub(super) behind_at: usize,
 }
 
-impl Supply {
+impl Producer {
     pub(crate) fn new(waker: Waker) -> Arc<Self> {
         Arc::new(Self { waker, dropped: 0.into(), abandoned: Mutex::default() })
     }
@@ -91,8 +91,8 @@ impl Supply {
 }
 
 impl Queue {
-    pub(crate) fn new(number: usize, config: QueueConfig, supply: &Arc<Supply>) -> Arc<Self> {
-        Arc::new(Self { state: Mutex::default(), config, number, supply: Arc::clone(supply) })
+    pub(crate) fn new(number: usize, config: QueueConfig, producer: &Arc<Producer>) -> Arc<Self> {
+        Arc::new(Self { state: Mutex::default(), config, number, producer: Arc::clone(producer) })
     }
 
     /// Takes all entries of the blocks.
@@ -102,9 +102,9 @@ impl Queue {
             [kept, live].into_iter().for_each(Block::clear);
             return Pushed::default();
         }
-        state.has_spilt = (state.has_spilt && state.cost() > 0)
+        state.has_overflowed = (state.has_overflowed && state.cost() > 0)
             || state.snapshot.cost() + kept.cost() > MAX_SNAPSHOT.max(self.config.bytes);
-        if state.has_spilt {
+        if state.has_overflowed {
             state.add(kept, self.config.policy);
         }
         state.snapshot.push(kept, &mut state.spares);
@@ -118,7 +118,7 @@ impl Queue {
             state.backlog.trim(size, &mut state.large);
         }
         if let dropped @ 1.. = mem::take(&mut state.backlog.dropped) {
-            self.supply.dropped.fetch_add(dropped, Ordering::Relaxed);
+            self.producer.dropped.fetch_add(dropped, Ordering::Relaxed);
         }
         let is_awaited = !state.waiting.is_empty() && !mem::replace(&mut state.owes_wake, true);
         Pushed { is_full: self.holds_back(state), is_awaited }
@@ -138,17 +138,17 @@ impl Queue {
     }
 
     /// Whether its reader has enough kept values for now.
-    pub(crate) fn is_sated(&self) -> bool {
+    pub(crate) fn has_kept_backlog(&self) -> bool {
         self.has_enough_kept(&lock(&self.state))
     }
 
     /// Lets it drop messages if it has stayed more than half full, and half of it has not been read, since
     /// the last call.
-    pub(crate) fn judge_reader(&self) {
+    pub(crate) fn check_reader_speed(&self) {
         let (mut state, half) = (lock(&self.state), self.config.bytes / 2);
         let is_crowded = state.cost() >= half;
         let read = mem::replace(&mut state.read, is_crowded.then_some(0));
-        state.yields |= is_crowded && read.is_some_and(|read| read < half);
+        state.may_drop |= is_crowded && read.is_some_and(|read| read < half);
     }
 
     /// Takes out the topics that `filter` asks for and that are `chosen`.
@@ -217,20 +217,20 @@ impl Queue {
     pub(super) fn poll(
         &self,
         into: &mut Block,
-        appetite: Appetite,
+        read_size: ReadSize,
         (reader, waker): (u64, Option<&Waker>),
     ) -> Poll<bool> {
         let mut state = lock(&self.state);
-        let (was_full, was_sated) = (self.holds_back(&state), self.has_enough_kept(&state));
-        state.take(into, appetite, self.config.policy);
-        let has_room_again =
-            (was_full && !self.holds_back(&state)) || (was_sated && !self.has_enough_kept(&state));
+        let (was_full, had_kept_backlog) = (self.holds_back(&state), self.has_enough_kept(&state));
+        state.take(into, read_size, self.config.policy);
+        let has_room_again = (was_full && !self.holds_back(&state))
+            || (had_kept_backlog && !self.has_enough_kept(&state));
         let (earlier, is_pending) = (state.withdraw(reader), into.is_empty() && !state.is_closed);
         state.waiting.extend(waker.filter(|_| is_pending).map(|waker| (reader, waker.clone())));
         // Dropping a waker can drop its task, and with that a receiver.
         drop((state, earlier));
         if has_room_again {
-            self.supply.waker.wake_by_ref();
+            self.producer.waker.wake_by_ref();
         }
         if is_pending { Poll::Pending } else { Poll::Ready(!into.is_empty()) }
     }
@@ -251,12 +251,12 @@ impl Queue {
         let mut state = lock(&self.state);
         let unread = mem::replace(&mut *state, State { is_closed: true, ..State::default() });
         drop((state, unread));
-        lock(&self.supply.abandoned).push(self.number);
-        self.supply.waker.wake_by_ref();
+        lock(&self.producer.abandoned).push(self.number);
+        self.producer.waker.wake_by_ref();
     }
 
     fn blocks(&self, state: &State) -> bool {
-        self.config.policy == Policy::Block && !state.yields
+        self.config.policy == Policy::Block && !state.may_drop
     }
 
     fn holds_back(&self, state: &State) -> bool {
@@ -293,26 +293,26 @@ impl State {
         while self.arrivals.read(|block| self.backlog.sort_in(block)).is_some() {}
     }
 
-    fn take(&mut self, into: &mut Block, appetite: Appetite, policy: Policy) {
-        self.snapshot.take(into, appetite.messages, &mut self.spares);
+    fn take(&mut self, into: &mut Block, read_size: ReadSize, policy: Policy) {
+        self.snapshot.take(into, read_size.messages, &mut self.spares);
         if !into.is_empty() {
             self.read = self.read.map(|read| read + into.cost());
             return;
         }
-        let is_behind = !self.backlog.is_empty() || self.arrivals.messages() > appetite.behind_at;
+        let is_behind = !self.backlog.is_empty() || self.arrivals.messages() > read_size.behind_at;
         // A queue that blocks keeps the order of arrival.
         if is_behind && policy != Policy::Block {
             self.sort();
         }
         // A message that the reader has taken can no longer be replaced by a newer one.
-        let most = if policy == Policy::LatestPerTopic { 1 } else { appetite.messages };
+        let most = if policy == Policy::LatestPerTopic { 1 } else { read_size.messages };
         self.backlog.take(into, most);
         if into.is_empty() {
             self.arrivals.take(into, most, &mut self.spares);
         }
         into.large_sizes().for_each(|size| self.large.remove(size));
         self.read = self.read.map(|read| read + into.cost());
-        self.yields &= self.cost() > 0;
+        self.may_drop &= self.cost() > 0;
     }
 
     fn withdraw(&mut self, reader: u64) -> Option<Waker> {

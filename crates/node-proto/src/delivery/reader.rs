@@ -6,12 +6,12 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::task::{Poll, Waker};
 use std::time::{Duration, Instant};
 
-use super::queue::Appetite;
+use super::queue::ReadSize;
 use super::{Block, Delivery, Queue};
 
 /// A reader takes as many messages at once as it gets through in this time. Those are out of the queue's
 /// reach, so a quiet topic's message cannot pass them.
-const BITE: Duration = Duration::from_millis(1);
+const READ_TIME: Duration = Duration::from_millis(1);
 /// It is behind once it would take this long to get through all that waits.
 const BEHIND: Duration = Duration::from_millis(20);
 /// What it takes at once grows by at most this factor each time.
@@ -29,7 +29,7 @@ pub struct Reader {
     taken: Option<(Instant, usize)>,
     /// How long each message of the last block took.
     pace: Duration,
-    appetite: Appetite,
+    read_size: ReadSize,
 }
 
 impl Reader {
@@ -42,7 +42,7 @@ impl Reader {
             block: Block::default(),
             taken: None,
             pace: Duration::ZERO,
-            appetite: Appetite { messages: 1, behind_at: usize::MAX },
+            read_size: ReadSize { messages: 1, behind_at: usize::MAX },
         }
     }
 
@@ -62,7 +62,7 @@ impl Reader {
         if let Some((taken, messages @ 1..)) = self.taken.take() {
             self.adapt(now.saturating_duration_since(taken), messages);
         }
-        let outcome = self.queue.poll(&mut self.block, self.appetite, (self.number, waker));
+        let outcome = self.queue.poll(&mut self.block, self.read_size, (self.number, waker));
         self.taken = Some((now, self.block.messages()));
         outcome
     }
@@ -77,10 +77,10 @@ impl Reader {
         let pace = elapsed / messages as u32;
         let within =
             |time: Duration, pace: Duration| (time.as_nanos() / pace.as_nanos().max(1)) as usize;
-        let most = self.appetite.messages.max(messages * GROWTH);
+        let most = self.read_size.messages.max(messages * GROWTH);
         // One slow block may only mean that the thread was not run for a while.
         let behind_at = within(BEHIND, mem::replace(&mut self.pace, pace).min(pace));
-        self.appetite = Appetite { messages: within(BITE, pace).clamp(1, most), behind_at };
+        self.read_size = ReadSize { messages: within(READ_TIME, pace).clamp(1, most), behind_at };
     }
 }
 

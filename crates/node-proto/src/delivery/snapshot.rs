@@ -7,7 +7,7 @@ use compact_str::CompactString;
 use super::Block;
 use super::chain::{Chain, Spares};
 use crate::TopicFilter;
-use crate::topic::asked_of;
+use crate::topic::matching_entries;
 
 /// Those of one topic stay in the order of their arrival, whoever has published them, so the newest is last.
 #[derive(Debug, Default)]
@@ -67,7 +67,7 @@ impl Snapshot {
             }
         };
         while self.arrivals.read(&mut sort).is_some() {}
-        let topics = asked_of(&self.sorted, filter).map(|(topic, _)| topic);
+        let topics = matching_entries(&self.sorted, filter).map(|(topic, _)| topic);
         for topic in Vec::from_iter(topics.filter(|topic| chosen(topic)).cloned()) {
             self.sorted.remove(&topic).into_iter().for_each(|block| self.move_out(block, into));
         }

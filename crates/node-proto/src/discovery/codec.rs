@@ -6,7 +6,7 @@ use bytes::{Buf, BufMut};
 use foca::{Header, Member, Message, State};
 
 use crate::NodeId;
-use crate::wire::Fields;
+use crate::encoding::Fields;
 
 const MEMBER: usize = 13;
 const STATES: [State; 3] = [State::Alive, State::Suspect, State::Down];
@@ -51,7 +51,7 @@ impl foca::Codec<Identity> for Codec {
             Message::Announce => (6, 0, None),
             Message::Gossip => (7, 0, None),
             // Members are introduced by their own packets, so these are never sent.
-            Message::Feed | Message::Broadcast | Message::TurnUndead => return Err(unfit()),
+            Message::Feed | Message::Broadcast | Message::TurnUndead => return Err(invalid_data()),
         };
         put_identity(&mut out, header.src);
         out.put_u16(header.src_incarnation);
@@ -67,7 +67,7 @@ impl foca::Codec<Identity> for Codec {
 
     fn encode_member(&mut self, member: &Member<Identity>, mut out: impl BufMut) -> io::Result<()> {
         if out.remaining_mut() < MEMBER {
-            return Err(unfit());
+            return Err(invalid_data());
         }
         put_identity(&mut out, *member.id());
         out.put_u16(member.incarnation());
@@ -116,7 +116,7 @@ pub(super) fn restore(
 
 fn decode<T>(mut input: impl Buf, parse: fn(&mut Fields<'_>) -> Option<T>) -> io::Result<T> {
     let mut fields = Fields(input.chunk());
-    let (value, left) = (parse(&mut fields).ok_or_else(unfit)?, fields.0.len());
+    let (value, left) = (parse(&mut fields).ok_or_else(invalid_data)?, fields.0.len());
     input.advance(input.chunk().len() - left);
     Ok(value)
 }
@@ -150,6 +150,6 @@ fn put_identity(out: &mut impl BufMut, identity: Identity) {
     out.put_u16(identity.generation);
 }
 
-fn unfit() -> io::Error {
+fn invalid_data() -> io::Error {
     io::ErrorKind::InvalidData.into()
 }

@@ -7,7 +7,7 @@
 use std::net::SocketAddr;
 use std::time::{Duration, Instant};
 
-use super::packet::{PAYLOAD, Packet, Sighting};
+use super::packet::{MemberEntry, PAYLOAD, Packet};
 use super::peer::Peer;
 use super::{Discovery, Task};
 use crate::NodeId;
@@ -103,12 +103,11 @@ impl Discovery {
         let differs = |node| ours[bucket(node, ours.len())] != theirs[bucket(node, ours.len())];
         let listed =
             self.peers.iter().filter(|&(&node, peer)| peer.listed.is_some() && differs(node));
-        let mut sightings: Vec<_> =
-            listed.map(|(&node, peer)| sighting(node, peer, from)).collect();
-        self.random.shuffle(&mut sightings);
+        let mut entries: Vec<_> = listed.map(|(&node, peer)| entry(node, peer, from)).collect();
+        self.random.shuffle(&mut entries);
 
         if differs(self.id) {
-            sightings.push(Sighting {
+            entries.push(MemberEntry {
                 node: self.id,
                 version: self.own.version,
                 addresses: Vec::new(),
@@ -116,8 +115,8 @@ impl Discovery {
         }
         for _ in 0..MAX_PACKETS {
             let mut size = 0;
-            let fitting = sightings.iter().rev().take_while(|sighting| {
-                let addresses = sighting.addresses.iter();
+            let fitting = entries.iter().rev().take_while(|entry| {
+                let addresses = entry.addresses.iter();
                 size += 16
                     + addresses
                         .map(|address| if address.is_ipv4() { 7 } else { 19 })
@@ -127,20 +126,20 @@ impl Discovery {
             match fitting.count() {
                 0 => return,
                 count => {
-                    self.send(from, &Packet::Roster(sightings.split_off(sightings.len() - count)))
+                    self.send(from, &Packet::MemberList(entries.split_off(entries.len() - count)))
                 }
             }
         }
     }
 
-    pub(super) fn on_roster(&mut self, sightings: Vec<Sighting>, from: SocketAddr) {
-        for Sighting { node, version, addresses } in sightings {
+    pub(super) fn on_roster(&mut self, entries: Vec<MemberEntry>, from: SocketAddr) {
+        for MemberEntry { node, version, addresses } in entries {
             let own = self.id;
             let Some(peer) = (node != own).then(|| self.peer(node)).flatten() else { continue };
-            peer.hear_of(version);
-            if peer.is_wanted() && peer.pursuit.is_none() {
+            peer.note_version(version);
+            if peer.needs_contact() && peer.next_attempt.is_none() {
                 let usable = addresses.into_iter().filter(|&address| means_the_same(address, from));
-                usable.for_each(|address| peer.consider(address));
+                usable.for_each(|address| peer.add_address(address));
                 let delay = self.next_slot();
                 self.pursue_after(node, delay);
             }
@@ -161,10 +160,10 @@ fn bucket(node: NodeId, count: usize) -> usize {
     (node.0 % count as u64) as usize
 }
 
-fn sighting(node: NodeId, peer: &Peer, asker: SocketAddr) -> Sighting {
+fn entry(node: NodeId, peer: &Peer, asker: SocketAddr) -> MemberEntry {
     let addresses =
         peer.addresses.iter().copied().filter(|&address| means_the_same(address, asker));
-    Sighting { node, version: peer.version, addresses: addresses.collect() }
+    MemberEntry { node, version: peer.version, addresses: addresses.collect() }
 }
 
 /// A loopback address means something else on another host.

@@ -8,8 +8,8 @@ use ring::hkdf::{HKDF_SHA256, Prk, Salt};
 
 use super::packet::Packet;
 use crate::NodeId;
+use crate::encoding::{Fields, Put};
 use crate::protocol::VERSION;
-use crate::wire::{Fields, Put};
 
 const MAGIC: &[u8] = b"FW";
 const SEALED: u8 = 0x80;
@@ -46,7 +46,7 @@ pub(super) enum Refusal {
 
 /// A sender's last counters, which lets the packets of a burst overtake each other.
 #[derive(Debug, Default)]
-pub(super) struct Recent([u64; 32]);
+pub(super) struct ReplayWindow([u64; 32]);
 
 impl Envelope {
     pub(super) fn new(cluster: &str, secret: Option<&[u8; 32]>, sender: NodeId) -> Self {
@@ -127,7 +127,7 @@ impl Keys {
     }
 }
 
-impl Recent {
+impl ReplayWindow {
     /// Whether the counter is new.
     pub(super) fn admit(&mut self, counter: u64) -> bool {
         let Err(place @ 1..) = self.0.binary_search(&counter) else { return false };

@@ -6,7 +6,7 @@ use foca::{Codec as _, Header, Member, Message, State};
 
 use super::codec::{self, Codec, Identity};
 use super::envelope::{Envelope, Refusal};
-use super::packet::{Packet, Page, Sighting, Step, Ticket};
+use super::packet::{MemberEntry, Packet, Page, Step, Ticket};
 use super::{Offer, Record, comparison};
 use crate::golden::{FAREWELL, hex, key};
 use crate::protocol::farewell::TopicEnd;
@@ -81,7 +81,11 @@ fn packets() {
         (doubt(None), "06 0000000000000007 0001 00 0000"),
         (Packet::Compare { buckets: vec![1, 2] }, "07 00000002 00000001 00000002"),
         (
-            Packet::Roster(vec![Sighting { node: NODE, version: 2, addresses: vec![address()] }]),
+            Packet::MemberList(vec![MemberEntry {
+                node: NODE,
+                version: 2,
+                addresses: vec![address()],
+            }]),
             "08 00000001 0000000000000007 00000002 00000001 040a0000011ce8",
         ),
         (Packet::Bye(FAREWELL), "09 ac02 01 02 00000003 01"),
@@ -90,7 +94,7 @@ fn packets() {
                 key: key(),
                 name: "a".into(),
                 length: 300,
-                born: 1,
+                created: 1,
                 last: 2,
             }]),
             "0a 00000001 878020 ac02 01 02 0161",

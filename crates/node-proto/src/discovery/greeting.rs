@@ -28,21 +28,25 @@ const FOR_ANSWERS: u32 = 3;
 impl Discovery {
     /// Tries to reach a node after `delay`, unless it is known well enough or that is under way.
     pub(super) fn pursue_after(&mut self, node: NodeId, delay: Duration) {
-        if self.peers.get(&node).is_some_and(|peer| peer.is_wanted() && peer.pursuit.is_none()) {
+        if self
+            .peers
+            .get(&node)
+            .is_some_and(|peer| peer.needs_contact() && peer.next_attempt.is_none())
+        {
             let due = self.schedule(delay, Task::Pursue(node));
-            self.peers.entry(node).and_modify(|peer| peer.pursuit = Some((due, 0)));
+            self.peers.entry(node).and_modify(|peer| peer.next_attempt = Some((due, 0)));
         }
     }
 
     pub(super) fn pursue(&mut self, node: NodeId, due: Instant) {
         let may_greet = self.has_room_for_stranger(FOR_GREETINGS);
         let Some(peer) = self.peers.get_mut(&node) else { return };
-        let is_stranger = peer.state == State::Stranger;
-        let Some((_, tries)) = peer.pursuit.take_if(|(next, _)| *next == due) else { return };
+        let is_stranger = peer.state == State::Unverified;
+        let Some((_, tries)) = peer.next_attempt.take_if(|(next, _)| *next == due) else { return };
         if tries == TRIES && is_stranger {
             return self.forget(node);
         }
-        if tries == TRIES || !peer.is_wanted() {
+        if tries == TRIES || !peer.needs_contact() {
             return;
         }
         let is_loyal = peer.state == State::Alive && tries < LOYAL_TRIES;
@@ -59,7 +63,7 @@ impl Discovery {
             None => peer.addresses.clone().into_iter().for_each(|to| self.greet(to, true)),
         }
         let due = self.schedule(pause, Task::Pursue(node));
-        self.peers.entry(node).and_modify(|peer| peer.pursuit = Some((due, tries + 1)));
+        self.peers.entry(node).and_modify(|peer| peer.next_attempt = Some((due, tries + 1)));
     }
 
     /// Greets a node that there is no room for. A ticket needs no entry until it comes back.
@@ -110,9 +114,9 @@ impl Discovery {
         with_record: bool,
     ) {
         let ask = ask.then(|| Ticket { clock: self.clock(), address: to });
-        let news = self.own.news(!with_record);
+        let hello_page = self.own.hello_page(!with_record);
         let (generation, step, bytes) =
-            (self.swim.identity().generation, news.step, news.bytes.to_vec());
+            (self.swim.identity().generation, hello_page.step, hello_page.bytes.to_vec());
         self.send(to, &Packet::Hello { generation, ask, answer, page: Page::whole(step, &bytes) });
     }
 
@@ -145,7 +149,7 @@ impl Discovery {
         let is_behind = proof.zip(self.revised).is_some_and(|(ticket, revised)| {
             self.now - revised <= self.age(ticket) + Duration::from_millis(1)
         });
-        let has_room = peer.state != State::Stranger || self.has_room_for_stranger(FOR_ANSWERS);
+        let has_room = peer.state != State::Unverified || self.has_room_for_stranger(FOR_ANSWERS);
         if has_room && (unsure || ask.is_some() || is_behind) {
             self.hello(from, unsure, ask.map(|ticket| (node, ticket)), true);
         }
@@ -162,7 +166,7 @@ impl Discovery {
         }
         let moved = peer.route() != Some(address);
         peer.prefer(address);
-        (peer.verified, peer.pursuit) = (true, None);
+        (peer.verified, peer.next_attempt) = (true, None);
         if moved {
             self.list(node);
         }
@@ -200,6 +204,6 @@ impl Discovery {
     }
 
     fn clock(&self) -> u64 {
-        (self.now - self.born).as_millis() as u64
+        (self.now - self.created).as_millis() as u64
     }
 }

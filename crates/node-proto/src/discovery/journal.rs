@@ -6,8 +6,9 @@ use super::Record;
 use super::packet::PAYLOAD;
 use super::record::MAX_RECORD;
 
+/// The latest deltas of one record.
 #[derive(Debug, Default)]
-pub(crate) struct Journal {
+pub struct Journal {
     /// Each starts from the version that the one before leads to.
     deltas: VecDeque<Delta>,
     size: usize,
@@ -23,7 +24,7 @@ struct Delta {
 impl Journal {
     /// Adds the delta that has led `from` one version `to` that of `record`. The oldest go once they all
     /// are twice as long as the record, and a record that fits in a packet needs none.
-    pub(crate) fn add(&mut self, (from, to): (u64, u64), bytes: &[u8], record: &Record) {
+    pub fn add(&mut self, (from, to): (u64, u64), bytes: &[u8], record: &Record) {
         self.size += bytes.len();
         self.deltas.push_back(Delta { from, to, bytes: bytes.into() });
         let limit = Some(2 * record.size()).filter(|&limit| limit > PAYLOAD).unwrap_or(0);
@@ -35,7 +36,7 @@ impl Journal {
     }
 
     /// The deltas that lead `from` one version `to` a later one, if it has them all.
-    pub(crate) fn between(&self, from: u64, to: u64) -> Option<Vec<u8>> {
+    pub fn between(&self, from: u64, to: u64) -> Option<Vec<u8>> {
         let first = self.deltas.partition_point(|delta| delta.to <= from);
         let last = self.deltas.binary_search_by_key(&to, |delta| delta.to).ok()?;
         (from > 0 && first <= last && self.deltas[first].from <= from).then_some(())?;
@@ -43,7 +44,7 @@ impl Journal {
     }
 
     /// The earliest version from which the deltas have at most `size` bytes together.
-    pub(crate) fn earliest_within(&self, size: usize) -> Option<u64> {
+    pub fn earliest_within(&self, size: usize) -> Option<u64> {
         let mut sum = 0;
         let fitting = self.deltas.iter().rev().take_while(|delta| {
             sum += delta.bytes.len();

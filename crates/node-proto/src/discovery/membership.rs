@@ -87,7 +87,7 @@ impl Discovery {
     /// A node has said goodbye.
     pub(super) fn dismiss(&mut self, node: NodeId, reason: Reason) {
         let Some(peer) = self.peers.get_mut(&node) else { return };
-        let (generation, known) = (peer.generation, peer.state != State::Stranger);
+        let (generation, known) = (peer.generation, peer.state != State::Unverified);
         peer.state = State::Left(self.now);
         self.unlist(node, reason);
         self.schedule(MEMORY, Task::Mourn(node, self.now));
@@ -171,7 +171,7 @@ impl Discovery {
         let silent = peer.heard.map_or(since, |heard| heard + self.liveness);
         let due = silent.max(since + last_chance) + 2 * peer.round_trip;
         if self.now < due {
-            if peer.pursuit.is_none() {
+            if peer.next_attempt.is_none() {
                 self.reconsider(node, Duration::ZERO);
             }
             self.changes.push_back(Change::Doubted(node));
@@ -313,7 +313,9 @@ impl Discovery {
 
     /// Looks for a node at all of its addresses again.
     fn reconsider(&mut self, node: NodeId, delay: Duration) {
-        self.peers.entry(node).and_modify(|peer| (peer.verified, peer.pursuit) = (false, None));
+        self.peers
+            .entry(node)
+            .and_modify(|peer| (peer.verified, peer.next_attempt) = (false, None));
         self.pursue_after(node, delay);
     }
 }

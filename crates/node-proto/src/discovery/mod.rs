@@ -41,7 +41,7 @@ use crate::protocol::version_mismatch;
 use codec::Identity;
 use comparison::Comparison;
 use envelope::{Envelope, Refusal};
-pub(crate) use journal::Journal;
+pub use journal::Journal;
 use membership::{Alarm, Swim};
 use own_record::OwnRecord;
 use packet::Packet;
@@ -61,7 +61,7 @@ const BURST: Duration = Duration::from_millis(250);
 /// One node's part in discovery.
 pub struct Discovery {
     id: NodeId,
-    born: Instant,
+    created: Instant,
     now: Instant,
     random: fastrand::Rng,
     envelope: Envelope,
@@ -202,7 +202,7 @@ impl Discovery {
     ) -> Self {
         let mut discovery = Self {
             id,
-            born: now,
+            created: now,
             now,
             random: fastrand::Rng::with_seed(id.0),
             envelope: Envelope::new(cluster, secret, id),
@@ -288,11 +288,11 @@ impl Discovery {
         }
         let now = self.now;
         let Some(peer) = self.peer(sender) else { return };
-        if !peer.recent.admit(counter) {
+        if !peer.replay_window.admit(counter) {
             self.counters.replayed += 1;
             return;
         }
-        peer.consider(from);
+        peer.add_address(from);
         peer.heard = Some(now);
         // Long answers go only to an address that has answered.
         let route = peer.route().unwrap_or(from);
@@ -309,7 +309,7 @@ impl Discovery {
             (Packet::Doubt { node, generation, incarnation }, _) if node == self.id => {
                 self.on_doubt(sender, generation, incarnation, from);
             }
-            (_, State::Stranger) | (Packet::Doubt { .. }, _) => {}
+            (_, State::Unverified) | (Packet::Doubt { .. }, _) => {}
             (Packet::Nudge, _) => self.changes.push_back(Change::Nudge(sender)),
             (Packet::Fetch { has, begun, offset }, _) => self.on_fetch(has, begun, offset, route),
             (Packet::Page(page), _) => self.on_page(sender, page),
@@ -318,7 +318,7 @@ impl Discovery {
                 self.on_digest(digest, sender);
             }
             (Packet::Compare { buckets }, _) => self.on_compare(&buckets, route),
-            (Packet::Roster(sightings), _) => self.on_roster(sightings, from),
+            (Packet::MemberList(entries), _) => self.on_roster(entries, from),
         }
         self.pursue_after(sender, greeting::RETRY);
     }

@@ -16,14 +16,14 @@ pub(super) struct OwnRecord {
     /// take any time.
     base: (u32, Vec<u8>),
     /// What a greeting carries: the whole record if that fits, and otherwise the latest deltas that do.
-    news: (u32, Vec<u8>),
+    hello_page: (u32, Vec<u8>),
 }
 
 impl OwnRecord {
     pub(super) fn new(record: Record) -> Self {
-        let (journal, base, news) = Default::default();
-        let mut own = Self { record: Arc::new(record), version: 1, journal, base, news };
-        own.write_news();
+        let (journal, base, hello_page) = Default::default();
+        let mut own = Self { record: Arc::new(record), version: 1, journal, base, hello_page };
+        own.write_hello_page();
         own
     }
 
@@ -32,12 +32,13 @@ impl OwnRecord {
         let (version, delta) = (u64::from(self.version), record.delta_from(&self.record));
         self.journal.add((version, version + 1), &delta, &record);
         (self.record, self.version) = (record, self.version + 1);
-        self.write_news();
+        self.write_hello_page();
     }
 
     /// The page for a greeting. An empty one only tells the version.
-    pub(super) fn news(&self, is_empty: bool) -> Page<'_> {
-        let (step, bytes) = (Step { from: self.news.0, to: self.version }, &self.news.1);
+    pub(super) fn hello_page(&self, is_empty: bool) -> Page<'_> {
+        let (step, bytes) =
+            (Step { from: self.hello_page.0, to: self.version }, &self.hello_page.1);
         Page::whole(step, if is_empty { &[] } else { bytes })
     }
 
@@ -59,12 +60,13 @@ impl OwnRecord {
         (Step { from: 0, to: self.base.0 }, self.base.1.as_slice().into())
     }
 
-    fn write_news(&mut self) {
+    fn write_hello_page(&mut self) {
         let whole = (self.record.size() <= PAYLOAD).then(|| (0, self.record.encode()));
         let latest = || {
             let from = self.journal.earliest_within(PAYLOAD)?;
             Some((from as u32, self.journal.between(from, self.version.into())?))
         };
-        self.news = whole.filter(|it| it.1.len() <= PAYLOAD).or_else(latest).unwrap_or_default();
+        self.hello_page =
+            whole.filter(|it| it.1.len() <= PAYLOAD).or_else(latest).unwrap_or_default();
     }
 }

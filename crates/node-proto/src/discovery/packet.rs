@@ -5,8 +5,8 @@ use std::net::SocketAddr;
 use bytes::BufMut;
 
 use crate::NodeId;
+use crate::encoding::{Fields, Put};
 use crate::protocol::farewell::{Farewell, TopicEnd};
-use crate::wire::{Fields, Put};
 
 /// With all headers, this fits IPv6's smallest MTU.
 pub(super) const PAYLOAD: usize = 1088;
@@ -46,7 +46,7 @@ pub(super) enum Packet<'a> {
     Compare {
         buckets: Vec<u32>,
     },
-    Roster(Vec<Sighting>),
+    MemberList(Vec<MemberEntry>),
     /// The sender is leaving.
     Bye(Farewell),
     /// It is about to, and some topics that the receiver may lack the rest of end here.
@@ -82,7 +82,7 @@ pub(super) struct Page<'a> {
 
 /// A member, as another knows it.
 #[derive(Debug, Clone, PartialEq)]
-pub(super) struct Sighting {
+pub(super) struct MemberEntry {
     pub(super) node: NodeId,
     pub(super) version: u32,
     pub(super) addresses: Vec<SocketAddr>,
@@ -130,12 +130,12 @@ impl<'a> Packet<'a> {
                 out.put_u8(7);
                 out.put_list(buckets, |out, &bucket| out.put_u32(bucket));
             }
-            Self::Roster(sightings) => {
+            Self::MemberList(entries) => {
                 out.put_u8(8);
-                out.put_list(sightings, |out, sighting| {
-                    out.put_node(sighting.node);
-                    out.put_u32(sighting.version);
-                    out.put_list(&sighting.addresses, |out, &address| out.put_address(address));
+                out.put_list(entries, |out, entry| {
+                    out.put_node(entry.node);
+                    out.put_u32(entry.version);
+                    out.put_list(&entry.addresses, |out, &address| out.put_address(address));
                 });
             }
             Self::Bye(farewell) => {
@@ -180,9 +180,9 @@ impl<'a> Packet<'a> {
             7 => {
                 Self::Compare { buckets: fields.list(Fields::u32).filter(|list| !list.is_empty())? }
             }
-            8 => Self::Roster(fields.list(|fields| {
+            8 => Self::MemberList(fields.list(|fields| {
                 let (node, version) = (fields.node()?, fields.u32()?);
-                Some(Sighting { node, version, addresses: fields.list(Fields::address)? })
+                Some(MemberEntry { node, version, addresses: fields.list(Fields::address)? })
             })?),
             9 => Self::Bye(Farewell::parse(fields)?),
             10 => Self::Ends(fields.list(TopicEnd::parse)?),

@@ -7,10 +7,10 @@ use std::time::{Duration, Instant};
 use smallvec::SmallVec;
 
 use super::Record;
-use super::envelope::Recent;
+use super::envelope::ReplayWindow;
 use super::partial::Partial;
 use super::record::MAX_ADDRESSES;
-use crate::config::LONGEST_TRIP;
+use crate::config::MAX_ROUND_TRIP;
 
 #[derive(Debug)]
 pub(super) struct Peer {
@@ -29,12 +29,12 @@ pub(super) struct Peer {
     pub(super) record_bytes: usize,
     pub(super) partial: Option<Box<Partial>>,
     /// It is about to be sent our record.
-    pub(super) owed: bool,
+    pub(super) is_update_queued: bool,
     /// Its part of the digest, while the program knows it as a member.
     pub(super) listed: Option<u32>,
     /// When we next try to reach it, and the tries so far.
-    pub(super) pursuit: Option<(Instant, u32)>,
-    pub(super) recent: Recent,
+    pub(super) next_attempt: Option<(Instant, u32)>,
+    pub(super) replay_window: ReplayWindow,
     /// When anything last came from it, on any path.
     pub(super) heard: Option<Instant>,
     /// How long its answers take, and what the program was last told of that.
@@ -47,7 +47,7 @@ pub(super) struct Peer {
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(super) enum State {
     /// It has been heard of, and has not answered yet. SWIM does not know it.
-    Stranger,
+    Unverified,
     Alive,
     /// SWIM has given it up, at this time. It stays listed for as long as there are signs of its life.
     Down(Instant),
@@ -58,7 +58,7 @@ pub(super) enum State {
 impl Peer {
     pub(super) fn new() -> Self {
         Self {
-            state: State::Stranger,
+            state: State::Unverified,
             generation: 0,
             addresses: SmallVec::new(),
             verified: false,
@@ -68,10 +68,10 @@ impl Peer {
             record: None,
             record_bytes: 0,
             partial: None,
-            owed: false,
+            is_update_queued: false,
             listed: None,
-            pursuit: None,
-            recent: Recent::default(),
+            next_attempt: None,
+            replay_window: ReplayWindow::default(),
             heard: None,
             round_trip: Duration::ZERO,
             told_round_trip: Duration::ZERO,
@@ -99,7 +99,7 @@ impl Peer {
     }
 
     /// Adds an address to try, if it can be one. A full list loses its oldest guess.
-    pub(super) fn consider(&mut self, address: SocketAddr) {
+    pub(super) fn add_address(&mut self, address: SocketAddr) {
         let (ip, known) = (address.ip(), self.addresses.contains(&address));
         if known || ip.is_multicast() || ip.is_unspecified() || address.port() == 0 {
             return;
@@ -111,26 +111,26 @@ impl Peer {
     }
 
     pub(super) fn prefer(&mut self, address: SocketAddr) {
-        self.consider(address);
+        self.add_address(address);
         if let Some(place) = self.addresses.iter().position(|&known| known == address) {
             self.addresses[..=place].rotate_right(1);
         }
     }
 
-    pub(super) fn hear_of(&mut self, version: u32) {
+    pub(super) fn note_version(&mut self, version: u32) {
         self.newest = self.newest.max(version);
     }
 
     /// A longer round trip counts at once, and a shorter one by and by.
     pub(super) fn on_round_trip(&mut self, sample: Duration) {
-        self.round_trip = sample.min(LONGEST_TRIP).max(self.round_trip * 3 / 4);
+        self.round_trip = sample.min(MAX_ROUND_TRIP).max(self.round_trip * 3 / 4);
     }
 
     /// Whether something is missing that only it can tell.
-    pub(super) fn is_wanted(&self) -> bool {
+    pub(super) fn needs_contact(&self) -> bool {
         match self.state {
             State::Alive => !self.verified || self.version < self.newest,
-            State::Stranger | State::Down(_) => true,
+            State::Unverified | State::Down(_) => true,
             State::Left(_) => false,
         }
     }

@@ -8,8 +8,8 @@ use compact_str::CompactString;
 use itertools::{EitherOrBoth, Itertools};
 
 use crate::TopicFilter;
+use crate::encoding::{Fields, Put};
 use crate::topic::MAX_TOPICS;
-use crate::wire::{Fields, Put};
 
 /// The most addresses of one node.
 pub const MAX_ADDRESSES: usize = 8;
@@ -64,7 +64,7 @@ type Edits<T> = Vec<(T, bool)>;
 
 impl Record {
     /// The names of all topics that a subscriber can fetch from it.
-    pub(crate) fn topics(&self) -> impl Iterator<Item = &str> {
+    pub fn topics(&self) -> impl Iterator<Item = &str> {
         self.published.iter().map(|offer| &*offer.topic).chain(self.ended.iter().map(|it| &**it))
     }
 
@@ -93,11 +93,12 @@ impl Record {
     }
 
     /// The delta that makes an empty record into this one.
-    pub(crate) fn encode(&self) -> Vec<u8> {
+    pub fn encode(&self) -> Vec<u8> {
         self.delta_from(&Self::default())
     }
 
-    pub(crate) fn parse(bytes: &[u8]) -> Option<Self> {
+    /// Decodes a whole record. Returns `None` if it is malformed or over a limit.
+    pub fn parse(bytes: &[u8]) -> Option<Self> {
         Self::default().after(bytes)
     }
 
@@ -119,7 +120,7 @@ impl Record {
     }
 
     /// This record after a series of deltas. Returns nothing if one is malformed, or the result is over a limit.
-    pub(crate) fn after(&self, deltas: &[u8]) -> Option<Self> {
+    pub fn after(&self, deltas: &[u8]) -> Option<Self> {
         let (mut deltas, mut new) = (Fields(deltas), Self::default());
         let (mut published, mut ended, mut subscribed) = Default::default();
         loop {

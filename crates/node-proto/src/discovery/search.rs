@@ -102,8 +102,8 @@ impl Discovery {
     pub(super) fn on_beacon(&mut self, sender: NodeId, version: u32, from: SocketAddr) {
         let delay = (SPREAD * self.swim.num_members() as u32).mul_f64(self.random.f64());
         let Some(peer) = self.peer(sender) else { return self.greet_in_passing(from) };
-        peer.consider(from);
-        peer.hear_of(version);
+        peer.add_address(from);
+        peer.note_version(version);
         self.pursue_after(sender, delay);
     }
 

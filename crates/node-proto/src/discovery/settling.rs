@@ -15,9 +15,9 @@ const QUIET: Duration = Duration::from_millis(100);
 
 impl Discovery {
     pub(super) fn settle(&mut self) {
-        let age = self.now - self.born;
+        let age = self.now - self.created;
         let is_pending = |peer: &Peer| match peer.state {
-            State::Stranger => true,
+            State::Unverified => true,
             State::Alive => peer.listed.is_none() || peer.version < peer.newest_when_met,
             State::Down(_) | State::Left(_) => false,
         };

@@ -36,7 +36,7 @@ impl Discovery {
     pub(super) fn tell_everyone(&mut self) {
         let mut due = Vec::new();
         for (&node, peer) in self.peers.iter_mut().filter(|(_, peer)| peer.state == State::Alive) {
-            due.extend((!std::mem::replace(&mut peer.owed, true)).then_some(node));
+            due.extend((!std::mem::replace(&mut peer.is_update_queued, true)).then_some(node));
         }
         for node in due {
             let delay = self.next_slot();
@@ -46,7 +46,7 @@ impl Discovery {
 
     pub(super) fn tell(&mut self, node: NodeId) {
         let Some(peer) = self.peers.get_mut(&node) else { return };
-        peer.owed = false;
+        peer.is_update_queued = false;
         peer.route().into_iter().for_each(|route| self.hello(route, false, None, true));
     }
 
@@ -67,7 +67,7 @@ impl Discovery {
     pub(super) fn on_page(&mut self, node: NodeId, page: Page<'_>) {
         let Some(peer) = self.peers.get_mut(&node) else { return };
         let (step, total, offset) = (page.step, page.total as usize, page.offset as usize);
-        peer.hear_of(step.to);
+        peer.note_version(step.to);
         if page.bytes.is_empty() || !(step.from..step.to).contains(&peer.version) {
             return;
         }
@@ -91,19 +91,19 @@ impl Discovery {
             let deltas = std::mem::take(&mut partial.start);
             self.on_deltas(node, step, &deltas);
         } else if have >= asked {
-            peer.pursuit = None;
+            peer.next_attempt = None;
             self.pursue_after(node, Duration::ZERO);
         } else if is_new || end == asked {
             let is_over = partial.ahead.range(asked.saturating_sub(PAYLOAD)..).next().is_some();
             let delay = if is_over { STRAGGLER } else { RETRY + peer.round_trip };
-            peer.pursuit = None;
+            peer.next_attempt = None;
             self.pursue_after(node, delay);
         }
     }
 
     fn refuse(&mut self, node: NodeId) {
         self.counters.malformed += 1;
-        self.peers.entry(node).and_modify(|peer| (peer.pursuit, peer.partial) = (None, None));
+        self.peers.entry(node).and_modify(|peer| (peer.next_attempt, peer.partial) = (None, None));
         self.pursue_after(node, REFUSAL_PAUSE);
     }
 
@@ -126,12 +126,12 @@ impl Discovery {
         }
         let local = peer.route().is_some_and(|route| route.ip().is_loopback());
         let usable = record.addresses.iter().filter(|address| local || !address.ip().is_loopback());
-        usable.for_each(|&address| peer.consider(address));
+        usable.for_each(|&address| peer.add_address(address));
         peer.partial.take_if(|partial| partial.step.to <= step.to);
         (peer.record_bytes, self.record_bytes) = (record.size(), others + record.size());
         (peer.version, peer.record) = (step.to, Some(Arc::new(record)));
         if peer.verified {
-            peer.pursuit = None;
+            peer.next_attempt = None;
             self.pursue_after(node, Duration::ZERO);
         }
         self.list(node);

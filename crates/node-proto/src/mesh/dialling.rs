@@ -17,8 +17,8 @@ use crate::{NodeEvent, NodeId, NodeInfo, Output};
 
 /// How long an address has to answer, besides its round trips. It doubles with each round over a member's
 /// addresses.
-const PATIENCE: Duration = Duration::from_millis(1200);
-const LONGEST_PATIENCE: Duration = Duration::from_secs(10);
+const DIAL_TIMEOUT: Duration = Duration::from_millis(1200);
+const MAX_DIAL_TIMEOUT: Duration = Duration::from_secs(10);
 /// TCP, ZMTP and CURVE take so many round trips before a node can say hello.
 const HANDSHAKE_TRIPS: u32 = 6;
 /// A goodbye may overtake the last data.
@@ -34,7 +34,7 @@ type Outputs = VecDeque<Output>;
 pub(crate) struct Dialling {
     id: NodeId,
     members: BTreeMap<NodeId, Known>,
-    lines: BTreeMap<NodeId, Line>,
+    outbounds: BTreeMap<NodeId, Outbound>,
     /// The members to look at again.
     stale: BTreeSet<NodeId>,
     review: Review,
@@ -52,7 +52,7 @@ struct Known {
 }
 
 #[derive(Debug, Default)]
-struct Line {
+struct Outbound {
     /// What is being dialled, unless all of the member's addresses are taken by newer members.
     endpoint: Option<Endpoint>,
     conn: Option<ConnId>,
@@ -74,9 +74,9 @@ struct Line {
     groups: Vec<(String, Option<SocketAddr>)>,
 }
 
-impl Line {
-    fn patience(&self, round: u32) -> Duration {
-        LONGEST_PATIENCE.min(PATIENCE * (1 << round.min(4))) + HANDSHAKE_TRIPS * self.round_trip
+impl Outbound {
+    fn timeout(&self, round: u32) -> Duration {
+        MAX_DIAL_TIMEOUT.min(DIAL_TIMEOUT * (1 << round.min(4))) + HANDSHAKE_TRIPS * self.round_trip
     }
 
     /// Starts over with the member's first address, at this time.
@@ -96,26 +96,34 @@ impl Line {
             && self.is_remote()
         {
             self.stalls.take_if(|(last, _)| now > *last + RECOVERED);
-            let patience = STALL * (1 << self.stalls.map_or(0, |(_, count)| count.min(4)));
-            self.answer_due = Some(now + patience + 2 * self.round_trip);
+            let timeout = STALL * (1 << self.stalls.map_or(0, |(_, count)| count.min(4)));
+            self.answer_due = Some(now + timeout + 2 * self.round_trip);
         }
     }
 }
 
 impl Dialling {
     pub(crate) fn new(id: NodeId) -> Self {
-        let (members, lines, stale, review) = Default::default();
-        Self { id, members, lines, stale, review, groups_have_changed: false, is_settled: false }
+        let (members, outbounds, stale, review) = Default::default();
+        Self {
+            id,
+            members,
+            outbounds,
+            stale,
+            review,
+            groups_have_changed: false,
+            is_settled: false,
+        }
     }
 
     /// Whether any member is known besides the node itself.
-    pub(crate) fn has_company(&self) -> bool {
+    pub(crate) fn has_other_members(&self) -> bool {
         self.members.keys().any(|&node| node != self.id)
     }
 
     /// When a member was last heard on its connection.
     pub(crate) fn heard(&self, node: NodeId) -> Option<Instant> {
-        self.lines.get(&node)?.heard
+        self.outbounds.get(&node)?.heard
     }
 
     /// Whether every publisher that is needed has been met, and has brought the kept values of the present filters.
@@ -123,14 +131,16 @@ impl Dialling {
         self.is_settled
             && self.review.is_current(subscriber.version())
             && self.stale.is_empty()
-            && self.lines.keys().all(|&node| subscriber.has_snapshot(node))
+            && self.outbounds.keys().all(|&node| subscriber.has_snapshot(node))
     }
 
     /// This host has lost an address, and with it any connection that came from there.
     pub(crate) fn on_address_lost(&mut self, now: Instant) {
-        let remote =
-            self.lines.values_mut().filter(|line| line.is_remote() && line.leaving.is_none());
-        remote.for_each(|line| line.restart(now));
+        let remote = self
+            .outbounds
+            .values_mut()
+            .filter(|outbound| outbound.is_remote() && outbound.leaving.is_none());
+        remote.for_each(|outbound| outbound.restart(now));
     }
 
     pub(crate) fn on_change(
@@ -147,8 +157,8 @@ impl Dialling {
                 let has_moved = old
                     .as_ref()
                     .is_none_or(|old| old.member.addresses.first() != member.addresses.first());
-                if let Some(line) = self.lines.get_mut(&node).filter(|_| has_moved) {
-                    line.restart(now);
+                if let Some(outbound) = self.outbounds.get_mut(&node).filter(|_| has_moved) {
+                    outbound.restart(now);
                 }
                 let record = old.as_ref().map(|old| &*old.member.record);
                 subscriber.on_record(node, record, &member.record, now);
@@ -161,10 +171,14 @@ impl Dialling {
             Change::Absent(node, reason) => {
                 let record = self.members.remove(&node).map(|known| known.member.record);
                 let may_return = farewell::may_return(&reason);
-                match self.lines.get_mut(&node).filter(|line| !may_return && line.conn.is_some()) {
-                    Some(line) => {
-                        (line.deadline, line.leaving) =
-                            (Some(now + GRACE + line.round_trip), record)
+                match self
+                    .outbounds
+                    .get_mut(&node)
+                    .filter(|outbound| !may_return && outbound.conn.is_some())
+                {
+                    Some(outbound) => {
+                        (outbound.deadline, outbound.leaving) =
+                            (Some(now + GRACE + outbound.round_trip), record)
                     }
                     None => {
                         self.remove(node, subscriber, outputs);
@@ -179,9 +193,9 @@ impl Dialling {
                 subscriber.on_farewell(node, self.members.contains_key(&node), farewell, now)
             }
             Change::Nudge(node) => {
-                _ = self.lines.entry(node).and_modify(|line| line.expect_answer(now))
+                _ = self.outbounds.entry(node).and_modify(|outbound| outbound.expect_answer(now))
             }
-            Change::Doubted(node) => self.say(node, &Request::Ping, outputs),
+            Change::Doubted(node) => self.send(node, &Request::Ping, outputs),
             Change::Settled => self.is_settled = true,
             Change::Greeted | Change::Refused(..) => {}
         }
@@ -194,12 +208,15 @@ impl Dialling {
         subscriber: &mut Subscriber,
         now: Instant,
     ) {
-        if let Some((&node, line)) =
-            self.lines.iter_mut().find(|(_, line)| line.endpoint.as_ref() == Some(endpoint))
+        if let Some((&node, outbound)) = self
+            .outbounds
+            .iter_mut()
+            .find(|(_, outbound)| outbound.endpoint.as_ref() == Some(endpoint))
         {
-            (line.conn, line.has_connected) = (Some(conn), true);
-            let hello = now + line.patience(0);
-            line.deadline = line.deadline.map(|it| if it > now { it.max(hello) } else { it });
+            (outbound.conn, outbound.has_connected) = (Some(conn), true);
+            let hello = now + outbound.timeout(0);
+            outbound.deadline =
+                outbound.deadline.map(|it| if it > now { it.max(hello) } else { it });
             subscriber.connect(node);
         }
     }
@@ -211,13 +228,14 @@ impl Dialling {
         subscriber: &mut Subscriber,
         now: Instant,
     ) {
-        if let Some((&node, line)) = self.lines.iter_mut().find(|(_, line)| line.conn == Some(conn))
+        if let Some((&node, outbound)) =
+            self.outbounds.iter_mut().find(|(_, outbound)| outbound.conn == Some(conn))
         {
-            (line.conn, line.answer_due) = (None, None);
-            if line.leaving.is_some() {
-                line.deadline = Some(now);
-            } else if line.deadline.is_none() {
-                line.restart(now + line.patience(0));
+            (outbound.conn, outbound.answer_due) = (None, None);
+            if outbound.leaving.is_some() {
+                outbound.deadline = Some(now);
+            } else if outbound.deadline.is_none() {
+                outbound.restart(now + outbound.timeout(0));
             }
             subscriber.disconnect(node);
         }
@@ -225,17 +243,17 @@ impl Dialling {
 
     /// Whether a batch has come on its publisher's present connection.
     pub(crate) fn admits(&mut self, conn: ConnId, batch: &Batch<'_>, now: Instant) -> bool {
-        let Some(line) =
-            self.lines.get_mut(&batch.publisher).filter(|line| line.conn == Some(conn))
+        let Some(outbound) =
+            self.outbounds.get_mut(&batch.publisher).filter(|outbound| outbound.conn == Some(conn))
         else {
             return false;
         };
-        (line.heard, line.answer_due) = (Some(now), None);
-        if line.leaving.is_some() {
-            line.deadline = Some(now + GRACE + line.round_trip);
+        (outbound.heard, outbound.answer_due) = (Some(now), None);
+        if outbound.leaving.is_some() {
+            outbound.deadline = Some(now + GRACE + outbound.round_trip);
         } else {
             // A deadline that has passed stands.
-            line.deadline.take_if(|deadline| *deadline > now);
+            outbound.deadline.take_if(|deadline| *deadline > now);
         }
         true
     }
@@ -247,16 +265,17 @@ impl Dialling {
         outputs: &mut Outputs,
         now: Instant,
     ) -> Option<Instant> {
-        for (&node, line) in &mut self.lines {
-            if line.answer_due.take_if(|due| *due <= now).is_some()
-                && line.leaving.is_none()
+        for (&node, outbound) in &mut self.outbounds {
+            if outbound.answer_due.take_if(|due| *due <= now).is_some()
+                && outbound.leaving.is_none()
                 && !subscriber.holds_back(node)
             {
-                line.stalls = Some((now, line.stalls.map_or(1, |(_, count)| count + 1)));
-                line.restart(now);
+                outbound.stalls = Some((now, outbound.stalls.map_or(1, |(_, count)| count + 1)));
+                outbound.restart(now);
             }
-            let is_due = line.deadline.is_some_and(|deadline| deadline <= now);
-            let is_needed = line.is_matched || line.leaving.is_some() || subscriber.follows(node);
+            let is_due = outbound.deadline.is_some_and(|deadline| deadline <= now);
+            let is_needed =
+                outbound.is_matched || outbound.leaving.is_some() || subscriber.follows(node);
             self.stale.extend((is_due || !is_needed).then_some(node));
         }
         let topics =
@@ -265,29 +284,32 @@ impl Dialling {
             self.stale.extend(self.members.keys());
         }
         while let Some(node) = self.stale.pop_first() {
-            self.review_line(node, subscriber, outputs, now);
+            self.review_outbound(node, subscriber, outputs, now);
         }
         if std::mem::take(&mut self.groups_have_changed) {
             outputs.push_back(Output::Groups(
-                self.lines.values().flat_map(|line| line.groups.clone()).collect(),
+                self.outbounds.values().flat_map(|outbound| outbound.groups.clone()).collect(),
             ));
         }
-        let next = subscriber.speak(now, |node, request| self.say(node, &request, outputs));
+        let next =
+            subscriber.send_requests(now, |node, request| self.send(node, &request, outputs));
         for node in subscriber.unanswered() {
-            self.lines.entry(node).and_modify(|line| line.expect_answer(now));
+            self.outbounds.entry(node).and_modify(|outbound| outbound.expect_answer(now));
         }
-        let deadlines =
-            self.lines.values().flat_map(|line| line.deadline.into_iter().chain(line.answer_due));
+        let deadlines = self
+            .outbounds
+            .values()
+            .flat_map(|outbound| outbound.deadline.into_iter().chain(outbound.answer_due));
         deadlines.chain(next).chain(self.review.deadline(subscriber.version())).min()
     }
 
-    fn say(&self, node: NodeId, request: &Request, outputs: &mut Outputs) {
-        let conn = self.lines.get(&node).and_then(|line| line.conn);
+    fn send(&self, node: NodeId, request: &Request, outputs: &mut Outputs) {
+        let conn = self.outbounds.get(&node).and_then(|outbound| outbound.conn);
         outputs.extend(conn.map(|conn| Output::Send(conn, request.encode())));
     }
 
     /// Opens or closes the line of a member.
-    fn review_line(
+    fn review_outbound(
         &mut self,
         node: NodeId,
         subscriber: &mut Subscriber,
@@ -295,9 +317,10 @@ impl Dialling {
         now: Instant,
     ) {
         let Some(Known { member, .. }) = self.members.get(&node) else {
-            let is_due = |line: &&Line| line.deadline.is_none_or(|deadline| deadline <= now);
+            let is_due =
+                |outbound: &&Outbound| outbound.deadline.is_none_or(|deadline| deadline <= now);
             if let Some(record) =
-                self.lines.get(&node).filter(is_due).map(|line| line.leaving.clone())
+                self.outbounds.get(&node).filter(is_due).map(|outbound| outbound.leaving.clone())
             {
                 self.remove(node, subscriber, outputs);
                 subscriber.on_departure(node, record.as_deref(), false, now);
@@ -306,20 +329,21 @@ impl Dialling {
         };
         let (is_matched, groups) = member.record.wanted(|topic| subscriber.wants(topic));
         if !is_matched && !subscriber.follows(node) {
-            subscriber.take_leave(node, now, |request| self.say(node, &request, outputs));
+            subscriber.send_final_ack(node, now, |request| self.send(node, &request, outputs));
             self.remove(node, subscriber, outputs);
             return subscriber.release(node, now);
         }
-        let line = self
-            .lines
+        let outbound = self
+            .outbounds
             .entry(node)
-            .or_insert_with(|| Line { deadline: Some(now), ..Line::default() });
+            .or_insert_with(|| Outbound { deadline: Some(now), ..Outbound::default() });
         let groups = Vec::from_iter(
             groups.into_iter().map(|group| (group, member.addresses.first().copied())),
         );
-        self.groups_have_changed |= line.groups != groups;
-        (line.groups, line.is_matched, line.round_trip) = (groups, is_matched, member.round_trip);
-        if line.deadline.is_some_and(|deadline| deadline <= now) {
+        self.groups_have_changed |= outbound.groups != groups;
+        (outbound.groups, outbound.is_matched, outbound.round_trip) =
+            (groups, is_matched, member.round_trip);
+        if outbound.deadline.is_some_and(|deadline| deadline <= now) {
             self.dial(node, subscriber, outputs, now);
         }
     }
@@ -333,55 +357,55 @@ impl Dialling {
         now: Instant,
     ) {
         self.hang_up(node, subscriber, outputs);
-        let Some((Known { member, since, is_local }, line)) =
-            self.members.get(&node).zip(self.lines.get_mut(&node))
+        let Some((Known { member, since, is_local }, outbound)) =
+            self.members.get(&node).zip(self.outbounds.get_mut(&node))
         else {
             return;
         };
         let tcp = |address: &SocketAddr| format!("tcp://{address}").parse().ok();
         let count = member.addresses.len().max(1) as u32;
-        let (round, turn) = (line.tries / count, line.tries % count);
+        let (round, turn) = (outbound.tries / count, outbound.tries % count);
         let endpoint = if node == self.id {
             Some(own_endpoint(node))
-        } else if line.tries == 0 && *is_local {
+        } else if outbound.tries == 0 && *is_local {
             Some(shared_endpoint(node))
         } else {
             member.addresses.get(turn as usize).and_then(tcp)
         };
-        line.deadline = Some(now + line.patience(round));
-        line.tries += 1;
-        if line.tries == count.max(2) + 1 && !line.has_connected {
+        outbound.deadline = Some(now + outbound.timeout(round));
+        outbound.tries += 1;
+        if outbound.tries == count.max(2) + 1 && !outbound.has_connected {
             outputs.push_back(Output::Event(NodeEvent::Unreachable { node: NodeInfo::of(member) }));
         }
         // A node that has restarted is at the address of its former self.
         let holder = self
-            .lines
+            .outbounds
             .iter()
-            .find(|(_, line)| line.endpoint == endpoint)
+            .find(|(_, outbound)| outbound.endpoint == endpoint)
             .map(|(&holder, _)| holder);
         let is_older =
             |holder| self.members.get(&holder).is_none_or(|other: &Known| other.since <= *since);
         let Some(endpoint) = endpoint.filter(|_| holder.is_none_or(is_older)) else { return };
         if let Some(holder) = holder {
             self.hang_up(holder, subscriber, outputs);
-            self.lines
-                .entry(holder)
-                .and_modify(|line| line.deadline = line.deadline.or(Some(now + PATIENCE)));
+            self.outbounds.entry(holder).and_modify(|outbound| {
+                outbound.deadline = outbound.deadline.or(Some(now + DIAL_TIMEOUT))
+            });
         }
         outputs.push_back(Output::Dial(endpoint.clone()));
-        self.lines.entry(node).and_modify(|line| line.endpoint = Some(endpoint));
+        self.outbounds.entry(node).and_modify(|outbound| outbound.endpoint = Some(endpoint));
     }
 
     fn hang_up(&mut self, node: NodeId, subscriber: &mut Subscriber, outputs: &mut Outputs) {
-        let Some(line) = self.lines.get_mut(&node) else { return };
-        outputs.extend(line.endpoint.take().map(Output::HangUp));
-        (line.conn, line.answer_due) = (None, None);
+        let Some(outbound) = self.outbounds.get_mut(&node) else { return };
+        outputs.extend(outbound.endpoint.take().map(Output::HangUp));
+        (outbound.conn, outbound.answer_due) = (None, None);
         subscriber.disconnect(node);
     }
 
     fn remove(&mut self, node: NodeId, subscriber: &mut Subscriber, outputs: &mut Outputs) {
         self.hang_up(node, subscriber, outputs);
         self.groups_have_changed |=
-            self.lines.remove(&node).is_some_and(|line| !line.groups.is_empty());
+            self.outbounds.remove(&node).is_some_and(|outbound| !outbound.groups.is_empty());
     }
 }

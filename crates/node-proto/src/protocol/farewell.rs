@@ -6,32 +6,34 @@ use fanwire_core::Reason;
 use foldhash::HashMap;
 
 use crate::NodeId;
-use crate::wire::{Fields, Put, TopicKey};
+use crate::encoding::{Fields, Put, TopicKey};
 
 /// What a closing publisher says to one subscriber, after the ends of that one's topics.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub struct Farewell {
     /// The publisher's clock now, and when it last published anything. The second is 0 if it never has.
-    pub(crate) clock: u64,
-    pub(crate) last: u64,
+    pub clock: u64,
+    /// The publisher's clock when it last published anything, or 0 if it never has.
+    pub last: u64,
     /// The subscriber lacks nothing of the topics that this version of its filters asks for, apart from those
     /// whose ends have been sent. With 0, nothing is promised.
-    pub(crate) version: u64,
+    pub version: u64,
     /// The number of those ends.
-    pub(crate) ends: u32,
+    pub ends: u32,
     /// The node is closing because its program has failed.
-    pub(crate) has_failed: bool,
+    pub has_failed: bool,
 }
 
 /// Where a topic ends. It makes sense also to a subscriber that has never had the topic.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct TopicEnd {
     pub(crate) key: TopicKey,
-    pub(crate) name: CompactString,
+    /// The topic's name.
+    pub name: CompactString,
     /// The number of its messages.
     pub(crate) length: u64,
     /// The publisher's clock at its registration, and at its last message.
-    pub(crate) born: u64,
+    pub(crate) created: u64,
     pub(crate) last: u64,
 }
 
@@ -43,17 +45,17 @@ pub struct Farewells {
     /// For those whose progress is unknown: the ends of all topics.
     pub(crate) general: (Farewell, Vec<TopicEnd>),
     /// The members, and the subscribers that have been given up.
-    pub(crate) by_node: HashMap<NodeId, Words>,
+    pub(crate) by_node: HashMap<NodeId, FarewellKind>,
 }
 
 #[derive(Debug)]
-pub(crate) enum Words {
+pub(crate) enum FarewellKind {
     General,
     Own(Farewell, Vec<TopicEnd>),
 }
 
 /// Whether a node that has left for this reason may come back. One that has closed never does.
-pub(crate) fn may_return(reason: &Reason) -> bool {
+pub fn may_return(reason: &Reason) -> bool {
     !matches!(reason, Reason::Closed | Reason::Failed)
 }
 
@@ -67,21 +69,21 @@ impl Farewells {
     /// What to say to a node.
     pub fn of(&self, node: NodeId) -> (Farewell, &[TopicEnd]) {
         match self.by_node.get(&node) {
-            Some(Words::Own(farewell, ends)) => (*farewell, ends),
-            Some(Words::General) => self.general(),
+            Some(FarewellKind::Own(farewell, ends)) => (*farewell, ends),
+            Some(FarewellKind::General) => self.general(),
             None => (self.plain, &[]),
         }
     }
 
     /// What is true for any subscriber.
-    pub(crate) fn general(&self) -> (Farewell, &[TopicEnd]) {
+    pub fn general(&self) -> (Farewell, &[TopicEnd]) {
         (self.general.0, &self.general.1)
     }
 }
 
 impl Farewell {
     /// Why its node has left.
-    pub(crate) fn reason(&self) -> Reason {
+    pub fn reason(&self) -> Reason {
         if self.has_failed { Reason::Failed } else { Reason::Closed }
     }
 
@@ -99,22 +101,24 @@ impl Farewell {
 
 impl TopicEnd {
     /// The most that its encoding takes.
-    pub(crate) fn size(&self) -> usize {
+    pub fn size(&self) -> usize {
         let varint = |number: u64| (u64::BITS - number.leading_zeros()) as usize / 7 + 1;
-        let numbers = [self.key.0, self.length, self.born, self.last];
+        let numbers = [self.key.0, self.length, self.created, self.last];
         numbers.into_iter().map(varint).sum::<usize>() + 1 + self.name.len()
     }
 
-    pub(crate) fn put(&self, out: &mut Vec<u8>) {
+    /// Appends the encoded end to `out`.
+    pub fn put(&self, out: &mut Vec<u8>) {
         out.put_position(&(self.key, self.length));
-        out.put_varint(self.born);
+        out.put_varint(self.created);
         out.put_varint(self.last);
         out.put_text(&self.name);
     }
 
     pub(crate) fn parse(fields: &mut Fields<'_>) -> Option<Self> {
-        let ((key, length), born, last) = (fields.position()?, fields.varint()?, fields.varint()?);
+        let ((key, length), created, last) =
+            (fields.position()?, fields.varint()?, fields.varint()?);
         let name = fields.text().filter(|name| !name.is_empty())?.into();
-        Some(Self { key, name, length, born, last })
+        Some(Self { key, name, length, created, last })
     }
 }

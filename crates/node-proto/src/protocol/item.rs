@@ -4,7 +4,7 @@ use bytes::BufMut;
 
 use super::GroupPlace;
 use super::farewell::Farewell;
-use crate::wire::{Fields, Position, Put, TopicKey};
+use crate::encoding::{Fields, Position, Put, TopicKey};
 
 /// The size of an item without its body.
 const HEADER: usize = 5;
@@ -23,7 +23,7 @@ const REPLAYED: u8 = 11;
 const FAREWELL: u8 = 12;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Item<'a> {
+pub enum Item<'a> {
     /// Small messages of any topics, published at about this time since 1970 in nanoseconds. Each is the
     /// next of its topic on this connection or group.
     Records {
@@ -68,50 +68,50 @@ pub(crate) enum Item<'a> {
 
 /// A part of a large value.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(crate) struct Piece<'a> {
+pub struct Piece<'a> {
     /// The topic, and the message's own number.
-    pub(crate) position: Position,
-    pub(crate) time: u64,
-    pub(crate) total: u32,
-    pub(crate) offset: u32,
-    pub(crate) bytes: &'a [u8],
+    pub position: Position,
+    pub time: u64,
+    pub total: u32,
+    pub offset: u32,
+    pub bytes: &'a [u8],
 }
 
 /// A topic starts on this connection.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(crate) struct Open<'a> {
-    pub(crate) start: Position,
+pub struct Open<'a> {
+    pub start: Position,
     /// So many messages from the start are kept values, from before the subscription.
-    pub(crate) kept: u64,
+    pub kept: u64,
     /// The publisher's clock at the newest of those, and the number of values that the topic keeps.
-    pub(crate) newest: u64,
-    pub(crate) keep_last: u32,
+    pub newest: u64,
+    pub keep_last: u32,
     /// An unknown number of messages before the start belong to the subscription too.
-    pub(crate) is_late: bool,
+    pub is_late: bool,
     /// The first message goes on from the pieces that an earlier connection has brought.
-    pub(crate) goes_on: bool,
+    pub goes_on: bool,
     /// The version of the subscriber's filters that the publisher has.
-    pub(crate) version: u64,
-    pub(crate) name: &'a str,
+    pub version: u64,
+    pub name: &'a str,
 }
 
 /// Every topic that the filters of this `version` match has been opened, up to so many `registrations`.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
-pub(crate) struct Synced {
-    pub(crate) version: u64,
-    pub(crate) registrations: u64,
+pub struct Synced {
+    pub version: u64,
+    pub registrations: u64,
 }
 
 impl Synced {
     /// Whether it promises all that `other` does.
-    pub(crate) fn covers(self, other: Self) -> bool {
+    pub fn covers(self, other: Self) -> bool {
         self.version >= other.version && self.registrations >= other.registrations
     }
 }
 
 impl<'a> Item<'a> {
     #[inline(always)]
-    pub(crate) fn put(&self, out: &mut Vec<u8>) {
+    pub fn put(&self, out: &mut Vec<u8>) {
         let start = out.len();
         out.extend_from_slice(&[0; HEADER]);
         out[start] = match *self {
@@ -193,13 +193,13 @@ impl<'a> Item<'a> {
 
     /// Sets the length of an item to which records have been added.
     #[inline]
-    pub(crate) fn seal(item: &mut [u8]) {
+    pub fn seal(item: &mut [u8]) {
         let (header, body) = item.split_at_mut(HEADER);
         header[1..].copy_from_slice(&(body.len() as u32).to_be_bytes());
     }
 
     #[inline(always)]
-    pub(crate) fn parse(items: &mut Fields<'a>) -> Option<Self> {
+    pub fn parse(items: &mut Fields<'a>) -> Option<Self> {
         let (kind, fields) = (items.u8()?, &mut Fields(items.value()?));
         let flag = |fields: &mut Fields<'_>| fields.u8().map(|flags| flags & 1 != 0);
         Some(match kind {
@@ -262,7 +262,7 @@ impl<'a> Piece<'a> {
 
 /// Writes records, with a new item wherever their time changes.
 #[derive(Debug, Default)]
-pub(crate) struct RecordWriter {
+pub struct RecordWriter {
     /// The offset and the time of the item that is being written.
     open: Option<(usize, u64)>,
 }
@@ -270,7 +270,7 @@ pub(crate) struct RecordWriter {
 impl RecordWriter {
     /// Makes sure that records of this `time` can be appended to `out`.
     #[inline]
-    pub(crate) fn begin(&mut self, out: &mut Vec<u8>, time: u64) {
+    pub fn begin(&mut self, out: &mut Vec<u8>, time: u64) {
         if self.open.is_none_or(|(_, open)| open != time) {
             self.end(out);
             self.open = Some((out.len(), time));
@@ -280,7 +280,7 @@ impl RecordWriter {
 
     /// This is due before any other item is appended, and at the end.
     #[inline]
-    pub(crate) fn end(&mut self, out: &mut [u8]) {
+    pub fn end(&mut self, out: &mut [u8]) {
         if let Some((start, _)) = self.open.take() {
             Item::seal(&mut out[start..]);
         }

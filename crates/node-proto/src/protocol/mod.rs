@@ -4,18 +4,21 @@
 //! of `relay` carry both. Unknown kinds of messages and items, and bytes after the known fields, are for
 //! later releases.
 
-pub(crate) mod farewell;
-pub(crate) mod item;
-pub(crate) mod record;
-pub(crate) mod relay;
-pub(crate) mod request;
+pub mod farewell;
+#[expect(missing_docs, reason = "docs/node-protocol.md describes each field")]
+pub mod item;
+pub mod record;
+#[expect(missing_docs, reason = "docs/node-protocol.md describes each field")]
+pub mod relay;
+#[expect(missing_docs, reason = "docs/node-protocol.md describes each field")]
+pub mod request;
 
 use bytes::BufMut;
 use fanwire_core::Reason;
 use fanwire_zmtp::frame::{LONG, MAX_HEADER};
 
 use crate::NodeId;
-use crate::wire::{Fields, Put};
+use crate::encoding::{Fields, Put};
 
 /// The version of all of the node's protocols: discovery, data and brokers.
 pub const VERSION: u8 = 2;
@@ -26,7 +29,7 @@ pub const NODES_PREFIX: &[u8] = &[LEAD[0]];
 /// A batch is sent once it is about this long. It is also the lowest limit that a value's size can have.
 pub const BATCH: usize = 256 * 1024;
 /// A publisher starts no batch while it has sent this much beyond the subscriber's credit.
-pub(crate) const MAX_WINDOW: u64 = 4 << 20;
+pub const MAX_WINDOW: u64 = 4 << 20;
 
 const BATCH_KIND: u8 = 1;
 const GROUP_BATCH_KIND: u8 = 2;
@@ -36,7 +39,8 @@ pub type ConnId = u64;
 
 /// How soon a publisher wants a batch to be acknowledged.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) enum Urgency {
+pub enum Urgency {
+    /// The acknowledgement may take up to 100 ms.
     #[default]
     Leisurely = 0,
     /// The program may be waiting, because it blocks or is closing.
@@ -47,21 +51,22 @@ pub(crate) enum Urgency {
 
 /// What every batch says besides its items, in the mesh and through brokers.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
-pub(crate) struct Head {
-    pub(crate) urgency: Urgency,
+pub struct Head {
+    /// How soon the subscriber must acknowledge the batch.
+    pub urgency: Urgency,
     /// The publisher's monotonic clock when it wrote the batch, in nanoseconds since it started.
-    pub(crate) clock: u64,
+    pub clock: u64,
 }
 
 impl Head {
-    pub(crate) const LEN: usize = 9;
+    const LEN: usize = 9;
 
-    pub(crate) fn put(&self, out: &mut impl BufMut) {
+    fn put(&self, out: &mut impl BufMut) {
         out.put_u8(self.urgency as u8);
         out.put_u64(self.clock);
     }
 
-    pub(crate) fn parse(fields: &mut Fields<'_>) -> Option<Self> {
+    fn parse(fields: &mut Fields<'_>) -> Option<Self> {
         let urgency = match fields.u8()? & 3 {
             0 => Urgency::Leisurely,
             1 => Urgency::Prompt,
@@ -72,22 +77,25 @@ impl Head {
 }
 
 /// One of a publisher's multicast groups, and the number of a batch on it.
-pub(crate) type GroupPlace = (u32, u64);
+pub type GroupPlace = (u32, u64);
 
 /// Items from one publisher.
 #[derive(Debug, Clone, Copy)]
-pub(crate) struct Batch<'a> {
-    pub(crate) publisher: NodeId,
-    pub(crate) head: Head,
+pub struct Batch<'a> {
+    /// The node that sent the batch.
+    pub publisher: NodeId,
+    /// The batch's urgency and the publisher's clock.
+    pub head: Head,
     /// Its place on a group, unless it has come on the connection.
-    pub(crate) group: Option<GroupPlace>,
-    pub(crate) items: &'a [u8],
+    pub group: Option<GroupPlace>,
+    /// The encoded items.
+    pub items: &'a [u8],
 }
 
 impl<'a> Batch<'a> {
-    pub(crate) fn parse(message: &'a [u8]) -> Result<Self, Unread> {
+    pub(crate) fn parse(message: &'a [u8]) -> Result<Self, ParseError> {
         let (kind @ (BATCH_KIND | GROUP_BATCH_KIND), mut fields) = open(message)? else {
-            return Err(Unread::OtherKind);
+            return Err(ParseError::OtherKind);
         };
         let mut parse = || {
             let (head, publisher) = (Head::parse(&mut fields)?, fields.node()?);
@@ -97,11 +105,11 @@ impl<'a> Batch<'a> {
             };
             Some(Self { publisher, head, group, items: fields.0 })
         };
-        parse().ok_or(Unread::Malformed)
+        parse().ok_or(ParseError::Malformed)
     }
 
     /// Appends a batch's frame. More items may follow, and then [`seal`] sets its size.
-    pub(crate) fn put(&self, out: &mut Vec<u8>) {
+    pub fn put(&self, out: &mut Vec<u8>) {
         let start = begin(out, if self.group.is_some() { GROUP_BATCH_KIND } else { BATCH_KIND });
         self.head.put(out);
         out.put_node(self.publisher);
@@ -116,7 +124,8 @@ impl<'a> Batch<'a> {
 
 /// Why a message is dropped.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Unread {
+pub enum ParseError {
+    /// The message breaks the protocol.
     Malformed,
     /// It is for another reader, or for a later release. That is no fault.
     OtherKind,
@@ -130,13 +139,13 @@ pub fn version_mismatch(theirs: u8) -> Reason {
 }
 
 /// A message's kind, and its fields.
-pub(crate) fn open(message: &[u8]) -> Result<(u8, Fields<'_>), Unread> {
+pub(crate) fn open(message: &[u8]) -> Result<(u8, Fields<'_>), ParseError> {
     match *message {
         [lead, version, kind, ref fields @ ..] if [lead, version] == LEAD => {
             Ok((kind, Fields(fields)))
         }
-        [lead, version, _, ..] if lead == LEAD[0] => Err(Unread::OtherVersion(version)),
-        _ => Err(Unread::Malformed),
+        [lead, version, _, ..] if lead == LEAD[0] => Err(ParseError::OtherVersion(version)),
+        _ => Err(ParseError::Malformed),
     }
 }
 
@@ -150,7 +159,7 @@ pub(crate) fn begin(out: &mut Vec<u8>, kind: u8) -> usize {
 }
 
 /// Sets the size in the header of a frame that has grown.
-pub(crate) fn seal(frame: &mut [u8]) {
+pub fn seal(frame: &mut [u8]) {
     let (header, body) = frame.split_at_mut(MAX_HEADER);
     header[1..].copy_from_slice(&(body.len() as u64).to_be_bytes());
 }

@@ -1,7 +1,7 @@
 //! A small message as it lies in the history, on the wire and in a receive queue: four bytes that hold its
 //! topic's index and its length, and then its value.
 
-use crate::wire::{ID_BITS, TopicId};
+use crate::encoding::{ID_BITS, TopicId};
 
 pub(crate) const HEADER: usize = 4;
 const LEN_BITS: u32 = 32 - ID_BITS;
@@ -20,8 +20,9 @@ pub(crate) fn peek(bytes: &[u8]) -> Option<(TopicId, usize)> {
     Some((header >> LEN_BITS, header as usize & LARGE))
 }
 
+/// Appends a record to `out`.
 #[inline]
-pub(crate) fn put(out: &mut Vec<u8>, topic: TopicId, value: &[u8]) {
+pub fn put(out: &mut Vec<u8>, topic: TopicId, value: &[u8]) {
     out.extend_from_slice(&header(topic, value.len()));
     out.extend_from_slice(value);
 }

@@ -9,18 +9,18 @@ use bytes::BufMut;
 use fanwire_zmtp::frame::{LONG, MAX_HEADER};
 
 use super::farewell::{Farewell, TopicEnd};
-use super::{Head, LEAD, Unread, open, seal};
-use crate::config::LONGEST_TRIP;
-use crate::wire::{Fields, Position, Put};
+use super::{Head, LEAD, ParseError, open, seal};
+use crate::config::MAX_ROUND_TRIP;
+use crate::encoding::{Fields, Position, Put};
 use crate::{NodeId, TopicFilter};
 
 /// The most nodes at one broker.
 pub const MAX_CLIENTS: usize = 65_536;
 
 /// The bytes that a broker takes from a node before it says so.
-pub(crate) const TAKEN_STEP: u64 = 32 * 1024;
+pub const TAKEN_STEP: u64 = 32 * 1024;
 /// The most seats that the groups of one share name together, before its last group.
-pub(crate) const MAX_COPIES: usize = 65_536;
+pub const MAX_COPIES: usize = 65_536;
 
 const HELLO: u8 = 16;
 const WELCOME: u8 = 17;
@@ -28,9 +28,9 @@ const REGISTER: u8 = 18;
 const MEMBER: u8 = 19;
 const GONE: u8 = 20;
 const LISTED: u8 = 21;
-const CROWD: u8 = 22;
+const PLAIN_COUNT: u8 = 22;
 const ASK: u8 = 23;
-const SEAT: u8 = 24;
+const SLOT: u8 = 24;
 const SHARE: u8 = 25;
 const BATCH: u8 = 26;
 const HANG_UP: u8 = 27;
@@ -48,41 +48,41 @@ const FORGOTTEN: u8 = 38;
 
 /// One end's name for a circuit.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(crate) struct Circuit {
+pub struct Circuit {
     /// The node at the other end.
-    pub(crate) node: NodeId,
+    pub node: NodeId,
     /// The subscriber counts its circuits, so that whatever is late cannot pass for a newer one's.
-    pub(crate) serial: u64,
+    pub serial: u64,
 }
 
 /// What a node tells a broker of itself, at first and after each change.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(crate) struct Register<'a> {
-    pub(crate) node: NodeId,
-    pub(crate) record: Revision<'a>,
+pub struct Register<'a> {
+    pub node: NodeId,
+    pub record: Revision<'a>,
     /// It wants to know every member, not only those that it has topics with.
-    pub(crate) watches: bool,
+    pub watches: bool,
     /// It does not get its own topics.
-    pub(crate) is_gateway: bool,
-    pub(crate) largest: u32,
+    pub is_gateway: bool,
+    pub largest: u32,
     /// A node with none meets those of every cluster.
-    pub(crate) cluster: &'a str,
+    pub cluster: &'a str,
 }
 
 /// A new version of a node's record.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
-pub(crate) struct Revision<'a> {
+pub struct Revision<'a> {
     /// The deltas lead `from` this version, which is 0 for the empty record, `to` that one.
-    pub(crate) from: u64,
-    pub(crate) to: u64,
-    pub(crate) deltas: &'a [u8],
+    pub from: u64,
+    pub to: u64,
+    pub deltas: &'a [u8],
     /// From that node to the broker and back.
-    pub(crate) round_trip: Duration,
+    pub round_trip: Duration,
 }
 
 /// How a member has left a broker.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Parting {
+pub enum Departure {
     Goodbye = 0,
     /// Its connection has ended, and it may be making another.
     Break = 1,
@@ -90,7 +90,7 @@ pub(crate) enum Parting {
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Message<'a> {
+pub enum Message<'a> {
     /// A node's first word.
     Hello,
     /// The answer: who the broker is, the largest value that it relays, and how long it has run.
@@ -111,14 +111,14 @@ pub(crate) enum Message<'a> {
     /// It ends the member's circuits at this broker.
     Gone {
         node: NodeId,
-        parting: Parting,
+        departure: Departure,
     },
     /// The node has been told of all members that this version of its record concerns.
     Listed {
         version: u64,
     },
     /// So many plain subscribers get a topic through a broker's gateway.
-    Crowd {
+    PlainCount {
         gateway: NodeId,
         count: u32,
         topic: &'a str,
@@ -129,14 +129,14 @@ pub(crate) enum Message<'a> {
         request: &'a [u8],
     },
     /// A publisher gives a circuit a number, for its shares to name. New numbers count up from 0.
-    Seat {
-        seat: u32,
+    Slot {
+        slot: u32,
         circuit: Circuit,
     },
     /// Groups of items, each with the seats that are to get it.
     Share {
         head: Head,
-        groups: &'a [u8],
+        parts: &'a [u8],
     },
     /// One seat's part of a share.
     Batch {
@@ -193,7 +193,7 @@ pub(crate) enum Message<'a> {
 
 impl<'a> Message<'a> {
     /// Appends its frame.
-    pub(crate) fn put(&self, out: &mut Vec<u8>) {
+    pub fn put(&self, out: &mut Vec<u8>) {
         let start = out.len();
         out.extend_from_slice(&[LONG; MAX_HEADER]);
         out.extend_from_slice(&LEAD);
@@ -202,19 +202,19 @@ impl<'a> Message<'a> {
     }
 
     /// As a frame.
-    pub(crate) fn encode(&self) -> Vec<u8> {
+    pub fn encode(&self) -> Vec<u8> {
         let mut out = Vec::new();
         self.put(&mut out);
         out
     }
 
     /// What a broker's message counts towards the window for the values that publishers have left behind.
-    pub(crate) fn weight(&self) -> u64 {
+    pub fn weight(&self) -> u64 {
         if let Self::Keep(keep) = self { (keep.topic.len() + keep.values.len()) as u64 } else { 0 }
     }
 
     /// Without its frame's header.
-    pub(crate) fn body(&self) -> Vec<u8> {
+    pub fn body(&self) -> Vec<u8> {
         let mut out = LEAD.to_vec();
         self.put_fields(&mut out);
         out
@@ -249,17 +249,17 @@ impl<'a> Message<'a> {
                 out.put_node(node);
                 record.put(out);
             }
-            Self::Gone { node, parting } => {
+            Self::Gone { node, departure } => {
                 out.put_u8(GONE);
                 out.put_node(node);
-                out.put_u8(parting as u8);
+                out.put_u8(departure as u8);
             }
             Self::Listed { version } => {
                 out.put_u8(LISTED);
                 out.put_u64(version);
             }
-            Self::Crowd { gateway, count, topic } => {
-                out.put_u8(CROWD);
+            Self::PlainCount { gateway, count, topic } => {
+                out.put_u8(PLAIN_COUNT);
                 out.put_node(gateway);
                 out.put_u32(count);
                 out.put_text(topic);
@@ -268,14 +268,14 @@ impl<'a> Message<'a> {
                 start(out, ASK, circuit.node, circuit.serial);
                 out.put_value(request);
             }
-            Self::Seat { seat, circuit } => {
-                start(out, SEAT, circuit.node, circuit.serial);
-                out.put_u32(seat);
+            Self::Slot { slot, circuit } => {
+                start(out, SLOT, circuit.node, circuit.serial);
+                out.put_u32(slot);
             }
-            Self::Share { head, groups } => {
+            Self::Share { head, parts } => {
                 out.put_u8(SHARE);
                 head.put(out);
-                out.put_slice(groups);
+                out.put_slice(parts);
             }
             Self::Batch { circuit, head, items } => {
                 start(out, BATCH, circuit.node, circuit.serial);
@@ -331,11 +331,11 @@ impl<'a> Message<'a> {
         }
     }
 
-    pub(crate) fn parse(message: &'a [u8]) -> Result<Self, Unread> {
+    pub fn parse(message: &'a [u8]) -> Result<Self, ParseError> {
         let (kind @ HELLO..=FORGOTTEN, mut fields) = open(message)? else {
-            return Err(Unread::OtherKind);
+            return Err(ParseError::OtherKind);
         };
-        Self::parse_fields(kind, &mut fields).ok_or(Unread::Malformed)
+        Self::parse_fields(kind, &mut fields).ok_or(ParseError::Malformed)
     }
 
     fn parse_fields(kind: u8, fields: &mut Fields<'a>) -> Option<Self> {
@@ -364,19 +364,21 @@ impl<'a> Message<'a> {
             MEMBER => Self::Member { node: fields.node()?, record: Revision::parse(fields)? },
             GONE => Self::Gone {
                 node: fields.node()?,
-                parting: match fields.u8()? {
-                    0 => Parting::Goodbye,
-                    2 => Parting::Silence,
-                    _ => Parting::Break,
+                departure: match fields.u8()? {
+                    0 => Departure::Goodbye,
+                    2 => Departure::Silence,
+                    _ => Departure::Break,
                 },
             },
             LISTED => Self::Listed { version: fields.u64()? },
-            CROWD => {
-                Self::Crowd { gateway: fields.node()?, count: fields.u32()?, topic: fields.text()? }
-            }
+            PLAIN_COUNT => Self::PlainCount {
+                gateway: fields.node()?,
+                count: fields.u32()?,
+                topic: fields.text()?,
+            },
             ASK => Self::Ask { circuit: circuit(fields)?, request: fields.value()? },
-            SEAT => Self::Seat { circuit: circuit(fields)?, seat: fields.u32()? },
-            SHARE => Self::Share { head: Head::parse(fields)?, groups: fields.0 },
+            SLOT => Self::Slot { circuit: circuit(fields)?, slot: fields.u32()? },
+            SHARE => Self::Share { head: Head::parse(fields)?, parts: fields.0 },
             BATCH => Self::Batch {
                 circuit: circuit(fields)?,
                 head: Head::parse(fields)?,
@@ -410,52 +412,70 @@ impl<'a> Revision<'a> {
 
     fn parse(fields: &mut Fields<'a>) -> Option<Self> {
         let (from, to) = (fields.varint()?, fields.varint()?);
-        let round_trip = Duration::from_micros(fields.varint()?).min(LONGEST_TRIP);
+        let round_trip = Duration::from_micros(fields.varint()?).min(MAX_ROUND_TRIP);
         Some(Self { from, to, round_trip, deltas: fields.value()? })
     }
 }
 
 /// The filters of a [`Message::Fetch`] or a [`Message::Forgotten`].
-pub(crate) fn parse_filters(bytes: &[u8]) -> Option<Vec<TopicFilter>> {
+pub fn parse_filters(bytes: &[u8]) -> Option<Vec<TopicFilter>> {
     Fields(bytes).rest(TopicFilter::parse)
 }
 
+/// Encodes filters for a [`Message::Fetch`] or a [`Message::Forgotten`].
+pub fn encode_filters<'a>(filters: impl IntoIterator<Item = &'a TopicFilter>) -> Vec<u8> {
+    let mut encoded = Vec::new();
+    for filter in filters {
+        filter.put(&mut encoded);
+    }
+    encoded
+}
+
+/// Encodes topic ends for a [`Message::Farewell`].
+pub fn encode_ends<'a>(ends: impl IntoIterator<Item = &'a TopicEnd>) -> Vec<u8> {
+    let mut encoded = Vec::new();
+    for end in ends {
+        end.put(&mut encoded);
+    }
+    encoded
+}
+
 /// The ends of a [`Message::Farewell`].
-pub(crate) fn parse_ends(bytes: &[u8]) -> Option<Vec<TopicEnd>> {
+pub fn parse_ends(bytes: &[u8]) -> Option<Vec<TopicEnd>> {
     Fields(bytes).rest(TopicEnd::parse)
 }
 
 /// Some of a topic's last values. A broker passes them on for publishers that have gone.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(crate) struct Keep<'a> {
-    pub(crate) publisher: NodeId,
+pub struct Keep<'a> {
+    pub publisher: NodeId,
     /// How long ago the topic's newest message was published.
-    pub(crate) age: Duration,
+    pub age: Duration,
     /// How many values the topic keeps. With 0, the broker drops those that it has.
-    pub(crate) keep_last: u32,
-    pub(crate) topic: &'a str,
-    pub(crate) start: Position,
+    pub keep_last: u32,
+    pub topic: &'a str,
+    pub start: Position,
     /// Each is its time since 1970, its length and its bytes.
-    pub(crate) values: &'a [u8],
+    pub values: &'a [u8],
 }
 
 impl<'a> Keep<'a> {
     /// Values are gathered in one message up to this size.
-    pub(crate) const ENOUGH: usize = 32 * 1024;
+    pub const ENOUGH: usize = 32 * 1024;
 
-    pub(crate) fn put_value(values: &mut Vec<u8>, time: u64, value: &[u8]) {
+    pub fn put_value(values: &mut Vec<u8>, time: u64, value: &[u8]) {
         values.put_u64(time);
         values.put_value(value);
     }
 
     /// Each value after its time.
-    pub(crate) fn values(&self) -> impl Iterator<Item = (u64, &'a [u8])> + use<'a> {
+    pub fn values(&self) -> impl Iterator<Item = (u64, &'a [u8])> + use<'a> {
         let mut fields = Fields(self.values);
         std::iter::from_fn(move || Some((fields.u64()?, fields.value()?)))
     }
 
     /// The number of the message after its last.
-    pub(crate) fn end(&self) -> u64 {
+    pub fn end(&self) -> u64 {
         self.start.1 + self.values().count() as u64
     }
 
@@ -475,21 +495,21 @@ impl<'a> Keep<'a> {
 
 /// A node's first word in each earlier version of the protocol, as frames. A broker of such a version
 /// ignores ours, but answers one of these and so shows which version it speaks.
-pub(crate) fn earlier_hellos() -> Vec<u8> {
+pub fn earlier_hellos() -> Vec<u8> {
     (1..LEAD[1]).flat_map(|version| [0, 3, LEAD[0], version, HELLO]).collect()
 }
 
 /// Some of a share's items, and who is to get them.
 #[derive(Debug, Clone, Copy)]
-pub(crate) struct Group<'a> {
+pub struct Part<'a> {
     ranges: &'a [u8],
-    pub(crate) items: &'a [u8],
+    pub items: &'a [u8],
 }
 
-impl<'a> Group<'a> {
+impl<'a> Part<'a> {
     /// Appends a group with no items yet. It ends with their size. The seats are in order.
-    pub(crate) fn begin(seats: &[u32], out: &mut Vec<u8>) {
-        let ranges = || seats.chunk_by(|seat, next| seat + 1 == *next);
+    pub fn begin(slots: &[u32], out: &mut Vec<u8>) {
+        let ranges = || slots.chunk_by(|slot, next| slot + 1 == *next);
         out.put_u32(ranges().count() as u32);
         for range in ranges() {
             out.put_u32(range[0]);
@@ -498,12 +518,12 @@ impl<'a> Group<'a> {
         out.put_u32(0);
     }
 
-    pub(crate) fn parse(fields: &mut Fields<'a>) -> Option<Self> {
+    pub fn parse(fields: &mut Fields<'a>) -> Option<Self> {
         let count = fields.u32()? as usize;
         Some(Self { ranges: fields.bytes(count.checked_mul(8)?)?, items: fields.value()? })
     }
 
-    pub(crate) fn seats(&self) -> impl Iterator<Item = Range<usize>> + use<'a> {
+    pub fn slots(&self) -> impl Iterator<Item = Range<usize>> + use<'a> {
         let mut fields = Fields(self.ranges);
         std::iter::from_fn(move || {
             let first = fields.u32()? as usize;

@@ -6,8 +6,8 @@ use bytes::BufMut;
 use fanwire_zmtp::frame::MAX_HEADER;
 
 use super::item::Synced;
-use super::{GroupPlace, Unread, begin, open, seal};
-use crate::wire::{Fields, Position, Put, TopicKey};
+use super::{GroupPlace, ParseError, begin, open, seal};
+use crate::encoding::{Fields, Position, Put, TopicKey};
 use crate::{HostClock, NodeId, TopicFilter};
 
 const HELLO: u8 = 3;
@@ -18,10 +18,10 @@ const REPLAY: u8 = 7;
 const PING: u8 = 8;
 
 /// A subscriber has at most so many replays under way on one connection.
-pub(crate) const MAX_REPLAYS: usize = 1024;
+pub const MAX_REPLAYS: usize = 1024;
 
 #[derive(Debug, Clone, PartialEq)]
-pub(crate) enum Request {
+pub enum Request {
     /// It starts each connection. The answer is an empty batch, which brings the publisher's clock.
     Hello(Hello),
     Subscribe(Subscribe),
@@ -33,29 +33,29 @@ pub(crate) enum Request {
 }
 
 #[derive(Debug, Clone, Copy, PartialEq)]
-pub(crate) struct Hello {
-    pub(crate) subscriber: NodeId,
+pub struct Hello {
+    pub subscriber: NodeId,
     /// Another node may have taken over the address.
-    pub(crate) publisher: NodeId,
+    pub publisher: NodeId,
     /// The largest value that the subscriber takes.
-    pub(crate) largest: u32,
+    pub largest: u32,
 }
 
 /// Changes to the subscriber's filters. The first on a connection adds them all, and says where the
 /// subscriber is.
 #[derive(Debug, Clone, Default, PartialEq)]
-pub(crate) struct Subscribe {
+pub struct Subscribe {
     /// The version of the filters after these changes.
-    pub(crate) version: u64,
-    pub(crate) changes: Vec<FilterChange>,
-    pub(crate) resume: Resume,
+    pub version: u64,
+    pub changes: Vec<FilterChange>,
+    pub resume: Resume,
     /// The identity of the subscriber's monotonic clock, and that clock when this was written. Both are 0 if
     /// it is unknown.
-    pub(crate) clock: (u64, u64),
+    pub clock: (u64, u64),
 }
 
 #[derive(Debug, Clone, PartialEq)]
-pub(crate) enum FilterChange {
+pub enum FilterChange {
     /// The filter came with this `version`, no earlier than `since` by the publisher's clock, and at
     /// most `age` nanoseconds before the request was written.
     Add {
@@ -69,50 +69,50 @@ pub(crate) enum FilterChange {
 
 /// What earlier connections have brought.
 #[derive(Debug, Clone, Default, PartialEq)]
-pub(crate) struct Resume {
-    pub(crate) synced: Synced,
+pub struct Resume {
+    pub synced: Synced,
     /// The messages that the publisher has reported lost.
-    pub(crate) lost: u64,
-    pub(crate) positions: Vec<Position>,
+    pub lost: u64,
+    pub positions: Vec<Position>,
     /// For some of those topics, the bytes of the next message that have come in pieces.
-    pub(crate) unfinished: Vec<(TopicKey, u64)>,
+    pub unfinished: Vec<(TopicKey, u64)>,
     /// The subscriber may have had messages from before this reading of the publisher's clock, and no longer
     /// knows which.
-    pub(crate) forgotten: u64,
+    pub forgotten: u64,
 }
 
 #[derive(Debug, Clone, Default, PartialEq)]
-pub(crate) struct Ack {
+pub struct Ack {
     /// The bytes of items that have come on this connection.
-    pub(crate) received: u64,
+    pub received: u64,
     /// Those of them for which the subscriber has had room. The window counts from here.
-    pub(crate) credited: u64,
+    pub credited: u64,
     /// How long ago the last of them came.
-    pub(crate) delay: Duration,
+    pub delay: Duration,
     /// For each group, the first batch that has not been dealt with.
-    pub(crate) groups: Vec<GroupPlace>,
+    pub groups: Vec<GroupPlace>,
 }
 
 /// The connection is to carry a topic from here on, and only `until` this message if a group brings the
 /// rest.
 #[derive(Debug, Clone, Copy, PartialEq)]
-pub(crate) struct Want {
-    pub(crate) from: Position,
-    pub(crate) until: Option<u64>,
+pub struct Want {
+    pub from: Position,
+    pub until: Option<u64>,
 }
 
 /// The kept values of a topic are to be sent again, as far as they are `from` here on and before `until`.
 #[derive(Debug, Clone, Copy, PartialEq)]
-pub(crate) struct Replay {
+pub struct Replay {
     /// The answers repeat it.
-    pub(crate) token: u64,
-    pub(crate) from: Position,
-    pub(crate) until: u64,
+    pub token: u64,
+    pub from: Position,
+    pub until: u64,
 }
 
 impl Request {
     /// As a frame.
-    pub(crate) fn encode(&self) -> Vec<u8> {
+    pub fn encode(&self) -> Vec<u8> {
         let mut out = Vec::new();
         match self {
             Self::Hello(hello) => {
@@ -166,15 +166,15 @@ impl Request {
     }
 
     /// Without its frame's header.
-    pub(crate) fn body(&self) -> Vec<u8> {
+    pub fn body(&self) -> Vec<u8> {
         self.encode().split_off(MAX_HEADER)
     }
 
-    pub(crate) fn parse(message: &[u8]) -> Result<Self, Unread> {
+    pub fn parse(message: &[u8]) -> Result<Self, ParseError> {
         let (kind @ HELLO..=PING, mut fields) = open(message)? else {
-            return Err(Unread::OtherKind);
+            return Err(ParseError::OtherKind);
         };
-        Self::parse_fields(kind, &mut fields).ok_or(Unread::Malformed)
+        Self::parse_fields(kind, &mut fields).ok_or(ParseError::Malformed)
     }
 
     fn parse_fields(kind: u8, fields: &mut Fields<'_>) -> Option<Self> {
@@ -217,12 +217,12 @@ impl Request {
 impl Subscribe {
     /// Makes the filters' starts exact, if the subscriber reads the same clock as the publisher. That was
     /// `born` at this reading, and its own clock shows `now`.
-    pub(crate) fn sharpen(&mut self, born: HostClock, now: u64) {
+    pub fn use_shared_clock(&mut self, created: HostClock, now: u64) {
         let (identity, written) = self.clock;
         // Copies of one virtual machine have the same identity, and their clocks can be apart.
         let written = written
-            .checked_sub(born.between.1)
-            .filter(|&written| identity == born.identity && written <= now);
+            .checked_sub(created.between.1)
+            .filter(|&written| identity == created.identity && written <= now);
         for change in &mut self.changes {
             if let (FilterChange::Add { since, age, .. }, Some(written)) = (change, written) {
                 *since = written.saturating_sub(*age).max(*since);

@@ -7,19 +7,19 @@
 use foldhash::HashMap;
 use smallvec::SmallVec;
 
-use super::audiences::Audience;
 use super::history::History;
 use super::log::{Extent, Place, Span};
 use super::packer::{Packer, Wire};
 use super::peer::{Pace, Peer, PeerIndex, Unfinished};
+use super::subscriber_sets::SetId;
 use super::table::Table;
 use super::topics::{Cursor, Stage, Topic};
 use super::uplink::Priority;
 use super::window::Load;
+use crate::encoding::TopicId;
 use crate::protocol::item::{Item, Piece, RecordWriter};
 use crate::protocol::{BATCH, record};
 use crate::spool::Value;
-use crate::wire::TopicId;
 
 /// A window is divided into at most so many turns. Long turns cost less, and on a slow link short ones keep
 /// the round short.
@@ -60,16 +60,17 @@ pub(super) fn note_backlogs(history: &mut History, table: &mut Table) {
         .filter(|&it| it < end)
     {
         history.index();
-        let mut noted = HashMap::<Audience, SmallVec<[PeerIndex; 4]>>::default();
+        let mut noted = HashMap::<SetId, SmallVec<[PeerIndex; 4]>>::default();
         let starts =
             |span: Span<'_>, extent: Extent| (span.place + extent.start as u64, extent.topic);
         let spans = history.log.spans(from);
         for (place, topic) in spans.flat_map(|span| span.extents().map(move |it| starts(span, it)))
         {
-            let peers = noted.entry(table.audiences.of(topic)).or_insert_with_key(|&audience| {
-                let members = table.audiences.members(audience).iter().copied();
-                members.filter(|&index| unnoted(&table.peers[index]) == from).collect()
-            });
+            let peers =
+                noted.entry(table.subscriber_sets.of(topic)).or_insert_with_key(|&set_id| {
+                    let members = table.subscriber_sets.members(set_id).iter().copied();
+                    members.filter(|&index| unnoted(&table.peers[index]) == from).collect()
+                });
             for &index in &*peers {
                 if table.topics[topic].cursor(index).is_some_and(|it| it.stage == Stage::Current) {
                     table.fall_behind(index, topic, history.sequence_at(topic, place));
@@ -162,16 +163,15 @@ impl ByTopic {
             let quantum = quantum(peer);
             let Some(topic) = table.topics.with_key(key) else { continue };
             let id = key.id();
-            if topic
-                .cursor(index)
-                .is_some_and(|it| it.stage == Stage::Behind && !waits_for_namesake(topic, peer))
-            {
+            if topic.cursor(index).is_some_and(|it| {
+                it.stage == Stage::Behind && !waits_for_earlier_registration(topic, peer)
+            }) {
                 let len = self.turn(index, id, quantum, history, table, out);
                 table.peers[index].backlog.turns.charge(len);
                 sent += len;
             }
             let (topic, peer) = (&mut table.topics[id], &mut table.peers[index]);
-            let waits = waits_for_namesake(topic, peer);
+            let waits = waits_for_earlier_registration(topic, peer);
             if let Some(cursor) = topic.cursor_mut(index) {
                 cursor.has_turn = cursor.stage == Stage::Behind && !waits;
                 if cursor.has_turn {
@@ -249,7 +249,7 @@ impl ByTopic {
             cursor.stage == Stage::Behind
                 && other.largest == peer.largest
                 && other.can_follow(peer.broker().as_slice())
-                && !waits_for_namesake(topic, other)
+                && !waits_for_earlier_registration(topic, other)
         });
         let point = |cursor: &Cursor| (cursor.next, cursor.offset);
         let leaders = neighbours
@@ -358,11 +358,11 @@ fn may_go(topic: &Topic, cursor: &Cursor, peer: &Peer, out: &Packer<impl Wire>) 
     cursor.stage == Stage::Behind
         && peer.notices.is_empty()
         && out.room(peer, Priority::Spare) > 0
-        && !waits_for_namesake(topic, peer)
+        && !waits_for_earlier_registration(topic, peer)
 }
 
-fn waits_for_namesake(topic: &Topic, peer: &Peer) -> bool {
-    let namesakes = &peer.backlog.namesakes;
-    !namesakes.is_empty()
-        && namesakes.get(&topic.name).is_some_and(|it| it.front() != Some(&topic.key))
+fn waits_for_earlier_registration(topic: &Topic, peer: &Peer) -> bool {
+    let ended_by_name = &peer.backlog.ended_by_name;
+    !ended_by_name.is_empty()
+        && ended_by_name.get(&topic.name).is_some_and(|it| it.front() != Some(&topic.key))
 }

@@ -11,7 +11,7 @@ use super::store::Store;
 use super::table::Table;
 use super::topics::{Stage, Topic};
 use super::window::Load;
-use crate::protocol::farewell::{Farewell, Farewells, TopicEnd, Words};
+use crate::protocol::farewell::{Farewell, FarewellKind, Farewells, TopicEnd};
 use crate::protocol::item::Item;
 
 /// The ends for one node have at most this size together.
@@ -26,14 +26,17 @@ pub(super) fn say(store: &mut Store, out: &mut Packer<impl Wire>, has_failed: bo
     let has_forgotten = table.topics.forgotten.is_some();
     let all = table.topics.iter().filter(|topic| history.track(topic.key.id()).next > 0);
     let version = if has_forgotten { 0 } else { u64::MAX };
-    let general = words(Farewell { version, ..plain }, all, history);
-    let mut by_node = HashMap::from_iter(members.missed().map(|node| (node, Words::General)));
+    let general = with_ends(Farewell { version, ..plain }, all, history);
+    let mut by_node =
+        HashMap::from_iter(members.missed().map(|node| (node, FarewellKind::General)));
     for (node, version) in members.filters_versions() {
         // An ended topic that is no longer offered may be one that the member wants.
         let version = if table.topics.withdrawn_until > 0 { members.served(node) } else { version };
-        let own = Words::Own(Farewell { version, ..plain }, Vec::new());
-        by_node
-            .insert(node, if members.expected.contains_key(&node) { Words::General } else { own });
+        let own = FarewellKind::Own(Farewell { version, ..plain }, Vec::new());
+        by_node.insert(
+            node,
+            if members.expected.contains_key(&node) { FarewellKind::General } else { own },
+        );
     }
     let nodes = table.peers.iter().filter_map(|(index, peer)| Some((index, peer.node?)));
     for (index, node) in Vec::from_iter(nodes) {
@@ -41,8 +44,11 @@ pub(super) fn say(store: &mut Store, out: &mut Packer<impl Wire>, has_failed: bo
         let is_whole = table.knows_all_owed(index);
         let (version, is_behind) = (peer.version, members.expected.contains_key(&node));
         let farewell = Farewell { version: if is_whole { version } else { 0 }, ..plain };
-        let (farewell, ends) = words(farewell, unconfirmed(index, table, history), history);
-        by_node.insert(node, if is_behind { Words::General } else { Words::Own(farewell, ends) });
+        let (farewell, ends) = with_ends(farewell, unconfirmed(index, table, history), history);
+        by_node.insert(
+            node,
+            if is_behind { FarewellKind::General } else { FarewellKind::Own(farewell, ends) },
+        );
         end_all(index, Farewell { version, ..plain }, table, history, out);
     }
     out.finish();
@@ -70,16 +76,16 @@ fn unconfirmed<'a>(
     })
 }
 
-fn words<'a>(
+fn with_ends<'a>(
     mut farewell: Farewell,
     topics: impl Iterator<Item = &'a Topic>,
     history: &History,
 ) -> (Farewell, Vec<TopicEnd>) {
     let (mut ends, mut size) = (Vec::new(), 0);
-    for Topic { key, name, born, .. } in topics {
+    for Topic { key, name, created, .. } in topics {
         let track = history.track(key.id());
         let (name, length, last) = (name.clone(), track.next, track.last);
-        let end = TopicEnd { key: *key, name, length, born: *born, last };
+        let end = TopicEnd { key: *key, name, length, created: *created, last };
         size += end.size();
         if size > MAX_ENDS {
             farewell.version = 0;

@@ -13,10 +13,10 @@ use super::log::{Log, Place, Span, Stamp};
 use super::recent::Recent;
 use super::track::{Need, Origin, Track};
 use super::trail::Trail;
+use crate::encoding::TopicId;
 use crate::fair_share::fair_share;
 use crate::protocol::record;
 use crate::spool::{LargeSizes, Value};
-use crate::wire::TopicId;
 
 /// A blocking history moves at most so many needed messages of a chunk to the spools, and otherwise waits.
 const FEW: usize = 256;

@@ -8,20 +8,20 @@ use std::mem;
 
 use smallvec::SmallVec;
 
-use super::audiences::Audience;
 use super::log::{Log, Place};
 use super::packer::{Packer, Wire};
 use super::peer::{Pace, Peer, PeerIndex};
+use super::subscriber_sets::SetId;
 use super::table::Table;
 use super::topics::Topics;
 use super::uplink::Priority;
 use super::window::Load;
+use crate::encoding::Fields;
 use crate::protocol::item::{Item, RecordWriter};
 use crate::protocol::{BATCH, ConnId, record};
-use crate::wire::Fields;
 
 /// In a table by audience, one that this pass has not met, and one that has no recipient in it.
-const UNMET: u32 = u32::MAX;
+const UNSEEN: u32 = u32::MAX;
 const IGNORED: u32 = u32::MAX - 1;
 /// A peer that has any room can be sent this much.
 const LEAST: usize = 4096;
@@ -33,9 +33,9 @@ type Brokers = SmallVec<[ConnId; 4]>;
 #[derive(Debug, Default)]
 pub(super) struct InOrder {
     /// For each audience, its parcel.
-    parcel_of: Vec<u32>,
-    met: Vec<Audience>,
-    parcels: Vec<Parcel>,
+    batch_of: Vec<u32>,
+    seen: Vec<SetId>,
+    batches: Vec<SetBatch>,
     used: usize,
     /// Each recipient, with each of its parcels.
     deliveries: Vec<(PeerIndex, u32)>,
@@ -48,13 +48,13 @@ pub(super) struct InOrder {
 struct Positions {
     items: Vec<u8>,
     /// The number of parcels so far, and for each topic that of the last which had it.
-    parcels: u64,
+    batches: u64,
     stated: Vec<u64>,
 }
 
 /// The records of one audience.
 #[derive(Debug, Default)]
-struct Parcel {
+struct SetBatch {
     frame: Vec<u8>,
     /// Where the frame's items start.
     start: usize,
@@ -71,10 +71,10 @@ impl InOrder {
             let range = (table.peers.live_end, log.end());
             let end = self.gather(log, table, range, BATCH, |_, peer| peer.pace == Pace::Live, out);
             let (mut full, mut brokers) = (Vec::new(), Brokers::new());
-            for parcels in self.deliveries.chunk_by(|a, b| a.0 == b.0) {
+            for batches in self.deliveries.chunk_by(|a, b| a.0 == b.0) {
                 let bytes: usize =
-                    parcels.iter().map(|&(_, it)| self.parcels[it as usize].len()).sum();
-                let (index, peer) = (parcels[0].0, &table.peers[parcels[0].0]);
+                    batches.iter().map(|&(_, it)| self.batches[it as usize].len()).sum();
+                let (index, peer) = (batches[0].0, &table.peers[batches[0].0]);
                 let room = out.room(peer, Priority::Live);
                 if room == 0 || bytes > 2 * room + LEAST {
                     full.push((index, bytes <= peer.window.size()));
@@ -82,8 +82,8 @@ impl InOrder {
                     brokers.extend(peer.broker().filter(|broker| !brokers.contains(broker)));
                 }
             }
-            for (index, is_modest) in full {
-                if !(is_modest && table.peers[index].can_follow(&brokers)) {
+            for (index, fits_window) in full {
+                if !(fits_window && table.peers[index].can_follow(&brokers)) {
                     table.peers.pause(index);
                 }
             }
@@ -146,16 +146,16 @@ impl InOrder {
         is_recipient: impl Fn(PeerIndex, &Peer) -> bool,
         out: &Packer<impl Wire>,
     ) -> Place {
-        self.parcel_of.resize(table.audiences.bound(), UNMET);
+        self.batch_of.resize(table.subscriber_sets.bound(), UNSEEN);
         let (mut reached, mut bytes) = (until, 0);
         'spans: for span in log.spans(from).take_while(|span| span.place < until) {
             let limit = span.records.len().min((until - span.place) as usize);
             let mut extents = span.extents().peekable();
             while let Some(mut extent) = extents.next_if(|extent| extent.start < limit) {
-                let audience = table.audiences.of(extent.topic);
-                if self.parcel_of[audience as usize] == UNMET {
-                    self.meet(
-                        audience,
+                let set_id = table.subscriber_sets.of(extent.topic);
+                if self.batch_of[set_id as usize] == UNSEEN {
+                    self.start_batch(
+                        set_id,
                         table,
                         &is_recipient,
                         span.place + extent.start as u64,
@@ -163,13 +163,13 @@ impl InOrder {
                     );
                 }
                 // A large value's audience is served by topic, so no parcel gets its record.
-                let Some(parcel) = self.parcels.get_mut(self.parcel_of[audience as usize] as usize)
+                let Some(batch) = self.batches.get_mut(self.batch_of[set_id as usize] as usize)
                 else {
                     continue;
                 };
                 let end = limit.min(extent.start + (most - bytes));
-                while let Some(next) =
-                    extents.next_if(|it| it.end <= end && table.audiences.of(it.topic) == audience)
+                while let Some(next) = extents
+                    .next_if(|it| it.end <= end && table.subscriber_sets.of(it.topic) == set_id)
                 {
                     (extent.end, extent.messages) = (next.end, extent.messages + next.messages);
                 }
@@ -183,50 +183,48 @@ impl InOrder {
                     (extent.messages, extent.end) =
                         first_out.unwrap_or((extent.messages, extent.end));
                 }
-                let before = parcel.frame.len();
-                parcel.writer.begin(&mut parcel.frame, span.time);
-                parcel.frame.extend_from_slice(&span.records[extent.start..extent.end]);
-                parcel.messages += u64::from(extent.messages);
-                bytes += parcel.frame.len() - before;
+                let before = batch.frame.len();
+                batch.writer.begin(&mut batch.frame, span.time);
+                batch.frame.extend_from_slice(&span.records[extent.start..extent.end]);
+                batch.messages += u64::from(extent.messages);
+                bytes += batch.frame.len() - before;
                 if is_cut || bytes >= most {
                     reached = span.place + extent.end as u64;
                     break 'spans;
                 }
             }
         }
-        self.met.drain(..).for_each(|audience| self.parcel_of[audience as usize] = UNMET);
-        self.parcels[..self.used]
-            .iter_mut()
-            .for_each(|parcel| parcel.writer.end(&mut parcel.frame));
+        self.seen.drain(..).for_each(|set_id| self.batch_of[set_id as usize] = UNSEEN);
+        self.batches[..self.used].iter_mut().for_each(|batch| batch.writer.end(&mut batch.frame));
         self.deliveries.sort_unstable();
         reached
     }
 
     #[cold]
-    fn meet(
+    fn start_batch(
         &mut self,
-        audience: Audience,
+        set_id: SetId,
         table: &Table,
         is_recipient: impl Fn(PeerIndex, &Peer) -> bool,
         earliest: Place,
         out: &Packer<impl Wire>,
     ) {
-        self.met.push(audience);
-        let members = table.audiences.members(audience).iter().copied();
+        self.seen.push(set_id);
+        let members = table.subscriber_sets.members(set_id).iter().copied();
         let mut to = members.filter(|&index| is_recipient(index, &table.peers[index])).peekable();
         if to.peek().is_none() {
-            self.parcel_of[audience as usize] = IGNORED;
+            self.batch_of[set_id as usize] = IGNORED;
             return;
         }
-        if self.parcels.len() == self.used {
-            self.parcels.push(Parcel::default());
+        if self.batches.len() == self.used {
+            self.batches.push(SetBatch::default());
         }
-        let (number, parcel) = (self.used as u32, &mut self.parcels[self.used]);
-        (parcel.start, parcel.messages, parcel.earliest) =
-            (out.begin_batch(&mut parcel.frame), 0, earliest);
-        parcel.to.extend(to);
-        self.deliveries.extend(parcel.to.iter().map(|&index| (index, number)));
-        self.parcel_of[audience as usize] = number;
+        let (number, batch) = (self.used as u32, &mut self.batches[self.used]);
+        (batch.start, batch.messages, batch.earliest) =
+            (out.begin_batch(&mut batch.frame), 0, earliest);
+        batch.to.extend(to);
+        self.deliveries.extend(batch.to.iter().map(|&index| (index, number)));
+        self.batch_of[set_id as usize] = number;
         self.used += 1;
     }
 
@@ -238,37 +236,37 @@ impl InOrder {
     ) {
         let (peers, topics) = (&mut table.peers, &mut table.topics);
         if !table.groups.is_empty() {
-            for (index, parcel) in
+            for (index, batch) in
                 self.deliveries.extract_if(.., |(index, _)| table.groups.contains(index))
             {
-                let parcel = &mut self.parcels[parcel as usize];
-                parcel.to.retain(|&other| other != index);
-                let items = self.positions.before(&parcel.frame[parcel.start..], index, topics);
-                out.put(peers, &[index], items, parcel.load());
+                let batch = &mut self.batches[batch as usize];
+                batch.to.retain(|&other| other != index);
+                let items = self.positions.before(&batch.frame[batch.start..], index, topics);
+                out.put(peers, &[index], items, batch.load());
             }
         }
         if out.uplinks.is_empty() {
             // One peer after another, so that each gets all of its parcels in one write.
-            for &(index, parcel) in &self.deliveries {
-                let parcel = &mut self.parcels[parcel as usize];
+            for &(index, batch) in &self.deliveries {
+                let batch = &mut self.batches[batch as usize];
                 if is_due(&peers[index]) {
-                    let load = parcel.load();
-                    out.put_batch(peers, &[index], (&mut parcel.frame, parcel.start), load);
+                    let load = batch.load();
+                    out.put_batch(peers, &[index], (&mut batch.frame, batch.start), load);
                 }
             }
         } else {
-            for parcel in &mut self.parcels[..self.used] {
-                parcel.to.retain(|&index| is_due(&peers[index]));
-                out.put(peers, &parcel.to, &parcel.frame[parcel.start..], parcel.load());
+            for batch in &mut self.batches[..self.used] {
+                batch.to.retain(|&index| is_due(&peers[index]));
+                out.put(peers, &batch.to, &batch.frame[batch.start..], batch.load());
             }
         }
         let mut kept = 0;
-        for parcel in &mut self.parcels[..self.used] {
-            parcel.frame.clear();
-            parcel.to.clear();
-            kept += parcel.frame.capacity();
+        for batch in &mut self.batches[..self.used] {
+            batch.frame.clear();
+            batch.to.clear();
+            kept += batch.frame.capacity();
             if kept > KEPT_BYTES {
-                parcel.frame.shrink_to(256);
+                batch.frame.shrink_to(256);
             }
         }
         self.used = 0;
@@ -280,14 +278,14 @@ impl Positions {
     /// Returns the `items` after their topics' positions, and counts them as sent to the `group`.
     fn before(&mut self, items: &[u8], group: PeerIndex, topics: &mut Topics) -> &[u8] {
         self.items.clear();
-        self.parcels += 1;
+        self.batches += 1;
         let mut rest = Fields(items);
         while let Some(Item::Records { mut records, .. }) = Item::parse(&mut rest) {
             while let Some((id, count, _)) = record::take_run(&mut records) {
                 let topic = &mut topics[id];
                 let (key, Some(cursor)) = (topic.key, topic.cursor_mut(group)) else { continue };
                 self.stated.resize(self.stated.len().max(id as usize + 1), 0);
-                if mem::replace(&mut self.stated[id as usize], self.parcels) < self.parcels {
+                if mem::replace(&mut self.stated[id as usize], self.batches) < self.batches {
                     Item::Position((key, cursor.next)).put(&mut self.items);
                 }
                 cursor.next += u64::from(count);
@@ -298,7 +296,7 @@ impl Positions {
     }
 }
 
-impl Parcel {
+impl SetBatch {
     fn len(&self) -> usize {
         self.frame.len() - self.start
     }

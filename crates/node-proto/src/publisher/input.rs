@@ -36,7 +36,7 @@ pub(crate) enum Input {
     HangUp(ConnId, NodeId, Option<u64>),
     Taken(ConnId, u64),
     /// A gateway stands for so many plain subscribers of a topic.
-    Crowd(NodeId, String, u32),
+    PlainCount(NodeId, String, u32),
 }
 
 impl Input {

@@ -8,9 +8,9 @@ use std::mem;
 
 use bytes::Bytes;
 
+use crate::encoding::TopicId;
 use crate::protocol::{BATCH, record};
 use crate::spool::Value;
-use crate::wire::TopicId;
 
 /// A chunk's number and an offset in that chunk. Later records have higher places.
 pub(super) type Place = u64;

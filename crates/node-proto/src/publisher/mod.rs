@@ -4,13 +4,12 @@
 //! up, it is sent the log `in_order`. Once it is behind, its topics take turns in `by_topic`. A slow
 //! subscriber, one that reconnects and one that comes late are all that second case.
 
-mod audiences;
 mod by_topic;
 mod farewell;
 mod history;
 mod in_order;
 mod input;
-mod keeping;
+mod last_values;
 mod log;
 mod members;
 mod names;
@@ -18,10 +17,11 @@ mod needs;
 mod notices;
 mod packer;
 mod peer;
-mod reach;
+mod reachability;
 mod recent;
 mod replays;
 mod store;
+mod subscriber_sets;
 mod subscribers;
 mod subscribing;
 mod table;
@@ -29,7 +29,7 @@ mod tally;
 mod topics;
 mod track;
 mod trail;
-mod unheard;
+mod unlisted;
 mod uplink;
 mod window;
 
@@ -40,19 +40,19 @@ use fanwire_core::Error;
 use fanwire_core::limits::refusal;
 
 use crate::discovery::{DISCOVERY, Member, Record};
+use crate::encoding::{TopicId, TopicKey};
 use crate::protocol::farewell::Farewells;
 use crate::protocol::request::Request;
 use crate::protocol::{BATCH, Urgency, record};
 use crate::spool::Value;
 use crate::status::NodeStatus;
 use crate::topic::check_name;
-use crate::wire::{TopicId, TopicKey};
 use crate::{Config, NodeEvent, NodeId, NodeStats, Policy, TopicOptions};
 pub(crate) use input::Input;
 use packer::Packer;
 pub use packer::Wire;
 use peer::Route;
-use reach::Reach;
+use reachability::Reachability;
 use store::Store;
 use subscribers::Subscribers;
 use tally::tallies;
@@ -69,7 +69,7 @@ const NEWS: Duration = Duration::from_millis(500);
 /// thousandth of the time since they last were.
 const CLOCK_INTERVAL: Duration = Duration::from_secs(20);
 /// The gateways of so many brokers are remembered for a topic.
-const MAX_CROWDS: usize = 256;
+const MAX_GATEWAYS: usize = 256;
 
 /// The present moment, by the monotonic clock and by the calendar.
 #[derive(Debug, Clone, Copy)]
@@ -89,7 +89,7 @@ pub struct Publisher<W> {
     subscribers: Subscribers,
     out: Packer<W>,
     config: Config,
-    born: Instant,
+    created: Instant,
     /// Until then, there may be members that are not known yet.
     forming: Instant,
     /// Until then, a full blocking history waits for a first subscriber.
@@ -103,7 +103,7 @@ pub struct Publisher<W> {
     unflushed: usize,
     is_closing: bool,
     /// What was owed to the members that have died while the node was closing.
-    forsaken: u64,
+    undeliverable: u64,
     /// When spools are next searched for messages that are too old.
     next_expiry: Instant,
     /// When subscribers are next told the clock.
@@ -111,18 +111,18 @@ pub struct Publisher<W> {
     reported_stranded: u64,
     /// Since when values have found no room, and the size of the first.
     blocked: Option<(Instant, usize)>,
-    reach: Reach,
+    reachability: Reachability,
 }
 
 /// What a publisher may still hope for.
 #[derive(Debug, Clone, Copy)]
-pub(crate) struct Prospects {
+pub(crate) struct DeliveryState {
     /// Until then, there may be members that are not known yet.
     pub(crate) forming: Instant,
     /// When a broker last ended the node's isolation.
     pub(crate) renewed: Option<Instant>,
     /// The part of what is unconfirmed that will stay so.
-    pub(crate) forsaken: u64,
+    pub(crate) undeliverable: u64,
     /// The bytes that the present subscribers have confirmed.
     pub(crate) confirmed: u64,
     /// The longest round trip to a subscriber, or to a member that is expected.
@@ -139,7 +139,7 @@ impl<W: Wire> Publisher<W> {
             subscribers: Subscribers::new(config),
             out: Packer::new(wire, id, urgency, now),
             config: config.clone(),
-            born: now,
+            created: now,
             forming: now + DISCOVERY,
             alone_until: now + SECOND_ANSWERS,
             renewed: None,
@@ -147,12 +147,12 @@ impl<W: Wire> Publisher<W> {
             offers_version: 0,
             unflushed: 0,
             is_closing: false,
-            forsaken: 0,
+            undeliverable: 0,
             next_expiry: now,
             next_clock: now + CLOCK_INTERVAL,
             reported_stranded: 0,
             blocked: None,
-            reach: Reach::default(),
+            reachability: Reachability::default(),
         }
     }
 
@@ -171,7 +171,7 @@ impl<W: Wire> Publisher<W> {
     ) -> Result<TopicKey, Error> {
         self.check_open()?;
         check_name("a topic", name)?;
-        let Store { table, history, members, unheard, .. } = &mut self.store;
+        let Store { table, history, members, unlisted, .. } = &mut self.store;
         if let Some(id) = table.topics.id(name) {
             if options.is_some_and(|options| options != table.options(id)) {
                 let allowed = "unregistered before it is registered with other options";
@@ -184,7 +184,7 @@ impl<W: Wire> Publisher<W> {
         if let Some(group) = new_group {
             self.out.wire.open_group(group)?;
         }
-        self.out.advance(self.born, now);
+        self.out.advance(self.created, now);
         let added = table.topics.add(name, &options, self.out.clock);
         let id = added
             .inspect_err(|_| new_group.into_iter().for_each(|it| self.out.wire.close_group(it)))?;
@@ -196,7 +196,7 @@ impl<W: Wire> Publisher<W> {
             table.join_group(id, group, self.config.max_message_bytes);
         }
         if self.config.uses_brokers {
-            unheard.add(table.topics[id].key, history);
+            unlisted.add(table.topics[id].key, history);
         }
         table.open_for_all(id, history);
         for node in Vec::from_iter(members.wanting(name)) {
@@ -219,7 +219,7 @@ impl<W: Wire> Publisher<W> {
         store.serve_by_topic(Vec::from_iter(
             store.table.topics[id].cursors.iter().map(|it| it.peer),
         ));
-        keeping::withdraw(&store.table.topics[id], out);
+        last_values::withdraw(&store.table.topics[id], out);
         store.table.topics.end(
             id,
             &options,
@@ -270,7 +270,7 @@ impl<W: Wire> Publisher<W> {
             value.len(),
             self.config.max_message_bytes,
         )?;
-        self.out.advance(self.born, now.instant);
+        self.out.advance(self.created, now.instant);
         if !self.make_room(value.len()) {
             self.blocked.get_or_insert((now.instant, value.len()));
             return Ok(false);
@@ -288,7 +288,7 @@ impl<W: Wire> Publisher<W> {
     pub fn skip(&mut self, name: &str, now: Now) -> Result<(), Error> {
         self.check_open()?;
         let id = self.store.table.topics.find(name)?;
-        self.out.advance(self.born, now.instant);
+        self.out.advance(self.created, now.instant);
         self.make_room(0);
         self.push(id, Value::Large(&Bytes::new()), now);
         self.flush(now.instant);
@@ -297,7 +297,7 @@ impl<W: Wire> Publisher<W> {
 
     /// Sends what has been published, as far as the subscribers have room.
     pub fn flush(&mut self, now: Instant) {
-        self.out.advance(self.born, now);
+        self.out.advance(self.created, now);
         self.store.seal(&mut self.out);
         self.store.serve(&mut self.out);
         self.unflushed = 0;
@@ -320,9 +320,10 @@ impl<W: Wire> Publisher<W> {
         self.check_open()?;
         let table = &self.store.table;
         let topic = &table.topics[table.topics.find(name)?];
-        let crowds = topic.rare.as_ref().map_or(&[][..], |rare| &rare.crowds);
-        let size =
-            |node| crowds.iter().find(|(gateway, _)| Some(*gateway) == node).map_or(1, |it| it.1);
+        let plain_counts = topic.extras.as_ref().map_or(&[][..], |extras| &extras.plain_counts);
+        let size = |node| {
+            plain_counts.iter().find(|(gateway, _)| Some(*gateway) == node).map_or(1, |it| it.1)
+        };
         let peers = topic.cursors.iter().map(|cursor| &table.peers[cursor.peer]);
         Ok(peers.filter(|peer| peer.is_connected_node()).map(|peer| size(peer.node) as usize).sum())
     }
@@ -330,13 +331,13 @@ impl<W: Wire> Publisher<W> {
     /// Flushes, and adds its counters to `stats`.
     pub fn count(&mut self, stats: &mut NodeStats, now: Instant) {
         self.flush(now);
-        let Store { history, table, members, unheard, .. } = &mut self.store;
+        let Store { history, table, members, unlisted, .. } = &mut self.store;
         let tallies = tallies(table, history);
         (stats.published, stats.transmitted) = (history.published, self.out.transmitted);
         let unconfirmed =
-            self.forsaken + tallies.iter().map(|tally| tally.unconfirmed).sum::<u64>();
-        stats.unconfirmed = unconfirmed.max(unheard.messages(history));
-        stats.stranded = unheard.stranded(history);
+            self.undeliverable + tallies.iter().map(|tally| tally.unconfirmed).sum::<u64>();
+        stats.unconfirmed = unconfirmed.max(unlisted.messages(history));
+        stats.stranded = unlisted.stranded(history);
         stats.overrun =
             tallies.iter().fold(self.subscribers.lost, |sum, it| sum.saturating_add(it.lost));
         stats.subscribers = self.subscribers.connected();
@@ -349,7 +350,7 @@ impl<W: Wire> Publisher<W> {
     /// Flushes, and adds its topics and the subscribers that do not keep up.
     pub fn describe(&mut self, status: &mut NodeStatus, now: Instant) {
         self.flush(now);
-        tally::describe(&self.store.table, &mut self.store.history, &self.reach, status);
+        tally::describe(&self.store.table, &mut self.store.history, &self.reachability, status);
         // The program may have stopped trying.
         self.blocked = self.blocked.filter(|&(_, len)| !self.make_room(len));
         status.figures.blocked = self
@@ -359,7 +360,7 @@ impl<W: Wire> Publisher<W> {
 
     /// Acts on what the node has heard, and serves the subscribers that now have room.
     pub(crate) fn handle(&mut self, inputs: impl IntoIterator<Item = Input>, now: Instant) {
-        self.out.advance(self.born, now);
+        self.out.advance(self.created, now);
         inputs.into_iter().for_each(|input| self.take(input));
         self.store.serve(&mut self.out);
     }
@@ -369,12 +370,12 @@ impl<W: Wire> Publisher<W> {
         self.flush(now);
         self.expire(now);
         let (store, out) = (&mut self.store, &mut self.out);
-        self.subscribers.drop_strangers(store, now);
-        let Store { table, members, unheard, history, .. } = store;
+        self.subscribers.drop_expired(store, now);
+        let Store { table, members, unlisted, history, .. } = store;
         // A subscriber that has yet to confirm a topic's end comes back for it only while it is offered.
         let is_awaited = |topic: &topics::Topic| {
             !topic.cursors.is_empty()
-                || unheard.first(topic.key).is_some()
+                || unlisted.first(topic.key).is_some()
                 || members.held_from(&topic.name, now).is_some()
         };
         if table.topics.withdraw(now, is_awaited) {
@@ -387,7 +388,7 @@ impl<W: Wire> Publisher<W> {
             nodes.for_each(|(_, peer)| out.put_empty(&peer.route));
         }
         notices::send_marks(table, out);
-        keeping::hand_over(&table.topics, history, self.is_closing, out);
+        last_values::upload(&table.topics, history, self.is_closing, out);
         out.finish();
         let is_busy = self.config.uses_brokers || !table.groups.is_empty() || now < self.forming;
         now + Duration::from_millis(if is_busy { 100 } else { 1000 })
@@ -395,7 +396,7 @@ impl<W: Wire> Publisher<W> {
 
     /// The losses that have grown since the last call.
     pub(crate) fn report_losses(&mut self) -> Vec<NodeEvent> {
-        let Store { history, table, unheard, .. } = &mut self.store;
+        let Store { history, table, unlisted, .. } = &mut self.store;
         let mut events = Vec::new();
         for (index, lost) in (0..).zip(tally::losses(table, history)).filter(|it| it.1 > 0) {
             let peer = &mut table.peers[index];
@@ -404,7 +405,7 @@ impl<W: Wire> Publisher<W> {
                 events.push(NodeEvent::Overrun { node, lost });
             }
         }
-        let lost = unheard.stranded(history);
+        let lost = unlisted.stranded(history);
         let has_grown = std::mem::replace(&mut self.reported_stranded, lost) < lost;
         events.extend(has_grown.then_some(NodeEvent::Stranded { lost }));
         events
@@ -412,7 +413,7 @@ impl<W: Wire> Publisher<W> {
 
     /// The subscribers that a group has ceased to reach since the last call.
     pub(crate) fn report_groups(&mut self, now: Instant) -> Vec<NodeEvent> {
-        self.reach.review(&self.store.table, self.out.publisher, now)
+        self.reachability.review(&self.store.table, self.out.publisher, now)
     }
 
     pub(crate) fn offers_version(&self) -> u64 {
@@ -420,7 +421,7 @@ impl<W: Wire> Publisher<W> {
     }
 
     /// The part of the node's record that is about its topics.
-    pub(crate) fn record(&self) -> Record {
+    pub fn record(&self) -> Record {
         self.store.table.topics.record(|group| self.store.table.group_name(group))
     }
 
@@ -437,15 +438,15 @@ impl<W: Wire> Publisher<W> {
         self.out.finish();
     }
 
-    pub(crate) fn prospects(&self) -> Prospects {
+    pub(crate) fn delivery_state(&self) -> DeliveryState {
         let Store { table, members, .. } = &self.store;
         let peers = || table.peers.iter().map(|(_, peer)| peer);
         let nodes = peers().filter_map(|peer| peer.node).chain(members.expected.keys().copied());
         let measured = peers().map(|peer| peer.window.round_trip());
-        Prospects {
+        DeliveryState {
             forming: self.forming,
             renewed: self.renewed,
-            forsaken: self.forsaken,
+            undeliverable: self.undeliverable,
             confirmed: peers().map(|peer| peer.window.received()).sum(),
             round_trip: nodes
                 .map(|it| members.round_trip(it))
@@ -456,7 +457,7 @@ impl<W: Wire> Publisher<W> {
     }
 
     pub(crate) fn say_farewell(&mut self, has_failed: bool) -> Farewells {
-        keeping::hand_over(&self.store.table.topics, &mut self.store.history, true, &mut self.out);
+        last_values::upload(&self.store.table.topics, &mut self.store.history, true, &mut self.out);
         farewell::say(&mut self.store, &mut self.out, has_failed)
     }
 
@@ -485,7 +486,7 @@ impl<W: Wire> Publisher<W> {
         let limit =
             if blocks && now < self.alone_until + SECOND_ANSWERS { size + size / 2 } else { size };
         let is_too_early = || {
-            now < self.born + FIRST_ANSWERS
+            now < self.created + FIRST_ANSWERS
                 || (now < self.alone_until && self.subscribers.connected() == 0)
         };
         while self.store.history.is_over(limit, len) && self.store.history.log.oldest().is_some() {
@@ -523,9 +524,9 @@ impl<W: Wire> Publisher<W> {
     fn take(&mut self, mut input: Input) {
         if let Input::Request(_, Request::Subscribe(subscribe))
         | Input::Ask(.., Request::Subscribe(subscribe)) = &mut input
-            && let Some(born) = self.config.host_clock
+            && let Some(created) = self.config.host_clock
         {
-            subscribe.sharpen(born, self.out.clock);
+            subscribe.use_shared_clock(created, self.out.clock);
         }
         let (store, out, subscribers) = (&mut self.store, &mut self.out, &mut self.subscribers);
         match input {
@@ -544,7 +545,7 @@ impl<W: Wire> Publisher<W> {
                 let wants_more = store.members.update(&member, &store.table.topics);
                 subscribers.drop_if_uninterested(id, store);
                 // While nothing was known of the others, any of them may have subscribed long ago.
-                let was_blind = out.now < self.forming || !store.unheard.is_empty();
+                let was_blind = out.now < self.forming || !store.unlisted.is_empty();
                 let since = if was_blind {
                     0
                 } else {
@@ -561,7 +562,7 @@ impl<W: Wire> Publisher<W> {
                 let missed_for = may_return.then_some(self.config.history_time);
                 let unconfirmed = subscribers.on_departure(node, missed_for, store, out);
                 // What a member misses by leaving of its own accord is not owed to it.
-                self.forsaken += if may_return && self.is_closing { unconfirmed } else { 0 };
+                self.undeliverable += if may_return && self.is_closing { unconfirmed } else { 0 };
             }
             Input::BrokerUp(broker, largest, settles) => {
                 out.uplinks.insert(broker, Uplink::new(largest.max(BATCH)));
@@ -578,12 +579,12 @@ impl<W: Wire> Publisher<W> {
                     .table
                     .topics
                     .iter()
-                    .for_each(|topic| store.unheard.add(topic.key, &store.history));
-                store.unheard.on_isolated(&store.history);
+                    .for_each(|topic| store.unlisted.add(topic.key, &store.history));
+                store.unlisted.on_isolated(&store.history);
                 self.is_isolated = true;
             }
             Input::Listed(registrations) => {
-                for key in store.unheard.vouch(registrations, &store.history) {
+                for key in store.unlisted.on_listed(registrations, &store.history) {
                     store.table.topics[key.id()].renew_offer(out.now);
                 }
                 if std::mem::take(&mut self.is_isolated) {
@@ -593,12 +594,13 @@ impl<W: Wire> Publisher<W> {
             Input::Taken(broker, bytes) => {
                 _ = out.uplinks.entry(broker).and_modify(|it| it.on_taken(bytes, out.now))
             }
-            Input::Crowd(gateway, name, count) => {
+            Input::PlainCount(gateway, name, count) => {
                 let Some(id) = store.table.topics.id(&name) else { return };
-                let crowds = &mut store.table.topics[id].rare.get_or_insert_default().crowds;
-                crowds.retain(|&(other, _)| other != gateway);
-                crowds.insert(0, (gateway, count));
-                crowds.truncate(MAX_CROWDS);
+                let plain_counts =
+                    &mut store.table.topics[id].extras.get_or_insert_default().plain_counts;
+                plain_counts.retain(|&(other, _)| other != gateway);
+                plain_counts.insert(0, (gateway, count));
+                plain_counts.truncate(MAX_GATEWAYS);
             }
         }
     }

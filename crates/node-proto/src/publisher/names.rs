@@ -7,7 +7,7 @@
 use compact_str::CompactString;
 use foldhash::HashMap;
 
-use crate::wire::{TopicId, TopicKey};
+use crate::encoding::{TopicId, TopicKey};
 
 #[derive(Debug, Default)]
 pub(super) struct Names {

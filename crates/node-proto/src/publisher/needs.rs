@@ -10,14 +10,14 @@ use super::peer::{Pace, Peer, Route};
 use super::table::Table;
 use super::topics::{Cursor, Stage, Topic};
 use super::track::Need;
-use super::unheard::Unheard;
-use crate::wire::TopicId;
+use super::unlisted::Unlisted;
+use crate::encoding::TopicId;
 
 #[derive(Debug, Clone, Copy)]
 pub(super) struct Needs<'a> {
     pub(super) table: &'a Table,
     pub(super) members: &'a Members,
-    pub(super) unheard: &'a Unheard,
+    pub(super) unlisted: &'a Unlisted,
     pub(super) now: Instant,
 }
 
@@ -35,7 +35,7 @@ impl Needs<'_> {
                 || (!peer.groups.is_empty() && groups().any(|group| lags_on(peer, group)))
                 || peer.window.unconfirmed().earliest.min(unsent(peer)) < end
         };
-        !self.unheard.is_empty()
+        !self.unlisted.is_empty()
             || self.members.expected.values().any(|expected| expected.place < end)
             || self.table.peers.iter().any(|(_, peer)| self.is_waited_for(peer) && may_need(peer))
     }
@@ -44,7 +44,7 @@ impl Needs<'_> {
     pub(super) fn of(&self, id: TopicId) -> Need {
         let Some(topic) = self.table.topics.get(id) else { return Need::NONE };
         let mut need = Need {
-            sequence: self.unheard.first(topic.key).unwrap_or(u64::MAX),
+            sequence: self.unlisted.first(topic.key).unwrap_or(u64::MAX),
             place: self.members.held_from(&topic.name, self.now).unwrap_or(Place::MAX),
         };
         for cursor in
@@ -90,7 +90,7 @@ impl Needs<'_> {
 
     /// Whether a subscriber that is not connected may come for a topic's messages.
     fn is_awaited(&self, topic: &Topic) -> bool {
-        topic.rare.as_ref().is_some_and(|rare| rare.missed_until > Some(self.now))
+        topic.extras.as_ref().is_some_and(|extras| extras.missed_until > Some(self.now))
             || self.members.held_from(&topic.name, self.now).is_some()
     }
 

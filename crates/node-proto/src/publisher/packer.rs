@@ -6,7 +6,7 @@ use std::time::Instant;
 use fanwire_core::{Endpoint, Error};
 
 use super::log::Stamp;
-use super::peer::{Peer, PeerIndex, Route, Seat};
+use super::peer::{Peer, PeerIndex, Route, Slot};
 use super::table::Peers;
 use super::uplink::{Priority, Uplink};
 use super::window::Load;
@@ -67,7 +67,7 @@ pub(super) struct Packer<W> {
     /// The batch that is being written, where it goes, and how urgent it is.
     frame: Vec<u8>,
     to: Option<(Target, Urgency)>,
-    seats: Vec<(ConnId, u32, Urgency)>,
+    slots: Vec<(ConnId, u32, Urgency)>,
     numbers: Vec<u32>,
 }
 
@@ -79,7 +79,7 @@ enum Target {
 
 impl<W: Wire> Packer<W> {
     pub(super) fn new(wire: W, publisher: NodeId, urgency: Urgency, now: Instant) -> Self {
-        let (uplinks, frame, seats, numbers) = Default::default();
+        let (uplinks, frame, slots, numbers) = Default::default();
         Self {
             wire,
             publisher,
@@ -90,23 +90,23 @@ impl<W: Wire> Packer<W> {
             uplinks,
             frame,
             to: None,
-            seats,
+            slots,
             numbers,
         }
     }
 
     /// Sets the present moment for a publisher that was `born` then. The clock never shows the same twice,
     /// so what is sealed after a batch is later than that batch.
-    pub(super) fn advance(&mut self, born: Instant, now: Instant) {
+    pub(super) fn advance(&mut self, created: Instant, now: Instant) {
         self.now = self.now.max(now);
-        self.clock = (self.clock + 1).max((self.now - born).as_nanos() as u64);
+        self.clock = (self.clock + 1).max((self.now - created).as_nanos() as u64);
     }
 
     /// The bytes that a peer can be sent now.
     pub(super) fn room(&self, peer: &Peer, priority: Priority) -> usize {
         match &peer.route {
             Route::Direct(_) => peer.window.room(),
-            Route::Relayed(seat) => peer.window.room().min(self.uplink_room(seat.broker, priority)),
+            Route::Relayed(slot) => peer.window.room().min(self.uplink_room(slot.broker, priority)),
             Route::Group(group) => {
                 let has_room =
                     self.is_writing_to(group.number) || self.wire.group_has_room(&group.endpoint);
@@ -130,8 +130,8 @@ impl<W: Wire> Packer<W> {
                     let urgency = peer.window.on_send(items.len(), load, self.now);
                     self.put_direct(conn, items, urgency);
                 }
-                &mut Route::Relayed(Seat { broker, number, .. }) => {
-                    self.seats.push((
+                &mut Route::Relayed(Slot { broker, number, .. }) => {
+                    self.slots.push((
                         broker,
                         number,
                         peer.window.on_send(items.len(), load, self.now),
@@ -188,16 +188,16 @@ impl<W: Wire> Packer<W> {
     pub(super) fn put_empty(&mut self, route: &Route) {
         match *route {
             Route::Direct(conn) => self.put_direct(conn, &[], Urgency::Leisurely),
-            Route::Relayed(seat) => self.seats.push((seat.broker, seat.number, Urgency::Leisurely)),
+            Route::Relayed(slot) => self.slots.push((slot.broker, slot.number, Urgency::Leisurely)),
             Route::Group(_) | Route::Away { .. } => {}
         }
         self.share(&[]);
     }
 
-    pub(super) fn say(&mut self, broker: ConnId, message: Message<'_>) {
+    pub(super) fn put_message(&mut self, broker: ConnId, message: Message<'_>) {
         if let Some(uplink) = self.uplinks.get_mut(&broker) {
             make_room(broker, uplink, 0, &mut self.wire, self.now);
-            uplink.say(message);
+            uplink.put_message(message);
         }
     }
 
@@ -230,17 +230,17 @@ impl<W: Wire> Packer<W> {
 
     /// Gives the items to the seats that have been noted.
     fn share(&mut self, items: &[u8]) {
-        self.seats.sort_unstable();
-        for seats in self.seats.chunk_by(|a, b| a.0 == b.0) {
-            let urgency = seats.iter().map(|&(.., urgency)| urgency).max().unwrap_or_default();
-            let (broker, head) = (seats[0].0, self.head(urgency));
+        self.slots.sort_unstable();
+        for slots in self.slots.chunk_by(|a, b| a.0 == b.0) {
+            let urgency = slots.iter().map(|&(.., urgency)| urgency).max().unwrap_or_default();
+            let (broker, head) = (slots[0].0, self.head(urgency));
             let Some(uplink) = self.uplinks.get_mut(&broker) else { continue };
             self.numbers.clear();
-            self.numbers.extend(seats.iter().map(|&(_, number, _)| number));
+            self.numbers.extend(slots.iter().map(|&(_, number, _)| number));
             make_room(broker, uplink, items.len(), &mut self.wire, self.now);
             uplink.share(&self.numbers, items, head);
         }
-        self.seats.clear();
+        self.slots.clear();
     }
 
     fn begin(&mut self, target: Target, group: Option<GroupPlace>) {

@@ -13,11 +13,11 @@ use super::log::{Place, Stamp};
 use super::window::Window;
 use crate::NodeId;
 use crate::delivery::Loss;
+use crate::encoding::{TopicId, TopicKey};
 use crate::fair_share::RoundRobin;
 use crate::protocol::ConnId;
 use crate::protocol::request::{MAX_REPLAYS, Replay};
 use crate::topic::FilterMap;
-use crate::wire::{TopicId, TopicKey};
 
 pub(super) type PeerIndex = u32;
 
@@ -31,7 +31,7 @@ pub(super) struct Peer {
     pub(super) route: Route,
     pub(super) pace: Pace,
     pub(super) window: Window,
-    pub(super) filters: FilterMap<Wish>,
+    pub(super) filters: FilterMap<FilterStart>,
     /// The version of those filters.
     pub(super) version: u64,
     /// The largest value that it takes.
@@ -52,7 +52,7 @@ pub(super) struct Peer {
 #[derive(Debug)]
 pub(super) enum Route {
     Direct(ConnId),
-    Relayed(Seat),
+    Relayed(Slot),
     Group(Box<Group>),
     /// Its connection has ended. A blocking history keeps what it lacks, for a time or for good.
     Away {
@@ -63,7 +63,7 @@ pub(super) enum Route {
 
 /// Where a subscriber's circuit is.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(super) struct Seat {
+pub(super) struct Slot {
     pub(super) broker: ConnId,
     pub(super) number: u32,
     pub(super) serial: u64,
@@ -82,7 +82,7 @@ pub(super) enum Pace {
 
 /// When a filter was added.
 #[derive(Debug, Clone, Copy)]
-pub(super) struct Wish {
+pub(super) struct FilterStart {
     pub(super) version: u64,
     pub(super) since: Stamp,
 }
@@ -122,7 +122,7 @@ pub(super) struct Backlog {
     pub(super) unfinished: HashMap<TopicId, Unfinished>,
     pub(super) unfinished_bytes: usize,
     /// The ended registrations of each name, oldest first. Each has to be sent before the next.
-    pub(super) namesakes: HashMap<CompactString, VecDeque<TopicKey>>,
+    pub(super) ended_by_name: HashMap<CompactString, VecDeque<TopicKey>>,
 }
 
 /// The kept values that a subscriber has asked for again. They are sent in that order.
@@ -186,7 +186,7 @@ impl Peer {
     }
 
     pub(super) fn broker(&self) -> Option<ConnId> {
-        if let Route::Relayed(seat) = self.route { Some(seat.broker) } else { None }
+        if let Route::Relayed(slot) = self.route { Some(slot.broker) } else { None }
     }
 
     /// Whether it can be sent what crosses the link to one of these brokers anyway.

@@ -13,10 +13,10 @@ use super::packer::{Packer, Wire};
 use super::peer::{Pace, PeerIndex};
 use super::table::Table;
 use super::track::Need;
-use super::unheard::Unheard;
+use super::unlisted::Unlisted;
 use super::{notices, replays};
+use crate::encoding::TopicId;
 use crate::spool::Value;
-use crate::wire::TopicId;
 use crate::{Config, Policy};
 
 /// A peer that has had to wait this long for a message is served by topic, unless the publisher blocks.
@@ -27,7 +27,7 @@ pub(super) struct Store {
     pub(super) history: History,
     pub(super) table: Table,
     pub(super) members: Members,
-    pub(super) unheard: Unheard,
+    pub(super) unlisted: Unlisted,
     in_order: InOrder,
     by_topic: ByTopic,
     blocks: bool,
@@ -40,7 +40,7 @@ impl Store {
             history: History::new(config.history_bytes, blocks),
             table: Table::new(),
             members: Members::default(),
-            unheard: Unheard::default(),
+            unlisted: Unlisted::default(),
             in_order: InOrder::default(),
             by_topic: ByTopic::new(config.policy == Policy::LatestPerTopic),
             blocks,
@@ -59,8 +59,11 @@ impl Store {
             return self.history.push(id, value, time);
         }
         self.seal(out);
-        let Table { audiences, peers, .. } = &mut self.table;
-        audiences.members(audiences.of(id)).iter().for_each(|&index| peers.serve_by_topic(index));
+        let Table { subscriber_sets, peers, .. } = &mut self.table;
+        subscriber_sets
+            .members(subscriber_sets.of(id))
+            .iter()
+            .for_each(|&index| peers.serve_by_topic(index));
         self.history.push(id, value, time);
         self.seal(out);
     }
@@ -141,7 +144,7 @@ impl Store {
             self.review(oldest, now);
         }
         let needs =
-            Needs { table: &self.table, members: &self.members, unheard: &self.unheard, now };
+            Needs { table: &self.table, members: &self.members, unlisted: &self.unlisted, now };
         let is_subscribed = |id| needs.is_subscribed(id);
         match needed {
             Needed::Nothing => self.history.evict(oldest, |_| Need::NONE, is_subscribed),
@@ -153,7 +156,7 @@ impl Store {
     /// Sets the fair shares anew, and drops the spooled messages from before `oldest`.
     pub(super) fn review(&mut self, oldest: Stamp, now: Instant) {
         let needs =
-            Needs { table: &self.table, members: &self.members, unheard: &self.unheard, now };
+            Needs { table: &self.table, members: &self.members, unlisted: &self.unlisted, now };
         let need = |id| if self.blocks { needs.of(id) } else { Need::NONE };
         self.history.review(needs.interests(&self.history.log), need, oldest);
     }
@@ -185,7 +188,7 @@ impl Store {
                 return false;
             }
         }
-        self.unheard.forget(key, length);
+        self.unlisted.forget(key, length);
         self.table.abandon(id, length);
         self.table.topics.forget(id, length > 0);
         self.history.reset(id, 0);
@@ -204,7 +207,7 @@ impl Store {
     }
 
     fn needs(&self, now: Instant) -> Needs<'_> {
-        Needs { table: &self.table, members: &self.members, unheard: &self.unheard, now }
+        Needs { table: &self.table, members: &self.members, unlisted: &self.unlisted, now }
     }
 
     /// The peers that are still to get something from before a place in order.

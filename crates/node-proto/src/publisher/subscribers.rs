@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use foldhash::HashMap;
 
 use super::packer::{Packer, Wire};
-use super::peer::{Peer, PeerIndex, Route, Seat};
+use super::peer::{Peer, PeerIndex, Route, Slot};
 use super::store::Store;
 use super::subscribing;
 use super::tally::Tally;
@@ -40,12 +40,12 @@ pub(super) struct Subscribers {
 struct Former {
     node: NodeId,
     lost: u64,
-    untold: Untold,
+    unreported: Unreported,
 }
 
 /// The loss on forgotten topics that a peer was never sent, and the version of its filters.
 #[derive(Debug, Clone, Copy, Default)]
-struct Untold {
+struct Unreported {
     count: u64,
     version: u64,
 }
@@ -60,7 +60,7 @@ struct Connection {
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 enum Via {
     Direct(ConnId),
-    Broker(Seat),
+    Broker(Slot),
 }
 
 impl Subscribers {
@@ -132,23 +132,23 @@ impl Subscribers {
         out: &mut Packer<impl Wire>,
     ) {
         let Circuit { node, serial } = circuit;
-        let (seat, has_room) = (self.seat(node), self.connections.len() < MAX_CLIENTS);
+        let (slot, has_room) = (self.slot(node), self.connections.len() < MAX_CLIENTS);
         match request {
-            Request::Hello(hello) if seat.map_or(has_room, |seat| seat.serial < serial) => {
+            Request::Hello(hello) if slot.map_or(has_room, |slot| slot.serial < serial) => {
                 self.disconnect(node, store, out);
                 let Some(uplink) = out.uplinks.get_mut(&broker) else { return };
-                let seat = Seat { broker, number: uplink.seat(circuit), serial };
+                let slot = Slot { broker, number: uplink.slot(circuit), serial };
                 self.welcome(
                     node,
-                    Via::Broker(seat),
+                    Via::Broker(slot),
                     uplink.largest.min(hello.largest as usize),
                     out,
                 );
             }
-            _ if seat.is_some_and(|seat| (seat.broker, seat.serial) == (broker, serial)) => {
+            _ if slot.is_some_and(|slot| (slot.broker, slot.serial) == (broker, serial)) => {
                 self.on_request(node, request, store, out);
             }
-            _ => out.say(broker, Message::HangUp { circuit, to_publisher: false }),
+            _ => out.put_message(broker, Message::HangUp { circuit, to_publisher: false }),
         }
     }
 
@@ -188,8 +188,8 @@ impl Subscribers {
     ) {
         let Some(connection) = self.connections.remove(&node) else { return };
         store.seal(out);
-        if let Via::Broker(seat) = connection.via {
-            out.uplinks.entry(seat.broker).and_modify(|uplink| uplink.vacate(seat.number));
+        if let Via::Broker(slot) = connection.via {
+            out.uplinks.entry(slot.broker).and_modify(|uplink| uplink.free_slot(slot.number));
         }
         if let Some(index) = self.peer(node).filter(|_| connection.has_subscribed) {
             store.serve_by_topic([index]);
@@ -211,8 +211,8 @@ impl Subscribers {
         out: &mut Packer<impl Wire>,
     ) {
         let is_meant =
-            |seat: Seat| seat.broker == broker && serial.is_none_or(|it| it == seat.serial);
-        if self.seat(node).is_some_and(is_meant) {
+            |slot: Slot| slot.broker == broker && serial.is_none_or(|it| it == slot.serial);
+        if self.slot(node).is_some_and(is_meant) {
             self.disconnect(node, store, out);
         }
     }
@@ -238,8 +238,8 @@ impl Subscribers {
         out: &mut Packer<impl Wire>,
     ) -> u64 {
         // A broker that has yet to hear of the departure may still carry the circuit.
-        if let Some(Seat { broker, serial, .. }) = self.seat(node) {
-            out.say(
+        if let Some(Slot { broker, serial, .. }) = self.slot(node) {
+            out.put_message(
                 broker,
                 Message::HangUp { circuit: Circuit { node, serial }, to_publisher: false },
             );
@@ -249,7 +249,7 @@ impl Subscribers {
         let Some(index) = self.peer(node) else { return 0 };
         if let Some(time) = missed_for {
             for id in store.table.topics_of(index) {
-                store.table.topics[id].rare.get_or_insert_default().missed_until =
+                store.table.topics[id].extras.get_or_insert_default().missed_until =
                     Some(out.now + time);
             }
         }
@@ -279,7 +279,7 @@ impl Subscribers {
     }
 
     /// Lets go of the nodes that are away and are no members, once their time is over.
-    pub(super) fn drop_strangers(&mut self, store: &mut Store, now: Instant) {
+    pub(super) fn drop_expired(&mut self, store: &mut Store, now: Instant) {
         let is_over = |(&node, &index): (&NodeId, &PeerIndex)| {
             let is_late = matches!(store.table.peers[index].route, Route::Away { held_until: Some(it), .. } if it <= now);
             (is_late && !store.members.has(node)).then_some(node)
@@ -289,8 +289,8 @@ impl Subscribers {
         }
     }
 
-    fn seat(&self, node: NodeId) -> Option<Seat> {
-        if let Via::Broker(seat) = self.connections.get(&node)?.via { Some(seat) } else { None }
+    fn slot(&self, node: NodeId) -> Option<Slot> {
+        if let Via::Broker(slot) = self.connections.get(&node)?.via { Some(slot) } else { None }
     }
 
     fn welcome(&mut self, node: NodeId, via: Via, largest: usize, out: &mut Packer<impl Wire>) {
@@ -308,7 +308,7 @@ impl Subscribers {
         out: &mut Packer<impl Wire>,
     ) {
         store.seal(out);
-        let mut untold = Untold::default();
+        let mut unreported = Unreported::default();
         let index = peer.unwrap_or_else(|| {
             // The node now says itself what it has lost, so that part must not count twice.
             let former = self.former.iter().position(|former| former.node == node);
@@ -317,8 +317,11 @@ impl Subscribers {
             let has_positions = !subscribe.resume.positions.is_empty();
             self.lost -= if has_positions { counted } else { counted.min(subscribe.resume.lost) };
             let earlier = self.peers.remove(&node).map(|earlier| store.table.remove_peer(earlier));
-            untold =
-                earlier.as_ref().map(Untold::of).or(former.map(|it| it.untold)).unwrap_or_default();
+            unreported = earlier
+                .as_ref()
+                .map(Unreported::of)
+                .or(former.map(|it| it.unreported))
+                .unwrap_or_default();
             let mut peer = Peer::new(
                 Some(node),
                 connection.via.route(),
@@ -335,7 +338,7 @@ impl Subscribers {
         self.peers.insert(node, index);
         store.serve_by_topic(store.table.groups.clone().into_iter().chain([index]));
         store.members.on_subscribe(node, subscribe.version);
-        let count = if untold.version == subscribe.version { untold.count } else { 0 };
+        let count = if unreported.version == subscribe.version { unreported.count } else { 0 };
         subscribing::apply(index, subscribe, peer.is_none(), &mut store.table, &mut store.history);
         let peer = &mut store.table.peers[index];
         peer.notices.loss.add(Loss::exactly(count));
@@ -345,17 +348,17 @@ impl Subscribers {
     fn remove(&mut self, node: NodeId, store: &mut Store) -> Tally {
         let Some(index) = self.peers.remove(&node) else { return Tally::default() };
         let tally = Tally::of(index, &store.table, &mut store.history);
-        let untold = Untold::of(&store.table.remove_peer(index));
+        let unreported = Unreported::of(&store.table.remove_peer(index));
         if tally.lost > 0 {
             self.lost = self.lost.saturating_add(tally.lost);
-            self.former.push_front(Former { node, lost: tally.lost, untold });
+            self.former.push_front(Former { node, lost: tally.lost, unreported });
             self.former.truncate(MAX_FORMER);
         }
         tally
     }
 }
 
-impl Untold {
+impl Unreported {
     fn of(peer: &Peer) -> Self {
         Self { count: peer.notices.loss.count, version: peer.version }
     }
@@ -365,7 +368,7 @@ impl Via {
     fn route(self) -> Route {
         match self {
             Self::Direct(conn) => Route::Direct(conn),
-            Self::Broker(seat) => Route::Relayed(seat),
+            Self::Broker(slot) => Route::Relayed(slot),
         }
     }
 }

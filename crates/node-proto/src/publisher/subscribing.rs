@@ -3,13 +3,13 @@
 use foldhash::{HashMap, HashSet};
 
 use super::history::{Held, History, Start};
-use super::peer::{Opening, PeerIndex, Unfinished, Wish};
+use super::peer::{FilterStart, Opening, PeerIndex, Unfinished};
 use super::table::Table;
+use crate::encoding::{TopicId, TopicKey};
 use crate::protocol::item::Synced;
 use crate::protocol::request::{FilterChange, Resume, Subscribe};
 use crate::spool::Value;
 use crate::topic::MAX_TOPICS;
-use crate::wire::{TopicId, TopicKey};
 
 /// Applies a request of a peer that is served by topic. `is_first` says that its connection is new.
 pub(super) fn apply(
@@ -102,7 +102,7 @@ fn change_filter(
             peer.notices.loss.is_open |= topics.forgotten.is_some_and(|(registration, ended)| {
                 ended >= since && (version > synced.version || registration >= synced.registrations)
             });
-            table.add_filter(index, filter, Wish { version, since });
+            table.add_filter(index, filter, FilterStart { version, since });
         }
         FilterChange::Add { .. } => {}
         FilterChange::Remove(filter) => table.remove_filter(index, &filter),
@@ -117,13 +117,13 @@ fn openings(
     table: &Table,
     history: &mut History,
 ) -> Vec<(TopicId, Opening)> {
-    let (mut openings, mut wishes, mut repeats) = (Vec::new(), Vec::new(), HashSet::default());
+    let (mut openings, mut requested, mut repeats) = (Vec::new(), Vec::new(), HashSet::default());
     let (peer, synced) = (&table.peers[index], resume.synced);
     for topic in keys.iter().map(|key| &table.topics[key.id()]) {
         let (id, matching) = (topic.key.id(), peer.filters.matching(&topic.name));
-        let Some(mut since) = matching.clone().map(|wish| wish.since).min() else { continue };
+        let Some(mut since) = matching.clone().map(|start| start.since).min() else { continue };
         let was_opened = topic.key.registration() < synced.registrations
-            && matching.clone().any(|wish| wish.version <= synced.version);
+            && matching.clone().any(|start| start.version <= synced.version);
         if let Some(&next) = positions.get(&topic.key) {
             let start = next.min(history.track(id).next);
             openings.push((id, Opening { start, ..Opening::default() }));
@@ -133,13 +133,15 @@ fn openings(
             continue;
         }
         // The subscriber may have had earlier messages, and must get none twice.
-        if since.max(topic.born) < resume.forgotten && history.track(id).next > 0 {
+        if since.max(topic.created) < resume.forgotten && history.track(id).next > 0 {
             since = resume.forgotten;
             repeats.insert(id);
         }
-        wishes.push((id, if since <= topic.born { 0 } else { since }));
+        requested.push((id, if since <= topic.created { 0 } else { since }));
     }
-    for (&(id, since), Start { sequence, is_late }) in wishes.iter().zip(history.starts(&wishes)) {
+    for (&(id, since), Start { sequence, is_late }) in
+        requested.iter().zip(history.starts(&requested))
+    {
         let (topic, track) = (&table.topics[id], history.track(id));
         let may_repeat = repeats.contains(&id);
         let keep_last = if may_repeat { 0 } else { topic.keep_last.into() };

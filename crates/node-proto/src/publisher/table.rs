@@ -6,22 +6,22 @@ use indexmap::IndexSet;
 use slab::Slab;
 use smallvec::SmallVec;
 
-use super::audiences::Audiences;
 use super::history::History;
 use super::log::Place;
-use super::peer::{Group, Listening, Opening, Pace, Peer, PeerIndex, Route, Wish};
+use super::peer::{FilterStart, Group, Listening, Opening, Pace, Peer, PeerIndex, Route};
+use super::subscriber_sets::SubscriberSets;
 use super::topics::{Cursor, Stage, Topics};
 use crate::delivery::Loss;
+use crate::encoding::TopicId;
 use crate::protocol::request::Want;
 use crate::topic::FilterMap;
-use crate::wire::TopicId;
 use crate::{TopicFilter, TopicOptions};
 
 #[derive(Debug)]
 pub(super) struct Table {
     pub(super) topics: Topics,
     pub(super) peers: Peers,
-    pub(super) audiences: Audiences,
+    pub(super) subscriber_sets: SubscriberSets,
     /// The peers that have each filter.
     wanted: FilterMap<SmallVec<[PeerIndex; 4]>>,
     /// The peers that stand for groups.
@@ -107,14 +107,21 @@ impl std::ops::IndexMut<PeerIndex> for Peers {
 impl Table {
     pub(super) fn new() -> Self {
         let (topics, peers, wanted, groups) = Default::default();
-        Self { topics, peers, audiences: Audiences::new(), wanted, groups, groups_ever: 0 }
+        Self {
+            topics,
+            peers,
+            subscriber_sets: SubscriberSets::new(),
+            wanted,
+            groups,
+            groups_ever: 0,
+        }
     }
 
-    pub(super) fn add_filter(&mut self, index: PeerIndex, filter: TopicFilter, wish: Wish) {
+    pub(super) fn add_filter(&mut self, index: PeerIndex, filter: TopicFilter, start: FilterStart) {
         if self.peers[index].filters.get_mut(&filter).is_none() {
             self.wanted.entry(&filter).push(index);
         }
-        self.peers[index].filters.insert(filter, wish);
+        self.peers[index].filters.insert(filter, start);
     }
 
     /// It also closes the topics that the peer no longer wants.
@@ -236,7 +243,7 @@ impl Table {
         peer.notices.opens.insert(key, opening);
         peer.notices.sync = true;
         if has_ended {
-            peer.backlog.namesakes.entry(topic.name.clone()).or_default().push_back(key);
+            peer.backlog.ended_by_name.entry(topic.name.clone()).or_default().push_back(key);
         }
         self.add_cursor(index, id, history.track(id).next);
         if has_ended || opening.start < history.track(id).next {
@@ -256,11 +263,11 @@ impl Table {
         peer.backlog.topics -= usize::from(cursor.stage.is_backlog());
         peer.backlog.end_value(id);
         peer.notices.opens.remove(&topic.key);
-        self.audiences.set(id, index, false);
+        self.subscriber_sets.set(id, index, false);
         if let Some(group) = topic.group.filter(|_| topic.cursors.len() == 1) {
             self.close(group, id);
         }
-        self.pass_to_namesake(index, id);
+        self.release_next_registration(index, id);
         // A peer that has no room takes no turns, and would otherwise collect those of closed topics.
         let (topics, backlog) = (&self.topics, &mut self.peers[index].backlog);
         if backlog.turns.len() > 2 * backlog.topics + 1024 {
@@ -303,7 +310,7 @@ impl Table {
         for place in 0..self.topics[id].cursors.len() {
             let cursor = &mut self.topics[id].cursors[place];
             let (index, peer) = (cursor.peer, &mut self.peers[cursor.peer]);
-            peer.backlog.namesakes.entry(name.clone()).or_default().push_back(key);
+            peer.backlog.ended_by_name.entry(name.clone()).or_default().push_back(key);
             cursor.until = u64::MAX;
             if cursor.stage == Stage::OnGroup {
                 peer.notices.recalls.push(key);
@@ -318,7 +325,7 @@ impl Table {
         self.set_stage(index, id, Stage::Ended);
         let peer = &mut self.peers[index];
         peer.ending.push_back((peer.window.sent(), self.topics[id].key));
-        self.pass_to_namesake(index, id);
+        self.release_next_registration(index, id);
     }
 
     /// Closes the topics whose ends a peer has confirmed.
@@ -376,7 +383,7 @@ impl Table {
         } else {
             Stage::Current
         };
-        self.audiences.set(id, index, cursor.until == u64::MAX);
+        self.subscriber_sets.set(id, index, cursor.until == u64::MAX);
         if let Some(group) = group.filter(|&group| peer.groups.iter().all(|it| it.group != group)) {
             peer.groups.push(Listening { group, confirmed: 0, marked: 0 });
         }
@@ -390,18 +397,19 @@ impl Table {
         let cursor =
             Cursor { peer, stage, has_turn: false, has_jumped: false, next, offset: 0, until };
         topic.cursors.insert(place, cursor);
-        self.audiences.set(id, peer, true);
+        self.subscriber_sets.set(id, peer, true);
     }
 
     /// A peer needs no more of a topic, so the next registration of that name may go.
-    fn pass_to_namesake(&mut self, index: PeerIndex, id: TopicId) {
-        let (topic, namesakes) = (&self.topics[id], &mut self.peers[index].backlog.namesakes);
-        let Some(earlier) = namesakes.get_mut(&topic.name) else { return };
+    fn release_next_registration(&mut self, index: PeerIndex, id: TopicId) {
+        let (topic, ended_by_name) =
+            (&self.topics[id], &mut self.peers[index].backlog.ended_by_name);
+        let Some(earlier) = ended_by_name.get_mut(&topic.name) else { return };
         let Ok(place) = earlier.binary_search(&topic.key) else { return };
         earlier.remove(place);
         let next = earlier.front().map(|key| key.id()).or_else(|| self.topics.id(&topic.name));
         if earlier.is_empty() {
-            namesakes.remove(&topic.name);
+            ended_by_name.remove(&topic.name);
         }
         let waits = |&next: &TopicId| {
             self.topics[next].cursor(index).is_some_and(|it| it.stage == Stage::Behind)

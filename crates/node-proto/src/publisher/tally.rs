@@ -6,12 +6,12 @@ use super::history::History;
 use super::log::Place;
 use super::needs::{need_of, need_on_group, unsent};
 use super::peer::{Pace, Peer, PeerIndex};
-use super::reach::Reach;
+use super::reachability::Reachability;
 use super::table::Table;
 use super::topics::{Cursor, Stage, Topic};
 use super::track::{Need, Track};
+use crate::encoding::TopicId;
 use crate::status::{LagFigures, MAX_LAGGARDS, MAX_TOPICS, NodeStatus, TopicFigures};
-use crate::wire::TopicId;
 
 /// The figures of one subscribing node.
 #[derive(Debug, Clone, Copy, Default)]
@@ -118,7 +118,7 @@ fn has_unsent(peer: &Peer, history: &History) -> bool {
 pub(super) fn describe(
     table: &Table,
     history: &mut History,
-    reach: &Reach,
+    reachability: &Reachability,
     status: &mut NodeStatus,
 ) {
     let tallies = tallies(table, history);
@@ -143,7 +143,7 @@ pub(super) fn describe(
     let lag = |(index, peer): (PeerIndex, &Peer)| {
         let Tally { unconfirmed, lost } = tallies[index as usize];
         let behind = if peer.pace == Pace::Live { 0 } else { unconfirmed };
-        let unreached_groups = peer.node.map_or(0, |node| reach.unreached(node));
+        let unreached_groups = peer.node.map_or(0, |node| reachability.unreached(node));
         let lag = LagFigures { behind, lost, unreached_groups };
         peer.node
             .filter(|_| peer.is_connected_node() && lag != LagFigures::default())

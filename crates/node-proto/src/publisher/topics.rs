@@ -12,8 +12,8 @@ use super::log::{Place, Stamp};
 use super::names::Names;
 use super::peer::PeerIndex;
 use crate::discovery::{Offer, Record};
-use crate::topic::{LAST_CALL, MAX_ENDED, MAX_NAMES, NameIndex, Quota};
-use crate::wire::{TopicId, TopicKey};
+use crate::encoding::{TopicId, TopicKey};
+use crate::topic::{ENDED_OFFER_TIME, MAX_ENDED, MAX_NAMES, NameIndex, Quota};
 use crate::{NodeId, TopicFilter, TopicOptions};
 
 #[derive(Debug, Default)]
@@ -40,18 +40,18 @@ pub(super) struct Topic {
     pub(super) keep_last: u32,
     /// The peer that stands for its multicast group.
     pub(super) group: Option<PeerIndex>,
-    pub(super) born: Stamp,
+    pub(super) created: Stamp,
     /// In the order of their peers.
     pub(super) cursors: SmallVec<[Cursor; 1]>,
-    pub(super) rare: Option<Box<Rare>>,
+    pub(super) extras: Option<Box<Extras>>,
 }
 
 /// What most topics do without.
 #[derive(Debug, Default)]
-pub(super) struct Rare {
+pub(super) struct Extras {
     pub(super) end: Option<End>,
     /// The number of plain subscribers behind some brokers' gateways.
-    pub(super) crowds: Vec<(NodeId, u32)>,
+    pub(super) plain_counts: Vec<(NodeId, u32)>,
     /// A subscriber that may come back has been given up. Until then, the history favours this topic.
     pub(super) missed_until: Option<Instant>,
 }
@@ -136,7 +136,7 @@ impl Topics {
         &mut self,
         name: &str,
         options: &TopicOptions,
-        born: Stamp,
+        created: Stamp,
     ) -> Result<TopicId, Error> {
         self.quota.take(weight(name, options))?;
         let id = self.slots.vacant_key() as TopicId;
@@ -145,7 +145,15 @@ impl Topics {
         self.names.insert(name, key);
         self.by_name.insert(name, key);
         let (name, keep_last, cursors) = (name.into(), options.keep_last, SmallVec::new());
-        self.slots.insert(Topic { key, name, keep_last, group: None, born, cursors, rare: None });
+        self.slots.insert(Topic {
+            key,
+            name,
+            keep_last,
+            group: None,
+            created,
+            cursors,
+            extras: None,
+        });
         Ok(id)
     }
 
@@ -161,8 +169,11 @@ impl Topics {
         self.names.remove(id);
         self.quota.give_back(weight(&topic.name, options));
         topic.keep_last = 0;
-        topic.rare.get_or_insert_default().end =
-            Some(End { stamp, place, offered_until: offered_from.map(|now| now + LAST_CALL) });
+        topic.extras.get_or_insert_default().end = Some(End {
+            stamp,
+            place,
+            offered_until: offered_from.map(|now| now + ENDED_OFFER_TIME),
+        });
         self.ended.push_back(id);
     }
 
@@ -196,9 +207,9 @@ impl Topics {
             let is_over = topic.end().and_then(|end| end.offered_until).is_some_and(|it| it <= now);
             if is_over && !is_awaited(topic) {
                 topic
-                    .rare
+                    .extras
                     .iter_mut()
-                    .flat_map(|rare| &mut rare.end)
+                    .flat_map(|extras| &mut extras.end)
                     .for_each(|end| end.offered_until = None);
                 self.withdrawn_until = self.withdrawn_until.max(topic.key.registration() + 1);
                 any = true;
@@ -253,7 +264,7 @@ impl std::ops::IndexMut<TopicId> for Topics {
 impl Topic {
     #[inline]
     pub(super) fn end(&self) -> Option<End> {
-        self.rare.as_ref()?.end
+        self.extras.as_ref()?.end
     }
 
     /// Whether the node's record names it.
@@ -264,9 +275,9 @@ impl Topic {
     /// Offers an ended topic for its whole time again, since only now can its subscribers hear of it.
     pub(super) fn renew_offer(&mut self, now: Instant) {
         if let Some(End { offered_until: Some(until), .. }) =
-            self.rare.as_mut().and_then(|it| it.end.as_mut())
+            self.extras.as_mut().and_then(|it| it.end.as_mut())
         {
-            *until = now + LAST_CALL;
+            *until = now + ENDED_OFFER_TIME;
         }
     }
 

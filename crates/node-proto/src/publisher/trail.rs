@@ -6,7 +6,7 @@ use std::collections::VecDeque;
 use foldhash::HashMap;
 
 use super::log::Stamp;
-use crate::wire::{ID_BITS, TopicId};
+use crate::encoding::{ID_BITS, TopicId};
 
 /// It holds at least a million messages in bursts, and 200,000 that were published one by one.
 const SIZE: usize = 4 << 20;

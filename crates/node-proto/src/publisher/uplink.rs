@@ -7,10 +7,10 @@ use fanwire_zmtp::frame::MAX_HEADER;
 use foldhash::HashMap;
 
 use super::window::{Load, Window};
-use crate::protocol::relay::{Circuit, Group, MAX_COPIES, Message};
+use crate::encoding::TopicKey;
+use crate::protocol::relay::{Circuit, MAX_COPIES, Message, Part};
 use crate::protocol::request::Ack;
 use crate::protocol::{BATCH, Head, MAX_WINDOW, seal, set_head};
-use crate::wire::TopicKey;
 
 /// What something may take of the link to a broker.
 #[derive(Debug, Clone, Copy)]
@@ -30,7 +30,7 @@ pub(super) struct Uplink {
     pub(super) out: Vec<u8>,
     share: Option<Share>,
     /// The seats of the share's last group.
-    seats: Vec<u32>,
+    slots: Vec<u32>,
     /// The bytes of shares and keeps that have been written.
     written: u64,
     window: Window,
@@ -54,13 +54,13 @@ struct Share {
 
 impl Uplink {
     pub(super) fn new(largest: usize) -> Self {
-        let (out, seats, free, kept) = Default::default();
+        let (out, slots, free, kept) = Default::default();
         let window = Window::for_broker();
         Self {
             largest,
             out,
             share: None,
-            seats,
+            slots,
             written: 0,
             window,
             size: 0,
@@ -93,18 +93,18 @@ impl Uplink {
         self.window.on_ack(&Ack { received: bytes, credited: bytes, ..Ack::default() }, now);
     }
 
-    pub(super) fn seat(&mut self, circuit: Circuit) -> u32 {
-        let seat = self.free.pop_first().unwrap_or(self.size);
-        self.size = self.size.max(seat + 1);
-        self.say(Message::Seat { seat, circuit });
-        seat
+    pub(super) fn slot(&mut self, circuit: Circuit) -> u32 {
+        let slot = self.free.pop_first().unwrap_or(self.size);
+        self.size = self.size.max(slot + 1);
+        self.put_message(Message::Slot { slot, circuit });
+        slot
     }
 
-    pub(super) fn vacate(&mut self, seat: u32) {
-        self.free.insert(seat);
+    pub(super) fn free_slot(&mut self, slot: u32) {
+        self.free.insert(slot);
     }
 
-    pub(super) fn say(&mut self, message: Message<'_>) {
+    pub(super) fn put_message(&mut self, message: Message<'_>) {
         self.end_share();
         let start = self.out.len();
         message.put(&mut self.out);
@@ -120,18 +120,18 @@ impl Uplink {
     }
 
     /// Has these seats sent a batch that ends with `items`. The seats are in order.
-    pub(super) fn share(&mut self, seats: &[u32], items: &[u8], head: Head) {
-        let is_same = self.share.is_some() && self.seats == seats;
+    pub(super) fn share(&mut self, slots: &[u32], items: &[u8], head: Head) {
+        let is_same = self.share.is_some() && self.slots == slots;
         let share = self.share.get_or_insert_with(|| {
             let start = self.out.len();
-            Message::Share { head, groups: &[] }.put(&mut self.out);
+            Message::Share { head, parts: &[] }.put(&mut self.out);
             Share { start, items: 0, copies: 0, head }
         });
         share.head = Head { urgency: share.head.urgency.max(head.urgency), ..head };
         if !is_same {
-            Group::begin(seats, &mut self.out);
-            (share.items, share.copies) = (self.out.len(), share.copies + seats.len());
-            seats.clone_into(&mut self.seats);
+            Part::begin(slots, &mut self.out);
+            (share.items, share.copies) = (self.out.len(), share.copies + slots.len());
+            slots.clone_into(&mut self.slots);
         }
         self.out.extend_from_slice(items);
         let len = (self.out.len() - share.items) as u32;

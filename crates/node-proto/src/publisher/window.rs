@@ -8,7 +8,7 @@ use std::collections::VecDeque;
 use std::time::{Duration, Instant};
 
 use super::log::Place;
-use crate::config::LONGEST_TRIP;
+use crate::config::MAX_ROUND_TRIP;
 use crate::protocol::relay::TAKEN_STEP;
 use crate::protocol::request::Ack;
 use crate::protocol::{MAX_WINDOW, Urgency};
@@ -137,7 +137,7 @@ impl Window {
 
     /// The round trip as it is now, with the time in queues.
     pub(super) fn round_trip(&self) -> Duration {
-        self.last_trip.min(LONGEST_TRIP)
+        self.last_trip.min(MAX_ROUND_TRIP)
     }
 
     /// Whether the subscriber has been silent for longer than its `patience` and two round trips, although it

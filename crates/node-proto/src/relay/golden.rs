@@ -4,12 +4,12 @@ use std::time::Duration;
 
 use super::score;
 use crate::NodeId;
+use crate::encoding::Fields;
 use crate::golden::{FAREWELL, frame, hex, key};
 use crate::protocol::relay::{
-    Circuit, Group, Keep, Message, Parting, Register, Revision, earlier_hellos,
+    Circuit, Departure, Keep, Message, Part, Register, Revision, earlier_hellos,
 };
-use crate::protocol::{Head, Unread, Urgency};
-use crate::wire::Fields;
+use crate::protocol::{Head, ParseError, Urgency};
 
 const NODE: NodeId = NodeId(1);
 const CIRCUIT: Circuit = Circuit { node: NODE, serial: 2 };
@@ -29,7 +29,7 @@ fn messages() {
         let cluster = "c";
         Message::Register(Register { node: NODE, watches, is_gateway, largest: 3, cluster, record })
     };
-    let gone = |parting| Message::Gone { node: NODE, parting };
+    let gone = |departure| Message::Gone { node: NODE, departure };
     let hang_up = |to_publisher| Message::HangUp { circuit: CIRCUIT, to_publisher };
     let mut values = Vec::new();
     Keep::put_value(&mut values, 5, b"v");
@@ -44,12 +44,12 @@ fn messages() {
         (register(true, false), "12 0000000000000001 01 00000003 0163 01 02 ac02 00000001 72"),
         (register(false, true), "12 0000000000000001 02 00000003 0163 01 02 ac02 00000001 72"),
         (Message::Member { node: NODE, record }, "13 0000000000000001 01 02 ac02 00000001 72"),
-        (gone(Parting::Goodbye), "14 0000000000000001 00"),
-        (gone(Parting::Break), "14 0000000000000001 01"),
-        (gone(Parting::Silence), "14 0000000000000001 02"),
+        (gone(Departure::Goodbye), "14 0000000000000001 00"),
+        (gone(Departure::Break), "14 0000000000000001 01"),
+        (gone(Departure::Silence), "14 0000000000000001 02"),
         (Message::Listed { version: 1 }, "15 0000000000000001"),
         (
-            Message::Crowd { gateway: NODE, count: 2, topic: "a" },
+            Message::PlainCount { gateway: NODE, count: 2, topic: "a" },
             "16 0000000000000001 00000002 0161",
         ),
         (
@@ -57,7 +57,7 @@ fn messages() {
             "17 0000000000000001 0000000000000002 00000001 71",
         ),
         (
-            Message::Seat { circuit: CIRCUIT, seat: 3 },
+            Message::Slot { circuit: CIRCUIT, slot: 3 },
             "18 0000000000000001 0000000000000002 00000003",
         ),
         (hang_up(false), "1b 0000000000000001 0000000000000002 00"),
@@ -88,14 +88,16 @@ fn messages() {
     for (message, text) in cases {
         let body = check(message, text);
         assert_eq!(Message::parse(&[&body[..], b"later"].concat()), Ok(message));
-        assert!((0..body.len()).all(|end| Message::parse(&body[..end]) == Err(Unread::Malformed)));
+        assert!(
+            (0..body.len()).all(|end| Message::parse(&body[..end]) == Err(ParseError::Malformed))
+        );
     }
 }
 
 #[test]
 fn shares_and_batches_run_to_the_frames_end() {
     let head = Head { urgency: Urgency::Prompt, clock: 5 };
-    check(Message::Share { head, groups: &[255] }, "19 01 0000000000000005 ff");
+    check(Message::Share { head, parts: &[255] }, "19 01 0000000000000005 ff");
     check(
         Message::Batch { circuit: CIRCUIT, head, items: &[255] },
         "1a 0000000000000001 0000000000000002 01 0000000000000005 ff",
@@ -103,13 +105,13 @@ fn shares_and_batches_run_to_the_frames_end() {
 }
 
 #[test]
-fn groups() {
+fn parts() {
     let (ranges, mut head) = ("00000002 00000001 00000003 00000007 00000001", Vec::new());
-    Group::begin(&[1, 2, 3, 7], &mut head);
+    Part::begin(&[1, 2, 3, 7], &mut head);
     assert_eq!(head, hex(&format!("{ranges} 00000000")));
     let bytes = hex(&format!("{ranges} 00000001 ff"));
-    let group = Group::parse(&mut Fields(&bytes)).unwrap();
-    assert_eq!((Vec::from_iter(group.seats()), group.items), (vec![1..4, 7..8], &[255][..]));
+    let group = Part::parse(&mut Fields(&bytes)).unwrap();
+    assert_eq!((Vec::from_iter(group.slots()), group.items), (vec![1..4, 7..8], &[255][..]));
 }
 
 /// Subscribers share a publisher's items only if they all choose the same broker.
@@ -120,9 +122,9 @@ fn scores() {
 
 #[test]
 fn other_kinds_and_versions_are_no_fault() {
-    assert_eq!(Message::parse(&hex("0202 7f 00")), Err(Unread::OtherKind));
-    assert_eq!(Message::parse(&hex("0201 10")), Err(Unread::OtherVersion(1)));
-    assert_eq!(Message::parse(&hex("0203 11")), Err(Unread::OtherVersion(3)));
+    assert_eq!(Message::parse(&hex("0202 7f 00")), Err(ParseError::OtherKind));
+    assert_eq!(Message::parse(&hex("0201 10")), Err(ParseError::OtherVersion(1)));
+    assert_eq!(Message::parse(&hex("0203 11")), Err(ParseError::OtherVersion(3)));
 }
 
 #[test]

@@ -10,12 +10,8 @@
 mod client;
 #[cfg(test)]
 mod golden;
-mod switch;
 
-pub use crate::protocol::relay::MAX_CLIENTS;
-pub use crate::protocol::{ConnId, NODES_PREFIX};
 pub(crate) use client::Client;
-pub use switch::{Limits, Ports, Report, Switch};
 
 use crate::NodeId;
 

@@ -3,9 +3,9 @@
 use bytes::Bytes;
 use foldhash::HashMap;
 
+use crate::encoding::TopicKey;
 use crate::protocol::item::Piece;
 use crate::protocol::record;
-use crate::wire::TopicKey;
 
 /// The unfinished values from one publisher's connections or from its groups, one at most for each topic.
 #[derive(Debug, Default)]

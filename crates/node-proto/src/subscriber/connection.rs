@@ -70,13 +70,13 @@ impl Connection {
     /// A node that `is_draining` gives credit despite full queues.
     pub(super) fn poll_ack(
         &mut self,
-        is_sated: bool,
+        has_kept_backlog: bool,
         is_draining: bool,
         now: Instant,
     ) -> Option<Ack> {
         let was_shut = self.is_held_back || !self.full.is_empty();
         self.full.retain(|queue| !is_draining && queue.is_full());
-        let is_open = self.full.is_empty() && (is_draining || !is_sated);
+        let is_open = self.full.is_empty() && (is_draining || !has_kept_backlog);
         self.is_held_back = !is_open;
         if self.ack_at.take_if(|at| *at <= now).is_none() && !(was_shut && is_open) {
             return None;

@@ -13,10 +13,10 @@ use super::shared::Shared;
 use super::subscriptions::{Since, Subscriptions};
 use crate::delivery::Loss;
 use crate::discovery::Record;
+use crate::encoding::TopicKey;
 use crate::protocol::farewell::{Farewell, TopicEnd};
 use crate::protocol::item::Synced;
 use crate::topic::{MAX_ENDED, MAX_TOPICS};
-use crate::wire::TopicKey;
 use crate::{NodeId, TopicFilter};
 
 /// What is known of how a publisher's topics end.
@@ -38,7 +38,7 @@ pub(super) struct Ending {
 
 /// The making of one publisher's last gaps.
 #[derive(Debug)]
-pub(super) struct Account<'a> {
+pub(super) struct FinalGaps<'a> {
     publisher: NodeId,
     /// Its version is 0 unless all of its ends have come.
     farewell: Option<Farewell>,
@@ -111,42 +111,42 @@ impl Ending {
         publisher: NodeId,
         clock: &'a PublisherClock,
         synced: Synced,
-    ) -> (Account<'a>, Vec<TopicEnd>) {
+    ) -> (FinalGaps<'a>, Vec<TopicEnd>) {
         let ends = Vec::from_iter(std::mem::take(&mut self.ends).into_values());
         let farewell = self.farewell.take().map(|(farewell, _)| {
             let is_whole = ends.len() >= farewell.ends as usize;
             Farewell { version: if is_whole { farewell.version } else { 0 }, ..farewell }
         });
         let topics = HashMap::default();
-        (Account { publisher, farewell, clock, synced, earlier: self.earlier, topics }, ends)
+        (FinalGaps { publisher, farewell, clock, synced, earlier: self.earlier, topics }, ends)
     }
 
     /// Gives an open gap to the filters that may lack topics which were never heard of. That of a prefix is coarse.
-    pub(super) fn finish(&mut self, mut account: Account<'_>, shared: &mut Shared) {
-        self.missed.iter().for_each(|topic| account.on_unheard(topic, shared));
+    pub(super) fn finish(&mut self, mut gaps: FinalGaps<'_>, shared: &mut Shared) {
+        self.missed.iter().for_each(|topic| gaps.report_if_missing(topic, shared));
         let subscriptions = &shared.subscriptions;
         let mut filters = BTreeSet::from_iter(std::mem::take(&mut self.filters));
-        filters.extend(account.topics.keys().flat_map(|topic| subscriptions.filters_of(topic)));
-        if account.synced.registrations < self.unseen {
+        filters.extend(gaps.topics.keys().flat_map(|topic| subscriptions.filters_of(topic)));
+        if gaps.synced.registrations < self.unseen {
             filters.clone_from(&subscriptions.listed);
         }
         let mut coarse = BTreeSet::new();
         for filter in filters {
-            let lacking = shared.subscriptions.of(&filter).filter(|it| account.may_lack(it.0));
+            let lacking = shared.subscriptions.of(&filter).filter(|it| gaps.may_lack(it.0));
             let Some((_, routes)) = lacking else { continue };
             if filter.is_prefix() {
                 coarse.extend(routes);
-            } else if account.topics.get(filter.as_str()) != Some(&true) {
-                account.report(filter.as_str(), Loss::UNKNOWN, shared);
+            } else if gaps.topics.get(filter.as_str()) != Some(&true) {
+                gaps.report(filter.as_str(), Loss::UNKNOWN, shared);
             }
         }
         for route in coarse {
-            shared.sinks.block(route).push_gap(account.publisher, "", Loss::UNKNOWN);
+            shared.sinks.block(route).push_gap(gaps.publisher, "", Loss::UNKNOWN);
         }
     }
 }
 
-impl Account<'_> {
+impl FinalGaps<'_> {
     /// Whether a stream for which no end has come may lack anything, and so is to get an open gap.
     pub(super) fn is_unsure_of(&mut self, topic: &str, awaits_kept: bool, shared: &Shared) -> bool {
         let is_unsure = shared.subscriptions.since(topic).is_some_and(|since| {
@@ -172,11 +172,11 @@ impl Account<'_> {
         // A farewell may have waited for long, and its clock alone then makes the subscription seem older.
         let is_younger =
             |it: Synced| since.version <= it.version && end.key.registration() >= it.registrations;
-        let is_whole = (was_met || self.earlier.is_some_and(is_younger)) && end.born >= start;
+        let is_whole = (was_met || self.earlier.is_some_and(is_younger)) && end.created >= start;
         let loss = if is_whole { Loss::exactly(end.length) } else { Loss::UNKNOWN };
         self.report(&end.name, loss, shared);
         for route in shared.subscriptions.routes(&end.name).into_iter().filter(|_| is_whole) {
-            shared.sinks.on_account(route, (self.publisher, &end.name), end.key.registration());
+            shared.sinks.mark_accounted(route, (self.publisher, &end.name), end.key.registration());
         }
     }
 
@@ -184,13 +184,13 @@ impl Account<'_> {
     pub(super) fn on_record(&mut self, record: &Record, shared: &mut Shared) {
         for topic in record.topics() {
             if !self.was_opened(record.registrations, topic, shared) {
-                self.on_unheard(topic, shared);
+                self.report_if_missing(topic, shared);
             }
         }
     }
 
     /// Reports a topic that may never have been opened, if it is wanted and has had no other account.
-    fn on_unheard(&mut self, topic: &str, shared: &mut Shared) {
+    fn report_if_missing(&mut self, topic: &str, shared: &mut Shared) {
         if shared.subscriptions.since(topic).is_some_and(|since| self.may_lack(since))
             && !self.topics.contains_key(topic)
         {

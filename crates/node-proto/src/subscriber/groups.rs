@@ -9,15 +9,15 @@ use std::time::{Duration, Instant};
 use smallvec::SmallVec;
 
 use super::assembly::{Assembly, Progress};
-use super::outlet::{MAX_HELD, Messages, Outlet};
 use super::stream::Stream;
 use super::streams::Streams;
+use super::writer::{MAX_HELD, Messages, Writer};
 use crate::discovery::MAX_GROUPS;
+use crate::encoding::Fields;
 use crate::protocol::GroupPlace;
 use crate::protocol::item::Item;
 use crate::protocol::record::take_run;
 use crate::protocol::request::Want;
-use crate::wire::Fields;
 
 /// How long a group may bring nothing while batches are known to be missing.
 const PATIENCE: Duration = Duration::from_millis(300);
@@ -27,14 +27,14 @@ const MAX_DELAY: Duration = Duration::from_secs(2);
 
 #[derive(Debug, Default)]
 pub(super) struct Groups {
-    heard: SmallVec<[Heard; 1]>,
+    joined: SmallVec<[GroupState; 1]>,
     assembly: Assembly,
     /// What the connection is to be asked for.
     pub(super) wants: Vec<Want>,
 }
 
 #[derive(Debug)]
-struct Heard {
+struct GroupState {
     number: u32,
     /// The first batch that has not come, and the first that is not known to exist.
     next: u64,
@@ -47,7 +47,7 @@ struct Heard {
     given_up_at: Option<u64>,
 }
 
-impl Heard {
+impl GroupState {
     fn new(number: u32, batch: u64, now: Instant) -> Self {
         Self { number, next: batch, known: batch, since: now, awaited: None, given_up_at: None }
     }
@@ -83,9 +83,9 @@ pub(super) struct Limits {
 impl Groups {
     /// The first batch of each group that has not been dealt with.
     pub(super) fn places(&self) -> Vec<GroupPlace> {
-        self.heard
+        self.joined
             .iter()
-            .map(|heard| (heard.number, heard.given_up_at.unwrap_or(heard.next)))
+            .map(|joined| (joined.number, joined.given_up_at.unwrap_or(joined.next)))
             .collect()
     }
 
@@ -94,24 +94,24 @@ impl Groups {
         &mut self,
         ((number, batch), items): (GroupPlace, &[u8]),
         limits: Limits,
-        (streams, out): (&mut Streams, &mut Outlet<'_>),
+        (streams, out): (&mut Streams, &mut Writer<'_>),
         now: Instant,
     ) -> Option<()> {
-        if self.heard.iter().all(|heard| heard.number != number) {
-            if self.heard.len() == MAX_GROUPS {
-                let oldest = self.heard.remove(0);
+        if self.joined.iter().all(|joined| joined.number != number) {
+            if self.joined.len() == MAX_GROUPS {
+                let oldest = self.joined.remove(0);
                 self.fall_back(oldest.number, streams, out.held_bytes);
             }
-            self.heard.push(Heard::new(number, batch, now));
+            self.joined.push(GroupState::new(number, batch, now));
         }
-        let heard = self.heard.iter_mut().find(|heard| heard.number == number)?;
-        if batch < heard.next {
+        let joined = self.joined.iter_mut().find(|joined| joined.number == number)?;
+        if batch < joined.next {
             return Some(());
         }
-        let has_missed = batch > heard.next;
-        let was_given_up = heard.given_up_at.is_some();
-        heard.on_batch(batch, now);
-        if heard.given_up_at.is_some() {
+        let has_missed = batch > joined.next;
+        let was_given_up = joined.given_up_at.is_some();
+        joined.on_batch(batch, now);
+        if joined.given_up_at.is_some() {
             return Some(());
         }
         if has_missed || was_given_up {
@@ -125,18 +125,18 @@ impl Groups {
     }
 
     pub(super) fn on_mark(&mut self, (number, batches): GroupPlace, now: Instant) {
-        if let Some(heard) = self.heard.iter_mut().find(|heard| heard.number == number) {
-            if heard.known <= heard.next {
-                heard.since = now;
+        if let Some(joined) = self.joined.iter_mut().find(|joined| joined.number == number) {
+            if joined.known <= joined.next {
+                joined.since = now;
             }
-            heard.known = heard.known.max(batches);
-            heard.await_known(now);
+            joined.known = joined.known.max(batches);
+            joined.await_known(now);
         }
     }
 
     /// When the next group is given up, unless its missing batches come.
     pub(super) fn deadline(&self) -> Option<Instant> {
-        self.heard.iter().filter_map(Heard::deadline).min()
+        self.joined.iter().filter_map(GroupState::deadline).min()
     }
 
     pub(super) fn on_timeout(
@@ -145,10 +145,10 @@ impl Groups {
         held_bytes: &mut usize,
         now: Instant,
     ) {
-        let is_due = |heard: &&mut Heard| heard.deadline().is_some_and(|due| now >= due);
-        while let Some(heard) = self.heard.iter_mut().find(is_due) {
-            heard.given_up_at = Some(heard.next);
-            let number = heard.number;
+        let is_due = |joined: &&mut GroupState| joined.deadline().is_some_and(|due| now >= due);
+        while let Some(joined) = self.joined.iter_mut().find(is_due) {
+            joined.given_up_at = Some(joined.next);
+            let number = joined.number;
             self.fall_back(number, streams, held_bytes);
         }
     }
@@ -185,7 +185,7 @@ impl Groups {
         items: &[u8],
         limits: Limits,
         streams: &mut Streams,
-        out: &mut Outlet<'_>,
+        out: &mut Writer<'_>,
     ) -> Option<()> {
         let mut items = Fields(items);
         while !items.0.is_empty() {
@@ -248,7 +248,7 @@ impl Groups {
         (first, time): (u64, u64),
         messages: Messages<'_>,
         limits: Limits,
-        out: &mut Outlet<'_>,
+        out: &mut Writer<'_>,
     ) {
         let (frontier, is_ahead) = (stream.frontier(), first > stream.next);
         let is_on_group = stream.group.as_ref().is_some_and(|group| group.until.is_some());

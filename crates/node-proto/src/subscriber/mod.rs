@@ -6,12 +6,11 @@ mod clock;
 mod connection;
 mod ending;
 mod groups;
-mod link;
+mod idle;
 mod newest;
-mod outlet;
 mod pacing;
+mod remote;
 mod replays;
-mod resting;
 mod review;
 mod shared;
 mod sinks;
@@ -19,6 +18,7 @@ mod snapshot;
 mod stream;
 mod streams;
 mod subscriptions;
+mod writer;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -36,10 +36,10 @@ use crate::protocol::item::Synced;
 use crate::protocol::relay::Keep;
 use crate::protocol::request::Request;
 use crate::status::NodeFigures;
-use crate::topic::LAST_CALL;
+use crate::topic::ENDED_OFFER_TIME;
 use crate::{Config, NodeId, NodeStats, Policy, QueueConfig, Role, TopicFilter};
-use link::{Link, NewQueue};
-use resting::Resting;
+use idle::IdlePublishers;
+use remote::{NewQueue, RemotePublisher};
 pub(crate) use review::Review;
 use shared::Shared;
 pub(crate) use sinks::SinkIndex;
@@ -52,8 +52,8 @@ const AWAITING: Duration = Duration::from_millis(250);
 #[derive(Debug)]
 pub(crate) struct Subscriber {
     shared: Shared,
-    links: BTreeMap<NodeId, Link>,
-    resting: Resting,
+    publishers: BTreeMap<NodeId, RemotePublisher>,
+    idle: IdlePublishers,
     /// If the node uses brokers, the filters for which they have yet to be asked what publishers have left
     /// behind. Each comes with its queue.
     unfetched: Option<Vec<(TopicFilter, SinkIndex)>>,
@@ -61,21 +61,21 @@ pub(crate) struct Subscriber {
 
 impl Subscriber {
     /// `supplier` is woken when [`Self::speak`] may have something new to say.
-    pub(crate) fn new(id: NodeId, config: &Config, supplier: Waker, now: Instant) -> Self {
+    pub(crate) fn new(id: NodeId, config: &Config, producer: Waker, now: Instant) -> Self {
         let policy = if config.role == Role::Gateway { Policy::Block } else { config.queue.policy };
         let queue = QueueConfig { policy, ..config.queue };
         let shared = Shared {
             id,
-            born: now,
+            created: now,
             host_clock: config.host_clock,
             largest: config.max_message_bytes,
             subscriptions: Default::default(),
-            sinks: Sinks::new(queue, supplier, now),
+            sinks: Sinks::new(queue, producer, now),
             held_bytes: 0,
             awaited_until: None,
         };
         let unfetched = config.uses_brokers.then(Vec::new);
-        Self { shared, links: BTreeMap::new(), resting: Resting::default(), unfetched }
+        Self { shared, publishers: BTreeMap::new(), idle: IdlePublishers::default(), unfetched }
     }
 
     /// A reader for the topics that have no queue of their own.
@@ -127,7 +127,7 @@ impl Subscriber {
 
     /// Lets go of the queues that have lost their readers, and of the filters that were only for them.
     pub(crate) fn sweep(&mut self) {
-        for index in self.shared.sinks.supply.take_abandoned() {
+        for index in self.shared.sinks.producer.take_abandoned() {
             let Some(filter) = self.shared.sinks.abandoned(index) else { continue };
             self.shared.sinks.remove(index as u32);
             if self.shared.subscriptions.detach(&filter, index as u32) {
@@ -154,12 +154,13 @@ impl Subscriber {
 
     /// Whether one of a publisher's topics has begun here and not ended, or may have been missed.
     pub(crate) fn follows(&self, node: NodeId) -> bool {
-        self.links.get(&node).is_some_and(Link::is_unfinished) || self.resting.follows(node)
+        self.publishers.get(&node).is_some_and(RemotePublisher::is_unfinished)
+            || self.idle.follows(node)
     }
 
     /// The publishers that it has had topics of, the latest first.
-    pub(crate) fn acquaintances(&self) -> impl Iterator<Item = NodeId> {
-        self.links.keys().copied().chain(self.resting.nodes())
+    pub(crate) fn known_publishers(&self) -> impl Iterator<Item = NodeId> {
+        self.publishers.keys().copied().chain(self.idle.nodes())
     }
 
     /// Takes a member's `new` record. A topic may have come and gone since the `old` one, so that neither names it.
@@ -172,15 +173,16 @@ impl Subscriber {
     ) {
         let Some(began) = self.shared.subscriptions.began else { return };
         // A topic stays in the record for some time, so a young subscription cannot have missed it.
-        if now >= began + LAST_CALL && new.withdrawn > old.map_or(0, |old| old.registrations) {
-            self.link(node, now).ending.unseen = new.withdrawn;
+        if now >= began + ENDED_OFFER_TIME && new.withdrawn > old.map_or(0, |old| old.registrations)
+        {
+            self.remote(node, now).ending.unseen = new.withdrawn;
         }
         let version = self.version();
         if let Some(&Record { registrations, .. }) = old
             && registrations < new.registrations
-            && (self.links.contains_key(&node) || new.topics().any(|topic| self.wants(topic)))
+            && (self.publishers.contains_key(&node) || new.topics().any(|topic| self.wants(topic)))
         {
-            self.link(node, now).ending.on_growth(Synced { version, registrations });
+            self.remote(node, now).ending.on_growth(Synced { version, registrations });
         }
         // A topic can also leave the record while its connection is still being made, or is stuck.
         let ended =
@@ -192,37 +194,37 @@ impl Subscriber {
             let Some(Since { version, .. }) = self.shared.subscriptions.since(topic) else {
                 continue;
             };
-            let link = match self.links.get_mut(&node) {
-                Some(link) => link,
-                None => self.resting.entry(node, &mut self.shared, now),
+            let remote = match self.publishers.get_mut(&node) {
+                Some(remote) => remote,
+                None => self.idle.entry(node, &mut self.shared, now),
             };
-            link.ending.on_end(topic, &self.shared.subscriptions);
+            remote.ending.on_end(topic, &self.shared.subscriptions);
             if new.withdrawn > 0 {
                 let registrations = old.registrations.min(new.withdrawn);
-                link.on_withdrawn(topic, Synced { version, registrations });
+                remote.on_withdrawn(topic, Synced { version, registrations });
             }
         }
     }
 
     /// The publishers that have yet to confirm the present filters.
     pub(crate) fn unanswered(&self) -> impl Iterator<Item = NodeId> {
-        self.links
+        self.publishers
             .iter()
-            .filter(|(_, link)| link.awaits_answer(&self.shared))
+            .filter(|(_, remote)| remote.awaits_answer(&self.shared))
             .map(|(&node, _)| node)
     }
 
     /// Whether a publisher is given no credit, and so has good reason to be silent.
     pub(crate) fn holds_back(&self, node: NodeId) -> bool {
-        self.links
+        self.publishers
             .get(&node)
-            .and_then(|link| link.connection.as_ref())
+            .and_then(|remote| remote.connection.as_ref())
             .is_some_and(|it| it.is_held_back)
     }
 
     /// Whether a publisher has brought the kept values of all the present filters.
     pub(crate) fn has_snapshot(&mut self, node: NodeId) -> bool {
-        self.links.get_mut(&node).is_some_and(|link| link.has_snapshot(&self.shared))
+        self.publishers.get_mut(&node).is_some_and(|remote| remote.has_snapshot(&self.shared))
     }
 
     /// The program is waiting for all kept values, so they must not wait for it to read.
@@ -231,8 +233,8 @@ impl Subscriber {
     }
 
     /// Whether a queue has enough kept values for now.
-    pub(crate) fn is_sated(&self, queue: SinkIndex, now: Instant) -> bool {
-        !self.shared.is_awaited(now) && self.shared.sinks.is_sated(queue)
+    pub(crate) fn has_kept_backlog(&self, queue: SinkIndex, now: Instant) -> bool {
+        !self.shared.is_awaited(now) && self.shared.sinks.has_kept_backlog(queue)
     }
 
     /// The filters that brokers have not been asked for, and their queues.
@@ -250,24 +252,24 @@ impl Subscriber {
     }
 
     pub(crate) fn connect(&mut self, node: NodeId) {
-        let wake = || self.resting.take(node, &mut self.shared);
-        self.links.entry(node).or_insert_with(wake).set_connected(true, &mut self.shared);
+        let unpack = || self.idle.take(node, &mut self.shared);
+        self.publishers.entry(node).or_insert_with(unpack).set_connected(true, &mut self.shared);
     }
 
     pub(crate) fn disconnect(&mut self, node: NodeId) {
-        if let Some(link) = self.links.get_mut(&node) {
-            link.set_connected(false, &mut self.shared);
+        if let Some(remote) = self.publishers.get_mut(&node) {
+            remote.set_connected(false, &mut self.shared);
         }
     }
 
     /// Says all that a publisher should know before its connection is ended.
-    pub(crate) fn take_leave(&mut self, node: NodeId, now: Instant, say: impl FnMut(Request)) {
-        if let Some(link) = self.links.get_mut(&node)
+    pub(crate) fn send_final_ack(&mut self, node: NodeId, now: Instant, send: impl FnMut(Request)) {
+        if let Some(remote) = self.publishers.get_mut(&node)
             && let Some(connection) =
-                link.connection.as_mut().filter(|it| it.phase == connection::Phase::Subscribed)
+                remote.connection.as_mut().filter(|it| it.phase == connection::Phase::Subscribed)
         {
             connection.hurry(now);
-            link.speak(&mut self.shared, now, say);
+            remote.send_requests(&mut self.shared, now, send);
         }
     }
 
@@ -280,8 +282,8 @@ impl Subscriber {
         ends: Vec<TopicEnd>,
         now: Instant,
     ) {
-        if is_member || self.resting.may_speak(node) {
-            self.link(node, now).ending.add(ends);
+        if is_member || self.idle.may_reconnect(node) {
+            self.remote(node, now).ending.add(ends);
         }
     }
 
@@ -293,12 +295,12 @@ impl Subscriber {
         farewell: Farewell,
         now: Instant,
     ) {
-        if !(is_member || self.resting.may_speak(node)) {
+        if !(is_member || self.idle.may_reconnect(node)) {
             return;
         }
-        match self.links.get_mut(&node) {
-            Some(link) => link.on_farewell(farewell, &self.shared, now),
-            None => self.resting.entry(node, &mut self.shared, now).on_farewell(
+        match self.publishers.get_mut(&node) {
+            Some(remote) => remote.on_farewell(farewell, &self.shared, now),
+            None => self.idle.entry(node, &mut self.shared, now).on_farewell(
                 farewell,
                 &self.shared,
                 now,
@@ -312,14 +314,14 @@ impl Subscriber {
     /// Takes all of the node's own history, so that closing does not wait for the closing program to read.
     pub(crate) fn drain_own(&mut self) {
         let id = self.shared.id;
-        let wake = || self.resting.take(id, &mut self.shared);
-        self.links.entry(id).or_insert_with(wake).is_draining = true;
+        let unpack = || self.idle.take(id, &mut self.shared);
+        self.publishers.entry(id).or_insert_with(unpack).is_draining = true;
     }
 
     /// A publisher is not needed for now.
     pub(crate) fn release(&mut self, node: NodeId, now: Instant) {
-        if let Some(link) = self.links.remove(&node) {
-            self.resting.add(node, link, &mut self.shared, now);
+        if let Some(remote) = self.publishers.remove(&node) {
+            self.idle.add(node, remote, &mut self.shared, now);
         }
     }
 
@@ -332,13 +334,13 @@ impl Subscriber {
         now: Instant,
     ) {
         self.sweep();
-        let link = self.links.remove(&node);
-        let mut link = link.unwrap_or_else(|| self.resting.take(node, &mut self.shared));
-        link.set_connected(false, &mut self.shared);
-        link.conclude(record, may_return, &mut self.shared);
+        let remote = self.publishers.remove(&node);
+        let mut remote = remote.unwrap_or_else(|| self.idle.take(node, &mut self.shared));
+        remote.set_connected(false, &mut self.shared);
+        remote.conclude(record, may_return, &mut self.shared);
         let is_wanted = || record.is_some_and(|it| it.topics().any(|topic| self.wants(topic)));
-        if link.is_worth_keeping() || (link.may_speak && is_wanted()) {
-            self.resting.add(node, link, &mut self.shared, now);
+        if remote.is_worth_keeping() || (remote.may_reconnect && is_wanted()) {
+            self.idle.add(node, remote, &mut self.shared, now);
         }
     }
 
@@ -346,21 +348,20 @@ impl Subscriber {
     pub(crate) fn handle(&mut self, batch: Batch<'_>, now: Instant) -> bool {
         // What a dropped receiver would have got is for the general queue.
         self.sweep();
-        self.links
+        self.publishers
             .get_mut(&batch.publisher)
-            .is_none_or(|link| link.take(batch, &mut self.shared, now).is_some())
+            .is_none_or(|remote| remote.take(batch, &mut self.shared, now).is_some())
     }
 
     /// A broker has kept values of a publisher that has gone. If that comes back, it goes on from there.
     pub(crate) fn on_kept(&mut self, keep: Keep<'_>, now: Instant) {
         self.sweep();
         let node = keep.publisher;
-        match self.links.get_mut(&node) {
-            Some(link) => link.take_kept(keep, &mut self.shared, now),
-            None if self.resting.contains(node) || self.shared.awaits(&keep, now) => self
-                .resting
-                .entry(node, &mut self.shared, now)
-                .take_kept(keep, &mut self.shared, now),
+        match self.publishers.get_mut(&node) {
+            Some(remote) => remote.take_kept(keep, &mut self.shared, now),
+            None if self.idle.contains(node) || self.shared.awaits(&keep, now) => {
+                self.idle.entry(node, &mut self.shared, now).take_kept(keep, &mut self.shared, now)
+            }
             None => return,
         };
         self.shared.sinks.commit(&mut Vec::new());
@@ -379,7 +380,7 @@ impl Subscriber {
 
     /// Stops the queues of readers that have been far too slow since the last call from holding back.
     pub(crate) fn pass_over_slow_readers(&self) {
-        self.shared.sinks.queues().for_each(|queue| queue.judge_reader());
+        self.shared.sinks.queues().for_each(|queue| queue.check_reader_speed());
     }
 
     /// This is due after some batches.
@@ -388,34 +389,34 @@ impl Subscriber {
     }
 
     /// Says what is due to each publisher. Returns when more will be.
-    pub(crate) fn speak(
+    pub(crate) fn send_requests(
         &mut self,
         now: Instant,
-        mut say: impl FnMut(NodeId, Request),
+        mut send: impl FnMut(NodeId, Request),
     ) -> Option<Instant> {
-        let speak = |(&node, link): (_, &mut Link)| {
-            link.speak(&mut self.shared, now, |request| say(node, request))
+        let send_requests = |(&node, remote): (_, &mut RemotePublisher)| {
+            remote.send_requests(&mut self.shared, now, |request| send(node, request))
         };
-        let deadline = self.links.iter_mut().filter_map(speak).min();
+        let deadline = self.publishers.iter_mut().filter_map(send_requests).min();
         self.shared.subscriptions.journal = Vec::new();
         deadline
     }
 
     /// Lets go of the memory that a burst, or a publisher that has gone, has left.
     pub(crate) fn tidy(&mut self, now: Instant) {
-        self.resting.tidy(&mut self.shared, now);
+        self.idle.tidy(&mut self.shared, now);
         self.shared.sinks.release_spares();
     }
 
     /// Every queue ends once it has been read.
     pub(crate) fn close(&mut self) {
-        (self.links, self.resting) = Default::default();
+        (self.publishers, self.idle) = Default::default();
         self.shared.subscriptions = Default::default();
         self.shared.sinks.queues().for_each(|queue| queue.close());
     }
 
     pub(crate) fn describe(&self, figures: &mut NodeFigures) {
-        figures.dropped = self.shared.sinks.supply.dropped();
+        figures.dropped = self.shared.sinks.producer.dropped();
         for (queued, fill) in self.shared.sinks.queues().map(|queue| queue.depth()) {
             (figures.queued, figures.fill) = (figures.queued + queued, figures.fill.max(fill));
         }
@@ -423,9 +424,10 @@ impl Subscriber {
 
     pub(crate) fn count(&self, stats: &mut NodeStats) {
         let sinks = &self.shared.sinks;
-        stats.publishers = self.links.values().filter(|link| link.connection.is_some()).count();
+        stats.publishers =
+            self.publishers.values().filter(|remote| remote.connection.is_some()).count();
         (stats.received, stats.received_by_multicast) = (sinks.received, sinks.by_group);
-        stats.lost = sinks.lost.saturating_add(sinks.supply.dropped());
+        stats.lost = sinks.lost.saturating_add(sinks.producer.dropped());
     }
 
     fn withdraw(&mut self, filter: &TopicFilter) -> Option<()> {
@@ -433,7 +435,9 @@ impl Subscriber {
         let (added, queues) = subscriptions.remove(filter)?;
         queues.into_iter().for_each(|index| sinks.remove(index));
         sinks.version = subscriptions.version;
-        for connection in self.links.values_mut().filter_map(|link| link.connection.as_mut()) {
+        for connection in
+            self.publishers.values_mut().filter_map(|remote| remote.connection.as_mut())
+        {
             connection.on_withdrawal(filter, added, subscriptions.version);
         }
         self.reroute(filter, None);
@@ -441,15 +445,15 @@ impl Subscriber {
     }
 
     fn reroute(&mut self, filter: &TopicFilter, new: Option<NewQueue<'_>>) {
-        let links = self.links.values_mut().chain(self.resting.awake());
-        links.for_each(|link| link.reroute(filter, new, &mut self.shared));
+        let publishers = self.publishers.values_mut().chain(self.idle.unpacked());
+        publishers.for_each(|remote| remote.reroute(filter, new, &mut self.shared));
     }
 
     /// A publisher's link, which rests unless it is in use.
-    fn link(&mut self, node: NodeId, now: Instant) -> &mut Link {
-        match self.links.get_mut(&node) {
-            Some(link) => link,
-            None => self.resting.entry(node, &mut self.shared, now),
+    fn remote(&mut self, node: NodeId, now: Instant) -> &mut RemotePublisher {
+        match self.publishers.get_mut(&node) {
+            Some(remote) => remote,
+            None => self.idle.entry(node, &mut self.shared, now),
         }
     }
 }

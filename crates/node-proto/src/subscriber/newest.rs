@@ -23,15 +23,15 @@ impl Moment {
     pub(super) const EARLIEST: Self = Self(i64::MIN);
 
     /// That of something which has this `age` at `now`.
-    pub(super) fn of(age: Duration, now: Instant, born: Instant) -> Self {
+    pub(super) fn of(age: Duration, now: Instant, created: Instant) -> Self {
         let nanos = |time: Duration| time.as_nanos().min(1 << 62) as i64;
-        Self(nanos(now.saturating_duration_since(born)) - nanos(age))
+        Self(nanos(now.saturating_duration_since(created)) - nanos(age))
     }
 }
 
 /// The kept values of one registration of a topic.
 #[derive(Debug, Clone, Copy)]
-pub(super) struct Claim<'a> {
+pub(super) struct KeptValues<'a> {
     pub(super) topic: &'a str,
     pub(super) publisher: NodeId,
     pub(super) registration: u64,
@@ -53,28 +53,28 @@ pub(super) struct Newest {
 
 impl Newest {
     /// Whether the queue has had neither these values nor a newer one.
-    pub(super) fn awaits(&self, claim: Claim<'_>) -> bool {
-        !self.has_had(claim) && self.is_newest(claim)
+    pub(super) fn awaits(&self, kept: KeptValues<'_>) -> bool {
+        !self.has_had(kept) && self.is_newest(kept)
     }
 
     /// Whether the queue has had the last values of this registration or a later one, or a gap for them.
-    pub(super) fn has_had(&self, claim: Claim<'_>) -> bool {
-        let had = self.registrations.get(&self.hash((claim.publisher, claim.topic)));
+    pub(super) fn has_had(&self, kept: KeptValues<'_>) -> bool {
+        let had = self.registrations.get(&self.hash((kept.publisher, kept.topic)));
         had.is_some_and(|&(registration, version)| {
-            version >= claim.since && registration >= claim.registration
+            version >= kept.since && registration >= kept.registration
         })
     }
 
     /// Whether the queue has had nothing newer.
-    pub(super) fn is_newest(&self, claim: Claim<'_>) -> bool {
-        let had = self.moments.get(&self.hash(claim.topic));
-        had.is_none_or(|&(moment, version)| version < claim.since || moment <= claim.moment)
+    pub(super) fn is_newest(&self, kept: KeptValues<'_>) -> bool {
+        let had = self.moments.get(&self.hash(kept.topic));
+        had.is_none_or(|&(moment, version)| version < kept.since || moment <= kept.moment)
     }
 
     /// The queue gets these values, under this `version` of the filters.
-    pub(super) fn on_kept(&mut self, claim: Claim<'_>, version: u64) {
-        self.note(claim.topic, claim.moment, version);
-        self.on_account((claim.publisher, claim.topic), claim.registration, version);
+    pub(super) fn on_kept(&mut self, kept: KeptValues<'_>, version: u64) {
+        self.note(kept.topic, kept.moment, version);
+        self.mark_accounted((kept.publisher, kept.topic), kept.registration, version);
     }
 
     /// The queue gets a message that has been published since the subscription.
@@ -83,7 +83,7 @@ impl Newest {
     }
 
     /// The queue has had a registration's last values, or a gap for them.
-    pub(super) fn on_account(&mut self, of: (NodeId, &str), registration: u64, version: u64) {
+    pub(super) fn mark_accounted(&mut self, of: (NodeId, &str), registration: u64, version: u64) {
         if self.registrations.len() < MAX_ENTRIES {
             let known = self.registrations.entry(self.hash(of)).or_default();
             *known = (registration, version).max(*known);

@@ -7,7 +7,7 @@ use super::sinks::{SinkIndex, Sinks};
 use super::stream::Stream;
 use super::streams::Streams;
 use crate::Policy;
-use crate::wire::TopicKey;
+use crate::encoding::TopicKey;
 
 #[derive(Debug, Default)]
 pub(super) struct Pacing {
@@ -57,6 +57,7 @@ impl Pacing {
     ) -> bool {
         let is_complete = self.is_complete(streams);
         let (false, Queues::One(route)) = (is_complete, self.queues) else { return false };
-        sinks.is_sated(route) && (!is_urgent || sinks.queue(route).policy() == Policy::Block)
+        sinks.has_kept_backlog(route)
+            && (!is_urgent || sinks.queue(route).policy() == Policy::Block)
     }
 }

@@ -4,9 +4,9 @@ use std::collections::{BTreeMap, VecDeque};
 
 use super::sinks::Sinks;
 use super::streams::Streams;
+use crate::encoding::{Position, TopicKey};
 use crate::protocol::item::Piece;
 use crate::protocol::request::{MAX_REPLAYS, Replay};
-use crate::wire::{Position, TopicKey};
 
 /// The replays of one connection.
 #[derive(Debug, Default)]
@@ -35,7 +35,7 @@ impl Replays {
             while let Some(&key) = keys.front().filter(|_| self.under_way < MAX_REPLAYS) {
                 let snapshot = streams.with_key(key).and_then(|stream| stream.snapshot.as_ref());
                 let route = snapshot.and_then(|snapshot| snapshot.route_of(token));
-                if route.is_some_and(|route| !is_waiting && sinks.queue(route).is_sated()) {
+                if route.is_some_and(|route| !is_waiting && sinks.queue(route).has_kept_backlog()) {
                     break;
                 }
                 let before = replays.len();

@@ -2,17 +2,17 @@
 
 use std::time::Instant;
 
-use super::newest::{Claim, Moment};
-use super::outlet::Outlet;
+use super::newest::{KeptValues, Moment};
 use super::sinks::{Routes, SinkIndex, Sinks};
 use super::subscriptions::{Since, Subscriptions};
+use super::writer::Writer;
 use crate::protocol::relay::Keep;
 use crate::{HostClock, NodeId};
 
 #[derive(Debug)]
 pub(super) struct Shared {
     pub(super) id: NodeId,
-    pub(super) born: Instant,
+    pub(super) created: Instant,
     pub(super) host_clock: Option<HostClock>,
     pub(super) largest: usize,
     pub(super) subscriptions: Subscriptions,
@@ -33,7 +33,7 @@ impl Shared {
     pub(super) fn lacking(&self, keep: &Keep<'_>, now: Instant) -> Routes {
         let since = self.subscriptions.since(keep.topic).map_or(now, |since| since.instant);
         let mut routes =
-            self.routes_where(keep, now, |route, claim| !self.sinks.has_had(route, claim));
+            self.routes_where(keep, now, |route, kept| !self.sinks.has_had(route, kept));
         routes.retain(|&mut route| {
             now.saturating_duration_since(since.max(self.sinks.added(route))) > keep.age
         });
@@ -42,26 +42,26 @@ impl Shared {
 
     /// The queues that have had neither the values nor a newer one.
     pub(super) fn awaiting(&self, keep: &Keep<'_>, now: Instant) -> Routes {
-        self.routes_where(keep, now, |route, claim| self.sinks.awaits(route, claim))
+        self.routes_where(keep, now, |route, kept| self.sinks.awaits(route, kept))
     }
 
     fn routes_where(
         &self,
         keep: &Keep<'_>,
         now: Instant,
-        is_meant: impl Fn(SinkIndex, Claim<'_>) -> bool,
+        is_meant: impl Fn(SinkIndex, KeptValues<'_>) -> bool,
     ) -> Routes {
         let Keep { publisher, topic, .. } = *keep;
         let Some(Since { version: since, .. }) = self.subscriptions.since(topic) else {
             return Routes::new();
         };
         let (registration, moment) =
-            (keep.start.0.registration(), Moment::of(keep.age, now, self.born));
-        let (claim, mut routes) = (
-            Claim { topic, publisher, registration, moment, since },
+            (keep.start.0.registration(), Moment::of(keep.age, now, self.created));
+        let (kept, mut routes) = (
+            KeptValues { topic, publisher, registration, moment, since },
             self.subscriptions.routes(topic),
         );
-        routes.retain(|&mut route| is_meant(route, claim));
+        routes.retain(|&mut route| is_meant(route, kept));
         routes
     }
 
@@ -70,7 +70,7 @@ impl Shared {
     }
 
     #[inline]
-    pub(super) fn outlet(&mut self, publisher: NodeId) -> Outlet<'_> {
-        Outlet { publisher, sinks: &mut self.sinks, held_bytes: &mut self.held_bytes }
+    pub(super) fn writer(&mut self, publisher: NodeId) -> Writer<'_> {
+        Writer { publisher, sinks: &mut self.sinks, held_bytes: &mut self.held_bytes }
     }
 }

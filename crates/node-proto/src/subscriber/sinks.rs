@@ -8,8 +8,8 @@ use std::time::Instant;
 use slab::Slab;
 use smallvec::SmallVec;
 
-use super::newest::{Claim, Newest};
-use crate::delivery::{Block, Blocks, Queue, Supply};
+use super::newest::{KeptValues, Newest};
+use crate::delivery::{Block, Blocks, Producer, Queue};
 use crate::protocol::BATCH;
 use crate::{NodeId, QueueConfig, TopicFilter};
 
@@ -27,7 +27,7 @@ pub(super) struct Sinks {
     touched: Vec<SinkIndex>,
     /// The queues whose readers are to be woken.
     awaited: Vec<Arc<Queue>>,
-    pub(super) supply: Arc<Supply>,
+    pub(super) producer: Arc<Producer>,
     /// The number of queues that there have ever been, and the present version of the filters.
     pub(super) count: u64,
     pub(super) version: u64,
@@ -57,7 +57,7 @@ impl Sinks {
             slots,
             touched,
             awaited,
-            supply: Supply::new(waker),
+            producer: Producer::new(waker),
             count: 0,
             version: 0,
             received: 0,
@@ -78,7 +78,7 @@ impl Sinks {
         config: QueueConfig,
         now: Instant,
     ) -> Arc<Queue> {
-        let queue = Queue::new(self.slots.vacant_key(), config, &self.supply);
+        let queue = Queue::new(self.slots.vacant_key(), config, &self.producer);
         let ((blocks, newest), serial) = (Default::default(), self.count);
         self.slots.insert(Sink {
             queue: Arc::clone(&queue),
@@ -131,26 +131,31 @@ impl Sinks {
     }
 
     /// Whether there is such a queue, and it has enough kept values for now.
-    pub(super) fn is_sated(&self, index: SinkIndex) -> bool {
-        self.slots.get(index as usize).is_some_and(|sink| sink.queue.is_sated())
+    pub(super) fn has_kept_backlog(&self, index: SinkIndex) -> bool {
+        self.slots.get(index as usize).is_some_and(|sink| sink.queue.has_kept_backlog())
     }
 
     /// Whether a queue has had neither these kept values nor a newer one.
-    pub(super) fn awaits(&self, index: SinkIndex, claim: Claim<'_>) -> bool {
-        self.slots[index as usize].newest.awaits(claim)
+    pub(super) fn awaits(&self, index: SinkIndex, kept: KeptValues<'_>) -> bool {
+        self.slots[index as usize].newest.awaits(kept)
     }
 
     /// Whether a queue has had these kept values, or a gap for them.
-    pub(super) fn has_had(&self, index: SinkIndex, claim: Claim<'_>) -> bool {
-        self.slots[index as usize].newest.has_had(claim)
+    pub(super) fn has_had(&self, index: SinkIndex, kept: KeptValues<'_>) -> bool {
+        self.slots[index as usize].newest.has_had(kept)
     }
 
     /// Whether a queue gets some kept values, or more of them if it `has_begun`.
-    pub(super) fn claim(&mut self, index: SinkIndex, claim: Claim<'_>, has_begun: bool) -> bool {
+    pub(super) fn admit_kept(
+        &mut self,
+        index: SinkIndex,
+        kept: KeptValues<'_>,
+        has_begun: bool,
+    ) -> bool {
         let newest = &mut self.slots[index as usize].newest;
-        let gets = if has_begun { newest.is_newest(claim) } else { newest.awaits(claim) };
+        let gets = if has_begun { newest.is_newest(kept) } else { newest.awaits(kept) };
         if gets && !has_begun {
-            newest.on_kept(claim, self.version);
+            newest.on_kept(kept, self.version);
         }
         gets
     }
@@ -161,8 +166,13 @@ impl Sinks {
     }
 
     /// A queue has had a registration's last values, or a gap for them.
-    pub(super) fn on_account(&mut self, index: SinkIndex, of: (NodeId, &str), registration: u64) {
-        self.slots[index as usize].newest.on_account(of, registration, self.version);
+    pub(super) fn mark_accounted(
+        &mut self,
+        index: SinkIndex,
+        of: (NodeId, &str),
+        registration: u64,
+    ) {
+        self.slots[index as usize].newest.mark_accounted(of, registration, self.version);
     }
 
     /// A topic that kept no values has ended.

@@ -1,12 +1,12 @@
 //! The kept values of one stream: which queues get them, and giving them again to a queue that comes late.
 
-use super::newest::{Claim, Moment};
-use super::outlet::{Entry, MAX_HELD, Outlet, put, with_messages};
+use super::newest::{KeptValues, Moment};
 use super::sinks::{Routes, SinkIndex};
+use super::writer::{Entry, MAX_HELD, Writer, put, with_messages};
 use crate::delivery::{Blocks, Label, Loss, OwnedName};
+use crate::encoding::TopicKey;
 use crate::protocol::relay::Keep;
 use crate::protocol::request::Replay;
-use crate::wire::TopicKey;
 
 /// A stream has one while it has kept values to deliver.
 #[derive(Debug)]
@@ -18,12 +18,12 @@ pub(super) struct Snapshot {
     since: u64,
     /// The queues that have had some of those messages.
     begun: Routes,
-    latecomers: Vec<Latecomer>,
+    late_queues: Vec<LateQueue>,
 }
 
 /// A queue that was added after the stream had delivered values that its topic keeps.
 #[derive(Debug)]
-struct Latecomer {
+struct LateQueue {
     route: SinkIndex,
     /// What it lacks. The token is its queue's serial number.
     replay: Replay,
@@ -35,7 +35,7 @@ struct Latecomer {
     live: u64,
 }
 
-impl Latecomer {
+impl LateQueue {
     fn is_holding(&self) -> bool {
         !(self.held.kept.is_empty() && self.held.live.is_empty())
     }
@@ -51,32 +51,32 @@ pub(super) struct Owner<'a> {
 
 impl Snapshot {
     pub(super) fn new(until: u64, moment: Moment, since: u64) -> Box<Self> {
-        Box::new(Self { until, moment, since, begun: Routes::new(), latecomers: Vec::new() })
+        Box::new(Self { until, moment, since, begun: Routes::new(), late_queues: Vec::new() })
     }
 
     /// Whether a stream that is at `next` has no more need of it.
     pub(super) fn is_over(&self, next: u64) -> bool {
-        next >= self.until && self.latecomers.is_empty()
+        next >= self.until && self.late_queues.is_empty()
     }
 
     /// What its latecomers still lack.
     pub(super) fn replays(&self) -> impl Iterator<Item = Replay> {
-        self.latecomers.iter().map(|latecomer| latecomer.replay)
+        self.late_queues.iter().map(|late_queue| late_queue.replay)
     }
 
     /// The queues of its latecomers.
-    pub(super) fn latecomers(&self) -> impl Iterator<Item = SinkIndex> {
-        self.latecomers.iter().map(|latecomer| latecomer.route)
+    pub(super) fn late_queues(&self) -> impl Iterator<Item = SinkIndex> {
+        self.late_queues.iter().map(|late_queue| late_queue.route)
     }
 
     /// The queue of the latecomer with this token.
     pub(super) fn route_of(&self, token: u64) -> Option<SinkIndex> {
-        self.latecomers.iter().find(|it| it.replay.token == token).map(|it| it.route)
+        self.late_queues.iter().find(|it| it.replay.token == token).map(|it| it.route)
     }
 
-    pub(super) fn add_latecomer(&mut self, route: SinkIndex, replay: Replay) {
+    pub(super) fn add_late_queue(&mut self, route: SinkIndex, replay: Replay) {
         let held = Blocks::default();
-        self.latecomers.push(Latecomer {
+        self.late_queues.push(LateQueue {
             route,
             replay,
             is_answered: false,
@@ -89,7 +89,7 @@ impl Snapshot {
     /// Forgets the queues that no longer get the stream.
     pub(super) fn retain(&mut self, stays: impl Fn(SinkIndex) -> bool, held_bytes: &mut usize) {
         self.begun.retain(|&mut route| stays(route));
-        for gone in self.latecomers.extract_if(.., |latecomer| !stays(latecomer.route)) {
+        for gone in self.late_queues.extract_if(.., |late_queue| !stays(late_queue.route)) {
             *held_bytes -= gone.held.cost();
         }
     }
@@ -100,10 +100,10 @@ impl Snapshot {
         route: SinkIndex,
         (entry, is_kept): (Entry<'_>, bool),
         owner: Owner<'_>,
-        out: &mut Outlet<'_>,
+        out: &mut Writer<'_>,
     ) {
-        if let Some(place) = self.latecomers.iter().position(|it| it.route == route) {
-            let Latecomer { held, live, .. } = &mut self.latecomers[place];
+        if let Some(place) = self.late_queues.iter().position(|it| it.route == route) {
+            let LateQueue { held, live, .. } = &mut self.late_queues[place];
             let before = held.cost();
             put(
                 if is_kept { &mut held.kept } else { &mut held.live },
@@ -137,15 +137,15 @@ impl Snapshot {
         (token, moment): (u64, Moment),
         (sequence, time, value): (u64, u64, Option<&[u8]>),
         owner: Owner<'_>,
-        out: &mut Outlet<'_>,
+        out: &mut Writer<'_>,
     ) -> Option<()> {
-        let place = self.latecomers.iter().position(|it| it.replay.token == token)?;
-        let Latecomer {
+        let place = self.late_queues.iter().position(|it| it.replay.token == token)?;
+        let LateQueue {
             route, replay: Replay { from: (_, next), until, .. }, mut has_begun, ..
-        } = self.latecomers[place];
+        } = self.late_queues[place];
         (next..until).contains(&sequence).then_some(())?;
         // Later values would seem newer by their time in transit, and a queue would get only those.
-        if !std::mem::replace(&mut self.latecomers[place].is_answered, true) {
+        if !std::mem::replace(&mut self.late_queues[place].is_answered, true) {
             self.moment = self.moment.max(moment);
         }
         if has_begun && sequence > next {
@@ -159,8 +159,8 @@ impl Snapshot {
                 value.map_or(Entry::Gap(Loss::exactly(1)), |_| Entry::Message(label, messages));
             self.offer((route, &mut has_begun), entry, owner, out);
         });
-        let latecomer = &mut self.latecomers[place];
-        (latecomer.has_begun, latecomer.replay.from.1) = (has_begun, sequence + 1);
+        let late_queue = &mut self.late_queues[place];
+        (late_queue.has_begun, late_queue.replay.from.1) = (has_begun, sequence + 1);
         if sequence + 1 == until {
             self.release_at(place, owner, out);
         }
@@ -168,23 +168,23 @@ impl Snapshot {
     }
 
     /// Stops waiting for the replay with this token, or for all.
-    pub(super) fn release(&mut self, token: Option<u64>, owner: Owner<'_>, out: &mut Outlet<'_>) {
-        let is_meant = |it: &Latecomer| token.is_none_or(|token| token == it.replay.token);
-        while let Some(place) = self.latecomers.iter().position(is_meant) {
+    pub(super) fn release(&mut self, token: Option<u64>, owner: Owner<'_>, out: &mut Writer<'_>) {
+        let is_meant = |it: &LateQueue| token.is_none_or(|token| token == it.replay.token);
+        while let Some(place) = self.late_queues.iter().position(is_meant) {
             self.release_at(place, owner, out);
         }
     }
 
     /// Stops waiting for the replays that newer entries wait behind.
-    pub(super) fn release_holding(&mut self, owner: Owner<'_>, out: &mut Outlet<'_>) {
-        while let Some(place) = self.latecomers.iter().position(Latecomer::is_holding) {
+    pub(super) fn release_holding(&mut self, owner: Owner<'_>, out: &mut Writer<'_>) {
+        while let Some(place) = self.late_queues.iter().position(LateQueue::is_holding) {
             self.release_at(place, owner, out);
         }
     }
 
     /// The queues that wait for a replay and have had nothing of the stream.
     pub(super) fn unserved(&self) -> Routes {
-        self.latecomers
+        self.late_queues
             .iter()
             .filter(|it| !it.has_begun && !it.is_holding())
             .map(|it| it.route)
@@ -198,7 +198,7 @@ impl Snapshot {
         keep: &Keep<'_>,
         moment: Moment,
         owner: Owner<'_>,
-        out: &mut Outlet<'_>,
+        out: &mut Writer<'_>,
     ) {
         let first = keep.start.1;
         for Replay { token, until, .. } in Vec::from_iter(self.replays()) {
@@ -213,9 +213,9 @@ impl Snapshot {
         }
     }
 
-    fn release_at(&mut self, place: usize, owner: Owner<'_>, out: &mut Outlet<'_>) {
-        let Latecomer { route, replay, mut has_begun, mut held, live, .. } =
-            self.latecomers.swap_remove(place);
+    fn release_at(&mut self, place: usize, owner: Owner<'_>, out: &mut Writer<'_>) {
+        let LateQueue { route, replay, mut has_begun, mut held, live, .. } =
+            self.late_queues.swap_remove(place);
         *out.held_bytes -= held.cost();
         if has_begun && replay.from.1 < replay.until {
             let gap = Entry::Gap(Loss::exactly(replay.until - replay.from.1));
@@ -244,7 +244,7 @@ impl Snapshot {
         (route, has_begun): (SinkIndex, &mut bool),
         entry: Entry<'_>,
         owner: Owner<'_>,
-        out: &mut Outlet<'_>,
+        out: &mut Writer<'_>,
     ) {
         let entry = match (self.admits((route, has_begun), owner, out), entry) {
             (true, _) | (_, Entry::Gap(Loss { is_open: true, .. })) => entry,
@@ -259,17 +259,17 @@ impl Snapshot {
         &self,
         (route, has_begun): (SinkIndex, &mut bool),
         owner: Owner<'_>,
-        out: &mut Outlet<'_>,
+        out: &mut Writer<'_>,
     ) -> bool {
         let (publisher, registration) = (out.publisher, owner.key.registration());
-        let claim = Claim {
+        let kept = KeptValues {
             topic: owner.name,
             publisher,
             registration,
             moment: self.moment,
             since: self.since,
         };
-        let admits = out.sinks.claim(route, claim, *has_begun);
+        let admits = out.sinks.admit_kept(route, kept, *has_begun);
         *has_begun |= admits;
         admits
     }

@@ -6,14 +6,14 @@ use std::mem;
 use bytes::Bytes;
 
 use super::newest::Moment;
-use super::outlet::{Entry, Messages, Outlet, put};
 use super::sinks::{Routes, SinkIndex, Sinks};
 use super::snapshot::{Owner, Snapshot};
+use super::writer::{Entry, Messages, Writer, put};
 use crate::NodeId;
 use crate::delivery::{Block, Label, Loss, OwnedName};
+use crate::encoding::TopicKey;
 use crate::protocol::record;
 use crate::protocol::request::Replay;
-use crate::wire::TopicKey;
 
 #[derive(Debug)]
 pub(super) struct Stream {
@@ -79,7 +79,7 @@ impl Stream {
         first: u64,
         time: u64,
         messages: Messages<'_>,
-        out: &mut Outlet<'_>,
+        out: &mut Writer<'_>,
     ) -> u64 {
         if first != self.next || self.snapshot.is_some() {
             return self.deliver_singly(first, time, messages, out);
@@ -115,7 +115,7 @@ impl Stream {
     }
 
     /// The messages before `sequence` that have not come never will. Returns their number.
-    pub(super) fn skip_to(&mut self, sequence: u64, out: &mut Outlet<'_>) -> u64 {
+    pub(super) fn skip_to(&mut self, sequence: u64, out: &mut Writer<'_>) -> u64 {
         let held =
             self.group.as_ref().and_then(|group| group.held.front()).map(|&(first, ..)| first);
         let mut lost = 0;
@@ -132,7 +132,7 @@ impl Stream {
         lost
     }
 
-    pub(super) fn report(&mut self, loss: Loss, out: &mut Outlet<'_>) {
+    pub(super) fn report(&mut self, loss: Loss, out: &mut Writer<'_>) {
         if !loss.is_none() {
             out.sinks.lost = out.sinks.lost.saturating_add(loss.count);
             self.give(Entry::Gap(loss), out);
@@ -148,8 +148,8 @@ impl Stream {
     }
 
     /// The queues that wait for its kept values to come again.
-    pub(super) fn latecomers(&self) -> Routes {
-        self.snapshot.iter().flat_map(|snapshot| snapshot.latecomers()).collect()
+    pub(super) fn late_queues(&self) -> Routes {
+        self.snapshot.iter().flat_map(|snapshot| snapshot.late_queues()).collect()
     }
 
     /// Gives it new queues.
@@ -163,7 +163,7 @@ impl Stream {
 
     /// Has a new queue wait for the kept values that have been delivered before it came, if there are any.
     /// The topic has been wanted `since` that version of the filters. Returns the replay's token.
-    pub(super) fn add_latecomer(
+    pub(super) fn add_late_queue(
         &mut self,
         route: SinkIndex,
         since: u64,
@@ -176,7 +176,7 @@ impl Stream {
         (first < self.next).then_some(())?;
         let snapshot =
             self.snapshot.get_or_insert_with(|| Snapshot::new(0, Moment::EARLIEST, since));
-        snapshot.add_latecomer(route, replay);
+        snapshot.add_late_queue(route, replay);
         Some(replay.token)
     }
 
@@ -199,7 +199,7 @@ impl Stream {
         first: u64,
         time: u64,
         messages: Messages<'_>,
-        out: &mut Outlet<'_>,
+        out: &mut Writer<'_>,
     ) {
         let held = match messages {
             Messages::Small(count, records) => Held::Small(count, records.into()),
@@ -211,7 +211,7 @@ impl Stream {
 
     /// Delivers the held messages that follow on.
     #[inline]
-    pub(super) fn release(&mut self, out: &mut Outlet<'_>) {
+    pub(super) fn release(&mut self, out: &mut Writer<'_>) {
         let mut next = self.next;
         while let Some((first, time, held)) = self
             .group
@@ -232,7 +232,7 @@ impl Stream {
     }
 
     #[inline]
-    fn push(&mut self, time: u64, messages: Messages<'_>, out: &mut Outlet<'_>) {
+    fn push(&mut self, time: u64, messages: Messages<'_>, out: &mut Writer<'_>) {
         let (publisher, registration, sequence) =
             (out.publisher, self.key.registration(), self.next);
         let is_kept = self.snapshot.as_ref().is_some_and(|snapshot| sequence < snapshot.until);
@@ -246,7 +246,7 @@ impl Stream {
 
     /// Gives every queue the entry that is next.
     #[inline]
-    fn give(&mut self, entry: Entry<'_>, out: &mut Outlet<'_>) {
+    fn give(&mut self, entry: Entry<'_>, out: &mut Writer<'_>) {
         if let Some(snapshot) = &mut self.snapshot {
             let owner = Owner { key: self.key, name: &self.name, keep_last: self.keep_last };
             let entry = (entry, self.next < snapshot.until);
@@ -273,7 +273,7 @@ impl Stream {
         first: u64,
         time: u64,
         messages: Messages<'_>,
-        out: &mut Outlet<'_>,
+        out: &mut Writer<'_>,
     ) -> u64 {
         let before = self.next;
         match messages {

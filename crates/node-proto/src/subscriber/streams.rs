@@ -7,8 +7,8 @@ use super::sinks::Routes;
 use super::snapshot::Snapshot;
 use super::stream::Stream;
 use crate::TopicFilter;
+use crate::encoding::{Position, TopicId, TopicKey};
 use crate::topic::{MAX_ENDED, MAX_TOPICS, NameIndex};
-use crate::wire::{Position, TopicId, TopicKey};
 
 /// All that a publisher can remember, and as many again whose ends are on their way.
 const MAX_STREAMS: usize = 2 * (2 * MAX_TOPICS + MAX_ENDED);

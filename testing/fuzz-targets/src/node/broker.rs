@@ -4,9 +4,9 @@ use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
+use fanwire_broker::switch::{Limits, Ports, Report, Switch};
 use fanwire_node_proto::discovery::Change;
-use fanwire_node_proto::protocol::BATCH;
-use fanwire_node_proto::relay::{ConnId, Limits, Ports, Report, Switch};
+use fanwire_node_proto::protocol::{BATCH, ConnId};
 use fanwire_node_proto::{Config, Link, Output, Role, make};
 use fanwire_socket::Reason;
 use fanwire_zmtp::frame;

@@ -3,8 +3,8 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::{Duration, Instant};
 
-use super::roster::Roster;
-use super::{Broker, Mail};
+use super::members::MemberList;
+use super::{Broker, Outbox};
 use crate::NodeId;
 use crate::protocol::ConnId;
 use crate::protocol::relay::{Circuit, Message};
@@ -17,7 +17,7 @@ const PAUSE: Duration = Duration::from_millis(20);
 
 #[derive(Debug, Default)]
 pub(super) struct Circuits {
-    lines: BTreeMap<NodeId, Line>,
+    states: BTreeMap<NodeId, CircuitState>,
     serial: u64,
     /// The members to look at again.
     stale: BTreeSet<NodeId>,
@@ -26,7 +26,7 @@ pub(super) struct Circuits {
 }
 
 #[derive(Debug, Default)]
-struct Line {
+struct CircuitState {
     /// Its broker and its serial number.
     circuit: Option<(ConnId, u64)>,
     paused_until: Option<Instant>,
@@ -37,13 +37,13 @@ struct Line {
 
 impl Circuits {
     pub(super) fn is_current(&self, conn: ConnId, circuit: Circuit) -> bool {
-        self.lines
+        self.states
             .get(&circuit.node)
-            .is_some_and(|line| line.circuit == Some((conn, circuit.serial)))
+            .is_some_and(|state| state.circuit == Some((conn, circuit.serial)))
     }
 
     pub(super) fn nodes(&self) -> impl Iterator<Item = NodeId> {
-        self.lines.keys().copied()
+        self.states.keys().copied()
     }
 
     pub(super) fn review_all(&mut self, nodes: impl IntoIterator<Item = NodeId>) {
@@ -51,13 +51,13 @@ impl Circuits {
     }
 
     pub(super) fn on_disconnect(&mut self, conn: ConnId, subscriber: &mut Subscriber) {
-        Vec::from_iter(self.lines.keys().copied())
+        Vec::from_iter(self.states.keys().copied())
             .into_iter()
             .for_each(|node| self.on_gone(conn, node, subscriber));
     }
 
     pub(super) fn on_gone(&mut self, conn: ConnId, node: NodeId, subscriber: &mut Subscriber) {
-        let circuit = self.lines.get_mut(&node).map(|line| &mut line.circuit);
+        let circuit = self.states.get_mut(&node).map(|state| &mut state.circuit);
         if circuit.and_then(|circuit| circuit.take_if(|(via, _)| *via == conn)).is_some() {
             subscriber.disconnect(node);
             self.stale.insert(node);
@@ -65,8 +65,8 @@ impl Circuits {
     }
 
     pub(super) fn on_hang_up(&mut self, node: NodeId, subscriber: &mut Subscriber, now: Instant) {
-        let Some(line) = self.lines.get_mut(&node) else { return };
-        (line.circuit, line.paused_until) = (None, Some(now + PAUSE));
+        let Some(state) = self.states.get_mut(&node) else { return };
+        (state.circuit, state.paused_until) = (None, Some(now + PAUSE));
         subscriber.disconnect(node);
     }
 
@@ -74,66 +74,69 @@ impl Circuits {
     pub(super) fn has_snapshot(&self, subscriber: &mut Subscriber) -> bool {
         self.review.is_current(subscriber.version())
             && self.stale.is_empty()
-            && self.lines.keys().all(|&node| subscriber.has_snapshot(node))
+            && self.states.keys().all(|&node| subscriber.has_snapshot(node))
     }
 
     /// Dials and says what is due. Returns when more will be.
     pub(super) fn turn(
         &mut self,
-        roster: &Roster,
+        members: &MemberList,
         brokers: &BTreeMap<ConnId, Broker>,
         subscriber: &mut Subscriber,
-        mail: &mut Mail,
+        outbox: &mut Outbox,
         now: Instant,
     ) -> Option<Instant> {
-        for (&node, line) in &mut self.lines {
-            let is_rested = line.paused_until.take_if(|until| *until <= now).is_some();
+        for (&node, state) in &mut self.states {
+            let pause_is_over = state.paused_until.take_if(|until| *until <= now).is_some();
             self.stale.extend(
-                (is_rested || !(line.is_matched || subscriber.follows(node))).then_some(node),
+                (pause_is_over || !(state.is_matched || subscriber.follows(node))).then_some(node),
             );
         }
-        if self.review.begin(subscriber.version(), || roster.size(), now) {
-            self.stale.extend(roster.nodes());
+        if self.review.begin(subscriber.version(), || members.size(), now) {
+            self.stale.extend(members.nodes());
         }
-        self.review(roster, brokers, subscriber, mail, now);
-        let circuit = |node| self.lines.get(&node).and_then(|line| line.circuit);
-        let next = subscriber.speak(now, |node, request| ask(node, circuit(node), &request, mail));
+        self.review(members, brokers, subscriber, outbox, now);
+        let circuit = |node| self.states.get(&node).and_then(|state| state.circuit);
+        let next = subscriber
+            .send_requests(now, |node, request| ask(node, circuit(node), &request, outbox));
         let review = self.review.deadline(subscriber.version());
-        self.lines.values().filter_map(|line| line.paused_until).chain(next).chain(review).min()
+        self.states.values().filter_map(|state| state.paused_until).chain(next).chain(review).min()
     }
 
     /// Opens, moves and closes the circuits of the stale members.
     pub(super) fn review(
         &mut self,
-        roster: &Roster,
+        members: &MemberList,
         brokers: &BTreeMap<ConnId, Broker>,
         subscriber: &mut Subscriber,
-        mail: &mut Mail,
+        outbox: &mut Outbox,
         now: Instant,
     ) {
         while let Some(node) = self.stale.pop_first() {
-            let Some(entry) = roster.get(node) else { continue };
+            let Some(entry) = members.get(node) else { continue };
             let (is_matched, groups) = entry.member.record.wanted(|topic| subscriber.wants(topic));
             let is_needed = is_matched || subscriber.follows(node);
-            let line = self.lines.entry(node).or_default();
-            self.groups_have_changed |= line.groups != groups;
-            (line.is_matched, line.groups) = (is_matched, groups);
+            let state = self.states.entry(node).or_default();
+            self.groups_have_changed |= state.groups != groups;
+            (state.is_matched, state.groups) = (is_matched, groups);
             let rank = |conn: &ConnId| {
                 brokers.get(conn).map(|broker| (!broker.is_draining, score(node, broker.id)))
             };
-            let current = line.circuit.map(|(conn, _)| conn);
+            let current = state.circuit.map(|(conn, _)| conn);
             let best = match entry.has_said_goodbye {
-                _ if !is_needed || line.paused_until.is_some_and(|until| now < until) => None,
+                _ if !is_needed || state.paused_until.is_some_and(|until| now < until) => None,
                 // Its last words are on their way.
                 true => current,
                 false => entry.brokers.iter().copied().max_by_key(rank),
             };
             if !is_needed {
-                subscriber.take_leave(node, now, |request| ask(node, line.circuit, &request, mail));
+                subscriber.send_final_ack(node, now, |request| {
+                    ask(node, state.circuit, &request, outbox)
+                });
             }
             if best != current {
-                if let Some((conn, serial)) = line.circuit.take() {
-                    mail.put(
+                if let Some((conn, serial)) = state.circuit.take() {
+                    outbox.put(
                         conn,
                         Message::HangUp { circuit: Circuit { node, serial }, to_publisher: true },
                     );
@@ -141,7 +144,7 @@ impl Circuits {
                 }
                 if let Some(conn) = best {
                     self.serial += 1;
-                    line.circuit = Some((conn, self.serial));
+                    state.circuit = Some((conn, self.serial));
                     subscriber.connect(node);
                 }
             }
@@ -153,20 +156,20 @@ impl Circuits {
     }
 
     pub(super) fn poll_groups(&mut self) -> Option<Vec<String>> {
-        let groups = self.lines.values().flat_map(|line| line.groups.iter().cloned());
+        let groups = self.states.values().flat_map(|state| state.groups.iter().cloned());
         std::mem::take(&mut self.groups_have_changed).then(|| groups.collect())
     }
 
     pub(super) fn remove(&mut self, node: NodeId) {
         self.groups_have_changed |=
-            self.lines.remove(&node).is_some_and(|line| !line.groups.is_empty());
+            self.states.remove(&node).is_some_and(|state| !state.groups.is_empty());
     }
 }
 
 /// Sends a request on a node's circuit, if it has one.
-fn ask(node: NodeId, circuit: Option<(ConnId, u64)>, request: &Request, mail: &mut Mail) {
+fn ask(node: NodeId, circuit: Option<(ConnId, u64)>, request: &Request, outbox: &mut Outbox) {
     if let Some((conn, serial)) = circuit {
-        mail.put(
+        outbox.put(
             conn,
             Message::Ask { circuit: Circuit { node, serial }, request: &request.body() },
         );

@@ -23,14 +23,14 @@ impl Fetching {
         &mut self,
         filters: impl Iterator<Item = &'a TopicFilter>,
         queues: impl Iterator<Item = SinkIndex>,
-        say: impl FnOnce(Message<'_>),
+        send: impl FnOnce(Message<'_>),
     ) {
         let mut encoded = Vec::new();
         filters.for_each(|filter| filter.put(&mut encoded));
         if !encoded.is_empty() {
             self.serial += 1;
             self.awaited.extend(queues.map(|queue| (self.serial, queue)));
-            say(Message::Fetch { serial: self.serial, filters: &encoded });
+            send(Message::Fetch { serial: self.serial, filters: &encoded });
         }
     }
 
@@ -52,9 +52,9 @@ impl Fetching {
         subscriber: &Subscriber,
         now: Instant,
     ) -> Option<Message<'static>> {
-        let is_sated = |&(_, queue): &_| subscriber.is_sated(queue, now);
+        let has_kept_backlog = |&(_, queue): &_| subscriber.has_kept_backlog(queue, now);
         let is_due = self.taken - self.told >= TAKEN_STEP
-            && (self.is_complete() || !self.awaited.iter().all(is_sated));
+            && (self.is_complete() || !self.awaited.iter().all(has_kept_backlog));
         is_due.then(|| {
             self.told = self.taken;
             Message::Taken { bytes: self.taken }

@@ -4,7 +4,7 @@
 
 mod circuits;
 mod fetching;
-mod roster;
+mod members;
 
 use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
@@ -15,17 +15,17 @@ use itertools::Itertools;
 use crate::discovery::{Change, Record};
 use crate::protocol::farewell::may_return;
 use crate::protocol::relay::{
-    Message, Register, Revision, earlier_hellos, parse_ends, parse_filters,
+    MAX_CLIENTS, Message, Register, Revision, earlier_hellos, parse_ends, parse_filters,
 };
 use crate::protocol::request::Request;
-use crate::protocol::{Batch, ConnId, Unread};
+use crate::protocol::{Batch, ConnId, ParseError};
 use crate::publisher::Input;
 use crate::status::{BrokerStatus, NodeStatus};
 use crate::subscriber::Subscriber;
 use crate::{Config, Farewells, Link, NodeId, Output, Role};
 use circuits::Circuits;
 use fetching::Fetching;
-use roster::Roster;
+use members::MemberList;
 
 /// A broker that has not answered within this time is asked whether it speaks an earlier version.
 const SILENCE: Duration = Duration::from_millis(250);
@@ -43,7 +43,7 @@ pub(crate) struct Client {
     /// The connections on which nothing has answered: when each was asked, and whether it is yet to be asked again.
     unanswered: BTreeMap<ConnId, (Instant, bool)>,
     brokers: BTreeMap<ConnId, Broker>,
-    roster: Roster,
+    members: MemberList,
     circuits: Circuits,
     record: Arc<Record>,
     watches: bool,
@@ -55,7 +55,7 @@ pub(crate) struct Client {
     despairs: Option<Instant>,
     is_leaving: bool,
     inquiries: usize,
-    mail: Mail,
+    outbox: Outbox,
     inputs: Vec<Input>,
     outputs: Vec<Output>,
     /// The draining brokers that are to be told, after all that has been published, that the node has moved.
@@ -78,9 +78,9 @@ struct Broker {
 
 /// The frames that wait for each connection.
 #[derive(Debug, Default)]
-struct Mail(BTreeMap<ConnId, Vec<u8>>);
+struct Outbox(BTreeMap<ConnId, Vec<u8>>);
 
-impl Mail {
+impl Outbox {
     fn put(&mut self, conn: ConnId, message: Message<'_>) {
         message.put(self.0.entry(conn).or_default());
     }
@@ -93,7 +93,7 @@ impl Client {
             config: config.clone(),
             unanswered: BTreeMap::new(),
             brokers: BTreeMap::new(),
-            roster: Roster::new(config.liveness),
+            members: MemberList::new(config.liveness),
             circuits: Circuits::default(),
             record: Arc::default(),
             watches: false,
@@ -103,7 +103,7 @@ impl Client {
             despairs: None,
             is_leaving: false,
             inquiries: 0,
-            mail: Mail::default(),
+            outbox: Outbox::default(),
             inputs: Vec::new(),
             outputs: Vec::new(),
             moved: Vec::new(),
@@ -122,7 +122,7 @@ impl Client {
 
     pub(crate) fn on_connect(&mut self, conn: ConnId, now: Instant) {
         self.unanswered.insert(conn, (now, true));
-        self.mail.put(conn, Message::Hello);
+        self.outbox.put(conn, Message::Hello);
     }
 
     pub(crate) fn on_disconnect(
@@ -137,7 +137,7 @@ impl Client {
         };
         self.inputs.push(Input::BrokerDown(conn));
         self.circuits.on_disconnect(conn, subscriber);
-        self.circuits.review_all(self.roster.on_disconnect(conn, now));
+        self.circuits.review_all(self.members.on_disconnect(conn, now));
         if !self.is_isolated && self.brokers.values().all(|broker| broker.listed.is_none()) {
             (self.is_isolated, self.despairs) =
                 (true, Some(now + ISOLATION * self.config.liveness));
@@ -180,14 +180,14 @@ impl Client {
                 }
                 true
             }
-            Err(Unread::OtherVersion(theirs)) if !self.brokers.contains_key(&conn) => {
+            Err(ParseError::OtherVersion(theirs)) if !self.brokers.contains_key(&conn) => {
                 self.unanswered.remove(&conn);
                 self.outputs.push(Output::OtherVersion(conn, theirs));
                 true
             }
             _ if !self.brokers.get(&conn).is_some_and(|broker| broker.is_active) => true,
             Ok(message) => self.take(conn, message, subscriber, now).is_some(),
-            Err(unread) => unread != Unread::Malformed,
+            Err(unread) => unread != ParseError::Malformed,
         }
     }
 
@@ -204,11 +204,11 @@ impl Client {
                 return subscriber.handle(batch, now).then_some(());
             }
             Message::Batch { circuit, .. } => {
-                self.mail.put(conn, Message::HangUp { circuit, to_publisher: true });
+                self.outbox.put(conn, Message::HangUp { circuit, to_publisher: true });
             }
             Message::Ask { circuit, request } => match Request::parse(request) {
                 Ok(request) => self.inputs.push(Input::Ask(conn, circuit, request)),
-                Err(unread) => return (unread != Unread::Malformed).then_some(()),
+                Err(unread) => return (unread != ParseError::Malformed).then_some(()),
             },
             Message::HangUp { circuit, to_publisher: true } => {
                 self.inputs.push(Input::HangUp(conn, circuit.node, Some(circuit.serial)));
@@ -219,9 +219,9 @@ impl Client {
             Message::Taken { bytes } => self.inputs.push(Input::Taken(conn, bytes)),
             Message::Member { node, record } => {
                 let (is_known, via) =
-                    (self.roster.get(node).is_some(), (conn, self.brokers[&conn].round_trip));
-                if let Some(old) = self.roster.on_member(via, node, record).ok()? {
-                    let member = self.roster.get(node)?.member.clone();
+                    (self.members.get(node).is_some(), (conn, self.brokers[&conn].round_trip));
+                if let Some(old) = self.members.on_member(via, node, record).ok()? {
+                    let member = self.members.get(node)?.member.clone();
                     subscriber.on_record(node, is_known.then_some(&old), &member.record, now);
                     self.change(Change::Present(member));
                 }
@@ -229,7 +229,7 @@ impl Client {
             }
             Message::Farewell { node, farewell, ends } => {
                 let (ends, is_member) =
-                    (parse_ends(ends)?, self.roster.on_farewell(node, &farewell, now));
+                    (parse_ends(ends)?, self.members.on_farewell(node, &farewell, now));
                 subscriber.on_ends(node, is_member, ends, now);
                 subscriber.on_farewell(node, is_member, farewell, now);
                 self.give_up(subscriber, now);
@@ -240,20 +240,20 @@ impl Client {
                     .iter()
                     .for_each(|it| subscriber.on_forgotten(publisher, it));
             }
-            Message::Gone { node, parting } => {
+            Message::Gone { node, departure } => {
                 self.inputs.push(Input::HangUp(conn, node, None));
                 self.circuits.on_gone(conn, node, subscriber);
-                self.roster.on_gone(conn, node, parting, now);
+                self.members.on_gone(conn, node, departure, now);
                 // The values that it has left behind follow, and must find its streams ended.
                 self.give_up(subscriber, now);
             }
             Message::Listed { version } => self.on_listed(conn, version, now),
-            Message::Crowd { gateway, count, topic } => {
-                self.inputs.push(Input::Crowd(gateway, topic.into(), count));
+            Message::PlainCount { gateway, count, topic } => {
+                self.inputs.push(Input::PlainCount(gateway, topic.into(), count));
             }
             Message::Keep(keep) => {
                 self.brokers.get_mut(&conn)?.fetching.on_keep(message.weight());
-                if keep.keep_last > 0 && self.roster.takes_kept(conn, &keep) {
+                if keep.keep_last > 0 && self.members.takes_kept(conn, &keep) {
                     subscriber.on_kept(keep, now);
                 }
             }
@@ -263,13 +263,19 @@ impl Client {
             Message::Status { node, status } if node.0 == self.brokers[&conn].id => {
                 self.outputs.push(Output::BrokerStatus(conn, BrokerStatus::parse(status)?));
             }
-            Message::Status { node, status } if self.roster.get(node).is_some() => {
+            Message::Status { node, status } if self.members.get(node).is_some() => {
                 self.outputs.push(Output::NodeStatus(node, NodeStatus::parse(status)?));
             }
             Message::Draining => {
                 self.brokers.get_mut(&conn)?.is_draining = true;
-                self.circuits.review_all(self.roster.nodes());
-                self.circuits.review(&self.roster, &self.brokers, subscriber, &mut self.mail, now);
+                self.circuits.review_all(self.members.nodes());
+                self.circuits.review(
+                    &self.members,
+                    &self.brokers,
+                    subscriber,
+                    &mut self.outbox,
+                    now,
+                );
                 self.moved.push(conn);
             }
             Message::Leave => {
@@ -284,13 +290,13 @@ impl Client {
     pub(crate) fn turn(&mut self, subscriber: &mut Subscriber, now: Instant) -> Option<Instant> {
         for (&conn, (asked, is_due)) in &mut self.unanswered {
             if now >= *asked + SILENCE && std::mem::take(is_due) {
-                self.mail.0.entry(conn).or_default().extend(earlier_hellos());
+                self.outbox.0.entry(conn).or_default().extend(earlier_hellos());
             }
         }
         let expiry = self.give_up(subscriber, now);
         self.fetch(subscriber, now);
-        let Self { roster, brokers, circuits, mail, .. } = self;
-        let next = circuits.turn(roster, brokers, subscriber, mail, now);
+        let Self { members, brokers, circuits, outbox, .. } = self;
+        let next = circuits.turn(members, brokers, subscriber, outbox, now);
         let groups =
             circuits.poll_groups().map(|all| all.into_iter().map(|group| (group, None)).collect());
         self.outputs.extend(groups.map(Output::Groups));
@@ -313,7 +319,7 @@ impl Client {
 
     /// Gives up the members whose time is over. Returns when the next one's is.
     fn give_up(&mut self, subscriber: &mut Subscriber, now: Instant) -> Option<Instant> {
-        for (member, reason) in self.roster.expire(self.is_isolated, now) {
+        for (member, reason) in self.members.expire(self.is_isolated, now) {
             subscriber.on_departure(member.id, Some(&member.record), may_return(&reason), now);
             self.circuits.remove(member.id);
             self.change(Change::Absent(member.id, reason));
@@ -321,10 +327,10 @@ impl Client {
         if self.is_isolated {
             if self.despairs.take_if(|at| *at <= now).is_some() {
                 for entry in self
-                    .roster
+                    .members
                     .nodes()
                     .filter(|&it| it != self.id)
-                    .filter_map(|it| self.roster.get(it))
+                    .filter_map(|it| self.members.get(it))
                 {
                     // A broker that has only just answered may carry a circuit already, which has to start over.
                     self.circuits.on_hang_up(entry.member.id, subscriber, now);
@@ -333,7 +339,7 @@ impl Client {
             }
             return self.despairs;
         }
-        self.roster.deadline()
+        self.members.deadline()
     }
 
     /// Asks the brokers for what publishers have left behind, and lets them go on.
@@ -347,17 +353,17 @@ impl Client {
             // A request must stay within what a broker takes, however often the program has subscribed.
             for new in new.chunks(4096) {
                 let (filters, queues) = (new.iter().map(|it| &it.0), new.iter().map(|it| it.1));
-                fetching.ask(filters, queues, |message| self.mail.put(conn, message));
+                fetching.ask(filters, queues, |message| self.outbox.put(conn, message));
             }
-            fetching.poll(subscriber, now).into_iter().for_each(|it| self.mail.put(conn, it));
+            fetching.poll(subscriber, now).into_iter().for_each(|it| self.outbox.put(conn, it));
         }
     }
 
     /// Hands over what it has for the driver and for the publisher.
     pub(crate) fn drain(&mut self, outputs: &mut VecDeque<Output>, inputs: &mut Vec<Input>) {
-        let mail = std::mem::take(&mut self.mail.0).into_iter();
+        let outbox = std::mem::take(&mut self.outbox.0).into_iter();
         outputs.extend(
-            mail.map(|(conn, frames)| Output::Send(conn, frames)).chain(self.outputs.drain(..)),
+            outbox.map(|(conn, frames)| Output::Send(conn, frames)).chain(self.outputs.drain(..)),
         );
         inputs.append(&mut self.inputs);
     }
@@ -374,7 +380,7 @@ impl Client {
 
     /// This is due once the publisher has flushed.
     pub(crate) fn confirm_moves(&mut self) {
-        self.moved.drain(..).for_each(|conn| self.mail.put(conn, Message::Draining));
+        self.moved.drain(..).for_each(|conn| self.outbox.put(conn, Message::Draining));
     }
 
     /// Whether every broker that is connected has named all members.
@@ -387,12 +393,12 @@ impl Client {
     pub(crate) fn inquire(&mut self) {
         self.inquiries += 1;
         for (&conn, broker) in self.brokers.iter().filter(|(_, broker)| broker.is_active) {
-            self.mail.put(conn, Message::Inquire { node: NodeId(broker.id) });
+            self.outbox.put(conn, Message::Inquire { node: NodeId(broker.id) });
         }
-        for node in self.roster.nodes().filter(|&node| node != self.id) {
-            let brokers = self.roster.get(node).map_or(&[][..], |entry| &entry.brokers);
+        for node in self.members.nodes().filter(|&node| node != self.id) {
+            let brokers = self.members.get(node).map_or(&[][..], |entry| &entry.brokers);
             if let Some(turn) = self.inquiries.checked_rem(brokers.len()) {
-                self.mail.put(brokers[turn], Message::Inquire { node });
+                self.outbox.put(brokers[turn], Message::Inquire { node });
             }
         }
     }
@@ -403,9 +409,10 @@ impl Client {
         ends.iter().for_each(|end| end.put(&mut encoded));
         for conn in Vec::from_iter(self.active()) {
             if self.record.registrations > 0 || farewell.last > 0 || farewell.has_failed {
-                self.mail.put(conn, Message::Farewell { node: self.id, farewell, ends: &encoded });
+                self.outbox
+                    .put(conn, Message::Farewell { node: self.id, farewell, ends: &encoded });
             }
-            self.mail.put(conn, Message::Leave);
+            self.outbox.put(conn, Message::Leave);
         }
     }
 
@@ -425,16 +432,16 @@ impl Client {
         let followed = self
             .circuits
             .nodes()
-            .chain(subscriber.acquaintances())
-            .chain(self.roster.nodes().filter(|&node| node != self.id))
+            .chain(subscriber.known_publishers())
+            .chain(self.members.nodes().filter(|&node| node != self.id))
             .unique()
-            .take(super::MAX_CLIENTS);
+            .take(MAX_CLIENTS);
         let nodes = Vec::from_iter(followed.flat_map(|node| node.0.to_be_bytes()));
-        self.mail.put(conn, Message::Follow { nodes: &nodes });
+        self.outbox.put(conn, Message::Follow { nodes: &nodes });
         self.register(conn, 0, &self.record.encode());
         let Some(Broker { fetching, .. }) = self.brokers.get_mut(&conn) else { return };
         let (filters, queues) = (self.record.subscribed.iter(), subscriber.queues().into_iter());
-        fetching.ask(filters, queues, |message| self.mail.put(conn, message));
+        fetching.ask(filters, queues, |message| self.outbox.put(conn, message));
     }
 
     /// Sends a broker the `deltas` that lead `from` a version of the record to the present one.
@@ -448,13 +455,13 @@ impl Client {
             largest: self.config.max_message_bytes as u32,
             cluster: &self.config.cluster,
         };
-        self.mail.put(conn, Message::Register(register));
+        self.outbox.put(conn, Message::Register(register));
     }
 
     fn on_listed(&mut self, conn: ConnId, version: u64, now: Instant) {
         self.brokers.entry(conn).and_modify(|broker| broker.listed = Some(version));
         if std::mem::take(&mut self.is_isolated) {
-            self.roster.renew(now);
+            self.members.renew(now);
         }
         while self.written.get(1).is_some_and(|&(next, _)| next <= version) {
             self.written.pop_front();

@@ -1,0 +1,89 @@
+//! Which subscribers a multicast group does not reach. Their connections carry the group's topics instead,
+//! so nothing is lost, but the publisher sends a copy to each.
+
+use std::collections::BTreeMap;
+use std::time::{Duration, Instant};
+
+use fanwire_core::Reason;
+
+use super::peer::PeerIndex;
+use super::table::Table;
+use crate::{NodeEvent, NodeId};
+
+const REVIEW_PERIOD: Duration = Duration::from_secs(2);
+/// A batch may still be on its way at one review, but not at two.
+const MISSES: u32 = 2;
+
+#[derive(Debug, Default)]
+pub(super) struct Reachability {
+    next_review: Option<Instant>,
+    /// By the subscriber and the group's number.
+    listeners: BTreeMap<(NodeId, u32), Listener>,
+}
+
+#[derive(Debug, Clone, Copy)]
+struct Listener {
+    /// The group's batches when the subscriber was last known to hear it, or began to want it.
+    batches: u64,
+    /// The reviews since then at which it had confirmed no later batch, although there was one.
+    misses: u32,
+}
+
+impl Reachability {
+    /// Returns an event for each subscriber that a group has newly ceased to reach.
+    pub(super) fn review(&mut self, table: &Table, own: NodeId, now: Instant) -> Vec<NodeEvent> {
+        if self.next_review.is_some_and(|next| now < next) {
+            return Vec::new();
+        }
+        self.next_review = Some(now + REVIEW_PERIOD);
+        let (earlier, mut events) = (std::mem::take(&mut self.listeners), Vec::new());
+        for (sender, index) in listeners(table) {
+            let peer = &table.peers[index];
+            let Some((group, node)) = table.peers[sender].group().zip(peer.node) else { continue };
+            if node == own || !peer.is_connected_node() {
+                continue;
+            }
+            let unconfirmed = earlier.get(&(node, group.number)).copied();
+            let unconfirmed =
+                unconfirmed.filter(|it| peer.confirmed_on(group.number) <= it.batches);
+            let mut listener =
+                unconfirmed.unwrap_or(Listener { batches: group.batches, misses: 0 });
+            // A subscriber that is frozen or cut off says nothing about the group.
+            if group.batches > listener.batches && !peer.window.is_stalled(REVIEW_PERIOD / 2, now) {
+                listener.misses = listener.misses.saturating_add(1);
+                events.extend((listener.misses == MISSES).then(|| NodeEvent::Unavailable {
+                    what: format!("the group {}", group.endpoint),
+                    reason: Reason::Protocol(format!(
+                        "it does not reach node {node}, which gets its topics by TCP instead"
+                    )),
+                }));
+            }
+            self.listeners.insert((node, group.number), listener);
+        }
+        events
+    }
+
+    /// The number of groups that do not reach a subscriber.
+    pub(super) fn unreached(&self, node: NodeId) -> u64 {
+        let groups = self.listeners.range((node, 0)..=(node, u32::MAX));
+        groups.filter(|(_, listener)| listener.misses >= MISSES).count() as u64
+    }
+}
+
+/// Each group, with each peer that wants one of its topics. A broker's gateway joins no group.
+fn listeners(table: &Table) -> Vec<(PeerIndex, PeerIndex)> {
+    let mut pairs = Vec::new();
+    for &sender in &table.groups {
+        let mut wants = vec![false; table.peers.bound()];
+        for topic in table.topics.iter().filter(|topic| topic.group == Some(sender)) {
+            let gateways = topic.extras.as_ref().map_or(&[][..], |extras| &extras.plain_counts);
+            let is_gateway =
+                |index| gateways.iter().any(|it| Some(it.0) == table.peers[index].node);
+            for cursor in topic.cursors.iter().filter(|cursor| !is_gateway(cursor.peer)) {
+                wants[cursor.peer as usize] = true;
+            }
+        }
+        pairs.extend((0..).zip(wants).filter(|it| it.1).map(|(index, _)| (sender, index)));
+    }
+    pairs
+}

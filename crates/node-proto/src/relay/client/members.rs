@@ -1,0 +1,190 @@
+//! The members, as the brokers tell of them. One that any broker lists is present.
+
+use std::collections::{BTreeMap, VecDeque};
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use fanwire_core::Reason;
+use smallvec::SmallVec;
+
+use crate::NodeId;
+use crate::config::{LIVENESS, MAX_ROUND_TRIP, connecting_time};
+use crate::discovery::{Member, Record};
+use crate::encoding::Position;
+use crate::protocol::farewell::Farewell;
+use crate::protocol::relay::{Departure, Keep, MAX_CLIENTS, Revision};
+use crate::protocol::{ConnId, ParseError};
+
+/// A member whose last connection has ended has at least this long to make another.
+const RETURNING: Duration = Duration::from_secs(2);
+/// All that a broker can have, and as many again that are missing.
+const MAX_MEMBERS: usize = 2 * MAX_CLIENTS;
+/// So many members are remembered after they have closed.
+const MAX_CLOSED: usize = 4096;
+
+#[derive(Debug)]
+pub(super) struct MemberList {
+    liveness: Duration,
+    entries: BTreeMap<NodeId, Entry>,
+    /// Those that no broker lists, and when each is given up.
+    missing: BTreeMap<NodeId, Instant>,
+    /// Those that have closed, the latest first. A broker that is behind may still list them, and their streams
+    /// must not end a second time.
+    closed: VecDeque<NodeId>,
+    /// Where the last run of kept values that was not taken from each broker ends.
+    passed_over: BTreeMap<ConnId, (NodeId, Position)>,
+}
+
+#[derive(Debug)]
+pub(super) struct Entry {
+    pub(super) member: Member,
+    version: u64,
+    pub(super) brokers: SmallVec<[ConnId; 3]>,
+    pub(super) has_said_goodbye: bool,
+    /// Why it is leaving, if its farewell has come.
+    reason: Option<Reason>,
+}
+
+impl MemberList {
+    pub(super) fn new(liveness: Duration) -> Self {
+        let (entries, missing, closed, passed_over) = Default::default();
+        Self { liveness, entries, missing, closed, passed_over }
+    }
+
+    pub(super) fn get(&self, node: NodeId) -> Option<&Entry> {
+        self.entries.get(&node)
+    }
+
+    /// The number of members and of their topics.
+    pub(super) fn size(&self) -> usize {
+        self.entries.values().map(|entry| entry.member.record.published.len() + 1).sum()
+    }
+
+    pub(super) fn nodes(&self) -> impl Iterator<Item = NodeId> {
+        self.entries.keys().copied()
+    }
+
+    /// Whether to take values that a broker has kept. While some broker has the publisher, that serves its
+    /// own last values. If it goes in the middle of them, their rest must not pass for all.
+    pub(super) fn takes_kept(&mut self, conn: ConnId, keep: &Keep<'_>) -> bool {
+        let publisher = keep.publisher;
+        let is_rest = self.passed_over.remove(&conn) == Some((publisher, keep.start));
+        let is_refused =
+            is_rest || self.get(publisher).is_some_and(|entry| !entry.brokers.is_empty());
+        self.passed_over
+            .extend(is_refused.then(|| (conn, (publisher, (keep.start.0, keep.end())))));
+        !is_refused
+    }
+
+    /// Takes a revision from a broker that is this `round_trip` away. One broker may be behind another. If it is
+    /// news, returns the member's earlier record, which is empty for a new member.
+    pub(super) fn on_member(
+        &mut self,
+        (conn, round_trip): (ConnId, Duration),
+        node: NodeId,
+        revision: Revision<'_>,
+    ) -> Result<Option<Arc<Record>>, ParseError> {
+        let (entry, Revision { from, to, deltas, .. }) = (self.entries.get(&node), revision);
+        if entry.is_none() && self.closed.contains(&node) {
+            return Ok(None);
+        }
+        let record = match entry {
+            Some(entry) if entry.version >= to => None,
+            Some(entry) if (1..=entry.version).contains(&from) => {
+                Some(entry.member.record.after(deltas))
+            }
+            _ => Some(
+                Record::parse(deltas).filter(|_| from == 0 && self.entries.len() < MAX_MEMBERS),
+            ),
+        };
+        let record = record.map(|record| record.ok_or(ParseError::Malformed)).transpose()?;
+        self.missing.remove(&node);
+        let entry = self.entries.entry(node).or_insert_with(|| {
+            let (member, brokers) = (Member::unplaced(node, Arc::default()), SmallVec::new());
+            Entry { member, version: 0, brokers, has_said_goodbye: false, reason: None }
+        });
+        if !entry.brokers.contains(&conn) {
+            entry.brokers.push(conn);
+        }
+        entry.version = entry.version.max(to);
+        entry.member.round_trip = round_trip.min(MAX_ROUND_TRIP) + revision.round_trip;
+        Ok(record.map(|record| std::mem::replace(&mut entry.member.record, Arc::new(record))))
+    }
+
+    /// Returns whether the node is a member.
+    pub(super) fn on_farewell(&mut self, node: NodeId, farewell: &Farewell, now: Instant) -> bool {
+        self.missing.entry(node).and_modify(|deadline| *deadline = now);
+        let Some(entry) = self.entries.get_mut(&node) else { return false };
+        (entry.has_said_goodbye, entry.reason) = (true, Some(farewell.reason()));
+        true
+    }
+
+    pub(super) fn on_gone(
+        &mut self,
+        conn: ConnId,
+        node: NodeId,
+        departure: Departure,
+        now: Instant,
+    ) {
+        let Some(entry) = self.entries.get_mut(&node) else { return };
+        entry.has_said_goodbye |= departure == Departure::Goodbye;
+        // A broker reports a silence only after the usual liveness time.
+        let least = if departure == Departure::Break { RETURNING } else { Duration::ZERO };
+        let timeout = least + self.liveness.saturating_sub(LIVENESS) + 6 * entry.member.round_trip;
+        self.missing
+            .extend(entry.remove_broker(conn, now, timeout).map(|deadline| (node, deadline)));
+    }
+
+    /// Returns the members that the broker had.
+    pub(super) fn on_disconnect(&mut self, conn: ConnId, now: Instant) -> Vec<NodeId> {
+        self.passed_over.remove(&conn);
+        let listed = self.entries.iter_mut().filter(|(_, entry)| entry.brokers.contains(&conn));
+        let remove_broker = |(&node, entry): (_, &mut Entry)| {
+            let timeout = connecting_time(self.liveness, entry.member.round_trip);
+            self.missing
+                .extend(entry.remove_broker(conn, now, timeout).map(|deadline| (node, deadline)));
+            node
+        };
+        listed.map(remove_broker).collect()
+    }
+
+    /// There is a broker again, which the missing have yet to find.
+    pub(super) fn renew(&mut self, now: Instant) {
+        for (node, deadline) in
+            self.missing.iter_mut().filter(|(it, _)| !self.entries[it].has_said_goodbye)
+        {
+            *deadline = now + connecting_time(self.liveness, self.entries[node].member.round_trip);
+        }
+    }
+
+    pub(super) fn deadline(&self) -> Option<Instant> {
+        self.missing.values().min().copied()
+    }
+
+    /// Removes the members whose time is over. A node that `is_isolated` knows nothing of the others, so they stay
+    /// unless they have said goodbye.
+    pub(super) fn expire(&mut self, is_isolated: bool, now: Instant) -> Vec<(Member, Reason)> {
+        let is_over = |node: &NodeId, deadline: &mut Instant| {
+            *deadline <= now && (!is_isolated || self.entries[node].has_said_goodbye)
+        };
+        let expired = Vec::from_iter(self.missing.extract_if(.., is_over)).into_iter();
+        let remove = |(node, _)| {
+            let Entry { member, has_said_goodbye, reason, .. } = self.entries.remove(&node)?;
+            if has_said_goodbye {
+                self.closed.push_front(node);
+                self.closed.truncate(MAX_CLOSED);
+            }
+            let otherwise = if has_said_goodbye { Reason::Closed } else { Reason::TimedOut };
+            Some((member, reason.unwrap_or(otherwise)))
+        };
+        expired.filter_map(remove).collect()
+    }
+}
+
+impl Entry {
+    /// Returns when the member is given up, if that was its last broker.
+    fn remove_broker(&mut self, conn: ConnId, now: Instant, timeout: Duration) -> Option<Instant> {
+        self.brokers.retain(|other| *other != conn);
+        self.brokers.is_empty().then(|| if self.has_said_goodbye { now } else { now + timeout })
+    }
+}

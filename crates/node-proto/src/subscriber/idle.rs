@@ -1,0 +1,136 @@
+//! The links of the publishers that are not needed for now, or have been given up. They are kept in a small
+//! form, in case they are needed again.
+
+use std::time::{Duration, Instant};
+
+use indexmap::IndexMap;
+
+use super::remote::RemotePublisher;
+use super::shared::Shared;
+use super::streams::Packed;
+use crate::NodeId;
+
+/// Links that have rested for this long have the first size together, and all links the second.
+const RECENT: Duration = Duration::from_secs(60);
+const SIZES: [usize; 2] = [4 << 20, 64 << 20];
+
+#[derive(Debug, Default)]
+pub(super) struct IdlePublishers {
+    /// The oldest comes first.
+    publishers: IndexMap<NodeId, Idle, foldhash::fast::RandomState>,
+    /// Links that have had messages from before this moment may have been forgotten.
+    forgotten: Option<Instant>,
+}
+
+#[derive(Debug)]
+struct Idle {
+    remote: RemotePublisher,
+    since: Instant,
+    /// Its streams, unless they have been needed since the last tidying.
+    packed: Option<Packed>,
+}
+
+impl IdlePublishers {
+    pub(super) fn contains(&self, node: NodeId) -> bool {
+        self.publishers.contains_key(&node)
+    }
+
+    /// Whether a publisher has been a member, and is not known to have closed.
+    pub(super) fn may_reconnect(&self, node: NodeId) -> bool {
+        self.publishers.get(&node).is_some_and(|rest| rest.remote.may_reconnect)
+    }
+
+    /// All of those, the latest first.
+    pub(super) fn nodes(&self) -> impl Iterator<Item = NodeId> {
+        self.publishers
+            .iter()
+            .rev()
+            .filter(|(_, rest)| rest.remote.may_reconnect)
+            .map(|(&node, _)| node)
+    }
+
+    /// Whether a publisher has more to say.
+    pub(super) fn follows(&self, node: NodeId) -> bool {
+        let has_streams = |rest: &Idle| rest.packed.as_ref().is_some_and(|it| !it.is_empty());
+        self.publishers
+            .get(&node)
+            .is_some_and(|rest| has_streams(rest) || rest.remote.is_unfinished())
+    }
+
+    pub(super) fn add(
+        &mut self,
+        node: NodeId,
+        mut remote: RemotePublisher,
+        shared: &mut Shared,
+        now: Instant,
+    ) {
+        let packed = Some(remote.pack(shared));
+        self.publishers.insert(node, Idle { remote, since: now, packed });
+    }
+
+    /// A publisher's link, or a new one.
+    pub(super) fn take(&mut self, node: NodeId, shared: &mut Shared) -> RemotePublisher {
+        self.get_mut(node, shared);
+        self.publishers
+            .shift_remove(&node)
+            .map_or_else(|| RemotePublisher::new(node, self.forgotten), |it| it.remote)
+    }
+
+    /// Like [`Self::take`], but the link goes on resting.
+    pub(super) fn entry(
+        &mut self,
+        node: NodeId,
+        shared: &mut Shared,
+        now: Instant,
+    ) -> &mut RemotePublisher {
+        let new = || Idle {
+            remote: RemotePublisher::new(node, self.forgotten),
+            since: now,
+            packed: None,
+        };
+        self.publishers.entry(node).or_insert_with(new).unpack(shared)
+    }
+
+    pub(super) fn get_mut(
+        &mut self,
+        node: NodeId,
+        shared: &mut Shared,
+    ) -> Option<&mut RemotePublisher> {
+        Some(self.publishers.get_mut(&node)?.unpack(shared))
+    }
+
+    /// The links that are not packed.
+    pub(super) fn unpacked(&mut self) -> impl Iterator<Item = &mut RemotePublisher> {
+        self.publishers
+            .values_mut()
+            .filter(|rest| rest.packed.is_none())
+            .map(|rest| &mut rest.remote)
+    }
+
+    /// Packs all links, and forgets the oldest of those that there is no room for. A link that still owes the
+    /// program a gap belongs to a member, and stays until that leaves.
+    pub(super) fn tidy(&mut self, shared: &mut Shared, now: Instant) {
+        let (mut sizes, mut surplus) = ([0; 2], 0);
+        for Idle { remote, since, packed } in self.publishers.values_mut().rev() {
+            let size = size_of::<Idle>() + packed.get_or_insert_with(|| remote.pack(shared)).size();
+            sizes[0] += if now >= *since + RECENT { size } else { 0 };
+            sizes[1] += size;
+            surplus += usize::from(sizes[0] > SIZES[0] || sizes[1] > SIZES[1]);
+        }
+        for (_, rest) in
+            self.publishers.extract_if(..surplus, |_, it| !it.remote.ending.has_filters())
+        {
+            // The publisher's idea of this moment is early by a transit, so it leaves a margin.
+            self.forgotten = self.forgotten.max(Some(now.min(rest.since + RECENT / 2)));
+        }
+    }
+}
+
+impl Idle {
+    fn unpack(&mut self, shared: &mut Shared) -> &mut RemotePublisher {
+        if let Some(packed) = self.packed.take() {
+            self.remote.unpack(packed, shared);
+        }
+        &mut self.remote
+    }
+}

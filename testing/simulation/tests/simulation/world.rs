@@ -1,0 +1,457 @@
+//! Nodes and brokers on one network, and what a test can do to them. With no broker, the nodes form a mesh.
+
+use std::cell::{RefCell, RefMut};
+use std::collections::BTreeMap;
+use std::rc::Rc;
+use std::time::{Duration, Instant, SystemTime};
+
+use fanwire_netem::{Arrival, Host, Network};
+
+use super::broker::Broker;
+use super::node::{Dialer, Node, Place, Surroundings};
+use super::oracle::{Checker, Fact, Key, Published, Tally, value};
+use super::{KIB, ms};
+use fanwire_broker::switch::Limits;
+use fanwire_node_proto::make::node_id;
+use fanwire_node_proto::{Config, NodeStats, Now, QueueConfig, TopicFilter, TopicOptions};
+
+pub(super) struct World {
+    seed: u64,
+    pub(super) random: fastrand::Rng,
+    pub(super) now: Instant,
+    created: Instant,
+    /// Programs act this often.
+    pub(super) step: Duration,
+    pub(super) network: Rc<RefCell<Network>>,
+    limits: Limits,
+    /// Their hosts come first, and then those of the nodes.
+    pub(super) brokers: Vec<Broker>,
+    pub(super) nodes: Vec<Node>,
+    pub(super) published: Published,
+    /// The registered topics, each with its registration and its next number.
+    registered: BTreeMap<Key, (u64, u64)>,
+    /// The nodes that the group does not reach.
+    pub(super) deaf: Vec<usize>,
+    /// While there is one, it gets each message that arrives on a connection.
+    pub(super) recording: Option<Vec<Vec<u8>>>,
+}
+
+impl World {
+    pub(super) fn new(seed: u64, brokers: usize, limits: Limits) -> Self {
+        let (now, mut random) = (Instant::now(), fastrand::Rng::with_seed(seed));
+        let network = Rc::new(RefCell::new(Network::new(seed, now)));
+        let broker = |_| {
+            let host = network.borrow_mut().add_host();
+            Broker::new(random.u64(..), limits, &network, host, now)
+        };
+        let brokers = (0..brokers).map(broker).collect();
+        let (nodes, published, registered, deaf) = Default::default();
+        Self {
+            seed,
+            random,
+            now,
+            created: now,
+            step: ms(2),
+            network,
+            limits,
+            brokers,
+            nodes,
+            published,
+            registered,
+            deaf,
+            recording: None,
+        }
+    }
+
+    pub(super) fn add(&mut self, config: &Config) -> usize {
+        let config = Config { uses_brokers: !self.brokers.is_empty(), ..config.clone() };
+        let host = self.network.borrow_mut().add_host();
+        let mut node = Node::new(node_id(self.random.u64(..)), &config, host, self.now);
+        node.dialers.extend(self.brokers.iter().map(|broker| Dialer::new(broker.host, self.now)));
+        self.nodes.push(node);
+        self.nodes.len() - 1
+    }
+
+    pub(super) fn publisher(&mut self, config: &Config, topic: &str) -> usize {
+        let node = self.add(config);
+        self.register(node, topic, TopicOptions::new());
+        node
+    }
+
+    pub(super) fn subscriber(&mut self, config: &Config, prefix: &str) -> usize {
+        let node = self.add(config);
+        self.toggle(node, TopicFilter::prefix(prefix));
+        node
+    }
+
+    pub(super) fn link(&self, node: usize) -> RefMut<'_, Host> {
+        RefMut::map(self.network.borrow_mut(), |network| network.host(self.nodes[node].host))
+    }
+
+    /// Whether a node's program can act now.
+    pub(super) fn is_running(&self, node: usize) -> bool {
+        self.nodes[node].due.is_some()
+            && self.network.borrow().frozen_until(self.nodes[node].host).is_none()
+    }
+
+    pub(super) fn register(&mut self, node: usize, topic: &str, options: TopicOptions) {
+        let node = &mut self.nodes[node];
+        let registration =
+            node.publisher.register(topic, Some(options), self.now).unwrap().registration();
+        self.registered.entry((node.id, topic.into())).or_insert((registration, 0));
+        node.publisher.flush(self.now);
+        node.core.on_offers_changed();
+        node.wake(self.now);
+    }
+
+    pub(super) fn unregister(&mut self, node: usize, topic: &str) {
+        let node = &mut self.nodes[node];
+        node.publisher.unregister(topic, self.now).unwrap();
+        self.registered.remove(&(node.id, topic.into()));
+        node.core.on_offers_changed();
+        node.wake(self.now);
+    }
+
+    /// Subscribes, or ends the subscription if there is one.
+    pub(super) fn toggle(&mut self, node: usize, filter: TopicFilter) {
+        match self.nodes[node].checkers.iter().position(|checker| checker.filter == filter) {
+            Some(place) => drop(self.nodes[node].checkers.remove(place)),
+            None => self.subscribe(node, filter, self.nodes[node].core.queue_config()),
+        }
+        self.nodes[node].wake(self.now);
+    }
+
+    pub(super) fn subscribe(&mut self, node: usize, filter: TopicFilter, queue: QueueConfig) {
+        let node = &mut self.nodes[node];
+        node.publisher.flush(self.now);
+        let reader = node.core.add_queue(&filter, queue, self.now).unwrap();
+        let mut checker = Checker::new(filter, reader, &self.published);
+        node.members.iter().for_each(|(&member, record)| checker.learn(member, record));
+        node.checkers.push(checker);
+        node.wake(self.now);
+    }
+
+    /// Offers so many values and flushes. Returns how many the history has taken.
+    pub(super) fn publish(&mut self, node: usize, topic: &str, count: usize, len: usize) -> usize {
+        self.publish_mixed(node, (0..count).map(|_| (topic, len)))
+    }
+
+    /// Offers a value of each topic and size until one is refused, and flushes. Returns how many were taken.
+    pub(super) fn publish_mixed<'a>(
+        &mut self,
+        node: usize,
+        values: impl IntoIterator<Item = (&'a str, usize)>,
+    ) -> usize {
+        let (node, at) = (&mut self.nodes[node], self.now);
+        // No two calendars agree, and each runs backwards now and then.
+        let time = SystemTime::UNIX_EPOCH
+            + Duration::from_nanos(u64::from(node.id) >> 4)
+            + ms((at - self.created).as_millis() as u64 % 700);
+        let mut take = |&(topic, len): &(&str, usize)| {
+            let key = (node.id, topic.into());
+            let (facts, (registration, sequence)) =
+                (self.published.entry(key.clone()).or_default(), self.registered[&key]);
+            let value = value(&key, facts.len(), len);
+            let publisher = &mut node.publisher;
+            if !publisher.try_append(topic, &value)
+                && !publisher.append(topic, &value, Now { instant: at, time }).unwrap()
+            {
+                return false;
+            }
+            facts.push(Fact { len, registration, sequence, at, time });
+            self.registered.insert(key, (registration, sequence + 1));
+            true
+        };
+        let taken = values.into_iter().take_while(|it| take(it)).count();
+        node.publisher.flush(at);
+        node.wake(at);
+        taken
+    }
+
+    /// Starts closing a node, and runs until it has.
+    pub(super) fn close(&mut self, node: usize) -> NodeStats {
+        self.begin_close(node);
+        self.until("the node has closed", |world| world.nodes[node].closed.is_some());
+        self.nodes[node].closed.clone().unwrap()
+    }
+
+    pub(super) fn begin_close(&mut self, node: usize) {
+        let Node { core, publisher, .. } = &mut self.nodes[node];
+        core.close(publisher, self.now);
+        self.nodes[node].wake(self.now);
+    }
+
+    pub(super) fn crash(&mut self, node: usize) {
+        self.nodes[node].due = None;
+        self.network.borrow_mut().kill(self.nodes[node].host);
+    }
+
+    /// Kills a broker. Another starts on its host after `time`.
+    pub(super) fn kill(&mut self, broker: usize, time: Duration) {
+        self.network.borrow_mut().kill(broker);
+        self.brokers[broker] =
+            Broker::new(self.random.u64(..), self.limits, &self.network, broker, self.now + time);
+    }
+
+    pub(super) fn freeze(&mut self, host: usize, time: Duration) {
+        self.network.borrow_mut().freeze(host, time);
+    }
+
+    /// Cuts a node off from a host for a time, such as a broker's. Their connections are reset.
+    pub(super) fn cut(&mut self, node: usize, host: usize, time: Duration) {
+        let (mut network, own) = (self.network.borrow_mut(), self.nodes[node].host);
+        let theirs = network.streams_of(host);
+        for stream in network
+            .streams_of(own)
+            .into_iter()
+            .filter(|stream| own != host && theirs.contains(stream))
+        {
+            network.reset(stream);
+        }
+        if own != host {
+            network.cut(own, host, time);
+        }
+    }
+
+    /// Cuts a node off from all other hosts for a time. Nothing tells their connections.
+    pub(super) fn isolate(&mut self, node: usize, time: Duration) {
+        let own = self.nodes[node].host;
+        for host in (0..self.brokers.len() + self.nodes.len()).filter(|&host| host != own) {
+            self.network.borrow_mut().cut(own, host, time);
+        }
+    }
+
+    /// Nothing passes any more on the connections that a node has to other hosts. New ones work.
+    pub(super) fn swallow_connections(&mut self, node: usize) {
+        let mut network = self.network.borrow_mut();
+        network.streams_of(self.nodes[node].host).into_iter().for_each(|it| network.swallow(it));
+    }
+
+    pub(super) fn change_address(&mut self, node: usize) {
+        self.swallow_connections(node);
+        self.nodes[node].change_address(self.now);
+    }
+
+    /// Other traffic takes the way to a node for this long.
+    pub(super) fn crowd(&mut self, node: usize, time: Duration) {
+        self.link(node).down.occupy(self.now, time);
+    }
+
+    /// Whether a node has all kept values. Its program is taken to be waiting for that.
+    pub(super) fn has_snapshot(&mut self, node: usize) -> bool {
+        self.nodes[node].wake(self.now);
+        self.nodes[node].core.has_snapshot(self.now).unwrap()
+    }
+
+    /// When a node last published on its present registration of a topic.
+    pub(super) fn last_kept(&self, node: usize, topic: &str) -> Option<Instant> {
+        let key = (self.nodes[node].id, topic.into());
+        self.registered.get(&key).filter(|&&(_, next)| next > 0)?;
+        self.published[&key].last().map(|fact| fact.at)
+    }
+
+    /// Has the programs `act` in each step of a time.
+    pub(super) fn run(&mut self, time: Duration, mut act: impl FnMut(&mut Self)) {
+        for _ in 0..time.div_duration_f64(self.step) as usize {
+            act(self);
+            self.step();
+        }
+    }
+
+    pub(super) fn idle(&mut self, time: Duration) {
+        self.run(time, |_| {});
+    }
+
+    #[track_caller]
+    pub(super) fn until(&mut self, what: &str, is_so: impl Fn(&mut Self) -> bool) {
+        let start = self.now;
+        while !is_so(self) {
+            assert!(self.now < start + ms(120_000), "it has not happened that {what}");
+            self.step();
+        }
+    }
+
+    /// Runs until every message of a running or known publisher is accounted for, and all is confirmed.
+    #[track_caller]
+    pub(super) fn settle(&mut self) {
+        self.nodes.iter_mut().for_each(|node| node.read_limit = usize::MAX);
+        let start = self.now;
+        while let Some(open) = self.unsettled() {
+            let stats = |world: &mut Self| {
+                Vec::from_iter((0..world.nodes.len()).map(|node| world.stats(node)))
+            };
+            assert!(self.now < start + ms(120_000), "{open}, with {:?}", stats(self));
+            self.idle(ms(50).max(4 * self.step));
+        }
+    }
+
+    /// Closes all nodes, and checks that the brokers then hold nothing of them.
+    pub(super) fn vacate(&mut self) {
+        (0..self.nodes.len()).for_each(|node| self.begin_close(node));
+        self.until("the brokers are vacant", |world| {
+            world.nodes.iter().all(|node| node.due.is_none())
+                && world.brokers.iter().all(|it| it.switch.is_vacant())
+        });
+    }
+
+    pub(super) fn stats(&mut self, node: usize) -> NodeStats {
+        let Node { core, publisher, .. } = &mut self.nodes[node];
+        let stats = core.stats(publisher, self.now);
+        self.nodes[node].wake(self.now);
+        stats
+    }
+
+    /// The messages that all nodes have published.
+    pub(super) fn total(&self) -> usize {
+        self.published.values().map(Vec::len).sum()
+    }
+
+    /// The messages that a node's programs have got, and those in their gaps.
+    pub(super) fn tally(&self, node: usize) -> (usize, usize) {
+        let sum = self.sum(node, "");
+        (sum.delivered, sum.lost)
+    }
+
+    /// A node's tallies of the topics with a prefix, together.
+    pub(super) fn sum(&self, node: usize, prefix: &str) -> Tally {
+        let sums =
+            self.nodes[node].checkers.iter().map(|it| it.sum(|key| key.1.starts_with(prefix)));
+        sums.fold(Tally::default(), |sum, other| sum.plus(&other))
+    }
+
+    /// The most that has waited for one node at a broker.
+    pub(super) fn peak(&mut self) -> usize {
+        self.brokers.iter_mut().map(|broker| broker.switch.ports().peak).max().unwrap_or(0)
+    }
+
+    /// What the brokers have reported.
+    pub(super) fn troubles(&self) -> Vec<&String> {
+        self.brokers.iter().flat_map(|broker| &broker.troubles).collect()
+    }
+
+    /// The broker to which a node has sent the most.
+    pub(super) fn busiest(&self, node: usize) -> usize {
+        (0..self.brokers.len()).max_by_key(|&broker| self.nodes[node].sent[broker]).unwrap()
+    }
+
+    fn unsettled(&mut self) -> Option<String> {
+        let running =
+            Vec::from_iter((0..self.nodes.len()).filter(|&node| self.nodes[node].due.is_some()));
+        let is_running = |id| running.iter().any(|&node| self.nodes[node].id == id);
+        for &node in &running {
+            let mut checkers = self.nodes[node].checkers.iter();
+            if let Some(open) =
+                checkers.find_map(|checker| checker.unaccounted(&self.published, is_running))
+            {
+                return Some(format!("at node {node}, {open}"));
+            }
+        }
+        let mut stats = running.into_iter().map(|node| (node, self.stats(node)));
+        stats
+            .find(|(_, it)| it.unconfirmed > 0)
+            .map(|(node, stats)| format!("node {node} has {stats:?}"))
+    }
+
+    fn step(&mut self) {
+        let end = self.now + self.step;
+        for index in (0..self.nodes.len()).filter(|&node| self.is_running(node)).collect::<Vec<_>>()
+        {
+            let node = &mut self.nodes[index];
+            node.publisher.wire().group_room = 64 * KIB;
+            if node.publisher.waits_for_group() {
+                node.publisher.flush(self.now);
+                node.wake(self.now);
+            }
+        }
+        loop {
+            self.deliver();
+            let network = self.network.borrow();
+            let thawed = |host, due: Option<Instant>| {
+                due.map(|due| network.frozen_until(host).map_or(due, |it| it.max(due)))
+            };
+            let nodes = self.nodes.iter().filter_map(|node| thawed(node.host, node.due));
+            let brokers = self.brokers.iter().filter_map(|broker| thawed(broker.host, broker.due));
+            let next = nodes
+                .chain(brokers)
+                .chain(network.next_arrival())
+                .min()
+                .filter(|&next| next <= end);
+            drop(network);
+            self.now = next.unwrap_or(end).max(self.now);
+            self.network.borrow_mut().advance(self.now);
+            if next.is_none() {
+                break;
+            }
+        }
+        for node in &mut self.nodes {
+            if self.network.borrow().frozen_until(node.host).is_none() {
+                node.checkers
+                    .iter_mut()
+                    .for_each(|it| it.read(node.read_limit, &self.published, self.now));
+            }
+            if node.is_woken() {
+                node.wake(self.now);
+            }
+        }
+    }
+
+    /// Hands out all that has arrived, and gives a turn to everyone who is due.
+    fn deliver(&mut self) {
+        let (now, network) = (self.now, Rc::clone(&self.network));
+        for (host, arrival) in std::iter::from_fn(|| network.borrow_mut().poll()) {
+            if let (Some(recording), Arrival::Message(.., message)) =
+                (&mut self.recording, &arrival)
+            {
+                recording.push(message.clone());
+            }
+            match host.checked_sub(self.brokers.len()) {
+                Some(node) => self
+                    .nodes
+                    .get_mut(node)
+                    .into_iter()
+                    .zip([arrival])
+                    .for_each(|(node, it)| node.take(it, now)),
+                None => self.brokers[host].take(arrival, now),
+            }
+        }
+        let is_due = |host, due: Option<Instant>| {
+            due.is_some_and(|due| due <= now) && network.borrow().frozen_until(host).is_none()
+        };
+        self.brokers
+            .iter_mut()
+            .filter(|broker| is_due(broker.host, broker.due))
+            .for_each(|broker| broker.turn(now));
+        if !self.nodes.iter().any(|node| is_due(node.host, node.due)) {
+            return;
+        }
+        let hears = |(index, node): (usize, &Node)| Place {
+            is_up: node.due.is_some(),
+            hears_group: node.listens_to_group && !self.deaf.contains(&index),
+            moves: node.moves,
+        };
+        let brokers = self.brokers.iter().map(|it| Place {
+            is_up: it.starts <= now,
+            hears_group: false,
+            moves: 0,
+        });
+        let hosts = &Vec::from_iter(brokers.chain(self.nodes.iter().enumerate().map(hears)));
+        for node in &mut self.nodes {
+            if is_due(node.host, node.due) {
+                node.turn(&mut Surroundings { network: &mut network.borrow_mut(), hosts }, now);
+            }
+        }
+    }
+}
+
+impl Drop for World {
+    fn drop(&mut self) {
+        if std::thread::panicking() {
+            eprintln!(
+                "the seed was {}, with {} brokers, at {:?}",
+                self.seed,
+                self.brokers.len(),
+                self.now - self.created
+            );
+        }
+    }
+}

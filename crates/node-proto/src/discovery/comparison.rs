@@ -1,159 +1,167 @@
-//! Bringing two nodes' lists of members into line.
+//! Brings the member lists of two nodes into agreement.
 //!
-//! Each SWIM message carries a digest of the sender's members and their versions. On a mismatch, the
-//! receiver sends its own in buckets, and gets the members of those that differ. A node that is
-//! gaining members does not wait for that, but asks around until it gains no more.
+//! Each SWIM message carries a digest of the sender's members and their versions. If that differs from the receiver's digest, the receiver sends its own digest in buckets, and gets back the members of the buckets that differ. A node that is gaining members does not wait for a SWIM message. It compares with random members until it gains no more.
 
+use std::mem;
 use std::net::SocketAddr;
 use std::time::{Duration, Instant};
 
-use super::packet::{MemberEntry, PAYLOAD, Packet};
+use super::failure_detector::FailureDetector;
+use super::local::LocalNode;
+use super::packet::{MemberEntry, Packet, count_fitting};
 use super::peer::Peer;
-use super::{Discovery, Task};
+use super::peers::{Peers, node_digest};
+use super::timers::Timer;
 use crate::NodeId;
 
-/// The pause between comparisons grows while they bring no change, as where two nodes cannot talk.
+/// The pause between comparisons grows from this one while they change nothing, as when two nodes cannot reach each other.
 const SHORTEST_PAUSE: Duration = Duration::from_millis(100);
 const LONGEST_PAUSE: Duration = Duration::from_secs(10);
-/// After its last new member, a node compares with so many others, one in each period.
+/// After its last new member, a node compares with this many others, one in each round.
 const ROUNDS: u32 = 4;
 const ROUND_PERIOD: Duration = Duration::from_millis(40);
-/// A comparison must not overtake the greeting that makes us known.
-const COURTESY: Duration = Duration::from_millis(1);
+/// The first comparison waits this long, so that it does not overtake the hello that makes this node known.
+const HELLO_LEAD: Duration = Duration::from_millis(1);
 const MEMBERS_PER_BUCKET: usize = 4;
 const MAX_BUCKETS: usize = 256;
 /// The most packets in one answer.
 const MAX_PACKETS: usize = 32;
 
+/// Decides when this node starts a comparison.
 #[derive(Debug)]
 pub(super) struct Comparison {
-    /// The members' parts, combined.
-    digest: u32,
-    last: Instant,
+    last_compared: Instant,
+    /// A differing digest is ignored for this long after the last comparison.
     pause: Duration,
-    /// The rounds of asking around that are left.
-    rounds: u32,
-}
-
-/// One node's part of a digest: the top of SplitMix64's finaliser.
-pub(super) fn part(node: NodeId, version: u32) -> u32 {
-    let mixed = node.0.wrapping_add(0x9E37_79B9_7F4A_7C15u64.wrapping_mul(version.into()));
-    let mixed = (mixed ^ mixed >> 30).wrapping_mul(0xBF58_476D_1CE4_E5B9);
-    ((mixed ^ mixed >> 27).wrapping_mul(0x94D0_49BB_1331_11EB) >> 32) as u32
+    /// The comparisons with random members that are still to be made.
+    rounds_left: u32,
 }
 
 impl Comparison {
     pub(super) fn new(now: Instant) -> Self {
-        Self { digest: 0, last: now, pause: Duration::ZERO, rounds: 0 }
+        Self { last_compared: now, pause: Duration::ZERO, rounds_left: 0 }
     }
 
-    /// Adds a part, or takes it out again.
-    pub(super) fn toggle(&mut self, part: u32) {
-        (self.digest, self.pause) = (self.digest ^ part, SHORTEST_PAUSE);
+    /// Starts a comparison with a member whose digest differs, unless the last one was too recent.
+    pub(super) fn on_digest(
+        &mut self,
+        theirs: u32,
+        from: NodeId,
+        peers: &mut Peers,
+        local: &mut LocalNode,
+    ) {
+        if mem::take(&mut peers.has_changed) {
+            self.pause = SHORTEST_PAUSE;
+        }
+        if theirs == peers.digest(local) {
+            self.pause = SHORTEST_PAUSE;
+        } else if local.now >= self.last_compared + self.pause {
+            self.pause = (self.pause * 3 / 2).clamp(SHORTEST_PAUSE, LONGEST_PAUSE);
+            self.compare(from, peers, local);
+        }
+    }
+
+    /// Starts the rounds of comparisons over if a member has joined since the last call.
+    pub(super) fn notice_new_members(&mut self, peers: &mut Peers, local: &mut LocalNode) {
+        if mem::take(&mut peers.has_grown) {
+            if self.rounds_left == 0 {
+                local.schedule(ROUND_PERIOD, Timer::CompareRound);
+            }
+            self.rounds_left = ROUNDS;
+        }
+    }
+
+    pub(super) fn next_round(
+        &mut self,
+        detector: &FailureDetector,
+        peers: &Peers,
+        local: &mut LocalNode,
+    ) {
+        // While hellos are still queued, an answer would only name the same nodes again.
+        if local.outbox.paced_backlog(local.now).is_zero() {
+            self.rounds_left -= 1;
+            if let Some(node) = detector.random_member(&mut local.random) {
+                self.compare(node, peers, local);
+            }
+        }
+        if self.rounds_left > 0 {
+            local.schedule(ROUND_PERIOD, Timer::CompareRound);
+        }
+    }
+
+    /// Sends a node this node's digest in buckets.
+    pub(super) fn compare(&mut self, node: NodeId, peers: &Peers, local: &mut LocalNode) {
+        let Some(route) = peers.get(node).and_then(Peer::route) else { return };
+        self.last_compared = local.now;
+        let count = (peers.len() / MEMBERS_PER_BUCKET).clamp(1, MAX_BUCKETS);
+        let buckets = buckets(count, peers, local);
+        local.send(route, &Packet::Compare { buckets });
     }
 }
 
-impl Discovery {
-    pub(super) fn digest(&self) -> u32 {
-        self.comparison.digest ^ part(self.id, self.own.version)
-    }
+/// Schedules a comparison with a node that the search has just found.
+pub(super) fn schedule(node: NodeId, local: &mut LocalNode) {
+    local.schedule(HELLO_LEAD, Timer::Compare(node));
+}
 
-    pub(super) fn on_digest(&mut self, theirs: u32, from: NodeId) {
-        if theirs == self.digest() {
-            self.comparison.pause = SHORTEST_PAUSE;
-        } else if self.now >= self.comparison.last + self.comparison.pause {
-            self.comparison.pause =
-                (self.comparison.pause * 3 / 2).clamp(SHORTEST_PAUSE, LONGEST_PAUSE);
-            self.compare(from);
+/// Answers a [`Packet::Compare`] with the members of the buckets that differ.
+pub(super) fn on_compare(theirs: &[u32], asker: SocketAddr, peers: &Peers, local: &mut LocalNode) {
+    let ours = buckets(theirs.len(), peers, local);
+    let differs = |node| {
+        let index = bucket(node, ours.len());
+        ours[index] != theirs[index]
+    };
+    let members = peers.iter().filter(|&(node, peer)| peer.listed.is_some() && differs(node));
+    let mut entries = Vec::from_iter(members.map(|(node, peer)| entry(node, peer, asker)));
+    local.random.shuffle(&mut entries);
+    if differs(local.id) {
+        entries.push(MemberEntry {
+            node: local.id,
+            version: local.own.version,
+            addresses: Vec::new(),
+        });
+    }
+    for _ in 0..MAX_PACKETS {
+        let count = count_fitting(entries.iter().rev().map(MemberEntry::size));
+        if count == 0 {
+            return;
         }
+        local.send(asker, &Packet::MemberList(entries.split_off(entries.len() - count)));
     }
+}
 
-    pub(super) fn ask_around(&mut self) {
-        if std::mem::replace(&mut self.comparison.rounds, ROUNDS) == 0 {
-            self.schedule(ROUND_PERIOD, Task::AskAround);
+/// Contacts the nodes of a member list that are unknown here, or have a newer record.
+pub(super) fn on_member_list(
+    entries: Vec<MemberEntry>,
+    from: SocketAddr,
+    peers: &mut Peers,
+    local: &mut LocalNode,
+) {
+    for MemberEntry { node, version, addresses } in entries {
+        if node == local.id {
+            continue;
         }
-    }
-
-    pub(super) fn ask_next(&mut self) {
-        // While greetings are queued, an answer would only name the same nodes again.
-        if self.slot <= self.now {
-            self.comparison.rounds -= 1;
-            let place = self.random.usize(..self.swim.num_members().max(1));
-            let member = self.swim.iter_members().nth(place).map(|member| member.id().node);
-            member.into_iter().for_each(|node| self.compare(node));
-        }
-        if self.comparison.rounds > 0 {
-            self.schedule(ROUND_PERIOD, Task::AskAround);
-        }
-    }
-
-    pub(super) fn compare_soon(&mut self, node: NodeId) {
-        self.schedule(COURTESY, Task::Compare(node));
-    }
-
-    pub(super) fn compare(&mut self, node: NodeId) {
-        let Some(with) = self.peers.get(&node).and_then(Peer::route) else { return };
-        self.comparison.last = self.now;
-        let buckets = self.buckets((self.peers.len() / MEMBERS_PER_BUCKET).clamp(1, MAX_BUCKETS));
-        self.send(with, &Packet::Compare { buckets });
-    }
-
-    pub(super) fn on_compare(&mut self, theirs: &[u32], from: SocketAddr) {
-        let ours = self.buckets(theirs.len());
-        let differs = |node| ours[bucket(node, ours.len())] != theirs[bucket(node, ours.len())];
-        let listed =
-            self.peers.iter().filter(|&(&node, peer)| peer.listed.is_some() && differs(node));
-        let mut entries: Vec<_> = listed.map(|(&node, peer)| entry(node, peer, from)).collect();
-        self.random.shuffle(&mut entries);
-
-        if differs(self.id) {
-            entries.push(MemberEntry {
-                node: self.id,
-                version: self.own.version,
-                addresses: Vec::new(),
-            });
-        }
-        for _ in 0..MAX_PACKETS {
-            let mut size = 0;
-            let fitting = entries.iter().rev().take_while(|entry| {
-                let addresses = entry.addresses.iter();
-                size += 16
-                    + addresses
-                        .map(|address| if address.is_ipv4() { 7 } else { 19 })
-                        .sum::<usize>();
-                size <= PAYLOAD
-            });
-            match fitting.count() {
-                0 => return,
-                count => {
-                    self.send(from, &Packet::MemberList(entries.split_off(entries.len() - count)))
-                }
+        let Some(peer) = peers.entry(node) else { continue };
+        peer.note_version(version);
+        if peer.needs_contact() && peer.next_attempt.is_none() {
+            for address in addresses.into_iter().filter(|&address| is_shareable(address, from)) {
+                peer.add_address(address);
             }
+            let delay = local.outbox.next_paced_delay(local.now);
+            peers.contact_after(node, delay, local);
         }
     }
+}
 
-    pub(super) fn on_roster(&mut self, entries: Vec<MemberEntry>, from: SocketAddr) {
-        for MemberEntry { node, version, addresses } in entries {
-            let own = self.id;
-            let Some(peer) = (node != own).then(|| self.peer(node)).flatten() else { continue };
-            peer.note_version(version);
-            if peer.needs_contact() && peer.next_attempt.is_none() {
-                let usable = addresses.into_iter().filter(|&address| means_the_same(address, from));
-                usable.for_each(|address| peer.add_address(address));
-                let delay = self.next_slot();
-                self.pursue_after(node, delay);
-            }
+fn buckets(count: usize, peers: &Peers, local: &LocalNode) -> Vec<u32> {
+    let mut buckets = vec![0; count];
+    buckets[bucket(local.id, count)] = node_digest(local.id, local.own.version);
+    for (node, peer) in peers.iter() {
+        if let Some(digest) = peer.listed {
+            buckets[bucket(node, count)] ^= digest;
         }
     }
-
-    fn buckets(&self, count: usize) -> Vec<u32> {
-        let mut buckets = vec![0; count];
-        let members = self.peers.iter().filter_map(|(&node, peer)| Some((node, peer.listed?)));
-        for (node, part) in members.chain([(self.id, part(self.id, self.own.version))]) {
-            buckets[bucket(node, count)] ^= part;
-        }
-        buckets
-    }
+    buckets
 }
 
 fn bucket(node: NodeId, count: usize) -> usize {
@@ -161,12 +169,11 @@ fn bucket(node: NodeId, count: usize) -> usize {
 }
 
 fn entry(node: NodeId, peer: &Peer, asker: SocketAddr) -> MemberEntry {
-    let addresses =
-        peer.addresses.iter().copied().filter(|&address| means_the_same(address, asker));
+    let addresses = peer.addresses.iter().copied().filter(|&address| is_shareable(address, asker));
     MemberEntry { node, version: peer.version, addresses: addresses.collect() }
 }
 
-/// A loopback address means something else on another host.
-fn means_the_same(address: SocketAddr, other_end: SocketAddr) -> bool {
+/// Whether an address means the same at both ends. A loopback address means something else on another host.
+fn is_shareable(address: SocketAddr, other_end: SocketAddr) -> bool {
     !address.ip().is_loopback() || other_end.ip().is_loopback()
 }

@@ -149,11 +149,11 @@ mod tests {
         let (address, now) = (([10, 0, 0, 1], 7400).into(), Instant::now());
         let [mut asker, mut other] = [1, 2]
             .map(|id| Discovery::new("c", Some(&[1; 32]), NodeId(id), Record::default(), now));
-        other.envelope.counter = counter;
-        asker.greet(address, true);
+        other.local.outbox.envelope.counter = counter;
+        asker.local.greet(address);
         other.handle(&mut asker.poll_transmit().unwrap().1, address, now);
         asker.handle(&mut other.poll_transmit().unwrap().1, address, now + delay);
-        asker.changes.iter().any(|change| matches!(change, Change::Present(_)))
+        asker.local.changes.iter().any(|change| matches!(change, Change::Present(_)))
     }
 
     #[test]

@@ -1,32 +1,41 @@
-//! Who is in the cluster, where, and with which topics. It does no I/O: packets and the time go in, and
-//! packets, changes and the next deadline come out.
+//! Finds out which nodes are in the cluster, where they are, and which topics they have.
 //!
-//! `search` finds a first address, by beacons and seeds. `greeting` makes a member of whoever answers,
-//! and `transfer` gets its record. `membership` runs SWIM among the members, to find the dead.
-//! `comparison` repairs what lost packets have left different between two nodes, and `leaving` says goodbye.
+//! Discovery does no I/O. Packets and the time go in, and packets, changes and the next deadline come out. [`Discovery`] hands each packet and timer to one of these parts:
+//!
+//! - `search` finds a first address of another node, by beacons and seeds.
+//! - `handshake` makes a member of a node that answers.
+//! - `transfer` sends this node's record to the members, and fetches theirs.
+//! - `failure_detector` runs SWIM among the members, to find the dead.
+//! - `comparison` repairs the differences that lost packets have left between two nodes.
+//! - `settling` decides when a new node has met everyone, and `leaving` says goodbye.
+//!
+//! The parts share two things: `local` is this node's own side, and `peers` is the table of the other nodes.
 
 mod codec;
 mod comparison;
 mod envelope;
+mod failure_detector;
 #[cfg(test)]
 mod golden;
-mod greeting;
+mod handshake;
 mod journal;
 mod leaving;
-mod membership;
+mod local;
+mod outbox;
 mod own_record;
 mod packet;
 mod partial;
 mod peer;
+mod peers;
 mod record;
 mod search;
 mod settling;
 pub mod sign;
 #[cfg(test)]
 mod simulation;
+mod timers;
 mod transfer;
 
-use std::collections::{BTreeMap, VecDeque};
 use std::fmt;
 use std::net::SocketAddr;
 use std::sync::Arc;
@@ -34,112 +43,82 @@ use std::time::{Duration, Instant};
 
 use fanwire_core::Reason;
 
-use crate::NodeId;
-use crate::config::LIVENESS;
 use crate::protocol::farewell::{Farewell, TopicEnd};
 use crate::protocol::version_mismatch;
+use crate::{Farewells, NodeId};
 use codec::Identity;
 use comparison::Comparison;
 use envelope::{Envelope, Refusal};
+use failure_detector::FailureDetector;
+use handshake::Hello;
 pub use journal::Journal;
-use membership::{Alarm, Swim};
-use own_record::OwnRecord;
+use local::LocalNode;
 use packet::Packet;
 use peer::{Peer, State};
+use peers::{FIRST_RETRY, Peers};
 pub use record::{MAX_ADDRESSES, MAX_GROUPS, Offer, Record};
 use search::Search;
 pub(crate) use settling::DISCOVERY;
-
-/// The most other nodes that are known at once, strangers and the recently dead included.
-const MAX_PEERS: usize = 8192;
-/// While so many of them are no members, only a node that has answered gets an entry.
-const MAX_OUTSIDERS: usize = 2048;
-/// Apart from SWIM's, packets go at most this often, in bursts of at most a quarter of a second's worth.
-const PACKET_INTERVAL: Duration = Duration::from_micros(200);
-const BURST: Duration = Duration::from_millis(250);
+use timers::Timer;
 
 /// One node's part in discovery.
 pub struct Discovery {
-    id: NodeId,
-    created: Instant,
-    now: Instant,
-    random: fastrand::Rng,
-    envelope: Envelope,
-    liveness: Duration,
-    own: OwnRecord,
-    /// When the record's version last changed, and when the last new member was met.
-    revised: Option<Instant>,
-    met: Option<Instant>,
-
-    peers: BTreeMap<NodeId, Peer>,
-    /// The size of their records, whole or in part.
-    record_bytes: usize,
-    swim: Swim,
-    alarm: Alarm,
+    local: LocalNode,
+    peers: Peers,
     search: Search,
+    detector: FailureDetector,
     comparison: Comparison,
-
-    /// By time, and then in the order of their making.
-    tasks: BTreeMap<(Instant, u64), Task>,
-    scheduled: u64,
-    /// When the packets so far would have gone, one interval apart.
-    spent: Instant,
-    /// When the next of a series of packets to many nodes can go.
-    slot: Instant,
-    transmits: VecDeque<(Destination, Vec<u8>)>,
-    changes: VecDeque<Change>,
-    counters: Counters,
 }
 
 /// Where a packet goes.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Destination {
-    /// One node.
+    /// The packet goes to one node.
     Node(SocketAddr),
-    /// The beacons' group, on every interface.
+    /// The packet goes to the beacons' multicast group, on every interface.
     Subnets,
 }
 
 /// A node of the cluster.
 #[derive(Debug, Clone)]
 pub struct Member {
-    /// Its identifier.
+    /// The node's identifier.
     pub id: NodeId,
-    /// What it says of itself.
+    /// What the node says about itself.
     pub record: Arc<Record>,
-    /// Where it is. The address that has answered comes first, or else one that it advertises on that host.
+    /// The node's addresses, in the order in which to connect to them.
     pub addresses: Vec<SocketAddr>,
-    /// About how long its answers take.
+    /// An estimate of how long the node takes to answer.
     pub round_trip: Duration,
 }
 
 impl Member {
-    /// A member that is not reached at an address: the node itself, or one at a broker.
+    /// Makes a member that has no address, such as the node itself or a node behind a broker.
     pub fn unplaced(id: NodeId, record: Arc<Record>) -> Self {
         Self { id, record, addresses: Vec::new(), round_trip: Duration::ZERO }
     }
 }
 
-/// News of the cluster.
+/// Something that discovery has found out.
 #[derive(Debug, Clone)]
 pub enum Change {
-    /// A new member, or one with a new record, address or round trip.
+    /// A member is new, or has a new record, address or round trip.
     Present(Member),
-    /// The node has no members, and a node that may become one has spoken to it.
+    /// This node has no members yet, and a node that may become one has sent it a hello.
     Greeted,
-    /// The node has met the members that were there at its start. This comes once.
+    /// This node has met the members that were there at its start. This comes once.
     Settled,
-    /// A member seems dead, so any other way to hear from it is to be tried.
+    /// A member seems dead, so the node should try every other way to hear from it.
     Doubted(NodeId),
-    /// A member waits for an answer on this node's connection to it.
+    /// A member is waiting for an answer on this node's connection to it.
     Nudge(NodeId),
-    /// A node is about to leave, and some of its topics end here.
+    /// A node is about to leave, and says where some of its topics end.
     Ends(NodeId, Vec<TopicEnd>),
-    /// Those were all. If the node is still a member, its departure follows.
+    /// A node has sent all its topic ends. If it is still a member, `Absent` follows.
     Farewell(NodeId, Farewell),
     /// A member is gone.
     Absent(NodeId, Reason),
-    /// A packet of this cluster was refused for its key or its version.
+    /// A packet of this cluster was refused because of its key or its version.
     Refused(SocketAddr, Reason),
 }
 
@@ -148,51 +127,31 @@ pub enum Change {
 pub enum Hint {
     /// The node has a new record.
     Record(Arc<Record>),
-    /// A member that is doubted was heard on a connection at this time.
+    /// A member that seems dead was heard on a data connection at this time.
     Heard(NodeId, Instant),
     /// A subscriber has not answered on its connection for too long.
     Stalled(NodeId),
 }
 
-/// The packets that were dropped.
+/// The numbers of packets that were dropped.
 #[derive(Debug, Clone, Copy, Default)]
 pub struct Counters {
-    /// As malformed, or over a limit.
+    /// Packets that were malformed or over a limit.
     pub malformed: u64,
-    /// For their key.
+    /// Packets that had a wrong or missing key.
     pub wrong_key: u64,
-    /// Because they came twice.
+    /// Packets that had come before.
     pub replayed: u64,
-}
-
-#[derive(Debug)]
-enum Task {
-    Beacon,
-    Search,
-    Settle,
-    Pursue(NodeId),
-    /// Tell a member of our new record.
-    Tell(NodeId),
-    /// Tell them all again, if this is still its version.
-    Remind(u32),
-    Compare(NodeId),
-    AskAround,
-    /// Suspect those who have not answered a roll call. SWIM's timers have this token.
-    CountHeads(foca::TimerToken),
-    Swim(foca::Timer<Identity>),
-    Doubt(Identity, u16),
-    /// See whether a node that has been down since then is to be reported, or forgotten.
-    Mourn(NodeId, Instant),
 }
 
 impl fmt::Debug for Discovery {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_tuple("Discovery").field(&self.id).finish()
+        f.debug_tuple("Discovery").field(&self.local.id).finish()
     }
 }
 
 impl Discovery {
-    /// It sends nothing until it has beacons or seeds, or is greeted.
+    /// Starts discovery. It sends nothing until it has beacons or seeds, or gets a packet.
     pub fn new(
         cluster: &str,
         secret: Option<&[u8; 32]>,
@@ -200,208 +159,202 @@ impl Discovery {
         record: Record,
         now: Instant,
     ) -> Self {
-        let mut discovery = Self {
-            id,
-            created: now,
-            now,
-            random: fastrand::Rng::with_seed(id.0),
-            envelope: Envelope::new(cluster, secret, id),
-            liveness: LIVENESS,
-            own: OwnRecord::new(record),
-            revised: None,
-            met: None,
-            peers: BTreeMap::new(),
-            record_bytes: 0,
-            swim: membership::start(id),
-            alarm: Alarm::default(),
+        let mut local = LocalNode::new(id, Envelope::new(cluster, secret, id), record, now);
+        local.schedule(DISCOVERY, Timer::Settle);
+        Self {
+            local,
+            peers: Peers::default(),
             search: Search::default(),
+            detector: FailureDetector::new(id),
             comparison: Comparison::new(now),
-            tasks: BTreeMap::new(),
-            scheduled: 0,
-            spent: now,
-            slot: now,
-            transmits: VecDeque::new(),
-            changes: VecDeque::new(),
-            counters: Counters::default(),
-        };
-        discovery.schedule(DISCOVERY, Task::Settle);
-        discovery
+        }
     }
 
-    /// Says how long a member may be silent, not counting its round trips, before it is given up.
+    /// Sets how long a member may be silent, not counting its round trips, before it is given up.
     pub fn set_liveness(&mut self, liveness: Duration) {
-        self.liveness = liveness;
+        self.detector.liveness = liveness;
     }
 
-    /// Takes what the node's data connections have to tell.
+    /// Sends beacons from now on, at first in quick succession.
+    pub fn start_beacons(&mut self, now: Instant) {
+        self.local.now = now;
+        self.search.start_beacons(&mut self.local);
+    }
+
+    /// Announces that [`Self::set_seeds`] will be called once the seeds' names have been resolved.
+    pub fn expect_seeds(&mut self) {
+        self.search.expect_seeds();
+    }
+
+    /// Sets the addresses at which some member may be listening.
+    pub fn set_seeds(&mut self, addresses: &[SocketAddr], now: Instant) {
+        self.local.now = now;
+        self.search.set_seeds(addresses, &mut self.local);
+    }
+
+    /// Sends the node's record to the members, if it has changed.
+    pub fn set_record(&mut self, record: impl Into<Arc<Record>>, now: Instant) {
+        let record = record.into();
+        if record != self.local.own.record {
+            self.local.now = now;
+            transfer::publish(record, &mut self.peers, &mut self.local);
+        }
+    }
+
+    /// Acts on something that the rest of the node has found out.
     pub fn on_hint(&mut self, hint: Hint, now: Instant) {
-        self.now = now;
+        self.local.now = now;
         match hint {
             Hint::Record(record) => self.set_record(record, now),
             Hint::Heard(node, then) => {
-                self.peers.entry(node).and_modify(|peer| peer.heard = peer.heard.max(Some(then)));
+                if let Some(peer) = self.peers.get_mut(node) {
+                    peer.heard = peer.heard.max(Some(then));
+                }
             }
             Hint::Stalled(node) => {
-                let route = self.peers.get(&node).and_then(Peer::route);
-                route.into_iter().for_each(|route| self.send(route, &Packet::Nudge));
+                if let Some(route) = self.peers.get(node).and_then(Peer::route) {
+                    self.local.send(route, &Packet::Nudge);
+                }
             }
         }
     }
 
-    /// The packets that it has dropped.
+    /// Returns the numbers of packets that were dropped.
     pub fn counters(&self) -> Counters {
-        self.counters
+        self.local.counters
     }
 
-    /// Has the members told of the node's record, if that has changed.
-    pub fn set_record(&mut self, record: impl Into<Arc<Record>>, now: Instant) {
-        let record = record.into();
-        if record != self.own.record {
-            self.now = now;
-            self.revise(record);
-        }
-    }
-
-    /// Takes a packet.
+    /// Handles a packet that has arrived.
     pub fn handle(&mut self, bytes: &mut [u8], from: SocketAddr, now: Instant) {
-        self.now = now;
-        match self.envelope.open(bytes) {
-            Ok((sender, _, packet)) if sender == self.id => self.search.on_own(self.id, &packet),
-            // A beacon comes once for each interface, and proves nothing.
-            Ok((sender, _, Packet::Beacon { version })) => self.on_beacon(sender, version, from),
+        let Self { local, peers, search, .. } = self;
+        local.now = now;
+        match local.outbox.envelope.open(bytes) {
+            Ok((sender, _, packet)) if sender == local.id => search.on_own_packet(sender, &packet),
+            // A beacon arrives once for each interface and proves nothing, so it skips the check for replays.
+            Ok((sender, _, Packet::Beacon { version })) => {
+                search::on_beacon(sender, version, from, peers, local)
+            }
             Ok((sender, counter, packet)) => self.dispatch(sender, counter, packet, from),
             Err(Refusal::Foreign) => {}
             Err(Refusal::Version(theirs)) => {
-                self.changes.push_back(Change::Refused(from, version_mismatch(theirs)));
+                local.changes.push_back(Change::Refused(from, version_mismatch(theirs)))
             }
-            Err(Refusal::Malformed) => self.counters.malformed += 1,
+            Err(Refusal::Malformed) => local.counters.malformed += 1,
             Err(Refusal::Key(reason)) => {
-                self.counters.wrong_key += 1;
-                self.changes.push_back(Change::Refused(from, reason));
+                local.counters.wrong_key += 1;
+                local.changes.push_back(Change::Refused(from, reason));
             }
+        }
+        self.comparison.notice_new_members(&mut self.peers, &mut self.local);
+    }
+
+    /// Runs the timers that are due.
+    pub fn handle_timeout(&mut self, now: Instant) {
+        let Self { local, peers, search, detector, comparison } = self;
+        local.now = now;
+        while let Some((due, timer)) = local.timers.pop_due(now) {
+            match timer {
+                Timer::Beacon => search.send_beacon(due, peers, local),
+                Timer::Search => search.try_addresses(peers, local),
+                Timer::Settle => settling::check(search, detector.liveness, peers, local),
+                Timer::Contact(node) => handshake::contact(node, due, peers, local),
+                Timer::SendRecord(node) => transfer::send_record(node, peers, local),
+                Timer::RepeatRecord(version) if version == local.own.version => {
+                    transfer::schedule_for_all(peers, local)
+                }
+                Timer::RepeatRecord(_) => {}
+                Timer::Compare(node) => comparison.compare(node, peers, local),
+                Timer::CompareRound => comparison.next_round(detector, peers, local),
+                Timer::EndRollCall(token) => detector.end_roll_call(token, peers, local),
+                Timer::Swim(timer) => detector.on_timer(timer, peers, local),
+                Timer::WarnSuspect(suspect, incarnation) => {
+                    detector.warn_suspect(suspect, incarnation, peers, local)
+                }
+                Timer::CheckDead(node, since) => {
+                    if let Some(address) = detector.check_dead(node, since, peers, local) {
+                        search.remember_lost(node, address, local);
+                    }
+                }
+            }
+            comparison.notice_new_members(peers, local);
         }
     }
 
+    /// Returns when [`Self::handle_timeout`] is next due.
+    pub fn deadline(&self) -> Option<Instant> {
+        self.local.timers.deadline()
+    }
+
+    /// Returns the next packet to send.
+    pub fn poll_transmit(&mut self) -> Option<(Destination, Vec<u8>)> {
+        self.local.outbox.pop()
+    }
+
+    /// Returns the next change in the cluster.
+    pub fn poll_change(&mut self) -> Option<Change> {
+        self.local.changes.pop_front()
+    }
+
+    /// Says goodbye to the cluster. Only [`Self::poll_transmit`] may be called afterwards.
+    pub fn leave(&mut self, farewells: &Farewells) {
+        leaving::say_goodbye(farewells, &self.search, &self.peers, &mut self.local.outbox);
+        self.detector.leave(&mut self.peers, &mut self.local);
+    }
+
     fn dispatch(&mut self, sender: NodeId, counter: u64, packet: Packet<'_>, from: SocketAddr) {
+        let Self { local, peers, search, detector, comparison } = self;
         if let Packet::Hello { ask, answer, .. } = packet {
-            self.pick_from_crowd(sender, ask, answer, from);
+            handshake::screen_in_flood(sender, ask, answer, from, peers, local);
         }
-        let now = self.now;
-        let Some(peer) = self.peer(sender) else { return };
+        let Some(peer) = peers.entry(sender) else { return };
         if !peer.replay_window.admit(counter) {
-            self.counters.replayed += 1;
+            local.counters.replayed += 1;
             return;
         }
         peer.add_address(from);
-        peer.heard = Some(now);
-        // Long answers go only to an address that has answered.
+        peer.heard = Some(local.now);
+        // Long answers go only to an address that has answered, so they cannot be aimed at a third party.
         let route = peer.route().unwrap_or(from);
         match (packet, peer.state) {
             (_, State::Left(_)) | (Packet::Beacon { .. } | Packet::Unknown, _) => {}
             (Packet::Hello { generation, ask, answer, page }, _) => {
-                self.on_hello(Identity { node: sender, generation }, ask, answer, page, from);
+                let hello = Hello {
+                    sender: Identity { node: sender, generation },
+                    from,
+                    ask,
+                    answer,
+                    page,
+                };
+                let verified = handshake::on_hello(hello, detector, peers, local);
+                if verified.is_some_and(|address| search.on_answer(sender, address)) {
+                    comparison::schedule(sender, local);
+                }
             }
-            (Packet::Ends(ends), _) => self.changes.push_back(Change::Ends(sender, ends)),
+            (Packet::Ends(ends), _) => local.changes.push_back(Change::Ends(sender, ends)),
             (Packet::Bye(farewell), _) => {
-                self.changes.push_back(Change::Farewell(sender, farewell));
-                self.dismiss(sender, farewell.reason());
+                local.changes.push_back(Change::Farewell(sender, farewell));
+                detector.on_goodbye(sender, farewell.reason(), peers, local);
             }
-            (Packet::Doubt { node, generation, incarnation }, _) if node == self.id => {
-                self.on_doubt(sender, generation, incarnation, from);
+            (Packet::Doubt { node, generation, incarnation }, _) if node == local.id => {
+                detector.refute((sender, from), generation, incarnation, peers, local)
             }
             (_, State::Unverified) | (Packet::Doubt { .. }, _) => {}
-            (Packet::Nudge, _) => self.changes.push_back(Change::Nudge(sender)),
-            (Packet::Fetch { has, begun, offset }, _) => self.on_fetch(has, begun, offset, route),
-            (Packet::Page(page), _) => self.on_page(sender, page),
+            (Packet::Nudge, _) => local.changes.push_back(Change::Nudge(sender)),
+            (Packet::Fetch { has, begun, offset }, _) => {
+                transfer::on_fetch(has, begun, offset, route, local)
+            }
+            (Packet::Page(page), _) => transfer::on_page(sender, page, peers, local),
             (Packet::Swim { digest, message }, _) => {
-                self.on_swim(sender, message);
-                self.on_digest(digest, sender);
+                detector.on_message(sender, message, peers, local);
+                comparison.on_digest(digest, sender, peers, local);
             }
-            (Packet::Compare { buckets }, _) => self.on_compare(&buckets, route),
-            (Packet::MemberList(entries), _) => self.on_roster(entries, from),
-        }
-        self.pursue_after(sender, greeting::RETRY);
-    }
-
-    /// Does what is due.
-    pub fn handle_timeout(&mut self, now: Instant) {
-        self.now = now;
-        while let Some(entry) = self.tasks.first_entry().filter(|entry| entry.key().0 <= now) {
-            match entry.remove_entry() {
-                ((due, _), Task::Beacon) => self.beacon(due),
-                (_, Task::Search) => self.search(),
-                (_, Task::Settle) => self.settle(),
-                ((due, _), Task::Pursue(node)) => self.pursue(node, due),
-                (_, Task::Tell(node)) => self.tell(node),
-                (_, Task::Remind(version)) if version == self.own.version => self.tell_everyone(),
-                (_, Task::Remind(_)) => {}
-                (_, Task::Compare(node)) => self.compare(node),
-                (_, Task::AskAround) => self.ask_next(),
-                (_, Task::CountHeads(token)) => self.count_heads(token),
-                (_, Task::Swim(timer)) => self.on_swim_timer(timer),
-                (_, Task::Doubt(suspect, incarnation)) => self.doubt(suspect, incarnation),
-                (_, Task::Mourn(node, since)) => self.mourn(node, since),
+            (Packet::Compare { buckets }, _) => {
+                comparison::on_compare(&buckets, route, peers, local)
+            }
+            (Packet::MemberList(entries), _) => {
+                comparison::on_member_list(entries, from, peers, local)
             }
         }
-    }
-
-    /// When more is due.
-    pub fn deadline(&self) -> Option<Instant> {
-        self.tasks.first_key_value().map(|(&(due, _), _)| due)
-    }
-
-    /// The next packet to send.
-    pub fn poll_transmit(&mut self) -> Option<(Destination, Vec<u8>)> {
-        self.transmits.pop_front()
-    }
-
-    /// The next news.
-    pub fn poll_change(&mut self) -> Option<Change> {
-        self.changes.pop_front()
-    }
-
-    /// The entry of a node, which is new if there is room. A new one has to be pursued.
-    fn peer(&mut self, node: NodeId) -> Option<&mut Peer> {
-        let room =
-            (self.peers.len() < MAX_PEERS && !self.is_crowded()) || self.peers.contains_key(&node);
-        room.then(|| self.peers.entry(node).or_insert_with(Peer::new))
-    }
-
-    /// Whether more nodes are heard of than can be greeted, as in a flood of beacons.
-    fn is_crowded(&self) -> bool {
-        self.peers.len() >= self.swim.num_members() + MAX_OUTSIDERS
-    }
-
-    /// Whether no more than this part of a burst has gone.
-    fn has_spent_at_most(&self, divisor: u32) -> bool {
-        self.spent <= self.now + BURST / divisor
-    }
-
-    fn forget(&mut self, node: NodeId) {
-        self.record_bytes -= self.peers.remove(&node).map_or(0, |peer| peer.record_bytes);
-    }
-
-    fn schedule(&mut self, delay: Duration, task: Task) -> Instant {
-        self.scheduled += 1;
-        self.tasks.insert((self.now + delay, self.scheduled), task);
-        self.now + delay
-    }
-
-    /// The delay that spreads packets to many nodes over time, leaving room for the answers.
-    fn next_slot(&mut self) -> Duration {
-        self.slot = self.slot.max(self.now) + 3 * PACKET_INTERVAL;
-        self.slot - self.now
-    }
-
-    /// Sends a packet unless too many have gone. Whatever matters is asked for again.
-    fn send(&mut self, to: SocketAddr, packet: &Packet<'_>) {
-        if self.has_spent_at_most(1) {
-            self.spent = self.spent.max(self.now) + PACKET_INTERVAL;
-            self.transmit(Destination::Node(to), packet);
-        }
-    }
-
-    fn transmit(&mut self, to: Destination, packet: &Packet<'_>) {
-        self.transmits.extend(self.envelope.close(packet).map(|bytes| (to, bytes)));
+        peers.contact_after(sender, FIRST_RETRY, local);
     }
 }

@@ -2,6 +2,7 @@
 
 use std::borrow::Cow;
 use std::sync::Arc;
+use std::time::Instant;
 
 use super::packet::{PAYLOAD, Page, Step};
 use super::{Journal, Record};
@@ -11,6 +12,8 @@ pub(super) struct OwnRecord {
     pub(super) record: Arc<Record>,
     /// It starts at 1.
     pub(super) version: u32,
+    /// When the version last changed.
+    pub(super) revised: Option<Instant>,
     journal: Journal,
     /// The whole of an earlier version. It stays as it is while the record changes, so that fetching it can
     /// take any time.
@@ -21,25 +24,32 @@ pub(super) struct OwnRecord {
 
 impl OwnRecord {
     pub(super) fn new(record: Record) -> Self {
-        let (journal, base, hello_page) = Default::default();
-        let mut own = Self { record: Arc::new(record), version: 1, journal, base, hello_page };
+        let mut own = Self {
+            record: Arc::new(record),
+            version: 1,
+            revised: None,
+            journal: Journal::default(),
+            base: (0, Vec::new()),
+            hello_page: (0, Vec::new()),
+        };
         own.write_hello_page();
         own
     }
 
     /// Starts the next version.
-    pub(super) fn revise(&mut self, record: Arc<Record>) {
-        let (version, delta) = (u64::from(self.version), record.delta_from(&self.record));
-        self.journal.add((version, version + 1), &delta, &record);
-        (self.record, self.version) = (record, self.version + 1);
+    pub(super) fn revise(&mut self, record: Arc<Record>, now: Instant) {
+        let version = u64::from(self.version);
+        self.journal.add((version, version + 1), &record.delta_from(&self.record), &record);
+        self.record = record;
+        self.version += 1;
+        self.revised = Some(now);
         self.write_hello_page();
     }
 
     /// The page for a greeting. An empty one only tells the version.
-    pub(super) fn hello_page(&self, is_empty: bool) -> Page<'_> {
-        let (step, bytes) =
-            (Step { from: self.hello_page.0, to: self.version }, &self.hello_page.1);
-        Page::whole(step, if is_empty { &[] } else { bytes })
+    pub(super) fn hello_page(&self) -> Page<'_> {
+        let (from, bytes) = &self.hello_page;
+        Page::whole(Step { from: *from, to: self.version }, bytes)
     }
 
     /// The deltas of the step that a member has `begun` to fetch, if they are still there. Otherwise those

@@ -88,6 +88,25 @@ pub(super) struct MemberEntry {
     pub(super) addresses: Vec<SocketAddr>,
 }
 
+/// Returns how many of the first entries, whose sizes are given, fit in one packet.
+pub(super) fn count_fitting(sizes: impl Iterator<Item = usize>) -> usize {
+    let mut total = 0;
+    sizes
+        .take_while(|size| {
+            total += size;
+            total <= PAYLOAD
+        })
+        .count()
+}
+
+impl MemberEntry {
+    /// Returns the size of the encoded entry.
+    pub(super) fn size(&self) -> usize {
+        let addresses = self.addresses.iter().map(|address| if address.is_ipv4() { 7 } else { 19 });
+        16 + addresses.sum::<usize>()
+    }
+}
+
 impl<'a> Packet<'a> {
     pub(super) fn put(&self, out: &mut Vec<u8>) {
         match self {
@@ -99,7 +118,9 @@ impl<'a> Packet<'a> {
                 out.put_u8(2);
                 out.put_u16(*generation);
                 out.put_u8(u8::from(ask.is_some()) | u8::from(answer.is_some()) << 1);
-                ask.iter().for_each(|ticket| ticket.put(out));
+                if let Some(ticket) = ask {
+                    ticket.put(out);
+                }
                 if let Some((node, ticket)) = answer {
                     out.put_node(*node);
                     ticket.put(out);

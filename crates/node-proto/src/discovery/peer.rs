@@ -33,7 +33,7 @@ pub(super) struct Peer {
     /// Its part of the digest, while the program knows it as a member.
     pub(super) listed: Option<u32>,
     /// When we next try to reach it, and the tries so far.
-    pub(super) next_attempt: Option<(Instant, u32)>,
+    pub(super) next_attempt: Option<Attempt>,
     pub(super) replay_window: ReplayWindow,
     /// When anything last came from it, on any path.
     pub(super) heard: Option<Instant>,
@@ -42,6 +42,14 @@ pub(super) struct Peer {
     pub(super) told_round_trip: Duration,
     /// The number of the probe that it has yet to answer, and when that was sent.
     pub(super) probe: Option<(u8, Instant)>,
+}
+
+/// A scheduled attempt to contact a node.
+#[derive(Debug, Clone, Copy)]
+pub(super) struct Attempt {
+    pub(super) due: Instant,
+    /// The number of attempts that have been made before this one.
+    pub(super) earlier: u32,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -110,6 +118,30 @@ impl Peer {
         self.addresses.push(address);
     }
 
+    /// Stores a new version of the node's record, and updates the addresses to try from it.
+    pub(super) fn set_record(&mut self, record: Record, version: u32) {
+        if let Some(old) = self.record.take()
+            && old.addresses != record.addresses
+        {
+            let is_gone = |address: &SocketAddr| {
+                old.addresses.contains(address) && !record.addresses.contains(address)
+            };
+            self.verified &= !self.route().is_some_and(|route| is_gone(&route));
+            self.addresses.retain(|address| !is_gone(address));
+        }
+        let is_on_this_host = self.route().is_some_and(|route| route.ip().is_loopback());
+        for &address in &record.addresses {
+            if is_on_this_host || !address.ip().is_loopback() {
+                self.add_address(address);
+            }
+        }
+        self.partial.take_if(|partial| partial.step.to <= version);
+        self.record_bytes = record.size();
+        self.version = version;
+        self.record = Some(Arc::new(record));
+    }
+
+    /// Makes `address` the one that packets are sent to.
     pub(super) fn prefer(&mut self, address: SocketAddr) {
         self.add_address(address);
         if let Some(place) = self.addresses.iter().position(|&known| known == address) {

@@ -95,19 +95,19 @@ fn state_stays_bounded_while_thousands_come_and_go() {
             network.close(node)
         }
         let discovery = network.hosts[0].discovery();
-        assert!(discovery.peers.len() < 250 && discovery.tasks.len() < 1000);
-        assert!(discovery.swim.iter_membership_state().len() < 250);
-        assert!(discovery.swim.updates_backlog() < 100);
+        assert!(discovery.peers.len() < 250 && discovery.local.timers.len() < 1000);
+        assert!(discovery.detector.swim.iter_membership_state().len() < 250);
+        assert!(discovery.detector.swim.updates_backlog() < 100);
     }
     network.converge(secs(10));
     network.run(secs(30));
     for discovery in network.running().map(|host| host.discovery()) {
-        let swim = &discovery.swim;
+        let swim = &discovery.detector.swim;
         assert_eq!((discovery.peers.len(), swim.iter_membership_state().len()), (4, 4));
         assert_eq!(
-            (swim.updates_backlog(), discovery.record_bytes),
-            (0, 4 * discovery.own.record.size())
+            (swim.updates_backlog(), discovery.peers.record_bytes),
+            (0, 4 * discovery.local.own.record.size())
         );
-        assert!(discovery.tasks.len() < 10);
+        assert!(discovery.local.timers.len() < 10);
     }
 }

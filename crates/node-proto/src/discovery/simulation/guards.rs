@@ -143,8 +143,11 @@ fn damaged_packets_do_no_lasting_harm() {
             }
             // It would be dropped as a replay before it is looked at.
             network.with(node, |discovery, _| {
-                let peers = discovery.peers.values_mut().filter(|_| !is_keyed);
-                peers.for_each(|peer| peer.replay_window = Default::default());
+                if !is_keyed {
+                    for (_, peer) in discovery.peers.iter_mut() {
+                        peer.replay_window = Default::default();
+                    }
+                }
             });
             network.inject(node, (bytes, from));
             network.run(Duration::from_micros(200));

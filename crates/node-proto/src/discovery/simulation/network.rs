@@ -67,7 +67,7 @@ impl Host {
 
     fn knows(&self, other: &Self) -> bool {
         self.members.get(&other.id).is_some_and(|member| {
-            member.record == other.discovery().own.record
+            member.record == other.discovery().local.own.record
                 && member.addresses.first().is_some_and(|first| other.addresses.contains(first))
         })
     }
@@ -177,7 +177,7 @@ impl Network {
 
     pub(super) fn change_record(&mut self, node: usize, change: impl FnOnce(&mut Record)) {
         self.with(node, |discovery, now| {
-            let mut record = Record::clone(&discovery.own.record);
+            let mut record = Record::clone(&discovery.local.own.record);
             change(&mut record);
             record.published.sort_by(|a, b| a.topic.cmp(&b.topic));
             record.published.dedup();

@@ -240,8 +240,9 @@ impl Broker {
                         let (peer, was_known) =
                             (message.peer(), self.switch.has(message.peer().into()));
                         self.switch.on_message(peer.into(), message.first(), now);
-                        greeted
-                            .extend((!was_known && self.switch.has(peer.into())).then_some(peer));
+                        if !was_known && self.switch.has(peer.into()) {
+                            greeted.push(peer);
+                        }
                     }
                     _ => {}
                 },

@@ -1,4 +1,4 @@
-//! A node without its publisher and its discovery, and what joins the three.
+//! The part of a node that joins its subscriber, its connections, its publisher and discovery.
 
 use std::collections::VecDeque;
 use std::net::SocketAddr;
@@ -8,13 +8,12 @@ use std::time::{Duration, Instant};
 
 use fanwire_core::{Endpoint, Error};
 
+use crate::announcer::Announcer;
 use crate::closing::{Lingering, POLL_INTERVAL};
 use crate::delivery::Reader;
 use crate::discovery::{Change, Hint, Member, Record};
 use crate::first_contact::FirstContact;
-use crate::mesh::{Dialling, Serving};
-use crate::protocol::relay::Message;
-use crate::protocol::request::Request;
+use crate::mesh::Mesh;
 use crate::protocol::{Batch, ConnId, ParseError};
 use crate::publisher::Input;
 use crate::relay::Client;
@@ -25,19 +24,14 @@ use crate::{
     Wire,
 };
 
+/// Losses and stalls are reported, and spare memory is released, this often.
 const REPORT_PERIOD: Duration = Duration::from_secs(1);
-/// How long the brokers get to confirm a goodbye, and with it the last values.
-const PARTING: Duration = Duration::from_secs(1);
-/// After a record, the next waits this long for each of its entries. So a program that registers many
-/// topics in a row spends a tenth of its time on records at most.
-const PAUSE_PER_ENTRY: Duration = Duration::from_micros(2);
-const SHORTEST_PAUSE: Duration = Duration::from_millis(2);
+/// The brokers have this long to confirm a goodbye, which also confirms the last values.
+const LEAVE_TIMEOUT: Duration = Duration::from_secs(1);
 
-/// The logic of a node.
+/// The logic of a node, apart from publishing and discovery.
 ///
-/// After anything has happened, and at each [deadline](Self::deadline), a driver calls [`Self::turn`] and
-/// carries out [the outputs](Self::poll_output). If the core then [needs its publisher](Self::needs_publisher),
-/// the driver calls [`Self::serve`] and starts over.
+/// After any event, and at each [deadline](Self::deadline), a driver calls [`Self::turn`] and carries out [the outputs](Self::poll_output). If the core then [needs its publisher](Self::needs_publisher), the driver calls [`Self::serve`] and starts over.
 #[derive(Debug)]
 pub struct Core {
     id: NodeId,
@@ -45,56 +39,54 @@ pub struct Core {
     created: Instant,
     subscriber: Subscriber,
     topology: Topology,
-    /// What waits for the publisher, and for the driver.
+    /// The inputs that wait for the publisher.
     inputs: Vec<Input>,
+    /// The outputs that wait for the driver.
     outputs: VecDeque<Output>,
-    announcing: Announcing,
+    announcer: Announcer,
     contact: FirstContact,
-    life: Life,
+    state: State,
     has_failed: bool,
-    /// When the subscriber, the publisher and the reports are next due.
+    /// When the subscriber or the connections next need a turn.
     next_turn: Option<Instant>,
+    /// When the publisher's periodic work is next due.
     next_tick: Instant,
     next_report: Instant,
     bad_messages: u64,
 }
 
+/// How the node reaches the other nodes.
 #[derive(Debug)]
 enum Topology {
-    Mesh(Dialling, Serving),
+    Mesh(Mesh),
     Brokers(Box<Client>),
 }
 
-/// What goes into the node's record, and when that is next made.
+/// A node goes through these states in order. One in the mesh skips `Leaving`.
 #[derive(Debug)]
-struct Announcing {
-    addresses: Vec<SocketAddr>,
-    /// The brokers are to name all members.
-    watches: bool,
-    /// The versions of the offers and of the filters in the last record.
-    versions: (u64, u64),
-    is_stale: bool,
-    not_before: Instant,
-}
-
-#[derive(Debug)]
-enum Life {
+enum State {
     Open,
-    /// With the time at which it is next looked at.
-    Lingering(Lingering, Instant),
-    /// The brokers have until then to confirm its goodbye.
-    Departure(NodeStats, Instant),
+    /// The node is closing, and waits for its subscribers to confirm its messages.
+    Lingering {
+        lingering: Lingering,
+        next_check: Instant,
+    },
+    /// The node has said goodbye, and waits for its brokers to confirm that.
+    Leaving {
+        stats: NodeStats,
+        deadline: Instant,
+    },
     Closed,
 }
 
 impl Core {
-    /// The `waker` is woken when a turn is due because of what the program's readers have done.
+    /// Makes a core with no subscriptions. The `waker` is woken when the program's readers have done something that needs a turn.
     pub fn new(id: NodeId, config: &Config, waker: Waker, now: Instant) -> Self {
-        let topology = match config.uses_brokers {
-            true => Topology::Brokers(Box::new(Client::new(id, config))),
-            false => Topology::Mesh(Dialling::new(id), Serving::default()),
+        let topology = if config.uses_brokers {
+            Topology::Brokers(Box::new(Client::new(id, config)))
+        } else {
+            Topology::Mesh(Mesh::new(id))
         };
-        let (addresses, versions) = Default::default();
         Self {
             id,
             config: config.clone(),
@@ -103,15 +95,9 @@ impl Core {
             topology,
             inputs: Vec::new(),
             outputs: VecDeque::new(),
-            announcing: Announcing {
-                addresses,
-                watches: false,
-                versions,
-                is_stale: true,
-                not_before: now,
-            },
+            announcer: Announcer::new(now),
             contact: FirstContact::new(config, now),
-            life: Life::Open,
+            state: State::Open,
             has_failed: false,
             next_turn: None,
             next_tick: now,
@@ -120,14 +106,13 @@ impl Core {
         }
     }
 
-    /// Subscribes to a topic or a prefix. The publisher must have been flushed, so that what the node itself
-    /// has published so far is from before the subscription.
+    /// Subscribes to a topic or a prefix. Flush the publisher first, so that the node's own earlier messages count as older than the subscription.
     pub fn subscribe(&mut self, filter: &TopicFilter, now: Instant) -> Result<(), Error> {
         self.check_open()?;
         self.subscriber.subscribe(filter, now)
     }
 
-    /// Like [`Self::subscribe`], with a queue of its own and for as long as that has its reader.
+    /// Like [`Self::subscribe`], but the subscription gets a queue of its own, and lasts until the returned reader is dropped.
     pub fn add_queue(
         &mut self,
         filter: &TopicFilter,
@@ -138,7 +123,7 @@ impl Core {
         self.subscriber.add_queue(filter, config, now)
     }
 
-    /// The settings that queues have unless they bring their own.
+    /// Returns the node's default settings for receive queues.
     pub fn queue_config(&self) -> QueueConfig {
         self.config.queue
     }
@@ -149,53 +134,54 @@ impl Core {
         self.subscriber.unsubscribe(filter)
     }
 
-    /// A reader for the topics that have no queue of their own.
+    /// Returns a reader for the topics that have no queue of their own.
     pub fn general_reader(&self) -> Reader {
         self.subscriber.general_reader()
     }
 
-    /// A topic has been registered or unregistered.
+    /// Notes that the publisher has registered or unregistered a topic.
     pub fn on_offers_changed(&mut self) {
-        self.announcing.is_stale = true;
+        self.announcer.mark_stale();
     }
 
-    /// Says where the node listens.
+    /// Sets the addresses that the node listens on.
     pub fn set_addresses(&mut self, addresses: Vec<SocketAddr>, now: Instant) {
-        if let Topology::Mesh(dialling, _) = &mut self.topology
-            && self.announcing.addresses.iter().any(|old| !addresses.contains(old))
+        if let Topology::Mesh(mesh) = &mut self.topology
+            && self.announcer.addresses.iter().any(|old| !addresses.contains(old))
         {
-            dialling.on_address_lost(now);
+            mesh.dialling.on_address_lost(now);
         }
-        (self.announcing.addresses, self.announcing.is_stale) = (addresses, true);
+        self.announcer.addresses = addresses;
+        self.announcer.mark_stale();
     }
 
-    /// Has the brokers name all members from now on, and not only those that the node has topics with.
-    /// Returns whether that is new.
+    /// Asks the brokers to name all members from now on, and not only those that the node shares topics with. Returns whether the brokers are going to be asked because of this call.
     pub fn watch(&mut self) -> bool {
-        let is_new =
-            self.config.uses_brokers && !std::mem::replace(&mut self.announcing.watches, true);
-        self.announcing.is_stale |= is_new;
-        is_new && matches!(self.life, Life::Open)
+        if !self.config.uses_brokers || self.announcer.watches {
+            return false;
+        }
+        self.announcer.watches = true;
+        self.announcer.mark_stale();
+        matches!(self.state, State::Open)
     }
 
-    /// Whether every broker that is connected has named all members.
+    /// Whether every connected broker has named all members.
     pub fn knows_all(&self) -> bool {
         matches!(&self.topology, Topology::Brokers(client) if client.knows_all())
     }
 
     /// Whether the node has met the publishers of its subscriptions, and their kept values are in its queues.
-    /// For a while after each call those do not wait for the program to read, and a turn is due.
+    ///
+    /// For a while after each call, kept values are fetched without waiting for the program to read. A turn is due after the call.
     pub fn has_snapshot(&mut self, now: Instant) -> Result<bool, Error> {
         self.check_open()?;
         self.subscriber.on_awaited(now);
-        let is_announced = self.announcing.versions.1 == self.subscriber.version();
+        if !self.announcer.has_announced_filters(self.subscriber.version()) {
+            return Ok(false);
+        }
         Ok(match &self.topology {
-            Topology::Mesh(dialling, _) => {
-                is_announced && dialling.has_snapshot(&mut self.subscriber)
-            }
-            Topology::Brokers(client) => {
-                is_announced && client.has_snapshot(&mut self.subscriber, now)
-            }
+            Topology::Mesh(mesh) => mesh.dialling.has_snapshot(&mut self.subscriber),
+            Topology::Brokers(client) => client.has_snapshot(&mut self.subscriber, now),
         })
     }
 
@@ -206,47 +192,40 @@ impl Core {
         }
     }
 
-    /// Takes discovery's news. A member `is_local` if it can be reached through shared memory.
+    /// Acts on a change that discovery has reported. A member `is_local` if shared memory reaches it.
     pub fn on_change(&mut self, change: Change, is_local: bool, now: Instant) {
-        let Topology::Mesh(dialling, serving) = &mut self.topology else { return };
+        let Topology::Mesh(mesh) = &mut self.topology else { return };
         match change {
-            Change::Absent(node, _) => {
-                serving.expel(node, "its node has left the cluster", &mut self.outputs)
-            }
-            Change::Doubted(node) => {
-                let heard = dialling.heard(node).max(serving.heard(node));
-                self.outputs.extend(heard.map(|then| Output::Hint(Hint::Heard(node, then))));
-            }
             Change::Greeted => self.contact.on_step(now),
             Change::Settled => self.contact.on_settled(),
             Change::Present(Member { id, .. }) if id != self.id => self.contact.on_made(now),
             _ => {}
         }
         self.inputs.extend(Input::of(&change));
-        dialling.on_change(change, is_local, &mut self.subscriber, &mut self.outputs, now);
+        mesh.on_change(change, is_local, &mut self.subscriber, &mut self.outputs, now);
     }
 
-    /// A connection to a publisher or a broker has been made.
+    /// Notes that a connection to a publisher or a broker has been made.
     pub fn on_connect(&mut self, conn: ConnId, endpoint: &Endpoint, now: Instant) {
         match &mut self.topology {
-            Topology::Mesh(dialling, _) => {
-                dialling.on_connect(conn, endpoint, &mut self.subscriber, now)
+            Topology::Mesh(mesh) => {
+                mesh.dialling.on_connect(conn, endpoint, &mut self.subscriber, now)
             }
             Topology::Brokers(client) => {
                 self.contact.on_step(now);
-                client.on_connect(conn, now)
+                client.on_connect(conn, now);
             }
         }
     }
 
-    /// A connection has ended, and all its messages have been given to [`Self::on_message`].
+    /// Notes that a connection has ended. All its messages must have been given to [`Self::on_message`].
     pub fn on_disconnect(&mut self, link: Link, now: Instant) {
         match (&mut self.topology, link) {
-            (Topology::Mesh(dialling, _), Link::Dialled(conn)) => {
-                dialling.on_disconnect(conn, &mut self.subscriber, now)
+            (Topology::Mesh(mesh), Link::Dialled(conn)) => {
+                mesh.dialling.on_disconnect(conn, &mut self.subscriber, now)
             }
-            (Topology::Mesh(_, serving), Link::Accepted(conn)) => {
-                self.inputs.extend(serving.on_disconnect(conn))
+            (Topology::Mesh(mesh), Link::Accepted(conn)) => {
+                self.inputs.extend(mesh.serving.on_disconnect(conn))
             }
             (Topology::Brokers(client), Link::Dialled(conn)) => {
                 client.on_disconnect(conn, &mut self.subscriber, now)
@@ -255,22 +234,25 @@ impl Core {
         }
     }
 
-    /// Takes a message from a connection or a group. It must not have been sent after `now`.
+    /// Handles a message from a connection or a multicast group. The message must not have been sent after `now`.
     pub fn on_message(&mut self, link: Link, message: &[u8], now: Instant) {
-        let is_sound = match link {
-            Link::Dialled(conn) => self.on_dialled(conn, message, now),
-            Link::Accepted(conn) => self.on_accepted(conn, message, now),
+        let is_well_formed = match (link, &mut self.topology) {
+            (Link::Dialled(conn), _) => self.on_dialled(conn, message, now),
+            (Link::Accepted(conn), Topology::Mesh(mesh)) => {
+                mesh.on_accepted(conn, message, &mut self.inputs, &mut self.outputs, now)
+            }
+            (Link::Accepted(_), Topology::Brokers(_)) => true,
         };
-        self.bad_messages += u64::from(!is_sound);
+        self.bad_messages += u64::from(!is_well_formed);
     }
 
-    /// Does what is due for the node as a subscriber, and wakes the readers that have something new.
+    /// Does the work that is due for the subscriber and the connections, and wakes the readers that have new deliveries.
     pub fn turn(&mut self, now: Instant) {
         self.subscriber.sweep();
-        self.announcing.is_stale |= self.announcing.versions.1 != self.subscriber.version();
+        self.announcer.check_filters(self.subscriber.version());
         self.next_turn = match &mut self.topology {
-            Topology::Mesh(dialling, _) => {
-                dialling.turn(&mut self.subscriber, &mut self.outputs, now)
+            Topology::Mesh(mesh) => {
+                mesh.dialling.turn(&mut self.subscriber, &mut self.outputs, now)
             }
             Topology::Brokers(client) => {
                 let next = client.turn(&mut self.subscriber, now);
@@ -279,15 +261,15 @@ impl Core {
             }
         };
         self.subscriber.wake_readers();
-        if let (Life::Departure(stats, until), Topology::Brokers(client)) =
-            (&self.life, &self.topology)
-            && (client.has_left() || now >= *until)
+        if let State::Leaving { stats, deadline } = &self.state
+            && let Topology::Brokers(client) = &self.topology
+            && (client.has_left() || now >= *deadline)
         {
             self.finish(stats.clone(), Farewells::default());
         }
     }
 
-    /// The next thing for the driver to do.
+    /// Returns the next thing that the driver must do.
     pub fn poll_output(&mut self) -> Option<Output> {
         self.outputs.pop_front()
     }
@@ -298,7 +280,7 @@ impl Core {
         self.next_serve().is_some_and(|next| has_moved || !self.inputs.is_empty() || now >= next)
     }
 
-    /// Gives the publisher what has come for it, and does all else that involves it.
+    /// Gives the publisher its inputs, and does all other work that needs the publisher.
     pub fn serve(&mut self, publisher: &mut Publisher<impl Wire>, now: Instant) {
         publisher.handle(self.inputs.drain(..), now);
         if let Topology::Brokers(client) = &mut self.topology
@@ -312,55 +294,52 @@ impl Core {
         }
         if now >= self.next_report {
             self.next_report = now + REPORT_PERIOD;
-            self.outputs.extend(publisher.report_losses().into_iter().map(Output::Event));
-            self.outputs.extend(publisher.report_groups(now).into_iter().map(Output::Event));
-            let stalled = publisher.stalled(now).into_iter().filter(|&node| node != self.id);
-            self.outputs.extend(stalled.map(|node| Output::Hint(Hint::Stalled(node))));
-            self.subscriber.tidy(now);
-            if self.config.role == Role::Impatient {
-                self.subscriber.pass_over_slow_readers();
-            }
+            self.report(publisher, now);
         }
-        self.announcing.is_stale |= self.announcing.versions.0 != publisher.offers_version();
-        if self.announcing.is_stale && now >= self.announcing.not_before {
+        self.announcer.check_offers(publisher.offers_version());
+        if self.announcer.deadline().is_some_and(|due| now >= due) {
             self.announce(publisher, now);
         }
-        self.deliver(publisher, now);
+        self.check_linger(publisher, now);
     }
 
-    /// When a turn is due even if nothing happens.
+    /// Returns when a turn is due even if nothing happens.
     pub fn deadline(&self) -> Option<Instant> {
-        let departure = if let Life::Departure(_, until) = self.life { Some(until) } else { None };
-        self.next_turn.into_iter().chain(self.next_serve()).chain(departure).min()
+        let leaving = match self.state {
+            State::Leaving { deadline, .. } => Some(deadline),
+            _ => None,
+        };
+        [self.next_turn, self.next_serve(), leaving].into_iter().flatten().min()
     }
 
-    /// Starts closing, which ends with [`Output::Closed`].
+    /// Starts closing the node. The last output will be [`Output::Closed`].
     pub fn close(&mut self, publisher: &mut Publisher<impl Wire>, now: Instant) {
-        if let Life::Open = self.life {
+        if let State::Open = self.state {
             publisher.begin_close(now);
             self.subscriber.drain_own();
-            self.life = Life::Lingering(Lingering::new(self.created, &self.config, now), now);
+            let lingering = Lingering::new(self.created, &self.config, now);
+            self.state = State::Lingering { lingering, next_check: now };
         }
     }
 
-    /// Has the node's farewell say that its program has failed.
+    /// Makes the node's farewell say that its program has failed.
     pub fn mark_failed(&mut self) {
         self.has_failed = true;
     }
 
-    /// Ends every queue once it has been read. This is for a driver that cannot go on.
+    /// Closes the node at once, for a driver that cannot go on. What is in the queues can still be read.
     pub fn abort(&mut self) {
-        self.life = Life::Closed;
+        self.state = State::Closed;
         self.subscriber.close();
     }
 
-    /// This node, as the others are to know it.
+    /// Returns this node as the other nodes see it.
     pub fn own(&self, publisher: &Publisher<impl Wire>) -> Member {
-        let addresses = self.announcing.addresses.clone();
+        let addresses = self.announcer.addresses.clone();
         Member { addresses, ..Member::unplaced(self.id, Arc::new(self.record(publisher))) }
     }
 
-    /// The counters, apart from discovery's.
+    /// Returns the node's counters, apart from those of discovery.
     pub fn stats(&self, publisher: &mut Publisher<impl Wire>, now: Instant) -> NodeStats {
         let mut stats = NodeStats { bad_messages: self.bad_messages, ..NodeStats::default() };
         self.subscriber.count(&mut stats);
@@ -368,33 +347,14 @@ impl Core {
         stats
     }
 
-    /// The counters, and what watchers are told. The figures of multicast are left to the driver.
+    /// Returns the node's counters, and the status that watchers get. The driver adds the figures of multicast.
     pub fn status(
         &self,
         publisher: &mut Publisher<impl Wire>,
         now: Instant,
     ) -> (NodeStats, NodeStatus) {
         let stats = self.stats(publisher, now);
-        let NodeStats {
-            published,
-            transmitted,
-            unconfirmed,
-            overrun,
-            stranded,
-            received,
-            lost,
-            ..
-        } = stats;
-        let figures = NodeFigures {
-            published,
-            transmitted,
-            unconfirmed,
-            overrun,
-            stranded,
-            received,
-            lost,
-            ..NodeFigures::default()
-        };
+        let figures = NodeFigures::from_stats(&stats);
         let mut status = NodeStatus { age: now - self.created, figures, ..NodeStatus::default() };
         self.subscriber.describe(&mut status.figures);
         publisher.describe(&mut status, now);
@@ -402,104 +362,105 @@ impl Core {
     }
 
     fn check_open(&self) -> Result<(), Error> {
-        if let Life::Open = self.life { Ok(()) } else { Err(Error::Closed) }
+        if let State::Open = self.state { Ok(()) } else { Err(Error::Closed) }
     }
 
-    /// Returns whether the message was well-formed.
+    /// Handles a message from a publisher, a multicast group or a broker. Returns whether it was well-formed.
     fn on_dialled(&mut self, conn: ConnId, message: &[u8], now: Instant) -> bool {
         match (Batch::parse(message), &mut self.topology) {
             (Ok(batch), _) if batch.group.is_some() => self.subscriber.handle(batch, now),
-            (Ok(batch), Topology::Mesh(dialling, _)) => {
-                !dialling.admits(conn, &batch, now) || self.subscriber.handle(batch, now)
-            }
-            (Err(unread), Topology::Mesh(..)) => unread != ParseError::Malformed,
-            (_, Topology::Brokers(client)) => {
-                let is_sound = client.on_message(conn, message, &mut self.subscriber, now);
-                if client.is_isolated() {
-                    self.contact.on_step(now)
+            (Ok(batch), Topology::Mesh(mesh)) => {
+                if mesh.dialling.admits(conn, &batch, now) {
+                    self.subscriber.handle(batch, now)
                 } else {
-                    self.contact.on_made(now)
+                    true
                 }
-                is_sound
+            }
+            (Err(error), Topology::Mesh(_)) => error != ParseError::Malformed,
+            (_, Topology::Brokers(client)) => {
+                let is_well_formed = client.on_message(conn, message, &mut self.subscriber, now);
+                if client.is_isolated() {
+                    self.contact.on_step(now);
+                } else {
+                    self.contact.on_made(now);
+                }
+                is_well_formed
             }
         }
     }
 
-    /// Returns whether the message was well-formed.
-    fn on_accepted(&mut self, conn: ConnId, message: &[u8], now: Instant) -> bool {
-        let Topology::Mesh(_, serving) = &mut self.topology else { return true };
-        match Request::parse(message) {
-            Ok(request) => self.inputs.extend(serving.on_request(
-                self.id,
-                conn,
-                request,
-                &mut self.outputs,
-                now,
-            )),
-            Err(ParseError::Malformed) => return false,
-            Err(_) if matches!(Message::parse(message), Ok(Message::Inquire { .. })) => {
-                self.outputs.push_back(Output::Inquiry(Link::Accepted(conn), self.id));
-            }
-            Err(_) => {}
-        }
-        true
-    }
-
+    /// Returns when [`Self::serve`] is next due, or `None` once the publisher has said its farewell.
     fn next_serve(&self) -> Option<Instant> {
-        let closing = match self.life {
-            Life::Open => None,
-            Life::Lingering(_, next) => Some(next),
-            Life::Departure(..) | Life::Closed => return None,
+        let linger_check = match self.state {
+            State::Open => None,
+            State::Lingering { next_check, .. } => Some(next_check),
+            State::Leaving { .. } | State::Closed => return None,
         };
-        let record = self.announcing.is_stale.then_some(self.announcing.not_before);
-        [self.next_tick, self.next_report].into_iter().chain(record).chain(closing).min()
+        [Some(self.next_tick), Some(self.next_report), self.announcer.deadline(), linger_check]
+            .into_iter()
+            .flatten()
+            .min()
+    }
+
+    fn report(&mut self, publisher: &mut Publisher<impl Wire>, now: Instant) {
+        self.outputs.extend(publisher.report_losses().into_iter().map(Output::Event));
+        self.outputs.extend(publisher.report_groups(now).into_iter().map(Output::Event));
+        let stalled = publisher.stalled(now).into_iter().filter(|&node| node != self.id);
+        self.outputs.extend(stalled.map(|node| Output::Hint(Hint::Stalled(node))));
+        self.subscriber.tidy(now);
+        if self.config.role == Role::Impatient {
+            self.subscriber.pass_over_slow_readers();
+        }
     }
 
     fn record(&self, publisher: &Publisher<impl Wire>) -> Record {
         Record {
             name: self.config.name.clone(),
-            addresses: self.announcing.addresses.clone(),
+            addresses: self.announcer.addresses.clone(),
             subscribed: self.subscriber.filters(),
             filters_version: self.subscriber.version(),
             ..publisher.record()
         }
     }
 
+    /// Makes a new record, and gives it to the brokers or to discovery.
     fn announce(&mut self, publisher: &Publisher<impl Wire>, now: Instant) {
         let record = self.record(publisher);
-        let entries = record.published.len() + record.subscribed.len() + record.ended.len();
-        self.announcing.not_before = now + SHORTEST_PAUSE.max(PAUSE_PER_ENTRY * entries as u32);
-        self.announcing.versions = (publisher.offers_version(), record.filters_version);
-        self.announcing.is_stale = false;
+        self.announcer.on_announced(&record, publisher.offers_version(), now);
         if let Topology::Brokers(client) = &mut self.topology {
-            return client.set_record(record, self.announcing.watches);
+            client.set_record(record, self.announcer.watches);
+            return;
         }
         let record = Arc::new(record);
         self.outputs.push_back(Output::Hint(Hint::Record(Arc::clone(&record))));
-        // A node gets its own topics like those of any member.
-        self.on_change(Change::Present(Member::unplaced(self.id, record)), true, now);
+        // A node subscribes to its own topics in the same way as to those of any other member.
+        let is_local = true;
+        self.on_change(Change::Present(Member::unplaced(self.id, record)), is_local, now);
     }
 
-    /// While the node is closing, sees whether it has waited enough.
-    fn deliver(&mut self, publisher: &mut Publisher<impl Wire>, now: Instant) {
-        if !matches!(self.life, Life::Lingering(..)) {
+    /// Says the node's farewell if it is closing and has lingered for long enough.
+    fn check_linger(&mut self, publisher: &mut Publisher<impl Wire>, now: Instant) {
+        if !matches!(self.state, State::Lingering { .. }) {
             return;
         }
         let stats = self.stats(publisher, now);
         let is_alone =
-            matches!(&self.topology, Topology::Mesh(dialling, _) if !dialling.has_other_members());
-        let Life::Lingering(lingering, next) = &mut self.life else { return };
-        *next = now + POLL_INTERVAL;
+            matches!(&self.topology, Topology::Mesh(mesh) if !mesh.dialling.has_other_members());
+        let State::Lingering { lingering, next_check } = &mut self.state else { return };
+        *next_check = now + POLL_INTERVAL;
         if !lingering.is_over(&stats, publisher.delivery_state(), &self.contact, is_alone, now) {
             return;
         }
         let farewells = publisher.say_farewell(self.has_failed);
-        let Topology::Brokers(client) = &mut self.topology else {
-            return self.finish(stats, farewells);
-        };
-        client.leave(&farewells);
-        self.life =
-            Life::Departure(stats, now + self.config.linger.map_or(PARTING, |it| it.min(PARTING)));
+        match &mut self.topology {
+            Topology::Mesh(_) => self.finish(stats, farewells),
+            Topology::Brokers(client) => {
+                client.leave(&farewells);
+                let timeout =
+                    self.config.linger.map_or(LEAVE_TIMEOUT, |linger| linger.min(LEAVE_TIMEOUT));
+                self.state = State::Leaving { stats, deadline: now + timeout };
+            }
+        }
     }
 
     fn finish(&mut self, stats: NodeStats, farewells: Farewells) {

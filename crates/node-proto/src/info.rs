@@ -53,7 +53,9 @@ impl NodeInfo {
 impl fmt::Display for NodeInfo {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "node {} ({}", self.id, self.name)?;
-        self.addresses.iter().take(1).try_for_each(|address| write!(f, " at {address}"))?;
+        if let Some(address) = self.addresses.first() {
+            write!(f, " at {address}")?;
+        }
         f.write_str(")")
     }
 }

@@ -16,6 +16,7 @@
 #![forbid(unsafe_code)]
 
 pub mod about;
+mod announcer;
 mod closing;
 mod config;
 mod core;

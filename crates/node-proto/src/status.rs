@@ -4,9 +4,9 @@ use std::time::Duration;
 
 use bytes::BufMut;
 
-use crate::NodeId;
 use crate::encoding::{Fields, Put};
 use crate::protocol::relay::Message;
+use crate::{NodeId, NodeStats};
 
 /// A status lists at most so many topics, and so many subscribers.
 pub(crate) const MAX_TOPICS: usize = 256;
@@ -134,6 +134,32 @@ pub struct BrokerStatus {
     pub age: Duration,
     /// Its counters.
     pub figures: BrokerFigures,
+}
+
+impl NodeFigures {
+    /// Copies the figures that a node's counters have too. The others are zero.
+    pub(crate) fn from_stats(stats: &NodeStats) -> Self {
+        let &NodeStats {
+            published,
+            transmitted,
+            unconfirmed,
+            overrun,
+            stranded,
+            received,
+            lost,
+            ..
+        } = stats;
+        Self {
+            published,
+            transmitted,
+            unconfirmed,
+            overrun,
+            stranded,
+            received,
+            lost,
+            ..Self::default()
+        }
+    }
 }
 
 impl NodeStatus {

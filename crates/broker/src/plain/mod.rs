@@ -152,7 +152,7 @@ impl Plain {
         prefix: &[u8],
     ) -> Result<(), Error> {
         if wants {
-            return self.subscribe_upstream(socket, true, prefix);
+            return self.subscribe_upstream(socket, wants, prefix);
         }
         self.withdrawn.push(prefix.into());
         Ok(())
@@ -168,12 +168,13 @@ impl Plain {
         if self.asks_for_all {
             return Ok(());
         }
-        self.subscriptions = if wants { self.subscriptions + 1 } else { self.subscriptions - 1 };
-        self.subscription_bytes = if wants {
-            self.subscription_bytes + prefix.len()
+        if wants {
+            self.subscriptions += 1;
+            self.subscription_bytes += prefix.len();
         } else {
-            self.subscription_bytes - prefix.len()
-        };
+            self.subscriptions -= 1;
+            self.subscription_bytes -= prefix.len();
+        }
         self.asks_for_all = self.subscriptions > MAX_SUBSCRIPTIONS
             || self.subscription_bytes > 128 * MAX_SUBSCRIPTIONS;
         socket.subscribe(wants, if self.asks_for_all { b"" } else { prefix })
@@ -194,9 +195,10 @@ impl Plain {
             if self.account(peer, wants, prefix) {
                 self.on_demand_change(socket, wants, prefix)?;
                 let Some(text) = outflow::as_text(prefix) else { continue };
-                match wants {
-                    true => self.add_outflow(peer, (prefix, text), switch),
-                    false => unwanted.push(text),
+                if wants {
+                    self.add_outflow(peer, (prefix, text), switch);
+                } else {
+                    unwanted.push(text);
                 }
                 changed.insert(text);
             }
@@ -241,15 +243,21 @@ impl Plain {
     /// Returns whether the change counts. A subscriber that goes past its limit is expelled.
     fn account(&mut self, peer: PeerId, wants: bool, prefix: &[u8]) -> bool {
         let Prefixes { all, bytes } = self.subscribers.entry(peer).or_default();
-        let counts = match wants {
-            true if all.len() >= MAX_PREFIXES || *bytes + prefix.len() > MAX_PREFIX_BYTES => {
-                self.out
-                    .sender
-                    .expel(peer, "it has over 65,536 subscriptions, or over 1 MiB of them");
-                false
+        let counts = if !wants {
+            let was_subscribed = all.remove(prefix);
+            if was_subscribed {
+                *bytes -= prefix.len();
             }
-            true => all.insert(prefix.into()).then(|| *bytes += prefix.len()).is_some(),
-            false => all.remove(prefix).then(|| *bytes -= prefix.len()).is_some(),
+            was_subscribed
+        } else if all.len() >= MAX_PREFIXES || *bytes + prefix.len() > MAX_PREFIX_BYTES {
+            self.out.sender.expel(peer, "it has over 65,536 subscriptions, or over 1 MiB of them");
+            false
+        } else {
+            let is_new = all.insert(prefix.into());
+            if is_new {
+                *bytes += prefix.len();
+            }
+            is_new
         };
         if all.is_empty() {
             self.subscribers.remove(&peer);

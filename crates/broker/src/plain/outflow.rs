@@ -79,10 +79,9 @@ impl Outflow {
             self.filters.remove(prefix);
             self.bytes -= prefix.len();
             self.has_shrunk = true;
-            gateway
-                .node
-                .iter()
-                .for_each(|node| drop(node.unregister_sub(TopicFilter::prefix(prefix))));
+            if let Some(node) = &gateway.node {
+                drop(node.unregister_sub(TopicFilter::prefix(prefix)));
+            }
             self.forget_unwanted(prefix);
         }
     }

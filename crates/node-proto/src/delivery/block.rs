@@ -21,7 +21,15 @@ pub(crate) struct Block {
     large_bytes: usize,
     messages: usize,
     /// How much of the runs, the names and the records has been read.
-    read: (usize, usize, usize),
+    read: ReadPosition,
+}
+
+/// How many runs, and how many bytes of names and of records, have been read.
+#[derive(Debug, Default)]
+struct ReadPosition {
+    runs: usize,
+    names: usize,
+    records: usize,
 }
 
 /// What is on its way to one queue. The kept values come before the other messages of their topics.
@@ -73,7 +81,7 @@ enum Entry<'a> {
 impl Block {
     #[inline]
     pub(crate) fn is_empty(&self) -> bool {
-        self.read.0 == self.runs.len()
+        self.read.runs == self.runs.len()
     }
 
     /// The number of unread messages.
@@ -93,7 +101,7 @@ impl Block {
 
     /// The part of that which has been read.
     pub(super) fn spent(&self) -> usize {
-        self.read.0 * size_of::<Run>() + self.read.1 + self.read.2
+        self.read.runs * size_of::<Run>() + self.read.names + self.read.records
     }
 
     pub(crate) fn capacity(&self) -> usize {
@@ -176,9 +184,9 @@ impl Block {
 
     /// Moves all unread entries of `other` to the end of this block.
     pub(crate) fn append(&mut self, other: &mut Self) {
-        self.runs.extend_from_slice(&other.runs[other.read.0..]);
-        self.names.push_str(&other.names[other.read.1..]);
-        self.records.extend_from_slice(&other.records[other.read.2..]);
+        self.runs.extend_from_slice(&other.runs[other.read.runs..]);
+        self.names.push_str(&other.names[other.read.names..]);
+        self.records.extend_from_slice(&other.records[other.read.records..]);
         self.large.append(&mut other.large);
         self.large_bytes += other.large_bytes;
         self.messages += other.messages;
@@ -191,18 +199,20 @@ impl Block {
         self.names.clear();
         self.records.clear();
         self.large.clear();
-        (self.large_bytes, self.messages, self.read) = (0, 0, (0, 0, 0));
+        self.large_bytes = 0;
+        self.messages = 0;
+        self.read = ReadPosition::default();
     }
 
     /// The publisher and the topic of the next entry.
     pub(super) fn peek(&self) -> Option<(NodeId, &str)> {
-        let run = self.runs.get(self.read.0)?;
-        Some((run.publisher, run.name(&self.names, self.read.1).as_str()))
+        let run = self.runs.get(self.read.runs)?;
+        Some((run.publisher, run.name(&self.names, self.read.names).as_str()))
     }
 
     /// The publisher and the topic of each run.
     pub(crate) fn topics(&self) -> impl Iterator<Item = (NodeId, &str)> {
-        self.runs[self.read.0..].iter().scan(self.read.1, |start, run| {
+        self.runs[self.read.runs..].iter().scan(self.read.names, |start, run| {
             let name = run.name(&self.names, *start).as_str();
             *start += usize::from(run.long_name_len);
             Some((run.publisher, name))
@@ -213,7 +223,7 @@ impl Block {
     pub(super) fn next_run(&self) -> (usize, bool) {
         let describe =
             |run: &Run| (run.unread as usize, matches!(run.kind, Kind::Gap | Kind::OpenGap));
-        self.runs.get(self.read.0).map_or((0, false), describe)
+        self.runs.get(self.read.runs).map_or((0, false), describe)
     }
 
     /// Returning a delivery through memory would cost more than making it, so this is always inlined.
@@ -270,20 +280,20 @@ impl Block {
 
     #[inline(always)]
     fn pop(&mut self) -> Option<(Name<'_>, Entry<'_>)> {
-        let run = self.runs.get_mut(self.read.0)?;
+        let run = self.runs.get_mut(self.read.runs)?;
         let Run { publisher, registration, sequence, time, is_kept, kind, .. } = *run;
         let label = Label { publisher, registration, sequence, time, is_kept };
         (run.sequence, run.unread) = (sequence.wrapping_add(1), run.unread - 1);
-        let topic = run.name(&self.names, self.read.1);
+        let topic = run.name(&self.names, self.read.names);
         if run.unread == 0 {
-            self.read.0 += 1;
-            self.read.1 += usize::from(run.long_name_len);
+            self.read.runs += 1;
+            self.read.names += usize::from(run.long_name_len);
         }
         let entry = match kind {
             Kind::Small => {
-                let rest = &self.records[self.read.2..];
+                let rest = &self.records[self.read.records..];
                 let record = &rest[..record::HEADER + record::peek(rest)?.1];
-                self.read.2 += record.len();
+                self.read.records += record.len();
                 self.messages -= 1;
                 Entry::Small(label, record)
             }

@@ -99,7 +99,8 @@ impl Queue {
     pub(crate) fn push(&self, Blocks { kept, live }: &mut Blocks) -> Pushed {
         let state = &mut *lock(&self.state);
         if state.is_closed {
-            [kept, live].into_iter().for_each(Block::clear);
+            kept.clear();
+            live.clear();
             return Pushed::default();
         }
         state.has_overflowed = (state.has_overflowed && state.cost() > 0)
@@ -153,8 +154,9 @@ impl Queue {
 
     /// Takes out the topics that `filter` asks for and that are `chosen`.
     pub(crate) fn extract(&self, filter: &TopicFilter, chosen: impl Fn(&str) -> bool) -> Blocks {
-        let (state, Blocks { mut kept, live: mut taken }) =
-            (&mut *lock(&self.state), Blocks::default());
+        let state = &mut *lock(&self.state);
+        let mut kept = Block::default();
+        let mut taken = Block::default();
         state.snapshot.extract(filter, &chosen, &mut kept);
         if state.arrivals.messages() > SEARCHED {
             state.sort();
@@ -226,7 +228,9 @@ impl Queue {
         let has_room_again = (was_full && !self.holds_back(&state))
             || (had_kept_backlog && !self.has_enough_kept(&state));
         let (earlier, is_pending) = (state.withdraw(reader), into.is_empty() && !state.is_closed);
-        state.waiting.extend(waker.filter(|_| is_pending).map(|waker| (reader, waker.clone())));
+        if is_pending && let Some(waker) = waker {
+            state.waiting.push((reader, waker.clone()));
+        }
         // Dropping a waker can drop its task, and with that a receiver.
         drop((state, earlier));
         if has_room_again {
@@ -321,6 +325,7 @@ impl State {
     }
 }
 
+/// Wakes the waiting readers after releasing the lock. Waking a task can drop it, and with it a reader that takes the lock again.
 fn wake(mut state: MutexGuard<'_, State>) {
     state.owes_wake = false;
     let waiting: smallvec::SmallVec<[_; 2]> = state.waiting.drain(..).collect();

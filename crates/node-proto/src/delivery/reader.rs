@@ -33,12 +33,20 @@ pub struct Reader {
 }
 
 impl Reader {
-    pub(crate) fn new(queue: Arc<Queue>, is_shared: bool) -> Self {
+    /// Makes a reader of a queue that other readers may use beside it or after it.
+    pub(crate) fn shared(queue: Arc<Queue>) -> Self {
+        let mut reader = Self::exclusive(queue);
+        reader.is_shared = true;
+        reader
+    }
+
+    /// Makes the only reader of a queue. Dropping it closes the queue.
+    pub(crate) fn exclusive(queue: Arc<Queue>) -> Self {
         static COUNT: AtomicU64 = AtomicU64::new(0);
         Self {
             queue,
             number: COUNT.fetch_add(1, Ordering::Relaxed),
-            is_shared,
+            is_shared: false,
             block: Block::default(),
             taken: None,
             pace: Duration::ZERO,

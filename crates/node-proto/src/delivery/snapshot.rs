@@ -14,17 +14,18 @@ use crate::topic::matching_entries;
 pub(super) struct Snapshot {
     /// What has been sorted by topic, which is older than the rest, and its cost and messages.
     sorted: BTreeMap<CompactString, Block>,
-    size: (usize, usize),
+    sorted_cost: usize,
+    sorted_messages: usize,
     arrivals: Chain,
 }
 
 impl Snapshot {
     pub(super) fn cost(&self) -> usize {
-        self.size.0 + self.arrivals.cost()
+        self.sorted_cost + self.arrivals.cost()
     }
 
     pub(super) fn messages(&self) -> usize {
-        self.size.1 + self.arrivals.messages()
+        self.sorted_messages + self.arrivals.messages()
     }
 
     pub(super) fn push(&mut self, block: &mut Block, spares: &mut Spares) {
@@ -35,10 +36,11 @@ impl Snapshot {
 
     /// Puts back entries that a reader has taken and not read.
     pub(super) fn push_front(&mut self, mut block: Block) {
-        while let Some((_, first)) = self.sorted.pop_first() {
-            block.append(&mut { first });
+        while let Some((_, mut first)) = self.sorted.pop_first() {
+            block.append(&mut first);
         }
-        self.size = (0, 0);
+        self.sorted_cost = 0;
+        self.sorted_messages = 0;
         self.arrivals.push_front(block);
     }
 
@@ -62,19 +64,22 @@ impl Snapshot {
                 let to = self.sorted.entry(topic.into()).or_default();
                 let before = (to.cost(), to.messages());
                 block.move_to(to, block.next_run().0);
-                self.size.0 += to.cost() - before.0;
-                self.size.1 += to.messages() - before.1;
+                self.sorted_cost += to.cost() - before.0;
+                self.sorted_messages += to.messages() - before.1;
             }
         };
         while self.arrivals.read(&mut sort).is_some() {}
         let topics = matching_entries(&self.sorted, filter).map(|(topic, _)| topic);
         for topic in Vec::from_iter(topics.filter(|topic| chosen(topic)).cloned()) {
-            self.sorted.remove(&topic).into_iter().for_each(|block| self.move_out(block, into));
+            if let Some(block) = self.sorted.remove(&topic) {
+                self.move_out(block, into);
+            }
         }
     }
 
     fn move_out(&mut self, mut block: Block, into: &mut Block) {
-        self.size = (self.size.0 - block.cost(), self.size.1 - block.messages());
+        self.sorted_cost -= block.cost();
+        self.sorted_messages -= block.messages();
         into.append(&mut block);
     }
 }

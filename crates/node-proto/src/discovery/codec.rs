@@ -57,7 +57,9 @@ impl foca::Codec<Identity> for Codec {
         out.put_u16(header.src_incarnation);
         put_identity(&mut out, header.dst);
         out.put_slice(&[kind, probe]);
-        third.into_iter().for_each(|third| put_identity(&mut out, third));
+        if let Some(third) = third {
+            put_identity(&mut out, third);
+        }
         Ok(())
     }
 

@@ -27,7 +27,8 @@ impl Journal {
     pub fn add(&mut self, (from, to): (u64, u64), bytes: &[u8], record: &Record) {
         self.size += bytes.len();
         self.deltas.push_back(Delta { from, to, bytes: bytes.into() });
-        let limit = Some(2 * record.size()).filter(|&limit| limit > PAYLOAD).unwrap_or(0);
+        let twice = 2 * record.size();
+        let limit = if twice > PAYLOAD { twice } else { 0 };
         while self.size > limit.min(MAX_RECORD)
             && let Some(oldest) = self.deltas.pop_front()
         {
@@ -39,7 +40,9 @@ impl Journal {
     pub fn between(&self, from: u64, to: u64) -> Option<Vec<u8>> {
         let first = self.deltas.partition_point(|delta| delta.to <= from);
         let last = self.deltas.binary_search_by_key(&to, |delta| delta.to).ok()?;
-        (from > 0 && first <= last && self.deltas[first].from <= from).then_some(())?;
+        if from == 0 || first > last || self.deltas[first].from > from {
+            return None;
+        }
         Some(self.deltas.range(first..=last).flat_map(|delta| &delta.bytes).copied().collect())
     }
 

@@ -177,8 +177,8 @@ impl Dialling {
                     .filter(|outbound| !may_return && outbound.conn.is_some())
                 {
                     Some(outbound) => {
-                        (outbound.deadline, outbound.leaving) =
-                            (Some(now + GRACE + outbound.round_trip), record)
+                        outbound.deadline = Some(now + GRACE + outbound.round_trip);
+                        outbound.leaving = record;
                     }
                     None => {
                         self.remove(node, subscriber, outputs);
@@ -193,7 +193,9 @@ impl Dialling {
                 subscriber.on_farewell(node, self.members.contains_key(&node), farewell, now)
             }
             Change::Nudge(node) => {
-                _ = self.outbounds.entry(node).and_modify(|outbound| outbound.expect_answer(now))
+                if let Some(outbound) = self.outbounds.get_mut(&node) {
+                    outbound.expect_answer(now);
+                }
             }
             Change::Doubted(node) => self.send(node, &Request::Ping, outputs),
             Change::Settled => self.is_settled = true,
@@ -276,7 +278,9 @@ impl Dialling {
             let is_due = outbound.deadline.is_some_and(|deadline| deadline <= now);
             let is_needed =
                 outbound.is_matched || outbound.leaving.is_some() || subscriber.follows(node);
-            self.stale.extend((is_due || !is_needed).then_some(node));
+            if is_due || !is_needed {
+                self.stale.insert(node);
+            }
         }
         let topics =
             || self.members.values().map(|known| known.member.record.published.len() + 1).sum();
@@ -304,8 +308,9 @@ impl Dialling {
     }
 
     fn send(&self, node: NodeId, request: &Request, outputs: &mut Outputs) {
-        let conn = self.outbounds.get(&node).and_then(|outbound| outbound.conn);
-        outputs.extend(conn.map(|conn| Output::Send(conn, request.encode())));
+        if let Some(conn) = self.outbounds.get(&node).and_then(|outbound| outbound.conn) {
+            outputs.push_back(Output::Send(conn, request.encode()));
+        }
     }
 
     /// Opens or closes the line of a member.
@@ -323,7 +328,8 @@ impl Dialling {
                 self.outbounds.get(&node).filter(is_due).map(|outbound| outbound.leaving.clone())
             {
                 self.remove(node, subscriber, outputs);
-                subscriber.on_departure(node, record.as_deref(), false, now);
+                let may_return = false;
+                subscriber.on_departure(node, record.as_deref(), may_return, now);
             }
             return;
         };

@@ -1,8 +1,75 @@
-//! A node's connections in the mesh: those that it makes to its publishers, and those that its subscribers
-//! make to it.
+//! A node's connections in the mesh: those that it makes to its publishers, and those that its subscribers make to it.
 
 mod dialling;
 mod serving;
 
-pub(crate) use dialling::Dialling;
-pub(crate) use serving::Serving;
+use std::collections::VecDeque;
+use std::time::Instant;
+
+use crate::discovery::{Change, Hint};
+use crate::protocol::relay::Message;
+use crate::protocol::request::Request;
+use crate::protocol::{ConnId, ParseError};
+use crate::publisher::Input;
+use crate::subscriber::Subscriber;
+use crate::{Link, NodeId, Output};
+use dialling::Dialling;
+use serving::Serving;
+
+#[derive(Debug)]
+pub(crate) struct Mesh {
+    id: NodeId,
+    pub(crate) dialling: Dialling,
+    pub(crate) serving: Serving,
+}
+
+impl Mesh {
+    pub(crate) fn new(id: NodeId) -> Self {
+        Self { id, dialling: Dialling::new(id), serving: Serving::default() }
+    }
+
+    /// Acts on a change that discovery has reported. A member `is_local` if shared memory reaches it.
+    pub(crate) fn on_change(
+        &mut self,
+        change: Change,
+        is_local: bool,
+        subscriber: &mut Subscriber,
+        outputs: &mut VecDeque<Output>,
+        now: Instant,
+    ) {
+        match change {
+            Change::Absent(node, _) => {
+                self.serving.expel(node, "its node has left the cluster", outputs)
+            }
+            Change::Doubted(node) => {
+                if let Some(then) = self.dialling.heard(node).max(self.serving.heard(node)) {
+                    outputs.push_back(Output::Hint(Hint::Heard(node, then)));
+                }
+            }
+            _ => {}
+        }
+        self.dialling.on_change(change, is_local, subscriber, outputs, now);
+    }
+
+    /// Handles a message on a connection that a subscriber or a watcher has made. Returns whether the message was well-formed.
+    pub(crate) fn on_accepted(
+        &mut self,
+        conn: ConnId,
+        message: &[u8],
+        inputs: &mut Vec<Input>,
+        outputs: &mut VecDeque<Output>,
+        now: Instant,
+    ) -> bool {
+        match Request::parse(message) {
+            Ok(request) => {
+                inputs.extend(self.serving.on_request(self.id, conn, request, outputs, now))
+            }
+            Err(ParseError::Malformed) => return false,
+            Err(_) if matches!(Message::parse(message), Ok(Message::Inquire { .. })) => {
+                outputs.push_back(Output::Inquiry(Link::Accepted(conn), self.id))
+            }
+            Err(_) => {}
+        }
+        true
+    }
+}

@@ -35,7 +35,9 @@ impl Serving {
         };
         let node = hello.subscriber;
         let is_newer = self.conns.get(&node).is_none_or(|&known| known < conn);
-        (hello.publisher == id && is_newer && !self.nodes.contains_key(&conn)).then_some(())?;
+        if hello.publisher != id || !is_newer || self.nodes.contains_key(&conn) {
+            return None;
+        }
         self.expel(node, "its node has connected again", outputs);
         self.nodes.insert(conn, (node, now));
         self.conns.insert(node, conn);

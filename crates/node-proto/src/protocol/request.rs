@@ -159,7 +159,9 @@ impl Request {
                     out.put_varint(replay.until);
                 });
             }
-            Self::Ping => _ = begin(&mut out, PING),
+            Self::Ping => {
+                begin(&mut out, PING);
+            }
         }
         seal(&mut out);
         out

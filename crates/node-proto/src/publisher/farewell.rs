@@ -103,7 +103,8 @@ fn end_all(
     history: &History,
     out: &mut Packer<impl Wire>,
 ) {
-    notices::send(index, table, true, out);
+    let is_last = true;
+    notices::send(index, table, is_last, out);
     let mut items = Vec::new();
     for ids in table.topics_of(index).chunks(1024) {
         for topic in ids.iter().map(|&id| &table.topics[id]) {

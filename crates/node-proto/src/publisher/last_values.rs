@@ -19,11 +19,13 @@ pub(super) fn upload(
 ) {
     let stale = out.uplinks.iter().filter(|(_, uplink)| uplink.kept_at < history.published);
     for broker in Vec::from_iter(stale.map(|(&broker, _)| broker)) {
-        let mut last_values = topics.iter().filter(|topic| topic.keep_last > 0).peekable();
-        if last_values.peek().is_some() {
+        let mut topics_with_values = topics.iter().filter(|topic| topic.keep_last > 0).peekable();
+        if topics_with_values.peek().is_some() {
             history.index();
         }
-        if last_values.all(|topic| upload_topic(broker, topic, history, is_last, out)) {
+        let has_sent_all =
+            topics_with_values.all(|topic| upload_topic(broker, topic, history, is_last, out));
+        if has_sent_all {
             out.uplinks.entry(broker).and_modify(|uplink| uplink.kept_at = history.published);
         }
     }

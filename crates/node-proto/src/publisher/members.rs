@@ -74,7 +74,9 @@ impl Members {
     pub(super) fn on_served(&mut self, node: NodeId, version: u64) {
         // It would not be expected for a filter that its record does not have yet.
         let known = self.records.get(&node).filter(|_| !self.expected.contains_key(&node));
-        self.served.extend(known.map(|record| (node, version.min(record.filters_version))));
+        if let Some(record) = known {
+            self.served.insert(node, version.min(record.filters_version));
+        }
     }
 
     /// The version of a member's filters under which it has had every ended topic, or 0.

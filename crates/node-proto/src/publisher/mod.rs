@@ -20,6 +20,7 @@ mod peer;
 mod reachability;
 mod recent;
 mod replays;
+mod startup;
 mod store;
 mod subscriber_sets;
 mod subscribers;
@@ -39,7 +40,7 @@ use bytes::Bytes;
 use fanwire_core::Error;
 use fanwire_core::limits::refusal;
 
-use crate::discovery::{DISCOVERY, Member, Record};
+use crate::discovery::{Member, Record};
 use crate::encoding::{TopicId, TopicKey};
 use crate::protocol::farewell::Farewells;
 use crate::protocol::request::Request;
@@ -53,23 +54,17 @@ use packer::Packer;
 pub use packer::Wire;
 use peer::Route;
 use reachability::Reachability;
+use startup::Startup;
 use store::Store;
 use subscribers::Subscribers;
 use tally::tallies;
 use uplink::Uplink;
 
-/// By these ages, it has met those that answer its first beacon, and its second. A blocking history that is
-/// full by then waits for the first, and for the second if no subscriber has come. For twice that time
-/// it may grow by half, rather than drop what latecomers would miss.
-const FIRST_ANSWERS: Duration = Duration::from_millis(20);
-const SECOND_ANSWERS: Duration = Duration::from_millis(60);
 /// A member's record is taken to be at most this much, and a few round trips, younger than its subscriptions.
-const NEWS: Duration = Duration::from_millis(500);
+const RECORD_DELAY: Duration = Duration::from_millis(500);
 /// Subscribers are told the publisher's clock this often. The start of a new subscription is early by a
 /// thousandth of the time since they last were.
 const CLOCK_INTERVAL: Duration = Duration::from_secs(20);
-/// The gateways of so many brokers are remembered for a topic.
-const MAX_GATEWAYS: usize = 256;
 
 /// The present moment, by the monotonic clock and by the calendar.
 #[derive(Debug, Clone, Copy)]
@@ -90,13 +85,7 @@ pub struct Publisher<W> {
     out: Packer<W>,
     config: Config,
     created: Instant,
-    /// Until then, there may be members that are not known yet.
-    forming: Instant,
-    /// Until then, a full blocking history waits for a first subscriber.
-    alone_until: Instant,
-    /// When the node last came back to a broker after having none.
-    renewed: Option<Instant>,
-    is_isolated: bool,
+    startup: Startup,
     /// It changes with the offers.
     offers_version: u64,
     /// The bytes of large values since the last flush.
@@ -140,10 +129,7 @@ impl<W: Wire> Publisher<W> {
             out: Packer::new(wire, id, urgency, now),
             config: config.clone(),
             created: now,
-            forming: now + DISCOVERY,
-            alone_until: now + SECOND_ANSWERS,
-            renewed: None,
-            is_isolated: config.uses_brokers,
+            startup: Startup::new(config.uses_brokers, now),
             offers_version: 0,
             unflushed: 0,
             is_closing: false,
@@ -186,8 +172,12 @@ impl<W: Wire> Publisher<W> {
         }
         self.out.advance(self.created, now);
         let added = table.topics.add(name, &options, self.out.clock);
-        let id = added
-            .inspect_err(|_| new_group.into_iter().for_each(|it| self.out.wire.close_group(it)))?;
+        if added.is_err()
+            && let Some(group) = new_group
+        {
+            self.out.wire.close_group(group);
+        }
+        let id = added?;
         history.reset(
             id,
             options.keep_last.max((self.config.policy == Policy::LatestPerTopic).into()),
@@ -320,10 +310,8 @@ impl<W: Wire> Publisher<W> {
         self.check_open()?;
         let table = &self.store.table;
         let topic = &table.topics[table.topics.find(name)?];
-        let plain_counts = topic.extras.as_ref().map_or(&[][..], |extras| &extras.plain_counts);
-        let size = |node| {
-            plain_counts.iter().find(|(gateway, _)| Some(*gateway) == node).map_or(1, |it| it.1)
-        };
+        let size =
+            |node: Option<NodeId>| node.and_then(|node| topic.plain_count(node)).unwrap_or(1);
         let peers = topic.cursors.iter().map(|cursor| &table.peers[cursor.peer]);
         Ok(peers.filter(|peer| peer.is_connected_node()).map(|peer| size(peer.node) as usize).sum())
     }
@@ -333,17 +321,19 @@ impl<W: Wire> Publisher<W> {
         self.flush(now);
         let Store { history, table, members, unlisted, .. } = &mut self.store;
         let tallies = tallies(table, history);
-        (stats.published, stats.transmitted) = (history.published, self.out.transmitted);
+        stats.published = history.published;
+        stats.transmitted = self.out.transmitted;
         let unconfirmed =
             self.undeliverable + tallies.iter().map(|tally| tally.unconfirmed).sum::<u64>();
         stats.unconfirmed = unconfirmed.max(unlisted.messages(history));
         stats.stranded = unlisted.stranded(history);
         stats.overrun =
-            tallies.iter().fold(self.subscribers.lost, |sum, it| sum.saturating_add(it.lost));
+            tallies.iter().map(|tally| tally.lost).fold(self.subscribers.lost, u64::saturating_add);
         stats.subscribers = self.subscribers.connected();
         let away = table.peers.iter().filter(|(_, peer)| matches!(peer.route, Route::Away { .. }));
-        let away =
-            away.filter_map(|(_, peer)| peer.node).filter(|it| !members.expected.contains_key(it));
+        let away = away
+            .filter_map(|(_, peer)| peer.node)
+            .filter(|node| !members.expected.contains_key(node));
         stats.unreached_subscribers = members.expected.len() + away.count();
     }
 
@@ -352,7 +342,11 @@ impl<W: Wire> Publisher<W> {
         self.flush(now);
         tally::describe(&self.store.table, &mut self.store.history, &self.reachability, status);
         // The program may have stopped trying.
-        self.blocked = self.blocked.filter(|&(_, len)| !self.make_room(len));
+        if let Some((_, len)) = self.blocked
+            && self.make_room(len)
+        {
+            self.blocked = None;
+        }
         status.figures.blocked = self
             .blocked
             .map_or(0, |(since, _)| now.saturating_duration_since(since).as_millis() as u64);
@@ -361,7 +355,7 @@ impl<W: Wire> Publisher<W> {
     /// Acts on what the node has heard, and serves the subscribers that now have room.
     pub(crate) fn handle(&mut self, inputs: impl IntoIterator<Item = Input>, now: Instant) {
         self.out.advance(self.created, now);
-        inputs.into_iter().for_each(|input| self.take(input));
+        inputs.into_iter().for_each(|input| self.dispatch(input));
         self.store.serve(&mut self.out);
     }
 
@@ -390,7 +384,8 @@ impl<W: Wire> Publisher<W> {
         notices::send_marks(table, out);
         last_values::upload(&table.topics, history, self.is_closing, out);
         out.finish();
-        let is_busy = self.config.uses_brokers || !table.groups.is_empty() || now < self.forming;
+        let is_busy =
+            self.config.uses_brokers || !table.groups.is_empty() || now < self.startup.forming;
         now + Duration::from_millis(if is_busy { 100 } else { 1000 })
     }
 
@@ -406,8 +401,10 @@ impl<W: Wire> Publisher<W> {
             }
         }
         let lost = unlisted.stranded(history);
-        let has_grown = std::mem::replace(&mut self.reported_stranded, lost) < lost;
-        events.extend(has_grown.then_some(NodeEvent::Stranded { lost }));
+        if lost > self.reported_stranded {
+            events.push(NodeEvent::Stranded { lost });
+        }
+        self.reported_stranded = lost;
         events
     }
 
@@ -444,8 +441,8 @@ impl<W: Wire> Publisher<W> {
         let nodes = peers().filter_map(|peer| peer.node).chain(members.expected.keys().copied());
         let measured = peers().map(|peer| peer.window.round_trip());
         DeliveryState {
-            forming: self.forming,
-            renewed: self.renewed,
+            forming: self.startup.forming,
+            renewed: self.startup.renewed,
             undeliverable: self.undeliverable,
             confirmed: peers().map(|peer| peer.window.received()).sum(),
             round_trip: nodes
@@ -457,7 +454,13 @@ impl<W: Wire> Publisher<W> {
     }
 
     pub(crate) fn say_farewell(&mut self, has_failed: bool) -> Farewells {
-        last_values::upload(&self.store.table.topics, &mut self.store.history, true, &mut self.out);
+        let is_last = true;
+        last_values::upload(
+            &self.store.table.topics,
+            &mut self.store.history,
+            is_last,
+            &mut self.out,
+        );
         farewell::say(&mut self.store, &mut self.out, has_failed)
     }
 
@@ -483,12 +486,8 @@ impl<W: Wire> Publisher<W> {
             self.store.history.log.turn();
         }
         let size = self.store.history.size();
-        let limit =
-            if blocks && now < self.alone_until + SECOND_ANSWERS { size + size / 2 } else { size };
-        let is_too_early = || {
-            now < self.created + FIRST_ANSWERS
-                || (now < self.alone_until && self.subscribers.connected() == 0)
-        };
+        let limit = if blocks && self.startup.allows_growth(now) { size + size / 2 } else { size };
+        let is_too_early = || self.startup.awaits_subscribers(|| self.subscribers.connected(), now);
         while self.store.history.is_over(limit, len) && self.store.history.log.oldest().is_some() {
             if (blocks && is_too_early()) || !self.store.evict(0, now) {
                 return false;
@@ -521,7 +520,7 @@ impl<W: Wire> Publisher<W> {
         self.store.members.expect(node, sent, place, patience);
     }
 
-    fn take(&mut self, mut input: Input) {
+    fn dispatch(&mut self, mut input: Input) {
         if let Input::Request(_, Request::Subscribe(subscribe))
         | Input::Ask(.., Request::Subscribe(subscribe)) = &mut input
             && let Some(created) = self.config.host_clock
@@ -540,34 +539,18 @@ impl<W: Wire> Publisher<W> {
                 subscribers.on_hang_up((broker, node, serial), store, out)
             }
             Input::Doubted(node) => subscribers.on_doubt(node, store, out),
-            Input::Member(member @ Member { id, round_trip, .. }) => {
-                store.seal(out);
-                let wants_more = store.members.update(&member, &store.table.topics);
-                subscribers.drop_if_uninterested(id, store);
-                // While nothing was known of the others, any of them may have subscribed long ago.
-                let was_blind = out.now < self.forming || !store.unlisted.is_empty();
-                let since = if was_blind {
-                    0
-                } else {
-                    out.clock.saturating_sub((NEWS + 4 * round_trip).as_nanos() as u64)
-                };
-                if wants_more {
-                    self.expect(
-                        id,
-                        if since == 0 { 0 } else { self.store.history.log.place_at(since) },
-                    );
-                }
-            }
+            Input::Member(member) => self.on_member(&member),
             Input::Departure { node, may_return } => {
                 let missed_for = may_return.then_some(self.config.history_time);
                 let unconfirmed = subscribers.on_departure(node, missed_for, store, out);
                 // What a member misses by leaving of its own accord is not owed to it.
-                self.undeliverable += if may_return && self.is_closing { unconfirmed } else { 0 };
+                if may_return && self.is_closing {
+                    self.undeliverable += unconfirmed;
+                }
             }
             Input::BrokerUp(broker, largest, settles) => {
                 out.uplinks.insert(broker, Uplink::new(largest.max(BATCH)));
-                (self.forming, self.alone_until) =
-                    (self.forming.max(settles), self.alone_until.max(settles));
+                self.startup.on_broker_up(settles);
             }
             Input::BrokerDown(broker) => {
                 subscribers.on_broker_lost(broker, store, out);
@@ -581,27 +564,41 @@ impl<W: Wire> Publisher<W> {
                     .iter()
                     .for_each(|topic| store.unlisted.add(topic.key, &store.history));
                 store.unlisted.on_isolated(&store.history);
-                self.is_isolated = true;
+                self.startup.on_isolated();
             }
             Input::Listed(registrations) => {
                 for key in store.unlisted.on_listed(registrations, &store.history) {
                     store.table.topics[key.id()].renew_offer(out.now);
                 }
-                if std::mem::take(&mut self.is_isolated) {
-                    self.renewed = Some(out.now);
-                }
+                self.startup.on_listed(out.now);
             }
             Input::Taken(broker, bytes) => {
-                _ = out.uplinks.entry(broker).and_modify(|it| it.on_taken(bytes, out.now))
+                if let Some(uplink) = out.uplinks.get_mut(&broker) {
+                    uplink.on_taken(bytes, out.now);
+                }
             }
             Input::PlainCount(gateway, name, count) => {
-                let Some(id) = store.table.topics.id(&name) else { return };
-                let plain_counts =
-                    &mut store.table.topics[id].extras.get_or_insert_default().plain_counts;
-                plain_counts.retain(|&(other, _)| other != gateway);
-                plain_counts.insert(0, (gateway, count));
-                plain_counts.truncate(MAX_GATEWAYS);
+                if let Some(id) = store.table.topics.id(&name) {
+                    store.table.topics[id].set_plain_count(gateway, count);
+                }
             }
         }
+    }
+
+    /// Takes a member's new record, and holds the messages that its new filters may ask for.
+    fn on_member(&mut self, member: &Member) {
+        let store = &mut self.store;
+        store.seal(&mut self.out);
+        let wants_more = store.members.update(member, &store.table.topics);
+        self.subscribers.drop_if_uninterested(member.id, store);
+        if !wants_more {
+            return;
+        }
+        // While nothing was known of the other nodes, any of them may have subscribed long ago.
+        let may_be_old = self.out.now < self.startup.forming || !store.unlisted.is_empty();
+        let delay = RECORD_DELAY + 4 * member.round_trip;
+        let since = self.out.clock.saturating_sub(delay.as_nanos() as u64);
+        let place = if may_be_old || since == 0 { 0 } else { store.history.log.place_at(since) };
+        self.expect(member.id, place);
     }
 }

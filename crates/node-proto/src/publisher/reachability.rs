@@ -51,12 +51,13 @@ impl Reachability {
             // A subscriber that is frozen or cut off says nothing about the group.
             if group.batches > listener.batches && !peer.window.is_stalled(REVIEW_PERIOD / 2, now) {
                 listener.misses = listener.misses.saturating_add(1);
-                events.extend((listener.misses == MISSES).then(|| NodeEvent::Unavailable {
-                    what: format!("the group {}", group.endpoint),
-                    reason: Reason::Protocol(format!(
+                if listener.misses == MISSES {
+                    let what = format!("the group {}", group.endpoint);
+                    let reason = Reason::Protocol(format!(
                         "it does not reach node {node}, which gets its topics by TCP instead"
-                    )),
-                }));
+                    ));
+                    events.push(NodeEvent::Unavailable { what, reason });
+                }
             }
             self.listeners.insert((node, group.number), listener);
         }
@@ -76,9 +77,9 @@ fn listeners(table: &Table) -> Vec<(PeerIndex, PeerIndex)> {
     for &sender in &table.groups {
         let mut wants = vec![false; table.peers.bound()];
         for topic in table.topics.iter().filter(|topic| topic.group == Some(sender)) {
-            let gateways = topic.extras.as_ref().map_or(&[][..], |extras| &extras.plain_counts);
-            let is_gateway =
-                |index| gateways.iter().any(|it| Some(it.0) == table.peers[index].node);
+            let is_gateway = |index| {
+                table.peers[index].node.is_some_and(|node| topic.plain_count(node).is_some())
+            };
             for cursor in topic.cursors.iter().filter(|cursor| !is_gateway(cursor.peer)) {
                 wants[cursor.peer as usize] = true;
             }

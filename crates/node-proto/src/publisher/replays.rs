@@ -24,7 +24,8 @@ pub(super) fn serve(
         (out.room(&table.peers[index], Priority::Spare) / divisor, Vec::new());
     history.index();
     while room > 0 && !table.peers[index].replays.is_empty() {
-        while items.len() < ENOUGH.min(room) && write(index, table, history, &mut items).is_some() {
+        while items.len() < ENOUGH.min(room) && !table.peers[index].replays.is_empty() {
+            write(index, table, history, &mut items);
         }
         out.put(&mut table.peers, &[index], &items, Load::NONE);
         room = room.saturating_sub(items.len());
@@ -33,15 +34,10 @@ pub(super) fn serve(
 }
 
 /// Writes the next item, if there is one.
-fn write(
-    index: PeerIndex,
-    table: &mut Table,
-    history: &History,
-    items: &mut Vec<u8>,
-) -> Option<()> {
+fn write(index: PeerIndex, table: &mut Table, history: &History, items: &mut Vec<u8>) {
     let peer = &mut table.peers[index];
     let Replays { asked, offset } = &mut peer.replays;
-    let Replay { token, from: (key, next), until } = asked.front_mut()?;
+    let Some(Replay { token, from: (key, next), until }) = asked.front_mut() else { return };
     let track = table.topics.with_key(*key).map(|_| history.track(key.id()));
     // A value that is no longer held has been replaced by a newer one, which the receiver gets anyway.
     let held = track.map_or(0..0, |track| track.first_held().max(*next)..track.next.min(*until));
@@ -50,8 +46,9 @@ fn write(
     }
     let Some(track) = track.filter(|_| !held.is_empty()) else {
         Item::Replayed { token: *token, topic: *key }.put(items);
-        (*offset, _) = (0, asked.pop_front());
-        return Some(());
+        *offset = 0;
+        asked.pop_front();
+        return;
     };
     let message = history.message(key.id(), *next);
     let (value, total) = (message.value.bytes(), message.value.len());
@@ -64,5 +61,4 @@ fn write(
     if bytes.len() == rest.len() {
         (*next, *offset) = (*next + 1, 0);
     }
-    Some(())
 }

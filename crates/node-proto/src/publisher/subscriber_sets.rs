@@ -77,7 +77,9 @@ impl SubscriberSets {
     fn toggle(&mut self, old: SetId, peer: PeerIndex) -> SetId {
         let mut members = self.members(old).to_vec();
         match members.binary_search(&peer) {
-            Ok(place) => drop(members.remove(place)),
+            Ok(place) => {
+                members.remove(place);
+            }
             Err(place) => members.insert(place, peer),
         }
         let add = |set: &Arc<[PeerIndex]>| self.sets.insert((Arc::clone(set), 0)) as SetId;

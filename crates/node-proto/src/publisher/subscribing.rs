@@ -20,13 +20,11 @@ pub(super) fn apply(
     history: &mut History,
 ) {
     let peer = &mut table.peers[index];
-    let resume = match is_first {
-        true => resume,
-        false => Resume {
-            synced: Synced { version: peer.version, registrations: u64::MAX },
-            lost: peer.skipped,
-            ..Resume::default()
-        },
+    let resume = if is_first {
+        resume
+    } else {
+        let synced = Synced { version: peer.version, registrations: u64::MAX };
+        Resume { synced, lost: peer.skipped, ..Resume::default() }
     };
     (peer.version, peer.skipped, peer.notices.sync) = (version, resume.lost.min(1 << 48), true);
     let (mut keys, positions) = (Vec::new(), HashMap::from_iter(resume.positions.iter().copied()));
@@ -63,19 +61,35 @@ fn resume_value(
     offset: u64,
     table: &mut Table,
     history: &mut History,
-) -> Option<()> {
-    let (id, peer) = (key.id(), &mut table.peers[index]);
-    let start = peer.notices.opens.get(&key).filter(|opening| !opening.goes_on)?.start;
-    (history.track(id).first_held()..history.track(id).next).contains(&start).then_some(())?;
+) {
+    let id = key.id();
+    let peer = &mut table.peers[index];
+    let Some(start) = peer
+        .notices
+        .opens
+        .get(&key)
+        .filter(|opening| !opening.goes_on)
+        .map(|opening| opening.start)
+    else {
+        return;
+    };
+    let track = history.track(id);
+    if !(track.first_held()..track.next).contains(&start) {
+        return;
+    }
     history.index();
     let Held { place, time, value: Value::Large(value) } = history.message(id, start) else {
-        return None;
+        return;
     };
-    ((1..value.len() as u64).contains(&offset) && peer.can_begin(value.len())).then_some(())?;
-    table.topics[id].cursor_mut(index)?.offset = offset as u32;
-    peer.backlog.begin_value(id, Unfinished { place, time, value: value.clone() });
-    peer.notices.opens.get_mut(&key)?.goes_on = true;
-    Some(())
+    if (1..value.len() as u64).contains(&offset)
+        && peer.can_begin(value.len())
+        && let Some(cursor) = table.topics[id].cursor_mut(index)
+        && let Some(opening) = peer.notices.opens.get_mut(&key)
+    {
+        cursor.offset = offset as u32;
+        opening.goes_on = true;
+        peer.backlog.begin_value(id, Unfinished { place, time, value: value.clone() });
+    }
 }
 
 /// Closes the topics that the peer no longer wants, and adds those that it may newly want to `keys`.

@@ -16,6 +16,9 @@ use crate::encoding::{TopicId, TopicKey};
 use crate::topic::{ENDED_OFFER_TIME, MAX_ENDED, MAX_NAMES, NameIndex, Quota};
 use crate::{NodeId, TopicFilter, TopicOptions};
 
+/// A topic remembers the plain subscribers behind this many gateways.
+const MAX_GATEWAYS: usize = 256;
+
 #[derive(Debug, Default)]
 pub(super) struct Topics {
     slots: Slab<Topic>,
@@ -51,7 +54,7 @@ pub(super) struct Topic {
 pub(super) struct Extras {
     pub(super) end: Option<End>,
     /// The number of plain subscribers behind some brokers' gateways.
-    pub(super) plain_counts: Vec<(NodeId, u32)>,
+    plain_counts: Vec<(NodeId, u32)>,
     /// A subscriber that may come back has been given up. Until then, the history favours this topic.
     pub(super) missed_until: Option<Instant>,
 }
@@ -206,11 +209,9 @@ impl Topics {
             let topic = &mut self.slots[id as usize];
             let is_over = topic.end().and_then(|end| end.offered_until).is_some_and(|it| it <= now);
             if is_over && !is_awaited(topic) {
-                topic
-                    .extras
-                    .iter_mut()
-                    .flat_map(|extras| &mut extras.end)
-                    .for_each(|end| end.offered_until = None);
+                if let Some(end) = topic.extras.as_mut().and_then(|extras| extras.end.as_mut()) {
+                    end.offered_until = None;
+                }
                 self.withdrawn_until = self.withdrawn_until.max(topic.key.registration() + 1);
                 any = true;
             }
@@ -279,6 +280,19 @@ impl Topic {
         {
             *until = now + ENDED_OFFER_TIME;
         }
+    }
+
+    /// Returns how many plain subscribers a node stands for, or `None` if it is not a broker's gateway.
+    pub(super) fn plain_count(&self, node: NodeId) -> Option<u32> {
+        let counts = &self.extras.as_ref()?.plain_counts;
+        counts.iter().find(|&&(gateway, _)| gateway == node).map(|&(_, count)| count)
+    }
+
+    pub(super) fn set_plain_count(&mut self, gateway: NodeId, count: u32) {
+        let counts = &mut self.extras.get_or_insert_default().plain_counts;
+        counts.retain(|&(other, _)| other != gateway);
+        counts.insert(0, (gateway, count));
+        counts.truncate(MAX_GATEWAYS);
     }
 
     #[inline]

@@ -204,10 +204,11 @@ impl Window {
             self.probe = Some((now, self.sent + self.size / 2));
             return;
         }
-        let size = match trip > horizon {
-            // One late answer may only mean that a thread was not run for a while.
-            true => fitting.clamp(self.size / 4 * 3, self.size),
-            false => fitting.min(4 * delivered).max(self.size),
+        let size = if trip > horizon {
+            // The window shrinks only by a quarter, because one late answer may just mean that a thread was not scheduled.
+            fitting.clamp(self.size / 4 * 3, self.size)
+        } else {
+            fitting.min(4 * delivered).max(self.size)
         };
         self.size = size.clamp(least, MAX_WINDOW);
     }

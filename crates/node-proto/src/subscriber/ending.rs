@@ -6,7 +6,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use foldhash::{HashMap, HashSet};
+use foldhash::HashSet;
 
 use super::clock::PublisherClock;
 use super::shared::Shared;
@@ -23,8 +23,9 @@ use crate::{NodeId, TopicFilter};
 #[derive(Debug, Default)]
 pub(super) struct Ending {
     ends: BTreeMap<TopicKey, TopicEnd>,
-    /// With whether it has come on the connection, after all else.
-    farewell: Option<(Farewell, bool)>,
+    farewell: Option<Farewell>,
+    /// The farewell has come on the connection, so nothing that was sent before it is missing.
+    is_final: bool,
     /// The filters under which topics of the publisher have ended. It may have begun others since.
     filters: HashSet<TopicFilter>,
     /// The publisher has had topics among so many registrations that its record no longer names.
@@ -45,8 +46,10 @@ pub(super) struct FinalGaps<'a> {
     clock: &'a PublisherClock,
     synced: Synced,
     earlier: Option<Synced>,
-    /// The topics that have been dealt with, each with whether it has had an open gap.
-    topics: HashMap<Box<str>, bool>,
+    /// The topics that have been dealt with.
+    topics: HashSet<Box<str>>,
+    /// The topics that have been given an open gap.
+    with_open_gap: HashSet<Box<str>>,
 }
 
 impl Ending {
@@ -55,15 +58,21 @@ impl Ending {
         self.ends.extend(ends.into_iter().take(room).map(|end| (end.key, end)));
     }
 
-    /// One that `is_final` has come on the connection.
-    pub(super) fn on_farewell(&mut self, farewell: Farewell, is_final: bool) {
-        if !self.is_final() {
-            self.farewell = Some((farewell, is_final));
+    /// Takes a farewell that has come through discovery or a broker.
+    pub(super) fn on_farewell(&mut self, farewell: Farewell) {
+        if !self.is_final {
+            self.farewell = Some(farewell);
         }
     }
 
+    /// Takes a farewell that has come on the connection.
+    pub(super) fn on_final_farewell(&mut self, farewell: Farewell) {
+        self.on_farewell(farewell);
+        self.is_final = true;
+    }
+
     pub(super) fn is_final(&self) -> bool {
-        self.farewell.is_some_and(|(_, is_final)| is_final)
+        self.is_final
     }
 
     /// One of the publisher's topics has ended.
@@ -113,12 +122,21 @@ impl Ending {
         synced: Synced,
     ) -> (FinalGaps<'a>, Vec<TopicEnd>) {
         let ends = Vec::from_iter(std::mem::take(&mut self.ends).into_values());
-        let farewell = self.farewell.take().map(|(farewell, _)| {
+        self.is_final = false;
+        let farewell = self.farewell.take().map(|farewell| {
             let is_whole = ends.len() >= farewell.ends as usize;
             Farewell { version: if is_whole { farewell.version } else { 0 }, ..farewell }
         });
-        let topics = HashMap::default();
-        (FinalGaps { publisher, farewell, clock, synced, earlier: self.earlier, topics }, ends)
+        let gaps = FinalGaps {
+            publisher,
+            farewell,
+            clock,
+            synced,
+            earlier: self.earlier,
+            topics: HashSet::default(),
+            with_open_gap: HashSet::default(),
+        };
+        (gaps, ends)
     }
 
     /// Gives an open gap to the filters that may lack topics which were never heard of. That of a prefix is coarse.
@@ -126,7 +144,7 @@ impl Ending {
         self.missed.iter().for_each(|topic| gaps.report_if_missing(topic, shared));
         let subscriptions = &shared.subscriptions;
         let mut filters = BTreeSet::from_iter(std::mem::take(&mut self.filters));
-        filters.extend(gaps.topics.keys().flat_map(|topic| subscriptions.filters_of(topic)));
+        filters.extend(gaps.topics.iter().flat_map(|topic| subscriptions.filters_of(topic)));
         if gaps.synced.registrations < self.unseen {
             filters.clone_from(&subscriptions.listed);
         }
@@ -136,7 +154,7 @@ impl Ending {
             let Some((_, routes)) = lacking else { continue };
             if filter.is_prefix() {
                 coarse.extend(routes);
-            } else if gaps.topics.get(filter.as_str()) != Some(&true) {
+            } else if !gaps.with_open_gap.contains(filter.as_str()) {
                 gaps.report(filter.as_str(), Loss::UNKNOWN, shared);
             }
         }
@@ -158,12 +176,12 @@ impl FinalGaps<'_> {
 
     /// A stream has had its count.
     pub(super) fn on_count(&mut self, topic: &str) {
-        self.note(topic, false);
+        self.topics.insert(topic.into());
     }
 
     /// Reports a topic that has ended and has no stream. It `was_met` if the publisher's clock is well known.
     pub(super) fn on_unopened(&mut self, end: &TopicEnd, was_met: bool, shared: &mut Shared) {
-        self.note(&end.name, false);
+        self.topics.insert(end.name.as_str().into());
         let Some(since) = shared.subscriptions.since(&end.name) else { return };
         let start = self.clock.at(since);
         if self.was_opened(end.key.registration() + 1, &end.name, shared) || end.last < start {
@@ -175,7 +193,10 @@ impl FinalGaps<'_> {
         let is_whole = (was_met || self.earlier.is_some_and(is_younger)) && end.created >= start;
         let loss = if is_whole { Loss::exactly(end.length) } else { Loss::UNKNOWN };
         self.report(&end.name, loss, shared);
-        for route in shared.subscriptions.routes(&end.name).into_iter().filter(|_| is_whole) {
+        if !is_whole {
+            return;
+        }
+        for route in shared.subscriptions.routes(&end.name) {
             shared.sinks.mark_accounted(route, (self.publisher, &end.name), end.key.registration());
         }
     }
@@ -192,7 +213,7 @@ impl FinalGaps<'_> {
     /// Reports a topic that may never have been opened, if it is wanted and has had no other account.
     fn report_if_missing(&mut self, topic: &str, shared: &mut Shared) {
         if shared.subscriptions.since(topic).is_some_and(|since| self.may_lack(since))
-            && !self.topics.contains_key(topic)
+            && !self.topics.contains(topic)
         {
             self.report(topic, Loss::UNKNOWN, shared);
         }
@@ -226,6 +247,9 @@ impl FinalGaps<'_> {
     }
 
     fn note(&mut self, topic: &str, has_open_gap: bool) {
-        *self.topics.entry(topic.into()).or_default() |= has_open_gap;
+        self.topics.insert(topic.into());
+        if has_open_gap {
+            self.with_open_gap.insert(topic.into());
+        }
     }
 }

@@ -12,7 +12,10 @@ use crate::NodeId;
 
 /// Links that have rested for this long have the first size together, and all links the second.
 const RECENT: Duration = Duration::from_secs(60);
-const SIZES: [usize; 2] = [4 << 20, 64 << 20];
+/// The most memory for the publishers that are no longer recent.
+const MAX_OLD_BYTES: usize = 4 << 20;
+/// The most memory for all idle publishers.
+const MAX_BYTES: usize = 64 << 20;
 
 #[derive(Debug, Default)]
 pub(super) struct IdlePublishers {
@@ -37,7 +40,7 @@ impl IdlePublishers {
 
     /// Whether a publisher has been a member, and is not known to have closed.
     pub(super) fn may_reconnect(&self, node: NodeId) -> bool {
-        self.publishers.get(&node).is_some_and(|rest| rest.remote.may_reconnect)
+        self.publishers.get(&node).is_some_and(|rest| rest.remote.topics.may_reconnect)
     }
 
     /// All of those, the latest first.
@@ -45,7 +48,7 @@ impl IdlePublishers {
         self.publishers
             .iter()
             .rev()
-            .filter(|(_, rest)| rest.remote.may_reconnect)
+            .filter(|(_, rest)| rest.remote.topics.may_reconnect)
             .map(|(&node, _)| node)
     }
 
@@ -54,7 +57,7 @@ impl IdlePublishers {
         let has_streams = |rest: &Idle| rest.packed.as_ref().is_some_and(|it| !it.is_empty());
         self.publishers
             .get(&node)
-            .is_some_and(|rest| has_streams(rest) || rest.remote.is_unfinished())
+            .is_some_and(|rest| has_streams(rest) || rest.remote.topics.is_unfinished())
     }
 
     pub(super) fn add(
@@ -110,15 +113,21 @@ impl IdlePublishers {
     /// Packs all links, and forgets the oldest of those that there is no room for. A link that still owes the
     /// program a gap belongs to a member, and stays until that leaves.
     pub(super) fn tidy(&mut self, shared: &mut Shared, now: Instant) {
-        let (mut sizes, mut surplus) = ([0; 2], 0);
+        let mut old_bytes = 0;
+        let mut bytes = 0;
+        let mut surplus = 0;
         for Idle { remote, since, packed } in self.publishers.values_mut().rev() {
             let size = size_of::<Idle>() + packed.get_or_insert_with(|| remote.pack(shared)).size();
-            sizes[0] += if now >= *since + RECENT { size } else { 0 };
-            sizes[1] += size;
-            surplus += usize::from(sizes[0] > SIZES[0] || sizes[1] > SIZES[1]);
+            if now >= *since + RECENT {
+                old_bytes += size;
+            }
+            bytes += size;
+            if old_bytes > MAX_OLD_BYTES || bytes > MAX_BYTES {
+                surplus += 1;
+            }
         }
         for (_, rest) in
-            self.publishers.extract_if(..surplus, |_, it| !it.remote.ending.has_filters())
+            self.publishers.extract_if(..surplus, |_, it| !it.remote.topics.ending.has_filters())
         {
             // The publisher's idea of this moment is early by a transit, so it leaves a margin.
             self.forgotten = self.forgotten.max(Some(now.min(rest.since + RECENT / 2)));
@@ -129,7 +138,7 @@ impl IdlePublishers {
 impl Idle {
     fn unpack(&mut self, shared: &mut Shared) -> &mut RemotePublisher {
         if let Some(packed) = self.packed.take() {
-            self.remote.unpack(packed, shared);
+            self.remote.topics.unpack(packed, shared);
         }
         &mut self.remote
     }

@@ -2,6 +2,8 @@
 //! the next deadline come out.
 
 mod assembly;
+mod batch_reader;
+mod broker_values;
 mod clock;
 mod connection;
 mod ending;
@@ -11,6 +13,7 @@ mod newest;
 mod pacing;
 mod remote;
 mod replays;
+mod requests;
 mod review;
 mod shared;
 mod sinks;
@@ -18,6 +21,7 @@ mod snapshot;
 mod stream;
 mod streams;
 mod subscriptions;
+mod topics;
 mod writer;
 
 use std::collections::BTreeMap;
@@ -39,12 +43,13 @@ use crate::status::NodeFigures;
 use crate::topic::ENDED_OFFER_TIME;
 use crate::{Config, NodeId, NodeStats, Policy, QueueConfig, Role, TopicFilter};
 use idle::IdlePublishers;
-use remote::{NewQueue, RemotePublisher};
+use remote::RemotePublisher;
 pub(crate) use review::Review;
 use shared::Shared;
 pub(crate) use sinks::SinkIndex;
 use sinks::{GENERAL, Sinks};
 use subscriptions::Since;
+use topics::NewQueue;
 
 /// A program that waits for the kept values asks again within this time.
 const AWAITING: Duration = Duration::from_millis(250);
@@ -80,7 +85,7 @@ impl Subscriber {
 
     /// A reader for the topics that have no queue of their own.
     pub(crate) fn general_reader(&self) -> Reader {
-        Reader::new(Arc::clone(self.shared.sinks.queue(GENERAL)), true)
+        Reader::shared(Arc::clone(self.shared.sinks.queue(GENERAL)))
     }
 
     pub(crate) fn subscribe(&mut self, filter: &TopicFilter, now: Instant) -> Result<(), Error> {
@@ -89,7 +94,9 @@ impl Subscriber {
         sinks.queue(GENERAL).put_first(filter, |topic| !subscriptions.matches(topic));
         subscriptions.add(filter, None, now)?;
         sinks.version = subscriptions.version;
-        self.unfetched.iter_mut().for_each(|all| all.push((filter.clone(), GENERAL)));
+        if let Some(unfetched) = &mut self.unfetched {
+            unfetched.push((filter.clone(), GENERAL));
+        }
         Ok(())
     }
 
@@ -114,10 +121,12 @@ impl Subscriber {
         };
         let waiting = sinks.queue(GENERAL).extract(filter, goes_on);
         let topics = HashSet::from_iter(waiting.kept.topics().chain(waiting.live.topics()));
-        self.reroute(filter, Some((index, &topics)));
+        self.reroute(filter, Some(NewQueue { index, handed_over: &topics }));
         self.shared.sinks.hand_over(index, waiting);
-        self.unfetched.iter_mut().for_each(|all| all.push((filter.clone(), index)));
-        Ok(Reader::new(queue, false))
+        if let Some(unfetched) = &mut self.unfetched {
+            unfetched.push((filter.clone(), index));
+        }
+        Ok(Reader::exclusive(queue))
     }
 
     pub(crate) fn unsubscribe(&mut self, filter: &TopicFilter) -> Result<(), Error> {
@@ -154,7 +163,7 @@ impl Subscriber {
 
     /// Whether one of a publisher's topics has begun here and not ended, or may have been missed.
     pub(crate) fn follows(&self, node: NodeId) -> bool {
-        self.publishers.get(&node).is_some_and(RemotePublisher::is_unfinished)
+        self.publishers.get(&node).is_some_and(|remote| remote.topics.is_unfinished())
             || self.idle.follows(node)
     }
 
@@ -175,14 +184,14 @@ impl Subscriber {
         // A topic stays in the record for some time, so a young subscription cannot have missed it.
         if now >= began + ENDED_OFFER_TIME && new.withdrawn > old.map_or(0, |old| old.registrations)
         {
-            self.remote(node, now).ending.unseen = new.withdrawn;
+            self.remote(node, now).topics.ending.unseen = new.withdrawn;
         }
         let version = self.version();
         if let Some(&Record { registrations, .. }) = old
             && registrations < new.registrations
             && (self.publishers.contains_key(&node) || new.topics().any(|topic| self.wants(topic)))
         {
-            self.remote(node, now).ending.on_growth(Synced { version, registrations });
+            self.remote(node, now).topics.ending.on_growth(Synced { version, registrations });
         }
         // A topic can also leave the record while its connection is still being made, or is stuck.
         let ended =
@@ -198,7 +207,7 @@ impl Subscriber {
                 Some(remote) => remote,
                 None => self.idle.entry(node, &mut self.shared, now),
             };
-            remote.ending.on_end(topic, &self.shared.subscriptions);
+            remote.topics.ending.on_end(topic, &self.shared.subscriptions);
             if new.withdrawn > 0 {
                 let registrations = old.registrations.min(new.withdrawn);
                 remote.on_withdrawn(topic, Synced { version, registrations });
@@ -210,7 +219,7 @@ impl Subscriber {
     pub(crate) fn unanswered(&self) -> impl Iterator<Item = NodeId> {
         self.publishers
             .iter()
-            .filter(|(_, remote)| remote.awaits_answer(&self.shared))
+            .filter(|(_, remote)| !remote.topics.is_synced(&self.shared))
             .map(|(&node, _)| node)
     }
 
@@ -224,7 +233,9 @@ impl Subscriber {
 
     /// Whether a publisher has brought the kept values of all the present filters.
     pub(crate) fn has_snapshot(&mut self, node: NodeId) -> bool {
-        self.publishers.get_mut(&node).is_some_and(|remote| remote.has_snapshot(&self.shared))
+        self.publishers
+            .get_mut(&node)
+            .is_some_and(|remote| remote.topics.has_snapshot(&self.shared))
     }
 
     /// The program is waiting for all kept values, so they must not wait for it to read.
@@ -253,12 +264,12 @@ impl Subscriber {
 
     pub(crate) fn connect(&mut self, node: NodeId) {
         let unpack = || self.idle.take(node, &mut self.shared);
-        self.publishers.entry(node).or_insert_with(unpack).set_connected(true, &mut self.shared);
+        self.publishers.entry(node).or_insert_with(unpack).connect(&mut self.shared);
     }
 
     pub(crate) fn disconnect(&mut self, node: NodeId) {
         if let Some(remote) = self.publishers.get_mut(&node) {
-            remote.set_connected(false, &mut self.shared);
+            remote.disconnect(&mut self.shared);
         }
     }
 
@@ -283,7 +294,7 @@ impl Subscriber {
         now: Instant,
     ) {
         if is_member || self.idle.may_reconnect(node) {
-            self.remote(node, now).ending.add(ends);
+            self.remote(node, now).topics.ending.add(ends);
         }
     }
 
@@ -307,7 +318,8 @@ impl Subscriber {
             ),
         }
         if !is_member {
-            self.on_departure(node, None, false, now);
+            let may_return = false;
+            self.on_departure(node, None, may_return, now);
         }
     }
 
@@ -336,10 +348,9 @@ impl Subscriber {
         self.sweep();
         let remote = self.publishers.remove(&node);
         let mut remote = remote.unwrap_or_else(|| self.idle.take(node, &mut self.shared));
-        remote.set_connected(false, &mut self.shared);
-        remote.conclude(record, may_return, &mut self.shared);
+        remote.on_departure(record, may_return, &mut self.shared);
         let is_wanted = || record.is_some_and(|it| it.topics().any(|topic| self.wants(topic)));
-        if remote.is_worth_keeping() || (remote.may_reconnect && is_wanted()) {
+        if remote.topics.is_worth_keeping() || (remote.topics.may_reconnect && is_wanted()) {
             self.idle.add(node, remote, &mut self.shared, now);
         }
     }
@@ -350,7 +361,7 @@ impl Subscriber {
         self.sweep();
         self.publishers
             .get_mut(&batch.publisher)
-            .is_none_or(|remote| remote.take(batch, &mut self.shared, now).is_some())
+            .is_none_or(|remote| remote.on_batch(batch, &mut self.shared, now).is_some())
     }
 
     /// A broker has kept values of a publisher that has gone. If that comes back, it goes on from there.
@@ -358,13 +369,13 @@ impl Subscriber {
         self.sweep();
         let node = keep.publisher;
         match self.publishers.get_mut(&node) {
-            Some(remote) => remote.take_kept(keep, &mut self.shared, now),
+            Some(remote) => remote.on_kept(keep, &mut self.shared, now),
             None if self.idle.contains(node) || self.shared.awaits(&keep, now) => {
-                self.idle.entry(node, &mut self.shared, now).take_kept(keep, &mut self.shared, now)
+                self.idle.entry(node, &mut self.shared, now).on_kept(keep, &mut self.shared, now)
             }
             None => return,
         };
-        self.shared.sinks.commit(&mut Vec::new());
+        self.shared.sinks.commit();
     }
 
     /// A broker has dropped kept values of a publisher, and no longer knows of which topics of this filter.
@@ -375,7 +386,7 @@ impl Subscriber {
         for route in subscriptions.of(filter).into_iter().flat_map(|(_, routes)| routes) {
             sinks.block(route).push_gap(publisher, topic, Loss::UNKNOWN);
         }
-        sinks.commit(&mut Vec::new());
+        sinks.commit();
     }
 
     /// Stops the queues of readers that have been far too slow since the last call from holding back.
@@ -410,7 +421,8 @@ impl Subscriber {
 
     /// Every queue ends once it has been read.
     pub(crate) fn close(&mut self) {
-        (self.publishers, self.idle) = Default::default();
+        self.publishers.clear();
+        self.idle = IdlePublishers::default();
         self.shared.subscriptions = Default::default();
         self.shared.sinks.queues().for_each(|queue| queue.close());
     }

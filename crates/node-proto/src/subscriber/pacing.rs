@@ -33,7 +33,9 @@ impl Pacing {
             (Queues::One(known), &[route]) if known == route => self.queues,
             _ => Queues::Several,
         };
-        self.unfinished.extend(stream.awaits_kept().then_some(stream.key));
+        if stream.awaits_kept() {
+            self.unfinished.push(stream.key);
+        }
     }
 
     /// Whether all kept values have come.
@@ -55,8 +57,10 @@ impl Pacing {
         streams: &mut Streams,
         sinks: &Sinks,
     ) -> bool {
-        let is_complete = self.is_complete(streams);
-        let (false, Queues::One(route)) = (is_complete, self.queues) else { return false };
+        if self.is_complete(streams) {
+            return false;
+        }
+        let Queues::One(route) = self.queues else { return false };
         sinks.has_kept_backlog(route)
             && (!is_urgent || sinks.queue(route).policy() == Policy::Block)
     }

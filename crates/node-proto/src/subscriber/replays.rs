@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, VecDeque};
 
+use super::assembly::Progress;
 use super::sinks::Sinks;
 use super::streams::Streams;
 use crate::encoding::{Position, TopicKey};
@@ -53,14 +54,21 @@ impl Replays {
     }
 
     /// Returns the value once it is whole, or nothing if the piece does not follow the last or is over a limit.
-    pub(super) fn assemble(&mut self, piece: Piece<'_>, largest: usize) -> Option<Option<Vec<u8>>> {
-        let ((position, value), total) = (&mut self.unfinished, piece.total as usize);
+    pub(super) fn assemble(&mut self, piece: Piece<'_>, largest: usize) -> Progress {
+        let (position, value) = &mut self.unfinished;
+        let total = piece.total as usize;
         if piece.offset == 0 {
-            (*position, *value) = (piece.position, Vec::new());
+            *position = piece.position;
+            *value = Vec::new();
         }
-        let follows = (*position, value.len()) == (piece.position, piece.offset as usize);
-        (follows && value.len() + piece.bytes.len() <= total && total <= largest).then_some(())?;
+        let follows = *position == piece.position && value.len() == piece.offset as usize;
+        if !follows || value.len() + piece.bytes.len() > total || total > largest {
+            return Progress::Refused;
+        }
         value.extend_from_slice(piece.bytes);
-        Some((value.len() == total).then(|| std::mem::take(value)))
+        if value.len() < total {
+            return Progress::Partial;
+        }
+        Progress::Whole(std::mem::take(value).into())
     }
 }

@@ -79,22 +79,21 @@ impl Sinks {
         now: Instant,
     ) -> Arc<Queue> {
         let queue = Queue::new(self.slots.vacant_key(), config, &self.producer);
-        let ((blocks, newest), serial) = (Default::default(), self.count);
         self.slots.insert(Sink {
             queue: Arc::clone(&queue),
             filter,
             added: now,
-            serial,
-            blocks,
+            serial: self.count,
+            blocks: Blocks::default(),
             is_touched: false,
-            newest,
+            newest: Newest::default(),
         });
         self.count += 1;
         queue
     }
 
     pub(super) fn remove(&mut self, index: SinkIndex) {
-        self.commit(&mut Vec::new());
+        self.commit();
         self.slots.remove(index as usize).queue.close();
     }
 
@@ -199,7 +198,12 @@ impl Sinks {
     }
 
     /// Gives each queue what has been written for it. Those that are now full are added to `full`.
-    pub(super) fn commit(&mut self, full: &mut Vec<Arc<Queue>>) {
+    pub(super) fn commit(&mut self) {
+        self.commit_and_list_full(&mut Vec::new());
+    }
+
+    /// Like [`Self::commit`], and adds the queues that are now full to `full`.
+    pub(super) fn commit_and_list_full(&mut self, full: &mut Vec<Arc<Queue>>) {
         let is_one_of_many = self.touched.len() > 16;
         for index in self.touched.drain(..) {
             let Sink { queue, blocks, is_touched, .. } = &mut self.slots[index as usize];
@@ -212,7 +216,9 @@ impl Sinks {
             if pushed.is_full && !full.iter().any(|known| Arc::ptr_eq(known, queue)) {
                 full.push(Arc::clone(queue));
             }
-            self.awaited.extend(pushed.is_awaited.then(|| Arc::clone(queue)));
+            if pushed.is_awaited {
+                self.awaited.push(Arc::clone(queue));
+            }
         }
     }
 
@@ -223,7 +229,7 @@ impl Sinks {
 
     /// Lets go of the memory that a burst has left.
     pub(super) fn release_spares(&mut self) {
-        self.commit(&mut Vec::new());
+        self.commit();
         for (_, sink) in &mut self.slots {
             drop(mem::take(&mut sink.blocks));
             sink.queue.release_spares();

@@ -121,7 +121,9 @@ impl Snapshot {
             let mut has_begun = self.begun.contains(&route);
             let was_new = !has_begun;
             self.offer((route, &mut has_begun), entry, owner, out);
-            self.begun.extend((was_new && has_begun).then_some(route));
+            if was_new && has_begun {
+                self.begun.push(route);
+            }
         } else {
             if let Entry::Message(..) = entry {
                 out.sinks.on_live(route, owner.name);
@@ -138,12 +140,16 @@ impl Snapshot {
         (sequence, time, value): (u64, u64, Option<&[u8]>),
         owner: Owner<'_>,
         out: &mut Writer<'_>,
-    ) -> Option<()> {
-        let place = self.late_queues.iter().position(|it| it.replay.token == token)?;
+    ) {
+        let Some(place) = self.late_queues.iter().position(|it| it.replay.token == token) else {
+            return;
+        };
         let LateQueue {
             route, replay: Replay { from: (_, next), until, .. }, mut has_begun, ..
         } = self.late_queues[place];
-        (next..until).contains(&sequence).then_some(())?;
+        if !(next..until).contains(&sequence) {
+            return;
+        }
         // Later values would seem newer by their time in transit, and a queue would get only those.
         if !std::mem::replace(&mut self.late_queues[place].is_answered, true) {
             self.moment = self.moment.max(moment);
@@ -164,7 +170,6 @@ impl Snapshot {
         if sequence + 1 == until {
             self.release_at(place, owner, out);
         }
-        Some(())
     }
 
     /// Stops waiting for the replay with this token, or for all.
@@ -229,7 +234,9 @@ impl Snapshot {
                 self.offer((route, &mut has_begun), gap, owner, out);
             }
         }
-        self.begun.extend(has_begun.then_some(route));
+        if has_begun {
+            self.begun.push(route);
+        }
         if live > 0 {
             out.sinks.on_live(route, owner.name);
         }

@@ -173,7 +173,9 @@ impl Stream {
         let first = until.unwrap_or(0).max(self.next).saturating_sub(self.keep_last.into());
         let replay =
             Replay { token: sinks.serial(route), from: (self.key, first), until: self.next };
-        (first < self.next).then_some(())?;
+        if first >= self.next {
+            return None;
+        }
         let snapshot =
             self.snapshot.get_or_insert_with(|| Snapshot::new(0, Moment::EARLIEST, since));
         snapshot.add_late_queue(route, replay);
@@ -183,7 +185,9 @@ impl Stream {
     /// Has `act` work on its snapshot, if it has one.
     pub(super) fn with_snapshot(&mut self, act: impl FnOnce(&mut Snapshot, Owner<'_>)) {
         let owner = Owner { key: self.key, name: &self.name, keep_last: self.keep_last };
-        self.snapshot.iter_mut().zip([act]).for_each(|(snapshot, act)| act(snapshot, owner));
+        if let Some(snapshot) = &mut self.snapshot {
+            act(snapshot, owner);
+        }
         self.drop_snapshot_if_over();
     }
 
@@ -250,10 +254,10 @@ impl Stream {
         if let Some(snapshot) = &mut self.snapshot {
             let owner = Owner { key: self.key, name: &self.name, keep_last: self.keep_last };
             let entry = (entry, self.next < snapshot.until);
-            return self
-                .routes
-                .iter()
-                .for_each(|&route| snapshot.deliver(route, entry, owner, out));
+            for &route in &self.routes {
+                snapshot.deliver(route, entry, owner, out);
+            }
+            return;
         }
         if matches!(entry, Entry::Message(..)) && !mem::replace(&mut self.is_live, true) {
             self.routes.iter().for_each(|&route| out.sinks.on_live(route, &self.name));

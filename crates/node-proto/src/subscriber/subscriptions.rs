@@ -79,10 +79,15 @@ impl Subscriptions {
         self.journal.push((filter.clone(), None));
         self.listed.remove(filter);
         self.began.take_if(|_| self.listed.is_empty());
-        let parts = covered_by(&self.inherited_listed, filter).into_iter();
-        let parts = parts.filter(|part| self.inherited_listed.remove(part));
-        let parts = Vec::from_iter(parts.filter_map(|it| self.inherited.remove(&it).zip(Some(it))));
-        for (since, part) in parts.into_iter().chain([(subscription.since, filter.clone())]) {
+        let mut parts = Vec::new();
+        for part in covered_by(&self.inherited_listed, filter) {
+            self.inherited_listed.remove(&part);
+            if let Some(since) = self.inherited.remove(&part) {
+                parts.push((part, since));
+            }
+        }
+        parts.push((filter.clone(), subscription.since));
+        for (part, since) in parts {
             self.hand_over(&part, since);
         }
         Some((subscription.since.version, subscription.sinks))

@@ -176,7 +176,9 @@ impl Node {
             }
             Arrival::Datagram(from, moves, mut bytes) => {
                 let from = address(from, moves as u8);
-                self.discovery.iter_mut().for_each(|it| it.handle(&mut bytes, from, now));
+                if let Some(discovery) = &mut self.discovery {
+                    discovery.handle(&mut bytes, from, now);
+                }
             }
         }
         self.wake(now);

@@ -405,12 +405,11 @@ impl World {
                 recording.push(message.clone());
             }
             match host.checked_sub(self.brokers.len()) {
-                Some(node) => self
-                    .nodes
-                    .get_mut(node)
-                    .into_iter()
-                    .zip([arrival])
-                    .for_each(|(node, it)| node.take(it, now)),
+                Some(node) => {
+                    if let Some(node) = self.nodes.get_mut(node) {
+                        node.take(arrival, now);
+                    }
+                }
                 None => self.brokers[host].take(arrival, now),
             }
         }

@@ -3,8 +3,9 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::{Duration, Instant};
 
+use super::brokers::Brokers;
 use super::members::MemberList;
-use super::{Broker, Outbox};
+use super::outbox::Outbox;
 use crate::NodeId;
 use crate::protocol::ConnId;
 use crate::protocol::relay::{Circuit, Message};
@@ -57,8 +58,10 @@ impl Circuits {
     }
 
     pub(super) fn on_gone(&mut self, conn: ConnId, node: NodeId, subscriber: &mut Subscriber) {
-        let circuit = self.states.get_mut(&node).map(|state| &mut state.circuit);
-        if circuit.and_then(|circuit| circuit.take_if(|(via, _)| *via == conn)).is_some() {
+        if let Some(state) = self.states.get_mut(&node)
+            && state.circuit.is_some_and(|(via, _)| via == conn)
+        {
+            state.circuit = None;
             subscriber.disconnect(node);
             self.stale.insert(node);
         }
@@ -81,16 +84,17 @@ impl Circuits {
     pub(super) fn turn(
         &mut self,
         members: &MemberList,
-        brokers: &BTreeMap<ConnId, Broker>,
+        brokers: &Brokers,
         subscriber: &mut Subscriber,
         outbox: &mut Outbox,
         now: Instant,
     ) -> Option<Instant> {
         for (&node, state) in &mut self.states {
             let pause_is_over = state.paused_until.take_if(|until| *until <= now).is_some();
-            self.stale.extend(
-                (pause_is_over || !(state.is_matched || subscriber.follows(node))).then_some(node),
-            );
+            let is_needed = state.is_matched || subscriber.follows(node);
+            if pause_is_over || !is_needed {
+                self.stale.insert(node);
+            }
         }
         if self.review.begin(subscriber.version(), || members.size(), now) {
             self.stale.extend(members.nodes());
@@ -107,7 +111,7 @@ impl Circuits {
     pub(super) fn review(
         &mut self,
         members: &MemberList,
-        brokers: &BTreeMap<ConnId, Broker>,
+        brokers: &Brokers,
         subscriber: &mut Subscriber,
         outbox: &mut Outbox,
         now: Instant,
@@ -120,14 +124,16 @@ impl Circuits {
             self.groups_have_changed |= state.groups != groups;
             (state.is_matched, state.groups) = (is_matched, groups);
             let rank = |conn: &ConnId| {
-                brokers.get(conn).map(|broker| (!broker.is_draining, score(node, broker.id)))
+                brokers.get(*conn).map(|broker| (!broker.is_draining, score(node, broker.id)))
             };
             let current = state.circuit.map(|(conn, _)| conn);
-            let best = match entry.has_said_goodbye {
-                _ if !is_needed || state.paused_until.is_some_and(|until| now < until) => None,
-                // Its last words are on their way.
-                true => current,
-                false => entry.brokers.iter().copied().max_by_key(rank),
+            let best = if !is_needed || state.paused_until.is_some_and(|until| now < until) {
+                None
+            } else if entry.has_said_goodbye {
+                // The publisher's last batches are still on their way on the present circuit.
+                current
+            } else {
+                entry.brokers.iter().copied().max_by_key(rank)
             };
             if !is_needed {
                 subscriber.send_final_ack(node, now, |request| {

@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 use std::time::Instant;
 
 use crate::TopicFilter;
-use crate::protocol::relay::{Message, TAKEN_STEP};
+use crate::protocol::relay::{Message, TAKEN_STEP, encode_filters};
 use crate::subscriber::{SinkIndex, Subscriber};
 
 #[derive(Debug, Default)]
@@ -25,8 +25,7 @@ impl Fetching {
         queues: impl Iterator<Item = SinkIndex>,
         send: impl FnOnce(Message<'_>),
     ) {
-        let mut encoded = Vec::new();
-        filters.for_each(|filter| filter.put(&mut encoded));
+        let encoded = encode_filters(filters);
         if !encoded.is_empty() {
             self.serial += 1;
             self.awaited.extend(queues.map(|queue| (self.serial, queue)));
@@ -55,9 +54,10 @@ impl Fetching {
         let has_kept_backlog = |&(_, queue): &_| subscriber.has_kept_backlog(queue, now);
         let is_due = self.taken - self.told >= TAKEN_STEP
             && (self.is_complete() || !self.awaited.iter().all(has_kept_backlog));
-        is_due.then(|| {
-            self.told = self.taken;
-            Message::Taken { bytes: self.taken }
-        })
+        if !is_due {
+            return None;
+        }
+        self.told = self.taken;
+        Some(Message::Taken { bytes: self.taken })
     }
 }

@@ -71,8 +71,9 @@ impl MemberList {
         let is_rest = self.passed_over.remove(&conn) == Some((publisher, keep.start));
         let is_refused =
             is_rest || self.get(publisher).is_some_and(|entry| !entry.brokers.is_empty());
-        self.passed_over
-            .extend(is_refused.then(|| (conn, (publisher, (keep.start.0, keep.end())))));
+        if is_refused {
+            self.passed_over.insert(conn, (publisher, (keep.start.0, keep.end())));
+        }
         !is_refused
     }
 
@@ -131,21 +132,25 @@ impl MemberList {
         // A broker reports a silence only after the usual liveness time.
         let least = if departure == Departure::Break { RETURNING } else { Duration::ZERO };
         let timeout = least + self.liveness.saturating_sub(LIVENESS) + 6 * entry.member.round_trip;
-        self.missing
-            .extend(entry.remove_broker(conn, now, timeout).map(|deadline| (node, deadline)));
+        if let Some(deadline) = entry.remove_broker(conn, now, timeout) {
+            self.missing.insert(node, deadline);
+        }
     }
 
     /// Returns the members that the broker had.
     pub(super) fn on_disconnect(&mut self, conn: ConnId, now: Instant) -> Vec<NodeId> {
         self.passed_over.remove(&conn);
-        let listed = self.entries.iter_mut().filter(|(_, entry)| entry.brokers.contains(&conn));
-        let remove_broker = |(&node, entry): (_, &mut Entry)| {
+        let mut listed = Vec::new();
+        for (&node, entry) in
+            self.entries.iter_mut().filter(|(_, entry)| entry.brokers.contains(&conn))
+        {
             let timeout = connecting_time(self.liveness, entry.member.round_trip);
-            self.missing
-                .extend(entry.remove_broker(conn, now, timeout).map(|deadline| (node, deadline)));
-            node
-        };
-        listed.map(remove_broker).collect()
+            if let Some(deadline) = entry.remove_broker(conn, now, timeout) {
+                self.missing.insert(node, deadline);
+            }
+            listed.push(node);
+        }
+        listed
     }
 
     /// There is a broker again, which the missing have yet to find.
@@ -167,17 +172,17 @@ impl MemberList {
         let is_over = |node: &NodeId, deadline: &mut Instant| {
             *deadline <= now && (!is_isolated || self.entries[node].has_said_goodbye)
         };
-        let expired = Vec::from_iter(self.missing.extract_if(.., is_over)).into_iter();
-        let remove = |(node, _)| {
-            let Entry { member, has_said_goodbye, reason, .. } = self.entries.remove(&node)?;
-            if has_said_goodbye {
+        let mut expired = Vec::new();
+        for (node, _) in Vec::from_iter(self.missing.extract_if(.., is_over)) {
+            let Some(entry) = self.entries.remove(&node) else { continue };
+            if entry.has_said_goodbye {
                 self.closed.push_front(node);
                 self.closed.truncate(MAX_CLOSED);
             }
-            let otherwise = if has_said_goodbye { Reason::Closed } else { Reason::TimedOut };
-            Some((member, reason.unwrap_or(otherwise)))
-        };
-        expired.filter_map(remove).collect()
+            let otherwise = if entry.has_said_goodbye { Reason::Closed } else { Reason::TimedOut };
+            expired.push((entry.member, entry.reason.unwrap_or(otherwise)));
+        }
+        expired
     }
 }
 

@@ -1,13 +1,19 @@
-//! A node's end: it registers with every broker, and keeps a circuit to each publisher that it needs.
+//! A node's end of the brokers' protocol. The node registers with every broker, and keeps a circuit to each publisher that it needs.
 //!
-//! Connections, messages and the time go in. Frames, inputs for the publisher and the next deadline come out.
+//! Connections, messages and the time go in. Frames, inputs for the publisher and the next deadline come out. [`Client`] joins these parts:
+//!
+//! - `brokers` has the connections, and `registration` has what the node tells them about itself.
+//! - `members` has the other nodes, and `circuits` has the circuits to those that publish.
+//! - `fetching` gets the values that publishers have left behind.
 
+mod brokers;
 mod circuits;
 mod fetching;
 mod members;
+mod outbox;
+mod registration;
 
-use std::collections::{BTreeMap, VecDeque};
-use std::sync::Arc;
+use std::collections::VecDeque;
 use std::time::{Duration, Instant};
 
 use itertools::Itertools;
@@ -15,114 +21,79 @@ use itertools::Itertools;
 use crate::discovery::{Change, Record};
 use crate::protocol::farewell::may_return;
 use crate::protocol::relay::{
-    MAX_CLIENTS, Message, Register, Revision, earlier_hellos, parse_ends, parse_filters,
+    MAX_CLIENTS, Message, Revision, encode_ends, parse_ends, parse_filters,
 };
 use crate::protocol::request::Request;
 use crate::protocol::{Batch, ConnId, ParseError};
 use crate::publisher::Input;
 use crate::status::{BrokerStatus, NodeStatus};
 use crate::subscriber::Subscriber;
-use crate::{Config, Farewells, Link, NodeId, Output, Role};
+use crate::{Config, Farewells, Link, NodeId, Output};
+use brokers::{Broker, Brokers};
 use circuits::Circuits;
-use fetching::Fetching;
 use members::MemberList;
+use outbox::Outbox;
+use registration::Registration;
 
-/// A broker that has not answered within this time is asked whether it speaks an earlier version.
-const SILENCE: Duration = Duration::from_millis(250);
-/// By this age, a broker has been found by the nodes that were waiting for it.
-const SETTLED: Duration = Duration::from_millis(400);
-/// Of so many versions of the record that no broker has answered, the registrations are remembered.
-const MAX_UNLISTED: usize = 64;
-/// With no broker for so many liveness times, a node tells its program that it may be missing messages.
+/// After this many liveness times with no broker, a node tells its program that it may be missing messages.
 const ISOLATION: u32 = 10;
+/// One `Fetch` has at most this many filters, so that it stays within what a broker accepts.
+const MAX_FETCHED_FILTERS: usize = 4096;
 
 #[derive(Debug)]
 pub(crate) struct Client {
     id: NodeId,
-    config: Config,
-    /// The connections on which nothing has answered: when each was asked, and whether it is yet to be asked again.
-    unanswered: BTreeMap<ConnId, (Instant, bool)>,
-    brokers: BTreeMap<ConnId, Broker>,
+    liveness: Duration,
+    brokers: Brokers,
+    registration: Registration,
     members: MemberList,
     circuits: Circuits,
-    record: Arc<Record>,
-    watches: bool,
-    version: u64,
-    /// The last versions, each with the number of registrations that it covers.
-    written: VecDeque<(u64, u64)>,
+    /// No connected broker has answered the node's registration.
     is_isolated: bool,
-    /// When it is going to report that, unless it finds a broker.
-    despairs: Option<Instant>,
+    /// When the streams get open gaps, unless the node finds a broker first.
+    isolation_deadline: Option<Instant>,
     is_leaving: bool,
+    /// The number of inquiries so far, which rotates them over each member's brokers.
     inquiries: usize,
+    /// The draining brokers that must be told that the node has moved, once the publisher has flushed.
+    moved: Vec<ConnId>,
     outbox: Outbox,
     inputs: Vec<Input>,
     outputs: Vec<Output>,
-    /// The draining brokers that are to be told, after all that has been published, that the node has moved.
-    moved: Vec<ConnId>,
-}
-
-#[derive(Debug)]
-struct Broker {
-    id: u64,
-    largest: usize,
-    settles: Instant,
-    round_trip: Duration,
-    fetching: Fetching,
-    /// It is this connection that the node uses, of those that lead to one broker.
-    is_active: bool,
-    is_draining: bool,
-    /// The last version of the record that it has answered.
-    listed: Option<u64>,
-}
-
-/// The frames that wait for each connection.
-#[derive(Debug, Default)]
-struct Outbox(BTreeMap<ConnId, Vec<u8>>);
-
-impl Outbox {
-    fn put(&mut self, conn: ConnId, message: Message<'_>) {
-        message.put(self.0.entry(conn).or_default());
-    }
 }
 
 impl Client {
     pub(crate) fn new(id: NodeId, config: &Config) -> Self {
         Self {
             id,
-            config: config.clone(),
-            unanswered: BTreeMap::new(),
-            brokers: BTreeMap::new(),
+            liveness: config.liveness,
+            brokers: Brokers::default(),
+            registration: Registration::new(id, config),
             members: MemberList::new(config.liveness),
             circuits: Circuits::default(),
-            record: Arc::default(),
-            watches: false,
-            version: 0,
-            written: VecDeque::new(),
             is_isolated: true,
-            despairs: None,
+            isolation_deadline: None,
             is_leaving: false,
             inquiries: 0,
+            moved: Vec::new(),
             outbox: Outbox::default(),
             inputs: Vec::new(),
             outputs: Vec::new(),
-            moved: Vec::new(),
         }
     }
 
+    /// Sends every broker a new version of the node's record.
     pub(crate) fn set_record(&mut self, record: Record, watches: bool) {
-        let (from, deltas) = (self.version, record.delta_from(&self.record));
-        self.written.truncate(MAX_UNLISTED - 1);
-        self.written.push_back((from + 1, record.registrations));
-        (self.record, self.watches, self.version) = (Arc::new(record), watches, from + 1);
-        Vec::from_iter(self.active())
-            .into_iter()
-            .for_each(|conn| self.register(conn, from, &deltas));
+        let from = self.registration.version;
+        let delta = self.registration.revise(record);
+        self.registration.watches = watches;
+        for (conn, broker) in self.brokers.active() {
+            self.outbox.put(conn, self.registration.message(from, &delta, broker.round_trip));
+        }
     }
 
     pub(crate) fn on_connect(&mut self, conn: ConnId, now: Instant) {
-        self.unanswered.insert(conn, (now, true));
-        self.outbox.put(conn, Message::Hello);
+        self.brokers.on_connect(conn, &mut self.outbox, now);
     }
 
     pub(crate) fn on_disconnect(
@@ -131,24 +102,23 @@ impl Client {
         subscriber: &mut Subscriber,
         now: Instant,
     ) {
-        self.unanswered.remove(&conn);
-        let Some(gone) = self.brokers.remove(&conn).filter(|broker| broker.is_active) else {
+        let Some(gone) = self.brokers.remove(conn).filter(|broker| broker.is_active) else {
             return;
         };
         self.inputs.push(Input::BrokerDown(conn));
         self.circuits.on_disconnect(conn, subscriber);
         self.circuits.review_all(self.members.on_disconnect(conn, now));
-        if !self.is_isolated && self.brokers.values().all(|broker| broker.listed.is_none()) {
-            (self.is_isolated, self.despairs) =
-                (true, Some(now + ISOLATION * self.config.liveness));
+        if !self.is_isolated && !self.brokers.any_has_listed() {
+            self.is_isolated = true;
+            self.isolation_deadline = Some(now + ISOLATION * self.liveness);
             self.inputs.push(Input::Isolated);
         }
-        if let Some((&spare, _)) = self.brokers.iter().find(|(_, broker)| broker.id == gone.id) {
+        if let Some(spare) = self.brokers.conn_to(gone.id) {
             self.activate(spare, subscriber);
         }
     }
 
-    /// Returns whether the message was well-formed.
+    /// Handles a message from a broker. Returns whether it was well-formed.
     pub(crate) fn on_message(
         &mut self,
         conn: ConnId,
@@ -156,42 +126,124 @@ impl Client {
         subscriber: &mut Subscriber,
         now: Instant,
     ) -> bool {
-        match Message::parse(message) {
-            Ok(Message::Welcome { broker, largest, age }) if !self.brokers.contains_key(&conn) => {
-                let is_spare = self.brokers.values().any(|other| other.id == broker);
-                let settles = now + SETTLED.saturating_sub(age);
-                let (largest, is_active, is_draining) = (largest as usize, false, false);
-                let round_trip = self.unanswered.remove(&conn).map(|(asked, _)| now - asked);
-                let (round_trip, fetching) = (round_trip.unwrap_or_default(), Fetching::default());
-                let broker = Broker {
-                    id: broker,
-                    largest,
-                    settles,
-                    round_trip,
-                    fetching,
-                    is_active,
-                    is_draining,
-                    listed: None,
-                };
-                self.brokers.insert(conn, broker);
+        match (Message::parse(message), self.brokers.get(conn)) {
+            (Ok(Message::Welcome { broker, largest, age }), None) => {
+                let is_spare = self.brokers.conn_to(broker).is_some();
+                self.brokers.on_welcome(conn, broker, largest as usize, age, now);
                 self.outputs.push(Output::Welcomed(conn));
                 if !is_spare {
                     self.activate(conn, subscriber);
                 }
                 true
             }
-            Err(ParseError::OtherVersion(theirs)) if !self.brokers.contains_key(&conn) => {
-                self.unanswered.remove(&conn);
+            (Err(ParseError::OtherVersion(theirs)), None) => {
+                self.brokers.remove(conn);
                 self.outputs.push(Output::OtherVersion(conn, theirs));
                 true
             }
-            _ if !self.brokers.get(&conn).is_some_and(|broker| broker.is_active) => true,
-            Ok(message) => self.take(conn, message, subscriber, now).is_some(),
-            Err(unread) => unread != ParseError::Malformed,
+            (_, None | Some(Broker { is_active: false, .. })) => true,
+            (Ok(message), _) => self.dispatch(conn, message, subscriber, now).is_some(),
+            (Err(error), _) => error != ParseError::Malformed,
         }
     }
 
-    fn take(
+    /// Does the work that is due for the node as a subscriber. Returns when more will be due.
+    pub(crate) fn turn(&mut self, subscriber: &mut Subscriber, now: Instant) -> Option<Instant> {
+        let next_hello = self.brokers.try_earlier_versions(&mut self.outbox, now);
+        let next_expiry = self.expire_members(subscriber, now);
+        self.fetch(subscriber, now);
+        let next_request =
+            self.circuits.turn(&self.members, &self.brokers, subscriber, &mut self.outbox, now);
+        if let Some(groups) = self.circuits.poll_groups() {
+            self.outputs
+                .push(Output::Groups(groups.into_iter().map(|group| (group, None)).collect()));
+        }
+        [next_hello, next_expiry, next_request].into_iter().flatten().min()
+    }
+
+    /// Whether the brokers have named the publishers of the present filters, and all kept values have come.
+    pub(crate) fn has_snapshot(&self, subscriber: &mut Subscriber, now: Instant) -> bool {
+        let is_done = |broker: &Broker| {
+            self.is_current(broker) && now >= broker.settles && broker.fetching.is_complete()
+        };
+        !self.is_isolated
+            && !subscriber.has_unfetched()
+            && self.brokers.all_have_answered()
+            && self.brokers.active().all(|(_, broker)| is_done(broker))
+            && self.circuits.has_snapshot(subscriber)
+    }
+
+    /// Hands over the outputs for the driver and the inputs for the publisher.
+    pub(crate) fn drain(&mut self, outputs: &mut VecDeque<Output>, inputs: &mut Vec<Input>) {
+        outputs.extend(self.outbox.take());
+        outputs.extend(self.outputs.drain(..));
+        inputs.append(&mut self.inputs);
+    }
+
+    /// Whether no connected broker has answered the node's registration.
+    pub(crate) fn is_isolated(&self) -> bool {
+        self.is_isolated
+    }
+
+    /// Whether a draining broker is waiting for [`Self::confirm_moves`].
+    pub(crate) fn has_moved(&self) -> bool {
+        !self.moved.is_empty()
+    }
+
+    /// Tells the draining brokers that the node has moved its circuits. The publisher must have flushed.
+    pub(crate) fn confirm_moves(&mut self) {
+        for conn in self.moved.drain(..) {
+            self.outbox.put(conn, Message::Draining);
+        }
+    }
+
+    /// Whether every connected broker has named all members.
+    pub(crate) fn knows_all(&self) -> bool {
+        self.registration.watches
+            && self.brokers.active().all(|(_, broker)| self.is_current(broker))
+    }
+
+    /// Asks each broker and each member for its status. Successive calls ask a member through each of its brokers in turn.
+    pub(crate) fn inquire(&mut self) {
+        self.inquiries += 1;
+        for (conn, broker) in self.brokers.active() {
+            self.outbox.put(conn, Message::Inquire { node: NodeId(broker.id) });
+        }
+        for node in self.members.nodes().filter(|&node| node != self.id) {
+            let brokers = self.members.get(node).map_or(&[][..], |entry| &entry.brokers);
+            if let Some(turn) = self.inquiries.checked_rem(brokers.len()) {
+                self.outbox.put(brokers[turn], Message::Inquire { node });
+            }
+        }
+    }
+
+    /// Says goodbye to every broker.
+    pub(crate) fn leave(&mut self, farewells: &Farewells) {
+        self.is_leaving = true;
+        let (farewell, ends) = farewells.general();
+        let ends = &encode_ends(ends);
+        let needs_farewell =
+            self.registration.record.registrations > 0 || farewell.last > 0 || farewell.has_failed;
+        for (conn, _) in self.brokers.active() {
+            if needs_farewell {
+                self.outbox.put(conn, Message::Farewell { node: self.id, farewell, ends });
+            }
+            self.outbox.put(conn, Message::Leave);
+        }
+    }
+
+    /// Whether every broker has confirmed the goodbye, or is gone.
+    pub(crate) fn has_left(&self) -> bool {
+        self.brokers.active().next().is_none()
+    }
+
+    /// Whether a broker has answered the present version of the node's record.
+    fn is_current(&self, broker: &Broker) -> bool {
+        broker.listed == Some(self.registration.version)
+    }
+
+    /// Handles a message on an active connection. Returns `None` if the message is malformed.
+    fn dispatch(
         &mut self,
         conn: ConnId,
         message: Message<'_>,
@@ -204,55 +256,55 @@ impl Client {
                 return subscriber.handle(batch, now).then_some(());
             }
             Message::Batch { circuit, .. } => {
-                self.outbox.put(conn, Message::HangUp { circuit, to_publisher: true });
+                self.outbox.put(conn, Message::HangUp { circuit, to_publisher: true })
             }
             Message::Ask { circuit, request } => match Request::parse(request) {
                 Ok(request) => self.inputs.push(Input::Ask(conn, circuit, request)),
-                Err(unread) => return (unread != ParseError::Malformed).then_some(()),
+                Err(ParseError::Malformed) => return None,
+                Err(_) => {}
             },
             Message::HangUp { circuit, to_publisher: true } => {
-                self.inputs.push(Input::HangUp(conn, circuit.node, Some(circuit.serial)));
+                self.inputs.push(Input::HangUp(conn, circuit.node, Some(circuit.serial)))
             }
             Message::HangUp { circuit, .. } if self.circuits.is_current(conn, circuit) => {
-                self.circuits.on_hang_up(circuit.node, subscriber, now);
+                self.circuits.on_hang_up(circuit.node, subscriber, now)
             }
             Message::Taken { bytes } => self.inputs.push(Input::Taken(conn, bytes)),
             Message::Member { node, record } => {
-                let (is_known, via) =
-                    (self.members.get(node).is_some(), (conn, self.brokers[&conn].round_trip));
-                if let Some(old) = self.members.on_member(via, node, record).ok()? {
-                    let member = self.members.get(node)?.member.clone();
-                    subscriber.on_record(node, is_known.then_some(&old), &member.record, now);
-                    self.change(Change::Present(member));
-                }
-                self.circuits.review_all([node]);
+                self.on_member(conn, node, record, subscriber, now)?
             }
             Message::Farewell { node, farewell, ends } => {
-                let (ends, is_member) =
-                    (parse_ends(ends)?, self.members.on_farewell(node, &farewell, now));
+                let ends = parse_ends(ends)?;
+                let is_member = self.members.on_farewell(node, &farewell, now);
                 subscriber.on_ends(node, is_member, ends, now);
                 subscriber.on_farewell(node, is_member, farewell, now);
-                self.give_up(subscriber, now);
+                self.expire_members(subscriber, now);
             }
-            Message::Fetched { serial } => self.brokers.get_mut(&conn)?.fetching.on_fetched(serial),
+            Message::Fetched { serial } => self.brokers.get_mut(conn)?.fetching.on_fetched(serial),
             Message::Forgotten { publisher, filters } => {
-                parse_filters(filters)?
-                    .iter()
-                    .for_each(|it| subscriber.on_forgotten(publisher, it));
+                for filter in parse_filters(filters)? {
+                    subscriber.on_forgotten(publisher, &filter);
+                }
             }
             Message::Gone { node, departure } => {
                 self.inputs.push(Input::HangUp(conn, node, None));
                 self.circuits.on_gone(conn, node, subscriber);
                 self.members.on_gone(conn, node, departure, now);
-                // The values that it has left behind follow, and must find its streams ended.
-                self.give_up(subscriber, now);
+                // The values that the node has left behind come next, and its streams must have ended before then.
+                self.expire_members(subscriber, now);
             }
-            Message::Listed { version } => self.on_listed(conn, version, now),
+            Message::Listed { version } => {
+                self.brokers.get_mut(conn)?.listed = Some(version);
+                if std::mem::take(&mut self.is_isolated) {
+                    self.members.renew(now);
+                }
+                self.inputs.extend(self.registration.on_listed(version).map(Input::Listed));
+            }
             Message::PlainCount { gateway, count, topic } => {
-                self.inputs.push(Input::PlainCount(gateway, topic.into(), count));
+                self.inputs.push(Input::PlainCount(gateway, topic.into(), count))
             }
             Message::Keep(keep) => {
-                self.brokers.get_mut(&conn)?.fetching.on_keep(message.weight());
+                self.brokers.get_mut(conn)?.fetching.on_keep(message.weight());
                 if keep.keep_last > 0 && self.members.takes_kept(conn, &keep) {
                     subscriber.on_kept(keep, now);
                 }
@@ -260,14 +312,14 @@ impl Client {
             Message::Inquire { node } => {
                 self.outputs.push(Output::Inquiry(Link::Dialled(conn), node))
             }
-            Message::Status { node, status } if node.0 == self.brokers[&conn].id => {
-                self.outputs.push(Output::BrokerStatus(conn, BrokerStatus::parse(status)?));
+            Message::Status { node, status } if node.0 == self.brokers.get(conn)?.id => {
+                self.outputs.push(Output::BrokerStatus(conn, BrokerStatus::parse(status)?))
             }
             Message::Status { node, status } if self.members.get(node).is_some() => {
-                self.outputs.push(Output::NodeStatus(node, NodeStatus::parse(status)?));
+                self.outputs.push(Output::NodeStatus(node, NodeStatus::parse(status)?))
             }
             Message::Draining => {
-                self.brokers.get_mut(&conn)?.is_draining = true;
+                self.brokers.get_mut(conn)?.is_draining = true;
                 self.circuits.review_all(self.members.nodes());
                 self.circuits.review(
                     &self.members,
@@ -278,199 +330,99 @@ impl Client {
                 );
                 self.moved.push(conn);
             }
-            Message::Leave => {
-                self.brokers.get_mut(&conn).filter(|_| self.is_leaving)?.is_active = false
-            }
+            Message::Leave if self.is_leaving => self.brokers.get_mut(conn)?.is_active = false,
+            // A broker sends this only to confirm the node's own goodbye.
+            Message::Leave => return None,
             _ => {}
         }
         Some(())
     }
 
-    /// Does what is due for the node as a subscriber. Returns when more will be.
-    pub(crate) fn turn(&mut self, subscriber: &mut Subscriber, now: Instant) -> Option<Instant> {
-        for (&conn, (asked, is_due)) in &mut self.unanswered {
-            if now >= *asked + SILENCE && std::mem::take(is_due) {
-                self.outbox.0.entry(conn).or_default().extend(earlier_hellos());
-            }
+    fn on_member(
+        &mut self,
+        conn: ConnId,
+        node: NodeId,
+        revision: Revision<'_>,
+        subscriber: &mut Subscriber,
+        now: Instant,
+    ) -> Option<()> {
+        let was_known = self.members.get(node).is_some();
+        let round_trip = self.brokers.get(conn)?.round_trip;
+        if let Some(old) = self.members.on_member((conn, round_trip), node, revision).ok()? {
+            let member = self.members.get(node)?.member.clone();
+            subscriber.on_record(node, was_known.then_some(&old), &member.record, now);
+            self.report(Change::Present(member));
         }
-        let expiry = self.give_up(subscriber, now);
-        self.fetch(subscriber, now);
-        let Self { members, brokers, circuits, outbox, .. } = self;
-        let next = circuits.turn(members, brokers, subscriber, outbox, now);
-        let groups =
-            circuits.poll_groups().map(|all| all.into_iter().map(|group| (group, None)).collect());
-        self.outputs.extend(groups.map(Output::Groups));
-        let silences = self.unanswered.values().filter(|it| it.1).map(|it| it.0 + SILENCE);
-        silences.chain(next).chain(expiry).min()
+        self.circuits.review_all([node]);
+        Some(())
     }
 
-    /// Whether the brokers have named the publishers of the present filters, and all kept values have come.
-    pub(crate) fn has_snapshot(&self, subscriber: &mut Subscriber, now: Instant) -> bool {
-        let is_done = |conn| {
-            let Broker { listed, settles, ref fetching, .. } = self.brokers[&conn];
-            listed == Some(self.version) && now >= settles && fetching.is_complete()
-        };
-        !self.is_isolated
-            && !subscriber.has_unfetched()
-            && self.unanswered.is_empty()
-            && self.active().all(is_done)
-            && self.circuits.has_snapshot(subscriber)
-    }
-
-    /// Gives up the members whose time is over. Returns when the next one's is.
-    fn give_up(&mut self, subscriber: &mut Subscriber, now: Instant) -> Option<Instant> {
+    /// Gives up the members whose time is over. Returns when the next member's time is over.
+    fn expire_members(&mut self, subscriber: &mut Subscriber, now: Instant) -> Option<Instant> {
         for (member, reason) in self.members.expire(self.is_isolated, now) {
             subscriber.on_departure(member.id, Some(&member.record), may_return(&reason), now);
             self.circuits.remove(member.id);
-            self.change(Change::Absent(member.id, reason));
+            self.report(Change::Absent(member.id, reason));
         }
-        if self.is_isolated {
-            if self.despairs.take_if(|at| *at <= now).is_some() {
-                for entry in self
-                    .members
-                    .nodes()
-                    .filter(|&it| it != self.id)
-                    .filter_map(|it| self.members.get(it))
-                {
-                    // A broker that has only just answered may carry a circuit already, which has to start over.
-                    self.circuits.on_hang_up(entry.member.id, subscriber, now);
-                    subscriber.on_departure(entry.member.id, Some(&entry.member.record), true, now);
-                }
+        if !self.is_isolated {
+            return self.members.deadline();
+        }
+        if self.isolation_deadline.is_some_and(|deadline| deadline <= now) {
+            self.isolation_deadline = None;
+            for node in self.members.nodes().filter(|&node| node != self.id) {
+                // A broker that has only just answered may already carry a circuit, which has to start over.
+                self.circuits.on_hang_up(node, subscriber, now);
+                let record = self.members.get(node).map(|entry| &*entry.member.record);
+                let may_return = true;
+                subscriber.on_departure(node, record, may_return, now);
             }
-            return self.despairs;
         }
-        self.members.deadline()
+        self.isolation_deadline
     }
 
-    /// Asks the brokers for what publishers have left behind, and lets them go on.
+    /// Asks the brokers for the values that publishers have left behind, and acknowledges those that have come.
     fn fetch(&mut self, subscriber: &mut Subscriber, now: Instant) {
-        // A broker that has the filters also offers the values of a publisher that goes just afterwards.
-        let is_registered = self.record.filters_version == subscriber.version();
+        // The filters are registered first, so that the broker also offers the values of a publisher that leaves just after the fetch.
+        let is_registered = self.registration.record.filters_version == subscriber.version();
         let new = if is_registered { subscriber.take_unfetched() } else { Vec::new() };
-        for (&conn, Broker { fetching, .. }) in
-            self.brokers.iter_mut().filter(|(_, it)| it.is_active)
-        {
-            // A request must stay within what a broker takes, however often the program has subscribed.
-            for new in new.chunks(4096) {
-                let (filters, queues) = (new.iter().map(|it| &it.0), new.iter().map(|it| it.1));
+        for (conn, Broker { fetching, .. }) in self.brokers.active_mut() {
+            for chunk in new.chunks(MAX_FETCHED_FILTERS) {
+                let filters = chunk.iter().map(|(filter, _)| filter);
+                let queues = chunk.iter().map(|&(_, queue)| queue);
                 fetching.ask(filters, queues, |message| self.outbox.put(conn, message));
             }
-            fetching.poll(subscriber, now).into_iter().for_each(|it| self.outbox.put(conn, it));
-        }
-    }
-
-    /// Hands over what it has for the driver and for the publisher.
-    pub(crate) fn drain(&mut self, outputs: &mut VecDeque<Output>, inputs: &mut Vec<Input>) {
-        let outbox = std::mem::take(&mut self.outbox.0).into_iter();
-        outputs.extend(
-            outbox.map(|(conn, frames)| Output::Send(conn, frames)).chain(self.outputs.drain(..)),
-        );
-        inputs.append(&mut self.inputs);
-    }
-
-    /// Whether no broker has answered its registration.
-    pub(crate) fn is_isolated(&self) -> bool {
-        self.is_isolated
-    }
-
-    /// Whether a broker waits for [`Self::confirm_moves`].
-    pub(crate) fn has_moved(&self) -> bool {
-        !self.moved.is_empty()
-    }
-
-    /// This is due once the publisher has flushed.
-    pub(crate) fn confirm_moves(&mut self) {
-        self.moved.drain(..).for_each(|conn| self.outbox.put(conn, Message::Draining));
-    }
-
-    /// Whether every broker that is connected has named all members.
-    pub(crate) fn knows_all(&self) -> bool {
-        let is_current = |conn| self.brokers[&conn].listed == Some(self.version);
-        self.watches && self.active().all(is_current)
-    }
-
-    /// Asks each broker for its status, and each member through one of its brokers in turn.
-    pub(crate) fn inquire(&mut self) {
-        self.inquiries += 1;
-        for (&conn, broker) in self.brokers.iter().filter(|(_, broker)| broker.is_active) {
-            self.outbox.put(conn, Message::Inquire { node: NodeId(broker.id) });
-        }
-        for node in self.members.nodes().filter(|&node| node != self.id) {
-            let brokers = self.members.get(node).map_or(&[][..], |entry| &entry.brokers);
-            if let Some(turn) = self.inquiries.checked_rem(brokers.len()) {
-                self.outbox.put(brokers[turn], Message::Inquire { node });
+            if let Some(taken) = fetching.poll(subscriber, now) {
+                self.outbox.put(conn, taken);
             }
         }
     }
 
-    pub(crate) fn leave(&mut self, farewells: &Farewells) {
-        self.is_leaving = true;
-        let ((farewell, ends), mut encoded) = (farewells.general(), Vec::new());
-        ends.iter().for_each(|end| end.put(&mut encoded));
-        for conn in Vec::from_iter(self.active()) {
-            if self.record.registrations > 0 || farewell.last > 0 || farewell.has_failed {
-                self.outbox
-                    .put(conn, Message::Farewell { node: self.id, farewell, ends: &encoded });
-            }
-            self.outbox.put(conn, Message::Leave);
-        }
-    }
-
-    /// Whether every broker has confirmed that, or has gone.
-    pub(crate) fn has_left(&self) -> bool {
-        self.active().next().is_none()
-    }
-
-    fn active(&self) -> impl Iterator<Item = ConnId> {
-        self.brokers.iter().filter(|(_, broker)| broker.is_active).map(|(&conn, _)| conn)
-    }
-
+    /// Starts using a connection: names the nodes to follow, registers, and fetches kept values.
     fn activate(&mut self, conn: ConnId, subscriber: &Subscriber) {
-        let Some(broker) = self.brokers.get_mut(&conn).filter(|_| !self.is_leaving) else { return };
+        if self.is_leaving {
+            return;
+        }
+        let Some(broker) = self.brokers.get_mut(conn) else { return };
         broker.is_active = true;
         self.inputs.push(Input::BrokerUp(conn, broker.largest, broker.settles));
-        let followed = self
-            .circuits
-            .nodes()
-            .chain(subscriber.known_publishers())
-            .chain(self.members.nodes().filter(|&node| node != self.id))
-            .unique()
-            .take(MAX_CLIENTS);
-        let nodes = Vec::from_iter(followed.flat_map(|node| node.0.to_be_bytes()));
+
+        let others = self.members.nodes().filter(|&node| node != self.id);
+        let followed = self.circuits.nodes().chain(subscriber.known_publishers()).chain(others);
+        let nodes = Vec::from_iter(
+            followed.unique().take(MAX_CLIENTS).flat_map(|node| node.0.to_be_bytes()),
+        );
         self.outbox.put(conn, Message::Follow { nodes: &nodes });
-        self.register(conn, 0, &self.record.encode());
-        let Some(Broker { fetching, .. }) = self.brokers.get_mut(&conn) else { return };
-        let (filters, queues) = (self.record.subscribed.iter(), subscriber.queues().into_iter());
-        fetching.ask(filters, queues, |message| self.outbox.put(conn, message));
+
+        let record = &self.registration.record;
+        self.outbox.put(conn, self.registration.message(0, &record.encode(), broker.round_trip));
+        let queues = subscriber.queues().into_iter();
+        broker
+            .fetching
+            .ask(record.subscribed.iter(), queues, |message| self.outbox.put(conn, message));
     }
 
-    /// Sends a broker the `deltas` that lead `from` a version of the record to the present one.
-    fn register(&mut self, conn: ConnId, from: u64, deltas: &[u8]) {
-        let round_trip = self.brokers[&conn].round_trip;
-        let register = Register {
-            node: self.id,
-            record: Revision { from, to: self.version, deltas, round_trip },
-            watches: self.watches,
-            is_gateway: self.config.role == Role::Gateway,
-            largest: self.config.max_message_bytes as u32,
-            cluster: &self.config.cluster,
-        };
-        self.outbox.put(conn, Message::Register(register));
-    }
-
-    fn on_listed(&mut self, conn: ConnId, version: u64, now: Instant) {
-        self.brokers.entry(conn).and_modify(|broker| broker.listed = Some(version));
-        if std::mem::take(&mut self.is_isolated) {
-            self.members.renew(now);
-        }
-        while self.written.get(1).is_some_and(|&(next, _)| next <= version) {
-            self.written.pop_front();
-        }
-        let answered = self.written.front().filter(|&&(first, _)| first <= version);
-        self.inputs.extend(answered.map(|&(_, registrations)| Input::Listed(registrations)));
-    }
-
-    fn change(&mut self, change: Change) {
+    /// Tells the publisher of a change, and also the driver unless the change is this node's own record.
+    fn report(&mut self, change: Change) {
         self.inputs.extend(Input::of(&change));
         if !matches!(&change, Change::Present(member) if member.id == self.id) {
             self.outputs.push(Output::Change(change));

@@ -2,8 +2,9 @@
 //!
 //! This crate is internal to Fanwire and has no stable API; it is run by `fanwire broker`.
 //!
-//! The nodes' protocol is in `fanwire_node::relay`, which does no I/O. `server` gives it a socket and a
-//! clock. `plain` forwards between plain sockets, and its gateway is a node that stands for them.
+//! The nodes' protocol is in `fanwire_node::relay`, which does no I/O. `server` gives it a socket
+//! and a clock. `plain` forwards between plain sockets, and its gateway is a node that stands for
+//! them.
 
 #![forbid(unsafe_code)]
 

@@ -50,7 +50,8 @@ impl BrokerOptions {
         Ok(self)
     }
 
-    /// How long a client may give no sign of life. It is evicted within a quarter more. Default: 4 s.
+    /// How long a client may give no sign of life. It is evicted within a quarter more. Default: 4
+    /// s.
     pub fn liveness(self, timeout: Duration) -> Result<Self, OptionError> {
         Options::new().liveness(Some(timeout)).map(|_| Self { liveness: timeout, ..self })
     }
@@ -60,12 +61,14 @@ impl BrokerOptions {
         Options::new().io_threads(count).map(|_| Self { io_threads: count, ..self })
     }
 
-    /// The Differentiated Services code point, from 0 to 63, that marks each IP packet. Default: no mark.
+    /// The Differentiated Services code point, from 0 to 63, that marks each IP packet. Default: no
+    /// mark.
     pub fn dscp(self, code_point: u32) -> Result<Self, OptionError> {
         Options::new().dscp(code_point).map(|_| Self { dscp: Some(code_point), ..self })
     }
 
-    /// Encrypts, and refuses clients that lack the cluster's key. Default: none, so that anyone can attach.
+    /// Encrypts, and refuses clients that lack the cluster's key. Default: none, so that anyone can
+    /// attach.
     pub fn key(self, key: SharedKey) -> Self {
         Self { key: Some(key), ..self }
     }

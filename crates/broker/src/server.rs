@@ -118,8 +118,8 @@ impl Broker {
         Ok(())
     }
 
-    /// Has the nodes move to the other brokers, delivers what is left, and closes. Returns the number of
-    /// messages that plain subscribers were not sent.
+    /// Has the nodes move to the other brokers, delivers what is left, and closes. Returns the
+    /// number of messages that plain subscribers were not sent.
     pub fn close(mut self, notify: &mut impl FnMut(Notice)) -> Result<u64, Error> {
         let had_publishing_nodes = self.plain.has_publishing_nodes();
         self.switch.drain();

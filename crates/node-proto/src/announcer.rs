@@ -1,11 +1,13 @@
-//! Decides when a node makes a new version of its record, and holds the fields that only the record needs.
+//! Decides when a node makes a new version of its record, and holds the fields that only the record
+//! needs.
 
 use std::net::SocketAddr;
 use std::time::{Duration, Instant};
 
 use crate::discovery::Record;
 
-/// After a record is made, the next one waits this long for each of its entries. So a program that registers many topics in a row spends at most a tenth of its time on records.
+/// After a record is made, the next one waits this long for each of its entries. So a program that
+/// registers many topics in a row spends at most a tenth of its time on records.
 const PAUSE_PER_ENTRY: Duration = Duration::from_micros(2);
 const SHORTEST_PAUSE: Duration = Duration::from_millis(2);
 

@@ -1,5 +1,5 @@
-//! Closing a node: it delivers for as long as that makes progress, and stays for subscribers that may still
-//! be on their way.
+//! Closing a node: it delivers for as long as that makes progress, and stays for subscribers that
+//! may still be on their way.
 
 use std::time::{Duration, Instant};
 
@@ -59,7 +59,8 @@ impl Lingering {
         let called = delivery_state.renewed.map_or(self.began, |renewed| renewed.max(self.began));
         let connecting = connecting_time(self.liveness, delivery_state.round_trip);
         let is_awaited = is_early || (stats.unreached_subscribers > 0 && now < called + connecting);
-        // A subscriber that has yet to connect needs several round trips before it can confirm anything.
+        // A subscriber that has yet to connect needs several round trips before it can confirm
+        // anything.
         let trips = if stats.unreached_subscribers > 0 { 12 } else { 2 };
         let has_lingered = |linger: Duration| {
             (now - self.progressed).saturating_sub(trips * delivery_state.round_trip) >= linger

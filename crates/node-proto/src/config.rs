@@ -44,14 +44,15 @@ pub struct Config {
     pub max_message_bytes: usize,
     /// How long closing waits without progress. `None` waits for as long as the subscribers live.
     pub linger: Option<Duration>,
-    /// How long a member or a broker may be silent, not counting its round trips, before it is given up.
+    /// How long a member or a broker may be silent, not counting its round trips, before it is
+    /// given up.
     pub liveness: Duration,
     /// The host's monotonic clock at the node's birth, if that is known.
     pub host_clock: Option<HostClock>,
 }
 
-/// A moment on a host's monotonic clock. Nodes that share that clock can tell exactly which of a message and
-/// a subscription came first, whereas others allow for the time in transit.
+/// A moment on a host's monotonic clock. Nodes that share that clock can tell exactly which of a
+/// message and a subscription came first, whereas others allow for the time in transit.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct HostClock {
     /// Only those who read the same clock have the same number. It is never 0.
@@ -149,8 +150,8 @@ impl TopicOptions {
         })
     }
 
-    /// Sends the topic once to a multicast group, such as `epgm://239.192.1.1:5555`. Subscribers join
-    /// it by themselves, and those that it does not reach get the topic by TCP.
+    /// Sends the topic once to a multicast group, such as `epgm://239.192.1.1:5555`. Subscribers
+    /// join it by themselves, and those that it does not reach get the topic by TCP.
     pub fn group(self, endpoint: impl AsRef<str>) -> Result<Self, Error> {
         let endpoint: Endpoint = endpoint.as_ref().parse()?;
         check_name("a topic's group", endpoint.as_ref())?;

@@ -31,7 +31,9 @@ const LEAVE_TIMEOUT: Duration = Duration::from_secs(1);
 
 /// The logic of a node, apart from publishing and discovery.
 ///
-/// After any event, and at each [deadline](Self::deadline), a driver calls [`Self::turn`] and carries out [the outputs](Self::poll_output). If the core then [needs its publisher](Self::needs_publisher), the driver calls [`Self::serve`] and starts over.
+/// After any event, and at each [deadline](Self::deadline), a driver calls [`Self::turn`] and
+/// carries out [the outputs](Self::poll_output). If the core then [needs its
+/// publisher](Self::needs_publisher), the driver calls [`Self::serve`] and starts over.
 #[derive(Debug)]
 pub struct Core {
     id: NodeId,
@@ -80,7 +82,8 @@ enum State {
 }
 
 impl Core {
-    /// Makes a core with no subscriptions. The `waker` is woken when the program's readers have done something that needs a turn.
+    /// Makes a core with no subscriptions. The `waker` is woken when the program's readers have
+    /// done something that needs a turn.
     pub fn new(id: NodeId, config: &Config, waker: Waker, now: Instant) -> Self {
         let topology = if config.uses_brokers {
             Topology::Brokers(Box::new(Client::new(id, config)))
@@ -106,13 +109,15 @@ impl Core {
         }
     }
 
-    /// Subscribes to a topic or a prefix. Flush the publisher first, so that the node's own earlier messages count as older than the subscription.
+    /// Subscribes to a topic or a prefix. Flush the publisher first, so that the node's own earlier
+    /// messages count as older than the subscription.
     pub fn subscribe(&mut self, filter: &TopicFilter, now: Instant) -> Result<(), Error> {
         self.check_open()?;
         self.subscriber.subscribe(filter, now)
     }
 
-    /// Like [`Self::subscribe`], but the subscription gets a queue of its own, and lasts until the returned reader is dropped.
+    /// Like [`Self::subscribe`], but the subscription gets a queue of its own, and lasts until the
+    /// returned reader is dropped.
     pub fn add_queue(
         &mut self,
         filter: &TopicFilter,
@@ -155,7 +160,8 @@ impl Core {
         self.announcer.mark_stale();
     }
 
-    /// Asks the brokers to name all members from now on, and not only those that the node shares topics with. Returns whether the brokers are going to be asked because of this call.
+    /// Asks the brokers to name all members from now on, and not only those that the node shares
+    /// topics with. Returns whether the brokers are going to be asked because of this call.
     pub fn watch(&mut self) -> bool {
         if !self.config.uses_brokers || self.announcer.watches {
             return false;
@@ -170,9 +176,11 @@ impl Core {
         matches!(&self.topology, Topology::Brokers(client) if client.knows_all())
     }
 
-    /// Whether the node has met the publishers of its subscriptions, and their kept values are in its queues.
+    /// Whether the node has met the publishers of its subscriptions, and their kept values are in
+    /// its queues.
     ///
-    /// For a while after each call, kept values are fetched without waiting for the program to read. A turn is due after the call.
+    /// For a while after each call, kept values are fetched without waiting for the program to
+    /// read. A turn is due after the call.
     pub fn has_snapshot(&mut self, now: Instant) -> Result<bool, Error> {
         self.check_open()?;
         self.subscriber.on_awaited(now);
@@ -192,7 +200,8 @@ impl Core {
         }
     }
 
-    /// Acts on a change that discovery has reported. A member `is_local` if shared memory reaches it.
+    /// Acts on a change that discovery has reported. A member `is_local` if shared memory reaches
+    /// it.
     pub fn on_change(&mut self, change: Change, is_local: bool, now: Instant) {
         let Topology::Mesh(mesh) = &mut self.topology else { return };
         match change {
@@ -218,7 +227,8 @@ impl Core {
         }
     }
 
-    /// Notes that a connection has ended. All its messages must have been given to [`Self::on_message`].
+    /// Notes that a connection has ended. All its messages must have been given to
+    /// [`Self::on_message`].
     pub fn on_disconnect(&mut self, link: Link, now: Instant) {
         match (&mut self.topology, link) {
             (Topology::Mesh(mesh), Link::Dialled(conn)) => {
@@ -234,7 +244,8 @@ impl Core {
         }
     }
 
-    /// Handles a message from a connection or a multicast group. The message must not have been sent after `now`.
+    /// Handles a message from a connection or a multicast group. The message must not have been
+    /// sent after `now`.
     pub fn on_message(&mut self, link: Link, message: &[u8], now: Instant) {
         let is_well_formed = match (link, &mut self.topology) {
             (Link::Dialled(conn), _) => self.on_dialled(conn, message, now),
@@ -246,7 +257,8 @@ impl Core {
         self.bad_messages += u64::from(!is_well_formed);
     }
 
-    /// Does the work that is due for the subscriber and the connections, and wakes the readers that have new deliveries.
+    /// Does the work that is due for the subscriber and the connections, and wakes the readers that
+    /// have new deliveries.
     pub fn turn(&mut self, now: Instant) {
         self.subscriber.sweep();
         self.announcer.check_filters(self.subscriber.version());
@@ -327,7 +339,8 @@ impl Core {
         self.has_failed = true;
     }
 
-    /// Closes the node at once, for a driver that cannot go on. What is in the queues can still be read.
+    /// Closes the node at once, for a driver that cannot go on. What is in the queues can still be
+    /// read.
     pub fn abort(&mut self) {
         self.state = State::Closed;
         self.subscriber.close();
@@ -347,7 +360,8 @@ impl Core {
         stats
     }
 
-    /// Returns the node's counters, and the status that watchers get. The driver adds the figures of multicast.
+    /// Returns the node's counters, and the status that watchers get. The driver adds the figures
+    /// of multicast.
     pub fn status(
         &self,
         publisher: &mut Publisher<impl Wire>,
@@ -365,7 +379,8 @@ impl Core {
         if let State::Open = self.state { Ok(()) } else { Err(Error::Closed) }
     }
 
-    /// Handles a message from a publisher, a multicast group or a broker. Returns whether it was well-formed.
+    /// Handles a message from a publisher, a multicast group or a broker. Returns whether it was
+    /// well-formed.
     fn on_dialled(&mut self, conn: ConnId, message: &[u8], now: Instant) -> bool {
         match (Batch::parse(message), &mut self.topology) {
             (Ok(batch), _) if batch.group.is_some() => self.subscriber.handle(batch, now),
@@ -389,7 +404,8 @@ impl Core {
         }
     }
 
-    /// Returns when [`Self::serve`] is next due, or `None` once the publisher has said its farewell.
+    /// Returns when [`Self::serve`] is next due, or `None` once the publisher has said its
+    /// farewell.
     fn next_serve(&self) -> Option<Instant> {
         let linger_check = match self.state {
             State::Open => None,

@@ -6,14 +6,16 @@ use bytes::BufMut;
 
 use crate::NodeId;
 
-/// A topic's index in its publisher's tables. Once the topic is forgotten, another can get the same.
+/// A topic's index in its publisher's tables. Once the topic is forgotten, another can get the
+/// same.
 pub type TopicId = u32;
 /// The bits of a [`TopicId`].
 pub const ID_BITS: u32 = 18;
 /// A topic, and the number of its next message.
 pub type Position = (TopicKey, u64);
 
-/// Names one registration of a topic at its publisher, for good. A later registration has a higher key.
+/// Names one registration of a topic at its publisher, for good. A later registration has a higher
+/// key.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct TopicKey(pub u64);
 

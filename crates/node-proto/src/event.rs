@@ -27,8 +27,8 @@ pub enum NodeEvent {
         reason: Reason,
     },
     /// Discovery packets of this cluster are being refused, for their key or because they are of
-    /// another version of the protocol. At most once a minute for each address. A broker reports nodes of
-    /// another version in the same way.
+    /// another version of the protocol. At most once a minute for each address. A broker reports
+    /// nodes of another version in the same way.
     #[non_exhaustive]
     Refused {
         /// Where they come from.
@@ -43,8 +43,8 @@ pub enum NodeEvent {
         /// The member.
         node: NodeInfo,
     },
-    /// A seed, a multicast group, an interface, the beacons or ZooKeeper cannot be used. The node goes on
-    /// without.
+    /// A seed, a multicast group, an interface, the beacons or ZooKeeper cannot be used. The node
+    /// goes on without.
     #[non_exhaustive]
     Unavailable {
         /// Which, for people to read.
@@ -64,7 +64,8 @@ pub enum NodeEvent {
         /// Where it is.
         endpoint: Endpoint,
     },
-    /// A broker cannot be reached. The node keeps trying, and uses any others. Once for each reason.
+    /// A broker cannot be reached. The node keeps trying, and uses any others. Once for each
+    /// reason.
     #[non_exhaustive]
     BrokerDown {
         /// Where it is.
@@ -72,15 +73,15 @@ pub enum NodeEvent {
         /// Why.
         reason: Reason,
     },
-    /// The history has dropped messages while there was no broker to send them through. Subscribers get
-    /// a gap for them. At most once a second.
+    /// The history has dropped messages while there was no broker to send them through. Subscribers
+    /// get a gap for them. At most once a second.
     #[non_exhaustive]
     Stranded {
         /// Their number since the node started.
         lost: u64,
     },
-    /// A subscriber is so far behind that the history has dropped messages for it, or values are too large
-    /// for it or its broker. At most once a second for each.
+    /// A subscriber is so far behind that the history has dropped messages for it, or values are
+    /// too large for it or its broker. At most once a second for each.
     #[non_exhaustive]
     Overrun {
         /// The subscriber.
@@ -94,7 +95,8 @@ pub enum NodeEvent {
         /// The topic of the delivery that it was given.
         topic: String,
     },
-    /// One of the node's sockets has trouble, such as a failed handshake or a slow plain subscriber.
+    /// One of the node's sockets has trouble, such as a failed handshake or a slow plain
+    /// subscriber.
     Socket(Event),
     /// The monitor's own queue was full.
     #[non_exhaustive]

@@ -2,8 +2,8 @@
 
 use std::collections::VecDeque;
 
-/// The most that any one demand may get so that all fit in `room`, and the room that is then left. If all
-/// fit as they are, the share is what the largest could grow to.
+/// The most that any one demand may get so that all fit in `room`, and the room that is then left.
+/// If all fit as they are, the share is what the largest could grow to.
 pub(crate) fn fair_share(demands: &mut [usize], mut room: usize) -> (usize, usize) {
     let (largest, mut open) = (demands.iter().copied().max().unwrap_or(0), demands);
     // Each round settles half of the open demands, so the whole takes linear time.
@@ -20,8 +20,9 @@ pub(crate) fn fair_share(demands: &mut [usize], mut room: usize) -> (usize, usiz
     room.checked_div(capped).map_or((largest + room, room), |share| (share, 0))
 }
 
-/// Topics that take turns. One that had nothing waiting goes ahead of those that have a backlog, as a sparse
-/// flow does in FQ-CoDel (RFC 8290). While both kinds wait, each kind gets half of the service.
+/// Topics that take turns. One that had nothing waiting goes ahead of those that have a backlog, as
+/// a sparse flow does in FQ-CoDel (RFC 8290). While both kinds wait, each kind gets half of the
+/// service.
 #[derive(Debug)]
 pub(crate) struct RoundRobin<T> {
     sparse: VecDeque<T>,
@@ -60,7 +61,8 @@ impl<T> RoundRobin<T> {
         if self.last_was_sparse { self.sparse.pop_front() } else { self.backlogged.pop_front() }
     }
 
-    /// The number of topics that wait for the same kind of turn as the last, if that was a sparse one's.
+    /// The number of topics that wait for the same kind of turn as the last, if that was a sparse
+    /// one's.
     pub(crate) fn sparse_rivals(&self) -> Option<usize> {
         self.last_was_sparse.then_some(self.sparse.len())
     }

@@ -1,11 +1,12 @@
-//! Whether a new node may be about to meet its first member or broker. A program that publishes and closes at
-//! once stays for that, although on a long link it takes longer than the linger time.
+//! Whether a new node may be about to meet its first member or broker. A program that publishes and
+//! closes at once stays for that, although on a long link it takes longer than the linger time.
 
 use std::time::{Duration, Instant};
 
 use crate::Config;
 
-/// Steps count only in so many liveness times from the start, so that a peer which keeps failing holds up nothing.
+/// Steps count only in so many liveness times from the start, so that a peer which keeps failing
+/// holds up nothing.
 const STARTUP_LIVENESS_TIMES: u32 = 4;
 
 #[derive(Debug)]
@@ -27,7 +28,8 @@ impl FirstContact {
         Self { created, liveness, expected, is_searching, made: None }
     }
 
-    /// Somebody has answered. That has taken at least a round trip, which the next step may take again.
+    /// Somebody has answered. That has taken at least a round trip, which the next step may take
+    /// again.
     pub(crate) fn on_step(&mut self, now: Instant) {
         let age = now - self.created;
         if age < STARTUP_LIVENESS_TIMES * self.liveness {

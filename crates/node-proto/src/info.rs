@@ -16,8 +16,9 @@ pub struct NodeInfo {
     pub id: NodeId,
     /// Its name, for people to read. It need not be unique.
     pub name: String,
-    /// Where it listens, the address that has answered first. Each serves as a seed, and with `tcp://`
-    /// before it as the endpoint for a plain subscriber. A node that uses brokers has none.
+    /// Where it listens, the address that has answered first. Each serves as a seed, and with
+    /// `tcp://` before it as the endpoint for a plain subscriber. A node that uses brokers has
+    /// none.
     pub addresses: Vec<SocketAddr>,
     /// The topics that it publishes.
     pub published: Vec<String>,
@@ -109,14 +110,15 @@ impl TopicInfo {
 pub struct NodeStats {
     /// Messages that the program has published, whether or not anyone wanted them.
     pub published: u64,
-    /// Messages that have been sent: once for each subscribing node, for each group and for all plain
-    /// subscribers together, and again after a break.
+    /// Messages that have been sent: once for each subscribing node, for each group and for all
+    /// plain subscribers together, and again after a break.
     pub transmitted: u64,
-    /// Messages that subscribers have yet to confirm, counted once for each. After a close, these may
-    /// not have arrived. With no broker to name the subscribers, it is at least all that have been published since.
+    /// Messages that subscribers have yet to confirm, counted once for each. After a close, these
+    /// may not have arrived. With no broker to name the subscribers, it is at least all that have
+    /// been published since.
     pub unconfirmed: u64,
-    /// Messages that had left the history before a subscriber could be sent them, or were too large for it
-    /// or its broker, once for each.
+    /// Messages that had left the history before a subscriber could be sent them, or were too large
+    /// for it or its broker, once for each.
     pub overrun: u64,
     /// Messages that left the history while there was no broker, whether or not anyone wanted them.
     pub stranded: u64,

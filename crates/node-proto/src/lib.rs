@@ -1,17 +1,18 @@
-//! The logic of Fanwire's nodes and brokers, with no I/O, no threads and no clock.
+//! The logic of Fanwire's nodes, with no I/O, no threads and no clock.
 //!
 //! This crate is internal to Fanwire and has no stable API; programs use the `fanwire` crate.
 //!
-//! A node is three state machines, which a driver gives bytes and the time:
+//! A node is three state machines, to which a driver gives bytes and the time:
 //!
-//! - The [`Publisher`] keeps the history and serves subscribers from it. It is apart from the rest so
-//!   that publishing waits for nothing that the node receives.
-//! - The [`Core`] joins everything else: the subscriptions, the connections in the mesh or to brokers,
-//!   the requests for the publisher, and closing.
-//! - [`discovery`] finds the members of the mesh. It is apart so that no amount of data can delay it.
+//! - The [`Publisher`] keeps the history and serves subscribers from it. It is separate so that
+//!   publishing never waits for what the node receives.
+//! - The [`Core`] has the subscriptions and the connections, in the mesh or to brokers. It passes
+//!   requests on to the publisher, and closes the node.
+//! - [`discovery`] finds the members of the mesh. It is separate so that no amount of data can
+//!   delay it.
 //!
-//! The node's threads, the simulator and the fuzzer are all drivers of these three. A broker drives a
-//! [`relay::Switch`].
+//! The node's threads, the simulation and the fuzzer all drive these same three. The messages that
+//! nodes exchange are in [`protocol`], which the broker uses too.
 
 #![forbid(unsafe_code)]
 

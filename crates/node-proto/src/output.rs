@@ -18,8 +18,8 @@ pub enum Link {
     Accepted(ConnId),
 }
 
-/// Something for the driver to do. Outputs are to be carried out in their order, and before the publisher
-/// is next served.
+/// Something for the driver to do. Outputs are to be carried out in their order, and before the
+/// publisher is next served.
 #[derive(Debug)]
 pub enum Output {
     /// Connect to a publisher, and again whenever the connection ends.
@@ -30,7 +30,8 @@ pub enum Output {
     Send(ConnId, Vec<u8>),
     /// End a connection that a subscriber has made, for this reason. That is no trouble to report.
     Expel(ConnId, &'static str),
-    /// Listen to just these multicast groups. Each comes with its publisher's address, if that is known.
+    /// Listen to just these multicast groups. Each comes with its publisher's address, if that is
+    /// known.
     Groups(Vec<(String, Option<SocketAddr>)>),
     /// Tell the program.
     Event(NodeEvent),

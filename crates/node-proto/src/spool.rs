@@ -24,7 +24,8 @@ impl<'a> Value<'a> {
     }
 }
 
-/// Values, each with a label of type `L`. Small values share one buffer, so they cost no allocation.
+/// Values, each with a label of type `L`. Small values share one buffer, so they cost no
+/// allocation.
 #[derive(Debug)]
 pub(crate) struct Spool<L> {
     entries: VecDeque<(L, Stored)>,
@@ -109,8 +110,8 @@ impl<L> Default for Spool<L> {
     }
 }
 
-/// The sizes of the large values in a history or a queue. The two largest do not count towards its size,
-/// so that one can wait while the other is being sent or read, however large they are.
+/// The sizes of the large values in a history or a queue. The two largest do not count towards its
+/// size, so that one can wait while the other is being sent or read, however large they are.
 #[derive(Debug, Default)]
 pub(crate) struct LargeSizes(BTreeMap<usize, usize>);
 

@@ -168,8 +168,8 @@ impl NodeStatus {
         Message::Inquire { node: asker }.body()
     }
 
-    /// The answer to that, as a frame. To a broker it names the `node` that has asked, and otherwise the one
-    /// that answers.
+    /// The answer to that, as a frame. To a broker it names the `node` that has asked, and
+    /// otherwise the one that answers.
     pub fn answer(&self, node: NodeId) -> Vec<u8> {
         Message::Status { node, status: &self.encode() }.encode()
     }

@@ -17,7 +17,8 @@ use crate::encoding::{Fields, Put, is_printable};
 pub(crate) const MAX_TOPICS: usize = 65_536;
 /// So many unregistered topics are remembered, for subscribers that have yet to get them.
 pub const MAX_ENDED: usize = 32_768;
-/// For this long an unregistered topic is still offered, to subscribers that have yet to connect for it.
+/// For this long an unregistered topic is still offered, to subscribers that have yet to connect
+/// for it.
 pub(crate) const ENDED_OFFER_TIME: Duration = Duration::from_secs(3);
 /// The most bytes in the names of a node's topics, and in those of its filters.
 pub(crate) const MAX_NAMES: usize = 1 << 20;

@@ -13,8 +13,8 @@ pub(super) struct Batch {
     pub(super) sender: PeerSender,
     frames: Vec<u8>,
     messages: usize,
-    /// What is missing after the messages. A node that dies leaves a gap for each of its topics, and
-    /// plain subscribers need only their sum.
+    /// What is missing after the messages. A node that dies leaves a gap for each of its topics,
+    /// and plain subscribers need only their sum.
     gaps: Gaps,
 }
 

@@ -14,8 +14,8 @@ use crate::switch::Switch;
 /// A topic that has had no message for this long is unregistered.
 const IDLE: Duration = Duration::from_secs(60);
 
-/// The gateway's topics, by the bytes of their names. A message on one of them costs one look-up, and its
-/// name is not checked again.
+/// The gateway's topics, by the bytes of their names. A message on one of them costs one look-up,
+/// and its name is not checked again.
 #[derive(Debug, Default)]
 pub(super) struct Inflow(HashMap<Box<[u8]>, Topic>);
 
@@ -94,7 +94,8 @@ pub(super) fn value_len(message: Message<'_>) -> usize {
     }
 }
 
-/// A message's topic, and its value unless it has several. A single part is divided at its first space.
+/// A message's topic, and its value unless it has several. A single part is divided at its first
+/// space.
 #[inline]
 fn split(message: Message<'_>) -> (&[u8], Option<&[u8]>) {
     let first = message.first();

@@ -1,8 +1,8 @@
 //! Plain ZeroMQ sockets at a broker.
 //!
-//! Between themselves it is a proxy. To the nodes, one more node stands for them all: the gateway, which
-//! starts when it is first needed. `inflow` publishes there what plain publishers send, and `outflow`
-//! subscribes there to what plain subscribers want.
+//! Between themselves it is a proxy. To the nodes, one more node stands for them all: the gateway,
+//! which starts when it is first needed. `inflow` publishes there what plain publishers send, and
+//! `outflow` subscribes there to what plain subscribers want.
 
 mod batch;
 mod inflow;
@@ -47,8 +47,8 @@ pub(crate) struct Plain {
     subscribers: HashMap<PeerId, Prefixes>,
     /// The changes of subscription that have come in this turn.
     changes: Vec<Change>,
-    /// The prefixes that clients have withdrawn in this turn. Publishers hear of those last, so that
-    /// the stream has no hole where one client takes a prefix over from another.
+    /// The prefixes that clients have withdrawn in this turn. Publishers hear of those last, so
+    /// that the stream has no hole where one client takes a prefix over from another.
     withdrawn: Vec<Box<[u8]>>,
     /// Those who have subscribed as nodes do, and when that is to count.
     possible_nodes: HashMap<PeerId, Instant>,
@@ -223,8 +223,8 @@ impl Plain {
         stats.is_some_and(|stats| stats.publishers > 0)
     }
 
-    /// The broker is stopping. Like a proxy, it ends the subscribers' streams with a gap if a publisher
-    /// is still there, since that may go on publishing.
+    /// The broker is stopping. Like a proxy, it ends the subscribers' streams with a gap if a
+    /// publisher is still there, since that may go on publishing.
     pub(crate) fn end_streams(&mut self, had_publishing_nodes: bool) {
         if had_publishing_nodes || self.out.sender.has_publishers() {
             self.out.put_gap(Gap::Unknown);
@@ -294,8 +294,8 @@ impl Plain {
     }
 }
 
-/// Leaves out each subscription that is withdrawn again, with its withdrawal. One change can concern
-/// every topic, and one read can bring thousands.
+/// Leaves out each subscription that is withdrawn again, with its withdrawal. One change can
+/// concern every topic, and one read can bring thousands.
 fn lasting(changes: &[Change]) -> impl Iterator<Item = &Change> {
     let (mut made, mut lasts) = (HashMap::default(), vec![true; changes.len()]);
     for (place, (peer, wants, prefix)) in changes.iter().enumerate() {

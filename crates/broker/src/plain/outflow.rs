@@ -15,7 +15,8 @@ use super::{Batch, Gateway};
 use crate::ports::Sockets;
 use crate::switch::Switch;
 
-/// Short of what a node can subscribe to. Past either, the gateway subscribes to everything for good.
+/// Short of what a node can subscribe to. Past either, the gateway subscribes to everything for
+/// good.
 const MAX_FILTERS: usize = 60_000;
 const MAX_FILTER_BYTES: usize = 1_000_000;
 
@@ -86,8 +87,8 @@ impl Outflow {
         }
     }
 
-    /// For a subscriber that is about to be added: the last values, as frames, of the topics that others
-    /// get already. Those of any other topic will come from its publisher.
+    /// For a subscriber that is about to be added: the last values, as frames, of the topics that
+    /// others get already. Those of any other topic will come from its publisher.
     pub(super) fn last_values(&mut self, prefix: &str, is_due: impl Fn(&str) -> bool) -> Vec<u8> {
         self.forget_unwanted(prefix);
         let mut frames = Vec::new();
@@ -97,14 +98,16 @@ impl Outflow {
         frames
     }
 
-    /// The stream yields after some thousands, and has the waker woken for the rest. After a withdrawal
-    /// it is emptied, or the prefix's next subscriber would get old messages with a hole behind them.
+    /// The stream yields after some thousands, and has the waker woken for the rest. After a
+    /// withdrawal it is emptied, or the prefix's next subscriber would get old messages with a hole
+    /// behind them.
     pub(super) fn deliver(&mut self, out: &mut Batch, switch: &Switch<Sockets>) {
         let Some(deliveries) = &mut self.deliveries else { return };
         let (mut context, mut current) = (Context::from_waker(&self.waker), None);
         let must_empty = mem::take(&mut self.has_shrunk);
         let mut next = || match deliveries.as_mut().poll_next(&mut context) {
-            // The stream never yields twice in a row, so the second answer shows whether it is empty.
+            // The stream never yields twice in a row, so the second answer shows whether it is
+            // empty.
             Poll::Pending if must_empty => deliveries.as_mut().poll_next(&mut context),
             answer => answer,
         };

@@ -1,4 +1,5 @@
-//! Forwards the farewells of closing publishers, and keeps them for subscribers that were away at the time.
+//! Forwards the farewells of closing publishers, and keeps them for subscribers that were away at
+//! the time.
 
 use std::cell::LazyCell;
 use std::sync::Arc;
@@ -38,7 +39,8 @@ struct Stored {
 }
 
 impl FarewellStore {
-    /// Forwards a closing publisher's farewell to the nodes that know it, and keeps it for the others.
+    /// Forwards a closing publisher's farewell to the nodes that know it, and keeps it for the
+    /// others.
     pub(super) fn on_farewell(
         &mut self,
         conn: ConnId,
@@ -113,7 +115,8 @@ impl FarewellStore {
 }
 
 impl Stored {
-    /// Sends the farewell with the `ends` that this `version` of the subscriber's filters asks for. Version 0 tells the subscriber that ends may be missing.
+    /// Sends the farewell with the `ends` that this `version` of the subscriber's filters asks for.
+    /// Version 0 tells the subscriber that ends may be missing.
     fn send(
         &self,
         to: ConnId,

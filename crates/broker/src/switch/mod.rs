@@ -1,6 +1,8 @@
-//! The logic of a broker, with no I/O. The switch knows which node publishes and wants which topics, and relays the circuits between those nodes.
+//! The logic of a broker, with no I/O. The switch knows which node publishes and wants which
+//! topics, and relays the circuits between those nodes.
 //!
-//! A driver gives it messages, the ends of connections and the time. The switch sends frames through [`Ports`], and collects [`Report`]s for the driver.
+//! A driver gives it messages, the ends of connections and the time. The switch sends frames
+//! through [`Ports`], and collects [`Report`]s for the driver.
 //!
 //! [`Switch`] hands each message to the part that owns the state for it:
 //!
@@ -63,7 +65,8 @@ pub struct Limits {
 pub enum Report {
     /// A node has joined or left.
     Event(NodeEvent),
-    /// A node has subscribed (`true`) to topics that start with this text, or has unsubscribed (`false`).
+    /// A node has subscribed (`true`) to topics that start with this text, or has unsubscribed
+    /// (`false`).
     Wish(bool, String),
     /// A node has met a limit. The text is for people to read.
     Trouble(String),
@@ -162,7 +165,8 @@ impl<P: Ports> Switch<P> {
         self.remove(conn, departure, reason, now);
     }
 
-    /// Sends the frames that have gathered. Returns how soon to call this again even if nothing arrives.
+    /// Sends the frames that have gathered. Returns how soon to call this again even if nothing
+    /// arrives.
     pub fn flush(&mut self, now: Instant) -> Option<Duration> {
         self.sessions.acknowledge(&mut self.outboxes);
         self.updates.send(&mut self.registry, &self.store, &mut self.outboxes, now);
@@ -204,7 +208,8 @@ impl<P: Ports> Switch<P> {
         self.registry.keep_last(topic).max(self.store.keep_last(topic)) as usize
     }
 
-    /// Tells the publishers of the topics with this prefix how many plain subscribers they have here.
+    /// Tells the publishers of the topics with this prefix how many plain subscribers they have
+    /// here.
     pub fn recount(&mut self, prefix: &str) {
         for (conn, topic) in self.registry.offers_for(&TopicFilter::prefix(prefix)) {
             self.updates.send_plain_count(conn, &topic, &mut self.registry, &mut self.outboxes);
@@ -225,7 +230,8 @@ impl<P: Ports> Switch<P> {
         }
     }
 
-    /// Whether the switch holds nothing of any node, apart from the values that publishers have left behind.
+    /// Whether the switch holds nothing of any node, apart from the values that publishers have
+    /// left behind.
     pub fn is_vacant(&self) -> bool {
         self.sessions.is_empty()
             && self.updates.is_empty()
@@ -420,7 +426,8 @@ Report::Trouble(format!("{node} is slow: its queue is full, so its publishers' h
         self.remove(conn, Departure::Break, Reason::Protocol(violation.into()), now);
     }
 
-    /// Forgets a connection and its node, tells the node's partners, and takes over its last values.
+    /// Forgets a connection and its node, tells the node's partners, and takes over its last
+    /// values.
     fn remove(&mut self, conn: ConnId, departure: Departure, reason: Reason, now: Instant) {
         let Some(session) = self.sessions.close(conn) else { return };
         self.on_moved(conn);

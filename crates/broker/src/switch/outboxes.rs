@@ -1,4 +1,5 @@
-//! The frames that are on their way to the nodes. They are gathered for one turn, and bounded for each node.
+//! The frames that are on their way to the nodes. They are gathered for one turn, and bounded for
+//! each node.
 
 use std::fmt::Debug;
 use std::mem;
@@ -14,7 +15,8 @@ use super::Limits;
 const SEND_AT: usize = 64 * 1024;
 /// All frames are sent once those of all nodes together reach this size.
 const MAX_GATHERED: usize = 1 << 20;
-/// Requests, records and control messages may take this much on top of a node's queue and one value.
+/// Requests, records and control messages may take this much on top of a node's queue and one
+/// value.
 const SLACK: usize = 8 << 20;
 
 /// A broker's connections. None of these methods waits.
@@ -72,7 +74,8 @@ impl<P: Ports> Outboxes<P> {
         self.load(conn) <= self.queue_limit / 2
     }
 
-    /// Whether a request of `len` bytes can be forwarded. A full queue still takes requests, or a publisher that reads slowly would lose its subscribers.
+    /// Whether a request of `len` bytes can be forwarded. A full queue still takes requests, or a
+    /// publisher that reads slowly would lose its subscribers.
     pub(super) fn has_room_for_request(&self, conn: ConnId, len: usize) -> bool {
         len <= SLACK / 2 && self.load(conn) + len <= self.hard_limit - SLACK / 2
     }
@@ -93,7 +96,8 @@ impl<P: Ports> Outboxes<P> {
         }
     }
 
-    /// Queues a message with `pieces` appended to its last field. The caller must have checked that there is room.
+    /// Queues a message with `pieces` appended to its last field. The caller must have checked that
+    /// there is room.
     pub(super) fn put_with<'a>(
         &mut self,
         conn: ConnId,

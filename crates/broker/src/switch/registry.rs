@@ -1,6 +1,8 @@
 //! The nodes that are registered at a broker, indexed by topic, and which of them know each other.
 //!
-//! Two nodes become partners when one wants a topic of the other, and stay partners until one of them leaves. Only partners are told of each other, so unrelated nodes cost each other nothing. A node that watches the cluster is told of all nodes.
+//! Two nodes become partners when one wants a topic of the other, and stay partners until one of
+//! them leaves. Only partners are told of each other, so unrelated nodes cost each other nothing. A
+//! node that watches the cluster is told of all nodes.
 
 use std::collections::BTreeMap;
 use std::collections::hash_map::Entry;
@@ -23,7 +25,8 @@ pub(super) struct Registry {
     conns: HashMap<NodeId, ConnId>,
     /// For each topic, its publishers and the number of values that each of them keeps.
     offered: BTreeMap<Box<str>, HashMap<ConnId, u32>>,
-    /// For each topic that keeps values, the most that any publisher keeps. This is cached because the gateway looks it up for every message.
+    /// For each topic that keeps values, the most that any publisher keeps. This is cached because
+    /// the gateway looks it up for every message.
     most_kept: HashMap<Box<str>, u32>,
     /// The subscribers of each filter.
     wanted: FilterMap<HashSet<ConnId>>,
@@ -73,7 +76,8 @@ pub(super) struct Pending {
     pub(super) listed: bool,
     /// The node is due the number of plain subscribers of each of its topics.
     pub(super) plain_counts: bool,
-    /// The orphans to send, by their numbers. One that has been sent in part has the number of its next message.
+    /// The orphans to send, by their numbers. One that has been sent in part has the number of its
+    /// next message.
     pub(super) orphans: BTreeMap<u64, Option<u64>>,
     /// The serial number of the node's last `Fetch`, until that has been answered.
     pub(super) fetch: Option<u64>,
@@ -149,7 +153,9 @@ impl Registry {
         self.nodes.get(&conn).map(describe).unwrap_or_default()
     }
 
-    /// Returns the connection of `other`, if the node on `conn` has been told of it. The two are partners from then on, even if the node only watched, so that each is told when the other leaves.
+    /// Returns the connection of `other`, if the node on `conn` has been told of it. The two are
+    /// partners from then on, even if the node only watched, so that each is told when the other
+    /// leaves.
     pub(super) fn connect(&mut self, conn: ConnId, other: NodeId) -> Option<ConnId> {
         let node = self.nodes.get(&conn)?;
         let other = self.conn_of(other).filter(|other| node.knows.contains_key(other))?;
@@ -214,7 +220,8 @@ impl Registry {
         }
     }
 
-    /// Returns the record that a node's revision leads to, or `None` if the revision is malformed or does not follow the last one.
+    /// Returns the record that a node's revision leads to, or `None` if the revision is malformed
+    /// or does not follow the last one.
     pub(super) fn decode(&self, conn: ConnId, revision: Revision<'_>) -> Option<Record> {
         if revision.from == 0 {
             return Record::parse(revision.deltas);
@@ -223,7 +230,8 @@ impl Registry {
         node.record.after(revision.deltas)
     }
 
-    /// Gives a node the `record` that its `revision` leads to, and pairs it with its new partners. Returns the topics that are new.
+    /// Gives a node the `record` that its `revision` leads to, and pairs it with its new partners.
+    /// Returns the topics that are new.
     pub(super) fn update(
         &mut self,
         conn: ConnId,
@@ -389,7 +397,8 @@ impl Registry {
     }
 }
 
-/// Returns all topics that a subscriber can fetch from a node, each with the number of values that it keeps.
+/// Returns all topics that a subscriber can fetch from a node, each with the number of values that
+/// it keeps.
 pub(super) fn topics(record: &Record) -> HashMap<&str, u32> {
     let ended = record.ended.iter().map(|topic| (&**topic, 0));
     ended.chain(record.published.iter().map(|offer| (&*offer.topic, offer.keep_last))).collect()

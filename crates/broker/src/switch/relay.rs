@@ -1,6 +1,8 @@
 //! Carries the circuits between subscribers and publishers.
 //!
-//! The broker never drops a message from a circuit that stays open. When there is no room, it tells both ends that the circuit has ended, and the subscriber dials again and resumes. A circuit ends only once and carries nothing afterwards, so one node cannot make messages pile up for another.
+//! The broker never drops a message from a circuit that stays open. When there is no room, it tells
+//! both ends that the circuit has ended, and the subscriber dials again and resumes. A circuit ends
+//! only once and carries nothing afterwards, so one node cannot make messages pile up for another.
 
 use std::ops::Range;
 use std::time::{Duration, Instant};
@@ -14,7 +16,8 @@ use super::Violation;
 use super::outboxes::{Outboxes, Ports};
 use super::registry::{CircuitState, Registry};
 
-/// Large values travel in pieces, so no share is longer than this, and no subscriber has to take more.
+/// Large values travel in pieces, so no share is longer than this, and no subscriber has to take
+/// more.
 const MAX_SHARE: usize = 4 * BATCH;
 /// A slow subscriber is reported at most this often.
 const REPORT_PERIOD: Duration = Duration::from_secs(10);
@@ -49,7 +52,8 @@ struct ItemCopy {
 }
 
 impl Relay {
-    /// Sends each slot one batch, with the items of all parts that name it. Returns the subscribers that are to be reported as slow.
+    /// Sends each slot one batch, with the items of all parts that name it. Returns the subscribers
+    /// that are to be reported as slow.
     pub(super) fn share(
         &mut self,
         share: Share<'_>,
@@ -96,7 +100,8 @@ impl Relay {
     }
 }
 
-/// Lists the copies that a share asks for, ordered by slot. Returns `None` if the share is malformed.
+/// Lists the copies that a share asks for, ordered by slot. Returns `None` if the share is
+/// malformed.
 fn list_copies(share: Share<'_>, copies: &mut Vec<ItemCopy>) -> Option<()> {
     let mut fields = Fields(share.parts);
     let slot_count = share.slots.len();
@@ -120,7 +125,8 @@ fn list_copies(share: Share<'_>, copies: &mut Vec<ItemCopy>) -> Option<()> {
     Some(())
 }
 
-/// Forwards a subscriber's request to the connection of its `publisher`. A request with a new serial number opens a circuit.
+/// Forwards a subscriber's request to the connection of its `publisher`. A request with a new
+/// serial number opens a circuit.
 pub(super) fn forward_request(
     (conn, node): (ConnId, NodeId),
     publisher: ConnId,

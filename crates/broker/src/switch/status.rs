@@ -1,4 +1,5 @@
-//! Status inquiries: the broker's own answer, and the forwarding of inquiries and answers between nodes. A node whose queue is more than half full gets neither.
+//! Status inquiries: the broker's own answer, and the forwarding of inquiries and answers between
+//! nodes. A node whose queue is more than half full gets neither.
 
 use std::time::{Duration, Instant};
 

@@ -1,4 +1,8 @@
-//! The last values of the topics that keep some. While its publisher is there, that serves them itself.
+//! The last values that publishers have handed to the broker.
+//!
+//! A connected publisher serves its last values itself, and the broker only stores them. When the
+//! publisher leaves, each of its topics becomes an **orphan**, which the broker serves to later
+//! subscribers.
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::ops::RangeInclusive;
@@ -13,31 +17,37 @@ use fanwire_node_proto::protocol::relay::{Keep, Message};
 use fanwire_node_proto::topic::matching_entries;
 use fanwire_node_proto::{NodeId, TopicFilter};
 
-/// What a value and a topic cost besides their bytes.
+/// Each value counts this much besides its bytes.
 const VALUE_COST: usize = 56;
+/// Each topic that has values counts this much besides them.
 const TOPIC_COST: usize = 512;
-/// So many topics are remembered after all their values have been dropped, so that subscribers get a gap.
+/// This many topics are remembered after all their values have been dropped, so that subscribers
+/// get a gap.
 const MAX_EMPTY: usize = 65_536;
 
 #[derive(Debug)]
 pub(super) struct LastValueStore {
-    /// What publishers have left behind: for each topic and cluster, the values that are the newest.
+    /// The orphans of each topic. For each cluster, only the one with the newest value is kept.
     orphans: BTreeMap<Arc<str>, Vec<Orphan>>,
-    /// Their topics, the oldest first. Those before `first_whole` have no values left.
+    /// The orphans' topics by their numbers, so the oldest comes first.
     order: BTreeMap<u64, Arc<str>>,
+    /// The orphans with lower numbers than this have had their values dropped.
     first_whole: u64,
-    /// Their publishers, each with a number in that order.
+    /// The publisher and the number of each orphan.
     owners: BTreeSet<(NodeId, u64)>,
+    /// The number of orphans that there have ever been.
     count: u64,
-    /// Of the legacies and of the shelves, and the number of their topics that have no values.
+    /// The memory of all values, of orphans and of connected publishers.
     cost: usize,
+    /// The number of topics that have no values left.
     empty: usize,
     limit: usize,
-    /// The names between which topics have been dropped without a trace, and the last publisher of those.
+    /// The range of names in which topics have been forgotten entirely, and the publisher of the
+    /// last such topic.
     forgotten: Option<(RangeInclusive<Arc<str>>, NodeId)>,
 }
 
-/// The values of a publisher that is still there.
+/// The last values of a publisher that is still connected.
 #[derive(Debug, Default)]
 pub(super) struct PublisherValues {
     topics: HashMap<Arc<str>, Values>,
@@ -56,10 +66,11 @@ pub(super) struct Orphan {
 struct Values {
     topic: TopicKey,
     keep_last: u32,
-    /// The number of the message after the last, and how old that was when.
+    /// The number of the message after the last value.
     next: u64,
+    /// The age of the newest message, and when it had that age.
     age: (Duration, Instant),
-    /// Each after its time.
+    /// Each value, with the time at which it was published.
     last: VecDeque<(u64, Box<[u8]>)>,
     bytes: usize,
 }
@@ -99,7 +110,7 @@ impl Values {
 }
 
 impl LastValueStore {
-    /// The values of all topics have at most this `limit` together.
+    /// Makes a store in which the values of all topics together take at most `limit` bytes.
     pub(super) fn new(limit: usize) -> Self {
         let (orphans, order, owners) = Default::default();
         Self {
@@ -115,7 +126,8 @@ impl LastValueStore {
         }
     }
 
-    /// Adds values, or drops an ended topic. Returns true the first time that a shelf lacks room.
+    /// Adds a publisher's values, or drops a topic that has ended. Returns true the first time that
+    /// this publisher's values lack room.
     pub(super) fn keep(
         &mut self,
         own: &mut PublisherValues,
@@ -146,7 +158,7 @@ impl LastValueStore {
             values.drop_oldest();
             is_short = true;
         }
-        // Only the values count towards the limit, so the room for those that have gone must not stay.
+        // Only the values count towards the limit, so unused capacity must be freed.
         if values.last.capacity() > 4 * values.last.len() {
             values.last.shrink_to_fit();
         }
@@ -159,8 +171,8 @@ impl LastValueStore {
         is_short && !std::mem::replace(&mut own.has_overflowed, true)
     }
 
-    /// Takes over from a publisher that has gone, where it has the newest value. Returns its legacies' numbers
-    /// and topics.
+    /// Turns the topics of a publisher that has left into orphans, except where an orphan with a
+    /// newer value exists. Returns the numbers and topics of the new orphans.
     pub(super) fn adopt(
         &mut self,
         own: PublisherValues,
@@ -193,7 +205,8 @@ impl LastValueStore {
         adopted
     }
 
-    /// A publisher is back, and may have unregistered some topics while it was away.
+    /// Drops the orphans of a publisher that is back, for the topics that it has unregistered while
+    /// it was away.
     pub(super) fn withdraw(&mut self, publisher: NodeId, offers: &[Offer]) {
         let owned =
             Vec::from_iter(self.owners.range((publisher, 0)..=(publisher, u64::MAX)).copied());
@@ -214,14 +227,16 @@ impl LastValueStore {
         orphans.map(|orphan| orphan.number).collect()
     }
 
-    /// A publisher whose values have been dropped without a trace, if the filter may ask for any such.
+    /// Returns a publisher whose values have been forgotten entirely, if the filter may match any
+    /// forgotten topic.
     pub(super) fn forgotten_for(&self, filter: &TopicFilter) -> Option<NodeId> {
         let (names, publisher) = self.forgotten.as_ref()?;
         let is_within = (&**names.start()..=&**names.end()).contains(&filter.as_str());
         (is_within || filter.matches(names.start())).then_some(*publisher)
     }
 
-    /// Adds legacies to those that a node is owed. Those that have gone do not pile up there.
+    /// Adds orphans to those that a node has yet to be sent. Orphans that no longer exist are
+    /// removed now and then, so that they do not pile up.
     pub(super) fn add_pending(
         &self,
         pending: &mut BTreeMap<u64, Option<u64>>,
@@ -269,7 +284,8 @@ impl LastValueStore {
         self.empty -= usize::from(values.last.is_empty());
     }
 
-    /// The oldest legacies give way to the living.
+    /// Drops the values of the oldest orphans until `cost` more bytes fit. Returns whether they
+    /// fit.
     fn make_room(&mut self, cost: usize) -> bool {
         while self.cost + cost > self.limit
             && let Some((&number, topic)) = self.order.range(self.first_whole..).next()
@@ -315,8 +331,9 @@ impl LastValueStore {
 }
 
 impl Orphan {
-    /// Says some of its values, `from` where the last call has stopped. One that has been dropped, or is over
-    /// `largest`, becomes a gap. Returns where the rest starts, if there is any.
+    /// Sends one `Keep` with the next values, starting `from` where the last call stopped. A value
+    /// that has been dropped, or is over `largest`, becomes a gap. Returns where the rest starts,
+    /// if there is any.
     pub(super) fn send_next(
         &self,
         topic: &str,

@@ -1,6 +1,8 @@
-//! Tells each node of members, of plain subscribers, and of the values that publishers have left behind.
+//! Tells each node of members, of plain subscribers, and of the values that publishers have left
+//! behind.
 //!
-//! An update is first only noted in the node's [`Pending`](super::registry::Pending). It is encoded when the node's queue has room, so a slow node makes nothing pile up.
+//! An update is first only noted in the node's [`Pending`](super::registry::Pending). It is encoded
+//! when the node's queue has room, so a slow node makes nothing pile up.
 
 use std::collections::BTreeSet;
 use std::mem;
@@ -35,7 +37,8 @@ impl Updates {
         self.due.insert(conn);
     }
 
-    /// Schedules a node's new record for all nodes that know it, and a `Listed` for the node itself.
+    /// Schedules a node's new record for all nodes that know it, and a `Listed` for the node
+    /// itself.
     pub(super) fn on_new_record(&mut self, conn: ConnId, registry: &mut Registry) {
         let Some(node) = registry.nodes.get_mut(&conn) else { return };
         node.pending.listed = true;
@@ -48,7 +51,8 @@ impl Updates {
         self.schedule(conn);
     }
 
-    /// Schedules the orphans that a node's `Fetch` asks for, and says at once which may have been forgotten.
+    /// Schedules the orphans that a node's `Fetch` asks for, and says at once which may have been
+    /// forgotten.
     pub(super) fn on_fetch(
         &mut self,
         (conn, node): (ConnId, &mut Node),
@@ -93,7 +97,8 @@ impl Updates {
         }
     }
 
-    /// Tells a publisher how many plain subscribers a topic has. Those can come and go at any rate, so a node with a full queue is told later.
+    /// Tells a publisher how many plain subscribers a topic has. Those can come and go at any rate,
+    /// so a node with a full queue is told later.
     pub(super) fn send_plain_count(
         &mut self,
         conn: ConnId,
@@ -128,7 +133,8 @@ impl Updates {
 
 /// Sends a node one pending update. Returns `None` if there is none, or no room for it.
 ///
-/// Orphans leave half of the queue free for data. Members may use all of it, because a busy node's queue may never be half empty.
+/// Orphans leave half of the queue free for data. Members may use all of it, because a busy node's
+/// queue may never be half empty.
 fn send_next(
     conn: ConnId,
     registry: &mut Registry,
@@ -180,7 +186,8 @@ fn send_member(
     Some(())
 }
 
-/// Sends a node the next values of its newest pending orphan. An orphan is skipped if it has been dropped, is of another cluster, or its publisher is back.
+/// Sends a node the next values of its newest pending orphan. An orphan is skipped if it has been
+/// dropped, is of another cluster, or its publisher is back.
 fn send_orphan(
     conn: ConnId,
     registry: &mut Registry,

@@ -1,5 +1,5 @@
-//! What waits for a reader that is behind, sorted by publisher and topic. The topics take turns to be read,
-//! and the one that holds the most gives way when there is no room.
+//! What waits for a reader that is behind, sorted by publisher and topic. The topics take turns to
+//! be read, and the one that holds the most gives way when there is no room.
 
 use std::mem;
 
@@ -13,8 +13,8 @@ use crate::fair_share::{RoundRobin, fair_share};
 use crate::spool::LargeSizes;
 use crate::{NodeId, TopicFilter};
 
-/// So many topics cost a queue nothing besides their entries. The losses of further topics that have no
-/// message left are reported in one gap for each publisher.
+/// So many topics cost a queue nothing besides their entries. The losses of further topics that
+/// have no message left are reported in one gap for each publisher.
 const FREE_TOPICS: usize = 65_536;
 const TOPIC_COST: usize = 512;
 
@@ -101,8 +101,9 @@ impl Backlog {
         }
     }
 
-    /// Drops the oldest messages of the topics that hold the most, until the rest fits in `size`. A topic's
-    /// newest message goes only if nothing else helps, and the very last message never does.
+    /// Drops the oldest messages of the topics that hold the most, until the rest fits in `size`. A
+    /// topic's newest message goes only if nothing else helps, and the very last message never
+    /// does.
     pub(super) fn trim(&mut self, size: usize, large: &mut LargeSizes) {
         let keys = Vec::from_iter(self.turns.iter().copied());
         // Dropping a little more than is needed pays for looking at every topic.
@@ -173,7 +174,8 @@ impl Backlog {
         moved
     }
 
-    /// Drops a topic's oldest entries until it holds `share` bytes, but not its `spared` newest messages.
+    /// Drops a topic's oldest entries until it holds `share` bytes, but not its `spared` newest
+    /// messages.
     fn shorten(&mut self, key: usize, share: usize, spared: usize, large: &mut LargeSizes) {
         let Topic { loss, entries, .. } = &mut self.topics[key];
         let (cost, messages) = (entries.cost(), entries.messages());

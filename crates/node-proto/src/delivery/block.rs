@@ -219,14 +219,16 @@ impl Block {
         })
     }
 
-    /// The number of entries in the next run, which are all of one topic, and whether that is a gap.
+    /// The number of entries in the next run, which are all of one topic, and whether that is a
+    /// gap.
     pub(super) fn next_run(&self) -> (usize, bool) {
         let describe =
             |run: &Run| (run.unread as usize, matches!(run.kind, Kind::Gap | Kind::OpenGap));
         self.runs.get(self.read.runs).map_or((0, false), describe)
     }
 
-    /// Returning a delivery through memory would cost more than making it, so this is always inlined.
+    /// Returning a delivery through memory would cost more than making it, so this is always
+    /// inlined.
     #[inline(always)]
     pub(super) fn next_delivery(&mut self) -> Option<Delivery> {
         Some(match self.pop()? {
@@ -259,7 +261,8 @@ impl Block {
         most
     }
 
-    /// Drops the next entry. Returns what is now missing in its place, and its size if it was a large value.
+    /// Drops the next entry. Returns what is now missing in its place, and its size if it was a
+    /// large value.
     pub(super) fn skip(&mut self) -> (Loss, Option<usize>) {
         match self.pop() {
             Some((_, Entry::Small(..))) => (Loss::exactly(1), None),

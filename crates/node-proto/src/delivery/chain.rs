@@ -16,8 +16,8 @@ pub(super) struct Chain {
     messages: usize,
 }
 
-/// Blocks that have been read. Under a heavy stream, the allocator would hand their memory back to the
-/// kernel and fault it in again.
+/// Blocks that have been read. Under a heavy stream, the allocator would hand their memory back to
+/// the kernel and fault it in again.
 #[derive(Debug, Default)]
 pub(super) struct Spares {
     blocks: Vec<Block>,
@@ -37,7 +37,8 @@ impl Chain {
         self.blocks.front().filter(|block| !block.is_empty())
     }
 
-    /// Moves the entries of `block` to the end. A large block is swapped for a spare, and not copied.
+    /// Moves the entries of `block` to the end. A large block is swapped for a spare, and not
+    /// copied.
     pub(super) fn push(&mut self, block: &mut Block, spares: &mut Spares) {
         if block.written() < BLOCK.max(block.capacity() / 4) {
             return self.write(|back| back.append(block));
@@ -89,7 +90,8 @@ impl Chain {
         Some(result)
     }
 
-    /// Fills the empty block `into` with up to `most` entries, by swapping blocks if a whole one fits.
+    /// Fills the empty block `into` with up to `most` entries, by swapping blocks if a whole one
+    /// fits.
     pub(super) fn take(&mut self, into: &mut Block, most: usize, spares: &mut Spares) {
         let is_last = self.blocks.len() == 1;
         self.read(|front| {

@@ -15,15 +15,16 @@ use crate::protocol::record::LARGE;
 /// The room for a small value is a power of two, from this one on.
 const SMALLEST_ROOM: usize = 64;
 const SIZES: usize = size_class(LARGE) + 1;
-/// For each of those sizes, a thread keeps the memory of dropped messages with this much room in all.
+/// For each of those sizes, a thread keeps the memory of dropped messages with this much room in
+/// all.
 const SPARE_BYTES: usize = 256 * 1024;
 
 /// The bodies of dropped messages of one size. Each links to the one that was dropped before it.
 struct Spares(Cell<Option<Box<Body>>>);
 
 thread_local! {
-    /// A message has memory of its own, so that keeping one holds on to nothing else. Using that memory
-    /// again is what saves an allocation for each.
+    /// A message has memory of its own, so that keeping one holds on to nothing else. Using that
+    /// memory again is what saves an allocation for each.
     static SPARES: [Spares; SIZES] = const { [const { Spares(Cell::new(None)) }; SIZES] };
 }
 
@@ -108,7 +109,8 @@ impl Spares {
         } else {
             next
         };
-        // What these replace is known to be nothing, and looking for something to drop would cost time.
+        // What these replace is known to be nothing, and looking for something to drop would cost
+        // time.
         mem::forget(self.0.replace(first));
     }
 }
@@ -204,8 +206,8 @@ impl TopicMessage {
         self.body().label.publisher
     }
 
-    /// Which of its publisher's registrations it belongs to. Each `register_pub` of a new topic, or of
-    /// one that was unregistered, gets a higher number than all before it.
+    /// Which of its publisher's registrations it belongs to. Each `register_pub` of a new topic, or
+    /// of one that was unregistered, gets a higher number than all before it.
     #[inline]
     pub fn registration(&self) -> u64 {
         self.body().label.registration
@@ -223,8 +225,8 @@ impl TopicMessage {
         SystemTime::UNIX_EPOCH + Duration::from_nanos(self.body().label.time)
     }
 
-    /// Whether it is one of the values that its topic keeps for late joiners, and so is from before the
-    /// subscription.
+    /// Whether it is one of the values that its topic keeps for late joiners, and so is from before
+    /// the subscription.
     #[inline]
     pub fn is_kept(&self) -> bool {
         self.body().label.is_kept
@@ -301,13 +303,14 @@ impl TopicGap {
         self.0.2.count
     }
 
-    /// Whether more may be missing than [`Self::lost`] says, because nobody can count them any more.
+    /// Whether more may be missing than [`Self::lost`] says, because nobody can count them any
+    /// more.
     pub fn is_open(&self) -> bool {
         self.0.2.is_open
     }
 
-    /// Whether it stands for several of its publisher's topics, because a limit was reached. Its topic is
-    /// then empty.
+    /// Whether it stands for several of its publisher's topics, because a limit was reached. Its
+    /// topic is then empty.
     pub fn is_coarse(&self) -> bool {
         self.topic().is_empty()
     }

@@ -1,4 +1,5 @@
-//! Topics' names on their way to the program. Most are short, and copying one of those is three moves.
+//! Topics' names on their way to the program. Most are short, and copying one of those is three
+//! moves.
 
 use std::ops::Deref;
 

@@ -13,8 +13,8 @@ use crate::protocol::MAX_WINDOW;
 use crate::spool::LargeSizes;
 use crate::{Policy, QueueConfig, TopicFilter};
 
-/// Up to so many messages are searched one by one for those of a new receiver. More are first sorted by
-/// topic, so that making many receivers does not search them all for each.
+/// Up to so many messages are searched one by one for those of a new receiver. More are first
+/// sorted by topic, so that making many receivers does not search them all for each.
 const SEARCHED: usize = 1024;
 /// Kept values come on top of a queue's size, up to this much. Any more count like other messages.
 const MAX_SNAPSHOT: usize = 1 << 30;
@@ -40,14 +40,16 @@ pub(crate) struct Queue {
 #[derive(Debug, Default)]
 struct State {
     snapshot: Snapshot,
-    /// Kept values have gone among the other messages, and those that follow must not overtake them.
+    /// Kept values have gone among the other messages, and those that follow must not overtake
+    /// them.
     has_overflowed: bool,
     /// What has been sorted by topic. It is older than all that has not.
     backlog: Backlog,
     arrivals: Chain,
     large: LargeSizes,
     spares: Spares,
-    /// What has been read since the reader was last judged, if the queue was more than half full then.
+    /// What has been read since the reader was last judged, if the queue was more than half full
+    /// then.
     read: Option<usize>,
     /// The reader is too slow to be waited for, until it has read all.
     may_drop: bool,
@@ -143,8 +145,8 @@ impl Queue {
         self.has_enough_kept(&lock(&self.state))
     }
 
-    /// Lets it drop messages if it has stayed more than half full, and half of it has not been read, since
-    /// the last call.
+    /// Lets it drop messages if it has stayed more than half full, and half of it has not been
+    /// read, since the last call.
     pub(crate) fn check_reader_speed(&self) {
         let (mut state, half) = (lock(&self.state), self.config.bytes / 2);
         let is_crowded = state.cost() >= half;
@@ -214,8 +216,8 @@ impl Queue {
         }
     }
 
-    /// Fills the empty block `into`. Returns false once the queue is closed and empty. While there is
-    /// nothing, the `waker` is noted under the reader's number.
+    /// Fills the empty block `into`. Returns false once the queue is closed and empty. While there
+    /// is nothing, the `waker` is noted under the reader's number.
     pub(super) fn poll(
         &self,
         into: &mut Block,
@@ -264,7 +266,8 @@ impl Queue {
     }
 
     fn holds_back(&self, state: &State) -> bool {
-        // What is on its way still comes, and small messages take twice the room here that they do there.
+        // What is on its way still comes, and small messages take twice the room here that they do
+        // there.
         let nearly_full = self.config.bytes - (self.config.bytes / 2).min(2 * MAX_WINDOW as usize);
         self.blocks(state) && !state.is_closed && state.cost() >= nearly_full
     }
@@ -325,7 +328,8 @@ impl State {
     }
 }
 
-/// Wakes the waiting readers after releasing the lock. Waking a task can drop it, and with it a reader that takes the lock again.
+/// Wakes the waiting readers after releasing the lock. Waking a task can drop it, and with it a
+/// reader that takes the lock again.
 fn wake(mut state: MutexGuard<'_, State>) {
     state.owes_wake = false;
     let waiting: smallvec::SmallVec<[_; 2]> = state.waiting.drain(..).collect();

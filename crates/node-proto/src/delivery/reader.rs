@@ -9,8 +9,8 @@ use std::time::{Duration, Instant};
 use super::queue::ReadSize;
 use super::{Block, Delivery, Queue};
 
-/// A reader takes as many messages at once as it gets through in this time. Those are out of the queue's
-/// reach, so a quiet topic's message cannot pass them.
+/// A reader takes as many messages at once as it gets through in this time. Those are out of the
+/// queue's reach, so a quiet topic's message cannot pass them.
 const READ_TIME: Duration = Duration::from_millis(1);
 /// It is behind once it would take this long to get through all that waits.
 const BEHIND: Duration = Duration::from_millis(20);
@@ -60,8 +60,8 @@ impl Reader {
         self.block.next_delivery()
     }
 
-    /// Takes more from the queue, unless it has some left. Returns false once the queue is closed and
-    /// empty. While this is pending, the `waker` is woken when there is more.
+    /// Takes more from the queue, unless it has some left. Returns false once the queue is closed
+    /// and empty. While this is pending, the `waker` is woken when there is more.
     pub fn poll_take(&mut self, waker: Option<&Waker>, now: Instant) -> Poll<bool> {
         if !self.block.is_empty() {
             return Poll::Ready(true);

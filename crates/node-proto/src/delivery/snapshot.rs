@@ -9,7 +9,8 @@ use super::chain::{Chain, Spares};
 use crate::TopicFilter;
 use crate::topic::matching_entries;
 
-/// Those of one topic stay in the order of their arrival, whoever has published them, so the newest is last.
+/// Those of one topic stay in the order of their arrival, whoever has published them, so the newest
+/// is last.
 #[derive(Debug, Default)]
 pub(super) struct Snapshot {
     /// What has been sorted by topic, which is older than the rest, and its cost and messages.

@@ -1,6 +1,9 @@
 //! Brings the member lists of two nodes into agreement.
 //!
-//! Each SWIM message carries a digest of the sender's members and their versions. If that differs from the receiver's digest, the receiver sends its own digest in buckets, and gets back the members of the buckets that differ. A node that is gaining members does not wait for a SWIM message. It compares with random members until it gains no more.
+//! Each SWIM message carries a digest of the sender's members and their versions. If that differs
+//! from the receiver's digest, the receiver sends its own digest in buckets, and gets back the
+//! members of the buckets that differ. A node that is gaining members does not wait for a SWIM
+//! message. It compares with random members until it gains no more.
 
 use std::mem;
 use std::net::SocketAddr;
@@ -14,13 +17,15 @@ use super::peers::{Peers, node_digest};
 use super::timers::Timer;
 use crate::NodeId;
 
-/// The pause between comparisons grows from this one while they change nothing, as when two nodes cannot reach each other.
+/// The pause between comparisons grows from this one while they change nothing, as when two nodes
+/// cannot reach each other.
 const SHORTEST_PAUSE: Duration = Duration::from_millis(100);
 const LONGEST_PAUSE: Duration = Duration::from_secs(10);
 /// After its last new member, a node compares with this many others, one in each round.
 const ROUNDS: u32 = 4;
 const ROUND_PERIOD: Duration = Duration::from_millis(40);
-/// The first comparison waits this long, so that it does not overtake the hello that makes this node known.
+/// The first comparison waits this long, so that it does not overtake the hello that makes this
+/// node known.
 const HELLO_LEAD: Duration = Duration::from_millis(1);
 const MEMBERS_PER_BUCKET: usize = 4;
 const MAX_BUCKETS: usize = 256;
@@ -173,7 +178,8 @@ fn entry(node: NodeId, peer: &Peer, asker: SocketAddr) -> MemberEntry {
     MemberEntry { node, version: peer.version, addresses: addresses.collect() }
 }
 
-/// Whether an address means the same at both ends. A loopback address means something else on another host.
+/// Whether an address means the same at both ends. A loopback address means something else on
+/// another host.
 fn is_shareable(address: SocketAddr, other_end: SocketAddr) -> bool {
     !address.ip().is_loopback() || other_end.ip().is_loopback()
 }

@@ -144,7 +144,8 @@ mod tests {
     use super::*;
     use crate::discovery::{Change, Discovery, Record};
 
-    /// Whether a node takes another for a member, if the answer to its greeting comes after `delay`.
+    /// Whether a node takes another for a member, if the answer to its greeting comes after
+    /// `delay`.
     fn meets(counter: u64, delay: Duration) -> bool {
         let (address, now) = (([10, 0, 0, 1], 7400).into(), Instant::now());
         let [mut asker, mut other] = [1, 2]

@@ -1,10 +1,14 @@
-//! Finds dead members by SWIM, as the `foca` crate implements it. Each node probes one member in each period, probes it through other members if that fails, and gossips its suspicions.
+//! Finds dead members by SWIM, as the `foca` crate implements it. Each node probes one member in
+//! each period, probes it through other members if that fails, and gossips its suspicions.
 //!
 //! Fanwire adds three things:
 //!
-//! - A node tells a suspect of the suspicion directly and repeatedly, so that the refutation does not depend on gossip.
-//! - A death is reported only after the member has been silent on every path for the liveness time, although it was asked on each. The timers grow with the round trip.
-//! - A node asks all members at once, in a roll call, if two of three probes fail, or if one fails while many members are suspected. So many deaths are found as fast as one.
+//! - A node tells a suspect of the suspicion directly and repeatedly, so that the refutation does
+//!   not depend on gossip.
+//! - A death is reported only after the member has been silent on every path for the liveness time,
+//!   although it was asked on each. The timers grow with the round trip.
+//! - A node asks all members at once, in a roll call, if two of three probes fail, or if one fails
+//!   while many members are suspected. So many deaths are found as fast as one.
 
 use std::net::SocketAddr;
 use std::num::{NonZeroU8, NonZeroUsize};
@@ -37,7 +41,8 @@ const SUSPICION: Duration = Duration::from_millis(1500);
 /// A suspect is told of the suspicion this often.
 const WARNING_PERIOD: Duration = Duration::from_millis(150);
 const GOSSIP_PERIOD: Duration = Duration::from_millis(100);
-/// A member that SWIM has declared dead is asked for a sign of life this often, until it is reported.
+/// A member that SWIM has declared dead is asked for a sign of life this often, until it is
+/// reported.
 const RECHECK_PERIOD: Duration = Duration::from_millis(400);
 /// Dead nodes are remembered for this long, so that late packets do not bring them back.
 const REMEMBER_DEAD: Duration = Duration::from_secs(15);
@@ -90,7 +95,8 @@ impl FailureDetector {
         self.swim.iter_members().nth(index).map(|member| member.id().node)
     }
 
-    /// Adds a node that has proved itself alive. If SWIM has declared that generation dead, the node is told to start its next one.
+    /// Adds a node that has proved itself alive. If SWIM has declared that generation dead, the
+    /// node is told to start its next one.
     pub(super) fn admit(
         &mut self,
         sender: Identity,
@@ -212,7 +218,8 @@ impl FailureDetector {
         } else if !own.win_addr_conflict(&doubted)
             && let Some(next) = doubted.renew()
         {
-            // Only a damaged packet can name a generation above ours, but that would outrank us for good.
+            // Only a damaged packet can name a generation above ours, but that would outrank us for
+            // good.
             self.run(peers, local, |swim, effects| swim.change_identity(next, effects));
             transfer::publish(Arc::clone(&local.own.record), peers, local);
         }
@@ -225,7 +232,8 @@ impl FailureDetector {
         }
     }
 
-    /// Looks at a node that has been down or gone `since` then: waits longer, reports it, or forgets it. Returns the node's address if it has just been reported as lost.
+    /// Looks at a node that has been down or gone `since` then: waits longer, reports it, or
+    /// forgets it. Returns the node's address if it has just been reported as lost.
     pub(super) fn check_dead(
         &self,
         node: NodeId,
@@ -282,7 +290,8 @@ impl FailureDetector {
         time.mul_f64(self.liveness.div_duration_f64(LIVENESS).min(1.0))
     }
 
-    /// Gives SWIM a member's new state. It is not gossiped, because every node hears of an arrival or a goodbye itself.
+    /// Gives SWIM a member's new state. It is not gossiped, because every node hears of an arrival
+    /// or a goodbye itself.
     fn apply(&mut self, member: Member<Identity>, peers: &mut Peers, local: &mut LocalNode) {
         let is_gossiped = false;
         self.run(peers, local, |swim, effects| {
@@ -396,7 +405,8 @@ fn on_notification(
     }
 }
 
-/// Sends the messages that SWIM has written. Returns the round trip of the member that they probe, or zero if they probe none.
+/// Sends the messages that SWIM has written. Returns the round trip of the member that they probe,
+/// or zero if they probe none.
 fn send_messages(effects: &mut Effects, peers: &mut Peers, local: &mut LocalNode) -> Duration {
     let digest = peers.digest(local);
     let mut probed_round_trip = Duration::ZERO;

@@ -1,6 +1,7 @@
 //! The exchange of hellos that makes two nodes members of each other.
 //!
-//! A node becomes a member only when it sends back a recent ticket. So neither another node's word nor a recorded packet can make a member, and a member's address is known to work.
+//! A node becomes a member only when it sends back a recent ticket. So neither another node's word
+//! nor a recorded packet can make a member, and a member's address is known to work.
 
 use std::net::SocketAddr;
 use std::time::{Duration, Instant};
@@ -69,7 +70,8 @@ pub(super) fn contact(node: NodeId, due: Instant, peers: &mut Peers, local: &mut
     peer.next_attempt = Some(Attempt { due, earlier: earlier + 1 });
 }
 
-/// During a flood, gives an unknown node an entry only if its hello brings a ticket back. Otherwise the node is sent a ticket, which needs no entry.
+/// During a flood, gives an unknown node an entry only if its hello brings a ticket back. Otherwise
+/// the node is sent a ticket, which needs no entry.
 pub(super) fn screen_in_flood(
     node: NodeId,
     ask: Option<Ticket>,
@@ -88,7 +90,8 @@ pub(super) fn screen_in_flood(
     }
 }
 
-/// Handles a hello from a node that has an entry. Returns the address that the hello has proved to work, if any.
+/// Handles a hello from a node that has an entry. Returns the address that the hello has proved to
+/// work, if any.
 pub(super) fn on_hello(
     hello: Hello<'_>,
     detector: &mut FailureDetector,
@@ -114,7 +117,8 @@ pub(super) fn on_hello(
     let peer = peers.get(node)?;
     // The reply to an answer never asks for another answer, or two nodes could go on for ever.
     let needs_proof = (!peer.verified || peer.state != State::Alive) && answer.is_none();
-    // If our record changed during the handshake, the peer was not yet a member and has missed that.
+    // If our record changed during the handshake, the peer was not yet a member and has missed
+    // that.
     let has_old_record = proof.zip(local.own.revised).is_some_and(|(ticket, revised)| {
         local.now - revised <= local.ticket_age(ticket) + Duration::from_millis(1)
     });
@@ -133,7 +137,8 @@ fn valid_ticket(answer: Option<(NodeId, Ticket)>, local: &LocalNode) -> Option<T
     (maker == local.id && local.ticket_age(ticket) < TICKET_LIFETIME).then_some(ticket)
 }
 
-/// Uses the first of a node's addresses that answers. The `version` that the node states itself overrides any higher one that others have claimed for it.
+/// Uses the first of a node's addresses that answers. The `version` that the node states itself
+/// overrides any higher one that others have claimed for it.
 fn verify(
     node: NodeId,
     address: SocketAddr,

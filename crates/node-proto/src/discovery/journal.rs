@@ -22,8 +22,8 @@ struct Delta {
 }
 
 impl Journal {
-    /// Adds the delta that has led `from` one version `to` that of `record`. The oldest go once they all
-    /// are twice as long as the record, and a record that fits in a packet needs none.
+    /// Adds the delta that has led `from` one version `to` that of `record`. The oldest go once
+    /// they all are twice as long as the record, and a record that fits in a packet needs none.
     pub fn add(&mut self, (from, to): (u64, u64), bytes: &[u8], record: &Record) {
         self.size += bytes.len();
         self.deltas.push_back(Delta { from, to, bytes: bytes.into() });

@@ -13,7 +13,8 @@ use crate::protocol::farewell::TopicEnd;
 
 /// A goodbye is not acknowledged, so it is sent this many times.
 const GOODBYES: usize = 3;
-/// The ends of a node's topics are repeated like the goodbye if they fit in this many packets. Otherwise they are sent once.
+/// The ends of a node's topics are repeated like the goodbye if they fit in this many packets.
+/// Otherwise they are sent once.
 const FEW_PACKETS: usize = 8;
 
 pub(super) fn say_goodbye(

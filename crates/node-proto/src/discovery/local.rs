@@ -75,7 +75,8 @@ impl LocalNode {
         self.send_hello(to, Some(self.ticket(to)), None);
     }
 
-    /// Like [`Self::greet`], but leaves out the record, because probably nobody listens at the address.
+    /// Like [`Self::greet`], but leaves out the record, because probably nobody listens at the
+    /// address.
     pub(super) fn probe(&mut self, to: SocketAddr) {
         let page = Page::whole(self.own.hello_page().step, &[]);
         self.send(
@@ -89,7 +90,8 @@ impl LocalNode {
         );
     }
 
-    /// Sends a hello that carries this node's record. It may `ask` for an answer, and may `answer` another node's ticket.
+    /// Sends a hello that carries this node's record. It may `ask` for an answer, and may `answer`
+    /// another node's ticket.
     pub(super) fn send_hello(
         &mut self,
         to: SocketAddr,

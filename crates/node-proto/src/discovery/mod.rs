@@ -1,6 +1,7 @@
 //! Finds out which nodes are in the cluster, where they are, and which topics they have.
 //!
-//! Discovery does no I/O. Packets and the time go in, and packets, changes and the next deadline come out. [`Discovery`] hands each packet and timer to one of these parts:
+//! Discovery does no I/O. Packets and the time go in, and packets, changes and the next deadline
+//! come out. [`Discovery`] hands each packet and timer to one of these parts:
 //!
 //! - `search` finds a first address of another node, by beacons and seeds.
 //! - `handshake` makes a member of a node that answers.
@@ -9,7 +10,8 @@
 //! - `comparison` repairs the differences that lost packets have left between two nodes.
 //! - `settling` decides when a new node has met everyone, and `leaving` says goodbye.
 //!
-//! The parts share two things: `local` is this node's own side, and `peers` is the table of the other nodes.
+//! The parts share two things: `local` is this node's own side, and `peers` is the table of the
+//! other nodes.
 
 mod codec;
 mod comparison;
@@ -230,7 +232,8 @@ impl Discovery {
         local.now = now;
         match local.outbox.envelope.open(bytes) {
             Ok((sender, _, packet)) if sender == local.id => search.on_own_packet(sender, &packet),
-            // A beacon arrives once for each interface and proves nothing, so it skips the check for replays.
+            // A beacon arrives once for each interface and proves nothing, so it skips the check
+            // for replays.
             Ok((sender, _, Packet::Beacon { version })) => {
                 search::on_beacon(sender, version, from, peers, local)
             }
@@ -313,7 +316,8 @@ impl Discovery {
         }
         peer.add_address(from);
         peer.heard = Some(local.now);
-        // Long answers go only to an address that has answered, so they cannot be aimed at a third party.
+        // Long answers go only to an address that has answered, so they cannot be aimed at a third
+        // party.
         let route = peer.route().unwrap_or(from);
         match (packet, peer.state) {
             (_, State::Left(_)) | (Packet::Beacon { .. } | Packet::Unknown, _) => {}

@@ -13,7 +13,8 @@ const PACKET_INTERVAL: Duration = Duration::from_micros(200);
 /// A burst may have the packets of this much time.
 const BURST: Duration = Duration::from_millis(250);
 
-/// Decides how much of a burst a kind of packet may use, so that less important packets leave room for the others.
+/// Decides how much of a burst a kind of packet may use, so that less important packets leave room
+/// for the others.
 #[derive(Debug, Clone, Copy)]
 pub(super) enum Priority {
     /// A hello to an unknown node, during a flood.
@@ -51,7 +52,8 @@ impl Outbox {
         self.spent_until <= now + share
     }
 
-    /// Returns the delay for the next packet of a series to many nodes. The series is spread out, which leaves room for the answers.
+    /// Returns the delay for the next packet of a series to many nodes. The series is spread out,
+    /// which leaves room for the answers.
     pub(super) fn next_paced_delay(&mut self, now: Instant) -> Duration {
         self.paced_until = self.paced_until.max(now) + 3 * PACKET_INTERVAL;
         self.paced_until - now
@@ -62,7 +64,8 @@ impl Outbox {
         self.paced_until.saturating_duration_since(now)
     }
 
-    /// Queues a packet, or drops it if the rate limit has been reached. Whatever matters is asked for again.
+    /// Queues a packet, or drops it if the rate limit has been reached. Whatever matters is asked
+    /// for again.
     pub(super) fn send(&mut self, to: SocketAddr, packet: &Packet<'_>, now: Instant) {
         if self.has_room(Priority::Normal, now) {
             self.spent_until = self.spent_until.max(now) + PACKET_INTERVAL;

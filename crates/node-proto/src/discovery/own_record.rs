@@ -15,10 +15,11 @@ pub(super) struct OwnRecord {
     /// When the version last changed.
     pub(super) revised: Option<Instant>,
     journal: Journal,
-    /// The whole of an earlier version. It stays as it is while the record changes, so that fetching it can
-    /// take any time.
+    /// The whole of an earlier version. It stays as it is while the record changes, so that
+    /// fetching it can take any time.
     base: (u32, Vec<u8>),
-    /// What a greeting carries: the whole record if that fits, and otherwise the latest deltas that do.
+    /// What a greeting carries: the whole record if that fits, and otherwise the latest deltas that
+    /// do.
     hello_page: (u32, Vec<u8>),
 }
 
@@ -52,8 +53,8 @@ impl OwnRecord {
         Page::whole(Step { from: *from, to: self.version }, bytes)
     }
 
-    /// The deltas of the step that a member has `begun` to fetch, if they are still there. Otherwise those
-    /// that lead on from the version that it `has`.
+    /// The deltas of the step that a member has `begun` to fetch, if they are still there.
+    /// Otherwise those that lead on from the version that it `has`.
     pub(super) fn deltas(&mut self, has: u32, begun: Step) -> (Step, Cow<'_, [u8]>) {
         let rest = Step { from: has, to: self.version };
         let journalled = |step: Step| self.journal.between(step.from.into(), step.to.into());

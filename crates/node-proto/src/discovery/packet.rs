@@ -24,7 +24,8 @@ pub(super) enum Packet<'a> {
         answer: Option<(NodeId, Ticket)>,
         page: Page<'a>,
     },
-    /// Asks for more of a step that has `begun` to come, or for what follows the version that the sender `has`.
+    /// Asks for more of a step that has `begun` to come, or for what follows the version that the
+    /// sender `has`.
     Fetch {
         has: u32,
         begun: Step,

@@ -57,7 +57,8 @@ pub(super) enum State {
     /// It has been heard of, and has not answered yet. SWIM does not know it.
     Unverified,
     Alive,
-    /// SWIM has given it up, at this time. It stays listed for as long as there are signs of its life.
+    /// SWIM has given it up, at this time. It stays listed for as long as there are signs of its
+    /// life.
     Down(Instant),
     /// It has said goodbye.
     Left(Instant),
@@ -91,8 +92,9 @@ impl Peer {
         self.addresses.first().copied()
     }
 
-    /// Its addresses, in the order in which to connect to them. A NAT gives a node's datagrams a port of its own
-    /// choice, which takes no connections. An address that the node advertises on the same host therefore comes first.
+    /// Its addresses, in the order in which to connect to them. A NAT gives a node's datagrams a
+    /// port of its own choice, which takes no connections. An address that the node advertises on
+    /// the same host therefore comes first.
     pub(super) fn for_connections(&self) -> Vec<SocketAddr> {
         let mut addresses = self.addresses.to_vec();
         if let Some((route, record)) = self.route().zip(self.record.as_ref())

@@ -19,7 +19,8 @@ const MAX_PEERS: usize = 8192;
 const MAX_NON_MEMBERS: usize = 2048;
 /// The first pause between attempts to contact a node. It doubles with each attempt.
 pub(super) const FIRST_RETRY: Duration = Duration::from_millis(50);
-/// A member is reported again when its round trip has doubled or halved, and changed by more than this.
+/// A member is reported again when its round trip has doubled or halved, and changed by more than
+/// this.
 const ROUND_TRIP_MARGIN: Duration = Duration::from_millis(50);
 
 #[derive(Debug, Default)]
@@ -75,7 +76,8 @@ impl Peers {
         self.get(node).map_or(Duration::ZERO, |peer| peer.round_trip)
     }
 
-    /// Returns a node's entry, and adds one if there is room. The caller must follow up with [`Self::contact_after`], or a new entry would never be removed.
+    /// Returns a node's entry, and adds one if there is room. The caller must follow up with
+    /// [`Self::contact_after`], or a new entry would never be removed.
     pub(super) fn entry(&mut self, node: NodeId) -> Option<&mut Peer> {
         if self.is_full() || self.is_flooded() {
             return self.get_mut(node);
@@ -103,7 +105,8 @@ impl Peers {
         self.len() >= self.alive + MAX_NON_MEMBERS
     }
 
-    /// Whether a packet may go to an unverified node. During a flood those get only a part of the rate.
+    /// Whether a packet may go to an unverified node. During a flood those get only a part of the
+    /// rate.
     pub(super) fn may_send_to_unverified(&self, priority: Priority, local: &LocalNode) -> bool {
         !self.is_flooded() || local.outbox.has_room(priority, local.now)
     }
@@ -113,7 +116,8 @@ impl Peers {
         self.digest ^ node_digest(local.id, local.own.version)
     }
 
-    /// Contacts a node after `delay`, unless nothing is needed from it or an attempt is scheduled already.
+    /// Contacts a node after `delay`, unless nothing is needed from it or an attempt is scheduled
+    /// already.
     pub(super) fn contact_after(&mut self, node: NodeId, delay: Duration, local: &mut LocalNode) {
         if let Some(peer) = self.get_mut(node)
             && peer.needs_contact()
@@ -150,7 +154,8 @@ impl Peers {
         }
     }
 
-    /// Reports a node as a member, or reports its new state. Does nothing until the node is alive and its record has arrived.
+    /// Reports a node as a member, or reports its new state. Does nothing until the node is alive
+    /// and its record has arrived.
     pub(super) fn list(&mut self, node: NodeId, local: &mut LocalNode) {
         let Some(peer) = self.by_id.get_mut(&node).filter(|peer| peer.state == State::Alive) else {
             return;
@@ -174,7 +179,8 @@ impl Peers {
         }
     }
 
-    /// Reports that a member is gone, and drops its record. The record is fetched again if the node comes back.
+    /// Reports that a member is gone, and drops its record. The record is fetched again if the node
+    /// comes back.
     pub(super) fn unlist(&mut self, node: NodeId, reason: Reason, local: &mut LocalNode) {
         let Some(peer) = self.by_id.get_mut(&node) else { return };
         peer.version = 0;

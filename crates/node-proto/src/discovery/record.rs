@@ -31,7 +31,8 @@ pub struct Record {
     pub ended: Vec<CompactString>,
     /// How many topics it has ever registered.
     pub registrations: u64,
-    /// The topics that have had messages and are in neither list are among the first so many of those.
+    /// The topics that have had messages and are in neither list are among the first so many of
+    /// those.
     pub withdrawn: u64,
     /// Its filters.
     pub subscribed: Vec<TopicFilter>,
@@ -102,8 +103,8 @@ impl Record {
         Self::default().after(bytes)
     }
 
-    /// The delta that makes `old` into this record. Applying it to a later record changes nothing that the
-    /// deltas after it do not change back.
+    /// The delta that makes `old` into this record. Applying it to a later record changes nothing
+    /// that the deltas after it do not change back.
     pub(crate) fn delta_from(&self, old: &Self) -> Vec<u8> {
         let mut body = Vec::new();
         body.put_text(&self.name);
@@ -119,7 +120,8 @@ impl Record {
         out
     }
 
-    /// This record after a series of deltas. Returns nothing if one is malformed, or the result is over a limit.
+    /// This record after a series of deltas. Returns nothing if one is malformed, or the result is
+    /// over a limit.
     pub fn after(&self, deltas: &[u8]) -> Option<Self> {
         let (mut deltas, mut new) = (Fields(deltas), Self::default());
         let (mut published, mut ended, mut subscribed) = Default::default();

@@ -1,4 +1,5 @@
-//! Finds nodes that no member knows of: by beacons, at the seeds, and at the addresses of lost members.
+//! Finds nodes that no member knows of: by beacons, at the seeds, and at the addresses of lost
+//! members.
 
 use std::collections::VecDeque;
 use std::net::SocketAddr;
@@ -15,11 +16,13 @@ use crate::NodeId;
 const FIRST_PAUSE: Duration = Duration::from_millis(50);
 /// A node with no members tries its seeds at least this often.
 const PAUSE_WHILE_ALONE: Duration = Duration::from_millis(400);
-/// In a settled cluster, each node tries one address in this time, and all nodes together send one beacon.
+/// In a settled cluster, each node tries one address in this time, and all nodes together send one
+/// beacon.
 const PERIOD: Duration = Duration::from_secs(1);
 /// The answers to a beacon are spread over this long for each member.
 const SPREAD: Duration = Duration::from_micros(500);
-/// The addresses of this many lost members are tried again, in case the network was only partitioned.
+/// The addresses of this many lost members are tried again, in case the network was only
+/// partitioned.
 const MAX_LOST: usize = 64;
 /// The address of a lost member is tried for this long.
 const RETRY_LOST_FOR: Duration = Duration::from_secs(24 * 60 * 60);
@@ -109,7 +112,8 @@ impl Search {
         self.lost.iter().rev().map(|lost| (lost.node, lost.address))
     }
 
-    /// Notes that a node has answered at an address. Returns whether that address was being searched.
+    /// Notes that a node has answered at an address. Returns whether that address was being
+    /// searched.
     pub(super) fn on_answer(&mut self, node: NodeId, address: SocketAddr) -> bool {
         let lost_before = self.lost.len();
         self.lost.retain(|lost| lost.address != address);
@@ -121,14 +125,16 @@ impl Search {
         was_searched
     }
 
-    /// Handles a packet that this node has sent to itself, which happens when it is among its own seeds.
+    /// Handles a packet that this node has sent to itself, which happens when it is among its own
+    /// seeds.
     pub(super) fn on_own_packet(&mut self, own: NodeId, packet: &Packet<'_>) {
         if let Packet::Hello { ask: Some(ticket), .. } = packet {
             self.on_answer(own, ticket.address);
         }
     }
 
-    /// Tries the seeds at which no member is, and the lost members. A node that has members tries only one address at a time.
+    /// Tries the seeds at which no member is, and the lost members. A node that has members tries
+    /// only one address at a time.
     pub(super) fn try_addresses(&mut self, peers: &Peers, local: &mut LocalNode) {
         self.lost.retain(|lost| local.now < lost.since + RETRY_LOST_FOR);
         let Some(pause) = self.pause.take() else { return };
@@ -165,7 +171,8 @@ impl Search {
     }
 }
 
-/// Contacts the sender of a beacon if it is unknown or has a newer record. A random delay keeps the members from answering all at once.
+/// Contacts the sender of a beacon if it is unknown or has a newer record. A random delay keeps the
+/// members from answering all at once.
 pub(super) fn on_beacon(
     sender: NodeId,
     version: u32,

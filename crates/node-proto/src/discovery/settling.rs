@@ -9,7 +9,8 @@ use super::peers::Peers;
 use super::search::Search;
 use super::timers::Timer;
 
-/// By this age, a node has had answers from the others on its subnet, including those that started with it.
+/// By this age, a node has had answers from the others on its subnet, including those that started
+/// with it.
 pub(crate) const DISCOVERY: Duration = Duration::from_millis(300);
 /// A node that never stops meeting new members counts as settled at this age.
 const LATEST: Duration = Duration::from_secs(30);

@@ -6,7 +6,8 @@ use std::time::Instant;
 use super::codec::Identity;
 use crate::NodeId;
 
-/// What to do when a timer expires. Timers are never cancelled, so each handler checks whether its timer still applies.
+/// What to do when a timer expires. Timers are never cancelled, so each handler checks whether its
+/// timer still applies.
 #[derive(Debug)]
 pub(super) enum Timer {
     /// Send a beacon.
@@ -37,7 +38,8 @@ pub(super) enum Timer {
 
 #[derive(Debug, Default)]
 pub(super) struct Timers {
-    /// The second part of each key keeps timers with the same deadline in the order in which they were set.
+    /// The second part of each key keeps timers with the same deadline in the order in which they
+    /// were set.
     queue: BTreeMap<(Instant, u64), Timer>,
     count: u64,
 }

@@ -1,4 +1,5 @@
-//! Gets each version of a record to each member. A hello carries as much as fits in it, and the member fetches the rest in pages.
+//! Gets each version of a record to each member. A hello carries as much as fits in it, and the
+//! member fetches the rest in pages.
 
 use std::net::SocketAddr;
 use std::sync::Arc;
@@ -22,7 +23,8 @@ const REFUSAL_PAUSE: Duration = Duration::from_secs(5);
 /// The most memory that the records of all members may take.
 const MAX_RECORDS: usize = 64 << 20;
 
-/// Starts a new version of this node's record. Each member is sent it, and again a little later unless it has been replaced by then.
+/// Starts a new version of this node's record. Each member is sent it, and again a little later
+/// unless it has been replaced by then.
 pub(super) fn publish(record: Arc<Record>, peers: &mut Peers, local: &mut LocalNode) {
     local.own.revise(record, local.now);
     schedule_for_all(peers, local);
@@ -30,7 +32,8 @@ pub(super) fn publish(record: Arc<Record>, peers: &mut Peers, local: &mut LocalN
     local.schedule(delay, Timer::RepeatRecord(local.own.version));
 }
 
-/// Schedules this node's record for every member. A member that is already waiting keeps its turn, so a stream of changes leaves nobody out.
+/// Schedules this node's record for every member. A member that is already waiting keeps its turn,
+/// so a stream of changes leaves nobody out.
 pub(super) fn schedule_for_all(peers: &mut Peers, local: &mut LocalNode) {
     for (node, peer) in peers.iter_mut() {
         if peer.state == State::Alive && !peer.is_update_queued {
@@ -90,7 +93,8 @@ pub(super) fn on_page(node: NodeId, page: Page<'_>, peers: &mut Peers, local: &m
         return apply_deltas(node, step, page.bytes, peers, local);
     }
 
-    // Pages may be reordered, so any page can begin a transfer. Only a first page replaces one that is under way.
+    // Pages may be reordered, so any page can begin a transfer. Only a first page replaces one that
+    // is under way.
     if peer.partial.as_ref().is_none_or(|partial| partial.step != step && offset == 0) {
         peer.partial = Some(Box::new(Partial::new(step)));
     }

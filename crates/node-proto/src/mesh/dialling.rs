@@ -15,16 +15,16 @@ use crate::protocol::{Batch, ConnId};
 use crate::subscriber::{Review, Subscriber};
 use crate::{NodeEvent, NodeId, NodeInfo, Output};
 
-/// How long an address has to answer, besides its round trips. It doubles with each round over a member's
-/// addresses.
+/// How long an address has to answer, besides its round trips. It doubles with each round over a
+/// member's addresses.
 const DIAL_TIMEOUT: Duration = Duration::from_millis(1200);
 const MAX_DIAL_TIMEOUT: Duration = Duration::from_secs(10);
 /// TCP, ZMTP and CURVE take so many round trips before a node can say hello.
 const HANDSHAKE_TRIPS: u32 = 6;
 /// A goodbye may overtake the last data.
 const GRACE: Duration = Duration::from_millis(500);
-/// A connection that owes an answer is dialled again after this long. That doubles each time, in case the path
-/// is only slow, until the connection has lasted for the second time.
+/// A connection that owes an answer is dialled again after this long. That doubles each time, in
+/// case the path is only slow, until the connection has lasted for the second time.
 const STALL: Duration = Duration::from_millis(1000);
 const RECOVERED: Duration = Duration::from_secs(30);
 
@@ -126,7 +126,8 @@ impl Dialling {
         self.outbounds.get(&node)?.heard
     }
 
-    /// Whether every publisher that is needed has been met, and has brought the kept values of the present filters.
+    /// Whether every publisher that is needed has been met, and has brought the kept values of the
+    /// present filters.
     pub(crate) fn has_snapshot(&self, subscriber: &mut Subscriber) -> bool {
         self.is_settled
             && self.review.is_current(subscriber.version())

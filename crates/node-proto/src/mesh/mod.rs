@@ -1,4 +1,5 @@
-//! A node's connections in the mesh: those that it makes to its publishers, and those that its subscribers make to it.
+//! A node's connections in the mesh: those that it makes to its publishers, and those that its
+//! subscribers make to it.
 
 mod dialling;
 mod serving;
@@ -28,7 +29,8 @@ impl Mesh {
         Self { id, dialling: Dialling::new(id), serving: Serving::default() }
     }
 
-    /// Acts on a change that discovery has reported. A member `is_local` if shared memory reaches it.
+    /// Acts on a change that discovery has reported. A member `is_local` if shared memory reaches
+    /// it.
     pub(crate) fn on_change(
         &mut self,
         change: Change,
@@ -51,7 +53,8 @@ impl Mesh {
         self.dialling.on_change(change, is_local, subscriber, outputs, now);
     }
 
-    /// Handles a message on a connection that a subscriber or a watcher has made. Returns whether the message was well-formed.
+    /// Handles a message on a connection that a subscriber or a watcher has made. Returns whether
+    /// the message was well-formed.
     pub(crate) fn on_accepted(
         &mut self,
         conn: ConnId,

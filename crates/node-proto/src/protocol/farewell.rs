@@ -11,12 +11,13 @@ use crate::encoding::{Fields, Put, TopicKey};
 /// What a closing publisher says to one subscriber, after the ends of that one's topics.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub struct Farewell {
-    /// The publisher's clock now, and when it last published anything. The second is 0 if it never has.
+    /// The publisher's clock now, and when it last published anything. The second is 0 if it never
+    /// has.
     pub clock: u64,
     /// The publisher's clock when it last published anything, or 0 if it never has.
     pub last: u64,
-    /// The subscriber lacks nothing of the topics that this version of its filters asks for, apart from those
-    /// whose ends have been sent. With 0, nothing is promised.
+    /// The subscriber lacks nothing of the topics that this version of its filters asks for, apart
+    /// from those whose ends have been sent. With 0, nothing is promised.
     pub version: u64,
     /// The number of those ends.
     pub ends: u32,

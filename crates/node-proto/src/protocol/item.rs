@@ -24,14 +24,15 @@ const FAREWELL: u8 = 12;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Item<'a> {
-    /// Small messages of any topics, published at about this time since 1970 in nanoseconds. Each is the
-    /// next of its topic on this connection or group.
+    /// Small messages of any topics, published at about this time since 1970 in nanoseconds. Each
+    /// is the next of its topic on this connection or group.
     Records {
         time: u64,
         records: &'a [u8],
     },
     Piece(Piece<'a>),
-    /// The topic's next message here has this number. On a connection, what is missing before it is lost.
+    /// The topic's next message here has this number. On a connection, what is missing before it is
+    /// lost.
     Position(Position),
     Open(Open<'a>),
     /// The topic is unregistered. Its length is unknown if the publisher has forgotten it.
@@ -40,7 +41,8 @@ pub enum Item<'a> {
         length: Option<u64>,
     },
     Synced(Synced),
-    /// Messages are lost on topics that the subscriber was never told of, and perhaps more than these.
+    /// Messages are lost on topics that the subscriber was never told of, and perhaps more than
+    /// these.
     Lost {
         count: u64,
         is_open: bool,
@@ -49,8 +51,9 @@ pub enum Item<'a> {
     Mark(GroupPlace),
     /// The topic has ended, so its group brings no more. The subscriber is to say where it is.
     Recall(TopicKey),
-    /// All or part of a kept value, for the replay with this token. With no bytes, the value is too large for
-    /// the subscriber. The topic's `newest` message was published at this reading of the publisher's clock.
+    /// All or part of a kept value, for the replay with this token. With no bytes, the value is too
+    /// large for the subscriber. The topic's `newest` message was published at this reading of the
+    /// publisher's clock.
     Again {
         token: u64,
         newest: u64,
@@ -95,7 +98,8 @@ pub struct Open<'a> {
     pub name: &'a str,
 }
 
-/// Every topic that the filters of this `version` match has been opened, up to so many `registrations`.
+/// Every topic that the filters of this `version` match has been opened, up to so many
+/// `registrations`.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub struct Synced {
     pub version: u64,

@@ -1,8 +1,8 @@
 //! What nodes say on their data connections and groups, each in one ZMTP frame.
 //!
-//! A publisher sends batches of `item`s, and a subscriber sends `request`s. Through brokers, the messages
-//! of `relay` carry both. Unknown kinds of messages and items, and bytes after the known fields, are for
-//! later releases.
+//! A publisher sends batches of `item`s, and a subscriber sends `request`s. Through brokers, the
+//! messages of `relay` carry both. Unknown kinds of messages and items, and bytes after the known
+//! fields, are for later releases.
 
 pub mod farewell;
 #[expect(missing_docs, reason = "docs/node-protocol.md describes each field")]
@@ -26,7 +26,8 @@ pub const VERSION: u8 = 2;
 pub(crate) const LEAD: [u8; 2] = [2, VERSION];
 /// What a node's socket subscribes to.
 pub const NODES_PREFIX: &[u8] = &[LEAD[0]];
-/// A batch is sent once it is about this long. It is also the lowest limit that a value's size can have.
+/// A batch is sent once it is about this long. It is also the lowest limit that a value's size can
+/// have.
 pub const BATCH: usize = 256 * 1024;
 /// A publisher starts no batch while it has sent this much beyond the subscriber's credit.
 pub const MAX_WINDOW: u64 = 4 << 20;

@@ -1,5 +1,5 @@
-//! A small message as it lies in the history, on the wire and in a receive queue: four bytes that hold its
-//! topic's index and its length, and then its value.
+//! A small message as it lies in the history, on the wire and in a receive queue: four bytes that
+//! hold its topic's index and its length, and then its value.
 
 use crate::encoding::{ID_BITS, TopicId};
 
@@ -27,8 +27,8 @@ pub fn put(out: &mut Vec<u8>, topic: TopicId, value: &[u8]) {
     out.extend_from_slice(value);
 }
 
-/// Takes neighbouring records of one topic from the front. Returns the topic, their number and their
-/// bytes, or nothing if the first is not whole.
+/// Takes neighbouring records of one topic from the front. Returns the topic, their number and
+/// their bytes, or nothing if the first is not whole.
 #[inline(always)]
 pub(crate) fn take_run<'a>(records: &mut &'a [u8]) -> Option<(TopicId, u32, &'a [u8])> {
     let (topic, len) = peek(records)?;

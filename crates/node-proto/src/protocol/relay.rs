@@ -99,7 +99,8 @@ pub enum Message<'a> {
         largest: u32,
         age: Duration,
     },
-    /// Before it registers: the publishers, 8 bytes each, that the node has had topics of or is dialling.
+    /// Before it registers: the publishers, 8 bytes each, that the node has had topics of or is
+    /// dialling.
     Follow {
         nodes: &'a [u8],
     },
@@ -149,8 +150,8 @@ pub enum Message<'a> {
         circuit: Circuit,
         to_publisher: bool,
     },
-    /// From a broker, the size of all shares and keeps that it has taken from this connection. From a node, the
-    /// [weight](Self::weight) of all that it has.
+    /// From a broker, the size of all shares and keeps that it has taken from this connection. From
+    /// a node, the [weight](Self::weight) of all that it has.
     Taken {
         bytes: u64,
     },
@@ -164,13 +165,14 @@ pub enum Message<'a> {
     Fetched {
         serial: u64,
     },
-    /// Values that these filters may ask for have been dropped without a trace. Some were this publisher's.
+    /// Values that these filters may ask for have been dropped without a trace. Some were this
+    /// publisher's.
     Forgotten {
         publisher: NodeId,
         filters: &'a [u8],
     },
-    /// A publisher's last words, with the ends of its topics. A broker hands them on to its subscribers, also
-    /// to those that come back later.
+    /// A publisher's last words, with the ends of its topics. A broker hands them on to its
+    /// subscribers, also to those that come back later.
     Farewell {
         node: NodeId,
         farewell: Farewell,
@@ -208,7 +210,8 @@ impl<'a> Message<'a> {
         out
     }
 
-    /// What a broker's message counts towards the window for the values that publishers have left behind.
+    /// What a broker's message counts towards the window for the values that publishers have left
+    /// behind.
     pub fn weight(&self) -> u64 {
         if let Self::Keep(keep) = self { (keep.topic.len() + keep.values.len()) as u64 } else { 0 }
     }
@@ -493,8 +496,8 @@ impl<'a> Keep<'a> {
     }
 }
 
-/// A node's first word in each earlier version of the protocol, as frames. A broker of such a version
-/// ignores ours, but answers one of these and so shows which version it speaks.
+/// A node's first word in each earlier version of the protocol, as frames. A broker of such a
+/// version ignores ours, but answers one of these and so shows which version it speaks.
 pub fn earlier_hellos() -> Vec<u8> {
     (1..LEAD[1]).flat_map(|version| [0, 3, LEAD[0], version, HELLO]).collect()
 }

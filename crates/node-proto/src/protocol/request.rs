@@ -49,15 +49,15 @@ pub struct Subscribe {
     pub version: u64,
     pub changes: Vec<FilterChange>,
     pub resume: Resume,
-    /// The identity of the subscriber's monotonic clock, and that clock when this was written. Both are 0 if
-    /// it is unknown.
+    /// The identity of the subscriber's monotonic clock, and that clock when this was written. Both
+    /// are 0 if it is unknown.
     pub clock: (u64, u64),
 }
 
 #[derive(Debug, Clone, PartialEq)]
 pub enum FilterChange {
-    /// The filter came with this `version`, no earlier than `since` by the publisher's clock, and at
-    /// most `age` nanoseconds before the request was written.
+    /// The filter came with this `version`, no earlier than `since` by the publisher's clock, and
+    /// at most `age` nanoseconds before the request was written.
     Add {
         filter: TopicFilter,
         version: u64,
@@ -76,8 +76,8 @@ pub struct Resume {
     pub positions: Vec<Position>,
     /// For some of those topics, the bytes of the next message that have come in pieces.
     pub unfinished: Vec<(TopicKey, u64)>,
-    /// The subscriber may have had messages from before this reading of the publisher's clock, and no longer
-    /// knows which.
+    /// The subscriber may have had messages from before this reading of the publisher's clock, and
+    /// no longer knows which.
     pub forgotten: u64,
 }
 
@@ -93,15 +93,16 @@ pub struct Ack {
     pub groups: Vec<GroupPlace>,
 }
 
-/// The connection is to carry a topic from here on, and only `until` this message if a group brings the
-/// rest.
+/// The connection is to carry a topic from here on, and only `until` this message if a group brings
+/// the rest.
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub struct Want {
     pub from: Position,
     pub until: Option<u64>,
 }
 
-/// The kept values of a topic are to be sent again, as far as they are `from` here on and before `until`.
+/// The kept values of a topic are to be sent again, as far as they are `from` here on and before
+/// `until`.
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub struct Replay {
     /// The answers repeat it.
@@ -217,8 +218,8 @@ impl Request {
 }
 
 impl Subscribe {
-    /// Makes the filters' starts exact, if the subscriber reads the same clock as the publisher. That was
-    /// `born` at this reading, and its own clock shows `now`.
+    /// Makes the filters' starts exact, if the subscriber reads the same clock as the publisher.
+    /// That was `born` at this reading, and its own clock shows `now`.
     pub fn use_shared_clock(&mut self, created: HostClock, now: u64) {
         let (identity, written) = self.clock;
         // Copies of one virtual machine have the same identity, and their clocks can be apart.

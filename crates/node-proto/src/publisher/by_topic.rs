@@ -1,8 +1,8 @@
 //! Serving the peers that are behind, topic by topic.
 //!
-//! A peer's topics take turns, and one that had nothing waiting goes first. Large values travel in pieces,
-//! one a turn. So a quiet topic never waits behind another's backlog. Peers behind one broker that are at
-//! the same point of a topic share its turn.
+//! A peer's topics take turns, and one that had nothing waiting goes first. Large values travel in
+//! pieces, one a turn. So a quiet topic never waits behind another's backlog. Peers behind one
+//! broker that are at the same point of a topic share its turn.
 
 use foldhash::HashMap;
 use smallvec::SmallVec;
@@ -21,11 +21,11 @@ use crate::protocol::item::{Item, Piece, RecordWriter};
 use crate::protocol::{BATCH, record};
 use crate::spool::Value;
 
-/// A window is divided into at most so many turns. Long turns cost less, and on a slow link short ones keep
-/// the round short.
+/// A window is divided into at most so many turns. Long turns cost less, and on a slow link short
+/// ones keep the round short.
 const TURNS_PER_WINDOW: usize = 2048;
-/// A backlog of up to so many messages, such as those from just before two nodes met, harms no topic. It
-/// goes in the order of publishing.
+/// A backlog of up to so many messages, such as those from just before two nodes met, harms no
+/// topic. It goes in the order of publishing.
 const SMALL_BACKLOG: u64 = 1024;
 
 #[derive(Debug)]
@@ -47,7 +47,8 @@ struct Outcome {
     load: Load,
 }
 
-/// Notes what the peers that are served by topic lack of the messages that they have not been looked at for.
+/// Notes what the peers that are served by topic lack of the messages that they have not been
+/// looked at for.
 pub(super) fn note_backlogs(history: &mut History, table: &mut Table) {
     let end = history.log.end();
     let unnoted = |peer: &Peer| if let Pace::ByTopic(place) = peer.pace { place } else { end };
@@ -182,7 +183,8 @@ impl ByTopic {
         true
     }
 
-    /// Sends about `quantum` bytes of a topic, and at least one message or piece. Returns their size.
+    /// Sends about `quantum` bytes of a topic, and at least one message or piece. Returns their
+    /// size.
     fn turn(
         &mut self,
         index: PeerIndex,
@@ -229,8 +231,8 @@ impl ByTopic {
         self.items.len()
     }
 
-    /// Finds the peers that share this turn: those at the peer's broker that are furthest behind in the
-    /// topic. Returns their cursor, which ends where it meets the next peer's.
+    /// Finds the peers that share this turn: those at the peer's broker that are furthest behind in
+    /// the topic. Returns their cursor, which ends where it meets the next peer's.
     fn choose_cohort(
         &mut self,
         index: PeerIndex,
@@ -342,8 +344,8 @@ impl ByTopic {
     }
 }
 
-/// The bytes for the turn that a peer is taking. When a flood begins, all of its topics are sparse, and must
-/// get through their first turns quickly.
+/// The bytes for the turn that a peer is taking. When a flood begins, all of its topics are sparse,
+/// and must get through their first turns quickly.
 fn quantum(peer: &Peer) -> usize {
     let turns = &peer.backlog.turns;
     let share = match turns.sparse_rivals() {

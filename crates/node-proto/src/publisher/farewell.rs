@@ -1,4 +1,5 @@
-//! A publisher's last words: the length of each topic, so that every subscriber can count what it lacks.
+//! A publisher's last words: the length of each topic, so that every subscriber can count what it
+//! lacks.
 
 use foldhash::HashMap;
 
@@ -17,8 +18,8 @@ use crate::protocol::item::Item;
 /// The ends for one node have at most this size together.
 const MAX_ENDS: usize = 3 << 20;
 
-/// Ends every topic on every connection, whatever room it has. Returns the same for discovery or the brokers
-/// to say.
+/// Ends every topic on every connection, whatever room it has. Returns the same for discovery or
+/// the brokers to say.
 pub(super) fn say(store: &mut Store, out: &mut Packer<impl Wire>, has_failed: bool) -> Farewells {
     let Store { history, table, members, .. } = store;
     history.index();

@@ -1,7 +1,8 @@
 //! Sending the log in the order of publishing, to the peers that keep up or nearly do.
 //!
-//! One pass over the log serves all peers that are at the same place. It sorts the records by audience, so
-//! its cost follows what is delivered, and peers that want the same get the same bytes.
+//! One pass over the log serves all peers that are at the same place. It sorts the records by
+//! audience, so its cost follows what is delivered, and peers that want the same get the same
+//! bytes.
 
 use std::collections::BTreeSet;
 use std::mem;
@@ -42,8 +43,8 @@ pub(super) struct InOrder {
     positions: Positions,
 }
 
-/// Says where each topic of a parcel starts. A group needs that, since any of its batches may be the first
-/// that a subscriber hears.
+/// Says where each topic of a parcel starts. A group needs that, since any of its batches may be
+/// the first that a subscriber hears.
 #[derive(Debug, Default)]
 struct Positions {
     items: Vec<u8>,
@@ -92,8 +93,8 @@ impl InOrder {
         }
     }
 
-    /// Serves the paused peers as far as they have room. The one furthest behind goes first, so that those
-    /// behind one broker meet and share from then on.
+    /// Serves the paused peers as far as they have room. The one furthest behind goes first, so
+    /// that those behind one broker meet and share from then on.
     pub(super) fn catch_up(&mut self, log: &Log, table: &mut Table, out: &mut Packer<impl Wire>) {
         let place = |peer: &Peer, out: &Packer<_>| match peer.pace {
             Pace::InOrder(place) if place < log.end() && peer.notices.is_empty() => {
@@ -135,8 +136,8 @@ impl InOrder {
         }
     }
 
-    /// Sorts the records between two places into parcels, until those have about `most` bytes. Returns the
-    /// place that it has reached.
+    /// Sorts the records between two places into parcels, until those have about `most` bytes.
+    /// Returns the place that it has reached.
     fn gather(
         &mut self,
         log: &Log,

@@ -1,4 +1,5 @@
-//! Giving every broker the topics' last values, for those who subscribe once the publisher has gone.
+//! Giving every broker the topics' last values, for those who subscribe once the publisher has
+//! gone.
 
 use std::time::Duration;
 
@@ -9,8 +10,8 @@ use super::uplink::Priority;
 use crate::protocol::ConnId;
 use crate::protocol::relay::{Keep, Message};
 
-/// Sends the brokers the values that they lack. Unless this is the `last` chance, that takes only spare
-/// capacity.
+/// Sends the brokers the values that they lack. Unless this is the `last` chance, that takes only
+/// spare capacity.
 pub(super) fn upload(
     topics: &Topics,
     history: &mut History,

@@ -1,7 +1,7 @@
 //! All that a node has published lately, whatever its topics, in the order of publishing.
 //!
-//! Small values lie in the log as records, ready for the wire. A large value is a shared buffer beside the
-//! log, with an empty record in its place.
+//! Small values lie in the log as records, ready for the wire. A large value is a shared buffer
+//! beside the log, with an empty record in its place.
 
 use std::collections::VecDeque;
 use std::mem;
@@ -38,7 +38,8 @@ pub(super) struct Chunk {
     start: Place,
     records: Vec<u8>,
     stretches: Vec<Stretch>,
-    /// What has been sealed, by topic. Going through these is much quicker than through the records.
+    /// What has been sealed, by topic. Going through these is much quicker than through the
+    /// records.
     runs: Vec<Run>,
     /// Each after the offset of its record.
     large: Vec<(u32, Bytes)>,
@@ -60,7 +61,8 @@ struct Stretch {
 /// Neighbouring small messages of one topic within a stretch, or one large message.
 #[derive(Debug, Clone, Copy)]
 struct Run {
-    /// The topic, and the number of messages in the last eight bits. A large message counts as none.
+    /// The topic, and the number of messages in the last eight bits. A large message counts as
+    /// none.
     head: u32,
     /// The offset after its last record.
     end: u32,
@@ -132,7 +134,8 @@ impl Log {
         self.cost + self.tail.cost()
     }
 
-    /// The memory that it holds once a value of this size has been added and the tail has filled up.
+    /// The memory that it holds once a value of this size has been added and the tail has filled
+    /// up.
     pub(super) fn cost_with(&self, len: usize) -> usize {
         self.cost + self.chunk_size.max(self.tail.cost() + len)
     }
@@ -141,7 +144,8 @@ impl Log {
         self.tail.stretches.last().is_some_and(|stretch| stretch.stamp == Stamp::MAX)
     }
 
-    /// Shows subscribers all that has been added. `count` is told each run's topic, messages and bytes.
+    /// Shows subscribers all that has been added. `count` is told each run's topic, messages and
+    /// bytes.
     pub(super) fn seal(&mut self, stamp: Stamp, mut count: impl FnMut(TopicId, u32, usize)) {
         let Chunk { records, stretches, runs, large, .. } = &mut self.tail;
         let first = stretches.partition_point(|stretch| stretch.stamp < Stamp::MAX);
@@ -181,7 +185,8 @@ impl Log {
         let mut next = mem::take(&mut self.spare);
         next.start = self.tail.start + (1 << OFFSET_BITS);
         let mut full = mem::replace(&mut self.tail, next);
-        // Only what a chunk holds counts towards the history's size, so it must not have much more room.
+        // Only what a chunk holds counts towards the history's size, so it must not have much more
+        // room.
         if full.records.len() < full.records.capacity() / 4 * 3 {
             full.records.shrink_to_fit();
         } else {

@@ -1,4 +1,5 @@
-//! Who wants a node's topics by discovery's or the brokers' account, and is yet to connect for them.
+//! Who wants a node's topics by discovery's or the brokers' account, and is yet to connect for
+//! them.
 
 use std::collections::VecDeque;
 use std::sync::Arc;
@@ -23,8 +24,8 @@ pub(super) struct Members {
     missed: VecDeque<NodeId>,
     wanted: FilterMap<HashSet<NodeId>>,
     pub(super) expected: HashMap<NodeId, Expectation>,
-    /// The members that have hung up with all that they wanted, each with the version of its filters then.
-    /// A member is taken out once it is expected again.
+    /// The members that have hung up with all that they wanted, each with the version of its
+    /// filters then. A member is taken out once it is expected again.
     served: HashMap<NodeId, u64>,
 }
 
@@ -35,7 +36,8 @@ pub(super) struct Expectation {
     version: u64,
     /// Its messages start no earlier than here.
     pub(super) place: Place,
-    /// Until when they are held for it. Brokers let every member connect, so with them it is for good.
+    /// Until when they are held for it. Brokers let every member connect, so with them it is for
+    /// good.
     pub(super) held_until: Option<Instant>,
 }
 
@@ -70,7 +72,8 @@ impl Members {
         self.records.iter().map(|(&node, record)| (node, record.filters_version))
     }
 
-    /// A member's connection has ended, and it lacks nothing of what this version of its filters asks for.
+    /// A member's connection has ended, and it lacks nothing of what this version of its filters
+    /// asks for.
     pub(super) fn on_served(&mut self, node: NodeId, version: u64) {
         // It would not be expected for a filter that its record does not have yet.
         let known = self.records.get(&node).filter(|_| !self.expected.contains_key(&node));
@@ -109,7 +112,8 @@ impl Members {
         self.wanted.matching(topic).any(|nodes| nodes.contains(&node))
     }
 
-    /// Expects a member for the messages from `place` on, unless it has `sent` the filters of its record.
+    /// Expects a member for the messages from `place` on, unless it has `sent` the filters of its
+    /// record.
     pub(super) fn expect(
         &mut self,
         node: NodeId,

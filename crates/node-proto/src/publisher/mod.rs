@@ -1,8 +1,8 @@
 //! A node as a publisher. Values, requests and the time go in, and batches come out.
 //!
-//! Each value is written once, to the `history`, and a subscriber has no queue of its own. While it keeps
-//! up, it is sent the log `in_order`. Once it is behind, its topics take turns in `by_topic`. A slow
-//! subscriber, one that reconnects and one that comes late are all that second case.
+//! Each value is written once, to the `history`, and a subscriber has no queue of its own. While it
+//! keeps up, it is sent the log `in_order`. Once it is behind, its topics take turns in `by_topic`.
+//! A slow subscriber, one that reconnects and one that comes late are all that second case.
 
 mod by_topic;
 mod farewell;
@@ -60,10 +60,11 @@ use subscribers::Subscribers;
 use tally::tallies;
 use uplink::Uplink;
 
-/// A member's record is taken to be at most this much, and a few round trips, younger than its subscriptions.
+/// A member's record is taken to be at most this much, and a few round trips, younger than its
+/// subscriptions.
 const RECORD_DELAY: Duration = Duration::from_millis(500);
-/// Subscribers are told the publisher's clock this often. The start of a new subscription is early by a
-/// thousandth of the time since they last were.
+/// Subscribers are told the publisher's clock this often. The start of a new subscription is early
+/// by a thousandth of the time since they last were.
 const CLOCK_INTERVAL: Duration = Duration::from_secs(20);
 
 /// The present moment, by the monotonic clock and by the calendar.
@@ -119,7 +120,8 @@ pub(crate) struct DeliveryState {
 }
 
 impl<W: Wire> Publisher<W> {
-    /// A publisher with no topics. The node's [`Core`](crate::Core) must be born at the same moment.
+    /// A publisher with no topics. The node's [`Core`](crate::Core) must be born at the same
+    /// moment.
     pub fn new(id: NodeId, config: &Config, wire: W, now: Instant) -> Self {
         let urgency =
             if config.policy == Policy::Block { Urgency::Prompt } else { Urgency::Leisurely };
@@ -147,8 +149,8 @@ impl<W: Wire> Publisher<W> {
         &mut self.out.wire
     }
 
-    /// Registering a topic again changes nothing, and with `options` must agree with the first time.
-    /// Subscribers are told at the next flush.
+    /// Registering a topic again changes nothing, and with `options` must agree with the first
+    /// time. Subscribers are told at the next flush.
     pub fn register(
         &mut self,
         name: &str,
@@ -218,7 +220,8 @@ impl<W: Wire> Publisher<W> {
         );
         store.history.stop_keeping(id);
         store.table.end(id, length);
-        // Publishing waits while too many ended topics are needed, so only empty ones could pile up.
+        // Publishing waits while too many ended topics are needed, so only empty ones could pile
+        // up.
         if !store.forget_surplus(out) && length == 0 {
             store.forget(id, out);
         }
@@ -233,8 +236,8 @@ impl<W: Wire> Publisher<W> {
         self.store.table.topics.find(name).map(|id| self.store.table.topics[id].key)
     }
 
-    /// The fast path: adds a small value beside the last one, and gives it that one's time. Otherwise it
-    /// returns false, and [`Self::append`] is due.
+    /// The fast path: adds a small value beside the last one, and gives it that one's time.
+    /// Otherwise it returns false, and [`Self::append`] is due.
     #[inline]
     pub fn try_append(&mut self, name: &str, value: &[u8]) -> bool {
         self.store
@@ -251,7 +254,8 @@ impl<W: Wire> Publisher<W> {
         self.store.table.topics.names.has(key) && self.store.history.log.try_push(key.id(), value)
     }
 
-    /// Adds a value, unless that has to wait for a subscriber. It goes out with the next flush, or before.
+    /// Adds a value, unless that has to wait for a subscriber. It goes out with the next flush, or
+    /// before.
     pub fn append(&mut self, name: &str, value: &[u8], now: Now) -> Result<bool, Error> {
         self.check_open()?;
         let id = self.store.table.topics.find(name)?;
@@ -366,7 +370,8 @@ impl<W: Wire> Publisher<W> {
         let (store, out) = (&mut self.store, &mut self.out);
         self.subscribers.drop_expired(store, now);
         let Store { table, members, unlisted, history, .. } = store;
-        // A subscriber that has yet to confirm a topic's end comes back for it only while it is offered.
+        // A subscriber that has yet to confirm a topic's end comes back for it only while it is
+        // offered.
         let is_awaited = |topic: &topics::Topic| {
             !topic.cursors.is_empty()
                 || unlisted.first(topic.key).is_some()
@@ -512,7 +517,8 @@ impl<W: Wire> Publisher<W> {
         }
     }
 
-    /// Holds the messages from `place` on for a member, unless it has sent the filters of its record.
+    /// Holds the messages from `place` on for a member, unless it has sent the filters of its
+    /// record.
     fn expect(&mut self, node: NodeId, place: log::Place) {
         let peer = self.subscribers.peer(node).map(|index| &self.store.table.peers[index]);
         let sent = peer.filter(|peer| peer.is_connected_node()).map(|peer| peer.version);

@@ -1,8 +1,8 @@
 //! Finding a registered topic by its name, for every message.
 //!
-//! Most programs publish their topics in a recurring order, be it one topic many times or thousands in turn.
-//! So each topic remembers which one came after it, and that guess is tried before the hash table. It costs a
-//! comparison, and with many topics it saves two misses of the cache.
+//! Most programs publish their topics in a recurring order, be it one topic many times or thousands
+//! in turn. So each topic remembers which one came after it, and that guess is tried before the
+//! hash table. It costs a comparison, and with many topics it saves two misses of the cache.
 
 use compact_str::CompactString;
 use foldhash::HashMap;
@@ -64,7 +64,8 @@ impl Names {
     }
 }
 
-/// Whether two names are equal and not empty. Calling `memcmp` costs more than comparing a short name.
+/// Whether two names are equal and not empty. Calling `memcmp` costs more than comparing a short
+/// name.
 #[inline]
 fn is_same(a: &[u8], b: &[u8]) -> bool {
     a.len() == b.len()

@@ -1,4 +1,5 @@
-//! Telling a subscriber which topics start and end. That goes ahead of its messages, and within its window.
+//! Telling a subscriber which topics start and end. That goes ahead of its messages, and within its
+//! window.
 
 use std::mem;
 
@@ -12,8 +13,8 @@ use crate::protocol::item::{Item, Open, Synced};
 /// The items that are packed at once.
 const ENOUGH: usize = 16 * 1024;
 
-/// Sends a peer's notices while it has room, or all of them if this is its `last` chance. Returns whether
-/// that has opened the last of its new topics.
+/// Sends a peer's notices while it has room, or all of them if this is its `last` chance. Returns
+/// whether that has opened the last of its new topics.
 pub(super) fn send(
     index: PeerIndex,
     table: &mut Table,
@@ -53,7 +54,8 @@ pub(super) fn send(
     }
 }
 
-/// Tells each subscriber how far its groups have got, so that one which they no longer reach finds out.
+/// Tells each subscriber how far its groups have got, so that one which they no longer reach finds
+/// out.
 pub(super) fn send_marks(table: &mut Table, out: &mut Packer<impl Wire>) {
     let groups = table.groups.iter().filter_map(|&index| table.peers[index].group());
     let groups = Vec::from_iter(groups.map(|group| (group.number, group.batches)));

@@ -46,7 +46,8 @@ pub trait Wire {
         true
     }
 
-    /// Gives each topic and value to the plain subscribers that want it. Returns how many were wanted.
+    /// Gives each topic and value to the plain subscribers that want it. Returns how many were
+    /// wanted.
     fn send_plain<'a>(&mut self, _messages: impl Iterator<Item = (&'a str, &'a [u8])>) -> u64 {
         0
     }
@@ -95,8 +96,8 @@ impl<W: Wire> Packer<W> {
         }
     }
 
-    /// Sets the present moment for a publisher that was `born` then. The clock never shows the same twice,
-    /// so what is sealed after a batch is later than that batch.
+    /// Sets the present moment for a publisher that was `born` then. The clock never shows the same
+    /// twice, so what is sealed after a batch is later than that batch.
     pub(super) fn advance(&mut self, created: Instant, now: Instant) {
         self.now = self.now.max(now);
         self.clock = (self.clock + 1).max((self.now - created).as_nanos() as u64);
@@ -155,7 +156,8 @@ impl<W: Wire> Packer<W> {
         self.share(items);
     }
 
-    /// Starts a batch in the empty buffer `frame`, for [`Self::put_batch`]. Returns where its items start.
+    /// Starts a batch in the empty buffer `frame`, for [`Self::put_batch`]. Returns where its items
+    /// start.
     pub(super) fn begin_batch(&self, frame: &mut Vec<u8>) -> usize {
         Batch { publisher: self.publisher, head: Head::default(), group: None, items: &[] }
             .put(frame);

@@ -43,7 +43,8 @@ pub(super) struct Peer {
     pub(super) ending: VecDeque<(u64, TopicKey)>,
     /// The groups that bring some of its topics.
     pub(super) groups: SmallVec<[Listening; 1]>,
-    /// The messages that it has been told are lost, and its whole loss at the last event about that.
+    /// The messages that it has been told are lost, and its whole loss at the last event about
+    /// that.
     pub(super) skipped: u64,
     pub(super) announced: u64,
 }
@@ -118,7 +119,8 @@ pub(super) struct Backlog {
     pub(super) topics: usize,
     /// It may also name topics that are no longer behind.
     pub(super) turns: RoundRobin<TopicKey>,
-    /// The large values that it has been sent a part of. They are finished even if they leave the history.
+    /// The large values that it has been sent a part of. They are finished even if they leave the
+    /// history.
     pub(super) unfinished: HashMap<TopicId, Unfinished>,
     pub(super) unfinished_bytes: usize,
     /// The ended registrations of each name, oldest first. Each has to be sent before the next.
@@ -196,8 +198,8 @@ impl Peer {
             && self.notices.is_empty()
     }
 
-    /// Whether it can be sent the first piece of a large value. A subscriber puts together values of twice
-    /// its largest size at once, at most.
+    /// Whether it can be sent the first piece of a large value. A subscriber puts together values
+    /// of twice its largest size at once, at most.
     pub(super) fn can_begin(&self, len: usize) -> bool {
         len <= self.largest && self.backlog.unfinished_bytes + len <= 2 * self.largest
     }

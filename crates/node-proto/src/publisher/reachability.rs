@@ -1,5 +1,5 @@
-//! Which subscribers a multicast group does not reach. Their connections carry the group's topics instead,
-//! so nothing is lost, but the publisher sends a copy to each.
+//! Which subscribers a multicast group does not reach. Their connections carry the group's topics
+//! instead, so nothing is lost, but the publisher sends a copy to each.
 
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};

@@ -39,7 +39,8 @@ fn write(index: PeerIndex, table: &mut Table, history: &History, items: &mut Vec
     let Replays { asked, offset } = &mut peer.replays;
     let Some(Replay { token, from: (key, next), until }) = asked.front_mut() else { return };
     let track = table.topics.with_key(*key).map(|_| history.track(key.id()));
-    // A value that is no longer held has been replaced by a newer one, which the receiver gets anyway.
+    // A value that is no longer held has been replaced by a newer one, which the receiver gets
+    // anyway.
     let held = track.map_or(0..0, |track| track.first_held().max(*next)..track.next.min(*until));
     if held.start != *next {
         (*next, *offset) = (held.start, 0);

@@ -1,4 +1,5 @@
-//! The first moments of a publisher, or of its broker, when subscribers may exist that it has not heard of yet.
+//! The first moments of a publisher, or of its broker, when subscribers may exist that it has not
+//! heard of yet.
 
 use std::time::{Duration, Instant};
 
@@ -50,12 +51,14 @@ impl Startup {
         }
     }
 
-    /// Whether a blocking history may grow by half, rather than drop what late subscribers would miss.
+    /// Whether a blocking history may grow by half, rather than drop what late subscribers would
+    /// miss.
     pub(super) fn allows_growth(&self, now: Instant) -> bool {
         now < self.alone_until + SECOND_ANSWERS
     }
 
-    /// Whether a full blocking history must wait for subscribers that may still come. `connected` counts the present ones.
+    /// Whether a full blocking history must wait for subscribers that may still come. `connected`
+    /// counts the present ones.
     pub(super) fn awaits_subscribers(
         &self,
         connected: impl FnOnce() -> usize,

@@ -1,5 +1,5 @@
-//! For each topic, the set of peers that are sent its new messages. Topics with the same set share one
-//! entry, so their messages are packed once for all of those peers.
+//! For each topic, the set of peers that are sent its new messages. Topics with the same set share
+//! one entry, so their messages are packed once for all of those peers.
 
 use std::sync::Arc;
 

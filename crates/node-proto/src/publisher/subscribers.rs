@@ -1,4 +1,5 @@
-//! The nodes that subscribe to a publisher: their connections, and what remains while they have none.
+//! The nodes that subscribe to a publisher: their connections, and what remains while they have
+//! none.
 
 use std::collections::VecDeque;
 use std::time::{Duration, Instant};
@@ -17,9 +18,11 @@ use crate::protocol::request::{Ack, Request, Subscribe};
 use crate::protocol::{BATCH, ConnId};
 use crate::{Config, NodeId};
 
-/// The losses of so many former subscribers are remembered, so that none counts twice if one comes back.
+/// The losses of so many former subscribers are remembered, so that none counts twice if one comes
+/// back.
 const MAX_FORMER: usize = 1024;
-/// A subscriber that is waited for and silent for this long is asked whether its connection still works.
+/// A subscriber that is waited for and silent for this long is asked whether its connection still
+/// works.
 const STALLED: Duration = Duration::from_millis(500);
 
 #[derive(Debug)]
@@ -27,7 +30,8 @@ pub(super) struct Subscribers {
     connections: HashMap<NodeId, Connection>,
     /// A node's peer outlasts its connection, until the node subscribes anew or is gone.
     peers: HashMap<NodeId, PeerIndex>,
-    /// Brokers let every member connect, so it is waited for however long a full queue or an outage takes.
+    /// Brokers let every member connect, so it is waited for however long a full queue or an outage
+    /// takes.
     is_relayed: bool,
     liveness: Duration,
     former: VecDeque<Former>,
@@ -92,7 +96,8 @@ impl Subscribers {
         peers.filter(is_stalled).filter_map(|peer| peer.node).collect()
     }
 
-    /// A member seems dead. If its connection has ended too, it has only the usual time to make another.
+    /// A member seems dead. If its connection has ended too, it has only the usual time to make
+    /// another.
     pub(super) fn on_doubt(&self, node: NodeId, store: &mut Store, out: &mut Packer<impl Wire>) {
         self.ping(node, out);
         let patience = connecting_time(self.liveness, store.members.round_trip(node));
@@ -123,7 +128,8 @@ impl Subscribers {
         self.welcome(node, Via::Direct(conn), largest as usize, out);
     }
 
-    /// A request has come through a broker. A hello on a later circuit replaces the node's present one.
+    /// A request has come through a broker. A hello on a later circuit replaces the node's present
+    /// one.
     pub(super) fn on_ask(
         &mut self,
         (broker, circuit): (ConnId, Circuit),
@@ -194,7 +200,8 @@ impl Subscribers {
         if let Some(index) = self.peer(node).filter(|_| connection.has_subscribed) {
             store.serve_by_topic([index]);
             let peer = &mut store.table.peers[index];
-            // A member that has connected once can do so again, so it is waited for as long as it lives.
+            // A member that has connected once can do so again, so it is waited for as long as it
+            // lives.
             let patience = connecting_time(self.liveness, peer.window.round_trip());
             let held_until = (!store.members.has(node)).then(|| out.now + patience);
             (peer.route, peer.replays) =
@@ -228,8 +235,8 @@ impl Subscribers {
         }
     }
 
-    /// A node has left the cluster. If it may come back, the history favours its topics for that long.
-    /// Returns what it has not confirmed.
+    /// A node has left the cluster. If it may come back, the history favours its topics for that
+    /// long. Returns what it has not confirmed.
     pub(super) fn on_departure(
         &mut self,
         node: NodeId,
@@ -265,7 +272,8 @@ impl Subscribers {
         };
         let ids = store.table.topics_of(index);
         let is_wanted = |&id: &_| store.members.wants(node, &store.table.topics[id].name);
-        // A node that has dropped some topics does not come back for one that has ended with no message.
+        // A node that has dropped some topics does not come back for one that has ended with no
+        // message.
         let is_void =
             |&id: &_| store.table.topics[id].end().is_some() && store.history.track(id).next == 0;
         let has_lost_interest =

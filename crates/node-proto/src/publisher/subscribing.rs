@@ -54,7 +54,8 @@ pub(super) fn apply(
     }
 }
 
-/// Has a topic's first message go on from the `offset` at which the last connection broke off, if it can.
+/// Has a topic's first message go on from the `offset` at which the last connection broke off, if
+/// it can.
 fn resume_value(
     index: PeerIndex,
     key: TopicKey,
@@ -92,7 +93,8 @@ fn resume_value(
     }
 }
 
-/// Closes the topics that the peer no longer wants, and adds those that it may newly want to `keys`.
+/// Closes the topics that the peer no longer wants, and adds those that it may newly want to
+/// `keys`.
 fn change_filter(
     index: PeerIndex,
     change: FilterChange,
@@ -123,7 +125,8 @@ fn change_filter(
     }
 }
 
-/// A subscription covers what has been published since it was made, and the values kept for late joiners.
+/// A subscription covers what has been published since it was made, and the values kept for late
+/// joiners.
 fn openings(
     index: PeerIndex,
     keys: &[TopicKey],
@@ -159,7 +162,8 @@ fn openings(
         let (topic, track) = (&table.topics[id], history.track(id));
         let may_repeat = repeats.contains(&id);
         let keep_last = if may_repeat { 0 } else { topic.keep_last.into() };
-        // Values that were among the last at the time may have been replaced since, which is no loss.
+        // Values that were among the last at the time may have been replaced since, which is no
+        // loss.
         let start = sequence.saturating_sub(keep_last).max(track.first_held().min(sequence));
         let (kept, is_late) = (sequence - start, is_late || may_repeat);
         let newest = if kept > 0 { track.last.min(since) } else { 0 };

@@ -29,7 +29,8 @@ pub(super) struct Table {
     groups_ever: u32,
 }
 
-/// Those that keep up cost nothing while none of their topics is published, since only the others are listed.
+/// Those that keep up cost nothing while none of their topics is published, since only the others
+/// are listed.
 #[derive(Debug, Default)]
 pub(super) struct Peers {
     slots: Slab<Peer>,
@@ -200,7 +201,8 @@ impl Table {
         Some(endpoint)
     }
 
-    /// Whether a peer's open topics are all that it may lack. A notice about forgotten ones may not have reached it.
+    /// Whether a peer's open topics are all that it may lack. A notice about forgotten ones may not
+    /// have reached it.
     pub(super) fn knows_all_owed(&self, index: PeerIndex) -> bool {
         let peer = &self.peers[index];
         self.topics.forgotten.is_none() || (peer.notices.is_empty() && peer.window.is_confirmed())
@@ -227,8 +229,8 @@ impl Table {
         self.peers.slots.remove(index as usize)
     }
 
-    /// Starts sending a topic to a node. If it starts before its next message or has ended, the node must
-    /// be served by topic. So must the topic's group, if the topic has had messages.
+    /// Starts sending a topic to a node. If it starts before its next message or has ended, the
+    /// node must be served by topic. So must the topic's group, if the topic has had messages.
     pub(super) fn open(
         &mut self,
         index: PeerIndex,
@@ -268,7 +270,8 @@ impl Table {
             self.close(group, id);
         }
         self.release_next_registration(index, id);
-        // A peer that has no room takes no turns, and would otherwise collect those of closed topics.
+        // A peer that has no room takes no turns, and would otherwise collect those of closed
+        // topics.
         let (topics, backlog) = (&self.topics, &mut self.peers[index].backlog);
         if backlog.turns.len() > 2 * backlog.topics + 1024 {
             let mut seen = foldhash::HashSet::default();
@@ -279,8 +282,8 @@ impl Table {
         }
     }
 
-    /// Notes that a peer which is served by topic lacks a topic's messages from `next` on, unless it is
-    /// known to lack earlier ones.
+    /// Notes that a peer which is served by topic lacks a topic's messages from `next` on, unless
+    /// it is known to lack earlier ones.
     #[inline]
     pub(super) fn fall_behind(&mut self, index: PeerIndex, id: TopicId, next: u64) {
         if let Some(cursor) =

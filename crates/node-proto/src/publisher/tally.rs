@@ -17,8 +17,8 @@ use crate::status::{LagFigures, MAX_LAGGARDS, MAX_TOPICS, NodeStatus, TopicFigur
 #[derive(Debug, Clone, Copy, Default)]
 pub(super) struct Tally {
     pub(super) unconfirmed: u64,
-    /// The messages that it has lost to the history's limits or to their size, whether it knows that yet or
-    /// not.
+    /// The messages that it has lost to the history's limits or to their size, whether it knows
+    /// that yet or not.
     pub(super) lost: u64,
 }
 
@@ -42,7 +42,8 @@ pub(super) fn tallies(table: &Table, history: &mut History) -> Vec<Tally> {
     tallies
 }
 
-/// Each peer's [`Tally::lost`] alone. This is asked for often, and unlike the rest it needs no index of the log.
+/// Each peer's [`Tally::lost`] alone. This is asked for often, and unlike the rest it needs no
+/// index of the log.
 pub(super) fn losses(table: &Table, history: &History) -> Vec<u64> {
     let (mut losses, mut any_is_behind) = (vec![0; table.peers.bound()], false);
     for (index, peer) in table.peers.iter() {
@@ -101,7 +102,8 @@ impl Tally {
     }
 }
 
-/// The messages that the history has dropped while they waited for a peer, and that it has not been told of.
+/// The messages that the history has dropped while they waited for a peer, and that it has not been
+/// told of.
 fn dropped_unsent(track: &Track, cursor: &Cursor) -> u64 {
     let next = cursor.next + u64::from(cursor.offset > 0);
     match cursor.stage {

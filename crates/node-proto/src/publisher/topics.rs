@@ -32,7 +32,8 @@ pub(super) struct Topics {
     /// The topics that have had messages and are no longer offered are among so many registrations.
     pub(super) withdrawn_until: u64,
     quota: Quota,
-    /// Of the topics with messages that have been forgotten, the last registration and the last end.
+    /// Of the topics with messages that have been forgotten, the last registration and the last
+    /// end.
     pub(super) forgotten: Option<(u64, Stamp)>,
 }
 
@@ -55,7 +56,8 @@ pub(super) struct Extras {
     pub(super) end: Option<End>,
     /// The number of plain subscribers behind some brokers' gateways.
     plain_counts: Vec<(NodeId, u32)>,
-    /// A subscriber that may come back has been given up. Until then, the history favours this topic.
+    /// A subscriber that may come back has been given up. Until then, the history favours this
+    /// topic.
     pub(super) missed_until: Option<Instant>,
 }
 
@@ -160,7 +162,8 @@ impl Topics {
         Ok(id)
     }
 
-    /// Unregisters a topic that was registered with these `options`. One that has had messages is still offered.
+    /// Unregisters a topic that was registered with these `options`. One that has had messages is
+    /// still offered.
     pub(super) fn end(
         &mut self,
         id: TopicId,
@@ -201,8 +204,8 @@ impl Topics {
         }
     }
 
-    /// Stops offering the ended topics whose time is over, unless they are `awaited`. Returns whether
-    /// there were any.
+    /// Stops offering the ended topics whose time is over, unless they are `awaited`. Returns
+    /// whether there were any.
     pub(super) fn withdraw(&mut self, now: Instant, is_awaited: impl Fn(&Topic) -> bool) -> bool {
         let mut any = false;
         for &id in self.ended.range(self.withdrawn.min(self.ended.len())..) {
@@ -273,7 +276,8 @@ impl Topic {
         self.end().is_none_or(|end| end.offered_until.is_some())
     }
 
-    /// Offers an ended topic for its whole time again, since only now can its subscribers hear of it.
+    /// Offers an ended topic for its whole time again, since only now can its subscribers hear of
+    /// it.
     pub(super) fn renew_offer(&mut self, now: Instant) {
         if let Some(End { offered_until: Some(until), .. }) =
             self.extras.as_mut().and_then(|it| it.end.as_mut())
@@ -282,7 +286,8 @@ impl Topic {
         }
     }
 
-    /// Returns how many plain subscribers a node stands for, or `None` if it is not a broker's gateway.
+    /// Returns how many plain subscribers a node stands for, or `None` if it is not a broker's
+    /// gateway.
     pub(super) fn plain_count(&self, node: NodeId) -> Option<u32> {
         let counts = &self.extras.as_ref()?.plain_counts;
         counts.iter().find(|&&(gateway, _)| gateway == node).map(|&(_, count)| count)

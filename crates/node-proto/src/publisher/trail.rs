@@ -1,5 +1,6 @@
-//! The topics and the times of the messages that have last left the log, without their values. They give
-//! the exact loss of a subscription that reaches its publisher too late for its first messages.
+//! The topics and the times of the messages that have last left the log, without their values. They
+//! give the exact loss of a subscription that reaches its publisher too late for its first
+//! messages.
 
 use std::collections::VecDeque;
 

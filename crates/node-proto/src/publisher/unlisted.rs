@@ -1,5 +1,5 @@
-//! The messages of which no broker has said who wants them, because their topic is new or the node has no
-//! broker.
+//! The messages of which no broker has said who wants them, because their topic is new or the node
+//! has no broker.
 
 use std::collections::BTreeMap;
 
@@ -12,7 +12,8 @@ pub(super) struct Unlisted {
     first: BTreeMap<TopicKey, u64>,
     /// Those that have left the history while there was no broker, apart from what `first` tells.
     stranded: u64,
-    /// If there is a broker, nothing is stranded. Otherwise this many had left the history before it went.
+    /// If there is a broker, nothing is stranded. Otherwise this many had left the history before
+    /// it went.
     has_broker: bool,
     dropped_earlier: u64,
 }

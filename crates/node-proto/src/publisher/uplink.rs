@@ -1,4 +1,5 @@
-//! A publisher's side of one connection to a broker: its seats, and the share that is being written.
+//! A publisher's side of one connection to a broker: its seats, and the share that is being
+//! written.
 
 use std::collections::BTreeSet;
 use std::time::Instant;
@@ -17,8 +18,8 @@ use crate::protocol::{BATCH, Head, MAX_WINDOW, seal, set_head};
 pub(super) enum Priority {
     /// As much as the subscribers' own windows allow. This is for those that keep up.
     Live,
-    /// Only what keeps the link busy. Subscribers that are behind then compete for it, the one furthest
-    /// behind wins, and so they meet and share.
+    /// Only what keeps the link busy. Subscribers that are behind then compete for it, the one
+    /// furthest behind wins, and so they meet and share.
     Spare,
 }
 
@@ -34,7 +35,8 @@ pub(super) struct Uplink {
     /// The bytes of shares and keeps that have been written.
     written: u64,
     window: Window,
-    /// The number of seats, and those of them that are free. Low ones go first, to keep ranges long.
+    /// The number of seats, and those of them that are free. Low ones go first, to keep ranges
+    /// long.
     size: u32,
     free: BTreeSet<u32>,
     /// For each topic that keeps values, the end of those that the broker has been sent.

@@ -1,8 +1,8 @@
 //! How much may be on its way to one subscriber, or to one broker.
 //!
-//! Whatever has been sent waits in the network's queues in order, where no quiet topic can pass it. So the
-//! window is kept as small as fills the path: what the subscriber takes in two round trips and a little
-//! more. The rest waits in the history, where topics take turns.
+//! Whatever has been sent waits in the network's queues in order, where no quiet topic can pass it.
+//! So the window is kept as small as fills the path: what the subscriber takes in two round trips
+//! and a little more. The rest waits in the history, where topics take turns.
 
 use std::collections::VecDeque;
 use std::time::{Duration, Instant};
@@ -13,10 +13,11 @@ use crate::protocol::relay::TAKEN_STEP;
 use crate::protocol::request::Ack;
 use crate::protocol::{MAX_WINDOW, Urgency};
 
-/// The least size of a subscriber's window, and the time in queues that it allows. That time covers a
-/// subscriber whose thread has to wait for a core.
+/// The least size of a subscriber's window, and the time in queues that it allows. That time covers
+/// a subscriber whose thread has to wait for a core.
 const SUBSCRIBER: Bounds = Bounds { least: 16 * 1024, queueing: Duration::from_millis(25) };
-/// The same for the link to a broker. This window has to close before those of the subscribers behind it.
+/// The same for the link to a broker. This window has to close before those of the subscribers
+/// behind it.
 const BROKER: Bounds = Bounds { least: 3 * TAKEN_STEP, queueing: Duration::from_millis(10) };
 /// It grows by up to four times with each round trip.
 const FIRST_SIZE: u64 = 64 * 1024;
@@ -33,7 +34,8 @@ struct Bounds {
 #[derive(Debug)]
 pub(super) struct Window {
     bounds: Bounds,
-    /// The bytes of items that have been sent, that have arrived, and that the subscriber has had room for.
+    /// The bytes of items that have been sent, that have arrived, and that the subscriber has had
+    /// room for.
     sent: u64,
     received: u64,
     credited: u64,
@@ -113,8 +115,8 @@ impl Window {
             as usize
     }
 
-    /// Whether it can be sent what goes to others at its broker anyway. Their acknowledgements come at
-    /// slightly different times, and without this slack each would get copies of its own.
+    /// Whether it can be sent what goes to others at its broker anyway. Their acknowledgements come
+    /// at slightly different times, and without this slack each would get copies of its own.
     pub(super) fn can_follow(&self) -> bool {
         self.sent < (self.received + 2 * self.size).min(self.credited + MAX_WINDOW)
     }
@@ -140,13 +142,14 @@ impl Window {
         self.last_trip.min(MAX_ROUND_TRIP)
     }
 
-    /// Whether the subscriber has been silent for longer than its `patience` and two round trips, although it
-    /// is waited for.
+    /// Whether the subscriber has been silent for longer than its `patience` and two round trips,
+    /// although it is waited for.
     pub(super) fn is_stalled(&self, patience: Duration, now: Instant) -> bool {
         self.waiting_since.is_some_and(|since| now >= since + patience + 2 * self.round_trip())
     }
 
-    /// Notes items that are being sent. Returns how soon they have to be acknowledged to keep it open.
+    /// Notes items that are being sent. Returns how soon they have to be acknowledged to keep it
+    /// open.
     pub(super) fn on_send(&mut self, bytes: usize, load: Load, now: Instant) -> Urgency {
         let (start, is_crowded) = (self.sent, self.flights.len() >= MAX_FLIGHTS);
         self.sent += bytes as u64;
@@ -185,12 +188,13 @@ impl Window {
     /// So many bytes have arrived within one round trip.
     fn resize(&mut self, delivered: u64, trip: Duration, now: Instant) {
         let Bounds { least, queueing } = self.bounds;
-        // The smallest window fills no queue, so its round trip is that of the path, even if that has grown.
+        // The smallest window fills no queue, so its round trip is that of the path, even if that
+        // has grown.
         self.shortest_trip = if self.size == least { trip } else { self.shortest_trip.min(trip) };
         let horizon = 2 * self.shortest_trip + queueing;
         let fitting = (delivered as f64 * horizon.div_duration_f64(trip)) as u64;
-        // The shortest trip may be that of an earlier path, or include a queue that this window keeps full.
-        // So a long one is tested now and then, with a little less than fills the path.
+        // The shortest trip may be that of an earlier path, or include a queue that this window
+        // keeps full. So a long one is tested now and then, with a little less than fills the path.
         let (probed, probe_end) = *self.probe.get_or_insert((now, 0));
         if self.received <= probe_end {
             return;
@@ -205,7 +209,8 @@ impl Window {
             return;
         }
         let size = if trip > horizon {
-            // The window shrinks only by a quarter, because one late answer may just mean that a thread was not scheduled.
+            // The window shrinks only by a quarter, because one late answer may just mean that a
+            // thread was not scheduled.
             fitting.clamp(self.size / 4 * 3, self.size)
         } else {
             fitting.min(4 * delivered).max(self.size)
@@ -220,8 +225,8 @@ mod tests {
 
     const MEASURED: Duration = Duration::from_secs(10);
 
-    /// Sends for a while over a link with an endless queue. Returns the share of the link that the last
-    /// seconds have used, and the longest time in the queue during those.
+    /// Sends for a while over a link with an endless queue. Returns the share of the link that the
+    /// last seconds have used, and the longest time in the queue during those.
     fn saturate(
         window: &mut Window,
         now: &mut Instant,

@@ -7,7 +7,8 @@ use crate::encoding::TopicKey;
 use crate::protocol::item::Piece;
 use crate::protocol::record;
 
-/// The unfinished values from one publisher's connections or from its groups, one at most for each topic.
+/// The unfinished values from one publisher's connections or from its groups, one at most for each
+/// topic.
 #[derive(Debug, Default)]
 pub(super) struct Assembly {
     values: HashMap<TopicKey, Unfinished>,

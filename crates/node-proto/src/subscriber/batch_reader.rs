@@ -1,4 +1,5 @@
-//! Reads a batch that has arrived on a publisher's connection, and delivers its items to the streams.
+//! Reads a batch that has arrived on a publisher's connection, and delivers its items to the
+//! streams.
 
 use std::time::{Duration, Instant};
 
@@ -120,7 +121,8 @@ impl BatchReader<'_> {
         }
         let stream = topics.streams.with_key(key)?;
         stream.counted = start;
-        // A broker has sent kept values so far. Whatever follows them comes from the publisher itself.
+        // A broker has sent kept values so far. Whatever follows them comes from the publisher
+        // itself.
         if let Some(snapshot) = &mut stream.snapshot
             && snapshot.until == u64::MAX
         {
@@ -151,13 +153,15 @@ impl BatchReader<'_> {
         Some(())
     }
 
-    /// Whether the topic has been wanted without a break since the version of the filters that the publisher has.
+    /// Whether the topic has been wanted without a break since the version of the filters that the
+    /// publisher has.
     fn is_still_wanted(&self, open: &Open<'_>) -> bool {
         let since = self.shared.subscriptions.matched_since(open.name);
         since.is_some_and(|since| self.connection.has_matched(open.name, open.version, since))
     }
 
-    /// Whether a registration has no stream yet, and a broker has already sent values of a later one.
+    /// Whether a registration has no stream yet, and a broker has already sent values of a later
+    /// one.
     fn is_superseded(&mut self, key: TopicKey, name: &str) -> bool {
         let streams = &mut self.topics.streams;
         if !streams.has_left_behind || streams.with_key(key).is_some() {
@@ -209,7 +213,8 @@ impl BatchReader<'_> {
         }
     }
 
-    /// Reports a loss on topics that were never opened. Their names are unknown, so every queue gets a coarse gap.
+    /// Reports a loss on topics that were never opened. Their names are unknown, so every queue
+    /// gets a coarse gap.
     fn on_lost(&mut self, loss: Loss) {
         if loss.is_none() {
             return;
@@ -257,7 +262,8 @@ fn read_records(
     Some(())
 }
 
-/// Delivers a stream's next messages from the connection, and then any from its group that were waiting for them.
+/// Delivers a stream's next messages from the connection, and then any from its group that were
+/// waiting for them.
 #[inline]
 fn deliver(
     stream: &mut Stream,

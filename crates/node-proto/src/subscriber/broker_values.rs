@@ -15,7 +15,8 @@ use crate::delivery::Loss;
 use crate::protocol::item::Synced;
 use crate::protocol::relay::Keep;
 
-/// Delivers the values of a `Keep`, if some queue is waiting for them or they continue a stream. Otherwise they are ignored.
+/// Delivers the values of a `Keep`, if some queue is waiting for them or they continue a stream.
+/// Otherwise they are ignored.
 pub(super) fn deliver(
     keep: &Keep<'_>,
     topics: &mut ReceivedTopics,
@@ -34,7 +35,8 @@ pub(super) fn deliver(
     let Some(next_before) = topics.streams.next_of(key) else { return };
     let is_only_registration = topics.streams.matching(&keep.topic.into()).len() == 1;
     let Some(stream) = topics.streams.with_key(key) else { return };
-    // A publisher that comes back may still send the messages in between, or the rest of an earlier registration. So the stream must not skip ahead of it.
+    // A publisher that comes back may still send the messages in between, or the rest of an earlier
+    // registration. So the stream must not skip ahead of it.
     let continues_stream = stream.is_left_behind || (first <= next_before && is_only_registration);
 
     let publisher = topics.publisher;
@@ -49,7 +51,8 @@ pub(super) fn deliver(
         }
     }
 
-    // The broker's values need not be the publisher's last ones, so the stream must again end with an open gap.
+    // The broker's values need not be the publisher's last ones, so the stream must again end with
+    // an open gap.
     if topics.is_given_up && !stream.is_left_behind {
         if stream.next > next_before {
             stream.report(Loss::UNKNOWN, out);
@@ -62,7 +65,8 @@ pub(super) fn deliver(
     }
 }
 
-/// Adds a stream for the values of a `Keep`, unless no queue is waiting for them or the publisher should send them itself.
+/// Adds a stream for the values of a `Keep`, unless no queue is waiting for them or the publisher
+/// should send them itself.
 fn open_stream(
     keep: &Keep<'_>,
     topics: &mut ReceivedTopics,
@@ -79,7 +83,8 @@ fn open_stream(
     let lacking = shared.lacking(keep, now);
     let mut earlier = topics.streams.matching(&keep.topic.into());
     earlier.retain(|&other| other < key);
-    // A publisher that may come back has to account for what came before these values. If it has already ended their topic, they are from a broker that is behind.
+    // A publisher that may come back has to account for what came before these values. If it has
+    // already ended their topic, they are from a broker that is behind.
     let opened = Synced { version: since.version, registrations: key.registration() + 1 };
     let is_new = lacking.is_empty() && earlier.is_empty() && !topics.synced.covers(opened);
     if topics.may_reconnect && !is_new {
@@ -90,14 +95,16 @@ fn open_stream(
         topics.end(other, topics.streams.next_of(other), connection.as_deref_mut(), shared);
     }
     let routes = shared.subscriptions.routes(keep.topic);
-    // Messages that the publisher itself has sent are older than these values, and must be read first.
+    // Messages that the publisher itself has sent are older than these values, and must be read
+    // first.
     if clock.is_known() {
         shared.sinks.commit();
         for &route in &routes {
             shared.sinks.queue(route).put_first(&keep.topic.into(), |_| true);
         }
     }
-    // The publisher has never served the lacking queues, so they get a gap unless they now get all that it ever published. A queue that has had a newer value gets none of these values.
+    // The publisher has never served the lacking queues, so they get a gap unless they now get all
+    // that it ever published. A queue that has had a newer value gets none of these values.
     let is_everything = first == 0 && key.registration() == 0;
     let served = if is_everything { shared.awaiting(keep, now) } else { Routes::new() };
     for route in lacking.into_iter().filter(|route| !served.contains(route)) {

@@ -1,14 +1,16 @@
 //! Telling a publisher when a subscription was made, by that publisher's own monotonic clock.
 //!
-//! Each batch has a reading of that clock. It was taken before the batch arrived, so counting on or back
-//! from it gives a moment that is never late, and early by one transit and the drift since then. No calendar is involved.
+//! Each batch has a reading of that clock. It was taken before the batch arrived, so counting on or
+//! back from it gives a moment that is never late, and early by one transit and the drift since
+//! then. No calendar is involved.
 
 use std::collections::VecDeque;
 use std::time::{Duration, Instant};
 
 use super::subscriptions::Since;
 
-/// Two clocks are taken to differ in speed by at most one part in this many. Linux slews by half of that.
+/// Two clocks are taken to differ in speed by at most one part in this many. Linux slews by half of
+/// that.
 const DRIFT: u32 = 1000;
 const MAX_FLOORS: usize = 16;
 
@@ -16,8 +18,8 @@ const MAX_FLOORS: usize = 16;
 pub(super) struct PublisherClock {
     /// The last reading, when it arrived, and the version of the filters then.
     last: Option<(u64, Instant, u64)>,
-    /// For some earlier versions, the last reading that arrived under each. A later filter starts after that,
-    /// so that it repeats nothing that has been delivered.
+    /// For some earlier versions, the last reading that arrived under each. A later filter starts
+    /// after that, so that it repeats nothing that has been delivered.
     floors: VecDeque<(u64, u64)>,
 }
 

@@ -30,7 +30,8 @@ pub(super) struct Connection {
     pub(super) is_held_back: bool,
     /// Its program may be waiting, because it blocks or is closing.
     pub(super) is_urgent: bool,
-    /// The filters that the publisher may not know to be removed, with the versions that have had each.
+    /// The filters that the publisher may not know to be removed, with the versions that have had
+    /// each.
     withdrawn: FilterMap<SmallVec<[(u64, u64); 1]>>,
     pub(super) groups: Groups,
     pub(super) replays: Replays,
@@ -47,8 +48,8 @@ pub(super) enum Phase {
 }
 
 impl Connection {
-    /// Notes a batch that has so many bytes of items on the connection. Returns whether those are within
-    /// the window, give or take the batches that a publisher had begun.
+    /// Notes a batch that has so many bytes of items on the connection. Returns whether those are
+    /// within the window, give or take the batches that a publisher had begun.
     pub(super) fn on_batch(&mut self, bytes: usize, urgency: Urgency, now: Instant) -> bool {
         let has_room = self.received - self.credited < 2 * MAX_WINDOW;
         self.received += bytes as u64;
@@ -66,8 +67,8 @@ impl Connection {
         has_room
     }
 
-    /// The acknowledgement that is due, if any. While a queue `is_sated` with kept values, it gives no credit.
-    /// A node that `is_draining` gives credit despite full queues.
+    /// The acknowledgement that is due, if any. While a queue `is_sated` with kept values, it gives
+    /// no credit. A node that `is_draining` gives credit despite full queues.
     pub(super) fn poll_ack(
         &mut self,
         has_kept_backlog: bool,
@@ -121,8 +122,9 @@ impl Connection {
         }
     }
 
-    /// Whether some filter has matched a topic in every version from `version` on, if the present ones do
-    /// so from `since` on. Otherwise the publisher will close the topic, and what it says of it is outdated.
+    /// Whether some filter has matched a topic in every version from `version` on, if the present
+    /// ones do so from `since` on. Otherwise the publisher will close the topic, and what it says
+    /// of it is outdated.
     pub(super) fn has_matched(&self, topic: &str, version: u64, mut since: u64) -> bool {
         while since > version {
             let overlapping =

@@ -1,8 +1,9 @@
 //! Telling the program what it lacks of a publisher that has closed, or has been given up.
 //!
-//! Each stream ends with the publisher's count if that has come, and otherwise with an open gap. So does each
-//! topic that was wanted and never began. A publisher may also have begun topics that were never heard of, so
-//! each filter under which it has had a topic gets an open gap too, unless its farewell rules that out.
+//! Each stream ends with the publisher's count if that has come, and otherwise with an open gap. So
+//! does each topic that was wanted and never began. A publisher may also have begun topics that
+//! were never heard of, so each filter under which it has had a topic gets an open gap too, unless
+//! its farewell rules that out.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -30,7 +31,8 @@ pub(super) struct Ending {
     filters: HashSet<TopicFilter>,
     /// The publisher has had topics among so many registrations that its record no longer names.
     pub(super) unseen: u64,
-    /// The wanted topics that have left its record and may not have been opened, and the Synced that settles that.
+    /// The wanted topics that have left its record and may not have been opened, and the Synced
+    /// that settles that.
     missed: BTreeSet<Box<str>>,
     needed: Synced,
     /// When the filters had this version, the publisher's record had only so many registrations.
@@ -99,7 +101,8 @@ impl Ending {
         }
     }
 
-    /// The publisher may have registered more than its record had under this version of the filters.
+    /// The publisher may have registered more than its record had under this version of the
+    /// filters.
     pub(super) fn on_growth(&mut self, from: Synced) {
         self.earlier = self.earlier.filter(|it| it.version == from.version).or(Some(from));
     }
@@ -139,7 +142,8 @@ impl Ending {
         (gaps, ends)
     }
 
-    /// Gives an open gap to the filters that may lack topics which were never heard of. That of a prefix is coarse.
+    /// Gives an open gap to the filters that may lack topics which were never heard of. That of a
+    /// prefix is coarse.
     pub(super) fn finish(&mut self, mut gaps: FinalGaps<'_>, shared: &mut Shared) {
         self.missed.iter().for_each(|topic| gaps.report_if_missing(topic, shared));
         let subscriptions = &shared.subscriptions;
@@ -179,7 +183,8 @@ impl FinalGaps<'_> {
         self.topics.insert(topic.into());
     }
 
-    /// Reports a topic that has ended and has no stream. It `was_met` if the publisher's clock is well known.
+    /// Reports a topic that has ended and has no stream. It `was_met` if the publisher's clock is
+    /// well known.
     pub(super) fn on_unopened(&mut self, end: &TopicEnd, was_met: bool, shared: &mut Shared) {
         self.topics.insert(end.name.as_str().into());
         let Some(since) = shared.subscriptions.since(&end.name) else { return };
@@ -187,7 +192,8 @@ impl FinalGaps<'_> {
         if self.was_opened(end.key.registration() + 1, &end.name, shared) || end.last < start {
             return;
         }
-        // A farewell may have waited for long, and its clock alone then makes the subscription seem older.
+        // A farewell may have waited for long, and its clock alone then makes the subscription seem
+        // older.
         let is_younger =
             |it: Synced| since.version <= it.version && end.key.registration() >= it.registrations;
         let is_whole = (was_met || self.earlier.is_some_and(is_younger)) && end.created >= start;
@@ -210,7 +216,8 @@ impl FinalGaps<'_> {
         }
     }
 
-    /// Reports a topic that may never have been opened, if it is wanted and has had no other account.
+    /// Reports a topic that may never have been opened, if it is wanted and has had no other
+    /// account.
     fn report_if_missing(&mut self, topic: &str, shared: &mut Shared) {
         if shared.subscriptions.since(topic).is_some_and(|since| self.may_lack(since))
             && !self.topics.contains(topic)

@@ -1,8 +1,8 @@
 //! Taking one publisher's topics from its multicast groups.
 //!
-//! A topic starts on the connection. Once its group is heard, the connection is asked only for the messages
-//! before that. Whenever the group misses any, the topic goes back to the connection and starts over. A
-//! group that is silent or far behind is not used until it has caught up.
+//! A topic starts on the connection. Once its group is heard, the connection is asked only for the
+//! messages before that. Whenever the group misses any, the topic goes back to the connection and
+//! starts over. A group that is silent or far behind is not used until it has caught up.
 
 use std::time::{Duration, Instant};
 
@@ -21,8 +21,8 @@ use crate::protocol::request::Want;
 
 /// How long a group may bring nothing while batches are known to be missing.
 const PATIENCE: Duration = Duration::from_millis(300);
-/// How long a batch may take while the group keeps bringing earlier ones. A late group is used again once a
-/// batch takes half of that.
+/// How long a batch may take while the group keeps bringing earlier ones. A late group is used
+/// again once a batch takes half of that.
 const MAX_DELAY: Duration = Duration::from_secs(2);
 
 #[derive(Debug, Default)]

@@ -1,5 +1,5 @@
-//! The links of the publishers that are not needed for now, or have been given up. They are kept in a small
-//! form, in case they are needed again.
+//! The links of the publishers that are not needed for now, or have been given up. They are kept in
+//! a small form, in case they are needed again.
 
 use std::time::{Duration, Instant};
 
@@ -110,8 +110,8 @@ impl IdlePublishers {
             .map(|rest| &mut rest.remote)
     }
 
-    /// Packs all links, and forgets the oldest of those that there is no room for. A link that still owes the
-    /// program a gap belongs to a member, and stays until that leaves.
+    /// Packs all links, and forgets the oldest of those that there is no room for. A link that
+    /// still owes the program a gap belongs to a member, and stays until that leaves.
     pub(super) fn tidy(&mut self, shared: &mut Shared, now: Instant) {
         let mut old_bytes = 0;
         let mut bytes = 0;

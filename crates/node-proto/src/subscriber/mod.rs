@@ -1,5 +1,5 @@
-//! A node as a subscriber. Batches and the time go in, messages go to the program's queues, and requests and
-//! the next deadline come out.
+//! A node as a subscriber. Batches and the time go in, messages go to the program's queues, and
+//! requests and the next deadline come out.
 
 mod assembly;
 mod batch_reader;
@@ -59,8 +59,8 @@ pub(crate) struct Subscriber {
     shared: Shared,
     publishers: BTreeMap<NodeId, RemotePublisher>,
     idle: IdlePublishers,
-    /// If the node uses brokers, the filters for which they have yet to be asked what publishers have left
-    /// behind. Each comes with its queue.
+    /// If the node uses brokers, the filters for which they have yet to be asked what publishers
+    /// have left behind. Each comes with its queue.
     unfetched: Option<Vec<(TopicFilter, SinkIndex)>>,
 }
 
@@ -134,7 +134,8 @@ impl Subscriber {
         self.withdraw(filter).ok_or(Error::NotSubscribed)
     }
 
-    /// Lets go of the queues that have lost their readers, and of the filters that were only for them.
+    /// Lets go of the queues that have lost their readers, and of the filters that were only for
+    /// them.
     pub(crate) fn sweep(&mut self) {
         for index in self.shared.sinks.producer.take_abandoned() {
             let Some(filter) = self.shared.sinks.abandoned(index) else { continue };
@@ -172,7 +173,8 @@ impl Subscriber {
         self.publishers.keys().copied().chain(self.idle.nodes())
     }
 
-    /// Takes a member's `new` record. A topic may have come and gone since the `old` one, so that neither names it.
+    /// Takes a member's `new` record. A topic may have come and gone since the `old` one, so that
+    /// neither names it.
     pub(crate) fn on_record(
         &mut self,
         node: NodeId,
@@ -284,8 +286,8 @@ impl Subscriber {
         }
     }
 
-    /// A publisher that is leaving says where some of its topics end. If it `is_member`, that counts once it has
-    /// left. Otherwise it counts only if the publisher has been given up.
+    /// A publisher that is leaving says where some of its topics end. If it `is_member`, that
+    /// counts once it has left. Otherwise it counts only if the publisher has been given up.
     pub(crate) fn on_ends(
         &mut self,
         node: NodeId,
@@ -323,7 +325,8 @@ impl Subscriber {
         }
     }
 
-    /// Takes all of the node's own history, so that closing does not wait for the closing program to read.
+    /// Takes all of the node's own history, so that closing does not wait for the closing program
+    /// to read.
     pub(crate) fn drain_own(&mut self) {
         let id = self.shared.id;
         let unpack = || self.idle.take(id, &mut self.shared);
@@ -337,7 +340,8 @@ impl Subscriber {
         }
     }
 
-    /// A publisher has closed, or has been given up and `may_return`. Its streams get their last gaps.
+    /// A publisher has closed, or has been given up and `may_return`. Its streams get their last
+    /// gaps.
     pub(crate) fn on_departure(
         &mut self,
         node: NodeId,
@@ -364,7 +368,8 @@ impl Subscriber {
             .is_none_or(|remote| remote.on_batch(batch, &mut self.shared, now).is_some())
     }
 
-    /// A broker has kept values of a publisher that has gone. If that comes back, it goes on from there.
+    /// A broker has kept values of a publisher that has gone. If that comes back, it goes on from
+    /// there.
     pub(crate) fn on_kept(&mut self, keep: Keep<'_>, now: Instant) {
         self.sweep();
         let node = keep.publisher;
@@ -378,7 +383,8 @@ impl Subscriber {
         self.shared.sinks.commit();
     }
 
-    /// A broker has dropped kept values of a publisher, and no longer knows of which topics of this filter.
+    /// A broker has dropped kept values of a publisher, and no longer knows of which topics of this
+    /// filter.
     pub(crate) fn on_forgotten(&mut self, publisher: NodeId, filter: &TopicFilter) {
         self.sweep();
         let Shared { subscriptions, sinks, .. } = &mut self.shared;
@@ -389,7 +395,8 @@ impl Subscriber {
         sinks.commit();
     }
 
-    /// Stops the queues of readers that have been far too slow since the last call from holding back.
+    /// Stops the queues of readers that have been far too slow since the last call from holding
+    /// back.
     pub(crate) fn pass_over_slow_readers(&self) {
         self.shared.sinks.queues().for_each(|queue| queue.check_reader_speed());
     }

@@ -1,5 +1,5 @@
-//! Which kept values a queue may still get. It must end with each topic's newest, whatever publishers and
-//! brokers bring them in whatever order, and must get none twice.
+//! Which kept values a queue may still get. It must end with each topic's newest, whatever
+//! publishers and brokers bring them in whatever order, and must get none twice.
 
 use std::hash::{BuildHasher, Hash};
 use std::time::{Duration, Instant};
@@ -37,7 +37,8 @@ pub(super) struct KeptValues<'a> {
     pub(super) registration: u64,
     /// When the newest of them was published, or up to a transit later.
     pub(super) moment: Moment,
-    /// The version of the filters since which the topic has been wanted. What came before does not count.
+    /// The version of the filters since which the topic has been wanted. What came before does not
+    /// count.
     pub(super) since: u64,
 }
 
@@ -45,8 +46,9 @@ pub(super) struct KeptValues<'a> {
 pub(super) struct Newest {
     /// Names are known by their hashes, which keeps an entry small.
     hasher: RandomState,
-    /// For each topic the newest moment that the queue has had, and for each of its publishers that keeps values
-    /// the latest registration. Each comes with the version of the filters at the time.
+    /// For each topic the newest moment that the queue has had, and for each of its publishers that
+    /// keeps values the latest registration. Each comes with the version of the filters at the
+    /// time.
     moments: HashMap<u64, (Moment, u64)>,
     registrations: HashMap<u64, (u64, u64)>,
 }
@@ -57,7 +59,8 @@ impl Newest {
         !self.has_had(kept) && self.is_newest(kept)
     }
 
-    /// Whether the queue has had the last values of this registration or a later one, or a gap for them.
+    /// Whether the queue has had the last values of this registration or a later one, or a gap for
+    /// them.
     pub(super) fn has_had(&self, kept: KeptValues<'_>) -> bool {
         let had = self.registrations.get(&self.hash((kept.publisher, kept.topic)));
         had.is_some_and(|&(registration, version)| {
@@ -90,7 +93,8 @@ impl Newest {
         }
     }
 
-    /// A topic that kept no values has ended. A stream of short-lived topics must not fill the memory.
+    /// A topic that kept no values has ended. A stream of short-lived topics must not fill the
+    /// memory.
     pub(super) fn on_end(&mut self, topic: &str) {
         if self.moments.len() > MAX_TOPICS {
             self.moments.remove(&self.hash(topic));

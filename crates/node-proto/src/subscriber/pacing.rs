@@ -1,7 +1,7 @@
 //! Taking a publisher's kept values no faster than the program reads them.
 //!
-//! Holding back a connection holds back all its topics. So that is done only while they all go to one queue.
-//! Otherwise the queue takes the whole snapshot, beyond its size.
+//! Holding back a connection holds back all its topics. So that is done only while they all go to
+//! one queue. Otherwise the queue takes the whole snapshot, beyond its size.
 
 use super::sinks::{SinkIndex, Sinks};
 use super::stream::Stream;
@@ -49,8 +49,8 @@ impl Pacing {
         self.unfinished.is_empty()
     }
 
-    /// Whether the publisher is to hold back. One whose program would wait, since it `is_urgent`, does so only
-    /// for a queue that blocks.
+    /// Whether the publisher is to hold back. One whose program would wait, since it `is_urgent`,
+    /// does so only for a queue that blocks.
     pub(super) fn holds_back(
         &mut self,
         is_urgent: bool,

@@ -1,6 +1,8 @@
-//! Everything that a subscriber keeps about one publisher. This state outlasts the connections to that publisher.
+//! Everything that a subscriber keeps about one publisher. This state outlasts the connections to
+//! that publisher.
 //!
-//! The work is done by three parts: `topics` holds the streams, `batch_reader` reads what arrives on the connection, and `requests` writes what is sent back.
+//! The work is done by three parts: `topics` holds the streams, `batch_reader` reads what arrives
+//! on the connection, and `requests` writes what is sent back.
 
 use std::mem;
 use std::time::Instant;
@@ -27,14 +29,16 @@ pub(super) struct RemotePublisher {
     pub(super) topics: ReceivedTopics,
     pub(super) connection: Option<Connection>,
     clock: PublisherClock,
-    /// The publisher must be asked for a new `Synced`. By itself it sends one only when it opens a topic.
+    /// The publisher must be asked for a new `Synced`. By itself it sends one only when it opens a
+    /// topic.
     needs_synced: bool,
     /// The publisher gets credit even while the receive queues are full.
     pub(super) is_draining: bool,
 }
 
 impl RemotePublisher {
-    /// `forgotten` is the time before which this node may have had messages of the publisher that it no longer knows of.
+    /// `forgotten` is the time before which this node may have had messages of the publisher that
+    /// it no longer knows of.
     pub(super) fn new(publisher: NodeId, forgotten: Option<Instant>) -> Self {
         Self {
             topics: ReceivedTopics::new(publisher, forgotten),
@@ -45,7 +49,8 @@ impl RemotePublisher {
         }
     }
 
-    /// Notes that a wanted topic has left the publisher's record. The topic has surely been opened once a `Synced` covers `needed`.
+    /// Notes that a wanted topic has left the publisher's record. The topic has surely been opened
+    /// once a `Synced` covers `needed`.
     pub(super) fn on_withdrawn(&mut self, topic: &str, needed: Synced) {
         if !self.topics.synced.covers(needed) {
             self.topics.ending.on_missed(topic, needed);
@@ -53,7 +58,8 @@ impl RemotePublisher {
         }
     }
 
-    /// Starts a new connection. It carries every topic, until the topic's multicast group is heard again.
+    /// Starts a new connection. It carries every topic, until the topic's multicast group is heard
+    /// again.
     pub(super) fn connect(&mut self, shared: &mut Shared) {
         self.disconnect(shared);
         self.topics.may_reconnect = true;
@@ -91,7 +97,8 @@ impl RemotePublisher {
         self.topics.ending.on_farewell(farewell);
     }
 
-    /// Disconnects from a publisher that has closed or is given up, and reports what is missing of it.
+    /// Disconnects from a publisher that has closed or is given up, and reports what is missing of
+    /// it.
     pub(super) fn on_departure(
         &mut self,
         record: Option<&Record>,
@@ -112,7 +119,8 @@ impl RemotePublisher {
         self.topics.reroute(filter, new, self.connection.as_mut(), shared);
     }
 
-    /// Delivers a batch. Returns `None` at the first item that is malformed, or that has values beyond the window.
+    /// Delivers a batch. Returns `None` at the first item that is malformed, or that has values
+    /// beyond the window.
     pub(super) fn on_batch(
         &mut self,
         batch: Batch<'_>,

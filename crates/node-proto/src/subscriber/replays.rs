@@ -24,7 +24,8 @@ impl Replays {
         self.waiting.entry(token).or_default().push_back(key);
     }
 
-    /// What to ask for now. A queue that has enough to read waits, unless the program `is_waiting` for all.
+    /// What to ask for now. A queue that has enough to read waits, unless the program `is_waiting`
+    /// for all.
     pub(super) fn poll(
         &mut self,
         streams: &mut Streams,
@@ -53,7 +54,8 @@ impl Replays {
         self.under_way = self.under_way.saturating_sub(1);
     }
 
-    /// Returns the value once it is whole, or nothing if the piece does not follow the last or is over a limit.
+    /// Returns the value once it is whole, or nothing if the piece does not follow the last or is
+    /// over a limit.
     pub(super) fn assemble(&mut self, piece: Piece<'_>, largest: usize) -> Progress {
         let (position, value) = &mut self.unfinished;
         let total = piece.total as usize;

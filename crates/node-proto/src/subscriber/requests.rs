@@ -27,7 +27,8 @@ pub(super) struct RequestWriter<'a, F> {
 }
 
 impl<F: FnMut(Request)> RequestWriter<'_, F> {
-    /// Takes the next step of the handshake, or sends the changes of the filters. If there are none and the subscriber `needs_synced`, it sends an empty change.
+    /// Takes the next step of the handshake, or sends the changes of the filters. If there are none
+    /// and the subscriber `needs_synced`, it sends an empty change.
     pub(super) fn send_filters(&mut self, needs_synced: bool) {
         let subscriptions = &self.shared.subscriptions;
         match self.connection.phase {
@@ -53,7 +54,8 @@ impl<F: FnMut(Request)> RequestWriter<'_, F> {
         }
     }
 
-    /// Asks the connection for what the multicast groups have not brought. This must come before [`Self::send_ack`], which confirms the groups' batches.
+    /// Asks the connection for what the multicast groups have not brought. This must come before
+    /// [`Self::send_ack`], which confirms the groups' batches.
     pub(super) fn send_wants(&mut self) {
         let groups = &mut self.connection.groups;
         groups.on_timeout(&mut self.topics.streams, &mut self.shared.held_bytes, self.now);
@@ -75,7 +77,8 @@ impl<F: FnMut(Request)> RequestWriter<'_, F> {
         }
     }
 
-    /// Sends an acknowledgement if one is due. A node that `is_draining` gives credit even while its queues are full.
+    /// Sends an acknowledgement if one is due. A node that `is_draining` gives credit even while
+    /// its queues are full.
     pub(super) fn send_ack(&mut self, is_draining: bool) {
         let may_hold_back = !self.shared.is_awaited(self.now) && self.topics.is_synced(self.shared);
         let ReceivedTopics { pacing, streams, .. } = self.topics;
@@ -97,7 +100,8 @@ impl<F: FnMut(Request)> RequestWriter<'_, F> {
             Subscribe { version, changes, resume: self.resume(), clock: self.host_clock() };
         (self.send)(Request::Subscribe(subscribe));
 
-        // The stand-ins were sent only to set where their topics start. Other filters keep those topics open.
+        // The stand-ins were sent only to set where their topics start. Other filters keep those
+        // topics open.
         let changes = Vec::from_iter(subscriptions.stand_ins().map(FilterChange::Remove));
         if !changes.is_empty() {
             (self.send)(Request::Subscribe(Subscribe { version, changes, ..Subscribe::default() }));
@@ -155,7 +159,8 @@ impl<F: FnMut(Request)> RequestWriter<'_, F> {
         FilterChange::Add { filter, version: since.version, since: clock, age }
     }
 
-    /// Returns the identity and the reading of this host's monotonic clock, or zeros if that is unknown.
+    /// Returns the identity and the reading of this host's monotonic clock, or zeros if that is
+    /// unknown.
     fn host_clock(&self) -> (u64, u64) {
         let age = (self.now - self.shared.created).as_nanos() as u64;
         self.shared.host_clock.map_or((0, 0), |start| (start.identity, start.between.0 + age))

@@ -2,8 +2,8 @@
 
 use std::time::{Duration, Instant};
 
-/// Looking takes a tenth of this for each topic of each member, so a stream of changes takes a tenth of the
-/// node's time at most. Publishers that are connected hear of each change at once.
+/// Looking takes a tenth of this for each topic of each member, so a stream of changes takes a
+/// tenth of the node's time at most. Publishers that are connected hear of each change at once.
 const PAUSE_PER_TOPIC: Duration = Duration::from_nanos(500);
 
 #[derive(Debug, Default)]

@@ -28,8 +28,8 @@ impl Shared {
         !self.awaiting(keep, now).is_empty()
     }
 
-    /// The queues that were there before the values were published, and so may lack earlier ones. That includes
-    /// a queue that has had a newer value from another publisher.
+    /// The queues that were there before the values were published, and so may lack earlier ones.
+    /// That includes a queue that has had a newer value from another publisher.
     pub(super) fn lacking(&self, keep: &Keep<'_>, now: Instant) -> Routes {
         let since = self.subscriptions.since(keep.topic).map_or(now, |since| since.instant);
         let mut routes =

@@ -31,7 +31,8 @@ pub(super) struct Sinks {
     /// The number of queues that there have ever been, and the present version of the filters.
     pub(super) count: u64,
     pub(super) version: u64,
-    /// Messages that have arrived, those of them that a group has brought, and those that never came.
+    /// Messages that have arrived, those of them that a group has brought, and those that never
+    /// came.
     pub(super) received: u64,
     pub(super) by_group: u64,
     pub(super) lost: u64,
@@ -97,7 +98,8 @@ impl Sinks {
         self.slots.remove(index as usize).queue.close();
     }
 
-    /// The filter of a queue that has lost its reader. Its index may have gone to another queue since.
+    /// The filter of a queue that has lost its reader. Its index may have gone to another queue
+    /// since.
     pub(super) fn abandoned(&self, index: usize) -> Option<TopicFilter> {
         self.slots.get(index).filter(|sink| sink.queue.is_closed())?.filter.clone()
     }
@@ -222,7 +224,8 @@ impl Sinks {
         }
     }
 
-    /// This is due after some batches. A reader that was woken for each would take the core from the next.
+    /// This is due after some batches. A reader that was woken for each would take the core from
+    /// the next.
     pub(super) fn wake_readers(&mut self) {
         self.awaited.drain(..).for_each(|queue| queue.wake_readers());
     }

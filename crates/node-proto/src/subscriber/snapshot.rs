@@ -1,4 +1,5 @@
-//! The kept values of one stream: which queues get them, and giving them again to a queue that comes late.
+//! The kept values of one stream: which queues get them, and giving them again to a queue that
+//! comes late.
 
 use super::newest::{KeptValues, Moment};
 use super::sinks::{Routes, SinkIndex};
@@ -30,7 +31,8 @@ struct LateQueue {
     /// The first value of its replay has come, whether or not the queue has taken it.
     is_answered: bool,
     has_begun: bool,
-    /// What the stream has delivered meanwhile, and the number of messages among that which are not kept.
+    /// What the stream has delivered meanwhile, and the number of messages among that which are not
+    /// kept.
     held: Blocks,
     live: u64,
 }
@@ -94,7 +96,8 @@ impl Snapshot {
         }
     }
 
-    /// Gives one queue the stream's next entry, which `is_kept` if it is from before the subscription.
+    /// Gives one queue the stream's next entry, which `is_kept` if it is from before the
+    /// subscription.
     pub(super) fn deliver(
         &mut self,
         route: SinkIndex,
@@ -132,8 +135,8 @@ impl Snapshot {
         }
     }
 
-    /// Gives a latecomer a value that it lacks, or a gap for one that is too large. The topic's newest message
-    /// is from this `moment`.
+    /// Gives a latecomer a value that it lacks, or a gap for one that is too large. The topic's
+    /// newest message is from this `moment`.
     pub(super) fn replay(
         &mut self,
         (token, moment): (u64, Moment),
@@ -196,8 +199,8 @@ impl Snapshot {
             .collect()
     }
 
-    /// Gives the latecomers some values that a broker has kept. A run with none stands for a value that
-    /// the broker has dropped, or for the end of its values.
+    /// Gives the latecomers some values that a broker has kept. A run with none stands for a value
+    /// that the broker has dropped, or for the end of its values.
     pub(super) fn replay_kept(
         &mut self,
         keep: &Keep<'_>,
@@ -245,7 +248,8 @@ impl Snapshot {
         }
     }
 
-    /// Gives a queue a kept entry unless it has had a newer value. If it has begun, it then gets a gap.
+    /// Gives a queue a kept entry unless it has had a newer value. If it has begun, it then gets a
+    /// gap.
     fn offer(
         &self,
         (route, has_begun): (SinkIndex, &mut bool),

@@ -1,4 +1,5 @@
-//! One registration of one publisher's topic: in order, without duplicates, and with each gap counted.
+//! One registration of one publisher's topic: in order, without duplicates, and with each gap
+//! counted.
 
 use std::collections::VecDeque;
 use std::mem;
@@ -44,7 +45,8 @@ pub(super) struct OnGroup {
     pub(super) counted: Option<u64>,
     /// The connection has been asked for the messages before this only.
     pub(super) until: Option<u64>,
-    /// Messages that wait for the connection to bring those before them. There is no hole among them.
+    /// Messages that wait for the connection to bring those before them. There is no hole among
+    /// them.
     held: VecDeque<(u64, u64, Held)>,
 }
 
@@ -71,8 +73,8 @@ impl Stream {
         }
     }
 
-    /// Delivers those of some messages that are new, and returns their number. None may be missing before
-    /// the first.
+    /// Delivers those of some messages that are new, and returns their number. None may be missing
+    /// before the first.
     #[inline]
     pub(super) fn deliver(
         &mut self,
@@ -161,8 +163,9 @@ impl Stream {
         self.drop_snapshot_if_over();
     }
 
-    /// Has a new queue wait for the kept values that have been delivered before it came, if there are any.
-    /// The topic has been wanted `since` that version of the filters. Returns the replay's token.
+    /// Has a new queue wait for the kept values that have been delivered before it came, if there
+    /// are any. The topic has been wanted `since` that version of the filters. Returns the replay's
+    /// token.
     pub(super) fn add_late_queue(
         &mut self,
         route: SinkIndex,

@@ -32,7 +32,8 @@ pub(super) struct Packed {
     names: Box<str>,
     streams: Box<[PackedStream]>,
     snapshots: HashMap<TopicKey, Box<Snapshot>>,
-    /// The version of the filters, and the number of queues that there had been, when they were packed.
+    /// The version of the filters, and the number of queues that there had been, when they were
+    /// packed.
     pub(super) version: u64,
     pub(super) queues: u64,
 }

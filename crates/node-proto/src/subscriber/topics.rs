@@ -29,9 +29,11 @@ pub(super) struct ReceivedTopics {
     pub(super) assembly: Assembly,
     pub(super) pacing: Pacing,
     pub(super) ending: Ending,
-    /// How far the publisher has opened the topics. A topic that this covers and that has no stream has ended.
+    /// How far the publisher has opened the topics. A topic that this covers and that has no stream
+    /// has ended.
     pub(super) synced: Synced,
-    /// The topics that ended while the publisher had older filters. `synced` does not cover them, so a new connection has to list them.
+    /// The topics that ended while the publisher had older filters. `synced` does not cover them,
+    /// so a new connection has to list them.
     pub(super) finished: Vec<Position>,
     /// The number of messages that the publisher has reported lost.
     pub(super) lost: u64,
@@ -39,7 +41,8 @@ pub(super) struct ReceivedTopics {
     pub(super) forgotten: Option<Instant>,
     /// The publisher has been a member, and has not closed.
     pub(super) may_reconnect: bool,
-    /// The publisher has been given up and has not connected since, so its streams have had their final gaps.
+    /// The publisher has been given up and has not connected since, so its streams have had their
+    /// final gaps.
     pub(super) is_given_up: bool,
 }
 
@@ -68,7 +71,8 @@ impl ReceivedTopics {
         }
     }
 
-    /// Whether a topic has begun and not ended, or the publisher may have had a topic that was missed.
+    /// Whether a topic has begun and not ended, or the publisher may have had a topic that was
+    /// missed.
     pub(super) fn is_unfinished(&self) -> bool {
         self.streams.len() > 0
             || self.synced.registrations < self.ending.unseen
@@ -106,7 +110,8 @@ impl ReceivedTopics {
         mem::take(&mut self.streams).pack(shared.subscriptions.version, shared.sinks.count)
     }
 
-    /// Puts back the streams that have been wanted ever since they were packed, and gives them their present queues.
+    /// Puts back the streams that have been wanted ever since they were packed, and gives them
+    /// their present queues.
     pub(super) fn unpack(&mut self, packed: Packed, shared: &mut Shared) {
         let Packed { version, queues, .. } = packed;
         for mut stream in packed.into_streams() {
@@ -130,7 +135,8 @@ impl ReceivedTopics {
         }
     }
 
-    /// Gives the streams that match a filter their present queues, and drops those that are no longer wanted.
+    /// Gives the streams that match a filter their present queues, and drops those that are no
+    /// longer wanted.
     pub(super) fn reroute(
         &mut self,
         filter: &TopicFilter,
@@ -164,7 +170,8 @@ impl ReceivedTopics {
         }
     }
 
-    /// Ends a stream. The messages up to `length` that have not come are reported lost, and an unknown length gives an open gap.
+    /// Ends a stream. The messages up to `length` that have not come are reported lost, and an
+    /// unknown length gives an open gap.
     pub(super) fn end(
         &mut self,
         key: TopicKey,
@@ -184,7 +191,8 @@ impl ReceivedTopics {
             if stream.keep_last == 0 {
                 shared.sinks.on_end(route, &stream.name);
             } else {
-                // The values that a broker has kept of this topic must not come a second time, or after their gap.
+                // The values that a broker has kept of this topic must not come a second time, or
+                // after their gap.
                 shared.sinks.mark_accounted(
                     route,
                     (self.publisher, &stream.name),
@@ -201,9 +209,11 @@ impl ReceivedTopics {
         self.remove(key, connection, shared);
     }
 
-    /// Reports what is missing of a publisher that has closed or is given up, going by its last known `record`. There must be no connection.
+    /// Reports what is missing of a publisher that has closed or is given up, going by its last
+    /// known `record`. There must be no connection.
     ///
-    /// A stream is kept only if the publisher `may_return`, or if a broker is still sending its values.
+    /// A stream is kept only if the publisher `may_return`, or if a broker is still sending its
+    /// values.
     pub(super) fn report_final_gaps(
         &mut self,
         record: Option<&Record>,
@@ -237,7 +247,8 @@ impl ReceivedTopics {
             if gaps.is_unsure_of(&stream.name, awaits_kept, shared) {
                 stream.report(Loss::UNKNOWN, &mut shared.writer(self.publisher));
             }
-            // These queues got the gap without their kept values, which can still come from the publisher or a broker.
+            // These queues got the gap without their kept values, which can still come from the
+            // publisher or a broker.
             if let Some(since) = shared.subscriptions.since(&stream.name) {
                 for route in unserved {
                     stream.add_late_queue(route, since.version, &shared.sinks);

@@ -8,7 +8,8 @@ use crate::delivery::{Block, Label, Loss, OwnedName};
 use crate::encoding::TopicKey;
 use crate::protocol::record;
 
-/// The memory for the messages that wait for replays, and for groups, over all of a node's publishers.
+/// The memory for the messages that wait for replays, and for groups, over all of a node's
+/// publishers.
 pub(super) const MAX_HELD: usize = 32 << 20;
 /// What holding some messages costs besides their bytes.
 const HELD_OVERHEAD: usize = 96;

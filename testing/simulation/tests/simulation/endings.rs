@@ -8,7 +8,8 @@ use super::{FOREVER, KIB, ROOMY, blocking, ms, options, with_history};
 use fanwire_node_proto::topic::MAX_ENDED;
 use fanwire_node_proto::{Config, NodeEvent, TopicFilter, TopicOptions};
 
-/// Runs a test in the mesh and with a broker. Node 0 has published one message on `a`, and node 1 wants all.
+/// Runs a test in the mesh and with a broker. Node 0 has published one message on `a`, and node 1
+/// wants all.
 fn both_ways(config: &Config, test: impl Fn(&mut World)) {
     for brokers in [0, 1] {
         let mut world = World::new(0, brokers, ROOMY);

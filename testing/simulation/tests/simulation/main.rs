@@ -1,8 +1,9 @@
 //! Whole nodes and brokers on a simulated network. A failing test prints its seed.
 //!
-//! The `world` drives the real core, publisher, discovery and switch. Its `oracle` knows only what programs
-//! see: it checks each delivery against what was published, and `World::settle` checks that all is accounted
-//! for. `FANWIRE_SEEDS=100` runs a hundred times as many seeds, and `FANWIRE_SEED=7` starts at that one.
+//! The `world` drives the real core, publisher, discovery and switch. Its `oracle` knows only what
+//! programs see: it checks each delivery against what was published, and `World::settle` checks
+//! that all is accounted for. `FANWIRE_SEEDS=100` runs a hundred times as many seeds, and
+//! `FANWIRE_SEED=7` starts at that one.
 
 mod broker;
 mod endings;

@@ -103,8 +103,8 @@ impl Checker {
         }
     }
 
-    /// A topic of which some message since the subscription is neither delivered nor inside a gap. Only a
-    /// publisher that has stopped, and was never heard of, owes nothing.
+    /// A topic of which some message since the subscription is neither delivered nor inside a gap.
+    /// Only a publisher that has stopped, and was never heard of, owes nothing.
     pub(super) fn unaccounted(
         &self,
         published: &Published,
@@ -125,7 +125,8 @@ impl Checker {
             let lacking = facts.get(end.max(if is_running { 0 } else { before })..).unwrap_or(&[]);
             let Some(first) = lacking.first() else { continue };
             let (count, is_open) = self.coarse.get(&key.0).copied().unwrap_or_default();
-            // What a publisher that runs still has must come, whatever gap has said that it might not.
+            // What a publisher that runs still has must come, whatever gap has said that it might
+            // not.
             let is_unheard = first.sequence == 0 || tally.delivered == 0;
             let is_gone = tally.is_open || (is_open && is_unheard) || !self.known.contains(&key.0);
             let is_excused = (!is_running && is_gone) || (is_open && forgetful.contains(&key.0));
@@ -169,8 +170,9 @@ impl Checker {
         let tally = self.tallies.entry(key.clone()).or_default();
         let implied = index.checked_sub(tally.covered());
         let mut start = tally.start.or(implied.map(|start| start.min(before)));
-        // A subscription may get messages that were on their way for another one, and is not owed the rest of
-        // those. So its start moves on if what is missing fits between the last message and the subscription.
+        // A subscription may get messages that were on their way for another one, and is not owed
+        // the rest of those. So its start moves on if what is missing fits between the last message
+        // and the subscription.
         if let Some(((known, implied), (after, kept))) = start.zip(implied).zip(tally.after)
             && kept != Some(fact.registration)
             && implied > known

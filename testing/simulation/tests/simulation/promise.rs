@@ -1,8 +1,9 @@
 //! The promise, under every trouble at once: no loss is silent, and no live peer is taken for dead.
 //!
-//! Each seed makes a small cluster with its own links and limits, in the mesh or with brokers. Most troubles
-//! are mild, and no program may notice them. A severe one excuses open gaps, and loss under `block`, between
-//! the node that it strikes and the others. Nothing excuses a message that is neither delivered nor in a gap.
+//! Each seed makes a small cluster with its own links and limits, in the mesh or with brokers. Most
+//! troubles are mild, and no program may notice them. A severe one excuses open gaps, and loss
+//! under `block`, between the node that it strikes and the others. Nothing excuses a message that
+//! is neither delivered nor in a gap.
 
 use std::time::{Duration, Instant};
 
@@ -217,7 +218,8 @@ impl Trial {
         assert!(running.into_iter().all(|node| self.world.stats(node).bad_messages == 0));
     }
 
-    /// A further receiver must end with the newest value of each topic that a running publisher keeps.
+    /// A further receiver must end with the newest value of each topic that a running publisher
+    /// keeps.
     fn join_late(&mut self) {
         let world = &mut self.world;
         let keeps_nothing = self.topic == self.topic.clone().keep_last(0).unwrap();

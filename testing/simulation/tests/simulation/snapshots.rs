@@ -1,4 +1,5 @@
-//! The kept values that a late joiner or a further receiver gets: the newest, all of them, and once.
+//! The kept values that a late joiner or a further receiver gets: the newest, all of them, and
+//! once.
 
 use super::world::World;
 use super::{KIB, MIB, ROOMY, keeping, ms, options, seeds};

@@ -30,7 +30,8 @@ pub(super) struct Storm {
     pub(super) rests: f64,
     pub(super) registrations: f64,
     pub(super) subscriptions: f64,
-    /// The share of datagrams that are lost, and the chance that a group stops or starts reaching a node.
+    /// The share of datagrams that are lost, and the chance that a group stops or starts reaching a
+    /// node.
     pub(super) loss: f64,
     pub(super) group_outages: f64,
 }
@@ -55,7 +56,8 @@ impl Default for Storm {
 }
 
 impl Storm {
-    /// Two nodes publish and three subscribe. With brokers, one watches and one has two connections to a broker.
+    /// Two nodes publish and three subscribe. With brokers, one watches and one has two connections
+    /// to a broker.
     pub(super) fn start(&self, seed: u64, brokers: usize) -> World {
         let mut world = World::new(
             seed,
@@ -150,8 +152,8 @@ impl Storm {
         }
     }
 
-    /// Runs it with many seeds, in the mesh and with brokers. Returns the messages in gaps, apart from those
-    /// that were too large.
+    /// Runs it with many seeds, in the mesh and with brokers. Returns the messages in gaps, apart
+    /// from those that were too large.
     fn account(&self, count: u64) -> usize {
         let account = |(seed, brokers)| {
             let mut world = self.start(seed, brokers);

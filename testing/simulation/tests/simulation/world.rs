@@ -1,4 +1,5 @@
-//! Nodes and brokers on one network, and what a test can do to them. With no broker, the nodes form a mesh.
+//! Nodes and brokers on one network, and what a test can do to them. With no broker, the nodes form
+//! a mesh.
 
 use std::cell::{RefCell, RefMut};
 use std::collections::BTreeMap;
@@ -136,7 +137,8 @@ impl World {
         self.publish_mixed(node, (0..count).map(|_| (topic, len)))
     }
 
-    /// Offers a value of each topic and size until one is refused, and flushes. Returns how many were taken.
+    /// Offers a value of each topic and size until one is refused, and flushes. Returns how many
+    /// were taken.
     pub(super) fn publish_mixed<'a>(
         &mut self,
         node: usize,
@@ -271,7 +273,8 @@ impl World {
         }
     }
 
-    /// Runs until every message of a running or known publisher is accounted for, and all is confirmed.
+    /// Runs until every message of a running or known publisher is accounted for, and all is
+    /// confirmed.
     #[track_caller]
     pub(super) fn settle(&mut self) {
         self.nodes.iter_mut().for_each(|node| node.read_limit = usize::MAX);

@@ -8,7 +8,8 @@ use super::outbox::Outbox;
 use crate::protocol::ConnId;
 use crate::protocol::relay::{Message, earlier_hellos};
 
-/// A broker that has not answered a hello within this time is asked whether it speaks an earlier version.
+/// A broker that has not answered a hello within this time is asked whether it speaks an earlier
+/// version.
 const HELLO_TIMEOUT: Duration = Duration::from_millis(250);
 /// By this age, a broker has been found by the nodes that were waiting for it.
 const SETTLED: Duration = Duration::from_millis(400);
@@ -115,7 +116,8 @@ impl Brokers {
         self.welcomed.remove(&conn)
     }
 
-    /// Greets silent brokers in the earlier versions of the protocol. Returns when that is next due.
+    /// Greets silent brokers in the earlier versions of the protocol. Returns when that is next
+    /// due.
     pub(super) fn try_earlier_versions(
         &mut self,
         outbox: &mut Outbox,

@@ -1,4 +1,4 @@
-//! The circuits to a node's publishers: one to each member that has a topic that is wanted.
+//! The circuits from a node to its publishers. There is one to each member that has a wanted topic.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::{Duration, Instant};
@@ -13,14 +13,14 @@ use crate::protocol::request::Request;
 use crate::relay::score;
 use crate::subscriber::{Review, Subscriber};
 
-/// Before dialling again after the other end or the broker has hung up.
+/// A node waits this long before it dials again, after the publisher or the broker has hung up.
 const PAUSE: Duration = Duration::from_millis(20);
 
 #[derive(Debug, Default)]
 pub(super) struct Circuits {
     states: BTreeMap<NodeId, CircuitState>,
     serial: u64,
-    /// The members to look at again.
+    /// The members whose circuits must be reviewed.
     stale: BTreeSet<NodeId>,
     review: Review,
     groups_have_changed: bool,
@@ -28,10 +28,11 @@ pub(super) struct Circuits {
 
 #[derive(Debug, Default)]
 struct CircuitState {
-    /// Its broker and its serial number.
+    /// The connection to the circuit's broker, and the circuit's serial number.
     circuit: Option<(ConnId, u64)>,
     paused_until: Option<Instant>,
-    /// The member's record has a wanted topic. If not, the line only waits for a topic's end.
+    /// The member's record has a wanted topic. If not, the circuit stays only until its topics have
+    /// ended.
     is_matched: bool,
     groups: Vec<String>,
 }
@@ -73,14 +74,14 @@ impl Circuits {
         subscriber.disconnect(node);
     }
 
-    /// Whether every publisher that is needed has brought the kept values of the present filters.
+    /// Whether every needed publisher has sent the kept values of the present filters.
     pub(super) fn has_snapshot(&self, subscriber: &mut Subscriber) -> bool {
         self.review.is_current(subscriber.version())
             && self.stale.is_empty()
             && self.states.keys().all(|&node| subscriber.has_snapshot(node))
     }
 
-    /// Dials and says what is due. Returns when more will be.
+    /// Opens the circuits and sends the requests that are due. Returns when more will be due.
     pub(super) fn turn(
         &mut self,
         members: &MemberList,
@@ -172,7 +173,7 @@ impl Circuits {
     }
 }
 
-/// Sends a request on a node's circuit, if it has one.
+/// Sends a request on the circuit to a node, if there is one.
 fn ask(node: NodeId, circuit: Option<(ConnId, u64)>, request: &Request, outbox: &mut Outbox) {
     if let Some((conn, serial)) = circuit {
         outbox.put(

@@ -1,4 +1,5 @@
-//! Getting from one broker the values that publishers have left behind, at the pace of the program.
+//! Fetches from one broker the values that publishers have left behind, no faster than the program
+//! reads them.
 
 use std::collections::VecDeque;
 use std::time::Instant;
@@ -10,10 +11,11 @@ use crate::subscriber::{SinkIndex, Subscriber};
 #[derive(Debug, Default)]
 pub(super) struct Fetching {
     serial: u64,
-    /// The queues whose values have yet to come, each after the number of its request.
+    /// The queues whose values have yet to come, each with the serial number of its request.
     awaited: VecDeque<(u64, SinkIndex)>,
-    /// The bytes of values that have come, and how many of those the broker has been told of.
+    /// The bytes of values that have come.
     taken: u64,
+    /// The value of `taken` that the broker was last told.
     told: u64,
 }
 
@@ -45,7 +47,8 @@ impl Fetching {
         self.awaited.is_empty()
     }
 
-    /// Lets the broker go on, unless every queue that waits for it has enough to read.
+    /// Returns an acknowledgement that lets the broker send more, unless every waiting queue has
+    /// enough to read.
     pub(super) fn poll(
         &mut self,
         subscriber: &Subscriber,

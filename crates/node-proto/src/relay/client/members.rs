@@ -1,4 +1,5 @@
-//! The members, as the brokers tell of them. One that any broker lists is present.
+//! The members of the cluster, as the brokers report them. A member is present while any broker
+//! lists it.
 
 use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
@@ -17,21 +18,22 @@ use crate::protocol::{ConnId, ParseError};
 
 /// A member whose last connection has ended has at least this long to make another.
 const RETURNING: Duration = Duration::from_secs(2);
-/// All that a broker can have, and as many again that are missing.
+/// The limit allows for all nodes that a broker can have, and as many again that are missing.
 const MAX_MEMBERS: usize = 2 * MAX_CLIENTS;
-/// So many members are remembered after they have closed.
+/// This many members are remembered after they have closed.
 const MAX_CLOSED: usize = 4096;
 
 #[derive(Debug)]
 pub(super) struct MemberList {
     liveness: Duration,
     entries: BTreeMap<NodeId, Entry>,
-    /// Those that no broker lists, and when each is given up.
+    /// The members that no broker lists, each with the time at which it is given up.
     missing: BTreeMap<NodeId, Instant>,
-    /// Those that have closed, the latest first. A broker that is behind may still list them, and their streams
-    /// must not end a second time.
+    /// The members that have closed, the latest first. A broker that is behind may still list them,
+    /// and their streams must not end a second time.
     closed: VecDeque<NodeId>,
-    /// Where the last run of kept values that was not taken from each broker ends.
+    /// For each broker whose last `Keep` was refused, the publisher of that message and the
+    /// position after it.
     passed_over: BTreeMap<ConnId, (NodeId, Position)>,
 }
 
@@ -41,7 +43,7 @@ pub(super) struct Entry {
     version: u64,
     pub(super) brokers: SmallVec<[ConnId; 3]>,
     pub(super) has_said_goodbye: bool,
-    /// Why it is leaving, if its farewell has come.
+    /// Why the member is leaving, if its farewell has come.
     reason: Option<Reason>,
 }
 
@@ -55,7 +57,7 @@ impl MemberList {
         self.entries.get(&node)
     }
 
-    /// The number of members and of their topics.
+    /// Returns the number of members plus the number of their topics.
     pub(super) fn size(&self) -> usize {
         self.entries.values().map(|entry| entry.member.record.published.len() + 1).sum()
     }
@@ -64,8 +66,9 @@ impl MemberList {
         self.entries.keys().copied()
     }
 
-    /// Whether to take values that a broker has kept. While some broker has the publisher, that serves its
-    /// own last values. If it goes in the middle of them, their rest must not pass for all.
+    /// Whether to accept values that a broker has kept. They are refused while any broker lists
+    /// their publisher, which then serves them itself. The rest of a refused topic is refused too,
+    /// because it must not be mistaken for all of the values.
     pub(super) fn takes_kept(&mut self, conn: ConnId, keep: &Keep<'_>) -> bool {
         let publisher = keep.publisher;
         let is_rest = self.passed_over.remove(&conn) == Some((publisher, keep.start));
@@ -77,8 +80,9 @@ impl MemberList {
         !is_refused
     }
 
-    /// Takes a revision from a broker that is this `round_trip` away. One broker may be behind another. If it is
-    /// news, returns the member's earlier record, which is empty for a new member.
+    /// Applies a revision of a member's record, from a broker that is this `round_trip` away.
+    /// Returns the member's previous record, which is empty for a new member. Returns `None` if the
+    /// revision is not new, because one broker may be behind another.
     pub(super) fn on_member(
         &mut self,
         (conn, round_trip): (ConnId, Duration),
@@ -112,7 +116,7 @@ impl MemberList {
         Ok(record.map(|record| std::mem::replace(&mut entry.member.record, Arc::new(record))))
     }
 
-    /// Returns whether the node is a member.
+    /// Notes that a node has sent its farewell. Returns whether the node is a member.
     pub(super) fn on_farewell(&mut self, node: NodeId, farewell: &Farewell, now: Instant) -> bool {
         self.missing.entry(node).and_modify(|deadline| *deadline = now);
         let Some(entry) = self.entries.get_mut(&node) else { return false };
@@ -137,7 +141,7 @@ impl MemberList {
         }
     }
 
-    /// Returns the members that the broker had.
+    /// Removes a broker from all members. Returns the members that it listed.
     pub(super) fn on_disconnect(&mut self, conn: ConnId, now: Instant) -> Vec<NodeId> {
         self.passed_over.remove(&conn);
         let mut listed = Vec::new();
@@ -153,7 +157,8 @@ impl MemberList {
         listed
     }
 
-    /// There is a broker again, which the missing have yet to find.
+    /// Restarts the time of the missing members. This node has reached a broker again, and they
+    /// need time to find it too.
     pub(super) fn renew(&mut self, now: Instant) {
         for (node, deadline) in
             self.missing.iter_mut().filter(|(it, _)| !self.entries[it].has_said_goodbye)
@@ -166,8 +171,8 @@ impl MemberList {
         self.missing.values().min().copied()
     }
 
-    /// Removes the members whose time is over. A node that `is_isolated` knows nothing of the others, so they stay
-    /// unless they have said goodbye.
+    /// Removes and returns the members whose time is over. A node that `is_isolated` cannot know
+    /// whether the others live, so it removes only those that have said goodbye.
     pub(super) fn expire(&mut self, is_isolated: bool, now: Instant) -> Vec<(Member, Reason)> {
         let is_over = |node: &NodeId, deadline: &mut Instant| {
             *deadline <= now && (!is_isolated || self.entries[node].has_said_goodbye)
@@ -187,7 +192,8 @@ impl MemberList {
 }
 
 impl Entry {
-    /// Returns when the member is given up, if that was its last broker.
+    /// Removes a broker. If that was the member's last one, returns when the member is to be given
+    /// up.
     fn remove_broker(&mut self, conn: ConnId, now: Instant, timeout: Duration) -> Option<Instant> {
         self.brokers.retain(|other| *other != conn);
         self.brokers.is_empty().then(|| if self.has_said_goodbye { now } else { now + timeout })

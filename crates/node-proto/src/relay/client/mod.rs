@@ -1,6 +1,8 @@
-//! A node's end of the brokers' protocol. The node registers with every broker, and keeps a circuit to each publisher that it needs.
+//! A node's end of the brokers' protocol. The node registers with every broker, and keeps a circuit
+//! to each publisher that it needs.
 //!
-//! Connections, messages and the time go in. Frames, inputs for the publisher and the next deadline come out. [`Client`] joins these parts:
+//! Connections, messages and the time go in. Frames, inputs for the publisher and the next deadline
+//! come out. [`Client`] joins these parts:
 //!
 //! - `brokers` has the connections, and `registration` has what the node tells them about itself.
 //! - `members` has the other nodes, and `circuits` has the circuits to those that publish.
@@ -35,7 +37,8 @@ use members::MemberList;
 use outbox::Outbox;
 use registration::Registration;
 
-/// After this many liveness times with no broker, a node tells its program that it may be missing messages.
+/// After this many liveness times with no broker, a node tells its program that it may be missing
+/// messages.
 const ISOLATION: u32 = 10;
 /// One `Fetch` has at most this many filters, so that it stays within what a broker accepts.
 const MAX_FETCHED_FILTERS: usize = 4096;
@@ -55,7 +58,8 @@ pub(crate) struct Client {
     is_leaving: bool,
     /// The number of inquiries so far, which rotates them over each member's brokers.
     inquiries: usize,
-    /// The draining brokers that must be told that the node has moved, once the publisher has flushed.
+    /// The draining brokers that must be told that the node has moved, once the publisher has
+    /// flushed.
     moved: Vec<ConnId>,
     outbox: Outbox,
     inputs: Vec<Input>,
@@ -161,7 +165,8 @@ impl Client {
         [next_hello, next_expiry, next_request].into_iter().flatten().min()
     }
 
-    /// Whether the brokers have named the publishers of the present filters, and all kept values have come.
+    /// Whether the brokers have named the publishers of the present filters, and all kept values
+    /// have come.
     pub(crate) fn has_snapshot(&self, subscriber: &mut Subscriber, now: Instant) -> bool {
         let is_done = |broker: &Broker| {
             self.is_current(broker) && now >= broker.settles && broker.fetching.is_complete()
@@ -190,7 +195,8 @@ impl Client {
         !self.moved.is_empty()
     }
 
-    /// Tells the draining brokers that the node has moved its circuits. The publisher must have flushed.
+    /// Tells the draining brokers that the node has moved its circuits. The publisher must have
+    /// flushed.
     pub(crate) fn confirm_moves(&mut self) {
         for conn in self.moved.drain(..) {
             self.outbox.put(conn, Message::Draining);
@@ -203,7 +209,8 @@ impl Client {
             && self.brokers.active().all(|(_, broker)| self.is_current(broker))
     }
 
-    /// Asks each broker and each member for its status. Successive calls ask a member through each of its brokers in turn.
+    /// Asks each broker and each member for its status. Successive calls ask a member through each
+    /// of its brokers in turn.
     pub(crate) fn inquire(&mut self) {
         self.inquiries += 1;
         for (conn, broker) in self.brokers.active() {
@@ -290,7 +297,8 @@ impl Client {
                 self.inputs.push(Input::HangUp(conn, node, None));
                 self.circuits.on_gone(conn, node, subscriber);
                 self.members.on_gone(conn, node, departure, now);
-                // The values that the node has left behind come next, and its streams must have ended before then.
+                // The values that the node has left behind come next, and its streams must have
+                // ended before then.
                 self.expire_members(subscriber, now);
             }
             Message::Listed { version } => {
@@ -370,7 +378,8 @@ impl Client {
         if self.isolation_deadline.is_some_and(|deadline| deadline <= now) {
             self.isolation_deadline = None;
             for node in self.members.nodes().filter(|&node| node != self.id) {
-                // A broker that has only just answered may already carry a circuit, which has to start over.
+                // A broker that has only just answered may already carry a circuit, which has to
+                // start over.
                 self.circuits.on_hang_up(node, subscriber, now);
                 let record = self.members.get(node).map(|entry| &*entry.member.record);
                 let may_return = true;
@@ -380,9 +389,11 @@ impl Client {
         self.isolation_deadline
     }
 
-    /// Asks the brokers for the values that publishers have left behind, and acknowledges those that have come.
+    /// Asks the brokers for the values that publishers have left behind, and acknowledges those
+    /// that have come.
     fn fetch(&mut self, subscriber: &mut Subscriber, now: Instant) {
-        // The filters are registered first, so that the broker also offers the values of a publisher that leaves just after the fetch.
+        // The filters are registered first, so that the broker also offers the values of a
+        // publisher that leaves just after the fetch.
         let is_registered = self.registration.record.filters_version == subscriber.version();
         let new = if is_registered { subscriber.take_unfetched() } else { Vec::new() };
         for (conn, Broker { fetching, .. }) in self.brokers.active_mut() {
@@ -421,7 +432,8 @@ impl Client {
             .ask(record.subscribed.iter(), queues, |message| self.outbox.put(conn, message));
     }
 
-    /// Tells the publisher of a change, and also the driver unless the change is this node's own record.
+    /// Tells the publisher of a change, and also the driver unless the change is this node's own
+    /// record.
     fn report(&mut self, change: Change) {
         self.inputs.extend(Input::of(&change));
         if !matches!(&change, Change::Present(member) if member.id == self.id) {

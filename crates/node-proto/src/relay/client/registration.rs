@@ -56,7 +56,8 @@ impl Registration {
         delta
     }
 
-    /// Makes the message with the `deltas` that lead `from` a version to the present one, for a broker that is this `round_trip` away.
+    /// Makes the message with the `deltas` that lead `from` a version to the present one, for a
+    /// broker that is this `round_trip` away.
     pub(super) fn message<'a>(
         &'a self,
         from: u64,
@@ -73,7 +74,8 @@ impl Registration {
         })
     }
 
-    /// Notes that a broker has answered a version. Returns how many of the node's topic registrations that is known to cover.
+    /// Notes that a broker has answered a version. Returns how many of the node's topic
+    /// registrations that is known to cover.
     pub(super) fn on_listed(&mut self, version: u64) -> Option<u64> {
         while self.recent.get(1).is_some_and(|next| next.number <= version) {
             self.recent.pop_front();

@@ -3,18 +3,18 @@
 use super::*;
 
 /// The mean of the bytes that each node has sent and received since the last call, and the most.
-fn traffic(network: &mut Network) -> (usize, usize) {
-    let bytes: Vec<_> = network.running().map(|host| host.bytes).collect();
-    network.hosts.iter_mut().for_each(|host| host.bytes = 0);
+fn traffic(cluster: &mut Cluster) -> (usize, usize) {
+    let bytes: Vec<_> = cluster.running().map(|host| host.bytes).collect();
+    cluster.hosts.iter_mut().for_each(|host| host.bytes = 0);
     (bytes.iter().sum::<usize>() / bytes.len(), bytes.into_iter().max().unwrap_or(0))
 }
 
 /// The same for each second, once the cluster has gone quiet.
-fn idle_traffic(network: &mut Network) -> (usize, usize) {
-    network.run(secs(20));
-    traffic(network);
-    network.run(secs(30));
-    let (mean, most) = traffic(network);
+fn idle_traffic(cluster: &mut Cluster) -> (usize, usize) {
+    cluster.run(secs(20));
+    traffic(cluster);
+    cluster.run(secs(30));
+    let (mean, most) = traffic(cluster);
     (mean / 30, most / 30)
 }
 
@@ -22,11 +22,11 @@ fn idle_traffic(network: &mut Network) -> (usize, usize) {
 fn an_idle_node_uses_little_traffic() {
     for size in [2, 10, 50] {
         for setup in [Setup::default(), Setup::seeded([0, 999])] {
-            let mut network = settled_with(1, size, &Setup { key: Some([1; 32]), ..setup });
-            let (_, most) = idle_traffic(&mut network);
+            let mut cluster = settled_with(1, size, &Setup { key: Some([1; 32]), ..setup });
+            let (_, most) = idle_traffic(&mut cluster);
             assert!(most < 1400, "{most} B/s among {size}");
-            (0..size / 5).for_each(|node| network.kill(node));
-            let (_, most) = idle_traffic(&mut network);
+            (0..size / 5).for_each(|node| cluster.kill(node));
+            let (_, most) = idle_traffic(&mut cluster);
             assert!(most < 1400, "{most} B/s among {size}, after deaths");
         }
     }
@@ -34,12 +34,12 @@ fn an_idle_node_uses_little_traffic() {
 
 #[test]
 fn a_thousand_nodes_converge() {
-    let mut network = Network::new(1);
-    network.start_many(1000, &Setup::seeded([0]), Duration::ZERO);
-    network.converge(secs(3));
-    network.kill(0);
-    network.converge(secs(5));
-    assert_eq!(network.departures(), 999);
+    let mut cluster = Cluster::new(1);
+    cluster.start_many(1000, &Setup::seeded([0]), Duration::ZERO);
+    cluster.converge(secs(3));
+    cluster.kill(0);
+    cluster.converge(secs(5));
+    assert_eq!(cluster.departures(), 999);
 }
 
 #[test]
@@ -49,15 +49,15 @@ fn table() {
     println!("|---:|---|---:|---:|---:|---:|---:|");
     for size in [10, 50, 100, 300, 1000] {
         for (way, setup) in [("beacons", Setup::default()), ("one seed", Setup::seeded([0]))] {
-            let mut network = Network::new(1);
-            network.start_many(size, &setup, Duration::ZERO);
-            let all = network.converge(secs(60)).as_millis();
-            let kilobytes = traffic(&mut network).0 as f64 / 1000.0;
-            let (idle, _) = idle_traffic(&mut network);
-            network.start(&setup);
-            let newcomer = network.converge(secs(60)).as_millis();
-            network.kill(1);
-            let death = network.converge(secs(60)).as_secs_f64();
+            let mut cluster = Cluster::new(1);
+            cluster.start_many(size, &setup, Duration::ZERO);
+            let all = cluster.converge(secs(60)).as_millis();
+            let kilobytes = traffic(&mut cluster).0 as f64 / 1000.0;
+            let (idle, _) = idle_traffic(&mut cluster);
+            cluster.start(&setup);
+            let newcomer = cluster.converge(secs(60)).as_millis();
+            cluster.kill(1);
+            let death = cluster.converge(secs(60)).as_secs_f64();
             println!(
                 "| {size} | {way} | {all} ms | {kilobytes:.1} kB | {newcomer} ms | {idle} B/s | {death:.1} s |"
             );

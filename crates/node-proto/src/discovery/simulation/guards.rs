@@ -2,7 +2,7 @@
 
 use fanwire_core::Reason;
 
-use super::network::{Datagram, address};
+use super::cluster::{Datagram, address};
 use super::*;
 use crate::NodeId;
 use crate::discovery::envelope::Envelope;
@@ -17,29 +17,29 @@ fn keyed(key: u8) -> Setup {
 }
 
 /// A cluster, and packets of every kind from nodes that have come and gone.
-fn recorded(seed: u64, setup: &Setup) -> (Network, Vec<(usize, Datagram)>) {
-    let mut network = settled_with(seed, 4, setup);
-    network.recording = Some(Vec::new());
-    network.start_many(2, &Setup { seeds: vec![address(0, 0)], ..setup.clone() }, ms(5));
-    network.change_record(4, |record| record.subscribed = long_filters(10));
-    network.run(secs(1));
-    network.kill(4);
-    network.close(5);
-    network.converge(secs(5));
-    let packets = network.recording.take().unwrap_or_default();
-    (network, packets)
+fn recorded(seed: u64, setup: &Setup) -> (Cluster, Vec<(usize, Datagram)>) {
+    let mut cluster = settled_with(seed, 4, setup);
+    cluster.recording = Some(Vec::new());
+    cluster.start_many(2, &Setup { seeds: vec![address(0, 0)], ..setup.clone() }, ms(5));
+    cluster.change_record(4, |record| record.subscribed = long_filters(10));
+    cluster.run(secs(1));
+    cluster.kill(4);
+    cluster.close(5);
+    cluster.converge(secs(5));
+    let packets = cluster.recording.take().unwrap_or_default();
+    (cluster, packets)
 }
 
 #[test]
 fn clusters_on_one_network_stay_apart() {
-    let mut network = settled(1, 5);
+    let mut cluster = settled(1, 5);
     let other = Setup { cluster: "office", seeds: vec![address(0, 0)], ..Setup::default() };
-    network.start_many(5, &other, ms(5));
-    network.run(secs(30));
-    assert!(network.running().all(|host| host.refusal.is_none()));
-    network.hosts[5..].iter_mut().for_each(|host| host.side = 1);
-    assert!(network.agrees());
-    assert!(network.running().all(|host| host.discovery().counters().malformed == 0));
+    cluster.start_many(5, &other, ms(5));
+    cluster.run(secs(30));
+    assert!(cluster.running().all(|host| host.refusal.is_none()));
+    cluster.hosts[5..].iter_mut().for_each(|host| host.side = 1);
+    assert!(cluster.agrees());
+    assert!(cluster.running().all(|host| host.discovery().counters().malformed == 0));
 }
 
 #[test]
@@ -49,14 +49,14 @@ fn a_wrong_or_missing_key_never_joins() {
         (Setup::default(), Reason::NotEncrypted, Reason::MissingKey),
     ];
     for (setup, inside, outside) in cases {
-        let mut network = settled_with(1, 5, &keyed(1));
-        network.start(&Setup { seeds: vec![address(0, 0)], ..setup });
-        network.run(secs(30));
-        network.hosts[5].side = 1;
-        assert!(network.agrees() && network.departures() == 0);
-        assert_eq!(network.hosts[0].refusal, Some(inside));
-        assert_eq!(network.hosts[5].refusal, Some(outside));
-        assert!(network.hosts[0].discovery().counters().wrong_key > 0);
+        let mut cluster = settled_with(1, 5, &keyed(1));
+        cluster.start(&Setup { seeds: vec![address(0, 0)], ..setup });
+        cluster.run(secs(30));
+        cluster.hosts[5].side = 1;
+        assert!(cluster.agrees() && cluster.departures() == 0);
+        assert_eq!(cluster.hosts[0].refusal, Some(inside));
+        assert_eq!(cluster.hosts[5].refusal, Some(outside));
+        assert!(cluster.hosts[0].discovery().counters().wrong_key > 0);
     }
 }
 
@@ -69,33 +69,33 @@ fn a_key_hides_the_records() {
 
 #[test]
 fn replayed_packets_change_nothing() {
-    let (mut network, packets) = recorded(1, &keyed(1));
-    let departures = network.departures();
+    let (mut cluster, packets) = recorded(1, &keyed(1));
+    let departures = cluster.departures();
     for pause in [0, 20, 600] {
-        network.run(secs(pause));
-        let newcomer = network.start(&keyed(1));
-        network.converge(ms(250));
+        cluster.run(secs(pause));
+        let newcomer = cluster.start(&keyed(1));
+        cluster.converge(ms(250));
         for (node, (bytes, from)) in &packets {
-            network.inject(*node, (bytes.clone(), *from));
-            network.inject(newcomer, (bytes.clone(), address(9, 9)));
-            network.run(ms(1));
-            assert!(network.agrees());
+            cluster.inject(*node, (bytes.clone(), *from));
+            cluster.inject(newcomer, (bytes.clone(), address(9, 9)));
+            cluster.run(ms(1));
+            assert!(cluster.agrees());
         }
     }
-    assert_eq!(network.departures(), departures);
-    assert!(network.hosts[0].discovery().counters().replayed > 0);
+    assert_eq!(cluster.departures(), departures);
+    assert!(cluster.hosts[0].discovery().counters().replayed > 0);
 }
 
 #[test]
 fn random_bytes_are_counted() {
-    let mut network = settled(1, 3);
+    let mut cluster = settled(1, 3);
     for _ in 0..10_000 {
-        let mut bytes = vec![0; network.random.usize(..100)];
-        network.random.fill(&mut bytes);
-        network.inject(0, (bytes, address(9, 9)));
+        let mut bytes = vec![0; cluster.random.usize(..100)];
+        cluster.random.fill(&mut bytes);
+        cluster.inject(0, (bytes, address(9, 9)));
     }
-    assert_eq!(network.hosts[0].discovery().counters().malformed, 10_000);
-    assert!(network.agrees());
+    assert_eq!(cluster.hosts[0].discovery().counters().malformed, 10_000);
+    assert!(cluster.agrees());
 }
 
 #[test]
@@ -109,19 +109,19 @@ fn a_flood_of_strangers_keeps_no_newcomer_out_and_no_record_back() {
         (Packet::Bye(Default::default()), &seeded),
         (hello, &Setup::default()),
     ] {
-        let mut network = settled(1, 2);
+        let mut cluster = settled(1, 2);
         // Ten thousand a second, for five seconds.
         for stranger in 0..50_000 {
             let bytes =
                 Envelope::new(setup.cluster, None, NodeId(stranger)).close(&packet).unwrap();
-            network.inject(0, (bytes, address(9, 9)));
-            network.run(Duration::from_micros(100));
+            cluster.inject(0, (bytes, address(9, 9)));
+            cluster.run(Duration::from_micros(100));
             if stranger == 20_000 {
-                network.start(setup);
-                network.change_record(0, |record| record.subscribed = long_filters(50));
+                cluster.start(setup);
+                cluster.change_record(0, |record| record.subscribed = long_filters(50));
             }
         }
-        assert!(network.agrees() && network.departures() == 0, "{packet:?}");
+        assert!(cluster.agrees() && cluster.departures() == 0, "{packet:?}");
     }
 }
 
@@ -130,9 +130,9 @@ fn damaged_packets_do_no_lasting_harm() {
     for seed in 0..20 {
         let is_keyed = seed == 0;
         let setup = if is_keyed { keyed(1) } else { Setup::default() };
-        let (mut network, packets) = recorded(seed, &setup);
+        let (mut cluster, packets) = recorded(seed, &setup);
         for _ in 0..20_000 {
-            let random = &mut network.random;
+            let random = &mut cluster.random;
             let (node, (mut bytes, from)) = packets[random.usize(..packets.len())].clone();
             for _ in 0..random.usize(1..4) {
                 let place = random.usize(19..bytes.len());
@@ -142,21 +142,21 @@ fn damaged_packets_do_no_lasting_harm() {
                 bytes.truncate(random.usize(..bytes.len()));
             }
             // It would be dropped as a replay before it is looked at.
-            network.with(node, |discovery, _| {
+            cluster.with(node, |discovery, _| {
                 if !is_keyed {
                     for (_, peer) in discovery.peers.iter_mut() {
                         peer.replay_window = Default::default();
                     }
                 }
             });
-            network.inject(node, (bytes, from));
-            network.run(Duration::from_micros(200));
+            cluster.inject(node, (bytes, from));
+            cluster.run(Duration::from_micros(200));
         }
-        assert!(network.hosts[0].discovery().counters().malformed > 0);
-        assert!(!is_keyed || network.agrees());
+        assert!(cluster.hosts[0].discovery().counters().malformed > 0);
+        assert!(!is_keyed || cluster.agrees());
         // Without a key, a packet can rewrite any record, so only the membership has to recover.
-        network.run(secs(60));
-        for host in network.running() {
+        cluster.run(secs(60));
+        for host in cluster.running() {
             assert_eq!((host.members.len(), host.discovery().peers.len()), (3, 3));
         }
     }

@@ -1,15 +1,15 @@
 //! Whole clusters on a virtual clock. A failing test prints its seed.
 
+mod cluster;
 mod failures;
 mod growth;
 mod guards;
 mod joining;
-mod network;
 mod records;
 
 use std::time::Duration;
 
-use network::{Network, Setup};
+use cluster::{Cluster, Setup};
 
 const fn ms(count: u64) -> Duration {
     Duration::from_millis(count)
@@ -20,14 +20,14 @@ const fn secs(count: u64) -> Duration {
 }
 
 /// Nodes that have found each other by beacons, and have gone quiet.
-fn settled(seed: u64, size: usize) -> Network {
+fn settled(seed: u64, size: usize) -> Cluster {
     settled_with(seed, size, &Setup::default())
 }
 
-fn settled_with(seed: u64, size: usize, setup: &Setup) -> Network {
-    let mut network = Network::new(seed);
-    network.start_many(size, setup, ms(5));
-    network.converge(secs(2));
-    network.run(secs(5));
-    network
+fn settled_with(seed: u64, size: usize, setup: &Setup) -> Cluster {
+    let mut cluster = Cluster::new(seed);
+    cluster.start_many(size, setup, ms(5));
+    cluster.converge(secs(2));
+    cluster.run(secs(5));
+    cluster
 }

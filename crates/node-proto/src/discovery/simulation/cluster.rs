@@ -1,17 +1,21 @@
-//! Subnets with latency, loss and cuts, and the nodes on them.
+//! Nodes that run discovery on a simulated network.
+//!
+//! `fanwire_netem` carries the datagrams, with their delays and losses, and freezes hosts. This
+//! file adds the IP addresses and subnets, and drives the nodes.
 
-use std::collections::BTreeMap;
+use std::collections::BTreeSet;
 use std::net::{IpAddr, SocketAddr};
 use std::time::{Duration, Instant};
 
 use fanwire_core::Reason;
+use fanwire_netem::{Arrival, HostId};
 use foldhash::HashMap;
 
 use super::ms;
 use crate::NodeId;
 use crate::discovery::{Change, Destination, Discovery, Member, Offer, Record};
 
-/// Ethernet's, IP's and UDP's.
+/// The size of the headers of Ethernet, IP and UDP.
 const HEADERS: usize = 42;
 /// No router leads to this subnet, or out of it.
 pub(super) const PRIVATE: u8 = 200;
@@ -23,7 +27,7 @@ pub(super) struct Setup {
     pub(super) beacons: bool,
     pub(super) seeds: Vec<SocketAddr>,
     pub(super) subnets: Vec<u8>,
-    /// The node whose address it takes over.
+    /// The node whose address this one takes over.
     pub(super) replaces: Option<usize>,
 }
 
@@ -35,7 +39,7 @@ impl Default for Setup {
 }
 
 impl Setup {
-    /// With no beacons, and these nodes of the first subnet as seeds.
+    /// Returns a setup with no beacons, and with these nodes of the first subnet as seeds.
     pub(super) fn seeded(seeds: impl IntoIterator<Item = usize>) -> Self {
         let seeds = seeds.into_iter().map(|node| address(0, node)).collect();
         Self { beacons: false, seeds, ..Self::default() }
@@ -45,18 +49,19 @@ impl Setup {
 pub(super) struct Host {
     pub(super) id: NodeId,
     discovery: Option<Box<Discovery>>,
+    /// The last two bytes of each of its addresses.
+    number: usize,
     addresses: Vec<SocketAddr>,
     beacons: bool,
     /// Packets pass only between hosts on the same side.
     pub(super) side: usize,
-    /// It is not run before this time, and its packets wait.
-    stalled: Instant,
+    /// The time under which the host is in the cluster's schedule.
     wake: Option<Instant>,
-    /// What its program has been told.
+    /// The members that discovery has reported.
     pub(super) members: HashMap<NodeId, Member>,
     pub(super) departures: Vec<(NodeId, Reason)>,
     pub(super) refusal: Option<Reason>,
-    /// Sent and received, with headers.
+    /// The bytes that the host has sent and received, including headers.
     pub(super) bytes: usize,
 }
 
@@ -76,19 +81,20 @@ impl Host {
 /// A packet, and where it is from.
 pub(super) type Datagram = (Vec<u8>, SocketAddr);
 
-pub(super) struct Network {
+pub(super) struct Cluster {
     seed: u64,
     pub(super) random: fastrand::Rng,
-    pub(super) now: Instant,
+    network: fanwire_netem::Network,
+    /// The share of all packets that are lost.
     pub(super) loss: f64,
-    /// Each packet takes up to twice as long.
+    /// Each packet takes between this time and twice as long.
     pub(super) latency: Duration,
+    /// The hosts, indexed by their numbers in the network.
     pub(super) hosts: Vec<Host>,
-    owners: HashMap<SocketAddr, usize>,
-    /// A host's packet or, with none, its timer.
-    events: BTreeMap<(Instant, u64), (usize, Option<Datagram>)>,
-    scheduled: u64,
-    /// While there is one, it gets each packet that is delivered.
+    owners: HashMap<SocketAddr, HostId>,
+    /// When each host next has a packet to read or a timer to run.
+    schedule: BTreeSet<(Instant, HostId)>,
+    /// While this is set, it collects each packet that is delivered.
     pub(super) recording: Option<Vec<(usize, Datagram)>>,
 }
 
@@ -104,26 +110,27 @@ pub(super) fn offer(topic: String) -> Offer {
     Offer { topic: topic.into(), keep_last: 0, group: "".into() }
 }
 
-impl Network {
+impl Cluster {
     pub(super) fn new(seed: u64) -> Self {
         Self {
             seed,
             random: fastrand::Rng::with_seed(seed),
-            now: Instant::now(),
+            network: fanwire_netem::Network::new(!seed, Instant::now()),
             loss: 0.0,
             latency: Duration::from_micros(250),
             hosts: Vec::new(),
             owners: HashMap::default(),
-            events: BTreeMap::new(),
-            scheduled: 0,
+            schedule: BTreeSet::new(),
             recording: None,
         }
     }
 
     pub(super) fn start(&mut self, setup: &Setup) -> usize {
-        let (node, id) = (self.hosts.len(), NodeId(self.random.u64(..)));
-        let place = setup.replaces.unwrap_or(node);
-        let addresses: Vec<_> = setup.subnets.iter().map(|&net| address(net, place)).collect();
+        let node = self.network.add_host();
+        self.network.host(node).delay = Duration::ZERO;
+        let id = NodeId(self.random.u64(..));
+        let number = setup.replaces.unwrap_or(node);
+        let addresses: Vec<_> = setup.subnets.iter().map(|&net| address(net, number)).collect();
         self.owners.extend(addresses.iter().map(|&address| (address, node)));
         let record = Record {
             filters_version: 1,
@@ -133,14 +140,15 @@ impl Network {
             subscribed: vec![format!("sensor/{}", node + 1).into()],
             ..Record::default()
         };
-        let discovery = Discovery::new(setup.cluster, setup.key.as_ref(), id, record, self.now);
+        let discovery =
+            Discovery::new(setup.cluster, setup.key.as_ref(), id, record, self.network.now());
         self.hosts.push(Host {
             id,
             discovery: Some(Box::new(discovery)),
             addresses,
             beacons: setup.beacons,
             side: 0,
-            stalled: self.now,
+            number,
             wake: None,
             members: HashMap::default(),
             departures: Vec::new(),
@@ -148,7 +156,9 @@ impl Network {
             bytes: 0,
         });
         self.with(node, |discovery, now| {
-            setup.beacons.then(|| discovery.start_beacons(now));
+            if setup.beacons {
+                discovery.start_beacons(now);
+            }
             discovery.set_seeds(&setup.seeds, now);
         });
         node
@@ -163,7 +173,9 @@ impl Network {
 
     pub(super) fn kill(&mut self, node: usize) {
         let host = &mut self.hosts[node];
-        (host.discovery, host.members) = Default::default();
+        host.discovery = None;
+        host.members = HashMap::default();
+        self.network.kill(node);
     }
 
     pub(super) fn close(&mut self, node: usize) {
@@ -172,7 +184,7 @@ impl Network {
     }
 
     pub(super) fn stall(&mut self, node: usize, time: Duration) {
-        self.hosts[node].stalled = self.hosts[node].stalled.max(self.now + time);
+        self.network.freeze(node, time);
     }
 
     pub(super) fn change_record(&mut self, node: usize, change: impl FnOnce(&mut Record)) {
@@ -186,7 +198,9 @@ impl Network {
         });
     }
 
-    pub(super) fn relocate(&mut self, node: usize, address: SocketAddr) {
+    /// Moves a node to another subnet.
+    pub(super) fn relocate(&mut self, node: usize, subnet: u8) {
+        let address = address(subnet, self.hosts[node].number);
         self.owners.retain(|_, owner| *owner != node);
         self.owners.insert(address, node);
         self.hosts[node].addresses = vec![address];
@@ -218,52 +232,70 @@ impl Network {
     /// Runs until the nodes agree, which must be within `limit`. Returns how long that took.
     #[track_caller]
     pub(super) fn converge(&mut self, limit: Duration) -> Duration {
-        let start = self.now;
+        let mut elapsed = Duration::ZERO;
         while !self.agrees() {
             let sizes = || Vec::from_iter(self.running().map(|host| host.members.len()));
-            assert!(self.now - start < limit, "no agreement in {limit:?}: {:?}", sizes());
-            self.run(ms(1).max((self.now - start) / 50));
+            assert!(elapsed < limit, "no agreement in {limit:?}: {:?}", sizes());
+            let step = ms(1).max(elapsed / 50);
+            self.run(step);
+            elapsed += step;
         }
-        self.now - start
+        elapsed
     }
 
     pub(super) fn run(&mut self, time: Duration) {
-        let end = self.now + time;
-        while let Some(entry) = self.events.first_entry().filter(|entry| entry.key().0 <= end) {
-            let ((due, _), (node, datagram)) = entry.remove_entry();
-            self.now = due;
-            let host = &mut self.hosts[node];
-            let (stalled, is_due) = (host.stalled, host.wake == Some(due));
-            match datagram {
-                _ if host.discovery.is_none() => {}
-                Some(_) if stalled > due => self.schedule(stalled, node, datagram),
-                Some(datagram) => {
-                    host.bytes += HEADERS + datagram.0.len();
-                    self.recording.iter_mut().for_each(|all| all.push((node, datagram.clone())));
-                    self.inject(node, datagram);
-                }
-                // After a stall, the packets that have waited come first.
-                None if is_due && stalled >= due => {
-                    let wake = *host.wake.insert(stalled + Duration::from_nanos(1));
-                    self.schedule(wake, node, None);
-                }
-                None if is_due => {
-                    host.wake = None;
-                    self.with(node, Discovery::handle_timeout);
-                }
-                None => {}
-            }
+        let end = self.network.now() + time;
+        while let Some(&(due, node)) = self.schedule.first().filter(|(due, _)| *due <= end) {
+            self.schedule.pop_first();
+            self.network.advance(due);
+            self.hosts[node].wake = None;
+            self.turn(node);
         }
-        self.now = end;
+        self.network.advance(end);
     }
 
-    /// Does one step of a node, and passes on what comes of it.
+    /// Gives a node its packets, and then runs its timers. A frozen node is only scheduled again.
+    fn turn(&mut self, node: HostId) {
+        if self.network.frozen_until(node).is_some() {
+            return self.reschedule(node);
+        }
+        while let Some(Arrival::Datagram(sender, subnet, bytes)) = self.network.poll_datagram(node)
+        {
+            self.hosts[node].bytes += HEADERS + bytes.len();
+            let datagram = (bytes, address(subnet as u8, self.hosts[sender].number));
+            if let Some(recording) = &mut self.recording {
+                recording.push((node, datagram.clone()));
+            }
+            self.inject(node, datagram);
+        }
+        self.with(node, Discovery::handle_timeout);
+    }
+
+    /// Moves a node forward in the schedule, if its next packet or timer is due earlier than it is
+    /// listed for.
+    fn reschedule(&mut self, node: HostId) {
+        let host = &mut self.hosts[node];
+        let Some(discovery) = &host.discovery else { return };
+        let Some(due) =
+            discovery.deadline().into_iter().chain(self.network.next_datagram(node)).min()
+        else {
+            return;
+        };
+        let due = due.max(self.network.frozen_until(node).unwrap_or(self.network.now()));
+        if host.wake.is_some_and(|wake| wake <= due) {
+            return;
+        }
+        if let Some(later) = host.wake.replace(due) {
+            self.schedule.remove(&(later, node));
+        }
+        self.schedule.insert((due, node));
+    }
+
+    /// Runs one step of a node, sends its packets and notes its changes.
     pub(super) fn with(&mut self, node: usize, step: impl FnOnce(&mut Discovery, Instant)) {
         let Some(mut discovery) = self.hosts[node].discovery.take() else { return };
-        step(&mut discovery, self.now);
-        while let Some((to, bytes)) = discovery.poll_transmit() {
-            self.transmit(node, to, bytes);
-        }
+        step(&mut discovery, self.network.now());
+        let packets = Vec::from_iter(std::iter::from_fn(|| discovery.poll_transmit()));
         let host = &mut self.hosts[node];
         while let Some(change) = discovery.poll_change() {
             match change {
@@ -276,25 +308,24 @@ impl Network {
                 _ => {}
             }
         }
-        let deadline = discovery.deadline().map(|deadline| deadline.max(self.now));
         host.discovery = Some(discovery);
-        if let Some(due) = deadline.filter(|&due| host.wake.is_none_or(|wake| due < wake)) {
-            host.wake = Some(due);
-            self.schedule(due, node, None);
+        for (to, bytes) in packets {
+            self.transmit(node, to, &bytes);
         }
+        self.reschedule(node);
     }
 
-    fn transmit(&mut self, node: usize, to: Destination, bytes: Vec<u8>) {
+    fn transmit(&mut self, node: usize, to: Destination, bytes: &[u8]) {
         assert!(bytes.len() <= 1280 - 48, "{} bytes do not fit IPv6's MTU", bytes.len());
         let host = &mut self.hosts[node];
         host.bytes += HEADERS + bytes.len();
         let Destination::Node(to) = to else {
             for from in host.addresses.clone() {
                 for other in 0..self.hosts.len() {
-                    let Host { beacons, addresses, discovery, .. } = &self.hosts[other];
+                    let Host { beacons, addresses, .. } = &self.hosts[other];
                     let is_near = addresses.iter().any(|&own| subnet(own) == subnet(from));
-                    if *beacons && is_near && discovery.is_some() {
-                        self.carry(node, other, (bytes.clone(), from));
+                    if *beacons && is_near {
+                        self.carry(node, from, other, bytes);
                     }
                 }
             }
@@ -303,24 +334,23 @@ impl Network {
         let near = host.addresses.iter().find(|&&own| subnet(own) == subnet(to));
         let routed = host.addresses.iter().find(|&&own| subnet(own).max(subnet(to)) < PRIVATE);
         if let Some((&from, &other)) = near.or(routed).zip(self.owners.get(&to)) {
-            self.carry(node, other, (bytes, from));
+            self.carry(node, from, other, bytes);
         }
     }
 
-    fn carry(&mut self, from: usize, to: usize, datagram: Datagram) {
-        if self.hosts[from].side == self.hosts[to].side && self.random.f64() >= self.loss {
-            let delay = self.latency.mul_f64(1.0 + self.random.f64());
-            self.schedule(self.now + delay, to, Some(datagram));
+    /// Puts a packet on the network. Its port carries the subnet of the `source` address.
+    fn carry(&mut self, from: HostId, source: SocketAddr, to: HostId, bytes: &[u8]) {
+        if self.hosts[from].side != self.hosts[to].side || self.hosts[to].discovery.is_none() {
+            return;
         }
-    }
-
-    fn schedule(&mut self, due: Instant, node: usize, datagram: Option<Datagram>) {
-        self.scheduled += 1;
-        self.events.insert((due, self.scheduled), (node, datagram));
+        let delay = self.latency.mul_f64(1.0 + self.random.f64());
+        self.network.host(from).loss = self.loss;
+        self.network.send_delayed_datagram(from, to, subnet(source).into(), bytes, delay);
+        self.reschedule(to);
     }
 }
 
-impl Drop for Network {
+impl Drop for Cluster {
     fn drop(&mut self) {
         if std::thread::panicking() {
             eprintln!("the seed was {}", self.seed);

@@ -1,8 +1,8 @@
-//! The broker: one socket for nodes, plain publishers and plain subscribers alike.
+//! The broker, which serves nodes, plain publishers and plain subscribers on one socket.
 //!
 //! This crate is internal to Fanwire and has no stable API; it is run by `fanwire broker`.
 //!
-//! The nodes' protocol is in `fanwire_node::relay`, which does no I/O. `server` gives it a socket
+//! The [`switch`] is the logic that serves the nodes, and does no I/O. `server` gives it a socket
 //! and a clock. `plain` forwards between plain sockets, and its gateway is a node that stands for
 //! them.
 

@@ -32,36 +32,38 @@ impl Default for BrokerOptions {
 }
 
 impl BrokerOptions {
-    /// What may wait for one client, and the size of one client's last values. Default: 16 MiB.
+    /// Limits what may wait for one client, and the size of one client's last values. Default: 16
+    /// MiB.
     pub fn queue_bytes(mut self, bytes: usize) -> Result<Self, OptionError> {
         self.limits.queue = within("the queue size in bytes", bytes, MIB / 16..=1 << 36)?;
         Ok(self)
     }
 
-    /// The largest value. A subscriber gets a gap in the place of a larger one. Default: 64 MiB.
+    /// Limits the size of a value. A subscriber gets a gap in the place of a larger one. Default:
+    /// 64 MiB.
     pub fn max_message_bytes(mut self, bytes: usize) -> Result<Self, OptionError> {
         self.limits.largest = within("the largest message in bytes", bytes, MIB / 4..=1 << 30)?;
         Ok(self)
     }
 
-    /// The size of all last values together. Default: 256 MiB.
+    /// Limits the size of all last values together. Default: 256 MiB.
     pub fn keep_bytes(mut self, bytes: usize) -> Result<Self, OptionError> {
         self.limits.kept = within("the size of the last values in bytes", bytes, 0..=1 << 40)?;
         Ok(self)
     }
 
-    /// How long a client may give no sign of life. It is evicted within a quarter more. Default: 4
-    /// s.
+    /// Sets how long a client may give no sign of life. It is evicted within a further quarter of
+    /// that time. Default: 4 s.
     pub fn liveness(self, timeout: Duration) -> Result<Self, OptionError> {
         Options::new().liveness(Some(timeout)).map(|_| Self { liveness: timeout, ..self })
     }
 
-    /// The most threads that share the writes to the clients. Default: 1.
+    /// Sets the most threads that share the writes to the clients. Default: 1.
     pub fn io_threads(self, count: usize) -> Result<Self, OptionError> {
         Options::new().io_threads(count).map(|_| Self { io_threads: count, ..self })
     }
 
-    /// The Differentiated Services code point, from 0 to 63, that marks each IP packet. Default: no
+    /// Marks each IP packet with this Differentiated Services code point, from 0 to 63. Default: no
     /// mark.
     pub fn dscp(self, code_point: u32) -> Result<Self, OptionError> {
         Options::new().dscp(code_point).map(|_| Self { dscp: Some(code_point), ..self })

@@ -1,4 +1,4 @@
-//! The switch's way out to the broker's socket.
+//! Connects the switch to the broker's socket.
 
 use fanwire_node_proto::protocol::ConnId;
 use fanwire_socket::PeerId;

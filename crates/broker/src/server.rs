@@ -1,4 +1,4 @@
-//! The broker's loop.
+//! The broker's event loop, which joins its socket, its switch and its plain sockets.
 
 use std::sync::Arc;
 use std::task::{Wake, Waker};
@@ -13,27 +13,28 @@ use fanwire_socket::{Endpoint, Error, Event, PeerId, Received, Upstream};
 use fanwire_sys::poll::{Epoll, Flag, Interest};
 
 use crate::BrokerOptions;
-use crate::plain::Plain;
+use crate::plain::{Demand, Plain};
 use crate::ports::Sockets;
 use crate::switch::{Report, Switch};
 
 const SOCKET: u64 = 0;
 const GATEWAY: u64 = 1;
-/// How long the nodes get to move their circuits, and then the gateway to finish.
+/// A stopping broker gives the nodes this long to move their circuits, and then the gateway as long
+/// to finish.
 const DRAINING: Duration = Duration::from_secs(1);
 const POLL_INTERVAL: Duration = Duration::from_millis(5);
 
-/// Something for the broker's operator.
+/// Something that the broker's operator should see.
 #[derive(Debug)]
 #[expect(clippy::large_enum_variant, reason = "they are few, and not kept")]
 pub enum Notice {
     /// A node has joined or left, or the socket has an event.
     Event(NodeEvent),
-    /// A client has met a limit, or messages were lost. It is safe to print.
+    /// A client has met a limit, or messages were lost. The text is safe to print.
     Trouble(String),
 }
 
-/// A broker. It works only during its calls, on their thread.
+/// A broker. It does its work only during calls to it, on the caller's thread.
 #[derive(Debug)]
 pub struct Broker {
     id: u64,
@@ -50,17 +51,18 @@ pub struct Broker {
     refused: Option<Instant>,
 }
 
-/// Rung when the gateway has messages.
+/// Wakes the broker's loop when the gateway has messages.
 #[derive(Debug)]
 struct GatewayWaker(Flag);
 
 impl Broker {
-    /// A broker with no endpoint yet.
+    /// Makes a broker that has no endpoint yet.
     pub fn new(options: &BrokerOptions) -> Result<Self, Error> {
         let id = getrandom::u64().map_err(io::Error::from)?;
         let socket = AnySocket::new(SocketType::XPub, options.socket()?)?;
         let inside = socket.bind(&format!("inproc://fanwire-broker-{id:016x}"), None)?;
-        let (epoll, gateway_waker) = (Epoll::new()?, Arc::new(GatewayWaker(Flag::new()?)));
+        let epoll = Epoll::new()?;
+        let gateway_waker = Arc::new(GatewayWaker(Flag::new()?));
         epoll.change(socket.begin_wait()?, SOCKET, Interest::NONE, Interest::READ)?;
         epoll.change(&gateway_waker.0, GATEWAY, Interest::NONE, Interest::READ)?;
         Ok(Self {
@@ -83,7 +85,7 @@ impl Broker {
         })
     }
 
-    /// Its identifier, which is random.
+    /// Returns the broker's identifier, which is random.
     pub fn id(&self) -> u64 {
         self.id
     }
@@ -93,7 +95,7 @@ impl Broker {
         self.socket.bind(endpoint.as_ref(), None)
     }
 
-    /// Its counters, and those of its socket.
+    /// Returns the broker's counters, and those of its socket.
     pub fn metrics(&self) -> Result<Metrics, Error> {
         let mut metrics = Metrics::new();
         metrics.add_socket("broker", &self.socket.stats()?);
@@ -118,8 +120,8 @@ impl Broker {
         Ok(())
     }
 
-    /// Has the nodes move to the other brokers, delivers what is left, and closes. Returns the
-    /// number of messages that plain subscribers were not sent.
+    /// Moves the nodes to the other brokers, delivers what is left, and closes. Returns the number
+    /// of messages that plain subscribers were not sent.
     pub fn close(mut self, notify: &mut impl FnMut(Notice)) -> Result<u64, Error> {
         let had_publishing_nodes = self.plain.has_publishing_nodes();
         self.switch.drain();
@@ -133,14 +135,17 @@ impl Broker {
             }
         }
         self.plain.end_streams(had_publishing_nodes);
-        // What is left for a node comes again from its publishers, and is not to be counted.
+        // Publishers resend what is still queued for a node, so that is dropped here and not
+        // counted as unsent.
         let sender = self.socket.peer_sender();
         let behind = self
             .switch
             .connections()
             .map(PeerId::from_number)
             .filter(|&peer| sender.backlog(peer) > 0);
-        behind.for_each(|peer| sender.expel(peer, "the broker is stopping"));
+        for peer in behind {
+            sender.expel(peer, "the broker is stopping");
+        }
         Ok(self.socket.finish()?.unsent)
     }
 
@@ -164,7 +169,8 @@ impl Broker {
         if socket {
             self.socket.look()?;
         }
-        // All that a connection has brought is here by the time that its end is told.
+        // The events are taken before the messages are read, so that all messages of a connection
+        // are handled before its end.
         let events = self.events.take();
         self.read(now)?;
         for event in events {
@@ -181,12 +187,15 @@ impl Broker {
                     self.report_version(conn, theirs, now, notify)?
                 }
                 Report::Wish(wants, prefix) => {
-                    self.plain.on_demand_change(&mut self.socket, wants, prefix.as_bytes())?
+                    let demand = if wants { Demand::Subscribe } else { Demand::Unsubscribe };
+                    self.plain.on_demand_change(&mut self.socket, demand, prefix.as_bytes())?
                 }
             }
         }
         self.plain.turn(&mut self.socket, &mut self.switch, now)?;
-        self.plain.take_troubles().into_iter().for_each(|text| notify(Notice::Trouble(text)));
+        for text in self.plain.take_troubles() {
+            notify(Notice::Trouble(text));
+        }
         self.due = self.switch.flush(now);
         if self.has_threads {
             self.socket.peer_sender().flush();
@@ -194,7 +203,7 @@ impl Broker {
         Ok(())
     }
 
-    /// Says that a node speaks another version of the protocol, once a second at most.
+    /// Reports that a node speaks another version of the protocol, at most once a second.
     fn report_version(
         &mut self,
         conn: ConnId,
@@ -212,8 +221,8 @@ impl Broker {
             .peers
             .into_iter()
             .find(|peer| peer.id == PeerId::from_number(conn));
-        let (address, reason) =
-            (peer.map(|peer| peer.address).unwrap_or_default(), version_mismatch(theirs));
+        let address = peer.map(|peer| peer.address).unwrap_or_default();
+        let reason = version_mismatch(theirs);
         notify(match address.parse() {
             Ok(address) => Notice::Event(make::refused(address, reason)),
             Err(_) => Notice::Trouble(format!("a node on this host is refused: {reason}")),
@@ -231,14 +240,14 @@ impl Broker {
                 (Received::Gap(gap), true) => self.plain.on_gap(gap),
                 (received, false) => match Upstream::from(received) {
                     Upstream::Subscribe { peer, prefix, .. } => {
-                        self.plain.on_subscription(peer, true, prefix, now)
+                        self.plain.on_subscription(peer, Demand::Subscribe, prefix, now)
                     }
                     Upstream::Unsubscribe { peer, prefix, .. } => {
-                        self.plain.on_subscription(peer, false, prefix, now);
+                        self.plain.on_subscription(peer, Demand::Unsubscribe, prefix, now);
                     }
                     Upstream::Message(message) if message.first().starts_with(NODES_PREFIX) => {
-                        let (peer, was_known) =
-                            (message.peer(), self.switch.has(message.peer().into()));
+                        let peer = message.peer();
+                        let was_known = self.switch.has(message.peer().into());
                         self.switch.on_message(peer.into(), message.first(), now);
                         if !was_known && self.switch.has(peer.into()) {
                             greeted.push(peer);
@@ -248,7 +257,8 @@ impl Broker {
                 },
             }
         }
-        // A node's socket subscribes for its multicast groups, and is no plain subscriber.
+        // A node's socket subscribes for the sake of its multicast groups, and must not count as a
+        // plain subscriber.
         for &peer in &greeted {
             self.socket.subscribe_peer(peer, false, NODES_PREFIX)?;
         }

@@ -1,4 +1,4 @@
-//! Events in one flat form, for Python and for logs.
+//! Describes events in one flat form, for Python and for logs.
 
 use fanwire_core::{Endpoint, Event, PeerStats, Reason};
 
@@ -15,7 +15,7 @@ pub struct About<'a> {
     pub count: Option<u64>,
 }
 
-/// An event's kind, and those of its fields that are named.
+/// Makes an event's kind and an [`About`] that has the named fields.
 macro_rules! about {
     ($kind:literal $(, $field:ident $(= $value:expr)?)*) => {
         ($kind, About { $($field: Some(about!(@ $field $($value)?)),)* ..About::default() })
@@ -24,7 +24,7 @@ macro_rules! about {
     (@ $field:ident $value:expr) => { $value };
 }
 
-/// Its kind, in snake case, and its fields.
+/// Returns an event's kind in snake case, and its fields.
 pub fn describe(event: &NodeEvent) -> (&'static str, About<'_>) {
     match event {
         NodeEvent::Joined { node, .. } => about!("joined", node),
@@ -59,7 +59,7 @@ pub fn describe(event: &NodeEvent) -> (&'static str, About<'_>) {
     }
 }
 
-/// The name of its variant, in snake case.
+/// Returns the name of a reason's variant in snake case.
 pub fn reason_name(reason: &Reason) -> &'static str {
     match reason {
         Reason::Closed => "closed",

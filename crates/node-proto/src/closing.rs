@@ -1,5 +1,5 @@
-//! Closing a node: it delivers for as long as that makes progress, and stays for subscribers that
-//! may still be on their way.
+//! Decides how long a closing node lingers. It keeps delivering for as long as that makes progress,
+//! and waits for subscribers that may still be on their way.
 
 use std::time::{Duration, Instant};
 
@@ -8,12 +8,12 @@ use crate::first_contact::FirstContact;
 use crate::publisher::DeliveryState;
 use crate::{Config, NodeStats};
 
-/// A node that has published and met nobody stays until it is this old, since it may be the seed of
-/// others, which try it only now and then.
+/// A node that has published and met nobody stays until it is this old. It may be the seed of other
+/// nodes, which try it only now and then.
 const MIN_AGE_ALONE: Duration = Duration::from_millis(600);
-/// One that has published also stays this long for a subscription that is on its way.
+/// A node that has published also stays this long for a subscription that may be on its way.
 const TRANSIT: Duration = Duration::from_millis(10);
-/// How often the time alone can change the answer.
+/// A lingering node checks this often whether it has waited enough.
 pub(crate) const POLL_INTERVAL: Duration = Duration::from_millis(5);
 
 #[derive(Debug)]
@@ -22,8 +22,9 @@ pub(crate) struct Lingering {
     began: Instant,
     linger: Option<Duration>,
     liveness: Duration,
-    /// When the unconfirmed messages or the confirmed bytes last changed, and their numbers.
+    /// When `progress` last changed.
     progressed: Instant,
+    /// The number of unconfirmed messages, and the number of confirmed bytes.
     progress: Option<(u64, u64)>,
 }
 
@@ -33,7 +34,8 @@ impl Lingering {
         Self { created, began: now, linger, liveness, progressed: now, progress: None }
     }
 
-    /// Whether to stop waiting. A node `is_alone` if it is in the mesh and knows no other.
+    /// Whether the node can stop waiting. It `is_alone` if it is in the mesh and knows no other
+    /// node.
     pub(crate) fn is_over(
         &mut self,
         stats: &NodeStats,
@@ -47,10 +49,11 @@ impl Lingering {
             self.progressed = now;
         }
         self.progressed = self.progressed.max(contact.made.unwrap_or(self.created));
-        // A program that has shortened the linger time is in a hurry.
+        // The node waits for its first contact, unless the program has shortened the linger time
+        // and so is in a hurry.
         if stats.published > 0
             && contact.is_under_way(now)
-            && self.linger.is_none_or(|it| it >= LINGER)
+            && self.linger.is_none_or(|linger| linger >= LINGER)
         {
             return false;
         }

@@ -9,14 +9,14 @@ use fanwire_core::{Endpoint, Error, OptionError, Overflow};
 use crate::topic::check_name;
 
 const MIB: usize = 1 << 20;
-/// A round trip that takes longer has met a pause or a cut, and stretches no timer any further.
+/// No timer allows for a longer round trip than this. A longer one has met a pause or a partition.
 pub(crate) const MAX_ROUND_TRIP: Duration = Duration::from_secs(10);
 /// The default of [`Config::liveness`].
 pub(crate) const LIVENESS: Duration = Duration::from_secs(3);
 /// The default of [`Config::linger`].
 pub(crate) const LINGER: Duration = Duration::from_secs(1);
 
-/// How long a node that lives has to make a connection and say what it wants on it.
+/// Returns how long a living node is given to make a connection and to subscribe on it.
 pub(crate) fn connecting_time(liveness: Duration, round_trip: Duration) -> Duration {
     liveness.max(LIVENESS) + 12 * round_trip
 }
@@ -32,22 +32,23 @@ pub struct Config {
     pub uses_brokers: bool,
     /// What Fanwire's own programs use the node for.
     pub role: Role,
-    /// What a full history causes.
+    /// What happens when the history is full.
     pub policy: Policy,
-    /// The receive queue that subscriptions get unless they bring their own settings.
+    /// The settings of receive queues, unless a subscription brings its own.
     pub queue: QueueConfig,
-    /// The size of the history.
+    /// The size of the history in bytes.
     pub history_bytes: usize,
     /// How long a message stays in the history while there is room.
     pub history_time: Duration,
     /// The largest value to publish or receive.
     pub max_message_bytes: usize,
-    /// How long closing waits without progress. `None` waits for as long as the subscribers live.
+    /// How long closing waits without progress. With `None`, it waits for as long as the
+    /// subscribers live.
     pub linger: Option<Duration>,
     /// How long a member or a broker may be silent, not counting its round trips, before it is
     /// given up.
     pub liveness: Duration,
-    /// The host's monotonic clock at the node's birth, if that is known.
+    /// The host's monotonic clock when the node was created, if that is known.
     pub host_clock: Option<HostClock>,
 }
 
@@ -55,7 +56,8 @@ pub struct Config {
 /// message and a subscription came first, whereas others allow for the time in transit.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct HostClock {
-    /// Only those who read the same clock have the same number. It is never 0.
+    /// Identifies the clock. Only nodes that read the same clock have the same number, which is
+    /// never 0.
     pub identity: u64,
     /// Readings from just before and just after the moment, in nanoseconds.
     pub between: (u64, u64),
@@ -83,9 +85,9 @@ impl Default for Config {
 /// The settings of one receive queue.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct QueueConfig {
-    /// Its size.
+    /// The queue's size in bytes.
     pub bytes: usize,
-    /// What happens when it is full.
+    /// What happens when the queue is full.
     pub policy: Policy,
 }
 
@@ -119,11 +121,11 @@ impl TryFrom<Overflow> for Policy {
 /// What Fanwire's own programs use a node for.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Role {
-    /// It is a program's node.
+    /// The node belongs to an ordinary program.
     Ordinary,
-    /// It stands for a broker's plain sockets.
+    /// The node stands for a broker's plain sockets.
     Gateway,
-    /// Its queues hold back publishers only for a reader that nearly keeps up.
+    /// The node's queues hold back publishers only for a reader that nearly keeps up.
     Impatient,
 }
 
@@ -136,13 +138,14 @@ pub struct TopicOptions {
 }
 
 impl TopicOptions {
-    /// The defaults: nothing is kept for late joiners, and each subscriber is served by TCP.
+    /// Returns the defaults: nothing is kept for late joiners, and each subscriber is served by
+    /// TCP.
     pub fn new() -> Self {
         Self::default()
     }
 
     /// Gives each new subscriber the last `count` values first, however old they are. They are kept
-    /// beyond the history's size. At most 1,000,000.
+    /// beyond the history's size. The count may be at most 1,000,000.
     pub fn keep_last(self, count: usize) -> Result<Self, OptionError> {
         Ok(Self {
             keep_last: within("the number of values to keep", count, 0..=1_000_000)? as u32,

@@ -1,4 +1,4 @@
-//! The fields of the node's protocols. Numbers are big-endian.
+//! Reads and writes the fields of the node's protocols. Numbers are big-endian.
 
 use std::net::{IpAddr, SocketAddr};
 
@@ -6,16 +6,16 @@ use bytes::BufMut;
 
 use crate::NodeId;
 
-/// A topic's index in its publisher's tables. Once the topic is forgotten, another can get the
-/// same.
+/// A topic's index in its publisher's tables. Once the topic is forgotten, another topic can get
+/// the same index.
 pub type TopicId = u32;
-/// The bits of a [`TopicId`].
+/// The number of bits in a [`TopicId`].
 pub const ID_BITS: u32 = 18;
 /// A topic, and the number of its next message.
 pub type Position = (TopicKey, u64);
 
-/// Names one registration of a topic at its publisher, for good. A later registration has a higher
-/// key.
+/// Identifies one registration of a topic at its publisher, for good. A later registration has a
+/// higher key.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct TopicKey(pub u64);
 
@@ -29,14 +29,15 @@ impl TopicKey {
         self.0 as TopicId & ((1 << ID_BITS) - 1)
     }
 
-    /// How many topics the publisher had registered before this one.
+    /// Returns how many topics the publisher had registered before this one.
     #[inline]
     pub fn registration(self) -> u64 {
         self.0 >> ID_BITS
     }
 }
 
-/// What is left of a packet or message.
+/// Reads fields from the front of a packet or message. Each method returns `None` if its field is
+/// cut short or malformed.
 #[derive(Debug, Clone, Copy)]
 pub struct Fields<'a>(pub &'a [u8]);
 
@@ -78,7 +79,7 @@ impl<'a> Fields<'a> {
         self.u64().map(NodeId)
     }
 
-    /// A number below 2^63, in groups of seven bits with the lowest first.
+    /// Reads a number below 2^63, which comes in groups of seven bits with the lowest first.
     #[inline]
     pub fn varint(&mut self) -> Option<u64> {
         let mut number = 0;
@@ -102,13 +103,13 @@ impl<'a> Fields<'a> {
         self.key().zip(self.varint())
     }
 
-    /// Up to 255 bytes after their length. It is safe to print.
+    /// Reads a one-byte length and that much text. The text is safe to print.
     pub fn text(&mut self) -> Option<&'a str> {
         let len = self.u8()?;
         str::from_utf8(self.bytes(len.into())?).ok().filter(|text| is_printable(text))
     }
 
-    /// Bytes after their length, which has four.
+    /// Reads a four-byte length and that many bytes.
     #[inline]
     pub fn value(&mut self) -> Option<&'a [u8]> {
         let len = self.u32()?;
@@ -124,12 +125,12 @@ impl<'a> Fields<'a> {
         Some((ip, self.u16()?).into())
     }
 
-    /// A count of four bytes, and so many of what `each` reads.
+    /// Reads a four-byte count, and then that many entries by calling `each`.
     pub fn list<T>(&mut self, mut each: impl FnMut(&mut Self) -> Option<T>) -> Option<Vec<T>> {
         (0..self.u32()?).map(|_| each(self)).collect()
     }
 
-    /// What `each` reads, until nothing is left.
+    /// Reads entries by calling `each`, until no bytes are left.
     pub fn rest<T>(mut self, each: impl Fn(&mut Self) -> Option<T>) -> Option<Vec<T>> {
         std::iter::from_fn(|| (!self.0.is_empty()).then(|| each(&mut self))).collect()
     }
@@ -139,9 +140,9 @@ pub(crate) fn is_printable(text: &str) -> bool {
     !text.contains(char::is_control)
 }
 
-/// The counterpart of [`Fields`].
+/// Writes the fields that [`Fields`] reads.
 pub trait Put: BufMut + Sized {
-    /// Like `put_u8`, and several times as fast.
+    /// Writes one byte. This is several times as fast as `put_u8`.
     fn push(&mut self, byte: u8);
 
     /// Writes a node's identifier.
@@ -149,7 +150,8 @@ pub trait Put: BufMut + Sized {
         self.put_u64(node.0);
     }
 
-    /// Numbers from 2^63 on are written as the largest that fits.
+    /// Writes a number in groups of seven bits. Numbers from 2^63 on are written as the largest
+    /// that fits.
     #[inline]
     fn put_varint(&mut self, number: u64) {
         let mut rest = number.min(u64::MAX >> 1);
@@ -167,7 +169,7 @@ pub trait Put: BufMut + Sized {
         self.put_varint(next);
     }
 
-    /// The text has been checked where it came in.
+    /// Writes a one-byte length and the text, which must already have been checked to fit.
     fn put_text(&mut self, text: &str) {
         self.put_u8(text.len() as u8);
         self.put_slice(text.as_bytes());
@@ -197,7 +199,9 @@ pub trait Put: BufMut + Sized {
     /// Writes a four-byte count, and then each entry by calling `each`.
     fn put_list<T>(&mut self, list: &[T], mut each: impl FnMut(&mut Self, &T)) {
         self.put_u32(list.len() as u32);
-        list.iter().for_each(|item| each(self, item));
+        for item in list.iter() {
+            each(self, item);
+        }
     }
 }
 

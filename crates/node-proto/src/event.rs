@@ -1,4 +1,4 @@
-//! What happens in a cluster.
+//! The events that a node reports about its cluster.
 
 use std::fmt;
 use std::net::SocketAddr;
@@ -22,18 +22,19 @@ pub enum NodeEvent {
     Left {
         /// The member, as it was last known.
         node: NodeInfo,
-        /// `Closed` if it said goodbye, and `Failed` if it closed because its program failed. After
-        /// `TimedOut`, its topics have had an open gap each, and go on if it comes back.
+        /// The reason is `Closed` if the member said goodbye, and `Failed` if it closed because its
+        /// program failed. After `TimedOut`, its topics have had an open gap each, and go on if it
+        /// comes back.
         reason: Reason,
     },
-    /// Discovery packets of this cluster are being refused, for their key or because they are of
-    /// another version of the protocol. At most once a minute for each address. A broker reports
-    /// nodes of another version in the same way.
+    /// Discovery packets of this cluster are being refused, because of their key or because they
+    /// are of another version of the protocol. This is reported at most once a minute for each
+    /// address. A broker reports nodes of another version in the same way.
     #[non_exhaustive]
     Refused {
-        /// Where they come from.
+        /// Where the packets come from.
         address: SocketAddr,
-        /// Why.
+        /// Why they are refused.
         reason: Reason,
     },
     /// A member has a topic that this node wants, and none of its addresses takes a connection. The
@@ -44,55 +45,56 @@ pub enum NodeEvent {
         node: NodeInfo,
     },
     /// A seed, a multicast group, an interface, the beacons or ZooKeeper cannot be used. The node
-    /// goes on without.
+    /// goes on without it.
     #[non_exhaustive]
     Unavailable {
-        /// Which, for people to read.
+        /// What cannot be used, for people to read.
         what: String,
-        /// Why.
+        /// Why it cannot be used.
         reason: Reason,
     },
-    /// What was [unavailable](Self::Unavailable) answers again. This is told of ZooKeeper.
+    /// Something that was [unavailable](Self::Unavailable) answers again. This is reported for
+    /// ZooKeeper.
     #[non_exhaustive]
     Restored {
-        /// Which, for people to read.
+        /// What answers again, for people to read.
         what: String,
     },
-    /// A broker has answered, at first or after trouble.
+    /// A broker has answered, for the first time or after trouble.
     #[non_exhaustive]
     BrokerUp {
-        /// Where it is.
+        /// The broker's endpoint.
         endpoint: Endpoint,
     },
-    /// A broker cannot be reached. The node keeps trying, and uses any others. Once for each
-    /// reason.
+    /// A broker cannot be reached. The node keeps trying, and uses any other brokers. This is
+    /// reported once for each reason.
     #[non_exhaustive]
     BrokerDown {
-        /// Where it is.
+        /// The broker's endpoint.
         endpoint: Endpoint,
-        /// Why.
+        /// Why the broker cannot be reached.
         reason: Reason,
     },
     /// The history has dropped messages while there was no broker to send them through. Subscribers
-    /// get a gap for them. At most once a second.
+    /// get a gap for them. This is reported at most once a second.
     #[non_exhaustive]
     Stranded {
-        /// Their number since the node started.
+        /// The number of such messages since the node started.
         lost: u64,
     },
     /// A subscriber is so far behind that the history has dropped messages for it, or values are
-    /// too large for it or its broker. At most once a second for each.
+    /// too large for it or its broker. This is reported at most once a second for each subscriber.
     #[non_exhaustive]
     Overrun {
         /// The subscriber.
         node: NodeId,
-        /// The messages that it has lost since it connected.
+        /// The number of messages that the subscriber has lost since it connected.
         lost: u64,
     },
     /// A callback has panicked. It is called again for the next delivery.
     #[non_exhaustive]
     CallbackPanicked {
-        /// The topic of the delivery that it was given.
+        /// The topic of the delivery that the callback was given.
         topic: String,
     },
     /// One of the node's sockets has trouble, such as a failed handshake or a slow plain

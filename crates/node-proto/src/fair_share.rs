@@ -2,27 +2,30 @@
 
 use std::collections::VecDeque;
 
-/// The most that any one demand may get so that all fit in `room`, and the room that is then left.
-/// If all fit as they are, the share is what the largest could grow to.
+/// Returns the most that any one demand may get so that all fit in `room`, and the room that is
+/// then left. If all demands fit as they are, the share is what the largest could grow to.
 pub(crate) fn fair_share(demands: &mut [usize], mut room: usize) -> (usize, usize) {
-    let (largest, mut open) = (demands.iter().copied().max().unwrap_or(0), demands);
+    let largest = demands.iter().copied().max().unwrap_or(0);
+    let mut open = demands;
     // Each round settles half of the open demands, so the whole takes linear time.
     let mut capped = 0;
     while !open.is_empty() {
         let (smaller, &mut middle, larger) = open.select_nth_unstable(open.len() / 2);
         let met = smaller.iter().sum::<usize>() + middle;
         if met + middle * (larger.len() + capped) <= room {
-            (room, open) = (room - met, larger);
+            room -= met;
+            open = larger;
         } else {
-            (capped, open) = (capped + larger.len() + 1, smaller);
+            capped = capped + larger.len() + 1;
+            open = smaller;
         }
     }
     room.checked_div(capped).map_or((largest + room, room), |share| (share, 0))
 }
 
-/// Topics that take turns. One that had nothing waiting goes ahead of those that have a backlog, as
-/// a sparse flow does in FQ-CoDel (RFC 8290). While both kinds wait, each kind gets half of the
-/// service.
+/// The order in which topics take turns. A **sparse** topic, which had nothing waiting, goes ahead
+/// of those that have a backlog, as a sparse flow does in FQ-CoDel (RFC 8290). While both kinds are
+/// waiting, each kind gets half of the service.
 #[derive(Debug)]
 pub(crate) struct RoundRobin<T> {
     sparse: VecDeque<T>,
@@ -46,7 +49,7 @@ impl<T> RoundRobin<T> {
         self.sparse.push_back(topic);
     }
 
-    /// Adds a topic that has had its turn and has more.
+    /// Adds a topic that has had its turn and still has more to send.
     pub(crate) fn requeue(&mut self, topic: T) {
         self.backlogged.push_back(topic);
     }
@@ -61,13 +64,12 @@ impl<T> RoundRobin<T> {
         if self.last_was_sparse { self.sparse.pop_front() } else { self.backlogged.pop_front() }
     }
 
-    /// The number of topics that wait for the same kind of turn as the last, if that was a sparse
-    /// one's.
+    /// If the last turn went to a sparse topic, returns how many more sparse topics are waiting.
     pub(crate) fn sparse_rivals(&self) -> Option<usize> {
         self.last_was_sparse.then_some(self.sparse.len())
     }
 
-    /// Says how much service the last turn has had.
+    /// Records how much service the last turn has had.
     pub(crate) fn charge(&mut self, amount: usize) {
         let amount = amount.max(1) as isize;
         self.lead += if self.last_was_sparse { amount } else { -amount };
@@ -85,8 +87,12 @@ impl<T> RoundRobin<T> {
 
 impl<T> Default for RoundRobin<T> {
     fn default() -> Self {
-        let (sparse, backlogged) = Default::default();
-        Self { sparse, backlogged, lead: 0, last_was_sparse: false }
+        Self {
+            sparse: Default::default(),
+            backlogged: Default::default(),
+            lead: 0,
+            last_was_sparse: false,
+        }
     }
 }
 
@@ -119,7 +125,8 @@ mod tests {
             let mut demands = Vec::from_iter((0..random.usize(1..20)).map(|_| random.usize(..100)));
             let room = random.usize(..1200);
             let (share, left) = fair_share(&mut demands, room);
-            let used = |share: usize| demands.iter().map(|&it| it.min(share)).sum::<usize>();
+            let used =
+                |share: usize| demands.iter().map(|&demand| demand.min(share)).sum::<usize>();
             match used(usize::MAX) {
                 all if all <= room => assert_eq!((used(share), left), (all, room - all)),
                 _ => assert!(used(share) <= room && used(share + 1) > room && left == 0),

@@ -1,19 +1,21 @@
-//! Whether a new node may be about to meet its first member or broker. A program that publishes and
-//! closes at once stays for that, although on a long link it takes longer than the linger time.
+//! Tracks whether a new node may be about to meet its first member or broker.
+//!
+//! A program that publishes and closes at once waits for that contact, even though on a long link
+//! it takes longer than the linger time.
 
 use std::time::{Duration, Instant};
 
 use crate::Config;
 
-/// Steps count only in so many liveness times from the start, so that a peer which keeps failing
-/// holds up nothing.
+/// Steps count only within this many liveness times from the start, so that a peer which keeps
+/// failing cannot hold up closing.
 const STARTUP_LIVENESS_TIMES: u32 = 4;
 
 #[derive(Debug)]
 pub(crate) struct FirstContact {
     created: Instant,
     liveness: Duration,
-    /// The next step is expected by then.
+    /// The next step of the handshake is expected by this time.
     expected: Instant,
     /// Discovery is still looking for the members that were there at the start.
     is_searching: bool,
@@ -23,13 +25,14 @@ pub(crate) struct FirstContact {
 
 impl FirstContact {
     pub(crate) fn new(config: &Config, created: Instant) -> Self {
-        let (liveness, is_searching) = (config.liveness, !config.uses_brokers);
+        let liveness = config.liveness;
+        let is_searching = !config.uses_brokers;
         let expected = if is_searching { created } else { created + liveness };
         Self { created, liveness, expected, is_searching, made: None }
     }
 
-    /// Somebody has answered. That has taken at least a round trip, which the next step may take
-    /// again.
+    /// Notes that a peer has answered. That has taken at least one round trip, and the next step
+    /// may take as long again.
     pub(crate) fn on_step(&mut self, now: Instant) {
         let age = now - self.created;
         if age < STARTUP_LIVENESS_TIMES * self.liveness {

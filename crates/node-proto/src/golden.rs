@@ -62,8 +62,9 @@ fn batches() {
         ),
     ];
     for (urgency, group, start) in cases {
-        let (head, bytes, mut out) =
-            (Head { urgency, clock: 5 }, hex(&format!("{start} ff")), Vec::new());
+        let head = Head { urgency, clock: 5 };
+        let bytes = hex(&format!("{start} ff"));
+        let mut out = Vec::new();
         Batch { publisher: NodeId(7), head, group, items: &[255] }.put(&mut out);
         assert_eq!(out, frame(&bytes));
         let read = Batch::parse(&bytes).unwrap();
@@ -118,7 +119,8 @@ fn items() {
         (Item::Farewell(FAREWELL), "0c 00000009 ac02 01 02 00000003 01"),
     ];
     for (item, bytes) in cases {
-        let (bytes, mut out) = (hex(bytes), Vec::new());
+        let bytes = hex(bytes);
+        let mut out = Vec::new();
         item.put(&mut out);
         assert_eq!(out, bytes, "{item:?}");
         let parse = |body: &[u8]| {
@@ -133,7 +135,8 @@ fn items() {
 
 #[test]
 fn records_share_an_item_while_their_time_is_the_same() {
-    let (mut writer, mut out) = (RecordWriter::default(), Vec::new());
+    let mut writer = RecordWriter::default();
+    let mut out = Vec::new();
     for (time, topic, value) in [(1, 7, &b"v"[..]), (1, 0, b""), (2, 7, b"vw")] {
         writer.begin(&mut out, time);
         record::put(&mut out, topic, value);

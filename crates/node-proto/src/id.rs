@@ -4,7 +4,7 @@ use std::fmt;
 use std::num::ParseIntError;
 use std::str::FromStr;
 
-/// Names one run of one node. It is random, and a restart gets a new one.
+/// Identifies one run of one node. It is random, and a restart gets a new one.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct NodeId(pub(crate) u64);
 
@@ -14,14 +14,14 @@ impl From<NodeId> for u64 {
     }
 }
 
-/// Sixteen hexadecimal digits.
+/// Shows the identifier as sixteen hexadecimal digits.
 impl fmt::Display for NodeId {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{:016x}", self.0)
     }
 }
 
-/// From its `Display` form.
+/// Parses the form that `Display` writes.
 impl FromStr for NodeId {
     type Err = ParseIntError;
 

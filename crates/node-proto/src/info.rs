@@ -1,4 +1,4 @@
-//! What a node tells of the cluster and of itself.
+//! What a node tells its program about the cluster and about itself.
 
 use std::collections::BTreeMap;
 use std::fmt;
@@ -12,13 +12,13 @@ use crate::topic::FilterMap;
 #[derive(Debug, Clone, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct NodeInfo {
-    /// Its identifier, which its messages and gaps carry too.
+    /// The node's identifier, which its messages and gaps carry too.
     pub id: NodeId,
-    /// Its name, for people to read. It need not be unique.
+    /// The node's name, for people to read. It need not be unique.
     pub name: String,
-    /// Where it listens, the address that has answered first. Each serves as a seed, and with
-    /// `tcp://` before it as the endpoint for a plain subscriber. A node that uses brokers has
-    /// none.
+    /// The addresses that the node listens on, starting with the one that has answered. Each can
+    /// serve as a seed, and with `tcp://` before it as the endpoint for a plain subscriber. A node
+    /// that uses brokers has none.
     pub addresses: Vec<SocketAddr>,
     /// The topics that it publishes.
     pub published: Vec<String>,
@@ -65,7 +65,7 @@ impl fmt::Display for NodeInfo {
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct TopicInfo {
-    /// The topic.
+    /// The topic's name.
     pub name: String,
     /// The nodes that publish it.
     pub publishers: Vec<NodeId>,
@@ -78,7 +78,7 @@ pub struct TopicInfo {
 }
 
 impl TopicInfo {
-    /// The members' topics, by name.
+    /// Lists the members' topics, sorted by name.
     pub(crate) fn list(members: &[Member]) -> Vec<Self> {
         let mut topics = BTreeMap::<&str, Self>::new();
         for Member { id, record, .. } in members {
@@ -98,7 +98,9 @@ impl TopicInfo {
         for Member { id, record, .. } in members {
             let filters = FilterMap::of(&record.subscribed);
             let wanted = topics.iter_mut().filter(|(name, _)| filters.matches(name));
-            wanted.for_each(|(_, topic)| topic.subscribers.push(*id));
+            for (_, topic) in wanted {
+                topic.subscribers.push(*id);
+            }
         }
         topics.into_iter().map(|(name, topic)| Self { name: name.into(), ..topic }).collect()
     }
@@ -110,15 +112,16 @@ impl TopicInfo {
 pub struct NodeStats {
     /// Messages that the program has published, whether or not anyone wanted them.
     pub published: u64,
-    /// Messages that have been sent: once for each subscribing node, for each group and for all
-    /// plain subscribers together, and again after a break.
+    /// Messages that have been sent. Each counts once for each subscribing node, once for each
+    /// group and once for all plain subscribers together. It counts again if it is resent after a
+    /// break.
     pub transmitted: u64,
-    /// Messages that subscribers have yet to confirm, counted once for each. After a close, these
-    /// may not have arrived. With no broker to name the subscribers, it is at least all that have
-    /// been published since.
+    /// Messages that subscribers have yet to confirm, counted once for each subscriber. After a
+    /// close, these may not have arrived. While no broker has named the subscribers, this is at
+    /// least the number published since then.
     pub unconfirmed: u64,
     /// Messages that had left the history before a subscriber could be sent them, or were too large
-    /// for it or its broker, once for each.
+    /// for it or its broker. They count once for each subscriber.
     pub overrun: u64,
     /// Messages that left the history while there was no broker, whether or not anyone wanted them.
     pub stranded: u64,
@@ -130,13 +133,14 @@ pub struct NodeStats {
     pub publishers: usize,
     /// Messages that have arrived.
     pub received: u64,
-    /// Those of them that came by multicast.
+    /// The received messages that came by multicast.
     pub received_by_multicast: u64,
     /// Messages that were reported in gaps, whether they never came or a full queue dropped them.
     pub lost: u64,
     /// Discovery packets dropped as malformed or over a limit.
     pub bad_datagrams: u64,
-    /// Discovery packets refused because they have another key, or only one of us has a key.
+    /// Discovery packets refused because they have another key, or because only one of the two
+    /// nodes has a key.
     pub wrong_key_datagrams: u64,
     /// Discovery packets refused because they came twice.
     pub replayed_datagrams: u64,

@@ -7,17 +7,17 @@ use fanwire_core::{Endpoint, Reason};
 use crate::discovery::Member;
 use crate::{NodeEvent, NodeId, NodeInfo, TopicInfo};
 
-/// The node that has this number.
+/// Returns the identifier that has this number.
 pub const fn node_id(number: u64) -> NodeId {
     NodeId(number)
 }
 
-/// A member, as programs see it.
+/// Describes a member as programs see it.
 pub fn node_info(member: &Member) -> NodeInfo {
     NodeInfo::of(member)
 }
 
-/// The members' topics, by name.
+/// Lists the members' topics, sorted by name.
 pub fn topic_infos(members: &[Member]) -> Vec<TopicInfo> {
     TopicInfo::list(members)
 }

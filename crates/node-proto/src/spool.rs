@@ -1,4 +1,5 @@
-//! Values, and a first-in, first-out queue for those of one topic.
+//! A message's value, and the **spool**, which is a first-in, first-out queue for the values of one
+//! topic.
 
 use std::collections::{BTreeMap, VecDeque};
 
@@ -24,7 +25,7 @@ impl<'a> Value<'a> {
     }
 }
 
-/// Values, each with a label of type `L`. Small values share one buffer, so they cost no
+/// A queue of values, each with a label of type `L`. Small values share one buffer, so they cost no
 /// allocation.
 #[derive(Debug)]
 pub(crate) struct Spool<L> {
@@ -41,7 +42,7 @@ enum Stored {
 }
 
 impl<L> Spool<L> {
-    /// The memory that a value takes in a spool.
+    /// Returns the memory that a value takes in a spool.
     pub(crate) fn cost(value: Value<'_>) -> usize {
         size_of::<(L, Stored)>() + value.len()
     }
@@ -81,7 +82,7 @@ impl<L> Spool<L> {
         Some((label, value))
     }
 
-    /// The number of values at the front whose labels are `earlier`.
+    /// Returns the number of values at the front whose labels are `earlier`.
     pub(crate) fn partition_point(&self, earlier: impl Fn(&L) -> bool) -> usize {
         self.entries.partition_point(|(label, _)| earlier(label))
     }
@@ -111,7 +112,7 @@ impl<L> Default for Spool<L> {
 }
 
 /// The sizes of the large values in a history or a queue. The two largest do not count towards its
-/// size, so that one can wait while the other is being sent or read, however large they are.
+/// size. So one value can wait while another is being sent or read, however large they are.
 #[derive(Debug, Default)]
 pub(crate) struct LargeSizes(BTreeMap<usize, usize>);
 
@@ -129,10 +130,12 @@ impl LargeSizes {
         }
     }
 
-    /// The sum of the two largest sizes, if a value of size `coming` were added.
+    /// Returns the sum of the two largest sizes, as it would be after adding a value of size
+    /// `coming`.
     pub(crate) fn allowance(&self, coming: usize) -> usize {
         let mut sizes = self.0.iter().rev().flat_map(|(&len, &count)| (0..count).map(move |_| len));
-        let (first, second) = (sizes.next().unwrap_or(0), sizes.next().unwrap_or(0));
+        let first = sizes.next().unwrap_or(0);
+        let second = sizes.next().unwrap_or(0);
         first + second.max(coming)
     }
 }
@@ -143,7 +146,8 @@ mod tests {
 
     #[test]
     fn a_spool_keeps_its_values_and_gives_back_its_memory() {
-        let (mut spool, mut model) = (Spool::default(), VecDeque::new());
+        let mut spool = Spool::default();
+        let mut model = VecDeque::new();
         let mut random = fastrand::Rng::with_seed(1);
         for number in 0..20_000 {
             if random.u32(..20_000) > number {
@@ -162,7 +166,9 @@ mod tests {
             let found = spool.get(index).map(|(label, value)| (*label, value.bytes()));
             assert_eq!(found, model.get(index).map(|(label, value)| (*label, &value[..])));
         }
-        (0..model.len()).for_each(|_| spool.pop());
+        for _ in 0..model.len() {
+            spool.pop();
+        }
         assert!(spool.bytes.capacity() <= 512 && spool.entries.capacity() <= 8);
     }
 }

@@ -1,4 +1,4 @@
-//! What a node or a broker tells of itself to whoever watches, and in its metrics.
+//! The status that a node or a broker reports to watchers, and in its metrics.
 
 use std::time::Duration;
 
@@ -8,15 +8,16 @@ use crate::encoding::{Fields, Put};
 use crate::protocol::relay::Message;
 use crate::{NodeId, NodeStats};
 
-/// A status lists at most so many topics, and so many subscribers.
+/// A status lists at most this many topics.
 pub(crate) const MAX_TOPICS: usize = 256;
+/// A status lists at most this many subscribers.
 pub(crate) const MAX_LAGGARDS: usize = 32;
-/// However many ask, a status is made this often at most.
+/// A status is made at most this often, however many watchers ask.
 pub const FRESH: Duration = Duration::from_millis(50);
-/// More than a status has.
+/// No encoded status is larger than this.
 pub const LARGEST: usize = 128 * 1024;
 
-/// A struct of numbers that travels as a list, to which later releases can add.
+/// Defines a struct of numbers that is encoded as a list, so that later releases can add to it.
 macro_rules! figures {
     ($(#[$doc:meta])* $name:ident { $($(#[$field_doc:meta])* $field:ident,)* }) => {
         $(#[$doc])*
@@ -39,31 +40,31 @@ macro_rules! figures {
 }
 
 figures! {
-    /// Of a node, counted in messages unless it says otherwise.
+    /// The figures of a node. They count messages unless they say otherwise.
     NodeFigures {
-        /// By the program.
+        /// Messages that the program has published.
         published,
-        /// Once for each subscriber or group.
+        /// Messages that have been sent, counted once for each subscriber or group.
         transmitted,
-        /// Once for each subscriber.
+        /// Messages that are not confirmed yet, counted once for each subscriber.
         unconfirmed,
-        /// Lost to subscribers that were slow or away.
+        /// Messages that subscribers have lost because they were slow or away.
         overrun,
-        /// Lost while there was no broker.
+        /// Messages that were lost while there was no broker.
         stranded,
         /// Messages that have arrived.
         received,
         /// Messages that were reported in gaps.
         lost,
-        /// Those of them that a full receive queue has dropped.
+        /// The lost messages that a full receive queue has dropped.
         dropped,
         /// Messages that wait in the receive queues.
         queued,
-        /// How full the fullest of those is, in percent.
+        /// How full the fullest receive queue is, in percent.
         fill,
-        /// Multicast packets that were asked for again, by it or of it.
+        /// Multicast packets that this node has asked for again, or was asked for again.
         naks,
-        /// Those that were repaired.
+        /// Multicast packets that were repaired.
         repairs,
         /// For how many milliseconds a blocking publisher has had no room.
         blocked,
@@ -71,39 +72,40 @@ figures! {
 }
 
 figures! {
-    /// Of one topic at its publisher.
+    /// The figures of one topic at its publisher.
     TopicFigures {
-        /// Since it was registered.
+        /// Messages that have been published since the topic was registered.
         published,
-        /// Once for each subscriber.
+        /// Messages that are not confirmed yet, counted once for each subscriber.
         unconfirmed,
-        /// The nodes that it is being sent to.
+        /// The nodes that the topic is being sent to.
         subscribers,
     }
 }
 
 figures! {
-    /// Of a subscriber that is behind, has lost messages or misses a group, at its publisher.
+    /// A publisher's figures of a subscriber that is behind, has lost messages, or is not reached
+    /// by a group.
     LagFigures {
-        /// What it has yet to confirm, or none if it keeps up now.
+        /// Messages that the subscriber has yet to confirm, or 0 if it keeps up now.
         behind,
-        /// What has left the history before it could be sent.
+        /// Messages that left the history before they could be sent.
         lost,
-        /// The multicast groups that do not reach it.
+        /// The multicast groups that do not reach the subscriber.
         unreached_groups,
     }
 }
 
 figures! {
-    /// Of a broker's nodes.
+    /// The figures of a broker's traffic with nodes.
     BrokerFigures {
-        /// Those that are registered.
+        /// The nodes that are registered.
         nodes,
         /// Bytes of messages from publishers.
         bytes_in,
         /// Bytes of messages to subscribers.
         bytes_out,
-        /// Bytes that wait for them.
+        /// Bytes that are waiting for nodes.
         queued_bytes,
         /// How often a full queue has ended a circuit.
         overflows,
@@ -114,25 +116,25 @@ figures! {
     }
 }
 
-/// A node at one moment.
+/// The status of a node at one moment.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct NodeStatus {
-    /// How long it had run, so that rates do not depend on when an answer arrives.
+    /// How long the node had run. With this, rates do not depend on when an answer arrives.
     pub age: Duration,
-    /// Its counters.
+    /// The node's counters.
     pub figures: NodeFigures,
-    /// The topics that it has had registered longest.
+    /// The topics that the node has had registered for longest.
     pub topics: Vec<(String, TopicFigures)>,
     /// The subscribers that are furthest behind.
     pub laggards: Vec<(NodeId, LagFigures)>,
 }
 
-/// A broker at one moment.
+/// The status of a broker at one moment.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct BrokerStatus {
-    /// How long it had run.
+    /// How long the broker had run.
     pub age: Duration,
-    /// Its counters.
+    /// The broker's counters.
     pub figures: BrokerFigures,
 }
 
@@ -163,18 +165,19 @@ impl NodeFigures {
 }
 
 impl NodeStatus {
-    /// The question that a watcher in the mesh sends in the name of `asker`, as a message.
+    /// Returns the message with which a watcher in the mesh asks for a status, in the name of
+    /// `asker`.
     pub fn inquiry(asker: NodeId) -> Vec<u8> {
         Message::Inquire { node: asker }.body()
     }
 
-    /// The answer to that, as a frame. To a broker it names the `node` that has asked, and
-    /// otherwise the one that answers.
+    /// Returns the frame that answers an inquiry. Through a broker, `node` is the node that has
+    /// asked. In the mesh it is the node that answers.
     pub fn answer(&self, node: NodeId) -> Vec<u8> {
         Message::Status { node, status: &self.encode() }.encode()
     }
 
-    /// The node and the status in a message, if that is such an answer.
+    /// Returns the node and the status in a message, if the message is such an answer.
     pub fn from_answer(message: &[u8]) -> Option<(NodeId, Self)> {
         let Ok(Message::Status { node, status }) = Message::parse(message) else { return None };
         Some((node, Self::parse(status)?))

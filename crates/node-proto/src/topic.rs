@@ -1,4 +1,4 @@
-//! Topics' names, and what matches them.
+//! Topic names, and the filters that match them.
 
 use std::borrow::Borrow;
 use std::collections::{BTreeMap, BTreeSet};
@@ -15,15 +15,16 @@ use crate::encoding::{Fields, Put, is_printable};
 
 /// The most topics that a node publishes, and the most filters that it subscribes to.
 pub(crate) const MAX_TOPICS: usize = 65_536;
-/// So many unregistered topics are remembered, for subscribers that have yet to get them.
+/// This many unregistered topics are remembered, for subscribers that have yet to get them.
 pub const MAX_ENDED: usize = 32_768;
-/// For this long an unregistered topic is still offered, to subscribers that have yet to connect
+/// An unregistered topic is still offered for this long, to subscribers that have yet to connect
 /// for it.
 pub(crate) const ENDED_OFFER_TIME: Duration = Duration::from_secs(3);
 /// The most bytes in the names of a node's topics, and in those of its filters.
 pub(crate) const MAX_NAMES: usize = 1 << 20;
 
-/// What a subscription asks for: one topic, which any string converts to, or all with a prefix.
+/// What a subscription asks for: either one topic, or all topics with a prefix. Any string converts
+/// to a filter for one topic.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct TopicFilter {
     text: CompactString,
@@ -31,27 +32,28 @@ pub struct TopicFilter {
 }
 
 impl TopicFilter {
-    /// Every topic that starts with `prefix`. The empty prefix matches all.
+    /// Makes a filter for every topic that starts with `prefix`. The empty prefix matches all
+    /// topics.
     pub fn prefix(prefix: impl Into<String>) -> Self {
         Self { text: prefix.into().into(), prefix: true }
     }
 
-    /// The topic or the prefix.
+    /// Returns the topic or the prefix.
     pub fn as_str(&self) -> &str {
         &self.text
     }
 
-    /// Whether it is a prefix.
+    /// Whether the filter is a prefix.
     pub fn is_prefix(&self) -> bool {
         self.prefix
     }
 
-    /// Whether it asks for `topic`.
+    /// Whether the filter matches `topic`.
     pub fn matches(&self, topic: &str) -> bool {
         if self.prefix { topic.starts_with(&*self.text) } else { topic == self.text }
     }
 
-    /// Whether it asks for every topic that `other` does.
+    /// Whether the filter matches every topic that `other` matches.
     fn covers(&self, other: &Self) -> bool {
         self.matches(&other.text) && (self.prefix || !other.prefix)
     }
@@ -95,7 +97,7 @@ impl fmt::Display for TopicFilter {
     }
 }
 
-/// The entries of a map by topic that `filter` asks for.
+/// Returns the entries that `filter` matches, in a map whose keys are topics.
 pub fn matching_entries<'a, K: Borrow<str> + Ord, V>(
     map: &'a BTreeMap<K, V>,
     filter: &'a TopicFilter,
@@ -104,7 +106,7 @@ pub fn matching_entries<'a, K: Borrow<str> + Ord, V>(
     from.take_while(|&(topic, _)| filter.matches(topic.borrow()))
 }
 
-/// Entries by topic, in which a filter finds its own without looking at the others.
+/// Entries sorted by topic, so that a filter finds its matches without looking at the others.
 #[derive(Debug)]
 pub(crate) struct NameIndex<T>(BTreeSet<(CompactString, T)>);
 
@@ -122,7 +124,7 @@ impl<T: Copy + Ord + Default> NameIndex<T> {
         from.take_while(|(name, _)| filter.matches(name)).map(|&(_, entry)| entry)
     }
 
-    /// All entries, in the order of their names.
+    /// Returns all entries, in the order of their names.
     pub(crate) fn iter(&self) -> impl Iterator<Item = T> {
         self.0.iter().map(|&(_, entry)| entry)
     }
@@ -134,19 +136,19 @@ impl<T> Default for NameIndex<T> {
     }
 }
 
-/// The filters of a set that `filter` covers.
+/// Returns the filters of a set that `filter` covers.
 pub(crate) fn covered_by(set: &BTreeSet<TopicFilter>, filter: &TopicFilter) -> Vec<TopicFilter> {
     let first = TopicFilter { prefix: false, ..filter.clone() };
     let near = set.range(first..).take_while(|other| filter.matches(&other.text));
     near.filter(|other| filter.covers(other)).cloned().collect()
 }
 
-/// The rule for the names of topics, nodes and clusters.
+/// Whether a text is a valid name for a topic, a node or a cluster.
 pub fn is_name(name: &str) -> bool {
     (1..=255).contains(&name.len()) && is_printable(name)
 }
 
-/// Refuses a name that breaks that rule. The error calls it `what`.
+/// Refuses a text that is not a [valid name](is_name). The error refers to it as `what`.
 pub fn check_name(what: &'static str, name: &str) -> Result<(), OptionError> {
     if is_name(name) {
         return Ok(());
@@ -155,7 +157,7 @@ pub fn check_name(what: &'static str, name: &str) -> Result<(), OptionError> {
     Err(refusal(what, shown, "1 to 255 bytes of text with no control characters"))
 }
 
-/// Keeps one of a node's two lists of topics within what discovery carries.
+/// Keeps a node's topics, or its filters, within the limits of what discovery can carry.
 #[derive(Debug, Default)]
 pub(crate) struct Quota {
     count: usize,
@@ -170,16 +172,19 @@ impl Quota {
             self.bytes + bytes,
             MAX_NAMES,
         )?;
-        (self.count, self.bytes) = (self.count + 1, self.bytes + bytes);
+        self.count += 1;
+        self.bytes += bytes;
         Ok(())
     }
 
     pub(crate) fn give_back(&mut self, bytes: usize) {
-        (self.count, self.bytes) = (self.count - 1, self.bytes - bytes);
+        self.count -= 1;
+        self.bytes -= bytes;
     }
 }
 
-/// A value for each of some filters.
+/// A map from filters to values. Its first table has the exact topics, and its second has the
+/// prefixes.
 #[derive(Debug)]
 pub struct FilterMap<T>([HashMap<CompactString, T>; 2]);
 
@@ -195,7 +200,7 @@ impl<T> FilterMap<T> {
         self.0[usize::from(filter.prefix)].get(&filter.text)
     }
 
-    /// The filters that match `topic`.
+    /// Returns the filters that match `topic`.
     pub(crate) fn filters_of(&self, topic: &str) -> impl Iterator<Item = TopicFilter> {
         let ends = 0..if self.0[1].is_empty() { 0 } else { topic.len() + 1 };
         let found = ends.filter_map(|end| self.0[1].get_key_value(topic.get(..end)?));
@@ -242,21 +247,23 @@ impl<T> FilterMap<T> {
     }
 
     pub(crate) fn retain(&mut self, mut keep: impl FnMut(&mut T) -> bool) {
-        self.0.iter_mut().for_each(|map| map.retain(|_, value| keep(value)));
+        for map in self.0.iter_mut() {
+            map.retain(|_, value| keep(value));
+        }
     }
 
     pub(crate) fn values(&self) -> impl Iterator<Item = &T> {
         self.0.iter().flat_map(HashMap::values)
     }
 
-    /// The values of the filters that match `topic`.
+    /// Returns the values of the filters that match `topic`.
     pub fn matching<'a>(&'a self, topic: &'a str) -> impl Iterator<Item = &'a T> + Clone {
         let [exact, prefixes] = &self.0;
         let ends = 0..if prefixes.is_empty() { 0 } else { topic.len() + 1 };
         exact.get(topic).into_iter().chain(ends.filter_map(|end| prefixes.get(topic.get(..end)?)))
     }
 
-    /// The values of the filters that cover `filter`.
+    /// Returns the values of the filters that cover `filter`.
     pub(crate) fn covering<'a>(&'a self, filter: &'a TopicFilter) -> impl Iterator<Item = &'a T> {
         let has_narrower = filter.prefix && self.0[0].contains_key(&filter.text);
         self.matching(&filter.text).skip(has_narrower.into())
@@ -281,7 +288,9 @@ impl<T> Default for FilterMap<T> {
 impl<T> FromIterator<(TopicFilter, T)> for FilterMap<T> {
     fn from_iter<I: IntoIterator<Item = (TopicFilter, T)>>(pairs: I) -> Self {
         let mut map = Self::default();
-        pairs.into_iter().for_each(|(filter, value)| map.insert(filter, value));
+        for (filter, value) in pairs {
+            map.insert(filter, value);
+        }
         map
     }
 }

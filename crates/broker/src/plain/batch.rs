@@ -13,8 +13,8 @@ pub(super) struct Batch {
     pub(super) sender: PeerSender,
     frames: Vec<u8>,
     messages: usize,
-    /// What is missing after the messages. A node that dies leaves a gap for each of its topics,
-    /// and plain subscribers need only their sum.
+    /// The messages that are missing after `frames`. A node that dies leaves a gap for each of its
+    /// topics, and plain subscribers need only the sum of those.
     gaps: Gaps,
 }
 
@@ -23,7 +23,7 @@ impl Batch {
         Self { sender, frames: Vec::new(), messages: 0, gaps: Gaps::NONE }
     }
 
-    /// `write` appends one message.
+    /// Adds one message, which `write` appends to the buffer.
     #[inline]
     pub(super) fn put(&mut self, write: impl FnOnce(&mut Vec<u8>)) {
         if !self.gaps.is_empty() {
@@ -42,11 +42,14 @@ impl Batch {
 
     pub(super) fn flush(&mut self) {
         if self.messages > 0 {
-            // A queue is charged for the messages, and so must not keep spare room alive.
+            // The frames are copied because a queue is charged only for the messages, and must not
+            // keep spare capacity alive.
             self.sender.publish(self.frames.clone().into(), mem::take(&mut self.messages));
             self.frames.clear();
             self.frames.shrink_to(2 * BATCH);
         }
-        self.gaps.by_ref().for_each(|gap| self.sender.publish_gap(gap));
+        for gap in self.gaps.by_ref() {
+            self.sender.publish_gap(gap);
+        }
     }
 }

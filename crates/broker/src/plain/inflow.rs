@@ -1,4 +1,4 @@
-//! From plain publishers to the nodes.
+//! Forwards the messages of plain publishers to the nodes.
 
 use std::time::{Duration, Instant};
 
@@ -26,7 +26,8 @@ struct Topic {
 }
 
 impl Inflow {
-    /// Fails if a node may want the message, and cannot be given it.
+    /// Publishes a message through the gateway. Fails if a node may want the message and cannot be
+    /// given it.
     #[inline]
     pub(super) fn publish(
         &mut self,
@@ -66,12 +67,15 @@ impl Inflow {
     pub(super) fn expire(&mut self, gateway: &Gateway, now: Instant) {
         let Some(node) = &gateway.node else { return };
         let idle = self.0.extract_if(|_, topic| now >= topic.last_message + IDLE);
-        idle.for_each(|(_, topic)| drop(node.unregister_pub(topic.handle.name())));
+        for (_, topic) in idle {
+            drop(node.unregister_pub(topic.handle.name()));
+        }
     }
 }
 
 impl Topic {
-    /// A message that has no single value, or that cannot be published, becomes a gap.
+    /// Publishes a value. A message that has no single value, or that cannot be published, becomes
+    /// a gap.
     #[inline]
     fn publish(&self, value: Option<&[u8]>, gateway: &Gateway) -> Result<(), Loss> {
         let published = value
@@ -86,7 +90,7 @@ impl Topic {
     }
 }
 
-/// The size of all that follows a message's topic.
+/// Returns the size of all that follows a message's topic.
 pub(super) fn value_len(message: Message<'_>) -> usize {
     match split(message) {
         (topic, Some(value)) if topic.len() < 256 => value.len(),
@@ -94,8 +98,8 @@ pub(super) fn value_len(message: Message<'_>) -> usize {
     }
 }
 
-/// A message's topic, and its value unless it has several. A single part is divided at its first
-/// space.
+/// Returns a message's topic, and its value unless it has several. A message with a single part is
+/// divided at its first space.
 #[inline]
 fn split(message: Message<'_>) -> (&[u8], Option<&[u8]>) {
     let first = message.first();

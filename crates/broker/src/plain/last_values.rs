@@ -1,12 +1,13 @@
-//! The last values that have gone to plain subscribers, for those who join them later.
+//! The last values that have gone to plain subscribers, for plain subscribers that join later.
 
 use std::collections::{BTreeMap, VecDeque};
 use std::ops::Bound;
 
 use fanwire_node::{NodeId, TopicMessage};
 
-/// What a value, and a topic of one publisher, cost besides their bytes.
+/// Each value counts this much besides its bytes.
 const VALUE_COST: usize = 48;
+/// Each topic of each publisher counts this much besides its values.
 const TOPIC_COST: usize = 512;
 
 #[derive(Debug)]
@@ -33,15 +34,17 @@ impl LastValues {
         Self { topics: BTreeMap::new(), cost: 0, limit }
     }
 
-    /// Where there is no room, a topic keeps fewer values or none, but never an outdated last one.
-    /// The values of publishers that are no longer there give way, as they do for nodes.
+    /// Stores a value. If there is no room, a topic keeps fewer values or none, but it never keeps
+    /// an outdated last value. The topic's values from publishers that are no longer there are
+    /// dropped, as they are for nodes.
     pub(super) fn add(
         &mut self,
         message: &TopicMessage,
         keep_last: usize,
         is_there: impl Fn(NodeId) -> bool,
     ) {
-        let (topic, publisher) = (message.topic(), message.publisher());
+        let topic = message.topic();
+        let publisher = message.publisher();
         let all = match self.topics.get_mut(topic) {
             Some(all) => all,
             None => self.topics.entry(topic.into()).or_insert_with(|| Vec::with_capacity(1)),
@@ -53,8 +56,9 @@ impl LastValues {
                 Series { publisher, values: VecDeque::new() }
             }
         };
-        all.extract_if(.., |other| !is_there(other.publisher))
-            .for_each(|gone| self.cost -= gone.cost());
+        for gone in all.extract_if(.., |other| !is_there(other.publisher)) {
+            self.cost -= gone.cost();
+        }
         self.cost += VALUE_COST + message.value().len();
         series.values.push_back(message.value().into());
         while (series.values.len() > keep_last || self.cost > self.limit)
@@ -81,7 +85,9 @@ impl LastValues {
 
     pub(super) fn retain_under(&mut self, prefix: &str, stays: impl Fn(&str) -> bool) {
         let going = self.under(prefix).map(|(topic, _)| topic).filter(|topic| !stays(topic));
-        Vec::from_iter(going.map(String::from)).iter().for_each(|topic| self.remove(topic));
+        for topic in Vec::from_iter(going.map(String::from)).iter() {
+            self.remove(topic);
+        }
     }
 
     fn remove(&mut self, topic: &str) {

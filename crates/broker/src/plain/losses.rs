@@ -1,12 +1,12 @@
-//! What the broker's log says of plain publishers' messages that did not get through.
+//! Counts the messages of plain publishers that did not get through, for the broker's log.
 
 use std::collections::BTreeMap;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Loss {
-    /// Counted in messages.
+    /// A publisher has reported messages lost. This is counted in messages.
     Reported,
-    /// Counted in gaps.
+    /// A publisher has reported a gap of unknown size. This is counted in gaps.
     Unknown,
     Size,
     Form,
@@ -25,7 +25,7 @@ impl Losses {
         *total = total.saturating_add(count);
     }
 
-    /// A line for each cause.
+    /// Returns a line of text for each cause, and resets the counts.
     pub(super) fn take(&mut self) -> impl Iterator<Item = String> {
         std::mem::take(&mut self.0).into_iter().map(|(loss, count)| {
             let not_forwarded = format!("{count} messages of plain publishers did not reach the nodes");

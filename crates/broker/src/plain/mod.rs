@@ -1,8 +1,9 @@
-//! Plain ZeroMQ sockets at a broker.
+//! Serves plain ZeroMQ sockets at a broker.
 //!
-//! Between themselves it is a proxy. To the nodes, one more node stands for them all: the gateway,
-//! which starts when it is first needed. `inflow` publishes there what plain publishers send, and
-//! `outflow` subscribes there to what plain subscribers want.
+//! Between plain sockets, the broker is a proxy. Towards the nodes, one more node stands for all
+//! plain sockets. That is the **gateway**, which starts when it is first needed. Through it,
+//! `inflow` publishes what plain publishers send, and `outflow` subscribes to what plain
+//! subscribers want.
 
 mod batch;
 mod inflow;
@@ -29,12 +30,15 @@ use inflow::Inflow;
 use losses::{Loss, Losses};
 use outflow::Outflow;
 
-/// The most prefixes of one plain subscriber, and the most bytes in them.
+/// The most prefixes of one plain subscriber.
 const MAX_PREFIXES: usize = 65_536;
+/// The most bytes in the prefixes of one plain subscriber.
 const MAX_PREFIX_BYTES: usize = 1 << 20;
-/// Past so many subscriptions of all clients, plain publishers are asked for everything, for good.
+/// Once all clients together have more subscriptions than this, plain publishers are asked for
+/// everything from then on.
 const MAX_SUBSCRIPTIONS: usize = 1_000_000;
-/// A node subscribes before it says hello, and would meanwhile count as a plain subscriber.
+/// A client that subscribes like a node has this long to say hello. After that it counts as a plain
+/// subscriber.
 const HELLO_TIME: Duration = Duration::from_secs(1);
 const REPORT_PERIOD: Duration = Duration::from_secs(10);
 
@@ -50,10 +54,12 @@ pub(crate) struct Plain {
     /// The prefixes that clients have withdrawn in this turn. Publishers hear of those last, so
     /// that the stream has no hole where one client takes a prefix over from another.
     withdrawn: Vec<Box<[u8]>>,
-    /// Those who have subscribed as nodes do, and when that is to count.
+    /// The clients that have subscribed like nodes, each with the time at which it counts as a
+    /// plain subscriber.
     possible_nodes: HashMap<PeerId, Instant>,
-    /// The number and the size of all clients' subscriptions.
+    /// The number of all clients' subscriptions.
     subscriptions: usize,
+    /// The size of all clients' subscriptions.
     subscription_bytes: usize,
     asks_for_all: bool,
     losses: Losses,
@@ -61,8 +67,15 @@ pub(crate) struct Plain {
     troubles: Vec<String>,
 }
 
-/// Whether a plain subscriber wants a prefix from now on.
-type Change = (PeerId, bool, Box<[u8]>);
+/// Whether a client starts or stops wanting a prefix.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Demand {
+    Subscribe,
+    Unsubscribe,
+}
+
+/// A change in one plain subscriber's prefixes.
+type Change = (PeerId, Demand, Box<[u8]>);
 
 #[derive(Debug, Default)]
 struct Prefixes {
@@ -78,7 +91,7 @@ struct Gateway {
 }
 
 impl Plain {
-    /// The gateway connects to `inside`, and has `waker` woken when it has messages.
+    /// The gateway will connect to `inside`, and will wake `waker` when it has messages.
     pub(crate) fn new(sender: PeerSender, inside: Endpoint, limits: Limits, waker: Waker) -> Self {
         Self {
             out: Batch::new(sender),
@@ -98,7 +111,7 @@ impl Plain {
         }
     }
 
-    /// A plain publisher has sent a message.
+    /// Forwards a message that a plain publisher has sent.
     #[inline]
     pub(crate) fn on_message(
         &mut self,
@@ -106,7 +119,8 @@ impl Plain {
         switch: &Switch<Sockets>,
         now: Instant,
     ) {
-        let (frames, largest) = (frames_of(&message), self.gateway.largest);
+        let frames = frames_of(&message);
+        let largest = self.gateway.largest;
         let is_too_large = frames.len() > largest && inflow::value_len(message) > largest;
         if is_too_large {
             self.out.put_gap(Gap::AtMost(1));
@@ -133,14 +147,14 @@ impl Plain {
     pub(crate) fn on_subscription(
         &mut self,
         peer: PeerId,
-        wants: bool,
+        demand: Demand,
         prefix: &[u8],
         now: Instant,
     ) {
-        if prefix == NODES_PREFIX && wants {
+        if prefix == NODES_PREFIX && demand == Demand::Subscribe {
             self.possible_nodes.insert(peer, now + HELLO_TIME);
         } else if prefix != NODES_PREFIX || self.possible_nodes.remove(&peer).is_none() {
-            self.changes.push((peer, wants, prefix.into()));
+            self.changes.push((peer, demand, prefix.into()));
         }
     }
 
@@ -148,27 +162,27 @@ impl Plain {
     pub(crate) fn on_demand_change(
         &mut self,
         socket: &mut AnySocket,
-        wants: bool,
+        demand: Demand,
         prefix: &[u8],
     ) -> Result<(), Error> {
-        if wants {
-            return self.subscribe_upstream(socket, wants, prefix);
+        if demand == Demand::Subscribe {
+            return self.subscribe_upstream(socket, demand, prefix);
         }
         self.withdrawn.push(prefix.into());
         Ok(())
     }
 
-    /// Tells the plain publishers of such a change.
+    /// Tells the plain publishers that one more client wants a prefix, or one fewer.
     fn subscribe_upstream(
         &mut self,
         socket: &mut AnySocket,
-        wants: bool,
+        demand: Demand,
         prefix: &[u8],
     ) -> Result<(), Error> {
         if self.asks_for_all {
             return Ok(());
         }
-        if wants {
+        if demand == Demand::Subscribe {
             self.subscriptions += 1;
             self.subscription_bytes += prefix.len();
         } else {
@@ -177,7 +191,7 @@ impl Plain {
         }
         self.asks_for_all = self.subscriptions > MAX_SUBSCRIPTIONS
             || self.subscription_bytes > 128 * MAX_SUBSCRIPTIONS;
-        socket.subscribe(wants, if self.asks_for_all { b"" } else { prefix })
+        socket.subscribe(demand == Demand::Subscribe, if self.asks_for_all { b"" } else { prefix })
     }
 
     /// Acts on the changes of subscription, and sends what has come for the plain subscribers.
@@ -188,14 +202,15 @@ impl Plain {
         now: Instant,
     ) -> Result<(), Error> {
         let plain = self.possible_nodes.extract_if(|_, due| now >= *due);
-        self.changes.extend(plain.map(|(peer, _)| (peer, true, NODES_PREFIX.into())));
-        let (changes, mut changed) = (mem::take(&mut self.changes), BTreeSet::new());
+        self.changes.extend(plain.map(|(peer, _)| (peer, Demand::Subscribe, NODES_PREFIX.into())));
+        let changes = mem::take(&mut self.changes);
+        let mut changed = BTreeSet::new();
         let mut unwanted = Vec::new();
-        for &(peer, wants, ref prefix) in lasting(&changes) {
-            if self.account(peer, wants, prefix) {
-                self.on_demand_change(socket, wants, prefix)?;
+        for &(peer, demand, ref prefix) in lasting(&changes) {
+            if self.account(peer, demand, prefix) {
+                self.on_demand_change(socket, demand, prefix)?;
                 let Some(text) = outflow::as_text(prefix) else { continue };
-                if wants {
+                if demand == Demand::Subscribe {
                     self.add_outflow(peer, (prefix, text), switch);
                 } else {
                     unwanted.push(text);
@@ -203,11 +218,15 @@ impl Plain {
                 changed.insert(text);
             }
         }
-        unwanted.into_iter().for_each(|text| self.outflow.withdraw(text, &self.gateway));
-        for prefix in mem::take(&mut self.withdrawn) {
-            self.subscribe_upstream(socket, false, &prefix)?;
+        for text in unwanted {
+            self.outflow.withdraw(text, &self.gateway);
         }
-        changed.into_iter().for_each(|text| switch.recount(text));
+        for prefix in mem::take(&mut self.withdrawn) {
+            self.subscribe_upstream(socket, Demand::Unsubscribe, &prefix)?;
+        }
+        for text in changed {
+            switch.recount(text);
+        }
         self.outflow.deliver(&mut self.out, switch);
         self.out.flush();
         if now >= self.next_report {
@@ -223,8 +242,8 @@ impl Plain {
         stats.is_some_and(|stats| stats.publishers > 0)
     }
 
-    /// The broker is stopping. Like a proxy, it ends the subscribers' streams with a gap if a
-    /// publisher is still there, since that may go on publishing.
+    /// Ends the plain subscribers' streams because the broker is stopping. Like a proxy, it sends a
+    /// gap if a publisher is still there, since that may go on publishing.
     pub(crate) fn end_streams(&mut self, had_publishing_nodes: bool) {
         if had_publishing_nodes || self.out.sender.has_publishers() {
             self.out.put_gap(Gap::Unknown);
@@ -240,10 +259,11 @@ impl Plain {
         self.gateway.node.clone()
     }
 
-    /// Returns whether the change counts. A subscriber that goes past its limit is expelled.
-    fn account(&mut self, peer: PeerId, wants: bool, prefix: &[u8]) -> bool {
+    /// Records a change in a subscriber's prefixes, and returns whether anything changed. A
+    /// subscriber that goes past its limit is expelled.
+    fn account(&mut self, peer: PeerId, demand: Demand, prefix: &[u8]) -> bool {
         let Prefixes { all, bytes } = self.subscribers.entry(peer).or_default();
-        let counts = if !wants {
+        let counts = if demand == Demand::Unsubscribe {
             let was_subscribed = all.remove(prefix);
             if was_subscribed {
                 *bytes -= prefix.len();
@@ -294,15 +314,18 @@ impl Plain {
     }
 }
 
-/// Leaves out each subscription that is withdrawn again, with its withdrawal. One change can
-/// concern every topic, and one read can bring thousands.
+/// Leaves out each subscription that is withdrawn again, together with its withdrawal. This saves
+/// much work, because one change can concern every topic and one read can bring thousands of
+/// changes.
 fn lasting(changes: &[Change]) -> impl Iterator<Item = &Change> {
-    let (mut made, mut lasts) = (HashMap::default(), vec![true; changes.len()]);
-    for (place, (peer, wants, prefix)) in changes.iter().enumerate() {
-        if *wants {
+    let mut made = HashMap::default();
+    let mut lasts = vec![true; changes.len()];
+    for (place, (peer, demand, prefix)) in changes.iter().enumerate() {
+        if *demand == Demand::Subscribe {
             made.insert((peer, prefix), place);
         } else if let Some(start) = made.remove(&(peer, prefix)) {
-            (lasts[start], lasts[place]) = (false, false);
+            lasts[start] = false;
+            lasts[place] = false;
         }
     }
     changes.iter().zip(lasts).filter_map(|(change, lasts)| lasts.then_some(change))

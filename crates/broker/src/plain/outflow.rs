@@ -1,4 +1,4 @@
-//! From the nodes to plain subscribers.
+//! Forwards the messages of nodes to plain subscribers.
 
 use std::pin::Pin;
 use std::task::{Context, Poll, Waker};
@@ -15,8 +15,8 @@ use super::{Batch, Gateway};
 use crate::ports::Sockets;
 use crate::switch::Switch;
 
-/// Short of what a node can subscribe to. Past either, the gateway subscribes to everything for
-/// good.
+/// These limits are a little below what a node can subscribe to. Past either of them, the gateway
+/// subscribes to everything from then on.
 const MAX_FILTERS: usize = 60_000;
 const MAX_FILTER_BYTES: usize = 1_000_000;
 
@@ -32,7 +32,8 @@ pub(super) struct Outflow {
     last: LastValues,
 }
 
-/// As much of a prefix as is text, if a topic can start with it.
+/// Returns the part of a prefix that is whole characters, or `None` if no topic can start with the
+/// prefix.
 pub(super) fn as_text(prefix: &[u8]) -> Option<&str> {
     let text = match str::from_utf8(prefix) {
         Ok(text) => text,
@@ -46,7 +47,8 @@ pub(super) fn as_text(prefix: &[u8]) -> Option<&str> {
 
 impl Outflow {
     pub(super) fn new(kept_bytes: usize, waker: Waker) -> Self {
-        let (filters, last) = (HashMap::default(), LastValues::new(kept_bytes));
+        let filters = HashMap::default();
+        let last = LastValues::new(kept_bytes);
         Self {
             filters,
             bytes: 0,
@@ -87,23 +89,27 @@ impl Outflow {
         }
     }
 
-    /// For a subscriber that is about to be added: the last values, as frames, of the topics that
-    /// others get already. Those of any other topic will come from its publisher.
+    /// Returns the last values, as frames, for a subscriber that is about to be added. They cover
+    /// only the topics that other subscribers get already. The values of any other topic will come
+    /// from its publisher.
     pub(super) fn last_values(&mut self, prefix: &str, is_due: impl Fn(&str) -> bool) -> Vec<u8> {
         self.forget_unwanted(prefix);
         let mut frames = Vec::new();
         for (topic, values) in self.last.under(prefix).filter(|(topic, _)| is_due(topic)) {
-            values.for_each(|value| frame::put_message(&mut frames, &[topic.as_bytes(), value]));
+            for value in values {
+                frame::put_message(&mut frames, &[topic.as_bytes(), value]);
+            }
         }
         frames
     }
 
-    /// The stream yields after some thousands, and has the waker woken for the rest. After a
-    /// withdrawal it is emptied, or the prefix's next subscriber would get old messages with a hole
-    /// behind them.
+    /// Forwards the gateway's deliveries. The stream yields after some thousands, and wakes the
+    /// waker for the rest. After a withdrawal the stream is emptied, or the prefix's next
+    /// subscriber would get old messages with a hole behind them.
     pub(super) fn deliver(&mut self, out: &mut Batch, switch: &Switch<Sockets>) {
         let Some(deliveries) = &mut self.deliveries else { return };
-        let (mut context, mut current) = (Context::from_waker(&self.waker), None);
+        let mut context = Context::from_waker(&self.waker);
+        let mut current = None;
         let must_empty = mem::take(&mut self.has_shrunk);
         let mut next = || match deliveries.as_mut().poll_next(&mut context) {
             // The stream never yields twice in a row, so the second answer shows whether it is
@@ -123,9 +129,11 @@ impl Outflow {
                     continue;
                 }
             };
-            let (topic, value) = (message.topic(), message.value());
+            let topic = message.topic();
+            let value = message.value();
             out.put(|frames| frame::put_message(frames, &[topic.as_bytes(), value]));
-            // A registration names its topic, and is cheaper than the name to compare and to keep.
+            // A registration identifies its topic, and is cheaper than the name to compare and to
+            // keep.
             let source = (message.publisher(), message.registration());
             current.take_if(|(last, _)| *last != source);
             let (_, keep_last) = *current.get_or_insert_with(|| (source, switch.keep_last(topic)));

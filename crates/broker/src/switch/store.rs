@@ -88,7 +88,9 @@ impl Values {
         if (self.topic, self.next) != keep.start {
             self.clear();
         }
-        (self.topic, self.keep_last, self.next) = (keep.start.0, keep.keep_last, keep.end());
+        self.topic = keep.start.0;
+        self.keep_last = keep.keep_last;
+        self.next = keep.end();
         self.age = (keep.age, now);
         for (time, value) in keep.values() {
             self.bytes += VALUE_COST + value.len();
@@ -112,12 +114,11 @@ impl Values {
 impl LastValueStore {
     /// Makes a store in which the values of all topics together take at most `limit` bytes.
     pub(super) fn new(limit: usize) -> Self {
-        let (orphans, order, owners) = Default::default();
         Self {
-            orphans,
-            order,
+            orphans: Default::default(),
+            order: Default::default(),
             first_whole: 0,
-            owners,
+            owners: Default::default(),
             count: 0,
             cost: 0,
             empty: 0,
@@ -144,7 +145,8 @@ impl LastValueStore {
             return false;
         }
         let (name, mut values) = found.unwrap_or_else(|| {
-            let ((topic, next), last) = (keep.start, VecDeque::new());
+            let (topic, next) = keep.start;
+            let last = VecDeque::new();
             (
                 keep.topic.into(),
                 Values { topic, keep_last: 0, next, age: (keep.age, now), last, bytes: 0 },
@@ -293,9 +295,10 @@ impl LastValueStore {
             self.first_whole = number + 1;
             let orphans = self.orphans.get_mut(topic).into_iter().flatten();
             for Orphan { values, .. } in
-                orphans.filter(|it| it.number == number && it.values.cost() > 0)
+                orphans.filter(|orphan| orphan.number == number && orphan.values.cost() > 0)
             {
-                (self.cost, self.empty) = (self.cost - values.cost(), self.empty + 1);
+                self.cost -= values.cost();
+                self.empty += 1;
                 values.clear();
             }
             if self.empty > MAX_EMPTY
@@ -345,7 +348,8 @@ impl Orphan {
         let Values { topic: id, keep_last, next, ref last, .. } = self.values;
         let first = next - last.len() as u64;
         let sequence = from.map_or(next.saturating_sub(keep_last.into()), |from| from.max(first));
-        let (mut body, mut count) = (Vec::new(), 0);
+        let mut body = Vec::new();
+        let mut count = 0;
         let held = sequence.checked_sub(first).map_or(last.len(), |skipped| skipped as usize);
         for (time, value) in last.range(held..) {
             let room = if count == 0 { largest.max(Keep::ENOUGH) } else { Keep::ENOUGH };
@@ -355,7 +359,9 @@ impl Orphan {
             Keep::put_value(&mut body, *time, value);
             count += 1;
         }
-        let (publisher, age, start) = (self.publisher, self.values.age(now), (id, sequence));
+        let publisher = self.publisher;
+        let age = self.values.age(now);
+        let start = (id, sequence);
         send(Message::Keep(Keep { publisher, age, keep_last, topic, start, values: &body }));
         match count {
             0 => (sequence < next).then_some(sequence + 1),
@@ -371,13 +377,16 @@ mod tests {
     use super::*;
 
     fn keep<'a>(topic: &'a str, values: &'a [u8]) -> Keep<'a> {
-        let (publisher, age, start) = (node_id(1), Duration::ZERO, (TopicKey(1), 0));
+        let publisher = node_id(1);
+        let age = Duration::ZERO;
+        let start = (TopicKey(1), 0);
         Keep { publisher, age, keep_last: u32::MAX, topic, start, values }
     }
 
     #[test]
     fn values_that_have_gone_leave_no_room_behind() {
-        let (mut store, mut own) = (LastValueStore::new(1 << 20), PublisherValues::default());
+        let mut store = LastValueStore::new(1 << 20);
+        let mut own = PublisherValues::default();
         for count in [200_000, 1] {
             store.keep(&mut own, node_id(1), keep("a", &vec![0; 12 * count]), Instant::now());
             assert!(own.topics["a"].last.capacity() * size_of::<(u64, Box<[u8]>)>() <= store.cost);
@@ -386,7 +395,8 @@ mod tests {
 
     #[test]
     fn topics_that_leave_no_trace_are_known_by_the_range_of_their_names() {
-        let (mut store, mut own) = (LastValueStore::new(0), PublisherValues::default());
+        let mut store = LastValueStore::new(0);
+        let mut own = PublisherValues::default();
         for number in 100_000..100_010 + MAX_EMPTY {
             store.keep(
                 &mut own,
@@ -403,7 +413,7 @@ mod tests {
             TopicFilter::prefix("q"),
         ];
         assert_eq!(
-            filters.map(|it| store.forgotten_for(&it).is_some()),
+            filters.map(|filter| store.forgotten_for(&filter).is_some()),
             [true, true, false, false]
         );
     }

@@ -1,5 +1,6 @@
-//! What waits for a reader that is behind, sorted by publisher and topic. The topics take turns to
-//! be read, and the one that holds the most gives way when there is no room.
+//! The messages that wait for a reader that is behind, sorted by publisher and topic. The topics
+//! take turns to be read. When there is no room, the topic that holds the most loses its oldest
+//! messages.
 
 use std::mem;
 
@@ -13,8 +14,8 @@ use crate::fair_share::{RoundRobin, fair_share};
 use crate::spool::LargeSizes;
 use crate::{NodeId, TopicFilter};
 
-/// So many topics cost a queue nothing besides their entries. The losses of further topics that
-/// have no message left are reported in one gap for each publisher.
+/// This many topics cost a queue nothing besides their entries. Beyond that, the losses of topics
+/// that have no message left are merged into one gap for each publisher.
 const FREE_TOPICS: usize = 65_536;
 const TOPIC_COST: usize = 512;
 
@@ -22,11 +23,11 @@ const TOPIC_COST: usize = 512;
 pub(super) struct Backlog {
     topics: Slab<Topic>,
     index: HashMap<NodeId, HashMap<CompactString, usize>>,
-    /// Each topic is here once.
+    /// The order in which the topics are read. Each topic is here once.
     turns: RoundRobin<usize>,
     cost: usize,
     messages: usize,
-    /// The messages that have been dropped since the queue last asked.
+    /// The number of messages that have been dropped since the queue last reset this count.
     pub(super) dropped: u64,
 }
 
@@ -34,7 +35,7 @@ pub(super) struct Backlog {
 struct Topic {
     publisher: NodeId,
     name: CompactString,
-    /// What is missing before the entries.
+    /// The messages that are missing before the entries.
     loss: Loss,
     entries: Chain,
 }
@@ -57,7 +58,7 @@ impl Backlog {
         while self.sort_in_run(block).is_some() {}
     }
 
-    /// Like [`Self::sort_in`], but each message drops those of its topic that still wait.
+    /// Like [`Self::sort_in`], but each message replaces the waiting messages of its topic.
     pub(super) fn conflate(&mut self, block: &mut Block, large: &mut LargeSizes) {
         while let Some(key) = self.sort_in_run(block) {
             self.shorten(key, 0, 1, large);
@@ -66,7 +67,8 @@ impl Backlog {
 
     /// Moves up to `most` entries to `into`, from the topics whose turn it is.
     pub(super) fn take(&mut self, into: &mut Block, most: usize) {
-        let (mut left, quantum) = (most, (most / self.turns.len().max(1)).max(1));
+        let mut left = most;
+        let quantum = (most / self.turns.len().max(1)).max(1);
         while left > 0
             && let Some(key) = self.turns.pop()
         {
@@ -81,7 +83,7 @@ impl Backlog {
         }
     }
 
-    /// Moves out the topics that `filter` asks for and that are `chosen`.
+    /// Moves out the topics that `filter` matches and that are `chosen`.
     pub(super) fn extract(
         &mut self,
         filter: &TopicFilter,
@@ -102,11 +104,12 @@ impl Backlog {
     }
 
     /// Drops the oldest messages of the topics that hold the most, until the rest fits in `size`. A
-    /// topic's newest message goes only if nothing else helps, and the very last message never
-    /// does.
+    /// topic's newest message is dropped only if nothing else helps, and the queue's last message
+    /// is never dropped.
     pub(super) fn trim(&mut self, size: usize, large: &mut LargeSizes) {
         let keys = Vec::from_iter(self.turns.iter().copied());
-        // Dropping a little more than is needed pays for looking at every topic.
+        // Dropping a little more than is needed makes it rarer that every topic has to be looked
+        // at.
         let room = |large: &LargeSizes| size - size / 8 + large.allowance(0);
         let mut before = usize::MAX;
         while self.cost() > size + large.allowance(0) && self.cost < before {
@@ -114,7 +117,9 @@ impl Backlog {
             let mut demands =
                 Vec::from_iter(keys.iter().map(|&key| self.topics[key].entries.cost()));
             let (share, _) = fair_share(&mut demands, room(large));
-            keys.iter().for_each(|&key| self.shorten(key, share, 1, large));
+            for &key in keys.iter() {
+                self.shorten(key, share, 1, large);
+            }
         }
         if self.cost() > size + large.allowance(0) {
             let mut surplus = keys.len().saturating_sub(FREE_TOPICS);
@@ -128,7 +133,7 @@ impl Backlog {
         }
     }
 
-    /// Returns the topic that the block's next run has gone to.
+    /// Moves the block's next run to its topic, and returns that topic.
     fn sort_in_run(&mut self, block: &mut Block) -> Option<usize> {
         let (publisher, name) = block.peek()?;
         let key = self.topic(publisher, name);
@@ -138,7 +143,8 @@ impl Backlog {
             loss.add(block.skip().0);
             return Some(key);
         }
-        let (cost, messages) = (entries.cost(), entries.messages());
+        let cost = entries.cost();
+        let messages = entries.messages();
         entries.write(|back| block.move_to(back, count));
         self.cost += entries.cost() - cost;
         self.messages += entries.messages() - messages;
@@ -150,8 +156,12 @@ impl Backlog {
         if let Some(&key) = keys.get(name) {
             return key;
         }
-        let (loss, entries) = Default::default();
-        let key = self.topics.insert(Topic { publisher, name: name.into(), loss, entries });
+        let key = self.topics.insert(Topic {
+            publisher,
+            name: name.into(),
+            loss: Default::default(),
+            entries: Default::default(),
+        });
         keys.insert(name.into(), key);
         self.turns.add(key);
         key
@@ -159,7 +169,9 @@ impl Backlog {
 
     fn move_out(&mut self, key: usize, into: &mut Block, most: usize) -> usize {
         let Topic { publisher, name, loss, entries } = &mut self.topics[key];
-        let (cost, messages, mut moved) = (entries.cost(), entries.messages(), 0);
+        let cost = entries.cost();
+        let messages = entries.messages();
+        let mut moved = 0;
         if !loss.is_none() {
             into.push_gap(*publisher, name, mem::take(loss));
             moved = 1;
@@ -174,11 +186,12 @@ impl Backlog {
         moved
     }
 
-    /// Drops a topic's oldest entries until it holds `share` bytes, but not its `spared` newest
-    /// messages.
+    /// Drops a topic's oldest entries until it holds at most `share` bytes, but keeps its `spared`
+    /// newest messages.
     fn shorten(&mut self, key: usize, share: usize, spared: usize, large: &mut LargeSizes) {
         let Topic { loss, entries, .. } = &mut self.topics[key];
-        let (cost, messages) = (entries.cost(), entries.messages());
+        let cost = entries.cost();
+        let messages = entries.messages();
         let may_go = |entries: &Chain| {
             entries.messages() > spared || entries.front().is_some_and(|front| front.next_run().1)
         };

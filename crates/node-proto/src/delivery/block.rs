@@ -1,4 +1,4 @@
-//! Messages and gaps of any topics, packed into a few buffers that are used again.
+//! A block holds messages and gaps of any topics, packed into a few buffers that are reused.
 
 use std::collections::VecDeque;
 
@@ -9,18 +9,17 @@ use super::{Delivery, Label, Loss, Name, TopicGap, TopicMessage};
 use crate::NodeId;
 use crate::protocol::record;
 
-/// Its entries are read in the order of their writing.
+/// A sequence of entries, which are read in the order in which they were written.
 #[derive(Debug, Default)]
 pub(crate) struct Block {
     runs: Vec<Run>,
-    /// The topics of the runs that have long ones, one after another.
+    /// The long topic names of the runs, one after another.
     names: String,
     /// The small values, as records.
     records: Vec<u8>,
     large: VecDeque<Bytes>,
     large_bytes: usize,
     messages: usize,
-    /// How much of the runs, the names and the records has been read.
     read: ReadPosition,
 }
 
@@ -32,7 +31,8 @@ struct ReadPosition {
     records: usize,
 }
 
-/// What is on its way to one queue. The kept values come before the other messages of their topics.
+/// The entries that are on their way to one queue. The kept values are read before the other
+/// messages of their topics.
 #[derive(Debug, Default)]
 pub(crate) struct Blocks {
     pub(crate) kept: Block,
@@ -45,14 +45,15 @@ impl Blocks {
     }
 }
 
-/// Neighbouring small messages of one topic and time, or one large message, or one gap.
+/// Consecutive small messages of one topic and time, or one large message, or one gap.
 #[derive(Debug, Clone, Copy)]
 struct Run {
-    /// Its topic, unless that is long.
+    /// The topic's name, unless that is long.
     short_name: ShortName,
     publisher: NodeId,
     registration: u64,
-    /// The number of its first unread message. For a gap, the number that are missing.
+    /// The number of the run's first unread message. For a gap, this is the number of missing
+    /// messages.
     sequence: u64,
     time: u64,
     unread: u32,
@@ -72,7 +73,7 @@ enum Kind {
 /// One message or gap of a block.
 #[derive(Debug)]
 enum Entry<'a> {
-    /// With its whole record.
+    /// A small message, with its whole record.
     Small(Label, &'a [u8]),
     Large(Label, Bytes),
     Gap(NodeId, Loss),
@@ -84,22 +85,22 @@ impl Block {
         self.read.runs == self.runs.len()
     }
 
-    /// The number of unread messages.
+    /// Returns the number of unread messages.
     pub(super) fn messages(&self) -> usize {
         self.messages
     }
 
-    /// The memory that the unread entries take.
+    /// Returns the memory that the unread entries take.
     pub(super) fn cost(&self) -> usize {
         self.written() + self.large_bytes - self.spent()
     }
 
-    /// The size of all that has been written to its buffers.
+    /// Returns the bytes that have been written to the block's buffers.
     pub(super) fn written(&self) -> usize {
         self.runs.len() * size_of::<Run>() + self.names.len() + self.records.len()
     }
 
-    /// The part of that which has been read.
+    /// Returns the part of [`Self::written`] that has been read.
     pub(super) fn spent(&self) -> usize {
         self.read.runs * size_of::<Run>() + self.read.names + self.read.records
     }
@@ -112,7 +113,7 @@ impl Block {
         self.large.iter().map(Bytes::len)
     }
 
-    /// Adds `count` whole records of one topic. The label is that of the first.
+    /// Adds `count` whole records of one topic. The label describes the first of them.
     #[inline]
     pub(crate) fn push_records(
         &mut self,
@@ -125,7 +126,8 @@ impl Block {
         self.push_announced(records);
     }
 
-    /// Adds `count` messages of one topic, whose records are to follow.
+    /// Adds `count` messages of one topic, whose records must follow through
+    /// [`Self::push_announced`].
     #[inline(always)]
     pub(crate) fn announce(&mut self, label: Label, topic: Name<'_>, count: u32) {
         match self.runs.last_mut() {
@@ -193,7 +195,7 @@ impl Block {
         other.clear();
     }
 
-    /// Empties it, and keeps its buffers.
+    /// Empties the block, and keeps its buffers.
     pub(crate) fn clear(&mut self) {
         self.runs.clear();
         self.names.clear();
@@ -204,13 +206,13 @@ impl Block {
         self.read = ReadPosition::default();
     }
 
-    /// The publisher and the topic of the next entry.
+    /// Returns the publisher and the topic of the next entry.
     pub(super) fn peek(&self) -> Option<(NodeId, &str)> {
         let run = self.runs.get(self.read.runs)?;
         Some((run.publisher, run.name(&self.names, self.read.names).as_str()))
     }
 
-    /// The publisher and the topic of each run.
+    /// Returns the publisher and the topic of each unread run.
     pub(crate) fn topics(&self) -> impl Iterator<Item = (NodeId, &str)> {
         self.runs[self.read.runs..].iter().scan(self.read.names, |start, run| {
             let name = run.name(&self.names, *start).as_str();
@@ -219,16 +221,16 @@ impl Block {
         })
     }
 
-    /// The number of entries in the next run, which are all of one topic, and whether that is a
-    /// gap.
+    /// Returns the number of entries in the next run, which are all of one topic, and whether that
+    /// run is a gap.
     pub(super) fn next_run(&self) -> (usize, bool) {
         let describe =
             |run: &Run| (run.unread as usize, matches!(run.kind, Kind::Gap | Kind::OpenGap));
         self.runs.get(self.read.runs).map_or((0, false), describe)
     }
 
-    /// Returning a delivery through memory would cost more than making it, so this is always
-    /// inlined.
+    /// Takes the next entry. This is always inlined, because returning a delivery through memory
+    /// would cost more than making it.
     #[inline(always)]
     pub(super) fn next_delivery(&mut self) -> Option<Delivery> {
         Some(match self.pop()? {
@@ -261,7 +263,7 @@ impl Block {
         most
     }
 
-    /// Drops the next entry. Returns what is now missing in its place, and its size if it was a
+    /// Drops the next entry. Returns the loss that this causes, and the entry's size if it was a
     /// large value.
     pub(super) fn skip(&mut self) -> (Loss, Option<usize>) {
         match self.pop() {
@@ -272,7 +274,7 @@ impl Block {
         }
     }
 
-    /// Drops all entries, and returns what is missing in their place.
+    /// Drops all entries, and returns the loss that this causes.
     pub(crate) fn skip_all(&mut self) -> Loss {
         let mut loss = Loss::default();
         while !self.is_empty() {
@@ -286,7 +288,8 @@ impl Block {
         let run = self.runs.get_mut(self.read.runs)?;
         let Run { publisher, registration, sequence, time, is_kept, kind, .. } = *run;
         let label = Label { publisher, registration, sequence, time, is_kept };
-        (run.sequence, run.unread) = (sequence.wrapping_add(1), run.unread - 1);
+        run.sequence = sequence.wrapping_add(1);
+        run.unread -= 1;
         let topic = run.name(&self.names, self.read.names);
         if run.unread == 0 {
             self.read.runs += 1;
@@ -313,7 +316,7 @@ impl Block {
 }
 
 impl Run {
-    /// A long name is among `names`, from `start` on.
+    /// Returns the run's topic. A long name is in `names`, from `start` on.
     #[inline(always)]
     fn name<'a>(&'a self, names: &'a str, start: usize) -> Name<'a> {
         match self.long_name_len {

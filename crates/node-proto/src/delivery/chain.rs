@@ -1,4 +1,4 @@
-//! Any number of messages and gaps in order, in blocks of a moderate size.
+//! A chain holds any number of messages and gaps in order, in blocks of a moderate size.
 
 use std::collections::VecDeque;
 use std::mem;
@@ -8,7 +8,7 @@ use super::Block;
 /// A block takes no more entries once this much has been written to it.
 const BLOCK: usize = 32 * 1024;
 
-/// None of its blocks is empty, apart from a single one that waits to be used again.
+/// A list of blocks. None of them is empty, unless it is the only one and is being kept for reuse.
 #[derive(Debug, Default)]
 pub(super) struct Chain {
     blocks: VecDeque<Block>,
@@ -16,8 +16,8 @@ pub(super) struct Chain {
     messages: usize,
 }
 
-/// Blocks that have been read. Under a heavy stream, the allocator would hand their memory back to
-/// the kernel and fault it in again.
+/// Blocks that have been read and are kept for reuse. Under a heavy stream, the allocator would
+/// otherwise hand their memory back to the kernel and fault it in again.
 #[derive(Debug, Default)]
 pub(super) struct Spares {
     blocks: Vec<Block>,
@@ -56,7 +56,7 @@ impl Chain {
         self.blocks.push_front(block);
     }
 
-    /// Has `add` write entries at the end.
+    /// Calls `add` with the last block, to write entries at the end.
     pub(super) fn write<T>(&mut self, add: impl FnOnce(&mut Block) -> T) -> T {
         // A block that is both read and written would otherwise grow with what has been read.
         let is_done = |back: &Block| back.written() >= BLOCK || back.spent() > back.cost().max(256);
@@ -67,17 +67,20 @@ impl Chain {
             self.blocks.push_back(Block::default());
         }
         let back = self.blocks.back_mut().expect("there is a block by now");
-        let (cost, messages) = (back.cost(), back.messages());
+        let cost = back.cost();
+        let messages = back.messages();
         let result = add(back);
         self.cost += back.cost() - cost;
         self.messages += back.messages() - messages;
         result
     }
 
-    /// Has `take` remove entries from the first block, if there are any.
+    /// Calls `take` with the first block, to remove entries from it. Returns `None` if the chain is
+    /// empty.
     pub(super) fn read<T>(&mut self, take: impl FnOnce(&mut Block) -> T) -> Option<T> {
         let front = self.blocks.front_mut().filter(|block| !block.is_empty())?;
-        let (cost, messages) = (front.cost(), front.messages());
+        let cost = front.cost();
+        let messages = front.messages();
         let result = take(front);
         self.cost -= cost - front.cost();
         self.messages -= messages - front.messages();

@@ -12,29 +12,29 @@ use super::name::ShortName;
 use crate::NodeId;
 use crate::protocol::record::LARGE;
 
-/// The room for a small value is a power of two, from this one on.
+/// The buffer for a small value has a size that is a power of two, and at least this.
 const SMALLEST_ROOM: usize = 64;
 const SIZES: usize = size_class(LARGE) + 1;
-/// For each of those sizes, a thread keeps the memory of dropped messages with this much room in
+/// For each of those sizes, a thread keeps the buffers of dropped messages up to this many bytes in
 /// all.
 const SPARE_BYTES: usize = 256 * 1024;
 
-/// The bodies of dropped messages of one size. Each links to the one that was dropped before it.
+/// The bodies of dropped messages of one size, as a linked list with the last dropped one first.
 struct Spares(Cell<Option<Box<Body>>>);
 
 thread_local! {
-    /// A message has memory of its own, so that keeping one holds on to nothing else. Using that
-    /// memory again is what saves an allocation for each.
+    /// Each message has memory of its own, so that keeping one holds on to nothing else. Reusing
+    /// that memory saves an allocation for each message.
     static SPARES: [Spares; SIZES] = const { [const { Spares(Cell::new(None)) }; SIZES] };
 }
 
-/// What a message has besides its topic and its value.
+/// All that describes a message besides its topic and its value.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) struct Label {
     pub(crate) publisher: NodeId,
     pub(crate) registration: u64,
     pub(crate) sequence: u64,
-    /// In nanoseconds since 1970.
+    /// When the message was published, in nanoseconds since 1970.
     pub(crate) time: u64,
     pub(crate) is_kept: bool,
 }
@@ -51,7 +51,7 @@ pub enum Delivery {
 }
 
 impl Delivery {
-    /// The message, unless this is a gap.
+    /// Returns the message, or `None` if this is a gap.
     #[inline]
     pub fn message(self) -> Option<TopicMessage> {
         match self {
@@ -60,7 +60,7 @@ impl Delivery {
         }
     }
 
-    /// The topic of the message or of the gap.
+    /// Returns the topic of the message or of the gap.
     #[inline]
     pub fn topic(&self) -> &str {
         match self {
@@ -73,21 +73,24 @@ impl Delivery {
 /// A value that a node has published.
 ///
 /// Its [publisher](Self::publisher), [topic](Self::topic), [registration](Self::registration) and
-/// [number](Self::sequence) together name it for good. Keeping it keeps no other message in memory.
-/// A clone copies a value of up to 16 KiB, and shares a larger one.
+/// [number](Self::sequence) together identify it for good.
+///
+/// Keeping a message keeps no other message in memory. A clone copies a value of up to 16 KiB, and
+/// shares a larger one.
 pub struct TopicMessage(Option<Box<Body>>);
 
 struct Body {
     label: Label,
-    /// Its topic is in the first of these, unless the second has something.
+    /// The topic's name, unless `long_name` has one.
     short_name: ShortName,
     long_name: String,
     small: Vec<u8>,
     large: Option<Bytes>,
-    /// The size of its room for a small value.
+    /// The size class of the buffer in `small`.
     class: usize,
-    /// While it is spare, the next spare body and how many more follow that.
+    /// While the body is spare, this is the next spare body.
     next: Option<Box<Body>>,
+    /// While the body is spare, this is the number of spare bodies after it.
     depth: usize,
 }
 
@@ -109,14 +112,15 @@ impl Spares {
         } else {
             next
         };
-        // What these replace is known to be nothing, and looking for something to drop would cost
-        // time.
+        // The values that are forgotten here are known to be `None`, and checking whether to drop
+        // them would cost time.
         mem::forget(self.0.replace(first));
     }
 }
 
 impl Drop for Spares {
-    /// One at a time, since a long list would overflow the stack.
+    /// Drops the bodies one at a time, because dropping a long list recursively would overflow the
+    /// stack.
     fn drop(&mut self) {
         while self.pop().is_some() {}
     }
@@ -127,11 +131,10 @@ impl Body {
     fn new(class: usize, room: usize) -> Box<Self> {
         let label =
             Label { publisher: NodeId(0), registration: 0, sequence: 0, time: 0, is_kept: false };
-        let (short_name, long_name) = Default::default();
         Box::new(Self {
             label,
-            short_name,
-            long_name,
+            short_name: Default::default(),
+            long_name: Default::default(),
             small: Vec::with_capacity(room),
             large: None,
             class,
@@ -187,46 +190,48 @@ impl TopicMessage {
         self.0.as_ref().expect("only dropping a message takes its body")
     }
 
-    /// Its topic.
+    /// Returns the message's topic.
     #[inline]
     pub fn topic(&self) -> &str {
         self.body().name().as_str()
     }
 
-    /// Its value.
+    /// Returns the message's value.
     #[inline]
     pub fn value(&self) -> &[u8] {
         let body = self.body();
         body.large.as_deref().unwrap_or(&body.small)
     }
 
-    /// The node that has published it.
+    /// Returns the node that published the message.
     #[inline]
     pub fn publisher(&self) -> NodeId {
         self.body().label.publisher
     }
 
-    /// Which of its publisher's registrations it belongs to. Each `register_pub` of a new topic, or
-    /// of one that was unregistered, gets a higher number than all before it.
+    /// Returns which of its publisher's registrations the message belongs to. Each `register_pub`
+    /// of a new topic, or of one that was unregistered, gets a higher number than all before it.
     #[inline]
     pub fn registration(&self) -> u64 {
         self.body().label.registration
     }
 
-    /// Its number among that node's messages on this topic, from 0 at the topic's registration.
+    /// Returns the message's number among its publisher's messages on this topic. The numbers start
+    /// at 0 when the topic is registered.
     #[inline]
     pub fn sequence(&self) -> u64 {
         self.body().label.sequence
     }
 
-    /// When it was published by its publisher's clock, to within a millisecond.
+    /// Returns when the message was published, by its publisher's clock and to within a
+    /// millisecond.
     #[inline]
     pub fn time(&self) -> SystemTime {
         SystemTime::UNIX_EPOCH + Duration::from_nanos(self.body().label.time)
     }
 
-    /// Whether it is one of the values that its topic keeps for late joiners, and so is from before
-    /// the subscription.
+    /// Whether the message is one of the values that its topic keeps for late joiners, and so is
+    /// from before the subscription.
     #[inline]
     pub fn is_kept(&self) -> bool {
         self.body().label.is_kept
@@ -259,7 +264,9 @@ impl Drop for TopicMessage {
 
 impl fmt::Debug for TopicMessage {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let (topic, sequence, publisher) = (self.topic(), self.sequence(), self.publisher());
+        let topic = self.topic();
+        let sequence = self.sequence();
+        let publisher = self.publisher();
         write!(f, "{topic:?} #{sequence} from {publisher}: b\"{}\"", self.value().escape_ascii())
     }
 }
@@ -268,7 +275,7 @@ impl fmt::Debug for TopicMessage {
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub(crate) struct Loss {
     pub(crate) count: u64,
-    /// More may be missing.
+    /// More than `count` messages may be missing.
     pub(crate) is_open: bool,
 }
 
@@ -298,7 +305,7 @@ impl TopicGap {
         Self(Box::new((publisher, topic.into(), loss)))
     }
 
-    /// How many messages are known to be missing.
+    /// Returns how many messages are known to be missing.
     pub fn lost(&self) -> u64 {
         self.0.2.count
     }
@@ -309,18 +316,18 @@ impl TopicGap {
         self.0.2.is_open
     }
 
-    /// Whether it stands for several of its publisher's topics, because a limit was reached. Its
-    /// topic is then empty.
+    /// Whether the gap stands for several of its publisher's topics, because a limit was reached.
+    /// Its topic is then empty.
     pub fn is_coarse(&self) -> bool {
         self.topic().is_empty()
     }
 
-    /// Their topic.
+    /// Returns the topic of the missing messages.
     pub fn topic(&self) -> &str {
         &self.0.1
     }
 
-    /// The node that has published them.
+    /// Returns the node that published the missing messages.
     pub fn publisher(&self) -> NodeId {
         self.0.0
     }
@@ -328,7 +335,8 @@ impl TopicGap {
 
 impl fmt::Display for TopicGap {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let (lost, plural) = (self.lost(), if self.lost() == 1 { "" } else { "s" });
+        let lost = self.lost();
+        let plural = if self.lost() == 1 { "" } else { "s" };
         match (self.is_open(), lost) {
             (true, 0) => f.write_str("messages may be lost")?,
             (true, _) => write!(f, "at least {lost} message{plural} lost")?,

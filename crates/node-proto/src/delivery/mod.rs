@@ -1,9 +1,9 @@
-//! Handing messages and gaps to the program.
+//! Hands messages and gaps to the program.
 //!
 //! The node writes what arrives into a `block`, and gives whole blocks to a receiver's `queue`. The
-//! `reader` takes a block at a time, so neither side locks or allocates for a message. While a
-//! reader is behind, its queue sorts what waits by topic, in the `backlog`. Kept values wait apart,
-//! in the `snapshot`.
+//! `reader` takes a block at a time, so neither side locks or allocates for a single message. While
+//! a reader is behind, its queue sorts the waiting messages by topic, in the `backlog`. Kept values
+//! wait separately, in the `snapshot`.
 
 mod backlog;
 mod block;

@@ -1,5 +1,5 @@
-//! Topics' names on their way to the program. Most are short, and copying one of those is three
-//! moves.
+//! Topic names on their way to the program. Most are short, and a short name is stored inline so
+//! that copying it takes three instructions.
 
 use std::ops::Deref;
 
@@ -14,7 +14,7 @@ pub(crate) enum Name<'a> {
     Long(&'a str),
 }
 
-/// A name that is kept for many messages.
+/// A topic's name, as a stream holds it for all its messages.
 #[derive(Debug)]
 pub(crate) enum OwnedName {
     Short(ShortName),

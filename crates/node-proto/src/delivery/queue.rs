@@ -1,4 +1,4 @@
-//! What waits for one receiver or callback. Whatever it drops becomes a gap.
+//! The queue of one receiver or callback. Whatever the queue drops becomes a gap.
 
 use std::mem;
 use std::sync::atomic::{AtomicU64, Ordering};
@@ -13,16 +13,18 @@ use crate::protocol::MAX_WINDOW;
 use crate::spool::LargeSizes;
 use crate::{Policy, QueueConfig, TopicFilter};
 
-/// Up to so many messages are searched one by one for those of a new receiver. More are first
-/// sorted by topic, so that making many receivers does not search them all for each.
+/// When a new receiver takes its topics from a queue, up to this many messages are searched one by
+/// one. A longer queue is first sorted by topic, so that making many receivers does not search all
+/// of it for each.
 const SEARCHED: usize = 1024;
-/// Kept values come on top of a queue's size, up to this much. Any more count like other messages.
+/// Kept values may take this much on top of a queue's size. Any beyond that count like other
+/// messages.
 const MAX_SNAPSHOT: usize = 1 << 30;
 
-/// What all queues of a node share with the thread that fills them.
+/// The state that all queues of a node share with the thread that fills them.
 #[derive(Debug)]
 pub(crate) struct Producer {
-    /// It is woken when a full queue has room again, or a queue loses its reader.
+    /// Wakes that thread when a full queue has room again, or when a queue loses its reader.
     waker: Waker,
     dropped: AtomicU64,
     /// The numbers of the queues that have lost their readers.
@@ -40,40 +42,41 @@ pub(crate) struct Queue {
 #[derive(Debug, Default)]
 struct State {
     snapshot: Snapshot,
-    /// Kept values have gone among the other messages, and those that follow must not overtake
-    /// them.
+    /// Kept values have been put among the other messages for lack of room. Later ones go there
+    /// too, so that they do not overtake.
     has_overflowed: bool,
-    /// What has been sorted by topic. It is older than all that has not.
+    /// The messages that have been sorted by topic. They are older than all `arrivals`.
     backlog: Backlog,
     arrivals: Chain,
     large: LargeSizes,
     spares: Spares,
-    /// What has been read since the reader was last judged, if the queue was more than half full
-    /// then.
+    /// The bytes that have been read since the last check of the reader's speed, if the queue was
+    /// more than half full then.
     read: Option<usize>,
-    /// The reader is too slow to be waited for, until it has read all.
+    /// The reader is too slow to be waited for, so a blocking queue drops messages until it has
+    /// been emptied.
     may_drop: bool,
-    /// The readers that wait, each by its number.
+    /// The wakers of the waiting readers, each with its reader's number.
     waiting: Vec<(u64, Waker)>,
-    /// The supplier knows that it has to wake them.
+    /// The producer has been told that it must wake the waiting readers.
     owes_wake: bool,
     is_closed: bool,
 }
 
-/// What a queue asks of its supplier.
+/// What a queue asks of its producer after a push.
 #[derive(Debug, Default)]
 pub(crate) struct Pushed {
-    /// To hold back.
+    /// The producer must hold back the publishers.
     pub(crate) is_full: bool,
-    /// To call [`Queue::wake_readers`], once it has pushed all that it has at hand.
+    /// The producer must call [`Queue::wake_readers`], once it has pushed all that it has at hand.
     pub(crate) is_awaited: bool,
 }
 
-/// How much a reader asks for.
+/// How many messages a reader takes at once.
 #[derive(Debug, Clone, Copy)]
 pub(super) struct ReadSize {
     pub(super) messages: usize,
-    /// With more messages waiting than this, the reader is behind and its topics take turns.
+    /// If more messages than this are waiting, the reader is behind and its topics take turns.
     pub(super) behind_at: usize,
 }
 
@@ -82,7 +85,7 @@ impl Producer {
         Arc::new(Self { waker, dropped: 0.into(), abandoned: Mutex::default() })
     }
 
-    /// The messages that the queues have dropped.
+    /// Returns the number of messages that the queues have dropped.
     pub(crate) fn dropped(&self) -> u64 {
         self.dropped.load(Ordering::Relaxed)
     }
@@ -97,7 +100,7 @@ impl Queue {
         Arc::new(Self { state: Mutex::default(), config, number, producer: Arc::clone(producer) })
     }
 
-    /// Takes all entries of the blocks.
+    /// Moves all entries of the blocks into the queue.
     pub(crate) fn push(&self, Blocks { kept, live }: &mut Blocks) -> Pushed {
         let state = &mut *lock(&self.state);
         if state.is_closed {
@@ -131,7 +134,7 @@ impl Queue {
         wake(lock(&self.state));
     }
 
-    /// Whether its publishers are to hold back.
+    /// Whether the queue's publishers must be held back.
     pub(crate) fn is_full(&self) -> bool {
         self.config.policy == Policy::Block && self.holds_back(&lock(&self.state))
     }
@@ -140,21 +143,23 @@ impl Queue {
         self.config.policy
     }
 
-    /// Whether its reader has enough kept values for now.
+    /// Whether so many kept values are waiting that no more should be fetched for now.
     pub(crate) fn has_kept_backlog(&self) -> bool {
         self.has_enough_kept(&lock(&self.state))
     }
 
-    /// Lets it drop messages if it has stayed more than half full, and half of it has not been
-    /// read, since the last call.
+    /// Lets a blocking queue drop messages if its reader is far too slow. That is so if the queue
+    /// was more than half full at the last call and still is, and less than half of its size has
+    /// been read since.
     pub(crate) fn check_reader_speed(&self) {
-        let (mut state, half) = (lock(&self.state), self.config.bytes / 2);
-        let is_crowded = state.cost() >= half;
-        let read = mem::replace(&mut state.read, is_crowded.then_some(0));
-        state.may_drop |= is_crowded && read.is_some_and(|read| read < half);
+        let mut state = lock(&self.state);
+        let half = self.config.bytes / 2;
+        let is_half_full = state.cost() >= half;
+        let read = mem::replace(&mut state.read, is_half_full.then_some(0));
+        state.may_drop |= is_half_full && read.is_some_and(|read| read < half);
     }
 
-    /// Takes out the topics that `filter` asks for and that are `chosen`.
+    /// Takes out the topics that `filter` matches and that are `chosen`.
     pub(crate) fn extract(&self, filter: &TopicFilter, chosen: impl Fn(&str) -> bool) -> Blocks {
         let state = &mut *lock(&self.state);
         let mut kept = Block::default();
@@ -176,11 +181,13 @@ impl Queue {
         if !rest.is_empty() {
             state.arrivals.push_front(rest);
         }
-        taken.large_sizes().for_each(|size| state.large.remove(size));
+        for size in taken.large_sizes() {
+            state.large.remove(size);
+        }
         Blocks { kept, live: taken }
     }
 
-    /// Has what waits of some topics read before the kept values that are yet to come.
+    /// Moves the waiting messages of some topics ahead of any kept values that arrive later.
     pub(crate) fn put_first(&self, filter: &TopicFilter, chosen: impl Fn(&str) -> bool) {
         let Blocks { mut kept, mut live } = self.extract(filter, chosen);
         kept.append(&mut live);
@@ -188,7 +195,7 @@ impl Queue {
         state.snapshot.push(&mut kept, &mut state.spares);
     }
 
-    /// Takes no more. What it has can still be read.
+    /// Closes the queue to new entries. Those that it has can still be read.
     pub(crate) fn close(&self) {
         let mut state = lock(&self.state);
         state.is_closed = true;
@@ -199,7 +206,7 @@ impl Queue {
         lock(&self.state).is_closed
     }
 
-    /// The messages that wait, and how full that makes it in percent.
+    /// Returns the number of waiting messages, and how full the queue is in percent.
     pub(crate) fn depth(&self) -> (u64, u64) {
         let state = lock(&self.state);
         let messages =
@@ -207,7 +214,7 @@ impl Queue {
         (messages as u64, (100 * state.cost() / self.config.bytes) as u64)
     }
 
-    /// Lets go of the memory that a burst has left.
+    /// Frees the memory that a burst has left.
     pub(crate) fn release_spares(&self) {
         let mut state = lock(&self.state);
         state.spares = Spares::default();
@@ -217,7 +224,7 @@ impl Queue {
     }
 
     /// Fills the empty block `into`. Returns false once the queue is closed and empty. While there
-    /// is nothing, the `waker` is noted under the reader's number.
+    /// is nothing to read, the `waker` is stored under the reader's number.
     pub(super) fn poll(
         &self,
         into: &mut Block,
@@ -225,15 +232,18 @@ impl Queue {
         (reader, waker): (u64, Option<&Waker>),
     ) -> Poll<bool> {
         let mut state = lock(&self.state);
-        let (was_full, had_kept_backlog) = (self.holds_back(&state), self.has_enough_kept(&state));
+        let was_full = self.holds_back(&state);
+        let had_kept_backlog = self.has_enough_kept(&state);
         state.take(into, read_size, self.config.policy);
         let has_room_again = (was_full && !self.holds_back(&state))
             || (had_kept_backlog && !self.has_enough_kept(&state));
-        let (earlier, is_pending) = (state.withdraw(reader), into.is_empty() && !state.is_closed);
+        let earlier = state.withdraw(reader);
+        let is_pending = into.is_empty() && !state.is_closed;
         if is_pending && let Some(waker) = waker {
             state.waiting.push((reader, waker.clone()));
         }
-        // Dropping a waker can drop its task, and with that a receiver.
+        // The lock is released first, because dropping a waker can drop its task, and with that a
+        // receiver.
         drop((state, earlier));
         if has_room_again {
             self.producer.waker.wake_by_ref();
@@ -241,7 +251,8 @@ impl Queue {
         if is_pending { Poll::Pending } else { Poll::Ready(!into.is_empty()) }
     }
 
-    /// A reader that shares the queue with others is gone, and returns what it has not read.
+    /// Removes a reader that shares the queue with others, and puts back what it has taken and not
+    /// read.
     pub(super) fn leave(&self, reader: u64, unread: Block) {
         let mut state = lock(&self.state);
         let earlier = state.withdraw(reader);
@@ -252,7 +263,7 @@ impl Queue {
         drop(earlier);
     }
 
-    /// Closes it for want of a reader, and tells the supplier.
+    /// Closes and empties the queue because its only reader is gone, and tells the producer.
     pub(super) fn abandon(&self) {
         let mut state = lock(&self.state);
         let unread = mem::replace(&mut *state, State { is_closed: true, ..State::default() });
@@ -266,8 +277,8 @@ impl Queue {
     }
 
     fn holds_back(&self, state: &State) -> bool {
-        // What is on its way still comes, and small messages take twice the room here that they do
-        // there.
+        // The queue holds back early, because the messages that are in flight still arrive. Small
+        // ones take twice as much room here as in flight.
         let nearly_full = self.config.bytes - (self.config.bytes / 2).min(2 * MAX_WINDOW as usize);
         self.blocks(state) && !state.is_closed && state.cost() >= nearly_full
     }
@@ -286,7 +297,9 @@ impl State {
         if block.is_empty() {
             return;
         }
-        block.large_sizes().for_each(|size| self.large.add(size));
+        for size in block.large_sizes() {
+            self.large.add(size);
+        }
         if policy == Policy::LatestPerTopic {
             self.sort();
             self.backlog.conflate(block, &mut self.large);
@@ -317,7 +330,9 @@ impl State {
         if into.is_empty() {
             self.arrivals.take(into, most, &mut self.spares);
         }
-        into.large_sizes().for_each(|size| self.large.remove(size));
+        for size in into.large_sizes() {
+            self.large.remove(size);
+        }
         self.read = self.read.map(|read| read + into.cost());
         self.may_drop &= self.cost() > 0;
     }
@@ -334,7 +349,9 @@ fn wake(mut state: MutexGuard<'_, State>) {
     state.owes_wake = false;
     let waiting: smallvec::SmallVec<[_; 2]> = state.waiting.drain(..).collect();
     drop(state);
-    waiting.into_iter().for_each(|(_, waker)| waker.wake());
+    for (_, waker) in waiting {
+        waker.wake();
+    }
 }
 
 /// No code of the program's runs under these locks, so its panics cannot poison them.

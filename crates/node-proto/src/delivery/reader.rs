@@ -9,12 +9,12 @@ use std::time::{Duration, Instant};
 use super::queue::ReadSize;
 use super::{Block, Delivery, Queue};
 
-/// A reader takes as many messages at once as it gets through in this time. Those are out of the
-/// queue's reach, so a quiet topic's message cannot pass them.
+/// A reader takes as many messages at once as it gets through in this time. The time is short
+/// because a quiet topic's message cannot pass those that have been taken.
 const READ_TIME: Duration = Duration::from_millis(1);
-/// It is behind once it would take this long to get through all that waits.
+/// A reader is behind once it would take this long to get through all waiting messages.
 const BEHIND: Duration = Duration::from_millis(20);
-/// What it takes at once grows by at most this factor each time.
+/// The number of messages that a reader takes at once grows by at most this factor each time.
 const GROWTH: usize = 8;
 
 /// Takes deliveries from a queue, many at a time. It never waits; its owner does.
@@ -22,12 +22,12 @@ const GROWTH: usize = 8;
 pub struct Reader {
     queue: Arc<Queue>,
     number: u64,
-    /// Others may read the queue beside it or after it.
+    /// Other readers may read the queue beside this one or after it.
     is_shared: bool,
     block: Block,
     /// When the block was taken, and how many messages it had.
     taken: Option<(Instant, usize)>,
-    /// How long each message of the last block took.
+    /// How long the program took for each message of the last block.
     pace: Duration,
     read_size: ReadSize,
 }
@@ -54,14 +54,14 @@ impl Reader {
         }
     }
 
-    /// The next of the deliveries that it has taken from the queue.
+    /// Returns the next of the deliveries that the reader has already taken from the queue.
     #[inline(always)]
     pub fn next_taken(&mut self) -> Option<Delivery> {
         self.block.next_delivery()
     }
 
-    /// Takes more from the queue, unless it has some left. Returns false once the queue is closed
-    /// and empty. While this is pending, the `waker` is woken when there is more.
+    /// Takes more deliveries from the queue, unless the reader has some left. Returns false once
+    /// the queue is closed and empty. If this is pending, the `waker` is woken when there is more.
     pub fn poll_take(&mut self, waker: Option<&Waker>, now: Instant) -> Poll<bool> {
         if !self.block.is_empty() {
             return Poll::Ready(true);
@@ -75,7 +75,7 @@ impl Reader {
         outcome
     }
 
-    /// The next delivery, if one is waiting.
+    /// Returns the next delivery, if one is waiting.
     pub fn try_next(&mut self, now: Instant) -> Option<Delivery> {
         let _ = self.poll_take(None, now);
         self.next_taken()
@@ -86,7 +86,8 @@ impl Reader {
         let within =
             |time: Duration, pace: Duration| (time.as_nanos() / pace.as_nanos().max(1)) as usize;
         let most = self.read_size.messages.max(messages * GROWTH);
-        // One slow block may only mean that the thread was not run for a while.
+        // The faster of the last two blocks counts, because one slow block may only mean that the
+        // thread was not scheduled.
         let behind_at = within(BEHIND, mem::replace(&mut self.pace, pace).min(pace));
         self.read_size = ReadSize { messages: within(READ_TIME, pace).clamp(1, most), behind_at };
     }

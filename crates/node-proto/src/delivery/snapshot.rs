@@ -1,4 +1,5 @@
-//! The kept values that wait in a queue. They are read before all else, and none is dropped.
+//! The kept values that wait in a queue. They are read before all other messages, and none is
+//! dropped.
 
 use std::collections::BTreeMap;
 
@@ -9,11 +10,11 @@ use super::chain::{Chain, Spares};
 use crate::TopicFilter;
 use crate::topic::matching_entries;
 
-/// Those of one topic stay in the order of their arrival, whoever has published them, so the newest
-/// is last.
+/// The values of one topic stay in the order of their arrival, whoever published them, so the
+/// newest is last.
 #[derive(Debug, Default)]
 pub(super) struct Snapshot {
-    /// What has been sorted by topic, which is older than the rest, and its cost and messages.
+    /// The values that have been sorted by topic. They are older than all `arrivals`.
     sorted: BTreeMap<CompactString, Block>,
     sorted_cost: usize,
     sorted_messages: usize,
@@ -53,7 +54,7 @@ impl Snapshot {
         }
     }
 
-    /// Moves out the topics that `filter` asks for and that are `chosen`.
+    /// Moves out the topics that `filter` matches and that are `chosen`.
     pub(super) fn extract(
         &mut self,
         filter: &TopicFilter,

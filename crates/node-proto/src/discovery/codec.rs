@@ -1,4 +1,5 @@
-//! SWIM's messages on the wire. The format is ours, so that it does not change with `foca`.
+//! The encoding of SWIM's messages. The format is Fanwire's own, so that it does not change with
+//! `foca`.
 
 use std::io;
 
@@ -11,7 +12,8 @@ use crate::encoding::Fields;
 const MEMBER: usize = 13;
 const STATES: [State; 3] = [State::Alive, State::Suspect, State::Down];
 
-/// SWIM's verdict of death is final, so a node that outlives one goes on as the next generation.
+/// A node as SWIM knows it. SWIM's verdict of death is final, so a node that outlives one goes on
+/// as the next generation.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(super) struct Identity {
     pub(super) node: NodeId,
@@ -82,17 +84,18 @@ impl foca::Codec<Identity> for Codec {
     }
 }
 
-/// A message as it is sent: without its sender, who is on the envelope.
+/// Removes the sender from a message, because the envelope names it already.
 pub(super) fn shorten(message: &[u8]) -> &[u8] {
     &message[size_of::<NodeId>()..]
 }
 
-/// The kind of a message that `foca` has written or is to read.
+/// Returns the kind of a message in `foca`'s form, which includes the sender.
 pub(super) fn kind(message: &[u8]) -> Option<Message<Identity>> {
     header(&mut Fields(message)).map(|header| header.message)
 }
 
-/// A message as `foca` reads it: with its sender, and with only the news that is `wanted`.
+/// Puts the sender back into a message for `foca`, and drops the rumours about nodes that are not
+/// `wanted`.
 pub(super) fn restore(
     sender: NodeId,
     short: &[u8],
@@ -103,7 +106,8 @@ pub(super) fn restore(
     if header(&mut fields)?.message == Message::Announce {
         return Some(message);
     }
-    let (header_len, count) = (message.len() - fields.0.len(), fields.u16()?);
+    let header_len = message.len() - fields.0.len();
+    let count = fields.u16()?;
     let mut news = Vec::new();
     for bytes in fields.bytes(MEMBER * usize::from(count))?.chunks(MEMBER) {
         if wanted(member(&mut Fields(bytes))?.id().node) {
@@ -118,13 +122,16 @@ pub(super) fn restore(
 
 fn decode<T>(mut input: impl Buf, parse: fn(&mut Fields<'_>) -> Option<T>) -> io::Result<T> {
     let mut fields = Fields(input.chunk());
-    let (value, left) = (parse(&mut fields).ok_or_else(invalid_data)?, fields.0.len());
+    let value = parse(&mut fields).ok_or_else(invalid_data)?;
+    let left = fields.0.len();
     input.advance(input.chunk().len() - left);
     Ok(value)
 }
 
 fn header(fields: &mut Fields<'_>) -> Option<Header<Identity>> {
-    let (src, src_incarnation, dst) = (identity(fields)?, fields.u16()?, identity(fields)?);
+    let src = identity(fields)?;
+    let src_incarnation = fields.u16()?;
+    let dst = identity(fields)?;
     let message = match (fields.u8()?, fields.u8()?) {
         (0, probe) => Message::Ping(probe),
         (1, probe) => Message::Ack(probe),

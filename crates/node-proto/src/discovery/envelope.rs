@@ -1,4 +1,5 @@
-//! What is around every discovery packet: its cluster, its sender and, with a key, its encryption.
+//! The envelope around every discovery packet. It names the cluster and the sender, and encrypts
+//! the packet if the cluster has a key.
 
 use bytes::{Buf, BufMut};
 use fanwire_core::Reason;
@@ -14,9 +15,9 @@ use crate::protocol::VERSION;
 const MAGIC: &[u8] = b"FW";
 const SEALED: u8 = 0x80;
 const HEADER: usize = 21;
-/// The sender and its counter end the header.
+/// The size of the sender and its counter, which end the header.
 const ORIGIN: usize = 8 + COUNTER;
-/// At 5,000 packets a second it lasts over a thousand years.
+/// The size of the counter. At 5,000 packets a second it lasts over a thousand years.
 const COUNTER: usize = 6;
 
 #[derive(Debug)]
@@ -37,14 +38,15 @@ struct Keys {
 #[derive(Debug, PartialEq)]
 pub(super) enum Refusal {
     Malformed,
-    /// It is of another cluster, which is no fault.
+    /// The packet is of another cluster, which is not an error.
     Foreign,
-    /// It is of this cluster, and of this other version of the protocol.
+    /// The packet is of this cluster, but of this other version of the protocol.
     Version(u8),
     Key(Reason),
 }
 
-/// A sender's last counters, which lets the packets of a burst overtake each other.
+/// A sender's highest counters so far. Remembering several lets the packets of a burst overtake
+/// each other.
 #[derive(Debug, Default)]
 pub(super) struct ReplayWindow([u64; 32]);
 
@@ -63,7 +65,8 @@ impl Envelope {
         }
     }
 
-    /// Returns nothing once the counter is used up, since a nonce must never come twice.
+    /// Wraps a packet in an envelope. Returns `None` once the counter is used up, since a nonce
+    /// must never be used twice.
     pub(super) fn close(&mut self, packet: &Packet<'_>) -> Option<Vec<u8>> {
         self.counter = Some(self.counter + 1).filter(|next| next >> (8 * COUNTER) == 0)?;
         let mut out = Vec::with_capacity(128);
@@ -82,13 +85,14 @@ impl Envelope {
         Some(out)
     }
 
-    /// The node that claims to have sent a packet, of whichever cluster.
+    /// Returns the node that a packet names as its sender, whatever its cluster. The name is not
+    /// authenticated.
     pub(super) fn claimed_sender(bytes: &[u8]) -> Option<NodeId> {
         let header = bytes.get(..HEADER).filter(|header| header.starts_with(MAGIC))?;
         Fields(header.last_chunk::<ORIGIN>()?).node()
     }
 
-    /// The sender, its counter and its packet.
+    /// Checks and decrypts a packet. Returns its sender, its counter and its content.
     pub(super) fn open<'a>(
         &self,
         bytes: &'a mut [u8],
@@ -102,8 +106,8 @@ impl Envelope {
         if version & !SEALED != VERSION {
             return Err(Refusal::Version(version & !SEALED));
         }
-        let (sender, counter) =
-            (fields.node().ok_or(Refusal::Malformed)?, fields.0.get_uint(COUNTER));
+        let sender = fields.node().ok_or(Refusal::Malformed)?;
+        let counter = fields.0.get_uint(COUNTER);
         let body = match (&self.keys, version & SEALED != 0) {
             (None, false) => body,
             (None, true) => return Err(Refusal::Key(Reason::MissingKey)),
@@ -120,7 +124,8 @@ impl Envelope {
 
 impl Keys {
     fn of(&self, sender: NodeId, counter: u64) -> (LessSafeKey, Nonce) {
-        let (info, mut nonce) = ([&sender.0.to_be_bytes(), self.cluster.as_bytes()], [0; 12]);
+        let info = [&sender.0.to_be_bytes(), self.cluster.as_bytes()];
+        let mut nonce = [0; 12];
         let key = self.secret.expand(&info, &CHACHA20_POLY1305).expect("HKDF can give 32 bytes");
         nonce[4..].copy_from_slice(&counter.to_be_bytes());
         (LessSafeKey::new(UnboundKey::from(key)), Nonce::assume_unique_for_key(nonce))
@@ -128,7 +133,7 @@ impl Keys {
 }
 
 impl ReplayWindow {
-    /// Whether the counter is new.
+    /// Remembers a counter. Returns whether it is new.
     pub(super) fn admit(&mut self, counter: u64) -> bool {
         let Err(place @ 1..) = self.0.binary_search(&counter) else { return false };
         self.0.copy_within(1..place, 0);
@@ -144,10 +149,10 @@ mod tests {
     use super::*;
     use crate::discovery::{Change, Discovery, Record};
 
-    /// Whether a node takes another for a member, if the answer to its greeting comes after
-    /// `delay`.
+    /// Whether a node takes another for a member, if the answer to its hello comes after `delay`.
     fn meets(counter: u64, delay: Duration) -> bool {
-        let (address, now) = (([10, 0, 0, 1], 7400).into(), Instant::now());
+        let address = ([10, 0, 0, 1], 7400).into();
+        let now = Instant::now();
         let [mut asker, mut other] = [1, 2]
             .map(|id| Discovery::new("c", Some(&[1; 32]), NodeId(id), Record::default(), now));
         other.local.outbox.envelope.counter = counter;

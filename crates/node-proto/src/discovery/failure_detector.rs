@@ -8,7 +8,7 @@
 //! - A death is reported only after the member has been silent on every path for the liveness time,
 //!   although it was asked on each. The timers grow with the round trip.
 //! - A node asks all members at once, in a roll call, if two of three probes fail, or if one fails
-//!   while many members are suspected. So many deaths are found as fast as one.
+//!   while many members are suspected. That finds many deaths as fast as one.
 
 use std::net::SocketAddr;
 use std::num::{NonZeroU8, NonZeroUsize};

@@ -29,8 +29,8 @@ fn envelopes() {
         ),
     ];
     for (key, bytes) in cases {
-        let (mut envelope, packet) =
-            (Envelope::new("plant", key, NODE), Packet::Beacon { version: 2 });
+        let mut envelope = Envelope::new("plant", key, NODE);
+        let packet = Packet::Beacon { version: 2 };
         assert_eq!(envelope.close(&packet), Some(hex(bytes)));
         assert_eq!(envelope.open(&mut hex(bytes)), Ok((NODE, 1, packet)));
     }
@@ -102,7 +102,8 @@ fn packets() {
         (Packet::Nudge, "0b"),
     ];
     for (packet, bytes) in cases {
-        let (mut out, bytes) = (Vec::new(), hex(bytes));
+        let mut out = Vec::new();
+        let bytes = hex(bytes);
         packet.put(&mut out);
         assert_eq!(out, bytes);
         assert_eq!(Packet::parse(&bytes), Some(packet));
@@ -113,7 +114,8 @@ fn packets() {
 #[test]
 fn swim_messages() {
     let identity = |node, generation| Identity { node: NodeId(node), generation };
-    let (third, probe_number) = (identity(9, 4), 5);
+    let third = identity(9, 4);
+    let probe_number = 5;
     let cases = [
         (Message::Ping(5), "00 05"),
         (Message::Ack(5), "01 05"),
@@ -133,7 +135,8 @@ fn swim_messages() {
         assert_eq!(Codec.decode_header(&out[..]).unwrap(), header);
     }
     for (state, end) in [(State::Alive, "00"), (State::Suspect, "01"), (State::Down, "02")] {
-        let (member, mut out) = (Member::new(third, 6, state), Vec::new());
+        let member = Member::new(third, 6, state);
+        let mut out = Vec::new();
         Codec.encode_member(&member, &mut out).unwrap();
         assert_eq!(out, hex(&format!("0000000000000009 0004 0006 {end}")));
         assert_eq!(Codec.decode_member(&out[..]).unwrap(), member);

@@ -1,4 +1,4 @@
-//! The latest deltas of a record, for those who have a recent version of it.
+//! Keeps the latest deltas of a record, for the nodes that have a recent version of it.
 
 use std::collections::VecDeque;
 
@@ -9,7 +9,7 @@ use super::record::MAX_RECORD;
 /// The latest deltas of one record.
 #[derive(Debug, Default)]
 pub struct Journal {
-    /// Each starts from the version that the one before leads to.
+    /// Each delta starts from the version that the previous one leads to.
     deltas: VecDeque<Delta>,
     size: usize,
 }
@@ -22,8 +22,9 @@ struct Delta {
 }
 
 impl Journal {
-    /// Adds the delta that has led `from` one version `to` that of `record`. The oldest go once
-    /// they all are twice as long as the record, and a record that fits in a packet needs none.
+    /// Adds the delta that leads `from` one version `to` the version of `record`. The oldest deltas
+    /// are dropped once all together are twice as long as the record. A record that fits in a
+    /// packet keeps none.
     pub fn add(&mut self, (from, to): (u64, u64), bytes: &[u8], record: &Record) {
         self.size += bytes.len();
         self.deltas.push_back(Delta { from, to, bytes: bytes.into() });
@@ -36,7 +37,8 @@ impl Journal {
         }
     }
 
-    /// The deltas that lead `from` one version `to` a later one, if it has them all.
+    /// Returns the deltas that lead `from` one version `to` a later one, if the journal has them
+    /// all.
     pub fn between(&self, from: u64, to: u64) -> Option<Vec<u8>> {
         let first = self.deltas.partition_point(|delta| delta.to <= from);
         let last = self.deltas.binary_search_by_key(&to, |delta| delta.to).ok()?;
@@ -46,7 +48,7 @@ impl Journal {
         Some(self.deltas.range(first..=last).flat_map(|delta| &delta.bytes).copied().collect())
     }
 
-    /// The earliest version from which the deltas have at most `size` bytes together.
+    /// Returns the earliest version from which the deltas have at most `size` bytes together.
     pub fn earliest_within(&self, size: usize) -> Option<u64> {
         let mut sum = 0;
         let fitting = self.deltas.iter().rev().take_while(|delta| {

@@ -10,16 +10,16 @@ use super::{Journal, Record};
 #[derive(Debug)]
 pub(super) struct OwnRecord {
     pub(super) record: Arc<Record>,
-    /// It starts at 1.
+    /// The version of `record`, which starts at 1.
     pub(super) version: u32,
     /// When the version last changed.
     pub(super) revised: Option<Instant>,
     journal: Journal,
-    /// The whole of an earlier version. It stays as it is while the record changes, so that
-    /// fetching it can take any time.
+    /// An earlier version and its whole encoding. This stays the same while the record changes, so
+    /// fetching it may take any time.
     base: (u32, Vec<u8>),
-    /// What a greeting carries: the whole record if that fits, and otherwise the latest deltas that
-    /// do.
+    /// What a hello carries, with the version that it leads from. That is the whole record if it
+    /// fits, and otherwise the latest deltas that fit.
     hello_page: (u32, Vec<u8>),
 }
 
@@ -47,14 +47,14 @@ impl OwnRecord {
         self.write_hello_page();
     }
 
-    /// The page for a greeting. An empty one only tells the version.
+    /// Returns the page that a hello carries.
     pub(super) fn hello_page(&self) -> Page<'_> {
         let (from, bytes) = &self.hello_page;
         Page::whole(Step { from: *from, to: self.version }, bytes)
     }
 
-    /// The deltas of the step that a member has `begun` to fetch, if they are still there.
-    /// Otherwise those that lead on from the version that it `has`.
+    /// Returns the deltas of the step that a member has `begun` to fetch, if they are still
+    /// available. Otherwise returns deltas that lead on from the version that the member `has`.
     pub(super) fn deltas(&mut self, has: u32, begun: Step) -> (Step, Cow<'_, [u8]>) {
         let rest = Step { from: has, to: self.version };
         let journalled = |step: Step| self.journal.between(step.from.into(), step.to.into());
@@ -78,6 +78,6 @@ impl OwnRecord {
             Some((from as u32, self.journal.between(from, self.version.into())?))
         };
         self.hello_page =
-            whole.filter(|it| it.1.len() <= PAYLOAD).or_else(latest).unwrap_or_default();
+            whole.filter(|(_, bytes)| bytes.len() <= PAYLOAD).or_else(latest).unwrap_or_default();
     }
 }

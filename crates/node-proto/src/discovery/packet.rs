@@ -8,16 +8,16 @@ use crate::NodeId;
 use crate::encoding::{Fields, Put};
 use crate::protocol::farewell::{Farewell, TopicEnd};
 
-/// With all headers, this fits IPv6's smallest MTU.
+/// The most payload in one packet. With all headers, this fits IPv6's smallest MTU.
 pub(super) const PAYLOAD: usize = 1088;
 
 #[derive(Debug, Clone, PartialEq)]
 pub(super) enum Packet<'a> {
-    /// To the whole subnet: this node exists, and its record has this version.
+    /// Tells the whole subnet that the sender exists, and that its record has this version.
     Beacon {
         version: u32,
     },
-    /// An introduction, or news of a new record.
+    /// Introduces the sender, or announces its new record.
     Hello {
         generation: u16,
         ask: Option<Ticket>,
@@ -32,7 +32,7 @@ pub(super) enum Packet<'a> {
         offset: u32,
     },
     Page(Page<'a>),
-    /// A digest of the members and their versions, and one of SWIM's messages.
+    /// Carries one SWIM message, and a digest of the sender's members and their versions.
     Swim {
         digest: u32,
         message: &'a [u8],
@@ -43,25 +43,28 @@ pub(super) enum Packet<'a> {
         generation: u16,
         incarnation: Option<u16>,
     },
-    /// The same digest in parts, to find where two nodes differ.
+    /// Carries the sender's digest in buckets, to find where two nodes differ.
     Compare {
         buckets: Vec<u32>,
     },
     MemberList(Vec<MemberEntry>),
     /// The sender is leaving.
     Bye(Farewell),
-    /// It is about to, and some topics that the receiver may lack the rest of end here.
+    /// The sender is about to leave, and says where some topics end that the receiver may not have
+    /// all of.
     Ends(Vec<TopicEnd>),
-    /// The sender waits for an answer on the receiver's connection to it.
+    /// The sender is waiting for an answer on the receiver's connection to it.
     Nudge,
     Unknown,
 }
 
-/// An answer brings it back, which proves that the answer is recent and that the address works.
+/// A challenge that a hello carries. The answer brings it back, which proves that the answer is
+/// recent and that the address works.
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub(super) struct Ticket {
-    /// The asker's age in milliseconds.
+    /// The age in milliseconds of the node that made the ticket.
     pub(super) clock: u64,
+    /// The address that the ticket was sent to.
     pub(super) address: SocketAddr,
 }
 
@@ -81,7 +84,7 @@ pub(super) struct Page<'a> {
     pub(super) bytes: &'a [u8],
 }
 
-/// A member, as another knows it.
+/// One entry of a member list.
 #[derive(Debug, Clone, PartialEq)]
 pub(super) struct MemberEntry {
     pub(super) node: NodeId,
@@ -130,7 +133,9 @@ impl<'a> Packet<'a> {
             }
             &Self::Fetch { has, begun, offset } => {
                 out.put_u8(3);
-                [has, begun.from, begun.to, offset].into_iter().for_each(|it| out.put_u32(it));
+                for number in [has, begun.from, begun.to, offset] {
+                    out.put_u32(number);
+                }
             }
             Self::Page(page) => {
                 out.put_u8(4);
@@ -178,7 +183,8 @@ impl<'a> Packet<'a> {
         Some(match fields.u8()? {
             1 => Self::Beacon { version: fields.u32()? },
             2 => {
-                let (generation, has) = (fields.u16()?, fields.u8()?);
+                let generation = fields.u16()?;
+                let has = fields.u8()?;
                 let ask = if has & 1 == 0 { None } else { Some(Ticket::parse(fields)?) };
                 let answer = if has & 2 == 0 {
                     None
@@ -195,15 +201,17 @@ impl<'a> Packet<'a> {
             4 => Self::Page(Page::parse(fields)?),
             5 => Self::Swim { digest: fields.u32()?, message: fields.0 },
             6 => {
-                let (node, generation, suspected) =
-                    (fields.node()?, fields.u16()?, fields.u8()? != 0);
+                let node = fields.node()?;
+                let generation = fields.u16()?;
+                let suspected = fields.u8()? != 0;
                 Self::Doubt { node, generation, incarnation: suspected.then_some(fields.u16()?) }
             }
             7 => {
                 Self::Compare { buckets: fields.list(Fields::u32).filter(|list| !list.is_empty())? }
             }
             8 => Self::MemberList(fields.list(|fields| {
-                let (node, version) = (fields.node()?, fields.u32()?);
+                let node = fields.node()?;
+                let version = fields.u32()?;
                 Some(MemberEntry { node, version, addresses: fields.list(Fields::address)? })
             })?),
             9 => Self::Bye(Farewell::parse(fields)?),
@@ -232,7 +240,7 @@ impl Step {
 }
 
 impl<'a> Page<'a> {
-    /// A page that has all the deltas of its step.
+    /// Makes a page that has all the deltas of its step.
     pub(super) fn whole(step: Step, bytes: &'a [u8]) -> Self {
         Self { step, total: bytes.len() as u32, offset: 0, bytes }
     }
@@ -245,7 +253,9 @@ impl<'a> Page<'a> {
     }
 
     fn parse(fields: &mut Fields<'a>) -> Option<Self> {
-        let (step, total, offset) = (Step::parse(fields)?, fields.u32()?, fields.u32()?);
+        let step = Step::parse(fields)?;
+        let total = fields.u32()?;
+        let offset = fields.u32()?;
         Some(Self { step, total, offset, bytes: fields.value()? })
     }
 }

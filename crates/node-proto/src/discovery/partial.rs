@@ -1,19 +1,19 @@
-//! The deltas of a record that have come in part.
+//! Puts the deltas of a record together from their pages.
 
 use std::collections::BTreeMap;
 
 use super::packet::{PAYLOAD, Step};
 
-/// So many pages answer one request.
+/// One request is answered with this many pages.
 pub(super) const PAGES: usize = 16;
 
 #[derive(Debug)]
 pub(super) struct Partial {
     pub(super) step: Step,
     pub(super) start: Vec<u8>,
-    /// Pages from beyond a hole, by their offset.
+    /// The pages that have come after a missing one, by their offsets.
     pub(super) ahead: BTreeMap<usize, Box<[u8]>>,
-    /// The end of the batch that was last asked for.
+    /// The end of the pages that were last asked for.
     pub(super) asked: usize,
 }
 
@@ -22,13 +22,13 @@ impl Partial {
         Self { step, start: Vec::new(), ahead: BTreeMap::new(), asked: PAGES * PAYLOAD }
     }
 
-    /// Notes that the next batch is being asked for, and returns its step and its offset.
+    /// Notes that the next pages are being asked for, and returns their step and their offset.
     pub(super) fn ask(&mut self) -> (Step, u32) {
         self.asked = self.start.len() + PAGES * PAYLOAD;
         (self.step, self.start.len() as u32)
     }
 
-    /// Returns whether the page is new.
+    /// Adds a page. Returns whether it is new.
     pub(super) fn add(&mut self, offset: usize, bytes: &[u8]) -> bool {
         let is_near = (self.start.len()..self.start.len() + PAGES * PAYLOAD).contains(&offset);
         let is_new = is_near

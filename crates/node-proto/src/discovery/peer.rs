@@ -16,31 +16,33 @@ use crate::config::MAX_ROUND_TRIP;
 pub(super) struct Peer {
     pub(super) state: State,
     pub(super) generation: u16,
-    /// Where it may be. The first is where we send to.
+    /// The addresses at which the node may be. Packets are sent to the first.
     pub(super) addresses: SmallVec<[SocketAddr; 1]>,
-    /// It has answered at the first address since that was last in doubt.
+    /// The node has answered at the first address since that address was last in doubt.
     pub(super) verified: bool,
-    /// The version of `record`, and the newest that we have heard of. They start at 1.
+    /// The version of `record`, or 0 while there is none.
     pub(super) version: u32,
+    /// The newest version that this node has heard of.
     pub(super) newest: u32,
-    /// The newest when it became a member.
+    /// The value of `newest` when the node became a member.
     pub(super) newest_when_met: u32,
     pub(super) record: Option<Arc<Record>>,
     pub(super) record_bytes: usize,
     pub(super) partial: Option<Box<Partial>>,
-    /// It is about to be sent our record.
+    /// A timer is set to send the node our record.
     pub(super) is_update_queued: bool,
-    /// Its part of the digest, while the program knows it as a member.
+    /// The node's contribution to the digest. It is set while the node is reported as a member.
     pub(super) listed: Option<u32>,
-    /// When we next try to reach it, and the tries so far.
+    /// The next attempt to contact the node, if one is scheduled.
     pub(super) next_attempt: Option<Attempt>,
     pub(super) replay_window: ReplayWindow,
-    /// When anything last came from it, on any path.
+    /// When anything last came from the node, on any path.
     pub(super) heard: Option<Instant>,
-    /// How long its answers take, and what the program was last told of that.
+    /// How long the node takes to answer.
     pub(super) round_trip: Duration,
+    /// The round trip that was last reported in a [`Change`](super::Change).
     pub(super) told_round_trip: Duration,
-    /// The number of the probe that it has yet to answer, and when that was sent.
+    /// The number of the probe that the node has yet to answer, and when that was sent.
     pub(super) probe: Option<(u8, Instant)>,
 }
 
@@ -54,13 +56,13 @@ pub(super) struct Attempt {
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(super) enum State {
-    /// It has been heard of, and has not answered yet. SWIM does not know it.
+    /// The node has been heard of, and has not answered yet. SWIM does not know it.
     Unverified,
     Alive,
-    /// SWIM has given it up, at this time. It stays listed for as long as there are signs of its
+    /// SWIM declared the node dead at this time. It stays a member for as long as it shows signs of
     /// life.
     Down(Instant),
-    /// It has said goodbye.
+    /// The node said goodbye at this time.
     Left(Instant),
 }
 
@@ -92,25 +94,28 @@ impl Peer {
         self.addresses.first().copied()
     }
 
-    /// Its addresses, in the order in which to connect to them. A NAT gives a node's datagrams a
-    /// port of its own choice, which takes no connections. An address that the node advertises on
-    /// the same host therefore comes first.
+    /// Returns the node's addresses in the order in which to connect to them.
+    ///
+    /// A NAT gives a node's datagrams a port of its own choice, which accepts no connections. So an
+    /// address that the node advertises on the same host comes first.
     pub(super) fn for_connections(&self) -> Vec<SocketAddr> {
         let mut addresses = self.addresses.to_vec();
         if let Some((route, record)) = self.route().zip(self.record.as_ref())
             && !record.addresses.contains(&route)
-            && let Some(place) = addresses
-                .iter()
-                .position(|it| it.ip() == route.ip() && record.addresses.contains(it))
+            && let Some(place) = addresses.iter().position(|address| {
+                address.ip() == route.ip() && record.addresses.contains(address)
+            })
         {
             addresses[..=place].rotate_right(1);
         }
         addresses
     }
 
-    /// Adds an address to try, if it can be one. A full list loses its oldest guess.
+    /// Adds an address to try, unless it cannot be a node's. A full list drops its oldest address
+    /// other than the first.
     pub(super) fn add_address(&mut self, address: SocketAddr) {
-        let (ip, known) = (address.ip(), self.addresses.contains(&address));
+        let ip = address.ip();
+        let known = self.addresses.contains(&address);
         if known || ip.is_multicast() || ip.is_unspecified() || address.port() == 0 {
             return;
         }
@@ -155,12 +160,13 @@ impl Peer {
         self.newest = self.newest.max(version);
     }
 
-    /// A longer round trip counts at once, and a shorter one by and by.
+    /// Updates the estimate of the round trip. It rises at once, and falls gradually.
     pub(super) fn on_round_trip(&mut self, sample: Duration) {
         self.round_trip = sample.min(MAX_ROUND_TRIP).max(self.round_trip * 3 / 4);
     }
 
-    /// Whether something is missing that only it can tell.
+    /// Whether the node must be contacted, because its address is unproven or its record is out of
+    /// date.
     pub(super) fn needs_contact(&self) -> bool {
         match self.state {
             State::Alive => !self.verified || self.version < self.newest,

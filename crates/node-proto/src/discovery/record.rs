@@ -15,39 +15,40 @@ use crate::topic::MAX_TOPICS;
 pub const MAX_ADDRESSES: usize = 8;
 /// The most groups that a node sends to, and the most that it joins.
 pub const MAX_GROUPS: usize = 64;
-/// More than the limits on topics allow.
+/// A bound on a record's size. The limits on topics keep every valid record below it.
 pub(super) const MAX_RECORD: usize = 4 << 20;
 
-/// A node's name, addresses and topics. Its three lists are in order.
+/// A node's name, addresses and topics. The lists of topics and of filters are sorted.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct Record {
-    /// What the others show for it.
+    /// The name that other nodes show for this one.
     pub name: String,
-    /// Each takes both discovery's UDP and the data's TCP.
+    /// The node's addresses. Each serves both discovery over UDP and data over TCP.
     pub addresses: Vec<SocketAddr>,
-    /// The topics that it publishes.
+    /// The topics that the node publishes.
     pub published: Vec<Offer>,
-    /// The topics that it has just stopped publishing, which a subscriber can still fetch.
+    /// The topics that the node has just stopped publishing, which a subscriber can still fetch.
     pub ended: Vec<CompactString>,
-    /// How many topics it has ever registered.
+    /// How many topics the node has ever registered.
     pub registrations: u64,
-    /// The topics that have had messages and are in neither list are among the first so many of
-    /// those.
+    /// Every topic that has had messages and is in neither list has a registration number below
+    /// this.
     pub withdrawn: u64,
-    /// Its filters.
+    /// The filters that the node subscribes to.
     pub subscribed: Vec<TopicFilter>,
-    /// The version of those, as its requests to publishers count them.
+    /// The version of the filters, as the node's requests to publishers state it.
     pub filters_version: u64,
 }
 
 /// A topic that a node publishes.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Offer {
-    /// Its name.
+    /// The topic's name.
     pub topic: CompactString,
-    /// How many values it keeps for late joiners.
+    /// How many values the topic keeps for late joiners.
     pub keep_last: u32,
-    /// The endpoint of its multicast group as the publisher has it, or nothing.
+    /// The endpoint of the topic's multicast group as the publisher has it. It is empty if there is
+    /// none.
     pub group: CompactString,
 }
 
@@ -60,32 +61,39 @@ trait Entry: Clone + PartialEq {
     fn parse(fields: &mut Fields<'_>) -> Option<Self>;
 }
 
-/// Entries, each with whether it is in the list from then on.
+/// Changes to a list. Each entry comes with true if it is added or replaced, and with false if it
+/// is removed.
 type Edits<T> = Vec<(T, bool)>;
 
 impl Record {
-    /// The names of all topics that a subscriber can fetch from it.
+    /// Returns the names of all topics that a subscriber can fetch from the node.
     pub fn topics(&self) -> impl Iterator<Item = &str> {
-        self.published.iter().map(|offer| &*offer.topic).chain(self.ended.iter().map(|it| &**it))
+        self.published
+            .iter()
+            .map(|offer| &*offer.topic)
+            .chain(self.ended.iter().map(|topic| &**topic))
     }
 
-    /// The topics that a subscriber can fetch by this record, and no longer by a `newer` one.
+    /// Returns the topics that this record has, and a `newer` one no longer has.
     pub(crate) fn topics_gone_from<'a>(&'a self, newer: &'a Self) -> impl Iterator<Item = &'a str> {
-        let in_order =
-            |it: &'a Self| it.published.iter().map(|offer| &offer.topic).merge(&it.ended).dedup();
+        let in_order = |record: &'a Self| {
+            record.published.iter().map(|offer| &offer.topic).merge(&record.ended).dedup()
+        };
         let pairs = in_order(self).merge_join_by(in_order(newer), Ord::cmp);
         pairs.filter_map(|pair| pair.just_left().map(|topic| &**topic))
     }
 
-    /// Whether it has a topic that someone `wants`, and the groups of those.
+    /// Returns whether the record has a topic that the caller `wants`, and the multicast groups of
+    /// such topics.
     pub(crate) fn wanted(&self, wants: impl Fn(&str) -> bool) -> (bool, Vec<String>) {
-        let grouped = self.published.iter().filter(|it| !it.group.is_empty() && wants(&it.topic));
+        let grouped =
+            self.published.iter().filter(|offer| !offer.group.is_empty() && wants(&offer.topic));
         let groups = BTreeSet::from_iter(grouped.map(|offer| &offer.group));
         let groups = groups.into_iter().take(MAX_GROUPS).map(ToString::to_string).collect();
         (self.topics().any(wants), groups)
     }
 
-    /// About the size of its encoding.
+    /// Estimates the size of the encoded record.
     pub(crate) fn size(&self) -> usize {
         let offers = self.published.iter().map(|offer| 4 + offer.topic.len() + offer.group.len());
         let filters = self.subscribed.iter().map(|filter| 3 + filter.as_str().len());
@@ -93,7 +101,7 @@ impl Record {
         self.name.len() + offers.chain(filters).chain(ended).sum::<usize>()
     }
 
-    /// The delta that makes an empty record into this one.
+    /// Encodes the whole record, as the delta from the empty one.
     pub fn encode(&self) -> Vec<u8> {
         self.delta_from(&Self::default())
     }
@@ -103,8 +111,8 @@ impl Record {
         Self::default().after(bytes)
     }
 
-    /// The delta that makes `old` into this record. Applying it to a later record changes nothing
-    /// that the deltas after it do not change back.
+    /// Returns the delta that turns `old` into this record. It can safely be applied to a later
+    /// record too, as long as the deltas after it are applied as well.
     pub(crate) fn delta_from(&self, old: &Self) -> Vec<u8> {
         let mut body = Vec::new();
         body.put_text(&self.name);
@@ -120,16 +128,20 @@ impl Record {
         out
     }
 
-    /// This record after a series of deltas. Returns nothing if one is malformed, or the result is
-    /// over a limit.
+    /// Returns this record with a series of deltas applied, or `None` if a delta is malformed or
+    /// the result is over a limit.
     pub fn after(&self, deltas: &[u8]) -> Option<Self> {
-        let (mut deltas, mut new) = (Fields(deltas), Self::default());
+        let mut deltas = Fields(deltas);
+        let mut new = Self::default();
         let (mut published, mut ended, mut subscribed) = Default::default();
         loop {
             let fields = &mut Fields(deltas.value()?);
             new.name = fields.text()?.into();
-            new.addresses = fields.list(Fields::address).filter(|it| it.len() <= MAX_ADDRESSES)?;
-            (new.registrations, new.withdrawn) = (fields.varint()?, fields.varint()?);
+            new.addresses = fields
+                .list(Fields::address)
+                .filter(|addresses| addresses.len() <= MAX_ADDRESSES)?;
+            new.registrations = fields.varint()?;
+            new.withdrawn = fields.varint()?;
             new.filters_version = fields.varint()?;
             parse_edits(fields, &mut published)?;
             parse_edits(fields, &mut ended)?;
@@ -166,7 +178,7 @@ fn parse_edits<T: Entry>(fields: &mut Fields<'_>, edits: &mut Edits<T>) -> Optio
     Some(())
 }
 
-/// The last edit of each entry counts.
+/// Applies edits to a sorted list. If an entry has several edits, the last one counts.
 fn edited<T: Entry>(old: &[T], mut edits: Edits<T>) -> Option<Vec<T>> {
     edits.reverse();
     edits.sort_by(|a, b| a.0.key().cmp(b.0.key()));
@@ -197,7 +209,8 @@ impl Entry for Offer {
     }
 
     fn parse(fields: &mut Fields<'_>) -> Option<Self> {
-        let (topic, keep_last) = (fields.text()?.into(), fields.varint()?.try_into().ok()?);
+        let topic = fields.text()?.into();
+        let keep_last = fields.varint()?.try_into().ok()?;
         Some(Self { topic, keep_last, group: fields.text()?.into() })
     }
 }

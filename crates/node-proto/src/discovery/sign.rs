@@ -1,20 +1,20 @@
-//! What a beacon shows of its sender to someone who only listens.
+//! Reads beacons without answering them, for tools that only listen to a network.
 
 use fanwire_core::Reason;
 
 use super::envelope::{Envelope, Refusal};
 use crate::NodeId;
 
-/// How another node stands to our cluster.
+/// How another node relates to our cluster.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum Kinship {
-    /// It has our name and our key.
+    /// The node has our cluster's name and key.
     Same,
-    /// It has another name.
+    /// The node belongs to a cluster of another name.
     Foreign,
-    /// It has our name, and speaks this other version of the protocol.
+    /// The node has our cluster's name, but speaks this other version of the protocol.
     OtherVersion(u8),
-    /// It has our name, and not our key.
+    /// The node has our cluster's name, but not its key.
     Refused(Reason),
 }
 
@@ -23,13 +23,14 @@ pub enum Kinship {
 pub struct SignReader(Envelope);
 
 impl SignReader {
-    /// For the cluster of this name and secret.
+    /// Makes a reader for the cluster with this name and secret.
     pub fn new(cluster: &str, secret: Option<&[u8; 32]>) -> Self {
-        // It closes no envelope, so it needs no name.
+        // The reader sends nothing, so its own identifier does not matter.
         Self(Envelope::new(cluster, secret, NodeId(0)))
     }
 
-    /// Nothing, if this is no packet of discovery's.
+    /// Returns a packet's sender and how that relates to our cluster, or `None` if this is not a
+    /// discovery packet.
     pub fn read(&self, bytes: &mut [u8]) -> Option<(NodeId, Kinship)> {
         let sender = Envelope::claimed_sender(bytes)?;
         match self.0.open(bytes) {

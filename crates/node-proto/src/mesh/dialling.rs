@@ -1,4 +1,5 @@
-//! The connections to a node's publishers: one to each member that has a topic that is wanted.
+//! The connections from a node to its publishers. There is one to each member that has a wanted
+//! topic.
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::net::SocketAddr;
@@ -15,17 +16,19 @@ use crate::protocol::{Batch, ConnId};
 use crate::subscriber::{Review, Subscriber};
 use crate::{NodeEvent, NodeId, NodeInfo, Output};
 
-/// How long an address has to answer, besides its round trips. It doubles with each round over a
-/// member's addresses.
+/// An address has this long to answer, besides its round trips. The time doubles with each round
+/// over a member's addresses.
 const DIAL_TIMEOUT: Duration = Duration::from_millis(1200);
 const MAX_DIAL_TIMEOUT: Duration = Duration::from_secs(10);
-/// TCP, ZMTP and CURVE take so many round trips before a node can say hello.
+/// TCP, ZMTP and CURVE take this many round trips before a node can say hello.
 const HANDSHAKE_TRIPS: u32 = 6;
-/// A goodbye may overtake the last data.
+/// A connection is kept for this long after its publisher's goodbye, because the goodbye may
+/// overtake the last data.
 const GRACE: Duration = Duration::from_millis(500);
-/// A connection that owes an answer is dialled again after this long. That doubles each time, in
-/// case the path is only slow, until the connection has lasted for the second time.
+/// A connection that owes an answer is dialled again after this long. The time doubles with each
+/// stall, in case the path is only slow.
 const STALL: Duration = Duration::from_millis(1000);
+/// The count of stalls starts over after this long without one.
 const RECOVERED: Duration = Duration::from_secs(30);
 
 type Outputs = VecDeque<Output>;
@@ -35,7 +38,7 @@ pub(crate) struct Dialling {
     id: NodeId,
     members: BTreeMap<NodeId, Known>,
     outbounds: BTreeMap<NodeId, Outbound>,
-    /// The members to look at again.
+    /// The members whose connections must be reviewed.
     stale: BTreeSet<NodeId>,
     review: Review,
     groups_have_changed: bool,
@@ -47,29 +50,32 @@ pub(crate) struct Dialling {
 struct Known {
     member: Member,
     since: Instant,
-    /// It can be reached through shared memory.
+    /// Shared memory reaches the member.
     is_local: bool,
 }
 
 #[derive(Debug, Default)]
 struct Outbound {
-    /// What is being dialled, unless all of the member's addresses are taken by newer members.
+    /// The endpoint that is being dialled. It is `None` if a newer member has taken over the
+    /// address.
     endpoint: Option<Endpoint>,
     conn: Option<ConnId>,
-    /// When it is given up for the next address. None once the member has answered.
+    /// When the endpoint is given up for the next address. It is `None` once the member has
+    /// answered.
     deadline: Option<Instant>,
     tries: u32,
-    /// Whether any of those has led to a connection.
+    /// Whether any of the tries has led to a connection.
     has_connected: bool,
     round_trip: Duration,
     heard: Option<Instant>,
-    /// When the connection counts as stalled, unless something comes on it.
+    /// When the connection counts as stalled, unless something arrives on it first.
     answer_due: Option<Instant>,
-    /// When it last did, and how often in a row.
+    /// When the connection last stalled, and how many times in a row it has.
     stalls: Option<(Instant, u32)>,
     /// The last record of a member that has said goodbye.
     leaving: Option<Arc<Record>>,
-    /// The member's record has a wanted topic. If not, the line only waits for a topic's end.
+    /// The member's record has a wanted topic. If not, the connection stays only until its topics
+    /// have ended.
     is_matched: bool,
     groups: Vec<(String, Option<SocketAddr>)>,
 }
@@ -79,12 +85,14 @@ impl Outbound {
         MAX_DIAL_TIMEOUT.min(DIAL_TIMEOUT * (1 << round.min(4))) + HANDSHAKE_TRIPS * self.round_trip
     }
 
-    /// Starts over with the member's first address, at this time.
+    /// Starts over with the member's first address, at the time `at`.
     fn restart(&mut self, at: Instant) {
-        (self.deadline, self.tries, self.has_connected) = (Some(at), 0, false);
+        self.deadline = Some(at);
+        self.tries = 0;
+        self.has_connected = false;
     }
 
-    /// Only TCP can fall into a black hole.
+    /// Whether this is a TCP connection. Only those can drop everything silently.
     fn is_remote(&self) -> bool {
         self.endpoint.as_ref().is_some_and(|endpoint| endpoint.as_ref().starts_with("tcp://"))
     }
@@ -104,13 +112,12 @@ impl Outbound {
 
 impl Dialling {
     pub(crate) fn new(id: NodeId) -> Self {
-        let (members, outbounds, stale, review) = Default::default();
         Self {
             id,
-            members,
-            outbounds,
-            stale,
-            review,
+            members: Default::default(),
+            outbounds: Default::default(),
+            stale: Default::default(),
+            review: Default::default(),
             groups_have_changed: false,
             is_settled: false,
         }
@@ -121,13 +128,13 @@ impl Dialling {
         self.members.keys().any(|&node| node != self.id)
     }
 
-    /// When a member was last heard on its connection.
+    /// Returns when a member was last heard on its connection.
     pub(crate) fn heard(&self, node: NodeId) -> Option<Instant> {
         self.outbounds.get(&node)?.heard
     }
 
-    /// Whether every publisher that is needed has been met, and has brought the kept values of the
-    /// present filters.
+    /// Whether every needed publisher has been met, and has sent the kept values of the present
+    /// filters.
     pub(crate) fn has_snapshot(&self, subscriber: &mut Subscriber) -> bool {
         self.is_settled
             && self.review.is_current(subscriber.version())
@@ -135,13 +142,16 @@ impl Dialling {
             && self.outbounds.keys().all(|&node| subscriber.has_snapshot(node))
     }
 
-    /// This host has lost an address, and with it any connection that came from there.
+    /// Dials all TCP connections again. This host has lost an address, and with it any connection
+    /// that came from there.
     pub(crate) fn on_address_lost(&mut self, now: Instant) {
         let remote = self
             .outbounds
             .values_mut()
             .filter(|outbound| outbound.is_remote() && outbound.leaving.is_none());
-        remote.for_each(|outbound| outbound.restart(now));
+        for outbound in remote {
+            outbound.restart(now);
+        }
     }
 
     pub(crate) fn on_change(
@@ -154,7 +164,8 @@ impl Dialling {
     ) {
         match change {
             Change::Present(member) => {
-                let (node, old) = (member.id, self.members.remove(&member.id));
+                let node = member.id;
+                let old = self.members.remove(&member.id);
                 let has_moved = old
                     .as_ref()
                     .is_none_or(|old| old.member.addresses.first() != member.addresses.first());
@@ -216,15 +227,17 @@ impl Dialling {
             .iter_mut()
             .find(|(_, outbound)| outbound.endpoint.as_ref() == Some(endpoint))
         {
-            (outbound.conn, outbound.has_connected) = (Some(conn), true);
+            outbound.conn = Some(conn);
+            outbound.has_connected = true;
             let hello = now + outbound.timeout(0);
-            outbound.deadline =
-                outbound.deadline.map(|it| if it > now { it.max(hello) } else { it });
+            outbound.deadline = outbound
+                .deadline
+                .map(|deadline| if deadline > now { deadline.max(hello) } else { deadline });
             subscriber.connect(node);
         }
     }
 
-    /// The driver dials the same address again by itself.
+    /// Handles the end of a connection. The driver dials the same address again by itself.
     pub(crate) fn on_disconnect(
         &mut self,
         conn: ConnId,
@@ -234,7 +247,8 @@ impl Dialling {
         if let Some((&node, outbound)) =
             self.outbounds.iter_mut().find(|(_, outbound)| outbound.conn == Some(conn))
         {
-            (outbound.conn, outbound.answer_due) = (None, None);
+            outbound.conn = None;
+            outbound.answer_due = None;
             if outbound.leaving.is_some() {
                 outbound.deadline = Some(now);
             } else if outbound.deadline.is_none() {
@@ -244,24 +258,26 @@ impl Dialling {
         }
     }
 
-    /// Whether a batch has come on its publisher's present connection.
+    /// Whether a batch has come on its publisher's present connection. If so, it counts as an
+    /// answer.
     pub(crate) fn admits(&mut self, conn: ConnId, batch: &Batch<'_>, now: Instant) -> bool {
         let Some(outbound) =
             self.outbounds.get_mut(&batch.publisher).filter(|outbound| outbound.conn == Some(conn))
         else {
             return false;
         };
-        (outbound.heard, outbound.answer_due) = (Some(now), None);
+        outbound.heard = Some(now);
+        outbound.answer_due = None;
         if outbound.leaving.is_some() {
             outbound.deadline = Some(now + GRACE + outbound.round_trip);
         } else {
-            // A deadline that has passed stands.
+            // A deadline that has already passed is kept, so that the next turn dials again.
             outbound.deadline.take_if(|deadline| *deadline > now);
         }
         true
     }
 
-    /// Dials and says what is due. Returns when more will be.
+    /// Dials the connections and sends the requests that are due. Returns when more will be due.
     pub(crate) fn turn(
         &mut self,
         subscriber: &mut Subscriber,
@@ -299,7 +315,9 @@ impl Dialling {
         let next =
             subscriber.send_requests(now, |node, request| self.send(node, &request, outputs));
         for node in subscriber.unanswered() {
-            self.outbounds.entry(node).and_modify(|outbound| outbound.expect_answer(now));
+            if let Some(outbound) = self.outbounds.get_mut(&node) {
+                outbound.expect_answer(now);
+            }
         }
         let deadlines = self
             .outbounds
@@ -314,7 +332,7 @@ impl Dialling {
         }
     }
 
-    /// Opens or closes the line of a member.
+    /// Opens or closes the connection to a member, depending on whether the member is needed.
     fn review_outbound(
         &mut self,
         node: NodeId,
@@ -348,8 +366,9 @@ impl Dialling {
             groups.into_iter().map(|group| (group, member.addresses.first().copied())),
         );
         self.groups_have_changed |= outbound.groups != groups;
-        (outbound.groups, outbound.is_matched, outbound.round_trip) =
-            (groups, is_matched, member.round_trip);
+        outbound.groups = groups;
+        outbound.is_matched = is_matched;
+        outbound.round_trip = member.round_trip;
         if outbound.deadline.is_some_and(|deadline| deadline <= now) {
             self.dial(node, subscriber, outputs, now);
         }
@@ -371,7 +390,8 @@ impl Dialling {
         };
         let tcp = |address: &SocketAddr| format!("tcp://{address}").parse().ok();
         let count = member.addresses.len().max(1) as u32;
-        let (round, turn) = (outbound.tries / count, outbound.tries % count);
+        let round = outbound.tries / count;
+        let turn = outbound.tries % count;
         let endpoint = if node == self.id {
             Some(own_endpoint(node))
         } else if outbound.tries == 0 && *is_local {
@@ -384,7 +404,8 @@ impl Dialling {
         if outbound.tries == count.max(2) + 1 && !outbound.has_connected {
             outputs.push_back(Output::Event(NodeEvent::Unreachable { node: NodeInfo::of(member) }));
         }
-        // A node that has restarted is at the address of its former self.
+        // A node that has restarted has the address of its previous run, and the newer member gets
+        // that address.
         let holder = self
             .outbounds
             .iter()
@@ -395,18 +416,21 @@ impl Dialling {
         let Some(endpoint) = endpoint.filter(|_| holder.is_none_or(is_older)) else { return };
         if let Some(holder) = holder {
             self.hang_up(holder, subscriber, outputs);
-            self.outbounds.entry(holder).and_modify(|outbound| {
-                outbound.deadline = outbound.deadline.or(Some(now + DIAL_TIMEOUT))
-            });
+            if let Some(outbound) = self.outbounds.get_mut(&holder) {
+                outbound.deadline = outbound.deadline.or(Some(now + DIAL_TIMEOUT));
+            }
         }
         outputs.push_back(Output::Dial(endpoint.clone()));
-        self.outbounds.entry(node).and_modify(|outbound| outbound.endpoint = Some(endpoint));
+        if let Some(outbound) = self.outbounds.get_mut(&node) {
+            outbound.endpoint = Some(endpoint);
+        }
     }
 
     fn hang_up(&mut self, node: NodeId, subscriber: &mut Subscriber, outputs: &mut Outputs) {
         let Some(outbound) = self.outbounds.get_mut(&node) else { return };
         outputs.extend(outbound.endpoint.take().map(Output::HangUp));
-        (outbound.conn, outbound.answer_due) = (None, None);
+        outbound.conn = None;
+        outbound.answer_due = None;
         subscriber.disconnect(node);
     }
 

@@ -1,4 +1,4 @@
-//! The connections of a node's subscribers.
+//! The connections that subscribers have made to a node.
 
 use std::collections::VecDeque;
 use std::time::Instant;
@@ -10,16 +10,17 @@ use crate::protocol::request::Request;
 use crate::publisher::Input;
 use crate::{NodeId, Output};
 
-/// Which node has which connection.
+/// Maps the connections to their nodes, and back.
 #[derive(Debug, Default)]
 pub(crate) struct Serving {
-    /// Each with when it was last heard.
+    /// Each connection's node, and when it was last heard.
     nodes: HashMap<ConnId, (NodeId, Instant)>,
     conns: HashMap<NodeId, ConnId>,
 }
 
 impl Serving {
-    /// Returns what the publisher of the node `id` is to hear of a request.
+    /// Turns a request into an input for the publisher of this node, whose identifier is `id`.
+    /// Returns `None` if the request is to be ignored.
     pub(crate) fn on_request(
         &mut self,
         id: NodeId,
@@ -44,7 +45,7 @@ impl Serving {
         Some(Input::Hello(node, conn, hello.largest))
     }
 
-    /// When a node was last heard on its connection.
+    /// Returns when a node was last heard on its connection.
     pub(crate) fn heard(&self, node: NodeId) -> Option<Instant> {
         Some(self.nodes.get(self.conns.get(&node)?)?.1)
     }

@@ -1,4 +1,4 @@
-//! A publisher's last words, from which a subscriber counts what it lacks.
+//! The farewell of a closing publisher, from which a subscriber counts what it has missed.
 
 use bytes::BufMut;
 use compact_str::CompactString;
@@ -8,44 +8,45 @@ use foldhash::HashMap;
 use crate::NodeId;
 use crate::encoding::{Fields, Put, TopicKey};
 
-/// What a closing publisher says to one subscriber, after the ends of that one's topics.
+/// What a closing publisher says to one subscriber, after the ends of that subscriber's topics.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub struct Farewell {
-    /// The publisher's clock now, and when it last published anything. The second is 0 if it never
-    /// has.
+    /// The publisher's clock when the farewell was sent.
     pub clock: u64,
     /// The publisher's clock when it last published anything, or 0 if it never has.
     pub last: u64,
-    /// The subscriber lacks nothing of the topics that this version of its filters asks for, apart
-    /// from those whose ends have been sent. With 0, nothing is promised.
+    /// The subscriber has missed nothing that this version of its filters matches, apart from the
+    /// topics whose ends have been sent. Version 0 promises nothing.
     pub version: u64,
-    /// The number of those ends.
+    /// The number of ends that have been sent.
     pub ends: u32,
     /// The node is closing because its program has failed.
     pub has_failed: bool,
 }
 
-/// Where a topic ends. It makes sense also to a subscriber that has never had the topic.
+/// Where a topic ends. This has enough detail even for a subscriber that has never had the topic.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct TopicEnd {
     pub(crate) key: TopicKey,
     /// The topic's name.
     pub name: CompactString,
-    /// The number of its messages.
+    /// The number of messages that the topic has had.
     pub(crate) length: u64,
-    /// The publisher's clock at its registration, and at its last message.
+    /// The publisher's clock when the topic was registered.
     pub(crate) created: u64,
+    /// The publisher's clock at the topic's last message.
     pub(crate) last: u64,
 }
 
-/// What a closing node says besides its words on the connections, which may be cut or stuck.
+/// The farewells that a closing node sends through discovery or the brokers, because its
+/// connections may be cut or stuck.
 #[derive(Debug, Default)]
 pub struct Farewells {
-    /// For the nodes that want nothing of this one, as far as it knows.
+    /// The farewell for nodes that want nothing of this one, as far as it knows.
     pub(crate) plain: Farewell,
-    /// For those whose progress is unknown: the ends of all topics.
+    /// The farewell for nodes whose progress is unknown, with the ends of all topics.
     pub(crate) general: (Farewell, Vec<TopicEnd>),
-    /// The members, and the subscribers that have been given up.
+    /// The farewells for the members, and for the subscribers that have been given up.
     pub(crate) by_node: HashMap<NodeId, FarewellKind>,
 }
 
@@ -61,13 +62,13 @@ pub fn may_return(reason: &Reason) -> bool {
 }
 
 impl Farewells {
-    /// For a node that cannot go on. They promise nothing.
+    /// Returns the farewells of a node that cannot go on. They promise nothing.
     pub fn of_failure() -> Self {
         let plain = Farewell { has_failed: true, ..Farewell::default() };
         Self { plain, ..Self::default() }
     }
 
-    /// What to say to a node.
+    /// Returns the farewell and the ends to send to a node.
     pub fn of(&self, node: NodeId) -> (Farewell, &[TopicEnd]) {
         match self.by_node.get(&node) {
             Some(FarewellKind::Own(farewell, ends)) => (*farewell, ends),
@@ -76,32 +77,36 @@ impl Farewells {
         }
     }
 
-    /// What is true for any subscriber.
+    /// Returns a farewell and ends that hold for any subscriber.
     pub fn general(&self) -> (Farewell, &[TopicEnd]) {
         (self.general.0, &self.general.1)
     }
 }
 
 impl Farewell {
-    /// Why its node has left.
+    /// Returns why the node has left.
     pub fn reason(&self) -> Reason {
         if self.has_failed { Reason::Failed } else { Reason::Closed }
     }
 
     pub(crate) fn put(&self, out: &mut Vec<u8>) {
-        [self.clock, self.last, self.version].into_iter().for_each(|it| out.put_varint(it));
+        for number in [self.clock, self.last, self.version] {
+            out.put_varint(number);
+        }
         out.put_u32(self.ends);
         out.put_u8(self.has_failed.into());
     }
 
     pub(crate) fn parse(fields: &mut Fields<'_>) -> Option<Self> {
-        let (clock, last, version) = (fields.varint()?, fields.varint()?, fields.varint()?);
+        let clock = fields.varint()?;
+        let last = fields.varint()?;
+        let version = fields.varint()?;
         Some(Self { clock, last, version, ends: fields.u32()?, has_failed: fields.u8()? != 0 })
     }
 }
 
 impl TopicEnd {
-    /// The most that its encoding takes.
+    /// Returns an upper bound on the size of the encoded end.
     pub fn size(&self) -> usize {
         let varint = |number: u64| (u64::BITS - number.leading_zeros()) as usize / 7 + 1;
         let numbers = [self.key.0, self.length, self.created, self.last];
@@ -117,8 +122,9 @@ impl TopicEnd {
     }
 
     pub(crate) fn parse(fields: &mut Fields<'_>) -> Option<Self> {
-        let ((key, length), created, last) =
-            (fields.position()?, fields.varint()?, fields.varint()?);
+        let (key, length) = fields.position()?;
+        let created = fields.varint()?;
+        let last = fields.varint()?;
         let name = fields.text().filter(|name| !name.is_empty())?.into();
         Some(Self { key, name, length, created, last })
     }

@@ -1,4 +1,4 @@
-//! The parts of a batch. Each is its kind, the length of its body, and the body.
+//! The items of a batch. Each is encoded as its kind, the length of its body, and the body.
 
 use bytes::BufMut;
 
@@ -24,42 +24,43 @@ const FAREWELL: u8 = 12;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Item<'a> {
-    /// Small messages of any topics, published at about this time since 1970 in nanoseconds. Each
-    /// is the next of its topic on this connection or group.
+    /// Small messages of any topics, which were published at about this `time` in nanoseconds since
+    /// 1970. Each is the next message of its topic on this connection or group.
     Records {
         time: u64,
         records: &'a [u8],
     },
     Piece(Piece<'a>),
-    /// The topic's next message here has this number. On a connection, what is missing before it is
-    /// lost.
+    /// The topic's next message here has this number. On a connection, the messages that are
+    /// missing before it are lost.
     Position(Position),
     Open(Open<'a>),
-    /// The topic is unregistered. Its length is unknown if the publisher has forgotten it.
+    /// The topic has been unregistered. Its length is unknown if the publisher has forgotten the
+    /// topic.
     End {
         topic: TopicKey,
         length: Option<u64>,
     },
     Synced(Synced),
-    /// Messages are lost on topics that the subscriber was never told of, and perhaps more than
-    /// these.
+    /// Messages are lost on topics that the subscriber was never told of. If the count `is_open`,
+    /// more may be lost.
     Lost {
         count: u64,
         is_open: bool,
     },
-    /// The group has been sent all batches before this.
+    /// The group has been sent all batches before this one.
     Mark(GroupPlace),
-    /// The topic has ended, so its group brings no more. The subscriber is to say where it is.
+    /// The topic has ended, so its group brings no more. The subscriber must say where it is.
     Recall(TopicKey),
-    /// All or part of a kept value, for the replay with this token. With no bytes, the value is too
-    /// large for the subscriber. The topic's `newest` message was published at this reading of the
-    /// publisher's clock.
+    /// All or part of a kept value, for the replay with this token. A piece with no bytes means
+    /// that the value is too large for the subscriber. The topic's `newest` message was published
+    /// at this reading of the publisher's clock.
     Again {
         token: u64,
         newest: u64,
         piece: Piece<'a>,
     },
-    /// That replay is over.
+    /// The replay with this token is over for this topic.
     Replayed {
         token: u64,
         topic: TopicKey,
@@ -84,22 +85,23 @@ pub struct Piece<'a> {
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct Open<'a> {
     pub start: Position,
-    /// So many messages from the start are kept values, from before the subscription.
+    /// This many messages from the start on are kept values, from before the subscription.
     pub kept: u64,
-    /// The publisher's clock at the newest of those, and the number of values that the topic keeps.
+    /// The publisher's clock at the newest of the kept values.
     pub newest: u64,
+    /// The number of values that the topic keeps.
     pub keep_last: u32,
     /// An unknown number of messages before the start belong to the subscription too.
     pub is_late: bool,
-    /// The first message goes on from the pieces that an earlier connection has brought.
+    /// The first message continues from the pieces that an earlier connection has brought.
     pub goes_on: bool,
     /// The version of the subscriber's filters that the publisher has.
     pub version: u64,
     pub name: &'a str,
 }
 
-/// Every topic that the filters of this `version` match has been opened, up to so many
-/// `registrations`.
+/// Promises that every topic which this `version` of the filters matches has been opened, if its
+/// registration number is below `registrations`.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub struct Synced {
     pub version: u64,
@@ -107,7 +109,7 @@ pub struct Synced {
 }
 
 impl Synced {
-    /// Whether it promises all that `other` does.
+    /// Whether this promises all that `other` does.
     pub fn covers(self, other: Self) -> bool {
         self.version >= other.version && self.registrations >= other.registrations
     }
@@ -204,18 +206,21 @@ impl<'a> Item<'a> {
 
     #[inline(always)]
     pub fn parse(items: &mut Fields<'a>) -> Option<Self> {
-        let (kind, fields) = (items.u8()?, &mut Fields(items.value()?));
+        let kind = items.u8()?;
+        let fields = &mut Fields(items.value()?);
         let flag = |fields: &mut Fields<'_>| fields.u8().map(|flags| flags & 1 != 0);
         Some(match kind {
             RECORDS => Self::Records { time: fields.u64()?, records: fields.0 },
             PIECE => Self::Piece(Piece::parse(fields)?),
             POSITION => Self::Position(fields.position()?),
             OPEN => {
-                let (start, kept, newest) =
-                    (fields.position()?, fields.varint()?, fields.varint()?);
-                let (keep_last, flags) = (fields.varint()?.try_into().ok()?, fields.u8()?);
-                let (version, name) =
-                    (fields.varint()?, fields.text().filter(|name| !name.is_empty())?);
+                let start = fields.position()?;
+                let kept = fields.varint()?;
+                let newest = fields.varint()?;
+                let keep_last = fields.varint()?.try_into().ok()?;
+                let flags = fields.u8()?;
+                let version = fields.varint()?;
+                let name = fields.text().filter(|name| !name.is_empty())?;
                 Self::Open(Open {
                     start,
                     kept,
@@ -238,7 +243,8 @@ impl<'a> Item<'a> {
             MARK => Self::Mark((fields.u32()?, fields.varint()?)),
             RECALL => Self::Recall(fields.key()?),
             AGAIN => {
-                let (token, newest) = (fields.varint()?, fields.varint()?);
+                let token = fields.varint()?;
+                let newest = fields.varint()?;
                 Self::Again { token, newest, piece: Piece::parse(fields)? }
             }
             REPLAYED => Self::Replayed { token: fields.varint()?, topic: fields.key()? },
@@ -258,8 +264,10 @@ impl<'a> Piece<'a> {
     }
 
     fn parse(fields: &mut Fields<'a>) -> Option<Self> {
-        let (position, time) = (fields.position()?, fields.u64()?);
-        let (total, offset) = (fields.u32()?, fields.u32()?);
+        let position = fields.position()?;
+        let time = fields.u64()?;
+        let total = fields.u32()?;
+        let offset = fields.u32()?;
         Some(Self { position, time, total, offset, bytes: fields.value()? })
     }
 }
@@ -282,7 +290,7 @@ impl RecordWriter {
         }
     }
 
-    /// This is due before any other item is appended, and at the end.
+    /// Finishes the present item. Call this before any other item is appended, and at the end.
     #[inline]
     pub fn end(&mut self, out: &mut [u8]) {
         if let Some((start, _)) = self.open.take() {

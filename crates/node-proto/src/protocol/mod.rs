@@ -1,8 +1,8 @@
-//! What nodes say on their data connections and groups, each in one ZMTP frame.
+//! The messages that nodes send on their data connections and groups. Each is one ZMTP frame.
 //!
 //! A publisher sends batches of `item`s, and a subscriber sends `request`s. Through brokers, the
 //! messages of `relay` carry both. Unknown kinds of messages and items, and bytes after the known
-//! fields, are for later releases.
+//! fields, are ignored, so that later releases can add them.
 
 pub mod farewell;
 #[expect(missing_docs, reason = "docs/node-protocol.md describes each field")]
@@ -22,9 +22,10 @@ use crate::encoding::{Fields, Put};
 
 /// The version of all of the node's protocols: discovery, data and brokers.
 pub const VERSION: u8 = 2;
-/// A control character starts no topic, and this one no subscription either. The version follows.
+/// Every message starts with these bytes: a control character, with which no topic or ZMTP
+/// subscription starts, and then the version.
 pub(crate) const LEAD: [u8; 2] = [2, VERSION];
-/// What a node's socket subscribes to.
+/// The prefix that a node's socket subscribes to.
 pub const NODES_PREFIX: &[u8] = &[LEAD[0]];
 /// A batch is sent once it is about this long. It is also the lowest limit that a value's size can
 /// have.
@@ -35,7 +36,7 @@ pub const MAX_WINDOW: u64 = 4 << 20;
 const BATCH_KIND: u8 = 1;
 const GROUP_BATCH_KIND: u8 = 2;
 
-/// Names one connection. A later one has a higher number.
+/// Identifies one connection. A later connection has a higher number.
 pub type ConnId = u64;
 
 /// How soon a publisher wants a batch to be acknowledged.
@@ -44,13 +45,13 @@ pub enum Urgency {
     /// The acknowledgement may take up to 100 ms.
     #[default]
     Leisurely = 0,
-    /// The program may be waiting, because it blocks or is closing.
+    /// The publisher's program may be waiting, because it blocks or is closing.
     Prompt = 1,
     /// The window is filling up.
     Immediate = 2,
 }
 
-/// What every batch says besides its items, in the mesh and through brokers.
+/// The fields that every batch has before its items, both in the mesh and through brokers.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub struct Head {
     /// How soon the subscriber must acknowledge the batch.
@@ -87,7 +88,7 @@ pub struct Batch<'a> {
     pub publisher: NodeId,
     /// The batch's urgency and the publisher's clock.
     pub head: Head,
-    /// Its place on a group, unless it has come on the connection.
+    /// The group and the number of the batch, or `None` if the batch has come on the connection.
     pub group: Option<GroupPlace>,
     /// The encoded items.
     pub items: &'a [u8],
@@ -99,7 +100,8 @@ impl<'a> Batch<'a> {
             return Err(ParseError::OtherKind);
         };
         let mut parse = || {
-            let (head, publisher) = (Head::parse(&mut fields)?, fields.node()?);
+            let head = Head::parse(&mut fields)?;
+            let publisher = fields.node()?;
             let group = match kind {
                 BATCH_KIND => None,
                 _ => Some((fields.u32()?, fields.varint()?)),
@@ -109,7 +111,8 @@ impl<'a> Batch<'a> {
         parse().ok_or(ParseError::Malformed)
     }
 
-    /// Appends a batch's frame. More items may follow, and then [`seal`] sets its size.
+    /// Appends the batch's frame. If more items are appended afterwards, [`seal`] must set its size
+    /// again.
     pub fn put(&self, out: &mut Vec<u8>) {
         let start = begin(out, if self.group.is_some() { GROUP_BATCH_KIND } else { BATCH_KIND });
         self.head.put(out);
@@ -123,23 +126,23 @@ impl<'a> Batch<'a> {
     }
 }
 
-/// Why a message is dropped.
+/// Why a message was not parsed.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum ParseError {
     /// The message breaks the protocol.
     Malformed,
-    /// It is for another reader, or for a later release. That is no fault.
+    /// The message is of a kind for another parser, or of a later release. This is not a fault.
     OtherKind,
-    /// Its sender speaks this version of the protocol.
+    /// The sender speaks this other version of the protocol.
     OtherVersion(u8),
 }
 
-/// Why a peer that speaks another version of the protocol is refused.
+/// Returns the reason for refusing a peer that speaks another version of the protocol.
 pub fn version_mismatch(theirs: u8) -> Reason {
     Reason::OtherVersion { theirs, ours: VERSION }
 }
 
-/// A message's kind, and its fields.
+/// Checks a message's first bytes, and returns its kind and its fields.
 pub(crate) fn open(message: &[u8]) -> Result<(u8, Fields<'_>), ParseError> {
     match *message {
         [lead, version, kind, ref fields @ ..] if [lead, version] == LEAD => {

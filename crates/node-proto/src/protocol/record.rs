@@ -1,5 +1,5 @@
-//! A small message as it lies in the history, on the wire and in a receive queue: four bytes that
-//! hold its topic's index and its length, and then its value.
+//! A record is a small message as it is stored in the history, sent, and held in a receive queue.
+//! Four bytes hold its topic's index and its length, and its value follows.
 
 use crate::encoding::{ID_BITS, TopicId};
 
@@ -13,7 +13,7 @@ pub(crate) fn header(topic: TopicId, len: usize) -> [u8; HEADER] {
     (topic << LEN_BITS | len as u32).to_be_bytes()
 }
 
-/// The topic and the length that some bytes start with.
+/// Returns the topic and the length of the record that `bytes` start with.
 #[inline]
 pub(crate) fn peek(bytes: &[u8]) -> Option<(TopicId, usize)> {
     let header = u32::from_be_bytes(*bytes.first_chunk()?);
@@ -27,16 +27,18 @@ pub fn put(out: &mut Vec<u8>, topic: TopicId, value: &[u8]) {
     out.extend_from_slice(value);
 }
 
-/// Takes neighbouring records of one topic from the front. Returns the topic, their number and
-/// their bytes, or nothing if the first is not whole.
+/// Takes consecutive records of one topic from the front. Returns the topic, the number of records
+/// and their bytes, or `None` if a record is cut short.
 #[inline(always)]
 pub(crate) fn take_run<'a>(records: &mut &'a [u8]) -> Option<(TopicId, u32, &'a [u8])> {
     let (topic, len) = peek(records)?;
-    let (mut end, mut count) = (HEADER + len, 1);
+    let mut end = HEADER + len;
+    let mut count = 1;
     while let Some((next, len)) = peek(records.get(end..)?)
         && next == topic
     {
-        (end, count) = (end + HEADER + len, count + 1);
+        end = end + HEADER + len;
+        count += 1;
     }
     Some((topic, count, records.split_off(..end)?))
 }

@@ -1,6 +1,7 @@
-//! What nodes and brokers say to each other, each in one ZMTP frame.
+//! The messages between nodes and brokers. Each is one ZMTP frame.
 //!
-//! Unknown kinds, and bytes after the known fields, are for later releases.
+//! Unknown kinds, and bytes after the known fields, are ignored, so that later releases can add
+//! them.
 
 use std::ops::Range;
 use std::time::Duration;
@@ -17,9 +18,9 @@ use crate::{NodeId, TopicFilter};
 /// The most nodes at one broker.
 pub const MAX_CLIENTS: usize = 65_536;
 
-/// The bytes that a broker takes from a node before it says so.
+/// A `Taken` message is sent once this many more bytes have been taken.
 pub const TAKEN_STEP: u64 = 32 * 1024;
-/// The most seats that the groups of one share name together, before its last group.
+/// The parts of one share, not counting its last part, name at most this many slots together.
 pub const MAX_COPIES: usize = 65_536;
 
 const HELLO: u8 = 16;
@@ -46,37 +47,39 @@ const FETCHED: u8 = 36;
 const FAREWELL: u8 = 37;
 const FORGOTTEN: u8 = 38;
 
-/// One end's name for a circuit.
+/// Identifies a circuit, as one of its ends sees it.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct Circuit {
     /// The node at the other end.
     pub node: NodeId,
-    /// The subscriber counts its circuits, so that whatever is late cannot pass for a newer one's.
+    /// The subscriber numbers its circuits, so that a late message cannot be mistaken for one of a
+    /// newer circuit.
     pub serial: u64,
 }
 
-/// What a node tells a broker of itself, at first and after each change.
+/// What a node tells a broker about itself, at first and after each change.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct Register<'a> {
     pub node: NodeId,
     pub record: Revision<'a>,
-    /// It wants to know every member, not only those that it has topics with.
+    /// The node wants to know every member, and not only those that it shares topics with.
     pub watches: bool,
-    /// It does not get its own topics.
+    /// The node stands for the broker's plain sockets, and does not get its own topics.
     pub is_gateway: bool,
     pub largest: u32,
-    /// A node with none meets those of every cluster.
+    /// The cluster's name. A node with an empty name meets the nodes of every cluster.
     pub cluster: &'a str,
 }
 
 /// A new version of a node's record.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub struct Revision<'a> {
-    /// The deltas lead `from` this version, which is 0 for the empty record, `to` that one.
+    /// The version that the deltas lead from. Version 0 is the empty record.
     pub from: u64,
+    /// The version that the deltas lead to.
     pub to: u64,
     pub deltas: &'a [u8],
-    /// From that node to the broker and back.
+    /// The round trip between the record's node and the broker.
     pub round_trip: Duration,
 }
 
@@ -84,23 +87,23 @@ pub struct Revision<'a> {
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Departure {
     Goodbye = 0,
-    /// Its connection has ended, and it may be making another.
+    /// The member's connection has ended, and it may be making another.
     Break = 1,
     Silence = 2,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Message<'a> {
-    /// A node's first word.
+    /// A node's first message.
     Hello,
-    /// The answer: who the broker is, the largest value that it relays, and how long it has run.
+    /// The answer to a hello. It has the broker's identifier, the largest value that it relays, and
+    /// how long it has run.
     Welcome {
         broker: u64,
         largest: u32,
         age: Duration,
     },
-    /// Before it registers: the publishers, 8 bytes each, that the node has had topics of or is
-    /// dialling.
+    /// Names the nodes that the sender already knows, in 8 bytes each. It comes before `Register`.
     Follow {
         nodes: &'a [u8],
     },
@@ -109,7 +112,7 @@ pub enum Message<'a> {
         node: NodeId,
         record: Revision<'a>,
     },
-    /// It ends the member's circuits at this broker.
+    /// A member has left this broker, which also ends its circuits here.
     Gone {
         node: NodeId,
         departure: Departure,
@@ -118,7 +121,7 @@ pub enum Message<'a> {
     Listed {
         version: u64,
     },
-    /// So many plain subscribers get a topic through a broker's gateway.
+    /// This many plain subscribers get a topic through a broker's gateway.
     PlainCount {
         gateway: NodeId,
         count: u32,
@@ -129,29 +132,29 @@ pub enum Message<'a> {
         circuit: Circuit,
         request: &'a [u8],
     },
-    /// A publisher gives a circuit a number, for its shares to name. New numbers count up from 0.
+    /// A publisher gives a circuit a slot, which its shares then name. New slots count up from 0.
     Slot {
         slot: u32,
         circuit: Circuit,
     },
-    /// Groups of items, each with the seats that are to get it.
+    /// Items from a publisher, in [parts](Part) that each name the slots that are to get them.
     Share {
         head: Head,
         parts: &'a [u8],
     },
-    /// One seat's part of a share.
+    /// The items of a share that are for one circuit.
     Batch {
         circuit: Circuit,
         head: Head,
         items: &'a [u8],
     },
-    /// A circuit has ended. It is on its way `to_publisher`, or else to the subscriber.
+    /// A circuit has ended. The message is on its way `to_publisher`, or else to the subscriber.
     HangUp {
         circuit: Circuit,
         to_publisher: bool,
     },
-    /// From a broker, the size of all shares and keeps that it has taken from this connection. From
-    /// a node, the [weight](Self::weight) of all that it has.
+    /// Acknowledges bytes. A broker counts the size of all shares and keeps that it has taken from
+    /// this connection. A node counts the [weight](Self::weight) of all keeps.
     Taken {
         bytes: u64,
     },
@@ -161,40 +164,42 @@ pub enum Message<'a> {
         serial: u64,
         filters: &'a [u8],
     },
-    /// All have been sent that this request and the earlier ones have asked for.
+    /// All values that this `Fetch` and the earlier ones asked for have been sent.
     Fetched {
         serial: u64,
     },
-    /// Values that these filters may ask for have been dropped without a trace. Some were this
+    /// Values that these filters may match have been forgotten entirely. Some of them were this
     /// publisher's.
     Forgotten {
         publisher: NodeId,
         filters: &'a [u8],
     },
-    /// A publisher's last words, with the ends of its topics. A broker hands them on to its
-    /// subscribers, also to those that come back later.
+    /// A publisher's farewell, with the ends of its topics. A broker forwards it to the
+    /// subscribers, including those that come back later.
     Farewell {
         node: NodeId,
         farewell: Farewell,
         ends: &'a [u8],
     },
-    /// Asks a node or the broker for its status. A broker passes it on in the name of the asker.
+    /// Asks a node or the broker for its status. A broker forwards it in the name of the asker.
     Inquire {
         node: NodeId,
     },
-    /// The answer, which a broker passes on likewise.
+    /// The answer to an inquiry. A broker forwards it in the name of the node that answers.
     Status {
         node: NodeId,
         status: &'a [u8],
     },
-    /// The broker is about to stop. A node says the same once it has moved its circuits.
+    /// The broker is about to stop. A node answers with the same message once it has moved its
+    /// circuits.
     Draining,
-    /// The node is closing. The broker says the same, which confirms all that came before.
+    /// The node is closing. The broker answers with the same message, which confirms all that came
+    /// before.
     Leave,
 }
 
 impl<'a> Message<'a> {
-    /// Appends its frame.
+    /// Appends the message's frame.
     pub fn put(&self, out: &mut Vec<u8>) {
         let start = out.len();
         out.extend_from_slice(&[LONG; MAX_HEADER]);
@@ -203,20 +208,20 @@ impl<'a> Message<'a> {
         seal(&mut out[start..]);
     }
 
-    /// As a frame.
+    /// Encodes the message as a frame.
     pub fn encode(&self) -> Vec<u8> {
         let mut out = Vec::new();
         self.put(&mut out);
         out
     }
 
-    /// What a broker's message counts towards the window for the values that publishers have left
-    /// behind.
+    /// Returns how much a broker's message counts towards the window for the values that publishers
+    /// have left behind.
     pub fn weight(&self) -> u64 {
         if let Self::Keep(keep) = self { (keep.topic.len() + keep.values.len()) as u64 } else { 0 }
     }
 
-    /// Without its frame's header.
+    /// Encodes the message without the header of a frame.
     pub fn body(&self) -> Vec<u8> {
         let mut out = LEAD.to_vec();
         self.put_fields(&mut out);
@@ -354,7 +359,8 @@ impl<'a> Message<'a> {
             },
             FOLLOW => Self::Follow { nodes: fields.value()? },
             REGISTER => {
-                let (node, flags) = (fields.node()?, fields.u8()?);
+                let node = fields.node()?;
+                let flags = fields.u8()?;
                 Self::Register(Register {
                     node,
                     watches: flags & 1 != 0,
@@ -394,7 +400,8 @@ impl<'a> Message<'a> {
             FORGOTTEN => Self::Forgotten { publisher: fields.node()?, filters: fields.value()? },
             FETCHED => Self::Fetched { serial: fields.u64()? },
             FAREWELL => {
-                let (node, farewell) = (fields.node()?, Farewell::parse(fields)?);
+                let node = fields.node()?;
+                let farewell = Farewell::parse(fields)?;
                 Self::Farewell { node, farewell, ends: fields.value()? }
             }
             INQUIRE => Self::Inquire { node: fields.node()? },
@@ -414,13 +421,14 @@ impl<'a> Revision<'a> {
     }
 
     fn parse(fields: &mut Fields<'a>) -> Option<Self> {
-        let (from, to) = (fields.varint()?, fields.varint()?);
+        let from = fields.varint()?;
+        let to = fields.varint()?;
         let round_trip = Duration::from_micros(fields.varint()?).min(MAX_ROUND_TRIP);
         Some(Self { from, to, round_trip, deltas: fields.value()? })
     }
 }
 
-/// The filters of a [`Message::Fetch`] or a [`Message::Forgotten`].
+/// Decodes the filters of a [`Message::Fetch`] or a [`Message::Forgotten`].
 pub fn parse_filters(bytes: &[u8]) -> Option<Vec<TopicFilter>> {
     Fields(bytes).rest(TopicFilter::parse)
 }
@@ -443,22 +451,23 @@ pub fn encode_ends<'a>(ends: impl IntoIterator<Item = &'a TopicEnd>) -> Vec<u8> 
     encoded
 }
 
-/// The ends of a [`Message::Farewell`].
+/// Decodes the ends of a [`Message::Farewell`].
 pub fn parse_ends(bytes: &[u8]) -> Option<Vec<TopicEnd>> {
     Fields(bytes).rest(TopicEnd::parse)
 }
 
-/// Some of a topic's last values. A broker passes them on for publishers that have gone.
+/// Some of a topic's last values. A publisher sends them to its brokers, which pass them on once it
+/// has gone.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct Keep<'a> {
     pub publisher: NodeId,
     /// How long ago the topic's newest message was published.
     pub age: Duration,
-    /// How many values the topic keeps. With 0, the broker drops those that it has.
+    /// How many values the topic keeps. If this is 0, the broker drops those that it has.
     pub keep_last: u32,
     pub topic: &'a str,
     pub start: Position,
-    /// Each is its time since 1970, its length and its bytes.
+    /// The encoded values. Each is its time since 1970, its length and its bytes.
     pub values: &'a [u8],
 }
 
@@ -471,13 +480,13 @@ impl<'a> Keep<'a> {
         values.put_value(value);
     }
 
-    /// Each value after its time.
+    /// Returns each value with its time.
     pub fn values(&self) -> impl Iterator<Item = (u64, &'a [u8])> + use<'a> {
         let mut fields = Fields(self.values);
         std::iter::from_fn(move || Some((fields.u64()?, fields.value()?)))
     }
 
-    /// The number of the message after its last.
+    /// Returns the number of the message after the last value.
     pub fn end(&self) -> u64 {
         self.start.1 + self.values().count() as u64
     }
@@ -496,13 +505,14 @@ impl<'a> Keep<'a> {
     }
 }
 
-/// A node's first word in each earlier version of the protocol, as frames. A broker of such a
-/// version ignores ours, but answers one of these and so shows which version it speaks.
+/// Returns a node's hello in each earlier version of the protocol, as frames. A broker of such a
+/// version ignores the present hello, but answers one of these and so shows which version it
+/// speaks.
 pub fn earlier_hellos() -> Vec<u8> {
     (1..LEAD[1]).flat_map(|version| [0, 3, LEAD[0], version, HELLO]).collect()
 }
 
-/// Some of a share's items, and who is to get them.
+/// Some of a share's items, and the slots that are to get them.
 #[derive(Debug, Clone, Copy)]
 pub struct Part<'a> {
     ranges: &'a [u8],
@@ -510,7 +520,8 @@ pub struct Part<'a> {
 }
 
 impl<'a> Part<'a> {
-    /// Appends a group with no items yet. It ends with their size. The seats are in order.
+    /// Appends a part that has no items yet. Its last four bytes are the size of the items. The
+    /// slots must be sorted.
     pub fn begin(slots: &[u32], out: &mut Vec<u8>) {
         let ranges = || slots.chunk_by(|slot, next| slot + 1 == *next);
         out.put_u32(ranges().count() as u32);

@@ -1,4 +1,4 @@
-//! What a subscriber says to a publisher.
+//! The requests that a subscriber sends to a publisher.
 
 use std::time::Duration;
 
@@ -17,47 +17,47 @@ const WANT: u8 = 6;
 const REPLAY: u8 = 7;
 const PING: u8 = 8;
 
-/// A subscriber has at most so many replays under way on one connection.
+/// A subscriber has at most this many replays under way on one connection.
 pub const MAX_REPLAYS: usize = 1024;
 
 #[derive(Debug, Clone, PartialEq)]
 pub enum Request {
-    /// It starts each connection. The answer is an empty batch, which brings the publisher's clock.
+    /// Starts each connection. The answer is an empty batch, which brings the publisher's clock.
     Hello(Hello),
     Subscribe(Subscribe),
     Ack(Ack),
     Want(Vec<Want>),
     Replay(Vec<Replay>),
-    /// The answer is an empty batch, as a sign of life.
+    /// Asks for a sign of life. The answer is an empty batch.
     Ping,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub struct Hello {
     pub subscriber: NodeId,
-    /// Another node may have taken over the address.
+    /// The node that the subscriber means to reach. Another node may have taken over its address.
     pub publisher: NodeId,
     /// The largest value that the subscriber takes.
     pub largest: u32,
 }
 
-/// Changes to the subscriber's filters. The first on a connection adds them all, and says where the
-/// subscriber is.
+/// Changes to the subscriber's filters. The first `Subscribe` on a connection adds all filters, and
+/// says where to resume.
 #[derive(Debug, Clone, Default, PartialEq)]
 pub struct Subscribe {
     /// The version of the filters after these changes.
     pub version: u64,
     pub changes: Vec<FilterChange>,
     pub resume: Resume,
-    /// The identity of the subscriber's monotonic clock, and that clock when this was written. Both
-    /// are 0 if it is unknown.
+    /// The identity of the subscriber's monotonic clock, and its reading when this was written.
+    /// Both are 0 if the clock is unknown.
     pub clock: (u64, u64),
 }
 
 #[derive(Debug, Clone, PartialEq)]
 pub enum FilterChange {
-    /// The filter came with this `version`, no earlier than `since` by the publisher's clock, and
-    /// at most `age` nanoseconds before the request was written.
+    /// The filter was added in this `version`. That was no earlier than `since` by the publisher's
+    /// clock, and at most `age` nanoseconds before the request was written.
     Add {
         filter: TopicFilter,
         version: u64,
@@ -74,7 +74,8 @@ pub struct Resume {
     /// The messages that the publisher has reported lost.
     pub lost: u64,
     pub positions: Vec<Position>,
-    /// For some of those topics, the bytes of the next message that have come in pieces.
+    /// For some of the topics in `positions`, the bytes of the next message that have already come
+    /// in pieces.
     pub unfinished: Vec<(TopicKey, u64)>,
     /// The subscriber may have had messages from before this reading of the publisher's clock, and
     /// no longer knows which.
@@ -85,34 +86,33 @@ pub struct Resume {
 pub struct Ack {
     /// The bytes of items that have come on this connection.
     pub received: u64,
-    /// Those of them for which the subscriber has had room. The window counts from here.
+    /// The part of `received` for which the subscriber has had room. The window counts from here.
     pub credited: u64,
-    /// How long ago the last of them came.
+    /// How long ago the last items came.
     pub delay: Duration,
     /// For each group, the first batch that has not been dealt with.
     pub groups: Vec<GroupPlace>,
 }
 
-/// The connection is to carry a topic from here on, and only `until` this message if a group brings
-/// the rest.
+/// Asks the connection to carry a topic `from` this position on. If a group brings the rest, the
+/// connection stops before the message `until`.
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub struct Want {
     pub from: Position,
     pub until: Option<u64>,
 }
 
-/// The kept values of a topic are to be sent again, as far as they are `from` here on and before
-/// `until`.
+/// Asks for a topic's kept values again, `from` this position on and before the message `until`.
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub struct Replay {
-    /// The answers repeat it.
+    /// The answers repeat this token.
     pub token: u64,
     pub from: Position,
     pub until: u64,
 }
 
 impl Request {
-    /// As a frame.
+    /// Encodes the request as a frame.
     pub fn encode(&self) -> Vec<u8> {
         let mut out = Vec::new();
         match self {
@@ -168,7 +168,7 @@ impl Request {
         out
     }
 
-    /// Without its frame's header.
+    /// Encodes the request without the header of a frame.
     pub fn body(&self) -> Vec<u8> {
         self.encode().split_off(MAX_HEADER)
     }
@@ -206,7 +206,8 @@ impl Request {
                 groups: fields.list(|fields| fields.u32().zip(fields.varint()))?,
             }),
             REPLAY => Self::Replay(fields.list(|fields| {
-                let (token, from) = (fields.varint()?, fields.position()?);
+                let token = fields.varint()?;
+                let from = fields.position()?;
                 Some(Replay { token, from, until: fields.varint()? })
             })?),
             PING => Self::Ping,
@@ -218,11 +219,13 @@ impl Request {
 }
 
 impl Subscribe {
-    /// Makes the filters' starts exact, if the subscriber reads the same clock as the publisher.
-    /// That was `born` at this reading, and its own clock shows `now`.
+    /// Makes the filters' starts exact, if the subscriber reads the same host clock as the
+    /// publisher. The publisher was `created` at that reading of the host clock, and its own clock
+    /// shows `now`.
     pub fn use_shared_clock(&mut self, created: HostClock, now: u64) {
         let (identity, written) = self.clock;
-        // Copies of one virtual machine have the same identity, and their clocks can be apart.
+        // Copies of one virtual machine have the same identity but different clocks, so a reading
+        // from the future is not trusted.
         let written = written
             .checked_sub(created.between.1)
             .filter(|&written| identity == created.identity && written <= now);
@@ -243,7 +246,7 @@ impl FilterChange {
                 out.put_varint(*since);
                 out.put_varint(*age);
             }
-            // No filter comes with version 0.
+            // Version 0 marks a removal, since no filter is added in that version.
             Self::Remove(filter) => {
                 filter.put(out);
                 out.put_varint(0);

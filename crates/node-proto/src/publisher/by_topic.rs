@@ -1,8 +1,9 @@
-//! Serving the peers that are behind, topic by topic.
+//! Serves the peers that are behind, topic by topic.
 //!
 //! A peer's topics take turns, and one that had nothing waiting goes first. Large values travel in
-//! pieces, one a turn. So a quiet topic never waits behind another's backlog. Peers behind one
-//! broker that are at the same point of a topic share its turn.
+//! pieces, one in each turn. So a quiet topic never waits behind another topic's backlog. Peers
+//! behind one broker that are at the same point of a topic share its turn, and are called a
+//! **cohort**.
 
 use foldhash::HashMap;
 use smallvec::SmallVec;
@@ -21,34 +22,34 @@ use crate::protocol::item::{Item, Piece, RecordWriter};
 use crate::protocol::{BATCH, record};
 use crate::spool::Value;
 
-/// A window is divided into at most so many turns. Long turns cost less, and on a slow link short
-/// ones keep the round short.
+/// A window is divided into at most this many turns. Long turns cost less, but on a slow link only
+/// short ones keep each round short.
 const TURNS_PER_WINDOW: usize = 2048;
-/// A backlog of up to so many messages, such as those from just before two nodes met, harms no
-/// topic. It goes in the order of publishing.
+/// A backlog of up to this many messages, such as those from just before two nodes met, delays no
+/// topic noticeably. It is sent in the order of publishing.
 const SMALL_BACKLOG: u64 = 1024;
 
 #[derive(Debug)]
 pub(super) struct ByTopic {
-    /// Whether a topic's turn skips to its newest message, or to those that it keeps.
+    /// Whether a topic's turn skips ahead to its newest message, or to the messages that it keeps.
     conflates: bool,
     items: Vec<u8>,
     cohort: Vec<PeerIndex>,
 }
 
-/// Where a turn has got to.
+/// The result of writing one turn.
 #[derive(Debug)]
 struct Outcome {
     next: u64,
     offset: u32,
-    /// The large value that it has begun and not finished.
+    /// The large value that the turn has begun and not finished.
     begun: Option<Unfinished>,
     skipped: u64,
     load: Load,
 }
 
-/// Notes what the peers that are served by topic lack of the messages that they have not been
-/// looked at for.
+/// Scans the new part of the log for the peers that are served by topic, and marks each of their
+/// topics that has messages there as behind.
 pub(super) fn note_backlogs(history: &mut History, table: &mut Table) {
     let end = history.log.end();
     let unnoted = |peer: &Peer| if let Pace::ByTopic(place) = peer.pace { place } else { end };
@@ -58,14 +59,15 @@ pub(super) fn note_backlogs(history: &mut History, table: &mut Table) {
         .iter()
         .map(|&index| unnoted(&table.peers[index]))
         .min()
-        .filter(|&it| it < end)
+        .filter(|&place| place < end)
     {
         history.index();
         let mut noted = HashMap::<SetId, SmallVec<[PeerIndex; 4]>>::default();
         let starts =
             |span: Span<'_>, extent: Extent| (span.place + extent.start as u64, extent.topic);
         let spans = history.log.spans(from);
-        for (place, topic) in spans.flat_map(|span| span.extents().map(move |it| starts(span, it)))
+        for (place, topic) in
+            spans.flat_map(|span| span.extents().map(move |extent| starts(span, extent)))
         {
             let peers =
                 noted.entry(table.subscriber_sets.of(topic)).or_insert_with_key(|&set_id| {
@@ -73,7 +75,10 @@ pub(super) fn note_backlogs(history: &mut History, table: &mut Table) {
                     members.filter(|&index| unnoted(&table.peers[index]) == from).collect()
                 });
             for &index in &*peers {
-                if table.topics[topic].cursor(index).is_some_and(|it| it.stage == Stage::Current) {
+                if table.topics[topic]
+                    .cursor(index)
+                    .is_some_and(|cursor| cursor.stage == Stage::Current)
+                {
                     table.fall_behind(index, topic, history.sequence_at(topic, place));
                 }
             }
@@ -110,7 +115,8 @@ impl ByTopic {
         }
     }
 
-    /// Sends a new subscription's backlog in the order of publishing, if it is small.
+    /// Sends the backlog of a new subscription in the order of publishing, if that backlog is
+    /// small.
     pub(super) fn serve_small_backlog(
         &mut self,
         index: PeerIndex,
@@ -118,16 +124,19 @@ impl ByTopic {
         table: &mut Table,
         out: &mut Packer<impl Wire>,
     ) {
-        let (backlog, mut messages) = (&table.peers[index].backlog, Vec::<(Place, TopicId)>::new());
+        let backlog = &table.peers[index].backlog;
+        let mut messages = Vec::<(Place, TopicId)>::new();
         if self.conflates || !(2..=SMALL_BACKLOG as usize).contains(&backlog.turns.len()) {
             return;
         }
         history.index();
         for topic in backlog.turns.iter().filter_map(|&key| table.topics.with_key(key)) {
-            let Some(cursor) = topic.cursor(index).filter(|it| it.stage == Stage::Behind) else {
+            let Some(cursor) = topic.cursor(index).filter(|cursor| cursor.stage == Stage::Behind)
+            else {
                 continue;
             };
-            let (id, track) = (topic.key.id(), history.track(topic.key.id()));
+            let id = topic.key.id();
+            let track = history.track(topic.key.id());
             let waiting = cursor.next.max(track.first_held())..track.next;
             if messages.len() as u64 + (waiting.end - waiting.start) > SMALL_BACKLOG {
                 return;
@@ -136,7 +145,8 @@ impl ByTopic {
         }
         messages.sort_unstable();
         for (_, id) in messages {
-            let (topic, peer) = (&table.topics[id], &table.peers[index]);
+            let topic = &table.topics[id];
+            let peer = &table.peers[index];
             if topic
                 .cursor(index)
                 .is_some_and(|cursor| cursor.offset == 0 && may_go(topic, cursor, peer, out))
@@ -146,7 +156,7 @@ impl ByTopic {
         }
     }
 
-    /// Gives one peer about a batch. Returns whether it could take more.
+    /// Sends one peer about one batch. Returns whether the peer could take more.
     fn serve_batch(
         &mut self,
         index: PeerIndex,
@@ -164,14 +174,15 @@ impl ByTopic {
             let quantum = quantum(peer);
             let Some(topic) = table.topics.with_key(key) else { continue };
             let id = key.id();
-            if topic.cursor(index).is_some_and(|it| {
-                it.stage == Stage::Behind && !waits_for_earlier_registration(topic, peer)
+            if topic.cursor(index).is_some_and(|cursor| {
+                cursor.stage == Stage::Behind && !waits_for_earlier_registration(topic, peer)
             }) {
                 let len = self.turn(index, id, quantum, history, table, out);
                 table.peers[index].backlog.turns.charge(len);
                 sent += len;
             }
-            let (topic, peer) = (&mut table.topics[id], &mut table.peers[index]);
+            let topic = &mut table.topics[id];
+            let peer = &mut table.peers[index];
             let waits = waits_for_earlier_registration(topic, peer);
             if let Some(cursor) = topic.cursor_mut(index) {
                 cursor.has_turn = cursor.stage == Stage::Behind && !waits;
@@ -183,8 +194,8 @@ impl ByTopic {
         true
     }
 
-    /// Sends about `quantum` bytes of a topic, and at least one message or piece. Returns their
-    /// size.
+    /// Sends about `quantum` bytes of a topic, and at least one message or piece. Returns the bytes
+    /// that were sent.
     fn turn(
         &mut self,
         index: PeerIndex,
@@ -194,7 +205,8 @@ impl ByTopic {
         table: &mut Table,
         out: &mut Packer<impl Wire>,
     ) -> usize {
-        let (topic, length) = (&table.topics[id], history.track(id).next);
+        let topic = &table.topics[id];
+        let length = history.track(id).next;
         let Some(cursor) = self.choose_cohort(index, topic, table, out) else { return 0 };
         let leader = &table.peers[cursor.peer];
         self.items.clear();
@@ -219,7 +231,9 @@ impl ByTopic {
                 peer.backlog.begin_value(id, begun.clone());
             }
             peer.skipped += outcome.skipped;
-            (moved.next, moved.offset, moved.has_jumped) = (outcome.next, outcome.offset, false);
+            moved.next = outcome.next;
+            moved.offset = outcome.offset;
+            moved.has_jumped = false;
             if is_over {
                 table.finish(other, id);
             } else if moved.next >= moved.until && moved.offset == 0 {
@@ -231,8 +245,8 @@ impl ByTopic {
         self.items.len()
     }
 
-    /// Finds the peers that share this turn: those at the peer's broker that are furthest behind in
-    /// the topic. Returns their cursor, which ends where it meets the next peer's.
+    /// Finds the peers that share this turn, which are those at the same broker that are furthest
+    /// behind in the topic. Returns their cursor, which ends where the next peer's begins.
     fn choose_cohort(
         &mut self,
         index: PeerIndex,
@@ -278,7 +292,8 @@ impl ByTopic {
         quantum: usize,
         history: &History,
     ) -> Outcome {
-        let (id, track) = (topic.key.id(), history.track(topic.key.id()));
+        let id = topic.key.id();
+        let track = history.track(topic.key.id());
         let Cursor { next, offset, .. } = cursor;
         let mut outcome = Outcome { next, offset, begun: None, skipped: 0, load: Load::NONE };
         if let Some(unfinished) = peer.backlog.unfinished.get(&id).filter(|_| offset > 0) {
@@ -290,7 +305,8 @@ impl ByTopic {
             if self.conflates { track.next.saturating_sub(track.keep.max(1).into()) } else { 0 };
         outcome.next = next.max(track.first_held().max(newest).min(end));
         outcome.skipped = outcome.next - next;
-        // Any batch on a group may be the first that a subscriber hears.
+        // A group always gets the position, because any of its batches may be the first that a
+        // subscriber hears.
         if cursor.has_jumped || outcome.skipped > 0 || peer.group().is_some() {
             Item::Position((topic.key, outcome.next)).put(&mut self.items);
         }
@@ -308,7 +324,7 @@ impl ByTopic {
                 Value::Large(value) => value,
             };
             records.end(&mut self.items);
-            // An empty large value stands for a message that never was.
+            // An empty large value marks a message that was skipped on purpose.
             if value.is_empty() || value.len() > peer.largest {
                 outcome.next += 1;
                 outcome.skipped += u64::from(!value.is_empty());
@@ -334,7 +350,8 @@ impl ByTopic {
     ) {
         let rest = &value.value[outcome.offset as usize..];
         let bytes = &rest[..rest.len().min(quantum.max(record::LARGE / 2))];
-        let (position, total) = ((topic.key, outcome.next), value.value.len() as u32);
+        let position = (topic.key, outcome.next);
+        let total = value.value.len() as u32;
         Item::Piece(Piece { position, time: value.time, total, offset: outcome.offset, bytes })
             .put(&mut self.items);
         let is_last = bytes.len() == rest.len();
@@ -344,8 +361,8 @@ impl ByTopic {
     }
 }
 
-/// The bytes for the turn that a peer is taking. When a flood begins, all of its topics are sparse,
-/// and must get through their first turns quickly.
+/// Returns the bytes for the turn that a peer is taking. When a flood begins, all of its topics
+/// count as sparse, and must get through their first turns quickly.
 fn quantum(peer: &Peer) -> usize {
     let turns = &peer.backlog.turns;
     let share = match turns.sparse_rivals() {
@@ -366,5 +383,5 @@ fn may_go(topic: &Topic, cursor: &Cursor, peer: &Peer, out: &Packer<impl Wire>) 
 fn waits_for_earlier_registration(topic: &Topic, peer: &Peer) -> bool {
     let ended_by_name = &peer.backlog.ended_by_name;
     !ended_by_name.is_empty()
-        && ended_by_name.get(&topic.name).is_some_and(|it| it.front() != Some(&topic.key))
+        && ended_by_name.get(&topic.name).is_some_and(|keys| keys.front() != Some(&topic.key))
 }

@@ -1,5 +1,5 @@
-//! A publisher's last words: the length of each topic, so that every subscriber can count what it
-//! lacks.
+//! The farewell of a closing publisher. It gives the length of each topic, so that every subscriber
+//! can count what it has missed.
 
 use foldhash::HashMap;
 
@@ -15,11 +15,11 @@ use super::window::Load;
 use crate::protocol::farewell::{Farewell, FarewellKind, Farewells, TopicEnd};
 use crate::protocol::item::Item;
 
-/// The ends for one node have at most this size together.
+/// The ends that one node is sent have at most this size together.
 const MAX_ENDS: usize = 3 << 20;
 
-/// Ends every topic on every connection, whatever room it has. Returns the same for discovery or
-/// the brokers to say.
+/// Ends every topic on every connection, even beyond the windows. Returns the same information for
+/// discovery or the brokers to deliver.
 pub(super) fn say(store: &mut Store, out: &mut Packer<impl Wire>, has_failed: bool) -> Farewells {
     let Store { history, table, members, .. } = store;
     history.index();
@@ -31,7 +31,8 @@ pub(super) fn say(store: &mut Store, out: &mut Packer<impl Wire>, has_failed: bo
     let mut by_node =
         HashMap::from_iter(members.missed().map(|node| (node, FarewellKind::General)));
     for (node, version) in members.filters_versions() {
-        // An ended topic that is no longer offered may be one that the member wants.
+        // The member may want an ended topic that is no longer offered, so the farewell promises
+        // only what the member is known to have had.
         let version = if table.topics.withdrawn_until > 0 { members.served(node) } else { version };
         let own = FarewellKind::Own(Farewell { version, ..plain }, Vec::new());
         by_node.insert(
@@ -43,7 +44,8 @@ pub(super) fn say(store: &mut Store, out: &mut Packer<impl Wire>, has_failed: bo
     for (index, node) in Vec::from_iter(nodes) {
         let peer = &table.peers[index];
         let is_whole = table.knows_all_owed(index);
-        let (version, is_behind) = (peer.version, members.expected.contains_key(&node));
+        let version = peer.version;
+        let is_behind = members.expected.contains_key(&node);
         let farewell = Farewell { version: if is_whole { version } else { 0 }, ..plain };
         let (farewell, ends) = with_ends(farewell, unconfirmed(index, table, history), history);
         by_node.insert(
@@ -62,13 +64,16 @@ fn unconfirmed<'a>(
     history: &'a History,
 ) -> impl Iterator<Item = &'a Topic> {
     table.topics_of(index).into_iter().map(|id| &table.topics[id]).filter(move |topic| {
-        let (id, track) = (topic.key.id(), history.track(topic.key.id()));
+        let id = topic.key.id();
+        let track = history.track(topic.key.id());
         topic.cursor(index).map(|cursor| need_of(table, topic, cursor)).is_some_and(|need| {
-            // A gap that has been sent is no message, and may be unconfirmed too.
-            let (peer, group) =
-                (&table.peers[index], topic.group.and_then(|it| table.peers[it].group()));
-            let lags_on = |it: &Group| {
-                peer.groups.iter().any(|own| own.group == it.number && own.confirmed < it.batches)
+            // A gap that has been sent is not counted as a message, but it may be unconfirmed too.
+            let peer = &table.peers[index];
+            let group = topic.group.and_then(|sender| table.peers[sender].group());
+            let lags_on = |group: &Group| {
+                peer.groups
+                    .iter()
+                    .any(|own| own.group == group.number && own.confirmed < group.batches)
             };
             let may_have_gap =
                 track.next > 0 && (!peer.window.is_confirmed() || group.is_some_and(lags_on));
@@ -82,10 +87,13 @@ fn with_ends<'a>(
     topics: impl Iterator<Item = &'a Topic>,
     history: &History,
 ) -> (Farewell, Vec<TopicEnd>) {
-    let (mut ends, mut size) = (Vec::new(), 0);
+    let mut ends = Vec::new();
+    let mut size = 0;
     for Topic { key, name, created, .. } in topics {
         let track = history.track(key.id());
-        let (name, length, last) = (name.clone(), track.next, track.last);
+        let name = name.clone();
+        let length = track.next;
+        let last = track.last;
         let end = TopicEnd { key: *key, name, length, created: *created, last };
         size += end.size();
         if size > MAX_ENDS {

@@ -1,8 +1,8 @@
-//! Sending the log in the order of publishing, to the peers that keep up or nearly do.
+//! Sends the log in the order of publishing, to the peers that keep up or nearly do.
 //!
-//! One pass over the log serves all peers that are at the same place. It sorts the records by
-//! audience, so its cost follows what is delivered, and peers that want the same get the same
-//! bytes.
+//! One pass over the log serves all peers that are at the same place. It sorts the records into one
+//! batch for each subscriber set. So its cost follows what is delivered, and peers that want the
+//! same topics get the same bytes.
 
 use std::collections::BTreeSet;
 use std::mem;
@@ -21,39 +21,42 @@ use crate::encoding::Fields;
 use crate::protocol::item::{Item, RecordWriter};
 use crate::protocol::{BATCH, ConnId, record};
 
-/// In a table by audience, one that this pass has not met, and one that has no recipient in it.
+/// Marks a subscriber set that this pass has not seen yet.
 const UNSEEN: u32 = u32::MAX;
+/// Marks a subscriber set that has no recipient in this pass.
 const IGNORED: u32 = u32::MAX - 1;
-/// A peer that has any room can be sent this much.
+/// A peer that has any room at all can be sent this much.
 const LEAST: usize = 4096;
-/// The memory for parcels that is kept between passes.
+/// The batches keep this much memory between passes.
 const KEPT_BYTES: usize = 8 * BATCH;
 
 type Brokers = SmallVec<[ConnId; 4]>;
 
 #[derive(Debug, Default)]
 pub(super) struct InOrder {
-    /// For each audience, its parcel.
+    /// For each subscriber set, the index of its batch.
     batch_of: Vec<u32>,
+    /// The subscriber sets that this pass has seen.
     seen: Vec<SetId>,
     batches: Vec<SetBatch>,
     used: usize,
-    /// Each recipient, with each of its parcels.
+    /// Pairs of a recipient and one of its batches.
     deliveries: Vec<(PeerIndex, u32)>,
     positions: Positions,
 }
 
-/// Says where each topic of a parcel starts. A group needs that, since any of its batches may be
-/// the first that a subscriber hears.
+/// Writes where each topic of a batch starts. A multicast group needs that, since any of its
+/// batches may be the first that a subscriber hears.
 #[derive(Debug, Default)]
 struct Positions {
     items: Vec<u8>,
-    /// The number of parcels so far, and for each topic that of the last which had it.
+    /// The number of batches so far.
     batches: u64,
+    /// For each topic, the number of the last batch that stated its position.
     stated: Vec<u64>,
 }
 
-/// The records of one audience.
+/// The records that one pass has gathered for one subscriber set.
 #[derive(Debug, Default)]
 struct SetBatch {
     frame: Vec<u8>,
@@ -66,16 +69,18 @@ struct SetBatch {
 }
 
 impl InOrder {
-    /// Sends the live peers what has been sealed. Those that have no room for it are paused.
+    /// Sends the live peers what has been sealed. A peer that has no room for it is paused.
     pub(super) fn serve_live(&mut self, log: &Log, table: &mut Table, out: &mut Packer<impl Wire>) {
         while table.peers.live_end < log.end() {
             let range = (table.peers.live_end, log.end());
             let end = self.gather(log, table, range, BATCH, |_, peer| peer.pace == Pace::Live, out);
-            let (mut full, mut brokers) = (Vec::new(), Brokers::new());
+            let mut full = Vec::new();
+            let mut brokers = Brokers::new();
             for batches in self.deliveries.chunk_by(|a, b| a.0 == b.0) {
                 let bytes: usize =
-                    batches.iter().map(|&(_, it)| self.batches[it as usize].len()).sum();
-                let (index, peer) = (batches[0].0, &table.peers[batches[0].0]);
+                    batches.iter().map(|&(_, batch)| self.batches[batch as usize].len()).sum();
+                let index = batches[0].0;
+                let peer = &table.peers[batches[0].0];
                 let room = out.room(peer, Priority::Live);
                 if room == 0 || bytes > 2 * room + LEAST {
                     full.push((index, bytes <= peer.window.size()));
@@ -93,8 +98,8 @@ impl InOrder {
         }
     }
 
-    /// Serves the paused peers as far as they have room. The one furthest behind goes first, so
-    /// that those behind one broker meet and share from then on.
+    /// Serves the paused peers as far as they have room. The peer that is furthest behind goes
+    /// first, so that peers behind one broker meet and share their batches from then on.
     pub(super) fn catch_up(&mut self, log: &Log, table: &mut Table, out: &mut Packer<impl Wire>) {
         let place = |peer: &Peer, out: &Packer<_>| match peer.pace {
             Pace::InOrder(place) if place < log.end() && peer.notices.is_empty() => {
@@ -107,7 +112,7 @@ impl InOrder {
         while let Some(&(from, first)) = due.first() {
             let later = due.split_off(&(from + 1, 0));
             let mut cohort =
-                Vec::from_iter(mem::replace(&mut due, later).into_iter().map(|it| it.1));
+                Vec::from_iter(mem::replace(&mut due, later).into_iter().map(|(_, index)| index));
             let meets = table.peers[first].broker().and(due.first()).map(|&(place, _)| place);
             cohort.retain(|&index| place(&table.peers[index], out).is_some());
             let rooms = cohort.iter().map(|&index| out.room(&table.peers[index], Priority::Spare));
@@ -136,8 +141,8 @@ impl InOrder {
         }
     }
 
-    /// Sorts the records between two places into parcels, until those have about `most` bytes.
-    /// Returns the place that it has reached.
+    /// Sorts the records between two places into batches, until those have about `most` bytes.
+    /// Returns the place that was reached.
     fn gather(
         &mut self,
         log: &Log,
@@ -148,7 +153,8 @@ impl InOrder {
         out: &Packer<impl Wire>,
     ) -> Place {
         self.batch_of.resize(table.subscriber_sets.bound(), UNSEEN);
-        let (mut reached, mut bytes) = (until, 0);
+        let mut reached = until;
+        let mut bytes = 0;
         'spans: for span in log.spans(from).take_while(|span| span.place < until) {
             let limit = span.records.len().min((until - span.place) as usize);
             let mut extents = span.extents().peekable();
@@ -163,16 +169,18 @@ impl InOrder {
                         out,
                     );
                 }
-                // A large value's audience is served by topic, so no parcel gets its record.
+                // The subscribers of a large value are served by topic, so no batch gets its
+                // record.
                 let Some(batch) = self.batches.get_mut(self.batch_of[set_id as usize] as usize)
                 else {
                     continue;
                 };
                 let end = limit.min(extent.start + (most - bytes));
-                while let Some(next) = extents
-                    .next_if(|it| it.end <= end && table.subscriber_sets.of(it.topic) == set_id)
-                {
-                    (extent.end, extent.messages) = (next.end, extent.messages + next.messages);
+                while let Some(next) = extents.next_if(|next| {
+                    next.end <= end && table.subscriber_sets.of(next.topic) == set_id
+                }) {
+                    extent.end = next.end;
+                    extent.messages += next.messages;
                 }
                 let is_cut = extent.end > end;
                 if is_cut {
@@ -181,8 +189,10 @@ impl InOrder {
                         .messages()
                         .map(|(place, ..)| (place - span.place) as usize);
                     let first_out = (0..).zip(places).find(|&(_, start)| start >= end);
-                    (extent.messages, extent.end) =
-                        first_out.unwrap_or((extent.messages, extent.end));
+                    if let Some((messages, start)) = first_out {
+                        extent.messages = messages;
+                        extent.end = start;
+                    }
                 }
                 let before = batch.frame.len();
                 batch.writer.begin(&mut batch.frame, span.time);
@@ -195,8 +205,12 @@ impl InOrder {
                 }
             }
         }
-        self.seen.drain(..).for_each(|set_id| self.batch_of[set_id as usize] = UNSEEN);
-        self.batches[..self.used].iter_mut().for_each(|batch| batch.writer.end(&mut batch.frame));
+        for set_id in self.seen.drain(..) {
+            self.batch_of[set_id as usize] = UNSEEN;
+        }
+        for batch in self.batches[..self.used].iter_mut() {
+            batch.writer.end(&mut batch.frame);
+        }
         self.deliveries.sort_unstable();
         reached
     }
@@ -220,9 +234,11 @@ impl InOrder {
         if self.batches.len() == self.used {
             self.batches.push(SetBatch::default());
         }
-        let (number, batch) = (self.used as u32, &mut self.batches[self.used]);
-        (batch.start, batch.messages, batch.earliest) =
-            (out.begin_batch(&mut batch.frame), 0, earliest);
+        let number = self.used as u32;
+        let batch = &mut self.batches[self.used];
+        batch.start = out.begin_batch(&mut batch.frame);
+        batch.messages = 0;
+        batch.earliest = earliest;
         batch.to.extend(to);
         self.deliveries.extend(batch.to.iter().map(|&index| (index, number)));
         self.batch_of[set_id as usize] = number;
@@ -235,7 +251,8 @@ impl InOrder {
         is_due: impl Fn(&Peer) -> bool,
         out: &mut Packer<impl Wire>,
     ) {
-        let (peers, topics) = (&mut table.peers, &mut table.topics);
+        let peers = &mut table.peers;
+        let topics = &mut table.topics;
         if !table.groups.is_empty() {
             for (index, batch) in
                 self.deliveries.extract_if(.., |(index, _)| table.groups.contains(index))
@@ -247,7 +264,8 @@ impl InOrder {
             }
         }
         if out.uplinks.is_empty() {
-            // One peer after another, so that each gets all of its parcels in one write.
+            // The peers are served one after another, so that each gets all of its batches in one
+            // write.
             for &(index, batch) in &self.deliveries {
                 let batch = &mut self.batches[batch as usize];
                 if is_due(&peers[index]) {
@@ -276,7 +294,8 @@ impl InOrder {
 }
 
 impl Positions {
-    /// Returns the `items` after their topics' positions, and counts them as sent to the `group`.
+    /// Returns the `items` with their topics' positions in front, and counts them as sent to the
+    /// `group`.
     fn before(&mut self, items: &[u8], group: PeerIndex, topics: &mut Topics) -> &[u8] {
         self.items.clear();
         self.batches += 1;

@@ -1,4 +1,4 @@
-//! The news that a node's core passes on to its publisher.
+//! The inputs that a node's core passes on to its publisher.
 
 use std::time::Instant;
 
@@ -9,10 +9,10 @@ use crate::protocol::farewell::may_return;
 use crate::protocol::relay::Circuit;
 use crate::protocol::request::Request;
 
-/// What is for a publisher, of all that its node hears.
+/// Something that the node has heard, and that concerns its publisher.
 #[derive(Debug)]
 pub(crate) enum Input {
-    /// A node has said hello on a connection, and takes values of this size.
+    /// A node has said hello on a connection, and accepts values of up to this size.
     Hello(NodeId, ConnId, u32),
     Request(NodeId, Request),
     Disconnect(NodeId),
@@ -24,23 +24,25 @@ pub(crate) enum Input {
         node: NodeId,
         may_return: bool,
     },
-    /// With the broker's largest value, and the time by which its other nodes have come.
+    /// A broker is in use. It relays values of up to this size, and its other nodes will have
+    /// registered by this time.
     BrokerUp(ConnId, usize, Instant),
     BrokerDown(ConnId),
-    /// No broker is left to say who wants what is published from now on.
+    /// No broker is left, so nobody can say who wants the messages that are published from now on.
     Isolated,
-    /// A broker has named all who want the first so many registrations.
+    /// A broker has named all subscribers of the topics whose registration numbers are below this.
     Listed(u64),
     Ask(ConnId, Circuit, Request),
-    /// A node's circuit through a broker has ended: that of this serial number, or any.
+    /// A node's circuit through a broker has ended. Without a serial number, this applies to any of
+    /// its circuits there.
     HangUp(ConnId, NodeId, Option<u64>),
     Taken(ConnId, u64),
-    /// A gateway stands for so many plain subscribers of a topic.
+    /// A gateway stands for this many plain subscribers of a topic.
     PlainCount(NodeId, String, u32),
 }
 
 impl Input {
-    /// What a publisher needs to know of some news of the cluster.
+    /// Converts a change in the cluster, if it concerns the publisher.
     pub(crate) fn of(change: &Change) -> Option<Self> {
         match change {
             Change::Present(member) => Some(Self::Member(member.clone())),

@@ -1,5 +1,5 @@
-//! Giving every broker the topics' last values, for those who subscribe once the publisher has
-//! gone.
+//! Uploads the topics' last values to every broker, for nodes that subscribe after the publisher
+//! has gone.
 
 use std::time::Duration;
 
@@ -10,8 +10,8 @@ use super::uplink::Priority;
 use crate::protocol::ConnId;
 use crate::protocol::relay::{Keep, Message};
 
-/// Sends the brokers the values that they lack. Unless this is the `last` chance, that takes only
-/// spare capacity.
+/// Sends the brokers the values that they lack. This uses only spare capacity, unless it `is_last`
+/// because the node is closing.
 pub(super) fn upload(
     topics: &Topics,
     history: &mut History,
@@ -26,17 +26,19 @@ pub(super) fn upload(
         }
         let has_sent_all =
             topics_with_values.all(|topic| upload_topic(broker, topic, history, is_last, out));
-        if has_sent_all {
-            out.uplinks.entry(broker).and_modify(|uplink| uplink.kept_at = history.published);
+        if has_sent_all && let Some(uplink) = out.uplinks.get_mut(&broker) {
+            uplink.kept_at = history.published;
         }
     }
 }
 
-/// Has the brokers drop the values of a topic that is being unregistered.
+/// Tells the brokers to drop the values of a topic that is being unregistered.
 pub(super) fn withdraw(topic: &Topic, out: &mut Packer<impl Wire>) {
     for uplink in out.uplinks.values_mut() {
         if uplink.kept.remove(&topic.key).is_some() {
-            let (publisher, age, start) = (out.publisher, Duration::ZERO, (topic.key, 0));
+            let publisher = out.publisher;
+            let age = Duration::ZERO;
+            let start = (topic.key, 0);
             uplink.put_message(Message::Keep(Keep {
                 publisher,
                 age,
@@ -49,7 +51,8 @@ pub(super) fn withdraw(topic: &Topic, out: &mut Packer<impl Wire>) {
     }
 }
 
-/// Returns whether there was room for all.
+/// Sends a broker the values of one topic that it lacks. Returns whether there was room for all of
+/// them.
 fn upload_topic(
     broker: ConnId,
     topic: &Topic,
@@ -57,15 +60,18 @@ fn upload_topic(
     is_last: bool,
     out: &mut Packer<impl Wire>,
 ) -> bool {
-    let (id, uplink) = (topic.key.id(), &out.uplinks[&broker]);
-    let (length, largest) = (history.track(id).next, uplink.largest);
+    let id = topic.key.id();
+    let uplink = &out.uplinks[&broker];
+    let length = history.track(id).next;
+    let largest = uplink.largest;
     let sent = uplink.kept.get(&topic.key).copied().unwrap_or(0);
     let mut next = length.saturating_sub(topic.keep_last.into()).max(sent);
     while next < length {
         if !is_last && out.uplink_room(broker, Priority::Spare) == 0 {
             return false;
         }
-        let (start, mut values) = ((topic.key, next), Vec::new());
+        let start = (topic.key, next);
+        let mut values = Vec::new();
         while next < length {
             let message = history.message(id, next);
             if !values.is_empty() && values.len() + message.value.len() > Keep::ENOUGH {
@@ -79,7 +85,8 @@ fn upload_topic(
         }
         if !values.is_empty() {
             let age = Duration::from_nanos(out.clock - history.track(id).last);
-            let (publisher, keep_last) = (out.publisher, topic.keep_last);
+            let publisher = out.publisher;
+            let keep_last = topic.keep_last;
             out.put_message(
                 broker,
                 Message::Keep(Keep {
@@ -92,7 +99,9 @@ fn upload_topic(
                 }),
             );
         }
-        out.uplinks.entry(broker).and_modify(|uplink| _ = uplink.kept.insert(topic.key, next));
+        if let Some(uplink) = out.uplinks.get_mut(&broker) {
+            uplink.kept.insert(topic.key, next);
+        }
     }
     true
 }

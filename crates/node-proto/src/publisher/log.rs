@@ -1,7 +1,8 @@
-//! All that a node has published lately, whatever its topics, in the order of publishing.
+//! The log holds all that a node has published lately, of all topics, in the order of publishing.
 //!
-//! Small values lie in the log as records, ready for the wire. A large value is a shared buffer
-//! beside the log, with an empty record in its place.
+//! Small values lie in the log as records, ready to be sent. A large value is a shared buffer
+//! beside the log, with an empty record in its place. The log is a list of **chunks**, and the
+//! newest one is the tail. Subscribers see a record only once it has been **sealed**.
 
 use std::collections::VecDeque;
 use std::mem;
@@ -12,7 +13,8 @@ use crate::encoding::TopicId;
 use crate::protocol::{BATCH, record};
 use crate::spool::Value;
 
-/// A chunk's number and an offset in that chunk. Later records have higher places.
+/// A place in the log, made of a chunk's number and an offset in that chunk. Later records have
+/// higher places.
 pub(super) type Place = u64;
 /// A reading of the publisher's monotonic clock, in nanoseconds since it started.
 pub(super) type Stamp = u64;
@@ -26,7 +28,8 @@ pub(super) struct Log {
     cost: usize,
     tail: Chunk,
     chunk_size: usize,
-    /// How long the tail's records may get within the open stretch. It is 0 while none is open.
+    /// The length that the tail's records may reach within the open stretch. It is 0 while no
+    /// stretch is open.
     limit: usize,
     /// The end of what has been sealed, which is all that subscribers see.
     end: Place,
@@ -38,48 +41,50 @@ pub(super) struct Chunk {
     start: Place,
     records: Vec<u8>,
     stretches: Vec<Stretch>,
-    /// What has been sealed, by topic. Going through these is much quicker than through the
-    /// records.
+    /// An index of the sealed records by topic. Going through the runs is much quicker than going
+    /// through the records.
     runs: Vec<Run>,
-    /// Each after the offset of its record.
+    /// The large values, each with the offset of its record.
     large: Vec<(u32, Bytes)>,
     large_bytes: usize,
 }
 
-/// Records that were published at about the same time.
+/// Consecutive records that were published at about the same time, and share one timestamp.
 #[derive(Debug, Clone, Copy)]
 struct Stretch {
-    /// Where its records and its runs start.
+    /// The offset of the stretch's first record.
     offset: u32,
+    /// The index of the stretch's first run.
     first_run: u32,
-    /// When it began, in nanoseconds since 1970.
+    /// When the stretch began, in nanoseconds since 1970.
     time: u64,
-    /// When it was sealed, so none of its messages is younger.
+    /// When the stretch was sealed. None of its messages is younger than this.
     stamp: Stamp,
 }
 
-/// Neighbouring small messages of one topic within a stretch, or one large message.
+/// Consecutive small messages of one topic within a stretch, or one large message.
 #[derive(Debug, Clone, Copy)]
 struct Run {
-    /// The topic, and the number of messages in the last eight bits. A large message counts as
-    /// none.
+    /// The topic's index, with the number of messages in the lowest eight bits. That number is 0
+    /// for a large message.
     head: u32,
-    /// The offset after its last record.
+    /// The offset after the run's last record.
     end: u32,
 }
 
-/// A run, or the rest of one.
+/// A run, or the rest of one, as a reader of the log sees it.
 #[derive(Debug, Clone, Copy)]
 pub(super) struct Extent {
     pub(super) topic: TopicId,
     pub(super) messages: u32,
     pub(super) is_large: bool,
-    /// Where its records are among those of its span.
+    /// The offset of the first record within the span.
     pub(super) start: usize,
+    /// The offset after the last record.
     pub(super) end: usize,
 }
 
-/// A stretch, or the rest of one.
+/// A stretch, or the rest of one, as a reader of the log sees it.
 #[derive(Debug, Clone, Copy)]
 pub(super) struct Span<'a> {
     pub(super) place: Place,
@@ -91,13 +96,20 @@ pub(super) struct Span<'a> {
 }
 
 impl Log {
-    /// The `size` is that of the history.
+    /// Makes a log for a history of this `size`.
     pub(super) fn new(size: usize) -> Self {
-        let (full, tail, spare) = Default::default();
-        Self { full, cost: 0, tail, chunk_size: (size / 16).min(BATCH), limit: 0, end: 0, spare }
+        Self {
+            full: Default::default(),
+            cost: 0,
+            tail: Default::default(),
+            chunk_size: (size / 16).min(BATCH),
+            limit: 0,
+            end: 0,
+            spare: Default::default(),
+        }
     }
 
-    /// Adds a small value if a stretch is open and has room.
+    /// Adds a small value if a stretch is open and has room. Returns whether it did.
     #[inline]
     pub(super) fn try_push(&mut self, topic: TopicId, value: &[u8]) -> bool {
         let fits = value.len() < record::LARGE
@@ -124,18 +136,18 @@ impl Log {
         self.limit = tail.records.len() + self.chunk_size.saturating_sub(tail.cost());
     }
 
-    /// Whether the tail can take a value of this size, or else is to be turned.
+    /// Whether the tail can take a value of this size. If not, call [`Self::turn`] first.
     pub(super) fn fits(&self, len: usize) -> bool {
         self.tail.records.is_empty() || self.tail.cost() + record::HEADER + len <= self.chunk_size
     }
 
-    /// The memory that its messages take.
+    /// Returns the memory that the log's messages take.
     pub(super) fn cost(&self) -> usize {
         self.cost + self.tail.cost()
     }
 
-    /// The memory that it holds once a value of this size has been added and the tail has filled
-    /// up.
+    /// Returns the memory that the log will hold once a value of this size has been added and the
+    /// tail has filled up.
     pub(super) fn cost_with(&self, len: usize) -> usize {
         self.cost + self.chunk_size.max(self.tail.cost() + len)
     }
@@ -144,15 +156,17 @@ impl Log {
         self.tail.stretches.last().is_some_and(|stretch| stretch.stamp == Stamp::MAX)
     }
 
-    /// Shows subscribers all that has been added. `count` is told each run's topic, messages and
-    /// bytes.
+    /// Makes all that has been added visible to subscribers. `count` is called with each run's
+    /// topic, number of messages and bytes.
     pub(super) fn seal(&mut self, stamp: Stamp, mut count: impl FnMut(TopicId, u32, usize)) {
         let Chunk { records, stretches, runs, large, .. } = &mut self.tail;
         let first = stretches.partition_point(|stretch| stretch.stamp < Stamp::MAX);
         for index in first..stretches.len() {
             let end = stretches.get(index + 1).map_or(records.len(), |next| next.offset as usize);
-            let (stretch, records) = (&mut stretches[index], &records[..end]);
-            (stretch.stamp, stretch.first_run) = (stamp, runs.len() as u32);
+            let stretch = &mut stretches[index];
+            let records = &records[..end];
+            stretch.stamp = stamp;
+            stretch.first_run = runs.len() as u32;
             let mut start = stretch.offset as usize;
             while let Some((topic, len)) = record::peek(&records[start..]) {
                 if len == record::LARGE {
@@ -162,22 +176,25 @@ impl Log {
                     count(topic, 1, record::HEADER + large[place].1.len());
                     continue;
                 }
-                let (mut end, mut messages) = (start + record::HEADER + len, 1);
+                let mut end = start + record::HEADER + len;
+                let mut messages = 1;
                 while let Some((next, len @ ..record::LARGE)) = record::peek(&records[end..])
                     && next == topic
                     && messages < Run::MAX_MESSAGES
                 {
-                    (end, messages) = (end + record::HEADER + len, messages + 1);
+                    end = end + record::HEADER + len;
+                    messages += 1;
                 }
                 runs.push(Run::new(topic, messages, end));
                 count(topic, messages, end - start);
                 start = end;
             }
         }
-        (self.end, self.limit) = (self.tail.end(), 0);
+        self.end = self.tail.end();
+        self.limit = 0;
     }
 
-    /// Starts a new tail, unless the present one is empty. It must be sealed.
+    /// Starts a new tail, unless the present one is empty. The present one must be sealed.
     pub(super) fn turn(&mut self) {
         if self.tail.records.is_empty() {
             return;
@@ -185,8 +202,8 @@ impl Log {
         let mut next = mem::take(&mut self.spare);
         next.start = self.tail.start + (1 << OFFSET_BITS);
         let mut full = mem::replace(&mut self.tail, next);
-        // Only what a chunk holds counts towards the history's size, so it must not have much more
-        // room.
+        // Only a chunk's contents count towards the history's size, so its capacity must not be
+        // much larger.
         if full.records.len() < full.records.capacity() / 4 * 3 {
             full.records.shrink_to_fit();
         } else {
@@ -203,7 +220,7 @@ impl Log {
         self.full.front()
     }
 
-    /// The stamp of the tail's first message.
+    /// Returns the stamp of the tail's first message.
     pub(super) fn tail_stamp(&self) -> Option<Stamp> {
         self.tail.stretches.first().map(|stretch| stretch.stamp)
     }
@@ -212,7 +229,7 @@ impl Log {
         self.full.pop_front().inspect(|chunk| self.cost -= chunk.cost())
     }
 
-    /// Keeps the memory of a chunk that has left, for the next tail.
+    /// Keeps the memory of a chunk that has left the log, for the next tail.
     pub(super) fn recycle(&mut self, mut chunk: Chunk) {
         chunk.records.clear();
         chunk.stretches.clear();
@@ -229,7 +246,7 @@ impl Log {
         self.end
     }
 
-    /// The first sealed records from a place on.
+    /// Returns the first span of sealed records from a place on.
     pub(super) fn span(&self, from: Place) -> Option<Span<'_>> {
         if from >= self.end {
             return None;
@@ -243,12 +260,12 @@ impl Log {
         span.filter(|span| span.place < self.end)
     }
 
-    /// All sealed records from a place on.
+    /// Returns all sealed records from a place on.
     pub(super) fn spans(&self, from: Place) -> impl Iterator<Item = Span<'_>> {
         std::iter::successors(self.span(from), |span| self.span(span.end()))
     }
 
-    /// The time and the value of the record at a place.
+    /// Returns the time and the value of the record at a place.
     #[inline]
     pub(super) fn at(&self, place: Place) -> (u64, Value<'_>) {
         let span = self.chunk(place).span(place).expect("the index holds only places in the log");
@@ -256,7 +273,7 @@ impl Log {
         (span.time, value)
     }
 
-    /// The place of the first record that was sealed at `stamp` or later.
+    /// Returns the place of the first record that was sealed at `stamp` or later.
     pub(super) fn place_at(&self, stamp: Stamp) -> Place {
         let chunk = self.full.partition_point(|chunk| chunk.last_stamp() < stamp);
         let chunk = self.full.get(chunk).unwrap_or(&self.tail);
@@ -333,23 +350,23 @@ impl Run {
 }
 
 impl<'a> Span<'a> {
-    /// Its messages by topic. It must have been sealed.
+    /// Returns the span's messages as runs of one topic. The span must have been sealed.
     #[inline]
     pub(super) fn extents(self) -> impl Iterator<Item = Extent> {
         let Chunk { stretches, runs, .. } = self.chunk;
         let end = stretches
             .get(self.stretch + 1)
             .map_or(runs.len(), |next| runs.len().min(next.first_run as usize));
-        let (runs, offset) = (
-            &runs[stretches[self.stretch].first_run as usize..end],
-            (self.place - self.chunk.start) as u32,
-        );
+        let runs = &runs[stretches[self.stretch].first_run as usize..end];
+        let offset = (self.place - self.chunk.start) as u32;
         let passed = runs.partition_point(|run| run.end <= offset);
         let run_start =
             passed.checked_sub(1).map_or(stretches[self.stretch].offset, |last| runs[last].end);
-        let (mut start, mut is_cut) = (0, run_start < offset);
+        let mut start = 0;
+        let mut is_cut = run_start < offset;
         runs[passed..].iter().map(move |run| {
-            let (end, messages) = ((run.end - offset) as usize, run.head & 0xFF);
+            let end = (run.end - offset) as usize;
+            let messages = run.head & 0xFF;
             let mut extent = Extent {
                 topic: run.head >> 8,
                 messages: messages.max(1),
@@ -365,7 +382,7 @@ impl<'a> Span<'a> {
         })
     }
 
-    /// The records of one of its extents.
+    /// Returns the records of one of the span's extents.
     #[inline]
     pub(super) fn part(self, extent: Extent) -> Self {
         Self {
@@ -379,7 +396,7 @@ impl<'a> Span<'a> {
         self.place + self.records.len() as u64
     }
 
-    /// The place, the topic and the value of each of its messages.
+    /// Returns the place, the topic and the value of each of the span's messages.
     #[inline]
     pub(super) fn messages(self) -> impl Iterator<Item = (Place, TopicId, Value<'a>)> {
         let mut offset = 0;

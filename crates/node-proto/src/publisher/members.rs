@@ -1,5 +1,5 @@
-//! Who wants a node's topics by discovery's or the brokers' account, and is yet to connect for
-//! them.
+//! The members that want this node's topics according to their records. A member that has yet to
+//! connect for them is **expected**, and its messages are held for it.
 
 use std::collections::VecDeque;
 use std::sync::Arc;
@@ -13,7 +13,7 @@ use crate::discovery::{Member, Record};
 use crate::topic::FilterMap;
 use crate::{NodeId, TopicFilter};
 
-/// So many subscribers are remembered after they have been given up.
+/// This many subscribers are remembered after they have been given up.
 const MAX_MISSED: usize = 1024;
 
 #[derive(Debug, Default)]
@@ -24,20 +24,20 @@ pub(super) struct Members {
     missed: VecDeque<NodeId>,
     wanted: FilterMap<HashSet<NodeId>>,
     pub(super) expected: HashMap<NodeId, Expectation>,
-    /// The members that have hung up with all that they wanted, each with the version of its
-    /// filters then. A member is taken out once it is expected again.
+    /// The members that had all they wanted when they hung up, each with the version of its filters
+    /// at that time. A member is removed once it is expected again.
     served: HashMap<NodeId, u64>,
 }
 
-/// A member has yet to send filters that its record has.
+/// A member has filters in its record that it has yet to send to this publisher.
 #[derive(Debug, Clone, Copy)]
 pub(super) struct Expectation {
     /// The version of those filters.
     version: u64,
-    /// Its messages start no earlier than here.
+    /// The member's messages start no earlier than this place.
     pub(super) place: Place,
-    /// Until when they are held for it. Brokers let every member connect, so with them it is for
-    /// good.
+    /// Until when the messages are held. With brokers there is no limit, because every member can
+    /// connect through them.
     pub(super) held_until: Option<Instant>,
 }
 
@@ -46,17 +46,23 @@ impl Members {
         self.records.contains_key(&node)
     }
 
-    /// Takes a member's record. Returns whether it has a new filter for one of the `topics`.
+    /// Takes a member's record. Returns whether it has a new filter that matches one of the
+    /// `topics`.
     pub(super) fn update(&mut self, member: &Member, topics: &Topics) -> bool {
-        let (node, record) = (member.id, &member.record);
+        let node = member.id;
+        let record = &member.record;
         self.round_trips.insert(node, member.round_trip);
         let old = self.records.insert(node, Arc::clone(record)).unwrap_or_default();
         if old.filters_version == record.filters_version {
             return false;
         }
         let (added, removed) = differences(&record.subscribed, &old.subscribed);
-        removed.into_iter().for_each(|filter| self.withdraw(node, filter));
-        added.iter().for_each(|filter| _ = self.wanted.entry(filter).insert(node));
+        for filter in removed {
+            self.withdraw(node, filter);
+        }
+        for filter in added.iter() {
+            self.wanted.entry(filter).insert(node);
+        }
         if self.expected.contains_key(&node) && !is_offered(&record.subscribed, topics) {
             self.expected.remove(&node);
         }
@@ -67,22 +73,24 @@ impl Members {
         self.round_trips.get(&node).copied().unwrap_or_default()
     }
 
-    /// The members, each with the version of its filters.
+    /// Returns the members, each with the version of its filters.
     pub(super) fn filters_versions(&self) -> impl Iterator<Item = (NodeId, u64)> {
         self.records.iter().map(|(&node, record)| (node, record.filters_version))
     }
 
-    /// A member's connection has ended, and it lacks nothing of what this version of its filters
-    /// asks for.
+    /// Notes that a member's connection has ended, and that the member has had all that this
+    /// version of its filters matches.
     pub(super) fn on_served(&mut self, node: NodeId, version: u64) {
-        // It would not be expected for a filter that its record does not have yet.
+        // The record's version is the limit, because the member would not be expected for a filter
+        // that its record lacks.
         let known = self.records.get(&node).filter(|_| !self.expected.contains_key(&node));
         if let Some(record) = known {
             self.served.insert(node, version.min(record.filters_version));
         }
     }
 
-    /// The version of a member's filters under which it has had every ended topic, or 0.
+    /// Returns the version of a member's filters under which it has had every ended topic, or 0 if
+    /// there is none.
     pub(super) fn served(&self, node: NodeId) -> u64 {
         self.served.get(&node).copied().unwrap_or(0)
     }
@@ -99,11 +107,13 @@ impl Members {
             self.missed.push_front(node);
             self.missed.truncate(MAX_MISSED);
         }
-        record.subscribed.iter().for_each(|filter| self.withdraw(node, filter));
+        for filter in record.subscribed.iter() {
+            self.withdraw(node, filter);
+        }
         self.expected.remove(&node);
     }
 
-    /// The members whose records ask for a topic, some of them more than once.
+    /// Returns the members whose records match a topic. A member may come more than once.
     pub(super) fn wanting<'a>(&'a self, topic: &'a str) -> impl Iterator<Item = NodeId> {
         self.wanted.matching(topic).flatten().copied()
     }
@@ -112,8 +122,8 @@ impl Members {
         self.wanted.matching(topic).any(|nodes| nodes.contains(&node))
     }
 
-    /// Expects a member for the messages from `place` on, unless it has `sent` the filters of its
-    /// record.
+    /// Expects a member for the messages from `place` on, unless it has already `sent` the filters
+    /// of its record.
     pub(super) fn expect(
         &mut self,
         node: NodeId,
@@ -131,7 +141,7 @@ impl Members {
         }
     }
 
-    /// A member has sent this version of its filters.
+    /// Notes that a member has sent this version of its filters.
     pub(super) fn on_subscribe(&mut self, node: NodeId, version: u64) {
         self.served.remove(&node);
         if self.expected.get(&node).is_some_and(|expected| expected.version <= version) {
@@ -139,16 +149,18 @@ impl Members {
         }
     }
 
-    /// Stops expecting those whose topics are no longer offered.
+    /// Stops expecting the members whose topics are no longer offered.
     pub(super) fn review(&mut self, topics: &Topics) {
         self.expected.retain(|node, _| is_offered(&self.records[node].subscribed, topics));
     }
 
-    /// The earliest place of a topic that is held for a member.
+    /// Returns the earliest place from which a topic's messages are held for an expected member.
     pub(super) fn held_from(&self, topic: &str, now: Instant) -> Option<Place> {
-        let held =
-            self.expected.iter().filter(|(_, it)| it.held_until.is_none_or(|until| now < until));
-        held.filter(|&(&node, _)| self.wants(node, topic)).map(|(_, it)| it.place).min()
+        let held = self
+            .expected
+            .iter()
+            .filter(|(_, expected)| expected.held_until.is_none_or(|until| now < until));
+        held.filter(|&(&node, _)| self.wants(node, topic)).map(|(_, expected)| expected.place).min()
     }
 
     fn withdraw(&mut self, node: NodeId, filter: &TopicFilter) {
@@ -163,7 +175,7 @@ fn is_offered<'a>(filters: impl IntoIterator<Item = &'a TopicFilter>, topics: &T
     filters.into_iter().any(|filter| topics.matching(filter).any(|id| topics[id].is_offered()))
 }
 
-/// The filters that only `new` has, and those that only `old` has.
+/// Returns the filters that only `new` has, and those that only `old` has.
 fn differences<'a>(
     new: &'a [TopicFilter],
     old: &'a [TopicFilter],

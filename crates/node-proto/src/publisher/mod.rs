@@ -1,8 +1,15 @@
-//! A node as a publisher. Values, requests and the time go in, and batches come out.
+//! The publishing half of a node. Values, requests and the time go in, and batches come out.
 //!
-//! Each value is written once, to the `history`, and a subscriber has no queue of its own. While it
-//! keeps up, it is sent the log `in_order`. Once it is behind, its topics take turns in `by_topic`.
-//! A slow subscriber, one that reconnects and one that comes late are all that second case.
+//! Each value is written once, to the `history`, and a subscriber has no queue of its own. A
+//! subscriber that keeps up is sent the log `in_order`. Once it is behind, its topics take turns in
+//! `by_topic`. That second way also serves a subscriber that reconnects or comes late.
+//!
+//! - `store` joins the history with the `table` of topics and peers. A **peer** is a subscribing
+//!   node or a multicast group.
+//! - `subscribers` handles their connections and requests, and `members` knows who has yet to
+//!   connect.
+//! - `packer` writes the batches, within each peer's `window`, and `uplink` writes those for a
+//!   broker.
 
 mod by_topic;
 mod farewell;
@@ -60,25 +67,24 @@ use subscribers::Subscribers;
 use tally::tallies;
 use uplink::Uplink;
 
-/// A member's record is taken to be at most this much, and a few round trips, younger than its
-/// subscriptions.
+/// A member's record is assumed to arrive at most this long, plus a few round trips, after its
+/// subscriptions were made.
 const RECORD_DELAY: Duration = Duration::from_millis(500);
-/// Subscribers are told the publisher's clock this often. The start of a new subscription is early
-/// by a thousandth of the time since they last were.
+/// Subscribers are sent the publisher's clock this often. The start of a new subscription is early
+/// by a thousandth of the time since they last got it.
 const CLOCK_INTERVAL: Duration = Duration::from_secs(20);
 
-/// The present moment, by the monotonic clock and by the calendar.
+/// The present time, by the monotonic clock and by the wall clock.
 #[derive(Debug, Clone, Copy)]
 pub struct Now {
-    /// It decides everything.
+    /// The monotonic time, on which all decisions are based.
     pub instant: Instant,
-    /// It is only written into messages.
+    /// The wall-clock time, which is only written into messages.
     pub time: SystemTime,
 }
 
-/// The publishing half of a node.
-///
-/// The moment given to any call must not be earlier than the last value was added.
+/// The publishing half of a node. The time that is given to a call must not be earlier than the
+/// time at which the last value was added.
 #[derive(Debug)]
 pub struct Publisher<W> {
     store: Store,
@@ -87,31 +93,32 @@ pub struct Publisher<W> {
     config: Config,
     created: Instant,
     startup: Startup,
-    /// It changes with the offers.
+    /// This number grows whenever the topics in the node's record change.
     offers_version: u64,
-    /// The bytes of large values since the last flush.
+    /// The bytes of large values that have been added since the last flush.
     unflushed: usize,
     is_closing: bool,
-    /// What was owed to the members that have died while the node was closing.
+    /// The number of messages that were unconfirmed by members which died while this node was
+    /// closing.
     undeliverable: u64,
-    /// When spools are next searched for messages that are too old.
+    /// When the spools are next searched for messages that are too old.
     next_expiry: Instant,
-    /// When subscribers are next told the clock.
+    /// When the subscribers are next sent the clock.
     next_clock: Instant,
     reported_stranded: u64,
-    /// Since when values have found no room, and the size of the first.
+    /// While values find no room, the time when that began and the size of the first such value.
     blocked: Option<(Instant, usize)>,
     reachability: Reachability,
 }
 
-/// What a publisher may still hope for.
+/// What a closing node needs to know about its publisher, to decide how long to linger.
 #[derive(Debug, Clone, Copy)]
 pub(crate) struct DeliveryState {
-    /// Until then, there may be members that are not known yet.
+    /// Until this time, there may be members that are not known yet.
     pub(crate) forming: Instant,
-    /// When a broker last ended the node's isolation.
+    /// When the node last reached a broker after having none.
     pub(crate) renewed: Option<Instant>,
-    /// The part of what is unconfirmed that will stay so.
+    /// The number of unconfirmed messages that will never be confirmed.
     pub(crate) undeliverable: u64,
     /// The bytes that the present subscribers have confirmed.
     pub(crate) confirmed: u64,
@@ -120,8 +127,8 @@ pub(crate) struct DeliveryState {
 }
 
 impl<W: Wire> Publisher<W> {
-    /// A publisher with no topics. The node's [`Core`](crate::Core) must be born at the same
-    /// moment.
+    /// Makes a publisher with no topics. The node's [`Core`](crate::Core) must be given the same
+    /// `now`.
     pub fn new(id: NodeId, config: &Config, wire: W, now: Instant) -> Self {
         let urgency =
             if config.policy == Policy::Block { Urgency::Prompt } else { Urgency::Leisurely };
@@ -144,13 +151,15 @@ impl<W: Wire> Publisher<W> {
         }
     }
 
-    /// Where its messages go.
+    /// Returns the transport that the publisher sends through.
     pub fn wire(&mut self) -> &mut W {
         &mut self.out.wire
     }
 
-    /// Registering a topic again changes nothing, and with `options` must agree with the first
-    /// time. Subscribers are told at the next flush.
+    /// Registers a topic. Subscribers are told at the next flush.
+    ///
+    /// Registering a topic again changes nothing, but any `options` must be the same as the first
+    /// time.
     pub fn register(
         &mut self,
         name: &str,
@@ -203,13 +212,15 @@ impl<W: Wire> Publisher<W> {
         self.check_open()?;
         let id = self.store.table.topics.find(name)?;
         self.flush(now);
-        let (store, out) = (&mut self.store, &mut self.out);
-        let (options, length) = (store.table.options(id), store.history.track(id).next);
+        let store = &mut self.store;
+        let out = &mut self.out;
+        let options = store.table.options(id);
+        let length = store.history.track(id).next;
         if let Some(group) = store.table.leave_group(id) {
             out.wire.close_group(&group);
         }
         store.serve_by_topic(Vec::from_iter(
-            store.table.topics[id].cursors.iter().map(|it| it.peer),
+            store.table.topics[id].cursors.iter().map(|cursor| cursor.peer),
         ));
         last_values::withdraw(&store.table.topics[id], out);
         store.table.topics.end(
@@ -220,8 +231,8 @@ impl<W: Wire> Publisher<W> {
         );
         store.history.stop_keeping(id);
         store.table.end(id, length);
-        // Publishing waits while too many ended topics are needed, so only empty ones could pile
-        // up.
+        // Publishing waits while too many ended topics are still needed, so only topics without
+        // messages could pile up here.
         if !store.forget_surplus(out) && length == 0 {
             store.forget(id, out);
         }
@@ -230,14 +241,14 @@ impl<W: Wire> Publisher<W> {
         Ok(())
     }
 
-    /// The key of a registered topic.
+    /// Returns the key of a registered topic.
     pub fn key(&self, name: &str) -> Result<TopicKey, Error> {
         self.check_open()?;
         self.store.table.topics.find(name).map(|id| self.store.table.topics[id].key)
     }
 
-    /// The fast path: adds a small value beside the last one, and gives it that one's time.
-    /// Otherwise it returns false, and [`Self::append`] is due.
+    /// Adds a small value after the last one, and gives it the same time. This is the fast path. If
+    /// it returns false, nothing was added and the caller must use [`Self::append`].
     #[inline]
     pub fn try_append(&mut self, name: &str, value: &[u8]) -> bool {
         self.store
@@ -248,14 +259,14 @@ impl<W: Wire> Publisher<W> {
             .is_some_and(|id| self.store.history.log.try_push(id, value))
     }
 
-    /// Like [`Self::try_append`], with no look-up by name.
+    /// Like [`Self::try_append`], but without looking up a name.
     #[inline]
     pub fn try_append_to(&mut self, key: TopicKey, value: &[u8]) -> bool {
         self.store.table.topics.names.has(key) && self.store.history.log.try_push(key.id(), value)
     }
 
-    /// Adds a value, unless that has to wait for a subscriber. It goes out with the next flush, or
-    /// before.
+    /// Adds a value, which is sent with the next flush or earlier. Returns false if the value has
+    /// to wait for a subscriber.
     pub fn append(&mut self, name: &str, value: &[u8], now: Now) -> Result<bool, Error> {
         self.check_open()?;
         let id = self.store.table.topics.find(name)?;
@@ -297,19 +308,22 @@ impl<W: Wire> Publisher<W> {
         self.unflushed = 0;
     }
 
-    /// The bytes that have been flushed since the node started.
+    /// Returns the bytes that have been flushed since the node started.
     pub fn flushed(&self) -> u64 {
         self.store.history.sealed_bytes - self.unflushed as u64
     }
 
-    /// Whether messages wait for room on a group. Nothing tells when there is, so flush again soon.
+    /// Whether messages are waiting for room on a multicast group. Nothing signals when there is
+    /// room, so the caller must flush again soon.
     pub fn waits_for_group(&self) -> bool {
-        let (table, end) = (&self.store.table, self.store.history.log.end());
+        let table = &self.store.table;
+        let end = self.store.history.log.end();
         let mut groups = table.groups.iter().map(|&group| &table.peers[group]);
         groups.any(|group| group.backlog.topics > 0 || needs::unsent(group) < end)
     }
 
-    /// The nodes that are being sent a topic. A broker's gateway stands for its plain subscribers.
+    /// Counts the nodes that are being sent a topic. A broker's gateway counts as its plain
+    /// subscribers.
     pub fn subscribers(&self, name: &str) -> Result<usize, Error> {
         self.check_open()?;
         let table = &self.store.table;
@@ -320,7 +334,7 @@ impl<W: Wire> Publisher<W> {
         Ok(peers.filter(|peer| peer.is_connected_node()).map(|peer| size(peer.node) as usize).sum())
     }
 
-    /// Flushes, and adds its counters to `stats`.
+    /// Flushes, and writes the publisher's counters to `stats`.
     pub fn count(&mut self, stats: &mut NodeStats, now: Instant) {
         self.flush(now);
         let Store { history, table, members, unlisted, .. } = &mut self.store;
@@ -341,11 +355,11 @@ impl<W: Wire> Publisher<W> {
         stats.unreached_subscribers = members.expected.len() + away.count();
     }
 
-    /// Flushes, and adds its topics and the subscribers that do not keep up.
+    /// Flushes, and adds the topics and the subscribers that do not keep up to `status`.
     pub fn describe(&mut self, status: &mut NodeStatus, now: Instant) {
         self.flush(now);
         tally::describe(&self.store.table, &mut self.store.history, &self.reachability, status);
-        // The program may have stopped trying.
+        // The program may have stopped trying to publish, and would then seem blocked for ever.
         if let Some((_, len)) = self.blocked
             && self.make_room(len)
         {
@@ -359,19 +373,22 @@ impl<W: Wire> Publisher<W> {
     /// Acts on what the node has heard, and serves the subscribers that now have room.
     pub(crate) fn handle(&mut self, inputs: impl IntoIterator<Item = Input>, now: Instant) {
         self.out.advance(self.created, now);
-        inputs.into_iter().for_each(|input| self.dispatch(input));
+        for input in inputs {
+            self.dispatch(input);
+        }
         self.store.serve(&mut self.out);
     }
 
-    /// Drops what is too old, and does what else is due now and then. Returns when it is due again.
+    /// Does the periodic work, such as dropping old messages. Returns when it is due again.
     pub(crate) fn tick(&mut self, now: Instant) -> Instant {
         self.flush(now);
         self.expire(now);
-        let (store, out) = (&mut self.store, &mut self.out);
+        let store = &mut self.store;
+        let out = &mut self.out;
         self.subscribers.drop_expired(store, now);
         let Store { table, members, unlisted, history, .. } = store;
-        // A subscriber that has yet to confirm a topic's end comes back for it only while it is
-        // offered.
+        // A subscriber that has yet to confirm a topic's end comes back for it only while the topic
+        // is offered.
         let is_awaited = |topic: &topics::Topic| {
             !topic.cursors.is_empty()
                 || unlisted.first(topic.key).is_some()
@@ -384,7 +401,9 @@ impl<W: Wire> Publisher<W> {
         if now >= self.next_clock {
             self.next_clock = now + CLOCK_INTERVAL;
             let nodes = table.peers.iter().filter(|(_, peer)| peer.is_connected_node());
-            nodes.for_each(|(_, peer)| out.put_empty(&peer.route));
+            for (_, peer) in nodes {
+                out.put_empty(&peer.route);
+            }
         }
         notices::send_marks(table, out);
         last_values::upload(&table.topics, history, self.is_closing, out);
@@ -394,11 +413,12 @@ impl<W: Wire> Publisher<W> {
         now + Duration::from_millis(if is_busy { 100 } else { 1000 })
     }
 
-    /// The losses that have grown since the last call.
+    /// Returns an event for each loss that has grown since the last call.
     pub(crate) fn report_losses(&mut self) -> Vec<NodeEvent> {
         let Store { history, table, unlisted, .. } = &mut self.store;
         let mut events = Vec::new();
-        for (index, lost) in (0..).zip(tally::losses(table, history)).filter(|it| it.1 > 0) {
+        for (index, lost) in (0..).zip(tally::losses(table, history)).filter(|&(_, lost)| lost > 0)
+        {
             let peer = &mut table.peers[index];
             if let Some(node) = peer.node.filter(|_| peer.announced < lost) {
                 peer.announced = lost;
@@ -413,7 +433,8 @@ impl<W: Wire> Publisher<W> {
         events
     }
 
-    /// The subscribers that a group has ceased to reach since the last call.
+    /// Returns an event for each subscriber that a multicast group has ceased to reach since the
+    /// last call.
     pub(crate) fn report_groups(&mut self, now: Instant) -> Vec<NodeEvent> {
         self.reachability.review(&self.store.table, self.out.publisher, now)
     }
@@ -422,21 +443,24 @@ impl<W: Wire> Publisher<W> {
         self.offers_version
     }
 
-    /// The part of the node's record that is about its topics.
+    /// Returns the part of the node's record that is about its topics.
     pub fn record(&self) -> Record {
         self.store.table.topics.record(|group| self.store.table.group_name(group))
     }
 
-    /// The subscribers whose connections may have fallen into a black hole.
+    /// Returns the subscribers whose connections may be dropping everything silently.
     pub(crate) fn stalled(&self, now: Instant) -> Vec<NodeId> {
         self.subscribers.stalled(&self.store, now)
     }
 
-    /// Takes no more values, and asks for acknowledgements without delay from now on.
+    /// Stops accepting values, and asks for prompt acknowledgements from now on.
     pub fn begin_close(&mut self, now: Instant) {
-        (self.is_closing, self.out.urgency) = (true, Urgency::Prompt);
+        self.is_closing = true;
+        self.out.urgency = Urgency::Prompt;
         self.tick(now);
-        self.store.table.peers.iter().for_each(|(_, peer)| self.out.put_empty(&peer.route));
+        for (_, peer) in self.store.table.peers.iter() {
+            self.out.put_empty(&peer.route);
+        }
         self.out.finish();
     }
 
@@ -451,7 +475,7 @@ impl<W: Wire> Publisher<W> {
             undeliverable: self.undeliverable,
             confirmed: peers().map(|peer| peer.window.received()).sum(),
             round_trip: nodes
-                .map(|it| members.round_trip(it))
+                .map(|node| members.round_trip(node))
                 .chain(measured)
                 .max()
                 .unwrap_or_default(),
@@ -485,7 +509,8 @@ impl<W: Wire> Publisher<W> {
     }
 
     fn make_room(&mut self, len: usize) -> bool {
-        let (now, blocks) = (self.out.now, self.config.policy == Policy::Block);
+        let now = self.out.now;
+        let blocks = self.config.policy == Policy::Block;
         if !self.store.history.log.fits(len) {
             self.flush(now);
             self.store.history.log.turn();
@@ -503,12 +528,13 @@ impl<W: Wire> Publisher<W> {
 
     fn expire(&mut self, now: Instant) {
         let ago = |time: Duration| self.out.clock.saturating_sub(time.as_nanos() as u64);
-        let (time, store) = (self.config.history_time, &mut self.store);
+        let time = self.config.history_time;
+        let store = &mut self.store;
         if store.history.log.tail_stamp().is_some_and(|first| first < ago(time / 8)) {
             store.history.log.turn();
         }
         let is_old = |store: &Store| {
-            store.history.log.oldest().is_some_and(|it| it.last_stamp() < ago(time))
+            store.history.log.oldest().is_some_and(|chunk| chunk.last_stamp() < ago(time))
         };
         while is_old(store) && store.evict(ago(time), now) {}
         if now >= self.next_expiry && store.history.has_spools() {
@@ -517,8 +543,8 @@ impl<W: Wire> Publisher<W> {
         }
     }
 
-    /// Holds the messages from `place` on for a member, unless it has sent the filters of its
-    /// record.
+    /// Holds the messages from `place` on for a member, unless it has already sent the filters of
+    /// its record.
     fn expect(&mut self, node: NodeId, place: log::Place) {
         let peer = self.subscribers.peer(node).map(|index| &self.store.table.peers[index]);
         let sent = peer.filter(|peer| peer.is_connected_node()).map(|peer| peer.version);
@@ -533,7 +559,9 @@ impl<W: Wire> Publisher<W> {
         {
             subscribe.use_shared_clock(created, self.out.clock);
         }
-        let (store, out, subscribers) = (&mut self.store, &mut self.out, &mut self.subscribers);
+        let store = &mut self.store;
+        let out = &mut self.out;
+        let subscribers = &mut self.subscribers;
         match input {
             Input::Hello(node, conn, largest) => subscribers.greet(node, conn, largest, store, out),
             Input::Request(node, request) => subscribers.on_request(node, request, store, out),
@@ -549,7 +577,8 @@ impl<W: Wire> Publisher<W> {
             Input::Departure { node, may_return } => {
                 let missed_for = may_return.then_some(self.config.history_time);
                 let unconfirmed = subscribers.on_departure(node, missed_for, store, out);
-                // What a member misses by leaving of its own accord is not owed to it.
+                // Messages that a member misses by leaving of its own accord do not count as
+                // undeliverable.
                 if may_return && self.is_closing {
                     self.undeliverable += unconfirmed;
                 }
@@ -564,11 +593,9 @@ impl<W: Wire> Publisher<W> {
             }
             Input::Isolated => {
                 store.seal(out);
-                store
-                    .table
-                    .topics
-                    .iter()
-                    .for_each(|topic| store.unlisted.add(topic.key, &store.history));
+                for topic in store.table.topics.iter() {
+                    store.unlisted.add(topic.key, &store.history);
+                }
                 store.unlisted.on_isolated(&store.history);
                 self.startup.on_isolated();
             }

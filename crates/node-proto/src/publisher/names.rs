@@ -1,8 +1,9 @@
-//! Finding a registered topic by its name, for every message.
+//! Finds a registered topic by its name, which is done for every message.
 //!
-//! Most programs publish their topics in a recurring order, be it one topic many times or thousands
-//! in turn. So each topic remembers which one came after it, and that guess is tried before the
-//! hash table. It costs a comparison, and with many topics it saves two misses of the cache.
+//! Most programs publish their topics in a recurring order, whether that is one topic many times or
+//! thousands in turn. So each topic remembers which one came after it, and that guess is tried
+//! before the hash table. The guess costs one comparison, and with many topics it saves two cache
+//! misses.
 
 use compact_str::CompactString;
 use foldhash::HashMap;
@@ -12,7 +13,7 @@ use crate::encoding::{TopicId, TopicKey};
 #[derive(Debug, Default)]
 pub(super) struct Names {
     ids: HashMap<CompactString, TopicId>,
-    /// By index. One that is not registered has an empty name.
+    /// The topics by their indexes. A topic that is not registered has an empty name.
     entries: Vec<Entry>,
     last: TopicId,
 }
@@ -44,7 +45,8 @@ impl Names {
         self.ids.get(name).copied()
     }
 
-    /// Like [`Self::get`], for the topic of the next message.
+    /// Like [`Self::get`], but tries the guess first and remembers the order. Use it for the topic
+    /// of each message.
     #[inline]
     pub(super) fn next(&mut self, name: &str) -> Option<TopicId> {
         let guess = self.entries.get(self.last as usize)?.successor;
@@ -60,7 +62,9 @@ impl Names {
 
     #[inline]
     pub(super) fn has(&self, key: TopicKey) -> bool {
-        self.entries.get(key.id() as usize).is_some_and(|it| it.key == key && !it.name.is_empty())
+        self.entries
+            .get(key.id() as usize)
+            .is_some_and(|entry| entry.key == key && !entry.name.is_empty())
     }
 }
 
@@ -91,7 +95,8 @@ mod tests {
     #[test]
     fn a_guess_passes_only_for_the_very_same_name() {
         for len in 1..40 {
-            let (mut names, name) = (Names::default(), "a".repeat(len));
+            let mut names = Names::default();
+            let name = "a".repeat(len);
             names.insert(&name, TopicKey::new(0, 0));
             assert_eq!(names.next(&name), Some(0));
             for place in 0..len {

@@ -1,5 +1,5 @@
-//! Telling a subscriber which topics start and end. That goes ahead of its messages, and within its
-//! window.
+//! Tells a subscriber which topics start and end. These notices go ahead of its messages, and count
+//! towards its window.
 
 use std::mem;
 
@@ -10,30 +10,34 @@ use super::uplink::Priority;
 use super::window::Load;
 use crate::protocol::item::{Item, Open, Synced};
 
-/// The items that are packed at once.
+/// Items are handed to the packer once they reach this size.
 const ENOUGH: usize = 16 * 1024;
 
-/// Sends a peer's notices while it has room, or all of them if this is its `last` chance. Returns
-/// whether that has opened the last of its new topics.
+/// Sends a peer's notices while it has room, or all of them if this `is_last` chance. Returns
+/// whether this call has opened the last of its new topics.
 pub(super) fn send(
     index: PeerIndex,
     table: &mut Table,
     is_last: bool,
     out: &mut Packer<impl Wire>,
 ) -> bool {
-    let (mut items, was_opening) = (Vec::new(), !table.peers[index].notices.opens.is_empty());
+    let mut items = Vec::new();
+    let was_opening = !table.peers[index].notices.opens.is_empty();
     loop {
         let peer = &mut table.peers[index];
         if peer.notices.is_empty() || (!is_last && out.room(peer, Priority::Live) == 0) {
             return was_opening && peer.notices.opens.is_empty();
         }
-        let (notices, version) = (&mut peer.notices, peer.version);
+        let notices = &mut peer.notices;
+        let version = peer.version;
         while items.len() < ENOUGH {
             let item = if let Some((key, Opening { start, kept, newest, is_late, goes_on })) =
                 notices.opens.pop_first()
             {
-                let (start, topic) = ((key, start), &table.topics[key.id()]);
-                let (name, keep_last) = (&topic.name, topic.keep_last);
+                let start = (key, start);
+                let topic = &table.topics[key.id()];
+                let name = &topic.name;
+                let keep_last = topic.keep_last;
                 Item::Open(Open { start, kept, newest, keep_last, is_late, goes_on, version, name })
             } else if mem::take(&mut notices.sync) {
                 Item::Synced(Synced { version, registrations: table.topics.registrations })
@@ -54,8 +58,8 @@ pub(super) fn send(
     }
 }
 
-/// Tells each subscriber how far its groups have got, so that one which they no longer reach finds
-/// out.
+/// Tells each subscriber how many batches its groups have been sent, so that it notices when a
+/// group no longer reaches it.
 pub(super) fn send_marks(table: &mut Table, out: &mut Packer<impl Wire>) {
     let groups = table.groups.iter().filter_map(|&index| table.peers[index].group());
     let groups = Vec::from_iter(groups.map(|group| (group.number, group.batches)));
@@ -67,7 +71,7 @@ pub(super) fn send_marks(table: &mut Table, out: &mut Packer<impl Wire>) {
         for listening in &mut table.peers[index].groups {
             let sent = groups.iter().find(|(number, _)| *number == listening.group);
             if let Some(&(group, batches)) =
-                sent.filter(|it| it.1 > listening.confirmed.max(listening.marked))
+                sent.filter(|&&(_, batches)| batches > listening.confirmed.max(listening.marked))
             {
                 listening.marked = batches;
                 Item::Mark((group, batches)).put(&mut items);

@@ -1,4 +1,4 @@
-//! Gathering items into batches, or into shares for the brokers.
+//! Packs items into batches for connections and groups, or into shares for the brokers.
 
 use std::collections::BTreeMap;
 use std::time::Instant;
@@ -14,20 +14,21 @@ use crate::NodeId;
 use crate::protocol::relay::Message;
 use crate::protocol::{BATCH, Batch, ConnId, GroupPlace, Head, Urgency, seal, set_head};
 
-/// A batch on a group is sent once it is this long, since all of it is lost with any one packet.
+/// A batch on a group is sent once it is this long, since losing any one packet loses the whole
+/// batch.
 const GROUP_BATCH: usize = 48 * 1024;
-/// Items of this size are worth a batch of their own, which saves copying them.
+/// Items of at least this size are sent as a batch of their own, which saves copying them.
 const WORTH_A_BATCH: usize = 16 * 1024;
 
-/// Where a publisher's messages go. Nothing here waits.
+/// The transport that a publisher sends through. None of these methods waits.
 pub trait Wire {
     /// Sends whole frames to a subscriber or a broker. None is dropped while the connection lasts.
     fn send(&mut self, conn: ConnId, frames: &[u8]);
 
-    /// Gets ready to send to a multicast group.
+    /// Prepares to send to a multicast group.
     fn open_group(&mut self, group: &Endpoint) -> Result<(), Error>;
 
-    /// The group is no longer used.
+    /// Releases a group that is no longer used.
     fn close_group(&mut self, group: &Endpoint);
 
     /// Sends one frame to a group.
@@ -36,7 +37,7 @@ pub trait Wire {
     /// Whether a group's queue can take another frame.
     fn group_has_room(&self, group: &Endpoint) -> bool;
 
-    /// Whether there are plain subscribers, which are no nodes.
+    /// Whether there are plain subscribers, which are ZeroMQ sockets and not nodes.
     fn has_plain(&self) -> bool {
         false
     }
@@ -59,15 +60,18 @@ pub(super) struct Packer<W> {
     pub(super) publisher: NodeId,
     /// Every batch is at least this urgent.
     pub(super) urgency: Urgency,
-    /// The present moment, and the publisher's clock at it.
+    /// The present time.
     pub(super) now: Instant,
+    /// The publisher's clock at `now`.
     pub(super) clock: Stamp,
-    /// The messages that have been sent, once for each peer.
+    /// The number of messages that have been sent, counted once for each peer.
     pub(super) transmitted: u64,
     pub(super) uplinks: BTreeMap<ConnId, Uplink>,
-    /// The batch that is being written, where it goes, and how urgent it is.
+    /// The batch that is being written.
     frame: Vec<u8>,
+    /// Where that batch goes, and how urgent it is.
     to: Option<(Target, Urgency)>,
+    /// The brokers and slots that the present items go to.
     slots: Vec<(ConnId, u32, Urgency)>,
     numbers: Vec<u32>,
 }
@@ -80,7 +84,6 @@ enum Target {
 
 impl<W: Wire> Packer<W> {
     pub(super) fn new(wire: W, publisher: NodeId, urgency: Urgency, now: Instant) -> Self {
-        let (uplinks, frame, slots, numbers) = Default::default();
         Self {
             wire,
             publisher,
@@ -88,22 +91,22 @@ impl<W: Wire> Packer<W> {
             now,
             clock: 0,
             transmitted: 0,
-            uplinks,
-            frame,
+            uplinks: Default::default(),
+            frame: Default::default(),
             to: None,
-            slots,
-            numbers,
+            slots: Default::default(),
+            numbers: Default::default(),
         }
     }
 
-    /// Sets the present moment for a publisher that was `born` then. The clock never shows the same
-    /// twice, so what is sealed after a batch is later than that batch.
+    /// Sets the present time, for a publisher that was `created` then. The clock never shows the
+    /// same reading twice, so whatever is sealed after a batch has a later stamp than that batch.
     pub(super) fn advance(&mut self, created: Instant, now: Instant) {
         self.now = self.now.max(now);
         self.clock = (self.clock + 1).max((self.now - created).as_nanos() as u64);
     }
 
-    /// The bytes that a peer can be sent now.
+    /// Returns the bytes that a peer can be sent now.
     pub(super) fn room(&self, peer: &Peer, priority: Priority) -> usize {
         match &peer.route {
             Route::Direct(_) => peer.window.room(),
@@ -121,7 +124,7 @@ impl<W: Wire> Packer<W> {
         self.uplinks.get(&broker).map_or(0, |uplink| uplink.room(priority))
     }
 
-    /// Sends whole items to some peers. They cross the link to each broker once.
+    /// Sends whole items to some peers. Each broker is sent the items only once.
     pub(super) fn put(&mut self, peers: &mut Peers, to: &[PeerIndex], items: &[u8], load: Load) {
         self.transmitted += load.messages * to.len() as u64;
         for &index in to {
@@ -164,7 +167,8 @@ impl<W: Wire> Packer<W> {
         frame.len()
     }
 
-    /// Like [`Self::put`], for items from `start` on in a frame. A long one goes from where it is.
+    /// Like [`Self::put`], for the items from `start` on in a frame. A long frame is sent in place,
+    /// without a copy.
     pub(super) fn put_batch(
         &mut self,
         peers: &mut Peers,
@@ -186,7 +190,7 @@ impl<W: Wire> Packer<W> {
         self.put(peers, to, &frame[start..], load);
     }
 
-    /// Sends a batch with no items, which tells the clock and asks for an acknowledgement.
+    /// Sends a batch with no items, which carries the clock and asks for an acknowledgement.
     pub(super) fn put_empty(&mut self, route: &Route) {
         match *route {
             Route::Direct(conn) => self.put_direct(conn, &[], Urgency::Leisurely),
@@ -203,7 +207,7 @@ impl<W: Wire> Packer<W> {
         }
     }
 
-    /// Sends all that has gathered.
+    /// Sends all batches and shares that have gathered.
     pub(super) fn finish(&mut self) {
         self.finish_batch();
         for (&broker, uplink) in &mut self.uplinks {
@@ -230,12 +234,13 @@ impl<W: Wire> Packer<W> {
         }
     }
 
-    /// Gives the items to the seats that have been noted.
+    /// Adds the items to the brokers' shares, for the slots that have been noted.
     fn share(&mut self, items: &[u8]) {
         self.slots.sort_unstable();
         for slots in self.slots.chunk_by(|a, b| a.0 == b.0) {
             let urgency = slots.iter().map(|&(.., urgency)| urgency).max().unwrap_or_default();
-            let (broker, head) = (slots[0].0, self.head(urgency));
+            let broker = slots[0].0;
+            let head = self.head(urgency);
             let Some(uplink) = self.uplinks.get_mut(&broker) else { continue };
             self.numbers.clear();
             self.numbers.extend(slots.iter().map(|&(_, number, _)| number));

@@ -1,4 +1,4 @@
-//! A subscribing node or a multicast group, as its publisher serves it.
+//! A peer is a subscribing node or a multicast group, as its publisher serves it.
 
 use std::collections::{BTreeMap, VecDeque};
 use std::time::Instant;
@@ -21,31 +21,32 @@ use crate::topic::FilterMap;
 
 pub(super) type PeerIndex = u32;
 
-/// So many batches of a group are told apart while they are unconfirmed.
+/// This many unconfirmed batches of a group are tracked separately. Older ones are merged.
 const MAX_GROUP_FLIGHTS: usize = 4096;
 
 #[derive(Debug)]
 pub(super) struct Peer {
-    /// A group has none.
+    /// The subscribing node, or `None` for a group.
     pub(super) node: Option<NodeId>,
     pub(super) route: Route,
     pub(super) pace: Pace,
     pub(super) window: Window,
     pub(super) filters: FilterMap<FilterStart>,
-    /// The version of those filters.
+    /// The version of the filters.
     pub(super) version: u64,
-    /// The largest value that it takes.
+    /// The largest value that the peer accepts.
     pub(super) largest: usize,
     pub(super) notices: Notices,
     pub(super) backlog: Backlog,
     pub(super) replays: Replays,
-    /// The topics whose ends are on their way, each after the bytes that have to arrive for that.
+    /// The topics whose ends have been sent and not confirmed, each with the byte count that will
+    /// confirm it.
     pub(super) ending: VecDeque<(u64, TopicKey)>,
-    /// The groups that bring some of its topics.
+    /// The groups that bring the subscriber some of its topics.
     pub(super) groups: SmallVec<[Listening; 1]>,
-    /// The messages that it has been told are lost, and its whole loss at the last event about
-    /// that.
+    /// The number of messages that the peer has been told are lost.
     pub(super) skipped: u64,
+    /// The peer's total loss in the last event that reported it.
     pub(super) announced: u64,
 }
 
@@ -55,14 +56,15 @@ pub(super) enum Route {
     Direct(ConnId),
     Relayed(Slot),
     Group(Box<Group>),
-    /// Its connection has ended. A blocking history keeps what it lacks, for a time or for good.
+    /// The peer's connection has ended. A blocking history keeps what the peer lacks until
+    /// `held_until`, or for good if that is `None`.
     Away {
         since: Instant,
         held_until: Option<Instant>,
     },
 }
 
-/// Where a subscriber's circuit is.
+/// The broker that carries a subscriber's circuit, and the circuit's slot and serial number there.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(super) struct Slot {
     pub(super) broker: ConnId,
@@ -70,18 +72,19 @@ pub(super) struct Slot {
     pub(super) serial: u64,
 }
 
-/// How far a peer is served, and in which order.
+/// How far a peer has been served, and in which order it gets the rest.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(super) enum Pace {
-    /// It has been sent everything, and gets new messages as they are sealed.
+    /// The peer has been sent everything, and gets new messages as they are sealed.
     Live,
-    /// It has been sent all before this place, and gets the rest in the order of publishing.
+    /// The peer has been sent all before this place, and gets the rest in the order of publishing.
     InOrder(Place),
-    /// What it lacks before this place is noted for each topic, and the topics take turns.
+    /// What the peer lacks before this place is noted in each topic's cursor, and the topics take
+    /// turns.
     ByTopic(Place),
 }
 
-/// When a filter was added.
+/// When a filter was added, by the version of the filters and by the publisher's clock.
 #[derive(Debug, Clone, Copy)]
 pub(super) struct FilterStart {
     pub(super) version: u64,
@@ -92,7 +95,7 @@ pub(super) struct FilterStart {
 #[derive(Debug, Default)]
 pub(super) struct Notices {
     pub(super) opens: BTreeMap<TopicKey, Opening>,
-    /// Whether it is to be told that all its topics are open.
+    /// The peer must be told that all its topics are open.
     pub(super) sync: bool,
     /// The topics that the publisher has forgotten, with their lengths if those are known.
     pub(super) ends: VecDeque<(TopicKey, Option<u64>)>,
@@ -112,26 +115,28 @@ pub(super) struct Opening {
     pub(super) goes_on: bool,
 }
 
-/// The topics on which a peer is behind.
+/// The state of the topics in which a peer is behind.
 #[derive(Debug, Default)]
 pub(super) struct Backlog {
-    /// Their number.
+    /// The number of such topics.
     pub(super) topics: usize,
-    /// It may also name topics that are no longer behind.
+    /// The order in which the topics take turns. It may still list topics that are no longer
+    /// behind.
     pub(super) turns: RoundRobin<TopicKey>,
-    /// The large values that it has been sent a part of. They are finished even if they leave the
-    /// history.
+    /// The large values that the peer has been sent a part of. They are finished even if they leave
+    /// the history.
     pub(super) unfinished: HashMap<TopicId, Unfinished>,
     pub(super) unfinished_bytes: usize,
-    /// The ended registrations of each name, oldest first. Each has to be sent before the next.
+    /// The ended registrations of each name, oldest first. Each must be sent completely before the
+    /// next one.
     pub(super) ended_by_name: HashMap<CompactString, VecDeque<TopicKey>>,
 }
 
-/// The kept values that a subscriber has asked for again. They are sent in that order.
+/// The kept values that a subscriber has asked for again. They are sent in the order of asking.
 #[derive(Debug, Default)]
 pub(super) struct Replays {
     pub(super) asked: VecDeque<Replay>,
-    /// The bytes that have been sent of the first one's next value.
+    /// The bytes that have been sent of the first replay's next value.
     pub(super) offset: usize,
 }
 
@@ -145,12 +150,12 @@ pub(super) struct Unfinished {
 #[derive(Debug)]
 pub(super) struct Group {
     pub(super) endpoint: Endpoint,
-    /// No other group of this publisher has had the same.
+    /// A number that no other group of this publisher has had.
     pub(super) number: u32,
-    /// The registered topics that are on it.
+    /// The number of registered topics that are on the group.
     pub(super) topics: usize,
     pub(super) batches: u64,
-    /// Batches, each with the earliest place in it or in any later one.
+    /// Batch numbers, each with the earliest place in that batch or in any later one.
     flights: VecDeque<(u64, Place)>,
 }
 
@@ -158,8 +163,9 @@ pub(super) struct Group {
 #[derive(Debug, Clone, Copy)]
 pub(super) struct Listening {
     pub(super) group: u32,
-    /// It has dealt with the batches before this, and has been told of those before that.
+    /// The subscriber has dealt with the batches before this one.
     pub(super) confirmed: u64,
+    /// The subscriber has been told that the batches before this one were sent.
     pub(super) marked: u64,
 }
 
@@ -191,15 +197,15 @@ impl Peer {
         if let Route::Relayed(slot) = self.route { Some(slot.broker) } else { None }
     }
 
-    /// Whether it can be sent what crosses the link to one of these brokers anyway.
+    /// Whether the peer can be added to items that are being sent to one of these brokers anyway.
     pub(super) fn can_follow(&self, brokers: &[ConnId]) -> bool {
         self.broker().is_some_and(|broker| brokers.contains(&broker))
             && self.window.can_follow()
             && self.notices.is_empty()
     }
 
-    /// Whether it can be sent the first piece of a large value. A subscriber puts together values
-    /// of twice its largest size at once, at most.
+    /// Whether the peer can be sent the first piece of a large value. A subscriber assembles at
+    /// most twice its largest size at once.
     pub(super) fn can_begin(&self, len: usize) -> bool {
         len <= self.largest && self.backlog.unfinished_bytes + len <= 2 * self.largest
     }
@@ -208,9 +214,12 @@ impl Peer {
         if let Route::Group(group) = &self.route { Some(group) } else { None }
     }
 
-    /// The first batch of a group that it has not confirmed.
+    /// Returns the first batch of a group that the peer has not confirmed.
     pub(super) fn confirmed_on(&self, group: u32) -> u64 {
-        self.groups.iter().find(|it| it.group == group).map_or(0, |it| it.confirmed)
+        self.groups
+            .iter()
+            .find(|listening| listening.group == group)
+            .map_or(0, |listening| listening.confirmed)
     }
 }
 
@@ -237,7 +246,8 @@ impl Backlog {
     }
 
     pub(super) fn end_value(&mut self, topic: TopicId) {
-        self.unfinished_bytes -= self.unfinished.remove(&topic).map_or(0, |it| it.value.len());
+        self.unfinished_bytes -=
+            self.unfinished.remove(&topic).map_or(0, |unfinished| unfinished.value.len());
     }
 }
 
@@ -246,7 +256,7 @@ impl Group {
         Self { endpoint, number, topics: 0, batches: 0, flights: VecDeque::new() }
     }
 
-    /// The batch that is being written gets a message from this place.
+    /// Notes that the batch which is being written gets a message from this place.
     pub(super) fn on_send(&mut self, place: Place) {
         while self.flights.pop_back_if(|(_, earliest)| *earliest >= place).is_some() {}
         let batch = self.batches - 1;
@@ -259,7 +269,7 @@ impl Group {
         }
     }
 
-    /// The earliest place in the batches from this one on.
+    /// Returns the earliest place in this batch or any later one.
     pub(super) fn earliest_from(&self, batch: u64) -> Place {
         let first = self.flights.partition_point(|&(other, _)| other < batch);
         self.flights.get(first).map_or(Place::MAX, |&(_, place)| place)

@@ -1,5 +1,7 @@
-//! Which subscribers a multicast group does not reach. Their connections carry the group's topics
-//! instead, so nothing is lost, but the publisher sends a copy to each.
+//! Finds the subscribers that a multicast group does not reach.
+//!
+//! Their connections carry the group's topics instead. So nothing is lost, but the publisher sends
+//! a copy to each of them.
 
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
@@ -11,21 +13,24 @@ use super::table::Table;
 use crate::{NodeEvent, NodeId};
 
 const REVIEW_PERIOD: Duration = Duration::from_secs(2);
-/// A batch may still be on its way at one review, but not at two.
+/// A subscriber is reported after this many misses. A batch may still be on its way at one review,
+/// but not at two.
 const MISSES: u32 = 2;
 
 #[derive(Debug, Default)]
 pub(super) struct Reachability {
     next_review: Option<Instant>,
-    /// By the subscriber and the group's number.
+    /// The listeners, by subscriber and group number.
     listeners: BTreeMap<(NodeId, u32), Listener>,
 }
 
 #[derive(Debug, Clone, Copy)]
 struct Listener {
-    /// The group's batches when the subscriber was last known to hear it, or began to want it.
+    /// The group's number of batches when the subscriber was last known to hear it, or began to
+    /// want it.
     batches: u64,
-    /// The reviews since then at which it had confirmed no later batch, although there was one.
+    /// The number of reviews since then at which there was a later batch that the subscriber had
+    /// not confirmed.
     misses: u32,
 }
 
@@ -36,7 +41,8 @@ impl Reachability {
             return Vec::new();
         }
         self.next_review = Some(now + REVIEW_PERIOD);
-        let (earlier, mut events) = (std::mem::take(&mut self.listeners), Vec::new());
+        let earlier = std::mem::take(&mut self.listeners);
+        let mut events = Vec::new();
         for (sender, index) in listeners(table) {
             let peer = &table.peers[index];
             let Some((group, node)) = table.peers[sender].group().zip(peer.node) else { continue };
@@ -45,7 +51,7 @@ impl Reachability {
             }
             let unconfirmed = earlier.get(&(node, group.number)).copied();
             let unconfirmed =
-                unconfirmed.filter(|it| peer.confirmed_on(group.number) <= it.batches);
+                unconfirmed.filter(|listener| peer.confirmed_on(group.number) <= listener.batches);
             let mut listener =
                 unconfirmed.unwrap_or(Listener { batches: group.batches, misses: 0 });
             // A subscriber that is frozen or cut off says nothing about the group.
@@ -64,14 +70,15 @@ impl Reachability {
         events
     }
 
-    /// The number of groups that do not reach a subscriber.
+    /// Returns the number of groups that do not reach a subscriber.
     pub(super) fn unreached(&self, node: NodeId) -> u64 {
         let groups = self.listeners.range((node, 0)..=(node, u32::MAX));
         groups.filter(|(_, listener)| listener.misses >= MISSES).count() as u64
     }
 }
 
-/// Each group, with each peer that wants one of its topics. A broker's gateway joins no group.
+/// Pairs each group with each peer that wants one of its topics. A broker's gateway is left out,
+/// because it joins no group.
 fn listeners(table: &Table) -> Vec<(PeerIndex, PeerIndex)> {
     let mut pairs = Vec::new();
     for &sender in &table.groups {
@@ -84,7 +91,9 @@ fn listeners(table: &Table) -> Vec<(PeerIndex, PeerIndex)> {
                 wants[cursor.peer as usize] = true;
             }
         }
-        pairs.extend((0..).zip(wants).filter(|it| it.1).map(|(index, _)| (sender, index)));
+        pairs.extend(
+            (0..).zip(wants).filter(|&(_, is_wanted)| is_wanted).map(|(index, _)| (sender, index)),
+        );
     }
     pairs
 }

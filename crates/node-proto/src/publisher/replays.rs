@@ -1,4 +1,4 @@
-//! Sending a topic's kept values again, for a new receiver of a node that has had them.
+//! Sends a topic's kept values again, for a new receiver in a node that has had them already.
 
 use super::history::History;
 use super::packer::{Packer, Wire};
@@ -9,10 +9,10 @@ use super::window::Load;
 use crate::protocol::item::{Item, Piece};
 use crate::protocol::request::Replay;
 
-/// The items that are packed at once, and the most of a value that one piece has.
+/// Items are handed to the packer once they reach this size, which is also the size of a piece.
 const ENOUGH: usize = 16 * 1024;
 
-/// Sends a peer some of its replays, in the room that it has divided by `divisor`.
+/// Sends a peer some of its replays, using at most its room divided by `divisor`.
 pub(super) fn serve(
     index: PeerIndex,
     divisor: usize,
@@ -20,8 +20,8 @@ pub(super) fn serve(
     history: &mut History,
     out: &mut Packer<impl Wire>,
 ) {
-    let (mut room, mut items) =
-        (out.room(&table.peers[index], Priority::Spare) / divisor, Vec::new());
+    let mut room = out.room(&table.peers[index], Priority::Spare) / divisor;
+    let mut items = Vec::new();
     history.index();
     while room > 0 && !table.peers[index].replays.is_empty() {
         while items.len() < ENOUGH.min(room) && !table.peers[index].replays.is_empty() {
@@ -33,7 +33,7 @@ pub(super) fn serve(
     }
 }
 
-/// Writes the next item, if there is one.
+/// Writes the next item of a peer's first replay.
 fn write(index: PeerIndex, table: &mut Table, history: &History, items: &mut Vec<u8>) {
     let peer = &mut table.peers[index];
     let Replays { asked, offset } = &mut peer.replays;
@@ -43,7 +43,8 @@ fn write(index: PeerIndex, table: &mut Table, history: &History, items: &mut Vec
     // anyway.
     let held = track.map_or(0..0, |track| track.first_held().max(*next)..track.next.min(*until));
     if held.start != *next {
-        (*next, *offset) = (held.start, 0);
+        *next = held.start;
+        *offset = 0;
     }
     let Some(track) = track.filter(|_| !held.is_empty()) else {
         Item::Replayed { token: *token, topic: *key }.put(items);
@@ -52,14 +53,17 @@ fn write(index: PeerIndex, table: &mut Table, history: &History, items: &mut Vec
         return;
     };
     let message = history.message(key.id(), *next);
-    let (value, total) = (message.value.bytes(), message.value.len());
+    let value = message.value.bytes();
+    let total = message.value.len();
     let rest = if total > peer.largest { &[] } else { &value[*offset..] };
     let bytes = &rest[..rest.len().min(ENOUGH)];
-    let (position, time) = ((*key, *next), message.time);
+    let position = (*key, *next);
+    let time = message.time;
     let piece = Piece { position, time, total: total as u32, offset: *offset as u32, bytes };
     Item::Again { token: *token, newest: track.last, piece }.put(items);
     *offset += bytes.len();
     if bytes.len() == rest.len() {
-        (*next, *offset) = (*next + 1, 0);
+        *next += 1;
+        *offset = 0;
     }
 }

@@ -1,5 +1,7 @@
-//! For each topic, the set of peers that are sent its new messages. Topics with the same set share
-//! one entry, so their messages are packed once for all of those peers.
+//! For each topic, the set of peers that are sent its new messages.
+//!
+//! Topics with the same subscribers share one set, so their messages are packed once for all of
+//! those peers.
 
 use std::sync::Arc;
 
@@ -16,16 +18,18 @@ const NOBODY: SetId = 0;
 #[derive(Debug)]
 pub(super) struct SubscriberSets {
     of_topic: Vec<SetId>,
-    /// Each set in order, and how many topics have it.
+    /// Each set's peers, sorted, and the number of topics that have this set.
     sets: Slab<(Arc<[PeerIndex]>, usize)>,
     numbers: HashMap<Arc<[PeerIndex]>, SetId>,
-    /// The last change. A subscription to a prefix makes the same one to many topics.
+    /// The last change: the old set, the peer that was added or removed, and the new set. It is
+    /// cached because a subscription to a prefix makes the same change to many topics.
     last: Option<(SetId, PeerIndex, SetId)>,
 }
 
 impl SubscriberSets {
     pub(super) fn new() -> Self {
-        let (nobody, mut sets) = (Arc::<[PeerIndex]>::from([]), Slab::new());
+        let nobody = Arc::<[PeerIndex]>::from([]);
+        let mut sets = Slab::new();
         sets.insert((Arc::clone(&nobody), 0));
         Self {
             of_topic: Vec::new(),
@@ -44,17 +48,32 @@ impl SubscriberSets {
         &self.sets[set_id as usize].0
     }
 
-    /// Every audience's number is below this.
+    /// Returns a number that is above that of every set.
     pub(super) fn bound(&self) -> usize {
         self.sets.capacity()
     }
 
-    /// Puts a peer into a topic's audience, or takes it out.
-    pub(super) fn set(&mut self, topic: TopicId, peer: PeerIndex, is_member: bool) {
-        let old = self.of(topic);
-        if self.members(old).binary_search(&peer).is_ok() == is_member {
-            return;
+    /// Adds a peer to a topic's subscribers.
+    pub(super) fn insert(&mut self, topic: TopicId, peer: PeerIndex) {
+        if !self.contains(topic, peer) {
+            self.switch_set(topic, peer);
         }
+    }
+
+    /// Removes a peer from a topic's subscribers.
+    pub(super) fn remove(&mut self, topic: TopicId, peer: PeerIndex) {
+        if self.contains(topic, peer) {
+            self.switch_set(topic, peer);
+        }
+    }
+
+    fn contains(&self, topic: TopicId, peer: PeerIndex) -> bool {
+        self.members(self.of(topic)).binary_search(&peer).is_ok()
+    }
+
+    /// Gives a topic the set that differs from its present one in this peer.
+    fn switch_set(&mut self, topic: TopicId, peer: PeerIndex) {
+        let old = self.of(topic);
         let new = match self.last {
             Some((from, toggled, to)) if (from, toggled) == (old, peer) => to,
             _ => self.toggle(old, peer),

@@ -1,5 +1,5 @@
-//! The nodes that subscribe to a publisher: their connections, and what remains while they have
-//! none.
+//! The nodes that subscribe to a publisher: their connections, their requests, and what is kept
+//! while they have no connection.
 
 use std::collections::VecDeque;
 use std::time::{Duration, Instant};
@@ -18,11 +18,11 @@ use crate::protocol::request::{Ack, Request, Subscribe};
 use crate::protocol::{BATCH, ConnId};
 use crate::{Config, NodeId};
 
-/// The losses of so many former subscribers are remembered, so that none counts twice if one comes
-/// back.
+/// The losses of this many former subscribers are remembered, so that no loss counts twice if one
+/// comes back.
 const MAX_FORMER: usize = 1024;
-/// A subscriber that is waited for and silent for this long is asked whether its connection still
-/// works.
+/// A subscriber that owes an answer and is silent for this long is asked whether its connection
+/// still works.
 const STALLED: Duration = Duration::from_millis(500);
 
 #[derive(Debug)]
@@ -30,12 +30,12 @@ pub(super) struct Subscribers {
     connections: HashMap<NodeId, Connection>,
     /// A node's peer outlasts its connection, until the node subscribes anew or is gone.
     peers: HashMap<NodeId, PeerIndex>,
-    /// Brokers let every member connect, so it is waited for however long a full queue or an outage
-    /// takes.
+    /// The node uses brokers. Every member can connect through those, so a member is waited for
+    /// however long a full queue or an outage lasts.
     is_relayed: bool,
     liveness: Duration,
     former: VecDeque<Former>,
-    /// What the former subscribers have lost.
+    /// The number of messages that former subscribers have lost.
     pub(super) lost: u64,
 }
 
@@ -47,7 +47,8 @@ struct Former {
     unreported: Unreported,
 }
 
-/// The loss on forgotten topics that a peer was never sent, and the version of its filters.
+/// A loss on forgotten topics that a peer was never told of, and the version of its filters at that
+/// time.
 #[derive(Debug, Clone, Copy, Default)]
 struct Unreported {
     count: u64,
@@ -69,9 +70,16 @@ enum Via {
 
 impl Subscribers {
     pub(super) fn new(config: &Config) -> Self {
-        let (connections, peers, former) = Default::default();
-        let (is_relayed, liveness) = (config.uses_brokers, config.liveness);
-        Self { connections, peers, is_relayed, liveness, former, lost: 0 }
+        let is_relayed = config.uses_brokers;
+        let liveness = config.liveness;
+        Self {
+            connections: Default::default(),
+            peers: Default::default(),
+            is_relayed,
+            liveness,
+            former: Default::default(),
+            lost: 0,
+        }
     }
 
     pub(super) fn connected(&self) -> usize {
@@ -82,12 +90,13 @@ impl Subscribers {
         self.peers.get(&node).copied()
     }
 
-    /// Until when a blocking history waits for a member that is to connect from now on.
+    /// Returns until when a blocking history waits for a member that is expected from now on.
+    /// `None` means that there is no limit.
     pub(super) fn patience(&self, round_trip: Duration, now: Instant) -> Option<Instant> {
         (!self.is_relayed).then(|| now + connecting_time(self.liveness, round_trip))
     }
 
-    /// The subscribers on connections of their own that have not answered for too long.
+    /// Returns the directly connected subscribers that have not answered for too long.
     pub(super) fn stalled(&self, store: &Store, now: Instant) -> Vec<NodeId> {
         let is_stalled = |peer: &&Peer| {
             matches!(peer.route, Route::Direct(_)) && peer.window.is_stalled(STALLED, now)
@@ -96,26 +105,26 @@ impl Subscribers {
         peers.filter(is_stalled).filter_map(|peer| peer.node).collect()
     }
 
-    /// A member seems dead. If its connection has ended too, it has only the usual time to make
-    /// another.
+    /// Pings a member that seems dead. If its connection has ended too, it gets only the usual time
+    /// to make another.
     pub(super) fn on_doubt(&self, node: NodeId, store: &mut Store, out: &mut Packer<impl Wire>) {
         self.ping(node, out);
         let patience = connecting_time(self.liveness, store.members.round_trip(node));
         if let Some(Route::Away { since, held_until }) =
-            self.peer(node).map(|it| &mut store.table.peers[it].route)
+            self.peer(node).map(|index| &mut store.table.peers[index].route)
         {
             *held_until = Some(*since + patience);
         }
     }
 
-    /// Asks a node for a sign of life on its connection, or gives it one.
+    /// Sends a node an empty batch, which is a sign of life and asks for one in return.
     fn ping(&self, node: NodeId, out: &mut Packer<impl Wire>) {
         if let Some(connection) = self.connections.get(&node) {
             out.put_empty(&connection.via.route());
         }
     }
 
-    /// A node has said hello on a connection of its own.
+    /// Handles a hello on a direct connection, which replaces the node's present one.
     pub(super) fn greet(
         &mut self,
         node: NodeId,
@@ -128,8 +137,8 @@ impl Subscribers {
         self.welcome(node, Via::Direct(conn), largest as usize, out);
     }
 
-    /// A request has come through a broker. A hello on a later circuit replaces the node's present
-    /// one.
+    /// Handles a request that has come through a broker. A hello on a later circuit replaces the
+    /// node's present circuit.
     pub(super) fn on_ask(
         &mut self,
         (broker, circuit): (ConnId, Circuit),
@@ -138,7 +147,8 @@ impl Subscribers {
         out: &mut Packer<impl Wire>,
     ) {
         let Circuit { node, serial } = circuit;
-        let (slot, has_room) = (self.slot(node), self.connections.len() < MAX_CLIENTS);
+        let slot = self.slot(node);
+        let has_room = self.connections.len() < MAX_CLIENTS;
         match request {
             Request::Hello(hello) if slot.map_or(has_room, |slot| slot.serial < serial) => {
                 self.disconnect(node, store, out);
@@ -174,7 +184,9 @@ impl Subscribers {
             (Request::Want(wants), Some(index)) => {
                 store.seal(out);
                 store.serve_by_topic([index]);
-                wants.into_iter().for_each(|want| store.table.want(index, want, &store.history));
+                for want in wants {
+                    store.table.want(index, want, &store.history);
+                }
             }
             (Request::Replay(replays), Some(index)) => {
                 store.table.peers[index].replays.add(replays);
@@ -185,7 +197,7 @@ impl Subscribers {
         }
     }
 
-    /// A node's connection has ended. It says where it was when it comes back.
+    /// Handles the end of a node's connection. The node will say where it was when it comes back.
     pub(super) fn disconnect(
         &mut self,
         node: NodeId,
@@ -194,8 +206,10 @@ impl Subscribers {
     ) {
         let Some(connection) = self.connections.remove(&node) else { return };
         store.seal(out);
-        if let Via::Broker(slot) = connection.via {
-            out.uplinks.entry(slot.broker).and_modify(|uplink| uplink.free_slot(slot.number));
+        if let Via::Broker(slot) = connection.via
+            && let Some(uplink) = out.uplinks.get_mut(&slot.broker)
+        {
+            uplink.free_slot(slot.number);
         }
         if let Some(index) = self.peer(node).filter(|_| connection.has_subscribed) {
             store.serve_by_topic([index]);
@@ -204,13 +218,14 @@ impl Subscribers {
             // lives.
             let patience = connecting_time(self.liveness, peer.window.round_trip());
             let held_until = (!store.members.has(node)).then(|| out.now + patience);
-            (peer.route, peer.replays) =
-                (Route::Away { since: out.now, held_until }, Default::default());
+            peer.route = Route::Away { since: out.now, held_until };
+            peer.replays = Default::default();
             self.drop_if_uninterested(node, store);
         }
     }
 
-    /// Ends a node's circuit through a broker: that of this `serial`, or any.
+    /// Ends a node's circuit through a broker. If a `serial` number is given, only that circuit is
+    /// ended.
     pub(super) fn on_hang_up(
         &mut self,
         (broker, node, serial): (ConnId, NodeId, Option<u64>),
@@ -218,7 +233,7 @@ impl Subscribers {
         out: &mut Packer<impl Wire>,
     ) {
         let is_meant =
-            |slot: Slot| slot.broker == broker && serial.is_none_or(|it| it == slot.serial);
+            |slot: Slot| slot.broker == broker && serial.is_none_or(|serial| serial == slot.serial);
         if self.slot(node).is_some_and(is_meant) {
             self.disconnect(node, store, out);
         }
@@ -235,8 +250,8 @@ impl Subscribers {
         }
     }
 
-    /// A node has left the cluster. If it may come back, the history favours its topics for that
-    /// long. Returns what it has not confirmed.
+    /// Removes a node that has left the cluster. If it may come back, the history favours its
+    /// topics for the time `missed_for`. Returns the number of messages that it has not confirmed.
     pub(super) fn on_departure(
         &mut self,
         node: NodeId,
@@ -263,7 +278,8 @@ impl Subscribers {
         self.remove(node, store).unconfirmed
     }
 
-    /// Lets go of a node that is away, if its record asks for none of its topics that matter.
+    /// Removes a node that is not connected, if its record no longer asks for any topic that it
+    /// could still get messages of.
     pub(super) fn drop_if_uninterested(&mut self, node: NodeId, store: &mut Store) {
         let Some(index) =
             self.peer(node).filter(|&index| !store.table.peers[index].is_connected_node())
@@ -286,10 +302,10 @@ impl Subscribers {
         }
     }
 
-    /// Lets go of the nodes that are away and are no members, once their time is over.
+    /// Removes the nodes that are neither connected nor members, once their time is over.
     pub(super) fn drop_expired(&mut self, store: &mut Store, now: Instant) {
         let is_over = |(&node, &index): (&NodeId, &PeerIndex)| {
-            let is_late = matches!(store.table.peers[index].route, Route::Away { held_until: Some(it), .. } if it <= now);
+            let is_late = matches!(store.table.peers[index].route, Route::Away { held_until: Some(until), .. } if until <= now);
             (is_late && !store.members.has(node)).then_some(node)
         };
         for node in Vec::from_iter(self.peers.iter().filter_map(is_over)) {
@@ -318,7 +334,7 @@ impl Subscribers {
         store.seal(out);
         let mut unreported = Unreported::default();
         let index = peer.unwrap_or_else(|| {
-            // The node now says itself what it has lost, so that part must not count twice.
+            // The node now reports itself what it has lost, so that part must not count twice.
             let former = self.former.iter().position(|former| former.node == node);
             let former = former.and_then(|place| self.former.remove(place));
             let counted = former.map_or(0, |former| former.lost);
@@ -328,7 +344,7 @@ impl Subscribers {
             unreported = earlier
                 .as_ref()
                 .map(Unreported::of)
-                .or(former.map(|it| it.unreported))
+                .or(former.map(|former| former.unreported))
                 .unwrap_or_default();
             let mut peer = Peer::new(
                 Some(node),

@@ -1,4 +1,4 @@
-//! Changes to a subscriber's filters, and where each of its new topics starts.
+//! Applies changes to a subscriber's filters, and works out where each of its new topics starts.
 
 use foldhash::{HashMap, HashSet};
 
@@ -11,7 +11,8 @@ use crate::protocol::request::{FilterChange, Resume, Subscribe};
 use crate::spool::Value;
 use crate::topic::MAX_TOPICS;
 
-/// Applies a request of a peer that is served by topic. `is_first` says that its connection is new.
+/// Applies a `Subscribe`. The peer must be served by topic. `is_first` says that this is the first
+/// one on its connection.
 pub(super) fn apply(
     index: PeerIndex,
     Subscribe { version, changes, resume, .. }: Subscribe,
@@ -26,8 +27,11 @@ pub(super) fn apply(
         let synced = Synced { version: peer.version, registrations: u64::MAX };
         Resume { synced, lost: peer.skipped, ..Resume::default() }
     };
-    (peer.version, peer.skipped, peer.notices.sync) = (version, resume.lost.min(1 << 48), true);
-    let (mut keys, positions) = (Vec::new(), HashMap::from_iter(resume.positions.iter().copied()));
+    peer.version = version;
+    peer.skipped = resume.lost.min(1 << 48);
+    peer.notices.sync = true;
+    let mut keys = Vec::new();
+    let positions = HashMap::from_iter(resume.positions.iter().copied());
     let open = |keys: &mut Vec<TopicKey>, table: &mut Table, history: &mut History| {
         keys.sort_unstable();
         keys.dedup();
@@ -37,7 +41,8 @@ pub(super) fn apply(
         keys.clear();
     };
     for change in changes {
-        // A filter that is removed has set where its topics start, if another one keeps them open.
+        // Topics are opened before a filter is removed, because that filter sets where they start
+        // if another one keeps them open.
         if let FilterChange::Remove(_) = change {
             open(&mut keys, table, history);
         }
@@ -54,8 +59,8 @@ pub(super) fn apply(
     }
 }
 
-/// Has a topic's first message go on from the `offset` at which the last connection broke off, if
-/// it can.
+/// Continues a topic's first message from the `offset` at which the last connection broke off, if
+/// that is possible.
 fn resume_value(
     index: PeerIndex,
     key: TopicKey,
@@ -102,19 +107,20 @@ fn change_filter(
     table: &mut Table,
     keys: &mut Vec<TopicKey>,
 ) {
-    let (topics, peer) = (&table.topics, &mut table.peers[index]);
+    let topics = &table.topics;
+    let peer = &mut table.peers[index];
     match change {
         FilterChange::Add { filter, version, since, .. } if peer.filters.len() < MAX_TOPICS => {
             let new = topics
                 .matching(&filter)
                 .map(|id| &topics[id])
-                .filter(|it| it.cursor(index).is_none());
+                .filter(|topic| topic.cursor(index).is_none());
             keys.extend(new.map(|topic| topic.key));
             if keys.len() > 8 * MAX_TOPICS {
                 keys.sort_unstable();
                 keys.dedup();
             }
-            // Nobody can say any more whether the filter would have matched a forgotten topic.
+            // It can no longer be known whether the filter would have matched a forgotten topic.
             peer.notices.loss.is_open |= topics.forgotten.is_some_and(|(registration, ended)| {
                 ended >= since && (version > synced.version || registration >= synced.registrations)
             });
@@ -125,8 +131,8 @@ fn change_filter(
     }
 }
 
-/// A subscription covers what has been published since it was made, and the values kept for late
-/// joiners.
+/// Works out where some topics start for a peer. A subscription covers all that has been published
+/// since it was made, and the values that are kept for late joiners.
 fn openings(
     index: PeerIndex,
     keys: &[TopicKey],
@@ -134,10 +140,14 @@ fn openings(
     table: &Table,
     history: &mut History,
 ) -> Vec<(TopicId, Opening)> {
-    let (mut openings, mut requested, mut repeats) = (Vec::new(), Vec::new(), HashSet::default());
-    let (peer, synced) = (&table.peers[index], resume.synced);
+    let mut openings = Vec::new();
+    let mut requested = Vec::new();
+    let mut repeats = HashSet::default();
+    let peer = &table.peers[index];
+    let synced = resume.synced;
     for topic in keys.iter().map(|key| &table.topics[key.id()]) {
-        let (id, matching) = (topic.key.id(), peer.filters.matching(&topic.name));
+        let id = topic.key.id();
+        let matching = peer.filters.matching(&topic.name);
         let Some(mut since) = matching.clone().map(|start| start.since).min() else { continue };
         let was_opened = topic.key.registration() < synced.registrations
             && matching.clone().any(|start| start.version <= synced.version);
@@ -159,13 +169,15 @@ fn openings(
     for (&(id, since), Start { sequence, is_late }) in
         requested.iter().zip(history.starts(&requested))
     {
-        let (topic, track) = (&table.topics[id], history.track(id));
+        let topic = &table.topics[id];
+        let track = history.track(id);
         let may_repeat = repeats.contains(&id);
         let keep_last = if may_repeat { 0 } else { topic.keep_last.into() };
-        // Values that were among the last at the time may have been replaced since, which is no
-        // loss.
+        // Values that were among the last ones when the subscription was made may have been
+        // replaced since. That is not a loss.
         let start = sequence.saturating_sub(keep_last).max(track.first_held().min(sequence));
-        let (kept, is_late) = (sequence - start, is_late || may_repeat);
+        let kept = sequence - start;
+        let is_late = is_late || may_repeat;
         let newest = if kept > 0 { track.last.min(since) } else { 0 };
         if topic.end().is_none() || start < track.next || may_repeat {
             openings.push((id, Opening { start, kept, newest, is_late, goes_on: false }));

@@ -1,4 +1,5 @@
-//! The subscription table: the topics, the peers, and how far each peer is in each of its topics.
+//! The subscription table has the topics, the peers, and how far each peer has got in each of its
+//! topics.
 
 use compact_str::CompactString;
 use fanwire_core::Endpoint;
@@ -29,16 +30,16 @@ pub(super) struct Table {
     groups_ever: u32,
 }
 
-/// Those that keep up cost nothing while none of their topics is published, since only the others
-/// are listed.
+/// All peers. Only those that need work are listed separately, so a peer that keeps up costs
+/// nothing while its topics are quiet.
 #[derive(Debug, Default)]
 pub(super) struct Peers {
     slots: Slab<Peer>,
-    /// All that are not [live](Pace::Live).
+    /// The peers that are not [live](Pace::Live).
     pub(super) waiting: IndexSet<PeerIndex, foldhash::fast::RandomState>,
-    /// All that have asked for replays and not had them all.
+    /// The peers that have asked for replays and not had them all.
     pub(super) replaying: IndexSet<PeerIndex, foldhash::fast::RandomState>,
-    /// The live ones have been sent all before this.
+    /// The live peers have been sent all before this place.
     pub(super) live_end: Place,
 }
 
@@ -53,7 +54,7 @@ impl Peers {
         self.slots.iter().map(|(index, peer)| (index as PeerIndex, peer))
     }
 
-    /// Every peer's index is below this.
+    /// Returns a number that is above every peer's index.
     pub(super) fn bound(&self) -> usize {
         self.slots.capacity()
     }
@@ -66,13 +67,13 @@ impl Peers {
         }
     }
 
-    /// Makes the connected nodes live that lack nothing before `end`.
+    /// Makes each connected node live that has been sent all before `end`.
     pub(super) fn resume_those_that_keep_up(&mut self, end: Place) {
         self.waiting.retain(|&index| {
             let peer = &mut self.slots[index as usize];
             let (Pace::InOrder(place) | Pace::ByTopic(place)) = peer.pace else { return false };
             if !matches!(peer.route, Route::Away { .. }) && peer.backlog.topics == 0 {
-                // A group's room has to be asked for each time.
+                // A group is never live, because its room must be checked before each batch.
                 let keeps_up = peer.node.is_some() && place >= end && peer.notices.is_empty();
                 peer.pace = if keeps_up { Pace::Live } else { Pace::InOrder(place) };
             }
@@ -80,7 +81,7 @@ impl Peers {
         });
     }
 
-    /// Has a peer served by topic. What it lacks has to be noted next.
+    /// Switches a peer to being served by topic. The caller must then note what the peer lacks.
     pub(super) fn serve_by_topic(&mut self, index: PeerIndex) {
         self.pause(index);
         if let Pace::InOrder(place) = self[index].pace {
@@ -107,13 +108,12 @@ impl std::ops::IndexMut<PeerIndex> for Peers {
 
 impl Table {
     pub(super) fn new() -> Self {
-        let (topics, peers, wanted, groups) = Default::default();
         Self {
-            topics,
-            peers,
+            topics: Default::default(),
+            peers: Default::default(),
             subscriber_sets: SubscriberSets::new(),
-            wanted,
-            groups,
+            wanted: Default::default(),
+            groups: Default::default(),
             groups_ever: 0,
         }
     }
@@ -125,7 +125,7 @@ impl Table {
         self.peers[index].filters.insert(filter, start);
     }
 
-    /// It also closes the topics that the peer no longer wants.
+    /// Removes a filter, and closes the topics that the peer then no longer wants.
     pub(super) fn remove_filter(&mut self, index: PeerIndex, filter: &TopicFilter) {
         let filters = &mut self.peers[index].filters;
         let Some(peers) = filters.remove(filter).and_then(|_| self.wanted.get_mut(filter)) else {
@@ -137,16 +137,20 @@ impl Table {
         }
         let unwanted =
             self.topics.matching(filter).filter(|&id| !filters.matches(&self.topics[id].name));
-        Vec::from_iter(unwanted).into_iter().for_each(|id| self.close(index, id));
+        for id in Vec::from_iter(unwanted) {
+            self.close(index, id);
+        }
     }
 
-    /// Opens a new topic for all who want it.
+    /// Opens a new topic for all peers that want it.
     pub(super) fn open_for_all(&mut self, id: TopicId, history: &History) {
         let mut peers =
             Vec::from_iter(self.wanted.matching(&self.topics[id].name).flatten().copied());
         peers.sort_unstable();
         peers.dedup();
-        peers.into_iter().for_each(|index| self.open(index, id, Opening::default(), history));
+        for index in peers {
+            self.open(index, id, Opening::default(), history);
+        }
     }
 
     pub(super) fn options(&self, id: TopicId) -> TopicOptions {
@@ -154,7 +158,7 @@ impl Table {
         let group = topic.group.and_then(|group| self.peers[group].group());
         TopicOptions {
             keep_last: topic.keep_last,
-            group: group.map(|it| it.endpoint.clone().into()),
+            group: group.map(|group| group.endpoint.clone().into()),
         }
     }
 
@@ -164,7 +168,7 @@ impl Table {
 
     pub(super) fn find_group(&self, endpoint: &Endpoint) -> Option<PeerIndex> {
         let is_at = |&index: &PeerIndex| {
-            self.peers[index].group().is_some_and(|it| it.endpoint == *endpoint)
+            self.peers[index].group().is_some_and(|group| group.endpoint == *endpoint)
         };
         self.groups.iter().copied().find(is_at)
     }
@@ -194,21 +198,20 @@ impl Table {
             (group.topics == 0).then(|| (group.endpoint.clone(), group.number))?;
         self.groups.retain(|&other| other != index);
         self.remove_peer(index);
-        self.peers
-            .slots
-            .iter_mut()
-            .for_each(|(_, peer)| peer.groups.retain(|it| it.group != number));
+        for (_, peer) in self.peers.slots.iter_mut() {
+            peer.groups.retain(|listening| listening.group != number);
+        }
         Some(endpoint)
     }
 
-    /// Whether a peer's open topics are all that it may lack. A notice about forgotten ones may not
-    /// have reached it.
+    /// Whether a peer can lack only messages of its open topics. That is not so while a notice
+    /// about forgotten topics may still be on its way.
     pub(super) fn knows_all_owed(&self, index: PeerIndex) -> bool {
         let peer = &self.peers[index];
         self.topics.forgotten.is_none() || (peer.notices.is_empty() && peer.window.is_confirmed())
     }
 
-    /// The topics that a peer has cursors in, in the order of their registration.
+    /// Returns the topics in which a peer has cursors, in the order of their registration.
     pub(super) fn topics_of(&self, index: PeerIndex) -> Vec<TopicId> {
         let mut ids = Vec::new();
         for (filter, _) in self.peers[index].filters.iter() {
@@ -223,14 +226,17 @@ impl Table {
 
     pub(super) fn remove_peer(&mut self, index: PeerIndex) -> Peer {
         let filters = Vec::from_iter(self.peers[index].filters.iter().map(|(filter, _)| filter));
-        filters.iter().for_each(|filter| self.remove_filter(index, filter));
+        for filter in filters.iter() {
+            self.remove_filter(index, filter);
+        }
         self.peers.waiting.swap_remove(&index);
         self.peers.replaying.swap_remove(&index);
         self.peers.slots.remove(index as usize)
     }
 
-    /// Starts sending a topic to a node. If it starts before its next message or has ended, the
-    /// node must be served by topic. So must the topic's group, if the topic has had messages.
+    /// Starts sending a topic to a node. The node must be served by topic if the topic has ended,
+    /// or starts before its next message. The topic's group must be served by topic if the topic
+    /// has had messages.
     pub(super) fn open(
         &mut self,
         index: PeerIndex,
@@ -239,7 +245,9 @@ impl Table {
         history: &History,
     ) {
         let topic = &self.topics[id];
-        let (key, group, has_ended) = (topic.key, topic.group, topic.end().is_some());
+        let key = topic.key;
+        let group = topic.group;
+        let has_ended = topic.end().is_some();
         self.peers.pause(index);
         let peer = &mut self.peers[index];
         peer.notices.opens.insert(key, opening);
@@ -257,37 +265,39 @@ impl Table {
         }
     }
 
-    /// Stops sending a topic to a peer, and tells it nothing.
+    /// Stops sending a topic to a peer, without telling the peer.
     pub(super) fn close(&mut self, index: PeerIndex, id: TopicId) {
         let topic = &mut self.topics[id];
         let Ok(place) = topic.search(index) else { return };
-        let (cursor, peer) = (topic.cursors.remove(place), &mut self.peers[index]);
+        let cursor = topic.cursors.remove(place);
+        let peer = &mut self.peers[index];
         peer.backlog.topics -= usize::from(cursor.stage.is_backlog());
         peer.backlog.end_value(id);
         peer.notices.opens.remove(&topic.key);
-        self.subscriber_sets.set(id, index, false);
+        self.subscriber_sets.remove(id, index);
         if let Some(group) = topic.group.filter(|_| topic.cursors.len() == 1) {
             self.close(group, id);
         }
         self.release_next_registration(index, id);
-        // A peer that has no room takes no turns, and would otherwise collect those of closed
-        // topics.
-        let (topics, backlog) = (&self.topics, &mut self.peers[index].backlog);
+        // A peer that has no room takes no turns, so the turns of its closed topics would otherwise
+        // pile up.
+        let topics = &self.topics;
+        let backlog = &mut self.peers[index].backlog;
         if backlog.turns.len() > 2 * backlog.topics + 1024 {
             let mut seen = foldhash::HashSet::default();
             backlog.turns.retain(|&key| {
-                topics.with_key(key).is_some_and(|it| it.cursor(index).is_some())
+                topics.with_key(key).is_some_and(|topic| topic.cursor(index).is_some())
                     && seen.insert(key)
             });
         }
     }
 
-    /// Notes that a peer which is served by topic lacks a topic's messages from `next` on, unless
-    /// it is known to lack earlier ones.
+    /// Notes that a peer lacks a topic's messages from `next` on, unless it is known to lack
+    /// earlier ones. The peer must be served by topic.
     #[inline]
     pub(super) fn fall_behind(&mut self, index: PeerIndex, id: TopicId, next: u64) {
         if let Some(cursor) =
-            self.topics[id].cursor_mut(index).filter(|it| it.stage == Stage::Current)
+            self.topics[id].cursor_mut(index).filter(|cursor| cursor.stage == Stage::Current)
         {
             cursor.next = next;
             self.set_stage(index, id, Stage::Behind);
@@ -296,7 +306,8 @@ impl Table {
 
     #[inline]
     pub(super) fn set_stage(&mut self, index: PeerIndex, id: TopicId, stage: Stage) {
-        let (topic, backlog) = (&mut self.topics[id], &mut self.peers[index].backlog);
+        let topic = &mut self.topics[id];
+        let backlog = &mut self.peers[index].backlog;
         let key = topic.key;
         let Some(cursor) = topic.cursor_mut(index) else { return };
         backlog.topics += usize::from(stage.is_backlog());
@@ -307,12 +318,14 @@ impl Table {
         }
     }
 
-    /// A topic has ended. Its peers must be served by topic.
+    /// Schedules the end of a topic for all its peers, which must be served by topic.
     pub(super) fn end(&mut self, id: TopicId, length: u64) {
-        let (key, name) = (self.topics[id].key, self.topics[id].name.clone());
+        let key = self.topics[id].key;
+        let name = self.topics[id].name.clone();
         for place in 0..self.topics[id].cursors.len() {
             let cursor = &mut self.topics[id].cursors[place];
-            let (index, peer) = (cursor.peer, &mut self.peers[cursor.peer]);
+            let index = cursor.peer;
+            let peer = &mut self.peers[cursor.peer];
             peer.backlog.ended_by_name.entry(name.clone()).or_default().push_back(key);
             cursor.until = u64::MAX;
             if cursor.stage == Stage::OnGroup {
@@ -323,7 +336,7 @@ impl Table {
         }
     }
 
-    /// A topic's end has been sent to a peer.
+    /// Notes that a topic's end has been sent to a peer.
     pub(super) fn finish(&mut self, index: PeerIndex, id: TopicId) {
         self.set_stage(index, id, Stage::Ended);
         let peer = &mut self.peers[index];
@@ -359,13 +372,16 @@ impl Table {
         }
     }
 
-    /// A subscriber says which part of a topic its group brings. It must be served by topic.
+    /// Applies a subscriber's `Want`, which says what part of a topic the connection must carry.
+    /// The subscriber must be served by topic.
     pub(super) fn want(&mut self, index: PeerIndex, want: Want, history: &History) {
         let (key, from) = want.from;
         let Some(topic) = self.topics.with_key(key) else { return };
-        let (id, length, has_ended) =
-            (key.id(), history.track(key.id()).next, topic.end().is_some());
-        let group = topic.group.and_then(|group| self.peers[group].group()).map(|it| it.number);
+        let id = key.id();
+        let length = history.track(key.id()).next;
+        let has_ended = topic.end().is_some();
+        let group =
+            topic.group.and_then(|group| self.peers[group].group()).map(|group| group.number);
         let peer = &mut self.peers[index];
         let is_open = |cursor: &&mut Cursor| {
             cursor.stage != Stage::Ended && !peer.notices.opens.contains_key(&key)
@@ -375,10 +391,13 @@ impl Table {
             cursor.next = length;
         }
         if cursor.next < from.min(length) {
-            (cursor.next, cursor.offset, cursor.has_jumped) = (from.min(length), 0, true);
+            cursor.next = from.min(length);
+            cursor.offset = 0;
+            cursor.has_jumped = true;
             peer.backlog.end_value(id);
         }
-        cursor.until = want.until.filter(|_| group.is_some()).map_or(u64::MAX, |it| it.min(length));
+        cursor.until =
+            want.until.filter(|_| group.is_some()).map_or(u64::MAX, |until| until.min(length));
         let stage = if cursor.next >= cursor.until && cursor.offset == 0 {
             Stage::OnGroup
         } else if cursor.next < length || cursor.has_jumped || has_ended {
@@ -386,8 +405,14 @@ impl Table {
         } else {
             Stage::Current
         };
-        self.subscriber_sets.set(id, index, cursor.until == u64::MAX);
-        if let Some(group) = group.filter(|&group| peer.groups.iter().all(|it| it.group != group)) {
+        if cursor.until == u64::MAX {
+            self.subscriber_sets.insert(id, index);
+        } else {
+            self.subscriber_sets.remove(id, index);
+        }
+        if let Some(group) =
+            group.filter(|&group| peer.groups.iter().all(|listening| listening.group != group))
+        {
             peer.groups.push(Listening { group, confirmed: 0, marked: 0 });
         }
         self.set_stage(index, id, stage);
@@ -396,17 +421,19 @@ impl Table {
     fn add_cursor(&mut self, peer: PeerIndex, id: TopicId, next: u64) {
         let topic = &mut self.topics[id];
         let Err(place) = topic.search(peer) else { return };
-        let (stage, until) = (Stage::Current, u64::MAX);
+        let stage = Stage::Current;
+        let until = u64::MAX;
         let cursor =
             Cursor { peer, stage, has_turn: false, has_jumped: false, next, offset: 0, until };
         topic.cursors.insert(place, cursor);
-        self.subscriber_sets.set(id, peer, true);
+        self.subscriber_sets.insert(id, peer);
     }
 
-    /// A peer needs no more of a topic, so the next registration of that name may go.
+    /// Lets the next registration of a topic's name be sent to a peer that needs no more of this
+    /// one.
     fn release_next_registration(&mut self, index: PeerIndex, id: TopicId) {
-        let (topic, ended_by_name) =
-            (&self.topics[id], &mut self.peers[index].backlog.ended_by_name);
+        let topic = &self.topics[id];
+        let ended_by_name = &mut self.peers[index].backlog.ended_by_name;
         let Some(earlier) = ended_by_name.get_mut(&topic.name) else { return };
         let Ok(place) = earlier.binary_search(&topic.key) else { return };
         earlier.remove(place);
@@ -415,7 +442,7 @@ impl Table {
             ended_by_name.remove(&topic.name);
         }
         let waits = |&next: &TopicId| {
-            self.topics[next].cursor(index).is_some_and(|it| it.stage == Stage::Behind)
+            self.topics[next].cursor(index).is_some_and(|cursor| cursor.stage == Stage::Behind)
         };
         if let Some(next) = next.filter(waits) {
             self.set_stage(index, next, Stage::Behind);

@@ -1,4 +1,4 @@
-//! A publisher's figures: what each subscriber has yet to confirm, and what it has lost.
+//! Counts what each subscriber has yet to confirm, and what it has lost.
 
 use std::cmp::Reverse;
 
@@ -17,14 +17,15 @@ use crate::status::{LagFigures, MAX_LAGGARDS, MAX_TOPICS, NodeStatus, TopicFigur
 #[derive(Debug, Clone, Copy, Default)]
 pub(super) struct Tally {
     pub(super) unconfirmed: u64,
-    /// The messages that it has lost to the history's limits or to their size, whether it knows
-    /// that yet or not.
+    /// The messages that the node has lost to the history's limits or because of their size,
+    /// whether or not it knows that yet.
     pub(super) lost: u64,
 }
 
-/// Those of all peers, by their indexes. A group's are empty.
+/// Returns the tallies of all peers, by their indexes. A group's tally is empty.
 pub(super) fn tallies(table: &Table, history: &mut History) -> Vec<Tally> {
-    let (mut tallies, mut any_is_behind) = (vec![Tally::default(); table.peers.bound()], false);
+    let mut tallies = vec![Tally::default(); table.peers.bound()];
+    let mut any_is_behind = false;
     for (index, peer) in table.peers.iter().filter(|(_, peer)| peer.node.is_some()) {
         tallies[index as usize] = Tally::of_sent(peer);
         any_is_behind |= has_unsent(peer, history);
@@ -42,10 +43,11 @@ pub(super) fn tallies(table: &Table, history: &mut History) -> Vec<Tally> {
     tallies
 }
 
-/// Each peer's [`Tally::lost`] alone. This is asked for often, and unlike the rest it needs no
-/// index of the log.
+/// Returns only each peer's [`Tally::lost`]. This is called often, and unlike [`tallies`] it needs
+/// no index of the log.
 pub(super) fn losses(table: &Table, history: &History) -> Vec<u64> {
-    let (mut losses, mut any_is_behind) = (vec![0; table.peers.bound()], false);
+    let mut losses = vec![0; table.peers.bound()];
+    let mut any_is_behind = false;
     for (index, peer) in table.peers.iter() {
         losses[index as usize] = peer.skipped;
         any_is_behind |= peer.backlog.topics > 0;
@@ -81,7 +83,8 @@ impl Tally {
 
     /// Adds the messages of a topic that the peer's connection has not carried.
     fn add_unsent(&mut self, table: &Table, topic: &Topic, cursor: &Cursor, history: &History) {
-        let (id, peer) = (topic.key.id(), &table.peers[cursor.peer]);
+        let id = topic.key.id();
+        let peer = &table.peers[cursor.peer];
         let track = history.track(id);
         let end = track.next.min(cursor.until);
         self.lost += dropped_unsent(track, cursor);
@@ -102,8 +105,8 @@ impl Tally {
     }
 }
 
-/// The messages that the history has dropped while they waited for a peer, and that it has not been
-/// told of.
+/// Counts the messages that the history dropped while they waited for a peer, and that the peer has
+/// not been told of.
 fn dropped_unsent(track: &Track, cursor: &Cursor) -> u64 {
     let next = cursor.next + u64::from(cursor.offset > 0);
     match cursor.stage {
@@ -116,7 +119,7 @@ fn has_unsent(peer: &Peer, history: &History) -> bool {
     peer.backlog.topics > 0 || !peer.groups.is_empty() || unsent(peer) < history.log.end()
 }
 
-/// Adds the topics, and the subscribers that do not keep up.
+/// Adds the topics, and the subscribers that do not keep up, to a node's status.
 pub(super) fn describe(
     table: &Table,
     history: &mut History,
@@ -132,7 +135,8 @@ pub(super) fn describe(
     registered.sort_unstable_by_key(|topic| topic.key);
     history.index();
     for topic in registered {
-        let (id, published) = (topic.key.id(), history.track(topic.key.id()).next);
+        let id = topic.key.id();
+        let published = history.track(topic.key.id()).next;
         let mut figures = TopicFigures { published, ..TopicFigures::default() };
         for cursor in
             topic.cursors.iter().filter(|cursor| table.peers[cursor.peer].is_connected_node())
@@ -156,7 +160,7 @@ pub(super) fn describe(
     status.laggards.truncate(MAX_LAGGARDS);
 }
 
-/// The number of a topic's first message that is needed, or else of its next.
+/// Returns the number of a topic's first needed message, or of its next message if none is needed.
 fn first(history: &History, id: TopicId, need: Need) -> u64 {
     let next = history.track(id).next.min(need.sequence);
     if need.place == Place::MAX { next } else { next.min(history.sequence_at(id, need.place)) }

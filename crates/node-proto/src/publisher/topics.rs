@@ -22,18 +22,20 @@ const MAX_GATEWAYS: usize = 256;
 #[derive(Debug, Default)]
 pub(super) struct Topics {
     slots: Slab<Topic>,
-    /// Those that are registered.
+    /// The names of the topics that are registered.
     pub(super) names: Names,
     by_name: NameIndex<TopicKey>,
-    /// The others, in the order of their ending, and how many of those are no longer offered.
+    /// The unregistered topics, in the order of their ending.
     ended: VecDeque<TopicId>,
+    /// How many topics at the front of `ended` are no longer offered.
     withdrawn: usize,
     pub(super) registrations: u64,
-    /// The topics that have had messages and are no longer offered are among so many registrations.
+    /// Every topic that has had messages and is no longer offered has a registration number below
+    /// this.
     pub(super) withdrawn_until: u64,
     quota: Quota,
-    /// Of the topics with messages that have been forgotten, the last registration and the last
-    /// end.
+    /// The highest registration number and the latest end among the forgotten topics that had
+    /// messages.
     pub(super) forgotten: Option<(u64, Stamp)>,
 }
 
@@ -42,29 +44,29 @@ pub(super) struct Topic {
     pub(super) key: TopicKey,
     pub(super) name: CompactString,
     pub(super) keep_last: u32,
-    /// The peer that stands for its multicast group.
+    /// The peer that stands for the topic's multicast group.
     pub(super) group: Option<PeerIndex>,
     pub(super) created: Stamp,
-    /// In the order of their peers.
+    /// The cursors, sorted by peer.
     pub(super) cursors: SmallVec<[Cursor; 1]>,
     pub(super) extras: Option<Box<Extras>>,
 }
 
-/// What most topics do without.
+/// The fields that most topics do not need. They are boxed to keep a topic small.
 #[derive(Debug, Default)]
 pub(super) struct Extras {
     pub(super) end: Option<End>,
-    /// The number of plain subscribers behind some brokers' gateways.
+    /// Brokers' gateways, each with the number of plain subscribers behind it.
     plain_counts: Vec<(NodeId, u32)>,
-    /// A subscriber that may come back has been given up. Until then, the history favours this
-    /// topic.
+    /// Until this time the history favours the topic, because a subscriber has been given up and
+    /// may come back.
     pub(super) missed_until: Option<Instant>,
 }
 
 #[derive(Debug, Clone, Copy)]
 pub(super) struct End {
     pub(super) stamp: Stamp,
-    /// Its messages are all before this.
+    /// All of the topic's messages are before this place.
     pub(super) place: Place,
     offered_until: Option<Instant>,
 }
@@ -74,25 +76,27 @@ pub(super) struct End {
 pub(super) struct Cursor {
     pub(super) peer: PeerIndex,
     pub(super) stage: Stage,
-    /// The topic is among its peer's turns.
+    /// The topic is in the list of its peer's turns.
     pub(super) has_turn: bool,
-    /// The peer does not know that the next message has this number.
+    /// The cursor has skipped ahead, and the peer must be told the new position.
     pub(super) has_jumped: bool,
-    /// The next message to send, and the bytes of it that have been sent. While a node is
-    /// [current](Stage::Current), this is not kept up to date.
+    /// The number of the next message to send. It is not kept up to date while a node is
+    /// [current](Stage::Current).
     pub(super) next: u64,
+    /// The bytes of that message that have been sent.
     pub(super) offset: u32,
-    /// A group brings the peer the messages from here on. With [`u64::MAX`], none does.
+    /// A group brings the peer the messages from this number on. It is [`u64::MAX`] if no group
+    /// does.
     pub(super) until: u64,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(super) enum Stage {
-    /// The topic is as far as its peer's [pace](super::peer::Pace) says.
+    /// The topic has been sent as far as its peer's [pace](super::peer::Pace) says.
     Current,
-    /// Messages or the topic's end wait for a turn.
+    /// Messages, or the topic's end, are waiting for a turn.
     Behind,
-    /// A group brings all that follows.
+    /// A group brings all further messages.
     OnGroup,
     /// The topic has ended while it was on a group, and the peer has been asked where it is.
     Recalled,
@@ -101,7 +105,7 @@ pub(super) enum Stage {
 }
 
 impl Stage {
-    /// Whether it counts as one of its peer's backlog.
+    /// Whether a topic in this stage counts towards its peer's backlog.
     pub(super) fn is_backlog(self) -> bool {
         matches!(self, Self::Behind | Self::Recalled)
     }
@@ -122,7 +126,7 @@ impl Topics {
         self.slots.get(id as usize)
     }
 
-    /// The topic of this registration, unless it has been forgotten.
+    /// Returns the topic of this registration, unless it has been forgotten.
     #[inline]
     pub(super) fn with_key(&self, key: TopicKey) -> Option<&Topic> {
         self.slots.get(key.id() as usize).filter(|topic| topic.key == key)
@@ -132,7 +136,7 @@ impl Topics {
         self.slots.iter().map(|(_, topic)| topic)
     }
 
-    /// In the order of their names, and for one name in that of their registration.
+    /// Returns the topics that a filter matches, sorted by name and then by registration.
     pub(super) fn matching<'a>(&'a self, filter: &'a TopicFilter) -> impl Iterator<Item = TopicId> {
         self.by_name.matching(filter).map(TopicKey::id)
     }
@@ -149,7 +153,9 @@ impl Topics {
         self.registrations += 1;
         self.names.insert(name, key);
         self.by_name.insert(name, key);
-        let (name, keep_last, cursors) = (name.into(), options.keep_last, SmallVec::new());
+        let name = name.into();
+        let keep_last = options.keep_last;
+        let cursors = SmallVec::new();
         self.slots.insert(Topic {
             key,
             name,
@@ -162,8 +168,8 @@ impl Topics {
         Ok(id)
     }
 
-    /// Unregisters a topic that was registered with these `options`. One that has had messages is
-    /// still offered.
+    /// Unregisters a topic that was registered with these `options`. A topic that has had messages
+    /// is still offered for a while, from the time `offered_from`.
     pub(super) fn end(
         &mut self,
         id: TopicId,
@@ -183,12 +189,12 @@ impl Topics {
         self.ended.push_back(id);
     }
 
-    /// The topic that ended first, if too many have.
+    /// Returns the topic that ended first, if too many ended topics are remembered.
     pub(super) fn surplus(&self) -> Option<TopicId> {
         self.ended.front().copied().filter(|_| self.ended.len() > MAX_ENDED)
     }
 
-    /// Forgets the topic that ended first or last. It must have no cursors.
+    /// Forgets a topic, which must be the first or the last that ended, and must have no cursors.
     pub(super) fn forget(&mut self, id: TopicId, had_messages: bool) {
         if self.ended.pop_back_if(|last| *last == id).is_none() {
             self.ended.pop_front();
@@ -204,13 +210,14 @@ impl Topics {
         }
     }
 
-    /// Stops offering the ended topics whose time is over, unless they are `awaited`. Returns
-    /// whether there were any.
+    /// Stops offering the ended topics whose time is over, unless a subscriber still waits for
+    /// them. Returns whether there were any.
     pub(super) fn withdraw(&mut self, now: Instant, is_awaited: impl Fn(&Topic) -> bool) -> bool {
         let mut any = false;
         for &id in self.ended.range(self.withdrawn.min(self.ended.len())..) {
             let topic = &mut self.slots[id as usize];
-            let is_over = topic.end().and_then(|end| end.offered_until).is_some_and(|it| it <= now);
+            let is_over =
+                topic.end().and_then(|end| end.offered_until).is_some_and(|until| until <= now);
             if is_over && !is_awaited(topic) {
                 if let Some(end) = topic.extras.as_mut().and_then(|extras| extras.end.as_mut()) {
                     end.offered_until = None;
@@ -225,10 +232,12 @@ impl Topics {
         any
     }
 
-    /// The part of the node's record that is about its topics.
+    /// Returns the part of the node's record that is about its topics.
     pub(super) fn record(&self, group: impl Fn(PeerIndex) -> CompactString) -> Record {
-        let (mut published, mut ended) = (Vec::with_capacity(self.names.len()), Vec::new());
-        let (mut withdrawn, mut room) = (self.withdrawn_until, MAX_NAMES);
+        let mut published = Vec::with_capacity(self.names.len());
+        let mut ended = Vec::new();
+        let mut withdrawn = self.withdrawn_until;
+        let mut room = MAX_NAMES;
         for topic in self.by_name.iter().map(|key| &self[key.id()]) {
             let Topic { name, keep_last, .. } = topic;
             if topic.end().is_none() {
@@ -271,16 +280,16 @@ impl Topic {
         self.extras.as_ref()?.end
     }
 
-    /// Whether the node's record names it.
+    /// Whether the node's record names this topic.
     pub(super) fn is_offered(&self) -> bool {
         self.end().is_none_or(|end| end.offered_until.is_some())
     }
 
-    /// Offers an ended topic for its whole time again, since only now can its subscribers hear of
-    /// it.
+    /// Restarts the time for which an ended topic is offered, because its subscribers can only now
+    /// hear of it.
     pub(super) fn renew_offer(&mut self, now: Instant) {
         if let Some(End { offered_until: Some(until), .. }) =
-            self.extras.as_mut().and_then(|it| it.end.as_mut())
+            self.extras.as_mut().and_then(|extras| extras.end.as_mut())
         {
             *until = now + ENDED_OFFER_TIME;
         }
@@ -316,7 +325,7 @@ impl Topic {
     }
 }
 
-/// The bytes that count towards the limit on a node's topics.
+/// Returns the bytes that a topic counts towards the limit on a node's topics.
 fn weight(name: &str, options: &TopicOptions) -> usize {
     name.len() + options.group.as_deref().map_or(0, |group| group.as_ref().len())
 }

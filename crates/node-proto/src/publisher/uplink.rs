@@ -1,5 +1,7 @@
-//! A publisher's side of one connection to a broker: its seats, and the share that is being
-//! written.
+//! A publisher's side of one connection to a broker.
+//!
+//! Each circuit has a numbered **slot**. A **share** carries items once, with the slots that the
+//! broker must copy them to.
 
 use std::collections::BTreeSet;
 use std::time::Instant;
@@ -13,13 +15,14 @@ use crate::protocol::relay::{Circuit, MAX_COPIES, Message, Part};
 use crate::protocol::request::Ack;
 use crate::protocol::{BATCH, Head, MAX_WINDOW, seal, set_head};
 
-/// What something may take of the link to a broker.
+/// How much of the connection to a broker some items may use.
 #[derive(Debug, Clone, Copy)]
 pub(super) enum Priority {
-    /// As much as the subscribers' own windows allow. This is for those that keep up.
+    /// The items may use as much as the subscribers' own windows allow. This is for subscribers
+    /// that keep up.
     Live,
-    /// Only what keeps the link busy. Subscribers that are behind then compete for it, the one
-    /// furthest behind wins, and so they meet and share.
+    /// The items may use only enough to keep the connection busy. Subscribers that are behind then
+    /// compete for it. The one furthest behind wins, so they catch up with each other and share.
     Spare,
 }
 
@@ -27,28 +30,31 @@ pub(super) enum Priority {
 pub(super) struct Uplink {
     /// The largest value that the broker relays.
     pub(super) largest: usize,
-    /// The frames that are still to be sent.
+    /// The frames that have yet to be sent.
     pub(super) out: Vec<u8>,
     share: Option<Share>,
-    /// The seats of the share's last group.
+    /// The slots that the share's last part names.
     slots: Vec<u32>,
     /// The bytes of shares and keeps that have been written.
     written: u64,
     window: Window,
-    /// The number of seats, and those of them that are free. Low ones go first, to keep ranges
-    /// long.
+    /// The number of slots.
     size: u32,
+    /// The slots that are free. The lowest is reused first, which keeps the ranges of slots long.
     free: BTreeSet<u32>,
-    /// For each topic that keeps values, the end of those that the broker has been sent.
+    /// For each topic that keeps values, the number of the message after the last one that the
+    /// broker has been sent.
     pub(super) kept: HashMap<TopicKey, u64>,
-    /// The number of messages that had been published when the broker last had all such values.
+    /// The number of messages that had been published when the broker was last up to date with the
+    /// kept values.
     pub(super) kept_at: u64,
 }
 
 #[derive(Debug)]
 struct Share {
-    /// The offsets of its frame, and of its last group's items.
+    /// The offset of the share's frame.
     start: usize,
+    /// The offset of the items of its last part.
     items: usize,
     copies: usize,
     head: Head,
@@ -56,23 +62,22 @@ struct Share {
 
 impl Uplink {
     pub(super) fn new(largest: usize) -> Self {
-        let (out, slots, free, kept) = Default::default();
         let window = Window::for_broker();
         Self {
             largest,
-            out,
+            out: Default::default(),
             share: None,
-            slots,
+            slots: Default::default(),
             written: 0,
             window,
             size: 0,
-            free,
-            kept,
+            free: Default::default(),
+            kept: Default::default(),
             kept_at: 0,
         }
     }
 
-    /// The bytes that may be written now.
+    /// Returns the bytes that may be written now.
     pub(super) fn room(&self, priority: Priority) -> usize {
         let open = self.share.as_ref().map_or(0, |share| self.out.len() - share.start);
         let backlog = (self.written - self.window.received()) as usize + open;
@@ -83,7 +88,7 @@ impl Uplink {
         limit.saturating_sub(backlog)
     }
 
-    /// All that has been written is being sent.
+    /// Notes that all that has been written is being sent.
     pub(super) fn on_send(&mut self, now: Instant) {
         self.end_share();
         if let bytes @ 1.. = self.written - self.window.sent() {
@@ -115,13 +120,13 @@ impl Uplink {
         }
     }
 
-    /// Whether what has been written is to go before `len` more bytes.
+    /// Whether the frames so far must be sent before `len` more bytes are written.
     pub(super) fn is_full(&self, len: usize) -> bool {
         self.out.len() + len > BATCH
             || self.share.as_ref().is_some_and(|share| share.copies > MAX_COPIES)
     }
 
-    /// Has these seats sent a batch that ends with `items`. The seats are in order.
+    /// Adds `items` to the share, for these slots. The slots must be sorted.
     pub(super) fn share(&mut self, slots: &[u32], items: &[u8], head: Head) {
         let is_same = self.share.is_some() && self.slots == slots;
         let share = self.share.get_or_insert_with(|| {
@@ -132,7 +137,8 @@ impl Uplink {
         share.head = Head { urgency: share.head.urgency.max(head.urgency), ..head };
         if !is_same {
             Part::begin(slots, &mut self.out);
-            (share.items, share.copies) = (self.out.len(), share.copies + slots.len());
+            share.items = self.out.len();
+            share.copies += slots.len();
             slots.clone_into(&mut self.slots);
         }
         self.out.extend_from_slice(items);

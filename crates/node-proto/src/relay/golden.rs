@@ -33,7 +33,8 @@ fn messages() {
     let hang_up = |to_publisher| Message::HangUp { circuit: CIRCUIT, to_publisher };
     let mut values = Vec::new();
     Keep::put_value(&mut values, 5, b"v");
-    let (age, start) = (Duration::from_nanos(7), (key(), 300));
+    let age = Duration::from_nanos(7);
+    let start = (key(), 300);
     let keep = Keep { publisher: NODE, age, keep_last: 2, topic: "a", start, values: &values };
     let cases = [
         (Message::Hello, "10"),
@@ -106,7 +107,8 @@ fn shares_and_batches_run_to_the_frames_end() {
 
 #[test]
 fn parts() {
-    let (ranges, mut head) = ("00000002 00000001 00000003 00000007 00000001", Vec::new());
+    let ranges = "00000002 00000001 00000003 00000007 00000001";
+    let mut head = Vec::new();
     Part::begin(&[1, 2, 3, 7], &mut head);
     assert_eq!(head, hex(&format!("{ranges} 00000000")));
     let bytes = hex(&format!("{ranges} 00000001 ff"));

@@ -7,12 +7,12 @@ use crate::encoding::TopicKey;
 use crate::protocol::item::Piece;
 use crate::protocol::record;
 
-/// The unfinished values from one publisher's connections or from its groups, one at most for each
-/// topic.
+/// The unfinished values from one publisher's connection, or from its groups. Each topic has at
+/// most one.
 #[derive(Debug, Default)]
 pub(super) struct Assembly {
     values: HashMap<TopicKey, Unfinished>,
-    /// Their size when they are whole.
+    /// The total size that the values will have when they are whole.
     bytes: usize,
 }
 
@@ -23,19 +23,20 @@ struct Unfinished {
     bytes: Vec<u8>,
 }
 
-/// What a piece has led to.
+/// The result of adding a piece.
 #[derive(Debug)]
 pub(super) enum Progress {
     Partial,
     Whole(Bytes),
-    /// It does not follow the last, or its value is over a limit.
+    /// The piece does not follow the previous one, or its value is over a limit.
     Refused,
 }
 
 impl Assembly {
-    /// A value has at most the `largest` size, and all together at most twice that.
+    /// Adds a piece. One value may have the `largest` size at most, and all together twice that.
     pub(super) fn add(&mut self, piece: Piece<'_>, largest: usize) -> Progress {
-        let ((key, sequence), total) = (piece.position, piece.total as usize);
+        let (key, sequence) = piece.position;
+        let total = piece.total as usize;
         if piece.offset == 0 {
             self.abandon(key);
             if total < record::LARGE || total > largest || self.bytes + total > 2 * largest {
@@ -63,7 +64,7 @@ impl Assembly {
         Progress::Whole(whole)
     }
 
-    /// For each value, its topic, its number and the bytes that have come.
+    /// Returns each value's topic, its message number, and the bytes of it that have come.
     pub(super) fn progress(&self) -> impl Iterator<Item = (TopicKey, u64, usize)> {
         self.values.iter().map(|(&key, value)| (key, value.sequence, value.bytes.len()))
     }

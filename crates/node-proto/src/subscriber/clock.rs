@@ -1,25 +1,25 @@
-//! Telling a publisher when a subscription was made, by that publisher's own monotonic clock.
+//! Converts the time at which a subscription was made to a publisher's own monotonic clock.
 //!
-//! Each batch has a reading of that clock. It was taken before the batch arrived, so counting on or
-//! back from it gives a moment that is never late, and early by one transit and the drift since
-//! then. No calendar is involved.
+//! Each batch has a reading of that clock, which was taken before the batch arrived. Counting
+//! forward or back from that reading gives a time that is never late. It is early by one transit,
+//! plus the drift since then. No wall clock is involved.
 
 use std::collections::VecDeque;
 use std::time::{Duration, Instant};
 
 use super::subscriptions::Since;
 
-/// Two clocks are taken to differ in speed by at most one part in this many. Linux slews by half of
-/// that.
+/// Two clocks are assumed to differ in speed by at most one part in this many. Linux slews its
+/// clock by half of that at most.
 const DRIFT: u32 = 1000;
 const MAX_FLOORS: usize = 16;
 
 #[derive(Debug, Default)]
 pub(super) struct PublisherClock {
-    /// The last reading, when it arrived, and the version of the filters then.
+    /// The last reading, when it arrived, and the version of the filters at that time.
     last: Option<(u64, Instant, u64)>,
-    /// For some earlier versions, the last reading that arrived under each. A later filter starts
-    /// after that, so that it repeats nothing that has been delivered.
+    /// Some earlier versions of the filters, each with the last reading that arrived under it. A
+    /// later filter starts after that reading, so that it repeats nothing that has been delivered.
     floors: VecDeque<(u64, u64)>,
 }
 
@@ -36,14 +36,12 @@ impl PublisherClock {
         self.last.is_some()
     }
 
-    /// The publisher's clock when a filter was added, or a little earlier.
+    /// Returns the publisher's clock at the time when a filter was added, or a little earlier.
     pub(super) fn at(&self, since: Since) -> u64 {
         let Some((reading, arrived, version)) = self.last else { return 0 };
         let nanos = |time: Duration| time.as_nanos() as u64;
-        let (after, before) = (
-            since.instant.saturating_duration_since(arrived),
-            arrived.saturating_duration_since(since.instant),
-        );
+        let after = since.instant.saturating_duration_since(arrived);
+        let before = arrived.saturating_duration_since(since.instant);
         let estimate = reading
             .saturating_add(nanos(after - after / DRIFT))
             .saturating_sub(nanos(before + before / DRIFT));

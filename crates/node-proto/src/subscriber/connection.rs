@@ -1,4 +1,5 @@
-//! A subscriber's end of one connection to a publisher: its progress, and when to acknowledge that.
+//! A subscriber's end of one connection to a publisher. It tracks what has arrived, and decides
+//! when to acknowledge that.
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -16,22 +17,24 @@ use crate::topic::FilterMap;
 #[derive(Debug, Default)]
 pub(super) struct Connection {
     pub(super) phase: Phase,
-    /// The bytes of items that have come, and those that the publisher has been given credit for.
+    /// The bytes of items that have arrived.
     received: u64,
+    /// The part of `received` for which the publisher has been given credit.
     credited: u64,
-    /// When the last of them came, and when they are to be acknowledged.
+    /// When the last items arrived.
     arrived: Option<Instant>,
+    /// When the next acknowledgement is due.
     ack_at: Option<Instant>,
-    /// When the last acknowledgement went.
+    /// When the last acknowledgement was sent.
     acknowledged: Option<Instant>,
-    /// While one of these is full, the publisher gets no more credit.
+    /// While one of these queues is full, the publisher gets no more credit.
     pub(super) full: Vec<Arc<Queue>>,
-    /// It is not given credit at present.
+    /// The publisher is getting no credit at present.
     pub(super) is_held_back: bool,
-    /// Its program may be waiting, because it blocks or is closing.
+    /// The publisher's program may be waiting, because it blocks or is closing.
     pub(super) is_urgent: bool,
-    /// The filters that the publisher may not know to be removed, with the versions that have had
-    /// each.
+    /// The removed filters that the publisher may still have. Each comes with the versions that
+    /// added and removed it.
     withdrawn: FilterMap<SmallVec<[(u64, u64); 1]>>,
     pub(super) groups: Groups,
     pub(super) replays: Replays,
@@ -41,15 +44,15 @@ pub(super) struct Connection {
 pub(super) enum Phase {
     #[default]
     New,
-    /// It waits for the publisher's clock.
+    /// The hello has been sent, and the subscriber is waiting for the publisher's clock.
     Greeted,
     Welcomed,
     Subscribed,
 }
 
 impl Connection {
-    /// Notes a batch that has so many bytes of items on the connection. Returns whether those are
-    /// within the window, give or take the batches that a publisher had begun.
+    /// Notes a batch with this many `bytes` of items. Returns whether it is within the window, with
+    /// an allowance for batches that the publisher had already begun.
     pub(super) fn on_batch(&mut self, bytes: usize, urgency: Urgency, now: Instant) -> bool {
         let has_room = self.received - self.credited < 2 * MAX_WINDOW;
         self.received += bytes as u64;
@@ -57,7 +60,7 @@ impl Connection {
         self.arrived = if bytes > 0 { Some(now) } else { self.arrived };
         let due = match urgency {
             Urgency::Immediate => now,
-            // Answering at once saves waking again, and is done once a millisecond at most.
+            // Answering at once saves a later wake-up, but is done at most once a millisecond.
             Urgency::Prompt => {
                 self.acknowledged.map_or(now, |last| last + Duration::from_millis(1))
             }
@@ -67,8 +70,8 @@ impl Connection {
         has_room
     }
 
-    /// The acknowledgement that is due, if any. While a queue `is_sated` with kept values, it gives
-    /// no credit. A node that `is_draining` gives credit despite full queues.
+    /// Returns the acknowledgement that is due, if any. It gives no new credit while a queue is
+    /// full or `has_kept_backlog`, unless the node `is_draining`.
     pub(super) fn poll_ack(
         &mut self,
         has_kept_backlog: bool,
@@ -96,7 +99,7 @@ impl Connection {
         })
     }
 
-    /// Has what has come acknowledged without further delay.
+    /// Makes a pending acknowledgement due at once.
     pub(super) fn hurry(&mut self, now: Instant) {
         self.ack_at = self.ack_at.map(|_| now);
     }
@@ -105,14 +108,14 @@ impl Connection {
         self.ack_at.into_iter().chain(self.groups.deadline()).min()
     }
 
-    /// A filter that was `added` with one version has been `removed` with another.
+    /// Notes that a filter which was `added` in one version has been `removed` in another.
     pub(super) fn on_withdrawal(&mut self, filter: &TopicFilter, added: u64, removed: u64) {
         if self.phase == Phase::Subscribed {
             self.withdrawn.entry(filter).push((added, removed));
         }
     }
 
-    /// The publisher has this version of the filters.
+    /// Notes that the publisher has this version of the filters.
     pub(super) fn on_synced(&mut self, version: u64) {
         if !self.withdrawn.is_empty() {
             self.withdrawn.retain(|spans| {
@@ -122,9 +125,9 @@ impl Connection {
         }
     }
 
-    /// Whether some filter has matched a topic in every version from `version` on, if the present
-    /// ones do so from `since` on. Otherwise the publisher will close the topic, and what it says
-    /// of it is outdated.
+    /// Whether some filter has matched a topic in every version from `version` on, given that the
+    /// present filters match it from `since` on. If not, the publisher is going to close the topic,
+    /// and what it says about the topic is outdated.
     pub(super) fn has_matched(&self, topic: &str, version: u64, mut since: u64) -> bool {
         while since > version {
             let overlapping =

@@ -1,9 +1,9 @@
-//! Telling the program what it lacks of a publisher that has closed, or has been given up.
+//! Tells the program what it has missed of a publisher that has closed, or has been given up.
 //!
-//! Each stream ends with the publisher's count if that has come, and otherwise with an open gap. So
-//! does each topic that was wanted and never began. A publisher may also have begun topics that
-//! were never heard of, so each filter under which it has had a topic gets an open gap too, unless
-//! its farewell rules that out.
+//! Each stream ends with the publisher's count if that has come, and otherwise with an open gap.
+//! The same holds for each topic that was wanted and never began. The publisher may also have begun
+//! topics that this node never heard of. So each filter that has matched one of its topics gets an
+//! open gap too, unless the farewell rules that out.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -20,30 +20,33 @@ use crate::protocol::item::Synced;
 use crate::topic::{MAX_ENDED, MAX_TOPICS};
 use crate::{NodeId, TopicFilter};
 
-/// What is known of how a publisher's topics end.
+/// What is known about how a publisher's topics end.
 #[derive(Debug, Default)]
 pub(super) struct Ending {
     ends: BTreeMap<TopicKey, TopicEnd>,
     farewell: Option<Farewell>,
     /// The farewell has come on the connection, so nothing that was sent before it is missing.
     is_final: bool,
-    /// The filters under which topics of the publisher have ended. It may have begun others since.
+    /// The filters that have matched a topic of the publisher which has ended. It may have begun
+    /// other such topics since.
     filters: HashSet<TopicFilter>,
-    /// The publisher has had topics among so many registrations that its record no longer names.
+    /// The publisher has had topics, with registration numbers below this, that its record no
+    /// longer names.
     pub(super) unseen: u64,
-    /// The wanted topics that have left its record and may not have been opened, and the Synced
-    /// that settles that.
+    /// The wanted topics that have left the publisher's record, and may never have been opened.
     missed: BTreeSet<Box<str>>,
+    /// A `Synced` that covers this proves that all `missed` topics were opened.
     needed: Synced,
-    /// When the filters had this version, the publisher's record had only so many registrations.
+    /// A version of the filters, and the number of registrations that the publisher's record had at
+    /// that time. Any later registration is younger than those filters.
     earlier: Option<Synced>,
 }
 
-/// The making of one publisher's last gaps.
+/// Works out the gaps that end one publisher's topics.
 #[derive(Debug)]
 pub(super) struct FinalGaps<'a> {
     publisher: NodeId,
-    /// Its version is 0 unless all of its ends have come.
+    /// The publisher's farewell. Its version is set to 0 unless all of its ends have come.
     farewell: Option<Farewell>,
     clock: &'a PublisherClock,
     synced: Synced,
@@ -77,7 +80,7 @@ impl Ending {
         self.is_final
     }
 
-    /// One of the publisher's topics has ended.
+    /// Notes that one of the publisher's topics has ended.
     pub(super) fn on_end(&mut self, topic: &str, subscriptions: &Subscriptions) {
         self.filters.extend(subscriptions.filters_of(topic));
         if self.filters.len() > 2 * subscriptions.listed.len() {
@@ -85,12 +88,13 @@ impl Ending {
         }
     }
 
-    /// Whether some filter is owed a gap if the publisher is given up.
+    /// Whether some filter must get a gap if the publisher is given up.
     pub(super) fn has_filters(&self) -> bool {
         !self.filters.is_empty()
     }
 
-    /// A wanted topic has left the record, and has been opened only if a Synced covers `needed`.
+    /// Notes that a wanted topic has left the record. It is known to have been opened only once a
+    /// `Synced` covers `needed`.
     pub(super) fn on_missed(&mut self, topic: &str, needed: Synced) {
         self.needed.version = self.needed.version.max(needed.version);
         self.needed.registrations = self.needed.registrations.max(needed.registrations);
@@ -101,10 +105,11 @@ impl Ending {
         }
     }
 
-    /// The publisher may have registered more than its record had under this version of the
-    /// filters.
+    /// Notes how many registrations the publisher's record had under a version of the filters,
+    /// before it grew.
     pub(super) fn on_growth(&mut self, from: Synced) {
-        self.earlier = self.earlier.filter(|it| it.version == from.version).or(Some(from));
+        self.earlier =
+            self.earlier.filter(|earlier| earlier.version == from.version).or(Some(from));
     }
 
     pub(super) fn has_missed(&self) -> bool {
@@ -117,7 +122,8 @@ impl Ending {
         }
     }
 
-    /// Starts the account. Also returns the ends, in the order of their registration.
+    /// Starts working out the final gaps. Also returns the topics' ends, in the order of their
+    /// registration.
     pub(super) fn begin<'a>(
         &mut self,
         publisher: NodeId,
@@ -142,10 +148,12 @@ impl Ending {
         (gaps, ends)
     }
 
-    /// Gives an open gap to the filters that may lack topics which were never heard of. That of a
-    /// prefix is coarse.
+    /// Gives an open gap to each filter that may have missed topics which this node never heard of.
+    /// A prefix gets a coarse gap.
     pub(super) fn finish(&mut self, mut gaps: FinalGaps<'_>, shared: &mut Shared) {
-        self.missed.iter().for_each(|topic| gaps.report_if_missing(topic, shared));
+        for topic in self.missed.iter() {
+            gaps.report_if_missing(topic, shared);
+        }
         let subscriptions = &shared.subscriptions;
         let mut filters = BTreeSet::from_iter(std::mem::take(&mut self.filters));
         filters.extend(gaps.topics.iter().flat_map(|topic| subscriptions.filters_of(topic)));
@@ -154,7 +162,8 @@ impl Ending {
         }
         let mut coarse = BTreeSet::new();
         for filter in filters {
-            let lacking = shared.subscriptions.of(&filter).filter(|it| gaps.may_lack(it.0));
+            let lacking =
+                shared.subscriptions.of(&filter).filter(|&(since, _)| gaps.may_lack(since));
             let Some((_, routes)) = lacking else { continue };
             if filter.is_prefix() {
                 coarse.extend(routes);
@@ -169,7 +178,8 @@ impl Ending {
 }
 
 impl FinalGaps<'_> {
-    /// Whether a stream for which no end has come may lack anything, and so is to get an open gap.
+    /// Whether a stream for which no end has come may have missed something, and so must get an
+    /// open gap.
     pub(super) fn is_unsure_of(&mut self, topic: &str, awaits_kept: bool, shared: &Shared) -> bool {
         let is_unsure = shared.subscriptions.since(topic).is_some_and(|since| {
             self.may_lack(since) || (awaits_kept && !self.is_vouched_for(since))
@@ -178,13 +188,13 @@ impl FinalGaps<'_> {
         is_unsure
     }
 
-    /// A stream has had its count.
+    /// Notes that a stream has ended with the publisher's count.
     pub(super) fn on_count(&mut self, topic: &str) {
         self.topics.insert(topic.into());
     }
 
-    /// Reports a topic that has ended and has no stream. It `was_met` if the publisher's clock is
-    /// well known.
+    /// Reports a topic that has ended and has no stream. `was_met` says that there has been a
+    /// connection, so the publisher's clock is well known.
     pub(super) fn on_unopened(&mut self, end: &TopicEnd, was_met: bool, shared: &mut Shared) {
         self.topics.insert(end.name.as_str().into());
         let Some(since) = shared.subscriptions.since(&end.name) else { return };
@@ -192,10 +202,11 @@ impl FinalGaps<'_> {
         if self.was_opened(end.key.registration() + 1, &end.name, shared) || end.last < start {
             return;
         }
-        // A farewell may have waited for long, and its clock alone then makes the subscription seem
-        // older.
-        let is_younger =
-            |it: Synced| since.version <= it.version && end.key.registration() >= it.registrations;
+        // A farewell may have waited for a long time. Going by its clock alone, the subscription
+        // would then seem older than it is.
+        let is_younger = |earlier: Synced| {
+            since.version <= earlier.version && end.key.registration() >= earlier.registrations
+        };
         let is_whole = (was_met || self.earlier.is_some_and(is_younger)) && end.created >= start;
         let loss = if is_whole { Loss::exactly(end.length) } else { Loss::UNKNOWN };
         self.report(&end.name, loss, shared);
@@ -207,7 +218,7 @@ impl FinalGaps<'_> {
         }
     }
 
-    /// Reports the wanted topics of the publisher's record that have not begun.
+    /// Reports the wanted topics in the publisher's record that have not begun.
     pub(super) fn on_record(&mut self, record: &Record, shared: &mut Shared) {
         for topic in record.topics() {
             if !self.was_opened(record.registrations, topic, shared) {
@@ -216,8 +227,8 @@ impl FinalGaps<'_> {
         }
     }
 
-    /// Reports a topic that may never have been opened, if it is wanted and has had no other
-    /// account.
+    /// Reports a topic that may never have been opened, if it is wanted and has not been dealt with
+    /// yet.
     fn report_if_missing(&mut self, topic: &str, shared: &mut Shared) {
         if shared.subscriptions.since(topic).is_some_and(|since| self.may_lack(since))
             && !self.topics.contains(topic)
@@ -226,19 +237,24 @@ impl FinalGaps<'_> {
         }
     }
 
-    /// Whether the publisher has opened a topic, if that is among so many registrations.
+    /// Whether the publisher has opened a topic, given that its registration number is below
+    /// `registrations`.
     fn was_opened(&self, registrations: u64, topic: &str, shared: &Shared) -> bool {
         registrations <= self.synced.registrations
-            && shared.subscriptions.since(topic).is_some_and(|it| it.version <= self.synced.version)
+            && shared
+                .subscriptions
+                .since(topic)
+                .is_some_and(|since| since.version <= self.synced.version)
     }
 
     fn is_vouched_for(&self, since: Since) -> bool {
         self.farewell.is_some_and(|farewell| since.version <= farewell.version)
     }
 
-    /// Whether a subscription may lack messages of which no end tells.
+    /// Whether a subscription may have missed messages that none of the ends accounts for.
     fn may_lack(&self, since: Since) -> bool {
-        let has_published = |it: Farewell| it.last > 0 && it.last >= self.clock.at(since);
+        let has_published =
+            |farewell: Farewell| farewell.last > 0 && farewell.last >= self.clock.at(since);
         !self.is_vouched_for(since) && self.farewell.is_none_or(has_published)
     }
 

@@ -1,8 +1,9 @@
-//! Taking one publisher's topics from its multicast groups.
+//! Receives one publisher's topics from its multicast groups.
 //!
 //! A topic starts on the connection. Once its group is heard, the connection is asked only for the
-//! messages before that. Whenever the group misses any, the topic goes back to the connection and
-//! starts over. A group that is silent or far behind is not used until it has caught up.
+//! messages before that point. Whenever the group misses a message, the topic goes back to the
+//! connection and starts over. A group that is silent or far behind is not used until it has caught
+//! up.
 
 use std::time::{Duration, Instant};
 
@@ -19,27 +20,28 @@ use crate::protocol::item::Item;
 use crate::protocol::record::take_run;
 use crate::protocol::request::Want;
 
-/// How long a group may bring nothing while batches are known to be missing.
+/// A group is given up if it brings nothing for this long while batches are known to be missing.
 const PATIENCE: Duration = Duration::from_millis(300);
-/// How long a batch may take while the group keeps bringing earlier ones. A late group is used
-/// again once a batch takes half of that.
+/// A group is given up if a batch takes this long, even while earlier batches keep coming. It is
+/// used again once a batch takes half of this.
 const MAX_DELAY: Duration = Duration::from_secs(2);
 
 #[derive(Debug, Default)]
 pub(super) struct Groups {
     joined: SmallVec<[GroupState; 1]>,
     assembly: Assembly,
-    /// What the connection is to be asked for.
+    /// The requests for the connection that have yet to be sent.
     pub(super) wants: Vec<Want>,
 }
 
 #[derive(Debug)]
 struct GroupState {
     number: u32,
-    /// The first batch that has not come, and the first that is not known to exist.
+    /// The number of the first batch that has not come.
     next: u64,
+    /// The number of the first batch that is not known to exist.
     known: u64,
-    /// When the group last brought a batch, or the first that is missing became known.
+    /// When the group last brought a batch, or else when the first missing batch became known.
     since: Instant,
     /// A value of `known` that `next` has yet to reach, and when it became known.
     awaited: Option<(u64, Instant)>,
@@ -53,7 +55,9 @@ impl GroupState {
     }
 
     fn on_batch(&mut self, batch: u64, now: Instant) {
-        (self.next, self.known, self.since) = (batch + 1, self.known.max(batch + 1), now);
+        self.next = batch + 1;
+        self.known = self.known.max(batch + 1);
+        self.since = now;
         let reached = self.awaited.take_if(|&mut (awaited, _)| self.next >= awaited);
         if self.next == self.known || reached.is_some_and(|(_, then)| now < then + MAX_DELAY / 2) {
             self.given_up_at = None;
@@ -65,14 +69,14 @@ impl GroupState {
         self.awaited = self.awaited.or((self.known > self.next).then_some((self.known, now)));
     }
 
-    /// When the group is given up, unless the missing batches come.
+    /// Returns when the group will be given up, unless the missing batches come.
     fn deadline(&self) -> Option<Instant> {
         let (_, then) = self.awaited.filter(|_| self.given_up_at.is_none())?;
         Some((self.since + PATIENCE).min(then + MAX_DELAY))
     }
 }
 
-/// What limits a batch.
+/// The limits on what a group's batch may deliver.
 #[derive(Debug, Clone, Copy)]
 pub(super) struct Limits {
     pub(super) largest: usize,
@@ -81,7 +85,7 @@ pub(super) struct Limits {
 }
 
 impl Groups {
-    /// The first batch of each group that has not been dealt with.
+    /// Returns each group with its first batch that has not been dealt with.
     pub(super) fn places(&self) -> Vec<GroupPlace> {
         self.joined
             .iter()
@@ -89,7 +93,7 @@ impl Groups {
             .collect()
     }
 
-    /// Returns nothing at the first item that is malformed.
+    /// Delivers a batch from a group. Returns `None` at the first item that is malformed.
     pub(super) fn on_batch(
         &mut self,
         ((number, batch), items): (GroupPlace, &[u8]),
@@ -134,7 +138,7 @@ impl Groups {
         }
     }
 
-    /// When the next group is given up, unless its missing batches come.
+    /// Returns when the next group will be given up, unless its missing batches come.
     pub(super) fn deadline(&self) -> Option<Instant> {
         self.joined.iter().filter_map(GroupState::deadline).min()
     }
@@ -153,13 +157,13 @@ impl Groups {
         }
     }
 
-    /// Has the connection carry all of a topic again.
+    /// Asks the connection to carry all of a topic again.
     pub(super) fn recall(&mut self, stream: &mut Stream, held_bytes: &mut usize) {
         self.forget(stream, held_bytes);
         self.wants.push(Want { from: (stream.key, stream.next), until: None });
     }
 
-    /// Drops all that it has for a topic. Returns whether the group was bringing it.
+    /// Drops all that the groups hold of a topic. Returns whether a group was bringing that topic.
     pub(super) fn forget(&mut self, stream: &mut Stream, held_bytes: &mut usize) -> bool {
         self.assembly.abandon(stream.key);
         stream.leave_group(held_bytes)
@@ -172,8 +176,9 @@ impl Groups {
     }
 
     fn fall_back(&mut self, number: u32, streams: &mut Streams, held_bytes: &mut usize) {
-        for stream in
-            streams.iter_mut().filter(|it| it.group.as_ref().is_some_and(|on| on.number == number))
+        for stream in streams
+            .iter_mut()
+            .filter(|stream| stream.group.as_ref().is_some_and(|on| on.number == number))
         {
             self.leave(stream, held_bytes);
         }
@@ -208,7 +213,7 @@ impl Groups {
                         let (id, count, run) = take_run(&mut records)?;
                         let Some(stream) = streams.with_id(id) else { continue };
                         let Some(counted) =
-                            stream.group.as_mut().and_then(|it| it.counted.as_mut())
+                            stream.group.as_mut().and_then(|group| group.counted.as_mut())
                         else {
                             continue;
                         };
@@ -250,7 +255,8 @@ impl Groups {
         limits: Limits,
         out: &mut Writer<'_>,
     ) {
-        let (frontier, is_ahead) = (stream.frontier(), first > stream.next);
+        let frontier = stream.frontier();
+        let is_ahead = first > stream.next;
         let is_on_group = stream.group.as_ref().is_some_and(|group| group.until.is_some());
         let has_room = !is_ahead || *out.held_bytes + messages.cost() <= MAX_HELD;
         if limits.is_stalled || !has_room || (is_on_group && is_ahead && first != frontier) {

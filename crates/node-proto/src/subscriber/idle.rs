@@ -1,5 +1,5 @@
-//! The links of the publishers that are not needed for now, or have been given up. They are kept in
-//! a small form, in case they are needed again.
+//! The publishers that are not needed for now, or have been given up. Their state is kept in a
+//! compact form, in case they are needed again.
 
 use std::time::{Duration, Instant};
 
@@ -10,7 +10,7 @@ use super::shared::Shared;
 use super::streams::Packed;
 use crate::NodeId;
 
-/// Links that have rested for this long have the first size together, and all links the second.
+/// A publisher counts as recent until it has been idle for this long.
 const RECENT: Duration = Duration::from_secs(60);
 /// The most memory for the publishers that are no longer recent.
 const MAX_OLD_BYTES: usize = 4 << 20;
@@ -19,9 +19,9 @@ const MAX_BYTES: usize = 64 << 20;
 
 #[derive(Debug, Default)]
 pub(super) struct IdlePublishers {
-    /// The oldest comes first.
+    /// The publisher that has been idle for longest comes first.
     publishers: IndexMap<NodeId, Idle, foldhash::fast::RandomState>,
-    /// Links that have had messages from before this moment may have been forgotten.
+    /// Publishers that sent messages before this time may have been forgotten.
     forgotten: Option<Instant>,
 }
 
@@ -29,7 +29,8 @@ pub(super) struct IdlePublishers {
 struct Idle {
     remote: RemotePublisher,
     since: Instant,
-    /// Its streams, unless they have been needed since the last tidying.
+    /// The publisher's streams in their compact form. This is `None` if they have been needed since
+    /// the last tidying.
     packed: Option<Packed>,
 }
 
@@ -40,24 +41,25 @@ impl IdlePublishers {
 
     /// Whether a publisher has been a member, and is not known to have closed.
     pub(super) fn may_reconnect(&self, node: NodeId) -> bool {
-        self.publishers.get(&node).is_some_and(|rest| rest.remote.topics.may_reconnect)
+        self.publishers.get(&node).is_some_and(|idle| idle.remote.topics.may_reconnect)
     }
 
-    /// All of those, the latest first.
+    /// Returns the publishers that may reconnect, the latest first.
     pub(super) fn nodes(&self) -> impl Iterator<Item = NodeId> {
         self.publishers
             .iter()
             .rev()
-            .filter(|(_, rest)| rest.remote.topics.may_reconnect)
+            .filter(|(_, idle)| idle.remote.topics.may_reconnect)
             .map(|(&node, _)| node)
     }
 
-    /// Whether a publisher has more to say.
+    /// Whether a publisher has topics that have not ended here.
     pub(super) fn follows(&self, node: NodeId) -> bool {
-        let has_streams = |rest: &Idle| rest.packed.as_ref().is_some_and(|it| !it.is_empty());
+        let has_streams =
+            |idle: &Idle| idle.packed.as_ref().is_some_and(|packed| !packed.is_empty());
         self.publishers
             .get(&node)
-            .is_some_and(|rest| has_streams(rest) || rest.remote.topics.is_unfinished())
+            .is_some_and(|idle| has_streams(idle) || idle.remote.topics.is_unfinished())
     }
 
     pub(super) fn add(
@@ -71,15 +73,15 @@ impl IdlePublishers {
         self.publishers.insert(node, Idle { remote, since: now, packed });
     }
 
-    /// A publisher's link, or a new one.
+    /// Removes and returns the state for a publisher, or returns a new one.
     pub(super) fn take(&mut self, node: NodeId, shared: &mut Shared) -> RemotePublisher {
         self.get_mut(node, shared);
         self.publishers
             .shift_remove(&node)
-            .map_or_else(|| RemotePublisher::new(node, self.forgotten), |it| it.remote)
+            .map_or_else(|| RemotePublisher::new(node, self.forgotten), |idle| idle.remote)
     }
 
-    /// Like [`Self::take`], but the link goes on resting.
+    /// Like [`Self::take`], but the publisher stays among the idle ones.
     pub(super) fn entry(
         &mut self,
         node: NodeId,
@@ -102,16 +104,16 @@ impl IdlePublishers {
         Some(self.publishers.get_mut(&node)?.unpack(shared))
     }
 
-    /// The links that are not packed.
+    /// Returns the publishers whose streams are not packed.
     pub(super) fn unpacked(&mut self) -> impl Iterator<Item = &mut RemotePublisher> {
         self.publishers
             .values_mut()
-            .filter(|rest| rest.packed.is_none())
-            .map(|rest| &mut rest.remote)
+            .filter(|idle| idle.packed.is_none())
+            .map(|idle| &mut idle.remote)
     }
 
-    /// Packs all links, and forgets the oldest of those that there is no room for. A link that
-    /// still owes the program a gap belongs to a member, and stays until that leaves.
+    /// Packs all publishers, and forgets the oldest ones if there is no room for them. A publisher
+    /// that may still cause a gap is a member, and is kept until it leaves.
     pub(super) fn tidy(&mut self, shared: &mut Shared, now: Instant) {
         let mut old_bytes = 0;
         let mut bytes = 0;
@@ -126,11 +128,12 @@ impl IdlePublishers {
                 surplus += 1;
             }
         }
-        for (_, rest) in
-            self.publishers.extract_if(..surplus, |_, it| !it.remote.topics.ending.has_filters())
+        for (_, idle) in self
+            .publishers
+            .extract_if(..surplus, |_, idle| !idle.remote.topics.ending.has_filters())
         {
-            // The publisher's idea of this moment is early by a transit, so it leaves a margin.
-            self.forgotten = self.forgotten.max(Some(now.min(rest.since + RECENT / 2)));
+            // The publisher's idea of this time will be early by one transit, so a margin is added.
+            self.forgotten = self.forgotten.max(Some(now.min(idle.since + RECENT / 2)));
         }
     }
 }

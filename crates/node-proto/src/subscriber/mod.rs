@@ -1,5 +1,16 @@
-//! A node as a subscriber. Batches and the time go in, messages go to the program's queues, and
-//! requests and the next deadline come out.
+//! The subscribing half of a node. Batches and the time go in. Messages go to the program's queues,
+//! and requests and the next deadline come out.
+//!
+//! - `subscriptions` has the filters, and `sinks` has the receive queues. A topic's **routes** are
+//!   the queues that it goes to.
+//! - `remote` has the state for one publisher, and `idle` keeps that state while the publisher is
+//!   not needed.
+//! - A `stream` is one registration of one topic. It puts the messages in order, and turns holes
+//!   into gaps.
+//! - `snapshot` and `newest` decide which queues get the values that a topic keeps for late
+//!   joiners.
+//! - `groups` receives from multicast, and `ending` reports what is missing of a publisher that has
+//!   gone.
 
 mod assembly;
 mod batch_reader;
@@ -51,7 +62,7 @@ use sinks::{GENERAL, Sinks};
 use subscriptions::Since;
 use topics::NewQueue;
 
-/// A program that waits for the kept values asks again within this time.
+/// A program that is waiting for all kept values is expected to ask again within this time.
 const AWAITING: Duration = Duration::from_millis(250);
 
 #[derive(Debug)]
@@ -59,13 +70,13 @@ pub(crate) struct Subscriber {
     shared: Shared,
     publishers: BTreeMap<NodeId, RemotePublisher>,
     idle: IdlePublishers,
-    /// If the node uses brokers, the filters for which they have yet to be asked what publishers
-    /// have left behind. Each comes with its queue.
+    /// The filters, each with its queue, for which the brokers have yet to be asked what publishers
+    /// have left behind. This is `None` in the mesh.
     unfetched: Option<Vec<(TopicFilter, SinkIndex)>>,
 }
 
 impl Subscriber {
-    /// `supplier` is woken when [`Self::speak`] may have something new to say.
+    /// The `producer` is woken when [`Self::send_requests`] may have something new to send.
     pub(crate) fn new(id: NodeId, config: &Config, producer: Waker, now: Instant) -> Self {
         let policy = if config.role == Role::Gateway { Policy::Block } else { config.queue.policy };
         let queue = QueueConfig { policy, ..config.queue };
@@ -83,7 +94,7 @@ impl Subscriber {
         Self { shared, publishers: BTreeMap::new(), idle: IdlePublishers::default(), unfetched }
     }
 
-    /// A reader for the topics that have no queue of their own.
+    /// Returns a reader for the topics that have no queue of their own.
     pub(crate) fn general_reader(&self) -> Reader {
         Reader::shared(Arc::clone(self.shared.sinks.queue(GENERAL)))
     }
@@ -100,7 +111,7 @@ impl Subscriber {
         Ok(())
     }
 
-    /// Subscribes for as long as a new queue has its reader.
+    /// Subscribes with a new queue. The subscription lasts until the returned reader is dropped.
     pub(crate) fn add_queue(
         &mut self,
         filter: &TopicFilter,
@@ -109,12 +120,14 @@ impl Subscriber {
     ) -> Result<Reader, Error> {
         self.sweep();
         let Shared { subscriptions, sinks, .. } = &mut self.shared;
-        let (earlier, index) = (subscriptions.version, sinks.next_index());
+        let earlier = subscriptions.version;
+        let index = sinks.next_index();
         subscriptions.add(filter, Some(index), now)?;
         sinks.version = subscriptions.version;
         let queue = sinks.add(Some(filter.clone()), config, now);
-        // What has come between `register_sub` and `notify` is meant for the callback.
-        // What an earlier subscription has left would be followed by a hole or by duplicates.
+        // Messages that arrived between `register_sub` and `notify` are meant for the callback, so
+        // they move to the new queue. Those that an earlier subscription has left stay, because a
+        // hole or duplicates would follow them.
         let goes_on = |topic: &str| {
             subscriptions.matched_since(topic).is_some_and(|since| since <= earlier)
                 && subscriptions.routes(topic).len() == 1
@@ -134,7 +147,7 @@ impl Subscriber {
         self.withdraw(filter).ok_or(Error::NotSubscribed)
     }
 
-    /// Lets go of the queues that have lost their readers, and of the filters that were only for
+    /// Removes the queues whose readers have been dropped, and the filters that existed only for
     /// them.
     pub(crate) fn sweep(&mut self) {
         for index in self.shared.sinks.producer.take_abandoned() {
@@ -148,12 +161,12 @@ impl Subscriber {
         }
     }
 
-    /// In order.
+    /// Returns the filters, sorted.
     pub(crate) fn filters(&self) -> Vec<TopicFilter> {
         self.shared.subscriptions.listed.iter().cloned().collect()
     }
 
-    /// A number that grows with each change of the filters.
+    /// Returns the version of the filters, which grows with each change.
     pub(crate) fn version(&self) -> u64 {
         self.shared.subscriptions.version
     }
@@ -168,13 +181,13 @@ impl Subscriber {
             || self.idle.follows(node)
     }
 
-    /// The publishers that it has had topics of, the latest first.
+    /// Returns the publishers that this node has had topics of, the latest first.
     pub(crate) fn known_publishers(&self) -> impl Iterator<Item = NodeId> {
         self.publishers.keys().copied().chain(self.idle.nodes())
     }
 
-    /// Takes a member's `new` record. A topic may have come and gone since the `old` one, so that
-    /// neither names it.
+    /// Takes a member's `new` record. A topic may have come and gone since the `old` record, so
+    /// that neither of them names it.
     pub(crate) fn on_record(
         &mut self,
         node: NodeId,
@@ -183,7 +196,8 @@ impl Subscriber {
         now: Instant,
     ) {
         let Some(began) = self.shared.subscriptions.began else { return };
-        // A topic stays in the record for some time, so a young subscription cannot have missed it.
+        // An ended topic stays in the record for some time, so a young subscription cannot have
+        // missed one.
         if now >= began + ENDED_OFFER_TIME && new.withdrawn > old.map_or(0, |old| old.registrations)
         {
             self.remote(node, now).topics.ending.unseen = new.withdrawn;
@@ -217,7 +231,7 @@ impl Subscriber {
         }
     }
 
-    /// The publishers that have yet to confirm the present filters.
+    /// Returns the publishers that have yet to confirm the present filters.
     pub(crate) fn unanswered(&self) -> impl Iterator<Item = NodeId> {
         self.publishers
             .iter()
@@ -225,32 +239,33 @@ impl Subscriber {
             .map(|(&node, _)| node)
     }
 
-    /// Whether a publisher is given no credit, and so has good reason to be silent.
+    /// Whether a publisher is getting no credit, and so has a good reason to be silent.
     pub(crate) fn holds_back(&self, node: NodeId) -> bool {
         self.publishers
             .get(&node)
             .and_then(|remote| remote.connection.as_ref())
-            .is_some_and(|it| it.is_held_back)
+            .is_some_and(|connection| connection.is_held_back)
     }
 
-    /// Whether a publisher has brought the kept values of all the present filters.
+    /// Whether a publisher has sent the kept values of all present filters.
     pub(crate) fn has_snapshot(&mut self, node: NodeId) -> bool {
         self.publishers
             .get_mut(&node)
             .is_some_and(|remote| remote.topics.has_snapshot(&self.shared))
     }
 
-    /// The program is waiting for all kept values, so they must not wait for it to read.
+    /// Notes that the program is waiting for all kept values. For a while, they are then fetched
+    /// without waiting for it to read.
     pub(crate) fn on_awaited(&mut self, now: Instant) {
         self.shared.awaited_until = Some(now + AWAITING);
     }
 
-    /// Whether a queue has enough kept values for now.
+    /// Whether a queue has so many kept values waiting that no more should be fetched for now.
     pub(crate) fn has_kept_backlog(&self, queue: SinkIndex, now: Instant) -> bool {
         !self.shared.is_awaited(now) && self.shared.sinks.has_kept_backlog(queue)
     }
 
-    /// The filters that brokers have not been asked for, and their queues.
+    /// Takes the filters that the brokers have not been asked for, with their queues.
     pub(crate) fn take_unfetched(&mut self) -> Vec<(TopicFilter, SinkIndex)> {
         self.unfetched.as_mut().map(std::mem::take).unwrap_or_default()
     }
@@ -259,7 +274,7 @@ impl Subscriber {
         self.unfetched.as_ref().is_some_and(|all| !all.is_empty())
     }
 
-    /// Every queue that some topic can go to.
+    /// Returns every queue that some topic can go to.
     pub(crate) fn queues(&self) -> Vec<SinkIndex> {
         self.shared.subscriptions.all_routes()
     }
@@ -275,19 +290,21 @@ impl Subscriber {
         }
     }
 
-    /// Says all that a publisher should know before its connection is ended.
+    /// Sends a publisher all pending requests and acknowledgements, before its connection is ended.
     pub(crate) fn send_final_ack(&mut self, node: NodeId, now: Instant, send: impl FnMut(Request)) {
         if let Some(remote) = self.publishers.get_mut(&node)
-            && let Some(connection) =
-                remote.connection.as_mut().filter(|it| it.phase == connection::Phase::Subscribed)
+            && let Some(connection) = remote
+                .connection
+                .as_mut()
+                .filter(|connection| connection.phase == connection::Phase::Subscribed)
         {
             connection.hurry(now);
             remote.send_requests(&mut self.shared, now, send);
         }
     }
 
-    /// A publisher that is leaving says where some of its topics end. If it `is_member`, that
-    /// counts once it has left. Otherwise it counts only if the publisher has been given up.
+    /// Takes the ends of some topics of a publisher that is leaving. If it `is_member`, they take
+    /// effect when it has left. Otherwise they matter only if the publisher was given up earlier.
     pub(crate) fn on_ends(
         &mut self,
         node: NodeId,
@@ -300,7 +317,7 @@ impl Subscriber {
         }
     }
 
-    /// Those were all.
+    /// Takes the farewell that follows a publisher's ends.
     pub(crate) fn on_farewell(
         &mut self,
         node: NodeId,
@@ -325,23 +342,23 @@ impl Subscriber {
         }
     }
 
-    /// Takes all of the node's own history, so that closing does not wait for the closing program
-    /// to read.
+    /// Gives the node's own publisher credit even while the queues are full, so that closing does
+    /// not wait for the closing program to read.
     pub(crate) fn drain_own(&mut self) {
         let id = self.shared.id;
         let unpack = || self.idle.take(id, &mut self.shared);
         self.publishers.entry(id).or_insert_with(unpack).is_draining = true;
     }
 
-    /// A publisher is not needed for now.
+    /// Moves a publisher that is not needed for now to the idle ones.
     pub(crate) fn release(&mut self, node: NodeId, now: Instant) {
         if let Some(remote) = self.publishers.remove(&node) {
             self.idle.add(node, remote, &mut self.shared, now);
         }
     }
 
-    /// A publisher has closed, or has been given up and `may_return`. Its streams get their last
-    /// gaps.
+    /// Gives the streams of a publisher their final gaps. The publisher has closed, or has been
+    /// given up and `may_return`.
     pub(crate) fn on_departure(
         &mut self,
         node: NodeId,
@@ -353,23 +370,24 @@ impl Subscriber {
         let remote = self.publishers.remove(&node);
         let mut remote = remote.unwrap_or_else(|| self.idle.take(node, &mut self.shared));
         remote.on_departure(record, may_return, &mut self.shared);
-        let is_wanted = || record.is_some_and(|it| it.topics().any(|topic| self.wants(topic)));
+        let is_wanted =
+            || record.is_some_and(|record| record.topics().any(|topic| self.wants(topic)));
         if remote.topics.is_worth_keeping() || (remote.topics.may_reconnect && is_wanted()) {
             self.idle.add(node, remote, &mut self.shared, now);
         }
     }
 
-    /// Returns whether the batch was well-formed.
+    /// Delivers a batch. Returns whether it was well-formed.
     pub(crate) fn handle(&mut self, batch: Batch<'_>, now: Instant) -> bool {
-        // What a dropped receiver would have got is for the general queue.
+        // The topics of a receiver that has been dropped must go to the general queue from now on.
         self.sweep();
         self.publishers
             .get_mut(&batch.publisher)
             .is_none_or(|remote| remote.on_batch(batch, &mut self.shared, now).is_some())
     }
 
-    /// A broker has kept values of a publisher that has gone. If that comes back, it goes on from
-    /// there.
+    /// Delivers values that a broker has kept for a publisher that is gone. If the publisher comes
+    /// back, its streams continue after them.
     pub(crate) fn on_kept(&mut self, keep: Keep<'_>, now: Instant) {
         self.sweep();
         let node = keep.publisher;
@@ -383,8 +401,8 @@ impl Subscriber {
         self.shared.sinks.commit();
     }
 
-    /// A broker has dropped kept values of a publisher, and no longer knows of which topics of this
-    /// filter.
+    /// Reports an open gap, because a broker has forgotten kept values of a publisher that this
+    /// filter may match.
     pub(crate) fn on_forgotten(&mut self, publisher: NodeId, filter: &TopicFilter) {
         self.sweep();
         let Shared { subscriptions, sinks, .. } = &mut self.shared;
@@ -395,18 +413,20 @@ impl Subscriber {
         sinks.commit();
     }
 
-    /// Stops the queues of readers that have been far too slow since the last call from holding
-    /// back.
+    /// Lets each blocking queue drop messages if its reader has been far too slow since the last
+    /// call.
     pub(crate) fn pass_over_slow_readers(&self) {
-        self.shared.sinks.queues().for_each(|queue| queue.check_reader_speed());
+        for queue in self.shared.sinks.queues() {
+            queue.check_reader_speed();
+        }
     }
 
-    /// This is due after some batches.
+    /// Wakes the readers that have new deliveries. Call this after a series of batches.
     pub(crate) fn wake_readers(&mut self) {
         self.shared.sinks.wake_readers();
     }
 
-    /// Says what is due to each publisher. Returns when more will be.
+    /// Sends each publisher the requests that are due. Returns when more will be due.
     pub(crate) fn send_requests(
         &mut self,
         now: Instant,
@@ -420,24 +440,27 @@ impl Subscriber {
         deadline
     }
 
-    /// Lets go of the memory that a burst, or a publisher that has gone, has left.
+    /// Frees the memory that a burst, or a publisher that has gone, has left.
     pub(crate) fn tidy(&mut self, now: Instant) {
         self.idle.tidy(&mut self.shared, now);
         self.shared.sinks.release_spares();
     }
 
-    /// Every queue ends once it has been read.
+    /// Drops all subscriptions and closes the queues. What is in them can still be read.
     pub(crate) fn close(&mut self) {
         self.publishers.clear();
         self.idle = IdlePublishers::default();
         self.shared.subscriptions = Default::default();
-        self.shared.sinks.queues().for_each(|queue| queue.close());
+        for queue in self.shared.sinks.queues() {
+            queue.close();
+        }
     }
 
     pub(crate) fn describe(&self, figures: &mut NodeFigures) {
         figures.dropped = self.shared.sinks.producer.dropped();
         for (queued, fill) in self.shared.sinks.queues().map(|queue| queue.depth()) {
-            (figures.queued, figures.fill) = (figures.queued + queued, figures.fill.max(fill));
+            figures.queued += queued;
+            figures.fill = figures.fill.max(fill);
         }
     }
 
@@ -445,14 +468,17 @@ impl Subscriber {
         let sinks = &self.shared.sinks;
         stats.publishers =
             self.publishers.values().filter(|remote| remote.connection.is_some()).count();
-        (stats.received, stats.received_by_multicast) = (sinks.received, sinks.by_group);
+        stats.received = sinks.received;
+        stats.received_by_multicast = sinks.by_group;
         stats.lost = sinks.lost.saturating_add(sinks.producer.dropped());
     }
 
     fn withdraw(&mut self, filter: &TopicFilter) -> Option<()> {
         let Shared { subscriptions, sinks, .. } = &mut self.shared;
         let (added, queues) = subscriptions.remove(filter)?;
-        queues.into_iter().for_each(|index| sinks.remove(index));
+        for index in queues {
+            sinks.remove(index);
+        }
         sinks.version = subscriptions.version;
         for connection in
             self.publishers.values_mut().filter_map(|remote| remote.connection.as_mut())
@@ -465,10 +491,12 @@ impl Subscriber {
 
     fn reroute(&mut self, filter: &TopicFilter, new: Option<NewQueue<'_>>) {
         let publishers = self.publishers.values_mut().chain(self.idle.unpacked());
-        publishers.for_each(|remote| remote.reroute(filter, new, &mut self.shared));
+        for remote in publishers {
+            remote.reroute(filter, new, &mut self.shared);
+        }
     }
 
-    /// A publisher's link, which rests unless it is in use.
+    /// Returns the state for a publisher. If there is none, it is added to the idle ones.
     fn remote(&mut self, node: NodeId, now: Instant) -> &mut RemotePublisher {
         match self.publishers.get_mut(&node) {
             Some(remote) => remote,

@@ -1,7 +1,7 @@
-//! Taking a publisher's kept values no faster than the program reads them.
+//! Takes a publisher's kept values no faster than the program reads them.
 //!
-//! Holding back a connection holds back all its topics. So that is done only while they all go to
-//! one queue. Otherwise the queue takes the whole snapshot, beyond its size.
+//! Holding back a connection holds back all its topics. So a connection is held back only while all
+//! its topics go to one queue. Otherwise the queue takes all kept values, even beyond its size.
 
 use super::sinks::{SinkIndex, Sinks};
 use super::stream::Stream;
@@ -12,11 +12,11 @@ use crate::encoding::TopicKey;
 #[derive(Debug, Default)]
 pub(super) struct Pacing {
     queues: Queues,
-    /// The streams that may have kept values to come.
+    /// The streams that may still be waiting for kept values.
     unfinished: Vec<TopicKey>,
 }
 
-/// Those that a publisher's streams have gone to.
+/// The queues that a publisher's streams have gone to.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 enum Queues {
     #[default]
@@ -26,7 +26,7 @@ enum Queues {
 }
 
 impl Pacing {
-    /// A stream is new, or has new queues.
+    /// Notes that a stream is new, or has new queues.
     pub(super) fn on_stream(&mut self, stream: &Stream) {
         self.queues = match (self.queues, &stream.routes[..]) {
             (Queues::None, &[route]) => Queues::One(route),
@@ -41,7 +41,7 @@ impl Pacing {
     /// Whether all kept values have come.
     pub(super) fn is_complete(&mut self, streams: &mut Streams) -> bool {
         let mut is_finished =
-            |&mut key: &mut _| !streams.with_key(key).is_some_and(|it| it.awaits_kept());
+            |&mut key: &mut _| !streams.with_key(key).is_some_and(|stream| stream.awaits_kept());
         while self.unfinished.pop_if(&mut is_finished).is_some() {}
         if streams.len() == 0 {
             *self = Self::default();
@@ -49,8 +49,8 @@ impl Pacing {
         self.unfinished.is_empty()
     }
 
-    /// Whether the publisher is to hold back. One whose program would wait, since it `is_urgent`,
-    /// does so only for a queue that blocks.
+    /// Whether the publisher should be held back. If its program would have to wait, because it
+    /// `is_urgent`, it is held back only for a queue that blocks.
     pub(super) fn holds_back(
         &mut self,
         is_urgent: bool,

@@ -1,4 +1,4 @@
-//! Asking one publisher for kept values again, at the pace of the queues that lack them.
+//! Asks one publisher to send kept values again, no faster than the queues that lack them are read.
 
 use std::collections::{BTreeMap, VecDeque};
 
@@ -12,10 +12,10 @@ use crate::protocol::request::{MAX_REPLAYS, Replay};
 /// The replays of one connection.
 #[derive(Debug, Default)]
 pub(super) struct Replays {
-    /// The topics that are still to be asked for, by their tokens.
+    /// The topics that have yet to be asked for, by the token of the queue that lacks them.
     waiting: BTreeMap<u64, VecDeque<TopicKey>>,
     under_way: usize,
-    /// The value of which some pieces have come.
+    /// The position of the value that is arriving in pieces, and its bytes so far.
     unfinished: (Position, Vec<u8>),
 }
 
@@ -24,8 +24,8 @@ impl Replays {
         self.waiting.entry(token).or_default().push_back(key);
     }
 
-    /// What to ask for now. A queue that has enough to read waits, unless the program `is_waiting`
-    /// for all.
+    /// Returns the replays to ask for now. A queue that has enough to read is left out, unless the
+    /// program `is_waiting` for all kept values.
     pub(super) fn poll(
         &mut self,
         streams: &mut Streams,
@@ -40,9 +40,12 @@ impl Replays {
                 if route.is_some_and(|route| !is_waiting && sinks.queue(route).has_kept_backlog()) {
                     break;
                 }
-                let before = replays.len();
-                replays.extend(snapshot.and_then(|it| it.replays().find(|it| it.token == token)));
-                self.under_way += replays.len() - before;
+                if let Some(snapshot) = snapshot
+                    && let Some(replay) = snapshot.replays().find(|replay| replay.token == token)
+                {
+                    replays.push(replay);
+                    self.under_way += 1;
+                }
                 keys.pop_front();
             }
             !keys.is_empty()
@@ -54,8 +57,7 @@ impl Replays {
         self.under_way = self.under_way.saturating_sub(1);
     }
 
-    /// Returns the value once it is whole, or nothing if the piece does not follow the last or is
-    /// over a limit.
+    /// Adds a piece of a replayed value.
     pub(super) fn assemble(&mut self, piece: Piece<'_>, largest: usize) -> Progress {
         let (position, value) = &mut self.unfinished;
         let total = piece.total as usize;

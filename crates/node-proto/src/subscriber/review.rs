@@ -1,20 +1,22 @@
-//! When to look again at which members a node needs, after its filters have changed.
+//! Decides when to check again which members a node needs, after its filters have changed.
 
 use std::time::{Duration, Instant};
 
-/// Looking takes a tenth of this for each topic of each member, so a stream of changes takes a
-/// tenth of the node's time at most. Publishers that are connected hear of each change at once.
+/// A review takes a tenth of this for each topic of each member, so a stream of changes takes at
+/// most a tenth of the node's time. Connected publishers still hear of each change at once.
 const PAUSE_PER_TOPIC: Duration = Duration::from_nanos(500);
 
 #[derive(Debug, Default)]
 pub(crate) struct Review {
-    /// The version of the filters at the last review, and when the next may follow.
+    /// The version of the filters at the last review.
     version: u64,
+    /// The earliest time for the next review.
     next: Option<Instant>,
 }
 
 impl Review {
-    /// Whether a review is to be made now. `topics` counts those of all members.
+    /// Starts a review if one is due, and returns whether it has. `topics` counts the topics of all
+    /// members.
     pub(crate) fn begin(
         &mut self,
         version: u64,

@@ -1,4 +1,4 @@
-//! What all links of a node work on.
+//! The state of a subscriber that is common to all its publishers.
 
 use std::time::Instant;
 
@@ -18,18 +18,18 @@ pub(super) struct Shared {
     pub(super) subscriptions: Subscriptions,
     pub(super) sinks: Sinks,
     pub(super) held_bytes: usize,
-    /// Until then, the program is waiting for all kept values and reads none.
+    /// Until this time, the program is waiting for all kept values and reads none of them.
     pub(super) awaited_until: Option<Instant>,
 }
 
 impl Shared {
-    /// Whether a queue has had neither some values that a broker has kept, nor a newer one.
+    /// Whether some queue has had neither these values from a broker nor a newer one.
     pub(super) fn awaits(&self, keep: &Keep<'_>, now: Instant) -> bool {
         !self.awaiting(keep, now).is_empty()
     }
 
-    /// The queues that were there before the values were published, and so may lack earlier ones.
-    /// That includes a queue that has had a newer value from another publisher.
+    /// Returns the queues that existed before the values were published, and so may have missed
+    /// earlier messages. This includes a queue that has had a newer value from another publisher.
     pub(super) fn lacking(&self, keep: &Keep<'_>, now: Instant) -> Routes {
         let since = self.subscriptions.since(keep.topic).map_or(now, |since| since.instant);
         let mut routes =
@@ -40,7 +40,7 @@ impl Shared {
         routes
     }
 
-    /// The queues that have had neither the values nor a newer one.
+    /// Returns the queues that have had neither these values nor a newer one.
     pub(super) fn awaiting(&self, keep: &Keep<'_>, now: Instant) -> Routes {
         self.routes_where(keep, now, |route, kept| self.sinks.awaits(route, kept))
     }
@@ -55,12 +55,10 @@ impl Shared {
         let Some(Since { version: since, .. }) = self.subscriptions.since(topic) else {
             return Routes::new();
         };
-        let (registration, moment) =
-            (keep.start.0.registration(), Moment::of(keep.age, now, self.created));
-        let (kept, mut routes) = (
-            KeptValues { topic, publisher, registration, moment, since },
-            self.subscriptions.routes(topic),
-        );
+        let registration = keep.start.0.registration();
+        let moment = Moment::of(keep.age, now, self.created);
+        let kept = KeptValues { topic, publisher, registration, moment, since };
+        let mut routes = self.subscriptions.routes(topic);
         routes.retain(|&mut route| is_meant(route, kept));
         routes
     }

@@ -1,4 +1,5 @@
-//! The receive queues of a node, each with the block that is being filled for it.
+//! The receive queues of a node. A **sink** is one queue together with the blocks that are being
+//! filled for it.
 
 use std::mem;
 use std::sync::Arc;
@@ -23,28 +24,31 @@ pub(super) const GENERAL: SinkIndex = 0;
 #[derive(Debug)]
 pub(super) struct Sinks {
     slots: Slab<Sink>,
-    /// Those whose blocks have something.
+    /// The sinks that have been written to since the last commit.
     touched: Vec<SinkIndex>,
-    /// The queues whose readers are to be woken.
+    /// The queues whose readers must be woken.
     awaited: Vec<Arc<Queue>>,
     pub(super) producer: Arc<Producer>,
-    /// The number of queues that there have ever been, and the present version of the filters.
+    /// The number of queues that there have ever been.
     pub(super) count: u64,
+    /// The present version of the filters.
     pub(super) version: u64,
-    /// Messages that have arrived, those of them that a group has brought, and those that never
-    /// came.
+    /// The number of messages that have arrived.
     pub(super) received: u64,
+    /// The number of those that a multicast group has brought.
     pub(super) by_group: u64,
+    /// The number of messages that never came.
     pub(super) lost: u64,
 }
 
 #[derive(Debug)]
 struct Sink {
     queue: Arc<Queue>,
-    /// What it is for, unless it is the general one.
+    /// The filter that the queue was made for. The general queue has none.
     filter: Option<TopicFilter>,
-    /// When it was added, and how many queues there had been before it.
+    /// When the queue was added.
     added: Instant,
+    /// The number of queues that were added before this one.
     serial: u64,
     blocks: Blocks,
     is_touched: bool,
@@ -53,11 +57,10 @@ struct Sink {
 
 impl Sinks {
     pub(super) fn new(general: QueueConfig, waker: Waker, now: Instant) -> Self {
-        let (slots, touched, awaited) = Default::default();
         let mut sinks = Self {
-            slots,
-            touched,
-            awaited,
+            slots: Default::default(),
+            touched: Default::default(),
+            awaited: Default::default(),
             producer: Producer::new(waker),
             count: 0,
             version: 0,
@@ -98,8 +101,8 @@ impl Sinks {
         self.slots.remove(index as usize).queue.close();
     }
 
-    /// The filter of a queue that has lost its reader. Its index may have gone to another queue
-    /// since.
+    /// Returns the filter of a queue that has lost its reader, or `None` if the index has since
+    /// gone to another queue.
     pub(super) fn abandoned(&self, index: usize) -> Option<TopicFilter> {
         self.slots.get(index).filter(|sink| sink.queue.is_closed())?.filter.clone()
     }
@@ -112,13 +115,14 @@ impl Sinks {
         self.slots.iter().map(|(_, sink)| &sink.queue)
     }
 
-    /// The block to write to for a queue. [`Self::commit`] is due before the queues change.
+    /// Returns the block for a queue's new messages. Call [`Self::commit`] before queues are added
+    /// or removed.
     #[inline]
     pub(super) fn block(&mut self, index: SinkIndex) -> &mut Block {
         &mut self.touch(index).live
     }
 
-    /// The same for its kept values.
+    /// Like [`Self::block`], but for the queue's kept values.
     pub(super) fn kept(&mut self, index: SinkIndex) -> &mut Block {
         &mut self.touch(index).kept
     }
@@ -131,7 +135,8 @@ impl Sinks {
         self.slots[index as usize].serial
     }
 
-    /// Whether there is such a queue, and it has enough kept values for now.
+    /// Whether the queue exists, and has so many kept values waiting that no more should be fetched
+    /// for now.
     pub(super) fn has_kept_backlog(&self, index: SinkIndex) -> bool {
         self.slots.get(index as usize).is_some_and(|sink| sink.queue.has_kept_backlog())
     }
@@ -146,7 +151,8 @@ impl Sinks {
         self.slots[index as usize].newest.has_had(kept)
     }
 
-    /// Whether a queue gets some kept values, or more of them if it `has_begun`.
+    /// Whether a queue gets these kept values, or more of them if it `has_begun`. If so, the queue
+    /// is noted as having had them.
     pub(super) fn admit_kept(
         &mut self,
         index: SinkIndex,
@@ -161,12 +167,12 @@ impl Sinks {
         gets
     }
 
-    /// A queue gets a message that has been published since the subscription.
+    /// Notes that a queue gets a message that was published after the subscription.
     pub(super) fn on_live(&mut self, index: SinkIndex, topic: &str) {
         self.slots[index as usize].newest.on_live(topic, self.version);
     }
 
-    /// A queue has had a registration's last values, or a gap for them.
+    /// Notes that a queue has had a registration's last values, or a gap for them.
     pub(super) fn mark_accounted(
         &mut self,
         index: SinkIndex,
@@ -176,7 +182,7 @@ impl Sinks {
         self.slots[index as usize].newest.mark_accounted(of, registration, self.version);
     }
 
-    /// A topic that kept no values has ended.
+    /// Notes that a topic which kept no values has ended.
     pub(super) fn on_end(&mut self, index: SinkIndex, topic: &str) {
         self.slots[index as usize].newest.on_end(topic);
     }
@@ -185,7 +191,9 @@ impl Sinks {
     pub(super) fn hand_over(&mut self, index: SinkIndex, mut blocks: Blocks) {
         if let Some((general, new)) = self.slots.get2_mut(GENERAL as usize, index as usize) {
             let topics = blocks.kept.topics().chain(blocks.live.topics());
-            topics.for_each(|of| new.newest.inherit(&general.newest, of));
+            for of in topics {
+                new.newest.inherit(&general.newest, of);
+            }
             new.queue.push(&mut blocks);
         }
     }
@@ -199,7 +207,7 @@ impl Sinks {
         &mut sink.blocks
     }
 
-    /// Gives each queue what has been written for it. Those that are now full are added to `full`.
+    /// Gives each queue what has been written for it.
     pub(super) fn commit(&mut self) {
         self.commit_and_list_full(&mut Vec::new());
     }
@@ -224,13 +232,15 @@ impl Sinks {
         }
     }
 
-    /// This is due after some batches. A reader that was woken for each would take the core from
-    /// the next.
+    /// Wakes the waiting readers. Call this after a series of batches, because a reader that was
+    /// woken for each batch would take the processor from the next one.
     pub(super) fn wake_readers(&mut self) {
-        self.awaited.drain(..).for_each(|queue| queue.wake_readers());
+        for queue in self.awaited.drain(..) {
+            queue.wake_readers();
+        }
     }
 
-    /// Lets go of the memory that a burst has left.
+    /// Frees the memory that a burst has left.
     pub(super) fn release_spares(&mut self) {
         self.commit();
         for (_, sink) in &mut self.slots {

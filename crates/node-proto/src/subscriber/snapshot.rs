@@ -1,5 +1,5 @@
-//! The kept values of one stream: which queues get them, and giving them again to a queue that
-//! comes late.
+//! The kept values of one stream. This decides which queues get them, and gives them again to a
+//! queue that is added later.
 
 use super::newest::{KeptValues, Moment};
 use super::sinks::{Routes, SinkIndex};
@@ -9,15 +9,16 @@ use crate::encoding::TopicKey;
 use crate::protocol::relay::Keep;
 use crate::protocol::request::Replay;
 
-/// A stream has one while it has kept values to deliver.
+/// The state of a stream that has kept values to deliver.
 #[derive(Debug)]
 pub(super) struct Snapshot {
-    /// The messages before this were published before the subscription.
+    /// The messages before this number were published before the subscription. It is `u64::MAX`
+    /// while the values come from a broker.
     pub(super) until: u64,
     moment: Moment,
     /// The version of the filters since which the topic has been wanted.
     since: u64,
-    /// The queues that have had some of those messages.
+    /// The queues that have had some of the kept values.
     begun: Routes,
     late_queues: Vec<LateQueue>,
 }
@@ -26,14 +27,14 @@ pub(super) struct Snapshot {
 #[derive(Debug)]
 struct LateQueue {
     route: SinkIndex,
-    /// What it lacks. The token is its queue's serial number.
+    /// The values that the queue lacks. The token is the queue's serial number.
     replay: Replay,
-    /// The first value of its replay has come, whether or not the queue has taken it.
+    /// The first value of the replay has come, whether or not the queue has taken it.
     is_answered: bool,
     has_begun: bool,
-    /// What the stream has delivered meanwhile, and the number of messages among that which are not
-    /// kept.
+    /// The entries that the stream has delivered since, which must wait until the replay is over.
     held: Blocks,
+    /// The number of held messages that were published after the subscription.
     live: u64,
 }
 
@@ -56,24 +57,23 @@ impl Snapshot {
         Box::new(Self { until, moment, since, begun: Routes::new(), late_queues: Vec::new() })
     }
 
-    /// Whether a stream that is at `next` has no more need of it.
+    /// Whether a stream whose next message is `next` no longer needs this snapshot.
     pub(super) fn is_over(&self, next: u64) -> bool {
         next >= self.until && self.late_queues.is_empty()
     }
 
-    /// What its latecomers still lack.
+    /// Returns the replays that the late queues are waiting for.
     pub(super) fn replays(&self) -> impl Iterator<Item = Replay> {
         self.late_queues.iter().map(|late_queue| late_queue.replay)
     }
 
-    /// The queues of its latecomers.
     pub(super) fn late_queues(&self) -> impl Iterator<Item = SinkIndex> {
         self.late_queues.iter().map(|late_queue| late_queue.route)
     }
 
-    /// The queue of the latecomer with this token.
+    /// Returns the late queue that has this token.
     pub(super) fn route_of(&self, token: u64) -> Option<SinkIndex> {
-        self.late_queues.iter().find(|it| it.replay.token == token).map(|it| it.route)
+        self.late_queues.iter().find(|late| late.replay.token == token).map(|late| late.route)
     }
 
     pub(super) fn add_late_queue(&mut self, route: SinkIndex, replay: Replay) {
@@ -105,7 +105,7 @@ impl Snapshot {
         owner: Owner<'_>,
         out: &mut Writer<'_>,
     ) {
-        if let Some(place) = self.late_queues.iter().position(|it| it.route == route) {
+        if let Some(place) = self.late_queues.iter().position(|late| late.route == route) {
             let LateQueue { held, live, .. } = &mut self.late_queues[place];
             let before = held.cost();
             put(
@@ -116,7 +116,8 @@ impl Snapshot {
             );
             *out.held_bytes += held.cost() - before;
             *live += u64::from(!is_kept && matches!(entry, Entry::Message(..)));
-            // With so many newer messages, the topic no longer keeps what the queue is waiting for.
+            // After this many newer messages, the topic no longer keeps the values that the queue
+            // is waiting for.
             if *live >= owner.keep_last.into() || *out.held_bytes > MAX_HELD {
                 self.release_at(place, owner, out);
             }
@@ -135,7 +136,7 @@ impl Snapshot {
         }
     }
 
-    /// Gives a latecomer a value that it lacks, or a gap for one that is too large. The topic's
+    /// Gives a late queue a value that it lacks, or a gap for one that is too large. The topic's
     /// newest message is from this `moment`.
     pub(super) fn replay(
         &mut self,
@@ -144,7 +145,8 @@ impl Snapshot {
         owner: Owner<'_>,
         out: &mut Writer<'_>,
     ) {
-        let Some(place) = self.late_queues.iter().position(|it| it.replay.token == token) else {
+        let Some(place) = self.late_queues.iter().position(|late| late.replay.token == token)
+        else {
             return;
         };
         let LateQueue {
@@ -153,7 +155,8 @@ impl Snapshot {
         if !(next..until).contains(&sequence) {
             return;
         }
-        // Later values would seem newer by their time in transit, and a queue would get only those.
+        // Only the first value sets the moment. Later ones would seem newer by their time in
+        // transit, and a queue would then get only those.
         if !std::mem::replace(&mut self.late_queues[place].is_answered, true) {
             self.moment = self.moment.max(moment);
         }
@@ -161,7 +164,8 @@ impl Snapshot {
             let gap = Entry::Gap(Loss::exactly(sequence - next));
             self.offer((route, &mut has_begun), gap, owner, out);
         }
-        let (publisher, registration) = (out.publisher, owner.key.registration());
+        let publisher = out.publisher;
+        let registration = owner.key.registration();
         let label = Label { publisher, registration, sequence, time, is_kept: true };
         with_messages(owner.key, value.unwrap_or_default(), |messages| {
             let entry =
@@ -169,38 +173,39 @@ impl Snapshot {
             self.offer((route, &mut has_begun), entry, owner, out);
         });
         let late_queue = &mut self.late_queues[place];
-        (late_queue.has_begun, late_queue.replay.from.1) = (has_begun, sequence + 1);
+        late_queue.has_begun = has_begun;
+        late_queue.replay.from.1 = sequence + 1;
         if sequence + 1 == until {
             self.release_at(place, owner, out);
         }
     }
 
-    /// Stops waiting for the replay with this token, or for all.
+    /// Stops waiting for the replay with this token, or for all replays if there is no token.
     pub(super) fn release(&mut self, token: Option<u64>, owner: Owner<'_>, out: &mut Writer<'_>) {
-        let is_meant = |it: &LateQueue| token.is_none_or(|token| token == it.replay.token);
+        let is_meant = |late: &LateQueue| token.is_none_or(|token| token == late.replay.token);
         while let Some(place) = self.late_queues.iter().position(is_meant) {
             self.release_at(place, owner, out);
         }
     }
 
-    /// Stops waiting for the replays that newer entries wait behind.
+    /// Stops waiting for those replays that are holding back newer entries.
     pub(super) fn release_holding(&mut self, owner: Owner<'_>, out: &mut Writer<'_>) {
         while let Some(place) = self.late_queues.iter().position(LateQueue::is_holding) {
             self.release_at(place, owner, out);
         }
     }
 
-    /// The queues that wait for a replay and have had nothing of the stream.
+    /// Returns the queues that are waiting for a replay, and have had nothing of the stream.
     pub(super) fn unserved(&self) -> Routes {
         self.late_queues
             .iter()
-            .filter(|it| !it.has_begun && !it.is_holding())
-            .map(|it| it.route)
+            .filter(|late| !late.has_begun && !late.is_holding())
+            .map(|late| late.route)
             .collect()
     }
 
-    /// Gives the latecomers some values that a broker has kept. A run with none stands for a value
-    /// that the broker has dropped, or for the end of its values.
+    /// Gives the late queues some values that a broker has kept. A `Keep` with no values stands for
+    /// a value that the broker has dropped, or for the end of its values.
     pub(super) fn replay_kept(
         &mut self,
         keep: &Keep<'_>,
@@ -248,8 +253,8 @@ impl Snapshot {
         }
     }
 
-    /// Gives a queue a kept entry unless it has had a newer value. If it has begun, it then gets a
-    /// gap.
+    /// Gives a queue a kept entry, unless the queue has had a newer value. In that case a queue
+    /// that has begun with these values gets a gap instead.
     fn offer(
         &self,
         (route, has_begun): (SinkIndex, &mut bool),
@@ -272,7 +277,8 @@ impl Snapshot {
         owner: Owner<'_>,
         out: &mut Writer<'_>,
     ) -> bool {
-        let (publisher, registration) = (out.publisher, owner.key.registration());
+        let publisher = out.publisher;
+        let registration = owner.key.registration();
         let kept = KeptValues {
             topic: owner.name,
             publisher,

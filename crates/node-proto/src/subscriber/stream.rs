@@ -1,5 +1,5 @@
-//! One registration of one publisher's topic: in order, without duplicates, and with each gap
-//! counted.
+//! A stream is one registration of one publisher's topic. It delivers the messages in order and
+//! without duplicates, and counts each gap.
 
 use std::collections::VecDeque;
 use std::mem;
@@ -24,29 +24,29 @@ pub(super) struct Stream {
     pub(super) next: u64,
     /// The number of the next record on the connection.
     pub(super) counted: u64,
-    /// The number of values that its topic keeps.
+    /// The number of values that the topic keeps.
     pub(super) keep_last: u32,
     pub(super) snapshot: Option<Box<Snapshot>>,
     pub(super) routes: Routes,
-    /// Its queues know that they have had a message from after the subscription.
+    /// The stream's queues have been noted as having had a message from after the subscription.
     is_live: bool,
-    /// It has brought a message from its publisher's connection.
+    /// The present connection has brought a message of this stream.
     pub(super) has_begun: bool,
-    /// A broker has opened it, with the last values of a publisher that had gone.
+    /// The stream was opened by a broker, with the last values of a publisher that had gone.
     pub(super) is_left_behind: bool,
     pub(super) group: Option<Box<OnGroup>>,
 }
 
-/// A topic that has been heard on a multicast group.
+/// The state of a stream that has been heard on a multicast group.
 #[derive(Debug, Default)]
 pub(super) struct OnGroup {
     pub(super) number: u32,
-    /// The number of the group's next record, if the batch has said it.
+    /// The number of the group's next record, if the present batch has stated it.
     pub(super) counted: Option<u64>,
-    /// The connection has been asked for the messages before this only.
+    /// The connection has been asked only for the messages before this number.
     pub(super) until: Option<u64>,
-    /// Messages that wait for the connection to bring those before them. There is no hole among
-    /// them.
+    /// Runs of messages that wait for the connection to bring earlier ones, each with its first
+    /// number and its time. There is no hole between the runs.
     held: VecDeque<(u64, u64, Held)>,
 }
 
@@ -73,8 +73,8 @@ impl Stream {
         }
     }
 
-    /// Delivers those of some messages that are new, and returns their number. None may be missing
-    /// before the first.
+    /// Delivers the messages that are new, and returns how many those were. No message before the
+    /// `first` may be missing.
     #[inline]
     pub(super) fn deliver(
         &mut self,
@@ -90,7 +90,8 @@ impl Stream {
         messages.count()
     }
 
-    /// The one queue that its next messages on the connection go to, if they need nothing else.
+    /// Returns the stream's only queue if the fast path applies, which means that its next records
+    /// can simply be copied there.
     #[inline(always)]
     pub(super) fn plain_route(&self) -> Option<SinkIndex> {
         let is_plain = self.has_begun
@@ -101,7 +102,7 @@ impl Stream {
         if let (&[route], true) = (&self.routes[..], is_plain) { Some(route) } else { None }
     }
 
-    /// Announces so many messages in the block of its [plain route](Self::plain_route).
+    /// Announces `count` messages in the block of the stream's [plain route](Self::plain_route).
     #[inline(always)]
     pub(super) fn announce(&mut self, publisher: NodeId, time: u64, count: u32, block: &mut Block) {
         let label = Label {
@@ -116,18 +117,19 @@ impl Stream {
         self.counted = self.next;
     }
 
-    /// The messages before `sequence` that have not come never will. Returns their number.
+    /// Reports the messages before `sequence` that have not come as lost. Returns their number.
     pub(super) fn skip_to(&mut self, sequence: u64, out: &mut Writer<'_>) -> u64 {
         let held =
             self.group.as_ref().and_then(|group| group.held.front()).map(|&(first, ..)| first);
         let mut lost = 0;
-        let mut ends = [held, self.snapshot.as_ref().map(|it| it.until), None]
+        let mut ends = [held, self.snapshot.as_ref().map(|snapshot| snapshot.until), None]
             .map(|end| end.map_or(sequence, |end| end.min(sequence)));
         ends.sort_unstable();
         for end in ends {
             let missing = end.saturating_sub(self.next);
             self.report(Loss::exactly(missing), out);
-            (self.next, lost) = (self.next + missing, lost + missing);
+            self.next += missing;
+            lost += missing;
             self.release(out);
         }
         self.drop_snapshot_if_over();
@@ -141,38 +143,40 @@ impl Stream {
         }
     }
 
-    /// Whether its publisher has yet to bring kept values.
+    /// Whether the publisher has yet to send kept values of this stream.
     pub(super) fn awaits_kept(&self) -> bool {
-        let is_due = |it: &Snapshot| {
-            (self.next + 1..u64::MAX).contains(&it.until) || it.replays().count() > 0
+        let is_due = |snapshot: &Snapshot| {
+            (self.next + 1..u64::MAX).contains(&snapshot.until) || snapshot.replays().count() > 0
         };
         self.snapshot.as_deref().is_some_and(is_due)
     }
 
-    /// The queues that wait for its kept values to come again.
+    /// Returns the queues that are waiting for a replay of the kept values.
     pub(super) fn late_queues(&self) -> Routes {
         self.snapshot.iter().flat_map(|snapshot| snapshot.late_queues()).collect()
     }
 
-    /// Gives it new queues.
+    /// Replaces the stream's queues.
     pub(super) fn set_routes(&mut self, routes: Routes, held_bytes: &mut usize) {
         if let Some(snapshot) = &mut self.snapshot {
             snapshot.retain(|route| routes.contains(&route), held_bytes);
         }
-        (self.routes, self.is_live) = (routes, false);
+        self.routes = routes;
+        self.is_live = false;
         self.drop_snapshot_if_over();
     }
 
-    /// Has a new queue wait for the kept values that have been delivered before it came, if there
-    /// are any. The topic has been wanted `since` that version of the filters. Returns the replay's
-    /// token.
+    /// Makes a new queue wait for the kept values that were delivered before it was added. The
+    /// topic has been wanted `since` that version of the filters. Returns the replay's token, or
+    /// `None` if there are no such values.
     pub(super) fn add_late_queue(
         &mut self,
         route: SinkIndex,
         since: u64,
         sinks: &Sinks,
     ) -> Option<u64> {
-        let until = self.snapshot.as_ref().map(|it| it.until).filter(|&until| until < u64::MAX);
+        let until =
+            self.snapshot.as_ref().map(|snapshot| snapshot.until).filter(|&until| until < u64::MAX);
         let first = until.unwrap_or(0).max(self.next).saturating_sub(self.keep_last.into());
         let replay =
             Replay { token: sinks.serial(route), from: (self.key, first), until: self.next };
@@ -185,7 +189,8 @@ impl Stream {
         Some(replay.token)
     }
 
-    /// Has `act` work on its snapshot, if it has one.
+    /// Calls `act` with the stream's snapshot, if it has one, and drops the snapshot if it is then
+    /// no longer needed.
     pub(super) fn with_snapshot(&mut self, act: impl FnOnce(&mut Snapshot, Owner<'_>)) {
         let owner = Owner { key: self.key, name: &self.name, keep_last: self.keep_last };
         if let Some(snapshot) = &mut self.snapshot {
@@ -194,13 +199,14 @@ impl Stream {
         self.drop_snapshot_if_over();
     }
 
-    /// The number of the first message that it has neither delivered nor holds.
+    /// Returns the number of the first message that the stream has neither delivered nor is
+    /// holding.
     pub(super) fn frontier(&self) -> u64 {
         let last = self.group.as_ref().and_then(|group| group.held.back());
         last.map_or(self.next, |(first, _, held)| first + held.messages().count())
     }
 
-    /// Keeps messages from its group until those before them have come.
+    /// Holds messages from the group until the earlier ones have come.
     pub(super) fn hold(
         &mut self,
         first: u64,
@@ -216,7 +222,7 @@ impl Stream {
         self.group.get_or_insert_default().held.push_back((first, time, held));
     }
 
-    /// Delivers the held messages that follow on.
+    /// Delivers the held messages that no longer wait for earlier ones.
     #[inline]
     pub(super) fn release(&mut self, out: &mut Writer<'_>) {
         let mut next = self.next;
@@ -231,7 +237,8 @@ impl Stream {
         }
     }
 
-    /// Drops what it holds. Returns whether the connection has to be asked for everything again.
+    /// Drops the held messages. Returns whether the connection must be asked for the whole topic
+    /// again.
     pub(super) fn leave_group(&mut self, held_bytes: &mut usize) -> bool {
         let Some(group) = &mut self.group else { return false };
         *held_bytes -= group.held.drain(..).map(|(.., held)| held.messages().cost()).sum::<usize>();
@@ -240,8 +247,9 @@ impl Stream {
 
     #[inline]
     fn push(&mut self, time: u64, messages: Messages<'_>, out: &mut Writer<'_>) {
-        let (publisher, registration, sequence) =
-            (out.publisher, self.key.registration(), self.next);
+        let publisher = out.publisher;
+        let registration = self.key.registration();
+        let sequence = self.next;
         let is_kept = self.snapshot.as_ref().is_some_and(|snapshot| sequence < snapshot.until);
         self.give(
             Entry::Message(Label { publisher, registration, sequence, time, is_kept }, messages),
@@ -251,7 +259,7 @@ impl Stream {
         out.sinks.received += messages.count();
     }
 
-    /// Gives every queue the entry that is next.
+    /// Gives the next entry to each of the stream's queues.
     #[inline]
     fn give(&mut self, entry: Entry<'_>, out: &mut Writer<'_>) {
         if let Some(snapshot) = &mut self.snapshot {
@@ -263,7 +271,9 @@ impl Stream {
             return;
         }
         if matches!(entry, Entry::Message(..)) && !mem::replace(&mut self.is_live, true) {
-            self.routes.iter().for_each(|&route| out.sinks.on_live(route, &self.name));
+            for &route in self.routes.iter() {
+                out.sinks.on_live(route, &self.name);
+            }
         }
         for &route in &self.routes {
             put(out.sinks.block(route), entry, &self.name, out.publisher);

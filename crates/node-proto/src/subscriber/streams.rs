@@ -1,4 +1,5 @@
-//! The streams of one publisher, by key, by name, and by the index that its records have.
+//! The streams of one publisher. They can be found by key, by name, and by the index that their
+//! records have.
 
 use foldhash::HashMap;
 use slab::Slab;
@@ -10,7 +11,8 @@ use crate::TopicFilter;
 use crate::encoding::{Position, TopicId, TopicKey};
 use crate::topic::{MAX_ENDED, MAX_TOPICS, NameIndex};
 
-/// All that a publisher can remember, and as many again whose ends are on their way.
+/// The limit allows for all topics that a publisher can remember, and as many again whose ends are
+/// on their way.
 const MAX_STREAMS: usize = 2 * (2 * MAX_TOPICS + MAX_ENDED);
 const UNBOUND: u32 = u32::MAX;
 
@@ -18,23 +20,24 @@ const UNBOUND: u32 = u32::MAX;
 pub(super) struct Streams {
     slots: Slab<Stream>,
     by_key: HashMap<TopicKey, u32>,
-    /// It is made when it is first needed. Many programs never change their subscriptions.
+    /// This index is built when it is first needed, because many programs never change their
+    /// subscriptions.
     by_name: Option<NameIndex<TopicKey>>,
-    /// Whether a broker has ever opened one.
+    /// Whether a broker has ever opened one of the streams.
     pub(super) has_left_behind: bool,
-    /// Those that the present connection has opened.
+    /// The slots of the streams that the present connection has opened, by topic index.
     by_id: Vec<u32>,
 }
 
-/// Streams with no connection and no queues, in a sixth of their size.
+/// Streams that have no connection and no queues, in a sixth of their usual size.
 #[derive(Debug)]
 pub(super) struct Packed {
     names: Box<str>,
     streams: Box<[PackedStream]>,
     snapshots: HashMap<TopicKey, Box<Snapshot>>,
-    /// The version of the filters, and the number of queues that there had been, when they were
-    /// packed.
+    /// The version of the filters when the streams were packed.
     pub(super) version: u64,
+    /// The number of queues that there had ever been by then.
     pub(super) queues: u64,
 }
 
@@ -64,7 +67,8 @@ impl Packed {
             let name = &self.names[start..][..packed.name_len.into()];
             start += name.len();
             let mut stream = Stream::new(packed.key, name, packed.next, Routes::new());
-            (stream.keep_last, stream.is_left_behind) = (packed.keep_last, packed.is_left_behind);
+            stream.keep_last = packed.keep_last;
+            stream.is_left_behind = packed.is_left_behind;
             stream.snapshot = self.snapshots.remove(&packed.key);
             stream
         })
@@ -73,7 +77,8 @@ impl Packed {
 
 impl Streams {
     pub(super) fn pack(self, version: u64, queues: u64) -> Packed {
-        let (mut names, mut snapshots) = (String::new(), HashMap::default());
+        let mut names = String::new();
+        let mut snapshots = HashMap::default();
         let pack = |(_, stream): (_, Stream)| {
             let Stream { key, next, keep_last, is_left_behind, .. } = stream;
             names.push_str(&stream.name);
@@ -104,11 +109,14 @@ impl Streams {
         self.iter().map(|stream| (stream.key, stream.next))
     }
 
-    /// For one name, in the order of their registration.
+    /// Returns the streams that a filter matches. Those of one name are in the order of their
+    /// registration.
     pub(super) fn matching(&mut self, filter: &TopicFilter) -> Vec<TopicKey> {
         let index = self.by_name.get_or_insert_with(|| {
             let mut index = NameIndex::default();
-            self.slots.iter().for_each(|(_, stream)| index.insert(&stream.name, stream.key));
+            for (_, stream) in self.slots.iter() {
+                index.insert(&stream.name, stream.key);
+            }
             index
         });
         index.matching(filter).collect()
@@ -127,7 +135,7 @@ impl Streams {
         self.slots.get_mut(*self.by_id.get(id as usize)? as usize)
     }
 
-    /// The stream of a registration that the present connection has opened.
+    /// Returns the stream of a registration, if the present connection has opened it.
     #[inline]
     pub(super) fn opened(&mut self, key: TopicKey) -> Option<&mut Stream> {
         self.with_id(key.id()).filter(|stream| stream.key == key)
@@ -141,7 +149,7 @@ impl Streams {
         self.by_key.insert(stream.key, self.slots.insert(stream) as u32);
     }
 
-    /// From now on, the records with a key's index are of that key's stream.
+    /// Sends the records with this key's index to this key's stream from now on.
     pub(super) fn bind(&mut self, key: TopicKey) {
         let id = key.id() as usize;
         self.by_id.resize(self.by_id.len().max(id + 1), UNBOUND);

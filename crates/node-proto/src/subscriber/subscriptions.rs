@@ -1,4 +1,4 @@
-//! What a node subscribes to, and whose queues each topic goes to.
+//! The filters that a node subscribes to, and the queues that each topic goes to.
 
 use std::collections::BTreeSet;
 use std::time::Instant;
@@ -13,24 +13,27 @@ use crate::topic::{FilterMap, MAX_TOPICS, Quota, covered_by};
 #[derive(Debug, Default)]
 pub(super) struct Subscriptions {
     filters: FilterMap<Subscription>,
-    /// The parts of those that have been wanted for longer, through filters that are now removed.
+    /// Topics or prefixes that have been wanted for longer than any present filter, through a
+    /// filter that has since been removed.
     inherited: FilterMap<Since>,
-    /// The keys of both, in order.
+    /// The keys of `filters`, sorted.
     pub(super) listed: BTreeSet<TopicFilter>,
+    /// The keys of `inherited`, sorted.
     inherited_listed: BTreeSet<TopicFilter>,
     quota: Quota,
-    /// It grows by one with each filter that is added or removed.
+    /// The version grows by one with each filter that is added or removed.
     pub(super) version: u64,
-    /// When the first filter was added, since there last were none.
+    /// Since when there has been at least one filter.
     pub(super) began: Option<Instant>,
-    /// The changes that the publishers have yet to be told.
+    /// The changes that the publishers have yet to be sent. A removed filter has no `Since`.
     pub(super) journal: Vec<(TopicFilter, Option<Since>)>,
 }
 
 #[derive(Debug)]
 struct Subscription {
     since: Since,
-    /// It was asked for by itself, and so outlasts its queues.
+    /// The program has subscribed to the filter itself, and not only through a queue. So the filter
+    /// outlasts its queues.
     is_registered: bool,
     sinks: SmallVec<[SinkIndex; 2]>,
 }
@@ -43,7 +46,7 @@ pub(super) struct Since {
 }
 
 impl Subscriptions {
-    /// Subscribes for a queue, or else for its own sake.
+    /// Subscribes on behalf of a queue. With no queue, the subscription lasts until it is removed.
     pub(super) fn add(
         &mut self,
         filter: &TopicFilter,
@@ -68,7 +71,7 @@ impl Subscriptions {
         Ok(())
     }
 
-    /// Returns the version that the filter came with, and its queues.
+    /// Removes a filter. Returns the version that added it, and its queues.
     pub(super) fn remove(
         &mut self,
         filter: &TopicFilter,
@@ -93,7 +96,8 @@ impl Subscriptions {
         Some((subscription.since.version, subscription.sinks))
     }
 
-    /// Notes the topics of a removed filter that younger filters still ask for.
+    /// Remembers since when the topics of a removed filter have been wanted, as far as younger
+    /// filters still match them.
     fn hand_over(&mut self, removed: &TopicFilter, since: Since) {
         let parts = match self.filters.covering(removed).next() {
             Some(_) => vec![removed.clone()],
@@ -101,7 +105,8 @@ impl Subscriptions {
         };
         for part in parts {
             let present = self.filters.covering(&part).map(|subscription| &subscription.since);
-            let oldest = present.chain(self.inherited.covering(&part)).map(|it| it.version).min();
+            let oldest =
+                present.chain(self.inherited.covering(&part)).map(|since| since.version).min();
             let is_oldest = oldest.is_none_or(|oldest| since.version < oldest);
             if is_oldest && self.inherited.len() < MAX_TOPICS {
                 self.inherited_listed.insert(part.clone());
@@ -110,17 +115,17 @@ impl Subscriptions {
         }
     }
 
-    /// The inherited parts that are not filters themselves.
+    /// Returns the inherited topics and prefixes that are not filters themselves.
     pub(super) fn stand_ins(&self) -> impl Iterator<Item = TopicFilter> {
         self.inherited.iter().map(|(part, _)| part).filter(|part| !self.filters.contains(part))
     }
 
-    /// The topics that have been wanted for longer than their present filters say.
+    /// Returns the topics and prefixes that have been wanted for longer than their present filters.
     pub(super) fn inherited(&self) -> impl Iterator<Item = (TopicFilter, Since)> {
         self.inherited.iter().map(|(part, &since)| (part, since))
     }
 
-    /// A queue has lost its reader. Returns whether its filter is still needed.
+    /// Removes a queue that has lost its reader. Returns whether its filter is still needed.
     pub(super) fn detach(&mut self, filter: &TopicFilter, sink: SinkIndex) -> bool {
         self.filters.get_mut(filter).is_some_and(|subscription| {
             subscription.sinks.retain(|other| *other != sink);
@@ -132,24 +137,24 @@ impl Subscriptions {
         self.filters.matches(topic)
     }
 
-    /// The first version of the filters that has had one of those that now match a topic.
+    /// Returns the version that added the oldest of the present filters that match a topic.
     pub(super) fn matched_since(&self, topic: &str) -> Option<u64> {
         self.filters.matching(topic).map(|subscription| subscription.since.version).min()
     }
 
-    /// Since when a topic has been wanted without a break.
+    /// Returns since when a topic has been wanted without a break.
     pub(super) fn since(&self, topic: &str) -> Option<Since> {
         let present = self.filters.matching(topic).map(|subscription| subscription.since);
         present.chain(self.inherited.matching(topic).copied()).min_by_key(|since| since.version)
     }
 
-    /// Since when a filter has been there, and its queues.
+    /// Returns when a filter was added, and its queues.
     pub(super) fn of(&self, filter: &TopicFilter) -> Option<(Since, Routes)> {
         let Subscription { since, sinks, .. } = self.filters.get(filter)?;
         Some((*since, if sinks.is_empty() { smallvec![GENERAL] } else { sinks[..].into() }))
     }
 
-    /// The filters that match a topic.
+    /// Returns the filters that match a topic.
     pub(super) fn filters_of(&self, topic: &str) -> impl Iterator<Item = TopicFilter> {
         self.filters.filters_of(topic)
     }
@@ -160,7 +165,7 @@ impl Subscriptions {
         if routes.is_empty() { smallvec![GENERAL] } else { routes }
     }
 
-    /// Every queue that some topic can go to.
+    /// Returns every queue that some topic can go to.
     pub(super) fn all_routes(&self) -> Vec<SinkIndex> {
         let general = self.filters.values().any(|subscription| subscription.sinks.is_empty());
         let own = self.filters.values().flat_map(|subscription| &subscription.sinks);

@@ -1,4 +1,4 @@
-//! What a stream delivers, and where to.
+//! The entries that a stream delivers, and the writer that takes them to the receive queues.
 
 use bytes::Bytes;
 
@@ -8,28 +8,28 @@ use crate::delivery::{Block, Label, Loss, OwnedName};
 use crate::encoding::TopicKey;
 use crate::protocol::record;
 
-/// The memory for the messages that wait for replays, and for groups, over all of a node's
-/// publishers.
+/// The most memory for messages that are held back until a replay or the connection has brought
+/// earlier ones. The limit is for all publishers together.
 pub(super) const MAX_HELD: usize = 32 << 20;
-/// What holding some messages costs besides their bytes.
+/// Each run of held messages counts this much besides its bytes.
 const HELD_OVERHEAD: usize = 96;
 
-/// Neighbouring messages of one topic and time.
+/// Consecutive messages of one topic that have the same time.
 #[derive(Debug, Clone, Copy)]
 pub(super) enum Messages<'a> {
-    /// Their number, and their records.
+    /// The number of small messages, and their records.
     Small(u32, &'a [u8]),
     Large(&'a Bytes),
 }
 
-/// A message, or a gap in the place of some.
+/// Some messages, or a gap in the place of missing ones.
 #[derive(Debug, Clone, Copy)]
 pub(super) enum Entry<'a> {
     Message(Label, Messages<'a>),
     Gap(Loss),
 }
 
-/// Where the streams of one publisher deliver to.
+/// Gives the streams of one publisher access to the receive queues.
 #[derive(Debug)]
 pub(super) struct Writer<'a> {
     pub(super) publisher: NodeId,
@@ -67,7 +67,7 @@ pub(super) fn put(block: &mut Block, entry: Entry<'_>, topic: &OwnedName, publis
     }
 }
 
-/// Shows `take` one value as a stream's messages.
+/// Calls `take` with one value in the form of [`Messages`].
 pub(super) fn with_messages<T>(
     key: TopicKey,
     value: &[u8],

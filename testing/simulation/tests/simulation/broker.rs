@@ -14,7 +14,7 @@ use fanwire_node_proto::protocol::ConnId;
 pub(super) struct Broker {
     pub(super) host: HostId,
     pub(super) switch: Switch<Sockets>,
-    /// It takes no connections before then.
+    /// The broker accepts no connections before this time.
     pub(super) starts: Instant,
     pub(super) due: Option<Instant>,
     pub(super) troubles: Vec<String>,
@@ -24,7 +24,7 @@ pub(super) struct Broker {
 pub(super) struct Sockets {
     network: Rc<RefCell<Network>>,
     host: HostId,
-    /// The most that has waited for one node.
+    /// The most bytes that have waited for one node.
     pub(super) peak: usize,
     pub(super) expelled: Vec<ConnId>,
 }
@@ -69,7 +69,9 @@ impl Broker {
 
 impl Ports for Sockets {
     fn send(&mut self, conn: ConnId, frames: &[u8]) {
-        unframe(frames).for_each(|message| self.network.borrow_mut().send(conn, false, message));
+        for message in unframe(frames) {
+            self.network.borrow_mut().send(conn, false, message);
+        }
         self.peak = self.peak.max(self.backlog(conn));
     }
 

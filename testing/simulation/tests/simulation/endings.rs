@@ -24,13 +24,14 @@ fn both_ways(config: &Config, test: impl Fn(&mut World)) {
 /// The messages that node 1 has had, those in its gaps, and the number of its open gaps. The coarse
 /// ones, which a prefix gets for the topics that it may never have heard of, count as one.
 fn outcome(world: &World) -> (usize, usize, usize) {
-    let (sum, coarse) = (world.sum(1, ""), world.nodes[1].checkers[0].coarse.values());
+    let sum = world.sum(1, "");
+    let coarse = world.nodes[1].checkers[0].coarse.values();
     let (count, open) = coarse.fold((0, 0), |sum, it| (sum.0 + it.0, sum.1 + usize::from(it.1)));
     (sum.delivered, sum.lost + count, sum.open_gaps + open)
 }
 
 #[test]
-fn a_killed_publisher_leaves_an_open_gap_on_each_topic_and_one_for_unheard_topics() {
+fn a_killed_publisher_leaves_an_open_gap_on_each_topic_and_one_for_unknown_topics() {
     both_ways(&options(), |world| {
         world.register(0, "b", TopicOptions::new());
         world.idle(ms(100));
@@ -87,7 +88,7 @@ fn after_its_only_wanted_topic(test: impl Fn(&mut World)) {
 }
 
 #[test]
-fn so_does_one_that_has_begun_an_ended_topic_again_unheard() {
+fn a_killed_publisher_that_may_have_begun_an_ended_topic_again_leaves_an_open_gap() {
     after_its_only_wanted_topic(|world| {
         world.isolate(0, FOREVER);
         world.register(0, "a", TopicOptions::new());
@@ -156,13 +157,17 @@ fn a_frozen_subscriber_gets_the_count_of_every_topic_of_a_publisher_that_has_clo
     for (pause, silence) in [(3000, 0), (20_000, 0), (60_000, 40_000)] {
         both_ways(&options(), |world| {
             let topics = Vec::from_iter((0..500).map(|number| format!("t/{number}")));
-            topics.iter().for_each(|topic| world.register(0, topic, TopicOptions::new()));
+            for topic in topics.iter() {
+                world.register(0, topic, TopicOptions::new());
+            }
             world.idle(ms(500));
             world.freeze(world.nodes[1].host, ms(pause));
             world.idle(ms(silence));
             world.register(0, "late", TopicOptions::new());
             world.publish(0, "late", 7, 100);
-            topics.iter().for_each(|topic| _ = world.publish(0, topic, 4, 1000));
+            for topic in topics.iter() {
+                world.publish(0, topic, 4, 1000);
+            }
             world.close(0);
             world.idle(ms(pause + 5000));
             let (delivered, lost, open) = outcome(world);
@@ -216,7 +221,8 @@ fn a_subscriber_that_returns_gets_the_known_part_of_its_loss_on_forgotten_topics
             world.unregister(0, &topic);
         }
         world.idle(ms(20_000));
-        let ((delivered, lost, open), stats) = (outcome(world), world.stats(0));
+        let (delivered, lost, open) = outcome(world);
+        let stats = world.stats(0);
         assert!(
             lost > 5000 && open > 0 && delivered + lost <= world.total(),
             "{delivered} and {lost}"
@@ -253,8 +259,9 @@ fn a_publisher_that_returns_after_it_has_been_forgotten_repeats_nothing() {
     world.isolate(0, ms(120_000));
     for _ in 0..5 {
         let node = world.add(&config);
-        (0..4000)
-            .for_each(|topic| world.register(node, &format!("{topic:250}"), TopicOptions::new()));
+        for topic in 0..4000 {
+            world.register(node, &format!("{topic:250}"), TopicOptions::new());
+        }
         world.idle(ms(2000));
         world.crash(node);
     }

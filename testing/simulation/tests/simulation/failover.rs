@@ -55,7 +55,9 @@ fn a_second_connection_to_a_broker_is_a_spare() {
     for seed in seeds(10) {
         let mut world = pair(seed, 1, &options());
         let not_before = world.now;
-        world.nodes.iter_mut().for_each(|node| node.dialers.push(Dialer::new(0, not_before)));
+        for node in world.nodes.iter_mut() {
+            node.dialers.push(Dialer::new(0, not_before));
+        }
         stream(&mut world, 1000);
         assert!(world.nodes[0].sent[0] < world.total() * 1100);
         for node in &mut world.nodes {
@@ -73,7 +75,9 @@ fn with_no_broker_a_blocking_history_keeps_all_that_is_unconfirmed() {
     for seed in seeds(5) {
         let mut world = pair(seed, 2, &blocking(256 * KIB));
         stream(&mut world, 200);
-        (0..2).for_each(|broker| world.kill(broker, ms(10_000)));
+        for broker in 0..2 {
+            world.kill(broker, ms(10_000));
+        }
         stream(&mut world, 9000);
         assert!(world.total() < 400);
         stream(&mut world, 3000);
@@ -100,7 +104,9 @@ fn with_no_broker_what_leaves_the_history_is_stranded() {
 fn a_topic_that_begins_and_ends_with_no_broker_is_delivered() {
     for seed in seeds(5) {
         let mut world = pair(seed, 2, &options());
-        (0..2).for_each(|broker| world.kill(broker, ms(10_000)));
+        for broker in 0..2 {
+            world.kill(broker, ms(10_000));
+        }
         world.register(0, "b", TopicOptions::new());
         world.publish(0, "b", 10, 100);
         world.unregister(0, "b");

@@ -120,7 +120,8 @@ impl Lone {
 #[test]
 fn damaged_messages_leave_a_switch_bounded_and_then_vacant() {
     for seed in seeds(3) {
-        let (messages, mut world) = (recorded(seed, 3), World::new(seed, 1, TIGHT));
+        let messages = recorded(seed, 3);
+        let mut world = World::new(seed, 1, TIGHT);
         let mut conns = [0; 4];
         for _ in 0..30_000 {
             world.now += ms(1);
@@ -136,7 +137,9 @@ fn damaged_messages_leave_a_switch_bounded_and_then_vacant() {
             world.brokers[0].turn(world.now);
         }
         let switch = &mut world.brokers[0].switch;
-        conns.into_iter().for_each(|conn| switch.on_disconnect(conn, Reason::Closed, world.now));
+        for conn in conns {
+            switch.on_disconnect(conn, Reason::Closed, world.now);
+        }
         switch.flush(world.now);
         assert!(
             switch.is_vacant() && switch.ports().expelled.len() > 100 && switch.ports().peak < MIB
@@ -147,8 +150,9 @@ fn damaged_messages_leave_a_switch_bounded_and_then_vacant() {
 #[test]
 fn damaged_messages_from_a_broker_leave_a_node_working() {
     for seed in seeds(3) {
-        let (messages, mut node, mut random) =
-            (recorded(seed, 3), Lone::welcomed(), fastrand::Rng::with_seed(seed));
+        let messages = recorded(seed, 3);
+        let mut node = Lone::welcomed();
+        let mut random = fastrand::Rng::with_seed(seed);
         node.core.subscribe(&TopicFilter::prefix(""), node.now).unwrap();
         node.publisher.register("b/1", Some(keeping(3)), node.now).unwrap();
         for index in 0..10_000 {
@@ -168,7 +172,8 @@ fn damaged_messages_from_a_broker_leave_a_node_working() {
 #[test]
 fn damaged_requests_leave_a_publisher_working() {
     for seed in seeds(3) {
-        let (messages, mut random) = (recorded(seed, 0), fastrand::Rng::with_seed(seed));
+        let messages = recorded(seed, 0);
+        let mut random = fastrand::Rng::with_seed(seed);
         let mut node = Lone::new(&with_history(4 * KIB));
         node.publisher.register("b/1", Some(keeping(3)), node.now).unwrap();
         for index in 0..20_000 {
@@ -191,7 +196,8 @@ fn damaged_requests_leave_a_publisher_working() {
 
 #[test]
 fn a_publisher_that_ignores_the_window_cannot_swell_a_blocking_queue() {
-    let (mut node, publisher) = (Lone::new(&blocking(MIB)), node_id(2));
+    let mut node = Lone::new(&blocking(MIB));
+    let publisher = node_id(2);
     node.core.subscribe(&"a".into(), node.now).unwrap();
     let record = Record {
         published: vec![Offer { topic: "a".into(), keep_last: 0, group: "".into() }],
@@ -204,25 +210,26 @@ fn a_publisher_that_ignores_the_window_cannot_swell_a_blocking_queue() {
     node.core.on_change(Change::Present(member), false, node.now);
     node.turn();
     node.core.on_connect(1, &"tcp://10.0.0.2:1".parse().unwrap(), node.now);
-    let (mut records, open) = (
-        Vec::new(),
-        Open {
-            start: (TopicKey(0), 0),
-            kept: 0,
-            newest: 0,
-            keep_last: 0,
-            is_late: false,
-            goes_on: false,
-            version: 1,
-            name: "a",
-        },
-    );
-    (0..100).for_each(|_| record::put(&mut records, 0, &[0; 1000]));
+    let mut records = Vec::new();
+    let open = Open {
+        start: (TopicKey(0), 0),
+        kept: 0,
+        newest: 0,
+        keep_last: 0,
+        is_late: false,
+        goes_on: false,
+        version: 1,
+        name: "a",
+    };
+    for _ in 0..100 {
+        record::put(&mut records, 0, &[0; 1000]);
+    }
     for item in [Item::Unknown, Item::Open(open)]
         .into_iter()
         .chain([Item::Records { time: 0, records: &records }; 1000])
     {
-        let (mut items, mut frame) = (Vec::new(), Vec::new());
+        let mut items = Vec::new();
+        let mut frame = Vec::new();
         item.put(&mut items);
         Batch { publisher, head: Head::default(), group: None, items: &items }.put(&mut frame);
         node.turn();
@@ -241,7 +248,9 @@ fn join(world: &mut World, node: u64) -> ConnId {
     let conn = world.network.borrow_mut().connect(host, 0, [FOREVER; 2]).unwrap();
     let record =
         Record { subscribed: vec!["a".into()], ended: vec!["a".into()], ..Record::default() };
-    let (node, largest, deltas) = (node_id(node), BATCH as u32, &record.encode());
+    let node = node_id(node);
+    let largest = BATCH as u32;
+    let deltas = &record.encode();
     let record = Revision { to: 1, deltas, ..Revision::default() };
     let register =
         Register { node, watches: false, is_gateway: false, largest, cluster: "", record };
@@ -251,10 +260,12 @@ fn join(world: &mut World, node: u64) -> ConnId {
     conn
 }
 
-/// Nodes 0 and 1, on connections 1 and 2. Node 1 has a circuit to node 0, in seat 0.
+/// Nodes 0 and 1, on connections 1 and 2. Node 1 has a circuit to node 0, in slot 0.
 fn with_circuit() -> World {
     let mut world = World::new(0, 1, Limits { largest: MIB, ..TIGHT });
-    (0..2).for_each(|node| _ = join(&mut world, node));
+    for node in 0..2 {
+        join(&mut world, node);
+    }
     say(&mut world, 2, Message::Ask { circuit: circuit(0, 1), request: b"" });
     say(&mut world, 1, Message::Slot { slot: 0, circuit: circuit(1, 1) });
     world
@@ -277,7 +288,7 @@ fn group(ranges: &[(u32, u32)], len: usize) -> Vec<u8> {
 }
 
 #[test]
-fn bad_seats_and_ranges_and_overlong_shares_expel_their_sender() {
+fn bad_slots_and_ranges_and_overlong_shares_expel_their_sender() {
     let parts = [
         group(&[(1, 1)], 0),
         group(&[(0, 2)], 0),
@@ -299,7 +310,7 @@ fn bad_seats_and_ranges_and_overlong_shares_expel_their_sender() {
 }
 
 #[test]
-fn a_flood_of_words_cannot_get_another_node_expelled() {
+fn a_flood_of_control_messages_cannot_get_another_node_expelled() {
     let floods: [fn(u64) -> Message<'static>; 3] = [
         |serial| Message::HangUp { circuit: circuit(0, serial), to_publisher: true },
         |serial| Message::HangUp { circuit: circuit(0, serial), to_publisher: false },
@@ -307,13 +318,15 @@ fn a_flood_of_words_cannot_get_another_node_expelled() {
     ];
     for flood in floods {
         let mut world = with_circuit();
-        (0..600_000).for_each(|serial| say(&mut world, 2, flood(serial)));
+        for serial in 0..600_000 {
+            say(&mut world, 2, flood(serial));
+        }
         assert!(!world.brokers[0].switch.ports().expelled.contains(&1));
     }
 }
 
 #[test]
-fn nor_can_plain_subscribers_that_come_and_go() {
+fn plain_subscribers_that_come_and_go_cannot_get_a_node_expelled() {
     let mut world = World::new(0, 1, TIGHT);
     world.add(&Config { role: Role::Gateway, ..options() });
     world.publisher(&options(), "a");
@@ -324,12 +337,12 @@ fn nor_can_plain_subscribers_that_come_and_go() {
         world.brokers[0].turn(world.now);
     }
     assert!(world.peak() < TIGHT.queue + KIB);
-    let crowd = Message::PlainCount { gateway: world.nodes[0].id, count: 0, topic: "a" }.body();
-    let queued = world.peak() / crowd.len();
+    let count = Message::PlainCount { gateway: world.nodes[0].id, count: 0, topic: "a" }.body();
+    let queued = world.peak() / count.len();
     world.idle(ms(100));
     assert_eq!(
         world.recording,
-        Some(vec![crowd; queued + 1]),
+        Some(vec![count; queued + 1]),
         "all that found no room is told once"
     );
 }
@@ -337,7 +350,9 @@ fn nor_can_plain_subscribers_that_come_and_go() {
 #[test]
 fn a_node_that_asks_without_reading_is_expelled() {
     let mut world = with_circuit();
-    (0..500_000).for_each(|_| say(&mut world, 2, Message::Hello));
+    for _ in 0..500_000 {
+        say(&mut world, 2, Message::Hello);
+    }
     assert_eq!(world.brokers[0].switch.ports().expelled, [2]);
     assert!(world.peak() < 10 * MIB);
 }
@@ -349,7 +364,8 @@ fn last_values_at_the_ends_of_their_ranges_harm_neither_end() {
             let mut world = World::new(0, 1, TIGHT);
             let node = world.add(&options());
             let conn = join(&mut world, 1);
-            let (start, values) = ((TopicKey(u64::MAX), sequence), &vec![0; 12 * count]);
+            let start = (TopicKey(u64::MAX), sequence);
+            let values = &vec![0; 12 * count];
             let keep = Keep {
                 publisher: node_id(1),
                 age: Duration::MAX,
@@ -378,7 +394,8 @@ fn subscribe(node: &mut Lone, conn: ConnId, circuit: Circuit) {
 
 #[test]
 fn a_broker_cannot_name_members_or_circuits_without_end() {
-    let (mut node, record) = (Lone::welcomed(), &Record::default().encode());
+    let mut node = Lone::welcomed();
+    let record = &Record::default().encode();
     for id in 2..2 * MAX_CLIENTS as u64 + 12 {
         node.take(
             1,
@@ -405,7 +422,9 @@ fn a_goodbye_that_was_not_asked_for_is_refused() {
 
 #[test]
 fn a_member_that_is_given_up_is_told_so_by_a_broker_that_has_yet_to_name_it() {
-    let (mut node, member, record) = (Lone::welcomed(), node_id(0), &Record::default().encode());
+    let mut node = Lone::welcomed();
+    let member = node_id(0);
+    let record = &Record::default().encode();
     node.take(
         1,
         Message::Member {

@@ -40,7 +40,8 @@ fn they_come_once_whatever_the_brokers_and_reconnects() {
         let node = world.subscriber(&options(), "a");
         world.link(node).down.rate = 200 * KIB;
         for _ in 0..10 {
-            let (time, broker) = (ms(world.random.u64(..400)), world.random.usize(..3));
+            let time = ms(world.random.u64(..400));
+            let broker = world.random.usize(..3);
             world.idle(time);
             world.cut(node, broker, time);
         }
@@ -86,7 +87,9 @@ fn a_subscriber_that_has_had_the_topic_gets_none() {
     let mut world = World::new(0, 2, ROOMY);
     let node = world.subscriber(&options(), "a");
     leave_behind(&mut world, "a", 3, 100);
-    (0..2).for_each(|broker| world.cut(node, broker, ms(100)));
+    for broker in 0..2 {
+        world.cut(node, broker, ms(100));
+    }
     world.idle(ms(1000));
     assert_eq!(world.tally(node), (23, 0));
 }

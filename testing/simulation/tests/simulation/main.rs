@@ -1,9 +1,9 @@
-//! Whole nodes and brokers on a simulated network. A failing test prints its seed.
+//! Tests of whole nodes and brokers on a simulated network. A failing test prints its seed.
 //!
 //! The `world` drives the real core, publisher, discovery and switch. Its `oracle` knows only what
-//! programs see: it checks each delivery against what was published, and `World::settle` checks
-//! that all is accounted for. `FANWIRE_SEEDS=100` runs a hundred times as many seeds, and
-//! `FANWIRE_SEED=7` starts at that one.
+//! programs see. It checks each delivery against what was published, and `World::settle` checks
+//! that every message is accounted for. `FANWIRE_SEEDS=100` runs a hundred times as many seeds, and
+//! `FANWIRE_SEED=7` starts at that seed.
 
 mod broker;
 mod endings;
@@ -33,7 +33,7 @@ const MIB: usize = 1 << 20;
 const FOREVER: Duration = Duration::from_secs(1_000_000);
 
 const ROOMY: Limits = Limits { queue: 16 * MIB, largest: MIB, kept: 16 * MIB };
-/// The least that a broker can be set to.
+/// The lowest limits that a broker can be given.
 const TIGHT: Limits = Limits { queue: 64 * KIB, largest: BATCH, ..ROOMY };
 
 const fn ms(count: u64) -> Duration {
@@ -42,7 +42,8 @@ const fn ms(count: u64) -> Duration {
 
 fn seeds(count: u64) -> Range<u64> {
     let number = |name| std::env::var(name).ok().map(|text| text.parse::<u64>().unwrap());
-    let (first, factor) = (number("FANWIRE_SEED"), number("FANWIRE_SEEDS"));
+    let first = number("FANWIRE_SEED");
+    let factor = number("FANWIRE_SEEDS");
     let count = factor.map_or(if first.is_some() { 1 } else { count }, |factor| count * factor);
     first.unwrap_or(0)..first.unwrap_or(0) + count
 }
@@ -68,7 +69,7 @@ fn on_group(options: TopicOptions) -> TopicOptions {
     options.group("epgm://239.192.1.1:5555").unwrap()
 }
 
-/// The messages in some whole frames.
+/// Splits whole frames into their messages.
 fn unframe(frames: &[u8]) -> impl Iterator<Item = Vec<u8>> {
     let mut fields = Fields(frames);
     std::iter::from_fn(move || {

@@ -18,15 +18,16 @@ use fanwire_node_proto::{
     Config, Core, Link, NodeEvent, NodeId, NodeStats, Output, Publisher, Wire, own_endpoint,
 };
 
-/// Discovery's datagrams have the number of their sender's moves in the place of a port.
+/// The port of the multicast group's datagrams. Discovery's datagrams use the port for the number
+/// of their sender's changes of address.
 const GROUP_PORT: u16 = u16::MAX;
-/// Before a socket dials again.
+/// A socket waits this long before it dials again.
 const RETRY: Duration = ms(100);
 
 pub(super) struct Node {
     pub(super) id: NodeId,
     pub(super) host: HostId,
-    /// How often its address has changed.
+    /// How often the node's address has changed.
     pub(super) moves: u8,
     liveness: Duration,
     pub(super) core: Core,
@@ -35,12 +36,12 @@ pub(super) struct Node {
     pub(super) dialers: Vec<Dialer>,
     pub(super) listens_to_group: bool,
     woken: Arc<Woken>,
-    /// When it next has something to do. None once it has closed or crashed.
+    /// When the node next has something to do, or `None` once it has closed or crashed.
     pub(super) due: Option<Instant>,
     pub(super) closed: Option<NodeStats>,
 
     pub(super) checkers: Vec<Checker>,
-    /// What each of its checkers reads in a step.
+    /// The most deliveries that each of its checkers reads in one step.
     pub(super) read_limit: usize,
     pub(super) members: BTreeMap<NodeId, Arc<Record>>,
     pub(super) departures: Vec<(NodeId, Reason)>,
@@ -57,7 +58,7 @@ pub(super) struct Dialer {
     pub(super) not_before: Instant,
 }
 
-/// What a node can reach.
+/// The network and the other hosts, as a node sees them during its turn.
 pub(super) struct Surroundings<'a> {
     pub(super) network: &'a mut Network,
     pub(super) hosts: &'a [Place],
@@ -70,11 +71,12 @@ pub(super) struct Place {
     pub(super) moves: u8,
 }
 
-/// What a publisher has sent: on a connection, or else to the group.
+/// The frames that a publisher has sent, each with its connection, or with none if it went to the
+/// group.
 #[derive(Debug, Default)]
 pub(super) struct Sent {
     pub(super) frames: Vec<(Option<ConnId>, Vec<u8>)>,
-    /// The bytes that the group takes until the next step.
+    /// The bytes that the group can still take in this step.
     pub(super) group_room: usize,
 }
 
@@ -85,7 +87,8 @@ fn address(host: HostId, moves: u8) -> SocketAddr {
     ([10, moves, (host >> 8) as u8, host as u8], 7400).into()
 }
 
-/// The host that has had an address, and after how many moves.
+/// Returns the host that an address belongs to, and how often that host had changed its address by
+/// then.
 fn host_at(address: SocketAddr) -> (HostId, u8) {
     let SocketAddr::V4(address) = address else { panic!("the network has no IPv6") };
     (address.ip().to_bits() as usize & 0xFFFF, address.ip().octets()[1])
@@ -131,7 +134,7 @@ impl Node {
         }
     }
 
-    /// Has it take a turn now, unless it has ended.
+    /// Gives the node a turn now, unless it has ended.
     pub(super) fn wake(&mut self, now: Instant) {
         self.due = self.due.map(|_| now);
     }
@@ -165,8 +168,8 @@ impl Node {
             Arrival::Closed(stream, _) => {
                 if let Some(place) = dialer(stream) {
                     let dialer = &mut self.dialers[place];
-                    (dialer.stream, dialer.not_before) =
-                        (None, dialer.not_before.max(now + ms(10)));
+                    dialer.stream = None;
+                    dialer.not_before = dialer.not_before.max(now + ms(10));
                     self.core.on_disconnect(Link::Dialled(stream), now);
                 }
                 self.core.on_disconnect(Link::Accepted(stream), now);
@@ -238,9 +241,9 @@ impl Node {
             }
             Output::HangUp(endpoint) => {
                 let streams = self.dialers.extract_if(.., |dialer| dialer.endpoint == endpoint);
-                streams
-                    .filter_map(|dialer| dialer.stream)
-                    .for_each(|stream| network.close(stream, true));
+                for stream in streams.filter_map(|dialer| dialer.stream) {
+                    network.close(stream, true);
+                }
             }
             Output::Send(conn, frames) => {
                 unframe(&frames).for_each(|it| network.send(conn, true, it))
@@ -267,7 +270,9 @@ impl Node {
         match change {
             Change::Present(Member { id, record, .. }) => {
                 self.members.insert(*id, Arc::clone(record));
-                self.checkers.iter_mut().for_each(|it| it.learn(*id, record));
+                for it in self.checkers.iter_mut() {
+                    it.learn(*id, record);
+                }
             }
             Change::Absent(node, reason) => {
                 self.members.remove(node);

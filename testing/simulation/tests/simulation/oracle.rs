@@ -23,7 +23,7 @@ pub(super) struct Fact {
     pub(super) time: std::time::SystemTime,
 }
 
-/// A value that tells its place among those of its topic. It has at least 8 bytes.
+/// Makes a value that encodes its index among those of its topic. It has at least 8 bytes.
 pub(super) fn value((publisher, topic): &Key, index: usize, len: usize) -> Vec<u8> {
     let mut value =
         vec![
@@ -31,7 +31,9 @@ pub(super) fn value((publisher, topic): &Key, index: usize, len: usize) -> Vec<u
             len
         ];
     // Pieces that change places must not go unnoticed.
-    (0..len).step_by(1000).for_each(|place| value[place] = (place / 1000) as u8);
+    for place in (0..len).step_by(1000) {
+        value[place] = (place / 1000) as u8;
+    }
     value[..8].copy_from_slice(&(index as u64).to_be_bytes());
     value
 }
@@ -78,11 +80,18 @@ impl Checker {
     pub(super) fn new(filter: TopicFilter, reader: Reader, published: &Published) -> Self {
         let wanted = published.iter().filter(|((_, topic), _)| filter.matches(topic));
         let before = wanted.map(|(key, facts)| (key.clone(), facts.len())).collect();
-        let (tallies, coarse, known, last) = Default::default();
-        Self { filter, reader, before, tallies, coarse, known, last }
+        Self {
+            filter,
+            reader,
+            before,
+            tallies: Default::default(),
+            coarse: Default::default(),
+            known: Default::default(),
+            last: Default::default(),
+        }
     }
 
-    /// The node has heard what a member publishes.
+    /// Notes that the node has heard what a member publishes.
     pub(super) fn learn(&mut self, member: NodeId, record: &Record) {
         self.known.extend(record.topics().any(|it| self.filter.matches(it)).then_some(member));
     }
@@ -103,8 +112,8 @@ impl Checker {
         }
     }
 
-    /// A topic of which some message since the subscription is neither delivered nor inside a gap.
-    /// Only a publisher that has stopped, and was never heard of, owes nothing.
+    /// Describes a topic of which some message since the subscription is neither delivered nor
+    /// inside a gap. Only a publisher that has stopped, and was never heard of, owes nothing.
     pub(super) fn unaccounted(
         &self,
         published: &Published,
@@ -115,8 +124,8 @@ impl Checker {
         let forgetful =
             BTreeSet::from_iter(self.coarse.keys().filter(|&&it| may_forget(it, published)));
         for (key, facts) in wanted {
-            let (tally, before) =
-                (self.tallies.get(key).cloned().unwrap_or_default(), self.before(key));
+            let tally = self.tallies.get(key).cloned().unwrap_or_default();
+            let before = self.before(key);
             let end = tally.start.unwrap_or(before) + tally.covered();
             assert!(tally.start.is_none() || end <= facts.len(), "{key:?} has too much: {tally:?}");
             assert!(tally.covered() <= facts.len(), "{key:?} has too much: {tally:?}");
@@ -125,10 +134,10 @@ impl Checker {
             let lacking = facts.get(end.max(if is_running { 0 } else { before })..).unwrap_or(&[]);
             let Some(first) = lacking.first() else { continue };
             let (count, is_open) = self.coarse.get(&key.0).copied().unwrap_or_default();
-            // What a publisher that runs still has must come, whatever gap has said that it might
-            // not.
-            let is_unheard = first.sequence == 0 || tally.delivered == 0;
-            let is_gone = tally.is_open || (is_open && is_unheard) || !self.known.contains(&key.0);
+            // Whatever a running publisher still has must be delivered, even after an open gap.
+            let has_not_begun = first.sequence == 0 || tally.delivered == 0;
+            let is_gone =
+                tally.is_open || (is_open && has_not_begun) || !self.known.contains(&key.0);
             let is_excused = (!is_running && is_gone) || (is_open && forgetful.contains(&key.0));
             let missing = missing.entry(key.0).or_default();
             *missing += if is_excused { 0 } else { lacking.len() };
@@ -147,7 +156,8 @@ impl Checker {
         assert!(gap.lost() > 0 || gap.is_open());
         if gap.is_coarse() {
             let (count, is_open) = self.coarse.entry(gap.publisher()).or_default();
-            (*count, *is_open) = (*count + gap.lost() as usize, *is_open || gap.is_open());
+            *count += gap.lost() as usize;
+            *is_open = *is_open || gap.is_open();
             return;
         }
         assert!(self.filter.matches(gap.topic()));
@@ -160,7 +170,8 @@ impl Checker {
     fn on_message(&mut self, message: &TopicMessage, published: &Published, now: Instant) {
         let key = (message.publisher(), message.topic().into());
         let index = u64::from_be_bytes(*message.value().first_chunk().unwrap()) as usize;
-        let (fact, before) = (published[&key][index], self.before(&key));
+        let fact = published[&key][index];
+        let before = self.before(&key);
         assert!(self.filter.matches(&key.1) && message.value() == value(&key, index, fact.len));
         let name = (message.registration(), message.sequence(), message.time());
         assert_eq!(name, (fact.registration, fact.sequence, fact.time));
@@ -184,7 +195,8 @@ impl Checker {
         let jump = start.and_then(|start| index.checked_sub(start + tally.covered()));
         let is_next = jump.is_some_and(|jump| jump == 0 || tally.is_open || may_jump);
         assert!(is_next, "message {index} of {key:?}, which had {before}, came after {tally:?}");
-        (tally.start, tally.is_open) = (start, false);
+        tally.start = start;
+        tally.is_open = false;
         tally.delivered += 1;
         tally.uncounted += jump.unwrap_or(0);
         tally.kept += usize::from(message.is_kept());

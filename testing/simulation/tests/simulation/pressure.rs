@@ -41,7 +41,9 @@ fn slow_subscribers_hold_up_nobody_and_cost_the_broker_a_bounded_queue() {
 fn a_blocking_publisher_waits_for_a_subscriber_whose_queue_takes_long_to_empty() {
     for seed in seeds(3) {
         let mut world = World::new(seed, 1, TIGHT);
-        (0..3).for_each(|_| _ = world.publisher(&blocking(MIB), "a"));
+        for _ in 0..3 {
+            world.publisher(&blocking(MIB), "a");
+        }
         let slow = world.subscriber(&blocking(MIB), "");
         world.link(slow).down.rate = 200 * KIB;
         world

@@ -15,7 +15,7 @@ use fanwire_broker::switch::Limits;
 use fanwire_node_proto::{Config, Policy, QueueConfig, TopicFilter, TopicOptions};
 
 const TOPICS: [&str; 4] = ["a", "ab", "b/1", "b/2"];
-/// The first two publish, and all subscribe.
+/// The first two nodes publish, and all nodes subscribe.
 const NODES: usize = 3;
 /// Mild troubles are this far apart, since several in a row would add up to a severe one.
 const RESPITE: Duration = Duration::from_secs(5);
@@ -30,7 +30,7 @@ struct Trial {
     struck: [bool; NODES],
     troubled: Instant,
     /// A node whose link is being filled by other traffic, and until when.
-    crowded: Option<(usize, Instant)>,
+    congested: Option<(usize, Instant)>,
     /// When each publisher began to close.
     closed: [Option<Instant>; 2],
     jobs: usize,
@@ -41,7 +41,8 @@ impl Trial {
         let random = &mut fastrand::Rng::with_seed(!seed);
         let policy = [Policy::DropOldest, Policy::Block, Policy::LatestPerTopic][random.usize(..3)];
         let mut size = || [KIB, 8 * KIB, 16 * MIB][random.usize(..3)];
-        let (history_bytes, queue) = (size(), QueueConfig { bytes: size(), policy });
+        let history_bytes = size();
+        let queue = QueueConfig { bytes: size(), policy };
         let linger = (policy != Policy::Block).then_some(ms(1000));
         let config = Config { policy, queue, history_bytes, linger, ..Config::default() };
         let limits = [ROOMY, Limits { kept: KIB, ..TIGHT }][random.usize(..2)];
@@ -62,7 +63,9 @@ impl Trial {
         let topic = keeping([0, 1, 3][random.usize(..3)]);
         let topic = if random.u8(..4) == 0 { on_group(topic) } else { topic };
         for name in TOPICS {
-            (0..2).for_each(|node| world.register(node, name, topic.clone()));
+            for node in 0..2 {
+                world.register(node, name, topic.clone());
+            }
         }
         world.until("the publishers have their subscribers", |world| {
             let has_both =
@@ -77,7 +80,7 @@ impl Trial {
             transit,
             struck: [false; NODES],
             troubled,
-            crowded: None,
+            congested: None,
             closed: [None; 2],
             jobs: 0,
         }
@@ -90,7 +93,9 @@ impl Trial {
             self.world.idle(self.world.step);
         }
         self.world.until("the closing nodes have closed", |world| {
-            world.nodes.iter_mut().for_each(|node| node.read_limit = usize::MAX);
+            for node in world.nodes.iter_mut() {
+                node.read_limit = usize::MAX;
+            }
             (0..2).all(|node| self.closed[node].is_none() || world.nodes[node].due.is_none())
         });
         self.world.settle();
@@ -105,7 +110,8 @@ impl Trial {
     /// What the programs do in one step.
     fn act(&mut self) {
         let random = &mut self.world.random.fork();
-        let (node, topic) = (random.usize(..NODES), TOPICS[random.usize(..TOPICS.len())]);
+        let node = random.usize(..NODES);
+        let topic = TOPICS[random.usize(..TOPICS.len())];
         if !self.is_open(node) {
             return;
         }
@@ -148,20 +154,22 @@ impl Trial {
     }
 
     fn disturb(&mut self) {
-        let (random, world) = (&mut self.world.random.fork(), &mut self.world);
-        if let Some((node, _)) = self.crowded.filter(|&(_, until)| world.now < until) {
+        let random = &mut self.world.random.fork();
+        let world = &mut self.world;
+        if let Some((node, _)) = self.congested.filter(|&(_, until)| world.now < until) {
             // The queue grows by half a second in each second.
-            world.crowd(node, world.step * 3 / 2);
+            world.congest(node, world.step * 3 / 2);
         }
         let is_severe = match random.u8(..200) {
             0..2 => true,
             2..10 if world.now >= self.troubled => false,
             _ => return,
         };
-        let (node, brokers) = (random.usize(..NODES), world.brokers.len());
+        let node = random.usize(..NODES);
+        let brokers = world.brokers.len();
         let time = ms(if is_severe { random.u64(1000..12_000) } else { random.u64(..800) });
-        let (host, other) =
-            (world.nodes[node].host, random.usize(..if brokers > 0 { brokers } else { NODES }));
+        let host = world.nodes[node].host;
+        let other = random.usize(..if brokers > 0 { brokers } else { NODES });
         self.struck[node] |= is_severe;
         self.troubled = self.troubled.max(world.now + time + RESPITE + 12 * self.transit);
         match random.u8(..7) {
@@ -169,7 +177,7 @@ impl Trial {
             2 => world.cut(node, other, time),
             3 => world.isolate(node, time),
             4 if is_severe && node < 2 => {
-                // Its last words go nowhere, unless the cut is over by then.
+                // Its farewell is lost, unless the cut is over by then.
                 world.isolate(node, ms(random.u64(..2) * 1000));
                 world.crash(node);
             }
@@ -181,7 +189,7 @@ impl Trial {
             5 => world.swallow_connections(node),
             _ => {
                 let time = ms(random.u64(..8000));
-                self.crowded = Some((node, world.now + time));
+                self.congested = Some((node, world.now + time));
                 self.troubled += time * 3 / 2;
             }
         }
@@ -191,7 +199,8 @@ impl Trial {
     fn judge(&mut self) {
         let world = &self.world;
         for (subscriber, publisher) in (0..NODES).flat_map(|node| [(node, 0), (node, 1)]) {
-            let (node, id) = (&world.nodes[subscriber], world.nodes[publisher].id);
+            let node = &world.nodes[subscriber];
+            let id = world.nodes[publisher].id;
             if self.struck[subscriber] || self.struck[publisher] || node.due.is_none() {
                 continue;
             }
@@ -248,5 +257,7 @@ impl Trial {
 
 #[test]
 fn no_loss_is_silent_and_no_live_peer_is_taken_for_dead() {
-    seeds(500).for_each(|seed| Trial::new(seed).run());
+    for seed in seeds(500) {
+        Trial::new(seed).run();
+    }
 }

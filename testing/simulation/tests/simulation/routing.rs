@@ -6,20 +6,22 @@ use super::world::World;
 use super::{FOREVER, MIB, ROOMY, ms, options, seeds};
 use fanwire_node_proto::{Config, TopicFilter, TopicOptions};
 
-const AUDIENCE: usize = 8;
+const SUBSCRIBERS: usize = 8;
 
-/// Node 0 publishes so many values in each step. Returns its bytes sent for each byte published.
+/// Node 0 publishes some values in each step. Returns its bytes sent for each byte published.
 fn copies(seed: u64, count: usize, event: impl Fn(&mut World)) -> f64 {
     let mut world = World::new(seed, 3, ROOMY);
     world.publisher(&options(), "a");
     world.link(0).up.rate = 10 * MIB;
-    (0..AUDIENCE).for_each(|_| _ = world.subscriber(&options(), "a"));
+    for _ in 0..SUBSCRIBERS {
+        world.subscriber(&options(), "a");
+    }
     world.idle(ms(500));
     world.run(ms(500), |world| _ = world.publish(0, "a", count, 4000));
     event(&mut world);
     world.run(ms(500), |world| _ = world.publish(0, "a", count, 4000));
     world.settle();
-    assert!((1..=AUDIENCE).all(|node| world.tally(node) == (world.total(), 0)));
+    assert!((1..=SUBSCRIBERS).all(|node| world.tally(node) == (world.total(), 0)));
     world.nodes[0].sent.iter().sum::<usize>() as f64 / (world.total() * 4000) as f64
 }
 
@@ -45,9 +47,12 @@ fn so_it_does_when_the_link_is_saturated() {
 
 #[test]
 fn subscribers_that_are_late_share_one_further_copy_of_what_they_have_missed() {
-    // They miss a fifth of the run, so copies of their own would make it 1.8.
+    // These subscribers miss a fifth of the run, so sending each its own copies would make the
+    // ratio 1.8.
     let delay_half = |world: &mut World| {
-        (1..=AUDIENCE / 2).for_each(|node| world.freeze(world.nodes[node].host, ms(200)));
+        for node in 1..=SUBSCRIBERS / 2 {
+            world.freeze(world.nodes[node].host, ms(200));
+        }
     };
     assert_copies(1, delay_half, 1.45);
 }
@@ -77,12 +82,18 @@ fn publishers_spread_over_the_brokers_and_a_new_one_takes_its_share() {
     for seed in seeds(2) {
         let mut world = World::new(seed, 3, ROOMY);
         world.kill(2, ms(1000));
-        (0..90).for_each(|_| _ = world.publisher(&options(), "a"));
+        for _ in 0..90 {
+            world.publisher(&options(), "a");
+        }
         let subscriber = world.subscriber(&options(), "a");
         let [before, after] = [(); 2].map(|()| {
             world.idle(ms(600));
-            world.nodes.iter_mut().for_each(|node| node.sent.fill(0));
-            (0..90).for_each(|node| _ = world.publish(node, "a", 5, 1000));
+            for node in world.nodes.iter_mut() {
+                node.sent.fill(0);
+            }
+            for node in 0..90 {
+                world.publish(node, "a", 5, 1000);
+            }
             world.idle(ms(300));
             Vec::from_iter((0..90).map(|node| world.busiest(node)))
         });

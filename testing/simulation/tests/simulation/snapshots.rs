@@ -8,7 +8,7 @@ use fanwire_node_proto::{Config, Policy, QueueConfig, TopicFilter};
 
 const SMALL_QUEUE: QueueConfig = QueueConfig { bytes: MIB, policy: Policy::DropOldest };
 
-/// Node 0 keeps one value of 4,000 B on each of so many topics. With a broker, it may be gone.
+/// Node 0 keeps one value of 4,000 B on each of many topics. With a broker, it may be gone.
 fn market(brokers: usize, is_gone: bool, topics: usize) -> World {
     let mut world = World::new(0, brokers, Limits { kept: 256 * MIB, ..ROOMY });
     world.add(&options());
@@ -79,7 +79,8 @@ fn a_snapshot_that_nobody_reads_holds_up_no_other_receiver() {
     for (brokers, is_gone) in PLACES {
         let mut world = market(brokers, is_gone, 5000);
         let late = world.add(&Config { queue: SMALL_QUEUE, ..options() });
-        let (now, unread) = (world.now, TopicFilter::prefix("px/"));
+        let now = world.now;
+        let unread = TopicFilter::prefix("px/");
         let _reader = world.nodes[late].core.add_queue(&unread, SMALL_QUEUE, now).unwrap();
         world.idle(ms(1000));
         for topic in ["px/0", "px/4999"] {

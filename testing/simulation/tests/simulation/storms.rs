@@ -13,7 +13,7 @@ use fanwire_node_proto::{Config, Policy, QueueConfig, TopicFilter, TopicOptions}
 const TOPICS: [&str; 6] = ["a", "ab", "b/1", "b/2", "b/3", "unwanted"];
 const NODES: usize = 4;
 
-/// Chances are for each step.
+/// The settings of a storm. Each chance applies once in each step.
 #[derive(Clone)]
 pub(super) struct Storm {
     pub(super) config: Config,
@@ -72,12 +72,12 @@ impl Storm {
             world.toggle(node, TOPICS[node % 2].into());
         }
         for node in 0..NODES {
-            let (delay, rate) = (
-                Duration::from_micros(world.random.u64(..15_000)),
-                MIB << world.random.usize(1..8),
-            );
+            let delay = Duration::from_micros(world.random.u64(..15_000));
+            let rate = MIB << world.random.usize(1..8);
             let mut link = world.link(node);
-            (link.delay, link.down.rate, link.loss) = (delay, rate, self.loss);
+            link.delay = delay;
+            link.down.rate = rate;
+            link.loss = self.loss;
             link.down.queue = ms(1000);
         }
         if brokers > 0 {
@@ -86,7 +86,9 @@ impl Storm {
         }
         world.idle(ms(1000));
         for topic in TOPICS {
-            (0..2).for_each(|node| world.register(node, topic, self.topic.clone()));
+            for node in 0..2 {
+                world.register(node, topic, self.topic.clone());
+            }
         }
         world.idle(ms(300));
         world
@@ -97,7 +99,8 @@ impl Storm {
         world.run(time, |world| {
             self.disturb(world, &mut draining);
             let random = &mut world.random.fork();
-            let (node, count) = (random.usize(..2), random.usize(..8));
+            let node = random.usize(..2);
+            let count = random.usize(..8);
             let value = |_| {
                 let len = match random.f64() {
                     chance if chance < self.oversized && node == 0 => BATCH + 1,
@@ -111,9 +114,11 @@ impl Storm {
     }
 
     fn disturb(&self, world: &mut World, draining: &mut Option<usize>) {
-        let (random, brokers) = (&mut world.random.fork(), world.brokers.len());
-        let (node, topic, time) =
-            (random.usize(..NODES), TOPICS[random.usize(..4)], ms(random.u64(..600)));
+        let random = &mut world.random.fork();
+        let brokers = world.brokers.len();
+        let node = random.usize(..NODES);
+        let topic = TOPICS[random.usize(..4)];
+        let time = ms(random.u64(..600));
         if random.f64() < self.breaks {
             world.cut(node, random.usize(..if brokers > 0 { brokers } else { NODES }), time);
         }
@@ -152,8 +157,8 @@ impl Storm {
         }
     }
 
-    /// Runs it with many seeds, in the mesh and with brokers. Returns the messages in gaps, apart
-    /// from those that were too large.
+    /// Runs the storm with many seeds, in the mesh and with brokers. Returns the messages in gaps,
+    /// apart from those that were too large.
     fn account(&self, count: u64) -> usize {
         let account = |(seed, brokers)| {
             let mut world = self.start(seed, brokers);

@@ -21,32 +21,32 @@ pub(super) struct World {
     pub(super) random: fastrand::Rng,
     pub(super) now: Instant,
     created: Instant,
-    /// Programs act this often.
+    /// The simulated programs act this often.
     pub(super) step: Duration,
     pub(super) network: Rc<RefCell<Network>>,
     limits: Limits,
-    /// Their hosts come first, and then those of the nodes.
+    /// The brokers have the first hosts of the network, and the nodes have the hosts after those.
     pub(super) brokers: Vec<Broker>,
     pub(super) nodes: Vec<Node>,
     pub(super) published: Published,
     /// The registered topics, each with its registration and its next number.
     registered: BTreeMap<Key, (u64, u64)>,
-    /// The nodes that the group does not reach.
+    /// The nodes that the multicast group does not reach.
     pub(super) deaf: Vec<usize>,
-    /// While there is one, it gets each message that arrives on a connection.
+    /// While this is set, it collects each message that arrives on a connection.
     pub(super) recording: Option<Vec<Vec<u8>>>,
 }
 
 impl World {
     pub(super) fn new(seed: u64, brokers: usize, limits: Limits) -> Self {
-        let (now, mut random) = (Instant::now(), fastrand::Rng::with_seed(seed));
+        let now = Instant::now();
+        let mut random = fastrand::Rng::with_seed(seed);
         let network = Rc::new(RefCell::new(Network::new(seed, now)));
         let broker = |_| {
             let host = network.borrow_mut().add_host();
             Broker::new(random.u64(..), limits, &network, host, now)
         };
         let brokers = (0..brokers).map(broker).collect();
-        let (nodes, published, registered, deaf) = Default::default();
         Self {
             seed,
             random,
@@ -56,10 +56,10 @@ impl World {
             network,
             limits,
             brokers,
-            nodes,
-            published,
-            registered,
-            deaf,
+            nodes: Default::default(),
+            published: Default::default(),
+            registered: Default::default(),
+            deaf: Default::default(),
             recording: None,
         }
     }
@@ -127,32 +127,35 @@ impl World {
         node.publisher.flush(self.now);
         let reader = node.core.add_queue(&filter, queue, self.now).unwrap();
         let mut checker = Checker::new(filter, reader, &self.published);
-        node.members.iter().for_each(|(&member, record)| checker.learn(member, record));
+        for (&member, record) in node.members.iter() {
+            checker.learn(member, record);
+        }
         node.checkers.push(checker);
         node.wake(self.now);
     }
 
-    /// Offers so many values and flushes. Returns how many the history has taken.
+    /// Publishes up to `count` values and flushes. Returns how many the history has taken.
     pub(super) fn publish(&mut self, node: usize, topic: &str, count: usize, len: usize) -> usize {
         self.publish_mixed(node, (0..count).map(|_| (topic, len)))
     }
 
-    /// Offers a value of each topic and size until one is refused, and flushes. Returns how many
+    /// Publishes a value of each topic and size until one is refused, and flushes. Returns how many
     /// were taken.
     pub(super) fn publish_mixed<'a>(
         &mut self,
         node: usize,
         values: impl IntoIterator<Item = (&'a str, usize)>,
     ) -> usize {
-        let (node, at) = (&mut self.nodes[node], self.now);
-        // No two calendars agree, and each runs backwards now and then.
+        let node = &mut self.nodes[node];
+        let at = self.now;
+        // No two nodes' wall clocks agree, and each jumps backwards now and then.
         let time = SystemTime::UNIX_EPOCH
             + Duration::from_nanos(u64::from(node.id) >> 4)
             + ms((at - self.created).as_millis() as u64 % 700);
         let mut take = |&(topic, len): &(&str, usize)| {
             let key = (node.id, topic.into());
-            let (facts, (registration, sequence)) =
-                (self.published.entry(key.clone()).or_default(), self.registered[&key]);
+            let facts = self.published.entry(key.clone()).or_default();
+            let (registration, sequence) = self.registered[&key];
             let value = value(&key, facts.len(), len);
             let publisher = &mut node.publisher;
             if !publisher.try_append(topic, &value)
@@ -199,9 +202,10 @@ impl World {
         self.network.borrow_mut().freeze(host, time);
     }
 
-    /// Cuts a node off from a host for a time, such as a broker's. Their connections are reset.
+    /// Cuts a node off from another host for a time, and resets the connections between them.
     pub(super) fn cut(&mut self, node: usize, host: usize, time: Duration) {
-        let (mut network, own) = (self.network.borrow_mut(), self.nodes[node].host);
+        let mut network = self.network.borrow_mut();
+        let own = self.nodes[node].host;
         let theirs = network.streams_of(host);
         for stream in network
             .streams_of(own)
@@ -215,7 +219,7 @@ impl World {
         }
     }
 
-    /// Cuts a node off from all other hosts for a time. Nothing tells their connections.
+    /// Cuts a node off from all other hosts for a time. Its connections are not told.
     pub(super) fn isolate(&mut self, node: usize, time: Duration) {
         let own = self.nodes[node].host;
         for host in (0..self.brokers.len() + self.nodes.len()).filter(|&host| host != own) {
@@ -223,10 +227,12 @@ impl World {
         }
     }
 
-    /// Nothing passes any more on the connections that a node has to other hosts. New ones work.
+    /// Makes a node's connections to other hosts drop everything silently. New connections work.
     pub(super) fn swallow_connections(&mut self, node: usize) {
         let mut network = self.network.borrow_mut();
-        network.streams_of(self.nodes[node].host).into_iter().for_each(|it| network.swallow(it));
+        for it in network.streams_of(self.nodes[node].host) {
+            network.swallow(it);
+        }
     }
 
     pub(super) fn change_address(&mut self, node: usize) {
@@ -234,25 +240,26 @@ impl World {
         self.nodes[node].change_address(self.now);
     }
 
-    /// Other traffic takes the way to a node for this long.
-    pub(super) fn crowd(&mut self, node: usize, time: Duration) {
+    /// Fills a node's downlink with other traffic for this long.
+    pub(super) fn congest(&mut self, node: usize, time: Duration) {
         self.link(node).down.occupy(self.now, time);
     }
 
-    /// Whether a node has all kept values. Its program is taken to be waiting for that.
+    /// Whether a node has all kept values. Asking tells the node that its program is waiting for
+    /// them.
     pub(super) fn has_snapshot(&mut self, node: usize) -> bool {
         self.nodes[node].wake(self.now);
         self.nodes[node].core.has_snapshot(self.now).unwrap()
     }
 
-    /// When a node last published on its present registration of a topic.
+    /// Returns when a node last published on its present registration of a topic.
     pub(super) fn last_kept(&self, node: usize, topic: &str) -> Option<Instant> {
         let key = (self.nodes[node].id, topic.into());
         self.registered.get(&key).filter(|&&(_, next)| next > 0)?;
         self.published[&key].last().map(|fact| fact.at)
     }
 
-    /// Has the programs `act` in each step of a time.
+    /// Runs for a time, and lets the programs `act` before each step.
     pub(super) fn run(&mut self, time: Duration, mut act: impl FnMut(&mut Self)) {
         for _ in 0..time.div_duration_f64(self.step) as usize {
             act(self);
@@ -277,7 +284,9 @@ impl World {
     /// confirmed.
     #[track_caller]
     pub(super) fn settle(&mut self) {
-        self.nodes.iter_mut().for_each(|node| node.read_limit = usize::MAX);
+        for node in self.nodes.iter_mut() {
+            node.read_limit = usize::MAX;
+        }
         let start = self.now;
         while let Some(open) = self.unsettled() {
             let stats = |world: &mut Self| {
@@ -290,7 +299,9 @@ impl World {
 
     /// Closes all nodes, and checks that the brokers then hold nothing of them.
     pub(super) fn vacate(&mut self) {
-        (0..self.nodes.len()).for_each(|node| self.begin_close(node));
+        for node in 0..self.nodes.len() {
+            self.begin_close(node);
+        }
         self.until("the brokers are vacant", |world| {
             world.nodes.iter().all(|node| node.due.is_none())
                 && world.brokers.iter().all(|it| it.switch.is_vacant())
@@ -304,35 +315,36 @@ impl World {
         stats
     }
 
-    /// The messages that all nodes have published.
+    /// Returns the number of messages that all nodes have published.
     pub(super) fn total(&self) -> usize {
         self.published.values().map(Vec::len).sum()
     }
 
-    /// The messages that a node's programs have got, and those in their gaps.
+    /// Returns the numbers of messages that a node's programs have received, and that their gaps
+    /// have reported lost.
     pub(super) fn tally(&self, node: usize) -> (usize, usize) {
         let sum = self.sum(node, "");
         (sum.delivered, sum.lost)
     }
 
-    /// A node's tallies of the topics with a prefix, together.
+    /// Adds up a node's tallies of the topics with a prefix.
     pub(super) fn sum(&self, node: usize, prefix: &str) -> Tally {
         let sums =
             self.nodes[node].checkers.iter().map(|it| it.sum(|key| key.1.starts_with(prefix)));
         sums.fold(Tally::default(), |sum, other| sum.plus(&other))
     }
 
-    /// The most that has waited for one node at a broker.
+    /// Returns the most bytes that have waited for one node at a broker.
     pub(super) fn peak(&mut self) -> usize {
         self.brokers.iter_mut().map(|broker| broker.switch.ports().peak).max().unwrap_or(0)
     }
 
-    /// What the brokers have reported.
+    /// Returns the troubles that the brokers have reported.
     pub(super) fn troubles(&self) -> Vec<&String> {
         self.brokers.iter().flat_map(|broker| &broker.troubles).collect()
     }
 
-    /// The broker to which a node has sent the most.
+    /// Returns the broker to which a node has sent the most.
     pub(super) fn busiest(&self, node: usize) -> usize {
         (0..self.brokers.len()).max_by_key(|&broker| self.nodes[node].sent[broker]).unwrap()
     }
@@ -388,9 +400,9 @@ impl World {
         }
         for node in &mut self.nodes {
             if self.network.borrow().frozen_until(node.host).is_none() {
-                node.checkers
-                    .iter_mut()
-                    .for_each(|it| it.read(node.read_limit, &self.published, self.now));
+                for it in node.checkers.iter_mut() {
+                    it.read(node.read_limit, &self.published, self.now);
+                }
             }
             if node.is_woken() {
                 node.wake(self.now);
@@ -400,7 +412,8 @@ impl World {
 
     /// Hands out all that has arrived, and gives a turn to everyone who is due.
     fn deliver(&mut self) {
-        let (now, network) = (self.now, Rc::clone(&self.network));
+        let now = self.now;
+        let network = Rc::clone(&self.network);
         for (host, arrival) in std::iter::from_fn(|| network.borrow_mut().poll()) {
             if let (Some(recording), Arrival::Message(.., message)) =
                 (&mut self.recording, &arrival)
@@ -419,10 +432,9 @@ impl World {
         let is_due = |host, due: Option<Instant>| {
             due.is_some_and(|due| due <= now) && network.borrow().frozen_until(host).is_none()
         };
-        self.brokers
-            .iter_mut()
-            .filter(|broker| is_due(broker.host, broker.due))
-            .for_each(|broker| broker.turn(now));
+        for broker in self.brokers.iter_mut().filter(|broker| is_due(broker.host, broker.due)) {
+            broker.turn(now);
+        }
         if !self.nodes.iter().any(|node| is_due(node.host, node.due)) {
             return;
         }

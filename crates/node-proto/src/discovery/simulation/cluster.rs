@@ -33,8 +33,14 @@ pub(super) struct Setup {
 
 impl Default for Setup {
     fn default() -> Self {
-        let (key, seeds, replaces) = Default::default();
-        Self { cluster: "plant", key, beacons: true, seeds, subnets: vec![0], replaces }
+        Self {
+            cluster: "plant",
+            key: Default::default(),
+            beacons: true,
+            seeds: Default::default(),
+            subnets: vec![0],
+            replaces: Default::default(),
+        }
     }
 }
 
@@ -222,7 +228,8 @@ impl Cluster {
     /// Whether each node knows just those on its side, with their records and working addresses.
     pub(super) fn agrees(&self) -> bool {
         let others = |host: &Host| {
-            let (id, side) = (host.id, host.side);
+            let id = host.id;
+            let side = host.side;
             self.running().filter(move |other| other.side == side && other.id != id)
         };
         self.running().all(|host| host.members.len() == others(host).count())

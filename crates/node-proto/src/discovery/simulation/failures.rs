@@ -10,7 +10,9 @@ fn every_survivor_reports_the_dead_within_five_seconds() {
         let (size, dead) = [(50, 1), (50, 10), (2, 1), (5, 4), (50, 40)][seed as usize % 5];
         let mut cluster = settled(seed, size);
         cluster.loss = if seed % 2 == 0 { 0.0 } else { 0.05 };
-        (0..dead).for_each(|node| cluster.kill(node));
+        for node in 0..dead {
+            cluster.kill(node);
+        }
         cluster.converge(secs(5));
         cluster.run(secs(3));
         for host in cluster.running() {
@@ -36,7 +38,8 @@ fn nobody_departs_in_ten_minutes_of_loss_and_stalls() {
         let mut cluster = settled(seed, size);
         cluster.loss = 0.05;
         for _ in 0..600 * size / 2 {
-            let (node, time) = (cluster.random.usize(..size), cluster.random.u64(50..500));
+            let node = cluster.random.usize(..size);
+            let time = cluster.random.u64(50..500);
             cluster.stall(node, ms(time));
             cluster.run(secs(2) / size as u32);
         }
@@ -63,12 +66,17 @@ fn partitions_heal() {
     for seed in 0..48 {
         let setup = if seed % 2 == 0 { Setup::default() } else { Setup::seeded([0]) };
         let mut cluster = settled_with(seed, 30, &setup);
-        let (cut, time) = ([15, 1, 4][seed as usize % 3], [1, 2, 3, 4, 8, 18, 25, 180]);
+        let cut = [15, 1, 4][seed as usize % 3];
+        let time = [1, 2, 3, 4, 8, 18, 25, 180];
         let time = secs(time[seed as usize / 6]);
-        cluster.hosts[30 - cut..].iter_mut().for_each(|host| host.side = 1);
+        for host in cluster.hosts[30 - cut..].iter_mut() {
+            host.side = 1;
+        }
         cluster.run(time);
         assert!(time < secs(8) || cluster.agrees());
-        cluster.hosts.iter_mut().for_each(|host| host.side = 0);
+        for host in cluster.hosts.iter_mut() {
+            host.side = 0;
+        }
         cluster.converge(secs(4));
         cluster.run(secs(3));
         let departures = cluster.departures();

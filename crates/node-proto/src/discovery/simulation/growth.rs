@@ -2,14 +2,17 @@
 
 use super::*;
 
-/// The mean of the bytes that each node has sent and received since the last call, and the most.
+/// Returns the mean and the maximum of the bytes that each node has sent and received since the
+/// last call.
 fn traffic(cluster: &mut Cluster) -> (usize, usize) {
     let bytes: Vec<_> = cluster.running().map(|host| host.bytes).collect();
-    cluster.hosts.iter_mut().for_each(|host| host.bytes = 0);
+    for host in cluster.hosts.iter_mut() {
+        host.bytes = 0;
+    }
     (bytes.iter().sum::<usize>() / bytes.len(), bytes.into_iter().max().unwrap_or(0))
 }
 
-/// The same for each second, once the cluster has gone quiet.
+/// Like `traffic`, but for one second after the cluster has gone quiet.
 fn idle_traffic(cluster: &mut Cluster) -> (usize, usize) {
     cluster.run(secs(20));
     traffic(cluster);
@@ -25,7 +28,9 @@ fn an_idle_node_uses_little_traffic() {
             let mut cluster = settled_with(1, size, &Setup { key: Some([1; 32]), ..setup });
             let (_, most) = idle_traffic(&mut cluster);
             assert!(most < 1400, "{most} B/s among {size}");
-            (0..size / 5).for_each(|node| cluster.kill(node));
+            for node in 0..size / 5 {
+                cluster.kill(node);
+            }
             let (_, most) = idle_traffic(&mut cluster);
             assert!(most < 1400, "{most} B/s among {size}, after deaths");
         }

@@ -1,4 +1,4 @@
-//! Packets that must not make a member.
+//! Tests of packets that must not make a member.
 
 use fanwire_core::Reason;
 
@@ -16,7 +16,7 @@ fn keyed(key: u8) -> Setup {
     Setup { key: Some([key; 32]), ..Setup::default() }
 }
 
-/// A cluster, and packets of every kind from nodes that have come and gone.
+/// Returns a cluster, and recorded packets of every kind from nodes that have come and gone.
 fn recorded(seed: u64, setup: &Setup) -> (Cluster, Vec<(usize, Datagram)>) {
     let mut cluster = settled_with(seed, 4, setup);
     cluster.recording = Some(Vec::new());
@@ -37,7 +37,9 @@ fn clusters_on_one_network_stay_apart() {
     cluster.start_many(5, &other, ms(5));
     cluster.run(secs(30));
     assert!(cluster.running().all(|host| host.refusal.is_none()));
-    cluster.hosts[5..].iter_mut().for_each(|host| host.side = 1);
+    for host in cluster.hosts[5..].iter_mut() {
+        host.side = 1;
+    }
     assert!(cluster.agrees());
     assert!(cluster.running().all(|host| host.discovery().counters().malformed == 0));
 }
@@ -110,7 +112,7 @@ fn a_flood_of_strangers_keeps_no_newcomer_out_and_no_record_back() {
         (hello, &Setup::default()),
     ] {
         let mut cluster = settled(1, 2);
-        // Ten thousand a second, for five seconds.
+        // The strangers come at ten thousand a second, for five seconds.
         for stranger in 0..50_000 {
             let bytes =
                 Envelope::new(setup.cluster, None, NodeId(stranger)).close(&packet).unwrap();
@@ -141,7 +143,7 @@ fn damaged_packets_do_no_lasting_harm() {
             if random.u8(..8) == 0 {
                 bytes.truncate(random.usize(..bytes.len()));
             }
-            // It would be dropped as a replay before it is looked at.
+            // Without this, the packet would be dropped as a replay before it is parsed.
             cluster.with(node, |discovery, _| {
                 if !is_keyed {
                     for (_, peer) in discovery.peers.iter_mut() {

@@ -66,7 +66,9 @@ fn any_member_will_do_as_a_seed() {
 fn a_newcomer_joins_after_the_first_seeds_have_died() {
     for seed in 0..10 {
         let mut cluster = settled_with(seed, 30, &Setup::seeded([0, 1]));
-        (0..2).for_each(|node| cluster.kill(node));
+        for node in 0..2 {
+            cluster.kill(node);
+        }
         cluster.start(&Setup::seeded([0, 1, 17]));
         cluster.run(ms(100));
         assert_eq!(cluster.hosts[30].members.len(), 28);

@@ -19,7 +19,7 @@ const fn secs(count: u64) -> Duration {
     Duration::from_secs(count)
 }
 
-/// Nodes that have found each other by beacons, and have gone quiet.
+/// Returns a cluster whose nodes have found each other by beacons, and have gone quiet.
 fn settled(seed: u64, size: usize) -> Cluster {
     settled_with(seed, size, &Setup::default())
 }

@@ -65,7 +65,8 @@ fn a_node_is_a_member_while_its_record_keeps_changing() {
 fn a_long_record_that_keeps_changing_is_learnt_over_a_long_link_and_then_costs_little() {
     for (seed, latency) in [(0, 20), (1, 300)] {
         let mut cluster = Cluster::new(seed);
-        (cluster.latency, cluster.loss) = (ms(latency), 0.01);
+        cluster.latency = ms(latency);
+        cluster.loss = 0.01;
         cluster.start(&Setup::default());
         let offers = (0..5000).map(|topic| offer(format!("plant/line/{topic}/temperature")));
         cluster.change_record(0, |record| record.published.extend(offers));
@@ -80,7 +81,8 @@ fn a_long_record_that_keeps_changing_is_learnt_over_a_long_link_and_then_costs_l
             }
         };
         churn(&mut cluster, 0..latency);
-        let (bytes, end) = (cluster.hosts[1].bytes, latency + 100);
+        let bytes = cluster.hosts[1].bytes;
+        let end = latency + 100;
         churn(&mut cluster, latency..end);
         let record = &cluster.hosts[1].members[&cluster.hosts[0].id].record;
         let job: u64 = record.published[0].topic["job/".len()..].parse().unwrap();

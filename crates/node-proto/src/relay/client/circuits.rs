@@ -53,9 +53,9 @@ impl Circuits {
     }
 
     pub(super) fn on_disconnect(&mut self, conn: ConnId, subscriber: &mut Subscriber) {
-        Vec::from_iter(self.states.keys().copied())
-            .into_iter()
-            .for_each(|node| self.on_gone(conn, node, subscriber));
+        for node in Vec::from_iter(self.states.keys().copied()) {
+            self.on_gone(conn, node, subscriber);
+        }
     }
 
     pub(super) fn on_gone(&mut self, conn: ConnId, node: NodeId, subscriber: &mut Subscriber) {
@@ -70,7 +70,8 @@ impl Circuits {
 
     pub(super) fn on_hang_up(&mut self, node: NodeId, subscriber: &mut Subscriber, now: Instant) {
         let Some(state) = self.states.get_mut(&node) else { return };
-        (state.circuit, state.paused_until) = (None, Some(now + PAUSE));
+        state.circuit = None;
+        state.paused_until = Some(now + PAUSE);
         subscriber.disconnect(node);
     }
 
@@ -123,7 +124,8 @@ impl Circuits {
             let is_needed = is_matched || subscriber.follows(node);
             let state = self.states.entry(node).or_default();
             self.groups_have_changed |= state.groups != groups;
-            (state.is_matched, state.groups) = (is_matched, groups);
+            state.is_matched = is_matched;
+            state.groups = groups;
             let rank = |conn: &ConnId| {
                 brokers.get(*conn).map(|broker| (!broker.is_draining, score(node, broker.id)))
             };

@@ -49,8 +49,13 @@ pub(super) struct Entry {
 
 impl MemberList {
     pub(super) fn new(liveness: Duration) -> Self {
-        let (entries, missing, closed, passed_over) = Default::default();
-        Self { liveness, entries, missing, closed, passed_over }
+        Self {
+            liveness,
+            entries: Default::default(),
+            missing: Default::default(),
+            closed: Default::default(),
+            passed_over: Default::default(),
+        }
     }
 
     pub(super) fn get(&self, node: NodeId) -> Option<&Entry> {
@@ -89,7 +94,8 @@ impl MemberList {
         node: NodeId,
         revision: Revision<'_>,
     ) -> Result<Option<Arc<Record>>, ParseError> {
-        let (entry, Revision { from, to, deltas, .. }) = (self.entries.get(&node), revision);
+        let entry = self.entries.get(&node);
+        let Revision { from, to, deltas, .. } = revision;
         if entry.is_none() && self.closed.contains(&node) {
             return Ok(None);
         }
@@ -105,7 +111,8 @@ impl MemberList {
         let record = record.map(|record| record.ok_or(ParseError::Malformed)).transpose()?;
         self.missing.remove(&node);
         let entry = self.entries.entry(node).or_insert_with(|| {
-            let (member, brokers) = (Member::unplaced(node, Arc::default()), SmallVec::new());
+            let member = Member::unplaced(node, Arc::default());
+            let brokers = SmallVec::new();
             Entry { member, version: 0, brokers, has_said_goodbye: false, reason: None }
         });
         if !entry.brokers.contains(&conn) {
@@ -118,9 +125,12 @@ impl MemberList {
 
     /// Notes that a node has sent its farewell. Returns whether the node is a member.
     pub(super) fn on_farewell(&mut self, node: NodeId, farewell: &Farewell, now: Instant) -> bool {
-        self.missing.entry(node).and_modify(|deadline| *deadline = now);
+        if let Some(deadline) = self.missing.get_mut(&node) {
+            *deadline = now;
+        }
         let Some(entry) = self.entries.get_mut(&node) else { return false };
-        (entry.has_said_goodbye, entry.reason) = (true, Some(farewell.reason()));
+        entry.has_said_goodbye = true;
+        entry.reason = Some(farewell.reason());
         true
     }
 
@@ -161,7 +171,7 @@ impl MemberList {
     /// need time to find it too.
     pub(super) fn renew(&mut self, now: Instant) {
         for (node, deadline) in
-            self.missing.iter_mut().filter(|(it, _)| !self.entries[it].has_said_goodbye)
+            self.missing.iter_mut().filter(|(node, _)| !self.entries[node].has_said_goodbye)
         {
             *deadline = now + connecting_time(self.liveness, self.entries[node].member.round_trip);
         }

@@ -1,71 +1,75 @@
-//! Closing a node: it delivers for as long as that makes progress, and stays for subscribers that may still
-//! be on their way.
+//! Decides how long a closing node lingers. It keeps delivering for as long as that makes progress,
+//! and waits for subscribers that may still be on their way.
 
 use std::time::{Duration, Instant};
 
 use crate::config::{LINGER, connecting_time};
 use crate::first_contact::FirstContact;
-use crate::publisher::Prospects;
+use crate::publisher::DeliveryState;
 use crate::{Config, NodeStats};
 
-/// A node that has published and met nobody stays until it is this old, since it may be the seed of
-/// others, which try it only now and then.
-const LONELY: Duration = Duration::from_millis(600);
-/// One that has published also stays this long for a subscription that is on its way.
+/// A node that has published and met nobody stays until it is this old. It may be the seed of other
+/// nodes, which try it only now and then.
+const MIN_AGE_ALONE: Duration = Duration::from_millis(600);
+/// A node that has published also stays this long for a subscription that may be on its way.
 const TRANSIT: Duration = Duration::from_millis(10);
-/// How often the time alone can change the answer.
-pub(crate) const GLANCE: Duration = Duration::from_millis(5);
+/// A lingering node checks this often whether it has waited enough.
+pub(crate) const POLL_INTERVAL: Duration = Duration::from_millis(5);
 
 #[derive(Debug)]
-pub(crate) struct Delivering {
-    born: Instant,
+pub(crate) struct Lingering {
+    created: Instant,
     began: Instant,
     linger: Option<Duration>,
     liveness: Duration,
-    /// When the unconfirmed messages or the confirmed bytes last changed, and their numbers.
+    /// When `progress` last changed.
     progressed: Instant,
+    /// The number of unconfirmed messages, and the number of confirmed bytes.
     progress: Option<(u64, u64)>,
 }
 
-impl Delivering {
-    pub(crate) fn new(born: Instant, config: &Config, now: Instant) -> Self {
+impl Lingering {
+    pub(crate) fn new(created: Instant, config: &Config, now: Instant) -> Self {
         let Config { linger, liveness, .. } = *config;
-        Self { born, began: now, linger, liveness, progressed: now, progress: None }
+        Self { created, began: now, linger, liveness, progressed: now, progress: None }
     }
 
-    /// Whether to stop waiting. A node `is_alone` if it is in the mesh and knows no other.
+    /// Whether the node can stop waiting. It `is_alone` if it is in the mesh and knows no other
+    /// node.
     pub(crate) fn is_over(
         &mut self,
         stats: &NodeStats,
-        prospects: Prospects,
+        delivery_state: DeliveryState,
         contact: &FirstContact,
         is_alone: bool,
         now: Instant,
     ) -> bool {
-        let progress = (stats.unconfirmed, prospects.confirmed);
+        let progress = (stats.unconfirmed, delivery_state.confirmed);
         if self.progress.replace(progress) != Some(progress) {
             self.progressed = now;
         }
-        self.progressed = self.progressed.max(contact.made.unwrap_or(self.born));
-        // A program that has shortened the linger time is in a hurry.
+        self.progressed = self.progressed.max(contact.made.unwrap_or(self.created));
+        // The node waits for its first contact, unless the program has shortened the linger time
+        // and so is in a hurry.
         if stats.published > 0
             && contact.is_under_way(now)
-            && self.linger.is_none_or(|it| it >= LINGER)
+            && self.linger.is_none_or(|linger| linger >= LINGER)
         {
             return false;
         }
-        let is_lonely = is_alone && stats.transmitted == 0 && now < self.born + LONELY;
-        let is_early = now < self.began + TRANSIT || now < prospects.forming || is_lonely;
-        let called = prospects.renewed.map_or(self.began, |renewed| renewed.max(self.began));
-        let connecting = connecting_time(self.liveness, prospects.round_trip);
+        let is_lonely = is_alone && stats.transmitted == 0 && now < self.created + MIN_AGE_ALONE;
+        let is_early = now < self.began + TRANSIT || now < delivery_state.forming || is_lonely;
+        let called = delivery_state.renewed.map_or(self.began, |renewed| renewed.max(self.began));
+        let connecting = connecting_time(self.liveness, delivery_state.round_trip);
         let is_awaited = is_early || (stats.unreached_subscribers > 0 && now < called + connecting);
-        // A subscriber that has yet to connect needs several round trips before it can confirm anything.
+        // A subscriber that has yet to connect needs several round trips before it can confirm
+        // anything.
         let trips = if stats.unreached_subscribers > 0 { 12 } else { 2 };
         let has_lingered = |linger: Duration| {
-            (now - self.progressed).saturating_sub(trips * prospects.round_trip) >= linger
+            (now - self.progressed).saturating_sub(trips * delivery_state.round_trip) >= linger
         };
         stats.published == 0
-            || (stats.unconfirmed == prospects.forsaken && !is_awaited)
+            || (stats.unconfirmed == delivery_state.undeliverable && !is_awaited)
             || self.linger.is_some_and(has_lingered)
     }
 }

@@ -2,13 +2,13 @@
 
 use std::time::Duration;
 
+use crate::encoding::{Fields, Put};
 use crate::protocol::farewell::Farewell;
 use crate::protocol::item::{Item, Open, Piece, RecordWriter, Synced};
 use crate::protocol::request::{
     Ack, FilterChange, Hello, Replay, Request, Resume, Subscribe, Want,
 };
-use crate::protocol::{Batch, Head, Unread, Urgency, record};
-use crate::wire::{Fields, Put};
+use crate::protocol::{Batch, Head, ParseError, Urgency, record};
 use crate::{NodeId, TopicFilter, TopicKey};
 
 /// Spaces are left out.
@@ -62,15 +62,16 @@ fn batches() {
         ),
     ];
     for (urgency, group, start) in cases {
-        let (head, bytes, mut out) =
-            (Head { urgency, clock: 5 }, hex(&format!("{start} ff")), Vec::new());
+        let head = Head { urgency, clock: 5 };
+        let bytes = hex(&format!("{start} ff"));
+        let mut out = Vec::new();
         Batch { publisher: NodeId(7), head, group, items: &[255] }.put(&mut out);
         assert_eq!(out, frame(&bytes));
         let read = Batch::parse(&bytes).unwrap();
         assert_eq!((read.publisher, read.head), (NodeId(7), head));
         assert_eq!((read.group, read.items), (group, &[255][..]));
         for end in 0..bytes.len() - 1 {
-            assert_eq!(Batch::parse(&bytes[..end]).err(), Some(Unread::Malformed));
+            assert_eq!(Batch::parse(&bytes[..end]).err(), Some(ParseError::Malformed));
         }
     }
 }
@@ -118,7 +119,8 @@ fn items() {
         (Item::Farewell(FAREWELL), "0c 00000009 ac02 01 02 00000003 01"),
     ];
     for (item, bytes) in cases {
-        let (bytes, mut out) = (hex(bytes), Vec::new());
+        let bytes = hex(bytes);
+        let mut out = Vec::new();
         item.put(&mut out);
         assert_eq!(out, bytes, "{item:?}");
         let parse = |body: &[u8]| {
@@ -133,7 +135,8 @@ fn items() {
 
 #[test]
 fn records_share_an_item_while_their_time_is_the_same() {
-    let (mut writer, mut out) = (RecordWriter::default(), Vec::new());
+    let mut writer = RecordWriter::default();
+    let mut out = Vec::new();
     for (time, topic, value) in [(1, 7, &b"v"[..]), (1, 0, b""), (2, 7, b"vw")] {
         writer.begin(&mut out, time);
         record::put(&mut out, topic, value);
@@ -208,7 +211,7 @@ fn requests() {
         assert_eq!(Request::parse(&bytes).as_ref(), Ok(&request));
         assert_eq!(Request::parse(&[&bytes[..], b"later"].concat()), Ok(request));
         assert!(
-            (0..bytes.len()).all(|end| Request::parse(&bytes[..end]) == Err(Unread::Malformed))
+            (0..bytes.len()).all(|end| Request::parse(&bytes[..end]) == Err(ParseError::Malformed))
         );
     }
 }
@@ -224,10 +227,10 @@ fn a_later_kind_of_item_is_passed_over() {
 #[test]
 fn other_kinds_and_versions_are_told_from_malformed_messages() {
     let cases = [
-        ("0202 63 00", Unread::OtherKind),
-        ("0201 01 00", Unread::OtherVersion(1)),
-        ("0203 03 00", Unread::OtherVersion(3)),
-        ("0302 01 00", Unread::Malformed),
+        ("0202 63 00", ParseError::OtherKind),
+        ("0201 01 00", ParseError::OtherVersion(1)),
+        ("0203 03 00", ParseError::OtherVersion(3)),
+        ("0302 01 00", ParseError::Malformed),
     ];
     for (message, why) in cases {
         assert_eq!(Request::parse(&hex(message)), Err(why));

@@ -1,26 +1,29 @@
-//! The logic of Fanwire's nodes and brokers, with no I/O, no threads and no clock.
+//! The logic of Fanwire's nodes, with no I/O, no threads and no clock.
 //!
 //! This crate is internal to Fanwire and has no stable API; programs use the `fanwire` crate.
 //!
-//! A node is three state machines, which a driver gives bytes and the time:
+//! A node is three state machines, to which a driver gives bytes and the time:
 //!
-//! - The [`Publisher`] keeps the history and serves subscribers from it. It is apart from the rest so
-//!   that publishing waits for nothing that the node receives.
-//! - The [`Core`] joins everything else: the subscriptions, the connections in the mesh or to brokers,
-//!   the requests for the publisher, and closing.
-//! - [`discovery`] finds the members of the mesh. It is apart so that no amount of data can delay it.
+//! - The [`Publisher`] keeps the history and serves subscribers from it. It is separate so that
+//!   publishing never waits for what the node receives.
+//! - The [`Core`] has the subscriptions and the connections, in the mesh or to brokers. It passes
+//!   requests on to the publisher, and closes the node.
+//! - [`discovery`] finds the members of the mesh. It is separate so that no amount of data can
+//!   delay it.
 //!
-//! The node's threads, the simulator and the fuzzer are all drivers of these three. A broker drives a
-//! [`relay::Switch`].
+//! The node's threads, the simulation and the fuzzer all drive these same three. The messages that
+//! nodes exchange are in [`protocol`], which the broker uses too.
 
 #![forbid(unsafe_code)]
 
 pub mod about;
+mod announcer;
 mod closing;
 mod config;
 mod core;
 pub mod delivery;
 pub mod discovery;
+pub mod encoding;
 mod event;
 mod fair_share;
 mod first_contact;
@@ -33,17 +36,15 @@ mod mesh;
 mod output;
 pub mod protocol;
 mod publisher;
-pub mod relay;
-#[cfg(test)]
-mod simulation;
+mod relay;
 mod spool;
 pub mod status;
 mod subscriber;
-mod topic;
-mod wire;
+pub mod topic;
 
 pub use crate::config::{Config, HostClock, Policy, QueueConfig, Role, TopicOptions};
 pub use crate::core::Core;
+pub use crate::encoding::{Position, TopicKey};
 pub use crate::event::NodeEvent;
 pub use crate::id::NodeId;
 pub use crate::info::{NodeInfo, NodeStats, TopicInfo};
@@ -51,4 +52,3 @@ pub use crate::output::{Link, Output, own_endpoint, shared_endpoint};
 pub use crate::protocol::farewell::Farewells;
 pub use crate::publisher::{Now, Publisher, Wire};
 pub use crate::topic::{TopicFilter, check_name, is_name};
-pub use crate::wire::{Position, TopicKey};

@@ -27,7 +27,7 @@ use fanwire_sys::process::Incarnation;
 
 pub use fanwire_node_proto::delivery::{Delivery, TopicGap, TopicMessage};
 pub use fanwire_node_proto::{
-    NodeEvent, NodeId, NodeInfo, NodeStats, TopicFilter, TopicInfo, TopicOptions, relay,
+    NodeEvent, NodeId, NodeInfo, NodeStats, TopicFilter, TopicInfo, TopicOptions,
 };
 
 pub use crate::monitor::NodeMonitor;

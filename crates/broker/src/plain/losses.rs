@@ -1,12 +1,12 @@
-//! What the broker's log says of plain publishers' messages that did not get through.
+//! Counts the messages of plain publishers that did not get through, for the broker's log.
 
 use std::collections::BTreeMap;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Loss {
-    /// Counted in messages.
+    /// A publisher has reported messages lost. This is counted in messages.
     Reported,
-    /// Counted in gaps.
+    /// A publisher has reported a gap of unknown size. This is counted in gaps.
     Unknown,
     Size,
     Form,
@@ -25,17 +25,17 @@ impl Losses {
         *total = total.saturating_add(count);
     }
 
-    /// A line for each cause.
+    /// Returns a line of text for each cause, and resets the counts.
     pub(super) fn take(&mut self) -> impl Iterator<Item = String> {
         std::mem::take(&mut self.0).into_iter().map(|(loss, count)| {
-            let unheard = format!("{count} messages of plain publishers did not reach the nodes");
+            let not_forwarded = format!("{count} messages of plain publishers did not reach the nodes");
             match loss {
                 Loss::Reported => format!("plain publishers report {count} messages lost, of which nodes cannot be told"),
                 Loss::Unknown => format!("plain publishers had {count} gaps of unknown size, of which nodes cannot be told"),
                 Loss::Size => format!("{count} messages of plain publishers were over the size limit, and became gaps"),
-                Loss::Form => format!("{unheard}, which take a topic of text and one value"),
-                Loss::Topics => format!("{unheard}, since they have had over 65,536 topics within a minute"),
-                Loss::Gateway => format!("{unheard}, since the gateway to those has failed"),
+                Loss::Form => format!("{not_forwarded}, which take a topic of text and one value"),
+                Loss::Topics => format!("{not_forwarded}, since they have had over 65,536 topics within a minute"),
+                Loss::Gateway => format!("{not_forwarded}, since the gateway to those has failed"),
             }
         })
     }

@@ -1,8 +1,9 @@
-//! Plain ZeroMQ sockets at a broker.
+//! Serves plain ZeroMQ sockets at a broker.
 //!
-//! Between themselves it is a proxy. To the nodes, one more node stands for them all: the gateway, which
-//! starts when it is first needed. `inflow` publishes there what plain publishers send, and `outflow`
-//! subscribes there to what plain subscribers want.
+//! Between plain sockets, the broker is a proxy. Towards the nodes, one more node stands for all
+//! plain sockets. That is the **gateway**, which starts when it is first needed. Through it,
+//! `inflow` publishes what plain publishers send, and `outflow` subscribes to what plain
+//! subscribers want.
 
 mod batch;
 mod inflow;
@@ -15,25 +16,29 @@ use std::mem;
 use std::task::Waker;
 use std::time::{Duration, Instant};
 
-use fanwire_node::relay::{Limits, NODES_PREFIX, Switch};
 use fanwire_node::{Node, NodeOptions, backstage};
+use fanwire_node_proto::protocol::NODES_PREFIX;
 use fanwire_socket::inner::{AnySocket, PeerSender, frames_of, size_of_gap};
 use fanwire_socket::{Endpoint, Error, Message, PeerId};
 use fanwire_zmtp::Gap;
 use foldhash::{HashMap, HashSet};
 
 use crate::ports::Sockets;
+use crate::switch::{Limits, Switch};
 use batch::Batch;
 use inflow::Inflow;
 use losses::{Loss, Losses};
 use outflow::Outflow;
 
-/// The most prefixes of one plain subscriber, and the most bytes in them.
+/// The most prefixes of one plain subscriber.
 const MAX_PREFIXES: usize = 65_536;
+/// The most bytes in the prefixes of one plain subscriber.
 const MAX_PREFIX_BYTES: usize = 1 << 20;
-/// Past so many subscriptions of all clients, plain publishers are asked for everything, for good.
-const MAX_WISHES: usize = 1_000_000;
-/// A node subscribes before it says hello, and would meanwhile count as a plain subscriber.
+/// Once all clients together have more subscriptions than this, plain publishers are asked for
+/// everything from then on.
+const MAX_SUBSCRIPTIONS: usize = 1_000_000;
+/// A client that subscribes like a node has this long to say hello. After that it counts as a plain
+/// subscriber.
 const HELLO_TIME: Duration = Duration::from_secs(1);
 const REPORT_PERIOD: Duration = Duration::from_secs(10);
 
@@ -46,22 +51,31 @@ pub(crate) struct Plain {
     subscribers: HashMap<PeerId, Prefixes>,
     /// The changes of subscription that have come in this turn.
     changes: Vec<Change>,
-    /// The prefixes that clients have withdrawn in this turn. Publishers hear of those last, so that
-    /// the stream has no hole where one client takes a prefix over from another.
+    /// The prefixes that clients have withdrawn in this turn. Publishers hear of those last, so
+    /// that the stream has no hole where one client takes a prefix over from another.
     withdrawn: Vec<Box<[u8]>>,
-    /// Those who have subscribed as nodes do, and when that is to count.
-    strangers: HashMap<PeerId, Instant>,
-    /// The number and the size of all clients' subscriptions.
-    wishes: usize,
-    wish_bytes: usize,
+    /// The clients that have subscribed like nodes, each with the time at which it counts as a
+    /// plain subscriber.
+    possible_nodes: HashMap<PeerId, Instant>,
+    /// The number of all clients' subscriptions.
+    subscriptions: usize,
+    /// The size of all clients' subscriptions.
+    subscription_bytes: usize,
     asks_for_all: bool,
     losses: Losses,
     next_report: Instant,
     troubles: Vec<String>,
 }
 
-/// Whether a plain subscriber wants a prefix from now on.
-type Change = (PeerId, bool, Box<[u8]>);
+/// Whether a client starts or stops wanting a prefix.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Demand {
+    Subscribe,
+    Unsubscribe,
+}
+
+/// A change in one plain subscriber's prefixes.
+type Change = (PeerId, Demand, Box<[u8]>);
 
 #[derive(Debug, Default)]
 struct Prefixes {
@@ -77,7 +91,7 @@ struct Gateway {
 }
 
 impl Plain {
-    /// The gateway connects to `inside`, and has `waker` woken when it has messages.
+    /// The gateway will connect to `inside`, and will wake `waker` when it has messages.
     pub(crate) fn new(sender: PeerSender, inside: Endpoint, limits: Limits, waker: Waker) -> Self {
         Self {
             out: Batch::new(sender),
@@ -87,9 +101,9 @@ impl Plain {
             subscribers: HashMap::default(),
             changes: Vec::new(),
             withdrawn: Vec::new(),
-            strangers: HashMap::default(),
-            wishes: 0,
-            wish_bytes: 0,
+            possible_nodes: HashMap::default(),
+            subscriptions: 0,
+            subscription_bytes: 0,
             asks_for_all: false,
             losses: Losses::default(),
             next_report: Instant::now(),
@@ -97,7 +111,7 @@ impl Plain {
         }
     }
 
-    /// A plain publisher has sent a message.
+    /// Forwards a message that a plain publisher has sent.
     #[inline]
     pub(crate) fn on_message(
         &mut self,
@@ -105,15 +119,16 @@ impl Plain {
         switch: &Switch<Sockets>,
         now: Instant,
     ) {
-        let (frames, largest) = (frames_of(&message), self.gateway.largest);
+        let frames = frames_of(&message);
+        let largest = self.gateway.largest;
         let is_too_large = frames.len() > largest && inflow::value_len(message) > largest;
         if is_too_large {
             self.out.put_gap(Gap::AtMost(1));
         } else if !self.subscribers.is_empty() || !self.changes.is_empty() {
             self.out.put(|all| all.extend_from_slice(frames));
         }
-        let unheard = self.inflow.publish(message, &mut self.gateway, switch, now).err();
-        if let Some(loss) = is_too_large.then_some(Loss::Size).or(unheard) {
+        let not_forwarded = self.inflow.publish(message, &mut self.gateway, switch, now).err();
+        if let Some(loss) = is_too_large.then_some(Loss::Size).or(not_forwarded) {
             self.losses.add(loss, 1);
         }
     }
@@ -132,41 +147,51 @@ impl Plain {
     pub(crate) fn on_subscription(
         &mut self,
         peer: PeerId,
-        wants: bool,
+        demand: Demand,
         prefix: &[u8],
         now: Instant,
     ) {
-        if prefix == NODES_PREFIX && wants {
-            self.strangers.insert(peer, now + HELLO_TIME);
-        } else if prefix != NODES_PREFIX || self.strangers.remove(&peer).is_none() {
-            self.changes.push((peer, wants, prefix.into()));
+        if prefix == NODES_PREFIX && demand == Demand::Subscribe {
+            self.possible_nodes.insert(peer, now + HELLO_TIME);
+        } else if prefix != NODES_PREFIX || self.possible_nodes.remove(&peer).is_none() {
+            self.changes.push((peer, demand, prefix.into()));
         }
     }
 
     /// Notes that one more client wants a prefix, or one fewer.
-    pub(crate) fn on_wish(
+    pub(crate) fn on_demand_change(
         &mut self,
         socket: &mut AnySocket,
-        wants: bool,
+        demand: Demand,
         prefix: &[u8],
     ) -> Result<(), Error> {
-        if wants {
-            return self.pass_up(socket, true, prefix);
+        if demand == Demand::Subscribe {
+            return self.subscribe_upstream(socket, demand, prefix);
         }
         self.withdrawn.push(prefix.into());
         Ok(())
     }
 
-    /// Tells the plain publishers of such a change.
-    fn pass_up(&mut self, socket: &mut AnySocket, wants: bool, prefix: &[u8]) -> Result<(), Error> {
+    /// Tells the plain publishers that one more client wants a prefix, or one fewer.
+    fn subscribe_upstream(
+        &mut self,
+        socket: &mut AnySocket,
+        demand: Demand,
+        prefix: &[u8],
+    ) -> Result<(), Error> {
         if self.asks_for_all {
             return Ok(());
         }
-        self.wishes = if wants { self.wishes + 1 } else { self.wishes - 1 };
-        self.wish_bytes =
-            if wants { self.wish_bytes + prefix.len() } else { self.wish_bytes - prefix.len() };
-        self.asks_for_all = self.wishes > MAX_WISHES || self.wish_bytes > 128 * MAX_WISHES;
-        socket.subscribe(wants, if self.asks_for_all { b"" } else { prefix })
+        if demand == Demand::Subscribe {
+            self.subscriptions += 1;
+            self.subscription_bytes += prefix.len();
+        } else {
+            self.subscriptions -= 1;
+            self.subscription_bytes -= prefix.len();
+        }
+        self.asks_for_all = self.subscriptions > MAX_SUBSCRIPTIONS
+            || self.subscription_bytes > 128 * MAX_SUBSCRIPTIONS;
+        socket.subscribe(demand == Demand::Subscribe, if self.asks_for_all { b"" } else { prefix })
     }
 
     /// Acts on the changes of subscription, and sends what has come for the plain subscribers.
@@ -176,26 +201,32 @@ impl Plain {
         switch: &mut Switch<Sockets>,
         now: Instant,
     ) -> Result<(), Error> {
-        let plain = self.strangers.extract_if(|_, due| now >= *due);
-        self.changes.extend(plain.map(|(peer, _)| (peer, true, NODES_PREFIX.into())));
-        let (changes, mut changed) = (mem::take(&mut self.changes), BTreeSet::new());
+        let plain = self.possible_nodes.extract_if(|_, due| now >= *due);
+        self.changes.extend(plain.map(|(peer, _)| (peer, Demand::Subscribe, NODES_PREFIX.into())));
+        let changes = mem::take(&mut self.changes);
+        let mut changed = BTreeSet::new();
         let mut unwanted = Vec::new();
-        for &(peer, wants, ref prefix) in lasting(&changes) {
-            if self.account(peer, wants, prefix) {
-                self.on_wish(socket, wants, prefix)?;
+        for &(peer, demand, ref prefix) in lasting(&changes) {
+            if self.account(peer, demand, prefix) {
+                self.on_demand_change(socket, demand, prefix)?;
                 let Some(text) = outflow::as_text(prefix) else { continue };
-                match wants {
-                    true => self.add_outflow(peer, (prefix, text), switch),
-                    false => unwanted.push(text),
+                if demand == Demand::Subscribe {
+                    self.add_outflow(peer, (prefix, text), switch);
+                } else {
+                    unwanted.push(text);
                 }
                 changed.insert(text);
             }
         }
-        unwanted.into_iter().for_each(|text| self.outflow.withdraw(text, &self.gateway));
-        for prefix in mem::take(&mut self.withdrawn) {
-            self.pass_up(socket, false, &prefix)?;
+        for text in unwanted {
+            self.outflow.withdraw(text, &self.gateway);
         }
-        changed.into_iter().for_each(|text| switch.recount(text));
+        for prefix in mem::take(&mut self.withdrawn) {
+            self.subscribe_upstream(socket, Demand::Unsubscribe, &prefix)?;
+        }
+        for text in changed {
+            switch.recount(text);
+        }
         self.outflow.deliver(&mut self.out, switch);
         self.out.flush();
         if now >= self.next_report {
@@ -206,13 +237,13 @@ impl Plain {
     }
 
     /// Whether a node that is connected to the gateway publishes what plain subscribers want.
-    pub(crate) fn hears_nodes(&self) -> bool {
+    pub(crate) fn has_publishing_nodes(&self) -> bool {
         let stats = self.gateway.node.as_ref().and_then(|node| node.stats().ok());
         stats.is_some_and(|stats| stats.publishers > 0)
     }
 
-    /// The broker is stopping. Like a proxy, it ends the subscribers' streams with a gap if a publisher
-    /// is still there, since that may go on publishing.
+    /// Ends the plain subscribers' streams because the broker is stopping. Like a proxy, it sends a
+    /// gap if a publisher is still there, since that may go on publishing.
     pub(crate) fn end_streams(&mut self, had_publishing_nodes: bool) {
         if had_publishing_nodes || self.out.sender.has_publishers() {
             self.out.put_gap(Gap::Unknown);
@@ -228,18 +259,25 @@ impl Plain {
         self.gateway.node.clone()
     }
 
-    /// Returns whether the change counts. A subscriber that goes past its limit is expelled.
-    fn account(&mut self, peer: PeerId, wants: bool, prefix: &[u8]) -> bool {
+    /// Records a change in a subscriber's prefixes, and returns whether anything changed. A
+    /// subscriber that goes past its limit is expelled.
+    fn account(&mut self, peer: PeerId, demand: Demand, prefix: &[u8]) -> bool {
         let Prefixes { all, bytes } = self.subscribers.entry(peer).or_default();
-        let counts = match wants {
-            true if all.len() >= MAX_PREFIXES || *bytes + prefix.len() > MAX_PREFIX_BYTES => {
-                self.out
-                    .sender
-                    .expel(peer, "it has over 65,536 subscriptions, or over 1 MiB of them");
-                false
+        let counts = if demand == Demand::Unsubscribe {
+            let was_subscribed = all.remove(prefix);
+            if was_subscribed {
+                *bytes -= prefix.len();
             }
-            true => all.insert(prefix.into()).then(|| *bytes += prefix.len()).is_some(),
-            false => all.remove(prefix).then(|| *bytes -= prefix.len()).is_some(),
+            was_subscribed
+        } else if all.len() >= MAX_PREFIXES || *bytes + prefix.len() > MAX_PREFIX_BYTES {
+            self.out.sender.expel(peer, "it has over 65,536 subscriptions, or over 1 MiB of them");
+            false
+        } else {
+            let is_new = all.insert(prefix.into());
+            if is_new {
+                *bytes += prefix.len();
+            }
+            is_new
         };
         if all.is_empty() {
             self.subscribers.remove(&peer);
@@ -276,15 +314,18 @@ impl Plain {
     }
 }
 
-/// Leaves out each subscription that is withdrawn again, with its withdrawal. One change can concern
-/// every topic, and one read can bring thousands.
+/// Leaves out each subscription that is withdrawn again, together with its withdrawal. This saves
+/// much work, because one change can concern every topic and one read can bring thousands of
+/// changes.
 fn lasting(changes: &[Change]) -> impl Iterator<Item = &Change> {
-    let (mut made, mut lasts) = (HashMap::default(), vec![true; changes.len()]);
-    for (place, (peer, wants, prefix)) in changes.iter().enumerate() {
-        if *wants {
+    let mut made = HashMap::default();
+    let mut lasts = vec![true; changes.len()];
+    for (place, (peer, demand, prefix)) in changes.iter().enumerate() {
+        if *demand == Demand::Subscribe {
             made.insert((peer, prefix), place);
         } else if let Some(start) = made.remove(&(peer, prefix)) {
-            (lasts[start], lasts[place]) = (false, false);
+            lasts[start] = false;
+            lasts[place] = false;
         }
     }
     changes.iter().zip(lasts).filter_map(|(change, lasts)| lasts.then_some(change))

@@ -1,4 +1,5 @@
-//! The kept values that wait in a queue. They are read before all else, and none is dropped.
+//! The kept values that wait in a queue. They are read before all other messages, and none is
+//! dropped.
 
 use std::collections::BTreeMap;
 
@@ -7,24 +8,26 @@ use compact_str::CompactString;
 use super::Block;
 use super::chain::{Chain, Spares};
 use crate::TopicFilter;
-use crate::topic::asked_of;
+use crate::topic::matching_entries;
 
-/// Those of one topic stay in the order of their arrival, whoever has published them, so the newest is last.
+/// The values of one topic stay in the order of their arrival, whoever published them, so the
+/// newest is last.
 #[derive(Debug, Default)]
 pub(super) struct Snapshot {
-    /// What has been sorted by topic, which is older than the rest, and its cost and messages.
+    /// The values that have been sorted by topic. They are older than all `arrivals`.
     sorted: BTreeMap<CompactString, Block>,
-    size: (usize, usize),
+    sorted_cost: usize,
+    sorted_messages: usize,
     arrivals: Chain,
 }
 
 impl Snapshot {
     pub(super) fn cost(&self) -> usize {
-        self.size.0 + self.arrivals.cost()
+        self.sorted_cost + self.arrivals.cost()
     }
 
     pub(super) fn messages(&self) -> usize {
-        self.size.1 + self.arrivals.messages()
+        self.sorted_messages + self.arrivals.messages()
     }
 
     pub(super) fn push(&mut self, block: &mut Block, spares: &mut Spares) {
@@ -35,10 +38,11 @@ impl Snapshot {
 
     /// Puts back entries that a reader has taken and not read.
     pub(super) fn push_front(&mut self, mut block: Block) {
-        while let Some((_, first)) = self.sorted.pop_first() {
-            block.append(&mut { first });
+        while let Some((_, mut first)) = self.sorted.pop_first() {
+            block.append(&mut first);
         }
-        self.size = (0, 0);
+        self.sorted_cost = 0;
+        self.sorted_messages = 0;
         self.arrivals.push_front(block);
     }
 
@@ -50,7 +54,7 @@ impl Snapshot {
         }
     }
 
-    /// Moves out the topics that `filter` asks for and that are `chosen`.
+    /// Moves out the topics that `filter` matches and that are `chosen`.
     pub(super) fn extract(
         &mut self,
         filter: &TopicFilter,
@@ -62,19 +66,22 @@ impl Snapshot {
                 let to = self.sorted.entry(topic.into()).or_default();
                 let before = (to.cost(), to.messages());
                 block.move_to(to, block.next_run().0);
-                self.size.0 += to.cost() - before.0;
-                self.size.1 += to.messages() - before.1;
+                self.sorted_cost += to.cost() - before.0;
+                self.sorted_messages += to.messages() - before.1;
             }
         };
         while self.arrivals.read(&mut sort).is_some() {}
-        let topics = asked_of(&self.sorted, filter).map(|(topic, _)| topic);
+        let topics = matching_entries(&self.sorted, filter).map(|(topic, _)| topic);
         for topic in Vec::from_iter(topics.filter(|topic| chosen(topic)).cloned()) {
-            self.sorted.remove(&topic).into_iter().for_each(|block| self.move_out(block, into));
+            if let Some(block) = self.sorted.remove(&topic) {
+                self.move_out(block, into);
+            }
         }
     }
 
     fn move_out(&mut self, mut block: Block, into: &mut Block) {
-        self.size = (self.size.0 - block.cost(), self.size.1 - block.messages());
+        self.sorted_cost -= block.cost();
+        self.sorted_messages -= block.messages();
         into.append(&mut block);
     }
 }

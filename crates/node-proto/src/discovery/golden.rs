@@ -6,8 +6,8 @@ use foca::{Codec as _, Header, Member, Message, State};
 
 use super::codec::{self, Codec, Identity};
 use super::envelope::{Envelope, Refusal};
-use super::packet::{Packet, Page, Sighting, Step, Ticket};
-use super::{Offer, Record, comparison};
+use super::packet::{MemberEntry, Packet, Page, Step, Ticket};
+use super::{Offer, Record, peers};
 use crate::golden::{FAREWELL, hex, key};
 use crate::protocol::farewell::TopicEnd;
 use crate::{NodeId, TopicFilter};
@@ -29,8 +29,8 @@ fn envelopes() {
         ),
     ];
     for (key, bytes) in cases {
-        let (mut envelope, packet) =
-            (Envelope::new("plant", key, NODE), Packet::Beacon { version: 2 });
+        let mut envelope = Envelope::new("plant", key, NODE);
+        let packet = Packet::Beacon { version: 2 };
         assert_eq!(envelope.close(&packet), Some(hex(bytes)));
         assert_eq!(envelope.open(&mut hex(bytes)), Ok((NODE, 1, packet)));
     }
@@ -81,7 +81,11 @@ fn packets() {
         (doubt(None), "06 0000000000000007 0001 00 0000"),
         (Packet::Compare { buckets: vec![1, 2] }, "07 00000002 00000001 00000002"),
         (
-            Packet::Roster(vec![Sighting { node: NODE, version: 2, addresses: vec![address()] }]),
+            Packet::MemberList(vec![MemberEntry {
+                node: NODE,
+                version: 2,
+                addresses: vec![address()],
+            }]),
             "08 00000001 0000000000000007 00000002 00000001 040a0000011ce8",
         ),
         (Packet::Bye(FAREWELL), "09 ac02 01 02 00000003 01"),
@@ -90,7 +94,7 @@ fn packets() {
                 key: key(),
                 name: "a".into(),
                 length: 300,
-                born: 1,
+                created: 1,
                 last: 2,
             }]),
             "0a 00000001 878020 ac02 01 02 0161",
@@ -98,7 +102,8 @@ fn packets() {
         (Packet::Nudge, "0b"),
     ];
     for (packet, bytes) in cases {
-        let (mut out, bytes) = (Vec::new(), hex(bytes));
+        let mut out = Vec::new();
+        let bytes = hex(bytes);
         packet.put(&mut out);
         assert_eq!(out, bytes);
         assert_eq!(Packet::parse(&bytes), Some(packet));
@@ -109,7 +114,8 @@ fn packets() {
 #[test]
 fn swim_messages() {
     let identity = |node, generation| Identity { node: NodeId(node), generation };
-    let (third, probe_number) = (identity(9, 4), 5);
+    let third = identity(9, 4);
+    let probe_number = 5;
     let cases = [
         (Message::Ping(5), "00 05"),
         (Message::Ack(5), "01 05"),
@@ -129,7 +135,8 @@ fn swim_messages() {
         assert_eq!(Codec.decode_header(&out[..]).unwrap(), header);
     }
     for (state, end) in [(State::Alive, "00"), (State::Suspect, "01"), (State::Down, "02")] {
-        let (member, mut out) = (Member::new(third, 6, state), Vec::new());
+        let member = Member::new(third, 6, state);
+        let mut out = Vec::new();
         Codec.encode_member(&member, &mut out).unwrap();
         assert_eq!(out, hex(&format!("0000000000000009 0004 0006 {end}")));
         assert_eq!(Codec.decode_member(&out[..]).unwrap(), member);
@@ -164,7 +171,7 @@ fn records() {
 fn digests() {
     // SplitMix64's first two outputs from a seed of 0.
     assert_eq!(
-        [1, 2].map(|version| comparison::part(NodeId(0), version)),
+        [1, 2].map(|version| peers::node_digest(NodeId(0), version)),
         [0xe220_a838, 0x6e78_9e6a]
     );
 }

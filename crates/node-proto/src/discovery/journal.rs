@@ -1,4 +1,4 @@
-//! The latest deltas of a record, for those who have a recent version of it.
+//! Keeps the latest deltas of a record, for the nodes that have a recent version of it.
 
 use std::collections::VecDeque;
 
@@ -6,9 +6,10 @@ use super::Record;
 use super::packet::PAYLOAD;
 use super::record::MAX_RECORD;
 
+/// The latest deltas of one record.
 #[derive(Debug, Default)]
-pub(crate) struct Journal {
-    /// Each starts from the version that the one before leads to.
+pub struct Journal {
+    /// Each delta starts from the version that the previous one leads to.
     deltas: VecDeque<Delta>,
     size: usize,
 }
@@ -21,12 +22,14 @@ struct Delta {
 }
 
 impl Journal {
-    /// Adds the delta that has led `from` one version `to` that of `record`. The oldest go once they all
-    /// are twice as long as the record, and a record that fits in a packet needs none.
-    pub(crate) fn add(&mut self, (from, to): (u64, u64), bytes: &[u8], record: &Record) {
+    /// Adds the delta that leads `from` one version `to` the version of `record`. The oldest deltas
+    /// are dropped once all together are twice as long as the record. A record that fits in a
+    /// packet keeps none.
+    pub fn add(&mut self, (from, to): (u64, u64), bytes: &[u8], record: &Record) {
         self.size += bytes.len();
         self.deltas.push_back(Delta { from, to, bytes: bytes.into() });
-        let limit = Some(2 * record.size()).filter(|&limit| limit > PAYLOAD).unwrap_or(0);
+        let twice = 2 * record.size();
+        let limit = if twice > PAYLOAD { twice } else { 0 };
         while self.size > limit.min(MAX_RECORD)
             && let Some(oldest) = self.deltas.pop_front()
         {
@@ -34,16 +37,19 @@ impl Journal {
         }
     }
 
-    /// The deltas that lead `from` one version `to` a later one, if it has them all.
-    pub(crate) fn between(&self, from: u64, to: u64) -> Option<Vec<u8>> {
+    /// Returns the deltas that lead `from` one version `to` a later one, if the journal has them
+    /// all.
+    pub fn between(&self, from: u64, to: u64) -> Option<Vec<u8>> {
         let first = self.deltas.partition_point(|delta| delta.to <= from);
         let last = self.deltas.binary_search_by_key(&to, |delta| delta.to).ok()?;
-        (from > 0 && first <= last && self.deltas[first].from <= from).then_some(())?;
+        if from == 0 || first > last || self.deltas[first].from > from {
+            return None;
+        }
         Some(self.deltas.range(first..=last).flat_map(|delta| &delta.bytes).copied().collect())
     }
 
-    /// The earliest version from which the deltas have at most `size` bytes together.
-    pub(crate) fn earliest_within(&self, size: usize) -> Option<u64> {
+    /// Returns the earliest version from which the deltas have at most `size` bytes together.
+    pub fn earliest_within(&self, size: usize) -> Option<u64> {
         let mut sum = 0;
         let fitting = self.deltas.iter().rev().take_while(|delta| {
             sum += delta.bytes.len();

@@ -2,6 +2,7 @@
 
 use std::borrow::Cow;
 use std::sync::Arc;
+use std::time::Instant;
 
 use super::packet::{PAYLOAD, Page, Step};
 use super::{Journal, Record};
@@ -9,40 +10,51 @@ use super::{Journal, Record};
 #[derive(Debug)]
 pub(super) struct OwnRecord {
     pub(super) record: Arc<Record>,
-    /// It starts at 1.
+    /// The version of `record`, which starts at 1.
     pub(super) version: u32,
+    /// When the version last changed.
+    pub(super) revised: Option<Instant>,
     journal: Journal,
-    /// The whole of an earlier version. It stays as it is while the record changes, so that fetching it can
-    /// take any time.
+    /// An earlier version and its whole encoding. This stays the same while the record changes, so
+    /// fetching it may take any time.
     base: (u32, Vec<u8>),
-    /// What a greeting carries: the whole record if that fits, and otherwise the latest deltas that do.
-    news: (u32, Vec<u8>),
+    /// What a hello carries, with the version that it leads from. That is the whole record if it
+    /// fits, and otherwise the latest deltas that fit.
+    hello_page: (u32, Vec<u8>),
 }
 
 impl OwnRecord {
     pub(super) fn new(record: Record) -> Self {
-        let (journal, base, news) = Default::default();
-        let mut own = Self { record: Arc::new(record), version: 1, journal, base, news };
-        own.write_news();
+        let mut own = Self {
+            record: Arc::new(record),
+            version: 1,
+            revised: None,
+            journal: Journal::default(),
+            base: (0, Vec::new()),
+            hello_page: (0, Vec::new()),
+        };
+        own.write_hello_page();
         own
     }
 
     /// Starts the next version.
-    pub(super) fn revise(&mut self, record: Arc<Record>) {
-        let (version, delta) = (u64::from(self.version), record.delta_from(&self.record));
-        self.journal.add((version, version + 1), &delta, &record);
-        (self.record, self.version) = (record, self.version + 1);
-        self.write_news();
+    pub(super) fn revise(&mut self, record: Arc<Record>, now: Instant) {
+        let version = u64::from(self.version);
+        self.journal.add((version, version + 1), &record.delta_from(&self.record), &record);
+        self.record = record;
+        self.version += 1;
+        self.revised = Some(now);
+        self.write_hello_page();
     }
 
-    /// The page for a greeting. An empty one only tells the version.
-    pub(super) fn news(&self, is_empty: bool) -> Page<'_> {
-        let (step, bytes) = (Step { from: self.news.0, to: self.version }, &self.news.1);
-        Page::whole(step, if is_empty { &[] } else { bytes })
+    /// Returns the page that a hello carries.
+    pub(super) fn hello_page(&self) -> Page<'_> {
+        let (from, bytes) = &self.hello_page;
+        Page::whole(Step { from: *from, to: self.version }, bytes)
     }
 
-    /// The deltas of the step that a member has `begun` to fetch, if they are still there. Otherwise those
-    /// that lead on from the version that it `has`.
+    /// Returns the deltas of the step that a member has `begun` to fetch, if they are still
+    /// available. Otherwise returns deltas that lead on from the version that the member `has`.
     pub(super) fn deltas(&mut self, has: u32, begun: Step) -> (Step, Cow<'_, [u8]>) {
         let rest = Step { from: has, to: self.version };
         let journalled = |step: Step| self.journal.between(step.from.into(), step.to.into());
@@ -59,12 +71,13 @@ impl OwnRecord {
         (Step { from: 0, to: self.base.0 }, self.base.1.as_slice().into())
     }
 
-    fn write_news(&mut self) {
+    fn write_hello_page(&mut self) {
         let whole = (self.record.size() <= PAYLOAD).then(|| (0, self.record.encode()));
         let latest = || {
             let from = self.journal.earliest_within(PAYLOAD)?;
             Some((from as u32, self.journal.between(from, self.version.into())?))
         };
-        self.news = whole.filter(|it| it.1.len() <= PAYLOAD).or_else(latest).unwrap_or_default();
+        self.hello_page =
+            whole.filter(|(_, bytes)| bytes.len() <= PAYLOAD).or_else(latest).unwrap_or_default();
     }
 }

@@ -5,33 +5,34 @@ use std::net::SocketAddr;
 use bytes::BufMut;
 
 use crate::NodeId;
+use crate::encoding::{Fields, Put};
 use crate::protocol::farewell::{Farewell, TopicEnd};
-use crate::wire::{Fields, Put};
 
-/// With all headers, this fits IPv6's smallest MTU.
+/// The most payload in one packet. With all headers, this fits IPv6's smallest MTU.
 pub(super) const PAYLOAD: usize = 1088;
 
 #[derive(Debug, Clone, PartialEq)]
 pub(super) enum Packet<'a> {
-    /// To the whole subnet: this node exists, and its record has this version.
+    /// Tells the whole subnet that the sender exists, and that its record has this version.
     Beacon {
         version: u32,
     },
-    /// An introduction, or news of a new record.
+    /// Introduces the sender, or announces its new record.
     Hello {
         generation: u16,
         ask: Option<Ticket>,
         answer: Option<(NodeId, Ticket)>,
         page: Page<'a>,
     },
-    /// Asks for more of a step that has `begun` to come, or for what follows the version that the sender `has`.
+    /// Asks for more of a step that has `begun` to come, or for what follows the version that the
+    /// sender `has`.
     Fetch {
         has: u32,
         begun: Step,
         offset: u32,
     },
     Page(Page<'a>),
-    /// A digest of the members and their versions, and one of SWIM's messages.
+    /// Carries one SWIM message, and a digest of the sender's members and their versions.
     Swim {
         digest: u32,
         message: &'a [u8],
@@ -42,25 +43,28 @@ pub(super) enum Packet<'a> {
         generation: u16,
         incarnation: Option<u16>,
     },
-    /// The same digest in parts, to find where two nodes differ.
+    /// Carries the sender's digest in buckets, to find where two nodes differ.
     Compare {
         buckets: Vec<u32>,
     },
-    Roster(Vec<Sighting>),
+    MemberList(Vec<MemberEntry>),
     /// The sender is leaving.
     Bye(Farewell),
-    /// It is about to, and some topics that the receiver may lack the rest of end here.
+    /// The sender is about to leave, and says where some topics end that the receiver may not have
+    /// all of.
     Ends(Vec<TopicEnd>),
-    /// The sender waits for an answer on the receiver's connection to it.
+    /// The sender is waiting for an answer on the receiver's connection to it.
     Nudge,
     Unknown,
 }
 
-/// An answer brings it back, which proves that the answer is recent and that the address works.
+/// A challenge that a hello carries. The answer brings it back, which proves that the answer is
+/// recent and that the address works.
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub(super) struct Ticket {
-    /// The asker's age in milliseconds.
+    /// The age in milliseconds of the node that made the ticket.
     pub(super) clock: u64,
+    /// The address that the ticket was sent to.
     pub(super) address: SocketAddr,
 }
 
@@ -80,12 +84,31 @@ pub(super) struct Page<'a> {
     pub(super) bytes: &'a [u8],
 }
 
-/// A member, as another knows it.
+/// One entry of a member list.
 #[derive(Debug, Clone, PartialEq)]
-pub(super) struct Sighting {
+pub(super) struct MemberEntry {
     pub(super) node: NodeId,
     pub(super) version: u32,
     pub(super) addresses: Vec<SocketAddr>,
+}
+
+/// Returns how many of the first entries, whose sizes are given, fit in one packet.
+pub(super) fn count_fitting(sizes: impl Iterator<Item = usize>) -> usize {
+    let mut total = 0;
+    sizes
+        .take_while(|size| {
+            total += size;
+            total <= PAYLOAD
+        })
+        .count()
+}
+
+impl MemberEntry {
+    /// Returns the size of the encoded entry.
+    pub(super) fn size(&self) -> usize {
+        let addresses = self.addresses.iter().map(|address| if address.is_ipv4() { 7 } else { 19 });
+        16 + addresses.sum::<usize>()
+    }
 }
 
 impl<'a> Packet<'a> {
@@ -99,7 +122,9 @@ impl<'a> Packet<'a> {
                 out.put_u8(2);
                 out.put_u16(*generation);
                 out.put_u8(u8::from(ask.is_some()) | u8::from(answer.is_some()) << 1);
-                ask.iter().for_each(|ticket| ticket.put(out));
+                if let Some(ticket) = ask {
+                    ticket.put(out);
+                }
                 if let Some((node, ticket)) = answer {
                     out.put_node(*node);
                     ticket.put(out);
@@ -108,7 +133,9 @@ impl<'a> Packet<'a> {
             }
             &Self::Fetch { has, begun, offset } => {
                 out.put_u8(3);
-                [has, begun.from, begun.to, offset].into_iter().for_each(|it| out.put_u32(it));
+                for number in [has, begun.from, begun.to, offset] {
+                    out.put_u32(number);
+                }
             }
             Self::Page(page) => {
                 out.put_u8(4);
@@ -130,12 +157,12 @@ impl<'a> Packet<'a> {
                 out.put_u8(7);
                 out.put_list(buckets, |out, &bucket| out.put_u32(bucket));
             }
-            Self::Roster(sightings) => {
+            Self::MemberList(entries) => {
                 out.put_u8(8);
-                out.put_list(sightings, |out, sighting| {
-                    out.put_node(sighting.node);
-                    out.put_u32(sighting.version);
-                    out.put_list(&sighting.addresses, |out, &address| out.put_address(address));
+                out.put_list(entries, |out, entry| {
+                    out.put_node(entry.node);
+                    out.put_u32(entry.version);
+                    out.put_list(&entry.addresses, |out, &address| out.put_address(address));
                 });
             }
             Self::Bye(farewell) => {
@@ -156,7 +183,8 @@ impl<'a> Packet<'a> {
         Some(match fields.u8()? {
             1 => Self::Beacon { version: fields.u32()? },
             2 => {
-                let (generation, has) = (fields.u16()?, fields.u8()?);
+                let generation = fields.u16()?;
+                let has = fields.u8()?;
                 let ask = if has & 1 == 0 { None } else { Some(Ticket::parse(fields)?) };
                 let answer = if has & 2 == 0 {
                     None
@@ -173,16 +201,18 @@ impl<'a> Packet<'a> {
             4 => Self::Page(Page::parse(fields)?),
             5 => Self::Swim { digest: fields.u32()?, message: fields.0 },
             6 => {
-                let (node, generation, suspected) =
-                    (fields.node()?, fields.u16()?, fields.u8()? != 0);
+                let node = fields.node()?;
+                let generation = fields.u16()?;
+                let suspected = fields.u8()? != 0;
                 Self::Doubt { node, generation, incarnation: suspected.then_some(fields.u16()?) }
             }
             7 => {
                 Self::Compare { buckets: fields.list(Fields::u32).filter(|list| !list.is_empty())? }
             }
-            8 => Self::Roster(fields.list(|fields| {
-                let (node, version) = (fields.node()?, fields.u32()?);
-                Some(Sighting { node, version, addresses: fields.list(Fields::address)? })
+            8 => Self::MemberList(fields.list(|fields| {
+                let node = fields.node()?;
+                let version = fields.u32()?;
+                Some(MemberEntry { node, version, addresses: fields.list(Fields::address)? })
             })?),
             9 => Self::Bye(Farewell::parse(fields)?),
             10 => Self::Ends(fields.list(TopicEnd::parse)?),
@@ -210,7 +240,7 @@ impl Step {
 }
 
 impl<'a> Page<'a> {
-    /// A page that has all the deltas of its step.
+    /// Makes a page that has all the deltas of its step.
     pub(super) fn whole(step: Step, bytes: &'a [u8]) -> Self {
         Self { step, total: bytes.len() as u32, offset: 0, bytes }
     }
@@ -223,7 +253,9 @@ impl<'a> Page<'a> {
     }
 
     fn parse(fields: &mut Fields<'a>) -> Option<Self> {
-        let (step, total, offset) = (Step::parse(fields)?, fields.u32()?, fields.u32()?);
+        let step = Step::parse(fields)?;
+        let total = fields.u32()?;
+        let offset = fields.u32()?;
         Some(Self { step, total, offset, bytes: fields.value()? })
     }
 }

@@ -1,4 +1,5 @@
-//! The connections to a node's publishers: one to each member that has a topic that is wanted.
+//! The connections from a node to its publishers. There is one to each member that has a wanted
+//! topic.
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::net::SocketAddr;
@@ -15,17 +16,19 @@ use crate::protocol::{Batch, ConnId};
 use crate::subscriber::{Review, Subscriber};
 use crate::{NodeEvent, NodeId, NodeInfo, Output};
 
-/// How long an address has to answer, besides its round trips. It doubles with each round over a member's
-/// addresses.
-const PATIENCE: Duration = Duration::from_millis(1200);
-const LONGEST_PATIENCE: Duration = Duration::from_secs(10);
-/// TCP, ZMTP and CURVE take so many round trips before a node can say hello.
+/// An address has this long to answer, besides its round trips. The time doubles with each round
+/// over a member's addresses.
+const DIAL_TIMEOUT: Duration = Duration::from_millis(1200);
+const MAX_DIAL_TIMEOUT: Duration = Duration::from_secs(10);
+/// TCP, ZMTP and CURVE take this many round trips before a node can say hello.
 const HANDSHAKE_TRIPS: u32 = 6;
-/// A goodbye may overtake the last data.
+/// A connection is kept for this long after its publisher's goodbye, because the goodbye may
+/// overtake the last data.
 const GRACE: Duration = Duration::from_millis(500);
-/// A connection that owes an answer is dialled again after this long. That doubles each time, in case the path
-/// is only slow, until the connection has lasted for the second time.
+/// A connection that owes an answer is dialled again after this long. The time doubles with each
+/// stall, in case the path is only slow.
 const STALL: Duration = Duration::from_millis(1000);
+/// The count of stalls starts over after this long without one.
 const RECOVERED: Duration = Duration::from_secs(30);
 
 type Outputs = VecDeque<Output>;
@@ -34,8 +37,8 @@ type Outputs = VecDeque<Output>;
 pub(crate) struct Dialling {
     id: NodeId,
     members: BTreeMap<NodeId, Known>,
-    lines: BTreeMap<NodeId, Line>,
-    /// The members to look at again.
+    outbounds: BTreeMap<NodeId, Outbound>,
+    /// The members whose connections must be reviewed.
     stale: BTreeSet<NodeId>,
     review: Review,
     groups_have_changed: bool,
@@ -47,44 +50,49 @@ pub(crate) struct Dialling {
 struct Known {
     member: Member,
     since: Instant,
-    /// It can be reached through shared memory.
+    /// Shared memory reaches the member.
     is_local: bool,
 }
 
 #[derive(Debug, Default)]
-struct Line {
-    /// What is being dialled, unless all of the member's addresses are taken by newer members.
+struct Outbound {
+    /// The endpoint that is being dialled. It is `None` if a newer member has taken over the
+    /// address.
     endpoint: Option<Endpoint>,
     conn: Option<ConnId>,
-    /// When it is given up for the next address. None once the member has answered.
+    /// When the endpoint is given up for the next address. It is `None` once the member has
+    /// answered.
     deadline: Option<Instant>,
     tries: u32,
-    /// Whether any of those has led to a connection.
+    /// Whether any of the tries has led to a connection.
     has_connected: bool,
     round_trip: Duration,
     heard: Option<Instant>,
-    /// When the connection counts as stalled, unless something comes on it.
+    /// When the connection counts as stalled, unless something arrives on it first.
     answer_due: Option<Instant>,
-    /// When it last did, and how often in a row.
+    /// When the connection last stalled, and how many times in a row it has.
     stalls: Option<(Instant, u32)>,
     /// The last record of a member that has said goodbye.
     leaving: Option<Arc<Record>>,
-    /// The member's record has a wanted topic. If not, the line only waits for a topic's end.
+    /// The member's record has a wanted topic. If not, the connection stays only until its topics
+    /// have ended.
     is_matched: bool,
     groups: Vec<(String, Option<SocketAddr>)>,
 }
 
-impl Line {
-    fn patience(&self, round: u32) -> Duration {
-        LONGEST_PATIENCE.min(PATIENCE * (1 << round.min(4))) + HANDSHAKE_TRIPS * self.round_trip
+impl Outbound {
+    fn timeout(&self, round: u32) -> Duration {
+        MAX_DIAL_TIMEOUT.min(DIAL_TIMEOUT * (1 << round.min(4))) + HANDSHAKE_TRIPS * self.round_trip
     }
 
-    /// Starts over with the member's first address, at this time.
+    /// Starts over with the member's first address, at the time `at`.
     fn restart(&mut self, at: Instant) {
-        (self.deadline, self.tries, self.has_connected) = (Some(at), 0, false);
+        self.deadline = Some(at);
+        self.tries = 0;
+        self.has_connected = false;
     }
 
-    /// Only TCP can fall into a black hole.
+    /// Whether this is a TCP connection. Only those can drop everything silently.
     fn is_remote(&self) -> bool {
         self.endpoint.as_ref().is_some_and(|endpoint| endpoint.as_ref().starts_with("tcp://"))
     }
@@ -96,41 +104,54 @@ impl Line {
             && self.is_remote()
         {
             self.stalls.take_if(|(last, _)| now > *last + RECOVERED);
-            let patience = STALL * (1 << self.stalls.map_or(0, |(_, count)| count.min(4)));
-            self.answer_due = Some(now + patience + 2 * self.round_trip);
+            let timeout = STALL * (1 << self.stalls.map_or(0, |(_, count)| count.min(4)));
+            self.answer_due = Some(now + timeout + 2 * self.round_trip);
         }
     }
 }
 
 impl Dialling {
     pub(crate) fn new(id: NodeId) -> Self {
-        let (members, lines, stale, review) = Default::default();
-        Self { id, members, lines, stale, review, groups_have_changed: false, is_settled: false }
+        Self {
+            id,
+            members: Default::default(),
+            outbounds: Default::default(),
+            stale: Default::default(),
+            review: Default::default(),
+            groups_have_changed: false,
+            is_settled: false,
+        }
     }
 
     /// Whether any member is known besides the node itself.
-    pub(crate) fn has_company(&self) -> bool {
+    pub(crate) fn has_other_members(&self) -> bool {
         self.members.keys().any(|&node| node != self.id)
     }
 
-    /// When a member was last heard on its connection.
+    /// Returns when a member was last heard on its connection.
     pub(crate) fn heard(&self, node: NodeId) -> Option<Instant> {
-        self.lines.get(&node)?.heard
+        self.outbounds.get(&node)?.heard
     }
 
-    /// Whether every publisher that is needed has been met, and has brought the kept values of the present filters.
+    /// Whether every needed publisher has been met, and has sent the kept values of the present
+    /// filters.
     pub(crate) fn has_snapshot(&self, subscriber: &mut Subscriber) -> bool {
         self.is_settled
             && self.review.is_current(subscriber.version())
             && self.stale.is_empty()
-            && self.lines.keys().all(|&node| subscriber.has_snapshot(node))
+            && self.outbounds.keys().all(|&node| subscriber.has_snapshot(node))
     }
 
-    /// This host has lost an address, and with it any connection that came from there.
+    /// Dials all TCP connections again. This host has lost an address, and with it any connection
+    /// that came from there.
     pub(crate) fn on_address_lost(&mut self, now: Instant) {
-        let remote =
-            self.lines.values_mut().filter(|line| line.is_remote() && line.leaving.is_none());
-        remote.for_each(|line| line.restart(now));
+        let remote = self
+            .outbounds
+            .values_mut()
+            .filter(|outbound| outbound.is_remote() && outbound.leaving.is_none());
+        for outbound in remote {
+            outbound.restart(now);
+        }
     }
 
     pub(crate) fn on_change(
@@ -143,12 +164,13 @@ impl Dialling {
     ) {
         match change {
             Change::Present(member) => {
-                let (node, old) = (member.id, self.members.remove(&member.id));
+                let node = member.id;
+                let old = self.members.remove(&member.id);
                 let has_moved = old
                     .as_ref()
                     .is_none_or(|old| old.member.addresses.first() != member.addresses.first());
-                if let Some(line) = self.lines.get_mut(&node).filter(|_| has_moved) {
-                    line.restart(now);
+                if let Some(outbound) = self.outbounds.get_mut(&node).filter(|_| has_moved) {
+                    outbound.restart(now);
                 }
                 let record = old.as_ref().map(|old| &*old.member.record);
                 subscriber.on_record(node, record, &member.record, now);
@@ -161,10 +183,14 @@ impl Dialling {
             Change::Absent(node, reason) => {
                 let record = self.members.remove(&node).map(|known| known.member.record);
                 let may_return = farewell::may_return(&reason);
-                match self.lines.get_mut(&node).filter(|line| !may_return && line.conn.is_some()) {
-                    Some(line) => {
-                        (line.deadline, line.leaving) =
-                            (Some(now + GRACE + line.round_trip), record)
+                match self
+                    .outbounds
+                    .get_mut(&node)
+                    .filter(|outbound| !may_return && outbound.conn.is_some())
+                {
+                    Some(outbound) => {
+                        outbound.deadline = Some(now + GRACE + outbound.round_trip);
+                        outbound.leaving = record;
                     }
                     None => {
                         self.remove(node, subscriber, outputs);
@@ -179,9 +205,11 @@ impl Dialling {
                 subscriber.on_farewell(node, self.members.contains_key(&node), farewell, now)
             }
             Change::Nudge(node) => {
-                _ = self.lines.entry(node).and_modify(|line| line.expect_answer(now))
+                if let Some(outbound) = self.outbounds.get_mut(&node) {
+                    outbound.expect_answer(now);
+                }
             }
-            Change::Doubted(node) => self.say(node, &Request::Ping, outputs),
+            Change::Doubted(node) => self.send(node, &Request::Ping, outputs),
             Change::Settled => self.is_settled = true,
             Change::Greeted | Change::Refused(..) => {}
         }
@@ -194,70 +222,82 @@ impl Dialling {
         subscriber: &mut Subscriber,
         now: Instant,
     ) {
-        if let Some((&node, line)) =
-            self.lines.iter_mut().find(|(_, line)| line.endpoint.as_ref() == Some(endpoint))
+        if let Some((&node, outbound)) = self
+            .outbounds
+            .iter_mut()
+            .find(|(_, outbound)| outbound.endpoint.as_ref() == Some(endpoint))
         {
-            (line.conn, line.has_connected) = (Some(conn), true);
-            let hello = now + line.patience(0);
-            line.deadline = line.deadline.map(|it| if it > now { it.max(hello) } else { it });
+            outbound.conn = Some(conn);
+            outbound.has_connected = true;
+            let hello = now + outbound.timeout(0);
+            outbound.deadline = outbound
+                .deadline
+                .map(|deadline| if deadline > now { deadline.max(hello) } else { deadline });
             subscriber.connect(node);
         }
     }
 
-    /// The driver dials the same address again by itself.
+    /// Handles the end of a connection. The driver dials the same address again by itself.
     pub(crate) fn on_disconnect(
         &mut self,
         conn: ConnId,
         subscriber: &mut Subscriber,
         now: Instant,
     ) {
-        if let Some((&node, line)) = self.lines.iter_mut().find(|(_, line)| line.conn == Some(conn))
+        if let Some((&node, outbound)) =
+            self.outbounds.iter_mut().find(|(_, outbound)| outbound.conn == Some(conn))
         {
-            (line.conn, line.answer_due) = (None, None);
-            if line.leaving.is_some() {
-                line.deadline = Some(now);
-            } else if line.deadline.is_none() {
-                line.restart(now + line.patience(0));
+            outbound.conn = None;
+            outbound.answer_due = None;
+            if outbound.leaving.is_some() {
+                outbound.deadline = Some(now);
+            } else if outbound.deadline.is_none() {
+                outbound.restart(now + outbound.timeout(0));
             }
             subscriber.disconnect(node);
         }
     }
 
-    /// Whether a batch has come on its publisher's present connection.
+    /// Whether a batch has come on its publisher's present connection. If so, it counts as an
+    /// answer.
     pub(crate) fn admits(&mut self, conn: ConnId, batch: &Batch<'_>, now: Instant) -> bool {
-        let Some(line) =
-            self.lines.get_mut(&batch.publisher).filter(|line| line.conn == Some(conn))
+        let Some(outbound) =
+            self.outbounds.get_mut(&batch.publisher).filter(|outbound| outbound.conn == Some(conn))
         else {
             return false;
         };
-        (line.heard, line.answer_due) = (Some(now), None);
-        if line.leaving.is_some() {
-            line.deadline = Some(now + GRACE + line.round_trip);
+        outbound.heard = Some(now);
+        outbound.answer_due = None;
+        if outbound.leaving.is_some() {
+            outbound.deadline = Some(now + GRACE + outbound.round_trip);
         } else {
-            // A deadline that has passed stands.
-            line.deadline.take_if(|deadline| *deadline > now);
+            // A deadline that has already passed is kept, so that the next turn dials again.
+            outbound.deadline.take_if(|deadline| *deadline > now);
         }
         true
     }
 
-    /// Dials and says what is due. Returns when more will be.
+    /// Dials the connections and sends the requests that are due. Returns when more will be due.
     pub(crate) fn turn(
         &mut self,
         subscriber: &mut Subscriber,
         outputs: &mut Outputs,
         now: Instant,
     ) -> Option<Instant> {
-        for (&node, line) in &mut self.lines {
-            if line.answer_due.take_if(|due| *due <= now).is_some()
-                && line.leaving.is_none()
+        for (&node, outbound) in &mut self.outbounds {
+            if outbound.answer_due.take_if(|due| *due <= now).is_some()
+                && outbound.leaving.is_none()
                 && !subscriber.holds_back(node)
             {
-                line.stalls = Some((now, line.stalls.map_or(1, |(_, count)| count + 1)));
-                line.restart(now);
+                outbound.stalls = Some((now, outbound.stalls.map_or(1, |(_, count)| count + 1)));
+                outbound.restart(now);
             }
-            let is_due = line.deadline.is_some_and(|deadline| deadline <= now);
-            let is_needed = line.is_matched || line.leaving.is_some() || subscriber.follows(node);
-            self.stale.extend((is_due || !is_needed).then_some(node));
+            let is_due = outbound.deadline.is_some_and(|deadline| deadline <= now);
+            let is_needed =
+                outbound.is_matched || outbound.leaving.is_some() || subscriber.follows(node);
+            if is_due || !is_needed {
+                self.stale.insert(node);
+            }
         }
         let topics =
             || self.members.values().map(|known| known.member.record.published.len() + 1).sum();
@@ -265,29 +305,35 @@ impl Dialling {
             self.stale.extend(self.members.keys());
         }
         while let Some(node) = self.stale.pop_first() {
-            self.review_line(node, subscriber, outputs, now);
+            self.review_outbound(node, subscriber, outputs, now);
         }
         if std::mem::take(&mut self.groups_have_changed) {
             outputs.push_back(Output::Groups(
-                self.lines.values().flat_map(|line| line.groups.clone()).collect(),
+                self.outbounds.values().flat_map(|outbound| outbound.groups.clone()).collect(),
             ));
         }
-        let next = subscriber.speak(now, |node, request| self.say(node, &request, outputs));
+        let next =
+            subscriber.send_requests(now, |node, request| self.send(node, &request, outputs));
         for node in subscriber.unanswered() {
-            self.lines.entry(node).and_modify(|line| line.expect_answer(now));
+            if let Some(outbound) = self.outbounds.get_mut(&node) {
+                outbound.expect_answer(now);
+            }
         }
-        let deadlines =
-            self.lines.values().flat_map(|line| line.deadline.into_iter().chain(line.answer_due));
+        let deadlines = self
+            .outbounds
+            .values()
+            .flat_map(|outbound| outbound.deadline.into_iter().chain(outbound.answer_due));
         deadlines.chain(next).chain(self.review.deadline(subscriber.version())).min()
     }
 
-    fn say(&self, node: NodeId, request: &Request, outputs: &mut Outputs) {
-        let conn = self.lines.get(&node).and_then(|line| line.conn);
-        outputs.extend(conn.map(|conn| Output::Send(conn, request.encode())));
+    fn send(&self, node: NodeId, request: &Request, outputs: &mut Outputs) {
+        if let Some(conn) = self.outbounds.get(&node).and_then(|outbound| outbound.conn) {
+            outputs.push_back(Output::Send(conn, request.encode()));
+        }
     }
 
-    /// Opens or closes the line of a member.
-    fn review_line(
+    /// Opens or closes the connection to a member, depending on whether the member is needed.
+    fn review_outbound(
         &mut self,
         node: NodeId,
         subscriber: &mut Subscriber,
@@ -295,31 +341,35 @@ impl Dialling {
         now: Instant,
     ) {
         let Some(Known { member, .. }) = self.members.get(&node) else {
-            let is_due = |line: &&Line| line.deadline.is_none_or(|deadline| deadline <= now);
+            let is_due =
+                |outbound: &&Outbound| outbound.deadline.is_none_or(|deadline| deadline <= now);
             if let Some(record) =
-                self.lines.get(&node).filter(is_due).map(|line| line.leaving.clone())
+                self.outbounds.get(&node).filter(is_due).map(|outbound| outbound.leaving.clone())
             {
                 self.remove(node, subscriber, outputs);
-                subscriber.on_departure(node, record.as_deref(), false, now);
+                let may_return = false;
+                subscriber.on_departure(node, record.as_deref(), may_return, now);
             }
             return;
         };
         let (is_matched, groups) = member.record.wanted(|topic| subscriber.wants(topic));
         if !is_matched && !subscriber.follows(node) {
-            subscriber.take_leave(node, now, |request| self.say(node, &request, outputs));
+            subscriber.send_final_ack(node, now, |request| self.send(node, &request, outputs));
             self.remove(node, subscriber, outputs);
             return subscriber.release(node, now);
         }
-        let line = self
-            .lines
+        let outbound = self
+            .outbounds
             .entry(node)
-            .or_insert_with(|| Line { deadline: Some(now), ..Line::default() });
+            .or_insert_with(|| Outbound { deadline: Some(now), ..Outbound::default() });
         let groups = Vec::from_iter(
             groups.into_iter().map(|group| (group, member.addresses.first().copied())),
         );
-        self.groups_have_changed |= line.groups != groups;
-        (line.groups, line.is_matched, line.round_trip) = (groups, is_matched, member.round_trip);
-        if line.deadline.is_some_and(|deadline| deadline <= now) {
+        self.groups_have_changed |= outbound.groups != groups;
+        outbound.groups = groups;
+        outbound.is_matched = is_matched;
+        outbound.round_trip = member.round_trip;
+        if outbound.deadline.is_some_and(|deadline| deadline <= now) {
             self.dial(node, subscriber, outputs, now);
         }
     }
@@ -333,55 +383,60 @@ impl Dialling {
         now: Instant,
     ) {
         self.hang_up(node, subscriber, outputs);
-        let Some((Known { member, since, is_local }, line)) =
-            self.members.get(&node).zip(self.lines.get_mut(&node))
+        let Some((Known { member, since, is_local }, outbound)) =
+            self.members.get(&node).zip(self.outbounds.get_mut(&node))
         else {
             return;
         };
         let tcp = |address: &SocketAddr| format!("tcp://{address}").parse().ok();
         let count = member.addresses.len().max(1) as u32;
-        let (round, turn) = (line.tries / count, line.tries % count);
+        let round = outbound.tries / count;
+        let turn = outbound.tries % count;
         let endpoint = if node == self.id {
             Some(own_endpoint(node))
-        } else if line.tries == 0 && *is_local {
+        } else if outbound.tries == 0 && *is_local {
             Some(shared_endpoint(node))
         } else {
             member.addresses.get(turn as usize).and_then(tcp)
         };
-        line.deadline = Some(now + line.patience(round));
-        line.tries += 1;
-        if line.tries == count.max(2) + 1 && !line.has_connected {
+        outbound.deadline = Some(now + outbound.timeout(round));
+        outbound.tries += 1;
+        if outbound.tries == count.max(2) + 1 && !outbound.has_connected {
             outputs.push_back(Output::Event(NodeEvent::Unreachable { node: NodeInfo::of(member) }));
         }
-        // A node that has restarted is at the address of its former self.
+        // A node that has restarted has the address of its previous run, and the newer member gets
+        // that address.
         let holder = self
-            .lines
+            .outbounds
             .iter()
-            .find(|(_, line)| line.endpoint == endpoint)
+            .find(|(_, outbound)| outbound.endpoint == endpoint)
             .map(|(&holder, _)| holder);
         let is_older =
             |holder| self.members.get(&holder).is_none_or(|other: &Known| other.since <= *since);
         let Some(endpoint) = endpoint.filter(|_| holder.is_none_or(is_older)) else { return };
         if let Some(holder) = holder {
             self.hang_up(holder, subscriber, outputs);
-            self.lines
-                .entry(holder)
-                .and_modify(|line| line.deadline = line.deadline.or(Some(now + PATIENCE)));
+            if let Some(outbound) = self.outbounds.get_mut(&holder) {
+                outbound.deadline = outbound.deadline.or(Some(now + DIAL_TIMEOUT));
+            }
         }
         outputs.push_back(Output::Dial(endpoint.clone()));
-        self.lines.entry(node).and_modify(|line| line.endpoint = Some(endpoint));
+        if let Some(outbound) = self.outbounds.get_mut(&node) {
+            outbound.endpoint = Some(endpoint);
+        }
     }
 
     fn hang_up(&mut self, node: NodeId, subscriber: &mut Subscriber, outputs: &mut Outputs) {
-        let Some(line) = self.lines.get_mut(&node) else { return };
-        outputs.extend(line.endpoint.take().map(Output::HangUp));
-        (line.conn, line.answer_due) = (None, None);
+        let Some(outbound) = self.outbounds.get_mut(&node) else { return };
+        outputs.extend(outbound.endpoint.take().map(Output::HangUp));
+        outbound.conn = None;
+        outbound.answer_due = None;
         subscriber.disconnect(node);
     }
 
     fn remove(&mut self, node: NodeId, subscriber: &mut Subscriber, outputs: &mut Outputs) {
         self.hang_up(node, subscriber, outputs);
         self.groups_have_changed |=
-            self.lines.remove(&node).is_some_and(|line| !line.groups.is_empty());
+            self.outbounds.remove(&node).is_some_and(|outbound| !outbound.groups.is_empty());
     }
 }

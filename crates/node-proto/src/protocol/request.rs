@@ -1,4 +1,4 @@
-//! What a subscriber says to a publisher.
+//! The requests that a subscriber sends to a publisher.
 
 use std::time::Duration;
 
@@ -6,8 +6,8 @@ use bytes::BufMut;
 use fanwire_zmtp::frame::MAX_HEADER;
 
 use super::item::Synced;
-use super::{GroupPlace, Unread, begin, open, seal};
-use crate::wire::{Fields, Position, Put, TopicKey};
+use super::{GroupPlace, ParseError, begin, open, seal};
+use crate::encoding::{Fields, Position, Put, TopicKey};
 use crate::{HostClock, NodeId, TopicFilter};
 
 const HELLO: u8 = 3;
@@ -17,47 +17,47 @@ const WANT: u8 = 6;
 const REPLAY: u8 = 7;
 const PING: u8 = 8;
 
-/// A subscriber has at most so many replays under way on one connection.
-pub(crate) const MAX_REPLAYS: usize = 1024;
+/// A subscriber has at most this many replays under way on one connection.
+pub const MAX_REPLAYS: usize = 1024;
 
 #[derive(Debug, Clone, PartialEq)]
-pub(crate) enum Request {
-    /// It starts each connection. The answer is an empty batch, which brings the publisher's clock.
+pub enum Request {
+    /// Starts each connection. The answer is an empty batch, which brings the publisher's clock.
     Hello(Hello),
     Subscribe(Subscribe),
     Ack(Ack),
     Want(Vec<Want>),
     Replay(Vec<Replay>),
-    /// The answer is an empty batch, as a sign of life.
+    /// Asks for a sign of life. The answer is an empty batch.
     Ping,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq)]
-pub(crate) struct Hello {
-    pub(crate) subscriber: NodeId,
-    /// Another node may have taken over the address.
-    pub(crate) publisher: NodeId,
+pub struct Hello {
+    pub subscriber: NodeId,
+    /// The node that the subscriber means to reach. Another node may have taken over its address.
+    pub publisher: NodeId,
     /// The largest value that the subscriber takes.
-    pub(crate) largest: u32,
+    pub largest: u32,
 }
 
-/// Changes to the subscriber's filters. The first on a connection adds them all, and says where the
-/// subscriber is.
+/// Changes to the subscriber's filters. The first `Subscribe` on a connection adds all filters, and
+/// says where to resume.
 #[derive(Debug, Clone, Default, PartialEq)]
-pub(crate) struct Subscribe {
+pub struct Subscribe {
     /// The version of the filters after these changes.
-    pub(crate) version: u64,
-    pub(crate) changes: Vec<FilterChange>,
-    pub(crate) resume: Resume,
-    /// The identity of the subscriber's monotonic clock, and that clock when this was written. Both are 0 if
-    /// it is unknown.
-    pub(crate) clock: (u64, u64),
+    pub version: u64,
+    pub changes: Vec<FilterChange>,
+    pub resume: Resume,
+    /// The identity of the subscriber's monotonic clock, and its reading when this was written.
+    /// Both are 0 if the clock is unknown.
+    pub clock: (u64, u64),
 }
 
 #[derive(Debug, Clone, PartialEq)]
-pub(crate) enum FilterChange {
-    /// The filter came with this `version`, no earlier than `since` by the publisher's clock, and at
-    /// most `age` nanoseconds before the request was written.
+pub enum FilterChange {
+    /// The filter was added in this `version`. That was no earlier than `since` by the publisher's
+    /// clock, and at most `age` nanoseconds before the request was written.
     Add {
         filter: TopicFilter,
         version: u64,
@@ -69,50 +69,51 @@ pub(crate) enum FilterChange {
 
 /// What earlier connections have brought.
 #[derive(Debug, Clone, Default, PartialEq)]
-pub(crate) struct Resume {
-    pub(crate) synced: Synced,
+pub struct Resume {
+    pub synced: Synced,
     /// The messages that the publisher has reported lost.
-    pub(crate) lost: u64,
-    pub(crate) positions: Vec<Position>,
-    /// For some of those topics, the bytes of the next message that have come in pieces.
-    pub(crate) unfinished: Vec<(TopicKey, u64)>,
-    /// The subscriber may have had messages from before this reading of the publisher's clock, and no longer
-    /// knows which.
-    pub(crate) forgotten: u64,
+    pub lost: u64,
+    pub positions: Vec<Position>,
+    /// For some of the topics in `positions`, the bytes of the next message that have already come
+    /// in pieces.
+    pub unfinished: Vec<(TopicKey, u64)>,
+    /// The subscriber may have had messages from before this reading of the publisher's clock, and
+    /// no longer knows which.
+    pub forgotten: u64,
 }
 
 #[derive(Debug, Clone, Default, PartialEq)]
-pub(crate) struct Ack {
+pub struct Ack {
     /// The bytes of items that have come on this connection.
-    pub(crate) received: u64,
-    /// Those of them for which the subscriber has had room. The window counts from here.
-    pub(crate) credited: u64,
-    /// How long ago the last of them came.
-    pub(crate) delay: Duration,
+    pub received: u64,
+    /// The part of `received` for which the subscriber has had room. The window counts from here.
+    pub credited: u64,
+    /// How long ago the last items came.
+    pub delay: Duration,
     /// For each group, the first batch that has not been dealt with.
-    pub(crate) groups: Vec<GroupPlace>,
+    pub groups: Vec<GroupPlace>,
 }
 
-/// The connection is to carry a topic from here on, and only `until` this message if a group brings the
-/// rest.
+/// Asks the connection to carry a topic `from` this position on. If a group brings the rest, the
+/// connection stops before the message `until`.
 #[derive(Debug, Clone, Copy, PartialEq)]
-pub(crate) struct Want {
-    pub(crate) from: Position,
-    pub(crate) until: Option<u64>,
+pub struct Want {
+    pub from: Position,
+    pub until: Option<u64>,
 }
 
-/// The kept values of a topic are to be sent again, as far as they are `from` here on and before `until`.
+/// Asks for a topic's kept values again, `from` this position on and before the message `until`.
 #[derive(Debug, Clone, Copy, PartialEq)]
-pub(crate) struct Replay {
-    /// The answers repeat it.
-    pub(crate) token: u64,
-    pub(crate) from: Position,
-    pub(crate) until: u64,
+pub struct Replay {
+    /// The answers repeat this token.
+    pub token: u64,
+    pub from: Position,
+    pub until: u64,
 }
 
 impl Request {
-    /// As a frame.
-    pub(crate) fn encode(&self) -> Vec<u8> {
+    /// Encodes the request as a frame.
+    pub fn encode(&self) -> Vec<u8> {
         let mut out = Vec::new();
         match self {
             Self::Hello(hello) => {
@@ -159,22 +160,24 @@ impl Request {
                     out.put_varint(replay.until);
                 });
             }
-            Self::Ping => _ = begin(&mut out, PING),
+            Self::Ping => {
+                begin(&mut out, PING);
+            }
         }
         seal(&mut out);
         out
     }
 
-    /// Without its frame's header.
-    pub(crate) fn body(&self) -> Vec<u8> {
+    /// Encodes the request without the header of a frame.
+    pub fn body(&self) -> Vec<u8> {
         self.encode().split_off(MAX_HEADER)
     }
 
-    pub(crate) fn parse(message: &[u8]) -> Result<Self, Unread> {
+    pub fn parse(message: &[u8]) -> Result<Self, ParseError> {
         let (kind @ HELLO..=PING, mut fields) = open(message)? else {
-            return Err(Unread::OtherKind);
+            return Err(ParseError::OtherKind);
         };
-        Self::parse_fields(kind, &mut fields).ok_or(Unread::Malformed)
+        Self::parse_fields(kind, &mut fields).ok_or(ParseError::Malformed)
     }
 
     fn parse_fields(kind: u8, fields: &mut Fields<'_>) -> Option<Self> {
@@ -203,7 +206,8 @@ impl Request {
                 groups: fields.list(|fields| fields.u32().zip(fields.varint()))?,
             }),
             REPLAY => Self::Replay(fields.list(|fields| {
-                let (token, from) = (fields.varint()?, fields.position()?);
+                let token = fields.varint()?;
+                let from = fields.position()?;
                 Some(Replay { token, from, until: fields.varint()? })
             })?),
             PING => Self::Ping,
@@ -215,14 +219,16 @@ impl Request {
 }
 
 impl Subscribe {
-    /// Makes the filters' starts exact, if the subscriber reads the same clock as the publisher. That was
-    /// `born` at this reading, and its own clock shows `now`.
-    pub(crate) fn sharpen(&mut self, born: HostClock, now: u64) {
+    /// Makes the filters' starts exact, if the subscriber reads the same host clock as the
+    /// publisher. The publisher was `created` at that reading of the host clock, and its own clock
+    /// shows `now`.
+    pub fn use_shared_clock(&mut self, created: HostClock, now: u64) {
         let (identity, written) = self.clock;
-        // Copies of one virtual machine have the same identity, and their clocks can be apart.
+        // Copies of one virtual machine have the same identity but different clocks, so a reading
+        // from the future is not trusted.
         let written = written
-            .checked_sub(born.between.1)
-            .filter(|&written| identity == born.identity && written <= now);
+            .checked_sub(created.between.1)
+            .filter(|&written| identity == created.identity && written <= now);
         for change in &mut self.changes {
             if let (FilterChange::Add { since, age, .. }, Some(written)) = (change, written) {
                 *since = written.saturating_sub(*age).max(*since);
@@ -240,7 +246,7 @@ impl FilterChange {
                 out.put_varint(*since);
                 out.put_varint(*age);
             }
-            // No filter comes with version 0.
+            // Version 0 marks a removal, since no filter is added in that version.
             Self::Remove(filter) => {
                 filter.put(out);
                 out.put_varint(0);

@@ -1,16 +1,22 @@
-//! A node as a publisher. Values, requests and the time go in, and batches come out.
+//! The publishing half of a node. Values, requests and the time go in, and batches come out.
 //!
-//! Each value is written once, to the `history`, and a subscriber has no queue of its own. While it keeps
-//! up, it is sent the log `in_order`. Once it is behind, its topics take turns in `by_topic`. A slow
-//! subscriber, one that reconnects and one that comes late are all that second case.
+//! Each value is written once, to the `history`, and a subscriber has no queue of its own. A
+//! subscriber that keeps up is sent the log `in_order`. Once it is behind, its topics take turns in
+//! `by_topic`. That second way also serves a subscriber that reconnects or comes late.
+//!
+//! - `store` joins the history with the `table` of topics and peers. A **peer** is a subscribing
+//!   node or a multicast group.
+//! - `subscribers` handles their connections and requests, and `members` knows who has yet to
+//!   connect.
+//! - `packer` writes the batches, within each peer's `window`, and `uplink` writes those for a
+//!   broker.
 
-mod audiences;
 mod by_topic;
 mod farewell;
 mod history;
 mod in_order;
 mod input;
-mod keeping;
+mod last_values;
 mod log;
 mod members;
 mod names;
@@ -18,10 +24,12 @@ mod needs;
 mod notices;
 mod packer;
 mod peer;
-mod reach;
+mod reachability;
 mod recent;
 mod replays;
+mod startup;
 mod store;
+mod subscriber_sets;
 mod subscribers;
 mod subscribing;
 mod table;
@@ -29,7 +37,7 @@ mod tally;
 mod topics;
 mod track;
 mod trail;
-mod unheard;
+mod unlisted;
 mod uplink;
 mod window;
 
@@ -39,90 +47,79 @@ use bytes::Bytes;
 use fanwire_core::Error;
 use fanwire_core::limits::refusal;
 
-use crate::discovery::{DISCOVERY, Member, Record};
+use crate::discovery::{Member, Record};
+use crate::encoding::{TopicId, TopicKey};
 use crate::protocol::farewell::Farewells;
 use crate::protocol::request::Request;
 use crate::protocol::{BATCH, Urgency, record};
 use crate::spool::Value;
 use crate::status::NodeStatus;
 use crate::topic::check_name;
-use crate::wire::{TopicId, TopicKey};
 use crate::{Config, NodeEvent, NodeId, NodeStats, Policy, TopicOptions};
 pub(crate) use input::Input;
 use packer::Packer;
 pub use packer::Wire;
 use peer::Route;
-use reach::Reach;
+use reachability::Reachability;
+use startup::Startup;
 use store::Store;
 use subscribers::Subscribers;
 use tally::tallies;
 use uplink::Uplink;
 
-/// By these ages, it has met those that answer its first beacon, and its second. A blocking history that is
-/// full by then waits for the first, and for the second if no subscriber has come. For twice that time
-/// it may grow by half, rather than drop what latecomers would miss.
-const FIRST_ANSWERS: Duration = Duration::from_millis(20);
-const SECOND_ANSWERS: Duration = Duration::from_millis(60);
-/// A member's record is taken to be at most this much, and a few round trips, younger than its subscriptions.
-const NEWS: Duration = Duration::from_millis(500);
-/// Subscribers are told the publisher's clock this often. The start of a new subscription is early by a
-/// thousandth of the time since they last were.
+/// A member's record is assumed to arrive at most this long, plus a few round trips, after its
+/// subscriptions were made.
+const RECORD_DELAY: Duration = Duration::from_millis(500);
+/// Subscribers are sent the publisher's clock this often. The start of a new subscription is early
+/// by a thousandth of the time since they last got it.
 const CLOCK_INTERVAL: Duration = Duration::from_secs(20);
-/// The gateways of so many brokers are remembered for a topic.
-const MAX_CROWDS: usize = 256;
 
-/// The present moment, by the monotonic clock and by the calendar.
+/// The present time, by the monotonic clock and by the wall clock.
 #[derive(Debug, Clone, Copy)]
 pub struct Now {
-    /// It decides everything.
+    /// The monotonic time, on which all decisions are based.
     pub instant: Instant,
-    /// It is only written into messages.
+    /// The wall-clock time, which is only written into messages.
     pub time: SystemTime,
 }
 
-/// The publishing half of a node.
-///
-/// The moment given to any call must not be earlier than the last value was added.
+/// The publishing half of a node. The time that is given to a call must not be earlier than the
+/// time at which the last value was added.
 #[derive(Debug)]
 pub struct Publisher<W> {
     store: Store,
     subscribers: Subscribers,
     out: Packer<W>,
     config: Config,
-    born: Instant,
-    /// Until then, there may be members that are not known yet.
-    forming: Instant,
-    /// Until then, a full blocking history waits for a first subscriber.
-    alone_until: Instant,
-    /// When the node last came back to a broker after having none.
-    renewed: Option<Instant>,
-    is_isolated: bool,
-    /// It changes with the offers.
+    created: Instant,
+    startup: Startup,
+    /// This number grows whenever the topics in the node's record change.
     offers_version: u64,
-    /// The bytes of large values since the last flush.
+    /// The bytes of large values that have been added since the last flush.
     unflushed: usize,
     is_closing: bool,
-    /// What was owed to the members that have died while the node was closing.
-    forsaken: u64,
-    /// When spools are next searched for messages that are too old.
+    /// The number of messages that were unconfirmed by members which died while this node was
+    /// closing.
+    undeliverable: u64,
+    /// When the spools are next searched for messages that are too old.
     next_expiry: Instant,
-    /// When subscribers are next told the clock.
+    /// When the subscribers are next sent the clock.
     next_clock: Instant,
     reported_stranded: u64,
-    /// Since when values have found no room, and the size of the first.
+    /// While values find no room, the time when that began and the size of the first such value.
     blocked: Option<(Instant, usize)>,
-    reach: Reach,
+    reachability: Reachability,
 }
 
-/// What a publisher may still hope for.
+/// What a closing node needs to know about its publisher, to decide how long to linger.
 #[derive(Debug, Clone, Copy)]
-pub(crate) struct Prospects {
-    /// Until then, there may be members that are not known yet.
+pub(crate) struct DeliveryState {
+    /// Until this time, there may be members that are not known yet.
     pub(crate) forming: Instant,
-    /// When a broker last ended the node's isolation.
+    /// When the node last reached a broker after having none.
     pub(crate) renewed: Option<Instant>,
-    /// The part of what is unconfirmed that will stay so.
-    pub(crate) forsaken: u64,
+    /// The number of unconfirmed messages that will never be confirmed.
+    pub(crate) undeliverable: u64,
     /// The bytes that the present subscribers have confirmed.
     pub(crate) confirmed: u64,
     /// The longest round trip to a subscriber, or to a member that is expected.
@@ -130,7 +127,8 @@ pub(crate) struct Prospects {
 }
 
 impl<W: Wire> Publisher<W> {
-    /// A publisher with no topics. The node's [`Core`](crate::Core) must be born at the same moment.
+    /// Makes a publisher with no topics. The node's [`Core`](crate::Core) must be given the same
+    /// `now`.
     pub fn new(id: NodeId, config: &Config, wire: W, now: Instant) -> Self {
         let urgency =
             if config.policy == Policy::Block { Urgency::Prompt } else { Urgency::Leisurely };
@@ -139,30 +137,29 @@ impl<W: Wire> Publisher<W> {
             subscribers: Subscribers::new(config),
             out: Packer::new(wire, id, urgency, now),
             config: config.clone(),
-            born: now,
-            forming: now + DISCOVERY,
-            alone_until: now + SECOND_ANSWERS,
-            renewed: None,
-            is_isolated: config.uses_brokers,
+            created: now,
+            startup: Startup::new(config.uses_brokers, now),
             offers_version: 0,
             unflushed: 0,
             is_closing: false,
-            forsaken: 0,
+            undeliverable: 0,
             next_expiry: now,
             next_clock: now + CLOCK_INTERVAL,
             reported_stranded: 0,
             blocked: None,
-            reach: Reach::default(),
+            reachability: Reachability::default(),
         }
     }
 
-    /// Where its messages go.
+    /// Returns the transport that the publisher sends through.
     pub fn wire(&mut self) -> &mut W {
         &mut self.out.wire
     }
 
-    /// Registering a topic again changes nothing, and with `options` must agree with the first time.
-    /// Subscribers are told at the next flush.
+    /// Registers a topic. Subscribers are told at the next flush.
+    ///
+    /// Registering a topic again changes nothing, but any `options` must be the same as the first
+    /// time.
     pub fn register(
         &mut self,
         name: &str,
@@ -171,7 +168,7 @@ impl<W: Wire> Publisher<W> {
     ) -> Result<TopicKey, Error> {
         self.check_open()?;
         check_name("a topic", name)?;
-        let Store { table, history, members, unheard, .. } = &mut self.store;
+        let Store { table, history, members, unlisted, .. } = &mut self.store;
         if let Some(id) = table.topics.id(name) {
             if options.is_some_and(|options| options != table.options(id)) {
                 let allowed = "unregistered before it is registered with other options";
@@ -184,10 +181,14 @@ impl<W: Wire> Publisher<W> {
         if let Some(group) = new_group {
             self.out.wire.open_group(group)?;
         }
-        self.out.advance(self.born, now);
+        self.out.advance(self.created, now);
         let added = table.topics.add(name, &options, self.out.clock);
-        let id = added
-            .inspect_err(|_| new_group.into_iter().for_each(|it| self.out.wire.close_group(it)))?;
+        if added.is_err()
+            && let Some(group) = new_group
+        {
+            self.out.wire.close_group(group);
+        }
+        let id = added?;
         history.reset(
             id,
             options.keep_last.max((self.config.policy == Policy::LatestPerTopic).into()),
@@ -199,7 +200,7 @@ impl<W: Wire> Publisher<W> {
             table.join_group(id, group, self.config.max_message_bytes);
         }
         if self.config.uses_brokers {
-            unheard.add(table.topics[id].key, history);
+            unlisted.add(table.topics[id].key, history);
         }
         table.open_for_all(id, history);
         for node in Vec::from_iter(members.wanting(name)) {
@@ -214,15 +215,17 @@ impl<W: Wire> Publisher<W> {
         self.check_open()?;
         let id = self.store.table.topics.find(name)?;
         self.flush(now);
-        let (store, out) = (&mut self.store, &mut self.out);
-        let (options, length) = (store.table.options(id), store.history.track(id).next);
+        let store = &mut self.store;
+        let out = &mut self.out;
+        let options = store.table.options(id);
+        let length = store.history.track(id).next;
         if let Some(group) = store.table.leave_group(id) {
             out.wire.close_group(&group);
         }
         store.serve_by_topic(Vec::from_iter(
-            store.table.topics[id].cursors.iter().map(|it| it.peer),
+            store.table.topics[id].cursors.iter().map(|cursor| cursor.peer),
         ));
-        keeping::withdraw(&store.table.topics[id], out);
+        last_values::withdraw(&store.table.topics[id], out);
         store.table.topics.end(
             id,
             &options,
@@ -231,7 +234,8 @@ impl<W: Wire> Publisher<W> {
         );
         store.history.stop_keeping(id);
         store.table.end(id, length);
-        // Publishing waits while too many ended topics are needed, so only empty ones could pile up.
+        // Publishing waits while too many ended topics are still needed, so only topics without
+        // messages could pile up here.
         if !store.forget_surplus(out) && length == 0 {
             store.forget(id, out);
         }
@@ -240,14 +244,14 @@ impl<W: Wire> Publisher<W> {
         Ok(())
     }
 
-    /// The key of a registered topic.
+    /// Returns the key of a registered topic.
     pub fn key(&self, name: &str) -> Result<TopicKey, Error> {
         self.check_open()?;
         self.store.table.topics.find(name).map(|id| self.store.table.topics[id].key)
     }
 
-    /// The fast path: adds a small value beside the last one, and gives it that one's time. Otherwise it
-    /// returns false, and [`Self::append`] is due.
+    /// Adds a small value after the last one, and gives it the same time. This is the fast path. If
+    /// it returns false, nothing was added and the caller must use [`Self::append`].
     #[inline]
     pub fn try_append(&mut self, name: &str, value: &[u8]) -> bool {
         self.store
@@ -258,13 +262,14 @@ impl<W: Wire> Publisher<W> {
             .is_some_and(|id| self.store.history.log.try_push(id, value))
     }
 
-    /// Like [`Self::try_append`], with no look-up by name.
+    /// Like [`Self::try_append`], but without looking up a name.
     #[inline]
     pub fn try_append_to(&mut self, key: TopicKey, value: &[u8]) -> bool {
         self.store.table.topics.names.has(key) && self.store.history.log.try_push(key.id(), value)
     }
 
-    /// Adds a value, unless that has to wait for a subscriber. It goes out with the next flush, or before.
+    /// Adds a value, which is sent with the next flush or earlier. Returns false if the value has
+    /// to wait for a subscriber.
     pub fn append(&mut self, name: &str, value: &[u8], now: Now) -> Result<bool, Error> {
         self.check_open()?;
         let id = self.store.table.topics.find(name)?;
@@ -273,7 +278,7 @@ impl<W: Wire> Publisher<W> {
             value.len(),
             self.config.max_message_bytes,
         )?;
-        self.out.advance(self.born, now.instant);
+        self.out.advance(self.created, now.instant);
         if !self.make_room(value.len()) {
             self.blocked.get_or_insert((now.instant, value.len()));
             return Ok(false);
@@ -291,7 +296,7 @@ impl<W: Wire> Publisher<W> {
     pub fn skip(&mut self, name: &str, now: Now) -> Result<(), Error> {
         self.check_open()?;
         let id = self.store.table.topics.find(name)?;
-        self.out.advance(self.born, now.instant);
+        self.out.advance(self.created, now.instant);
         self.make_room(0);
         self.push(id, Value::Large(&Bytes::new()), now);
         self.flush(now.instant);
@@ -300,61 +305,69 @@ impl<W: Wire> Publisher<W> {
 
     /// Sends what has been published, as far as the subscribers have room.
     pub fn flush(&mut self, now: Instant) {
-        self.out.advance(self.born, now);
+        self.out.advance(self.created, now);
         self.store.seal(&mut self.out);
         self.store.serve(&mut self.out);
         self.unflushed = 0;
     }
 
-    /// The bytes that have been flushed since the node started.
+    /// Returns the bytes that have been flushed since the node started.
     pub fn flushed(&self) -> u64 {
         self.store.history.sealed_bytes - self.unflushed as u64
     }
 
-    /// Whether messages wait for room on a group. Nothing tells when there is, so flush again soon.
+    /// Whether messages are waiting for room on a multicast group. Nothing signals when there is
+    /// room, so the caller must flush again soon.
     pub fn waits_for_group(&self) -> bool {
-        let (table, end) = (&self.store.table, self.store.history.log.end());
+        let table = &self.store.table;
+        let end = self.store.history.log.end();
         let mut groups = table.groups.iter().map(|&group| &table.peers[group]);
         groups.any(|group| group.backlog.topics > 0 || needs::unsent(group) < end)
     }
 
-    /// The nodes that are being sent a topic. A broker's gateway stands for its plain subscribers.
+    /// Counts the nodes that are being sent a topic. A broker's gateway counts as its plain
+    /// subscribers.
     pub fn subscribers(&self, name: &str) -> Result<usize, Error> {
         self.check_open()?;
         let table = &self.store.table;
         let topic = &table.topics[table.topics.find(name)?];
-        let crowds = topic.rare.as_ref().map_or(&[][..], |rare| &rare.crowds);
         let size =
-            |node| crowds.iter().find(|(gateway, _)| Some(*gateway) == node).map_or(1, |it| it.1);
+            |node: Option<NodeId>| node.and_then(|node| topic.plain_count(node)).unwrap_or(1);
         let peers = topic.cursors.iter().map(|cursor| &table.peers[cursor.peer]);
         Ok(peers.filter(|peer| peer.is_connected_node()).map(|peer| size(peer.node) as usize).sum())
     }
 
-    /// Flushes, and adds its counters to `stats`.
+    /// Flushes, and writes the publisher's counters to `stats`.
     pub fn count(&mut self, stats: &mut NodeStats, now: Instant) {
         self.flush(now);
-        let Store { history, table, members, unheard, .. } = &mut self.store;
+        let Store { history, table, members, unlisted, .. } = &mut self.store;
         let tallies = tallies(table, history);
-        (stats.published, stats.transmitted) = (history.published, self.out.transmitted);
+        stats.published = history.published;
+        stats.transmitted = self.out.transmitted;
         let unconfirmed =
-            self.forsaken + tallies.iter().map(|tally| tally.unconfirmed).sum::<u64>();
-        stats.unconfirmed = unconfirmed.max(unheard.messages(history));
-        stats.stranded = unheard.stranded(history);
+            self.undeliverable + tallies.iter().map(|tally| tally.unconfirmed).sum::<u64>();
+        stats.unconfirmed = unconfirmed.max(unlisted.messages(history));
+        stats.stranded = unlisted.stranded(history);
         stats.overrun =
-            tallies.iter().fold(self.subscribers.lost, |sum, it| sum.saturating_add(it.lost));
+            tallies.iter().map(|tally| tally.lost).fold(self.subscribers.lost, u64::saturating_add);
         stats.subscribers = self.subscribers.connected();
         let away = table.peers.iter().filter(|(_, peer)| matches!(peer.route, Route::Away { .. }));
-        let away =
-            away.filter_map(|(_, peer)| peer.node).filter(|it| !members.expected.contains_key(it));
+        let away = away
+            .filter_map(|(_, peer)| peer.node)
+            .filter(|node| !members.expected.contains_key(node));
         stats.unreached_subscribers = members.expected.len() + away.count();
     }
 
-    /// Flushes, and adds its topics and the subscribers that do not keep up.
+    /// Flushes, and adds the topics and the subscribers that do not keep up to `status`.
     pub fn describe(&mut self, status: &mut NodeStatus, now: Instant) {
         self.flush(now);
-        tally::describe(&self.store.table, &mut self.store.history, &self.reach, status);
-        // The program may have stopped trying.
-        self.blocked = self.blocked.filter(|&(_, len)| !self.make_room(len));
+        tally::describe(&self.store.table, &mut self.store.history, &self.reachability, status);
+        // The program may have stopped trying to publish, and would then seem blocked for ever.
+        if let Some((_, len)) = self.blocked
+            && self.make_room(len)
+        {
+            self.blocked = None;
+        }
         status.figures.blocked = self
             .blocked
             .map_or(0, |(since, _)| now.saturating_duration_since(since).as_millis() as u64);
@@ -362,22 +375,26 @@ impl<W: Wire> Publisher<W> {
 
     /// Acts on what the node has heard, and serves the subscribers that now have room.
     pub(crate) fn handle(&mut self, inputs: impl IntoIterator<Item = Input>, now: Instant) {
-        self.out.advance(self.born, now);
-        inputs.into_iter().for_each(|input| self.take(input));
+        self.out.advance(self.created, now);
+        for input in inputs {
+            self.dispatch(input);
+        }
         self.store.serve(&mut self.out);
     }
 
-    /// Drops what is too old, and does what else is due now and then. Returns when it is due again.
+    /// Does the periodic work, such as dropping old messages. Returns when it is due again.
     pub(crate) fn tick(&mut self, now: Instant) -> Instant {
         self.flush(now);
         self.expire(now);
-        let (store, out) = (&mut self.store, &mut self.out);
-        self.subscribers.drop_strangers(store, now);
-        let Store { table, members, unheard, history, .. } = store;
-        // A subscriber that has yet to confirm a topic's end comes back for it only while it is offered.
+        let store = &mut self.store;
+        let out = &mut self.out;
+        self.subscribers.drop_expired(store, now);
+        let Store { table, members, unlisted, history, .. } = store;
+        // A subscriber that has yet to confirm a topic's end comes back for it only while the topic
+        // is offered.
         let is_awaited = |topic: &topics::Topic| {
             !topic.cursors.is_empty()
-                || unheard.first(topic.key).is_some()
+                || unlisted.first(topic.key).is_some()
                 || members.held_from(&topic.name, now).is_some()
         };
         if table.topics.withdraw(now, is_awaited) {
@@ -387,71 +404,81 @@ impl<W: Wire> Publisher<W> {
         if now >= self.next_clock {
             self.next_clock = now + CLOCK_INTERVAL;
             let nodes = table.peers.iter().filter(|(_, peer)| peer.is_connected_node());
-            nodes.for_each(|(_, peer)| out.put_empty(&peer.route));
+            for (_, peer) in nodes {
+                out.put_empty(&peer.route);
+            }
         }
         notices::send_marks(table, out);
-        keeping::hand_over(&table.topics, history, self.is_closing, out);
+        last_values::upload(&table.topics, history, self.is_closing, out);
         out.finish();
-        let is_busy = self.config.uses_brokers || !table.groups.is_empty() || now < self.forming;
+        let is_busy =
+            self.config.uses_brokers || !table.groups.is_empty() || now < self.startup.forming;
         now + Duration::from_millis(if is_busy { 100 } else { 1000 })
     }
 
-    /// The losses that have grown since the last call.
+    /// Returns an event for each loss that has grown since the last call.
     pub(crate) fn report_losses(&mut self) -> Vec<NodeEvent> {
-        let Store { history, table, unheard, .. } = &mut self.store;
+        let Store { history, table, unlisted, .. } = &mut self.store;
         let mut events = Vec::new();
-        for (index, lost) in (0..).zip(tally::losses(table, history)).filter(|it| it.1 > 0) {
+        for (index, lost) in (0..).zip(tally::losses(table, history)).filter(|&(_, lost)| lost > 0)
+        {
             let peer = &mut table.peers[index];
             if let Some(node) = peer.node.filter(|_| peer.announced < lost) {
                 peer.announced = lost;
                 events.push(NodeEvent::Overrun { node, lost });
             }
         }
-        let lost = unheard.stranded(history);
-        let has_grown = std::mem::replace(&mut self.reported_stranded, lost) < lost;
-        events.extend(has_grown.then_some(NodeEvent::Stranded { lost }));
+        let lost = unlisted.stranded(history);
+        if lost > self.reported_stranded {
+            events.push(NodeEvent::Stranded { lost });
+        }
+        self.reported_stranded = lost;
         events
     }
 
-    /// The subscribers that a group has ceased to reach since the last call.
+    /// Returns an event for each subscriber that a multicast group has ceased to reach since the
+    /// last call.
     pub(crate) fn report_groups(&mut self, now: Instant) -> Vec<NodeEvent> {
-        self.reach.review(&self.store.table, self.out.publisher, now)
+        self.reachability.review(&self.store.table, self.out.publisher, now)
     }
 
     pub(crate) fn offers_version(&self) -> u64 {
         self.offers_version
     }
 
-    /// The part of the node's record that is about its topics.
-    pub(crate) fn record(&self) -> Record {
+    /// Returns the part of the node's record that is about its topics.
+    pub fn record(&self) -> Record {
         self.store.table.topics.record(|group| self.store.table.group_name(group))
     }
 
-    /// The subscribers whose connections may have fallen into a black hole.
+    /// Returns the subscribers whose connections may be dropping everything silently.
     pub(crate) fn stalled(&self, now: Instant) -> Vec<NodeId> {
         self.subscribers.stalled(&self.store, now)
     }
 
-    /// Takes no more values, and asks for acknowledgements without delay from now on.
+    /// Stops accepting values, and asks for prompt acknowledgements from now on.
     pub fn begin_close(&mut self, now: Instant) {
-        (self.is_closing, self.out.urgency) = (true, Urgency::Prompt);
+        self.is_closing = true;
+        self.out.urgency = Urgency::Prompt;
         self.tick(now);
-        self.store.table.peers.iter().for_each(|(_, peer)| self.out.put_empty(&peer.route));
+        for (_, peer) in self.store.table.peers.iter() {
+            self.out.put_empty(&peer.route);
+        }
         self.out.finish();
     }
 
-    pub(crate) fn prospects(&self) -> Prospects {
+    pub(crate) fn delivery_state(&self) -> DeliveryState {
         let Store { table, members, .. } = &self.store;
         let peers = || table.peers.iter().map(|(_, peer)| peer);
         let nodes = peers().filter_map(|peer| peer.node).chain(members.expected.keys().copied());
         let measured = peers().map(|peer| peer.window.round_trip());
-        Prospects {
-            forming: self.forming,
-            renewed: self.renewed,
-            forsaken: self.forsaken,
+        DeliveryState {
+            forming: self.startup.forming,
+            renewed: self.startup.renewed,
+            undeliverable: self.undeliverable,
             confirmed: peers().map(|peer| peer.window.received()).sum(),
             round_trip: nodes
-                .map(|it| members.round_trip(it))
+                .map(|node| members.round_trip(node))
                 .chain(measured)
                 .max()
                 .unwrap_or_default(),
@@ -459,7 +486,13 @@ impl<W: Wire> Publisher<W> {
     }
 
     pub(crate) fn say_farewell(&mut self, has_failed: bool) -> Farewells {
-        keeping::hand_over(&self.store.table.topics, &mut self.store.history, true, &mut self.out);
+        let is_last = true;
+        last_values::upload(
+            &self.store.table.topics,
+            &mut self.store.history,
+            is_last,
+            &mut self.out,
+        );
         farewell::say(&mut self.store, &mut self.out, has_failed)
     }
 
@@ -479,18 +512,15 @@ impl<W: Wire> Publisher<W> {
     }
 
     fn make_room(&mut self, len: usize) -> bool {
-        let (now, blocks) = (self.out.now, self.config.policy == Policy::Block);
+        let now = self.out.now;
+        let blocks = self.config.policy == Policy::Block;
         if !self.store.history.log.fits(len) {
             self.flush(now);
             self.store.history.log.turn();
         }
         let size = self.store.history.size();
-        let limit =
-            if blocks && now < self.alone_until + SECOND_ANSWERS { size + size / 2 } else { size };
-        let is_too_early = || {
-            now < self.born + FIRST_ANSWERS
-                || (now < self.alone_until && self.subscribers.connected() == 0)
-        };
+        let limit = if blocks && self.startup.allows_growth(now) { size + size / 2 } else { size };
+        let is_too_early = || self.startup.awaits_subscribers(|| self.subscribers.connected(), now);
         while self.store.history.is_over(limit, len) && self.store.history.log.oldest().is_some() {
             if (blocks && is_too_early()) || !self.store.evict(0, now) {
                 return false;
@@ -501,13 +531,14 @@ impl<W: Wire> Publisher<W> {
 
     fn expire(&mut self, now: Instant) {
         let ago = |time: Duration| self.out.clock.saturating_sub(time.as_nanos() as u64);
-        let (time, store) = (self.config.history_time, &mut self.store);
+        let time = self.config.history_time;
+        let store = &mut self.store;
         store.members.expire(now);
         if store.history.log.tail_stamp().is_some_and(|first| first < ago(time / 8)) {
             store.history.log.turn();
         }
         let is_old = |store: &Store| {
-            store.history.log.oldest().is_some_and(|it| it.last_stamp() < ago(time))
+            store.history.log.oldest().is_some_and(|chunk| chunk.last_stamp() < ago(time))
         };
         while is_old(store) && store.evict(ago(time), now) {}
         if now >= self.next_expiry && store.history.has_spools() {
@@ -516,7 +547,8 @@ impl<W: Wire> Publisher<W> {
         }
     }
 
-    /// Holds the messages from `place` on for a member, unless it has sent the filters of its record.
+    /// Holds the messages from `place` on for a member, unless it has already sent the filters of
+    /// its record.
     fn expect(&mut self, node: NodeId, place: log::Place) {
         let peer = self.subscribers.peer(node).map(|index| &self.store.table.peers[index]);
         let sent = peer.filter(|peer| peer.is_connected_node()).map(|peer| peer.version);
@@ -524,14 +556,16 @@ impl<W: Wire> Publisher<W> {
         self.store.members.expect(node, sent, place, patience);
     }
 
-    fn take(&mut self, mut input: Input) {
+    fn dispatch(&mut self, mut input: Input) {
         if let Input::Request(_, Request::Subscribe(subscribe))
         | Input::Ask(.., Request::Subscribe(subscribe)) = &mut input
-            && let Some(born) = self.config.host_clock
+            && let Some(created) = self.config.host_clock
         {
-            subscribe.sharpen(born, self.out.clock);
+            subscribe.use_shared_clock(created, self.out.clock);
         }
-        let (store, out, subscribers) = (&mut self.store, &mut self.out, &mut self.subscribers);
+        let store = &mut self.store;
+        let out = &mut self.out;
+        let subscribers = &mut self.subscribers;
         match input {
             Input::Hello(node, conn, largest) => subscribers.greet(node, conn, largest, store, out),
             Input::Request(node, request) => subscribers.on_request(node, request, store, out),
@@ -543,34 +577,19 @@ impl<W: Wire> Publisher<W> {
                 subscribers.on_hang_up((broker, node, serial), store, out)
             }
             Input::Doubted(node) => subscribers.on_doubt(node, store, out),
-            Input::Member(member @ Member { id, round_trip, .. }) => {
-                store.seal(out);
-                let wants_more = store.members.update(&member, &store.table.topics);
-                subscribers.drop_if_uninterested(id, store);
-                // While nothing was known of the others, any of them may have subscribed long ago.
-                let was_blind = out.now < self.forming || !store.unheard.is_empty();
-                let since = if was_blind {
-                    0
-                } else {
-                    out.clock.saturating_sub((NEWS + 4 * round_trip).as_nanos() as u64)
-                };
-                if wants_more {
-                    self.expect(
-                        id,
-                        if since == 0 { 0 } else { self.store.history.log.place_at(since) },
-                    );
-                }
-            }
+            Input::Member(member) => self.on_member(&member),
             Input::Departure { node, may_return } => {
                 let missed_for = may_return.then_some(self.config.history_time);
                 let unconfirmed = subscribers.on_departure(node, missed_for, store, out);
-                // What a member misses by leaving of its own accord is not owed to it.
-                self.forsaken += if may_return && self.is_closing { unconfirmed } else { 0 };
+                // Messages that a member misses by leaving of its own accord do not count as
+                // undeliverable.
+                if may_return && self.is_closing {
+                    self.undeliverable += unconfirmed;
+                }
             }
             Input::BrokerUp(broker, largest, settles) => {
                 out.uplinks.insert(broker, Uplink::new(largest.max(BATCH)));
-                (self.forming, self.alone_until) =
-                    (self.forming.max(settles), self.alone_until.max(settles));
+                self.startup.on_broker_up(settles);
             }
             Input::BrokerDown(broker) => {
                 subscribers.on_broker_lost(broker, store, out);
@@ -578,32 +597,45 @@ impl<W: Wire> Publisher<W> {
             }
             Input::Isolated => {
                 store.seal(out);
-                store
-                    .table
-                    .topics
-                    .iter()
-                    .for_each(|topic| store.unheard.add(topic.key, &store.history));
-                store.unheard.on_isolated(&store.history);
-                self.is_isolated = true;
+                for topic in store.table.topics.iter() {
+                    store.unlisted.add(topic.key, &store.history);
+                }
+                store.unlisted.on_isolated(&store.history);
+                self.startup.on_isolated();
             }
             Input::Listed(registrations) => {
-                for key in store.unheard.vouch(registrations, &store.history) {
+                for key in store.unlisted.on_listed(registrations, &store.history) {
                     store.table.topics[key.id()].renew_offer(out.now);
                 }
-                if std::mem::take(&mut self.is_isolated) {
-                    self.renewed = Some(out.now);
-                }
+                self.startup.on_listed(out.now);
             }
             Input::Taken(broker, bytes) => {
-                _ = out.uplinks.entry(broker).and_modify(|it| it.on_taken(bytes, out.now))
+                if let Some(uplink) = out.uplinks.get_mut(&broker) {
+                    uplink.on_taken(bytes, out.now);
+                }
             }
-            Input::Crowd(gateway, name, count) => {
-                let Some(id) = store.table.topics.id(&name) else { return };
-                let crowds = &mut store.table.topics[id].rare.get_or_insert_default().crowds;
-                crowds.retain(|&(other, _)| other != gateway);
-                crowds.insert(0, (gateway, count));
-                crowds.truncate(MAX_CROWDS);
+            Input::PlainCount(gateway, name, count) => {
+                if let Some(id) = store.table.topics.id(&name) {
+                    store.table.topics[id].set_plain_count(gateway, count);
+                }
             }
         }
+    }
+
+    /// Takes a member's new record, and holds the messages that its new filters may ask for.
+    fn on_member(&mut self, member: &Member) {
+        let store = &mut self.store;
+        store.seal(&mut self.out);
+        let wants_more = store.members.update(member, &store.table.topics);
+        self.subscribers.drop_if_uninterested(member.id, store);
+        if !wants_more {
+            return;
+        }
+        // While nothing was known of the other nodes, any of them may have subscribed long ago.
+        let may_be_old = self.out.now < self.startup.forming || !store.unlisted.is_empty();
+        let delay = RECORD_DELAY + 4 * member.round_trip;
+        let since = self.out.clock.saturating_sub(delay.as_nanos() as u64);
+        let place = if may_be_old || since == 0 { 0 } else { store.history.log.place_at(since) };
+        self.expect(member.id, place);
     }
 }

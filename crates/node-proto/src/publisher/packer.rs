@@ -1,4 +1,4 @@
-//! Gathering items into batches, or into shares for the brokers.
+//! Packs items into batches for connections and groups, or into shares for the brokers.
 
 use std::collections::BTreeMap;
 use std::time::Instant;
@@ -6,7 +6,7 @@ use std::time::Instant;
 use fanwire_core::{Endpoint, Error};
 
 use super::log::Stamp;
-use super::peer::{Peer, PeerIndex, Route, Seat};
+use super::peer::{Peer, PeerIndex, Route, Slot};
 use super::table::Peers;
 use super::uplink::{Priority, Uplink};
 use super::window::Load;
@@ -14,20 +14,21 @@ use crate::NodeId;
 use crate::protocol::relay::Message;
 use crate::protocol::{BATCH, Batch, ConnId, GroupPlace, Head, Urgency, seal, set_head};
 
-/// A batch on a group is sent once it is this long, since all of it is lost with any one packet.
+/// A batch on a group is sent once it is this long, since losing any one packet loses the whole
+/// batch.
 const GROUP_BATCH: usize = 48 * 1024;
-/// Items of this size are worth a batch of their own, which saves copying them.
+/// Items of at least this size are sent as a batch of their own, which saves copying them.
 const WORTH_A_BATCH: usize = 16 * 1024;
 
-/// Where a publisher's messages go. Nothing here waits.
+/// The transport that a publisher sends through. None of these methods waits.
 pub trait Wire {
     /// Sends whole frames to a subscriber or a broker. None is dropped while the connection lasts.
     fn send(&mut self, conn: ConnId, frames: &[u8]);
 
-    /// Gets ready to send to a multicast group.
+    /// Prepares to send to a multicast group.
     fn open_group(&mut self, group: &Endpoint) -> Result<(), Error>;
 
-    /// The group is no longer used.
+    /// Releases a group that is no longer used.
     fn close_group(&mut self, group: &Endpoint);
 
     /// Sends one frame to a group.
@@ -36,7 +37,7 @@ pub trait Wire {
     /// Whether a group's queue can take another frame.
     fn group_has_room(&self, group: &Endpoint) -> bool;
 
-    /// Whether there are plain subscribers, which are no nodes.
+    /// Whether there are plain subscribers, which are ZeroMQ sockets and not nodes.
     fn has_plain(&self) -> bool {
         false
     }
@@ -46,7 +47,8 @@ pub trait Wire {
         true
     }
 
-    /// Gives each topic and value to the plain subscribers that want it. Returns how many were wanted.
+    /// Gives each topic and value to the plain subscribers that want it. Returns how many were
+    /// wanted.
     fn send_plain<'a>(&mut self, _messages: impl Iterator<Item = (&'a str, &'a [u8])>) -> u64 {
         0
     }
@@ -58,16 +60,19 @@ pub(super) struct Packer<W> {
     pub(super) publisher: NodeId,
     /// Every batch is at least this urgent.
     pub(super) urgency: Urgency,
-    /// The present moment, and the publisher's clock at it.
+    /// The present time.
     pub(super) now: Instant,
+    /// The publisher's clock at `now`.
     pub(super) clock: Stamp,
-    /// The messages that have been sent, once for each peer.
+    /// The number of messages that have been sent, counted once for each peer.
     pub(super) transmitted: u64,
     pub(super) uplinks: BTreeMap<ConnId, Uplink>,
-    /// The batch that is being written, where it goes, and how urgent it is.
+    /// The batch that is being written.
     frame: Vec<u8>,
+    /// Where that batch goes, and how urgent it is.
     to: Option<(Target, Urgency)>,
-    seats: Vec<(ConnId, u32, Urgency)>,
+    /// The brokers and slots that the present items go to.
+    slots: Vec<(ConnId, u32, Urgency)>,
     numbers: Vec<u32>,
 }
 
@@ -79,7 +84,6 @@ enum Target {
 
 impl<W: Wire> Packer<W> {
     pub(super) fn new(wire: W, publisher: NodeId, urgency: Urgency, now: Instant) -> Self {
-        let (uplinks, frame, seats, numbers) = Default::default();
         Self {
             wire,
             publisher,
@@ -87,26 +91,26 @@ impl<W: Wire> Packer<W> {
             now,
             clock: 0,
             transmitted: 0,
-            uplinks,
-            frame,
+            uplinks: Default::default(),
+            frame: Default::default(),
             to: None,
-            seats,
-            numbers,
+            slots: Default::default(),
+            numbers: Default::default(),
         }
     }
 
-    /// Sets the present moment for a publisher that was `born` then. The clock never shows the same twice,
-    /// so what is sealed after a batch is later than that batch.
-    pub(super) fn advance(&mut self, born: Instant, now: Instant) {
+    /// Sets the present time, for a publisher that was `created` then. The clock never shows the
+    /// same reading twice, so whatever is sealed after a batch has a later stamp than that batch.
+    pub(super) fn advance(&mut self, created: Instant, now: Instant) {
         self.now = self.now.max(now);
-        self.clock = (self.clock + 1).max((self.now - born).as_nanos() as u64);
+        self.clock = (self.clock + 1).max((self.now - created).as_nanos() as u64);
     }
 
-    /// The bytes that a peer can be sent now.
+    /// Returns the bytes that a peer can be sent now.
     pub(super) fn room(&self, peer: &Peer, priority: Priority) -> usize {
         match &peer.route {
             Route::Direct(_) => peer.window.room(),
-            Route::Relayed(seat) => peer.window.room().min(self.uplink_room(seat.broker, priority)),
+            Route::Relayed(slot) => peer.window.room().min(self.uplink_room(slot.broker, priority)),
             Route::Group(group) => {
                 let has_room =
                     self.is_writing_to(group.number) || self.wire.group_has_room(&group.endpoint);
@@ -120,7 +124,7 @@ impl<W: Wire> Packer<W> {
         self.uplinks.get(&broker).map_or(0, |uplink| uplink.room(priority))
     }
 
-    /// Sends whole items to some peers. They cross the link to each broker once.
+    /// Sends whole items to some peers. Each broker is sent the items only once.
     pub(super) fn put(&mut self, peers: &mut Peers, to: &[PeerIndex], items: &[u8], load: Load) {
         self.transmitted += load.messages * to.len() as u64;
         for &index in to {
@@ -130,8 +134,8 @@ impl<W: Wire> Packer<W> {
                     let urgency = peer.window.on_send(items.len(), load, self.now);
                     self.put_direct(conn, items, urgency);
                 }
-                &mut Route::Relayed(Seat { broker, number, .. }) => {
-                    self.seats.push((
+                &mut Route::Relayed(Slot { broker, number, .. }) => {
+                    self.slots.push((
                         broker,
                         number,
                         peer.window.on_send(items.len(), load, self.now),
@@ -155,14 +159,16 @@ impl<W: Wire> Packer<W> {
         self.share(items);
     }
 
-    /// Starts a batch in the empty buffer `frame`, for [`Self::put_batch`]. Returns where its items start.
+    /// Starts a batch in the empty buffer `frame`, for [`Self::put_batch`]. Returns where its items
+    /// start.
     pub(super) fn begin_batch(&self, frame: &mut Vec<u8>) -> usize {
         Batch { publisher: self.publisher, head: Head::default(), group: None, items: &[] }
             .put(frame);
         frame.len()
     }
 
-    /// Like [`Self::put`], for items from `start` on in a frame. A long one goes from where it is.
+    /// Like [`Self::put`], for the items from `start` on in a frame. A long frame is sent in place,
+    /// without a copy.
     pub(super) fn put_batch(
         &mut self,
         peers: &mut Peers,
@@ -184,24 +190,24 @@ impl<W: Wire> Packer<W> {
         self.put(peers, to, &frame[start..], load);
     }
 
-    /// Sends a batch with no items, which tells the clock and asks for an acknowledgement.
+    /// Sends a batch with no items, which carries the clock and asks for an acknowledgement.
     pub(super) fn put_empty(&mut self, route: &Route) {
         match *route {
             Route::Direct(conn) => self.put_direct(conn, &[], Urgency::Leisurely),
-            Route::Relayed(seat) => self.seats.push((seat.broker, seat.number, Urgency::Leisurely)),
+            Route::Relayed(slot) => self.slots.push((slot.broker, slot.number, Urgency::Leisurely)),
             Route::Group(_) | Route::Away { .. } => {}
         }
         self.share(&[]);
     }
 
-    pub(super) fn say(&mut self, broker: ConnId, message: Message<'_>) {
+    pub(super) fn put_message(&mut self, broker: ConnId, message: Message<'_>) {
         if let Some(uplink) = self.uplinks.get_mut(&broker) {
             make_room(broker, uplink, 0, &mut self.wire, self.now);
-            uplink.say(message);
+            uplink.put_message(message);
         }
     }
 
-    /// Sends all that has gathered.
+    /// Sends all batches and shares that have gathered.
     pub(super) fn finish(&mut self) {
         self.finish_batch();
         for (&broker, uplink) in &mut self.uplinks {
@@ -228,19 +234,20 @@ impl<W: Wire> Packer<W> {
         }
     }
 
-    /// Gives the items to the seats that have been noted.
+    /// Adds the items to the brokers' shares, for the slots that have been noted.
     fn share(&mut self, items: &[u8]) {
-        self.seats.sort_unstable();
-        for seats in self.seats.chunk_by(|a, b| a.0 == b.0) {
-            let urgency = seats.iter().map(|&(.., urgency)| urgency).max().unwrap_or_default();
-            let (broker, head) = (seats[0].0, self.head(urgency));
+        self.slots.sort_unstable();
+        for slots in self.slots.chunk_by(|a, b| a.0 == b.0) {
+            let urgency = slots.iter().map(|&(.., urgency)| urgency).max().unwrap_or_default();
+            let broker = slots[0].0;
+            let head = self.head(urgency);
             let Some(uplink) = self.uplinks.get_mut(&broker) else { continue };
             self.numbers.clear();
-            self.numbers.extend(seats.iter().map(|&(_, number, _)| number));
+            self.numbers.extend(slots.iter().map(|&(_, number, _)| number));
             make_room(broker, uplink, items.len(), &mut self.wire, self.now);
             uplink.share(&self.numbers, items, head);
         }
-        self.seats.clear();
+        self.slots.clear();
     }
 
     fn begin(&mut self, target: Target, group: Option<GroupPlace>) {

@@ -1,17 +1,18 @@
-//! Changes to a subscriber's filters, and where each of its new topics starts.
+//! Applies changes to a subscriber's filters, and works out where each of its new topics starts.
 
 use foldhash::{HashMap, HashSet};
 
 use super::history::{Held, History, Start};
-use super::peer::{Opening, PeerIndex, Unfinished, Wish};
+use super::peer::{FilterStart, Opening, PeerIndex, Unfinished};
 use super::table::Table;
+use crate::encoding::{TopicId, TopicKey};
 use crate::protocol::item::Synced;
 use crate::protocol::request::{FilterChange, Resume, Subscribe};
 use crate::spool::Value;
 use crate::topic::MAX_TOPICS;
-use crate::wire::{TopicId, TopicKey};
 
-/// Applies a request of a peer that is served by topic. `is_first` says that its connection is new.
+/// Applies a `Subscribe`. The peer must be served by topic. `is_first` says that this is the first
+/// one on its connection.
 pub(super) fn apply(
     index: PeerIndex,
     Subscribe { version, changes, resume, .. }: Subscribe,
@@ -20,16 +21,17 @@ pub(super) fn apply(
     history: &mut History,
 ) {
     let peer = &mut table.peers[index];
-    let resume = match is_first {
-        true => resume,
-        false => Resume {
-            synced: Synced { version: peer.version, registrations: u64::MAX },
-            lost: peer.skipped,
-            ..Resume::default()
-        },
+    let resume = if is_first {
+        resume
+    } else {
+        let synced = Synced { version: peer.version, registrations: u64::MAX };
+        Resume { synced, lost: peer.skipped, ..Resume::default() }
     };
-    (peer.version, peer.skipped, peer.notices.sync) = (version, resume.lost.min(1 << 48), true);
-    let (mut keys, positions) = (Vec::new(), HashMap::from_iter(resume.positions.iter().copied()));
+    peer.version = version;
+    peer.skipped = resume.lost.min(1 << 48);
+    peer.notices.sync = true;
+    let mut keys = Vec::new();
+    let positions = HashMap::from_iter(resume.positions.iter().copied());
     let open = |keys: &mut Vec<TopicKey>, table: &mut Table, history: &mut History| {
         keys.sort_unstable();
         keys.dedup();
@@ -39,7 +41,8 @@ pub(super) fn apply(
         keys.clear();
     };
     for change in changes {
-        // A filter that is removed has set where its topics start, if another one keeps them open.
+        // Topics are opened before a filter is removed, because that filter sets where they start
+        // if another one keeps them open.
         if let FilterChange::Remove(_) = change {
             open(&mut keys, table, history);
         }
@@ -56,29 +59,47 @@ pub(super) fn apply(
     }
 }
 
-/// Has a topic's first message go on from the `offset` at which the last connection broke off, if it can.
+/// Continues a topic's first message from the `offset` at which the last connection broke off, if
+/// that is possible.
 fn resume_value(
     index: PeerIndex,
     key: TopicKey,
     offset: u64,
     table: &mut Table,
     history: &mut History,
-) -> Option<()> {
-    let (id, peer) = (key.id(), &mut table.peers[index]);
-    let start = peer.notices.opens.get(&key).filter(|opening| !opening.goes_on)?.start;
-    (history.track(id).first_held()..history.track(id).next).contains(&start).then_some(())?;
+) {
+    let id = key.id();
+    let peer = &mut table.peers[index];
+    let Some(start) = peer
+        .notices
+        .opens
+        .get(&key)
+        .filter(|opening| !opening.goes_on)
+        .map(|opening| opening.start)
+    else {
+        return;
+    };
+    let track = history.track(id);
+    if !(track.first_held()..track.next).contains(&start) {
+        return;
+    }
     history.index();
     let Held { place, time, value: Value::Large(value) } = history.message(id, start) else {
-        return None;
+        return;
     };
-    ((1..value.len() as u64).contains(&offset) && peer.can_begin(value.len())).then_some(())?;
-    table.topics[id].cursor_mut(index)?.offset = offset as u32;
-    peer.backlog.begin_value(id, Unfinished { place, time, value: value.clone() });
-    peer.notices.opens.get_mut(&key)?.goes_on = true;
-    Some(())
+    if (1..value.len() as u64).contains(&offset)
+        && peer.can_begin(value.len())
+        && let Some(cursor) = table.topics[id].cursor_mut(index)
+        && let Some(opening) = peer.notices.opens.get_mut(&key)
+    {
+        cursor.offset = offset as u32;
+        opening.goes_on = true;
+        peer.backlog.begin_value(id, Unfinished { place, time, value: value.clone() });
+    }
 }
 
-/// Closes the topics that the peer no longer wants, and adds those that it may newly want to `keys`.
+/// Closes the topics that the peer no longer wants, and adds those that it may newly want to
+/// `keys`.
 fn change_filter(
     index: PeerIndex,
     change: FilterChange,
@@ -86,30 +107,32 @@ fn change_filter(
     table: &mut Table,
     keys: &mut Vec<TopicKey>,
 ) {
-    let (topics, peer) = (&table.topics, &mut table.peers[index]);
+    let topics = &table.topics;
+    let peer = &mut table.peers[index];
     match change {
         FilterChange::Add { filter, version, since, .. } if peer.filters.len() < MAX_TOPICS => {
             let new = topics
                 .matching(&filter)
                 .map(|id| &topics[id])
-                .filter(|it| it.cursor(index).is_none());
+                .filter(|topic| topic.cursor(index).is_none());
             keys.extend(new.map(|topic| topic.key));
             if keys.len() > 8 * MAX_TOPICS {
                 keys.sort_unstable();
                 keys.dedup();
             }
-            // Nobody can say any more whether the filter would have matched a forgotten topic.
+            // It can no longer be known whether the filter would have matched a forgotten topic.
             peer.notices.loss.is_open |= topics.forgotten.is_some_and(|(registration, ended)| {
                 ended >= since && (version > synced.version || registration >= synced.registrations)
             });
-            table.add_filter(index, filter, Wish { version, since });
+            table.add_filter(index, filter, FilterStart { version, since });
         }
         FilterChange::Add { .. } => {}
         FilterChange::Remove(filter) => table.remove_filter(index, &filter),
     }
 }
 
-/// A subscription covers what has been published since it was made, and the values kept for late joiners.
+/// Works out where some topics start for a peer. A subscription covers all that has been published
+/// since it was made, and the values that are kept for late joiners.
 fn openings(
     index: PeerIndex,
     keys: &[TopicKey],
@@ -117,13 +140,17 @@ fn openings(
     table: &Table,
     history: &mut History,
 ) -> Vec<(TopicId, Opening)> {
-    let (mut openings, mut wishes, mut repeats) = (Vec::new(), Vec::new(), HashSet::default());
-    let (peer, synced) = (&table.peers[index], resume.synced);
+    let mut openings = Vec::new();
+    let mut requested = Vec::new();
+    let mut repeats = HashSet::default();
+    let peer = &table.peers[index];
+    let synced = resume.synced;
     for topic in keys.iter().map(|key| &table.topics[key.id()]) {
-        let (id, matching) = (topic.key.id(), peer.filters.matching(&topic.name));
-        let Some(mut since) = matching.clone().map(|wish| wish.since).min() else { continue };
+        let id = topic.key.id();
+        let matching = peer.filters.matching(&topic.name);
+        let Some(mut since) = matching.clone().map(|start| start.since).min() else { continue };
         let was_opened = topic.key.registration() < synced.registrations
-            && matching.clone().any(|wish| wish.version <= synced.version);
+            && matching.clone().any(|start| start.version <= synced.version);
         if let Some(&next) = positions.get(&topic.key) {
             let start = next.min(history.track(id).next);
             openings.push((id, Opening { start, ..Opening::default() }));
@@ -133,19 +160,24 @@ fn openings(
             continue;
         }
         // The subscriber may have had earlier messages, and must get none twice.
-        if since.max(topic.born) < resume.forgotten && history.track(id).next > 0 {
+        if since.max(topic.created) < resume.forgotten && history.track(id).next > 0 {
             since = resume.forgotten;
             repeats.insert(id);
         }
-        wishes.push((id, if since <= topic.born { 0 } else { since }));
+        requested.push((id, if since <= topic.created { 0 } else { since }));
     }
-    for (&(id, since), Start { sequence, is_late }) in wishes.iter().zip(history.starts(&wishes)) {
-        let (topic, track) = (&table.topics[id], history.track(id));
+    for (&(id, since), Start { sequence, is_late }) in
+        requested.iter().zip(history.starts(&requested))
+    {
+        let topic = &table.topics[id];
+        let track = history.track(id);
         let may_repeat = repeats.contains(&id);
         let keep_last = if may_repeat { 0 } else { topic.keep_last.into() };
-        // Values that were among the last at the time may have been replaced since, which is no loss.
+        // Values that were among the last ones when the subscription was made may have been
+        // replaced since. That is not a loss.
         let start = sequence.saturating_sub(keep_last).max(track.first_held().min(sequence));
-        let (kept, is_late) = (sequence - start, is_late || may_repeat);
+        let kept = sequence - start;
+        let is_late = is_late || may_repeat;
         let newest = if kept > 0 { track.last.min(since) } else { 0 };
         if topic.end().is_none() || start < track.next || may_repeat {
             openings.push((id, Opening { start, kept, newest, is_late, goes_on: false }));

@@ -1,4 +1,7 @@
-//! A publisher's side of one connection to a broker: its seats, and the share that is being written.
+//! A publisher's side of one connection to a broker.
+//!
+//! Each circuit has a numbered **slot**. A **share** carries items once, with the slots that the
+//! broker must copy them to.
 
 use std::collections::BTreeSet;
 use std::time::Instant;
@@ -7,18 +10,19 @@ use fanwire_zmtp::frame::MAX_HEADER;
 use foldhash::HashMap;
 
 use super::window::{Load, Window};
-use crate::protocol::relay::{Circuit, Group, MAX_COPIES, Message};
+use crate::encoding::TopicKey;
+use crate::protocol::relay::{Circuit, MAX_COPIES, Message, Part};
 use crate::protocol::request::Ack;
 use crate::protocol::{BATCH, Head, MAX_WINDOW, seal, set_head};
-use crate::wire::TopicKey;
 
-/// What something may take of the link to a broker.
+/// How much of the connection to a broker some items may use.
 #[derive(Debug, Clone, Copy)]
 pub(super) enum Priority {
-    /// As much as the subscribers' own windows allow. This is for those that keep up.
+    /// The items may use as much as the subscribers' own windows allow. This is for subscribers
+    /// that keep up.
     Live,
-    /// Only what keeps the link busy. Subscribers that are behind then compete for it, the one furthest
-    /// behind wins, and so they meet and share.
+    /// The items may use only enough to keep the connection busy. Subscribers that are behind then
+    /// compete for it. The one furthest behind wins, so they catch up with each other and share.
     Spare,
 }
 
@@ -26,27 +30,31 @@ pub(super) enum Priority {
 pub(super) struct Uplink {
     /// The largest value that the broker relays.
     pub(super) largest: usize,
-    /// The frames that are still to be sent.
+    /// The frames that have yet to be sent.
     pub(super) out: Vec<u8>,
     share: Option<Share>,
-    /// The seats of the share's last group.
-    seats: Vec<u32>,
+    /// The slots that the share's last part names.
+    slots: Vec<u32>,
     /// The bytes of shares and keeps that have been written.
     written: u64,
     window: Window,
-    /// The number of seats, and those of them that are free. Low ones go first, to keep ranges long.
+    /// The number of slots.
     size: u32,
+    /// The slots that are free. The lowest is reused first, which keeps the ranges of slots long.
     free: BTreeSet<u32>,
-    /// For each topic that keeps values, the end of those that the broker has been sent.
+    /// For each topic that keeps values, the number of the message after the last one that the
+    /// broker has been sent.
     pub(super) kept: HashMap<TopicKey, u64>,
-    /// The number of messages that had been published when the broker last had all such values.
+    /// The number of messages that had been published when the broker was last up to date with the
+    /// kept values.
     pub(super) kept_at: u64,
 }
 
 #[derive(Debug)]
 struct Share {
-    /// The offsets of its frame, and of its last group's items.
+    /// The offset of the share's frame.
     start: usize,
+    /// The offset of the items of its last part.
     items: usize,
     copies: usize,
     head: Head,
@@ -54,23 +62,22 @@ struct Share {
 
 impl Uplink {
     pub(super) fn new(largest: usize) -> Self {
-        let (out, seats, free, kept) = Default::default();
         let window = Window::for_broker();
         Self {
             largest,
-            out,
+            out: Default::default(),
             share: None,
-            seats,
+            slots: Default::default(),
             written: 0,
             window,
             size: 0,
-            free,
-            kept,
+            free: Default::default(),
+            kept: Default::default(),
             kept_at: 0,
         }
     }
 
-    /// The bytes that may be written now.
+    /// Returns the bytes that may be written now.
     pub(super) fn room(&self, priority: Priority) -> usize {
         let open = self.share.as_ref().map_or(0, |share| self.out.len() - share.start);
         let backlog = (self.written - self.window.received()) as usize + open;
@@ -81,7 +88,7 @@ impl Uplink {
         limit.saturating_sub(backlog)
     }
 
-    /// All that has been written is being sent.
+    /// Notes that all that has been written is being sent.
     pub(super) fn on_send(&mut self, now: Instant) {
         self.end_share();
         if let bytes @ 1.. = self.written - self.window.sent() {
@@ -93,18 +100,18 @@ impl Uplink {
         self.window.on_ack(&Ack { received: bytes, credited: bytes, ..Ack::default() }, now);
     }
 
-    pub(super) fn seat(&mut self, circuit: Circuit) -> u32 {
-        let seat = self.free.pop_first().unwrap_or(self.size);
-        self.size = self.size.max(seat + 1);
-        self.say(Message::Seat { seat, circuit });
-        seat
+    pub(super) fn slot(&mut self, circuit: Circuit) -> u32 {
+        let slot = self.free.pop_first().unwrap_or(self.size);
+        self.size = self.size.max(slot + 1);
+        self.put_message(Message::Slot { slot, circuit });
+        slot
     }
 
-    pub(super) fn vacate(&mut self, seat: u32) {
-        self.free.insert(seat);
+    pub(super) fn free_slot(&mut self, slot: u32) {
+        self.free.insert(slot);
     }
 
-    pub(super) fn say(&mut self, message: Message<'_>) {
+    pub(super) fn put_message(&mut self, message: Message<'_>) {
         self.end_share();
         let start = self.out.len();
         message.put(&mut self.out);
@@ -113,25 +120,26 @@ impl Uplink {
         }
     }
 
-    /// Whether what has been written is to go before `len` more bytes.
+    /// Whether the frames so far must be sent before `len` more bytes are written.
     pub(super) fn is_full(&self, len: usize) -> bool {
         self.out.len() + len > BATCH
             || self.share.as_ref().is_some_and(|share| share.copies > MAX_COPIES)
     }
 
-    /// Has these seats sent a batch that ends with `items`. The seats are in order.
-    pub(super) fn share(&mut self, seats: &[u32], items: &[u8], head: Head) {
-        let is_same = self.share.is_some() && self.seats == seats;
+    /// Adds `items` to the share, for these slots. The slots must be sorted.
+    pub(super) fn share(&mut self, slots: &[u32], items: &[u8], head: Head) {
+        let is_same = self.share.is_some() && self.slots == slots;
         let share = self.share.get_or_insert_with(|| {
             let start = self.out.len();
-            Message::Share { head, groups: &[] }.put(&mut self.out);
+            Message::Share { head, parts: &[] }.put(&mut self.out);
             Share { start, items: 0, copies: 0, head }
         });
         share.head = Head { urgency: share.head.urgency.max(head.urgency), ..head };
         if !is_same {
-            Group::begin(seats, &mut self.out);
-            (share.items, share.copies) = (self.out.len(), share.copies + seats.len());
-            seats.clone_into(&mut self.seats);
+            Part::begin(slots, &mut self.out);
+            share.items = self.out.len();
+            share.copies += slots.len();
+            slots.clone_into(&mut self.slots);
         }
         self.out.extend_from_slice(items);
         let len = (self.out.len() - share.items) as u32;

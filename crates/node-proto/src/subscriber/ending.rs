@@ -1,52 +1,60 @@
-//! Telling the program what it lacks of a publisher that has closed, or has been given up.
+//! Tells the program what it has missed of a publisher that has closed, or has been given up.
 //!
-//! Each stream ends with the publisher's count if that has come, and otherwise with an open gap. So does each
-//! topic that was wanted and never began. A publisher may also have begun topics that were never heard of, so
-//! each filter under which it has had a topic gets an open gap too, unless its farewell rules that out.
+//! Each stream ends with the publisher's count if that has come, and otherwise with an open gap.
+//! The same holds for each topic that was wanted and never began. The publisher may also have begun
+//! topics that this node never heard of. So each filter that has matched one of its topics gets an
+//! open gap too, unless the farewell rules that out.
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use foldhash::{HashMap, HashSet};
+use foldhash::HashSet;
 
 use super::clock::PublisherClock;
 use super::shared::Shared;
 use super::subscriptions::{Since, Subscriptions};
 use crate::delivery::Loss;
 use crate::discovery::Record;
+use crate::encoding::TopicKey;
 use crate::protocol::farewell::{Farewell, TopicEnd};
 use crate::protocol::item::Synced;
 use crate::topic::{MAX_ENDED, MAX_TOPICS};
-use crate::wire::TopicKey;
 use crate::{NodeId, TopicFilter};
 
-/// What is known of how a publisher's topics end.
+/// What is known about how a publisher's topics end.
 #[derive(Debug, Default)]
 pub(super) struct Ending {
     ends: BTreeMap<TopicKey, TopicEnd>,
-    /// With whether it has come on the connection, after all else.
-    farewell: Option<(Farewell, bool)>,
-    /// The filters under which topics of the publisher have ended. It may have begun others since.
+    farewell: Option<Farewell>,
+    /// The farewell has come on the connection, so nothing that was sent before it is missing.
+    is_final: bool,
+    /// The filters that have matched a topic of the publisher which has ended. It may have begun
+    /// other such topics since.
     filters: HashSet<TopicFilter>,
-    /// The publisher has had topics among so many registrations that its record no longer names.
+    /// The publisher has had topics, with registration numbers below this, that its record no
+    /// longer names.
     pub(super) unseen: u64,
-    /// The wanted topics that have left its record and may not have been opened, and the Synced that settles that.
+    /// The wanted topics that have left the publisher's record, and may never have been opened.
     missed: BTreeSet<Box<str>>,
+    /// A `Synced` that covers this proves that all `missed` topics were opened.
     needed: Synced,
-    /// When the filters had this version, the publisher's record had only so many registrations.
+    /// A version of the filters, and the number of registrations that the publisher's record had at
+    /// that time. Any later registration is younger than those filters.
     earlier: Option<Synced>,
 }
 
-/// The making of one publisher's last gaps.
+/// Works out the gaps that end one publisher's topics.
 #[derive(Debug)]
-pub(super) struct Account<'a> {
+pub(super) struct FinalGaps<'a> {
     publisher: NodeId,
-    /// Its version is 0 unless all of its ends have come.
+    /// The publisher's farewell. Its version is set to 0 unless all of its ends have come.
     farewell: Option<Farewell>,
     clock: &'a PublisherClock,
     synced: Synced,
     earlier: Option<Synced>,
-    /// The topics that have been dealt with, each with whether it has had an open gap.
-    topics: HashMap<Box<str>, bool>,
+    /// The topics that have been dealt with.
+    topics: HashSet<Box<str>>,
+    /// The topics that have been given an open gap.
+    with_open_gap: HashSet<Box<str>>,
 }
 
 impl Ending {
@@ -55,18 +63,24 @@ impl Ending {
         self.ends.extend(ends.into_iter().take(room).map(|end| (end.key, end)));
     }
 
-    /// One that `is_final` has come on the connection.
-    pub(super) fn on_farewell(&mut self, farewell: Farewell, is_final: bool) {
-        if !self.is_final() {
-            self.farewell = Some((farewell, is_final));
+    /// Takes a farewell that has come through discovery or a broker.
+    pub(super) fn on_farewell(&mut self, farewell: Farewell) {
+        if !self.is_final {
+            self.farewell = Some(farewell);
         }
     }
 
-    pub(super) fn is_final(&self) -> bool {
-        self.farewell.is_some_and(|(_, is_final)| is_final)
+    /// Takes a farewell that has come on the connection.
+    pub(super) fn on_final_farewell(&mut self, farewell: Farewell) {
+        self.on_farewell(farewell);
+        self.is_final = true;
     }
 
-    /// One of the publisher's topics has ended.
+    pub(super) fn is_final(&self) -> bool {
+        self.is_final
+    }
+
+    /// Notes that one of the publisher's topics has ended.
     pub(super) fn on_end(&mut self, topic: &str, subscriptions: &Subscriptions) {
         self.filters.extend(subscriptions.filters_of(topic));
         if self.filters.len() > 2 * subscriptions.listed.len() {
@@ -74,12 +88,13 @@ impl Ending {
         }
     }
 
-    /// Whether some filter is owed a gap if the publisher is given up.
+    /// Whether some filter must get a gap if the publisher is given up.
     pub(super) fn has_filters(&self) -> bool {
         !self.filters.is_empty()
     }
 
-    /// A wanted topic has left the record, and has been opened only if a Synced covers `needed`.
+    /// Notes that a wanted topic has left the record. It is known to have been opened only once a
+    /// `Synced` covers `needed`.
     pub(super) fn on_missed(&mut self, topic: &str, needed: Synced) {
         self.needed.version = self.needed.version.max(needed.version);
         self.needed.registrations = self.needed.registrations.max(needed.registrations);
@@ -90,9 +105,11 @@ impl Ending {
         }
     }
 
-    /// The publisher may have registered more than its record had under this version of the filters.
+    /// Notes how many registrations the publisher's record had under a version of the filters,
+    /// before it grew.
     pub(super) fn on_growth(&mut self, from: Synced) {
-        self.earlier = self.earlier.filter(|it| it.version == from.version).or(Some(from));
+        self.earlier =
+            self.earlier.filter(|earlier| earlier.version == from.version).or(Some(from));
     }
 
     pub(super) fn has_missed(&self) -> bool {
@@ -105,49 +122,64 @@ impl Ending {
         }
     }
 
-    /// Starts the account. Also returns the ends, in the order of their registration.
+    /// Starts working out the final gaps. Also returns the topics' ends, in the order of their
+    /// registration.
     pub(super) fn begin<'a>(
         &mut self,
         publisher: NodeId,
         clock: &'a PublisherClock,
         synced: Synced,
-    ) -> (Account<'a>, Vec<TopicEnd>) {
+    ) -> (FinalGaps<'a>, Vec<TopicEnd>) {
         let ends = Vec::from_iter(std::mem::take(&mut self.ends).into_values());
-        let farewell = self.farewell.take().map(|(farewell, _)| {
+        self.is_final = false;
+        let farewell = self.farewell.take().map(|farewell| {
             let is_whole = ends.len() >= farewell.ends as usize;
             Farewell { version: if is_whole { farewell.version } else { 0 }, ..farewell }
         });
-        let topics = HashMap::default();
-        (Account { publisher, farewell, clock, synced, earlier: self.earlier, topics }, ends)
+        let gaps = FinalGaps {
+            publisher,
+            farewell,
+            clock,
+            synced,
+            earlier: self.earlier,
+            topics: HashSet::default(),
+            with_open_gap: HashSet::default(),
+        };
+        (gaps, ends)
     }
 
-    /// Gives an open gap to the filters that may lack topics which were never heard of. That of a prefix is coarse.
-    pub(super) fn finish(&mut self, mut account: Account<'_>, shared: &mut Shared) {
-        self.missed.iter().for_each(|topic| account.on_unheard(topic, shared));
+    /// Gives an open gap to each filter that may have missed topics which this node never heard of.
+    /// A prefix gets a coarse gap.
+    pub(super) fn finish(&mut self, mut gaps: FinalGaps<'_>, shared: &mut Shared) {
+        for topic in self.missed.iter() {
+            gaps.report_if_missing(topic, shared);
+        }
         let subscriptions = &shared.subscriptions;
         let mut filters = BTreeSet::from_iter(std::mem::take(&mut self.filters));
-        filters.extend(account.topics.keys().flat_map(|topic| subscriptions.filters_of(topic)));
-        if account.synced.registrations < self.unseen {
+        filters.extend(gaps.topics.iter().flat_map(|topic| subscriptions.filters_of(topic)));
+        if gaps.synced.registrations < self.unseen {
             filters.clone_from(&subscriptions.listed);
         }
         let mut coarse = BTreeSet::new();
         for filter in filters {
-            let lacking = shared.subscriptions.of(&filter).filter(|it| account.may_lack(it.0));
+            let lacking =
+                shared.subscriptions.of(&filter).filter(|&(since, _)| gaps.may_lack(since));
             let Some((_, routes)) = lacking else { continue };
             if filter.is_prefix() {
                 coarse.extend(routes);
-            } else if account.topics.get(filter.as_str()) != Some(&true) {
-                account.report(filter.as_str(), Loss::UNKNOWN, shared);
+            } else if !gaps.with_open_gap.contains(filter.as_str()) {
+                gaps.report(filter.as_str(), Loss::UNKNOWN, shared);
             }
         }
         for route in coarse {
-            shared.sinks.block(route).push_gap(account.publisher, "", Loss::UNKNOWN);
+            shared.sinks.block(route).push_gap(gaps.publisher, "", Loss::UNKNOWN);
         }
     }
 }
 
-impl Account<'_> {
-    /// Whether a stream for which no end has come may lack anything, and so is to get an open gap.
+impl FinalGaps<'_> {
+    /// Whether a stream for which no end has come may have missed something, and so must get an
+    /// open gap.
     pub(super) fn is_unsure_of(&mut self, topic: &str, awaits_kept: bool, shared: &Shared) -> bool {
         let is_unsure = shared.subscriptions.since(topic).is_some_and(|since| {
             self.may_lack(since) || (awaits_kept && !self.is_vouched_for(since))
@@ -156,61 +188,73 @@ impl Account<'_> {
         is_unsure
     }
 
-    /// A stream has had its count.
+    /// Notes that a stream has ended with the publisher's count.
     pub(super) fn on_count(&mut self, topic: &str) {
-        self.note(topic, false);
+        self.topics.insert(topic.into());
     }
 
-    /// Reports a topic that has ended and has no stream. It `was_met` if the publisher's clock is well known.
+    /// Reports a topic that has ended and has no stream. `was_met` says that there has been a
+    /// connection, so the publisher's clock is well known.
     pub(super) fn on_unopened(&mut self, end: &TopicEnd, was_met: bool, shared: &mut Shared) {
-        self.note(&end.name, false);
+        self.topics.insert(end.name.as_str().into());
         let Some(since) = shared.subscriptions.since(&end.name) else { return };
         let start = self.clock.at(since);
         if self.was_opened(end.key.registration() + 1, &end.name, shared) || end.last < start {
             return;
         }
-        // A farewell may have waited for long, and its clock alone then makes the subscription seem older.
-        let is_younger =
-            |it: Synced| since.version <= it.version && end.key.registration() >= it.registrations;
-        let is_whole = (was_met || self.earlier.is_some_and(is_younger)) && end.born >= start;
+        // A farewell may have waited for a long time. Going by its clock alone, the subscription
+        // would then seem older than it is.
+        let is_younger = |earlier: Synced| {
+            since.version <= earlier.version && end.key.registration() >= earlier.registrations
+        };
+        let is_whole = (was_met || self.earlier.is_some_and(is_younger)) && end.created >= start;
         let loss = if is_whole { Loss::exactly(end.length) } else { Loss::UNKNOWN };
         self.report(&end.name, loss, shared);
-        for route in shared.subscriptions.routes(&end.name).into_iter().filter(|_| is_whole) {
-            shared.sinks.on_account(route, (self.publisher, &end.name), end.key.registration());
+        if !is_whole {
+            return;
+        }
+        for route in shared.subscriptions.routes(&end.name) {
+            shared.sinks.mark_accounted(route, (self.publisher, &end.name), end.key.registration());
         }
     }
 
-    /// Reports the wanted topics of the publisher's record that have not begun.
+    /// Reports the wanted topics in the publisher's record that have not begun.
     pub(super) fn on_record(&mut self, record: &Record, shared: &mut Shared) {
         for topic in record.topics() {
             if !self.was_opened(record.registrations, topic, shared) {
-                self.on_unheard(topic, shared);
+                self.report_if_missing(topic, shared);
             }
         }
     }
 
-    /// Reports a topic that may never have been opened, if it is wanted and has had no other account.
-    fn on_unheard(&mut self, topic: &str, shared: &mut Shared) {
+    /// Reports a topic that may never have been opened, if it is wanted and has not been dealt with
+    /// yet.
+    fn report_if_missing(&mut self, topic: &str, shared: &mut Shared) {
         if shared.subscriptions.since(topic).is_some_and(|since| self.may_lack(since))
-            && !self.topics.contains_key(topic)
+            && !self.topics.contains(topic)
         {
             self.report(topic, Loss::UNKNOWN, shared);
         }
     }
 
-    /// Whether the publisher has opened a topic, if that is among so many registrations.
+    /// Whether the publisher has opened a topic, given that its registration number is below
+    /// `registrations`.
     fn was_opened(&self, registrations: u64, topic: &str, shared: &Shared) -> bool {
         registrations <= self.synced.registrations
-            && shared.subscriptions.since(topic).is_some_and(|it| it.version <= self.synced.version)
+            && shared
+                .subscriptions
+                .since(topic)
+                .is_some_and(|since| since.version <= self.synced.version)
     }
 
     fn is_vouched_for(&self, since: Since) -> bool {
         self.farewell.is_some_and(|farewell| since.version <= farewell.version)
     }
 
-    /// Whether a subscription may lack messages of which no end tells.
+    /// Whether a subscription may have missed messages that none of the ends accounts for.
     fn may_lack(&self, since: Since) -> bool {
-        let has_published = |it: Farewell| it.last > 0 && it.last >= self.clock.at(since);
+        let has_published =
+            |farewell: Farewell| farewell.last > 0 && farewell.last >= self.clock.at(since);
         !self.is_vouched_for(since) && self.farewell.is_none_or(has_published)
     }
 
@@ -226,6 +270,9 @@ impl Account<'_> {
     }
 
     fn note(&mut self, topic: &str, has_open_gap: bool) {
-        *self.topics.entry(topic.into()).or_default() |= has_open_gap;
+        self.topics.insert(topic.into());
+        if has_open_gap {
+            self.with_open_gap.insert(topic.into());
+        }
     }
 }

@@ -1,45 +1,47 @@
-//! Taking one publisher's topics from its multicast groups.
+//! Receives one publisher's topics from its multicast groups.
 //!
-//! A topic starts on the connection. Once its group is heard, the connection is asked only for the messages
-//! before that. Whenever the group misses any, the topic goes back to the connection and starts over. A
-//! group that is silent or far behind is not used until it has caught up.
+//! A topic starts on the connection. Once its group is heard, the connection is asked only for the
+//! messages before that point. Whenever the group misses a message, the topic goes back to the
+//! connection and starts over. A group that is silent or far behind is not used until it has caught
+//! up.
 
 use std::time::{Duration, Instant};
 
 use smallvec::SmallVec;
 
 use super::assembly::{Assembly, Progress};
-use super::outlet::{MAX_HELD, Messages, Outlet};
 use super::stream::Stream;
 use super::streams::Streams;
+use super::writer::{MAX_HELD, Messages, Writer};
 use crate::discovery::MAX_GROUPS;
+use crate::encoding::Fields;
 use crate::protocol::GroupPlace;
 use crate::protocol::item::Item;
 use crate::protocol::record::take_run;
 use crate::protocol::request::Want;
-use crate::wire::Fields;
 
-/// How long a group may bring nothing while batches are known to be missing.
+/// A group is given up if it brings nothing for this long while batches are known to be missing.
 const PATIENCE: Duration = Duration::from_millis(300);
-/// How long a batch may take while the group keeps bringing earlier ones. A late group is used again once a
-/// batch takes half of that.
+/// A group is given up if a batch takes this long, even while earlier batches keep coming. It is
+/// used again once a batch takes half of this.
 const MAX_DELAY: Duration = Duration::from_secs(2);
 
 #[derive(Debug, Default)]
 pub(super) struct Groups {
-    heard: SmallVec<[Heard; 1]>,
+    joined: SmallVec<[GroupState; 1]>,
     assembly: Assembly,
-    /// What the connection is to be asked for.
+    /// The requests for the connection that have yet to be sent.
     pub(super) wants: Vec<Want>,
 }
 
 #[derive(Debug)]
-struct Heard {
+struct GroupState {
     number: u32,
-    /// The first batch that has not come, and the first that is not known to exist.
+    /// The number of the first batch that has not come.
     next: u64,
+    /// The number of the first batch that is not known to exist.
     known: u64,
-    /// When the group last brought a batch, or the first that is missing became known.
+    /// When the group last brought a batch, or else when the first missing batch became known.
     since: Instant,
     /// A value of `known` that `next` has yet to reach, and when it became known.
     awaited: Option<(u64, Instant)>,
@@ -47,13 +49,15 @@ struct Heard {
     given_up_at: Option<u64>,
 }
 
-impl Heard {
+impl GroupState {
     fn new(number: u32, batch: u64, now: Instant) -> Self {
         Self { number, next: batch, known: batch, since: now, awaited: None, given_up_at: None }
     }
 
     fn on_batch(&mut self, batch: u64, now: Instant) {
-        (self.next, self.known, self.since) = (batch + 1, self.known.max(batch + 1), now);
+        self.next = batch + 1;
+        self.known = self.known.max(batch + 1);
+        self.since = now;
         let reached = self.awaited.take_if(|&mut (awaited, _)| self.next >= awaited);
         if self.next == self.known || reached.is_some_and(|(_, then)| now < then + MAX_DELAY / 2) {
             self.given_up_at = None;
@@ -65,14 +69,14 @@ impl Heard {
         self.awaited = self.awaited.or((self.known > self.next).then_some((self.known, now)));
     }
 
-    /// When the group is given up, unless the missing batches come.
+    /// Returns when the group will be given up, unless the missing batches come.
     fn deadline(&self) -> Option<Instant> {
         let (_, then) = self.awaited.filter(|_| self.given_up_at.is_none())?;
         Some((self.since + PATIENCE).min(then + MAX_DELAY))
     }
 }
 
-/// What limits a batch.
+/// The limits on what a group's batch may deliver.
 #[derive(Debug, Clone, Copy)]
 pub(super) struct Limits {
     pub(super) largest: usize,
@@ -81,37 +85,37 @@ pub(super) struct Limits {
 }
 
 impl Groups {
-    /// The first batch of each group that has not been dealt with.
+    /// Returns each group with its first batch that has not been dealt with.
     pub(super) fn places(&self) -> Vec<GroupPlace> {
-        self.heard
+        self.joined
             .iter()
-            .map(|heard| (heard.number, heard.given_up_at.unwrap_or(heard.next)))
+            .map(|joined| (joined.number, joined.given_up_at.unwrap_or(joined.next)))
             .collect()
     }
 
-    /// Returns nothing at the first item that is malformed.
+    /// Delivers a batch from a group. Returns `None` at the first item that is malformed.
     pub(super) fn on_batch(
         &mut self,
         ((number, batch), items): (GroupPlace, &[u8]),
         limits: Limits,
-        (streams, out): (&mut Streams, &mut Outlet<'_>),
+        (streams, out): (&mut Streams, &mut Writer<'_>),
         now: Instant,
     ) -> Option<()> {
-        if self.heard.iter().all(|heard| heard.number != number) {
-            if self.heard.len() == MAX_GROUPS {
-                let oldest = self.heard.remove(0);
+        if self.joined.iter().all(|joined| joined.number != number) {
+            if self.joined.len() == MAX_GROUPS {
+                let oldest = self.joined.remove(0);
                 self.fall_back(oldest.number, streams, out.held_bytes);
             }
-            self.heard.push(Heard::new(number, batch, now));
+            self.joined.push(GroupState::new(number, batch, now));
         }
-        let heard = self.heard.iter_mut().find(|heard| heard.number == number)?;
-        if batch < heard.next {
+        let joined = self.joined.iter_mut().find(|joined| joined.number == number)?;
+        if batch < joined.next {
             return Some(());
         }
-        let has_missed = batch > heard.next;
-        let was_given_up = heard.given_up_at.is_some();
-        heard.on_batch(batch, now);
-        if heard.given_up_at.is_some() {
+        let has_missed = batch > joined.next;
+        let was_given_up = joined.given_up_at.is_some();
+        joined.on_batch(batch, now);
+        if joined.given_up_at.is_some() {
             return Some(());
         }
         if has_missed || was_given_up {
@@ -125,18 +129,18 @@ impl Groups {
     }
 
     pub(super) fn on_mark(&mut self, (number, batches): GroupPlace, now: Instant) {
-        if let Some(heard) = self.heard.iter_mut().find(|heard| heard.number == number) {
-            if heard.known <= heard.next {
-                heard.since = now;
+        if let Some(joined) = self.joined.iter_mut().find(|joined| joined.number == number) {
+            if joined.known <= joined.next {
+                joined.since = now;
             }
-            heard.known = heard.known.max(batches);
-            heard.await_known(now);
+            joined.known = joined.known.max(batches);
+            joined.await_known(now);
         }
     }
 
-    /// When the next group is given up, unless its missing batches come.
+    /// Returns when the next group will be given up, unless its missing batches come.
     pub(super) fn deadline(&self) -> Option<Instant> {
-        self.heard.iter().filter_map(Heard::deadline).min()
+        self.joined.iter().filter_map(GroupState::deadline).min()
     }
 
     pub(super) fn on_timeout(
@@ -145,21 +149,21 @@ impl Groups {
         held_bytes: &mut usize,
         now: Instant,
     ) {
-        let is_due = |heard: &&mut Heard| heard.deadline().is_some_and(|due| now >= due);
-        while let Some(heard) = self.heard.iter_mut().find(is_due) {
-            heard.given_up_at = Some(heard.next);
-            let number = heard.number;
+        let is_due = |joined: &&mut GroupState| joined.deadline().is_some_and(|due| now >= due);
+        while let Some(joined) = self.joined.iter_mut().find(is_due) {
+            joined.given_up_at = Some(joined.next);
+            let number = joined.number;
             self.fall_back(number, streams, held_bytes);
         }
     }
 
-    /// Has the connection carry all of a topic again.
+    /// Asks the connection to carry all of a topic again.
     pub(super) fn recall(&mut self, stream: &mut Stream, held_bytes: &mut usize) {
         self.forget(stream, held_bytes);
         self.wants.push(Want { from: (stream.key, stream.next), until: None });
     }
 
-    /// Drops all that it has for a topic. Returns whether the group was bringing it.
+    /// Drops all that the groups hold of a topic. Returns whether a group was bringing that topic.
     pub(super) fn forget(&mut self, stream: &mut Stream, held_bytes: &mut usize) -> bool {
         self.assembly.abandon(stream.key);
         stream.leave_group(held_bytes)
@@ -172,8 +176,9 @@ impl Groups {
     }
 
     fn fall_back(&mut self, number: u32, streams: &mut Streams, held_bytes: &mut usize) {
-        for stream in
-            streams.iter_mut().filter(|it| it.group.as_ref().is_some_and(|on| on.number == number))
+        for stream in streams
+            .iter_mut()
+            .filter(|stream| stream.group.as_ref().is_some_and(|on| on.number == number))
         {
             self.leave(stream, held_bytes);
         }
@@ -185,7 +190,7 @@ impl Groups {
         items: &[u8],
         limits: Limits,
         streams: &mut Streams,
-        out: &mut Outlet<'_>,
+        out: &mut Writer<'_>,
     ) -> Option<()> {
         let mut items = Fields(items);
         while !items.0.is_empty() {
@@ -208,7 +213,7 @@ impl Groups {
                         let (id, count, run) = take_run(&mut records)?;
                         let Some(stream) = streams.with_id(id) else { continue };
                         let Some(counted) =
-                            stream.group.as_mut().and_then(|it| it.counted.as_mut())
+                            stream.group.as_mut().and_then(|group| group.counted.as_mut())
                         else {
                             continue;
                         };
@@ -248,9 +253,10 @@ impl Groups {
         (first, time): (u64, u64),
         messages: Messages<'_>,
         limits: Limits,
-        out: &mut Outlet<'_>,
+        out: &mut Writer<'_>,
     ) {
-        let (frontier, is_ahead) = (stream.frontier(), first > stream.next);
+        let frontier = stream.frontier();
+        let is_ahead = first > stream.next;
         let is_on_group = stream.group.as_ref().is_some_and(|group| group.until.is_some());
         let has_room = !is_ahead || *out.held_bytes + messages.cost() <= MAX_HELD;
         if limits.is_stalled || !has_room || (is_on_group && is_ahead && first != frontier) {

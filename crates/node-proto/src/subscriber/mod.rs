@@ -1,17 +1,30 @@
-//! A node as a subscriber. Batches and the time go in, messages go to the program's queues, and requests and
-//! the next deadline come out.
+//! The subscribing half of a node. Batches and the time go in. Messages go to the program's queues,
+//! and requests and the next deadline come out.
+//!
+//! - `subscriptions` has the filters, and `sinks` has the receive queues. A topic's **routes** are
+//!   the queues that it goes to.
+//! - `remote` has the state for one publisher, and `idle` keeps that state while the publisher is
+//!   not needed.
+//! - A `stream` is one registration of one topic. It puts the messages in order, and turns holes
+//!   into gaps.
+//! - `snapshot` and `newest` decide which queues get the values that a topic keeps for late
+//!   joiners.
+//! - `groups` receives from multicast, and `ending` reports what is missing of a publisher that has
+//!   gone.
 
 mod assembly;
+mod batch_reader;
+mod broker_values;
 mod clock;
 mod connection;
 mod ending;
 mod groups;
-mod link;
+mod idle;
 mod newest;
-mod outlet;
 mod pacing;
+mod remote;
 mod replays;
-mod resting;
+mod requests;
 mod review;
 mod shared;
 mod sinks;
@@ -19,6 +32,8 @@ mod snapshot;
 mod stream;
 mod streams;
 mod subscriptions;
+mod topics;
+mod writer;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -36,51 +51,52 @@ use crate::protocol::item::Synced;
 use crate::protocol::relay::Keep;
 use crate::protocol::request::Request;
 use crate::status::NodeFigures;
-use crate::topic::LAST_CALL;
+use crate::topic::ENDED_OFFER_TIME;
 use crate::{Config, NodeId, NodeStats, Policy, QueueConfig, Role, TopicFilter};
-use link::{Link, NewQueue};
-use resting::Resting;
+use idle::IdlePublishers;
+use remote::RemotePublisher;
 pub(crate) use review::Review;
 use shared::Shared;
 pub(crate) use sinks::SinkIndex;
 use sinks::{GENERAL, Sinks};
 use subscriptions::Since;
+use topics::NewQueue;
 
-/// A program that waits for the kept values asks again within this time.
+/// A program that is waiting for all kept values is expected to ask again within this time.
 const AWAITING: Duration = Duration::from_millis(250);
 
 #[derive(Debug)]
 pub(crate) struct Subscriber {
     shared: Shared,
-    links: BTreeMap<NodeId, Link>,
-    resting: Resting,
-    /// If the node uses brokers, the filters for which they have yet to be asked what publishers have left
-    /// behind. Each comes with its queue.
+    publishers: BTreeMap<NodeId, RemotePublisher>,
+    idle: IdlePublishers,
+    /// The filters, each with its queue, for which the brokers have yet to be asked what publishers
+    /// have left behind. This is `None` in the mesh.
     unfetched: Option<Vec<(TopicFilter, SinkIndex)>>,
 }
 
 impl Subscriber {
-    /// `supplier` is woken when [`Self::speak`] may have something new to say.
-    pub(crate) fn new(id: NodeId, config: &Config, supplier: Waker, now: Instant) -> Self {
+    /// The `producer` is woken when [`Self::send_requests`] may have something new to send.
+    pub(crate) fn new(id: NodeId, config: &Config, producer: Waker, now: Instant) -> Self {
         let policy = if config.role == Role::Gateway { Policy::Block } else { config.queue.policy };
         let queue = QueueConfig { policy, ..config.queue };
         let shared = Shared {
             id,
-            born: now,
+            created: now,
             host_clock: config.host_clock,
             largest: config.max_message_bytes,
             subscriptions: Default::default(),
-            sinks: Sinks::new(queue, supplier, now),
+            sinks: Sinks::new(queue, producer, now),
             held_bytes: 0,
             awaited_until: None,
         };
         let unfetched = config.uses_brokers.then(Vec::new);
-        Self { shared, links: BTreeMap::new(), resting: Resting::default(), unfetched }
+        Self { shared, publishers: BTreeMap::new(), idle: IdlePublishers::default(), unfetched }
     }
 
-    /// A reader for the topics that have no queue of their own.
+    /// Returns a reader for the topics that have no queue of their own.
     pub(crate) fn general_reader(&self) -> Reader {
-        Reader::new(Arc::clone(self.shared.sinks.queue(GENERAL)), true)
+        Reader::shared(Arc::clone(self.shared.sinks.queue(GENERAL)))
     }
 
     pub(crate) fn subscribe(&mut self, filter: &TopicFilter, now: Instant) -> Result<(), Error> {
@@ -89,11 +105,13 @@ impl Subscriber {
         sinks.queue(GENERAL).put_first(filter, |topic| !subscriptions.matches(topic));
         subscriptions.add(filter, None, now)?;
         sinks.version = subscriptions.version;
-        self.unfetched.iter_mut().for_each(|all| all.push((filter.clone(), GENERAL)));
+        if let Some(unfetched) = &mut self.unfetched {
+            unfetched.push((filter.clone(), GENERAL));
+        }
         Ok(())
     }
 
-    /// Subscribes for as long as a new queue has its reader.
+    /// Subscribes with a new queue. The subscription lasts until the returned reader is dropped.
     pub(crate) fn add_queue(
         &mut self,
         filter: &TopicFilter,
@@ -102,22 +120,26 @@ impl Subscriber {
     ) -> Result<Reader, Error> {
         self.sweep();
         let Shared { subscriptions, sinks, .. } = &mut self.shared;
-        let (earlier, index) = (subscriptions.version, sinks.next_index());
+        let earlier = subscriptions.version;
+        let index = sinks.next_index();
         subscriptions.add(filter, Some(index), now)?;
         sinks.version = subscriptions.version;
         let queue = sinks.add(Some(filter.clone()), config, now);
-        // What has come between `register_sub` and `notify` is meant for the callback.
-        // What an earlier subscription has left would be followed by a hole or by duplicates.
+        // Messages that arrived between `register_sub` and `notify` are meant for the callback, so
+        // they move to the new queue. Those that an earlier subscription has left stay, because a
+        // hole or duplicates would follow them.
         let goes_on = |topic: &str| {
             subscriptions.matched_since(topic).is_some_and(|since| since <= earlier)
                 && subscriptions.routes(topic).len() == 1
         };
         let waiting = sinks.queue(GENERAL).extract(filter, goes_on);
         let topics = HashSet::from_iter(waiting.kept.topics().chain(waiting.live.topics()));
-        self.reroute(filter, Some((index, &topics)));
+        self.reroute(filter, Some(NewQueue { index, handed_over: &topics }));
         self.shared.sinks.hand_over(index, waiting);
-        self.unfetched.iter_mut().for_each(|all| all.push((filter.clone(), index)));
-        Ok(Reader::new(queue, false))
+        if let Some(unfetched) = &mut self.unfetched {
+            unfetched.push((filter.clone(), index));
+        }
+        Ok(Reader::exclusive(queue))
     }
 
     pub(crate) fn unsubscribe(&mut self, filter: &TopicFilter) -> Result<(), Error> {
@@ -125,9 +147,10 @@ impl Subscriber {
         self.withdraw(filter).ok_or(Error::NotSubscribed)
     }
 
-    /// Lets go of the queues that have lost their readers, and of the filters that were only for them.
+    /// Removes the queues whose readers have been dropped, and the filters that existed only for
+    /// them.
     pub(crate) fn sweep(&mut self) {
-        for index in self.shared.sinks.supply.take_abandoned() {
+        for index in self.shared.sinks.producer.take_abandoned() {
             let Some(filter) = self.shared.sinks.abandoned(index) else { continue };
             self.shared.sinks.remove(index as u32);
             if self.shared.subscriptions.detach(&filter, index as u32) {
@@ -138,12 +161,12 @@ impl Subscriber {
         }
     }
 
-    /// In order.
+    /// Returns the filters, sorted.
     pub(crate) fn filters(&self) -> Vec<TopicFilter> {
         self.shared.subscriptions.listed.iter().cloned().collect()
     }
 
-    /// A number that grows with each change of the filters.
+    /// Returns the version of the filters, which grows with each change.
     pub(crate) fn version(&self) -> u64 {
         self.shared.subscriptions.version
     }
@@ -154,15 +177,17 @@ impl Subscriber {
 
     /// Whether one of a publisher's topics has begun here and not ended, or may have been missed.
     pub(crate) fn follows(&self, node: NodeId) -> bool {
-        self.links.get(&node).is_some_and(Link::is_unfinished) || self.resting.follows(node)
+        self.publishers.get(&node).is_some_and(|remote| remote.topics.is_unfinished())
+            || self.idle.follows(node)
     }
 
-    /// The publishers that it has had topics of, the latest first.
-    pub(crate) fn acquaintances(&self) -> impl Iterator<Item = NodeId> {
-        self.links.keys().copied().chain(self.resting.nodes())
+    /// Returns the publishers that this node has had topics of, the latest first.
+    pub(crate) fn known_publishers(&self) -> impl Iterator<Item = NodeId> {
+        self.publishers.keys().copied().chain(self.idle.nodes())
     }
 
-    /// Takes a member's `new` record. A topic may have come and gone since the `old` one, so that neither names it.
+    /// Takes a member's `new` record. A topic may have come and gone since the `old` record, so
+    /// that neither of them names it.
     pub(crate) fn on_record(
         &mut self,
         node: NodeId,
@@ -171,16 +196,18 @@ impl Subscriber {
         now: Instant,
     ) {
         let Some(began) = self.shared.subscriptions.began else { return };
-        // A topic stays in the record for some time, so a young subscription cannot have missed it.
-        if now >= began + LAST_CALL && new.withdrawn > old.map_or(0, |old| old.registrations) {
-            self.link(node, now).ending.unseen = new.withdrawn;
+        // An ended topic stays in the record for some time, so a young subscription cannot have
+        // missed one.
+        if now >= began + ENDED_OFFER_TIME && new.withdrawn > old.map_or(0, |old| old.registrations)
+        {
+            self.remote(node, now).topics.ending.unseen = new.withdrawn;
         }
         let version = self.version();
         if let Some(&Record { registrations, .. }) = old
             && registrations < new.registrations
-            && (self.links.contains_key(&node) || new.topics().any(|topic| self.wants(topic)))
+            && (self.publishers.contains_key(&node) || new.topics().any(|topic| self.wants(topic)))
         {
-            self.link(node, now).ending.on_growth(Synced { version, registrations });
+            self.remote(node, now).topics.ending.on_growth(Synced { version, registrations });
         }
         // A topic can also leave the record while its connection is still being made, or is stuck.
         let ended =
@@ -192,50 +219,53 @@ impl Subscriber {
             let Some(Since { version, .. }) = self.shared.subscriptions.since(topic) else {
                 continue;
             };
-            let link = match self.links.get_mut(&node) {
-                Some(link) => link,
-                None => self.resting.entry(node, &mut self.shared, now),
+            let remote = match self.publishers.get_mut(&node) {
+                Some(remote) => remote,
+                None => self.idle.entry(node, &mut self.shared, now),
             };
-            link.ending.on_end(topic, &self.shared.subscriptions);
+            remote.topics.ending.on_end(topic, &self.shared.subscriptions);
             if new.withdrawn > 0 {
                 let registrations = old.registrations.min(new.withdrawn);
-                link.on_withdrawn(topic, Synced { version, registrations });
+                remote.on_withdrawn(topic, Synced { version, registrations });
             }
         }
     }
 
-    /// The publishers that have yet to confirm the present filters.
+    /// Returns the publishers that have yet to confirm the present filters.
     pub(crate) fn unanswered(&self) -> impl Iterator<Item = NodeId> {
-        self.links
+        self.publishers
             .iter()
-            .filter(|(_, link)| link.awaits_answer(&self.shared))
+            .filter(|(_, remote)| !remote.topics.is_synced(&self.shared))
             .map(|(&node, _)| node)
     }
 
-    /// Whether a publisher is given no credit, and so has good reason to be silent.
+    /// Whether a publisher is getting no credit, and so has a good reason to be silent.
     pub(crate) fn holds_back(&self, node: NodeId) -> bool {
-        self.links
+        self.publishers
             .get(&node)
-            .and_then(|link| link.connection.as_ref())
-            .is_some_and(|it| it.is_held_back)
+            .and_then(|remote| remote.connection.as_ref())
+            .is_some_and(|connection| connection.is_held_back)
     }
 
-    /// Whether a publisher has brought the kept values of all the present filters.
+    /// Whether a publisher has sent the kept values of all present filters.
     pub(crate) fn has_snapshot(&mut self, node: NodeId) -> bool {
-        self.links.get_mut(&node).is_some_and(|link| link.has_snapshot(&self.shared))
+        self.publishers
+            .get_mut(&node)
+            .is_some_and(|remote| remote.topics.has_snapshot(&self.shared))
     }
 
-    /// The program is waiting for all kept values, so they must not wait for it to read.
+    /// Notes that the program is waiting for all kept values. For a while, they are then fetched
+    /// without waiting for it to read.
     pub(crate) fn on_awaited(&mut self, now: Instant) {
         self.shared.awaited_until = Some(now + AWAITING);
     }
 
-    /// Whether a queue has enough kept values for now.
-    pub(crate) fn is_sated(&self, queue: SinkIndex, now: Instant) -> bool {
-        !self.shared.is_awaited(now) && self.shared.sinks.is_sated(queue)
+    /// Whether a queue has so many kept values waiting that no more should be fetched for now.
+    pub(crate) fn has_kept_backlog(&self, queue: SinkIndex, now: Instant) -> bool {
+        !self.shared.is_awaited(now) && self.shared.sinks.has_kept_backlog(queue)
     }
 
-    /// The filters that brokers have not been asked for, and their queues.
+    /// Takes the filters that the brokers have not been asked for, with their queues.
     pub(crate) fn take_unfetched(&mut self) -> Vec<(TopicFilter, SinkIndex)> {
         self.unfetched.as_mut().map(std::mem::take).unwrap_or_default()
     }
@@ -244,35 +274,37 @@ impl Subscriber {
         self.unfetched.as_ref().is_some_and(|all| !all.is_empty())
     }
 
-    /// Every queue that some topic can go to.
+    /// Returns every queue that some topic can go to.
     pub(crate) fn queues(&self) -> Vec<SinkIndex> {
         self.shared.subscriptions.all_routes()
     }
 
     pub(crate) fn connect(&mut self, node: NodeId) {
-        let wake = || self.resting.take(node, &mut self.shared);
-        self.links.entry(node).or_insert_with(wake).set_connected(true, &mut self.shared);
+        let unpack = || self.idle.take(node, &mut self.shared);
+        self.publishers.entry(node).or_insert_with(unpack).connect(&mut self.shared);
     }
 
     pub(crate) fn disconnect(&mut self, node: NodeId) {
-        if let Some(link) = self.links.get_mut(&node) {
-            link.set_connected(false, &mut self.shared);
+        if let Some(remote) = self.publishers.get_mut(&node) {
+            remote.disconnect(&mut self.shared);
         }
     }
 
-    /// Says all that a publisher should know before its connection is ended.
-    pub(crate) fn take_leave(&mut self, node: NodeId, now: Instant, say: impl FnMut(Request)) {
-        if let Some(link) = self.links.get_mut(&node)
-            && let Some(connection) =
-                link.connection.as_mut().filter(|it| it.phase == connection::Phase::Subscribed)
+    /// Sends a publisher all pending requests and acknowledgements, before its connection is ended.
+    pub(crate) fn send_final_ack(&mut self, node: NodeId, now: Instant, send: impl FnMut(Request)) {
+        if let Some(remote) = self.publishers.get_mut(&node)
+            && let Some(connection) = remote
+                .connection
+                .as_mut()
+                .filter(|connection| connection.phase == connection::Phase::Subscribed)
         {
             connection.hurry(now);
-            link.speak(&mut self.shared, now, say);
+            remote.send_requests(&mut self.shared, now, send);
         }
     }
 
-    /// A publisher that is leaving says where some of its topics end. If it `is_member`, that counts once it has
-    /// left. Otherwise it counts only if the publisher has been given up.
+    /// Takes the ends of some topics of a publisher that is leaving. If it `is_member`, they take
+    /// effect when it has left. Otherwise they matter only if the publisher was given up earlier.
     pub(crate) fn on_ends(
         &mut self,
         node: NodeId,
@@ -280,12 +312,12 @@ impl Subscriber {
         ends: Vec<TopicEnd>,
         now: Instant,
     ) {
-        if is_member || self.resting.may_speak(node) {
-            self.link(node, now).ending.add(ends);
+        if is_member || self.idle.may_reconnect(node) {
+            self.remote(node, now).topics.ending.add(ends);
         }
     }
 
-    /// Those were all.
+    /// Takes the farewell that follows a publisher's ends.
     pub(crate) fn on_farewell(
         &mut self,
         node: NodeId,
@@ -293,37 +325,40 @@ impl Subscriber {
         farewell: Farewell,
         now: Instant,
     ) {
-        if !(is_member || self.resting.may_speak(node)) {
+        if !(is_member || self.idle.may_reconnect(node)) {
             return;
         }
-        match self.links.get_mut(&node) {
-            Some(link) => link.on_farewell(farewell, &self.shared, now),
-            None => self.resting.entry(node, &mut self.shared, now).on_farewell(
+        match self.publishers.get_mut(&node) {
+            Some(remote) => remote.on_farewell(farewell, &self.shared, now),
+            None => self.idle.entry(node, &mut self.shared, now).on_farewell(
                 farewell,
                 &self.shared,
                 now,
             ),
         }
         if !is_member {
-            self.on_departure(node, None, false, now);
+            let may_return = false;
+            self.on_departure(node, None, may_return, now);
         }
     }
 
-    /// Takes all of the node's own history, so that closing does not wait for the closing program to read.
+    /// Gives the node's own publisher credit even while the queues are full, so that closing does
+    /// not wait for the closing program to read.
     pub(crate) fn drain_own(&mut self) {
         let id = self.shared.id;
-        let wake = || self.resting.take(id, &mut self.shared);
-        self.links.entry(id).or_insert_with(wake).is_draining = true;
+        let unpack = || self.idle.take(id, &mut self.shared);
+        self.publishers.entry(id).or_insert_with(unpack).is_draining = true;
     }
 
-    /// A publisher is not needed for now.
+    /// Moves a publisher that is not needed for now to the idle ones.
     pub(crate) fn release(&mut self, node: NodeId, now: Instant) {
-        if let Some(link) = self.links.remove(&node) {
-            self.resting.add(node, link, &mut self.shared, now);
+        if let Some(remote) = self.publishers.remove(&node) {
+            self.idle.add(node, remote, &mut self.shared, now);
         }
     }
 
-    /// A publisher has closed, or has been given up and `may_return`. Its streams get their last gaps.
+    /// Gives the streams of a publisher their final gaps. The publisher has closed, or has been
+    /// given up and `may_return`.
     pub(crate) fn on_departure(
         &mut self,
         node: NodeId,
@@ -332,41 +367,42 @@ impl Subscriber {
         now: Instant,
     ) {
         self.sweep();
-        let link = self.links.remove(&node);
-        let mut link = link.unwrap_or_else(|| self.resting.take(node, &mut self.shared));
-        link.set_connected(false, &mut self.shared);
-        link.conclude(record, may_return, &mut self.shared);
-        let is_wanted = || record.is_some_and(|it| it.topics().any(|topic| self.wants(topic)));
-        if link.is_worth_keeping() || (link.may_speak && is_wanted()) {
-            self.resting.add(node, link, &mut self.shared, now);
+        let remote = self.publishers.remove(&node);
+        let mut remote = remote.unwrap_or_else(|| self.idle.take(node, &mut self.shared));
+        remote.on_departure(record, may_return, &mut self.shared);
+        let is_wanted =
+            || record.is_some_and(|record| record.topics().any(|topic| self.wants(topic)));
+        if remote.topics.is_worth_keeping() || (remote.topics.may_reconnect && is_wanted()) {
+            self.idle.add(node, remote, &mut self.shared, now);
         }
     }
 
-    /// Returns whether the batch was well-formed.
+    /// Delivers a batch. Returns whether it was well-formed.
     pub(crate) fn handle(&mut self, batch: Batch<'_>, now: Instant) -> bool {
-        // What a dropped receiver would have got is for the general queue.
+        // The topics of a receiver that has been dropped must go to the general queue from now on.
         self.sweep();
-        self.links
+        self.publishers
             .get_mut(&batch.publisher)
-            .is_none_or(|link| link.take(batch, &mut self.shared, now).is_some())
+            .is_none_or(|remote| remote.on_batch(batch, &mut self.shared, now).is_some())
     }
 
-    /// A broker has kept values of a publisher that has gone. If that comes back, it goes on from there.
+    /// Delivers values that a broker has kept for a publisher that is gone. If the publisher comes
+    /// back, its streams continue after them.
     pub(crate) fn on_kept(&mut self, keep: Keep<'_>, now: Instant) {
         self.sweep();
         let node = keep.publisher;
-        match self.links.get_mut(&node) {
-            Some(link) => link.take_kept(keep, &mut self.shared, now),
-            None if self.resting.contains(node) || self.shared.awaits(&keep, now) => self
-                .resting
-                .entry(node, &mut self.shared, now)
-                .take_kept(keep, &mut self.shared, now),
+        match self.publishers.get_mut(&node) {
+            Some(remote) => remote.on_kept(keep, &mut self.shared, now),
+            None if self.idle.contains(node) || self.shared.awaits(&keep, now) => {
+                self.idle.entry(node, &mut self.shared, now).on_kept(keep, &mut self.shared, now)
+            }
             None => return,
         };
-        self.shared.sinks.commit(&mut Vec::new());
+        self.shared.sinks.commit();
     }
 
-    /// A broker has dropped kept values of a publisher, and no longer knows of which topics of this filter.
+    /// Reports an open gap, because a broker has forgotten kept values of a publisher that this
+    /// filter may match.
     pub(crate) fn on_forgotten(&mut self, publisher: NodeId, filter: &TopicFilter) {
         self.sweep();
         let Shared { subscriptions, sinks, .. } = &mut self.shared;
@@ -374,66 +410,79 @@ impl Subscriber {
         for route in subscriptions.of(filter).into_iter().flat_map(|(_, routes)| routes) {
             sinks.block(route).push_gap(publisher, topic, Loss::UNKNOWN);
         }
-        sinks.commit(&mut Vec::new());
+        sinks.commit();
     }
 
-    /// Stops the queues of readers that have been far too slow since the last call from holding back.
+    /// Lets each blocking queue drop messages if its reader has been far too slow since the last
+    /// call.
     pub(crate) fn pass_over_slow_readers(&self) {
-        self.shared.sinks.queues().for_each(|queue| queue.judge_reader());
+        for queue in self.shared.sinks.queues() {
+            queue.check_reader_speed();
+        }
     }
 
-    /// This is due after some batches.
+    /// Wakes the readers that have new deliveries. Call this after a series of batches.
     pub(crate) fn wake_readers(&mut self) {
         self.shared.sinks.wake_readers();
     }
 
-    /// Says what is due to each publisher. Returns when more will be.
-    pub(crate) fn speak(
+    /// Sends each publisher the requests that are due. Returns when more will be due.
+    pub(crate) fn send_requests(
         &mut self,
         now: Instant,
-        mut say: impl FnMut(NodeId, Request),
+        mut send: impl FnMut(NodeId, Request),
     ) -> Option<Instant> {
-        let speak = |(&node, link): (_, &mut Link)| {
-            link.speak(&mut self.shared, now, |request| say(node, request))
+        let send_requests = |(&node, remote): (_, &mut RemotePublisher)| {
+            remote.send_requests(&mut self.shared, now, |request| send(node, request))
         };
-        let deadline = self.links.iter_mut().filter_map(speak).min();
+        let deadline = self.publishers.iter_mut().filter_map(send_requests).min();
         self.shared.subscriptions.journal = Vec::new();
         deadline
     }
 
-    /// Lets go of the memory that a burst, or a publisher that has gone, has left.
+    /// Frees the memory that a burst, or a publisher that has gone, has left.
     pub(crate) fn tidy(&mut self, now: Instant) {
-        self.resting.tidy(&mut self.shared, now);
+        self.idle.tidy(&mut self.shared, now);
         self.shared.sinks.release_spares();
     }
 
-    /// Every queue ends once it has been read.
+    /// Drops all subscriptions and closes the queues. What is in them can still be read.
     pub(crate) fn close(&mut self) {
-        (self.links, self.resting) = Default::default();
+        self.publishers.clear();
+        self.idle = IdlePublishers::default();
         self.shared.subscriptions = Default::default();
-        self.shared.sinks.queues().for_each(|queue| queue.close());
+        for queue in self.shared.sinks.queues() {
+            queue.close();
+        }
     }
 
     pub(crate) fn describe(&self, figures: &mut NodeFigures) {
-        figures.dropped = self.shared.sinks.supply.dropped();
+        figures.dropped = self.shared.sinks.producer.dropped();
         for (queued, fill) in self.shared.sinks.queues().map(|queue| queue.depth()) {
-            (figures.queued, figures.fill) = (figures.queued + queued, figures.fill.max(fill));
+            figures.queued += queued;
+            figures.fill = figures.fill.max(fill);
         }
     }
 
     pub(crate) fn count(&self, stats: &mut NodeStats) {
         let sinks = &self.shared.sinks;
-        stats.publishers = self.links.values().filter(|link| link.connection.is_some()).count();
-        (stats.received, stats.received_by_multicast) = (sinks.received, sinks.by_group);
-        stats.lost = sinks.lost.saturating_add(sinks.supply.dropped());
+        stats.publishers =
+            self.publishers.values().filter(|remote| remote.connection.is_some()).count();
+        stats.received = sinks.received;
+        stats.received_by_multicast = sinks.by_group;
+        stats.lost = sinks.lost.saturating_add(sinks.producer.dropped());
     }
 
     fn withdraw(&mut self, filter: &TopicFilter) -> Option<()> {
         let Shared { subscriptions, sinks, .. } = &mut self.shared;
         let (added, queues) = subscriptions.remove(filter)?;
-        queues.into_iter().for_each(|index| sinks.remove(index));
+        for index in queues {
+            sinks.remove(index);
+        }
         sinks.version = subscriptions.version;
-        for connection in self.links.values_mut().filter_map(|link| link.connection.as_mut()) {
+        for connection in
+            self.publishers.values_mut().filter_map(|remote| remote.connection.as_mut())
+        {
             connection.on_withdrawal(filter, added, subscriptions.version);
         }
         self.reroute(filter, None);
@@ -441,15 +490,17 @@ impl Subscriber {
     }
 
     fn reroute(&mut self, filter: &TopicFilter, new: Option<NewQueue<'_>>) {
-        let links = self.links.values_mut().chain(self.resting.awake());
-        links.for_each(|link| link.reroute(filter, new, &mut self.shared));
+        let publishers = self.publishers.values_mut().chain(self.idle.unpacked());
+        for remote in publishers {
+            remote.reroute(filter, new, &mut self.shared);
+        }
     }
 
-    /// A publisher's link, which rests unless it is in use.
-    fn link(&mut self, node: NodeId, now: Instant) -> &mut Link {
-        match self.links.get_mut(&node) {
-            Some(link) => link,
-            None => self.resting.entry(node, &mut self.shared, now),
+    /// Returns the state for a publisher. If there is none, it is added to the idle ones.
+    fn remote(&mut self, node: NodeId, now: Instant) -> &mut RemotePublisher {
+        match self.publishers.get_mut(&node) {
+            Some(remote) => remote,
+            None => self.idle.entry(node, &mut self.shared, now),
         }
     }
 }

@@ -1,20 +1,21 @@
-//! Asking one publisher for kept values again, at the pace of the queues that lack them.
+//! Asks one publisher to send kept values again, no faster than the queues that lack them are read.
 
 use std::collections::{BTreeMap, VecDeque};
 
+use super::assembly::Progress;
 use super::sinks::Sinks;
 use super::streams::Streams;
+use crate::encoding::{Position, TopicKey};
 use crate::protocol::item::Piece;
 use crate::protocol::request::{MAX_REPLAYS, Replay};
-use crate::wire::{Position, TopicKey};
 
 /// The replays of one connection.
 #[derive(Debug, Default)]
 pub(super) struct Replays {
-    /// The topics that are still to be asked for, by their tokens.
+    /// The topics that have yet to be asked for, by the token of the queue that lacks them.
     waiting: BTreeMap<u64, VecDeque<TopicKey>>,
     under_way: usize,
-    /// The value of which some pieces have come.
+    /// The position of the value that is arriving in pieces, and its bytes so far.
     unfinished: (Position, Vec<u8>),
 }
 
@@ -23,7 +24,8 @@ impl Replays {
         self.waiting.entry(token).or_default().push_back(key);
     }
 
-    /// What to ask for now. A queue that has enough to read waits, unless the program `is_waiting` for all.
+    /// Returns the replays to ask for now. A queue that has enough to read is left out, unless the
+    /// program `is_waiting` for all kept values.
     pub(super) fn poll(
         &mut self,
         streams: &mut Streams,
@@ -35,12 +37,15 @@ impl Replays {
             while let Some(&key) = keys.front().filter(|_| self.under_way < MAX_REPLAYS) {
                 let snapshot = streams.with_key(key).and_then(|stream| stream.snapshot.as_ref());
                 let route = snapshot.and_then(|snapshot| snapshot.route_of(token));
-                if route.is_some_and(|route| !is_waiting && sinks.queue(route).is_sated()) {
+                if route.is_some_and(|route| !is_waiting && sinks.queue(route).has_kept_backlog()) {
                     break;
                 }
-                let before = replays.len();
-                replays.extend(snapshot.and_then(|it| it.replays().find(|it| it.token == token)));
-                self.under_way += replays.len() - before;
+                if let Some(snapshot) = snapshot
+                    && let Some(replay) = snapshot.replays().find(|replay| replay.token == token)
+                {
+                    replays.push(replay);
+                    self.under_way += 1;
+                }
                 keys.pop_front();
             }
             !keys.is_empty()
@@ -52,15 +57,22 @@ impl Replays {
         self.under_way = self.under_way.saturating_sub(1);
     }
 
-    /// Returns the value once it is whole, or nothing if the piece does not follow the last or is over a limit.
-    pub(super) fn assemble(&mut self, piece: Piece<'_>, largest: usize) -> Option<Option<Vec<u8>>> {
-        let ((position, value), total) = (&mut self.unfinished, piece.total as usize);
+    /// Adds a piece of a replayed value.
+    pub(super) fn assemble(&mut self, piece: Piece<'_>, largest: usize) -> Progress {
+        let (position, value) = &mut self.unfinished;
+        let total = piece.total as usize;
         if piece.offset == 0 {
-            (*position, *value) = (piece.position, Vec::new());
+            *position = piece.position;
+            *value = Vec::new();
         }
-        let follows = (*position, value.len()) == (piece.position, piece.offset as usize);
-        (follows && value.len() + piece.bytes.len() <= total && total <= largest).then_some(())?;
+        let follows = *position == piece.position && value.len() == piece.offset as usize;
+        if !follows || value.len() + piece.bytes.len() > total || total > largest {
+            return Progress::Refused;
+        }
         value.extend_from_slice(piece.bytes);
-        Some((value.len() == total).then(|| std::mem::take(value)))
+        if value.len() < total {
+            return Progress::Partial;
+        }
+        Progress::Whole(std::mem::take(value).into())
     }
 }

@@ -1,41 +1,44 @@
-//! The kept values of one stream: which queues get them, and giving them again to a queue that comes late.
+//! The kept values of one stream. This decides which queues get them, and gives them again to a
+//! queue that is added later.
 
-use super::newest::{Claim, Moment};
-use super::outlet::{Entry, MAX_HELD, Outlet, put, with_messages};
+use super::newest::{KeptValues, Moment};
 use super::sinks::{Routes, SinkIndex};
+use super::writer::{Entry, MAX_HELD, Writer, put, with_messages};
 use crate::delivery::{Blocks, Label, Loss, OwnedName};
+use crate::encoding::TopicKey;
 use crate::protocol::relay::Keep;
 use crate::protocol::request::Replay;
-use crate::wire::TopicKey;
 
-/// A stream has one while it has kept values to deliver.
+/// The state of a stream that has kept values to deliver.
 #[derive(Debug)]
 pub(super) struct Snapshot {
-    /// The messages before this were published before the subscription.
+    /// The messages before this number were published before the subscription. It is `u64::MAX`
+    /// while the values come from a broker.
     pub(super) until: u64,
     moment: Moment,
     /// The version of the filters since which the topic has been wanted.
     since: u64,
-    /// The queues that have had some of those messages.
+    /// The queues that have had some of the kept values.
     begun: Routes,
-    latecomers: Vec<Latecomer>,
+    late_queues: Vec<LateQueue>,
 }
 
 /// A queue that was added after the stream had delivered values that its topic keeps.
 #[derive(Debug)]
-struct Latecomer {
+struct LateQueue {
     route: SinkIndex,
-    /// What it lacks. The token is its queue's serial number.
+    /// The values that the queue lacks. The token is the queue's serial number.
     replay: Replay,
-    /// The first value of its replay has come, whether or not the queue has taken it.
+    /// The first value of the replay has come, whether or not the queue has taken it.
     is_answered: bool,
     has_begun: bool,
-    /// What the stream has delivered meanwhile, and the number of messages among that which are not kept.
+    /// The entries that the stream has delivered since, which must wait until the replay is over.
     held: Blocks,
+    /// The number of held messages that were published after the subscription.
     live: u64,
 }
 
-impl Latecomer {
+impl LateQueue {
     fn is_holding(&self) -> bool {
         !(self.held.kept.is_empty() && self.held.live.is_empty())
     }
@@ -51,32 +54,31 @@ pub(super) struct Owner<'a> {
 
 impl Snapshot {
     pub(super) fn new(until: u64, moment: Moment, since: u64) -> Box<Self> {
-        Box::new(Self { until, moment, since, begun: Routes::new(), latecomers: Vec::new() })
+        Box::new(Self { until, moment, since, begun: Routes::new(), late_queues: Vec::new() })
     }
 
-    /// Whether a stream that is at `next` has no more need of it.
+    /// Whether a stream whose next message is `next` no longer needs this snapshot.
     pub(super) fn is_over(&self, next: u64) -> bool {
-        next >= self.until && self.latecomers.is_empty()
+        next >= self.until && self.late_queues.is_empty()
     }
 
-    /// What its latecomers still lack.
+    /// Returns the replays that the late queues are waiting for.
     pub(super) fn replays(&self) -> impl Iterator<Item = Replay> {
-        self.latecomers.iter().map(|latecomer| latecomer.replay)
+        self.late_queues.iter().map(|late_queue| late_queue.replay)
     }
 
-    /// The queues of its latecomers.
-    pub(super) fn latecomers(&self) -> impl Iterator<Item = SinkIndex> {
-        self.latecomers.iter().map(|latecomer| latecomer.route)
+    pub(super) fn late_queues(&self) -> impl Iterator<Item = SinkIndex> {
+        self.late_queues.iter().map(|late_queue| late_queue.route)
     }
 
-    /// The queue of the latecomer with this token.
+    /// Returns the late queue that has this token.
     pub(super) fn route_of(&self, token: u64) -> Option<SinkIndex> {
-        self.latecomers.iter().find(|it| it.replay.token == token).map(|it| it.route)
+        self.late_queues.iter().find(|late| late.replay.token == token).map(|late| late.route)
     }
 
-    pub(super) fn add_latecomer(&mut self, route: SinkIndex, replay: Replay) {
+    pub(super) fn add_late_queue(&mut self, route: SinkIndex, replay: Replay) {
         let held = Blocks::default();
-        self.latecomers.push(Latecomer {
+        self.late_queues.push(LateQueue {
             route,
             replay,
             is_answered: false,
@@ -89,21 +91,22 @@ impl Snapshot {
     /// Forgets the queues that no longer get the stream.
     pub(super) fn retain(&mut self, stays: impl Fn(SinkIndex) -> bool, held_bytes: &mut usize) {
         self.begun.retain(|&mut route| stays(route));
-        for gone in self.latecomers.extract_if(.., |latecomer| !stays(latecomer.route)) {
+        for gone in self.late_queues.extract_if(.., |late_queue| !stays(late_queue.route)) {
             *held_bytes -= gone.held.cost();
         }
     }
 
-    /// Gives one queue the stream's next entry, which `is_kept` if it is from before the subscription.
+    /// Gives one queue the stream's next entry, which `is_kept` if it is from before the
+    /// subscription.
     pub(super) fn deliver(
         &mut self,
         route: SinkIndex,
         (entry, is_kept): (Entry<'_>, bool),
         owner: Owner<'_>,
-        out: &mut Outlet<'_>,
+        out: &mut Writer<'_>,
     ) {
-        if let Some(place) = self.latecomers.iter().position(|it| it.route == route) {
-            let Latecomer { held, live, .. } = &mut self.latecomers[place];
+        if let Some(place) = self.late_queues.iter().position(|late| late.route == route) {
+            let LateQueue { held, live, .. } = &mut self.late_queues[place];
             let before = held.cost();
             put(
                 if is_kept { &mut held.kept } else { &mut held.live },
@@ -113,7 +116,8 @@ impl Snapshot {
             );
             *out.held_bytes += held.cost() - before;
             *live += u64::from(!is_kept && matches!(entry, Entry::Message(..)));
-            // With so many newer messages, the topic no longer keeps what the queue is waiting for.
+            // After this many newer messages, the topic no longer keeps the values that the queue
+            // is waiting for.
             if *live >= owner.keep_last.into() || *out.held_bytes > MAX_HELD {
                 self.release_at(place, owner, out);
             }
@@ -121,7 +125,9 @@ impl Snapshot {
             let mut has_begun = self.begun.contains(&route);
             let was_new = !has_begun;
             self.offer((route, &mut has_begun), entry, owner, out);
-            self.begun.extend((was_new && has_begun).then_some(route));
+            if was_new && has_begun {
+                self.begun.push(route);
+            }
         } else {
             if let Entry::Message(..) = entry {
                 out.sinks.on_live(route, owner.name);
@@ -130,75 +136,82 @@ impl Snapshot {
         }
     }
 
-    /// Gives a latecomer a value that it lacks, or a gap for one that is too large. The topic's newest message
-    /// is from this `moment`.
+    /// Gives a late queue a value that it lacks, or a gap for one that is too large. The topic's
+    /// newest message is from this `moment`.
     pub(super) fn replay(
         &mut self,
         (token, moment): (u64, Moment),
         (sequence, time, value): (u64, u64, Option<&[u8]>),
         owner: Owner<'_>,
-        out: &mut Outlet<'_>,
-    ) -> Option<()> {
-        let place = self.latecomers.iter().position(|it| it.replay.token == token)?;
-        let Latecomer {
+        out: &mut Writer<'_>,
+    ) {
+        let Some(place) = self.late_queues.iter().position(|late| late.replay.token == token)
+        else {
+            return;
+        };
+        let LateQueue {
             route, replay: Replay { from: (_, next), until, .. }, mut has_begun, ..
-        } = self.latecomers[place];
-        (next..until).contains(&sequence).then_some(())?;
-        // Later values would seem newer by their time in transit, and a queue would get only those.
-        if !std::mem::replace(&mut self.latecomers[place].is_answered, true) {
+        } = self.late_queues[place];
+        if !(next..until).contains(&sequence) {
+            return;
+        }
+        // Only the first value sets the moment. Later ones would seem newer by their time in
+        // transit, and a queue would then get only those.
+        if !std::mem::replace(&mut self.late_queues[place].is_answered, true) {
             self.moment = self.moment.max(moment);
         }
         if has_begun && sequence > next {
             let gap = Entry::Gap(Loss::exactly(sequence - next));
             self.offer((route, &mut has_begun), gap, owner, out);
         }
-        let (publisher, registration) = (out.publisher, owner.key.registration());
+        let publisher = out.publisher;
+        let registration = owner.key.registration();
         let label = Label { publisher, registration, sequence, time, is_kept: true };
         with_messages(owner.key, value.unwrap_or_default(), |messages| {
             let entry =
                 value.map_or(Entry::Gap(Loss::exactly(1)), |_| Entry::Message(label, messages));
             self.offer((route, &mut has_begun), entry, owner, out);
         });
-        let latecomer = &mut self.latecomers[place];
-        (latecomer.has_begun, latecomer.replay.from.1) = (has_begun, sequence + 1);
+        let late_queue = &mut self.late_queues[place];
+        late_queue.has_begun = has_begun;
+        late_queue.replay.from.1 = sequence + 1;
         if sequence + 1 == until {
             self.release_at(place, owner, out);
         }
-        Some(())
     }
 
-    /// Stops waiting for the replay with this token, or for all.
-    pub(super) fn release(&mut self, token: Option<u64>, owner: Owner<'_>, out: &mut Outlet<'_>) {
-        let is_meant = |it: &Latecomer| token.is_none_or(|token| token == it.replay.token);
-        while let Some(place) = self.latecomers.iter().position(is_meant) {
+    /// Stops waiting for the replay with this token, or for all replays if there is no token.
+    pub(super) fn release(&mut self, token: Option<u64>, owner: Owner<'_>, out: &mut Writer<'_>) {
+        let is_meant = |late: &LateQueue| token.is_none_or(|token| token == late.replay.token);
+        while let Some(place) = self.late_queues.iter().position(is_meant) {
             self.release_at(place, owner, out);
         }
     }
 
-    /// Stops waiting for the replays that newer entries wait behind.
-    pub(super) fn release_holding(&mut self, owner: Owner<'_>, out: &mut Outlet<'_>) {
-        while let Some(place) = self.latecomers.iter().position(Latecomer::is_holding) {
+    /// Stops waiting for those replays that are holding back newer entries.
+    pub(super) fn release_holding(&mut self, owner: Owner<'_>, out: &mut Writer<'_>) {
+        while let Some(place) = self.late_queues.iter().position(LateQueue::is_holding) {
             self.release_at(place, owner, out);
         }
     }
 
-    /// The queues that wait for a replay and have had nothing of the stream.
+    /// Returns the queues that are waiting for a replay, and have had nothing of the stream.
     pub(super) fn unserved(&self) -> Routes {
-        self.latecomers
+        self.late_queues
             .iter()
-            .filter(|it| !it.has_begun && !it.is_holding())
-            .map(|it| it.route)
+            .filter(|late| !late.has_begun && !late.is_holding())
+            .map(|late| late.route)
             .collect()
     }
 
-    /// Gives the latecomers some values that a broker has kept. A run with none stands for a value that
-    /// the broker has dropped, or for the end of its values.
+    /// Gives the late queues some values that a broker has kept. A `Keep` with no values stands for
+    /// a value that the broker has dropped, or for the end of its values.
     pub(super) fn replay_kept(
         &mut self,
         keep: &Keep<'_>,
         moment: Moment,
         owner: Owner<'_>,
-        out: &mut Outlet<'_>,
+        out: &mut Writer<'_>,
     ) {
         let first = keep.start.1;
         for Replay { token, until, .. } in Vec::from_iter(self.replays()) {
@@ -213,9 +226,9 @@ impl Snapshot {
         }
     }
 
-    fn release_at(&mut self, place: usize, owner: Owner<'_>, out: &mut Outlet<'_>) {
-        let Latecomer { route, replay, mut has_begun, mut held, live, .. } =
-            self.latecomers.swap_remove(place);
+    fn release_at(&mut self, place: usize, owner: Owner<'_>, out: &mut Writer<'_>) {
+        let LateQueue { route, replay, mut has_begun, mut held, live, .. } =
+            self.late_queues.swap_remove(place);
         *out.held_bytes -= held.cost();
         if has_begun && replay.from.1 < replay.until {
             let gap = Entry::Gap(Loss::exactly(replay.until - replay.from.1));
@@ -229,7 +242,9 @@ impl Snapshot {
                 self.offer((route, &mut has_begun), gap, owner, out);
             }
         }
-        self.begun.extend(has_begun.then_some(route));
+        if has_begun {
+            self.begun.push(route);
+        }
         if live > 0 {
             out.sinks.on_live(route, owner.name);
         }
@@ -238,13 +253,14 @@ impl Snapshot {
         }
     }
 
-    /// Gives a queue a kept entry unless it has had a newer value. If it has begun, it then gets a gap.
+    /// Gives a queue a kept entry, unless the queue has had a newer value. In that case a queue
+    /// that has begun with these values gets a gap instead.
     fn offer(
         &self,
         (route, has_begun): (SinkIndex, &mut bool),
         entry: Entry<'_>,
         owner: Owner<'_>,
-        out: &mut Outlet<'_>,
+        out: &mut Writer<'_>,
     ) {
         let entry = match (self.admits((route, has_begun), owner, out), entry) {
             (true, _) | (_, Entry::Gap(Loss { is_open: true, .. })) => entry,
@@ -259,17 +275,18 @@ impl Snapshot {
         &self,
         (route, has_begun): (SinkIndex, &mut bool),
         owner: Owner<'_>,
-        out: &mut Outlet<'_>,
+        out: &mut Writer<'_>,
     ) -> bool {
-        let (publisher, registration) = (out.publisher, owner.key.registration());
-        let claim = Claim {
+        let publisher = out.publisher;
+        let registration = owner.key.registration();
+        let kept = KeptValues {
             topic: owner.name,
             publisher,
             registration,
             moment: self.moment,
             since: self.since,
         };
-        let admits = out.sinks.claim(route, claim, *has_begun);
+        let admits = out.sinks.admit_kept(route, kept, *has_begun);
         *has_begun |= admits;
         admits
     }

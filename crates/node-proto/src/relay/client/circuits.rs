@@ -1,10 +1,11 @@
-//! The circuits to a node's publishers: one to each member that has a topic that is wanted.
+//! The circuits from a node to its publishers. There is one to each member that has a wanted topic.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::{Duration, Instant};
 
-use super::roster::Roster;
-use super::{Broker, Mail};
+use super::brokers::Brokers;
+use super::members::MemberList;
+use super::outbox::Outbox;
 use crate::NodeId;
 use crate::protocol::ConnId;
 use crate::protocol::relay::{Circuit, Message};
@@ -12,38 +13,39 @@ use crate::protocol::request::Request;
 use crate::relay::score;
 use crate::subscriber::{Review, Subscriber};
 
-/// Before dialling again after the other end or the broker has hung up.
+/// A node waits this long before it dials again, after the publisher or the broker has hung up.
 const PAUSE: Duration = Duration::from_millis(20);
 
 #[derive(Debug, Default)]
 pub(super) struct Circuits {
-    lines: BTreeMap<NodeId, Line>,
+    states: BTreeMap<NodeId, CircuitState>,
     serial: u64,
-    /// The members to look at again.
+    /// The members whose circuits must be reviewed.
     stale: BTreeSet<NodeId>,
     review: Review,
     groups_have_changed: bool,
 }
 
 #[derive(Debug, Default)]
-struct Line {
-    /// Its broker and its serial number.
+struct CircuitState {
+    /// The connection to the circuit's broker, and the circuit's serial number.
     circuit: Option<(ConnId, u64)>,
     paused_until: Option<Instant>,
-    /// The member's record has a wanted topic. If not, the line only waits for a topic's end.
+    /// The member's record has a wanted topic. If not, the circuit stays only until its topics have
+    /// ended.
     is_matched: bool,
     groups: Vec<String>,
 }
 
 impl Circuits {
     pub(super) fn is_current(&self, conn: ConnId, circuit: Circuit) -> bool {
-        self.lines
+        self.states
             .get(&circuit.node)
-            .is_some_and(|line| line.circuit == Some((conn, circuit.serial)))
+            .is_some_and(|state| state.circuit == Some((conn, circuit.serial)))
     }
 
     pub(super) fn nodes(&self) -> impl Iterator<Item = NodeId> {
-        self.lines.keys().copied()
+        self.states.keys().copied()
     }
 
     pub(super) fn review_all(&mut self, nodes: impl IntoIterator<Item = NodeId>) {
@@ -51,89 +53,99 @@ impl Circuits {
     }
 
     pub(super) fn on_disconnect(&mut self, conn: ConnId, subscriber: &mut Subscriber) {
-        Vec::from_iter(self.lines.keys().copied())
-            .into_iter()
-            .for_each(|node| self.on_gone(conn, node, subscriber));
+        for node in Vec::from_iter(self.states.keys().copied()) {
+            self.on_gone(conn, node, subscriber);
+        }
     }
 
     pub(super) fn on_gone(&mut self, conn: ConnId, node: NodeId, subscriber: &mut Subscriber) {
-        let circuit = self.lines.get_mut(&node).map(|line| &mut line.circuit);
-        if circuit.and_then(|circuit| circuit.take_if(|(via, _)| *via == conn)).is_some() {
+        if let Some(state) = self.states.get_mut(&node)
+            && state.circuit.is_some_and(|(via, _)| via == conn)
+        {
+            state.circuit = None;
             subscriber.disconnect(node);
             self.stale.insert(node);
         }
     }
 
     pub(super) fn on_hang_up(&mut self, node: NodeId, subscriber: &mut Subscriber, now: Instant) {
-        let Some(line) = self.lines.get_mut(&node) else { return };
-        (line.circuit, line.paused_until) = (None, Some(now + PAUSE));
+        let Some(state) = self.states.get_mut(&node) else { return };
+        state.circuit = None;
+        state.paused_until = Some(now + PAUSE);
         subscriber.disconnect(node);
     }
 
-    /// Whether every publisher that is needed has brought the kept values of the present filters.
+    /// Whether every needed publisher has sent the kept values of the present filters.
     pub(super) fn has_snapshot(&self, subscriber: &mut Subscriber) -> bool {
         self.review.is_current(subscriber.version())
             && self.stale.is_empty()
-            && self.lines.keys().all(|&node| subscriber.has_snapshot(node))
+            && self.states.keys().all(|&node| subscriber.has_snapshot(node))
     }
 
-    /// Dials and says what is due. Returns when more will be.
+    /// Opens the circuits and sends the requests that are due. Returns when more will be due.
     pub(super) fn turn(
         &mut self,
-        roster: &Roster,
-        brokers: &BTreeMap<ConnId, Broker>,
+        members: &MemberList,
+        brokers: &Brokers,
         subscriber: &mut Subscriber,
-        mail: &mut Mail,
+        outbox: &mut Outbox,
         now: Instant,
     ) -> Option<Instant> {
-        for (&node, line) in &mut self.lines {
-            let is_rested = line.paused_until.take_if(|until| *until <= now).is_some();
-            self.stale.extend(
-                (is_rested || !(line.is_matched || subscriber.follows(node))).then_some(node),
-            );
+        for (&node, state) in &mut self.states {
+            let pause_is_over = state.paused_until.take_if(|until| *until <= now).is_some();
+            let is_needed = state.is_matched || subscriber.follows(node);
+            if pause_is_over || !is_needed {
+                self.stale.insert(node);
+            }
         }
-        if self.review.begin(subscriber.version(), || roster.size(), now) {
-            self.stale.extend(roster.nodes());
+        if self.review.begin(subscriber.version(), || members.size(), now) {
+            self.stale.extend(members.nodes());
         }
-        self.review(roster, brokers, subscriber, mail, now);
-        let circuit = |node| self.lines.get(&node).and_then(|line| line.circuit);
-        let next = subscriber.speak(now, |node, request| ask(node, circuit(node), &request, mail));
+        self.review(members, brokers, subscriber, outbox, now);
+        let circuit = |node| self.states.get(&node).and_then(|state| state.circuit);
+        let next = subscriber
+            .send_requests(now, |node, request| ask(node, circuit(node), &request, outbox));
         let review = self.review.deadline(subscriber.version());
-        self.lines.values().filter_map(|line| line.paused_until).chain(next).chain(review).min()
+        self.states.values().filter_map(|state| state.paused_until).chain(next).chain(review).min()
     }
 
     /// Opens, moves and closes the circuits of the stale members.
     pub(super) fn review(
         &mut self,
-        roster: &Roster,
-        brokers: &BTreeMap<ConnId, Broker>,
+        members: &MemberList,
+        brokers: &Brokers,
         subscriber: &mut Subscriber,
-        mail: &mut Mail,
+        outbox: &mut Outbox,
         now: Instant,
     ) {
         while let Some(node) = self.stale.pop_first() {
-            let Some(entry) = roster.get(node) else { continue };
+            let Some(entry) = members.get(node) else { continue };
             let (is_matched, groups) = entry.member.record.wanted(|topic| subscriber.wants(topic));
             let is_needed = is_matched || subscriber.follows(node);
-            let line = self.lines.entry(node).or_default();
-            self.groups_have_changed |= line.groups != groups;
-            (line.is_matched, line.groups) = (is_matched, groups);
+            let state = self.states.entry(node).or_default();
+            self.groups_have_changed |= state.groups != groups;
+            state.is_matched = is_matched;
+            state.groups = groups;
             let rank = |conn: &ConnId| {
-                brokers.get(conn).map(|broker| (!broker.is_draining, score(node, broker.id)))
+                brokers.get(*conn).map(|broker| (!broker.is_draining, score(node, broker.id)))
             };
-            let current = line.circuit.map(|(conn, _)| conn);
-            let best = match entry.has_said_goodbye {
-                _ if !is_needed || line.paused_until.is_some_and(|until| now < until) => None,
-                // Its last words are on their way.
-                true => current,
-                false => entry.brokers.iter().copied().max_by_key(rank),
+            let current = state.circuit.map(|(conn, _)| conn);
+            let best = if !is_needed || state.paused_until.is_some_and(|until| now < until) {
+                None
+            } else if entry.has_said_goodbye {
+                // The publisher's last batches are still on their way on the present circuit.
+                current
+            } else {
+                entry.brokers.iter().copied().max_by_key(rank)
             };
             if !is_needed {
-                subscriber.take_leave(node, now, |request| ask(node, line.circuit, &request, mail));
+                subscriber.send_final_ack(node, now, |request| {
+                    ask(node, state.circuit, &request, outbox)
+                });
             }
             if best != current {
-                if let Some((conn, serial)) = line.circuit.take() {
-                    mail.put(
+                if let Some((conn, serial)) = state.circuit.take() {
+                    outbox.put(
                         conn,
                         Message::HangUp { circuit: Circuit { node, serial }, to_publisher: true },
                     );
@@ -141,7 +153,7 @@ impl Circuits {
                 }
                 if let Some(conn) = best {
                     self.serial += 1;
-                    line.circuit = Some((conn, self.serial));
+                    state.circuit = Some((conn, self.serial));
                     subscriber.connect(node);
                 }
             }
@@ -153,20 +165,20 @@ impl Circuits {
     }
 
     pub(super) fn poll_groups(&mut self) -> Option<Vec<String>> {
-        let groups = self.lines.values().flat_map(|line| line.groups.iter().cloned());
+        let groups = self.states.values().flat_map(|state| state.groups.iter().cloned());
         std::mem::take(&mut self.groups_have_changed).then(|| groups.collect())
     }
 
     pub(super) fn remove(&mut self, node: NodeId) {
         self.groups_have_changed |=
-            self.lines.remove(&node).is_some_and(|line| !line.groups.is_empty());
+            self.states.remove(&node).is_some_and(|state| !state.groups.is_empty());
     }
 }
 
-/// Sends a request on a node's circuit, if it has one.
-fn ask(node: NodeId, circuit: Option<(ConnId, u64)>, request: &Request, mail: &mut Mail) {
+/// Sends a request on the circuit to a node, if there is one.
+fn ask(node: NodeId, circuit: Option<(ConnId, u64)>, request: &Request, outbox: &mut Outbox) {
     if let Some((conn, serial)) = circuit {
-        mail.put(
+        outbox.put(
             conn,
             Message::Ask { circuit: Circuit { node, serial }, request: &request.body() },
         );

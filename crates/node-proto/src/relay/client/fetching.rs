@@ -1,19 +1,21 @@
-//! Getting from one broker the values that publishers have left behind, at the pace of the program.
+//! Fetches from one broker the values that publishers have left behind, no faster than the program
+//! reads them.
 
 use std::collections::VecDeque;
 use std::time::Instant;
 
 use crate::TopicFilter;
-use crate::protocol::relay::{Message, TAKEN_STEP};
+use crate::protocol::relay::{Message, TAKEN_STEP, encode_filters};
 use crate::subscriber::{SinkIndex, Subscriber};
 
 #[derive(Debug, Default)]
 pub(super) struct Fetching {
     serial: u64,
-    /// The queues whose values have yet to come, each after the number of its request.
+    /// The queues whose values have yet to come, each with the serial number of its request.
     awaited: VecDeque<(u64, SinkIndex)>,
-    /// The bytes of values that have come, and how many of those the broker has been told of.
+    /// The bytes of values that have come.
     taken: u64,
+    /// The value of `taken` that the broker was last told.
     told: u64,
 }
 
@@ -23,14 +25,13 @@ impl Fetching {
         &mut self,
         filters: impl Iterator<Item = &'a TopicFilter>,
         queues: impl Iterator<Item = SinkIndex>,
-        say: impl FnOnce(Message<'_>),
+        send: impl FnOnce(Message<'_>),
     ) {
-        let mut encoded = Vec::new();
-        filters.for_each(|filter| filter.put(&mut encoded));
+        let encoded = encode_filters(filters);
         if !encoded.is_empty() {
             self.serial += 1;
             self.awaited.extend(queues.map(|queue| (self.serial, queue)));
-            say(Message::Fetch { serial: self.serial, filters: &encoded });
+            send(Message::Fetch { serial: self.serial, filters: &encoded });
         }
     }
 
@@ -46,18 +47,20 @@ impl Fetching {
         self.awaited.is_empty()
     }
 
-    /// Lets the broker go on, unless every queue that waits for it has enough to read.
+    /// Returns an acknowledgement that lets the broker send more, unless every waiting queue has
+    /// enough to read.
     pub(super) fn poll(
         &mut self,
         subscriber: &Subscriber,
         now: Instant,
     ) -> Option<Message<'static>> {
-        let is_sated = |&(_, queue): &_| subscriber.is_sated(queue, now);
+        let has_kept_backlog = |&(_, queue): &_| subscriber.has_kept_backlog(queue, now);
         let is_due = self.taken - self.told >= TAKEN_STEP
-            && (self.is_complete() || !self.awaited.iter().all(is_sated));
-        is_due.then(|| {
-            self.told = self.taken;
-            Message::Taken { bytes: self.taken }
-        })
+            && (self.is_complete() || !self.awaited.iter().all(has_kept_backlog));
+        if !is_due {
+            return None;
+        }
+        self.told = self.taken;
+        Some(Message::Taken { bytes: self.taken })
     }
 }

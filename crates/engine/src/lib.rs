@@ -36,6 +36,8 @@ mod queue;
 mod reporter;
 mod role;
 mod routing;
+#[cfg(test)]
+mod simulation;
 mod stage;
 mod timers;
 mod topology;

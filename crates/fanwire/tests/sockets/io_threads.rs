@@ -1,6 +1,7 @@
 //! A publisher that shares its writes among threads.
 
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::collections::BTreeMap;
+use std::ffi::OsString;
 use std::{fs, thread};
 
 use fanwire::*;
@@ -31,10 +32,15 @@ fn send_all(publisher: &mut Publisher) {
     (0..COUNT).for_each(|number| publisher.send(numbered(number, size(number))).unwrap());
 }
 
-fn has_helper() -> bool {
-    let name = |task: fs::DirEntry| fs::read_to_string(task.path().join("comm")).ok();
-    let mut names = fs::read_dir("/proc/self/task").unwrap().flatten().filter_map(name);
-    names.any(|name| name == "fanwire-io\n")
+/// The id of each thread of the pool, with the number of times that it has gone to sleep.
+fn pool_threads() -> BTreeMap<OsString, u64> {
+    let describe = |task: fs::DirEntry| {
+        let status = fs::read_to_string(task.path().join("status")).ok()?;
+        let field = |name| status.lines().find_map(|line| line.strip_prefix(name)).map(str::trim);
+        let sleeps = field("voluntary_ctxt_switches:")?.parse().unwrap();
+        (field("Name:")? == "fanwire-io").then(|| (task.file_name(), sleeps))
+    };
+    fs::read_dir("/proc/self/task").unwrap().flatten().filter_map(describe).collect()
 }
 
 #[test]
@@ -60,16 +66,16 @@ fn both_ends_count_the_same_losses() {
 }
 
 #[test]
-fn other_threads_take_part() {
+fn the_same_threads_take_part_in_every_write() {
     isolated(|_| {
-        let ((mut publisher, _subscribers), is_seen) =
-            (crowd(Options::new()), AtomicBool::new(false));
-        thread::scope(|scope| {
-            scope.spawn(|| eventually(|| is_seen.fetch_or(has_helper(), Ordering::Relaxed)));
-            eventually(|| {
-                (0..1000).for_each(|_| publisher.send("message").unwrap());
-                is_seen.load(Ordering::Relaxed)
-            });
+        let (mut publisher, _subscribers) = crowd(Options::new());
+        eventually(|| pool_threads().len() == 2);
+        let before = pool_threads();
+        eventually(|| {
+            (0..1000).for_each(|_| publisher.send("message").unwrap());
+            let now = pool_threads();
+            assert!(now.keys().eq(before.keys()), "{before:?} became {now:?}");
+            now.iter().all(|(id, sleeps)| *sleeps > before[id] + 20)
         });
     });
 }

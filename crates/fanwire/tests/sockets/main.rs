@@ -5,6 +5,7 @@
 mod addresses;
 mod bad_input;
 mod closing;
+mod conformance;
 mod delivery;
 mod failover;
 mod io_threads;
@@ -24,5 +25,6 @@ mod patterns_libzmq;
 mod proxy;
 mod security;
 mod shared_memory;
+mod shared_publisher;
 mod support;
 mod waiting;

@@ -155,3 +155,64 @@ fn the_poller_waits_for_room() {
         publisher.try_send(numbered(sent, 1000)).unwrap();
     });
 }
+
+#[test]
+fn a_descriptor_tells_an_event_loop_when_to_receive() {
+    for endpoint in transports() {
+        let (mut publisher, mut subscriber) = pair(&endpoint, Options::new(), Options::new());
+        let descriptor = subscriber.descriptor().unwrap().try_clone_to_owned().unwrap();
+        let is_readable =
+            |timeout| !poll(&mut [PollItem::fd(&descriptor)], Some(timeout)).unwrap().is_empty();
+        for number in 0..100 {
+            publisher.send(numbered(number, 8)).unwrap();
+            let mut received = Vec::new();
+            while received.is_empty() {
+                assert!(is_readable(PATIENCE));
+                while let Some(next) = subscriber.try_recv().unwrap() {
+                    received.push(crate::support::number(next.message().unwrap().first()));
+                }
+            }
+            assert_eq!(received, [number]);
+        }
+        eventually(|| subscriber.try_recv().unwrap().is_none() && !is_readable(10 * MS));
+    }
+}
+
+#[test]
+fn a_router_can_wait_for_room_at_one_peer() {
+    let mut router = Router::with_options(cramped(10_000)).unwrap();
+    let mut dealer = Dealer::with_options(cramped(10_000)).unwrap();
+    dealer.connect(router.bind(TCP).unwrap()).unwrap();
+    dealer.send("hello").unwrap();
+    let (peer, _) = router.recv_timeout(PATIENCE).unwrap();
+    let mut sent = 0;
+    let full = loop {
+        match router.send_timeout(&peer, numbered(sent, 1000), 300 * MS) {
+            Ok(()) => sent += 1,
+            Err(error) => break error,
+        }
+    };
+    assert!(matches!(full, Error::Timeout));
+    assert!(matches!(router.send_timeout("nobody", "x", PATIENCE), Err(Error::Unroutable)));
+    std::thread::scope(|scope| {
+        scope.spawn(|| {
+            for number in sent..sent + 2000 {
+                futures_lite::future::block_on(router.send_async(&peer, numbered(number, 1000)))
+                    .unwrap();
+            }
+        });
+        for expected in 0..sent + 2000 {
+            assert_eq!(number(dealer.recv_timeout(PATIENCE).unwrap().first()), expected);
+        }
+    });
+}
+
+#[test]
+fn a_monitor_tells_empty_from_closed() {
+    let (publisher, subscriber) = pair(TCP, Options::new(), Options::new());
+    let monitor = publisher.monitor().unwrap();
+    assert!(monitor.try_recv().is_none() && !monitor.is_closed());
+    publisher.close().unwrap();
+    assert!(!monitor.is_closed() && monitor.try_recv().is_some() && monitor.is_closed());
+    drop(subscriber);
+}

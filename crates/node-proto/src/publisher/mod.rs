@@ -194,7 +194,7 @@ impl<W: Wire> Publisher<W> {
             options.keep_last.max((self.config.policy == Policy::LatestPerTopic).into()),
         );
         if let Some(until) = members.awaited_until(name) {
-            table.topics[id].rare.get_or_insert_default().missed_until = Some(until);
+            table.topics[id].extras.get_or_insert_default().missed_until = Some(until);
         }
         if let Some(group) = &options.group {
             table.join_group(id, group, self.config.max_message_bytes);

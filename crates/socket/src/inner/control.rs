@@ -209,3 +209,22 @@ fn change(subscribe: bool, prefix: &[u8]) -> SubscriptionChange<'_> {
         SubscriptionChange::Cancel(prefix)
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use std::net::{TcpListener, TcpStream};
+
+    use super::*;
+    use crate::inner::SocketType;
+
+    #[test]
+    fn an_adopted_socket_still_listens_for_whoever_opened_it() {
+        let theirs = TcpListener::bind("127.0.0.1:0").unwrap();
+        let address = theirs.local_addr().unwrap();
+        let mut socket = AnySocket::new(SocketType::Pub, Options::new()).unwrap();
+        let adopted = Some(theirs.try_clone().unwrap().into());
+        let endpoint = socket.bind(&format!("tcp://{address}"), adopted).unwrap();
+        socket.detach(&endpoint).unwrap();
+        TcpStream::connect(address).unwrap();
+    }
+}

@@ -1,6 +1,7 @@
 //! The transports. Each implements the engine's traits on the system's sockets or on memory.
 //!
-//! This file is the only one that chooses a transport by its endpoint. `conformance` tests what all must do.
+//! This file is the only one that chooses a transport by its endpoint. The tests in
+//! `crates/fanwire/tests/sockets/conformance.rs` check what every transport must do.
 
 mod inproc;
 pub(crate) mod interface;

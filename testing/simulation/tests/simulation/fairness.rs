@@ -355,7 +355,7 @@ fn a_queue_with_gaps_on_too_many_topics_merges_them_and_keeps_their_count() {
         Config { queue: QueueConfig { bytes: MIB, policy: Policy::DropOldest }, ..options() };
     let mut world = World::new(0, 0, ROOMY);
     world.subscriber(&config, "");
-    world.nodes[0].appetite = 0;
+    world.nodes[0].read_limit = 0;
     let topics = Vec::from_iter((0..35_000).map(|number| format!("t{number}")));
     for _ in 0..3 {
         let publisher = world.publisher(&options(), &topics[0]);

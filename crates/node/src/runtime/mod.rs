@@ -203,8 +203,10 @@ impl Runtime {
         let mut state = self.publishing.lock();
         core.close(&mut state.publisher, Instant::now());
         let stats = core.stats(&mut state.publisher, Instant::now());
-        self.publishing.unlock_and_notify(state);
+        self.publishing.unlock(state);
         core.abort();
+        drop(core);
+        self.publishing.notify();
         (stats, Farewells::of_failure())
     }
 

@@ -71,6 +71,8 @@ pub(super) struct DataThread {
     /// The final counters and farewells, once the core has closed.
     result: Option<(NodeStats, Farewells)>,
     is_aborted: bool,
+    /// Whether this turn has served subscribers. Those who wait for that are woken once the core is unlocked.
+    has_served: bool,
 }
 
 impl DataThread {
@@ -98,6 +100,7 @@ impl DataThread {
             bytes_read: 0,
             result: None,
             is_aborted: false,
+            has_served: false,
         })
     }
 
@@ -129,6 +132,9 @@ impl DataThread {
             let has_work = sources.into_iter().any(|source| self.poller.is_ready(source));
             if has_work || Instant::now() >= deadline {
                 deadline = self.turn(&mut lock(&runtime.core))?;
+            }
+            if std::mem::take(&mut self.has_served) {
+                runtime.publishing.notify();
             }
         }
         Ok(())
@@ -223,14 +229,15 @@ impl DataThread {
     }
 
     /// Passes the subscribers' requests on to the publisher.
-    fn serve_subscribers(&self, core: &mut Core, plain_change: Option<isize>) {
+    fn serve_subscribers(&mut self, core: &mut Core, plain_change: Option<isize>) {
         let mut state = self.runtime.publishing.lock();
         if let Some(change) = plain_change {
             state.publisher.wire().on_plain_change(change);
         }
         core.serve(&mut state.publisher, Instant::now());
         let group_failures = state.publisher.wire().take_group_failures();
-        self.runtime.publishing.unlock_and_notify(state);
+        self.runtime.publishing.unlock(state);
+        self.has_served = true;
         for event in group_failures {
             self.runtime.events.emit(NodeEvent::Socket(event));
         }

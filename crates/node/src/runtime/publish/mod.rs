@@ -204,12 +204,21 @@ impl Publishing {
     }
 
     /// Releases the lock, and then wakes the threads and tasks that wait for progress.
-    pub(super) fn unlock_and_notify(&self, mut state: Locked<'_>) {
+    pub(super) fn unlock_and_notify(&self, state: Locked<'_>) {
+        self.unlock(state);
+        self.notify();
+    }
+
+    /// Releases the lock after progress, for a caller that holds another lock and calls [`Self::notify`] later.
+    pub(super) fn unlock(&self, mut state: Locked<'_>) {
         if let Err(error) = self.poll_if_group_is_full(&mut state) {
             self.events.emit(failures::sockets_failed(&error));
         }
-        // A waker is the program's code, which must not run under the lock.
-        drop(state);
+    }
+
+    /// Wakes the threads and tasks that wait for progress. A waker is the program's code, so the caller must
+    /// hold neither this lock nor the core's.
+    pub(super) fn notify(&self) {
         self.progress.notify_all();
     }
 

@@ -9,7 +9,7 @@ use clap::{Parser, value_parser};
 
 use crate::contenders::{Entry, broker};
 use crate::job::Job;
-use crate::roster;
+use crate::registry;
 use crate::rows::{self, Row};
 
 /// Measures Fanwire against its peers and a raw socket.
@@ -39,7 +39,7 @@ pub struct Arguments {
     pub worker: Option<Job>,
     /// Be one node of a cluster
     #[arg(long, hide = true)]
-    pub member: Option<String>,
+    pub member: bool,
 }
 
 impl Arguments {
@@ -63,7 +63,7 @@ impl Arguments {
 
     fn contenders(&self, row: &Row) -> Vec<&'static Entry> {
         let named = |name| self.contender.iter().any(|chosen| chosen == name);
-        (roster::ALL.iter())
+        (registry::ALL.iter())
             .filter(|entry| self.contender.is_empty() || named(entry.name))
             .filter(|entry| entry.is_program == row.workload.program.is_some())
             .filter(|entry| entry.name == row.subject || !row.workload.is_cluster())
@@ -83,7 +83,7 @@ fn row_names() -> String {
 }
 
 fn contender_names() -> PossibleValuesParser {
-    PossibleValuesParser::new(roster::ALL.iter().map(|entry| entry.name))
+    PossibleValuesParser::new(registry::ALL.iter().map(|entry| entry.name))
 }
 
 fn parse_duration(text: &str) -> Result<Duration> {

@@ -11,14 +11,14 @@ mod job;
 mod mesh;
 mod metric;
 mod plot;
+mod prefixes;
+mod registry;
 mod results;
-mod roster;
 mod rows;
 mod runner;
 mod summary;
 mod table;
 mod target;
-mod topics;
 mod usage;
 mod worker;
 mod workload;
@@ -44,22 +44,25 @@ fn main() -> Result<()> {
         print!("{}", plot::render(&serde_json::from_reader(BufReader::new(file))?)?);
         return Ok(());
     }
-    match (&arguments.worker, &arguments.member) {
-        (Some(job), _) => (roster::find(&job.contender)?.work)(job),
-        (_, Some(orders)) => fanwire_fleet::member::run(orders).map_err(|error| anyhow!("{error}")),
-        _ => benchmark(&arguments),
+    if let Some(job) = &arguments.worker {
+        return (registry::find(&job.contender)?.work)(job);
     }
+    if arguments.member {
+        return fanwire_fleet::member::run().map_err(|error| anyhow!("{error}"));
+    }
+    benchmark(&arguments)
 }
 
 fn benchmark(arguments: &Arguments) -> Result<()> {
     let plan = arguments.plan()?;
-    let programs =
-        || plan.iter().filter_map(|(row, _)| row.workload.program).filter(|_| !Lab::is_entered());
-    if programs().any(|program| matches!(program, Program::C(_))) {
-        contenders::c_program::build()?;
-    }
-    if programs().any(|program| matches!(program, Program::Python(_))) {
-        contenders::python::build()?;
+    if !Lab::is_entered() {
+        let programs = Vec::from_iter(plan.iter().filter_map(|(row, _)| row.workload.program));
+        if programs.iter().any(|program| matches!(program, Program::C(_))) {
+            contenders::c_program::build()?;
+        }
+        if programs.iter().any(|program| matches!(program, Program::Python(_))) {
+            contenders::python::build()?;
+        }
     }
     let lab = Lab::enter();
     let json = arguments.json.as_ref().map(File::create).transpose();

@@ -10,13 +10,13 @@ use fanwire_fleet::{Fleet, NEWCOMER, Network, Reports};
 use crate::metric::{Measurements, Metric};
 use crate::usage::{peak_memory_mib, traffic};
 
-/// Asking the members would disturb them, so each step is left alone for longer than it should take.
+/// Asking the members for reports would disturb them, so each step first gets more time than it should need.
 const UNDISTURBED: Duration = Duration::from_secs(2);
 const IDLE: Duration = Duration::from_secs(10);
 const VICTIM: usize = 0;
 
-/// Starts the nodes, adds one, kills one, and leaves them idle. The worst node counts.
-pub fn life(network: &Network) -> Result<Measurements> {
+/// Starts the nodes, adds one, kills one, and leaves them idle. Each figure is that of the worst node.
+pub fn lifecycle(network: &Network) -> Result<Measurements> {
     let (mut fleet, last_start) = start(network)?;
     let converged = last_arrival(&settle(&mut fleet)?, |_, _| true).saturating_sub(last_start);
 
@@ -28,20 +28,21 @@ pub fn life(network: &Network) -> Result<Measurements> {
     let departures: Vec<_> =
         settle(&mut fleet)?.into_values().flat_map(|report| report.departures).collect();
     ensure!(
-        departures.iter().all(|&(place, _)| place == VICTIM),
+        departures.iter().all(|&(index, _)| index == VICTIM),
         "a living node was reported gone"
     );
     let noticed =
         departures.iter().map(|&(_, time)| time - killed).max().context("nobody noticed")?;
 
-    fleet.pause();
+    fleet.stop_publishing();
     thread::sleep(UNDISTURBED);
     let before = fleet.processes().map(traffic).collect::<Result<Vec<_>>>()?;
     thread::sleep(IDLE);
-    let (mut bytes, mut memory) = (0, 0f64);
+    let mut bytes = 0;
+    let mut memory = 0f64;
     for (process, before) in fleet.processes().zip(before) {
-        (bytes, memory) =
-            (bytes.max(traffic(process)? - before), memory.max(peak_memory_mib(process)?));
+        bytes = bytes.max(traffic(process)? - before);
+        memory = memory.max(peak_memory_mib(process)?);
     }
     Ok([
         (Metric::Converged, converged.as_secs_f64() * 1e3),
@@ -53,12 +54,13 @@ pub fn life(network: &Network) -> Result<Measurements> {
     .into())
 }
 
-/// Keeps them publishing under loss, beside a spinning thread for each core.
-pub fn hardship(network: &Network, per_mille: u16, duration: Duration) -> Result<Measurements> {
+/// Keeps the nodes publishing under loss, beside a spinning thread for each core.
+pub fn under_loss(network: &Network, per_mille: u16, duration: Duration) -> Result<Measurements> {
     let (mut fleet, _) = start(network)?;
     settle(&mut fleet)?;
     network.lose(per_mille);
-    let (cores, over) = (thread::available_parallelism()?.get(), AtomicBool::new(false));
+    let cores = thread::available_parallelism()?.get();
+    let over = AtomicBool::new(false);
     thread::scope(|scope| {
         for _ in 0..cores {
             scope.spawn(|| {
@@ -84,16 +86,16 @@ fn settle(fleet: &mut Fleet<'_>) -> Result<Reports> {
     thread::sleep(UNDISTURBED);
     let reports = fleet.settle(|_, _| true);
     ensure!(
-        reports.values().all(|report| report.faults == 0),
+        reports.values().all(|report| report.bad_messages == 0),
         "messages were lost, repeated or altered"
     );
     Ok(reports)
 }
 
-/// When the last of some streams, chosen by their subscriber and publisher, brought its first message.
+/// When the last stream delivered its first message. `counts` picks the streams by their subscriber and publisher.
 fn last_arrival(reports: &Reports, counts: impl Fn(usize, usize) -> bool) -> Duration {
     let streams = reports.iter().flat_map(|(&to, report)| {
-        report.streams.iter().map(move |(&from, &(first, _))| (to, from, first))
+        report.streams.iter().map(move |(&from, stream)| (to, from, stream.first_arrival))
     });
     streams
         .filter(|&(to, from, _)| counts(to, from))

@@ -19,9 +19,9 @@ pub enum Metric {
     CpuEach,
     /// The payload of the published messages.
     Bandwidth,
-    /// That payload as a share of a narrow link.
+    /// The bandwidth as a share of a narrow link.
     LinkShare,
-    /// The payload of a TCP flow beside it, likewise.
+    /// The payload of a competing TCP flow, as a share of that link.
     TcpShare,
     /// Median latency.
     P50,
@@ -49,9 +49,9 @@ pub enum Metric {
     FalseDepartures,
     /// Half of the median round trip through a broker or proxy, less half of that without.
     AddedLatency,
-    /// The longest pause in one publisher's messages when a broker is killed, and when one is frozen.
+    /// The longest pause in one publisher's messages when a broker is killed.
     PauseAtDeath,
-    /// See [`Self::PauseAtDeath`].
+    /// The longest pause in one publisher's messages when a broker is frozen.
     PauseAtFreeze,
     /// The traffic of the busiest broker, over the mean.
     Imbalance,
@@ -63,9 +63,9 @@ pub enum Metric {
     GroupShare,
     /// The robot's telemetry messages that did not arrive.
     TelemetryLost,
-    /// 99th percentile of the delay of those that did, from when each was due.
+    /// The 99th percentile of the delay of the telemetry that arrived, counted from when each message was due.
     TelemetryP99,
-    /// The robot's frames that arrived, for each second.
+    /// The robot's frames that arrived in each second.
     Frames,
 }
 
@@ -127,7 +127,7 @@ impl Metric {
     }
 }
 
-/// Adds a worker's figures to its run's. Costs add up; otherwise the worst worker counts.
+/// Adds a worker's figures to those of its run. Costs add up. For other metrics, the worst worker counts.
 pub fn merge(run: &mut Measurements, worker: Measurements) {
     for (metric, value) in worker {
         run.entry(metric)

@@ -22,7 +22,7 @@ const NAMES: [(&str, &str); 5] = [
     ("zenoh", "Zenoh"),
 ];
 const SIZE: (u32, u32) = (840, 320);
-/// Where the bars start, the longest one, and the height of each one's line.
+/// In pixels: where the bars start, the length of the longest bar, and the height of a bar's line.
 const LEFT: i32 = 80;
 const LONGEST: f64 = 260.0;
 const LINE: i32 = 28;

@@ -10,22 +10,22 @@ use crate::target::{Target, Verdict};
 
 /// One contender's runs of one row.
 pub struct Series {
-    /// Its name.
+    /// The contender's name.
     pub contender: &'static str,
-    /// Its place in comparisons.
+    /// The contender's place in comparisons.
     pub side: Side,
     /// What each run measured, or why it failed.
     pub runs: Vec<Result<Measurements, String>>,
 }
 
-/// Everything known about a row.
+/// The results of all contenders in one row.
 #[derive(Serialize)]
 pub struct RowResults {
     /// The row's name.
     pub name: &'static str,
     /// Its heading.
     pub title: &'static str,
-    /// Who ran.
+    /// The names of the contenders that ran.
     pub contenders: Vec<&'static str>,
     /// The metrics it shows.
     pub figures: Vec<Figure>,
@@ -36,7 +36,7 @@ pub struct RowResults {
 /// One metric of a row.
 #[derive(Serialize)]
 pub struct Figure {
-    /// Which.
+    /// The metric.
     pub metric: Metric,
     /// Its name and unit.
     pub label: &'static str,

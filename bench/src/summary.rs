@@ -7,18 +7,18 @@ use crate::contenders::Side;
 /// One contender's values of one metric.
 #[derive(Serialize)]
 pub struct Summary {
-    /// Its name.
+    /// The contender's name.
     pub contender: &'static str,
-    /// Its place in comparisons.
+    /// The contender's place in comparisons.
     pub side: Side,
     /// The middle value.
     pub median: f64,
-    /// The smallest.
+    /// The smallest value.
     pub min: f64,
-    /// The largest.
+    /// The largest value.
     pub max: f64,
-    /// All of them, in the order measured.
+    /// All values, in the order in which they were measured.
     pub values: Vec<f64>,
-    /// Runs that gave no value.
+    /// How many runs gave no value.
     pub failed_runs: usize,
 }

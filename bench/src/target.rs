@@ -37,7 +37,7 @@ pub struct Verdict {
     pub baseline: Option<&'static str>,
     /// Fanwire's ratio, or its median.
     pub value: f64,
-    /// Whether that is good enough, with no failed run.
+    /// Whether `value` meets the target and no run has failed.
     pub met: bool,
 }
 
@@ -67,9 +67,10 @@ impl Target {
             Self::Times(factor, baseline) => {
                 let theirs = baseline.pick(metric, summaries)?;
                 let ratio = ours.median / theirs.median;
-                let (bound, reached) = match metric.more_is_better() {
-                    true => ("at least", ratio >= factor),
-                    false => ("at most", ratio <= factor),
+                let (bound, reached) = if metric.more_is_better() {
+                    ("at least", ratio >= factor)
+                } else {
+                    ("at most", ratio <= factor)
                 };
                 let target = format!("{bound} {factor} × {}", baseline.name());
                 (target, Some(theirs.contender), ratio, reached)

@@ -36,9 +36,9 @@ pub struct Workload {
 /// A worker that is not written in Rust.
 #[derive(Clone, Copy, Debug, Deserialize, PartialEq, Serialize)]
 pub enum Program {
-    /// Against libzmq's ABI.
+    /// A program that is linked against libzmq's ABI.
     C(CSockets),
-    /// On Fanwire's package or pyzmq.
+    /// A program on Fanwire's package or on pyzmq.
     Python(Style),
 }
 
@@ -47,7 +47,7 @@ pub enum Program {
 pub enum Style {
     /// Once for each message.
     Calls,
-    /// Once for each batch, if it has those.
+    /// Once for each batch, if the library has batches.
     Batches,
     /// Once for each message, in a task.
     Asyncio,
@@ -77,16 +77,16 @@ pub enum Link {
     Narrow,
     /// The same, shared with a TCP flow under CUBIC that comes through a router and fills the queue.
     BesideFarCubic,
-    /// The flow comes from the publisher's host. In a lab its packets count against its socket until
-    /// they arrive, so it keeps the queue short and gives way to whoever does not.
+    /// The flow comes from the publisher's host. In a lab, its packets count against its socket's buffer
+    /// until they arrive. So it keeps the link's queue short, and loses to any flow that fills the queue.
     BesideCubic,
     /// The same, under BBR.
     BesideBbr,
 }
 
 impl Link {
-    /// The congestion control of the TCP flow on it.
-    pub fn rival(self) -> Option<&'static str> {
+    /// The congestion control of the competing TCP flow, if the link has one.
+    pub fn competing_tcp(self) -> Option<&'static str> {
         match self {
             Self::Open | Self::Narrow => None,
             Self::BesideFarCubic | Self::BesideCubic => Some("cubic"),
@@ -98,28 +98,28 @@ impl Link {
 /// When messages are sent.
 #[derive(Clone, Copy, Debug, Deserialize, PartialEq, Serialize)]
 pub enum Pattern {
-    /// As fast as they are taken.
+    /// Messages are sent as fast as they are received.
     Stream,
     /// A stream on many topics, of which the subscriber wants half.
     Filtered,
     /// A stream through a proxy.
     Proxied,
-    /// Each after the echo of the one before.
+    /// Each message is sent after the echo of the one before.
     RoundTrip,
-    /// Ten at once, then a millisecond of sleep.
+    /// Ten messages are sent at once, followed by a millisecond of sleep.
     Burst,
-    /// 10,000 a second, evenly spaced.
+    /// 10,000 messages are sent each second, evenly spaced.
     Paced,
-    /// Not at all, once connected.
+    /// The ends connect and then stay idle.
     Idle,
-    /// Twenty a second from each of fifty nodes, which come and go.
+    /// Fifty nodes each send twenty messages a second, while one node joins and one dies.
     Cluster,
     /// The same nodes under loss, with every core busy.
-    Hardship,
-    /// A hundred a second from each of ninety nodes, through three brokers that die and freeze.
+    ClusterUnderLoss,
+    /// Ninety nodes each send a hundred messages a second, through three brokers that die and freeze.
     Outages,
-    /// Not at all, from two thousand nodes at one broker.
-    Crowd,
+    /// Two thousand nodes stay idle at one broker.
+    IdleNodes,
     /// A stream on many topics, each message with its topic's name.
     Feed(Topics),
     /// Large frames beside telemetry, in real time. Nothing blocks, so messages may be lost.
@@ -129,7 +129,7 @@ pub enum Pattern {
 /// The topics of a feed.
 #[derive(Clone, Copy, Debug, Deserialize, PartialEq, Serialize)]
 pub struct Topics {
-    /// How many there are.
+    /// The number of topics.
     pub count: u32,
     /// Each subscriber wants one of this many equal parts of them.
     pub shares: u32,
@@ -207,23 +207,23 @@ impl Workload {
         }
     }
 
-    /// How many rounds to run. Idling, hardship and the crowd are measured once, for longer.
+    /// How many rounds to run. The idle rows and the cluster under loss are measured only once, but for longer.
     pub fn rounds(self, requested: u32) -> u32 {
         match self.pattern {
-            Pattern::Idle | Pattern::Hardship | Pattern::Crowd => 1,
+            Pattern::Idle | Pattern::ClusterUnderLoss | Pattern::IdleNodes => 1,
             _ => requested,
         }
     }
 
-    /// Whether it is of a whole cluster, which only Fanwire has.
+    /// Whether it measures a whole cluster, which only Fanwire has.
     pub fn is_cluster(self) -> bool {
         matches!(
             self.pattern,
-            Pattern::Cluster | Pattern::Hardship | Pattern::Outages | Pattern::Crowd
+            Pattern::Cluster | Pattern::ClusterUnderLoss | Pattern::Outages | Pattern::IdleNodes
         )
     }
 
-    /// Whether it is measured again at a tenth of its size.
+    /// Whether it is also measured at a tenth of its size.
     pub fn is_scaled(self) -> bool {
         self.sockets > 1 || self.prefixes > 100_000
     }

@@ -8,18 +8,19 @@ use fanwire::{Node, NodeOptions, Receiver};
 use fanwire_broker::{Broker, BrokerOptions};
 
 use super::node::{Topic, with_policy};
-use super::topical::Topical;
+use super::topics::TopicContender;
 use super::{Contender, Side};
 use crate::job::Job;
 use crate::workload::Workload;
 
-/// Its name, and that of the same nodes with no broker between them.
+/// This contender's name.
 pub const NAME: &str = "broker";
+/// The name of the contender that has the same nodes with no broker between them.
 pub const DIRECT: &str = Node::NAME;
 /// Where a run's one broker listens, in the rows with no named topics.
 pub const ENDPOINT: &str = "tcp://127.0.0.1:7500";
 
-/// The process of the broker itself has no node.
+/// The node is created on first use, because the broker's own process needs none.
 pub struct Brokered {
     node: OnceLock<Node>,
     workload: Workload,
@@ -69,7 +70,7 @@ impl Contender for Brokered {
     }
 }
 
-impl Topical for Brokered {
+impl TopicContender for Brokered {
     type TopicPublisher = Node;
     type TopicSubscriber = Receiver;
 

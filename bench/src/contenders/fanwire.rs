@@ -6,12 +6,12 @@ use fanwire::{
 };
 use fanwire_workload::Message;
 
-use super::topical::{Gap, PublishTopics, SubscribeTopics, Topical, Wanted};
+use super::topics::{Gap, PublishTopics, SubscribeTopics, TopicContender, Wanted};
 use super::{Contender, Publish, Side, Subscribe};
-use crate::job::{Job, PATIENCE};
+use crate::job::{Job, TIMEOUT};
 use crate::workload::{Link, Workload};
 
-/// Plain, or with a group key.
+/// Fanwire's sockets, either plain or with a group key.
 pub struct Fanwire<const ENCRYPTED: bool> {
     sending: Options,
     receiving: Options,
@@ -32,14 +32,15 @@ impl<const ENCRYPTED: bool> Contender for Fanwire<ENCRYPTED> {
     }
 
     fn new(workload: Workload) -> Result<Self> {
-        let receiving = match ENCRYPTED {
-            true => Options::new().key(SharedKey::from_bytes([7; 32])),
-
-            false => Options::new(),
+        let receiving = if ENCRYPTED {
+            Options::new().key(SharedKey::from_bytes([7; 32]))
+        } else {
+            Options::new()
         };
-        let sending = match workload.blocks() {
-            true => receiving.clone().overflow(Overflow::Block),
-            false => receiving.clone(),
+        let sending = if workload.blocks() {
+            receiving.clone().overflow(Overflow::Block)
+        } else {
+            receiving.clone()
         };
         Ok(Self { sending, receiving })
     }
@@ -77,7 +78,7 @@ pub fn subscriber(options: &Options, endpoint: &str, prefixes: &[&str]) -> Resul
 impl Publish for Publisher {
     fn wait_for_subscribers(&mut self, count: usize, prefixes: &[&str]) -> Result<()> {
         for prefix in prefixes {
-            Publisher::wait_for_subscribers(self, prefix, count, PATIENCE)?;
+            Publisher::wait_for_subscribers(self, prefix, count, TIMEOUT)?;
         }
         Ok(())
     }
@@ -99,7 +100,7 @@ impl Subscribe for Subscriber {
     }
 }
 
-impl Topical for Fanwire<false> {
+impl TopicContender for Fanwire<false> {
     type TopicPublisher = Publisher;
     type TopicSubscriber = Subscriber;
 

@@ -1,5 +1,5 @@
-//! The libraries under test. To add one, implement the three traits and list it in the roster.
-//! The rows with named topics need those of [`topical`] too.
+//! The libraries under test. To add one, implement the three traits and list it in the registry.
+//! The rows with named topics need those of [`topics`] too.
 
 #[cfg(feature = "aeron")]
 pub mod aeron;
@@ -17,20 +17,19 @@ pub mod rzmq;
 pub mod scraped;
 pub mod spinning;
 pub mod threaded;
-pub mod topical;
+pub mod topics;
 #[cfg(feature = "zenoh")]
 pub mod zenoh;
 #[cfg(feature = "zmq-rs")]
 pub mod zmq_rs;
 
-use std::thread;
 use std::time::Duration;
 
 use anyhow::{Result, bail};
+use fanwire_workload::clock::sleep_until;
 use serde::Serialize;
 
 use crate::job::Job;
-use crate::usage::monotonic_ns;
 use crate::workload::Workload;
 
 const ROOT: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/..");
@@ -46,7 +45,7 @@ pub const ONE_SUBSCRIBER: &str = "one-subscriber";
 pub trait Contender: Sized + Sync {
     /// Its name in tables and on the command line.
     const NAME: &str;
-    /// Its place in comparisons, in the rows whose subject it is not.
+    /// Its place in comparisons, except in the rows that name it as their subject.
     const SIDE: Side;
     /// Whether its publisher can wait for multicast subscribers.
     const SEES_GROUP: bool = false;
@@ -81,9 +80,9 @@ pub trait Publish {
     /// Sends one message, which the caller may overwrite afterwards.
     fn send(&mut self, message: &[u8]) -> Result<()>;
 
-    /// Passes the time until the monotonic clock reads `due`.
+    /// Waits until the monotonic clock reads `due`, in nanoseconds.
     fn pause_until(&mut self, due: u64) -> Result<()> {
-        thread::sleep(Duration::from_nanos(due.saturating_sub(monotonic_ns())));
+        sleep_until(Duration::from_nanos(due));
         Ok(())
     }
 }
@@ -104,25 +103,25 @@ pub trait Subscribe {
 #[derive(Clone, Copy, Debug, PartialEq, Serialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Side {
-    /// The one that the targets are for. Each row names its own.
+    /// The contender that the targets are for. Each row names its own.
     Subject,
     /// A candidate for "the better peer".
     Peer,
-    /// A yardstick, which counts only where a target names it.
+    /// A point of comparison, which counts only where a target names it.
     Reference,
 }
 
-/// A contender without its types.
+/// What the runner needs to know about a contender, without its generic types.
 pub struct Entry {
     /// See [`Contender::NAME`].
     pub name: &'static str,
     /// See [`Contender::SIDE`].
     pub side: Side,
-    /// Whether it runs the rows of another language, rather than the others.
+    /// Whether it is a C or Python program. Such a contender runs only the rows of its language.
     pub is_program: bool,
     /// See [`Contender::supports`].
     pub supports: fn(Workload) -> bool,
-    /// What it runs in the place of a row's workload. Only a yardstick changes that.
+    /// Derives the workload that it runs from a row's workload. Only a reference contender changes it.
     pub vary: fn(Workload) -> Workload,
     /// The worker, compiled for this contender.
     pub work: fn(&Job) -> Result<()>,

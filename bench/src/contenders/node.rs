@@ -3,13 +3,15 @@
 //! In the rows with no named topics, an endpoint serves as the topic.
 
 use anyhow::{Result, bail};
-use fanwire::{Delivery, Node, NodeOptions, Overflow, Receiver, TopicFilter, TopicOptions};
+use fanwire::{
+    Delivery, Endpoint, Node, NodeOptions, Overflow, Receiver, TopicFilter, TopicOptions,
+};
 use fanwire_node::backstage;
 use fanwire_workload::Message;
 
-use super::topical::{Gap, PublishTopics, SubscribeTopics, Topical, Wanted};
+use super::topics::{Gap, PublishTopics, SubscribeTopics, TopicContender, Wanted};
 use super::{Contender, Publish, Side, Subscribe};
-use crate::job::{Job, PATIENCE};
+use crate::job::{Job, TIMEOUT};
 use crate::workload::{Pattern, Transport, Workload};
 
 pub struct Topic(Node, String);
@@ -44,7 +46,7 @@ impl Contender for Node {
     }
 }
 
-impl Topical for Node {
+impl TopicContender for Node {
     type TopicPublisher = Self;
     type TopicSubscriber = Receiver;
 
@@ -54,9 +56,12 @@ impl Topical for Node {
 
     fn topic_publisher(&self, job: &Job, topics: &[&str]) -> Result<Self> {
         // Subscribers learn the group's endpoint, so it must not name the publisher's interface.
-        let options = match job.outbound.split_once(';') {
-            Some((_, group)) => TopicOptions::new().group(format!("epgm://{group}"))?,
-            None => TopicOptions::new(),
+        let endpoint: Endpoint = job.outbound.parse()?;
+        let options = match endpoint.socket_addr() {
+            Some(group) if endpoint.is_multicast() => {
+                TopicOptions::new().group(format!("epgm://{group}"))?
+            }
+            _ => TopicOptions::new(),
         };
         for topic in topics {
             self.register_pub_with(topic, options.clone())?;
@@ -76,7 +81,7 @@ pub fn with_policy(options: NodeOptions, workload: Workload) -> Result<NodeOptio
 
 impl Publish for Topic {
     fn wait_for_subscribers(&mut self, count: usize, _: &[&str]) -> Result<()> {
-        Ok(self.0.wait_for_subscribers(&self.1, count, PATIENCE)?)
+        Ok(self.0.wait_for_subscribers(&self.1, count, TIMEOUT)?)
     }
 
     #[inline]
@@ -98,7 +103,7 @@ impl Subscribe for Receiver {
 impl PublishTopics for Node {
     fn wait_for(&mut self, wanted: &Wanted<'_>) -> Result<()> {
         for topic in wanted.topics() {
-            self.wait_for_subscribers(topic, wanted.subscribers_each, PATIENCE)?;
+            self.wait_for_subscribers(topic, wanted.subscribers_each, TIMEOUT)?;
         }
         Ok(())
     }

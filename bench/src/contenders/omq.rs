@@ -12,9 +12,9 @@ use omq_tokio::{
 };
 use tokio::runtime::{Builder, Runtime};
 
-use super::topical::{PublishTopics, SubscribeTopics, Topical, Wanted, robot_mark};
+use super::topics::{PublishTopics, SubscribeTopics, TopicContender, Wanted, robot_mark};
 use super::{Contender, Publish, Side, Subscribe, kernel_buffer};
-use crate::job::{Job, PATIENCE};
+use crate::job::{Job, TIMEOUT};
 use crate::workload::{Pattern, Transport, Workload};
 
 /// The most messages that one receive fetches.
@@ -60,9 +60,10 @@ impl Contender for Omq {
             builder.enable_io();
         }
         let runtime = Arc::new(builder.enable_time().build()?);
-        let context = match needs_io_thread(workload) {
-            true => Context::new(),
-            false => runtime.block_on(async { Context::current() }),
+        let context = if needs_io_thread(workload) {
+            Context::new()
+        } else {
+            runtime.block_on(async { Context::current() })
         };
         Ok(Self { context, runtime, workload })
     }
@@ -112,7 +113,7 @@ impl Omq {
 impl Publish for Publisher {
     fn wait_for_subscribers(&mut self, count: usize, prefixes: &[&str]) -> Result<()> {
         let total = (count * prefixes.len()) as u64;
-        let subscribed = self.socket.wait_subscribed(total, PATIENCE);
+        let subscribed = self.socket.wait_subscribed(total, TIMEOUT);
         self.runtime.block_on(subscribed)?;
         Ok(())
     }
@@ -163,7 +164,7 @@ impl Subscriber {
     }
 }
 
-impl Topical for Omq {
+impl TopicContender for Omq {
     type TopicPublisher = Publisher;
     type TopicSubscriber = Subscriber;
 
@@ -227,7 +228,7 @@ fn options(workload: Workload) -> Options {
     }
 }
 
-/// Long queues of large messages fall out of the cache.
+/// The high-water mark. It is lower for large messages, since a long queue of them falls out of the cache.
 fn high_water_mark(workload: Workload) -> u32 {
     match (workload.subscribers, workload.size) {
         _ if workload.pattern == Pattern::Robot => robot_mark(workload).into(),

@@ -9,10 +9,11 @@ use std::os::unix::net::{UnixListener, UnixStream};
 use std::thread;
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, ensure};
+use fanwire::Endpoint;
 
 use super::{Contender, Publish, Side, Subscribe};
-use crate::job::PATIENCE;
+use crate::job::TIMEOUT;
 use crate::workload::{Pattern, Transport, Workload};
 
 const HEADER: usize = size_of::<u32>();
@@ -61,9 +62,10 @@ impl Contender for Raw {
     }
 
     fn publisher(&self, endpoint: &str) -> Result<Publisher> {
+        let endpoint: Endpoint = endpoint.parse()?;
         let listener = match self.workload.transport {
-            Transport::Ipc => Listener::Unix(UnixListener::bind(address(endpoint)?)?),
-            _ => Listener::Tcp(TcpListener::bind(address(endpoint)?)?),
+            Transport::Ipc => Listener::Unix(UnixListener::bind(endpoint.address())?),
+            _ => Listener::Tcp(TcpListener::bind(endpoint.address())?),
         };
         let batching = self.workload.pattern == Pattern::Stream;
         Ok(Publisher {
@@ -75,7 +77,8 @@ impl Contender for Raw {
     }
 
     fn subscriber(&self, endpoint: &str, _: &[&str]) -> Result<Subscriber> {
-        let address = address(endpoint)?;
+        let endpoint: Endpoint = endpoint.parse()?;
+        let address = endpoint.address();
         let stream: Box<dyn Read> = match self.workload.transport {
             Transport::Ipc => Box::new(retry(|| UnixStream::connect(address))?),
             _ => {
@@ -181,15 +184,11 @@ fn first_frame(bytes: &[u8]) -> Option<&[u8]> {
     rest.get(..u32::from_le_bytes(*header) as usize)
 }
 
-fn address(endpoint: &str) -> Result<&str> {
-    Ok(endpoint.split_once("://").context("no scheme")?.1)
-}
-
 fn retry<T>(connect: impl Fn() -> io::Result<T>) -> io::Result<T> {
     let start = Instant::now();
     loop {
         match connect() {
-            Err(_) if start.elapsed() < PATIENCE => thread::sleep(Duration::from_millis(1)),
+            Err(_) if start.elapsed() < TIMEOUT => thread::sleep(Duration::from_millis(1)),
             outcome => return outcome,
         }
     }

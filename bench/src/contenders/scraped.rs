@@ -1,4 +1,4 @@
-//! Fanwire, with the metrics of both ends made ten times a second.
+//! Fanwire, with the metrics of both ends rendered ten times a second.
 
 use std::hint::black_box;
 use std::thread;

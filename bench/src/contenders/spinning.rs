@@ -4,10 +4,10 @@ use std::time::Duration;
 
 use anyhow::Result;
 use fanwire::{Error, Options, Overflow, Subscriber, XPublisher};
+use fanwire_workload::clock::now_ns;
 
 use super::{Contender, Publish, Side};
-use crate::job::PATIENCE;
-use crate::usage::monotonic_ns;
+use crate::job::TIMEOUT;
 use crate::workload::Workload;
 
 /// The options of both ends.
@@ -41,7 +41,7 @@ impl Contender for Spinning {
 
 impl Publish for XPublisher {
     fn wait_for_subscribers(&mut self, count: usize, prefixes: &[&str]) -> Result<()> {
-        let wait = |prefix| XPublisher::wait_for_subscribers(self, prefix, count, PATIENCE);
+        let wait = |prefix| XPublisher::wait_for_subscribers(self, prefix, count, TIMEOUT);
         Ok(prefixes.iter().try_for_each(wait)?)
     }
 
@@ -53,8 +53,7 @@ impl Publish for XPublisher {
     /// It waits even when it is late, so that no message is taken for part of a burst and held for a timer.
     fn pause_until(&mut self, due: u64) -> Result<()> {
         loop {
-            match self.recv_timeout(Duration::from_nanos(due.saturating_sub(monotonic_ns()).max(1)))
-            {
+            match self.recv_timeout(Duration::from_nanos(due.saturating_sub(now_ns()).max(1))) {
                 Err(Error::Timeout) => return Ok(()),
                 subscription => drop(subscription?),
             }

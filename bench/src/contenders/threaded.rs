@@ -6,7 +6,7 @@ use fanwire::{Options, Overflow, Publisher, Subscriber};
 use super::{Contender, Side};
 use crate::workload::Workload;
 
-/// It has nothing to set up.
+/// This contender needs no state.
 pub struct Threaded;
 
 impl Contender for Threaded {

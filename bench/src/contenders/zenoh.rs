@@ -11,9 +11,9 @@ use zenoh::qos::{CongestionControl, Priority};
 use zenoh::sample::Sample;
 use zenoh::{Config, Session, Wait};
 
-use super::topical::{PublishTopics, SubscribeTopics, Topical, Wanted};
+use super::topics::{PublishTopics, SubscribeTopics, TopicContender, Wanted};
 use super::{Contender, Publish, Side, Subscribe, kernel_buffer};
-use crate::job::{Job, PATIENCE};
+use crate::job::{Job, TIMEOUT};
 use crate::workload::{Pattern, Workload};
 
 const KEY: &str = "bench";
@@ -67,7 +67,7 @@ impl Contender for Zenoh {
     }
 }
 
-impl Topical for Zenoh {
+impl TopicContender for Zenoh {
     type TopicPublisher = Publishers;
     type TopicSubscriber = Subscriber;
 
@@ -125,7 +125,7 @@ impl Zenoh {
         set("scouting/multicast/enabled", "false")?;
         if mode == "client" {
             // By default a client gives up at once if its router is not listening yet.
-            set("connect/timeout_ms", &PATIENCE.as_millis().to_string())?;
+            set("connect/timeout_ms", &TIMEOUT.as_millis().to_string())?;
         }
         set("listen/endpoints", "[]")?;
         set(&format!("{side}/endpoints"), &format!("[{:?}]", endpoint.replace("://", "/")))?;
@@ -136,7 +136,7 @@ impl Zenoh {
 fn wait_for_match(publisher: &Publisher<'_>) -> Result<()> {
     let start = Instant::now();
     while !publisher.matching_status().wait().map_err(Error::from_boxed)?.matching() {
-        ensure!(start.elapsed() < PATIENCE, "nobody subscribed to {}", publisher.key_expr());
+        ensure!(start.elapsed() < TIMEOUT, "nobody subscribed to {}", publisher.key_expr());
         thread::sleep(PAUSE);
     }
     Ok(())

@@ -1,4 +1,4 @@
-//! The life of a mesh, and nodes at brokers.
+//! The rows of a mesh of fifty nodes, and of nodes at brokers.
 
 use super::Row;
 use crate::metric::Metric::*;
@@ -24,7 +24,7 @@ pub const ROWS: &[Row] = &[
         name: "mesh-loss",
         title: "Fifty nodes at 5% loss, with every core busy",
         subject: "fanwire",
-        workload: Workload { loss_per_mille: 50, ..Workload::new(Hardship, Tcp, 0) },
+        workload: Workload { loss_per_mille: 50, ..Workload::new(ClusterUnderLoss, Tcp, 0) },
         figures: &[(FalseDepartures, &[Below(1.0)])],
     },
     Row {
@@ -56,7 +56,7 @@ pub const ROWS: &[Row] = &[
         name: "broker-crowd",
         title: "Two thousand idle nodes at one broker, each with a topic and a subscription",
         subject: "broker",
-        workload: Workload::brokered(Crowd),
+        workload: Workload::brokered(IdleNodes),
         figures: &[
             (BrokerMemory, &[Below(128.0)]),
             (BrokerCpu, &[]),

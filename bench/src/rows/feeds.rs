@@ -1,4 +1,4 @@
-//! Nodes on many topics, published by name: first one thing at a time, and then as a market feed.
+//! Nodes that publish on many topics by name. The first rows vary one thing each, and the rest are a market feed.
 
 use super::Row;
 use crate::contenders::{ONE_SUBSCRIBER, ONE_TOPIC};
@@ -8,7 +8,7 @@ use crate::target::Target::{Below, Reach, Times};
 use crate::workload::{Pattern::Feed, Program, Style, Topics, Transport::*, Workload};
 
 const MANY: Topics = Topics::in_turn(2000);
-/// With a mean of 170 B, its values have from 40 to 300 B.
+/// With a mean size of 170 B, the market's values have from 40 to 300 B.
 const MARKET: Topics = Topics { shares: 10, size_spread: 130, ..MANY };
 const ZIPF_MARKET: Topics = Topics { is_zipf: true, ..MARKET };
 

@@ -26,10 +26,10 @@ pub struct Row {
 }
 
 impl Row {
-    /// Its figures, and for a stream at full speed what that costs.
+    /// The row's metrics and their targets. Most rows also show their cost in processor time and memory.
     pub fn shown(&self) -> impl Iterator<Item = (Metric, &'static [Target])> {
         let Workload { link, pattern, transport, brokered, .. } = self.workload;
-        // A process in the middle, or both ends in one, would not be counted right.
+        // The costs would be wrong with a process in the middle, or with both ends in one process.
         let is_costed =
             link == Link::Open && pattern != Proxied && transport != Inproc && !brokered;
         let is_new =

@@ -3,9 +3,9 @@
 use super::Row;
 use crate::contenders::TENTH;
 use crate::metric::Metric::*;
+use crate::prefixes;
 use crate::target::Baseline::{BetterPeer, Named};
 use crate::target::Target::{Below, Keeps, Times};
-use crate::topics;
 use crate::workload::{Pattern::*, Transport::*, Workload};
 
 const KIB: usize = 1024;
@@ -66,7 +66,7 @@ pub const ROWS: &[Row] = &[
         subject: "fanwire",
         workload: Workload {
             prefixes: 100_000,
-            ..Workload::new(Filtered, Tcp, topics::MESSAGE_SIZE)
+            ..Workload::new(Filtered, Tcp, prefixes::MESSAGE_SIZE)
         },
         figures: &[
             (Rate, &[Times(3.0, BetterPeer)]),
@@ -80,7 +80,7 @@ pub const ROWS: &[Row] = &[
         subject: "fanwire",
         workload: Workload {
             prefixes: 1_000_000,
-            ..Workload::new(Filtered, Tcp, topics::MESSAGE_SIZE)
+            ..Workload::new(Filtered, Tcp, prefixes::MESSAGE_SIZE)
         },
         figures: &[(Rate, &[Times(1.0, Named("libzmq"))]), (CpuEach, &[Times(2.0, Named(TENTH))])],
     },

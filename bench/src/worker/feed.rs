@@ -6,25 +6,25 @@ use std::time::Instant;
 use anyhow::{Result, ensure};
 use fanwire_workload::{Checker, Source};
 
-use super::session::{Session, ready, report};
+use super::context::{JobContext, ready, report};
 use super::stream::{measure, repeat, sample};
-use crate::contenders::topical::{PublishTopics, SubscribeTopics, Topical, Wanted};
-use crate::job::PATIENCE;
+use crate::contenders::topics::{PublishTopics, SubscribeTopics, TopicContender, Wanted};
+use crate::job::TIMEOUT;
 use crate::metric::{Measurements, Metric};
 use crate::usage;
 use crate::workload::Topics;
 
-/// While it waits for every topic, a subscriber looks for silent ones after this many messages.
-const BETWEEN_LOOKS: usize = 1024;
+/// While a subscriber waits for every topic, it checks for silent ones after this many messages.
+const MESSAGES_BETWEEN_CHECKS: usize = 1024;
 
-/// Sends the feed as fast as it is taken.
-pub fn publish<C: Topical>(session: &Session<C>, topics: Topics) -> Result<()> {
-    let workload = session.job.workload;
+/// Sends the feed as fast as it is received.
+pub fn publish<C: TopicContender>(context: &JobContext<C>, topics: Topics) -> Result<()> {
+    let workload = context.job.workload;
     let (feed, subscribers) = (topics.feed(workload.size)?, workload.subscribers as u32);
     let mut source = Source::new(&feed);
     let prefixes = Vec::from_iter((0..subscribers.min(topics.shares)).map(|n| feed.prefix(n)));
     let mut publisher = open(
-        session,
+        context,
         &Wanted {
             published: &Vec::from_iter(source.names().iter()),
             prefixes: &Vec::from_iter(prefixes.iter().map(String::as_str)),
@@ -37,7 +37,7 @@ pub fn publish<C: Topical>(session: &Session<C>, topics: Topics) -> Result<()> {
         source.advance();
         Ok(1)
     };
-    measure(session.job, send, |_, cpu| {
+    measure(context.job, send, |_, cpu| {
         Ok(Measurements::from([
             (Metric::CpuEach, cpu / deliveries_each),
             (Metric::PublisherMemory, usage::peak_memory_mib(process::id())?),
@@ -46,25 +46,28 @@ pub fn publish<C: Topical>(session: &Session<C>, topics: Topics) -> Result<()> {
 }
 
 /// Opens a publisher, lets the next worker start, and waits for every subscription.
-pub fn open<C: Topical>(session: &Session<C>, wanted: &Wanted<'_>) -> Result<C::TopicPublisher> {
-    let mut publisher = session.library.topic_publisher(session.job, wanted.published)?;
-    ready();
+pub fn open<C: TopicContender>(
+    context: &JobContext<C>,
+    wanted: &Wanted<'_>,
+) -> Result<C::TopicPublisher> {
+    let mut publisher = context.library.topic_publisher(context.job, wanted.published)?;
+    ready()?;
     publisher.wait_for(wanted)?;
     Ok(publisher)
 }
 
 /// Receives and checks its share, and reports the rate of the whole feed that this amounts to.
-pub fn subscribe<C: Topical>(session: &Session<C>, topics: Topics) -> Result<()> {
-    let job = session.job;
+pub fn subscribe<C: TopicContender>(context: &JobContext<C>, topics: Topics) -> Result<()> {
+    let job = context.job;
     let feed = topics.feed(job.workload.size)?;
     let (portion, subscribers) = (feed.portion(job.subscriber), job.workload.subscribers as f64);
-    let mut reader = Reader {
-        subscriber: session.library.topic_subscriber(job, &feed.prefix(job.subscriber))?,
+    let mut reader = FeedReader {
+        subscriber: context.library.topic_subscriber(job, &feed.prefix(job.subscriber))?,
         checker: Checker::new(&feed, job.subscriber),
     };
-    ready();
+    ready()?;
     // A topic's first message may cost more than the others, so those come before the warm-up.
-    reader.hear_every_topic()?;
+    reader.wait_for_every_topic()?;
     let [group_before, all_before] = usage::received_bytes()?;
     let mut figures = sample(job, &mut || reader.recv(), |received_per_second, cpu| {
         Ok(Measurements::from([
@@ -78,18 +81,18 @@ pub fn subscribe<C: Topical>(session: &Session<C>, topics: Topics) -> Result<()>
         figures.insert(Metric::GroupShare, 100.0 * (group - group_before) / (all - all_before));
     }
     // A loss shows only at its topic's next message.
-    reader.hear_every_topic()?;
+    reader.wait_for_every_topic()?;
     report(figures)?;
-    repeat(job, PATIENCE, &mut || reader.recv()).map(drop)
+    repeat(job, TIMEOUT, &mut || reader.recv()).map(drop)
 }
 
 /// A subscriber whose every message is checked.
-struct Reader<S> {
+struct FeedReader<S> {
     subscriber: S,
     checker: Checker,
 }
 
-impl<S: SubscribeTopics> Reader<S> {
+impl<S: SubscribeTopics> FeedReader<S> {
     /// Receives one message, and returns that count.
     #[inline(always)]
     fn recv(&mut self) -> Result<usize> {
@@ -98,14 +101,14 @@ impl<S: SubscribeTopics> Reader<S> {
     }
 
     /// Receives until each wanted topic has had one more message.
-    fn hear_every_topic(&mut self) -> Result<()> {
+    fn wait_for_every_topic(&mut self) -> Result<()> {
         self.checker.forget_activity();
         self.recv()?;
         let start = Instant::now();
         while let Some(topic) = self.checker.silent_topic() {
-            // The runner must still be listening when this fails.
-            ensure!(start.elapsed() < PATIENCE / 2, "nothing comes on {topic}");
-            for _ in 0..BETWEEN_LOOKS {
+            // This fails at half the runner's timeout, so that the runner is still waiting and shows the error.
+            ensure!(start.elapsed() < TIMEOUT / 2, "nothing comes on {topic}");
+            for _ in 0..MESSAGES_BETWEEN_CHECKS {
                 self.recv()?;
             }
         }

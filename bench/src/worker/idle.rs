@@ -4,38 +4,39 @@ use std::thread;
 use std::time::Instant;
 
 use anyhow::Result;
+use fanwire_workload::clock::cpu_time;
 
 use super::WARM_UP;
-use super::session::{Session, report};
+use super::context::{JobContext, report};
 use crate::contenders::Contender;
-use crate::job::PATIENCE;
+use crate::job::TIMEOUT;
 use crate::metric::Metric;
-use crate::usage;
 
-/// Sleeps outside the library.
-pub fn publish<C: Contender>(session: &Session<C>) -> Result<()> {
-    let mut outbox = session.outbox()?;
+/// Sends two messages, and sleeps outside the library between them.
+pub fn publish<C: Contender>(context: &JobContext<C>) -> Result<()> {
+    let mut writer = context.writer()?;
     thread::sleep(WARM_UP);
-    outbox.send()?;
+    writer.send()?;
     measure(|| {
-        thread::sleep(session.job.duration);
-        outbox.send()
+        thread::sleep(context.job.duration);
+        writer.send()
     })?;
     // Leaving could discard the message that the subscriber is waiting for.
-    thread::sleep(PATIENCE);
+    thread::sleep(TIMEOUT);
     Ok(())
 }
 
 /// Waits in a blocking receive.
-pub fn subscribe<C: Contender>(session: &Session<C>) -> Result<()> {
-    let mut inbox = session.inbox()?;
-    inbox.recv()?;
-    measure(|| inbox.recv())
+pub fn subscribe<C: Contender>(context: &JobContext<C>) -> Result<()> {
+    let mut reader = context.reader()?;
+    reader.recv()?;
+    measure(|| reader.recv())
 }
 
 fn measure(wait: impl FnOnce() -> Result<()>) -> Result<()> {
-    let (start, before) = (Instant::now(), usage::cpu_ns());
+    let start = Instant::now();
+    let before = cpu_time();
     wait()?;
-    let share = (usage::cpu_ns() - before) as f64 / start.elapsed().as_nanos() as f64;
+    let share = (cpu_time() - before).div_duration_f64(start.elapsed());
     report([(Metric::Cpu, share * 100.0)])
 }

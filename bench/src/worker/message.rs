@@ -1,61 +1,39 @@
-//! Numbering messages and checking them.
+//! Publishers that number their messages, and subscribers that check them.
 //!
-//! A message ends with its sequence number, which leaves the start free for a topic or a time.
+//! A message ends with its sequence number, which leaves the start free for a topic or a time. The C and
+//! Python workers use the same layout.
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result};
+use fanwire_workload::numbered::{AtEnd, Checker, Source};
 
 use crate::contenders::{Publish, Subscribe};
 use crate::workload::Workload;
 
-const FIELD: usize = size_of::<u64>();
-/// An outbox's messages stay within the first-level cache, unless a single one is larger.
-const RING_BYTES: usize = 4096;
-
 /// A publisher with an endless supply of numbered messages.
-///
-/// Copying bytes that were only just written stalls the processor for longer than the fastest
-/// contenders take to send. So messages form a ring, and each is numbered a whole turn ahead.
-pub struct Outbox<P> {
+pub struct Writer<P> {
     publisher: P,
-    ring: Vec<u8>,
-    size: usize,
-    offset: usize,
-    next_number: u64,
+    source: Source<AtEnd>,
 }
 
 /// A subscriber that fails on any message but the next in sequence.
-pub struct Inbox<S> {
+pub struct Reader<S> {
     subscriber: S,
-    sequence: Sequence,
+    checker: Checker<AtEnd>,
 }
 
-struct Sequence {
-    size: usize,
-    expected: u64,
-    may_start_late: bool,
-}
-
-impl<P: Publish> Outbox<P> {
+impl<P: Publish> Writer<P> {
     /// Prepares messages of `size` bytes, numbered from zero.
     pub fn new(publisher: P, size: usize) -> Self {
-        let slots = RING_BYTES.div_ceil(size);
-        let mut ring = vec![b'x'; slots * size];
-        for (message, number) in ring.chunks_mut(size).zip(0..) {
-            set_number(message, number);
-        }
-        Self { publisher, ring, size, offset: 0, next_number: slots as u64 }
+        Self { publisher, source: Source::new(size, b'x') }
     }
 
     /// Sends the next message.
     #[inline(always)]
     pub fn send(&mut self) -> Result<()> {
-        let end = self.offset + self.size;
-        let message = &mut self.ring[self.offset..end];
-        self.publisher.send(message)?;
-        set_number(message, self.next_number);
-        self.next_number += 1;
-        self.offset = if end == self.ring.len() { 0 } else { end };
-        Ok(())
+        self.source.send_with(
+            #[inline(always)]
+            |message| self.publisher.send(message),
+        )
     }
 
     /// See [`Publish::pause_until`].
@@ -63,25 +41,29 @@ impl<P: Publish> Outbox<P> {
         self.publisher.pause_until(due)
     }
 
-    /// Sends the next message with a time in it.
+    /// Sends the next message with a time at its start.
     pub fn send_time(&mut self, nanoseconds: u64) -> Result<()> {
-        self.ring[self.offset..][..FIELD].copy_from_slice(&nanoseconds.to_le_bytes());
+        self.source.next_mut()[..size_of::<u64>()].copy_from_slice(&nanoseconds.to_le_bytes());
         self.send()
     }
 }
 
-impl<S: Subscribe> Inbox<S> {
+impl<S: Subscribe> Reader<S> {
     /// Expects the messages of `workload`.
     pub fn new(subscriber: S, workload: Workload) -> Self {
         // A PGM receiver starts at the first packet it sees, and the very first may be lost.
-        let may_start_late = workload.loss_per_mille > 0;
-        Self { subscriber, sequence: Sequence { size: workload.size, expected: 0, may_start_late } }
+        let checker = if workload.loss_per_mille > 0 {
+            Checker::from_any_number(workload.size)
+        } else {
+            Checker::from_start(workload.size)
+        };
+        Self { subscriber, checker }
     }
 
     /// Receives and checks as many messages as its library gives at once, and returns their number.
     #[inline(always)]
     pub fn recv_some(&mut self) -> Result<usize> {
-        self.subscriber.recv_some(|message| self.sequence.check(message))
+        self.subscriber.recv_some(|message| Ok(self.checker.check(message)?))
     }
 
     /// Receives and checks the next message.
@@ -90,51 +72,21 @@ impl<S: Subscribe> Inbox<S> {
         self.recv_with(|_| ())
     }
 
-    /// Receives the next message and returns the time in it.
+    /// Receives the next message and returns the time at its start.
     pub fn recv_time(&mut self) -> Result<u64> {
-        self.recv_with(|message| field(message.first_chunk()))
+        let time =
+            self.recv_with(|message| message.first_chunk().copied().map(u64::from_le_bytes))?;
+        time.context("a message is too short to hold a time")
     }
 
-    /// Receives the next message and shows it to `read`.
+    /// Receives and checks the next message, and passes it to `read`.
     #[inline(always)]
     pub fn recv_with<T>(&mut self, read: impl FnOnce(&[u8]) -> T) -> Result<T> {
-        self.subscriber.recv(|message| self.sequence.check(message).map(|()| read(message)))?
+        self.subscriber.recv(|message| {
+            self.checker.check(message)?;
+            Ok(read(message))
+        })?
     }
-}
-
-impl Sequence {
-    #[inline(always)]
-    fn check(&mut self, message: &[u8]) -> Result<()> {
-        let (size, number) = (message.len(), field(message.last_chunk()));
-        if size != self.size || number != self.expected {
-            self.allow_late_start(size, number)?;
-        }
-        self.expected = number + 1;
-        Ok(())
-    }
-
-    /// Fails on an unexpected message, unless it is a permitted late start.
-    #[cold]
-    fn allow_late_start(&self, size: usize, number: u64) -> Result<()> {
-        let expected = self.expected;
-        ensure!(size == self.size, "message {expected} has {size} bytes");
-        let late_start = self.may_start_late && expected == 0;
-        ensure!(late_start, "gap: expected message {expected}, got {number}");
-        Ok(())
-    }
-}
-
-/// Writes a message's sequence number.
-#[inline(always)]
-pub fn set_number(message: &mut [u8], number: u64) {
-    let field = message.last_chunk_mut().expect("messages hold a number");
-    *field = number.to_le_bytes();
-}
-
-/// A message too short for the field fails the check of its size.
-#[inline(always)]
-fn field(bytes: Option<&[u8; FIELD]>) -> u64 {
-    bytes.map_or(0, |bytes| u64::from_le_bytes(*bytes))
 }
 
 #[cfg(test)]
@@ -165,29 +117,24 @@ mod tests {
         }
     }
 
-    /// How many of 200 messages pass the check after `damage`.
-    fn accepted(loss_per_mille: u16, damage: impl FnOnce(&mut Queue)) -> usize {
-        let mut outbox = Outbox::new(Queue::new(), 64);
-        (0..200).for_each(|_| outbox.send().unwrap());
-        damage(&mut outbox.publisher);
+    /// How many of 200 messages pass the check when the one with index `lost` is missing.
+    fn accepted(loss_per_mille: u16, lost: usize) -> usize {
+        let mut writer = Writer::new(Queue::new(), 64);
+        for _ in 0..200 {
+            writer.send().unwrap();
+        }
+        writer.publisher.remove(lost);
         let workload =
             Workload { loss_per_mille, ..Workload::new(Pattern::Stream, Transport::Epgm, 64) };
-        let mut inbox = Inbox::new(outbox.publisher, workload);
-        std::iter::from_fn(|| inbox.recv().ok()).count()
-    }
-
-    #[test]
-    fn any_damage_fails_where_it_is() {
-        assert_eq!(accepted(0, |_| ()), 200);
-        assert_eq!(accepted(0, |queue| drop(queue.remove(100))), 100);
-        assert_eq!(accepted(0, |queue| queue.swap(70, 71)), 70);
-        assert_eq!(accepted(0, |queue| queue[9].insert(0, 0)), 9);
+        let mut reader = Reader::new(writer.publisher, workload);
+        std::iter::from_fn(|| reader.recv().ok()).count()
     }
 
     #[test]
     fn only_a_lossy_stream_may_start_late() {
-        assert_eq!(accepted(0, |queue| drop(queue.remove(0))), 0);
-        assert_eq!(accepted(10, |queue| drop(queue.remove(0))), 199);
-        assert_eq!(accepted(10, |queue| drop(queue.remove(1))), 1);
+        assert_eq!(accepted(0, 0), 0);
+        assert_eq!(accepted(0, 100), 100);
+        assert_eq!(accepted(10, 0), 199);
+        assert_eq!(accepted(10, 1), 1);
     }
 }

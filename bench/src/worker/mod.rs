@@ -1,63 +1,66 @@
 //! The roles of a run, written once and compiled for each contender.
 
+mod competing_tcp;
+mod context;
 mod feed;
 mod idle;
 mod latency;
 mod message;
-mod rival;
 mod robot;
-mod session;
 mod stream;
 
 use std::time::Duration;
 
 use anyhow::{Result, bail};
 
-use self::session::Session;
+use self::context::JobContext;
 use crate::contenders::Contender;
-use crate::contenders::topical::Topical;
+use crate::contenders::topics::TopicContender;
 use crate::job::{Job, Role};
 use crate::workload::{LINK_MEGABITS, Pattern};
 
 /// Time for buffers to fill and caches to warm before measuring starts.
 const WARM_UP: Duration = Duration::from_millis(150);
 
-/// Plays the part that `job` describes.
+/// Runs the worker that `job` describes.
 pub fn work<C: Contender>(job: &Job) -> Result<()> {
-    let session = &Session::<C>::new(job)?;
+    let context = &JobContext::<C>::new(job)?;
     match (job.role, job.workload.pattern) {
-        (Role::Proxy, _) => session.proxy(),
-        (_, Pattern::Cluster | Pattern::Hardship | Pattern::Outages | Pattern::Crowd) => {
+        (Role::Proxy, _) => context.proxy(),
+        (
+            _,
+            Pattern::Cluster | Pattern::ClusterUnderLoss | Pattern::Outages | Pattern::IdleNodes,
+        ) => {
             bail!("a cluster has members, and no workers")
         }
         (_, Pattern::Feed(_) | Pattern::Robot) => bail!("{} has no named topics", C::NAME),
-        (Role::RivalSender, _) => rival::send(job),
-        (Role::RivalReceiver, _) => rival::receive(job),
-        (Role::Pair, _) => stream::pair(session),
-        (Role::Publisher, Pattern::Stream | Pattern::Proxied) => stream::publish(session),
-        (Role::Publisher, Pattern::Filtered) => stream::publish_topics(session),
-        (Role::Publisher, Pattern::RoundTrip) => latency::ping(session),
-        (Role::Publisher, Pattern::Burst) => latency::publish_bursts(session),
-        (Role::Publisher, Pattern::Paced) => latency::publish_paced(session),
-        (Role::Publisher, Pattern::Idle) => idle::publish(session),
+        (Role::TcpSender, _) => competing_tcp::send(job),
+        (Role::TcpReceiver, _) => competing_tcp::receive(job),
+        (Role::Pair, _) => stream::pair(context),
+        (Role::Publisher, Pattern::Stream | Pattern::Proxied) => stream::publish(context),
+        (Role::Publisher, Pattern::Filtered) => stream::publish_topics(context),
+        (Role::Publisher, Pattern::RoundTrip) => latency::ping(context),
+        (Role::Publisher, Pattern::Burst) => latency::publish_bursts(context),
+        (Role::Publisher, Pattern::Paced) => latency::publish_paced(context),
+        (Role::Publisher, Pattern::Idle) => idle::publish(context),
         (Role::Subscriber, Pattern::Stream | Pattern::Proxied | Pattern::Filtered) => {
-            stream::subscribe(session)
+            stream::subscribe(context)
         }
-        (Role::Subscriber, Pattern::RoundTrip) => latency::echo(session),
-        (Role::Subscriber, Pattern::Burst) => latency::time_bursts(session),
-        (Role::Subscriber, Pattern::Paced) => latency::time_paced(session),
-        (Role::Subscriber, Pattern::Idle) => idle::subscribe(session),
+        (Role::Subscriber, Pattern::RoundTrip) => latency::echo(context),
+        (Role::Subscriber, Pattern::Burst) => latency::time_bursts(context),
+        (Role::Subscriber, Pattern::Paced) => latency::time_paced(context),
+        (Role::Subscriber, Pattern::Idle) => idle::subscribe(context),
     }
 }
 
 /// Like [`work`], for a library that can also run the rows with named topics.
-pub fn work_with_topics<C: Topical>(job: &Job) -> Result<()> {
-    let session = || Session::<C>::new(job);
+pub fn work_with_topics<C: TopicContender>(job: &Job) -> Result<()> {
+    let context = || JobContext::<C>::new(job);
     match (job.role, job.workload.pattern) {
-        (Role::Publisher, Pattern::Feed(topics)) => feed::publish(&session()?, topics),
-        (Role::Subscriber, Pattern::Feed(topics)) => feed::subscribe(&session()?, topics),
-        (Role::Publisher, Pattern::Robot) => robot::publish(&session()?),
-        (Role::Subscriber, Pattern::Robot) => robot::subscribe(&session()?),
+        (Role::Publisher, Pattern::Feed(topics)) => feed::publish(&context()?, topics),
+        (Role::Subscriber, Pattern::Feed(topics)) => feed::subscribe(&context()?, topics),
+        (Role::Publisher, Pattern::Robot) => robot::publish(&context()?),
+        (Role::Subscriber, Pattern::Robot) => robot::subscribe(&context()?),
         _ => work::<C>(job),
     }
 }

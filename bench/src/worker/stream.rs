@@ -1,48 +1,52 @@
-//! Throughput: messages as fast as they are taken.
+//! Throughput: messages are sent as fast as they are received.
 
 use std::time::{Duration, Instant};
 use std::{process, thread};
 
 use anyhow::Result;
+use fanwire_workload::clock::cpu_time;
+use fanwire_workload::numbered::{AtEnd, Position};
 
-use super::message::{Outbox, set_number};
-use super::session::{Session, ready, report};
+use super::context::{JobContext, ready, report};
+use super::message::Writer;
 use super::{WARM_UP, link_share};
 use crate::contenders::{Contender, Publish};
-use crate::job::{Job, PATIENCE};
+use crate::job::{Job, TIMEOUT};
 use crate::metric::{Measurements, Metric};
 use crate::workload::{Pattern, Workload};
-use crate::{allocations, topics, usage};
+use crate::{allocations, prefixes, usage};
 
 /// The clock is read after this many bytes: once in 4,096 messages of 64 B.
 const BYTES_BETWEEN_CLOCKS: usize = 256 * 1024;
 
-/// Where a process has many sockets, it reads so many messages from each in turn.
+/// A process with many sockets reads this many messages from each in turn.
 const TURN: usize = 500;
 
 /// Sends numbered messages.
-pub fn publish<C: Contender>(session: &Session<C>) -> Result<()> {
-    let mut outbox = session.outbox()?;
-    measure_sending(session.job, || outbox.send())
+pub fn publish<C: Contender>(context: &JobContext<C>) -> Result<()> {
+    let mut writer = context.writer()?;
+    measure_sending(context.job, || writer.send())
 }
 
-/// Sends the pool of topics over and over. Only the matching messages are counted off.
-pub fn publish_topics<C: Contender>(session: &Session<C>) -> Result<()> {
-    let mut publisher = session.publisher()?;
-    let mut pool = topics::read_pool(session.job.workload.prefixes)?;
-    let (messages, _) = pool.as_chunks_mut::<{ topics::MESSAGE_SIZE }>();
-    let is_matching = |message: &[u8; _]| message.last() == Some(&topics::MATCHING);
+/// Sends the pool of topics over and over. Only the matching messages advance the sequence number.
+pub fn publish_topics<C: Contender>(context: &JobContext<C>) -> Result<()> {
+    let mut publisher = context.publisher()?;
+    let mut pool = prefixes::read_pool(context.job.workload.prefixes)?;
+    let (messages, _) = pool.as_chunks_mut::<{ prefixes::MESSAGE_SIZE }>();
+    let is_matching = |message: &[u8; _]| message.last() == Some(&prefixes::MATCHING);
     let matching: Vec<bool> = messages.iter().map(is_matching).collect();
-    // As in an outbox, each message is numbered a turn ahead. One that should not arrive shares
+    // As in a `Writer`, each message is numbered a turn ahead. A message that should not arrive shares
     // its number with a neighbour, so that delivering it breaks the sequence.
     let mut next_number = 0;
     let mut number = |message: &mut [u8], matching: bool| {
-        set_number(message, next_number);
+        AtEnd::write(message, next_number);
         next_number += u64::from(matching);
     };
-    (messages.iter_mut().zip(&matching)).for_each(|(message, &is)| number(message, is));
+    for (message, &is_matching) in messages.iter_mut().zip(&matching) {
+        number(message, is_matching);
+    }
     let mut index = 0;
-    measure_sending(session.job, || {
+    measure_sending(context.job, || {
         publisher.send(&messages[index])?;
         number(&mut messages[index], matching[index]);
         index = if index + 1 == messages.len() { 0 } else { index + 1 };
@@ -51,34 +55,34 @@ pub fn publish_topics<C: Contender>(session: &Session<C>) -> Result<()> {
 }
 
 /// Receives, and reports the rate.
-pub fn subscribe<C: Contender>(session: &Session<C>) -> Result<()> {
-    let mut inboxes = vec![session.inbox()?];
-    if session.job.workload.sockets == 1 {
-        let mut inbox = inboxes.remove(0);
-        return measure_receiving(session.job, || inbox.recv_some());
+pub fn subscribe<C: Contender>(context: &JobContext<C>) -> Result<()> {
+    let mut readers = vec![context.reader()?];
+    if context.job.workload.sockets == 1 {
+        let mut reader = readers.remove(0);
+        return measure_receiving(context.job, || reader.recv_some());
     }
-    for _ in 1..session.job.workload.sockets {
-        inboxes.push(session.connect()?);
+    for _ in 1..context.job.workload.sockets {
+        readers.push(context.connect()?);
     }
-    let mut turns = (0..inboxes.len()).cycle();
-    measure_receiving(session.job, || {
-        let inbox = &mut inboxes[turns.next().unwrap_or(0)];
-        (0..TURN).try_for_each(|_| inbox.recv()).map(|()| TURN)
+    let mut turns = (0..readers.len()).cycle();
+    measure_receiving(context.job, || {
+        let reader = &mut readers[turns.next().unwrap_or(0)];
+        (0..TURN).try_for_each(|_| reader.recv()).map(|()| TURN)
     })
 }
 
-/// Both ends, on two threads of this process.
-pub fn pair<C: Contender>(session: &Session<C>) -> Result<()> {
-    let job = session.job;
-    let mut publisher = session.bind()?;
-    ready();
+/// Runs both ends, on two threads of this process.
+pub fn pair<C: Contender>(context: &JobContext<C>) -> Result<()> {
+    let job = context.job;
+    let mut publisher = context.bind()?;
+    ready()?;
     thread::scope(|scope| {
         scope.spawn(|| {
-            exit(session.connect().and_then(|mut to| measure_receiving(job, || to.recv_some())))
+            exit(context.connect().and_then(|mut to| measure_receiving(job, || to.recv_some())))
         });
-        exit(session.wait_for_subscribers(&mut publisher).and_then(|()| {
-            let mut outbox = Outbox::new(publisher, job.workload.size);
-            repeat(job, job.duration + PATIENCE, &mut || outbox.send().map(|()| 1)).map(drop)
+        exit(context.wait_for_subscribers(&mut publisher).and_then(|()| {
+            let mut writer = Writer::new(publisher, job.workload.size);
+            repeat(job, job.duration + TIMEOUT, &mut || writer.send().map(|()| 1)).map(drop)
         }))
     })
 }
@@ -121,29 +125,33 @@ fn measure_receiving(job: &Job, recv: impl FnMut() -> Result<usize>) -> Result<(
     })
 }
 
-/// Samples, reports, and carries on so that the load on the others stays the same.
+/// Measures and reports, and then carries on so that the load on the other workers stays the same.
 pub fn measure(
     job: &Job,
     mut step: impl FnMut() -> Result<usize>,
     figures: impl FnOnce(f64, f64) -> Result<Measurements>,
 ) -> Result<()> {
     report(sample(job, &mut step, figures)?)?;
-    repeat(job, PATIENCE, &mut step).map(drop)
+    repeat(job, TIMEOUT, &mut step).map(drop)
 }
 
 /// Warms up, and then measures for the job's duration.
 ///
-/// `figures` gets the messages a second, and this process's nanoseconds for each.
+/// `figures` gets the messages a second, and this process's nanoseconds of processor time for each message.
 pub fn sample(
     job: &Job,
     step: &mut impl FnMut() -> Result<usize>,
     figures: impl FnOnce(f64, f64) -> Result<Measurements>,
 ) -> Result<Measurements> {
     repeat(job, if job.workload.sockets > 1 { job.duration } else { WARM_UP }, step)?;
-    let (start, before, cpu) = (Instant::now(), allocations::count(), usage::cpu_ns());
+    let start = Instant::now();
+    let before = allocations::count();
+    let cpu_before = cpu_time();
     let messages = repeat(job, job.duration, step)? as f64;
-    let (elapsed, after, cpu) = (start.elapsed(), allocations::count(), usage::cpu_ns() - cpu);
-    let mut figures = figures(messages / elapsed.as_secs_f64(), cpu as f64 / messages)?;
+    let elapsed = start.elapsed();
+    let after = allocations::count();
+    let cpu_ns = (cpu_time() - cpu_before).as_nanos() as f64;
+    let mut figures = figures(messages / elapsed.as_secs_f64(), cpu_ns / messages)?;
     if let (Some(before), Some(after)) = (before, after) {
         figures.insert(Metric::Allocations, (after - before) as f64 / messages);
     }

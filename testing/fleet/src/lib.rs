@@ -1,6 +1,7 @@
 //! Fifty nodes as processes in namespaces of their own, for Fanwire's tests and benchmark.
 //!
-//! Each publishes one topic and subscribes to three. Like the test kit, it panics on failure.
+//! Each member publishes one topic and subscribes to three. Members are known by their index, which
+//! also picks their host and their topic. Like the test kit, this crate panics on failure.
 
 #![forbid(unsafe_code)]
 
@@ -12,116 +13,134 @@ use std::ffi::OsString;
 use std::thread;
 use std::time::{Duration, Instant};
 
-use fanwire_testkit::Process;
+use fanwire_workload::clock::now;
+use fanwire_workload::worker::{Stderr, Worker};
 
-use member::{Orders, Report};
-pub use network::{Layout, Network};
+use member::{Command, Config, Report};
+pub use network::{Layout, Network, PacketCounts};
 
-/// The members have the places before this.
+/// How many members a fleet starts with. Their indexes count from zero.
 pub const SIZE: usize = 50;
-/// The last place is for a newcomer, which is a second publisher of a topic.
+/// The index of a member that can be added later. It is a second publisher of an existing topic.
 pub const NEWCOMER: usize = SIZE;
-const PLACES: usize = SIZE + 1;
-const PATIENCE: Duration = Duration::from_secs(40);
+const HOSTS: usize = SIZE + 1;
+/// The members that the others are given as seeds, where beacons are not enough.
+const SEEDS: [usize; 3] = [0, 1, 2];
+const REPORT_TIMEOUT: Duration = Duration::from_secs(30);
+const SETTLE_TIMEOUT: Duration = Duration::from_secs(40);
 
-fn topic(place: usize) -> usize {
-    if place == NEWCOMER { 25 } else { place }
+fn published_topic(index: usize) -> usize {
+    if index == NEWCOMER { 25 } else { index }
 }
 
-fn wanted(place: usize) -> [usize; 3] {
-    [1, 8, 23].map(|step| (place + step) % SIZE)
+fn wanted_topics(index: usize) -> [usize; 3] {
+    [1, 8, 23].map(|step| (index + step) % SIZE)
 }
 
-/// The places that publish what `place` wants.
-pub fn publishers(place: usize) -> impl Iterator<Item = usize> {
-    (0..PLACES).filter(move |&other| wanted(place).contains(&topic(other)))
+/// The members that publish a topic which the member `index` wants.
+pub fn publishers(index: usize) -> impl Iterator<Item = usize> {
+    (0..HOSTS).filter(move |&other| wanted_topics(index).contains(&published_topic(other)))
 }
 
-/// The running members, by place. Dropping it kills them.
+/// The running members. Dropping the fleet kills them.
 #[derive(Debug)]
 pub struct Fleet<'a> {
     network: &'a Network,
     command: Vec<OsString>,
-    members: BTreeMap<usize, Process>,
+    members: BTreeMap<usize, Worker>,
 }
 
-/// What each member has seen, by place.
+/// What each member has seen, by its index.
 pub type Reports = BTreeMap<usize, Report>;
 
 impl<'a> Fleet<'a> {
-    /// Starts fifty members, the first three as seeds where beacons are not enough. `command` passes its
-    /// next argument to [`member::run`]. Returns also when the last was started.
+    /// Starts fifty members with `command`, a program and its arguments that call [`member::run`].
+    ///
+    /// Returns the fleet and the time at which its last member was started.
     pub fn start(network: &'a Network, command: Vec<OsString>) -> (Self, Duration) {
         let mut fleet = Self { network, command, members: BTreeMap::new() };
-        let last = (0..SIZE).fold(Duration::ZERO, |_, place| fleet.add(place, &[0, 1, 2]));
-        (fleet, last)
+        let mut last_start = Duration::ZERO;
+        for index in 0..SIZE {
+            last_start = fleet.add(index, &SEEDS);
+        }
+        (fleet, last_start)
     }
 
-    /// Starts a member, and returns when that began.
-    pub fn add(&mut self, place: usize, seeds: &[usize]) -> Duration {
-        let seeds = seeds.iter().filter(|_| self.network.layout != Layout::Lan);
-        let seeds =
-            seeds.map(|&seed| format!("{}:{}", self.network.address(seed), member::PORT)).collect();
-        let orders =
-            serde_json::to_string(&Orders { place, seeds }).expect("orders are plain data");
-        let mut command = self.network.hosts[place].command(&self.command[0]);
-        let began = member::now();
-        self.members.insert(place, Process::spawn(command.args(&self.command[1..]).arg(orders)));
-        began
+    /// Starts a member, and returns the time just before its process started.
+    pub fn add(&mut self, index: usize, seeds: &[usize]) -> Duration {
+        let seeds = if self.network.layout == Layout::Lan { &[] } else { seeds };
+        let address = |&seed| format!("{}:{}", self.network.address(seed), member::PORT);
+        let config = Config { index, seeds: seeds.iter().map(address).collect() };
+        let mut command = self.network.hosts[index].command(&self.command[0]);
+        command.args(&self.command[1..]);
+        let started = now();
+        let mut worker = Worker::spawn(&mut command, Stderr::Capture).expect("a member can start");
+        worker.send(&config);
+        self.members.insert(index, worker);
+        started
     }
 
-    /// Kills a member, and returns when.
-    pub fn kill(&mut self, place: usize) -> Duration {
-        let began = member::now();
-        drop(self.members.remove(&place).expect("the member runs"));
-        began
+    /// Kills a member, and returns the time just before its death.
+    pub fn kill(&mut self, index: usize) -> Duration {
+        let killed = now();
+        drop(self.members.remove(&index).expect("the member is running"));
+        killed
     }
 
-    /// Stops all publishing, for good.
-    pub fn pause(&mut self) {
-        self.members.values_mut().for_each(|process| process.write(format!("{}\n", member::PAUSE)));
+    /// Makes every member stop publishing. They cannot start again.
+    pub fn stop_publishing(&mut self) {
+        self.send_to_all(Command::StopPublishing);
     }
 
     /// The members' process ids.
     pub fn processes(&self) -> impl Iterator<Item = u32> {
-        self.members.values().map(Process::id)
+        self.members.values().map(Worker::id)
     }
 
     /// Asks each member what it has seen.
     pub fn reports(&mut self) -> Reports {
-        self.members.values_mut().for_each(|process| process.write("\n"));
-        let read = |process: &mut Process| {
-            serde_json::from_str(&process.line()).expect("a member prints reports")
-        };
-        self.members.iter_mut().map(|(&place, process)| (place, read(process))).collect()
+        self.send_to_all(Command::Report);
+        let mut reports = Reports::new();
+        for (&index, worker) in &mut self.members {
+            let report = worker.recv(REPORT_TIMEOUT).unwrap_or_else(|error| {
+                panic!("member {index} sent no report: {error}; {:#?}", worker.kill())
+            });
+            reports.insert(index, report);
+        }
+        reports
     }
 
-    /// Waits until each member lists just those that it `reaches`, and has new messages from the publishers
-    /// among them.
+    /// Waits until each member lists exactly the members that it `reaches`, and has received new
+    /// messages from the publishers among them.
     #[track_caller]
     pub fn settle(&mut self, reaches: impl Fn(usize, usize) -> bool) -> Reports {
-        let (before, start) = (self.reports(), Instant::now());
+        let before = self.reports();
+        let start = Instant::now();
         loop {
             thread::sleep(Duration::from_millis(250));
-            let mut reports = self.reports();
-            reports.values_mut().for_each(|report| report.peers.sort_unstable());
-            let lags = |&(&place, report): &(&usize, &Report)| {
-                let others = reports
-                    .keys()
-                    .copied()
-                    .filter(|&other| other != place && reaches(place, other));
-                let is_silent =
-                    |source| report.streams.get(&source) <= before[&place].streams.get(&source);
-                !others.eq(report.peers.iter().copied())
-                    || publishers(place)
-                        .any(|source| report.peers.contains(&source) && is_silent(source))
+            let reports = self.reports();
+            let is_settled = |index: usize, report: &Report| {
+                let reachable =
+                    reports.keys().filter(|&&other| other != index && reaches(index, other));
+                let has_new_messages = |publisher| {
+                    report.streams.get(&publisher) > before[&index].streams.get(&publisher)
+                };
+                let mut listed_publishers =
+                    publishers(index).filter(|publisher| report.peers.contains(publisher));
+                reachable.eq(&report.peers) && listed_publishers.all(has_new_messages)
             };
-            match reports.iter().find(lags) {
-                Some(laggard) => {
-                    assert!(start.elapsed() < PATIENCE, "this member never settled: {laggard:?}")
-                }
-                None => return reports,
-            }
+            let Some(unsettled) =
+                reports.iter().find(|&(&index, report)| !is_settled(index, report))
+            else {
+                return reports;
+            };
+            assert!(start.elapsed() < SETTLE_TIMEOUT, "this member never settled: {unsettled:?}");
+        }
+    }
+
+    fn send_to_all(&mut self, command: Command) {
+        for worker in self.members.values_mut() {
+            worker.send(&command);
         }
     }
 }

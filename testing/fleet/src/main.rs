@@ -1,5 +1,5 @@
 //! One member of a fleet, for the tests.
 
 fn main() -> fanwire_fleet::member::Outcome {
-    fanwire_fleet::member::run(&std::env::args().next_back().unwrap_or_default())
+    fanwire_fleet::member::run()
 }

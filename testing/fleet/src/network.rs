@@ -5,7 +5,7 @@ use std::net::Ipv4Addr;
 use fanwire_testkit::{Host, Lab};
 
 use crate::member::{PORT, VALUE_BYTES};
-use crate::{PLACES, publishers};
+use crate::{HOSTS, publishers};
 
 /// How the members can find each other.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -14,11 +14,11 @@ pub enum Layout {
     Lan,
     /// One subnet that drops multicast.
     NoMulticast,
-    /// The odd places are behind a router.
+    /// The members with odd indexes are behind a router.
     TwoSubnets,
 }
 
-/// A host for each place.
+/// A host for each member.
 #[derive(Debug)]
 pub struct Network {
     pub(crate) layout: Layout,
@@ -26,34 +26,54 @@ pub struct Network {
     pub(crate) hosts: Vec<Host>,
 }
 
+/// The data packets that have reached a member's host.
+#[derive(Debug, Clone, Copy)]
+pub struct PacketCounts {
+    /// The packets from the publishers of the topics that it wants.
+    pub asked: u64,
+    /// The packets from any other host.
+    pub unasked: u64,
+}
+
 impl Network {
-    /// Adds the hosts to a lab, which has room for one such network.
+    /// Adds the hosts to a lab. A lab has room for only one such network.
     pub fn new(lab: &Lab, layout: Layout) -> Self {
         let network =
-            Self { layout, switch: lab.local(), hosts: (0..PLACES).map(|_| lab.host()).collect() };
+            Self { layout, switch: lab.local(), hosts: (0..HOSTS).map(|_| lab.host()).collect() };
         network.switch.sh(
             "ip link add br1 type bridge mcast_snooping 0; ip address add 10.79.0.1/24 dev br1; ip link set br1 up
              echo 1 > /proc/sys/net/ipv4/ip_forward",
         );
         if layout == Layout::TwoSubnets {
-            network.move_odd_places("br1");
+            network.move_odd_hosts("br1");
         }
-        (0..PLACES).for_each(|place| network.configure(place));
+        for index in 0..HOSTS {
+            network.configure(index);
+        }
         network
     }
 
-    /// Separates the odd places from the even ones, or joins them again.
-    pub fn cut(&self, cut: bool) {
-        match self.layout {
-            Layout::TwoSubnets if cut => drop(self.switch.sh(
+    /// Separates the members with odd indexes from those with even ones.
+    pub fn partition(&self) {
+        if self.layout == Layout::TwoSubnets {
+            self.switch.sh(
                 "nft 'table ip cut { chain c { type filter hook forward priority 0; drop; }; }'",
-            )),
-            Layout::TwoSubnets => drop(self.switch.sh("nft delete table ip cut")),
-            _ => self.move_odd_places(if cut { "br1" } else { "br0" }),
+            );
+        } else {
+            self.move_odd_hosts("br1");
         }
     }
 
-    /// Makes each host drop so many of every thousand packets that come in, TCP's too, or none.
+    /// Undoes [`Self::partition`].
+    pub fn reunite(&self) {
+        if self.layout == Layout::TwoSubnets {
+            self.switch.sh("nft delete table ip cut");
+        } else {
+            self.move_odd_hosts("br0");
+        }
+    }
+
+    /// Makes each host drop this many of every thousand incoming packets, including TCP's. Zero ends the loss.
     pub fn lose(&self, per_mille: u16) {
         for host in &self.hosts {
             match per_mille {
@@ -63,36 +83,39 @@ impl Network {
         }
     }
 
-    /// The packets of data that a place has got from its publishers, and from anyone else.
-    pub fn data_packets(&self, place: usize) -> [u64; 2] {
-        ["asked", "unasked"].map(|counter| {
-            let listing = self.hosts[place].sh(&format!("nft list counter ip watch {counter}"));
+    /// Counts the data packets that have reached a member's host.
+    pub fn data_packets(&self, index: usize) -> PacketCounts {
+        let read = |counter: &str| {
+            let listing = self.hosts[index].sh(&format!("nft list counter ip watch {counter}"));
             let count = listing.split_whitespace().skip_while(|&word| word != "packets").nth(1);
             count.and_then(|count| count.parse().ok()).expect("nft lists a counter's packets")
-        })
+        };
+        PacketCounts { asked: read("asked"), unasked: read("unasked") }
     }
 
-    pub(crate) fn address(&self, place: usize) -> Ipv4Addr {
-        let [.., number] = self.hosts[place].address().octets();
-        Ipv4Addr::new(10, self.subnet(place), 0, number)
+    pub(crate) fn address(&self, index: usize) -> Ipv4Addr {
+        let [.., number] = self.hosts[index].address().octets();
+        Ipv4Addr::new(10, self.subnet(index), 0, number)
     }
 
-    fn subnet(&self, place: usize) -> u8 {
-        if self.layout == Layout::TwoSubnets && place % 2 == 1 { 79 } else { 77 }
+    fn subnet(&self, index: usize) -> u8 {
+        if self.layout == Layout::TwoSubnets && index % 2 == 1 { 79 } else { 77 }
     }
 
-    fn move_odd_places(&self, bridge: &str) {
+    fn move_odd_hosts(&self, bridge: &str) {
         let odd = self.hosts.iter().skip(1).step_by(2);
         let moves: String =
             odd.map(|host| format!("link set {} master {bridge}\n", host.name())).collect();
         self.switch.sh(&format!("ip -batch - <<END\n{moves}END"));
     }
 
-    /// All namespaces share one table of 1,024 learnt neighbours, so these are entered for good.
-    fn configure(&self, place: usize) {
-        let mac = |place: usize| format!("02:00:00:00:00:{place:02x}");
+    /// Gives a host its address, its packet counters and its neighbours.
+    ///
+    /// All namespaces share one table of 1,024 learnt neighbours, so each host gets permanent entries instead.
+    fn configure(&self, index: usize) {
+        let mac = |index: usize| format!("02:00:00:00:00:{index:02x}");
         let near =
-            (0..PLACES).filter(|&other| other != place && self.subnet(other) == self.subnet(place));
+            (0..HOSTS).filter(|&other| other != index && self.subnet(other) == self.subnet(index));
         let neighbours: String = near
             .map(|other| {
                 format!(
@@ -103,8 +126,8 @@ impl Network {
             })
             .collect();
         let sources: Vec<_> =
-            publishers(place).map(|source| self.address(source).to_string()).collect();
-        self.hosts[place].sh(&format!(
+            publishers(index).map(|source| self.address(source).to_string()).collect();
+        self.hosts[index].sh(&format!(
             "echo 1 > /proc/sys/net/ipv6/conf/eth0/disable_ipv6
              nft 'table ip watch {{ counter asked {{}}; counter unasked {{}}
                  chain c {{ type filter hook prerouting priority 0;
@@ -118,12 +141,12 @@ impl Network {
                  route add default via 10.{subnet}.0.1
                  {neighbours}END",
             sources = sources.join(", "),
-            mac = mac(place),
-            address = self.address(place),
-            subnet = self.subnet(place),
+            mac = mac(index),
+            address = self.address(index),
+            subnet = self.subnet(index),
         ));
         if self.layout == Layout::NoMulticast {
-            self.hosts[place].drop_incoming("ip daddr 224.0.0.0/4");
+            self.hosts[index].drop_incoming("ip daddr 224.0.0.0/4");
         }
     }
 }

@@ -5,12 +5,12 @@ use std::time::Duration;
 
 use fastrand::Rng;
 
-use crate::check::{Verdict, ensure};
-use crate::scene::{Part, Scene};
+use crate::check::{CheckResult, ensure};
+use crate::scenario::{Scenario, Slot};
 
-/// Brief faults are far shorter than any liveness, and long ones longer than all.
+/// A brief fault is far shorter than any liveness timeout, and a long one is longer than all of them.
 #[derive(Clone, Copy, Debug, Eq, Ord, PartialEq, PartialOrd)]
-pub(crate) enum Kind {
+pub(crate) enum FaultKind {
     Kill,
     BriefFreeze,
     LongFreeze,
@@ -19,7 +19,7 @@ pub(crate) enum Kind {
     LongCut,
     /// The host's own interface goes down.
     LinkDown,
-    /// Of all packets that come in, TCP's too.
+    /// The host drops a share of all incoming packets, including TCP's.
     LightLoss,
     HeavyLoss,
     /// A subscriber's program stops reading, and each publisher sends a burst.
@@ -28,36 +28,52 @@ pub(crate) enum Kind {
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) struct Fault {
-    pub(crate) kind: Kind,
-    pub(crate) place: usize,
-    /// From the start of its episode.
+    pub(crate) kind: FaultKind,
+    /// The member that it affects.
+    pub(crate) slot: usize,
+    /// How long after the start of its episode it is injected.
     pub(crate) delay: Duration,
     pub(crate) length: Duration,
 }
 
-/// What a scene's members have noticed during an episode.
+/// One fault, or two that overlap. All streams must recover before the next episode starts.
+#[derive(Debug)]
+pub(crate) struct Episode {
+    pub(crate) faults: Vec<Fault>,
+    pub(crate) pause_after: Duration,
+}
+
+/// The evidence that an episode's faults have had an effect.
 #[derive(Clone, Copy, Debug, Default)]
-pub(crate) struct Signs {
-    pub(crate) silence: Duration,
+pub(crate) struct Symptoms {
+    pub(crate) longest_pause: Duration,
     pub(crate) departure: bool,
     pub(crate) counted_gap: bool,
     pub(crate) dropped_packets: bool,
 }
 
-/// Deals a scene each kind of fault at each place that can have it, in random order, again and again.
+/// An endless, seeded series of episodes. Each round has every kind of fault at every slot that can have it.
 #[derive(Debug)]
-pub(crate) struct Deck {
+pub(crate) struct FaultSchedule {
     rng: Rng,
-    cast: Vec<Part>,
-    all: Vec<(Kind, usize)>,
-    left: Vec<(Kind, usize)>,
+    slots: Vec<Slot>,
+    /// Every kind of fault with every slot that can have it.
+    possible: Vec<(FaultKind, usize)>,
+    /// What remains of the current round, in random order.
+    remaining: Vec<(FaultKind, usize)>,
 }
 
-/// For each kind, how often it has struck, and how often that has shown.
+/// How often each kind of fault was injected, and how often it had an effect.
 #[derive(Debug, Default)]
-pub(crate) struct Tally(pub(crate) BTreeMap<Kind, (u32, u32)>);
+pub(crate) struct FaultCounts(pub(crate) BTreeMap<FaultKind, FaultCount>);
 
-impl Kind {
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct FaultCount {
+    pub(crate) injected: u32,
+    pub(crate) effective: u32,
+}
+
+impl FaultKind {
     const ALL: [Self; 9] = [
         Self::Kill,
         Self::BriefFreeze,
@@ -71,10 +87,10 @@ impl Kind {
     ];
 
     /// Whether a stream through the victim may have a gap of unknown size.
-    pub(crate) fn may_break(self, scene: Scene) -> bool {
+    pub(crate) fn may_break(self, scenario: Scenario) -> bool {
         match self {
             Self::Kill | Self::LongFreeze | Self::LongCut | Self::LinkDown => true,
-            Self::HeavyLoss => !scene.is_multicast(),
+            Self::HeavyLoss => !scenario.is_multicast(),
             Self::BriefFreeze | Self::BriefCut | Self::LightLoss | Self::Stall => false,
         }
     }
@@ -87,16 +103,18 @@ impl Kind {
         !matches!(self, Self::Kill | Self::BriefFreeze | Self::LongFreeze | Self::Stall)
     }
 
-    fn has_bitten(self, signs: Signs) -> bool {
+    fn has_had_effect(self, symptoms: Symptoms) -> bool {
         match self {
-            Self::Kill | Self::LongFreeze | Self::LongCut => signs.departure,
-            Self::BriefFreeze | Self::BriefCut | Self::LinkDown => signs.silence.as_millis() >= 500,
-            Self::LightLoss | Self::HeavyLoss => signs.dropped_packets,
-            Self::Stall => signs.counted_gap,
+            Self::Kill | Self::LongFreeze | Self::LongCut => symptoms.departure,
+            Self::BriefFreeze | Self::BriefCut | Self::LinkDown => {
+                symptoms.longest_pause.as_millis() >= 500
+            }
+            Self::LightLoss | Self::HeavyLoss => symptoms.dropped_packets,
+            Self::Stall => symptoms.counted_gap,
         }
     }
 
-    fn length(self, rng: &mut Rng) -> Duration {
+    fn random_length(self, rng: &mut Rng) -> Duration {
         Duration::from_millis(rng.u64(match self {
             Self::BriefFreeze | Self::BriefCut => 700..1200,
             Self::LongFreeze | Self::LongCut => 9000..12_000,
@@ -105,77 +123,110 @@ impl Kind {
         }))
     }
 
-    /// Each scene starts with its own, so that even the shortest run has them all.
-    fn opening(scene: Scene) -> Self {
-        match scene {
-            Scene::Tcp | Scene::Brokers => Self::Kill,
-            Scene::Ipc | Scene::Inproc => Self::BriefFreeze,
-            Scene::Shm => Self::Stall,
-            Scene::Curve => Self::LongFreeze,
-            Scene::Epgm => Self::HeavyLoss,
-            Scene::EpgmKey => Self::BriefCut,
-            Scene::Pgm => Self::LightLoss,
-            Scene::Proxy | Scene::Mesh => Self::LongCut,
-            Scene::MeshKey => Self::LinkDown,
+    /// The kind of a scenario's first fault. Together these cover every kind, even in the shortest run.
+    fn first_in(scenario: Scenario) -> Self {
+        match scenario {
+            Scenario::Tcp | Scenario::Brokers => Self::Kill,
+            Scenario::Ipc | Scenario::Inproc => Self::BriefFreeze,
+            Scenario::Shm => Self::Stall,
+            Scenario::Curve => Self::LongFreeze,
+            Scenario::Epgm => Self::HeavyLoss,
+            Scenario::EpgmKey => Self::BriefCut,
+            Scenario::Pgm => Self::LightLoss,
+            Scenario::Proxy | Scenario::Mesh => Self::LongCut,
+            Scenario::MeshKey => Self::LinkDown,
         }
     }
 }
 
-impl Deck {
-    pub(crate) fn new(scene: Scene, seed: u64) -> Self {
-        let (cast, mut rng) = (scene.cast(), Rng::with_seed(seed ^ (scene as u64) << 56));
-        let fits = |&(kind, place): &(Kind, usize)| match kind {
-            Kind::Kill => cast[place].is_mortal,
-            Kind::Stall => cast[place].role.subscribes(),
-            _ => scene.has_network() || !kind.is_network(),
-        };
-        let pairs =
-            Kind::ALL.iter().flat_map(|&kind| (0..cast.len()).map(move |place| (kind, place)));
-        let all = Vec::from_iter(pairs.filter(fits));
-        let openings = Vec::from_iter(all.iter().filter(|(kind, _)| *kind == Kind::opening(scene)));
-        let left = Vec::from_iter(rng.choice(openings).copied());
-        Self { rng, cast, all, left }
+impl Episode {
+    /// The time from its start until its last fault is repaired.
+    pub(crate) fn length(&self) -> Duration {
+        self.faults.iter().map(|fault| fault.delay + fault.length).max().unwrap_or_default()
+    }
+}
+
+impl FaultSchedule {
+    pub(crate) fn new(scenario: Scenario, seed: u64) -> Self {
+        let slots = scenario.slots();
+        let mut rng = Rng::with_seed(seed ^ (scenario as u64) << 56);
+        let mut possible = Vec::new();
+        for kind in FaultKind::ALL {
+            for (index, slot) in slots.iter().enumerate() {
+                let is_possible = match kind {
+                    FaultKind::Kill => slot.is_killable,
+                    FaultKind::Stall => slot.role.subscribes(),
+                    _ => scenario.has_network() || !kind.is_network(),
+                };
+                if is_possible {
+                    possible.push((kind, index));
+                }
+            }
+        }
+        let first_kind = FaultKind::first_in(scenario);
+        let candidates = Vec::from_iter(possible.iter().filter(|(kind, _)| *kind == first_kind));
+        let remaining = Vec::from_iter(rng.choice(candidates).copied());
+        Self { rng, slots, possible, remaining }
     }
 
-    /// The pause before the next episode, and its faults: one, or two that overlap.
-    pub(crate) fn deal(&mut self) -> (Duration, Vec<Fault>) {
-        if self.left.is_empty() {
-            // Few places can be killed, and a restart has more ways to go wrong than any other fault.
-            let kills = self.all.iter().filter(|(kind, _)| *kind == Kind::Kill);
-            self.left = self.all.iter().chain(kills.clone()).chain(kills).copied().collect();
-            self.rng.shuffle(&mut self.left);
+    pub(crate) fn next_episode(&mut self) -> Episode {
+        if self.remaining.is_empty() {
+            // Each kill comes three times in a round. Few slots can be killed, and a restart has more ways to
+            // go wrong than any other fault.
+            let kills = self.possible.iter().filter(|(kind, _)| *kind == FaultKind::Kill);
+            self.remaining =
+                self.possible.iter().chain(kills.clone()).chain(kills).copied().collect();
+            self.rng.shuffle(&mut self.remaining);
         }
-        let (kind, place) = self.left.pop().expect("every scene can have some fault");
+        let (kind, slot) = self.remaining.pop().expect("every scenario can have some fault");
         let first =
-            Fault { kind, place, delay: Duration::ZERO, length: kind.length(&mut self.rng) };
-        let (kind, place) = self.all[self.rng.usize(..self.all.len())];
+            Fault { kind, slot, delay: Duration::ZERO, length: kind.random_length(&mut self.rng) };
+        let (kind, slot) = self.possible[self.rng.usize(..self.possible.len())];
         let delay = first.length.mul_f64(self.rng.f64());
-        let second = Fault { kind, place, delay, length: kind.length(&mut self.rng) };
-        let clashes = first.place == place
-            || self.cast[first.place].host == self.cast[place].host
-                && (first.kind.is_network() || kind.is_network());
-        let faults = if !clashes && self.rng.bool() { vec![first, second] } else { vec![first] };
-        (Duration::from_millis(self.rng.u64(500..3000)), faults)
+        let second = Fault { kind, slot, delay, length: kind.random_length(&mut self.rng) };
+        let faults = if self.can_overlap(first, second) && self.rng.bool() {
+            vec![first, second]
+        } else {
+            vec![first]
+        };
+        Episode { faults, pause_after: Duration::from_millis(self.rng.u64(500..3000)) }
+    }
+
+    /// Two faults may overlap unless they affect the same member. A network fault affects a whole host.
+    fn can_overlap(&self, first: Fault, second: Fault) -> bool {
+        if first.kind.is_network() || second.kind.is_network() {
+            self.slots[first.slot].host != self.slots[second.slot].host
+        } else {
+            first.slot != second.slot
+        }
     }
 }
 
-impl Tally {
-    pub(crate) fn count(&mut self, kind: Kind, signs: Signs) {
-        self.add(kind, (1, kind.has_bitten(signs).into()));
+impl FaultCounts {
+    /// Counts a fault, given the symptoms of its episode.
+    pub(crate) fn record(&mut self, kind: FaultKind, symptoms: Symptoms) {
+        let count = self.0.entry(kind).or_default();
+        count.injected += 1;
+        count.effective += u32::from(kind.has_had_effect(symptoms));
     }
 
-    pub(crate) fn add(&mut self, kind: Kind, (struck, bitten): (u32, u32)) {
-        let sum = self.0.entry(kind).or_default();
-        *sum = (sum.0 + struck, sum.1 + bitten);
+    pub(crate) fn merge(&mut self, other: &Self) {
+        for (&kind, other) in &other.0 {
+            let count = self.0.entry(kind).or_default();
+            count.injected += other.injected;
+            count.effective += other.effective;
+        }
     }
 
-    /// Not each one shows: a broker may be idle, and a publisher that blocks loses nothing.
-    pub(crate) fn is_convincing(&self) -> Verdict {
-        for kind in Kind::ALL {
-            let (struck, bitten) = self.0.get(&kind).copied().unwrap_or_default();
+    /// Checks that over a quarter of each kind's faults have had an effect.
+    ///
+    /// Not every fault can have one: a broker may be idle, and a publisher that blocks loses nothing.
+    pub(crate) fn check_effective(&self) -> CheckResult {
+        for kind in FaultKind::ALL {
+            let FaultCount { injected, effective } = self.0.get(&kind).copied().unwrap_or_default();
             ensure!(
-                bitten > struck / 4,
-                "{kind:?} has had an effect only {bitten} times of {struck}"
+                effective > injected / 4,
+                "{kind:?} has had an effect only {effective} times of {injected}"
             );
         }
         Ok(())
@@ -189,34 +240,37 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_seed_decides_the_faults_and_only_mortals_are_killed() {
-        for &scene in Scene::value_variants() {
-            let deal = |seed| {
-                let mut deck = Deck::new(scene, seed);
-                Vec::from_iter((0..200).flat_map(|_| deck.deal().1))
+    fn a_seed_decides_the_faults_and_only_killable_slots_are_killed() {
+        for &scenario in Scenario::value_variants() {
+            let faults = |seed| {
+                let mut schedule = FaultSchedule::new(scenario, seed);
+                Vec::from_iter((0..200).flat_map(|_| schedule.next_episode().faults))
             };
-            assert!(deal(1) == deal(1) && deal(1) != deal(2));
-            let is_fair =
-                |fault: &Fault| fault.kind != Kind::Kill || scene.cast()[fault.place].is_mortal;
-            assert!(deal(1).iter().all(is_fair));
+            assert!(faults(1) == faults(1) && faults(1) != faults(2));
+            let mut kills = faults(1).into_iter().filter(|fault| fault.kind == FaultKind::Kill);
+            assert!(kills.all(|fault| scenario.slots()[fault.slot].is_killable));
         }
     }
 
     #[test]
-    fn the_openings_cover_every_kind_and_each_must_show() {
-        let tally = |signs| {
-            let mut tally = Tally::default();
-            for &scene in Scene::value_variants() {
-                tally.count(Deck::new(scene, 0).deal().1[0].kind, signs);
+    fn the_first_faults_cover_every_kind_and_each_must_have_an_effect() {
+        let check = |symptoms| {
+            let mut counts = FaultCounts::default();
+            for &scenario in Scenario::value_variants() {
+                counts.record(
+                    FaultSchedule::new(scenario, 0).next_episode().faults[0].kind,
+                    symptoms,
+                );
             }
-            tally.is_convincing()
+            counts.check_effective()
         };
-        let silence = Duration::from_secs(1);
-        let all = Signs { silence, departure: true, counted_gap: true, dropped_packets: true };
-        assert_eq!(tally(all), Ok(()));
-        assert!(tally(Signs { silence: Duration::ZERO, ..all }).is_err());
-        assert!(tally(Signs { departure: false, ..all }).is_err());
-        assert!(tally(Signs { counted_gap: false, ..all }).is_err());
-        assert!(tally(Signs { dropped_packets: false, ..all }).is_err());
+        let longest_pause = Duration::from_secs(1);
+        let all =
+            Symptoms { longest_pause, departure: true, counted_gap: true, dropped_packets: true };
+        assert_eq!(check(all), Ok(()));
+        assert!(check(Symptoms { longest_pause: Duration::ZERO, ..all }).is_err());
+        assert!(check(Symptoms { departure: false, ..all }).is_err());
+        assert!(check(Symptoms { counted_gap: false, ..all }).is_err());
+        assert!(check(Symptoms { dropped_packets: false, ..all }).is_err());
     }
 }

@@ -1,21 +1,25 @@
 //! The soak: every transport, the mesh and brokers under load and faults, with their guarantees checked.
 //!
-//! Each [`Scene`] is a few processes on hosts of their own, in a private network. Its director deals
-//! faults from a seeded deck, and keeps books of what the subscribers report. All end with this process.
+//! Each [`Scenario`] is a few processes, its members, on hosts of their own in a private network. A
+//! thread for each scenario injects faults from a seeded schedule, and checks what the subscribers
+//! report. All members end with this process.
+//!
+//! A member runs in a slot, which fixes its role and its host. When a member is killed, a new instance
+//! starts in the same slot.
 
 #![forbid(unsafe_code)]
 
 mod check;
-mod director;
+mod deployment;
+mod event_log;
 mod fault;
-mod journal;
 mod member;
 mod message;
-mod scene;
+mod protocol;
+mod runner;
+mod scenario;
 mod summary;
-mod talk;
 mod topics;
-mod troupe;
 
 use std::process::{self, ExitCode};
 use std::sync::OnceLock;
@@ -25,14 +29,15 @@ use std::{panic, thread};
 use clap::{Parser, ValueEnum};
 use fanwire_testkit::Lab;
 
-use director::{Run, WARMED_UP};
-use fault::Tally;
-use scene::Scene;
+use check::MIN_MEMORY_RUN;
+use fault::FaultCounts;
+use runner::Run;
+use scenario::Scenario;
 
 /// Runs Fanwire under load and faults in a private network, and checks what it guarantees
 #[derive(Debug, Parser)]
 struct Arguments {
-    /// How long faults go on. Memory is judged from 5m on
+    /// How long faults are injected. Memory is checked only in runs of 5m or more
     #[arg(long, value_name = "D", default_value = "30m", value_parser = humantime::parse_duration)]
     duration: Duration,
     /// Decides the faults and their order [default: random]
@@ -41,26 +46,27 @@ struct Arguments {
     /// The thousands of messages that each publisher sends in a second
     #[arg(long, value_name = "N", default_value_t = 1, value_parser = clap::value_parser!(u32).range(1..=100))]
     load: u32,
-    /// Run this scene alone; repeatable
-    #[arg(long, value_name = "SCENE")]
-    only: Vec<Scene>,
-    /// Tell every fault, event and gap
+    /// Run only this scenario; repeatable
+    #[arg(long, value_name = "SCENARIO")]
+    only: Vec<Scenario>,
+    /// Print every fault, event and gap
     #[arg(long, short)]
     verbose: bool,
+    /// Be a member of a scenario, as the parent process directs
     #[arg(long, hide = true)]
-    member: Option<String>,
+    member: bool,
 }
 
 fn main() -> ExitCode {
     let Arguments { duration, seed, load, only, verbose, member } = Arguments::parse();
-    // A panic on any thread, Fanwire's own too, ends the process.
-    let tell = panic::take_hook();
+    // A panic on any thread, including Fanwire's own, ends the process.
+    let print_panic = panic::take_hook();
     panic::set_hook(Box::new(move |info| {
-        tell(info);
+        print_panic(info);
         process::exit(1)
     }));
-    if let Some(orders) = member {
-        member::run(&orders).expect("a member can start");
+    if member {
+        member::run().expect("a member can start");
         return ExitCode::SUCCESS;
     }
     let lab = &Lab::enter();
@@ -71,27 +77,34 @@ fn main() -> ExitCode {
         humantime::format_duration(duration)
     );
 
-    let scenes =
-        Scene::value_variants().iter().filter(|scene| only.is_empty() || only.contains(scene));
-    let outcomes: Vec<_> = thread::scope(|scope| {
-        let playing = Vec::from_iter(
-            scenes.map(|&scene| scope.spawn(move || director::play(lab, run, scene))),
-        );
-        playing.into_iter().flat_map(|scene| scene.join()).collect()
-    });
-    let mut tally = Tally::default();
-    outcomes
+    let scenarios = Scenario::value_variants()
         .iter()
-        .flat_map(|outcome| &outcome.tally.0)
-        .for_each(|(&kind, &sum)| tally.add(kind, sum));
-    summary::print(&outcomes, &tally);
+        .filter(|scenario| only.is_empty() || only.contains(scenario));
+    let outcomes: Vec<_> = thread::scope(|scope| {
+        let threads = Vec::from_iter(
+            scenarios
+                .map(|&scenario| scope.spawn(move || runner::run_scenario(lab, run, scenario))),
+        );
+        threads.into_iter().flat_map(|thread| thread.join()).collect()
+    });
+    let mut faults = FaultCounts::default();
+    for outcome in &outcomes {
+        faults.merge(&outcome.faults);
+    }
+    summary::print(&outcomes, &faults);
 
-    let too_mild = tally.is_convincing().err().filter(|_| only.is_empty());
-    if let Some(why) = run.failure.get().or(too_mild.as_ref()) {
+    let result = match run.failure.get() {
+        Some(why) => Err(why.clone()),
+        // It takes all scenarios to cover every kind of fault.
+        None if only.is_empty() => faults.check_effective(),
+        None => Ok(()),
+    };
+    if let Err(why) = result {
         eprintln!("\nFailed with --seed {seed}: {why}");
         return ExitCode::FAILURE;
     }
-    let caveat = if duration < WARMED_UP { " The run was too short to judge memory." } else { "" };
+    let caveat =
+        if duration < MIN_MEMORY_RUN { " The run was too short to check memory." } else { "" };
     println!("\nAll invariants held.{caveat}");
     ExitCode::SUCCESS
 }

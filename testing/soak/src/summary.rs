@@ -1,43 +1,46 @@
 //! The tables at the end of a run.
 
 use crate::check::{Totals, Trend};
-use crate::director::Outcome;
-use crate::fault::Tally;
+use crate::fault::FaultCounts;
+use crate::runner::Outcome;
 
-pub(crate) fn print(outcomes: &[Outcome], tally: &Tally) {
-    let streams = outcomes.iter().map(|Outcome { scene, totals, tally, recovery, .. }| {
-        let Totals { sent, delivered, lost, uncounted, unknown_gaps } = *totals;
-        let faults = tally.0.values().map(|&(struck, _)| u64::from(struck)).sum();
-        let mut row = vec![scene.to_string()];
-        row.extend([faults, sent, delivered, lost, uncounted, unknown_gaps].map(|n| n.to_string()));
-        row.push(format!("{:.1} s", recovery.as_secs_f64()));
-        row
-    });
+pub(crate) fn print(outcomes: &[Outcome], faults: &FaultCounts) {
+    let streams =
+        outcomes.iter().map(|Outcome { scenario, totals, faults, slowest_recovery, .. }| {
+            let Totals { sent, delivered, lost, uncounted, unknown_gaps } = *totals;
+            let faults = faults.0.values().map(|count| u64::from(count.injected)).sum();
+            let mut row = vec![scenario.to_string()];
+            row.extend(
+                [faults, sent, delivered, lost, uncounted, unknown_gaps].map(|n| n.to_string()),
+            );
+            row.push(format!("{:.1} s", slowest_recovery.as_secs_f64()));
+            row
+        });
     table(
         &[
-            "Scene",
+            "Scenario",
             "Faults",
             "Sent",
             "Delivered",
-            "Reported lost",
-            "In breaks",
-            "Breaks",
+            "Lost, counted",
+            "Lost, uncounted",
+            "Gaps of unknown size",
             "Slowest recovery",
         ],
         streams,
     );
 
-    let faults = tally.0.iter().map(|(kind, (struck, bitten))| {
-        vec![format!("{kind:?}"), struck.to_string(), bitten.to_string()]
+    let faults = faults.0.iter().map(|(kind, count)| {
+        vec![format!("{kind:?}"), count.injected.to_string(), count.effective.to_string()]
     });
-    table(&["Fault", "Struck", "Showed"], faults);
+    table(&["Fault", "Injected", "Had an effect"], faults);
 
-    let trends = outcomes.iter().flat_map(|Outcome { scene, trends, .. }| {
-        trends.iter().map(move |&(place, Trend { early, late, .. })| {
+    let trends = outcomes.iter().flat_map(|Outcome { scenario, trends, .. }| {
+        trends.iter().map(move |&(slot, Trend { early, late, .. })| {
             let megabytes =
                 |early, late| format!("{:.2} → {:.2}", early as f64 / 1e6, late as f64 / 1e6);
             vec![
-                format!("{scene} {}", scene.name_of(place)),
+                format!("{scenario} {}", scenario.name_of(slot)),
                 megabytes(early.heap, late.heap),
                 megabytes(early.resident, late.resident),
                 format!("{} → {}", early.descriptors, late.descriptors),

@@ -1,4 +1,4 @@
-//! Which of a publisher's messages go on which topic. It follows from their numbers alone.
+//! The topic of each of a publisher's messages, which follows from the message's sequence number alone.
 //!
 //! Sockets have two topics, the major and the minor. Nodes divide those two into one hot topic and
 //! 2,002 quiet ones, whose names start with the name of the topic that they are part of.
@@ -8,16 +8,16 @@ use std::sync::LazyLock;
 
 use serde::{Deserialize, Serialize};
 
-/// Of every so many messages, the first [`MAJOR_RUN`] are on the major topic.
+/// Of every cycle of this many messages, the first [`MAJOR_RUN`] are on the major topic.
 const CYCLE: u64 = 21;
 const MAJOR_RUN: u64 = 14;
-/// A node has the first so many of those on its hot topic.
+/// A node sends this many at the start of each cycle on its hot topic.
 const HOT_RUN: u64 = 7;
-/// Each quiet topic has one message in so many.
+/// Each quiet topic has one message in every round of this many.
 const ROUND: u64 = 143 * CYCLE;
 
 static QUIET_NAMES: LazyLock<Vec<String>> = LazyLock::new(|| {
-    (0..ROUND).map(|place| format!("{}/{place}", Topics::of(place).name())).collect()
+    (0..ROUND).map(|offset| format!("{}/{offset}", Topics::of(offset).name())).collect()
 });
 
 /// One topic, or a set of them.
@@ -25,10 +25,10 @@ static QUIET_NAMES: LazyLock<Vec<String>> = LazyLock::new(|| {
 pub(crate) enum Topics {
     Major,
     Minor,
-    Both,
+    All,
     /// A node's topic with a third of its messages.
     Hot,
-    /// A node's topic with the message at this place of each round.
+    /// The node's topic that has the message at this offset in each round.
     Quiet(u64),
 }
 
@@ -49,7 +49,7 @@ impl Topics {
         (topic.name() == name).then_some(topic)
     }
 
-    /// A node's topics within these.
+    /// Those of a node's topics that this set includes.
     pub(crate) fn node_topics(self) -> impl Iterator<Item = Self> {
         let quiet = (0..ROUND).map(Self::of_node).filter(|&topic| topic != Self::Hot);
         quiet.chain([Self::Hot]).filter(move |&topic| self.includes(topic))
@@ -60,37 +60,39 @@ impl Topics {
         match self {
             Self::Major => "a",
             Self::Minor => "b",
-            Self::Both => "",
+            Self::All => "",
             Self::Hot => "a/hot",
-            Self::Quiet(place) => &QUIET_NAMES[place as usize],
+            Self::Quiet(offset) => &QUIET_NAMES[offset as usize],
         }
     }
 
     pub(crate) fn includes(self, topic: Self) -> bool {
-        let whole = match topic {
+        let socket_topic = match topic {
             Self::Hot => Self::Major,
-            Self::Quiet(place) => Self::of(place),
+            Self::Quiet(offset) => Self::of(offset),
             _ => topic,
         };
-        [Self::Both, whole, topic].contains(&self)
+        [Self::All, socket_topic, topic].contains(&self)
     }
 
     /// How many of a publisher's messages with these numbers are on these topics.
     pub(crate) fn count(self, sequences: Range<u64>) -> u64 {
-        let (period, places) = match self {
+        // In each period, the messages from offset `first` up to offset `end` are on these topics.
+        let (period, Range { start: first, end }) = match self {
             Self::Major => (CYCLE, 0..MAJOR_RUN),
             Self::Minor => (CYCLE, MAJOR_RUN..CYCLE),
-            Self::Both => (1, 0..1),
+            Self::All => (1, 0..1),
             Self::Hot => (CYCLE, 0..HOT_RUN),
-            Self::Quiet(place) => (ROUND, place..place + 1),
+            Self::Quiet(offset) => (ROUND, offset..offset + 1),
         };
-        let Range { start: first, end: last } = places;
-        let below =
-            |end: u64| end / period * (last - first) + (end % period).clamp(first, last) - first;
-        below(sequences.end) - below(sequences.start)
+        let count_before = |sequence: u64| {
+            let in_whole_periods = sequence / period * (end - first);
+            in_whole_periods + (sequence % period).clamp(first, end) - first
+        };
+        count_before(sequences.end) - count_before(sequences.start)
     }
 
-    /// The fewest messages of other topics that come between two on these.
+    /// The fewest messages on other topics that come between two messages on these topics.
     pub(crate) fn spacing(self) -> u32 {
         if matches!(self, Self::Quiet(_)) { ROUND as u32 - 1 } else { 0 }
     }
@@ -101,8 +103,8 @@ mod tests {
     use super::*;
 
     #[test]
-    fn topics_are_counted_as_they_are_dealt() {
-        for topics in [Topics::Major, Topics::Minor, Topics::Both, Topics::Hot, Topics::Quiet(40)] {
+    fn the_count_of_a_range_agrees_with_the_topic_of_each_message() {
+        for topics in [Topics::Major, Topics::Minor, Topics::All, Topics::Hot, Topics::Quiet(40)] {
             let mut dealt = 0;
             for end in 5..3 * ROUND {
                 assert_eq!(topics.count(5..end), dealt);
@@ -113,8 +115,8 @@ mod tests {
 
     #[test]
     fn a_node_has_thousands_of_topics_which_its_subscribers_know_by_name_and_prefix() {
-        assert_eq!(Topics::Both.node_topics().count(), 2003);
-        for topic in Topics::Both.node_topics() {
+        assert_eq!(Topics::All.node_topics().count(), 2003);
+        for topic in Topics::All.node_topics() {
             assert_eq!(Topics::named(topic.name()), Some(topic));
             assert_eq!(
                 topic.name().starts_with(Topics::Major.name()),

@@ -1,8 +1,16 @@
-//! Seeded traffic for benchmarks and tests, and the checks of what arrives.
+//! Traffic for benchmarks and tests, the checks of what arrives, and the processes that run both.
 //!
-//! This crate does no I/O and knows no messaging library, so the same traffic runs on Fanwire and on its
-//! peers. A [`Feed`] is many topics of small values at full speed. The [`robot`] is large frames beside
-//! small telemetry, in real time.
+//! This crate knows no messaging library, so the same traffic runs on Fanwire and on its peers.
+//!
+//! | Traffic | Use |
+//! |---|---|
+//! | [`numbered`] | Messages with no topic, at full speed. Only their size and number are checked. |
+//! | [`Feed`] | Small values on many topics, at full speed |
+//! | [`robot`] | Large frames beside small telemetry, in real time |
+//! | [`Stamp`] | Values that name their publisher, and in which every byte is checked |
+//!
+//! The traffic does no I/O. A [`worker`] is a child process that plays one role in a run, and the
+//! [`clock`] lets such processes compare times.
 //!
 //! ```
 //! use fanwire_workload::{Checker, Feed, Popularity, Source};
@@ -19,15 +27,16 @@
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 
-mod checker;
-mod fault;
+pub mod clock;
+mod error;
 mod feed;
 mod message;
+pub mod numbered;
 pub mod robot;
-mod source;
+mod stamp;
+pub mod worker;
 
-pub use checker::Checker;
-pub use fault::Fault;
-pub use feed::{Feed, FeedError, Names, Popularity};
+pub use error::CheckError;
+pub use feed::{Checker, Feed, FeedError, Names, Popularity, Source};
 pub use message::Message;
-pub use source::Source;
+pub use stamp::Stamp;

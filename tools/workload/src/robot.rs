@@ -6,12 +6,12 @@
 
 use std::time::Duration;
 
-use crate::fault::Fault;
+use crate::error::CheckError;
 use crate::message::Message;
 
 /// The prefix of both topics.
 pub const PREFIX: &str = "robot/";
-/// Telemetry, and then the frames. [`Message::index`] is a place in this list.
+/// The telemetry and the camera's frames. [`Message::index`] is an index into this list.
 pub const STREAMS: [Stream; 2] = [
     Stream { topic: "robot/telemetry", size: 64, hertz: 200 },
     Stream { topic: "robot/camera", size: 4_000_000, hertz: 30 },
@@ -19,7 +19,7 @@ pub const STREAMS: [Stream; 2] = [
 /// The index of the telemetry.
 pub const TELEMETRY: usize = 0;
 
-/// A start this far ahead leaves time to prepare the first frame, which would otherwise pass for delay.
+/// How far ahead a robot should start. Otherwise the time to prepare its first frame would count as delay.
 pub const LEAD: Duration = Duration::from_millis(50);
 
 const SECOND_NS: u64 = 1_000_000_000;
@@ -45,9 +45,9 @@ pub struct Robot {
 
 /// The subscriber's end. It checks every message, and keeps figures for a span from the robot's start.
 #[derive(Debug)]
-pub struct Tally {
+pub struct Reception {
     span_ns: u64,
-    /// Any message tells when the robot started.
+    /// When the span ends. The first message tells this, since any message shows when the robot started.
     end_ns: Option<u64>,
     numbers: [u64; 2],
     delays: Vec<Duration>,
@@ -80,25 +80,25 @@ impl Robot {
     }
 }
 
-impl Tally {
+impl Reception {
     /// Measures the robot's first `span`.
     pub fn new(span: Duration) -> Self {
         let span_ns = span.as_nanos() as u64;
         Self { span_ns, end_ns: None, numbers: [0; 2], delays: Vec::new(), frames: 0 }
     }
 
-    /// Counts a message that arrived at `now_ns`. It fails on a wrong topic or size, and on a step back.
-    pub fn record(&mut self, topic: &[u8], value: &[u8], now_ns: u64) -> Result<(), Fault> {
+    /// Counts a message that arrived at `now_ns`. A wrong topic or size, a repeat and a reordering are errors.
+    pub fn record(&mut self, topic: &[u8], value: &[u8], now_ns: u64) -> Result<(), CheckError> {
         let index = STREAMS.iter().position(|stream| stream.topic.as_bytes() == topic);
-        let index = index.ok_or_else(|| Fault::topic(topic))?;
+        let index = index.ok_or_else(|| CheckError::topic(topic))?;
         let (stream, expected) = (STREAMS[index], self.numbers[index]);
         if value.len() != stream.size {
             let (topic, size) = (stream.topic.into(), value.len());
-            return Err(Fault::Size { topic, size, expected: stream.size });
+            return Err(CheckError::Size { topic, size, expected: stream.size });
         }
         let [number, due_ns] = [0, 1].map(|field| u64::from_le_bytes(value.as_chunks().0[field]));
         if number < expected {
-            return Err(Fault::Sequence { topic: stream.topic.into(), number, expected });
+            return Err(CheckError::Sequence { topic: stream.topic.into(), number, expected });
         }
         self.numbers[index] = number.saturating_add(1);
         let start_ns = due_ns.saturating_sub(stream.offset_ns(number));
@@ -126,7 +126,7 @@ impl Tally {
         self.telemetry_due().saturating_sub(self.delays.len() as u64)
     }
 
-    /// How late each telemetry message of the span was, of those that arrived.
+    /// The delay of each telemetry message of the span that has arrived.
     pub fn telemetry_delays(&self) -> &[Duration] {
         &self.delays
     }
@@ -147,48 +147,48 @@ mod tests {
 
     const DELAY: Duration = Duration::from_millis(50);
 
-    /// The tally of one second, where the messages that `arrives` picks by their place come late by `DELAY`.
-    fn tally(arrives: impl Fn(usize) -> bool) -> Tally {
-        let (mut robot, mut tally) = (Robot::new(777), Tally::new(Duration::from_secs(1)));
+    /// The reception of one second in which only the messages that `arrives` picks by index arrive, each after `DELAY`.
+    fn reception(arrives: impl Fn(usize) -> bool) -> Reception {
+        let (mut robot, mut reception) = (Robot::new(777), Reception::new(Duration::from_secs(1)));
         let mut last_ns = 0;
-        for place in 0..300 {
+        for index in 0..300 {
             let (due_ns, message) = robot.next_message();
             assert!(due_ns >= last_ns);
             last_ns = due_ns;
-            if arrives(place) {
+            if arrives(index) {
                 let now_ns = due_ns + DELAY.as_nanos() as u64;
-                tally.record(message.topic.as_bytes(), message.value, now_ns).unwrap();
+                reception.record(message.topic.as_bytes(), message.value, now_ns).unwrap();
             }
         }
-        tally
+        reception
     }
 
     #[test]
     fn a_second_has_its_telemetry_and_the_frames_that_came_in_time() {
-        let tally = tally(|_| true);
-        assert_eq!(tally.telemetry_delays(), [DELAY; 200]);
-        assert_eq!((tally.telemetry_lost(), tally.frames()), (0, 29));
-        assert!(!tally.awaits_telemetry());
+        let reception = reception(|_| true);
+        assert_eq!(reception.telemetry_delays(), [DELAY; 200]);
+        assert_eq!((reception.telemetry_lost(), reception.frames()), (0, 29));
+        assert!(!reception.awaits_telemetry());
     }
 
     #[test]
     fn loss_is_counted_at_the_start_and_at_the_end() {
         // The first three messages are telemetry, a frame and telemetry.
-        let late = tally(|place| place >= 3);
+        let late = reception(|index| index >= 3);
         assert_eq!((late.telemetry_lost(), late.frames()), (2, 28));
         assert_eq!(late.end_ns(), Some(777 + SECOND_NS));
-        let cut = tally(|place| place < 3);
+        let cut = reception(|index| index < 3);
         assert_eq!((cut.telemetry_lost(), cut.awaits_telemetry()), (198, true));
     }
 
     #[test]
     fn a_wrong_topic_or_size_and_a_repeat_fail() {
-        let (mut robot, mut tally) = (Robot::new(0), Tally::new(DELAY));
+        let (mut robot, mut reception) = (Robot::new(0), Reception::new(DELAY));
         let (_, Message { topic, value, .. }) = robot.next_message();
-        let mut record = |topic: &str, value| tally.record(topic.as_bytes(), value, 0);
-        assert!(matches!(record("robot/arm", value), Err(Fault::Topic { .. })));
-        assert!(matches!(record(topic, &value[1..]), Err(Fault::Size { .. })));
+        let mut record = |topic: &str, value| reception.record(topic.as_bytes(), value, 0);
+        assert!(matches!(record("robot/arm", value), Err(CheckError::Topic { .. })));
+        assert!(matches!(record(topic, &value[1..]), Err(CheckError::Size { .. })));
         assert_eq!(record(topic, value), Ok(()));
-        assert!(matches!(record(topic, value), Err(Fault::Sequence { .. })));
+        assert!(matches!(record(topic, value), Err(CheckError::Sequence { .. })));
     }
 }

@@ -31,7 +31,7 @@ pub fn configure<'a>(settings: impl IntoIterator<Item = &'a (&'a str, &'a str)>)
 }
 
 impl Client {
-    /// The first process to come to `folder` runs the driver there.
+    /// Connects to the driver in `folder`. The first process that uses the folder runs that driver.
     pub fn new(folder: &str) -> Result<Self> {
         configure(&[("AERON_DIR", folder)]);
         let lock = File::create(format!("{folder}.lock"))?;
@@ -55,7 +55,7 @@ impl Client {
         Ok(Self { client, driver: runs_driver.then_some(driver) })
     }
 
-    /// Gives the driver and the client's conductor a turn. Returns how much they did.
+    /// Runs one cycle of the driver and of the client's conductor, and returns how much work they did.
     pub fn work(&self) -> c_int {
         // SAFETY: both are started, and are run by this thread alone.
         unsafe {
@@ -102,7 +102,7 @@ impl Client {
     /// Adds a subscription.
     pub fn subscription(&self, channel: &str, stream: i32) -> Result<Subscription> {
         let (channel, mut pending, none) = (CString::new(channel)?, null_mut(), null_mut());
-        // SAFETY: as for a publication.
+        // SAFETY: the channel outlives the calls, and `pending` is polled only until it has an outcome.
         unsafe {
             let (client, channel) = (self.client, channel.as_ptr());
             check(aeron_async_add_subscription(
@@ -138,7 +138,7 @@ impl Publication {
         unsafe { aeron_exclusive_publication_is_connected(self.0) }
     }
 
-    /// Returns whether there was room.
+    /// Sends a message if there is room for it, and returns whether there was.
     #[inline]
     pub fn offer(&mut self, message: &[u8]) -> Result<bool> {
         let mut claim = aeron_buffer_claim_t::default();

@@ -10,10 +10,11 @@ use std::time::Duration;
 use std::{hint, thread};
 
 use anyhow::{Context, Result};
+use fanwire::Endpoint;
+use fanwire_workload::clock::now_ns;
 
 use self::ffi::{Client, Publication, Subscription};
 use super::{Contender, Publish, Side, Subscribe};
-use crate::usage::monotonic_ns;
 use crate::workload::{Link, Pattern, Transport, Workload};
 
 const SETTINGS: &[(&str, &str)] = &[
@@ -38,18 +39,19 @@ const TUNED_TIMERS: &[(&str, &str)] = &[
 ];
 /// The most messages in one poll.
 const BATCH: usize = 256;
-/// Over IPC the driver only keeps house, and gets a turn after so many empty polls.
+/// Over IPC the driver only does housekeeping, so it gets a turn only after this many empty polls.
 const POLLS_A_TURN: u32 = 4096;
 
-/// A reader that is hard on the writer's heels takes each cache line from it, and a third of the rate is left.
-/// With the timer slack this lasts 50 µs, which measures better than spinning for 2 or 10.
+/// How long an idle reader sleeps. One that stays right behind the writer takes each cache line away from it,
+/// which cuts the rate to a third. With the timer slack the sleep lasts 50 µs, which measures better than
+/// spinning for 2 or 10 µs.
 const BACK_OFF: Duration = Duration::from_micros(1);
 
 thread_local! {
     static CLIENT: OnceCell<Rc<Client>> = const { OnceCell::new() };
 }
 
-/// With its default timers for repair, or the shortest.
+/// Aeron with its default repair timers or, if `TUNED`, with the shortest ones.
 pub struct Aeron<const TUNED: bool>(Workload);
 
 /// A publication or a subscription, and how it waits.
@@ -97,8 +99,11 @@ impl<const TUNED: bool> Aeron<TUNED> {
         udp_options: &str,
         open: fn(&Client, &str, i32) -> Result<T>,
     ) -> Result<End<T>> {
-        let stream = endpoint.rsplit([':', '-']).next().context("no number")?.parse()?;
-        let group = endpoint.strip_prefix("epgm://").and_then(|rest| rest.split_once(';'));
+        let endpoint: Endpoint = endpoint.parse()?;
+        let address = endpoint.address();
+        let stream =
+            address.rsplit([':', '-']).next().context("the endpoint has no number")?.parse()?;
+        let group = address.split_once(';').filter(|_| endpoint.is_multicast());
         let (host, channel) = group.map_or(("local", "aeron:ipc".into()), |(host, group)| {
             (host, format!("aeron:udp?endpoint={group}|interface={host}{udp_options}"))
         });
@@ -112,7 +117,7 @@ impl<const TUNED: bool> Aeron<TUNED> {
 }
 
 impl<T> End<T> {
-    /// With more processes than cores, one that has nothing to do makes way.
+    /// Runs the driver. With more processes than cores, an idle process then yields its core.
     fn idle(&mut self) {
         if self.client.work() == 0 && self.workload.subscribers > 1 {
             thread::yield_now();
@@ -140,7 +145,7 @@ impl Publish for End<Publication> {
 
     fn pause_until(&mut self, due: u64) -> Result<()> {
         self.idle();
-        while monotonic_ns() < due {
+        while now_ns() < due {
             self.idle();
         }
         Ok(())

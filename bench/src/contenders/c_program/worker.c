@@ -14,7 +14,7 @@
         exit(1);                                                                                   \
     }
 
-static const double WARM_UP = 0.15, PATIENCE = 30;
+static const double WARM_UP = 0.15, TIMEOUT = 30;
 /* The clock is read once in so many messages. A sender numbers each one RING sends ahead, since
  * copying bytes that were only just written stalls the processor. */
 enum { BATCH = 1024, RING = 8, LARGEST = 512, SAMPLES = 1 << 22 };
@@ -107,7 +107,7 @@ int main(int count, char **arguments) {
     puts("ready");
     if (binds) {
         puts("{}");
-        repeat(asks ? echo : send_next, duration + PATIENCE);
+        repeat(asks ? echo : send_next, duration + TIMEOUT);
     } else if (asks) {
         time_round_trips();
     } else {

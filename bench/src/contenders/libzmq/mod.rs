@@ -6,12 +6,12 @@ use anyhow::Result;
 use fanwire_workload::Message;
 
 use self::ffi::{Context, Kind, Setting, Socket};
-use super::topical::{PublishTopics, SubscribeTopics, Topical, Wanted, robot_mark};
+use super::topics::{PublishTopics, SubscribeTopics, TopicContender, Wanted, robot_mark};
 use super::{Contender, Publish, Side, Subscribe, kernel_buffer};
 use crate::job::Job;
 use crate::workload::{Link, Pattern, Transport, Workload};
 
-/// Its multicast rate does not adapt, so it is set for it: in kbit/s, on an open and a narrow link.
+/// libzmq's multicast rate does not adapt, so the benchmark sets it. These are kbit/s on an open and a narrow link.
 const OPEN_RATE: i32 = 4_000_000;
 const NARROW_RATE: i32 = 95_000;
 /// At the open rate, this makes a repair window of 333,000 packets.
@@ -39,9 +39,9 @@ impl Contender for Libzmq {
 
     fn publisher(&self, endpoint: &str) -> Result<Socket> {
         let mut socket = self.socket(Kind::XPub)?;
-        // On epgm too, where it holds the caller to the pace of the I/O thread.
+        // This also matters on epgm, where it holds the caller to the pace of the I/O thread.
         socket.set(Setting::NoDrop, self.workload.blocks().into())?;
-        // Every subscriber's subscriptions are to be counted, repeated or not.
+        // The publisher counts the subscriptions of every subscriber, including repeated ones.
         socket.set(Setting::Verbose, 1)?;
         socket.set(Setting::SendMark, self.high_water_mark())?;
         socket.set(Setting::ReceiveMark, 0)?;
@@ -87,7 +87,7 @@ impl Libzmq {
         Ok(socket)
     }
 
-    /// Long queues of large messages fall out of the cache.
+    /// The high-water mark. It is lower for large messages, since a long queue of them falls out of the cache.
     fn high_water_mark(&self) -> i32 {
         match (self.workload.transport, self.workload.size) {
             _ if self.workload.pattern == Pattern::Robot => robot_mark(self.workload).into(),
@@ -118,7 +118,7 @@ impl Subscribe for Socket {
     }
 }
 
-impl Topical for Libzmq {
+impl TopicContender for Libzmq {
     type TopicPublisher = Socket;
     type TopicSubscriber = Socket;
 

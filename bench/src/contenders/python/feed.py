@@ -8,7 +8,7 @@ from collections import defaultdict
 from typing import Any
 
 from harness import Meter, fail, is_ours, role, style
-from topical import SEND_MORE, publisher, subscriber, traffic
+from topics import SEND_MORE, publisher, subscriber, traffic
 
 # The clock is read after this many messages.
 STRETCH = 1000

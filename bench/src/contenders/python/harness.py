@@ -9,7 +9,7 @@ import time
 from typing import Any, NoReturn
 
 WARM_UP = 0.15
-PATIENCE = 30
+TIMEOUT = 30
 
 library, style, role, inbound, outbound, seconds = sys.argv[1:7]
 duration = float(seconds)
@@ -50,5 +50,5 @@ class Meter:
         elif now >= self.start + duration and not self.reported:
             say(json.dumps({"rate": self.count / (now - self.start) / self.portion / 1e6}))
             self.reported = True
-        elif now > self.began + duration + PATIENCE:
+        elif now > self.began + duration + TIMEOUT:
             sys.exit()

@@ -9,8 +9,8 @@ import time
 from collections.abc import Iterator
 from typing import Any
 
-from harness import PATIENCE, duration, fail, is_ours, role, say
-from topical import SEND_MORE, publisher, subscriber, traffic
+from harness import TIMEOUT, duration, fail, is_ours, role, say
+from topics import SEND_MORE, publisher, subscriber, traffic
 
 # A value starts with its number, and with the time at which it was due in nanoseconds.
 STAMP = struct.Struct("<QQ")
@@ -36,7 +36,7 @@ def send() -> None:
     say("{}")
     start = time.monotonic_ns() + int(traffic["lead"] * SECOND)
     for after, _, topic, number in heapq.merge(*map(schedule, SIZES)):
-        if after > (duration + PATIENCE) * SECOND:
+        if after > (duration + TIMEOUT) * SECOND:
             return
         STAMP.pack_into(values[topic], 0, number, start + after)
         time.sleep(max(0, start + after - time.monotonic_ns()) / SECOND)
@@ -63,7 +63,7 @@ def receive() -> None:
     expected = dict.fromkeys(SIZES, 0)
     telemetry_due = math.ceil(duration * HERTZ[TELEMETRY])
     delays: list[int] = []
-    frames, finish, deadline = 0, 0, time.monotonic_ns() + PATIENCE * SECOND
+    frames, finish, deadline = 0, 0, time.monotonic_ns() + TIMEOUT * SECOND
     while (left := deadline - time.monotonic_ns()) > 0:
         if (message := next_message(end, left / SECOND)) is None:
             break

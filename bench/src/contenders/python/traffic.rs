@@ -6,7 +6,7 @@ use anyhow::Result;
 use fanwire_workload::{Source, robot};
 use serde_json::{Value, json};
 
-use crate::contenders::topical::robot_mark;
+use crate::contenders::topics::robot_mark;
 use crate::job::{Job, Role, TELEMETRY_GRACE};
 use crate::workload::{Pattern, Topics};
 
@@ -26,7 +26,7 @@ pub fn write_file(job: &Job) -> Result<Option<String>> {
     Ok(Some(path))
 }
 
-/// Each message is its topic, its stamp and its size. A subscriber gets only those of its share.
+/// Each message is its topic, its header and its size. A subscriber gets only those of its share.
 fn feed(job: &Job, topics: Topics) -> Result<Value> {
     let feed = topics.feed(job.workload.size)?;
     let (prefix, portion) = match job.role {
@@ -37,8 +37,8 @@ fn feed(job: &Job, topics: Topics) -> Result<Value> {
     for _ in 0..topics.count * MESSAGES_PER_TOPIC {
         let message = source.message();
         if message.topic.starts_with(&prefix) {
-            let stamp = &message.value[..fanwire_workload::Feed::STAMP_BYTES];
-            messages.push(json!([message.topic, stamp, message.value.len()]));
+            let header = &message.value[..fanwire_workload::Feed::HEADER_BYTES];
+            messages.push(json!([message.topic, header, message.value.len()]));
         }
         source.advance();
     }

@@ -8,7 +8,7 @@ from collections.abc import Callable
 from typing import Any
 
 from harness import (
-    PATIENCE,
+    TIMEOUT,
     WARM_UP,
     Meter,
     duration,
@@ -40,7 +40,7 @@ def publisher() -> Any:
 
         ours = fanwire.Publisher(bind=outbound, overflow="block")
         say("ready")
-        ours.wait_for_subscribers(timeout=PATIENCE)
+        ours.wait_for_subscribers(timeout=TIMEOUT)
         return ours
     socket = pyzmq_socket("XPUB")
     socket.xpub_nodrop = 1

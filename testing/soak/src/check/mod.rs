@@ -1,15 +1,17 @@
-//! The invariants. Nothing here does I/O, and a broken one is a sentence that says which and how.
+//! The invariants that a run must keep. Nothing here does I/O.
 
-mod account;
-mod books;
+mod delivery;
+mod stream;
 mod usage;
 
-pub(crate) use account::Totals;
-pub(crate) use books::Books;
-pub(crate) use usage::{Trend, Usage};
+pub(crate) use delivery::DeliveryChecker;
+pub(crate) use stream::Totals;
+pub(crate) use usage::{MIN_MEMORY_RUN, Trend, Usage};
 
-pub(crate) type Verdict = Result<(), String>;
+/// The error is a sentence that says which invariant is broken, and how.
+pub(crate) type CheckResult = Result<(), String>;
 
+/// Returns an error with a formatted message unless a condition holds.
 macro_rules! ensure {
     ($holds:expr, $($broken:tt)+) => {
         if !$holds {

@@ -1,10 +1,15 @@
 //! Whether a long-lived process's memory, descriptors and threads stay flat.
 
-use super::{Verdict, ensure};
+use std::time::Duration;
 
-/// What spare capacity in bounded buffers may add to the heap, in bytes.
+use super::{CheckResult, ensure};
+
+/// The shortest run in which memory is checked. A shorter one does not fill all windows and histories in its
+/// first quarter.
+pub(crate) const MIN_MEMORY_RUN: Duration = Duration::from_secs(300);
+/// The bytes by which the heap may grow, as spare capacity in bounded buffers.
 const HEAP_SLACK: u64 = 1 << 20;
-/// What the allocator may keep of a burst that came late, in bytes.
+/// The bytes by which resident memory may grow, since the allocator keeps some memory after a late burst.
 const RESIDENT_SLACK: u64 = 16 << 20;
 
 /// What a process holds at one moment.
@@ -17,44 +22,44 @@ pub(crate) struct Usage {
     pub(crate) threads: u64,
 }
 
-/// The usual figures of the second quarter of a run, and of the last. The first is for warming up.
+/// How a process's usage has changed over a run. The first quarter of the run is for warming up.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Trend {
+    /// The medians of the second quarter.
     pub(crate) early: Usage,
+    /// The medians of the last quarter.
     pub(crate) late: Usage,
-    /// The least of the last quarter. A leak raises that, and a passing backlog does not.
+    /// The minimums of the last quarter. A leak raises them, and a temporary backlog does not.
     floor: Usage,
 }
 
 impl Trend {
-    /// From at least four samples, taken between faults.
+    /// Summarises at least four samples, which were taken between faults.
     pub(crate) fn of(samples: &[Usage]) -> Self {
         let quarter = samples.len() / 4;
-        let (early, late) = (&samples[quarter..2 * quarter], &samples[samples.len() - quarter..]);
+        let early = &samples[quarter..2 * quarter];
+        let late = &samples[samples.len() - quarter..];
         let middle = quarter / 2;
         Self { early: rank(early, middle), late: rank(late, middle), floor: rank(late, 0) }
     }
 
-    /// Memory counts only if the run was long enough for windows and histories to fill.
-    pub(crate) fn is_flat(&self, has_warmed_up: bool) -> Verdict {
+    /// Checks that nothing has grown in a run of this duration.
+    pub(crate) fn check_flat(&self, duration: Duration) -> CheckResult {
         let Self { early, floor, .. } = self;
-        let memory = [
-            ("bytes of heap", early.heap, floor.heap, HEAP_SLACK),
-            ("resident bytes", early.resident, floor.resident, RESIDENT_SLACK),
-        ];
-        let handles = [
-            ("descriptors", early.descriptors, floor.descriptors, 0),
-            ("threads", early.threads, floor.threads, 0),
-        ];
-        for (what, before, after, slack) in memory.iter().filter(|_| has_warmed_up).chain(&handles)
-        {
-            ensure!(*after <= before + slack, "{before} {what} have grown to {after}");
+        let check = |what: &str, before: u64, after: u64, slack: u64| {
+            ensure!(after <= before + slack, "{before} {what} have grown to {after}");
+            Ok(())
+        };
+        if duration >= MIN_MEMORY_RUN {
+            check("bytes of heap", early.heap, floor.heap, HEAP_SLACK)?;
+            check("resident bytes", early.resident, floor.resident, RESIDENT_SLACK)?;
         }
-        Ok(())
+        check("descriptors", early.descriptors, floor.descriptors, 0)?;
+        check("threads", early.threads, floor.threads, 0)
     }
 }
 
-/// Each figure's value at `index`, in rising order.
+/// For each figure, the value that stands at `index` when the samples are sorted by that figure.
 fn rank(samples: &[Usage], index: usize) -> Usage {
     let pick = |figure: fn(&Usage) -> u64| {
         *Vec::from_iter(samples.iter().map(figure)).select_nth_unstable(index).1
@@ -71,29 +76,29 @@ fn rank(samples: &[Usage], index: usize) -> Usage {
 mod tests {
     use super::*;
 
-    fn judge(usage: impl Fn(u64) -> Usage) -> Verdict {
-        Trend::of(&Vec::from_iter((0..400).map(usage))).is_flat(true)
+    fn check(usage: impl Fn(u64) -> Usage) -> CheckResult {
+        Trend::of(&Vec::from_iter((0..400).map(usage))).check_flat(MIN_MEMORY_RUN)
     }
 
     #[test]
     fn warming_up_and_backlogs_are_no_leak() {
-        let verdict = judge(|time| {
+        let result = check(|time| {
             let level = time.min(90) + if time % 10 == 9 { 500 } else { 0 };
             Usage { heap: level << 20, resident: level << 20, descriptors: level, threads: level }
         });
-        assert_eq!(verdict, Ok(()));
+        assert_eq!(result, Ok(()));
     }
 
     #[test]
     fn a_leak_of_each_kind_is_found() {
         let none = Usage::default();
-        for (verdict, what) in [
-            (judge(|time| Usage { heap: time * 8000, ..none }), "heap"),
-            (judge(|time| Usage { resident: time * 120_000, ..none }), "resident"),
-            (judge(|time| Usage { descriptors: time / 250, ..none }), "descriptors"),
-            (judge(|time| Usage { threads: time / 250, ..none }), "threads"),
+        for (result, what) in [
+            (check(|time| Usage { heap: time * 8000, ..none }), "heap"),
+            (check(|time| Usage { resident: time * 120_000, ..none }), "resident"),
+            (check(|time| Usage { descriptors: time / 250, ..none }), "descriptors"),
+            (check(|time| Usage { threads: time / 250, ..none }), "threads"),
         ] {
-            assert!(verdict.unwrap_err().contains(what));
+            assert!(result.unwrap_err().contains(what));
         }
     }
 }

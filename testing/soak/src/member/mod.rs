@@ -1,4 +1,4 @@
-//! One process of a scene. It publishes, subscribes or forwards, and reports until its input ends.
+//! One process of a scenario. It publishes, subscribes or forwards, and reports until its parent ends.
 
 mod nodes;
 mod sockets;
@@ -8,21 +8,24 @@ use std::fmt::Display;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Mutex, MutexGuard};
 use std::time::Duration;
-use std::{io, mem, thread};
+use std::{mem, thread};
 
+use fanwire_workload::Stamp;
+use fanwire_workload::clock::now;
+use fanwire_workload::worker::{Parent, send_to_parent};
 use stats_alloc::{INSTRUMENTED_SYSTEM, StatsAlloc};
 
-use crate::message::Stamp;
-use crate::talk::{Command, Entry, Item, Orders, PACE, Report, Stream, encode, now};
+use crate::protocol::{Command, Config, Entry, Item, PACE, Report, Stream};
 use crate::topics::Topics;
 
-const REPORT_EVERY: Duration = Duration::from_millis(200);
+const REPORT_INTERVAL: Duration = Duration::from_millis(200);
 const TICK: Duration = Duration::from_millis(25);
-const MESSAGES_A_TICK: u32 = (TICK.as_micros() / PACE.as_micros()) as u32;
-/// About 14 MB, or 23 MB of a node's, which is more than a queue and the kernel's buffers hold together.
+const MESSAGES_PER_TICK: u32 = (TICK.as_micros() / PACE.as_micros()) as u32;
+/// The messages in a burst. They take about 14 MB from a socket and 23 MB from a node, which is more than a
+/// queue and the kernel's buffers hold together.
 const BURST: u32 = 30_000;
-/// A run ends at a pause as long as this, so that the pause shows.
-const PAUSE: Duration = Duration::from_millis(200);
+/// A pause of this length starts a new entry in the report, so that the checker sees the pause.
+const NOTABLE_PAUSE: Duration = Duration::from_millis(200);
 
 #[global_allocator]
 static HEAP: &StatsAlloc<System> = &INSTRUMENTED_SYSTEM;
@@ -32,52 +35,49 @@ type Outcome = Result<(), Box<dyn std::error::Error>>;
 /// What a member's threads share.
 #[derive(Debug)]
 struct Member {
-    orders: Orders,
+    config: Config,
+    /// What has happened since the last report was sent.
     report: Mutex<Report>,
-    is_bursting: AtomicBool,
+    is_burst_due: AtomicBool,
     is_at_full_speed: AtomicBool,
     is_stalled: AtomicBool,
     is_finished: AtomicBool,
 }
 
-pub(crate) fn run(orders: &str) -> Outcome {
-    let [is_bursting, is_at_full_speed, is_stalled, is_finished] = Default::default();
-    let (orders, report) = (serde_json::from_str(orders)?, Mutex::default());
-    let member = Box::leak(Box::new(Member {
-        orders,
-        report,
-        is_bursting,
-        is_at_full_speed,
-        is_stalled,
-        is_finished,
-    }));
-    let member = &*member;
-    if member.orders.scene.has_nodes() {
-        nodes::start(member)?
+pub(crate) fn run() -> Outcome {
+    let parent = Parent::connect()?;
+    let member: &Member = Box::leak(Box::new(Member::new(parent.recv()?)));
+    if member.config.scenario.has_nodes() {
+        nodes::start(member)?;
     } else {
-        sockets::start(member)?
+        sockets::start(member)?;
     }
-    member.spawn(|member| {
-        loop {
-            let heap = HEAP.stats();
-            let heap = heap.bytes_allocated.saturating_sub(heap.bytes_deallocated) as u64;
-            let report = Report { heap, ..mem::take(&mut member.report()) };
-            println!("{}", encode(&report));
-            thread::sleep(REPORT_EVERY);
-        }
-    });
-    for line in io::stdin().lines() {
-        match serde_json::from_str(&line?)? {
-            Command::Burst => member.is_bursting.store(true, Ordering::Relaxed),
-            Command::FullSpeed(on) => member.is_at_full_speed.store(on, Ordering::Relaxed),
-            Command::Stall(on) => member.is_stalled.store(on, Ordering::Relaxed),
+    member.spawn(Member::send_reports);
+    loop {
+        match parent.recv()? {
+            Command::Burst => member.is_burst_due.store(true, Ordering::Relaxed),
+            Command::FullSpeed => member.is_at_full_speed.store(true, Ordering::Relaxed),
+            Command::UsualPace => member.is_at_full_speed.store(false, Ordering::Relaxed),
+            Command::StopReading => member.is_stalled.store(true, Ordering::Relaxed),
+            Command::ResumeReading => member.is_stalled.store(false, Ordering::Relaxed),
             Command::Finish => member.is_finished.store(true, Ordering::Relaxed),
         }
     }
-    Ok(())
 }
 
 impl Member {
+    fn new(config: Config) -> Self {
+        Self {
+            config,
+            report: Mutex::default(),
+            is_burst_due: AtomicBool::new(false),
+            is_at_full_speed: AtomicBool::new(false),
+            is_stalled: AtomicBool::new(false),
+            is_finished: AtomicBool::new(false),
+        }
+    }
+
+    /// Runs `work` on a thread. If it fails, the process ends.
     fn spawn(&'static self, work: impl FnOnce(&'static Self) -> Outcome + Send + 'static) {
         thread::spawn(move || work(self).expect("no call fails"));
     }
@@ -86,21 +86,35 @@ impl Member {
         self.report.lock().expect("a panic ends the process")
     }
 
-    /// How many subscribers a publisher is to have for a topic before it starts.
-    fn awaited(&self, topic: Topics) -> usize {
-        let Orders { scene, waits, .. } = self.orders;
-        scene
-            .places(|role| waits && role.wants().is_some_and(|wanted| wanted.includes(topic)))
+    fn send_reports(&self) -> Outcome {
+        loop {
+            let stats = HEAP.stats();
+            let heap = stats.bytes_allocated.saturating_sub(stats.bytes_deallocated) as u64;
+            let report = Report { heap, ..mem::take(&mut self.report()) };
+            send_to_parent(&report)?;
+            thread::sleep(REPORT_INTERVAL);
+        }
+    }
+
+    /// How many subscribers of `topic` this publisher waits for before its first message.
+    fn awaited_subscribers(&self, topic: Topics) -> usize {
+        if !self.config.waits_for_subscribers {
+            return 0;
+        }
+        self.config
+            .scenario
+            .slots_where(|role| role.wants().is_some_and(|wanted| wanted.includes(topic)))
             .len()
     }
 
-    /// Sends until it is told to finish, and then keeps the publisher alive.
+    /// Sends until it is told to finish. It never returns after that, which keeps the caller's publisher open.
     fn publish(&self, mut send: impl FnMut(Stamp) -> Result<(), fanwire::Error>) -> Outcome {
         let mut sequence = 0;
         while !self.is_finished.load(Ordering::Relaxed) {
-            let is_burst = self.is_bursting.swap(false, Ordering::Relaxed);
-            for _ in 0..if is_burst { BURST } else { MESSAGES_A_TICK * self.orders.load } {
-                send(Stamp { publisher: self.orders.life, sequence, sent: now() })?;
+            let is_burst = self.is_burst_due.swap(false, Ordering::Relaxed);
+            let count = if is_burst { BURST } else { MESSAGES_PER_TICK * self.config.load };
+            for _ in 0..count {
+                send(Stamp { publisher: self.config.instance, sequence, sent: now() })?;
                 sequence += 1;
             }
             if !self.is_at_full_speed.load(Ordering::Relaxed) {
@@ -113,39 +127,46 @@ impl Member {
         }
     }
 
-    /// Takes down what a subscriber has received, and then holds it up if it is to stall.
-    fn note(&self, stream: Stream, item: Item) {
-        extend(&mut self.report(), Entry { stream, at: now(), item });
+    /// Records a message or a gap. While the subscriber is told to stall, this call does not return.
+    fn record(&self, stream: Stream, item: Item) {
+        add_entry(&mut self.report(), Entry { stream, at: now(), item });
         while self.is_stalled.load(Ordering::Relaxed) {
             thread::sleep(TICK);
         }
     }
 
-    fn note_message(&self, stream: Stream, stamp: Option<Stamp>) {
+    /// Records a message by its stamp. `None` stands for a message that has failed verification.
+    fn record_message(&self, stream: Stream, stamp: Option<Stamp>) {
         let stamp = stamp.expect("a message arrives as it was sent");
         let wanted = stream.topics.count(stamp.sequence..stamp.sequence + 1);
         assert!(wanted == 1, "{stamp:?} is not wanted");
-        self.note(stream, Item::Run { first: stamp, last: stamp, until: now() });
+        self.record(stream, Item::Messages { first: stamp, last: stamp, until: now() });
     }
 
-    fn note_event(&self, event: &impl Display, is_departure: bool) {
+    fn record_event(&self, event: &impl Display) {
+        self.report().events.push(event.to_string());
+    }
+
+    /// Records an event which says that a peer has gone.
+    fn record_departure(&self, event: &impl Display) {
         let mut report = self.report();
         report.events.push(event.to_string());
-        report.has_departure |= is_departure;
+        report.has_departure = true;
     }
 }
 
-/// Adds an entry, to its stream's last run if it is just what comes next there.
-fn extend(Report { entries, latest, .. }: &mut Report, entry: Entry) {
+/// Adds an entry to a report. A message that directly follows its stream's last entry extends that entry instead.
+fn add_entry(Report { entries, latest, .. }: &mut Report, entry: Entry) {
     let before = latest.get(&entry.stream).map(|&index| &mut entries[index]);
-    if let Some(Entry { item: Item::Run { last, until, .. }, .. }) = before
-        && let Item::Run { first: next, .. } = entry.item
+    if let Some(Entry { item: Item::Messages { last, until, .. }, .. }) = before
+        && let Item::Messages { first: next, .. } = entry.item
         && next.publisher == last.publisher
         && next.sequence > last.sequence
         && entry.stream.topics.count(last.sequence..next.sequence) == 1
-        && entry.at < *until + PAUSE
+        && entry.at < *until + NOTABLE_PAUSE
     {
-        (*last, *until) = (next, entry.at);
+        *last = next;
+        *until = entry.at;
     } else {
         latest.insert(entry.stream.clone(), entries.len());
         entries.push(entry);
@@ -155,24 +176,24 @@ fn extend(Report { entries, latest, .. }: &mut Report, entry: Entry) {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::talk::Source;
+    use crate::protocol::Source;
 
     #[test]
-    fn a_run_hides_no_hole_repeat_or_other_publisher() {
-        let runs = |messages: &[(u32, u64)]| {
+    fn merging_entries_hides_no_hole_repeat_or_other_publisher() {
+        let entries = |messages: &[(u32, u64)]| {
             let mut report = Report::default();
             for &(publisher, sequence) in messages {
-                let (at, source) = (Duration::ZERO, Source::Place(0));
+                let at = Duration::ZERO;
                 let stamp = Stamp { publisher, sequence, sent: at };
-                let item = Item::Run { first: stamp, last: stamp, until: at };
-                let stream = Stream { source, topics: Topics::Major };
-                extend(&mut report, Entry { stream, at, item });
+                let item = Item::Messages { first: stamp, last: stamp, until: at };
+                let stream = Stream { source: Source::Slot(0), topics: Topics::Major };
+                add_entry(&mut report, Entry { stream, at, item });
             }
             report.entries.len()
         };
-        assert_eq!(runs(&[(0, 12), (0, 13), (0, 21)]), 1);
+        assert_eq!(entries(&[(0, 12), (0, 13), (0, 21)]), 1);
         for next in [(0, 4), (0, 5), (0, 7), (1, 6)] {
-            assert_eq!(runs(&[(0, 5), next]), 2);
+            assert_eq!(entries(&[(0, 5), next]), 2);
         }
     }
 }

@@ -8,23 +8,23 @@ use fanwire::{
 use fanwire_broker::{Broker, BrokerOptions, Notice};
 
 use super::{Member, Outcome};
-use crate::message::Stamp;
-use crate::scene::{Role, Scene};
-use crate::talk::{HISTORY_BYTES, Item, Orders, Source, Stream};
+use crate::message::{node_value, verify_node_value};
+use crate::protocol::{Config, HISTORY_BYTES, Item, Source, Stream};
+use crate::scenario::{Role, Scenario};
 use crate::topics::Topics;
 
 const RECOVERY: Duration = Duration::from_secs(4);
 
 pub(super) fn start(member: &'static Member) -> Outcome {
-    let role = member.orders.scene.cast()[member.orders.place].role;
+    let role = member.config.role();
     if role == Role::Broker {
         return serve(member);
     }
-    let node = Node::with_options(options(&member.orders)?)?;
+    let node = Node::with_options(options(&member.config)?)?;
     let monitor = node.monitor()?;
     member.spawn(move |member| {
         while let Some(event) = monitor.recv() {
-            note_event(member, &event);
+            record_event(member, &event);
         }
         Ok(())
     });
@@ -35,8 +35,8 @@ pub(super) fn start(member: &'static Member) -> Outcome {
 }
 
 fn publish(member: &'static Member, node: Node) -> Outcome {
-    let major = match member.orders.scene {
-        Scene::Brokers => TopicOptions::new(),
+    let major = match member.config.scenario {
+        Scenario::Brokers => TopicOptions::new(),
         _ => TopicOptions::new().group("epgm://239.192.1.1:5555")?,
     };
     for topic in Topics::Major.node_topics() {
@@ -47,29 +47,35 @@ fn publish(member: &'static Member, node: Node) -> Outcome {
     }
     let hot = node.topic_handle(Topics::Hot.name())?;
     member.spawn(move |member| {
-        for topic in Topics::Both.node_topics() {
-            node.wait_for_subscribers(topic.name(), member.awaited(topic), Duration::MAX)?;
+        for topic in Topics::All.node_topics() {
+            node.wait_for_subscribers(
+                topic.name(),
+                member.awaited_subscribers(topic),
+                Duration::MAX,
+            )?;
         }
         member.publish(|stamp| match Topics::of_node(stamp.sequence) {
-            Topics::Hot => hot.publish(stamp.node_value()),
-            topic => node.publish(topic.name(), stamp.node_value()),
+            Topics::Hot => hot.publish(node_value(stamp)),
+            topic => node.publish(topic.name(), node_value(stamp)),
         })
     });
     Ok(())
 }
 
-/// The major topics are read in a loop, and all are taken by a callback.
+/// A subscriber of all topics receives by a callback, and any other by reading a receiver in a loop.
 fn subscribe(member: &'static Member, node: Node, wanted: Topics) -> Outcome {
     let filter = TopicFilter::prefix(wanted.name());
     let receiver = match wanted {
-        Topics::Both => {
-            node.notify(filter, move |delivery| note(member, wanted, &delivery))?;
+        Topics::All => {
+            node.notify(filter, move |delivery| record_delivery(member, wanted, &delivery))?;
             node.default_receiver()?
         }
         _ => node.receiver(filter)?,
     };
     member.spawn(move |member| {
-        receiver.for_each(|delivery| note(member, wanted, &delivery));
+        for delivery in receiver {
+            record_delivery(member, wanted, &delivery);
+        }
         Err(format!("{node:?} has ended a subscription").into())
     });
     Ok(())
@@ -77,52 +83,61 @@ fn subscribe(member: &'static Member, node: Node, wanted: Topics) -> Outcome {
 
 fn serve(member: &'static Member) -> Outcome {
     let mut broker = Broker::new(&BrokerOptions::default().queue_bytes(HISTORY_BYTES / 2)?)?;
-    broker.bind(&endpoint(&member.orders, member.orders.place).parse()?)?;
+    broker.bind(&endpoint(&member.config, member.config.slot).parse()?)?;
     member.spawn(move |member| {
         loop {
             broker.run_for(Duration::from_secs(1), &mut |notice| match notice {
-                Notice::Event(event) => note_event(member, &event),
-                Notice::Trouble(text) => member.note_event(&text, false),
+                Notice::Event(event) => record_event(member, &event),
+                Notice::Trouble(text) => member.record_event(&text),
             })?;
         }
     });
     Ok(())
 }
 
-/// A publisher that is given up leaves a coarse gap with no count, which explains no loss on any single topic.
-/// Any other coarse gap fails here, since no scene reaches the limits that allow one.
-fn note(member: &Member, wanted: Topics, delivery: &Delivery) {
-    let topics = Topics::named(delivery.topic()).filter(|&topic| wanted.includes(topic));
-    let is_last_gap = matches!(delivery, Delivery::Gap(gap) if gap.is_coarse() && gap.lost() == 0);
-    let topics = topics.or(is_last_gap.then_some(wanted));
-    let topics = topics.unwrap_or_else(|| panic!("{delivery:?} is on no topic that is wanted"));
+/// Records a message or a gap.
+///
+/// When a node gives a publisher up, it reports a coarse gap with no count. That gap explains no loss on any
+/// single topic. Any other coarse gap is a failure, since no scenario reaches the limits that allow one.
+fn record_delivery(member: &Member, wanted: Topics, delivery: &Delivery) {
+    let is_final_gap = matches!(delivery, Delivery::Gap(gap) if gap.is_coarse() && gap.lost() == 0);
+    let topics = match Topics::named(delivery.topic()) {
+        Some(topic) if wanted.includes(topic) => topic,
+        _ if is_final_gap => wanted,
+        _ => panic!("{delivery:?} is on no topic that is wanted"),
+    };
     let stream = |publisher: NodeId| Stream { source: Source::Node(publisher.into()), topics };
     match delivery {
         Delivery::Message(message) => {
-            let stamp = Stamp::of_value(message.topic(), message.sequence(), message.value());
-            member.note_message(stream(message.publisher()), stamp)
+            let stamp = verify_node_value(message.topic(), message.sequence(), message.value());
+            member.record_message(stream(message.publisher()), stamp)
         }
-        Delivery::Gap(gap) if gap.is_open() => member.note(stream(gap.publisher()), Item::Unknown),
-        Delivery::Gap(gap) => member.note(stream(gap.publisher()), Item::Exact(gap.lost())),
+        Delivery::Gap(gap) if gap.is_open() => {
+            member.record(stream(gap.publisher()), Item::UnknownGap)
+        }
+        Delivery::Gap(gap) => member.record(stream(gap.publisher()), Item::ExactGap(gap.lost())),
     }
 }
 
-fn note_event(member: &Member, event: &NodeEvent) {
-    member
-        .note_event(event, matches!(event, NodeEvent::Left { .. } | NodeEvent::BrokerDown { .. }));
+fn record_event(member: &Member, event: &NodeEvent) {
+    match event {
+        NodeEvent::Left { .. } | NodeEvent::BrokerDown { .. } => member.record_departure(event),
+        _ => member.record_event(event),
+    }
 }
 
-fn options(orders: &Orders) -> Result<NodeOptions, Error> {
-    let (scene, bytes) = (orders.scene, HISTORY_BYTES * orders.load as usize);
-    let options = NodeOptions::new("soak")?.name(&scene.name_of(orders.place))?;
+fn options(config: &Config) -> Result<NodeOptions, Error> {
+    let scenario = config.scenario;
+    let bytes = HISTORY_BYTES * config.load as usize;
+    let options = NodeOptions::new("soak")?.name(&scenario.name_of(config.slot))?;
     let options = options.history_bytes(bytes)?.queue_bytes(bytes)?.recovery(RECOVERY)?;
-    if scene == Scene::MeshKey {
+    if scenario == Scenario::MeshKey {
         return Ok(options.key(SharedKey::from_bytes([3; 32])));
     }
-    let mut brokers = scene.places(|role| role == Role::Broker).into_iter();
-    brokers.try_fold(options, |options, place| options.broker(endpoint(orders, place)))
+    let mut brokers = scenario.slots_where(|role| role == Role::Broker).into_iter();
+    brokers.try_fold(options, |options, slot| options.broker(endpoint(config, slot)))
 }
 
-fn endpoint(orders: &Orders, broker: usize) -> String {
-    format!("tcp://{}:7500", orders.addresses[broker])
+fn endpoint(config: &Config, broker: usize) -> String {
+    format!("tcp://{}:7500", config.addresses[broker])
 }

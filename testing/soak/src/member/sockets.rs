@@ -9,72 +9,88 @@ use fanwire::{
 };
 
 use super::{Member, Outcome};
-use crate::message::Stamp;
-use crate::scene::{Role, Scene};
-use crate::talk::{Item, Orders, Source, Stream};
+use crate::message::{socket_parts, verify_socket_parts};
+use crate::protocol::{Config, Item, Source, Stream};
+use crate::scenario::{Role, Scenario};
 use crate::topics::Topics;
 
-/// Small enough to be overflowed, and for memory to level off early.
+/// The queues are small, so that a burst overflows them and memory levels off early in a run.
 const QUEUE_BYTES: usize = 1 << 20;
 const WINDOW_BYTES: usize = 4 << 20;
 const RECOVERY: Duration = Duration::from_secs(4);
 
-/// Who a subscriber's peers are and were.
+/// The slots of the two proxies in [`Scenario::Proxy`]. The publisher sends to the first, and the subscribers
+/// receive from the second.
+const FIRST_PROXY: usize = 1;
+const SECOND_PROXY: usize = 2;
+
+/// Which end of a stream a socket is.
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum Side {
+    Sending,
+    Receiving,
+}
+
+/// Maps a subscriber's present and past peers to the streams that they carry.
 #[derive(Debug)]
 struct Peers {
-    orders: &'static Orders,
+    config: &'static Config,
     topics: Topics,
     monitor: Monitor,
-    /// The place of the publisher whose messages each peer brings.
-    places: BTreeMap<PeerId, usize>,
+    /// For each peer, the slot of the publisher whose messages it carries.
+    slots: BTreeMap<PeerId, usize>,
 }
 
 pub(super) fn start(member: &'static Member) -> Outcome {
-    let role = member.orders.scene.cast()[member.orders.place].role;
+    let role = member.config.role();
     if let Some(topics) = role.wants() {
         subscribe(member, topics)?;
     }
     match role {
-        Role::Publisher | Role::Both => publish(member),
+        Role::Publisher | Role::PublisherAndSubscriber => publish(member),
         Role::Proxy => forward(member),
         _ => Ok(()),
     }
 }
 
 fn publish(member: &'static Member) -> Outcome {
-    let orders @ &Orders { scene, place, .. } = &member.orders;
-    let mut publisher = Publisher::with_options(options(orders, true)?)?;
+    let config @ &Config { scenario, slot, .. } = &member.config;
+    let mut publisher = Publisher::with_options(options(config, Side::Sending)?)?;
     watch(member, publisher.monitor()?);
-    match scene {
-        Scene::Ipc => {
-            for subscriber in scene.places(Role::subscribes) {
-                publisher.connect(endpoint(orders, place, subscriber))?;
+    match scenario {
+        Scenario::Ipc => {
+            for subscriber in scenario.slots_where(Role::subscribes) {
+                publisher.connect(endpoint(config, slot, subscriber))?;
             }
         }
-        Scene::Proxy => publisher.connect(proxy_input(orders))?,
-        _ => drop(publisher.bind(endpoint(orders, place, place))?),
+        Scenario::Proxy => publisher.connect(proxy_input(config))?,
+        _ => {
+            publisher.bind(endpoint(config, slot, slot))?;
+        }
     }
     member.spawn(move |member| {
         // A proxy counts as one subscriber, however many it has.
-        let most = if scene == Scene::Proxy { 1 } else { usize::MAX };
-        let awaited = member.awaited(Topics::Major).min(most);
+        let most = if scenario == Scenario::Proxy { 1 } else { usize::MAX };
+        let awaited = member.awaited_subscribers(Topics::Major).min(most);
         publisher.wait_for_subscribers(Topics::Major.name(), awaited, Duration::MAX)?;
-        member.publish(|stamp| publisher.send(Multipart(&stamp.parts())))
+        member.publish(|stamp| publisher.send(Multipart(&socket_parts(stamp))))
     });
     Ok(())
 }
 
 fn subscribe(member: &'static Member, topics: Topics) -> Outcome {
-    let orders @ &Orders { scene, place, .. } = &member.orders;
-    let mut subscriber = Subscriber::with_options(options(orders, false)?)?;
+    let config @ &Config { scenario, slot, .. } = &member.config;
+    let mut subscriber = Subscriber::with_options(options(config, Side::Receiving)?)?;
     let mut peers =
-        Peers { orders, topics, monitor: subscriber.monitor()?, places: BTreeMap::new() };
+        Peers { config, topics, monitor: subscriber.monitor()?, slots: BTreeMap::new() };
     watch(member, subscriber.monitor()?);
     subscriber.subscribe(topics.name())?;
-    for publisher in scene.places(Role::publishes) {
-        match endpoint(orders, publisher, place) {
-            endpoint if scene == Scene::Ipc => drop(subscriber.bind(endpoint)?),
-            endpoint => subscriber.connect(endpoint)?,
+    for publisher in scenario.slots_where(Role::publishes) {
+        let endpoint = endpoint(config, publisher, slot);
+        if scenario == Scenario::Ipc {
+            subscriber.bind(endpoint)?;
+        } else {
+            subscriber.connect(endpoint)?;
         }
     }
     member.spawn(move |member| {
@@ -82,9 +98,9 @@ fn subscribe(member: &'static Member, topics: Topics) -> Outcome {
             match subscriber.recv()? {
                 Received::Message(message) => {
                     let stream = peers.stream(message.peer());
-                    member.note_message(stream, Stamp::of_parts(message.parts()))
+                    member.record_message(stream, verify_socket_parts(message.parts()))
                 }
-                Received::Gap(gap) => member.note(peers.stream(gap.peer()), item(gap)),
+                Received::Gap(gap) => member.record(peers.stream(gap.peer()), item(gap)),
             }
         }
     });
@@ -92,38 +108,39 @@ fn subscribe(member: &'static Member, topics: Topics) -> Outcome {
 }
 
 impl Peers {
-    /// Reads events until the peer is known.
+    /// The stream that a peer carries. For a new peer, it reads the monitor's events to learn who that is.
     fn stream(&mut self, id: PeerId) -> Stream {
-        while !self.places.contains_key(&id) {
-            let event = self.monitor.try_recv().expect("events go before messages");
+        while !self.slots.contains_key(&id) {
+            let event = self.monitor.try_recv().expect("a peer's event comes before its messages");
             if let Event::Connected { peer, .. } = event {
-                self.places.insert(peer.id, origin(self.orders, &peer));
+                self.slots.insert(peer.id, origin(self.config, &peer));
             }
         }
-        Stream { source: Source::Place(self.places[&id]), topics: self.topics }
+        Stream { source: Source::Slot(self.slots[&id]), topics: self.topics }
     }
 }
 
 fn item(gap: Gap) -> Item {
     match gap.lost() {
-        Some(lost) if gap.is_upper_bound() => Item::AtMost(lost),
-        Some(lost) => Item::Exact(lost),
-        None => Item::Unknown,
+        Some(lost) if gap.is_upper_bound() => Item::BoundedGap(lost),
+        Some(lost) => Item::ExactGap(lost),
+        None => Item::UnknownGap,
     }
 }
 
-/// The first proxy binds both sides, and the second connects to it.
+/// Runs a proxy. The first proxy binds both of its sides, and the second connects its input to the first.
 fn forward(member: &'static Member) -> Outcome {
-    let orders = &member.orders;
-    let input = XSubscriber::with_options(options(orders, false)?)?;
-    let output = XPublisher::with_options(options(orders, true)?)?;
+    let config = &member.config;
+    let input = XSubscriber::with_options(options(config, Side::Receiving)?)?;
+    let output = XPublisher::with_options(options(config, Side::Sending)?)?;
     watch(member, input.monitor()?);
     watch(member, output.monitor()?);
-    match orders.place {
-        1 => drop(input.bind(proxy_input(orders))?),
-        _ => input.connect(tcp(orders, 1))?,
+    if config.slot == FIRST_PROXY {
+        input.bind(proxy_input(config))?;
+    } else {
+        input.connect(tcp(config, FIRST_PROXY))?;
     }
-    output.bind(tcp(orders, orders.place))?;
+    output.bind(tcp(config, config.slot))?;
     member.spawn(|_| Ok(Proxy::new(input, output).run()?));
     Ok(())
 }
@@ -131,52 +148,63 @@ fn forward(member: &'static Member) -> Outcome {
 fn watch(member: &'static Member, monitor: Monitor) {
     member.spawn(move |member| {
         while let Some(event) = monitor.recv() {
-            member.note_event(&event, matches!(event, Event::Disconnected { .. }));
+            match event {
+                Event::Disconnected { .. } => member.record_departure(&event),
+                _ => member.record_event(&event),
+            }
         }
         Ok(())
     });
 }
 
-fn options(orders: &Orders, is_sender: bool) -> Result<Options, Error> {
+fn options(config: &Config, side: Side) -> Result<Options, Error> {
     let options = Options::new().queue_bytes(QUEUE_BYTES)?;
     let options = options.recovery_bytes(WINDOW_BYTES)?.recovery(RECOVERY)?;
     let [server, client] = [1, 2].map(|byte| KeyPair::from_secret([byte; 32]));
-    Ok(match orders.scene {
-        Scene::Ipc => options.overflow(Overflow::DropOldest),
-        Scene::Curve if is_sender => options.overflow(Overflow::Block).curve_key(&server),
-        Scene::Curve => options.curve_key(&client).curve_server_key(server.public())?,
-        Scene::EpgmKey => options.key(SharedKey::from_bytes([3; 32])).peer_repair(!is_sender),
-        Scene::Pgm => options.overflow(Overflow::Block),
+    Ok(match config.scenario {
+        Scenario::Ipc => options.overflow(Overflow::DropOldest),
+        Scenario::Curve if side == Side::Sending => {
+            options.overflow(Overflow::Block).curve_key(&server)
+        }
+        Scenario::Curve => options.curve_key(&client).curve_server_key(server.public())?,
+        Scenario::EpgmKey => {
+            options.key(SharedKey::from_bytes([3; 32])).peer_repair(side == Side::Receiving)
+        }
+        Scenario::Pgm => options.overflow(Overflow::Block),
         _ => options,
     })
 }
 
 /// Where a subscriber gets a publisher's messages.
-fn endpoint(orders: &Orders, publisher: usize, subscriber: usize) -> String {
-    match orders.scene {
-        Scene::Ipc => format!("ipc:///run/soak-{publisher}-{subscriber}"),
-        Scene::Inproc => "inproc://soak".into(),
-        Scene::Shm => format!("shm://soak-{publisher}"),
-        Scene::Epgm | Scene::EpgmKey => "epgm://eth0;239.192.1.1:5555".into(),
-        Scene::Pgm => "pgm://eth0;239.192.1.1:5555".into(),
-        Scene::Proxy => tcp(orders, 2),
-        _ => tcp(orders, publisher),
+fn endpoint(config: &Config, publisher: usize, subscriber: usize) -> String {
+    match config.scenario {
+        Scenario::Ipc => format!("ipc:///run/soak-{publisher}-{subscriber}"),
+        Scenario::Inproc => "inproc://soak".into(),
+        Scenario::Shm => format!("shm://soak-{publisher}"),
+        Scenario::Epgm | Scenario::EpgmKey => "epgm://eth0;239.192.1.1:5555".into(),
+        Scenario::Pgm => "pgm://eth0;239.192.1.1:5555".into(),
+        Scenario::Proxy => tcp(config, SECOND_PROXY),
+        _ => tcp(config, publisher),
     }
 }
 
-fn tcp(orders: &Orders, place: usize) -> String {
-    format!("tcp://{}:5555", orders.addresses[place])
+fn tcp(config: &Config, slot: usize) -> String {
+    format!("tcp://{}:5555", config.addresses[slot])
 }
 
-fn proxy_input(orders: &Orders) -> String {
-    format!("tcp://{}:5556", orders.addresses[1])
+fn proxy_input(config: &Config) -> String {
+    format!("tcp://{}:5556", config.addresses[FIRST_PROXY])
 }
 
-/// The place of the publisher whose messages a subscriber's peer brings.
-fn origin(orders: &Orders, peer: &PeerStats) -> usize {
-    let is_origin = |&place: &usize| match orders.scene.is_multicast() {
-        true => peer.address.starts_with(&format!("{} ", orders.addresses[place])),
-        false => peer.endpoint.to_string() == endpoint(orders, place, orders.place),
+/// The slot of the publisher whose messages a subscriber's peer carries.
+fn origin(config: &Config, peer: &PeerStats) -> usize {
+    let is_origin = |&slot: &usize| {
+        if config.scenario.is_multicast() {
+            peer.address.starts_with(&format!("{} ", config.addresses[slot]))
+        } else {
+            peer.endpoint.to_string() == endpoint(config, slot, config.slot)
+        }
     };
-    orders.scene.places(Role::publishes).into_iter().find(is_origin).expect("peers are of the cast")
+    let mut publishers = config.scenario.slots_where(Role::publishes).into_iter();
+    publishers.find(is_origin).expect("every peer is a member of the scenario")
 }

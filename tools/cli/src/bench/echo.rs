@@ -1,59 +1,78 @@
 //! Round trips of messages with no topic, on plain sockets. One end sends each message back.
 
+use std::ops::ControlFlow;
 use std::time::{Duration, Instant};
 
 use fanwire::{Endpoint, Error, Message, Options, Publisher, Received, Subscriber};
+use fanwire_workload::numbered::{AtStart, Position};
 
-use super::stream::{END, SILENCE, has_stamp, stamp};
+use super::stream::{END, SILENCE};
 use crate::failure::{Failure, Outcome};
 use crate::stop::{GLANCE, Stop};
 
-/// Sent until it comes back, which shows that both directions work. It has three parts.
+/// The greeting, which is sent until it comes back. That shows that both directions work.
 const HELLO: (&str, &str, &str) = ("", "", "hello");
 
-/// One end's two sockets.
-pub(super) struct End {
+/// What came back while a round trip was being timed.
+#[derive(Debug, Clone, Copy)]
+enum Reply {
+    Echo,
+    /// The echo of a greeting that was repeated before the first one came back.
+    LateGreeting,
+    Wrong,
+}
+
+/// The two sockets at one end of the round trips.
+pub(super) struct SocketPair {
     publisher: Publisher,
     subscriber: Subscriber,
     stop: &'static Stop,
 }
 
-impl End {
+impl SocketPair {
     pub(super) fn new(options: &Options, stop: &'static Stop) -> Outcome<Self> {
         let mut subscriber = Subscriber::with_options(options.clone())?;
         subscriber.subscribe("")?;
         Ok(Self { publisher: Publisher::with_options(options.clone())?, subscriber, stop })
     }
 
-    pub(super) fn connect(&self, there: &Endpoint, back: &Endpoint) -> Outcome {
-        self.subscriber.connect(there)?;
-        Ok(self.publisher.connect(back)?)
+    pub(super) fn connect(&self, requests: &Endpoint, replies: &Endpoint) -> Outcome {
+        self.subscriber.connect(requests)?;
+        Ok(self.publisher.connect(replies)?)
     }
 
-    /// Binds both directions, and returns the endpoints without their wildcards.
-    pub(super) fn bind(&self, there: &Endpoint, back: &Endpoint) -> Outcome<(Endpoint, Endpoint)> {
-        Ok((self.publisher.bind(there)?, self.subscriber.bind(back)?))
+    /// Binds both directions, and returns the endpoints with their wildcards filled in.
+    pub(super) fn bind(
+        &self,
+        requests: &Endpoint,
+        replies: &Endpoint,
+    ) -> Outcome<(Endpoint, Endpoint)> {
+        Ok((self.publisher.bind(requests)?, self.subscriber.bind(replies)?))
     }
 
     pub(super) fn into_sockets(self) -> (Publisher, Subscriber) {
         (self.publisher, self.subscriber)
     }
 
-    pub(super) fn echo(&mut self, mut patience: Duration) -> Outcome {
-        let answer = |message: Message<'_>, publisher: &mut Publisher| match message.parts().count()
-        {
-            2 => Ok(false),
-            _ => publisher.send(message).map(|()| true),
+    /// Sends each message back until the other end finishes. The first must come within `timeout`.
+    pub(super) fn echo(&mut self, mut timeout: Duration) -> Outcome {
+        let answer = |message: Message<'_>, publisher: &mut Publisher| {
+            let is_end = message.parts().count() == 2;
+            if is_end {
+                return Ok(ControlFlow::Break(()));
+            }
+            publisher.send(message).map(ControlFlow::Continue)
         };
-        while self.next(patience, answer)?.ok_or_else(silence)?? {
-            patience = SILENCE;
+        while self.next(timeout, answer)?.ok_or_else(silence)??.is_continue() {
+            timeout = SILENCE;
         }
         Ok(())
     }
 
-    pub(super) fn greet(&mut self, patience: Duration) -> Outcome {
+    /// Returns once the other end has echoed a greeting.
+    pub(super) fn greet(&mut self, timeout: Duration) -> Outcome {
         let start = Instant::now();
-        while start.elapsed() < patience {
+        while start.elapsed() < timeout {
             self.publisher.send(HELLO)?;
             if self.next(GLANCE, |_, _| ())?.is_some() {
                 return Ok(());
@@ -64,24 +83,27 @@ impl End {
 
     /// Sends `ping` with this number in it, and returns how long it took to come back.
     pub(super) fn round_trip(&mut self, ping: &mut [u8], number: u64) -> Outcome<Duration> {
-        stamp(ping, number);
-        // It gives `None` for a late echo of the greeting.
-        let check = |echo: Message<'_>, _: &mut Publisher| {
-            echo.part(1)
-                .is_none()
-                .then(|| echo.first().len() == ping.len() && has_stamp(echo.first(), number))
+        AtStart::write(ping, number);
+        let classify = |reply: Message<'_>, _: &mut Publisher| {
+            if reply.part(1).is_some() {
+                Reply::LateGreeting
+            } else if reply.first().len() == ping.len() && AtStart::holds(reply.first(), number) {
+                Reply::Echo
+            } else {
+                Reply::Wrong
+            }
         };
         let sent = Instant::now();
         self.publisher.send(&*ping)?;
         loop {
-            match self.next(SILENCE, check)?.ok_or_else(silence)? {
-                Some(true) => return Ok(sent.elapsed()),
-                Some(false) => {
+            match self.next(SILENCE, classify)?.ok_or_else(silence)? {
+                Reply::Echo => return Ok(sent.elapsed()),
+                Reply::Wrong => {
                     return Err(Failure::Runtime(
                         "a wrong message came back; is another program using the endpoint?".into(),
                     ));
                 }
-                None => {}
+                Reply::LateGreeting => {}
             }
         }
     }
@@ -91,14 +113,14 @@ impl End {
         Ok(self.publisher.send(END)?)
     }
 
-    /// Shows the next message to `read`, unless `patience` runs out first.
+    /// Passes the next message to `read`, or returns `None` if `timeout` passes first.
     fn next<T>(
         &mut self,
-        patience: Duration,
+        timeout: Duration,
         read: impl FnOnce(Message<'_>, &mut Publisher) -> T,
     ) -> Outcome<Option<T>> {
         let mut waited = Duration::ZERO;
-        while waited < patience {
+        while waited < timeout {
             self.stop.check()?;
             match self.subscriber.recv_timeout(GLANCE) {
                 Ok(Received::Message(message)) => {

@@ -8,8 +8,8 @@ use fanwire::{Endpoint, TopicFilter};
 use hdrhistogram::Histogram;
 use serde_json::json;
 
-use super::echo::End;
-use super::partner::{self, Briefing, Partner};
+use super::echo::SocketPair;
+use super::partner::{self, Partner, Rendezvous};
 use super::setup::{Flags, Nodes, Role, Route, Setup, Sockets};
 use super::stream::SILENCE;
 use super::topics::{Exchange, ReceiveTopics, SendTopics};
@@ -45,10 +45,10 @@ impl Latency {
         let setup = &self.flags.setup()?;
         match (&setup.route, setup.role) {
             (Route::Sockets(sockets), Some(Role::Sub)) => {
-                let end = End::new(&sockets.options, stop)?;
+                let end = SocketPair::new(&sockets.options, stop)?;
                 end.connect(&sockets.endpoint, &self.reply_endpoint(setup, sockets)?)?;
-                partner::announce(setup.briefing.as_ref())?;
-                answer_on_sockets(end, sockets, setup.patience(), stop)
+                partner::announce(setup.rendezvous.as_ref())?;
+                answer_on_sockets(end, sockets, setup.start_timeout(), stop)
             }
             (Route::Sockets(sockets), _) => {
                 report(setup, &self.time_sockets(setup, sockets, stop)?)
@@ -69,22 +69,24 @@ impl Latency {
         sockets: &Sockets,
         stop: &'static Stop,
     ) -> Outcome<Histogram<u64>> {
-        let mut end = End::new(&sockets.options, stop)?;
-        let (there, back) = end.bind(&sockets.endpoint, &self.reply_endpoint(setup, sockets)?)?;
+        let mut end = SocketPair::new(&sockets.options, stop)?;
+        let (requests, replies) =
+            end.bind(&sockets.endpoint, &self.reply_endpoint(setup, sockets)?)?;
         let _partner = match setup.role {
             Some(_) => {
-                notice!("waiting for the other end on {there} and {back}");
+                notice!("waiting for the other end on {requests} and {replies}");
                 None
             }
             None if sockets.is_inproc() => {
-                let (other, sockets) = (End::new(&sockets.options, stop)?, sockets.clone());
-                other.connect(&there, &back)?;
+                let other = SocketPair::new(&sockets.options, stop)?;
+                other.connect(&requests, &replies)?;
+                let sockets = sockets.clone();
                 spawn(move || answer_on_sockets(other, &sockets, SILENCE, stop))?;
                 None
             }
-            None => Some(Partner::start(&Briefing::Sockets {
-                endpoint: there.to_string(),
-                reply_endpoint: Some(back.to_string()),
+            None => Some(Partner::start(&Rendezvous::Sockets {
+                endpoint: requests.to_string(),
+                reply_endpoint: Some(replies.to_string()),
             })?),
         };
         if let Some(topics) = &sockets.topics {
@@ -92,29 +94,29 @@ impl Latency {
             let exchange = Exchange::new(publisher, topics, subscriber, &topics.replies()?, stop);
             return time_topics(setup, exchange);
         }
-        end.greet(setup.patience())?;
+        end.greet(setup.start_timeout())?;
         let mut ping = vec![0; setup.size];
         let nanoseconds = time(setup.duration, |number| end.round_trip(&mut ping, number))?;
-        end.finish().map(|()| nanoseconds)
+        end.finish()?;
+        Ok(nanoseconds)
     }
 
     fn reply_endpoint(&self, setup: &Setup, sockets: &Sockets) -> Outcome<Endpoint> {
-        if let Some(Briefing::Sockets { reply_endpoint: Some(bound), .. }) = &setup.briefing {
+        if let Some(Rendezvous::Sockets { reply_endpoint: Some(bound), .. }) = &setup.rendezvous {
             return Ok(bound.parse()?);
         }
-        let there = sockets.endpoint.as_ref();
-        let text = match (&self.reply_endpoint, there.rsplit_once(':')) {
-            (Some(given), _) => return Ok(given.clone()),
-            _ if there.ends_with('*') => there.into(),
-            (_, Some((host, _))) if there.starts_with("tcp:") && setup.role.is_none() => {
-                format!("{host}:*")
+        if let Some(given) = &self.reply_endpoint {
+            return Ok(given.clone());
+        }
+        let requests = &sockets.endpoint;
+        let scheme = requests.scheme();
+        let text = match requests.address().rsplit_once(':') {
+            _ if requests.address().ends_with('*') => requests.to_string(),
+            Some((host, _)) if scheme == "tcp" && setup.role.is_none() => format!("tcp://{host}:*"),
+            Some((host, port)) if scheme == "tcp" || requests.is_multicast() => {
+                format!("{scheme}://{host}:{}", port.parse::<u32>().unwrap_or_default() + 1)
             }
-            (_, Some((host, port)))
-                if there.starts_with("tcp:") || sockets.endpoint.is_multicast() =>
-            {
-                format!("{host}:{}", port.parse::<u32>().unwrap_or_default() + 1)
-            }
-            _ => format!("{there}.reply"),
+            _ => format!("{requests}.reply"),
         };
         text.parse().map_err(|error| Failure::Usage(format!("{error}; give --reply-endpoint")))
     }
@@ -130,19 +132,23 @@ fn time_nodes(setup: &Setup, nodes: &Nodes, stop: &'static Stop) -> Outcome<Hist
             notice!("waiting for the other end on {}", pings.prefix());
             None
         }
-        None => Some(Partner::start(&Briefing::for_node(&node, pings.prefix())?)?),
+        None => Some(Partner::start(&Rendezvous::for_node(&node, pings.prefix())?)?),
     };
     let nanoseconds = time_topics(setup, Exchange::new(node, pings, receiver, replies, stop))?;
-    partner.map_or(Ok(()), Partner::finish).map(|()| nanoseconds)
+    if let Some(partner) = partner {
+        partner.finish()?;
+    }
+    Ok(nanoseconds)
 }
 
 fn time_topics(
     setup: &Setup,
     mut exchange: Exchange<impl SendTopics, impl ReceiveTopics>,
 ) -> Outcome<Histogram<u64>> {
-    exchange.await_other_end(setup.patience())?;
+    exchange.await_other_end(setup.start_timeout())?;
     let nanoseconds = time(setup.duration, |_| exchange.round_trip())?;
-    exchange.finish().map(|()| nanoseconds)
+    exchange.finish()?;
+    Ok(nanoseconds)
 }
 
 /// Warms up, and then records round trips for `duration`. Each call of `round_trip` gets its own number.
@@ -164,14 +170,14 @@ fn time(
 }
 
 fn answer_on_sockets(
-    mut end: End,
+    mut end: SocketPair,
     sockets: &Sockets,
-    patience: Duration,
+    timeout: Duration,
     stop: &'static Stop,
 ) -> Outcome {
-    let Some(pings) = &sockets.topics else { return end.echo(patience) };
+    let Some(pings) = &sockets.topics else { return end.echo(timeout) };
     let (publisher, subscriber) = end.into_sockets();
-    Exchange::new(publisher, &pings.replies()?, subscriber, pings, stop).answer(patience)
+    Exchange::new(publisher, &pings.replies()?, subscriber, pings, stop).answer(timeout)
 }
 
 fn answer_on_node(setup: &Setup, nodes: &Nodes, stop: &'static Stop) -> Outcome {
@@ -179,23 +185,29 @@ fn answer_on_node(setup: &Setup, nodes: &Nodes, stop: &'static Stop) -> Outcome 
     let node = join_quietly(nodes.options.clone())?;
     replies.register(&node)?;
     let receiver = node.receiver(TopicFilter::prefix(pings.prefix()))?;
-    partner::announce(setup.briefing.as_ref())?;
-    Exchange::new(node, replies, receiver, pings, stop).answer(setup.patience())
+    partner::announce(setup.rendezvous.as_ref())?;
+    Exchange::new(node, replies, receiver, pings, stop).answer(setup.start_timeout())
 }
 
 fn report(setup: &Setup, nanoseconds: &Histogram<u64>) -> Outcome {
     let [p50, p99, p999] =
         [0.5, 0.99, 0.999].map(|quantile| nanoseconds.value_at_quantile(quantile) as f64 / 1e3);
-    let (count, size, mut out) = (nanoseconds.len(), setup.size, io::stdout());
-    let (topics, messages) = (setup.topic_count(), setup.describe_messages());
-    Ok(match setup.json {
-        true => output::write_json(
-            &mut out,
-            &json!({ "p50_us": p50, "p99_us": p99, "p999_us": p999, "round_trips": count, "size": size, "topics": topics }),
-        ),
-        false => writeln!(
-            out,
-            "{count} round trips of {messages}: p50 {p50:.1} µs, p99 {p99:.1} µs, p99.9 {p999:.1} µs"
-        ),
-    }?)
+    let (count, size) = (nanoseconds.len(), setup.size);
+    let mut out = io::stdout();
+    if setup.json {
+        let result = json!({
+            "p50_us": p50,
+            "p99_us": p99,
+            "p999_us": p999,
+            "round_trips": count,
+            "size": size,
+            "topics": setup.topic_count(),
+        });
+        return Ok(output::write_json(&mut out, &result)?);
+    }
+    let messages = setup.describe_messages();
+    Ok(writeln!(
+        out,
+        "{count} round trips of {messages}: p50 {p50:.1} µs, p99 {p99:.1} µs, p99.9 {p999:.1} µs"
+    )?)
 }

@@ -5,6 +5,7 @@ mod latency;
 mod partner;
 mod report;
 mod setup;
+mod spawn;
 pub(crate) mod stream;
 mod throughput;
 mod topics;

@@ -1,80 +1,70 @@
 //! The other end of a measurement, as a child process.
 
-use std::env;
-use std::io::{self, BufRead, BufReader, Write};
 use std::net::SocketAddr;
-use std::process::{Child, ChildStdout, Command, Stdio};
+use std::process::Command;
+use std::time::Duration;
+use std::{env, io};
 
 use fanwire::Node;
+use fanwire_workload::worker::{RecvError, Stderr, Worker, announce_ready};
+use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
+use super::spawn::spawn_worker;
 use crate::failure::{Failure, Outcome};
 
-const READY: &str = "ready\n";
+/// The `sub` end, which the `pub` end has started. Dropping it kills the process.
+///
+/// If it fails, it says why on the standard error that both ends share.
+pub(super) struct Partner(Worker);
 
-/// It is killed when dropped.
-pub(super) struct Partner {
-    child: Child,
-    output: BufReader<ChildStdout>,
-}
-
-/// Where a partner meets the end that has started it, which its flags alone do not say.
+/// Where a partner finds the end that has started it. The flags alone do not say that.
 #[derive(Debug, Clone, Serialize, Deserialize)]
-pub(super) enum Briefing {
+pub(super) enum Rendezvous {
     /// The endpoints as they were bound, with no wildcards.
     Sockets { endpoint: String, reply_endpoint: Option<String> },
     /// The prefix of this run's topics and, in the mesh, the address of the first end's node.
     Nodes { prefix: String, seed: Option<SocketAddr> },
 }
 
-impl Briefing {
+impl Rendezvous {
     pub(super) fn for_node(node: &Node, prefix: &str) -> Outcome<Self> {
         Ok(Self::Nodes { prefix: prefix.into(), seed: node.info()?.addresses.first().copied() })
     }
 }
 
 impl Partner {
-    /// Starts this command again as the `sub` end, and returns once that is listening.
-    pub(super) fn start(briefing: &Briefing) -> Outcome<Self> {
-        let briefing = serde_json::to_string(briefing).expect("a briefing is plain data");
+    /// Starts this command again as the `sub` end, and returns once that has subscribed.
+    pub(super) fn start(rendezvous: &Rendezvous) -> Outcome<Self> {
+        let rendezvous = serde_json::to_string(rendezvous).expect("a rendezvous is plain data");
         let mut command = Command::new(env::current_exe()?);
         // The flag goes after `bench` and the measurement's name.
-        command.args(env::args_os().skip(1).take(2)).args(["--partner", &briefing]);
+        command.args(env::args_os().skip(1).take(2)).args(["--partner", &rendezvous]);
         command.args(env::args_os().skip(3));
-        let mut child = command.stdin(Stdio::null()).stdout(Stdio::piped()).spawn()?;
-        let output = BufReader::new(child.stdout.take().expect("its output is piped"));
-        let mut partner = Self { child, output };
-        partner.line().map(|_| partner)
+        let mut worker = spawn_worker(&mut command, Stderr::Inherit)?;
+        worker.wait_until_ready(Duration::MAX).map_err(|_| failed())?;
+        Ok(Self(worker))
     }
 
-    /// Its next line of output. If it has failed, it has said why on standard error.
-    pub(super) fn line(&mut self) -> Outcome<String> {
-        let mut line = String::new();
-        match self.output.read_line(&mut line)? {
-            0 => Err(failed()),
-            _ => Ok(line),
-        }
+    /// Waits for the result that the partner prints as JSON.
+    pub(super) fn result<T: DeserializeOwned>(mut self) -> Outcome<T> {
+        self.0.recv(Duration::MAX).map_err(|error| match error {
+            RecvError::Malformed(_) => {
+                Failure::Runtime("a subscriber's process gave no result".into())
+            }
+            RecvError::Ended | RecvError::Timeout => failed(),
+        })
     }
 
-    /// Waits until it ends by itself. A node that is killed stays listed in its cluster for a while.
+    /// Waits until the partner exits by itself, because a node that is killed stays listed in its cluster for a while.
     pub(super) fn finish(mut self) -> Outcome {
-        match self.child.wait()?.success() {
-            true => Ok(()),
-            false => Err(failed()),
-        }
+        if self.0.wait()?.status.success() { Ok(()) } else { Err(failed()) }
     }
 }
 
-impl Drop for Partner {
-    fn drop(&mut self) {
-        let _ = self.child.kill();
-        let _ = self.child.wait();
-    }
-}
-
-/// Tells the process that started this one that it may begin.
-pub(super) fn announce(briefing: Option<&Briefing>) -> io::Result<()> {
-    if briefing.is_some() { io::stdout().write_all(READY.as_bytes()) } else { Ok(()) }
+/// If this process is a partner, tells the end that has started it that the measurement may begin.
+pub(super) fn announce(rendezvous: Option<&Rendezvous>) -> io::Result<()> {
+    if rendezvous.is_some() { announce_ready() } else { Ok(()) }
 }
 
 fn failed() -> Failure {

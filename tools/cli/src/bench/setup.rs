@@ -7,7 +7,7 @@ use clap::{ArgGroup, Args, ValueEnum, value_parser};
 use fanwire::{Endpoint, NodeOptions, Options, Overflow};
 use fanwire_workload::Feed;
 
-use super::partner::Briefing;
+use super::partner::Rendezvous;
 use super::stream::SILENCE;
 use super::topics::Topics;
 use crate::cluster::{Cluster, needs_socket};
@@ -44,8 +44,8 @@ pub(super) struct Flags {
     #[arg(long)]
     json: bool,
     /// This end was started by the other one, which says here where to meet it.
-    #[arg(long, hide = true, value_parser = |json: &str| serde_json::from_str::<Briefing>(json))]
-    partner: Option<Briefing>,
+    #[arg(long, hide = true, value_parser = |json: &str| serde_json::from_str::<Rendezvous>(json))]
+    partner: Option<Rendezvous>,
     #[command(flatten)]
     cluster: Cluster,
     #[command(flatten)]
@@ -67,11 +67,11 @@ pub(super) struct Setup {
     /// With no role, this process is the publisher and starts the other end.
     pub(super) role: Option<Role>,
     pub(super) json: bool,
-    /// What the other end has told this one, if it started it.
-    pub(super) briefing: Option<Briefing>,
+    /// Where to find the other end, if that end has started this process.
+    pub(super) rendezvous: Option<Rendezvous>,
 }
 
-/// What carries the messages. The options are the defaults, apart from losing nothing.
+/// What carries the messages. It has the default options, except that it blocks instead of dropping.
 #[derive(Debug)]
 pub(super) enum Route {
     Sockets(Box<Sockets>),
@@ -108,27 +108,28 @@ impl Flags {
             duration: self.duration,
             role: if is_partner { Some(Role::Sub) } else { self.role },
             json: self.json || is_partner,
-            briefing: self.partner.clone(),
+            rendezvous: self.partner.clone(),
         })
     }
 
     fn sockets(&self) -> Outcome<Sockets> {
         let endpoint = match &self.partner {
-            Some(Briefing::Sockets { endpoint, .. }) => endpoint.parse()?,
+            Some(Rendezvous::Sockets { endpoint, .. }) => endpoint.parse()?,
             _ => self.endpoint.clone().expect("clap requires an endpoint where there is no node"),
         };
         let options = settings::spinning(self.spin).overflow(Overflow::Block);
         let options = self.multicast.apply(options, [&endpoint].into_iter())?;
         let topics = self.topics.map(|count| self.topics("bench/", count)).transpose()?;
         let sockets = Sockets { endpoint, options, topics };
-        let problem = if self.size > MAX_SIZE {
-            "--size can be at most 64MiB, the largest message"
-        } else if self.role.is_some() && sockets.is_inproc() {
-            "inproc:// reaches no other process, so it has no --role"
-        } else {
-            return Ok(sockets);
-        };
-        Err(Failure::Usage(problem.into()))
+        if self.size > MAX_SIZE {
+            return Err(Failure::Usage("--size can be at most 64MiB, the largest message".into()));
+        }
+        if self.role.is_some() && sockets.is_inproc() {
+            return Err(Failure::Usage(
+                "inproc:// reaches no other process, so it has no --role".into(),
+            ));
+        }
+        Ok(sockets)
     }
 
     fn nodes(&self, options: NodeOptions) -> Outcome<Nodes> {
@@ -136,7 +137,7 @@ impl Flags {
         needs_socket(self.multicast.flags().map(|(flag, _)| (flag, flag != "--key-file")))?;
         let mut options = options.overflow(Overflow::Block)?.linger(Some(SILENCE));
         let prefix = match (&self.partner, self.role) {
-            (Some(Briefing::Nodes { prefix, seed }), _) => {
+            (Some(Rendezvous::Nodes { prefix, seed }), _) => {
                 if let Some(seed) = seed {
                     // The port of `--listen` is taken by the end that started this one.
                     options = options.seed(seed)?.listen(SocketAddr::new(seed.ip(), 0))?;
@@ -150,10 +151,10 @@ impl Flags {
     }
 
     fn topics(&self, prefix: &str, count: u32) -> Outcome<Topics> {
-        if !(Feed::STAMP_BYTES..=MAX_SIZE_WITH_TOPIC).contains(&self.size) {
+        if !(Feed::HEADER_BYTES..=MAX_SIZE_WITH_TOPIC).contains(&self.size) {
             return Err(Failure::Usage(format!(
                 "with --topics or between nodes, --size must be from {} bytes to 63MiB",
-                Feed::STAMP_BYTES
+                Feed::HEADER_BYTES
             )));
         }
         Topics::new(prefix, count, self.size as u32)
@@ -161,9 +162,9 @@ impl Flags {
 }
 
 impl Setup {
-    /// How long to wait for the other end. One that a person starts may take any time.
-    pub(super) fn patience(&self) -> Duration {
-        if self.role.is_none() || self.briefing.is_some() { SILENCE } else { Duration::MAX }
+    /// How long to wait for the other end. There is no limit if a person starts that end.
+    pub(super) fn start_timeout(&self) -> Duration {
+        if self.role.is_none() || self.rendezvous.is_some() { SILENCE } else { Duration::MAX }
     }
 
     /// The number of topics, which is zero if the messages have none.
@@ -186,12 +187,12 @@ impl Setup {
 
 impl Sockets {
     pub(super) fn is_inproc(&self) -> bool {
-        self.endpoint.as_ref().starts_with("inproc:")
+        self.endpoint.scheme() == "inproc"
     }
 }
 
-/// Other measurements may be running in the same cluster. The prefix is short, so that the names of
-/// 50,000 topics fit into the room that a node has for them.
+/// A random prefix, because other measurements may be running in the same cluster. It is short, so that
+/// the names of 50,000 topics fit into the room that a node has for them.
 fn unique_prefix() -> String {
     format!("bench/{}/", String::from_iter([(); 4].map(|()| fastrand::alphanumeric())))
 }

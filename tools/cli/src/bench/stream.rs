@@ -4,24 +4,26 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::{Duration, Instant};
 
 use fanwire::{Error, Publisher, Received, Subscriber};
+use fanwire_workload::numbered::{AtStart, Checker, Mismatch, Source};
+use serde::Deserialize;
 
 use crate::failure::{Failure, Outcome};
 use crate::stop::{GLANCE, Stop};
 
-/// A stream that is silent for this long has lost its publisher.
+/// How long a stream may be silent before its publisher counts as gone.
 pub(crate) const SILENCE: Duration = Duration::from_secs(15);
-/// The only message with two parts.
+/// The message that ends a stream. No other message has two parts.
 pub(super) const END: (&str, &str) = ("", "end");
 
 /// The clock is read after this many bytes.
-pub(super) const STRIDE: usize = 64 * 1024;
+pub(super) const BYTES_BETWEEN_CLOCKS: usize = 64 * 1024;
 
-/// What one subscriber got.
-#[derive(Debug, Clone, Copy, Default)]
+/// The messages that one end has sent or received.
+#[derive(Debug, Clone, Copy, Default, Deserialize)]
 pub(crate) struct Tally {
     pub(crate) messages: u64,
     pub(crate) lost: u64,
-    /// From its first message to its last.
+    /// The time from the first message to the last.
     pub(crate) seconds: f64,
 }
 
@@ -31,71 +33,55 @@ impl Tally {
     }
 }
 
-/// Puts as much of `number` into a message as fits.
-#[inline]
-pub(super) fn stamp(message: &mut [u8], number: u64) {
-    match message.first_chunk_mut() {
-        Some(head) => *head = number.to_le_bytes(),
-        None => message.copy_from_slice(&number.to_le_bytes()[..message.len()]),
-    }
-}
-
-#[inline]
-pub(super) fn has_stamp(message: &[u8], number: u64) -> bool {
-    message.first_chunk().map_or_else(
-        || number.to_le_bytes().starts_with(message),
-        |head| *head == number.to_le_bytes(),
-    )
-}
-
-/// Sends for `duration`, and then the end. Returns the number of messages.
+/// Sends for `duration`, and then sends the end. Returns the number of messages.
 pub(crate) fn produce(
     publisher: &mut Publisher,
     size: usize,
     duration: Duration,
     stop: &Stop,
 ) -> Outcome<u64> {
-    let mut send =
-        |message: &[u8]| stop.persist(|timeout| publisher.send_timeout(message, timeout));
-    let sent = flood(&mut send, size, 0, duration, stop)?;
-    stop.persist(|timeout| publisher.send_timeout(END, timeout)).map(|()| sent)
+    let mut source = Source::new(size, 0);
+    let send = |message: &[u8]| stop.persist(|timeout| publisher.send_timeout(message, timeout));
+    send_at_full_speed(&mut source, send, duration, stop)?;
+    stop.persist(|timeout| publisher.send_timeout(END, timeout))?;
+    Ok(source.sent())
 }
 
-/// Sends messages numbered from `first` for `duration`, and at least one. Returns the next number.
-pub(super) fn flood(
-    send: &mut impl FnMut(&[u8]) -> Outcome,
-    size: usize,
-    first: u64,
+/// Passes messages to `send` for `duration`. It sends at least one.
+pub(super) fn send_at_full_speed(
+    source: &mut Source<AtStart>,
+    mut send: impl FnMut(&[u8]) -> Outcome,
     duration: Duration,
     stop: &Stop,
-) -> Outcome<u64> {
-    // Reading a message just after changing it stalls the processor, so each is stamped a turn ahead.
-    let (mut next, mut following) = (vec![0; size], vec![0; size]);
-    stamp(&mut next, first);
-    stamp(&mut following, first + 1);
-    let (start, mut number) = (Instant::now(), first);
-    while number == first || start.elapsed() < duration {
-        for _ in 0..STRIDE.div_ceil(size + 2) {
-            send(&next)?;
-            stamp(&mut next, number + 2);
-            (next, following, number) = (following, next, number + 1);
+) -> Outcome {
+    // Even an empty message has a header of two bytes.
+    let batch = BYTES_BETWEEN_CLOCKS.div_ceil(source.size() + 2);
+    let start = Instant::now();
+    loop {
+        for _ in 0..batch {
+            source.send_with(&mut send)?;
         }
         stop.check()?;
+        if start.elapsed() >= duration {
+            return Ok(());
+        }
     }
-    Ok(number)
 }
 
-/// Receives until the end, and shows its count in `progress` as it goes.
+/// Receives and checks messages until the end, and keeps their count in `progress`.
+///
+/// The first message must come within `timeout`.
 pub(crate) fn consume(
     subscriber: &mut Subscriber,
     size: usize,
-    patience: Duration,
+    timeout: Duration,
     progress: &AtomicU64,
     stop: &Stop,
 ) -> Outcome<Tally> {
-    let (mut tally, mut start, mut silence) = (Tally::default(), None, Duration::ZERO);
-    // Unknown at first, since a subscriber may join a running stream.
-    let mut expected: Option<u64> = None;
+    let mut checker = Checker::<AtStart>::from_any_number(size);
+    let mut tally = Tally::default();
+    let mut start: Option<Instant> = None;
+    let mut silence = Duration::ZERO;
     loop {
         let message = match subscriber.recv_timeout(GLANCE) {
             Ok(Received::Message(message)) => message,
@@ -103,12 +89,14 @@ pub(crate) fn consume(
                 let lost = gap.lost().ok_or_else(|| {
                     Failure::Runtime("the publisher vanished in mid-stream".into())
                 })?;
-                (tally.lost, expected) = (tally.lost + lost, expected.map(|number| number + lost));
+                tally.lost += lost;
+                checker.skip(lost);
                 continue;
             }
             Err(Error::Timeout) => {
                 silence += GLANCE;
-                if silence > if start.is_some() { SILENCE } else { patience } {
+                let limit = if start.is_some() { SILENCE } else { timeout };
+                if silence > limit {
                     return Err(Failure::Runtime("nothing came from the publisher".into()));
                 }
                 stop.check()?;
@@ -117,23 +105,17 @@ pub(crate) fn consume(
             Err(error) => return Err(error.into()),
         };
         let body = message.first();
-        if body.is_empty() && message.part(1).is_some() {
+        let is_end = body.is_empty() && message.part(1).is_some();
+        if is_end {
             progress.store(tally.messages, Ordering::Relaxed);
-            return Ok(Tally {
-                seconds: start.map_or(0.0, |start: Instant| start.elapsed().as_secs_f64()),
-                ..tally
-            });
+            tally.seconds = start.map_or(0.0, |start| start.elapsed().as_secs_f64());
+            return Ok(tally);
         }
-        let number = *expected.get_or_insert_with(|| {
-            start = Some(Instant::now());
-            body.iter().take(8).rev().fold(0, |number, &byte| number << 8 | u64::from(byte))
-        });
-        if body.len() != size || !has_stamp(body, number) {
-            return Err(wrong_message(body.len(), size, number));
-        }
-        (tally.messages, expected, silence) =
-            (tally.messages + 1, Some(number + 1), Duration::ZERO);
-        if tally.messages % 1024 == 0 || size >= STRIDE {
+        start.get_or_insert_with(Instant::now);
+        checker.check(body).map_err(wrong_message)?;
+        tally.messages += 1;
+        silence = Duration::ZERO;
+        if tally.messages % 1024 == 0 || size >= BYTES_BETWEEN_CLOCKS {
             progress.store(tally.messages, Ordering::Relaxed);
             stop.check()?;
         }
@@ -141,15 +123,13 @@ pub(crate) fn consume(
 }
 
 #[cold]
-fn wrong_message(len: usize, size: usize, number: u64) -> Failure {
-    Failure::Runtime(match len == size {
-        true => {
-            format!("message {number} is out of sequence; is another publisher using the endpoint?")
-        }
-        false => {
+fn wrong_message(mismatch: Mismatch) -> Failure {
+    Failure::Runtime(match mismatch {
+        Mismatch::Sequence { expected, .. } => {
             format!(
-                "a message has {len} bytes instead of {size}; give both ends the same --size and --topics"
+                "message {expected} is out of sequence; is another publisher using the endpoint?"
             )
         }
+        _ => format!("{mismatch}; give both ends the same --size and --topics"),
     })
 }

@@ -6,9 +6,9 @@ use std::time::{Duration, Instant};
 
 use clap::Args;
 use fanwire::{Publisher, Subscriber, TopicFilter};
-use serde_json::{Value, json};
+use serde_json::json;
 
-use super::partner::{self, Briefing, Partner};
+use super::partner::{self, Partner, Rendezvous};
 use super::setup::{Flags, Nodes, Role, Route, Setup, Sockets};
 use super::stream::{self, Tally};
 use super::topics::{self, SendTopics};
@@ -18,7 +18,7 @@ use crate::notices::join_quietly;
 use crate::stop::Stop;
 use crate::{output, publish};
 
-/// Waits for one subscriber's result.
+/// A call that waits for one subscriber's result.
 type Pending = Box<dyn FnOnce() -> Outcome<Tally> + Send>;
 
 #[derive(Debug, Args)]
@@ -57,16 +57,16 @@ impl Throughput {
     }
 
     fn receive(&self, setup: &Setup, stop: &'static Stop) -> Outcome<Tally> {
-        if self.subscribers > 1 && setup.briefing.is_none() {
+        if self.subscribers > 1 && setup.rendezvous.is_none() {
             return Err(Failure::Usage(
                 "--role sub is one subscriber; give --subscribers to the publisher".into(),
             ));
         }
         let consume = match &setup.route {
             Route::Sockets(sockets) => subscribe_socket(setup, sockets, stop)?,
-            Route::Nodes(nodes) => subscribe_node(nodes, setup.patience(), stop)?,
+            Route::Nodes(nodes) => subscribe_node(nodes, setup.start_timeout(), stop)?,
         };
-        partner::announce(setup.briefing.as_ref())?;
+        partner::announce(setup.rendezvous.as_ref())?;
         consume()
     }
 
@@ -79,13 +79,16 @@ impl Throughput {
     ) -> Outcome<(Tally, Vec<Pending>)> {
         let mut publisher = Publisher::with_options(sockets.options.clone().linger(None))?;
         let endpoint = publisher.bind(&sockets.endpoint)?;
-        let briefing = Briefing::Sockets { endpoint: endpoint.to_string(), reply_endpoint: None };
-        let pending =
-            self.start_subscribers(setup, endpoint.as_ref(), || match sockets.is_inproc() {
-                true => in_thread(subscribe_socket(setup, sockets, stop)?),
-                false => in_process(&briefing),
-            })?;
-        publisher.await_subscribers("", self.subscribers.into(), setup.patience(), stop)?;
+        let rendezvous =
+            Rendezvous::Sockets { endpoint: endpoint.to_string(), reply_endpoint: None };
+        let pending = self.start_subscribers(setup, endpoint.as_ref(), || {
+            if sockets.is_inproc() {
+                in_thread(subscribe_socket(setup, sockets, stop)?)
+            } else {
+                in_process(&rendezvous)
+            }
+        })?;
+        publisher.await_subscribers("", self.subscribers.into(), setup.start_timeout(), stop)?;
         let start = Instant::now();
         let messages = match &sockets.topics {
             Some(topics) => topics::produce(&mut publisher, topics, setup.duration, stop)?,
@@ -105,9 +108,14 @@ impl Throughput {
     ) -> Outcome<(Tally, Vec<Pending>)> {
         let mut node = join_quietly(options.clone())?;
         topics.register(&node)?;
-        let briefing = Briefing::for_node(&node, topics.prefix())?;
-        let pending = self.start_subscribers(setup, topics.prefix(), || in_process(&briefing))?;
-        topics.await_subscribers(&mut node, self.subscribers.into(), setup.patience(), stop)?;
+        let rendezvous = Rendezvous::for_node(&node, topics.prefix())?;
+        let pending = self.start_subscribers(setup, topics.prefix(), || in_process(&rendezvous))?;
+        topics.await_subscribers(
+            &mut node,
+            self.subscribers.into(),
+            setup.start_timeout(),
+            stop,
+        )?;
         let start = Instant::now();
         let messages = topics::produce(&mut node, topics, setup.duration, stop)?;
         let seconds = start.elapsed().as_secs_f64();
@@ -115,7 +123,7 @@ impl Throughput {
         Ok((Tally { messages, lost: stats.overrun + stats.stranded, seconds }, pending))
     }
 
-    /// Starts each subscriber, unless a person does that. Then it says at which `place` they are awaited.
+    /// Starts each subscriber. With `--role` a person starts them, so it only says at which `place` it waits.
     fn start_subscribers(
         &self,
         setup: &Setup,
@@ -165,19 +173,19 @@ fn subscribe_socket(setup: &Setup, sockets: &Sockets, stop: &'static Stop) -> Ou
     let mut subscriber = Subscriber::with_options(sockets.options.clone())?;
     subscriber.subscribe("")?;
     subscriber.connect(&sockets.endpoint)?;
-    let (topics, size, patience) = (sockets.topics.clone(), setup.size, setup.patience());
+    let (topics, size, timeout) = (sockets.topics.clone(), setup.size, setup.start_timeout());
     Ok(Box::new(move || match &topics {
-        Some(topics) => topics::consume(&mut subscriber, topics, patience, stop),
-        None => stream::consume(&mut subscriber, size, patience, &AtomicU64::new(0), stop),
+        Some(topics) => topics::consume(&mut subscriber, topics, timeout, stop),
+        None => stream::consume(&mut subscriber, size, timeout, &AtomicU64::new(0), stop),
     }))
 }
 
 /// Like [`subscribe_socket`], for a node.
-fn subscribe_node(nodes: &Nodes, patience: Duration, stop: &'static Stop) -> Outcome<Pending> {
+fn subscribe_node(nodes: &Nodes, timeout: Duration, stop: &'static Stop) -> Outcome<Pending> {
     let (node, topics) = (join_quietly(nodes.options.clone())?, nodes.topics.clone());
     let mut receiver = node.receiver(TopicFilter::prefix(topics.prefix()))?;
     Ok(Box::new(move || {
-        let tally = topics::consume(&mut receiver, &topics, patience, stop)?;
+        let tally = topics::consume(&mut receiver, &topics, timeout, stop)?;
         node.close()?;
         Ok(tally)
     }))
@@ -188,17 +196,7 @@ fn in_thread(consume: Pending) -> Outcome<Pending> {
     Ok(Box::new(move || thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))))
 }
 
-fn in_process(briefing: &Briefing) -> Outcome<Pending> {
-    let mut partner = Partner::start(briefing)?;
-    Ok(Box::new(move || {
-        let parse = |result: Value| {
-            Some(Tally {
-                messages: result["messages"].as_u64()?,
-                lost: result["lost"].as_u64()?,
-                seconds: result["seconds"].as_f64()?,
-            })
-        };
-        let tally = serde_json::from_str(&partner.line()?).ok().and_then(parse);
-        tally.ok_or_else(|| Failure::Runtime("a subscriber's process gave no result".into()))
-    }))
+fn in_process(rendezvous: &Rendezvous) -> Outcome<Pending> {
+    let partner = Partner::start(rendezvous)?;
+    Ok(Box::new(move || partner.result()))
 }

@@ -1,4 +1,4 @@
-//! All that a report says, and its two forms for programs.
+//! The contents of a report, and their forms as JSON and CSV.
 
 use std::io;
 use std::time::{Duration, SystemTime};
@@ -11,14 +11,14 @@ use super::rows::{Row, Status};
 use super::topic::Topic;
 use crate::output;
 
-/// Raised when a field goes or changes its meaning, but not for a new one.
+/// The version rises when a field is removed or changes its meaning, but not when one is added.
 const FORMAT_VERSION: u32 = 1;
 
 pub(super) const JSON_OPENING: &str = r#"{"format":"fanwire-bench-report","#;
 pub(super) const CSV_OPENING: &str = "experiment,route,publishers,subscribers,size_bytes,";
 
 #[derive(Debug)]
-pub(super) struct Findings {
+pub(super) struct ReportData {
     pub(super) date: SystemTime,
     pub(super) took: Duration,
     pub(super) machine: Machine,
@@ -35,13 +35,14 @@ struct Context<'a> {
     topic: &'a str,
 }
 
-impl Findings {
+impl ReportData {
     /// One row for each run.
     pub(super) fn runs(&self) -> impl Iterator<Item = &Row> {
         self.rows.iter().filter(|row| row.whole_run)
     }
 
-    pub(super) fn troubles(&self) -> impl Iterator<Item = &Row> {
+    /// The runs that failed, lost messages or were skipped.
+    pub(super) fn bad_runs(&self) -> impl Iterator<Item = &Row> {
         self.runs().filter(|row| row.status != Status::Ok)
     }
 
@@ -64,8 +65,8 @@ impl Findings {
     }
 
     pub(super) fn csv(&self) -> io::Result<Vec<u8>> {
-        let (topic, mut writer) =
-            (inert(&self.topic.visible), csv::Writer::from_writer(Vec::new()));
+        let topic = escape_formula(&self.topic.visible);
+        let mut writer = csv::Writer::from_writer(Vec::new());
         for row in &self.rows {
             let pace_per_second = row.message_count.map(|_| self.pace);
             writer.serialize((row, Context { pace_per_second, topic: &topic }))?;
@@ -74,8 +75,8 @@ impl Findings {
     }
 }
 
-/// A spreadsheet would run a cell that looks like a formula, quoted or not.
-fn inert(text: &str) -> String {
+/// Puts an apostrophe before text that looks like a formula. A spreadsheet would run it, even if it were quoted.
+fn escape_formula(text: &str) -> String {
     let is_formula = text.trim_start().starts_with(['=', '+', '-', '@']);
     format!("{}{text}", if is_formula { "'" } else { "" })
 }

@@ -1,31 +1,31 @@
-//! The folder of a report, in which nothing but an earlier report is ever replaced.
+//! The folder of a report. Only the files of an earlier report are ever replaced in it.
 
 use std::fs::{self, File};
 use std::io::{self, ErrorKind, Read, Write};
 use std::path::{Path, PathBuf};
 
-use super::data::{self, Findings};
+use super::data::{self, ReportData};
 use super::page;
 use crate::failure::{Failure, Outcome};
 
-struct Kind {
+struct ReportFile {
     name: &'static str,
-    /// What such a file starts with, if it is ours.
+    /// How such a file starts if this command has written it.
     opening: &'static str,
-    render: fn(&Findings) -> io::Result<Vec<u8>>,
+    render: fn(&ReportData) -> io::Result<Vec<u8>>,
 }
 
-const FILES: [Kind; 3] = [
-    Kind { name: "report.html", opening: page::OPENING, render: page::render },
-    Kind { name: "report.csv", opening: data::CSV_OPENING, render: Findings::csv },
-    Kind { name: "report.json", opening: data::JSON_OPENING, render: Findings::json },
+const FILES: [ReportFile; 3] = [
+    ReportFile { name: "report.html", opening: page::OPENING, render: page::render },
+    ReportFile { name: "report.csv", opening: data::CSV_OPENING, render: ReportData::csv },
+    ReportFile { name: "report.json", opening: data::JSON_OPENING, render: ReportData::json },
 ];
 
 pub(super) struct Folder<'a>(&'a Path);
 
 impl<'a> Folder<'a> {
-    /// Makes the folder and tries it out, so that no measurement is made in vain.
-    pub(super) fn claim(path: &'a Path) -> Outcome<Self> {
+    /// Creates the folder and checks that the report can be written there, before any time is spent measuring.
+    pub(super) fn create(path: &'a Path) -> Outcome<Self> {
         let folder = Self(path);
         folder.prepare().map_err(|error| {
             Failure::Usage(format!("--out {path:?} cannot be used: {error}; name another folder"))
@@ -33,17 +33,17 @@ impl<'a> Folder<'a> {
         Ok(folder)
     }
 
-    /// Returns the paths of the files. An earlier report stays whole until all are written.
-    pub(super) fn write(&self, findings: &Findings) -> Outcome<Vec<PathBuf>> {
+    /// Writes the files and returns their paths. An earlier report stays intact until all are written.
+    pub(super) fn write(&self, data: &ReportData) -> Outcome<Vec<PathBuf>> {
         let write = || {
             self.prepare()?;
-            let draft = |kind: &Kind| Draft::new(self.0, &(kind.render)(findings)?);
-            let drafts = FILES.iter().map(draft).collect::<io::Result<Vec<_>>>()?;
-            let rename = |(draft, kind): (&Draft, &Kind)| {
-                let path = self.0.join(kind.name);
-                fs::rename(&draft.0, &path).map(|()| path)
+            let temp_file = |file: &ReportFile| TempFile::new(self.0, &(file.render)(data)?);
+            let temp_files = FILES.iter().map(temp_file).collect::<io::Result<Vec<_>>>()?;
+            let rename = |(temp_file, file): (&TempFile, &ReportFile)| {
+                let path = self.0.join(file.name);
+                fs::rename(&temp_file.0, &path).map(|()| path)
             };
-            drafts.iter().zip(&FILES).map(rename).collect::<io::Result<_>>()
+            temp_files.iter().zip(&FILES).map(rename).collect::<io::Result<_>>()
         };
         write().map_err(|error| {
             Failure::Runtime(format!("the report cannot be written to {:?}: {error}", self.0))
@@ -55,12 +55,12 @@ impl<'a> Folder<'a> {
             ErrorKind::AlreadyExists => io::Error::other("it is not a folder"),
             _ => error,
         })?;
-        for Kind { name, opening, .. } in FILES {
+        for ReportFile { name, opening, .. } in FILES {
             if !is_replaceable(&self.0.join(name), opening)? {
                 return Err(io::Error::other(format!("its {name} is not from this command")));
             }
         }
-        Draft::new(self.0, b"\n").map(drop)
+        TempFile::new(self.0, b"\n").map(drop)
     }
 }
 
@@ -77,18 +77,20 @@ fn is_replaceable(path: &Path, opening: &str) -> io::Result<bool> {
     }
 }
 
-/// A new file, which is removed when dropped unless it has been renamed.
-struct Draft(PathBuf);
+/// A temporary file, which is removed when dropped unless it has been renamed.
+struct TempFile(PathBuf);
 
-impl Draft {
+impl TempFile {
     fn new(folder: &Path, contents: &[u8]) -> io::Result<Self> {
         let path = folder.join(format!(".report-{:016x}", fastrand::u64(..)));
-        let (mut file, draft) = (File::create_new(&path)?, Self(path));
-        file.write_all(contents).map(|()| draft)
+        let mut file = File::create_new(&path)?;
+        let temp_file = Self(path);
+        file.write_all(contents)?;
+        Ok(temp_file)
     }
 }
 
-impl Drop for Draft {
+impl Drop for TempFile {
     fn drop(&mut self) {
         let _ = fs::remove_file(&self.0);
     }

@@ -5,10 +5,10 @@ use std::time::Duration;
 use hdrhistogram::Histogram;
 use serde::{Deserialize, Serialize};
 
-/// Longer than any run.
+/// The largest time that can be recorded is an hour, which is longer than any run.
 const MAX_NANOSECONDS: u64 = 3_600_000_000_000;
 
-/// Nanoseconds, to three digits. They travel as pairs of a value and its count.
+/// Times in nanoseconds, to three significant digits. They are serialised as pairs of a value and its count.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 #[serde(from = "Vec<(u64, u64)>", into = "Vec<(u64, u64)>")]
 pub(super) struct Samples(Histogram<u64>);
@@ -30,7 +30,7 @@ impl Samples {
         self.0.len()
     }
 
-    /// The microseconds that one sample in `n` exceeds. Fewer than `n` samples cannot tell.
+    /// The time in microseconds that one sample in `n` exceeds, or `None` if there are fewer than `n` samples.
     pub(super) fn one_in(&self, n: u64) -> Option<f64> {
         let quantile = 1.0 - 1.0 / n as f64;
         (self.count() >= n).then(|| self.0.value_at_quantile(quantile) as f64 / 1e3)
@@ -50,7 +50,9 @@ impl From<Samples> for Vec<(u64, u64)> {
 impl From<Vec<(u64, u64)>> for Samples {
     fn from(pairs: Vec<(u64, u64)>) -> Self {
         let mut samples = Self::new();
-        pairs.into_iter().for_each(|(value, count)| samples.0.saturating_record_n(value, count));
+        for (value, count) in pairs {
+            samples.0.saturating_record_n(value, count);
+        }
         samples
     }
 }

@@ -1,4 +1,4 @@
-//! What the figures depend on, as far as Linux tells. Nothing here names the host or its user.
+//! The properties of this machine that the figures depend on. None of them names the host or its user.
 
 use std::num::NonZero;
 use std::{fs, thread};
@@ -9,15 +9,15 @@ use serde::Serialize;
 pub(super) struct Machine {
     pub(super) processor: Option<String>,
     pub(super) architecture: &'static str,
-    /// Those that this process may use.
+    /// The cores that this process may use.
     pub(super) cores: Option<usize>,
     pub(super) governor: Option<String>,
     pub(super) memory_bytes: Option<u64>,
     pub(super) kernel: Option<String>,
     pub(super) clock_source: Option<String>,
-    /// It caps a multicast subscriber's socket buffer.
+    /// The limit on a multicast subscriber's socket buffer.
     pub(super) rmem_max_bytes: Option<u64>,
-    /// Over the minute before the first run.
+    /// The load average of the minute before the first run.
     pub(super) load_average: Option<f64>,
 }
 

@@ -1,10 +1,9 @@
 //! `fanwire bench report`.
 //!
-//! The [`plan`] lists the runs. For each, a [`crew`] of [`worker`] processes is started, and what
-//! they measure becomes [`rows`], from which the [`page`] and the [`data`] files are written.
+//! The [`plan`] lists the runs. For each, the [`runner`] starts [`worker`] processes. What they
+//! measure becomes [`rows`], from which the [`page`] and the [`data`] files are written.
 
-mod clock;
-mod crew;
+mod cpu;
 mod data;
 mod folder;
 mod histogram;
@@ -14,6 +13,7 @@ mod plan;
 mod progress;
 mod protocol;
 mod rows;
+mod runner;
 mod topic;
 mod worker;
 
@@ -24,7 +24,7 @@ use std::time::{Instant, SystemTime};
 
 use clap::Args;
 
-use self::data::Findings;
+use self::data::ReportData;
 use self::folder::Folder;
 use self::machine::Machine;
 use self::plan::{Route, Run};
@@ -36,7 +36,7 @@ use crate::failure::{Failure, Outcome};
 use crate::output::visible;
 use crate::stop::Stop;
 
-/// A route is given up after so many failures in a row, since each may cost a long wait.
+/// The rest of a route's runs are skipped after this many failures in a row, since each may cost a long wait.
 const MAX_FAILURES: usize = 3;
 
 #[derive(Debug, Args)]
@@ -66,32 +66,42 @@ pub(crate) struct Report {
 impl Report {
     pub(super) fn run(self, stop: &Stop) -> Outcome {
         let topic = Topic::new(&self.topic)?;
-        let folder = Folder::claim(&self.out)?;
+        let folder = Folder::create(&self.out)?;
         if cfg!(debug_assertions) {
             notice!("this is a debug build, several times slower than one made with --release");
         }
-        let (machine, date, start) = (Machine::this(), SystemTime::now(), Instant::now());
+        let machine = Machine::this();
+        let date = SystemTime::now();
+        let start = Instant::now();
         let rows = measure(&plan::runs(self.scale, self.pace), &topic, stop)
             .inspect_err(|_| notice!("stopped; no report was written"))?;
-        let (scale, pace, took) = (self.scale, self.pace, start.elapsed());
-        let findings = Findings { date, took, machine, topic, scale, pace, rows };
-        for path in folder.write(&findings)? {
+        let data = ReportData {
+            date,
+            took: start.elapsed(),
+            machine,
+            topic,
+            scale: self.scale,
+            pace: self.pace,
+            rows,
+        };
+        for path in folder.write(&data)? {
             writeln!(io::stdout(), "{}", visible(&path.to_string_lossy()))?;
         }
-        match findings.troubles().count() {
+        match data.bad_runs().count() {
             0 => Ok(()),
             count => Err(Failure::Runtime(format!(
                 "{count} of {} runs failed, lost messages or were skipped; the report says why",
-                findings.runs().count()
+                data.runs().count()
             ))),
         }
     }
 }
 
-/// Fails only if it is stopped: a run that goes wrong is a finding.
+/// Carries out the runs. It fails only if the user stops it, since a run that goes wrong is part of the report.
 fn measure(runs: &[Run], topic: &Topic, stop: &Stop) -> Outcome<Vec<Row>> {
     let progress = Progress::new(runs, topic);
-    let (mut rows, mut failures) = (Vec::new(), HashMap::<Route, usize>::new());
+    let mut rows = Vec::new();
+    let mut failures = HashMap::<Route, usize>::new();
     for run in runs {
         progress.begin(run);
         let failures = failures.entry(run.route).or_default();
@@ -101,7 +111,7 @@ fn measure(runs: &[Run], topic: &Topic, stop: &Stop) -> Outcome<Vec<Row>> {
             progress.end(run, None);
             continue;
         }
-        match crew::conduct(run, topic, stop).and_then(|results| rows::of(run, &results)) {
+        match runner::execute(run, topic, stop).and_then(|results| rows::of(run, &results)) {
             Ok(measured) => {
                 rows.extend(measured);
                 *failures = 0;

@@ -5,13 +5,14 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-/// Publishers and subscribers, for latency against message count.
+/// The numbers of publishers and of subscribers with which latency is measured against the message count.
 pub(super) const SHAPES: [(usize, usize); 3] = [(1, 1), (2, 1), (1, 10)];
-const CROWDS: [usize; 5] = [1, 2, 4, 8, 16];
+/// The numbers of publishers, or of subscribers, in the experiments that vary them.
+const PROCESS_COUNTS: [usize; 5] = [1, 2, 4, 8, 16];
 const SIZES: [usize; 6] = [8, 64, 512, 4 << 10, 32 << 10, 256 << 10];
 /// The size of every message whose latency is measured.
 pub(super) const PACED_SIZE: usize = 64;
-/// A warm-up is this many times shorter than what it leads up to.
+/// A warm-up is this many times shorter than the measured part of its run.
 const WARM_UP_DIVISOR: u32 = 10;
 const MIN_MESSAGES: u64 = 10;
 
@@ -59,15 +60,15 @@ pub(super) struct Run {
 #[derive(Debug, Clone, Copy, Serialize, Deserialize)]
 pub(super) enum Load {
     Paced(Pace),
-    /// As fast as the subscriber takes them, for this long.
-    Flood(Duration),
+    /// The publisher sends as fast as the subscriber receives, for this long.
+    FullSpeed(Duration),
 }
 
 /// What each publisher sends.
 #[derive(Debug, Clone, Copy, Serialize, Deserialize)]
 pub(super) struct Pace {
     pub(super) per_second: u32,
-    /// Not counting the warm-up.
+    /// The number of messages after the warm-up.
     pub(super) messages: u64,
 }
 
@@ -76,8 +77,8 @@ impl Pace {
         self.messages / u64::from(WARM_UP_DIVISOR)
     }
 
-    /// When a message is due, from the start of the run. The publishers take even turns, since
-    /// sending all at one instant would measure a burst.
+    /// When a message is due, from the start of the run. The publishers take evenly spaced turns,
+    /// because the run would measure a burst if all sent at the same instant.
     pub(super) fn due(self, number: u64, publisher: usize, publishers: usize) -> Duration {
         let turn = number * publishers as u64 + publisher as u64;
         Duration::from_secs(turn) / (self.per_second * publishers as u32)
@@ -89,7 +90,7 @@ impl Run {
     pub(super) fn length(&self) -> Duration {
         match self.load {
             Load::Paced(pace) => pace.due(pace.messages, 0, 1),
-            Load::Flood(length) => length,
+            Load::FullSpeed(length) => length,
         }
     }
 
@@ -97,7 +98,7 @@ impl Run {
         self.length() / WARM_UP_DIVISOR
     }
 
-    /// The numbers of messages after which latency is summed up, in ascending order.
+    /// The message counts at which latency is summarised, in ascending order.
     pub(super) fn checkpoints(&self) -> Vec<u64> {
         let Load::Paced(Pace { messages, .. }) = self.load else { return Vec::new() };
         let round = (0..9).flat_map(|power| [1, 2, 5].map(|digit| digit * 10_u64.pow(power)));
@@ -115,7 +116,7 @@ impl fmt::Display for Run {
             Load::Paced(_) => {
                 write!(f, "latency, {route}, {}", shape(self.publishers, self.subscribers))
             }
-            Load::Flood(_) => write!(f, "throughput, {route}, {} B", self.size),
+            Load::FullSpeed(_) => write!(f, "throughput, {route}, {} B", self.size),
         }
     }
 }
@@ -125,18 +126,18 @@ pub(super) fn shape(publishers: usize, subscribers: usize) -> String {
     format!("{} and {}", count(publishers, "publisher"), count(subscribers, "subscriber"))
 }
 
-/// The routes take turns, so that a change in the machine's mood falls on all three alike.
+/// Lists all runs. The routes take turns, so that a change in the machine's load affects all three alike.
 pub(super) fn runs(scale: f64, per_second: u32) -> Vec<Run> {
     let paced = |seconds: f64| {
         let messages = (seconds * scale * f64::from(per_second)).round() as u64;
         Load::Paced(Pace { per_second, messages: messages.max(MIN_MESSAGES) })
     };
-    let flood = Load::Flood(Duration::from_secs_f64(scale));
+    let full_speed = Load::FullSpeed(Duration::from_secs_f64(scale));
     let points = (SHAPES.map(|shape| (Experiment::MessageCount, shape, PACED_SIZE, paced(5.0))))
         .into_iter()
-        .chain(CROWDS.map(|n| (Experiment::Publishers, (n, 1), PACED_SIZE, paced(1.0))))
-        .chain(CROWDS.map(|n| (Experiment::Subscribers, (1, n), PACED_SIZE, paced(1.0))))
-        .chain(SIZES.map(|size| (Experiment::MessageSize, (1, 1), size, flood)));
+        .chain(PROCESS_COUNTS.map(|n| (Experiment::Publishers, (n, 1), PACED_SIZE, paced(1.0))))
+        .chain(PROCESS_COUNTS.map(|n| (Experiment::Subscribers, (1, n), PACED_SIZE, paced(1.0))))
+        .chain(SIZES.map(|size| (Experiment::MessageSize, (1, 1), size, full_speed)));
     let on_each_route = |(experiment, (publishers, subscribers), size, load)| {
         Route::ALL.map(|route| Run { experiment, route, publishers, subscribers, size, load })
     };

@@ -11,7 +11,7 @@ use super::topic::Topic;
 /// About what it takes to start and end the processes of a run.
 const OVERHEAD: Duration = Duration::from_millis(100);
 
-/// The bar is drawn only between runs, so that drawing it disturbs none.
+/// The bar is drawn only between runs, so that drawing does not disturb a measurement.
 pub(super) struct Progress {
     bar: ProgressBar,
     begun: Cell<usize>,

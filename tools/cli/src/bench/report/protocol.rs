@@ -1,32 +1,31 @@
-//! What the command and its workers tell each other, as one JSON value a line.
+//! The messages between the command and its workers.
 //!
-//! | The command | A worker |
+//! | The command sends | The worker answers |
 //! |---|---|
-//! | [`Order`] | Once it is ready, the endpoint that it has bound, or `null` |
-//! | The start, on the monotonic clock | Once it is done, [`Measured`] |
+//! | A [`Job`] | When it is ready: the endpoint that it has bound, or `null` |
+//! | The time of the start, on the monotonic clock | When it is done: [`Measured`] |
 //!
-//! A worker then stays, so that what it has sent is delivered, and ends when its input does.
+//! A worker then keeps running, so that what it has sent is delivered. It exits when its input ends.
 
 use std::fmt;
-use std::io::{self, Write};
 use std::time::Duration;
 
-use serde::de::DeserializeOwned;
+use fanwire_workload::worker::RecvError;
 use serde::{Deserialize, Serialize};
 
 use super::histogram::Samples;
 use super::plan::Run;
-use crate::failure::{Failure, Outcome};
+use crate::failure::Failure;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
-pub(super) enum Part {
+pub(super) enum Role {
     Broker,
     Subscriber,
-    /// With its number, from 0.
+    /// A publisher with its index, which counts from zero.
     Publisher(usize),
 }
 
-impl fmt::Display for Part {
+impl fmt::Display for Role {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(match self {
             Self::Broker => "the broker",
@@ -37,8 +36,8 @@ impl fmt::Display for Part {
 }
 
 #[derive(Debug, Serialize, Deserialize)]
-pub(super) struct Order {
-    pub(super) part: Part,
+pub(super) struct Job {
+    pub(super) role: Role,
     pub(super) run: Run,
     pub(super) topic: String,
     /// What to connect to: the group, the broker, or each of the subscribers.
@@ -47,7 +46,7 @@ pub(super) struct Order {
 
 #[derive(Debug, Serialize, Deserialize)]
 pub(super) struct Measured {
-    /// Of one core, over the measured part of the run.
+    /// The use of the processor over the measured part of the run, as a percentage of one core.
     pub(super) cpu_percent: Option<f64>,
     pub(super) work: Work,
 }
@@ -61,7 +60,7 @@ pub(super) enum Work {
 
 #[derive(Debug, Serialize, Deserialize)]
 pub(super) struct Sent {
-    /// With the warm-up.
+    /// All messages, including those of the warm-up.
     pub(super) messages: u64,
     /// How long after it was due each paced message was handed over.
     pub(super) lateness: Samples,
@@ -69,22 +68,17 @@ pub(super) struct Sent {
 
 #[derive(Debug, Default, Serialize, Deserialize)]
 pub(super) struct Reception {
-    /// With the warm-up.
+    /// All messages, including those of the warm-up.
     pub(super) messages: u64,
-    /// The sum of the gaps that the library told of.
+    /// The sum of the gaps that the library has reported.
     pub(super) reported_lost: u64,
-    /// For each checkpoint, of the messages since the one before.
+    /// For each checkpoint, the latencies of the messages since the checkpoint before it.
     pub(super) latencies: Vec<Samples>,
-    /// The messages of a flood after its warm-up, and how long they took to arrive.
+    /// In a run at full speed, how many messages came after the warm-up, and how long they took to arrive.
     pub(super) timed: Option<(u64, Duration)>,
 }
 
-pub(super) fn write(out: &mut impl Write, value: &impl Serialize) -> io::Result<()> {
-    out.write_all((serde_json::to_string(value)? + "\n").as_bytes())
-}
-
-pub(super) fn parse<T: DeserializeOwned>(line: &str) -> Outcome<T> {
-    serde_json::from_str(line).map_err(|error| {
-        Failure::Runtime(format!("the report's processes do not understand each other: {error}"))
-    })
+/// The failure for a message that is not the one that the protocol calls for.
+pub(super) fn misunderstanding(error: RecvError) -> Failure {
+    Failure::Runtime(format!("the report's processes do not understand each other: {error}"))
 }

@@ -2,10 +2,10 @@
 
 use serde::Serialize;
 
-use super::crew::Results;
 use super::histogram::Samples;
 use super::plan::{Experiment, Load, Route, Run};
 use super::protocol::{Reception, Sent, Work};
+use super::runner::Results;
 use crate::failure::{Failure, Outcome};
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize)]
@@ -13,13 +13,13 @@ use crate::failure::{Failure, Outcome};
 pub(super) enum Status {
     #[default]
     Ok,
-    /// It has figures, but they leave out messages that never came.
+    /// The run has figures, but they leave out messages that were lost.
     Lost,
     Failed,
     Skipped,
 }
 
-/// One point of a plot. Its fields are a public format; what was not measured is `None`.
+/// One point of a plot. Its fields are a public format. A figure that was not measured is `None`.
 #[derive(Debug, Clone, Default, Serialize)]
 pub(super) struct Row {
     pub(super) experiment: Experiment,
@@ -27,9 +27,9 @@ pub(super) struct Row {
     pub(super) publishers: usize,
     pub(super) subscribers: usize,
     pub(super) size_bytes: usize,
-    /// From each publisher, after the warm-up.
+    /// The messages from each publisher after the warm-up.
     pub(super) message_count: Option<u64>,
-    /// Otherwise the row has only the latency of the run's first `message_count` messages.
+    /// If this is false, the row has only the latency of the run's first `message_count` messages.
     pub(super) whole_run: bool,
     pub(super) status: Status,
     pub(super) samples: Option<u64>,
@@ -47,9 +47,9 @@ pub(super) struct Row {
     pub(super) cpu_broker_percent: Option<f64>,
     /// What the rest of the machine used meanwhile.
     pub(super) cpu_other_percent: Option<f64>,
-    /// By all publishers, with the warm-up.
+    /// The messages that all publishers sent, including the warm-up.
     pub(super) sent: Option<u64>,
-    /// By all subscribers, with the warm-up.
+    /// The messages that all subscribers received, including the warm-up.
     pub(super) received: Option<u64>,
     pub(super) lost: Option<u64>,
     pub(super) trouble: Option<String>,
@@ -60,7 +60,7 @@ impl Row {
         Self { status, trouble: Some(why), ..Self::blank(run) }
     }
 
-    /// What its experiment varies.
+    /// The value that this row's experiment varies.
     pub(super) fn variable(&self) -> f64 {
         match self.experiment {
             Experiment::MessageCount => self.message_count.unwrap_or_default() as f64,
@@ -96,7 +96,9 @@ impl Row {
 
     fn with_send_delay(self, publishers: &[&Sent]) -> Self {
         let mut all = Samples::new();
-        publishers.iter().for_each(|sent| all.add(&sent.lateness));
+        for sent in publishers {
+            all.add(&sent.lateness);
+        }
         Self { send_delay_p50_us: all.one_in(2), send_delay_p99_us: all.one_in(100), ..self }
     }
 
@@ -119,8 +121,8 @@ impl Row {
         Self { cpu_other_percent: both.map(|(all, ours)| (all - ours).max(0.0).round()), ..self }
     }
 
-    /// Fails unless each subscriber has received all, or has been told of what it has not.
-    fn with_account(self, publishers: &[&Sent], subscribers: &[&Reception]) -> Outcome<Self> {
+    /// Adds the message counts. It fails if a subscriber lacks a message whose loss was not reported to it.
+    fn with_counts(self, publishers: &[&Sent], subscribers: &[&Reception]) -> Outcome<Self> {
         let sent: u64 = publishers.iter().map(|sent| sent.messages).sum();
         for Reception { messages, reported_lost, .. } in subscribers {
             if !(*messages..=messages + reported_lost).contains(&sent) {
@@ -139,9 +141,10 @@ impl Row {
     }
 }
 
-/// A row for each of the run's checkpoints, or one if it has none. The last is of the whole run.
+/// Makes a row for each of the run's checkpoints, or one row if it has none. The last row covers the whole run.
 pub(super) fn of(run: &Run, results: &Results) -> Outcome<Vec<Row>> {
-    let (mut publishers, mut subscribers) = (Vec::new(), Vec::new());
+    let mut publishers = Vec::new();
+    let mut subscribers = Vec::new();
     for result in &results.workers {
         match &result.work {
             Work::Sent(sent) => publishers.push(sent),
@@ -149,24 +152,29 @@ pub(super) fn of(run: &Run, results: &Results) -> Outcome<Vec<Row>> {
             Work::Relayed => {}
         }
     }
-    let whole = Row::blank(run).with_cpu(results).with_account(&publishers, &subscribers)?;
-    if let Load::Flood(_) = run.load {
+    let whole = Row::blank(run).with_cpu(results).with_counts(&publishers, &subscribers)?;
+    if let Load::FullSpeed(_) = run.load {
         return Ok(vec![whole.with_rate(&subscribers)]);
     }
-    let (whole, mut so_far) = (whole.with_send_delay(&publishers), Samples::new());
-    let row = |(index, count): (usize, u64)| {
-        subscribers.iter().for_each(|reception| so_far.add(&reception.latencies[index]));
-        let (message_count, status) = (Some(count), whole.status);
-        let row = match message_count == whole.message_count {
-            true => whole.clone(),
-            false => Row { message_count, status, whole_run: false, ..Row::blank(run) },
+    let whole = whole.with_send_delay(&publishers);
+    let mut so_far = Samples::new();
+    let mut rows = Vec::new();
+    for (index, count) in run.checkpoints().into_iter().enumerate() {
+        for reception in &subscribers {
+            so_far.add(&reception.latencies[index]);
+        }
+        let message_count = Some(count);
+        let row = if message_count == whole.message_count {
+            whole.clone()
+        } else {
+            Row { message_count, status: whole.status, whole_run: false, ..Row::blank(run) }
         };
-        row.with_latency(&so_far)
-    };
-    Ok(run.checkpoints().into_iter().enumerate().map(row).collect())
+        rows.push(row.with_latency(&so_far));
+    }
+    Ok(rows)
 }
 
-/// To five digits, which is more than any run repeats.
+/// Rounds to five significant digits, which is finer than any run is repeatable.
 fn rounded(value: f64) -> f64 {
     format!("{value:.4e}").parse().unwrap_or(value)
 }
@@ -177,15 +185,15 @@ mod tests {
 
     #[test]
     fn reported_loss_is_counted_and_silent_loss_fails_the_run() {
-        let account = |messages, reported_lost| {
+        let counts = |messages, reported_lost| {
             let sent = Sent { messages: 10, lateness: Samples::new() };
             let full = Reception { messages: 10, ..Reception::default() };
             let other = Reception { messages, reported_lost, ..Reception::default() };
-            let row = Row::default().with_account(&[&sent], &[&full, &other]);
+            let row = Row::default().with_counts(&[&sent], &[&full, &other]);
             row.ok().map(|row| (row.status, row.lost))
         };
-        assert_eq!(account(10, 0), Some((Status::Ok, Some(0))));
-        assert_eq!(account(7, 3), Some((Status::Lost, Some(3))));
-        assert_eq!([account(7, 2), account(11, 0)], [None, None]);
+        assert_eq!(counts(10, 0), Some((Status::Ok, Some(0))));
+        assert_eq!(counts(7, 3), Some((Status::Lost, Some(3))));
+        assert_eq!([counts(7, 2), counts(11, 0)], [None, None]);
     }
 }

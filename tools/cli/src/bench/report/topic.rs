@@ -1,10 +1,10 @@
-//! The topic that the messages carry, which may hold anything.
+//! The topic that the messages carry. The user may put any characters into it.
 
 use super::plan::Route;
 use crate::failure::{Failure, Outcome};
 use crate::output::visible;
 
-/// A multicast publisher cannot wait for the subscribers of a longer one.
+/// A multicast publisher cannot wait for the subscribers of a longer topic.
 const MAX_BYTES: usize = 240;
 
 #[derive(Debug)]
@@ -24,7 +24,7 @@ impl Topic {
         }
     }
 
-    /// The clients of a broker are nodes, whose topics cannot have control characters.
+    /// The topic as it is sent on `route`. A broker's clients are nodes, whose topics cannot have control characters.
     pub(super) fn on(&self, route: Route) -> &str {
         if route == Route::Broker { &self.visible } else { &self.exact }
     }

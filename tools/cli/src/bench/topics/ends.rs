@@ -3,17 +3,19 @@
 use std::time::Duration;
 
 use fanwire::{Delivery, Error, Node, Publisher, Received, Receiver, Subscriber};
-use fanwire_workload::Fault;
+use fanwire_workload::CheckError;
 
 use crate::failure::{Failure, Outcome};
 use crate::stop::{GLANCE, Stop};
 
+/// A sender of messages with topics: a publisher socket or a node.
 pub(in crate::bench) trait SendTopics {
     fn send_timeout(&mut self, topic: &str, value: &[u8], timeout: Duration) -> Result<(), Error>;
 
+    /// Waits up to `timeout` until `count` subscribers would get `topic`.
     fn wait_timeout(&mut self, topic: &str, count: usize, timeout: Duration) -> Result<(), Error>;
 
-    /// Sends one message, and waits for room until a signal comes.
+    /// Sends one message. If there is no room, it waits until there is or until a signal comes.
     #[inline]
     fn send_value(&mut self, topic: &str, value: &[u8], stop: &Stop) -> Outcome {
         stop.persist(|timeout| self.send_timeout(topic, value, timeout))
@@ -24,36 +26,39 @@ pub(in crate::bench) trait SendTopics {
         &mut self,
         topic: &str,
         count: usize,
-        patience: Duration,
+        timeout: Duration,
         stop: &Stop,
     ) -> Outcome {
-        let waited =
-            stop.within(Some(patience), |timeout| self.wait_timeout(topic, count, timeout));
+        let waited = stop.within(Some(timeout), |step| self.wait_timeout(topic, count, step));
         waited?.ok_or_else(|| {
             Failure::Runtime(format!(
                 "the other end did not subscribe within {} s; can both ends reach the endpoint or broker?",
-                patience.as_secs()
+                timeout.as_secs()
             ))
         })
     }
 }
 
+/// A receiver of messages with topics: a subscriber socket or a node's receiver.
 pub(in crate::bench) trait ReceiveTopics {
-    /// Shows the next arrival to `read`, or returns `None` if there is none for a [`GLANCE`].
-    fn glance<T>(&mut self, read: impl FnOnce(Arrival<'_>) -> Outcome<T>) -> Outcome<Option<T>>;
+    /// Passes the next arrival to `read`, or returns `None` if nothing arrives within a [`GLANCE`].
+    fn receive_briefly<T>(
+        &mut self,
+        read: impl FnOnce(Arrival<'_>) -> Outcome<T>,
+    ) -> Outcome<Option<T>>;
 
-    /// Shows the next arrival to `read`, and fails if there is none within `patience`.
+    /// Passes the next arrival to `read`, and fails if nothing arrives within `timeout`.
     #[inline]
     fn receive<T>(
         &mut self,
-        patience: Duration,
+        timeout: Duration,
         stop: &Stop,
         mut read: impl FnMut(Arrival<'_>) -> Outcome<T>,
     ) -> Outcome<T> {
         let mut waited = Duration::ZERO;
-        while waited < patience {
+        while waited < timeout {
             stop.check()?;
-            match self.glance(&mut read)? {
+            match self.receive_briefly(&mut read)? {
                 Some(result) => return Ok(result),
                 None => waited += GLANCE,
             }
@@ -96,7 +101,10 @@ impl SendTopics for Node {
 
 impl ReceiveTopics for Subscriber {
     #[inline]
-    fn glance<T>(&mut self, read: impl FnOnce(Arrival<'_>) -> Outcome<T>) -> Outcome<Option<T>> {
+    fn receive_briefly<T>(
+        &mut self,
+        read: impl FnOnce(Arrival<'_>) -> Outcome<T>,
+    ) -> Outcome<Option<T>> {
         let arrival =
             match self.recv_timeout(GLANCE) {
                 Ok(Received::Message(message)) => {
@@ -119,13 +127,16 @@ impl ReceiveTopics for Subscriber {
 
 impl ReceiveTopics for Receiver {
     #[inline]
-    fn glance<T>(&mut self, read: impl FnOnce(Arrival<'_>) -> Outcome<T>) -> Outcome<Option<T>> {
+    fn receive_briefly<T>(
+        &mut self,
+        read: impl FnOnce(Arrival<'_>) -> Outcome<T>,
+    ) -> Outcome<Option<T>> {
         match self.recv_timeout(GLANCE) {
             Ok(Delivery::Message(message)) => {
                 let (topic, value) = (message.topic().as_bytes(), message.value());
                 read(Arrival::Message { topic, value }).map(Some)
             }
-            // With no count, or no topic to count it on, the result could not be stated.
+            // Such a gap has no count or no topic, so the result could not say how much was lost.
             Ok(Delivery::Gap(gap)) if gap.is_open() || gap.is_coarse() => {
                 Err(Failure::Runtime(gap.to_string()))
             }
@@ -138,8 +149,8 @@ impl ReceiveTopics for Receiver {
 
 /// The failure for a message that did not pass its check.
 #[cold]
-pub(super) fn wrong_message(fault: Fault) -> Failure {
+pub(super) fn wrong_message(error: CheckError) -> Failure {
     Failure::Runtime(format!(
-        "{fault}; give both ends the same --topics and --size, and run one measurement at a time"
+        "{error}; give both ends the same --topics and --size, and run one measurement at a time"
     ))
 }

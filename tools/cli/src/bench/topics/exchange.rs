@@ -48,8 +48,8 @@ impl<S: SendTopics, R: ReceiveTopics> Exchange<S, R> {
     }
 
     /// Returns once the other end would get what this one sends.
-    pub(in crate::bench) fn await_other_end(&mut self, patience: Duration) -> Outcome {
-        self.outgoing.await_subscribers(&mut self.sender, 1, patience, self.stop)
+    pub(in crate::bench) fn await_other_end(&mut self, timeout: Duration) -> Outcome {
+        self.outgoing.await_subscribers(&mut self.sender, 1, timeout, self.stop)
     }
 
     /// Sends the next message, and returns how long its reply took.
@@ -68,11 +68,11 @@ impl<S: SendTopics, R: ReceiveTopics> Exchange<S, R> {
     }
 
     /// Replies to each message until the other end finishes.
-    pub(in crate::bench) fn answer(mut self, mut patience: Duration) -> Outcome {
-        self.await_other_end(patience)?;
-        while self.receive(patience)? == Incoming::Message {
+    pub(in crate::bench) fn answer(mut self, mut timeout: Duration) -> Outcome {
+        self.await_other_end(timeout)?;
+        while self.receive(timeout)? == Incoming::Message {
             self.send()?;
-            patience = SILENCE;
+            timeout = SILENCE;
         }
         Ok(())
     }
@@ -84,8 +84,8 @@ impl<S: SendTopics, R: ReceiveTopics> Exchange<S, R> {
         Ok(())
     }
 
-    fn receive(&mut self, patience: Duration) -> Outcome<Incoming> {
-        self.receiver.receive(patience, self.stop, |arrival| match arrival {
+    fn receive(&mut self, timeout: Duration) -> Outcome<Incoming> {
+        self.receiver.receive(timeout, self.stop, |arrival| match arrival {
             Arrival::Message { topic, .. } if topic == self.incoming_end.as_bytes() => {
                 Ok(Incoming::End)
             }

@@ -9,7 +9,7 @@ use super::ends::SendTopics;
 use crate::failure::{Failure, Outcome};
 use crate::stop::Stop;
 
-/// A feed whose topics take turns, and one more topic that announces the feed's end.
+/// A feed whose topics take turns, and one more topic on which the publisher announces the feed's end.
 #[derive(Debug, Clone)]
 pub(in crate::bench) struct Topics {
     prefix: String,
@@ -20,14 +20,14 @@ pub(in crate::bench) struct Topics {
 }
 
 impl Topics {
-    /// All the names start with `prefix`, which ends in a slash.
+    /// Makes `count` topics whose names start with `prefix`, which must end in a slash.
     pub(in crate::bench) fn new(prefix: &str, count: u32, size: u32) -> Outcome<Self> {
         let feed = Feed::new(prefix, count, size..=size);
         let feed = feed.map_err(|error| Failure::Usage(error.to_string()))?;
         Ok(Self { prefix: prefix.into(), feed, end: format!("{prefix}end"), size })
     }
 
-    /// As many topics for the way back, under a prefix of their own.
+    /// The same number of topics for the replies, under a prefix of their own.
     pub(in crate::bench) fn replies(&self) -> Outcome<Self> {
         Self::new(&format!("{}~/", self.prefix.trim_end_matches('/')), self.count(), self.size)
     }
@@ -41,7 +41,7 @@ impl Topics {
         self.feed.topics()
     }
 
-    /// Makes `node` their publisher.
+    /// Registers `node` as the publisher of all these topics.
     pub(in crate::bench) fn register(&self, node: &Node) -> Outcome {
         self.for_each(|topic| match node.register_pub(topic) {
             Err(error @ Error::OverLimit { .. }) => {
@@ -56,10 +56,10 @@ impl Topics {
         &self,
         sender: &mut impl SendTopics,
         count: usize,
-        patience: Duration,
+        timeout: Duration,
         stop: &Stop,
     ) -> Outcome {
-        self.for_each(|topic| sender.await_subscribers(topic, count, patience, stop))
+        self.for_each(|topic| sender.await_subscribers(topic, count, timeout, stop))
     }
 
     fn for_each(&self, step: impl FnMut(&str) -> Outcome) -> Outcome {

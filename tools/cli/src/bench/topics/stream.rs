@@ -6,13 +6,13 @@ use fanwire_workload::{Checker, Source};
 
 use super::ends::{Arrival, ReceiveTopics, SendTopics, wrong_message};
 use super::names::Topics;
-use crate::bench::stream::{SILENCE, STRIDE, Tally};
+use crate::bench::stream::{BYTES_BETWEEN_CLOCKS, SILENCE, Tally};
 use crate::failure::{Failure, Outcome};
 use crate::stop::Stop;
 
-/// Sends for `duration`, and then the end. Returns the number of messages, which is at least one.
+/// Sends for `duration`, and then sends the end. Returns the number of messages, which is at least one.
 ///
-/// The end is text: the number of topics, a space, and the number of messages.
+/// The end's value is text: the number of topics, a space, and the number of messages.
 pub(in crate::bench) fn produce(
     sender: &mut impl SendTopics,
     topics: &Topics,
@@ -20,9 +20,10 @@ pub(in crate::bench) fn produce(
     stop: &Stop,
 ) -> Outcome<u64> {
     let mut source = Source::new(&topics.feed);
-    let (start, mut sent) = (Instant::now(), 0);
+    let start = Instant::now();
+    let mut sent = 0;
     while sent == 0 || start.elapsed() < duration {
-        for _ in 0..STRIDE.div_ceil(topics.size as usize) {
+        for _ in 0..BYTES_BETWEEN_CLOCKS.div_ceil(topics.size as usize) {
             let message = source.message();
             sender.send_value(message.topic, message.value, stop)?;
             source.advance();
@@ -31,7 +32,8 @@ pub(in crate::bench) fn produce(
         stop.check()?;
     }
     let end = format!("{} {sent}", topics.count());
-    sender.send_value(&topics.end, end.as_bytes(), stop).map(|()| sent)
+    sender.send_value(&topics.end, end.as_bytes(), stop)?;
+    Ok(sent)
 }
 
 /// Receives until every message has arrived or has been reported lost.
@@ -40,13 +42,15 @@ pub(in crate::bench) fn produce(
 pub(in crate::bench) fn consume(
     receiver: &mut impl ReceiveTopics,
     topics: &Topics,
-    mut patience: Duration,
+    mut timeout: Duration,
     stop: &Stop,
 ) -> Outcome<Tally> {
     let mut checker = Checker::new(&topics.feed, 0);
-    let (mut tally, mut start, mut sent) = (Tally::default(), None, None);
+    let mut tally = Tally::default();
+    let mut start = None;
+    let mut sent = None;
     while sent.is_none_or(|sent| tally.messages + tally.lost < sent) {
-        receiver.receive(patience, stop, |arrival| {
+        receiver.receive(timeout, stop, |arrival| {
             match arrival {
                 Arrival::Message { topic, value } if topic == topics.end.as_bytes() => {
                     sent = Some(read_end(value, topics)?);
@@ -56,19 +60,19 @@ pub(in crate::bench) fn consume(
                     tally.messages += 1;
                 }
                 Arrival::Lost(count) => {
-                    checker.excuse(count);
+                    checker.allow_loss(count);
                     tally.lost += count;
                 }
             }
             Ok(())
         })?;
         start.get_or_insert_with(Instant::now);
-        patience = SILENCE;
+        timeout = SILENCE;
     }
     Ok(Tally { seconds: start.map_or(0.0, |start| start.elapsed().as_secs_f64()), ..tally })
 }
 
-/// The number of messages that the publisher has sent.
+/// Reads from the end's value how many messages the publisher has sent.
 #[cold]
 fn read_end(value: &[u8], topics: &Topics) -> Outcome<u64> {
     let sent = value.strip_prefix(format!("{} ", topics.count()).as_bytes());
@@ -102,7 +106,7 @@ mod tests {
     }
 
     impl ReceiveTopics for Queue {
-        fn glance<T>(
+        fn receive_briefly<T>(
             &mut self,
             read: impl FnOnce(Arrival<'_>) -> Outcome<T>,
         ) -> Outcome<Option<T>> {
@@ -116,7 +120,7 @@ mod tests {
         }
     }
 
-    /// The received and lost messages of a stream of 1,024, after `damage`.
+    /// How many of 1,024 messages are received and how many are reported lost, after `damage` to the queue.
     fn after(damage: impl FnOnce(&mut Queue)) -> Outcome<(u64, u64)> {
         let (topics, stop) = (Topics::new("t/", 4, 64)?, Stop::on_signals()?);
         let mut queue = Queue::new();

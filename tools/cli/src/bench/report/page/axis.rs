@@ -12,14 +12,14 @@ pub(super) type Label = fn(f64) -> String;
 
 #[derive(Debug, Clone)]
 pub(super) struct Axis {
-    /// In ascending order, and at least two. The outer ones are its ends.
+    /// At least two ticks, in ascending order. The outer ones are the ends of the axis.
     ticks: Vec<f64>,
     is_logarithmic: bool,
     label: Label,
 }
 
 impl Axis {
-    /// Logarithmic, with a tick at each of the values.
+    /// A logarithmic axis with a tick at each of the values, or at round numbers if there are too many values.
     pub(super) fn at(mut values: Vec<f64>, label: Label) -> Self {
         values.sort_by(f64::total_cmp);
         values.dedup();
@@ -43,7 +43,7 @@ impl Axis {
         Self { ticks: ticks.unwrap_or_else(|| covering(&[1.0])), is_logarithmic: true, label }
     }
 
-    /// From zero.
+    /// A linear axis that starts at zero.
     pub(super) fn linear(values: Vec<f64>, label: Label) -> Self {
         let high = values.into_iter().fold(1.0, f64::max);
         let fits = |step: &f64| step * (MAX_TICKS - 1) as f64 >= high;

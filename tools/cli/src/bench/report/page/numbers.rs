@@ -1,6 +1,6 @@
 //! Numbers, as people read them.
 
-/// Such as `12,345`.
+/// Formats a whole number with commas, such as `12,345`.
 pub(super) fn whole(value: f64) -> String {
     let mut text = format!("{value:.0}");
     for at in (1..text.len()).rev().skip(2).step_by(3) {
@@ -9,7 +9,7 @@ pub(super) fn whole(value: f64) -> String {
     text
 }
 
-/// At least three digits, and no decimals beyond those.
+/// Formats a number with only as many decimals as three digits need.
 pub(super) fn figure(value: f64) -> String {
     match value {
         ..0.9995 => format!("{value:.3}"),
@@ -19,7 +19,7 @@ pub(super) fn figure(value: f64) -> String {
     }
 }
 
-/// Such as `20k`.
+/// Formats a number with a unit prefix, such as `20k`.
 pub(super) fn short(value: f64) -> String {
     in_units(value, 1e3, &["", "k", "M", "G"])
 }

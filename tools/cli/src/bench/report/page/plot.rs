@@ -11,9 +11,9 @@ use super::axis::Axis;
 use crate::bench::report::plan::Route;
 use crate::bench::report::rows::{Row, Status};
 
-/// About as wide as a phone, where its text then has the size that it was drawn in.
+/// A plot is about as wide as a phone's screen, so that its text is not scaled down there.
 const SIZE: (u32, u32) = (360, 270);
-/// The style sheet replaces it, to suit a light or a dark page.
+/// The colour of text and grid lines. The style sheet replaces it, to suit a light or a dark page.
 const INK: RGBColor = RGBColor(128, 128, 128);
 
 pub(super) type Measure = fn(&Row) -> Option<f64>;
@@ -51,13 +51,13 @@ impl Plot<'_> {
             let mark = |at, radius| {
                 EmptyElement::at(at) + Polygon::new(corners(route, radius), colour.filled())
             };
-            for stretch in self.dashed.iter().flat_map(|&measure| self.stretches(route, measure)) {
-                chart.draw_series(DashedLineSeries::new(stretch.clone(), 4, 3, colour.into()))?;
-                chart.draw_series(stretch.into_iter().map(|at| mark(at, 2)))?;
+            for segment in self.dashed.iter().flat_map(|&measure| self.segments(route, measure)) {
+                chart.draw_series(DashedLineSeries::new(segment.clone(), 4, 3, colour.into()))?;
+                chart.draw_series(segment.into_iter().map(|at| mark(at, 2)))?;
             }
-            for stretch in self.stretches(route, self.solid) {
-                chart.draw_series(LineSeries::new(stretch.clone(), colour.stroke_width(2)))?;
-                chart.draw_series(stretch.into_iter().map(|at| mark(at, 4)))?;
+            for segment in self.segments(route, self.solid) {
+                chart.draw_series(LineSeries::new(segment.clone(), colour.stroke_width(2)))?;
+                chart.draw_series(segment.into_iter().map(|at| mark(at, 4)))?;
             }
         }
         let lossy = self.rows.iter().filter(|row| row.status == Status::Lost);
@@ -66,16 +66,16 @@ impl Plot<'_> {
         Ok(area.present()?)
     }
 
-    /// A line breaks where a figure is missing, rather than suggest one.
-    fn stretches(&self, route: Route, measure: Measure) -> Vec<Vec<(f64, f64)>> {
+    /// The unbroken parts of a route's line. A line across a missing figure would suggest that there is one.
+    fn segments(&self, route: Route, measure: Measure) -> Vec<Vec<(f64, f64)>> {
         let rows = self.rows.iter().filter(|row| row.route == route);
         let points = Vec::from_iter(rows.map(|row| measure(row).map(|y| (row.variable(), y))));
-        let stretches = points.split(Option::is_none).filter(|stretch| !stretch.is_empty());
-        stretches.map(|stretch| stretch.iter().flatten().copied().collect()).collect()
+        let segments = points.split(Option::is_none).filter(|segment| !segment.is_empty());
+        segments.map(|segment| segment.iter().flatten().copied().collect()).collect()
     }
 }
 
-/// From Okabe and Ito's palette, which colour-blind readers can tell apart.
+/// The colours are from Okabe and Ito's palette, and colour-blind readers can tell them apart.
 fn colour(route: Route) -> RGBColor {
     match route {
         Route::Direct => RGBColor(0, 114, 178),
@@ -84,7 +84,7 @@ fn colour(route: Route) -> RGBColor {
     }
 }
 
-/// Each route has a shape too, for a page that is printed in grey.
+/// The corners of a route's mark. Each route has its own shape, for a page that is printed in grey.
 fn corners(route: Route, radius: i32) -> Vec<(i32, i32)> {
     let (inner, outer) = (radius * 7 / 8, radius + 1);
     match route {
@@ -94,7 +94,7 @@ fn corners(route: Route, radius: i32) -> Vec<(i32, i32)> {
     }
 }
 
-/// A route's name, after its line and mark.
+/// The HTML of a route's line and mark, followed by its name.
 pub(super) fn key(route: Route) -> String {
     let (RGBColor(red, green, blue), name) = (colour(route), route.name());
     let points: String = corners(route, 4).iter().map(|(x, y)| format!("{x},{y} ")).collect();

@@ -25,10 +25,10 @@ pub(super) fn html(experiment: Experiment, rows: &[Row]) -> io::Result<String> {
             plots
         }
         Experiment::Publishers => {
-            by_crowd(&rows, "Publishers", "subscriber", |row| row.cpu_subscribers_percent)
+            by_process_count(&rows, "Publishers", "subscriber", |row| row.cpu_subscribers_percent)
         }
         Experiment::Subscribers => {
-            by_crowd(&rows, "Subscribers", "publisher", |row| row.cpu_publishers_percent)
+            by_process_count(&rows, "Subscribers", "publisher", |row| row.cpu_publishers_percent)
         }
         Experiment::MessageSize => by_size(&rows),
     };
@@ -37,7 +37,7 @@ pub(super) fn html(experiment: Experiment, rows: &[Row]) -> io::Result<String> {
     Ok(format!("{legend}<div class=\"plots\">\n{plots}</div>\n{tables}"))
 }
 
-/// The three share their scales, so that they can be compared by eye.
+/// One plot for each shape. They share their scales, so that they can be compared by eye.
 fn by_count<'a>(all: &[&'a Row]) -> [Plot<'a>; 3] {
     SHAPES.map(|shape| {
         let rows = all.iter().copied().filter(|row| (row.publishers, row.subscribers) == shape);
@@ -47,12 +47,17 @@ fn by_count<'a>(all: &[&'a Row]) -> [Plot<'a>; 3] {
     })
 }
 
-/// `other` is the one process at the other end from the crowd.
-fn by_crowd<'a>(rows: &[&'a Row], crowd: &'static str, other: &str, its: Measure) -> [Plot<'a>; 3] {
+/// The plots of an experiment that varies the number of processes at one end, and has a single one at the other.
+fn by_process_count<'a>(
+    rows: &[&'a Row],
+    x_title: &'static str,
+    single: &str,
+    cpu_of_single: Measure,
+) -> [Plot<'a>; 3] {
     [
-        latency(rows, crowd),
-        cpu(rows, crowd, "all processes", Row::cpu_percent),
-        cpu(rows, crowd, &format!("the {other}"), its),
+        latency(rows, x_title),
+        cpu(rows, x_title, "all processes", Row::cpu_percent),
+        cpu(rows, x_title, &format!("the {single}"), cpu_of_single),
     ]
 }
 

@@ -7,7 +7,7 @@ use super::plot::{Measure, key};
 use crate::bench::report::plan::{Experiment, Route};
 use crate::bench::report::rows::{Row, Status};
 
-/// Stands for a figure that was not measured.
+/// The text for a figure that was not measured.
 pub(super) const NONE: &str = "–";
 
 /// Columns under one heading.
@@ -56,7 +56,7 @@ const CPU: Group = Group {
         ("Other", |row| row.cpu_other_percent),
     ],
 };
-const ACCOUNT: Group = Group {
+const COUNTS: Group = Group {
     title: "Messages",
     format: whole,
     columns: &[
@@ -66,14 +66,14 @@ const ACCOUNT: Group = Group {
     ],
 };
 
-/// It is folded away, unless a run in it went wrong.
+/// A table that is folded away, unless a run in it went wrong.
 pub(super) fn folded(title: &str, experiment: Experiment, rows: &[&Row]) -> String {
-    let paced = &[SAMPLES, LATENCY, SEND_DELAY, CPU, ACCOUNT][..];
+    let paced = &[SAMPLES, LATENCY, SEND_DELAY, CPU, COUNTS][..];
     let (variable, groups) = match experiment {
         Experiment::MessageCount => ("Count", paced),
         Experiment::Publishers => ("Publishers", paced),
         Experiment::Subscribers => ("Subscribers", paced),
-        Experiment::MessageSize => ("Size", &[THROUGHPUT, CPU, ACCOUNT][..]),
+        Experiment::MessageSize => ("Size", &[THROUGHPUT, CPU, COUNTS][..]),
     };
     let body = |route| {
         let lines = rows.iter().filter(|row| row.route == route).map(|row| line(row, groups));

@@ -2,58 +2,68 @@
 
 use std::time::Duration;
 
-use super::checker::{Checked, Checker};
-use super::links::{Arrival, Inlet};
-use crate::bench::report::clock::now;
+use fanwire_workload::clock::now;
+use fanwire_workload::numbered::{LabelChecker, Mismatch};
+
+use super::ends::{Arrival, END_MARKER, Reader, WARM_MARKER};
 use crate::bench::report::histogram::Samples;
 use crate::bench::report::plan::{Load, Run};
 use crate::bench::report::protocol::Reception;
-use crate::failure::Outcome;
+use crate::failure::{Failure, Outcome};
 
 /// Receives until every publisher has ended.
-pub(super) fn receive(inlet: &mut Inlet<'_>, run: &Run, start: Duration) -> Outcome<Reception> {
+pub(super) fn receive(reader: &mut Reader<'_>, run: &Run, start: Duration) -> Outcome<Reception> {
     let mut tally = Tally::new(run, start);
     while tally.ended < run.publishers {
-        inlet.next(|arrival| tally.count(arrival, now))?;
+        reader.next(|arrival| tally.count(arrival, now))?;
     }
     Ok(tally.reception)
 }
 
+/// Checks, counts and times what a subscriber receives.
 struct Tally<'a> {
     run: &'a Run,
     start: Duration,
-    checker: Checker,
+    checker: LabelChecker,
     checkpoints: Vec<u64>,
-    /// The count of messages and the time at the end of a flood's warm-up.
+    /// In a run at full speed, the count of messages and the time at the end of the warm-up.
     warm: Option<(u64, Duration)>,
+    /// How many publishers have sent their last value.
     ended: usize,
     reception: Reception,
 }
 
 impl<'a> Tally<'a> {
     fn new(run: &'a Run, start: Duration) -> Self {
-        let (checker, checkpoints) = (Checker::new(run.publishers, run.size), run.checkpoints());
+        let checker = LabelChecker::new(run.publishers, run.size);
+        let checkpoints = run.checkpoints();
         let latencies = checkpoints.iter().map(|_| Samples::new()).collect();
         let reception = Reception { latencies, ..Reception::default() };
         Self { run, start, checker, checkpoints, warm: None, ended: 0, reception }
     }
 
-    /// The clock is read only where it matters, since that costs more than a small message does.
+    /// It calls `now` only when it needs the time, since reading the clock costs more than a small message.
     #[inline]
     fn count(&mut self, arrival: Arrival<'_>, now: impl Fn() -> Duration) -> Outcome {
-        let messages = self.reception.messages;
         match arrival {
             Arrival::Lost(count) => self.reception.reported_lost += count,
-            Arrival::Value(value) => match self.checker.check(value)? {
-                Checked::Message { publisher, number } => self.time(publisher, number, now),
-                Checked::Warm => self.warm = Some((messages, now())),
-                Checked::End => {
-                    let since = |(before, then)| (messages - before, now() - then);
-                    (self.reception.timed, self.ended) = (self.warm.map(since), self.ended + 1);
+            Arrival::Value(value) => match self.checker.check(value) {
+                Ok((publisher, number)) => self.time(publisher, number, now),
+                Err(_) if value == WARM_MARKER => {
+                    self.warm = Some((self.reception.messages, now()))
                 }
+                Err(_) if value == END_MARKER => self.end_publisher(now()),
+                Err(mismatch) => return Err(wrong_message(mismatch)),
             },
         }
         Ok(())
+    }
+
+    fn end_publisher(&mut self, now: Duration) {
+        self.ended += 1;
+        if let Some((messages_before, warm_at)) = self.warm {
+            self.reception.timed = Some((self.reception.messages - messages_before, now - warm_at));
+        }
     }
 
     #[inline]
@@ -70,6 +80,16 @@ impl<'a> Tally<'a> {
     }
 }
 
+#[cold]
+fn wrong_message(mismatch: Mismatch) -> Failure {
+    let problem = match mismatch {
+        Mismatch::Size { .. } => "has the wrong size",
+        Mismatch::Sequence { .. } => "came twice or out of order",
+        Mismatch::Publisher(_) => "is from no publisher of this run",
+    };
+    Failure::Runtime(format!("a message {problem}"))
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -77,7 +97,7 @@ mod tests {
 
     #[test]
     fn a_stall_counts_against_every_message_that_was_due_during_it() {
-        // Ten messages of warm-up and a hundred more, a millisecond apart, all arrive with the last.
+        // Ten messages of warm-up and a hundred more are due a millisecond apart. All arrive with the last one.
         let run = plan::runs(0.02, 1000)[0];
         let mut tally = Tally::new(&run, Duration::ZERO);
         for number in 0..110_u64 {
@@ -85,7 +105,9 @@ mod tests {
             tally.count(Arrival::Value(&value), || Duration::from_millis(109)).unwrap();
         }
         let mut all = Samples::new();
-        tally.reception.latencies.iter().for_each(|samples| all.add(samples));
+        for samples in &tally.reception.latencies {
+            all.add(samples);
+        }
         let milliseconds = [all.one_in(2), all.max()].map(|us| (us.unwrap() / 1e3).round());
         assert_eq!((tally.reception.messages, all.count(), milliseconds), (110, 100, [49.0, 99.0]));
         assert_eq!(all.one_in(1000), None);

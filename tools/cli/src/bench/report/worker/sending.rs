@@ -3,62 +3,65 @@
 use std::num::NonZero;
 use std::time::Duration;
 
+use fanwire_workload::clock::{now, sleep_until};
+use fanwire_workload::numbered::{AtStart, Position, Source, label};
 use rustix::thread::set_current_timer_slack;
 
-use super::checker::{END, WARM, label};
-use super::links::Outlet;
-use crate::bench::report::clock::{now, sleep_until};
+use super::ends::{END_MARKER, WARM_MARKER, Writer};
 use crate::bench::report::histogram::Samples;
 use crate::bench::report::plan::{Load, Pace, Run};
 use crate::bench::report::protocol::Sent;
-use crate::bench::stream::{flood, stamp};
+use crate::bench::stream::send_at_full_speed;
 use crate::failure::Outcome;
 use crate::stop::Stop;
 
 pub(super) fn send(
-    outlet: &mut Outlet<'_>,
+    writer: &mut Writer<'_>,
     run: &Run,
     publisher: usize,
     start: Duration,
     stop: &Stop,
 ) -> Outcome<Sent> {
     let sent = match run.load {
-        Load::Paced(pace) => keep_pace(outlet, run, pace, publisher, start)?,
-        Load::Flood(length) => {
-            let mut send = |value: &[u8]| outlet.send(value);
+        Load::Paced(pace) => keep_pace(writer, run, pace, publisher, start)?,
+        Load::FullSpeed(length) => {
+            let mut source = Source::new(run.size, 0);
+            let mut send = |value: &[u8]| writer.send(value);
             sleep_until(start);
-            let next = flood(&mut send, run.size, 0, run.warm_up(), stop)?;
-            send(WARM)?;
-            let messages = flood(&mut send, run.size, next, length, stop)?;
-            Sent { messages, lateness: Samples::new() }
+            send_at_full_speed(&mut source, &mut send, run.warm_up(), stop)?;
+            send(WARM_MARKER)?;
+            send_at_full_speed(&mut source, &mut send, length, stop)?;
+            Sent { messages: source.sent(), lateness: Samples::new() }
         }
     };
-    outlet.send(END).map(|()| sent)
+    writer.send(END_MARKER)?;
+    Ok(sent)
 }
 
-/// The schedule never gives way: after a stall, all that has become due is sent at once.
+/// Sends each message when it is due. The schedule never slips, so after a stall all overdue messages go at once.
 fn keep_pace(
-    outlet: &mut Outlet<'_>,
+    writer: &mut Writer<'_>,
     run: &Run,
     pace: Pace,
     publisher: usize,
     start: Duration,
 ) -> Outcome<Sent> {
-    // Linux may lengthen each sleep by 50 µs. If it insists, that shows in the lateness.
+    // By default Linux may lengthen each sleep by 50 µs. If this call fails, that shows in the lateness.
     let _ = set_current_timer_slack(NonZero::new(1));
-    let (mut value, mut lateness) = (vec![0; run.size], Samples::new());
+    let mut value = vec![0; run.size];
+    let mut lateness = Samples::new();
     let messages = pace.warm_up_messages() + pace.messages;
     let due = |number| start + pace.due(number, publisher, run.publishers);
     for number in 0..messages {
-        stamp(&mut value, label(publisher, number));
+        AtStart::write(&mut value, label(publisher, number));
         sleep_until(due(number));
         let late = now().saturating_sub(due(number));
-        outlet.send(&value)?;
+        writer.send(&value)?;
         if number >= pace.warm_up_messages() {
             lateness.record(late);
         }
     }
-    // The end keeps its distance too, so that the last message travels as the others did.
+    // The end marker waits for its turn too, so that the last message travels alone, as the others did.
     sleep_until(due(messages));
     Ok(Sent { messages, lateness })
 }

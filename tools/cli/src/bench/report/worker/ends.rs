@@ -1,6 +1,6 @@
 //! The two ends of each route: plain sockets, or nodes where there is a broker.
 //!
-//! All have the default options, apart from blocking rather than dropping.
+//! All have the default options, except that they block instead of dropping.
 
 use fanwire::{
     Delivery, Endpoint, Error, Node, NodeOptions, Options, Overflow, Publisher, Received, Receiver,
@@ -8,20 +8,27 @@ use fanwire::{
 };
 
 use crate::bench::report::plan::Route;
-use crate::bench::report::protocol::Order;
+use crate::bench::report::protocol::Job;
 use crate::bench::stream::SILENCE;
 use crate::failure::{Failure, Outcome};
 
 pub(super) const ANY_PORT: &str = "tcp://127.0.0.1:*";
 
-pub(super) enum Outlet<'a> {
+/// A publisher's last value. Both markers are shorter than any numbered message.
+pub(super) const END_MARKER: &[u8] = b"end";
+/// The value that ends the warm-up of a run at full speed.
+pub(super) const WARM_MARKER: &[u8] = b"warm";
+
+/// The sending end, with its topic.
+pub(super) enum Writer<'a> {
     Socket(Box<Publisher>, &'a str),
     Node(Node, &'a str),
 }
 
-pub(super) enum Inlet<'a> {
+/// The receiving end.
+pub(super) enum Reader<'a> {
     Socket(Box<Subscriber>, &'a str),
-    /// The receiver takes just the one topic, and lasts as long as its node.
+    /// The receiver takes only the one topic. It works as long as its node exists.
     Node {
         receiver: Box<Receiver>,
         _node: Node,
@@ -34,19 +41,21 @@ pub(super) enum Arrival<'a> {
     Lost(u64),
 }
 
-impl<'a> Outlet<'a> {
-    /// Returns once all subscribers are there.
-    pub(super) fn open(order: &'a Order) -> Outcome<Self> {
-        let (topic, count) = (&*order.topic, order.run.subscribers);
+impl<'a> Writer<'a> {
+    /// Opens the sending end, and returns once all subscribers have subscribed.
+    pub(super) fn open(job: &'a Job) -> Outcome<Self> {
+        let (topic, count) = (&*job.topic, job.run.subscribers);
         let absent = || timed_out("the subscribers were not all found in");
-        if order.run.route == Route::Broker {
-            let node = node(order)?;
+        if job.run.route == Route::Broker {
+            let node = node(job)?;
             node.register_pub(topic)?;
             node.wait_for_subscribers(topic, count, SILENCE).map_err(absent())?;
             return Ok(Self::Node(node, topic));
         }
         let mut publisher = Publisher::with_options(Options::new().overflow(Overflow::Block))?;
-        order.endpoints.iter().try_for_each(|endpoint| publisher.connect(endpoint))?;
+        for endpoint in &job.endpoints {
+            publisher.connect(endpoint)?;
+        }
         publisher.wait_for_subscribers(topic, count, SILENCE).map_err(absent())?;
         Ok(Self::Socket(Box::new(publisher), topic))
     }
@@ -60,22 +69,24 @@ impl<'a> Outlet<'a> {
     }
 }
 
-impl<'a> Inlet<'a> {
-    /// Also returns where publishers are to connect, if they connect to it.
-    pub(super) fn open(order: &'a Order) -> Outcome<(Self, Option<Endpoint>)> {
-        if order.run.route == Route::Broker {
-            let node = node(order)?;
-            let receiver = Box::new(node.receiver(&*order.topic)?);
+impl<'a> Reader<'a> {
+    /// Opens the receiving end. If publishers connect to it directly, it also returns the endpoint for them.
+    pub(super) fn open(job: &'a Job) -> Outcome<(Self, Option<Endpoint>)> {
+        if job.run.route == Route::Broker {
+            let node = node(job)?;
+            let receiver = Box::new(node.receiver(&*job.topic)?);
             return Ok((Self::Node { receiver, _node: node }, None));
         }
         let mut subscriber = Subscriber::new()?;
-        subscriber.subscribe(&order.topic)?;
-        order.endpoints.iter().try_for_each(|group| subscriber.connect(group))?;
-        let bound = (order.run.route == Route::Direct).then(|| subscriber.bind(ANY_PORT));
-        Ok((Self::Socket(Box::new(subscriber), &order.topic), bound.transpose()?))
+        subscriber.subscribe(&job.topic)?;
+        for group in &job.endpoints {
+            subscriber.connect(group)?;
+        }
+        let bound = (job.run.route == Route::Direct).then(|| subscriber.bind(ANY_PORT));
+        Ok((Self::Socket(Box::new(subscriber), &job.topic), bound.transpose()?))
     }
 
-    /// Waits for what comes next, and shows it to `read`.
+    /// Waits for the next message or gap, and passes it to `read`.
     #[inline]
     pub(super) fn next<T>(&mut self, read: impl FnOnce(Arrival<'_>) -> Outcome<T>) -> Outcome<T> {
         let silent = timed_out("nothing came for");
@@ -101,10 +112,10 @@ impl<'a> Inlet<'a> {
     }
 }
 
-fn node(order: &Order) -> Outcome<Node> {
+fn node(job: &Job) -> Outcome<Node> {
     let options =
         fanwire_node::backstage::as_given(NodeOptions::unnamed()).overflow(Overflow::Block)?;
-    Ok(Node::with_options(order.endpoints.iter().try_fold(options, NodeOptions::broker)?)?)
+    Ok(Node::with_options(job.endpoints.iter().try_fold(options, NodeOptions::broker)?)?)
 }
 
 fn timed_out(what: &'static str) -> impl FnOnce(Error) -> Failure {

@@ -6,7 +6,7 @@ from collections.abc import Collection
 from pathlib import Path
 from typing import Any
 
-from harness import PATIENCE, fail, inbound, is_ours, outbound, pyzmq_socket, say
+from harness import TIMEOUT, fail, inbound, is_ours, outbound, pyzmq_socket, say
 
 # traffic.rs writes this file.
 traffic = json.loads(Path(sys.argv[7]).read_text())
@@ -32,7 +32,7 @@ def publisher(topics: Collection[str], *, blocks: bool) -> Any:
             ours.register_pub(topic)
         say("ready")
         for topic in topics:
-            ours.wait_for_subscribers(topic, timeout=PATIENCE)
+            ours.wait_for_subscribers(topic, timeout=TIMEOUT)
         return ours
     theirs = socket("XPUB", blocks=blocks)
     theirs.xpub_nodrop = int(blocks)

@@ -10,7 +10,7 @@ use crate::job::Job;
 use crate::workload::{Link, Workload};
 
 /// A library that can publish by topic and subscribe by prefix.
-pub trait Topical: Contender {
+pub trait TopicContender: Contender {
     /// Its sending end.
     type TopicPublisher: PublishTopics;
     /// Its receiving end.

@@ -1,8 +1,14 @@
 //! The description of a feed: its topics, how often each is sent, and the sizes of its values.
 
+mod checker;
+mod source;
+
 use std::ops::RangeInclusive;
 
 use fastrand::Rng;
+
+pub use checker::Checker;
+pub use source::Source;
 
 const DEFAULT_SEED: u64 = 0x0fa2_317e;
 /// A Zipf schedule has about this many entries for each topic, so that the rarest still come in proportion.
@@ -10,7 +16,7 @@ const ZIPF_ENTRIES: u32 = 64;
 
 /// An endless stream of values on many topics, the same for the same seed.
 ///
-/// The topics are dealt out to shares, and one prefix selects each share. Topic 123 of a feed with the
+/// The topics are divided into shares, and one prefix selects each share. Topic 123 of a feed with the
 /// root `px/` and ten shares is `px/03/00123`.
 #[derive(Clone, Debug)]
 pub struct Feed {
@@ -44,8 +50,8 @@ pub enum FeedError {
         /// The greatest number possible.
         most: u32,
     },
-    /// The smallest value has no room for its stamp.
-    #[error("a value needs at least {least} bytes for its topic and number, not {0}", least = Feed::STAMP_BYTES)]
+    /// The smallest value has no room for its header.
+    #[error("a value needs at least {least} bytes for its topic and number, not {0}", least = Feed::HEADER_BYTES)]
     TooSmall(u32),
     /// The range of sizes ends before it starts.
     #[error("the range of sizes is empty")]
@@ -59,9 +65,9 @@ pub struct Names {
     width: usize,
 }
 
-/// The size of each value, which both ends compute from its stamp.
+/// The size of each value, which both ends compute from its header.
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Sizes {
+struct Sizes {
     least: u32,
     choices: u32,
     seed: u64,
@@ -69,18 +75,18 @@ pub(crate) struct Sizes {
 
 /// The start of each value.
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Stamp {
+struct Header {
     /// The topic's index.
-    pub(crate) topic: u32,
+    topic: u32,
     /// The value's number within its topic, which wraps around.
-    pub(crate) number: u32,
+    number: u32,
 }
 
 impl Feed {
     /// The most topics that five digits can number.
     pub const MAX_TOPICS: u32 = 100_000;
     /// The bytes at the start of a value that hold its topic and number.
-    pub const STAMP_BYTES: usize = 8;
+    pub const HEADER_BYTES: usize = 8;
     /// The most shares that two digits can number.
     const MAX_SHARES: u32 = 100;
 
@@ -90,7 +96,7 @@ impl Feed {
             return Err(FeedError::Topics(topics));
         }
         let (least, most) = sizes.into_inner();
-        if (least as usize) < Self::STAMP_BYTES {
+        if (least as usize) < Self::HEADER_BYTES {
             return Err(FeedError::TooSmall(least));
         }
         let choices = most.checked_sub(least).ok_or(FeedError::NoSizes)? + 1;
@@ -98,7 +104,7 @@ impl Feed {
         Ok(Self { root: root.into(), topics, shares: 1, popularity: Popularity::InTurn, sizes })
     }
 
-    /// Deals the topics out to this many shares.
+    /// Divides the topics into this many shares.
     pub fn shares(self, shares: u32) -> Result<Self, FeedError> {
         let most = self.topics.min(Self::MAX_SHARES);
         if !(1..=most).contains(&shares) {
@@ -142,16 +148,16 @@ impl Feed {
         f64::from(own) / f64::from(entries.iter().sum::<u32>())
     }
 
-    pub(crate) fn wants(&self, subscriber: u32, topic: u32) -> bool {
+    fn wants(&self, subscriber: u32, topic: u32) -> bool {
         topic % self.shares == subscriber % self.shares
     }
 
-    pub(crate) fn sizes(&self) -> Sizes {
+    fn sizes(&self) -> Sizes {
         self.sizes
     }
 
     /// The order of topics that a source repeats. Each topic is in it at least once.
-    pub(crate) fn schedule(&self) -> Vec<u32> {
+    fn schedule(&self) -> Vec<u32> {
         let repeated = |(topic, entries)| std::iter::repeat_n(topic, entries as usize);
         let mut schedule = Vec::from_iter((0..).zip(self.entries()).flat_map(repeated));
         if self.popularity == Popularity::Zipf {
@@ -173,41 +179,41 @@ impl Feed {
 }
 
 impl Names {
-    /// All of them, in the order of their indexes.
+    /// All the names, in the order of their indexes.
     pub fn iter(&self) -> impl Iterator<Item = &str> {
         (0..self.text.len() / self.width).map(|index| self.name(index))
     }
 
     #[inline(always)]
-    pub(crate) fn name(&self, index: usize) -> &str {
+    fn name(&self, index: usize) -> &str {
         &self.text[index * self.width..][..self.width]
     }
 }
 
 impl Sizes {
     #[inline(always)]
-    pub(crate) fn of(self, stamp: Stamp) -> usize {
-        let mixed = (stamp.word() ^ self.seed).wrapping_mul(0x9e37_79b9_7f4a_7c15);
+    fn of(self, header: Header) -> usize {
+        let mixed = (header.word() ^ self.seed).wrapping_mul(0x9e37_79b9_7f4a_7c15);
         // One multiplication alone would make a topic's sizes rise in even steps.
         let mixed = (mixed ^ (mixed >> 32)).wrapping_mul(0xbf58_476d_1ce4_e5b9);
         self.least as usize + (((mixed >> 32) * u64::from(self.choices)) >> 32) as usize
     }
 
-    pub(crate) fn largest(self) -> usize {
+    fn largest(self) -> usize {
         (self.least + (self.choices - 1)) as usize
     }
 }
 
-impl Stamp {
+impl Header {
     #[inline(always)]
-    pub(crate) fn read(value: &[u8]) -> Option<Self> {
+    fn read(value: &[u8]) -> Option<Self> {
         let word = u64::from_le_bytes(*value.first_chunk()?);
         Some(Self { topic: (word >> 32) as u32, number: word as u32 })
     }
 
     #[inline(always)]
-    pub(crate) fn write(self, value: &mut [u8]) {
-        value[..Feed::STAMP_BYTES].copy_from_slice(&self.word().to_le_bytes());
+    fn write(self, value: &mut [u8]) {
+        value[..Feed::HEADER_BYTES].copy_from_slice(&self.word().to_le_bytes());
     }
 
     #[inline(always)]
@@ -252,7 +258,7 @@ mod tests {
 
     #[test]
     fn sizes_cover_their_range_and_no_more() {
-        let size = |number| market().sizes.of(Stamp { topic: 5, number });
+        let size = |number| market().sizes.of(Header { topic: 5, number });
         let sizes = std::collections::BTreeSet::from_iter((0..10_000).map(size));
         assert!(sizes.into_iter().eq(40..=300));
     }

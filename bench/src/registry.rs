@@ -2,7 +2,7 @@
 
 use anyhow::{Context, Result};
 
-use crate::contenders::topical::Topical;
+use crate::contenders::topics::TopicContender;
 use crate::contenders::*;
 use crate::worker;
 use crate::workload::{Pattern, Topics, Workload};
@@ -71,11 +71,14 @@ impl Entry {
         }
     }
 
-    const fn with_topics<C: Topical>() -> Self {
+    const fn with_topics<C: TopicContender>() -> Self {
         Self {
-            supports: |workload| match workload.has_topics() {
-                true => C::supports_topics(workload),
-                false => C::supports(workload),
+            supports: |workload| {
+                if workload.has_topics() {
+                    C::supports_topics(workload)
+                } else {
+                    C::supports(workload)
+                }
             },
             work: worker::work_with_topics::<C>,
             ..Self::of::<C>()

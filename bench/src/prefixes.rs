@@ -28,12 +28,12 @@ pub fn write_files(count: usize) -> io::Result<()> {
     fs::write(file("pool", count), pool)
 }
 
-/// So many distinct prefixes, one a line.
+/// Reads `count` distinct prefixes, one on each line.
 pub fn read_prefixes(count: usize) -> io::Result<String> {
     fs::read_to_string(file("prefixes", count))
 }
 
-/// Messages back to back, of which exactly half, in random order, are [`MATCHING`].
+/// Reads the pool: messages back to back, of which exactly half, in random order, are [`MATCHING`].
 pub fn read_pool(count: usize) -> io::Result<Vec<u8>> {
     fs::read(file("pool", count))
 }
@@ -42,7 +42,7 @@ fn file(kind: &str, count: usize) -> String {
     format!("/run/bench-{kind}-{count}")
 }
 
-/// The pool is large enough that the matcher's working set is the whole index.
+/// Generates the prefixes and the pool. The pool is so large that matching it touches the whole index.
 fn generate(count: usize) -> (Vec<String>, Vec<u8>) {
     let mut generator = Generator::new();
     while generator.prefixes.len() < count {
@@ -77,21 +77,21 @@ impl Generator {
     /// One prefix in four lies below an earlier one.
     fn add_prefix(&mut self) {
         let nested = !self.prefixes.is_empty() && self.rng.u8(..4) == 0;
-        let (mut prefix, words) = match nested {
-            true => (self.any_prefix(), self.rng.usize(1..=3)),
-            false => (String::new(), self.rng.usize(4..=9)),
+        let (mut prefix, words) = if nested {
+            (self.any_prefix(), self.rng.usize(1..=3))
+        } else {
+            (String::new(), self.rng.usize(4..=9))
         };
-        (0..words).for_each(|_| self.descend(&mut prefix));
+        for _ in 0..words {
+            self.descend(&mut prefix);
+        }
         if self.known.insert(prefix.clone()) {
             self.prefixes.push(prefix);
         }
     }
 
     fn message(&mut self, matching: bool) -> [u8; MESSAGE_SIZE] {
-        let topic = match matching {
-            true => self.hit(),
-            false => self.near_miss(),
-        };
+        let topic = if matching { self.hit() } else { self.near_miss() };
         let mut message = [0; MESSAGE_SIZE];
         message[..TOPIC_SIZE].copy_from_slice(topic.as_bytes());
         message[MESSAGE_SIZE - 1] = if matching { MATCHING } else { 0 };

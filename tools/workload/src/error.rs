@@ -1,8 +1,8 @@
 //! What can be wrong with a received message.
 
-/// Why a message failed its check.
+/// Why a message with a topic failed its check.
 #[derive(Clone, Debug, Eq, PartialEq, thiserror::Error)]
-pub enum Fault {
+pub enum CheckError {
     /// The subscriber did not ask for the topic, or the value was stamped for another one.
     #[error("a value that does not belong there came on the topic {topic:?}")]
     Topic {
@@ -31,7 +31,7 @@ pub enum Fault {
     },
 }
 
-impl Fault {
+impl CheckError {
     #[cold]
     pub(crate) fn topic(topic: &[u8]) -> Self {
         Self::Topic { topic: String::from_utf8_lossy(topic).into() }

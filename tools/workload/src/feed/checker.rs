@@ -1,9 +1,9 @@
 //! A subscriber's end of a feed.
 
-use crate::fault::Fault;
-use crate::feed::{Feed, Names, Sizes, Stamp};
+use super::{Feed, Header, Names, Sizes};
+use crate::error::CheckError;
 
-/// Checks each message's topic, size and place in its topic. Topics may overtake each other.
+/// Checks each message's topic, its size and its order within its topic. Topics may overtake each other.
 ///
 /// A loss shows when the topic's next message comes. To be sure that nothing is missing so far, call
 /// [`Self::forget_activity`] and go on until there is no [silent topic](Self::silent_topic).
@@ -12,8 +12,8 @@ pub struct Checker {
     names: Names,
     sizes: Sizes,
     topics: Vec<Progress>,
-    /// Messages that were reported lost, and whose absence has not shown yet.
-    excused: u64,
+    /// How many messages were reported lost and have not yet been found missing.
+    reported_lost: u64,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -24,34 +24,34 @@ struct Progress {
 }
 
 impl Checker {
-    /// Expects the share of the subscriber with this number, from the feed's start.
+    /// Expects the share that belongs to this subscriber, from the start of the feed.
     pub fn new(feed: &Feed, subscriber: u32) -> Self {
         let progress =
             |topic| Progress { next: 0, is_wanted: feed.wants(subscriber, topic), is_heard: false };
         let topics = (0..feed.topics()).map(progress).collect();
-        Self { names: feed.names(), sizes: feed.sizes(), topics, excused: 0 }
+        Self { names: feed.names(), sizes: feed.sizes(), topics, reported_lost: 0 }
     }
 
     /// Checks the next message. The value names its topic by index, so nothing is hashed.
     #[inline(always)]
-    pub fn check(&mut self, topic: &[u8], value: &[u8]) -> Result<(), Fault> {
-        let Some(stamp) = Stamp::read(value) else { return Err(Fault::topic(topic)) };
-        let index = stamp.topic as usize;
+    pub fn check(&mut self, topic: &[u8], value: &[u8]) -> Result<(), CheckError> {
+        let Some(header) = Header::read(value) else { return Err(CheckError::topic(topic)) };
+        let index = header.topic as usize;
         let progress = match self.topics.get(index) {
             Some(&known) if known.is_wanted && self.names.name(index).as_bytes() == topic => known,
-            _ => return Err(Fault::topic(topic)),
+            _ => return Err(CheckError::topic(topic)),
         };
-        if value.len() != self.sizes.of(stamp) || stamp.number != progress.next {
-            self.allow_reported_loss(stamp, value.len())?;
+        if value.len() != self.sizes.of(header) || header.number != progress.next {
+            self.check_unexpected(header, value.len())?;
         }
         self.topics[index] =
-            Progress { next: stamp.number.wrapping_add(1), is_heard: true, ..progress };
+            Progress { next: header.number.wrapping_add(1), is_heard: true, ..progress };
         Ok(())
     }
 
     /// Allows this many more messages to be missing, since the library has reported their loss.
-    pub fn excuse(&mut self, lost: u64) {
-        self.excused = self.excused.saturating_add(lost);
+    pub fn allow_loss(&mut self, lost: u64) {
+        self.reported_lost = self.reported_lost.saturating_add(lost);
     }
 
     /// Makes every topic count as silent until its next message.
@@ -67,21 +67,21 @@ impl Checker {
         Some(self.names.name(index))
     }
 
-    /// Fails on an unexpected message, unless it only skips messages that are excused.
+    /// Fails on an unexpected message, unless it only skips messages that were reported lost.
     #[cold]
-    fn allow_reported_loss(&mut self, stamp: Stamp, size: usize) -> Result<(), Fault> {
-        let index = stamp.topic as usize;
-        let (topic, expected) = (self.names.name(index), self.sizes.of(stamp));
+    fn check_unexpected(&mut self, header: Header, size: usize) -> Result<(), CheckError> {
+        let index = header.topic as usize;
+        let (topic, expected) = (self.names.name(index), self.sizes.of(header));
         if size != expected {
-            return Err(Fault::Size { topic: topic.into(), size, expected });
+            return Err(CheckError::Size { topic: topic.into(), size, expected });
         }
         let next = self.topics[index].next;
         // A number from the past gives a negative distance.
-        let skipped = u64::try_from(stamp.number.wrapping_sub(next).cast_signed()).ok();
-        let left = skipped.and_then(|skipped| self.excused.checked_sub(skipped));
-        self.excused = left.ok_or_else(|| Fault::Sequence {
+        let skipped = u64::try_from(header.number.wrapping_sub(next).cast_signed()).ok();
+        let left = skipped.and_then(|skipped| self.reported_lost.checked_sub(skipped));
+        self.reported_lost = left.ok_or_else(|| CheckError::Sequence {
             topic: topic.into(),
-            number: stamp.number.into(),
+            number: header.number.into(),
             expected: next.into(),
         })?;
         Ok(())
@@ -109,21 +109,21 @@ mod tests {
         (0..count).map(next).collect()
     }
 
-    /// The place and the fault of the first message that fails.
-    fn first_fault(checker: &mut Checker, messages: &Messages) -> Option<(usize, Fault)> {
-        messages.iter().enumerate().find_map(|(place, (topic, value))| {
-            Some((place, checker.check(topic.as_bytes(), value).err()?))
+    /// The index and the error of the first message that fails its check.
+    fn first_error(checker: &mut Checker, messages: &Messages) -> Option<(usize, CheckError)> {
+        messages.iter().enumerate().find_map(|(index, (topic, value))| {
+            Some((index, checker.check(topic.as_bytes(), value).err()?))
         })
     }
 
-    fn after(damage: impl FnOnce(&mut Messages)) -> Option<(usize, Fault)> {
+    fn after(damage: impl FnOnce(&mut Messages)) -> Option<(usize, CheckError)> {
         let mut messages = messages(&feed(), 200);
         damage(&mut messages);
-        first_fault(&mut Checker::new(&feed(), 0), &messages)
+        first_error(&mut Checker::new(&feed(), 0), &messages)
     }
 
-    fn out_of_sequence(number: u64, expected: u64) -> Fault {
-        Fault::Sequence { topic: "px/00/00001".into(), number, expected }
+    fn out_of_sequence(number: u64, expected: u64) -> CheckError {
+        CheckError::Sequence { topic: "px/00/00001".into(), number, expected }
     }
 
     #[test]
@@ -134,10 +134,10 @@ mod tests {
             let mut share = messages(&feed, 10_000);
             share.retain(|(topic, _)| topic.starts_with(&feed.prefix(3)));
             let mut checker = Checker::new(&feed, 3);
-            assert_eq!(first_fault(&mut checker, &share), None);
+            assert_eq!(first_error(&mut checker, &share), None);
             assert_eq!(checker.silent_topic(), None);
-            let fault = first_fault(&mut Checker::new(&feed, 4), &share);
-            assert!(matches!(fault, Some((0, Fault::Topic { .. }))), "{fault:?}");
+            let error = first_error(&mut Checker::new(&feed, 4), &share);
+            assert!(matches!(error, Some((0, CheckError::Topic { .. }))), "{error:?}");
         }
     }
 
@@ -156,15 +156,15 @@ mod tests {
 
     #[test]
     fn a_value_on_another_topic_fails() {
-        let wrong = Some((9, Fault::Topic { topic: "px/00/00002".into() }));
+        let wrong = Some((9, CheckError::Topic { topic: "px/00/00002".into() }));
         assert_eq!(after(|all| all[9].0 = "px/00/00002".into()), wrong);
-        assert!(matches!(after(|all| all[9].1[7] = 1), Some((9, Fault::Topic { .. }))));
+        assert!(matches!(after(|all| all[9].1[7] = 1), Some((9, CheckError::Topic { .. }))));
     }
 
     #[test]
     fn a_value_of_another_size_fails() {
-        assert!(matches!(after(|all| all[9].1.push(0)), Some((9, Fault::Size { .. }))));
-        assert!(matches!(after(|all| all[9].1.truncate(8)), Some((9, Fault::Size { .. }))));
+        assert!(matches!(after(|all| all[9].1.push(0)), Some((9, CheckError::Size { .. }))));
+        assert!(matches!(after(|all| all[9].1.truncate(8)), Some((9, CheckError::Size { .. }))));
         assert!(matches!(after(|all| all[9].1.clear()), Some((9, _))));
     }
 
@@ -172,15 +172,15 @@ mod tests {
     fn only_as_many_may_be_missing_as_were_reported() {
         let mut all = messages(&feed(), 200);
         all.drain(10..16);
-        let fault = |excused, all: &Messages| {
+        let error = |lost, all: &Messages| {
             let mut checker = Checker::new(&feed(), 0);
-            checker.excuse(excused);
-            first_fault(&mut checker, all)
+            checker.allow_loss(lost);
+            first_error(&mut checker, all)
         };
-        assert_eq!(fault(6, &all), None);
-        assert!(fault(5, &all).is_some());
+        assert_eq!(error(6, &all), None);
+        assert!(error(5, &all).is_some());
         all.push(all[0].clone());
-        assert!(fault(u64::MAX, &all).is_some());
+        assert!(error(u64::MAX, &all).is_some());
     }
 
     #[test]
@@ -188,9 +188,9 @@ mod tests {
         let (mut checker, mut all) = (Checker::new(&feed(), 0), messages(&feed(), 200));
         let mut later = all.split_off(100);
         later.retain(|(topic, _)| topic != "px/00/00002");
-        assert_eq!(first_fault(&mut checker, &all), None);
+        assert_eq!(first_error(&mut checker, &all), None);
         checker.forget_activity();
-        assert_eq!(first_fault(&mut checker, &later), None);
+        assert_eq!(first_error(&mut checker, &later), None);
         assert_eq!(checker.silent_topic(), Some("px/00/00002"));
     }
 }

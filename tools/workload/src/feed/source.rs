@@ -1,6 +1,6 @@
 //! The publisher's end of a feed.
 
-use crate::feed::{Feed, Names, Sizes, Stamp};
+use super::{Feed, Header, Names, Sizes};
 use crate::message::Message;
 
 /// The ring stays within the first-level cache, unless two values are larger than this.
@@ -15,7 +15,7 @@ pub struct Source {
     names: Names,
     sizes: Sizes,
     schedule: Vec<u32>,
-    /// The place in the schedule of the next value to stamp.
+    /// The index in the schedule of the next value to stamp.
     position: usize,
     /// Each topic's next number.
     numbers: Vec<u32>,
@@ -67,11 +67,12 @@ impl Source {
     pub fn advance(&mut self) {
         let topic = self.schedule[self.position];
         let number = &mut self.numbers[topic as usize];
-        let stamp = Stamp { topic, number: *number };
+        let header = Header { topic, number: *number };
         *number = number.wrapping_add(1);
         let slot = &mut self.ring[self.current];
-        stamp.write(&mut slot.buffer);
-        (slot.topic, slot.size) = (topic as usize, self.sizes.of(stamp));
+        header.write(&mut slot.buffer);
+        slot.topic = topic as usize;
+        slot.size = self.sizes.of(header);
         self.position = following(self.position, self.schedule.len());
         self.current = following(self.current, self.ring.len());
     }

@@ -1,43 +1,30 @@
-//! The time that all processes share, and how much of it is spent computing.
+//! How much processor time a run uses.
 
 use std::fs;
 use std::io;
 use std::thread::{self, JoinHandle};
 use std::time::Duration;
 
-use rustix::time::{ClockId, clock_gettime};
+use fanwire_workload::clock::{cpu_time, now, sleep_until};
 
 use super::plan::Run;
 use crate::limits::spawn;
 
 /// The unit of /proc/stat, whatever the kernel's own tick.
 const TICK: Duration = Duration::from_millis(10);
-/// Over a shorter time, those ticks are too coarse.
+/// The shortest run over which the whole machine is measured. The ticks are too coarse for a shorter one.
 const MIN_MACHINE_WINDOW: Duration = Duration::from_millis(500);
-
-/// The monotonic clock. An `Instant` cannot be passed between processes.
-pub(super) fn now() -> Duration {
-    read(ClockId::Monotonic)
-}
-
-pub(super) fn sleep_until(time: Duration) {
-    thread::sleep(time.saturating_sub(now()));
-}
-
-fn read(clock: ClockId) -> Duration {
-    Duration::try_from(clock_gettime(clock)).expect("these clocks count up from zero")
-}
 
 /// Measures the use of the processor over the part of a run that follows its warm-up.
 pub(super) struct Meter(JoinHandle<Option<f64>>);
 
 impl Meter {
-    /// All threads of this process, in the kernel too.
+    /// Measures all threads of this process, including their time in the kernel.
     pub(super) fn of_process(run: &Run, start: Duration) -> io::Result<Self> {
-        Self::new(run, start, || Some(read(ClockId::ProcessCPUTime)))
+        Self::new(run, start, || Some(cpu_time()))
     }
 
-    /// Everything that keeps the machine's cores from idling.
+    /// Measures everything that keeps the machine's cores busy, unless the run is too short for that.
     pub(super) fn of_machine(run: &Run, start: Duration) -> io::Result<Option<Self>> {
         (run.length() >= MIN_MACHINE_WINDOW)
             .then(|| Self::new(run, start, machine_time))
@@ -55,13 +42,16 @@ impl Meter {
         .map(Self)
     }
 
-    /// Of one core. It waits for the end of the run.
+    /// Waits for the end of the run, and returns the use as a percentage of one core.
     pub(super) fn percent(self) -> Option<f64> {
         self.0.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
     }
 }
 
-/// Linux times idleness exactly but only samples work, which a paced load would fool.
+/// The time for which all cores together have been busy.
+///
+/// It is computed from the idle time, which Linux measures exactly. Linux only samples the busy time, and a
+/// paced load can fall between the samples.
 fn machine_time() -> Option<Duration> {
     let text = fs::read_to_string("/proc/stat").ok()?;
     let cores = text.lines().skip(1).filter(|line| line.starts_with("cpu")).count();

@@ -2,15 +2,15 @@
 //!
 //! This crate is internal to Fanwire and has no stable API; programs use the `fanwire` crate.
 //!
-//! `group`, `stream` and `cluster` each examine one kind of place, and write what they find on a
-//! `chart`. They open their sockets with the code that real ones use, so they fail where those would.
+//! `group`, `stream` and `cluster` each examine one kind of place, and write what they find to a
+//! `report`. They open their sockets with the same code as real sockets, so they fail where those would.
 
 #![forbid(unsafe_code)]
 
-mod chart;
 mod cluster;
 mod group;
 mod listener;
+mod report;
 mod stream;
 
 use std::time::Duration;
@@ -18,23 +18,23 @@ use std::time::Duration;
 use fanwire_socket::inner::inspect::Site;
 use fanwire_socket::{Endpoint, Error, Options, SharedKey};
 
-pub use chart::{Chart, Entry, Finding, Severity, counted, quote};
 pub use cluster::examine_cluster;
 pub use fanwire_pgm::{Health, PacketError, Slowest, Tsi};
 pub use fanwire_socket::inner::inspect::is_gated;
 pub use listener::{Listener, Refusal, Source, Topic};
+pub use report::{Entry, Finding, Report, Severity, counted, quote};
 
-/// Long enough for two heartbeats of an idle publisher.
-const PATIENCE: Duration = Duration::from_secs(3);
-/// How often a wait looks whether the user has had enough.
-const GLANCE: Duration = Duration::from_millis(20);
+/// How long to wait, unless the user says otherwise. It is long enough for two heartbeats of an idle publisher.
+const DEFAULT_TIMEOUT: Duration = Duration::from_secs(3);
+/// How often a wait checks whether the user has stopped the examination.
+const POLL_INTERVAL: Duration = Duration::from_millis(20);
 
-/// The socket that an examination stands in for.
+/// The settings of the socket that the doctor imitates.
 #[derive(Debug, Clone)]
-pub struct Patient {
+pub struct SocketConfig {
     /// Its security on `tcp://` and `ipc://`, and its kernel buffer.
     pub options: Options,
-    /// Its key, on a group.
+    /// Its shared key, if it uses a multicast group.
     pub key: Option<SharedKey>,
     /// The kernel buffer that the options ask for, if they do.
     pub receive_buffer: Option<usize>,
@@ -49,9 +49,13 @@ pub struct Patient {
 }
 
 /// Examines a multicast group, or what listens at another endpoint.
-pub fn examine(endpoint: &Endpoint, patient: &Patient, chart: &mut Chart<'_>) -> Result<(), Error> {
+pub fn examine(
+    endpoint: &Endpoint,
+    config: &SocketConfig,
+    report: &mut Report<'_>,
+) -> Result<(), Error> {
     match Site::of(endpoint) {
-        Some(site) => Ok(group::examine(&site, patient, chart)?),
-        None => stream::examine(endpoint, patient, chart),
+        Some(site) => Ok(group::examine(&site, config, report)?),
+        None => stream::examine(endpoint, config, report),
     }
 }

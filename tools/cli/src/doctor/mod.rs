@@ -10,7 +10,9 @@ use std::time::Duration;
 
 use clap::Args;
 use fanwire::{Endpoint, NodeOptions, Options, SharedKey};
-use fanwire_doctor::{Chart, Entry, Patient, examine, examine_cluster, is_gated};
+use fanwire_doctor::{
+    Entry, Report as Chart, SocketConfig as Patient, examine, examine_cluster, is_gated,
+};
 
 use crate::cluster::{Cluster, needs_socket};
 use crate::config::Config;

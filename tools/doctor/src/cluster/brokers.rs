@@ -1,4 +1,4 @@
-//! Whether a node's brokers answer, those in ZooKeeper too.
+//! Checks that a node's brokers answer, including those that ZooKeeper lists.
 
 use std::thread;
 use std::time::{Duration, Instant};
@@ -8,29 +8,33 @@ use fanwire_node::{Node, NodeEvent, NodeOptions};
 use fanwire_socket::{Endpoint, Error, Reason};
 
 use super::unavailable;
-use crate::chart::sample;
-use crate::stream::{self, Caller};
-use crate::{Chart, Finding, quote};
+use crate::report::list_some;
+use crate::stream::{self, Client, PeerKind};
+use crate::{Finding, Report, quote};
 
-/// The members are taken as all there after this long without news.
+/// The list of members counts as complete after this long without an event.
 const QUIET: Duration = Duration::from_millis(400);
 
-/// The doctor's node, if some broker has answered.
+/// Returns the doctor's own node, if a broker has accepted it.
 pub(super) fn examine(
     options: &NodeOptions,
-    caller: Caller<'_>,
-    chart: &mut Chart<'_>,
+    client: Client<'_>,
+    report: &mut Report<'_>,
 ) -> Result<Option<Node>, Error> {
-    let mut called = Plan::of(options).brokers.to_vec();
-    let working = called.iter().filter(|endpoint| check(endpoint, caller, chart)).count();
-    if working == 0 && !called.is_empty() {
+    let mut known = Plan::of(options).brokers.to_vec();
+    let working = known.iter().filter(|endpoint| check(endpoint, client, report)).count();
+    if working == 0 && !known.is_empty() {
         return Ok(None);
     }
-    let (node, faults) = (Node::with_options(options.clone())?, chart.faults());
-    let (monitor, start) = (node.monitor()?, Instant::now());
-    chart.waiting("asking the brokers", caller.limit);
-    let (mut enough, mut is_up, mut listed) = (caller.limit, false, Vec::new());
-    while let Some(slice) = chart.slice(start, enough) {
+    let node = Node::with_options(options.clone())?;
+    let faults_before = report.faults();
+    let monitor = node.monitor()?;
+    let start = Instant::now();
+    report.waiting("asking the brokers", client.limit);
+    let mut limit = client.limit;
+    let mut is_up = false;
+    let mut from_zookeeper = Vec::new();
+    while let Some(slice) = report.next_wait(start, limit) {
         let Ok(event) = monitor.recv_timeout(slice) else { continue };
         is_up |= matches!(event, NodeEvent::BrokerUp { .. });
         if let NodeEvent::BrokerDown {
@@ -39,49 +43,57 @@ pub(super) fn examine(
             ..
         } = &event
         {
-            chart.add(Finding::of_refusal(&format!("the broker at {endpoint}"), reason));
+            report.add(Finding::of_refusal(&format!("the broker at {endpoint}"), reason));
         }
         match event {
             NodeEvent::BrokerUp { endpoint, .. } | NodeEvent::BrokerDown { endpoint, .. }
-                if !called.contains(&endpoint) =>
+                if !known.contains(&endpoint) =>
             {
-                called.push(endpoint.clone());
-                listed.push(endpoint);
+                known.push(endpoint.clone());
+                from_zookeeper.push(endpoint);
             }
-            NodeEvent::Unavailable { what, reason, .. } => chart.add(unavailable(&what, &reason)),
+            NodeEvent::Unavailable { what, reason, .. } => report.add(unavailable(&what, &reason)),
             _ => {}
         }
         if is_up {
-            enough = caller.limit.min(start.elapsed() + QUIET);
+            limit = client.limit.min(start.elapsed() + QUIET);
         }
     }
-    for endpoint in &listed {
-        check(endpoint, caller, chart);
+    for endpoint in &from_zookeeper {
+        check(endpoint, client, report);
     }
-    if !is_up && chart.faults() == faults {
-        chart.add(Finding::fault(
+    if !is_up && report.faults() == faults_before {
+        report.add(Finding::fault(
             "no-broker",
-            format!("no broker has welcomed a node in {:?}", caller.limit),
+            format!("no broker has welcomed a node in {:?}", client.limit),
             "See the brokers' logs, and check that ZooKeeper can be reached. If they are only busy, raise --timeout.",
         ));
     }
     if is_up && node.peers()?.is_empty() && !Plan::of(options).cluster.is_empty() {
-        look_for_others(options, &node, chart)?;
+        look_for_others(options, &node, report)?;
     }
     Ok(is_up.then_some(node))
 }
 
-/// A node with no cluster's name meets those of every name.
-fn look_for_others(options: &NodeOptions, ours: &Node, chart: &mut Chart<'_>) -> Result<(), Error> {
-    let (node, start) = (Node::with_options(without_cluster(options))?, Instant::now());
-    while let Some(slice) = chart.slice(start, 2 * QUIET) {
+/// Looks for nodes of other clusters at the brokers. It uses a node with no cluster name, which meets them all.
+fn look_for_others(
+    options: &NodeOptions,
+    ours: &Node,
+    report: &mut Report<'_>,
+) -> Result<(), Error> {
+    let node = Node::with_options(without_cluster(options))?;
+    let start = Instant::now();
+    while let Some(slice) = report.next_wait(start, 2 * QUIET) {
         thread::sleep(slice);
     }
-    let (mut others, met) = (node.peers()?, ours.peers()?);
-    others.retain(|other| other.id != ours.id() && met.iter().all(|met| met.id != other.id));
+    let mut others = node.peers()?;
+    let members = ours.peers()?;
+    others.retain(|other| {
+        other.id != ours.id() && members.iter().all(|member| member.id != other.id)
+    });
     if !others.is_empty() {
-        let names = sample(others.iter().map(|other| quote(other.name.as_bytes())));
-        chart.add(Finding::fault(
+        let names = list_some(others.iter().map(|other| quote(other.name.as_bytes())));
+        report.add(Finding::fault(
             "wrong-name",
             format!(
                 "the brokers have no node of {}, but some of another cluster: {names}",
@@ -94,14 +106,14 @@ fn look_for_others(options: &NodeOptions, ours: &Node, chart: &mut Chart<'_>) ->
 }
 
 /// Returns whether a broker is there.
-fn check(endpoint: &Endpoint, caller: Caller<'_>, chart: &mut Chart<'_>) -> bool {
-    let is_broker = stream::meet(endpoint, caller, chart);
-    if is_broker == Some(false) {
-        chart.add(Finding::fault(
+fn check(endpoint: &Endpoint, client: Client<'_>, report: &mut Report<'_>) -> bool {
+    let kind = stream::identify(endpoint, client, report);
+    if kind == PeerKind::Socket {
+        report.add(Finding::fault(
             "not-a-broker",
             format!("{endpoint} is a plain socket or a node of the mesh, and no broker"),
             "Check the port, or run `fanwire broker` there. A socket takes --connect, and a mesh --cluster with --seed.",
         ));
     }
-    is_broker == Some(true)
+    kind == PeerKind::Broker
 }

@@ -1,4 +1,4 @@
-//! Whether messages flow among the members, by the status that each publisher gives.
+//! Checks that messages flow among the members, by asking each publisher for its status.
 
 use std::collections::BTreeMap;
 use std::thread;
@@ -8,23 +8,24 @@ use fanwire_node::backstage::{NodeStatus, Watcher};
 use fanwire_node::{NodeId, NodeInfo};
 use fanwire_socket::Error;
 
-use crate::chart::sample;
-use crate::{Chart, Finding, quote};
+use crate::report::list_some;
+use crate::{Finding, Report, quote};
 
 /// How long the publishers have to answer.
 const ANSWER_TIME: Duration = Duration::from_secs(1);
-/// A publisher that has had no room for this long is not merely following a slow subscriber.
-const FROZEN: Duration = Duration::from_secs(1);
+/// A publisher that has been blocked for this long is stalled, and not merely slowed down by a subscriber.
+const STALLED: Duration = Duration::from_secs(1);
 
 pub(super) fn examine(
     mut watcher: Watcher,
     members: &[NodeInfo],
-    chart: &mut Chart<'_>,
+    report: &mut Report<'_>,
 ) -> Result<(), Error> {
     let publishers = || members.iter().filter(|member| !member.published.is_empty());
-    let (mut answers, start) = (BTreeMap::new(), Instant::now());
+    let mut answers = BTreeMap::new();
+    let start = Instant::now();
     while publishers().any(|member| !answers.contains_key(&member.id))
-        && let Some(slice) = chart.slice(start, ANSWER_TIME)
+        && let Some(slice) = report.next_wait(start, ANSWER_TIME)
     {
         watcher.ask()?;
         thread::sleep(slice);
@@ -35,19 +36,23 @@ pub(super) fn examine(
         member.map_or_else(|| format!("node {id}"), |member| quote(member.name.as_bytes()))
     };
     for (&publisher, status) in &answers {
-        let findings = [frozen(publisher, status, name), unreached(publisher, status, name)];
-        findings.into_iter().flatten().for_each(|finding| chart.add(finding));
+        let findings = [stalled(publisher, status, name), unreached(publisher, status, name)];
+        for finding in findings.into_iter().flatten() {
+            report.add(finding);
+        }
     }
     Ok(())
 }
 
-fn frozen(
+fn stalled(
     publisher: NodeId,
     status: &NodeStatus,
     name: impl Fn(NodeId) -> String,
 ) -> Option<Finding> {
-    let time =
-        Some(Duration::from_millis(status.figures.blocked)).filter(|&time| time >= FROZEN)?;
+    let time = Duration::from_millis(status.figures.blocked);
+    if time < STALLED {
+        return None;
+    }
     let culprit = match status.laggards.first().filter(|(_, lag)| lag.behind > 0) {
         Some((node, lag)) => format!("{}, which is {} messages behind", name(*node), lag.behind),
         None => "a subscriber that is away or is a plain socket, or for a broker".into(),
@@ -68,9 +73,11 @@ fn unreached(
     status: &NodeStatus,
     name: impl Fn(NodeId) -> String,
 ) -> Option<Finding> {
-    let deaf = status.laggards.iter().filter(|(_, lag)| lag.unreached_groups > 0);
-    let names =
-        Some(sample(deaf.map(|(node, _)| name(*node)))).filter(|names| !names.is_empty())?;
+    let unreached = status.laggards.iter().filter(|(_, lag)| lag.unreached_groups > 0);
+    let names = list_some(unreached.map(|(node, _)| name(*node)));
+    if names.is_empty() {
+        return None;
+    }
     Some(Finding::warning(
         "group-blocked",
         format!(

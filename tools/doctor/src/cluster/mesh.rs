@@ -1,4 +1,4 @@
-//! Whom a node finds by beacons and seeds, and whom it hears but cannot join.
+//! Checks which nodes are found by beacons and seeds, and which are heard but cannot be joined.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::io;
@@ -10,70 +10,79 @@ use fanwire_node::{Node, NodeEvent, NodeId, NodeOptions};
 use fanwire_socket::{Error, Reason};
 
 use super::{ports, unavailable};
-use crate::chart::{counted, sample};
-use crate::stream::Caller;
-use crate::{Chart, Finding, PATIENCE, quote};
+use crate::report::{counted, list_some};
+use crate::stream::Client;
+use crate::{DEFAULT_TIMEOUT, Finding, Report, Severity, quote};
 
-/// How long a node whose beacon has come has to answer: time for five greetings.
+/// How long a node has to answer after its beacon has come. That is enough time for five greetings.
 const ANSWER_TIME: Duration = Duration::from_millis(1500);
-/// Another cluster does not answer us. Its own beacons come at random, about one a second.
-const LONELY_PATIENCE: Duration = Duration::from_secs(7);
+/// How long to listen while no node has been heard. A node of another cluster does not answer ours, so the
+/// doctor must wait for its beacons, which come at random about once a second.
+const SILENT_TIMEOUT: Duration = Duration::from_secs(7);
 const MAX_NODES: usize = 8192;
 
+/// What the doctor's node has heard of other nodes.
 #[derive(Debug, Default)]
 struct Survey {
-    /// The nodes of our cluster whose beacons came, from where and first when.
+    /// The nodes of our cluster whose beacons came, each with its address and the time of its first beacon.
     beaconing: BTreeMap<NodeId, (SocketAddr, Instant)>,
-    /// Those that have been members at any time.
+    /// The nodes that have been members at any time.
     joined: BTreeSet<NodeId>,
+    /// The nodes of other clusters whose beacons came.
     foreign: BTreeMap<NodeId, SocketAddr>,
     refused: BTreeMap<SocketAddr, Reason>,
 }
 
-/// The doctor's node, if it has met any member.
+/// Returns the doctor's own node, if it has met any member.
 pub(super) fn examine(
     options: &NodeOptions,
-    caller: Caller<'_>,
+    client: Client<'_>,
     timeout: Option<Duration>,
-    chart: &mut Chart<'_>,
+    report: &mut Report<'_>,
 ) -> Result<Option<Node>, Error> {
     let plan = Plan::of(options);
-    // If the beacons' port cannot be had, the node says so.
+    // If the beacons' port cannot be opened, the node reports that as an event.
     let beacons = plan.beacons.then(|| BeaconListener::open(plan).ok()).flatten();
-    let node = visit(options, chart)?;
+    let node = start_node(options, report)?;
     let with = if plan.key.is_some() { "with" } else { "without" };
-    chart.fact("cluster", format!("{}, {with} a key", quote(plan.cluster.as_bytes())));
-    let faults = chart.faults();
-    let survey = Survey::take(&node, beacons.as_ref(), timeout, chart)?;
-    survey.judge(chart);
+    report.fact("cluster", format!("{}, {with} a key", quote(plan.cluster.as_bytes())));
+    let faults = report.faults();
+    let survey = Survey::take(&node, beacons.as_ref(), timeout, report)?;
+    survey.judge(report);
     if !survey.joined.is_empty() {
-        if chart.faults() == faults {
-            // The others may all be on this side of a router. A seed that answers by TCP is taken for one of them.
-            let findings = plan.seeds.iter().map(|seed| ports::diagnose_seed(seed, caller));
-            findings
-                .filter(|finding| finding.code != "wrong-name")
-                .for_each(|finding| chart.add(finding.fault_if(false)));
+        if report.faults() == faults {
+            // The members may all be on this side of a router, so the seeds are checked too. A seed that answers
+            // by TCP is taken to be one of the members.
+            for seed in plan.seeds {
+                let finding = ports::diagnose_seed(seed, client);
+                if finding.code != "wrong-name" {
+                    report.add(Finding { severity: Severity::Warning, ..finding });
+                }
+            }
         }
-        ports::check_members(&node, caller, chart)?;
+        ports::check_members(&node, client, report)?;
         return Ok(Some(node));
     }
-    if chart.faults() == faults {
-        plan.seeds.iter().for_each(|seed| chart.add(ports::diagnose_seed(seed, caller)));
+    if report.faults() == faults {
+        for seed in plan.seeds {
+            report.add(ports::diagnose_seed(seed, client));
+        }
         if plan.seeds.is_empty() {
-            chart.add(survey.loneliness(plan));
+            report.add(survey.explain_no_members(plan));
         }
     }
     Ok(None)
 }
 
-/// Where the settings are those of a node that is running, that has the port, and will do as a seed.
-fn visit(options: &NodeOptions, chart: &mut Chart<'_>) -> Result<Node, Error> {
+/// Starts the doctor's node. If its port is in use, the settings are probably those of a running node.
+/// The doctor then takes another port, and uses that node as a seed.
+fn start_node(options: &NodeOptions, report: &mut Report<'_>) -> Result<Node, Error> {
     let listen = Plan::of(options).listen;
     match (Node::with_options(options.clone()), listen.rsplit_once(':')) {
         (Err(Error::Unavailable { cause, .. }), Some((host, port)))
             if cause.kind() == io::ErrorKind::AddrInUse =>
         {
-            chart.fact(
+            report.fact(
                 "port",
                 format!(
                     "{listen} is in use, so the doctor takes another, and asks there as at a seed"
@@ -93,23 +102,24 @@ impl Survey {
         node: &Node,
         beacons: Option<&BeaconListener>,
         timeout: Option<Duration>,
-        chart: &mut Chart<'_>,
+        report: &mut Report<'_>,
     ) -> Result<Self, Error> {
-        let (mut survey, monitor, start) = (Self::default(), node.monitor()?, Instant::now());
-        chart.waiting("looking for nodes", timeout.unwrap_or(LONELY_PATIENCE));
+        let mut survey = Self::default();
+        let monitor = node.monitor()?;
+        let start = Instant::now();
+        report.waiting("looking for nodes", timeout.unwrap_or(SILENT_TIMEOUT));
         loop {
             let limit =
-                timeout.unwrap_or(if survey.is_empty() { LONELY_PATIENCE } else { PATIENCE });
-            let extra = survey.strangers().next().map_or(Duration::ZERO, |_| ANSWER_TIME);
-            let Some(slice) = chart.slice(start, limit.saturating_add(extra)) else {
+                timeout.unwrap_or(if survey.is_empty() { SILENT_TIMEOUT } else { DEFAULT_TIMEOUT });
+            let extra =
+                if survey.unjoined().next().is_some() { ANSWER_TIME } else { Duration::ZERO };
+            let Some(slice) = report.next_wait(start, limit.saturating_add(extra)) else {
                 return Ok(survey);
             };
             let rest = std::iter::from_fn(|| monitor.try_recv()).take(MAX_NODES);
-            monitor
-                .recv_timeout(slice)
-                .into_iter()
-                .chain(rest)
-                .for_each(|event| survey.on_event(event, chart));
+            for event in monitor.recv_timeout(slice).into_iter().chain(rest) {
+                survey.on_event(event, report);
+            }
             let heard = beacons.into_iter().flat_map(|beacons| beacons.take(MAX_NODES));
             for (sender, from, kinship) in heard.filter(|(sender, ..)| *sender != node.id()) {
                 survey.on_beacon(sender, from, kinship);
@@ -117,27 +127,33 @@ impl Survey {
         }
     }
 
-    fn on_event(&mut self, event: NodeEvent, chart: &mut Chart<'_>) {
+    fn on_event(&mut self, event: NodeEvent, report: &mut Report<'_>) {
         match event {
-            NodeEvent::Joined { node, .. } => _ = self.joined.insert(node.id),
+            NodeEvent::Joined { node, .. } => {
+                self.joined.insert(node.id);
+            }
             NodeEvent::Refused { address, reason, .. } => {
                 self.refused.insert(address, reason);
             }
             // If this keeps the nodes apart, a later finding says so and has the remedy.
             NodeEvent::Unavailable { ref what, .. } if is_packet_path(what) => {
-                chart.fact("discovery", event.to_string())
+                report.fact("discovery", event.to_string())
             }
-            NodeEvent::Unavailable { what, reason, .. } => chart.add(unavailable(&what, &reason)),
+            NodeEvent::Unavailable { what, reason, .. } => report.add(unavailable(&what, &reason)),
             _ => {}
         }
     }
 
-    /// The doctor's own node hears of other keys and versions too, by beacons or not.
+    /// It ignores beacons of other keys and versions, because the doctor's node reports those as events.
     fn on_beacon(&mut self, sender: NodeId, from: SocketAddr, kinship: Kinship) {
         match kinship {
             _ if self.beaconing.len() + self.foreign.len() >= MAX_NODES => {}
-            Kinship::Same => _ = self.beaconing.entry(sender).or_insert((from, Instant::now())),
-            Kinship::Foreign => _ = self.foreign.entry(sender).or_insert(from),
+            Kinship::Same => {
+                self.beaconing.entry(sender).or_insert((from, Instant::now()));
+            }
+            Kinship::Foreign => {
+                self.foreign.entry(sender).or_insert(from);
+            }
             Kinship::Refused(_) | Kinship::OtherVersion(_) => {}
         }
     }
@@ -149,29 +165,30 @@ impl Survey {
             && self.refused.is_empty()
     }
 
-    fn strangers(&self) -> impl Iterator<Item = &(SocketAddr, Instant)> {
+    /// The nodes of our cluster whose beacons came, but which have not joined.
+    fn unjoined(&self) -> impl Iterator<Item = &(SocketAddr, Instant)> {
         self.beaconing
             .iter()
             .filter(|(node, _)| !self.joined.contains(node))
             .map(|(_, heard)| heard)
     }
 
-    fn judge(&self, chart: &mut Chart<'_>) {
+    fn judge(&self, report: &mut Report<'_>) {
         if !self.beaconing.is_empty() || !self.foreign.is_empty() {
             let (ours, others) = (counted(self.beaconing.len(), "node"), self.foreign.len());
-            chart.fact("beacons", format!("from {ours} of this cluster, and {others} of others"));
+            report.fact("beacons", format!("from {ours} of this cluster, and {others} of others"));
         }
-        // A node of this host is heard by loopback too.
+        // A node on this host is heard twice, the second time by loopback.
         let is_repeat = |one: &SocketAddr| {
             let is_same =
                 |other: &SocketAddr| other.port() == one.port() && !other.ip().is_loopback();
             one.ip().is_loopback() && self.refused.keys().any(is_same)
         };
         for (address, reason) in self.refused.iter().filter(|(address, _)| !is_repeat(address)) {
-            chart.add(Finding::of_refusal(&format!("the node at {address}"), reason));
+            report.add(Finding::of_refusal(&format!("the node at {address}"), reason));
         }
-        for (address, _) in self.strangers().filter(|(_, since)| since.elapsed() >= ANSWER_TIME) {
-            chart.add(Finding::fault(
+        for (address, _) in self.unjoined().filter(|(_, since)| since.elapsed() >= ANSWER_TIME) {
+            report.add(Finding::fault(
                 "discovery-blocked",
                 format!("the node at {address} sends beacons of this cluster, but does not answer"),
                 "Give each node a fixed --listen port, and allow UDP and TCP to it at both hosts.",
@@ -179,29 +196,28 @@ impl Survey {
         }
     }
 
-    fn loneliness(&self, plan: Plan<'_>) -> Finding {
+    fn explain_no_members(&self, plan: Plan<'_>) -> Finding {
         if !self.foreign.is_empty() {
             return Finding::fault(
                 "wrong-name",
                 format!(
                     "no node of {} was heard, but nodes of another cluster were, at {}",
                     quote(plan.cluster.as_bytes()),
-                    sample(self.foreign.values())
+                    list_some(self.foreign.values())
                 ),
                 "Compare --cluster with theirs, letter for letter. A beacon shows only a hash of the name.",
             );
         }
-        let problem = match plan.beacons {
-            true => {
-                "no beacon of any cluster came: no node runs on this host's subnets, or multicast is blocked"
-            }
-            false => "beacons are off, there is no seed, and no node has called",
+        let problem = if plan.beacons {
+            "no beacon of any cluster came: no node runs on this host's subnets, or multicast is blocked"
+        } else {
+            "beacons are off, there is no seed, and no node has called"
         };
         Finding::fault(
             "no-beacons",
             problem,
             format!(
-                "Allow UDP to {BEACONS}. Across routers, VPNs and clouds, give some node a fixed --listen port and the others that as --seed. A --timeout under {LONELY_PATIENCE:?} can miss the beacons of another name or key."
+                "Allow UDP to {BEACONS}. Across routers, VPNs and clouds, give some node a fixed --listen port and the others that as --seed. A --timeout under {SILENT_TIMEOUT:?} can miss the beacons of another name or key."
             ),
         )
     }

@@ -1,4 +1,4 @@
-//! Calling at the TCP ports of members and seeds, as a subscribing node would.
+//! Connects to the TCP ports of members and seeds, as a subscribing node would.
 
 use std::time::Duration;
 use std::{panic, thread};
@@ -7,24 +7,25 @@ use fanwire_node::{Node, NodeInfo};
 use fanwire_socket::{Endpoint, Error, Reason};
 use fanwire_zmtp::{ProtocolError, SocketType};
 
-use crate::stream::{Caller, Trouble};
-use crate::{Chart, Finding};
+use crate::stream::{Client, HandshakeError};
+use crate::{Finding, Report};
 
-/// So many members are called at once, since each call to a dropped port takes the whole timeout.
+/// How many members are tried at once. A port whose packets are dropped takes the whole timeout.
 const AT_ONCE: usize = 64;
 /// A node that is leaving may close its port this long before its goodbye comes.
-const FAREWELL: Duration = Duration::from_millis(500);
+const GOODBYE_DELAY: Duration = Duration::from_millis(500);
 
 pub(super) fn check_members(
     node: &Node,
-    caller: Caller<'_>,
-    chart: &mut Chart<'_>,
+    client: Client<'_>,
+    report: &mut Report<'_>,
 ) -> Result<(), Error> {
-    let (members, mut failed) = (node.peers()?, Vec::new());
-    for some in members.chunks(AT_ONCE).take_while(|_| !chart.is_stopped()) {
+    let members = node.peers()?;
+    let mut failed = Vec::new();
+    for some in members.chunks(AT_ONCE).take_while(|_| !report.is_stopped()) {
         thread::scope(|scope| {
-            let call = |member| Some((member, failure(member, caller)?));
-            // A member for which no thread can be started is called from this one.
+            let call = |member| Some((member, failure(member, client)?));
+            // A member for which no thread can be started is tried on this thread.
             let calls = Vec::from_iter(some.iter().map(|member| {
                 thread::Builder::new().spawn_scoped(scope, move || call(member)).or(Err(member))
             }));
@@ -35,12 +36,12 @@ pub(super) fn check_members(
         });
     }
     if !failed.is_empty() {
-        thread::sleep(FAREWELL);
+        thread::sleep(GOODBYE_DELAY);
     }
     let present = node.peers()?;
     failed.retain(|(member, _)| present.iter().any(|other| other.id == member.id));
     if failed.is_empty() && !members.is_empty() {
-        chart.fact("data ports", "every member takes connections");
+        report.fact("data ports", "every member takes connections");
     }
     for (member, why) in failed {
         let finding = Finding::fault(
@@ -48,25 +49,28 @@ pub(super) fn check_members(
             format!("{member} is a member, but nothing that it publishes can be fetched: {why}"),
             "Give it a fixed --listen port, and allow TCP to that port as well as UDP. If the port is remapped, as in a container, give it --advertise.",
         );
-        chart.add(finding.fault_if(!member.published.is_empty()));
+        report.add(finding.fault_if(!member.published.is_empty()));
     }
     Ok(())
 }
 
-/// Why its first address fails, if all do. Its loopback address would lead to this host, and not to it.
-fn failure(member: &NodeInfo, caller: Caller<'_>) -> Option<String> {
+/// If no address of `member` works, returns why the first one failed.
+///
+/// A further loopback address is skipped, since it would lead to this host instead of the member's.
+fn failure(member: &NodeInfo, client: Client<'_>) -> Option<String> {
     let mut first = None;
     let others = member.addresses.iter().skip(1).filter(|address| !address.ip().is_loopback());
     for address in member.addresses.first().into_iter().chain(others) {
         let endpoint = format!("tcp://{address}").parse().ok()?;
-        let trouble = caller.call(&endpoint).err()?;
-        first.get_or_insert_with(|| trouble.finding(&endpoint, caller).problem);
+        let error = client.handshake(&endpoint).err()?;
+        first.get_or_insert_with(|| error.finding(&endpoint, client).problem);
     }
     first
 }
 
-/// A node ignores discovery of another name or key, but its TCP port tells the two apart.
-pub(super) fn diagnose_seed(seed: &str, caller: Caller<'_>) -> Finding {
+/// Finds why a seed does not answer. A node ignores discovery packets with another cluster name or key,
+/// but a handshake on its TCP port shows which of the two differs.
+pub(super) fn diagnose_seed(seed: &str, client: Client<'_>) -> Finding {
     let silent = |why: String| {
         Finding::fault(
             "seed-down",
@@ -79,7 +83,7 @@ pub(super) fn diagnose_seed(seed: &str, caller: Caller<'_>) -> Finding {
         Err(error) => return silent(error.to_string()),
     };
     let who = format!("the seed {seed}");
-    match caller.call(&endpoint) {
+    match client.handshake(&endpoint) {
         Ok(answer) if answer.fanwire && answer.socket_type == SocketType::XPub => Finding::fault(
             "wrong-name",
             format!(
@@ -88,13 +92,13 @@ pub(super) fn diagnose_seed(seed: &str, caller: Caller<'_>) -> Finding {
             "Compare --cluster with its own, letter for letter, run the same release at both ends, and allow UDP to that port.",
         ),
         Ok(answer) => silent(format!("it is a {} socket, and no node", answer.socket_type)),
-        Err(Trouble::Protocol(ProtocolError::Mechanism { ours: "NULL", .. }, _)) => {
+        Err(HandshakeError::Protocol(ProtocolError::Mechanism { ours: "NULL", .. }, _)) => {
             Finding::of_refusal(&who, &Reason::MissingKey)
         }
-        Err(Trouble::Protocol(ProtocolError::Mechanism { .. }, _)) => {
+        Err(HandshakeError::Protocol(ProtocolError::Mechanism { .. }, _)) => {
             Finding::of_refusal(&who, &Reason::NotEncrypted)
         }
-        Err(trouble) => match trouble.finding(&endpoint, caller) {
+        Err(error) => match error.finding(&endpoint, client) {
             Finding { code: "wrong-key", .. } => Finding::of_refusal(&who, &Reason::WrongKey),
             Finding { problem, .. } => silent(problem),
         },

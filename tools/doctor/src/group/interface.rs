@@ -1,23 +1,23 @@
-//! The interface that a socket would use for a group, and the route.
+//! Checks the interface that a socket would use for a group, and the group's route.
 
 use std::io;
 
 use fanwire_socket::inner::inspect::Site;
 use fanwire_sys::host::Link;
 
-use crate::{Chart, Finding};
+use crate::{Finding, Report};
 
-/// The interface, unless it is of no use.
-pub(super) fn check(site: &Site, sends: bool, chart: &mut Chart<'_>) -> io::Result<Option<Link>> {
+/// Returns the interface, unless it cannot be used.
+pub(super) fn check(site: &Site, sends: bool, report: &mut Report<'_>) -> io::Result<Option<Link>> {
     let (address, link) = match site.interface(sends) {
         Ok((address, index)) => (address, Link::at(index)?),
         Err(error) => {
-            chart.add(unusable(site, &error));
+            report.add(unusable(site, &error));
             return Ok(None);
         }
     };
     if let Some(finding) = down(&link) {
-        chart.add(finding);
+        report.add(finding);
         return Ok(None);
     }
     let Link { name, mtu, .. } = &link;
@@ -26,15 +26,15 @@ pub(super) fn check(site: &Site, sends: bool, chart: &mut Chart<'_>) -> io::Resu
         (false, true) => ", and carries multicast",
         (false, false) => "",
     };
-    chart.fact("interface", format!("{name} ({address}) is up, has an MTU of {mtu}{reach}"));
+    report.fact("interface", format!("{name} ({address}) is up, has an MTU of {mtu}{reach}"));
     if !link.loopback && !link.multicast {
-        chart.add(Finding::warning(
+        report.add(Finding::warning(
             "no-multicast",
             format!("{name} is not marked as carrying multicast, as many tunnels are not"),
             format!("If it can, run `ip link set {name} multicast on`. Otherwise cross it by TCP, with `fanwire proxy`."),
         ));
     }
-    chart.fact("route", route(site, &link));
+    report.fact("route", route(site, &link));
     Ok(Some(link))
 }
 
@@ -69,8 +69,9 @@ fn down(link: &Link) -> Option<Finding> {
 }
 
 fn unusable(site: &Site, error: &io::Error) -> Finding {
-    let (group, family) = (site.address().ip(), if site.address().is_ipv4() { 4 } else { 6 });
-    // An interface that is down loses its IPv6 addresses, so that comes first.
+    let group = site.address().ip();
+    let family = if group.is_ipv4() { 4 } else { 6 };
+    // An interface that is down loses its IPv6 addresses, so being down is reported before a missing address.
     match site.interface_name().and_then(|name| Link::named(name).ok()) {
         Some(link) if site.interface(false).is_err() => down(&link).unwrap_or_else(|| {
             Finding::fault(

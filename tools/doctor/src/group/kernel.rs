@@ -1,47 +1,53 @@
-//! What the kernel drops while the doctor listens.
+//! Checks what the kernel drops while the doctor listens.
 
 use fanwire_socket::inner::inspect::Site;
 use fanwire_sys::host::{self, Holder, Link};
 
-use crate::chart::{counted, sample};
-use crate::{Chart, Finding};
+use crate::report::{counted, list_some};
+use crate::{Finding, Report};
 
 const PGM: u8 = 113;
 
 /// The kernel's counters before listening.
 #[derive(Debug)]
 pub(super) struct Counters {
-    /// The count of packets that reverse-path filters have dropped, if the interface has one.
+    /// How many packets reverse-path filters have dropped, if the interface has such a filter.
     filtered: Option<u64>,
     holders: Option<Vec<Holder>>,
 }
 
 impl Counters {
-    pub(super) fn read(site: &Site, link: &Link, chart: &mut Chart<'_>) -> Self {
+    pub(super) fn read(site: &Site, link: &Link, report: &mut Report<'_>) -> Self {
         // IPv6 has no such setting.
         let filter = link.reverse_path_filter().ok().filter(|_| site.address().is_ipv4());
         match filter {
             None => {}
-            Some(0) => chart.fact("rp_filter", "off"),
-            Some(1) => chart.fact(
+            Some(0) => report.fact("rp_filter", "off"),
+            Some(1) => report.fact(
                 "rp_filter",
                 format!("strict: the route to a publisher must lead through {}", link.name),
             ),
-            Some(_) => chart.fact("rp_filter", "loose: there must be some route to a publisher"),
+            Some(_) => report.fact("rp_filter", "loose: there must be some route to a publisher"),
         }
         let filtered =
             filter.filter(|&mode| mode > 0).and_then(|_| host::reverse_path_drops().ok());
         Self { filtered, holders: subscribers(site) }
     }
 
-    pub(super) fn compare(self, site: &Site, link: &Link, is_silent: bool, chart: &mut Chart<'_>) {
+    pub(super) fn compare(
+        self,
+        site: &Site,
+        link: &Link,
+        is_silent: bool,
+        report: &mut Report<'_>,
+    ) {
         let filtered = self.filtered.zip(host::reverse_path_drops().ok());
         if let Some(count @ 1..) = filtered.map(|(before, after)| after.saturating_sub(before)) {
-            // The counter is of all traffic, so it is the cause only if nothing else was heard.
-            chart.add(reverse_path(count, &link.name).fault_if(is_silent));
+            // The counter covers all traffic, so it shows a fault only if nothing was heard.
+            report.add(reverse_path(count, &link.name).fault_if(is_silent));
         }
         if let Some((before, after)) = self.holders.zip(subscribers(site)) {
-            compare_drops(&before, &after, chart);
+            compare_drops(&before, &after, report);
         }
     }
 }
@@ -49,15 +55,16 @@ impl Counters {
 /// The sockets that get the group's packets, the doctor's included.
 fn subscribers(site: &Site) -> Option<Vec<Holder>> {
     let group = site.address();
-    let mut holders = match site.is_raw() {
-        true => host::raw_holders(PGM).ok()?,
-        false => host::udp_holders(group.port(), group.is_ipv4()).ok()?,
+    let mut holders = if site.is_raw() {
+        host::raw_holders(PGM).ok()?
+    } else {
+        host::udp_holders(group.port(), group.is_ipv4()).ok()?
     };
     holders.retain(|holder| holder.address == group.ip() || holder.address.is_unspecified());
     Some(holders)
 }
 
-fn compare_drops(before: &[Holder], after: &[Holder], chart: &mut Chart<'_>) {
+fn compare_drops(before: &[Holder], after: &[Holder], report: &mut Report<'_>) {
     let growth = |now: &Holder| {
         let then = before.iter().find(|then| then.inode == now.inode).map_or(0, |then| then.drops);
         now.drops.saturating_sub(then)
@@ -68,14 +75,14 @@ fn compare_drops(before: &[Holder], after: &[Holder], chart: &mut Chart<'_>) {
             0 => "no socket of the group has overflowed".into(),
             earlier => format!("none now, and {earlier} since the group's sockets were opened"),
         };
-        return chart.fact("drops", text);
+        return report.fact("drops", text);
     }
-    chart.add(Finding::fault(
+    report.add(Finding::fault(
         "kernel-drops",
         format!(
             "the kernel dropped {} for want of room in sockets of this host, with the inodes {}",
             counted(dropping.iter().copied().map(growth).sum::<u64>(), "packet"),
-            sample(dropping.iter().map(|holder| holder.inode)),
+            list_some(dropping.iter().map(|holder| holder.inode)),
         ),
         "`ss -uwanpe` shows their programs, which are stopped or too slow. For bursts, run \
          `sysctl -w net.core.rmem_max=4194304` or more and restart them; else lower the publisher's --rate.",

@@ -1,10 +1,11 @@
-//! Examining a multicast group: this host, then what it hears, or else the paths to another doctor.
+//! Examines a multicast group. It first checks this host, and then either listens to the group or probes
+//! the paths to another doctor.
 
-mod answering;
 mod interface;
 mod kernel;
 mod paths;
 mod probing;
+mod responder;
 mod sockets;
 mod traffic;
 
@@ -14,26 +15,30 @@ use std::time::{Duration, Instant};
 use fanwire_socket::inner::inspect::Site;
 use fanwire_sys::host::Link;
 
-use crate::{Chart, Finding, GLANCE, Listener, PATIENCE, Patient};
-use answering::Answering;
+use crate::{DEFAULT_TIMEOUT, Finding, Listener, POLL_INTERVAL, Report, SocketConfig};
 use kernel::Counters;
+use responder::Responder;
 
-/// How much longer it listens, if a sender's probes have only just begun to come.
-const OVERTIME: Duration = Duration::from_secs(3);
+/// How much longer the doctor listens once a sender's probes have begun to come.
+const EXTRA_TIME: Duration = Duration::from_secs(3);
 
-pub(crate) fn examine(site: &Site, patient: &Patient, chart: &mut Chart<'_>) -> io::Result<()> {
-    let carriage = if site.is_raw() { "IP protocol 113" } else { "UDP" };
+pub(crate) fn examine(
+    site: &Site,
+    config: &SocketConfig,
+    report: &mut Report<'_>,
+) -> io::Result<()> {
+    let protocol = if site.is_raw() { "IP protocol 113" } else { "UDP" };
     let only = site.source().map(|source| format!(", from {source} alone")).unwrap_or_default();
-    chart.fact("endpoint", format!("the group {}, in {carriage}{only}", site.address()));
-    let Some(link) = interface::check(site, patient.sends, chart)? else { return Ok(()) };
-    if !sockets::check(site, patient.sends, chart) {
+    report.fact("endpoint", format!("the group {}, in {protocol}{only}", site.address()));
+    let Some(link) = interface::check(site, config.sends, report)? else { return Ok(()) };
+    if !sockets::check(site, config.sends, report) {
         return Ok(());
     }
-    if patient.sends {
-        return probing::probe(site, patient, chart);
+    if config.sends {
+        return probing::probe(site, config, report);
     }
-    match sockets::join(site, &link, patient, chart) {
-        Some(listener) => listen(listener, site, &link, patient, chart),
+    match sockets::join(site, &link, config, report) {
+        Some(listener) => listen(listener, site, &link, config, report),
         None => Ok(()),
     }
 }
@@ -42,28 +47,29 @@ fn listen(
     mut listener: Listener,
     site: &Site,
     link: &Link,
-    patient: &Patient,
-    chart: &mut Chart<'_>,
+    config: &SocketConfig,
+    report: &mut Report<'_>,
 ) -> io::Result<()> {
-    let before = Counters::read(site, link, chart);
-    let (limit, mut answering) = (patient.timeout.unwrap_or(PATIENCE), Answering::new(site));
-    chart.waiting("listening", limit);
+    let before = Counters::read(site, link, report);
+    let limit = config.timeout.unwrap_or(DEFAULT_TIMEOUT);
+    let mut responder = Responder::new(site);
+    report.waiting("listening", limit);
     let start = Instant::now();
-    while !answering.is_done() {
-        let extra = if answering.has_begun() { OVERTIME } else { Duration::ZERO };
-        let Some(slice) = chart.slice(start, limit.saturating_add(extra)) else { break };
-        listener.listen_with(slice, |arrival, datagram| answering.hear(arrival.from, datagram))?;
-        answering.answer(&listener.ear);
+    while !responder.is_done() {
+        let extra = if responder.has_begun() { EXTRA_TIME } else { Duration::ZERO };
+        let Some(slice) = report.next_wait(start, limit.saturating_add(extra)) else { break };
+        listener.listen_with(slice, |arrival, datagram| responder.hear(arrival.from, datagram))?;
+        responder.answer(&listener.ear);
     }
-    let elapsed = start.elapsed().max(GLANCE);
+    let elapsed = start.elapsed().max(POLL_INTERVAL);
 
-    let is_silent = listener.sources().next().is_none() && !answering.has_begun();
-    let faults = chart.faults();
-    before.compare(site, link, is_silent, chart);
-    traffic::judge(&listener, (site.interface(false)?.0, link), elapsed, chart);
-    answering.judge(site, link, chart);
-    if is_silent && chart.faults() == faults {
-        chart.add(silence(link, elapsed));
+    let is_silent = listener.sources().next().is_none() && !responder.has_begun();
+    let faults = report.faults();
+    before.compare(site, link, is_silent, report);
+    traffic::judge(&listener, (site.interface(false)?.0, link), elapsed, report);
+    responder.judge(site, link, report);
+    if is_silent && report.faults() == faults {
+        report.add(silence(link, elapsed));
     }
     Ok(())
 }
@@ -73,17 +79,14 @@ fn silence(link: &Link, elapsed: Duration) -> Finding {
         "no source was heard on {} in {elapsed:.1?}: nobody publishes, or the forward path is blocked",
         link.name
     );
-    let remedy = match link.loopback {
-        true => {
-            "Only publishers of this host that use loopback are heard here. For others, name the \
+    let remedy = if link.loopback {
+        "Only publishers of this host that use loopback are heard here. For others, name the \
                  interface that leads to them, as in 'epgm://eth0;GROUP:PORT'."
-        }
-        false => {
-            "Run `fanwire doctor --send` on this group at the publisher's host while this one \
+    } else {
+        "Run `fanwire doctor --send` on this group at the publisher's host while this one \
                   listens. If that too is not heard, it is the path: allow the group in both hosts' \
                   firewalls, give a snooping switch an IGMP querier, and have routers forward the \
                   group. An idle libzmq publisher speaks only every 30 s; try --timeout 35s."
-        }
     };
     Finding::fault("silence", problem, remedy)
 }

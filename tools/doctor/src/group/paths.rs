@@ -1,4 +1,4 @@
-//! What two doctors have learnt of the paths between them. Both judge it alike.
+//! What two doctors have learnt about the paths between them. Both come to the same findings.
 
 use std::net::IpAddr;
 
@@ -6,58 +6,64 @@ use fanwire_pgm::probe::{OWN_PORT, SHARED_PORT};
 use fanwire_socket::inner::inspect::Site;
 use fanwire_sys::host::Link;
 
-use crate::chart::counted;
-use crate::{Chart, Finding};
+use crate::report::counted;
+use crate::{Finding, Report};
 
 /// The paths from one sender to one listener, and back.
 #[derive(Debug, Clone, Copy)]
 pub(super) struct Paths {
     /// The other doctor's host.
     pub(super) other: IpAddr,
-    /// The lowest TTL that got through, and the one that publishers use.
+    /// The lowest TTL that got through.
     pub(super) needed: u8,
+    /// The TTL that publishers use.
     pub(super) hops: u8,
-    /// The largest packet that got through, and the largest that publishers send.
+    /// The size of the largest packet that got through.
     pub(super) largest: u16,
+    /// The size of the largest packet that publishers send.
     pub(super) full_size: u16,
-    /// The ways back that were tried, and those that work.
+    /// The return paths that were tried, as a set of [`OWN_PORT`] and [`SHARED_PORT`].
     pub(super) tried: u8,
+    /// The return paths that work.
     pub(super) open: u8,
 }
 
 impl Paths {
-    /// Only the listener has a `link` to blame.
-    pub(super) fn judge(self, site: &Site, link: Option<&Link>, chart: &mut Chart<'_>) {
+    /// Reports on the paths. The listener passes its interface as `link`, and the sender passes `None`.
+    pub(super) fn judge(self, site: &Site, link: Option<&Link>, report: &mut Report<'_>) {
         let Self { other, needed, hops, largest, full_size, .. } = self;
         let way = format!("{} {other}", if link.is_some() { "from" } else { "to" });
         let routers = counted(needed.saturating_sub(1), "router");
-        match needed <= hops {
-            true => chart.fact("hops", format!("multicast {way} crosses {routers}, and needs --hops {needed}")),
-            false => chart.add(Finding::fault(
+        if needed <= hops {
+            report.fact(
+                "hops",
+                format!("multicast {way} crosses {routers}, and needs --hops {needed}"),
+            );
+        } else {
+            report.add(Finding::fault(
                 "too-few-hops",
                 format!("multicast {way} crosses {routers}, and a TTL of {hops} does not"),
                 format!("Give the publisher --hops {needed}, the option of that name, or ZMQ_MULTICAST_HOPS."),
-            )),
+            ));
         }
-        match largest >= full_size {
-            true => chart.fact("path MTU", format!("full packets of {full_size} bytes {way} arrive")),
-            false => chart.add(black_hole(
+        if largest >= full_size {
+            report.fact("path MTU", format!("full packets of {full_size} bytes {way} arrive"));
+        } else {
+            report.add(black_hole(
                 format!("full packets of {full_size} bytes {way} vanish; the largest of those tried that arrived had {largest}"),
                 link,
-            )),
+            ));
         }
-        self.judge_way_back(site, link.is_some(), chart);
+        self.judge_way_back(site, link.is_some(), report);
     }
 
-    fn judge_way_back(self, site: &Site, listens: bool, chart: &mut Chart<'_>) {
-        let (way, port) = (
-            format!("{} {}", if listens { "to" } else { "from" }, self.other),
-            site.address().port(),
-        );
+    fn judge_way_back(self, site: &Site, listens: bool, report: &mut Report<'_>) {
+        let way = format!("{} {}", if listens { "to" } else { "from" }, self.other);
+        let port = site.address().port();
         let what =
             if site.is_raw() { "IP protocol 113".into() } else { format!("UDP to port {port}") };
         if self.open == SHARED_PORT {
-            return chart.fact(
+            return report.fact(
                 "NAK path",
                 format!("Fanwire's and libzmq's NAKs {way} arrive, at port {port} alone"),
             );
@@ -80,24 +86,24 @@ impl Paths {
                     "Give the subscriber a route to the publisher, and have the firewalls on it allow {what}."
                 ),
             );
-            return chart.add(finding.fault_if(is_sure));
+            return report.add(finding.fault_if(is_sure));
         }
         match (self.tried & SHARED_PORT != 0, self.open & SHARED_PORT != 0) {
-            (true, false) => chart.add(Finding::warning(
+            (true, false) => report.add(Finding::warning(
                 "libzmq-nak-path-blocked",
                 format!("Fanwire's NAKs {way} arrive, but not those to port {port}, where libzmq's go"),
                 format!("If either end is libzmq, allow UDP to port {port} of the publisher's host."),
             )),
-            (false, _) if !site.is_raw() => chart.fact(
+            (false, _) if !site.is_raw() => report.fact(
                 "NAK path",
                 format!("Fanwire's NAKs {way} arrive. libzmq's were not tried, as a program there has port {port}"),
             ),
-            _ => chart.fact("NAK path", format!("Fanwire's and libzmq's NAKs {way} arrive")),
+            _ => report.fact("NAK path", format!("Fanwire's and libzmq's NAKs {way} arrive")),
         }
     }
 }
 
-/// `link` is the listener's interface, if this end has it.
+/// The finding for large packets that vanish. `link` is the listener's interface, if this end is the listener.
 pub(super) fn black_hole(problem: String, link: Option<&Link>) -> Finding {
     let own = link.filter(|link| link.mtu < 1480);
     let own = own.map(|link| format!("{} here has an MTU of only {}. ", link.name, link.mtu));
@@ -107,7 +113,7 @@ pub(super) fn black_hole(problem: String, link: Option<&Link>) -> Finding {
     Finding::fault("mtu-black-hole", problem, own.unwrap_or_default() + remedy)
 }
 
-/// For another doctor that went before there was enough to judge by.
+/// The finding for another doctor that left before the paths could be judged.
 pub(super) fn cut_short(other: IpAddr) -> Finding {
     Finding::warning(
         "cut-short",

@@ -1,4 +1,4 @@
-//! The sending doctor: rounds of probes of many TTLs and sizes, and the echoes that come back.
+//! The sending doctor's part. It sends rounds of probes with many TTLs and sizes, and collects the echoes.
 
 use std::collections::BTreeMap;
 use std::io;
@@ -9,26 +9,26 @@ use fanwire_socket::inner::inspect::{Mouth, Site};
 use fanwire_sys::poll::wait_readable;
 
 use super::paths::{Paths, cut_short};
-use crate::{Chart, Finding, Patient};
+use crate::{Finding, Report, SocketConfig};
 
-/// Time to start the other doctor.
-const PATIENCE: Duration = Duration::from_secs(30);
+/// The default limit on probing, which leaves a person time to start the other doctor.
+const PROBING_TIMEOUT: Duration = Duration::from_secs(30);
 /// A round has about 10 kB, so probing takes under 1 Mbit/s.
 const ROUND: Duration = Duration::from_millis(100);
-/// A listener that has missed so many rounds is gone.
+/// A listener that has missed this many rounds is gone.
 const ABSENCE: u32 = 20;
 const MAX_LISTENERS: usize = 1024;
 /// Every TTL up to this is tried, since a router can have a threshold.
 const FARTHEST: u8 = 16;
 const SMALL: u16 = 128;
-/// The least that IPv4 and IPv6 carry, and what common tunnels leave, and what libzmq sends.
+/// The minimum sizes of IPv4 and IPv6, the sizes that common tunnels leave, and the size that libzmq sends.
 const SIZES: [u16; 6] = [576, 1280, 1400, 1420, 1450, 1480];
 
 #[derive(Debug)]
 struct Prober {
     mouth: Mouth,
     port: u16,
-    /// What all probes of the current round say.
+    /// The fields that all probes of the current round share.
     probe: Probe,
     listeners: BTreeMap<u32, Heard>,
 }
@@ -40,13 +40,16 @@ struct Heard {
     round: u32,
 }
 
-pub(super) fn probe(site: &Site, patient: &Patient, chart: &mut Chart<'_>) -> io::Result<()> {
-    let (mut prober, limit) = (Prober::open(site, patient)?, patient.timeout.unwrap_or(PATIENCE));
-    chart.waiting("probing; run `fanwire doctor` on this group at a subscriber's host", limit);
+pub(super) fn probe(site: &Site, config: &SocketConfig, report: &mut Report<'_>) -> io::Result<()> {
+    let mut prober = Prober::open(site, config)?;
+    let limit = config.timeout.unwrap_or(PROBING_TIMEOUT);
+    report.waiting("probing; run `fanwire doctor` on this group at a subscriber's host", limit);
     let start = Instant::now();
-    while chart.slice(start, limit).is_some() && (patient.timeout.is_some() || !prober.is_done()) {
+    while report.next_wait(start, limit).is_some()
+        && (config.timeout.is_some() || !prober.is_done())
+    {
         if let Err(error) = prober.send_round() {
-            chart.add(Finding::fault(
+            report.add(Finding::fault(
                 "cannot-send",
                 format!("this host does not let packets out to the group: {error}"),
                 "Allow the group in its firewall's output chain; `nft list ruleset` shows the rules.",
@@ -56,10 +59,10 @@ pub(super) fn probe(site: &Site, patient: &Patient, chart: &mut Chart<'_>) -> io
         prober.gather()?;
     }
     for Heard { paths, done, .. } in prober.listeners.values() {
-        if *done { paths.judge(site, None, chart) } else { chart.add(cut_short(paths.other)) }
+        if *done { paths.judge(site, None, report) } else { report.add(cut_short(paths.other)) }
     }
     if prober.listeners.is_empty() {
-        chart.add(Finding::fault(
+        report.add(Finding::fault(
             "no-answer",
             "no doctor has answered: none listens, or the forward path or the NAK path is blocked",
             "Run `fanwire doctor` on this group at a subscriber's host meanwhile. It says `silence` if \
@@ -70,13 +73,13 @@ pub(super) fn probe(site: &Site, patient: &Patient, chart: &mut Chart<'_>) -> io
 }
 
 impl Prober {
-    fn open(site: &Site, patient: &Patient) -> io::Result<Self> {
-        let (mouth, hops) = (Mouth::open(site, &patient.options)?, patient.hops);
+    fn open(site: &Site, config: &SocketConfig) -> io::Result<Self> {
+        let mouth = Mouth::open(site, &config.options)?;
         let probe = Probe {
             session: fastrand::u32(..),
             round: 0,
             ttl: 0,
-            hops,
+            hops: config.hops,
             ways: OWN_PORT | if mouth.has_shared_port() { SHARED_PORT } else { 0 },
             size: 0,
             full_size: mouth.largest as u16,
@@ -102,9 +105,10 @@ impl Prober {
         let (farthest, full) = (FARTHEST.max(self.probe.hops), self.probe.full_size);
         let sizes = SIZES.into_iter().filter(|&size| size < full).chain([full]);
         let ttls = (1..=FARTHEST).map(|ttl| (ttl, SMALL));
-        for shape in ttls.chain(sizes.map(|size| (farthest, size))) {
-            (self.probe.ttl, self.probe.size) = shape;
-            match self.mouth.send(&self.probe.to_bytes(self.port, self.mouth.overhead), shape.0) {
+        for (ttl, size) in ttls.chain(sizes.map(|size| (farthest, size))) {
+            self.probe.ttl = ttl;
+            self.probe.size = size;
+            match self.mouth.send(&self.probe.to_bytes(self.port, self.mouth.overhead), ttl) {
                 Err(error) if error.kind() != io::ErrorKind::WouldBlock => return Err(error),
                 _ => {}
             }
@@ -112,7 +116,7 @@ impl Prober {
         Ok(())
     }
 
-    /// Takes echoes until the next round is due.
+    /// Receives echoes until the next round is due.
     fn gather(&mut self) -> io::Result<()> {
         let start = Instant::now();
         while let Some(left) = ROUND.checked_sub(start.elapsed()) {

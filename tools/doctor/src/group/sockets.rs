@@ -1,32 +1,32 @@
-//! Whether this host lets a socket into a group: its capability, the port, the membership, the buffer.
+//! Checks that this host lets a socket join a group: the capability, the port, the membership and the buffer.
 
 use std::io;
 
 use fanwire_socket::inner::inspect::Site;
 use fanwire_sys::host::{self, Link};
 
-use crate::chart::{counted, sample};
-use crate::{Chart, Finding, Listener, Patient};
+use crate::report::{counted, list_some};
+use crate::{Finding, Listener, Report, SocketConfig};
 
 /// Returns whether a socket can be opened and bound.
-pub(super) fn check(site: &Site, sends: bool, chart: &mut Chart<'_>) -> bool {
+pub(super) fn check(site: &Site, sends: bool, report: &mut Report<'_>) -> bool {
     let (port, outcome) = (site.address().port(), site.try_socket(sends));
     match (&outcome, site.is_raw()) {
-        (Ok(()), true) => chart.fact("privilege", "this process has CAP_NET_RAW"),
-        (Ok(()), false) => chart.fact("port", format!("UDP port {port} can be bound")),
+        (Ok(()), true) => report.fact("privilege", "this process has CAP_NET_RAW"),
+        (Ok(()), false) => report.fact("port", format!("UDP port {port} can be bound")),
         (Err(error), true) if error.kind() == io::ErrorKind::PermissionDenied => {
-            chart.add(Finding::fault(
+            report.add(Finding::fault(
                 "no-net-raw",
                 "pgm:// needs the capability CAP_NET_RAW, which this process lacks",
                 "Use epgm:// at every member, or run `setcap cap_net_raw+ep PROGRAM`.",
             ))
         }
-        (Err(error), _) if error.kind() == io::ErrorKind::AddrInUse => chart.add(Finding::fault(
+        (Err(error), _) if error.kind() == io::ErrorKind::AddrInUse => report.add(Finding::fault(
             "port-held",
             error.to_string(),
             format!("`ss -uanp sport = :{port}` shows who. Choose another port; libzmq shares its own only with the same user."),
         )),
-        (Err(error), _) => chart.add(Finding::fault(
+        (Err(error), _) => report.add(Finding::fault(
             "no-socket",
             format!("a socket for the group cannot be opened: {error}"),
             "A port below 1024 needs CAP_NET_BIND_SERVICE, and a new IPv6 address a moment to settle.",
@@ -39,24 +39,31 @@ pub(super) fn check(site: &Site, sends: bool, chart: &mut Chart<'_>) -> bool {
 pub(super) fn join(
     site: &Site,
     link: &Link,
-    patient: &Patient,
-    chart: &mut Chart<'_>,
+    config: &SocketConfig,
+    report: &mut Report<'_>,
 ) -> Option<Listener> {
     let members = host::memberships(site.address().ip()).ok();
     let joined = match members.as_deref() {
         Some([]) if has_wildcard_holder(site) => Err(port_shared(site)),
-        _ => Listener::join(site, &patient.options, patient.key.as_ref(), &patient.topics)
+        _ => Listener::join(site, &config.options, config.key.as_ref(), &config.topics)
             .map_err(|error| cannot_join(site, &error)),
     };
-    let listener = joined.map_err(|finding| chart.add(finding)).ok()?;
+    let listener = match joined {
+        Ok(listener) => listener,
+        Err(finding) => {
+            report.add(finding);
+            return None;
+        }
+    };
     if let Some(members) = members {
-        check_members(&members, link, chart);
+        check_members(&members, link, report);
     }
-    check_buffer(listener.ear.buffer(), patient.receive_buffer, chart);
+    check_buffer(listener.ear.buffer(), config.receive_buffer, report);
     Some(listener)
 }
 
-/// Linux gives a socket that is bound to no address whatever any socket of the host has joined.
+/// Whether a socket has the group's port on all addresses. Linux gives such a socket the packets of
+/// every group that any socket on the host has joined.
 fn has_wildcard_holder(site: &Site) -> bool {
     let holders = host::udp_holders(site.address().port(), site.address().is_ipv4());
     !site.is_raw()
@@ -84,31 +91,33 @@ fn cannot_join(site: &Site, error: &io::Error) -> Finding {
     )
 }
 
-/// `members` are the sockets that had joined before the doctor, for each interface.
-fn check_members(members: &[(u32, u32)], link: &Link, chart: &mut Chart<'_>) {
+/// `members` has the index of each interface, and how many sockets had joined on it before the doctor did.
+fn check_members(members: &[(u32, u32)], link: &Link, report: &mut Report<'_>) {
     let here =
         members.iter().find(|(index, _)| *index == link.index).map_or(0, |(_, count)| *count);
-    chart.fact(
+    report.fact(
         "membership",
         format!("joined on {}, beside {}", link.name, counted(here, "other socket")),
     );
     if here == 0 && !members.is_empty() {
         let names =
             members.iter().filter_map(|(index, _)| Link::at(*index).ok()).map(|link| link.name);
-        chart.add(Finding::warning(
+        report.add(Finding::warning(
             "joined-elsewhere",
-            format!("this host's programs have joined the group on {}, and none on {}", sample(names), link.name),
+            format!("this host's programs have joined the group on {}, and none on {}", list_some(names), link.name),
             "A subscriber hears only the interface that it has joined on. Name the right one in its endpoint.",
         ));
     }
 }
 
-/// The usual limit is below what Fanwire asks for by default, and does for most streams. So only a size
-/// that the user has asked for counts here. Drops show when the default is too little.
-fn check_buffer(granted: usize, wanted: Option<usize>, chart: &mut Chart<'_>) {
+/// Warns only about a size that the user has asked for. The kernel's usual limit is below Fanwire's default
+/// size, but is enough for most streams. If it is too little, the check of drops shows that.
+fn check_buffer(granted: usize, wanted: Option<usize>, report: &mut Report<'_>) {
     match wanted.filter(|&wanted| granted < wanted) {
-        None => chart.fact("buffer", format!("a subscriber's socket holds {} KiB", granted / 1024)),
-        Some(wanted) => chart.add(Finding::warning(
+        None => {
+            report.fact("buffer", format!("a subscriber's socket holds {} KiB", granted / 1024))
+        }
+        Some(wanted) => report.add(Finding::warning(
             "buffer-capped",
             format!(
                 "Linux grants {granted} bytes of the {wanted} that the socket's buffer is to have"

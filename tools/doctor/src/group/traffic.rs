@@ -1,4 +1,4 @@
-//! What the sources that were heard show to be wrong.
+//! Finds faults in what was heard from a group's sources.
 
 use std::collections::BTreeSet;
 use std::io::ErrorKind;
@@ -10,11 +10,12 @@ use fanwire_socket::Reason;
 use fanwire_sys::host::Link;
 
 use super::paths::black_hole;
-use crate::chart::{counted, sample};
-use crate::{Chart, Entry, Finding, Listener, PacketError, Refusal, Source, quote};
+use crate::report::{counted, list_some};
+use crate::{Entry, Finding, Listener, PacketError, Refusal, Report, Source, quote};
 
-/// Repairs hide less than one lost packet in so many, and fewer than `LEAST_MISSED` prove nothing.
+/// Loss is reported from one packet in this many. Repairs hide any less.
 const TOLERABLE_LOSS: u64 = 100;
+/// Fewer missed packets than this prove nothing.
 const LEAST_MISSED: u64 = 5;
 
 /// `here` is our address on the link.
@@ -22,21 +23,25 @@ pub(super) fn judge(
     listener: &Listener,
     (here, link): (IpAddr, &Link),
     elapsed: Duration,
-    chart: &mut Chart<'_>,
+    report: &mut Report<'_>,
 ) {
-    listener.sources().for_each(|source| chart.enter(Entry::Source(source, elapsed)));
     for source in listener.sources() {
-        // What the doctor's own socket has dropped is among the kernel's drops, and no fault of the path.
+        report.write_entry(Entry::Source(source, elapsed));
+    }
+    for source in listener.sources() {
+        // Packets that the doctor's own socket has dropped are reported as kernel drops, and not as loss on the path.
         let loss = loss(source, here, link).filter(|_| listener.overruns() == 0);
         let findings = loss.into_iter().chain(way_back(source.address)).chain(health(source));
-        findings.for_each(|finding| chart.add(finding));
+        for finding in findings {
+            report.add(finding);
+        }
     }
-    judge_refusals(listener.refusals(), chart);
+    judge_refusals(listener.refusals(), report);
     if listener.sources().next().is_some() {
         for (prefix, count) in listener.matches() {
             match count {
-                0 => chart.add(no_match(prefix, listener)),
-                _ => chart.fact(
+                0 => report.add(no_match(prefix, listener)),
+                _ => report.fact(
                     "topic",
                     format!("{} started with {}", counted(count, "message"), quote(prefix)),
                 ),
@@ -85,7 +90,7 @@ fn loss(source: &Source, here: IpAddr, link: &Link) -> Option<Finding> {
     ))
 }
 
-/// Connecting a datagram socket only looks up the route.
+/// Checks that this host has a route to `source`. Connecting a UDP socket looks it up and sends nothing.
 fn way_back(source: IpAddr) -> Option<Finding> {
     let any = if source.is_ipv4() {
         IpAddr::V4(Ipv4Addr::UNSPECIFIED)
@@ -100,10 +105,11 @@ fn way_back(source: IpAddr) -> Option<Finding> {
     ))
 }
 
-/// What has grown worse while the doctor listened, by the source's own word.
+/// The findings from the source's own reports of its health, where that grew worse while the doctor listened.
 fn health(source: &Source) -> Vec<Finding> {
     let Some((first, last)) = source.first_health.zip(source.health) else { return Vec::new() };
-    let (address, mut findings) = (source.address, Vec::new());
+    let address = source.address;
+    let mut findings = Vec::new();
     if last.dropped > first.dropped {
         findings.push(Finding::fault(
             "publisher-drops",
@@ -111,8 +117,8 @@ fn health(source: &Source) -> Vec<Finding> {
             "It publishes faster than it may send. Raise its --rate or its --queue-bytes, or have it wait, with --overflow block.",
         ));
     }
-    let stands = first.queued > 0 && last.queued > 0 && source.packets + source.missed == 0;
-    if let Some(slowest) = last.slowest.filter(|slowest| stands && slowest.lag > 0) {
+    let is_stalled = first.queued > 0 && last.queued > 0 && source.packets + source.missed == 0;
+    if let Some(slowest) = last.slowest.filter(|slowest| is_stalled && slowest.lag > 0) {
         findings.push(Finding::fault(
         "stalled",
         format!("{address} sends nothing to anyone, with {} queued, while it waits for the subscriber at {}, which is {} behind", last.queued, slowest.address, slowest.lag),
@@ -132,8 +138,8 @@ fn health(source: &Source) -> Vec<Finding> {
     findings
 }
 
-fn judge_refusals(refusals: &[Refusal], chart: &mut Chart<'_>) {
-    let mut strangers = BTreeSet::new();
+fn judge_refusals(refusals: &[Refusal], report: &mut Report<'_>) {
+    let mut foreign_hosts = BTreeSet::new();
     for &Refusal { address, why, .. } in refusals {
         let reason = match why {
             PacketError::Encrypted => Reason::MissingKey,
@@ -142,26 +148,28 @@ fn judge_refusals(refusals: &[Refusal], chart: &mut Chart<'_>) {
             // The network may repeat a packet, and the bound on sources is the doctor's own.
             PacketError::Replayed | PacketError::TooManySources => continue,
             _ => {
-                strangers.insert(address);
+                foreign_hosts.insert(address);
                 continue;
             }
         };
-        chart.add(Finding::of_refusal(&format!("what {address} sends"), &reason));
+        report.add(Finding::of_refusal(&format!("what {address} sends"), &reason));
     }
-    if !strangers.is_empty() {
-        chart.add(Finding::warning(
+    if !foreign_hosts.is_empty() {
+        report.add(Finding::warning(
             "not-pgm",
-            format!("datagrams that are not ZeroMQ's PGM come from {}", sample(strangers)),
+            format!("datagrams that are not ZeroMQ's PGM come from {}", list_some(foreign_hosts)),
             "Another program uses this group and port, or something damages packets. Choose another group.",
         ));
     }
 }
 
-/// It is a fault only if other messages came, and no source could be hiding the topic.
+/// The finding for a prefix that no message had. It is a fault only if other messages came, and no source
+/// could be hiding the topic.
 fn no_match(prefix: &[u8], listener: &Listener) -> Finding {
     let topics = listener.sources().flat_map(Source::topics).map(|topic| quote(topic.name));
-    let (heard, problem) = (sample(topics), format!("no message started with {}", quote(prefix)));
-    let excuse = if listener.sources().any(|source| source.on_demand) {
+    let heard = list_some(topics);
+    let problem = format!("no message started with {}", quote(prefix));
+    let explanation = if listener.sources().any(|source| source.on_demand) {
         "A source sends on demand, and the doctor asks for nothing. Run it while a subscriber does."
     } else if listener.sources().any(|source| source.batches > 0) {
         "A cluster's node sends to this group, and its topics show only with --cluster."
@@ -174,5 +182,5 @@ fn no_match(prefix: &[u8], listener: &Listener) -> Finding {
             "A subscription is a prefix of the first part, byte for byte. For a rare topic, raise --timeout.",
         );
     };
-    Finding::warning("no-match", problem, excuse)
+    Finding::warning("no-match", problem, explanation)
 }

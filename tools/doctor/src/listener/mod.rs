@@ -1,4 +1,4 @@
-//! Hearing a multicast group without being heard.
+//! Listens to a multicast group without sending anything.
 
 mod sequence;
 mod source;
@@ -31,10 +31,10 @@ const EVICTABLE: Duration = Duration::from_secs(2);
 #[derive(Debug)]
 pub struct Listener {
     pub(crate) ear: Ear,
-    of_sockets: Overhearer,
-    /// A cluster seals its groups with a key that it derives from its own.
-    of_nodes: Overhearer,
-    census: Census,
+    socket_reader: Overhearer,
+    /// The reader for nodes' packets, which a cluster encrypts with a key that it derives from its own.
+    node_reader: Overhearer,
+    statistics: Statistics,
 }
 
 /// Datagrams from one host that could not be read, for one reason.
@@ -44,12 +44,12 @@ pub struct Refusal {
     pub address: IpAddr,
     /// The reason.
     pub why: PacketError,
-    /// Their number.
+    /// How many such datagrams came.
     pub packets: u64,
 }
 
 #[derive(Debug, Default)]
-struct Census {
+struct Statistics {
     /// libzmq's identifiers repeat between hosts, so the address is part of the key.
     sources: BTreeMap<(IpAddr, Tsi), Source>,
     refusals: Vec<Refusal>,
@@ -58,8 +58,8 @@ struct Census {
 }
 
 impl Listener {
-    /// Joins an `epgm://` or `pgm://` group. With a key, it reads only what is sealed with that, or by
-    /// the nodes of a cluster that has it.
+    /// Joins an `epgm://` or `pgm://` group. With a key, it reads only the packets of sockets that have
+    /// that key, and of the nodes of a cluster that has it.
     pub fn open(endpoint: &Endpoint, key: Option<SharedKey>) -> Result<Self, Error> {
         let site = Site::of(endpoint).ok_or_else(|| io::Error::other("it is no multicast group"));
         site.and_then(|site| Self::join(&site, &Options::new(), key.as_ref(), &[]))
@@ -74,15 +74,18 @@ impl Listener {
         prefixes: &[Vec<u8>],
     ) -> io::Result<Self> {
         let overhearer = |key: Option<SharedKey>| {
-            let options = key.into_iter().fold(Options::new(), Options::key);
+            let options = match key {
+                Some(key) => Options::new().key(key),
+                None => Options::new(),
+            };
             secret(&options).map(|secret| Overhearer::new(site.address(), secret, Instant::now()))
         };
         let wanted = prefixes.iter().map(|prefix| (prefix.clone(), 0)).collect();
         Ok(Self {
             ear: Ear::join(site, options)?,
-            of_sockets: overhearer(key.cloned())?,
-            of_nodes: overhearer(key.map(|key| cluster_keys(key).1))?,
-            census: Census { wanted, ..Census::default() },
+            socket_reader: overhearer(key.cloned())?,
+            node_reader: overhearer(key.map(|key| cluster_keys(key).1))?,
+            statistics: Statistics { wanted, ..Statistics::default() },
         })
     }
 
@@ -91,7 +94,7 @@ impl Listener {
         self.listen_with(duration, |_, _| {})
     }
 
-    /// Like [`Self::listen`], and shows `other` the sound datagrams that no source has sent.
+    /// Like [`Self::listen`], and passes to `other` the valid datagrams that are not from a source, such as probes.
     pub(crate) fn listen_with(
         &mut self,
         duration: Duration,
@@ -100,14 +103,14 @@ impl Listener {
         let start = Instant::now();
         loop {
             let more = self.ear.receive(|arrival, datagram| {
-                let packet = match self.of_sockets.read(datagram, arrival.time) {
-                    Err(PacketError::WrongKey) => self.of_nodes.read(datagram, arrival.time),
+                let packet = match self.socket_reader.read(datagram, arrival.time) {
+                    Err(PacketError::WrongKey) => self.node_reader.read(datagram, arrival.time),
                     packet => packet,
                 };
                 match packet {
-                    Ok(Some(packet)) => self.census.count(arrival, &packet, datagram.len()),
+                    Ok(Some(packet)) => self.statistics.count(arrival, &packet, datagram.len()),
                     Ok(None) => other(arrival, datagram),
-                    Err(why) => self.census.refuse(arrival.from.ip(), why),
+                    Err(why) => self.statistics.refuse(arrival.from.ip(), why),
                 }
             });
             let Some(left) = duration.checked_sub(start.elapsed()) else { return Ok(()) };
@@ -117,14 +120,15 @@ impl Listener {
         }
     }
 
-    /// The sources heard so far, by address. There are at most 256; the longest silent makes room.
+    /// The sources heard so far, by address. There are at most 256. A new one replaces the one that has been
+    /// silent for longest.
     pub fn sources(&self) -> impl Iterator<Item = &Source> {
-        self.census.sources.values()
+        self.statistics.sources.values()
     }
 
-    /// What could not be read, such as for want of the key.
+    /// The datagrams that could not be read, for example because the key is missing.
     pub fn refusals(&self) -> &[Refusal] {
-        &self.census.refusals
+        &self.statistics.refusals
     }
 
     /// The datagrams that were missed only because this listener did not keep up.
@@ -134,11 +138,11 @@ impl Listener {
 
     /// Each prefix that it was given, with the number of messages that had it.
     pub(crate) fn matches(&self) -> &[(Vec<u8>, u64)] {
-        &self.census.wanted
+        &self.statistics.wanted
     }
 }
 
-impl Census {
+impl Statistics {
     fn count(&mut self, arrival: Arrival, packet: &Overheard<'_>, size: usize) {
         let key = (arrival.from.ip(), packet.tsi);
         if !self.sources.contains_key(&key) && !self.make_room(arrival.time) {
@@ -153,8 +157,13 @@ impl Census {
             return true;
         }
         let quietest = self.sources.iter().min_by_key(|(_, source)| source.last_heard);
-        let evicted = quietest.filter(|(_, source)| now >= source.last_heard + EVICTABLE);
-        evicted.map(|(key, _)| *key).and_then(|key| self.sources.remove(&key)).is_some()
+        match quietest {
+            Some((&key, source)) if now >= source.last_heard + EVICTABLE => {
+                self.sources.remove(&key);
+                true
+            }
+            _ => false,
+        }
     }
 
     fn refuse(&mut self, address: IpAddr, why: PacketError) {

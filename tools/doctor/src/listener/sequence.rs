@@ -1,4 +1,4 @@
-//! Which of a source's packets have not come.
+//! Counts the packets of a source that have not arrived.
 
 /// Follows the numbers of a stream's data packets, which wrap.
 #[derive(Debug, Default)]
@@ -10,26 +10,31 @@ pub(super) struct Sequence {
 }
 
 impl Sequence {
-    /// All packets before `next` have been sent. Returns whether that shows some to be missing.
+    /// Records that all packets before `next` have been sent. Returns whether some of them turn out to be missing.
     pub(super) fn reach(&mut self, next: u32) -> bool {
         let ahead = next.wrapping_sub(*self.next.get_or_insert(next));
         if ahead as i32 <= 0 {
             return false;
         }
         self.holes = self.holes.unbounded_shl(ahead) | !u128::MAX.unbounded_shl(ahead);
-        (self.next, self.missed) = (Some(next), self.missed + u64::from(ahead));
+        self.next = Some(next);
+        self.missed += u64::from(ahead);
         true
     }
 
-    /// Takes a packet that [`Self::reach`] has been told of. Returns whether it is the newest.
+    /// Records a packet's arrival, after [`Self::reach`] has been called with its number. Returns whether it is the newest.
     pub(super) fn take(&mut self, number: u32) -> bool {
         let behind = self.next.unwrap_or(number).wrapping_sub(number);
         if behind == 0 {
-            (self.next, self.holes) = (Some(number.wrapping_add(1)), self.holes << 1);
+            self.next = Some(number.wrapping_add(1));
+            self.holes <<= 1;
             return true;
         }
         let hole = self.holes & 1_u128.unbounded_shl(behind - 1);
-        (self.holes, self.missed) = (self.holes ^ hole, self.missed - u64::from(hole != 0));
+        if hole != 0 {
+            self.holes ^= hole;
+            self.missed -= 1;
+        }
         false
     }
 }

@@ -12,7 +12,8 @@ use super::sequence::Sequence;
 
 const MAX_TOPICS: usize = 256;
 const MAX_TOPIC_BYTES: usize = 64;
-/// How a node's batches begin, in every version of its protocol. Their topics go by numbers that only its subscribers know.
+/// How a node's batches begin, in every version of its protocol. A batch names its topics by numbers
+/// that only the node's subscribers know.
 const NODE_BATCH: &[u8] = &[2];
 
 /// What has been heard of one source. The counters only grow, apart from `missed`, which falls again
@@ -22,7 +23,7 @@ const NODE_BATCH: &[u8] = &[2];
 pub struct Source {
     /// Its host.
     pub address: IpAddr,
-    /// The name of its stream, which with the address tells it from all others.
+    /// The identifier of its stream. Together with the address, it is unique.
     pub identity: Tsi,
     /// Whether it is Fanwire, and not libzmq.
     pub fanwire: bool,
@@ -42,13 +43,13 @@ pub struct Source {
     pub first_heard: Instant,
     /// When its last packet came.
     pub last_heard: Instant,
-    /// It has said that its stream has ended.
+    /// Whether it has said that its stream has ended.
     pub finished: bool,
-    /// It sends only what some Fanwire subscriber wants.
+    /// Whether it sends only what some Fanwire subscriber wants.
     pub on_demand: bool,
-    /// How many Fanwire subscribers report to it. Fanwire tells this at least once a second.
+    /// How many Fanwire subscribers report to it. A Fanwire source announces this at least once a second.
     pub members: Option<u32>,
-    /// What it last said of itself, which Fanwire does about as often.
+    /// Its latest report of its own health. A Fanwire source sends one about once a second.
     pub health: Option<Health>,
     /// The messages whose topics are not listed, because the list was full.
     pub unlisted: u64,
@@ -112,15 +113,18 @@ impl Source {
         size: usize,
         wanted: &mut [(Vec<u8>, u64)],
     ) {
-        (self.last_heard, self.ttl) = (arrival.time, arrival.ttl);
+        self.last_heard = arrival.time;
+        self.ttl = arrival.ttl;
         self.bytes += size as u64;
         match packet.content {
             Content::Repair => self.repairs += 1,
             Content::Heartbeat { next, finished, members, on_demand, health } => {
                 self.reach(next);
-                (self.finished, self.members, self.on_demand) = (finished, members, on_demand);
-                (self.health, self.first_health) =
-                    (health.or(self.health), self.first_health.or(health));
+                self.finished = finished;
+                self.members = members;
+                self.on_demand = on_demand;
+                self.health = health.or(self.health);
+                self.first_health = self.first_health.or(health);
             }
             Content::Data { number, payload } => {
                 self.packets += 1;
@@ -143,14 +147,17 @@ impl Source {
         let len = wanted.iter().map(|(prefix, _)| prefix.len()).fold(MAX_TOPIC_BYTES, usize::max);
         self.heads.feed(payload, len, |head, more| {
             self.messages += 1;
-            wanted
-                .iter_mut()
-                .for_each(|(prefix, count)| *count += u64::from(head.starts_with(prefix)));
-            let (name, room) = (topic_of(head, more), self.topics.len() < MAX_TOPICS);
+            for (prefix, count) in wanted.iter_mut() {
+                *count += u64::from(head.starts_with(prefix));
+            }
+            let name = topic_of(head, more);
+            let has_room = self.topics.len() < MAX_TOPICS;
             match self.topics.get_mut(name) {
                 Some(count) => *count += 1,
                 None if self.fanwire && !more && head.starts_with(NODE_BATCH) => self.batches += 1,
-                None if room => drop(self.topics.insert(name.into(), 1)),
+                None if has_room => {
+                    self.topics.insert(name.into(), 1);
+                }
                 None => self.unlisted += 1,
             }
         });

@@ -1,8 +1,8 @@
-//! Examining what listens at a `tcp://`, `ipc://` or `shm://` endpoint.
+//! Examines what listens at a `tcp://`, `ipc://` or `shm://` endpoint.
 
-mod call;
-mod shared;
-mod trouble;
+mod error;
+mod handshake;
+mod shared_memory;
 
 use std::time::{Duration, Instant};
 
@@ -10,58 +10,76 @@ use fanwire_socket::inner::inspect::mechanism;
 use fanwire_socket::{Endpoint, Error, Subscriber};
 use fanwire_zmtp::{Mechanism, SocketType, Stall};
 
-use crate::{Chart, Finding, PATIENCE, Patient, quote};
-pub(crate) use call::Answer;
-pub(crate) use trouble::Trouble;
+use crate::{DEFAULT_TIMEOUT, Finding, Report, SocketConfig, quote};
+pub(crate) use error::HandshakeError;
+pub(crate) use handshake::Answer;
 
-/// Who calls.
+/// The kind of socket as which the doctor connects.
 #[derive(Debug, Clone, Copy)]
-pub(crate) struct Caller<'a> {
+pub(crate) struct Client<'a> {
     pub(crate) mechanism: &'a Mechanism,
     pub(crate) publishes: bool,
     /// How long connecting may take, and then the handshake.
     pub(crate) limit: Duration,
 }
 
+/// What the doctor has found at an endpoint.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum PeerKind {
+    Broker,
+    /// A plain socket or a node that the client can talk to.
+    Socket,
+    /// The handshake failed, or the peer has the wrong socket type.
+    Unusable,
+}
+
 pub(crate) fn examine(
     endpoint: &Endpoint,
-    patient: &Patient,
-    chart: &mut Chart<'_>,
+    config: &SocketConfig,
+    report: &mut Report<'_>,
 ) -> Result<(), Error> {
     endpoint.check_connectable()?;
-    let (mechanism, limit) = (mechanism(&patient.options), patient.timeout.unwrap_or(PATIENCE));
-    let caller = Caller { mechanism, publishes: patient.sends, limit };
-    let suits = match endpoint.as_ref().starts_with("shm:") {
-        true => shared::meet(endpoint, patient, limit, chart)?,
-        false => meet(endpoint, caller, chart).is_some(),
+    let limit = config.timeout.unwrap_or(DEFAULT_TIMEOUT);
+    let client = Client { mechanism: mechanism(&config.options), publishes: config.sends, limit };
+    let suits = if endpoint.scheme() == "shm" {
+        shared_memory::identify(endpoint, config, limit, report)?
+    } else {
+        identify(endpoint, client, report) != PeerKind::Unusable
     };
-    if suits && !patient.topics.is_empty() {
-        await_topics(endpoint, patient, limit, chart)?;
+    if suits && !config.topics.is_empty() {
+        await_topics(endpoint, config, limit, report)?;
     }
     Ok(())
 }
 
-/// Says what is at an endpoint. Returns whether that is a broker, if the caller can talk to it.
-pub(crate) fn meet(endpoint: &Endpoint, caller: Caller<'_>, chart: &mut Chart<'_>) -> Option<bool> {
-    let answer = caller
-        .call(endpoint)
-        .map_err(|trouble| chart.add(trouble.finding(endpoint, caller)))
-        .ok()?;
-    let is_broker = is_broker(endpoint, caller, &answer);
+/// Connects to an endpoint, and reports what is there.
+pub(crate) fn identify(
+    endpoint: &Endpoint,
+    client: Client<'_>,
+    report: &mut Report<'_>,
+) -> PeerKind {
+    let answer = match client.handshake(endpoint) {
+        Ok(answer) => answer,
+        Err(error) => {
+            report.add(error.finding(endpoint, client));
+            return PeerKind::Unusable;
+        }
+    };
+    let is_broker = is_broker(endpoint, client, &answer);
     let what = match (is_broker, answer.fanwire) {
         (true, _) => "a Fanwire broker, which takes publishers, subscribers and nodes".into(),
         (false, true) => format!("Fanwire's {} socket", answer.socket_type),
         (false, false) => format!("a ZeroMQ {} socket", answer.socket_type),
     };
-    chart.fact("peer", format!("{endpoint} is {what}, with {} security", caller.mechanism.name()));
-    if !caller.suits(answer.socket_type) {
-        chart.add(wrong_type(answer.socket_type, caller.publishes));
-        return None;
+    report.fact("peer", format!("{endpoint} is {what}, with {} security", client.mechanism.name()));
+    if !client.suits(answer.socket_type) {
+        report.add(wrong_type(answer.socket_type, client.publishes));
+        return PeerKind::Unusable;
     }
     if let Some(stall) = answer.stall {
-        chart.add(stalled(stall));
+        report.add(stalled(stall));
     }
-    Some(is_broker)
+    if is_broker { PeerKind::Broker } else { PeerKind::Socket }
 }
 
 fn stalled(Stall { time, subscriber }: Stall) -> Finding {
@@ -79,15 +97,17 @@ fn stalled(Stall { time, subscriber }: Stall) -> Finding {
     )
 }
 
-/// Only a broker suits both kinds of caller. A socket that gave its type unasked is none, and is spared
-/// a second call, which it would log as a failure.
-fn is_broker(endpoint: &Endpoint, caller: Caller<'_>, answer: &Answer) -> bool {
-    let opposite = Caller { publishes: !caller.publishes, ..caller };
+/// Only a broker accepts both publishers and subscribers, so this connects again as the opposite type.
+///
+/// A socket that told its type before it knew ours cannot be a broker. It is spared the second handshake,
+/// which it would log as a failure.
+fn is_broker(endpoint: &Endpoint, client: Client<'_>, answer: &Answer) -> bool {
+    let opposite = Client { publishes: !client.publishes, ..client };
     answer.fanwire
         && matches!(answer.socket_type, SocketType::XPub | SocketType::XSub)
-        && caller.suits(answer.socket_type)
-        && (answer.waited || !matches!(caller.mechanism, Mechanism::Null))
-        && opposite.call(endpoint).is_ok_and(|answer| opposite.suits(answer.socket_type))
+        && client.suits(answer.socket_type)
+        && (answer.waited || !matches!(client.mechanism, Mechanism::Null))
+        && opposite.handshake(endpoint).is_ok_and(|answer| opposite.suits(answer.socket_type))
 }
 
 fn wrong_type(theirs: SocketType, publishes: bool) -> Finding {
@@ -111,28 +131,31 @@ fn wrong_type(theirs: SocketType, publishes: bool) -> Finding {
 /// A publisher sends only what is subscribed to, so here the doctor has to be a real subscriber.
 fn await_topics(
     endpoint: &Endpoint,
-    patient: &Patient,
+    config: &SocketConfig,
     limit: Duration,
-    chart: &mut Chart<'_>,
+    report: &mut Report<'_>,
 ) -> Result<(), Error> {
-    let mut subscriber = Subscriber::with_options(patient.options.clone())?;
-    patient.topics.iter().try_for_each(|prefix| subscriber.subscribe(prefix))?;
+    let mut subscriber = Subscriber::with_options(config.options.clone())?;
+    for prefix in &config.topics {
+        subscriber.subscribe(prefix)?;
+    }
     subscriber.connect(endpoint)?;
-    chart.waiting("subscribing", limit);
-    let (mut missing, start) = (Vec::from_iter(&patient.topics), Instant::now());
-    while let Some(slice) = chart.slice(start, limit).filter(|_| !missing.is_empty()) {
+    report.waiting("subscribing", limit);
+    let mut missing = Vec::from_iter(&config.topics);
+    let start = Instant::now();
+    while let Some(slice) = report.next_wait(start, limit).filter(|_| !missing.is_empty()) {
         let first = match subscriber.recv_timeout(slice) {
             Err(Error::Timeout) => None,
             received => received?.message().map(|message| message.first()),
         };
         let matches = |prefix: &mut &Vec<u8>| first.is_some_and(|first| first.starts_with(prefix));
         for prefix in Vec::from_iter(missing.extract_if(.., matches)) {
-            chart.fact("topic", format!("a message started with {}", quote(prefix)));
+            report.fact("topic", format!("a message started with {}", quote(prefix)));
             subscriber.unsubscribe(prefix)?;
         }
     }
     for prefix in missing {
-        chart.add(Finding::fault(
+        report.add(Finding::fault(
             "no-match",
             format!("no message that starts with {} came in {limit:?}", quote(prefix)),
             "`fanwire sub` without --topic shows what is published. For a rare topic, raise --timeout.",

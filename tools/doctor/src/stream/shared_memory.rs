@@ -1,4 +1,4 @@
-//! Calling at an `shm://` endpoint. Only Fanwire can be there, so a real socket does it.
+//! Connects to an `shm://` endpoint. Only Fanwire can listen there, so the doctor uses a real socket.
 
 use std::io::ErrorKind;
 use std::time::{Duration, Instant};
@@ -7,28 +7,29 @@ use fanwire_socket::inner::{AnySocket, SocketType};
 use fanwire_socket::{Endpoint, Error, Event, Reason};
 use fanwire_zmtp::Stall;
 
-use crate::{Chart, Finding, Patient};
+use crate::{Finding, Report, SocketConfig};
 
-/// Returns whether the handshake has succeeded.
-pub(super) fn meet(
+/// Reports what is at `endpoint`, and returns whether the handshake has succeeded.
+pub(super) fn identify(
     endpoint: &Endpoint,
-    patient: &Patient,
+    config: &SocketConfig,
     limit: Duration,
-    chart: &mut Chart<'_>,
+    report: &mut Report<'_>,
 ) -> Result<bool, Error> {
-    let kind = if patient.sends { SocketType::Pub } else { SocketType::Sub };
-    let socket = AnySocket::new(kind, patient.options.clone())?;
-    let (monitor, start) = (socket.monitor()?, Instant::now());
+    let kind = if config.sends { SocketType::Pub } else { SocketType::Sub };
+    let socket = AnySocket::new(kind, config.options.clone())?;
+    let monitor = socket.monitor()?;
+    let start = Instant::now();
     socket.connect(endpoint)?;
-    let event = std::iter::from_fn(|| chart.slice(start, limit))
+    let event = std::iter::from_fn(|| report.next_wait(start, limit))
         .find_map(|slice| monitor.recv_timeout(slice).ok());
     let (code, remedy) = match &event {
         Some(Event::Connected { .. }) => {
-            chart.fact("peer", format!("{endpoint} is Fanwire, and suits a {kind} socket"));
-            // The socket raises both events under one lock, so the second is there once that is free.
+            report.fact("peer", format!("{endpoint} is Fanwire, and suits a {kind} socket"));
+            // The socket raises `Connected` and `Stalled` under one lock. `stats` takes that lock, so any `Stalled` is queued after it.
             socket.stats()?;
             if let Some(Event::Stalled { time, subscriber, .. }) = monitor.try_recv() {
-                chart.add(super::stalled(Stall { time, subscriber }));
+                report.add(super::stalled(Stall { time, subscriber }));
             }
             return Ok(true);
         }
@@ -49,6 +50,6 @@ pub(super) fn meet(
         None => ("no-reply", "The process that has the name is frozen."),
     };
     let problem = event.map_or(format!("{endpoint} does not answer"), |event| event.to_string());
-    chart.add(Finding::fault(code, problem, remedy));
+    report.add(Finding::fault(code, problem, remedy));
     Ok(false)
 }

@@ -1,17 +1,17 @@
-//! What an examination finds, as it finds it.
+//! The results of an examination, which are passed on one by one as they are found.
 
 use std::fmt::{self, Display};
 use std::time::{Duration, Instant};
 
 use fanwire_socket::Reason;
 
-use crate::{GLANCE, Source};
+use crate::{POLL_INTERVAL, Source};
 
-/// So many items of a list are named.
-const SAMPLE: usize = 5;
+/// How many items of a long list are named.
+const NAMED_ITEMS: usize = 5;
 
-/// Where the results go, and who says when to stop.
-pub struct Chart<'a> {
+/// Passes an examination's results to a callback, counts its findings, and tells it when to stop.
+pub struct Report<'a> {
     write: &'a mut dyn FnMut(Entry<'_>),
     is_stopped: &'a dyn Fn() -> bool,
     faults: usize,
@@ -21,11 +21,11 @@ pub struct Chart<'a> {
 /// One result.
 #[derive(Debug)]
 pub enum Entry<'a> {
-    /// Something that has been looked at, and how it is.
+    /// The name of a check, and what it has found.
     Fact(&'static str, String),
     /// What the examination is about to wait for.
     Waiting(String),
-    /// A multicast source, and for how long the group was heard.
+    /// A multicast source, and how long the doctor listened to its group.
     Source(&'a Source, Duration),
     /// Something that is wrong.
     Finding(Finding),
@@ -49,12 +49,15 @@ pub struct Finding {
 pub enum Severity {
     /// Messages do not arrive, or are being lost.
     Fault,
-    /// They may well arrive, but something is amiss.
+    /// Messages may still arrive, but something is wrong.
     Warning,
 }
 
-impl<'a> Chart<'a> {
-    /// Once `is_stopped`, waits end and nothing more is written: half an examination proves nothing.
+impl<'a> Report<'a> {
+    /// Passes each entry to `write`.
+    ///
+    /// Once `is_stopped` returns true, all waits end and nothing more is written, because the findings of an
+    /// unfinished examination could mislead.
     pub fn new(write: &'a mut dyn FnMut(Entry<'_>), is_stopped: &'a dyn Fn() -> bool) -> Self {
         Self { write, is_stopped, faults: 0, warnings: 0 }
     }
@@ -70,11 +73,11 @@ impl<'a> Chart<'a> {
     }
 
     pub(crate) fn fact(&mut self, check: &'static str, text: impl Into<String>) {
-        self.enter(Entry::Fact(check, text.into()));
+        self.write_entry(Entry::Fact(check, text.into()));
     }
 
     pub(crate) fn waiting(&mut self, what: &str, limit: Duration) {
-        self.enter(Entry::Waiting(format!("{what}, for up to {limit:?}")));
+        self.write_entry(Entry::Waiting(format!("{what}, for up to {limit:?}")));
     }
 
     pub(crate) fn add(&mut self, finding: Finding) {
@@ -82,10 +85,10 @@ impl<'a> Chart<'a> {
             Severity::Fault => self.faults += 1,
             Severity::Warning => self.warnings += 1,
         }
-        self.enter(Entry::Finding(finding));
+        self.write_entry(Entry::Finding(finding));
     }
 
-    pub(crate) fn enter(&mut self, entry: Entry<'_>) {
+    pub(crate) fn write_entry(&mut self, entry: Entry<'_>) {
         if !self.is_stopped() {
             (self.write)(entry);
         }
@@ -95,10 +98,11 @@ impl<'a> Chart<'a> {
         (self.is_stopped)()
     }
 
-    /// The next short slice of a wait that began at `start`, unless that is over.
-    pub(crate) fn slice(&self, start: Instant, limit: Duration) -> Option<Duration> {
+    /// How long to wait next, within a wait of `limit` that began at `start`. It is `None` once that wait
+    /// is over or the examination is stopped.
+    pub(crate) fn next_wait(&self, start: Instant, limit: Duration) -> Option<Duration> {
         let left = limit.checked_sub(start.elapsed()).filter(|_| !self.is_stopped());
-        left.map(|left| left.min(GLANCE))
+        left.map(|left| left.min(POLL_INTERVAL))
     }
 }
 
@@ -116,15 +120,15 @@ impl Finding {
         problem: impl Into<String>,
         remedy: impl Into<String>,
     ) -> Self {
-        Self::fault(code, problem, remedy).fault_if(false)
+        Self { severity: Severity::Warning, ..Self::fault(code, problem, remedy) }
     }
 
-    /// A fault if `is_fault`, and otherwise a warning.
+    /// Makes this finding a fault if `is_fault`, and otherwise a warning.
     pub(crate) fn fault_if(self, is_fault: bool) -> Self {
         Self { severity: if is_fault { Severity::Fault } else { Severity::Warning }, ..self }
     }
 
-    /// For a peer whose shared key, or whose version of the protocol, is not ours.
+    /// The finding for a peer that has another shared key or another version of the protocol.
     pub(crate) fn of_refusal(who: &str, reason: &Reason) -> Self {
         let (code, remedy) = match reason {
             Reason::MissingKey => ("missing-key", "Give this end the same key, with --key-file."),
@@ -139,13 +143,13 @@ impl Finding {
     }
 }
 
-impl fmt::Debug for Chart<'_> {
+impl fmt::Debug for Report<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Chart").field("faults", &self.faults).finish_non_exhaustive()
+        f.debug_struct("Report").field("faults", &self.faults).finish_non_exhaustive()
     }
 }
 
-/// Bytes from the network, in quotes, with all that is not plain text escaped.
+/// Puts bytes from the network in quotes, and escapes everything that is not plain text.
 pub fn quote(bytes: &[u8]) -> String {
     let escape = |chunk: std::str::Utf8Chunk<'_>| {
         format!("{}{}", chunk.valid().escape_debug(), chunk.invalid().escape_ascii())
@@ -153,17 +157,18 @@ pub fn quote(bytes: &[u8]) -> String {
     format!("\"{}\"", String::from_iter(bytes.utf8_chunks().map(escape)))
 }
 
-/// The first few of `items`, and the number of the rest.
-pub(crate) fn sample(items: impl IntoIterator<Item: Display>) -> String {
+/// Lists the first few of `items`, and says how many more there are.
+pub(crate) fn list_some(items: impl IntoIterator<Item: Display>) -> String {
     let mut items = items.into_iter();
-    let first = Vec::from_iter(items.by_ref().take(SAMPLE).map(|item| item.to_string())).join(", ");
+    let first =
+        Vec::from_iter(items.by_ref().take(NAMED_ITEMS).map(|item| item.to_string())).join(", ");
     match items.count() {
         0 => first,
         rest => format!("{first} and {rest} more"),
     }
 }
 
-/// A number with its noun.
+/// Writes a number and its noun, such as `1 node` or `2 nodes`.
 pub fn counted(count: impl Display, noun: &str) -> String {
     let count = count.to_string();
     format!("{count} {noun}{}", if count == "1" { "" } else { "s" })

@@ -1,31 +1,31 @@
-//! The ways in which a call fails, and what each means.
+//! The ways in which connecting or the handshake can fail, and the finding for each.
 
 use std::io::{self, ErrorKind};
 
 use fanwire_socket::Endpoint;
 use fanwire_zmtp::{Mechanism, ProtocolError};
 
-use super::Caller;
+use super::Client;
 use crate::{Finding, quote};
 
 #[derive(Debug)]
-pub(crate) enum Trouble {
+pub(crate) enum HandshakeError {
     Unresolved(io::Error),
     Dialling(io::Error),
-    /// With the start of what the peer had sent.
+    /// The peer broke the protocol. The bytes are the start of what it had sent.
     Protocol(ProtocolError, Vec<u8>),
     Silent {
         greeted: bool,
     },
-    /// With the bytes that came after its greeting, if all of that did.
-    HungUp {
+    /// The peer closed the connection. `past_greeting` counts its bytes after its greeting, if that was complete.
+    Closed {
         past_greeting: Option<usize>,
     },
 }
 
-impl Trouble {
-    pub(crate) fn finding(&self, at: &Endpoint, caller: Caller<'_>) -> Finding {
-        let is_curve = matches!(caller.mechanism, Mechanism::CurveClient { .. });
+impl HandshakeError {
+    pub(crate) fn finding(&self, at: &Endpoint, client: Client<'_>) -> Finding {
+        let is_curve = matches!(client.mechanism, Mechanism::CurveClient { .. });
         match self {
             Self::Unresolved(error) => Finding::fault(
                 "unknown-host",
@@ -36,28 +36,28 @@ impl Trouble {
             Self::Protocol(error, excerpt) => protocol(at, error, excerpt),
             Self::Silent { greeted: false } => not_zeromq(format!(
                 "{at} takes connections, but sent no greeting in {:?}: it is not ZeroMQ, or its program is frozen",
-                caller.limit
+                client.limit
             )),
-            Self::HungUp { past_greeting: None } => not_zeromq(format!(
+            Self::Closed { past_greeting: None } => not_zeromq(format!(
                 "{at} takes connections, and hangs up without a greeting: it is not ZeroMQ, or it forwards to nothing"
             )),
-            // A server that cannot open HELLO has nothing to say to its sender.
-            Self::HungUp { past_greeting: Some(0) } if is_curve => Finding::fault(
+            // A server that cannot decrypt HELLO closes the connection without an answer.
+            Self::Closed { past_greeting: Some(0) } if is_curve => Finding::fault(
                 "wrong-key",
                 format!(
                     "{at} hung up at our first CURVE message: the server's key is not the one that we have, or it is a client too"
                 ),
                 "Give --curve-server-key the server's public key, or --key-file the key of its cluster.",
             ),
-            // A server that turns down a client's key says so, which leaves the type.
-            Self::HungUp { .. } if is_curve => Finding::fault(
+            // A server that refuses a client's key sends an error first, so a silent close means the wrong type.
+            Self::Closed { .. } if is_curve => Finding::fault(
                 "wrong-socket-type",
                 format!(
                     "{at} has the key that we expect, and hung up on learning our socket's type"
                 ),
                 "Check the port. If publishers connect there, --send checks as one.",
             ),
-            Self::HungUp { .. } | Self::Silent { .. } => {
+            Self::Closed { .. } | Self::Silent { .. } => {
                 unfinished(format!("{at} is ZeroMQ, but did not finish the handshake"))
             }
         }
@@ -65,7 +65,7 @@ impl Trouble {
 }
 
 fn dialling(at: &Endpoint, error: &io::Error) -> Finding {
-    let is_ipc = at.as_ref().starts_with("ipc:");
+    let is_ipc = at.scheme() == "ipc";
     let (code, remedy) = match error.kind() {
         ErrorKind::ConnectionRefused | ErrorKind::NotFound if is_ipc => (
             "refused",
@@ -91,7 +91,7 @@ fn dialling(at: &Endpoint, error: &io::Error) -> Finding {
     Finding::fault(code, format!("cannot connect to {at}: {error}"), remedy)
 }
 
-/// What a `ProtocolError` holds of the peer's words is escaped already.
+/// The finding for a protocol error. Any of the peer's text in `error` is escaped already.
 fn protocol(at: &Endpoint, error: &ProtocolError, excerpt: &[u8]) -> Finding {
     let (code, remedy) = match error {
         ProtocolError::NotZmtp => {

@@ -1,7 +1,7 @@
 //! One handshake, in which the peer is made to speak first.
 //!
-//! libzmq hangs up on a mismatch without a word, often before it has sent the very bytes that would show
-//! the mismatch. So each of our steps is held back for a moment, until the peer has taken its own.
+//! On a mismatch, libzmq closes the connection silently, often before it has sent the bytes that would show
+//! the mismatch. So the doctor holds each of its steps back for a moment, until the peer has taken its own.
 
 use std::io::{self, Read, Write};
 use std::net::Shutdown;
@@ -15,51 +15,52 @@ use fanwire_zmtp::{
 };
 use socket2::{SockAddr, Socket, Type};
 
-use super::{Caller, Trouble};
+use super::{Client, HandshakeError};
 
-/// The signature and the major version, for which libzmq sends the rest of its greeting (RFC 37).
+/// The bytes of the signature and the major version. libzmq answers them with the rest of its greeting (RFC 37).
 const OPENING: usize = 11;
 const GREETING: usize = 64;
-/// How long a step is held back. A broker does not say its type before it knows ours.
-const COURTESY: Duration = Duration::from_millis(400);
-/// So much of a stranger's first words is kept.
+/// How long a step is held back at most. The limit is needed because a broker tells its type only after ours.
+const HOLD_TIME: Duration = Duration::from_millis(400);
+/// How many bytes are quoted from a peer that does not speak ZMTP.
 const EXCERPT: usize = 40;
 
-/// Who has answered.
+/// What the handshake has shown about the peer.
 #[derive(Debug)]
 pub(crate) struct Answer {
     pub(crate) socket_type: SocketType,
     pub(crate) fanwire: bool,
     pub(super) stall: Option<Stall>,
-    /// It let us speak first.
+    /// Whether the peer waited for us to speak first.
     pub(super) waited: bool,
 }
 
 #[derive(Debug)]
-struct Line {
+struct Connection {
     socket: Socket,
-    /// All that we have to say, of which `sent` bytes have gone.
+    /// All of our bytes so far, of which the first `sent` have been written.
     out: Vec<u8>,
     sent: usize,
     input: Vec<u8>,
     received: usize,
-    /// The peer has kept us waiting, so nothing is held back any more.
+    /// Whether the peer has waited for us once. After that, no step is held back.
     waited: bool,
 }
 
-impl Caller<'_> {
-    /// Whether the caller can talk to a socket of this type.
+impl Client<'_> {
+    /// Whether this client can talk to a socket of this type.
     pub(crate) fn suits(self, theirs: SocketType) -> bool {
-        match self.publishes {
-            true => matches!(theirs, SocketType::Sub | SocketType::XSub),
-            false => matches!(theirs, SocketType::Pub | SocketType::XPub),
+        if self.publishes {
+            matches!(theirs, SocketType::Sub | SocketType::XSub)
+        } else {
+            matches!(theirs, SocketType::Pub | SocketType::XPub)
         }
     }
 
-    /// Shakes hands and hangs up. It neither subscribes nor publishes.
-    pub(crate) fn call(self, endpoint: &Endpoint) -> Result<Answer, Trouble> {
-        let socket = self.dial(&addresses(endpoint).map_err(Trouble::Unresolved)?)?;
-        let mut line = Line {
+    /// Connects, completes the handshake and disconnects. It neither subscribes nor publishes.
+    pub(crate) fn handshake(self, endpoint: &Endpoint) -> Result<Answer, HandshakeError> {
+        let socket = self.dial(&addresses(endpoint).map_err(HandshakeError::Unresolved)?)?;
+        let mut connection = Connection {
             socket,
             out: Vec::new(),
             sent: 0,
@@ -67,19 +68,19 @@ impl Caller<'_> {
             received: 0,
             waited: false,
         };
-        let established = self.shake(&mut line)?;
+        let established = self.run_handshake(&mut connection)?;
         let Metadata { socket_type, extension } = established.negotiated.peer;
         let stall = extension.and_then(|extension| extension.stall);
         let answer =
-            Answer { socket_type, fanwire: extension.is_some(), stall, waited: line.waited };
+            Answer { socket_type, fanwire: extension.is_some(), stall, waited: connection.waited };
         if self.suits(socket_type) {
-            line.take_leave(*established, self.publishes && answer.fanwire);
+            connection.close(*established, self.publishes && answer.fanwire);
         }
         Ok(answer)
     }
 
-    /// Of several addresses, the first one's failure is told.
-    fn dial(self, addresses: &[SockAddr]) -> Result<Socket, Trouble> {
+    /// Connects to the first address that works. If none does, it returns the first one's error.
+    fn dial(self, addresses: &[SockAddr]) -> Result<Socket, HandshakeError> {
         let mut first = None;
         for address in addresses {
             let socket = Socket::new(address.domain(), Type::STREAM, None);
@@ -90,18 +91,25 @@ impl Caller<'_> {
                 Err(error) => first = first.or(Some(error)),
             }
         }
-        Err(Trouble::Dialling(first.unwrap_or_else(|| io::ErrorKind::NotFound.into())))
+        Err(HandshakeError::Dialling(first.unwrap_or_else(|| io::ErrorKind::NotFound.into())))
     }
 
-    fn shake(self, line: &mut Line) -> Result<Box<Established>, Trouble> {
-        let (mut handshake, start) = (self.start(&mut line.out)?, Instant::now());
+    fn run_handshake(
+        self,
+        connection: &mut Connection,
+    ) -> Result<Box<Established>, HandshakeError> {
+        let mut handshake = self.start(&mut connection.out)?;
+        let start = Instant::now();
         loop {
-            let mut input = &line.input[..];
-            let step = handshake.advance(&mut input, &mut line.out);
+            let mut input = &connection.input[..];
+            let step = handshake.advance(&mut input, &mut connection.out);
             let step = step.map_err(|error| {
-                Trouble::Protocol(error, line.input.iter().copied().take(EXCERPT).collect())
+                HandshakeError::Protocol(
+                    error,
+                    connection.input.iter().copied().take(EXCERPT).collect(),
+                )
             })?;
-            line.input.drain(..line.input.len() - input.len());
+            connection.input.drain(..connection.input.len() - input.len());
             match step {
                 Step::Done(established) => return Ok(established),
                 Step::Ask(_) => handshake.admit(),
@@ -111,15 +119,15 @@ impl Caller<'_> {
                         (true, Mechanism::Null) => GREETING,
                         (true, _) => usize::MAX,
                     };
-                    line.exchange(most, self.limit.saturating_sub(start.elapsed()))?;
+                    connection.exchange(most, self.limit.saturating_sub(start.elapsed()))?;
                 }
             }
         }
     }
 
-    fn start(self, out: &mut Vec<u8>) -> Result<Handshake, Trouble> {
+    fn start(self, out: &mut Vec<u8>) -> Result<Handshake, HandshakeError> {
         let mut entropy = [0; _];
-        getrandom::fill(&mut entropy).map_err(|error| Trouble::Dialling(error.into()))?;
+        getrandom::fill(&mut entropy).map_err(|error| HandshakeError::Dialling(error.into()))?;
         let socket_type = if self.publishes { SocketType::Pub } else { SocketType::Sub };
         let ours = Metadata { socket_type, extension: Some(Extension::default()) };
         let mut handshake = Handshake::start(ours, &[], self.mechanism.clone(), entropy, out);
@@ -128,15 +136,15 @@ impl Caller<'_> {
     }
 }
 
-impl Line {
-    /// Sends up to the byte `most`, and waits for the peer.
-    fn exchange(&mut self, most: usize, left: Duration) -> Result<(), Trouble> {
+impl Connection {
+    /// Sends our bytes up to the offset `most`, and waits up to `left` for the peer's next bytes.
+    fn exchange(&mut self, most: usize, left: Duration) -> Result<(), HandshakeError> {
         let holds = !self.waited && most < self.out.len();
-        // A peer that has hung up may have left its last words to be read.
+        // A write error is ignored, because a peer that has closed may have left bytes to read.
         let _ = self.flush(if holds { most } else { self.out.len() });
         let mut buffer = [0; 1024];
-        let patience = if holds { COURTESY.min(left / 2) } else { left };
-        let read = self.socket.set_read_timeout(Some(patience.max(Duration::from_millis(1))));
+        let timeout = if holds { HOLD_TIME.min(left / 2) } else { left };
+        let read = self.socket.set_read_timeout(Some(timeout.max(Duration::from_millis(1))));
         match read.and_then(|()| self.socket.read(&mut buffer)).map_err(|error| error.kind()) {
             Ok(len @ 1..) if !left.is_zero() => {
                 self.input.extend_from_slice(&buffer[..len]);
@@ -145,10 +153,12 @@ impl Line {
             Err(io::ErrorKind::Interrupted) => {}
             Err(io::ErrorKind::WouldBlock) if holds => self.waited = true,
             Ok(1..) | Err(io::ErrorKind::WouldBlock) => {
-                return Err(Trouble::Silent { greeted: self.received >= GREETING });
+                return Err(HandshakeError::Silent { greeted: self.received >= GREETING });
             }
             Ok(0) | Err(_) => {
-                return Err(Trouble::HungUp { past_greeting: self.received.checked_sub(GREETING) });
+                return Err(HandshakeError::Closed {
+                    past_greeting: self.received.checked_sub(GREETING),
+                });
             }
         }
         Ok(())
@@ -159,20 +169,22 @@ impl Line {
         self.socket.write_all(self.out.get(start..end).unwrap_or_default())
     }
 
-    /// Ends as a good peer does. Without a goodbye, a Fanwire subscriber would report a gap.
-    fn take_leave(mut self, established: Established, goodbye: bool) {
+    /// Closes the connection in good order. Without a goodbye, a Fanwire subscriber would report a gap.
+    fn close(mut self, established: Established, says_goodbye: bool) {
         let mut bye = Vec::new();
-        goodbye.then(|| Command::Bye.put(&mut bye));
+        if says_goodbye {
+            Command::Bye.put(&mut bye);
+        }
         match (established.ciphers, frame::take_frame(&mut &bye[..])) {
             (Some((mut encrypter, _)), Some(frame)) => {
                 encrypter.put(COMMAND, frame.body, &mut self.out)
             }
             _ => self.out.extend_from_slice(&bye),
         }
-        // Closing over unread bytes would be a reset, which can overtake what has been sent.
+        // Closing with unread bytes would send a reset, which can overtake what has been sent.
         let _ = (self.flush(self.out.len()))
             .and_then(|()| self.socket.shutdown(Shutdown::Write))
-            .and_then(|()| self.socket.set_read_timeout(Some(COURTESY)))
+            .and_then(|()| self.socket.set_read_timeout(Some(HOLD_TIME)))
             .and_then(|()| self.socket.read(&mut [0; 4096]));
     }
 }

@@ -1,4 +1,4 @@
-//! The listening doctor's part: it answers a sender's probes by the ways that NAKs take.
+//! The listening doctor's part. It answers a sender's probes along the paths that NAKs take.
 
 use std::collections::BTreeMap;
 use std::net::SocketAddr;
@@ -9,17 +9,17 @@ use fanwire_socket::inner::inspect::{Ear, Site};
 use fanwire_sys::host::Link;
 
 use super::paths::{Paths, cut_short};
-use crate::Chart;
+use crate::Report;
 
-/// The rounds that it answers before it judges. Counting rounds, and not time, keeps a stalled host or a
-/// lossy link from passing for a blocked path.
+/// How many rounds a listener answers before it judges the paths. It counts rounds instead of time, so
+/// that a stalled host or a lossy link does not look like a blocked path.
 const ROUNDS: u32 = 8;
 /// A sender that has been silent for this long is gone.
 const ABSENCE: Duration = Duration::from_secs(2);
 const MAX_SENDERS: usize = 16;
 
 #[derive(Debug)]
-pub(super) struct Answering {
+pub(super) struct Responder {
     name: u32,
     port: u16,
     senders: BTreeMap<(SocketAddr, u32), Sender>,
@@ -28,14 +28,16 @@ pub(super) struct Answering {
 #[derive(Debug)]
 struct Sender {
     paths: Paths,
-    /// The newest round that has been heard, and the last that has been answered.
+    /// The newest round that has been heard.
     heard: u32,
+    /// The last round that has been answered.
     answered: u32,
+    /// How many rounds have been answered.
     answers: u32,
     last_heard: Instant,
 }
 
-impl Answering {
+impl Responder {
     pub(super) fn new(site: &Site) -> Self {
         Self { name: fastrand::u32(..), port: site.address().port(), senders: BTreeMap::new() }
     }
@@ -53,7 +55,7 @@ impl Answering {
         let Some(probe) = Probe::parse(datagram, self.port) else { return };
         let Probe { ttl: needed, hops, size: largest, full_size, ways: tried, .. } = probe;
         let own = probe.confirmed.iter().find(|(name, _)| *name == self.name);
-        // A sender that has no room to confirm this listener will have once others are done.
+        // If the sender has no room to confirm this listener, it will have room once other listeners are done.
         let is_crowded = own.is_none() && probe.confirmed.len() >= MAX_CONFIRMED;
         let key = (from, probe.session);
         if is_crowded || (self.senders.len() >= MAX_SENDERS && !self.senders.contains_key(&key)) {
@@ -67,22 +69,24 @@ impl Answering {
             answers: 0,
             last_heard: Instant::now(),
         });
-        (sender.heard, sender.last_heard) = (sender.heard.max(probe.round), Instant::now());
+        sender.heard = sender.heard.max(probe.round);
+        sender.last_heard = Instant::now();
         sender.paths.needed = sender.paths.needed.min(needed);
         sender.paths.largest = sender.paths.largest.max(largest);
         sender.paths.open |= own.map_or(0, |(_, ways)| *ways);
     }
 
-    /// Sends one echo by each way to the senders of which a new round has come.
+    /// Answers each sender from which a new round has come, with one echo along each return path.
     pub(super) fn answer(&mut self, ear: &Ear) {
         let due = self
             .senders
             .iter_mut()
             .filter(|(_, sender)| sender.heard > sender.answered && !sender.is_done());
         for (&(from, session), sender) in due {
-            (sender.answered, sender.answers) = (sender.heard, sender.answers + 1);
-            let (Paths { needed: ttl, largest: size, tried, .. }, done) =
-                (sender.paths, sender.is_done());
+            sender.answered = sender.heard;
+            sender.answers += 1;
+            let Paths { needed: ttl, largest: size, tried, .. } = sender.paths;
+            let done = sender.is_done();
             let echo = Echo { session, listener: self.name, ttl, size, done }.to_bytes(self.port);
             if tried & SHARED_PORT != 0 {
                 ear.send((from.ip(), self.port).into(), &echo);
@@ -91,11 +95,12 @@ impl Answering {
         }
     }
 
-    pub(super) fn judge(&self, site: &Site, link: &Link, chart: &mut Chart<'_>) {
+    pub(super) fn judge(&self, site: &Site, link: &Link, report: &mut Report<'_>) {
         for sender in self.senders.values() {
-            match sender.is_done() {
-                true => sender.paths.judge(site, Some(link), chart),
-                false => chart.add(cut_short(sender.paths.other)),
+            if sender.is_done() {
+                sender.paths.judge(site, Some(link), report);
+            } else {
+                report.add(cut_short(sender.paths.other));
             }
         }
     }

@@ -9,7 +9,10 @@ fn main() -> io::Result<()> {
     println!("cargo::rerun-if-changed={readme}\ncargo::rerun-if-changed={docs}");
     let mut pages = vec![PathBuf::from(readme)];
     for entry in fs::read_dir(docs)? {
-        pages.extend(Some(entry?.path()).filter(|path| path.extension() == Some("md".as_ref())));
+        let path = entry?.path();
+        if path.extension() == Some("md".as_ref()) {
+            pages.push(path);
+        }
     }
     pages.sort();
     let mut tests = String::new();
@@ -25,9 +28,10 @@ fn main() -> io::Result<()> {
     fs::write(Path::new(&env::var_os("OUT_DIR").unwrap_or_default()).join("examples.rs"), tests)
 }
 
-/// Each fenced block's line, language and text.
+/// The line number, the language and the text of each fenced block.
 fn blocks(page: &str) -> Vec<(usize, &str, String)> {
-    let (mut lines, mut blocks) = ((1..).zip(page.lines()), Vec::new());
+    let mut lines = (1..).zip(page.lines());
+    let mut blocks = Vec::new();
     while let Some((number, line)) = lines.next() {
         if let Some(language) = line.strip_prefix("```") {
             let code = lines.by_ref().map(|(_, line)| line).take_while(|&line| line != "```");
@@ -37,16 +41,17 @@ fn blocks(page: &str) -> Vec<(usize, &str, String)> {
     blocks
 }
 
+/// The body of the test for a block, unless blocks in that language are not run here.
 fn body(language: &str, code: &str) -> Option<String> {
     Some(match language {
-        "rust" if code.contains("fn main()") => format!("{code}\nsite::rust(main);"),
-        "rust" => format!("site::rust(|| {{\n{code}\nOk(())\n}});"),
-        "sh" if code.contains("# prints ") => format!("site::script({code:?});"),
-        "sh" => format!("site::commands({code:?});"),
-        "toml" => format!("site::settings({code:?});"),
-        "ini" => format!("site::service({code:?});"),
-        // bindings/python/tests runs the first. The second builds for minutes: it installs, as scripts/release
-        // does, or it is the benchmark, the soak or this very suite.
+        "rust" if code.contains("fn main()") => format!("{code}\nrun::rust(main);"),
+        "rust" => format!("run::rust(|| {{\n{code}\nOk(())\n}});"),
+        "sh" if code.contains("# prints ") => format!("run::script({code:?});"),
+        "sh" => format!("run::commands({code:?});"),
+        "toml" => format!("run::settings({code:?});"),
+        "ini" => format!("run::service({code:?});"),
+        // The tests in bindings/python/tests run the Python blocks. A bash block takes minutes: it installs
+        // Fanwire, as scripts/release does, or runs the benchmark, the soak or this test suite.
         "python" | "bash" => return None,
         "json" | "text" => return None,
         _ => panic!("no test runs an example in {language:?}:\n{code}"),

@@ -1,4 +1,4 @@
-//! One machine of a lab, and the faults it can suffer.
+//! One host of a lab, and the network faults that a test can give it.
 
 use std::ffi::OsStr;
 use std::fs::File;
@@ -73,8 +73,8 @@ impl Host {
         ));
     }
 
-    /// Makes the switch's link to this host carry `megabits` a second, with a queue of 20 ms, or
-    /// else any amount.
+    /// Limits the link from the switch to this host to `megabits` a second, with a queue of 20 ms.
+    /// `None` removes the limit.
     #[track_caller]
     pub fn cap(&self, megabits: Option<u32>) {
         let discipline = megabits
@@ -82,7 +82,7 @@ impl Host {
         Self::new(LOCAL).sh(&format!("tc qdisc replace dev {} root {discipline}", self.name()));
     }
 
-    /// Whether the switch floods multicast to this host. Each copy costs the sender's core.
+    /// Sets whether the switch floods multicast to this host. The sender's core pays for each copy.
     #[track_caller]
     pub fn flood(&self, on: bool) {
         let state = if on { "on" } else { "off" };
@@ -142,7 +142,7 @@ impl Host {
     }
 }
 
-/// Adding first makes the removal succeed whether or not the table exists.
+/// The rules that remove a table. They add it first, so that they succeed even if it does not exist.
 fn remove_table(table: &str) -> String {
     format!("add table {table}; delete table {table}")
 }

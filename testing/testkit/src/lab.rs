@@ -34,7 +34,7 @@ impl Lab {
         process::exit(status.code().unwrap_or(1))
     }
 
-    /// Whether this process is the one in the lab.
+    /// Whether this process already runs inside a lab.
     pub fn is_entered() -> bool {
         namespaces::is_inside()
     }

@@ -26,7 +26,7 @@ pub(crate) fn is_inside() -> bool {
 
 /// A command that runs this executable as root and first process of new namespaces.
 pub(crate) fn this_program_isolated() -> Command {
-    // The caller's death kills `unshare`, that kills the first process, and that all the others.
+    // If the caller dies, `unshare` is killed. It then kills the first process, whose end kills the rest.
     let mut command = Command::new("setpriv");
     command.args(["--pdeathsig", "KILL", "unshare", "--map-root-user"]);
     command.args(["--net", "--mount", "--pid", "--kill-child", "--mount-proc"]);

@@ -26,7 +26,7 @@ pub struct Process {
     stderr_seen: String,
 }
 
-/// What a [`Process`] left behind.
+/// The exit status and the output of a [`Process`] that has ended.
 #[derive(Debug)]
 pub struct Finished {
     /// How it ended.

@@ -1,4 +1,4 @@
-//! Waiting for what cannot announce itself.
+//! Waiting for a condition by polling it.
 
 use std::thread;
 use std::time::{Duration, Instant};

@@ -16,16 +16,16 @@ const PORT: u16 = 2181;
 const SERVE_LIMIT: Duration = Duration::from_secs(60);
 const PROBE_INTERVAL: Duration = Duration::from_millis(25);
 
-/// For a quick start in little memory. A lab has no name service.
+/// These flags make Java start quickly in little memory, and without the name service that a lab lacks.
 const JAVA_FLAGS: &str = "-Xmx64m -XX:+UseSerialGC -XX:TieredStopAtLevel=1 -XX:-UsePerfData
     -Djdk.net.hosts.file=/dev/null -Dfile.encoding=UTF-8 -Dzookeeper.jmx.log4j.disable=true
     -Dorg.slf4j.simpleLogger.defaultLogLevel=error";
 
-/// A session lasts at most 20 ticks. The limits are generous, for a busy machine.
+/// A session lasts at most 20 ticks. The other limits are generous, so that they hold on a busy machine.
 const SETTINGS: &str = "tickTime=150\ninitLimit=100\nsyncLimit=20\nmaxClientCnxns=0
 preAllocSize=64\nadmin.enableServer=false\n";
 
-/// One server or an ensemble, on port 2181, whose sessions expire after 3 s. Dropping it kills it.
+/// One server or an ensemble on port 2181, whose sessions expire after 3 s. Dropping it kills the servers.
 ///
 /// Servers are numbered from 0, in the order of their hosts.
 #[derive(Debug)]
@@ -57,7 +57,7 @@ impl ZooKeeper {
         each.collect::<Vec<_>>().join(",")
     }
 
-    /// The server that leads or stands alone, once there is exactly one.
+    /// Waits until exactly one server is the leader or is standalone, and returns its number.
     #[track_caller]
     pub fn leader(&self) -> usize {
         let leads = |&index: &usize| self.servers[index].mode().is_some_and(|it| it != "follower");
@@ -86,13 +86,19 @@ impl ZooKeeper {
 
     /// Kills every server. They keep their data.
     pub fn stop_all(&mut self) {
-        (0..self.servers.len()).for_each(|index| self.kill(index));
+        for index in 0..self.servers.len() {
+            self.kill(index);
+        }
     }
 
     /// Starts the servers that do not run, and waits until all serve.
     #[track_caller]
     pub fn start_all(&mut self) {
-        self.servers.iter_mut().filter(|server| server.process.is_none()).for_each(Server::start);
+        for server in &mut self.servers {
+            if server.process.is_none() {
+                server.start();
+            }
+        }
         for server in &mut self.servers {
             server.wait();
         }
@@ -126,7 +132,7 @@ impl ZooKeeper {
         let mut command = java(Command::new("java"), "ZooKeeperMain");
         let end = Process::spawn(command.args(["-server", &self.hosts()]).args(words)).finish();
         assert!(end.status.success(), "zkCli failed at {words:?}:\n{}", end.stderr);
-        // Another of its threads announces the connection, at any moment.
+        // Another thread of zkCli announces the connection, and may do so after the answer.
         let is_answer = |line: &&str| !line.is_empty() && !line.starts_with("Watch");
         end.stdout.lines().filter(|line| *line != "WATCHER::").rfind(is_answer).unwrap_or("").into()
     }
@@ -150,8 +156,8 @@ impl Server {
         }
     }
 
-    /// `standalone`, `leader` or `follower`, if it serves. Asked from its own host, which works
-    /// whatever faults the network has.
+    /// Returns `standalone`, `leader` or `follower` if the server is serving. The question comes from
+    /// the server's own host, so that no network fault gets in its way.
     fn mode(&self) -> Option<String> {
         let ask = || {
             let mut stream = TcpStream::connect(("127.0.0.1", PORT)).ok()?;

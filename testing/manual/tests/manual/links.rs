@@ -1,4 +1,4 @@
-//! Links lead somewhere.
+//! Every link in the manual leads to a file and a heading that exist.
 
 use std::fs;
 use std::path::Path;

@@ -1,7 +1,7 @@
-//! The README and the manual: `build.rs` makes a test of each example.
+//! Tests of the README and the manual. `build.rs` makes a test of each example.
 
 mod links;
-mod site;
+mod run;
 
 #[allow(unused_imports, unused_variables, reason = "an example shows only a part of a program")]
 mod examples {
@@ -9,7 +9,7 @@ mod examples {
 
     use fanwire::*;
 
-    use crate::site;
+    use crate::run;
 
     include!(concat!(env!("OUT_DIR"), "/examples.rs"));
 }

@@ -1,4 +1,4 @@
-//! The host that the examples take for granted, with its names and files.
+//! Runs each kind of example, on a host that has the names and the files that the examples assume.
 
 use std::process::Command;
 use std::time::Duration;
@@ -7,20 +7,22 @@ use std::{env, fs, thread};
 use fanwire::{Node, NodeOptions};
 use fanwire_testkit::{Host, Lab, Process, isolated};
 
+/// The host names that the examples use.
 const NAMES: &str = "feed site-a site-b proxy1 proxy2 a b zk1 zk2 zk3 base.example.com";
-/// A command that has not failed by then is taken to be serving.
-const STARTED: Duration = Duration::from_secs(2);
+/// A command that has not failed within this time counts as running well.
+const START_TIME: Duration = Duration::from_secs(2);
 
 pub(crate) fn rust(example: fn() -> Result<(), fanwire::Error>) {
-    visit(|_, host| {
-        keys(host);
+    in_lab(|_, host| {
+        make_keys(host);
         host.run(example).unwrap();
     });
 }
 
-/// It must succeed, and print what its `# prints` comments say, with `|` between lines, in any order.
+/// The script must succeed and print, in any order, the lines that its `# prints` comments give. A comment
+/// separates several lines with `|`.
 pub(crate) fn script(text: &str) {
-    visit(|_, host| {
+    in_lab(|_, host| {
         let promised = text.lines().filter_map(|line| Some(line.split_once("# prints ")?.1));
         let mut promised = Vec::from_iter(promised.flat_map(|lines| lines.split(" | ")));
         let mut shell = start(host, text);
@@ -35,8 +37,8 @@ pub(crate) fn script(text: &str) {
 
 /// Each line is a command for a host of its own, which must succeed or go on running.
 pub(crate) fn commands(text: &str) {
-    visit(|lab, feed| {
-        keys(feed);
+    in_lab(|lab, feed| {
+        make_keys(feed);
         feed.sh(
             "echo broker:secret > broker.login; chmod 600 broker.login; echo started > app.log",
         );
@@ -44,7 +46,7 @@ pub(crate) fn commands(text: &str) {
         let _reader = start(feed, "fanwire sub --connect tcp://feed:5555");
         publisher.wait_for_stderr("connected");
         let running = Vec::from_iter(text.lines().map(|line| (line, start(&lab.host(), line))));
-        thread::sleep(STARTED);
+        thread::sleep(START_TIME);
         for (line, process) in running {
             let finished = process.kill();
             assert!(finished.status.code().is_none_or(|code| code == 0), "{line}: {finished:?}");
@@ -53,20 +55,20 @@ pub(crate) fn commands(text: &str) {
 }
 
 pub(crate) fn settings(text: &str) {
-    visit(|_, host| {
-        keys(host);
+    in_lab(|_, host| {
+        make_keys(host);
         fs::write("node.toml", text).unwrap();
         host.run(|| Node::with_options(NodeOptions::from_config("node.toml")?)).unwrap();
     });
 }
 
-/// The command of a systemd unit must serve.
+/// The command of a systemd unit must start and keep running.
 pub(crate) fn service(unit: &str) {
     let (_, command) = unit.split_once("ExecStart=/usr/local/bin/").unwrap();
     commands(&command.lines().next().unwrap().replace("${CREDENTIALS_DIRECTORY}/key", "fleet.key"));
 }
 
-fn visit(test: impl FnOnce(&Lab, &Host)) {
+fn in_lab(test: impl FnOnce(&Lab, &Host)) {
     isolated(|lab| {
         let host = lab.host();
         env::set_current_dir("/run").unwrap();
@@ -78,7 +80,7 @@ fn visit(test: impl FnOnce(&Lab, &Host)) {
     });
 }
 
-fn keys(host: &Host) {
+fn make_keys(host: &Host) {
     let script = "fanwire keygen fleet.key; fanwire keygen --curve feed.key; fanwire keygen --curve reader.key";
     let finished = start(host, script).finish();
     assert!(finished.status.success(), "{finished:?}");

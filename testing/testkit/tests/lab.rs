@@ -13,8 +13,8 @@ const PORT: u16 = 5555;
 fn delivered(from: &Host, to: &Host, count: usize) -> usize {
     let receiver = to.run(|| UdpSocket::bind((GROUP, PORT))).unwrap();
     receiver.join_multicast_v4(&GROUP, &to.address()).unwrap();
-    let patience = Duration::from_millis(200);
-    receiver.set_read_timeout(Some(patience)).unwrap();
+    let timeout = Duration::from_millis(200);
+    receiver.set_read_timeout(Some(timeout)).unwrap();
     let sender = from.run(|| UdpSocket::bind((from.address(), 0))).unwrap();
     for _ in 0..count {
         sender.send_to(b"x", (GROUP, PORT)).unwrap();

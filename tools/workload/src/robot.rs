@@ -147,7 +147,7 @@ mod tests {
 
     const DELAY: Duration = Duration::from_millis(50);
 
-    /// The reception of one second in which only the messages that `arrives` picks by index arrive, each after `DELAY`.
+    /// Receives one second of traffic. Only the messages that `arrives` picks by index arrive, each `DELAY` late.
     fn reception(arrives: impl Fn(usize) -> bool) -> Reception {
         let (mut robot, mut reception) = (Robot::new(777), Reception::new(Duration::from_secs(1)));
         let mut last_ns = 0;

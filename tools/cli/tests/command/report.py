@@ -50,8 +50,8 @@ def check_coverage(rows):
     for route in ROUTES:
         shapes = points("message_count", route, "publishers", "subscribers")
         assert shapes == [[1, 1], [2, 1], [1, 10]], shapes
-        for crowd in ["publishers", "subscribers"]:
-            assert points(crowd, route, crowd) == [[1], [2], [4], [8], [16]]
+        for experiment in ["publishers", "subscribers"]:
+            assert points(experiment, route, experiment) == [[1], [2], [4], [8], [16]]
         assert len(points("message_size", route, "size_bytes")) == 6
 
 

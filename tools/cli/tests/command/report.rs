@@ -11,13 +11,17 @@ use serde_json::Value;
 
 use crate::{FANWIRE, output, script, start};
 
-const HOSTILE: &str = "=1+1,\"'</code><script>alert(1)</script>&amp;\x1b[2J\u{9b}\u{202e}\n\u{e9}";
-const SPELT: &str = r#"=1+1,"'</code><script>alert(1)</script>&amp;\x1b[2J\xc2\x9b\xe2\x80\xae\né"#;
+/// A topic with the characters that are special to spreadsheets, HTML and terminals.
+const SPECIAL_TOPIC: &str =
+    "=1+1,\"'</code><script>alert(1)</script>&amp;\x1b[2J\u{9b}\u{202e}\n\u{e9}";
+/// That topic as the report shows it.
+const ESCAPED_TOPIC: &str =
+    r#"=1+1,"'</code><script>alert(1)</script>&amp;\x1b[2J\xc2\x9b\xe2\x80\xae\né"#;
 
 /// Has Python's parsers check the three files against each other, and returns the rows.
-fn checked_rows(folder: &str, topic: &str, spelt: &str) -> Vec<Value> {
+fn checked_rows(folder: &str, topic: &str, escaped: &str) -> Vec<Value> {
     let mut python = Command::new("/usr/bin/python3");
-    python.args(["-c", include_str!("report.py"), folder, topic, spelt]);
+    python.args(["-c", include_str!("report.py"), folder, topic, escaped]);
     serde_json::from_str(&output(Process::spawn(&mut python).finish())).unwrap()
 }
 
@@ -44,18 +48,28 @@ fn wait_for_workers(count: usize) -> Vec<Pid> {
 }
 
 #[test]
-fn every_point_is_measured_and_a_hostile_topic_stays_text() {
+fn every_point_is_measured_and_a_topic_with_special_characters_stays_text() {
     isolated(|lab| {
         lab.local().sh("ip link del br0");
         let mut command = Command::new(FANWIRE);
-        command.args(["bench", "report", "--out=/run/new/out", "--scale=0.01", "--topic", HOSTILE]);
+        command.args([
+            "bench",
+            "report",
+            "--out=/run/new/out",
+            "--scale=0.01",
+            "--topic",
+            SPECIAL_TOPIC,
+        ]);
         let finished = Process::spawn(&mut command).finish_within(Duration::from_secs(100));
         let is_plain = |text: &str| text.chars().all(|c| c == '\n' || !c.is_control());
-        assert!(finished.stderr.contains(SPELT) && is_plain(&finished.stderr), "{finished:?}");
+        assert!(
+            finished.stderr.contains(ESCAPED_TOPIC) && is_plain(&finished.stderr),
+            "{finished:?}"
+        );
         let paths = ["html", "csv", "json"].map(|kind| format!("/run/new/out/report.{kind}\n"));
         assert_eq!(output(finished), paths.concat());
         assert!(workers().is_empty());
-        let rows = checked_rows("/run/new/out", HOSTILE, SPELT);
+        let rows = checked_rows("/run/new/out", SPECIAL_TOPIC, ESCAPED_TOPIC);
         assert!(rows.iter().all(|row| row["status"] == "ok"), "{rows:?}");
     });
 }

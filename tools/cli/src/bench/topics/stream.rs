@@ -141,8 +141,8 @@ mod tests {
 
     #[test]
     fn a_silent_loss_fails_even_if_it_is_the_last_message() {
-        for (place, cause) in [(9, "in the place of"), (1023, "nothing came")] {
-            let outcome = after(|queue| drop(queue.remove(place)));
+        for (index, cause) in [(9, "in the place of"), (1023, "nothing came")] {
+            let outcome = after(|queue| drop(queue.remove(index)));
             assert!(
                 matches!(&outcome, Err(Failure::Runtime(text)) if text.contains(cause)),
                 "{outcome:?}"

@@ -1,0 +1,87 @@
+//! Every contender, with the worker compiled for it.
+
+use anyhow::{Context, Result};
+
+use crate::contenders::topics::TopicContender;
+use crate::contenders::*;
+use crate::worker;
+use crate::workload::{Pattern, Topics, Workload};
+
+/// Every contender, in the order of the tables' columns.
+pub const ALL: &[Entry] = &[
+    Entry::with_topics::<fanwire::Fanwire<false>>(),
+    Entry::of::<spinning::Spinning>(),
+    Entry::of::<fanwire::Fanwire<true>>(),
+    Entry {
+        name: TENTH,
+        supports: Workload::is_scaled,
+        vary: Workload::tenth,
+        ..Entry::of::<fanwire::Fanwire<false>>()
+    },
+    Entry::of::<threaded::Threaded>(),
+    Entry::of::<scraped::Scraped>(),
+    Entry::with_topics::<::fanwire::Node>(),
+    Entry {
+        name: ONE_TOPIC,
+        supports: |workload| workload.pattern == Pattern::Feed(Topics::in_turn(2)),
+        vary: |workload| Workload { pattern: Pattern::Feed(Topics::in_turn(1)), ..workload },
+        ..Entry::with_topics::<::fanwire::Node>()
+    },
+    Entry {
+        name: ONE_SUBSCRIBER,
+        supports: |workload| matches!(workload.pattern, Pattern::Feed(Topics { shares: 20, .. })),
+        vary: |workload| Workload { subscribers: 1, ..workload },
+        ..Entry::with_topics::<::fanwire::Node>()
+    },
+    Entry::with_topics::<broker::Brokered>(),
+    Entry::with_topics::<libzmq::Libzmq>(),
+    Entry::with_topics::<omq::Omq>(),
+    #[cfg(feature = "aeron")]
+    Entry::of::<aeron::Aeron<false>>(),
+    #[cfg(feature = "aeron")]
+    Entry::of::<aeron::Aeron<true>>(),
+    #[cfg(feature = "rzmq")]
+    Entry::of::<rzmq::Rzmq>(),
+    #[cfg(feature = "zmq-rs")]
+    Entry::of::<zmq_rs::ZmqRs>(),
+    #[cfg(feature = "zenoh")]
+    Entry::with_topics::<zenoh::Zenoh>(),
+    Entry::of::<raw::Raw>(),
+    c_program::FANWIRE,
+    c_program::LIBZMQ,
+    python::FANWIRE,
+    python::PYZMQ,
+];
+
+/// The contender called `name`.
+pub fn find(name: &str) -> Result<&'static Entry> {
+    let entry = ALL.iter().find(|entry| entry.name == name);
+    entry.with_context(|| format!("no contender is called {name}"))
+}
+
+impl Entry {
+    const fn of<C: Contender>() -> Self {
+        Self {
+            name: C::NAME,
+            side: C::SIDE,
+            is_program: false,
+            supports: |workload| !workload.has_topics() && C::supports(workload),
+            vary: |workload| workload,
+            work: worker::work::<C>,
+        }
+    }
+
+    const fn with_topics<C: TopicContender>() -> Self {
+        Self {
+            supports: |workload| {
+                if workload.has_topics() {
+                    C::supports_topics(workload)
+                } else {
+                    C::supports(workload)
+                }
+            },
+            work: worker::work_with_topics::<C>,
+            ..Self::of::<C>()
+        }
+    }
+}

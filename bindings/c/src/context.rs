@@ -1,4 +1,4 @@
-//! A context: the sockets that end together, and the `inproc://` names that they share.
+//! A context holds the sockets that terminate together, and the `inproc://` names that they share.
 
 use std::collections::HashMap;
 use std::ffi::c_int;
@@ -13,7 +13,7 @@ use fanwire_sys::poll::{Flag, wait_interruptibly};
 
 use crate::errno::{Errno, Outcome};
 use crate::lock;
-use crate::message::loans::Loans;
+use crate::message::queued::QueuedBuffers;
 
 pub(crate) const IO_THREADS: c_int = 1;
 const MAX_SOCKETS: c_int = 2;
@@ -25,19 +25,19 @@ const THREAD_NAME_PREFIX: c_int = 9;
 pub(crate) const IPV6: c_int = 42;
 pub(crate) const BLOCKY: c_int = 70;
 
-/// An `inproc://` handshake takes each end this many turns.
+/// Each end of an `inproc://` connection must be run this many times to complete its handshake.
 const HANDSHAKE_TURNS: usize = 4;
-/// The end of lingering raises no event.
-const LINGER_LOOK: Duration = Duration::from_millis(1);
+/// A socket raises no event when it stops lingering, so termination checks this often.
+const LINGER_POLL_INTERVAL: Duration = Duration::from_millis(1);
 
 #[derive(Debug)]
 pub(crate) struct Context {
     id: u64,
     terminated: AtomicBool,
     state: Mutex<State>,
-    /// Raised when a socket is closed.
+    /// This flag is raised whenever a socket is closed.
     closed: Flag,
-    pub(crate) loans: Loans,
+    pub(crate) queued_buffers: QueuedBuffers,
 }
 
 #[derive(Debug, Default)]
@@ -46,16 +46,23 @@ struct State {
     open: HashMap<u64, WeakSocket>,
     /// Closed sockets that still deliver, or hold messages for an `inproc://` name.
     lingering: Vec<WeakSocket>,
-    inproc: Vec<Presence>,
+    inproc: Vec<InprocEnd>,
 }
 
-/// One socket at one `inproc://` name.
+/// Whether a socket has bound an endpoint or has connected to it.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Side {
+    Bound,
+    Connected,
+}
+
+/// A socket that has bound an `inproc://` name or has connected to it.
 #[derive(Debug)]
-struct Presence {
+struct InprocEnd {
     socket: u64,
-    remote: WeakSocket,
+    handle: WeakSocket,
     endpoint: Endpoint,
-    bound: bool,
+    side: Side,
 }
 
 pub(crate) fn next_id() -> u64 {
@@ -80,7 +87,7 @@ impl Context {
             terminated: false.into(),
             state: state.into(),
             closed: Flag::new()?,
-            loans: Loans::new(),
+            queued_buffers: QueuedBuffers::new(),
         })
     }
 
@@ -88,7 +95,7 @@ impl Context {
         lock(&self.state).options.get(&option).copied().ok_or(Errno::INVALID)
     }
 
-    /// Priorities, affinities and names are for libzmq's I/O threads, and are refused.
+    /// Sets an option. Priorities, affinities and names concern libzmq's I/O threads, and are refused.
     pub(crate) fn set(&self, option: c_int, value: c_int) -> Outcome {
         let value = match (option, value) {
             (IO_THREADS | MAX_MSGSZ, 0..) | (MAX_SOCKETS, 1..=65_535) => value,
@@ -99,30 +106,31 @@ impl Context {
         Ok(())
     }
 
+    /// Fails once the context has been shut down.
     #[inline]
     pub(crate) fn check(&self) -> Outcome {
         if self.terminated.load(Ordering::Relaxed) { Err(Errno::TERMINATED) } else { Ok(()) }
     }
 
-    pub(crate) fn enrol(&self, socket: u64, remote: WeakSocket) -> Outcome {
+    pub(crate) fn register(&self, socket: u64, handle: WeakSocket) -> Outcome {
         let mut state = lock(&self.state);
         self.check()?;
         if state.open.len() >= state.options[&MAX_SOCKETS] as usize {
             return Err(Errno(libc::EMFILE));
         }
-        state.open.insert(socket, remote);
+        state.open.insert(socket, handle);
         Ok(())
     }
 
-    /// A socket has begun to close.
-    pub(crate) fn release(&self, socket: u64) {
+    /// Notes that a socket has begun to close. It may still linger.
+    pub(crate) fn unregister(&self, socket: u64) {
         let mut state = lock(&self.state);
-        let remote = state.open.remove(&socket);
+        let handle = state.open.remove(&socket);
         // A bind that comes later must find the closed sockets that have messages for it.
-        state.inproc.retain(|presence| {
-            presence.remote.exists() && !(presence.bound && presence.socket == socket)
+        state.inproc.retain(|end| {
+            end.handle.exists() && !(end.side == Side::Bound && end.socket == socket)
         });
-        state.lingering.extend(remote);
+        state.lingering.extend(handle);
         state.lingering.retain(WeakSocket::exists);
         self.closed.raise();
     }
@@ -133,32 +141,34 @@ impl Context {
         state.open.values().for_each(WeakSocket::cancel);
     }
 
-    /// Waits until every socket is closed, and has delivered what its linger time allows, and
-    /// the program has its buffers back.
+    /// Waits until every socket is closed and has delivered what its linger time allows, and until
+    /// the program's buffers are freed.
     pub(crate) fn terminate(&self) -> Outcome {
         self.shut_down();
         inner::about_to_wait();
         loop {
             self.closed.lower();
             let mut state = lock(&self.state);
-            // No name can be bound any more.
+            // No name can be bound any more, so a socket that holds messages for one must stop waiting.
             state.lingering.iter().for_each(WeakSocket::cancel);
             state.lingering.retain(WeakSocket::is_lingering);
             // A forked child cannot close its parent's sockets, and must not wait for that.
-            let timeout =
-                match (state.open.values().any(WeakSocket::is_ours), state.lingering.is_empty()) {
-                    (false, true) => break,
-                    (false, false) => Some(LINGER_LOOK),
-                    (true, _) => None,
-                };
+            let timeout = if state.open.values().any(WeakSocket::is_ours) {
+                None
+            } else if state.lingering.is_empty() {
+                break;
+            } else {
+                Some(LINGER_POLL_INTERVAL)
+            };
             drop(state);
             wait_interruptibly(self.closed.as_fd(), timeout)?;
         }
-        self.loans.await_return();
+        self.queued_buffers.wait_until_freed();
         Ok(())
     }
 
-    /// The engine's names are the process's, so ours carry the context's.
+    /// Returns the engine's endpoint for an `inproc://` name. The engine shares its names across the
+    /// process and libzmq only within a context, so the endpoint includes the context's id.
     pub(crate) fn inproc(&self, name: &str) -> Outcome<Endpoint> {
         format!("inproc://zmq-{}-{}", self.id, hex::encode(name))
             .parse()
@@ -169,40 +179,40 @@ impl Context {
         lock(&self.state)
             .inproc
             .iter()
-            .any(|presence| presence.bound && presence.endpoint == *endpoint)
+            .any(|end| end.side == Side::Bound && end.endpoint == *endpoint)
     }
 
-    pub(crate) fn arrive(&self, socket: u64, remote: WeakSocket, endpoint: Endpoint, bound: bool) {
-        lock(&self.state).inproc.push(Presence { socket, remote, endpoint, bound });
-        self.settle(socket);
+    pub(crate) fn attach_inproc(
+        &self,
+        socket: u64,
+        handle: WeakSocket,
+        endpoint: Endpoint,
+        side: Side,
+    ) {
+        lock(&self.state).inproc.push(InprocEnd { socket, handle, endpoint, side });
+        self.sync_inproc(socket);
     }
 
-    pub(crate) fn depart(&self, socket: u64, endpoint: &Endpoint) {
-        lock(&self.state)
-            .inproc
-            .retain(|presence| (presence.socket, &presence.endpoint) != (socket, endpoint));
+    pub(crate) fn detach_inproc(&self, socket: u64, endpoint: &Endpoint) {
+        lock(&self.state).inproc.retain(|end| (end.socket, &end.endpoint) != (socket, endpoint));
     }
 
-    /// Runs a socket and its `inproc://` peers until what it has done has taken effect there, since in
-    /// libzmq that is so when the call returns.
-    pub(crate) fn settle(&self, socket: u64) {
+    /// Runs a socket and its `inproc://` peers until its last call has taken effect at the peers.
+    /// In libzmq that has happened by the time the call returns.
+    pub(crate) fn sync_inproc(&self, socket: u64) {
         let state = lock(&self.state);
-        let own: Vec<_> =
-            state.inproc.iter().filter(|presence| presence.socket == socket).collect();
-        let faces = |other: &&Presence| {
-            own.iter().any(|own| own.endpoint == other.endpoint && own.bound != other.bound)
+        let own: Vec<_> = state.inproc.iter().filter(|end| end.socket == socket).collect();
+        let is_peer = |other: &&InprocEnd| {
+            own.iter().any(|own| own.endpoint == other.endpoint && own.side != other.side)
         };
-        let peers = state.inproc.iter().filter(faces);
-        let all: Vec<_> = own
-            .first()
-            .copied()
-            .into_iter()
-            .chain(peers)
-            .map(|presence| presence.remote.clone())
-            .collect();
+        let peers = state.inproc.iter().filter(is_peer);
+        let ends = own.first().copied().into_iter().chain(peers);
+        let all: Vec<_> = ends.map(|end| end.handle.clone()).collect();
         drop(state);
         if all.len() > 1 {
-            all.iter().cycle().take(all.len() * HANDSHAKE_TURNS).for_each(WeakSocket::nudge);
+            for _ in 0..HANDSHAKE_TURNS {
+                all.iter().for_each(WeakSocket::nudge);
+            }
         }
     }
 }

@@ -10,17 +10,18 @@ pub(crate) type Outcome<T = ()> = Result<T, Errno>;
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) struct Errno(pub(crate) c_int);
 
-const OWN: c_int = 156_384_712;
+/// libzmq numbers its own errors from here on.
+const ZMQ_HAUSNUMERO: c_int = 156_384_712;
 
 impl Errno {
     pub(crate) const AGAIN: Self = Self(libc::EAGAIN);
     pub(crate) const FAULT: Self = Self(libc::EFAULT);
     pub(crate) const INVALID: Self = Self(libc::EINVAL);
     pub(crate) const UNSUPPORTED: Self = Self(libc::ENOTSUP);
-    pub(crate) const STATE: Self = Self(OWN + 51);
-    pub(crate) const INCOMPATIBLE: Self = Self(OWN + 52);
-    pub(crate) const TERMINATED: Self = Self(OWN + 53);
-    pub(crate) const NO_THREAD: Self = Self(OWN + 54);
+    pub(crate) const STATE: Self = Self(ZMQ_HAUSNUMERO + 51);
+    pub(crate) const INCOMPATIBLE: Self = Self(ZMQ_HAUSNUMERO + 52);
+    pub(crate) const TERMINATED: Self = Self(ZMQ_HAUSNUMERO + 53);
+    pub(crate) const NO_THREAD: Self = Self(ZMQ_HAUSNUMERO + 54);
 }
 
 impl From<Error> for Errno {
@@ -42,7 +43,7 @@ impl From<Error> for Errno {
 
 impl From<io::Error> for Errno {
     fn from(error: io::Error) -> Self {
-        // The engine adds remedies to some errors, which leaves only their kind.
+        // The engine adds advice to the text of some errors. Those have lost their number, and keep only their kind.
         Self(error.raw_os_error().unwrap_or(match error.kind() {
             ErrorKind::AddrInUse | ErrorKind::AlreadyExists => libc::EADDRINUSE,
             ErrorKind::AddrNotAvailable => libc::EADDRNOTAVAIL,

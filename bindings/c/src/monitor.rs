@@ -9,7 +9,7 @@ use fanwire_socket::inner::{
 };
 use fanwire_socket::{Endpoint, Options};
 
-use crate::context::{Context, next_id};
+use crate::context::{Context, Side, next_id};
 use crate::errno::{Errno, Outcome};
 use crate::lock;
 
@@ -28,14 +28,14 @@ const HANDSHAKE_SUCCEEDED: u16 = 0x1000;
 const HANDSHAKE_FAILED_PROTOCOL: u16 = 0x2000;
 const HANDSHAKE_FAILED_AUTH: u16 = 0x4000;
 
-/// So many events wait for a reader that has not connected yet.
+/// Up to this many events are queued for a reader that has not connected yet.
 const EARLY_EVENTS: usize = 1000;
 
 #[derive(Debug)]
 pub(crate) struct Monitor {
     id: u64,
     wanted: c_int,
-    /// Until it is stopped, with the number of events so far.
+    /// The PAIR socket and the number of events sent so far. It is `None` once the monitor has stopped.
     socket: Mutex<Option<(AnySocket, usize)>>,
 }
 
@@ -49,17 +49,19 @@ impl Monitor {
         let options = quirks.apply(Options::new().batching(false), Mechanism::Null);
         let (id, socket) = (next_id(), AnySocket::new(SocketType::Pair, options)?);
         socket.bind(endpoint.as_ref(), None)?;
-        context.arrive(id, socket.downgrade(), endpoint, true);
+        context.attach_inproc(id, socket.downgrade(), endpoint, Side::Bound);
         Ok(Self { id, wanted, socket: Some((socket, 0)).into() })
     }
 
     pub(crate) fn stop(&self, context: &Context) {
         self.emit(MONITOR_STOPPED, 0, "");
-        lock(&self.socket).take().into_iter().for_each(|(socket, _)| socket.close());
-        context.release(self.id);
+        if let Some((socket, _)) = lock(&self.socket).take() {
+            socket.close();
+        }
+        context.unregister(self.id);
     }
 
-    /// An event is dropped rather than hold up the socket that it is about.
+    /// Sends an event. If the reader is too slow, the event is dropped so that the monitored socket never waits.
     pub(crate) fn emit(&self, event: u16, value: c_int, address: &str) {
         let mut state = lock(&self.socket);
         let Some((socket, count)) =
@@ -107,7 +109,7 @@ fn translate(notice: Notice<'_>) -> (u16, c_int) {
     }
 }
 
-/// One of the header's `ZMQ_PROTOCOL_ERROR_ZMTP` values.
+/// Returns the `ZMQ_PROTOCOL_ERROR_ZMTP` value of `zmq.h` for an error.
 fn protocol_error(error: &ProtocolError) -> c_int {
     match error {
         ProtocolError::Unexpected(_) => 0x1000_0001,

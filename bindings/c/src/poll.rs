@@ -13,7 +13,7 @@ use crate::socket::{POLLIN, POLLOUT, Socket};
 
 const POLLERR: c_short = 4;
 const POLLPRI: c_short = 8;
-/// Our flags and the kernel's.
+/// Each of libzmq's flags, with the kernel's flag of the same meaning.
 const FLAGS: [(c_short, c_short); 3] =
     [(POLLIN, libc::POLLIN), (POLLOUT, libc::POLLOUT), (POLLPRI, libc::POLLPRI)];
 
@@ -26,7 +26,7 @@ pub(crate) struct Item {
 
 #[derive(Debug, Clone, Copy)]
 pub(crate) enum Target {
-    /// By its place among the sockets, since one may be listed twice.
+    /// An index into the list of sockets. Several items may name the same socket.
     Socket(usize),
     Descriptor(c_int),
 }
@@ -52,7 +52,7 @@ pub(crate) fn poll(
             let flags = FLAGS.iter().filter(|(_, kernel)| fd.revents & kernel != 0);
             item.ready = flags.fold(if failed { POLLERR } else { 0 }, |all, (ours, _)| all | ours);
         }
-        look(sockets, items)?;
+        check_sockets(sockets, items)?;
         let ready = items.iter().filter(|item| item.ready != 0).count();
         if ready > 0 || left == Some(Duration::ZERO) {
             return Ok(ready);
@@ -60,7 +60,7 @@ pub(crate) fn poll(
     }
 }
 
-/// Each socket that has an entry in `fds` afterwards is in a wait, which has to be ended.
+/// Waits once. Even if that fails, the caller must end the wait of each socket that has an entry in `fds`.
 fn wait(
     sockets: &mut [&mut Socket],
     items: &mut [Item],
@@ -83,17 +83,18 @@ fn wait(
             fds.push(libc::pollfd { fd, events, revents: 0 });
         }
     }
-    let any = look(sockets, items)?;
+    if check_sockets(sockets, items)? {
+        return Ok(poll_raw(fds, Some(Duration::ZERO))?);
+    }
     match timeout {
-        _ if any => {}
         Some(Duration::ZERO) => sockets.iter().for_each(|socket| socket.flush_inproc()),
         _ => inner::about_to_wait(),
     }
-    Ok(poll_raw(fds, if any { Some(Duration::ZERO) } else { timeout })?)
+    Ok(poll_raw(fds, timeout)?)
 }
 
-/// Returns whether any socket is ready.
-fn look(sockets: &mut [&mut Socket], items: &mut [Item]) -> Outcome<bool> {
+/// Updates the items that are sockets, and returns whether any of them is ready.
+fn check_sockets(sockets: &mut [&mut Socket], items: &mut [Item]) -> Outcome<bool> {
     let mut any = false;
     for item in items {
         if let Target::Socket(index) = item.target {

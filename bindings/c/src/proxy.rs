@@ -3,12 +3,12 @@
 use crate::errno::{Errno, Outcome};
 use crate::message::Msg;
 use crate::poll::{Item, Target, poll};
-use crate::socket::{POLLIN, POLLOUT, Socket};
+use crate::socket::{Flags, POLLIN, POLLOUT, Socket};
 
-/// So many messages in one direction, and then the other has its turn.
+/// After this many messages in one direction, the other direction has its turn.
 const BURST: usize = 1000;
 
-/// The places of the proxy's sockets in a list, where one socket can have two roles.
+/// The indices of the proxy's sockets in a list. One socket can have several roles.
 #[derive(Debug, Clone, Copy)]
 pub(crate) struct Roles {
     pub(crate) ends: [usize; 2],
@@ -16,12 +16,19 @@ pub(crate) struct Roles {
     pub(crate) control: Option<usize>,
 }
 
-/// For each end: the messages and bytes in, and the messages and bytes out.
-type Counts = [[u64; 4]; 2];
+/// The statistics of one end of the proxy.
+#[derive(Debug, Default)]
+struct Counts {
+    messages_in: u64,
+    bytes_in: u64,
+    messages_out: u64,
+    bytes_out: u64,
+}
 
-/// Runs until it is told to terminate, or a call fails.
+/// Runs the proxy until it is told to terminate or a call fails.
 pub(crate) fn run(sockets: &mut [&mut Socket], roles: Roles) -> Outcome {
-    let (mut counts, mut paused) = (Counts::default(), false);
+    let mut counts = <[Counts; 2]>::default();
+    let mut paused = false;
     let item = |index, wanted| Item { target: Target::Socket(index), wanted, ready: 0 };
     loop {
         let mut items = Vec::from_iter(roles.control.map(|control| item(control, POLLIN)));
@@ -33,13 +40,17 @@ pub(crate) fn run(sockets: &mut [&mut Socket], roles: Roles) -> Outcome {
         }
         poll(sockets, &mut items, None)?;
         let Some(control) = roles.control.filter(|_| items[0].ready != 0) else { continue };
-        match sockets[control].recv(false)?.as_ref() {
+        match sockets[control].recv(Flags::DONT_WAIT)?.as_ref() {
             b"PAUSE" => paused = true,
             b"RESUME" => paused = false,
             b"TERMINATE" => return Ok(()),
             b"STATISTICS" => {
-                for (index, count) in counts.as_flattened().iter().enumerate() {
-                    sockets[control].send_bytes(&count.to_ne_bytes(), index < 7, true)?;
+                let figures = counts.iter().flat_map(|end| {
+                    [end.messages_in, end.bytes_in, end.messages_out, end.bytes_out]
+                });
+                for (index, figure) in figures.enumerate() {
+                    let flags = Flags::WAIT.with_more(index < 7);
+                    sockets[control].send_bytes(&figure.to_ne_bytes(), flags)?;
                 }
             }
             _ => return Err(Errno::INVALID),
@@ -47,12 +58,12 @@ pub(crate) fn run(sockets: &mut [&mut Socket], roles: Roles) -> Outcome {
     }
 }
 
-/// Forwards what has come in at one end. Returns whether the other cannot take the next message.
+/// Forwards what has come in at one end. Returns true if it had to stop because the other end is full.
 fn forward(
     sockets: &mut [&mut Socket],
     roles: Roles,
     side: usize,
-    counts: &mut Counts,
+    counts: &mut [Counts; 2],
 ) -> Outcome<bool> {
     let (from, to) = (roles.ends[side], roles.ends[1 - side]);
     for _ in 0..BURST {
@@ -65,20 +76,20 @@ fn forward(
         }
         let mut parts = smallvec::SmallVec::<[Msg; 4]>::new();
         while parts.last().is_none_or(|last| last.more) {
-            parts.push(sockets[from].recv(false)?);
+            parts.push(sockets[from].recv(Flags::DONT_WAIT)?);
         }
-        let bytes: u64 = parts.iter().map(|part| part.as_ref().len() as u64).sum();
+        let bytes: u64 = parts.iter().map(|part| part.len() as u64).sum();
         for part in &mut parts {
+            let flags = Flags::WAIT.with_more(part.more);
             if let Some(capture) = roles.capture {
-                sockets[capture].send_bytes(part.as_ref(), part.more, true)?;
+                sockets[capture].send_bytes(part.as_ref(), flags)?;
             }
-            let more = part.more;
-            sockets[to].send(part, more, true)?;
+            sockets[to].send(part, flags)?;
         }
-        for (end, place) in [(side, 0), (1 - side, 2)] {
-            counts[end][place] += 1;
-            counts[end][place + 1] += bytes;
-        }
+        counts[side].messages_in += 1;
+        counts[side].bytes_in += bytes;
+        counts[1 - side].messages_out += 1;
+        counts[1 - side].bytes_out += bytes;
     }
     Ok(false)
 }

@@ -6,11 +6,11 @@ use std::time::{Duration, Instant};
 
 use crate::errno::{Errno, Outcome};
 
-/// `T` is what to call.
+/// A set of timers, each with a handler of type `T`.
 #[derive(Debug)]
 pub(crate) struct Timers<T> {
     timers: BTreeMap<c_int, Timer<T>>,
-    added: c_int,
+    last_id: c_int,
 }
 
 #[derive(Debug)]
@@ -28,13 +28,13 @@ impl<T> Timer<T> {
 
 impl<T: Copy> Timers<T> {
     pub(crate) fn new() -> Self {
-        Self { timers: BTreeMap::new(), added: 0 }
+        Self { timers: BTreeMap::new(), last_id: 0 }
     }
 
     pub(crate) fn add(&mut self, interval: Duration, handler: T) -> c_int {
-        self.added = self.added % c_int::MAX + 1;
-        self.timers.insert(self.added, Timer { interval, started: Instant::now(), handler });
-        self.added
+        self.last_id = self.last_id % c_int::MAX + 1;
+        self.timers.insert(self.last_id, Timer { interval, started: Instant::now(), handler });
+        self.last_id
     }
 
     pub(crate) fn cancel(&mut self, id: c_int) -> Outcome {
@@ -44,7 +44,8 @@ impl<T: Copy> Timers<T> {
     /// Starts a timer afresh, perhaps with another interval. Returns its handler.
     pub(crate) fn restart(&mut self, id: c_int, interval: Option<Duration>) -> Outcome<T> {
         let timer = self.timers.get_mut(&id).ok_or(Errno::INVALID)?;
-        (timer.interval, timer.started) = (interval.unwrap_or(timer.interval), Instant::now());
+        timer.interval = interval.unwrap_or(timer.interval);
+        timer.started = Instant::now();
         Ok(timer.handler)
     }
 

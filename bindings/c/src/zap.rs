@@ -12,43 +12,44 @@ use crate::context::Context;
 const HANDLER: &str = "zeromq.zap.01";
 const VERSION: &[u8] = b"1.0";
 const REQUEST_ID: &[u8] = b"1";
-/// The handshake has usually timed out before this.
-const PATIENCE: Duration = Duration::from_secs(30);
-const TRY_LATER: u16 = 300;
-const BROKEN: u16 = 500;
+/// The longest wait for the handler. The peer's handshake has usually timed out before then.
+const HANDLER_TIMEOUT: Duration = Duration::from_secs(30);
+const TEMPORARY_ERROR: u16 = 300;
+const INTERNAL_ERROR: u16 = 500;
 
 /// What each of a socket's requests says about the socket itself.
 #[derive(Debug)]
 pub(crate) struct Inquirer {
     pub(crate) domain: Vec<u8>,
-    /// RFC 27 means the peer's, but libzmq sends the socket's own, and handlers rely on that.
+    /// RFC 27 means the peer's routing id, but libzmq sends the socket's own, and handlers rely on that.
     pub(crate) routing_id: Vec<u8>,
-    /// Nobody is let in without a handler.
+    /// Whether every peer is refused while no handler is bound.
     pub(crate) strict: bool,
 }
 
-/// With no handler, everyone is let in, except under PLAIN, where that would make no sense.
+/// Returns the function that authenticates a socket's peers. While no handler is bound, it accepts
+/// every peer, except under PLAIN, where nobody could check the password.
 pub(crate) fn judge(
     context: Weak<Context>,
     inquirer: Inquirer,
 ) -> impl Fn(&Applicant, &str) -> Verdict {
     move |applicant, address| {
-        let context = context.upgrade().ok_or(BROKEN)?;
-        let handler = context.inproc(HANDLER).map_err(|_| BROKEN)?;
+        let context = context.upgrade().ok_or(INTERNAL_ERROR)?;
+        let handler = context.inproc(HANDLER).map_err(|_| INTERNAL_ERROR)?;
         if context.is_bound(&handler) {
             return ask(&handler, &inquirer, applicant, address)
                 .ok()
                 .flatten()
-                .unwrap_or(Err(BROKEN));
+                .unwrap_or(Err(INTERNAL_ERROR));
         }
-        match inquirer.strict || matches!(applicant.credentials, Credentials::Password { .. }) {
-            true => Err(TRY_LATER),
-            false => Ok(Properties::default()),
+        if inquirer.strict || matches!(applicant.credentials, Credentials::Password { .. }) {
+            return Err(TEMPORARY_ERROR);
         }
+        Ok(Properties::default())
     }
 }
 
-/// Returns nothing if the reply is malformed.
+/// Sends one request to the handler and waits for its verdict. Returns `None` if the reply is malformed.
 fn ask(
     handler: &Endpoint,
     inquirer: &Inquirer,
@@ -74,8 +75,8 @@ fn ask(
 
     let mut socket = AnySocket::new(SocketType::Req, Options::new().linger(Some(Duration::ZERO)))?;
     socket.connect(handler)?;
-    socket.send(Multipart(request), Some(PATIENCE))?;
-    let reply: Vec<_> = socket.recv(Some(PATIENCE))?.0.parts().collect();
+    socket.send(Multipart(request), Some(HANDLER_TIMEOUT))?;
+    let reply: Vec<_> = socket.recv(Some(HANDLER_TIMEOUT))?.0.parts().collect();
     let [VERSION, REQUEST_ID, status, _, user, metadata] = reply[..] else { return Ok(None) };
     Ok(match (status, Properties::parse(metadata)) {
         (b"200", Ok(metadata)) => {

@@ -1,20 +1,25 @@
-//! Contexts, errors and what the library is.
+//! Contexts, error texts, and the library's version and capabilities.
 
 use std::ffi::{c_char, c_int, c_void};
 use std::sync::Arc;
 
-use super::{Held, call, status, text};
+use super::handle::Handle;
+use super::{call, status, text};
 use crate::context::{Context, IO_THREADS};
 use crate::errno::{Errno, Outcome};
 
-type HeldContext = Held<Arc<Context>, 0x4657_4358>;
+type ContextHandle = Handle<Arc<Context>, 0x4657_4358>;
 
+/// # Safety
+///
+/// `pointer` must be a live context.
 pub(super) unsafe fn context(pointer: *mut c_void) -> Outcome<Arc<Context>> {
-    unsafe { HeldContext::find(pointer, Errno::FAULT).map(|context| Arc::clone(&*context)) }
+    // SAFETY: the handle is live. Threads may share it, because they only clone the `Arc` in it.
+    unsafe { ContextHandle::get(pointer, Errno::FAULT).map(|context| Arc::clone(&*context)) }
 }
 
 #[unsafe(no_mangle)]
-extern "C" fn zmq_ctx_new() -> *mut c_void {
+pub(super) extern "C" fn zmq_ctx_new() -> *mut c_void {
     zmq_init(1)
 }
 
@@ -23,45 +28,73 @@ extern "C" fn zmq_init(threads: c_int) -> *mut c_void {
     call(|| {
         let context = Context::new()?;
         context.set(IO_THREADS, threads)?;
-        Ok(HeldContext::give(Arc::new(context)))
+        Ok(ContextHandle::create(Arc::new(context)))
     })
 }
 
+/// # Safety
+///
+/// `pointer` must be a live context. Other threads may use it only while one of its sockets is open.
 #[unsafe(no_mangle)]
-unsafe extern "C" fn zmq_ctx_term(pointer: *mut c_void) -> c_int {
-    status(|| unsafe {
-        context(pointer)?.terminate()?;
-        HeldContext::take(pointer, Errno::FAULT).map(drop)
+pub(super) unsafe extern "C" fn zmq_ctx_term(pointer: *mut c_void) -> c_int {
+    status(|| {
+        // SAFETY: the context is live. It stays so if a signal interrupts the wait, so that the
+        // program can call again, as zmq_ctx_term(3) allows.
+        unsafe { context(pointer) }?.terminate()?;
+        // SAFETY: every socket is closed, so no other thread may use the handle any more. Closing
+        // sockets reach the context through an `Arc` of their own.
+        unsafe { ContextHandle::take(pointer, Errno::FAULT) }.map(drop)
     })
 }
 
+/// # Safety
+///
+/// The contract of [`zmq_ctx_term`] applies.
 #[unsafe(no_mangle)]
 unsafe extern "C" fn zmq_term(pointer: *mut c_void) -> c_int {
+    // SAFETY: this is an older name of that function.
     unsafe { zmq_ctx_term(pointer) }
 }
 
+/// # Safety
+///
+/// The contract of [`zmq_ctx_term`] applies.
 #[unsafe(no_mangle)]
 unsafe extern "C" fn zmq_ctx_destroy(pointer: *mut c_void) -> c_int {
+    // SAFETY: this is an older name of that function.
     unsafe { zmq_ctx_term(pointer) }
 }
 
+/// # Safety
+///
+/// `pointer` must be a live context.
 #[unsafe(no_mangle)]
 unsafe extern "C" fn zmq_ctx_shutdown(pointer: *mut c_void) -> c_int {
+    // SAFETY: the context is live, and shutting it down does not free the handle.
     status(|| unsafe { context(pointer) }.map(|context| context.shut_down()))
 }
 
+/// # Safety
+///
+/// `pointer` must be a live context.
 #[unsafe(no_mangle)]
 unsafe extern "C" fn zmq_ctx_set(pointer: *mut c_void, option: c_int, value: c_int) -> c_int {
+    // SAFETY: the context is live, and its options are behind a lock.
     status(|| unsafe { context(pointer) }?.set(option, value))
 }
 
+/// # Safety
+///
+/// `pointer` must be a live context.
 #[unsafe(no_mangle)]
 unsafe extern "C" fn zmq_ctx_get(pointer: *mut c_void, option: c_int) -> c_int {
+    // SAFETY: the context is live, and its options are behind a lock.
     call(|| unsafe { context(pointer) }?.get(option))
 }
 
 #[unsafe(no_mangle)]
 extern "C" fn zmq_errno() -> c_int {
+    // SAFETY: the C library returns the address of this thread's own `errno`.
     unsafe { *libc::__errno_location() }
 }
 
@@ -74,19 +107,32 @@ extern "C" fn zmq_strerror(errno: c_int) -> *const c_char {
         Errno::TERMINATED => c"Context was terminated".as_ptr(),
         Errno::NO_THREAD => c"No thread available".as_ptr(),
         Errno(libc::EHOSTUNREACH) => c"Host unreachable".as_ptr(),
+        // SAFETY: `strerror` accepts any number, and its result is passed on without being read.
         _ => unsafe { libc::strerror(errno) },
     }
 }
 
-/// The version of libzmq whose ABI this is.
+/// Reports the version of libzmq whose ABI this is.
+///
+/// # Safety
+///
+/// Each pointer must be null or point to a writable `int`.
 #[unsafe(no_mangle)]
 unsafe extern "C" fn zmq_version(major: *mut c_int, minor: *mut c_int, patch: *mut c_int) {
     for (place, number) in [(major, 4), (minor, 3), (patch, 4)] {
-        unsafe { place.as_mut() }.into_iter().for_each(|place| *place = number);
+        if !place.is_null() {
+            // SAFETY: the `int` is writable. It is usually uninitialised, so no reference is made to it.
+            unsafe { place.write(number) };
+        }
     }
 }
 
+/// # Safety
+///
+/// `capability` must be a C string.
 #[unsafe(no_mangle)]
 unsafe extern "C" fn zmq_has(capability: *const c_char) -> c_int {
-    matches!(unsafe { text(capability) }, Ok("ipc" | "pgm" | "curve" | "fanwire")).into()
+    // SAFETY: the string is borrowed only for this comparison.
+    let capability = unsafe { text(capability) };
+    matches!(capability, Ok("ipc" | "pgm" | "curve" | "fanwire")).into()
 }

@@ -4,23 +4,23 @@ use std::ffi::CStr;
 
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
-/// `fanwire run` sets this to 1 for the program that it becomes.
+/// `fanwire run` sets this variable to 1 for the program that it executes.
 const RAISE_LIMIT: &CStr = c"FANWIRE_RAISE_NOFILE";
 
 #[used]
 #[unsafe(link_section = ".init_array")]
 static ON_LOAD: extern "C" fn() = raise_descriptor_limit;
 
-/// Our sockets take more descriptors than libzmq's, for which the program's limit was chosen.
+/// Raises the limit on descriptors, because our sockets take more of them than libzmq's do.
 extern "C" fn raise_descriptor_limit() {
-    // SAFETY: `exec` has put the environment in writable memory, and a preloaded library is set up
-    // before `main`, while the process has one thread.
-    let wish = unsafe { libc::getenv(RAISE_LIMIT.as_ptr()).cast::<u8>().as_mut() };
-    let Some(wish @ b'1') = wish else { return };
-    // A limit that the program sets for its children is to stay. The value is overwritten, since
-    // bash has an `unsetenv` of its own that does nothing this early.
-    *wish = b'0';
+    // SAFETY: only `fanwire run` sets the variable. So `exec` has put it in writable memory, and this
+    // library is preloaded, which sets it up before `main` while the process has one thread.
+    let value = unsafe { libc::getenv(RAISE_LIMIT.as_ptr()).cast::<u8>().as_mut() };
+    let Some(value @ b'1') = value else { return };
+    // The program's children must keep any limit that it sets for them. The value is overwritten
+    // rather than removed, because bash has an `unsetenv` of its own that does nothing this early.
+    *value = b'0';
     let limit = getrlimit(Resource::Nofile);
-    // If that is refused, the program still runs as far as its limit lets it.
+    // If the kernel refuses, the program runs with the limit that it has.
     let _ = setrlimit(Resource::Nofile, Rlimit { current: limit.maximum, ..limit });
 }

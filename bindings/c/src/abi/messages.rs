@@ -1,9 +1,9 @@
-//! `zmq_msg_t`.
+//! The functions on `zmq_msg_t`.
 
 use std::ffi::{CStr, c_char, c_int, c_void};
 use std::{mem, ptr};
 
-use super::{call, status};
+use super::{call, check_buffer, status};
 use crate::errno::{Errno, Outcome};
 use crate::message::{Free, Msg};
 
@@ -11,24 +11,44 @@ const MORE: c_int = 1;
 const SRCFD: c_int = 2;
 const SHARED: c_int = 3;
 
+/// Writes a new message into `place`. The old content is not read, since it is usually uninitialised.
+///
+/// # Safety
+///
+/// `place` must be null, or point to the 64 writable bytes of a `zmq_msg_t`.
 #[inline(always)]
 unsafe fn init(place: *mut Msg, make: impl FnOnce() -> Outcome<Msg>) -> c_int {
     status(|| {
-        let place = Msg::place(place)?;
-        make().map(|message| unsafe { place.write(message) })
+        let place = Msg::align(place)?;
+        let message = make()?;
+        // SAFETY: the address is aligned and not null, and a `Msg` there ends within the 64 bytes.
+        unsafe { place.write(message) };
+        Ok(())
     })
 }
 
+/// # Safety
+///
+/// `place` must point to a writable `zmq_msg_t`.
 #[unsafe(no_mangle)]
 unsafe extern "C" fn zmq_msg_init(place: *mut Msg) -> c_int {
+    // SAFETY: the program provides the `zmq_msg_t`.
     unsafe { init(place, || Ok(Msg::default())) }
 }
 
+/// # Safety
+///
+/// `place` must point to a writable `zmq_msg_t`.
 #[unsafe(no_mangle)]
 unsafe extern "C" fn zmq_msg_init_size(place: *mut Msg, len: usize) -> c_int {
+    // SAFETY: the program provides the `zmq_msg_t`.
     unsafe { init(place, || Msg::zeroed(len)) }
 }
 
+/// # Safety
+///
+/// `place` must point to a writable `zmq_msg_t`. The other arguments must meet the contract of
+/// [`Msg::with_user_buffer`].
 #[unsafe(no_mangle)]
 unsafe extern "C" fn zmq_msg_init_data(
     place: *mut Msg,
@@ -37,76 +57,128 @@ unsafe extern "C" fn zmq_msg_init_data(
     free: Option<Free>,
     hint: *mut c_void,
 ) -> c_int {
-    unsafe { init(place, || super::bytes(data, len).map(|_| Msg::foreign(data, len, free, hint))) }
+    let make = || {
+        // The program may fill the buffer later, so no slice is made of it yet.
+        check_buffer(data, len)?;
+        // SAFETY: by zmq_msg_init_data(3), the library owns the buffer until it calls `free`, and
+        // may do that on any thread.
+        Ok(unsafe { Msg::with_user_buffer(data, len, free, hint) })
+    };
+    // SAFETY: the program provides the `zmq_msg_t`.
+    unsafe { init(place, make) }
 }
 
+/// # Safety
+///
+/// `message` must be a live message.
 #[unsafe(no_mangle)]
 unsafe extern "C" fn zmq_msg_close(message: *mut Msg) -> c_int {
-    status(|| unsafe { Msg::at(message) }.map(Msg::close))
+    // SAFETY: nothing else uses the message. Closing leaves a valid `Msg` that is marked as closed.
+    status(|| unsafe { Msg::from_ptr_mut(message) }.map(Msg::close))
 }
 
+/// # Safety
+///
+/// Both must be live messages. They may be the same one.
 #[unsafe(no_mangle)]
 unsafe extern "C" fn zmq_msg_move(to: *mut Msg, from: *mut Msg) -> c_int {
+    // SAFETY: each borrow ends before the next begins, so it does no harm if `to` is `from`.
     status(|| unsafe {
-        Msg::at(to)?;
-        let moved = mem::take(Msg::at(from)?);
-        Msg::at(to).map(|to| *to = moved)
+        // The source must stay as it is if the destination is invalid.
+        Msg::from_ptr_mut(to)?;
+        let moved = mem::take(Msg::from_ptr_mut(from)?);
+        *Msg::from_ptr_mut(to)? = moved;
+        Ok(())
     })
 }
 
+/// # Safety
+///
+/// Both must be live messages. They may be the same one. The copies share their content, so by
+/// zmq_msg_copy(3) the program must not change it afterwards.
 #[unsafe(no_mangle)]
 unsafe extern "C" fn zmq_msg_copy(to: *mut Msg, from: *mut Msg) -> c_int {
+    // SAFETY: the borrow of `from` ends before that of `to` begins, so they may be the same.
     status(|| unsafe {
-        let copy = Msg::seen(from)?.clone();
-        Msg::at(to).map(|to| *to = copy)
+        let copy = Msg::from_ptr(from)?.clone();
+        *Msg::from_ptr_mut(to)? = copy;
+        Ok(())
     })
 }
 
+/// # Safety
+///
+/// `message` must be a live message. The result is valid until the message is closed, sent or moved,
+/// or gets other content.
 #[unsafe(no_mangle)]
 unsafe extern "C" fn zmq_msg_data(message: *mut Msg) -> *mut c_void {
-    unsafe { Msg::at(message) }.map_or(ptr::null_mut(), Msg::data)
+    // SAFETY: nothing else uses the message, and the borrow ends before the program gets the pointer.
+    unsafe { Msg::from_ptr_mut(message) }.map_or(ptr::null_mut(), Msg::data)
 }
 
+/// # Safety
+///
+/// `message` must be a live message, though other threads may read it at the same time.
 #[unsafe(no_mangle)]
 unsafe extern "C" fn zmq_msg_size(message: *const Msg) -> usize {
-    unsafe { Msg::seen(message) }.map_or(0, |message| message.as_ref().len())
+    // SAFETY: nothing changes the message. Its content, which the program may be filling, is not borrowed.
+    unsafe { Msg::from_ptr(message) }.map_or(0, Msg::len)
 }
 
+/// # Safety
+///
+/// The contract of [`zmq_msg_get`] applies.
 #[unsafe(no_mangle)]
 unsafe extern "C" fn zmq_msg_more(message: *const Msg) -> c_int {
+    // SAFETY: the two functions have the same contract.
     unsafe { zmq_msg_get(message, MORE) }
 }
 
+/// # Safety
+///
+/// `message` must be a live message, though other threads may read it at the same time.
 #[unsafe(no_mangle)]
 unsafe extern "C" fn zmq_msg_get(message: *const Msg, property: c_int) -> c_int {
-    call(|| match (unsafe { Msg::seen(message) }?, property) {
-        (message, MORE) => Ok(message.more.into()),
-        (message, SHARED) => Ok(message.is_shared().into()),
-        (message, SRCFD) => {
-            message.origin.as_ref().and_then(|origin| origin.descriptor).ok_or(Errno::INVALID)
+    call(|| {
+        // SAFETY: nothing changes the message during the call.
+        let message = unsafe { Msg::from_ptr(message) }?;
+        match property {
+            MORE => Ok(message.more.into()),
+            SHARED => Ok(message.is_shared().into()),
+            SRCFD => {
+                message.origin.as_ref().and_then(|origin| origin.descriptor).ok_or(Errno::INVALID)
+            }
+            _ => Err(Errno::INVALID),
         }
-        _ => Err(Errno::INVALID),
     })
 }
 
-/// No property can be set, in libzmq either.
+/// Always fails, because libzmq has no property that can be set.
 #[unsafe(no_mangle)]
 extern "C" fn zmq_msg_set(_: *mut Msg, _: c_int, _: c_int) -> c_int {
     status(|| Err(Errno::INVALID))
 }
 
+/// The message owns the result, as zmq_msg_gets(3) says.
+///
+/// # Safety
+///
+/// `message` must be a live message, though other threads may read it at the same time. `name` must
+/// be a C string.
 #[unsafe(no_mangle)]
 unsafe extern "C" fn zmq_msg_gets(message: *const Msg, name: *const c_char) -> *const c_char {
-    call(|| unsafe {
-        let origin = Msg::seen(message)?
-            .origin
-            .as_ref()
-            .filter(|_| !name.is_null())
-            .ok_or(Errno::INVALID)?;
-        let name = match CStr::from_ptr(name).to_bytes() {
+    call(|| {
+        // SAFETY: nothing changes the message during the call.
+        let origin = unsafe { Msg::from_ptr(message) }?.origin.as_ref().ok_or(Errno::INVALID)?;
+        if name.is_null() {
+            return Err(Errno::INVALID);
+        }
+        // SAFETY: the name is not null, so by the contract it is a C string.
+        let name = match unsafe { CStr::from_ptr(name) }.to_bytes() {
             b"Routing-Id" => b"Identity",
             name => name,
         };
+        // Each value is stored with a NUL after it.
         origin.property(name).map(|value| value.as_ptr().cast()).ok_or(Errno::INVALID)
     })
 }

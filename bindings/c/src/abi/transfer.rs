@@ -1,21 +1,23 @@
 //! Sending and receiving.
 
 use std::ffi::{c_int, c_void};
-use std::slice;
+use std::{mem, slice};
 
 use super::sockets::socket;
 use super::{bytes, call, write};
 use crate::errno::Errno;
 use crate::message::Msg;
+use crate::socket::Flags;
 
-const DONTWAIT: c_int = 1;
-const SNDMORE: c_int = 2;
-
+/// Converts a length to a return value. Like libzmq, it saturates.
 #[inline(always)]
 fn size(len: usize) -> c_int {
     len.try_into().unwrap_or(c_int::MAX)
 }
 
+/// # Safety
+///
+/// `pointer` must be a live socket, and `data` must point to `len` readable bytes.
 #[unsafe(no_mangle)]
 unsafe extern "C" fn zmq_send(
     pointer: *mut c_void,
@@ -23,13 +25,17 @@ unsafe extern "C" fn zmq_send(
     len: usize,
     flags: c_int,
 ) -> c_int {
-    call(|| unsafe {
-        socket(pointer)?
-            .send_bytes(bytes(data, len)?, flags & SNDMORE != 0, flags & DONTWAIT == 0)
-            .map(|()| size(len))
+    call(|| {
+        // SAFETY: both are valid during the call, and the socket copies the bytes that it queues.
+        let (socket, data) = unsafe { (socket(pointer)?, bytes(data, len)?) };
+        socket.send_bytes(data, Flags::from_bits(flags))?;
+        Ok(size(len))
     })
 }
 
+/// # Safety
+///
+/// The contract of [`zmq_send`] applies.
 #[unsafe(no_mangle)]
 unsafe extern "C" fn zmq_send_const(
     pointer: *mut c_void,
@@ -37,24 +43,40 @@ unsafe extern "C" fn zmq_send_const(
     len: usize,
     flags: c_int,
 ) -> c_int {
+    // SAFETY: the program promises more than `zmq_send` needs, namely that the bytes never change.
     unsafe { zmq_send(pointer, data, len, flags) }
 }
 
+/// # Safety
+///
+/// `message` must be a live message, and `pointer` a live socket. Once the message is sent, the
+/// program must not change its content.
 #[unsafe(no_mangle)]
 unsafe extern "C" fn zmq_msg_send(message: *mut Msg, pointer: *mut c_void, flags: c_int) -> c_int {
-    call(|| unsafe {
-        let (socket, message) = (socket(pointer)?, Msg::at(message)?);
-        let len = size(message.as_ref().len());
-        socket.send(message, flags & SNDMORE != 0, flags & DONTWAIT == 0).map(|()| len)
+    call(|| {
+        // SAFETY: only this call uses the two. It may run the message's free function, but that
+        // cannot use this socket, because libzmq may run it on another thread.
+        let (socket, message) = unsafe { (socket(pointer)?, Msg::from_ptr_mut(message)?) };
+        let len = message.len();
+        socket.send(message, Flags::from_bits(flags))?;
+        Ok(size(len))
     })
 }
 
+/// # Safety
+///
+/// The contract of [`zmq_msg_send`] applies.
 #[unsafe(no_mangle)]
 unsafe extern "C" fn zmq_sendmsg(pointer: *mut c_void, message: *mut Msg, flags: c_int) -> c_int {
+    // SAFETY: this is an older name of that function, with the arguments in another order.
     unsafe { zmq_msg_send(message, pointer, flags) }
 }
 
-/// With `SNDMORE`, the pieces are the parts of one message. Returns the size of the last.
+/// Sends each buffer as a message, or with `ZMQ_SNDMORE` as the parts of one. Returns the size of the last.
+///
+/// # Safety
+///
+/// `pointer` must be a live socket. `list` must point to `count` entries that describe readable buffers.
 #[unsafe(no_mangle)]
 unsafe extern "C" fn zmq_sendiov(
     pointer: *mut c_void,
@@ -62,57 +84,79 @@ unsafe extern "C" fn zmq_sendiov(
     count: usize,
     flags: c_int,
 ) -> c_int {
-    call(|| unsafe {
-        let socket = socket(pointer)?;
+    call(|| {
+        // SAFETY: the socket is live, and only this call uses it.
+        let socket = unsafe { socket(pointer) }?;
         if list.is_null() || count == 0 {
             return Err(Errno::INVALID);
         }
-        let list = slice::from_raw_parts(list, count);
-        for (index, piece) in list.iter().enumerate() {
-            socket.send_bytes(
-                bytes(piece.iov_base, piece.iov_len)?,
-                flags & SNDMORE != 0 && index + 1 < count,
-                flags & DONTWAIT == 0,
-            )?;
+        // SAFETY: the list is not null, so by the contract it has `count` initialised entries.
+        let list = unsafe { slice::from_raw_parts(list, count) };
+        let flags = Flags::from_bits(flags);
+        for (index, entry) in list.iter().enumerate() {
+            // SAFETY: the entry describes a readable buffer, and the socket copies what it queues.
+            let part = unsafe { bytes(entry.iov_base, entry.iov_len) }?;
+            socket.send_bytes(part, flags.with_more(flags.more && index + 1 < count))?;
         }
         Ok(size(list[count - 1].iov_len))
     })
 }
 
-/// Returns the size of the part, even if that is more than there was room for.
+/// Returns the size of the part, even if the buffer was too small for it.
+///
+/// # Safety
+///
+/// `pointer` must be a live socket, and `buffer` must have room for the part or for `capacity` bytes.
 #[unsafe(no_mangle)]
 unsafe extern "C" fn zmq_recv(
     pointer: *mut c_void,
-    place: *mut c_void,
-    room: usize,
+    buffer: *mut c_void,
+    capacity: usize,
     flags: c_int,
 ) -> c_int {
-    call(|| unsafe {
-        // No slice is made of it: it is not initialised, and a program may overstate its size.
-        if place.is_null() && room > 0 {
+    call(|| {
+        if buffer.is_null() && capacity > 0 {
             return Err(Errno::FAULT);
         }
-        socket(pointer)?.recv_with(flags & DONTWAIT == 0, |part| {
-            write(&part[..part.len().min(room)], place).map(|()| size(part.len()))
+        // SAFETY: the socket is live, and only this call uses it.
+        let socket = unsafe { socket(pointer) }?;
+        socket.recv_with(Flags::from_bits(flags), |part| {
+            // SAFETY: the part is cut to `capacity`, and lies in the library's own memory. No slice is
+            // made of the buffer, because it may be uninitialised and a program may overstate its size.
+            unsafe { write(&part[..part.len().min(capacity)], buffer) }?;
+            Ok(size(part.len()))
         })?
     })
 }
 
+/// # Safety
+///
+/// `message` must be a live message, and `pointer` a live socket.
 #[unsafe(no_mangle)]
 unsafe extern "C" fn zmq_msg_recv(message: *mut Msg, pointer: *mut c_void, flags: c_int) -> c_int {
-    call(|| unsafe {
-        let (socket, message) = (socket(pointer)?, Msg::at(message)?);
-        *message = socket.recv(flags & DONTWAIT == 0)?;
-        Ok(size(message.as_ref().len()))
+    call(|| {
+        // SAFETY: only this call uses the two. The message is initialised, so its old content can be dropped.
+        let (socket, message) = unsafe { (socket(pointer)?, Msg::from_ptr_mut(message)?) };
+        *message = socket.recv(Flags::from_bits(flags))?;
+        Ok(size(message.len()))
     })
 }
 
+/// # Safety
+///
+/// The contract of [`zmq_msg_recv`] applies.
 #[unsafe(no_mangle)]
 unsafe extern "C" fn zmq_recvmsg(pointer: *mut c_void, message: *mut Msg, flags: c_int) -> c_int {
+    // SAFETY: this is an older name of that function, with the arguments in another order.
     unsafe { zmq_msg_recv(message, pointer, flags) }
 }
 
 /// Receives the parts of one message into memory that the program frees.
+///
+/// # Safety
+///
+/// `pointer` must be a live socket. `count` must point to a writable `size_t`, and `list` to as many
+/// writable entries as that says.
 #[unsafe(no_mangle)]
 unsafe extern "C" fn zmq_recviov(
     pointer: *mut c_void,
@@ -120,17 +164,24 @@ unsafe extern "C" fn zmq_recviov(
     count: *mut usize,
     flags: c_int,
 ) -> c_int {
-    call(|| unsafe {
-        let (socket, count) = (
-            socket(pointer)?,
-            count.as_mut().filter(|count| **count > 0 && !list.is_null()).ok_or(Errno::INVALID)?,
-        );
-        for index in 0..std::mem::take(count) {
-            let part = socket.recv(flags & DONTWAIT == 0)?;
-            let iov_len = part.as_ref().len();
-            let iov_base = libc::malloc(iov_len);
-            write(part.as_ref(), iov_base).map_err(|_| Errno(libc::ENOMEM))?;
-            list.add(index).write(libc::iovec { iov_base, iov_len });
+    call(|| {
+        // SAFETY: the socket is live, and only this call uses it.
+        let socket = unsafe { socket(pointer) }?;
+        // SAFETY: the program has stored the list's length there, and expects it to be overwritten.
+        let count = unsafe { count.as_mut() }.ok_or(Errno::INVALID)?;
+        if *count == 0 || list.is_null() {
+            return Err(Errno::INVALID);
+        }
+        for index in 0..mem::take(count) {
+            let part = socket.recv(Flags::from_bits(flags))?;
+            let iov_len = part.len();
+            // SAFETY: `malloc` returns null, which `write` refuses, or fresh memory of the part's
+            // size. The index is below the list's length.
+            unsafe {
+                let iov_base = libc::malloc(iov_len);
+                write(part.as_ref(), iov_base).map_err(|_| Errno(libc::ENOMEM))?;
+                list.add(index).write(libc::iovec { iov_base, iov_len });
+            }
             *count += 1;
             if !part.more {
                 break;

@@ -1,6 +1,6 @@
-//! `zmq_msg_t`: one part of a message.
+//! `zmq_msg_t`, which holds one part of a message.
 
-pub(crate) mod loans;
+pub(crate) mod queued;
 
 use std::cell::UnsafeCell;
 use std::ffi::c_void;
@@ -11,12 +11,12 @@ use bytes::Bytes;
 use fanwire_socket::inner::Origin;
 
 use crate::errno::{Errno, Outcome};
-use loans::Loans;
+use queued::QueuedBuffers;
 
-/// What a `zmq_msg_t` has room for.
-const INLINE: usize = 38;
+/// A part of up to this many bytes is stored in the `zmq_msg_t` itself.
+const INLINE_CAPACITY: usize = 38;
 /// Marks a message that is initialised and not closed.
-const ALIVE: u32 = 0x4657_4D47;
+const LIVE_TAG: u32 = 0x4657_4D47;
 
 pub(crate) type Free = unsafe extern "C" fn(data: *mut c_void, hint: *mut c_void);
 
@@ -24,131 +24,149 @@ pub(crate) type Free = unsafe extern "C" fn(data: *mut c_void, hint: *mut c_void
 pub(crate) struct Msg {
     body: Body,
     pub(crate) origin: Option<Arc<Origin>>,
-    mark: u32,
+    tag: u32,
     pub(crate) more: bool,
 }
 
-// It fits wherever `Msg::place` puts it.
+// A `Msg` fits in a `zmq_msg_t` wherever `Msg::align` puts it.
 const _: () = assert!(size_of::<Msg>() + align_of::<Msg>() - 1 <= 64);
 
 #[derive(Debug, Clone)]
 enum Body {
-    Inline(u8, [u8; INLINE]),
-    /// The program can write to it through any copy.
+    Inline(u8, [u8; INLINE_CAPACITY]),
+    /// Copies of the message share these bytes, and the program can write to them through any copy.
     Heap(Arc<[UnsafeCell<u8>]>),
-    Foreign(Arc<Foreign>),
+    UserBuffer(Arc<UserBuffer>),
 }
 
-/// The program's own memory.
+/// A buffer that the program has handed over with `zmq_msg_init_data`.
 #[derive(Debug)]
-pub(crate) struct Foreign {
+pub(crate) struct UserBuffer {
     data: *mut c_void,
     len: usize,
     free: Option<Free>,
     hint: *mut c_void,
 }
 
-// SAFETY: libzmq's contract is that the memory stays as it is until `free`, which any thread may call.
-unsafe impl Send for Foreign {}
-// SAFETY: as above.
-unsafe impl Sync for Foreign {}
+// SAFETY: by zmq_msg_init_data(3), the library owns the buffer and may call `free` on any thread.
+unsafe impl Send for UserBuffer {}
+// SAFETY: a shared reference only reads the buffer, which the program does not change once it is sent.
+unsafe impl Sync for UserBuffer {}
 
 impl Default for Msg {
     fn default() -> Self {
-        Self::of(Body::Inline(0, [0; INLINE]))
+        Self::with_body(Body::Inline(0, [0; INLINE_CAPACITY]))
     }
 }
 
 impl Msg {
-    fn of(body: Body) -> Self {
-        Self { body, origin: None, mark: ALIVE, more: false }
+    fn with_body(body: Body) -> Self {
+        Self { body, origin: None, tag: LIVE_TAG, more: false }
     }
 
     pub(crate) fn zeroed(len: usize) -> Outcome<Self> {
-        if len <= INLINE {
-            return Ok(Self::of(Body::Inline(len as u8, [0; INLINE])));
+        if len <= INLINE_CAPACITY {
+            return Ok(Self::with_body(Body::Inline(len as u8, [0; INLINE_CAPACITY])));
         }
-        // An allocation that fails would end the process, so a huge one is tried first.
-        Vec::<u8>::new()
-            .try_reserve_exact(if len < 1 << 30 { 0 } else { len })
-            .map_err(|_| Errno(libc::ENOMEM))?;
-        Ok(Self::of(Body::Heap(iter::repeat_with(|| UnsafeCell::new(0)).take(len).collect())))
+        // A failed allocation would end the process, so a huge one is first tried in a way that can fail.
+        if len >= 1 << 30 {
+            Vec::<u8>::new().try_reserve_exact(len).map_err(|_| Errno(libc::ENOMEM))?;
+        }
+        Ok(Self::with_body(Body::Heap(
+            iter::repeat_with(|| UnsafeCell::new(0)).take(len).collect(),
+        )))
     }
 
     #[inline]
     pub(crate) fn copy_of(bytes: &[u8]) -> Self {
-        if bytes.len() <= INLINE {
-            let mut inline = [0; INLINE];
+        if bytes.len() <= INLINE_CAPACITY {
+            let mut inline = [0; INLINE_CAPACITY];
             inline[..bytes.len()].copy_from_slice(bytes);
-            return Self::of(Body::Inline(bytes.len() as u8, inline));
+            return Self::with_body(Body::Inline(bytes.len() as u8, inline));
         }
         let bytes = Arc::into_raw(Arc::<[u8]>::from(bytes));
         // SAFETY: `UnsafeCell<u8>` is laid out as `u8` is, and this is the only reference.
-        Self::of(Body::Heap(unsafe { Arc::from_raw(bytes as *const [UnsafeCell<u8>]) }))
+        Self::with_body(Body::Heap(unsafe { Arc::from_raw(bytes as *const [UnsafeCell<u8>]) }))
     }
 
     /// # Safety
     ///
-    /// `data` must be readable for `len` bytes until `free` is called, or for ever without one.
-    pub(crate) unsafe fn foreign(
+    /// `data` must point to `len` bytes that stay valid until `free` is called, or for ever if there
+    /// is none. They must be filled before the message is sent, and not change afterwards. It must be
+    /// safe to call `free` once, on any thread.
+    pub(crate) unsafe fn with_user_buffer(
         data: *mut c_void,
         len: usize,
         free: Option<Free>,
         hint: *mut c_void,
     ) -> Self {
-        Self::of(Body::Foreign(Arc::new(Foreign { data, len, free, hint })))
+        Self::with_body(Body::UserBuffer(Arc::new(UserBuffer { data, len, free, hint })))
     }
 
-    /// Where the message lies in a `zmq_msg_t`. To some bindings that is 64 bytes at any address.
+    /// Returns the address of the `Msg` within a `zmq_msg_t`. Some bindings treat that type as 64
+    /// plain bytes, so it can be at any address.
     #[inline]
-    pub(crate) fn place(pointer: *mut Self) -> Outcome<*mut Self> {
+    pub(crate) fn align(pointer: *mut Self) -> Outcome<*mut Self> {
         let slack = align_of::<Self>() - 1;
-        let place = pointer.map_addr(|address| address.wrapping_add(slack) & !slack);
-        if place.is_null() { Err(Errno::FAULT) } else { Ok(place) }
+        let aligned = pointer.map_addr(|address| address.wrapping_add(slack) & !slack);
+        if aligned.is_null() { Err(Errno::FAULT) } else { Ok(aligned) }
     }
 
-    /// The message at `pointer`, unless that is null or was closed.
+    /// Borrows the message at `pointer`, unless that is null or the message is closed.
     ///
     /// # Safety
     ///
-    /// It must be null, or point to a `zmq_msg_t` that nothing else uses meanwhile.
+    /// `pointer` must be null, or point to an initialised `zmq_msg_t` that nothing else uses during `'a`.
     #[inline]
-    pub(crate) unsafe fn at<'a>(pointer: *mut Self) -> Outcome<&'a mut Self> {
-        // SAFETY: it is aligned and alive, and the caller has it alone.
-        unsafe { Self::alive(pointer).map(|place| &mut *place) }
+    pub(crate) unsafe fn from_ptr_mut<'a>(pointer: *mut Self) -> Outcome<&'a mut Self> {
+        // SAFETY: the checked address is that of a valid `Msg`, and the caller has it alone.
+        unsafe { Self::check_live(pointer).map(|message| &mut *message) }
     }
 
-    /// Like [`Self::at`], for the calls that take a `const zmq_msg_t *`.
+    /// Like [`Self::from_ptr_mut`], for the calls that take a `const zmq_msg_t *`.
     ///
     /// # Safety
     ///
-    /// It must be null, or point to a `zmq_msg_t` that nothing changes meanwhile.
+    /// `pointer` must be null, or point to an initialised `zmq_msg_t` that nothing changes during `'a`.
     #[inline]
-    pub(crate) unsafe fn seen<'a>(pointer: *const Self) -> Outcome<&'a Self> {
-        // SAFETY: it is aligned and alive, and others only read it.
-        unsafe { Self::alive(pointer.cast_mut()).map(|place| &*place) }
+    pub(crate) unsafe fn from_ptr<'a>(pointer: *const Self) -> Outcome<&'a Self> {
+        // SAFETY: the checked address is that of a valid `Msg`, and other threads only read it.
+        unsafe { Self::check_live(pointer.cast_mut()).map(|message| &*message) }
     }
 
+    /// # Safety
+    ///
+    /// `pointer` must be null, or point to an initialised `zmq_msg_t` that nothing changes meanwhile.
     #[inline]
-    unsafe fn alive(pointer: *mut Self) -> Outcome<*mut Self> {
-        let place = Self::place(pointer)?;
-        // SAFETY: it lies within the caller's `zmq_msg_t`, and only the mark is read.
-        if unsafe { (*place).mark } == ALIVE { Ok(place) } else { Err(Errno::FAULT) }
+    unsafe fn check_live(pointer: *mut Self) -> Outcome<*mut Self> {
+        let message = Self::align(pointer)?;
+        // SAFETY: the aligned `Msg` lies within the caller's `zmq_msg_t`, and only its tag is read.
+        if unsafe { (*message).tag } == LIVE_TAG { Ok(message) } else { Err(Errno::FAULT) }
+    }
+
+    /// Returns the size of the content without borrowing it, since the program may still be filling it.
+    #[inline]
+    pub(crate) fn len(&self) -> usize {
+        match &self.body {
+            Body::Inline(len, _) => usize::from(*len),
+            Body::Heap(bytes) => bytes.len(),
+            Body::UserBuffer(buffer) => buffer.len,
+        }
     }
 
     pub(crate) fn close(&mut self) {
-        *self = Self { mark: 0, ..Self::default() };
+        *self = Self { tag: 0, ..Self::default() };
     }
 
-    pub(crate) fn is_foreign(&self) -> bool {
-        matches!(self.body, Body::Foreign(_))
+    pub(crate) fn has_user_buffer(&self) -> bool {
+        matches!(self.body, Body::UserBuffer(_))
     }
 
     pub(crate) fn is_shared(&self) -> bool {
         match &self.body {
             Body::Inline(..) => false,
             Body::Heap(bytes) => Arc::strong_count(bytes) > 1,
-            Body::Foreign(foreign) => foreign.free.is_none() || Arc::strong_count(foreign) > 1,
+            Body::UserBuffer(buffer) => buffer.free.is_none() || Arc::strong_count(buffer) > 1,
         }
     }
 
@@ -157,14 +175,14 @@ impl Msg {
         match &mut self.body {
             Body::Inline(_, bytes) => bytes.as_mut_ptr().cast(),
             Body::Heap(bytes) => UnsafeCell::raw_get(bytes.as_ptr()).cast(),
-            Body::Foreign(foreign) => foreign.data,
+            Body::UserBuffer(buffer) => buffer.data,
         }
     }
 
-    /// Its bytes for a queue, which keeps the program's memory rather than a copy.
-    pub(crate) fn share(&self, loans: &Loans) -> Bytes {
+    /// Returns the content for a send queue. A buffer of the program's is shared, and anything else is copied.
+    pub(crate) fn share(&self, queued: &QueuedBuffers) -> Bytes {
         match &self.body {
-            Body::Foreign(foreign) => loans.lend(Arc::clone(foreign)),
+            Body::UserBuffer(buffer) => queued.share(Arc::clone(buffer)),
             _ => Bytes::copy_from_slice(self.as_ref()),
         }
     }
@@ -175,14 +193,15 @@ impl AsRef<[u8]> for Msg {
     fn as_ref(&self) -> &[u8] {
         match &self.body {
             Body::Inline(len, bytes) => &bytes[..usize::from(*len)],
-            // SAFETY: the program may not write to a message while a call is using it.
+            // SAFETY: `UnsafeCell<u8>` is laid out as `u8` is. The program may not write to a message
+            // during a call, nor by zmq_msg_copy(3) through any copy of it.
             Body::Heap(bytes) => unsafe { &*(ptr::from_ref(&**bytes) as *const [u8]) },
-            Body::Foreign(foreign) => foreign.bytes(),
+            Body::UserBuffer(buffer) => buffer.bytes(),
         }
     }
 }
 
-impl Foreign {
+impl UserBuffer {
     pub(crate) fn needs_freeing(&self) -> bool {
         self.free.is_some()
     }
@@ -191,15 +210,16 @@ impl Foreign {
         if self.len == 0 {
             return &[];
         }
-        // SAFETY: it is the contract of `Msg::foreign`.
+        // SAFETY: `free` is called only on drop, so the bytes are still valid. They are borrowed only
+        // to be sent, and by then the program has filled them.
         unsafe { slice::from_raw_parts(self.data.cast(), self.len) }
     }
 }
 
-impl Drop for Foreign {
+impl Drop for UserBuffer {
     fn drop(&mut self) {
         if let Some(free) = self.free {
-            // SAFETY: the program gave us this function for this memory, and nothing refers to that now.
+            // SAFETY: the program gave us this function for this buffer, and this was the last reference.
             unsafe { free(self.data, self.hint) }
         }
     }

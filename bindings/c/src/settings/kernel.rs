@@ -15,16 +15,16 @@ use super::Settings;
 use super::names::*;
 use crate::errno::{Errno, Outcome};
 
-/// With none of its kind, a filter lets everyone in.
+/// The peers that a listener accepts. An empty list lets everyone in.
 #[derive(Debug, Clone, Default)]
 pub(super) struct Filters {
     networks: Vec<IpNet>,
-    /// Each with its option.
+    /// The process, user and group ids for `ipc://`, each with the option that has set it.
     ids: Vec<(c_int, u32)>,
 }
 
 impl Filters {
-    /// No bytes clear that option's filters.
+    /// Adds a filter. An empty value clears all filters of that option.
     pub(super) fn add(&mut self, option: c_int, bytes: &[u8]) -> Outcome {
         match (option, bytes) {
             (TCP_ACCEPT_FILTER, []) => self.networks.clear(),

@@ -28,7 +28,7 @@ const CURVE: i64 = 2;
 pub(crate) struct Settings {
     kind: SocketType,
     numbers: HashMap<c_int, i64>,
-    /// A password or a secret key can be among them.
+    /// These are wiped when dropped, because a password or a secret key can be among them.
     strings: HashMap<c_int, Zeroizing<Vec<u8>>>,
     /// Whether this end is the server of its mechanism.
     server: bool,
@@ -37,19 +37,19 @@ pub(crate) struct Settings {
     pub(crate) is_ipv6: bool,
 }
 
-/// What an option holds.
-enum Shape {
+/// The type of an option's value.
+enum Format {
     /// An `int`, with its default and its range.
     Int(i64, RangeInclusive<i64>),
     /// An `int` that is on unless it is zero, with its default.
     Flag(bool),
-    /// An `int` that is on unless it is zero, and cannot be read back, for sockets of these types.
+    /// An `int` that is on unless it is zero. Only sockets of these types take it, and it cannot be read back.
     Switch(&'static [SocketType]),
-    /// Sixty-four bits.
+    /// A 64-bit number, with its default.
     Long(i64),
-    /// Bytes, as many as this.
+    /// Bytes whose length is in this range.
     Bytes(RangeInclusive<usize>),
-    /// Up to so many bytes, which are read back with a NUL after them.
+    /// Up to this many bytes, which are read back with a NUL after them.
     Text(usize),
     Key,
 }
@@ -60,12 +60,12 @@ pub(crate) enum Value {
     Long(i64),
     Bytes(Vec<u8>),
     Text(Vec<u8>),
-    /// In binary or in Z85, as the buffer's size says.
+    /// A key. The size of the program's buffer decides whether it gets binary or Z85.
     Key(Vec<u8>),
 }
 
-fn shape(option: c_int) -> Outcome<Shape> {
-    use Shape::*;
+fn format_of(option: c_int) -> Outcome<Format> {
+    use Format::*;
     Ok(match option {
         AFFINITY => Long(0),
         MAXMSGSIZE => Long(-1),
@@ -89,7 +89,7 @@ fn shape(option: c_int) -> Outcome<Shape> {
         // These three are drafts, which stable builds of libzmq take all the same.
         ZAP_ENFORCE_DOMAIN => Flag(false),
         MULTICAST_LOOP => Flag(true),
-        // It is for Windows.
+        // This one has an effect only on Windows.
         LOOPBACK_FASTPATH => Flag(false),
         ROUTER_MANDATORY | ROUTER_HANDOVER => Switch(&[Router]),
         PROBE_ROUTER => Switch(&[Router, Dealer, Req]),
@@ -100,20 +100,20 @@ fn shape(option: c_int) -> Outcome<Shape> {
         XPUB_WELCOME_MSG => Bytes(0..=usize::MAX),
         PLAIN_USERNAME | PLAIN_PASSWORD | ZAP_DOMAIN => Text(255),
         BINDTODEVICE => Text(16),
-        // It can be read and cleared, but names no proxy.
+        // SOCKS is not supported, so the option can only be read and cleared.
         SOCKS_PROXY => Text(0),
         CURVE_PUBLICKEY | CURVE_SECRETKEY | CURVE_SERVERKEY => Key,
         _ => return Err(Errno::INVALID),
     })
 }
 
-/// Whether an empty value is refused. It would turn security off, and may be an unset variable's.
+/// Whether an option refuses an empty value. That would turn security off, and may come from an unset variable.
 pub(crate) fn is_cleared_only_by_null(option: c_int) -> bool {
     matches!(option, PLAIN_USERNAME | PLAIN_PASSWORD) || is_filter(option)
 }
 
-/// Whether an `int` can be read into something larger.
-pub(crate) fn fits_any_room(option: c_int) -> bool {
+/// Whether an `int` option can be read into a buffer that is larger than an `int`.
+pub(crate) fn allows_larger_buffer(option: c_int) -> bool {
     matches!(option, RCVMORE | FD | EVENTS | THREAD_SAFE)
 }
 
@@ -145,13 +145,15 @@ impl Settings {
         if is_filter(option) {
             return self.filters.add(option, bytes);
         }
-        match (shape(option)?, option) {
-            (Shape::Int(_, range), _) if range.contains(&int()?) => self.set_number(option, int()?),
-            (Shape::Flag(_), _) => self.set_number(option, (int()? != 0).into()),
-            (Shape::Switch(kinds), _) if kinds.contains(&self.kind) && int()? >= 0 => {
+        match (format_of(option)?, option) {
+            (Format::Int(_, range), _) if range.contains(&int()?) => {
                 self.set_number(option, int()?)
             }
-            (Shape::Long(_), _) => self.set_number(
+            (Format::Flag(_), _) => self.set_number(option, (int()? != 0).into()),
+            (Format::Switch(kinds), _) if kinds.contains(&self.kind) && int()? >= 0 => {
+                self.set_number(option, int()?)
+            }
+            (Format::Long(_), _) => self.set_number(
                 option,
                 i64::from_ne_bytes(bytes.try_into().map_err(|_| Errno::INVALID)?),
             ),
@@ -161,13 +163,13 @@ impl Settings {
             (_, CONNECT_ROUTING_ID) if !matches!(self.kind, Router | Stream) => {
                 return Err(Errno::INVALID);
             }
-            (Shape::Bytes(range), _) if range.contains(&bytes.len()) => {
+            (Format::Bytes(range), _) if range.contains(&bytes.len()) => {
                 self.set_string(option, bytes.into())
             }
-            (Shape::Text(most), _) if bytes.len() <= most => self.set_string(option, bytes.into()),
+            (Format::Text(most), _) if bytes.len() <= most => self.set_string(option, bytes.into()),
             (_, SOCKS_PROXY) => return Err(Errno::UNSUPPORTED),
-            (Shape::Key, _) if bytes.len() == 32 => self.set_string(option, bytes.into()),
-            (Shape::Key, _) if matches!(bytes.get(40..), Some([] | [0])) => {
+            (Format::Key, _) if bytes.len() == 32 => self.set_string(option, bytes.into()),
+            (Format::Key, _) if matches!(bytes.get(40..), Some([] | [0])) => {
                 self.set_string(option, z85::decode(&bytes[..40]).ok_or(Errno::INVALID)?)
             }
             _ => return Err(Errno::INVALID),
@@ -184,21 +186,21 @@ impl Settings {
             CURVE_SERVER => serves(CURVE),
             IPV4ONLY => Value::Int((!self.is_on(IPV6)).into()),
             XPUB_WELCOME_MSG | CONNECT_ROUTING_ID => return Err(Errno::INVALID),
-            _ => match shape(option)? {
-                Shape::Int(..) | Shape::Flag(_) => Value::Int(self.number(option) as c_int),
-                Shape::Switch(_) => return Err(Errno::INVALID),
-                Shape::Long(_) => Value::Long(self.number(option)),
-                Shape::Bytes(_) => Value::Bytes(self.string(option).into()),
-                Shape::Text(_) => Value::Text(self.string(option).into()),
-                Shape::Key => Value::Key(self.key(option).into()),
+            _ => match format_of(option)? {
+                Format::Int(..) | Format::Flag(_) => Value::Int(self.number(option) as c_int),
+                Format::Switch(_) => return Err(Errno::INVALID),
+                Format::Long(_) => Value::Long(self.number(option)),
+                Format::Bytes(_) => Value::Bytes(self.string(option).into()),
+                Format::Text(_) => Value::Text(self.string(option).into()),
+                Format::Key => Value::Key(self.key(option).into()),
             },
         })
     }
 
     pub(crate) fn number(&self, option: c_int) -> i64 {
-        self.numbers.get(&option).copied().unwrap_or(match shape(option) {
-            Ok(Shape::Int(default, _) | Shape::Long(default)) => default,
-            Ok(Shape::Flag(default)) => default.into(),
+        self.numbers.get(&option).copied().unwrap_or(match format_of(option) {
+            Ok(Format::Int(default, _) | Format::Long(default)) => default,
+            Ok(Format::Flag(default)) => default.into(),
             _ => 0,
         })
     }
@@ -207,7 +209,7 @@ impl Settings {
         self.number(option) != 0
     }
 
-    /// A time in milliseconds, where -1 means none.
+    /// Reads an option that holds milliseconds, where -1 means none.
     pub(crate) fn time(&self, option: c_int) -> Option<Duration> {
         self.number(option).try_into().ok().map(Duration::from_millis)
     }
@@ -219,10 +221,14 @@ impl Settings {
     pub(crate) fn set_string(&mut self, option: c_int, bytes: Vec<u8>) {
         match option {
             PLAIN_USERNAME | PLAIN_PASSWORD => {
-                self.choose(if bytes.is_empty() { NULL } else { PLAIN }, false)
+                self.set_mechanism(if bytes.is_empty() { NULL } else { PLAIN });
+                self.server = false;
             }
-            CURVE_SERVERKEY => self.choose(CURVE, false),
-            CURVE_PUBLICKEY | CURVE_SECRETKEY => self.choose(CURVE, self.server),
+            CURVE_SERVERKEY => {
+                self.set_mechanism(CURVE);
+                self.server = false;
+            }
+            CURVE_PUBLICKEY | CURVE_SECRETKEY => self.set_mechanism(CURVE),
             _ => {}
         }
         self.strings.insert(option, bytes.into());
@@ -235,8 +241,11 @@ impl Settings {
     fn set_number(&mut self, option: c_int, value: i64) {
         let on = value != 0;
         match option {
-            PLAIN_SERVER => self.choose(if on { PLAIN } else { NULL }, on),
-            CURVE_SERVER => self.choose(if on { CURVE } else { NULL }, on),
+            PLAIN_SERVER | CURVE_SERVER => {
+                let mechanism = if option == PLAIN_SERVER { PLAIN } else { CURVE };
+                self.set_mechanism(if on { mechanism } else { NULL });
+                self.server = on;
+            }
             IPV4ONLY => self.numbers.extend([(IPV6, (!on).into())]),
             HEARTBEAT_TTL => self.numbers.extend([(option, value / 100 * 100)]),
             XPUB_VERBOSE => self.numbers.extend([(option, value), (XPUB_VERBOSER, 0)]),
@@ -245,9 +254,8 @@ impl Settings {
         }
     }
 
-    fn choose(&mut self, mechanism: i64, server: bool) {
+    fn set_mechanism(&mut self, mechanism: i64) {
         self.numbers.insert(MECHANISM, mechanism);
-        self.server = server;
     }
 
     fn key(&self, option: c_int) -> [u8; 32] {

@@ -7,24 +7,31 @@ use fanwire_socket::inner::SocketType::*;
 
 use super::{Socket, notation};
 use crate::address;
+use crate::context::Side;
 use crate::errno::{Errno, Outcome};
 use crate::monitor::{BIND_FAILED, CLOSED, LISTENING};
 use crate::settings::names::*;
 
-/// What `sockaddr_un` has room for.
-const MAX_PATH: usize = 107;
+/// `sockaddr_un` has room for this many bytes of path.
+const MAX_IPC_PATH: usize = 107;
 
+/// An endpoint that the socket has bound or has connected to.
 #[derive(Debug)]
 pub(super) struct Attachment {
-    /// As the program wrote it.
-    given: String,
+    /// The address as the program wrote it.
+    as_written: String,
     endpoint: Endpoint,
-    bound: bool,
+    side: Side,
 }
 
 impl Attachment {
     pub(super) fn is_inproc(&self) -> bool {
-        self.given.starts_with("inproc:")
+        self.endpoint.scheme() == "inproc"
+    }
+
+    /// Whether the socket listens here through the kernel, which excludes `inproc://`.
+    fn is_listener(&self) -> bool {
+        self.side == Side::Bound && !self.is_inproc()
     }
 }
 
@@ -35,7 +42,7 @@ impl Socket {
             return self.connect(address);
         }
         let bound = self.listen(&endpoint);
-        if !address.starts_with("inproc:")
+        if endpoint.scheme() != "inproc"
             && let Some(monitor) = &self.monitor
         {
             match &bound {
@@ -43,21 +50,21 @@ impl Socket {
                 Err(error) => monitor.emit(BIND_FAILED, error.0, address),
             }
         }
-        self.attach(address, bound?, true);
+        self.attach(address, bound?, Side::Bound);
         Ok(())
     }
 
     pub(crate) fn connect(&mut self, address: &str) -> Outcome {
         let endpoint = self.parse(address)?;
         self.settings.is_ipv6 = self.uses_ipv6();
-        self.configure(endpoint.is_multicast())?;
+        self.configure_for(Some(&endpoint))?;
         let route = self.any.connect(&endpoint);
         self.settings.set_string(CONNECT_ROUTING_ID, Vec::new());
-        self.configure(false)?;
+        self.configure()?;
         if let (Some(route), Stream) = (route?, self.kind) {
             self.settings.set_string(ROUTING_ID, route.as_ref().into());
         }
-        self.attach(address, endpoint, false);
+        self.attach(address, endpoint, Side::Connected);
         Ok(())
     }
 
@@ -65,25 +72,25 @@ impl Socket {
     pub(crate) fn detach(&mut self, address: &str) -> Outcome {
         let endpoint = self.parse(address)?;
         let named = |attachment: &mut Attachment| {
-            attachment.given == address || attachment.endpoint == endpoint
+            attachment.as_written == address || attachment.endpoint == endpoint
         };
         let ended: Vec<_> = self.attachments.extract_if(.., named).collect();
         for attachment in &ended {
             // A repeated connect may have changed nothing.
             let _ = self.any.detach(&attachment.endpoint);
             if attachment.is_inproc() {
-                self.context.settle(self.id);
-                self.context.depart(self.id, &attachment.endpoint);
+                self.context.sync_inproc(self.id);
+                self.context.detach_inproc(self.id, &attachment.endpoint);
             }
-            self.announce_end(attachment);
+            self.report_closed(attachment);
         }
         self.forget_discarded();
         if ended.is_empty() { Err(Errno(libc::ENOENT)) } else { Ok(()) }
     }
 
-    pub(super) fn announce_end(&self, attachment: &Attachment) {
-        if let Some(monitor) =
-            self.monitor.as_ref().filter(|_| attachment.bound && !attachment.is_inproc())
+    pub(super) fn report_closed(&self, attachment: &Attachment) {
+        if attachment.is_listener()
+            && let Some(monitor) = &self.monitor
         {
             monitor.emit(CLOSED, -1, attachment.endpoint.as_ref());
         }
@@ -97,7 +104,7 @@ impl Socket {
             .ok_or(Errno::INVALID)?
         {
             ("inproc", name) => self.context.inproc(name),
-            ("ipc", path) if path.len() > MAX_PATH => Err(Errno(libc::ENAMETOOLONG)),
+            ("ipc", path) if path.len() > MAX_IPC_PATH => Err(Errno(libc::ENAMETOOLONG)),
             ("pgm" | "epgm", _) if !matches!(self.kind, Pub | Sub | XPub | XSub) => {
                 Err(Errno::INCOMPATIBLE)
             }
@@ -112,45 +119,48 @@ impl Socket {
 
     /// Returns the endpoint at which the socket now listens.
     fn listen(&mut self, endpoint: &Endpoint) -> Outcome<Endpoint> {
-        let (text, fd) = (endpoint.as_ref(), self.settings.number(USE_FD) as i32);
-        if fd >= 0 && !text.starts_with("inproc:") {
-            return self.adopt(fanwire_sys::process::duplicate(fd)?.into(), text);
+        let fd = self.settings.number(USE_FD) as i32;
+        let (scheme, address) = (endpoint.scheme(), endpoint.address());
+        if fd >= 0 && scheme != "inproc" {
+            return self.adopt(fanwire_sys::process::duplicate(fd)?.into(), endpoint.as_ref());
         }
-        // As in libzmq, a file is replaced, whatever it is.
-        let path = text.strip_prefix("ipc://");
-        if let Some(path) = path.filter(|path| *path != "*" && !path.starts_with('@')) {
-            // If it is there and stays, binding fails.
-            let _ = fs::remove_file(path);
+        // As in libzmq, any file at the path is replaced. If it cannot be removed, binding fails below.
+        if scheme == "ipc" && address != "*" && !address.starts_with('@') {
+            let _ = fs::remove_file(address);
         }
         self.settings.is_ipv6 = self.uses_ipv6();
-        self.configure(false)?;
+        self.configure()?;
         // With IPv6, the wildcard covers both families.
-        let dual = text.strip_prefix("tcp://*:").filter(|_| self.settings.is_ipv6);
-        let dual = dual.map(|port| format!("tcp://[::]:{port}"));
-        Ok(self.any.bind(dual.as_deref().unwrap_or(text), None)?)
+        if scheme == "tcp"
+            && self.settings.is_ipv6
+            && let Some(port) = address.strip_prefix("*:")
+        {
+            return Ok(self.any.bind(&format!("tcp://[::]:{port}"), None)?);
+        }
+        Ok(self.any.bind(endpoint.as_ref(), None)?)
     }
 
-    /// Takes over the listener of `ZMQ_USE_FD`, whose own address counts instead of the `given` one.
-    fn adopt(&mut self, listener: socket2::Socket, given: &str) -> Outcome<Endpoint> {
+    /// Takes over the listener of `ZMQ_USE_FD`, whose own address replaces the one that the program wrote.
+    fn adopt(&mut self, listener: socket2::Socket, as_written: &str) -> Outcome<Endpoint> {
         let own = listener.local_addr()?;
         self.settings.is_ipv6 = own.is_ipv6();
-        self.configure(false)?;
+        self.configure()?;
         let own = own.as_socket().map(|own| format!("tcp://{own}"));
-        Ok(self.any.bind(own.as_deref().unwrap_or(given), Some(listener))?)
+        Ok(self.any.bind(own.as_deref().unwrap_or(as_written), Some(listener))?)
     }
 
     fn uses_ipv6(&self) -> bool {
         self.settings.is_on(IPV6) && address::has_ipv6()
     }
 
-    fn attach(&mut self, given: &str, endpoint: Endpoint, bound: bool) {
+    fn attach(&mut self, as_written: &str, endpoint: Endpoint, side: Side) {
         let attachment =
-            self.attachments.push_mut(Attachment { given: given.into(), endpoint, bound });
+            self.attachments.push_mut(Attachment { as_written: as_written.into(), endpoint, side });
         self.last_endpoint =
-            if bound && !attachment.is_inproc() { attachment.endpoint.as_ref() } else { given }
-                .into();
+            if attachment.is_listener() { attachment.endpoint.as_ref() } else { as_written }.into();
         if attachment.is_inproc() {
-            self.context.arrive(self.id, self.any.downgrade(), attachment.endpoint.clone(), bound);
+            let endpoint = attachment.endpoint.clone();
+            self.context.attach_inproc(self.id, self.any.downgrade(), endpoint, side);
         }
     }
 }

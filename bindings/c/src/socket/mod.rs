@@ -1,4 +1,4 @@
-//! A libzmq socket: its life, its options and its readiness.
+//! A socket as libzmq presents it: creating and closing it, its options, and its readiness.
 
 mod endpoints;
 mod notation;
@@ -12,7 +12,7 @@ use std::time::Duration;
 
 use fanwire_socket::inner::SocketType::{self, *};
 use fanwire_socket::inner::{self, AnySocket};
-use fanwire_socket::{Error, Options};
+use fanwire_socket::{Endpoint, Error, Options};
 
 use crate::context::{self, Context};
 use crate::errno::{Errno, Outcome};
@@ -27,9 +27,35 @@ use send::Sending;
 pub(crate) const POLLIN: c_short = 1;
 pub(crate) const POLLOUT: c_short = 2;
 
-/// In the order of their numbers.
+/// The socket types, in the order of their numbers in `zmq.h`.
 const KINDS: [SocketType; 12] =
     [Pair, Pub, Sub, Req, Rep, Dealer, Router, Pull, Push, XPub, XSub, Stream];
+
+/// The flags of a call that sends or receives.
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct Flags {
+    /// The call may wait, which is the absence of `ZMQ_DONTWAIT`.
+    pub(crate) wait: bool,
+    /// More parts of the same message follow, which is `ZMQ_SNDMORE`.
+    pub(crate) more: bool,
+}
+
+impl Flags {
+    pub(crate) const WAIT: Self = Self { wait: true, more: false };
+    pub(crate) const DONT_WAIT: Self = Self { wait: false, more: false };
+
+    #[inline]
+    pub(crate) fn from_bits(bits: c_int) -> Self {
+        const DONTWAIT: c_int = 1;
+        const SNDMORE: c_int = 2;
+        Self { wait: bits & DONTWAIT == 0, more: bits & SNDMORE != 0 }
+    }
+
+    #[inline]
+    pub(crate) fn with_more(self, more: bool) -> Self {
+        Self { more, ..self }
+    }
+}
 
 #[derive(Debug)]
 pub(crate) struct Socket {
@@ -38,7 +64,7 @@ pub(crate) struct Socket {
     id: u64,
     pub(crate) context: Arc<Context>,
     settings: Settings,
-    /// Copies of the settings that each message needs.
+    /// This and the next three fields are copies of settings, so that a message needs no look-up.
     send_timeout: Option<Duration>,
     receive_timeout: Option<Duration>,
     conflates: bool,
@@ -47,11 +73,11 @@ pub(crate) struct Socket {
     last_endpoint: String,
     monitor: Option<Arc<Monitor>>,
     sending: Sending,
-    /// The parts so far of the message that is being sent.
+    /// The parts that the program has passed so far of the message that it is sending.
     outgoing: Vec<Msg>,
     /// The parts of one message that the program has yet to take.
     incoming: VecDeque<Msg>,
-    /// More parts follow the last one taken.
+    /// Whether more parts follow the one that the program took last.
     more: bool,
     subscriptions: Subscriptions,
 }
@@ -68,10 +94,10 @@ impl Socket {
             context.get(context::IPV6)? != 0,
             context.get(context::BLOCKY)? != 0,
         );
-        let mut any = AnySocket::new(kind, options(&settings, &context, None, false)?)?;
+        let mut any = AnySocket::new(kind, options(&settings, &context, None, None)?)?;
         any.make_interruptible();
         let id = context::next_id();
-        context.enrol(id, any.downgrade())?;
+        context.register(id, any.downgrade())?;
         Ok(Self {
             any,
             kind,
@@ -94,10 +120,12 @@ impl Socket {
     }
 
     pub(crate) fn close(self) {
-        self.attachments.iter().for_each(|attachment| self.announce_end(attachment));
-        self.monitor.iter().for_each(|monitor| monitor.stop(&self.context));
+        self.attachments.iter().for_each(|attachment| self.report_closed(attachment));
+        if let Some(monitor) = &self.monitor {
+            monitor.stop(&self.context);
+        }
         self.any.close();
-        self.context.release(self.id);
+        self.context.unregister(self.id);
     }
 
     pub(crate) fn set(&mut self, option: c_int, bytes: &[u8]) -> Outcome {
@@ -105,13 +133,13 @@ impl Socket {
         match (option, self.kind) {
             (SUBSCRIBE | UNSUBSCRIBE, Sub) => self.subscribe(option == SUBSCRIBE, bytes),
             (SUBSCRIBE | UNSUBSCRIBE, XPub) if self.settings.is_on(XPUB_MANUAL) => {
-                let peer = self.subscriptions.last_peer;
-                Ok(peer.map_or(Ok(()), |peer| {
-                    self.any.subscribe_peer(peer, option == SUBSCRIBE, bytes)
-                })?)
+                if let Some(peer) = self.subscriptions.last_peer {
+                    self.any.subscribe_peer(peer, option == SUBSCRIBE, bytes)?;
+                }
+                Ok(())
             }
             (ROUTER_RAW, Router) => Err(Errno::UNSUPPORTED),
-            _ => self.settings.set(option, bytes).and_then(|()| self.configure(false)),
+            _ => self.settings.set(option, bytes).and_then(|()| self.configure()),
         }
     }
 
@@ -138,25 +166,27 @@ impl Socket {
         })
     }
 
-    /// Which of the `wanted` calls would not wait, going by what has been read already.
+    /// Returns those of the `wanted` events that are ready. It does not read from the network.
     pub(crate) fn events(&mut self, wanted: c_short) -> Outcome<c_short> {
         let readable = wanted & POLLIN != 0 && self.is_readable()?;
         let writable = wanted & POLLOUT != 0 && self.is_writable()?;
         Ok(if readable { POLLIN } else { 0 } | if writable { POLLOUT } else { 0 })
     }
 
-    /// With no address, it stops.
+    /// Replaces the socket's monitor, or only stops it if there is no address.
     pub(crate) fn monitor(&mut self, address: Option<&str>, wanted: c_int) -> Outcome {
         self.context.check()?;
-        self.monitor.take().into_iter().for_each(|monitor| monitor.stop(&self.context));
+        if let Some(monitor) = self.monitor.take() {
+            monitor.stop(&self.context);
+        }
         self.monitor = address
             .map(|address| Monitor::start(&self.context, address, wanted).map(Arc::new))
             .transpose()?;
-        self.configure(false)
+        self.configure()
     }
 
-    /// In libzmq an `inproc://` message has arrived when its send returns. So before this thread is
-    /// told that there is none, whatever it has sent goes out.
+    /// In libzmq an `inproc://` message has arrived when its send returns. So everything that this
+    /// thread has sent must go out before it is told that no message has come.
     pub(crate) fn flush_inproc(&self) {
         if self.attachments.iter().any(Attachment::is_inproc) {
             inner::about_to_wait();
@@ -169,25 +199,26 @@ impl Socket {
             outcome => outcome?,
         }
         if self.attachments.iter().any(Attachment::is_inproc) {
-            self.context.settle(self.id);
+            self.context.sync_inproc(self.id);
         }
         Ok(())
     }
 
     /// Hands the settings to the engine.
-    fn configure(&mut self, multicast: bool) -> Outcome {
+    fn configure(&mut self) -> Outcome {
+        self.configure_for(None)
+    }
+
+    /// Hands the settings to the engine, adapted to the endpoint that is about to be connected.
+    fn configure_for(&mut self, endpoint: Option<&Endpoint>) -> Outcome {
         let settings = &self.settings;
-        (self.send_timeout, self.receive_timeout) =
-            (settings.time(SNDTIMEO), settings.time(RCVTIMEO));
-        (self.conflates, self.mandatory) =
-            (settings.conflates(), self.kind == Stream || settings.is_on(ROUTER_MANDATORY));
+        self.send_timeout = settings.time(SNDTIMEO);
+        self.receive_timeout = settings.time(RCVTIMEO);
+        self.conflates = settings.conflates();
+        self.mandatory = self.kind == Stream || settings.is_on(ROUTER_MANDATORY);
         self.any.set_request_rules(settings.is_on(REQ_RELAXED), settings.is_on(REQ_CORRELATE));
-        Ok(self.any.set_options(options(
-            settings,
-            &self.context,
-            self.monitor.as_ref(),
-            multicast,
-        )?)?)
+        let options = options(settings, &self.context, self.monitor.as_ref(), endpoint)?;
+        Ok(self.any.set_options(options)?)
     }
 }
 
@@ -195,7 +226,8 @@ fn options(
     settings: &Settings,
     context: &Arc<Context>,
     monitor: Option<&Arc<Monitor>>,
-    multicast: bool,
+    endpoint: Option<&Endpoint>,
 ) -> Outcome<Options> {
+    let multicast = endpoint.is_some_and(Endpoint::is_multicast);
     settings.options(context, monitor, multicast).map_err(|_| Errno::INVALID)
 }

@@ -7,29 +7,29 @@ use fanwire_socket::PeerId;
 use fanwire_socket::inner::Lent;
 use fanwire_socket::inner::SocketType::{self, *};
 
-use super::Socket;
+use super::{Flags, Socket};
 use crate::errno::{Errno, Outcome};
 use crate::message::Msg;
 use crate::settings::Settings;
 use crate::settings::names::*;
 
-/// The engine shows an XPUB each peer's changes. By default libzmq shows only a prefix's first
-/// subscriber, and the leaving of its last.
+/// Decides which subscription messages an XPUB passes to the program. The engine reports every change
+/// of every peer. By default libzmq reports only when a prefix gains its first subscriber or loses its last.
 #[derive(Debug, Default)]
 pub(super) struct Subscriptions {
     subscribers: HashMap<Vec<u8>, HashSet<Option<PeerId>>>,
-    /// The sender of the message that waits, and of the last that the program took.
+    /// The sender of the message that waits for the program.
     next_peer: Option<PeerId>,
+    /// The sender of the message that the program took last.
     pub(super) last_peer: Option<PeerId>,
 }
 
 impl Subscriptions {
-    fn shows(&mut self, parts: &VecDeque<Msg>, settings: &Settings) -> bool {
-        match parts
-            .front()
-            .map(Msg::as_ref)
-            .filter(|_| parts.len() == 1 && !settings.is_on(XPUB_MANUAL))
-        {
+    fn is_reported(&mut self, parts: &VecDeque<Msg>, settings: &Settings) -> bool {
+        if parts.len() != 1 || settings.is_on(XPUB_MANUAL) {
+            return true;
+        }
+        match parts.front().map(Msg::as_ref) {
             Some([1, prefix @ ..]) => {
                 let peers = self.subscribers.entry(prefix.into()).or_default();
                 let first = peers.is_empty();
@@ -51,61 +51,68 @@ impl Subscriptions {
 }
 
 impl Socket {
-    /// Shows the next part to `read`, without keeping it.
+    /// Passes the next part to `read`. Where it can, it does so without copying the part.
     #[inline]
-    pub(crate) fn recv_with<T>(&mut self, wait: bool, read: impl FnOnce(&[u8]) -> T) -> Outcome<T> {
-        if !(wait && self.is_direct()) {
-            return self.recv(wait).map(|part| read(part.as_ref()));
+    pub(crate) fn recv_with<T>(
+        &mut self,
+        flags: Flags,
+        read: impl FnOnce(&[u8]) -> T,
+    ) -> Outcome<T> {
+        if !(flags.wait && self.can_receive_directly()) {
+            return self.recv(flags).map(|part| read(part.as_ref()));
         }
         self.context.check()?;
-        let lent @ (message, _) = self.any.recv(self.receive_timeout)?;
+        let received @ (message, _) = self.any.recv(self.receive_timeout)?;
         self.more = message.is_multipart();
         if self.more {
-            unpack(lent, self.kind, &mut self.incoming);
+            unpack(received, self.kind, &mut self.incoming);
             self.incoming.pop_front();
         }
         Ok(read(message.first()))
     }
 
     #[inline]
-    pub(crate) fn recv(&mut self, wait: bool) -> Outcome<Msg> {
+    pub(crate) fn recv(&mut self, flags: Flags) -> Outcome<Msg> {
         self.context.check()?;
-        let patience = if wait { self.receive_timeout } else { Some(Duration::ZERO) };
+        let timeout = if flags.wait { self.receive_timeout } else { Some(Duration::ZERO) };
         if self.conflates {
             self.flush_inproc();
             self.any.look()?;
         }
-        if wait && self.is_direct() {
-            let lent @ (message, origin) = self.any.recv(patience)?;
+        if flags.wait && self.can_receive_directly() {
+            let received @ (message, origin) = self.any.recv(timeout)?;
             if !message.is_multipart() {
                 let mut part = Msg::copy_of(message.first());
-                (part.origin, self.more) = (origin.cloned(), false);
+                part.origin = origin.cloned();
+                self.more = false;
                 return Ok(part);
             }
-            unpack(lent, self.kind, &mut self.incoming);
+            unpack(received, self.kind, &mut self.incoming);
         } else if !self.is_readable()? {
-            self.await_message(patience)?;
+            self.await_message(timeout)?;
         }
         let part = self.incoming.pop_front().ok_or(Errno::AGAIN)?;
-        (self.more, self.subscriptions.last_peer) = (part.more, self.subscriptions.next_peer);
+        self.more = part.more;
+        self.subscriptions.last_peer = self.subscriptions.next_peer;
         Ok(part)
     }
 
-    /// Takes a message from what has been read already, if none is waiting or a newer one replaces it.
+    /// Whether a message waits for the program. If none does, or if the socket conflates, this first
+    /// fetches one that the engine has already read.
     pub(super) fn is_readable(&mut self) -> Outcome<bool> {
         while !matches!(self.kind, Pub | Push)
             && (self.incoming.is_empty() || (self.conflates && !self.more))
         {
-            let Some(lent) = self.any.recv_ready()? else { break };
+            let Some(received) = self.any.recv_ready()? else { break };
             self.incoming.clear();
-            self.subscriptions.next_peer = Some(unpack(lent, self.kind, &mut self.incoming));
-            self.screen();
+            self.subscriptions.next_peer = Some(unpack(received, self.kind, &mut self.incoming));
+            self.filter_subscription();
         }
         Ok(!self.incoming.is_empty())
     }
 
-    /// Drops a message that polling has fetched from an endpoint that is now disconnected. One that
-    /// the program has begun to read stays, and so does one that has changed a socket's turn.
+    /// Drops a message that polling has fetched from an endpoint that is now disconnected. A message
+    /// stays if the program has begun to read it, or if it has changed the state of a REQ or REP socket.
     pub(super) fn forget_discarded(&mut self) {
         let origin = self.incoming.front().and_then(|part| part.origin.as_ref());
         if origin.is_some_and(|origin| origin.is_discarded())
@@ -116,44 +123,47 @@ impl Socket {
         }
     }
 
-    /// Whether the engine's next message is the program's next, as it is.
+    /// Whether the engine's next message can go to the program unchanged.
     #[inline]
-    fn is_direct(&self) -> bool {
+    fn can_receive_directly(&self) -> bool {
         self.incoming.is_empty()
             && !self.conflates
             && matches!(self.kind, Sub | XSub | Pull | Dealer | Pair | Req | Rep)
     }
 
-    fn await_message(&mut self, patience: Option<Duration>) -> Outcome {
+    fn await_message(&mut self, timeout: Option<Duration>) -> Outcome {
         if matches!(self.kind, Pub | Push) {
             return Err(Errno::UNSUPPORTED);
         }
         self.flush_inproc();
         let start = Instant::now();
         while !self.is_readable()? {
-            let lent =
-                self.any.recv(patience.map(|patience| patience.saturating_sub(start.elapsed())))?;
-            self.subscriptions.next_peer = Some(unpack(lent, self.kind, &mut self.incoming));
-            self.screen();
+            let received =
+                self.any.recv(timeout.map(|timeout| timeout.saturating_sub(start.elapsed())))?;
+            self.subscriptions.next_peer = Some(unpack(received, self.kind, &mut self.incoming));
+            self.filter_subscription();
         }
         Ok(())
     }
 
-    fn screen(&mut self) {
-        if self.kind == XPub && !self.subscriptions.shows(&self.incoming, &self.settings) {
+    fn filter_subscription(&mut self) {
+        if self.kind == XPub && !self.subscriptions.is_reported(&self.incoming, &self.settings) {
             self.incoming.clear();
         }
     }
 }
 
-/// Appends a message's parts, after its routing id where the program sees that. Returns its sender.
+/// Appends a message's parts, which for ROUTER and STREAM start with the routing id. Returns the sender.
 fn unpack((message, origin): Lent<'_>, kind: SocketType, parts: &mut VecDeque<Msg>) -> PeerId {
     let route =
         origin.filter(|_| matches!(kind, Router | Stream)).map(|origin| origin.routing_id.as_ref());
     for bytes in route.into_iter().chain(message.parts()) {
         let part = parts.push_back_mut(Msg::copy_of(bytes));
-        (part.origin, part.more) = (origin.cloned(), true);
+        part.origin = origin.cloned();
+        part.more = true;
     }
-    parts.back_mut().into_iter().for_each(|last| last.more = false);
+    if let Some(last) = parts.back_mut() {
+        last.more = false;
+    }
     message.peer()
 }

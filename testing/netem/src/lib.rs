@@ -1,17 +1,20 @@
 //! A simulated network on a virtual clock, for Fanwire's tests.
 //!
-//! Hosts exchange datagrams, and messages on streams that behave like TCP connections with heartbeats. Each
-//! host has a delay, and a rate in each direction with one queue in front of it. Paths can be cut, and hosts
-//! frozen or killed. All chance comes from one seed.
+//! Hosts exchange unicast and multicast datagrams, and messages on streams that behave like TCP
+//! connections with heartbeats. Each host has a delay, and a rate in each direction with one queue in
+//! front of it. Datagrams can be lost, duplicated and reordered. Paths can be cut, and hosts frozen or
+//! killed. All chance comes from one seed.
 
 #![forbid(unsafe_code)]
 
+mod faults;
 mod host;
 mod stream;
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::time::{Duration, Instant};
 
+pub use faults::Faults;
 use host::Outage;
 pub use host::{Bottleneck, Host};
 use stream::{Segment, Stream};
@@ -26,13 +29,13 @@ pub type StreamId = u64;
 /// What has come for a host.
 #[derive(Debug, PartialEq, Eq)]
 pub enum Arrival {
-    /// A stream that it has asked for is ready.
+    /// A stream that the host has asked for is ready.
     Connected(StreamId),
     /// A message on a stream, and whether the host has made that stream.
     Message(StreamId, bool, Vec<u8>),
     /// A stream has ended, and whether that was for silence.
     Closed(StreamId, bool),
-    /// A datagram, after its sender and its port.
+    /// A datagram has come. The fields are its sender, its port and its bytes.
     Datagram(HostId, u16, Vec<u8>),
 }
 
@@ -42,17 +45,27 @@ pub struct Network {
     now: Instant,
     random: fastrand::Rng,
     hosts: Vec<Host>,
+    /// Each host that has a datagram coming, under the time when it can take it. This index keeps
+    /// polling fast with thousands of hosts. Hosts that are overdue are listed under the present time.
+    datagrams_due: BTreeSet<(Instant, HostId)>,
     streams: BTreeMap<StreamId, Stream>,
     last_stream: StreamId,
-    /// By their two hosts, the lower first.
+    /// The paths that are cut, by their two hosts with the lower number first.
     cuts: BTreeMap<(HostId, HostId), Outage>,
 }
 
 impl Network {
     /// A network with no hosts.
     pub fn new(seed: u64, now: Instant) -> Self {
-        let (hosts, streams, cuts) = Default::default();
-        Self { now, random: fastrand::Rng::with_seed(seed), hosts, streams, last_stream: 0, cuts }
+        Self {
+            now,
+            random: fastrand::Rng::with_seed(seed),
+            hosts: Vec::new(),
+            datagrams_due: BTreeSet::new(),
+            streams: BTreeMap::new(),
+            last_stream: 0,
+            cuts: BTreeMap::new(),
+        }
     }
 
     /// The present moment.
@@ -64,6 +77,9 @@ impl Network {
     pub fn advance(&mut self, to: Instant) {
         self.now = self.now.max(to);
         self.cuts.retain(|_, cut| cut.until > to);
+        while let Some(&(_, host)) = self.datagrams_due.first().filter(|(due, _)| *due < self.now) {
+            self.update_due(host);
+        }
     }
 
     /// Adds a host with a fast link.
@@ -77,13 +93,14 @@ impl Network {
         &mut self.hosts[host]
     }
 
-    /// Nothing passes between two hosts for a time. Streams go on afterwards, unless they have timed out.
+    /// Cuts the path between two hosts for a time. Streams go on afterwards, unless they have timed
+    /// out.
     pub fn cut(&mut self, a: HostId, b: HostId, time: Duration) {
         let cut = self.cuts.entry((a.min(b), a.max(b))).or_insert(Outage::none(self.now));
         cut.extend(self.now, time);
     }
 
-    /// Nothing passes any more on a stream between two hosts, and nothing tells its ends.
+    /// Silently drops all further traffic of a stream between two hosts. Its ends are not told.
     pub fn swallow(&mut self, id: StreamId) {
         if let Some(stream) =
             self.streams.get_mut(&id).filter(|it| it.ends[0].host != it.ends[1].host)
@@ -92,9 +109,10 @@ impl Network {
         }
     }
 
-    /// A host is not run for a time, and sends no heartbeats.
+    /// Stops a host for a time. It takes no arrivals and sends no heartbeats.
     pub fn freeze(&mut self, host: HostId, time: Duration) {
         self.hosts[host].frozen.extend(self.now, time);
+        self.update_due(host);
     }
 
     /// Until when a host is frozen, if it is.
@@ -102,10 +120,12 @@ impl Network {
         Some(self.hosts[host].frozen.until).filter(|&until| until > self.now)
     }
 
-    /// A host's process ends at once. What it had not put on the wire is lost, and its streams are closed.
+    /// Ends a host's process at once. What it had not put on the wire is lost, and its streams are
+    /// closed.
     pub fn kill(&mut self, host: HostId) {
         self.hosts[host].frozen = Outage::none(self.now);
         self.hosts[host].datagrams.clear();
+        self.update_due(host);
         for id in self.streams_of(host) {
             self.abort(id, host);
         }
@@ -161,7 +181,7 @@ impl Network {
         self.end(id, usize::from(!by_maker), at);
     }
 
-    /// A host closes its end, and drops what it has not put on the wire.
+    /// Closes a host's end of a stream, and drops what it has not put on the wire.
     pub fn abort(&mut self, id: StreamId, host: HostId) {
         let Some(stream) = self.streams.get(&id) else { return };
         let at = self.now + self.delay(stream.ends[0].host, stream.ends[1].host);
@@ -171,7 +191,8 @@ impl Network {
         }
     }
 
-    /// Something on the path ends a stream. Both ends learn of it, and all that was on its way is lost.
+    /// Ends a stream from somewhere on its path. Both ends learn of it, and all that was on its way is
+    /// lost.
     pub fn reset(&mut self, id: StreamId) {
         for end in self.streams.get_mut(&id).into_iter().flat_map(|stream| &mut stream.ends) {
             end.drop_after(self.now);
@@ -181,31 +202,22 @@ impl Network {
 
     /// Sends one datagram to some hosts. It crosses the sender's link once, and each of them may lose it.
     pub fn send_datagram(&mut self, from: HostId, to: &[HostId], port: u16, bytes: &[u8]) {
-        let Some(sent) = self.hosts[from].up.admit(self.now, self.now, bytes.len()) else { return };
-        for &to in to {
-            let loss = self.hosts[from].loss.max(self.hosts[to].loss);
-            if self.cut_between(from, to).is_some() || (loss > 0.0 && self.random.f64() < loss) {
-                continue;
-            }
-            let reached = sent + self.delay(from, to);
-            let host = &mut self.hosts[to];
-            if let Some(arrival) = host.down.admit(self.now, reached, bytes.len()) {
-                let place = host.datagrams.partition_point(|(other, _)| *other <= arrival);
-                host.datagrams
-                    .insert(place, (arrival, Arrival::Datagram(from, port, bytes.into())));
+        let copies =
+            self.hosts[from].up.pass_datagram(self.now, self.now, bytes.len(), &mut self.random);
+        for sent in copies.into_iter().flatten() {
+            for &to in to {
+                self.forward_datagram(from, to, sent, port, bytes);
             }
         }
     }
 
-    /// The next thing that has come for any host that is not frozen.
+    /// Returns the next thing that has come for any host that is not frozen.
     pub fn poll(&mut self) -> Option<(HostId, Arrival)> {
         let now = self.now;
-        for (host, state) in
-            self.hosts.iter_mut().enumerate().filter(|(_, it)| it.frozen.until <= now)
-        {
-            if let Some((_, arrival)) = state.datagrams.pop_front_if(|(at, _)| *at <= now) {
-                return Some((host, arrival));
-            }
+        if let Some(&(_, host)) = self.datagrams_due.first().filter(|(due, _)| *due <= now) {
+            let (_, arrival) = self.hosts[host].datagrams.pop_front()?;
+            self.update_due(host);
+            return Some((host, arrival));
         }
         let (id, side, is_timeout) =
             self.ends().find(|it| it.3 <= now).map(|it| (it.0, it.1, it.2))?;
@@ -224,9 +236,46 @@ impl Network {
 
     /// When [`Self::poll`] next has something.
     pub fn next_arrival(&self) -> Option<Instant> {
-        let datagram =
-            |host: &Host| host.datagrams.front().map(|(at, _)| host.frozen.until.max(*at));
-        self.hosts.iter().filter_map(datagram).chain(self.ends().map(|(.., at)| at)).min()
+        let datagram = self.datagrams_due.first().map(|&(due, _)| due);
+        self.ends().map(|(.., at)| at).chain(datagram).min()
+    }
+
+    /// Takes a datagram that has left its sender's link at `sent` to one receiver.
+    fn forward_datagram(
+        &mut self,
+        from: HostId,
+        to: HostId,
+        sent: Instant,
+        port: u16,
+        bytes: &[u8],
+    ) {
+        let loss = self.hosts[from].loss.max(self.hosts[to].loss);
+        if self.cut_between(from, to).is_some() || faults::happens(loss, &mut self.random) {
+            return;
+        }
+        let reached = sent + self.delay(from, to);
+        let host = &mut self.hosts[to];
+        let copies = host.down.pass_datagram(self.now, reached, bytes.len(), &mut self.random);
+        for arrival in copies.into_iter().flatten() {
+            let place = host.datagrams.partition_point(|(other, _)| *other <= arrival);
+            host.datagrams.insert(place, (arrival, Arrival::Datagram(from, port, bytes.into())));
+        }
+        self.update_due(to);
+    }
+
+    /// Brings a host's entry in `datagrams_due` up to date.
+    fn update_due(&mut self, id: HostId) {
+        let host = &mut self.hosts[id];
+        let due = host.datagrams.front().map(|(at, _)| host.frozen.until.max(*at).max(self.now));
+        if due == host.listed_at {
+            return;
+        }
+        if let Some(old) = std::mem::replace(&mut host.listed_at, due) {
+            self.datagrams_due.remove(&(old, id));
+        }
+        if let Some(due) = due {
+            self.datagrams_due.insert((due, id));
+        }
     }
 
     /// For each open end with something to come: its stream and side, whether that is a timeout, and when.
@@ -235,10 +284,11 @@ impl Network {
             self.streams.iter().flat_map(|(&id, stream)| [0, 1].map(|side| (id, side, stream)));
         sides.filter(|(_, side, stream)| stream.ends[*side].is_open).filter_map(
             |(id, side, stream)| {
-                let (end, other) = (&stream.ends[side], stream.ends[1 - side].host);
+                let end = &stream.ends[side];
+                let other = stream.ends[1 - side].host;
                 let hole = stream.swallowed.map(|since| Outage { since, until: since + FOREVER });
-                let (cut, thaw) =
-                    (hole.or(self.cut_between(end.host, other)), self.hosts[end.host].frozen.until);
+                let cut = hole.or(self.cut_between(end.host, other));
+                let thaw = self.hosts[end.host].frozen.until;
                 let passes =
                     |at: Instant| cut.filter(|cut| at >= cut.since).map_or(at, |cut| cut.until);
                 let arrival = end.next().map(|at| passes(at).max(thaw));
@@ -264,7 +314,8 @@ impl Network {
         let Some(stream) = self.streams.get_mut(&id).filter(|it| it.ends[side].is_open) else {
             return;
         };
-        (stream.ends[side].is_open, stream.ends[side].incoming) = (false, VecDeque::new());
+        stream.ends[side].is_open = false;
+        stream.ends[side].incoming = VecDeque::new();
         stream.ends[side].bytes = 0;
         stream.ends[1 - side].push(told_at, Segment::Closed);
         if !stream.ends[1 - side].is_open {
@@ -298,7 +349,8 @@ mod tests {
 
     /// All that arrives, with the seconds since the start.
     fn run(network: &mut Network) -> Vec<(u64, HostId, Arrival)> {
-        let (start, mut arrivals) = (network.now(), Vec::new());
+        let start = network.now();
+        let mut arrivals = Vec::new();
         while let Some(next) = network.next_arrival() {
             network.advance(next);
             let (host, arrival) = network.poll().unwrap();
@@ -309,7 +361,8 @@ mod tests {
 
     fn pair() -> (Network, StreamId) {
         let mut network = Network::new(0, Instant::now());
-        let (a, b) = (network.add_host(), network.add_host());
+        let a = network.add_host();
+        let b = network.add_host();
         let stream = network.connect(a, b, [3 * SECOND, 8 * SECOND]).unwrap();
         assert_eq!(run(&mut network), [(0, a, Arrival::Connected(stream))]);
         (network, stream)
@@ -327,6 +380,57 @@ mod tests {
             (4, 1, Arrival::Datagram(0, 7, vec![2; 2000])),
         ];
         assert_eq!(run(&mut network), expected);
+    }
+
+    /// Sends numbered datagrams from host 0 to hosts 1 and 2. Returns the numbers that each gets.
+    fn multicast(up: Faults, down: Faults) -> [Vec<u16>; 2] {
+        let mut network = Network::new(0, Instant::now());
+        let [sender, first, second] = [(); 3].map(|()| network.add_host());
+        network.host(sender).up.faults = up;
+        network.host(first).down.faults = down;
+        for number in 0..10_000 {
+            network.send_datagram(sender, &[first, second], number, &[0; 100]);
+        }
+        let mut numbers = [Vec::new(), Vec::new()];
+        for (_, host, arrival) in run(&mut network) {
+            let Arrival::Datagram(_, number, _) = arrival else { panic!("{arrival:?} has come") };
+            numbers[host - 1].push(number);
+        }
+        numbers
+    }
+
+    #[test]
+    fn a_burst_of_loss_at_the_sender_is_shared_by_all_receivers() {
+        let [first, second] =
+            multicast(Faults { loss: 0.2, burst: 8.0, ..Faults::NONE }, Faults::NONE);
+        let lost = 10_000 - first.len();
+        let bursts = first.windows(2).filter(|pair| pair[1] > pair[0] + 1).count();
+        assert_eq!(first, second);
+        assert!(
+            (1600..2400).contains(&lost) && (6..10).contains(&(lost / bursts)),
+            "{lost} in {bursts}"
+        );
+    }
+
+    #[test]
+    fn the_faults_of_one_receiver_spare_the_others() {
+        let faults = Faults { duplication: 0.1, jitter: SECOND, ..Faults::NONE };
+        let [first, second] = multicast(Faults::NONE, faults);
+        assert!((10_800..11_200).contains(&first.len()) && !first.is_sorted());
+        assert!(second.into_iter().eq(0..10_000));
+        let arrived = multicast(Faults::NONE, Faults { mtu: 99, ..Faults::NONE });
+        assert_eq!(arrived.map(|numbers| numbers.len()), [0, 10_000]);
+    }
+
+    #[test]
+    fn a_frozen_host_takes_its_datagrams_late_and_a_killed_one_never() {
+        let mut network = Network::new(0, Instant::now());
+        let hosts = [(); 4].map(|()| network.add_host());
+        network.send_datagram(0, &hosts[1..], 7, &[1]);
+        network.freeze(1, 2 * SECOND);
+        network.kill(2);
+        let datagram = || Arrival::Datagram(0, 7, vec![1]);
+        assert_eq!(run(&mut network), [(0, 3, datagram()), (2, 1, datagram())]);
     }
 
     #[test]

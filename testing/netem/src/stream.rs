@@ -5,22 +5,23 @@ use std::time::{Duration, Instant};
 
 use crate::HostId;
 
-/// The end that has made it comes first.
+/// A stream between two hosts. The end that has connected comes first.
 #[derive(Debug)]
 pub(crate) struct Stream {
     pub(crate) ends: [End; 2],
-    /// Since when nothing passes on it.
+    /// The time since which nothing passes on the stream.
     pub(crate) swallowed: Option<Instant>,
 }
 
 #[derive(Debug)]
 pub(crate) struct End {
     pub(crate) host: HostId,
-    /// It gives the stream up after this long without a sign of the other end.
+    /// This end gives the stream up after this long without a sign of the other.
     pub(crate) liveness: Duration,
     pub(crate) is_open: bool,
-    /// Each after the time of its arrival, and the size of all.
+    /// The segments on their way to this end, each with the time of its arrival.
     pub(crate) incoming: VecDeque<(Instant, Segment)>,
+    /// The bytes in those segments.
     pub(crate) bytes: usize,
 }
 

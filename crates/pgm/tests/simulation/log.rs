@@ -6,7 +6,7 @@ use std::net::{IpAddr, SocketAddr};
 use fanwire_pgm::*;
 use fanwire_zmtp::{Gap, frame};
 
-use crate::network::source_config;
+use crate::harness::source_config;
 
 pub type Message = Vec<Vec<u8>>;
 
@@ -27,7 +27,7 @@ pub struct Log {
     pub received: u64,
     pub lost: u64,
     pub refused: Vec<PacketError>,
-    /// Its one subscription. With none, it wants nothing.
+    /// The program's only subscription. With none, it wants nothing.
     pub prefix: Option<&'static str>,
     interest: Interest,
     pub malformed: usize,
@@ -39,7 +39,7 @@ impl Log {
         self.seen.get(&source_config(source).address).map_or(&[], Vec::as_slice)
     }
 
-    /// Those that have joined and not left.
+    /// The number of sources that have joined and not left.
     pub fn sources(&self) -> usize {
         self.addresses.len()
     }
@@ -112,7 +112,8 @@ impl Sink for Log {
 /// Checks that each gap stands exactly where its messages would, and returns the number lost.
 #[track_caller]
 pub fn check_account(seen: &[Seen], sent: &[Message], seed: u64) -> usize {
-    let (mut at, mut lost) = (0, 0);
+    let mut at = 0;
+    let mut lost = 0;
     for seen in seen {
         match seen {
             Seen::Message(message) => {
@@ -120,7 +121,8 @@ pub fn check_account(seen: &[Seen], sent: &[Message], seed: u64) -> usize {
                 at += 1;
             }
             Seen::Gap(Gap::AtMost(count)) => {
-                (at, lost) = (at + *count as usize, lost + *count as usize)
+                at = at + *count as usize;
+                lost = lost + *count as usize;
             }
             other => assert_eq!(other, &Seen::Left(Departure::Finished), "seed {seed}"),
         }

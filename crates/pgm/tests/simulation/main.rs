@@ -4,10 +4,10 @@
 
 mod delivery;
 mod encryption;
+mod harness;
 mod link;
 mod log;
 mod members;
-mod network;
 mod paths;
 mod rate;
 mod recovery;

@@ -1,33 +1,36 @@
-//! Hostile input for each of Fanwire's parsers, and for the state behind it.
+//! Fuzz targets for each of Fanwire's parsers, and for the state behind it.
 //!
-//! A [`Target`] has real peers talk, and reads from its input what they do, when the clock jumps, and what
-//! is changed on the way. Checksums and encryption are made good afterwards. So any bytes are a deep test,
-//! and no corpus is needed: `testing/fuzz/run` gets them from libFuzzer, and the tests here from a seed.
+//! A [`Target`] runs real peers that talk to each other. Its input decides what they do, when the clock
+//! jumps, and which packets are changed on the way. Checksums and encryption are redone after a change.
+//! So any bytes make a deep test, and no corpus is needed: `testing/fuzz/run` gets them from libFuzzer,
+//! and the tests here from a seed.
 
 #![forbid(unsafe_code)]
 
+mod choices;
 mod flight;
 mod memory;
 mod node;
 mod pgm;
 mod ring;
 mod socket;
-mod tape;
 #[cfg(test)]
 mod tests;
 mod text;
 mod zmtp;
 
-use tape::Tape;
+use arbitrary::Unstructured;
 
-/// The most of an input that is read, which bounds the honest work.
+use choices::Choices;
+
+/// Only this many bytes of an input are read, which bounds the legitimate work.
 const LONGEST_INPUT: usize = 2048;
-/// More than that work needs, and far less than a length field can declare.
+/// This is more memory than that work needs, and far less than a length field can declare.
 const MOST_MEMORY: u64 = 48 << 20;
 
-/// One family of parsers.
+/// A fuzz target, which covers one family of parsers.
 #[derive(Debug, Clone, Copy)]
-pub struct Target(fn(&mut Tape<'_>));
+pub struct Target(fn(&mut Unstructured<'_>));
 
 impl Target {
     /// The greeting, the three mechanisms in both roles, metadata, frames and commands.
@@ -47,11 +50,11 @@ impl Target {
     /// Endpoints, keys, settings, and ZooKeeper's place, entry and login.
     pub const TEXT: Self = Self(text::run);
 
-    /// Panics if the input shows a fault.
-    pub fn run(self, input: &[u8]) {
-        let mut tape = Tape::new(&input[..input.len().min(LONGEST_INPUT)]);
-        let peak = allocation_counter::measure(|| self.0(&mut tape)).bytes_max;
-        assert!(peak <= MOST_MEMORY, "{} bytes of input have taken {peak} of memory", input.len());
+    /// Runs the target, and panics if the input shows a fault.
+    pub fn run(self, bytes: &[u8]) {
+        let mut input = Unstructured::new(&bytes[..bytes.len().min(LONGEST_INPUT)]);
+        let peak = allocation_counter::measure(|| self.0(&mut input)).bytes_max;
+        assert!(peak <= MOST_MEMORY, "{} bytes of input have taken {peak} of memory", bytes.len());
     }
 }
 

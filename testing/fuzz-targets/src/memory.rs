@@ -6,11 +6,11 @@ use std::os::unix::fs::FileExt;
 
 use rustix::fs::{self, MemfdFlags, SealFlags};
 
-pub(crate) struct Scratch(File);
+pub(crate) struct SharedFile(File);
 
-impl Scratch {
+impl SharedFile {
     pub(crate) fn new(len: usize) -> Self {
-        let file = fs::memfd_create("hostile", MemfdFlags::CLOEXEC | MemfdFlags::ALLOW_SEALING);
+        let file = fs::memfd_create("fuzz", MemfdFlags::CLOEXEC | MemfdFlags::ALLOW_SEALING);
         let file = File::from(file.unwrap());
         file.set_len(len as u64).unwrap();
         fs::fcntl_add_seals(&file, SealFlags::SHRINK).unwrap();

@@ -8,16 +8,16 @@ use std::os::unix::fs::FileExt;
 use bytes::BytesMut;
 use fanwire_sys::shared::{Corrupt, HEADER, Loan, Pool, Region, Ring, View, Wish};
 
-use crate::Tape;
-use crate::memory::Scratch;
+use crate::memory::SharedFile;
+use crate::{Choices, Unstructured};
 
-/// The copy of a region.
+/// A copy of a shared region, in which some words are overridden.
 struct Mirror {
     original: File,
-    copy: Scratch,
+    copy: SharedFile,
     view: View,
     bytes: Vec<u8>,
-    lies: Vec<(usize, u64)>,
+    overrides: Vec<(usize, u64)>,
 }
 
 struct Ends {
@@ -25,7 +25,7 @@ struct Ends {
     peer: Ring<Region, View>,
     pool: Pool<Region>,
     ours: Ring<Region, View>,
-    /// Of the peer's ring, and of its pool.
+    /// The copies of the peer's ring and of its pool.
     mirrors: [Mirror; 2],
     is_honest: bool,
     /// What the peer has written, and we have yet to read.
@@ -33,12 +33,12 @@ struct Ends {
     loans: VecDeque<(Loan, Vec<u8>)>,
 }
 
-pub(crate) fn run(tape: &mut Tape<'_>) {
-    let size = tape.pick(&[64, 256, 256, 1024, 2048, 2048, 4096, 1 << 16]);
+pub(crate) fn run(input: &mut Unstructured<'_>) {
+    let size = input.pick(&[64, 256, 256, 1024, 2048, 2048, 4096, 1 << 16]);
     let [(theirs, ring), (pool, pool_file), (own, own_file)] =
         [(); 3].map(|()| Region::new(HEADER + size).unwrap());
-    let is_honest = tape.one_in(4);
-    let pool_len = if !is_honest && tape.one_in(8) { 1 + tape.below(600) } else { HEADER + size };
+    let is_honest = input.one_in(4);
+    let pool_len = if !is_honest && input.one_in(8) { 1 + input.below(600) } else { HEADER + size };
     let mut ends = Ends {
         size,
         peer: Ring::new(theirs),
@@ -51,38 +51,40 @@ pub(crate) fn run(tape: &mut Tape<'_>) {
     };
     ends.peer.attach(View::open(&own_file, HEADER + size).unwrap()).unwrap();
     ends.ours.attach(ends.mirrors[0].view.clone()).unwrap();
-    while !tape.is_over() {
+    while !input.is_empty() {
         // A real end stops at the first sign of corruption, but going on must be safe too.
-        let outcome = ends.step(tape);
+        let outcome = ends.step(input);
         assert!(outcome.is_ok() || !is_honest, "an honest peer was taken for corrupt");
     }
 }
 
 impl Ends {
-    fn step(&mut self, tape: &mut Tape<'_>) -> Result<(), Corrupt> {
-        let (len, first) = (tape.size(self.size), tape.byte());
+    fn step(&mut self, input: &mut Unstructured<'_>) -> Result<(), Corrupt> {
+        let len = input.size(self.size);
+        let first = input.byte();
         let bytes = |len: usize| Vec::from_iter((0..len).map(|at| first.wrapping_add(at as u8)));
-        match tape.below(8) {
+        match input.below(8) {
             0 | 1 => {
                 let bytes = bytes(len);
-                let pieces: [&[u8]; 2] = bytes.split_at(tape.below(len)).into();
+                let pieces: [&[u8]; 2] = bytes.split_at(input.below(len)).into();
                 let count = self.peer.write(&pieces, self.size)?;
                 self.due.extend(&bytes[..count]);
             }
             2 => {
                 let bytes = bytes(len.clamp(1, self.pool.largest()));
-                let (len, is_lappable) = (bytes.len(), tape.one_in(2));
+                let len = bytes.len();
+                let is_lappable = input.one_in(2);
                 let start = self.pool.add([&bytes[..]].into_iter(), len);
-                let loan = Loan { start, len, messages: tape.edge(), is_lappable };
+                let loan = Loan { start, len, messages: input.boundary_value(), is_lappable };
                 self.loans.extend(self.peer.lend(loan)?.then_some((loan, bytes)));
             }
-            3 => self.answer(&bytes(len), tape)?,
+            3 => self.answer(&bytes(len), input)?,
             4 | 5 if !self.is_honest => {
                 let next = self.ours.watched().map_or(HEADER, |(_, at)| at);
                 let at = [0, 8, 128, 136, next, next, next + 8, next + 16, HEADER + (len & !7)];
-                let length = if tape.one_in(2) { tape.edge() } else { len as u64 };
-                let word = tape.pick(&[length, length << 8 | u64::from(first % 5)]);
-                self.mirrors[usize::from(tape.one_in(4))].lie(tape.pick(&at), word);
+                let length = if input.one_in(2) { input.boundary_value() } else { len as u64 };
+                let word = input.pick(&[length, length << 8 | u64::from(first % 5)]);
+                self.mirrors[usize::from(input.one_in(4))].corrupt(input.pick(&at), word);
             }
             _ => self.read(len)?,
         }
@@ -90,12 +92,12 @@ impl Ends {
     }
 
     /// Writes the other way, as far as the peer claims to have read.
-    fn answer(&mut self, bytes: &[u8], tape: &mut Tape<'_>) -> Result<(), Corrupt> {
+    fn answer(&mut self, bytes: &[u8], input: &mut Unstructured<'_>) -> Result<(), Corrupt> {
         self.mirrors[0].refresh();
-        self.ours.write(&[bytes], tape.size(2 * self.size))?;
+        self.ours.write(&[bytes], input.size(2 * self.size))?;
         assert!(self.ours.head() - self.ours.freed()? < self.size as u64);
         self.ours.must_wake(Wish::Data);
-        if tape.one_in(2) {
+        if input.one_in(2) {
             self.peer.read(self.size, &mut BytesMut::new())?;
             self.peer.release();
             self.peer.ask(Wish::Data);
@@ -125,22 +127,23 @@ impl Ends {
 
 impl Mirror {
     fn new(original: OwnedFd, len: usize) -> Self {
-        let copy = Scratch::new(len);
+        let copy = SharedFile::new(len);
         let view = View::open(&copy.descriptor(), len).unwrap();
-        Self { original: original.into(), copy, view, bytes: vec![0; len], lies: Vec::new() }
+        Self { original: original.into(), copy, view, bytes: vec![0; len], overrides: Vec::new() }
     }
 
-    /// It stays until three more have been told.
-    fn lie(&mut self, at: usize, word: u64) {
-        self.lies.truncate(2);
-        self.lies.insert(0, (at, word));
+    /// Overrides a word of the copy, until three more have been overridden.
+    fn corrupt(&mut self, at: usize, word: u64) {
+        self.overrides.truncate(2);
+        self.overrides.insert(0, (at, word));
     }
 
     fn refresh(&mut self) {
         self.original.read_at(&mut self.bytes, 0).unwrap();
-        for &(at, word) in &self.lies {
-            let place = self.bytes.get_mut(at..at + 8);
-            place.into_iter().for_each(|place| place.copy_from_slice(&word.to_ne_bytes()));
+        for &(at, word) in &self.overrides {
+            if let Some(place) = self.bytes.get_mut(at..at + 8) {
+                place.copy_from_slice(&word.to_ne_bytes());
+            }
         }
         self.copy.write(0, &self.bytes);
     }

@@ -10,9 +10,9 @@ use fanwire_socket::{Options, Overflow};
 use fanwire_sys::shared::{HEADER, send_descriptor};
 use fanwire_zmtp::{Entropy, Handshake, Mechanism, SocketType, Step, frame};
 
-use crate::memory::Scratch;
+use crate::memory::SharedFile;
 use crate::zmtp::{PARTNERS, TOPICS, frames, metadata};
-use crate::{Tape, assert_printable};
+use crate::{Choices, Unstructured, assert_printable};
 
 const RING: usize = 1 << 20;
 const POOL: usize = 1 << 16;
@@ -26,34 +26,35 @@ struct Peer {
 
 /// A ring and a pool, as docs/shared-memory.md has them, and how far each is written.
 struct Shared {
-    ring: Scratch,
-    pool: Scratch,
+    ring: SharedFile,
+    pool: SharedFile,
     head: usize,
     pooled: usize,
 }
 
-pub(crate) fn run(tape: &mut Tape<'_>) {
-    let mut kinds = tape.pick(&PARTNERS);
-    kinds.rotate_left(tape.below(2));
-    let ([kind, partner], is_shared) = (kinds, tape.one_in(2));
-    let mut socket = AnySocket::new(kind, options(kind, tape)).unwrap();
+pub(crate) fn run(input: &mut Unstructured<'_>) {
+    let mut kinds = input.pick(&PARTNERS);
+    kinds.rotate_left(input.below(2));
+    let [kind, partner] = kinds;
+    let is_shared = input.one_in(2);
+    let mut socket = AnySocket::new(kind, options(kind, input)).unwrap();
     let monitor = socket.monitor().unwrap();
-    let name = format!("hostile-{}-{:?}", std::process::id(), std::thread::current().id());
+    let name = format!("fuzz-{}-{:?}", std::process::id(), std::thread::current().id());
     let path = format!("fanwire/shm/1/{name}");
     let endpoint = if is_shared { format!("shm://{name}") } else { format!("ipc://@{path}") };
     socket.bind(&endpoint, None).unwrap();
 
-    let mut peers = vec![Peer::connect(&path, is_shared, partner, tape)];
-    while !tape.is_over() {
-        let which = tape.below(peers.len());
-        match tape.below(16) {
-            0 if peers.len() < 3 => peers.push(Peer::connect(&path, is_shared, partner, tape)),
-            0 => peers[which] = Peer::connect(&path, is_shared, partner, tape),
-            1 => peers[which].listen(tape),
-            2 | 3 => send(&mut socket, kind, tape),
+    let mut peers = vec![Peer::connect(&path, is_shared, partner, input)];
+    while !input.is_empty() {
+        let which = input.below(peers.len());
+        match input.below(16) {
+            0 if peers.len() < 3 => peers.push(Peer::connect(&path, is_shared, partner, input)),
+            0 => peers[which] = Peer::connect(&path, is_shared, partner, input),
+            1 => peers[which].read(input),
+            2 | 3 => send(&mut socket, kind, input),
             4 | 5 => receive(&mut socket, kind),
             6 => drop(socket.stats().unwrap()),
-            _ => peers[which].speak(tape),
+            _ => peers[which].send_frames(input),
         }
         socket.look().unwrap();
     }
@@ -69,23 +70,23 @@ pub(crate) fn run(tape: &mut Tape<'_>) {
     socket.finish().unwrap();
 }
 
-fn options(kind: SocketType, tape: &mut Tape<'_>) -> Options {
+fn options(kind: SocketType, input: &mut Unstructured<'_>) -> Options {
     use Overflow::*;
     let options = Options::new().linger(Some(Duration::ZERO));
     let options = options.max_message_bytes(LARGEST).unwrap().max_parts(PARTS).unwrap();
     let options = options.max_subscriptions(6).unwrap();
-    let options = options.queue_bytes(tape.pick(&[1 << 20, 4096, 1])).unwrap();
-    let policy = tape.pick(&[DropNewest, DropOldest, LatestPerTopic, Block, Disconnect]);
-    let has_policy = kind.name().ends_with("UB") && tape.one_in(2);
+    let options = options.queue_bytes(input.pick(&[1 << 20, 4096, 1])).unwrap();
+    let policy = input.pick(&[DropNewest, DropOldest, LatestPerTopic, Block, Disconnect]);
+    let has_policy = kind.name().ends_with("UB") && input.one_in(2);
     if has_policy { options.overflow(policy) } else { options }
 }
 
 /// A call may be refused, for want of room or out of turn.
-fn send(socket: &mut AnySocket, kind: SocketType, tape: &mut Tape<'_>) {
-    let topic = tape.pick(&TOPICS);
-    let message = [topic, &vec![0; tape.size(LARGEST - topic.len())]].concat();
+fn send(socket: &mut AnySocket, kind: SocketType, input: &mut Unstructured<'_>) {
+    let topic = input.pick(&TOPICS);
+    let message = [topic, &vec![0; input.size(LARGEST - topic.len())]].concat();
     let _ = match kind {
-        SocketType::Sub | SocketType::XSub => socket.subscribe(!tape.one_in(4), topic),
+        SocketType::Sub | SocketType::XSub => socket.subscribe(!input.one_in(4), topic),
         SocketType::Router => socket.send_to(topic, &message[..], false),
         SocketType::Pull => Ok(()),
         _ => socket.send(&message[..], Some(Duration::ZERO)),
@@ -106,75 +107,84 @@ fn receive(socket: &mut AnySocket, kind: SocketType) {
 }
 
 impl Peer {
-    fn connect(path: &str, is_shared: bool, kind: SocketType, tape: &mut Tape<'_>) -> Self {
+    fn connect(
+        path: &str,
+        is_shared: bool,
+        kind: SocketType,
+        input: &mut Unstructured<'_>,
+    ) -> Self {
         let stream = UnixStream::connect_addr(&SocketAddr::from_abstract_name(path).unwrap());
         let stream = stream.unwrap();
         stream.set_nonblocking(true).unwrap();
         let shared = is_shared.then(|| {
-            let [ring, pool] = [RING, POOL].map(|size| Scratch::new(HEADER + size));
+            let [ring, pool] = [RING, POOL].map(|size| SharedFile::new(HEADER + size));
             for (byte, file) in [(1, &ring), (2, &pool)] {
-                let byte = if tape.one_in(64) { tape.byte() } else { byte };
+                let byte = if input.one_in(64) { input.byte() } else { byte };
                 let _ = send_descriptor(&stream, byte, file.descriptor());
             }
             Shared { ring, pool, head: 0, pooled: 0 }
         });
 
-        // Its own greeting is as good as the socket's, to draw out its READY.
-        let (said, mut opening) = (metadata(kind, tape), Vec::new());
-        let (identity, entropy): (_, Entropy) = (tape.pick(&TOPICS), std::array::from_fn(|_| 0));
+        // The handshake is fed its own greeting in place of the socket's, which makes it write its
+        // READY.
+        let announced = metadata(kind, input);
+        let mut opening = Vec::new();
+        let (identity, entropy): (_, Entropy) = (input.pick(&TOPICS), std::array::from_fn(|_| 0));
         let mut handshake =
-            Handshake::start(said, identity, Mechanism::Null, entropy, &mut opening);
+            Handshake::start(announced, identity, Mechanism::Null, entropy, &mut opening);
         let greeting = opening.clone();
-        let input = &mut &greeting[..];
-        while let Ok(Step::Ask(_)) = handshake.advance(input, &mut opening) {
+        let unread = &mut &greeting[..];
+        while let Ok(Step::Ask(_)) = handshake.advance(unread, &mut opening) {
             handshake.admit();
         }
-        opening[11] = u8::from(!tape.one_in(8));
+        opening[11] = u8::from(!input.one_in(8));
         let mut peer = Self { stream, shared };
-        peer.write(opening, tape);
+        peer.write(opening, input);
         peer
     }
 
-    fn speak(&mut self, tape: &mut Tape<'_>) {
+    fn send_frames(&mut self, input: &mut Unstructured<'_>) {
         let mut bytes = Vec::new();
-        frames(tape).into_iter().for_each(|(flags, body)| frame::put(&mut bytes, flags, &body));
-        self.write(bytes, tape);
+        frames(input).into_iter().for_each(|(flags, body)| frame::put(&mut bytes, flags, &body));
+        self.write(bytes, input);
     }
 
-    /// The socket may have hung up.
-    fn write(&mut self, mut bytes: Vec<u8>, tape: &mut Tape<'_>) {
-        if tape.one_in(32) {
-            tape.tamper(&mut bytes);
+    /// Writes to the socket, and ignores errors because the socket may have hung up.
+    fn write(&mut self, mut bytes: Vec<u8>, input: &mut Unstructured<'_>) {
+        if input.one_in(32) {
+            input.mutate(&mut bytes);
         }
         if let Some(shared) = &mut self.shared {
-            shared.write(&bytes, tape);
+            shared.write(&bytes, input);
             bytes = vec![0];
         }
         let _ = self.stream.write(&bytes);
     }
 
-    /// Takes what has come, or claims to have.
-    fn listen(&mut self, tape: &mut Tape<'_>) {
+    /// Reads what has come. In shared memory, it stores any number as its position.
+    fn read(&mut self, input: &mut Unstructured<'_>) {
         let _ = self.stream.read(&mut [0; 8192]);
         if let Some(shared) = &self.shared {
-            let word = if tape.one_in(2) { tape.edge() } else { 8 * tape.size(512) as u64 };
-            shared.ring.store(tape.pick(&[0, 8, 8, 128, 136]), word);
+            let word =
+                if input.one_in(2) { input.boundary_value() } else { 8 * input.size(512) as u64 };
+            shared.ring.store(input.pick(&[0, 8, 8, 128, 136]), word);
         }
     }
 }
 
 impl Shared {
-    /// An input is too short to go round the ring.
-    fn write(&mut self, bytes: &[u8], tape: &mut Tape<'_>) {
-        let (kind, mut len) = (tape.pick(&[1, 1, 1, 1, 1, 1, 2, 3]), bytes.len() as u64);
+    /// Appends a record. It never wraps, because no input is long enough to fill the ring.
+    fn write(&mut self, bytes: &[u8], input: &mut Unstructured<'_>) {
+        let kind = input.pick(&[1, 1, 1, 1, 1, 1, 2, 3]);
+        let mut len = bytes.len() as u64;
         let mut body = bytes.to_vec();
         if kind > 1 {
-            let mut words = [self.pooled as u64, tape.edge(), self.pooled as u64 + len];
+            let mut words = [self.pooled as u64, input.boundary_value(), self.pooled as u64 + len];
             self.pool.write(HEADER + self.pooled, bytes);
             self.pooled = (self.pooled + bytes.len().next_multiple_of(8)) % (POOL / 2);
-            match tape.below(8) {
-                lie @ 5..=7 => words[lie - 5] = tape.edge(),
-                4 => len = tape.edge(),
+            match input.below(8) {
+                corrupt @ 5..=7 => words[corrupt - 5] = input.boundary_value(),
+                4 => len = input.boundary_value(),
                 _ => {}
             }
             self.pool.store(0, words[2]);

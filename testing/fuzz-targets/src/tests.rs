@@ -26,7 +26,7 @@ fn zmtp_is_read_alike_however_it_is_cut() {
 }
 
 #[test]
-fn a_socket_outlasts_hostile_peers() {
+fn a_socket_outlasts_misbehaving_peers() {
     run(Target::SOCKET, 200, 512);
 }
 

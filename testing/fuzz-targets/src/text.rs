@@ -1,4 +1,4 @@
-//! What people write, and what ZooKeeper holds. Each case starts as a right one.
+//! The parsers of what people write, and of what ZooKeeper holds. Each case starts as a valid text.
 
 use std::fmt::{Debug, Display};
 use std::path::Path;
@@ -9,7 +9,7 @@ use fanwire_socket::{Endpoint, KeyPair, PublicKey, SharedKey};
 use fanwire_zmtp::z85;
 use fanwire_zookeeper::{Entry, Login, Place};
 
-use crate::{Tape, assert_printable};
+use crate::{Choices, Unstructured, assert_printable};
 
 /// Returns whether the bytes were accepted.
 type Parser = fn(&[u8]) -> bool;
@@ -60,8 +60,8 @@ const CASES: [(Parser, &[&str]); 10] = [
     ),
 ];
 
-/// What a slip of the hand, an editor or another language puts in.
-const SLIPS: [&str; 24] = [
+/// Text that a typing error, an editor or another language puts in.
+const TYPOS: [&str; 24] = [
     " ",
     "\t",
     "\r\n",
@@ -88,21 +88,22 @@ const SLIPS: [&str; 24] = [
     "\nkey-file = \"k\"\n",
 ];
 
-pub(crate) fn run(tape: &mut Tape<'_>) {
-    let (parse, samples) = tape.pick(&CASES);
-    let (sample, changes) = (tape.pick(samples), tape.below(4));
+pub(crate) fn run(input: &mut Unstructured<'_>) {
+    let (parse, samples) = input.pick(&CASES);
+    let sample = input.pick(samples);
+    let changes = input.below(4);
     let mut bytes = sample.as_bytes().to_vec();
     for _ in 0..changes {
-        let at = tape.below(bytes.len() + 1);
-        match tape.below(4) {
-            0 => drop(bytes.splice(at..at, tape.pick(&SLIPS).bytes())),
-            1 => drop(bytes.splice(at..at, tape.pick(&SLIPS).repeat(tape.size(600)).bytes())),
-            _ => tape.tamper(&mut bytes),
+        let at = input.below(bytes.len() + 1);
+        match input.below(4) {
+            0 => drop(bytes.splice(at..at, input.pick(&TYPOS).bytes())),
+            1 => drop(bytes.splice(at..at, input.pick(&TYPOS).repeat(input.size(600)).bytes())),
+            _ => input.mutate(&mut bytes),
         }
     }
     assert!(parse(&bytes) || changes > 0, "{sample:?} is refused");
-    if tape.one_in(4) {
-        let order = tape.pick(&[u16::to_le_bytes, u16::to_be_bytes]);
+    if input.one_in(4) {
+        let order = input.pick(&[u16::to_le_bytes, u16::to_be_bytes]);
         parse(&Vec::from_iter(String::from_utf8_lossy(&bytes).encode_utf16().flat_map(order)));
     }
 }
@@ -129,7 +130,7 @@ fn quantity(bytes: &[u8]) -> bool {
     units::duration(&text).is_ok() | units::size(&text).is_ok() | units::rate(&text).is_ok()
 }
 
-/// A node's name, a space, and its content.
+/// Parses a ZooKeeper node's name and its content, which a space separates.
 fn entry(bytes: &[u8]) -> bool {
     let mut halves = bytes.splitn(2, |&byte| byte == b' ');
     let [name, data] = [(); 2].map(|()| halves.next().unwrap_or_default());

@@ -10,7 +10,8 @@ use super::ledger::Ledger;
 
 #[derive(Default)]
 pub(super) struct Audit {
-    /// For each topic that goes to the queue, the ledger's total and the time when it began to.
+    /// For each topic that goes to the queue: the ledger's total and the time when the topic began to
+    /// go there.
     since: BTreeMap<&'static str, (usize, Instant)>,
     streams: BTreeMap<(NodeId, String), Stream>,
     coarse: BTreeMap<NodeId, Coarse>,
@@ -25,12 +26,12 @@ pub(super) enum Fate {
     /// The publisher still runs.
     Unregistered,
     /// The publisher has closed or has been killed. The subscriber may have known it as a member.
-    Departed(Option<Acquaintance>),
+    Departed(Option<KnownMember>),
 }
 
 /// What a node has been told of a member.
 #[derive(Clone, Copy)]
-pub(super) struct Acquaintance {
+pub(super) struct KnownMember {
     /// The number of topics that the member had registered by its last record.
     pub(super) registrations: u64,
     /// When the node was told that the member had gone.
@@ -49,12 +50,12 @@ pub(super) struct Keeper {
 
 #[derive(Default, Debug, Clone, Copy)]
 struct Stream {
-    /// The number after that of the last message.
+    /// The number that follows that of the last message.
     next: Option<usize>,
     /// A message has come that was published after the subscription. Kept values do not count, since a broker
     /// hands them on also for a publisher that the node has never heard of.
     has_had_message: bool,
-    /// What the gaps since then have said.
+    /// The messages that gaps have counted since the last message.
     lost: usize,
     is_open: bool,
     /// All messages that have been delivered or counted as lost.
@@ -87,7 +88,8 @@ impl Audit {
     /// All messages of a topic must have come, or be inside gaps. If a publisher has departed and the queue
     /// has had no message of the topic, only the registrations count that the node has heard of.
     pub(super) fn end(&mut self, publisher: NodeId, topic: &str, fate: Fate, ledger: &Ledger) {
-        let (stream, length) = (self.stream(publisher, topic), ledger.length(publisher, topic));
+        let stream = self.stream(publisher, topic);
+        let length = ledger.length(publisher, topic);
         match fate {
             Fate::Registered => self.resume(publisher, topic, length, ledger),
             Fate::Unregistered => self.jump(publisher, topic, length, ledger),
@@ -116,7 +118,8 @@ impl Audit {
         transit: Duration,
         ledger: &Ledger,
     ) {
-        let (newest, last) = (keepers.iter().map(|it| it.published).max(), self.last.get(topic));
+        let newest = keepers.iter().map(|it| it.published).max();
+        let last = self.last.get(topic);
         let has_won = |keeper: &Keeper| {
             let stream = self.stream(keeper.publisher, topic);
             let length = ledger.length(keeper.publisher, topic);
@@ -138,12 +141,14 @@ impl Audit {
     }
 
     fn on_message(&mut self, message: &TopicMessage, ledger: &Ledger) {
-        let (publisher, topic) = (message.publisher(), message.topic());
+        let publisher = message.publisher();
+        let topic = message.topic();
         let number = ledger.number(message);
         self.resume(publisher, topic, number, ledger);
         let Stream { has_had_message, covered, .. } = self.stream(publisher, topic);
         let has_had_message = has_had_message || !message.is_kept();
-        let (next, covered) = (Some(number + 1), covered + 1);
+        let next = Some(number + 1);
+        let covered = covered + 1;
         let stream = Stream { next, has_had_message, covered, lost: 0, is_open: false };
         self.streams.insert((publisher, topic.into()), stream);
         self.last.insert(topic.into(), publisher);
@@ -164,8 +169,8 @@ impl Audit {
         assert!(stream.next.unwrap_or(0) + stream.lost <= length, "{gap}, which has only {length}");
     }
 
-    /// The stream goes on at this `number`. Within one registration the loss can be counted, so it must have been,
-    /// even if an open gap has come meanwhile.
+    /// Checks that the stream may continue at `number`. Within one registration a loss can be counted,
+    /// so it must have been, even if an open gap has come meanwhile.
     fn resume(&mut self, publisher: NodeId, topic: &str, number: usize, ledger: &Ledger) {
         let stream = self.stream(publisher, topic);
         let start = ledger.registration_start(publisher, topic, number);

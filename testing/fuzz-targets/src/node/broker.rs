@@ -12,28 +12,28 @@ use fanwire_socket::Reason;
 use fanwire_zmtp::frame;
 
 use super::driver::{Action, GROUPS};
+use super::final_checks::{self, Nodes};
 use super::forgery;
 use super::ledger::Ledger;
 use super::program::{self, Program};
-use super::promise::{self, Nodes};
-use crate::flight::{Flight, Mischief, World, drive, flow, settle};
-use crate::{Tape, assert_printable};
+use crate::flight::{Faults, InFlight, World, deliver_packets, run_steps, settle};
+use crate::{Choices, Unstructured, assert_printable};
 
 const NODES: usize = 3;
 const BROKERS: usize = 2;
 
 struct Cluster {
     now: Instant,
-    is_exact: bool,
+    is_unforged: bool,
     ledger: Ledger,
     nodes: Vec<Program>,
     brokers: Vec<Switch<Sockets>>,
     sockets: Sockets,
-    /// The node and the broker of each.
+    /// The node and the broker at the ends of each connection.
     conns: BTreeMap<ConnId, (usize, usize)>,
-    /// Numbers the connections and the nodes.
+    /// The last number that was given to a connection or a node.
     count: u64,
-    flight: Flight<Route>,
+    flight: InFlight<Route>,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -52,38 +52,40 @@ struct Sockets(Arc<Mutex<Traffic>>);
 struct Traffic {
     sent: Vec<(ConnId, Vec<u8>)>,
     expelled: Vec<(ConnId, String)>,
-    /// Its queue counts as full.
+    /// The connection whose queue counts as full.
     slow: Option<ConnId>,
 }
 
-pub(crate) fn run(tape: &mut Tape<'_>) {
-    let (now, is_exact, sockets) = (Instant::now(), tape.one_in(2), Sockets::default());
-    let limits = Limits { queue: 1 << 16, largest: BATCH, kept: tape.pick(&[1 << 20, 2000]) };
+pub(crate) fn run(input: &mut Unstructured<'_>) {
+    let now = Instant::now();
+    let is_unforged = input.one_in(2);
+    let sockets = Sockets::default();
+    let limits = Limits { queue: 1 << 16, largest: BATCH, kept: input.pick(&[1 << 20, 2000]) };
     let broker = |id| Switch::new(100 + id as u64, limits, sockets.clone(), now);
     let mut cluster = Cluster {
         now,
-        is_exact,
+        is_unforged,
         ledger: Ledger::default(),
         nodes: Vec::new(),
         brokers: (0..BROKERS).map(broker).collect(),
         sockets,
         conns: BTreeMap::new(),
         count: 0,
-        flight: Flight::new(),
+        flight: InFlight::new(),
     };
     for node in 0..NODES {
-        let program = cluster.program(tape);
+        let program = cluster.program(input);
         cluster.nodes.push(program);
         cluster.connect(node, 0);
     }
-    cluster.pass(Duration::ZERO);
-    flow(&mut cluster, tape.pick(&[100, 100, 6]));
-    drive(&mut cluster, if is_exact { Mischief::None } else { Mischief::Forgery }, tape);
+    cluster.advance(Duration::ZERO);
+    deliver_packets(&mut cluster, input.pick(&[100, 100, 6]));
+    run_steps(&mut cluster, if is_unforged { Faults::None } else { Faults::Forgery }, input);
 
-    if is_exact {
+    if is_unforged {
         cluster.recover();
         settle(&mut cluster);
-        promise::assert_kept(&mut cluster);
+        final_checks::assert_all(&mut cluster);
     }
     cluster.nodes.iter_mut().for_each(|node| node.finish(&cluster.ledger, cluster.now));
     for conn in Vec::from_iter(cluster.conns.keys().copied()) {
@@ -99,27 +101,27 @@ pub(crate) fn run(tape: &mut Tape<'_>) {
 }
 
 impl Cluster {
-    fn program(&mut self, tape: &mut Tape<'_>) -> Program {
+    fn program(&mut self, input: &mut Unstructured<'_>) -> Program {
         self.count += 1;
-        let mesh = program::config(tape);
+        let mesh = program::config(input);
         let config = Config {
-            cluster: tape.pick(&["a", "a", "a", "b"]).into(),
+            cluster: input.pick(&["a", "a", "a", "b"]).into(),
             uses_brokers: true,
-            role: if tape.one_in(6) { Role::Gateway } else { mesh.role },
+            role: if input.one_in(6) { Role::Gateway } else { mesh.role },
             ..mesh
         };
-        Program::new(self.count, config, self.is_exact, &mut self.ledger, self.now, tape)
+        Program::new(self.count, config, self.is_unforged, &mut self.ledger, self.now, input)
     }
 
     /// Kills a node, unless it has closed, and starts another.
-    fn restart(&mut self, node: usize, broker: usize, tape: &mut Tape<'_>) {
+    fn restart(&mut self, node: usize, broker: usize, input: &mut Unstructured<'_>) {
         self.conns_of(|ends| ends.0 == node).into_iter().for_each(|conn| self.disconnect(conn));
         self.nodes[node].finish(&self.ledger, self.now);
-        self.nodes[node] = self.program(tape);
+        self.nodes[node] = self.program(input);
         self.connect(node, broker);
     }
 
-    /// From now on every node reads all, and is at the first broker.
+    /// Makes every node read all of its messages, and connects it to the first broker.
     fn recover(&mut self) {
         self.sockets.0.lock().unwrap().slow = None;
         for node in 0..NODES {
@@ -145,14 +147,14 @@ impl Cluster {
         self.brokers[broker].on_disconnect(conn, Reason::Closed, self.now);
     }
 
-    fn conns_of(&self, is_meant: impl Fn((usize, usize)) -> bool) -> Vec<ConnId> {
-        self.conns.iter().filter(|&(_, &ends)| is_meant(ends)).map(|(&conn, _)| conn).collect()
+    fn conns_of(&self, matches_ends: impl Fn((usize, usize)) -> bool) -> Vec<ConnId> {
+        self.conns.iter().filter(|&(_, &ends)| matches_ends(ends)).map(|(&conn, _)| conn).collect()
     }
 
-    /// Holds up a connection in one direction or both, or a node's groups, or nothing any more.
-    fn stall(&mut self, node: usize, conn: ConnId, tape: &mut Tape<'_>) {
+    /// Stalls a connection in one direction or both, or a node's groups, or ends any stall.
+    fn stall(&mut self, node: usize, conn: ConnId, input: &mut Unstructured<'_>) {
         use Route::{End, Group, ToBroker, ToNode};
-        let routes = match tape.below(6) {
+        let routes = match input.below(6) {
             0 => vec![ToBroker(conn), ToNode(conn), End(conn)],
             1 => vec![ToBroker(conn), End(conn)],
             2 => vec![ToNode(conn)],
@@ -163,11 +165,11 @@ impl Cluster {
     }
 
     /// Has one end of a node's connection say something forged about that node, or about any other.
-    fn forge_message(&mut self, node: usize, conn: ConnId, tape: &mut Tape<'_>) {
-        let any = make::node_id(tape.below(self.count as usize + 1) as u64);
-        let about = tape.pick(&[self.nodes[node].id, self.nodes[(node + 1) % NODES].id, any]);
-        let route = tape.pick(&[Route::ToBroker(conn), Route::ToNode(conn)]);
-        self.deliver(route, forgery::broker_message(about, tape));
+    fn forge_message(&mut self, node: usize, conn: ConnId, input: &mut Unstructured<'_>) {
+        let any = make::node_id(input.below(self.count as usize + 1) as u64);
+        let about = input.pick(&[self.nodes[node].id, self.nodes[(node + 1) % NODES].id, any]);
+        let route = input.pick(&[Route::ToBroker(conn), Route::ToNode(conn)]);
+        self.deliver(route, forgery::broker_message(about, input));
     }
 
     fn turn_node(&mut self, node: usize) {
@@ -192,7 +194,7 @@ impl Cluster {
                         self.flight.push(Route::End(conn), Vec::new());
                     }
                 }
-                Action::Other(Output::OtherVersion(..)) => assert!(!self.is_exact),
+                Action::Other(Output::OtherVersion(..)) => assert!(!self.is_unforged),
                 Action::Other(_) => {}
             }
         }
@@ -204,7 +206,7 @@ impl Cluster {
             match report {
                 Report::Event(event) => assert_printable(event),
                 Report::Wish(_, text) | Report::Trouble(text) => assert_printable(text),
-                Report::OtherVersion(..) => assert!(!self.is_exact),
+                Report::OtherVersion(..) => assert!(!self.is_unforged),
             }
         }
         let mut traffic = self.sockets.0.lock().unwrap();
@@ -215,7 +217,7 @@ impl Cluster {
         let expelled = std::mem::take(&mut traffic.expelled);
         drop(traffic);
         for (conn, why) in expelled {
-            assert!(!self.is_exact, "an honest node is expelled: {why}");
+            assert!(!self.is_unforged, "an honest node is expelled: {why}");
             self.disconnect(conn);
         }
     }
@@ -230,7 +232,7 @@ impl Nodes for Cluster {
 impl World for Cluster {
     type Route = Route;
 
-    fn flight(&mut self) -> &mut Flight<Self::Route> {
+    fn flight(&mut self) -> &mut InFlight<Self::Route> {
         &mut self.flight
     }
 
@@ -258,31 +260,32 @@ impl World for Cluster {
         }
     }
 
-    fn act(&mut self, tape: &mut Tape<'_>) {
-        let (node, broker) = (tape.below(NODES), tape.below(BROKERS));
+    fn act(&mut self, input: &mut Unstructured<'_>) {
+        let node = input.below(NODES);
+        let broker = input.below(BROKERS);
         let conn = self.conns_of(|ends| ends == (node, broker)).pop();
         self.now += Duration::from_micros(20);
-        match (tape.below(44), conn) {
-            _ if self.nodes[node].driver.has_closed => self.restart(node, broker, tape),
+        match (input.below(44), conn) {
+            _ if self.nodes[node].driver.has_closed => self.restart(node, broker, input),
             (0..=4, None) => self.connect(node, broker),
             (0, Some(conn)) => self.disconnect(conn),
-            (1, _) if !self.is_exact => self.connect(node, broker),
-            (2, _) => self.sockets.0.lock().unwrap().slow = conn.filter(|_| tape.one_in(2)),
-            (3, _) if tape.one_in(4) => _ = self.nodes[node].driver.core.watch(),
+            (1, _) if !self.is_unforged => self.connect(node, broker),
+            (2, _) => self.sockets.0.lock().unwrap().slow = conn.filter(|_| input.one_in(2)),
+            (3, _) if input.one_in(4) => _ = self.nodes[node].driver.core.watch(),
             (3, _) => self.nodes[node].driver.core.inquire(),
-            (4, _) if tape.one_in(4) => self.brokers[broker].drain(),
-            (5, _) if tape.one_in(2) => self.restart(node, broker, tape),
+            (4, _) if input.one_in(4) => self.brokers[broker].drain(),
+            (5, _) if input.one_in(2) => self.restart(node, broker, input),
             (5, _) => self.nodes[node].close(self.now),
-            (6..=8, Some(conn)) => self.stall(node, conn, tape),
-            (9..=14, _) if !self.is_exact => forgery::deliver_sequel(self, tape),
-            (15..=22, Some(conn)) if !self.is_exact => self.forge_message(node, conn, tape),
-            _ => self.nodes[node].act(&mut self.ledger, self.now, tape),
+            (6..=8, Some(conn)) => self.stall(node, conn, input),
+            (9..=14, _) if !self.is_unforged => forgery::deliver_forged_tail(self, input),
+            (15..=22, Some(conn)) if !self.is_unforged => self.forge_message(node, conn, input),
+            _ => self.nodes[node].act(&mut self.ledger, self.now, input),
         }
         self.turn_node(node);
         (0..BROKERS).for_each(|broker| self.turn_broker(broker));
     }
 
-    fn pass(&mut self, time: Duration) {
+    fn advance(&mut self, time: Duration) {
         self.now += time;
         self.nodes.iter_mut().for_each(|node| node.driver.flush(self.now));
         (0..NODES).for_each(|node| self.turn_node(node));

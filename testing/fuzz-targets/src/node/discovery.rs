@@ -11,25 +11,25 @@ use fanwire_node_proto::discovery::{Change, Destination, Discovery, Hint, Offer,
 use fanwire_node_proto::{Farewells, TopicFilter, make};
 
 use super::forgery::{self, CLUSTER, HEADER};
-use crate::flight::{Flight, Mischief, World, drive, flow};
-use crate::{Tape, assert_printable};
+use crate::flight::{Faults, InFlight, World, deliver_packets, run_steps};
+use crate::{Choices, Unstructured, assert_printable};
 
 const NODES: usize = 4;
 const KEY: [u8; 32] = [7; 32];
 
 struct Subnet {
     now: Instant,
-    /// If so, nothing that is changed may get through.
+    /// Whether the nodes have a key. If they do, no changed packet may get through.
     is_sealed: bool,
     /// Nothing is forged, or no forgery can get through. So every record that arrives must be a true one.
-    is_exact: bool,
+    is_unforged: bool,
     /// The nodes that have started so far have the numbers up to this.
     started: u64,
     hosts: Vec<Host>,
     /// The doctor's reader is shown every packet too.
     signs: SignReader,
-    /// From a host, to a host.
-    flight: Flight<(usize, usize)>,
+    /// Each route names the sending host and the receiving one.
+    flight: InFlight<(usize, usize)>,
 }
 
 struct Host {
@@ -42,20 +42,22 @@ struct Host {
     is_cut_off: bool,
 }
 
-pub(crate) fn run(tape: &mut Tape<'_>) {
-    let (now, is_sealed) = (Instant::now(), tape.one_in(8));
-    let (hosts, flight) = (Vec::new(), Flight::new());
+pub(crate) fn run(input: &mut Unstructured<'_>) {
+    let now = Instant::now();
+    let is_sealed = input.one_in(8);
+    let hosts = Vec::new();
+    let flight = InFlight::new();
     let signs = SignReader::new(CLUSTER, is_sealed.then_some(&KEY));
-    let mischief = if tape.one_in(4) { Mischief::Disorder } else { Mischief::Forgery };
-    let is_exact = is_sealed || mischief == Mischief::Disorder;
-    let mut subnet = Subnet { now, is_sealed, is_exact, started: 0, hosts, signs, flight };
+    let faults = if input.one_in(4) { Faults::Disorder } else { Faults::Forgery };
+    let is_unforged = is_sealed || faults == Faults::Disorder;
+    let mut subnet = Subnet { now, is_sealed, is_unforged, started: 0, hosts, signs, flight };
     for index in 0..NODES {
-        let host = subnet.start(index, tape);
+        let host = subnet.start(index, input);
         subnet.hosts.push(host);
     }
-    subnet.run_for(tape.pick(&[2, 2, 0]));
-    drive(&mut subnet, mischief, tape);
-    if is_exact {
+    subnet.run_for(input.pick(&[2, 2, 0]));
+    run_steps(&mut subnet, faults, input);
+    if is_unforged {
         subnet.assert_recovery();
     }
 }
@@ -89,44 +91,47 @@ fn topics_of(record: &Record) -> Range<usize> {
 }
 
 impl Subnet {
-    fn start(&mut self, index: usize, tape: &mut Tape<'_>) -> Host {
+    fn start(&mut self, index: usize, input: &mut Unstructured<'_>) -> Host {
         self.started += 1;
-        let seeds = Vec::from_iter(tape.one_in(3).then(|| address(0)));
-        let (id, key) = (make::node_id(self.started), self.is_sealed.then_some(&KEY));
+        let seeds = Vec::from_iter(input.one_in(3).then(|| address(0)));
+        let id = make::node_id(self.started);
+        let key = self.is_sealed.then_some(&KEY);
         let mut discovery = Discovery::new(CLUSTER, key, id, Record::default(), self.now);
         if seeds.is_empty() {
             discovery.start_beacons(self.now);
         }
         discovery.set_seeds(&seeds, self.now);
         discovery.set_record(record(&[address(index)], 0..1), self.now);
-        let (id, members) = (self.started, BTreeMap::new());
+        let id = self.started;
+        let members = BTreeMap::new();
         Host { id, discovery, topics: 0..1, members, has_settled: false, is_cut_off: false }
     }
 
     /// Gives a host's record other addresses, and changes a few of its topics or a great many.
-    fn revise(&mut self, index: usize, tape: &mut Tape<'_>) {
-        let addresses = [address(index), address(tape.below(8)), ([127, 0, 0, 1], 1).into()];
-        let addresses = &addresses[tape.pick(&[0, 0, 1])..][..1 + tape.below(2)];
+    fn revise(&mut self, index: usize, input: &mut Unstructured<'_>) {
+        let addresses = [address(index), address(input.below(8)), ([127, 0, 0, 1], 1).into()];
+        let addresses = &addresses[input.pick(&[0, 0, 1])..][..1 + input.below(2)];
         let Host { discovery, topics, .. } = &mut self.hosts[index];
-        let (start, len) = match tape.below(32) {
-            0 => (topics.start + tape.size(1024), 512 + tape.size(2048)),
-            1 | 2 => (topics.start + tape.size(1024), tape.size(512)),
-            3..=15 => (topics.start, tape.size(64)),
-            _ => (topics.start + tape.size(16), topics.len()),
+        let (start, len) = match input.below(32) {
+            0 => (topics.start + input.size(1024), 512 + input.size(2048)),
+            1 | 2 => (topics.start + input.size(1024), input.size(512)),
+            3..=15 => (topics.start, input.size(64)),
+            _ => (topics.start + input.size(16), topics.len()),
         };
         *topics = start..start + len;
         discovery.on_hint(Hint::Record(record(addresses, topics.clone()).into()), self.now);
     }
 
-    /// Once all goes well, each node must get to know just the others, with their present records.
+    /// Checks that once the faults end, each node learns of exactly the others, with their present
+    /// records.
     fn assert_recovery(&mut self) {
         for (index, host) in self.hosts.iter_mut().enumerate() {
             host.is_cut_off = false;
             host.discovery.set_record(record(&[address(index)], host.topics.clone()), self.now);
         }
         for _ in 0..1200 {
-            self.pass(Duration::from_millis(100));
-            flow(self, 1000);
+            self.advance(Duration::from_millis(100));
+            deliver_packets(self, 1000);
             if self.hosts.iter().all(|host| host.has_settled && self.knows_the_others(host)) {
                 return;
             }
@@ -141,23 +146,23 @@ impl Subnet {
     }
 
     /// Sends a forged packet with the header of one of the last.
-    fn forge_packet(&mut self, tape: &mut Tape<'_>) {
-        let seen = self.flight.seen().nth(tape.size(16));
+    fn forge_packet(&mut self, input: &mut Unstructured<'_>) {
+        let seen = self.flight.seen().nth(input.size(16));
         let Some((route, mut packet)) = seen.map(|(route, packet)| (route, packet.to_vec())) else {
             return;
         };
         self.forge(&mut packet, 2, |packet| {
             packet.truncate(*HEADER);
-            packet.extend(forgery::discovery_packet(tape));
+            packet.extend(forgery::discovery_packet(input));
         });
         self.deliver(route, packet);
     }
 
-    /// Lets all go well for so many of SWIM's shortest timers.
+    /// Runs without faults for this many of SWIM's shortest timers.
     fn run_for(&mut self, rounds: usize) {
         for _ in 0..rounds {
-            self.pass(Duration::from_millis(120));
-            flow(self, 48);
+            self.advance(Duration::from_millis(120));
+            deliver_packets(self, 48);
         }
     }
 
@@ -184,7 +189,7 @@ impl Subnet {
                     let other = u64::from(member.id);
                     assert!(other != *id && (!self.is_sealed || other <= self.started));
                     assert_printable(make::node_info(&member));
-                    if self.is_exact {
+                    if self.is_unforged {
                         let expected = record(&member.record.addresses, topics_of(&member.record));
                         assert!(*member.record == expected, "deltas have made a false record");
                     }
@@ -212,7 +217,7 @@ impl Subnet {
 impl World for Subnet {
     type Route = (usize, usize);
 
-    fn flight(&mut self) -> &mut Flight<Self::Route> {
+    fn flight(&mut self) -> &mut InFlight<Self::Route> {
         &mut self.flight
     }
 
@@ -223,28 +228,28 @@ impl World for Subnet {
         self.turn(to);
     }
 
-    fn act(&mut self, tape: &mut Tape<'_>) {
-        let index = tape.below(NODES);
-        let other = make::node_id(self.hosts[tape.below(NODES)].id);
-        match tape.below(16) {
+    fn act(&mut self, input: &mut Unstructured<'_>) {
+        let index = input.below(NODES);
+        let other = make::node_id(self.hosts[input.below(NODES)].id);
+        match input.below(16) {
             0 => {
-                if tape.one_in(2) {
+                if input.one_in(2) {
                     self.hosts[index].discovery.leave(&Farewells::default());
                 }
                 self.collect(index);
-                self.hosts[index] = self.start(index, tape);
+                self.hosts[index] = self.start(index, input);
             }
             1 | 2 => self.hosts[index].is_cut_off ^= true,
-            3 | 4 => self.run_for(tape.size(4)),
+            3 | 4 => self.run_for(input.size(4)),
             5 => self.hosts[index].discovery.on_hint(Hint::Heard(other, self.now), self.now),
             6 => self.hosts[index].discovery.on_hint(Hint::Stalled(other), self.now),
-            7..=9 if self.is_sealed || !self.is_exact => self.forge_packet(tape),
-            _ => self.revise(index, tape),
+            7..=9 if self.is_sealed || !self.is_unforged => self.forge_packet(input),
+            _ => self.revise(index, input),
         }
         self.turn(index);
     }
 
-    fn pass(&mut self, time: Duration) {
+    fn advance(&mut self, time: Duration) {
         self.now += time;
         (0..NODES).for_each(|index| self.turn(index));
     }

@@ -18,9 +18,9 @@ pub(super) const GROUPS: Link = Link::Dialled(0);
 pub(super) struct Driver {
     pub(super) core: Core,
     pub(super) publisher: Publisher<Outbox>,
-    /// The groups that it has joined.
+    /// The groups that the node has joined.
     groups: Vec<String>,
-    /// No group reaches it.
+    /// Whether all multicast to the node is lost.
     pub(super) is_deaf: bool,
     pub(super) has_closed: bool,
     /// The times at which the publisher has been flushed.
@@ -72,7 +72,7 @@ impl Driver {
         }
     }
 
-    /// The first flush from this time on.
+    /// Returns the time of the first flush at or after `time`.
     pub(super) fn flush_after(&self, time: Instant) -> Option<Instant> {
         self.flushes.iter().copied().find(|&flush| flush >= time)
     }

@@ -11,8 +11,8 @@ use fanwire_node_proto::protocol::VERSION;
 use fanwire_node_proto::{NodeId, make};
 
 use super::inbox::TOPICS;
-use crate::Tape;
 use crate::flight::World;
+use crate::{Choices, Unstructured};
 
 pub(super) const CLUSTER: &str = "a";
 
@@ -32,14 +32,14 @@ const MEMBER: u8 = 19;
 const ASK: u8 = 23;
 const RELAYED_BATCH: u8 = 26;
 
-/// Writes fields whose values come from the tape.
+/// Writes fields whose values come from the input.
 struct Writer<'a, 'b> {
     out: Vec<u8>,
-    tape: &'a mut Tape<'b>,
+    input: &'a mut Unstructured<'b>,
 }
 
 /// Keeps the start of an honest message, which names its sender or its circuit, and makes up the rest.
-fn sequel(message: &[u8], tape: &mut Tape<'_>) -> Option<Vec<u8>> {
+fn forge_tail(message: &[u8], input: &mut Unstructured<'_>) -> Option<Vec<u8>> {
     let (kept, rest): (_, fn(&mut Writer<'_, '_>)) = match *message.get(2)? {
         BATCH => (20, |it| it.repeat(Writer::item)),
         RELAYED_BATCH => (28, |it| it.repeat(Writer::item)),
@@ -48,15 +48,15 @@ fn sequel(message: &[u8], tape: &mut Tape<'_>) -> Option<Vec<u8>> {
         REGISTER => (17 + usize::from(*message.get(16)?), |it| it.revision()),
         _ => return None,
     };
-    let mut writer = Writer { out: message.get(..kept)?.to_vec(), tape };
+    let mut writer = Writer { out: message.get(..kept)?.to_vec(), input };
     rest(&mut writer);
     Some(writer.out)
 }
 
-/// Delivers a [`sequel`] of one of the last messages.
-pub(super) fn deliver_sequel(world: &mut impl World, tape: &mut Tape<'_>) {
-    let mut seen = world.flight().seen().skip(tape.size(32));
-    let forged = seen.find_map(|(route, message)| Some((route, sequel(message, tape)?)));
+/// Delivers a [`forge_tail`] of one of the last messages.
+pub(super) fn deliver_forged_tail(world: &mut impl World, input: &mut Unstructured<'_>) {
+    let mut seen = world.flight().seen().skip(input.size(32));
+    let forged = seen.find_map(|(route, message)| Some((route, forge_tail(message, input)?)));
     drop(seen);
     if let Some((route, message)) = forged {
         world.deliver(route, message);
@@ -64,37 +64,38 @@ pub(super) fn deliver_sequel(world: &mut impl World, tape: &mut Tape<'_>) {
 }
 
 /// A subscriber's request for kept values.
-pub(super) fn replay_request(tape: &mut Tape<'_>) -> Vec<u8> {
-    let mut writer = Writer { out: Vec::new(), tape };
+pub(super) fn replay_request(input: &mut Unstructured<'_>) -> Vec<u8> {
+    let mut writer = Writer { out: Vec::new(), input };
     writer.replay_request();
     writer.out
 }
 
 /// What a node or a broker might say about the kept values or the departure of a `publisher`.
-pub(super) fn broker_message(publisher: NodeId, tape: &mut Tape<'_>) -> Vec<u8> {
-    let mut writer = Writer { out: vec![2, VERSION], tape };
+pub(super) fn broker_message(publisher: NodeId, input: &mut Unstructured<'_>) -> Vec<u8> {
+    let mut writer = Writer { out: vec![2, VERSION], input };
     writer.broker_message(&u64::from(publisher).to_be_bytes());
     writer.out
 }
 
 /// The kind and the fields of a discovery packet.
-pub(super) fn discovery_packet(tape: &mut Tape<'_>) -> Vec<u8> {
-    let mut writer = Writer { out: Vec::new(), tape };
+pub(super) fn discovery_packet(input: &mut Unstructured<'_>) -> Vec<u8> {
+    let mut writer = Writer { out: Vec::new(), input };
     writer.discovery_packet();
     writer.out
 }
 
 /// What discovery reports of a few forged packets from `sender`. Only its parser can make ends and farewells.
-pub(super) fn changes(sender: NodeId, now: Instant, tape: &mut Tape<'_>) -> Vec<Change> {
+pub(super) fn changes(sender: NodeId, now: Instant, input: &mut Unstructured<'_>) -> Vec<Change> {
     let start = |id| Discovery::new(CLUSTER, None, id, Record::default(), now);
-    let (mut speaker, mut listener) = (start(sender), start(make::node_id(u64::MAX)));
+    let mut speaker = start(sender);
+    let mut listener = start(make::node_id(u64::MAX));
     speaker.start_beacons(now);
     speaker.handle_timeout(now);
     let (_, mut header) = speaker.poll_transmit().expect("it starts with a beacon");
     header.truncate(*HEADER);
-    for _ in 0..=tape.below(3) {
+    for _ in 0..=input.below(3) {
         header[*HEADER - 1] += 1;
-        let mut packet = [&header[..], &discovery_packet(tape)].concat();
+        let mut packet = [&header[..], &discovery_packet(input)].concat();
         listener.handle(&mut packet, ([10, 0, 0, 9], 7400).into(), now);
     }
     std::iter::from_fn(|| listener.poll_change()).collect()
@@ -102,7 +103,7 @@ pub(super) fn changes(sender: NodeId, now: Instant, tape: &mut Tape<'_>) -> Vec<
 
 impl Writer<'_, '_> {
     fn item(&mut self) {
-        let kind = self.tape.pick(&[10, 10, 11, 12, 4, 5, 6, 7]);
+        let kind = self.input.pick(&[10, 10, 11, 12, 4, 5, 6, 7]);
         self.put(&[kind]);
         self.sized(|it| match kind {
             // Open.
@@ -125,7 +126,8 @@ impl Writer<'_, '_> {
                 it.varints(2);
                 it.position();
                 it.fixed(8);
-                let (value, is_whole) = (it.tape.bytes(8), !it.tape.one_in(3));
+                let value = it.input.bytes_up_to(8);
+                let is_whole = !it.input.one_in(3);
                 if is_whole {
                     it.put(&((value.len() as u64) << 32).to_be_bytes());
                 } else {
@@ -153,7 +155,7 @@ impl Writer<'_, '_> {
     }
 
     fn broker_message(&mut self, publisher: &[u8]) {
-        let kind = self.tape.pick(&[29, 29, 32, 35, 36, 37, 37, 38]);
+        let kind = self.input.pick(&[29, 29, 32, 35, 36, 37, 37, 38]);
         self.put(&[kind]);
         match kind {
             // Keep.
@@ -187,7 +189,7 @@ impl Writer<'_, '_> {
     }
 
     fn discovery_packet(&mut self) {
-        let kind = self.tape.pick(&[10, 9, 10, 9, 3, 4, 11]);
+        let kind = self.input.pick(&[10, 9, 10, 9, 3, 4, 11]);
         self.put(&[kind]);
         match kind {
             // Fetch.
@@ -246,7 +248,7 @@ impl Writer<'_, '_> {
 
     fn kept_value(&mut self) {
         self.fixed(8);
-        let value = self.tape.bytes(8);
+        let value = self.input.bytes_up_to(8);
         self.sized(|it| it.put(value));
     }
 
@@ -256,7 +258,7 @@ impl Writer<'_, '_> {
     }
 
     fn topic(&mut self) {
-        let topic = &TOPICS[self.tape.below(4)];
+        let topic = &TOPICS[self.input.below(4)];
         self.put(&[topic.len() as u8]);
         self.put(topic.as_bytes());
     }
@@ -268,13 +270,13 @@ impl Writer<'_, '_> {
 
     /// Mostly the key of one of a publisher's first topics, whose index is the number of its registration.
     fn key(&mut self) {
-        let index = self.tape.below(3) as u64;
-        let registration = if self.tape.one_in(4) { self.number() } else { index };
+        let index = self.input.below(3) as u64;
+        let registration = if self.input.one_in(4) { self.number() } else { index };
         self.varint(registration << 18 | index);
     }
 
     fn flags(&mut self) {
-        let flags = self.tape.pick(&[0, 1, 1, 2]);
+        let flags = self.input.pick(&[0, 1, 1, 2]);
         self.put(&[flags]);
     }
 
@@ -302,15 +304,15 @@ impl Writer<'_, '_> {
 
     /// Small numbers are likely to name something that exists, and the others to upset arithmetic.
     fn number(&mut self) -> u64 {
-        if self.tape.one_in(3) { self.tape.edge() } else { self.tape.size(32) as u64 }
+        if self.input.one_in(3) { self.input.boundary_value() } else { self.input.size(32) as u64 }
     }
 
     fn repeat(&mut self, entry: impl Fn(&mut Self)) {
-        (0..=self.tape.below(3)).for_each(|_| entry(self));
+        (0..=self.input.below(3)).for_each(|_| entry(self));
     }
 
     fn list(&mut self, entry: impl Fn(&mut Self)) {
-        let count = self.tape.below(3) as u32;
+        let count = self.input.below(3) as u32;
         self.put(&count.to_be_bytes());
         (0..count).for_each(|_| entry(self));
     }

@@ -8,13 +8,13 @@ use fanwire_node_proto::delivery::{Delivery, Reader};
 use fanwire_node_proto::discovery::Change;
 use fanwire_node_proto::{Core, NodeId, Policy, QueueConfig, TopicFilter};
 
-use super::audit::{Acquaintance, Audit, Fate};
+use super::audit::{Audit, Fate, KnownMember};
 use super::ledger::Ledger;
-use crate::{Tape, assert_printable};
+use crate::{Choices, Unstructured, assert_printable};
 
 const MOST_QUEUES: usize = 3;
 
-/// Most happens on the first three.
+/// The programs use the first three of these topics most.
 pub(super) static TOPICS: LazyLock<Vec<String>> = LazyLock::new(|| {
     let many = (0..125).map(|number| format!("a/{number}"));
     ["a", "ab", "b"].map(String::from).into_iter().chain(many).collect()
@@ -22,11 +22,11 @@ pub(super) static TOPICS: LazyLock<Vec<String>> = LazyLock::new(|| {
 
 pub(super) struct Inbox {
     /// Nothing is forged, so the queues are audited.
-    is_exact: bool,
+    is_unforged: bool,
     subscribed: BTreeSet<TopicFilter>,
     general: Queue,
     queues: Vec<(TopicFilter, Queue)>,
-    members: BTreeMap<NodeId, Acquaintance>,
+    members: BTreeMap<NodeId, KnownMember>,
 }
 
 struct Queue {
@@ -34,20 +34,25 @@ struct Queue {
     audit: Audit,
 }
 
-pub(super) fn policy(tape: &mut Tape<'_>) -> Policy {
-    tape.pick(&[Policy::DropOldest, Policy::Block, Policy::LatestPerTopic])
+pub(super) fn policy(input: &mut Unstructured<'_>) -> Policy {
+    input.pick(&[Policy::DropOldest, Policy::Block, Policy::LatestPerTopic])
 }
 
-pub(super) fn queue_config(tape: &mut Tape<'_>) -> QueueConfig {
-    QueueConfig { bytes: tape.pick(&[1 << 16, 1024, 1 << 20, 1]), policy: policy(tape) }
+pub(super) fn queue_config(input: &mut Unstructured<'_>) -> QueueConfig {
+    QueueConfig { bytes: input.pick(&[1 << 16, 1024, 1 << 20, 1]), policy: policy(input) }
 }
 
 impl Inbox {
-    /// It starts with the topics that begin with `a`.
-    pub(super) fn new(core: &mut Core, is_exact: bool, ledger: &Ledger, now: Instant) -> Self {
+    /// A new inbox subscribes to the topics that begin with `a`.
+    pub(super) fn new(core: &mut Core, is_unforged: bool, ledger: &Ledger, now: Instant) -> Self {
         let general = Queue { reader: core.general_reader(), audit: Audit::default() };
-        let (subscribed, queues, members) = Default::default();
-        let mut inbox = Self { is_exact, subscribed, general, queues, members };
+        let mut inbox = Self {
+            is_unforged,
+            subscribed: BTreeSet::new(),
+            general,
+            queues: Vec::new(),
+            members: BTreeMap::new(),
+        };
         inbox.toggle(TopicFilter::prefix("a"), core, ledger, now);
         inbox
     }
@@ -58,34 +63,35 @@ impl Inbox {
         core: &mut Core,
         ledger: &Ledger,
         now: Instant,
-        tape: &mut Tape<'_>,
+        input: &mut Unstructured<'_>,
     ) {
-        let filter = match tape.one_in(2) {
-            true => TopicFilter::prefix(tape.pick(&["a", "ab", "a/", "a/1", ""])),
-            false => TopicFilter::from(&TOPICS[tape.below(4)]),
+        let filter = if input.one_in(2) {
+            TopicFilter::prefix(input.pick(&["a", "ab", "a/", "a/1", ""]))
+        } else {
+            TopicFilter::from(&TOPICS[input.below(4)])
         };
-        if !tape.one_in(2) {
+        if !input.one_in(2) {
             return self.toggle(filter, core, ledger, now);
         }
-        let place = tape.below(MOST_QUEUES);
+        let place = input.below(MOST_QUEUES);
         if place < self.queues.len() {
             return self.reroute(ledger, now, |inbox| drop(inbox.queues.remove(place)));
         }
-        self.add_queue(filter, queue_config(tape), core, ledger, now);
+        self.add_queue(filter, queue_config(input), core, ledger, now);
     }
 
-    /// Adds a queue for the topics that most happens on. The oldest queue goes if there is no room.
+    /// Adds a queue for the busiest topics. The oldest queue goes if there is no room.
     pub(super) fn renew_queue(
         &mut self,
         core: &mut Core,
         ledger: &Ledger,
         now: Instant,
-        tape: &mut Tape<'_>,
+        input: &mut Unstructured<'_>,
     ) {
         if self.queues.len() >= MOST_QUEUES {
             self.reroute(ledger, now, |inbox| drop(inbox.queues.remove(0)));
         }
-        self.add_queue(TopicFilter::prefix("a"), queue_config(tape), core, ledger, now);
+        self.add_queue(TopicFilter::prefix("a"), queue_config(input), core, ledger, now);
     }
 
     pub(super) fn add_queue(
@@ -114,7 +120,7 @@ impl Inbox {
         match change {
             Change::Present(member) => {
                 let registrations = member.record.registrations;
-                self.members.insert(member.id, Acquaintance { registrations, left: None });
+                self.members.insert(member.id, KnownMember { registrations, left: None });
             }
             Change::Absent(node, _) => {
                 self.members.entry(*node).and_modify(|it| it.left = it.left.or(Some(now)));
@@ -123,7 +129,7 @@ impl Inbox {
         }
     }
 
-    pub(super) fn acquaintance(&self, node: NodeId) -> Option<Acquaintance> {
+    pub(super) fn known_member(&self, node: NodeId) -> Option<KnownMember> {
         self.members.get(&node).copied()
     }
 
@@ -131,7 +137,7 @@ impl Inbox {
     pub(super) fn read(&mut self, most: usize, ledger: &Ledger, now: Instant) {
         let own = self.queues.iter_mut().map(|(_, queue)| queue);
         for queue in own.chain([&mut self.general]) {
-            queue.read(most, self.is_exact.then_some(ledger), now);
+            queue.read(most, self.is_unforged.then_some(ledger), now);
         }
     }
 
@@ -167,7 +173,7 @@ impl Inbox {
         let others = Vec::from_iter(TOPICS.iter().filter(|topic| !self.is_general(topic)));
         change(self);
         let new = Vec::from_iter(others.into_iter().filter(|topic| self.is_general(topic)));
-        if self.is_exact && !new.is_empty() {
+        if self.is_unforged && !new.is_empty() {
             self.general.read(usize::MAX, Some(ledger), now);
             new.into_iter().for_each(|topic| self.general.audit.begin(topic, ledger, now));
         }

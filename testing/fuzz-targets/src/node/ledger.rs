@@ -67,8 +67,10 @@ impl Ledger {
 
     /// The number of a message, which must be one that was published.
     pub(super) fn number(&self, message: &TopicMessage) -> usize {
-        let (publisher, name) = (message.publisher(), message.topic());
-        let (registration, sequence) = (message.registration(), message.sequence());
+        let publisher = message.publisher();
+        let name = message.topic();
+        let registration = message.registration();
+        let sequence = message.sequence();
         let find = || {
             let topic = self.topics.get(&publisher)?.get(name)?;
             let number = topic.starts.get(&registration)? + sequence as usize;
@@ -125,7 +127,7 @@ impl Ledger {
         self.messages(publisher, topic).len()
     }
 
-    /// How many of them are among the first `total` of all topics.
+    /// How many of a topic's messages are among the first `total` of all topics.
     pub(super) fn length_at(&self, publisher: NodeId, topic: &str, total: usize) -> usize {
         self.messages(publisher, topic).partition_point(|&(place, _)| place < total)
     }

@@ -11,32 +11,32 @@ use fanwire_node_proto::{Farewells, Link, Output, own_endpoint, shared_endpoint}
 use fanwire_socket::{Endpoint, Reason};
 
 use super::driver::{Action, GROUPS};
+use super::final_checks::{self, Nodes};
 use super::forgery;
 use super::ledger::Ledger;
 use super::program::{self, Program};
-use super::promise::{self, Nodes};
-use crate::Tape;
-use crate::flight::{Flight, Mischief, World, drive, flow, settle};
+use crate::flight::{Faults, InFlight, World, deliver_packets, run_steps, settle};
+use crate::{Choices, Unstructured};
 
 const NODES: usize = 3;
 
 struct Mesh {
     now: Instant,
-    is_exact: bool,
+    is_unforged: bool,
     ledger: Ledger,
     hosts: Vec<Host>,
     conns: BTreeMap<ConnId, Conn>,
-    /// Numbers the connections and the nodes.
+    /// The last number that was given to a connection or a node.
     count: u64,
-    flight: Flight<Route>,
+    flight: InFlight<Route>,
 }
 
 struct Host {
     program: Program,
-    /// Its node as discovery last announced it, until that leaves.
+    /// The host's node as discovery last announced it. It is `None` once the node has left.
     member: Option<Member>,
-    /// What discovery has yet to tell it.
-    news: VecDeque<Change>,
+    /// The changes that discovery has yet to report to this host.
+    pending_changes: VecDeque<Change>,
     dialled: Vec<(Endpoint, Option<ConnId>)>,
     goodbye: Goodbye,
 }
@@ -62,28 +62,37 @@ enum Route {
     /// The end of a connection, which comes after what was sent on it.
     End(ConnId),
     Group(usize),
-    /// It brings a host its next news.
+    /// A packet on this route makes discovery report a host's next pending change.
     Discovery(usize),
 }
 
-pub(crate) fn run(tape: &mut Tape<'_>) {
-    let (now, is_exact, flight) = (Instant::now(), tape.one_in(2), Flight::new());
-    let (ledger, hosts, conns) = Default::default();
-    let mut mesh = Mesh { now, is_exact, ledger, hosts, conns, count: 0, flight };
+pub(crate) fn run(input: &mut Unstructured<'_>) {
+    let now = Instant::now();
+    let is_unforged = input.one_in(2);
+    let flight = InFlight::new();
+    let mut mesh = Mesh {
+        now,
+        is_unforged,
+        ledger: Ledger::default(),
+        hosts: Vec::new(),
+        conns: BTreeMap::new(),
+        count: 0,
+        flight,
+    };
     for index in 0..NODES {
-        let host = mesh.start(index, tape);
+        let host = mesh.start(index, input);
         mesh.hosts.push(host);
     }
-    mesh.pass(Duration::ZERO);
+    mesh.advance(Duration::ZERO);
     (0..NODES).for_each(|index| mesh.tell(index, Change::Settled));
-    flow(&mut mesh, tape.pick(&[100, 100, 6]));
-    drive(&mut mesh, if is_exact { Mischief::None } else { Mischief::Forgery }, tape);
+    deliver_packets(&mut mesh, input.pick(&[100, 100, 6]));
+    run_steps(&mut mesh, if is_unforged { Faults::None } else { Faults::Forgery }, input);
 
-    if is_exact {
+    if is_unforged {
         mesh.hosts.iter_mut().for_each(|host| host.program.recover());
         (0..NODES).for_each(|index| mesh.announce(index));
         settle(&mut mesh);
-        promise::assert_kept(&mut mesh);
+        final_checks::assert_all(&mut mesh);
     }
     mesh.hosts.iter_mut().for_each(|host| host.program.finish(&mesh.ledger, mesh.now));
 }
@@ -93,18 +102,26 @@ fn address(host: usize) -> SocketAddr {
 }
 
 impl Mesh {
-    fn start(&mut self, index: usize, tape: &mut Tape<'_>) -> Host {
+    fn start(&mut self, index: usize, input: &mut Unstructured<'_>) -> Host {
         self.count += 1;
-        let (config, ledger) = (program::config(tape), &mut self.ledger);
-        let mut program = Program::new(self.count, config, self.is_exact, ledger, self.now, tape);
+        let config = program::config(input);
+        let ledger = &mut self.ledger;
+        let mut program =
+            Program::new(self.count, config, self.is_unforged, ledger, self.now, input);
         program.driver.core.set_addresses(vec![address(index)], self.now);
         let goodbye =
-            tape.pick(&[Goodbye::Whole, Goodbye::Whole, Goodbye::WithoutEnds, Goodbye::Lost]);
-        Host { program, member: None, news: VecDeque::new(), dialled: Vec::new(), goodbye }
+            input.pick(&[Goodbye::Whole, Goodbye::Whole, Goodbye::WithoutEnds, Goodbye::Lost]);
+        Host {
+            program,
+            member: None,
+            pending_changes: VecDeque::new(),
+            dialled: Vec::new(),
+            goodbye,
+        }
     }
 
     /// Kills a node, unless it has closed, and starts another at its address.
-    fn restart(&mut self, index: usize, tape: &mut Tape<'_>) {
+    fn restart(&mut self, index: usize, input: &mut Unstructured<'_>) {
         let is_its = |conn: &Conn| conn.subscriber == index || conn.publisher == index;
         let conns = self.conns.iter().filter(|(_, conn)| is_its(conn)).map(|(&id, _)| id);
         Vec::from_iter(conns).into_iter().for_each(|conn| self.disconnect(conn));
@@ -112,7 +129,7 @@ impl Mesh {
             self.tell_others(index, Change::Absent(member.id, Reason::TimedOut));
         }
         self.hosts[index].program.finish(&self.ledger, self.now);
-        self.hosts[index] = self.start(index, tape);
+        self.hosts[index] = self.start(index, input);
         (0..NODES).for_each(|other| self.announce(other));
         self.tell(index, Change::Settled);
     }
@@ -144,7 +161,7 @@ impl Mesh {
     }
 
     fn tell(&mut self, to: usize, change: Change) {
-        self.hosts[to].news.push_back(change);
+        self.hosts[to].pending_changes.push_back(change);
         self.flight.push(Route::Discovery(to), Vec::new());
     }
 
@@ -175,7 +192,9 @@ impl Mesh {
         self.hosts[publisher].program.driver.core.on_disconnect(Link::Accepted(conn), self.now);
         let Host { program, dialled, .. } = &mut self.hosts[subscriber];
         program.driver.core.on_disconnect(Link::Dialled(conn), self.now);
-        dialled.iter_mut().for_each(|(_, made)| _ = made.take_if(|made| *made == conn));
+        for (_, made) in dialled {
+            made.take_if(|made| *made == conn);
+        }
     }
 
     fn turn(&mut self, index: usize) {
@@ -230,10 +249,10 @@ impl Mesh {
         }
     }
 
-    /// Holds up one connection, or a host's groups or discovery, or nothing any more.
-    fn stall(&mut self, host: usize, conn: ConnId, tape: &mut Tape<'_>) {
+    /// Stalls one connection, or a host's groups or discovery, or ends any stall.
+    fn stall(&mut self, host: usize, conn: ConnId, input: &mut Unstructured<'_>) {
         use Route::{Discovery, End, Group, ToPublisher, ToSubscriber};
-        let routes = match tape.below(6) {
+        let routes = match input.below(6) {
             0 => vec![ToPublisher(conn), ToSubscriber(conn), End(conn)],
             1 => vec![ToSubscriber(conn), End(conn)],
             2 => vec![Group(host)],
@@ -244,18 +263,18 @@ impl Mesh {
     }
 
     /// Gives a host a further address, or takes that away.
-    fn readdress(&mut self, index: usize, tape: &mut Tape<'_>) {
-        let addresses = [address(index), address(NODES + index)][..=tape.below(2)].to_vec();
+    fn readdress(&mut self, index: usize, input: &mut Unstructured<'_>) {
+        let addresses = [address(index), address(NODES + index)][..=input.below(2)].to_vec();
         self.hosts[index].program.driver.core.set_addresses(addresses, self.now);
     }
 
-    /// Tells the others forged news of a host's node, which may then seem to have closed.
-    fn forge_news(&mut self, index: usize, tape: &mut Tape<'_>) {
+    /// Reports forged changes of a host's node to the others, so that it may seem to have closed.
+    fn forge_changes(&mut self, index: usize, input: &mut Unstructured<'_>) {
         let id = self.hosts[index].program.id;
-        for change in forgery::changes(id, self.now, tape) {
+        for change in forgery::changes(id, self.now, input) {
             self.tell_others(index, change);
         }
-        if tape.one_in(2) {
+        if input.one_in(2) {
             self.tell_others(index, Change::Absent(id, Reason::Closed));
         }
     }
@@ -279,7 +298,7 @@ impl Nodes for Mesh {
 impl World for Mesh {
     type Route = Route;
 
-    fn flight(&mut self) -> &mut Flight<Route> {
+    fn flight(&mut self) -> &mut InFlight<Route> {
         &mut self.flight
     }
 
@@ -295,8 +314,8 @@ impl World for Mesh {
                 return (0..NODES).for_each(|index| self.turn(index));
             }
             Route::Discovery(to) => {
-                let Host { program, news, .. } = &mut self.hosts[to];
-                if let Some(change) = news.pop_front() {
+                let Host { program, pending_changes, .. } = &mut self.hosts[to];
+                if let Some(change) = pending_changes.pop_front() {
                     program.on_change(change, to == 0, self.now);
                 }
                 return self.turn_and_connect(to);
@@ -308,35 +327,35 @@ impl World for Mesh {
         }
     }
 
-    fn act(&mut self, tape: &mut Tape<'_>) {
-        let index = tape.below(NODES);
+    fn act(&mut self, input: &mut Unstructured<'_>) {
+        let index = input.below(NODES);
         self.now += Duration::from_micros(20);
-        let conn = self.conns.keys().copied().nth(tape.below(self.conns.len()));
+        let conn = self.conns.keys().copied().nth(input.below(self.conns.len()));
         let Program { id, ref driver, .. } = self.hosts[index].program;
-        match (tape.below(44), conn) {
-            _ if driver.has_closed => self.restart(index, tape),
+        match (input.below(44), conn) {
+            _ if driver.has_closed => self.restart(index, input),
             (1 | 2, Some(conn)) => self.disconnect(conn),
             (3, Some(conn)) => self.flight.push(Route::ToPublisher(conn), NodeStatus::inquiry(id)),
-            (4, _) if tape.one_in(2) => self.restart(index, tape),
+            (4, _) if input.one_in(2) => self.restart(index, input),
             (4, _) => self.hosts[index].program.close(self.now),
             // The others take it for dead, until it is next announced.
             (5, _) => self.tell_others(index, Change::Absent(id, Reason::TimedOut)),
             (6, _) => self.announce(index),
-            (7 | 8, Some(conn)) => self.stall(index, conn, tape),
+            (7 | 8, Some(conn)) => self.stall(index, conn, input),
             (9, _) => self.tell_others(index, Change::Doubted(id)),
-            (10, _) if tape.one_in(2) => self.tell_others(index, Change::Nudge(id)),
-            (10, _) => self.readdress(index, tape),
-            (11..=16, _) if !self.is_exact => forgery::deliver_sequel(self, tape),
-            (17 | 18, _) if !self.is_exact => self.forge_news(index, tape),
-            (19 | 20, Some(conn)) if !self.is_exact => {
-                self.deliver(Route::ToPublisher(conn), forgery::replay_request(tape));
+            (10, _) if input.one_in(2) => self.tell_others(index, Change::Nudge(id)),
+            (10, _) => self.readdress(index, input),
+            (11..=16, _) if !self.is_unforged => forgery::deliver_forged_tail(self, input),
+            (17 | 18, _) if !self.is_unforged => self.forge_changes(index, input),
+            (19 | 20, Some(conn)) if !self.is_unforged => {
+                self.deliver(Route::ToPublisher(conn), forgery::replay_request(input));
             }
-            _ => self.hosts[index].program.act(&mut self.ledger, self.now, tape),
+            _ => self.hosts[index].program.act(&mut self.ledger, self.now, input),
         }
         self.turn_and_connect(index);
     }
 
-    fn pass(&mut self, time: Duration) {
+    fn advance(&mut self, time: Duration) {
         self.now += time;
         for index in 0..NODES {
             self.hosts[index].program.driver.flush(self.now);

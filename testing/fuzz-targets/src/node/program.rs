@@ -12,7 +12,7 @@ use fanwire_node_proto::{
 use super::driver::{Action, Driver};
 use super::inbox::{Inbox, TOPICS, policy, queue_config};
 use super::ledger::{LARGEST_VALUE, Ledger};
-use crate::Tape;
+use crate::{Choices, Unstructured};
 
 /// From this size on, a value travels in pieces.
 const LARGE: usize = 16_383;
@@ -22,26 +22,26 @@ pub(super) struct Program {
     pub(super) driver: Driver,
     pub(super) config: Config,
     /// Nothing is forged, so no message may be refused.
-    is_exact: bool,
+    is_unforged: bool,
     pub(super) is_closing: bool,
     pub(super) inbox: Inbox,
-    /// How many deliveries it takes from each queue in a turn.
-    appetite: usize,
+    /// How many deliveries the program takes from each queue in a turn.
+    reads_per_turn: usize,
     /// The registered topics, each with its key and the number of values that it keeps.
     pub(super) topics: BTreeMap<&'static str, (TopicKey, usize)>,
 }
 
 /// Settings for the mesh, down to the smallest limits that a program can choose.
-pub(super) fn config(tape: &mut Tape<'_>) -> Config {
+pub(super) fn config(input: &mut Unstructured<'_>) -> Config {
     Config {
         cluster: "a".into(),
-        role: if tape.one_in(8) { Role::Impatient } else { Role::Ordinary },
-        policy: policy(tape),
-        queue: queue_config(tape),
-        history_bytes: tape.pick(&[1 << 16, 1024, 1 << 20]),
-        history_time: Duration::from_secs(tape.pick(&[60, 1])),
-        max_message_bytes: tape.pick(&[BATCH, LARGEST_VALUE]),
-        linger: tape.pick(&[Some(1000), Some(0), None]).map(Duration::from_millis),
+        role: if input.one_in(8) { Role::Impatient } else { Role::Ordinary },
+        policy: policy(input),
+        queue: queue_config(input),
+        history_bytes: input.pick(&[1 << 16, 1024, 1 << 20]),
+        history_time: Duration::from_secs(input.pick(&[60, 1])),
+        max_message_bytes: input.pick(&[BATCH, LARGEST_VALUE]),
+        linger: input.pick(&[Some(1000), Some(0), None]).map(Duration::from_millis),
         ..Config::default()
     }
 }
@@ -50,44 +50,46 @@ impl Program {
     pub(super) fn new(
         id: u64,
         config: Config,
-        is_exact: bool,
+        is_unforged: bool,
         ledger: &mut Ledger,
         now: Instant,
-        tape: &mut Tape<'_>,
+        input: &mut Unstructured<'_>,
     ) -> Self {
         let id = make::node_id(id);
         let mut driver = Driver::new(id, &config, now);
-        let inbox = Inbox::new(&mut driver.core, is_exact, ledger, now);
-        let (is_closing, appetite, topics) = (false, usize::MAX, BTreeMap::new());
+        let inbox = Inbox::new(&mut driver.core, is_unforged, ledger, now);
+        let is_closing = false;
+        let reads_per_turn = usize::MAX;
+        let topics = BTreeMap::new();
         let mut program =
-            Self { id, driver, config, is_exact, is_closing, inbox, appetite, topics };
+            Self { id, driver, config, is_unforged, is_closing, inbox, reads_per_turn, topics };
         for topic in &TOPICS[..2] {
-            program.register(topic, topic_options(tape), ledger, now);
+            program.register(topic, topic_options(input), ledger, now);
         }
         program
     }
 
-    pub(super) fn act(&mut self, ledger: &mut Ledger, now: Instant, tape: &mut Tape<'_>) {
-        let topic = &*TOPICS[tape.below(3)];
-        match tape.below(24) {
-            0 => self.appetite = tape.pick(&[usize::MAX, 0, 1]),
+    pub(super) fn act(&mut self, ledger: &mut Ledger, now: Instant, input: &mut Unstructured<'_>) {
+        let topic = &*TOPICS[input.below(3)];
+        match input.below(24) {
+            0 => self.reads_per_turn = input.pick(&[usize::MAX, 0, 1]),
             1 => self.driver.is_deaf ^= true,
             2 => self.driver.publisher.wire().groups_are_full ^= true,
             _ if self.is_closing => {}
             3 => drop(self.driver.core.status(&mut self.driver.publisher, now)),
             4..=6 => {
                 self.driver.flush(now);
-                self.inbox.change(&mut self.driver.core, ledger, now, tape);
+                self.inbox.change(&mut self.driver.core, ledger, now, input);
             }
             7..=9 => {
                 let was_registered = self.unregister(topic, now);
-                if !was_registered || tape.one_in(2) {
-                    self.register(topic, topic_options(tape), ledger, now);
+                if !was_registered || input.one_in(2) {
+                    self.register(topic, topic_options(input), ledger, now);
                 }
             }
-            10 | 11 => self.publish_many(ledger, now, tape),
+            10 | 11 => self.publish_many(ledger, now, input),
             12 | 13 => {
-                self.publish(topic, LARGE - 1 + tape.size(LARGEST_VALUE - LARGE), ledger, now)
+                self.publish(topic, LARGE - 1 + input.size(LARGEST_VALUE - LARGE), ledger, now)
             }
             14 if self.topics.get(topic).is_some_and(|&(_, keep_last)| keep_last == 0) => {
                 self.driver.publisher.skip(topic, moment(now)).unwrap();
@@ -97,14 +99,15 @@ impl Program {
             16 => {
                 // A further receiver of topics that the node has already is sent their kept values again.
                 self.driver.flush(now);
-                self.inbox.renew_queue(&mut self.driver.core, ledger, now, tape);
+                self.inbox.renew_queue(&mut self.driver.core, ledger, now, input);
             }
             _ => {
-                let (count, len) = (1 + tape.size(64), tape.size(4096));
+                let count = 1 + input.size(64);
+                let len = input.size(4096);
                 (0..count).for_each(|_| self.publish(topic, len, ledger, now));
             }
         }
-        if !tape.one_in(4) {
+        if !input.one_in(4) {
             self.driver.flush(now);
         }
     }
@@ -114,20 +117,22 @@ impl Program {
         self.driver.core.close(&mut self.driver.publisher, now);
     }
 
-    /// From now on it reads all, and its groups work.
+    /// Makes the program read all of its messages, and its groups work again.
     pub(super) fn recover(&mut self) {
-        (self.appetite, self.driver.is_deaf) = (usize::MAX, false);
+        self.reads_per_turn = usize::MAX;
+        self.driver.is_deaf = false;
         self.driver.publisher.wire().groups_are_full = false;
     }
 
     /// Adds a receiver of all topics, and stops reading.
     pub(super) fn ask_for_snapshot(&mut self, ledger: &Ledger, now: Instant) {
-        let (all, core) = (TopicFilter::prefix(""), &mut self.driver.core);
+        let all = TopicFilter::prefix("");
+        let core = &mut self.driver.core;
         self.inbox.add_queue(all, self.config.queue, core, ledger, now);
-        self.appetite = 0;
+        self.reads_per_turn = 0;
     }
 
-    /// Takes discovery's news.
+    /// Passes on a change that discovery has reported.
     pub(super) fn on_change(&mut self, change: Change, is_local: bool, now: Instant) {
         if !self.driver.has_closed {
             self.inbox.on_change(&change, now);
@@ -142,26 +147,27 @@ impl Program {
     }
 
     pub(super) fn turn(&mut self, ledger: &Ledger, now: Instant) -> Vec<Action> {
-        self.inbox.read(self.appetite, ledger, now);
+        self.inbox.read(self.reads_per_turn, ledger, now);
         self.driver.turn(now)
     }
 
-    /// This is due before it is dropped.
+    /// Reads and checks all remaining deliveries. It must be called before the program is dropped.
     pub(super) fn finish(&mut self, ledger: &Ledger, now: Instant) {
         self.inbox.read(usize::MAX, ledger, now);
         let stats = self.driver.core.stats(&mut self.driver.publisher, now);
-        assert!(stats.bad_messages == 0 || !self.is_exact, "an honest message was refused");
+        assert!(stats.bad_messages == 0 || !self.is_unforged, "an honest message was refused");
     }
 
     /// Publishes on many topics in turn, and may end them.
-    fn publish_many(&mut self, ledger: &mut Ledger, now: Instant, tape: &mut Tape<'_>) {
-        let topics = &TOPICS[3..][..tape.size(TOPICS.len() - 3)];
-        let (options, len) = (topic_options(tape), tape.size(256));
+    fn publish_many(&mut self, ledger: &mut Ledger, now: Instant, input: &mut Unstructured<'_>) {
+        let topics = &TOPICS[3..][..input.size(TOPICS.len() - 3)];
+        let options = topic_options(input);
+        let len = input.size(256);
         topics.iter().for_each(|topic| self.register(topic, options.clone(), ledger, now));
-        for _ in 0..tape.below(4) {
+        for _ in 0..input.below(4) {
             topics.iter().for_each(|topic| self.publish(topic, len, ledger, now));
         }
-        if tape.one_in(3) {
+        if input.one_in(3) {
             topics.iter().for_each(|topic| _ = self.unregister(topic, now));
         }
     }
@@ -206,15 +212,18 @@ impl Program {
     }
 }
 
-/// The calendar must decide nothing, so it stands still.
+/// The wall clock must decide nothing, so it stands still.
 fn moment(instant: Instant) -> Now {
     Now { instant, time: SystemTime::UNIX_EPOCH }
 }
 
-/// Also returns the number of values to keep.
-fn topic_options(tape: &mut Tape<'_>) -> (TopicOptions, usize) {
-    let keep_last = tape.pick(&[0, 1, 5]);
+/// Returns a topic's options, and the number of values that it keeps.
+fn topic_options(input: &mut Unstructured<'_>) -> (TopicOptions, usize) {
+    let keep_last = input.pick(&[0, 1, 5]);
     let options = TopicOptions::new().keep_last(keep_last).unwrap();
-    let group = tape.one_in(3).then(|| format!("epgm://239.192.1.{}:5555", 1 + tape.below(2)));
-    (group.into_iter().fold(options, |options, group| options.group(group).unwrap()), keep_last)
+    let group = input.one_in(3).then(|| format!("epgm://239.192.1.{}:5555", 1 + input.below(2)));
+    match group {
+        Some(group) => (options.group(group).unwrap(), keep_last),
+        None => (options, keep_last),
+    }
 }

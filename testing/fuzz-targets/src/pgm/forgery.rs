@@ -1,4 +1,4 @@
-//! Making a changed packet pass, by the formats in docs/wire.md.
+//! Makes a changed packet valid again, by the formats in docs/wire.md.
 
 use std::net::{IpAddr, SocketAddr};
 
@@ -12,7 +12,7 @@ const ENVELOPE: usize = 40;
 const COPY_HEADER: usize = 18;
 const COPY_KIND: u8 = 9;
 
-/// Keeps the length and the checksum right.
+/// Edits a packet, and then corrects its length and its checksum.
 pub(super) fn rewrite(packet: &mut Vec<u8>, edit: impl FnOnce(&mut Vec<u8>)) {
     let before = packet.len();
     edit(packet);
@@ -46,7 +46,7 @@ pub(super) fn reseal(
     rewrite(&mut text, edit);
 
     packet[14..16].copy_from_slice(&((ENVELOPE + text.len()) as u16).to_be_bytes());
-    // Some go on to the next key, and to the last.
+    // Some counters jump far enough to need the next key, or the last one.
     let later = match later {
         30.. => u64::MAX << (later % 4 * 10) >> (later % 2),
         _ => later.into(),

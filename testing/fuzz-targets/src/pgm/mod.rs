@@ -13,21 +13,21 @@ use fanwire_pgm::probe::{Echo, Probe};
 use fanwire_pgm::{Receiver, ReceiverConfig, Secret, Source, SourceConfig, Tsi};
 use fanwire_zmtp::{Gap, frame};
 
-use crate::Tape;
-use crate::flight::{Flight, Mischief, World, drive, flow};
+use crate::flight::{Faults, InFlight, World, deliver_packets, run_steps};
+use crate::{Choices, Unstructured};
 use program::{LIMITS, Program};
 
 const KEY: [u8; 32] = [7; 32];
 const PORT: u16 = 5555;
 const WINDOW: usize = 16 * 1024;
-/// The source's host. The receivers' have their indices.
+/// The number of the source's host. Each receiver's host has the receiver's index.
 const SOURCE: usize = 2;
 
 struct Group {
     now: Instant,
     address: SocketAddr,
     is_sealed: bool,
-    /// Without the key, nothing that is changed may get through.
+    /// Whether the forger has the key. If not, no changed packet may get through.
     has_key: bool,
     /// Counts the senders that have started.
     started: u8,
@@ -36,41 +36,42 @@ struct Group {
     sent: u64,
     receivers: Vec<(Receiver, Program)>,
     listener: (Overhearer, Heads),
-    /// From a host, to a host.
-    flight: Flight<(usize, usize)>,
+    /// Each route names the sending host and the receiving one.
+    flight: InFlight<(usize, usize)>,
 }
 
-pub(crate) fn run(tape: &mut Tape<'_>) {
-    if tape.one_in(32) {
-        return probes(tape);
+pub(crate) fn run(input: &mut Unstructured<'_>) {
+    if input.one_in(32) {
+        return probes(input);
     }
-    let (now, is_sealed) = (Instant::now(), tape.one_in(4));
-    let address = tape.pick(&["239.192.1.1:5555", "[ff15::1]:5555"]).parse().unwrap();
-    let mischief = if tape.one_in(8) { Mischief::Disorder } else { Mischief::Forgery };
-    let has_key = !is_sealed || !tape.one_in(4);
+    let now = Instant::now();
+    let is_sealed = input.one_in(4);
+    let address = input.pick(&["239.192.1.1:5555", "[ff15::1]:5555"]).parse().unwrap();
+    let faults = if input.one_in(8) { Faults::Disorder } else { Faults::Forgery };
+    let has_key = !is_sealed || !input.one_in(4);
     let mut group = Group {
         now,
         address,
         is_sealed,
         has_key,
         started: 2,
-        source: Source::new(source_config(address, 2, tape), secret(is_sealed, 2), now),
+        source: Source::new(source_config(address, 2, input), secret(is_sealed, 2), now),
         is_finished: false,
         sent: 0,
         receivers: Vec::new(),
         listener: (Overhearer::new(address, secret(is_sealed, 1), now), Heads::default()),
-        flight: Flight::new(),
+        flight: InFlight::new(),
     };
     for _ in 0..SOURCE {
-        let program = Program::new(mischief == Mischief::Disorder || !has_key);
-        let receiver = group.receiver(tape);
+        let program = Program::new(faults == Faults::Disorder || !has_key);
+        let receiver = group.receiver(input);
         group.receivers.push((receiver, program));
     }
-    for _ in 0..tape.pick(&[4, 4, 0]) {
-        group.pass(Duration::from_millis(6));
-        flow(&mut group, 32);
+    for _ in 0..input.pick(&[4, 4, 0]) {
+        group.advance(Duration::from_millis(6));
+        deliver_packets(&mut group, 32);
     }
-    drive(&mut group, mischief, tape);
+    run_steps(&mut group, faults, input);
 }
 
 fn secret(is_sealed: bool, serial: u8) -> Option<Secret<'static>> {
@@ -78,13 +79,14 @@ fn secret(is_sealed: bool, serial: u8) -> Option<Secret<'static>> {
 }
 
 fn host(group: SocketAddr, index: usize) -> IpAddr {
-    match group.is_ipv4() {
-        true => [10, 0, 0, index as u8 + 1].into(),
-        false => [0xfd00, 0, 0, 0, 0, 0, 0, index as u16 + 1].into(),
+    if group.is_ipv4() {
+        [10, 0, 0, index as u8 + 1].into()
+    } else {
+        [0xfd00, 0, 0, 0, 0, 0, 0, index as u16 + 1].into()
     }
 }
 
-fn source_config(group: SocketAddr, serial: u8, tape: &mut Tape<'_>) -> SourceConfig {
+fn source_config(group: SocketAddr, serial: u8, input: &mut Unstructured<'_>) -> SourceConfig {
     SourceConfig {
         tsi: Tsi::from_random(serial.into()).seated(1),
         address: host(group, SOURCE),
@@ -92,44 +94,46 @@ fn source_config(group: SocketAddr, serial: u8, tape: &mut Tape<'_>) -> SourceCo
         port: PORT,
         nak_port: Some(PORT + 1),
         overhead: 28,
-        packet_size: tape.pick(&[528, 1472]),
-        rate: tape.pick(&[None, Some(1_000_000), Some(10_000_000_000)]),
-        fixed_rate: tape.one_in(8),
-        keep_pace: tape.one_in(2),
-        spins: tape.one_in(8),
-        on_demand: tape.one_in(2),
-        liveness: (!tape.one_in(8)).then_some(Duration::from_secs(2)),
-        recovery: Duration::from_millis(tape.pick(&[10_000, 50])),
-        window_bytes: tape.pick(&[1 << 20, 1 << 16]),
-        first_sequence: tape.edge() as u32,
+        packet_size: input.pick(&[528, 1472]),
+        rate: input.pick(&[None, Some(1_000_000), Some(10_000_000_000)]),
+        fixed_rate: input.one_in(8),
+        keep_pace: input.one_in(2),
+        spins: input.one_in(8),
+        on_demand: input.one_in(2),
+        liveness: (!input.one_in(8)).then_some(Duration::from_secs(2)),
+        recovery: Duration::from_millis(input.pick(&[10_000, 50])),
+        window_bytes: input.pick(&[1 << 20, 1 << 16]),
+        first_sequence: input.boundary_value() as u32,
     }
 }
 
-fn receiver_config(group: SocketAddr, serial: u8, tape: &mut Tape<'_>) -> ReceiverConfig {
+fn receiver_config(group: SocketAddr, serial: u8, input: &mut Unstructured<'_>) -> ReceiverConfig {
     ReceiverConfig {
         group: group.ip(),
         port: PORT,
-        recovery: Duration::from_millis(tape.pick(&[10_000, 50])),
+        recovery: Duration::from_millis(input.pick(&[10_000, 50])),
         window_bytes: WINDOW,
-        max_sources: tape.pick(&[32, 1]),
+        max_sources: input.pick(&[32, 1]),
         limits: LIMITS,
-        socket_packets: tape.pick(&[128, 4]),
-        peer_repair: tape.one_in(2),
-        spins: tape.one_in(8),
+        socket_packets: input.pick(&[128, 4]),
+        peer_repair: input.one_in(2),
+        spins: input.one_in(8),
         seed: serial.into(),
     }
 }
 
 impl Group {
-    fn receiver(&mut self, tape: &mut Tape<'_>) -> Receiver {
+    fn receiver(&mut self, input: &mut Unstructured<'_>) -> Receiver {
         self.started += 1;
-        let config = receiver_config(self.address, self.started, tape);
+        let config = receiver_config(self.address, self.started, input);
         Receiver::new(config, secret(self.is_sealed, self.started), self.now)
     }
 
-    fn publish(&mut self, tape: &mut Tape<'_>) {
-        let (count, parts) = (1 + tape.size(40), tape.pick(&[1, 1, 2, 5]));
-        let (len, mut frames) = (tape.size(40_000 / count / parts), Vec::new());
+    fn publish(&mut self, input: &mut Unstructured<'_>) {
+        let count = 1 + input.size(40);
+        let parts = input.pick(&[1, 1, 2, 5]);
+        let len = input.size(40_000 / count / parts);
+        let mut frames = Vec::new();
         for _ in 0..if self.source.backlog() < 1 << 16 { count } else { 0 } {
             frame::put_message(&mut frames, &program::message(self.sent, parts, len));
             self.sent += 1;
@@ -138,7 +142,8 @@ impl Group {
     }
 
     fn run_source(&mut self) {
-        let (now, mut packets) = (self.now, Vec::new());
+        let now = self.now;
+        let mut packets = Vec::new();
         for round in 0.. {
             assert!(round < 10_000, "the source sends without end");
             let sent = self.source.transmit(now, |run| {
@@ -181,7 +186,7 @@ impl Group {
 impl World for Group {
     type Route = (usize, usize);
 
-    fn flight(&mut self) -> &mut Flight<Self::Route> {
+    fn flight(&mut self) -> &mut InFlight<Self::Route> {
         &mut self.flight
     }
 
@@ -200,61 +205,68 @@ impl World for Group {
         self.run_receiver(to);
     }
 
-    fn act(&mut self, tape: &mut Tape<'_>) {
-        let (index, now) = (tape.below(SOURCE), self.now);
+    fn act(&mut self, input: &mut Unstructured<'_>) {
+        let index = input.below(SOURCE);
+        let now = self.now;
         let (receiver, program) = &mut self.receivers[index];
-        match tape.below(32) {
+        match input.below(32) {
             0..=2 => program.has_room ^= true,
-            3 => program.want(tape.bytes(300)),
-            4 => self.source.call_roll(tape.bytes(300), now),
+            3 => program.want(input.bytes_up_to(300)),
+            4 => self.source.call_roll(input.bytes_up_to(300), now),
             5 => self.source.members().for_each(drop),
             6 if self.started < 200 => {
-                tape.one_in(2).then(|| receiver.leave(now, program));
+                if input.one_in(2) {
+                    receiver.leave(now, program);
+                }
                 program.restart();
-                self.receivers[index].0 = self.receiver(tape);
+                self.receivers[index].0 = self.receiver(input);
             }
             7 if self.started < 200 => {
-                (self.started, self.is_finished) = (self.started + 1, false);
-                let config = source_config(self.address, self.started, tape);
+                self.started += 1;
+                self.is_finished = false;
+                let config = source_config(self.address, self.started, input);
                 self.source = Source::new(config, secret(self.is_sealed, self.started), now);
             }
             _ if self.is_finished => {}
             8 => {
                 self.is_finished = true;
-                if tape.one_in(2) { _ = self.source.abort() } else { self.source.finish() }
+                if input.one_in(2) { _ = self.source.abort() } else { self.source.finish() }
             }
             9 => {
-                let count = tape.size(1000) as u64;
+                let count = input.size(1000) as u64;
                 self.sent += count;
-                self.source.skip(tape.pick(&[Gap::Exact(count), Gap::Unknown]), now);
+                self.source.skip(input.pick(&[Gap::Exact(count), Gap::Unknown]), now);
             }
-            _ => self.publish(tape),
+            _ => self.publish(input),
         }
-        self.pass(Duration::ZERO);
+        self.advance(Duration::ZERO);
     }
 
-    fn pass(&mut self, time: Duration) {
+    fn advance(&mut self, time: Duration) {
         self.now += time;
         self.run_source();
         (0..SOURCE).for_each(|index| self.run_receiver(index));
     }
 
     fn forge(&mut self, packet: &mut Vec<u8>, serial: u8, edit: impl FnOnce(&mut Vec<u8>)) {
-        match self.is_sealed && self.has_key {
-            true => forgery::reseal(packet, self.address, serial, edit),
-            false => forgery::rewrite(packet, edit),
+        if self.is_sealed && self.has_key {
+            forgery::reseal(packet, self.address, serial, edit)
+        } else {
+            forgery::rewrite(packet, edit)
         }
     }
 }
 
-/// The doctor's packets mean the same once they have been written again.
-fn probes(tape: &mut Tape<'_>) {
+/// Checks that the doctor's packets mean the same after being parsed and written again.
+fn probes(input: &mut Unstructured<'_>) {
     let [session, round, listener, ttl, size] = [1, 2, 3, 4, 100];
-    let (ttl, size, confirmed) = (ttl as u8, size as u16, vec![(listener, 1); tape.size(40)]);
+    let ttl = ttl as u8;
+    let size = size as u16;
+    let confirmed = vec![(listener, 1); input.size(40)];
     let probe = Probe { session, round, ttl, hops: 1, ways: 3, size, full_size: 1500, confirmed };
     let echo = Echo { session, listener, ttl, size, done: true };
     for mut packet in [probe.to_bytes(PORT, 28), echo.to_bytes(PORT)] {
-        forgery::rewrite(&mut packet, |packet| tape.tamper(packet));
+        forgery::rewrite(&mut packet, |packet| input.mutate(packet));
         if let Some(mut probe) = Probe::parse(&packet, PORT) {
             let again = Probe::parse(&probe.to_bytes(PORT, 28), PORT);
             probe.confirmed.truncate(fanwire_pgm::probe::MAX_CONFIRMED);

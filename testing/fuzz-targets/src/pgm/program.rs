@@ -1,4 +1,4 @@
-//! What is behind a receiver. It checks all that it is given.
+//! The program behind a receiver, which checks all that it is given.
 
 use std::collections::BTreeMap;
 use std::net::{IpAddr, SocketAddr};
@@ -12,7 +12,7 @@ pub(super) const LIMITS: Limits = Limits { message: 4000, parts: 4, command: 0 }
 
 pub(super) struct Program {
     /// Nothing forged can reach it, so each message must be one that was sent, in its place.
-    is_exact: bool,
+    is_unforged: bool,
     pub(super) has_room: bool,
     pub(super) outbox: Vec<(SocketAddr, Vec<u8>)>,
     prefix: Vec<u8>,
@@ -21,22 +21,29 @@ pub(super) struct Program {
     sources: BTreeMap<SourceId, Place>,
 }
 
-/// The least that a source's next message can be, and whether it must be that one.
+/// The lowest number that a source's next message can have, and whether it must have exactly that one.
 #[derive(Default)]
 struct Place {
     next: u64,
     is_known: bool,
 }
 
-/// It starts with its number, from which the rest follows.
+/// Makes a message that starts with its number, from which the rest follows.
 pub(super) fn message(number: u64, parts: usize, len: usize) -> Vec<Vec<u8>> {
     vec![[&number.to_be_bytes()[..], &vec![number as u8; len]].concat(); parts]
 }
 
 impl Program {
-    pub(super) fn new(is_exact: bool) -> Self {
-        let (outbox, prefix, interest, sources) = Default::default();
-        Self { is_exact, has_room: true, outbox, prefix, interest, lost: 0, sources }
+    pub(super) fn new(is_unforged: bool) -> Self {
+        Self {
+            is_unforged,
+            has_room: true,
+            outbox: Vec::new(),
+            prefix: Vec::new(),
+            interest: Interest::default(),
+            lost: 0,
+            sources: BTreeMap::new(),
+        }
     }
 
     pub(super) fn restart(&mut self) {
@@ -63,8 +70,9 @@ impl Sink for Program {
     }
 
     fn messages(&mut self, id: SourceId, frames: &[u8], count: usize) {
-        let (is_exact, place) = (self.is_exact, self.place(id));
-        for parts in checked_messages(frames, count, LIMITS).into_iter().filter(|_| is_exact) {
+        let is_unforged = self.is_unforged;
+        let place = self.place(id);
+        for parts in checked_messages(frames, count, LIMITS).into_iter().filter(|_| is_unforged) {
             let number = u64::from_be_bytes(*parts[0].first_chunk().unwrap());
             assert!(parts == message(number, parts.len(), parts[0].len() - 8));
             assert!(number >= place.next, "message {number} has come again");

@@ -1,8 +1,8 @@
-//! Forged packets that a receiver must take in its stride.
+//! Forged packets that a receiver must survive.
 
 use super::*;
 
-/// Options: their length, and one of them.
+/// The length option, followed by an advice option.
 const ADVICE: &[u8] = b"\0\x04\0\x18\xF2\x14\0\x01\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0";
 
 /// An SPM with this number, of a source that has sent the packets before `end`.
@@ -19,9 +19,11 @@ fn spm(number: u32, end: u32, options: &[u8]) -> Vec<u8> {
 
 /// A receiver takes the packets, and then runs until it has nothing more to do.
 fn receive(packets: &[Vec<u8>]) {
-    let (group, mut now) = ("239.192.1.1:5555".parse().unwrap(), Instant::now());
-    let config = receiver_config(group, 1, &mut Tape::new(&[]));
-    let (mut receiver, mut program) = (Receiver::new(config, None, now), Program::new(false));
+    let group = "239.192.1.1:5555".parse().unwrap();
+    let mut now = Instant::now();
+    let config = receiver_config(group, 1, &mut Unstructured::new(&[]));
+    let mut receiver = Receiver::new(config, None, now);
+    let mut program = Program::new(false);
     for packet in packets {
         receiver.handle((host(group, SOURCE), PORT).into(), packet, now, &mut program).unwrap();
         receiver.poll(now, &mut program);

@@ -1,4 +1,4 @@
-//! Two ends shake hands through someone who has all of their keys.
+//! Two ends shake hands through a man in the middle who has all of their keys.
 
 use std::time::{Duration, Instant};
 
@@ -12,7 +12,7 @@ use fanwire_zmtp::{
 };
 
 use super::{PARTNERS, reads};
-use crate::{Tape, assert_printable};
+use crate::{Choices, Unstructured, assert_printable};
 
 /// The permanent secret keys, and the transient ones that the ends take from their entropy.
 const CLIENT: Key = [0x11; 32];
@@ -26,31 +26,31 @@ pub(super) type Ciphers = (Encrypter, [Decrypter; 2]);
 struct End {
     handshake: Handshake,
     /// All that has come, and how much of it has been taken.
-    input: Vec<u8>,
+    received: Vec<u8>,
     taken: usize,
     output: Vec<u8>,
     outcome: Option<Result<Box<Established>, ProtocolError>>,
 }
 
-pub(crate) fn metadata(socket_type: SocketType, tape: &mut Tape<'_>) -> Metadata {
-    let extension = (!tape.one_in(4)).then(|| Extension {
-        heartbeat: tape.one_in(2).then(|| Duration::from_millis(tape.edge())),
-        freshness: tape
-            .one_in(2)
-            .then(|| tape.pick(&[Freshness::DropOldest, Freshness::Latest])(tape.edge())),
-        caller: tape.one_in(2).then(|| tape.edge()),
-        stall: tape.one_in(4).then(|| fanwire_zmtp::Stall {
-            time: Duration::from_millis(tape.edge()),
-            subscriber: tape.one_in(2).then(|| ([10, 0, 0, 1], 5555).into()),
+pub(crate) fn metadata(socket_type: SocketType, input: &mut Unstructured<'_>) -> Metadata {
+    let extension = (!input.one_in(4)).then(|| Extension {
+        heartbeat: input.one_in(2).then(|| Duration::from_millis(input.boundary_value())),
+        freshness: input.one_in(2).then(|| {
+            input.pick(&[Freshness::DropOldest, Freshness::Latest])(input.boundary_value())
+        }),
+        caller: input.one_in(2).then(|| input.boundary_value()),
+        stall: input.one_in(4).then(|| fanwire_zmtp::Stall {
+            time: Duration::from_millis(input.boundary_value()),
+            subscriber: input.one_in(2).then(|| ([10, 0, 0, 1], 5555).into()),
         }),
     });
     Metadata { socket_type, extension }
 }
 
-pub(super) fn run(tape: &mut Tape<'_>) -> Option<Ciphers> {
+pub(super) fn run(input: &mut Unstructured<'_>) -> Option<Ciphers> {
     let plain = Mechanism::PlainClient { user: b"user".into(), password: b"password".into() };
     // CURVE takes a hundred times as long as the others.
-    let mechanisms = match tape.below(8) {
+    let mechanisms = match input.below(8) {
         0..=3 => [Mechanism::Null, Mechanism::Null],
         4..=6 => [plain, Mechanism::PlainServer],
         _ => [
@@ -59,32 +59,37 @@ pub(super) fn run(tape: &mut Tape<'_>) -> Option<Ciphers> {
         ],
     };
     let is_curve = mechanisms[0].name() == "CURVE";
-    let said = tape.pick(&PARTNERS).map(|socket_type| metadata(socket_type, tape));
-    let (identity, mirrors) = (tape.bytes(8), said[1].socket_type == SocketType::XPub);
+    let announced = input.pick(&PARTNERS).map(|socket_type| metadata(socket_type, input));
+    let identity = input.bytes_up_to(8);
+    let mirrors = announced[1].socket_type == SocketType::XPub;
     let start = |side: usize| {
-        let (mechanism, mut output) = (mechanisms[side].clone(), Vec::new());
+        let mechanism = mechanisms[side].clone();
+        let mut output = Vec::new();
         let entropy: Entropy = std::array::from_fn(|_| TRANSIENT[side]);
-        let mut handshake = Handshake::start(said[side], identity, mechanism, entropy, &mut output);
+        let mut handshake =
+            Handshake::start(announced[side], identity, mechanism, entropy, &mut output);
         if mirrors && side == 1 {
             handshake.mirror();
         }
-        End { handshake, input: Vec::new(), taken: 0, output, outcome: None }
+        End { handshake, received: Vec::new(), taken: 0, output, outcome: None }
     };
 
-    let (mut ends, mut passed, mut is_changed) = ([0, 1].map(start), [0; 2], false);
+    let mut ends = [0, 1].map(start);
+    let mut passed = [0; 2];
+    let mut is_changed = false;
     for from in [0, 1].repeat(4) {
         while let Some(mut unit) = next_unit(&ends[from].output, &mut passed[from]) {
-            if tape.one_in(4) {
+            if input.one_in(4) {
                 is_changed = true;
-                tamper(&mut unit, is_curve, tape);
+                mutate(&mut unit, is_curve, input);
             }
-            reads(&unit, tape).for_each(|read| ends[1 - from].take(read));
+            reads(&unit, input).for_each(|read| ends[1 - from].take(read));
         }
     }
 
     let mut twins = [0, 1].map(start);
     for (end, twin) in ends.iter().zip(&mut twins) {
-        twin.take(&end.input);
+        twin.take(&end.received);
         assert_eq!((end.verdict(), &end.output), (twin.verdict(), &twin.output));
         match &end.outcome {
             Some(Ok(established)) => check_clocks(established),
@@ -92,18 +97,19 @@ pub(super) fn run(tape: &mut Tape<'_>) -> Option<Ciphers> {
             outcome => assert!(is_changed, "an honest handshake has ended in {outcome:?}"),
         }
     }
-    let ([client, server], [_, twin]) = (ends, twins);
+    let [client, server] = ends;
+    let [_, twin] = twins;
     let [client, server, twin] = [client, server, twin].map(|end| end.outcome?.ok()?.ciphers);
     Some((client?.0, [server?.1, twin?.1]))
 }
 
 impl End {
     fn take(&mut self, bytes: &[u8]) {
-        self.input.extend_from_slice(bytes);
+        self.received.extend_from_slice(bytes);
         while self.outcome.is_none() {
-            let mut rest = &self.input[self.taken..];
+            let mut rest = &self.received[self.taken..];
             let step = self.handshake.advance(&mut rest, &mut self.output);
-            self.taken = self.input.len() - rest.len();
+            self.taken = self.received.len() - rest.len();
             match step {
                 Ok(Step::Wait) => break,
                 Ok(Step::Ask(_)) => self.handshake.admit(),
@@ -119,7 +125,7 @@ impl End {
     }
 }
 
-/// No peer may have us beat without pause.
+/// Checks that no peer can make us send heartbeats without pause.
 fn check_clocks(established: &Established) {
     let now = Instant::now();
     let mut liveness = Liveness::new(Some(Duration::from_secs(8)), &established.negotiated, now);
@@ -127,9 +133,10 @@ fn check_clocks(established: &Established) {
     assert!(liveness.check_interval() >= Some(Duration::from_millis(10)));
 }
 
-/// The greeting, or the next command.
+/// Returns the greeting or the next command from an end's output.
 fn next_unit(output: &[u8], passed: &mut usize) -> Option<Vec<u8>> {
-    let (start, mut rest) = (*passed, &output[*passed..]);
+    let start = *passed;
+    let mut rest = &output[*passed..];
     *passed = match start {
         0 => GREETING,
         _ => frame::take_frame(&mut rest).map(|_| output.len() - rest.len())?,
@@ -137,21 +144,24 @@ fn next_unit(output: &[u8], passed: &mut usize) -> Option<Vec<u8>> {
     Some(output[start..*passed].to_vec())
 }
 
-fn tamper(unit: &mut Vec<u8>, is_curve: bool, tape: &mut Tape<'_>) {
-    if unit[0] == 0xFF || tape.one_in(8) {
-        return tape.tamper(unit);
+fn mutate(unit: &mut Vec<u8>, is_curve: bool, input: &mut Unstructured<'_>) {
+    if unit[0] == 0xFF || input.one_in(8) {
+        return input.mutate(unit);
     }
     let mut body = frame::take_frame(&mut &unit[..]).unwrap().body.to_vec();
-    match tape.below(8) {
-        0..=5 if is_curve => tamper_in_box(&mut body, tape),
-        6 => body = [tape.pick(&[&b"\x05ERROR\x03"[..], b"\x5eRROR"]), tape.bytes(16)].concat(),
-        _ => tape.tamper(&mut body),
+    match input.below(8) {
+        0..=5 if is_curve => mutate_in_box(&mut body, input),
+        6 => {
+            body =
+                [input.pick(&[&b"\x05ERROR\x03"[..], b"\x5eRROR"]), input.bytes_up_to(16)].concat()
+        }
+        _ => input.mutate(&mut body),
     }
     unit.clear();
     frame::put(unit, COMMAND, &body);
 }
 
-fn tamper_in_box(body: &mut Vec<u8>, tape: &mut Tape<'_>) {
+fn mutate_in_box(body: &mut Vec<u8>, input: &mut Unstructured<'_>) {
     let [client, server] = TRANSIENT.map(|byte| [byte; 32]);
     let (at, prefix, other): (usize, &[u8], Key) = match body[1] {
         b'H' => (112, b"CurveZMQHELLO---", SERVER),
@@ -166,9 +176,10 @@ fn tamper_in_box(body: &mut Vec<u8>, tape: &mut Tape<'_>) {
     let tag: [u8; 16] = body.split_off(start).try_into().unwrap();
     // An earlier change may have led to other keys.
     let _ = cipher.decrypt_in_place_detached(&nonce(body).into(), &[], &mut text, &tag.into());
-    match tape.one_in(4) {
-        true => body[start - 8..].copy_from_slice(&tape.edge().to_be_bytes()),
-        false => tape.tamper(&mut text),
+    if input.one_in(4) {
+        body[start - 8..].copy_from_slice(&input.boundary_value().to_be_bytes())
+    } else {
+        input.mutate(&mut text)
     }
     let tag = cipher.encrypt_in_place_detached(&nonce(body).into(), &[], &mut text).unwrap();
     body.extend(tag.into_iter().chain(text));

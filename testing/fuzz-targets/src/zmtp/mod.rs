@@ -6,7 +6,7 @@ mod traffic;
 use fanwire_zmtp::SocketType::{self, *};
 use fanwire_zmtp::{Limits, frame};
 
-use crate::Tape;
+use crate::{Choices, Unstructured};
 pub(crate) use handshake::metadata;
 pub(crate) use traffic::{TOPICS, frames};
 
@@ -22,14 +22,17 @@ pub(crate) const PARTNERS: [[SocketType; 2]; 8] = [
     [Router, Req],
 ];
 
-pub(crate) fn run(tape: &mut Tape<'_>) {
-    let ciphers = if tape.one_in(2) { handshake::run(tape) } else { None };
-    traffic::run(ciphers, tape);
+pub(crate) fn run(input: &mut Unstructured<'_>) {
+    let ciphers = if input.one_in(2) { handshake::run(input) } else { None };
+    traffic::run(ciphers, input);
 }
 
 /// Cuts bytes into reads.
-fn reads<'a>(mut bytes: &'a [u8], tape: &mut Tape<'_>) -> impl Iterator<Item = &'a [u8]> + use<'a> {
-    let mut sizes = [(); 3].map(|()| 1 + tape.size(300)).into_iter().cycle();
+fn reads<'a>(
+    mut bytes: &'a [u8],
+    input: &mut Unstructured<'_>,
+) -> impl Iterator<Item = &'a [u8]> + use<'a> {
+    let mut sizes = [(); 3].map(|()| 1 + input.size(300)).into_iter().cycle();
     std::iter::from_fn(move || {
         bytes.split_off(..sizes.next()?.min(bytes.len())).filter(|read| !read.is_empty())
     })
@@ -37,7 +40,8 @@ fn reads<'a>(mut bytes: &'a [u8], tape: &mut Tape<'_>) -> impl Iterator<Item = &
 
 /// The parts of each message in a run that a parser has passed as `count` whole, legal ones.
 pub(crate) fn checked_messages(mut run: &[u8], count: usize, limits: Limits) -> Vec<Vec<Vec<u8>>> {
-    let (mut messages, mut guess) = (Vec::new(), 0);
+    let mut messages = Vec::new();
+    let mut guess = 0;
     while !run.is_empty() {
         let guessed = frame::take_like(run, &mut guess).map(|message| message.bytes);
         let mut bytes = frame::take_message(&mut run).expect("a message is whole").bytes;

@@ -8,9 +8,9 @@ use fanwire_zmtp::{Command, Gap, Item, Limits, ProtocolError, Scanner};
 
 use super::handshake::Ciphers;
 use super::{checked_messages, reads};
-use crate::{Tape, assert_printable};
+use crate::{Choices, Unstructured, assert_printable};
 
-/// With the empty one for envelopes, and subscriptions in ZMTP 3.0's form.
+/// The topics include the empty one for envelopes, and subscriptions in ZMTP 3.0's form.
 pub(crate) const TOPICS: [&[u8]; 8] = [b"", b"", b"a", b"ab", b"abc", b"\x01", b"\x01a", b"\0a"];
 
 #[derive(Debug, PartialEq)]
@@ -20,18 +20,22 @@ enum Event {
 }
 
 /// Some frames, each as its flags and its body.
-pub(crate) fn frames(tape: &mut Tape<'_>) -> Vec<(u8, Vec<u8>)> {
-    let (topic, mut framed) = (tape.pick(&TOPICS), Vec::new());
-    let command = match tape.below(20) {
+pub(crate) fn frames(input: &mut Unstructured<'_>) -> Vec<(u8, Vec<u8>)> {
+    let topic = input.pick(&TOPICS);
+    let mut framed = Vec::new();
+    let command = match input.below(20) {
         0 | 1 => Command::Subscribe(topic),
-        2 if tape.one_in(2) => Command::Renew { read: tape.edge(), prefix: topic },
-        2 => Command::Subscribe(tape.bytes(40)),
+        2 if input.one_in(2) => Command::Renew { read: input.boundary_value(), prefix: topic },
+        2 => Command::Subscribe(input.bytes_up_to(40)),
         3 => Command::Cancel(topic),
-        4 => Command::Ping { ttl: Some(Duration::from_millis(tape.edge())), context: topic },
-        5 => Command::Gap(Gap::Exact(tape.edge())),
-        6 => Command::Gap(Gap::AtMost(tape.edge())),
-        7 => Command::Beat { dropped: tape.edge() },
-        8 => tape.pick(&[
+        4 => Command::Ping {
+            ttl: Some(Duration::from_millis(input.boundary_value())),
+            context: topic,
+        },
+        5 => Command::Gap(Gap::Exact(input.boundary_value())),
+        6 => Command::Gap(Gap::AtMost(input.boundary_value())),
+        7 => Command::Beat { dropped: input.boundary_value() },
+        8 => input.pick(&[
             Command::Bye,
             Command::Gap(Gap::Unknown),
             Command::Pong(topic),
@@ -39,27 +43,29 @@ pub(crate) fn frames(tape: &mut Tape<'_>) -> Vec<(u8, Vec<u8>)> {
         ]),
         9..=11 => return vec![(MORE, topic.into())],
         _ => {
-            let body = [topic, &vec![tape.byte(); tape.size(400)]].concat();
-            return vec![(0, body); tape.pick(&[1, 1, 2, 9])];
+            let body = [topic, &vec![input.byte(); input.size(400)]].concat();
+            return vec![(0, body); input.pick(&[1, 1, 2, 9])];
         }
     };
     command.put(&mut framed);
     let mut body = frame::take_frame(&mut &framed[..]).unwrap().body.to_vec();
-    if tape.one_in(8) {
-        tape.tamper(&mut body);
+    if input.one_in(8) {
+        input.mutate(&mut body);
     }
     vec![(COMMAND, body)]
 }
 
-pub(super) fn run(ciphers: Option<Ciphers>, tape: &mut Tape<'_>) {
+pub(super) fn run(ciphers: Option<Ciphers>, input: &mut Unstructured<'_>) {
     let limits = Limits {
-        message: tape.pick(&[1 << 30, 300, 10, usize::MAX]),
-        parts: tape.pick(&[1000, 3, 1]),
-        command: tape.pick(&[1 << 16, 40]),
+        message: input.pick(&[1 << 30, 300, 10, usize::MAX]),
+        parts: input.pick(&[1000, 3, 1]),
+        command: input.pick(&[1 << 16, 40]),
     };
     let (mut encrypter, decrypters) = ciphers.unzip();
-    let (mut stream, mut sent, mut parts) = (Vec::new(), Vec::new(), Vec::new());
-    for (flags, body) in (0..tape.size(32)).flat_map(|_| frames(tape)) {
+    let mut stream = Vec::new();
+    let mut sent = Vec::new();
+    let mut parts = Vec::new();
+    for (flags, body) in (0..input.size(32)).flat_map(|_| frames(input)) {
         match &mut encrypter {
             Some(encrypter) => encrypter.put(flags, &body, &mut stream),
             None => frame::put(&mut stream, flags, &body),
@@ -70,15 +76,16 @@ pub(super) fn run(ciphers: Option<Ciphers>, tape: &mut Tape<'_>) {
             _ => sent.push(Event::Message(parts.drain(..).chain([body]).collect())),
         }
     }
-    let is_changed = tape.one_in(2);
+    let is_changed = input.one_in(2);
     if is_changed {
-        tape.tamper(&mut stream);
+        input.mutate(&mut stream);
     }
 
     let [first, second] = decrypters.map_or([None, None], |both| both.map(Some));
-    let (mut whole, mut cut) = (Vec::new(), Vec::new());
+    let mut whole = Vec::new();
+    let mut cut = Vec::new();
     let outcome = scan([&stream[..]].into_iter(), first, limits, &mut whole);
-    let other = scan(reads(&stream, tape), second, limits, &mut cut);
+    let other = scan(reads(&stream, input), second, limits, &mut cut);
     match (&outcome, &encrypter) {
         // A read is decrypted whole before it is scanned, so a fault takes the rest of it along.
         (Err(_), Some(_)) => assert!(other.is_err() && cut.starts_with(&whole)),
@@ -96,7 +103,9 @@ fn scan<'a>(
     limits: Limits,
     events: &mut Vec<Event>,
 ) -> Result<(), ProtocolError> {
-    let (mut scanner, mut buffer, mut sealed) = (Scanner::new(limits), Vec::new(), Vec::new());
+    let mut scanner = Scanner::new(limits);
+    let mut buffer = Vec::new();
+    let mut sealed = Vec::new();
     for read in reads {
         match &mut decrypter {
             Some(decrypter) => {
@@ -127,7 +136,7 @@ fn scan<'a>(
     Ok(())
 }
 
-/// A command means the same once it has been written again.
+/// Checks that a command means the same after being parsed and written again.
 fn check_command(body: &[u8]) {
     let (Ok(command), mut framed) = (Command::parse(body), Vec::new()) else { return };
     command.put(&mut framed);

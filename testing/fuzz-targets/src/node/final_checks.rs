@@ -8,10 +8,10 @@ use fanwire_node_proto::{NodeId, Role};
 use super::audit::{Fate, Keeper};
 use super::ledger::Ledger;
 use super::program::Program;
-use crate::flight::{World, flow};
+use crate::flight::{World, deliver_packets};
 
 /// A healthy cluster brings a snapshot within this time.
-const PATIENCE: Duration = Duration::from_secs(5);
+const SNAPSHOT_TIMEOUT: Duration = Duration::from_secs(5);
 
 /// A world whose peers are nodes.
 pub(super) trait Nodes: World {
@@ -20,7 +20,7 @@ pub(super) trait Nodes: World {
 }
 
 /// Checks every node that is still open. The world must have settled.
-pub(super) fn assert_kept(world: &mut impl Nodes) {
+pub(super) fn assert_all(world: &mut impl Nodes) {
     let (mut programs, ledger, now) = world.programs();
     for program in &mut programs {
         assert_eq!(program.is_closing, program.driver.has_closed, "closing never ends");
@@ -35,7 +35,7 @@ pub(super) fn assert_kept(world: &mut impl Nodes) {
 fn assert_complete(programs: &mut [&mut Program], index: usize, ledger: &Ledger) {
     for (publisher, topic) in ledger.topics() {
         let fate = match running(programs, publisher) {
-            None => Fate::Departed(programs[index].inbox.acquaintance(publisher)),
+            None => Fate::Departed(programs[index].inbox.known_member(publisher)),
             Some(other) if !serves(other, programs[index]) => continue,
             Some(other) if other.topics.contains_key(topic) => Fate::Registered,
             Some(_) => Fate::Unregistered,
@@ -77,10 +77,10 @@ fn await_snapshot(world: &mut impl Nodes, index: usize, asked: Instant) -> Durat
         if programs[index].driver.core.has_snapshot(now).unwrap() {
             return now - asked;
         }
-        assert!(now - asked < PATIENCE, "the snapshot is never complete");
+        assert!(now - asked < SNAPSHOT_TIMEOUT, "the snapshot is never complete");
         let pause = if world.flight().is_empty() { (now - asked) / 8 } else { Duration::ZERO };
-        world.pass(pause + Duration::from_micros(20));
-        flow(world, 1);
+        world.advance(pause + Duration::from_micros(20));
+        deliver_packets(world, 1);
     }
 }
 

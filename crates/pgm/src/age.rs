@@ -6,7 +6,7 @@ use std::time::Duration;
 /// Each step is 9% longer than the one before.
 const STEPS_PER_DOUBLING: f64 = 8.0;
 
-/// A time in one byte: rounded up to 2^(n/8) ms.
+/// A time that is stored in one byte n, rounded up to 2^(n/8) ms.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub(crate) struct Age(pub(crate) u8);
 
@@ -20,7 +20,7 @@ impl Age {
         self.0 <= Self::new(time).0
     }
 
-    /// Whether it certainly has.
+    /// Whether the source has certainly started within the last `time`.
     pub(crate) fn is_within(self, time: Duration) -> bool {
         self.0 < Self::new(time).0
     }

@@ -4,29 +4,30 @@ use std::time::Duration;
 
 use crate::position::Position;
 
-/// Up to this many members NAK at once, answer polls, and have their socket buffers respected.
+/// In a group of up to this size, members send NAKs and answer polls at once, and the source respects
+/// their socket buffers.
 const SMALL_GROUP: u32 = 16;
 /// The time between a member's reports while data flows. It grows with the group, so that a source
 /// gets at most 2,000 a second.
 const SHORTEST_INTERVAL: Duration = Duration::from_millis(4);
 const INTERVAL_PER_MEMBER: Duration = Duration::from_micros(500);
 
-/// The most bytes of a topic that a roll call carries.
-pub(crate) const MAX_QUESTION: usize = 240;
+/// The most bytes of a topic that a query carries.
+pub(crate) const MAX_QUERY_TOPIC: usize = 240;
 
 /// What a source tells its members in each SPM.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub(crate) struct Advice {
     /// The source is waiting for reports.
     pub(crate) poll: bool,
-    /// It sends only what is wanted, so each report should say what that is.
+    /// The source sends only what is wanted, so each report should say what that is.
     pub(crate) on_demand: bool,
-    /// Some member reaches it only at the endpoint's port, so each request should go there too.
+    /// Some member reaches the source only at the endpoint's port, so each request should go there too.
     pub(crate) wants_copies: bool,
     pub(crate) members: u32,
-    /// The median member's.
+    /// The median of the members' round trips.
     pub(crate) round_trip: Duration,
-    /// How often to report with no news, so as not to be taken for dead.
+    /// How often a member must report when nothing has changed, so as not to be taken for dead.
     pub(crate) keep_alive: Duration,
 }
 
@@ -40,39 +41,39 @@ impl Advice {
     }
 }
 
-/// A roll call: who wants this topic?
+/// Asks the members whether they want a topic. docs/wire.md calls this a roll call.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(crate) struct Question<'a> {
+pub(crate) struct Query<'a> {
     pub(crate) number: u16,
     pub(crate) topic: &'a [u8],
 }
 
-/// Where one member stands with one source. It is complete in itself, so any can be lost.
+/// One member's state in one source's stream. Each report is complete in itself, so any can be lost.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub(crate) struct Report {
     pub(crate) member: u64,
-    /// Counts its reports.
+    /// The number of this report. It rises with each one.
     pub(crate) serial: u32,
-    /// The newest SPM that it has heard.
+    /// The newest SPM that the member has heard.
     pub(crate) spm: u32,
     pub(crate) leaving: bool,
-    /// Its program is not keeping up.
+    /// The member's program is not keeping up.
     pub(crate) held_up: bool,
-    /// It has a subscription.
+    /// The member has a subscription.
     pub(crate) subscribed: bool,
-    /// The last question that it has heard, if the answer is yes.
+    /// The number of the last query that the member has heard, if it wants that topic.
     pub(crate) wants: Option<u16>,
-    /// The number of the source's transmissions that it knows of.
+    /// The number of the source's transmissions that the member knows of.
     pub(crate) known: u32,
-    /// How long ago the last of them came, if it did.
+    /// How long ago the newest of those transmissions arrived, if it did.
     pub(crate) delay: Option<Duration>,
-    /// Counts those that came.
+    /// The number of transmissions that have arrived.
     pub(crate) arrived: u32,
-    /// It needs no packet before this one.
+    /// The member needs no packet before this one.
     pub(crate) have: u32,
-    /// The packets from `have` on that it has memory for.
+    /// The number of packets from `have` on that the member has memory for.
     pub(crate) room: u32,
-    /// The packets that its socket's buffer holds.
+    /// The number of packets that the member's socket buffer holds.
     pub(crate) buffer: u32,
     /// Where it joined the stream, and how far it has delivered or reported it.
     pub(crate) start: Position,

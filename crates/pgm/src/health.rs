@@ -1,4 +1,4 @@
-//! What a source tells whoever listens of its own state. No receiver acts on it.
+//! The state that a source announces for monitoring tools. No receiver acts on it.
 
 use std::net::{IpAddr, Ipv6Addr};
 
@@ -31,7 +31,8 @@ impl Health {
 
     pub(crate) fn to_bytes(self) -> [u8; Self::LEN] {
         let nobody = Slowest { address: Ipv6Addr::UNSPECIFIED.into(), lag: 0, lost: 0 };
-        let (slowest, mut bytes) = (self.slowest.unwrap_or(nobody), [0; Self::LEN]);
+        let slowest = self.slowest.unwrap_or(nobody);
+        let mut bytes = [0; Self::LEN];
         let address = match slowest.address {
             IpAddr::V4(address) => address.to_ipv6_mapped(),
             IpAddr::V6(address) => address,

@@ -1,16 +1,18 @@
-//! What a member wants, in few enough bytes to go with each report.
+//! The prefixes that a member wants, in few enough bytes to go with each report.
 
 use std::iter;
 
 /// The most bytes of a list.
 const MAX_BYTES: usize = 240;
 
-/// Prefixes that match whatever a member's subscriptions match, each after its length.
+/// A list of prefixes that match at least what a member's subscriptions match. Each has its length
+/// before it.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct Interest(Vec<u8>);
 
 impl Interest {
-    /// If `prefixes` do not fit, the longest are cut short until they do, and so match more.
+    /// Makes a list from subscriptions. If they do not fit, the longest are cut short until they do,
+    /// and so match more.
     pub fn covering(mut prefixes: Vec<Vec<u8>>) -> Self {
         prefixes.sort_unstable();
         let mut longest = MAX_BYTES;
@@ -31,7 +33,7 @@ impl Interest {
     }
 }
 
-/// The prefixes in a list, as far as it is sound.
+/// Returns the prefixes in a list, up to the first that is malformed.
 pub(crate) fn prefixes(mut list: &[u8]) -> impl Iterator<Item = &[u8]> {
     iter::from_fn(move || {
         let len = *list.split_off_first()?;
@@ -41,6 +43,9 @@ pub(crate) fn prefixes(mut list: &[u8]) -> impl Iterator<Item = &[u8]> {
 
 #[cfg(test)]
 mod tests {
+    use proptest::collection::vec;
+    use proptest::prelude::*;
+
     use super::*;
 
     #[test]
@@ -50,16 +55,22 @@ mod tests {
         assert_eq!(Interest::covering(Vec::new()).as_bytes(), b"");
     }
 
-    #[test]
-    fn any_number_fit_and_are_covered() {
-        for seed in 0..200 {
-            let mut rng = fastrand::Rng::with_seed(seed);
-            let (count, len, letters) = (rng.usize(..300), rng.usize(1..400), rng.u8(1..));
-            let prefix = |_| (0..rng.usize(1..=len)).map(|_| rng.u8(..letters)).collect();
-            let wanted: Vec<Vec<u8>> = (0..count).map(prefix).collect();
+    /// Lists of prefixes. A small alphabet makes many of them overlap.
+    fn subscriptions() -> impl Strategy<Value = Vec<Vec<u8>>> {
+        (1..400_usize, 1..=u8::MAX)
+            .prop_flat_map(|(len, letters)| vec(vec(0..letters, 1..=len), 0..300))
+    }
+
+    proptest! {
+        #![proptest_config(crate::seeded_cases(100))]
+
+        #[test]
+        fn any_number_fit_and_are_covered(wanted in subscriptions()) {
             let Interest(list) = Interest::covering(wanted.clone());
-            let covered = |one: &Vec<u8>| prefixes(&list).any(|prefix| one.starts_with(prefix));
-            assert!(list.len() <= MAX_BYTES && wanted.iter().all(covered), "seed {seed}");
+            prop_assert!(list.len() <= MAX_BYTES);
+            for subscription in &wanted {
+                prop_assert!(prefixes(&list).any(|prefix| subscription.starts_with(prefix)));
+            }
         }
     }
 }

@@ -27,3 +27,10 @@ pub use packet::{MAX_PACKET, MIN_PACKET, PacketError, Tsi};
 pub use receiver::{Backlog, Departure, Receiver, ReceiverConfig, Sink, SourceId, SourceStats};
 pub use seal::Secret;
 pub use source::{Change, Heard, MemberStats, Source, SourceConfig, StreamStats, Transmit};
+
+/// Makes a property test run the same cases each time, and write no file when it fails.
+#[cfg(test)]
+fn seeded_cases(cases: u32) -> proptest::test_runner::Config {
+    use proptest::test_runner::{Config, RngSeed};
+    Config { cases, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() }
+}

@@ -35,13 +35,14 @@ impl Position {
         }
     }
 
-    /// The number of messages from this place to a `later` one.
+    /// Returns the number of messages from this position to a `later` one.
     pub(crate) fn messages_until(self, later: Self) -> u64 {
         let messages = later.messages.wrapping_sub(self.messages) & COUNT_MASK;
         if messages > COUNT_MASK / 2 { 0 } else { messages }
     }
 
-    /// What lies between this place and a `later` one. Nothing, if that is in fact not later.
+    /// Returns the gaps between this position and a `later` one. There are none if that is in fact not
+    /// later.
     pub(crate) fn gaps_until(self, later: Self) -> Gaps {
         let mut gaps = Gaps::NONE;
         let messages = later.messages.wrapping_sub(self.messages) & COUNT_MASK;

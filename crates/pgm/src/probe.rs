@@ -10,44 +10,44 @@ use crate::packet::{EXTENSION, HEADER, VERSION, checksum, take};
 /// The most listeners that a probe confirms.
 pub const MAX_CONFIRMED: usize = 32;
 
-/// The ways back to a sender, as bits: the port that it sends from, where Fanwire's NAKs go.
+/// A bit for one way back to a sender: the port that it sends from, where Fanwire's NAKs go.
 pub const OWN_PORT: u8 = 1;
-/// The endpoint's port, where libzmq's NAKs go.
+/// A bit for the other way back: the endpoint's port, where libzmq's NAKs go.
 pub const SHARED_PORT: u8 = 2;
 
-/// From the sending doctor to the group.
+/// A packet from the sending doctor to the group.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Probe {
     /// Names one run of the sender.
     pub session: u32,
-    /// Counts its series of probes.
+    /// The number of the sender's series of probes.
     pub round: u32,
     /// The TTL that this one left with.
     pub ttl: u8,
     /// The TTL that the host's publishers use.
     pub hops: u8,
-    /// The ways back that it listens on.
+    /// The ways back that the sender listens on, as bits.
     pub ways: u8,
     /// The size of this IP packet.
     pub size: u16,
-    /// The size of the largest that a publisher there sends.
+    /// The size of the largest IP packet that a publisher on the sender's host sends.
     pub full_size: u16,
     /// The listeners whose echoes have come, and by which ways.
     pub confirmed: Vec<(u32, u8)>,
 }
 
-/// From a listening doctor to the sender.
+/// A packet from a listening doctor to the sender.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct Echo {
-    /// The sender's.
+    /// The session of the probes that this answers.
     pub session: u32,
-    /// A random name.
+    /// The listener's random id.
     pub listener: u32,
-    /// The lowest TTL that a probe which came has left with.
+    /// The lowest initial TTL among the probes that have arrived.
     pub ttl: u8,
-    /// The largest probe that came.
+    /// The size of the largest probe that has arrived.
     pub size: u16,
-    /// It has heard enough.
+    /// The listener needs no more probes.
     pub done: bool,
 }
 
@@ -68,7 +68,7 @@ impl Probe {
         wrap(PROBE, port, &body)
     }
 
-    /// Nothing, unless the datagram is a probe for this port.
+    /// Returns `None` unless the datagram is a probe for this port.
     pub fn parse(datagram: &[u8], port: u16) -> Option<Self> {
         Self::read(&mut unwrap(PROBE, port, datagram)?).ok()
     }
@@ -91,7 +91,7 @@ impl Echo {
         wrap(ECHO, port, &body)
     }
 
-    /// Nothing, unless the datagram is an echo for this port.
+    /// Returns `None` unless the datagram is an echo for this port.
     pub fn parse(datagram: &[u8], port: u16) -> Option<Self> {
         Self::read(&mut unwrap(ECHO, port, datagram)?).ok()
     }
@@ -103,7 +103,7 @@ impl Echo {
     }
 }
 
-/// The source port and the GSI are zero, which is no stream's name.
+/// Puts a PGM header before a body. The source port and the GSI are zero, which no stream has.
 fn wrap(kind: u8, port: u16, body: &[u8]) -> Vec<u8> {
     let mut packet = vec![0; HEADER];
     packet[2..4].copy_from_slice(&port.to_be_bytes());

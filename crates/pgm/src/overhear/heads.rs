@@ -6,10 +6,10 @@ use crate::payload::{self, NO_START};
 #[derive(Debug, Default)]
 pub struct Heads {
     /// The next byte's place in the stream of frames is known.
-    in_step: bool,
+    is_synchronised: bool,
     /// The start of a frame's header that a packet's end has cut.
     header: Vec<u8>,
-    /// What the current frame's body still lacks; none between frames.
+    /// The bytes of the current frame's body that have yet to come. It is `None` between frames.
     body: Option<u64>,
     /// The current frame, or else the last, is followed by another of its message.
     more: bool,
@@ -19,25 +19,25 @@ pub struct Heads {
 }
 
 impl Heads {
-    /// Packets are missing before the next one.
+    /// Notes that packets are missing before the next one.
     pub fn lose(&mut self) {
         *self = Self::default();
     }
 
-    /// Takes the next packet's payload. For each message it shows `found` the first `len` bytes of the
-    /// first part, and whether there are more parts.
+    /// Takes the next packet's payload. For each message, it calls `found` with the first `len` bytes
+    /// of the first part, and with whether there are more parts.
     pub fn feed(&mut self, payload: &[u8], len: usize, mut found: impl FnMut(&[u8], bool)) {
         let bytes = match payload.split_first_chunk() {
-            Some((_, bytes)) if self.in_step => Some(bytes),
+            Some((_, bytes)) if self.is_synchronised => Some(bytes),
             Some((&NO_START, _)) | None => None,
             Some((offset, bytes)) => bytes.get(usize::from(u16::from_be_bytes(*offset))..),
         };
         let Some(mut bytes) = bytes else { return self.lose() };
-        self.in_step = true;
-        while let Some(lacking) = self.body.or_else(|| self.begin_frame(&mut bytes)) {
+        self.is_synchronised = true;
+        while let Some(remaining) = self.body.or_else(|| self.begin_frame(&mut bytes)) {
             let piece;
-            (piece, bytes) = bytes.split_at(lacking.min(bytes.len() as u64) as usize);
-            self.body = Some(lacking - piece.len() as u64).filter(|&lacking| lacking > 0);
+            (piece, bytes) = bytes.split_at(remaining.min(bytes.len() as u64) as usize);
+            self.body = Some(remaining - piece.len() as u64).filter(|&remaining| remaining > 0);
             if self.collecting {
                 self.head.extend_from_slice(
                     &piece[..piece.len().min(len.saturating_sub(self.head.len()))],
@@ -53,7 +53,7 @@ impl Heads {
         }
     }
 
-    /// The size of the next frame's body, once its header is whole.
+    /// Returns the size of the next frame's body, once its header is complete.
     fn begin_frame(&mut self, bytes: &mut &[u8]) -> Option<u64> {
         let had = self.header.len();
         self.header.extend_from_slice(&bytes[..bytes.len().min(payload::MAX_HEADER - had)]);
@@ -74,7 +74,8 @@ mod tests {
     use super::*;
 
     fn heads_of<'a>(packets: impl IntoIterator<Item = &'a [u8]>) -> Vec<(String, bool)> {
-        let (mut heads, mut seen) = (Heads::default(), Vec::new());
+        let mut heads = Heads::default();
+        let mut seen = Vec::new();
         for packet in packets {
             heads.feed(packet, 4, |head, more| seen.push((head.escape_ascii().to_string(), more)));
         }

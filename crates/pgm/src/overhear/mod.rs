@@ -1,4 +1,4 @@
-//! Reading a group's packets without taking part: nothing is asked for, and nothing is put in order.
+//! Reads a group's packets without taking part. It sends no NAKs, and does not put packets in order.
 
 mod heads;
 
@@ -10,7 +10,7 @@ use crate::seal::{Seal, Secret};
 use crate::{Health, PacketError, Tsi};
 pub use heads::Heads;
 
-/// The sources and members whose sealed packets can be opened at once.
+/// The sealed packets of this many senders can be opened at once.
 const MAX_SENDERS: usize = 4096;
 
 /// Opens the packets of one group.
@@ -30,7 +30,7 @@ pub struct Overheard<'a> {
     pub tsi: Tsi,
     /// Whether the source is Fanwire.
     pub fanwire: bool,
-    /// What it says.
+    /// What the packet says.
     pub content: Content<'a>,
 }
 
@@ -45,9 +45,9 @@ pub enum Content<'a> {
         finished: bool,
         /// How many Fanwire subscribers report to it.
         members: Option<u32>,
-        /// It sends only what they want.
+        /// The source sends only what those subscribers want.
         on_demand: bool,
-        /// Its state, if this SPM tells it.
+        /// The source's state, if this SPM carries it.
         health: Option<Health>,
     },
     /// Data, sent for the first time.
@@ -62,13 +62,13 @@ pub enum Content<'a> {
 }
 
 impl Overhearer {
-    /// With a secret, it takes only what is encrypted.
+    /// Creates a listener. With a secret, it accepts only encrypted packets.
     pub fn new(group: SocketAddr, secret: Option<Secret<'_>>, now: Instant) -> Self {
         let seal = secret.map(|secret| Seal::new(secret, group, MAX_SENDERS, now));
         Self { port: group.port(), seal, plain: Vec::new() }
     }
 
-    /// Reads a datagram. A sound one that is neither an SPM nor data for this port is `None`.
+    /// Reads a datagram. Returns `None` for a valid one that is neither an SPM nor data for this port.
     pub fn read<'a>(
         &'a mut self,
         datagram: &'a [u8],

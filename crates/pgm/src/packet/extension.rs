@@ -10,7 +10,7 @@ const PEER_NAK: u8 = 1;
 const PEER_REPAIR: u8 = 2;
 const CHALLENGE: u8 = 3;
 const PROOF: u8 = 4;
-/// These two are the doctor's. To sources and receivers they are unknown kinds, which are skipped.
+/// Only the doctor uses these two kinds. Sources and receivers do not know them, and skip them.
 pub(crate) const PROBE: u8 = 5;
 pub(crate) const ECHO: u8 = 6;
 const SIZE_PROBE: u8 = 7;
@@ -28,11 +28,11 @@ pub(crate) enum Extension<'a> {
 
     /// Asks the group's other members for a source's packets.
     PeerNak { source: Origin, list: &'a [[u8; 4]] },
-    /// Is never larger than the packet that it stands for.
+    /// Answers a neighbour's NAK. It is never larger than the original packet.
     PeerRepair { source: Origin, sqn: u32, position: Option<Position>, tsdu: &'a [u8] },
     /// Asks a source with a key to show that it is live, and no recording.
     Challenge([u8; 8]),
-    /// The challenges that it answers.
+    /// Answers challenges by repeating their nonces.
     Proof(&'a [[u8; 8]]),
     /// Shows whether packets of its size reach a member.
     SizeProbe { is_smallest: bool, padding: &'a [u8] },
@@ -58,7 +58,7 @@ impl From<IpAddr> for Origin {
 }
 
 impl<'a> Extension<'a> {
-    /// Reads what follows the common header. Another version or kind is `None`.
+    /// Reads what follows the common header. Returns `None` for an unknown version or kind.
     pub(super) fn parse(mut bytes: &'a [u8]) -> Result<Option<Self>, PacketError> {
         let bytes = &mut bytes;
         let [VERSION, kind] = take(bytes)? else { return Ok(None) };
@@ -67,7 +67,8 @@ impl<'a> Extension<'a> {
 
             PEER_NAK => Self::PeerNak { source: Origin(take(bytes)?), list: bytes.as_chunks().0 },
             PEER_REPAIR => {
-                let (source, sqn) = (Origin(take(bytes)?), word(bytes)?);
+                let source = Origin(take(bytes)?);
+                let sqn = word(bytes)?;
                 let [has_position, position @ ..] = take::<8>(bytes)?;
                 let position = (has_position != 0).then(|| Position::from_bytes(position));
                 Self::PeerRepair { source, sqn, position, tsdu: bytes }
@@ -94,7 +95,8 @@ impl<'a> Extension<'a> {
 
             Self::PeerNak { source, list } => put(PEER_NAK, &[&source.0, list.as_flattened()]),
             Self::PeerRepair { source, sqn, position, tsdu } => {
-                let (flag, place) = ([position.is_some().into()], position.unwrap_or_default());
+                let flag = [position.is_some().into()];
+                let place = position.unwrap_or_default();
                 put(PEER_REPAIR, &[&source.0, &sqn.to_be_bytes(), &flag, &place.to_bytes(), tsdu])
             }
             Self::Challenge(nonce) => put(CHALLENGE, &[&nonce]),

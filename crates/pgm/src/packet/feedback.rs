@@ -10,12 +10,12 @@ const NO_DELAY: u32 = u32::MAX;
 
 impl Report {
     pub(super) fn parse(bytes: &mut &[u8]) -> Result<Self, PacketError> {
-        let [_, flags, question @ ..] = take::<4>(bytes)?;
+        let [_, flags, query @ ..] = take::<4>(bytes)?;
         Ok(Self {
             leaving: flags & 1 != 0,
             held_up: flags & 2 != 0,
             subscribed: flags & 4 != 0,
-            wants: (flags & 8 != 0).then_some(u16::from_be_bytes(question)),
+            wants: (flags & 8 != 0).then_some(u16::from_be_bytes(query)),
             member: take(bytes).map(u64::from_be_bytes)?,
             serial: word(bytes)?,
             spm: word(bytes)?,

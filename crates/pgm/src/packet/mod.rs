@@ -23,14 +23,14 @@ const NCF: u8 = 0x0A;
 const SPMR: u8 = 0x0C;
 pub(crate) const EXTENSION: u8 = 0x0E;
 
-/// Stands in each of Fanwire's packets and options. Those of any other version are skipped.
+/// The version in each of Fanwire's packets and options. Those of any other version are skipped.
 pub(crate) const VERSION: u8 = 1;
 /// The header that all packets have.
 pub(crate) const HEADER: usize = 16;
 
-/// The least that the limit on a source's IP packets can be. Every IPv4 host takes this size.
+/// The lowest limit that can be set on a source's IP packets. Every IPv4 host takes this size.
 pub const MIN_PACKET: usize = 576;
-/// The most that it can be, which is a jumbo frame.
+/// The highest limit that can be set, which is a jumbo frame.
 pub const MAX_PACKET: usize = 9000;
 
 const PARITY: u8 = 0x80;
@@ -90,15 +90,16 @@ impl Tsi {
         Self { gsi, port: u16::from_be_bytes([a, b]).max(1) }
     }
 
-    /// The same with a seat: a number that no other live source in the group has on this host, or
-    /// zero for none.
-    pub fn seated(mut self, seat: u8) -> Self {
-        self.gsi[0] = seat;
+    /// Returns the identifier with an instance number, which docs/wire.md calls a seat. No other live
+    /// source in the group on this host may have the same one. Zero means none.
+    pub fn seated(mut self, instance_number: u8) -> Self {
+        self.gsi[0] = instance_number;
         self
     }
 
-    /// Whether the two cannot both be alive, if they are Fanwire's and on one host.
-    pub(crate) fn shares_seat_with(self, other: Self) -> bool {
+    /// Whether the two have the same instance number. If they are Fanwire's and on one host, only one
+    /// can be alive.
+    pub(crate) fn has_same_instance_number(self, other: Self) -> bool {
         self.gsi[0] != 0 && self.gsi[0] == other.gsi[0]
     }
 }
@@ -155,7 +156,7 @@ pub(crate) struct Nak {
 }
 
 impl<'a> Packet<'a> {
-    /// Reads a datagram. A sound packet of a type that we have no use for is `None`.
+    /// Reads a datagram. Returns `None` for a valid packet of a type that we have no use for.
     pub(crate) fn parse(datagram: &'a [u8]) -> Result<Option<Self>, PacketError> {
         let bytes = &mut &*datagram;
         let ports = [take(bytes)?, take(bytes)?].map(u16::from_be_bytes);
@@ -163,8 +164,12 @@ impl<'a> Packet<'a> {
         let has_checksum = take(bytes)? != [0, 0];
         let gsi = take(bytes)?;
         let tsdu_len = usize::from(u16::from_be_bytes(take(bytes)?));
-        if if has_checksum { !checksum::is_valid(datagram) } else { matches!(kind, ODATA | RDATA) }
-        {
+        let is_intact = if has_checksum {
+            checksum::is_valid(datagram)
+        } else {
+            !matches!(kind, ODATA | RDATA)
+        };
+        if !is_intact {
             return Err(PacketError::Checksum);
         }
         let mut body = match kind {
@@ -341,16 +346,18 @@ fn put_fields(out: &mut Vec<u8>, words: &[u32], addresses: &[IpAddr]) {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::feedback::{Advice, Question, Report};
+    use crate::feedback::{Advice, Query, Report};
     use crate::health::{Health, Slowest};
     use crate::position::Position;
     use std::time::Duration;
 
     pub(super) fn samples() -> Vec<Packet<'static>> {
-        let (source, group) = (IpAddr::from([10, 0, 0, 1]), IpAddr::from([239, 1, 1, 1]));
+        let source = IpAddr::from([10, 0, 0, 1]);
+        let group = IpAddr::from([239, 1, 1, 1]);
         let position = Some(Position::from_bytes([1, 2, 3, 4, 5, 6, 7]));
         let list = Options { nak_list: &[[0, 0, 0, 8], [0, 0, 0, 9]], ..Options::default() };
-        let (plain, time) = (Options::default(), Duration::from_micros);
+        let plain = Options::default();
+        let time = Duration::from_micros;
         let advice = Some(Advice {
             poll: true,
             on_demand: true,
@@ -359,7 +366,7 @@ mod tests {
             round_trip: time(4),
             keep_alive: time(5),
         });
-        let question = Some(Question { number: 6, topic: b"ab" });
+        let query = Some(Query { number: 6, topic: b"ab" });
         let slowest = Some(Slowest { address: source, lag: 4, lost: 5 });
         let health = Health { queued: 1, dropped: 2, lost: 3, slowest }.to_bytes();
         let report = Report {
@@ -382,7 +389,8 @@ mod tests {
             skipped: 12,
             queued: 13,
         };
-        let (origin, own) = (source.into(), |extension| (Body::Extension(extension), plain));
+        let origin = source.into();
+        let own = |extension| (Body::Extension(extension), plain);
         [
             (
                 Body::Data(Data { repair: true, sqn: 5, trail: 1, tsdu: b"\0\0\x03\0hi" }),
@@ -397,7 +405,7 @@ mod tests {
                     transmissions: 8,
                     nak_port: Some(9),
                     advice,
-                    question,
+                    query,
                     health: Some(Box::leak(health.into())),
                     ..plain
                 },

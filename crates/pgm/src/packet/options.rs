@@ -2,7 +2,7 @@
 
 use super::{PacketError, VERSION, take, word};
 use crate::age::Age;
-use crate::feedback::{Advice, Question, Report};
+use crate::feedback::{Advice, Query, Report};
 use crate::health::Health;
 use crate::position::Position;
 
@@ -13,7 +13,7 @@ const OPT_FIN: u8 = 0x0E;
 const OPT_POSITION: u8 = 0x70;
 const OPT_NAK_PORT: u8 = 0x71;
 const OPT_ADVICE: u8 = 0x72;
-const OPT_QUESTION: u8 = 0x73;
+const OPT_QUERY: u8 = 0x73;
 const OPT_REPORT: u8 = 0x74;
 const OPT_INTEREST: u8 = 0x75;
 const OPT_HEALTH: u8 = 0x76;
@@ -43,7 +43,7 @@ pub(crate) struct Options<'a> {
     /// Fanwire, on an SPM.
     pub(crate) advice: Option<Advice>,
     /// Fanwire, on an SPM while the publisher waits for subscribers.
-    pub(crate) question: Option<Question<'a>>,
+    pub(crate) query: Option<Query<'a>>,
     /// Fanwire, on a NAK or a poll response.
     pub(crate) report: Option<Report>,
     /// Fanwire, beside a report to a source that sends on demand: the bytes of an `Interest`.
@@ -72,7 +72,8 @@ impl<'a> Options<'a> {
         Ok(options)
     }
 
-    /// `value` starts at the option-specific byte. The byte before it can hold garbage.
+    /// Reads one option. `value` starts at the option-specific byte, because the byte before that can
+    /// hold garbage.
     fn read(&mut self, kind: u8, value: &'a [u8]) -> Result<(), PacketError> {
         match (kind, value) {
             (OPT_FRAGMENT, _) => return Err(PacketError::Unsupported),
@@ -80,8 +81,8 @@ impl<'a> Options<'a> {
             (OPT_FIN, _) => self.fin = true,
             (OPT_POSITION, [VERSION, age, fields @ ..]) => {
                 let fields = &mut &*fields;
-                (self.age, self.position) =
-                    (Age(*age), Some(take(fields).map(Position::from_bytes)?));
+                self.age = Age(*age);
+                self.position = Some(take(fields).map(Position::from_bytes)?);
                 self.transmissions = word(fields)?;
             }
             (OPT_NAK_PORT, &[VERSION, high, low, ..]) => {
@@ -90,9 +91,9 @@ impl<'a> Options<'a> {
             (OPT_ADVICE, [VERSION, fields @ ..]) => {
                 self.advice = Some(Advice::parse(&mut &*fields)?)
             }
-            (OPT_QUESTION, [VERSION, high, low, len, topic @ ..]) => {
+            (OPT_QUERY, [VERSION, high, low, len, topic @ ..]) => {
                 let topic = topic.get(..usize::from(*len)).ok_or(PacketError::Options)?;
-                self.question = Some(Question { number: u16::from_be_bytes([*high, *low]), topic });
+                self.query = Some(Query { number: u16::from_be_bytes([*high, *low]), topic });
             }
             (OPT_REPORT, [VERSION, fields @ ..]) => {
                 self.report = Some(Report::parse(&mut &*fields)?)
@@ -115,7 +116,8 @@ impl<'a> Options<'a> {
         out.extend_from_slice(&[OPT_LENGTH, 4, 0, 0]);
         let mut last = None;
         let mut put = |kind: u8, specific: u8, head: &[u8], tail: &[u8]| {
-            let (at, len) = (out.len(), (4 + head.len() + tail.len()).next_multiple_of(4));
+            let at = out.len();
+            let len = (4 + head.len() + tail.len()).next_multiple_of(4);
             out.extend_from_slice(&[kind, len as u8, 0, specific]);
             out.extend_from_slice(head);
             out.extend_from_slice(tail);
@@ -139,9 +141,9 @@ impl<'a> Options<'a> {
         if let Some(advice) = self.advice {
             put(OPT_ADVICE, VERSION, advice.to_bytes().as_flattened(), &[]);
         }
-        if let Some(Question { number, topic }) = self.question {
+        if let Some(Query { number, topic }) = self.query {
             let [high, low] = number.to_be_bytes();
-            put(OPT_QUESTION, VERSION, &[high, low, topic.len() as u8], topic);
+            put(OPT_QUERY, VERSION, &[high, low, topic.len() as u8], topic);
         }
         if let Some(report) = self.report {
             put(OPT_REPORT, VERSION, &report.to_bytes(), &[]);

@@ -1,4 +1,5 @@
-//! The door of an encrypted group: a source is believed only once it has answered a challenge.
+//! Admits the sources of an encrypted group. A source is believed only once it has answered a
+//! challenge.
 //!
 //! A recording has a valid key and rising counters too. Only a live source can echo a fresh nonce,
 //! and that needs no agreement of clocks.
@@ -7,22 +8,23 @@ use std::collections::BTreeMap;
 use std::net::SocketAddr;
 use std::time::{Duration, Instant};
 
-use super::{Common, ReceiverConfig, Sink};
+use super::{ReceiverConfig, Shared, Sink};
 use crate::packet::{Body, Data, Extension, Packet, PacketError, Tsi};
 use crate::seal::{Salt, Seal, Secret};
 
 const FIRST_RETRY: Duration = Duration::from_millis(2);
 const LAST_RETRY: Duration = Duration::from_millis(256);
-/// How long a source may take before its packets count as refused, and how long it may be silent.
-const PATIENCE: Duration = Duration::from_secs(1);
-const SILENCE: Duration = Duration::from_secs(2);
-/// The members whose requests and repairs can be opened, besides the sources.
+/// If a source has not answered after this long, its packets count as refused.
+const PROOF_TIMEOUT: Duration = Duration::from_secs(1);
+/// A source that has been silent for this long is no longer challenged.
+const SILENCE_TIMEOUT: Duration = Duration::from_secs(2);
+/// Besides the sources' packets, those of this many other members can be opened.
 const MAX_NEIGHBOURS: usize = 4096;
 
 #[derive(Debug)]
 pub(super) struct Admission {
-    /// Its note on a proven source is its address. All of its packets count as from there, so that
-    /// a copy from elsewhere cannot pass for a second source.
+    /// The seal's note on a proven source is the source's address. All of its packets count as coming
+    /// from there, so that a copy from elsewhere cannot pass for a second source.
     pub(super) seal: Seal<Option<SocketAddr>>,
     candidates: BTreeMap<Salt, Candidate>,
     max_candidates: usize,
@@ -34,9 +36,11 @@ struct Candidate {
     from: SocketAddr,
     tsi: Tsi,
     nonce: [u8; 8],
-    /// The packet at which to join its stream, and its clock then. Those that follow can be repaired.
+    /// The packet at which to join the stream, and the source's clock in it. Later packets can be
+    /// repaired.
     first: Vec<u8>,
     clock: Duration,
+    /// The packets that have been dropped for want of a proof, and not yet reported as refused.
     unaccounted: u64,
     began: Instant,
     heard: Instant,
@@ -46,8 +50,8 @@ struct Candidate {
 
 impl Admission {
     pub(super) fn new(secret: Secret<'_>, config: &ReceiverConfig, now: Instant) -> Self {
-        let (group, senders) =
-            ((config.group, config.port).into(), config.max_sources + MAX_NEIGHBOURS);
+        let group = (config.group, config.port).into();
+        let senders = config.max_sources + MAX_NEIGHBOURS;
         Self {
             seal: Seal::new(secret, group, senders, now),
             candidates: BTreeMap::new(),
@@ -56,7 +60,7 @@ impl Admission {
         }
     }
 
-    /// The packet to act on, if any, and its sender.
+    /// Opens a datagram. Returns the packet to act on, if there is one, with its sender.
     pub(super) fn open(
         &mut self,
         from: SocketAddr,
@@ -89,7 +93,8 @@ impl Admission {
                 return Ok(fresh.then_some((from, &self.plain)));
             }
             (_, Some(candidate)) => {
-                (candidate.from, candidate.heard) = (from, now);
+                candidate.from = from;
+                candidate.heard = now;
                 candidate.unaccounted += 1;
             }
             (Body::Spm(_) | Body::Data(Data { repair: false, .. }), None) if room => {
@@ -115,27 +120,27 @@ impl Admission {
         Ok(None)
     }
 
-    /// Sends the challenges that are due, and tells of sources that leave them unanswered.
-    pub(super) fn poll(&mut self, common: &mut Common, now: Instant, sink: &mut impl Sink) {
+    /// Sends the challenges that are due, and reports the sources that leave them unanswered.
+    pub(super) fn poll(&mut self, shared: &mut Shared, now: Instant, sink: &mut impl Sink) {
         self.candidates.retain(|_, candidate| {
             if now < candidate.due {
                 return true;
             }
-            if now >= candidate.began + PATIENCE && candidate.unaccounted > 0 {
+            if now >= candidate.began + PROOF_TIMEOUT && candidate.unaccounted > 0 {
                 let count = std::mem::take(&mut candidate.unaccounted);
                 sink.refused(candidate.from.ip(), PacketError::Unproven, count);
             }
             let challenge = Body::Extension(Extension::Challenge(candidate.nonce));
-            let challenge = Packet::plain(candidate.tsi, common.config.port, challenge).to_bytes();
+            let challenge = Packet::plain(candidate.tsi, shared.config.port, challenge).to_bytes();
             if candidate.pause > FIRST_RETRY {
-                common.copy(candidate.from, candidate.tsi, &challenge);
+                shared.copy(candidate.from, candidate.tsi, &challenge);
             }
-            common.outbox.push((candidate.from, challenge));
+            shared.outbox.push((candidate.from, challenge));
             // The nonce is random, and spreads the retries of a large group.
             candidate.due =
                 now + candidate.pause + candidate.pause * candidate.nonce[0].into() / 256;
             candidate.pause = (candidate.pause * 2).min(LAST_RETRY);
-            now < candidate.heard + SILENCE
+            now < candidate.heard + SILENCE_TIMEOUT
         });
     }
 

@@ -8,7 +8,7 @@ use fanwire_zmtp::{Gap, Limits};
 use crate::Interest;
 use crate::packet::{PacketError, Tsi};
 
-/// How a receiver listens.
+/// The settings of a receiver.
 #[derive(Debug, Clone, Copy)]
 pub struct ReceiverConfig {
     /// The multicast group.
@@ -20,17 +20,18 @@ pub struct ReceiverConfig {
     /// The most memory for packets that wait behind gaps or for room, over all sources. Unfinished messages
     /// may take this much again, plus one message of the largest size.
     pub window_bytes: usize,
-    /// The most sources.
+    /// The most sources that it follows at once.
     pub max_sources: usize,
-    /// What a message may be.
+    /// The limits on a message's size and parts.
     pub limits: Limits,
     /// How many full packets its socket's buffer holds.
     pub socket_packets: u32,
     /// Whether it repairs its neighbours' losses, and asks them first for its own.
     pub peer_repair: bool,
-    /// Its caller polls, so that timers are exact and cost no wake-up. It then asks again sooner.
+    /// Whether the caller busy-polls, so that timers are exact and cost no wake-up. NAKs are then
+    /// retried sooner.
     pub spins: bool,
-    /// Random bits, for its name and its back-offs.
+    /// Random bits for the receiver's id and its back-offs.
     pub seed: u64,
 }
 
@@ -38,30 +39,30 @@ pub struct ReceiverConfig {
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct SourceId(pub(super) u64);
 
-/// The repair work for one source so far.
+/// The counts of NAKs and repairs for one source.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub struct SourceStats {
     /// Packets asked for.
     pub naks: u64,
     /// Packets that arrived as repairs.
     pub repairs: u64,
-    /// Those of them that came from another member.
+    /// The repairs that came from another member.
     pub peer_repairs: u64,
 }
 
-/// What has become of one source's messages beyond the receiver.
+/// What has become of one source's messages after they have left the receiver.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub struct Backlog {
-    /// All that the program is told that it has lost.
+    /// The messages that have been reported to the program as lost.
     pub lost: u64,
-    /// Those that wait for the program.
+    /// The messages that wait for the program.
     pub queued: u64,
 }
 
 /// Why a source or a member is no longer there.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Departure {
-    /// It said so.
+    /// It announced that it was leaving.
     Finished,
     /// It has not been heard for too long.
     Silent,
@@ -71,25 +72,26 @@ pub enum Departure {
 pub trait Sink {
     /// A new source has been heard.
     fn joined(&mut self, id: SourceId, address: IpAddr, tsi: Tsi, fanwire: bool);
-    /// Whether it takes more of a source's messages now. If not, packets wait in the receive window
-    /// or, beyond that, at the source, until a later [`Receiver::poll`](super::Receiver::poll).
+    /// Whether the sink takes more of a source's messages now. If not, packets wait in the receive
+    /// window or, beyond that, at the source, until a later [`Receiver::poll`](super::Receiver::poll).
     fn has_room(&self, id: SourceId) -> bool;
-    /// `count` whole messages, as ZMTP frames.
+    /// Takes `count` whole messages, as ZMTP frames.
     fn messages(&mut self, id: SourceId, frames: &[u8], count: usize);
     /// Messages are missing here.
     fn gap(&mut self, id: SourceId, gap: Gap);
-    /// A sound packet held a frame that is malformed or over a limit. A gap follows.
+    /// A valid packet held a frame that is malformed or over a limit. A gap follows.
     fn malformed(&mut self, id: SourceId);
     /// The source is gone, and its identifier will not be used again.
     fn left(&mut self, id: SourceId, stats: SourceStats, why: Departure);
-    /// What has become of a source's messages.
+    /// Returns what has become of a source's messages.
     fn backlog(&self, id: SourceId) -> Backlog;
     /// Whether the program wants `topic`, or wants anything if that is empty.
     fn wants(&self, topic: &[u8]) -> bool;
-    /// All that the program wants. It is asked at each poll, while some source sends on demand.
+    /// Returns all that the program wants. This is called at each poll while some source sends on
+    /// demand.
     fn interest(&self) -> &Interest;
-    /// `count` datagrams that were taken at first have been refused after all.
+    /// Reports `count` datagrams that were accepted at first and have been refused after all.
     fn refused(&mut self, from: IpAddr, why: PacketError, count: u64);
-    /// A datagram to send.
+    /// Sends a datagram.
     fn send(&mut self, to: SocketAddr, datagram: &[u8]);
 }

@@ -1,4 +1,4 @@
-//! The keys: one that the group shares, and from it one for each sender.
+//! Derives each sender's key from the one that the group shares.
 
 use std::net::{IpAddr, SocketAddr};
 
@@ -34,7 +34,7 @@ impl GroupKey {
         Self(hkdf::Salt::new(HKDF_SHA256, &group).extract(key))
     }
 
-    /// The key of that sender's packet with that counter.
+    /// Derives the key for one sender's packet with this counter.
     pub(super) fn derive(&self, salt: &Salt, counter: u64) -> Cipher {
         let generation = counter >> PACKETS_PER_KEY_LOG2;
         let info = [&b"fanwire pgm 1"[..], salt, &generation.to_be_bytes()];

@@ -25,9 +25,9 @@ const ENVELOPE: usize = 40;
 /// The bytes that sealing adds to a packet.
 pub(crate) const OVERHEAD: usize = ENVELOPE + TAG;
 
-/// A sender is forgotten after this much silence, or after the second if the table is full.
+/// A sender is forgotten after `MEMORY` of silence, or after `FULL_TABLE_MEMORY` if the table is full.
 const MEMORY: Duration = Duration::from_secs(60);
-const CROWDED_MEMORY: Duration = Duration::from_secs(2);
+const FULL_TABLE_MEMORY: Duration = Duration::from_secs(2);
 const SWEEP_INTERVAL: Duration = Duration::from_secs(1);
 
 /// What a source or receiver needs to join an encrypted group.
@@ -52,7 +52,8 @@ pub(crate) struct Seal<T> {
     senders: BTreeMap<Salt, Box<Sender<T>>>,
     max_senders: usize,
     swept: Instant,
-    /// When it began, or last forgot a sender. It may have seen any older packet before.
+    /// The time since which no sender has been forgotten. A packet from before then may have been seen
+    /// already.
     pub(crate) remembers_since: Instant,
 }
 
@@ -78,7 +79,7 @@ impl<T> Opened<'_, T> {
         &mut self.sender.note
     }
 
-    /// Makes replays of all that its sender sent before it.
+    /// Refuses from now on all that the sender sent before this packet.
     pub(crate) fn refuse_older(&mut self) {
         self.sender.window.refuse_before(self.counter);
     }
@@ -134,7 +135,7 @@ impl<T: Default> Seal<T> {
         checksum::fill(&mut out[start..]);
     }
 
-    /// Puts the packet inside `datagram` into `plain`. One that is not meant for us is `None`.
+    /// Decrypts `datagram` into `plain`. Returns `None` if it is not meant for us.
     pub(crate) fn open(
         &mut self,
         datagram: &[u8],
@@ -191,7 +192,7 @@ impl<T: Default> Seal<T> {
         }
         if now >= self.swept + SWEEP_INTERVAL {
             let count = self.senders.len();
-            let memory = if count < self.max_senders { MEMORY } else { CROWDED_MEMORY };
+            let memory = if count < self.max_senders { MEMORY } else { FULL_TABLE_MEMORY };
             self.senders.retain(|_, sender| now < sender.heard + memory);
             self.swept = now;
             if self.senders.len() < count {
@@ -248,7 +249,8 @@ mod tests {
 
     #[test]
     fn a_packet_opens_once_with_its_key_in_its_group() {
-        let (sealed, mut member) = (close(&mut seal(1, 1, GROUP)), seal(1, 2, GROUP));
+        let sealed = close(&mut seal(1, 1, GROUP));
+        let mut member = seal(1, 2, GROUP);
         assert_eq!(open(&mut member, &sealed), Ok(Some(b"secret".to_vec())));
         assert_eq!(open(&mut member, &sealed), Err(PacketError::Replayed));
         assert_eq!(open(&mut seal(2, 2, GROUP), &sealed), Err(PacketError::WrongKey));
@@ -259,7 +261,8 @@ mod tests {
     fn no_altered_packet_opens() {
         let sealed = close(&mut seal(1, 1, GROUP));
         for at in (0..sealed.len()).filter(|at| !checksum::FIELD.contains(at)) {
-            let (mut altered, mut member) = (sealed.clone(), seal(1, 2, GROUP));
+            let mut altered = sealed.clone();
+            let mut member = seal(1, 2, GROUP);
             altered[at] ^= 1;
             checksum::fill(&mut altered);
             assert!(!matches!(open(&mut member, &altered), Ok(Some(_))), "byte {at}");
@@ -269,7 +272,8 @@ mod tests {
 
     #[test]
     fn the_key_changes_with_the_salt_and_as_the_counter_grows() {
-        let (mut source, mut member) = (seal(1, 1, GROUP), seal(1, 2, GROUP));
+        let mut source = seal(1, 1, GROUP);
+        let mut member = seal(1, 2, GROUP);
         assert_ne!(close(&mut source)[ENVELOPE..], close(&mut seal(1, 3, GROUP))[ENVELOPE..]);
         source.counter = (1 << 28) - 1;
         let [before, after] = [(); 2].map(|()| close(&mut source));

@@ -1,4 +1,4 @@
-//! Which of one sender's packets have been seen.
+//! A sliding window that remembers which of one sender's packets have been seen.
 
 const WORDS: usize = 16;
 /// A packet that is overtaken by this many is refused, and has to be repaired.
@@ -21,7 +21,8 @@ impl ReplayWindow {
             self.seen[word as usize % WORDS] = 0;
         }
         self.newest = self.newest.max(counter);
-        let (word, bit) = (&mut self.seen[(counter / 64) as usize % WORDS], 1 << (counter % 64));
+        let word = &mut self.seen[(counter / 64) as usize % WORDS];
+        let bit = 1 << (counter % 64);
         let new = *word & bit == 0;
         *word |= bit;
         new
@@ -37,17 +38,29 @@ impl ReplayWindow {
 mod tests {
     use std::collections::BTreeSet;
 
+    use proptest::collection::vec;
+    use proptest::prelude::*;
+
     use super::*;
 
-    #[test]
-    fn admits_each_counter_once_within_its_span() {
-        let (mut rng, mut window) = (fastrand::Rng::with_seed(1), ReplayWindow::default());
-        let mut seen = BTreeSet::from([]);
-        for _ in 0..100_000 {
-            let newest: u64 = seen.last().copied().unwrap_or(0);
-            let reach = [10, 100, 2000][rng.usize(..3)];
-            let counter = newest.saturating_add_signed(rng.i64(-reach..reach / 4));
-            assert_eq!(window.admit(counter), counter + SPAN >= newest && seen.insert(counter));
+    /// How far each counter lies from the newest one so far.
+    fn steps() -> impl Strategy<Value = Vec<i64>> {
+        vec(prop_oneof![-10..2_i64, -100..25_i64, -2000..500_i64, 500..3000_i64], 0..1000)
+    }
+
+    proptest! {
+        #![proptest_config(crate::seeded_cases(200))]
+
+        #[test]
+        fn admits_each_counter_once_within_its_span(steps in steps()) {
+            let mut window = ReplayWindow::default();
+            let mut seen = BTreeSet::new();
+            for step in steps {
+                let newest: u64 = seen.last().copied().unwrap_or(0);
+                let counter = newest.saturating_add_signed(step);
+                let is_new = counter + SPAN >= newest && seen.insert(counter);
+                prop_assert_eq!(window.admit(counter), is_new, "counter {}", counter);
+            }
         }
     }
 }

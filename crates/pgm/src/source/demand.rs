@@ -1,4 +1,4 @@
-//! The prefixes that the members want between them, for a source that sends nothing else.
+//! The prefixes that any member wants, for a source that sends only on demand.
 
 use std::collections::{BTreeMap, VecDeque};
 
@@ -8,12 +8,12 @@ use crate::receiver::Departure;
 /// Beyond this many prefixes, a member that asks for more is taken to want everything.
 const MAX_PREFIXES: usize = 65_536;
 const EVERYTHING: &[u8] = &[0];
-/// So many members that fell silent are known again when they return.
+/// This many members that fell silent are recognised when they return.
 const MAX_MISSING: usize = 65_536;
 
 #[derive(Debug, Default)]
 pub(super) struct Demand {
-    members: BTreeMap<u64, Wish>,
+    members: BTreeMap<u64, MemberInterest>,
     /// How many members want each prefix.
     counts: BTreeMap<Box<[u8]>, u32>,
     pub(super) changes: VecDeque<(bool, Box<[u8]>)>,
@@ -22,58 +22,69 @@ pub(super) struct Demand {
 }
 
 #[derive(Debug)]
-struct Wish {
+struct MemberInterest {
     list: Box<[u8]>,
     widened: bool,
 }
 
-impl Wish {
+impl MemberInterest {
     fn prefixes(&self) -> impl Iterator<Item = &[u8]> {
         interest::prefixes(if self.widened { EVERYTHING } else { &self.list })
     }
 }
 
 impl Demand {
-    pub(super) fn hear(&mut self, member: u64, list: &[u8]) {
+    pub(super) fn update(&mut self, member: u64, list: &[u8]) {
         match self.members.get(&member) {
-            Some(wish) if *wish.list == *list => return,
+            Some(wanted) if *wanted.list == *list => return,
             Some(_) => {}
             None => {
-                let place = self.missing.iter().position(|&other| other == member);
-                self.returned |= place.and_then(|place| self.missing.remove(place)).is_some();
+                if let Some(index) = self.missing.iter().position(|&other| other == member) {
+                    self.missing.remove(index);
+                    self.returned = true;
+                }
             }
         }
         let widened = self.counts.len() >= MAX_PREFIXES && !list.is_empty();
-        let wish = Wish { list: list.into(), widened };
-        // The new come before the old go, so that what both cover is never unwanted.
-        for prefix in wish.prefixes() {
+        let wanted = MemberInterest { list: list.into(), widened };
+        // The new prefixes are added before the old ones go, so that a topic which both match stays
+        // wanted.
+        for prefix in wanted.prefixes() {
             let count = self.counts.entry(prefix.into()).or_default();
             *count += 1;
-            self.changes.extend((*count == 1).then(|| (true, prefix.into())));
+            if *count == 1 {
+                self.changes.push_back((true, prefix.into()));
+            }
         }
-        self.members.insert(member, wish).into_iter().for_each(|old| self.withdraw(&old));
+        if let Some(old) = self.members.insert(member, wanted) {
+            self.withdraw(&old);
+        }
     }
 
     pub(super) fn remove(&mut self, member: u64, why: Departure) {
-        let Some(wish) = self.members.remove(&member) else { return };
-        self.withdraw(&wish);
-        if why == Departure::Silent && !wish.list.is_empty() {
+        let Some(wanted) = self.members.remove(&member) else { return };
+        self.withdraw(&wanted);
+        if why == Departure::Silent && !wanted.list.is_empty() {
             self.missing.truncate(MAX_MISSING - 1);
             self.missing.push_front(member);
         }
     }
 
-    /// Whether a member that was given up is back. What it wanted meanwhile may never have been
-    /// sent, which it cannot tell from the stream.
-    pub(super) fn take_return(&mut self) -> bool {
+    /// Returns whether a member that was given up has come back. Messages that it wanted meanwhile may
+    /// never have been sent, and it cannot tell that from the stream.
+    pub(super) fn take_returned(&mut self) -> bool {
         std::mem::take(&mut self.returned)
     }
 
-    fn withdraw(&mut self, wish: &Wish) {
-        for prefix in wish.prefixes() {
+    fn withdraw(&mut self, wanted: &MemberInterest) {
+        for prefix in wanted.prefixes() {
             match self.counts.get_mut(prefix) {
                 Some(count @ 2..) => *count -= 1,
-                _ => self.changes.extend(self.counts.remove_entry(prefix).map(|(p, _)| (false, p))),
+                Some(_) => {
+                    self.counts.remove(prefix);
+                    self.changes.push_back((false, prefix.into()));
+                }
+                None => {}
             }
         }
     }

@@ -3,42 +3,51 @@
 use std::net::IpAddr;
 use std::time::{Duration, Instant};
 
-use super::history::History;
+use super::credit::Credit;
+use super::path_mtu::FailedRepairs;
 use super::rate::{Delay, Rate, Sample};
-use super::repairs::Credit;
-use super::sizing::FailedRepairs;
+use super::transmit_log::TransmitLog;
 use super::{MemberStats, Progress};
 use crate::feedback::Report;
 use crate::sequence;
 
-/// A rate is judged on this many packets, or on the second if they take longer than `SLOW_SAMPLE`.
+/// A sample covers `SAMPLE_PACKETS` packets, or `SLOW_SAMPLE_PACKETS` once it has lasted for
+/// `SLOW_SAMPLE`.
 const SAMPLE_PACKETS: u64 = 64;
 const SLOW_SAMPLE_PACKETS: u64 = 16;
 const SLOW_SAMPLE: Duration = Duration::from_millis(50);
 const SHORTEST_SAMPLE: Duration = Duration::from_millis(2);
-/// A queue may add this much to a round trip, or more where that varies anyway. Half of it shows that
-/// there is one.
+/// A queue may add this much to a round trip, or more where the round trip varies anyway. Half of this
+/// delay shows that there is a queue.
 const QUEUE_DELAY: Duration = Duration::from_micros(750);
 /// Once so many reports in a row have come only as copies, the source's own port is taken to be blocked.
 const ONLY_COPIES: u32 = 2;
+
+/// How a datagram has reached the source.
+#[derive(Debug, Clone, Copy)]
+pub(super) struct Arrival {
+    pub(super) from: IpAddr,
+    /// Whether it came inside a copy at the endpoint's port, and not at the source's own port.
+    pub(super) is_copy: bool,
+}
 
 #[derive(Debug)]
 pub(super) struct Member {
     address: IpAddr,
     pub(super) heard: Instant,
     pub(super) report: Report,
-    /// The report's `known` and `have`.
+    /// The last report's `known` and `have`, expanded to 64 bits.
     known: u64,
     pub(super) have: u64,
     pub(super) round_trip: Option<RoundTrip>,
     pub(super) rate: Rate,
-    trial: Trial,
+    sampling: Sampling,
     pub(super) credit: Credit,
     pub(super) naks: u64,
-    /// It has not answered the polls of a stalled source.
-    pub(super) absent: bool,
+    /// The member has not answered the polls of a stalled source, which no longer waits for it.
+    pub(super) is_skipped: bool,
     pub(super) failed_repairs: FailedRepairs,
-    /// Its latest reports that have come only at the endpoint's port.
+    /// The number of its latest reports that have come only at the endpoint's port.
     only_copies: u32,
 }
 
@@ -47,22 +56,22 @@ pub(super) struct RoundTrip {
     pub(super) latest: Duration,
     pub(super) smooth: Duration,
     shortest: Duration,
-    /// The mean change from one to the next.
+    /// The mean change from one round trip to the next.
     jitter: Duration,
 }
 
-/// The stretch of packets on which the rate is being tried.
+/// The state of the sample of packets on which the member's rate is judged.
 #[derive(Debug, Clone, Copy)]
-enum Trial {
-    /// It begins once the member has seen this far.
+enum Sampling {
+    /// The sample begins once the member has seen this many transmissions.
     After(u64),
-    /// With the shortest round trip in it so far.
-    Since(Mark, Option<Duration>),
+    /// The sample has begun at this report. The second field is its shortest round trip so far.
+    Since(Snapshot, Option<Duration>),
 }
 
-/// How things stood at one report.
+/// The counts and times at one report.
 #[derive(Debug, Clone, Copy)]
-struct Mark {
+struct Snapshot {
     time: Instant,
     known: u64,
     arrived: u32,
@@ -80,19 +89,23 @@ impl Member {
             have: end,
             round_trip: None,
             rate: Rate::new(pace),
-            trial: Trial::After(0),
+            sampling: Sampling::After(0),
             credit: Credit::new(end),
             naks: 0,
-            absent: false,
+            is_skipped: false,
             failed_repairs: FailedRepairs::default(),
-            // If a member's first report is a copy, that is enough.
+            // If a member's first report is a copy, that alone shows that the port is blocked.
             only_copies: ONLY_COPIES - 1,
         }
     }
 
-    /// Notes by which way a report has come, and whether it had not come before.
-    pub(super) fn note_way(&mut self, is_copy: bool, is_new: bool) {
-        self.only_copies = if is_copy { self.only_copies.saturating_add(is_new.into()) } else { 0 };
+    /// Notes at which port a report has come. `is_new` says that the same report had not come before.
+    pub(super) fn note_port(&mut self, arrival: Arrival, is_new: bool) {
+        if !arrival.is_copy {
+            self.only_copies = 0;
+        } else if is_new {
+            self.only_copies = self.only_copies.saturating_add(1);
+        }
     }
 
     pub(super) fn needs_copies(&self) -> bool {
@@ -101,10 +114,12 @@ impl Member {
 
     pub(super) fn update(&mut self, report: Report, stream: Progress<'_>, pace: f64, now: Instant) {
         let expand = |wire, most| sequence::expand(wire, most).min(most);
-        self.known = expand(report.known, stream.history.count);
+        self.known = expand(report.known, stream.log.count);
         self.have = expand(report.have, stream.window.sent().end);
-        (self.report, self.heard, self.absent) = (report, now, false);
-        let newest = stream.history.find(self.known);
+        self.report = report;
+        self.heard = now;
+        self.is_skipped = false;
+        let newest = stream.log.find(self.known);
         let round_trip = newest
             .zip(report.delay)
             .map(|((sent, _), delay)| now.saturating_duration_since(sent).saturating_sub(delay));
@@ -119,27 +134,29 @@ impl Member {
             }));
         }
         let pace = newest.map_or(pace, |(_, pace)| pace);
-        self.try_rate(
-            Mark { time: now, known: self.known, arrived: report.arrived, pace, round_trip },
-            stream.history,
+        self.sample_rate(
+            Snapshot { time: now, known: self.known, arrived: report.arrived, pace, round_trip },
+            stream.log,
         );
     }
 
-    fn try_rate(&mut self, last: Mark, history: &History) {
-        let (first, shortest) = match self.trial {
-            Trial::After(start) if last.known < start => return,
-            Trial::After(_) => return self.trial = Trial::Since(last, None),
-            Trial::Since(first, shortest) => {
+    fn sample_rate(&mut self, last: Snapshot, log: &TransmitLog) {
+        let (first, shortest) = match self.sampling {
+            Sampling::After(start) if last.known < start => return,
+            Sampling::After(_) => {
+                self.sampling = Sampling::Since(last, None);
+                return;
+            }
+            Sampling::Since(first, shortest) => {
                 (first, last.round_trip.into_iter().chain(shortest).min())
             }
         };
-        let (packets, elapsed) = (
-            last.known.saturating_sub(first.known),
-            last.time.saturating_duration_since(first.time),
-        );
+        let packets = last.known.saturating_sub(first.known);
+        let elapsed = last.time.saturating_duration_since(first.time);
         let enough = if elapsed < SLOW_SAMPLE { SAMPLE_PACKETS } else { SLOW_SAMPLE_PACKETS };
         if packets < enough || elapsed < shortest.unwrap_or_default().max(SHORTEST_SAMPLE) {
-            return self.trial = Trial::Since(first, shortest);
+            self.sampling = Sampling::Since(first, shortest);
+            return;
         }
         let (base, jitter) =
             self.round_trip.map(|trips| (trips.shortest, trips.jitter)).unwrap_or_default();
@@ -152,7 +169,7 @@ impl Member {
             elapsed,
             // If another member has cut the pace meanwhile, the loss is not a reason to cut again.
             pace: last.pace.max(first.pace),
-            limited: history.was_limited_since(first.known),
+            limited: log.was_limited_since(first.known),
             delay: shortest.map(|round_trip| Delay {
                 round_trip,
                 queued: round_trip > base + noise / 2,
@@ -160,26 +177,27 @@ impl Member {
                 growth: growth.unwrap_or_default(),
             }),
         });
-        self.trial = if cut { Trial::After(history.count) } else { Trial::Since(last, None) };
+        self.sampling = if cut { Sampling::After(log.count) } else { Sampling::Since(last, None) };
     }
 
-    /// The count of transmissions that would fill its socket's buffer. Those on the wire take none of it.
+    /// Returns the count of transmissions that would fill the member's socket buffer. Packets that are
+    /// still on the wire take no room in it.
     pub(super) fn flight_limit(&self, packets_per_second: f64) -> u64 {
         let wire = self.round_trip.map_or(0.0, |round_trip| round_trip.shortest.as_secs_f64());
         self.known + u64::from(self.report.buffer) + (wire * packets_per_second) as u64
     }
 
-    /// The first packet that it has no memory for.
+    /// Returns the first packet that the member has no memory for.
     pub(super) fn memory_edge(&self) -> u64 {
         self.have + u64::from(self.report.room)
     }
 
-    /// What it has lost, of the messages that were sent.
+    /// Returns how many of the messages that were sent the member has lost.
     pub(super) fn lost_alone(&self) -> u64 {
         self.report.lost.saturating_sub(self.report.skipped)
     }
 
-    /// The packets that it lacks and could still get.
+    /// Returns the number of packets that the member lacks and could still get.
     pub(super) fn unconfirmed(&self, stream: Progress<'_>) -> u64 {
         let sent = stream.window.sent();
         sent.end - self.have.max(sent.start)

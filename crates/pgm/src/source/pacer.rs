@@ -1,11 +1,11 @@
-//! Spreads packets out at a rate: a token bucket, kept as the time at which it was empty.
+//! Spreads packets out at a rate, with a token bucket.
 
 use std::time::{Duration, Instant};
 
 /// How much sending may be saved up, within the two bounds below.
 const BURST_TIME: Duration = Duration::from_millis(1);
 const MIN_BURST_PACKETS: usize = 4;
-/// Fits the 212 kB receive buffer of an untuned Linux host.
+/// This burst fits the 212 kB receive buffer of an untuned Linux host.
 const MAX_BURST: usize = 128 * 1024;
 
 #[derive(Debug)]
@@ -35,7 +35,7 @@ impl Pacer {
         self.burst
     }
 
-    /// The bytes that may go now.
+    /// Returns how many bytes may go now.
     pub(super) fn allowance(&mut self, now: Instant) -> usize {
         let earned =
             now.saturating_duration_since(self.updated).as_nanos() as f64 / self.nanos_per_byte;
@@ -48,14 +48,14 @@ impl Pacer {
         self.tokens -= bytes as f64;
     }
 
-    /// When `bytes` may go.
+    /// Returns when this many bytes may go.
     pub(super) fn ready_at(&self, bytes: usize) -> Instant {
         let lacking = (bytes as f64 - self.tokens).max(0.0);
         self.updated + Duration::from_nanos((lacking * self.nanos_per_byte) as u64 + 1)
     }
 }
 
-/// A byte's time in nanoseconds, and the burst.
+/// Returns the time that one byte takes in nanoseconds, and the size of a burst.
 fn scale(bits_per_second: f64, least_burst: usize) -> (f64, usize) {
     let nanos_per_byte = 8e9 / bits_per_second;
     let burst = (BURST_TIME.as_nanos() as f64 / nanos_per_byte) as usize;

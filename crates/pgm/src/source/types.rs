@@ -6,7 +6,7 @@ use std::time::Duration;
 use crate::packet::Tsi;
 use crate::receiver::Departure;
 
-/// How a source sends.
+/// The settings of a source.
 #[derive(Debug, Clone, Copy)]
 pub struct SourceConfig {
     /// The stream's name.
@@ -25,11 +25,12 @@ pub struct SourceConfig {
     pub packet_size: usize,
     /// Where the rate of data and repairs starts, and its ceiling, in bits a second of IP packets.
     pub rate: Option<u64>,
-    /// Whether that rate holds whatever the receivers can take.
+    /// Whether the source keeps to that rate, whatever the receivers can take.
     pub fixed_rate: bool,
     /// Whether to wait for the slowest member, rather than leave it behind.
     pub keep_pace: bool,
-    /// Its caller polls, so that timers are exact and cost no wake-up. It then sets shorter ones.
+    /// Whether the caller busy-polls, so that timers are exact and cost no wake-up. The source then
+    /// sets shorter ones.
     pub spins: bool,
     /// Whether to ask the members what they want.
     pub on_demand: bool,
@@ -48,7 +49,7 @@ pub struct SourceConfig {
 pub struct Transmit<'a> {
     /// The packets, end to end.
     pub bytes: &'a [u8],
-    /// The size of each but the last.
+    /// The size of each packet but the last.
     pub segment: usize,
 }
 
@@ -64,7 +65,7 @@ pub enum Heard {
         /// Its group, if the request names it.
         group: Option<IpAddr>,
     },
-    /// The same, for a request that only a Fanwire source understands.
+    /// Another Fanwire source, for a request that only Fanwire understands.
     FanwireNeighbour(Tsi),
 }
 
@@ -82,7 +83,7 @@ pub struct StreamStats {
 /// One receiver, as of its last report.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct MemberStats {
-    /// The name that it drew for itself.
+    /// The random id that the member has chosen.
     pub id: u64,
     /// Its host.
     pub address: IpAddr,
@@ -92,7 +93,7 @@ pub struct MemberStats {
     pub sent: u64,
     /// The messages that it has reported lost to its program.
     pub lost: u64,
-    /// Those of them that were sent.
+    /// The lost messages that the source had sent, as opposed to those that it dropped for all.
     pub lost_alone: u64,
     /// The messages that have been sent, and that its program has yet to get.
     pub lag: u64,
@@ -100,13 +101,13 @@ pub struct MemberStats {
     pub unconfirmed_bytes: u64,
     /// Packets that it has asked for.
     pub naks: u64,
-    /// What it is thought able to take, in bits a second.
+    /// The estimate of the rate that it can take, in bits a second.
     pub rate: u64,
     /// The time from sending a packet to hearing of it.
     pub round_trip: Option<Duration>,
 }
 
-/// News about a member.
+/// A change in a member's state.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Change {
     /// It has been heard for the first time.
@@ -117,6 +118,7 @@ pub enum Change {
     Lagging(MemberStats),
     /// It has lost more messages.
     Losing(MemberStats),
-    /// Its path carries IP packets of only so many bytes, and the source now sends none that are larger.
+    /// Its path carries IP packets of only this many bytes, and the source now sends none that are
+    /// larger.
     SmallerPackets(MemberStats, usize),
 }

@@ -14,13 +14,13 @@ const MAX_SEGMENTS: usize = 64;
 #[derive(Debug)]
 pub(super) struct Window {
     packet_size: usize,
-    /// What each packet gains on its way out.
+    /// The bytes that encryption adds to each packet on its way out.
     growth: usize,
-    /// The bytes of packets in a block.
+    /// The most bytes of packets in one block.
     block_limit: usize,
     blocks: VecDeque<Vec<u8>>,
     first_block: u64,
-    spare: Option<Vec<u8>>,
+    spare_block: Option<Vec<u8>>,
     slots: VecDeque<Slot>,
     trail: u64,
     /// The first packet not yet sent.
@@ -36,8 +36,8 @@ pub(super) struct Slot {
     pub(super) ended: u64,
     sent: Option<Instant>,
     pub(super) repaired: Option<Instant>,
-    /// A receiver that sends no reports has asked for it.
-    pub(super) claimed: bool,
+    /// A receiver that sends no reports has asked for the packet, so it has been counted as lost.
+    pub(super) is_counted_lost: bool,
 }
 
 /// What a window may forget, and what it must not.
@@ -47,7 +47,7 @@ pub(super) struct Retention {
     pub(super) memory: usize,
     /// Packets from this one on stay, whatever their age and memory.
     pub(super) needed: u64,
-    /// So do packets younger than this.
+    /// Packets that are younger than this stay too.
     pub(super) grace: Duration,
 }
 
@@ -59,7 +59,7 @@ impl Window {
             block_limit: block_limit(packet_size, growth),
             blocks: VecDeque::new(),
             first_block: 0,
-            spare: None,
+            spare_block: None,
             slots: VecDeque::new(),
             trail: first,
             unsent: first,
@@ -68,7 +68,8 @@ impl Window {
 
     /// Sets the size of the packets that are begun from now on.
     pub(super) fn set_packet_size(&mut self, size: usize) {
-        (self.packet_size, self.block_limit) = (size, block_limit(size, self.growth));
+        self.packet_size = size;
+        self.block_limit = block_limit(size, self.growth);
     }
 
     /// The packets that can be repaired.
@@ -85,19 +86,19 @@ impl Window {
     pub(super) fn begin(&mut self, position: Position, ended: u64) {
         if self.blocks.back().is_none_or(|block| block.len() + self.packet_size > self.block_limit)
         {
-            self.blocks.push_back(self.spare.take().unwrap_or_else(|| Vec::with_capacity(BLOCK)));
+            self.blocks
+                .push_back(self.spare_block.take().unwrap_or_else(|| Vec::with_capacity(BLOCK)));
         }
-        let (block, start) =
-            (self.first_block + self.blocks.len() as u64 - 1, self.tail().len() as u16);
+        let block = self.first_block + self.blocks.len() as u64 - 1;
+        let start = self.tail().len() as u16;
         self.slots.push_back(Slot {
             block,
             start,
             position,
             ended,
             sent: None,
-
             repaired: None,
-            claimed: false,
+            is_counted_lost: false,
         });
     }
 
@@ -115,7 +116,7 @@ impl Window {
         self.slots.get_mut(usize::try_from(sqn.checked_sub(self.trail)?).ok()?)
     }
 
-    /// The block and the bytes of a packet in the window.
+    /// Returns the block that holds a packet, and the packet's range in it.
     fn locate(&self, sqn: u64) -> (usize, Range<usize>) {
         let index = (sqn - self.trail) as usize;
         let slot = &self.slots[index];
@@ -158,7 +159,9 @@ impl Window {
 
     /// Forgets every packet.
     pub(super) fn clear(&mut self) {
-        (self.blocks, self.slots, self.trail) = (VecDeque::new(), VecDeque::new(), self.unsent);
+        self.blocks = VecDeque::new();
+        self.slots = VecDeque::new();
+        self.trail = self.unsent;
     }
 
     /// Forgets sent packets that are too old or do not fit. Returns whether the rest fits.
@@ -168,7 +171,8 @@ impl Window {
             let newest = self.slots[(self.unsent - self.trail) as usize - 1].block;
             let slots = (self.unsent - self.trail) as usize * size_of::<Slot>();
             let used = (newest - self.first_block) as usize * BLOCK + slots;
-            let (fits, age) = (used <= retention.memory, now.saturating_duration_since(sent));
+            let fits = used <= retention.memory;
+            let age = now.saturating_duration_since(sent);
             if (fits && age < retention.age)
                 || self.trail >= retention.needed
                 || age < retention.grace
@@ -178,8 +182,10 @@ impl Window {
             self.slots.pop_front();
             self.trail += 1;
             if self.slots.front().is_none_or(|slot| slot.block > self.first_block) {
-                self.spare = self.blocks.pop_front();
-                self.spare.iter_mut().for_each(Vec::clear);
+                self.spare_block = self.blocks.pop_front();
+                if let Some(block) = &mut self.spare_block {
+                    block.clear();
+                }
                 self.first_block += 1;
             }
         }

@@ -121,8 +121,8 @@ pub fn check_account(seen: &[Seen], sent: &[Message], seed: u64) -> usize {
                 at += 1;
             }
             Seen::Gap(Gap::AtMost(count)) => {
-                at = at + *count as usize;
-                lost = lost + *count as usize;
+                at += *count as usize;
+                lost += *count as usize;
             }
             other => assert_eq!(other, &Seen::Left(Departure::Finished), "seed {seed}"),
         }

@@ -1,4 +1,4 @@
-//! Turns one source's packets, in order, back into whole messages, and accounts for the missing.
+//! Turns one source's packets, in order, back into whole messages, and reports those that are missing.
 
 use fanwire_zmtp::frame::{self, MORE};
 use fanwire_zmtp::{Gap, Limits};
@@ -8,8 +8,8 @@ use crate::payload::{self, Header, NO_START};
 use crate::position::Position;
 use crate::receiver::{Sink, SourceId};
 
-/// The buffer's size at rest.
-const RESTING: usize = 8 * 1024;
+/// The buffer shrinks to this size after a large message.
+const IDLE_CAPACITY: usize = 8 * 1024;
 
 #[derive(Debug)]
 pub(super) struct Assembler {
@@ -20,9 +20,9 @@ pub(super) struct Assembler {
     whole_len: usize,
     whole_count: usize,
     /// The next byte's place in the stream of frames is known.
-    in_step: bool,
-    open: Option<Open>,
-    /// How much of the stream has been delivered or reported. Only Fanwire sources tell.
+    is_synchronised: bool,
+    partial: Option<PartialMessage>,
+    /// How much of the stream has been delivered or reported. This is known only for Fanwire sources.
     pub(super) accounted: Option<Position>,
     /// The messages that were reported as missing because the source never sent them.
     pub(super) skipped: u64,
@@ -34,10 +34,10 @@ pub(super) struct Assembler {
 
 /// The message being put together.
 #[derive(Debug, Default)]
-struct Open {
+struct PartialMessage {
     /// The start of a header that a packet's end has cut.
     header: SmallVec<[u8; payload::MAX_HEADER]>,
-    /// What the current part's body still lacks; none between parts.
+    /// The bytes of the current part's body that have yet to come. It is `None` between parts.
     body: Option<usize>,
     more: bool,
     parts: usize,
@@ -52,8 +52,8 @@ impl Assembler {
             buffer: Vec::new(),
             whole_len: 0,
             whole_count: 0,
-            in_step: false,
-            open: None,
+            is_synchronised: false,
+            partial: None,
             accounted: start,
             skipped: 0,
             lost: false,
@@ -72,21 +72,22 @@ impl Assembler {
             self.reach(position, sink);
         }
         let bytes = match tsdu.split_first_chunk() {
-            Some((_, bytes)) if self.in_step => Some(bytes),
+            Some((_, bytes)) if self.is_synchronised => Some(bytes),
             Some((&NO_START, _)) => return,
             Some((offset, bytes)) => bytes.get(usize::from(u16::from_be_bytes(*offset))..),
             None => None,
         };
-        self.in_step = true;
-        let sound = bytes.and_then(|bytes| self.decode(bytes));
+        self.is_synchronised = true;
+        let decoded = bytes.and_then(|bytes| self.decode(bytes));
         self.deliver(sink);
-        if sound.is_none() {
+        if decoded.is_none() {
             sink.malformed(self.id);
             self.lose(sink);
         }
     }
 
-    /// Something is missing before the next packet. Its size follows with the next position.
+    /// Notes that packets are missing before the next one. The gap is reported at the next position,
+    /// which gives its size.
     pub(super) fn lose(&mut self, sink: &mut impl Sink) {
         self.abandon();
         self.lost = true;
@@ -95,18 +96,19 @@ impl Assembler {
         }
     }
 
-    /// Nothing more will come, and the stream may not be complete.
+    /// Ends a stream that may not be complete, with a gap of unknown size.
     pub(super) fn break_off(&mut self, sink: &mut impl Sink) {
         self.abandon();
         self.report_unknown(sink);
     }
 
-    /// The source says that the stream stands at `position` here.
+    /// Takes the source's word that the stream has reached `position`, and reports any messages that
+    /// are missing.
     pub(super) fn reach(&mut self, position: Position, sink: &mut impl Sink) {
-        let (accounted, lost) =
-            (*self.accounted.get_or_insert(position), std::mem::take(&mut self.lost));
+        let accounted = *self.accounted.get_or_insert(position);
+        let lost = std::mem::take(&mut self.lost);
         let mut begun = accounted;
-        begun.advance(u64::from(self.open.is_some()));
+        begun.advance(u64::from(self.partial.is_some()));
         if begun.gaps_until(position).is_empty() {
             return;
         }
@@ -123,15 +125,18 @@ impl Assembler {
     }
 
     pub(super) fn is_mid_message(&self) -> bool {
-        self.open.is_some()
+        self.partial.is_some()
     }
 
     fn abandon(&mut self) {
-        (self.in_step, self.open, self.buffer) = (false, None, Vec::new());
+        self.is_synchronised = false;
+        self.partial = None;
+        self.buffer = Vec::new();
     }
 
     fn report_unknown(&mut self, sink: &mut impl Sink) {
-        if !std::mem::replace(&mut self.reported, true) {
+        if !self.reported {
+            self.reported = true;
             sink.gap(self.id, Gap::Unknown);
         }
     }
@@ -145,37 +150,40 @@ impl Assembler {
             accounted.advance(self.whole_count as u64);
         }
         self.buffer.drain(..self.whole_len);
-        self.buffer.shrink_to(RESTING);
-        (self.whole_len, self.whole_count, self.reported) = (0, 0, false);
+        self.buffer.shrink_to(IDLE_CAPACITY);
+        self.whole_len = 0;
+        self.whole_count = 0;
+        self.reported = false;
     }
 
     /// Fails if a frame is malformed or over a limit.
     fn decode(&mut self, mut bytes: &[u8]) -> Option<()> {
         loop {
-            if self.open.is_none() {
+            if self.partial.is_none() {
                 self.decode_short_messages(&mut bytes);
                 if bytes.is_empty() {
                     return Some(());
                 }
             }
-            let open = self.open.get_or_insert_default();
-            let lacking = match open.body {
-                Some(lacking) => lacking,
-                None => match open.take_header(&mut bytes) {
-                    Some(header) => open.begin_part(header, self.limits, &mut self.buffer)?,
+            let partial = self.partial.get_or_insert_default();
+            let remaining = match partial.body {
+                Some(remaining) => remaining,
+                None => match partial.take_header(&mut bytes) {
+                    Some(header) => partial.begin_part(header, self.limits, &mut self.buffer)?,
                     None => return Some(()),
                 },
             };
-            let (piece, rest) = bytes.split_at(lacking.min(bytes.len()));
+            let (piece, rest) = bytes.split_at(remaining.min(bytes.len()));
             self.buffer.extend_from_slice(piece);
             bytes = rest;
-            open.body = Some(lacking - piece.len()).filter(|&lacking| lacking > 0);
-            if open.body.is_some() {
+            partial.body = Some(remaining - piece.len()).filter(|&remaining| remaining > 0);
+            if partial.body.is_some() {
                 return Some(());
             }
-            if !open.more {
-                (self.open, self.whole_len, self.whole_count) =
-                    (None, self.buffer.len(), self.whole_count + 1);
+            if !partial.more {
+                self.partial = None;
+                self.whole_len = self.buffer.len();
+                self.whole_count += 1;
             }
         }
     }
@@ -188,7 +196,8 @@ impl Assembler {
         }
         let start = self.buffer.len();
         self.buffer.extend_from_slice(bytes);
-        let (copy, mut at) = (&mut self.buffer[start..], 0);
+        let copy = &mut self.buffer[start..];
+        let mut at = 0;
         while let Some(Header { len: 2, size: Some(size), more: false }) =
             payload::peek(&bytes[at..])
         {
@@ -206,7 +215,7 @@ impl Assembler {
     }
 }
 
-impl Open {
+impl PartialMessage {
     fn take_header(&mut self, bytes: &mut &[u8]) -> Option<Header> {
         let had = self.header.len();
         self.header.extend_from_slice(&bytes[..bytes.len().min(payload::MAX_HEADER - had)]);
@@ -219,8 +228,9 @@ impl Open {
     /// Writes the part's ZMTP header and returns its size, unless it breaks a limit.
     fn begin_part(&mut self, header: Header, limits: Limits, out: &mut Vec<u8>) -> Option<usize> {
         let size = usize::try_from(header.size?).ok()?;
-        (self.size, self.parts, self.more) =
-            (self.size.checked_add(size)?, self.parts + 1, header.more);
+        self.size = self.size.checked_add(size)?;
+        self.parts += 1;
+        self.more = header.more;
         out.extend_from_slice(
             frame::Header::new(if header.more { MORE } else { 0 }, size).as_bytes(),
         );

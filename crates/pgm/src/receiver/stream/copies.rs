@@ -1,4 +1,4 @@
-//! When a member also sends a request to the endpoint's port.
+//! Decides when a member also sends a request to the endpoint's port.
 //!
 //! A Fanwire source has a port of its own, since several sources on one host share the endpoint's. But a
 //! firewall may open only the endpoint's port, which is all that libzmq needs. So members try it now and then,
@@ -8,10 +8,11 @@ use std::time::{Duration, Instant};
 
 use crate::feedback::Advice;
 
-/// In a small group so many of a member's first requests are copied, so that it is heard at once. In a large
-/// group only the very first is, since more would double the reports that the source gets.
+/// In a small group this many of a member's first requests are copied, so that it is heard at once. In
+/// a large group only the very first is, since more would double the reports that the source gets.
 const FIRST_COPIES: u32 = 3;
-/// Later one is copied at this interval, or after so many report intervals of a large group.
+/// After that, one request is copied at this interval, or in a large group after this many report
+/// intervals.
 const INTERVAL: Duration = Duration::from_secs(2);
 const REPORT_INTERVALS: u32 = 32;
 
@@ -29,7 +30,8 @@ impl Copies {
             || (self.count < FIRST_COPIES && advice.is_small_group())
             || self.last.is_none_or(|last| now >= last + interval);
         if is_due {
-            (self.count, self.last) = (self.count.saturating_add(1), Some(now));
+            self.count = self.count.saturating_add(1);
+            self.last = Some(now);
         }
         is_due
     }

@@ -4,16 +4,18 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 use std::time::{Duration, Instant};
 
-use crate::receiver::peers;
+use crate::receiver::peer_repair;
 
-/// The most packets asked for at once, so that their repairs do not overrun the socket's buffer.
+/// At most this many packets are asked for at once, so that their repairs do not overrun the socket's
+/// buffer.
 const MAX_OUTSTANDING: usize = 126;
-/// Bounds of the wait for a repair. Between them it follows the round trip.
+/// The wait for a repair follows the round trip, within these bounds.
 const MIN_RETRY: Duration = Duration::from_micros(500);
 const SPINNING_MIN_RETRY: Duration = Duration::from_micros(40);
 const MAX_RETRY: Duration = Duration::from_millis(200);
-/// Once neighbours have failed to help this often in a row, they are asked only once in as many.
-const PEER_PATIENCE: u32 = 16;
+/// Once the neighbours have failed to answer this many requests in a row, they get only one in this
+/// many.
+const PEER_ATTEMPTS: u32 = 16;
 
 #[derive(Debug, Default)]
 pub(super) struct Requests {
@@ -22,7 +24,7 @@ pub(super) struct Requests {
     cursor: u64,
     round_trip: Duration,
     /// Requests that no neighbour has answered since one last did.
-    unhelped: u32,
+    unanswered_by_peers: u32,
 }
 
 #[derive(Debug)]
@@ -33,19 +35,20 @@ struct Request {
     due: Instant,
     /// How often the source has been asked, by anyone.
     tries: u32,
-    next: Whom,
+    next: Repairer,
 }
 
+/// Who is asked for a repair, or has sent one.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(super) enum Whom {
+pub(super) enum Repairer {
     Neighbours,
     Source,
 }
 
-/// How long to wait, as things stand.
+/// What decides how long a request waits at present.
 #[derive(Debug, Clone, Copy)]
 pub(super) struct Timing {
-    /// Before each request, so that another member may make it first.
+    /// The delay before each request, so that another member may make it first.
     pub(super) backoff: Duration,
     /// The round trip as the source knows it.
     pub(super) round_trip: Duration,
@@ -53,12 +56,12 @@ pub(super) struct Timing {
 }
 
 impl Requests {
-    /// Opens requests for the packets in `window` that `has` denies.
+    /// Opens a request for each packet in `window` for which `has` is false.
     pub(super) fn cover(
         &mut self,
         window: Range<u64>,
         has: impl Fn(u64) -> bool,
-        first: Whom,
+        first: Repairer,
         timing: Timing,
         now: Instant,
     ) {
@@ -69,13 +72,13 @@ impl Requests {
         self.cursor = self.cursor.max(window.start);
         while self.cursor < window.end && self.open.len() < MAX_OUTSTANDING {
             if !has(self.cursor) {
-                let hopeful =
-                    self.unhelped < PEER_PATIENCE || self.unhelped.is_multiple_of(PEER_PATIENCE);
-                let next = if hopeful { first } else { Whom::Source };
+                let tries_peers = self.unanswered_by_peers < PEER_ATTEMPTS
+                    || self.unanswered_by_peers.is_multiple_of(PEER_ATTEMPTS);
+                let next = if tries_peers { first } else { Repairer::Source };
                 let request =
                     Request { first: now, asked: None, due: now + timing.backoff, tries: 0, next };
                 self.open.insert(self.cursor, request);
-                self.unhelped = self.unhelped.wrapping_add(1);
+                self.unanswered_by_peers = self.unanswered_by_peers.wrapping_add(1);
             }
             self.cursor += 1;
         }
@@ -88,12 +91,12 @@ impl Requests {
     }
 
     /// Closes the request for a packet that has arrived. Returns whether there was one.
-    pub(super) fn fulfil(&mut self, sqn: u64, by: Whom, now: Instant) -> bool {
+    pub(super) fn complete(&mut self, sqn: u64, by: Repairer, now: Instant) -> bool {
         let Some(request) = self.open.remove(&sqn) else { return false };
         // After a retry it is unclear which NAK was answered, so the sample is only a lower bound.
         match (by, request.asked.map(|asked| now.saturating_duration_since(asked))) {
-            (Whom::Neighbours, _) => self.unhelped = 0,
-            (Whom::Source, Some(sample)) if request.tries == 1 || sample > self.round_trip => {
+            (Repairer::Neighbours, _) => self.unanswered_by_peers = 0,
+            (Repairer::Source, Some(sample)) if request.tries == 1 || sample > self.round_trip => {
                 self.round_trip = (self.round_trip * 7 + sample.min(MAX_RETRY)) / 8;
             }
             _ => {}
@@ -101,33 +104,33 @@ impl Requests {
         true
     }
 
-    /// The packets to ask for now.
+    /// Returns the packets to ask for now, and schedules their retries.
     pub(super) fn take_due(
         &mut self,
         timing: Timing,
         now: Instant,
-    ) -> impl Iterator<Item = (u64, Whom)> {
+    ) -> impl Iterator<Item = (u64, Repairer)> {
         let wait = self.wait(timing);
         self.open.iter_mut().filter(move |(_, request)| request.due <= now).map(
             move |(&sqn, request)| {
-                let whom = request.next;
-                request.asked = (whom == Whom::Source).then_some(now);
-                request.made(whom, wait, timing, now);
-                (sqn, whom)
+                let repairer = request.next;
+                request.asked = (repairer == Repairer::Source).then_some(now);
+                request.on_sent(repairer, wait, timing, now);
+                (sqn, repairer)
             },
         )
     }
 
-    /// Another member has asked for a packet, which is as good as our asking.
-    pub(super) fn overhear(&mut self, sqn: u64, whom: Whom, timing: Timing, now: Instant) {
+    /// Notes that another member has asked for a packet, which counts as if we had.
+    pub(super) fn suppress(&mut self, sqn: u64, repairer: Repairer, timing: Timing, now: Instant) {
         let wait = self.wait(timing);
-        let about_to_ask = |request: &&mut Request| match whom {
-            Whom::Neighbours => request.next == whom,
-            Whom::Source => request.asked.is_none_or(|asked| now >= asked + wait),
+        let about_to_ask = |request: &&mut Request| match repairer {
+            Repairer::Neighbours => request.next == repairer,
+            Repairer::Source => request.asked.is_none_or(|asked| now >= asked + wait),
         };
         if let Some(request) = self.open.get_mut(&sqn).filter(about_to_ask) {
             request.asked = None;
-            request.made(whom, wait, timing, now);
+            request.on_sent(repairer, wait, timing, now);
         }
     }
 
@@ -137,16 +140,19 @@ impl Requests {
     }
 
     /// Makes the oldest request due now.
-    pub(super) fn hurry(&mut self, now: Instant) {
-        self.open.values_mut().take(1).for_each(|request| request.due = request.due.min(now));
+    pub(super) fn expedite(&mut self, now: Instant) {
+        if let Some(oldest) = self.open.values_mut().next() {
+            oldest.due = oldest.due.min(now);
+        }
     }
 
     /// Withdraws every request. The next [`Self::cover`] starts afresh.
     pub(super) fn clear(&mut self) {
-        (self.open, self.cursor) = (BTreeMap::new(), 0);
+        self.open = BTreeMap::new();
+        self.cursor = 0;
     }
 
-    /// When the packet was first found missing.
+    /// Returns when the packet was first found missing.
     pub(super) fn since(&self, sqn: u64) -> Option<Instant> {
         self.open.get(&sqn).map(|request| request.first)
     }
@@ -157,15 +163,16 @@ impl Requests {
 }
 
 impl Request {
-    fn made(&mut self, whom: Whom, wait: Duration, timing: Timing, now: Instant) {
-        let wait = match whom {
-            Whom::Neighbours => peers::WINDOW * 2,
+    fn on_sent(&mut self, repairer: Repairer, wait: Duration, timing: Timing, now: Instant) {
+        let wait = match repairer {
+            Repairer::Neighbours => peer_repair::WINDOW * 2,
             // Doubling on every other try keeps the tail short where NAKs and repairs are often lost.
-            Whom::Source => {
+            Repairer::Source => {
                 (wait * (1 << (self.tries / 2).min(10))).min(MAX_RETRY.max(timing.round_trip))
             }
         };
-        (self.due, self.next) = (now + wait + timing.backoff, Whom::Source);
-        self.tries = self.tries.saturating_add(u32::from(whom == Whom::Source));
+        self.due = now + wait + timing.backoff;
+        self.next = Repairer::Source;
+        self.tries = self.tries.saturating_add(u32::from(repairer == Repairer::Source));
     }
 }

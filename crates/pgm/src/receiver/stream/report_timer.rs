@@ -1,4 +1,4 @@
-//! When a member reports: promptly in a small group, and spread out in a large one.
+//! Decides when a member reports. That is at once in a small group, and spread out in a large one.
 
 use std::time::{Duration, Instant};
 
@@ -6,32 +6,34 @@ use crate::feedback::{Advice, Report};
 
 /// A source that has just started takes its group for small, so first reports are always spread.
 const FIRST_SPREAD: Duration = Duration::from_millis(10);
-/// Progress of this many packets is news. Less than that can wait for the second.
-const NEWS_PACKETS: i32 = 16;
-const SMALL_TALK: Duration = Duration::from_millis(50);
+/// Progress of this many packets is reported at the usual interval.
+const NOTABLE_PROGRESS: i32 = 16;
+/// Any lesser change can wait for this long.
+const MINOR_CHANGE_DELAY: Duration = Duration::from_millis(50);
 
 #[derive(Debug, Default)]
-pub(super) struct Cadence {
+pub(super) struct ReportTimer {
     last: Option<(Report, Instant)>,
-    /// Since when there has been something to say, and this report's random place in its spread.
-    news: Option<(Instant, f64)>,
+    /// The time since which there has been something to report, and the random fraction of the spread
+    /// to wait.
+    pending: Option<(Instant, f64)>,
     /// The source has asked for a report since the last one.
     pub(super) polled: bool,
     pub(super) due: Option<Instant>,
 }
 
-impl Cadence {
-    /// Works out when `report` is due, and returns whether that is now.
-    pub(super) fn is_due(
+impl ReportTimer {
+    /// Works out when `report` is due.
+    pub(super) fn schedule(
         &mut self,
         report: &Report,
         advice: Advice,
         rng: &mut fastrand::Rng,
         now: Instant,
-    ) -> bool {
+    ) {
         let interval = advice.report_interval();
         let mut spread = |over: Duration| {
-            let (since, place) = *self.news.get_or_insert_with(|| (now, rng.f64()));
+            let (since, place) = *self.pending.get_or_insert_with(|| (now, rng.f64()));
             since + over.mul_f64(place)
         };
         self.due = match self.last {
@@ -46,38 +48,40 @@ impl Cadence {
                 })
             }
         };
-        self.due.is_some_and(|due| due <= now)
     }
 
-    /// Numbers a report that is about to go.
+    /// Gives a serial number to a report that is about to be sent.
     pub(super) fn stamp(&mut self, report: Report, serial: &mut u32, now: Instant) -> Report {
         *serial = serial.wrapping_add(1);
         let report = Report { serial: *serial, ..report };
-        (self.last, self.news, self.polled) = (Some((report, now)), None, false);
+        self.last = Some((report, now));
+        self.pending = None;
+        self.polled = false;
         report
     }
 
-    pub(super) fn has_spoken(&self) -> bool {
+    pub(super) fn has_reported(&self) -> bool {
         self.last.is_some()
     }
 }
 
-/// How soon after the `last` report this one should go, if it says anything new.
+/// Returns how soon after the `last` report this one should go, or `None` if it says nothing new.
 fn urgency(last: &Report, report: &Report, polled: bool, advice: Advice) -> Option<Duration> {
     let edge = |report: &Report| report.have.wrapping_add(report.room);
     let moved = (report.known.wrapping_sub(last.known) as i32)
         .max(edge(report).wrapping_sub(edge(last)) as i32);
-    // The source runs out of credit after four of these.
+    // The source runs out of credit after four such strides.
     let stride = (report.buffer.min(report.room) / 4).max(8) as i32;
     let state = |report: &Report| (report.leaving, report.held_up, report.subscribed, report.wants);
     let counts =
         |report: &Report| (report.known, report.have, report.position, report.lost, report.queued);
-    match () {
-        _ if advice.is_small_group() && (polled || moved >= stride) => Some(Duration::ZERO),
-        _ if polled || moved >= NEWS_PACKETS || state(report) != state(last) => {
-            Some(advice.report_interval())
-        }
-        _ if counts(report) != counts(last) => Some(advice.report_interval().max(SMALL_TALK)),
-        _ => None,
+    if advice.is_small_group() && (polled || moved >= stride) {
+        Some(Duration::ZERO)
+    } else if polled || moved >= NOTABLE_PROGRESS || state(report) != state(last) {
+        Some(advice.report_interval())
+    } else if counts(report) != counts(last) {
+        Some(advice.report_interval().max(MINOR_CHANGE_DELAY))
+    } else {
+        None
     }
 }

@@ -6,9 +6,10 @@ use crate::packet::MAX_PACKET;
 const SMALLEST_PROBES: u32 = 12;
 
 #[derive(Debug, Default)]
-pub(super) struct Sizing {
-    /// The smallest probes and the size of the largest, since the last verdict.
+pub(super) struct PathMtu {
+    /// How many probes of the smallest size have come since the last verdict.
     smallest: u32,
+    /// The size of the largest probe that has come since the last verdict.
     largest: u16,
     /// The largest packet that the path has been found to carry.
     pub(super) verdict: Option<u16>,
@@ -16,19 +17,22 @@ pub(super) struct Sizing {
     partial: Vec<u8>,
 }
 
-impl Sizing {
+impl PathMtu {
     pub(super) fn on_probe(&mut self, size: u16, is_smallest: bool) {
         self.largest = self.largest.max(size);
         self.smallest += u32::from(is_smallest);
         if self.smallest == SMALLEST_PROBES {
-            (self.verdict, self.smallest, self.largest) = (Some(self.largest), 0, 0);
+            self.verdict = Some(self.largest);
+            self.smallest = 0;
+            self.largest = 0;
         }
     }
 
     /// Returns the packet that a fragment completes. Fragments come one after another. If those of two
     /// packets are mixed up, the result fails its checksum.
     pub(super) fn on_fragment(&mut self, total: u16, offset: u16, bytes: &[u8]) -> Option<Vec<u8>> {
-        let (total, offset) = (usize::from(total), usize::from(offset));
+        let total = usize::from(total);
+        let offset = usize::from(offset);
         if offset == 0 {
             self.partial.clear();
         }

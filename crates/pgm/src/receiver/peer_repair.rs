@@ -7,7 +7,7 @@ use super::{HELD_OVERHEAD, SourceId};
 use crate::packet::{Body, Extension, Origin, Packet, Tsi};
 use crate::position::Position;
 
-/// Holders answer within this time, and whoever asked waits twice as long.
+/// A member that has a packet answers within this time, and the one that has asked waits twice as long.
 pub(super) const WINDOW: Duration = Duration::from_millis(1);
 /// Peers' repairs are not paced, so they are held to this share of the data.
 const CREDIT_PER_PACKET: f32 = 0.25;
@@ -16,10 +16,11 @@ const MAX_CREDIT: f32 = 64.0;
 type Key = (SourceId, u32);
 
 #[derive(Debug)]
-pub(super) struct Peers {
-    /// A packet goes once anyone has repaired it, so no member can make peers repeat themselves.
+pub(super) struct PeerRepair {
+    /// A packet is dropped once anyone has repaired it, so no member can make its peers repeat
+    /// themselves.
     packets: BTreeMap<Key, (Option<Position>, Box<[u8]>)>,
-    /// What was kept, oldest first, with its cost.
+    /// The packets in the order in which they were kept, each with its memory.
     order: VecDeque<(Key, usize)>,
     bytes: usize,
     limit: usize,
@@ -27,10 +28,16 @@ pub(super) struct Peers {
     credit: f32,
 }
 
-impl Peers {
+impl PeerRepair {
     pub(super) fn new(limit: usize) -> Self {
-        let (packets, order, offers) = Default::default();
-        Self { packets, order, bytes: 0, limit, offers, credit: MAX_CREDIT }
+        Self {
+            packets: BTreeMap::new(),
+            order: VecDeque::new(),
+            bytes: 0,
+            limit,
+            offers: BTreeMap::new(),
+            credit: MAX_CREDIT,
+        }
     }
 
     pub(super) fn memory(&self) -> usize {
@@ -50,7 +57,8 @@ impl Peers {
         }
     }
 
-    /// A neighbour lacks a packet. If we have it, it goes at `due`, unless another's comes first.
+    /// Schedules a repair that a neighbour has asked for. It goes at `due`, unless another member sends
+    /// it first.
     pub(super) fn offer(&mut self, key: Key, tsi: Tsi, source: Origin, due: Instant) {
         if self.packets.contains_key(&key) && (self.offers.len() as f32) + 1.0 <= self.credit {
             self.offers.entry(key).or_insert((due, tsi, source));
@@ -62,10 +70,11 @@ impl Peers {
         self.offers.remove(&key);
     }
 
-    /// The repairs that are due.
+    /// Takes the repairs that are due.
     pub(super) fn take_due(&mut self, port: u16, now: Instant) -> impl Iterator<Item = Vec<u8>> {
         let due = self.offers.extract_if(.., move |_, (due, ..)| *due <= now);
-        let (packets, credit) = (&mut self.packets, &mut self.credit);
+        let packets = &mut self.packets;
+        let credit = &mut self.credit;
         due.filter_map(move |(key, (_, tsi, source))| {
             let (position, tsdu) = packets.remove(&key)?;
             *credit -= 1.0;

@@ -1,4 +1,4 @@
-//! When a source's recent transmissions went, original or repair, and at what pace.
+//! Records when a source's recent data packets and repairs were sent, and at what rate.
 
 use std::collections::VecDeque;
 use std::time::{Duration, Instant};
@@ -6,30 +6,31 @@ use std::time::{Duration, Instant};
 use crate::sequence;
 
 const MAX_RUNS: usize = 8192;
-/// A send that takes longer for each packet was interrupted, perhaps after the last had left.
+/// A send that takes longer than this for each packet was interrupted, perhaps after the last packet
+/// had left.
 const MAX_SPACING: Duration = Duration::from_micros(25);
 
 #[derive(Debug)]
-pub(super) struct History {
+pub(super) struct TransmitLog {
     runs: VecDeque<Run>,
     /// Counts the transmissions. The wire carries its low 32 bits.
     pub(super) count: u64,
-    /// The count when the pacer last held one back.
+    /// The count at which the pacer last held a packet back.
     pub(super) limited: Option<u64>,
 }
 
 #[derive(Debug, Clone, Copy)]
 struct Run {
-    /// The count before it.
+    /// The count of transmissions before this run.
     before: u64,
     sent: Instant,
     /// The time from one of its packets to the next.
     spacing: Duration,
-    /// In bits a second.
+    /// The rate at the time, in bits a second.
     pace: f64,
 }
 
-impl History {
+impl TransmitLog {
     pub(super) fn new() -> Self {
         Self { runs: VecDeque::new(), count: sequence::start(0), limited: None }
     }
@@ -42,7 +43,7 @@ impl History {
         self.count += packets as u64;
     }
 
-    /// The last run took until `now` to send.
+    /// Notes that the last run took until `now` to send.
     pub(super) fn finish(&mut self, now: Instant) {
         if let Some(run) = self.runs.back_mut() {
             run.spacing = (now.saturating_duration_since(run.sent)
@@ -51,7 +52,7 @@ impl History {
         }
     }
 
-    /// The time and the pace of the transmission that brought the count to `count`.
+    /// Returns the time and the rate of the transmission that brought the count to `count`.
     pub(super) fn find(&self, count: u64) -> Option<(Instant, f64)> {
         let later = self.runs.partition_point(|run| run.before < count);
         let run = self.runs.get(later.checked_sub(1)?)?;

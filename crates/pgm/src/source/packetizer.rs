@@ -8,15 +8,15 @@ use crate::payload::{self, NO_START, OFFSET};
 use crate::position::Position;
 
 #[derive(Debug)]
-pub(super) struct Packer {
+pub(super) struct Packetizer {
     tsi: Tsi,
     port: u16,
     packet_size: usize,
-    /// Messages wholly written.
+    /// The number of messages that have been wholly written.
     pub(super) ended: u64,
     /// Where the next message begins.
     pub(super) position: Position,
-    /// The bytes that the newest packet still takes.
+    /// The bytes that still fit in the newest packet.
     room: usize,
     /// A message begins in the newest packet.
     has_start: bool,
@@ -24,7 +24,7 @@ pub(super) struct Packer {
     mid_message: bool,
 }
 
-impl Packer {
+impl Packetizer {
     pub(super) fn new(tsi: Tsi, port: u16, packet_size: usize) -> Self {
         Self {
             tsi,
@@ -61,7 +61,8 @@ impl Packer {
         if short(0).is_none() {
             return;
         }
-        let (tail, mut at) = (window.tail(), 0);
+        let tail = window.tail();
+        let mut at = 0;
         let start = tail.len();
         tail.extend_from_slice(fitting);
         while let Some(size) = short(at) {
@@ -71,7 +72,8 @@ impl Packer {
             self.ended += 1;
         }
         tail.truncate(start + at);
-        (self.room, *frames) = (self.room - at, &frames[at..]);
+        self.room -= at;
+        *frames = &frames[at..];
     }
 
     /// Adds one part of a message.
@@ -97,7 +99,7 @@ impl Packer {
         self.packet_size = size;
     }
 
-    /// Lets nothing more into the newest packet.
+    /// Closes the newest packet, so that the next bytes begin a new one.
     pub(super) fn close(&mut self) {
         self.room = 0;
     }
@@ -136,6 +138,7 @@ impl Packer {
         let body = Body::Data(Data { repair: false, sqn: sqn as u32, trail: 0, tsdu: &NO_START });
         let options = Options { position: Some(self.position), ..Options::default() };
         Packet { tsi: self.tsi, port: self.port, body, options }.put_unchecked(window.tail());
-        (self.room, self.has_start) = (self.packet_size - DATA_HEADER - OFFSET, false);
+        self.room = self.packet_size - DATA_HEADER - OFFSET;
+        self.has_start = false;
     }
 }

@@ -1,4 +1,4 @@
-//! Commands: those of RFC 37, and Fanwire's, which go only to peers that announced them.
+//! The commands of RFC 37, and Fanwire's own. Those are sent only to peers that have announced them.
 
 use std::time::Duration;
 
@@ -35,9 +35,9 @@ pub enum Command<'a> {
     },
     /// Fanwire: a forwarder is about to subscribe, and may have cancelled the same before.
     Renew {
-        /// How many of this connection's messages it has passed on or dropped so far.
+        /// How many of this connection's messages the forwarder has passed on or dropped so far.
         read: u64,
-        /// What it will subscribe to.
+        /// The prefix that the forwarder will subscribe to.
         prefix: &'a [u8],
     },
     /// Fanwire: the stream is complete, and the connection is about to close.
@@ -126,7 +126,7 @@ pub(crate) fn split_short(bytes: &[u8]) -> Option<(&[u8], &[u8])> {
     rest.split_at_checked(usize::from(size))
 }
 
-/// Bytes after the number are left for later versions.
+/// Reads a 64-bit number. Any bytes after it are left for later versions.
 fn number(data: &[u8]) -> Option<u64> {
     data.first_chunk().copied().map(u64::from_be_bytes)
 }

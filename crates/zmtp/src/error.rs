@@ -18,9 +18,9 @@ pub enum ProtocolError {
     /// The peer uses another security mechanism.
     #[error("the peer uses the {theirs} security mechanism, and this socket uses {ours}")]
     Mechanism {
-        /// This socket's.
+        /// This socket's mechanism.
         ours: &'static str,
-        /// The peer's.
+        /// The mechanism that the peer announced.
         theirs: String,
     },
     /// A CURVE box does not open.
@@ -86,7 +86,8 @@ pub enum ProtocolError {
     TooManyParts(usize),
 }
 
-/// A server that has judged our credentials gives only ZAP's status (RFC 27).
+/// Explains the reason in an ERROR. A server that has refused our credentials gives only ZAP's status
+/// code (RFC 27).
 fn explain(reason: &str) -> String {
     let meaning = match reason {
         "300" => "it cannot check credentials for now; try again later",

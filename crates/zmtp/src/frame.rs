@@ -60,9 +60,11 @@ pub fn write<'a>(out: &'a mut [u8], more: bool, body: &[u8]) -> &'a mut [u8] {
     let flags = if more { MORE } else { 0 };
     let (frame, rest) = out.split_at_mut(encoded_len(body.len()));
     let (header, space) = frame.split_at_mut(frame.len() - body.len());
-    // Straight into place: a header assembled on the stack would stall the load that copies it.
+    // The header is written in place, because one assembled on the stack would stall the load that
+    // copies it.
     if let [first, size] = header {
-        (*first, *size) = (flags, body.len() as u8);
+        *first = flags;
+        *size = body.len() as u8;
     } else {
         header[0] = flags | LONG;
         header[1..].copy_from_slice(&(body.len() as u64).to_be_bytes());
@@ -145,10 +147,10 @@ pub fn take_message<'a>(bytes: &mut &'a [u8]) -> Option<Framed<'a>> {
     })
 }
 
-/// The first message, with a guess at its size that it keeps up to date.
+/// Returns the first message. `guess` is the size of the previous one, and is kept up to date.
 ///
-/// Each header's place depends on the one before, so a reader waits for one load after another. While the
-/// guess holds, the processor need not.
+/// Each header's place depends on the one before, so a reader normally waits for one load after
+/// another. While the guess holds, the processor can run ahead.
 #[inline(always)]
 pub fn take_like<'a>(mut bytes: &'a [u8], guess: &mut u8) -> Option<Framed<'a>> {
     if let Some(message) = bytes.get(..2 + usize::from(*guess))

@@ -1,22 +1,23 @@
-//! The account of messages that went missing at one place in a stream.
+//! Counts the messages that have gone missing at one place in a stream.
 
 use std::mem;
 
 /// How many messages are missing, and how well that is known.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Gap {
-    /// This many messages that the subscriber wanted.
+    /// Exactly this many messages that the subscriber wanted are missing.
     Exact(u64),
-    /// This many messages of all topics, wanted or not.
+    /// This many messages of all topics are missing. The subscriber may not have wanted all of them.
     AtMost(u64),
-    /// An unknown number, possibly none.
+    /// An unknown number of messages is missing, possibly none.
     Unknown,
-    /// The same, between a forwarder's two subscriptions. It concerns only those who caused the second.
+    /// An unknown number went missing between a forwarder's cancelling and subscribing again. This
+    /// concerns only the subscribers that caused the new subscription.
     Resubscribed,
 }
 
 impl Gap {
-    /// The number of messages, if there is one.
+    /// Returns the number of messages, if it is known.
     pub fn count(self) -> Option<u64> {
         match self {
             Self::Exact(count) | Self::AtMost(count) => Some(count),
@@ -24,7 +25,8 @@ impl Gap {
         }
     }
 
-    /// The gap as it stands for someone who filters after the loss.
+    /// Returns the gap as seen by a subscriber that filters after the loss, for whom a count is only an
+    /// upper bound.
     pub fn as_upper_bound(self) -> Self {
         self.count().map_or(self, Self::AtMost)
     }
@@ -84,8 +86,8 @@ impl Iterator for Gaps {
 
     fn next(&mut self) -> Option<Gap> {
         if self.count > 0 {
-            let (count, is_upper_bound) =
-                (mem::take(&mut self.count), mem::take(&mut self.is_upper_bound));
+            let count = mem::take(&mut self.count);
+            let is_upper_bound = mem::take(&mut self.is_upper_bound);
             return Some(if is_upper_bound { Gap::AtMost(count) } else { Gap::Exact(count) });
         }
         match mem::take(&mut self.uncounted) {

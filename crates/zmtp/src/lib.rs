@@ -12,7 +12,6 @@ pub mod curve;
 mod error;
 pub mod frame;
 mod gap;
-
 mod handshake;
 mod liveness;
 mod metadata;
@@ -33,3 +32,10 @@ pub use ping::{PingPlan, Pings};
 pub use prefix::PrefixMap;
 pub use scan::{Item, Limits, Scanner};
 pub use socket_type::SocketType;
+
+/// Makes a property test run the same cases each time, and write no file when it fails.
+#[cfg(test)]
+fn seeded_cases(cases: u32) -> proptest::test_runner::Config {
+    use proptest::test_runner::{Config, RngSeed};
+    Config { cases, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() }
+}

@@ -1,26 +1,29 @@
 //! Decides when a peer is dead, and when it is owed a heartbeat.
 //!
-//! A PING waits behind a full TCP window, so it cannot tell a slow reader from a dead one.
-//! Fanwire peers instead send heartbeats unprompted, and are judged by their silence. Stock peers,
-//! and peers that we are not reading, are judged by TCP's acknowledgements.
+//! A PING waits behind a full TCP window, so it cannot tell a slow reader from a dead one. Fanwire
+//! peers instead send heartbeats unprompted, and count as dead when they fall silent. For libzmq's
+//! peers, and for peers that we are not reading, TCP's acknowledgements decide.
 
 use std::time::{Duration, Instant};
 
 use crate::Negotiated;
 
-/// Heartbeats and checks in one timeout.
+/// The number of heartbeats and checks in one timeout.
 const CHECKS: u32 = 4;
-/// The most times in one timeout that TCP is asked about a peer which may be silent. Another peer
-/// can have all of a socket's looked at a hundred times a second.
-const INQUIRIES: u32 = 16;
-/// Every timeout allows for a round trip of this length, and none grows by more than the second.
+/// TCP is asked about a peer that may be silent at most this many times in one timeout. The limit is
+/// needed because one peer with a fast heartbeat can make a socket check all of its peers a hundred
+/// times a second.
+const TCP_CHECKS: u32 = 16;
+/// Every timeout already allows for a round trip of this length.
 const USUAL_ROUND_TRIP: Duration = Duration::from_millis(500);
+/// A longer round trip extends a timeout by at most this much.
 const LONGEST_GRACE: Duration = Duration::from_secs(60);
 
 /// What the transport knows about a peer that has been quiet.
 #[derive(Debug, Clone, Copy, Default)]
 pub struct Evidence {
-    /// Bytes from it are waiting, or we have stopped reading: the silence is our doing.
+    /// Bytes from the peer are waiting, or we have stopped reading. So we have caused the silence
+    /// ourselves.
     pub unread: bool,
     /// For how long TCP has been asking its host for an answer in vain.
     pub unanswered: Option<Duration>,
@@ -29,28 +32,29 @@ pub struct Evidence {
 }
 
 impl Evidence {
-    /// The time that a long link or a deep queue adds to a timeout.
+    /// Returns the time that a long link or a deep queue adds to a timeout.
     pub fn grace(&self) -> Duration {
         (2 * self.round_trip.saturating_sub(USUAL_ROUND_TRIP)).min(LONGEST_GRACE)
     }
 }
 
-/// The clocks of one connection.
+/// The liveness timers of one connection.
 #[derive(Debug)]
 pub struct Liveness {
     timeout: Option<Duration>,
-    /// The silence that means death, if the peer has promised to speak.
+    /// After this much silence the peer counts as dead. It is set only if the peer has promised to
+    /// send.
     allowed_silence: Option<Duration>,
     /// The promise came from a PING's TTL, and the next traffic fulfils it.
-    once: bool,
+    is_ttl_promise: bool,
     heard: Instant,
-    inquired: Instant,
+    tcp_checked: Instant,
     beat_interval: Option<Duration>,
-    beaten: Instant,
+    beat_sent: Instant,
 }
 
 impl Liveness {
-    /// How often to ask a Fanwire peer for a heartbeat, given our `timeout`.
+    /// Returns the heartbeat interval to ask of a Fanwire peer, given our `timeout`.
     pub fn heartbeat_for(timeout: Duration) -> Duration {
         timeout / CHECKS
     }
@@ -61,18 +65,18 @@ impl Liveness {
         Self {
             timeout,
             allowed_silence: extension.and(timeout),
-            once: false,
+            is_ttl_promise: false,
             heard: now,
-            inquired: now,
+            tcp_checked: now,
             beat_interval: extension.and_then(|extension| extension.heartbeat),
-            beaten: now,
+            beat_sent: now,
         }
     }
 
-    /// Any traffic is a sign of life.
+    /// Notes that traffic has come. Any traffic is a sign of life.
     pub fn heard(&mut self, now: Instant) {
         self.heard = now;
-        if std::mem::take(&mut self.once) {
+        if std::mem::take(&mut self.is_ttl_promise) {
             self.allowed_silence = None;
         }
     }
@@ -82,25 +86,26 @@ impl Liveness {
         self.heard
     }
 
-    /// A stock peer's PING promised more traffic within `ttl`.
+    /// Notes that a libzmq peer's PING has promised more traffic within `ttl`.
     pub fn promised(&mut self, ttl: Duration) {
         if self.allowed_silence.is_none() {
-            (self.allowed_silence, self.once) = (Some(ttl), true);
+            self.allowed_silence = Some(ttl);
+            self.is_ttl_promise = true;
         }
     }
 
-    /// How often [`Self::take_beat`] and [`Self::is_dead`] must be asked.
+    /// Returns how often [`Self::take_beat`] and [`Self::is_dead`] must be called.
     pub fn check_interval(&self) -> Option<Duration> {
         let own = [self.timeout, self.allowed_silence].into_iter().flatten();
         own.map(Self::heartbeat_for).chain(self.beat_interval).min()
     }
 
-    /// Whether to send a heartbeat now. It is early rather than late, so that one timer can serve
+    /// Returns whether to send a heartbeat now. A heartbeat may go early, so that one timer can serve
     /// all of a socket's peers.
     pub fn take_beat(&mut self, now: Instant) -> bool {
-        let due = self.beat_interval.is_some_and(|interval| now >= self.beaten + interval / 2);
+        let due = self.beat_interval.is_some_and(|interval| now >= self.beat_sent + interval / 2);
         if due {
-            self.beaten = now;
+            self.beat_sent = now;
         }
         due
     }
@@ -109,11 +114,12 @@ impl Liveness {
     pub fn is_dead(&mut self, now: Instant, evidence: impl FnOnce() -> Evidence) -> bool {
         let silence = now.saturating_duration_since(self.heard);
         let over = |limit: Option<Duration>| limit.is_some_and(|limit| silence >= limit);
-        let is_due = self.timeout.is_some_and(|timeout| now >= self.inquired + timeout / INQUIRIES);
+        let is_due =
+            self.timeout.is_some_and(|timeout| now >= self.tcp_checked + timeout / TCP_CHECKS);
         if !(over(self.allowed_silence) || (over(self.timeout) && is_due)) {
             return false;
         }
-        self.inquired = now;
+        self.tcp_checked = now;
         let evidence @ Evidence { unread, unanswered, .. } = evidence();
         let exceeds = |time: Duration, limit| time.checked_sub(evidence.grace()) >= Some(limit);
         let host_is_gone =
@@ -153,7 +159,8 @@ mod tests {
 
     #[test]
     fn a_deep_queue_is_not_taken_for_a_death() {
-        let (start, round_trip) = (Instant::now(), Duration::from_secs(6));
+        let start = Instant::now();
+        let round_trip = Duration::from_secs(6);
         let mut peer = liveness(Some(Extension::default()), start);
         for (silence, is_dead) in [(TIMEOUT + round_trip, false), (TIMEOUT + 2 * round_trip, true)]
         {

@@ -9,8 +9,8 @@ use crate::{ProtocolError, SocketType};
 
 const SOCKET_TYPE: &str = "Socket-Type";
 const IDENTITY: &str = "Identity";
-/// Programs trust these to come from their own end: from the kernel, and from the ZAP handler.
-const LOCAL: [&str; 2] = ["Peer-Address", "User-Id"];
+/// A peer may not set these. Programs trust them to come from their own kernel and ZAP handler.
+const LOCAL_ONLY: [&str; 2] = ["Peer-Address", "User-Id"];
 const VERSION: &str = "X-Fanwire";
 const HEARTBEAT: &str = "X-Fanwire-Heartbeat";
 const CALLER: &str = "X-Fanwire-Caller";
@@ -28,22 +28,22 @@ const MIN_HEARTBEAT: Duration = Duration::from_millis(10);
 /// What a socket says about itself.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct Metadata {
-    /// Its type.
+    /// The socket's type.
     pub socket_type: SocketType,
-    /// Present if it understands Fanwire's commands.
+    /// This is present if the socket understands Fanwire's commands.
     pub extension: Option<Extension>,
 }
 
 /// What a Fanwire socket asks of its peer.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub struct Extension {
-    /// How often it wants a heartbeat.
+    /// How often the socket wants a heartbeat.
     pub heartbeat: Option<Duration>,
     /// How the peer should keep its messages from going stale in a receive queue.
     pub freshness: Option<Freshness>,
-    /// Random, and the same on each connection that one `connect` of a publisher makes.
+    /// A random id that is the same on each connection which one `connect` of a publisher makes.
     pub caller: Option<u64>,
-    /// Present if it is a publisher that cannot send.
+    /// This is present if the socket is a publisher that cannot send.
     pub stall: Option<Stall>,
 }
 
@@ -70,7 +70,7 @@ pub enum Freshness {
 pub struct Properties(Vec<u8>);
 
 impl Properties {
-    /// Checks the grammar.
+    /// Checks that the bytes follow the grammar of properties.
     pub fn parse(bytes: &[u8]) -> Result<Self, ProtocolError> {
         let mut rest = bytes;
         while !rest.is_empty() {
@@ -79,19 +79,19 @@ impl Properties {
         Ok(Self(bytes.to_vec()))
     }
 
-    /// Checks the grammar of a peer's, and leaves out those that a peer cannot state.
+    /// Parses a peer's properties, and leaves out those that a peer may not set.
     pub(crate) fn of_peer(mut bytes: &[u8]) -> Result<Self, ProtocolError> {
         let mut kept = Vec::new();
         while let before @ [_, ..] = bytes {
             let (name, _) = take(&mut bytes).ok_or(ProtocolError::Malformed("metadata"))?;
-            if !LOCAL.iter().any(|local| name.eq_ignore_ascii_case(local.as_bytes())) {
+            if !LOCAL_ONLY.iter().any(|local| name.eq_ignore_ascii_case(local.as_bytes())) {
                 kept.extend_from_slice(&before[..before.len() - bytes.len()]);
             }
         }
         Ok(Self(kept))
     }
 
-    /// Adds one.
+    /// Adds one property.
     pub fn push(&mut self, name: &str, value: &[u8]) {
         put_bytes(&mut self.0, name, value);
     }
@@ -101,7 +101,7 @@ impl Properties {
         self.0.extend_from_slice(&others.0);
     }
 
-    /// Each name with its value, in order.
+    /// Returns each name with its value, in order.
     pub fn iter(&self) -> impl Iterator<Item = (&[u8], &[u8])> {
         let mut rest = &self.0[..];
         std::iter::from_fn(move || take(&mut rest))
@@ -149,8 +149,11 @@ impl Metadata {
         ours: SocketType,
         partners: &[SocketType],
     ) -> Result<Self, ProtocolError> {
-        let (mut theirs, mut version, mut extension) = (None, None, Extension::default());
-        let (mut stalled, mut subscriber) = (None, None);
+        let mut theirs = None;
+        let mut version = None;
+        let mut extension = Extension::default();
+        let mut stalled = None;
+        let mut subscriber = None;
         for (name, value) in properties.iter() {
             let is = |wanted: &str| name.eq_ignore_ascii_case(wanted.as_bytes());
             let number = || str::from_utf8(value).ok()?.parse::<u64>().ok();

@@ -5,11 +5,11 @@ use std::time::{Duration, Instant};
 /// How to ping a peer.
 #[derive(Debug, Clone, Copy)]
 pub struct PingPlan {
-    /// The time between two.
+    /// The time between two PINGs.
     pub interval: Duration,
-    /// How long a silence after one means death.
+    /// The peer counts as dead if it is silent for this long after a PING.
     pub timeout: Option<Duration>,
-    /// How long a silence of ours the peer should take for death.
+    /// The peer should take us for dead if we are silent for this long.
     pub ttl: Option<Duration>,
 }
 
@@ -18,7 +18,7 @@ pub struct PingPlan {
 pub struct Pings {
     plan: PingPlan,
     due: Instant,
-    /// When the oldest that may be unanswered went out.
+    /// When the oldest PING that may be unanswered was sent.
     asked: Option<Instant>,
 }
 
@@ -28,21 +28,23 @@ impl Pings {
         Self { plan, due: now + plan.interval, asked: None }
     }
 
-    /// The plan, if it is time for a PING.
+    /// Returns the plan if it is time for a PING, and schedules the next one.
     pub fn take_due(&mut self, now: Instant) -> Option<PingPlan> {
-        (now >= self.due).then(|| {
-            self.due = now + self.plan.interval;
-            self.plan
-        })
+        if now < self.due {
+            return None;
+        }
+        self.due = now + self.plan.interval;
+        Some(self.plan)
     }
 
-    /// A PING has gone out.
+    /// Notes that a PING has been sent.
     pub fn sent(&mut self, now: Instant) {
         self.asked.get_or_insert(now);
     }
 
-    /// Whether the peer, last `heard` then, owes an answer for too long. Any traffic is one.
-    /// `unread` says whether the silence is our doing.
+    /// Whether the peer has failed to answer a PING in time. `heard` is when its last traffic came, and
+    /// any traffic counts as an answer. `unread` says whether we have caused the silence by not
+    /// reading.
     pub fn is_overdue(
         &mut self,
         now: Instant,
@@ -58,7 +60,7 @@ impl Pings {
         late
     }
 
-    /// When to look again.
+    /// Returns when the next PING or timeout is due.
     pub fn deadline(&self) -> Instant {
         self.expiry().map_or(self.due, |expiry| expiry.min(self.due))
     }
@@ -74,7 +76,8 @@ mod tests {
 
     #[test]
     fn the_timeout_runs_from_the_first_ping_that_nothing_has_followed() {
-        let (start, second) = (Instant::now(), Duration::from_secs(1));
+        let start = Instant::now();
+        let second = Duration::from_secs(1);
         let at = |seconds| start + second * seconds;
         let mut pings =
             Pings::new(PingPlan { interval: second, timeout: Some(2 * second), ttl: None }, start);

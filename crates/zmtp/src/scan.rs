@@ -5,7 +5,7 @@ use std::ops::Range;
 use crate::ProtocolError;
 use crate::frame::{self, COMMAND, LONG, MORE};
 
-/// What a peer may send.
+/// The limits on what a peer may send.
 #[derive(Debug, Clone, Copy)]
 pub struct Limits {
     /// The largest sum of a message's parts, in bytes.
@@ -16,7 +16,8 @@ pub struct Limits {
     pub command: usize,
 }
 
-/// The next thing in the input. `consumed` bytes leave the front before the next call.
+/// The next item in the input. The caller must remove `consumed` bytes from the front before the next
+/// call.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum Item {
     /// The first `len` bytes hold `count` whole messages.
@@ -37,7 +38,8 @@ pub enum Item {
     },
     /// Nothing is complete.
     Incomplete {
-        /// How many more bytes the current frame declares. A hint that the peer controls.
+        /// How many more bytes the current frame declares. The peer controls this number, so it is only
+        /// a hint.
         missing: usize,
     },
 }
@@ -46,12 +48,12 @@ pub enum Item {
 #[derive(Debug)]
 pub struct Scanner {
     limits: Limits,
-    open: Open,
+    partial: PartialMessage,
 }
 
 /// A message of which only some frames have arrived.
 #[derive(Debug, Default)]
-struct Open {
+struct PartialMessage {
     /// The length of its frames so far.
     len: usize,
     /// libzmq can put a PING between two parts. Later parts move down over such commands, which
@@ -64,13 +66,13 @@ struct Open {
 impl Scanner {
     /// A scanner at the start of the traffic.
     pub fn new(limits: Limits) -> Self {
-        Self { limits, open: Open::default() }
+        Self { limits, partial: PartialMessage::default() }
     }
 
     /// Finds the next item at the front of `input`, which it may rearrange.
     pub fn next(&mut self, input: &mut [u8]) -> Result<Item, ProtocolError> {
-        if self.open.parts == 0 {
-            let (len, count) = self.plain_messages(input);
+        if self.partial.parts == 0 {
+            let (len, count) = self.whole_messages(input);
             if count > 0 {
                 return Ok(Item::Messages { len, count, consumed: len });
             }
@@ -80,9 +82,12 @@ impl Scanner {
 
     /// The fast path: measures the run of whole, legal messages at the front. It stops at anything
     /// else, and leaves that for [`Self::frame_by_frame`] to judge.
-    fn plain_messages(&self, input: &[u8]) -> (usize, usize) {
-        let (mut len, mut count) = (0, 0);
-        let (mut at, mut parts, mut total) = (0, 0, 0);
+    fn whole_messages(&self, input: &[u8]) -> (usize, usize) {
+        let mut len = 0;
+        let mut count = 0;
+        let mut at = 0;
+        let mut parts = 0;
+        let mut total = 0;
         while let Some((flags, header, size)) = frame::peek(&input[at..]) {
             if flags > (MORE | LONG) || size > (input.len() - at - header) as u64 {
                 break;
@@ -96,13 +101,18 @@ impl Scanner {
                 }
                 // Each header's place depends on the one before. Guessing that the next message is
                 // like this one lets the processor check many at once.
-                let (stride, alike) = (at - len, [0, size as u8]);
+                let stride = at - len;
+                let alike = [0, size as u8];
                 if (parts, flags) == (1, 0) {
                     while input[at..].len() >= stride && input[at..at + 2] == alike {
-                        (at, count) = (at + stride, count + 1);
+                        at += stride;
+                        count += 1;
                     }
                 }
-                (len, count, parts, total) = (at, count + 1, 0, 0);
+                len = at;
+                count += 1;
+                parts = 0;
+                total = 0;
             }
         }
         (len, count)
@@ -110,7 +120,7 @@ impl Scanner {
 
     fn frame_by_frame(&mut self, input: &mut [u8]) -> Result<Item, ProtocolError> {
         loop {
-            let start = self.open.len + self.open.hole;
+            let start = self.partial.len + self.partial.hole;
             let Some((flags, header, size)) = frame::peek(&input[start..]) else {
                 return Ok(Item::Incomplete { missing: 1 });
             };
@@ -121,37 +131,37 @@ impl Scanner {
             }
             if flags & COMMAND != 0 {
                 let body = start + header..end;
-                if self.open.parts == 0 {
+                if self.partial.parts == 0 {
                     return Ok(Item::Command { body, consumed: end });
                 }
-                self.open.hole += end - start;
+                self.partial.hole += end - start;
                 return Ok(Item::Command { body, consumed: 0 });
             }
-            if self.open.hole > 0 {
-                input.copy_within(start..end, self.open.len);
+            if self.partial.hole > 0 {
+                input.copy_within(start..end, self.partial.len);
             }
-            self.open.len += end - start;
-            self.open.parts += 1;
-            self.open.size += size as usize;
+            self.partial.len += end - start;
+            self.partial.parts += 1;
+            self.partial.size += size as usize;
             if flags & MORE == 0 {
-                let len = std::mem::take(&mut self.open).len;
+                let len = std::mem::take(&mut self.partial).len;
                 return Ok(Item::Messages { len, count: 1, consumed: end });
             }
         }
     }
 
-    /// Judges a frame by its header, before its body arrives.
+    /// Checks a frame's header against the limits, before its body arrives.
     fn check(&self, flags: u8, size: u64) -> Result<(), ProtocolError> {
         let Limits { message, parts, command } = self.limits;
         match flags & !LONG {
-            COMMAND => match size.saturating_add(self.open.hole as u64) {
+            COMMAND => match size.saturating_add(self.partial.hole as u64) {
                 size if size > command as u64 => {
                     Err(ProtocolError::CommandTooLarge { size, limit: command })
                 }
                 _ => Ok(()),
             },
-            0 | MORE if self.open.parts >= parts => Err(ProtocolError::TooManyParts(parts)),
-            0 | MORE => match size.saturating_add(self.open.size as u64) {
+            0 | MORE if self.partial.parts >= parts => Err(ProtocolError::TooManyParts(parts)),
+            0 | MORE => match size.saturating_add(self.partial.size as u64) {
                 size if size > message as u64 => {
                     Err(ProtocolError::MessageTooLarge { size, limit: message })
                 }
@@ -164,18 +174,40 @@ impl Scanner {
 
 #[cfg(test)]
 mod tests {
+    use proptest::collection::vec;
+    use proptest::prelude::*;
+
     use super::*;
     use crate::Command;
 
     const LIMITS: Limits = Limits { message: 2000, parts: 4, command: 100 };
 
-    /// Feeds `input` in random pieces. Returns the message bytes, their count and the commands' count.
-    fn scan(
-        input: &[u8],
-        rng: &mut fastrand::Rng,
-    ) -> Result<(Vec<u8>, usize, usize), ProtocolError> {
-        let (mut scanner, mut buffer, mut rest) = (Scanner::new(LIMITS), Vec::new(), input);
-        let (mut bytes, mut messages, mut commands) = (Vec::new(), 0, 0);
+    /// One part of a message, whose body is `len` times `byte`.
+    #[derive(Debug, Clone)]
+    struct Part {
+        follows_ping: bool,
+        byte: u8,
+        len: usize,
+    }
+
+    fn messages() -> impl Strategy<Value = Vec<Vec<Part>>> {
+        // Parts of equal length take the fast path.
+        let len = prop_oneof![Just(3), 0..500_usize];
+        let part = (proptest::bool::weighted(0.125), any::<u8>(), len)
+            .prop_map(|(follows_ping, byte, len)| Part { follows_ping, byte, len });
+        vec(vec(part, 1..=LIMITS.parts), 0..60)
+    }
+
+    /// Feeds `input` in reads of the given sizes, which repeat. Returns the bytes of the messages,
+    /// their number, and the number of commands.
+    fn scan(input: &[u8], read_sizes: &[usize]) -> Result<(Vec<u8>, usize, usize), ProtocolError> {
+        let mut read_sizes = read_sizes.iter().cycle();
+        let mut scanner = Scanner::new(LIMITS);
+        let mut buffer = Vec::new();
+        let mut rest = input;
+        let mut bytes = Vec::new();
+        let mut messages = 0;
+        let mut commands = 0;
         loop {
             match scanner.next(&mut buffer)? {
                 Item::Messages { len, count, consumed } => {
@@ -191,7 +223,7 @@ mod tests {
                     return Ok((bytes, messages, commands));
                 }
                 Item::Incomplete { .. } => {
-                    let (piece, later) = rest.split_at(rng.usize(1..=rest.len().min(900)));
+                    let (piece, later) = rest.split_at(rest.len().min(*read_sizes.next().unwrap()));
                     buffer.extend_from_slice(piece);
                     rest = later;
                 }
@@ -199,30 +231,36 @@ mod tests {
         }
     }
 
-    #[test]
-    fn messages_come_out_whole_wherever_commands_and_reads_fall() {
-        for seed in 0..300 {
-            let mut rng = fastrand::Rng::with_seed(seed);
-            let (mut input, mut expected, mut commands) = (Vec::new(), Vec::new(), 0);
-            for _ in 0..30 {
-                for left in (0..rng.usize(1..=4)).rev() {
-                    if rng.u8(..8) == 0 {
+    proptest! {
+        #![proptest_config(crate::seeded_cases(300))]
+
+        #[test]
+        fn messages_come_out_whole_wherever_commands_and_reads_fall(
+            messages in messages(),
+            read_sizes in vec(1..=900_usize, 1..40),
+        ) {
+            let mut input = Vec::new();
+            let mut expected = Vec::new();
+            let mut commands = 0;
+            for parts in &messages {
+                for (index, part) in parts.iter().enumerate() {
+                    if part.follows_ping {
                         Command::Ping { ttl: None, context: b"" }.put(&mut input);
                         commands += 1;
                     }
-                    let body = vec![rng.u8(..); rng.usize(..500)];
+                    let flags = if index + 1 < parts.len() { MORE } else { 0 };
                     for out in [&mut input, &mut expected] {
-                        frame::put(out, if left > 0 { MORE } else { 0 }, &body);
+                        frame::put(out, flags, &vec![part.byte; part.len]);
                     }
                 }
             }
-            assert_eq!(scan(&input, &mut rng), Ok((expected, 30, commands)), "seed {seed}");
+            prop_assert_eq!(scan(&input, &read_sizes), Ok((expected, messages.len(), commands)));
         }
     }
 
     #[test]
     fn limits_apply_before_the_body_arrives() {
-        let fault = |input: &[u8]| scan(input, &mut fastrand::Rng::with_seed(1)).unwrap_err();
+        let fault = |input: &[u8]| scan(input, &[5]).unwrap_err();
         let huge = [2, 255, 255, 255, 255, 255, 255, 255, 255];
         assert_eq!(fault(&huge), ProtocolError::MessageTooLarge { size: u64::MAX, limit: 2000 });
         assert_eq!(fault(&[1, 0, 1, 0, 1, 0, 1, 0, 0, 0]), ProtocolError::TooManyParts(4));
@@ -233,13 +271,16 @@ mod tests {
         assert!(matches!(fault(&endless_pings), ProtocolError::CommandTooLarge { .. }));
     }
 
-    #[test]
-    fn whatever_passes_from_noise_is_whole_messages() {
-        for seed in 0..2000 {
-            let mut rng = fastrand::Rng::with_seed(seed);
-            let noise: Vec<u8> = (0..24).map(|_| rng.u8(..5)).collect();
-            if let Ok((bytes, count, _)) = scan(&noise, &mut rng) {
-                assert_eq!(frame::messages(&bytes).count(), count, "seed {seed}");
+    proptest! {
+        #![proptest_config(crate::seeded_cases(4000))]
+
+        #[test]
+        fn whatever_passes_from_noise_is_whole_messages(
+            noise in vec(0..5_u8, 0..=24),
+            read_sizes in vec(1..=24_usize, 1..4),
+        ) {
+            if let Ok((bytes, count, _)) = scan(&noise, &read_sizes) {
+                prop_assert_eq!(frame::messages(&bytes).count(), count);
             }
         }
     }

@@ -50,8 +50,8 @@ impl SocketType {
         }
     }
 
-    /// All that speak ZMTP.
-    pub(crate) const SPEAKERS: &[Self] = &[
+    /// All types that speak ZMTP, which are all but STREAM.
+    pub(crate) const ZMTP_TYPES: &[Self] = &[
         Self::Pub,
         Self::Sub,
         Self::XPub,
@@ -81,7 +81,7 @@ impl SocketType {
         }
     }
 
-    /// Whether it tells its peers a routing id.
+    /// Whether a socket of this type announces a routing id to its peers.
     pub fn has_identity(self) -> bool {
         matches!(self, Self::Req | Self::Dealer | Self::Router)
     }

@@ -3,7 +3,7 @@
 const DIGITS: &[u8; 85] =
     b"0123456789abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ.-:+=^!/*?&<>()[]{}@%$#";
 
-/// The text of `bytes`, if their number is a multiple of four.
+/// Encodes `bytes`. Returns `None` unless their number is a multiple of four.
 pub fn encode(bytes: &[u8]) -> Option<String> {
     let (words, []) = bytes.as_chunks() else { return None };
     let digits = |word: &[u8; 4]| {
@@ -13,7 +13,7 @@ pub fn encode(bytes: &[u8]) -> Option<String> {
     Some(words.iter().flat_map(digits).map(char::from).collect())
 }
 
-/// The bytes of `text`, if it is Z85.
+/// Decodes `text`. Returns `None` unless it is Z85.
 pub fn decode(text: &[u8]) -> Option<Vec<u8>> {
     let (groups, []) = text.as_chunks::<5>() else { return None };
     let word = |group: &[u8; 5]| {

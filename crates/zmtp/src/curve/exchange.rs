@@ -1,9 +1,12 @@
-//! The four commands that agree on a connection's keys. Each step takes a command's data, and
-//! returns that of the answer.
+//! The four commands that agree on a connection's keys: HELLO, WELCOME, INITIATE and READY. Each step
+//! takes the data of one command, and returns the data of its answer.
 
 use std::sync::Arc;
 
-use super::{Boxes, Decrypter, Encrypter, Entropy, Key, follow, public_key, short_nonce, traffic};
+use super::traffic::Role;
+use super::{
+    CryptoBox, Decrypter, Encrypter, Entropy, Key, advance_nonce, public_key, short_nonce, traffic,
+};
 use crate::ProtocolError::{self, Cryptographic, Malformed};
 
 const HELLO: &[u8] = b"CurveZMQHELLO---";
@@ -23,20 +26,26 @@ const HELLO_LEN: usize = 194;
 const COOKIE: usize = 96;
 const VOUCH_LEN: usize = 96;
 
-/// The transient secret key, a long nonce, and a cookie.
-fn split(entropy: &Entropy) -> (&Key, &[u8], &[u8]) {
+/// Divides the entropy into the transient secret key, a long nonce and a cookie.
+fn split_entropy(entropy: &Entropy) -> (&Key, &[u8], &[u8]) {
     (&entropy.as_chunks().0[0], &entropy[32..48], &entropy[48..])
 }
 
-/// A client, once it has been welcomed.
+/// A client that has received WELCOME.
 #[derive(Debug)]
-pub(crate) struct Client(Arc<Boxes>);
+pub(crate) struct Client(Arc<CryptoBox>);
 
 impl Client {
     pub(crate) fn hello(entropy: &Entropy, server: &Key) -> Result<Vec<u8>, ProtocolError> {
-        let ((transient, ..), mut data) = (split(entropy), HELLO_HEAD.to_vec());
+        let (transient, ..) = split_entropy(entropy);
+        let mut data = HELLO_HEAD.to_vec();
         data.extend(public_key(transient));
-        Boxes::new(transient, server)?.close(HELLO, &1_u64.to_be_bytes(), &[&SIGNATURE], &mut data);
+        CryptoBox::new(transient, server)?.seal(
+            HELLO,
+            &1_u64.to_be_bytes(),
+            &[&SIGNATURE],
+            &mut data,
+        );
         Ok(data)
     }
 
@@ -47,29 +56,31 @@ impl Client {
         welcome: &[u8],
         metadata: &[u8],
     ) -> Result<(Self, Vec<u8>), ProtocolError> {
-        let ((transient, nonce, _), mut welcome) = (split(entropy), welcome.to_vec());
-        let inside = Boxes::new(transient, server)?
+        let (transient, nonce, _) = split_entropy(entropy);
+        let mut welcome = welcome.to_vec();
+        let inside = CryptoBox::new(transient, server)?
             .open(WELCOME, &mut welcome)
             .ok_or(Cryptographic("WELCOME"))?;
         let (theirs, cookie) = inside
             .split_first_chunk()
             .filter(|(_, cookie)| cookie.len() == COOKIE)
             .ok_or(Malformed("WELCOME"))?;
-        let (boxes, mut vouch, mut data) =
-            (Boxes::new(transient, theirs)?, Vec::new(), cookie.to_vec());
-        Boxes::new(secret, theirs)?.close(
+        let crypto_box = CryptoBox::new(transient, theirs)?;
+        let mut vouch = Vec::new();
+        let mut data = cookie.to_vec();
+        CryptoBox::new(secret, theirs)?.seal(
             VOUCH,
             nonce,
             &[&public_key(transient), server],
             &mut vouch,
         );
-        boxes.close(
+        crypto_box.seal(
             INITIATE,
             &2_u64.to_be_bytes(),
             &[&public_key(secret), &vouch, metadata],
             &mut data,
         );
-        Ok((Self(Arc::new(boxes)), data))
+        Ok((Self(Arc::new(crypto_box)), data))
     }
 
     /// Returns the server's metadata.
@@ -79,17 +90,17 @@ impl Client {
     ) -> Result<(Vec<u8>, (Encrypter, Decrypter)), ProtocolError> {
         let metadata =
             self.0.open(READY, &mut ready.to_vec()).ok_or(Cryptographic("READY"))?.to_vec();
-        Ok((metadata, traffic::pair(self.0, false, 2, short_nonce(ready))))
+        Ok((metadata, traffic::pair(self.0, Role::Client, 2, short_nonce(ready))))
     }
 }
 
-/// A server, once it has heard HELLO.
+/// A server that has received HELLO.
 ///
-/// It keeps its transient key, as libzmq does, since the connection costs memory anyway. So its
-/// cookie holds nothing, and is just random bytes that have to come back.
+/// The server keeps its transient key, as libzmq does, since the connection costs memory anyway. So its
+/// cookie holds no state, and is just random bytes that the client must send back.
 #[derive(Debug)]
 pub(crate) struct Server {
-    boxes: Arc<Boxes>,
+    crypto_box: Arc<CryptoBox>,
     theirs: Key,
     nonce: u64,
 }
@@ -105,15 +116,17 @@ impl Server {
             .filter(|_| hello.len() == HELLO_LEN)
             .and_then(<[u8]>::split_first_chunk)
             .ok_or(Malformed("CURVE HELLO"))?;
-        let ((transient, nonce, cookie), boxes, mut data) =
-            (split(entropy), Boxes::new(secret, theirs)?, Vec::new());
-        if *boxes.open(HELLO, &mut signed.to_vec()).ok_or(Cryptographic("HELLO"))? != SIGNATURE {
+        let (transient, nonce, cookie) = split_entropy(entropy);
+        let crypto_box = CryptoBox::new(secret, theirs)?;
+        let mut data = Vec::new();
+        if *crypto_box.open(HELLO, &mut signed.to_vec()).ok_or(Cryptographic("HELLO"))? != SIGNATURE
+        {
             return Err(Malformed("CURVE HELLO"));
         }
-        boxes.close(WELCOME, nonce, &[&public_key(transient), cookie], &mut data);
+        crypto_box.seal(WELCOME, nonce, &[&public_key(transient), cookie], &mut data);
         Ok((
             Self {
-                boxes: Arc::new(Boxes::new(transient, theirs)?),
+                crypto_box: Arc::new(CryptoBox::new(transient, theirs)?),
                 theirs: *theirs,
                 nonce: short_nonce(signed),
             },
@@ -128,24 +141,25 @@ impl Server {
         secret: &Key,
         initiate: &[u8],
     ) -> Result<(Key, Vec<u8>), ProtocolError> {
-        let (transient, _, cookie) = split(entropy);
+        let (transient, _, cookie) = split_entropy(entropy);
         let mut rest = initiate.strip_prefix(cookie).ok_or(Cryptographic("cookie"))?.to_vec();
-        follow(&mut self.nonce, &rest)?;
-        let inside = self.boxes.open(INITIATE, &mut rest).ok_or(Cryptographic("INITIATE"))?;
+        advance_nonce(&mut self.nonce, &rest)?;
+        let inside = self.crypto_box.open(INITIATE, &mut rest).ok_or(Cryptographic("INITIATE"))?;
         let (client, rest) = inside.split_first_chunk_mut().ok_or(Malformed("INITIATE"))?;
         let (vouch, metadata) =
             rest.split_at_mut_checked(VOUCH_LEN).ok_or(Malformed("INITIATE"))?;
-        let vouched = Boxes::new(transient, client)?.open(VOUCH, vouch);
-        match vouched.is_some_and(|keys| keys == [self.theirs, public_key(secret)].as_flattened()) {
-            true => Ok((*client, metadata.to_vec())),
-            false => Err(Cryptographic("vouch")),
+        let vouched = CryptoBox::new(transient, client)?.open(VOUCH, vouch);
+        if vouched.is_some_and(|keys| keys == [self.theirs, public_key(secret)].as_flattened()) {
+            Ok((*client, metadata.to_vec()))
+        } else {
+            Err(Cryptographic("vouch"))
         }
     }
 
     pub(crate) fn finish(self, metadata: &[u8]) -> (Vec<u8>, (Encrypter, Decrypter)) {
         let mut data = Vec::new();
-        self.boxes.close(READY, &1_u64.to_be_bytes(), &[metadata], &mut data);
-        (data, traffic::pair(self.boxes, true, 1, self.nonce))
+        self.crypto_box.seal(READY, &1_u64.to_be_bytes(), &[metadata], &mut data);
+        (data, traffic::pair(self.crypto_box, Role::Server, 1, self.nonce))
     }
 }
 
@@ -160,45 +174,48 @@ mod tests {
     const SERVER: Entropy = [2; _];
     const SECRET: Key = [4; _];
 
-    /// Those on the curve, -1 on its twist, and a second spelling of zero.
+    /// The points of low order: those on the curve, -1 on its twist, and a second encoding of zero.
     fn weak_keys() -> impl Iterator<Item = Key> {
         let near_prime = |low| {
             let mut key = [0xFF; 32];
-            (key[0], key[31]) = (low, 0x7F);
+            key[0] = low;
+            key[31] = 0x7F;
             key
         };
         let on_curve = EIGHT_TORSION.map(|point| point.to_montgomery().0);
         on_curve.into_iter().chain([0xEC, 0xED].map(near_prime))
     }
 
-    fn hello(key: &Key, boxes: &Boxes, signature: &[u8]) -> Result<Server, ProtocolError> {
+    fn hello(key: &Key, crypto_box: &CryptoBox, signature: &[u8]) -> Result<Server, ProtocolError> {
         let mut data = [&HELLO_HEAD[..], key].concat();
-        boxes.close(HELLO, &1_u64.to_be_bytes(), &[signature], &mut data);
+        crypto_box.seal(HELLO, &1_u64.to_be_bytes(), &[signature], &mut data);
         Server::welcome(&SERVER, &SECRET, &data).map(|(server, _)| server)
     }
 
-    fn honest() -> (Key, Boxes) {
-        let transient = split(&CLIENT).0;
-        (public_key(transient), Boxes::new(transient, &public_key(&SECRET)).unwrap())
+    fn honest() -> (Key, CryptoBox) {
+        let transient = split_entropy(&CLIENT).0;
+        (public_key(transient), CryptoBox::new(transient, &public_key(&SECRET)).unwrap())
     }
 
-    /// What a server makes of a client that claims `key`, and vouches for it with `boxes`.
-    fn claim(key: &Key, boxes: &Boxes, vouched: [Key; 2]) -> Result<Key, ProtocolError> {
+    /// What a server makes of a client that claims `key`, and vouches for it with `crypto_box`.
+    fn claim(key: &Key, crypto_box: &CryptoBox, vouched: [Key; 2]) -> Result<Key, ProtocolError> {
         let (transient, signer) = honest();
         let mut server = hello(&transient, &signer, &SIGNATURE)?;
-        let (mut vouch, mut data) = (Vec::new(), split(&SERVER).2.to_vec());
-        boxes.close(VOUCH, &[9; 16], &[vouched.as_flattened()], &mut vouch);
-        server.boxes.close(INITIATE, &2_u64.to_be_bytes(), &[key, &vouch], &mut data);
+        let mut vouch = Vec::new();
+        let mut data = split_entropy(&SERVER).2.to_vec();
+        crypto_box.seal(VOUCH, &[9; 16], &[vouched.as_flattened()], &mut vouch);
+        server.crypto_box.seal(INITIATE, &2_u64.to_be_bytes(), &[key, &vouch], &mut data);
         server.check(&SERVER, &SECRET, &data).map(|(key, _)| key)
     }
 
     #[test]
     fn a_key_of_low_order_is_refused_in_each_of_its_four_places() {
-        let (anyones, (transient, boxes)) = (Boxes::of(&[0; 32]), honest());
+        let anyones = CryptoBox::from_shared_secret(&[0; 32]);
+        let (transient, crypto_box) = honest();
         let server = public_key(&SECRET);
         for weak in weak_keys() {
             let mut welcome = Vec::new();
-            boxes.close(WELCOME, &[9; 16], &[&weak, &[9; COOKIE]], &mut welcome);
+            crypto_box.seal(WELCOME, &[9; 16], &[&weak, &[9; COOKIE]], &mut welcome);
             let errors = [
                 Client::hello(&CLIENT, &weak).err(),
                 hello(&weak, &anyones, &SIGNATURE).err(),
@@ -211,7 +228,7 @@ mod tests {
 
     #[test]
     fn a_part_of_low_order_tells_nothing_about_the_servers_secret() {
-        let point = EdwardsPoint::mul_base_clamped(*split(&CLIENT).0);
+        let point = EdwardsPoint::mul_base_clamped(*split_entropy(&CLIENT).0);
         for torsion in EIGHT_TORSION {
             assert!(hello(&(point + torsion).to_montgomery().0, &honest().1, &SIGNATURE).is_ok());
         }
@@ -219,20 +236,22 @@ mod tests {
 
     #[test]
     fn a_vouch_holds_for_one_key_one_connection_and_one_server() {
-        let (ours, other) = (public_key(&[3; 32]), public_key(&[5; 32]));
-        let (transient, server) = (honest().0, public_key(&SECRET));
-        let boxes = Boxes::new(&[3; 32], &public_key(split(&SERVER).0)).unwrap();
-        assert_eq!(claim(&ours, &boxes, [transient, server]), Ok(ours));
+        let ours = public_key(&[3; 32]);
+        let other = public_key(&[5; 32]);
+        let transient = honest().0;
+        let server = public_key(&SECRET);
+        let crypto_box = CryptoBox::new(&[3; 32], &public_key(split_entropy(&SERVER).0)).unwrap();
+        assert_eq!(claim(&ours, &crypto_box, [transient, server]), Ok(ours));
         for (key, vouched) in
             [(other, [transient, server]), (ours, [other, server]), (ours, [transient, other])]
         {
-            assert_eq!(claim(&key, &boxes, vouched), Err(Cryptographic("vouch")));
+            assert_eq!(claim(&key, &crypto_box, vouched), Err(Cryptographic("vouch")));
         }
     }
 
     #[test]
     fn hello_signs_only_zeros() {
-        let (key, boxes) = honest();
-        assert_eq!(hello(&key, &boxes, &[1; 64]).err(), Some(Malformed("CURVE HELLO")));
+        let (key, crypto_box) = honest();
+        assert_eq!(hello(&key, &crypto_box, &[1; 64]).err(), Some(Malformed("CURVE HELLO")));
     }
 }

@@ -22,51 +22,58 @@ pub type Key = [u8; 32];
 
 const TAG: usize = 16;
 
-/// The public key that goes with a secret one.
+/// Returns the public key that goes with a secret one.
 pub fn public_key(secret: &Key) -> Key {
     MontgomeryPoint::mul_base_clamped(*secret).to_bytes()
 }
 
-/// The boxes between one secret and one public key.
-struct Boxes(XSalsa20Poly1305);
+/// NaCl's box for one secret key and one public key.
+struct CryptoBox(XSalsa20Poly1305);
 
-impl Boxes {
+impl CryptoBox {
     /// A public key of low order is refused, as libsodium does: anyone could make and open its boxes.
     fn new(secret: &Key, public: &Key) -> Result<Self, ProtocolError> {
         let shared = Zeroizing::new(MontgomeryPoint(*public).mul_clamped(*secret));
-        if shared.is_identity() { Err(ProtocolError::WeakKey) } else { Ok(Self::of(&shared.0)) }
+        if shared.is_identity() {
+            Err(ProtocolError::WeakKey)
+        } else {
+            Ok(Self::from_shared_secret(&shared.0))
+        }
     }
 
-    fn of(shared: &Key) -> Self {
+    fn from_shared_secret(shared: &Key) -> Self {
         let key = Zeroizing::new(XSalsa20Poly1305::kdf(shared.into(), &[0; 16].into()));
         Self(XSalsa20Poly1305::new(&key))
     }
 
-    /// Appends the end of the nonce and then the box, as every command has them.
-    fn close(&self, prefix: &[u8], nonce: &[u8], pieces: &[&[u8]], out: &mut Vec<u8>) {
+    /// Appends the variable part of the nonce and then the encrypted `pieces`, as every command has
+    /// them.
+    fn seal(&self, prefix: &[u8], nonce: &[u8], pieces: &[&[u8]], out: &mut Vec<u8>) {
         out.extend_from_slice(nonce);
         let start = out.len();
         out.extend_from_slice(&[0; TAG]);
-        pieces.iter().for_each(|piece| out.extend_from_slice(piece));
+        for piece in pieces {
+            out.extend_from_slice(piece);
+        }
         let (tag, text) = out[start..].split_at_mut(TAG);
-        let made = self.0.encrypt_in_place_detached(&join(prefix, nonce).into(), &[], text);
+        let made = self.0.encrypt_in_place_detached(&full_nonce(prefix, nonce).into(), &[], text);
         tag.copy_from_slice(&made.expect("it fails only with associated data"));
     }
 
-    /// Opens the end of a nonce and a box in place, and returns what was inside.
+    /// Decrypts in place what [`Self::seal`] has written, and returns the plain text.
     fn open<'a>(&self, prefix: &[u8], bytes: &'a mut [u8]) -> Option<&'a mut [u8]> {
         let (nonce, rest) = bytes.split_at_mut_checked(24 - prefix.len())?;
         let (tag, text) = rest.split_first_chunk_mut::<TAG>()?;
         self.0
-            .decrypt_in_place_detached(&join(prefix, nonce).into(), &[], text, &(*tag).into())
+            .decrypt_in_place_detached(&full_nonce(prefix, nonce).into(), &[], text, &(*tag).into())
             .ok()?;
         Some(text)
     }
 }
 
-/// Moves `last` on to the short nonce that starts `bytes`, which must be the next one. With a gap
-/// allowed, whoever is on the path could cut messages, or parts of one, out of the stream unnoticed.
-fn follow(last: &mut u64, bytes: &[u8]) -> Result<(), ProtocolError> {
+/// Advances `last` to the short nonce at the start of `bytes`, which must be the next one. If a gap
+/// were allowed, anyone on the path could cut messages or parts out of the stream unnoticed.
+fn advance_nonce(last: &mut u64, bytes: &[u8]) -> Result<(), ProtocolError> {
     *last = last
         .checked_add(1)
         .filter(|&next| next == short_nonce(bytes))
@@ -78,7 +85,7 @@ fn short_nonce(bytes: &[u8]) -> u64 {
     bytes.first_chunk().copied().map_or(0, u64::from_be_bytes)
 }
 
-fn join(prefix: &[u8], end: &[u8]) -> [u8; 24] {
+fn full_nonce(prefix: &[u8], end: &[u8]) -> [u8; 24] {
     let mut nonce = [0; 24];
     let (front, back) = nonce.split_at_mut(prefix.len());
     front.copy_from_slice(prefix);
@@ -86,8 +93,8 @@ fn join(prefix: &[u8], end: &[u8]) -> [u8; 24] {
     nonce
 }
 
-impl std::fmt::Debug for Boxes {
+impl std::fmt::Debug for CryptoBox {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.write_str("Boxes(..)")
+        f.write_str("CryptoBox(..)")
     }
 }

@@ -4,7 +4,7 @@ use crate::error::printable;
 use crate::{Mechanism, ProtocolError};
 
 pub(crate) const LEN: usize = 64;
-/// The signature and the major version, which peers of every version can read.
+/// The length of the signature and the major version, which peers of every version can read.
 pub(crate) const OPENING: usize = 11;
 const MECHANISM: std::ops::Range<usize> = 12..32;
 
@@ -12,7 +12,8 @@ const AS_SERVER: usize = 32;
 
 /// Appends our greeting, for version 3.1.
 pub(crate) fn put(out: &mut Vec<u8>, mechanism: &Mechanism) {
-    let (mut greeting, name) = ([0; LEN], mechanism.name());
+    let mut greeting = [0; LEN];
+    let name = mechanism.name();
     greeting[0] = 0xFF;
     greeting[9..12].copy_from_slice(&[0x7F, 3, 1]);
     greeting[MECHANISM][..name.len()].copy_from_slice(name.as_bytes());
@@ -46,7 +47,7 @@ pub(crate) fn check(bytes: &[u8], ours: &Mechanism) -> Result<Option<(u8, u8)>, 
     if mechanism != ours.name().as_bytes() {
         return Err(ProtocolError::Mechanism { ours: ours.name(), theirs: printable(mechanism) });
     }
-    // libzmq leaves this byte at zero, so with it the handshake can only time out.
+    // libzmq always leaves this byte at zero, so a handshake with a libzmq server can only time out.
     if matches!(ours, Mechanism::CurveServer { .. }) && bytes[AS_SERVER] == 1 {
         return Err(ProtocolError::TwoServers);
     }

@@ -15,43 +15,44 @@ use crate::error::printable;
 use crate::frame::{self, COMMAND, LONG};
 use crate::{Command, Metadata, Properties, ProtocolError, SocketType};
 
-/// The longest command that a peer may send, and the most that it may send while it waits.
+/// The longest command that a peer may send, and the most bytes that it may send while it waits for a
+/// verdict.
 const MAX_COMMAND: usize = 64 * 1024;
 
-/// How a connection is secured, and this end's part in it.
+/// The security mechanism of a connection, and this end's role in it.
 #[derive(Clone, Default)]
 pub enum Mechanism {
-    /// Not at all.
+    /// The connection is neither authenticated nor encrypted.
     #[default]
     Null,
-    /// It gives a name and a password, of at most 255 bytes each, in the clear.
+    /// This end sends a name and a password in the clear. Each has at most 255 bytes.
     PlainClient {
         /// The name.
         user: Vec<u8>,
         /// The password.
         password: Vec<u8>,
     },
-    /// It asks for those.
+    /// This end asks for a name and a password.
     PlainServer,
-    /// It encrypts, to a server that it knows.
+    /// This end encrypts, and knows the server's public key.
     CurveClient {
         /// Its own secret key.
         secret: Key,
         /// The server's public key.
         server: Key,
     },
-    /// It encrypts, to clients that know it.
+    /// This end encrypts, and its clients know its public key.
     CurveServer {
         /// Its own secret key.
         secret: Key,
     },
 }
 
-/// What a peer has shown of itself.
+/// The credentials that a peer has presented.
 #[derive(Clone, PartialEq, Eq)]
 #[expect(missing_debug_implementations, reason = "it can hold a password")]
 pub enum Credentials {
-    /// Nothing.
+    /// The peer has none, as under the NULL mechanism.
     None,
     /// A name and a password.
     Plain {
@@ -60,37 +61,38 @@ pub enum Credentials {
         /// The password.
         password: Vec<u8>,
     },
-    /// A public key whose secret it holds.
+    /// The peer's public key. It has proved that it holds the secret one.
     Curve(Key),
 }
 
 /// A connection from its first byte until both sides are ready.
 pub struct Handshake {
     ours: Metadata,
-    /// The same, encoded.
+    /// The encoding of `ours`.
     metadata: Vec<u8>,
     partners: &'static [SocketType],
     mechanism: Mechanism,
-    /// It has the transient secret key, without which recorded traffic stays closed.
+    /// This is wiped when dropped, because it has the transient secret key that would open recorded
+    /// traffic.
     entropy: Zeroizing<Entropy>,
     state: State,
     legacy: bool,
-    /// It is an XPUB that becomes an XSUB for a peer that publishes.
+    /// Whether this end is an XPUB that becomes an XSUB for a peer that publishes.
     mirrors: bool,
     /// The end of our greeting, while it waits for the peer's version.
     held_back: Vec<u8>,
 }
 
-/// What is awaited.
+/// What the handshake waits for.
 enum State {
     Greeting,
     Hello,
     Welcome,
     Initiate(Option<curve::Server>),
     Ready(Option<curve::Client>),
-    /// The peer's READY, before ours.
-    Late,
-    /// The caller's word, and then the next call.
+    /// The peer's READY, which a mirroring end needs before it can send its own.
+    PeerReadyFirst,
+    /// The caller's decision whether to admit the peer, and then the next call of `advance`.
     Verdict {
         admitted: bool,
         curve: Option<(curve::Server, Vec<u8>)>,
@@ -100,11 +102,11 @@ enum State {
 /// How far a handshake has come.
 #[expect(missing_debug_implementations, reason = "it can hold a password")]
 pub enum Step {
-    /// It needs more input, or a verdict.
+    /// The handshake needs more input, or a verdict.
     Wait,
-    /// The peer is known. It goes on after [`Handshake::admit`].
+    /// The peer has presented its credentials. The handshake continues after [`Handshake::admit`].
     Ask(Credentials),
-    /// It is complete.
+    /// The handshake is complete.
     Done(Box<Established>),
 }
 
@@ -115,7 +117,7 @@ pub struct Established {
     pub negotiated: Negotiated,
     /// All that the peer said about itself.
     pub properties: Properties,
-    /// Under CURVE, what every further frame goes through.
+    /// Under CURVE, the ciphers through which every further frame goes.
     pub ciphers: Option<(Encrypter, Decrypter)>,
 }
 
@@ -129,7 +131,7 @@ pub struct Negotiated {
 }
 
 impl Mechanism {
-    /// Its name on the wire.
+    /// Returns the mechanism's name on the wire.
     pub fn name(&self) -> &'static str {
         match self {
             Self::Null => "NULL",
@@ -138,7 +140,7 @@ impl Mechanism {
         }
     }
 
-    /// Whether this end is given credentials.
+    /// Whether this end is the one that receives credentials.
     pub fn is_server(&self) -> bool {
         matches!(self, Self::PlainServer | Self::CurveServer { .. })
     }
@@ -167,7 +169,7 @@ impl Handshake {
         }
     }
 
-    /// Has an accepting XPUB wait for the peer's type, and answer a publisher as an XSUB.
+    /// Makes an accepting XPUB wait for the peer's type, and answer a publisher as an XSUB.
     pub fn mirror(&mut self) {
         self.mirrors = true;
     }
@@ -181,7 +183,7 @@ impl Handshake {
 
     /// Lets the peer be a socket of any type.
     pub fn accept_any_type(&mut self) {
-        self.partners = SocketType::SPEAKERS;
+        self.partners = SocketType::ZMTP_TYPES;
     }
 
     /// Takes what belongs to the handshake off the front of `input`, and appends our answers to `out`.
@@ -193,7 +195,8 @@ impl Handshake {
             let step = match self.state {
                 State::Greeting => match greeting::check(input, &self.mechanism)? {
                     Some(version) => {
-                        (self.legacy, *input) = (version == (3, 0), &input[greeting::LEN..]);
+                        self.legacy = version == (3, 0);
+                        *input = &input[greeting::LEN..];
                         self.begin(out)?
                     }
                     None => return Ok(Step::Wait),
@@ -219,7 +222,7 @@ impl Handshake {
         !matches!(self.state, State::Greeting)
     }
 
-    /// Lets in the peer that was asked about.
+    /// Admits the peer whose credentials [`Step::Ask`] has shown.
     pub fn admit(&mut self) {
         if let State::Verdict { admitted, .. } = &mut self.state {
             *admitted = true;
@@ -237,7 +240,7 @@ impl Handshake {
 
     fn begin(&mut self, out: &mut Vec<u8>) -> Result<Step, ProtocolError> {
         match &self.mechanism {
-            Mechanism::Null => return Ok(self.ask(Credentials::None, None)),
+            Mechanism::Null => return Ok(self.request_verdict(Credentials::None, None)),
             Mechanism::PlainClient { user, password } => plain::put_hello(out, user, password),
             Mechanism::CurveClient { server, .. } => {
                 command::put(out, "HELLO", &[], &curve::Client::hello(&self.entropy, server)?)
@@ -255,7 +258,9 @@ impl Handshake {
                     let (server, welcome) = curve::Server::welcome(&self.entropy, secret, data)?;
                     ("WELCOME", welcome, State::Initiate(Some(server)))
                 }
-                (State::Hello, _) => return Ok(self.ask(plain::parse_hello(data)?, None)),
+                (State::Hello, _) => {
+                    return Ok(self.request_verdict(plain::parse_hello(data)?, None));
+                }
                 (State::Welcome, Mechanism::CurveClient { secret, server }) => {
                     let (client, initiate) = curve::Client::initiate(
                         &self.entropy,
@@ -272,10 +277,12 @@ impl Handshake {
                 (State::Welcome, _) => ("INITIATE", self.metadata.clone(), State::Ready(None)),
                 (State::Initiate(Some(mut server)), Mechanism::CurveServer { secret }) => {
                     let (client, metadata) = server.check(&self.entropy, secret, data)?;
-                    return Ok(self.ask(Credentials::Curve(client), Some((server, metadata))));
+                    return Ok(
+                        self.request_verdict(Credentials::Curve(client), Some((server, metadata)))
+                    );
                 }
-                (State::Initiate(_) | State::Late, _) => {
-                    self.face(data);
+                (State::Initiate(_) | State::PeerReadyFirst, _) => {
+                    self.mirror_type(data);
                     command::put(out, "READY", &[], &self.metadata);
                     return self.finish(data, None);
                 }
@@ -290,7 +297,11 @@ impl Handshake {
         Ok(Step::Wait)
     }
 
-    fn ask(&mut self, credentials: Credentials, curve: Option<(curve::Server, Vec<u8>)>) -> Step {
+    fn request_verdict(
+        &mut self,
+        credentials: Credentials,
+        curve: Option<(curve::Server, Vec<u8>)>,
+    ) -> Step {
         self.state = State::Verdict { admitted: false, curve };
         Step::Ask(credentials)
     }
@@ -298,7 +309,7 @@ impl Handshake {
     fn resume(&mut self, out: &mut Vec<u8>) -> Result<Step, ProtocolError> {
         match (mem::replace(&mut self.state, State::Ready(None)), &self.mechanism) {
             (State::Verdict { curve: Some((server, theirs)), .. }, _) => {
-                self.face(&theirs);
+                self.mirror_type(&theirs);
                 let (ready, ciphers) = server.finish(&self.metadata);
                 command::put(out, "READY", &[], &ready);
                 return self.finish(&theirs, Some(ciphers));
@@ -307,19 +318,21 @@ impl Handshake {
                 command::put(out, "WELCOME", &[], &[]);
                 self.state = State::Initiate(None);
             }
-            _ if self.mirrors => self.state = State::Late,
+            _ if self.mirrors => self.state = State::PeerReadyFirst,
             _ => command::put(out, "READY", &[], &self.metadata),
         }
         Ok(Step::Wait)
     }
 
-    /// Settles this end's type, now that the peer's `metadata` is known.
-    fn face(&mut self, metadata: &[u8]) {
-        let (socket_type, partners) = (SocketType::XSub, SocketType::XSub.partners());
+    /// Turns a mirroring end into an XSUB if the peer's `metadata` shows that it publishes.
+    fn mirror_type(&mut self, metadata: &[u8]) {
+        let socket_type = SocketType::XSub;
+        let partners = SocketType::XSub.partners();
         let publishes = |theirs| Metadata::parse(&theirs, socket_type, partners).is_ok();
         if self.mirrors && Properties::parse(metadata).is_ok_and(publishes) {
             self.ours.socket_type = socket_type;
-            (self.metadata, self.partners) = (self.ours.encode(&[]), partners);
+            self.metadata = self.ours.encode(&[]);
+            self.partners = partners;
         }
     }
 
@@ -340,7 +353,7 @@ impl Handshake {
     }
 }
 
-/// The data of the next command, which must be the `awaited` one, once all of it is there.
+/// Takes the next command once all of it is there, and returns its data. It must be the `awaited` one.
 fn take_command<'a>(
     input: &mut &'a [u8],
     awaited: &'static str,

@@ -12,7 +12,8 @@ struct End {
 }
 
 fn end(socket_type: SocketType, mechanism: Mechanism, seed: u8) -> End {
-    let (ours, mut out) = (Metadata { socket_type, extension: None }, Vec::new());
+    let ours = Metadata { socket_type, extension: None };
+    let mut out = Vec::new();
     End {
         handshake: Handshake::start(ours, &[seed], mechanism, [seed; 144], &mut out),
         out,
@@ -32,7 +33,9 @@ fn shake(
     for turn in (0..2).cycle().take(2000) {
         if !ends[1 - turn].out.is_empty() {
             let byte = inputs[turn].push_mut(ends[1 - turn].out.remove(0));
-            Some(byte).into_iter().filter(|_| turn == 1).for_each(&mut alter);
+            if turn == 1 {
+                alter(byte);
+            }
         }
         let (End { handshake, out, shown, done: done @ None }, mut input) =
             (&mut ends[turn], &inputs[turn][..])
@@ -72,7 +75,8 @@ fn a_greeting_that_is_held_back_goes_on_once_the_peer_has_sent_its_version() {
 
 #[test]
 fn each_mechanism_completes_byte_by_byte_and_shows_its_credentials() {
-    let (user, password) = (b"joe".to_vec(), b"secret".to_vec());
+    let user = b"joe".to_vec();
+    let password = b"secret".to_vec();
     for ((client, server), credentials) in [
         ((Mechanism::Null, Mechanism::Null), Credentials::None),
         (
@@ -98,13 +102,14 @@ fn curve_fails_with_the_wrong_server_key_or_any_altered_byte() {
     let (client, server) = curve_pair([5; 32]);
     assert_eq!(shake(client, server, |_| {}).err(), Some(ProtocolError::Cryptographic("HELLO")));
     for target in (greeting::LEN..560).step_by(7) {
-        let ((client, server), mut at) = (curve_pair([4; 32]), 0..);
+        let (client, server) = curve_pair([4; 32]);
+        let mut at = 0..;
         let outcome = shake(client, server, |byte| *byte ^= u8::from(at.next() == Some(target)));
         assert!(!outcome.is_ok_and(|[_, server]| server.done.is_some()), "byte {target}");
     }
 }
 
-/// The client's, and the server's.
+/// Returns the client's ciphers and the server's.
 fn ciphers() -> [(Encrypter, Decrypter); 2] {
     let (client, server) = curve_pair([4; 32]);
     shake(client, server, |_| {}).unwrap().map(|end| end.done.unwrap().ciphers.unwrap())
@@ -113,7 +118,8 @@ fn ciphers() -> [(Encrypter, Decrypter); 2] {
 #[test]
 fn a_curve_frame_cannot_be_removed_or_reflected() {
     for (removed, from) in [(0, 0), (1, 0), (0, 1), (1, 1)] {
-        let (mut ends, mut sealed) = (ciphers(), [const { Vec::new() }; 3]);
+        let mut ends = ciphers();
+        let mut sealed = [const { Vec::new() }; 3];
         sealed.iter_mut().for_each(|frame| ends[from].0.put(0, b"x", frame));
         assert!(ends[from].1.open(&mut sealed[from].clone(), LIMITS).is_err());
         sealed[removed].clear();
@@ -124,7 +130,8 @@ fn a_curve_frame_cannot_be_removed_or_reflected() {
 
 #[test]
 fn a_peer_cannot_state_its_own_address_or_user() {
-    let (mut pusher, mut claims) = (end(SocketType::Push, Mechanism::Null, 1), Vec::new());
+    let mut pusher = end(SocketType::Push, Mechanism::Null, 1);
+    let mut claims = Vec::new();
     for name in ["User-Id", "peer-address", "X-Own"] {
         claims.extend([&[name.len() as u8], name.as_bytes(), b"\0\0\0\x01x"].concat());
     }
@@ -151,12 +158,14 @@ fn a_plain_welcome_is_empty() {
 #[test]
 fn curve_frames_open_once_however_they_are_cut() {
     let [(mut encrypter, _), (_, mut decrypter)] = ciphers();
-    let (mut plain, mut sealed) = (Vec::new(), Vec::new());
+    let mut plain = Vec::new();
+    let mut sealed = Vec::new();
     for (flags, len) in [(frame::MORE, 0), (0, 230), (COMMAND, 5), (0, 1000)] {
         frame::put(&mut plain, flags, &vec![7; len]);
         encrypter.put(flags, &vec![7; len], &mut sealed);
     }
-    let (mut buffer, mut opened) = (Vec::new(), 0);
+    let mut buffer = Vec::new();
+    let mut opened = 0;
     for piece in sealed.chunks(41) {
         buffer.extend(piece);
         let (frames, rest, _) = decrypter.open(&mut buffer[opened..], LIMITS).unwrap();

@@ -8,7 +8,7 @@ pub(super) struct ByteSet {
 }
 
 impl ByteSet {
-    /// How many members are smaller than `byte`, if it is one.
+    /// Returns how many members are smaller than `byte`, or `None` if it is not a member.
     #[inline]
     pub(super) fn rank(&self, byte: u8) -> Option<usize> {
         let (word, bit) = place(byte);

@@ -13,7 +13,7 @@ use smallvec::SmallVec;
 use byte_set::ByteSet;
 
 /// How many topics [`PrefixMap::matching_each`] follows at once.
-const ABREAST: usize = 32;
+const INTERLEAVED: usize = 32;
 /// Below this many prefixes, following one topic at a time is faster.
 const FITS_CACHE: usize = if cfg!(test) { 40 } else { 2000 };
 
@@ -28,7 +28,7 @@ pub struct PrefixMap<T> {
 struct Node<T> {
     /// The bytes that follow the one that selects this node in its parent.
     label: SmallVec<[u8; 16]>,
-    /// The bytes that select the children, which are in their order.
+    /// The bytes that select the children. The children are in the order of these bytes.
     keys: ByteSet,
     children: Box<[Node<T>]>,
     value: Option<T>,
@@ -82,18 +82,18 @@ impl<T> PrefixMap<T> {
             }
             return;
         }
-        for (first, topics) in (0..).step_by(ABREAST).zip(topics.chunks(ABREAST)) {
-            let mut found = self.walk_abreast(topics);
+        for (first, topics) in (0..).step_by(INTERLEAVED).zip(topics.chunks(INTERLEAVED)) {
+            let mut found = self.walk_interleaved(topics);
             found.sort_unstable_by_key(|&(index, _)| index);
             found.into_iter().for_each(|(index, value)| visit(first + index, value));
         }
     }
 
-    /// In a large tree one look-up is a chain of cache misses. This takes several down the tree
-    /// level by level, so that their misses overlap.
-    fn walk_abreast(&self, topics: &[&[u8]]) -> SmallVec<[(usize, &T); 4 * ABREAST]> {
+    /// Looks up several topics at once. In a large tree one look-up is a chain of cache misses. This
+    /// takes all of them down the tree level by level, so that their misses overlap.
+    fn walk_interleaved(&self, topics: &[&[u8]]) -> SmallVec<[(usize, &T); 4 * INTERLEAVED]> {
         let mut found = SmallVec::new();
-        let mut walks: [_; ABREAST] = std::array::from_fn(|index| {
+        let mut walks: [_; INTERLEAVED] = std::array::from_fn(|index| {
             (index, &self.root, *topics.get(index).unwrap_or(&&[][..]))
         });
         let mut active = topics.len();
@@ -122,24 +122,26 @@ impl<T> PrefixMap<T> {
         found
     }
 
-    /// The value of exactly `prefix`.
+    /// Returns the value of exactly `prefix`.
     pub fn get_mut(&mut self, mut prefix: &[u8]) -> Option<&mut T> {
         let mut node = &mut self.root;
         while !prefix.is_empty() {
             let (index, rest) = node.step(prefix)?;
-            (node, prefix) = (&mut node.children[index], rest);
+            node = &mut node.children[index];
+            prefix = rest;
         }
         node.value.as_mut()
     }
 
-    /// The value of `prefix`, which starts as the default if the prefix is new.
+    /// Returns the value of `prefix`, and inserts the default if the prefix is new.
     pub fn entry(&mut self, mut prefix: &[u8]) -> &mut T
     where
         T: Default,
     {
         let mut node = &mut self.root;
         while let Some((&key, rest)) = prefix.split_first() {
-            let index = node.keys.rank(key).unwrap_or_else(|| node.adopt(key, Node::new(rest)));
+            let index =
+                node.keys.rank(key).unwrap_or_else(|| node.insert_child(key, Node::new(rest)));
             node = &mut node.children[index];
             let common = node.label.iter().zip(rest).take_while(|(a, b)| a == b).count();
             if common < node.label.len() {
@@ -153,20 +155,23 @@ impl<T> PrefixMap<T> {
 
     /// Removes exactly `prefix`, and the nodes that only it needed.
     pub fn remove(&mut self, mut prefix: &[u8]) -> Option<T> {
-        let (mut parent, mut parent_is_root) = (&mut self.root, true);
+        let mut parent = &mut self.root;
+        let mut parent_is_root = true;
         let value = loop {
             if prefix.is_empty() {
                 break parent.value.take()?;
             }
             let (index, rest) = parent.step(prefix)?;
             if !rest.is_empty() {
-                (parent, parent_is_root, prefix) = (&mut parent.children[index], false, rest);
+                parent = &mut parent.children[index];
+                parent_is_root = false;
+                prefix = rest;
                 continue;
             }
             let value = parent.children[index].value.take()?;
             parent.prune(index);
             if !parent_is_root {
-                parent.absorb_only_child();
+                parent.merge_with_only_child();
             }
             break value;
         };
@@ -225,16 +230,16 @@ impl<T> Node<T> {
         Some((index, self.children[index].strip_label(rest)?))
     }
 
-    fn adopt(&mut self, key: u8, child: Self) -> usize {
-        let (index, mut children) =
-            (self.keys.insert(key), mem::take(&mut self.children).into_vec());
+    fn insert_child(&mut self, key: u8, child: Self) -> usize {
+        let index = self.keys.insert(key);
+        let mut children = mem::take(&mut self.children).into_vec();
         children.reserve_exact(1);
         children.insert(index, child);
         self.children = children.into();
         index
     }
 
-    fn disown(&mut self, index: usize) -> (u8, Self) {
+    fn remove_child(&mut self, index: usize) -> (u8, Self) {
         let mut children = mem::take(&mut self.children).into_vec();
         let child = children.remove(index);
         self.children = children.into();
@@ -247,22 +252,22 @@ impl<T> Node<T> {
         let mut lower = mem::replace(self, upper);
         let key = lower.label[at];
         lower.label = SmallVec::from_slice(&lower.label[at + 1..]);
-        self.adopt(key, lower);
+        self.insert_child(key, lower);
     }
 
-    /// Tidies the child at `index`, which has just lost its value.
+    /// Removes or merges the child at `index`, which has just lost its value.
     fn prune(&mut self, index: usize) {
         if !self.children[index].children.is_empty() {
-            return self.children[index].absorb_only_child();
+            return self.children[index].merge_with_only_child();
         }
-        self.disown(index);
+        self.remove_child(index);
     }
 
-    fn absorb_only_child(&mut self) {
+    fn merge_with_only_child(&mut self) {
         if self.value.is_some() || self.children.len() != 1 {
             return;
         }
-        let (key, mut child) = self.disown(0);
+        let (key, mut child) = self.remove_child(0);
         child.label = [&self.label[..], &[key], &child.label].concat().into();
         *self = child;
     }
@@ -272,55 +277,93 @@ impl<T> Node<T> {
 mod tests {
     use std::collections::BTreeMap;
 
+    use proptest::collection::vec;
+    use proptest::prelude::*;
+
     use super::*;
 
-    fn word(rng: &mut fastrand::Rng, alphabet: u8) -> Vec<u8> {
-        (0..rng.usize(..7)).map(|_| rng.u8(..alphabet) * (255 / alphabet)).collect()
+    type Model = BTreeMap<Vec<u8>, u32>;
+
+    #[derive(Debug, Clone)]
+    enum Operation {
+        Insert(Vec<u8>),
+        Remove(Vec<u8>),
+        Match(Vec<u8>),
     }
 
-    #[test]
-    fn agrees_with_a_plain_map() {
-        for seed in 0..60 {
-            let mut rng = fastrand::Rng::with_seed(seed);
-            let alphabet = [2, 3, 40][seed as usize % 3];
-            let (mut map, mut model) =
-                (PrefixMap::<u32>::default(), BTreeMap::<Vec<u8>, u32>::new());
-            for _ in 0..500 {
-                let key = word(&mut rng, alphabet);
-                if rng.bool() {
+    /// Words whose letters are spread over all byte values. A small alphabet gives deep trees, and a
+    /// large one wide nodes.
+    fn word(alphabet: u8) -> impl Strategy<Value = Vec<u8>> {
+        vec((0..alphabet).prop_map(move |letter| letter * (255 / alphabet)), 0..7)
+    }
+
+    /// Some operations, and topics to match after them.
+    fn case() -> impl Strategy<Value = (Vec<Operation>, Vec<Vec<u8>>)> {
+        proptest::sample::select(&[2, 3, 40]).prop_flat_map(|alphabet| {
+            let operation = prop_oneof![
+                word(alphabet).prop_map(Operation::Insert),
+                word(alphabet).prop_map(Operation::Remove),
+                word(alphabet).prop_map(Operation::Match),
+            ];
+            (vec(operation, 0..1000), vec(word(alphabet), 0..100))
+        })
+    }
+
+    /// Returns the length and the value of each prefix of `topic`, shortest first.
+    fn matching(model: &Model, topic: &[u8]) -> Vec<(usize, u32)> {
+        (0..=topic.len()).filter_map(|len| Some((len, *model.get(&topic[..len])?))).collect()
+    }
+
+    proptest! {
+        #![proptest_config(crate::seeded_cases(150))]
+
+        #[test]
+        fn agrees_with_a_plain_map((operations, topics) in case()) {
+            check_against_model(operations, &topics);
+        }
+    }
+
+    fn check_against_model(operations: Vec<Operation>, topics: &[Vec<u8>]) {
+        let mut map = PrefixMap::<u32>::default();
+        let mut model = Model::new();
+        for operation in operations {
+            match operation {
+                Operation::Insert(key) => {
                     *map.entry(&key) += 1;
                     *model.entry(key).or_default() += 1;
-                } else {
-                    assert_eq!(map.get_mut(&key), model.get_mut(&key), "seed {seed}");
-                    assert_eq!(map.remove(&key), model.remove(&key), "seed {seed}");
                 }
-                let topic = word(&mut rng, alphabet);
-                let expected = model.iter().filter(|(key, _)| topic.starts_with(key));
-                assert!(
-                    map.matching(&topic).eq(expected.map(|(key, n)| (key.len(), n))),
-                    "seed {seed}"
-                );
-                assert_eq!(map.len(), model.len(), "seed {seed}");
+                Operation::Remove(key) => {
+                    assert_eq!(map.get_mut(&key), model.get_mut(&key));
+                    assert_eq!(map.remove(&key), model.remove(&key));
+                }
+                Operation::Match(topic) => {
+                    let found = map.matching(&topic).map(|(len, value)| (len, *value));
+                    assert_eq!(Vec::from_iter(found), matching(&model, &topic));
+                }
             }
-            let topics: Vec<_> = (0..100).map(|_| word(&mut rng, alphabet)).collect();
-            let (topics, mut found) =
-                (topics.iter().map(Vec::as_slice).collect::<Vec<_>>(), Vec::new());
-            map.matching_each(&topics, |index, value| found.push((index, *value)));
-            assert!(found.is_sorted_by_key(|(index, _)| index));
-            let singly =
-                |(index, topic)| map.matching(topic).map(move |(_, value)| (index, *value));
-            let mut expected: Vec<_> =
-                topics.iter().copied().enumerate().flat_map(singly).collect();
-            [&mut found, &mut expected].into_iter().for_each(|list| list.sort());
-            assert_eq!(found, expected, "seed {seed}");
-
-            let mut keys = Vec::new();
-            map.for_each(|key| keys.push(key.to_vec()));
-            keys.sort();
-            assert!(keys.iter().eq(model.keys()), "seed {seed}");
-            keys.iter().for_each(|key| assert!(map.remove(key).is_some()));
-            assert!(map.root.children.is_empty(), "seed {seed} leaves nodes behind");
+            assert_eq!(map.len(), model.len());
         }
+
+        let topics = Vec::from_iter(topics.iter().map(Vec::as_slice));
+        let mut found = Vec::new();
+        map.matching_each(&topics, |index, value| found.push((index, *value)));
+        assert!(found.is_sorted_by_key(|(index, _)| index));
+        let mut expected = Vec::new();
+        for (index, topic) in topics.iter().enumerate() {
+            expected.extend(matching(&model, topic).into_iter().map(|(_, value)| (index, value)));
+        }
+        found.sort();
+        expected.sort();
+        assert_eq!(found, expected);
+
+        let mut keys = Vec::new();
+        map.for_each(|key| keys.push(key.to_vec()));
+        keys.sort();
+        assert!(keys.iter().eq(model.keys()));
+        for key in &keys {
+            assert!(map.remove(key).is_some());
+        }
+        assert!(map.root.children.is_empty(), "nodes are left behind");
     }
 
     #[test]

@@ -1,10 +1,11 @@
-//! The ACL of what a broker creates. ZooKeeper's nodes inherit nothing by themselves.
+//! Works out the ACL of each node that a broker creates, because ZooKeeper's nodes inherit nothing by
+//! themselves.
 
 use zookeeper_client::{Acl, AuthId, Permission};
 
-/// The ACL for a child of a node that has `parent`, created by `user`.
+/// Returns the ACL for a node that `user` creates under a node whose ACL is `parent`.
 ///
-/// With a login, only that may write, and those who may read the parent may read. Without one,
+/// With a login, only that login may write, and those who may read the parent may read. Without a login
 /// there is no owner to name, so the child is as open as the parent.
 pub(crate) fn inherit(parent: &[Acl], user: Option<&str>) -> Vec<Acl> {
     let known = parent.iter().filter(|acl| masked_user(acl).is_none());

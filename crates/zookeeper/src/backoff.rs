@@ -1,4 +1,4 @@
-//! Waiting: between retries, and with a limit.
+//! Pauses between retries, and timeouts.
 
 use std::time::Duration;
 
@@ -6,7 +6,7 @@ use async_io::Timer;
 use futures_lite::FutureExt;
 
 const SHORTEST: Duration = Duration::from_millis(50);
-/// Well below a session's timeout, which a restarted ZooKeeper grants only once.
+/// The longest pause is well below a session's timeout, which a restarted ZooKeeper grants only once.
 const LONGEST: Duration = Duration::from_secs(1);
 
 /// Pauses that double, with jitter so that clients do not all return at once.
@@ -20,7 +20,7 @@ impl Backoff {
     }
 }
 
-/// The result of `work`, unless `limit` passes first.
+/// Returns the result of `work`, or `None` if `limit` passes first.
 pub(crate) async fn within<T>(limit: Duration, work: impl Future<Output = T>) -> Option<T> {
     let timeout = async {
         Timer::after(limit).await;

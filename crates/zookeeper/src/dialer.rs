@@ -1,4 +1,4 @@
-//! Finding a server that answers, and keeping one session across connections.
+//! Finds a server that answers, and keeps one session across connections.
 
 use std::cell::Cell;
 use std::future::pending;
@@ -9,22 +9,22 @@ use futures_lite::FutureExt;
 use zookeeper_client::{Error, SessionInfo};
 
 use crate::backoff::{Backoff, within};
-use crate::link::Link;
-use crate::news::Teller;
+use crate::connection::Connection;
+use crate::notifier::Notifier;
 use crate::{Login, Place};
 
-/// An outage shorter than this, such as an election, is not worth a word.
+/// An outage shorter than this, such as an election, is not reported.
 const GRACE: Duration = Duration::from_millis(1500);
-/// The time for one server. It is short at first, so that a dead one holds nothing up, and doubles
+/// The timeout for one server. It is short at first, so that a dead one holds nothing up, and doubles
 /// each round for the sake of slow links and slow name servers.
-const LEAST_PATIENCE: Duration = Duration::from_secs(1);
-const MOST_PATIENCE: Duration = Duration::from_secs(8);
+const FIRST_TIMEOUT: Duration = Duration::from_secs(1);
+const LONGEST_TIMEOUT: Duration = Duration::from_secs(8);
 
 const SILENT: &str = "does not answer";
 const REFUSING: &str = "accepts no session";
 
 pub(crate) struct Dialer {
-    /// In the order in which to try them, each with how it last failed.
+    /// The servers in the order in which to try them, each with the reason for its last failure.
     hosts: Vec<(String, Cell<&'static str>)>,
     login: Option<Login>,
     session: Option<SessionInfo>,
@@ -39,41 +39,43 @@ impl Dialer {
     }
 
     /// Tries until a server answers.
-    pub(crate) async fn connect(&mut self, teller: &mut Teller) -> Link {
+    pub(crate) async fn connect(&mut self, notifier: &mut Notifier) -> Connection {
         self.hosts.iter().for_each(|(_, failure)| failure.set(SILENT));
         let mut session = self.session.clone();
-        let complain = async {
+        let report_outage = async {
             Timer::after(GRACE).await;
-            teller.unreachable(self.complaint());
+            notifier.unreachable(self.describe_outage());
             pending().await
         };
-        let (index, link) = self.search(&mut session).or(complain).await;
-        teller.reached();
+        let (index, connection) = self.search(&mut session).or(report_outage).await;
+        notifier.reached();
         if self.session.is_some() && session.is_none() {
-            teller.trouble(
+            notifier.report_problem(
                 "the ZooKeeper session expired, so a new one takes its place; if that recurs, \
                  check the network to ZooKeeper and the load on both ends"
                     .into(),
             );
         }
-        self.session = Some(link.session());
-        // When this link fails, its server is the least likely to answer.
+        self.session = Some(connection.session());
+        // If this connection fails, its server is the least likely to answer, so it goes to the end.
         self.hosts.rotate_left(index + 1);
-        link
+        connection
     }
 
-    /// Clears `session` if it has expired.
-    async fn search(&self, session: &mut Option<SessionInfo>) -> (usize, Link) {
-        let (mut backoff, mut patience) = (Backoff::default(), LEAST_PATIENCE);
+    /// Tries the servers in turn, and returns the one that answers with its index. Clears `session` if
+    /// it has expired.
+    async fn search(&self, session: &mut Option<SessionInfo>) -> (usize, Connection) {
+        let mut backoff = Backoff::default();
+        let mut timeout = FIRST_TIMEOUT;
         loop {
             for (index, (host, failure)) in self.hosts.iter().enumerate() {
-                match within(patience, self.attempt(host, session)).await {
-                    Some(Ok(link)) => return (index, link),
+                match within(timeout, self.attempt(host, session)).await {
+                    Some(Ok(connection)) => return (index, connection),
                     Some(Err(cause)) => failure.set(cause),
                     None => failure.set(SILENT),
                 }
             }
-            patience = MOST_PATIENCE.min(patience * 2);
+            timeout = LONGEST_TIMEOUT.min(timeout * 2);
             backoff.pause().await;
         }
     }
@@ -82,13 +84,13 @@ impl Dialer {
         &self,
         host: &str,
         session: &mut Option<SessionInfo>,
-    ) -> Result<Link, &'static str> {
+    ) -> Result<Connection, &'static str> {
         // The library would resolve it too, but it hides why an attempt failed.
         let addresses = async_net::resolve(host).await.map_err(|_| "has an unknown name")?;
         let addresses = addresses.iter().map(ToString::to_string).collect::<Vec<_>>().join(",");
         loop {
-            match Link::open(&addresses, self.login.as_ref(), session.clone()).await {
-                Ok(link) => return Ok(link),
+            match Connection::open(&addresses, self.login.as_ref(), session.clone()).await {
+                Ok(connection) => return Ok(connection),
                 Err(Error::SessionExpired) if session.is_some() => *session = None,
                 Err(Error::AuthFailed) if self.login.is_none() => return Err("demands a login"),
                 Err(Error::AuthFailed) => return Err("demands another scheme than digest"),
@@ -97,17 +99,16 @@ impl Dialer {
         }
     }
 
-    fn complaint(&self) -> String {
+    fn describe_outage(&self) -> String {
         let mut causes: Vec<_> =
             self.hosts.iter().map(|(host, failure)| format!("{host} {}", failure.get())).collect();
         causes.sort();
         // A server that is at its limit closes the connection, and tells only its own log why.
-        let limit = match self.hosts.iter().any(|(_, failure)| failure.get() == REFUSING) {
-            true => {
-                "; if they do, this host is likely at their limit on connections from one address, \
+        let limit = if self.hosts.iter().any(|(_, failure)| failure.get() == REFUSING) {
+            "; if they do, this host is likely at their limit on connections from one address, \
                  so raise maxClientCnxns, which is 60 by default"
-            }
-            false => "",
+        } else {
+            ""
         };
         format!(
             "ZooKeeper is unreachable ({}), and retries go on; check the address, and that most \

@@ -1,4 +1,4 @@
-//! A broker's node: its name and its content.
+//! The name and the content of a broker's node in ZooKeeper.
 //!
 //! Every later release reads this format. A new field needs no new version, since readers ignore
 //! what they do not know. The version rises only for a change that they would misread.
@@ -10,13 +10,13 @@ const VERSION: u64 = 1;
 const MAX_SIZE: usize = 8 * 1024;
 const MAX_ENDPOINTS: usize = 32;
 
-/// Nodes with other names are not Fanwire's concern.
+/// The start of each broker's node name. Other nodes are ignored.
 pub(crate) const PREFIX: &str = "broker-";
 
 /// A live broker.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Entry {
-    /// Tells it from the other brokers.
+    /// The id that tells this broker from the others.
     pub id: u64,
     /// Where to connect: from 1 to 32 `tcp://` or `ipc://` endpoints, without wildcards.
     pub endpoints: Vec<Endpoint>,
@@ -56,7 +56,7 @@ impl Entry {
     /// Reads a node's name and content.
     pub fn decode(node: &str, data: &[u8]) -> Result<Self, EntryError> {
         let id = node.strip_prefix(PREFIX).and_then(|hex| u64::from_str_radix(hex, 16).ok());
-        // One spelling for each id, so that none can be listed twice.
+        // Each id has only one spelling, so that no broker can be listed twice.
         let id = id.filter(|&id| name(id) == node).ok_or(EntryError::Name)?;
         if data.len() > MAX_SIZE {
             return Err(EntryError::Size);
@@ -88,11 +88,11 @@ fn name(id: u64) -> String {
 
 /// An endpoint's text is canonical, so each wildcard has one spelling.
 fn is_usable(endpoint: &Endpoint) -> bool {
-    match endpoint.as_ref().split_once("://") {
-        Some(("tcp", address)) => {
+    match (endpoint.scheme(), endpoint.address()) {
+        ("tcp", address) => {
             !matches!(address.rsplit_once(':'), Some(("*" | "0.0.0.0" | "[::]", _) | (_, "*")))
         }
-        Some(("ipc", path)) => path != "*",
+        ("ipc", path) => path != "*",
         _ => false,
     }
 }

@@ -6,18 +6,19 @@
 //! holds a [`Watch`] on the same place. Each has a thread and a session of its own, retries for as
 //! long as it lives, and reports through [`News`].
 //!
-//! From the top down: `watch` and `registration` are the two jobs. `service` runs a job on its
-//! thread, `dialer` finds it a server, and `link` is one connection of `zookeeper-client`.
+//! From the top down: `watch` and `registration` are the two jobs. `service` runs a job on its thread,
+//! `dialer` finds a server for it, `connection` is one connection of `zookeeper-client`, and `notifier`
+//! calls the owner.
 
 #![forbid(unsafe_code)]
 
 mod acl;
 mod backoff;
+mod connection;
 mod dialer;
 mod entry;
-mod link;
 mod login;
-mod news;
+mod notifier;
 mod place;
 mod registration;
 mod service;
@@ -25,7 +26,7 @@ mod watch;
 
 pub use entry::Entry;
 pub use login::{Login, LoginError};
-pub use news::News;
+pub use notifier::News;
 pub use place::{Place, PlaceError};
 pub use registration::Registration;
 pub use watch::Watch;

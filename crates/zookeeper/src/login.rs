@@ -14,7 +14,7 @@ pub struct Login {
     secret: Zeroizing<String>,
 }
 
-/// Why there is no [`Login`]. Its text never shows the login.
+/// Why a [`Login`] could not be made. The text never shows the user or the password.
 #[derive(Debug, thiserror::Error)]
 #[error(transparent)]
 pub struct LoginError(Failure);
@@ -28,7 +28,7 @@ enum Failure {
 }
 
 impl Login {
-    /// Takes both exactly as they are.
+    /// Makes a login from a user and a password, exactly as they are given.
     pub fn new(user: &str, password: &str) -> Result<Self, LoginError> {
         Self::checked(user, password).map_err(|problem| LoginError(Failure::Invalid(problem)))
     }
@@ -50,7 +50,8 @@ impl Login {
         self.secret.as_bytes()
     }
 
-    /// ZooKeeper accepts any password and merely grants less, so a misread one is hard to trace.
+    /// Parses a login file strictly. ZooKeeper accepts any password and merely grants less, so a
+    /// misread one is hard to trace.
     fn parse(text: &str) -> Result<Self, &'static str> {
         let lines = text.split(['\n', '\r']).map(trim);
         let mut lines = lines.filter(|line| !line.is_empty() && !line.starts_with('#'));

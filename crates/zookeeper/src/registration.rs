@@ -1,4 +1,4 @@
-//! Keeping a broker in the list.
+//! Keeps a broker in the list.
 
 use std::io;
 use std::time::Duration;
@@ -6,11 +6,11 @@ use std::time::Duration;
 use zookeeper_client::{Acl, Acls, Client, CreateMode, Error, Stat};
 
 use crate::backoff::within;
-use crate::news::Teller;
+use crate::notifier::Notifier;
 use crate::service::{Job, RECHECK, Service};
 use crate::{Entry, Login, News, Place, acl};
 
-/// Keeps a broker's entry at a place.
+/// Keeps a broker's entry in ZooKeeper.
 ///
 /// Dropping it removes the entry, and waits up to 500 ms for that. If ZooKeeper is unreachable,
 /// the entry goes when the session expires.
@@ -20,7 +20,7 @@ pub struct Registration {
 }
 
 impl Registration {
-    /// Returns at once. `tell` is called on the registration's thread, and must not block.
+    /// Returns at once. `callback` is called on the registration's thread, and must not block.
     ///
     /// The path and its parents are created if they are missing.
     ///
@@ -32,7 +32,7 @@ impl Registration {
         place: &Place,
         login: Option<&Login>,
         entry: Entry,
-        tell: impl FnMut(News) + Send + 'static,
+        callback: impl FnMut(News) + Send + 'static,
     ) -> io::Result<Self> {
         let data = entry.encode().map_err(|error| {
             let message = format!("this broker's entry cannot go into ZooKeeper: {error}");
@@ -45,7 +45,7 @@ impl Registration {
             user: login.map(|login| login.user().into()),
             written: None,
         };
-        Ok(Self { _service: Service::start(place, login, job, tell)? })
+        Ok(Self { _service: Service::start(place, login, job, callback)? })
     }
 }
 
@@ -63,12 +63,12 @@ impl Job for Writer {
     const NEEDS: &str = "read, create and delete";
     const LINGER: Duration = Duration::from_millis(500);
 
-    async fn step(&mut self, client: &Client, teller: &mut Teller) -> Result<(), Error> {
+    async fn step(&mut self, client: &Client, notifier: &mut Notifier) -> Result<(), Error> {
         let parent = self.make_path(client).await?;
         let wanted = (client.session_id().0, acl::inherit(&parent, self.user.as_deref()));
         let (found, watcher) = client.check_and_watch_stat(&self.node).await?;
         if found.is_some_and(|stat| self.is_rival(&stat, wanted.0)) {
-            teller.troubles([format!(
+            notifier.set_problems([format!(
                 "another broker with the same id has taken {:?} in ZooKeeper; stop one of them",
                 self.node
             )]);
@@ -78,11 +78,15 @@ impl Job for Writer {
         let is_intact = self.written.as_ref() == Some(&wanted)
             && found.is_some_and(|stat| stat.ephemeral_owner == wanted.0 && stat.version == 0);
         if !is_intact {
-            self.write(client, found.is_some(), &wanted.1).await?;
+            self.write(client, found, &wanted.1).await?;
             self.written = Some(wanted);
         }
-        teller.troubles(self.hidden_readers(&parent));
-        teller.registered(!is_intact);
+        notifier.set_problems(self.hidden_readers(&parent));
+        if is_intact {
+            notifier.entry_present();
+        } else {
+            notifier.entry_written();
+        }
         // A write fires the watch too, and the next step sets a new one.
         within(RECHECK, watcher.changed()).await;
         Ok(())
@@ -92,8 +96,10 @@ impl Job for Writer {
 impl Writer {
     /// Creates what is missing of the path, and returns its ACL.
     async fn make_path(&self, client: &Client) -> Result<Vec<Acl>, Error> {
-        // From the bottom up, since the nodes above an existing one may be closed to this login.
-        let (mut node, mut missing) = (self.path.as_str(), Vec::new());
+        // The search goes from the bottom up, because the nodes above an existing one may be closed to
+        // this login.
+        let mut node = self.path.as_str();
+        let mut missing = Vec::new();
         let mut parent = loop {
             match client.get_acl(node).await {
                 Err(Error::NoNode) if node != "/" => missing.push(node),
@@ -112,17 +118,19 @@ impl Writer {
         Ok(parent)
     }
 
-    /// A node that was there before this session wrote is a leftover. One that came after belongs
-    /// to a live broker, and taking it back would start an endless exchange.
+    /// Whether another live broker owns the node. A node that was there before this session wrote is a
+    /// leftover. One that came afterwards belongs to a live broker, and taking it back would start an
+    /// endless exchange.
     fn is_rival(&self, found: &Stat, session: i64) -> bool {
         self.written.as_ref().is_some_and(|(writer, _)| *writer == session)
             && ![0, session].contains(&found.ephemeral_owner)
     }
 
-    /// Replaces in one transaction, so that no watch sees the broker leave.
-    async fn write(&self, client: &Client, replace: bool, acl: &[Acl]) -> Result<(), Error> {
+    /// Writes the entry. An old one is replaced in the same transaction, so that no watch sees the
+    /// broker leave.
+    async fn write(&self, client: &Client, old: Option<Stat>, acl: &[Acl]) -> Result<(), Error> {
         let mut transaction = client.new_multi_writer();
-        if replace {
+        if old.is_some() {
             transaction.add_delete(&self.node, None)?;
         }
         let options = CreateMode::Ephemeral.with_acls(Acls::new(acl));

@@ -15,25 +15,25 @@ use futures_lite::future::poll_once;
 use zookeeper_client::{Client, Error};
 
 use crate::backoff::{Backoff, within};
+use crate::connection::Connection;
 use crate::dialer::Dialer;
-use crate::link::Link;
-use crate::news::Teller;
+use crate::notifier::Notifier;
 use crate::{Login, News, Place};
 
-/// How often to look at what depends on an ACL, since a change of ACL fires no watch.
+/// How often to check anything that depends on an ACL, because a change of ACL fires no watch.
 pub(crate) const RECHECK: Duration = Duration::from_secs(2);
 
 /// Work that starts from what ZooKeeper holds, so that it can be cut off and begun again anywhere.
 pub(crate) trait Job: Send + 'static {
-    /// What it does to the path, for messages.
+    /// What the job does to the path, for error messages.
     const ACTION: &str;
-    /// The permissions that this takes.
+    /// The permissions that the job needs, for error messages.
     const NEEDS: &str;
-    /// How long its owner waits for the session to close.
+    /// How long the job's owner waits for the session to close.
     const LINGER: Duration;
 
     /// Does what there is to do, and waits until there may be more.
-    async fn step(&mut self, client: &Client, teller: &mut Teller) -> Result<(), Error>;
+    async fn step(&mut self, client: &Client, notifier: &mut Notifier) -> Result<(), Error>;
 }
 
 /// A job's thread, which stops when this is dropped. Both channels signal by closing.
@@ -48,7 +48,7 @@ struct Worker<J> {
     job: J,
     path: String,
     user: Option<String>,
-    teller: Teller,
+    notifier: Notifier,
 }
 
 impl Service {
@@ -56,7 +56,7 @@ impl Service {
         place: &Place,
         login: Option<&Login>,
         job: J,
-        mut tell: impl FnMut(News) + Send + 'static,
+        mut callback: impl FnMut(News) + Send + 'static,
     ) -> io::Result<Self> {
         // The library's reactor is one thread for the process, which a fork leaves behind.
         static FIRST_USER: OnceLock<Incarnation> = OnceLock::new();
@@ -65,15 +65,16 @@ impl Service {
                 "ZooKeeper cannot be used here, since this process was forked from one that had used it",
             ));
         }
-        let ((stop, stopping), (running, stopped)) = (flume::bounded(0), flume::bounded(0));
+        let (stop, stopping) = flume::bounded(0);
+        let (running, stopped) = flume::bounded(0);
         let gate = stopping.clone();
-        let teller = Teller::new(move |news| {
+        let notifier = Notifier::new(move |news| {
             if !gate.is_disconnected() {
-                tell(news);
+                callback(news);
             }
         });
         let user = login.map(|login| login.user().into());
-        let worker = Worker { job, path: place.path().into(), user, teller };
+        let worker = Worker { job, path: place.path().into(), user, notifier };
         let dialer = Dialer::new(place, login);
         let (report, outcome) = flume::bounded(1);
         spawn_service("fanwire-zk", move || {
@@ -89,8 +90,8 @@ impl Service {
     }
 }
 
-/// Starts the thread and the poller of `async-io`, unless they run already. It panics if it cannot have them,
-/// so they are tried first.
+/// Starts the thread and the poller of `async-io`, unless they run already. That library panics if it
+/// cannot get them, so this first checks that there is room for them.
 fn start_reactor() -> io::Result<()> {
     static IS_RUNNING: AtomicBool = AtomicBool::new(false);
     if !IS_RUNNING.load(Ordering::Acquire) {
@@ -112,34 +113,35 @@ impl Drop for Service {
 
 impl<J: Job> Worker<J> {
     async fn run(mut self, mut dialer: Dialer, stopping: Receiver<Infallible>) {
-        let mut current: Option<Link> = None;
+        let mut current: Option<Connection> = None;
         let work = async {
             loop {
-                let link = current.insert(dialer.connect(&mut self.teller).await);
-                link.run(async |client| self.serve(client).await).await;
+                let connection = current.insert(dialer.connect(&mut self.notifier).await);
+                connection.run(async |client| self.serve(client).await).await;
                 current = None;
                 // A server that drops each connection at once must not make this spin.
                 Backoff::default().pause().await;
             }
         };
         let _ = stopping.recv_async().or(work).await;
-        if let Some(link) = current {
-            within(J::LINGER, link.close()).await;
+        if let Some(connection) = current {
+            within(J::LINGER, connection.close()).await;
         }
     }
 
     async fn serve(&mut self, client: &Client) -> Infallible {
-        // This server may lag behind the last one. Should that fail, so will the job, and say why.
+        // This server may lag behind the last one, so it is asked to catch up. If that fails, the job
+        // will fail too and say why.
         let _ = client.sync(&self.path).await;
         let mut backoff = Backoff::default();
         loop {
-            match self.job.step(client, &mut self.teller).await {
+            match self.job.step(client, &mut self.notifier).await {
                 Ok(()) => backoff = Backoff::default(),
                 // Someone else changed the node between two requests.
                 Err(Error::NoNode | Error::NodeExists | Error::BadVersion) => backoff.pause().await,
                 Err(error) => {
-                    let trouble = self.explain(&error);
-                    self.teller.troubles([trouble]);
+                    let problem = self.explain(&error);
+                    self.notifier.set_problems([problem]);
                     backoff.pause().await;
                 }
             }
@@ -147,7 +149,9 @@ impl<J: Job> Worker<J> {
     }
 
     fn explain(&self, error: &Error) -> String {
-        let (action, needs, path) = (J::ACTION, J::NEEDS, &self.path);
+        let action = J::ACTION;
+        let needs = J::NEEDS;
+        let path = &self.path;
         match (error, &self.user) {
             (Error::NoAuth, None) => format!(
                 "not authorised to {action} {path:?} in ZooKeeper without a login; give one that \

@@ -1,4 +1,4 @@
-//! Following the list.
+//! Follows the list of brokers.
 
 use std::io;
 use std::pin::pin;
@@ -10,20 +10,20 @@ use zookeeper_client::{Client, Error, OneshotWatcher, Stat};
 
 use crate::backoff::within;
 use crate::entry::{EntryError, PREFIX};
-use crate::news::Teller;
+use crate::notifier::Notifier;
 use crate::service::{Job, RECHECK, Service};
 use crate::{Entry, Login, News, Place};
 
 const MAX_BROKERS: usize = 256;
 
-/// Follows the list of brokers at a place. Dropping it stops that, within 100 ms.
+/// Follows the list of brokers in ZooKeeper. Dropping the watch stops it within 100 ms.
 #[derive(Debug)]
 pub struct Watch {
     _service: Service,
 }
 
 impl Watch {
-    /// Returns at once. `tell` is called on the watch's thread, and must not block.
+    /// Returns at once. `callback` is called on the watch's thread, and must not block.
     ///
     /// # Errors
     ///
@@ -31,38 +31,38 @@ impl Watch {
     pub fn start(
         place: &Place,
         login: Option<&Login>,
-        tell: impl FnMut(News) + Send + 'static,
+        callback: impl FnMut(News) + Send + 'static,
     ) -> io::Result<Self> {
-        let job = Reader { path: place.path().into(), told: None };
-        Ok(Self { _service: Service::start(place, login, job, tell)? })
+        let job = Reader { path: place.path().into(), reported: None };
+        Ok(Self { _service: Service::start(place, login, job, callback)? })
     }
 }
 
 struct Reader {
     path: String,
-    told: Option<Vec<Entry>>,
+    reported: Option<Vec<Entry>>,
 }
 
-/// One look at the list.
+/// The result of reading the list once.
 #[derive(Default)]
 struct Reading {
     brokers: Vec<Entry>,
-    troubles: Vec<String>,
-    /// One-shot watches, since the persistent ones need ZooKeeper 3.6.
+    problems: Vec<String>,
+    /// These are one-shot watches, because persistent ones need ZooKeeper 3.6.
     watchers: Vec<OneshotWatcher>,
-    /// That of the path, if it exists.
-    access: Option<Access>,
+    /// The version of the path's ACL, if the path exists.
+    acl_version: Option<AclVersion>,
     denied: bool,
 }
 
 /// Tells one ACL at a path from any other that has been there.
 #[derive(PartialEq, Eq)]
-struct Access {
+struct AclVersion {
     created: i64,
     version: i32,
 }
 
-impl From<Stat> for Access {
+impl From<Stat> for AclVersion {
     fn from(stat: Stat) -> Self {
         Self { created: stat.czxid, version: stat.aversion }
     }
@@ -73,28 +73,29 @@ impl Job for Reader {
     const NEEDS: &str = "read";
     const LINGER: Duration = Duration::from_millis(100);
 
-    async fn step(&mut self, client: &Client, teller: &mut Teller) -> Result<(), Error> {
+    async fn step(&mut self, client: &Client, notifier: &mut Notifier) -> Result<(), Error> {
         let mut reading = Reading::default();
         for name in reading.list(client, &self.path).await? {
             reading.read(client, &self.path, &name).await?;
         }
-        teller.troubles(reading.troubles);
-        if self.told.as_ref() != Some(&reading.brokers) {
-            teller.brokers(self.told.insert(reading.brokers).clone());
+        notifier.set_problems(reading.problems);
+        if self.reported.as_ref() != Some(&reading.brokers) {
+            notifier.brokers(self.reported.insert(reading.brokers).clone());
         }
-        // A watch that fires while this client may not read is used up without a word, even if it
-        // may read again a moment later.
+        // A watch that fires while this client may not read is used up silently, even if the client may
+        // read again a moment later. So the ACL is polled too.
         let mut change = pin!(any_change(reading.watchers));
-        while within(RECHECK, &mut change).await.is_none()
-            && !reading.denied
-            && client.check_stat(&self.path).await?.map(Access::from) == reading.access
-        {}
+        while within(RECHECK, &mut change).await.is_none() && !reading.denied {
+            if client.check_stat(&self.path).await?.map(AclVersion::from) != reading.acl_version {
+                break;
+            }
+        }
         Ok(())
     }
 }
 
 impl Reading {
-    /// The entries' names, whose order is that of their ids.
+    /// Returns the entries' names, sorted by their ids.
     async fn list(&mut self, client: &Client, path: &str) -> Result<Vec<String>, Error> {
         let (mut names, watcher) = match client.get_and_watch_children(path).await {
             Err(Error::NoNode) => match client.check_and_watch_stat(path).await? {
@@ -103,7 +104,7 @@ impl Reading {
             },
             listed => {
                 let (names, stat, watcher) = listed?;
-                self.access = Some(stat.into());
+                self.acl_version = Some(stat.into());
                 (names, watcher)
             }
         };
@@ -112,7 +113,7 @@ impl Reading {
         names.sort_unstable();
         if names.len() > MAX_BROKERS {
             names.truncate(MAX_BROKERS);
-            self.troubles.push(format!(
+            self.problems.push(format!(
                 "{path:?} in ZooKeeper has more than {MAX_BROKERS} entries, and the rest are \
                  skipped; give each cluster a path of its own"
             ));
@@ -120,7 +121,7 @@ impl Reading {
         Ok(names)
     }
 
-    /// One at a time, since a node can hold a megabyte.
+    /// Reads one entry. Entries are read one at a time, because a node can hold a megabyte.
     async fn read(&mut self, client: &Client, path: &str, name: &str) -> Result<(), Error> {
         let problem = match client.get_and_watch_data(&format!("{path}/{name}")).await {
             Ok((data, _, watcher)) => {
@@ -142,7 +143,7 @@ impl Reading {
             Err(error) => return Err(error),
         };
         let name: String = name.chars().take(64).collect();
-        self.troubles
+        self.problems
             .push(format!("the ZooKeeper entry {name:?} in {path:?} is skipped: {problem}"));
         Ok(())
     }

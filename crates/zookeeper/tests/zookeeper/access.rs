@@ -19,7 +19,8 @@ fn login(user: &str, password: &str) -> Option<Login> {
 fn what_a_login_creates_anyone_may_read_and_nobody_else_may_change() {
     isolated(|lab| {
         let zookeeper = ZooKeeper::start(&[&lab.local()]);
-        let (place, node) = (place(&zookeeper, "/a/b"), node("/a/b", 1));
+        let place = place(&zookeeper, "/a/b");
+        let node = node("/a/b", 1);
         let right = login("broker", "pass:wörd");
         let _first = broker(&place, right.as_ref(), 1);
         let watch = watch(&place, None);
@@ -46,7 +47,8 @@ fn what_a_login_creates_anyone_may_read_and_nobody_else_may_change() {
 fn a_change_during_a_spell_without_the_right_to_read_is_not_missed() {
     isolated(|lab| {
         let zookeeper = ZooKeeper::start(&[&lab.local()]);
-        let (place, admin) = (place(&zookeeper, "/p"), Operator::new(&zookeeper, "a:b"));
+        let place = place(&zookeeper, "/p");
+        let admin = Operator::new(&zookeeper, "a:b");
         let open_to = |who| admin.set_acl("/p", &[Acl::new(Permission::ALL, who)]).unwrap();
         admin.create("/p", "").unwrap();
         let watch = watch(&place, None);
@@ -65,8 +67,10 @@ fn a_change_during_a_spell_without_the_right_to_read_is_not_missed() {
 fn entries_follow_the_acl_of_their_path() {
     isolated(|lab| {
         let zookeeper = ZooKeeper::start(&[&lab.local()]);
-        let (place, node) = (place(&zookeeper, "/p"), node("/p", 1));
-        let (admin, other) = (Operator::new(&zookeeper, "a:b"), Operator::new(&zookeeper, "c:d"));
+        let place = place(&zookeeper, "/p");
+        let node = node("/p", 1);
+        let admin = Operator::new(&zookeeper, "a:b");
+        let other = Operator::new(&zookeeper, "c:d");
         let allow = |broker: Permission| {
             let acl = [
                 Acl::new(Permission::ALL, AuthId::authed()),

@@ -45,8 +45,10 @@ fn brokers_come_and_go_under_a_path_that_is_only_text() {
 fn an_entry_that_is_deleted_edited_or_taken_comes_back() {
     isolated(|lab| {
         let zookeeper = ZooKeeper::start(&[&lab.local()]);
-        let (place, operator) = (place(&zookeeper, "/a/b"), Operator::new(&zookeeper, "a:b"));
-        let (first, node) = (broker(&place, None, 1), node("/a/b", 1));
+        let place = place(&zookeeper, "/a/b");
+        let operator = Operator::new(&zookeeper, "a:b");
+        let first = broker(&place, None, 1);
+        let node = node("/a/b", 1);
         let watch = watch(&place, None);
         watch.expect(brokers(&[1]));
 

@@ -54,7 +54,8 @@ fn each_absent_server_is_named_with_its_cause() {
 #[test]
 fn the_limit_on_connections_from_one_address_is_named() {
     isolated(|lab| {
-        let (server, crowded) = (lab.local(), lab.host());
+        let server = lab.local();
+        let crowded = lab.host();
         let mut zookeeper = ZooKeeper::start(&[&server]);
         let path = format!("/run/zookeeper/{}/zoo.cfg", server.name());
         let settings = fs::read_to_string(&path).unwrap();
@@ -103,7 +104,8 @@ fn zookeeper_may_start_last_and_lose_its_data() {
 #[test]
 fn a_session_that_expires_while_its_owner_is_cut_off_is_replaced() {
     isolated(|lab| {
-        let (zookeeper, island) = (ZooKeeper::start(&[&lab.local()]), lab.host());
+        let zookeeper = ZooKeeper::start(&[&lab.local()]);
+        let island = lab.host();
         let place = place(&zookeeper, "/p");
         let [stays, leaves] = island.run(|| [1, 2].map(|id| broker(&place, None, id)));
         let [far, dropped] = island.run(|| [(); 2].map(|()| watch(&place, None)));

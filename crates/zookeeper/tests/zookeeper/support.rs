@@ -1,4 +1,4 @@
-//! Watches and registrations whose news a test can wait for.
+//! Watches and registrations whose events a test can wait for.
 
 use std::sync::mpsc::{self, Receiver};
 use std::time::{Duration, Instant};
@@ -8,10 +8,10 @@ use fanwire_zookeeper::{Entry, Login, News, Place, Registration, Watch};
 
 const LIMIT: Duration = Duration::from_secs(30);
 
-/// A watch or a registration, and its news.
-pub(crate) struct Party<T> {
+/// A watch or a registration, and the events that it reports.
+pub(crate) struct Observed<T> {
     handle: T,
-    news: Receiver<News>,
+    events: Receiver<News>,
 }
 
 pub(crate) fn place(zookeeper: &ZooKeeper, path: &str) -> Place {
@@ -30,29 +30,36 @@ pub(crate) fn brokers(ids: &[u64]) -> News {
     News::Brokers(ids.iter().copied().map(entry).collect())
 }
 
-pub(crate) fn watch(place: &Place, login: Option<&Login>) -> Party<Watch> {
-    let (sender, news) = mpsc::channel();
-    Party { handle: Watch::start(place, login, move |it| drop(sender.send(it))).unwrap(), news }
+pub(crate) fn watch(place: &Place, login: Option<&Login>) -> Observed<Watch> {
+    let (sender, events) = mpsc::channel();
+    Observed {
+        handle: Watch::start(place, login, move |it| drop(sender.send(it))).unwrap(),
+        events,
+    }
 }
 
-pub(crate) fn register(place: &Place, login: Option<&Login>, entry: Entry) -> Party<Registration> {
-    let (sender, news) = mpsc::channel();
+pub(crate) fn register(
+    place: &Place,
+    login: Option<&Login>,
+    entry: Entry,
+) -> Observed<Registration> {
+    let (sender, events) = mpsc::channel();
     let handle = Registration::start(place, login, entry, move |it| drop(sender.send(it)));
-    Party { handle: handle.unwrap(), news }
+    Observed { handle: handle.unwrap(), events }
 }
 
 /// A registration that has succeeded.
 #[track_caller]
-pub(crate) fn broker(place: &Place, login: Option<&Login>, id: u64) -> Party<Registration> {
+pub(crate) fn broker(place: &Place, login: Option<&Login>, id: u64) -> Observed<Registration> {
     let broker = register(place, login, entry(id));
     broker.expect(News::Registered);
     broker
 }
 
-impl<T> Party<T> {
+impl<T> Observed<T> {
     #[track_caller]
     pub(crate) fn next(&self) -> News {
-        self.news.recv_timeout(LIMIT).expect("there is news")
+        self.events.recv_timeout(LIMIT).expect("an event comes")
     }
 
     #[track_caller]
@@ -60,7 +67,7 @@ impl<T> Party<T> {
         assert_eq!(self.next(), wanted);
     }
 
-    /// The next news must be a trouble that contains `cause`.
+    /// The next event must be a trouble that contains `cause`.
     #[track_caller]
     pub(crate) fn trouble(&self, cause: &str) -> String {
         match self.next() {
@@ -74,9 +81,9 @@ impl<T> Party<T> {
     pub(crate) fn until(&self, wanted: News) -> Vec<News> {
         let mut before = Vec::new();
         loop {
-            match self.news.recv_timeout(LIMIT) {
-                Ok(news) if news == wanted => return before,
-                Ok(news) => before.push(news),
+            match self.events.recv_timeout(LIMIT) {
+                Ok(events) if events == wanted => return before,
+                Ok(events) => before.push(events),
                 Err(_) => panic!("expected {wanted:?}, got only {before:?}"),
             }
         }
@@ -86,17 +93,17 @@ impl<T> Party<T> {
     #[track_caller]
     pub(crate) fn next_list(&self, wanted: News) {
         let before = self.until(wanted);
-        assert!(!before.iter().any(|news| matches!(news, News::Brokers(_))), "{before:?}");
+        assert!(!before.iter().any(|events| matches!(events, News::Brokers(_))), "{before:?}");
     }
 
-    /// Drops it, which must end its thread within `limit`, and returns the news that was unread.
+    /// Drops it, which must end its thread within `limit`, and returns the unread events.
     #[track_caller]
     pub(crate) fn stop(self, limit: Duration) -> Vec<News> {
         // For the scheduler of a busy machine.
         const SLACK: Duration = Duration::from_millis(700);
         let start = Instant::now();
         drop(self.handle);
-        let unread = std::iter::from_fn(|| self.news.recv_timeout(LIMIT).ok()).collect();
+        let unread = std::iter::from_fn(|| self.events.recv_timeout(LIMIT).ok()).collect();
         assert!(start.elapsed() < limit + SLACK, "stopping took {:?}", start.elapsed());
         unread
     }

@@ -2,7 +2,7 @@
 //!
 //! Left alone, the library reconnects by itself. It then gives a session up after an outage that
 //! the session would survive, and is refused by a server that has lost its data, for having seen
-//! a later transaction. So a link ends with its connection, and the next one resumes the session.
+//! a later transaction. So a client lasts for one connection, and the next one resumes the session.
 
 use std::cell::Cell;
 use std::pin::{Pin, pin};
@@ -15,11 +15,11 @@ use zookeeper_client::{Client, Error, SessionInfo, SessionState};
 
 use crate::Login;
 
-/// The server may impose another, between 2 and 20 of its ticks by default.
+/// The server may impose another timeout, by default between 2 and 20 of its ticks.
 const SESSION_TIMEOUT: Duration = Duration::from_secs(6);
 
 /// A connected client. Dropping it leaves the session open.
-pub(crate) struct Link {
+pub(crate) struct Connection {
     client: Client,
     /// The library's task, which does all the I/O. `None` once it has ended.
     task: Option<Pin<Box<dyn Future<Output = ()> + Send>>>,
@@ -27,15 +27,15 @@ pub(crate) struct Link {
 
 /// Takes the task that the library spawns as it connects.
 #[derive(Default)]
-struct Catcher(Cell<Option<Task>>);
+struct TaskCatcher(Cell<Option<Task>>);
 
-impl Spawn for Catcher {
+impl Spawn for TaskCatcher {
     fn spawn(&self, task: Task) {
         self.0.set(Some(task));
     }
 }
 
-impl Link {
+impl Connection {
     /// Tries each of the comma-separated `addresses` once.
     pub(crate) async fn open(
         addresses: &str,
@@ -50,7 +50,8 @@ impl Link {
         if let Some(session) = session {
             connector = connector.with_session(session);
         }
-        let (catcher, mut connecting) = (Catcher::default(), pin!(connector.connect(addresses)));
+        let catcher = TaskCatcher::default();
+        let mut connecting = pin!(connector.connect(addresses));
         let client = poll_fn(|context| {
             let _scope = spawns_core::enter(&catcher);
             connecting.as_mut().poll(context)
@@ -63,12 +64,17 @@ impl Link {
         self.client.session().clone()
     }
 
-    /// The result of `work`, unless the connection is lost first.
+    /// Returns the result of `work`, or `None` if the connection is lost first.
     pub(crate) async fn run<T>(&mut self, work: impl AsyncFnOnce(&Client) -> T) -> Option<T> {
         let mut work = pin!(work(&self.client));
         poll_fn(|context| {
-            self.task.take_if(|task| task.as_mut().poll(context).is_ready());
-            // Checked first, so that `work` never sees the errors that a loss causes.
+            if let Some(task) = &mut self.task
+                && task.as_mut().poll(context).is_ready()
+            {
+                self.task = None;
+            }
+            // This is checked first, so that `work` never sees the errors that a lost connection
+            // causes.
             if self.task.is_none() || self.client.state() != SessionState::SyncConnected {
                 return Poll::Ready(None);
             }

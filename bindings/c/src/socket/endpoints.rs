@@ -120,7 +120,8 @@ impl Socket {
     /// Returns the endpoint at which the socket now listens.
     fn listen(&mut self, endpoint: &Endpoint) -> Outcome<Endpoint> {
         let fd = self.settings.number(USE_FD) as i32;
-        let (scheme, address) = (endpoint.scheme(), endpoint.address());
+        let scheme = endpoint.scheme();
+        let address = endpoint.address();
         if fd >= 0 && scheme != "inproc" {
             return self.adopt(fanwire_sys::process::duplicate(fd)?.into(), endpoint.as_ref());
         }

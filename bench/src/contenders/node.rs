@@ -6,7 +6,7 @@ use anyhow::{Result, bail};
 use fanwire::{
     Delivery, Endpoint, Node, NodeOptions, Overflow, Receiver, TopicFilter, TopicOptions,
 };
-use fanwire_node::backstage;
+use fanwire_node::inner;
 use fanwire_workload::Message;
 
 use super::topics::{Gap, PublishTopics, SubscribeTopics, TopicContender, Wanted};
@@ -32,7 +32,7 @@ impl Contender for Node {
         let options = with_policy(NodeOptions::new("bench")?, workload)?;
         Ok(Self::with_options(match workload.transport {
             Transport::Shm => options,
-            _ => backstage::without_shared_memory(options),
+            _ => inner::without_shared_memory(options),
         })?)
     }
 

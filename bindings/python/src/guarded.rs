@@ -10,7 +10,7 @@ use std::time::{Duration, Instant};
 
 use fanwire::Error;
 use fanwire_socket::inner::WeakSocket;
-use fanwire_sys::process::{Incarnation, spawn_service};
+use fanwire_sys::process::{ProcessMark, spawn_service};
 use pyo3::prelude::*;
 
 use crate::errors::{UsageError, raise};
@@ -34,7 +34,7 @@ pub(crate) struct Guarded<T> {
     waiters: AtomicUsize,
     /// Interrupts the wait of the thread that holds the lock.
     interrupter: OnceLock<WeakSocket>,
-    incarnation: Incarnation,
+    incarnation: ProcessMark,
 }
 
 impl<T: Send> Guarded<T> {
@@ -44,7 +44,7 @@ impl<T: Send> Guarded<T> {
             callers: AtomicUsize::new(0),
             waiters: AtomicUsize::new(0),
             interrupter: OnceLock::new(),
-            incarnation: Incarnation::current(),
+            incarnation: ProcessMark::current(),
         }
     }
 

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use fanwire::{Error, NodeEvent, NodeMonitor};
-use fanwire_sys::process::Incarnation;
+use fanwire_sys::process::ProcessMark;
 use pyo3::prelude::*;
 
 use crate::guarded::{duration, wait};
@@ -12,7 +12,7 @@ use crate::records;
 #[pyclass(frozen, module = "fanwire._core")]
 pub(crate) struct Monitor {
     events: Events,
-    incarnation: Incarnation,
+    incarnation: ProcessMark,
 }
 
 enum Events {
@@ -30,11 +30,11 @@ impl Monitor {
 
 impl Monitor {
     pub(crate) fn of_socket(monitor: fanwire::Monitor) -> Self {
-        Self { events: Events::Socket(monitor), incarnation: Incarnation::current() }
+        Self { events: Events::Socket(monitor), incarnation: ProcessMark::current() }
     }
 
     pub(crate) fn of_node(monitor: NodeMonitor) -> Self {
-        Self { events: Events::Node(monitor), incarnation: Incarnation::current() }
+        Self { events: Events::Node(monitor), incarnation: ProcessMark::current() }
     }
 
     fn next(&self, timeout: Duration) -> Result<NodeEvent, Error> {

@@ -188,7 +188,7 @@ impl Node {
 
     fn _mark_failed(&self, py: Python<'_>) {
         if let Some(node) = self.node.get() {
-            py.detach(|| fanwire_node::backstage::mark_failed(node));
+            py.detach(|| fanwire_node::inner::mark_failed(node));
         }
     }
 

@@ -11,7 +11,7 @@ use std::time::{Duration, Instant};
 use fanwire::Error;
 use fanwire_core::notify::{Listener, Notifier};
 use fanwire_sys::poll::Flag;
-use fanwire_sys::process::Incarnation;
+use fanwire_sys::process::ProcessMark;
 use foldhash::HashMap;
 use pyo3::prelude::*;
 
@@ -43,7 +43,7 @@ struct Inner {
 pub(crate) struct ReadinessSet {
     ready: Arc<ReadyTokens>,
     listeners: Mutex<HashMap<u64, Listener>>,
-    incarnation: Incarnation,
+    incarnation: ProcessMark,
 }
 
 struct ReadyTokens {
@@ -149,7 +149,7 @@ impl ReadinessSet {
         Ok(Self {
             ready: Arc::new(ready),
             listeners: Mutex::default(),
-            incarnation: Incarnation::current(),
+            incarnation: ProcessMark::current(),
         })
     }
 

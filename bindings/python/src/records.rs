@@ -1,7 +1,7 @@
 //! Gaps, events and counters, as the data classes of `fanwire.records`.
 
 use fanwire::{Closed, Gap, NodeEvent, NodeInfo, NodeStats, PeerStats, Stats, TopicGap, TopicInfo};
-use fanwire_node::backstage::{About, describe, reason_name};
+use fanwire_node::inner::{About, describe, reason_name};
 use pyo3::prelude::*;
 use pyo3::types::PyDict;
 

@@ -5,7 +5,7 @@ use std::task::{Wake, Waker};
 use std::time::{Duration, Instant};
 use std::{fmt, io, thread};
 
-use fanwire_node::{Metrics, NodeEvent, backstage};
+use fanwire_node::{Metrics, NodeEvent, inner};
 use fanwire_node_proto::make;
 use fanwire_node_proto::protocol::{ConnId, NODES_PREFIX, version_mismatch};
 use fanwire_socket::inner::{AnySocket, EventQueue, SocketType};
@@ -99,7 +99,7 @@ impl Broker {
     pub fn metrics(&self) -> Result<Metrics, Error> {
         let mut metrics = Metrics::new();
         metrics.add_socket("broker", &self.socket.stats()?);
-        backstage::add_broker(&mut metrics, &self.switch.figures());
+        inner::add_broker(&mut metrics, &self.switch.figures());
         Ok(metrics)
     }
 
@@ -167,7 +167,7 @@ impl Broker {
         let [socket, gateway] =
             [SOCKET, GATEWAY].map(|token| self.ready.iter().any(|ready| ready.0 == token));
         if socket {
-            self.socket.look()?;
+            self.socket.poll_io()?;
         }
         // The events are taken before the messages are read, so that all messages of a connection
         // are handled before its end.

@@ -8,10 +8,10 @@
 
 #![forbid(unsafe_code)]
 
-pub mod backstage;
 pub mod config;
 mod delivery;
 mod handle;
+pub mod inner;
 mod logic;
 mod metrics;
 mod monitor;
@@ -23,7 +23,7 @@ mod watcher;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use fanwire_socket::Error;
-use fanwire_sys::process::Incarnation;
+use fanwire_sys::process::ProcessMark;
 
 pub use fanwire_node_proto::delivery::{Delivery, TopicGap, TopicMessage};
 pub use fanwire_node_proto::{
@@ -40,7 +40,7 @@ pub use runtime::inspect;
 
 /// Fails in a forked child of the process that has made the node.
 #[inline]
-fn check_process(owner: Incarnation) -> Result<(), Error> {
+fn check_process(owner: ProcessMark) -> Result<(), Error> {
     if owner.is_current() { Ok(()) } else { Err(Error::Forked) }
 }
 

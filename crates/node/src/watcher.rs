@@ -74,7 +74,7 @@ impl Watcher {
         let Some(MeshConnections { socket, .. }) = &mut self.mesh else {
             return Ok(self.node.runtime.answers.take());
         };
-        socket.look()?;
+        socket.poll_io()?;
         let mut answers = Answers::default();
         while let Some((message, _)) = socket.recv_ready()? {
             answers.nodes.extend(NodeStatus::from_answer(message.first()));

@@ -19,7 +19,7 @@ const PATIENCE: Duration = Duration::from_secs(1);
 static INODES: [AtomicU32; MAX_DESCRIPTORS] = [const { AtomicU32::new(0) }; _];
 /// The table is unused from this number on.
 static END: AtomicUsize = AtomicUsize::new(0);
-/// Linux's default for the most that a process may have.
+/// Linux's default limit on the descriptors of one process.
 const MAX_DESCRIPTORS: usize = 1 << 20;
 
 thread_local! {

@@ -31,7 +31,7 @@ pub struct Link {
 
 /// A socket that is bound to some port.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub struct Holder {
+pub struct BoundSocket {
     /// The address that it is bound to.
     pub address: IpAddr,
     /// Its inode, by which `ss -e` shows it.
@@ -75,7 +75,7 @@ impl Link {
     }
 }
 
-/// Any socket will do for asking about interfaces.
+/// Opens a socket for asking about interfaces. Any kind of socket will do.
 fn handle() -> io::Result<socket2::Socket> {
     socket2::Socket::new(socket2::Domain::UNIX, socket2::Type::DGRAM, None)
 }
@@ -118,22 +118,22 @@ fn parse_memberships(table: &str, group: IpAddr) -> Vec<(u32, u32)> {
 }
 
 /// The UDP sockets of one family that are bound to `port`.
-pub fn udp_holders(port: u16, ipv4: bool) -> io::Result<Vec<Holder>> {
+pub fn udp_holders(port: u16, ipv4: bool) -> io::Result<Vec<BoundSocket>> {
     holders(if ipv4 { "/proc/net/udp" } else { "/proc/net/udp6" }, port)
 }
 
 /// The raw IPv4 sockets of an IP protocol.
-pub fn raw_holders(protocol: u8) -> io::Result<Vec<Holder>> {
+pub fn raw_holders(protocol: u8) -> io::Result<Vec<BoundSocket>> {
     holders("/proc/net/raw", protocol.into())
 }
 
-fn holders(path: &str, port: u16) -> io::Result<Vec<Holder>> {
+fn holders(path: &str, port: u16) -> io::Result<Vec<BoundSocket>> {
     let holder = |line: &str| {
         let fields: Vec<_> = line.split_whitespace().collect();
         let (address, bound) = fields.get(1)?.split_once(':')?;
         u16::from_str_radix(bound, 16).ok().filter(|&bound| bound == port)?;
         let (inode, drops) = (fields.get(9)?.parse().ok()?, fields.get(12)?.parse().ok()?);
-        Some(Holder { address: parse_words(address)?, inode, drops })
+        Some(BoundSocket { address: parse_words(address)?, inode, drops })
     };
     Ok(fs::read_to_string(path)?.lines().filter_map(holder).collect())
 }
@@ -148,7 +148,7 @@ fn parse_words(hex: &str) -> Option<IpAddr> {
     <[u8; 16]>::try_from(words.as_flattened()).ok().map(IpAddr::from)
 }
 
-/// What tells the calling thread's network namespace from others, whose threads see other interfaces.
+/// Identifies the calling thread's network namespace. Threads in another one see other interfaces.
 pub fn network_namespace() -> Option<std::path::PathBuf> {
     fs::read_link("/proc/thread-self/ns/net").ok()
 }

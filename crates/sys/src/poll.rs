@@ -15,16 +15,16 @@ const BATCH: usize = 64;
 /// What to wait for on a descriptor, or what it is ready for.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub struct Interest {
-    /// Reading.
+    /// The descriptor can be read.
     pub read: bool,
-    /// Writing.
+    /// The descriptor can be written.
     pub write: bool,
 }
 
 impl Interest {
-    /// Neither.
+    /// No interest in reading or writing.
     pub const NONE: Self = Self { read: false, write: false };
-    /// Reading alone.
+    /// An interest in reading only.
     pub const READ: Self = Self { read: true, write: false };
 
     fn flags(self) -> EventFlags {
@@ -86,7 +86,7 @@ impl Epoll {
         timeout: Option<Duration>,
     ) -> io::Result<()> {
         ready.clear();
-        // Whole milliseconds, so that the call is `epoll_pwait`, which every kernel has.
+        // The timeout is rounded up to whole milliseconds, so that the call is `epoll_pwait`, which every kernel has.
         let millis =
             |timeout: Duration| timeout.as_nanos().div_ceil(1_000_000).min(i32::MAX as u128);
         let timeout =
@@ -132,7 +132,7 @@ pub fn wait_interruptibly(fd: impl AsFd, timeout: Option<Duration>) -> io::Resul
     Ok(())
 }
 
-/// The system call itself, for a C program's descriptors, which need not be open. It fails if a
+/// Calls `poll(2)` on a C program's descriptors, which need not be open. It fails if a
 /// signal's handler runs.
 pub fn poll_raw(fds: &mut [libc::pollfd], timeout: Option<Duration>) -> io::Result<()> {
     let millis = timeout

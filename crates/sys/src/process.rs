@@ -11,12 +11,12 @@ thread_local! {
     static PROGRAMS_MASK: Cell<Option<libc::sigset_t>> = const { Cell::new(None) };
 }
 
-/// Tells the process that made it from that process's forked children, without a system call.
+/// Identifies a process, so that a forked child can tell without a system call that a value is its parent's.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub struct Incarnation(u32);
+pub struct ProcessMark(u32);
 
-impl Incarnation {
-    /// That of the calling process.
+impl ProcessMark {
+    /// The mark of the calling process.
     pub fn current() -> Self {
         extern "C" fn in_child() {
             FORKS.fetch_add(1, Ordering::Relaxed);
@@ -41,7 +41,7 @@ impl Incarnation {
 /// A global that each forked child gets anew, since the parent's may be locked by a thread that
 /// the child does not have.
 #[derive(Debug, Default)]
-pub struct PerProcess<T>(AtomicPtr<(Incarnation, T)>);
+pub struct PerProcess<T>(AtomicPtr<(ProcessMark, T)>);
 
 impl<T: Default + Send + Sync> PerProcess<T> {
     /// A global that is made on first use.
@@ -54,12 +54,12 @@ impl<T: Default + Send + Sync> PerProcess<T> {
         loop {
             let seen = self.0.load(Ordering::Acquire);
             // SAFETY: the pointer is null or comes from a box that is never freed or changed.
-            if let Some((incarnation, value)) = unsafe { seen.as_ref() }
-                && incarnation.is_current()
+            if let Some((mark, value)) = unsafe { seen.as_ref() }
+                && mark.is_current()
             {
                 return value;
             }
-            let fresh = Box::into_raw(Box::new((Incarnation::current(), T::default())));
+            let fresh = Box::into_raw(Box::new((ProcessMark::current(), T::default())));
             if self.0.compare_exchange(seen, fresh, Ordering::AcqRel, Ordering::Acquire).is_err() {
                 // SAFETY: the box was never shared.
                 drop(unsafe { Box::from_raw(fresh) });
@@ -145,7 +145,7 @@ impl Drop for Mask {
     }
 }
 
-/// A new descriptor for whatever the number `fd` stands for.
+/// Duplicates a descriptor that is known only by its number.
 pub fn duplicate(fd: std::os::fd::RawFd) -> io::Result<std::os::fd::OwnedFd> {
     // SAFETY: the kernel checks the number, and the copy is ours alone.
     unsafe {

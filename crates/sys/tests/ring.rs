@@ -11,7 +11,7 @@ use loom::thread;
 #[path = "../src/shared/ring.rs"]
 mod ring;
 
-use ring::{HEADER, Loan, Memory, Own, Pool, Ring, Wish};
+use ring::{HEADER, Memory, Own, Pool, Reference, Ring, WakeReason};
 
 /// All bytes here come in whole words.
 #[derive(Clone)]
@@ -68,10 +68,10 @@ fn ends(size: usize) -> (End, End) {
     ends
 }
 
-fn read(end: &mut End, out: &mut Vec<u8>) -> Option<Loan> {
-    let (_, loan) = end.read(usize::MAX, out).unwrap();
+fn read(end: &mut End, out: &mut Vec<u8>) -> Option<Reference> {
+    let (_, reference) = end.read(usize::MAX, out).unwrap();
     end.release();
-    loan
+    reference
 }
 
 #[test]
@@ -96,9 +96,9 @@ fn a_reader_that_sees_nothing_after_asking_is_woken() {
         let (mut writer, mut reader) = ends(32);
         let writing = thread::spawn(move || {
             writer.write(&[&[1; 8][..]], 32).unwrap();
-            writer.must_wake(Wish::Data)
+            writer.must_wake(WakeReason::Data)
         });
-        reader.ask(Wish::Data);
+        reader.ask(WakeReason::Data);
         assert!(reader.has_data() | writing.join().unwrap());
     });
 }
@@ -110,33 +110,41 @@ fn so_is_a_writer_that_sees_no_room() {
         assert_eq!(writer.write(&[&[1; 24][..]], 32), Ok(16));
         let reading = thread::spawn(move || {
             read(&mut reader, &mut Vec::new());
-            reader.must_wake(Wish::Room)
+            reader.must_wake(WakeReason::Room)
         });
-        writer.ask(Wish::Room);
+        writer.ask(WakeReason::Room);
         assert!(writer.fits(8, 32).unwrap() | reading.join().unwrap());
     });
 }
 
 #[test]
 fn a_loan_is_delivered_unchanged_or_not_at_all_and_never_both_delivered_and_counted_lost() {
-    for is_lappable in [true, false] {
+    for may_be_overwritten in [true, false] {
         loom::model(move || {
             let ((mut writer, mut reader), memory) = (ends(64), Words::new(32));
             let mut pool = Pool::new(memory.clone());
             let start = pool.add([&[1; 32][..]].into_iter(), 32);
-            assert_eq!(writer.lend(Loan { start, len: 8, messages: 1, is_lappable }), Ok(true));
+            assert_eq!(
+                writer.write_reference(Reference {
+                    start,
+                    len: 8,
+                    messages: 1,
+                    may_be_overwritten
+                }),
+                Ok(true)
+            );
             let writing = thread::spawn(move || {
-                if is_lappable || writer.freed() == Ok(writer.head()) {
+                if may_be_overwritten || writer.freed() == Ok(writer.head()) {
                     pool.add([&[2; 8][..]].into_iter(), 8);
                 }
-                is_lappable && writer.freed() != Ok(writer.head())
+                may_be_overwritten && writer.freed() != Ok(writer.head())
             });
             let mut got = Vec::new();
-            let loan = read(&mut reader, &mut got).unwrap();
-            let is_whole = reader.redeem(loan, &memory, &mut got).unwrap();
+            let reference = read(&mut reader, &mut got).unwrap();
+            let is_whole = reader.read_reference(reference, &memory, &mut got).unwrap();
             reader.release();
             let is_counted = writing.join().unwrap();
-            assert!(if is_whole { got == [1; 8] && !is_counted } else { is_lappable });
+            assert!(if is_whole { got == [1; 8] && !is_counted } else { may_be_overwritten });
         });
     }
 }

@@ -33,7 +33,8 @@ pub enum Item {
     Command {
         /// Where its body lies.
         body: Range<usize>,
-        /// Bytes to remove.
+        /// Bytes to remove. That is none for a command between the parts of a message, which is removed
+        /// with that message.
         consumed: usize,
     },
     /// Nothing is complete.

@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use async_io::Timer;
 use fanwire_sys::poll::Flag;
-use fanwire_sys::process::{Incarnation, check_room_for_thread, spawn_service};
+use fanwire_sys::process::{ProcessMark, check_room_for_thread, spawn_service};
 use flume::{Receiver, Sender};
 use futures_lite::FutureExt;
 use futures_lite::future::poll_once;
@@ -59,8 +59,8 @@ impl Service {
         mut callback: impl FnMut(News) + Send + 'static,
     ) -> io::Result<Self> {
         // The library's reactor is one thread for the process, which a fork leaves behind.
-        static FIRST_USER: OnceLock<Incarnation> = OnceLock::new();
-        if !FIRST_USER.get_or_init(Incarnation::current).is_current() {
+        static FIRST_USER: OnceLock<ProcessMark> = OnceLock::new();
+        if !FIRST_USER.get_or_init(ProcessMark::current).is_current() {
             return Err(io::Error::other(
                 "ZooKeeper cannot be used here, since this process was forked from one that had used it",
             ));

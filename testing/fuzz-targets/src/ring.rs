@@ -6,7 +6,7 @@ use std::os::fd::OwnedFd;
 use std::os::unix::fs::FileExt;
 
 use bytes::BytesMut;
-use fanwire_sys::shared::{Corrupt, HEADER, Loan, Pool, Region, Ring, View, Wish};
+use fanwire_sys::shared::{Corrupt, HEADER, Pool, Reference, Region, Ring, View, WakeReason};
 
 use crate::memory::SharedFile;
 use crate::{Choices, Unstructured};
@@ -30,7 +30,7 @@ struct Ends {
     is_honest: bool,
     /// What the peer has written, and we have yet to read.
     due: VecDeque<u8>,
-    loans: VecDeque<(Loan, Vec<u8>)>,
+    references: VecDeque<(Reference, Vec<u8>)>,
 }
 
 pub(crate) fn run(input: &mut Unstructured<'_>) {
@@ -47,7 +47,7 @@ pub(crate) fn run(input: &mut Unstructured<'_>) {
         mirrors: [Mirror::new(ring, HEADER + size), Mirror::new(pool_file, pool_len)],
         is_honest,
         due: VecDeque::new(),
-        loans: VecDeque::new(),
+        references: VecDeque::new(),
     };
     ends.peer.attach(View::open(&own_file, HEADER + size).unwrap()).unwrap();
     ends.ours.attach(ends.mirrors[0].view.clone()).unwrap();
@@ -73,10 +73,12 @@ impl Ends {
             2 => {
                 let bytes = bytes(len.clamp(1, self.pool.largest()));
                 let len = bytes.len();
-                let is_lappable = input.one_in(2);
+                let may_be_overwritten = input.one_in(2);
                 let start = self.pool.add([&bytes[..]].into_iter(), len);
-                let loan = Loan { start, len, messages: input.boundary_value(), is_lappable };
-                self.loans.extend(self.peer.lend(loan)?.then_some((loan, bytes)));
+                let reference =
+                    Reference { start, len, messages: input.boundary_value(), may_be_overwritten };
+                self.references
+                    .extend(self.peer.write_reference(reference)?.then_some((reference, bytes)));
             }
             3 => self.answer(&bytes(len), input)?,
             4 | 5 if !self.is_honest => {
@@ -96,11 +98,11 @@ impl Ends {
         self.mirrors[0].refresh();
         self.ours.write(&[bytes], input.size(2 * self.size))?;
         assert!(self.ours.head() - self.ours.freed()? < self.size as u64);
-        self.ours.must_wake(Wish::Data);
+        self.ours.must_wake(WakeReason::Data);
         if input.one_in(2) {
             self.peer.read(self.size, &mut BytesMut::new())?;
             self.peer.release();
-            self.peer.ask(Wish::Data);
+            self.peer.ask(WakeReason::Data);
         }
         Ok(())
     }
@@ -108,15 +110,18 @@ impl Ends {
     fn read(&mut self, most: usize) -> Result<(), Corrupt> {
         self.mirrors.iter_mut().for_each(Mirror::refresh);
         let mut out = BytesMut::new();
-        let (count, loan) = self.ours.read(most, &mut out)?;
+        let (count, reference) = self.ours.read(most, &mut out)?;
         assert!(count == out.len() && count <= most);
         assert!(!self.is_honest || self.due.drain(..count).eq(out.split()));
-        if let Some(loan) = loan {
-            let is_whole = self.ours.redeem(loan, &self.mirrors[1].view, &mut out)?;
+        if let Some(reference) = reference {
+            let is_whole = self.ours.read_reference(reference, &self.mirrors[1].view, &mut out)?;
             assert!(out.len() <= most + self.size.max(256) / 4);
             if self.is_honest {
-                let (lent, bytes) = self.loans.pop_front().unwrap();
-                assert_eq!((loan, is_whole), (lent, lent.start >= self.pool.floor_after(0)));
+                let (written, bytes) = self.references.pop_front().unwrap();
+                assert_eq!(
+                    (reference, is_whole),
+                    (written, written.start >= self.pool.floor_after(0))
+                );
                 assert!(!is_whole || out == bytes);
             }
         }

@@ -56,7 +56,7 @@ pub(crate) fn run(input: &mut Unstructured<'_>) {
             6 => drop(socket.stats().unwrap()),
             _ => peers[which].send_frames(input),
         }
-        socket.look().unwrap();
+        socket.poll_io().unwrap();
     }
 
     drop(peers);
@@ -64,7 +64,7 @@ pub(crate) fn run(input: &mut Unstructured<'_>) {
     while !socket.stats().unwrap().peers.is_empty() {
         assert!(Instant::now() < deadline, "a peer that has hung up stays");
         receive(&mut socket, kind);
-        socket.look().unwrap();
+        socket.poll_io().unwrap();
     }
     std::iter::from_fn(|| monitor.try_recv()).for_each(assert_printable);
     socket.finish().unwrap();

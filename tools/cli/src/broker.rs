@@ -18,7 +18,7 @@ use crate::limits::spawn_in;
 use crate::monitoring::Monitoring;
 use crate::notices::EventLogger;
 use crate::settings::{Where, set, shared_key};
-use crate::stop::{GLANCE, Stop};
+use crate::stop::{SIGNAL_POLL_PERIOD, Stop};
 use crate::units;
 
 /// The most addresses that a wildcard stands for in ZooKeeper.
@@ -106,7 +106,7 @@ impl Broker {
             Notice::Trouble(text) => logger.log_failure(&text),
         };
         while !stop.is_requested() {
-            broker.run_for(GLANCE, &mut log)?;
+            broker.run_for(SIGNAL_POLL_PERIOD, &mut log)?;
             if let Ok(reply) = scrapes.try_recv() {
                 drop(reply.send(broker.metrics()?));
             }

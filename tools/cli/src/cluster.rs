@@ -6,8 +6,8 @@ use std::path::Path;
 
 use clap::Args;
 use fanwire::{NodeOptions, Options};
-use fanwire_node::backstage;
 use fanwire_node::config::{IN_MESH, Value};
+use fanwire_node::inner;
 use fanwire_zookeeper::Login;
 
 use crate::failure::{Failure, Outcome};
@@ -39,7 +39,7 @@ impl Cluster {
             ));
         }
         // The node is not to read the environment, because the settings that apply have become flags already.
-        let mut options = flags.apply(backstage::as_given(NodeOptions::unnamed()))?;
+        let mut options = flags.apply(inner::as_given(NodeOptions::unnamed()))?;
         if let Some(path) = flags.path("zookeeper-login") {
             settings::warn_if_readable(path);
         }

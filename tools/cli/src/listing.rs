@@ -12,7 +12,7 @@ use crate::cluster::Cluster;
 use crate::config::Config;
 use crate::failure::{Failure, Outcome};
 use crate::output::{self, write_json};
-use crate::stop::{GLANCE, Stop};
+use crate::stop::{SIGNAL_POLL_PERIOD, Stop};
 use crate::units;
 
 /// The list counts as complete after this long without a new member.
@@ -88,7 +88,7 @@ impl Peers {
         while self.survey.timeout.is_none_or(|timeout| start.elapsed() < timeout) {
             stop.check()?;
             output::check_reader()?;
-            let Ok(event) = monitor.recv_timeout(GLANCE) else { continue };
+            let Ok(event) = monitor.recv_timeout(SIGNAL_POLL_PERIOD) else { continue };
             let (word, node) = match &event {
                 NodeEvent::Joined { node, .. } => ("joined", node),
                 NodeEvent::Left { node, .. } => ("left", node),
@@ -171,7 +171,7 @@ impl Survey {
         let mut has_broker = false;
         while let Some(left) = self.timeout.unwrap_or(search_time).checked_sub(start.elapsed()) {
             stop.check()?;
-            match monitor.recv_timeout(left.min(GLANCE)).ok() {
+            match monitor.recv_timeout(left.min(SIGNAL_POLL_PERIOD)).ok() {
                 Some(NodeEvent::Joined { .. }) => {
                     search_time = LONGEST_SEARCH.min(start.elapsed() + QUIET_TIME)
                 }

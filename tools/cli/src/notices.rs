@@ -7,7 +7,7 @@ use std::time::Instant;
 
 use fanwire::{Endpoint, Error, Event, Monitor, Node, NodeEvent, NodeMonitor, NodeOptions, Reason};
 use fanwire_core::throttle::{Remark, Throttle};
-use fanwire_node::backstage::{About, describe, reason_name};
+use fanwire_node::inner::{About, describe, reason_name};
 
 use crate::limits::spawn;
 

@@ -12,7 +12,7 @@ use fanwire::{
     Closed, Endpoint, Error, Event, Multipart, Node, NodeOptions, NodeStats, Overflow, Publisher,
     TopicOptions,
 };
-use fanwire_node::backstage;
+use fanwire_node::inner;
 
 use crate::attachment::Attachment;
 use crate::cluster::{self, needs_cluster};
@@ -21,7 +21,7 @@ use crate::flags::{HistoryFlags, PubFlags};
 use crate::input::Input;
 use crate::limits::spawn;
 use crate::settings::{Framing, GroupUse, set};
-use crate::stop::{GLANCE, Stop};
+use crate::stop::{SIGNAL_POLL_PERIOD, Stop};
 use crate::{notices, units};
 
 const DEFAULT_MAX_MESSAGE: usize = 64 << 20;
@@ -132,8 +132,7 @@ impl Publish {
         let node = Node::with_options(options)?;
         let exporter = self.at.monitoring.export()?;
         exporter.add_node("pub", node.clone());
-        let events =
-            notices::watch_node(backstage::passive_monitor(&node)?, self.at.tuning.verbose)?;
+        let events = notices::watch_node(inner::passive_monitor(&node)?, self.at.tuning.verbose)?;
         node.register_pub_with(topic, topic_options)?;
         if self.at.tuning.verbose {
             inform!("publishing as {}", node.info()?);
@@ -202,7 +201,7 @@ fn close_with_progress<T: Send + 'static>(
     let mut warn_at = Some(Instant::now() + CLOSE_NOTICE_DELAY);
     let mut give_up_at = None;
     loop {
-        match outcome.recv_timeout(GLANCE) {
+        match outcome.recv_timeout(SIGNAL_POLL_PERIOD) {
             Err(RecvTimeoutError::Timeout) => {}
             result => return Ok(result.map_err(|error| Failure::Runtime(error.to_string()))??),
         }

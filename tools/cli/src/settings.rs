@@ -7,8 +7,8 @@ use std::time::Duration;
 
 use clap::{Args, ValueEnum};
 use fanwire::{Endpoint, Error, NodeOptions, OptionError, Options, Overflow, SharedKey};
-use fanwire_node::backstage;
 use fanwire_node::config::Value;
+use fanwire_node::inner;
 
 use crate::failure::{Failure, Outcome};
 use crate::flags::{MulticastFlags, SocketFlags};
@@ -153,7 +153,7 @@ impl Tuning {
     /// Applies the flags to a node. Unless it is given a policy, the command's node blocks.
     pub(crate) fn apply_to_node(&self, mut options: NodeOptions) -> Outcome<NodeOptions> {
         if !self.flags.has("overflow") {
-            options = backstage::impatient(options).overflow(Overflow::Block)?;
+            options = inner::impatient(options).overflow(Overflow::Block)?;
         }
         self.flags.apply(options)
     }

@@ -13,7 +13,7 @@ use crate::failure::{Failure, Outcome};
 use crate::limits::spawn;
 
 /// How often a wait that cannot watch a descriptor looks for a signal.
-pub(crate) const GLANCE: Duration = Duration::from_millis(100);
+pub(crate) const SIGNAL_POLL_PERIOD: Duration = Duration::from_millis(100);
 /// How long the command may take to close after a signal. Only a full output pipe, which nobody
 /// is reading, takes longer.
 const GRACE: Duration = Duration::from_secs(3);
@@ -60,8 +60,9 @@ impl Stop {
     ) -> Outcome<Option<T>> {
         let start = Instant::now();
         loop {
-            let left = limit.map_or(GLANCE, |limit| limit.saturating_sub(start.elapsed()));
-            match call(left.min(GLANCE)) {
+            let left =
+                limit.map_or(SIGNAL_POLL_PERIOD, |limit| limit.saturating_sub(start.elapsed()));
+            match call(left.min(SIGNAL_POLL_PERIOD)) {
                 Err(Error::Timeout) if left.is_zero() => return Ok(None),
                 Err(Error::Timeout) => self.check()?,
                 result => return Ok(Some(result?)),
@@ -73,7 +74,7 @@ impl Stop {
     #[inline]
     pub(crate) fn persist(&self, mut call: impl FnMut(Duration) -> Result<(), Error>) -> Outcome {
         loop {
-            match call(GLANCE) {
+            match call(SIGNAL_POLL_PERIOD) {
                 Err(Error::Timeout) => self.check()?,
                 result => return Ok(result?),
             }

@@ -11,7 +11,7 @@ use clap::Args;
 use fanwire::{
     Delivery, Error, Node, NodeOptions, PollItem, Received, Receiver, Subscriber, TopicFilter, poll,
 };
-use fanwire_node::backstage;
+use fanwire_node::inner;
 
 use crate::attachment::Attachment;
 use crate::cluster::{self, needs_cluster};
@@ -93,8 +93,7 @@ impl Subscribe {
         let node = Node::with_options(options)?;
         let exporter = self.at.monitoring.export()?;
         exporter.add_node("sub", node.clone());
-        let events =
-            notices::watch_node(backstage::passive_monitor(&node)?, self.at.tuning.verbose)?;
+        let events = notices::watch_node(inner::passive_monitor(&node)?, self.at.tuning.verbose)?;
         for topic in self.topics() {
             let topic = cluster::topic(topic)?;
             node.register_sub(if self.exact { topic.into() } else { TopicFilter::prefix(topic) })?;

@@ -15,7 +15,7 @@ mod stream;
 
 use std::time::Duration;
 
-use fanwire_socket::inner::inspect::Site;
+use fanwire_socket::inner::inspect::GroupEndpoint;
 use fanwire_socket::{Endpoint, Error, Options, SharedKey};
 
 pub use cluster::examine_cluster;
@@ -54,8 +54,8 @@ pub fn examine(
     config: &SocketConfig,
     report: &mut Report<'_>,
 ) -> Result<(), Error> {
-    match Site::of(endpoint) {
-        Some(site) => Ok(group::examine(&site, config, report)?),
+    match GroupEndpoint::of(endpoint) {
+        Some(group_endpoint) => Ok(group::examine(&group_endpoint, config, report)?),
         None => stream::examine(endpoint, config, report),
     }
 }

@@ -6,7 +6,7 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use bytes::Bytes;
-use fanwire_sys::process::{self, Incarnation, PerProcess};
+use fanwire_sys::process::{self, PerProcess, ProcessMark};
 
 use super::UserBuffer;
 use crate::lock;
@@ -17,7 +17,7 @@ const POLL_INTERVAL: Duration = Duration::from_micros(200);
 
 /// Counts the buffers that one context has queued. Each buffer holds a clone until it is freed.
 #[derive(Debug, Clone)]
-pub(crate) struct QueuedBuffers(Arc<Incarnation>);
+pub(crate) struct QueuedBuffers(Arc<ProcessMark>);
 
 /// A buffer in a queue. The engine drops it with a lock held, and a program's `free` may use a
 /// socket. So the last reference is passed to a thread that holds no lock.
@@ -25,7 +25,7 @@ struct Queued(Option<(Arc<UserBuffer>, QueuedBuffers)>);
 
 impl QueuedBuffers {
     pub(crate) fn new() -> Self {
-        Self(Arc::new(Incarnation::current()))
+        Self(Arc::new(ProcessMark::current()))
     }
 
     pub(crate) fn share(&self, buffer: Arc<UserBuffer>) -> Bytes {

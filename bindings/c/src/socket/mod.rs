@@ -152,10 +152,10 @@ impl Socket {
             }
             THREAD_SAFE => Value::Int(0),
             LAST_ENDPOINT => Value::Text(self.last_endpoint.clone().into()),
-            FD => Value::Int(self.any.bell()?),
+            FD => Value::Int(self.any.readiness()?),
             EVENTS => {
                 self.flush_inproc();
-                self.any.look()?;
+                self.any.poll_io()?;
                 Value::Int(self.events(POLLIN | POLLOUT)?.into())
             }
             FANWIRE_LOST => Value::Long(self.any.stats()?.lost as i64),

@@ -4,7 +4,7 @@ use std::collections::{HashMap, HashSet, VecDeque};
 use std::time::{Duration, Instant};
 
 use fanwire_socket::PeerId;
-use fanwire_socket::inner::Lent;
+use fanwire_socket::inner::Delivery;
 use fanwire_socket::inner::SocketType::{self, *};
 
 use super::{Flags, Socket};
@@ -77,7 +77,7 @@ impl Socket {
         let timeout = if flags.wait { self.receive_timeout } else { Some(Duration::ZERO) };
         if self.conflates {
             self.flush_inproc();
-            self.any.look()?;
+            self.any.poll_io()?;
         }
         if flags.wait && self.can_receive_directly() {
             let received @ (message, origin) = self.any.recv(timeout)?;
@@ -154,7 +154,7 @@ impl Socket {
 }
 
 /// Appends a message's parts, which for ROUTER and STREAM start with the routing id. Returns the sender.
-fn unpack((message, origin): Lent<'_>, kind: SocketType, parts: &mut VecDeque<Msg>) -> PeerId {
+fn unpack((message, origin): Delivery<'_>, kind: SocketType, parts: &mut VecDeque<Msg>) -> PeerId {
     let route =
         origin.filter(|_| matches!(kind, Router | Stream)).map(|origin| origin.routing_id.as_ref());
     for bytes in route.into_iter().chain(message.parts()) {

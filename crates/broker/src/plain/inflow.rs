@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use fanwire_node::{TopicHandle, backstage};
+use fanwire_node::{TopicHandle, inner};
 use fanwire_socket::{Error, Message};
 use foldhash::HashMap;
 
@@ -44,7 +44,7 @@ impl Inflow {
             topic.last_message = now;
             return topic.publish(value, gateway);
         }
-        let Some(topic) = str::from_utf8(name).ok().filter(|name| backstage::is_topic(name)) else {
+        let Some(topic) = str::from_utf8(name).ok().filter(|name| inner::is_topic(name)) else {
             let start = name[..name.len().min(255)].utf8_chunks().next();
             let is_wanted = switch.is_wanted(start.map_or("", |chunk| chunk.valid()));
             return if is_wanted { Err(Loss::Form) } else { Ok(()) };
@@ -84,7 +84,7 @@ impl Topic {
         if published.is_err()
             && let Some(node) = &gateway.node
         {
-            drop(backstage::skip(node, self.handle.name()));
+            drop(inner::skip(node, self.handle.name()));
         }
         published
     }

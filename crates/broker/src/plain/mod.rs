@@ -16,7 +16,7 @@ use std::mem;
 use std::task::Waker;
 use std::time::{Duration, Instant};
 
-use fanwire_node::{Node, NodeOptions, backstage};
+use fanwire_node::{Node, NodeOptions, inner};
 use fanwire_node_proto::protocol::NODES_PREFIX;
 use fanwire_socket::inner::{AnySocket, PeerSender, frames_of, size_of_gap};
 use fanwire_socket::{Endpoint, Error, Message, PeerId};
@@ -338,7 +338,7 @@ impl Gateway {
             None => {
                 let options =
                     NodeOptions::unnamed().name("plain sockets")?.broker(&self.endpoint)?;
-                Node::with_options(backstage::gateway(options.max_message_bytes(self.largest)?))?
+                Node::with_options(inner::gateway(options.max_message_bytes(self.largest)?))?
             }
         };
         Ok(self.node.insert(node))

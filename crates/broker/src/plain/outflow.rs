@@ -4,7 +4,7 @@ use std::pin::Pin;
 use std::task::{Context, Poll, Waker};
 use std::{fmt, mem};
 
-use fanwire_node::{Delivery, TopicFilter, backstage};
+use fanwire_node::{Delivery, TopicFilter, inner};
 use fanwire_socket::Error;
 use fanwire_zmtp::{Gap, frame};
 use foldhash::HashMap;
@@ -42,7 +42,7 @@ pub(super) fn as_text(prefix: &[u8]) -> Option<&str> {
         }
         Err(_) => return None,
     };
-    (text.is_empty() || backstage::is_topic(text)).then_some(text)
+    (text.is_empty() || inner::is_topic(text)).then_some(text)
 }
 
 impl Outflow {

@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 
 use fanwire_broker::{Broker, BrokerOptions};
-use fanwire_node::{Node, NodeOptions, backstage};
+use fanwire_node::{Node, NodeOptions, inner};
 use fanwire_socket::{Endpoint, Publisher, Received, Subscriber};
 
 use crate::link::Link;
@@ -79,7 +79,7 @@ impl Server {
 }
 
 pub(crate) fn node_options(broker: &str) -> NodeOptions {
-    backstage::as_given(NodeOptions::unnamed()).broker(broker).unwrap()
+    inner::as_given(NodeOptions::unnamed()).broker(broker).unwrap()
 }
 
 /// A message's first part, or a gap's size.

@@ -5,7 +5,7 @@ use std::fmt::Debug;
 use std::io;
 use std::os::fd::BorrowedFd;
 
-use fanwire_sys::shared::{Loan, Probe};
+use fanwire_sys::shared::{Probe, Reference};
 use fanwire_zmtp::Limits;
 
 /// A publisher's ring of shared memory. A position in it counts all bytes that have ever been added.
@@ -35,7 +35,7 @@ pub trait PoolReader {
     fn takes_whole(&mut self, len: usize) -> bool;
 
     /// Adds a reference to the stream, between two messages. Returns whether there was room for it.
-    fn send_reference(&mut self, pool: &dyn Pool, reference: Loan) -> io::Result<bool>;
+    fn send_reference(&mut self, pool: &dyn Pool, reference: Reference) -> io::Result<bool>;
 
     /// Counts the unread references that start before `floor` as lost. Returns where the oldest of the others starts.
     fn oldest_unread(&mut self, floor: u64) -> Option<u64>;

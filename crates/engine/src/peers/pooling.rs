@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::io;
 
 use fanwire_core::Overflow;
-use fanwire_sys::shared::Loan;
+use fanwire_sys::shared::Reference;
 
 use super::peer::Peer;
 use crate::keys::{PeerKey, Table};
@@ -27,7 +27,7 @@ pub(super) struct Pooling {
     readers: BTreeSet<PeerKey>,
     pool: Option<Box<dyn Pool>>,
     /// The last bytes that were pooled, and where they lie in the pool.
-    last: Option<(Identity, Loan)>,
+    last: Option<(Identity, Reference)>,
     /// The round of routing and the length of the last run that several filtering readers wanted whole.
     wanted_by_several: Option<(u64, usize)>,
     /// Whether the pool has overwritten older messages since this was last taken.
@@ -137,7 +137,7 @@ impl Pooling {
         candidate: Candidate<'_>,
         peers: &mut Table<PeerKey, Peer>,
         socket: &Context,
-    ) -> Option<Loan> {
+    ) -> Option<Reference> {
         let may_overwrite = policy(socket)? != Overflow::Block;
         if self.pool.is_none() {
             self.pool = peers[key].pool_reader()?.new_pool(socket.queues.bytes).ok();
@@ -158,7 +158,12 @@ impl Pooling {
             }
             self.has_overwritten = true;
         }
-        Some(Loan { start, len, messages: candidate.messages as u64, is_lappable: may_overwrite })
+        Some(Reference {
+            start,
+            len,
+            messages: candidate.messages as u64,
+            may_be_overwritten: may_overwrite,
+        })
     }
 }
 

@@ -11,7 +11,7 @@ use std::time::{Duration, Instant};
 use fanwire_node_proto::delivery::{Delivery, Reader};
 use fanwire_socket::Error;
 use fanwire_socket::inner::TimeSlice;
-use fanwire_sys::process::Incarnation;
+use fanwire_sys::process::ProcessMark;
 use futures_core::Stream;
 
 /// Messages and gaps, in order for each publisher and topic.
@@ -25,7 +25,7 @@ pub struct Receiver {
     /// The thread that last waited, and the waker that unparks it.
     unpark: Option<(thread::ThreadId, Waker)>,
     slice: TimeSlice,
-    incarnation: Incarnation,
+    incarnation: ProcessMark,
 }
 
 struct Unpark(Thread);
@@ -37,7 +37,7 @@ impl Wake for Unpark {
 }
 
 impl Receiver {
-    pub(crate) fn new(reader: Reader, incarnation: Incarnation) -> Self {
+    pub(crate) fn new(reader: Reader, incarnation: ProcessMark) -> Self {
         Self { reader: Some(reader), unpark: None, slice: TimeSlice::default(), incarnation }
     }
 

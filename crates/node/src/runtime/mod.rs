@@ -28,7 +28,7 @@ use fanwire_node_proto::status::NodeStatus;
 use fanwire_node_proto::{Core, Farewells, NodeId, NodeStats};
 use fanwire_socket::Error;
 use fanwire_socket::inner::WeakSocket;
-use fanwire_sys::process::Incarnation;
+use fanwire_sys::process::ProcessMark;
 
 use crate::delivery::CallbackPool;
 use crate::lock;
@@ -52,7 +52,7 @@ const CALLBACK_TIMEOUT: Duration = Duration::from_secs(1);
 /// The state that a node's threads share. Its own methods are those that need the core.
 pub(crate) struct Runtime {
     pub(crate) id: NodeId,
-    pub(crate) incarnation: Incarnation,
+    pub(crate) incarnation: ProcessMark,
     pub(crate) publishing: Publishing,
     pub(crate) directory: Directory,
     pub(crate) callbacks: Arc<CallbackPool>,

@@ -10,7 +10,7 @@ use fanwire_node_proto::{Config, Core, Farewells, HostClock, NodeStats, Publishe
 use fanwire_socket::Error;
 use fanwire_socket::inner::AnySocket;
 use fanwire_sys::monotonic;
-use fanwire_sys::process::{Incarnation, spawn_service};
+use fanwire_sys::process::{ProcessMark, spawn_service};
 
 use super::data::{DataThread, Input, Server, Topology, broker_names};
 use super::directory::Directory;
@@ -46,7 +46,7 @@ pub(crate) fn start(options: &NodeOptions) -> Result<Arc<Runtime>, Error> {
     let (discovery_handle, discovery_inputs) = discovery.unzip();
     let runtime = Arc::new(Runtime {
         id,
-        incarnation: Incarnation::current(),
+        incarnation: ProcessMark::current(),
         publishing: Publishing::new(publisher, &config, &data_signal, &events)?,
         directory: Directory::new(Arc::clone(&events)),
         callbacks: CallbackPool::new(Arc::clone(&events)),

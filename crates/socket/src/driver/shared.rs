@@ -11,7 +11,7 @@ use std::time::Instant;
 use fanwire_core::auth;
 use fanwire_engine::Task;
 use fanwire_sys::poll::{Epoll, Flag, Interest};
-use fanwire_sys::process::{Incarnation, spawn_service};
+use fanwire_sys::process::{ProcessMark, spawn_service};
 use fanwire_zmtp::SocketType;
 
 use super::Driver;
@@ -25,7 +25,7 @@ pub(crate) struct Shared {
     driver: Mutex<Driver>,
     io: Arc<Io>,
     me: Weak<Self>,
-    incarnation: Incarnation,
+    incarnation: ProcessMark,
 }
 
 impl Shared {
@@ -34,7 +34,7 @@ impl Shared {
         let registration = Registration::new(Arc::clone(&io))?;
         let serve = registration.binder();
         let driver = Mutex::new(Driver::new(socket_type, options, Arc::clone(&io), registration)?);
-        let incarnation = Incarnation::current();
+        let incarnation = ProcessMark::current();
         let shared = Arc::new_cyclic(|me| Self { driver, io, me: me.clone(), incarnation });
         serve(shared.me.clone());
         Ok(shared)

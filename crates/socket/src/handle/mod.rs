@@ -1,6 +1,6 @@
 //! The caller's side of a socket: the fast paths that take no lock, and the ways to wait.
 
-mod moderation;
+mod coalescing;
 mod receiver;
 mod sender;
 mod spinning;
@@ -21,7 +21,7 @@ use crate::driver::{Driver, Locked, Shared};
 use crate::options::checks::{check_bind, check_role};
 use crate::transport;
 use crate::{Closed, Endpoint, Error, Options};
-pub use moderation::Moderation;
+pub use coalescing::WakeCoalescing;
 pub(crate) use receiver::Receiver;
 pub(crate) use sender::{LARGE, Sender, check_size};
 use spinning::Spinner;
@@ -38,7 +38,7 @@ pub(crate) struct Handle {
     /// The thread's count of pauses when this socket last wrote.
     pauses: u64,
     slice: TimeSlice,
-    moderation: Option<Moderation>,
+    coalescing: Option<WakeCoalescing>,
     spinner: Spinner,
 }
 
@@ -64,7 +64,8 @@ impl Handle {
     pub(crate) fn new(socket_type: SocketType, options: Options) -> Result<Self, Error> {
         check_role(&options.0, Role::of(socket_type))?;
         let spin = options.0.driver.spin;
-        let moderation = (options.0.driver.batching && spin.is_zero()).then(Moderation::default);
+        let coalescing =
+            (options.0.driver.batching && spin.is_zero()).then(WakeCoalescing::default);
         Ok(Self {
             shared: Shared::new(socket_type, options)?,
             ready: Vec::new(),
@@ -72,7 +73,7 @@ impl Handle {
             interruptible: false,
             pauses: 0,
             slice: TimeSlice::default(),
-            moderation,
+            coalescing,
             spinner: Spinner::new(),
         })
     }
@@ -152,10 +153,10 @@ impl Handle {
             let peers = driver.core.peers();
             let (now, received, datagrams) =
                 (peers.context.now, peers.context.inboxes.received_bytes(), peers.drops_unread());
-            let doze = self
-                .moderation
+            let pauses = self
+                .coalescing
                 .as_mut()
-                .is_some_and(|moderation| moderation.should_doze(now, received, datagrams));
+                .is_some_and(|coalescing| coalescing.should_pause(now, received, datagrams));
             let spins = spin_end.0.is_none_or(|end| now < end) && !self.spin.is_zero();
             let due = match spins {
                 true => self.spinner.begin(&mut driver),
@@ -175,7 +176,7 @@ impl Handle {
                     self.spinner.spin(self.shared.poller(), &mut self.ready, now, end);
                 (waited.map_err(Error::from), self.shared.lock_at(Some(now))?)
             } else {
-                (self.wait(doze, deadline), self.shared.lock()?)
+                (self.wait(pauses, deadline), self.shared.lock()?)
             };
             driver.dispatch(&self.ready);
             let outcome = match attempt(&mut driver) {
@@ -190,9 +191,12 @@ impl Handle {
         Err(io::Error::from(io::ErrorKind::ConnectionAborted).into())
     }
 
-    fn wait(&mut self, doze: bool, deadline: Deadline) -> Result<(), Error> {
+    fn wait(&mut self, pauses: bool, deadline: Deadline) -> Result<(), Error> {
         let (poller, ready) = (self.shared.poller(), &mut self.ready);
-        if doze && !deadline.has_passed() && Moderation::doze(poller, ready, moderation::DOZE)? {
+        if pauses
+            && !deadline.has_passed()
+            && WakeCoalescing::pause(poller, ready, coalescing::PAUSE)?
+        {
             return Ok(());
         }
         if self.interruptible && !deadline.has_passed() {

@@ -171,13 +171,13 @@ impl AnySocket {
         Ok(self.handle.lock()?.core.stats())
     }
 
-    /// A descriptor that becomes readable when the socket may have changed, until it is next looked at.
-    pub fn bell(&self) -> Result<RawFd, Error> {
+    /// A descriptor that becomes readable when the socket may have changed, until the next [`Self::poll_io`].
+    pub fn readiness(&self) -> Result<RawFd, Error> {
         Ok(self.handle.shared.readiness()?.as_raw_fd())
     }
 
-    /// Silences the bell, and does the I/O that is ready.
-    pub fn look(&mut self) -> Result<(), Error> {
+    /// Clears the [readiness](Self::readiness) descriptor, and does the I/O that is ready.
+    pub fn poll_io(&mut self) -> Result<(), Error> {
         let mut driver = self.handle.shared.lock()?;
         driver.clear_readiness();
         driver.core.context().inboxes.note_poll();

@@ -116,7 +116,7 @@ mod tests {
         eventually(|| server.is_connected());
         let poller = Epoll::new().unwrap();
         poller.change(server.begin_wait().unwrap(), 0, Interest::NONE, Interest::READ).unwrap();
-        server.look().unwrap();
+        server.poll_io().unwrap();
         let [Event::Connected { peer, .. }] = &events.take()[..] else {
             panic!("one peer has come")
         };

@@ -16,18 +16,18 @@ use fanwire_core::endpoint::{Encapsulation, Group, Interface, Target};
 
 /// The parts of a multicast endpoint.
 #[derive(Debug, Clone)]
-pub struct Site(Group);
+pub struct GroupEndpoint(Group);
 
 /// A socket that has joined a group, as a subscriber's has.
 #[derive(Debug)]
-pub struct Ear {
+pub struct GroupReceiver {
     member: MemberSocket,
     batch: Batch,
 }
 
 /// Sockets that send to a group and take answers, as a publisher's do.
 #[derive(Debug)]
-pub struct Mouth {
+pub struct GroupSender {
     own: Socket,
     /// The endpoint's port, unless another socket has it, whose NAKs this one would take.
     shared: Option<Socket>,
@@ -40,7 +40,7 @@ pub struct Mouth {
     pub largest: usize,
 }
 
-impl Site {
+impl GroupEndpoint {
     /// Nothing, unless the endpoint is a group.
     pub fn of(endpoint: &Endpoint) -> Option<Self> {
         let endpoint = crate::transport::locate(endpoint);
@@ -104,10 +104,10 @@ impl Site {
     }
 }
 
-impl Ear {
+impl GroupReceiver {
     /// Joins the group.
-    pub fn join(site: &Site, options: &Options) -> io::Result<Self> {
-        let member = MemberSocket::join(&site.0, &options.0.transports)?;
+    pub fn join(group_endpoint: &GroupEndpoint, options: &Options) -> io::Result<Self> {
+        let member = MemberSocket::join(&group_endpoint.0, &options.0.transports)?;
         udp::enable_ttl(&member.socket)?;
         Ok(Self { member, batch: Batch::default() })
     }
@@ -133,18 +133,18 @@ impl Ear {
     }
 }
 
-impl AsFd for Ear {
+impl AsFd for GroupReceiver {
     fn as_fd(&self) -> BorrowedFd<'_> {
         self.member.as_fd()
     }
 }
 
-impl Mouth {
+impl GroupSender {
     /// Opens the sockets.
-    pub fn open(site: &Site, options: &Options) -> io::Result<Self> {
-        let (encapsulation, local) = (site.0.encapsulation, site.local(true)?);
+    pub fn open(group_endpoint: &GroupEndpoint, options: &Options) -> io::Result<Self> {
+        let (encapsulation, local) = (group_endpoint.0.encapsulation, group_endpoint.local(true)?);
         let (group, at) =
-            (local.scope(site.address()), |port| local.scope((local.ip, port).into()));
+            (local.scope(group_endpoint.address()), |port| local.scope((local.ip, port).into()));
         let own = open(encapsulation, local, 1, true)?;
         own.bind(&at(0).into())?;
         let take_if_free = || {
@@ -155,7 +155,7 @@ impl Mouth {
         };
         Ok(Self {
             own,
-            shared: (!site.is_raw()).then(take_if_free).and_then(io::Result::ok),
+            shared: (!group_endpoint.is_raw()).then(take_if_free).and_then(io::Result::ok),
             encapsulation,
             group,
             batch: Batch::default(),

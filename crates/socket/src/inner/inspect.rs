@@ -6,7 +6,7 @@ use fanwire_pgm::Secret;
 use fanwire_zmtp::Mechanism;
 use socket2::SockAddr;
 
-pub use super::groups::{Ear, Mouth, Site};
+pub use super::groups::{GroupEndpoint, GroupReceiver, GroupSender};
 use crate::transport::{ipc, multicast, resolve};
 use crate::{Endpoint, Options};
 use fanwire_core::endpoint::{Host, Target};

@@ -12,10 +12,10 @@ use std::io;
 use fanwire_core::endpoint::Target;
 use socket2::Socket;
 
-pub use crate::handle::{Moderation, TimeSlice};
+pub use crate::handle::{TimeSlice, WakeCoalescing};
 pub use crate::hook::Hook;
 pub use crate::options::{DriverConfig, Observer, Settings};
-pub use crate::sockets::{AnySocket, Lent};
+pub use crate::sockets::{AnySocket, Delivery};
 pub use crate::transport::{
     AcceptFilter, FormatAddress, KernelConfig, MulticastConfig, Prepare, TransportConfig,
 };

@@ -16,7 +16,7 @@ use crate::message::{Enveloped, parts};
 use crate::{Error, Message, Options, Payload, Received, RoutingId};
 
 /// A message that is borrowed from its socket, and its connection if it has come over one.
-pub type Lent<'a> = (Message<'a>, Option<&'a Arc<Origin>>);
+pub type Delivery<'a> = (Message<'a>, Option<&'a Arc<Origin>>);
 
 /// A socket of any type. Its calls do not check that the type has them.
 #[derive(Debug)]
@@ -209,7 +209,7 @@ impl AnySocket {
 
     /// Waits up to `timeout` for the next message, without its envelope. Gaps are passed over.
     #[inline(always)]
-    pub fn recv(&mut self, timeout: Option<Duration>) -> Result<Lent<'_>, Error> {
+    pub fn recv(&mut self, timeout: Option<Duration>) -> Result<Delivery<'_>, Error> {
         if !self.may_receive() {
             return Err(Error::OutOfTurn);
         }
@@ -218,7 +218,7 @@ impl AnySocket {
             Some(frames) => frames,
             None => self.recv_next(Deadline::after(timeout))?,
         };
-        Ok(self.lend(frames))
+        Ok(self.delivery(frames))
     }
 
     #[cold]
@@ -232,20 +232,20 @@ impl AnySocket {
     }
 
     /// Like [`Self::recv`], but only of what has been read already.
-    pub fn recv_ready(&mut self) -> Result<Option<Lent<'_>>, Error> {
+    pub fn recv_ready(&mut self) -> Result<Option<Delivery<'_>>, Error> {
         while self.may_receive() && self.receiver.fill_from_queues(&self.handle)? {
             if let Some(frames) = self.accept() {
-                return Ok(Some(self.lend(frames)));
+                return Ok(Some(self.delivery(frames)));
             }
         }
         Ok(None)
     }
 
-    pub(crate) async fn recv_async(&mut self) -> Result<Lent<'_>, Error> {
+    pub(crate) async fn recv_async(&mut self) -> Result<Delivery<'_>, Error> {
         while self.may_receive() {
             self.receiver.fill_async(&mut self.handle).await?;
             if let Some(frames) = self.accept() {
-                return Ok(self.lend(frames));
+                return Ok(self.delivery(frames));
             }
         }
         Err(Error::OutOfTurn)
@@ -288,7 +288,7 @@ impl AnySocket {
     }
 
     #[inline(always)]
-    fn lend(&self, frames: Range<usize>) -> Lent<'_> {
+    fn delivery(&self, frames: Range<usize>) -> Delivery<'_> {
         let batch = self.receiver.last();
         let framed =
             frame::take_message(&mut &batch.frames[frames]).expect("a batch holds whole messages");

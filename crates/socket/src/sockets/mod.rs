@@ -15,7 +15,7 @@ use fanwire_zmtp::{Command, SocketType, frame};
 use crate::handle::{Handle, Receiver, Sender, check_size};
 use crate::poll::PollItem;
 use crate::{Closed, Endpoint, Error, Monitor, Options, Payload, Received, Stats, Upstream};
-pub use any::{AnySocket, Lent};
+pub use any::{AnySocket, Delivery};
 pub use shared_publisher::SharedPublisher;
 
 /// Sends each message to the subscribers that want it: ZeroMQ's PUB.

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use fanwire_zmtp::SocketType;
 
-use super::{AnySocket, Lent};
+use super::{AnySocket, Delivery};
 
 use crate::poll::PollItem;
 use crate::{Closed, Endpoint, Error, Message, Monitor, Options, Part, Payload, RoutingId, Stats};
@@ -209,16 +209,16 @@ pattern! {
 }
 
 #[inline]
-fn bare((message, _): Lent<'_>) -> Message<'_> {
+fn bare((message, _): Delivery<'_>) -> Message<'_> {
     message
 }
 
-fn named((message, origin): Lent<'_>) -> (RoutingId, Message<'_>) {
+fn named((message, origin): Delivery<'_>) -> (RoutingId, Message<'_>) {
     (origin.map(|origin| origin.routing_id.clone()).unwrap_or_default(), message)
 }
 
-fn piece(lent: Lent<'_>) -> (RoutingId, &[u8]) {
-    (named(lent).0, lent.0.first())
+fn piece(delivery: Delivery<'_>) -> (RoutingId, &[u8]) {
+    (named(delivery).0, delivery.0.first())
 }
 
 fn unless_late<T>(result: Result<T, Error>) -> Result<Option<T>, Error> {

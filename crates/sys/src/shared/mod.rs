@@ -7,6 +7,6 @@ mod passing;
 mod region;
 mod ring;
 
-pub use passing::{Heard, hear, peer_user, send_descriptor};
+pub use passing::{Passed, peer_user, receive, send_descriptor};
 pub use region::{Probe, Region, View};
-pub use ring::{Corrupt, HEADER, Loan, Pool, Ring, Wish};
+pub use ring::{Corrupt, HEADER, Pool, Reference, Ring, WakeReason};

@@ -10,12 +10,12 @@ use rustix::net::{
     SendAncillaryMessage, SendFlags,
 };
 
-/// What one read has brought.
+/// The result of one read from a socket that passes descriptors.
 #[derive(Debug)]
-pub enum Heard {
+pub enum Passed {
     /// The peer has closed its end.
     End,
-    /// Some bytes.
+    /// Some bytes have arrived, with no descriptor.
     Bytes,
     /// A descriptor, and the byte that it came with.
     Descriptor(u8, OwnedFd),
@@ -23,7 +23,7 @@ pub enum Heard {
 
 /// The user at the other end, unless that is the one that this process runs as.
 pub fn peer_user(socket: impl AsFd) -> io::Result<Option<u32>> {
-    // rustix's form of this takes the process for granted, which is 0 from another PID namespace.
+    // rustix's form of this call assumes that the process id is not 0, but it is 0 from another PID namespace.
     let mut peer = libc::ucred { pid: 0, uid: 0, gid: 0 };
     let (fd, mut len) = (socket.as_fd().as_raw_fd(), size_of_val(&peer) as libc::socklen_t);
     // SAFETY: this option writes one `ucred`, of which `len` is the size.
@@ -62,7 +62,7 @@ pub fn send_descriptor(socket: impl AsFd, byte: u8, file: impl AsFd) -> io::Resu
 }
 
 /// Reads once. Linux ends a read at a byte that has descriptors, of which all but the first are closed.
-pub fn hear(socket: impl AsFd) -> io::Result<Heard> {
+pub fn receive(socket: impl AsFd) -> io::Result<Passed> {
     let (mut bytes, mut space) =
         ([0; 256], [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))]);
     let mut control = RecvAncillaryBuffer::new(&mut space);
@@ -77,11 +77,11 @@ pub fn hear(socket: impl AsFd) -> io::Result<Heard> {
         _ => None,
     });
     match (bytes[..read.bytes].last(), file) {
-        (None, _) => Ok(Heard::End),
-        (Some(&byte), Some(file)) => Ok(Heard::Descriptor(byte, file)),
+        (None, _) => Ok(Passed::End),
+        (Some(&byte), Some(file)) => Ok(Passed::Descriptor(byte, file)),
         _ if read.flags.contains(ReturnFlags::CTRUNC) => {
             Err(io::Error::from_raw_os_error(libc::EMFILE))
         }
-        _ => Ok(Heard::Bytes),
+        _ => Ok(Passed::Bytes),
     }
 }

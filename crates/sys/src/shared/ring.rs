@@ -1,8 +1,8 @@
-//! A stream of bytes each way between two processes, and a pool from which one lends to many.
+//! A stream of bytes each way between two processes, and a pool that one process writes and many read.
 //!
 //! A position counts bytes from the start, and is reduced to the ring's size where it is used. A record is
 //! a word that is not zero, with its kind and length, and then its body up to a whole word. The word after
-//! the last record is always zero, so a reader watches the very line that its data comes in.
+//! the last record is always zero, so a reader can watch the cache line in which its data will arrive.
 //!
 //! This file depends on nothing else, so that the tests can run it on loom's memory.
 
@@ -12,19 +12,19 @@ use std::sync::atomic::Ordering::{self, Acquire, Release, SeqCst};
 /// The bytes of a region before its ring.
 pub const HEADER: usize = 256;
 /// In a connection's region: how far the owner has read the other's ring, and the messages that it has
-/// found overwritten. On a line that seldom changes, how often it has asked to be woken, for each [`Wish`].
+/// found overwritten. A cache line that seldom changes counts how often it has asked to be woken, for each [`WakeReason`].
 const TAIL: usize = 0;
-const LAPPED: usize = 8;
+const OVERWRITTEN: usize = 8;
 const TICKETS: usize = 128;
 /// In a pool's region: the end of what may have been written.
 const RESERVED: usize = 0;
 
 const BYTES: u64 = 1;
-const KEPT_LOAN: u64 = 2;
-const LAPPABLE_LOAN: u64 = 3;
+const KEPT_REFERENCE: u64 = 2;
+const OVERWRITABLE_REFERENCE: u64 = 3;
 /// A reader can start on the first record while the next is being written.
 const LONGEST_RECORD: usize = 32 * 1024;
-const LOAN_BODY: usize = 16;
+const REFERENCE_BODY: usize = 16;
 
 /// Memory that a peer writes.
 pub trait Memory {
@@ -34,7 +34,7 @@ pub trait Memory {
 
     fn load(&self, at: usize) -> u64;
 
-    /// Appends from a whole word on.
+    /// Appends `len` bytes to `out`. The position `at` is a multiple of eight.
     fn copy_out(&self, at: usize, len: usize, out: &mut Self::Buffer);
 }
 
@@ -55,16 +55,16 @@ pub struct Corrupt;
 
 /// What one end can ask to be woken for.
 #[derive(Debug, Clone, Copy)]
-pub enum Wish {
+pub enum WakeReason {
     /// The other has written.
     Data = 0,
     /// The other has read.
     Room = 1,
 }
 
-/// Whole messages in a pool.
+/// Refers to whole messages in a pool.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub struct Loan {
+pub struct Reference {
     /// Their position.
     pub start: u64,
     /// Their size.
@@ -72,7 +72,7 @@ pub struct Loan {
     /// Their number.
     pub messages: u64,
     /// They may be overwritten before they are read.
-    pub is_lappable: bool,
+    pub may_be_overwritten: bool,
 }
 
 /// One end of a connection: the ring that it writes, and the one that it reads once it has that.
@@ -87,13 +87,13 @@ pub struct Ring<O, M> {
     /// How far we have read, and what is left of the record there.
     tail: u64,
     rest: usize,
-    lapped: u64,
+    overwritten: u64,
     /// Our tickets, and the last of the peer's that we have served.
     asked: [u64; 2],
     served: [u64; 2],
 }
 
-/// Memory that many read, each where a [`Loan`] tells it to.
+/// Memory that many read, each where a [`Reference`] tells it to.
 #[derive(Debug)]
 pub struct Pool<O> {
     own: O,
@@ -113,7 +113,7 @@ impl<O: Own, M: Memory> Ring<O, M> {
             freed: 0,
             tail: 0,
             rest: 0,
-            lapped: 0,
+            overwritten: 0,
             asked,
             served,
         }
@@ -176,16 +176,16 @@ impl<O: Own, M: Memory> Ring<O, M> {
         Ok(written)
     }
 
-    /// Adds a loan to the stream, if there is room.
-    pub fn lend(&mut self, loan: Loan) -> Result<bool, Corrupt> {
-        let fits = self.fits(LOAN_BODY, self.size)?;
+    /// Adds a reference to the stream, if there is room.
+    pub fn write_reference(&mut self, reference: Reference) -> Result<bool, Corrupt> {
+        let fits = self.fits(REFERENCE_BODY, self.size)?;
         if fits {
-            self.own.store(place(self.size, self.head + 8), loan.start);
-            self.own.store(place(self.size, self.head + 16), loan.messages);
+            self.own.store(place(self.size, self.head + 8), reference.start);
+            self.own.store(place(self.size, self.head + 16), reference.messages);
             self.commit(
-                if loan.is_lappable { LAPPABLE_LOAN } else { KEPT_LOAN },
-                loan.len as u64,
-                LOAN_BODY,
+                if reference.may_be_overwritten { OVERWRITABLE_REFERENCE } else { KEPT_REFERENCE },
+                reference.len as u64,
+                REFERENCE_BODY,
             );
         }
         Ok(fits)
@@ -202,13 +202,13 @@ impl<O: Own, M: Memory> Ring<O, M> {
         self.rest > 0 || self.watched().is_some_and(|(theirs, at)| theirs.load(at) != 0)
     }
 
-    /// Appends up to `most` bytes. Returns their number, and the loan that has stopped it if one has.
+    /// Appends up to `most` bytes. Returns their number, and the reference that has stopped it if one has.
     #[inline]
     pub fn read(
         &mut self,
         most: usize,
         out: &mut M::Buffer,
-    ) -> Result<(usize, Option<Loan>), Corrupt> {
+    ) -> Result<(usize, Option<Reference>), Corrupt> {
         let (Some(theirs), mut count) = (&self.theirs, 0) else { return Ok((0, None)) };
         loop {
             if self.rest == 0 {
@@ -220,11 +220,16 @@ impl<O: Own, M: Memory> Ring<O, M> {
                     (BYTES, len @ 1..=LONGEST_RECORD) if len < self.size => {
                         (self.rest, self.tail) = (len, self.tail + 8)
                     }
-                    (kind @ (KEPT_LOAN | LAPPABLE_LOAN), len @ 1..) => {
-                        let is_lappable = kind == LAPPABLE_LOAN;
+                    (kind @ (KEPT_REFERENCE | OVERWRITABLE_REFERENCE), len @ 1..) => {
+                        let may_be_overwritten = kind == OVERWRITABLE_REFERENCE;
                         return Ok((
                             count,
-                            Some(Loan { start: word(8), len, messages: word(16), is_lappable }),
+                            Some(Reference {
+                                start: word(8),
+                                len,
+                                messages: word(16),
+                                may_be_overwritten,
+                            }),
                         ));
                     }
                     _ => return Err(Corrupt),
@@ -240,40 +245,46 @@ impl<O: Own, M: Memory> Ring<O, M> {
         }
     }
 
-    /// Appends the loan that [`Self::read`] has returned. After false, what it has appended is to be discarded.
-    pub fn redeem(&mut self, loan: Loan, pool: &M, out: &mut M::Buffer) -> Result<bool, Corrupt> {
+    /// Appends the messages of the reference that [`Self::read`] has returned. Returns whether they were whole.
+    /// If they were not, the caller must discard what has been appended.
+    pub fn read_reference(
+        &mut self,
+        reference: Reference,
+        pool: &M,
+        out: &mut M::Buffer,
+    ) -> Result<bool, Corrupt> {
         let size = pool.size().saturating_sub(HEADER);
         if !size.is_power_of_two()
             || size < 8
-            || loan.len > size / 4
-            || !loan.start.is_multiple_of(8)
+            || reference.len > size / 4
+            || !reference.start.is_multiple_of(8)
         {
             return Err(Corrupt);
         }
-        let stands = || pool.load(RESERVED).wrapping_sub(loan.start) <= size as u64;
-        let mut is_whole = stands();
+        let is_intact = || pool.load(RESERVED).wrapping_sub(reference.start) <= size as u64;
+        let mut is_whole = is_intact();
         if is_whole {
-            take(pool, size, loan.start, loan.len, out);
+            take(pool, size, reference.start, reference.len, out);
             O::fence(Acquire);
-            is_whole = stands();
+            is_whole = is_intact();
         }
-        self.tail += 8 + LOAN_BODY as u64;
-        if loan.is_lappable {
-            // The lender counts as lost what it overwrites and finds unread, so that must not be delivered.
+        self.tail += 8 + REFERENCE_BODY as u64;
+        if reference.may_be_overwritten {
+            // The writer counts as lost what it overwrites and finds unread, so that must not be delivered.
             self.release();
             O::fence(SeqCst);
-            is_whole &= stands();
+            is_whole &= is_intact();
         }
         if !is_whole {
-            self.lapped = self.lapped.saturating_add(loan.messages);
-            self.own.store(LAPPED, self.lapped);
+            self.overwritten = self.overwritten.saturating_add(reference.messages);
+            self.own.store(OVERWRITTEN, self.overwritten);
         }
         Ok(is_whole)
     }
 
     /// The messages of ours that the peer says it has found overwritten.
-    pub fn lapped_there(&self) -> u64 {
-        self.theirs.as_ref().map_or(0, |theirs| theirs.load(LAPPED))
+    pub fn overwritten_at_peer(&self) -> u64 {
+        self.theirs.as_ref().map_or(0, |theirs| theirs.load(OVERWRITTEN))
     }
 
     /// Lets the peer reuse all that has been read.
@@ -283,23 +294,23 @@ impl<O: Own, M: Memory> Ring<O, M> {
         self.own.store(TAIL, self.tail);
     }
 
-    /// Asks to be woken, once. What is waited for must then be looked at again.
-    pub fn ask(&mut self, wish: Wish) {
-        self.asked[wish as usize] += 1;
-        self.own.store(TICKETS + 8 * wish as usize, self.asked[wish as usize]);
+    /// Asks to be woken, once. The caller must then check again for what it awaits.
+    pub fn ask(&mut self, reason: WakeReason) {
+        self.asked[reason as usize] += 1;
+        self.own.store(TICKETS + 8 * reason as usize, self.asked[reason as usize]);
         O::fence(SeqCst);
     }
 
-    /// After writing or releasing: whether the peer is to be woken.
+    /// Whether the peer has asked to be woken since the last call. Call it after writing or releasing.
     #[inline]
-    pub fn must_wake(&mut self, wish: Wish) -> bool {
+    pub fn must_wake(&mut self, reason: WakeReason) -> bool {
         O::fence(SeqCst);
         let Some(theirs) = &self.theirs else { return true };
-        let ticket = theirs.load(TICKETS + 8 * wish as usize);
-        std::mem::replace(&mut self.served[wish as usize], ticket) != ticket
+        let ticket = theirs.load(TICKETS + 8 * reason as usize);
+        std::mem::replace(&mut self.served[reason as usize], ticket) != ticket
     }
 
-    /// For a body, besides its record's word and the zero after it.
+    /// The room for a record's body, after allowing for the record's word and the zero that follows it.
     #[inline]
     fn room(&self, limit: usize) -> usize {
         (limit.min(self.size) & !7).saturating_sub((self.head - self.freed) as usize + 16) & !7
@@ -321,12 +332,12 @@ impl<O: Own> Pool<O> {
         Self { size: own.size() - HEADER, own, head: 0 }
     }
 
-    /// The largest loan.
+    /// The most bytes that one reference may cover.
     pub fn largest(&self) -> usize {
         self.size / 4
     }
 
-    /// The first position that still stands once `len` more bytes have been added.
+    /// The first position that is still intact once `len` more bytes have been added.
     pub fn floor_after(&self, len: usize) -> u64 {
         (self.head + len.next_multiple_of(8) as u64).saturating_sub(self.size as u64)
     }

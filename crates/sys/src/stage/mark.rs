@@ -1,4 +1,5 @@
-//! The two words through which a stage's writer and its reader agree.
+//! The two atomic words that a stage's writer and its reader share. A stage is **attended** while a reader
+//! has promised to collect new records without being told of them.
 //!
 //! The writer publishes a record and then looks whether anyone will come for it. The reader says that it is
 //! leaving and then looks for records. With a fence between each one's steps, every record is either seen by

@@ -19,7 +19,7 @@ use mark::Mark;
 
 #[derive(Debug)]
 struct Buffer {
-    /// From `Box<[u8]>`. A raw pointer, because no reference to the whole may exist.
+    /// This comes from a `Box<[u8]>`. It is a raw pointer because no reference to the whole may exist.
     bytes: NonNull<[u8]>,
     mark: Mark,
 }
@@ -115,12 +115,13 @@ impl Stage {
         self.0.mark.fill()
     }
 
-    /// Says that someone will come for new records unasked. If that `is_long`, records cost less and leaving more.
+    /// Promises that a reader will collect new records without being told of them. With `is_long`, the writer leaves
+    /// out its fence, so each record costs less and ending the promise costs a system call.
     pub fn attend(&self, is_long: bool) {
         self.0.mark.attend(is_long);
     }
 
-    /// Gives up that duty. Then read [`Self::fill`] once more.
+    /// Ends that promise. The caller must then read [`Self::fill`] once more.
     pub fn leave(&self) {
         self.0.mark.leave();
     }

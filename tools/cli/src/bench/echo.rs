@@ -8,7 +8,7 @@ use fanwire_workload::numbered::{AtStart, Position};
 
 use super::stream::{END, SILENCE};
 use crate::failure::{Failure, Outcome};
-use crate::stop::{GLANCE, Stop};
+use crate::stop::{SIGNAL_POLL_PERIOD, Stop};
 
 /// The greeting, which is sent until it comes back. That shows that both directions work.
 const HELLO: (&str, &str, &str) = ("", "", "hello");
@@ -74,7 +74,7 @@ impl SocketPair {
         let start = Instant::now();
         while start.elapsed() < timeout {
             self.publisher.send(HELLO)?;
-            if self.next(GLANCE, |_, _| ())?.is_some() {
+            if self.next(SIGNAL_POLL_PERIOD, |_, _| ())?.is_some() {
                 return Ok(());
             }
         }
@@ -122,14 +122,14 @@ impl SocketPair {
         let mut waited = Duration::ZERO;
         while waited < timeout {
             self.stop.check()?;
-            match self.subscriber.recv_timeout(GLANCE) {
+            match self.subscriber.recv_timeout(SIGNAL_POLL_PERIOD) {
                 Ok(Received::Message(message)) => {
                     return Ok(Some(read(message, &mut self.publisher)));
                 }
                 Ok(Received::Gap(gap)) => {
                     return Err(Failure::Runtime(format!("the measurement broke: {gap}")));
                 }
-                Err(Error::Timeout) => waited += GLANCE,
+                Err(Error::Timeout) => waited += SIGNAL_POLL_PERIOD,
                 Err(error) => return Err(error.into()),
             }
         }

@@ -8,7 +8,7 @@ use fanwire_workload::numbered::{AtStart, Checker, Mismatch, Source};
 use serde::Deserialize;
 
 use crate::failure::{Failure, Outcome};
-use crate::stop::{GLANCE, Stop};
+use crate::stop::{SIGNAL_POLL_PERIOD, Stop};
 
 /// How long a stream may be silent before its publisher counts as gone.
 pub(crate) const SILENCE: Duration = Duration::from_secs(15);
@@ -83,7 +83,7 @@ pub(crate) fn consume(
     let mut start: Option<Instant> = None;
     let mut silence = Duration::ZERO;
     loop {
-        let message = match subscriber.recv_timeout(GLANCE) {
+        let message = match subscriber.recv_timeout(SIGNAL_POLL_PERIOD) {
             Ok(Received::Message(message)) => message,
             Ok(Received::Gap(gap)) => {
                 let lost = gap.lost().ok_or_else(|| {
@@ -94,7 +94,7 @@ pub(crate) fn consume(
                 continue;
             }
             Err(Error::Timeout) => {
-                silence += GLANCE;
+                silence += SIGNAL_POLL_PERIOD;
                 let limit = if start.is_some() { SILENCE } else { timeout };
                 if silence > limit {
                     return Err(Failure::Runtime("nothing came from the publisher".into()));

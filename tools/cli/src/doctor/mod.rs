@@ -10,9 +10,7 @@ use std::time::Duration;
 
 use clap::Args;
 use fanwire::{Endpoint, NodeOptions, Options, SharedKey};
-use fanwire_doctor::{
-    Entry, Report as Chart, SocketConfig as Patient, examine, examine_cluster, is_gated,
-};
+use fanwire_doctor::{Entry, Report, SocketConfig, examine, examine_cluster, is_gated};
 
 use crate::cluster::{Cluster, needs_socket};
 use crate::config::Config;
@@ -77,7 +75,7 @@ pub(crate) struct Doctor {
 #[derive(Debug)]
 enum Subject {
     Cluster(Box<NodeOptions>),
-    Endpoints(Vec<(Endpoint, Patient)>),
+    Endpoints(Vec<(Endpoint, SocketConfig)>),
 }
 
 impl Doctor {
@@ -86,17 +84,17 @@ impl Doctor {
         let printer = RefCell::new(Printer::new(self.json));
         let mut write = |entry: Entry<'_>| printer.borrow_mut().entry(entry);
         let is_stopped = || stop.is_requested() || printer.borrow().has_failed();
-        let mut chart = Chart::new(&mut write, &is_stopped);
+        let mut report = Report::new(&mut write, &is_stopped);
         match subject {
             Subject::Cluster(options) => {
-                examine_cluster(&options, &self.topics(), self.timeout, &mut chart)
+                examine_cluster(&options, &self.topics(), self.timeout, &mut report)
             }
-            Subject::Endpoints(all) => all
-                .iter()
-                .try_for_each(|(endpoint, patient)| examine(endpoint, patient, &mut chart)),
+            Subject::Endpoints(all) => {
+                all.iter().try_for_each(|(endpoint, config)| examine(endpoint, config, &mut report))
+            }
         }?;
         stop.check()?;
-        printer.borrow_mut().finish(chart.faults(), chart.warnings())
+        printer.borrow_mut().finish(report.faults(), report.warnings())
     }
 
     fn subject(&self) -> Outcome<Subject> {
@@ -118,11 +116,11 @@ impl Doctor {
                 Ok(Subject::Cluster(Box::new(options)))
             }
             (None, false) => {
-                let with_patient =
-                    |endpoint| self.patient(&endpoint).map(|patient| (endpoint, patient));
+                let with_config =
+                    |endpoint| self.socket_config(&endpoint).map(|config| (endpoint, config));
                 endpoints
                     .into_iter()
-                    .map(with_patient)
+                    .map(with_config)
                     .collect::<Outcome<_>>()
                     .map(Subject::Endpoints)
             }
@@ -135,7 +133,7 @@ impl Doctor {
         }
     }
 
-    fn patient(&self, endpoint: &Endpoint) -> Outcome<Patient> {
+    fn socket_config(&self, endpoint: &Endpoint) -> Outcome<SocketConfig> {
         settings::refuse_inproc(endpoint)?;
         let receive_buffer = self.kernel_receive_buffer;
         if receive_buffer.is_some() && (self.send || !endpoint.is_multicast()) {
@@ -149,7 +147,7 @@ impl Doctor {
             Options::kernel_receive_buffer,
         )?;
         let options = set(options, "--packet-bytes", self.packet_bytes, Options::packet_bytes)?;
-        Ok(Patient {
+        Ok(SocketConfig {
             options,
             key,
             receive_buffer,

@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 use fanwire::Metrics;
 use rustix::event::{PollFd, PollFlags, poll};
 
-use crate::stop::GLANCE;
+use crate::stop::SIGNAL_POLL_PERIOD;
 
 /// A client beyond this number pushes out the oldest.
 const MAX_CLIENTS: usize = 32;
@@ -87,7 +87,7 @@ impl Server {
             }
             Err(error) if error.kind() == io::ErrorKind::WouldBlock => {}
             // The listener stays readable, so without a pause the loop would spin.
-            Err(_) => thread::sleep(GLANCE),
+            Err(_) => thread::sleep(SIGNAL_POLL_PERIOD),
         }
     }
 }

@@ -5,7 +5,7 @@ use std::thread;
 use std::time::Duration;
 
 use fanwire::{NodeEvent, NodeId, NodeInfo, NodeMonitor, NodeOptions, Reason};
-use fanwire_node::backstage::{BrokerFigures, NodeFigures, NodeStatus, Watcher};
+use fanwire_node::inner::{BrokerFigures, NodeFigures, NodeStatus, Watcher};
 
 use super::Subject;
 use super::sheet::{Cell, Row, Table, Trend};

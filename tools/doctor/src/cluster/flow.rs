@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::thread;
 use std::time::{Duration, Instant};
 
-use fanwire_node::backstage::{NodeStatus, Watcher};
+use fanwire_node::inner::{NodeStatus, Watcher};
 use fanwire_node::{NodeId, NodeInfo};
 use fanwire_socket::Error;
 

@@ -8,7 +8,7 @@ mod ports;
 use std::collections::BTreeSet;
 use std::time::Duration;
 
-use fanwire_node::backstage::Watcher;
+use fanwire_node::inner::Watcher;
 use fanwire_node::inspect::Plan;
 use fanwire_node::{NodeInfo, NodeOptions};
 use fanwire_socket::inner::inspect::mechanism;

@@ -2,17 +2,21 @@
 
 use std::io;
 
-use fanwire_socket::inner::inspect::Site;
+use fanwire_socket::inner::inspect::GroupEndpoint;
 use fanwire_sys::host::Link;
 
 use crate::{Finding, Report};
 
 /// Returns the interface, unless it cannot be used.
-pub(super) fn check(site: &Site, sends: bool, report: &mut Report<'_>) -> io::Result<Option<Link>> {
-    let (address, link) = match site.interface(sends) {
+pub(super) fn check(
+    group_endpoint: &GroupEndpoint,
+    sends: bool,
+    report: &mut Report<'_>,
+) -> io::Result<Option<Link>> {
+    let (address, link) = match group_endpoint.interface(sends) {
         Ok((address, index)) => (address, Link::at(index)?),
         Err(error) => {
-            report.add(unusable(site, &error));
+            report.add(unusable(group_endpoint, &error));
             return Ok(None);
         }
     };
@@ -34,12 +38,12 @@ pub(super) fn check(site: &Site, sends: bool, report: &mut Report<'_>) -> io::Re
             format!("If it can, run `ip link set {name} multicast on`. Otherwise cross it by TCP, with `fanwire proxy`."),
         ));
     }
-    report.fact("route", route(site, &link));
+    report.fact("route", route(group_endpoint, &link));
     Ok(Some(link))
 }
 
-fn route(site: &Site, link: &Link) -> String {
-    match site.route().and_then(|index| Link::at(index).ok()) {
+fn route(group_endpoint: &GroupEndpoint, link: &Link) -> String {
+    match group_endpoint.route().and_then(|index| Link::at(index).ok()) {
         Some(routed) if routed.index == link.index => {
             format!("the group is routed to {}", link.name)
         }
@@ -68,25 +72,29 @@ fn down(link: &Link) -> Option<Finding> {
     }
 }
 
-fn unusable(site: &Site, error: &io::Error) -> Finding {
-    let group = site.address().ip();
+fn unusable(group_endpoint: &GroupEndpoint, error: &io::Error) -> Finding {
+    let group = group_endpoint.address().ip();
     let family = if group.is_ipv4() { 4 } else { 6 };
     // An interface that is down loses its IPv6 addresses, so being down is reported before a missing address.
-    match site.interface_name().and_then(|name| Link::named(name).ok()) {
-        Some(link) if site.interface(false).is_err() => down(&link).unwrap_or_else(|| {
+    match group_endpoint.interface_name().and_then(|name| Link::named(name).ok()) {
+        Some(link) if group_endpoint.interface(false).is_err() => {
+            down(&link).unwrap_or_else(|| {
+                Finding::fault(
+                    "no-address",
+                    format!("{} has no IPv{family} address", link.name),
+                    format!("Give it one, with `ip address add ADDRESS/BITS dev {}`.", link.name),
+                )
+            })
+        }
+        _ if group_endpoint.is_routed() && group_endpoint.interface(false).is_err() => {
             Finding::fault(
-                "no-address",
-                format!("{} has no IPv{family} address", link.name),
-                format!("Give it one, with `ip address add ADDRESS/BITS dev {}`.", link.name),
+                "no-route",
+                error.to_string(),
+                format!(
+                    "Name an interface in the endpoint, or run `ip route add {group} dev INTERFACE`."
+                ),
             )
-        }),
-        _ if site.is_routed() && site.interface(false).is_err() => Finding::fault(
-            "no-route",
-            error.to_string(),
-            format!(
-                "Name an interface in the endpoint, or run `ip route add {group} dev INTERFACE`."
-            ),
-        ),
+        }
         _ => Finding::fault(
             "no-interface",
             error.to_string(),

@@ -1,7 +1,7 @@
 //! Checks what the kernel drops while the doctor listens.
 
-use fanwire_socket::inner::inspect::Site;
-use fanwire_sys::host::{self, Holder, Link};
+use fanwire_socket::inner::inspect::GroupEndpoint;
+use fanwire_sys::host::{self, BoundSocket, Link};
 
 use crate::report::{counted, list_some};
 use crate::{Finding, Report};
@@ -13,13 +13,17 @@ const PGM: u8 = 113;
 pub(super) struct Counters {
     /// How many packets reverse-path filters have dropped, if the interface has such a filter.
     filtered: Option<u64>,
-    holders: Option<Vec<Holder>>,
+    holders: Option<Vec<BoundSocket>>,
 }
 
 impl Counters {
-    pub(super) fn read(site: &Site, link: &Link, report: &mut Report<'_>) -> Self {
+    pub(super) fn read(
+        group_endpoint: &GroupEndpoint,
+        link: &Link,
+        report: &mut Report<'_>,
+    ) -> Self {
         // IPv6 has no such setting.
-        let filter = link.reverse_path_filter().ok().filter(|_| site.address().is_ipv4());
+        let filter = link.reverse_path_filter().ok().filter(|_| group_endpoint.address().is_ipv4());
         match filter {
             None => {}
             Some(0) => report.fact("rp_filter", "off"),
@@ -31,12 +35,12 @@ impl Counters {
         }
         let filtered =
             filter.filter(|&mode| mode > 0).and_then(|_| host::reverse_path_drops().ok());
-        Self { filtered, holders: subscribers(site) }
+        Self { filtered, holders: subscribers(group_endpoint) }
     }
 
     pub(super) fn compare(
         self,
-        site: &Site,
+        group_endpoint: &GroupEndpoint,
         link: &Link,
         is_silent: bool,
         report: &mut Report<'_>,
@@ -46,16 +50,16 @@ impl Counters {
             // The counter covers all traffic, so it shows a fault only if nothing was heard.
             report.add(reverse_path(count, &link.name).fault_if(is_silent));
         }
-        if let Some((before, after)) = self.holders.zip(subscribers(site)) {
+        if let Some((before, after)) = self.holders.zip(subscribers(group_endpoint)) {
             compare_drops(&before, &after, report);
         }
     }
 }
 
 /// The sockets that get the group's packets, the doctor's included.
-fn subscribers(site: &Site) -> Option<Vec<Holder>> {
-    let group = site.address();
-    let mut holders = if site.is_raw() {
+fn subscribers(group_endpoint: &GroupEndpoint) -> Option<Vec<BoundSocket>> {
+    let group = group_endpoint.address();
+    let mut holders = if group_endpoint.is_raw() {
         host::raw_holders(PGM).ok()?
     } else {
         host::udp_holders(group.port(), group.is_ipv4()).ok()?
@@ -64,8 +68,8 @@ fn subscribers(site: &Site) -> Option<Vec<Holder>> {
     Some(holders)
 }
 
-fn compare_drops(before: &[Holder], after: &[Holder], report: &mut Report<'_>) {
-    let growth = |now: &Holder| {
+fn compare_drops(before: &[BoundSocket], after: &[BoundSocket], report: &mut Report<'_>) {
+    let growth = |now: &BoundSocket| {
         let then = before.iter().find(|then| then.inode == now.inode).map_or(0, |then| then.drops);
         now.drops.saturating_sub(then)
     };

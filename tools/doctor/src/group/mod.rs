@@ -12,7 +12,7 @@ mod traffic;
 use std::io;
 use std::time::{Duration, Instant};
 
-use fanwire_socket::inner::inspect::Site;
+use fanwire_socket::inner::inspect::GroupEndpoint;
 use fanwire_sys::host::Link;
 
 use crate::{DEFAULT_TIMEOUT, Finding, Listener, POLL_INTERVAL, Report, SocketConfig};
@@ -23,51 +23,52 @@ use responder::Responder;
 const EXTRA_TIME: Duration = Duration::from_secs(3);
 
 pub(crate) fn examine(
-    site: &Site,
+    group_endpoint: &GroupEndpoint,
     config: &SocketConfig,
     report: &mut Report<'_>,
 ) -> io::Result<()> {
-    let protocol = if site.is_raw() { "IP protocol 113" } else { "UDP" };
-    let only = site.source().map(|source| format!(", from {source} alone")).unwrap_or_default();
-    report.fact("endpoint", format!("the group {}, in {protocol}{only}", site.address()));
-    let Some(link) = interface::check(site, config.sends, report)? else { return Ok(()) };
-    if !sockets::check(site, config.sends, report) {
+    let protocol = if group_endpoint.is_raw() { "IP protocol 113" } else { "UDP" };
+    let only =
+        group_endpoint.source().map(|source| format!(", from {source} alone")).unwrap_or_default();
+    report.fact("endpoint", format!("the group {}, in {protocol}{only}", group_endpoint.address()));
+    let Some(link) = interface::check(group_endpoint, config.sends, report)? else { return Ok(()) };
+    if !sockets::check(group_endpoint, config.sends, report) {
         return Ok(());
     }
     if config.sends {
-        return probing::probe(site, config, report);
+        return probing::probe(group_endpoint, config, report);
     }
-    match sockets::join(site, &link, config, report) {
-        Some(listener) => listen(listener, site, &link, config, report),
+    match sockets::join(group_endpoint, &link, config, report) {
+        Some(listener) => listen(listener, group_endpoint, &link, config, report),
         None => Ok(()),
     }
 }
 
 fn listen(
     mut listener: Listener,
-    site: &Site,
+    group_endpoint: &GroupEndpoint,
     link: &Link,
     config: &SocketConfig,
     report: &mut Report<'_>,
 ) -> io::Result<()> {
-    let before = Counters::read(site, link, report);
+    let before = Counters::read(group_endpoint, link, report);
     let limit = config.timeout.unwrap_or(DEFAULT_TIMEOUT);
-    let mut responder = Responder::new(site);
+    let mut responder = Responder::new(group_endpoint);
     report.waiting("listening", limit);
     let start = Instant::now();
     while !responder.is_done() {
         let extra = if responder.has_begun() { EXTRA_TIME } else { Duration::ZERO };
         let Some(slice) = report.next_wait(start, limit.saturating_add(extra)) else { break };
         listener.listen_with(slice, |arrival, datagram| responder.hear(arrival.from, datagram))?;
-        responder.answer(&listener.ear);
+        responder.answer(&listener.receiver);
     }
     let elapsed = start.elapsed().max(POLL_INTERVAL);
 
     let is_silent = listener.sources().next().is_none() && !responder.has_begun();
     let faults = report.faults();
-    before.compare(site, link, is_silent, report);
-    traffic::judge(&listener, (site.interface(false)?.0, link), elapsed, report);
-    responder.judge(site, link, report);
+    before.compare(group_endpoint, link, is_silent, report);
+    traffic::judge(&listener, (group_endpoint.interface(false)?.0, link), elapsed, report);
+    responder.judge(group_endpoint, link, report);
     if is_silent && report.faults() == faults {
         report.add(silence(link, elapsed));
     }

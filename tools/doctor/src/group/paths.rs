@@ -3,7 +3,7 @@
 use std::net::IpAddr;
 
 use fanwire_pgm::probe::{OWN_PORT, SHARED_PORT};
-use fanwire_socket::inner::inspect::Site;
+use fanwire_socket::inner::inspect::GroupEndpoint;
 use fanwire_sys::host::Link;
 
 use crate::report::counted;
@@ -30,7 +30,12 @@ pub(super) struct Paths {
 
 impl Paths {
     /// Reports on the paths. The listener passes its interface as `link`, and the sender passes `None`.
-    pub(super) fn judge(self, site: &Site, link: Option<&Link>, report: &mut Report<'_>) {
+    pub(super) fn judge(
+        self,
+        group_endpoint: &GroupEndpoint,
+        link: Option<&Link>,
+        report: &mut Report<'_>,
+    ) {
         let Self { other, needed, hops, largest, full_size, .. } = self;
         let way = format!("{} {other}", if link.is_some() { "from" } else { "to" });
         let routers = counted(needed.saturating_sub(1), "router");
@@ -54,14 +59,22 @@ impl Paths {
                 link,
             ));
         }
-        self.judge_way_back(site, link.is_some(), report);
+        self.judge_way_back(group_endpoint, link.is_some(), report);
     }
 
-    fn judge_way_back(self, site: &Site, listens: bool, report: &mut Report<'_>) {
+    fn judge_way_back(
+        self,
+        group_endpoint: &GroupEndpoint,
+        listens: bool,
+        report: &mut Report<'_>,
+    ) {
         let way = format!("{} {}", if listens { "to" } else { "from" }, self.other);
-        let port = site.address().port();
-        let what =
-            if site.is_raw() { "IP protocol 113".into() } else { format!("UDP to port {port}") };
+        let port = group_endpoint.address().port();
+        let what = if group_endpoint.is_raw() {
+            "IP protocol 113".into()
+        } else {
+            format!("UDP to port {port}")
+        };
         if self.open == SHARED_PORT {
             return report.fact(
                 "NAK path",
@@ -69,7 +82,7 @@ impl Paths {
             );
         }
         if self.open & OWN_PORT == 0 {
-            let is_sure = site.is_raw() || self.tried & SHARED_PORT != 0;
+            let is_sure = group_endpoint.is_raw() || self.tried & SHARED_PORT != 0;
             let doubt = if is_sure {
                 String::new()
             } else {
@@ -94,7 +107,7 @@ impl Paths {
                 format!("Fanwire's NAKs {way} arrive, but not those to port {port}, where libzmq's go"),
                 format!("If either end is libzmq, allow UDP to port {port} of the publisher's host."),
             )),
-            (false, _) if !site.is_raw() => report.fact(
+            (false, _) if !group_endpoint.is_raw() => report.fact(
                 "NAK path",
                 format!("Fanwire's NAKs {way} arrive. libzmq's were not tried, as a program there has port {port}"),
             ),

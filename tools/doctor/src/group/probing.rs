@@ -5,7 +5,7 @@ use std::io;
 use std::time::{Duration, Instant};
 
 use fanwire_pgm::probe::{Echo, MAX_CONFIRMED, OWN_PORT, Probe, SHARED_PORT};
-use fanwire_socket::inner::inspect::{Mouth, Site};
+use fanwire_socket::inner::inspect::{GroupEndpoint, GroupSender};
 use fanwire_sys::poll::wait_readable;
 
 use super::paths::{Paths, cut_short};
@@ -26,7 +26,7 @@ const SIZES: [u16; 6] = [576, 1280, 1400, 1420, 1450, 1480];
 
 #[derive(Debug)]
 struct Prober {
-    mouth: Mouth,
+    sender: GroupSender,
     port: u16,
     /// The fields that all probes of the current round share.
     probe: Probe,
@@ -40,8 +40,12 @@ struct Heard {
     round: u32,
 }
 
-pub(super) fn probe(site: &Site, config: &SocketConfig, report: &mut Report<'_>) -> io::Result<()> {
-    let mut prober = Prober::open(site, config)?;
+pub(super) fn probe(
+    group_endpoint: &GroupEndpoint,
+    config: &SocketConfig,
+    report: &mut Report<'_>,
+) -> io::Result<()> {
+    let mut prober = Prober::open(group_endpoint, config)?;
     let limit = config.timeout.unwrap_or(PROBING_TIMEOUT);
     report.waiting("probing; run `fanwire doctor` on this group at a subscriber's host", limit);
     let start = Instant::now();
@@ -59,7 +63,11 @@ pub(super) fn probe(site: &Site, config: &SocketConfig, report: &mut Report<'_>)
         prober.gather()?;
     }
     for Heard { paths, done, .. } in prober.listeners.values() {
-        if *done { paths.judge(site, None, report) } else { report.add(cut_short(paths.other)) }
+        if *done {
+            paths.judge(group_endpoint, None, report)
+        } else {
+            report.add(cut_short(paths.other))
+        }
     }
     if prober.listeners.is_empty() {
         report.add(Finding::fault(
@@ -73,19 +81,24 @@ pub(super) fn probe(site: &Site, config: &SocketConfig, report: &mut Report<'_>)
 }
 
 impl Prober {
-    fn open(site: &Site, config: &SocketConfig) -> io::Result<Self> {
-        let mouth = Mouth::open(site, &config.options)?;
+    fn open(group_endpoint: &GroupEndpoint, config: &SocketConfig) -> io::Result<Self> {
+        let sender = GroupSender::open(group_endpoint, &config.options)?;
         let probe = Probe {
             session: fastrand::u32(..),
             round: 0,
             ttl: 0,
             hops: config.hops,
-            ways: OWN_PORT | if mouth.has_shared_port() { SHARED_PORT } else { 0 },
+            ways: OWN_PORT | if sender.has_shared_port() { SHARED_PORT } else { 0 },
             size: 0,
-            full_size: mouth.largest as u16,
+            full_size: sender.largest as u16,
             confirmed: Vec::new(),
         };
-        Ok(Self { mouth, port: site.address().port(), probe, listeners: BTreeMap::new() })
+        Ok(Self {
+            sender,
+            port: group_endpoint.address().port(),
+            probe,
+            listeners: BTreeMap::new(),
+        })
     }
 
     fn is_done(&self) -> bool {
@@ -108,7 +121,7 @@ impl Prober {
         for (ttl, size) in ttls.chain(sizes.map(|size| (farthest, size))) {
             self.probe.ttl = ttl;
             self.probe.size = size;
-            match self.mouth.send(&self.probe.to_bytes(self.port, self.mouth.overhead), ttl) {
+            match self.sender.send(&self.probe.to_bytes(self.port, self.sender.overhead), ttl) {
                 Err(error) if error.kind() != io::ErrorKind::WouldBlock => return Err(error),
                 _ => {}
             }
@@ -120,9 +133,9 @@ impl Prober {
     fn gather(&mut self) -> io::Result<()> {
         let start = Instant::now();
         while let Some(left) = ROUND.checked_sub(start.elapsed()) {
-            wait_readable(self.mouth.descriptors(), Some(left)).map(drop)?;
+            wait_readable(self.sender.descriptors(), Some(left)).map(drop)?;
             let Probe { session, round, hops, ways: tried, full_size, .. } = self.probe;
-            self.mouth.receive(|other, datagram, shared| {
+            self.sender.receive(|other, datagram, shared| {
                 let Some(echo) = Echo::parse(datagram, self.port) else { return false };
                 let known = self.listeners.get(&echo.listener);
                 if echo.session == session

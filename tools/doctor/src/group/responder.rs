@@ -5,7 +5,7 @@ use std::net::SocketAddr;
 use std::time::{Duration, Instant};
 
 use fanwire_pgm::probe::{Echo, MAX_CONFIRMED, Probe, SHARED_PORT};
-use fanwire_socket::inner::inspect::{Ear, Site};
+use fanwire_socket::inner::inspect::{GroupEndpoint, GroupReceiver};
 use fanwire_sys::host::Link;
 
 use super::paths::{Paths, cut_short};
@@ -38,8 +38,12 @@ struct Sender {
 }
 
 impl Responder {
-    pub(super) fn new(site: &Site) -> Self {
-        Self { name: fastrand::u32(..), port: site.address().port(), senders: BTreeMap::new() }
+    pub(super) fn new(group_endpoint: &GroupEndpoint) -> Self {
+        Self {
+            name: fastrand::u32(..),
+            port: group_endpoint.address().port(),
+            senders: BTreeMap::new(),
+        }
     }
 
     pub(super) fn has_begun(&self) -> bool {
@@ -77,7 +81,7 @@ impl Responder {
     }
 
     /// Answers each sender from which a new round has come, with one echo along each return path.
-    pub(super) fn answer(&mut self, ear: &Ear) {
+    pub(super) fn answer(&mut self, receiver: &GroupReceiver) {
         let due = self
             .senders
             .iter_mut()
@@ -89,16 +93,21 @@ impl Responder {
             let done = sender.is_done();
             let echo = Echo { session, listener: self.name, ttl, size, done }.to_bytes(self.port);
             if tried & SHARED_PORT != 0 {
-                ear.send((from.ip(), self.port).into(), &echo);
+                receiver.send((from.ip(), self.port).into(), &echo);
             }
-            ear.send(from, &echo);
+            receiver.send(from, &echo);
         }
     }
 
-    pub(super) fn judge(&self, site: &Site, link: &Link, report: &mut Report<'_>) {
+    pub(super) fn judge(
+        &self,
+        group_endpoint: &GroupEndpoint,
+        link: &Link,
+        report: &mut Report<'_>,
+    ) {
         for sender in self.senders.values() {
             if sender.is_done() {
-                sender.paths.judge(site, Some(link), report);
+                sender.paths.judge(group_endpoint, Some(link), report);
             } else {
                 report.add(cut_short(sender.paths.other));
             }

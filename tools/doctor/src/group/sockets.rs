@@ -2,16 +2,16 @@
 
 use std::io;
 
-use fanwire_socket::inner::inspect::Site;
+use fanwire_socket::inner::inspect::GroupEndpoint;
 use fanwire_sys::host::{self, Link};
 
 use crate::report::{counted, list_some};
 use crate::{Finding, Listener, Report, SocketConfig};
 
 /// Returns whether a socket can be opened and bound.
-pub(super) fn check(site: &Site, sends: bool, report: &mut Report<'_>) -> bool {
-    let (port, outcome) = (site.address().port(), site.try_socket(sends));
-    match (&outcome, site.is_raw()) {
+pub(super) fn check(group_endpoint: &GroupEndpoint, sends: bool, report: &mut Report<'_>) -> bool {
+    let (port, outcome) = (group_endpoint.address().port(), group_endpoint.try_socket(sends));
+    match (&outcome, group_endpoint.is_raw()) {
         (Ok(()), true) => report.fact("privilege", "this process has CAP_NET_RAW"),
         (Ok(()), false) => report.fact("port", format!("UDP port {port} can be bound")),
         (Err(error), true) if error.kind() == io::ErrorKind::PermissionDenied => {
@@ -37,16 +37,16 @@ pub(super) fn check(site: &Site, sends: bool, report: &mut Report<'_>) -> bool {
 
 /// Joins the group, unless that fails or would do harm.
 pub(super) fn join(
-    site: &Site,
+    group_endpoint: &GroupEndpoint,
     link: &Link,
     config: &SocketConfig,
     report: &mut Report<'_>,
 ) -> Option<Listener> {
-    let members = host::memberships(site.address().ip()).ok();
+    let members = host::memberships(group_endpoint.address().ip()).ok();
     let joined = match members.as_deref() {
-        Some([]) if has_wildcard_holder(site) => Err(port_shared(site)),
-        _ => Listener::join(site, &config.options, config.key.as_ref(), &config.topics)
-            .map_err(|error| cannot_join(site, &error)),
+        Some([]) if has_wildcard_holder(group_endpoint) => Err(port_shared(group_endpoint)),
+        _ => Listener::join(group_endpoint, &config.options, config.key.as_ref(), &config.topics)
+            .map_err(|error| cannot_join(group_endpoint, &error)),
     };
     let listener = match joined {
         Ok(listener) => listener,
@@ -58,20 +58,21 @@ pub(super) fn join(
     if let Some(members) = members {
         check_members(&members, link, report);
     }
-    check_buffer(listener.ear.buffer(), config.receive_buffer, report);
+    check_buffer(listener.receiver.buffer(), config.receive_buffer, report);
     Some(listener)
 }
 
 /// Whether a socket has the group's port on all addresses. Linux gives such a socket the packets of
 /// every group that any socket on the host has joined.
-fn has_wildcard_holder(site: &Site) -> bool {
-    let holders = host::udp_holders(site.address().port(), site.address().is_ipv4());
-    !site.is_raw()
+fn has_wildcard_holder(group_endpoint: &GroupEndpoint) -> bool {
+    let holders =
+        host::udp_holders(group_endpoint.address().port(), group_endpoint.address().is_ipv4());
+    !group_endpoint.is_raw()
         && holders.unwrap_or_default().iter().any(|holder| holder.address.is_unspecified())
 }
 
-fn port_shared(site: &Site) -> Finding {
-    let port = site.address().port();
+fn port_shared(group_endpoint: &GroupEndpoint) -> Finding {
+    let port = group_endpoint.address().port();
     Finding::fault(
         "port-shared",
         format!(
@@ -82,8 +83,9 @@ fn port_shared(site: &Site) -> Finding {
     )
 }
 
-fn cannot_join(site: &Site, error: &io::Error) -> Finding {
-    let limit = if site.address().is_ipv4() { "net.ipv4.igmp_max_memberships and " } else { "" };
+fn cannot_join(group_endpoint: &GroupEndpoint, error: &io::Error) -> Finding {
+    let limit =
+        if group_endpoint.address().is_ipv4() { "net.ipv4.igmp_max_memberships and " } else { "" };
     Finding::fault(
         "cannot-join",
         format!("the group cannot be joined: {error}"),

@@ -12,7 +12,7 @@ use std::time::{Duration, Instant};
 use fanwire_core::keys::cluster_keys;
 use fanwire_pgm::overhear::{Overheard, Overhearer};
 use fanwire_pgm::{PacketError, Tsi};
-use fanwire_socket::inner::inspect::{Ear, Site, secret};
+use fanwire_socket::inner::inspect::{GroupEndpoint, GroupReceiver, secret};
 use fanwire_socket::{Endpoint, Error, Options, SharedKey};
 use fanwire_sys::poll::wait_readable;
 use fanwire_sys::udp::Arrival;
@@ -30,7 +30,7 @@ const EVICTABLE: Duration = Duration::from_secs(2);
 /// so its figures are those of the bare network.
 #[derive(Debug)]
 pub struct Listener {
-    pub(crate) ear: Ear,
+    pub(crate) receiver: GroupReceiver,
     socket_reader: Overhearer,
     /// The reader for nodes' packets, which a cluster encrypts with a key that it derives from its own.
     node_reader: Overhearer,
@@ -61,14 +61,18 @@ impl Listener {
     /// Joins an `epgm://` or `pgm://` group. With a key, it reads only the packets of sockets that have
     /// that key, and of the nodes of a cluster that has it.
     pub fn open(endpoint: &Endpoint, key: Option<SharedKey>) -> Result<Self, Error> {
-        let site = Site::of(endpoint).ok_or_else(|| io::Error::other("it is no multicast group"));
-        site.and_then(|site| Self::join(&site, &Options::new(), key.as_ref(), &[]))
+        let group_endpoint =
+            GroupEndpoint::of(endpoint).ok_or_else(|| io::Error::other("it is no multicast group"));
+        group_endpoint
+            .and_then(|group_endpoint| {
+                Self::join(&group_endpoint, &Options::new(), key.as_ref(), &[])
+            })
             .map_err(|cause| Error::unavailable(endpoint.clone(), cause))
     }
 
     /// Like [`Self::open`], and counts the messages that start with each of `prefixes`.
     pub(crate) fn join(
-        site: &Site,
+        group_endpoint: &GroupEndpoint,
         options: &Options,
         key: Option<&SharedKey>,
         prefixes: &[Vec<u8>],
@@ -78,11 +82,12 @@ impl Listener {
                 Some(key) => Options::new().key(key),
                 None => Options::new(),
             };
-            secret(&options).map(|secret| Overhearer::new(site.address(), secret, Instant::now()))
+            secret(&options)
+                .map(|secret| Overhearer::new(group_endpoint.address(), secret, Instant::now()))
         };
         let wanted = prefixes.iter().map(|prefix| (prefix.clone(), 0)).collect();
         Ok(Self {
-            ear: Ear::join(site, options)?,
+            receiver: GroupReceiver::join(group_endpoint, options)?,
             socket_reader: overhearer(key.cloned())?,
             node_reader: overhearer(key.map(|key| cluster_keys(key).1))?,
             statistics: Statistics { wanted, ..Statistics::default() },
@@ -102,7 +107,7 @@ impl Listener {
     ) -> io::Result<()> {
         let start = Instant::now();
         loop {
-            let more = self.ear.receive(|arrival, datagram| {
+            let more = self.receiver.receive(|arrival, datagram| {
                 let packet = match self.socket_reader.read(datagram, arrival.time) {
                     Err(PacketError::WrongKey) => self.node_reader.read(datagram, arrival.time),
                     packet => packet,
@@ -115,7 +120,7 @@ impl Listener {
             });
             let Some(left) = duration.checked_sub(start.elapsed()) else { return Ok(()) };
             if !more {
-                wait_readable([self.ear.as_fd()].into_iter(), Some(left)).map(drop)?;
+                wait_readable([self.receiver.as_fd()].into_iter(), Some(left)).map(drop)?;
             }
         }
     }
@@ -133,7 +138,7 @@ impl Listener {
 
     /// The datagrams that were missed only because this listener did not keep up.
     pub fn overruns(&self) -> u64 {
-        self.ear.drops().into()
+        self.receiver.drops().into()
     }
 
     /// Each prefix that it was given, with the number of messages that had it.

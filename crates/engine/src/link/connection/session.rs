@@ -3,7 +3,7 @@
 use std::mem;
 use std::time::Duration;
 
-use bytes::Bytes;
+use bytes::{Buf, Bytes};
 use fanwire_zmtp::curve::Decrypter;
 use fanwire_zmtp::{
     Command, Evidence, Item, Limits, Liveness, Negotiated, Pings, ProtocolError, Scanner, frame,
@@ -125,9 +125,10 @@ impl Session {
                     }));
                 }
                 Item::Command { body, consumed } => {
-                    let frame = input.bytes.split_to(consumed).freeze();
-                    let command = Command::parse(&frame[body])?;
-                    if let Some(input) = self.on_command(command, &frame, writer, socket) {
+                    let command = Command::parse(&input.bytes[body])?;
+                    let for_core = self.on_command(command, writer, socket);
+                    input.bytes.advance(consumed);
+                    if let Some(input) = for_core {
                         return Ok(Parsed::Input(input));
                     }
                 }
@@ -210,19 +211,18 @@ impl Session {
         }
     }
 
-    /// The `command` borrows from `frame`.
+    /// Acts on a command. Returns what the core has to know of it.
     fn on_command(
         &mut self,
         command: Command<'_>,
-        frame: &Bytes,
         writer: &mut Writer,
         socket: &mut Context,
     ) -> Option<Input> {
         match command {
-            Command::Subscribe(prefix) => Some(Input::Subscribe(frame.slice_ref(prefix))),
-            Command::Cancel(prefix) => Some(Input::Cancel(frame.slice_ref(prefix))),
+            Command::Subscribe(prefix) => Some(Input::Subscribe(Bytes::copy_from_slice(prefix))),
+            Command::Cancel(prefix) => Some(Input::Cancel(Bytes::copy_from_slice(prefix))),
             Command::Renew { read, prefix } => {
-                Some(Input::Renew { prefix: frame.slice_ref(prefix), read })
+                Some(Input::Renew { prefix: Bytes::copy_from_slice(prefix), read })
             }
             Command::Ping { ttl, context } => {
                 if let Some(ttl) = ttl {

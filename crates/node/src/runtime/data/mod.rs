@@ -195,7 +195,7 @@ impl DataThread {
 
     fn read_client(&mut self, core: &mut Core) -> Result<(), Error> {
         if self.poller.is_ready(Source::Client) {
-            self.client.look()?;
+            self.client.poll_io()?;
         }
         // The events are taken first and handled last, so that a connection's end follows all of its messages.
         let events = self.client_events.take();

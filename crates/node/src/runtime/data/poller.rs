@@ -4,7 +4,7 @@ use std::io;
 use std::time::{Duration, Instant};
 
 use fanwire_socket::Error;
-use fanwire_socket::inner::{AnySocket, Moderation};
+use fanwire_socket::inner::{AnySocket, WakeCoalescing};
 use fanwire_sys::poll::{Epoll, Interest, Timer};
 
 use crate::runtime::signal::Signal;
@@ -25,7 +25,7 @@ pub(super) enum Source {
 pub(super) struct Poller {
     epoll: Epoll,
     ready: Vec<(u64, Interest)>,
-    moderation: Moderation,
+    coalescing: WakeCoalescing,
 }
 
 impl Poller {
@@ -33,7 +33,7 @@ impl Poller {
         let epoll = Epoll::new()?;
         epoll.change(signal, Source::Signal as u64, Interest::NONE, Interest::READ)?;
         epoll.add_edge(timer, Source::Timer as u64)?;
-        Ok(Self { epoll, ready: Vec::new(), moderation: Moderation::default() })
+        Ok(Self { epoll, ready: Vec::new(), coalescing: WakeCoalescing::default() })
     }
 
     /// Watches a socket. The data thread owns that socket's I/O from then on.
@@ -46,8 +46,8 @@ impl Poller {
     /// wake-ups, because the sender pays for each one.
     pub(super) fn wait(&mut self, deadline: Instant, bytes_read: u64) -> io::Result<()> {
         let reads_datagrams = false;
-        let is_heavy = self.moderation.should_doze(Instant::now(), bytes_read, reads_datagrams);
-        if is_heavy && Moderation::doze(&self.epoll, &mut self.ready, COALESCING_PAUSE)? {
+        let is_heavy = self.coalescing.should_pause(Instant::now(), bytes_read, reads_datagrams);
+        if is_heavy && WakeCoalescing::pause(&self.epoll, &mut self.ready, COALESCING_PAUSE)? {
             return Ok(());
         }
         let timeout = deadline.saturating_duration_since(Instant::now());

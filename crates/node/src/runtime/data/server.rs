@@ -36,7 +36,7 @@ impl Server {
         events: &Events,
     ) -> Result<Option<isize>, Error> {
         if is_ready {
-            self.socket.look()?;
+            self.socket.poll_io()?;
         }
         // The events are taken first and handled last, so that a connection's end follows all of its messages.
         let socket_events = self.socket_events.take();

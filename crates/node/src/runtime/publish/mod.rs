@@ -21,7 +21,7 @@ use fanwire_node_proto::{Config, Now, Publisher, TopicKey, TopicOptions, Wire};
 use fanwire_socket::Error;
 use fanwire_socket::inner::TimeSlice;
 use fanwire_sys::poll::Timer;
-use fanwire_sys::process::Incarnation;
+use fanwire_sys::process::ProcessMark;
 use fanwire_sys::ticks::Ticks;
 
 use super::signal::Signal;
@@ -46,7 +46,7 @@ thread_local! {
 /// A node's publisher, with its lock, its timer, and the threads and tasks that wait for it.
 #[derive(Debug)]
 pub(crate) struct Publishing {
-    incarnation: Incarnation,
+    incarnation: ProcessMark,
     state: Mutex<State>,
     /// Notified when subscribers have come, gone or confirmed something, and when the timer fires.
     progress: Notifier,
@@ -90,7 +90,7 @@ impl Publishing {
             coalesces_writes: !config.uses_brokers,
         };
         Ok(Self {
-            incarnation: Incarnation::current(),
+            incarnation: ProcessMark::current(),
             state: Mutex::new(state),
             progress: Notifier::default(),
             timer: Timer::new()?,

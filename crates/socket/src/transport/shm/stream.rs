@@ -10,7 +10,9 @@ use fanwire_engine::{
     FRESH_BATCH, LARGEST_POOLED_BATCH, Pool, PoolReader, Stream, StreamCapabilities, Token,
 };
 use fanwire_sys::poll::Interest;
-use fanwire_sys::shared::{self, Corrupt, HEADER, Heard, Loan, Probe, Region, Ring, View, Wish};
+use fanwire_sys::shared::{
+    self, Corrupt, HEADER, Passed, Probe, Reference, Region, Ring, View, WakeReason,
+};
 use fanwire_sys::stream;
 use fanwire_zmtp::frame::MAX_HEADER;
 use fanwire_zmtp::{Command, Evidence, Gap, Limits};
@@ -46,10 +48,10 @@ pub(super) struct ShmStream {
     /// The most bytes that a reference of the peer may stand for. It is zero until the peer is known for a publisher.
     largest_reference: usize,
     /// The references to our pool that the peer has yet to read, each with the end of its record in the ring.
-    unread: VecDeque<(u64, Loan)>,
+    unread: VecDeque<(u64, Reference)>,
     unread_bytes: usize,
     overwritten: u64,
-    /// For each wish, whether the peer has been asked to wake us.
+    /// For each reason, whether the peer has been asked to wake us.
     has_asked: [bool; 2],
     /// Whether a spinning caller is watching the ring itself.
     is_spinning: bool,
@@ -88,17 +90,17 @@ impl ShmStream {
     /// Takes what has come on the socket. Returns whether that was anything.
     fn read_socket(&mut self) -> bool {
         let Some(ring) = self.ring.as_mut().filter(|_| !self.is_over) else { return false };
-        let taken = match shared::hear(&self.socket) {
+        let taken = match shared::receive(&self.socket) {
             Err(error) if error.kind() == io::ErrorKind::WouldBlock => return false,
-            Ok(Heard::Bytes) => Ok(()),
-            Ok(Heard::Descriptor(WITH_RING, file)) => {
+            Ok(Passed::Bytes) => Ok(()),
+            Ok(Passed::Descriptor(WITH_RING, file)) => {
                 View::open(&file, HEADER + RING).and_then(|view| ring.attach(view).map_err(corrupt))
             }
-            Ok(Heard::Descriptor(WITH_POOL, file)) if self.peers_pool.is_none() => {
+            Ok(Passed::Descriptor(WITH_POOL, file)) if self.peers_pool.is_none() => {
                 View::open(&file, HEADER + pool::LARGEST).map(|view| self.peers_pool = Some(view))
             }
-            Ok(Heard::Descriptor(..)) => Err(corrupt(Corrupt)),
-            Ok(Heard::End) => Err(io::ErrorKind::BrokenPipe.into()),
+            Ok(Passed::Descriptor(..)) => Err(corrupt(Corrupt)),
+            Ok(Passed::End) => Err(io::ErrorKind::BrokenPipe.into()),
             Err(error) => Err(error),
         };
         self.has_asked = [false; 2];
@@ -108,7 +110,7 @@ impl ShmStream {
     }
 
     /// Copies the messages that a reference stands for out of the peer's pool. If they are gone, it appends a gap.
-    fn follow(&mut self, reference: Loan, buffer: &mut BytesMut) -> io::Result<()> {
+    fn follow(&mut self, reference: Reference, buffer: &mut BytesMut) -> io::Result<()> {
         match (reference.len, self.largest_reference) {
             (1.., 0) => return Err(corrupt(Corrupt)),
             (len, limit) if len > limit => {
@@ -129,7 +131,7 @@ impl ShmStream {
             return Err(self.failure.take().unwrap_or_else(|| corrupt(Corrupt)));
         };
         let start = buffer.len();
-        if !ring.redeem(reference, pool, buffer).map_err(corrupt)? {
+        if !ring.read_reference(reference, pool, buffer).map_err(corrupt)? {
             let mut gap = Vec::new();
             Command::Gap(Gap::Exact(reference.messages)).put(&mut gap);
             buffer.truncate(start);
@@ -139,25 +141,25 @@ impl ShmStream {
     }
 
     /// Whether there is data to read, or room to write. If not, the peer will wake us when there is.
-    fn has_come(&mut self, wish: Wish) -> bool {
+    fn has_come(&mut self, reason: WakeReason) -> bool {
         let Some(ring) = &mut self.ring else { return true };
-        let check = |ring: &mut Ring<Region, View>| match wish {
-            Wish::Data => ring.has_data(),
-            Wish::Room => ring.fits(ENOUGH, self.limit) != Ok(false),
+        let check = |ring: &mut Ring<Region, View>| match reason {
+            WakeReason::Data => ring.has_data(),
+            WakeReason::Room => ring.fits(ENOUGH, self.limit) != Ok(false),
         };
         if check(ring) {
             return true;
         }
-        if mem::replace(&mut self.has_asked[wish as usize], true) {
+        if mem::replace(&mut self.has_asked[reason as usize], true) {
             return false;
         }
-        ring.ask(wish);
+        ring.ask(reason);
         check(ring)
     }
 
     #[inline]
-    fn wake(&mut self, wish: Wish) {
-        if self.ring.as_mut().is_some_and(|ring| ring.must_wake(wish)) {
+    fn wake(&mut self, reason: WakeReason) {
+        if self.ring.as_mut().is_some_and(|ring| ring.must_wake(reason)) {
             // A peer that has gone is found by reading, and one whose socket is full has been woken.
             let _ = stream::write(&self.socket, &[IoSlice::new(&[WAKE_UP])]);
         }
@@ -198,7 +200,7 @@ impl Stream for ShmStream {
         if let Some(ring) = &mut self.ring {
             ring.release();
         }
-        self.wake(Wish::Room);
+        self.wake(WakeReason::Room);
         Ok(buffer.len() - start)
     }
 
@@ -209,15 +211,15 @@ impl Stream for ShmStream {
         }
         let count = ring.write(pieces, self.limit).map_err(corrupt)?;
         if count > 0 {
-            self.wake(Wish::Data);
+            self.wake(WakeReason::Data);
         }
         Ok(count)
     }
 
     /// The socket is nearly always writable, so asking the poller for that is how the stream says that it is ready.
     fn watch(&mut self, token: Token, interest: Interest) -> io::Result<()> {
-        let is_ready = (interest.read && !self.is_spinning && self.has_come(Wish::Data))
-            || (interest.write && self.has_come(Wish::Room));
+        let is_ready = (interest.read && !self.is_spinning && self.has_come(WakeReason::Data))
+            || (interest.write && self.has_come(WakeReason::Room));
         let wanted = match interest {
             Interest::NONE => interest,
             _ => Interest { read: true, write: is_ready || self.is_over },
@@ -268,18 +270,18 @@ impl PoolReader for ShmStream {
         self.ring.as_mut().is_some_and(|ring| ring.fits(len + len / 1024, limit) == Ok(true))
     }
 
-    fn send_reference(&mut self, pool: &dyn Pool, reference: Loan) -> io::Result<bool> {
+    fn send_reference(&mut self, pool: &dyn Pool, reference: Reference) -> io::Result<bool> {
         self.oldest_unread(0);
         let Some(ring) = self.ring.as_mut().filter(|_| !self.is_over) else { return Ok(false) };
         if !self.has_our_pool {
             self.has_our_pool =
                 shared::send_descriptor(&self.socket, WITH_POOL, pool.file()).is_ok();
         }
-        let is_sent = self.has_our_pool && ring.lend(reference).map_err(corrupt)?;
+        let is_sent = self.has_our_pool && ring.write_reference(reference).map_err(corrupt)?;
         if is_sent {
             self.unread.push_back((ring.head(), reference));
             self.unread_bytes += reference.len;
-            self.wake(Wish::Data);
+            self.wake(WakeReason::Data);
         }
         Ok(is_sent)
     }
@@ -311,7 +313,7 @@ impl PoolReader for ShmStream {
     /// Only the peer knows of the messages that were overwritten just as it was reading them.
     fn overwritten(&self) -> u64 {
         let ring = self.ring.as_ref().filter(|_| self.has_our_pool);
-        self.overwritten.max(ring.map_or(0, Ring::lapped_there))
+        self.overwritten.max(ring.map_or(0, Ring::overwritten_at_peer))
     }
 
     fn start_spinning(&mut self) -> Option<Probe> {

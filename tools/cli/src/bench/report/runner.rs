@@ -18,7 +18,7 @@ use crate::bench::spawn::spawn_worker;
 use crate::bench::stream::SILENCE;
 use crate::failure::{Failure, Outcome};
 use crate::settings::loopback_group;
-use crate::stop::{GLANCE, Stop};
+use crate::stop::{SIGNAL_POLL_PERIOD, Stop};
 
 /// How far in the future a run starts, so that every worker learns the time of the start before it comes.
 const START_DELAY: Duration = Duration::from_millis(20);
@@ -94,7 +94,7 @@ impl Workers<'_> {
         while answers.len() < indexes.len() {
             let (role, worker) = &mut self.running[indexes.start + answers.len()];
             let role = *role;
-            let received = worker.recv(GLANCE);
+            let received = worker.recv(SIGNAL_POLL_PERIOD);
             self.stop.check()?;
             self.check_all_running()?;
             match received {

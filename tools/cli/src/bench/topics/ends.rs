@@ -6,7 +6,7 @@ use fanwire::{Delivery, Error, Node, Publisher, Received, Receiver, Subscriber};
 use fanwire_workload::CheckError;
 
 use crate::failure::{Failure, Outcome};
-use crate::stop::{GLANCE, Stop};
+use crate::stop::{SIGNAL_POLL_PERIOD, Stop};
 
 /// A sender of messages with topics: a publisher socket or a node.
 pub(in crate::bench) trait SendTopics {
@@ -41,7 +41,7 @@ pub(in crate::bench) trait SendTopics {
 
 /// A receiver of messages with topics: a subscriber socket or a node's receiver.
 pub(in crate::bench) trait ReceiveTopics {
-    /// Passes the next arrival to `read`, or returns `None` if nothing arrives within a [`GLANCE`].
+    /// Passes the next arrival to `read`, or returns `None` if nothing arrives within a [`SIGNAL_POLL_PERIOD`].
     fn receive_briefly<T>(
         &mut self,
         read: impl FnOnce(Arrival<'_>) -> Outcome<T>,
@@ -60,7 +60,7 @@ pub(in crate::bench) trait ReceiveTopics {
             stop.check()?;
             match self.receive_briefly(&mut read)? {
                 Some(result) => return Ok(result),
-                None => waited += GLANCE,
+                None => waited += SIGNAL_POLL_PERIOD,
             }
         }
         Err(Failure::Runtime("nothing came from the other end".into()))
@@ -106,7 +106,7 @@ impl ReceiveTopics for Subscriber {
         read: impl FnOnce(Arrival<'_>) -> Outcome<T>,
     ) -> Outcome<Option<T>> {
         let arrival =
-            match self.recv_timeout(GLANCE) {
+            match self.recv_timeout(SIGNAL_POLL_PERIOD) {
                 Ok(Received::Message(message)) => {
                     let value = message.part(1).ok_or_else(|| {
                         Failure::Runtime(
@@ -131,7 +131,7 @@ impl ReceiveTopics for Receiver {
         &mut self,
         read: impl FnOnce(Arrival<'_>) -> Outcome<T>,
     ) -> Outcome<Option<T>> {
-        match self.recv_timeout(GLANCE) {
+        match self.recv_timeout(SIGNAL_POLL_PERIOD) {
             Ok(Delivery::Message(message)) => {
                 let (topic, value) = (message.topic().as_bytes(), message.value());
                 read(Arrival::Message { topic, value }).map(Some)

@@ -114,7 +114,7 @@ impl<'a> Reader<'a> {
 
 fn node(job: &Job) -> Outcome<Node> {
     let options =
-        fanwire_node::backstage::as_given(NodeOptions::unnamed()).overflow(Overflow::Block)?;
+        fanwire_node::inner::as_given(NodeOptions::unnamed()).overflow(Overflow::Block)?;
     Ok(Node::with_options(job.endpoints.iter().try_fold(options, NodeOptions::broker)?)?)
 }
 

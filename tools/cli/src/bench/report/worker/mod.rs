@@ -18,7 +18,7 @@ use super::plan::Run;
 use super::protocol::{Job, Measured, Role, Work, misunderstanding};
 use crate::failure::Outcome;
 use crate::limits::spawn;
-use crate::stop::{GLANCE, Stop};
+use crate::stop::{SIGNAL_POLL_PERIOD, Stop};
 
 pub(in crate::bench) fn work(stop: &Stop) -> Outcome {
     let parent = Parent::connect().map_err(explain_spawn)?;
@@ -48,7 +48,7 @@ fn run_broker(parent: Parent, run: Run, stop: &Stop) -> Outcome {
     let control = spawn(move || take_part(&parent, &run, Some(bound), |_| Ok(Work::Relayed)))?;
     while !control.is_finished() {
         stop.check()?;
-        broker.run_for(GLANCE, &mut drop)?;
+        broker.run_for(SIGNAL_POLL_PERIOD, &mut drop)?;
     }
     control.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
 }
@@ -67,7 +67,7 @@ fn take_part(
     let work = work(start)?;
     let cpu_percent = meter.percent();
     // On few cores, writing the result would delay the last messages of the other workers.
-    thread::sleep(run.warm_up().min(GLANCE));
+    thread::sleep(run.warm_up().min(SIGNAL_POLL_PERIOD));
     send_to_parent(&Measured { cpu_percent, work })?;
     parent.recv().map_err(misunderstanding)
 }

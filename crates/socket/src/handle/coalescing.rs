@@ -1,8 +1,8 @@
-//! Fewer wake-ups under a heavy stream, as a network card moderates its interrupts.
+//! Wake-up coalescing: a subscriber wakes less often under a heavy stream, as a network card does for interrupts.
 //!
 //! A subscriber that is faster than its stream falls asleep after every packet, and each wake-up
 //! is paid for by whoever delivers the next one: a third of a publisher's time on the same host.
-//! So while the stream is heavy, the subscriber dozes where no packet can wake it.
+//! So while the stream is heavy, the subscriber pauses where no packet can wake it.
 
 use std::io;
 use std::time::{Duration, Instant};
@@ -12,31 +12,31 @@ use fanwire_sys::poll::{Epoll, Interest};
 use super::thread;
 
 /// The kernel's timer slack adds 50 µs to this by default.
-pub(super) const DOZE: Duration = Duration::from_micros(10);
+pub(super) const PAUSE: Duration = Duration::from_micros(10);
 
 const WINDOW: Duration = Duration::from_millis(2);
-/// Bytes a microsecond: 1 Gbit/s.
+/// A stream is heavy from this many bytes a microsecond, which is 1 Gbit/s.
 const HEAVY_RATE: u64 = 125;
 /// Each datagram is a wake-up of its own, so those are heavy from 200 Mbit/s.
 const HEAVY_DATAGRAM_RATE: u64 = 25;
 
 /// Watches the rate of one thread's stream.
 #[derive(Debug)]
-pub struct Moderation {
+pub struct WakeCoalescing {
     /// When the window began, and the bytes received and the thread's writes by then.
     start: (Instant, u64, u64),
     heavy: bool,
 }
 
-impl Default for Moderation {
+impl Default for WakeCoalescing {
     fn default() -> Self {
         Self { start: (Instant::now(), 0, 0), heavy: false }
     }
 }
 
-impl Moderation {
-    /// Dozes, unless something is ready. Returns whether it is.
-    pub fn doze(
+impl WakeCoalescing {
+    /// Sleeps for `time`, unless something is ready already. Returns whether something was.
+    pub fn pause(
         poller: &Epoll,
         ready: &mut Vec<(u64, Interest)>,
         time: Duration,
@@ -48,9 +48,9 @@ impl Moderation {
         Ok(!ready.is_empty())
     }
 
-    /// Whether to doze before the next wait, given the bytes received so far. A thread that also
+    /// Whether to pause before the next wait, given the bytes received so far. A thread that also
     /// sends may be waiting for an answer, and never does.
-    pub fn should_doze(&mut self, now: Instant, received: u64, datagrams: bool) -> bool {
+    pub fn should_pause(&mut self, now: Instant, received: u64, datagrams: bool) -> bool {
         let (since, bytes, writes) = self.start;
         let (elapsed, silent) = (now.saturating_duration_since(since), writes == thread::writes());
         if elapsed >= WINDOW {
@@ -67,14 +67,14 @@ mod tests {
     use super::*;
 
     #[test]
-    fn only_a_sustained_one_way_stream_is_moderated() {
-        let mut moderation = Moderation::default();
-        let start = moderation.start.0;
-        assert!(!moderation.should_doze(start + WINDOW / 2, 1 << 20, false));
-        assert!(moderation.should_doze(start + WINDOW, 1 << 20, false));
-        assert!(!moderation.should_doze(start + 2 * WINDOW, (1 << 20) + 1000, false));
-        assert!(moderation.should_doze(start + 3 * WINDOW, 2 << 20, false));
+    fn only_a_sustained_one_way_stream_is_coalesced() {
+        let mut coalescing = WakeCoalescing::default();
+        let start = coalescing.start.0;
+        assert!(!coalescing.should_pause(start + WINDOW / 2, 1 << 20, false));
+        assert!(coalescing.should_pause(start + WINDOW, 1 << 20, false));
+        assert!(!coalescing.should_pause(start + 2 * WINDOW, (1 << 20) + 1000, false));
+        assert!(coalescing.should_pause(start + 3 * WINDOW, 2 << 20, false));
         thread::wrote();
-        assert!(!moderation.should_doze(start + 3 * WINDOW, 2 << 20, false));
+        assert!(!coalescing.should_pause(start + 3 * WINDOW, 2 << 20, false));
     }
 }

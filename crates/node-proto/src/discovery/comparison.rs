@@ -11,8 +11,9 @@ use std::time::{Duration, Instant};
 
 use super::failure_detector::FailureDetector;
 use super::local::LocalNode;
+use super::outbox::Priority;
 use super::packet::{MemberEntry, Packet, count_fitting};
-use super::peer::Peer;
+use super::peer::{Peer, is_unicast};
 use super::peers::{Peers, node_digest};
 use super::timers::Timer;
 use crate::NodeId;
@@ -146,10 +147,20 @@ pub(super) fn on_member_list(
         if node == local.id {
             continue;
         }
-        let Some(peer) = peers.entry(node) else { continue };
+        let addresses = addresses.into_iter().filter(|&address| is_shareable(address, from));
+        let Some(peer) = peers.entry(node) else {
+            // A flood leaves no room for an entry, and drowns out the node's own hellos. A ticket
+            // needs no entry until it comes back.
+            for address in addresses.filter(is_unicast) {
+                if !peers.is_full() && local.outbox.has_room(Priority::Introduced, local.now) {
+                    local.probe(address);
+                }
+            }
+            continue;
+        };
         peer.note_version(version);
         if peer.needs_contact() && peer.next_attempt.is_none() {
-            for address in addresses.into_iter().filter(|&address| is_shareable(address, from)) {
+            for address in addresses {
                 peer.add_address(address);
             }
             let delay = local.outbox.next_paced_delay(local.now);

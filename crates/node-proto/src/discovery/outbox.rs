@@ -21,6 +21,8 @@ pub(super) enum Priority {
     Greeting,
     /// The answer to an unknown node's hello, during a flood.
     Answer,
+    /// A hello to a node that a member has named, during a flood.
+    Introduced,
     /// The pages of a long record.
     Pages,
     /// Everything else.
@@ -46,7 +48,7 @@ impl Outbox {
         let share = match priority {
             Priority::Greeting => BURST / 4,
             Priority::Answer => BURST / 3,
-            Priority::Pages => BURST / 2,
+            Priority::Introduced | Priority::Pages => BURST / 2,
             Priority::Normal => BURST,
         };
         self.spent_until <= now + share

@@ -66,6 +66,11 @@ pub(super) enum State {
     Left(Instant),
 }
 
+/// Whether a node could be listening at an address.
+pub(super) fn is_unicast(address: &SocketAddr) -> bool {
+    !address.ip().is_multicast() && !address.ip().is_unspecified() && address.port() != 0
+}
+
 impl Peer {
     pub(super) fn new() -> Self {
         Self {
@@ -114,9 +119,7 @@ impl Peer {
     /// Adds an address to try, unless it cannot be a node's. A full list drops its oldest address
     /// other than the first.
     pub(super) fn add_address(&mut self, address: SocketAddr) {
-        let ip = address.ip();
-        let known = self.addresses.contains(&address);
-        if known || ip.is_multicast() || ip.is_unspecified() || address.port() == 0 {
+        if self.addresses.contains(&address) || !is_unicast(&address) {
             return;
         }
         if self.addresses.len() > MAX_ADDRESSES + 1 {

@@ -1,6 +1,7 @@
 //! Tests of packets that must not make a member.
 
 use fanwire_core::Reason;
+use itertools::Itertools;
 
 use super::cluster::{Datagram, address};
 use super::*;
@@ -105,17 +106,17 @@ fn a_flood_of_strangers_keeps_no_newcomer_out_and_no_record_back() {
     let page = Page::whole(Step { from: 0, to: 1 }, &[]);
     let hello = Packet::Hello { generation: 0, ask: None, answer: None, page };
     let seeded = Setup::seeded([0]);
-    for (packet, setup) in [
+    let floods = [
         (Packet::Beacon { version: 1 }, &Setup::default()),
         (Packet::Beacon { version: 1 }, &seeded),
         (Packet::Bye(Default::default()), &seeded),
         (hello, &Setup::default()),
-    ] {
-        let mut cluster = settled(1, 2);
+    ];
+    for (seed, (packet, setup)) in (0..6).cartesian_product(&floods) {
+        let mut cluster = settled(seed, 2);
         // The strangers come at ten thousand a second, for five seconds.
         for stranger in 0..50_000 {
-            let bytes =
-                Envelope::new(setup.cluster, None, NodeId(stranger)).close(&packet).unwrap();
+            let bytes = Envelope::new(setup.cluster, None, NodeId(stranger)).close(packet).unwrap();
             cluster.inject(0, (bytes, address(9, 9)));
             cluster.run(Duration::from_micros(100));
             if stranger == 20_000 {

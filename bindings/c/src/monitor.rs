@@ -77,7 +77,7 @@ impl Monitor {
 
     pub(crate) fn tap(self: Arc<Self>) -> Hook<Observer> {
         Hook(Arc::new(move |endpoint: &Endpoint, notice: &Notice| {
-            if !endpoint.as_ref().starts_with("inproc:") {
+            if endpoint.scheme() != "inproc" {
                 let (event, value) = translate(notice);
                 self.emit(event, value, endpoint.as_ref());
             }

@@ -19,7 +19,7 @@ const INTERNAL_ERROR: u16 = 500;
 
 /// What each of a socket's requests says about the socket itself.
 #[derive(Debug)]
-pub(crate) struct Inquirer {
+pub(crate) struct RequestFields {
     pub(crate) domain: Vec<u8>,
     /// RFC 27 means the peer's routing id, but libzmq sends the socket's own, and handlers rely on that.
     pub(crate) routing_id: Vec<u8>,
@@ -29,20 +29,20 @@ pub(crate) struct Inquirer {
 
 /// Returns the function that authenticates a socket's peers. While no handler is bound, it accepts
 /// every peer, except under PLAIN, where nobody could check the password.
-pub(crate) fn judge(
+pub(crate) fn authenticator(
     context: Weak<Context>,
-    inquirer: Inquirer,
+    fields: RequestFields,
 ) -> impl Fn(&Applicant, &str) -> Verdict {
     move |applicant, address| {
         let context = context.upgrade().ok_or(INTERNAL_ERROR)?;
         let handler = context.inproc(HANDLER).map_err(|_| INTERNAL_ERROR)?;
         if context.is_bound(&handler) {
-            return ask(&handler, &inquirer, applicant, address)
+            return ask(&handler, &fields, applicant, address)
                 .ok()
                 .flatten()
                 .unwrap_or(Err(INTERNAL_ERROR));
         }
-        if inquirer.strict || matches!(applicant.credentials, Credentials::Password { .. }) {
+        if fields.strict || matches!(applicant.credentials, Credentials::Password { .. }) {
             return Err(TEMPORARY_ERROR);
         }
         Ok(Properties::default())
@@ -52,7 +52,7 @@ pub(crate) fn judge(
 /// Sends one request to the handler and waits for its verdict. Returns `None` if the reply is malformed.
 fn ask(
     handler: &Endpoint,
-    inquirer: &Inquirer,
+    fields: &RequestFields,
     applicant: &Applicant,
     address: &str,
 ) -> Result<Option<Verdict>, Error> {
@@ -66,9 +66,9 @@ fn ask(
     let mut request = vec![
         VERSION,
         REQUEST_ID,
-        &inquirer.domain,
+        &fields.domain,
         address.as_bytes(),
-        &inquirer.routing_id,
+        &fields.routing_id,
         mechanism,
     ];
     request.extend(credentials.iter().map(Vec::as_slice));

@@ -41,7 +41,7 @@ impl Advice {
     }
 }
 
-/// Asks the members whether they want a topic. docs/wire.md calls this a roll call.
+/// Asks the members whether they want a topic.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) struct Query<'a> {
     pub(crate) number: u16,

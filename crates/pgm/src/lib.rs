@@ -26,7 +26,7 @@ pub use interest::Interest;
 pub use packet::{MAX_PACKET, MIN_PACKET, PacketError, Tsi};
 pub use receiver::{Backlog, Departure, Receiver, ReceiverConfig, Sink, SourceId, SourceStats};
 pub use seal::Secret;
-pub use source::{Change, Heard, MemberStats, Source, SourceConfig, StreamStats, Transmit};
+pub use source::{Change, Handling, MemberStats, Source, SourceConfig, StreamStats, Transmit};
 
 /// Makes a property test run the same cases each time, and write no file when it fails.
 #[cfg(test)]

@@ -152,7 +152,7 @@ pub fn take_message<'a>(bytes: &mut &'a [u8]) -> Option<Framed<'a>> {
 /// Each header's place depends on the one before, so a reader normally waits for one load after
 /// another. While the guess holds, the processor can run ahead.
 #[inline(always)]
-pub fn take_like<'a>(mut bytes: &'a [u8], guess: &mut u8) -> Option<Framed<'a>> {
+pub fn take_guessing<'a>(mut bytes: &'a [u8], guess: &mut u8) -> Option<Framed<'a>> {
     if let Some(message) = bytes.get(..2 + usize::from(*guess))
         && message[..2] == [0, *guess]
     {

@@ -138,7 +138,7 @@ mod tests {
 
     fn liveness(extension: Option<Extension>, now: Instant) -> Liveness {
         let peer = Metadata { socket_type: SocketType::Sub, extension };
-        Liveness::new(Some(TIMEOUT), &Negotiated { peer, legacy: false }, now)
+        Liveness::new(Some(TIMEOUT), &Negotiated { peer, is_zmtp_3_0: false }, now)
     }
 
     #[test]

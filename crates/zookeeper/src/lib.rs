@@ -4,7 +4,7 @@
 //!
 //! A broker holds a [`Registration`], which keeps an ephemeral node under a [`Place`]. A client
 //! holds a [`Watch`] on the same place. Each has a thread and a session of its own, retries for as
-//! long as it lives, and reports through [`News`].
+//! long as it lives, and reports through [`Notice`].
 //!
 //! From the top down: `watch` and `registration` are the two jobs. `service` runs a job on its thread,
 //! `dialer` finds a server for it, `connection` is one connection of `zookeeper-client`, and `notifier`
@@ -26,7 +26,7 @@ mod watch;
 
 pub use entry::Entry;
 pub use login::{Login, LoginError};
-pub use notifier::News;
+pub use notifier::Notice;
 pub use place::{Place, PlaceError};
 pub use registration::Registration;
 pub use watch::Watch;

@@ -6,7 +6,7 @@ use crate::Entry;
 
 /// What a [`Watch`](crate::Watch) or a [`Registration`](crate::Registration) reports.
 #[derive(Debug, Clone, PartialEq, Eq)]
-pub enum News {
+pub enum Notice {
     /// A watch reports the whole list, sorted by id, at first and whenever it changes. A path that does
     /// not exist is an empty list. An unreachable ZooKeeper changes nothing.
     Brokers(Vec<Entry>),
@@ -22,14 +22,14 @@ pub enum News {
 
 /// The owner's callback, and what it has been told so far.
 pub(crate) struct Notifier {
-    callback: Box<dyn FnMut(News) + Send>,
+    callback: Box<dyn FnMut(Notice) + Send>,
     problems: Vec<String>,
     unreachable: bool,
     registered: bool,
 }
 
 impl Notifier {
-    pub(crate) fn new(callback: impl FnMut(News) + Send + 'static) -> Self {
+    pub(crate) fn new(callback: impl FnMut(Notice) + Send + 'static) -> Self {
         Self {
             callback: Box::new(callback),
             problems: Vec::new(),
@@ -39,7 +39,7 @@ impl Notifier {
     }
 
     pub(crate) fn brokers(&mut self, brokers: Vec<Entry>) {
-        (self.callback)(News::Brokers(brokers));
+        (self.callback)(Notice::Brokers(brokers));
     }
 
     /// Notes that the entry has just been written, which is always reported.
@@ -52,7 +52,7 @@ impl Notifier {
     pub(crate) fn entry_present(&mut self) {
         if !self.registered {
             self.registered = true;
-            (self.callback)(News::Registered);
+            (self.callback)(Notice::Registered);
         }
     }
 
@@ -70,7 +70,7 @@ impl Notifier {
     /// Reports a problem once, without keeping it in the list.
     pub(crate) fn report_problem(&mut self, problem: String) {
         self.registered = false;
-        (self.callback)(News::Trouble(problem));
+        (self.callback)(Notice::Trouble(problem));
     }
 
     pub(crate) fn unreachable(&mut self, problem: String) {
@@ -82,7 +82,7 @@ impl Notifier {
 
     pub(crate) fn reached(&mut self) {
         if mem::take(&mut self.unreachable) {
-            (self.callback)(News::Recovered);
+            (self.callback)(Notice::Recovered);
         }
     }
 }

@@ -8,7 +8,7 @@ use zookeeper_client::{Acl, Acls, Client, CreateMode, Error, Stat};
 use crate::backoff::within;
 use crate::notifier::Notifier;
 use crate::service::{Job, RECHECK, Service};
-use crate::{Entry, Login, News, Place, acl};
+use crate::{Entry, Login, Notice, Place, acl};
 
 /// Keeps a broker's entry in ZooKeeper.
 ///
@@ -32,7 +32,7 @@ impl Registration {
         place: &Place,
         login: Option<&Login>,
         entry: Entry,
-        callback: impl FnMut(News) + Send + 'static,
+        callback: impl FnMut(Notice) + Send + 'static,
     ) -> io::Result<Self> {
         let data = entry.encode().map_err(|error| {
             let message = format!("this broker's entry cannot go into ZooKeeper: {error}");

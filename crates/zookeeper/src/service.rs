@@ -18,7 +18,7 @@ use crate::backoff::{Backoff, within};
 use crate::connection::Connection;
 use crate::dialer::Dialer;
 use crate::notifier::Notifier;
-use crate::{Login, News, Place};
+use crate::{Login, Notice, Place};
 
 /// How often to check anything that depends on an ACL, because a change of ACL fires no watch.
 pub(crate) const RECHECK: Duration = Duration::from_secs(2);
@@ -56,7 +56,7 @@ impl Service {
         place: &Place,
         login: Option<&Login>,
         job: J,
-        mut callback: impl FnMut(News) + Send + 'static,
+        mut callback: impl FnMut(Notice) + Send + 'static,
     ) -> io::Result<Self> {
         // The library's reactor is one thread for the process, which a fork leaves behind.
         static FIRST_USER: OnceLock<ProcessMark> = OnceLock::new();

@@ -12,7 +12,7 @@ use crate::backoff::within;
 use crate::entry::{EntryError, PREFIX};
 use crate::notifier::Notifier;
 use crate::service::{Job, RECHECK, Service};
-use crate::{Entry, Login, News, Place};
+use crate::{Entry, Login, Notice, Place};
 
 const MAX_BROKERS: usize = 256;
 
@@ -31,7 +31,7 @@ impl Watch {
     pub fn start(
         place: &Place,
         login: Option<&Login>,
-        callback: impl FnMut(News) + Send + 'static,
+        callback: impl FnMut(Notice) + Send + 'static,
     ) -> io::Result<Self> {
         let job = Reader { path: place.path().into(), reported: None };
         Ok(Self { _service: Service::start(place, login, job, callback)? })

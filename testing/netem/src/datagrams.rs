@@ -34,6 +34,7 @@ impl Network {
             return None;
         }
         let (_, arrival) = self.hosts[host].datagrams.pop_front_if(|(at, _)| *at <= self.now)?;
+        self.update_due(host);
         Some(arrival)
     }
 }

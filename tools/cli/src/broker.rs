@@ -9,7 +9,7 @@ use std::time::Duration;
 use clap::Args;
 use fanwire::Endpoint;
 use fanwire_broker::{BrokerOptions, Notice};
-use fanwire_zookeeper::{Entry, Login, News, Place, Registration};
+use fanwire_zookeeper::{Entry, Login, Notice as ZooKeeperNotice, Place, Registration};
 
 use crate::cluster::zookeeper_login;
 use crate::config::Config;
@@ -160,10 +160,14 @@ impl Broker {
         let log = {
             let place = place.clone();
             move |news| match news {
-                News::Registered => inform!("registered in ZooKeeper at {place} as {shown}"),
-                News::Trouble(text) => notice!("ZooKeeper at {place} cannot be used: {text}"),
-                News::Recovered => inform!("ZooKeeper at {place} answers again"),
-                News::Brokers(_) => {}
+                ZooKeeperNotice::Registered => {
+                    inform!("registered in ZooKeeper at {place} as {shown}")
+                }
+                ZooKeeperNotice::Trouble(text) => {
+                    notice!("ZooKeeper at {place} cannot be used: {text}")
+                }
+                ZooKeeperNotice::Recovered => inform!("ZooKeeper at {place} answers again"),
+                ZooKeeperNotice::Brokers(_) => {}
             }
         };
         let registration = Registration::start(&place, login, Entry { id, endpoints }, log);

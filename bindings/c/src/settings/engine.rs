@@ -77,8 +77,10 @@ impl Settings {
         };
         let gate = (asks && !multicast).then(|| {
             let (domain, routing_id) = (domain.into(), self.string(ROUTING_ID).into());
-            let ask =
-                zap::judge(Arc::downgrade(context), zap::Inquirer { domain, routing_id, strict });
+            let ask = zap::authenticator(
+                Arc::downgrade(context),
+                zap::RequestFields { domain, routing_id, strict },
+            );
             Gate::Callback(Arc::new(move |applicant: &Applicant| {
                 ask(applicant, &applicant.address_text)
             }))

@@ -90,9 +90,9 @@ impl Tsi {
         Self { gsi, port: u16::from_be_bytes([a, b]).max(1) }
     }
 
-    /// Returns the identifier with an instance number, which docs/wire.md calls a seat. No other live
+    /// Returns the identifier with an instance number. No other live
     /// source in the group on this host may have the same one. Zero means none.
-    pub fn seated(mut self, instance_number: u8) -> Self {
+    pub fn with_instance(mut self, instance_number: u8) -> Self {
         self.gsi[0] = instance_number;
         self
     }

@@ -48,7 +48,7 @@ use repairs::{NakRequest, Repairs};
 use scheduler::{Pending, Priority, Run, Scheduler};
 use sealer::Sealer;
 use transmit_log::TransmitLog;
-pub use types::{Change, Heard, MemberStats, SourceConfig, StreamStats, Transmit};
+pub use types::{Change, Handling, MemberStats, SourceConfig, StreamStats, Transmit};
 use window::{Retention, Window};
 
 /// A source that keeps pace holds packets this long for libzmq's receivers, which ask every 250 ms.
@@ -221,7 +221,7 @@ impl Source {
         from: IpAddr,
         datagram: &[u8],
         now: Instant,
-    ) -> Result<Heard, PacketError> {
+    ) -> Result<Handling, PacketError> {
         self.handle_datagram(Arrival { from, is_copy: false }, datagram, now)
     }
 
@@ -303,13 +303,13 @@ impl Source {
     }
 
     /// Returns how many members are known to want `topic`, or to want anything if it is empty.
-    pub fn audience(&self, topic: &[u8]) -> usize {
+    pub fn count_interested(&self, topic: &[u8]) -> usize {
         let members = self.receivers.members();
         members.filter(|member| self.query.is_answered_by(&member.report, topic)).count()
     }
 
-    /// Asks the group for a short time who wants `topic`. [`Self::audience`] counts the answers.
-    pub fn call_roll(&mut self, topic: &[u8], now: Instant) {
+    /// Asks the group for a short time who wants `topic`. [`Self::count_interested`] counts the answers.
+    pub fn query(&mut self, topic: &[u8], now: Instant) {
         if self.query.ask(topic, now) {
             self.control.heartbeat.expedite();
         }
@@ -321,18 +321,18 @@ impl Source {
         arrival: Arrival,
         datagram: &[u8],
         now: Instant,
-    ) -> Result<Heard, PacketError> {
+    ) -> Result<Handling, PacketError> {
         let packet = Packet::parse(datagram)?.filter(|packet| packet.port == self.config.port);
-        let Some(packet) = packet else { return Ok(Heard::Handled) };
+        let Some(packet) = packet else { return Ok(Handling::Handled) };
         let tsi = packet.tsi;
         let is_ours = tsi == self.config.tsi;
         match packet.body {
             Body::Nak(nak) if !is_ours => {
-                return Ok(Heard::Neighbour { tsi, group: Some(nak.group) });
+                return Ok(Handling::Neighbour { tsi, group: Some(nak.group) });
             }
-            Body::Spmr if !is_ours => return Ok(Heard::Neighbour { tsi, group: None }),
+            Body::Spmr if !is_ours => return Ok(Handling::Neighbour { tsi, group: None }),
             Body::Extension(Extension::Copy(_)) if !is_ours => {
-                return Ok(Heard::FanwireNeighbour(tsi));
+                return Ok(Handling::FanwireNeighbour(tsi));
             }
             Body::Extension(Extension::Copy(inner)) if !arrival.is_copy => {
                 self.handle_datagram(Arrival { is_copy: true, ..arrival }, inner, now)?;
@@ -346,7 +346,7 @@ impl Source {
             _ if is_ours && self.sealer.has_key() => return Err(PacketError::NotEncrypted),
             _ => self.handle_packet(arrival, &packet, now),
         }
-        Ok(Heard::Handled)
+        Ok(Handling::Handled)
     }
 
     fn handle_sealed(

@@ -55,7 +55,7 @@ pub struct Transmit<'a> {
 
 /// Whom a datagram was meant for.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Heard {
+pub enum Handling {
     /// This source, or nobody.
     Handled,
     /// Another source with the same address and port, whose request the kernel gave to us.

@@ -20,11 +20,11 @@ fn a_roll_call_counts_those_who_want_the_topic() {
     }
     sim.add_source(source_config(1));
     for (topic, count) in [("", 3), ("ab", 2), ("c", 1), ("b", 2)] {
-        assert_eq!(sim.source(1).audience(topic.as_bytes()), 0);
+        assert_eq!(sim.source(1).count_interested(topic.as_bytes()), 0);
         let now = sim.now;
-        sim.source(1).call_roll(topic.as_bytes(), now);
+        sim.source(1).query(topic.as_bytes(), now);
         sim.run(12 * MS);
-        assert_eq!(sim.source(1).audience(topic.as_bytes()), count, "{topic:?}");
+        assert_eq!(sim.source(1).count_interested(topic.as_bytes()), count, "{topic:?}");
     }
 }
 

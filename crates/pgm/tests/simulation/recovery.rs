@@ -11,7 +11,7 @@ use crate::log::{Seen, check_account};
 /// Replaces the source without a word, as a crash and a restart do.
 fn restart(sim: &mut Simulation, life: u64) {
     sim.add_source(SourceConfig {
-        tsi: Tsi::from_random(life << 48).seated(1),
+        tsi: Tsi::from_random(life << 48).with_instance(1),
         ..source_config(1)
     });
 }

@@ -122,7 +122,7 @@ impl Receiver {
         {
             return Received::Gap(Gap { size, peer: *peer });
         }
-        let framed = frame::take_like(&frames[*read..], &mut self.last_size)
+        let framed = frame::take_guessing(&frames[*read..], &mut self.last_size)
             .expect("a batch holds whole messages");
         *read += framed.bytes.len();
         Received::Message(Message { framed, buffer: frames, peer: *peer })

@@ -76,7 +76,7 @@ pub struct Handshake {
     /// traffic.
     entropy: Zeroizing<Entropy>,
     state: State,
-    legacy: bool,
+    is_zmtp_3_0: bool,
     /// Whether this end is an XPUB that becomes an XSUB for a peer that publishes.
     mirrors: bool,
     /// The end of our greeting, while it waits for the peer's version.
@@ -127,7 +127,7 @@ pub struct Negotiated {
     /// What the peer said about itself.
     pub peer: Metadata,
     /// The peer speaks ZMTP 3.0, where subscriptions are messages and there is no PING.
-    pub legacy: bool,
+    pub is_zmtp_3_0: bool,
 }
 
 impl Mechanism {
@@ -163,7 +163,7 @@ impl Handshake {
             mechanism,
             entropy: entropy.into(),
             state: State::Greeting,
-            legacy: false,
+            is_zmtp_3_0: false,
             mirrors: false,
             held_back: Vec::new(),
         }
@@ -195,7 +195,7 @@ impl Handshake {
             let step = match self.state {
                 State::Greeting => match greeting::check(input, &self.mechanism)? {
                     Some(version) => {
-                        self.legacy = version == (3, 0);
+                        self.is_zmtp_3_0 = version == (3, 0);
                         *input = &input[greeting::LEN..];
                         self.begin(out)?
                     }
@@ -347,7 +347,7 @@ impl Handshake {
         }
         let negotiated = Negotiated {
             peer: Metadata::parse(&properties, self.ours.socket_type, self.partners)?,
-            legacy: self.legacy,
+            is_zmtp_3_0: self.is_zmtp_3_0,
         };
         Ok(Step::Done(Box::new(Established { negotiated, properties, ciphers })))
     }
@@ -385,7 +385,7 @@ impl Negotiated {
 
     /// Appends a subscription or its cancellation in the form that this peer understands.
     pub fn put_subscription(&self, out: &mut Vec<u8>, subscribe: bool, prefix: &[u8]) {
-        match (self.legacy, subscribe) {
+        match (self.is_zmtp_3_0, subscribe) {
             (true, _) => Command::put_as_message(out, subscribe, prefix),
             (false, true) => Command::Subscribe(prefix).put(out),
             (false, false) => Command::Cancel(prefix).put(out),

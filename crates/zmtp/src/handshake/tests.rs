@@ -203,11 +203,11 @@ fn each_refusal_names_its_cause() {
     assert!(text(&after_greeting(b"\x06\x7f\0\0\0\0\0\0\0")).contains("over the limit"));
     assert!(text(&after_greeting(b"\x04\x09\x05ERROR\x02\x1b[")).ends_with("\\x1b["));
 
-    for (version, legacy) in [([3, 0], true), ([3, 2], false), ([4, 0], false)] {
+    for (version, is_zmtp_3_0) in [([3, 0], true), ([3, 2], false), ([4, 0], false)] {
         let mut input = after_greeting(b"\x04\x19\x05READY\x0bSocket-Type\0\0\0\x03PUB");
         input[10..12].copy_from_slice(&version);
         assert!(
-            matches!(outcome(&input), Ok(Step::Done(done)) if done.negotiated.legacy == legacy)
+            matches!(outcome(&input), Ok(Step::Done(done)) if done.negotiated.is_zmtp_3_0 == is_zmtp_3_0)
         );
     }
 }

@@ -1,7 +1,7 @@
 //! Logins and ACLs.
 
 use fanwire_testkit::{ZooKeeper, isolated};
-use fanwire_zookeeper::{Login, News};
+use fanwire_zookeeper::{Login, Notice};
 use zookeeper_client::{Acl, AuthId, Error, Permission};
 
 use crate::operator::Operator;
@@ -90,11 +90,11 @@ fn entries_follow_the_acl_of_their_path() {
 
         allow(Permission::READ | Permission::CREATE | Permission::DELETE);
         broker.trouble("admin permission");
-        broker.expect(News::Registered);
+        broker.expect(Notice::Registered);
         reader.trouble("not authorised to read it");
 
         allow(Permission::ALL);
-        broker.expect(News::Registered);
+        broker.expect(Notice::Registered);
         reader.expect(brokers(&[1]));
         assert_eq!(other.get(&node), Err(Error::NoAuth));
         assert_eq!(admin.set(&node, ""), Err(Error::NoAuth));

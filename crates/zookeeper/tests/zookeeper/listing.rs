@@ -4,7 +4,7 @@ use std::io::ErrorKind;
 use std::time::Duration;
 
 use fanwire_testkit::{ZooKeeper, isolated};
-use fanwire_zookeeper::{Entry, News, Registration};
+use fanwire_zookeeper::{Entry, Notice, Registration};
 use zookeeper_client::Error;
 
 use crate::operator::Operator;
@@ -54,21 +54,21 @@ fn an_entry_that_is_deleted_edited_or_taken_comes_back() {
 
         for paths in [&[node.as_str()][..], &[&node, "/a/b", "/a"]] {
             operator.delete(paths).unwrap();
-            first.expect(News::Registered);
+            first.expect(Notice::Registered);
             assert_eq!(operator.get(&node), Ok(content(1)));
         }
         operator.set(&node, &content(7)).unwrap();
-        first.expect(News::Registered);
+        first.expect(Notice::Registered);
         assert_eq!(operator.get(&node), Ok(content(1)));
 
         // To the newcomer, the entry is what a crash has left behind.
         let moved = Entry { id: 1, ..entry(2) };
         let second = register(&place, None, moved.clone());
-        second.expect(News::Registered);
-        watch.until(News::Brokers(vec![moved]));
+        second.expect(Notice::Registered);
+        watch.until(Notice::Brokers(vec![moved]));
         first.trouble("same id");
         assert_eq!(second.stop(LINGER), []);
-        first.expect(News::Registered);
+        first.expect(Notice::Registered);
         watch.until(brokers(&[1]));
     });
 }

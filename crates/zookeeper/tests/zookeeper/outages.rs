@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use std::{fs, thread};
 
 use fanwire_testkit::{ZooKeeper, isolated};
-use fanwire_zookeeper::News;
+use fanwire_zookeeper::Notice;
 
 use crate::operator::Operator;
 use crate::support::{broker, brokers, entry, node, place, register, watch};
@@ -67,7 +67,7 @@ fn the_limit_on_connections_from_one_address_is_named() {
         let excess = crowded.run(|| register(&place, None, entry(3)));
         excess.trouble("raise maxClientCnxns");
         drop(admitted);
-        excess.until(News::Registered);
+        excess.until(Notice::Registered);
     });
 }
 
@@ -78,8 +78,8 @@ fn zookeeper_may_start_last_and_lose_its_data() {
         let broker = register(&place, None, entry(1));
         broker.trouble("unreachable");
         let mut zookeeper = ZooKeeper::start(&[&lab.local()]);
-        broker.expect(News::Recovered);
-        broker.expect(News::Registered);
+        broker.expect(Notice::Recovered);
+        broker.expect(Notice::Registered);
         // So that the clients have seen later transactions than the next server will have.
         let operator = Operator::new(&zookeeper, "a:b");
         (0..100).for_each(|_| operator.set("/p", "").unwrap());
@@ -91,11 +91,11 @@ fn zookeeper_may_start_last_and_lose_its_data() {
         watch.trouble("unreachable");
         broker.trouble("unreachable");
         zookeeper.start_all();
-        watch.expect(News::Recovered);
+        watch.expect(Notice::Recovered);
         watch.trouble("session expired");
-        broker.expect(News::Recovered);
+        broker.expect(Notice::Recovered);
         broker.trouble("session expired");
-        broker.expect(News::Registered);
+        broker.expect(Notice::Registered);
         let _second = crate::support::broker(&place, None, 2);
         watch.until(brokers(&[1, 2]));
     });
@@ -121,11 +121,11 @@ fn a_session_that_expires_while_its_owner_is_cut_off_is_replaced() {
         far.trouble("unreachable");
 
         island.plug();
-        stays.expect(News::Recovered);
+        stays.expect(Notice::Recovered);
         stays.trouble("session expired");
-        stays.expect(News::Registered);
+        stays.expect(Notice::Registered);
         near.expect(brokers(&[1]));
-        far.expect(News::Recovered);
+        far.expect(Notice::Recovered);
         far.until(brokers(&[1]));
     });
 }
@@ -153,7 +153,7 @@ fn the_list_outlasts_the_leader_and_the_whole_ensemble() {
         // Its entry comes back with ZooKeeper's data, and stays until its session expires.
         second.stop(BROKER_LINGER);
         zookeeper.start_all();
-        watch.expect(News::Recovered);
+        watch.expect(Notice::Recovered);
         watch.expect(brokers(&[1]));
         assert_eq!(Operator::new(&zookeeper, "a:b").owner(&node("/p", 1)), session);
 

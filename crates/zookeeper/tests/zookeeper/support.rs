@@ -4,14 +4,14 @@ use std::sync::mpsc::{self, Receiver};
 use std::time::{Duration, Instant};
 
 use fanwire_testkit::ZooKeeper;
-use fanwire_zookeeper::{Entry, Login, News, Place, Registration, Watch};
+use fanwire_zookeeper::{Entry, Login, Notice, Place, Registration, Watch};
 
 const LIMIT: Duration = Duration::from_secs(30);
 
 /// A watch or a registration, and the events that it reports.
 pub(crate) struct Observed<T> {
     handle: T,
-    events: Receiver<News>,
+    events: Receiver<Notice>,
 }
 
 pub(crate) fn place(zookeeper: &ZooKeeper, path: &str) -> Place {
@@ -26,8 +26,8 @@ pub(crate) fn node(path: &str, id: u64) -> String {
     format!("{path}/broker-{id:016x}")
 }
 
-pub(crate) fn brokers(ids: &[u64]) -> News {
-    News::Brokers(ids.iter().copied().map(entry).collect())
+pub(crate) fn brokers(ids: &[u64]) -> Notice {
+    Notice::Brokers(ids.iter().copied().map(entry).collect())
 }
 
 pub(crate) fn watch(place: &Place, login: Option<&Login>) -> Observed<Watch> {
@@ -52,18 +52,18 @@ pub(crate) fn register(
 #[track_caller]
 pub(crate) fn broker(place: &Place, login: Option<&Login>, id: u64) -> Observed<Registration> {
     let broker = register(place, login, entry(id));
-    broker.expect(News::Registered);
+    broker.expect(Notice::Registered);
     broker
 }
 
 impl<T> Observed<T> {
     #[track_caller]
-    pub(crate) fn next(&self) -> News {
+    pub(crate) fn next(&self) -> Notice {
         self.events.recv_timeout(LIMIT).expect("an event comes")
     }
 
     #[track_caller]
-    pub(crate) fn expect(&self, wanted: News) {
+    pub(crate) fn expect(&self, wanted: Notice) {
         assert_eq!(self.next(), wanted);
     }
 
@@ -71,14 +71,16 @@ impl<T> Observed<T> {
     #[track_caller]
     pub(crate) fn trouble(&self, cause: &str) -> String {
         match self.next() {
-            News::Trouble(text) if text.contains(cause) && !text.contains(char::is_control) => text,
+            Notice::Trouble(text) if text.contains(cause) && !text.contains(char::is_control) => {
+                text
+            }
             other => panic!("expected a trouble with {cause:?}, got {other:?}"),
         }
     }
 
     /// Waits for `wanted`, and returns what came before it.
     #[track_caller]
-    pub(crate) fn until(&self, wanted: News) -> Vec<News> {
+    pub(crate) fn until(&self, wanted: Notice) -> Vec<Notice> {
         let mut before = Vec::new();
         loop {
             match self.events.recv_timeout(LIMIT) {
@@ -91,14 +93,14 @@ impl<T> Observed<T> {
 
     /// Waits for `wanted`, before which the list must not change.
     #[track_caller]
-    pub(crate) fn next_list(&self, wanted: News) {
+    pub(crate) fn next_list(&self, wanted: Notice) {
         let before = self.until(wanted);
-        assert!(!before.iter().any(|events| matches!(events, News::Brokers(_))), "{before:?}");
+        assert!(!before.iter().any(|events| matches!(events, Notice::Brokers(_))), "{before:?}");
     }
 
     /// Drops it, which must end its thread within `limit`, and returns the unread events.
     #[track_caller]
-    pub(crate) fn stop(self, limit: Duration) -> Vec<News> {
+    pub(crate) fn stop(self, limit: Duration) -> Vec<Notice> {
         // For the scheduler of a busy machine.
         const SLACK: Duration = Duration::from_millis(700);
         let start = Instant::now();

@@ -88,7 +88,7 @@ fn host(group: SocketAddr, index: usize) -> IpAddr {
 
 fn source_config(group: SocketAddr, serial: u8, input: &mut Unstructured<'_>) -> SourceConfig {
     SourceConfig {
-        tsi: Tsi::from_random(serial.into()).seated(1),
+        tsi: Tsi::from_random(serial.into()).with_instance(1),
         address: host(group, SOURCE),
         group: group.ip(),
         port: PORT,
@@ -212,7 +212,7 @@ impl World for Group {
         match input.below(32) {
             0..=2 => program.has_room ^= true,
             3 => program.want(input.bytes_up_to(300)),
-            4 => self.source.call_roll(input.bytes_up_to(300), now),
+            4 => self.source.query(input.bytes_up_to(300), now),
             5 => self.source.members().for_each(drop),
             6 if self.started < 200 => {
                 if input.one_in(2) {

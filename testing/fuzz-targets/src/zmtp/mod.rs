@@ -43,7 +43,7 @@ pub(crate) fn checked_messages(mut run: &[u8], count: usize, limits: Limits) -> 
     let mut messages = Vec::new();
     let mut guess = 0;
     while !run.is_empty() {
-        let guessed = frame::take_like(run, &mut guess).map(|message| message.bytes);
+        let guessed = frame::take_guessing(run, &mut guess).map(|message| message.bytes);
         let mut bytes = frame::take_message(&mut run).expect("a message is whole").bytes;
         assert_eq!(guessed, Some(bytes));
         let parts = std::iter::from_fn(|| frame::take_frame(&mut bytes));

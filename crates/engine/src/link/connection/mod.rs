@@ -233,7 +233,7 @@ impl Connection {
         self.update_marks(context);
         if context.socket.role.is_raw {
             let peer = Metadata { extension: None, ..introduction.metadata };
-            let negotiated = Negotiated { peer, legacy: true };
+            let negotiated = Negotiated { peer, is_zmtp_3_0: true };
             self.open(
                 Established { negotiated, properties: Properties::default(), ciphers: None },
                 context,

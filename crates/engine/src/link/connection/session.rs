@@ -61,7 +61,7 @@ impl Session {
         socket: &mut Context,
     ) -> Self {
         let limits = config.limits();
-        let plan = config.pings.filter(|_| is_remote && !negotiated.legacy);
+        let plan = config.pings.filter(|_| is_remote && !negotiated.is_zmtp_3_0);
         let session = Self {
             negotiated,
             liveness: Liveness::new(config.liveness, &negotiated, socket.now),
@@ -171,7 +171,7 @@ impl Session {
 
     /// Has a stock peer that knows PINGs answer one within `timeout`.
     pub(super) fn probe(&mut self, timeout: Duration, writer: &mut Writer) {
-        if self.is_remote && !writer.is_fanwire && !self.negotiated.legacy {
+        if self.is_remote && !writer.is_fanwire && !self.negotiated.is_zmtp_3_0 {
             self.liveness.promised(timeout);
             writer.put_ping(None);
         }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use fanwire_node_proto::make;
 use fanwire_socket::Reason;
-use fanwire_zookeeper::{News, Watch};
+use fanwire_zookeeper::{Notice, Watch};
 
 use super::Input;
 use crate::NodeOptions;
@@ -23,16 +23,16 @@ pub(in crate::runtime) fn watch(
     let on_news = move |news| {
         let report = |text: String| events.emit(make::unavailable(&what, Reason::Protocol(text)));
         match news {
-            News::Brokers(entries) => {
+            Notice::Brokers(entries) => {
                 if entries.is_empty() {
                     report("it lists no broker yet; start one with the same --zookeeper".into());
                 }
                 let listed = entries.into_iter().map(|entry| entry.endpoints).collect();
                 to_data.send(Input::Brokers(listed));
             }
-            News::Trouble(text) => report(text),
-            News::Recovered => events.emit(make::restored(&what)),
-            News::Registered => {}
+            Notice::Trouble(text) => report(text),
+            Notice::Recovered => events.emit(make::restored(&what)),
+            Notice::Registered => {}
         }
     };
     Watch::start(place, options.zookeeper_login.as_ref(), on_news).map(Some)

@@ -12,7 +12,7 @@ use fanwire_core::{Endpoint, Event, Overflow, PeerStats, Reason, Stats};
 use fanwire_engine::{
     Capabilities, Data, Inboxes, Input, Link, LinkContext, Outstanding, Queue, Run, Timer,
 };
-use fanwire_pgm::{Heard, PacketError, Source, SourceConfig, StreamStats, Transmit};
+use fanwire_pgm::{Handling, PacketError, Source, SourceConfig, StreamStats, Transmit};
 use fanwire_sys::poll::Interest;
 use fanwire_sys::udp::Arrival;
 use fanwire_zmtp::Gaps;
@@ -208,7 +208,7 @@ impl Link for SourceLink {
                     self.refusals.note(from.ip(), why, 1, &mut context.socket.reporter, time)
                 }
             }
-            Heard::Handled
+            Handling::Handled
         });
         self.is_due = true;
     }
@@ -300,11 +300,11 @@ impl Link for SourceLink {
     }
 
     fn count_subscribers(&self, topic: &[u8]) -> usize {
-        self.source.audience(topic)
+        self.source.count_interested(topic)
     }
 
     fn ask_subscribers(&mut self, topic: &[u8], now: Instant) {
-        self.source.call_roll(topic, now);
+        self.source.query(topic, now);
     }
 
     fn finish(&mut self) {

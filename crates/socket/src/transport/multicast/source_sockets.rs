@@ -3,7 +3,7 @@
 use std::io;
 use std::net::{IpAddr, SocketAddr};
 
-use fanwire_pgm::{Heard, MIN_PACKET, Tsi};
+use fanwire_pgm::{Handling, MIN_PACKET, Tsi};
 use fanwire_sys::fork::keep_from_children;
 use fanwire_sys::poll::{Epoll, Interest};
 use fanwire_sys::stream::fileless_address;
@@ -28,7 +28,7 @@ pub(crate) struct SourceSockets {
     /// Takes the requests that a neighbour has got at the endpoint's port. Raw sockets need none, since each
     /// gets a copy of every request.
     relay: Option<Socket>,
-    /// Keeps its seat until the process ends, however that happens.
+    /// Keeps its instance until the process ends, however that happens.
     _holder: Socket,
     group: Group,
     config: TransportConfig,
@@ -92,8 +92,8 @@ impl Bound {
 impl SourceSockets {
     pub(crate) fn open(group: &Group, config: &TransportConfig) -> io::Result<Self> {
         let bound = Bound::open(sending_interface(group)?, group, config)?;
-        let (seat, holder) = take_seat(group.address)?;
-        let tsi = Tsi::from_random(u64::from_be_bytes(random()?)).seated(seat);
+        let (instance, holder) = claim_instance(group.address)?;
+        let tsi = Tsi::from_random(u64::from_be_bytes(random()?)).with_instance(instance);
         let open_relay = || {
             let relay = Socket::new(Domain::UNIX, Type::DGRAM.nonblocking(), None)?;
             keep_from_children(&relay)?;
@@ -143,7 +143,7 @@ impl SourceSockets {
     }
 
     /// Shows `handle` the requests that wait, and passes on those that it says are a neighbour's.
-    pub(crate) fn receive(&mut self, mut handle: impl FnMut(Arrival, &[u8]) -> Heard) {
+    pub(crate) fn receive(&mut self, mut handle: impl FnMut(Arrival, &[u8]) -> Handling) {
         let Self { bound: Bound { own, shared, tracked, .. }, relay, group, batch, .. } = self;
         drain(own, batch, |arrival, datagram| {
             _ = handle(arrival, super::packet_in(group.encapsulation, datagram))
@@ -151,9 +151,9 @@ impl SourceSockets {
         let Some((shared, relay)) = shared.as_ref().zip(relay.as_ref()) else { return };
         // The receiver asks again if passing its request on fails.
         drain(shared, batch, |arrival, request| match handle(arrival, request) {
-            Heard::Handled => {}
-            Heard::FanwireNeighbour(tsi) => _ = pass_on(relay, arrival.from.ip(), request, tsi),
-            Heard::Neighbour { tsi, group: named } => {
+            Handling::Handled => {}
+            Handling::FanwireNeighbour(tsi) => _ = pass_on(relay, arrival.from.ip(), request, tsi),
+            Handling::Neighbour { tsi, group: named } => {
                 // A source that has no relay is libzmq's, which listens to its group too.
                 if pass_on(relay, arrival.from.ip(), request, tsi).is_err() {
                     let ip = named.filter(IpAddr::is_multicast).unwrap_or(group.address.ip());
@@ -228,12 +228,12 @@ pub(crate) fn sending_interface(group: &Group) -> io::Result<Local> {
     Ok(local)
 }
 
-/// The lowest seat in `group` that no source on this host holds, or zero, and a socket that holds it.
-fn take_seat(group: SocketAddr) -> io::Result<(u8, Socket)> {
+/// The lowest instance in `group` that no source on this host holds, or zero, and a socket that holds it.
+fn claim_instance(group: SocketAddr) -> io::Result<(u8, Socket)> {
     let holder = Socket::new(Domain::UNIX, Type::DGRAM, None)?;
     keep_from_children(&holder)?;
-    let is_free = |seat: &u8| {
-        let name = fileless_address(&format!("fanwire/pgm/1/{group}/{seat}"));
+    let is_free = |instance: &u8| {
+        let name = fileless_address(&format!("fanwire/pgm/1/{group}/{instance}"));
         name.and_then(|name| holder.bind(&name)).is_ok()
     };
     Ok(((1..=u8::MAX).find(is_free).unwrap_or(0), holder))

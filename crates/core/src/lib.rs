@@ -1,4 +1,4 @@
-//! The types that all of Fanwire's crates share: endpoints, errors, events, counters, keys and limits.
+//! The types that sockets and nodes share: endpoints, errors, events, counters, keys and limits.
 //!
 //! This crate is internal to Fanwire and has no stable API; programs use the `fanwire` crate. That crate
 //! re-exports the types at this root, so their methods for Fanwire's own crates are hidden from the docs.

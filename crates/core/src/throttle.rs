@@ -1,22 +1,23 @@
-//! Keeping a flood of troubles out of a log.
+//! Limiting how many lines of one kind reach a log.
 
 use std::collections::HashMap;
 use std::fmt;
 use std::hash::Hash;
 use std::time::{Duration, Instant};
 
-/// So many lines of a kind pass at once, and then one in each period.
+/// This many lines of a kind may pass at once. After that, one passes in each `PERIOD`.
 const BURST: u32 = 50;
 const PERIOD: Duration = Duration::from_secs(1);
 
 /// Limits the lines of each kind, so that a flood of one hides no other.
 #[derive(Debug)]
 pub struct Throttle<K> {
-    /// When the lines so far would have ended, a period apart, and how many were left out since the last.
+    /// For each kind, the time until which its allowance is used up, and the number of lines left out since the last
+    /// one passed. Each line that passes moves that time on by one `PERIOD`.
     kinds: HashMap<K, (Instant, u64)>,
 }
 
-/// What a line has to add about those that are left out, which is usually nothing.
+/// The text to append to a line, which tells of the lines that are left out. It is usually empty.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub struct Remark {
     skipped: u64,
@@ -30,7 +31,8 @@ impl<K> Default for Throttle<K> {
 }
 
 impl<K: Eq + Hash> Throttle<K> {
-    /// Nothing, if the line is to be left out. There must be few kinds.
+    /// Returns the remark to log with a line of this kind, or `None` if the line is to be left out. No kind is ever
+    /// forgotten, so there must be few of them.
     pub fn pass(&mut self, kind: K, now: Instant) -> Option<Remark> {
         let (spent, skipped) = self.kinds.entry(kind).or_insert((now, 0));
         let is_spent = |spent: Instant| spent > now + PERIOD * (BURST - 1);

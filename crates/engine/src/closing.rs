@@ -61,7 +61,8 @@ impl Closing {
         if let Some(pipes) = routing.pattern.pipes_mut() {
             pipes.abandon_strays(&mut routing.peers);
         }
-        // Direct connections go their own way, so that nobody waits for them.
+        // A direct connection delivers its queue whatever the linger time, so it is detached, and closing does not wait
+        // for it.
         for key in endpoints.direct() {
             endpoints.begin_parting(key, None, routing);
         }

@@ -8,7 +8,7 @@ use fanwire_core::auth::Authenticator;
 use fanwire_core::{Applicant, Endpoint, Event, PeerId, PeerStats, Reason, Stats};
 use fanwire_zmtp::ProtocolError;
 
-/// While so many events wait for the socket's owner, the socket takes on no new peers.
+/// While this many events wait in the socket's event queue, the socket takes on no new peers.
 const MAX_UNREAD_EVENTS: usize = 4096;
 
 /// Something for the driver to pass on or to do. The core never drops one.

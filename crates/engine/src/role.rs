@@ -1,4 +1,5 @@
-//! What each socket type does. The rest of the engine asks this table rather than test for types.
+//! What each socket type does. Most of the engine asks this table. Only a pattern that serves several types tests for a
+//! type itself.
 
 use fanwire_zmtp::SocketType;
 

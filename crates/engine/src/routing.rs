@@ -50,7 +50,8 @@ impl Routing {
         self.staged.routed_bytes
     }
 
-    /// Takes back the one message that has just been staged, if there is no pipe for it. Returns whether it has.
+    /// Takes back the one message that has just been staged, if the socket has no pipe for it. Returns whether it has
+    /// taken the message back.
     pub fn unstage_stray(&mut self) -> bool {
         let has_no_pipe = matches!(&self.pattern, Pattern::RoundRobin(it) if !it.has_pipes());
         has_no_pipe && self.staged.unrouted().records == 1 && self.staged.take().is_some()
@@ -72,8 +73,9 @@ impl Routing {
         }
     }
 
-    /// Sends one message past the stage, by the pattern's own choice of peers. A round robin returns the identifier
-    /// of the pipe that it has chosen.
+    /// Sends one message that bypasses the stage, to the peers that the pattern chooses. A round robin returns the
+    /// identifier of the pipe that it has chosen. Only that and a publisher are handled here: any other pattern's
+    /// message is dropped.
     pub fn send(&mut self, message: Measured<impl Parts>) -> Option<u64> {
         // What was staged before has to go first.
         if self.pattern.publish().is_some() {
@@ -159,7 +161,7 @@ impl Routing {
         Ok(())
     }
 
-    /// Changes a peer's subscriptions at the program's word.
+    /// Changes a peer's subscriptions because the program asks for it, and not the peer.
     pub fn subscribe_peer(&mut self, id: PeerId, change: SubscriptionChange<'_>) {
         self.route_staged(Writing::AtFlush);
         if let (Some(publish), Some(key)) = (self.pattern.publish_mut(), self.peers.key_of(id)) {

@@ -16,7 +16,7 @@ pub struct PollItem<'a>(Item<'a>);
 
 #[derive(Debug)]
 enum Item<'a> {
-    /// With a receiver it waits to receive; without, to send.
+    /// A socket. With a receiver, the item is ready when the socket can receive, and without one when it can send.
     Socket(&'a mut Handle, Option<&'a mut Receiver>),
     Descriptor(BorrowedFd<'a>),
 }

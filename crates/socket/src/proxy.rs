@@ -11,7 +11,8 @@ use crate::{Closed, Error, Message, PeerId, Upstream, XPublisher, XSubscriber, p
 
 /// How long a blocked forward waits before subscriptions get a turn.
 const PATIENCE: Duration = Duration::from_millis(10);
-/// So many changes of subscription at a time, so that messages flow in between.
+/// The most subscriptions and other upstream messages that are forwarded in one step, so that downstream messages flow
+/// in between.
 const MAX_UPSTREAM: usize = 4096;
 
 /// Forwards messages and loss reports from publishers to subscribers, and subscriptions back,
@@ -23,7 +24,8 @@ const MAX_UPSTREAM: usize = 4096;
 pub struct Proxy {
     input: XSubscriber,
     output: XPublisher,
-    /// Subscriptions that were over the input's limits. Their cancellations must not undo another's.
+    /// The subscriptions that the input refused because of its limits. When a peer cancels one of these, that is not
+    /// forwarded, since it would undo another peer's subscription to the same prefix.
     refused: HashSet<(PeerId, Vec<u8>)>,
 }
 
@@ -33,8 +35,8 @@ impl Proxy {
         Self { input, output, refused: HashSet::new() }
     }
 
-    /// Takes in nothing of what `other` sends to the groups that it has now. That lets two proxies
-    /// join a group to the outside in both directions, without messages circling.
+    /// Makes this proxy ignore what `other` sends to its present multicast groups. Two proxies can then join a group to
+    /// the outside in both directions, without messages circling.
     pub fn ignore(&mut self, other: &Self) -> Result<(), Error> {
         let sources = other.sources()?;
         self.input.handle.lock()?.routing().peers.visit_groups(
@@ -115,7 +117,8 @@ impl Proxy {
         Ok(())
     }
 
-    /// Cancellations go last, so that a prefix that comes and goes within one batch is passed on once at most.
+    /// Forwards the subscribers' subscriptions and messages to the publishers. Cancellations go last, so that a prefix
+    /// that comes and goes within one batch is passed on once at most.
     fn forward_upstream(&mut self) -> Result<(), Error> {
         let mut cancelled = Vec::new();
         for _ in 0..MAX_UPSTREAM {
@@ -155,7 +158,8 @@ impl Proxy {
         cancel(&mut self.input, &mut cancelled)
     }
 
-    /// Forwards one batch: all at once and from where it lies, unless a subscriber may be full.
+    /// Forwards one receive batch to the subscribers. It goes as a whole and with no copy into the stage, unless it
+    /// might overfill a queue or break the output's limits. Then its messages go one by one.
     fn forward_downstream(&mut self) -> Result<(), Error> {
         let accepted = self.input.handle.lock()?.options().0.engine.session.limits();
         let (batch, XPublisher { handle, sender, .. }) =

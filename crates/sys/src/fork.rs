@@ -41,7 +41,8 @@ pub fn keep_from_children(socket: impl AsFd) -> io::Result<()> {
 }
 
 fn watch_forks() -> io::Result<()> {
-    // Not `Once`, which a fork in the middle would leave locked. A second set of handlers finds nothing to do.
+    // A `Once` would stay locked in a child that is forked while it runs. With a plain flag the handlers may be
+    // registered twice, and the second set then finds nothing to do.
     static WATCHING: AtomicBool = AtomicBool::new(false);
     if !WATCHING.load(Ordering::Acquire) {
         // SAFETY: the handlers take no lock and do not allocate. They only make system calls.

@@ -1,7 +1,7 @@
 //! Fanwire's system calls and lock-free buffers, each behind a safe interface.
 //!
-//! All of the library's unsafe code and all that is particular to Linux lives here. This crate is
-//! internal to Fanwire and has no stable API; programs use the `fanwire` crate.
+//! All of the library's unsafe code lives here, and so do the calls that only Linux has. This crate is internal to
+//! Fanwire and has no stable API; programs use the `fanwire` crate.
 
 #![allow(unsafe_code)]
 

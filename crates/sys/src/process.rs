@@ -21,7 +21,8 @@ impl ProcessMark {
         extern "C" fn in_child() {
             FORKS.fetch_add(1, Ordering::Relaxed);
         }
-        // Not `Once`, which a fork in the middle would leave locked. Two handlers do no harm.
+        // A `Once` would stay locked in a child that is forked while it runs. With a plain flag the handler may be
+        // registered twice, which does no harm.
         static WATCHING: AtomicBool = AtomicBool::new(false);
         if !WATCHING.load(Ordering::Acquire) {
             // SAFETY: the handler only touches an atomic, which is safe in a forked child.

@@ -38,7 +38,7 @@ pub(super) fn load<T>(path: &Path, parse: fn(&str) -> io::Result<T>) -> Result<T
     })
 }
 
-/// Whether it has the form of a shared key, or of a CURVE key.
+/// Whether `text` looks like a shared key or a CURVE key, and so must not be shown.
 fn may_be_secret(text: &str) -> bool {
     let is_digits =
         |word: &str| word.len() == 64 && word.bytes().all(|byte| byte.is_ascii_hexdigit());

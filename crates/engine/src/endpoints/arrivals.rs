@@ -45,8 +45,8 @@ impl Arrivals {
 
     /// Notes that a peer's handshake is done, in which it may have named itself as a `caller`.
     ///
-    /// A publisher may give a connection up, and make the next, before this end has noticed. The older of its
-    /// two connections is then dropped. Returns the other one, if that is the one that is dropped.
+    /// A publisher may give a connection up, and make the next, before this end has noticed. The older of its two
+    /// connections is then dropped. Returns the dropped one, unless that is `key` itself.
     pub(super) fn on_opened(
         &mut self,
         key: PeerKey,

@@ -126,7 +126,8 @@ impl Attached {
         let Context { now, reporter, .. } = &mut routing.peers.context;
         match dialer.dial(*now) {
             Attempt::Started(stream, address) => {
-                // On loopback the connection is there by now, but the system has said that it is not.
+                // The system has said that connecting is in progress, so that is reported, even on loopback, where it
+                // has finished by now.
                 if stream.capabilities().crosses_hosts {
                     reporter.notify(&self.attachment.endpoint, Notice::Delayed);
                 }
@@ -233,12 +234,12 @@ impl Attached {
         };
         Introduction {
             metadata: Metadata { socket_type: socket.role.socket_type, extension: Some(extension) },
-            // Waiting would cost a dialer a round trip, so it waits only after a failure. A listener's peer has
-            // usually sent its version already.
+            // Waiting for the peer's ZMTP version would cost a dialer a round trip, so it waits only after a failed
+            // handshake. A listener always waits, since its peer has usually sent the version already.
             waits_for_version: dialer.is_none_or(|dialer| dialer.was_rebuffed),
             is_two_way: matches!(routing.pattern, Pattern::TwoWay(_)),
-            // The host of a frozen libzmq goes on acknowledging. Unlike a subscriber, a proxy has no cause to
-            // stop reading, so it can be asked for a sign of life.
+            // TCP does not show that a libzmq peer has frozen, because its host goes on acknowledging. With failover
+            // the peer is a proxy, which unlike a subscriber never stops reading, so it has to answer PINGs.
             probes_stock_peer: publish.is_some_and(|publish| publish.has_failover()),
         }
     }

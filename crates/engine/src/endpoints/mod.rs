@@ -89,7 +89,7 @@ impl Endpoints {
             self.dial.clone(),
             u64::from_be_bytes(caller),
         ));
-        // A peer's refusal has ended the retries, until now that the program asks again.
+        // If the endpoint is still attached, a peer's refusal has ended its retries. This call starts them again.
         let key = match self.connected_to(&endpoint) {
             Some(refused) => refused,
             None => self.attach(endpoint, Side::Dialling, is_direct, PeerSource::Stopped, routing),

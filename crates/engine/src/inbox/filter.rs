@@ -66,14 +66,14 @@ impl Filter {
         self.has_shrunk
     }
 
-    /// Counts one more subscription to a prefix that it has. Returns false if it does not have it.
+    /// Counts one more subscription to a known prefix. Returns false, and changes nothing, if the prefix is new.
     pub(crate) fn repeat(&mut self, prefix: &[u8]) -> bool {
         let Some(count) = self.prefixes.get_mut(prefix) else { return false };
         *count += 1;
         true
     }
 
-    /// Adds a prefix that it does not have.
+    /// Adds a new prefix.
     pub(crate) fn insert(&mut self, prefix: &[u8]) {
         *self.prefixes.entry(prefix) = 1;
         self.bytes += prefix.len();

@@ -96,8 +96,9 @@ impl ReadBuffer {
         self.bytes.capacity() - self.bytes.len()
     }
 
-    /// With `open_ended`, more may follow in many small steps, so growth doubles. Otherwise it is
-    /// still by half, since a large part may be one of thousands.
+    /// Makes room for `room` more bytes. A buffer that has to grow at least doubles if the message is `open_ended`,
+    /// since more may follow in many small steps. Otherwise it grows by at least half, since a large part may be one of
+    /// thousands.
     fn reserve(&mut self, room: usize, open_ended: bool) {
         if self.bytes.try_reclaim(room) {
             return;

@@ -98,7 +98,7 @@ impl Addressed {
         }
     }
 
-    /// Takes its routing id from a pipe, if there is one. A pipe that has been closed needs that.
+    /// Frees the routing id of `pipe`, if there is one. This must be called for each pipe that has been closed.
     fn remove_name(&mut self, pipe: Option<PipeKey>) {
         if let Some(pipe) = pipe
             && let Some(name) = self.names.take(pipe).routing_id

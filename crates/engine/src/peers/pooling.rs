@@ -13,9 +13,10 @@ use crate::queue::Queue;
 
 /// The most bytes that one reference may stand for, unless they are a single message.
 pub const LARGEST_POOLED_BATCH: usize = 4 << 20;
-/// Fewer bytes than this are as quickly written as referred to.
+/// Fewer bytes than this are not pooled, because copying them to each reader is as quick as sending a reference.
 const WORTH_POOLING: usize = 256;
-/// Other topics overwrite the pool too, so a subscriber that filters is referred only to what is costly to copy.
+/// A subscriber that filters gets a reference only for at least this many bytes. In the pool, topics that it does not
+/// want can overwrite its messages, and that risk pays only where a copy is costly.
 const WORTH_THE_RISK: usize = 16 * 1024;
 /// Under `Block`, what a peer has yet to read in the pool counts as queued. But its queue keeps this much room,
 /// for the batch that finds the pool full.

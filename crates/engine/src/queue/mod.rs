@@ -69,8 +69,8 @@ impl Queue {
         self.limit = limit;
     }
 
-    /// Takes on the policy and the bound in messages of `model`, and keeps all that it holds. A
-    /// queue that prefers new messages is built differently, so with one of those nothing changes.
+    /// Adopts the policy and the bound in messages of `model`, and keeps all that it holds. Nothing changes if either
+    /// queue prefers new messages to old ones, because such a queue is built differently.
     pub(crate) fn follow(&mut self, model: &Self) {
         if !self.is_fresh() && !model.is_fresh() {
             (self.policy, self.max_messages) = (model.policy, model.max_messages);

@@ -1,4 +1,5 @@
-//! Tests of the core on a virtual clock. Whole sockets talk over a simulated network, whose faults follow from a seed.
+//! Tests of the core on a virtual clock. The cores of several sockets talk over a simulated network, whose faults
+//! follow from a seed. `world` is their driver and `network` their transport. The other modules are the tests.
 
 mod closing;
 mod failover;

@@ -1,4 +1,5 @@
-//! A block holds messages and gaps of any topics, packed into a few buffers that are reused.
+//! A block carries messages and gaps of any topics through a receive queue. They are packed into a few buffers that are
+//! reused, so that a small message needs no allocation of its own.
 
 use std::collections::VecDeque;
 
@@ -9,7 +10,7 @@ use super::{Delivery, Label, Loss, Name, TopicGap, TopicMessage};
 use crate::NodeId;
 use crate::protocol::record;
 
-/// A sequence of entries, which are read in the order in which they were written.
+/// A sequence of entries, which are read in the order in which they were written. An entry is a message or a gap.
 #[derive(Debug, Default)]
 pub(crate) struct Block {
     runs: Vec<Run>,
@@ -31,8 +32,8 @@ struct ReadPosition {
     records: usize,
 }
 
-/// The entries that are on their way to one queue. The kept values are read before the other
-/// messages of their topics.
+/// The entries that are on their way to one queue. `kept` has the kept values, which publishers store for subscribers
+/// that come late. They are read before the `live` messages of their topics.
 #[derive(Debug, Default)]
 pub(crate) struct Blocks {
     pub(crate) kept: Block,
@@ -45,15 +46,15 @@ impl Blocks {
     }
 }
 
-/// Consecutive small messages of one topic and time, or one large message, or one gap.
+/// Describes consecutive small messages of one topic and time, or one large message, or one gap. The values themselves
+/// are in the block's `records` or `large`.
 #[derive(Debug, Clone, Copy)]
 struct Run {
-    /// The topic's name, unless that is long.
+    /// The topic's name, if `long_name_len` is zero. Otherwise the name is in the block's `names`.
     short_name: ShortName,
     publisher: NodeId,
     registration: u64,
-    /// The number of the run's first unread message. For a gap, this is the number of missing
-    /// messages.
+    /// The sequence number of the run's first unread message. For a gap, this is how many messages are missing.
     sequence: u64,
     time: u64,
     unread: u32,
@@ -67,6 +68,7 @@ enum Kind {
     Small,
     Large,
     Gap,
+    /// A gap in which more messages may be missing than are counted.
     OpenGap,
 }
 
@@ -126,8 +128,8 @@ impl Block {
         self.push_announced(records);
     }
 
-    /// Adds `count` messages of one topic, whose records must follow through
-    /// [`Self::push_announced`].
+    /// Adds the description of `count` messages of one topic. Their records must follow through
+    /// [`Self::push_announced`], which can then copy those of several topics at once.
     #[inline(always)]
     pub(crate) fn announce(&mut self, label: Label, topic: Name<'_>, count: u32) {
         match self.runs.last_mut() {

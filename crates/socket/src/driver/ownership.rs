@@ -15,7 +15,8 @@ use super::background::Registration;
 const LEASE: Duration = Duration::from_millis(10);
 /// A datagram socket drops what it cannot hold, so it cannot wait as long.
 const SHORT_LEASE: Duration = Duration::from_millis(2);
-/// A caller that takes so many bytes in such a time is soon through its queue.
+/// A caller that takes a batch of at least this many bytes gets a lease of `BRISK_TIME`. A fast reader is back for the
+/// next batch by then.
 const BRISK_BYTES: usize = 32 * 1024;
 const BRISK_TIME: Duration = Duration::from_millis(2);
 
@@ -91,7 +92,7 @@ impl IoOwnership {
         }
     }
 
-    /// Gives the I/O to the background thread, unless the caller is at it.
+    /// Gives the I/O to the background thread, unless the caller is waiting for the descriptors itself.
     pub(super) fn hand_over(&mut self, peers: &mut Peers) {
         self.lease = None;
         self.deadline = None;
@@ -104,7 +105,8 @@ impl IoOwnership {
         }
     }
 
-    /// The background thread has come for a ready descriptor. Returns whether the I/O is its to do.
+    /// The background thread has woken for a ready descriptor. Returns whether it is to do the I/O, which it is not
+    /// while the caller waits or has a lease.
     pub(super) fn on_background_visit(&mut self, now: Instant) -> bool {
         self.is_watched = false;
         if self.is_waiting {

@@ -27,15 +27,15 @@ pub(crate) use sender::{LARGE, Sender, check_size};
 use spinning::Spinner;
 pub use time_slice::TimeSlice;
 
-/// The owner's hold on an driver. Waiting takes `&mut self`, so there is one waiter at most.
+/// The program's side of one socket. Waiting takes `&mut self`, so there is one waiter at most.
 #[derive(Debug)]
 pub(crate) struct Handle {
     pub(crate) shared: Arc<Shared>,
     pub(crate) ready: Vec<(u64, Interest)>,
     pub(crate) spin: Duration,
-    /// A signal's handler ends a wait, with an error.
+    /// Whether a wait fails when a signal's handler runs.
     pub(crate) interruptible: bool,
-    /// The thread's count of pauses when this socket last wrote.
+    /// How often the thread had waited when this socket last wrote. If it has waited since, no burst is going on.
     pauses: u64,
     slice: TimeSlice,
     coalescing: Option<WakeCoalescing>,
@@ -102,7 +102,7 @@ impl Handle {
         self.lock()?.listen(bound.clone(), listener).map(|()| bound)
     }
 
-    /// Changes the driver, and has what that leaves to be written go out now or with its burst.
+    /// Runs `change` under the lock. What that has queued is written at once, or left to the flush timer in a burst.
     pub(crate) fn submit(
         &mut self,
         change: impl FnOnce(&mut Driver) -> Result<(), Error>,
@@ -117,8 +117,8 @@ impl Handle {
         Ok(())
     }
 
-    /// Has what is in the stage go out now or with its burst. The first message after a pause goes at once,
-    /// whatever the time.
+    /// Writes the staged messages at once, or leaves them to the flush timer in a burst. If the thread has waited since
+    /// its last write, they go at once, and the clock is not read first.
     #[cold]
     pub(crate) fn submit_staged(&mut self) -> Result<(), Error> {
         let pauses = thread::pauses();
@@ -132,7 +132,7 @@ impl Handle {
         Ok(())
     }
 
-    /// Drives the driver on this thread until `attempt` yields something, or `timeout` passes.
+    /// Does the socket's I/O on this thread until `attempt` yields something, or `timeout` passes.
     /// With a timeout of zero it still does the I/O that is ready.
     pub(crate) fn block<T>(
         &mut self,
@@ -207,7 +207,8 @@ impl Handle {
         Ok(poller.wait(ready, deadline.remaining())?)
     }
 
-    /// Ends a wait on the descriptor that the caller has made itself, and does the I/O if it was `active`.
+    /// Ends a wait in which the caller has polled the socket's descriptor itself. If the descriptor was `active`, this
+    /// does the I/O that is ready.
     pub(crate) fn finish_wait(&mut self, active: bool) -> Result<Locked<'_>, Error> {
         let mut driver = self.shared.lock()?;
         if active {
@@ -267,7 +268,7 @@ impl Handle {
         }
     }
 
-    /// If this is cancelled, closing goes on in the background.
+    /// Closes the socket as a task. If the future is dropped, closing goes on in the background.
     pub(crate) async fn close_async(&mut self) -> Result<Closed, Error> {
         self.until(Driver::close).await
     }

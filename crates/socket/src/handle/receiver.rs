@@ -17,10 +17,11 @@ pub(crate) struct Receiver {
     current: ReceiveBatch,
     /// The other peers' batches, in the order of their turns. None is spent.
     others: VecDeque<ReceiveBatch>,
-    /// The current batch has had its turn.
+    /// Whether the current batch has had its turn.
     served: bool,
-    /// A prefix has been withdrawn since the batches were taken.
+    /// Whether the program has unsubscribed since the batches were taken, so that they have to be filtered again.
     stale: bool,
+    /// The size of the last message, which is the guess for the next one's.
     last_size: u8,
 }
 
@@ -49,7 +50,7 @@ impl Receiver {
         }
     }
 
-    /// Like [`Self::try_fill`], but it reads nothing more.
+    /// Like [`Self::try_fill`], but it does no I/O, and takes only what the inboxes hold already.
     pub(crate) fn fill_from_queues(&mut self, handle: &Handle) -> Result<bool, Error> {
         Ok(self.is_ready(handle) || self.refill(&mut *handle.lock()?))
     }

@@ -1,4 +1,4 @@
-//! Sending: into the stage without the lock, for as long as there is room and a timer is running.
+//! Sending. A small message goes into the stage, and needs no lock while the stage has room and the flush timer runs.
 
 use std::time::Duration;
 
@@ -10,13 +10,13 @@ use super::Handle;
 use crate::driver::Driver;
 use crate::{Error, Options};
 
-/// A message longer than this is worth a write of its own, from where it lies.
+/// A message longer than this bypasses the stage, and is written from the caller's memory.
 pub(crate) const LARGE: usize = 64 * 1024;
 
 #[derive(Debug)]
 pub(crate) struct Sender {
     writer: Writer,
-    /// A message that is no longer than this as frames is within every limit.
+    /// A message whose frames take at most this many bytes is within every limit, and so needs no check.
     harmless: usize,
     /// How many more messages the stage may take.
     quota: usize,
@@ -89,7 +89,8 @@ impl Sender {
         }
     }
 
-    /// The fast path. If it takes the message, returns whether a timer will see to it.
+    /// Tries to put a message into the stage without the lock. Returns `None` if it cannot. Otherwise it returns
+    /// whether the flush timer is running; if not, the caller has to tell the driver of the message.
     #[inline]
     fn stage(&mut self, handle: &Handle, message: &impl Parts, size: Size) -> Option<bool> {
         if size.framed > self.harmless || handle.shared.is_forked() {
@@ -99,7 +100,8 @@ impl Sender {
         self.writer.push(size.framed, |record| size.frame(message, record))
     }
 
-    /// The credit may date from before the last peer left, and a caller who does not wait is to be told.
+    /// Tells the driver of a staged message, for a send that must not wait. The last peer may have left since the stage
+    /// was given its room. The message is then taken back, and the send fails.
     #[cold]
     fn report_or_refuse(&mut self, handle: &mut Handle) -> Result<(), Error> {
         handle

@@ -1,5 +1,5 @@
-//! Waiting without sleeping. The rings of shared memory are watched with no system call, and an only
-//! connection is read without asking first.
+//! Waiting without sleeping. The rings of shared memory are watched with no system call. If a socket has only one
+//! connection, that is read without asking the poller first.
 
 use std::hint;
 use std::io;
@@ -11,7 +11,7 @@ use fanwire_sys::shared::Probe;
 
 use crate::driver::Driver;
 
-/// While those are all that there is to read, the poller is asked only this often.
+/// While there is nothing to read but rings or one connection, the poller is asked only this often.
 const POLL_INTERVAL: Duration = Duration::from_micros(50);
 /// The rings are checked so many times for each reading of the clock.
 const ROUNDS: usize = 64;
@@ -34,7 +34,7 @@ impl Spinner {
         }
     }
 
-    /// Returns when the driver has something to do.
+    /// Prepares to spin. Returns the time at which the spin has to end so that the driver can run a timer, if any.
     pub(super) fn begin(&mut self, driver: &mut Driver) -> Option<Instant> {
         let has_only_rings = driver.routing().peers.start_spinning(&mut self.probes);
         self.stream = driver.core.peers().only_readable().map(u64::from);
@@ -43,8 +43,8 @@ impl Spinner {
         driver.begin_spin()
     }
 
-    /// Looks at least once, and until something may be `ready` or the `end` has come. Also returns the time,
-    /// to within a few microseconds.
+    /// Spins until something may be `ready` or the `end` has come, and checks at least once. Also returns the present
+    /// time, to within a few microseconds.
     pub(super) fn spin(
         &mut self,
         poller: &Epoll,

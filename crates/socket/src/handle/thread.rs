@@ -1,5 +1,5 @@
-//! What a thread's sockets know of each other: one that is about to wait first writes what the
-//! others have gathered, since the answer that it waits for may depend on that.
+//! The state that all sockets of one thread share. A thread that is about to wait first writes what its sockets have
+//! left to their flush timers, since the answer that it waits for may depend on that.
 
 use std::cell::{Cell, RefCell};
 use std::sync::{Arc, Weak};
@@ -38,7 +38,7 @@ pub(super) fn remember(socket: &Arc<Shared>) {
     });
 }
 
-/// The thread is about to wait. It must hold no socket's lock.
+/// Flushes the thread's sockets, because the thread is about to wait. The caller must hold no socket's lock.
 pub(crate) fn pause() {
     PAUSES.set(PAUSES.get() + 1);
     while let Ok(Some(socket)) = GATHERING.try_with(|sockets| sockets.borrow_mut().pop()) {

@@ -29,7 +29,8 @@ pub struct GroupReceiver {
 #[derive(Debug)]
 pub struct GroupSender {
     own: Socket,
-    /// The endpoint's port, unless another socket has it, whose NAKs this one would take.
+    /// A socket on the endpoint's port. There is none if another socket has that port, because this one would take its
+    /// NAKs.
     shared: Option<Socket>,
     encapsulation: Encapsulation,
     group: SocketAddr,
@@ -41,7 +42,7 @@ pub struct GroupSender {
 }
 
 impl GroupEndpoint {
-    /// Nothing, unless the endpoint is a group.
+    /// Returns the parts of `endpoint`, or `None` if it is not a multicast group.
     pub fn of(endpoint: &Endpoint) -> Option<Self> {
         let endpoint = crate::transport::locate(endpoint);
         let Target::Multicast(group) = endpoint.target() else { return None };
@@ -178,8 +179,9 @@ impl GroupSender {
         self.own.send_to(packet, &self.group.into()).map(drop)
     }
 
-    /// Shows `take` what waits, and whether that came to the endpoint's port. What it declines there
-    /// is for a publisher that has started since, and is passed on to the group on this host.
+    /// Calls `take` with each waiting packet, its sender, and whether it came to the endpoint's port. If `take` returns
+    /// false for a packet at that port, the packet is for a publisher that has started since. It is then passed on to
+    /// the group on this host.
     pub fn receive(&mut self, mut take: impl FnMut(IpAddr, &[u8], bool) -> bool) {
         for (socket, shared) in
             self.shared.iter().map(|socket| (socket, true)).chain([(&self.own, false)])

@@ -28,7 +28,7 @@ pub struct AnySocket {
     turn: Turn,
     /// A requester's or replier's envelope as frames, its delimiter included.
     envelope: Vec<u8>,
-    /// A requester may send again without a reply.
+    /// Whether a requester may send again before it has had a reply.
     pub(crate) relaxed: bool,
     /// The number of its last request, if it numbers them.
     pub(crate) request: Option<u32>,
@@ -134,7 +134,7 @@ impl AnySocket {
         frame::put(&mut self.envelope, frame::MORE, &[]);
         let measured = measure(Enveloped(&self.envelope, message), share);
         self.handle.submit(|driver| {
-            // Whatever has come so far is no answer to this.
+            // Nothing that has arrived so far can be the reply to this request, so it is discarded.
             while self.receiver.refill(driver) {
                 self.receiver.take();
             }
@@ -158,7 +158,7 @@ impl AnySocket {
         })
     }
 
-    /// Sends to the peer of that name, or fails at once. To a STREAM peer, nothing means goodbye.
+    /// Sends to the peer of that name, or fails at once. An empty message to a STREAM peer closes its connection.
     pub fn send_to(
         &mut self,
         peer: &[u8],

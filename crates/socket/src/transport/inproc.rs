@@ -24,7 +24,8 @@ use super::setup::{Setup, Watch};
 const CAPACITY: usize = 512 * 1024;
 /// The largest buffer that an idle direction keeps.
 const KEEP: usize = 4096;
-/// The sum of libzmq's default marks. From there on, counting messages is not worth its cost.
+/// The sum of libzmq's default high-water marks. If two ends' marks add up to this or more, the messages in flight
+/// between them are not counted.
 const ROOMY: usize = 2000;
 
 static NAMES: PerProcess<Mutex<HashMap<String, Arc<Backlog>>>> = PerProcess::new();
@@ -86,7 +87,8 @@ impl Drop for InprocListener {
     }
 }
 
-/// A direct connection gets its descriptors now, while the program can be told that there are none.
+/// Makes a connector. A direct one, as the C library has, opens its descriptors now, so that `connect` can fail if the
+/// process has none left.
 pub(super) fn connector(name: &str, setup: &Arc<Setup>) -> io::Result<Box<dyn Connector>> {
     let ends = setup.config.direct_inproc.then(End::pair).transpose()?;
     Ok(Box::new(InprocConnector { name: name.into(), ends, setup: Arc::clone(setup) }))
@@ -225,7 +227,7 @@ impl MessageWindow for End {
         self.duplex.is_limited[1 - self.side].load(Ordering::Relaxed)
     }
 
-    /// A closed end has no marks, and so grants all. Writing then finds it closed.
+    /// If the other end has closed, it has no marks, so the whole claim is granted. The write then finds it closed.
     fn claim(&mut self, wanted: usize) -> usize {
         self.update(|own, other| {
             let room = own.window(other).map(|window| window.saturating_sub(own.in_flight));

@@ -65,13 +65,13 @@ pub enum WakeReason {
 /// Refers to whole messages in a pool.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct Reference {
-    /// Their position.
+    /// The position of the first message in the pool.
     pub start: u64,
-    /// Their size.
+    /// The bytes of all the messages.
     pub len: usize,
-    /// Their number.
+    /// The number of messages.
     pub messages: u64,
-    /// They may be overwritten before they are read.
+    /// Whether the messages may be overwritten before they are read.
     pub may_be_overwritten: bool,
 }
 
@@ -88,12 +88,13 @@ pub struct Ring<O, M> {
     tail: u64,
     rest: usize,
     overwritten: u64,
-    /// Our tickets, and the last of the peer's that we have served.
+    /// For each [`WakeReason`], how often we have asked to be woken.
     asked: [u64; 2],
+    /// For each [`WakeReason`], the peer's count of such requests when we last woke it.
     served: [u64; 2],
 }
 
-/// Memory that many read, each where a [`Reference`] tells it to.
+/// Memory that one process writes and many read. A [`Reference`] tells a reader where its messages are.
 #[derive(Debug)]
 pub struct Pool<O> {
     own: O,

@@ -38,7 +38,8 @@ pub(super) fn light() {
 /// Has every running thread of this process pass a full fence.
 pub(super) fn heavy() {
     if membarrier(MembarrierCommand::PrivateExpedited).is_err() {
-        // The kernel is short of memory, or the program has sandboxed itself since. No store takes this long.
+        // The kernel is short of memory, or the program has forbidden the call since it was registered. Later stages
+        // use ordinary fences. This time a sleep stands in, since any store becomes visible within 1 ms.
         REGISTRATION.get().is_done.store(false, Ordering::Release);
         atomic::fence(Ordering::SeqCst);
         thread::sleep(std::time::Duration::from_millis(1));

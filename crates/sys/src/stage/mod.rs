@@ -73,7 +73,8 @@ impl Writer {
     }
 
     /// Appends a record of `len` bytes, which `write` fills in, if that many are allowed.
-    /// Returns whether the stage was attended.
+    /// Returns `None` if they are not. Otherwise it returns whether a reader has [promised](Stage::attend) to collect
+    /// the record without being told.
     #[inline]
     pub fn push(&mut self, len: usize, write: impl FnOnce(&mut [u8])) -> Option<bool> {
         if len == 0 || len > self.limit - self.len {
@@ -88,7 +89,7 @@ impl Writer {
         Some(self.buffer.mark.commit(len))
     }
 
-    /// Starts afresh and unattended: in the same memory if no [`Stage`] is left, else in new.
+    /// Starts an empty stage, which no reader attends. It reuses the memory if no [`Stage`] still refers to it.
     pub fn restart(&mut self, capacity: usize) {
         match Arc::get_mut(&mut self.buffer) {
             Some(buffer) if buffer.bytes.len() == capacity => {

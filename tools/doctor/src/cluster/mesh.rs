@@ -14,7 +14,7 @@ use crate::report::{counted, list_some};
 use crate::stream::Client;
 use crate::{DEFAULT_TIMEOUT, Finding, Report, Severity, quote};
 
-/// How long a node has to answer after its beacon has come. That is enough time for five greetings.
+/// How long a node has to answer after its beacon has come. Our node sends it about five hellos in that time.
 const ANSWER_TIME: Duration = Duration::from_millis(1500);
 /// How long to listen while no node has been heard. A node of another cluster does not answer ours, so the
 /// doctor must wait for its beacons, which come at random about once a second.
@@ -30,10 +30,12 @@ struct Survey {
     joined: BTreeSet<NodeId>,
     /// The nodes of other clusters whose beacons came.
     foreign: BTreeMap<NodeId, SocketAddr>,
+    /// The addresses whose packets our node has refused, each with the reason.
     refused: BTreeMap<SocketAddr, Reason>,
 }
 
-/// Returns the doctor's own node, if it has met any member.
+/// Joins the mesh with a node of the doctor's own, and reports which nodes it hears and what keeps them apart. Returns
+/// that node for further checks, unless it has met no member.
 pub(super) fn examine(
     options: &NodeOptions,
     client: Client<'_>,
@@ -51,8 +53,9 @@ pub(super) fn examine(
     survey.judge(report);
     if !survey.joined.is_empty() {
         if report.faults() == faults {
-            // The members may all be on this side of a router, so the seeds are checked too. A seed that answers
-            // by TCP is taken to be one of the members.
+            // The members may all be on this side of a router, so the seeds are checked too. `diagnose_seed` assumes
+            // that a seed is silent on UDP, and so says `wrong-name` of any node that answers by TCP. Here such a seed
+            // is probably one of the members, so that finding is left out.
             for seed in plan.seeds {
                 let finding = ports::diagnose_seed(seed, client);
                 if finding.code != "wrong-name" {
@@ -98,6 +101,7 @@ fn start_node(options: &NodeOptions, report: &mut Report<'_>) -> Result<Node, Er
 }
 
 impl Survey {
+    /// Listens to the node's events and to beacons until the time is up, and returns what has been heard.
     fn take(
         node: &Node,
         beacons: Option<&BeaconListener>,
@@ -135,7 +139,8 @@ impl Survey {
             NodeEvent::Refused { address, reason, .. } => {
                 self.refused.insert(address, reason);
             }
-            // If this keeps the nodes apart, a later finding says so and has the remedy.
+            // One failed interface or socket is no fault by itself. If it keeps the nodes apart, a later finding says
+            // so and has the remedy.
             NodeEvent::Unavailable { ref what, .. } if is_packet_path(what) => {
                 report.fact("discovery", event.to_string())
             }
@@ -144,7 +149,8 @@ impl Survey {
         }
     }
 
-    /// It ignores beacons of other keys and versions, because the doctor's node reports those as events.
+    /// Notes who has sent a beacon. Beacons of other keys and versions are ignored, because the doctor's node reports
+    /// those as events.
     fn on_beacon(&mut self, sender: NodeId, from: SocketAddr, kinship: Kinship) {
         match kinship {
             _ if self.beaconing.len() + self.foreign.len() >= MAX_NODES => {}
@@ -173,6 +179,7 @@ impl Survey {
             .map(|(_, heard)| heard)
     }
 
+    /// Reports the beacons, the nodes that were refused, and the nodes that send beacons but do not answer.
     fn judge(&self, report: &mut Report<'_>) {
         if !self.beaconing.is_empty() || !self.foreign.is_empty() {
             let (ours, others) = (counted(self.beaconing.len(), "node"), self.foreign.len());

@@ -10,17 +10,16 @@ use crate::{Finding, quote};
 
 #[derive(Debug)]
 pub(crate) enum HandshakeError {
+    /// The host's name could not be looked up.
     Unresolved(io::Error),
+    /// The connection could not be made.
     Dialling(io::Error),
     /// The peer broke the protocol. The bytes are the start of what it had sent.
     Protocol(ProtocolError, Vec<u8>),
-    Silent {
-        greeted: bool,
-    },
+    /// The time ran out with the connection still open. `greeted` says whether the peer's ZMTP greeting had come.
+    Silent { greeted: bool },
     /// The peer closed the connection. `past_greeting` counts its bytes after its greeting, if that was complete.
-    Closed {
-        past_greeting: Option<usize>,
-    },
+    Closed { past_greeting: Option<usize> },
 }
 
 impl HandshakeError {
@@ -49,7 +48,8 @@ impl HandshakeError {
                 ),
                 "Give --curve-server-key the server's public key, or --key-file the key of its cluster.",
             ),
-            // A server that refuses a client's key sends an error first, so a silent close means the wrong type.
+            // A server that refuses a client's key sends an ERROR command first. So a close without one means that our
+            // socket's type does not suit the server's.
             Self::Closed { .. } if is_curve => Finding::fault(
                 "wrong-socket-type",
                 format!(

@@ -46,7 +46,7 @@ struct Decryption {
 /// What the input holds next.
 pub(super) enum Parsed {
     Input(Input),
-    /// Nothing whole. The present frame declares so many more bytes.
+    /// No whole message or command has arrived. The present frame lacks `missing` bytes.
     Incomplete {
         missing: usize,
     },
@@ -140,7 +140,8 @@ impl Session {
         }
     }
 
-    /// Whether the peer has been silent for too long. `evidence` is asked only in doubt.
+    /// Whether the peer has been silent for too long. The transport is asked for its `evidence` only if the times alone
+    /// do not settle that.
     pub(super) fn is_peer_dead(
         &mut self,
         evidence: impl Fn() -> Evidence,
@@ -169,7 +170,8 @@ impl Session {
         self.schedule_check(context.socket);
     }
 
-    /// Has a stock peer that knows PINGs answer one within `timeout`.
+    /// Sends a PING to a peer that is not Fanwire, and gives it `timeout` to answer. A peer with ZMTP 3.0 knows no
+    /// PING, and gets none.
     pub(super) fn probe(&mut self, timeout: Duration, writer: &mut Writer) {
         if self.is_remote && !writer.is_fanwire && !self.negotiated.is_zmtp_3_0 {
             self.liveness.promised(timeout);
@@ -242,7 +244,7 @@ impl Session {
     }
 }
 
-/// All that a peer without ZMTP has sent becomes one message.
+/// Makes one message of all the bytes that have arrived from a STREAM socket's peer, which speaks no ZMTP.
 fn parse_raw(input: &mut ReadBuffer) -> Parsed {
     if input.bytes.is_empty() {
         return Parsed::Incomplete { missing: 0 };

@@ -59,7 +59,7 @@ impl Writer {
         is_idle
     }
 
-    /// Queues a PING behind whatever waits, unless a good deal does.
+    /// Queues a PING behind whatever waits in the write buffer, unless that is full or the stream is ending.
     pub(super) fn put_ping(&mut self, ttl: Option<std::time::Duration>) {
         if self.state == State::Open && self.buffer.has_room(usize::MAX) {
             Command::Ping { ttl, context: &[] }.put(self.buffer.commands());

@@ -1,4 +1,4 @@
-//! The socket of a receiver.
+//! The kernel's socket with which a subscriber receives a multicast group.
 
 use std::cell::RefCell;
 use std::io;
@@ -31,7 +31,8 @@ pub(crate) struct MemberSocket {
     pub(crate) source: Option<IpAddr>,
     /// How many full packets its buffer holds.
     pub(crate) packets: u32,
-    /// The bytes of buffer granted and wanted, if Linux has given less and that has not been told.
+    /// The buffer size that Linux granted and the size that was wanted, if the first is less and that has not been
+    /// reported yet.
     shortfall: Option<(usize, usize)>,
 }
 
@@ -40,8 +41,9 @@ impl MemberSocket {
         Self::join_at(interface::choose(&group.interface, group)?, group, config)
     }
 
-    /// A socket to replace this one, if its interface has changed. Nothing tells of that, but the group then
-    /// `is_silent`, or requests fail. If they do and nothing has changed, that is the error.
+    /// Returns a new socket to replace this one, if its interface has changed. The system does not announce such a
+    /// change, so this looks for one when the group `is_silent` or a request could not be sent. If a request has failed
+    /// and the interface is unchanged, that failure is returned.
     pub(crate) fn review(&mut self, is_silent: bool) -> io::Result<Option<Self>> {
         let failure = self.failure.take().map(|(_, error)| error);
         if failure.is_none() && !is_silent {
@@ -97,13 +99,15 @@ impl MemberSocket {
         more
     }
 
-    /// Once, when a buffer that Linux has kept small runs full: the bytes granted and wanted.
+    /// Returns the granted and the wanted buffer size when a buffer that Linux has kept small is filling up. It does so
+    /// only once.
     pub(crate) fn take_shortfall(&mut self) -> Option<(usize, usize)> {
         self.shortfall.take_if(|_| udp::is_strained(&self.socket).unwrap_or(false))
     }
 
-    /// A request that cannot be sent is as good as lost, and is repeated. That is no failure if another to the
-    /// same host goes out, as its copy does where a firewall opens only the endpoint's port.
+    /// Sends a request to a source. One that cannot be sent is repeated later, like a lost one. The failure is
+    /// forgotten when another packet to the same host goes out, as happens where a firewall opens only the endpoint's
+    /// port.
     pub(crate) fn send(&self, to: SocketAddr, packet: &[u8]) {
         let (host, mut failure) = (to.ip(), self.failure.borrow_mut());
         match self.socket.send_to(packet, &self.tracked.local.scope(to).into()) {

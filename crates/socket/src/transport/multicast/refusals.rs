@@ -11,7 +11,7 @@ use fanwire_engine::Reporter;
 const REMINDER: Duration = Duration::from_secs(60);
 const MAX_TOLD: usize = 64;
 
-/// What has been told lately about one group, and when.
+/// The refusals that have lately been reported for one group, each with its address, reason and time.
 #[derive(Debug)]
 pub(super) struct Refusals {
     endpoint: Endpoint,

@@ -35,12 +35,12 @@ const WITH_POOL: u8 = 2;
 pub(super) struct ShmStream {
     socket: Socket,
     watch: Watch,
-    /// There is none with a peer that is refused.
+    /// The rings of the two directions. There are none if the peer has been refused.
     ring: Option<Ring<Region, View>>,
     /// Why the stream cannot go on. That is told once all that came before has been read.
     failure: Option<io::Error>,
     is_over: bool,
-    /// The most of the ring that bytes may take.
+    /// The most bytes of the ring that ordinary writes may fill.
     limit: usize,
     /// The peer's pool, and whether the peer has ours.
     peers_pool: Option<View>,

@@ -1,4 +1,4 @@
-//! The folder of a report. Only the files of an earlier report are ever replaced in it.
+//! Writes the report of `fanwire bench` into its folder. It overwrites no file that this command has not written.
 
 use std::fs::{self, File};
 use std::io::{self, ErrorKind, Read, Write};
@@ -50,6 +50,7 @@ impl<'a> Folder<'a> {
         })
     }
 
+    /// Creates the folder, and checks that it is writable and that no foreign file has one of the report's names.
     fn prepare(&self) -> io::Result<()> {
         fs::create_dir_all(self.0).map_err(|error| match error.kind() {
             ErrorKind::AlreadyExists => io::Error::other("it is not a folder"),
@@ -64,6 +65,7 @@ impl<'a> Folder<'a> {
     }
 }
 
+/// Whether there is nothing at `path`, or a regular file that starts with `opening`.
 fn is_replaceable(path: &Path, opening: &str) -> io::Result<bool> {
     match path.symlink_metadata() {
         Ok(metadata) if metadata.is_file() => {

@@ -319,7 +319,7 @@ impl Core {
             }
             Timer::Retry => endpoints.on_retry_timer(routing),
             Timer::Group => {
-                let groups = peers.groups().to_vec();
+                let groups = smallvec::SmallVec::<[_; 8]>::from_slice(peers.groups());
                 self.run_link_timers(&groups);
             }
             Timer::Sweep => {

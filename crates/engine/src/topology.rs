@@ -85,7 +85,7 @@ impl Topology {
                 peers.check_overflow(key);
             }
             Input::Writable if peers.has_threads() => peers.mark(key),
-            Input::Writable => peers.write(key),
+            Input::Writable | Input::HasCommands => peers.write(key),
             Input::Opened(opened) => self.open_peer(key, *opened),
             Input::Refused(reason) => {
                 let endpoint = peers[key].attachment.key;

@@ -51,8 +51,11 @@ pub trait Link: Any + Debug + Send {
         None
     }
 
-    /// The program has taken messages, and the link has [asked](LinkContext::await_room) to be told.
-    fn on_room(&mut self, _context: &mut LinkContext<'_>) {}
+    /// The program has taken messages, and the link has [asked](LinkContext::await_room) to be told. Returns whether
+    /// the link has gone on reading.
+    fn on_room(&mut self, _context: &mut LinkContext<'_>) -> bool {
+        false
+    }
 
     /// Tells the poller and the timers what the link now waits for. The core calls this after each read and write.
     fn watch(&mut self, context: &mut LinkContext<'_>) -> io::Result<()>;
@@ -170,8 +173,10 @@ pub enum Input {
     },
     /// The peer's receive queue has dropped this many of our messages so far.
     Dropped(u64),
-    /// The link has room to write, or has something of its own to write.
+    /// The link has room to write.
     Writable,
+    /// The link has commands of its own, such as a heartbeat, and wants them written at once.
+    HasCommands,
     /// The peer has refused us, and must not be dialled again.
     Refused(Reason),
     /// The link has ended.

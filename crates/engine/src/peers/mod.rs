@@ -249,7 +249,12 @@ impl Peers {
 
     /// Gives a run to all idle peers that want everything, on several threads. Returns the peers that have not
     /// been given it, from among `wanting`.
-    pub(crate) fn offer_on_threads(&mut self, run: Run<'_>, wanting: &[PeerKey]) -> Vec<PeerKey> {
+    pub(crate) fn offer_on_threads(
+        &mut self,
+        run: Run<'_>,
+        wanting: &[PeerKey],
+        topic_len: impl Fn(PeerKey, &[u8]) -> usize,
+    ) -> Vec<PeerKey> {
         let Some(threads) = self.threads.as_deref() else { return wanting.to_vec() };
         let is_ready = |peer: &Peer| peer.wants_everything && can_share(peer) && peer.is_idle();
         let others = wanting.iter().copied().filter(|&key| !is_ready(&self.set[key])).collect();
@@ -261,7 +266,7 @@ impl Peers {
             peer.stats.sent += (run.messages - left.messages) as u64;
             if left.messages > 0 {
                 peer.full_in_round = self.round;
-                self.offer(key, left, Writing::AtFlush, |_| 0);
+                self.offer(key, left, Writing::AtFlush, |message| topic_len(key, message));
             }
             self.after_write(key, rest.map(drop));
         }

@@ -335,8 +335,9 @@ impl PeerSet {
     fn resume(&mut self, key: PeerKey) {
         if self.is_live(key) {
             let (link, mut context) = self.link(key);
-            link.on_room(&mut context);
-            self.after_write(key, Ok(()));
+            if link.on_room(&mut context) {
+                self.after_write(key, Ok(()));
+            }
         }
     }
 }

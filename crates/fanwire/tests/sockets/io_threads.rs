@@ -66,6 +66,26 @@ fn both_ends_count_the_same_losses() {
 }
 
 #[test]
+fn the_latest_message_of_each_topic_survives_a_partial_write() {
+    let options = cramped(64 << 20).overflow(Overflow::LatestPerTopic).io_threads(2).unwrap();
+    let (mut publisher, endpoint) = publisher(options, TCP);
+    let mut subscribers = Vec::from_iter((0..32).map(|_| {
+        let options = cramped(64 << 10).overflow(Overflow::Block);
+        let mut subscriber = subscriber(options, &endpoint, &[""]);
+        (0..=u8::MAX).for_each(|topic| subscriber.subscribe([topic]).unwrap());
+        subscriber
+    }));
+    let subscriptions =
+        |stats: Stats| stats.peers.iter().map(|peer| peer.subscriptions).sum::<u64>();
+    eventually(|| subscriptions(publisher.stats().unwrap()) == 32 * 257);
+    // The burst is more than the kernel takes. Each message has its own topic, so none replaces another.
+    (0..=u8::MAX).for_each(|topic| publisher.send(&[topic; 2000][..]).unwrap());
+    for subscriber in &mut subscribers {
+        (0..=u8::MAX).for_each(|topic| assert_eq!(parts(subscriber)[0][0], topic));
+    }
+}
+
+#[test]
 fn the_same_threads_take_part_in_every_write() {
     isolated(|_| {
         let (mut publisher, _subscribers) = crowd(Options::new());

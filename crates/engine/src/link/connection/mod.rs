@@ -334,15 +334,14 @@ impl Connection {
         let is_remote = self.can.crosses_processes;
         let mut session =
             Session::new(negotiated, decrypter, is_remote, &self.config, context.socket);
-        let rest = self.reader.input.as_mut().map(|input| {
+        if let Some(input) = &mut self.reader.input {
             let count = input.bytes.len();
-            session.on_bytes(input, count, context.socket)
-        });
+            // The handshake has succeeded whatever follows it, so an error here ends an open connection.
+            session.early_error = session.on_bytes(input, count, context.socket).err();
+        }
         self.phase = Phase::Open(Box::new(session));
-        self.next_input = Some(match rest {
-            Some(Err(error)) => Input::Closed(Reason::protocol(error)),
-            _ => Input::Opened(Box::new(Opened { negotiated: Some(negotiated), identity, origin })),
-        });
+        let opened = Opened { negotiated: Some(negotiated), identity, origin };
+        self.next_input = Some(Input::Opened(Box::new(opened)));
     }
 
     /// Checks that the peer is alive and makes progress, and queues our own signs of life.
@@ -451,17 +450,20 @@ impl Link for Connection {
                 Err(error) => return Some(Input::Closed(Reason::protocol(error))),
             }
         }
-        mem::take(&mut self.is_writable).then_some(Input::Writable)
+        if !mem::take(&mut self.is_writable) {
+            return None;
+        }
+        Some(if self.writer.buffer.has_commands() { Input::HasCommands } else { Input::Writable })
     }
 
-    fn on_room(&mut self, context: &mut LinkContext<'_>) {
+    fn on_room(&mut self, context: &mut LinkContext<'_>) -> bool {
         self.reader.release(&mut *self.stream, context);
+        let has_resumed = self.reader.resume(context);
         // The silence while it was not read was our doing.
-        if self.reader.resume(context)
-            && let Phase::Open(session) = &mut self.phase
-        {
+        if has_resumed && let Phase::Open(session) = &mut self.phase {
             session.liveness.heard(context.socket.now);
         }
+        has_resumed
     }
 
     fn watch(&mut self, context: &mut LinkContext<'_>) -> io::Result<()> {

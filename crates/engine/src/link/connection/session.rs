@@ -22,6 +22,8 @@ pub(super) struct Session {
     pub(super) liveness: Liveness,
     /// Whether the peer has said that its stream is complete.
     pub(super) heard_goodbye: bool,
+    /// What is wrong with the bytes that came together with the end of the handshake.
+    pub(super) early_error: Option<ProtocolError>,
     scanner: Scanner,
     decryption: Option<Decryption>,
     /// Whether the peer can die without this process, so that it has to be watched.
@@ -66,6 +68,7 @@ impl Session {
             negotiated,
             liveness: Liveness::new(config.liveness, &negotiated, socket.now),
             heard_goodbye: false,
+            early_error: None,
             scanner: Scanner::new(limits),
             decryption: decrypter.map(|decrypter| Decryption {
                 decrypter,
@@ -109,6 +112,9 @@ impl Session {
         writer: &mut Writer,
         socket: &mut Context,
     ) -> Result<Parsed, ProtocolError> {
+        if let Some(error) = self.early_error.take() {
+            return Err(error);
+        }
         if socket.role.is_raw {
             return Ok(parse_raw(input));
         }
@@ -229,7 +235,7 @@ impl Session {
                     self.liveness.promised(ttl);
                     socket.timers.fire_by(Timer::Sweep, socket.now + ttl);
                 }
-                writer.put_sign_of_life(Command::Pong(context)).then_some(Input::Writable)
+                writer.put_sign_of_life(Command::Pong(context)).then_some(Input::HasCommands)
             }
             Command::Gap(gap) if writer.is_fanwire => Some(Input::Gap(gap)),
             Command::Beat { dropped } if writer.is_fanwire => Some(Input::Dropped(dropped)),

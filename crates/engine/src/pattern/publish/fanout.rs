@@ -67,7 +67,8 @@ impl Fanout<'_> {
         // With several threads, all that is not written from the run itself is left to the flush, which uses them too.
         let writing = if on_threads { Writing::AtFlush } else { writing };
         if on_threads {
-            let others = peers.offer_on_threads(run, &self.table.everything);
+            let topic_len = |key, message: &[u8]| self.table.longest_match(key, message);
+            let others = peers.offer_on_threads(run, &self.table.everything, topic_len);
             self.offer_whole(&others, run, writing, peers);
         } else {
             self.offer_whole(&self.table.everything, run, writing, peers);

@@ -39,6 +39,8 @@ pub(crate) struct MemberLink {
     is_silent: bool,
     /// Whether the last check has failed, and an event has said so.
     has_failed: bool,
+    /// Whether the poller has refused the socket, and an event has said so.
+    is_unwatched: bool,
 }
 
 impl MemberLink {
@@ -71,6 +73,7 @@ impl MemberLink {
             next_review: now + REVIEW_INTERVAL,
             is_silent: true,
             has_failed: false,
+            is_unwatched: false,
         })
     }
 
@@ -152,14 +155,24 @@ impl Link for MemberLink {
         self.run(context);
     }
 
-    fn on_room(&mut self, context: &mut LinkContext<'_>) {
+    fn on_room(&mut self, context: &mut LinkContext<'_>) -> bool {
         self.run(context);
+        true
     }
 
     fn watch(&mut self, context: &mut LinkContext<'_>) -> io::Result<()> {
         let next = self.receiver.deadline().map_or(self.next_review, |it| it.min(self.next_review));
         context.socket.timers.fire_by(Timer::Group, next);
-        self.watch.set(&self.socket, context.token(), Interest::READ)
+        // If the poller has no room for the socket, the timer reads it and then comes here to try again.
+        let outcome = self.watch.set(&self.socket, context.token(), Interest::READ);
+        let was_unwatched = mem::replace(&mut self.is_unwatched, outcome.is_err());
+        if let Err(error) = outcome
+            && !was_unwatched
+        {
+            let endpoint = context.attachment.endpoint.clone();
+            context.socket.reporter.emit(Event::unavailable(endpoint, error.into()));
+        }
+        Ok(())
     }
 
     fn send_subscription(&mut self, _: SubscriptionChange<'_>, context: &mut LinkContext<'_>) {

@@ -133,7 +133,9 @@ impl Record {
     pub fn after(&self, deltas: &[u8]) -> Option<Self> {
         let mut deltas = Fields(deltas);
         let mut new = Self::default();
-        let (mut published, mut ended, mut subscribed) = Default::default();
+        let mut published = Edits::new();
+        let mut ended = Edits::new();
+        let mut subscribed = Edits::new();
         loop {
             let fields = &mut Fields(deltas.value()?);
             new.name = fields.text()?.into();

@@ -220,10 +220,8 @@ impl ByTopic {
         }
         out.put(&mut table.peers, &self.cohort, &self.items, outcome.load);
         for &other in &self.cohort {
-            let (peer, Some(moved)) = (&mut table.peers[other], table.topics[id].cursor_mut(other))
-            else {
-                continue;
-            };
+            let Some(moved) = table.topics[id].cursor_mut(other) else { continue };
+            let peer = &mut table.peers[other];
             if moved.offset > 0 && outcome.offset == 0 {
                 peer.backlog.end_value(id);
             }

@@ -79,8 +79,8 @@ impl InOrder {
             for batches in self.deliveries.chunk_by(|a, b| a.0 == b.0) {
                 let bytes: usize =
                     batches.iter().map(|&(_, batch)| self.batches[batch as usize].len()).sum();
-                let index = batches[0].0;
-                let peer = &table.peers[batches[0].0];
+                let (index, _) = batches[0];
+                let peer = &table.peers[index];
                 let room = out.room(peer, Priority::Live);
                 if room == 0 || bytes > 2 * room + LEAST {
                     full.push((index, bytes <= peer.window.size()));
@@ -303,7 +303,8 @@ impl Positions {
         while let Some(Item::Records { mut records, .. }) = Item::parse(&mut rest) {
             while let Some((id, count, _)) = record::take_run(&mut records) {
                 let topic = &mut topics[id];
-                let (key, Some(cursor)) = (topic.key, topic.cursor_mut(group)) else { continue };
+                let key = topic.key;
+                let Some(cursor) = topic.cursor_mut(group) else { continue };
                 self.stated.resize(self.stated.len().max(id as usize + 1), 0);
                 if mem::replace(&mut self.stated[id as usize], self.batches) < self.batches {
                     Item::Position((key, cursor.next)).put(&mut self.items);

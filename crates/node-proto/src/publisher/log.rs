@@ -182,7 +182,7 @@ impl Log {
                     && next == topic
                     && messages < Run::MAX_MESSAGES
                 {
-                    end = end + record::HEADER + len;
+                    end += record::HEADER + len;
                     messages += 1;
                 }
                 runs.push(Run::new(topic, messages, end));

@@ -194,8 +194,11 @@ impl Table {
         self.close(index, id);
         let Route::Group(group) = &mut self.peers[index].route else { return None };
         group.topics -= 1;
-        let (endpoint, number) =
-            (group.topics == 0).then(|| (group.endpoint.clone(), group.number))?;
+        if group.topics > 0 {
+            return None;
+        }
+        let endpoint = group.endpoint.clone();
+        let number = group.number;
         self.groups.retain(|&other| other != index);
         self.remove_peer(index);
         for (_, peer) in self.peers.slots.iter_mut() {

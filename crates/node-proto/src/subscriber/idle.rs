@@ -75,10 +75,13 @@ impl IdlePublishers {
 
     /// Removes and returns the state for a publisher, or returns a new one.
     pub(super) fn take(&mut self, node: NodeId, shared: &mut Shared) -> RemotePublisher {
-        self.get_mut(node, shared);
-        self.publishers
-            .shift_remove(&node)
-            .map_or_else(|| RemotePublisher::new(node, self.forgotten), |idle| idle.remote)
+        match self.publishers.shift_remove(&node) {
+            Some(mut idle) => {
+                idle.unpack(shared);
+                idle.remote
+            }
+            None => RemotePublisher::new(node, self.forgotten),
+        }
     }
 
     /// Like [`Self::take`], but the publisher stays among the idle ones.
@@ -94,14 +97,6 @@ impl IdlePublishers {
             packed: None,
         };
         self.publishers.entry(node).or_insert_with(new).unpack(shared)
-    }
-
-    pub(super) fn get_mut(
-        &mut self,
-        node: NodeId,
-        shared: &mut Shared,
-    ) -> Option<&mut RemotePublisher> {
-        Some(self.publishers.get_mut(&node)?.unpack(shared))
     }
 
     /// Returns the publishers whose streams are not packed.

@@ -4,7 +4,9 @@ use std::ffi::c_int;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use fanwire_socket::inner::{AnySocket, Hook, Notice, Observer, ProtocolError, SocketType, tune};
+use fanwire_socket::inner::{
+    AnySocket, Buffers, Hook, Notice, Observer, ProtocolError, SocketType, tune,
+};
 use fanwire_socket::{Endpoint, Options};
 
 use crate::context::{Context, Side, next_id};
@@ -69,7 +71,7 @@ impl Monitor {
         let message = ([&event.to_ne_bytes()[..], &value.to_ne_bytes()].concat(), address);
         *count += 1;
         let _ = if *count <= EARLY_EVENTS {
-            socket.put(message, false)
+            socket.put(message, Buffers::Copy)
         } else {
             socket.send(message, Some(Duration::ZERO))
         };

@@ -22,7 +22,7 @@ impl Ports for Sockets {
         self.0.expel(PeerId::from_number(conn), why);
     }
 
-    fn crowd(&self, topic: &str) -> usize {
+    fn plain_subscribers(&self, topic: &str) -> usize {
         self.0.subscribers(topic.as_bytes())
     }
 }

@@ -10,7 +10,7 @@ use fanwire_node_proto::make;
 use fanwire_node_proto::protocol::{ConnId, NODES_PREFIX, version_mismatch};
 use fanwire_socket::inner::{AnySocket, EventQueue, SocketType};
 use fanwire_socket::{Endpoint, Error, Event, PeerId, Received, Upstream};
-use fanwire_sys::poll::{Epoll, Flag, Interest};
+use fanwire_sys::poll::{Flag, Interest, PollSet};
 
 use crate::BrokerOptions;
 use crate::plain::{Demand, Plain};
@@ -42,7 +42,7 @@ pub struct Broker {
     events: EventQueue,
     switch: Switch<Sockets>,
     plain: Plain,
-    epoll: Epoll,
+    poll_set: PollSet,
     ready: Vec<(u64, Interest)>,
     gateway_waker: Arc<GatewayWaker>,
     due: Option<Duration>,
@@ -61,10 +61,10 @@ impl Broker {
         let id = getrandom::u64().map_err(io::Error::from)?;
         let socket = AnySocket::new(SocketType::XPub, options.socket()?)?;
         let inside = socket.bind(&format!("inproc://fanwire-broker-{id:016x}"), None)?;
-        let epoll = Epoll::new()?;
+        let poll_set = PollSet::new()?;
         let gateway_waker = Arc::new(GatewayWaker(Flag::new()?));
-        epoll.change(socket.begin_wait()?, SOCKET, Interest::NONE, Interest::READ)?;
-        epoll.change(&gateway_waker.0, GATEWAY, Interest::NONE, Interest::READ)?;
+        poll_set.change(socket.begin_wait()?, SOCKET, Interest::NONE, Interest::READ)?;
+        poll_set.change(&gateway_waker.0, GATEWAY, Interest::NONE, Interest::READ)?;
         Ok(Self {
             id,
             events: socket.event_queue()?,
@@ -76,7 +76,7 @@ impl Broker {
                 Waker::from(Arc::clone(&gateway_waker)),
             ),
             socket,
-            epoll,
+            poll_set,
             ready: Vec::new(),
             gateway_waker,
             due: None,
@@ -113,7 +113,7 @@ impl Broker {
         let end = now + duration;
         while now < end {
             let timeout = self.due.map_or(end - now, |due| due.min(end - now));
-            self.epoll.wait(&mut self.ready, Some(timeout))?;
+            self.poll_set.wait(&mut self.ready, Some(timeout))?;
             now = Instant::now();
             self.turn(now, notify)?;
         }
@@ -186,10 +186,16 @@ impl Broker {
                 Report::OtherVersion(conn, theirs) => {
                     self.report_version(conn, theirs, now, notify)?
                 }
-                Report::Wish(wants, prefix) => {
-                    let demand = if wants { Demand::Subscribe } else { Demand::Unsubscribe };
-                    self.plain.on_demand_change(&mut self.socket, demand, prefix.as_bytes())?
-                }
+                Report::Subscribed(prefix) => self.plain.on_demand_change(
+                    &mut self.socket,
+                    Demand::Subscribe,
+                    prefix.as_bytes(),
+                )?,
+                Report::Unsubscribed(prefix) => self.plain.on_demand_change(
+                    &mut self.socket,
+                    Demand::Unsubscribe,
+                    prefix.as_bytes(),
+                )?,
             }
         }
         self.plain.turn(&mut self.socket, &mut self.switch, now)?;

@@ -15,6 +15,7 @@ use crate::endpoints::{BACKED_UP_PAUSE, Connector, Endpoints, Listener, peers_of
 use crate::keys::{PeerKey, Token};
 use crate::link::{Attachment, Context, Entropy, Link, Side};
 use crate::pattern::Pattern;
+use crate::pattern::Refiltering;
 use crate::peers::{Peers, Writing};
 use crate::reporter::Output;
 use crate::role::Role;
@@ -53,8 +54,11 @@ impl Core {
         let role = Role::of(socket_type);
         let peers = Peers::new(Context::new(role, config.queues, entropy, seed, now));
         let routing = Routing::new(Pattern::new(role, &config.pattern), peers);
-        let topology =
-            Topology { endpoints: Endpoints::default(), routing, trusts_publishers: None };
+        let topology = Topology {
+            endpoints: Endpoints::default(),
+            routing,
+            refiltering: Refiltering::StockPeers,
+        };
         let mut core =
             Self { topology, closing_config: config.closing, closing: None, is_cancelled: false };
         core.configure(config);
@@ -64,11 +68,11 @@ impl Core {
     /// Replaces the settings. As in libzmq, those of the socket and its queues apply at once, and an endpoint
     /// keeps those of its connections.
     pub fn configure(&mut self, config: &Config) {
-        let Topology { endpoints, routing, trusts_publishers } = &mut self.topology;
+        let Topology { endpoints, routing, refiltering } = &mut self.topology;
         routing.route_staged(Writing::AtFlush);
         routing.pattern.configure(&config.pattern);
         endpoints.configure(&config.session, &config.dial);
-        *trusts_publishers = config.pattern.subscriptions.trusts_publishers;
+        *refiltering = config.pattern.subscriptions.refiltering;
         self.closing_config = config.closing;
         let socket = &mut routing.peers.context;
         socket.inboxes.filter.is_inverted = config.pattern.subscriptions.is_inverted;

@@ -53,7 +53,9 @@ pub use link::{
     LinkContext, MessageWindow, Opened, Outstanding, Pool, PoolReader, SessionConfig, Side, Stream,
     StreamCapabilities, SubscriptionChange,
 };
-pub use pattern::{Credit, PatternConfig, PipeConfig, PublishConfig, SubscriptionConfig};
+pub use pattern::{
+    Credit, PatternConfig, PipeConfig, PublishConfig, Refiltering, SubscriptionConfig,
+};
 pub use peers::{LARGEST_POOLED_BATCH, Peer, PeerSet, Peers, ThreadPool, Writing};
 pub use queue::{Data, Entry, FRESH_BATCH, Queue, QueueConfig, Run};
 pub use reporter::{Notice, Output, Reporter, Task};

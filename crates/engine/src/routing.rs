@@ -73,9 +73,8 @@ impl Routing {
         }
     }
 
-    /// Sends one message that bypasses the stage, to the peers that the pattern chooses. A round robin returns the
-    /// identifier of the pipe that it has chosen. Only that and a publisher are handled here: any other pattern's
-    /// message is dropped.
+    /// Sends one message that bypasses the stage, to the peers that the pattern chooses. Returns the identifier of the
+    /// pipe that it has chosen, if it has chosen one.
     pub fn send(&mut self, message: Measured<impl Parts>) -> Option<u64> {
         // What was staged before has to go first.
         if self.pattern.publish().is_some() {
@@ -83,11 +82,7 @@ impl Routing {
         } else {
             self.route_staged(Writing::AtFlush)
         }
-        if let Pattern::RoundRobin(pattern) = &mut self.pattern {
-            return pattern.send(message, &mut self.peers);
-        }
-        self.pattern.publish_mut()?.send_large(message.parts, message.size.framed, &mut self.peers);
-        None
+        self.pattern.send(message, &mut self.peers)
     }
 
     /// Whether the peer of that name has room for `len` bytes, after a flush if that is needed.

@@ -6,7 +6,7 @@ use fanwire_zmtp::Stall;
 use crate::endpoints::Endpoints;
 use crate::keys::PeerKey;
 use crate::link::{Input, Opened, SubscriptionChange};
-use crate::pattern::{Pattern, Publish};
+use crate::pattern::{Pattern, Publish, Refiltering};
 use crate::peers::{Peers, Writing};
 use crate::queue::Run;
 use crate::reporter::Notice;
@@ -16,8 +16,7 @@ use crate::routing::Routing;
 pub(crate) struct Topology {
     pub(crate) endpoints: Endpoints,
     pub(crate) routing: Routing,
-    /// Whether all publishers' messages pass unmatched, or none. Without a choice, Fanwire's do.
-    pub(crate) trusts_publishers: Option<bool>,
+    pub(crate) refiltering: Refiltering,
 }
 
 impl Topology {
@@ -143,7 +142,11 @@ impl Topology {
         if socket.role.receives && !peer.is_parting {
             let queue =
                 socket.queues.receive_queue(socket.role, extension.and_then(|it| it.freshness));
-            let is_matched = self.trusts_publishers.unwrap_or(peer.stats.fanwire);
+            let is_matched = match self.refiltering {
+                Refiltering::Always => false,
+                Refiltering::StockPeers => peer.stats.fanwire,
+                Refiltering::Never => true,
+            };
             let inbox = socket.inboxes.open(peer.stats.id, peer.attachment.id, queue, is_matched);
             socket.inboxes.set_origin(inbox, opened.origin);
             peer.inbox = Some(inbox);

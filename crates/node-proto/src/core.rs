@@ -20,8 +20,8 @@ use crate::relay::Client;
 use crate::status::{NodeFigures, NodeStatus};
 use crate::subscriber::Subscriber;
 use crate::{
-    Config, Farewells, Link, NodeId, NodeStats, Output, Publisher, QueueConfig, Role, TopicFilter,
-    Wire,
+    Config, ConnKey, Farewells, NodeId, NodeStats, Output, Publisher, QueueConfig, Role,
+    TopicFilter, Transport,
 };
 
 /// Losses and stalls are reported, and spare memory is released, this often.
@@ -229,30 +229,30 @@ impl Core {
 
     /// Notes that a connection has ended. All its messages must have been given to
     /// [`Self::on_message`].
-    pub fn on_disconnect(&mut self, link: Link, now: Instant) {
-        match (&mut self.topology, link) {
-            (Topology::Mesh(mesh), Link::Dialled(conn)) => {
+    pub fn on_disconnect(&mut self, conn_key: ConnKey, now: Instant) {
+        match (&mut self.topology, conn_key) {
+            (Topology::Mesh(mesh), ConnKey::Dialled(conn)) => {
                 mesh.dialling.on_disconnect(conn, &mut self.subscriber, now)
             }
-            (Topology::Mesh(mesh), Link::Accepted(conn)) => {
+            (Topology::Mesh(mesh), ConnKey::Accepted(conn)) => {
                 self.inputs.extend(mesh.serving.on_disconnect(conn))
             }
-            (Topology::Brokers(client), Link::Dialled(conn)) => {
+            (Topology::Brokers(client), ConnKey::Dialled(conn)) => {
                 client.on_disconnect(conn, &mut self.subscriber, now)
             }
-            (Topology::Brokers(_), Link::Accepted(_)) => {}
+            (Topology::Brokers(_), ConnKey::Accepted(_)) => {}
         }
     }
 
     /// Handles a message from a connection or a multicast group. The message must not have been
     /// sent after `now`.
-    pub fn on_message(&mut self, link: Link, message: &[u8], now: Instant) {
-        let is_well_formed = match (link, &mut self.topology) {
-            (Link::Dialled(conn), _) => self.on_dialled(conn, message, now),
-            (Link::Accepted(conn), Topology::Mesh(mesh)) => {
+    pub fn on_message(&mut self, conn_key: ConnKey, message: &[u8], now: Instant) {
+        let is_well_formed = match (conn_key, &mut self.topology) {
+            (ConnKey::Dialled(conn), _) => self.on_dialled(conn, message, now),
+            (ConnKey::Accepted(conn), Topology::Mesh(mesh)) => {
                 mesh.on_accepted(conn, message, &mut self.inputs, &mut self.outputs, now)
             }
-            (Link::Accepted(_), Topology::Brokers(_)) => true,
+            (ConnKey::Accepted(_), Topology::Brokers(_)) => true,
         };
         self.bad_messages += u64::from(!is_well_formed);
     }
@@ -293,7 +293,7 @@ impl Core {
     }
 
     /// Gives the publisher its inputs, and does all other work that needs the publisher.
-    pub fn serve(&mut self, publisher: &mut Publisher<impl Wire>, now: Instant) {
+    pub fn serve(&mut self, publisher: &mut Publisher<impl Transport>, now: Instant) {
         publisher.handle(self.inputs.drain(..), now);
         if let Topology::Brokers(client) = &mut self.topology
             && client.has_moved()
@@ -325,7 +325,7 @@ impl Core {
     }
 
     /// Starts closing the node. The last output will be [`Output::Closed`].
-    pub fn close(&mut self, publisher: &mut Publisher<impl Wire>, now: Instant) {
+    pub fn close(&mut self, publisher: &mut Publisher<impl Transport>, now: Instant) {
         if let State::Open = self.state {
             publisher.begin_close(now);
             self.subscriber.drain_own();
@@ -347,13 +347,13 @@ impl Core {
     }
 
     /// Returns this node as the other nodes see it.
-    pub fn own(&self, publisher: &Publisher<impl Wire>) -> Member {
+    pub fn own(&self, publisher: &Publisher<impl Transport>) -> Member {
         let addresses = self.announcer.addresses.clone();
-        Member { addresses, ..Member::unplaced(self.id, Arc::new(self.record(publisher))) }
+        Member { addresses, ..Member::without_address(self.id, Arc::new(self.record(publisher))) }
     }
 
     /// Returns the node's counters, apart from those of discovery.
-    pub fn stats(&self, publisher: &mut Publisher<impl Wire>, now: Instant) -> NodeStats {
+    pub fn stats(&self, publisher: &mut Publisher<impl Transport>, now: Instant) -> NodeStats {
         let mut stats = NodeStats { bad_messages: self.bad_messages, ..NodeStats::default() };
         self.subscriber.count(&mut stats);
         publisher.count(&mut stats, now);
@@ -364,7 +364,7 @@ impl Core {
     /// of multicast.
     pub fn status(
         &self,
-        publisher: &mut Publisher<impl Wire>,
+        publisher: &mut Publisher<impl Transport>,
         now: Instant,
     ) -> (NodeStats, NodeStatus) {
         let stats = self.stats(publisher, now);
@@ -418,7 +418,7 @@ impl Core {
             .min()
     }
 
-    fn report(&mut self, publisher: &mut Publisher<impl Wire>, now: Instant) {
+    fn report(&mut self, publisher: &mut Publisher<impl Transport>, now: Instant) {
         self.outputs.extend(publisher.report_losses().into_iter().map(Output::Event));
         self.outputs.extend(publisher.report_groups(now).into_iter().map(Output::Event));
         let stalled = publisher.stalled(now).into_iter().filter(|&node| node != self.id);
@@ -429,7 +429,7 @@ impl Core {
         }
     }
 
-    fn record(&self, publisher: &Publisher<impl Wire>) -> Record {
+    fn record(&self, publisher: &Publisher<impl Transport>) -> Record {
         Record {
             name: self.config.name.clone(),
             addresses: self.announcer.addresses.clone(),
@@ -440,7 +440,7 @@ impl Core {
     }
 
     /// Makes a new record, and gives it to the brokers or to discovery.
-    fn announce(&mut self, publisher: &Publisher<impl Wire>, now: Instant) {
+    fn announce(&mut self, publisher: &Publisher<impl Transport>, now: Instant) {
         let record = self.record(publisher);
         self.announcer.on_announced(&record, publisher.offers_version(), now);
         if let Topology::Brokers(client) = &mut self.topology {
@@ -451,11 +451,11 @@ impl Core {
         self.outputs.push_back(Output::Hint(Hint::Record(Arc::clone(&record))));
         // A node subscribes to its own topics in the same way as to those of any other member.
         let is_local = true;
-        self.on_change(Change::Present(Member::unplaced(self.id, record)), is_local, now);
+        self.on_change(Change::Present(Member::without_address(self.id, record)), is_local, now);
     }
 
     /// Says the node's farewell if it is closing and has lingered for long enough.
-    fn check_linger(&mut self, publisher: &mut Publisher<impl Wire>, now: Instant) {
+    fn check_linger(&mut self, publisher: &mut Publisher<impl Transport>, now: Instant) {
         if !matches!(self.state, State::Lingering { .. }) {
             return;
         }

@@ -11,7 +11,7 @@ use crate::{Farewells, NodeEvent, NodeId, NodeStats};
 
 /// One of a node's connections. The two kinds are numbered separately.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub enum Link {
+pub enum ConnKey {
     /// The node has made this connection, to a publisher, a broker or a multicast group.
     Dialled(ConnId),
     /// A subscriber in the mesh has made this connection.
@@ -45,7 +45,7 @@ pub enum Output {
     OtherVersion(ConnId, u8),
     /// Send [the node's status](crate::Core::status) on this connection, in an answer that names
     /// the given node.
-    Inquiry(Link, NodeId),
+    Inquiry(ConnKey, NodeId),
     /// A member has answered [an inquiry](crate::Core::inquire).
     NodeStatus(NodeId, NodeStatus),
     /// A broker has answered an inquiry.

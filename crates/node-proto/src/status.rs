@@ -13,7 +13,7 @@ pub(crate) const MAX_TOPICS: usize = 256;
 /// A status lists at most this many subscribers.
 pub(crate) const MAX_LAGGARDS: usize = 32;
 /// A status is made at most this often, however many watchers ask.
-pub const FRESH: Duration = Duration::from_millis(50);
+pub const MAX_AGE: Duration = Duration::from_millis(50);
 /// No encoded status is larger than this.
 pub const LARGEST: usize = 128 * 1024;
 

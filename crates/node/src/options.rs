@@ -307,7 +307,7 @@ impl NodeOptions {
 }
 
 fn default_name() -> String {
-    let host = rustix::system::uname().nodename().to_bytes().escape_ascii().to_string();
+    let host = fanwire_sys::host::name();
     format!("{:.200}/{}", host, std::process::id())
 }
 

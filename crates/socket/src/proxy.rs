@@ -128,12 +128,16 @@ impl Proxy {
                         cancel(&mut self.input, &mut cancelled)?;
                         self.input.subscribe(prefix)
                     });
-                    self.refused.extend(outcome.is_err().then(|| (peer, prefix.to_vec())));
+                    if outcome.is_err() {
+                        self.refused.insert((peer, prefix.to_vec()));
+                    }
                     (peer, outcome)
                 }
                 Some(Upstream::Unsubscribe { peer, prefix }) => {
                     let change = (peer, prefix.to_vec());
-                    cancelled.extend((!self.refused.remove(&change)).then_some(change.1));
+                    if !self.refused.remove(&change) {
+                        cancelled.push(change.1);
+                    }
                     continue;
                 }
                 Some(Upstream::Message(message)) => (message.peer(), self.input.send(message)),

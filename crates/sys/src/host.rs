@@ -153,6 +153,11 @@ pub fn network_namespace() -> Option<std::path::PathBuf> {
     fs::read_link("/proc/thread-self/ns/net").ok()
 }
 
+/// This host's name, with any byte that is not printable ASCII escaped.
+pub fn name() -> String {
+    rustix::system::uname().nodename().to_bytes().escape_ascii().to_string()
+}
+
 #[cfg(test)]
 mod tests {
     use std::net::UdpSocket;

@@ -37,9 +37,9 @@ impl Interest {
 
 /// A set of descriptors, itself readable while any of them is ready.
 #[derive(Debug)]
-pub struct Epoll(OwnedFd);
+pub struct PollSet(OwnedFd);
 
-impl Epoll {
+impl PollSet {
     /// An empty set.
     pub fn new() -> io::Result<Self> {
         Ok(Self(epoll::create(CreateFlags::CLOEXEC)?))
@@ -104,7 +104,7 @@ impl Epoll {
     }
 }
 
-impl AsFd for Epoll {
+impl AsFd for PollSet {
     fn as_fd(&self) -> BorrowedFd<'_> {
         self.0.as_fd()
     }

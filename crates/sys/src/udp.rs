@@ -137,6 +137,17 @@ fn memory(socket: &Socket) -> io::Result<[u32; 3]> {
         .map(|index| info[index as usize]))
 }
 
+/// Whether a send has failed because its address is of the other family, or its tunnel carries no multicast.
+pub fn is_unusable_path(error: &io::Error) -> bool {
+    let codes = [libc::EAFNOSUPPORT, libc::ENODEV, libc::ENOKEY, libc::EDESTADDRREQ];
+    error.raw_os_error().is_some_and(|code| codes.contains(&code))
+}
+
+/// Whether a [`join`] has failed because the socket has as many memberships as the system allows.
+pub fn has_too_many_groups(error: &io::Error) -> bool {
+    error.raw_os_error() == Some(libc::ENOBUFS)
+}
+
 /// Joins `group` on the interface with the given index: for one source, or else for all.
 pub fn join(
     socket: &Socket,

@@ -5,7 +5,7 @@ use std::os::linux::net::SocketAddrExt;
 use std::os::unix::net::{SocketAddr, UnixStream};
 use std::time::{Duration, Instant};
 
-use fanwire_socket::inner::AnySocket;
+use fanwire_socket::inner::{AnySocket, Buffers};
 use fanwire_socket::{Options, Overflow};
 use fanwire_sys::shared::{HEADER, send_descriptor};
 use fanwire_zmtp::{Entropy, Handshake, Mechanism, SocketType, Step, frame};
@@ -87,7 +87,7 @@ fn send(socket: &mut AnySocket, kind: SocketType, input: &mut Unstructured<'_>) 
     let message = [topic, &vec![0; input.size(LARGEST - topic.len())]].concat();
     let _ = match kind {
         SocketType::Sub | SocketType::XSub => socket.subscribe(!input.one_in(4), topic),
-        SocketType::Router => socket.send_to(topic, &message[..], false),
+        SocketType::Router => socket.send_to(topic, &message[..], Buffers::Copy),
         SocketType::Pull => Ok(()),
         _ => socket.send(&message[..], Some(Duration::ZERO)),
     };

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use fanwire_core::auth::Gate;
 use fanwire_socket::Applicant;
-use fanwire_socket::inner::{self, Mechanism, PingPlan, SocketType, tune};
+use fanwire_socket::inner::{self, Mechanism, PingPlan, Refiltering, SocketType, tune};
 use fanwire_socket::{OptionError, Options, Overflow};
 
 use super::names::*;
@@ -123,7 +123,8 @@ impl Settings {
         pattern.publish.welcome = given(XPUB_WELCOME_MSG);
         pattern.publish.manual_subscriptions = self.is_on(XPUB_MANUAL);
         pattern.subscriptions.is_inverted = self.is_on(INVERT_MATCHING);
-        pattern.subscriptions.trusts_publishers = Some(self.kind == SocketType::XSub);
+        pattern.subscriptions.refiltering =
+            if self.kind == SocketType::XSub { Refiltering::Never } else { Refiltering::Always };
         pattern.subscriptions.repeats = self.kind != SocketType::XPub || self.is_on(XPUB_VERBOSE);
     }
 

@@ -4,6 +4,7 @@ use std::mem;
 use std::time::Duration;
 
 use bytes::Bytes;
+use fanwire_socket::inner::Buffers;
 use fanwire_socket::inner::SocketType::*;
 use fanwire_socket::{Error, Multipart};
 use smallvec::SmallVec;
@@ -149,10 +150,12 @@ impl Socket {
             .any(is_worth_sharing)
             .then(|| Multipart(parts.iter().map(share).collect::<Vec<Bytes>>()));
         let outcome = match (route, &slices[..], shared) {
-            ([peer], _, Some(shared)) => self.any.send_to(peer.as_ref(), shared, true),
-            ([peer], slices, None) => self.any.send_to(peer.as_ref(), Multipart(slices), false),
-            (_, _, Some(shared)) => self.any.put(shared, true),
-            (_, slices, None) => self.any.put(Multipart(slices), false),
+            ([peer], _, Some(shared)) => self.any.send_to(peer.as_ref(), shared, Buffers::Share),
+            ([peer], slices, None) => {
+                self.any.send_to(peer.as_ref(), Multipart(slices), Buffers::Copy)
+            }
+            (_, _, Some(shared)) => self.any.put(shared, Buffers::Share),
+            (_, slices, None) => self.any.put(Multipart(slices), Buffers::Copy),
         };
         match outcome {
             // The peer has gone since the first part.

@@ -65,9 +65,10 @@ pub struct Limits {
 pub enum Report {
     /// A node has joined or left.
     Event(NodeEvent),
-    /// A node has subscribed (`true`) to topics that start with this text, or has unsubscribed
-    /// (`false`).
-    Wish(bool, String),
+    /// A node has subscribed to topics that start with this text.
+    Subscribed(String),
+    /// A node has ended such a subscription.
+    Unsubscribed(String),
     /// A node has met a limit. The text is for people to read.
     Trouble(String),
     /// The node on this connection speaks this other version of the protocol, and is not served.

@@ -31,7 +31,7 @@ pub trait Ports: Debug {
     fn expel(&mut self, conn: ConnId, why: &str);
 
     /// Returns the number of plain subscribers of a topic.
-    fn crowd(&self, topic: &str) -> usize;
+    fn plain_subscribers(&self, topic: &str) -> usize;
 }
 
 #[derive(Debug)]

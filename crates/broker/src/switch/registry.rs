@@ -112,7 +112,7 @@ impl Pending {
 
 impl Node {
     pub(super) fn member(&self) -> Member {
-        Member::unplaced(self.id, Arc::clone(&self.record))
+        Member::without_address(self.id, Arc::clone(&self.record))
     }
 
     /// Whether the node may meet the nodes of `cluster`. An empty name matches every cluster.
@@ -369,7 +369,7 @@ impl Registry {
             added.push(filter.clone());
             if !is_gateway {
                 self.filter_count += 1;
-                reports.push(Report::Wish(true, filter.as_str().into()));
+                reports.push(Report::Subscribed(filter.as_str().into()));
             }
         }
         for &filter in old.difference(&new) {
@@ -381,7 +381,7 @@ impl Registry {
             }
             if !is_gateway {
                 self.filter_count -= 1;
-                reports.push(Report::Wish(false, filter.as_str().into()));
+                reports.push(Report::Unsubscribed(filter.as_str().into()));
             }
         }
         added

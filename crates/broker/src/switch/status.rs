@@ -24,7 +24,7 @@ impl StatusCache {
     }
 
     pub(super) fn is_stale(&self, now: Instant) -> bool {
-        self.made.is_none_or(|made| now > made + status::FRESH)
+        self.made.is_none_or(|made| now > made + status::MAX_AGE)
     }
 
     pub(super) fn encoded(&self) -> &[u8] {

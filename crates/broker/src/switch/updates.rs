@@ -219,6 +219,6 @@ fn put_plain_count(
     outboxes: &mut Outboxes<impl Ports>,
 ) {
     let Some(gateway) = registry.gateway else { return };
-    let count = outboxes.ports.crowd(topic) as u32;
+    let count = outboxes.ports.plain_subscribers(topic) as u32;
     outboxes.put(conn, Message::PlainCount { gateway, count, topic });
 }

@@ -128,14 +128,29 @@ pub struct SubscriptionConfig {
     pub is_inverted: bool,
     /// Whether a subscriber tells its publishers of a prefix that it has already, and an XPUB shows that.
     pub repeats: bool,
-    /// Whether a subscriber lets all publishers' messages pass unmatched, or no publisher's. Without a choice,
-    /// those of Fanwire's publishers pass.
-    pub trusts_publishers: Option<bool>,
+    /// Whose messages a subscriber matches against its subscriptions once more.
+    pub refiltering: Refiltering,
+}
+
+/// The publishers whose messages a subscriber filters itself, rather than rely on them to have done so.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Refiltering {
+    /// It filters the messages of all publishers.
+    Always,
+    /// It filters those of publishers that are not Fanwire.
+    StockPeers,
+    /// It filters none.
+    Never,
 }
 
 impl Default for SubscriptionConfig {
     fn default() -> Self {
-        Self { max_count: 2_000_000, is_inverted: false, repeats: false, trusts_publishers: None }
+        Self {
+            max_count: 2_000_000,
+            is_inverted: false,
+            repeats: false,
+            refiltering: Refiltering::StockPeers,
+        }
     }
 }
 

@@ -8,10 +8,13 @@ mod round_robin;
 mod subscribe;
 mod two_way;
 
+use crate::payload::Measured;
+use crate::payload::sealed::Parts;
+use crate::peers::Peers;
 use crate::role::{PatternKind, Role};
 pub(crate) use addressed::Addressed;
 pub(crate) use behaviour::Behaviour;
-pub use behaviour::{Credit, SubscriptionConfig};
+pub use behaviour::{Credit, Refiltering, SubscriptionConfig};
 pub use pipes::PipeConfig;
 pub(crate) use pipes::Pipes;
 pub(crate) use publish::Publish;
@@ -102,6 +105,20 @@ impl Pattern {
             Self::Addressed(pattern) => pattern,
             Self::ReceiveOnly(pattern) => pattern,
         }
+    }
+
+    /// Sends one message that has bypassed the stage. Returns the identifier of the pipe that it went to, if it
+    /// went to one.
+    pub(crate) fn send(&mut self, message: Measured<impl Parts>, peers: &mut Peers) -> Option<u64> {
+        let publish = match self {
+            Self::RoundRobin(pattern) => return pattern.send(message, peers),
+            Self::Publish(publish) => &mut **publish,
+            Self::TwoWay(both) => &mut both.publish,
+            // These send only to a named peer or upstream, or not at all.
+            Self::Subscribe(_) | Self::Addressed(_) | Self::ReceiveOnly(_) => return None,
+        };
+        publish.send_large(message.parts, message.size.framed, peers);
+        None
     }
 
     /// The part that publishes, if there is one.

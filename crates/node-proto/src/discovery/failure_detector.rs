@@ -256,7 +256,7 @@ impl FailureDetector {
             if peer.next_attempt.is_none() {
                 peers.verify_again(node, Duration::ZERO, local);
             }
-            local.changes.push_back(Change::Doubted(node));
+            local.changes.push_back(Change::Suspected(node));
             let pause = self.scaled(RECHECK_PERIOD).min(due - local.now);
             local.schedule(pause, Timer::CheckDead(node, since));
             return None;

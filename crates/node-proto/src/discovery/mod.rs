@@ -13,6 +13,7 @@
 //! The parts share two things: `local` is this node's own side, and `peers` is the table of the
 //! other nodes.
 
+pub mod beacon_reader;
 mod codec;
 mod comparison;
 mod envelope;
@@ -32,7 +33,6 @@ mod peers;
 mod record;
 mod search;
 mod settling;
-pub mod sign;
 #[cfg(test)]
 mod simulation;
 mod timers;
@@ -96,7 +96,7 @@ pub struct Member {
 
 impl Member {
     /// Makes a member that has no address, such as the node itself or a node behind a broker.
-    pub fn unplaced(id: NodeId, record: Arc<Record>) -> Self {
+    pub fn without_address(id: NodeId, record: Arc<Record>) -> Self {
         Self { id, record, addresses: Vec::new(), round_trip: Duration::ZERO }
     }
 }
@@ -111,7 +111,7 @@ pub enum Change {
     /// This node has met the members that were there at its start. This comes once.
     Settled,
     /// A member seems dead, so the node should try every other way to hear from it.
-    Doubted(NodeId),
+    Suspected(NodeId),
     /// A member is waiting for an answer on this node's connection to it.
     Nudge(NodeId),
     /// A node is about to leave, and says where some of its topics end.

@@ -94,7 +94,7 @@ impl Outbound {
 
     /// Whether this is a TCP connection. Only those can drop everything silently.
     fn is_remote(&self) -> bool {
-        self.endpoint.as_ref().is_some_and(|endpoint| endpoint.as_ref().starts_with("tcp://"))
+        self.endpoint.as_ref().is_some_and(|endpoint| endpoint.scheme() == "tcp")
     }
 
     fn expect_answer(&mut self, now: Instant) {
@@ -209,7 +209,7 @@ impl Dialling {
                     outbound.expect_answer(now);
                 }
             }
-            Change::Doubted(node) => self.send(node, &Request::Ping, outputs),
+            Change::Suspected(node) => self.send(node, &Request::Ping, outputs),
             Change::Settled => self.is_settled = true,
             Change::Greeted | Change::Refused(..) => {}
         }

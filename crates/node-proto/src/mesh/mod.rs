@@ -13,7 +13,7 @@ use crate::protocol::request::Request;
 use crate::protocol::{ConnId, ParseError};
 use crate::publisher::Input;
 use crate::subscriber::Subscriber;
-use crate::{Link, NodeId, Output};
+use crate::{ConnKey, NodeId, Output};
 use dialling::Dialling;
 use serving::Serving;
 
@@ -43,7 +43,7 @@ impl Mesh {
             Change::Absent(node, _) => {
                 self.serving.expel(node, "its node has left the cluster", outputs)
             }
-            Change::Doubted(node) => {
+            Change::Suspected(node) => {
                 if let Some(then) = self.dialling.heard(node).max(self.serving.heard(node)) {
                     outputs.push_back(Output::Hint(Hint::Heard(node, then)));
                 }
@@ -69,7 +69,7 @@ impl Mesh {
             }
             Err(ParseError::Malformed) => return false,
             Err(_) if matches!(Message::parse(message), Ok(Message::Inquire { .. })) => {
-                outputs.push_back(Output::Inquiry(Link::Accepted(conn), self.id))
+                outputs.push_back(Output::Inquiry(ConnKey::Accepted(conn), self.id))
             }
             Err(_) => {}
         }

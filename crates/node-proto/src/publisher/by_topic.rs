@@ -10,7 +10,7 @@ use smallvec::SmallVec;
 
 use super::history::History;
 use super::log::{Extent, Place, Span};
-use super::packer::{Packer, Wire};
+use super::packer::{Packer, Transport};
 use super::peer::{Pace, Peer, PeerIndex, Unfinished};
 use super::subscriber_sets::SetId;
 use super::table::Table;
@@ -102,7 +102,7 @@ impl ByTopic {
         &mut self,
         history: &mut History,
         table: &mut Table,
-        out: &mut Packer<impl Wire>,
+        out: &mut Packer<impl Transport>,
     ) {
         let has_turns = |&index: &PeerIndex| !table.peers[index].backlog.turns.is_empty();
         let mut due: SmallVec<[_; 16]> =
@@ -122,7 +122,7 @@ impl ByTopic {
         index: PeerIndex,
         history: &mut History,
         table: &mut Table,
-        out: &mut Packer<impl Wire>,
+        out: &mut Packer<impl Transport>,
     ) {
         let backlog = &table.peers[index].backlog;
         let mut messages = Vec::<(Place, TopicId)>::new();
@@ -162,7 +162,7 @@ impl ByTopic {
         index: PeerIndex,
         history: &History,
         table: &mut Table,
-        out: &mut Packer<impl Wire>,
+        out: &mut Packer<impl Transport>,
     ) -> bool {
         let mut sent = 0;
         while sent < BATCH {
@@ -203,7 +203,7 @@ impl ByTopic {
         quantum: usize,
         history: &History,
         table: &mut Table,
-        out: &mut Packer<impl Wire>,
+        out: &mut Packer<impl Transport>,
     ) -> usize {
         let topic = &table.topics[id];
         let length = history.track(id).next;
@@ -250,7 +250,7 @@ impl ByTopic {
         index: PeerIndex,
         topic: &Topic,
         table: &Table,
-        out: &Packer<impl Wire>,
+        out: &Packer<impl Transport>,
     ) -> Option<Cursor> {
         self.cohort.clear();
         let peer = &table.peers[index];
@@ -371,7 +371,7 @@ fn quantum(peer: &Peer) -> usize {
 }
 
 /// Whether a peer can be sent more of a topic now.
-fn may_go(topic: &Topic, cursor: &Cursor, peer: &Peer, out: &Packer<impl Wire>) -> bool {
+fn may_go(topic: &Topic, cursor: &Cursor, peer: &Peer, out: &Packer<impl Transport>) -> bool {
     cursor.stage == Stage::Behind
         && peer.notices.is_empty()
         && out.room(peer, Priority::Spare) > 0

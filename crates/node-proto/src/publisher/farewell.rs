@@ -6,7 +6,7 @@ use foldhash::HashMap;
 use super::history::History;
 use super::needs::need_of;
 use super::notices;
-use super::packer::{Packer, Wire};
+use super::packer::{Packer, Transport};
 use super::peer::{Group, PeerIndex};
 use super::store::Store;
 use super::table::Table;
@@ -20,7 +20,11 @@ const MAX_ENDS: usize = 3 << 20;
 
 /// Ends every topic on every connection, even beyond the windows. Returns the same information for
 /// discovery or the brokers to deliver.
-pub(super) fn say(store: &mut Store, out: &mut Packer<impl Wire>, has_failed: bool) -> Farewells {
+pub(super) fn say(
+    store: &mut Store,
+    out: &mut Packer<impl Transport>,
+    has_failed: bool,
+) -> Farewells {
     let Store { history, table, members, .. } = store;
     history.index();
     let plain = Farewell { clock: out.clock, last: history.last, version: 0, ends: 0, has_failed };
@@ -110,7 +114,7 @@ fn end_all(
     farewell: Farewell,
     table: &mut Table,
     history: &History,
-    out: &mut Packer<impl Wire>,
+    out: &mut Packer<impl Transport>,
 ) {
     let is_last = true;
     notices::send(index, table, is_last, out);

@@ -10,7 +10,7 @@ use std::mem;
 use smallvec::SmallVec;
 
 use super::log::{Log, Place};
-use super::packer::{Packer, Wire};
+use super::packer::{Packer, Transport};
 use super::peer::{Pace, Peer, PeerIndex};
 use super::subscriber_sets::SetId;
 use super::table::Table;
@@ -70,7 +70,12 @@ struct SetBatch {
 
 impl InOrder {
     /// Sends the live peers what has been sealed. A peer that has no room for it is paused.
-    pub(super) fn serve_live(&mut self, log: &Log, table: &mut Table, out: &mut Packer<impl Wire>) {
+    pub(super) fn serve_live(
+        &mut self,
+        log: &Log,
+        table: &mut Table,
+        out: &mut Packer<impl Transport>,
+    ) {
         while table.peers.live_end < log.end() {
             let range = (table.peers.live_end, log.end());
             let end = self.gather(log, table, range, BATCH, |_, peer| peer.pace == Pace::Live, out);
@@ -100,7 +105,12 @@ impl InOrder {
 
     /// Serves the paused peers as far as they have room. The peer that is furthest behind goes
     /// first, so that peers behind one broker meet and share their batches from then on.
-    pub(super) fn catch_up(&mut self, log: &Log, table: &mut Table, out: &mut Packer<impl Wire>) {
+    pub(super) fn catch_up(
+        &mut self,
+        log: &Log,
+        table: &mut Table,
+        out: &mut Packer<impl Transport>,
+    ) {
         let place = |peer: &Peer, out: &Packer<_>| match peer.pace {
             Pace::InOrder(place) if place < log.end() && peer.notices.is_empty() => {
                 (out.room(peer, Priority::Spare) > 0).then_some(place)
@@ -150,7 +160,7 @@ impl InOrder {
         (from, until): (Place, Place),
         most: usize,
         is_recipient: impl Fn(PeerIndex, &Peer) -> bool,
-        out: &Packer<impl Wire>,
+        out: &Packer<impl Transport>,
     ) -> Place {
         self.batch_of.resize(table.subscriber_sets.bound(), UNSEEN);
         let mut reached = until;
@@ -222,7 +232,7 @@ impl InOrder {
         table: &Table,
         is_recipient: impl Fn(PeerIndex, &Peer) -> bool,
         earliest: Place,
-        out: &Packer<impl Wire>,
+        out: &Packer<impl Transport>,
     ) {
         self.seen.push(set_id);
         let members = table.subscriber_sets.members(set_id).iter().copied();
@@ -249,7 +259,7 @@ impl InOrder {
         &mut self,
         table: &mut Table,
         is_due: impl Fn(&Peer) -> bool,
-        out: &mut Packer<impl Wire>,
+        out: &mut Packer<impl Transport>,
     ) {
         let peers = &mut table.peers;
         let topics = &mut table.topics;

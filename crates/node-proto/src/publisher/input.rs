@@ -18,7 +18,7 @@ pub(crate) enum Input {
     Disconnect(NodeId),
     Member(Member),
     /// A member seems dead.
-    Doubted(NodeId),
+    Suspected(NodeId),
     /// A member has left, and may come back unless it has said goodbye.
     Departure {
         node: NodeId,
@@ -49,7 +49,7 @@ impl Input {
             &Change::Absent(node, ref reason) => {
                 Some(Self::Departure { node, may_return: may_return(reason) })
             }
-            &Change::Doubted(node) => Some(Self::Doubted(node)),
+            &Change::Suspected(node) => Some(Self::Suspected(node)),
             _ => None,
         }
     }

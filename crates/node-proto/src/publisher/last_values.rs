@@ -4,7 +4,7 @@
 use std::time::Duration;
 
 use super::history::History;
-use super::packer::{Packer, Wire};
+use super::packer::{Packer, Transport};
 use super::topics::{Topic, Topics};
 use super::uplink::Priority;
 use crate::protocol::ConnId;
@@ -16,7 +16,7 @@ pub(super) fn upload(
     topics: &Topics,
     history: &mut History,
     is_last: bool,
-    out: &mut Packer<impl Wire>,
+    out: &mut Packer<impl Transport>,
 ) {
     let stale = out.uplinks.iter().filter(|(_, uplink)| uplink.kept_at < history.published);
     for broker in Vec::from_iter(stale.map(|(&broker, _)| broker)) {
@@ -33,7 +33,7 @@ pub(super) fn upload(
 }
 
 /// Tells the brokers to drop the values of a topic that is being unregistered.
-pub(super) fn withdraw(topic: &Topic, out: &mut Packer<impl Wire>) {
+pub(super) fn withdraw(topic: &Topic, out: &mut Packer<impl Transport>) {
     for uplink in out.uplinks.values_mut() {
         if uplink.kept.remove(&topic.key).is_some() {
             let publisher = out.publisher;
@@ -58,7 +58,7 @@ fn upload_topic(
     topic: &Topic,
     history: &History,
     is_last: bool,
-    out: &mut Packer<impl Wire>,
+    out: &mut Packer<impl Transport>,
 ) -> bool {
     let id = topic.key.id();
     let uplink = &out.uplinks[&broker];

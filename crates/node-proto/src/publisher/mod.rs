@@ -58,7 +58,7 @@ use crate::topic::check_name;
 use crate::{Config, NodeEvent, NodeId, NodeStats, Policy, TopicOptions};
 pub(crate) use input::Input;
 use packer::Packer;
-pub use packer::Wire;
+pub use packer::Transport;
 use peer::Route;
 use reachability::Reachability;
 use startup::Startup;
@@ -86,10 +86,10 @@ pub struct Now {
 /// The publishing half of a node. The time that is given to a call must not be earlier than the
 /// time at which the last value was added.
 #[derive(Debug)]
-pub struct Publisher<W> {
+pub struct Publisher<T> {
     store: Store,
     subscribers: Subscribers,
-    out: Packer<W>,
+    out: Packer<T>,
     config: Config,
     created: Instant,
     startup: Startup,
@@ -126,16 +126,16 @@ pub(crate) struct DeliveryState {
     pub(crate) round_trip: Duration,
 }
 
-impl<W: Wire> Publisher<W> {
+impl<T: Transport> Publisher<T> {
     /// Makes a publisher with no topics. The node's [`Core`](crate::Core) must be given the same
     /// `now`.
-    pub fn new(id: NodeId, config: &Config, wire: W, now: Instant) -> Self {
+    pub fn new(id: NodeId, config: &Config, transport: T, now: Instant) -> Self {
         let urgency =
             if config.policy == Policy::Block { Urgency::Prompt } else { Urgency::Leisurely };
         Self {
             store: Store::new(config),
             subscribers: Subscribers::new(config),
-            out: Packer::new(wire, id, urgency, now),
+            out: Packer::new(transport, id, urgency, now),
             config: config.clone(),
             created: now,
             startup: Startup::new(config.uses_brokers, now),
@@ -152,8 +152,8 @@ impl<W: Wire> Publisher<W> {
     }
 
     /// Returns the transport that the publisher sends through.
-    pub fn wire(&mut self) -> &mut W {
-        &mut self.out.wire
+    pub fn transport(&mut self) -> &mut T {
+        &mut self.out.transport
     }
 
     /// Registers a topic. Subscribers are told at the next flush.
@@ -179,14 +179,14 @@ impl<W: Wire> Publisher<W> {
         let options = options.unwrap_or_default();
         let new_group = options.group.as_deref().filter(|group| table.find_group(group).is_none());
         if let Some(group) = new_group {
-            self.out.wire.open_group(group)?;
+            self.out.transport.open_group(group)?;
         }
         self.out.advance(self.created, now);
         let added = table.topics.add(name, &options, self.out.clock);
         if added.is_err()
             && let Some(group) = new_group
         {
-            self.out.wire.close_group(group);
+            self.out.transport.close_group(group);
         }
         let id = added?;
         history.reset(
@@ -220,7 +220,7 @@ impl<W: Wire> Publisher<W> {
         let options = store.table.options(id);
         let length = store.history.track(id).next;
         if let Some(group) = store.table.leave_group(id) {
-            out.wire.close_group(&group);
+            out.transport.close_group(&group);
         }
         store.serve_by_topic(Vec::from_iter(
             store.table.topics[id].cursors.iter().map(|cursor| cursor.peer),
@@ -526,7 +526,7 @@ impl<W: Wire> Publisher<W> {
                 return false;
             }
         }
-        self.store.forget_surplus(&mut self.out) && (!blocks || self.out.wire.plain_has_room())
+        self.store.forget_surplus(&mut self.out) && (!blocks || self.out.transport.plain_has_room())
     }
 
     fn expire(&mut self, now: Instant) {
@@ -576,7 +576,7 @@ impl<W: Wire> Publisher<W> {
             Input::HangUp(broker, node, serial) => {
                 subscribers.on_hang_up((broker, node, serial), store, out)
             }
-            Input::Doubted(node) => subscribers.on_doubt(node, store, out),
+            Input::Suspected(node) => subscribers.on_suspicion(node, store, out),
             Input::Member(member) => self.on_member(&member),
             Input::Departure { node, may_return } => {
                 let missed_for = may_return.then_some(self.config.history_time);

@@ -3,7 +3,7 @@
 
 use std::mem;
 
-use super::packer::{Packer, Wire};
+use super::packer::{Packer, Transport};
 use super::peer::{Opening, PeerIndex};
 use super::table::Table;
 use super::uplink::Priority;
@@ -19,7 +19,7 @@ pub(super) fn send(
     index: PeerIndex,
     table: &mut Table,
     is_last: bool,
-    out: &mut Packer<impl Wire>,
+    out: &mut Packer<impl Transport>,
 ) -> bool {
     let mut items = Vec::new();
     let was_opening = !table.peers[index].notices.opens.is_empty();
@@ -60,7 +60,7 @@ pub(super) fn send(
 
 /// Tells each subscriber how many batches its groups have been sent, so that it notices when a
 /// group no longer reaches it.
-pub(super) fn send_marks(table: &mut Table, out: &mut Packer<impl Wire>) {
+pub(super) fn send_marks(table: &mut Table, out: &mut Packer<impl Transport>) {
     let groups = table.groups.iter().filter_map(|&index| table.peers[index].group());
     let groups = Vec::from_iter(groups.map(|group| (group.number, group.batches)));
     let listens = |(index, peer): (PeerIndex, &super::peer::Peer)| {

@@ -21,7 +21,7 @@ const GROUP_BATCH: usize = 48 * 1024;
 const WORTH_A_BATCH: usize = 16 * 1024;
 
 /// The transport that a publisher sends through. None of these methods waits.
-pub trait Wire {
+pub trait Transport {
     /// Sends whole frames to a subscriber or a broker. None is dropped while the connection lasts.
     fn send(&mut self, conn: ConnId, frames: &[u8]);
 
@@ -55,8 +55,8 @@ pub trait Wire {
 }
 
 #[derive(Debug)]
-pub(super) struct Packer<W> {
-    pub(super) wire: W,
+pub(super) struct Packer<T> {
+    pub(super) transport: T,
     pub(super) publisher: NodeId,
     /// Every batch is at least this urgent.
     pub(super) urgency: Urgency,
@@ -82,10 +82,10 @@ enum Target {
     Group(u32, Endpoint),
 }
 
-impl<W: Wire> Packer<W> {
-    pub(super) fn new(wire: W, publisher: NodeId, urgency: Urgency, now: Instant) -> Self {
+impl<T: Transport> Packer<T> {
+    pub(super) fn new(transport: T, publisher: NodeId, urgency: Urgency, now: Instant) -> Self {
         Self {
-            wire,
+            transport,
             publisher,
             urgency,
             now,
@@ -112,8 +112,8 @@ impl<W: Wire> Packer<W> {
             Route::Direct(_) => peer.window.room(),
             Route::Relayed(slot) => peer.window.room().min(self.uplink_room(slot.broker, priority)),
             Route::Group(group) => {
-                let has_room =
-                    self.is_writing_to(group.number) || self.wire.group_has_room(&group.endpoint);
+                let has_room = self.is_writing_to(group.number)
+                    || self.transport.group_has_room(&group.endpoint);
                 if has_room { GROUP_BATCH } else { 0 }
             }
             Route::Away { .. } => 0,
@@ -185,7 +185,7 @@ impl<W: Wire> Packer<W> {
             seal(frame);
             set_head(frame, self.head(urgency));
             self.transmitted += load.messages;
-            return self.wire.send(conn, frame);
+            return self.transport.send(conn, frame);
         }
         self.put(peers, to, &frame[start..], load);
     }
@@ -202,7 +202,7 @@ impl<W: Wire> Packer<W> {
 
     pub(super) fn put_message(&mut self, broker: ConnId, message: Message<'_>) {
         if let Some(uplink) = self.uplinks.get_mut(&broker) {
-            make_room(broker, uplink, 0, &mut self.wire, self.now);
+            make_room(broker, uplink, 0, &mut self.transport, self.now);
             uplink.put_message(message);
         }
     }
@@ -211,7 +211,7 @@ impl<W: Wire> Packer<W> {
     pub(super) fn finish(&mut self) {
         self.finish_batch();
         for (&broker, uplink) in &mut self.uplinks {
-            make_room(broker, uplink, BATCH, &mut self.wire, self.now);
+            make_room(broker, uplink, BATCH, &mut self.transport, self.now);
         }
     }
 
@@ -244,7 +244,7 @@ impl<W: Wire> Packer<W> {
             let Some(uplink) = self.uplinks.get_mut(&broker) else { continue };
             self.numbers.clear();
             self.numbers.extend(slots.iter().map(|&(_, number, _)| number));
-            make_room(broker, uplink, items.len(), &mut self.wire, self.now);
+            make_room(broker, uplink, items.len(), &mut self.transport, self.now);
             uplink.share(&self.numbers, items, head);
         }
         self.slots.clear();
@@ -263,18 +263,24 @@ impl<W: Wire> Packer<W> {
         seal(&mut self.frame);
         set_head(&mut self.frame, head);
         match target {
-            Target::Conn(conn) => self.wire.send(conn, &self.frame),
-            Target::Group(_, endpoint) => self.wire.send_to_group(&endpoint, &self.frame),
+            Target::Conn(conn) => self.transport.send(conn, &self.frame),
+            Target::Group(_, endpoint) => self.transport.send_to_group(&endpoint, &self.frame),
         }
         self.frame.clear();
     }
 }
 
 /// Sends what an uplink has gathered, unless `len` more bytes fit beside it.
-fn make_room(broker: ConnId, uplink: &mut Uplink, len: usize, wire: &mut impl Wire, now: Instant) {
+fn make_room(
+    broker: ConnId,
+    uplink: &mut Uplink,
+    len: usize,
+    transport: &mut impl Transport,
+    now: Instant,
+) {
     if !uplink.out.is_empty() && uplink.is_full(len) {
         uplink.on_send(now);
-        wire.send(broker, &uplink.out);
+        transport.send(broker, &uplink.out);
         uplink.out.clear();
         uplink.out.shrink_to(4 * BATCH);
     }

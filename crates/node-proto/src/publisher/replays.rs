@@ -1,7 +1,7 @@
 //! Sends a topic's kept values again, for a new receiver in a node that has had them already.
 
 use super::history::History;
-use super::packer::{Packer, Wire};
+use super::packer::{Packer, Transport};
 use super::peer::{PeerIndex, Replays};
 use super::table::Table;
 use super::uplink::Priority;
@@ -18,7 +18,7 @@ pub(super) fn serve(
     divisor: usize,
     table: &mut Table,
     history: &mut History,
-    out: &mut Packer<impl Wire>,
+    out: &mut Packer<impl Transport>,
 ) {
     let mut room = out.room(&table.peers[index], Priority::Spare) / divisor;
     let mut items = Vec::new();

@@ -9,7 +9,7 @@ use super::in_order::InOrder;
 use super::log::Stamp;
 use super::members::Members;
 use super::needs::{Needs, unsent};
-use super::packer::{Packer, Wire};
+use super::packer::{Packer, Transport};
 use super::peer::{Pace, PeerIndex};
 use super::table::Table;
 use super::track::Need;
@@ -53,7 +53,7 @@ impl Store {
         id: TopicId,
         value: Value<'_>,
         time: u64,
-        out: &mut Packer<impl Wire>,
+        out: &mut Packer<impl Transport>,
     ) {
         if let Value::Small(_) = value {
             return self.history.push(id, value, time);
@@ -70,7 +70,7 @@ impl Store {
 
     /// Shows the peers what has been published, and gives it to those that keep up. This is due before
     /// anything changes in the table.
-    pub(super) fn seal(&mut self, out: &mut Packer<impl Wire>) {
+    pub(super) fn seal(&mut self, out: &mut Packer<impl Transport>) {
         if !self.history.log.has_unsealed() {
             return;
         }
@@ -78,12 +78,12 @@ impl Store {
         self.history.seal(out.clock);
         self.in_order.serve_live(&self.history.log, &mut self.table, out);
         note_backlogs(&mut self.history, &mut self.table);
-        if out.wire.has_plain() {
+        if out.transport.has_plain() {
             let messages = self.history.log.spans(from).flat_map(|span| span.messages());
             let real =
                 messages.filter(|(.., value)| !matches!(value, Value::Large(it) if it.is_empty()));
             let named = real.map(|(_, id, value)| (&*self.table.topics[id].name, value.bytes()));
-            out.transmitted += out.wire.send_plain(named);
+            out.transmitted += out.transport.send_plain(named);
         }
     }
 
@@ -100,7 +100,7 @@ impl Store {
     }
 
     /// Sends the peers that are not live as much as they have room for.
-    pub(super) fn serve(&mut self, out: &mut Packer<impl Wire>) {
+    pub(super) fn serve(&mut self, out: &mut Packer<impl Transport>) {
         if !self.blocks {
             let long_ago = out.clock.saturating_sub(IN_ORDER_FOR.as_nanos() as u64);
             self.serve_by_topic(self.paused_before(self.history.log.place_at(long_ago)));
@@ -163,7 +163,7 @@ impl Store {
     }
 
     /// Forgets the topics that ended first while there are too many. Returns whether the policy allows that.
-    pub(super) fn forget_surplus(&mut self, out: &mut Packer<impl Wire>) -> bool {
+    pub(super) fn forget_surplus(&mut self, out: &mut Packer<impl Transport>) -> bool {
         while let Some(id) = self.table.topics.surplus() {
             if !self.forget(id, out) {
                 return false;
@@ -173,7 +173,7 @@ impl Store {
     }
 
     /// Forgets an ended topic, unless the policy keeps it. Its messages leave the log first.
-    pub(super) fn forget(&mut self, id: TopicId, out: &mut Packer<impl Wire>) -> bool {
+    pub(super) fn forget(&mut self, id: TopicId, out: &mut Packer<impl Transport>) -> bool {
         let (topic, length) = (&self.table.topics[id], self.history.track(id).next);
         let (key, last_place) =
             (topic.key, topic.end().map_or(0, |end| end.place.saturating_sub(1)));
@@ -197,7 +197,7 @@ impl Store {
     }
 
     /// Serves the replays in a part of each peer's room.
-    fn replay(&mut self, divisor: usize, out: &mut Packer<impl Wire>) {
+    fn replay(&mut self, divisor: usize, out: &mut Packer<impl Transport>) {
         for place in (0..self.table.peers.replaying.len()).rev() {
             let index = self.table.peers.replaying[place];
             replays::serve(index, divisor, &mut self.table, &mut self.history, out);

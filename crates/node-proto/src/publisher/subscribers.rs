@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use foldhash::HashMap;
 
-use super::packer::{Packer, Wire};
+use super::packer::{Packer, Transport};
 use super::peer::{Peer, PeerIndex, Route, Slot};
 use super::store::Store;
 use super::subscribing;
@@ -107,7 +107,12 @@ impl Subscribers {
 
     /// Pings a member that seems dead. If its connection has ended too, it gets only the usual time
     /// to make another.
-    pub(super) fn on_doubt(&self, node: NodeId, store: &mut Store, out: &mut Packer<impl Wire>) {
+    pub(super) fn on_suspicion(
+        &self,
+        node: NodeId,
+        store: &mut Store,
+        out: &mut Packer<impl Transport>,
+    ) {
         self.ping(node, out);
         let patience = connecting_time(self.liveness, store.members.round_trip(node));
         if let Some(Route::Away { since, held_until }) =
@@ -118,7 +123,7 @@ impl Subscribers {
     }
 
     /// Sends a node an empty batch, which is a sign of life and asks for one in return.
-    fn ping(&self, node: NodeId, out: &mut Packer<impl Wire>) {
+    fn ping(&self, node: NodeId, out: &mut Packer<impl Transport>) {
         if let Some(connection) = self.connections.get(&node) {
             out.put_empty(&connection.via.route());
         }
@@ -131,7 +136,7 @@ impl Subscribers {
         conn: ConnId,
         largest: u32,
         store: &mut Store,
-        out: &mut Packer<impl Wire>,
+        out: &mut Packer<impl Transport>,
     ) {
         self.disconnect(node, store, out);
         self.welcome(node, Via::Direct(conn), largest as usize, out);
@@ -144,7 +149,7 @@ impl Subscribers {
         (broker, circuit): (ConnId, Circuit),
         request: Request,
         store: &mut Store,
-        out: &mut Packer<impl Wire>,
+        out: &mut Packer<impl Transport>,
     ) {
         let Circuit { node, serial } = circuit;
         let slot = self.slot(node);
@@ -173,7 +178,7 @@ impl Subscribers {
         node: NodeId,
         request: Request,
         store: &mut Store,
-        out: &mut Packer<impl Wire>,
+        out: &mut Packer<impl Transport>,
     ) {
         let Some(connection) = self.connections.get(&node).copied() else { return };
         match (request, self.peer(node).filter(|_| connection.has_subscribed)) {
@@ -202,7 +207,7 @@ impl Subscribers {
         &mut self,
         node: NodeId,
         store: &mut Store,
-        out: &mut Packer<impl Wire>,
+        out: &mut Packer<impl Transport>,
     ) {
         let Some(connection) = self.connections.remove(&node) else { return };
         store.seal(out);
@@ -230,7 +235,7 @@ impl Subscribers {
         &mut self,
         (broker, node, serial): (ConnId, NodeId, Option<u64>),
         store: &mut Store,
-        out: &mut Packer<impl Wire>,
+        out: &mut Packer<impl Transport>,
     ) {
         let is_meant =
             |slot: Slot| slot.broker == broker && serial.is_none_or(|serial| serial == slot.serial);
@@ -243,7 +248,7 @@ impl Subscribers {
         &mut self,
         broker: ConnId,
         store: &mut Store,
-        out: &mut Packer<impl Wire>,
+        out: &mut Packer<impl Transport>,
     ) {
         for node in Vec::from_iter(self.connections.keys().copied()) {
             self.on_hang_up((broker, node, None), store, out);
@@ -257,7 +262,7 @@ impl Subscribers {
         node: NodeId,
         missed_for: Option<Duration>,
         store: &mut Store,
-        out: &mut Packer<impl Wire>,
+        out: &mut Packer<impl Transport>,
     ) -> u64 {
         // A broker that has yet to hear of the departure may still carry the circuit.
         if let Some(Slot { broker, serial, .. }) = self.slot(node) {
@@ -317,7 +322,13 @@ impl Subscribers {
         if let Via::Broker(slot) = self.connections.get(&node)?.via { Some(slot) } else { None }
     }
 
-    fn welcome(&mut self, node: NodeId, via: Via, largest: usize, out: &mut Packer<impl Wire>) {
+    fn welcome(
+        &mut self,
+        node: NodeId,
+        via: Via,
+        largest: usize,
+        out: &mut Packer<impl Transport>,
+    ) {
         self.connections
             .insert(node, Connection { via, largest: largest.max(BATCH), has_subscribed: false });
         out.put_empty(&via.route());
@@ -329,7 +340,7 @@ impl Subscribers {
         (connection, peer): (Connection, Option<PeerIndex>),
         subscribe: Subscribe,
         store: &mut Store,
-        out: &mut Packer<impl Wire>,
+        out: &mut Packer<impl Transport>,
     ) {
         store.seal(out);
         let mut unreported = Unreported::default();

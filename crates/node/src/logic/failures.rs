@@ -7,7 +7,6 @@ use std::time::{Duration, Instant};
 use fanwire_node_proto::{NodeEvent, make};
 use fanwire_socket::{Error, Event, Reason};
 use foldhash::HashMap;
-use rustix::io::Errno;
 
 /// A failure that goes on is reported again after this long.
 const REPORT_PERIOD: Duration = Duration::from_secs(60);
@@ -123,10 +122,7 @@ pub(crate) fn is_server_event_reported(event: &Event) -> bool {
 
 /// Whether a datagram only had no way to its destination, and so counts as one more lost packet.
 fn has_no_route(error: &io::Error) -> bool {
-    // These come from an address of the other family, and from a tunnel that carries no multicast.
-    let no_route = [Errno::AFNOSUPPORT, Errno::NODEV, Errno::NOKEY, Errno::DESTADDRREQ];
-    Errno::from_io_error(error).is_some_and(|errno| no_route.contains(&errno))
-        || is_path_error(error.kind())
+    fanwire_sys::udp::is_unusable_path(error) || is_path_error(error.kind())
 }
 
 /// Whether an error says only that an address cannot be reached for now.
@@ -149,6 +145,8 @@ fn is_path_error(kind: ErrorKind) -> bool {
 
 #[cfg(test)]
 mod tests {
+    use rustix::io::Errno;
+
     use super::*;
 
     #[test]

@@ -4,8 +4,8 @@ use std::io;
 use std::net::{Ipv4Addr, SocketAddr, SocketAddrV4, UdpSocket};
 
 use fanwire_core::keys::cluster_keys;
-pub use fanwire_node_proto::discovery::sign::Kinship;
-use fanwire_node_proto::discovery::sign::SignReader;
+use fanwire_node_proto::discovery::beacon_reader::BeaconReader;
+pub use fanwire_node_proto::discovery::beacon_reader::Relation;
 use fanwire_socket::{Endpoint, SharedKey};
 
 use super::discovery::beacons;
@@ -60,7 +60,7 @@ pub fn without_cluster(options: &NodeOptions) -> NodeOptions {
 #[derive(Debug)]
 pub struct BeaconListener {
     listener: beacons::Listener,
-    reader: SignReader,
+    reader: BeaconReader,
 }
 
 impl BeaconListener {
@@ -70,18 +70,18 @@ impl BeaconListener {
         // The interfaces that cannot be heard are ignored here, since the doctor's own node reports them.
         let (listener, _) =
             beacons::Listener::open(&beacons::interfaces(Ipv4Addr::UNSPECIFIED.into())?)?;
-        Ok(Self { listener, reader: SignReader::new(plan.cluster, secret.as_deref()) })
+        Ok(Self { listener, reader: BeaconReader::new(plan.cluster, secret.as_deref()) })
     }
 
     /// Reads at `most` so many waiting datagrams, and returns the senders of those that are beacons.
-    pub fn take(&self, most: usize) -> Vec<(NodeId, SocketAddr, Kinship)> {
+    pub fn take(&self, most: usize) -> Vec<(NodeId, SocketAddr, Relation)> {
         let mut buffer = [0; 2048];
         let mut senders = Vec::new();
         for _ in 0..most {
             let receive = |socket: &UdpSocket| socket.recv_from(&mut buffer).ok();
             let Some((len, from)) = self.listener.sockets.iter().find_map(receive) else { break };
-            if let Some((node, kinship)) = self.reader.read(&mut buffer[..len]) {
-                senders.push((node, from, kinship));
+            if let Some((node, relation)) = self.reader.read(&mut buffer[..len]) {
+                senders.push((node, from, relation));
             }
         }
         senders

@@ -191,7 +191,7 @@ impl Runtime {
         let mut core = lock(&self.core);
         let mut state = self.publishing.lock();
         core.close(&mut state.publisher, Instant::now());
-        state.publisher.wire().write_held();
+        state.publisher.transport().write_held();
         drop(core);
         self.publishing.unlock_and_notify(state);
         self.data_signal.raise();
@@ -213,7 +213,7 @@ impl Runtime {
     fn status_of(&self, core: &Core) -> (NodeStats, NodeStatus) {
         let mut state = self.publishing.lock();
         let (stats, mut status) = core.status(&mut state.publisher, Instant::now());
-        let groups = state.publisher.wire().group_sockets();
+        let groups = state.publisher.transport().group_sockets();
         drop(state);
         for socket in groups.iter().chain([&self.client]).filter_map(WeakSocket::stats) {
             status.figures.naks += socket.naks;

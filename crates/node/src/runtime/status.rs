@@ -5,7 +5,7 @@ use std::sync::Mutex;
 use std::time::Instant;
 
 use fanwire_node_proto::NodeId;
-use fanwire_node_proto::status::{BrokerStatus, FRESH, NodeStatus};
+use fanwire_node_proto::status::{BrokerStatus, MAX_AGE, NodeStatus};
 use fanwire_socket::PeerId;
 use fanwire_socket::inner::PeerSender;
 
@@ -69,7 +69,7 @@ impl Responder {
         if sender.backlog(peer) > MAX_BACKLOG {
             return;
         }
-        self.cached.take_if(|(made, _)| made.elapsed() > FRESH);
+        self.cached.take_if(|(made, _)| made.elapsed() > MAX_AGE);
         let (_, status) = self.cached.get_or_insert_with(|| {
             let status = make_status();
             (Instant::now(), status)

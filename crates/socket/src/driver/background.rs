@@ -4,7 +4,7 @@ use std::io;
 use std::panic::{self, AssertUnwindSafe};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
 
-use fanwire_sys::poll::{Epoll, Interest};
+use fanwire_sys::poll::{Interest, PollSet};
 use fanwire_sys::process::{self, PerProcess};
 use slab::Slab;
 
@@ -25,7 +25,7 @@ pub(super) trait Served: std::fmt::Debug + Send + Sync {
 #[derive(Debug)]
 struct Background {
     /// Each socket's timer, and its poller for as long as that is handed over.
-    poller: Epoll,
+    poller: PollSet,
     sockets: Mutex<Slab<Option<Weak<dyn Served>>>>,
 }
 
@@ -36,7 +36,7 @@ impl Background {
         if let Some(background) = &*running {
             return Ok(Arc::clone(background));
         }
-        let background = Arc::new(Self { poller: Epoll::new()?, sockets: Mutex::default() });
+        let background = Arc::new(Self { poller: PollSet::new()?, sockets: Mutex::default() });
         let runner = Arc::clone(&background);
         process::spawn_service("fanwire", move || runner.run())?;
         Ok(Arc::clone(running.insert(background)))

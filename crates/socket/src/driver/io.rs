@@ -4,7 +4,7 @@ use std::io;
 use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, OnceLock};
 
-use fanwire_sys::poll::{Epoll, Flag, Interest, Timer};
+use fanwire_sys::poll::{Flag, Interest, PollSet, Timer};
 
 /// The token of [`Io::wake`]. It is none of the core's.
 pub(super) const WAKE: u64 = u64::MAX;
@@ -13,7 +13,7 @@ pub(super) const WAKE: u64 = u64::MAX;
 #[derive(Debug)]
 pub(super) struct Io {
     /// Reports each of the socket's descriptors for as long as it is ready.
-    pub(super) poller: Arc<Epoll>,
+    pub(super) poller: Arc<PollSet>,
     /// Ends the caller's wait on the poller.
     pub(super) wake: Flag,
     /// Wakes the background thread at the socket's next deadline.
@@ -28,7 +28,7 @@ pub(super) struct Io {
 
 impl Io {
     pub(super) fn new() -> io::Result<Self> {
-        let (poller, wake) = (Arc::new(Epoll::new()?), Flag::new()?);
+        let (poller, wake) = (Arc::new(PollSet::new()?), Flag::new()?);
         poller.change(&wake, WAKE, Interest::NONE, Interest::READ)?;
         Ok(Self {
             poller,

@@ -10,7 +10,7 @@ use std::time::Instant;
 
 use fanwire_core::auth;
 use fanwire_engine::Task;
-use fanwire_sys::poll::{Epoll, Flag, Interest};
+use fanwire_sys::poll::{Flag, Interest, PollSet};
 use fanwire_sys::process::{ProcessMark, spawn_service};
 use fanwire_zmtp::SocketType;
 
@@ -58,7 +58,7 @@ impl Shared {
         self.io.is_connected.load(Ordering::Relaxed)
     }
 
-    pub(crate) fn poller(&self) -> &Epoll {
+    pub(crate) fn poller(&self) -> &PollSet {
         &self.io.poller
     }
 

@@ -7,7 +7,7 @@
 use std::io;
 use std::time::{Duration, Instant};
 
-use fanwire_sys::poll::{Epoll, Interest};
+use fanwire_sys::poll::{Interest, PollSet};
 
 use super::thread;
 
@@ -37,7 +37,7 @@ impl Default for WakeCoalescing {
 impl WakeCoalescing {
     /// Sleeps for `time`, unless something is ready already. Returns whether something was.
     pub fn pause(
-        poller: &Epoll,
+        poller: &PollSet,
         ready: &mut Vec<(u64, Interest)>,
         time: Duration,
     ) -> io::Result<bool> {

@@ -23,6 +23,7 @@ use crate::transport;
 use crate::{Closed, Endpoint, Error, Options};
 pub use coalescing::WakeCoalescing;
 pub(crate) use receiver::Receiver;
+pub use sender::Buffers;
 pub(crate) use sender::{LARGE, Sender, check_size};
 use spinning::Spinner;
 pub use time_slice::TimeSlice;

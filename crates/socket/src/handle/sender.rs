@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use fanwire_engine::payload::sealed::Parts;
 use fanwire_engine::payload::{Measured, Size};
-use fanwire_sys::stage::Writer;
+use fanwire_sys::stage::{Pushed, Writer};
 
 use super::Handle;
 use crate::driver::Driver;
@@ -12,6 +12,15 @@ use crate::{Error, Options};
 
 /// A message longer than this bypasses the stage, and is written from the caller's memory.
 pub(crate) const LARGE: usize = 64 * 1024;
+
+/// What becomes of a small message's own buffers. Those of a large one are always shared.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Buffers {
+    /// They are copied into the stage.
+    Copy,
+    /// They are queued as they are, and dropped once they have been written.
+    Share,
+}
 
 #[derive(Debug)]
 pub(crate) struct Sender {
@@ -41,10 +50,10 @@ impl Sender {
     ) -> Result<(), Error> {
         let size = Size::of(&message);
         match self.stage(handle, &message, size) {
-            Some(true) => Ok(()),
-            Some(false) if timeout == Some(Duration::ZERO) => self.report_or_refuse(handle),
-            Some(false) => handle.submit_staged(),
-            None => self.send_slowly(handle, message, size, timeout),
+            Pushed::Attended => Ok(()),
+            Pushed::Unattended if timeout == Some(Duration::ZERO) => self.report_or_refuse(handle),
+            Pushed::Unattended => handle.submit_staged(),
+            Pushed::NoRoom => self.send_slowly(handle, message, size, timeout),
         }
     }
 
@@ -56,13 +65,13 @@ impl Sender {
         handle.cooperate().await;
         let size = Size::of(&message);
         match self.stage(handle, &message, size) {
-            Some(true) => Ok(()),
-            Some(false) => handle.submit_staged(),
-            None => {
+            Pushed::Attended => Ok(()),
+            Pushed::Unattended => handle.submit_staged(),
+            Pushed::NoRoom => {
                 check_size(size, handle.lock()?.options())?;
                 let topic = message.slices().next();
                 handle.until(|driver| room(driver, topic, size)).await?;
-                self.commit(handle, message, size, false)
+                self.commit(handle, message, size, Buffers::Copy)
             }
         }
     }
@@ -75,28 +84,27 @@ impl Sender {
     ) -> Result<Option<M>, Error> {
         let size = Size::of(&message);
         match self.stage(handle, &message, size) {
-            Some(true) => Ok(None),
-            Some(false) => handle.submit_staged().map(|()| None),
-            None => {
+            Pushed::Attended => Ok(None),
+            Pushed::Unattended => handle.submit_staged().map(|()| None),
+            Pushed::NoRoom => {
                 let mut driver = handle.lock()?;
                 check_size(size, driver.options())?;
                 if room(&mut driver, message.slices().next(), size).is_none() {
                     return Ok(Some(message));
                 }
                 drop(driver);
-                self.commit(handle, message, size, false).map(|()| None)
+                self.commit(handle, message, size, Buffers::Copy).map(|()| None)
             }
         }
     }
 
-    /// Tries to put a message into the stage without the lock. Returns `None` if it cannot. Otherwise it returns
-    /// whether the flush timer is running; if not, the caller has to tell the driver of the message.
+    /// Tries to put a message into the stage without the lock. The stage is attended while the flush timer runs.
     #[inline]
-    fn stage(&mut self, handle: &Handle, message: &impl Parts, size: Size) -> Option<bool> {
-        if size.framed > self.harmless || handle.shared.is_forked() {
-            return None;
+    fn stage(&mut self, handle: &Handle, message: &impl Parts, size: Size) -> Pushed {
+        if size.framed > self.harmless || handle.shared.is_forked() || self.quota == 0 {
+            return Pushed::NoRoom;
         }
-        self.quota = self.quota.checked_sub(1)?;
+        self.quota -= 1;
         self.writer.push(size.framed, |record| size.frame(message, record))
     }
 
@@ -124,22 +132,26 @@ impl Sender {
         check_size(size, handle.lock()?.options())?;
         let topic = message.slices().next();
         handle.block(timeout, |driver| room(driver, topic, size))?;
-        self.commit(handle, message, size, false)
+        self.commit(handle, message, size, Buffers::Copy)
     }
 
-    /// Sends a message for which room was made earlier. With `share`, its own buffers are queued.
+    /// Sends a message for which room was made earlier.
     #[inline]
     pub(crate) fn put(
         &mut self,
         handle: &mut Handle,
         message: impl Parts,
-        share: bool,
+        buffers: Buffers,
     ) -> Result<(), Error> {
         let size = Size::of(&message);
-        match (!share).then(|| self.stage(handle, &message, size)).flatten() {
-            Some(true) => Ok(()),
-            Some(false) => handle.submit_staged(),
-            None => self.commit(handle, message, size, share),
+        let pushed = match buffers {
+            Buffers::Copy => self.stage(handle, &message, size),
+            Buffers::Share => Pushed::NoRoom,
+        };
+        match pushed {
+            Pushed::Attended => Ok(()),
+            Pushed::Unattended => handle.submit_staged(),
+            Pushed::NoRoom => self.commit(handle, message, size, buffers),
         }
     }
 
@@ -154,9 +166,9 @@ impl Sender {
         handle: &mut Handle,
         message: impl Parts,
         size: Size,
-        share: bool,
+        buffers: Buffers,
     ) -> Result<(), Error> {
-        if share || size.framed > LARGE {
+        if buffers == Buffers::Share || size.framed > LARGE {
             let mut driver = handle.lock()?;
             driver.routing().send(Measured { parts: message, size, is_shared: true });
             super::thread::wrote();

@@ -6,7 +6,7 @@ use std::io;
 use std::time::{Duration, Instant};
 
 use fanwire_engine::Token;
-use fanwire_sys::poll::{Epoll, Interest};
+use fanwire_sys::poll::{Interest, PollSet};
 use fanwire_sys::shared::Probe;
 
 use crate::driver::Driver;
@@ -47,7 +47,7 @@ impl Spinner {
     /// time, to within a few microseconds.
     pub(super) fn spin(
         &mut self,
-        poller: &Epoll,
+        poller: &PollSet,
         ready: &mut Vec<(u64, Interest)>,
         mut now: Instant,
         end: Option<Instant>,

@@ -34,7 +34,7 @@ mod tests {
     use std::thread;
     use std::time::{Duration, Instant};
 
-    use fanwire_sys::poll::{Epoll, Interest};
+    use fanwire_sys::poll::{Interest, PollSet};
 
     use super::*;
     use crate::inner::SocketType;
@@ -114,7 +114,7 @@ mod tests {
         let events = server.event_queue().unwrap();
         client.connect(&server.bind("tcp://127.0.0.1:*", None).unwrap()).unwrap();
         eventually(|| server.is_connected());
-        let poller = Epoll::new().unwrap();
+        let poller = PollSet::new().unwrap();
         poller.change(server.begin_wait().unwrap(), 0, Interest::NONE, Interest::READ).unwrap();
         server.poll_io().unwrap();
         let [Event::Connected { peer, .. }] = &events.take()[..] else {

@@ -12,7 +12,7 @@ use std::io;
 use fanwire_core::endpoint::Target;
 use socket2::Socket;
 
-pub use crate::handle::{TimeSlice, WakeCoalescing};
+pub use crate::handle::{Buffers, TimeSlice, WakeCoalescing};
 pub use crate::hook::Hook;
 pub use crate::options::{DriverConfig, Observer, Settings};
 pub use crate::sockets::{AnySocket, Delivery};
@@ -22,7 +22,7 @@ pub use crate::transport::{
 use crate::{Endpoint, Options, transport};
 pub use control::WeakSocket;
 pub use event_queue::EventQueue;
-pub use fanwire_engine::{Notice, Origin};
+pub use fanwire_engine::{Notice, Origin, Refiltering};
 pub use fanwire_zmtp::{Mechanism, PingPlan, Properties, ProtocolError, SocketType};
 pub use peer_sender::{PeerSender, frames_of, size_of_gap};
 

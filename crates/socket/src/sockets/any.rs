@@ -11,7 +11,7 @@ use fanwire_engine::payload::{Measured, Size};
 use fanwire_zmtp::{SocketType, frame};
 
 use crate::driver::Driver;
-use crate::handle::{Deadline, Handle, LARGE, Receiver, Sender, check_size};
+use crate::handle::{Buffers, Deadline, Handle, LARGE, Receiver, Sender, check_size};
 use crate::message::{Enveloped, parts};
 use crate::{Error, Message, Options, Payload, Received, RoutingId};
 
@@ -87,7 +87,7 @@ impl AnySocket {
         }
         check_size(Size::of(&message), self.handle.lock()?.options())?;
         self.admit(&[], timeout)?;
-        self.put(message, false)
+        self.put(message, Buffers::Copy)
     }
 
     pub(crate) async fn send_async(&mut self, message: impl Payload) -> Result<(), Error> {
@@ -95,7 +95,7 @@ impl AnySocket {
             SocketType::Req if self.may_send() => {
                 self.handle.until(|driver| driver.core.make_room(None, 0).then_some(())).await?;
                 check_size(Size::of(&message), self.handle.lock()?.options())?;
-                self.put(message, false)
+                self.put(message, Buffers::Copy)
             }
             SocketType::Req => Err(Error::OutOfTurn),
             _ => self.sender.send_async(&mut self.handle, message).await,
@@ -115,24 +115,24 @@ impl AnySocket {
         }
     }
 
-    /// Sends a message that has been admitted. With `share`, its own buffers are queued.
+    /// Sends a message that has been admitted.
     #[inline]
-    pub fn put(&mut self, message: impl Payload, share: bool) -> Result<(), Error> {
+    pub fn put(&mut self, message: impl Payload, buffers: Buffers) -> Result<(), Error> {
         match self.kind {
-            SocketType::Req => self.ask(message, share),
-            SocketType::Rep => self.reply(message, share),
-            _ => self.sender.put(&mut self.handle, message, share),
+            SocketType::Req => self.ask(message, buffers),
+            SocketType::Rep => self.reply(message, buffers),
+            _ => self.sender.put(&mut self.handle, message, buffers),
         }
     }
 
-    fn ask(&mut self, message: impl Payload, share: bool) -> Result<(), Error> {
+    fn ask(&mut self, message: impl Payload, buffers: Buffers) -> Result<(), Error> {
         self.envelope.clear();
         if let Some(number) = &mut self.request {
             *number = number.wrapping_add(1);
             frame::put(&mut self.envelope, frame::MORE, &number.to_ne_bytes());
         }
         frame::put(&mut self.envelope, frame::MORE, &[]);
-        let measured = measure(Enveloped(&self.envelope, message), share);
+        let measured = measure(Enveloped(&self.envelope, message), buffers);
         self.handle.submit(|driver| {
             // Nothing that has arrived so far can be the reply to this request, so it is discarded.
             while self.receiver.refill(driver) {
@@ -145,12 +145,13 @@ impl AnySocket {
     }
 
     /// A reply for a peer that has gone or has no room is dropped, as RFC 28 says, and counted.
-    fn reply(&mut self, message: impl Payload, share: bool) -> Result<(), Error> {
+    fn reply(&mut self, message: impl Payload, buffers: Buffers) -> Result<(), Error> {
         let Turn::Owing(peer) = std::mem::replace(&mut self.turn, Turn::Idle) else {
             return Err(Error::OutOfTurn);
         };
         self.handle.submit(|driver| {
-            if send_named(driver, peer.as_ref(), Enveloped(&self.envelope, message), share).is_err()
+            if send_named(driver, peer.as_ref(), Enveloped(&self.envelope, message), buffers)
+                .is_err()
             {
                 driver.core.context().reporter.count_unsent(1);
             }
@@ -163,7 +164,7 @@ impl AnySocket {
         &mut self,
         peer: &[u8],
         message: impl Payload,
-        share: bool,
+        buffers: Buffers,
     ) -> Result<(), Error> {
         let (size, bare) = (Size::of(&message), self.kind == SocketType::Stream);
         self.handle.submit(|driver| {
@@ -171,7 +172,7 @@ impl AnySocket {
             if bare && size.bytes == 0 {
                 driver.core.hang_up(peer)
             } else {
-                send_named(driver, peer, message, share)
+                send_named(driver, peer, message, buffers)
             }
         })
     }
@@ -191,7 +192,7 @@ impl AnySocket {
         let size = Size::of(&message);
         check_size(size, self.handle.lock()?.options())?;
         self.handle.block(Some(timeout), |driver| room_at(driver, peer, size.framed))??;
-        self.send_to(peer, message, false)
+        self.send_to(peer, message, Buffers::Copy)
     }
 
     /// Like [`Self::send_to`], but waits for room as a task.
@@ -204,7 +205,7 @@ impl AnySocket {
         let size = Size::of(&message);
         check_size(size, self.handle.lock()?.options())?;
         self.handle.until(|driver| room_at(driver, peer, size.framed)).await??;
-        self.send_to(peer, message, false)
+        self.send_to(peer, message, Buffers::Copy)
     }
 
     /// Waits up to `timeout` for the next message, without its envelope. Gaps are passed over.
@@ -300,9 +301,9 @@ fn send_named(
     driver: &mut Driver,
     peer: &[u8],
     message: impl Payload,
-    share: bool,
+    buffers: Buffers,
 ) -> Result<(), Error> {
-    let message = measure(message, share);
+    let message = measure(message, buffers);
     if !driver.routing().has_room_at(peer, message.size.framed)? {
         return Err(Error::Full);
     }
@@ -310,9 +311,9 @@ fn send_named(
 }
 
 /// A message is queued in its own buffers if it is large, or if the caller asks to `share` them.
-fn measure<M: Payload>(parts: M, share: bool) -> Measured<M> {
+fn measure<M: Payload>(parts: M, buffers: Buffers) -> Measured<M> {
     let size = Size::of(&parts);
-    Measured { parts, size, is_shared: share || size.framed > LARGE }
+    Measured { parts, size, is_shared: buffers == Buffers::Share || size.framed > LARGE }
 }
 
 /// `Some` once the peer of that name has room for `len` bytes, or has gone.

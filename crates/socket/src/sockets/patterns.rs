@@ -8,6 +8,7 @@ use std::time::Duration;
 use fanwire_zmtp::SocketType;
 
 use super::{AnySocket, Delivery};
+use crate::handle::Buffers;
 
 use crate::poll::PollItem;
 use crate::{Closed, Endpoint, Error, Message, Monitor, Options, Part, Payload, RoutingId, Stats};
@@ -167,7 +168,7 @@ pattern! {
         /// Sends a message to one peer. It never waits, and fails with [`Error::Unroutable`] or
         /// [`Error::Full`] instead.
         pub fn send(&mut self, peer: impl AsRef<[u8]>, message: impl Payload) -> Result<(), Error> {
-            self.any.send_to(peer.as_ref(), message, false)
+            self.any.send_to(peer.as_ref(), message, Buffers::Copy)
         }
 
         /// Like [`Self::send`], but waits while the peer's queue is full, and then fails with
@@ -203,7 +204,7 @@ pattern! {
         /// Sends bytes to one peer, or with none closes its connection. It never waits, and fails with
         /// [`Error::Unroutable`] or [`Error::Full`] instead.
         pub fn send(&mut self, peer: impl AsRef<[u8]>, bytes: impl Part) -> Result<(), Error> {
-            self.any.send_to(peer.as_ref(), bytes, false)
+            self.any.send_to(peer.as_ref(), bytes, Buffers::Copy)
         }
     }
 }

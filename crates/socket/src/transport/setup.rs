@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use fanwire_core::SharedKey;
 use fanwire_engine::{Config, Token};
-use fanwire_sys::poll::{Epoll, Interest};
+use fanwire_sys::poll::{Interest, PollSet};
 use socket2::Socket;
 
 use crate::hook::Hook;
@@ -23,7 +23,7 @@ pub type FormatAddress = dyn Fn(SocketAddr) -> String + Send + Sync;
 /// A socket's poller, and its settings at the time when an endpoint was attached.
 #[derive(Debug)]
 pub(crate) struct Setup {
-    pub(crate) poller: Arc<Epoll>,
+    pub(crate) poller: Arc<PollSet>,
     pub(crate) config: TransportConfig,
     pub(crate) engine: Config,
 }

@@ -73,12 +73,10 @@ impl Writer {
     }
 
     /// Appends a record of `len` bytes, which `write` fills in, if that many are allowed.
-    /// Returns `None` if they are not. Otherwise it returns whether a reader has [promised](Stage::attend) to collect
-    /// the record without being told.
     #[inline]
-    pub fn push(&mut self, len: usize, write: impl FnOnce(&mut [u8])) -> Option<bool> {
+    pub fn push(&mut self, len: usize, write: impl FnOnce(&mut [u8])) -> Pushed {
         if len == 0 || len > self.limit - self.len {
-            return None;
+            return Pushed::NoRoom;
         }
         // SAFETY: the range lies inside the initialised buffer and above the committed length,
         // where only this writer goes.
@@ -86,7 +84,7 @@ impl Writer {
         // SAFETY: as above. The slice does not outlive `write`.
         write(unsafe { &mut *ptr::slice_from_raw_parts_mut(record.as_ptr(), len) });
         self.len += len;
-        Some(self.buffer.mark.commit(len))
+        if self.buffer.mark.commit(len) { Pushed::Attended } else { Pushed::Unattended }
     }
 
     /// Starts an empty stage, which no reader attends. It reuses the memory if no [`Stage`] still refers to it.
@@ -99,6 +97,17 @@ impl Writer {
             _ => *self = Self::new(capacity),
         }
     }
+}
+
+/// What has come of [`Writer::push`].
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Pushed {
+    /// The record is in the stage, and a reader has [promised](Stage::attend) to collect it.
+    Attended,
+    /// The record is in the stage, and the caller has to tell a reader of it.
+    Unattended,
+    /// The stage does not admit the record.
+    NoRoom,
 }
 
 /// A reading end, which keeps the memory alive.
@@ -143,10 +152,10 @@ mod tests {
     #[test]
     fn admits_only_what_is_allowed_and_fits() {
         let mut writer = Writer::new(4);
-        assert_eq!(writer.push(1, |_| ()), None);
+        assert_eq!(writer.push(1, |_| ()), Pushed::NoRoom);
         writer.allow(100);
-        assert_eq!(writer.push(3, |record| record.fill(7)), Some(false));
-        assert_eq!(writer.push(2, |_| ()), None);
+        assert_eq!(writer.push(3, |record| record.fill(7)), Pushed::Unattended);
+        assert_eq!(writer.push(2, |_| ()), Pushed::NoRoom);
         assert_eq!(writer.stage().fill(), Fill { len: 3, records: 1 });
     }
 

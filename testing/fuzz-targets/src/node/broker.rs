@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use fanwire_broker::switch::{Limits, Ports, Report, Switch};
 use fanwire_node_proto::discovery::Change;
 use fanwire_node_proto::protocol::{BATCH, ConnId};
-use fanwire_node_proto::{Config, Link, Output, Role, make};
+use fanwire_node_proto::{Config, ConnKey, Output, Role, make};
 use fanwire_socket::Reason;
 use fanwire_zmtp::frame;
 
@@ -143,7 +143,7 @@ impl Cluster {
     fn disconnect(&mut self, conn: ConnId) {
         let Some((node, broker)) = self.conns.remove(&conn) else { return };
         self.flight.cut(|route| route == Route::ToBroker(conn) || route == Route::ToNode(conn));
-        self.nodes[node].driver.core.on_disconnect(Link::Dialled(conn), self.now);
+        self.nodes[node].driver.core.on_disconnect(ConnKey::Dialled(conn), self.now);
         self.brokers[broker].on_disconnect(conn, Reason::Closed, self.now);
     }
 
@@ -175,7 +175,7 @@ impl Cluster {
     fn turn_node(&mut self, node: usize) {
         for action in self.nodes[node].turn(&self.ledger, self.now) {
             match action {
-                Action::Send(Link::Dialled(conn) | Link::Accepted(conn), message) => {
+                Action::Send(ConnKey::Dialled(conn) | ConnKey::Accepted(conn), message) => {
                     self.flight.push(Route::ToBroker(conn), message);
                 }
                 Action::Multicast(group, message) => {
@@ -205,7 +205,9 @@ impl Cluster {
         for report in self.brokers[broker].take_reports() {
             match report {
                 Report::Event(event) => assert_printable(event),
-                Report::Wish(_, text) | Report::Trouble(text) => assert_printable(text),
+                Report::Subscribed(text) | Report::Unsubscribed(text) | Report::Trouble(text) => {
+                    assert_printable(text)
+                }
                 Report::OtherVersion(..) => assert!(!self.is_unforged),
             }
         }
@@ -246,7 +248,7 @@ impl World for Cluster {
             }
             Route::ToNode(conn) => {
                 let Some(&(node, _)) = self.conns.get(&conn) else { return };
-                self.nodes[node].take(Link::Dialled(conn), &message, self.now);
+                self.nodes[node].take(ConnKey::Dialled(conn), &message, self.now);
                 self.turn_node(node);
             }
             Route::End(conn) => {
@@ -307,7 +309,7 @@ impl Ports for Sockets {
         self.0.lock().unwrap().expelled.push((conn, why.into()));
     }
 
-    fn crowd(&self, topic: &str) -> usize {
+    fn plain_subscribers(&self, topic: &str) -> usize {
         topic.len()
     }
 }

@@ -6,7 +6,7 @@ use std::ops::Range;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use fanwire_node_proto::discovery::sign::SignReader;
+use fanwire_node_proto::discovery::beacon_reader::BeaconReader;
 use fanwire_node_proto::discovery::{Change, Destination, Discovery, Hint, Offer, Record};
 use fanwire_node_proto::{Farewells, TopicFilter, make};
 
@@ -27,7 +27,7 @@ struct Subnet {
     started: u64,
     hosts: Vec<Host>,
     /// The doctor's reader is shown every packet too.
-    signs: SignReader,
+    signs: BeaconReader,
     /// Each route names the sending host and the receiving one.
     flight: InFlight<(usize, usize)>,
 }
@@ -47,7 +47,7 @@ pub(crate) fn run(input: &mut Unstructured<'_>) {
     let is_sealed = input.one_in(8);
     let hosts = Vec::new();
     let flight = InFlight::new();
-    let signs = SignReader::new(CLUSTER, is_sealed.then_some(&KEY));
+    let signs = BeaconReader::new(CLUSTER, is_sealed.then_some(&KEY));
     let faults = if input.one_in(4) { Faults::Disorder } else { Faults::Forgery };
     let is_unforged = is_sealed || faults == Faults::Disorder;
     let mut subnet = Subnet { now, is_sealed, is_unforged, started: 0, hosts, signs, flight };
@@ -203,7 +203,7 @@ impl Subnet {
                 Change::Settled => {
                     assert!(!std::mem::replace(has_settled, true), "it settles twice")
                 }
-                Change::Doubted(other)
+                Change::Suspected(other)
                 | Change::Nudge(other)
                 | Change::Ends(other, _)
                 | Change::Farewell(other, _) => {

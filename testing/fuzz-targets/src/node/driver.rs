@@ -4,7 +4,7 @@ use std::task::Waker;
 use std::time::Instant;
 
 use fanwire_node_proto::protocol::ConnId;
-use fanwire_node_proto::{Config, Core, Link, NodeId, Output, Publisher, Wire};
+use fanwire_node_proto::{Config, ConnKey, Core, NodeId, Output, Publisher, Transport};
 use fanwire_socket::{Endpoint, Error};
 use fanwire_zmtp::frame;
 
@@ -13,7 +13,7 @@ use crate::assert_printable;
 /// A node that wants more turns than this at one moment never sleeps.
 const MOST_TURNS: usize = 8;
 /// The connection on which all groups are heard. No other has this number.
-pub(super) const GROUPS: Link = Link::Dialled(0);
+pub(super) const GROUPS: ConnKey = ConnKey::Dialled(0);
 
 pub(super) struct Driver {
     pub(super) core: Core,
@@ -33,14 +33,14 @@ pub(super) struct Driver {
     reason = "few exist at a time, and a box could not be matched on"
 )]
 pub(super) enum Action {
-    Send(Link, Vec<u8>),
+    Send(ConnKey, Vec<u8>),
     Multicast(Endpoint, Vec<u8>),
     Other(Output),
 }
 
 pub(super) struct Outbox {
     /// The kind of connection that the publisher sends on.
-    link: fn(ConnId) -> Link,
+    conn_key: fn(ConnId) -> ConnKey,
     actions: Vec<Action>,
     open_groups: Vec<Endpoint>,
     pub(super) groups_are_full: bool,
@@ -48,9 +48,13 @@ pub(super) struct Outbox {
 
 impl Driver {
     pub(super) fn new(id: NodeId, config: &Config, now: Instant) -> Self {
-        let link = if config.uses_brokers { Link::Dialled } else { Link::Accepted };
-        let outbox =
-            Outbox { link, actions: Vec::new(), open_groups: Vec::new(), groups_are_full: false };
+        let conn_key = if config.uses_brokers { ConnKey::Dialled } else { ConnKey::Accepted };
+        let outbox = Outbox {
+            conn_key,
+            actions: Vec::new(),
+            open_groups: Vec::new(),
+            groups_are_full: false,
+        };
         Self {
             core: Core::new(id, config, Waker::noop().clone(), now),
             publisher: Publisher::new(id, config, outbox, now),
@@ -87,7 +91,7 @@ impl Driver {
             }
             let is_due = self.core.deadline().is_some_and(|due| due <= now);
             if self.has_closed || !(is_due || self.core.needs_publisher(now)) {
-                return std::mem::take(&mut self.publisher.wire().actions);
+                return std::mem::take(&mut self.publisher.transport().actions);
             }
         }
         panic!("the node would spin");
@@ -102,32 +106,32 @@ impl Driver {
             self.has_closed |= matches!(output, Output::Closed(..));
             match output {
                 Output::Send(conn, frames) => {
-                    self.publisher.wire().put(Link::Dialled(conn), &frames)
+                    self.publisher.transport().put(ConnKey::Dialled(conn), &frames)
                 }
-                Output::Inquiry(link, node) => {
+                Output::Inquiry(conn_key, node) => {
                     let (_, status) = self.core.status(&mut self.publisher, now);
-                    self.publisher.wire().put(link, &status.answer(node));
+                    self.publisher.transport().put(conn_key, &status.answer(node));
                 }
                 Output::Groups(groups) => {
                     self.groups = groups.into_iter().map(|(group, _)| group).collect();
                 }
                 Output::Event(event) => assert_printable(event),
-                other => self.publisher.wire().actions.push(Action::Other(other)),
+                other => self.publisher.transport().actions.push(Action::Other(other)),
             }
         }
     }
 }
 
 impl Outbox {
-    fn put(&mut self, link: Link, frames: &[u8]) {
+    fn put(&mut self, conn_key: ConnKey, frames: &[u8]) {
         let messages = frame::messages(frames);
-        self.actions.extend(messages.map(|message| Action::Send(link, message.first.to_vec())));
+        self.actions.extend(messages.map(|message| Action::Send(conn_key, message.first.to_vec())));
     }
 }
 
-impl Wire for Outbox {
+impl Transport for Outbox {
     fn send(&mut self, conn: ConnId, frames: &[u8]) {
-        self.put((self.link)(conn), frames);
+        self.put((self.conn_key)(conn), frames);
     }
 
     fn open_group(&mut self, group: &Endpoint) -> Result<(), Error> {

@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use fanwire_node_proto::discovery::{Change, Hint, Member};
 use fanwire_node_proto::protocol::ConnId;
 use fanwire_node_proto::status::NodeStatus;
-use fanwire_node_proto::{Farewells, Link, Output, own_endpoint, shared_endpoint};
+use fanwire_node_proto::{ConnKey, Farewells, Output, own_endpoint, shared_endpoint};
 use fanwire_socket::{Endpoint, Reason};
 
 use super::driver::{Action, GROUPS};
@@ -189,9 +189,9 @@ impl Mesh {
 
     fn disconnect(&mut self, conn: ConnId) {
         let Some(Conn { subscriber, publisher }) = self.conns.remove(&conn) else { return };
-        self.hosts[publisher].program.driver.core.on_disconnect(Link::Accepted(conn), self.now);
+        self.hosts[publisher].program.driver.core.on_disconnect(ConnKey::Accepted(conn), self.now);
         let Host { program, dialled, .. } = &mut self.hosts[subscriber];
-        program.driver.core.on_disconnect(Link::Dialled(conn), self.now);
+        program.driver.core.on_disconnect(ConnKey::Dialled(conn), self.now);
         for (_, made) in dialled {
             made.take_if(|made| *made == conn);
         }
@@ -200,10 +200,10 @@ impl Mesh {
     fn turn(&mut self, index: usize) {
         for action in self.hosts[index].program.turn(&self.ledger, self.now) {
             match action {
-                Action::Send(Link::Dialled(conn), message) => {
+                Action::Send(ConnKey::Dialled(conn), message) => {
                     self.flight.push(Route::ToPublisher(conn), message);
                 }
-                Action::Send(Link::Accepted(conn), message) => {
+                Action::Send(ConnKey::Accepted(conn), message) => {
                     self.flight.push(Route::ToSubscriber(conn), message);
                 }
                 Action::Multicast(group, message) => {
@@ -234,7 +234,7 @@ impl Mesh {
             Output::Hint(Hint::Record(record)) => {
                 let addresses = record.addresses.clone();
                 host.member =
-                    Some(Member { addresses, ..Member::unplaced(host.program.id, record) });
+                    Some(Member { addresses, ..Member::without_address(host.program.id, record) });
                 self.announce(index);
             }
             Output::Hint(Hint::Heard(_, then)) => assert!(then <= self.now),
@@ -306,8 +306,10 @@ impl World for Mesh {
         self.now += Duration::from_micros(20);
         let end = |conn| self.conns.get(&conn).copied();
         let arrival = match route {
-            Route::ToPublisher(conn) => end(conn).map(|it| (it.publisher, Link::Accepted(conn))),
-            Route::ToSubscriber(conn) => end(conn).map(|it| (it.subscriber, Link::Dialled(conn))),
+            Route::ToPublisher(conn) => end(conn).map(|it| (it.publisher, ConnKey::Accepted(conn))),
+            Route::ToSubscriber(conn) => {
+                end(conn).map(|it| (it.subscriber, ConnKey::Dialled(conn)))
+            }
             Route::Group(to) => Some((to, GROUPS)),
             Route::End(conn) => {
                 self.disconnect(conn);
@@ -321,8 +323,8 @@ impl World for Mesh {
                 return self.turn_and_connect(to);
             }
         };
-        if let Some((to, link)) = arrival {
-            self.hosts[to].program.take(link, &message, self.now);
+        if let Some((to, conn_key)) = arrival {
+            self.hosts[to].program.take(conn_key, &message, self.now);
             self.turn(to);
         }
     }
@@ -342,7 +344,7 @@ impl World for Mesh {
             (5, _) => self.tell_others(index, Change::Absent(id, Reason::TimedOut)),
             (6, _) => self.announce(index),
             (7 | 8, Some(conn)) => self.stall(index, conn, input),
-            (9, _) => self.tell_others(index, Change::Doubted(id)),
+            (9, _) => self.tell_others(index, Change::Suspected(id)),
             (10, _) if input.one_in(2) => self.tell_others(index, Change::Nudge(id)),
             (10, _) => self.readdress(index, input),
             (11..=16, _) if !self.is_unforged => forgery::deliver_forged_tail(self, input),

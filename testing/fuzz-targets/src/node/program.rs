@@ -6,7 +6,7 @@ use std::time::{Duration, Instant, SystemTime};
 use fanwire_node_proto::discovery::Change;
 use fanwire_node_proto::protocol::BATCH;
 use fanwire_node_proto::{
-    Config, Link, NodeId, Now, Role, TopicFilter, TopicKey, TopicOptions, make,
+    Config, ConnKey, NodeId, Now, Role, TopicFilter, TopicKey, TopicOptions, make,
 };
 
 use super::driver::{Action, Driver};
@@ -74,7 +74,7 @@ impl Program {
         match input.below(24) {
             0 => self.reads_per_turn = input.pick(&[usize::MAX, 0, 1]),
             1 => self.driver.is_deaf ^= true,
-            2 => self.driver.publisher.wire().groups_are_full ^= true,
+            2 => self.driver.publisher.transport().groups_are_full ^= true,
             _ if self.is_closing => {}
             3 => drop(self.driver.core.status(&mut self.driver.publisher, now)),
             4..=6 => {
@@ -121,7 +121,7 @@ impl Program {
     pub(super) fn recover(&mut self) {
         self.reads_per_turn = usize::MAX;
         self.driver.is_deaf = false;
-        self.driver.publisher.wire().groups_are_full = false;
+        self.driver.publisher.transport().groups_are_full = false;
     }
 
     /// Adds a receiver of all topics, and stops reading.
@@ -140,7 +140,7 @@ impl Program {
         }
     }
 
-    pub(super) fn take(&mut self, from: Link, message: &[u8], now: Instant) {
+    pub(super) fn take(&mut self, from: ConnKey, message: &[u8], now: Instant) {
         if !self.driver.has_closed {
             self.driver.core.on_message(from, message, now);
         }

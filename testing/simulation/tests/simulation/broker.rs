@@ -86,7 +86,7 @@ impl Ports for Sockets {
         }
     }
 
-    fn crowd(&self, _: &str) -> usize {
+    fn plain_subscribers(&self, _: &str) -> usize {
         0
     }
 }

@@ -23,7 +23,7 @@ use fanwire_node_proto::protocol::relay::{
 use fanwire_node_proto::protocol::request::{Hello, Request, Subscribe};
 use fanwire_node_proto::protocol::{BATCH, Batch, ConnId, Head, MAX_WINDOW, record};
 use fanwire_node_proto::{
-    Config, Core, Link, NodeId, NodeStats, Now, Output, Publisher, Role, TopicFilter, TopicKey,
+    Config, ConnKey, Core, NodeId, NodeStats, Now, Output, Publisher, Role, TopicFilter, TopicKey,
 };
 
 /// A message with a few bytes changed, or cut short, or all noise after its kind.
@@ -92,13 +92,13 @@ impl Lone {
     }
 
     fn take(&mut self, conn: ConnId, message: Message<'_>) {
-        self.core.on_message(Link::Dialled(conn), &message.body(), self.now);
+        self.core.on_message(ConnKey::Dialled(conn), &message.body(), self.now);
     }
 
     fn turn(&mut self) {
         self.now += ms(1);
         self.outputs.clear();
-        self.publisher.wire().frames.clear();
+        self.publisher.transport().frames.clear();
         for _ in 0..2 {
             self.core.turn(self.now);
             self.outputs.extend(std::iter::from_fn(|| self.core.poll_output()));
@@ -158,10 +158,10 @@ fn damaged_messages_from_a_broker_leave_a_node_working() {
         for index in 0..10_000 {
             let conn = 2 + index / 500;
             if index % 500 == 0 {
-                node.core.on_disconnect(Link::Dialled(conn - 1), node.now);
+                node.core.on_disconnect(ConnKey::Dialled(conn - 1), node.now);
                 node.take(conn, Message::Welcome { broker: conn, largest: 0, age: ms(0) });
             }
-            node.core.on_message(Link::Dialled(conn), &damage(&messages, &mut random), node.now);
+            node.core.on_message(ConnKey::Dialled(conn), &damage(&messages, &mut random), node.now);
             node.publish("b/1");
             node.turn();
         }
@@ -177,12 +177,12 @@ fn damaged_requests_leave_a_publisher_working() {
         let mut node = Lone::new(&with_history(4 * KIB));
         node.publisher.register("b/1", Some(keeping(3)), node.now).unwrap();
         for index in 0..20_000 {
-            let link = Link::Accepted(index / 100);
+            let conn_key = ConnKey::Accepted(index / 100);
             if index % 100 == 0 {
                 let hello = Hello { subscriber: node_id(2), publisher: Lone::ID, largest: 0 };
-                node.core.on_message(link, &Request::Hello(hello).body(), node.now);
+                node.core.on_message(conn_key, &Request::Hello(hello).body(), node.now);
             }
-            node.core.on_message(link, &damage(&messages, &mut random), node.now);
+            node.core.on_message(conn_key, &damage(&messages, &mut random), node.now);
             node.publish("b/1");
             node.turn();
         }
@@ -205,7 +205,7 @@ fn a_publisher_that_ignores_the_window_cannot_swell_a_blocking_queue() {
     };
     let member = Member {
         addresses: vec![([10, 0, 0, 2], 1).into()],
-        ..Member::unplaced(publisher, record.into())
+        ..Member::without_address(publisher, record.into())
     };
     node.core.on_change(Change::Present(member), false, node.now);
     node.turn();
@@ -233,7 +233,7 @@ fn a_publisher_that_ignores_the_window_cannot_swell_a_blocking_queue() {
         item.put(&mut items);
         Batch { publisher, head: Head::default(), group: None, items: &items }.put(&mut frame);
         node.turn();
-        node.core.on_message(Link::Dialled(1), &unframe(&frame).next().unwrap(), node.now);
+        node.core.on_message(ConnKey::Dialled(1), &unframe(&frame).next().unwrap(), node.now);
     }
     let stats = node.stats();
     assert!(
@@ -439,6 +439,6 @@ fn a_member_that_is_given_up_is_told_so_by_a_broker_that_has_yet_to_name_it() {
     node.turn();
     let hang_up = Message::HangUp { circuit: circuit(0, 1), to_publisher: false }.encode();
     assert!(
-        matches!(node.publisher.wire().frames.last(), Some((Some(2), frames)) if frames.ends_with(&hang_up))
+        matches!(node.publisher.transport().frames.last(), Some((Some(2), frames)) if frames.ends_with(&hang_up))
     );
 }

@@ -15,7 +15,7 @@ use super::{ms, unframe};
 use fanwire_node_proto::discovery::{Change, Destination, Discovery, Member, Record};
 use fanwire_node_proto::protocol::ConnId;
 use fanwire_node_proto::{
-    Config, Core, Link, NodeEvent, NodeId, NodeStats, Output, Publisher, Wire, own_endpoint,
+    Config, ConnKey, Core, NodeEvent, NodeId, NodeStats, Output, Publisher, Transport, own_endpoint,
 };
 
 /// The port of the multicast group's datagrams. Discovery's datagrams use the port for the number
@@ -160,22 +160,22 @@ impl Node {
                 self.core.on_connect(stream, &self.dialers[dialer(stream).unwrap()].endpoint, now)
             }
             Arrival::Message(stream, true, message) => {
-                self.core.on_message(Link::Dialled(stream), &message, now)
+                self.core.on_message(ConnKey::Dialled(stream), &message, now)
             }
             Arrival::Message(stream, false, message) => {
-                self.core.on_message(Link::Accepted(stream), &message, now)
+                self.core.on_message(ConnKey::Accepted(stream), &message, now)
             }
             Arrival::Closed(stream, _) => {
                 if let Some(place) = dialer(stream) {
                     let dialer = &mut self.dialers[place];
                     dialer.stream = None;
                     dialer.not_before = dialer.not_before.max(now + ms(10));
-                    self.core.on_disconnect(Link::Dialled(stream), now);
+                    self.core.on_disconnect(ConnKey::Dialled(stream), now);
                 }
-                self.core.on_disconnect(Link::Accepted(stream), now);
+                self.core.on_disconnect(ConnKey::Accepted(stream), now);
             }
             Arrival::Datagram(_, GROUP_PORT, message) => {
-                self.core.on_message(Link::Dialled(0), &message, now)
+                self.core.on_message(ConnKey::Dialled(0), &message, now)
             }
             Arrival::Datagram(from, moves, mut bytes) => {
                 let from = address(from, moves as u8);
@@ -285,7 +285,7 @@ impl Node {
     fn transmit(&mut self, Surroundings { network, hosts }: &mut Surroundings<'_>) {
         let listeners = || Vec::from_iter((0..hosts.len()).filter(|&host| hosts[host].hears_group));
         self.sent.resize(hosts.len(), 0);
-        for (conn, frames) in self.publisher.wire().frames.drain(..) {
+        for (conn, frames) in self.publisher.transport().frames.drain(..) {
             let broker = self
                 .dialers
                 .iter()
@@ -333,7 +333,7 @@ impl Node {
     }
 }
 
-impl Wire for Sent {
+impl Transport for Sent {
     fn send(&mut self, conn: ConnId, frames: &[u8]) {
         self.frames.push((Some(conn), frames.into()));
     }

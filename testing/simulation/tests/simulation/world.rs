@@ -372,7 +372,7 @@ impl World {
         for index in (0..self.nodes.len()).filter(|&node| self.is_running(node)).collect::<Vec<_>>()
         {
             let node = &mut self.nodes[index];
-            node.publisher.wire().group_room = 64 * KIB;
+            node.publisher.transport().group_room = 64 * KIB;
             if node.publisher.waits_for_group() {
                 node.publisher.flush(self.now);
                 node.wake(self.now);

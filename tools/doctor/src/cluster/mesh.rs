@@ -5,7 +5,7 @@ use std::io;
 use std::net::SocketAddr;
 use std::time::{Duration, Instant};
 
-use fanwire_node::inspect::{BEACONS, BeaconListener, Kinship, Plan, is_packet_path};
+use fanwire_node::inspect::{BEACONS, BeaconListener, Plan, Relation, is_packet_path};
 use fanwire_node::{Node, NodeEvent, NodeId, NodeOptions};
 use fanwire_socket::{Error, Reason};
 
@@ -125,8 +125,8 @@ impl Survey {
                 survey.on_event(event, report);
             }
             let heard = beacons.into_iter().flat_map(|beacons| beacons.take(MAX_NODES));
-            for (sender, from, kinship) in heard.filter(|(sender, ..)| *sender != node.id()) {
-                survey.on_beacon(sender, from, kinship);
+            for (sender, from, relation) in heard.filter(|(sender, ..)| *sender != node.id()) {
+                survey.on_beacon(sender, from, relation);
             }
         }
     }
@@ -151,16 +151,16 @@ impl Survey {
 
     /// Notes who has sent a beacon. Beacons of other keys and versions are ignored, because the doctor's node reports
     /// those as events.
-    fn on_beacon(&mut self, sender: NodeId, from: SocketAddr, kinship: Kinship) {
-        match kinship {
+    fn on_beacon(&mut self, sender: NodeId, from: SocketAddr, relation: Relation) {
+        match relation {
             _ if self.beaconing.len() + self.foreign.len() >= MAX_NODES => {}
-            Kinship::Same => {
+            Relation::Same => {
                 self.beaconing.entry(sender).or_insert((from, Instant::now()));
             }
-            Kinship::Foreign => {
+            Relation::Foreign => {
                 self.foreign.entry(sender).or_insert(from);
             }
-            Kinship::Refused(_) | Kinship::OtherVersion(_) => {}
+            Relation::Refused(_) | Relation::OtherVersion(_) => {}
         }
     }
 

@@ -4,7 +4,7 @@ use bytes::Bytes;
 use fanwire_zmtp::frame;
 use smallvec::SmallVec;
 
-use super::stretches::{Stretch, Stretches};
+use super::matches::{Matcher, MatchingRange};
 use super::table::{Recipients, SubscriptionTable};
 use crate::keys::PeerKey;
 use crate::payload::sealed::Parts;
@@ -57,7 +57,7 @@ impl Fanout<'_> {
         self,
         run: Run<'_>,
         writing: Writing,
-        stretches: &mut Stretches,
+        matcher: &mut Matcher,
         peers: &mut Peers,
     ) {
         if self.is_inverted {
@@ -74,7 +74,7 @@ impl Fanout<'_> {
             self.offer_whole(&self.table.everything, run, writing, peers);
         }
         if !self.table.index.is_empty() {
-            self.route_filtered(run, writing, stretches, peers);
+            self.route_filtered(run, writing, matcher, peers);
         }
     }
 
@@ -121,24 +121,27 @@ impl Fanout<'_> {
         self,
         run: Run<'_>,
         writing: Writing,
-        stretches: &mut Stretches,
+        matcher: &mut Matcher,
         peers: &mut Peers,
     ) {
-        let offer = |key: PeerKey, Stretch { bytes, messages }, writing, peers: &mut Peers| {
+        let offer = |key: PeerKey,
+                     MatchingRange { bytes, messages },
+                     writing,
+                     peers: &mut Peers| {
             if !peers[key].wants_everything {
                 self.offer(key, Run { bytes: &run.bytes[bytes], messages, ..run }, writing, peers);
             }
         };
         let mut matched = 0;
         while matched < run.bytes.len() {
-            matched = stretches.advance(&self.table.index, run.bytes, matched);
-            for (key, stretch) in stretches.ended.drain(..) {
-                offer(key, stretch, Writing::AtFlush, peers);
+            matched = matcher.advance(&self.table.index, run.bytes, matched);
+            for (key, range) in matcher.ended.drain(..) {
+                offer(key, range, Writing::AtFlush, peers);
             }
         }
-        peers.note_takers(matched, stretches.wanting_all(matched));
-        while let Some((key, stretch)) = stretches.pop_last() {
-            offer(key, stretch, writing, peers);
+        peers.note_takers(matched, matcher.wanting_all(matched));
+        while let Some((key, range)) = matcher.pop_last() {
+            offer(key, range, writing, peers);
         }
     }
 

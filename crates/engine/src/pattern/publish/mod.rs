@@ -3,8 +3,8 @@
 mod cancelled;
 mod failover;
 mod fanout;
+mod matches;
 mod renewals;
-mod stretches;
 mod subscribers;
 mod table;
 
@@ -21,7 +21,7 @@ use crate::peers::{Peers, Writing};
 use crate::queue::Run;
 use failover::Failover;
 use fanout::{Eligible, Fanout};
-use stretches::Stretches;
+use matches::Matcher;
 use subscribers::{Subscribers, show};
 
 /// A publisher that has had no room for this long is not merely following a slow subscriber.
@@ -44,7 +44,7 @@ pub struct PublishConfig {
 pub(crate) struct Publish {
     welcome: Option<Vec<u8>>,
     subscribers: Subscribers,
-    stretches: Stretches,
+    matcher: Matcher,
     failover: Option<Failover>,
     blocked: Option<Blocked>,
 }
@@ -237,7 +237,7 @@ impl Behaviour for Publish {
         if let Some(failover) = &mut self.failover {
             failover.on_sending(run.messages, peers);
         }
-        self.subscribers.fanout(self.eligible()).route(run, writing, &mut self.stretches, peers);
+        self.subscribers.fanout(self.eligible()).route(run, writing, &mut self.matcher, peers);
     }
 
     fn credit(&self, peers: &Peers) -> Credit {

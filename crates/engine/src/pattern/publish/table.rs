@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use smallvec::SmallVec;
 
-use super::stretches::Index;
+use super::matches::Index;
 use crate::keys::{PeerKey, SideTable};
 
 /// A list of peers that is usually short.

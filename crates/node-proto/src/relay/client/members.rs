@@ -111,7 +111,7 @@ impl MemberList {
         let record = record.map(|record| record.ok_or(ParseError::Malformed)).transpose()?;
         self.missing.remove(&node);
         let entry = self.entries.entry(node).or_insert_with(|| {
-            let member = Member::unplaced(node, Arc::default());
+            let member = Member::without_address(node, Arc::default());
             let brokers = SmallVec::new();
             Entry { member, version: 0, brokers, has_said_goodbye: false, reason: None }
         });

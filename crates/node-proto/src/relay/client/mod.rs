@@ -30,7 +30,7 @@ use crate::protocol::{Batch, ConnId, ParseError};
 use crate::publisher::Input;
 use crate::status::{BrokerStatus, NodeStatus};
 use crate::subscriber::Subscriber;
-use crate::{Config, Farewells, Link, NodeId, Output};
+use crate::{Config, ConnKey, Farewells, NodeId, Output};
 use brokers::{Broker, Brokers};
 use circuits::Circuits;
 use members::MemberList;
@@ -318,7 +318,7 @@ impl Client {
                 }
             }
             Message::Inquire { node } => {
-                self.outputs.push(Output::Inquiry(Link::Dialled(conn), node))
+                self.outputs.push(Output::Inquiry(ConnKey::Dialled(conn), node))
             }
             Message::Status { node, status } if node.0 == self.brokers.get(conn)?.id => {
                 self.outputs.push(Output::BrokerStatus(conn, BrokerStatus::parse(status)?))

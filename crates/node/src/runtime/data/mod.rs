@@ -15,7 +15,7 @@ use std::time::Instant;
 use fanwire_node_proto::discovery::{Change, Hint};
 use fanwire_node_proto::protocol::version_mismatch;
 use fanwire_node_proto::{
-    Core, Farewells, Link, NodeEvent, NodeId, NodeStats, Output, make, shared_endpoint,
+    ConnKey, Core, Farewells, NodeEvent, NodeId, NodeStats, Output, make, shared_endpoint,
 };
 use fanwire_socket::inner::{AnySocket, EventQueue, PeerSender, is_shared};
 use fanwire_socket::{Endpoint, Error, Event, PeerId, Reason};
@@ -201,7 +201,11 @@ impl DataThread {
         let events = self.client_events.take();
         while let Some((message, _)) = self.client.recv_ready()? {
             self.bytes_read += message.first().len() as u64;
-            core.on_message(Link::Dialled(message.peer().into()), message.first(), Instant::now());
+            core.on_message(
+                ConnKey::Dialled(message.peer().into()),
+                message.first(),
+                Instant::now(),
+            );
         }
         for event in events {
             self.on_client_event(event, core);
@@ -216,7 +220,7 @@ impl DataThread {
                 core.on_connect(peer.id.into(), &peer.endpoint, now);
             }
             Event::Disconnected { peer, .. } => {
-                core.on_disconnect(Link::Dialled(peer.id.into()), now);
+                core.on_disconnect(ConnKey::Dialled(peer.id.into()), now);
             }
             _ => {}
         }
@@ -232,10 +236,10 @@ impl DataThread {
     fn serve_subscribers(&mut self, core: &mut Core, plain_change: Option<isize>) {
         let mut state = self.runtime.publishing.lock();
         if let Some(change) = plain_change {
-            state.publisher.wire().on_plain_change(change);
+            state.publisher.transport().on_plain_change(change);
         }
         core.serve(&mut state.publisher, Instant::now());
-        let group_failures = state.publisher.wire().take_group_failures();
+        let group_failures = state.publisher.transport().take_group_failures();
         self.runtime.publishing.unlock(state);
         self.has_served = true;
         for event in group_failures {
@@ -286,7 +290,7 @@ impl DataThread {
                 brokers.on_refusal(PeerId::from_number(conn), version_mismatch(theirs));
                 self.carry_out_broker_actions();
             }
-            (Output::Inquiry(link, node), _) => self.answer_inquiry(link, node, core),
+            (Output::Inquiry(conn_key, node), _) => self.answer_inquiry(conn_key, node, core),
             (Output::NodeStatus(node, status), _) => runtime.answers.add_node(node, status),
             (Output::BrokerStatus(conn, status), Topology::Brokers(brokers)) => {
                 if let Some(endpoint) = brokers.endpoint(PeerId::from_number(conn)) {
@@ -299,10 +303,10 @@ impl DataThread {
         }
     }
 
-    fn answer_inquiry(&mut self, link: Link, node: NodeId, core: &Core) {
-        let (sender, conn) = match (link, &self.topology) {
-            (Link::Accepted(conn), Topology::Mesh { server, .. }) => (&server.sender, conn),
-            (Link::Dialled(conn), _) => (&self.client_sender, conn),
+    fn answer_inquiry(&mut self, conn_key: ConnKey, node: NodeId, core: &Core) {
+        let (sender, conn) = match (conn_key, &self.topology) {
+            (ConnKey::Accepted(conn), Topology::Mesh { server, .. }) => (&server.sender, conn),
+            (ConnKey::Dialled(conn), _) => (&self.client_sender, conn),
             _ => return,
         };
         let make_status = || self.runtime.status_of(core).1;

@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use fanwire_socket::Error;
 use fanwire_socket::inner::{AnySocket, WakeCoalescing};
-use fanwire_sys::poll::{Epoll, Interest, Timer};
+use fanwire_sys::poll::{Interest, PollSet, Timer};
 
 use crate::runtime::signal::Signal;
 
@@ -23,22 +23,27 @@ pub(super) enum Source {
 
 #[derive(Debug)]
 pub(super) struct Poller {
-    epoll: Epoll,
+    poll_set: PollSet,
     ready: Vec<(u64, Interest)>,
     coalescing: WakeCoalescing,
 }
 
 impl Poller {
     pub(super) fn new(signal: &Signal, timer: &Timer) -> io::Result<Self> {
-        let epoll = Epoll::new()?;
-        epoll.change(signal, Source::Signal as u64, Interest::NONE, Interest::READ)?;
-        epoll.add_edge(timer, Source::Timer as u64)?;
-        Ok(Self { epoll, ready: Vec::new(), coalescing: WakeCoalescing::default() })
+        let poll_set = PollSet::new()?;
+        poll_set.change(signal, Source::Signal as u64, Interest::NONE, Interest::READ)?;
+        poll_set.add_edge(timer, Source::Timer as u64)?;
+        Ok(Self { poll_set, ready: Vec::new(), coalescing: WakeCoalescing::default() })
     }
 
     /// Watches a socket. The data thread owns that socket's I/O from then on.
     pub(super) fn add_socket(&self, socket: &AnySocket, source: Source) -> Result<(), Error> {
-        self.epoll.change(socket.begin_wait()?, source as u64, Interest::NONE, Interest::READ)?;
+        self.poll_set.change(
+            socket.begin_wait()?,
+            source as u64,
+            Interest::NONE,
+            Interest::READ,
+        )?;
         Ok(())
     }
 
@@ -47,11 +52,11 @@ impl Poller {
     pub(super) fn wait(&mut self, deadline: Instant, bytes_read: u64) -> io::Result<()> {
         let reads_datagrams = false;
         let is_heavy = self.coalescing.should_pause(Instant::now(), bytes_read, reads_datagrams);
-        if is_heavy && WakeCoalescing::pause(&self.epoll, &mut self.ready, COALESCING_PAUSE)? {
+        if is_heavy && WakeCoalescing::pause(&self.poll_set, &mut self.ready, COALESCING_PAUSE)? {
             return Ok(());
         }
         let timeout = deadline.saturating_duration_since(Instant::now());
-        self.epoll.wait(&mut self.ready, Some(timeout))?;
+        self.poll_set.wait(&mut self.ready, Some(timeout))?;
         Ok(())
     }
 

@@ -3,7 +3,7 @@
 use std::time::Instant;
 
 use fanwire_node_proto::protocol::{ConnId, NODES_PREFIX};
-use fanwire_node_proto::{Core, Link, NodeEvent};
+use fanwire_node_proto::{ConnKey, Core, NodeEvent};
 use fanwire_socket::inner::{AnySocket, EventQueue, PeerSender};
 use fanwire_socket::{Error, Event, Received, Upstream};
 use foldhash::HashSet;
@@ -57,7 +57,7 @@ impl Server {
                     if message.first().starts_with(NODES_PREFIX) {
                         self.nodes.insert(conn);
                     }
-                    core.on_message(Link::Accepted(conn), message.first(), Instant::now());
+                    core.on_message(ConnKey::Accepted(conn), message.first(), Instant::now());
                 }
                 _ => {}
             }
@@ -72,7 +72,7 @@ impl Server {
         if let Event::Disconnected { peer, .. } = &event
             && self.nodes.remove(&peer.id.into())
         {
-            core.on_disconnect(Link::Accepted(peer.id.into()), Instant::now());
+            core.on_disconnect(ConnKey::Accepted(peer.id.into()), Instant::now());
         } else if failures::is_server_event_reported(&event) {
             events.emit(NodeEvent::Socket(event));
         }

@@ -5,7 +5,6 @@ use std::net::{IpAddr, Ipv4Addr, SocketAddrV4, UdpSocket};
 
 use fanwire_sys::fork::keep_from_children;
 use foldhash::HashSet;
-use rustix::io::Errno;
 use socket2::{Domain, InterfaceIndexOrAddress, SockRef, Socket, Type};
 
 /// The beacons' group, from the range that never leaves a site. The default TTL of 1 keeps them on their subnet.
@@ -69,10 +68,9 @@ impl Listener {
             SockRef::from(socket)
                 .join_multicast_v4_n(GROUP.ip(), &InterfaceIndexOrAddress::Index(index))
         };
-        let is_full = |error: &io::Error| Errno::from_io_error(error) == Some(Errno::NOBUFS);
         if let Some(socket) = self.sockets.last() {
             match join(socket) {
-                Err(error) if is_full(&error) => {}
+                Err(error) if fanwire_sys::udp::has_too_many_groups(&error) => {}
                 outcome => return outcome,
             }
         }
@@ -82,9 +80,9 @@ impl Listener {
                 self.sockets.push(socket);
                 Ok(())
             }
-            Err(error) if is_full(&error) => Err(io::Error::other(format!(
-                "{error}; raise sysctl net.ipv4.igmp_max_memberships"
-            ))),
+            Err(error) if fanwire_sys::udp::has_too_many_groups(&error) => Err(io::Error::other(
+                format!("{error}; raise sysctl net.ipv4.igmp_max_memberships"),
+            )),
             Err(error) => Err(error),
         }
     }

@@ -17,7 +17,7 @@ use std::time::{Duration, Instant, SystemTime};
 use fanwire_core::flush_timer::FlushTimer;
 use fanwire_core::notify::{Listener, Notifier};
 use fanwire_node_proto::protocol::BATCH;
-use fanwire_node_proto::{Config, Now, Publisher, TopicKey, TopicOptions, Wire};
+use fanwire_node_proto::{Config, Now, Publisher, TopicKey, TopicOptions, Transport};
 use fanwire_socket::Error;
 use fanwire_socket::inner::TimeSlice;
 use fanwire_sys::poll::Timer;
@@ -165,7 +165,8 @@ impl Publishing {
         timeout: Duration,
     ) -> Result<(), Error> {
         let are_connected = |State { publisher, .. }: &mut State| {
-            Ok(publisher.subscribers(topic)? + publisher.wire().plain_subscribers(topic) >= count)
+            Ok(publisher.subscribers(topic)? + publisher.transport().plain_subscribers(topic)
+                >= count)
         };
         self.retry(self.lock_in_own_process()?, Some(timeout), are_connected).map(drop)
     }
@@ -239,8 +240,8 @@ impl Publishing {
         if !is_in_burst {
             state.publisher.flush(Instant::now());
         }
-        if !is_in_burst || state.publisher.wire().coalescer.is_overdue() {
-            state.publisher.wire().write_held();
+        if !is_in_burst || state.publisher.transport().coalescer.is_overdue() {
+            state.publisher.transport().write_held();
         }
         self.unlock_and_notify(state);
     }
@@ -251,7 +252,7 @@ impl Publishing {
     }
 
     pub(super) fn close_groups(&self) {
-        let groups = self.lock().publisher.wire().take_groups();
+        let groups = self.lock().publisher.transport().take_groups();
         // Closing a socket can wait, so the lock has been released by now.
         drop(groups);
     }
@@ -324,7 +325,7 @@ impl Publishing {
             let left =
                 timeout.unwrap_or(Duration::MAX).checked_sub(waited).ok_or(Error::Timeout)?;
             state.publisher.flush(Instant::now());
-            state.publisher.wire().write_held();
+            state.publisher.transport().write_held();
             let longest_wait = left.min(state.needed_poll_period());
             let listener = self.progress.listen();
             drop(state);
@@ -345,7 +346,8 @@ impl Publishing {
 impl State {
     /// How long a wait may last before its condition is checked again.
     fn needed_poll_period(&mut self) -> Duration {
-        let is_full = self.publisher.waits_for_group() || !self.publisher.wire().plain_has_room();
+        let is_full =
+            self.publisher.waits_for_group() || !self.publisher.transport().plain_has_room();
         if is_full { FULL_QUEUE_POLL_PERIOD } else { POLL_PERIOD }
     }
 
@@ -353,10 +355,10 @@ impl State {
     fn append(&mut self, topic: &str, value: &[u8]) -> Result<bool, Error> {
         let ticks = Ticks::now();
         // Appending sends only full chunks. The flush timer later writes what the coalescer holds of them.
-        self.publisher.wire().coalescer.is_on =
+        self.publisher.transport().coalescer.is_on =
             self.coalesces_writes && self.flush_timer.is_running();
         let outcome = self.publisher.append(topic, value, now());
-        self.publisher.wire().coalescer.is_on = false;
+        self.publisher.transport().coalescer.is_on = false;
         let is_appended = outcome?;
         if is_appended {
             self.last_stamped = ticks;

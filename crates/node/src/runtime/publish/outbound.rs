@@ -4,7 +4,7 @@ use std::mem;
 use std::task::Waker;
 
 use bytes::Bytes;
-use fanwire_node_proto::Wire;
+use fanwire_node_proto::Transport;
 use fanwire_node_proto::discovery::MAX_GROUPS;
 use fanwire_node_proto::protocol::{BATCH, ConnId};
 use fanwire_socket::inner::{AnySocket, PeerSender, SocketType, WeakSocket};
@@ -108,7 +108,7 @@ impl Outbound {
     }
 }
 
-impl Wire for Outbound {
+impl Transport for Outbound {
     fn send(&mut self, conn: ConnId, frames: &[u8]) {
         self.coalescer.send(conn, frames, writer(&self.sender, &self.data_thread));
     }

@@ -5,7 +5,7 @@ use std::net::{IpAddr, SocketAddr};
 
 use fanwire_pgm::{Handling, MIN_PACKET, Tsi};
 use fanwire_sys::fork::keep_from_children;
-use fanwire_sys::poll::{Epoll, Interest};
+use fanwire_sys::poll::{Interest, PollSet};
 use fanwire_sys::stream::fileless_address;
 use fanwire_sys::udp::{self, Arrival, Batch, RunSender};
 use socket2::{Domain, SockAddr, Socket, Type};
@@ -113,7 +113,7 @@ impl SourceSockets {
 
     /// Opens the bound sockets anew if their interface has changed, and returns whether it has. They then
     /// have to be watched again.
-    pub(crate) fn review(&mut self, poller: &Epoll) -> io::Result<bool> {
+    pub(crate) fn review(&mut self, poller: &PollSet) -> io::Result<bool> {
         let Some(local) = self.bound.tracked.review(&self.group)? else { return Ok(false) };
         let local =
             if self.group.source.is_some() { sending_interface(&self.group)? } else { local };
@@ -171,7 +171,7 @@ impl SourceSockets {
     }
 
     /// Has `poller` report `token` for as long as the sockets are ready for `new`.
-    pub(crate) fn watch(&mut self, poller: &Epoll, token: u64, new: Interest) -> io::Result<()> {
+    pub(crate) fn watch(&mut self, poller: &PollSet, token: u64, new: Interest) -> io::Result<()> {
         let old = std::mem::replace(&mut self.interest, new);
         let reading = |interest: Interest| Interest { write: false, ..interest };
         poller.change(&self.bound.own, token, old, new)?;

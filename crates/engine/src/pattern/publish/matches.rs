@@ -1,4 +1,4 @@
-//! Cutting a run of messages into the stretches that each filtering subscriber wants.
+//! Cutting a run of messages into the ranges that each filtering subscriber wants.
 
 use std::mem;
 use std::ops::Range;
@@ -16,23 +16,23 @@ pub(super) type Index = PrefixMap<SmallVec<[PeerKey; 2]>>;
 
 /// Neighbouring messages of a run.
 #[derive(Debug, Default, Clone)]
-pub(super) struct Stretch {
+pub(super) struct MatchingRange {
     pub(super) bytes: Range<usize>,
     pub(super) messages: usize,
 }
 
 /// Scratch space, which is kept between runs so that no run allocates.
 #[derive(Debug, Default)]
-pub(super) struct Stretches {
-    /// Each peer's stretch that the next message may still extend.
-    open: SideTable<PeerKey, Stretch>,
-    /// The peers that have such a stretch.
+pub(super) struct Matcher {
+    /// Each peer's range that the next message may still extend.
+    open: SideTable<PeerKey, MatchingRange>,
+    /// The peers that have such a range.
     touched: Vec<PeerKey>,
-    /// The stretches that an unwanted message has ended, with their peers.
-    pub(super) ended: Vec<(PeerKey, Stretch)>,
+    /// The ranges that an unwanted message has ended, with their peers.
+    pub(super) ended: Vec<(PeerKey, MatchingRange)>,
 }
 
-impl Stretches {
+impl Matcher {
     /// Matches some messages of `run` from `start` on, and returns where they end.
     pub(super) fn advance(&mut self, index: &Index, run: &[u8], start: usize) -> usize {
         let (mut topics, mut bounds, mut count) = ([&[][..]; GROUP], [start; GROUP + 1], 0);
@@ -55,8 +55,8 @@ impl Stretches {
         self.touched.iter().copied().filter(move |&key| wants_all(key))
     }
 
-    /// Takes some peer's last stretch, once the whole run is matched.
-    pub(super) fn pop_last(&mut self) -> Option<(PeerKey, Stretch)> {
+    /// Takes some peer's last range, once the whole run is matched.
+    pub(super) fn pop_last(&mut self) -> Option<(PeerKey, MatchingRange)> {
         self.touched.pop().map(|key| (key, self.open.take(key)))
     }
 
@@ -68,8 +68,8 @@ impl Stretches {
             open.messages += 1;
         } else if open.bytes.end != message.end {
             // If the ends are equal, another of the peer's prefixes has matched this message already.
-            match mem::replace(open, Stretch { bytes: message, messages: 1 }) {
-                Stretch { messages: 0, .. } => self.touched.push(key),
+            match mem::replace(open, MatchingRange { bytes: message, messages: 1 }) {
+                MatchingRange { messages: 0, .. } => self.touched.push(key),
                 ended => self.ended.push((key, ended)),
             }
         }

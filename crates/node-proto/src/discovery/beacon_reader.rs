@@ -7,7 +7,7 @@ use crate::NodeId;
 
 /// How another node relates to our cluster.
 #[derive(Debug, Clone, PartialEq, Eq)]
-pub enum Kinship {
+pub enum Relation {
     /// The node has our cluster's name and key.
     Same,
     /// The node belongs to a cluster of another name.
@@ -20,9 +20,9 @@ pub enum Kinship {
 
 /// Reads beacons, and answers none.
 #[derive(Debug)]
-pub struct SignReader(Envelope);
+pub struct BeaconReader(Envelope);
 
-impl SignReader {
+impl BeaconReader {
     /// Makes a reader for the cluster with this name and secret.
     pub fn new(cluster: &str, secret: Option<&[u8; 32]>) -> Self {
         // The reader sends nothing, so its own identifier does not matter.
@@ -31,13 +31,13 @@ impl SignReader {
 
     /// Returns a packet's sender and how that relates to our cluster, or `None` if this is not a
     /// discovery packet.
-    pub fn read(&self, bytes: &mut [u8]) -> Option<(NodeId, Kinship)> {
+    pub fn read(&self, bytes: &mut [u8]) -> Option<(NodeId, Relation)> {
         let sender = Envelope::claimed_sender(bytes)?;
         match self.0.open(bytes) {
-            Ok(_) => Some((sender, Kinship::Same)),
-            Err(Refusal::Foreign) => Some((sender, Kinship::Foreign)),
-            Err(Refusal::Version(version)) => Some((sender, Kinship::OtherVersion(version))),
-            Err(Refusal::Key(reason)) => Some((sender, Kinship::Refused(reason))),
+            Ok(_) => Some((sender, Relation::Same)),
+            Err(Refusal::Foreign) => Some((sender, Relation::Foreign)),
+            Err(Refusal::Version(version)) => Some((sender, Relation::OtherVersion(version))),
+            Err(Refusal::Key(reason)) => Some((sender, Relation::Refused(reason))),
             Err(Refusal::Malformed) => None,
         }
     }

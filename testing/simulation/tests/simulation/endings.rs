@@ -334,3 +334,31 @@ fn a_subscriber_resumes_within_five_seconds_of_a_new_address_or_a_black_hole() {
         });
     }
 }
+
+#[test]
+fn crashed_publishers_of_many_topics_leave_little_behind() {
+    const CRASHES: usize = 12;
+    let topics = Vec::from_iter((0..10_000).map(|number| format!("device/{number}/state")));
+    for brokers in [0, 1] {
+        let mut world = World::new(0, brokers, ROOMY);
+        let subscriber = world.subscriber(&options(), "");
+        for crashes in 1..=CRASHES {
+            let publisher = world.add(&options());
+            for topic in &topics {
+                world.register(publisher, topic, TopicOptions::new());
+            }
+            world.idle(ms(1000));
+            for topic in &topics {
+                world.publish(publisher, topic, 1, 100);
+            }
+            world.idle(ms(500));
+            assert_eq!(world.tally(subscriber), (crashes * topics.len(), 0));
+            world.crash(publisher);
+        }
+        world.idle(ms(75_000));
+
+        let core = world.nodes.remove(subscriber).core;
+        let held = -allocation_counter::measure(|| drop(core)).bytes_current;
+        assert!((1..8 << 20).contains(&held), "the subscriber holds {held} bytes");
+    }
+}

@@ -6,7 +6,7 @@ use crate::{Error, Event};
 /// Every event of a socket, in order. Unlike a [`Monitor`](crate::Monitor), it never drops one.
 ///
 /// It is for the thread that does the socket's I/O, which takes the events after each
-/// [`AnySocket::look`]. A new event wakes that thread. The queue is bounded by back-pressure: while
+/// [`AnySocket::poll_io`]. A new event wakes that thread. The queue is bounded by back-pressure: while
 /// 4,096 events wait, the socket makes and accepts no connection and runs no multicast timer, so only
 /// the peers that it has already can add more.
 #[derive(Debug)]

@@ -59,7 +59,7 @@ use crate::{Config, NodeEvent, NodeId, NodeStats, Policy, TopicOptions};
 pub(crate) use input::Input;
 use packer::Packer;
 pub use packer::Transport;
-use peer::Route;
+use peer::{Route};
 use reachability::Reachability;
 use startup::Startup;
 use store::Store;
@@ -471,7 +471,9 @@ impl<T: Transport> Publisher<T> {
         let Store { table, members, .. } = &self.store;
         let peers = || table.peers.iter().map(|(_, peer)| peer);
         let nodes = peers().filter_map(|peer| peer.node).chain(members.expected.keys().copied());
-        let measured = peers().map(|peer| peer.window.round_trip());
+        // A connection's round trip includes its queues and stalls, which end with it.
+        let connected = peers().filter(|peer| !matches!(peer.route, Route::Away { .. }));
+        let measured = connected.map(|peer| peer.window.round_trip());
         DeliveryState {
             forming: self.startup.forming,
             renewed: self.startup.renewed,

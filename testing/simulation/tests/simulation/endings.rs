@@ -362,3 +362,19 @@ fn crashed_publishers_of_many_topics_leave_little_behind() {
         assert!((1..8 << 20).contains(&held), "the subscriber holds {held} bytes");
     }
 }
+
+#[test]
+fn a_past_stall_at_a_lost_broker_does_not_prolong_a_close() {
+    let mut world = World::new(0, 1, ROOMY);
+    world.publisher(&options(), "a");
+    world.subscriber(&options(), "");
+    world.idle(ms(1000));
+    world.freeze(world.brokers[0].host, ms(2000));
+    world.publish(0, "a", 1, 100);
+    world.idle(ms(2200));
+    world.publish(0, "a", 1, 100);
+    world.kill(0, FOREVER);
+    let start = world.now;
+    world.close(0);
+    assert!(world.now - start < ms(5000), "it took {:?}", world.now - start);
+}

@@ -59,7 +59,7 @@ use crate::{Config, NodeEvent, NodeId, NodeStats, Policy, TopicOptions};
 pub(crate) use input::Input;
 use packer::Packer;
 pub use packer::Transport;
-use peer::{Route};
+use peer::Route;
 use reachability::Reachability;
 use startup::Startup;
 use store::Store;

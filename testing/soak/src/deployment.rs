@@ -89,6 +89,16 @@ impl Deployment {
         }
     }
 
+    /// Sends the publishers a command that speeds them up. Each reports when it is back at its usual pace.
+    pub(crate) fn begin_burst(&mut self, command: Command) {
+        for slot in self.scenario.slots_where(Role::publishes) {
+            if let Some(member) = &mut self.members[slot] {
+                self.checker.begin_burst(member.instance);
+                member.worker.send(&command);
+            }
+        }
+    }
+
     /// Checks the reports that have arrived. It also fails if a member has ended by itself.
     pub(crate) fn check_reports(&mut self) -> CheckResult {
         for slot in 0..self.slots.len() {
@@ -138,7 +148,7 @@ impl Deployment {
             FaultKind::HeavyLoss => lose(HEAVY_LOSS_PERCENT),
             FaultKind::Stall => {
                 self.send(slot, Command::StopReading);
-                self.send_to_publishers(Command::Burst);
+                self.begin_burst(Command::Burst);
             }
         }
     }
@@ -166,6 +176,10 @@ impl Deployment {
         let name = self.scenario.name_of(slot);
         member.heap = Some(report.heap);
         self.checker.add_report(member.instance, report.total, now());
+        for &time in &report.bursts_ended {
+            self.checker.end_burst(member.instance, time);
+            self.log.event(&format!("{name}: its burst has ended"));
+        }
         self.symptoms.departure |= report.has_departure;
         for event in &report.events {
             self.log.event(&format!("{name}: {event}"));

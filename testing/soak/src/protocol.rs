@@ -54,6 +54,8 @@ pub(crate) struct Report {
     pub(crate) heap: u64,
     /// How many messages a publisher has sent, once it has finished.
     pub(crate) total: Option<u64>,
+    /// For each [`Command::Burst`] and [`Command::UsualPace`], the time at which the publisher had carried it out.
+    pub(crate) bursts_ended: Vec<Duration>,
     pub(crate) entries: Vec<Entry>,
     /// The index of each stream's last entry. Only the member uses it, while it builds the report.
     #[serde(skip)]

@@ -126,12 +126,10 @@ impl Runner<'_> {
             return Ok(());
         }
         self.deployment.log.fault("the publishers go to full speed");
-        self.deployment.checker.bursts_until = Duration::MAX;
-        self.deployment.send_to_publishers(Command::FullSpeed);
+        self.deployment.begin_burst(Command::FullSpeed);
         self.check_reports_until(now() + FULL_SPEED_TIME)?;
         self.deployment.send_to_publishers(Command::UsualPace);
         self.deployment.log.fault("the publishers return to their usual pace");
-        self.deployment.checker.bursts_until = now() + AFTERMATH;
         self.wait_for_flow()
     }
 
@@ -190,7 +188,7 @@ impl Runner<'_> {
                 }
             };
             if fault.kind == FaultKind::Stall {
-                self.deployment.checker.bursts_until = effects_until;
+                self.deployment.checker.stalls_until = effects_until;
             } else if may_break {
                 self.allow_breaks(fault, effects_until);
             }

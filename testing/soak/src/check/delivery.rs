@@ -28,15 +28,15 @@ pub(crate) struct DeliveryChecker {
     /// For each slot, a time until which a fault may break the streams that pass through it. A stream may
     /// have a gap of unknown size until it has delivered a message that was sent after this time.
     pub(crate) may_break_until: Vec<Duration>,
-    /// Messages that were sent until this time may have been sent faster than the usual pace.
-    pub(crate) bursts_until: Duration,
+    /// Until this time a subscriber's program may not have read, so that its receive queue was full.
+    pub(crate) stalls_until: Duration,
     /// The longest pause in a busy stream since this was last reset.
     pub(crate) longest_pause: Duration,
     /// How many gaps have given a count.
     pub(crate) counted_gaps: u64,
 }
 
-#[derive(Debug)]
+#[derive(Debug, Default)]
 struct Instance {
     slot: usize,
     started: Duration,
@@ -44,6 +44,17 @@ struct Instance {
     ready: Option<Duration>,
     /// How many messages it has sent, once it has finished.
     total: Option<u64>,
+    /// How many bursts it has been asked for, and has not reported as ended.
+    open_bursts: usize,
+    /// When its latest burst ended.
+    burst_ended: Duration,
+}
+
+impl Instance {
+    /// Whether it has sent everything after `time` at no more than its usual pace.
+    fn has_kept_pace_since(&self, time: Duration) -> bool {
+        self.open_bursts == 0 && time > self.burst_ended
+    }
 }
 
 #[derive(Debug)]
@@ -60,7 +71,7 @@ impl DeliveryChecker {
             instances: Vec::new(),
             streams: BTreeMap::new(),
             may_break_until: vec![Duration::ZERO; scenario.slots().len()],
-            bursts_until: Duration::ZERO,
+            stalls_until: Duration::ZERO,
             longest_pause: Duration::ZERO,
             counted_gaps: 0,
         }
@@ -68,7 +79,7 @@ impl DeliveryChecker {
 
     /// Records that a process starts in `slot`, where it replaces any earlier one.
     pub(crate) fn add_instance(&mut self, slot: usize, now: Duration) -> InstanceId {
-        self.instances.push(Instance { slot, started: now, ready: None, total: None });
+        self.instances.push(Instance { slot, started: now, ..Instance::default() });
         self.instances.len() as InstanceId - 1
     }
 
@@ -82,6 +93,18 @@ impl DeliveryChecker {
         let instance = &mut self.instances[id as usize];
         instance.ready.get_or_insert(now);
         instance.total = instance.total.or(total);
+    }
+
+    /// Records that a publisher has been asked to send faster than its usual pace.
+    pub(crate) fn begin_burst(&mut self, id: InstanceId) {
+        self.instances[id as usize].open_bursts += 1;
+    }
+
+    /// Records that a publisher has reported the end of a burst.
+    pub(crate) fn end_burst(&mut self, id: InstanceId, time: Duration) {
+        let instance = &mut self.instances[id as usize];
+        instance.open_bursts -= 1;
+        instance.burst_ended = time;
     }
 
     /// Checks the next entry of a subscriber's report.
@@ -163,13 +186,19 @@ impl DeliveryChecker {
                 ensure!(last_sent < may_break_until, "a gap of unknown size has no cause")
             }
             Item::ExactGap(lost) | Item::BoundedGap(lost) => {
-                let is_in_history = self.scenario.has_nodes()
-                    && last_sent > self.bursts_until
-                    && last.is_some_and(|last| is_next_in_history(last, stream, *at, self.load));
-                ensure!(
-                    !is_in_history,
-                    "{lost} messages are lost that the history should still hold"
-                );
+                if let Some(last) = last
+                    && self.scenario.has_nodes()
+                    && last.sent > self.stalls_until
+                    && self.instances[last.publisher as usize].has_kept_pace_since(last.sent)
+                {
+                    ensure!(
+                        !is_next_in_history(last, stream, *at, self.load),
+                        "{lost} messages are lost that the history should still hold; the one \
+                         before them is number {}, and was sent {:.1?} before the gap came",
+                        last.sequence,
+                        at.saturating_sub(last.sent)
+                    );
+                }
                 self.counted_gaps += 1;
             }
         }
@@ -316,13 +345,28 @@ mod tests {
     }
 
     #[test]
-    fn a_node_loses_only_what_is_old_or_in_a_burst() {
+    fn a_node_loses_only_what_is_old_or_was_sent_during_a_stall() {
         let mut checker = started(Scenario::Mesh);
         add(&mut checker, (3, 0), 5, message(0, 0, 5)).unwrap();
         assert!(add(&mut checker, (3, 0), 6, Item::ExactGap(1)).unwrap_err().contains("history"));
         add(&mut checker, (3, 0), 15, Item::ExactGap(1)).unwrap();
-        checker.bursts_until = at(5);
+        checker.stalls_until = at(5);
         add(&mut checker, (3, 0), 6, Item::ExactGap(1)).unwrap();
+    }
+
+    #[test]
+    fn a_burst_excuses_losses_until_its_own_publisher_has_reported_its_end() {
+        let mut checker = started(Scenario::Mesh);
+        add(&mut checker, (3, 0), 5, message(0, 0, 5)).unwrap();
+        checker.begin_burst(1);
+        assert!(add(&mut checker, (3, 0), 6, Item::ExactGap(1)).unwrap_err().contains("history"));
+        checker.begin_burst(0);
+        add(&mut checker, (3, 0), 6, Item::ExactGap(1)).unwrap();
+        checker.end_burst(0, at(5));
+        add(&mut checker, (3, 0), 6, Item::ExactGap(1)).unwrap();
+        checker.begin_burst(0);
+        checker.end_burst(0, at(4));
+        assert!(add(&mut checker, (3, 0), 6, Item::ExactGap(1)).unwrap_err().contains("history"));
     }
 
     #[test]

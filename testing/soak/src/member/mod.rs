@@ -4,6 +4,7 @@ mod nodes;
 mod sockets;
 
 use std::alloc::System;
+use std::collections::VecDeque;
 use std::fmt::Display;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Mutex, MutexGuard};
@@ -38,8 +39,8 @@ struct Member {
     config: Config,
     /// What has happened since the last report was sent.
     report: Mutex<Report>,
-    is_burst_due: AtomicBool,
-    is_at_full_speed: AtomicBool,
+    /// The commands that change a publisher's pace, until its sending thread takes them.
+    pace_commands: Mutex<VecDeque<Command>>,
     is_stalled: AtomicBool,
     is_finished: AtomicBool,
 }
@@ -55,9 +56,9 @@ pub(crate) fn run() -> Outcome {
     member.spawn(Member::send_reports);
     loop {
         match parent.recv()? {
-            Command::Burst => member.is_burst_due.store(true, Ordering::Relaxed),
-            Command::FullSpeed => member.is_at_full_speed.store(true, Ordering::Relaxed),
-            Command::UsualPace => member.is_at_full_speed.store(false, Ordering::Relaxed),
+            command @ (Command::Burst | Command::FullSpeed | Command::UsualPace) => {
+                member.pace_commands().push_back(command);
+            }
             Command::StopReading => member.is_stalled.store(true, Ordering::Relaxed),
             Command::ResumeReading => member.is_stalled.store(false, Ordering::Relaxed),
             Command::Finish => member.is_finished.store(true, Ordering::Relaxed),
@@ -70,8 +71,7 @@ impl Member {
         Self {
             config,
             report: Mutex::default(),
-            is_burst_due: AtomicBool::new(false),
-            is_at_full_speed: AtomicBool::new(false),
+            pace_commands: Mutex::default(),
             is_stalled: AtomicBool::new(false),
             is_finished: AtomicBool::new(false),
         }
@@ -84,6 +84,10 @@ impl Member {
 
     fn report(&self) -> MutexGuard<'_, Report> {
         self.report.lock().expect("a panic ends the process")
+    }
+
+    fn pace_commands(&self) -> MutexGuard<'_, VecDeque<Command>> {
+        self.pace_commands.lock().expect("a panic ends the process")
     }
 
     fn send_reports(&self) -> Outcome {
@@ -110,14 +114,24 @@ impl Member {
     /// Sends until it is told to finish. It never returns after that, which keeps the caller's publisher open.
     fn publish(&self, mut send: impl FnMut(Stamp) -> Result<(), fanwire::Error>) -> Outcome {
         let mut sequence = 0;
+        let mut is_at_full_speed = false;
         while !self.is_finished.load(Ordering::Relaxed) {
-            let is_burst = self.is_burst_due.swap(false, Ordering::Relaxed);
-            let count = if is_burst { BURST } else { MESSAGES_PER_TICK * self.config.load };
+            let command = self.pace_commands().pop_front();
+            let count = match command {
+                Some(Command::Burst) => BURST,
+                _ => MESSAGES_PER_TICK * self.config.load,
+            };
             for _ in 0..count {
                 send(Stamp { publisher: self.config.instance, sequence, sent: now() })?;
                 sequence += 1;
             }
-            if !self.is_at_full_speed.load(Ordering::Relaxed) {
+            if let Some(command) = command {
+                is_at_full_speed = matches!(command, Command::FullSpeed);
+                if !is_at_full_speed {
+                    self.report().bursts_ended.push(now());
+                }
+            }
+            if !is_at_full_speed {
                 thread::sleep(TICK);
             }
         }

@@ -203,7 +203,7 @@ fn wind_down(
 /// Moves a peer's whole queue into its stream, if that is within this process. The messages take the same memory
 /// either way, and in the stream they need no sender.
 fn empty_into_stream(key: PeerKey, peers: &mut Peers) {
-    if peers[key].connection_mut().is_some_and(|connection| connection.lift_window()) {
+    if peers[key].link.session_mut().is_some_and(|session| session.lift_window()) {
         let mut before = usize::MAX;
         while let queued = peers[key].send_queue.messages()
             && queued < before
@@ -230,10 +230,7 @@ fn stop_unless_awaited(Topology { endpoints, routing, .. }: &mut Topology) -> bo
 /// Tells each peer what our queue has dropped, and discards whatever arrives from now on.
 fn stop_receiving(peers: &mut Peers) {
     for key in peers.keys_where(|_| true) {
-        if peers
-            .connection(key)
-            .is_some_and(|(connection, context)| connection.report_drops(&context))
-        {
+        if peers.session(key).is_some_and(|(session, context)| session.report_drops(&context)) {
             peers.write(key);
         }
         peers.take_inbox(key);

@@ -262,9 +262,9 @@ impl Core {
         let peers = &mut self.topology.routing.peers;
         peers.context.pending_verdicts -= 1;
         if let Some(key) = peers.key_of(peer).filter(|&key| peers.is_live(key))
-            && let Some((connection, mut context)) = peers.connection(key)
+            && let Some((session, mut context)) = peers.session(key)
         {
-            connection.on_verdict(verdict, &mut context);
+            session.on_verdict(verdict, &mut context);
             self.topology.take_inputs(key);
             self.settle();
         }

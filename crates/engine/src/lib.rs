@@ -50,8 +50,8 @@ pub use inbox::{Filter, Inboxes, Origin, ReceiveBatch, RoutingId};
 pub use keys::{EndpointKey, InboxKey, PeerKey, Token};
 pub use link::{
     Attachment, Capabilities, Connection, Context, Entropy, HighWaterMarks, Input, Link,
-    LinkContext, MessageWindow, Opened, Outstanding, Pool, PoolReader, SessionConfig, Side, Stream,
-    StreamCapabilities, SubscriptionChange,
+    LinkContext, MessageWindow, Opened, Outstanding, Pool, PoolReader, SessionConfig, SessionLink,
+    Side, Stream, StreamCapabilities, SubscriptionChange,
 };
 pub use pattern::{
     Credit, PatternConfig, PipeConfig, PublishConfig, Refiltering, SubscriptionConfig,

@@ -13,7 +13,7 @@ use std::time::{Duration, Instant};
 use fanwire_core::{Endpoint, Reason};
 
 use crate::keys::{EndpointKey, PeerKey, Table, Token};
-use crate::link::{Attachment, Connection, Link, SessionConfig, Side};
+use crate::link::{Attachment, Link, SessionConfig, SessionLink, Side};
 use crate::peers::{Peer, Peers, Writing};
 use crate::routing::Routing;
 use crate::timers::Timer;
@@ -185,7 +185,7 @@ impl Endpoints {
         let endpoint = peer.attachment.key;
         let attached = &mut self.table[endpoint];
         let PeerSource::Dialer(dialer) = &mut attached.source else { return };
-        if peer.connection().is_some_and(Connection::is_connecting) {
+        if peer.link.session().is_some_and(SessionLink::is_connecting) {
             return attached.redial(Some(reason), routing);
         }
         dialer.was_rebuffed = !peer.is_open;

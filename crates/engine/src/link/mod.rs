@@ -9,6 +9,7 @@ mod context;
 mod large_messages;
 mod pool;
 mod read_buffer;
+mod session_link;
 mod stream;
 
 use std::any::Any;
@@ -28,6 +29,7 @@ pub use connection::{Connection, SessionConfig};
 pub(crate) use context::Lifecycle;
 pub use context::{Attachment, Context, Entropy, LinkContext, Side};
 pub use pool::{Pool, PoolReader};
+pub use session_link::SessionLink;
 pub use stream::{HighWaterMarks, MessageWindow, Stream, StreamCapabilities};
 
 /// Carries whole messages to and from one peer, or one multicast group. No call blocks.
@@ -37,6 +39,16 @@ pub use stream::{HighWaterMarks, MessageWindow, Stream, StreamCapabilities};
 pub trait Link: Any + Debug + Send {
     /// What the link can do. That never changes.
     fn capabilities(&self) -> Capabilities;
+
+    /// The link's ZMTP session with its one peer. A link to a group has none.
+    fn session(&self) -> Option<&dyn SessionLink> {
+        None
+    }
+
+    /// Like [`Self::session`], for changes.
+    fn session_mut(&mut self) -> Option<&mut dyn SessionLink> {
+        None
+    }
 
     /// Does the I/O that the poller has `reported` ready. The report may be stale, so there may be nothing to do.
     /// The core also calls this once when the link is added.

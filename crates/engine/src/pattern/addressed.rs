@@ -6,7 +6,7 @@ use bytes::Bytes;
 use fanwire_core::{Error, Reason};
 use fanwire_zmtp::SocketType;
 
-use super::behaviour::{Behaviour, Credit, takes_at_once};
+use super::behaviour::{Behaviour, Credit};
 use super::pipes::Pipes;
 use crate::inbox::RoutingId;
 use crate::keys::{EndpointKey, PeerKey, PipeKey, SideTable};
@@ -141,7 +141,7 @@ impl Behaviour for Addressed {
     }
 
     fn has_room(&self, _: Option<&[u8]>, len: usize, peers: &Peers) -> bool {
-        self.pipes.keys_from(0).any(|pipe| takes_at_once(self.pipes.queue(pipe, peers), len))
+        self.pipes.any_has_room(len, peers)
     }
 
     fn admit(

@@ -9,6 +9,7 @@ use std::mem;
 
 use smallvec::SmallVec;
 
+use super::behaviour::takes_at_once;
 use crate::keys::{EndpointKey, PeerKey, PipeKey, SideTable, Table};
 use crate::payload::Measured;
 use crate::payload::sealed::Parts;
@@ -152,14 +153,19 @@ impl Pipes {
         }
     }
 
+    /// Whether some pipe would take a message of `len` bytes at once.
+    pub(super) fn any_has_room(&self, len: usize, peers: &Peers) -> bool {
+        self.keys_from(0).any(|pipe| takes_at_once(self.queue(pipe, peers), len))
+    }
+
     /// Sends a new peer an empty message, if the settings ask for that.
     pub(super) fn probe(&self, key: PeerKey, peers: &mut Peers) {
         let peer = &mut peers[key];
         let early = self.dialled.get(&peer.attachment.key).filter(|dialled| dialled.keeps_pipe);
         if early.map_or(self.config.probes_router, |dialled| dialled.probes_router)
-            && let Some(connection) = peer.connection_mut()
+            && let Some(session) = peer.link.session_mut()
         {
-            connection.put_greeting(&[]);
+            session.put_greeting(&[]);
         }
     }
 

@@ -3,7 +3,7 @@
 use fanwire_core::Reason;
 use fanwire_zmtp::{SocketType, frame};
 
-use super::behaviour::{Behaviour, Credit, deliver, takes_at_once};
+use super::behaviour::{Behaviour, Credit, deliver};
 use super::pipes::Pipes;
 use crate::keys::{EndpointKey, Key, PeerKey, PipeKey};
 use crate::link::{Attachment, Opened};
@@ -79,7 +79,7 @@ impl Behaviour for RoundRobin {
     }
 
     fn has_room(&self, _: Option<&[u8]>, len: usize, peers: &Peers) -> bool {
-        self.pipes.keys_from(0).any(|pipe| takes_at_once(self.pipes.queue(pipe, peers), len))
+        self.pipes.any_has_room(len, peers)
     }
 
     fn admit(

@@ -110,9 +110,8 @@ impl Subscribe {
             link.send_subscription(change, &mut context);
             // If changes pile up for a publisher that is not reading, it is cheaper to make a new connection,
             // which gets only the present set.
-            if let Some(connection) = peers[key].connection()
-                && connection.backlog()
-                    > 2 * self.config.max_bytes() + connection.max_message_bytes()
+            if let Some(session) = peers[key].link.session()
+                && session.backlog() > 2 * self.config.max_bytes() + session.max_message_bytes()
             {
                 peers.drop_peer(key, Reason::Overflow);
             }
@@ -147,8 +146,8 @@ fn announce_renewal(key: PeerKey, prefix: &[u8], peers: &mut Peers) {
         true => peers.context.inboxes.read_before_poll(inbox),
         false => peers.context.inboxes.read(inbox),
     };
-    if let Some(connection) = peers[key].connection_mut() {
-        connection.put_command(Command::Renew { read, prefix });
+    if let Some(session) = peers[key].link.session_mut() {
+        session.put_command(Command::Renew { read, prefix });
     }
 }
 
@@ -165,8 +164,8 @@ impl Behaviour for Subscribe {
 
     fn on_open(&mut self, key: PeerKey, peers: &mut Peers) {
         self.publishers.insert(key);
-        if let Some((connection, context)) = peers.connection(key) {
-            connection.put_subscriptions(&context.socket.inboxes.filter);
+        if let Some((session, context)) = peers.session(key) {
+            session.put_subscriptions(&context);
         }
         if let Some(inbox) = peers[key].inbox
             && self.interrupted.remove(&peers[key].attachment.key)
@@ -178,7 +177,7 @@ impl Behaviour for Subscribe {
 
     fn on_leaving(&mut self, key: PeerKey, reason: &Reason, peers: &mut Peers) {
         let (peer, inboxes) = (&peers[key], &peers.context.inboxes);
-        let (Some(connection), Some(inbox)) = (peer.connection(), peer.inbox) else { return };
+        let (Some(session), Some(inbox)) = (peer.link.session(), peer.inbox) else { return };
         // With no subscription a break costs nothing, unless messages from before it are waiting, which a new
         // subscription would let through.
         if *reason == Reason::Detached || (inboxes.filter.is_empty() && !inboxes.is_busy(inbox)) {
@@ -187,7 +186,7 @@ impl Behaviour for Subscribe {
         // A stock publisher never says goodbye. The nearest that it comes is to close between two messages.
         let is_stock_close =
             !peer.stats.fanwire && *reason == Reason::Closed && !self.has_stand_in(key, peers);
-        if !is_stock_close && !connection.heard_goodbye() {
+        if !is_stock_close && !session.heard_goodbye() {
             peers.context.inboxes.push_gap(inbox, Gap::Unknown);
         } else if is_stock_close || peer.attachment.side == Side::Dialling {
             self.interrupted.insert(peer.attachment.key);

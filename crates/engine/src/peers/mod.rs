@@ -96,15 +96,14 @@ impl Peers {
     pub fn send_past_queue(&mut self, id: PeerId, frames: &[u8]) -> bool {
         let Some(key) = self.key_of(id).filter(|&key| self.is_live(key)) else { return false };
         let (has_threads, peer) = (self.has_threads(), &mut self.set[key]);
-        let Some(connection) = peer.connection_mut() else { return false };
-        if connection.backlog() > connection.max_message_bytes() + MAX_BACKLOG {
+        let Some(session) = peer.link.session_mut() else { return false };
+        if session.backlog() > session.max_message_bytes() + MAX_BACKLOG {
             self.drop_peer(key, Reason::Overflow);
             return false;
         }
         let run = Run::borrowed(frames, frame::messages(frames).count());
-        let rest =
-            if !has_threads && connection.is_idle() { connection.write_run(run) } else { Ok(run) };
-        let written = rest.map(|rest| connection.put_run(rest));
+        let rest = if !has_threads && session.is_idle() { session.write_run(run) } else { Ok(run) };
+        let written = rest.map(|rest| session.put_run(rest));
         peer.stats.sent += run.messages as u64;
         if has_threads {
             self.mark(key)
@@ -116,8 +115,8 @@ impl Peers {
 
     /// The bytes that were sent past a peer's queue, and that its stream has not taken yet.
     pub fn backlog(&self, id: PeerId) -> usize {
-        let connection = self.key_of(id).and_then(|key| self.set[key].connection());
-        connection.map_or(0, |connection| connection.backlog())
+        let session = self.key_of(id).and_then(|key| self.set[key].link.session());
+        session.map_or(0, |session| session.backlog())
     }
 
     /// Whether every peer's queue has room for `len` bytes, whatever its policy.
@@ -131,7 +130,7 @@ impl Peers {
         let is_only_read = peer.can.writes_in_kernel
             && peer.is_open
             && peer.is_idle()
-            && !peer.connection()?.is_paused();
+            && !peer.link.session()?.is_paused();
         is_only_read.then_some(Token::Peer(key))
     }
 
@@ -141,7 +140,7 @@ impl Peers {
         probes.clear();
         for &key in self.pooling.readers() {
             let peer = &mut self.set[key];
-            if peer.connection().is_some_and(|connection| !connection.is_paused())
+            if peer.link.session().is_some_and(|session| !session.is_paused())
                 && let Some(probe) = peer.pool_reader().and_then(|reader| reader.start_spinning())
             {
                 probes.push((Token::Peer(key), probe));

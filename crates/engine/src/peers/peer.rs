@@ -1,6 +1,5 @@
 //! One peer: its link, its queues and its counters.
 
-use std::any::Any;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -9,7 +8,7 @@ use fanwire_zmtp::Negotiated;
 
 use crate::inbox::Inboxes;
 use crate::keys::{InboxKey, PeerKey};
-use crate::link::{Attachment, Capabilities, Connection, Context, Link, LinkContext, PoolReader};
+use crate::link::{Attachment, Capabilities, Context, Link, LinkContext, PoolReader, SessionLink};
 use crate::queue::Queue;
 
 const OVERFLOW_EVENT_INTERVAL: Duration = Duration::from_secs(1);
@@ -105,17 +104,8 @@ impl Peer {
         self.send_queue.is_empty() && self.link.is_idle()
     }
 
-    /// Its link, if that has a ZMTP session.
-    pub(crate) fn connection(&self) -> Option<&Connection> {
-        (&*self.link as &dyn Any).downcast_ref()
-    }
-
-    pub(crate) fn connection_mut(&mut self) -> Option<&mut Connection> {
-        (&mut *self.link as &mut dyn Any).downcast_mut()
-    }
-
     pub(super) fn pool_reader(&mut self) -> Option<&mut dyn PoolReader> {
-        if self.is_leaving() { None } else { self.connection_mut()?.pool_reader_mut() }
+        if self.is_leaving() { None } else { self.link.session_mut()?.pool_reader_mut() }
     }
 
     /// Its link, and the context for a call on that.
@@ -136,7 +126,7 @@ impl Peer {
         if !self.can.has_pool {
             return dropped;
         }
-        let reader = self.connection().and_then(Connection::pool_reader);
+        let reader = self.link.session().and_then(SessionLink::pool_reader);
         dropped.saturating_add(reader.map_or(0, |it| it.overwritten().min(self.stats.sent)))
     }
 

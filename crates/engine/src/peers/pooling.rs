@@ -127,7 +127,7 @@ impl Pooling {
         (peer.wants_everything || is_common)
             && (candidate.messages == 1 || len <= LARGEST_POOLED_BATCH)
             && peer.pool_reader().is_some_and(|reader| is_for_several || !reader.takes_whole(len))
-            && peer.connection().is_some_and(|connection| connection.is_verbatim())
+            && peer.link.session().is_some_and(|session| session.is_verbatim())
     }
 
     /// Writes messages to the pool, on behalf of the reader at `key`. Without a pool, or with no room in it, each

@@ -9,7 +9,7 @@ use fanwire_core::{Event, PeerId, PeerStats, Reason, Stats};
 
 use super::peer::{Peer, Removal};
 use crate::keys::{InboxKey, PeerKey, Table};
-use crate::link::{Connection, Context, Link, LinkContext};
+use crate::link::{Context, Link, LinkContext, SessionLink};
 
 /// A socket's peers, with the state that their links share.
 #[derive(Debug)]
@@ -119,13 +119,13 @@ impl PeerSet {
         self.table[key].link_in(key, &mut self.context)
     }
 
-    /// Like [`Self::link`], if the link is a connection.
-    pub(crate) fn connection(
+    /// Like [`Self::link`], for the link's session if it has one.
+    pub(crate) fn session(
         &mut self,
         key: PeerKey,
-    ) -> Option<(&mut Connection, LinkContext<'_>)> {
+    ) -> Option<(&mut dyn SessionLink, LinkContext<'_>)> {
         let (link, context) = self.link(key);
-        Some(((link as &mut dyn Any).downcast_mut()?, context))
+        Some((link.session_mut()?, context))
     }
 
     pub(super) fn insert(&mut self, peer: Peer) -> PeerKey {
@@ -169,8 +169,8 @@ impl PeerSet {
         socket.inboxes.follow(&receiving);
         for key in self.keys_where(|peer| !peer.is_leaving()) {
             self.table[key].send_queue.follow(&sending);
-            if let Some((connection, context)) = self.connection(key) {
-                connection.update_marks(&context);
+            if let Some((session, context)) = self.session(key) {
+                session.update_marks(&context);
             }
         }
         self.resume_reading();
@@ -259,8 +259,8 @@ impl PeerSet {
             return false;
         };
         removal.is_deferred = true;
-        if let Some((connection, context)) = self.connection(key) {
-            connection.unwatch(&context);
+        if let Some((session, context)) = self.session(key) {
+            session.unwatch(&context);
         }
         true
     }
@@ -282,8 +282,8 @@ impl PeerSet {
             (peer.is_open, *reason == Reason::Detached || peer.is_parting);
         let abandoned = peer.send_queue.abandon();
         let gaps = peer.send_queue.pop(0).map(|entry| entry.gaps).unwrap_or_default();
-        if let Some((connection, mut context)) = self.connection(key) {
-            connection.notify_end(was_open, is_detached, &mut context);
+        if let Some((session, mut context)) = self.session(key) {
+            session.notify_end(was_open, is_detached, &mut context);
         }
         let (link, mut context) = self.link(key);
         let cut_off = link.close(reason, gaps, &mut context);
@@ -308,7 +308,7 @@ impl PeerSet {
             self.connections -= usize::from(!peer.can.is_group);
             reporter.emit_departure(stats, reason);
         } else if reason != Reason::Detached
-            && !peer.connection().is_some_and(Connection::is_connecting)
+            && !peer.link.session().is_some_and(SessionLink::is_connecting)
         {
             reporter.totals.bad_connections += 1;
             reporter.emit(Event::handshake_failed(stats, reason));

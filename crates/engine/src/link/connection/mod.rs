@@ -24,8 +24,8 @@ use super::context::{LinkContext, Side};
 use super::large_messages::CHECK_INTERVAL;
 use super::pool::PoolReader;
 use super::stream::{Stream, StreamCapabilities};
-use super::{Capabilities, Input, Link, Opened, Outstanding, SubscriptionChange};
-use crate::inbox::{Filter, Origin};
+use super::{Capabilities, Input, Link, Opened, Outstanding, SessionLink, SubscriptionChange};
+use crate::inbox::Origin;
 use crate::queue::{Queue, Run};
 use crate::reporter::Notice;
 use crate::timers::Timer;
@@ -95,129 +95,6 @@ impl Connection {
             next_input: None,
             is_writable: false,
         }
-    }
-
-    pub(crate) fn is_connecting(&self) -> bool {
-        matches!(self.phase, Phase::Connecting { .. })
-    }
-
-    pub(crate) fn is_paused(&self) -> bool {
-        self.reader.is_paused
-    }
-
-    /// Whether the peer has said that its stream is complete.
-    pub(crate) fn heard_goodbye(&self) -> bool {
-        matches!(&self.phase, Phase::Open(session) if session.heard_goodbye)
-    }
-
-    /// The bytes that wait for the stream, beyond the reach of any overflow policy.
-    pub(crate) fn backlog(&self) -> usize {
-        self.writer.buffer.len()
-    }
-
-    pub(crate) fn max_message_bytes(&self) -> usize {
-        self.config.max_message_bytes
-    }
-
-    /// Whether frames enter the stream as they are, so that a reference to them can take their place.
-    pub(crate) fn is_verbatim(&self) -> bool {
-        self.writer.buffer.is_verbatim()
-    }
-
-    pub(crate) fn pool_reader(&self) -> Option<&dyn PoolReader> {
-        self.stream.pool_reader()
-    }
-
-    pub(crate) fn pool_reader_mut(&mut self) -> Option<&mut dyn PoolReader> {
-        self.stream.pool_reader_mut()
-    }
-
-    /// Adds messages to what waits for the stream, whatever their size.
-    pub(crate) fn put_run(&mut self, run: Run<'_>) {
-        self.writer.put_run(run);
-    }
-
-    /// Adds a message of one part that no counter is to include.
-    pub(crate) fn put_greeting(&mut self, body: &[u8]) {
-        let mut frames = Vec::new();
-        frame::put(&mut frames, 0, body);
-        self.writer.buffer.push_copy(&frames, 0);
-    }
-
-    pub(crate) fn put_command(&mut self, command: Command<'_>) {
-        command.put(self.writer.buffer.commands());
-    }
-
-    /// Tells the peer all of the socket's subscriptions.
-    pub(crate) fn put_subscriptions(&mut self, filter: &Filter) {
-        if let Phase::Open(session) = &self.phase {
-            let out = self.writer.buffer.commands();
-            filter.for_each(|prefix| session.negotiated.put_subscription(out, true, prefix));
-        }
-    }
-
-    /// Queues a heartbeat if our receive queue has dropped messages since the last. Returns whether it has.
-    pub(crate) fn report_drops(&mut self, context: &LinkContext<'_>) -> bool {
-        let Phase::Open(session) = &mut self.phase else { return false };
-        let is_due = session.has_drops_to_report(context);
-        if is_due {
-            session.put_heartbeat(&mut self.writer, context);
-        }
-        is_due
-    }
-
-    /// Tells a stream with a window the socket's present high-water marks.
-    pub(crate) fn update_marks(&mut self, context: &LinkContext<'_>) {
-        if let Some(window) = self.stream.window() {
-            window.set_marks(context.high_water_marks());
-        }
-    }
-
-    /// Lets a stream with a window take any amount from now on. Returns whether it is such a stream.
-    pub(crate) fn lift_window(&mut self) -> bool {
-        let Some(window) = self.stream.window() else { return false };
-        window.lift();
-        true
-    }
-
-    /// Has the poller report the stream no more.
-    pub(crate) fn unwatch(&mut self, context: &LinkContext<'_>) {
-        self.interest = Interest::NONE;
-        // Taking a stream out of the poller does not fail.
-        let _ = self.stream.watch(context.token(), Interest::NONE);
-    }
-
-    /// Goes on with a handshake that has waited for the program's verdict.
-    pub(crate) fn on_verdict(&mut self, verdict: Verdict, context: &mut LinkContext<'_>) {
-        let Phase::Opening(opening) = &mut self.phase else { return };
-        match opening.apply(verdict, self.writer.buffer.commands(), context) {
-            Ok(()) => {
-                self.reader.begin(context);
-                self.continue_handshake(context);
-            }
-            Err(end) => self.end_handshake(end),
-        }
-    }
-
-    /// Tells libzmq's monitor how the connection has ended. It hears little if the program has asked for the end.
-    pub(crate) fn notify_end(
-        &self,
-        was_open: bool,
-        is_detached: bool,
-        context: &mut LinkContext<'_>,
-    ) {
-        let mut notify =
-            |notice| context.socket.reporter.notify(&context.attachment.endpoint, notice);
-        if self.is_connecting() {
-            return notify(Notice::Closed(self.stream.descriptor()));
-        }
-        if is_detached {
-            return;
-        }
-        if !was_open && !matches!(&self.phase, Phase::Opening(opening) if opening.is_explained) {
-            notify(Notice::HandshakeBroke);
-        }
-        notify(Notice::Disconnected(self.stream.descriptor()));
     }
 
     /// Starts the handshake if the stream is connected by now.
@@ -409,6 +286,14 @@ impl Link for Connection {
         Capabilities { writes_in_kernel, has_pool, ..Capabilities::default() }
     }
 
+    fn session(&self) -> Option<&dyn SessionLink> {
+        Some(self)
+    }
+
+    fn session_mut(&mut self) -> Option<&mut dyn SessionLink> {
+        Some(self)
+    }
+
     fn handle_ready(&mut self, reported: Interest, context: &mut LinkContext<'_>) {
         if let Phase::Connecting { introduction, .. } = &self.phase {
             if let Err(error) = self.continue_connecting(**introduction, context) {
@@ -538,5 +423,114 @@ impl Link for Connection {
         let (messages, bytes) = self.pool_reader().map(|reader| reader.lag()).unwrap_or_default();
         stats.queued_messages += self.writer.buffer.messages() + messages;
         stats.queued_bytes += self.writer.buffer.len() as u64 + bytes;
+    }
+}
+
+impl SessionLink for Connection {
+    fn is_connecting(&self) -> bool {
+        matches!(self.phase, Phase::Connecting { .. })
+    }
+
+    fn is_paused(&self) -> bool {
+        self.reader.is_paused
+    }
+
+    fn heard_goodbye(&self) -> bool {
+        matches!(&self.phase, Phase::Open(session) if session.heard_goodbye)
+    }
+
+    fn backlog(&self) -> usize {
+        self.writer.buffer.len()
+    }
+
+    fn max_message_bytes(&self) -> usize {
+        self.config.max_message_bytes
+    }
+
+    fn is_verbatim(&self) -> bool {
+        self.writer.buffer.is_verbatim()
+    }
+
+    fn pool_reader(&self) -> Option<&dyn PoolReader> {
+        self.stream.pool_reader()
+    }
+
+    fn pool_reader_mut(&mut self) -> Option<&mut dyn PoolReader> {
+        self.stream.pool_reader_mut()
+    }
+
+    fn put_run(&mut self, run: Run<'_>) {
+        self.writer.put_run(run);
+    }
+
+    fn put_greeting(&mut self, body: &[u8]) {
+        let mut frames = Vec::new();
+        frame::put(&mut frames, 0, body);
+        self.writer.buffer.push_copy(&frames, 0);
+    }
+
+    fn put_command(&mut self, command: Command<'_>) {
+        command.put(self.writer.buffer.commands());
+    }
+
+    fn put_subscriptions(&mut self, context: &LinkContext<'_>) {
+        if let Phase::Open(session) = &self.phase {
+            let out = self.writer.buffer.commands();
+            let filter = &context.socket.inboxes.filter;
+            filter.for_each(|prefix| session.negotiated.put_subscription(out, true, prefix));
+        }
+    }
+
+    fn report_drops(&mut self, context: &LinkContext<'_>) -> bool {
+        let Phase::Open(session) = &mut self.phase else { return false };
+        let is_due = session.has_drops_to_report(context);
+        if is_due {
+            session.put_heartbeat(&mut self.writer, context);
+        }
+        is_due
+    }
+
+    fn update_marks(&mut self, context: &LinkContext<'_>) {
+        if let Some(window) = self.stream.window() {
+            window.set_marks(context.high_water_marks());
+        }
+    }
+
+    fn lift_window(&mut self) -> bool {
+        let Some(window) = self.stream.window() else { return false };
+        window.lift();
+        true
+    }
+
+    fn unwatch(&mut self, context: &LinkContext<'_>) {
+        self.interest = Interest::NONE;
+        // Taking a stream out of the poller does not fail.
+        let _ = self.stream.watch(context.token(), Interest::NONE);
+    }
+
+    fn on_verdict(&mut self, verdict: Verdict, context: &mut LinkContext<'_>) {
+        let Phase::Opening(opening) = &mut self.phase else { return };
+        match opening.apply(verdict, self.writer.buffer.commands(), context) {
+            Ok(()) => {
+                self.reader.begin(context);
+                self.continue_handshake(context);
+            }
+            Err(end) => self.end_handshake(end),
+        }
+    }
+
+    fn notify_end(&self, was_open: bool, is_detached: bool, context: &mut LinkContext<'_>) {
+        let mut notify =
+            |notice| context.socket.reporter.notify(&context.attachment.endpoint, notice);
+        if self.is_connecting() {
+            return notify(Notice::Closed(self.stream.descriptor()));
+        }
+        if is_detached {
+            return;
+        }
+        if !was_open && !matches!(&self.phase, Phase::Opening(opening) if opening.is_explained) {
+            notify(Notice::HandshakeBroke);
+        }
+        notify(Notice::Disconnected(self.stream.descriptor()));
     }
 }

@@ -259,8 +259,8 @@ impl Behaviour for Publish {
         if peers[key].can.wants_everything {
             self.change(key, SubscriptionChange::Subscribe(&[]), peers);
         }
-        if let (Some(welcome), Some(connection)) = (&self.welcome, peers[key].connection_mut()) {
-            connection.put_greeting(welcome);
+        if let (Some(welcome), Some(session)) = (&self.welcome, peers[key].link.session_mut()) {
+            session.put_greeting(welcome);
         }
     }
 

@@ -3,7 +3,9 @@
 use std::mem;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
-use std::task::{Poll, Waker};
+use std::task::Waker;
+
+use fanwire_core::notify::{Listener, Notifier};
 
 use super::backlog::Backlog;
 use super::chain::{Chain, Spares};
@@ -34,6 +36,8 @@ pub(crate) struct Producer {
 #[derive(Debug)]
 pub(crate) struct Queue {
     state: Mutex<State>,
+    /// Notified when there is something to read, and when the queue is closed.
+    readable: Notifier,
     config: QueueConfig,
     number: usize,
     producer: Arc<Producer>,
@@ -56,10 +60,8 @@ struct State {
     /// The reader is too slow to be waited for, so a blocking queue drops messages until it has
     /// been emptied.
     may_drop: bool,
-    /// The wakers of the waiting readers, each with its reader's number.
-    waiting: Vec<(u64, Waker)>,
-    /// The producer has been told that it must wake the waiting readers.
-    owes_wake: bool,
+    /// A reader has found the queue empty, and the producer has not been told to wake it.
+    is_awaited: bool,
     is_closed: bool,
 }
 
@@ -70,6 +72,16 @@ pub(crate) struct Pushed {
     pub(crate) is_full: bool,
     /// The producer must call [`Queue::wake_readers`], once it has pushed all that it has at hand.
     pub(crate) is_awaited: bool,
+}
+
+/// What a reader has found in the queue.
+#[derive(Debug)]
+pub(super) enum Taken {
+    Entries,
+    /// The queue is closed and empty.
+    End,
+    /// The queue is empty for now. The listener is notified when that changes.
+    Nothing(Option<Listener>),
 }
 
 /// How many messages a reader takes at once.
@@ -97,7 +109,14 @@ impl Producer {
 
 impl Queue {
     pub(crate) fn new(number: usize, config: QueueConfig, producer: &Arc<Producer>) -> Arc<Self> {
-        Arc::new(Self { state: Mutex::default(), config, number, producer: Arc::clone(producer) })
+        let producer = Arc::clone(producer);
+        Arc::new(Self {
+            state: Mutex::default(),
+            readable: Notifier::default(),
+            config,
+            number,
+            producer,
+        })
     }
 
     /// Moves all entries of the blocks into the queue.
@@ -126,12 +145,11 @@ impl Queue {
         if let dropped @ 1.. = mem::take(&mut state.backlog.dropped) {
             self.producer.dropped.fetch_add(dropped, Ordering::Relaxed);
         }
-        let is_awaited = !state.waiting.is_empty() && !mem::replace(&mut state.owes_wake, true);
-        Pushed { is_full: self.holds_back(state), is_awaited }
+        Pushed { is_full: self.holds_back(state), is_awaited: mem::take(&mut state.is_awaited) }
     }
 
     pub(crate) fn wake_readers(&self) {
-        wake(lock(&self.state));
+        self.readable.notify_all();
     }
 
     /// Whether the queue's publishers must be held back.
@@ -197,9 +215,8 @@ impl Queue {
 
     /// Closes the queue to new entries. Those that it has can still be read.
     pub(crate) fn close(&self) {
-        let mut state = lock(&self.state);
-        state.is_closed = true;
-        wake(state);
+        lock(&self.state).is_closed = true;
+        self.wake_readers();
     }
 
     pub(crate) fn is_closed(&self) -> bool {
@@ -223,44 +240,35 @@ impl Queue {
         }
     }
 
-    /// Fills the empty block `into`. Returns false once the queue is closed and empty. While there
-    /// is nothing to read, the `waker` is stored under the reader's number.
-    pub(super) fn poll(
-        &self,
-        into: &mut Block,
-        read_size: ReadSize,
-        (reader, waker): (u64, Option<&Waker>),
-    ) -> Poll<bool> {
+    /// Fills the empty block `into`. A reader that `will_wait` gets a listener if there is nothing to read.
+    pub(super) fn take(&self, into: &mut Block, read_size: ReadSize, will_wait: bool) -> Taken {
         let mut state = lock(&self.state);
         let was_full = self.holds_back(&state);
         let had_kept_backlog = self.has_enough_kept(&state);
         state.take(into, read_size, self.config.policy);
         let has_room_again = (was_full && !self.holds_back(&state))
             || (had_kept_backlog && !self.has_enough_kept(&state));
-        let earlier = state.withdraw(reader);
-        let is_pending = into.is_empty() && !state.is_closed;
-        if is_pending && let Some(waker) = waker {
-            state.waiting.push((reader, waker.clone()));
-        }
-        // The lock is released first, because dropping a waker can drop its task, and with that a
-        // receiver.
-        drop((state, earlier));
+        let taken = if !into.is_empty() {
+            Taken::Entries
+        } else if state.is_closed {
+            Taken::End
+        } else {
+            state.is_awaited |= will_wait;
+            Taken::Nothing(will_wait.then(|| self.readable.listen()))
+        };
+        drop(state);
         if has_room_again {
             self.producer.waker.wake_by_ref();
         }
-        if is_pending { Poll::Pending } else { Poll::Ready(!into.is_empty()) }
+        taken
     }
 
-    /// Removes a reader that shares the queue with others, and puts back what it has taken and not
-    /// read.
-    pub(super) fn leave(&self, reader: u64, unread: Block) {
-        let mut state = lock(&self.state);
-        let earlier = state.withdraw(reader);
+    /// Puts back what a reader has taken and not read, for the other readers of the queue.
+    pub(super) fn put_back(&self, unread: Block) {
         if !unread.is_empty() {
-            state.snapshot.push_front(unread);
+            lock(&self.state).snapshot.push_front(unread);
+            self.wake_readers();
         }
-        wake(state);
-        drop(earlier);
     }
 
     /// Closes and empties the queue because its only reader is gone, and tells the producer.
@@ -335,22 +343,6 @@ impl State {
         }
         self.read = self.read.map(|read| read + into.cost());
         self.may_drop &= self.cost() > 0;
-    }
-
-    fn withdraw(&mut self, reader: u64) -> Option<Waker> {
-        let place = self.waiting.iter().position(|&(other, _)| other == reader)?;
-        Some(self.waiting.swap_remove(place).1)
-    }
-}
-
-/// Wakes the waiting readers after releasing the lock. Waking a task can drop it, and with it a
-/// reader that takes the lock again.
-fn wake(mut state: MutexGuard<'_, State>) {
-    state.owes_wake = false;
-    let waiting: smallvec::SmallVec<[_; 2]> = state.waiting.drain(..).collect();
-    drop(state);
-    for (_, waker) in waiting {
-        waker.wake();
     }
 }
 

@@ -1,12 +1,14 @@
 //! The program's end of a queue.
 
 use std::mem;
+use std::pin::Pin;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering};
-use std::task::{Poll, Waker};
+use std::task::{Context, Poll, Waker};
 use std::time::{Duration, Instant};
 
-use super::queue::ReadSize;
+use fanwire_core::notify::Listener;
+
+use super::queue::{ReadSize, Taken};
 use super::{Block, Delivery, Queue};
 
 /// A reader takes as many messages at once as it gets through in this time. The time is short
@@ -21,7 +23,8 @@ const GROWTH: usize = 8;
 #[derive(Debug)]
 pub struct Reader {
     queue: Arc<Queue>,
-    number: u64,
+    /// The wait for more, while the queue is empty.
+    listener: Option<Listener>,
     /// Other readers may read the queue beside this one or after it.
     is_shared: bool,
     block: Block,
@@ -42,10 +45,9 @@ impl Reader {
 
     /// Makes the only reader of a queue. Dropping it closes the queue.
     pub(crate) fn exclusive(queue: Arc<Queue>) -> Self {
-        static COUNT: AtomicU64 = AtomicU64::new(0);
         Self {
             queue,
-            number: COUNT.fetch_add(1, Ordering::Relaxed),
+            listener: None,
             is_shared: false,
             block: Block::default(),
             taken: None,
@@ -70,9 +72,22 @@ impl Reader {
         if let Some((taken, messages @ 1..)) = self.taken.take() {
             self.adapt(now.saturating_duration_since(taken), messages);
         }
-        let outcome = self.queue.poll(&mut self.block, self.read_size, (self.number, waker));
+        self.listener = None;
+        let taken = self.queue.take(&mut self.block, self.read_size, waker.is_some());
         self.taken = Some((now, self.block.messages()));
-        outcome
+        match taken {
+            Taken::Entries => Poll::Ready(true),
+            Taken::End => Poll::Ready(false),
+            Taken::Nothing(listener) => {
+                if let Some((listener, waker)) = listener.zip(waker) {
+                    let listener = Pin::new(self.listener.insert(listener));
+                    if listener.poll(&mut Context::from_waker(waker)).is_ready() {
+                        waker.wake_by_ref();
+                    }
+                }
+                Poll::Pending
+            }
+        }
     }
 
     /// Returns the next delivery, if one is waiting.
@@ -96,7 +111,8 @@ impl Reader {
 impl Drop for Reader {
     fn drop(&mut self) {
         if self.is_shared {
-            self.queue.leave(self.number, mem::take(&mut self.block));
+            self.listener = None;
+            self.queue.put_back(mem::take(&mut self.block));
         } else {
             self.queue.abandon();
         }

@@ -5,7 +5,7 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use fanwire_socket::inner::{
-    AnySocket, Buffers, Hook, Notice, Observer, ProtocolError, SocketType, tune,
+    AnySocket, Buffers, Hook, Notice, Observer, ProtocolError, SocketType, WeakSocket, tune,
 };
 use fanwire_socket::{Endpoint, Options};
 
@@ -48,7 +48,7 @@ impl Monitor {
         let options = tune(Options::new().batching(false), |it| it.transports.direct_inproc = true);
         let (id, socket) = (next_id(), AnySocket::new(SocketType::Pair, options)?);
         socket.bind(endpoint.as_ref(), None)?;
-        context.attach_inproc(id, socket.downgrade(), endpoint, Side::Bound);
+        context.attach_inproc(id, WeakSocket::of(&socket), endpoint, Side::Bound);
         Ok(Self { id, wanted, socket: Some((socket, 0)).into() })
     }
 

@@ -43,7 +43,7 @@ pub(crate) fn poll(
         let mut fds = SmallVec::<[libc::pollfd; 16]>::new();
         let waited = wait(sockets, items, &mut fds, left);
         for (socket, fd) in sockets.iter_mut().zip(&fds) {
-            socket.any.end_wait(fd.revents != 0)?;
+            socket.base.any.end_wait(fd.revents != 0)?;
         }
         waited?;
         let raw = items.iter_mut().filter(|item| matches!(item.target, Target::Descriptor(_)));
@@ -69,7 +69,7 @@ fn wait(
 ) -> Outcome {
     for socket in sockets.iter() {
         fds.push(libc::pollfd {
-            fd: socket.any.begin_wait()?.as_raw_fd(),
+            fd: socket.base.any.begin_wait()?.as_raw_fd(),
             events: libc::POLLIN,
             revents: 0,
         });
@@ -87,7 +87,7 @@ fn wait(
         return Ok(poll_raw(fds, Some(Duration::ZERO))?);
     }
     match timeout {
-        Some(Duration::ZERO) => sockets.iter().for_each(|socket| socket.flush_inproc()),
+        Some(Duration::ZERO) => sockets.iter().for_each(|socket| socket.base.flush_inproc()),
         _ => inner::about_to_wait(),
     }
     Ok(poll_raw(fds, timeout)?)
@@ -98,7 +98,7 @@ fn check_sockets(sockets: &mut [&mut Socket], items: &mut [Item]) -> Outcome<boo
     let mut any = false;
     for item in items {
         if let Target::Socket(index) = item.target {
-            sockets[index].context.check()?;
+            sockets[index].base.context.check()?;
             item.ready = sockets[index].events(item.wanted)?;
             any |= item.ready != 0;
         }

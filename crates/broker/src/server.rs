@@ -8,7 +8,7 @@ use std::{fmt, io, thread};
 use fanwire_node::{Metrics, NodeEvent, inner};
 use fanwire_node_proto::make;
 use fanwire_node_proto::protocol::{ConnId, NODES_PREFIX, version_mismatch};
-use fanwire_socket::inner::{AnySocket, EventQueue, SocketType};
+use fanwire_socket::inner::{AnySocket, EventQueue, PeerSender, SocketType};
 use fanwire_socket::{Endpoint, Error, Event, PeerId, Received, Upstream};
 use fanwire_sys::poll::{Flag, Interest, PollSet};
 
@@ -67,10 +67,15 @@ impl Broker {
         poll_set.change(&gateway_waker.0, GATEWAY, Interest::NONE, Interest::READ)?;
         Ok(Self {
             id,
-            events: socket.event_queue()?,
-            switch: Switch::new(id, options.limits, Sockets(socket.peer_sender()), Instant::now()),
+            events: EventQueue::of(&socket)?,
+            switch: Switch::new(
+                id,
+                options.limits,
+                Sockets(PeerSender::of(&socket)),
+                Instant::now(),
+            ),
             plain: Plain::new(
-                socket.peer_sender(),
+                PeerSender::of(&socket),
                 inside,
                 options.limits,
                 Waker::from(Arc::clone(&gateway_waker)),
@@ -137,7 +142,7 @@ impl Broker {
         self.plain.end_streams(had_publishing_nodes);
         // Publishers resend what is still queued for a node, so that is dropped here and not
         // counted as unsent.
-        let sender = self.socket.peer_sender();
+        let sender = PeerSender::of(&self.socket);
         let behind = self
             .switch
             .connections()
@@ -204,7 +209,7 @@ impl Broker {
         }
         self.due = self.switch.flush(now);
         if self.has_threads {
-            self.socket.peer_sender().flush();
+            PeerSender::of(&self.socket).flush();
         }
         Ok(())
     }

@@ -7,21 +7,32 @@ use fanwire_socket::PeerId;
 use fanwire_socket::inner::Delivery;
 use fanwire_socket::inner::SocketType::{self, *};
 
-use super::{Flags, Socket};
+use super::base::Base;
+use super::flags::Flags;
 use crate::errno::{Errno, Outcome};
 use crate::message::Msg;
 use crate::settings::Settings;
 use crate::settings::names::*;
 
+/// The message that a socket's program is receiving.
+#[derive(Debug, Default)]
+pub(super) struct Incoming {
+    /// The parts of one message that the program has yet to take.
+    parts: VecDeque<Msg>,
+    /// Whether more parts follow the one that the program took last.
+    pub(super) more: bool,
+    subscriptions: Subscriptions,
+}
+
 /// Decides which subscription messages an XPUB passes to the program. The engine reports every change
 /// of every peer. By default libzmq reports only when a prefix gains its first subscriber or loses its last.
 #[derive(Debug, Default)]
-pub(super) struct Subscriptions {
+struct Subscriptions {
     subscribers: HashMap<Vec<u8>, HashSet<Option<PeerId>>>,
     /// The sender of the message that waits for the program.
     next_peer: Option<PeerId>,
     /// The sender of the message that the program took last.
-    pub(super) last_peer: Option<PeerId>,
+    last_peer: Option<PeerId>,
 }
 
 impl Subscriptions {
@@ -50,48 +61,63 @@ impl Subscriptions {
     }
 }
 
-impl Socket {
+impl Incoming {
+    /// Whether the program has taken all parts of its last message, and no other message has been fetched.
+    pub(super) fn is_empty(&self) -> bool {
+        self.parts.is_empty()
+    }
+
+    pub(super) fn clear(&mut self) {
+        self.parts.clear();
+    }
+
+    /// The sender of the message that the program took last.
+    pub(super) fn last_peer(&self) -> Option<PeerId> {
+        self.subscriptions.last_peer
+    }
+
     /// Passes the next part to `read`. Where it can, it does so without copying the part.
     #[inline]
-    pub(crate) fn recv_with<T>(
+    pub(super) fn recv_with<T>(
         &mut self,
+        base: &mut Base,
         flags: Flags,
         read: impl FnOnce(&[u8]) -> T,
     ) -> Outcome<T> {
-        if !(flags.wait && self.can_receive_directly()) {
-            return self.recv(flags).map(|part| read(part.as_ref()));
+        if !(flags.wait && self.can_receive_directly(base)) {
+            return self.recv(base, flags).map(|part| read(part.as_ref()));
         }
-        self.context.check()?;
-        let received @ (message, _) = self.any.recv(self.receive_timeout)?;
+        base.context.check()?;
+        let received @ (message, _) = base.any.recv(base.receive_timeout)?;
         self.more = message.is_multipart();
         if self.more {
-            unpack(received, self.kind, &mut self.incoming);
-            self.incoming.pop_front();
+            unpack(received, base.kind, &mut self.parts);
+            self.parts.pop_front();
         }
         Ok(read(message.first()))
     }
 
     #[inline]
-    pub(crate) fn recv(&mut self, flags: Flags) -> Outcome<Msg> {
-        self.context.check()?;
-        let timeout = if flags.wait { self.receive_timeout } else { Some(Duration::ZERO) };
-        if self.conflates {
-            self.flush_inproc();
-            self.any.poll_io()?;
+    pub(super) fn recv(&mut self, base: &mut Base, flags: Flags) -> Outcome<Msg> {
+        base.context.check()?;
+        let timeout = if flags.wait { base.receive_timeout } else { Some(Duration::ZERO) };
+        if base.conflates {
+            base.flush_inproc();
+            base.any.poll_io()?;
         }
-        if flags.wait && self.can_receive_directly() {
-            let received @ (message, origin) = self.any.recv(timeout)?;
+        if flags.wait && self.can_receive_directly(base) {
+            let received @ (message, origin) = base.any.recv(timeout)?;
             if !message.is_multipart() {
                 let mut part = Msg::copy_of(message.first());
                 part.origin = origin.cloned();
                 self.more = false;
                 return Ok(part);
             }
-            unpack(received, self.kind, &mut self.incoming);
-        } else if !self.is_readable()? {
-            self.await_message(timeout)?;
+            unpack(received, base.kind, &mut self.parts);
+        } else if !self.is_readable(base)? {
+            self.await_message(base, timeout)?;
         }
-        let part = self.incoming.pop_front().ok_or(Errno::AGAIN)?;
+        let part = self.parts.pop_front().ok_or(Errno::AGAIN)?;
         self.more = part.more;
         self.subscriptions.last_peer = self.subscriptions.next_peer;
         Ok(part)
@@ -99,56 +125,56 @@ impl Socket {
 
     /// Whether a message waits for the program. If none does, or if the socket conflates, this first
     /// fetches one that the engine has already read.
-    pub(super) fn is_readable(&mut self) -> Outcome<bool> {
-        while !matches!(self.kind, Pub | Push)
-            && (self.incoming.is_empty() || (self.conflates && !self.more))
+    pub(super) fn is_readable(&mut self, base: &mut Base) -> Outcome<bool> {
+        while !matches!(base.kind, Pub | Push)
+            && (self.parts.is_empty() || (base.conflates && !self.more))
         {
-            let Some(received) = self.any.recv_ready()? else { break };
-            self.incoming.clear();
-            self.subscriptions.next_peer = Some(unpack(received, self.kind, &mut self.incoming));
-            self.filter_subscription();
+            let Some(received) = base.any.recv_ready()? else { break };
+            self.parts.clear();
+            self.subscriptions.next_peer = Some(unpack(received, base.kind, &mut self.parts));
+            self.filter_subscription(base);
         }
-        Ok(!self.incoming.is_empty())
+        Ok(!self.parts.is_empty())
     }
 
     /// Drops a message that polling has fetched from an endpoint that is now disconnected. A message
     /// stays if the program has begun to read it, or if it has changed the state of a REQ or REP socket.
-    pub(super) fn forget_discarded(&mut self) {
-        let origin = self.incoming.front().and_then(|part| part.origin.as_ref());
+    pub(super) fn forget_discarded(&mut self, base: &Base) {
+        let origin = self.parts.front().and_then(|part| part.origin.as_ref());
         if origin.is_some_and(|origin| origin.is_discarded())
             && !self.more
-            && !matches!(self.kind, Req | Rep)
+            && !matches!(base.kind, Req | Rep)
         {
-            self.incoming.clear();
+            self.parts.clear();
         }
     }
 
     /// Whether the engine's next message can go to the program unchanged.
     #[inline]
-    fn can_receive_directly(&self) -> bool {
-        self.incoming.is_empty()
-            && !self.conflates
-            && matches!(self.kind, Sub | XSub | Pull | Dealer | Pair | Req | Rep)
+    fn can_receive_directly(&self, base: &Base) -> bool {
+        self.parts.is_empty()
+            && !base.conflates
+            && matches!(base.kind, Sub | XSub | Pull | Dealer | Pair | Req | Rep)
     }
 
-    fn await_message(&mut self, timeout: Option<Duration>) -> Outcome {
-        if matches!(self.kind, Pub | Push) {
+    fn await_message(&mut self, base: &mut Base, timeout: Option<Duration>) -> Outcome {
+        if matches!(base.kind, Pub | Push) {
             return Err(Errno::UNSUPPORTED);
         }
-        self.flush_inproc();
+        base.flush_inproc();
         let start = Instant::now();
-        while !self.is_readable()? {
+        while !self.is_readable(base)? {
             let received =
-                self.any.recv(timeout.map(|timeout| timeout.saturating_sub(start.elapsed())))?;
-            self.subscriptions.next_peer = Some(unpack(received, self.kind, &mut self.incoming));
-            self.filter_subscription();
+                base.any.recv(timeout.map(|timeout| timeout.saturating_sub(start.elapsed())))?;
+            self.subscriptions.next_peer = Some(unpack(received, base.kind, &mut self.parts));
+            self.filter_subscription(base);
         }
         Ok(())
     }
 
-    fn filter_subscription(&mut self) {
-        if self.kind == XPub && !self.subscriptions.is_reported(&self.incoming, &self.settings) {
-            self.incoming.clear();
+    fn filter_subscription(&mut self, base: &Base) {
+        if base.kind == XPub && !self.subscriptions.is_reported(&self.parts, &base.settings) {
+            self.parts.clear();
         }
     }
 }

@@ -8,7 +8,7 @@ use std::time::Instant;
 
 use fanwire_node_proto::{Config, Core, Farewells, HostClock, NodeStats, Publisher, make};
 use fanwire_socket::Error;
-use fanwire_socket::inner::AnySocket;
+use fanwire_socket::inner::{AnySocket, PeerSender, WeakSocket};
 use fanwire_sys::monotonic;
 use fanwire_sys::process::{ProcessMark, spawn_service};
 
@@ -38,7 +38,7 @@ pub(crate) fn start(options: &NodeOptions) -> Result<Arc<Runtime>, Error> {
     let (started, host_clock) = read_clocks();
     let config = Config { host_clock, ..options.config() };
 
-    let sender = mesh.as_ref().map_or(&client, |mesh| &mesh.server).peer_sender();
+    let sender = PeerSender::of(mesh.as_ref().map_or(&client, |mesh| &mesh.server));
     let outbound = Outbound::new(sender, waker.clone(), groups);
     let publisher = Publisher::new(id, &config, outbound, started);
     let (result_sender, data_result) = mpsc::channel();
@@ -53,7 +53,7 @@ pub(crate) fn start(options: &NodeOptions) -> Result<Arc<Runtime>, Error> {
         answers: AnswerStore::default(),
         core: Mutex::new(Core::new(id, &config, waker, started)),
         events,
-        client: client.downgrade(),
+        client: WeakSocket::of(&client),
         data_signal,
         linger: config.linger,
         threads: Mutex::new(Threads::Running { data: data_result, discovery: discovery_handle }),

@@ -104,18 +104,18 @@ impl Handle {
     }
 
     /// Runs `change` under the lock. What that has queued is written at once, or left to the flush timer in a burst.
-    pub(crate) fn submit(
+    pub(crate) fn submit<T>(
         &mut self,
-        change: impl FnOnce(&mut Driver) -> Result<(), Error>,
-    ) -> Result<(), Error> {
+        change: impl FnOnce(&mut Driver) -> Result<T, Error>,
+    ) -> Result<T, Error> {
         let mut driver = self.shared.lock()?;
-        change(&mut driver)?;
+        let outcome = change(&mut driver)?;
         thread::wrote();
         let pauses = thread::pauses();
         if driver.write_soon(std::mem::replace(&mut self.pauses, pauses) != pauses) {
             thread::remember(&self.shared);
         }
-        Ok(())
+        Ok(outcome)
     }
 
     /// Writes the staged messages at once, or leaves them to the flush timer in a burst. If the thread has waited since

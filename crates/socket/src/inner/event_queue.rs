@@ -13,17 +13,15 @@ use crate::{Error, Event};
 pub struct EventQueue(flume::Receiver<Event>);
 
 impl EventQueue {
+    /// Starts keeping every event of `socket`, in the place of any earlier queue of its events.
+    pub fn of(socket: &AnySocket) -> Result<Self, Error> {
+        Ok(Self(socket.handle.lock()?.keep_events()))
+    }
+
     /// Takes the events that wait. If one tells of a peer's end, all of that peer's messages can
     /// already be received.
     pub fn take(&self) -> Vec<Event> {
         self.0.drain().collect()
-    }
-}
-
-impl AnySocket {
-    /// Starts keeping every event, in the place of any earlier [`EventQueue`] of this socket.
-    pub fn event_queue(&self) -> Result<EventQueue, Error> {
-        Ok(EventQueue(self.handle.lock()?.keep_events()))
     }
 }
 
@@ -37,7 +35,7 @@ mod tests {
     use fanwire_sys::poll::{Interest, PollSet};
 
     use super::*;
-    use crate::inner::SocketType;
+    use crate::inner::{PeerSender, SocketType};
     use crate::{Options, Reason};
 
     const PATIENCE: Duration = Duration::from_secs(60);
@@ -58,7 +56,7 @@ mod tests {
     #[test]
     fn a_full_queue_stops_the_accepting_and_loses_no_event() {
         let socket = new_socket(SocketType::XPub);
-        let events = socket.event_queue().unwrap();
+        let events = EventQueue::of(&socket).unwrap();
         let endpoint = socket.bind("tcp://127.0.0.1:*", None).unwrap();
         let fail_handshakes = |count: usize| {
             for _ in 0..count {
@@ -86,7 +84,7 @@ mod tests {
     #[test]
     fn a_full_queue_stops_the_dialling_and_still_takes_the_ends_of_connections() {
         let (mut server, mut client) = (new_socket(SocketType::XPub), new_socket(SocketType::XSub));
-        let events = client.event_queue().unwrap();
+        let events = EventQueue::of(&client).unwrap();
         let endpoint = server.bind("tcp://127.0.0.1:*", None).unwrap();
         client.connect(&endpoint).unwrap();
         eventually(|| client.is_connected() && server.is_connected());
@@ -111,7 +109,7 @@ mod tests {
     #[test]
     fn an_event_that_another_thread_causes_wakes_the_owner() {
         let (mut server, client) = (new_socket(SocketType::XPub), new_socket(SocketType::XSub));
-        let events = server.event_queue().unwrap();
+        let events = EventQueue::of(&server).unwrap();
         client.connect(&server.bind("tcp://127.0.0.1:*", None).unwrap()).unwrap();
         eventually(|| server.is_connected());
         let poller = PollSet::new().unwrap();
@@ -121,7 +119,7 @@ mod tests {
             panic!("one peer has come")
         };
 
-        server.peer_sender().expel(peer.id, "it is not wanted");
+        PeerSender::of(&server).expel(peer.id, "it is not wanted");
         let mut ready = Vec::new();
         poller.wait(&mut ready, Some(Duration::ZERO)).unwrap();
         assert_eq!(ready.len(), 1);

@@ -1,11 +1,11 @@
 //! The sockets' inner API: what the C library, nodes, brokers and the doctor need beyond the stable one.
 //! It can change with any release.
 
-mod control;
 mod event_queue;
 mod groups;
 pub mod inspect;
 mod peer_sender;
+mod weak_socket;
 
 use std::io;
 
@@ -20,11 +20,11 @@ pub use crate::transport::{
     AcceptFilter, FormatAddress, KernelConfig, MulticastConfig, Prepare, TransportConfig,
 };
 use crate::{Endpoint, Options, transport};
-pub use control::WeakSocket;
 pub use event_queue::EventQueue;
 pub use fanwire_engine::{Notice, Origin, Refiltering};
 pub use fanwire_zmtp::{Mechanism, PingPlan, Properties, ProtocolError, SocketType};
 pub use peer_sender::{PeerSender, frames_of, size_of_gap};
+pub use weak_socket::WeakSocket;
 
 /// Changes settings that have no public setter.
 pub fn tune(mut options: Options, change: impl FnOnce(&mut Settings)) -> Options {

@@ -7,13 +7,18 @@ use fanwire_zmtp::Gap;
 
 use super::AnySocket;
 use crate::driver::Shared;
-use crate::{Closed, Error, Message, Monitor, PeerId, Received};
+use crate::{Message, PeerId};
 
 /// Sends on a socket from any thread, at once and without waiting.
 #[derive(Debug, Clone)]
 pub struct PeerSender(Arc<Shared>);
 
 impl PeerSender {
+    /// A way to send on `socket`.
+    pub fn of(socket: &AnySocket) -> Self {
+        Self(Arc::clone(&socket.handle.shared))
+    }
+
     /// Sends whole messages, given as frames, to one peer. No queue drops them, so the caller bounds what
     /// is on its way. Returns whether the peer is still there.
     pub fn send_to(&self, peer: PeerId, frames: &[u8]) -> bool {
@@ -62,33 +67,6 @@ impl PeerSender {
     /// Drops a peer.
     pub fn expel(&self, peer: PeerId, why: &str) {
         drop(self.0.lock().map(|mut driver| driver.routing().peers.expel(peer, why.into())));
-    }
-}
-
-impl AnySocket {
-    /// A way to send from other threads.
-    pub fn peer_sender(&self) -> PeerSender {
-        PeerSender(Arc::clone(&self.handle.shared))
-    }
-
-    /// The next message or gap that has been read already, and whether its peer is a publisher.
-    #[inline]
-    pub fn take_ready(&mut self) -> Result<Option<(Received<'_>, bool)>, Error> {
-        if !self.receiver.fill_from_queues(&self.handle)? {
-            return Ok(None);
-        }
-        let publishes = self.receiver.last().origin.as_ref().is_some_and(|origin| origin.publishes);
-        Ok(Some((self.receiver.take(), publishes)))
-    }
-
-    /// Starts watching the socket's events.
-    pub fn monitor(&self) -> Result<Monitor, Error> {
-        Ok(Monitor::of(&mut self.handle.lock()?))
-    }
-
-    /// Closes, and waits for the outcome.
-    pub fn finish(mut self) -> Result<Closed, Error> {
-        self.handle.close()
     }
 }
 

@@ -1,16 +1,10 @@
-//! All that the C library does to a socket besides sending and receiving.
+//! What another thread can do to a socket that it does not own.
 
-use std::os::fd::{AsFd, AsRawFd, BorrowedFd, RawFd};
 use std::sync::{Arc, Weak};
-
-use fanwire_engine::SubscriptionChange;
-use fanwire_zmtp::frame;
-use socket2::Socket;
 
 use super::AnySocket;
 use crate::driver::Shared;
-use crate::transport::{adopt, locate};
-use crate::{Endpoint, Error, Monitor, Options, PeerId, RoutingId, Stats};
+use crate::{Monitor, Stats};
 
 /// A hold on a socket for other threads. It does not keep the socket alive.
 #[derive(Debug, Clone)]
@@ -23,6 +17,11 @@ impl From<Monitor> for WeakSocket {
 }
 
 impl WeakSocket {
+    /// A hold on `socket`.
+    pub fn of(socket: &AnySocket) -> Self {
+        Self(Arc::downgrade(&socket.handle.shared))
+    }
+
     /// Makes the socket's present wait time out, or else its next one.
     pub fn interrupt(&self) {
         self.visit(|driver| driver.is_interrupted = true);
@@ -71,160 +70,5 @@ impl WeakSocket {
                 true
             });
         }
-    }
-}
-
-impl AnySocket {
-    /// A hold for other threads.
-    pub fn downgrade(&self) -> WeakSocket {
-        WeakSocket(Arc::downgrade(&self.handle.shared))
-    }
-
-    /// Makes a signal's handler end each wait, with `Interrupted`.
-    pub fn make_interruptible(&mut self) {
-        self.handle.interruptible = true;
-    }
-
-    /// Replaces the options. Queues follow at once, and existing endpoints keep those for their connections.
-    pub fn set_options(&mut self, options: Options) -> Result<(), Error> {
-        self.sender.forget_credit();
-        self.handle.lock().map(|mut driver| driver.set_options(options))
-    }
-
-    /// Lets a requester send again without a reply, and has it number its requests.
-    pub fn set_request_rules(&mut self, relaxed: bool, correlate: bool) {
-        (self.relaxed, self.request) =
-            (relaxed, correlate.then(|| self.request.unwrap_or_else(|| fastrand::u32(..))));
-    }
-
-    /// Binds, or takes over a socket that is `listening` there already.
-    pub fn bind(&self, endpoint: &str, listening: Option<Socket>) -> Result<Endpoint, Error> {
-        let Some(socket) = listening else { return self.handle.bind(endpoint) };
-        let endpoint: Endpoint = endpoint.parse()?;
-        let mut driver = self.handle.lock()?;
-        let listener = adopt(socket, &driver.setup())?;
-        driver.listen(endpoint.clone(), listener).map(|()| endpoint)
-    }
-
-    /// Connects. Returns the routing id of the newest peer that has one.
-    pub fn connect(&self, endpoint: &Endpoint) -> Result<Option<RoutingId>, Error> {
-        let endpoint = locate(endpoint);
-        let mut driver = self.handle.lock()?;
-        driver.connect(&endpoint).map(|()| driver.routing().newest_route())
-    }
-
-    /// Undoes one bind or connect.
-    pub fn detach(&mut self, endpoint: &Endpoint) -> Result<(), Error> {
-        self.sender.forget_credit();
-        let mut driver = self.handle.lock()?;
-        driver.core.detach(endpoint).map(|()| self.receiver.shed(&mut driver))
-    }
-
-    /// Adds or withdraws one of a subscriber's own subscriptions.
-    pub fn subscribe(&mut self, subscribe: bool, prefix: &[u8]) -> Result<(), Error> {
-        if !subscribe {
-            self.receiver.mark_stale();
-        }
-        self.handle.submit(|driver| driver.routing().subscribe(change(subscribe, prefix)))
-    }
-
-    /// Adds or withdraws a subscription of one of a publisher's peers.
-    pub fn subscribe_peer(
-        &mut self,
-        peer: PeerId,
-        subscribe: bool,
-        prefix: &[u8],
-    ) -> Result<(), Error> {
-        self.handle
-            .lock()
-            .map(|mut driver| driver.routing().subscribe_peer(peer, change(subscribe, prefix)))
-    }
-
-    /// Sends a message to all of a subscriber's publishers.
-    pub fn send_upstream(&mut self, parts: &[&[u8]]) -> Result<(), Error> {
-        let mut frames = Vec::new();
-        frame::put_message(&mut frames, parts);
-        self.handle.submit(|driver| {
-            driver.routing().send_upstream(&frames);
-            Ok(())
-        })
-    }
-
-    /// Counts a message that the program's call has dropped.
-    pub fn count_dropped(&self) -> Result<(), Error> {
-        self.handle.lock().map(|mut driver| driver.core.context().reporter.count_unsent(1))
-    }
-
-    /// Whether some connection is through its handshake.
-    #[inline]
-    pub fn is_connected(&self) -> bool {
-        self.handle.shared.is_connected()
-    }
-
-    /// Whether a small message would find room.
-    pub fn has_room(&self) -> Result<bool, Error> {
-        Ok(self.handle.lock()?.core.make_room(None, 0))
-    }
-
-    /// The counters.
-    pub fn stats(&self) -> Result<Stats, Error> {
-        Ok(self.handle.lock()?.core.stats())
-    }
-
-    /// A descriptor that becomes readable when the socket may have changed, until the next [`Self::poll_io`].
-    pub fn readiness(&self) -> Result<RawFd, Error> {
-        Ok(self.handle.shared.readiness()?.as_raw_fd())
-    }
-
-    /// Clears the [readiness](Self::readiness) descriptor, and does the I/O that is ready.
-    pub fn poll_io(&mut self) -> Result<(), Error> {
-        let mut driver = self.handle.shared.lock()?;
-        driver.clear_readiness();
-        driver.core.context().inboxes.note_poll();
-        driver.poll_io(&mut self.handle.ready);
-        Ok(())
-    }
-
-    /// Takes over the socket's I/O until [`Self::end_wait`]. There is some when the descriptor is readable.
-    pub fn begin_wait(&self) -> Result<BorrowedFd<'_>, Error> {
-        self.handle.lock()?.begin_wait();
-        Ok(self.handle.shared.poller().as_fd())
-    }
-
-    /// Does the I/O if the descriptor was `active`, and lets go of it.
-    pub fn end_wait(&mut self, active: bool) -> Result<(), Error> {
-        self.handle.finish_wait(active).map(drop)
-    }
-
-    /// Begins to close. The background thread does the rest.
-    pub fn close(self) {
-        drop(self.handle.lock().map(|mut driver| driver.close()));
-    }
-}
-
-fn change(subscribe: bool, prefix: &[u8]) -> SubscriptionChange<'_> {
-    if subscribe {
-        SubscriptionChange::Subscribe(prefix)
-    } else {
-        SubscriptionChange::Cancel(prefix)
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use std::net::{TcpListener, TcpStream};
-
-    use super::*;
-    use crate::inner::SocketType;
-
-    #[test]
-    fn an_adopted_socket_still_listens_for_whoever_opened_it() {
-        let theirs = TcpListener::bind("127.0.0.1:0").unwrap();
-        let address = theirs.local_addr().unwrap();
-        let mut socket = AnySocket::new(SocketType::Pub, Options::new()).unwrap();
-        let adopted = Some(theirs.try_clone().unwrap().into());
-        let endpoint = socket.bind(&format!("tcp://{address}"), adopted).unwrap();
-        socket.detach(&endpoint).unwrap();
-        TcpStream::connect(address).unwrap();
     }
 }

@@ -1,19 +1,25 @@
-//! A socket whose type is chosen at run time: the turns and envelopes of each pattern.
+//! A socket whose type is chosen at run time.
 //!
 //! The typed sockets other than publishers and subscribers are fronts for it, and so is the C library.
 
 use std::ops::Range;
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, RawFd};
 use std::sync::Arc;
 use std::time::Duration;
 
-use fanwire_engine::Origin;
 use fanwire_engine::payload::{Measured, Size};
+use fanwire_engine::{Origin, SubscriptionChange};
 use fanwire_zmtp::{SocketType, frame};
+use socket2::Socket;
 
+use super::turns::Turns;
 use crate::driver::Driver;
 use crate::handle::{Buffers, Deadline, Handle, LARGE, Receiver, Sender, check_size};
-use crate::message::{Enveloped, parts};
-use crate::{Error, Message, Options, Payload, Received, RoutingId};
+use crate::message::Enveloped;
+use crate::transport::{adopt, locate};
+use crate::{
+    Closed, Endpoint, Error, Message, Monitor, Options, Payload, PeerId, Received, RoutingId, Stats,
+};
 
 /// A message that is borrowed from its socket, and its connection if it has come over one.
 pub type Delivery<'a> = (Message<'a>, Option<&'a Arc<Origin>>);
@@ -25,23 +31,7 @@ pub struct AnySocket {
     pub(crate) receiver: Receiver,
     pub(crate) sender: Sender,
     kind: SocketType,
-    turn: Turn,
-    /// A requester's or replier's envelope as frames, its delimiter included.
-    envelope: Vec<u8>,
-    /// Whether a requester may send again before it has had a reply.
-    pub(crate) relaxed: bool,
-    /// The number of its last request, if it numbers them.
-    pub(crate) request: Option<u32>,
-}
-
-#[derive(Debug)]
-enum Turn {
-    /// A requester is to send, or a replier to receive.
-    Idle,
-    /// A requester awaits the reply from this pipe, or from any.
-    Asked(Option<u64>),
-    /// A replier owes this peer a reply.
-    Owing(RoutingId),
+    turns: Turns,
 }
 
 impl AnySocket {
@@ -49,34 +39,17 @@ impl AnySocket {
     pub fn new(kind: SocketType, options: Options) -> Result<Self, Error> {
         let (sender, receiver) = (Sender::new(&options), Receiver::default());
         let handle = Handle::new(kind, options)?;
-        Ok(Self {
-            handle,
-            receiver,
-            sender,
-            kind,
-            turn: Turn::Idle,
-            envelope: Vec::new(),
-            relaxed: false,
-            request: None,
-        })
+        Ok(Self { handle, receiver, sender, kind, turns: Turns::new(kind) })
     }
 
     /// Whether it is the turn to send.
     pub fn may_send(&self) -> bool {
-        match self.turn {
-            Turn::Idle => self.kind != SocketType::Rep,
-            Turn::Asked(_) => self.relaxed,
-            Turn::Owing(_) => true,
-        }
+        self.turns.may_send()
     }
 
     /// Whether it is the turn to receive.
     pub fn may_receive(&self) -> bool {
-        match self.turn {
-            Turn::Idle => self.kind != SocketType::Req,
-            Turn::Asked(_) => true,
-            Turn::Owing(_) => false,
-        }
+        self.turns.may_receive()
     }
 
     /// Sends, waiting up to `timeout` for room. Not for sockets whose program names the peer.
@@ -126,33 +99,24 @@ impl AnySocket {
     }
 
     fn ask(&mut self, message: impl Payload, buffers: Buffers) -> Result<(), Error> {
-        self.envelope.clear();
-        if let Some(number) = &mut self.request {
-            *number = number.wrapping_add(1);
-            frame::put(&mut self.envelope, frame::MORE, &number.to_ne_bytes());
-        }
-        frame::put(&mut self.envelope, frame::MORE, &[]);
-        let measured = measure(Enveloped(&self.envelope, message), buffers);
-        self.handle.submit(|driver| {
+        let measured = measure(Enveloped(self.turns.begin_request(), message), buffers);
+        let pipe = self.handle.submit(|driver| {
             // Nothing that has arrived so far can be the reply to this request, so it is discarded.
             while self.receiver.refill(driver) {
                 self.receiver.take();
             }
             driver.routing().await_reply();
-            self.turn = Turn::Asked(driver.routing().send(measured));
-            Ok(())
-        })
+            Ok(driver.routing().send(measured))
+        })?;
+        self.turns.await_reply(pipe);
+        Ok(())
     }
 
     /// A reply for a peer that has gone or has no room is dropped, as RFC 28 says, and counted.
     fn reply(&mut self, message: impl Payload, buffers: Buffers) -> Result<(), Error> {
-        let Turn::Owing(peer) = std::mem::replace(&mut self.turn, Turn::Idle) else {
-            return Err(Error::OutOfTurn);
-        };
+        let (peer, envelope) = self.turns.begin_reply().ok_or(Error::OutOfTurn)?;
         self.handle.submit(|driver| {
-            if send_named(driver, peer.as_ref(), Enveloped(&self.envelope, message), buffers)
-                .is_err()
-            {
+            if send_named(driver, peer.as_ref(), Enveloped(envelope, message), buffers).is_err() {
                 driver.core.context().reporter.count_unsent(1);
             }
             Ok(())
@@ -266,26 +230,13 @@ impl AnySocket {
 
     fn open_envelope(&mut self, whole: Range<usize>) -> Option<Range<usize>> {
         let batch = self.receiver.last();
-        let (frames, origin) = (&batch.frames[whole.clone()], batch.origin.as_ref()?);
-        let mut rest = frames;
-        while !frame::take_frame(&mut rest).filter(|part| part.more)?.body.is_empty() {}
-        let envelope = &frames[..frames.len() - rest.len()];
-        self.turn = match self.turn {
-            Turn::Asked(pipe) => {
-                let same = parts(envelope).eq(parts(&self.envelope));
-                (same && pipe.is_none_or(|pipe| pipe == origin.pipe)).then_some(Turn::Idle)?
-            }
-            _ => {
-                envelope.clone_into(&mut self.envelope);
-                Turn::Owing(origin.routing_id.clone())
-            }
-        };
+        let envelope = self.turns.accept(&batch.frames[whole.clone()], batch.origin.as_ref()?)?;
         if self.kind == SocketType::Req
             && let Ok(mut driver) = self.handle.lock()
         {
             driver.routing().stop_awaiting_reply();
         }
-        Some(whole.start + envelope.len()..whole.end)
+        Some(whole.start + envelope..whole.end)
     }
 
     #[inline(always)]
@@ -294,6 +245,154 @@ impl AnySocket {
         let framed =
             frame::take_message(&mut &batch.frames[frames]).expect("a batch holds whole messages");
         (Message { framed, buffer: &batch.frames, peer: batch.peer }, batch.origin.as_ref())
+    }
+
+    /// Makes a signal's handler end each wait, with `Interrupted`.
+    pub fn make_interruptible(&mut self) {
+        self.handle.interruptible = true;
+    }
+
+    /// Replaces the options. Queues follow at once, and existing endpoints keep those for their connections.
+    pub fn set_options(&mut self, options: Options) -> Result<(), Error> {
+        self.sender.forget_credit();
+        self.handle.lock().map(|mut driver| driver.set_options(options))
+    }
+
+    /// Lets a requester send again without a reply, and has it number its requests.
+    pub fn set_request_rules(&mut self, relaxed: bool, correlate: bool) {
+        self.turns.set_rules(relaxed, correlate);
+    }
+
+    /// Binds, or takes over a socket that is `listening` there already.
+    pub fn bind(&self, endpoint: &str, listening: Option<Socket>) -> Result<Endpoint, Error> {
+        let Some(socket) = listening else { return self.handle.bind(endpoint) };
+        let endpoint: Endpoint = endpoint.parse()?;
+        let mut driver = self.handle.lock()?;
+        let listener = adopt(socket, &driver.setup())?;
+        driver.listen(endpoint.clone(), listener).map(|()| endpoint)
+    }
+
+    /// Connects. Returns the routing id of the newest peer that has one.
+    pub fn connect(&self, endpoint: &Endpoint) -> Result<Option<RoutingId>, Error> {
+        let endpoint = locate(endpoint);
+        let mut driver = self.handle.lock()?;
+        driver.connect(&endpoint).map(|()| driver.routing().newest_route())
+    }
+
+    /// Undoes one bind or connect.
+    pub fn detach(&mut self, endpoint: &Endpoint) -> Result<(), Error> {
+        self.sender.forget_credit();
+        let mut driver = self.handle.lock()?;
+        driver.core.detach(endpoint).map(|()| self.receiver.shed(&mut driver))
+    }
+
+    /// Adds or withdraws one of a subscriber's own subscriptions.
+    pub fn subscribe(&mut self, subscribe: bool, prefix: &[u8]) -> Result<(), Error> {
+        if !subscribe {
+            self.receiver.mark_stale();
+        }
+        self.handle.submit(|driver| driver.routing().subscribe(change(subscribe, prefix)))
+    }
+
+    /// Adds or withdraws a subscription of one of a publisher's peers.
+    pub fn subscribe_peer(
+        &mut self,
+        peer: PeerId,
+        subscribe: bool,
+        prefix: &[u8],
+    ) -> Result<(), Error> {
+        self.handle
+            .lock()
+            .map(|mut driver| driver.routing().subscribe_peer(peer, change(subscribe, prefix)))
+    }
+
+    /// Sends a message to all of a subscriber's publishers.
+    pub fn send_upstream(&mut self, parts: &[&[u8]]) -> Result<(), Error> {
+        let mut frames = Vec::new();
+        frame::put_message(&mut frames, parts);
+        self.handle.submit(|driver| {
+            driver.routing().send_upstream(&frames);
+            Ok(())
+        })
+    }
+
+    /// Counts a message that the program's call has dropped.
+    pub fn count_dropped(&self) -> Result<(), Error> {
+        self.handle.lock().map(|mut driver| driver.core.context().reporter.count_unsent(1))
+    }
+
+    /// Whether some connection is through its handshake.
+    #[inline]
+    pub fn is_connected(&self) -> bool {
+        self.handle.shared.is_connected()
+    }
+
+    /// Whether a small message would find room.
+    pub fn has_room(&self) -> Result<bool, Error> {
+        Ok(self.handle.lock()?.core.make_room(None, 0))
+    }
+
+    /// The counters.
+    pub fn stats(&self) -> Result<Stats, Error> {
+        Ok(self.handle.lock()?.core.stats())
+    }
+
+    /// A descriptor that becomes readable when the socket may have changed, until the next [`Self::poll_io`].
+    pub fn readiness(&self) -> Result<RawFd, Error> {
+        Ok(self.handle.shared.readiness()?.as_raw_fd())
+    }
+
+    /// Clears the [readiness](Self::readiness) descriptor, and does the I/O that is ready.
+    pub fn poll_io(&mut self) -> Result<(), Error> {
+        let mut driver = self.handle.shared.lock()?;
+        driver.clear_readiness();
+        driver.core.context().inboxes.note_poll();
+        driver.poll_io(&mut self.handle.ready);
+        Ok(())
+    }
+
+    /// Takes over the socket's I/O until [`Self::end_wait`]. There is some when the descriptor is readable.
+    pub fn begin_wait(&self) -> Result<BorrowedFd<'_>, Error> {
+        self.handle.lock()?.begin_wait();
+        Ok(self.handle.shared.poller().as_fd())
+    }
+
+    /// Does the I/O if the descriptor was `active`, and lets go of it.
+    pub fn end_wait(&mut self, active: bool) -> Result<(), Error> {
+        self.handle.finish_wait(active).map(drop)
+    }
+
+    /// Begins to close. The background thread does the rest.
+    pub fn close(self) {
+        drop(self.handle.lock().map(|mut driver| driver.close()));
+    }
+
+    /// The next message or gap that has been read already, and whether its peer is a publisher.
+    #[inline]
+    pub fn take_ready(&mut self) -> Result<Option<(Received<'_>, bool)>, Error> {
+        if !self.receiver.fill_from_queues(&self.handle)? {
+            return Ok(None);
+        }
+        let publishes = self.receiver.last().origin.as_ref().is_some_and(|origin| origin.publishes);
+        Ok(Some((self.receiver.take(), publishes)))
+    }
+
+    /// Starts watching the socket's events.
+    pub fn monitor(&self) -> Result<Monitor, Error> {
+        Ok(Monitor::of(&mut self.handle.lock()?))
+    }
+
+    /// Closes, and waits for the outcome.
+    pub fn finish(mut self) -> Result<Closed, Error> {
+        self.handle.close()
+    }
+}
+
+fn change(subscribe: bool, prefix: &[u8]) -> SubscriptionChange<'_> {
+    if subscribe {
+        SubscriptionChange::Subscribe(prefix)
+    } else {
+        SubscriptionChange::Cancel(prefix)
     }
 }
 
@@ -319,4 +418,22 @@ fn measure<M: Payload>(parts: M, buffers: Buffers) -> Measured<M> {
 /// `Some` once the peer of that name has room for `len` bytes, or has gone.
 fn room_at(driver: &mut Driver, peer: &[u8], len: usize) -> Option<Result<(), Error>> {
     driver.routing().has_room_at(peer, len).map(|has_room| has_room.then_some(())).transpose()
+}
+
+#[cfg(test)]
+mod tests {
+    use std::net::{TcpListener, TcpStream};
+
+    use super::*;
+
+    #[test]
+    fn an_adopted_socket_still_listens_for_whoever_opened_it() {
+        let theirs = TcpListener::bind("127.0.0.1:0").unwrap();
+        let address = theirs.local_addr().unwrap();
+        let mut socket = AnySocket::new(SocketType::Pub, Options::new()).unwrap();
+        let adopted = Some(theirs.try_clone().unwrap().into());
+        let endpoint = socket.bind(&format!("tcp://{address}"), adopted).unwrap();
+        socket.detach(&endpoint).unwrap();
+        TcpStream::connect(address).unwrap();
+    }
 }

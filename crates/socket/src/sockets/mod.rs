@@ -5,6 +5,7 @@ mod calls;
 mod any;
 pub(crate) mod patterns;
 mod shared_publisher;
+mod turns;
 
 use std::time::Duration;
 

@@ -90,8 +90,8 @@ impl DataThread {
         Ok(Self {
             runtime,
             poller,
-            client_sender: client.peer_sender(),
-            client_events: client.event_queue()?,
+            client_sender: PeerSender::of(&client),
+            client_events: EventQueue::of(&client)?,
             client,
             topology,
             groups: JoinedGroups::default(),

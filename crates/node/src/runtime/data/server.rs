@@ -21,8 +21,8 @@ pub(in crate::runtime) struct Server {
 
 impl Server {
     pub(in crate::runtime) fn new(socket: AnySocket) -> Result<Self, Error> {
-        let sender = socket.peer_sender();
-        let socket_events = socket.event_queue()?;
+        let sender = PeerSender::of(&socket);
+        let socket_events = EventQueue::of(&socket)?;
         Ok(Self { socket, sender, socket_events, nodes: HashSet::default() })
     }
 

@@ -78,7 +78,7 @@ impl Outbound {
     }
 
     pub(in crate::runtime) fn group_sockets(&self) -> Vec<WeakSocket> {
-        self.groups.values().map(|group| group.socket.downgrade()).collect()
+        self.groups.values().map(|group| WeakSocket::of(&group.socket)).collect()
     }
 
     pub(super) fn take_groups(&mut self) -> HashMap<Endpoint, GroupSocket> {
@@ -118,7 +118,7 @@ impl Transport for Outbound {
         let socket = AnySocket::new(SocketType::Pub, self.group_options.clone())?;
         let monitor = socket.monitor()?;
         socket.connect(group)?;
-        let sender = socket.peer_sender();
+        let sender = PeerSender::of(&socket);
         self.groups.insert(group.clone(), GroupSocket { socket, sender, monitor });
         Ok(())
     }

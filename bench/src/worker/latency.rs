@@ -1,11 +1,11 @@
 //! Latency: round trips, the tail of a burst, and one way at a steady pace.
 
-use std::num::NonZeroU64;
 use std::thread;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
-use fanwire_workload::clock::now_ns;
+use fanwire_workload::clock::{now, now_ns};
+use fanwire_workload::run::{on_schedule, time_each};
 
 use super::WARM_UP;
 use super::context::{JobContext, report};
@@ -58,14 +58,17 @@ pub fn time_bursts<C: Contender>(context: &JobContext<C>) -> Result<()> {
 /// Sends on a schedule. A message carries the time it was due, so that a stall counts in full.
 pub fn publish_paced<C: Contender>(context: &JobContext<C>) -> Result<()> {
     let mut writer = context.writer()?;
-    // By default a sleep may overrun by 50 µs, which would pass for latency.
-    rustix::thread::set_current_timer_slack(Some(NonZeroU64::MIN))?;
-    let mut due = now_ns();
-    serve(context.job, || {
-        due += PACE.as_nanos() as u64;
-        writer.pause_until(due)?;
-        writer.send_time(due)
-    })
+    report([])?;
+    let start = now();
+    let due_times = (1..).map(|count| start + PACE * count);
+    on_schedule(
+        due_times.take_while(|&due| due < start + context.job.duration + TIMEOUT),
+        |_, due| {
+            let due = due.as_nanos() as u64;
+            writer.pause_until(due)?;
+            writer.send_time(due)
+        },
+    )
 }
 
 /// Times each message from when it was due.
@@ -85,29 +88,7 @@ pub fn serve(job: &Job, mut step: impl FnMut() -> Result<()>) -> Result<()> {
 }
 
 /// Reports percentiles of latency. Each call of `step` completes one message and returns when that started.
-///
-/// A sample counts by when it started, so the slow ones at the end are not left out.
 fn time(job: &Job, mut step: impl FnMut() -> Result<u64>) -> Result<()> {
-    // The first step includes connecting, so the warm-up starts with the second.
-    step()?;
-    let from = step()? + WARM_UP.as_nanos() as u64;
-    let until = from + job.duration.as_nanos() as u64;
-    let mut samples = Vec::with_capacity(1 << 20);
-    loop {
-        let start = step()?;
-        if start >= from {
-            samples.push(now_ns() - start);
-        }
-        if start >= until {
-            break;
-        }
-    }
-    samples.sort_unstable();
-    let microseconds = |percent| percentile(&samples, percent) as f64 / 1e3;
-    report([(Metric::P50, microseconds(50)), (Metric::P99, microseconds(99))])
-}
-
-/// The nearest-rank percentile of the `sorted` samples. There must be at least one.
-pub fn percentile<T: Copy>(sorted: &[T], percent: usize) -> T {
-    sorted[(sorted.len() * percent).div_ceil(100) - 1]
+    let samples = time_each(WARM_UP, job.duration, || step().map(Duration::from_nanos))?;
+    report([(Metric::P50, samples.quantile(0.5)), (Metric::P99, samples.quantile(0.99))])
 }

@@ -5,12 +5,13 @@ use std::thread;
 use std::time::Duration;
 
 use anyhow::Result;
+use fanwire_workload::Samples;
 use fanwire_workload::clock::{now_ns, sleep_until};
 use fanwire_workload::robot::{self, Reception, Robot};
 
 use super::context::{JobContext, ready, report};
 use super::feed::open;
-use super::latency::{percentile, serve};
+use super::latency::serve;
 use super::stream::exit;
 use crate::contenders::topics::{Gap, PublishTopics, SubscribeTopics, TopicContender, Wanted};
 use crate::job::TELEMETRY_GRACE;
@@ -67,10 +68,12 @@ fn figures(reception: &Reception, span: Duration) -> Measurements {
         (Metric::TelemetryLost, reception.telemetry_lost() as f64),
         (Metric::Frames, reception.frames() as f64 / span.as_secs_f64()),
     ]);
-    let mut delays = reception.telemetry_delays().to_vec();
-    delays.sort_unstable();
-    if !delays.is_empty() {
-        figures.insert(Metric::TelemetryP99, percentile(&delays, 99).as_secs_f64() * 1e3);
+    let mut delays = Samples::default();
+    for &delay in reception.telemetry_delays() {
+        delays.record(delay);
+    }
+    if delays.count() > 0 {
+        figures.insert(Metric::TelemetryP99, delays.quantile(0.99) / 1e3);
     }
     figures
 }

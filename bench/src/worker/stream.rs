@@ -6,6 +6,7 @@ use std::{process, thread};
 use anyhow::Result;
 use fanwire_workload::clock::cpu_time;
 use fanwire_workload::numbered::{AtEnd, Position};
+use fanwire_workload::run::at_full_speed;
 
 use super::context::{JobContext, ready, report};
 use super::message::Writer;
@@ -15,9 +16,6 @@ use crate::job::{Job, TIMEOUT};
 use crate::metric::{Measurements, Metric};
 use crate::workload::{Pattern, Workload};
 use crate::{allocations, prefixes, usage};
-
-/// The clock is read after this many bytes: once in 4,096 messages of 64 B.
-const BYTES_BETWEEN_CLOCKS: usize = 256 * 1024;
 
 /// A process with many sockets reads this many messages from each in turn.
 const TURN: usize = 500;
@@ -158,25 +156,11 @@ pub fn sample(
     Ok(figures)
 }
 
-/// Calls `step` for `duration`, not counting the wait for the first batch, and adds up its messages.
-///
-/// It is never inlined, which leaves `step` a single call site to be inlined into.
-#[inline(never)]
+/// Calls `step` for `duration`, and adds up its messages.
 pub fn repeat(
     job: &Job,
     duration: Duration,
     step: &mut impl FnMut() -> Result<usize>,
 ) -> Result<usize> {
-    let batch = BYTES_BETWEEN_CLOCKS.div_ceil(job.workload.size);
-    let mut start = None;
-    let mut count = 0;
-    loop {
-        let next = count + batch;
-        while count < next {
-            count += step()?;
-        }
-        if start.get_or_insert_with(Instant::now).elapsed() >= duration {
-            return Ok(count);
-        }
-    }
+    at_full_speed(job.workload.size, duration, step, || Ok(()))
 }

@@ -1,9 +1,11 @@
 //! The settings of a broker. A wrong value fails where it is set.
 
+use std::sync::LazyLock;
 use std::time::Duration;
 
 use fanwire_core::keys::cluster_keys;
 use fanwire_core::limits::within;
+use fanwire_node::config::{Configurable, OptionSpec, Setter};
 use fanwire_socket::inner::tune;
 use fanwire_socket::{OptionError, Options, SharedKey};
 
@@ -94,5 +96,21 @@ impl BrokerOptions {
             return Ok(options);
         };
         Ok(options.curve_key(&server).allow([clients.public()]))
+    }
+}
+
+impl Configurable for BrokerOptions {
+    fn setter(option: &OptionSpec) -> Option<&Setter<Self>> {
+        static SETTERS: LazyLock<[(&str, Setter<BrokerOptions>); 6]> = LazyLock::new(|| {
+            [
+                ("queue-bytes", Setter::new(BrokerOptions::queue_bytes)),
+                ("max-message-bytes", Setter::new(BrokerOptions::max_message_bytes)),
+                ("keep-bytes", Setter::new(BrokerOptions::keep_bytes)),
+                ("liveness", Setter::new(BrokerOptions::liveness)),
+                ("dscp", Setter::new(BrokerOptions::dscp)),
+                ("io-threads", Setter::new(BrokerOptions::io_threads)),
+            ]
+        });
+        SETTERS.iter().find(|(name, _)| *name == option.name).map(|(_, setter)| setter)
     }
 }

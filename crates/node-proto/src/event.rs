@@ -52,6 +52,9 @@ pub enum NodeEvent {
         what: String,
         /// Why it cannot be used.
         reason: Reason,
+        /// Whether it is only one path of discovery's packets, so that the node may still meet the others.
+        #[doc(hidden)]
+        is_one_path: bool,
     },
     /// Something that was [unavailable](Self::Unavailable) answers again. This is reported for
     /// ZooKeeper.
@@ -122,7 +125,7 @@ impl fmt::Display for NodeEvent {
                     "{node} takes no TCP connection, still trying; is its port open in the firewall, or does it need to advertise another address?"
                 )
             }
-            Self::Unavailable { what, reason } => write!(f, "{what} cannot be used: {reason}"),
+            Self::Unavailable { what, reason, .. } => write!(f, "{what} cannot be used: {reason}"),
             Self::Restored { what } => write!(f, "{what} answers again"),
             Self::BrokerUp { endpoint } => write!(f, "the broker at {endpoint} is up"),
             Self::BrokerDown { endpoint, reason } => {

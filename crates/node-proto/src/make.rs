@@ -39,7 +39,12 @@ pub fn refused(address: SocketAddr, reason: Reason) -> NodeEvent {
 
 /// A [`NodeEvent::Unavailable`].
 pub fn unavailable(what: impl Into<String>, reason: impl Into<Reason>) -> NodeEvent {
-    NodeEvent::Unavailable { what: what.into(), reason: reason.into() }
+    NodeEvent::Unavailable { what: what.into(), reason: reason.into(), is_one_path: false }
+}
+
+/// A [`NodeEvent::Unavailable`] for one of the paths that discovery's packets can take.
+pub fn path_unavailable(what: impl Into<String>, reason: impl Into<Reason>) -> NodeEvent {
+    NodeEvent::Unavailable { what: what.into(), reason: reason.into(), is_one_path: true }
 }
 
 /// A [`NodeEvent::Restored`].

@@ -3,6 +3,7 @@
 use std::net::SocketAddr;
 use std::time::Duration;
 
+use fanwire_core::endpoint::{Host, parse_host_and_port};
 use fanwire_core::limits::{refusal, within};
 use fanwire_node_proto::discovery::MAX_ADDRESSES;
 use fanwire_node_proto::protocol::BATCH;
@@ -321,18 +322,12 @@ pub(crate) fn misconfigured(problem: impl ToString) -> Error {
 
 /// Whether the address is a `HOST:PORT` with no `*` and no port 0.
 fn is_exact(address: &str) -> bool {
-    port_of(address).is_some_and(|port| port != 0) && !address.starts_with('*')
+    parse_host_and_port(address).is_ok_and(|(host, port)| host != Host::Any && port != 0)
 }
 
 /// The port of a well-formed `HOST:PORT`, which is 0 for a wildcard.
 fn port_of(address: &str) -> Option<u16> {
-    if address.contains(char::is_whitespace)
-        || format!("tcp://{address}").parse::<Endpoint>().is_err()
-    {
-        return None;
-    }
-    let (_, port) = address.rsplit_once(':')?;
-    if port == "*" { Some(0) } else { port.parse().ok() }
+    parse_host_and_port(address).ok().map(|(_, port)| port)
 }
 
 /// The settings of one receiver's or callback's queue. Whatever is not set here is as for its node.

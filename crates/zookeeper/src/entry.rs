@@ -3,6 +3,7 @@
 //! Every later release reads this format. A new field needs no new version, since readers ignore
 //! what they do not know. The version rises only for a change that they would misread.
 
+use fanwire_core::endpoint::Target;
 use fanwire_core::{Endpoint, EndpointError};
 use serde_json::Value;
 
@@ -88,11 +89,9 @@ fn name(id: u64) -> String {
 
 /// An endpoint's text is canonical, so each wildcard has one spelling.
 fn is_usable(endpoint: &Endpoint) -> bool {
-    match (endpoint.scheme(), endpoint.address()) {
-        ("tcp", address) => {
-            !matches!(address.rsplit_once(':'), Some(("*" | "0.0.0.0" | "[::]", _) | (_, "*")))
-        }
-        ("ipc", path) => path != "*",
+    match endpoint.target() {
+        Target::Tcp { host, .. } => !host.is_unspecified() && !endpoint.is_wildcard(),
+        Target::Ipc(_) => !endpoint.is_wildcard(),
         _ => false,
     }
 }

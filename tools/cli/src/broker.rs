@@ -4,7 +4,6 @@ use std::net::{IpAddr, SocketAddr};
 use std::path::PathBuf;
 use std::sync::mpsc;
 use std::thread;
-use std::time::Duration;
 
 use clap::Args;
 use fanwire::Endpoint;
@@ -14,12 +13,12 @@ use fanwire_zookeeper::{Entry, Login, Notice as ZooKeeperNotice, Place, Registra
 use crate::cluster::zookeeper_login;
 use crate::config::Config;
 use crate::failure::{Failure, Outcome};
+use crate::flags::BrokerFlags;
 use crate::limits::spawn_in;
 use crate::monitoring::Monitoring;
 use crate::notices::EventLogger;
-use crate::settings::{Where, set, shared_key};
+use crate::settings::{Where, shared_key};
 use crate::stop::{SIGNAL_POLL_PERIOD, Stop};
-use crate::units;
 
 /// The most addresses that a wildcard stands for in ZooKeeper.
 const MAX_ADDRESSES: usize = 8;
@@ -43,27 +42,8 @@ pub(crate) struct Broker {
     advertise: Vec<Endpoint>,
     #[command(flatten)]
     config: Config,
-    /// Encrypt, and admit only clients with the key in this file. Without it, the broker is open to all
-    #[arg(long, value_name = "F")]
-    key_file: Option<PathBuf>,
-    /// What may wait for one client, and the size of one client's last values [default: 16MiB]
-    #[arg(long, value_name = "SIZE", value_parser = units::size)]
-    queue_bytes: Option<usize>,
-    /// The largest message [default: 64MiB]
-    #[arg(long, value_name = "SIZE", value_parser = units::size)]
-    max_message_bytes: Option<usize>,
-    /// The size of all last values together [default: 256MiB]
-    #[arg(long, value_name = "SIZE", value_parser = units::size)]
-    keep_bytes: Option<usize>,
-    /// How long a client may give no sign of life [default: 4s]
-    #[arg(long, value_name = "D", value_parser = units::duration)]
-    liveness: Option<Duration>,
-    /// Mark IP packets with this Differentiated Services code point, from 0 to 63
-    #[arg(long, value_name = "N")]
-    dscp: Option<u32>,
-    /// Share the writes to many clients among up to N threads [default: 1]
-    #[arg(long, value_name = "N")]
-    io_threads: Option<usize>,
+    #[command(flatten)]
+    flags: BrokerFlags,
     /// Tell every event, not only troubles
     #[arg(long, short)]
     verbose: bool,
@@ -127,23 +107,8 @@ impl Broker {
     }
 
     fn options(&self) -> Outcome<BrokerOptions> {
-        let options = set(
-            BrokerOptions::default(),
-            "--queue-bytes",
-            self.queue_bytes,
-            BrokerOptions::queue_bytes,
-        )?;
-        let options = set(
-            options,
-            "--max-message-bytes",
-            self.max_message_bytes,
-            BrokerOptions::max_message_bytes,
-        )?;
-        let options = set(options, "--keep-bytes", self.keep_bytes, BrokerOptions::keep_bytes)?;
-        let options = set(options, "--dscp", self.dscp, BrokerOptions::dscp)?;
-        let options = set(options, "--liveness", self.liveness, BrokerOptions::liveness)?;
-        let options = set(options, "--io-threads", self.io_threads, BrokerOptions::io_threads)?;
-        let Some(path) = &self.key_file else { return Ok(options) };
+        let options = self.flags.without("key-file").apply(BrokerOptions::default())?;
+        let Some(path) = self.flags.path("key-file") else { return Ok(options) };
         Ok(options.key(shared_key(path)?))
     }
 

@@ -5,8 +5,10 @@ use std::path::Path;
 use clap::builder::{PossibleValuesParser, TypedValueParser, ValueParser};
 use clap::{Arg, ArgAction, ArgMatches, Args, Command, FromArgMatches, ValueHint, value_parser};
 use fanwire::{Endpoint, NodeOptions, Options};
+use fanwire_broker::BrokerOptions;
 use fanwire_node::config::{
-    self, Configurable, Flag, FlagGroup, Kind, OVERFLOW_POLICIES, OptionSpec, Value, units,
+    self, Configurable, Flag, FlagGroup, Kind, OVERFLOW_POLICIES, OptionSpec, Placement, Value,
+    units,
 };
 use fanwire_zookeeper::Place;
 
@@ -18,6 +20,11 @@ pub(crate) type MulticastFlags = Flags<{ FlagGroup::Multicast as u8 }>;
 pub(crate) type SocketFlags = Flags<{ FlagGroup::Socket as u8 }>;
 pub(crate) type PubFlags = Flags<{ FlagGroup::Pub as u8 }>;
 pub(crate) type ProxyFlags = Flags<{ FlagGroup::Proxy as u8 }>;
+pub(crate) type BrokerFlags = Flags<{ FlagGroup::Broker as u8 }>;
+pub(crate) type DoctorFlags = Flags<{ FlagGroup::Doctor as u8 }>;
+pub(crate) type DoctorMulticastFlags = Flags<{ FlagGroup::DoctorMulticast as u8 }>;
+pub(crate) type SurveyFlags = Flags<{ FlagGroup::Survey as u8 }>;
+pub(crate) type TopFlags = Flags<{ FlagGroup::Top as u8 }>;
 
 /// The flags of one [`FlagGroup`] that were given, in the order of the help. A repeated flag is here once for
 /// each value.
@@ -31,7 +38,7 @@ struct Given {
     value: Value,
 }
 
-/// The options of a socket or a node.
+/// The options of a socket, a node or a broker.
 pub(crate) trait Target: Configurable {
     /// Completes the error message for a flag that this type has no option for.
     const REFUSAL: &str;
@@ -46,6 +53,10 @@ impl Target for NodeOptions {
         "is for plain sockets, and cannot be used with --cluster, --broker or --zookeeper";
 }
 
+impl Target for BrokerOptions {
+    const REFUSAL: &str = "is not for a broker";
+}
+
 impl<const GROUP: u8> Flags<GROUP> {
     pub(crate) fn has(&self, name: &str) -> bool {
         self.value(name).is_some()
@@ -56,7 +67,7 @@ impl<const GROUP: u8> Flags<GROUP> {
     }
 
     pub(crate) fn values<'a>(&'a self, name: &str) -> impl Iterator<Item = &'a Value> {
-        debug_assert!(Self::declared().iter().any(|(option, _)| option.name == name), "{name}");
+        debug_assert!(Self::declared().iter().any(|(option, ..)| option.name == name), "{name}");
         self.0.iter().filter(move |given| given.option.name == name).map(|given| &given.value)
     }
 
@@ -90,25 +101,32 @@ impl<const GROUP: u8> Flags<GROUP> {
         }
     }
 
+    pub(crate) fn number(&self, name: &str) -> Option<u64> {
+        match self.value(name)? {
+            &Value::Number(number) => Some(number),
+            _ => None,
+        }
+    }
+
     /// The group's flags, in the order of the help.
-    fn declared() -> Vec<(&'static OptionSpec, &'static Flag)> {
-        let position = |flag: &Flag| {
-            let (_, position) = flag.groups.iter().find(|&&(group, _)| group as u8 == GROUP)?;
-            Some(*position)
+    fn declared() -> Vec<(&'static OptionSpec, &'static Flag, Placement)> {
+        let in_group = |option: &'static OptionSpec| {
+            let flag = option.flag.as_ref()?;
+            let placement = flag.groups.iter().find(|placement| placement.group as u8 == GROUP)?;
+            Some((option, flag, *placement))
         };
-        let mut flags: Vec<_> = config::options()
-            .iter()
-            .filter_map(|option| Some((option, option.flag.as_ref()?)))
-            .filter(|(_, flag)| position(flag).is_some())
-            .collect();
-        flags.sort_by_key(|(_, flag)| position(flag));
+        let mut flags: Vec<_> = config::options().iter().filter_map(in_group).collect();
+        flags.sort_by_key(|(.., placement)| placement.position);
         flags
     }
 }
 
 impl<const GROUP: u8> Args for Flags<GROUP> {
     fn augment_args(command: Command) -> Command {
-        command.args(Self::declared().into_iter().map(|(option, flag)| argument(option, flag)))
+        let flags = Self::declared().into_iter();
+        command.args(
+            flags.map(|(option, flag, placement)| argument(option, flag).help(placement.help)),
+        )
     }
 
     fn augment_args_for_update(command: Command) -> Command {
@@ -119,7 +137,7 @@ impl<const GROUP: u8> Args for Flags<GROUP> {
 impl<const GROUP: u8> FromArgMatches for Flags<GROUP> {
     fn from_arg_matches(matches: &ArgMatches) -> Result<Self, clap::Error> {
         let mut given = Vec::new();
-        for (option, flag) in Self::declared() {
+        for (option, flag, _) in Self::declared() {
             if flag.value_name.is_some() {
                 let values = matches.get_many::<Value>(option.name).into_iter().flatten();
                 given.extend(values.map(|value| Given { option, flag, value: value.clone() }));
@@ -141,7 +159,7 @@ impl<const GROUP: u8> FromArgMatches for Flags<GROUP> {
 }
 
 fn argument(option: &OptionSpec, flag: &Flag) -> Arg {
-    let mut argument = Arg::new(option.name).long(option.name).help(flag.help);
+    let mut argument = Arg::new(option.name).long(option.name);
     if let Some(other) = flag.requires {
         argument = argument.requires(other);
     }

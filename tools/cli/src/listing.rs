@@ -1,7 +1,6 @@
 //! `fanwire peers` and `fanwire topics`. They join as a node that wants nothing, so no data moves for them.
 
 use std::io::{self, Write};
-use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
 use clap::Args;
@@ -11,6 +10,7 @@ use serde_json::{Value, json};
 use crate::cluster::Cluster;
 use crate::config::Config;
 use crate::failure::{Failure, Outcome};
+use crate::flags::SurveyFlags;
 use crate::output::{self, write_json};
 use crate::stop::{SIGNAL_POLL_PERIOD, Stop};
 use crate::units;
@@ -49,9 +49,8 @@ struct Survey {
     json: bool,
     #[command(flatten)]
     cluster: Cluster,
-    /// The cluster's key, which `fanwire keygen` makes
-    #[arg(long, value_name = "F")]
-    key_file: Option<PathBuf>,
+    #[command(flatten)]
+    flags: SurveyFlags,
     #[command(flatten)]
     config: Config,
 }
@@ -157,7 +156,7 @@ impl Survey {
             Failure::Usage("name the cluster, with --cluster, --broker, --zookeeper, FANWIRE_CLUSTER or --config".into())
         };
         let node = Node::with_options(
-            self.cluster.options(self.key_file.as_deref())?.ok_or_else(missing)?,
+            self.cluster.options(self.flags.path("key-file"))?.ok_or_else(missing)?,
         )?;
         let monitor = node.monitor()?;
         Ok((node, monitor))

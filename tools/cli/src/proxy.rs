@@ -101,7 +101,7 @@ impl Proxy {
 
     fn check(&self, from: &Where, to: &Where, group: &Where) -> Outcome {
         let loops = |endpoint: &&Endpoint| {
-            !endpoint.address().ends_with('*') && to.endpoints().any(|other| other == *endpoint)
+            !endpoint.is_wildcard() && to.endpoints().any(|other| other == *endpoint)
         };
         let problem = match (from.endpoints().find(loops), &self.bridge) {
             (Some(endpoint), _) => format!(
@@ -168,8 +168,8 @@ impl Direction {
 fn claim_groups(from: &Where, to: &Where) -> Vec<UnixDatagram> {
     let mut claims = Vec::new();
     for (side, ours, theirs) in [(from, "in", "out"), (to, "out", "in")] {
-        for endpoint in side.endpoints().filter(|endpoint| endpoint.is_multicast()) {
-            let group = endpoint.address().rsplit([';', '@']).next().unwrap_or_default();
+        let groups = side.endpoints().filter(|endpoint| endpoint.is_multicast());
+        for group in groups.filter_map(Endpoint::socket_addr) {
             let name = |way| SocketAddr::from_abstract_name(format!("fanwire/proxy/{way}/{group}"));
             let taken = name(theirs).and_then(|name| UnixDatagram::unbound()?.connect_addr(&name));
             if taken.is_ok() {

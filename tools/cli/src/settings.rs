@@ -42,7 +42,7 @@ impl Where {
         self.endpoints().try_for_each(refuse_inproc)?;
         for endpoint in &self.bind {
             let bound = bind(endpoint)?;
-            if endpoint.address().ends_with('*') {
+            if endpoint.is_wildcard() {
                 inform!("listening on {bound}");
             }
         }
@@ -159,10 +159,7 @@ impl Tuning {
     }
 
     pub(crate) fn max_message_bytes(&self) -> Option<usize> {
-        match self.flags.value("max-message-bytes")? {
-            &Value::Number(bytes) => bytes.try_into().ok(),
-            _ => None,
-        }
+        self.flags.number("max-message-bytes")?.try_into().ok()
     }
 }
 

@@ -9,7 +9,7 @@
 //! | [`robot`] | Large frames beside small telemetry, in real time |
 //! | [`Stamp`] | Values that name their publisher, and in which every byte is checked |
 //!
-//! The traffic does no I/O. A [`worker`] is a child process that plays one role in a run, and the
+//! The traffic does no I/O, and the loops in [`run`] send and time it. A [`worker`] is a child process that plays one role in a run, and the
 //! [`clock`] lets such processes compare times.
 //!
 //! ```
@@ -33,10 +33,13 @@ mod feed;
 mod message;
 pub mod numbered;
 pub mod robot;
+pub mod run;
+mod samples;
 mod stamp;
 pub mod worker;
 
 pub use error::CheckError;
 pub use feed::{Checker, Feed, FeedError, Names, Popularity, Source};
 pub use message::Message;
+pub use samples::Samples;
 pub use stamp::Stamp;

@@ -103,6 +103,16 @@ impl Endpoint {
         &self.0.1
     }
 
+    /// Whether binding picks its port, path or name.
+    #[doc(hidden)]
+    pub fn is_wildcard(&self) -> bool {
+        match self.target() {
+            Target::Tcp { port, .. } => *port == 0,
+            Target::Ipc(name) | Target::Shm(name) => name == "*",
+            Target::Inproc(_) | Target::Multicast(_) => false,
+        }
+    }
+
     /// The same endpoint, with a target in which a name has been looked up.
     #[doc(hidden)]
     pub fn resolved_to(&self, target: Target) -> Self {
@@ -179,7 +189,7 @@ fn parse(text: &str) -> Result<Target, &'static str> {
     let (scheme, rest) =
         text.split_once("://").ok_or("it needs a transport, as in tcp://127.0.0.1:5555")?;
     match scheme.to_ascii_lowercase().as_str() {
-        "tcp" => parse_tcp(rest),
+        "tcp" => parse_host_and_port(rest).map(|(host, port)| Target::Tcp { host, port }),
         "epgm" => Group::parse(Encapsulation::Udp, rest).map(Target::Multicast),
         "pgm" => Group::parse(Encapsulation::Raw, rest).map(Target::Multicast),
         "ipc" | "shm" | "inproc" if rest.is_empty() => Err("the name after :// is missing"),
@@ -195,9 +205,10 @@ fn parse(text: &str) -> Result<Target, &'static str> {
     }
 }
 
-fn parse_tcp(text: &str) -> Result<Target, &'static str> {
+/// Reads `HOST:PORT`, as it is written after `tcp://`. The port is zero for a wildcard.
+pub fn parse_host_and_port(text: &str) -> Result<(Host, u16), &'static str> {
     let (host, port) = split_port(text)?;
-    Ok(Target::Tcp { host: parse_host(host)?, port })
+    Ok((parse_host(host)?, port))
 }
 
 fn split_port(text: &str) -> Result<(&str, u16), &'static str> {
@@ -246,6 +257,13 @@ fn parse_scoped(address: &str, zone: &str) -> Result<Host, &'static str> {
 
 fn is_name(text: &str) -> bool {
     !text.is_empty() && text.chars().all(|c| c.is_ascii_alphanumeric() || "-._".contains(c))
+}
+
+impl Host {
+    /// Whether it stands for all of this host's interfaces, as `*`, `0.0.0.0` and `[::]` do.
+    pub fn is_unspecified(&self) -> bool {
+        matches!(self, Self::Any) || matches!(self, Self::Ip(ip) if ip.is_unspecified())
+    }
 }
 
 impl fmt::Display for Host {

@@ -62,7 +62,7 @@ impl Reachability {
                     let reason = Reason::Protocol(format!(
                         "it does not reach node {node}, which gets its topics by TCP instead"
                     ));
-                    events.push(NodeEvent::Unavailable { what, reason });
+                    events.push(crate::make::unavailable(what, reason));
                 }
             }
             self.listeners.insert((node, group.number), listener);

@@ -13,11 +13,12 @@ mod value;
 use std::env;
 use std::path::{Path, PathBuf};
 
+use fanwire_core::endpoint::parse_host_and_port;
 use fanwire_socket::Error;
 
 use crate::NodeOptions;
 pub use inherited::inherit;
-pub use spec::{Configurable, Flag, FlagGroup, OptionSpec, Setter};
+pub use spec::{Configurable, Flag, FlagGroup, OptionSpec, Placement, Setter};
 pub use table::{CURVE_OPTIONS, options};
 pub use value::{Kind, OVERFLOW_POLICIES, Value};
 
@@ -67,7 +68,7 @@ impl Setting {
     /// Adapts the setting for a program that only looks at a cluster. Such a program must not take the port, the
     /// advertised address or the name of the node whose settings it borrows.
     pub fn for_visitor(mut self) -> Option<Self> {
-        if let ("listen", Some((host, _))) = (self.name(), self.text.rsplit_once(':')) {
+        if let ("listen", Ok((host, _))) = (self.name(), parse_host_and_port(&self.text)) {
             self.text = format!("{host}:0");
         }
         (!["name", "advertise"].contains(&self.name())).then_some(self)

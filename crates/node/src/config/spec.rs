@@ -33,12 +33,23 @@ pub struct Flag {
     pub spelling: String,
     /// What the help calls its value. A flag without one turns a switch on, or sets a time without limit.
     pub value_name: Option<&'static str>,
-    /// Its line in the help.
-    pub help: &'static str,
-    /// The groups that have the flag, each with the flag's position in that part of the help.
-    pub groups: Vec<(FlagGroup, u8)>,
+    /// Its line in the help, unless a group has its own.
+    help: &'static str,
+    /// The groups that have the flag.
+    pub groups: Vec<Placement>,
     /// The name of an option without which the flag is refused.
     pub requires: Option<&'static str>,
+}
+
+/// A flag's place in one group.
+#[derive(Debug, Clone, Copy)]
+pub struct Placement {
+    /// The group.
+    pub group: FlagGroup,
+    /// The flag's position in that part of the help.
+    pub position: u8,
+    /// The flag's line there.
+    pub help: &'static str,
 }
 
 /// A set of flags that a subcommand takes as a whole.
@@ -56,6 +67,16 @@ pub enum FlagGroup {
     Pub,
     /// The flags of `fanwire proxy` itself.
     Proxy,
+    /// The flags of `fanwire broker` itself.
+    Broker,
+    /// The flags of `fanwire doctor` itself.
+    Doctor,
+    /// The flags of `fanwire doctor` for multicast groups.
+    DoctorMulticast,
+    /// The flags of `fanwire peers` and `fanwire topics`.
+    Survey,
+    /// The flags of `fanwire top` itself.
+    Top,
 }
 
 /// An option's form in settings files and variables.
@@ -99,7 +120,8 @@ pub struct Setter<O> {
 }
 
 impl<O: 'static> Setter<O> {
-    fn new<T: FromValue + 'static, R: SetterResult<O> + 'static>(set: fn(O, T) -> R) -> Self {
+    /// Wraps a typed setter, whose argument must suit the option's [`Kind`].
+    pub fn new<T: FromValue + 'static, R: SetterResult<O> + 'static>(set: fn(O, T) -> R) -> Self {
         let set = move |options, value| {
             let value = T::from_value(value).expect("an option's kind matches its setter's type");
             set(options, value).into_result()
@@ -122,7 +144,7 @@ impl<O> fmt::Debug for Setter<O> {
 }
 
 /// What a typed setter returns: the options, or a result if the setter can fail.
-pub(super) trait SetterResult<O> {
+pub trait SetterResult<O> {
     fn into_result(self) -> Result<O, Error>;
 }
 
@@ -208,7 +230,18 @@ impl OptionSpec {
 
     /// Adds the flag to a group, at this position in the help.
     pub(super) fn in_group(mut self, group: FlagGroup, position: u8) -> Self {
-        self.flag_mut().groups.push((group, position));
+        let help = self.flag_mut().help;
+        self.in_group_as(group, position, help)
+    }
+
+    /// Like [`Self::in_group`], with another line in the help.
+    pub(super) fn in_group_as(
+        mut self,
+        group: FlagGroup,
+        position: u8,
+        help: &'static str,
+    ) -> Self {
+        self.flag_mut().groups.push(Placement { group, position, help });
         self
     }
 

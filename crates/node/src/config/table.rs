@@ -8,7 +8,9 @@ use std::sync::LazyLock;
 
 use fanwire_socket::{Credentials, Error, Options, SharedKey};
 
-use super::spec::FlagGroup::{Cluster, History, Multicast, Proxy, Pub, Socket};
+use super::spec::FlagGroup::{
+    Broker, Cluster, Doctor, DoctorMulticast, History, Multicast, Proxy, Pub, Socket, Survey, Top,
+};
 use super::spec::OptionSpec;
 use super::value::{Kind, Value};
 use crate::options::misconfigured;
@@ -76,7 +78,11 @@ fn rows() -> Vec<OptionSpec> {
             .node(|node, path: PathBuf| SharedKey::load(path).map(|key| node.key(key)))
             .setting(r#""cluster.key""#)
             .flag("F", "Encrypt a group or a cluster with the key in this file, which `fanwire keygen` makes")
-            .in_group(Multicast, 5),
+            .in_group(Multicast, 5)
+            .in_group_as(Broker, 1, "Encrypt, and admit only clients with the key in this file. Without it, the broker is open to all")
+            .in_group_as(Doctor, 1, "The key of the group or the cluster. On tcp:// and ipc://, that of the node's or broker's cluster")
+            .in_group_as(Survey, 1, "The cluster's key, which `fanwire keygen` makes")
+            .in_group_as(Top, 1, "The key of the cluster or the group, which `fanwire keygen` makes"),
         option("overflow", Kind::Overflow)
             .socket(Options::overflow).node(NodeOptions::overflow).receiver(ReceiverOptions::overflow)
             .wider_setting(r#""block""#)
@@ -86,12 +92,13 @@ fn rows() -> Vec<OptionSpec> {
             .socket(Options::queue_bytes).node(NodeOptions::queue_bytes).receiver(ReceiverOptions::queue_bytes)
             .setting(r#""16MiB""#)
             .flag("SIZE", "The size of each queue [default: 16MiB]")
-            .in_group(Socket, 2),
+            .in_group(Socket, 2)
+            .in_group_as(Broker, 2, "What may wait for one client, and the size of one client's last values [default: 16MiB]"),
         option("max-message-bytes", Kind::Size)
             .socket(Options::max_message_bytes).node(NodeOptions::max_message_bytes)
             .wider_setting(r#""64MiB""#)
             .flag("SIZE", "The largest message [default: 64MiB]")
-            .in_group(Socket, 3),
+            .in_group(Socket, 3).in_group(Broker, 3),
         option("history-bytes", Kind::Size)
             .node(NodeOptions::history_bytes)
             .setting(r#""16MiB""#)
@@ -111,7 +118,8 @@ fn rows() -> Vec<OptionSpec> {
             .socket(Options::liveness).node(NodeOptions::liveness)
             .wider_setting(r#""3s""#)
             .flag("D", "How long a peer may give no sign of life; on a socket, 0s for ever [default: 6s; for a node, 3s]")
-            .in_group(Socket, 4),
+            .in_group(Socket, 4)
+            .in_group_as(Broker, 5, "How long a client may give no sign of life [default: 4s]"),
         option("rate", Kind::Rate)
             .socket(Options::rate).node(NodeOptions::rate)
             .setting(r#""500mbit""#)
@@ -126,17 +134,19 @@ fn rows() -> Vec<OptionSpec> {
             .socket(Options::hops).node(NodeOptions::hops)
             .setting("2")
             .flag("N", "The TTL: 1 stays on the subnet, 2 crosses one router [default: 1]")
-            .in_group(Multicast, 3),
+            .in_group(Multicast, 3)
+            .in_group_as(DoctorMulticast, 1, "With --send, the TTL that the publisher has [default: 1]"),
         option("packet-bytes", Kind::Size)
             .socket(Options::packet_bytes).node(NodeOptions::packet_bytes)
             .setting("1400")
             .flag("SIZE", "The largest IP packet, from 576 to 9000 [default: 1480, or what the path is found to carry]")
-            .in_group(Multicast, 4),
+            .in_group(Multicast, 4)
+            .in_group_as(DoctorMulticast, 2, "With --send, the largest IP packet that the publisher sends [default: 1480]"),
         option("dscp", Kind::Number { range: "from 0 to 63" })
             .socket(Options::dscp).node(NodeOptions::dscp)
             .setting("46")
             .flag("N", "Mark IP packets with this Differentiated Services code point, from 0 to 63")
-            .in_group(Socket, 7),
+            .in_group(Socket, 7).in_group(Broker, 6),
         option("bind", Kind::Endpoint).repeatable().without_keyword()
             .node(refuse_socket_setting)
             .wider_setting(r#"["tcp://*:5555"]"#),
@@ -150,7 +160,9 @@ fn rows() -> Vec<OptionSpec> {
             .in_group(Cluster, 4),
         option("keep-bytes", Kind::Size).without_keyword()
             .node(refuse_broker_setting)
-            .wider_setting(r#""256MiB""#),
+            .wider_setting(r#""256MiB""#)
+            .flag("SIZE", "The size of all last values together [default: 256MiB]")
+            .in_group(Broker, 4),
 
         // The options of sockets that have a flag, but no setting.
         option("batching", Kind::Switch)
@@ -162,7 +174,8 @@ fn rows() -> Vec<OptionSpec> {
         option("io-threads", Kind::Count)
             .socket(Options::io_threads)
             .flag("N", "Share the writes to many subscribers among up to N threads [default: 1]")
-            .in_group(Pub, 3).in_group(Proxy, 2),
+            .in_group(Pub, 3).in_group(Proxy, 2)
+            .in_group_as(Broker, 7, "Share the writes to many clients among up to N threads [default: 1]"),
         option("failover", Kind::Switch)
             .socket(Options::failover)
             .bare_flag("Send through one of the proxies at --connect, and through the next if that fails")
@@ -182,7 +195,8 @@ fn rows() -> Vec<OptionSpec> {
         option("kernel-receive-buffer", Kind::Size)
             .socket(Options::kernel_receive_buffer)
             .flag("SIZE", "The kernel's receive buffer for each peer")
-            .in_group(Socket, 6),
+            .in_group(Socket, 6)
+            .in_group_as(DoctorMulticast, 3, "The kernel buffer that the subscriber asks for [default: 4MiB]"),
         option("shm-user", Kind::Number { range: "that identifies a user" }).repeatable()
             .socket(Options::shm_user)
             .flag("UID", "Share shm:// with the processes of this user too, by number; repeatable")
@@ -260,7 +274,7 @@ mod tests {
     use std::collections::HashSet;
     use std::time::Duration;
 
-    use super::super::spec::Configurable;
+    use super::super::spec::{Configurable, Placement};
     use super::*;
 
     fn samples(kind: Kind) -> Vec<Value> {
@@ -305,7 +319,7 @@ mod tests {
             assert!(names.insert(option.name), "{}", option.name);
             let Some(flag) = &option.flag else { continue };
             assert!(!flag.groups.is_empty(), "{} is in no group", flag.spelling);
-            for &(group, position) in &flag.groups {
+            for &Placement { group, position, .. } in &flag.groups {
                 assert!(positions.insert((group as u8, position)), "{}", flag.spelling);
             }
         }

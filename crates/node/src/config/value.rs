@@ -113,7 +113,7 @@ impl Value {
 }
 
 /// A type that a setter takes.
-pub(super) trait FromValue: Sized {
+pub trait FromValue: Sized {
     /// Whether the type has a value of its own for [`Value::NoLimit`].
     const HAS_NO_LIMIT: bool = false;
 

@@ -13,15 +13,6 @@ const REPORT_PERIOD: Duration = Duration::from_secs(60);
 /// The number of refused addresses that can be reported in one period.
 const MAX_REFUSALS: usize = 256;
 
-const INTERFACE: &str = "the interface of";
-const SOCKET: &str = "discovery's socket";
-
-/// Whether the `what` of an `Unavailable` event names a path of discovery's packets, and not one of the node's
-/// settings. The node may still meet the others by another path.
-pub fn is_packet_path(what: &str) -> bool {
-    what.starts_with(INTERFACE) || what.starts_with(SOCKET)
-}
-
 /// A system call of discovery. Discovery repeats a call that has failed.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub(crate) enum Call {
@@ -57,19 +48,23 @@ impl FailureFilter {
             return None;
         }
         self.reported_calls.insert(call, now);
-        let what = match call {
-            Call::ListInterfaces => "the list of this host's interfaces".into(),
-            Call::BindBeacons { port } => format!("the beacons' port, {port},"),
+        let path = match call {
+            Call::ListInterfaces => {
+                return Some(make::unavailable("the list of this host's interfaces", error));
+            }
+            Call::BindBeacons { port } => {
+                return Some(make::unavailable(format!("the beacons' port, {port},"), error));
+            }
             Call::HearBeacons { interface } => {
-                format!("{INTERFACE} {interface}, for hearing beacons,")
+                format!("the interface of {interface}, for hearing beacons,")
             }
             Call::SendBeacon { interface } => {
-                format!("{INTERFACE} {interface}, for sending beacons,")
+                format!("the interface of {interface}, for sending beacons,")
             }
-            Call::Send => format!("{SOCKET}, for sending,"),
-            Call::Receive | Call::Wait => format!("{SOCKET}, for receiving,"),
+            Call::Send => "discovery's socket, for sending,".into(),
+            Call::Receive | Call::Wait => "discovery's socket, for receiving,".into(),
         };
-        Some(make::unavailable(what, error))
+        Some(make::path_unavailable(path, error))
     }
 
     /// Returns the event for a refused packet, unless its sender has been reported lately.

@@ -9,7 +9,6 @@ pub use fanwire_node_proto::discovery::beacon_reader::Relation;
 use fanwire_socket::{Endpoint, SharedKey};
 
 use super::discovery::beacons;
-pub use crate::logic::failures::is_packet_path;
 use crate::{NodeId, NodeOptions};
 
 /// The multicast group to which beacons are sent.

@@ -4,6 +4,7 @@ use std::ops::ControlFlow;
 use std::time::{Duration, Instant};
 
 use fanwire::{Endpoint, Error, Message, Options, Publisher, Received, Subscriber};
+use fanwire_workload::clock::now;
 use fanwire_workload::numbered::{AtStart, Position};
 
 use super::stream::{END, SILENCE};
@@ -81,7 +82,7 @@ impl SocketPair {
         Err(silence())
     }
 
-    /// Sends `ping` with this number in it, and returns how long it took to come back.
+    /// Sends `ping` with this number in it, and waits until it has come back. Returns when it was sent.
     pub(super) fn round_trip(&mut self, ping: &mut [u8], number: u64) -> Outcome<Duration> {
         AtStart::write(ping, number);
         let classify = |reply: Message<'_>, _: &mut Publisher| {
@@ -93,11 +94,11 @@ impl SocketPair {
                 Reply::Wrong
             }
         };
-        let sent = Instant::now();
+        let sent = now();
         self.publisher.send(&*ping)?;
         loop {
             match self.next(SILENCE, classify)?.ok_or_else(silence)? {
-                Reply::Echo => return Ok(sent.elapsed()),
+                Reply::Echo => return Ok(sent),
                 Reply::Wrong => {
                     return Err(Failure::Runtime(
                         "a wrong message came back; is another program using the endpoint?".into(),

@@ -1,11 +1,13 @@
 //! `fanwire bench latency`. The `pub` end sends and times; the `sub` end answers each message.
 
 use std::io::{self, Write};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use clap::Args;
 use fanwire::{Endpoint, TopicFilter};
-use hdrhistogram::Histogram;
+use fanwire_core::endpoint::Target;
+use fanwire_workload::Samples;
+use fanwire_workload::run::time_each;
 use serde_json::json;
 
 use super::echo::SocketPair;
@@ -68,7 +70,7 @@ impl Latency {
         setup: &Setup,
         sockets: &Sockets,
         stop: &'static Stop,
-    ) -> Outcome<Histogram<u64>> {
+    ) -> Outcome<Samples> {
         let mut end = SocketPair::new(&sockets.options, stop)?;
         let (requests, replies) =
             end.bind(&sockets.endpoint, &self.reply_endpoint(setup, sockets)?)?;
@@ -96,9 +98,13 @@ impl Latency {
         }
         end.greet(setup.start_timeout())?;
         let mut ping = vec![0; setup.size];
-        let nanoseconds = time(setup.duration, |number| end.round_trip(&mut ping, number))?;
+        let mut number = 0;
+        let samples = time_each(WARM_UP, setup.duration, || {
+            number += 1;
+            end.round_trip(&mut ping, number)
+        })?;
         end.finish()?;
-        Ok(nanoseconds)
+        Ok(samples)
     }
 
     fn reply_endpoint(&self, setup: &Setup, sockets: &Sockets) -> Outcome<Endpoint> {
@@ -109,20 +115,28 @@ impl Latency {
             return Ok(given.clone());
         }
         let requests = &sockets.endpoint;
-        let scheme = requests.scheme();
-        let text = match requests.address().rsplit_once(':') {
-            _ if requests.address().ends_with('*') => requests.to_string(),
-            Some((host, _)) if scheme == "tcp" && setup.role.is_none() => format!("tcp://{host}:*"),
-            Some((host, port)) if scheme == "tcp" || requests.is_multicast() => {
-                format!("{scheme}://{host}:{}", port.parse::<u32>().unwrap_or_default() + 1)
-            }
-            _ => format!("{requests}.reply"),
+        let next = |port: u16| {
+            let problem = "no port follows 65535; give --reply-endpoint";
+            port.checked_add(1).ok_or_else(|| Failure::Usage(problem.into()))
         };
-        text.parse().map_err(|error| Failure::Usage(format!("{error}; give --reply-endpoint")))
+        let replies = match requests.target().clone() {
+            target if requests.is_wildcard() => target,
+            Target::Tcp { host, .. } if setup.role.is_none() => Target::Tcp { host, port: 0 },
+            Target::Tcp { host, port } => Target::Tcp { host, port: next(port)? },
+            Target::Multicast(mut group) => {
+                group.address.set_port(next(group.address.port())?);
+                Target::Multicast(group)
+            }
+            _ => {
+                let usage = |error| Failure::Usage(format!("{error}; give --reply-endpoint"));
+                return format!("{requests}.reply").parse().map_err(usage);
+            }
+        };
+        Ok(replies.into())
     }
 }
 
-fn time_nodes(setup: &Setup, nodes: &Nodes, stop: &'static Stop) -> Outcome<Histogram<u64>> {
+fn time_nodes(setup: &Setup, nodes: &Nodes, stop: &'static Stop) -> Outcome<Samples> {
     let (pings, replies) = (&nodes.topics, &nodes.topics.replies()?);
     let node = join_quietly(nodes.options.clone())?;
     pings.register(&node)?;
@@ -134,39 +148,21 @@ fn time_nodes(setup: &Setup, nodes: &Nodes, stop: &'static Stop) -> Outcome<Hist
         }
         None => Some(Partner::start(&Rendezvous::for_node(&node, pings.prefix())?)?),
     };
-    let nanoseconds = time_topics(setup, Exchange::new(node, pings, receiver, replies, stop))?;
+    let samples = time_topics(setup, Exchange::new(node, pings, receiver, replies, stop))?;
     if let Some(partner) = partner {
         partner.finish()?;
     }
-    Ok(nanoseconds)
+    Ok(samples)
 }
 
 fn time_topics(
     setup: &Setup,
     mut exchange: Exchange<impl SendTopics, impl ReceiveTopics>,
-) -> Outcome<Histogram<u64>> {
+) -> Outcome<Samples> {
     exchange.await_other_end(setup.start_timeout())?;
-    let nanoseconds = time(setup.duration, |_| exchange.round_trip())?;
+    let samples = time_each(WARM_UP, setup.duration, || exchange.round_trip())?;
     exchange.finish()?;
-    Ok(nanoseconds)
-}
-
-/// Warms up, and then records round trips for `duration`. Each call of `round_trip` gets its own number.
-fn time(
-    duration: Duration,
-    mut round_trip: impl FnMut(u64) -> Outcome<Duration>,
-) -> Outcome<Histogram<u64>> {
-    let mut nanoseconds = Histogram::new_with_max(u64::MAX / 2, 3).expect("these bounds are valid");
-    let mut number = 0;
-    for span in [WARM_UP, duration] {
-        nanoseconds.reset();
-        let start = Instant::now();
-        while nanoseconds.is_empty() || start.elapsed() < span {
-            nanoseconds.saturating_record(round_trip(number)?.as_nanos() as u64);
-            number += 1;
-        }
-    }
-    Ok(nanoseconds)
+    Ok(samples)
 }
 
 fn answer_on_sockets(
@@ -189,10 +185,9 @@ fn answer_on_node(setup: &Setup, nodes: &Nodes, stop: &'static Stop) -> Outcome 
     Exchange::new(node, replies, receiver, pings, stop).answer(setup.start_timeout())
 }
 
-fn report(setup: &Setup, nanoseconds: &Histogram<u64>) -> Outcome {
-    let [p50, p99, p999] =
-        [0.5, 0.99, 0.999].map(|quantile| nanoseconds.value_at_quantile(quantile) as f64 / 1e3);
-    let (count, size) = (nanoseconds.len(), setup.size);
+fn report(setup: &Setup, samples: &Samples) -> Outcome {
+    let [p50, p99, p999] = [0.5, 0.99, 0.999].map(|quantile| samples.quantile(quantile));
+    let (count, size) = (samples.count(), setup.size);
     let mut out = io::stdout();
     if setup.json {
         let result = json!({

@@ -5,6 +5,7 @@ use std::time::{Duration, Instant};
 
 use fanwire::{Error, Publisher, Received, Subscriber};
 use fanwire_workload::numbered::{AtStart, Checker, Mismatch, Source};
+use fanwire_workload::run::at_full_speed;
 use serde::Deserialize;
 
 use crate::failure::{Failure, Outcome};
@@ -15,8 +16,8 @@ pub(crate) const SILENCE: Duration = Duration::from_secs(15);
 /// The message that ends a stream. No other message has two parts.
 pub(super) const END: (&str, &str) = ("", "end");
 
-/// The clock is read after this many bytes.
-pub(super) const BYTES_BETWEEN_CLOCKS: usize = 64 * 1024;
+/// From this size on, the progress is reported after each message.
+const LARGE: usize = 64 * 1024;
 
 /// The messages that one end has sent or received.
 #[derive(Debug, Clone, Copy, Default, Deserialize)]
@@ -54,18 +55,9 @@ pub(super) fn send_at_full_speed(
     duration: Duration,
     stop: &Stop,
 ) -> Outcome {
-    // Even an empty message has a header of two bytes.
-    let batch = BYTES_BETWEEN_CLOCKS.div_ceil(source.size() + 2);
-    let start = Instant::now();
-    loop {
-        for _ in 0..batch {
-            source.send_with(&mut send)?;
-        }
-        stop.check()?;
-        if start.elapsed() >= duration {
-            return Ok(());
-        }
-    }
+    let size = source.size();
+    let step = &mut || source.send_with(&mut send).map(|()| 1);
+    at_full_speed(size, duration, step, || stop.check()).map(drop)
 }
 
 /// Receives and checks messages until the end, and keeps their count in `progress`.
@@ -115,7 +107,7 @@ pub(crate) fn consume(
         checker.check(body).map_err(wrong_message)?;
         tally.messages += 1;
         silence = Duration::ZERO;
-        if tally.messages % 1024 == 0 || size >= BYTES_BETWEEN_CLOCKS {
+        if tally.messages % 1024 == 0 || size >= LARGE {
             progress.store(tally.messages, Ordering::Relaxed);
             stop.check()?;
         }

@@ -5,7 +5,6 @@ mod printer;
 use std::cell::RefCell;
 use std::ffi::OsString;
 use std::os::unix::ffi::OsStrExt;
-use std::path::PathBuf;
 use std::time::Duration;
 
 use clap::Args;
@@ -16,7 +15,8 @@ use crate::cluster::{Cluster, needs_socket};
 use crate::config::Config;
 use crate::curve::Curve;
 use crate::failure::{Failure, Outcome};
-use crate::settings::{self, Where, set};
+use crate::flags::{DoctorFlags, DoctorMulticastFlags};
+use crate::settings::{self, Where};
 use crate::stop::Stop;
 use crate::units;
 use printer::Printer;
@@ -52,18 +52,10 @@ pub(crate) struct Doctor {
     /// Print one object a line
     #[arg(long)]
     json: bool,
-    /// The key of the group or the cluster. On tcp:// and ipc://, that of the node's or broker's cluster
-    #[arg(long, value_name = "F")]
-    key_file: Option<PathBuf>,
-    /// With --send, the TTL that the publisher has [default: 1]
-    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u8).range(1..), help_heading = "Multicast")]
-    hops: Option<u8>,
-    /// With --send, the largest IP packet that the publisher sends [default: 1480]
-    #[arg(long, value_name = "SIZE", value_parser = units::size, help_heading = "Multicast")]
-    packet_bytes: Option<usize>,
-    /// The kernel buffer that the subscriber asks for [default: 4MiB]
-    #[arg(long, value_name = "SIZE", value_parser = units::size, help_heading = "Multicast")]
-    kernel_receive_buffer: Option<usize>,
+    #[command(flatten)]
+    flags: DoctorFlags,
+    #[command(flatten, next_help_heading = "Multicast")]
+    multicast: DoctorMulticastFlags,
     #[command(flatten)]
     cluster: Cluster,
     #[command(flatten)]
@@ -101,17 +93,19 @@ impl Doctor {
         if self.timeout == Some(Duration::ZERO) {
             return Err(usage("--timeout must be more than zero"));
         }
+        // A wrong value is refused even where its flag has no effect.
+        drop(self.multicast.apply(Options::new())?);
         let endpoints = Vec::from_iter(self.endpoint.iter().chain(&self.connect).cloned());
         let probes = self.send && endpoints.iter().any(Endpoint::is_multicast);
         // The settings that serve a publisher may well be the ones at hand, so this is not refused.
-        let given =
-            [("--hops", self.hops.is_some()), ("--packet-bytes", self.packet_bytes.is_some())];
-        for (flag, _) in given.into_iter().filter(|&(_, is_given)| is_given && !probes) {
+        for flag in self.multicast.without("kernel-receive-buffer").spellings().filter(|_| !probes)
+        {
             notice!("{flag} has no effect here: it is for --send on a multicast group");
         }
-        match (self.cluster.options(self.key_file.as_deref())?, endpoints.is_empty()) {
+        match (self.cluster.options(self.flags.path("key-file"))?, endpoints.is_empty()) {
             (Some(options), true) => {
-                let buffer = ("--kernel-receive-buffer", self.kernel_receive_buffer.is_some());
+                let buffer =
+                    ("--kernel-receive-buffer", self.multicast.has("kernel-receive-buffer"));
                 needs_socket([("--send", self.send), ("CURVE", self.curve.is_set()), buffer])?;
                 Ok(Subject::Cluster(Box::new(options)))
             }
@@ -135,24 +129,19 @@ impl Doctor {
 
     fn socket_config(&self, endpoint: &Endpoint) -> Outcome<SocketConfig> {
         settings::refuse_inproc(endpoint)?;
-        let receive_buffer = self.kernel_receive_buffer;
+        let receive_buffer =
+            self.multicast.number("kernel-receive-buffer").map(|bytes| bytes as usize);
         if receive_buffer.is_some() && (self.send || !endpoint.is_multicast()) {
             return Err(usage("--kernel-receive-buffer is for listening to a multicast group"));
         }
         let (options, key) = self.security(endpoint)?;
-        let options = set(
-            options,
-            "--kernel-receive-buffer",
-            receive_buffer,
-            Options::kernel_receive_buffer,
-        )?;
-        let options = set(options, "--packet-bytes", self.packet_bytes, Options::packet_bytes)?;
+        let options = self.multicast.apply(options)?;
         Ok(SocketConfig {
             options,
             key,
             receive_buffer,
             sends: self.send,
-            hops: self.hops.unwrap_or(1),
+            hops: self.multicast.number("hops").map_or(1, |hops| hops as u8),
             topics: self.topics(),
             timeout: self.timeout,
         })
@@ -167,7 +156,7 @@ impl Doctor {
                 "--allow is for a server that lets clients in; the doctor only shakes hands",
             ));
         }
-        let Some(key) = self.key_file.as_deref().map(settings::shared_key).transpose()? else {
+        let Some(key) = self.flags.path("key-file").map(settings::shared_key).transpose()? else {
             return Ok((options, None));
         };
         if self.curve.is_set() {

@@ -7,7 +7,6 @@ mod screen;
 mod sheet;
 
 use std::io::{self, IsTerminal, Write};
-use std::path::PathBuf;
 use std::time::{Duration, Instant, SystemTime};
 
 use clap::Args;
@@ -20,6 +19,7 @@ use serde_json::json;
 use crate::cluster::{Cluster, needs_socket};
 use crate::config::Config;
 use crate::failure::{Failure, Outcome};
+use crate::flags::TopFlags;
 use crate::stop::Stop;
 use crate::{output, settings, units};
 use screen::Screen;
@@ -53,9 +53,8 @@ pub(crate) struct Top {
     /// Print each view as one object a line
     #[arg(long)]
     json: bool,
-    /// The key of the cluster or the group, which `fanwire keygen` makes
-    #[arg(long, value_name = "F")]
-    key_file: Option<PathBuf>,
+    #[command(flatten)]
+    flags: TopFlags,
     #[command(flatten)]
     cluster: Cluster,
     #[command(flatten)]
@@ -120,7 +119,7 @@ impl Top {
     }
 
     fn open(&self) -> Outcome<(Box<dyn Subject>, String)> {
-        if let Some(options) = self.cluster.options(self.key_file.as_deref())? {
+        if let Some(options) = self.cluster.options(self.flags.path("key-file"))? {
             needs_socket([("--connect", self.connect.is_some())])?;
             return Ok((Box::new(nodes::Nodes::open(options)?), self.cluster.to_string()));
         }
@@ -130,7 +129,7 @@ impl Top {
                  other sockets tell of themselves with --metrics".into(),
             ));
         };
-        let key = self.key_file.as_deref().map(settings::shared_key).transpose()?;
+        let key = self.flags.path("key-file").map(settings::shared_key).transpose()?;
         Ok((Box::new(group::Group::open(group, key)?), group.to_string()))
     }
 

@@ -5,7 +5,8 @@ use std::io;
 use std::net::SocketAddr;
 use std::time::{Duration, Instant};
 
-use fanwire_node::inspect::{BEACONS, BeaconListener, Plan, Relation, is_packet_path};
+use fanwire_core::endpoint::parse_host_and_port;
+use fanwire_node::inspect::{BEACONS, BeaconListener, Plan, Relation};
 use fanwire_node::{Node, NodeEvent, NodeId, NodeOptions};
 use fanwire_socket::{Error, Reason};
 
@@ -81,8 +82,8 @@ pub(super) fn examine(
 /// The doctor then takes another port, and uses that node as a seed.
 fn start_node(options: &NodeOptions, report: &mut Report<'_>) -> Result<Node, Error> {
     let listen = Plan::of(options).listen;
-    match (Node::with_options(options.clone()), listen.rsplit_once(':')) {
-        (Err(Error::Unavailable { cause, .. }), Some((host, port)))
+    match (Node::with_options(options.clone()), parse_host_and_port(listen)) {
+        (Err(Error::Unavailable { cause, .. }), Ok((host, port)))
             if cause.kind() == io::ErrorKind::AddrInUse =>
         {
             report.fact(
@@ -91,7 +92,7 @@ fn start_node(options: &NodeOptions, report: &mut Report<'_>) -> Result<Node, Er
                     "{listen} is in use, so the doctor takes another, and asks there as at a seed"
                 ),
             );
-            let local = if ["0.0.0.0", "*", "[::]"].contains(&host) { "127.0.0.1" } else { host };
+            let local = if host.is_unspecified() { "127.0.0.1".into() } else { host.to_string() };
             Node::with_options(
                 options.clone().listen(format!("{host}:0"))?.seed(format!("{local}:{port}"))?,
             )
@@ -141,7 +142,7 @@ impl Survey {
             }
             // One failed interface or socket is no fault by itself. If it keeps the nodes apart, a later finding says
             // so and has the remedy.
-            NodeEvent::Unavailable { ref what, .. } if is_packet_path(what) => {
+            NodeEvent::Unavailable { is_one_path: true, .. } => {
                 report.fact("discovery", event.to_string())
             }
             NodeEvent::Unavailable { what, reason, .. } => report.add(unavailable(&what, &reason)),

@@ -2,6 +2,7 @@
 
 use std::net::{IpAddr, SocketAddr, UdpSocket};
 
+use fanwire_core::endpoint::{Group, Interface, Target};
 use fanwire_node_proto::discovery::MAX_GROUPS;
 use fanwire_node_proto::make;
 use fanwire_socket::inner::AnySocket;
@@ -43,16 +44,12 @@ impl JoinedGroups {
 /// An interface in the publisher's endpoint means nothing on another host. So it is replaced with the interface
 /// that leads to the publisher, unless the publisher is on this host.
 pub(super) fn localise(group: &str, publisher: Option<SocketAddr>) -> Option<Endpoint> {
-    let group = group.parse().ok().filter(Endpoint::is_multicast)?;
-    let Some(local) = publisher.and_then(local_address_towards) else { return Some(group) };
-    let scheme = group.scheme();
-    let without_interface = group.address().rsplit(';').next()?;
-    let text = match (local, group.socket_addr()?.ip()) {
-        (IpAddr::V4(local), IpAddr::V4(_)) => format!("{scheme}://{local};{without_interface}"),
-        (IpAddr::V6(local), IpAddr::V6(_)) => format!("{scheme}://[{local}];{without_interface}"),
-        _ => format!("{scheme}://{without_interface}"),
-    };
-    text.parse().ok()
+    let endpoint: Endpoint = group.parse().ok()?;
+    let Target::Multicast(group) = endpoint.target() else { return None };
+    let Some(local) = publisher.and_then(local_address_towards) else { return Some(endpoint) };
+    let is_same_family = local.is_ipv4() == group.address.is_ipv4();
+    let interface = if is_same_family { Interface::Address(local) } else { Interface::Routed };
+    Some(Target::Multicast(Group { interface, ..group.clone() }).into())
 }
 
 /// Returns this host's address on the route to `other`, unless that is on this host too.

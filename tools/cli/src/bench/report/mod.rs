@@ -6,7 +6,6 @@
 mod cpu;
 mod data;
 mod folder;
-mod histogram;
 mod machine;
 mod page;
 mod plan;

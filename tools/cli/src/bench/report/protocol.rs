@@ -10,10 +10,10 @@
 use std::fmt;
 use std::time::Duration;
 
+use fanwire_workload::Samples;
 use fanwire_workload::worker::RecvError;
 use serde::{Deserialize, Serialize};
 
-use super::histogram::Samples;
 use super::plan::Run;
 use crate::failure::Failure;
 

@@ -2,7 +2,8 @@
 
 use serde::Serialize;
 
-use super::histogram::Samples;
+use fanwire_workload::Samples;
+
 use super::plan::{Experiment, Load, Route, Run};
 use super::protocol::{Reception, Sent, Work};
 use super::runner::Results;
@@ -95,7 +96,7 @@ impl Row {
     }
 
     fn with_send_delay(self, publishers: &[&Sent]) -> Self {
-        let mut all = Samples::new();
+        let mut all = Samples::default();
         for sent in publishers {
             all.add(&sent.lateness);
         }
@@ -157,7 +158,7 @@ pub(super) fn of(run: &Run, results: &Results) -> Outcome<Vec<Row>> {
         return Ok(vec![whole.with_rate(&subscribers)]);
     }
     let whole = whole.with_send_delay(&publishers);
-    let mut so_far = Samples::new();
+    let mut so_far = Samples::default();
     let mut rows = Vec::new();
     for (index, count) in run.checkpoints().into_iter().enumerate() {
         for reception in &subscribers {
@@ -186,7 +187,7 @@ mod tests {
     #[test]
     fn reported_loss_is_counted_and_silent_loss_fails_the_run() {
         let counts = |messages, reported_lost| {
-            let sent = Sent { messages: 10, lateness: Samples::new() };
+            let sent = Sent { messages: 10, lateness: Samples::default() };
             let full = Reception { messages: 10, ..Reception::default() };
             let other = Reception { messages, reported_lost, ..Reception::default() };
             let row = Row::default().with_counts(&[&sent], &[&full, &other]);

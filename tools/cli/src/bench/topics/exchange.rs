@@ -1,7 +1,8 @@
 //! Round trips on topics. Each direction is a feed, so a reply has the size and number of its request.
 
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
+use fanwire_workload::clock::now;
 use fanwire_workload::{Checker, Source};
 
 use super::ends::{Arrival, ReceiveTopics, SendTopics, wrong_message};
@@ -52,12 +53,12 @@ impl<S: SendTopics, R: ReceiveTopics> Exchange<S, R> {
         self.outgoing.await_subscribers(&mut self.sender, 1, timeout, self.stop)
     }
 
-    /// Sends the next message, and returns how long its reply took.
+    /// Sends the next message, and waits for its reply. Returns when it was sent.
     pub(in crate::bench) fn round_trip(&mut self) -> Outcome<Duration> {
-        let sent = Instant::now();
+        let sent = now();
         self.send()?;
         match self.receive(SILENCE)? {
-            Incoming::Message => Ok(sent.elapsed()),
+            Incoming::Message => Ok(sent),
             Incoming::End => Err(Failure::Runtime("the other end is not --role sub".into())),
         }
     }

@@ -2,11 +2,12 @@
 
 use std::time::{Duration, Instant};
 
+use fanwire_workload::run::at_full_speed;
 use fanwire_workload::{Checker, Source};
 
 use super::ends::{Arrival, ReceiveTopics, SendTopics, wrong_message};
 use super::names::Topics;
-use crate::bench::stream::{BYTES_BETWEEN_CLOCKS, SILENCE, Tally};
+use crate::bench::stream::{SILENCE, Tally};
 use crate::failure::{Failure, Outcome};
 use crate::stop::Stop;
 
@@ -20,17 +21,13 @@ pub(in crate::bench) fn produce(
     stop: &Stop,
 ) -> Outcome<u64> {
     let mut source = Source::new(&topics.feed);
-    let start = Instant::now();
-    let mut sent = 0;
-    while sent == 0 || start.elapsed() < duration {
-        for _ in 0..BYTES_BETWEEN_CLOCKS.div_ceil(topics.size as usize) {
-            let message = source.message();
-            sender.send_value(message.topic, message.value, stop)?;
-            source.advance();
-            sent += 1;
-        }
-        stop.check()?;
-    }
+    let step = &mut || {
+        let message = source.message();
+        sender.send_value(message.topic, message.value, stop)?;
+        source.advance();
+        Ok(1)
+    };
+    let sent = at_full_speed(topics.size as usize, duration, step, || stop.check())? as u64;
     let end = format!("{} {sent}", topics.count());
     sender.send_value(&topics.end, end.as_bytes(), stop)?;
     Ok(sent)
@@ -122,7 +119,7 @@ mod tests {
 
     /// How many of 1,024 messages are received and how many are reported lost, after `damage` to the queue.
     fn after(damage: impl FnOnce(&mut Queue)) -> Outcome<(u64, u64)> {
-        let (topics, stop) = (Topics::new("t/", 4, 64)?, Stop::on_signals()?);
+        let (topics, stop) = (Topics::new("t/", 4, 62)?, Stop::on_signals()?);
         let mut queue = Queue::new();
         assert_eq!(produce(&mut queue, &topics, Duration::ZERO, stop)?, 1024);
         damage(&mut queue);

@@ -2,11 +2,11 @@
 
 use std::time::Duration;
 
+use fanwire_workload::Samples;
 use fanwire_workload::clock::now;
 use fanwire_workload::numbered::{LabelChecker, Mismatch};
 
 use super::ends::{Arrival, END_MARKER, Reader, WARM_MARKER};
-use crate::bench::report::histogram::Samples;
 use crate::bench::report::plan::{Load, Run};
 use crate::bench::report::protocol::Reception;
 use crate::failure::{Failure, Outcome};
@@ -37,7 +37,7 @@ impl<'a> Tally<'a> {
     fn new(run: &'a Run, start: Duration) -> Self {
         let checker = LabelChecker::new(run.publishers, run.size);
         let checkpoints = run.checkpoints();
-        let latencies = checkpoints.iter().map(|_| Samples::new()).collect();
+        let latencies = checkpoints.iter().map(|_| Samples::default()).collect();
         let reception = Reception { latencies, ..Reception::default() };
         Self { run, start, checker, checkpoints, warm: None, ended: 0, reception }
     }
@@ -104,7 +104,7 @@ mod tests {
             let value = [&number.to_le_bytes()[..], &vec![0; run.size - 8]].concat();
             tally.count(Arrival::Value(&value), || Duration::from_millis(109)).unwrap();
         }
-        let mut all = Samples::new();
+        let mut all = Samples::default();
         for samples in &tally.reception.latencies {
             all.add(samples);
         }

@@ -1,14 +1,13 @@
 //! A publisher's work.
 
-use std::num::NonZero;
 use std::time::Duration;
 
+use fanwire_workload::Samples;
 use fanwire_workload::clock::{now, sleep_until};
 use fanwire_workload::numbered::{AtStart, Position, Source, label};
-use rustix::thread::set_current_timer_slack;
+use fanwire_workload::run::on_schedule;
 
 use super::ends::{END_MARKER, WARM_MARKER, Writer};
-use crate::bench::report::histogram::Samples;
 use crate::bench::report::plan::{Load, Pace, Run};
 use crate::bench::report::protocol::Sent;
 use crate::bench::stream::send_at_full_speed;
@@ -31,14 +30,14 @@ pub(super) fn send(
             send_at_full_speed(&mut source, &mut send, run.warm_up(), stop)?;
             send(WARM_MARKER)?;
             send_at_full_speed(&mut source, &mut send, length, stop)?;
-            Sent { messages: source.sent(), lateness: Samples::new() }
+            Sent { messages: source.sent(), lateness: Samples::default() }
         }
     };
     writer.send(END_MARKER)?;
     Ok(sent)
 }
 
-/// Sends each message when it is due. The schedule never slips, so after a stall all overdue messages go at once.
+/// Sends each message when it is due.
 fn keep_pace(
     writer: &mut Writer<'_>,
     run: &Run,
@@ -46,21 +45,20 @@ fn keep_pace(
     publisher: usize,
     start: Duration,
 ) -> Outcome<Sent> {
-    // By default Linux may lengthen each sleep by 50 µs. If this call fails, that shows in the lateness.
-    let _ = set_current_timer_slack(NonZero::new(1));
     let mut value = vec![0; run.size];
-    let mut lateness = Samples::new();
+    let mut lateness = Samples::default();
     let messages = pace.warm_up_messages() + pace.messages;
     let due = |number| start + pace.due(number, publisher, run.publishers);
-    for number in 0..messages {
+    on_schedule((0..messages).map(due), |number, due| {
         AtStart::write(&mut value, label(publisher, number));
-        sleep_until(due(number));
-        let late = now().saturating_sub(due(number));
+        sleep_until(due);
+        let late = now().saturating_sub(due);
         writer.send(&value)?;
         if number >= pace.warm_up_messages() {
             lateness.record(late);
         }
-    }
+        Outcome::Ok(())
+    })?;
     // The end marker waits for its turn too, so that the last message travels alone, as the others did.
     sleep_until(due(messages));
     Ok(Sent { messages, lateness })

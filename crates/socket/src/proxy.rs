@@ -14,6 +14,8 @@ const PATIENCE: Duration = Duration::from_millis(10);
 /// The most subscriptions and other upstream messages that are forwarded in one step, so that downstream messages flow
 /// in between.
 const MAX_UPSTREAM: usize = 4096;
+/// The most cancellations that wait for a pause in what the subscribers send.
+const MAX_CANCELLED: usize = 1 << 21;
 
 /// Forwards messages and loss reports from publishers to subscribers, and subscriptions back,
 /// between any transports.
@@ -27,12 +29,14 @@ pub struct Proxy {
     /// The subscriptions that the input refused because of its limits. When a peer cancels one of these, that is not
     /// forwarded, since it would undo another peer's subscription to the same prefix.
     refused: HashSet<(PeerId, Vec<u8>)>,
+    /// The prefixes that are still to be cancelled at the input.
+    cancelled: Vec<Vec<u8>>,
 }
 
 impl Proxy {
     /// A proxy from the publishers of `input` to the subscribers of `output`.
     pub fn new(input: XSubscriber, output: XPublisher) -> Self {
-        Self { input, output, refused: HashSet::new() }
+        Self { input, output, refused: HashSet::new(), cancelled: Vec::new() }
     }
 
     /// Makes this proxy ignore what `other` sends to its present multicast groups. Two proxies can then join a group to
@@ -107,8 +111,9 @@ impl Proxy {
     }
 
     fn step(&mut self, timeout: Option<Duration>) -> Result<(), Error> {
+        let timeout = if self.cancelled.is_empty() { timeout } else { Some(Duration::ZERO) };
         let ready = poll(&mut [self.input.readable(), self.output.readable()], timeout)?;
-        if ready.contains(1) {
+        if ready.contains(1) || !self.cancelled.is_empty() {
             self.forward_upstream()?;
         }
         if ready.contains(0) {
@@ -117,15 +122,14 @@ impl Proxy {
         Ok(())
     }
 
-    /// Forwards the subscribers' subscriptions and messages to the publishers. Cancellations go last, so that a prefix
-    /// that comes and goes within one batch is passed on once at most.
+    /// Forwards the subscribers' subscriptions and messages to the publishers. Cancellations wait until all of that
+    /// has been read, because a new subscriber may be getting the same prefix already.
     fn forward_upstream(&mut self) -> Result<(), Error> {
-        let mut cancelled = Vec::new();
         for _ in 0..MAX_UPSTREAM {
             let (peer, outcome) = match self.output.try_recv()? {
                 Some(Upstream::Subscribe { peer, prefix }) => {
                     let outcome = self.input.subscribe(prefix).or_else(|_| {
-                        cancel(&mut self.input, &mut cancelled)?;
+                        cancel(&mut self.input, &mut self.cancelled)?;
                         self.input.subscribe(prefix)
                     });
                     if outcome.is_err() {
@@ -136,7 +140,7 @@ impl Proxy {
                 Some(Upstream::Unsubscribe { peer, prefix }) => {
                     let change = (peer, prefix.to_vec());
                     if !self.refused.remove(&change) {
-                        cancelled.push(change.1);
+                        self.cancelled.push(change.1);
                     }
                     continue;
                 }
@@ -148,7 +152,7 @@ impl Proxy {
                         .lock()
                         .map(|mut driver| driver.routing().forward_gap(gap.size)),
                 ),
-                None => break,
+                None => return cancel(&mut self.input, &mut self.cancelled),
             };
             match outcome {
                 Ok(()) => {}
@@ -159,12 +163,21 @@ impl Proxy {
                 Err(error) => return Err(error),
             }
         }
-        cancel(&mut self.input, &mut cancelled)
+        if self.cancelled.len() < MAX_CANCELLED {
+            Ok(())
+        } else {
+            cancel(&mut self.input, &mut self.cancelled)
+        }
     }
 
     /// Forwards one receive batch to the subscribers. It goes as a whole and with no copy into the stage, unless it
     /// might overfill a queue or break the output's limits. Then its messages go one by one.
     fn forward_downstream(&mut self) -> Result<(), Error> {
+        // This drops the messages of prefixes that have just been cancelled. A subscriber that has come since would
+        // get them, and then miss those that the input drops before it has been told of that subscriber.
+        if !self.input.receiver.fill_from_queues(&self.input.handle)? {
+            return Ok(());
+        }
         let accepted = self.input.handle.lock()?.options().0.engine.session.limits();
         let (batch, XPublisher { handle, sender, .. }) =
             (self.input.receiver.current(), &mut self.output);
@@ -204,4 +217,53 @@ fn cancel(input: &mut XSubscriber, prefixes: &mut Vec<Vec<u8>>) -> Result<(), Er
         Err(Error::NotSubscribed) => Ok(()),
         outcome => outcome,
     })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::{Publisher, Subscriber};
+
+    const PATIENCE: Duration = Duration::from_secs(30);
+
+    #[test]
+    fn a_subscriber_that_comes_just_after_a_cancellation_has_no_silent_hole() {
+        let mut publisher = Publisher::new().unwrap();
+        let mut proxy = Proxy::new(XSubscriber::new().unwrap(), XPublisher::new().unwrap());
+        proxy.input.connect(publisher.bind("tcp://127.0.0.1:*").unwrap()).unwrap();
+        let endpoint = proxy.output.bind("tcp://127.0.0.1:*").unwrap();
+        let subscribe = |proxy: &mut Proxy| {
+            let mut subscriber = Subscriber::new().unwrap();
+            subscriber.subscribe("a").unwrap();
+            subscriber.connect(&endpoint).unwrap();
+            proxy.output.wait_for_subscribers("a", 1, PATIENCE).unwrap();
+            subscriber
+        };
+        let first = subscribe(&mut proxy);
+        proxy.forward_upstream().unwrap();
+        publisher.wait_for_subscribers("a", 1, PATIENCE).unwrap();
+
+        // The proxy has one message in hand and one queued when its only subscriber leaves.
+        publisher.send("a0").unwrap();
+        assert!(poll(&mut [proxy.input.readable()], Some(PATIENCE)).unwrap().contains(0));
+        publisher.send("a1").unwrap();
+        while proxy.input.stats().unwrap().received < 2 {}
+        drop(first);
+        assert!(poll(&mut [proxy.output.readable()], Some(PATIENCE)).unwrap().contains(0));
+        proxy.forward_upstream().unwrap();
+        while publisher.stats().unwrap().peers[0].subscriptions > 0 {}
+
+        let mut second = subscribe(&mut proxy);
+        proxy.forward_downstream().unwrap();
+        proxy.step(Some(PATIENCE)).unwrap();
+        publisher.wait_for_subscribers("a", 1, PATIENCE).unwrap();
+        publisher.send("a2").unwrap();
+        let received = loop {
+            proxy.run_for(Duration::from_millis(10)).unwrap();
+            if let Some(received) = second.try_recv().unwrap() {
+                break received.message().map(|message| message.first().to_vec());
+            }
+        };
+        assert_eq!(received.as_deref(), Some(&b"a2"[..]));
+    }
 }

@@ -232,6 +232,13 @@ impl Inboxes {
         self.table[key].is_busy
     }
 
+    /// Adds a gap to each inbox of an endpoint that the program has not finished reading.
+    pub(crate) fn push_gap_behind_unread(&mut self, endpoint: u64, gap: Gap) {
+        for key in self.table.keys_where(|inbox| inbox.endpoint == endpoint && inbox.is_busy) {
+            self.push_gap(key, gap);
+        }
+    }
+
     /// Drops all that has come through an endpoint, and marks the batches that are out as unwanted.
     pub(crate) fn discard(&mut self, endpoint: u64) {
         for key in self.table.keys_where(|inbox| inbox.endpoint == endpoint) {

@@ -2,6 +2,7 @@
 
 mod addressed;
 mod behaviour;
+mod cancelled;
 mod pipes;
 mod publish;
 mod round_robin;

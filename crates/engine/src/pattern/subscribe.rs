@@ -3,12 +3,14 @@
 //! Subscriptions are state, outside any queue, and each new publisher gets them all.
 
 use std::collections::{BTreeMap, BTreeSet, HashSet};
+use std::time::Instant;
 
 use fanwire_core::limits::MAX_PREFIX;
 use fanwire_core::{Error, Reason};
 use fanwire_zmtp::{Command, Gap, SocketType};
 
 use super::behaviour::{Behaviour, SubscriptionConfig};
+use super::cancelled::{Cancelled, IN_FLIGHT};
 use crate::keys::{EndpointKey, PeerKey};
 use crate::link::{Attachment, Opened, Side, SubscriptionChange};
 use crate::peers::{Peer, Peers, Writing};
@@ -25,6 +27,8 @@ pub(crate) struct Subscribe {
     dialled: BTreeMap<EndpointKey, Dialled>,
     /// The endpoints whose publisher left in good order. If one comes back, it may have sent something meanwhile.
     interrupted: HashSet<EndpointKey>,
+    /// The prefixes that a forwarder with groups has lately cancelled.
+    cancelled: Cancelled<Instant>,
 }
 
 #[derive(Debug, Default)]
@@ -117,10 +121,27 @@ impl Subscribe {
             }
             peers.mark(key);
         }
+        if forwards && !peers.groups().is_empty() {
+            self.mark_holes_in_groups(change, peers);
+        }
         for index in 0..peers.groups().len() {
             let key = peers.groups()[index];
             let (link, mut context) = peers.link(key);
             link.send_subscription(change, &mut context);
+        }
+    }
+
+    /// A group's link drops a prefix for as long as that is cancelled. If a forwarder subscribes again before it has
+    /// read the messages from before, its new subscriber gets those and then a hole, so a gap goes behind them.
+    fn mark_holes_in_groups(&mut self, change: SubscriptionChange<'_>, peers: &mut Peers) {
+        let now = peers.context.now;
+        if !change.is_subscribe() {
+            self.cancelled.note(change.prefix(), now + IN_FLIGHT);
+        } else if self.cancelled.precedes(change.prefix(), now) {
+            for key in peers.groups().to_vec() {
+                let endpoint = peers[key].attachment.id;
+                peers.context.inboxes.push_gap_behind_unread(endpoint, Gap::Resubscribed);
+            }
         }
     }
 

@@ -87,6 +87,31 @@ fn a_forwarder_that_subscribes_again_gets_a_gap_only_behind_messages_from_before
 }
 
 #[test]
+fn a_forwarder_that_subscribes_again_on_a_group_gets_a_gap_behind_messages_from_before() {
+    isolated(|_| {
+        let (mut publisher, group) = publisher(Options::new(), GROUP);
+        let mut input = XSubscriber::new().unwrap();
+        input.connect(group).unwrap();
+        input.subscribe("a").unwrap();
+        input.subscribe("b").unwrap();
+        publisher.wait_for_subscribers("a", 1, PATIENCE).unwrap();
+        publisher.send("a before").unwrap();
+        eventually(|| input.stats().unwrap().received == 1);
+        input.unsubscribe("a").unwrap();
+        publisher.send("a between").unwrap();
+        publisher.send("b").unwrap();
+        eventually(|| input.stats().unwrap().received == 2);
+        input.subscribe("a").unwrap();
+        publisher.send("a after").unwrap();
+        let mut next = || {
+            let message = input.recv_timeout(PATIENCE).unwrap().message();
+            message.map_or("gap".into(), |it| it.first().escape_ascii().to_string())
+        };
+        assert_eq!([next(), next(), next(), next()], ["a before", "b", "gap", "a after"]);
+    });
+}
+
+#[test]
 fn only_the_subscriber_that_gets_a_predecessors_messages_gets_the_gap_after_them() {
     let (input, output) = (XSubscriber::new().unwrap(), XPublisher::new().unwrap());
     let mut publisher = dial(&input.bind(TCP).unwrap(), &extended("PUB", b"", b""));

@@ -1,6 +1,5 @@
 //! A publisher: it gives each message to the peers that have subscribed to a prefix of it.
 
-mod cancelled;
 mod failover;
 mod fanout;
 mod matches;

@@ -5,15 +5,12 @@
 //! subscriptions is then a hole in the middle of that subscriber's stream. So the publisher marks the place with
 //! [`Gap::Resubscribed`], and the forwarder passes the gap on to the subscribers that may be affected.
 
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use fanwire_zmtp::Gap;
 
-use super::cancelled::Cancelled;
 use crate::keys::{PeerKey, SideTable};
-
-/// How long messages are taken to be on their way to a forwarder at most.
-const IN_FLIGHT: Duration = Duration::from_secs(60);
+use crate::pattern::cancelled::{Cancelled, IN_FLIGHT};
 
 #[derive(Debug, Default)]
 pub(super) struct Renewals {

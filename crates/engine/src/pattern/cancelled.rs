@@ -1,9 +1,12 @@
 //! Remembering the prefixes that have been cancelled, each for a while.
 
 use std::collections::VecDeque;
+use std::time::Duration;
 
 use smallvec::SmallVec;
 
+/// How long messages are taken to be on their way to a forwarder at most.
+pub(super) const IN_FLIGHT: Duration = Duration::from_secs(60);
 /// The most prefixes that are remembered, and the most bytes of each. Past these limits a prefix is
 /// shortened, which can only cause a needless gap.
 const MOST: usize = 256;

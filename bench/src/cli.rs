@@ -105,11 +105,14 @@ mod tests {
         for row in rows::all() {
             let targets = row.figures.iter().flat_map(|(_, targets)| *targets);
             let named = targets.filter_map(|target| match target {
-                Target::Times(_, Baseline::Named(name)) | Target::Keeps(name, _) => Some(*name),
+                Target::Times(_, Baseline::Named(name)) | Target::Variant(name, ..) => Some(*name),
                 _ => None,
             });
-            // Aeron is built only with its feature.
-            for name in named.chain([row.subject]).filter(|name| !name.starts_with("aeron")) {
+            // Aeron and iceoryx2 are built only with their features.
+            for name in named
+                .chain([row.subject])
+                .filter(|name| !name.starts_with("aeron") && *name != "iceoryx2")
+            {
                 let runs = arguments.contenders(row).iter().any(|entry| entry.name == name);
                 assert!(runs, "{name} does not run {}", row.name);
             }

@@ -65,12 +65,14 @@ fn benchmark(arguments: &Arguments) -> Result<()> {
         }
     }
     let lab = Lab::enter();
+    #[cfg(feature = "iceoryx2")]
+    contenders::iceoryx2::mount_folders()?;
     let json = arguments.json.as_ref().map(File::create).transpose();
     let json = json.context("cannot create the JSON file")?;
     let mut runner = Runner::new(&lab, arguments.duration)?;
     let mut all = Vec::new();
     for (row, contenders) in plan {
-        let results = measure(&mut runner, row, &contenders, arguments.rounds);
+        let results = measure(&mut runner, row, &contenders, arguments.rounds)?;
         println!("{}", table::render(&results));
         all.push(results);
     }
@@ -84,14 +86,21 @@ fn benchmark(arguments: &Arguments) -> Result<()> {
 }
 
 /// Contenders take turns, in a rotating order, so that a noisy moment favours none of them.
-fn measure(runner: &mut Runner<'_>, row: &Row, contenders: &[&Entry], rounds: u32) -> RowResults {
+fn measure(
+    runner: &mut Runner<'_>,
+    row: &Row,
+    contenders: &[&Entry],
+    rounds: u32,
+) -> Result<RowResults> {
     let mut all: Vec<_> = contenders.iter().map(|entry| Series::new(row, entry)).collect();
     for round in 0..row.workload.rounds(rounds) as usize {
         for turn in 0..all.len() {
             let index = (round + turn) % contenders.len();
             let Entry { name, vary, .. } = contenders[index];
             all[index].runs.push(runner.run(name, vary(row.workload)));
+            #[cfg(feature = "iceoryx2")]
+            contenders::iceoryx2::clear_folders()?;
         }
     }
-    RowResults::new(row, &all)
+    Ok(RowResults::new(row, &all))
 }

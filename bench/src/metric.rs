@@ -17,6 +17,8 @@ pub enum Metric {
     Deliveries,
     /// Processor time of both ends for each message and subscriber.
     CpuEach,
+    /// The publisher's processor time for each message, however many subscribers it has.
+    PublisherCpu,
     /// The payload of the published messages.
     Bandwidth,
     /// The bandwidth as a share of a narrow link.
@@ -76,6 +78,7 @@ impl Metric {
             Self::Rate => "M msg/s",
             Self::Deliveries => "M deliveries/s",
             Self::CpuEach => "CPU ns a message and subscriber",
+            Self::PublisherCpu => "publisher's CPU, µs a message",
             Self::Bandwidth => "Gbit/s",
             Self::LinkShare => "goodput, % of the link",
             Self::TcpShare => "TCP's goodput, % of the link",

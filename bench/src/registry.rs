@@ -18,6 +18,13 @@ pub const ALL: &[Entry] = &[
         vary: Workload::tenth,
         ..Entry::of::<fanwire::Fanwire<false>>()
     },
+    Entry {
+        name: FIRST_SUBSCRIBER,
+        supports: |workload| workload.has_frames() && workload.subscribers > 1,
+        vary: |workload| Workload { subscribers: 1, ..workload },
+        ..Entry::of::<fanwire::Fanwire<false>>()
+    },
+    Entry::of::<tasks::Tasks>(),
     Entry::of::<threaded::Threaded>(),
     Entry::of::<scraped::Scraped>(),
     Entry::with_topics::<::fanwire::Node>(),
@@ -40,6 +47,8 @@ pub const ALL: &[Entry] = &[
     Entry::of::<aeron::Aeron<false>>(),
     #[cfg(feature = "aeron")]
     Entry::of::<aeron::Aeron<true>>(),
+    #[cfg(feature = "iceoryx2")]
+    Entry::of::<iceoryx2::Iceoryx2>(),
     #[cfg(feature = "rzmq")]
     Entry::of::<rzmq::Rzmq>(),
     #[cfg(feature = "zmq-rs")]

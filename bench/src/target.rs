@@ -15,8 +15,8 @@ pub enum Target {
     Below(f64),
     /// This much or more.
     Reach(f64),
-    /// A variant of Fanwire, by its name, keeps this share of Fanwire's figure.
-    Keeps(&'static str, f64),
+    /// A variant of Fanwire, by its name, reaches this multiple of another contender, or better.
+    Variant(&'static str, f64, &'static str),
 }
 
 /// Whose median Fanwire's is divided by.
@@ -45,6 +45,10 @@ impl Target {
     /// The verdict, unless Fanwire or the baseline has no figure.
     pub fn judge(self, metric: Metric, summaries: &[Summary]) -> Option<Verdict> {
         let ours = summaries.iter().find(|one| one.side == Side::Subject)?;
+        self.judge_one(ours, metric, summaries)
+    }
+
+    fn judge_one(self, ours: &Summary, metric: Metric, summaries: &[Summary]) -> Option<Verdict> {
         let (target, baseline, value, reached) = match self {
             Self::Below(limit) => {
                 let reached = ours.median < limit;
@@ -53,16 +57,11 @@ impl Target {
             Self::Reach(least) => {
                 (format!("at least {least}"), None, ours.median, ours.median >= least)
             }
-            Self::Keeps(name, share) => {
+            Self::Variant(name, factor, baseline) => {
                 let variant = Baseline::Named(name).pick(metric, summaries)?;
-                let ratio = variant.median / ours.median;
-                let reached = ratio >= share && variant.failed_runs == 0;
-                (
-                    format!("{name} at least {share} × {}", ours.contender),
-                    Some(ours.contender),
-                    ratio,
-                    reached,
-                )
+                let verdict = Self::Times(factor, Baseline::Named(baseline))
+                    .judge_one(variant, metric, summaries)?;
+                return Some(Verdict { target: format!("{name} {}", verdict.target), ..verdict });
             }
             Self::Times(factor, baseline) => {
                 let theirs = baseline.pick(metric, summaries)?;

@@ -27,6 +27,8 @@ pub struct Workload {
     pub link: Link,
     /// Receivers poll instead of sleeping.
     pub spins: bool,
+    /// Senders borrow their library's buffer, and write only the number into it.
+    pub borrows: bool,
     /// It passes through a broker, or through a peer's proxy.
     pub brokered: bool,
     /// In a row of another language, what its program does.
@@ -53,6 +55,8 @@ pub enum Style {
     Asyncio,
     /// In round trips.
     Echo,
+    /// Once for each NumPy frame, which the sender fills and the receiver checks at both ends.
+    Frames,
 }
 
 /// What the C program can do.
@@ -133,6 +137,8 @@ pub struct Topics {
     pub count: u32,
     /// Each subscriber wants one of this many equal parts of them.
     pub shares: u32,
+    /// Whether the one subscriber names each topic, and not a prefix of them all.
+    pub is_named: bool,
     /// Whether their popularity follows Zipf's law. Otherwise they take turns.
     pub is_zipf: bool,
     /// How far a value's size may lie on either side of the mean.
@@ -142,7 +148,7 @@ pub struct Topics {
 impl Topics {
     /// Topics that take turns, with values of one size, and that every subscriber wants.
     pub const fn in_turn(count: u32) -> Self {
-        Self { count, shares: 1, is_zipf: false, size_spread: 0 }
+        Self { count, shares: 1, is_named: false, is_zipf: false, size_spread: 0 }
     }
 
     /// Their feed, with values of this mean size.
@@ -182,6 +188,7 @@ impl Workload {
             link: Link::Open,
             brokered: false,
             spins: false,
+            borrows: false,
             program: None,
         }
     }
@@ -238,6 +245,11 @@ impl Workload {
     pub fn is_plain_pair(self) -> bool {
         let plain = |pattern| Self::new(pattern, Transport::Tcp, self.size);
         [Pattern::Stream, Pattern::RoundTrip].map(plain).contains(&self)
+    }
+
+    /// Whether its messages are as large as a camera's frames.
+    pub fn has_frames(self) -> bool {
+        self.size >= 64_000
     }
 
     /// Whether each message has a topic's name beside its value.

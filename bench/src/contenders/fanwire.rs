@@ -115,6 +115,10 @@ impl TopicContender for Fanwire<false> {
     fn topic_subscriber(&self, job: &Job, prefix: &str) -> Result<Subscriber> {
         self.subscriber(&job.inbound, &[prefix])
     }
+
+    fn named_subscriber(&self, job: &Job, topics: &[&str]) -> Result<Subscriber> {
+        self.subscriber(&job.inbound, topics)
+    }
 }
 
 impl PublishTopics for Publisher {

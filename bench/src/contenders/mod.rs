@@ -6,6 +6,8 @@ pub mod aeron;
 pub mod broker;
 pub mod c_program;
 pub mod fanwire;
+#[cfg(feature = "iceoryx2")]
+pub mod iceoryx2;
 mod kernel_buffer;
 pub mod libzmq;
 pub mod node;
@@ -16,6 +18,7 @@ pub mod raw;
 pub mod rzmq;
 pub mod scraped;
 pub mod spinning;
+pub mod tasks;
 pub mod threaded;
 pub mod topics;
 #[cfg(feature = "zenoh")]
@@ -36,6 +39,8 @@ const ROOT: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/..");
 
 /// Fanwire again, with a tenth of the row's subscribers or subscriptions.
 pub const TENTH: &str = "tenth";
+/// Fanwire again, with only the first of the row's subscribers.
+pub const FIRST_SUBSCRIBER: &str = "first-subscriber";
 /// The node again, with one topic in the place of the row's.
 pub const ONE_TOPIC: &str = "one-topic";
 /// The node again, with only the first of the row's subscribers.
@@ -79,6 +84,11 @@ pub trait Publish {
 
     /// Sends one message, which the caller may overwrite afterwards.
     fn send(&mut self, message: &[u8]) -> Result<()>;
+
+    /// Borrows a buffer of `size` bytes, ends it with `number`, and sends it.
+    fn send_borrowed(&mut self, _size: usize, _number: [u8; 8]) -> Result<()> {
+        bail!("this library lends no buffers")
+    }
 
     /// Waits until the monotonic clock reads `due`, in nanoseconds.
     fn pause_until(&mut self, due: u64) -> Result<()> {

@@ -2,6 +2,8 @@
 //!
 //! In the rows with no named topics, an endpoint serves as the topic.
 
+use std::time::Duration;
+
 use anyhow::{Result, bail};
 use fanwire::{
     Delivery, Endpoint, Node, NodeOptions, Overflow, Receiver, TopicFilter, TopicOptions,
@@ -24,12 +26,14 @@ impl Contender for Node {
 
     fn supports(workload: Workload) -> bool {
         matches!(workload.transport, Transport::Tcp | Transport::Shm)
-            && (workload.size, workload.spins, workload.sockets) == (64, false, 1)
+            && (workload.size == 64 || workload.has_frames())
+            && (workload.sockets, workload.borrows) == (1, false)
             && matches!(workload.pattern, Pattern::Stream | Pattern::RoundTrip)
     }
 
     fn new(workload: Workload) -> Result<Self> {
         let options = with_policy(NodeOptions::new("bench")?, workload)?;
+        let options = options.spin(if workload.spins { Duration::MAX } else { Duration::ZERO });
         Ok(Self::with_options(match workload.transport {
             Transport::Shm => options,
             _ => inner::without_shared_memory(options),
@@ -71,6 +75,11 @@ impl TopicContender for Node {
 
     fn topic_subscriber(&self, _: &Job, prefix: &str) -> Result<Receiver> {
         Ok(self.receiver(TopicFilter::prefix(prefix))?)
+    }
+
+    fn named_subscriber(&self, _: &Job, topics: &[&str]) -> Result<Receiver> {
+        topics.iter().try_for_each(|&topic| self.register_sub(topic))?;
+        Ok(self.default_receiver()?)
     }
 }
 

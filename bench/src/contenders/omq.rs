@@ -51,7 +51,7 @@ impl Contender for Omq {
     type Subscriber = Subscriber;
 
     fn supports(workload: Workload) -> bool {
-        !workload.is_multicast() && workload.transport != Transport::Shm && !workload.spins
+        !workload.is_multicast() && !workload.spins
     }
 
     fn new(workload: Workload) -> Result<Self> {
@@ -70,7 +70,7 @@ impl Contender for Omq {
 
     fn publisher(&self, endpoint: &str) -> Result<Publisher> {
         let socket = self.socket(SocketType::Pub);
-        self.runtime.block_on(socket.bind(endpoint))?;
+        self.runtime.block_on(socket.bind(&*own_spelling(endpoint)))?;
         let runtime = self.runtime.clone();
         Ok(Publisher { socket, runtime, pool: pool(self.workload) })
     }
@@ -78,7 +78,7 @@ impl Contender for Omq {
     fn subscriber(&self, endpoint: &str, prefixes: &[&str]) -> Result<Subscriber> {
         let socket = self.socket(SocketType::Sub);
         self.runtime.block_on(async {
-            socket.connect(endpoint).await?;
+            socket.connect(&*own_spelling(endpoint)).await?;
             for prefix in prefixes {
                 socket.subscribe(prefix.as_bytes().to_vec()).await?;
             }
@@ -179,6 +179,10 @@ impl TopicContender for Omq {
     fn topic_subscriber(&self, job: &Job, prefix: &str) -> Result<Subscriber> {
         self.subscriber(&job.inbound, &[prefix])
     }
+
+    fn named_subscriber(&self, job: &Job, topics: &[&str]) -> Result<Subscriber> {
+        self.subscriber(&job.inbound, topics)
+    }
 }
 
 impl PublishTopics for Publisher {
@@ -200,6 +204,11 @@ impl SubscribeTopics for Subscriber {
         let [topic, value] = [0, 1].map(|index| message.part_slice(index).unwrap_or_default());
         Ok(read(topic, value))
     }
+}
+
+/// Its `shm://` takes the path of a Unix socket.
+fn own_spelling(endpoint: &str) -> String {
+    endpoint.replace("shm://", "shm://@")
 }
 
 fn pool(workload: Workload) -> MessagePool {
@@ -224,6 +233,7 @@ fn options(workload: Workload) -> Options {
         recv_hwm: mark,
         send_buffer_size: buffer,
         recv_buffer_size: buffer,
+        shm_max_memory: None,
         ..Options::default()
     }
 }

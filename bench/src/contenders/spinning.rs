@@ -50,6 +50,13 @@ impl Publish for XPublisher {
         Ok(XPublisher::send(self, message)?)
     }
 
+    #[inline]
+    fn send_borrowed(&mut self, size: usize, number: [u8; 8]) -> Result<()> {
+        let mut loan = self.loan(size)?;
+        loan[size - number.len()..].copy_from_slice(&number);
+        Ok(XPublisher::send(self, loan.freeze())?)
+    }
+
     /// It waits even when it is late, so that no message is taken for part of a burst and held for a timer.
     fn pause_until(&mut self, due: u64) -> Result<()> {
         loop {

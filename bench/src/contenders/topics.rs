@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use anyhow::Result;
+use anyhow::{Result, bail};
 use fanwire_workload::Message;
 
 use super::Contender;
@@ -24,6 +24,11 @@ pub trait TopicContender: Contender {
 
     /// Opens a subscriber of the topics that start with `prefix`.
     fn topic_subscriber(&self, job: &Job, prefix: &str) -> Result<Self::TopicSubscriber>;
+
+    /// Opens a subscriber with a subscription for each of `topics`.
+    fn named_subscriber(&self, _job: &Job, _topics: &[&str]) -> Result<Self::TopicSubscriber> {
+        bail!("{} is not measured with named subscriptions", Self::NAME)
+    }
 }
 
 /// The sending role.

@@ -36,6 +36,13 @@ pub const ROWS: &[Row] = &[
         figures: &[(Rate, &[Times(6.0, Named("libzmq"))]), (Allocations, &[Below(0.01)])],
     },
     Row {
+        name: "topics-named",
+        title: "2,000 topics in turn, with a subscription for each, 64 B",
+        subject: "fanwire",
+        workload: small_values(Topics { is_named: true, ..MANY }),
+        figures: &[(Rate, &[Times(8.0, Named("libzmq"))])],
+    },
+    Row {
         name: "topics-50000",
         title: "50,000 topics in turn, 64 B",
         subject: "node",

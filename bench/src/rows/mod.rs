@@ -2,6 +2,7 @@
 
 mod clusters;
 mod feeds;
+mod frames;
 mod multicast;
 mod programs;
 mod robot;
@@ -41,7 +42,15 @@ impl Row {
 
 /// Every row, in the order they run. The clusters come last, since the switch floods to their many hosts.
 pub fn all() -> impl Iterator<Item = &'static Row> {
-    [sockets::ROWS, multicast::ROWS, programs::ROWS, feeds::ROWS, robot::ROWS, clusters::ROWS]
-        .into_iter()
-        .flatten()
+    [
+        sockets::ROWS,
+        frames::ROWS,
+        multicast::ROWS,
+        programs::ROWS,
+        feeds::ROWS,
+        robot::ROWS,
+        clusters::ROWS,
+    ]
+    .into_iter()
+    .flatten()
 }

@@ -3,7 +3,7 @@
 use super::Row;
 use crate::metric::Metric::*;
 use crate::target::Baseline::Named;
-use crate::target::Target::{Keeps, Reach, Times};
+use crate::target::Target::{Reach, Times, Variant};
 use crate::workload::{Link, Pattern::*, Transport::Epgm, Workload};
 
 pub const ROWS: &[Row] = &[
@@ -22,7 +22,11 @@ pub const ROWS: &[Row] = &[
         figures: &[
             (
                 Rate,
-                &[Times(3.0, Named("libzmq")), Times(1.8, Named("aeron")), Keeps("encrypted", 0.5)],
+                &[
+                    Times(3.0, Named("libzmq")),
+                    Times(2.5, Named("aeron")),
+                    Variant("encrypted", 0.5, "fanwire"),
+                ],
             ),
             (Bandwidth, &[]),
         ],
@@ -39,7 +43,7 @@ pub const ROWS: &[Row] = &[
         title: "epgm, 512 B, 4 subscribers",
         subject: "fanwire",
         workload: Workload { subscribers: 4, ..Workload::new(Stream, Epgm, 512) },
-        figures: &[(Rate, &[Times(3.0, Named("libzmq")), Times(1.3, Named("aeron"))])],
+        figures: &[(Rate, &[Times(3.0, Named("libzmq")), Times(2.0, Named("aeron"))])],
     },
     Row {
         name: "epgm-link",
@@ -91,7 +95,10 @@ pub const ROWS: &[Row] = &[
         title: "epgm one way, spinning, 64 B, 10,000 msg/s, 1% loss in both directions",
         subject: "spinning",
         workload: Workload { loss_per_mille: 10, spins: true, ..Workload::new(Paced, Epgm, 64) },
-        figures: &[(P50, &[]), (P99, &[Times(1.0, Named("aeron-tuned"))])],
+        figures: &[
+            (P50, &[Times(1.0, Named("aeron-tuned"))]),
+            (P99, &[Times(1.0, Named("aeron-tuned"))]),
+        ],
     },
     Row {
         name: "epgm-spinning-5",

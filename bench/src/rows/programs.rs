@@ -33,7 +33,7 @@ pub const ROWS: &[Row] = &[
         title: "A C program, PUB to SUB with CURVE, 512 B",
         subject: "fanwire-c",
         workload: Workload::in_c(CSockets::Curve, 512),
-        figures: &[(Rate, &[Times(1.0, BetterPeer)])],
+        figures: &[(Rate, &[Times(1.5, BetterPeer)])],
     },
     Row {
         name: "python-calls",

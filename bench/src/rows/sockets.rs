@@ -5,7 +5,7 @@ use crate::contenders::TENTH;
 use crate::metric::Metric::*;
 use crate::prefixes;
 use crate::target::Baseline::{BetterPeer, Named};
-use crate::target::Target::{Below, Keeps, Times};
+use crate::target::Target::{Below, Times, Variant};
 use crate::workload::{Pattern::*, Transport::*, Workload};
 
 const KIB: usize = 1024;
@@ -22,8 +22,9 @@ pub const ROWS: &[Row] = &[
                 &[
                     Times(7.0, BetterPeer),
                     Times(0.5, Named("raw")),
-                    Keeps("node", 0.5),
-                    Keeps("scraped", 0.97),
+                    Variant("node", 0.5, "fanwire"),
+                    Variant("scraped", 0.97, "fanwire"),
+                    Variant("tokio", 0.8, "fanwire"),
                 ],
             ),
             (PublisherMemory, &[Below(32.0)]),
@@ -100,7 +101,15 @@ pub const ROWS: &[Row] = &[
         subject: "fanwire",
         workload: Workload::new(RoundTrip, Tcp, 64),
         figures: &[
-            (P50, &[Times(0.7, Named("omq")), Times(1.2, Named("raw"))]),
+            (
+                P50,
+                &[
+                    Times(0.7, Named("omq")),
+                    Times(1.2, Named("raw")),
+                    Variant("tokio", 1.25, "fanwire"),
+                    Variant("node", 1.3, "fanwire"),
+                ],
+            ),
             (P99, &[Times(0.7, Named("omq"))]),
         ],
     },
@@ -130,14 +139,14 @@ pub const ROWS: &[Row] = &[
         title: "Shared memory, 64 B, 10 subscribers",
         subject: "fanwire",
         workload: Workload { subscribers: 10, ..Workload::new(Stream, Shm, 64) },
-        figures: &[(Rate, &[])],
+        figures: &[(Rate, &[Times(1.2, Named("aeron"))])],
     },
     Row {
         name: "shm-spinning",
         title: "Shared memory round trip, spinning, 64 B",
         subject: "spinning",
         workload: Workload { spins: true, ..Workload::new(RoundTrip, Shm, 64) },
-        figures: &[(P50, &[Times(1.0, Named("aeron"))]), (P99, &[])],
+        figures: &[(P50, &[Times(0.8, Named("iceoryx2")), Times(1.0, Named("aeron"))]), (P99, &[])],
     },
     Row {
         name: "ipc",

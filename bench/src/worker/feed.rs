@@ -23,11 +23,15 @@ pub fn publish<C: TopicContender>(context: &JobContext<C>, topics: Topics) -> Re
     let (feed, subscribers) = (topics.feed(workload.size)?, workload.subscribers as u32);
     let mut source = Source::new(&feed);
     let prefixes = Vec::from_iter((0..subscribers.min(topics.shares)).map(|n| feed.prefix(n)));
+    let (published, prefixes) = (
+        Vec::from_iter(source.names().iter()),
+        Vec::from_iter(prefixes.iter().map(String::as_str)),
+    );
     let mut publisher = open(
         context,
         &Wanted {
-            published: &Vec::from_iter(source.names().iter()),
-            prefixes: &Vec::from_iter(prefixes.iter().map(String::as_str)),
+            published: &published,
+            prefixes: if topics.is_named { &published } else { &prefixes },
             subscribers_each: workload.subscribers / prefixes.len(),
         },
     )?;
@@ -62,7 +66,10 @@ pub fn subscribe<C: TopicContender>(context: &JobContext<C>, topics: Topics) -> 
     let feed = topics.feed(job.workload.size)?;
     let (portion, subscribers) = (feed.portion(job.subscriber), job.workload.subscribers as f64);
     let mut reader = FeedReader {
-        subscriber: context.library.topic_subscriber(job, &feed.prefix(job.subscriber))?,
+        subscriber: match topics.is_named {
+            true => context.library.named_subscriber(job, &Vec::from_iter(feed.names().iter()))?,
+            false => context.library.topic_subscriber(job, &feed.prefix(job.subscriber))?,
+        },
         checker: Checker::new(&feed, job.subscriber),
     };
     ready()?;

@@ -19,6 +19,9 @@ const PACE: Duration = Duration::from_micros(100);
 
 /// Times each message until its echo arrives.
 pub fn ping<C: Contender>(context: &JobContext<C>) -> Result<()> {
+    if context.job.workload.borrows {
+        return ping_borrowed(context);
+    }
     let mut writer = context.writer()?;
     let mut reader = context.connect()?;
     time(context.job, || {
@@ -33,7 +36,26 @@ pub fn ping<C: Contender>(context: &JobContext<C>) -> Result<()> {
 pub fn echo<C: Contender>(context: &JobContext<C>) -> Result<()> {
     let mut reader = context.connect()?;
     let mut publisher = context.publisher()?;
+    if context.job.workload.borrows {
+        let (size, mut numbers) = (context.job.workload.size, (0..).map(u64::to_le_bytes));
+        return serve(context.job, || {
+            reader.recv()?;
+            publisher.send_borrowed(size, numbers.next().unwrap_or_default())
+        });
+    }
     serve(context.job, || reader.recv_with(|message| publisher.send(message))?)
+}
+
+fn ping_borrowed<C: Contender>(context: &JobContext<C>) -> Result<()> {
+    let mut publisher = context.publisher()?;
+    let mut reader = context.connect()?;
+    let mut numbers = (0..).map(u64::to_le_bytes);
+    time(context.job, || {
+        let start = now_ns();
+        publisher.send_borrowed(context.job.workload.size, numbers.next().unwrap_or_default())?;
+        reader.recv()?;
+        Ok(start)
+    })
 }
 
 /// Sends bursts that carry their starting time. Between them it sleeps, outside the library.

@@ -101,6 +101,7 @@ fn measure_sending(job: &Job, mut send: impl FnMut() -> Result<()>) -> Result<()
         |_, cpu| {
             Ok(Measurements::from([
                 (Metric::CpuEach, cpu / (subscribers * sockets) as f64),
+                (Metric::PublisherCpu, cpu / 1e3),
                 (Metric::PublisherMemory, usage::peak_memory_mib(process::id())?),
             ]))
         },

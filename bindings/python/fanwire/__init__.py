@@ -5,7 +5,7 @@
 """
 
 from fanwire._core import VERSION as __version__
-from fanwire._core import TopicMessage, metrics
+from fanwire._core import Loan, TopicMessage, metrics
 from fanwire.errors import (
     ClosedError,
     Error,
@@ -40,6 +40,7 @@ __all__ = [
     "Event",
     "ForkedError",
     "Gap",
+    "Loan",
     "TopicMessage",
     "Monitor",
     "Node",

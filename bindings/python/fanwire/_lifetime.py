@@ -110,7 +110,7 @@ class Resource(Generic[Outcome]):
                     log.warning("a %s was closed with %d messages undelivered", name, count)
 
 
-class _Loan:
+class _Witness:
     """Calls `on_release` when it is freed. Each borrowed part of a message refers to it."""
 
     def __init__(self, on_release: Callable[[], object]) -> None:
@@ -126,10 +126,10 @@ class _Loan:
             log.exception("on_release has failed")
 
 
-def loan(on_release: Callable[[], object]) -> _Loan:
+def witness(on_release: Callable[[], object]) -> _Witness:
     if not callable(on_release):
         raise TypeError(f"on_release is a function, and not {on_release!r}")
-    return on_release if isinstance(on_release, _Loan) else _Loan(on_release)
+    return on_release if isinstance(on_release, _Witness) else _Witness(on_release)
 
 
 def _is_failure(error: BaseException | None) -> bool:

@@ -21,6 +21,7 @@ class Options(TypedDict, total=False):
     failover: bool | None
     batching: bool | None
     spin: float | None
+    in_place: bool | None
     io_threads: int | None
     kernel_send_buffer: int | None
     kernel_receive_buffer: int | None
@@ -75,6 +76,8 @@ class NodeOptions(TypedDict, total=False):
     queue_bytes: int | None
     history_bytes: int | None
     history_time: float | None
+    spin: float | None
+    in_place: bool | None
     liveness: float | None
     max_message_bytes: int | None
     linger: float | None

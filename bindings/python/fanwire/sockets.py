@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias, Unpack
 
 from fanwire import _core
 from fanwire._inbox import Inbox, checked, log_gap
-from fanwire._lifetime import Resource, loan
+from fanwire._lifetime import Resource, witness
 from fanwire._waiting import retry, send_later
 from fanwire.monitor import Monitor
 from fanwire.options import Options
@@ -50,7 +50,7 @@ class Publisher(_core.Publisher, Resource[Closed]):
         """Like `send`. A call that is cancelled has sent nothing."""
         if on_release or not self._send_now(first, more, copy):
             send = partial(self.send, first, *more, timeout=0, copy=copy)
-            await send_later(partial(send, on_release=on_release and loan(on_release)), timeout)
+            await send_later(partial(send, on_release=on_release and witness(on_release)), timeout)
 
     async def wait_for_subscribers_async(
         self, topic: _Part | None = None, count: int = 1, *, timeout: float | None = None

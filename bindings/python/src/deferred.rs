@@ -63,7 +63,7 @@ pub(crate) fn take_deferred(py: Python<'_>, wait: bool) -> PyResult<Vec<(u8, Str
     while wait && queue.arm_if_empty() {
         match Hub::current(py)? {
             Some(hub) => hub.wait_in_background(queue.filled.clone())?,
-            None => queue.filled.wait(py, None)?,
+            None => queue.filled.wait(py, None, None)?,
         }
     }
     let Work { mut records, missed, buffers } = mem::take(&mut *queue.lock());

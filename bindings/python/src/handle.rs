@@ -4,7 +4,9 @@ use std::time::Duration;
 
 use pyo3::prelude::*;
 
+use crate::errors::raise;
 use crate::guarded::duration;
+use crate::loan::Loan;
 use crate::node::Node;
 use crate::sending::{self, TimeSlice};
 
@@ -41,6 +43,11 @@ impl TopicHandle {
         sending::each(values, duration(timeout)?, |value, step| {
             self.send(value, || step.time_left())
         })
+    }
+
+    /// Like `Node.loan`.
+    fn loan(&self, py: Python<'_>, size: usize) -> PyResult<Loan> {
+        py.detach(|| self.handle.loan(size)).map(Loan::new).map_err(raise)
     }
 
     fn _publish_now(&self, value: &Bound<'_, PyAny>) -> PyResult<bool> {

@@ -11,6 +11,7 @@ mod errors;
 mod green;
 mod guarded;
 mod handle;
+mod loan;
 mod message;
 mod metrics;
 mod monitor;
@@ -36,6 +37,8 @@ mod _core {
     use crate::green::expect_green_threads;
     #[pymodule_export]
     use crate::handle::TopicHandle;
+    #[pymodule_export]
+    use crate::loan::Loan;
     #[pymodule_export]
     use crate::message::Message;
     #[pymodule_export]

@@ -11,6 +11,7 @@ use pyo3::types::{PyDict, PyList, PyString, PyTuple};
 
 use crate::errors::{UsageError, raise};
 use crate::guarded::{duration, run_on_own_thread, wait};
+use crate::loan::Loan;
 use crate::monitor::Monitor;
 use crate::sending::{self, TimeSlice};
 use crate::{options, records};
@@ -94,6 +95,13 @@ impl Node {
     fn publish(&self, topic: &str, value: &Bound<'_, PyAny>, timeout: Option<f64>) -> PyResult<()> {
         let timeout = duration(timeout)?;
         self.send(topic, value, || timeout)
+    }
+
+    /// Lend a buffer of `size` bytes. Fill it, and publish it.
+    ///
+    /// Subscribers on this host then read that very memory. It never waits.
+    fn loan(&self, py: Python<'_>, size: usize) -> PyResult<Loan> {
+        self.call(py, |node| node.loan(size)).map(Loan::new)
     }
 
     /// Publish each of `values`.

@@ -1,4 +1,4 @@
-//! What Python gives to be sent: `bytes`, `str` or any buffer.
+//! What Python gives to be sent: `bytes`, `str`, a loan or any buffer.
 
 #![allow(unsafe_code)]
 
@@ -11,6 +11,7 @@ use pyo3::types::{PyBytes, PyList, PyMemoryView, PyString, PyTuple};
 use smallvec::SmallVec;
 
 use crate::deferred;
+use crate::loan::Loan;
 
 /// Up to this size a message is copied while the GIL is held, and borrowing it would not pay.
 pub(crate) const SMALL: usize = 64 * 1024;
@@ -24,13 +25,14 @@ pub(crate) enum Part {
     Text(PyBackedStr),
     /// The buffer is contiguous and not empty.
     Buffer(PyUntypedBuffer),
+    Loan(Bytes),
 }
 
 /// A part that any thread can drop.
-struct Lent(Option<Loan>);
+struct Lent(Option<Witnessed>);
 
 /// A part, and an object that is to live as long.
-type Loan = (Part, Option<Py<PyAny>>);
+type Witnessed = (Part, Option<Py<PyAny>>);
 
 impl Part {
     #[inline]
@@ -66,6 +68,9 @@ impl Part {
     }
 
     fn of_buffer(object: &Bound<'_, PyAny>) -> PyResult<Self> {
+        if let Ok(loan) = object.cast::<Loan>() {
+            return loan.get().freeze().map(Self::Loan);
+        }
         let view = PyMemoryView::from(object).map_err(|error| {
             if !error.is_instance_of::<PyTypeError>(object.py()) {
                 return error;
@@ -91,6 +96,7 @@ impl AsRef<[u8]> for Part {
         match self {
             Self::Bytes(bytes) => bytes,
             Self::Text(text) => text.as_bytes(),
+            Self::Loan(bytes) => bytes,
             // SAFETY: an exporter keeps a contiguous buffer's bytes in place until it is released, which is
             // when this is dropped. As with Python's own sockets, a program must not change them meanwhile;
             // they are only ever copied, so one that does sends a mixture.
@@ -109,8 +115,8 @@ impl AsRef<[u8]> for Lent {
 
 impl Drop for Lent {
     fn drop(&mut self) {
-        if let Some(loan) = self.0.take() {
-            deferred::release(loan);
+        if let Some(part) = self.0.take() {
+            deferred::release(part);
         }
     }
 }

@@ -10,6 +10,7 @@ use std::time::{Duration, Instant};
 
 use fanwire::Error;
 use fanwire_core::notify::{Listener, Notifier};
+use fanwire_node::inner::Waiter;
 use fanwire_sys::poll::Flag;
 use fanwire_sys::process::ProcessMark;
 use foldhash::HashMap;
@@ -81,29 +82,36 @@ impl Readiness {
         }
     }
 
-    /// Waits without the GIL for a signal, or for `timeout`. It may return sooner.
-    pub(crate) fn wait(&self, py: Python<'_>, timeout: Option<Duration>) -> PyResult<()> {
+    /// Waits without the GIL for a signal, or for `timeout`. It may return sooner. With a node's `waiter`, this thread
+    /// reads that node's connections meanwhile.
+    pub(crate) fn wait(
+        &self,
+        py: Python<'_>,
+        timeout: Option<Duration>,
+        waiter: Option<&Waiter>,
+    ) -> PyResult<()> {
         py.check_signals()?;
         if let Some(hub) = Hub::current(py)? {
             return hub.wait(self.clone(), timeout);
         }
         let start = Instant::now();
         let timeout = timeout.unwrap_or(Duration::MAX);
-        let is_signalled = self.block(py, timeout.min(SIGNAL_POLL_PERIOD));
+        let is_signalled = self.block(py, timeout.min(SIGNAL_POLL_PERIOD), waiter);
         // Only the main thread has to return for Ctrl-C. Asking which thread this is takes time, so it is
         // done only once the thread has been idle.
         if !is_signalled && timeout > SIGNAL_POLL_PERIOD && !is_main_thread(py)? {
-            self.block(py, timeout.saturating_sub(start.elapsed()));
+            self.block(py, timeout.saturating_sub(start.elapsed()), waiter);
         }
         Ok(())
     }
 
     /// Returns whether a signal has come.
-    fn block(&self, py: Python<'_>, timeout: Duration) -> bool {
-        match self.listen() {
-            Some(listener) => py.detach(|| listener.wait(timeout)),
-            None => true,
-        }
+    fn block(&self, py: Python<'_>, timeout: Duration, waiter: Option<&Waiter>) -> bool {
+        let Some(listener) = self.listen() else { return true };
+        py.detach(|| match waiter {
+            Some(waiter) => waiter.wait_for(listener, timeout),
+            None => listener.wait(timeout),
+        })
     }
 
     /// Returns `None` if a signal has come since it was armed.

@@ -4,6 +4,7 @@ use std::pin::pin;
 use std::task::{Context, Poll};
 
 use fanwire::{Delivery, Error, ReceiverOptions, TopicGap, TopicMessage};
+use fanwire_node::inner;
 use pyo3::prelude::*;
 use pyo3::types::{PyDict, PyTuple};
 
@@ -52,6 +53,8 @@ impl Receiver {
             Some(topic) => node.receiver_with(filter(topic, prefix), options),
             None => node.default_receiver(),
         })?;
+        let waiter = node.get().call(node.py(), |node| Ok(inner::waiter(node)))?;
+        self.inbox.waiter.get_or_init(|| waiter);
         let deliveries = Deliveries { receiver, cache: NameCache::default() };
         self.inbox.open(node.py(), deliveries, None)
     }

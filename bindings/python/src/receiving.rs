@@ -1,9 +1,11 @@
 //! What subscribers and a node's receivers have in common. A gap goes to `_on_gap`, at its place.
 
+use std::sync::OnceLock;
 use std::task::{Context, Waker};
 use std::time::{Duration, Instant};
 
 use fanwire::Error;
+use fanwire_node::inner::Waiter;
 use fanwire_socket::inner::WeakSocket;
 use pyo3::prelude::*;
 use pyo3::types::PyList;
@@ -61,6 +63,8 @@ pub(crate) struct Inbox<S: Source> {
     pub(crate) readiness: Readiness,
     /// Waking this signals `readiness`.
     waker: Waker,
+    /// A node's receiver waits with this.
+    pub(crate) waiter: OnceLock<Waiter>,
     time_slice: TimeSlice,
 }
 
@@ -86,6 +90,7 @@ impl<S: Source> Inbox<S> {
             reader: Guarded::new(),
             waker: readiness.waker(),
             readiness,
+            waiter: OnceLock::new(),
             time_slice: TimeSlice::default(),
         }
     }
@@ -254,7 +259,7 @@ impl<S: Source> Inbox<S> {
             }
             match timeout.map(|timeout| timeout.saturating_sub(start.elapsed())) {
                 Some(Duration::ZERO) => return Err(raise(Error::Timeout)),
-                left => self.readiness.wait(py, left)?,
+                left => self.readiness.wait(py, left, self.waiter.get())?,
             }
             if green::is_patched() {
                 self.time_slice.end();

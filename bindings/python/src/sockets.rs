@@ -11,6 +11,7 @@ use smallvec::SmallVec;
 
 use crate::errors::raise;
 use crate::guarded::{Guarded, duration, run_on_own_thread};
+use crate::loan::Loan;
 use crate::monitor::Monitor;
 use crate::parts::{Part, Parts, SMALL};
 use crate::receiving::{Inbox, Next, Presented, Reader, Source, Wait};
@@ -101,9 +102,9 @@ impl Publisher {
         copy: bool,
         on_release: Option<&Bound<'_, PyAny>>,
     ) -> PyResult<()> {
-        let loan = on_release
-            .map(|call| call.py().import("fanwire._lifetime")?.call_method1("loan", (call,)));
-        self.send_any(first, more, duration(timeout)?, copy, loan.transpose()?)
+        let witness = on_release
+            .map(|call| call.py().import("fanwire._lifetime")?.call_method1("witness", (call,)));
+        self.send_any(first, more, duration(timeout)?, copy, witness.transpose()?)
     }
 
     /// Send each of `messages`, which is one part or a tuple or list of parts.
@@ -126,6 +127,13 @@ impl Publisher {
             held = None;
             self.send_parts(py, &Part::all_of(message)?, step.time_left())
         })
+    }
+
+    /// Lend a buffer of `size` bytes. Fill it, and send it as a message's last part.
+    ///
+    /// Subscribers on this host then read that very memory. It never waits.
+    fn loan(&self, py: Python<'_>, size: usize) -> PyResult<Loan> {
+        self.with_socket(py, |socket| socket.loan(size)).map(Loan::new)
     }
 
     /// Wait until `count` subscribers want `topic`, so that the next message on it reaches them.
@@ -164,7 +172,7 @@ impl Publisher {
         more: &Bound<'_, PyTuple>,
         timeout: Option<Duration>,
         copy: bool,
-        loan: Option<Bound<'_, PyAny>>,
+        witness: Option<Bound<'_, PyAny>>,
     ) -> PyResult<()> {
         let py = first.py();
         if let Some(bytes) = first.cast_exact::<PyBytes>().ok().filter(|_| more.is_empty() && copy)
@@ -179,7 +187,7 @@ impl Publisher {
             return self.send_parts(py, &parts, timeout);
         }
         let parts = Vec::from_iter(
-            parts.into_iter().map(|part| part.lend(loan.clone().map(Bound::unbind))),
+            parts.into_iter().map(|part| part.lend(witness.clone().map(Bound::unbind))),
         );
         self.socket
             .wait(py, timeout, |socket, slice| socket.send_timeout(Multipart(parts.clone()), slice))

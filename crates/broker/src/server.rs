@@ -8,7 +8,7 @@ use std::{fmt, io, thread};
 use fanwire_node::{Metrics, NodeEvent, inner};
 use fanwire_node_proto::make;
 use fanwire_node_proto::protocol::{ConnId, NODES_PREFIX, version_mismatch};
-use fanwire_socket::inner::{AnySocket, EventQueue, PeerSender, SocketType};
+use fanwire_socket::inner::{AnySocket, EventQueue, PeerSender, SocketType, share_first};
 use fanwire_socket::{Endpoint, Error, Event, PeerId, Received, Upstream};
 use fanwire_sys::poll::{Flag, Interest, PollSet};
 
@@ -259,7 +259,12 @@ impl Broker {
                     Upstream::Message(message) if message.first().starts_with(NODES_PREFIX) => {
                         let peer = message.peer();
                         let was_known = self.switch.has(message.peer().into());
-                        self.switch.on_message(peer.into(), message.first(), now);
+                        self.switch.on_message_in(
+                            peer.into(),
+                            message.first(),
+                            share_first(&message).as_ref(),
+                            now,
+                        );
                         if !was_known && self.switch.has(peer.into()) {
                             greeted.push(peer);
                         }

@@ -14,6 +14,7 @@ pub mod keys;
 pub mod limits;
 pub mod monitor;
 pub mod notify;
+pub mod recycler;
 mod stats;
 pub mod text_file;
 pub mod throttle;

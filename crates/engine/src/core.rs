@@ -342,6 +342,7 @@ impl Core {
                     publish.continue_retiring(peers);
                 }
             }
+            Timer::Tidy => peers.tidy(),
             Timer::Close | Timer::Part => self.advance_closing(),
         }
     }

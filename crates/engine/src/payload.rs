@@ -1,14 +1,17 @@
 //! What can be sent.
 
 use std::iter;
+use std::sync::Arc;
 
 use bytes::Bytes;
+use fanwire_sys::lending::Lender;
 use fanwire_zmtp::frame;
 
 /// One part of a message: a reference to anything that is bytes, such as `&[u8]` or `&str`, or an
 /// owned `Vec<u8>`, `String`, byte array or [`Bytes`].
 ///
-/// A large owned part is queued and written without a copy.
+/// A large owned part is queued and written without a copy. Subscribers on the same host read it in place if it is
+/// the last part, and if it is a frozen loan it is not even copied for them.
 pub trait Part: sealed::Part {}
 
 /// A message to send: one [`Part`], a tuple of two to four, a [`Multipart`], or a received message.
@@ -21,18 +24,18 @@ pub struct Multipart<T>(pub T);
 /// The methods behind the public traits. Programs cannot name them, and so cannot implement those.
 #[allow(missing_docs)]
 pub mod sealed {
-    use bytes::Bytes;
+    use super::{Arc, Bytes, Lender};
 
     pub trait Part {
         fn bytes(&self) -> &[u8];
-        fn into_bytes(self) -> Bytes;
+        fn into_bytes(self, lender: &Arc<Lender>) -> Bytes;
     }
 
     pub trait Parts: Sized {
         fn slices(&self) -> impl Iterator<Item = &[u8]>;
 
-        fn into_buffers(self) -> Vec<Bytes> {
-            self.slices().map(Bytes::copy_from_slice).collect()
+        fn into_buffers(self, lender: &Arc<Lender>) -> Vec<Bytes> {
+            self.slices().map(|part| lender.share(part)).collect()
         }
     }
 }
@@ -46,8 +49,8 @@ impl<T: AsRef<[u8]> + ?Sized> sealed::Part for &T {
         (*self).as_ref()
     }
 
-    fn into_bytes(self) -> Bytes {
-        Bytes::copy_from_slice(self.as_ref())
+    fn into_bytes(self, lender: &Arc<Lender>) -> Bytes {
+        lender.share(self.as_ref())
     }
 }
 
@@ -57,8 +60,8 @@ impl<const N: usize> sealed::Part for [u8; N] {
         self
     }
 
-    fn into_bytes(self) -> Bytes {
-        Bytes::copy_from_slice(&self)
+    fn into_bytes(self, lender: &Arc<Lender>) -> Bytes {
+        lender.share(&self)
     }
 }
 
@@ -70,7 +73,7 @@ macro_rules! owned_parts {
                 self.as_ref()
             }
 
-            fn into_bytes(self) -> Bytes {
+            fn into_bytes(self, _: &Arc<Lender>) -> Bytes {
                 Bytes::from($convert(self))
             }
         }
@@ -86,8 +89,8 @@ impl<P: sealed::Part> sealed::Parts for P {
         iter::once(self.bytes())
     }
 
-    fn into_buffers(self) -> Vec<Bytes> {
-        vec![self.into_bytes()]
+    fn into_buffers(self, lender: &Arc<Lender>) -> Vec<Bytes> {
+        vec![self.into_bytes(lender)]
     }
 }
 
@@ -99,8 +102,8 @@ macro_rules! tuples {
                 [$(self.$index.bytes()),*].into_iter()
             }
 
-            fn into_buffers(self) -> Vec<Bytes> {
-                vec![$(self.$index.into_bytes()),*]
+            fn into_buffers(self, lender: &Arc<Lender>) -> Vec<Bytes> {
+                vec![$(self.$index.into_bytes(lender)),*]
             }
         }
     )*};
@@ -116,8 +119,8 @@ macro_rules! lists {
                 self.0.iter().map(P::bytes)
             }
 
-            $(fn $owned(self) -> Vec<Bytes> {
-                self.0.into_iter().map(P::into_bytes).collect()
+            $(fn $owned(self, lender: &Arc<Lender>) -> Vec<Bytes> {
+                self.0.into_iter().map(|part| part.into_bytes(lender)).collect()
             })?
         }
     )*};

@@ -17,10 +17,19 @@ pub enum Timer {
     Close,
     /// See how the delivery to detached endpoints is getting on.
     Part,
+    /// Free the buffers of large messages that have not been needed lately.
+    Tidy,
 }
 
-const ALL: [Timer; 6] =
-    [Timer::Group, Timer::Retry, Timer::Sweep, Timer::Retire, Timer::Close, Timer::Part];
+const ALL: [Timer; 7] = [
+    Timer::Group,
+    Timer::Retry,
+    Timer::Sweep,
+    Timer::Retire,
+    Timer::Close,
+    Timer::Part,
+    Timer::Tidy,
+];
 
 /// The deadline of each timer that is set.
 #[derive(Debug, Default)]

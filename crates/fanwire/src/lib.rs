@@ -21,11 +21,13 @@
 //! ```
 //!
 //! There is no context, runtime or flush. One background thread, shared by all sockets, keeps
-//! connections going while the program is busy. The `_async` calls work on any executor.
+//! connections going while the program is busy. The `_async` calls work on any executor. With the feature
+//! `tokio`, a task on that runtime does its socket's I/O itself, which is faster.
 //!
 //! | To | See |
 //! |---|---|
 //! | send and receive | [`Publisher`], [`Subscriber`], [`Payload`], [`Received`] |
+//! | send large frames without a copy | [`Publisher::loan`], [`Loan`] |
 //! | send from many threads and tasks | [`SharedPublisher`] |
 //! | exchange topics in a cluster, with no addresses | [`Node`], [`NodeOptions`], [`TopicOptions`] |
 //! | do so where nodes cannot reach each other | [`NodeOptions::broker`], and the feature `zookeeper` |
@@ -57,7 +59,7 @@ pub use fanwire_node::{
 pub use fanwire_socket::types::*;
 pub use fanwire_socket::{
     Applicant, Closed, Credentials, Endpoint, EndpointError, Error, Event, Gap, KeyError, KeyPair,
-    Message, Monitor, Multipart, OptionError, Options, Overflow, OwnedMessage, Part, Payload,
+    Loan, Message, Monitor, Multipart, OptionError, Options, Overflow, OwnedMessage, Part, Payload,
     PeerId, PeerStats, PollItem, Proxy, PublicKey, Ready, Reason, Received, RoutingId, SharedKey,
     Stats, Upstream, poll,
 };

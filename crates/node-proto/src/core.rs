@@ -6,6 +6,7 @@ use std::sync::Arc;
 use std::task::Waker;
 use std::time::{Duration, Instant};
 
+use bytes::Bytes;
 use fanwire_core::{Endpoint, Error};
 
 use crate::announcer::Announcer;
@@ -248,12 +249,19 @@ impl Core {
     /// sent after `now`.
     pub fn on_message(&mut self, conn_key: ConnKey, message: &[u8], now: Instant) {
         let is_well_formed = match (conn_key, &mut self.topology) {
-            (ConnKey::Dialled(conn), _) => self.on_dialled(conn, message, now),
+            (ConnKey::Dialled(conn), _) => self.on_dialled(conn, message, None, now),
             (ConnKey::Accepted(conn), Topology::Mesh(mesh)) => {
                 mesh.on_accepted(conn, message, &mut self.inputs, &mut self.outputs, now)
             }
             (ConnKey::Accepted(_), Topology::Brokers(_)) => true,
         };
+        self.bad_messages += u64::from(!is_well_formed);
+    }
+
+    /// Like [`Self::on_message`] for a connection that this node has dialled. A large value in the message may keep
+    /// its buffer alive, instead of being copied.
+    pub fn on_shared_message(&mut self, conn: ConnId, message: &Bytes, now: Instant) {
+        let is_well_formed = self.on_dialled(conn, message, Some(message), now);
         self.bad_messages += u64::from(!is_well_formed);
     }
 
@@ -381,8 +389,14 @@ impl Core {
 
     /// Handles a message from a publisher, a multicast group or a broker. Returns whether it was
     /// well-formed.
-    fn on_dialled(&mut self, conn: ConnId, message: &[u8], now: Instant) -> bool {
-        match (Batch::parse(message), &mut self.topology) {
+    fn on_dialled(
+        &mut self,
+        conn: ConnId,
+        message: &[u8],
+        buffer: Option<&Bytes>,
+        now: Instant,
+    ) -> bool {
+        match (Batch::parse(message).map(|batch| Batch { buffer, ..batch }), &mut self.topology) {
             (Ok(batch), _) if batch.group.is_some() => self.subscriber.handle(batch, now),
             (Ok(batch), Topology::Mesh(mesh)) => {
                 if mesh.dialling.admits(conn, &batch, now) {
@@ -393,7 +407,8 @@ impl Core {
             }
             (Err(error), Topology::Mesh(_)) => error != ParseError::Malformed,
             (_, Topology::Brokers(client)) => {
-                let is_well_formed = client.on_message(conn, message, &mut self.subscriber, now);
+                let is_well_formed =
+                    client.on_message(conn, message, buffer, &mut self.subscriber, now);
                 if client.is_isolated() {
                     self.contact.on_step(now);
                 } else {

@@ -65,7 +65,7 @@ fn batches() {
         let head = Head { urgency, clock: 5 };
         let bytes = hex(&format!("{start} ff"));
         let mut out = Vec::new();
-        Batch { publisher: NodeId(7), head, group, items: &[255] }.put(&mut out);
+        Batch { publisher: NodeId(7), head, group, items: &[255], buffer: None }.put(&mut out);
         assert_eq!(out, frame(&bytes));
         let read = Batch::parse(&bytes).unwrap();
         assert_eq!((read.publisher, read.head), (NodeId(7), head));

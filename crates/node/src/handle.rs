@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use fanwire_node_proto::TopicKey;
-use fanwire_socket::Error;
+use fanwire_socket::{Error, Loan};
 
 use crate::runtime::{Runtime, timeout_as_full};
 
@@ -43,6 +43,11 @@ impl TopicHandle {
     #[inline]
     pub fn try_publish(&self, value: impl AsRef<[u8]>) -> Result<(), Error> {
         self.publish_timeout(value, Duration::ZERO).map_err(timeout_as_full)
+    }
+
+    /// Like [`Node::loan`](crate::Node::loan).
+    pub fn loan(&self, len: usize) -> Result<Loan, Error> {
+        self.runtime.publishing.loan(len)
     }
 
     /// Like [`Node::publish_async`](crate::Node::publish_async).

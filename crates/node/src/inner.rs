@@ -9,7 +9,7 @@ pub use fanwire_node_proto::status::{
 };
 use fanwire_socket::Error;
 
-pub use crate::runtime::Answers;
+pub use crate::runtime::{Answers, Waiter};
 pub use crate::watcher::Watcher;
 use crate::{Metrics, Node, NodeMonitor, NodeOptions};
 
@@ -63,4 +63,9 @@ pub fn is_topic(name: &str) -> bool {
 /// Gives the subscribers of a registered topic a gap of one message.
 pub fn skip(node: &Node, topic: &str) -> Result<(), Error> {
     node.runtime.publishing.skip(topic)
+}
+
+/// What a receiver of this node waits with, for a binding that has a wait of its own.
+pub fn waiter(node: &Node) -> Waiter {
+    node.runtime.waiter()
 }

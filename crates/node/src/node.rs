@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use fanwire_node_proto::{Core, make};
-use fanwire_socket::Error;
+use fanwire_socket::{Error, Loan};
 use fanwire_sys::process::spawn_service;
 
 use crate::runtime::{self, Runtime, timeout_as_full};
@@ -109,6 +109,20 @@ impl Node {
             .await
     }
 
+    /// Lends a buffer of `len` bytes. Fill it, [freeze](Loan::freeze) it, and publish it. Subscribers on this host then
+    /// read that very memory, and the others get it over their connections. It never waits.
+    ///
+    /// ```no_run
+    /// # let node = fanwire_node::Node::join("fleet")?;
+    /// let mut frame = node.loan(1920 * 1080)?;
+    /// frame.fill(128);
+    /// node.publish("camera", frame.freeze())?;
+    /// # Ok::<(), fanwire_socket::Error>(())
+    /// ```
+    pub fn loan(&self, len: usize) -> Result<Loan, Error> {
+        self.runtime.publishing.loan(len)
+    }
+
     /// A handle that publishes on a registered topic without looking it up by name, or
     /// [`Error::NotRegistered`].
     pub fn topic_handle(&self, topic: &str) -> Result<TopicHandle, Error> {
@@ -180,7 +194,7 @@ impl Node {
     /// If there are several such receivers, each message goes to one of them.
     pub fn default_receiver(&self) -> Result<Receiver, Error> {
         let reader = self.runtime.with_core(Core::general_reader)?;
-        Ok(Receiver::new(reader, self.runtime.incarnation))
+        Ok(Receiver::new(reader, &self.runtime))
     }
 
     /// Like [`Self::notify`], but the program reads the queue itself. A subscription that was made only
@@ -198,7 +212,7 @@ impl Node {
         let filter = topic.into();
         let add =
             |core: &mut Core, now| core.add_queue(&filter, options.apply(core.queue_config()), now);
-        Ok(Receiver::new(self.runtime.change_subscriptions(add)?, self.runtime.incarnation))
+        Ok(Receiver::new(self.runtime.change_subscriptions(add)?, &self.runtime))
     }
 
     /// Waits until the node has met the publishers of all its subscriptions, and their kept values are in its

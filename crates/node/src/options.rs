@@ -37,13 +37,14 @@ pub struct NodeOptions {
     pub(crate) advertised: Vec<String>,
     pub(crate) beacons: bool,
     pub(crate) shared_memory: bool,
+    pub(crate) spin: Duration,
     pub(crate) brokers: Vec<Endpoint>,
     #[cfg(feature = "zookeeper")]
     pub(crate) zookeeper: Option<Place>,
     #[cfg(feature = "zookeeper")]
     pub(crate) zookeeper_login: Option<Login>,
     pub(crate) key: Option<SharedKey>,
-    /// The multicast settings, which all of the node's sockets start from.
+    /// The settings that all of the node's sockets start from.
     pub(crate) socket: Options,
     /// Whether the node has yet to take its key and its location from the environment.
     pub(crate) inherits: bool,
@@ -66,6 +67,7 @@ impl NodeOptions {
             advertised: Vec::new(),
             beacons: true,
             shared_memory: true,
+            spin: Duration::ZERO,
             brokers: Vec::new(),
             #[cfg(feature = "zookeeper")]
             zookeeper: None,
@@ -245,6 +247,17 @@ impl NodeOptions {
         let range = Duration::from_secs(1)..=Duration::from_secs(60 * 60);
         self.config.liveness = within("a node's liveness time", time, range)?;
         Ok(self)
+    }
+
+    /// How long a [receiver](crate::Receiver)'s blocking call polls before it sleeps. That saves the time of waking
+    /// up, and keeps a core busy. Callbacks and tasks do not spin. Default: zero.
+    pub fn spin(self, spin: Duration) -> Self {
+        Self { spin, ..self }
+    }
+
+    /// [`Options::in_place`], for the values that nodes on one host send to each other.
+    pub fn in_place(self, on: bool) -> Self {
+        Self { socket: self.socket.in_place(on), ..self }
     }
 
     /// [`Options::rate`], for each group that the node puts topics on.

@@ -27,6 +27,7 @@ pub use fanwire_core::{
 };
 pub use fanwire_engine::RoutingId;
 pub use fanwire_engine::payload::{Multipart, Part, Payload};
+pub use fanwire_sys::lending::Loan;
 pub use message::{Gap, Message, OwnedMessage, Received, Upstream};
 pub use monitor::Monitor;
 pub use options::Options;

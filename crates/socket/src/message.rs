@@ -1,8 +1,10 @@
 //! What a socket delivers.
 
 use std::fmt;
+use std::sync::Arc;
 
 use bytes::Bytes;
+use fanwire_sys::lending::Lender;
 use fanwire_zmtp::Command;
 use fanwire_zmtp::frame::{self, Framed};
 
@@ -73,11 +75,14 @@ impl<'a> Message<'a> {
 
     /// A message to keep. A small one is copied; a large one shares its buffer.
     pub fn into_owned(self) -> OwnedMessage {
-        let frames = match self.framed.bytes {
-            large if large.len() >= SHARE_FROM => self.buffer.slice_ref(large),
-            small => Bytes::copy_from_slice(small),
-        };
+        let frames = self.share(self.framed.bytes);
+        let frames = frames.unwrap_or_else(|| Bytes::copy_from_slice(self.framed.bytes));
         OwnedMessage { frames, peer: self.peer }
+    }
+
+    /// Some of its bytes with no copy, if they are worth keeping their whole buffer alive for.
+    pub(crate) fn share(&self, bytes: &[u8]) -> Option<Bytes> {
+        (bytes.len() >= SHARE_FROM).then(|| self.buffer.slice_ref(bytes))
     }
 }
 
@@ -215,6 +220,10 @@ impl Parts for Message<'_> {
     fn slices(&self) -> impl Iterator<Item = &[u8]> {
         self.parts()
     }
+
+    fn into_buffers(self, lender: &Arc<Lender>) -> Vec<Bytes> {
+        self.parts().map(|part| self.share(part).unwrap_or_else(|| lender.share(part))).collect()
+    }
 }
 
 /// A message after some parts that are given as frames.
@@ -225,13 +234,21 @@ impl<M: Parts> Parts for Enveloped<'_, M> {
         parts(self.0).chain(self.1.slices())
     }
 
-    fn into_buffers(self) -> Vec<Bytes> {
-        parts(self.0).map(Bytes::copy_from_slice).chain(self.1.into_buffers()).collect()
+    fn into_buffers(self, lender: &Arc<Lender>) -> Vec<Bytes> {
+        parts(self.0).map(Bytes::copy_from_slice).chain(self.1.into_buffers(lender)).collect()
     }
 }
 
 impl Parts for &OwnedMessage {
     fn slices(&self) -> impl Iterator<Item = &[u8]> {
         self.parts()
+    }
+
+    fn into_buffers(self, lender: &Arc<Lender>) -> Vec<Bytes> {
+        let share = |part: &[u8]| match part.len() {
+            SHARE_FROM.. => self.frames.slice_ref(part),
+            _ => lender.share(part),
+        };
+        self.parts().map(share).collect()
     }
 }

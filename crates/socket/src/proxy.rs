@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use fanwire_zmtp::frame;
 
-use crate::handle::Deadline;
+use crate::handle::{Deadline, LARGE};
 use crate::transport::multicast::{MemberLink, SourceIdentity, SourceLink};
 use crate::{Closed, Error, Message, PeerId, Upstream, XPublisher, XSubscriber, poll};
 
@@ -185,7 +185,10 @@ impl Proxy {
         batch.gaps.by_ref().for_each(|gap| driver.routing().forward_gap(gap));
         let allowed = driver.options().0.engine.session.limits();
         let within_limits = accepted.message <= allowed.message && accepted.parts <= allowed.parts;
+        // A large message goes by itself, so that it can be put into a slot for the subscribers on this host.
+        let is_large = batch.messages == 1 && batch.frames.len() > LARGE;
         if batch.read == 0
+            && !is_large
             && within_limits
             && driver.routing().try_send_frames(&batch.frames, batch.messages, batch.pinned)
         {

@@ -7,10 +7,13 @@
 
 pub mod fork;
 pub mod host;
+pub mod lending;
 pub mod monotonic;
 mod option;
 pub mod poll;
 pub mod process;
+#[cfg(feature = "tokio")]
+pub mod reactor;
 pub mod shared;
 pub mod stage;
 pub mod stream;

@@ -78,6 +78,12 @@ impl PollSet {
         )?)
     }
 
+    /// Starts or stops reporting a descriptor of the set while it is readable. That is cheaper than removing it.
+    pub fn set_readable(&self, fd: impl AsFd, token: u64, is_reported: bool) -> io::Result<()> {
+        let flags = Interest { read: is_reported, write: false }.flags();
+        Ok(epoll::modify(&self.0, fd, EventData::new_u64(token), flags)?)
+    }
+
     /// Replaces `ready` with the ready descriptors' tokens, waiting up to `timeout` for one.
     /// A failure or hang-up counts as ready for everything. A signal ends the wait early.
     pub fn wait(

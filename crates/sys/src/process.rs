@@ -5,6 +5,7 @@ use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicU32, Ordering};
 use std::{io, mem, ptr, thread};
 
 static FORKS: AtomicU32 = AtomicU32::new(0);
+static CHILDREN: AtomicU32 = AtomicU32::new(0);
 
 thread_local! {
     /// On a service thread, the signal mask of the program's thread from which it descends.
@@ -18,6 +19,9 @@ pub struct ProcessMark(u32);
 impl ProcessMark {
     /// The mark of the calling process.
     pub fn current() -> Self {
+        extern "C" fn before() {
+            CHILDREN.fetch_add(1, Ordering::SeqCst);
+        }
         extern "C" fn in_child() {
             FORKS.fetch_add(1, Ordering::Relaxed);
         }
@@ -25,8 +29,8 @@ impl ProcessMark {
         // registered twice, which does no harm.
         static WATCHING: AtomicBool = AtomicBool::new(false);
         if !WATCHING.load(Ordering::Acquire) {
-            // SAFETY: the handler only touches an atomic, which is safe in a forked child.
-            let result = unsafe { libc::pthread_atfork(None, None, Some(in_child)) };
+            // SAFETY: the handlers only touch atomics, which is safe in a forked child.
+            let result = unsafe { libc::pthread_atfork(Some(before), None, Some(in_child)) };
             WATCHING.store(result == 0, Ordering::Release);
         }
         Self(FORKS.load(Ordering::Relaxed))
@@ -36,6 +40,20 @@ impl ProcessMark {
     #[inline]
     pub fn is_current(self) -> bool {
         self.0 == FORKS.load(Ordering::Relaxed)
+    }
+}
+
+/// Tells whether a process has forked. Forks are counted from the first [`ProcessMark`] on.
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct ForkCount(u32);
+
+impl ForkCount {
+    pub(crate) fn now() -> Self {
+        Self(CHILDREN.load(Ordering::SeqCst))
+    }
+
+    pub(crate) fn has_forked_since(self) -> bool {
+        self.0 != Self::now().0
     }
 }
 

@@ -1,17 +1,21 @@
-//! Explores the interleavings of a shared ring's two ends.
+//! Explores the interleavings of a shared ring's two ends, and of a slot's writer and readers.
 
 #![allow(unreachable_pub, dead_code)]
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering::{self, Relaxed};
 
+use loom::cell::UnsafeCell;
 use loom::sync::atomic::{AtomicU64, fence};
 use loom::thread;
 
+#[path = "../src/shared/receipt.rs"]
+mod receipt;
 #[path = "../src/shared/ring.rs"]
 mod ring;
 
-use ring::{HEADER, Memory, Own, Pool, Reference, Ring, WakeReason};
+use receipt::{Awaited, Verdict};
+use ring::{HEADER, Memory, Own, Pool, Reference, Ring, SlotRecord, Stop, WakeReason};
 
 /// All bytes here come in whole words.
 #[derive(Clone)]
@@ -68,10 +72,10 @@ fn ends(size: usize) -> (End, End) {
     ends
 }
 
-fn read(end: &mut End, out: &mut Vec<u8>) -> Option<Reference> {
-    let (_, reference) = end.read(usize::MAX, out).unwrap();
+fn read(end: &mut End, out: &mut Vec<u8>) -> Option<Stop> {
+    let (_, stop) = end.read(usize::MAX, out).unwrap();
     end.release();
-    reference
+    stop
 }
 
 #[test]
@@ -118,7 +122,7 @@ fn so_is_a_writer_that_sees_no_room() {
 }
 
 #[test]
-fn a_loan_is_delivered_unchanged_or_not_at_all_and_never_both_delivered_and_counted_lost() {
+fn a_reference_is_delivered_unchanged_or_not_at_all_and_never_both_delivered_and_counted_lost() {
     for may_be_overwritten in [true, false] {
         loom::model(move || {
             let ((mut writer, mut reader), memory) = (ends(64), Words::new(32));
@@ -140,11 +144,58 @@ fn a_loan_is_delivered_unchanged_or_not_at_all_and_never_both_delivered_and_coun
                 may_be_overwritten && writer.freed() != Ok(writer.head())
             });
             let mut got = Vec::new();
-            let reference = read(&mut reader, &mut got).unwrap();
+            let Some(Stop::Reference(reference)) = read(&mut reader, &mut got) else { panic!() };
             let is_whole = reader.read_reference(reference, &memory, &mut got).unwrap();
             reader.release();
             let is_counted = writing.join().unwrap();
             assert!(if is_whole { got == [1; 8] && !is_counted } else { may_be_overwritten });
+        });
+    }
+}
+
+/// Loom fails the test if a write to this can overlap a read.
+struct SlotBytes(UnsafeCell<()>);
+
+// SAFETY: it holds nothing.
+#[allow(unsafe_code)]
+unsafe impl Sync for SlotBytes {}
+
+#[test]
+fn a_slot_is_read_only_after_it_is_written_and_written_again_only_after_all_its_receipts() {
+    for is_spoilt in [false, true] {
+        loom::model(move || {
+            let (mut writer, mut reader) = ends(64);
+            let (slot, word) =
+                (Arc::new(SlotBytes(UnsafeCell::new(()))), Arc::new(AtomicU64::new(0)));
+            let reading = thread::spawn({
+                let (slot, word) = (slot.clone(), word.clone());
+                move || {
+                    let mut signed = 0;
+                    while let Some(Stop::Slot(_)) = read(&mut reader, &mut Vec::new()) {
+                        slot.0.with(|_| ());
+                        receipt::sign(is_spoilt && signed == 0, |amount, order| {
+                            _ = word.fetch_add(amount, order)
+                        });
+                        signed += 1;
+                    }
+                    signed
+                }
+            });
+            slot.0.with_mut(|_| ());
+            let mut awaited = Awaited::new(1, word.load(Relaxed));
+            writer.write_slot(SlotRecord { number: 0, len: 1, is_new: true });
+            awaited.on_sent_again(2);
+            writer.write_slot(SlotRecord { number: 0, len: 1, is_new: false });
+            if awaited.judge(word.load(Relaxed), fence) == Verdict::Released {
+                assert!(!is_spoilt);
+                slot.0.with_mut(|_| ());
+            }
+            let verdict = match reading.join().unwrap() {
+                1.. if is_spoilt => Verdict::Spoilt,
+                2 => Verdict::Released,
+                _ => Verdict::Held,
+            };
+            assert_eq!(awaited.judge(word.load(Relaxed), fence), verdict);
         });
     }
 }

@@ -81,6 +81,18 @@ impl Scanner {
         self.frame_by_frame(input)
     }
 
+    /// Whether `input` is one message that lacks only the end of its last part. [`Self::next`] must just have found
+    /// it incomplete.
+    pub fn lacks_only_end(&self, input: &[u8]) -> bool {
+        let header = frame::peek(&input[self.partial.len..]);
+        self.partial.hole == 0 && header.is_some_and(|(flags, ..)| flags & !LONG == 0)
+    }
+
+    /// Starts anew, because the caller has completed the unfinished message elsewhere and has emptied the input.
+    pub fn restart(&mut self) {
+        self.partial = PartialMessage::default();
+    }
+
     /// The fast path: measures the run of whole, legal messages at the front. It stops at anything
     /// else, and leaves that for [`Self::frame_by_frame`] to judge.
     fn whole_messages(&self, input: &[u8]) -> (usize, usize) {

@@ -6,7 +6,7 @@ use std::os::fd::OwnedFd;
 use std::os::unix::fs::FileExt;
 
 use bytes::BytesMut;
-use fanwire_sys::shared::{Corrupt, HEADER, Pool, Reference, Region, Ring, View, WakeReason};
+use fanwire_sys::shared::{Corrupt, HEADER, Pool, Reference, Region, Ring, Stop, View, WakeReason};
 
 use crate::memory::SharedFile;
 use crate::{Choices, Unstructured};
@@ -85,7 +85,7 @@ impl Ends {
                 let next = self.ours.watched().map_or(HEADER, |(_, at)| at);
                 let at = [0, 8, 128, 136, next, next, next + 8, next + 16, HEADER + (len & !7)];
                 let length = if input.one_in(2) { input.boundary_value() } else { len as u64 };
-                let word = input.pick(&[length, length << 8 | u64::from(first % 5)]);
+                let word = input.pick(&[length, length << 8 | u64::from(first % 8)]);
                 self.mirrors[usize::from(input.one_in(4))].corrupt(input.pick(&at), word);
             }
             _ => self.read(len)?,
@@ -110,10 +110,11 @@ impl Ends {
     fn read(&mut self, most: usize) -> Result<(), Corrupt> {
         self.mirrors.iter_mut().for_each(Mirror::refresh);
         let mut out = BytesMut::new();
-        let (count, reference) = self.ours.read(most, &mut out)?;
+        let (count, stop) = self.ours.read(most, &mut out)?;
         assert!(count == out.len() && count <= most);
         assert!(!self.is_honest || self.due.drain(..count).eq(out.split()));
-        if let Some(reference) = reference {
+        assert!(!self.is_honest || matches!(stop, None | Some(Stop::Reference(_))));
+        if let Some(Stop::Reference(reference)) = stop {
             let is_whole = self.ours.read_reference(reference, &self.mirrors[1].view, &mut out)?;
             assert!(out.len() <= most + self.size.max(256) / 4);
             if self.is_honest {

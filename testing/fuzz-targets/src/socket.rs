@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 
 use fanwire_socket::inner::{AnySocket, Buffers};
 use fanwire_socket::{Options, Overflow};
-use fanwire_sys::shared::{HEADER, send_descriptor};
+use fanwire_sys::shared::{HEADER, RECEIPT_BYTES, send_descriptor};
 use fanwire_zmtp::{Entropy, Handshake, Mechanism, SocketType, Step, frame};
 
 use crate::memory::SharedFile;
@@ -40,7 +40,7 @@ pub(crate) fn run(input: &mut Unstructured<'_>) {
     let mut socket = AnySocket::new(kind, options(kind, input)).unwrap();
     let monitor = socket.monitor().unwrap();
     let name = format!("fuzz-{}-{:?}", std::process::id(), std::thread::current().id());
-    let path = format!("fanwire/shm/1/{name}");
+    let path = format!("fanwire/shm/2/{name}");
     let endpoint = if is_shared { format!("shm://{name}") } else { format!("ipc://@{path}") };
     socket.bind(&endpoint, None).unwrap();
 
@@ -117,7 +117,8 @@ impl Peer {
         let stream = stream.unwrap();
         stream.set_nonblocking(true).unwrap();
         let shared = is_shared.then(|| {
-            let [ring, pool] = [RING, POOL].map(|size| SharedFile::new(HEADER + size));
+            let [ring, pool] =
+                [RING + RECEIPT_BYTES, POOL].map(|size| SharedFile::new(HEADER + size));
             for (byte, file) in [(1, &ring), (2, &pool)] {
                 let byte = if input.one_in(64) { input.byte() } else { byte };
                 let _ = send_descriptor(&stream, byte, file.descriptor());
@@ -155,7 +156,12 @@ impl Peer {
             input.mutate(&mut bytes);
         }
         if let Some(shared) = &mut self.shared {
-            shared.write(&bytes, input);
+            if input.one_in(4) {
+                let head = input.size(bytes.len()).min(bytes.len());
+                shared.write_with_slot(bytes.split_at(head), &self.stream, input);
+            } else {
+                shared.write(&bytes, input);
+            }
             bytes = vec![0];
         }
         let _ = self.stream.write(&bytes);
@@ -167,7 +173,7 @@ impl Peer {
         if let Some(shared) = &self.shared {
             let word =
                 if input.one_in(2) { input.boundary_value() } else { 8 * input.size(512) as u64 };
-            shared.ring.store(input.pick(&[0, 8, 8, 128, 136]), word);
+            shared.ring.store(input.pick(&[0, 8, 8, 128, 136, HEADER + RING]), word);
         }
     }
 }
@@ -190,7 +196,38 @@ impl Shared {
             self.pool.store(0, words[2]);
             body = [words[0], words[1]].map(u64::to_ne_bytes).concat();
         }
-        self.ring.write(HEADER + self.head + 8, &body);
+        self.put_record(kind, len, &body);
+    }
+
+    /// Appends `head` to the ring, and then a record for a slot that holds `tail`. Any part of that may be wrong.
+    fn write_with_slot(
+        &mut self,
+        (head, tail): (&[u8], &[u8]),
+        stream: &UnixStream,
+        input: &mut Unstructured<'_>,
+    ) {
+        if !head.is_empty() {
+            self.put_record(1, head.len() as u64, head);
+        }
+        let slot = SharedFile::new(if input.one_in(16) { input.size(64) } else { tail.len() + 8 });
+        slot.write(0, tail);
+        let mut record = [5, tail.len() as u64, input.below(3) as u64];
+        match input.below(16) {
+            0 => record[0] = input.pick(&[4, 6]),
+            corrupt @ 1..=2 => record[corrupt] = input.boundary_value(),
+            _ => {}
+        }
+        for _ in 0..if input.one_in(16) { input.below(3) } else { 1 } {
+            let _ = send_descriptor(stream, 3, slot.descriptor());
+        }
+        self.put_record(record[0], record[1], &record[2].to_ne_bytes());
+        if input.one_in(4) {
+            self.put_record(6, input.below(3) as u64, &[]);
+        }
+    }
+
+    fn put_record(&mut self, kind: u64, len: u64, body: &[u8]) {
+        self.ring.write(HEADER + self.head + 8, body);
         self.ring.store(HEADER + self.head, len << 8 | kind);
         self.head += 8 + body.len().next_multiple_of(8);
     }

@@ -24,6 +24,7 @@ mod capture;
 mod host;
 mod isolation;
 mod lab;
+pub mod mappings;
 mod namespaces;
 mod process;
 mod shell;

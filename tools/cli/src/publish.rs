@@ -63,6 +63,9 @@ impl Publish {
     /// What was read before a mistake or a signal is still delivered.
     pub(crate) fn run(self, stop: &'static Stop) -> Outcome {
         match self.at.node_options()? {
+            Some(_) if self.at.tuning.spins() => Err(Failure::Usage(
+                "--spin is for a node that receives, or for a plain socket".into(),
+            )),
             Some(options) => self.as_node(options, stop),
             None => self.as_socket(stop),
         }

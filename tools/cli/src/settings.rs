@@ -142,6 +142,10 @@ impl Tuning {
         }
     }
 
+    pub(crate) fn spins(&self) -> bool {
+        self.flags.has("spin")
+    }
+
     /// Sets the overflow policy, if one was given.
     pub(crate) fn with_overflow(&self, options: Options) -> Options {
         match self.flags.value("overflow") {
@@ -183,10 +187,6 @@ pub(crate) fn warn_if_readable(secret: &Path) {
     {
         notice!("every user can read {secret:?}; chmod 600 keeps it to its owner");
     }
-}
-
-pub(crate) fn spinning(spin: bool) -> Options {
-    Options::new().spin(if spin { Duration::MAX } else { Duration::ZERO })
 }
 
 /// Applies a flag that a subcommand declares itself, and names the flag in the error.

@@ -72,7 +72,7 @@ impl<const TUNED: bool> Contender for Aeron<TUNED> {
     fn supports(workload: Workload) -> bool {
         match workload.transport {
             Transport::Epgm => workload.link == Link::Open && workload.spins == TUNED,
-            transport => transport == Transport::Shm && !TUNED,
+            transport => transport == Transport::Shm && !TUNED && !workload.has_frames(),
         }
     }
 

@@ -133,6 +133,10 @@ impl TopicContender for Libzmq {
     fn topic_subscriber(&self, job: &Job, prefix: &str) -> Result<Socket> {
         self.subscriber(&job.inbound, &[prefix])
     }
+
+    fn named_subscriber(&self, job: &Job, topics: &[&str]) -> Result<Socket> {
+        self.subscriber(&job.inbound, topics)
+    }
 }
 
 impl PublishTopics for Socket {

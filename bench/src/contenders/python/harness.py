@@ -1,6 +1,6 @@
 """What the programs share: their arguments, and how they measure and report.
 
-Arguments: fanwire|pyzmq Calls|Batches|Asyncio|Echo Publisher|Subscriber INBOUND OUTBOUND SECONDS [TRAFFIC]
+Arguments: fanwire|pyzmq Calls|Batches|Asyncio|Echo|Frames Publisher|Subscriber INBOUND OUTBOUND SECONDS [TRAFFIC]
 """
 
 import json
@@ -35,9 +35,9 @@ def pyzmq_socket(kind: str, mark: int = 10_000, buffer: int = 4 << 20) -> Any:
 class Meter:
     """Reports the rate after a warm-up, and keeps the load on for a while."""
 
-    def __init__(self, portion: float = 1.0) -> None:
+    def __init__(self, portion: float = 1.0, size: int = 64) -> None:
         """`portion` is the fraction of the published messages that this end sees."""
-        self.portion = portion
+        self.portion, self.size = portion, size
         self.began = self.start = self.count = 0.0
         self.reported = False
 
@@ -48,7 +48,8 @@ class Meter:
         if now < self.began + WARM_UP:
             self.start, self.count = now, 0
         elif now >= self.start + duration and not self.reported:
-            say(json.dumps({"rate": self.count / (now - self.start) / self.portion / 1e6}))
+            rate = self.count / (now - self.start) / self.portion
+            say(json.dumps({"rate": rate / 1e6, "bandwidth": rate * self.size * 8 / 1e9}))
             self.reported = True
         elif now > self.began + duration + TIMEOUT:
             sys.exit()

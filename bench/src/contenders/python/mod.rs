@@ -9,7 +9,7 @@ use anyhow::{Result, bail, ensure};
 
 use super::{Entry, ROOT, Side};
 use crate::job::Job;
-use crate::workload::{Pattern, Program};
+use crate::workload::{Pattern, Program, Style};
 
 pub const FANWIRE: Entry = entry("fanwire-py", Side::Reference);
 pub const PYZMQ: Entry = entry("pyzmq", Side::Peer);
@@ -43,6 +43,7 @@ fn work(job: &Job) -> Result<()> {
     let script = match job.workload.pattern {
         Pattern::Feed(_) => "feed",
         Pattern::Robot => "robot",
+        _ if style == Style::Frames => "frames",
         _ => "worker",
     };
     command.args(["-B", &format!("{ROOT}/bench/src/contenders/python/{script}.py")]);

@@ -25,6 +25,7 @@ mod updates;
 use std::mem;
 use std::time::{Duration, Instant};
 
+use bytes::Bytes;
 use fanwire_core::Reason;
 use fanwire_node_proto::protocol::relay::{Departure, Keep, Message, Register, parse_filters};
 use fanwire_node_proto::protocol::{ConnId, ParseError};
@@ -139,8 +140,19 @@ impl<P: Ports> Switch<P> {
 
     /// Handles a message. Its sender is expelled if it breaks the protocol or a limit.
     pub fn on_message(&mut self, conn: ConnId, message: &[u8], now: Instant) {
+        self.on_message_in(conn, message, None, now);
+    }
+
+    /// Like [`Self::on_message`]. A large value may keep the `buffer` that the message lies in, instead of being copied.
+    pub fn on_message_in(
+        &mut self,
+        conn: ConnId,
+        message: &[u8],
+        buffer: Option<&Bytes>,
+        now: Instant,
+    ) {
         let outcome = match Message::parse(message) {
-            Ok(parsed) => self.dispatch(conn, parsed, message.len(), now),
+            Ok(parsed) => self.dispatch(conn, parsed, message.len(), buffer, now),
             Err(ParseError::Malformed) => Err("it has sent a malformed message"),
             Err(ParseError::OtherVersion(theirs)) if !self.has(conn) => {
                 // The answer shows a node of a later release which version this broker speaks.
@@ -247,6 +259,7 @@ impl<P: Ports> Switch<P> {
         conn: ConnId,
         message: Message<'_>,
         len: usize,
+        buffer: Option<&Bytes>,
         now: Instant,
     ) -> Result<(), Violation> {
         if message == Message::Hello {
@@ -264,7 +277,7 @@ impl<P: Ports> Switch<P> {
             (Message::Register(register), _) => self.register(conn, register, now)?,
             (Message::Slot { slot, circuit }, _) => session.set_slot(slot, circuit)?,
             (Message::Share { head, parts }, Some(node)) => {
-                let share = relay::Share { conn, node, head, parts, slots: &session.slots };
+                let share = relay::Share { conn, node, head, parts, buffer, slots: &session.slots };
                 let slow = self.relay.share(share, registry, outboxes, now)?;
                 self.reports.extend(slow.into_iter().map(|conn| {
 let node = registry.describe(conn);

@@ -4,8 +4,9 @@
 use std::fmt::Debug;
 use std::mem;
 
+use bytes::Bytes;
 use fanwire_node_proto::protocol::relay::Message;
-use fanwire_node_proto::protocol::{BATCH, ConnId, seal};
+use fanwire_node_proto::protocol::{BATCH, ConnId, seal, seal_with_tail};
 use fanwire_zmtp::frame::MAX_HEADER;
 use foldhash::HashMap;
 
@@ -23,6 +24,11 @@ const SLACK: usize = 8 << 20;
 pub trait Ports: Debug {
     /// Sends whole frames. None is dropped while the connection lasts.
     fn send(&mut self, conn: ConnId, frames: &[u8]);
+
+    /// Like [`Self::send`], for frames whose last one ends with `tail`. That should not be copied.
+    fn send_with_tail(&mut self, conn: ConnId, head: &[u8], tail: &Bytes) {
+        self.send(conn, &[head, tail].concat());
+    }
 
     /// Returns the bytes that have been sent on a connection and still wait at the broker.
     fn backlog(&self, conn: ConnId) -> usize;
@@ -119,6 +125,23 @@ impl<P: Ports> Outboxes<P> {
         } else if self.gathered_bytes >= MAX_GATHERED {
             self.flush();
         }
+    }
+
+    /// Like [`Self::put_with`], but the message ends with `tail`, and is sent at once.
+    pub(super) fn send_with_tail<'a>(
+        &mut self,
+        conn: ConnId,
+        message: Message<'_>,
+        pieces: impl IntoIterator<Item = &'a [u8]>,
+        tail: &Bytes,
+    ) {
+        let mut out = self.gathered.remove(&conn).unwrap_or_default();
+        let start = out.len();
+        self.gathered_bytes -= start;
+        message.put(&mut out);
+        pieces.into_iter().for_each(|piece| out.extend_from_slice(piece));
+        seal_with_tail(&mut out[start..], tail.len());
+        self.ports.send_with_tail(conn, &out, tail);
     }
 
     pub(super) fn flush(&mut self) {

@@ -7,18 +7,21 @@
 use std::ops::Range;
 use std::time::{Duration, Instant};
 
+use bytes::Bytes;
 use fanwire_node_proto::NodeId;
 use fanwire_node_proto::encoding::Fields;
 use fanwire_node_proto::protocol::relay::{Circuit, MAX_CLIENTS, MAX_COPIES, Message, Part};
-use fanwire_node_proto::protocol::{BATCH, ConnId, Head};
+use fanwire_node_proto::protocol::{BATCH, ConnId, Head, MAX_WINDOW};
 
 use super::Violation;
 use super::outboxes::{Outboxes, Ports};
 use super::registry::{CircuitState, Registry};
 
-/// Large values travel in pieces, so no share is longer than this, and no subscriber has to take
+/// A value that is larger than a window travels in pieces. So no share is longer than this, and no subscriber has to take
 /// more.
-const MAX_SHARE: usize = 4 * BATCH;
+const MAX_SHARE: usize = MAX_WINDOW as usize + BATCH;
+/// Items of this size lie in a buffer of their own, which is passed on instead of being copied.
+const WORTH_SHARING: usize = 4 * BATCH;
 /// A slow subscriber is reported at most this often.
 const REPORT_PERIOD: Duration = Duration::from_secs(10);
 
@@ -42,6 +45,8 @@ pub(super) struct Share<'a> {
     pub(super) slots: &'a [Circuit],
     pub(super) head: Head,
     pub(super) parts: &'a [u8],
+    /// The buffer that the parts lie in, if it may be kept.
+    pub(super) buffer: Option<&'a Bytes>,
 }
 
 /// Some bytes of a share that go to one slot.
@@ -74,10 +79,17 @@ impl Relay {
                 continue;
             }
             if outboxes.has_room(to) {
-                let pieces = copies.iter().map(|copy| &share.parts[copy.bytes.clone()]);
+                let mut pieces = copies.iter().map(|copy| &share.parts[copy.bytes.clone()]);
                 self.bytes_out += copies.iter().map(|copy| copy.bytes.len() as u64).sum::<u64>();
                 let circuit = Circuit { node, ..circuit };
-                outboxes.put_with(to, Message::Batch { circuit, head, items: &[] }, pieces);
+                let batch = Message::Batch { circuit, head, items: &[] };
+                match share.buffer.zip(pieces.clone().next_back()) {
+                    Some((buffer, last)) if last.len() >= WORTH_SHARING => {
+                        pieces.next_back();
+                        outboxes.send_with_tail(to, batch, pieces, &buffer.slice_ref(last));
+                    }
+                    _ => outboxes.put_with(to, batch, pieces),
+                }
                 continue;
             }
             self.overflows += 1;

@@ -2,9 +2,11 @@
 
 use std::collections::BTreeSet;
 use std::io;
-use std::time::Instant;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use fanwire_core::{Endpoint, PeerId, PeerStats};
+use fanwire_sys::lending::Lender;
 
 use super::large_messages::LargeMessages;
 use super::read_buffer::ReadBuffers;
@@ -14,7 +16,10 @@ use crate::keys::{EndpointKey, InboxKey, PeerKey, Token};
 use crate::queue::{Queue, QueueConfig};
 use crate::reporter::Reporter;
 use crate::role::Role;
-use crate::timers::Timers;
+use crate::timers::{Timer, Timers};
+
+/// A buffer for large messages is freed once it has been idle for one or two of these periods.
+const TIDY_PERIOD: Duration = Duration::from_secs(1);
 
 /// Fills a buffer with random bytes that are good enough for keys.
 pub type Entropy = fn(&mut [u8]) -> io::Result<()>;
@@ -34,6 +39,8 @@ pub struct Context {
     pub inboxes: Inboxes,
     /// The settings of the socket's queues.
     pub queues: QueueConfig,
+    /// The buffers of the large messages that the socket sends.
+    pub lender: Arc<Lender>,
     pub(crate) lifecycle: Lifecycle,
     /// Randomness for jitter and names, which need no secrecy.
     pub(crate) random: fastrand::Rng,
@@ -71,6 +78,7 @@ impl Context {
             reporter: Reporter::default(),
             inboxes: Inboxes::new(queues.bytes, role.subscribes()),
             queues,
+            lender: Arc::default(),
             lifecycle: Lifecycle::Open,
             random: fastrand::Rng::with_seed(seed),
             entropy,
@@ -78,6 +86,14 @@ impl Context {
             large_messages: LargeMessages::default(),
             awaiting_room: BTreeSet::new(),
             pending_verdicts: 0,
+        }
+    }
+
+    /// Makes sure that the buffers of large messages are freed once they are idle. It is due whenever one is taken.
+    #[inline]
+    pub fn tidy_later(&mut self) {
+        if self.timers.deadline(Timer::Tidy).is_none() {
+            self.timers.fire_by(Timer::Tidy, self.now + TIDY_PERIOD);
         }
     }
 

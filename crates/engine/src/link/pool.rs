@@ -49,6 +49,12 @@ pub trait PoolReader {
     /// The messages that the pool overwrote before the peer read them.
     fn overwritten(&self) -> u64;
 
+    /// Whether a value in one of the socket's slots reaches the peer as a record of a few bytes.
+    fn takes_slots(&self) -> bool;
+
+    /// Tells the peer to unmap the slots that the socket has freed.
+    fn forget_freed_slots(&mut self);
+
     /// Lets a spinning caller watch for data itself, so that the peer need not wake this socket.
     fn start_spinning(&mut self) -> Option<Probe>;
 

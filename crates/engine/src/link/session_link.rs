@@ -1,5 +1,6 @@
 //! What a link to a single peer can do beyond what every [`Link`] can.
 
+use bytes::Bytes;
 use fanwire_core::auth::Verdict;
 use fanwire_zmtp::Command;
 
@@ -34,6 +35,9 @@ pub trait SessionLink: Link {
 
     /// Adds messages to the backlog, whatever their size.
     fn put_run(&mut self, run: Run<'_>);
+
+    /// Like [`Self::put_run`], for frames whose last one ends with `tail`. That is not copied.
+    fn put_with_tail(&mut self, head: &[u8], tail: &Bytes, messages: usize);
 
     /// Adds a message of one part that no counter is to include.
     fn put_greeting(&mut self, body: &[u8]);

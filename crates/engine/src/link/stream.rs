@@ -5,7 +5,7 @@ use std::io::{self, IoSlice};
 use std::net::IpAddr;
 use std::os::fd::RawFd;
 
-use bytes::BytesMut;
+use bytes::{Bytes, BytesMut};
 use fanwire_sys::poll::Interest;
 use fanwire_zmtp::Evidence;
 
@@ -31,6 +31,17 @@ pub trait Stream: Debug + Send {
     /// Appends up to `most` bytes to `buffer`, and returns how many. Zero means that the peer has ended the stream.
     /// It fails with `WouldBlock` if nothing has arrived.
     fn read(&mut self, buffer: &mut BytesMut, most: usize) -> io::Result<usize>;
+
+    /// If reading has stopped at a large value that the stream can give without a copy, this is its length. The next
+    /// [`Self::read`] copies it, unless it is [taken](Self::take_in_place) first.
+    fn next_in_place(&self) -> Option<usize> {
+        None
+    }
+
+    /// Takes that value, and returns it in one piece with `head` in front of it. The stream may decline.
+    fn take_in_place(&mut self, _head: &[u8]) -> Option<Bytes> {
+        None
+    }
 
     /// Writes as much as fits now, and returns how many bytes that is, which may be none.
     fn write(&mut self, pieces: &[IoSlice<'_>]) -> io::Result<usize>;
@@ -95,6 +106,8 @@ pub struct StreamCapabilities {
     pub has_window: bool,
     /// The stream has a [`PoolReader`].
     pub has_pool: bool,
+    /// The stream may give large values [in place](Stream::next_in_place).
+    pub reads_in_place: bool,
 }
 
 /// The most messages that a socket queues for one peer, and from it.

@@ -268,11 +268,12 @@ impl Pipes {
             size.frame(&parts, &mut frames);
             return self.put_run(pipe, Run::borrowed(&frames, 1), Writing::AtFlush, peers);
         }
-        let Some(key) = pipe.and_then(|pipe| self.peer_of(pipe)) else {
-            return self.own_queue(pipe, peers).push_parts(&parts.into_buffers(), |_| 0);
-        };
+        let key = pipe.and_then(|pipe| self.peer_of(pipe));
+        let for_slots = peers.is_for_slots(&parts, key.as_slice());
+        let buffers = peers.share(parts, for_slots);
+        let Some(key) = key else { return self.own_queue(pipe, peers).push_parts(&buffers, |_| 0) };
         peers[key].stats.sent += 1;
-        peers[key].send_queue.push_parts(&parts.into_buffers(), |_| 0);
+        peers[key].send_queue.push_parts(&buffers, |_| 0);
         peers.write(key);
     }
 

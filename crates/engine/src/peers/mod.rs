@@ -11,6 +11,7 @@ use std::{io, mem};
 
 use bytes::Bytes;
 use fanwire_core::{PeerId, PeerStats, Reason};
+use fanwire_sys::lending::LENT_FROM;
 use fanwire_sys::poll::Interest;
 use fanwire_sys::shared::Probe;
 use fanwire_zmtp::frame::{self, Header};
@@ -18,6 +19,7 @@ use smallvec::SmallVec;
 
 use crate::keys::{PeerKey, Token};
 use crate::link::{Attachment, Context, Link};
+use crate::payload::sealed::Parts;
 use crate::queue::Run;
 pub use peer::Peer;
 pub use pooling::LARGEST_POOLED_BATCH;
@@ -94,13 +96,9 @@ impl Peers {
     /// Sends whole messages to one connection past its queue, for a protocol that itself bounds what is on its way.
     /// With several threads they wait for [`Self::flush`]. Returns whether the peer is still there.
     pub fn send_past_queue(&mut self, id: PeerId, frames: &[u8]) -> bool {
-        let Some(key) = self.key_of(id).filter(|&key| self.is_live(key)) else { return false };
+        let Some(key) = self.admit_past_queue(id) else { return false };
         let (has_threads, peer) = (self.has_threads(), &mut self.set[key]);
         let Some(session) = peer.link.session_mut() else { return false };
-        if session.backlog() > session.max_message_bytes() + MAX_BACKLOG {
-            self.drop_peer(key, Reason::Overflow);
-            return false;
-        }
         let run = Run::borrowed(frames, frame::messages(frames).count());
         let rest = if !has_threads && session.is_idle() { session.write_run(run) } else { Ok(run) };
         let written = rest.map(|rest| session.put_run(rest));
@@ -111,6 +109,23 @@ impl Peers {
             self.after_write(key, written)
         }
         self.is_live(key)
+    }
+
+    /// Like [`Self::send_past_queue`], for frames whose last one ends with `tail`. That is not copied.
+    pub fn send_with_tail(&mut self, id: PeerId, head: &[u8], tail: &Bytes) -> bool {
+        let Some(key) = self.admit_past_queue(id) else { return false };
+        let peer = &mut self.set[key];
+        let Some(session) = peer.link.session_mut() else { return false };
+        let messages = frame::messages(head).count() + 1;
+        session.put_with_tail(head, tail, messages);
+        peer.stats.sent += messages as u64;
+        self.write(key);
+        self.is_live(key)
+    }
+
+    /// Whether a peer would read `value` where it lies.
+    pub fn reads_in_place(&self, id: PeerId, value: &[u8]) -> bool {
+        self.key_of(id).is_some_and(|key| self.set[key].takes_slots()) && self.is_in_slot(value)
     }
 
     /// The bytes that were sent past a peer's queue, and that its stream has not taken yet.
@@ -188,6 +203,36 @@ impl Peers {
     pub(crate) fn remove(&mut self, key: PeerKey, stats: PeerStats, reason: Reason) -> Peer {
         self.pooling.remove_reader(key);
         self.set.remove(key, stats, reason)
+    }
+
+    /// Frees the buffers of large messages that have been idle for a whole period.
+    pub(crate) fn tidy(&mut self) {
+        let socket = &mut self.set.context;
+        if socket.lender.tidy() | socket.read_buffers.tidy() {
+            socket.tidy_later();
+        }
+        for &key in self.pooling.readers() {
+            if let Some(reader) = self.set[key].pool_reader() {
+                reader.forget_freed_slots();
+            }
+        }
+    }
+
+    /// Turns a large message into buffers that queues can share. If it is `for_slots`, each large part is put into a
+    /// slot, even if the message owns it.
+    pub(crate) fn share(&mut self, message: impl Parts, for_slots: bool) -> Vec<Bytes> {
+        let socket = &mut self.set.context;
+        socket.tidy_later();
+        match for_slots {
+            true => message.slices().map(|part| socket.lender.share(part)).collect(),
+            false => message.into_buffers(&socket.lender),
+        }
+    }
+
+    /// Whether a message has a part that is worth a slot, and one of the peers could read that.
+    pub(crate) fn is_for_slots(&self, message: &impl Parts, keys: &[PeerKey]) -> bool {
+        keys.iter().any(|&key| self.set[key].takes_slots())
+            && message.slices().any(|part| part.len() >= LENT_FROM)
     }
 
     /// Begins to route so many messages that the program has sent.
@@ -307,6 +352,22 @@ impl Peers {
         self.check_overflow(key);
     }
 
+    /// The key of a connection that may be sent more past its queue. One that has left too much unread is dropped.
+    fn admit_past_queue(&mut self, id: PeerId) -> Option<PeerKey> {
+        let key = self.key_of(id).filter(|&key| self.is_live(key))?;
+        let session = self.set[key].link.session()?;
+        if session.backlog() > session.max_message_bytes() + MAX_BACKLOG {
+            self.drop_peer(key, Reason::Overflow);
+            return None;
+        }
+        Some(key)
+    }
+
+    fn is_in_slot(&self, part: &[u8]) -> bool {
+        part.len() >= LENT_FROM
+            && self.context.lender.find(part).is_some_and(|frozen| frozen.slot().is_some())
+    }
+
     /// Writes a peer's queue, and then as much of `run` as its link takes. Leaves the rest in `run`.
     fn write_from(&mut self, key: PeerKey, run: &mut Run<'_>) -> io::Result<()> {
         if self.catch_up(key)? {
@@ -328,7 +389,10 @@ impl Peers {
         if !self.catch_up(key)? {
             return Ok(0);
         }
-        if self.set[key].can.has_pool {
+        // The pool may overwrite what it holds, so it is only for the messages that slots cannot carry.
+        if self.set[key].can.has_pool
+            && !(self.set[key].takes_slots() && parts.iter().any(|part| part.len() >= LENT_FROM))
+        {
             let header =
                 |(index, part): (usize, &&[u8])| Header::for_part(index, parts.len(), part.len());
             let headers: SmallVec<[_; 4]> = parts.iter().enumerate().map(header).collect();

@@ -108,6 +108,13 @@ impl Peer {
         if self.is_leaving() { None } else { self.link.session_mut()?.pool_reader_mut() }
     }
 
+    /// Whether a value in one of the socket's slots reaches it without being copied.
+    pub(crate) fn takes_slots(&self) -> bool {
+        let session =
+            self.link.session().filter(|session| self.can.has_pool && session.is_verbatim());
+        session.and_then(SessionLink::pool_reader).is_some_and(PoolReader::takes_slots)
+    }
+
     /// Its link, and the context for a call on that.
     #[inline]
     pub(super) fn link_in<'a>(

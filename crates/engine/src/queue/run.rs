@@ -51,6 +51,14 @@ impl<'a> Run<'a> {
         self.pins().is_none_or(|pins| self.bytes.len() < pins / 2)
     }
 
+    /// The frames as a buffer. They are copied, unless they fill most of a buffer already.
+    pub(crate) fn to_bytes(self) -> Bytes {
+        match self.backing {
+            Backing::Buffer(..) if !self.is_sparse() => self.share(),
+            _ => Bytes::copy_from_slice(self.bytes),
+        }
+    }
+
     pub(super) fn share(&self) -> Bytes {
         match self.backing {
             Backing::None => Bytes::copy_from_slice(self.bytes),

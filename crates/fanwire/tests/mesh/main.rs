@@ -10,6 +10,8 @@ mod environment;
 mod groups;
 mod kept;
 mod keys;
+mod large_values;
 mod many_topics;
 mod support;
 mod topics;
+mod waiting;

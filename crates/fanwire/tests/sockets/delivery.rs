@@ -268,3 +268,28 @@ fn a_huge_message_arrives_in_good_time_through_small_buffers() {
     publisher.send(Bytes::from(vec![7; SIZE])).unwrap();
     assert_eq!(subscriber.recv_timeout(PATIENCE).unwrap().message().unwrap().first().len(), SIZE);
 }
+
+#[test]
+fn topics_that_come_again_follow_each_change_of_the_subscriptions() {
+    let (mut publisher, endpoint) = publisher(blocking(), TCP);
+    let names = Vec::from_iter((0..40).map(|index| format!("t{index:02}")));
+    let mut first = subscriber(
+        Options::new(),
+        &endpoint,
+        &Vec::from_iter(names[..30].iter().map(String::as_str)),
+    );
+    let mut second = subscriber(Options::new(), &endpoint, &["t29"]);
+    publisher.wait_for_subscribers("t29", 2, PATIENCE).unwrap();
+    for added in 30..40 {
+        for _ in 0..20 {
+            names.iter().for_each(|name| publisher.send((name, "v")).unwrap());
+            assert!(names[..30].iter().all(|name| text(&mut first) == format!("{name} v")));
+            assert_eq!(text(&mut second), format!("t{} v", added - 1));
+        }
+        second.unsubscribe(&names[added - 1]).unwrap();
+        second.subscribe(&names[added]).unwrap();
+        publisher.wait_for_subscribers(&names[added], 1, PATIENCE).unwrap();
+    }
+    let sent = Vec::from_iter(publisher.stats().unwrap().peers.iter().map(|peer| peer.sent));
+    assert!(sent.contains(&200) && sent.contains(&6000), "{sent:?}");
+}

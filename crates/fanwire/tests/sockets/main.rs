@@ -9,6 +9,7 @@ mod conformance;
 mod delivery;
 mod failover;
 mod io_threads;
+mod large_values;
 mod libzmq;
 mod liveness;
 mod loss;

@@ -35,7 +35,7 @@ fn group<const N: usize>(
 fn one_write_serves_all_subscribers_and_nothing_is_left_behind() {
     isolated(|_| {
         let (mut publisher, mut subscribers) =
-            group(Options::new(), [(); 8].map(|()| Options::new()));
+            group(Options::new().in_place(false), [(); 8].map(|()| Options::new()));
         for (number, size) in (0..500).zip([1000, 1000, 1000, 1000, 70_000].into_iter().cycle()) {
             publisher.send(numbered(number, size)).unwrap();
         }
@@ -93,7 +93,7 @@ fn subscribers_that_filter_are_not_lapped_by_copies_for_others_or_by_other_topic
 #[test]
 fn subscribers_with_one_filter_share_a_write() {
     isolated(|_| {
-        let (mut publisher, endpoint) = publisher(Options::new(), "shm://*");
+        let (mut publisher, endpoint) = publisher(Options::new().in_place(false), "shm://*");
         let mut subscribers = [(); 8].map(|()| subscriber(Options::new(), &endpoint, &["frames"]));
         publisher.wait_for_subscribers("frames", 8, PATIENCE).unwrap();
         for size in [20_000, 80_000].repeat(20) {
@@ -113,13 +113,16 @@ fn a_blocking_publisher_of_single_messages_has_a_whole_queue() {
 }
 
 #[test]
-fn a_loan_over_the_limit_on_messages_is_refused_unread() {
-    let limited = Options::new().max_message_bytes(1000).unwrap();
-    let (mut publisher, [subscriber]) =
-        group(Options::new().queue_bytes(64 << 20).unwrap(), [limited]);
-    let monitor = subscriber.monitor().unwrap();
-    publisher.send(vec![0; 10 << 20]).unwrap();
-    assert!(disconnected(&monitor).1.to_string().contains("the limit on messages"));
+fn a_value_over_the_limit_on_messages_is_refused_unread() {
+    for (in_place, reason) in [(false, "the limit on messages"), (true, "1000")] {
+        let limited = Options::new().max_message_bytes(1000).unwrap();
+        let (mut publisher, [subscriber]) =
+            group(Options::new().queue_bytes(64 << 20).unwrap().in_place(in_place), [limited]);
+        let monitor = subscriber.monitor().unwrap();
+        publisher.send(vec![0; 10 << 20]).unwrap();
+        let told = disconnected(&monitor).1.to_string();
+        assert!(told.contains(reason), "{told}");
+    }
 }
 
 #[test]
@@ -206,12 +209,12 @@ def region(peer, tag, size):
     return memory
 ready = b"\x05READY\x0bSocket-Type" + struct.pack(">I", 3) + kind
 hello = (b"\xff" + bytes(8) + b"\x7f\x03\x01NULL").ljust(64, b"\0") + bytes([4, len(ready)]) + ready + b"\0\1\1"
-word = lambda: random.choice([random.getrandbits(random.randint(1, 56)) << 8 | random.randint(0, 4), 8 * random.getrandbits(14), 0, 1 << 8 | 2])
+word = lambda: random.choice([random.getrandbits(random.randint(1, 56)) << 8 | random.randint(0, 7), 8 * random.getrandbits(14), 0, 1 << 8 | 2])
 for _ in range(300):
     with socket.socket(socket.AF_UNIX) as peer:
-        peer.connect("\0fanwire/shm/1/" + name)
+        peer.connect("\0fanwire/shm/2/" + name)
         try:
-            ring = region(peer, 1, 256 + 2**20)
+            ring = region(peer, 1, 256 + 2**20 + 2048)
             pool = region(peer, 2, random.choice([1, 256, 260, 300, 256 + 2**16, 256 + 2**16]))
             ring[264:264 + len(hello)] = hello
             struct.pack_into("Q", ring, 256, len(hello) << 8 | 1)
@@ -256,6 +259,19 @@ fn a_peer_that_scribbles_on_its_memory_harms_only_its_own_connection() {
         }
         event(&monitor, |event| {
             event.to_string().contains("its shared memory is corrupt").then_some(())
+        });
+    });
+}
+
+#[test]
+fn a_name_that_an_older_release_has_bound_is_named_as_that() {
+    isolated(|_| {
+        let (_older, _) = publisher(Options::new(), "ipc://@fanwire/shm/1/feed");
+        let subscriber = Subscriber::new().unwrap();
+        let monitor = subscriber.monitor().unwrap();
+        subscriber.connect("shm://feed").unwrap();
+        event(&monitor, |event| {
+            event.to_string().contains("speaks version 1 of shm://").then_some(())
         });
     });
 }

@@ -216,3 +216,40 @@ fn a_monitor_tells_empty_from_closed() {
     assert!(!monitor.is_closed() && monitor.try_recv().is_some() && monitor.is_closed());
     drop(subscriber);
 }
+
+/// How often this process's other threads have slept.
+fn sleeps_of_other_threads() -> u64 {
+    let sleeps = |path: std::path::PathBuf| {
+        let status = std::fs::read_to_string(path.join("status")).unwrap();
+        let count = status.split_once("\nvoluntary_ctxt_switches:").unwrap().1;
+        count.split_whitespace().next().unwrap().parse::<u64>().unwrap()
+    };
+    let all: u64 = std::fs::read_dir("/proc/self/task")
+        .unwrap()
+        .map(|task| sleeps(task.unwrap().path()))
+        .sum();
+    all - sleeps("/proc/thread-self".into())
+}
+
+#[test]
+fn tasks_on_tokio_are_woken_without_the_background_thread() {
+    fanwire_testkit::isolated(|_| {
+        let runtime =
+            || tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
+        let (mut publisher, mut subscriber) =
+            pair(TCP, Options::new().batching(false), Options::new());
+        // The second round shows that a socket can move on to another runtime.
+        for runtime in [runtime(), runtime()] {
+            let before = sleeps_of_other_threads();
+            runtime.block_on(async {
+                for _ in 0..1000 {
+                    // The receive is polled first, so it always has to wait.
+                    let (received, ()) = tokio::join!(biased; subscriber.recv_async(), async { publisher.send("m").unwrap() });
+                    assert_eq!(received.unwrap().message().unwrap().first(), b"m");
+                }
+            });
+            let sleeps = sleeps_of_other_threads() - before;
+            assert!(sleeps < 500, "{sleeps}");
+        }
+    });
+}

@@ -255,6 +255,16 @@ impl<'a> Item<'a> {
 }
 
 impl<'a> Piece<'a> {
+    /// Appends the piece's item, apart from its bytes. Those must follow it.
+    pub fn put_head(&self, out: &mut Vec<u8>) {
+        let start = out.len();
+        Item::Piece(Piece { bytes: &[], ..*self }).put(out);
+        let body = out.len() - start - HEADER + self.bytes.len();
+        out[start + 1..start + HEADER].copy_from_slice(&(body as u32).to_be_bytes());
+        out.truncate(out.len() - size_of::<u32>());
+        out.put_u32(self.bytes.len() as u32);
+    }
+
     fn put(&self, out: &mut Vec<u8>) {
         out.put_position(&self.position);
         out.put_u64(self.time);

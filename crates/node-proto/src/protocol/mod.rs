@@ -13,7 +13,7 @@ pub mod relay;
 #[expect(missing_docs, reason = "docs/node-protocol.md describes each field")]
 pub mod request;
 
-use bytes::BufMut;
+use bytes::{BufMut, Bytes};
 use fanwire_core::Reason;
 use fanwire_zmtp::frame::{LONG, MAX_HEADER};
 
@@ -92,6 +92,8 @@ pub struct Batch<'a> {
     pub group: Option<GroupPlace>,
     /// The encoded items.
     pub items: &'a [u8],
+    /// The buffer that the items lie in, if a large value may keep that alive instead of being copied.
+    pub buffer: Option<&'a Bytes>,
 }
 
 impl<'a> Batch<'a> {
@@ -106,7 +108,7 @@ impl<'a> Batch<'a> {
                 BATCH_KIND => None,
                 _ => Some((fields.u32()?, fields.varint()?)),
             };
-            Some(Self { publisher, head, group, items: fields.0 })
+            Some(Self { publisher, head, group, items: fields.0, buffer: None })
         };
         parse().ok_or(ParseError::Malformed)
     }
@@ -164,8 +166,13 @@ pub(crate) fn begin(out: &mut Vec<u8>, kind: u8) -> usize {
 
 /// Sets the size in the header of a frame that has grown.
 pub fn seal(frame: &mut [u8]) {
+    seal_with_tail(frame, 0);
+}
+
+/// Like [`seal`], for a frame of which `tail` more bytes are sent from elsewhere.
+pub fn seal_with_tail(frame: &mut [u8], tail: usize) {
     let (header, body) = frame.split_at_mut(MAX_HEADER);
-    header[1..].copy_from_slice(&(body.len() as u64).to_be_bytes());
+    header[1..].copy_from_slice(&((body.len() + tail) as u64).to_be_bytes());
 }
 
 /// Replaces the [`Head`] of a batch's or a share's frame.

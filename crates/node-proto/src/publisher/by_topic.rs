@@ -1,17 +1,18 @@
 //! Serves the peers that are behind, topic by topic.
 //!
 //! A peer's topics take turns, and one that had nothing waiting goes first. Large values travel in
-//! pieces, one in each turn. So a quiet topic never waits behind another topic's backlog. Peers
+//! pieces, one in each turn, unless nothing is gained by that. So a quiet topic never waits behind another topic's backlog. Peers
 //! behind one broker that are at the same point of a topic share its turn, and are called a
 //! **cohort**.
 
+use bytes::Bytes;
 use foldhash::HashMap;
 use smallvec::SmallVec;
 
 use super::history::History;
 use super::log::{Extent, Place, Span};
-use super::packer::{Packer, Transport};
-use super::peer::{Pace, Peer, PeerIndex, Unfinished};
+use super::packer::{Packer, Transport, WORTH_A_BATCH};
+use super::peer::{Pace, Peer, PeerIndex, Route, Unfinished};
 use super::subscriber_sets::SetId;
 use super::table::Table;
 use super::topics::{Cursor, Stage, Topic};
@@ -44,6 +45,8 @@ struct Outcome {
     offset: u32,
     /// The large value that the turn has begun and not finished.
     begun: Option<Unfinished>,
+    /// The bytes of the piece that ends the items, unless they have been copied there.
+    tail: Option<Bytes>,
     skipped: u64,
     load: Load,
 }
@@ -210,15 +213,34 @@ impl ByTopic {
         let Some(cursor) = self.choose_cohort(index, topic, table, out) else { return 0 };
         let leader = &table.peers[cursor.peer];
         self.items.clear();
-        let outcome = self.write(topic, cursor, leader, quantum, history);
+        let longest = self
+            .cohort
+            .iter()
+            .map(|&other| longest_whole(&table.peers[other], other == index, out))
+            .min();
+        let goes_whole = |value: &Bytes| {
+            Some(value.len()) <= longest
+                || matches!(leader.route, Route::Direct(conn) if out.transport.reads_in_place(conn, value))
+        };
+        let outcome = self.write(topic, cursor, leader, quantum, history, goes_whole);
         let is_over = outcome.next == length && topic.end().is_some();
-        if is_over {
-            Item::End { topic: topic.key, length: Some(length) }.put(&mut self.items);
-        }
         if let Some(begun) = &outcome.begun {
             self.cohort.retain(|&other| table.peers[other].can_begin(begun.value.len()));
         }
-        out.put(&mut table.peers, &self.cohort, &self.items, outcome.load);
+        let mut load = outcome.load;
+        let mut sent = 0;
+        if let Some(tail) = &outcome.tail {
+            out.put_with_tail(&mut table.peers, &self.cohort, (&self.items, tail), load);
+            sent = self.items.len() + tail.len();
+            self.items.clear();
+            load = Load::NONE;
+        }
+        if is_over {
+            Item::End { topic: topic.key, length: Some(length) }.put(&mut self.items);
+        }
+        if outcome.tail.is_none() || is_over {
+            out.put(&mut table.peers, &self.cohort, &self.items, load);
+        }
         for &other in &self.cohort {
             let Some(moved) = table.topics[id].cursor_mut(other) else { continue };
             let peer = &mut table.peers[other];
@@ -240,7 +262,7 @@ impl ByTopic {
                 table.set_stage(other, id, Stage::Current);
             }
         }
-        self.items.len()
+        sent + self.items.len()
     }
 
     /// Finds the peers that share this turn, which are those at the same broker that are furthest
@@ -289,13 +311,15 @@ impl ByTopic {
         peer: &Peer,
         quantum: usize,
         history: &History,
+        goes_whole: impl Fn(&Bytes) -> bool,
     ) -> Outcome {
         let id = topic.key.id();
         let track = history.track(topic.key.id());
         let Cursor { next, offset, .. } = cursor;
-        let mut outcome = Outcome { next, offset, begun: None, skipped: 0, load: Load::NONE };
+        let mut outcome =
+            Outcome { next, offset, begun: None, tail: None, skipped: 0, load: Load::NONE };
         if let Some(unfinished) = peer.backlog.unfinished.get(&id).filter(|_| offset > 0) {
-            self.write_piece(topic, unfinished, quantum, &mut outcome);
+            self.write_piece(topic, peer, unfinished, quantum, &mut outcome);
             return outcome;
         }
         let end = track.next.min(cursor.until);
@@ -330,7 +354,8 @@ impl ByTopic {
             } else if peer.can_begin(value.len()) {
                 let unfinished =
                     Unfinished { place: message.place, time: message.time, value: value.clone() };
-                self.write_piece(topic, &unfinished, quantum, &mut outcome);
+                let quantum = if goes_whole(value) { value.len() } else { quantum };
+                self.write_piece(topic, peer, &unfinished, quantum, &mut outcome);
                 outcome.begun = Some(unfinished).filter(|_| outcome.offset > 0);
             }
             break;
@@ -342,6 +367,7 @@ impl ByTopic {
     fn write_piece(
         &mut self,
         topic: &Topic,
+        peer: &Peer,
         value: &Unfinished,
         quantum: usize,
         outcome: &mut Outcome,
@@ -350,8 +376,13 @@ impl ByTopic {
         let bytes = &rest[..rest.len().min(quantum.max(record::LARGE / 2))];
         let position = (topic.key, outcome.next);
         let total = value.value.len() as u32;
-        Item::Piece(Piece { position, time: value.time, total, offset: outcome.offset, bytes })
-            .put(&mut self.items);
+        let piece = Piece { position, time: value.time, total, offset: outcome.offset, bytes };
+        if bytes.len() >= WORTH_A_BATCH && peer.group().is_none() {
+            piece.put_head(&mut self.items);
+            outcome.tail = Some(value.value.slice_ref(bytes));
+        } else {
+            Item::Piece(piece).put(&mut self.items);
+        }
         let is_last = bytes.len() == rest.len();
         outcome.load.add(Load { messages: is_last.into(), earliest: value.place });
         outcome.offset = if is_last { 0 } else { outcome.offset + bytes.len() as u32 };
@@ -368,6 +399,19 @@ fn quantum(peer: &Peer) -> usize {
         None => (BATCH / (turns.len() + 2)).max(peer.window.size() / TURNS_PER_WINDOW),
     };
     share.min(peer.window.size() / 4)
+}
+
+/// The longest value that a peer is sent in one piece, which its subscriber need not copy. That is as much as its
+/// path carries in a window's time, unless other topics wait. The present topic waits too, unless it `has_turn`.
+fn longest_whole(peer: &Peer, has_turn: bool, out: &Packer<impl Transport>) -> usize {
+    if peer.backlog.turns.len() > usize::from(!has_turn) {
+        return 0;
+    }
+    match peer.route {
+        Route::Direct(_) => peer.window.size(),
+        Route::Relayed(slot) => peer.window.size().min(out.uplink_window(slot.broker)),
+        Route::Group(_) | Route::Away { .. } => 0,
+    }
 }
 
 /// Whether a peer can be sent more of a topic now.

@@ -271,25 +271,34 @@ impl<T: Transport> Publisher<T> {
     /// Adds a value, which is sent with the next flush or earlier. Returns false if the value has
     /// to wait for a subscriber.
     pub fn append(&mut self, name: &str, value: &[u8], now: Now) -> Result<bool, Error> {
-        self.check_open()?;
-        let id = self.store.table.topics.find(name)?;
-        Error::check_limit(
-            "the value's size in bytes",
-            value.len(),
-            self.config.max_message_bytes,
-        )?;
-        self.out.advance(self.created, now.instant);
-        if !self.make_room(value.len()) {
-            self.blocked.get_or_insert((now.instant, value.len()));
-            return Ok(false);
-        }
-        self.blocked = None;
+        let Some(id) = self.admit(name, value.len(), now.instant)? else { return Ok(false) };
         if value.len() < record::LARGE {
             self.push(id, Value::Small(value), now);
         } else {
             self.push(id, Value::Large(&Bytes::copy_from_slice(value)), now);
         }
         Ok(true)
+    }
+
+    /// Like [`Self::append`], but a large value is shared and not copied.
+    pub fn append_shared(&mut self, name: &str, value: &Bytes, now: Now) -> Result<bool, Error> {
+        if value.len() < record::LARGE {
+            return self.append(name, value, now);
+        }
+        let Some(id) = self.admit(name, value.len(), now.instant)? else { return Ok(false) };
+        self.push(id, Value::Large(value), now);
+        Ok(true)
+    }
+
+    /// Makes room for a value of `len` bytes, and returns whether it could be added now.
+    pub fn has_room(&mut self, name: &str, len: usize, now: Instant) -> Result<bool, Error> {
+        self.admit(name, len, now).map(|id| id.is_some())
+    }
+
+    /// Refuses a value that is larger than the node allows.
+    pub fn check_size(&self, len: usize) -> Result<(), Error> {
+        self.check_open()?;
+        Error::check_limit("the value's size in bytes", len, self.config.max_message_bytes)
     }
 
     /// Puts a gap of one message into a topic that keeps no values.
@@ -500,6 +509,20 @@ impl<T: Transport> Publisher<T> {
 
     fn check_open(&self) -> Result<(), Error> {
         if self.is_closing { Err(Error::Closed) } else { Ok(()) }
+    }
+
+    /// Makes room for a value, and returns its topic if there is room.
+    fn admit(&mut self, name: &str, len: usize, now: Instant) -> Result<Option<TopicId>, Error> {
+        self.check_open()?;
+        let id = self.store.table.topics.find(name)?;
+        self.check_size(len)?;
+        self.out.advance(self.created, now);
+        if !self.make_room(len) {
+            self.blocked.get_or_insert((now, len));
+            return Ok(None);
+        }
+        self.blocked = None;
+        Ok(Some(id))
     }
 
     fn push(&mut self, id: TopicId, value: Value<'_>, now: Now) {

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::time::Instant;
 
+use bytes::Bytes;
 use fanwire_core::{Endpoint, Error};
 
 use super::log::Stamp;
@@ -12,18 +13,30 @@ use super::uplink::{Priority, Uplink};
 use super::window::Load;
 use crate::NodeId;
 use crate::protocol::relay::Message;
-use crate::protocol::{BATCH, Batch, ConnId, GroupPlace, Head, Urgency, seal, set_head};
+use crate::protocol::{
+    BATCH, Batch, ConnId, GroupPlace, Head, Urgency, seal, seal_with_tail, set_head,
+};
 
 /// A batch on a group is sent once it is this long, since losing any one packet loses the whole
 /// batch.
 const GROUP_BATCH: usize = 48 * 1024;
 /// Items of at least this size are sent as a batch of their own, which saves copying them.
-const WORTH_A_BATCH: usize = 16 * 1024;
+pub(super) const WORTH_A_BATCH: usize = 16 * 1024;
 
 /// The transport that a publisher sends through. None of these methods waits.
 pub trait Transport {
     /// Sends whole frames to a subscriber or a broker. None is dropped while the connection lasts.
     fn send(&mut self, conn: ConnId, frames: &[u8]);
+
+    /// Like [`Self::send`], for frames whose last one ends with `tail`. That should not be copied.
+    fn send_with_tail(&mut self, conn: ConnId, head: &[u8], tail: &Bytes) {
+        self.send(conn, &[head, tail].concat());
+    }
+
+    /// Whether the subscriber on a connection would read `value` where it lies, so that its size costs no time.
+    fn reads_in_place(&self, _conn: ConnId, _value: &Bytes) -> bool {
+        false
+    }
 
     /// Prepares to send to a multicast group.
     fn open_group(&mut self, group: &Endpoint) -> Result<(), Error>;
@@ -51,6 +64,11 @@ pub trait Transport {
     /// wanted.
     fn send_plain<'a>(&mut self, _messages: impl Iterator<Item = (&'a str, &'a [u8])>) -> u64 {
         0
+    }
+
+    /// Like [`Self::send_plain`], for one large value. That should not be copied.
+    fn send_plain_large(&mut self, topic: &str, value: &Bytes) -> u64 {
+        self.send_plain([(topic, &value[..])].into_iter())
     }
 }
 
@@ -120,6 +138,10 @@ impl<T: Transport> Packer<T> {
         }
     }
 
+    pub(super) fn uplink_window(&self, broker: ConnId) -> usize {
+        self.uplinks.get(&broker).map_or(0, Uplink::window_size)
+    }
+
     pub(super) fn uplink_room(&self, broker: ConnId, priority: Priority) -> usize {
         self.uplinks.get(&broker).map_or(0, |uplink| uplink.room(priority))
     }
@@ -156,14 +178,53 @@ impl<T: Transport> Packer<T> {
                 Route::Away { .. } => {}
             }
         }
-        self.share(items);
+        self.share(items, None);
+    }
+
+    /// Like [`Self::put`], for items whose last one ends with `tail`. That ends its batch, and is not copied. No
+    /// peer may be a group.
+    pub(super) fn put_with_tail(
+        &mut self,
+        peers: &mut Peers,
+        to: &[PeerIndex],
+        (items, tail): (&[u8], &Bytes),
+        load: Load,
+    ) {
+        self.transmitted += load.messages * to.len() as u64;
+        let len = items.len() + tail.len();
+        for &index in to {
+            let peer = &mut peers[index];
+            match peer.route {
+                Route::Direct(conn) => {
+                    let urgency = peer.window.on_send(len, load, self.now);
+                    self.put_direct(conn, items, urgency);
+                    let urgency = self.to.take().map_or(urgency, |(_, most)| most);
+                    let head = self.head(urgency);
+                    seal_with_tail(&mut self.frame, tail.len());
+                    set_head(&mut self.frame, head);
+                    self.transport.send_with_tail(conn, &self.frame, tail);
+                    self.frame.clear();
+                }
+                Route::Relayed(Slot { broker, number, .. }) => {
+                    self.slots.push((broker, number, peer.window.on_send(len, load, self.now)));
+                }
+                Route::Group(_) | Route::Away { .. } => {}
+            }
+        }
+        self.share(items, Some(tail));
     }
 
     /// Starts a batch in the empty buffer `frame`, for [`Self::put_batch`]. Returns where its items
     /// start.
     pub(super) fn begin_batch(&self, frame: &mut Vec<u8>) -> usize {
-        Batch { publisher: self.publisher, head: Head::default(), group: None, items: &[] }
-            .put(frame);
+        Batch {
+            publisher: self.publisher,
+            head: Head::default(),
+            group: None,
+            items: &[],
+            buffer: None,
+        }
+        .put(frame);
         frame.len()
     }
 
@@ -197,7 +258,7 @@ impl<T: Transport> Packer<T> {
             Route::Relayed(slot) => self.slots.push((slot.broker, slot.number, Urgency::Leisurely)),
             Route::Group(_) | Route::Away { .. } => {}
         }
-        self.share(&[]);
+        self.share(&[], None);
     }
 
     pub(super) fn put_message(&mut self, broker: ConnId, message: Message<'_>) {
@@ -234,8 +295,9 @@ impl<T: Transport> Packer<T> {
         }
     }
 
-    /// Adds the items to the brokers' shares, for the slots that have been noted.
-    fn share(&mut self, items: &[u8]) {
+    /// Adds the items to the brokers' shares, for the slots that have been noted. A `tail` belongs to the last item, and
+    /// has the share sent at once.
+    fn share(&mut self, items: &[u8], tail: Option<&Bytes>) {
         self.slots.sort_unstable();
         for slots in self.slots.chunk_by(|a, b| a.0 == b.0) {
             let urgency = slots.iter().map(|&(.., urgency)| urgency).max().unwrap_or_default();
@@ -244,15 +306,22 @@ impl<T: Transport> Packer<T> {
             let Some(uplink) = self.uplinks.get_mut(&broker) else { continue };
             self.numbers.clear();
             self.numbers.extend(slots.iter().map(|&(_, number, _)| number));
-            make_room(broker, uplink, items.len(), &mut self.transport, self.now);
+            let len = items.len() + tail.map_or(0, Bytes::len);
+            make_room(broker, uplink, len, &mut self.transport, self.now);
             uplink.share(&self.numbers, items, head);
+            if let Some(tail) = tail {
+                uplink.end_share(tail.len());
+                uplink.on_send(self.now);
+                self.transport.send_with_tail(broker, &uplink.out, tail);
+                uplink.out.clear();
+            }
         }
         self.slots.clear();
     }
 
     fn begin(&mut self, target: Target, group: Option<GroupPlace>) {
         self.finish_batch();
-        Batch { publisher: self.publisher, head: Head::default(), group, items: &[] }
+        Batch { publisher: self.publisher, head: Head::default(), group, items: &[], buffer: None }
             .put(&mut self.frame);
         self.to = Some((target, Urgency::Leisurely));
     }

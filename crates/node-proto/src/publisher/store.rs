@@ -79,11 +79,19 @@ impl Store {
         self.in_order.serve_live(&self.history.log, &mut self.table, out);
         note_backlogs(&mut self.history, &mut self.table);
         if out.transport.has_plain() {
-            let messages = self.history.log.spans(from).flat_map(|span| span.messages());
-            let real =
-                messages.filter(|(.., value)| !matches!(value, Value::Large(it) if it.is_empty()));
-            let named = real.map(|(_, id, value)| (&*self.table.topics[id].name, value.bytes()));
-            out.transmitted += out.transport.send_plain(named);
+            let topic = |id: TopicId| &*self.table.topics[id].name;
+            let mut messages =
+                self.history.log.spans(from).flat_map(|span| span.messages()).peekable();
+            // A large value is sealed by itself. An empty one stands for a message that was skipped.
+            out.transmitted += match messages.peek() {
+                Some(&(_, _, Value::Large(value))) if value.is_empty() => 0,
+                Some(&(_, id, Value::Large(value))) => {
+                    out.transport.send_plain_large(topic(id), value)
+                }
+                _ => out
+                    .transport
+                    .send_plain(messages.map(|(_, id, value)| (topic(id), value.bytes()))),
+            };
         }
     }
 

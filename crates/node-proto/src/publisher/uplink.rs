@@ -13,7 +13,7 @@ use super::window::{Load, Window};
 use crate::encoding::TopicKey;
 use crate::protocol::relay::{Circuit, MAX_COPIES, Message, Part};
 use crate::protocol::request::Ack;
-use crate::protocol::{BATCH, Head, MAX_WINDOW, seal, set_head};
+use crate::protocol::{BATCH, Head, MAX_WINDOW, seal_with_tail, set_head};
 
 /// How much of the connection to a broker some items may use.
 #[derive(Debug, Clone, Copy)]
@@ -77,6 +77,10 @@ impl Uplink {
         }
     }
 
+    pub(super) fn window_size(&self) -> usize {
+        self.window.size()
+    }
+
     /// Returns the bytes that may be written now.
     pub(super) fn room(&self, priority: Priority) -> usize {
         let open = self.share.as_ref().map_or(0, |share| self.out.len() - share.start);
@@ -90,7 +94,7 @@ impl Uplink {
 
     /// Notes that all that has been written is being sent.
     pub(super) fn on_send(&mut self, now: Instant) {
-        self.end_share();
+        self.end_share(0);
         if let bytes @ 1.. = self.written - self.window.sent() {
             self.window.on_send(bytes as usize, Load::NONE, now);
         }
@@ -112,7 +116,7 @@ impl Uplink {
     }
 
     pub(super) fn put_message(&mut self, message: Message<'_>) {
-        self.end_share();
+        self.end_share(0);
         let start = self.out.len();
         message.put(&mut self.out);
         if matches!(message, Message::Keep(_)) {
@@ -142,15 +146,22 @@ impl Uplink {
             slots.clone_into(&mut self.slots);
         }
         self.out.extend_from_slice(items);
-        let len = (self.out.len() - share.items) as u32;
-        self.out[share.items - 4..share.items].copy_from_slice(&len.to_be_bytes());
+        set_part_len(&mut self.out, share.items, 0);
     }
 
-    fn end_share(&mut self) {
-        if let Some(Share { start, head, .. }) = self.share.take() {
-            seal(&mut self.out[start..]);
+    /// Ends the share, of whose last part `tail` more bytes are sent from elsewhere.
+    pub(super) fn end_share(&mut self, tail: usize) {
+        if let Some(Share { start, head, items, .. }) = self.share.take() {
+            set_part_len(&mut self.out, items, tail);
+            seal_with_tail(&mut self.out[start..], tail);
             set_head(&mut self.out[start..], head);
-            self.written += (self.out.len() - start - MAX_HEADER) as u64;
+            self.written += (self.out.len() + tail - start - MAX_HEADER) as u64;
         }
     }
+}
+
+/// Sets the length of the part whose items start at `items`, and end `tail` bytes after `out` does.
+fn set_part_len(out: &mut [u8], items: usize, tail: usize) {
+    let len = (out.len() + tail - items) as u32;
+    out[items - 4..items].copy_from_slice(&len.to_be_bytes());
 }

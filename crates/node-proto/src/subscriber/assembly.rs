@@ -1,11 +1,15 @@
 //! Putting large values together from their pieces.
 
-use bytes::Bytes;
+use bytes::{Bytes, BytesMut};
+use fanwire_core::recycler::Recycler;
 use foldhash::HashMap;
 
 use crate::encoding::TopicKey;
 use crate::protocol::item::Piece;
 use crate::protocol::record;
+
+/// From this size on, a value is put together in a buffer that is used again. The allocator serves smaller ones well.
+const RECYCLED_FROM: usize = 128 * 1024;
 
 /// The unfinished values from one publisher's connection, or from its groups. Each topic has at
 /// most one.
@@ -20,7 +24,7 @@ pub(super) struct Assembly {
 struct Unfinished {
     sequence: u64,
     total: usize,
-    bytes: Vec<u8>,
+    bytes: BytesMut,
 }
 
 /// The result of adding a piece.
@@ -34,7 +38,14 @@ pub(super) enum Progress {
 
 impl Assembly {
     /// Adds a piece. One value may have the `largest` size at most, and all together twice that.
-    pub(super) fn add(&mut self, piece: Piece<'_>, largest: usize) -> Progress {
+    /// A piece that is a whole value is not copied if it lies in a `buffer` that may be shared.
+    pub(super) fn add(
+        &mut self,
+        piece: Piece<'_>,
+        buffer: Option<&Bytes>,
+        largest: usize,
+        recycler: &mut Recycler,
+    ) -> Progress {
         let (key, sequence) = piece.position;
         let total = piece.total as usize;
         if piece.offset == 0 {
@@ -42,9 +53,18 @@ impl Assembly {
             if total < record::LARGE || total > largest || self.bytes + total > 2 * largest {
                 return Progress::Refused;
             }
+            if let Some(buffer) =
+                buffer.filter(|buffer| piece.bytes.len() == total && total >= buffer.len() / 4 * 3)
+            {
+                return Progress::Whole(buffer.slice_ref(piece.bytes));
+            }
             self.bytes += total;
-            self.values
-                .insert(key, Unfinished { sequence, total, bytes: Vec::with_capacity(total) });
+            let bytes = if total >= RECYCLED_FROM {
+                recycler.take(total)
+            } else {
+                BytesMut::with_capacity(total)
+            };
+            self.values.insert(key, Unfinished { sequence, total, bytes });
         }
         let follows = |value: &&mut Unfinished| {
             (value.sequence, value.total, value.bytes.len())
@@ -59,7 +79,15 @@ impl Assembly {
         if value.bytes.len() < total {
             return Progress::Partial;
         }
-        let whole = std::mem::take(&mut value.bytes).into();
+        let mut bytes = std::mem::take(&mut value.bytes);
+        let size = bytes.capacity();
+        let whole = if total >= RECYCLED_FROM {
+            let whole = bytes.split().freeze();
+            recycler.keep(bytes, size);
+            whole
+        } else {
+            bytes.freeze()
+        };
         self.abandon(key);
         Progress::Whole(whole)
     }

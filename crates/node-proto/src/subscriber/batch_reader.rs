@@ -3,6 +3,8 @@
 
 use std::time::{Duration, Instant};
 
+use bytes::Bytes;
+
 use super::assembly::Progress;
 use super::connection::Connection;
 use super::newest::Moment;
@@ -24,6 +26,8 @@ pub(super) struct BatchReader<'a> {
     pub(super) topics: &'a mut ReceivedTopics,
     pub(super) connection: &'a mut Connection,
     pub(super) shared: &'a mut Shared,
+    /// The buffer that the batch lies in, if a large value may keep that alive.
+    pub(super) buffer: Option<&'a Bytes>,
     /// The publisher's clock when it wrote the batch.
     pub(super) clock: u64,
     /// Whether the publisher had credit for this batch. If not, its values are refused.
@@ -83,7 +87,7 @@ impl BatchReader<'_> {
         let ReceivedTopics { publisher, streams, assembly, .. } = self.topics;
         let (key, sequence) = piece.position;
         let Some(stream) = streams.opened(key) else { return Some(()) };
-        match assembly.add(piece, self.shared.largest) {
+        match assembly.add(piece, self.buffer, self.shared.largest, &mut self.shared.recycler) {
             Progress::Partial => {}
             Progress::Whole(value) => {
                 stream.counted = sequence;

@@ -227,7 +227,7 @@ impl Groups {
                         continue;
                     };
                     stream.group.get_or_insert_default().number = number;
-                    match self.assembly.add(piece, limits.largest) {
+                    match self.assembly.add(piece, None, limits.largest, out.recycler) {
                         Progress::Partial => {}
                         Progress::Whole(value) => self.take(
                             stream,

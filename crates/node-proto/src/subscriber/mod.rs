@@ -88,6 +88,7 @@ impl Subscriber {
             subscriptions: Default::default(),
             sinks: Sinks::new(queue, producer, now),
             held_bytes: 0,
+            recycler: Default::default(),
             awaited_until: None,
         };
         let unfetched = config.uses_brokers.then(Vec::new);
@@ -444,11 +445,13 @@ impl Subscriber {
     pub(crate) fn tidy(&mut self, now: Instant) {
         self.idle.tidy(&mut self.shared, now);
         self.shared.sinks.release_spares();
+        self.shared.recycler.tidy();
     }
 
     /// Drops all subscriptions and closes the queues. What is in them can still be read.
     pub(crate) fn close(&mut self) {
         self.publishers.clear();
+        self.shared.recycler = Default::default();
         self.idle = IdlePublishers::default();
         self.shared.subscriptions = Default::default();
         for queue in self.shared.sinks.queues() {

@@ -154,8 +154,16 @@ impl RemotePublisher {
             )
         } else {
             let clock = batch.head.clock;
-            BatchReader { topics, connection, shared, clock, is_within_window, now }
-                .read(batch.items)
+            BatchReader {
+                topics,
+                connection,
+                shared,
+                buffer: batch.buffer,
+                clock,
+                is_within_window,
+                now,
+            }
+            .read(batch.items)
         };
         shared.sinks.commit_and_list_full(&mut connection.full);
         outcome

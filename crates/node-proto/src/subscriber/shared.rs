@@ -2,6 +2,8 @@
 
 use std::time::Instant;
 
+use fanwire_core::recycler::Recycler;
+
 use super::newest::{KeptValues, Moment};
 use super::sinks::{Routes, SinkIndex, Sinks};
 use super::subscriptions::{Since, Subscriptions};
@@ -18,6 +20,8 @@ pub(super) struct Shared {
     pub(super) subscriptions: Subscriptions,
     pub(super) sinks: Sinks,
     pub(super) held_bytes: usize,
+    /// The buffers in which large values are put together.
+    pub(super) recycler: Recycler,
     /// Until this time, the program is waiting for all kept values and reads none of them.
     pub(super) awaited_until: Option<Instant>,
 }
@@ -69,6 +73,11 @@ impl Shared {
 
     #[inline]
     pub(super) fn writer(&mut self, publisher: NodeId) -> Writer<'_> {
-        Writer { publisher, sinks: &mut self.sinks, held_bytes: &mut self.held_bytes }
+        Writer {
+            publisher,
+            sinks: &mut self.sinks,
+            held_bytes: &mut self.held_bytes,
+            recycler: &mut self.recycler,
+        }
     }
 }

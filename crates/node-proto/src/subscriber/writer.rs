@@ -1,6 +1,7 @@
 //! The entries that a stream delivers, and the writer that takes them to the receive queues.
 
 use bytes::Bytes;
+use fanwire_core::recycler::Recycler;
 
 use super::sinks::Sinks;
 use crate::NodeId;
@@ -36,6 +37,7 @@ pub(super) struct Writer<'a> {
     pub(super) sinks: &'a mut Sinks,
     /// The memory of all messages that the node holds back.
     pub(super) held_bytes: &'a mut usize,
+    pub(super) recycler: &'a mut Recycler,
 }
 
 impl Messages<'_> {

@@ -164,7 +164,13 @@ fn rows() -> Vec<OptionSpec> {
             .flag("SIZE", "The size of all last values together [default: 256MiB]")
             .in_group(Broker, 4),
 
-        // The options of sockets that have a flag, but no setting.
+        // The options that have a flag, but no setting.
+        option("in-place", Kind::Switch)
+            .socket(Options::in_place).node(NodeOptions::in_place),
+        option("no-in-place", Kind::Switch).without_keyword()
+            .socket(|socket, off: bool| socket.in_place(!off)).node(|node, off: bool| node.in_place(!off))
+            .bare_flag("Copy large values between processes of this host, instead of reading them in place")
+            .in_group(Socket, 10),
         option("batching", Kind::Switch)
             .socket(Options::batching),
         option("no-batching", Kind::Switch).without_keyword()
@@ -202,7 +208,7 @@ fn rows() -> Vec<OptionSpec> {
             .flag("UID", "Share shm:// with the processes of this user too, by number; repeatable")
             .in_group(Socket, 8),
         option("spin", Kind::Duration)
-            .socket(Options::spin)
+            .socket(Options::spin).node(NodeOptions::spin)
             .bare_flag("Poll instead of sleeping, which keeps a core busy")
             .in_group(Socket, 9),
 

@@ -3,9 +3,7 @@
 use std::future::poll_fn;
 use std::mem;
 use std::pin::Pin;
-use std::sync::Arc;
-use std::task::{Context, Poll, Wake, Waker};
-use std::thread::{self, Thread};
+use std::task::{Context, Poll};
 use std::time::{Duration, Instant};
 
 use fanwire_node_proto::delivery::{Delivery, Reader};
@@ -13,6 +11,8 @@ use fanwire_socket::Error;
 use fanwire_socket::inner::TimeSlice;
 use fanwire_sys::process::ProcessMark;
 use futures_core::Stream;
+
+use crate::runtime::{Runtime, Waiter};
 
 /// Messages and gaps, in order for each publisher and topic.
 ///
@@ -22,23 +22,15 @@ use futures_core::Stream;
 pub struct Receiver {
     /// This is empty only while the receiver is being dropped.
     reader: Option<Reader>,
-    /// The thread that last waited, and the waker that unparks it.
-    unpark: Option<(thread::ThreadId, Waker)>,
+    waiter: Waiter,
     slice: TimeSlice,
     incarnation: ProcessMark,
 }
 
-struct Unpark(Thread);
-
-impl Wake for Unpark {
-    fn wake(self: Arc<Self>) {
-        self.0.unpark();
-    }
-}
-
 impl Receiver {
-    pub(crate) fn new(reader: Reader, incarnation: ProcessMark) -> Self {
-        Self { reader: Some(reader), unpark: None, slice: TimeSlice::default(), incarnation }
+    pub(crate) fn new(reader: Reader, runtime: &Runtime) -> Self {
+        let (waiter, incarnation) = (runtime.waiter(), runtime.incarnation);
+        Self { reader: Some(reader), waiter, slice: TimeSlice::default(), incarnation }
     }
 
     /// Waits for the next message or gap.
@@ -87,19 +79,15 @@ impl Receiver {
         self.check_process()?;
         let reader = self.reader.as_mut().ok_or(Error::Closed)?;
         let start = Instant::now();
-        let this = thread::current();
-        self.unpark.take_if(|(thread, _)| *thread != this.id());
-        let (_, waker) =
-            self.unpark.get_or_insert_with(|| (this.id(), Arc::new(Unpark(this)).into()));
+        let deadline = start.checked_add(timeout);
         let mut now = start;
         loop {
-            let left = timeout.saturating_sub(now - start);
-            match reader.poll_take((!left.is_zero()).then_some(waker), now) {
+            let may_wait = deadline.is_none_or(|deadline| now < deadline);
+            match reader.poll_take(may_wait.then(|| self.waiter.waker()), now) {
                 Poll::Ready(true) => return Ok(()),
                 Poll::Ready(false) => return Err(Error::Closed),
-                Poll::Pending if left.is_zero() => return Err(Error::Timeout),
-                Poll::Pending if timeout == Duration::MAX => thread::park(),
-                Poll::Pending => thread::park_timeout(left),
+                Poll::Pending if may_wait => self.waiter.wait(start, deadline),
+                Poll::Pending => return Err(Error::Timeout),
             }
             now = Instant::now();
         }

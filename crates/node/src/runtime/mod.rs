@@ -1,12 +1,13 @@
 //! A running node: its sockets, its threads, and the state that they share with the program's threads.
 //!
 //! - The program's threads publish, through `publish`.
-//! - The `data` thread drives the core, which holds the subscriptions and the connections.
+//! - The `data` thread drives the core, which holds the subscriptions and the connections. So does a receiver
+//!   while it waits.
 //! - In the mesh, the `discovery` thread runs discovery and nothing else, so that no amount of data can make the
 //!   node look dead.
 //!
-//! A thread that holds the core's lock may take one of the other locks. Apart from that, no lock is taken
-//! while another is held.
+//! The data path's lock comes before the core's, and a thread that holds either may take one of the other locks.
+//! Apart from that, no lock is taken while another is held.
 
 mod data;
 mod directory;
@@ -20,7 +21,7 @@ mod start;
 mod status;
 
 use std::sync::mpsc::Receiver;
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, OnceLock, Weak};
 use std::time::{Duration, Instant};
 
 use fanwire_node_proto::discovery::Member;
@@ -33,6 +34,8 @@ use fanwire_sys::process::ProcessMark;
 use crate::delivery::CallbackPool;
 use crate::lock;
 use crate::monitor::Events;
+use data::SharedPath;
+pub use data::Waiter;
 use directory::Directory;
 use discovery::DiscoveryHandle;
 use publish::Publishing;
@@ -62,6 +65,9 @@ pub(crate) struct Runtime {
     /// The socket that dials publishers or brokers, for its counters.
     client: WeakSocket,
     data_signal: Arc<Signal>,
+    /// The data thread owns this, so it is gone once the node has closed.
+    data_path: OnceLock<Weak<SharedPath>>,
+    spin: Duration,
     linger: Option<Duration>,
     threads: Mutex<Threads>,
 }
@@ -81,6 +87,11 @@ enum Threads {
 impl Runtime {
     pub(crate) fn check_process(&self) -> Result<(), Error> {
         crate::check_process(self.incarnation)
+    }
+
+    /// What a new receiver waits with.
+    pub(crate) fn waiter(&self) -> Waiter {
+        Waiter::new(self.data_path.get().cloned().unwrap_or_default(), self.spin)
     }
 
     /// Changes what the node subscribes to, and has the data thread tell the cluster.

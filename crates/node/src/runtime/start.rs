@@ -2,7 +2,7 @@
 
 use std::io;
 use std::sync::mpsc::{self, Sender};
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, OnceLock};
 use std::task::Waker;
 use std::time::Instant;
 
@@ -55,6 +55,8 @@ pub(crate) fn start(options: &NodeOptions) -> Result<Arc<Runtime>, Error> {
         events,
         client: WeakSocket::of(&client),
         data_signal,
+        data_path: OnceLock::new(),
+        spin: options.spin,
         linger: config.linger,
         threads: Mutex::new(Threads::Running { data: data_result, discovery: discovery_handle }),
     });

@@ -116,6 +116,7 @@ impl Driver {
         let (poller, settings) = (Arc::clone(&self.io.poller), &self.options.0);
         Arc::new(Setup {
             poller,
+            lender: Arc::clone(&self.core.peers().context.lender),
             config: settings.transports.clone(),
             engine: settings.engine.clone(),
         })
@@ -218,6 +219,20 @@ impl Driver {
     pub(crate) fn park(&mut self, waker: &Waker) {
         self.task = Some(waker.clone());
         self.hand_over();
+    }
+
+    /// Whether the caller may keep the I/O for a while after a call.
+    #[cfg(feature = "tokio")]
+    pub(crate) fn may_lease(&self) -> bool {
+        self.ownership.may_lease
+    }
+
+    /// A task is about to wait for its runtime's reactor. It keeps the I/O for a lease. After that the background
+    /// thread takes over, since the task may have been cancelled or its runtime may be blocked.
+    #[cfg(feature = "tokio")]
+    pub(crate) fn park_on_reactor(&mut self, waker: &Waker) {
+        self.task = Some(waker.clone());
+        self.ownership.lease(self.core.peers());
     }
 
     /// Lowers the readiness descriptor, because the program is using the socket and will see what has changed.

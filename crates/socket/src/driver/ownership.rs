@@ -72,10 +72,14 @@ impl IoOwnership {
         if !self.may_lease || !role.receives || (role.publishes() && !self.is_spinning) {
             return self.hand_over(peers);
         }
-        self.take_lease(
-            if peers.drops_unread() || role.publishes() { SHORT_LEASE } else { LEASE },
-            peers,
-        );
+        self.lease(peers);
+    }
+
+    /// The caller keeps the I/O for as long as its peers can wait for it.
+    #[inline]
+    pub(super) fn lease(&mut self, peers: &Peers) {
+        let is_short = peers.drops_unread() || peers.context.role.publishes();
+        self.take_lease(if is_short { SHORT_LEASE } else { LEASE }, peers);
     }
 
     /// The caller has taken a batch of `bytes` that was queued. If the background thread kept refilling the queue

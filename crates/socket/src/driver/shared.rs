@@ -10,6 +10,7 @@ use std::time::Instant;
 
 use fanwire_core::auth;
 use fanwire_engine::Task;
+use fanwire_sys::lending::{Lender, Loan};
 use fanwire_sys::poll::{Flag, Interest, PollSet};
 use fanwire_sys::process::{ProcessMark, spawn_service};
 use fanwire_zmtp::SocketType;
@@ -58,7 +59,7 @@ impl Shared {
         self.io.is_connected.load(Ordering::Relaxed)
     }
 
-    pub(crate) fn poller(&self) -> &PollSet {
+    pub(crate) fn poller(&self) -> &Arc<PollSet> {
         &self.io.poller
     }
 
@@ -111,6 +112,27 @@ impl Shared {
         if let Some(waker) = waker {
             waker.wake();
         }
+    }
+
+    /// The source of the socket's large buffers, for a caller that is about to take one.
+    pub(crate) fn lender(&self) -> Result<Arc<Lender>, Error> {
+        let mut driver = self.lock()?;
+        driver.core.context().tidy_later();
+        Ok(Arc::clone(&driver.core.context().lender))
+    }
+
+    /// Whether some peer reads large values in place.
+    pub(crate) fn wants_slots(&self) -> bool {
+        self.lock_at(None).is_ok_and(|driver| driver.core.peers().context.lender.wants_slots())
+    }
+
+    /// Lends the program a buffer for a message's part.
+    pub(crate) fn loan(&self, len: usize) -> Result<Loan, Error> {
+        let mut driver = self.lock_at(None)?;
+        let limit = driver.options().0.engine.session.max_message_bytes;
+        Error::check_limit("the loan's size in bytes", len, limit)?;
+        driver.core.context().tidy_later();
+        Ok(driver.core.context().lender.lend(len))
     }
 
     /// The socket's counters, for any other thread.

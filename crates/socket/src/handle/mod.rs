@@ -10,11 +10,13 @@ mod time_slice;
 use std::future::poll_fn;
 use std::io;
 use std::sync::Arc;
-use std::task::Poll;
+use std::task::{Context, Poll};
 use std::time::{Duration, Instant};
 
 use fanwire_engine::Role;
 use fanwire_sys::poll::{Interest, wait_interruptibly};
+#[cfg(feature = "tokio")]
+use fanwire_sys::reactor::{Reactor, Step};
 use fanwire_zmtp::SocketType;
 
 use crate::driver::{Driver, Locked, Shared};
@@ -41,6 +43,8 @@ pub(crate) struct Handle {
     slice: TimeSlice,
     coalescing: Option<WakeCoalescing>,
     spinner: Spinner,
+    #[cfg(feature = "tokio")]
+    reactor: Reactor,
 }
 
 /// The end of a wait, if it has one.
@@ -76,6 +80,8 @@ impl Handle {
             slice: TimeSlice::default(),
             coalescing,
             spinner: Spinner::new(),
+            #[cfg(feature = "tokio")]
+            reactor: Reactor::default(),
         })
     }
 
@@ -202,7 +208,7 @@ impl Handle {
         }
         if self.interruptible && !deadline.has_passed() {
             ready.clear();
-            wait_interruptibly(poller, deadline.remaining())?;
+            wait_interruptibly(&**poller, deadline.remaining())?;
             return Ok(poller.wait(ready, Some(Duration::ZERO))?);
         }
         Ok(poller.wait(ready, deadline.remaining())?)
@@ -225,31 +231,61 @@ impl Handle {
         &mut self,
         mut attempt: impl FnMut(&mut Driver) -> Option<T>,
     ) -> Result<T, Error> {
-        poll_fn(|context| {
-            let mut driver = self.shared.lock()?;
-            if let Some(value) = attempt(&mut driver) {
-                return Poll::Ready(Ok(value));
+        poll_fn(|context| self.poll_until(context, &mut attempt)).await
+    }
+
+    /// Polls [`Self::until`] once.
+    fn poll_until<T>(
+        &mut self,
+        context: &mut Context<'_>,
+        mut attempt: impl FnMut(&mut Driver) -> Option<T>,
+    ) -> Poll<Result<T, Error>> {
+        let mut driver = self.shared.lock()?;
+        if let Some(value) = attempt(&mut driver) {
+            return Poll::Ready(Ok(value));
+        }
+        #[cfg(feature = "tokio")]
+        if driver.may_lease() {
+            let step = || {
+                driver.poll_io(&mut self.ready);
+                let waiting = if self.ready.is_empty() { Step::Idle } else { Step::Busy };
+                attempt(&mut driver).map_or(waiting, Step::Done)
+            };
+            match self.reactor.poll(self.shared.poller(), context, step) {
+                Some(Poll::Ready(value)) => {
+                    driver.end_wait();
+                    return Poll::Ready(Ok(value));
+                }
+                Some(Poll::Pending) => {
+                    driver.park_on_reactor(context.waker());
+                    return pause_task(driver, &mut self.slice);
+                }
+                None => {}
             }
-            driver.poll_io(&mut self.ready);
-            if let Some(value) = attempt(&mut driver) {
-                driver.end_wait();
-                return Poll::Ready(Ok(value));
-            }
-            driver.park(context.waker());
-            drop(driver);
-            self.slice.end();
-            thread::pause();
-            Poll::Pending
-        })
-        .await
+        }
+        driver.poll_io(&mut self.ready);
+        if let Some(value) = attempt(&mut driver) {
+            driver.end_wait();
+            return Poll::Ready(Ok(value));
+        }
+        driver.park(context.waker());
+        pause_task(driver, &mut self.slice)
     }
 
     /// Lets the executor's other tasks run, if this one has had its share of time.
     #[inline]
     pub(crate) async fn cooperate(&mut self) {
+        poll_fn(|context| self.poll_slice(context)).await
+    }
+
+    /// Polls [`Self::cooperate`] once. It is never pending twice in a row.
+    #[inline(always)]
+    fn poll_slice(&mut self, context: &Context<'_>) -> Poll<()> {
         if self.is_slice_over() {
-            yield_now().await;
+            context.waker().wake_by_ref();
+            return Poll::Pending;
         }
+        Poll::Ready(())
     }
 
     /// Counts a task's call, and returns whether the task is to yield first.
@@ -275,6 +311,14 @@ impl Handle {
     }
 }
 
+/// Unlocks the socket of a task that is about to wait, and flushes the thread's sockets.
+fn pause_task<T>(driver: Locked<'_>, slice: &mut TimeSlice) -> Poll<T> {
+    drop(driver);
+    slice.end();
+    thread::pause();
+    Poll::Pending
+}
+
 /// Lets the executor's other tasks run once.
 pub(crate) async fn yield_now() {
     let mut has_yielded = false;
@@ -292,6 +336,8 @@ impl Drop for Handle {
     fn drop(&mut self) {
         if self.shared.is_forked() {
             // Its descriptors are the parent's too: closing them properly would close the parent's.
+            #[cfg(feature = "tokio")]
+            std::mem::forget(std::mem::take(&mut self.reactor));
             return std::mem::forget(Arc::clone(&self.shared));
         }
         if self.lock().is_ok_and(|driver| !driver.core.is_closing())

@@ -1,7 +1,9 @@
 //! Receiving: from batches that need no lock, one message from each peer in turn.
 
 use std::collections::VecDeque;
+use std::future::poll_fn;
 use std::mem;
+use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
 use fanwire_zmtp::frame;
@@ -55,13 +57,31 @@ impl Receiver {
         Ok(self.is_ready(handle) || self.refill(&mut *handle.lock()?))
     }
 
-    pub(crate) async fn fill_async(&mut self, handle: &mut Handle) -> Result<(), Error> {
-        handle.cooperate().await;
-        if self.is_ready(handle) {
-            Ok(())
-        } else {
-            handle.until(|driver| self.refill(driver).then_some(())).await
-        }
+    #[inline(always)]
+    pub(crate) fn fill_async(
+        &mut self,
+        handle: &mut Handle,
+    ) -> impl Future<Output = Result<(), Error>> {
+        poll_fn(
+            #[inline(always)]
+            |context| {
+                ready!(handle.poll_slice(context));
+                if self.is_ready(handle) {
+                    Poll::Ready(Ok(()))
+                } else {
+                    self.poll_fill_slowly(handle, context)
+                }
+            },
+        )
+    }
+
+    #[cold]
+    fn poll_fill_slowly(
+        &mut self,
+        handle: &mut Handle,
+        context: &mut Context<'_>,
+    ) -> Poll<Result<(), Error>> {
+        handle.poll_until(context, |driver| self.refill(driver).then_some(()))
     }
 
     #[inline(always)]

@@ -1,9 +1,12 @@
 //! Sending. A small message goes into the stage, and needs no lock while the stage has room and the flush timer runs.
 
+use std::future::poll_fn;
+use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
 use fanwire_engine::payload::sealed::Parts;
 use fanwire_engine::payload::{Measured, Size};
+use fanwire_sys::lending::LENT_FROM;
 use fanwire_sys::stage::{Pushed, Writer};
 
 use super::Handle;
@@ -12,6 +15,7 @@ use crate::{Error, Options};
 
 /// A message longer than this bypasses the stage, and is written from the caller's memory.
 pub(crate) const LARGE: usize = 64 * 1024;
+const UNFINISHED: &str = "a future is not polled after it has finished";
 
 /// What becomes of a small message's own buffers. Those of a large one are always shared.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -25,7 +29,7 @@ pub enum Buffers {
 #[derive(Debug)]
 pub(crate) struct Sender {
     writer: Writer,
-    /// A message whose frames take at most this many bytes is within every limit, and so needs no check.
+    /// A message whose frames take at most this many bytes is within every limit and too small for a slot, and so needs no check.
     harmless: usize,
     /// How many more messages the stage may take.
     quota: usize,
@@ -37,7 +41,7 @@ impl Sender {
         Self {
             writer: Writer::new(0),
             quota: 0,
-            harmless: LARGE.min(session.max_message_bytes).min(2 * session.max_parts),
+            harmless: LENT_FROM.min(session.max_message_bytes).min(2 * session.max_parts),
         }
     }
 
@@ -57,23 +61,26 @@ impl Sender {
         }
     }
 
-    pub(crate) async fn send_async(
+    #[inline(always)]
+    pub(crate) fn send_async(
         &mut self,
         handle: &mut Handle,
         message: impl Parts,
-    ) -> Result<(), Error> {
-        handle.cooperate().await;
-        let size = Size::of(&message);
-        match self.stage(handle, &message, size) {
-            Pushed::Attended => Ok(()),
-            Pushed::Unattended => handle.submit_staged(),
-            Pushed::NoRoom => {
-                check_size(size, handle.lock()?.options())?;
-                let topic = message.slices().next();
-                handle.until(|driver| room(driver, topic, size)).await?;
-                self.commit(handle, message, size, Buffers::Copy)
-            }
-        }
+    ) -> impl Future<Output = Result<(), Error>> {
+        let mut message = Some(message);
+        poll_fn(
+            #[inline(always)]
+            move |context| {
+                ready!(handle.poll_slice(context));
+                let parts = message.as_ref().expect(UNFINISHED);
+                let size = Size::of(parts);
+                match self.stage(handle, parts, size) {
+                    Pushed::Attended => Poll::Ready(Ok(())),
+                    Pushed::Unattended => Poll::Ready(handle.submit_staged()),
+                    Pushed::NoRoom => self.poll_send_slowly(handle, &mut message, size, context),
+                }
+            },
+        )
     }
 
     /// Sends a message unless that would have to wait for room. In that case it gives the message back.
@@ -135,6 +142,20 @@ impl Sender {
         self.commit(handle, message, size, Buffers::Copy)
     }
 
+    #[cold]
+    fn poll_send_slowly(
+        &mut self,
+        handle: &mut Handle,
+        message: &mut Option<impl Parts>,
+        size: Size,
+        context: &mut Context<'_>,
+    ) -> Poll<Result<(), Error>> {
+        check_size(size, handle.lock()?.options())?;
+        let topic = message.as_ref().expect(UNFINISHED).slices().next();
+        ready!(handle.poll_until(context, |driver| room(driver, topic, size)))?;
+        Poll::Ready(self.commit(handle, message.take().expect(UNFINISHED), size, Buffers::Copy))
+    }
+
     /// Sends a message for which room was made earlier.
     #[inline]
     pub(crate) fn put(
@@ -168,7 +189,8 @@ impl Sender {
         size: Size,
         buffers: Buffers,
     ) -> Result<(), Error> {
-        if buffers == Buffers::Share || size.framed > LARGE {
+        let is_for_slots = || size.bytes >= LENT_FROM && handle.shared.wants_slots();
+        if buffers == Buffers::Share || size.framed > LARGE || is_for_slots() {
             let mut driver = handle.lock()?;
             driver.routing().send(Measured { parts: message, size, is_shared: true });
             super::thread::wrote();

@@ -23,7 +23,7 @@ use crate::{Endpoint, Options, transport};
 pub use event_queue::EventQueue;
 pub use fanwire_engine::{Notice, Origin, Refiltering};
 pub use fanwire_zmtp::{Mechanism, PingPlan, Properties, ProtocolError, SocketType};
-pub use peer_sender::{PeerSender, frames_of, size_of_gap};
+pub use peer_sender::{PeerSender, frames_of, share_first, size_of_gap};
 pub use weak_socket::WeakSocket;
 
 /// Changes settings that have no public setter.

@@ -3,11 +3,13 @@
 use std::sync::Arc;
 
 use bytes::Bytes;
+use fanwire_engine::payload::{Measured, Size};
+use fanwire_sys::lending::Lender;
 use fanwire_zmtp::Gap;
 
 use super::AnySocket;
 use crate::driver::Shared;
-use crate::{Message, PeerId};
+use crate::{Error, Message, Payload, PeerId};
 
 /// Sends on a socket from any thread, at once and without waiting.
 #[derive(Debug, Clone)]
@@ -23,6 +25,29 @@ impl PeerSender {
     /// is on its way. Returns whether the peer is still there.
     pub fn send_to(&self, peer: PeerId, frames: &[u8]) -> bool {
         self.0.lock().is_ok_and(|mut driver| driver.routing().peers.send_past_queue(peer, frames))
+    }
+
+    /// Like [`Self::send_to`], for frames whose last one ends with `tail`. That is not copied.
+    pub fn send_with_tail(&self, peer: PeerId, head: &[u8], tail: &Bytes) -> bool {
+        self.0
+            .lock()
+            .is_ok_and(|mut driver| driver.routing().peers.send_with_tail(peer, head, tail))
+    }
+
+    /// Whether a peer would read `value` where it lies.
+    pub fn reads_in_place(&self, peer: PeerId, value: &[u8]) -> bool {
+        self.0.lock().is_ok_and(|driver| driver.core.peers().reads_in_place(peer, value))
+    }
+
+    /// The source of the socket's large buffers, for a caller that is about to take one.
+    pub fn lender(&self) -> Result<Arc<Lender>, Error> {
+        self.0.lender()
+    }
+
+    /// Publishes one message under the socket's overflow policy, and shares its large parts instead of copying them.
+    pub fn publish_large(&self, parts: impl Payload) {
+        let message = Measured { size: Size::of(&parts), parts, is_shared: true };
+        drop(self.0.lock().map(|mut driver| driver.routing().send(message)));
     }
 
     /// With several I/O threads, those wait for this call.
@@ -79,4 +104,10 @@ pub fn frames_of<'a>(message: &Message<'a>) -> &'a [u8] {
 /// A gap as it is on the wire.
 pub fn size_of_gap(gap: crate::Gap) -> Gap {
     gap.size
+}
+
+/// A message's first part with no copy, if it is large and fills most of its buffer.
+#[inline]
+pub fn share_first(message: &Message<'_>) -> Option<Bytes> {
+    message.share(message.first())
 }

@@ -160,6 +160,14 @@ impl Options {
         self
     }
 
+    /// Whether a message's last part of 32 KiB or more is read where its sender has put it, between processes of
+    /// one user on `shm://`. That trusts the sender not to change what it has sent, as Fanwire never does. If this
+    /// is off at either end, the receiver gets a copy of its own. Default: on.
+    pub fn in_place(mut self, on: bool) -> Self {
+        self.0.transports.copies_large = !on;
+        self
+    }
+
     /// The most distinct prefixes of one subscriber. Each may have up to 64 KiB, and together they
     /// may take that much plus 128 bytes for each one allowed. Default: 2,000,000.
     pub fn max_subscriptions(mut self, count: usize) -> Result<Self, OptionError> {

@@ -93,8 +93,27 @@ macro_rules! publish_calls {
         }
 
         /// Like [`Self::send`], on any executor. Cancel-safe: a cancelled send has sent to nobody.
-        pub async fn send_async(&mut self, message: impl Payload) -> Result<(), Error> {
-            self.sender.send_async(&mut self.handle, message).await
+        #[inline(always)]
+        pub fn send_async(
+            &mut self,
+            message: impl Payload,
+        ) -> impl Future<Output = Result<(), Error>> {
+            self.sender.send_async(&mut self.handle, message)
+        }
+
+        /// Lends a buffer of `len` bytes. Fill it, [freeze](crate::Loan::freeze) it, and send it as a message's last
+        /// part. Subscribers on this host then read that very memory, and the others get it over their connections.
+        /// It never waits.
+        ///
+        /// ```
+        /// # let mut publisher = fanwire_socket::Publisher::new()?;
+        /// let mut frame = publisher.loan(1920 * 1080)?;
+        /// frame.fill(128);
+        /// publisher.send(("camera", frame.freeze()))?;
+        /// # Ok::<(), fanwire_socket::Error>(())
+        /// ```
+        pub fn loan(&self, len: usize) -> Result<$crate::Loan, Error> {
+            self.handle.shared.loan(len)
         }
 
         /// Waits until `count` connected subscribers want `topic`, so that the next message on it
@@ -176,6 +195,7 @@ macro_rules! receive_calls {
         }
 
         /// Like [`Self::recv`], on any executor. Cancel-safe: a cancelled receive has taken nothing.
+        #[inline(always)]
         pub async fn recv_async(&mut self) -> Result<$output<'_>, Error> {
             self.receiver.fill_async(&mut self.handle).await?;
             Ok(self.receiver.take().into())

@@ -8,7 +8,7 @@ use event_listener::{Event, EventListener, Listener};
 use super::Publisher;
 use crate::driver::Shared;
 use crate::handle::Deadline;
-use crate::{Error, Monitor, Payload, Stats};
+use crate::{Error, Loan, Monitor, Payload, Stats};
 
 /// A [`Publisher`] that any number of threads and tasks can send on. Each clone is the same socket.
 ///
@@ -121,6 +121,11 @@ impl SharedPublisher {
                 }
             };
         }
+    }
+
+    /// Lends a buffer, as [`Publisher::loan`] does.
+    pub fn loan(&self, len: usize) -> Result<Loan, Error> {
+        self.0.socket.loan(len)
     }
 
     /// Starts watching the socket's events.

@@ -8,6 +8,7 @@ use std::time::Duration;
 
 use fanwire_core::SharedKey;
 use fanwire_engine::{Config, Token};
+use fanwire_sys::lending::Lender;
 use fanwire_sys::poll::{Interest, PollSet};
 use socket2::Socket;
 
@@ -24,6 +25,7 @@ pub type FormatAddress = dyn Fn(SocketAddr) -> String + Send + Sync;
 #[derive(Debug)]
 pub(crate) struct Setup {
     pub(crate) poller: Arc<PollSet>,
+    pub(crate) lender: Arc<Lender>,
     pub(crate) config: TransportConfig,
     pub(crate) engine: Config,
 }
@@ -40,6 +42,8 @@ pub struct TransportConfig {
     pub direct_inproc: bool,
     /// The other users, by number, with whose processes `shm://` is shared.
     pub shm_users: Vec<u32>,
+    /// Whether `shm://` copies large values, which peers of one user otherwise read in place.
+    pub copies_large: bool,
     /// The settings of `epgm://` and `pgm://`.
     pub multicast: MulticastConfig,
 }

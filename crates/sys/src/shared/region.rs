@@ -1,15 +1,16 @@
 //! A sealed memory file, mapped for writing by its maker or for reading by anyone else.
 
 use std::io;
-use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
-use std::ptr::{self, NonNull};
+use std::os::fd::{AsFd, OwnedFd};
+use std::ptr;
 use std::sync::Arc;
-use std::sync::atomic::{self, AtomicU64, Ordering};
+use std::sync::atomic::{self, Ordering};
 
 use bytes::BytesMut;
 use rustix::fs::{self, MemfdFlags, SealFlags};
 use rustix::process::{Resource, getrlimit};
 
+use super::mapping::Mapping;
 use super::ring::{Memory, Own};
 
 // Elsewhere an atomic load of a word may be done by a write, which a read-only mapping refuses.
@@ -22,23 +23,15 @@ const WORTH_A_STRING_COPY: usize = 512;
 
 /// Memory that this process writes. It goes with the last process that has it mapped.
 #[derive(Debug)]
-pub struct Region(Mapping);
-
-/// Memory that another process writes, at any time and with anything.
-#[derive(Debug, Clone)]
-pub struct View(Arc<Mapping>);
-
-#[derive(Debug)]
-struct Mapping {
-    start: NonNull<u8>,
+pub struct Region {
+    mapping: Arc<Mapping>,
+    /// The bytes that this writes. Any behind them have been [split off](Self::split_off).
     len: usize,
 }
 
-// SAFETY: it owns its mapping, which this process writes only through `&mut Region`, and reads only
-// atomically.
-unsafe impl Send for Mapping {}
-// SAFETY: as above.
-unsafe impl Sync for Mapping {}
+/// Memory that another process writes, at any time and with anything.
+#[derive(Debug, Clone)]
+pub struct View(pub(super) Arc<Mapping>);
 
 /// Tells, with no lock and no system call, whether a ring has something to read.
 #[derive(Debug)]
@@ -67,31 +60,41 @@ impl Region {
         }
         let file = fs::memfd_create("fanwire", MemfdFlags::CLOEXEC | MemfdFlags::ALLOW_SEALING)?;
         fs::ftruncate(&file, len as u64)?;
-        let mapping = Mapping::new(file.as_fd(), len, libc::PROT_READ | libc::PROT_WRITE)?;
+        let mapping = Mapping::of_file(file.as_fd(), len, libc::PROT_READ | libc::PROT_WRITE)?;
         let seals = SealFlags::SHRINK | SealFlags::GROW | SealFlags::FUTURE_WRITE | SealFlags::SEAL;
         fs::fcntl_add_seals(&file, seals).map_err(|error| {
             let problem = format!("memory cannot be sealed, which needs Linux 5.1: {error}");
             io::Error::new(error.kind(), problem)
         })?;
-        Ok((Self(mapping), file))
+        Ok((Self { mapping: Arc::new(mapping), len }, file))
+    }
+
+    /// Gives up the last `len` bytes, for words that other threads change. Returns the mapping and their place in it.
+    pub(super) fn split_off(&mut self, len: usize) -> (Arc<Mapping>, usize) {
+        self.len -= len;
+        (Arc::clone(&self.mapping), self.len)
+    }
+
+    /// All of its bytes.
+    #[inline]
+    pub(crate) fn bytes(&self) -> &[u8] {
+        // SAFETY: they are mapped and initialised. The seals keep other processes from writing them, and this one
+        // does so only through `&mut self`.
+        unsafe { std::slice::from_raw_parts(self.mapping.span(0, self.len), self.len) }
+    }
+
+    #[inline]
+    pub(crate) fn bytes_mut(&mut self) -> &mut [u8] {
+        // SAFETY: as in `bytes`. Other processes read these pages through mappings of their own.
+        unsafe { std::slice::from_raw_parts_mut(self.mapping.span(0, self.len), self.len) }
     }
 }
 
 impl View {
     /// Refuses a file of over `largest` bytes, and any whose pages could vanish and so raise SIGBUS.
     pub fn open(file: &OwnedFd, largest: usize) -> io::Result<Self> {
-        let is_safe = fs::fcntl_get_seals(file)
-            .is_ok_and(|seals| seals.contains(SealFlags::SHRINK))
-            && fs::fstatfs(file)?.f_type == libc::TMPFS_MAGIC as fs::FsWord;
-        // Only now can its size not fall any more.
-        let size = if is_safe { fs::fstat(file)?.st_size } else { 0 };
-        let Some(len) = usize::try_from(size).ok().filter(|len| (1..=largest).contains(len)) else {
-            return Err(io::Error::new(
-                io::ErrorKind::InvalidData,
-                "its shared memory is unsealed or of a wrong size",
-            ));
-        };
-        Mapping::new(file.as_fd(), len, libc::PROT_READ).map(Arc::new).map(Self)
+        let len = safe_size(file, largest)?;
+        Mapping::of_file(file.as_fd(), len, libc::PROT_READ).map(Arc::new).map(Self)
     }
 
     /// Whether the word at this byte is not zero.
@@ -101,44 +104,26 @@ impl View {
     }
 }
 
-impl Mapping {
-    fn new(file: BorrowedFd<'_>, len: usize, access: libc::c_int) -> io::Result<Self> {
-        // SAFETY: the kernel picks the address, so nothing that exists is replaced.
-        let start = unsafe {
-            libc::mmap(ptr::null_mut(), len, access, libc::MAP_SHARED, file.as_raw_fd(), 0)
-        };
-        let start = NonNull::new(start.cast()).filter(|_| start != libc::MAP_FAILED);
-        start.map(|start| Self { start, len }).ok_or_else(io::Error::last_os_error)
-    }
-
-    #[inline]
-    fn span(&self, at: usize, len: usize) -> *mut u8 {
-        assert!(at <= self.len && len <= self.len - at, "positions are reduced to the ring's size");
-        // SAFETY: that is within the mapping.
-        unsafe { self.start.as_ptr().add(at) }
-    }
-
-    #[inline]
-    fn words(&self, at: usize, count: usize) -> &[AtomicU64] {
-        assert!(at.is_multiple_of(8), "records start at whole words");
-        // SAFETY: they are aligned and mapped for as long as `self` lives. Atomics may change under a shared
-        // reference, and where the mapping is read-only they get only relaxed loads, which is allowed there.
-        unsafe { std::slice::from_raw_parts(self.span(at, 8 * count).cast(), count) }
-    }
-}
-
-impl Drop for Mapping {
-    fn drop(&mut self) {
-        // SAFETY: nothing borrows from it any more.
-        unsafe { libc::munmap(self.start.as_ptr().cast(), self.len) };
-    }
+/// The size of a peer's file. It refuses one of over `largest` bytes, and any whose pages could vanish.
+pub(super) fn safe_size(file: &OwnedFd, largest: usize) -> io::Result<usize> {
+    let is_safe = fs::fcntl_get_seals(file).is_ok_and(|seals| seals.contains(SealFlags::SHRINK))
+        && fs::fstatfs(file)?.f_type == libc::TMPFS_MAGIC as fs::FsWord;
+    // Only now can its size not fall any more.
+    let size = if is_safe { fs::fstat(file)?.st_size } else { 0 };
+    let Some(len) = usize::try_from(size).ok().filter(|len| (1..=largest).contains(len)) else {
+        return Err(io::Error::new(
+            io::ErrorKind::InvalidData,
+            "its shared memory is unsealed or of a wrong size",
+        ));
+    };
+    Ok(len)
 }
 
 impl Memory for View {
     type Buffer = BytesMut;
 
     fn size(&self) -> usize {
-        self.0.len
+        self.0.len()
     }
 
     #[inline]
@@ -179,20 +164,26 @@ impl Memory for View {
 
 impl Own for Region {
     fn size(&self) -> usize {
-        self.0.len
+        self.len
     }
 
     #[inline]
     fn store(&mut self, at: usize, word: u64) {
-        self.0.words(at, 1)[0].store(word, Ordering::Relaxed);
+        assert!(at + 8 <= self.len);
+        self.mapping.words(at, 1)[0].store(word, Ordering::Relaxed);
     }
 
     #[inline]
     fn copy_in(&mut self, at: usize, bytes: &[u8]) {
-        // SAFETY: the span is within the mapping, which nothing else in this process refers to. Others read
+        assert!(at + bytes.len() <= self.len);
+        // SAFETY: the span is within our part of the mapping, which nothing else in this process refers to. Others read
         // these pages through mappings of their own, and discard what they find half written.
         unsafe {
-            ptr::copy_nonoverlapping(bytes.as_ptr(), self.0.span(at, bytes.len()), bytes.len())
+            ptr::copy_nonoverlapping(
+                bytes.as_ptr(),
+                self.mapping.span(at, bytes.len()),
+                bytes.len(),
+            )
         };
     }
 
@@ -215,7 +206,7 @@ mod tests {
         region.copy_in(8, b"eleven bytes");
         view.copy_out(8, 11, &mut seen);
         assert_eq!(seen, "eleven byte");
-        assert!(Mapping::new(file.as_fd(), 4096, libc::PROT_WRITE).is_err());
+        assert!(Mapping::of_file(file.as_fd(), 4096, libc::PROT_WRITE).is_err());
         assert!(rustix::io::write(&file, b"x").is_err() && fs::ftruncate(&file, 0).is_err());
         assert!(View::open(&file, 4095).is_err());
 

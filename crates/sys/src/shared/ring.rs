@@ -22,6 +22,9 @@ const RESERVED: usize = 0;
 const BYTES: u64 = 1;
 const KEPT_REFERENCE: u64 = 2;
 const OVERWRITABLE_REFERENCE: u64 = 3;
+const KNOWN_SLOT: u64 = 4;
+const NEW_SLOT: u64 = 5;
+const FORGET: u64 = 6;
 /// A reader can start on the first record while the next is being written.
 const LONGEST_RECORD: usize = 32 * 1024;
 const REFERENCE_BODY: usize = 16;
@@ -75,6 +78,28 @@ pub struct Reference {
     pub may_be_overwritten: bool,
 }
 
+/// Stands in the stream for the first bytes of a slot, which is a memory file of its own.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct SlotRecord {
+    /// The slot's number on this connection.
+    pub number: u64,
+    /// How many of its bytes belong to the stream.
+    pub len: usize,
+    /// Whether the number has just been given to the next file that has been passed.
+    pub is_new: bool,
+}
+
+/// A record other than bytes, at which reading stops.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Stop {
+    /// The reader passes it with [`Ring::read_reference`].
+    Reference(Reference),
+    /// The reader has passed it.
+    Slot(SlotRecord),
+    /// The slot with this number will not come again. The reader has passed the record.
+    Forget(u64),
+}
+
 /// One end of a connection: the ring that it writes, and the one that it reads once it has that.
 #[derive(Debug)]
 pub struct Ring<O, M> {
@@ -87,6 +112,8 @@ pub struct Ring<O, M> {
     /// How far we have read, and what is left of the record there.
     tail: u64,
     rest: usize,
+    /// How far we had read at the last [`Self::release`].
+    released: u64,
     overwritten: u64,
     /// For each [`WakeReason`], how often we have asked to be woken.
     asked: [u64; 2],
@@ -114,15 +141,16 @@ impl<O: Own, M: Memory> Ring<O, M> {
             freed: 0,
             tail: 0,
             rest: 0,
+            released: 0,
             overwritten: 0,
             asked,
             served,
         }
     }
 
-    /// Takes the peer's region, which is of the same size.
+    /// Takes the peer's region, which is at least as large as ours.
     pub fn attach(&mut self, theirs: M) -> Result<(), Corrupt> {
-        let is_sound = self.theirs.is_none() && theirs.size() == self.own.size();
+        let is_sound = self.theirs.is_none() && theirs.size() >= self.own.size();
         is_sound.then(|| self.theirs = Some(theirs)).ok_or(Corrupt)
     }
 
@@ -179,7 +207,7 @@ impl<O: Own, M: Memory> Ring<O, M> {
 
     /// Adds a reference to the stream, if there is room.
     pub fn write_reference(&mut self, reference: Reference) -> Result<bool, Corrupt> {
-        let fits = self.fits(REFERENCE_BODY, self.size)?;
+        let fits = self.fits_record()?;
         if fits {
             self.own.store(place(self.size, self.head + 8), reference.start);
             self.own.store(place(self.size, self.head + 16), reference.messages);
@@ -190,6 +218,22 @@ impl<O: Own, M: Memory> Ring<O, M> {
             );
         }
         Ok(fits)
+    }
+
+    /// Whether a record of any kind but bytes fits.
+    pub fn fits_record(&mut self) -> Result<bool, Corrupt> {
+        self.fits(REFERENCE_BODY, self.size)
+    }
+
+    /// Adds a slot's bytes to the stream. The record must [fit](Self::fits_record).
+    pub fn write_slot(&mut self, SlotRecord { number, len, is_new }: SlotRecord) {
+        self.own.store(place(self.size, self.head + 8), number);
+        self.commit(if is_new { NEW_SLOT } else { KNOWN_SLOT }, len as u64, 8);
+    }
+
+    /// Tells the peer to unmap a slot. The record must [fit](Self::fits_record).
+    pub fn write_forget(&mut self, number: u64) {
+        self.commit(FORGET, number, 0);
     }
 
     /// The peer's memory, and the place in it that is not zero if there is something to read.
@@ -203,13 +247,13 @@ impl<O: Own, M: Memory> Ring<O, M> {
         self.rest > 0 || self.watched().is_some_and(|(theirs, at)| theirs.load(at) != 0)
     }
 
-    /// Appends up to `most` bytes. Returns their number, and the reference that has stopped it if one has.
+    /// Appends up to `most` bytes. Returns their number, and the record that has stopped it if one has.
     #[inline]
     pub fn read(
         &mut self,
         most: usize,
         out: &mut M::Buffer,
-    ) -> Result<(usize, Option<Reference>), Corrupt> {
+    ) -> Result<(usize, Option<Stop>), Corrupt> {
         let (Some(theirs), mut count) = (&self.theirs, 0) else { return Ok((0, None)) };
         loop {
             if self.rest == 0 {
@@ -223,15 +267,22 @@ impl<O: Own, M: Memory> Ring<O, M> {
                     }
                     (kind @ (KEPT_REFERENCE | OVERWRITABLE_REFERENCE), len @ 1..) => {
                         let may_be_overwritten = kind == OVERWRITABLE_REFERENCE;
-                        return Ok((
-                            count,
-                            Some(Reference {
-                                start: word(8),
-                                len,
-                                messages: word(16),
-                                may_be_overwritten,
-                            }),
-                        ));
+                        let reference = Reference {
+                            start: word(8),
+                            len,
+                            messages: word(16),
+                            may_be_overwritten,
+                        };
+                        return Ok((count, Some(Stop::Reference(reference))));
+                    }
+                    (kind @ (KNOWN_SLOT | NEW_SLOT), len @ 1..) => {
+                        let record = SlotRecord { number: word(8), len, is_new: kind == NEW_SLOT };
+                        self.tail += 16;
+                        return Ok((count, Some(Stop::Slot(record))));
+                    }
+                    (FORGET, number) => {
+                        self.tail += 8;
+                        return Ok((count, Some(Stop::Forget(number as u64))));
                     }
                     _ => return Err(Corrupt),
                 }
@@ -272,7 +323,7 @@ impl<O: Own, M: Memory> Ring<O, M> {
         self.tail += 8 + REFERENCE_BODY as u64;
         if reference.may_be_overwritten {
             // The writer counts as lost what it overwrites and finds unread, so that must not be delivered.
-            self.release();
+            self.publish_tail();
             O::fence(SeqCst);
             is_whole &= is_intact();
         }
@@ -288,9 +339,18 @@ impl<O: Own, M: Memory> Ring<O, M> {
         self.theirs.as_ref().map_or(0, |theirs| theirs.load(OVERWRITTEN))
     }
 
-    /// Lets the peer reuse all that has been read.
+    /// Lets the peer reuse all that has been read. Returns whether that is more than at the last call.
     #[inline]
-    pub fn release(&mut self) {
+    pub fn release(&mut self) -> bool {
+        let is_more = std::mem::replace(&mut self.released, self.tail) != self.tail;
+        if is_more {
+            self.publish_tail();
+        }
+        is_more
+    }
+
+    #[inline]
+    fn publish_tail(&mut self) {
         O::fence(Release);
         self.own.store(TAIL, self.tail);
     }

@@ -1,14 +1,13 @@
 //! CurveZMQ (RFC 25 and 26).
-//!
-//! NaCl's box is put together here from X25519 and the secret box. The `crypto_box` crate reduces the
-//! secret key modulo the group's order, so a peer's point with a part of low order would reveal some of it.
 
 mod exchange;
 mod traffic;
 
-use crypto_secretbox::{AeadInPlace, Kdf, KeyInit, XSalsa20Poly1305};
-use curve25519_dalek::MontgomeryPoint;
-use curve25519_dalek::traits::IsIdentity;
+use dryoc::classic::crypto_box::{
+    crypto_box_beforenm, crypto_box_detached_afternm_inplace,
+    crypto_box_open_detached_afternm_inplace,
+};
+use dryoc::classic::crypto_core::crypto_scalarmult_base;
 use zeroize::Zeroizing;
 
 use crate::ProtocolError;
@@ -24,26 +23,27 @@ const TAG: usize = 16;
 
 /// Returns the public key that goes with a secret one.
 pub fn public_key(secret: &Key) -> Key {
-    MontgomeryPoint::mul_base_clamped(*secret).to_bytes()
+    let mut public = [0; 32];
+    crypto_scalarmult_base(&mut public, secret);
+    public
 }
 
 /// NaCl's box for one secret key and one public key.
-struct CryptoBox(XSalsa20Poly1305);
+struct CryptoBox(Zeroizing<Key>);
 
 impl CryptoBox {
     /// A public key of low order is refused, as libsodium does: anyone could make and open its boxes.
     fn new(secret: &Key, public: &Key) -> Result<Self, ProtocolError> {
-        let shared = Zeroizing::new(MontgomeryPoint(*public).mul_clamped(*secret));
-        if shared.is_identity() {
-            Err(ProtocolError::WeakKey)
-        } else {
-            Ok(Self::from_shared_secret(&shared.0))
-        }
+        let key = crypto_box_beforenm(public, secret).map_err(|_| ProtocolError::WeakKey)?;
+        Ok(Self(Zeroizing::new(key)))
     }
 
+    /// The box of a given result of X25519.
+    #[cfg(test)]
     fn from_shared_secret(shared: &Key) -> Self {
-        let key = Zeroizing::new(XSalsa20Poly1305::kdf(shared.into(), &[0; 16].into()));
-        Self(XSalsa20Poly1305::new(&key))
+        let mut key = Zeroizing::new([0; 32]);
+        dryoc::classic::crypto_core::crypto_core_hsalsa20(&mut key, &[0; 16], shared, None);
+        Self(key)
     }
 
     /// Appends the variable part of the nonce and then the encrypted `pieces`, as every command has
@@ -55,17 +55,16 @@ impl CryptoBox {
         for piece in pieces {
             out.extend_from_slice(piece);
         }
-        let (tag, text) = out[start..].split_at_mut(TAG);
-        let made = self.0.encrypt_in_place_detached(&full_nonce(prefix, nonce).into(), &[], text);
-        tag.copy_from_slice(&made.expect("it fails only with associated data"));
+        let (tag, text) =
+            out[start..].split_first_chunk_mut().expect("the tag has just been added");
+        crypto_box_detached_afternm_inplace(text, tag, &full_nonce(prefix, nonce), &self.0);
     }
 
     /// Decrypts in place what [`Self::seal`] has written, and returns the plain text.
     fn open<'a>(&self, prefix: &[u8], bytes: &'a mut [u8]) -> Option<&'a mut [u8]> {
         let (nonce, rest) = bytes.split_at_mut_checked(24 - prefix.len())?;
         let (tag, text) = rest.split_first_chunk_mut::<TAG>()?;
-        self.0
-            .decrypt_in_place_detached(&full_nonce(prefix, nonce).into(), &[], text, &(*tag).into())
+        crypto_box_open_detached_afternm_inplace(text, tag, &full_nonce(prefix, nonce), &self.0)
             .ok()?;
         Some(text)
     }

@@ -2,8 +2,10 @@
 
 use std::time::{Duration, Instant};
 
-use crypto_box::SalsaBox;
-use crypto_box::aead::AeadInPlace;
+use dryoc::classic::crypto_box::{
+    crypto_box_beforenm, crypto_box_detached_afternm_inplace,
+    crypto_box_open_detached_afternm_inplace,
+};
 use fanwire_zmtp::curve::{Decrypter, Encrypter, Key, public_key};
 use fanwire_zmtp::frame::{self, COMMAND};
 use fanwire_zmtp::{
@@ -169,18 +171,18 @@ fn mutate_in_box(body: &mut Vec<u8>, input: &mut Unstructured<'_>) {
         b'I' => (105, b"CurveZMQINITIATE", server),
         _ => (6, b"CurveZMQREADY---", server),
     };
-    let cipher = SalsaBox::new(&public_key(&other).into(), &client.into());
+    let key = crypto_box_beforenm(&public_key(&other), &client).unwrap();
     let start = at + 24 - prefix.len();
     let nonce = |body: &[u8]| <[u8; 24]>::try_from([prefix, &body[at..start]].concat()).unwrap();
     let mut text = body.split_off(start + 16);
-    let tag: [u8; 16] = body.split_off(start).try_into().unwrap();
+    let mut tag: [u8; 16] = body.split_off(start).try_into().unwrap();
     // An earlier change may have led to other keys.
-    let _ = cipher.decrypt_in_place_detached(&nonce(body).into(), &[], &mut text, &tag.into());
+    let _ = crypto_box_open_detached_afternm_inplace(&mut text, &tag, &nonce(body), &key);
     if input.one_in(4) {
         body[start - 8..].copy_from_slice(&input.boundary_value().to_be_bytes())
     } else {
         input.mutate(&mut text)
     }
-    let tag = cipher.encrypt_in_place_detached(&nonce(body).into(), &[], &mut text).unwrap();
+    crypto_box_detached_afternm_inplace(&mut text, &mut tag, &nonce(body), &key);
     body.extend(tag.into_iter().chain(text));
 }

@@ -49,7 +49,10 @@ impl Broker {
 
     pub(super) fn take(&mut self, arrival: Arrival, now: Instant) {
         match arrival {
-            Arrival::Message(conn, _, message) => self.switch.on_message(conn, &message, now),
+            Arrival::Message(conn, _, message) => {
+                let message = bytes::Bytes::copy_from_slice(&message);
+                self.switch.on_message_in(conn, &message, Some(&message), now)
+            }
             Arrival::Closed(conn, true) => self.switch.on_disconnect(conn, Reason::TimedOut, now),
             Arrival::Closed(conn, false) => self.switch.on_disconnect(conn, Reason::Closed, now),
             Arrival::Connected(_) | Arrival::Datagram(..) => {}

@@ -231,7 +231,8 @@ fn a_publisher_that_ignores_the_window_cannot_swell_a_blocking_queue() {
         let mut items = Vec::new();
         let mut frame = Vec::new();
         item.put(&mut items);
-        Batch { publisher, head: Head::default(), group: None, items: &items }.put(&mut frame);
+        Batch { publisher, head: Head::default(), group: None, items: &items, buffer: None }
+            .put(&mut frame);
         node.turn();
         node.core.on_message(ConnKey::Dialled(1), &unframe(&frame).next().unwrap(), node.now);
     }

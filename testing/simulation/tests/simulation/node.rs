@@ -160,7 +160,7 @@ impl Node {
                 self.core.on_connect(stream, &self.dialers[dialer(stream).unwrap()].endpoint, now)
             }
             Arrival::Message(stream, true, message) => {
-                self.core.on_message(ConnKey::Dialled(stream), &message, now)
+                self.core.on_shared_message(stream, &message.into(), now)
             }
             Arrival::Message(stream, false, message) => {
                 self.core.on_message(ConnKey::Accepted(stream), &message, now)

@@ -12,7 +12,7 @@ use super::stream::SILENCE;
 use super::topics::Topics;
 use crate::cluster::{Cluster, needs_socket};
 use crate::failure::{Failure, Outcome};
-use crate::settings::{self, Multicast};
+use crate::settings::Multicast;
 use crate::units;
 
 const MAX_SIZE: usize = 64 << 20;
@@ -117,7 +117,7 @@ impl Flags {
             Some(Rendezvous::Sockets { endpoint, .. }) => endpoint.parse()?,
             _ => self.endpoint.clone().expect("clap requires an endpoint where there is no node"),
         };
-        let options = settings::spinning(self.spin).overflow(Overflow::Block);
+        let options = Options::new().spin(self.spin_time()).overflow(Overflow::Block);
         let options = self.multicast.apply(options, [&endpoint].into_iter())?;
         let topics = self.topics.map(|count| self.topics("bench/", count)).transpose()?;
         let sockets = Sockets { endpoint, options, topics };
@@ -133,9 +133,10 @@ impl Flags {
     }
 
     fn nodes(&self, options: NodeOptions) -> Outcome<Nodes> {
-        needs_socket([("--endpoint", self.endpoint.is_some()), ("--spin", self.spin)])?;
+        needs_socket([("--endpoint", self.endpoint.is_some())])?;
         needs_socket(self.multicast.flags().map(|(flag, _)| (flag, flag != "--key-file")))?;
-        let mut options = options.overflow(Overflow::Block)?.linger(Some(SILENCE));
+        let mut options =
+            options.overflow(Overflow::Block)?.linger(Some(SILENCE)).spin(self.spin_time());
         let prefix = match (&self.partner, self.role) {
             (Some(Rendezvous::Nodes { prefix, seed }), _) => {
                 if let Some(seed) = seed {
@@ -148,6 +149,10 @@ impl Flags {
             (_, None) => unique_prefix(),
         };
         Ok(Nodes { options, topics: self.topics(&prefix, self.topics.unwrap_or(1))? })
+    }
+
+    fn spin_time(&self) -> Duration {
+        if self.spin { Duration::MAX } else { Duration::ZERO }
     }
 
     fn topics(&self, prefix: &str, count: u32) -> Outcome<Topics> {

@@ -122,7 +122,7 @@ fn a_mistake_is_wrong_usage_and_names_its_place() {
             (": > n.toml; fanwire sub --config n.toml", "\"n.toml\" sets none of cluster"),
             ("fanwire pub --cluster c", "needs a --topic"),
             ("fanwire sub --cluster c --no-beacon", "needs --seed"),
-            ("fanwire sub --cluster c --spin", "--spin is for plain sockets"),
+            ("fanwire pub --cluster c --topic t --spin", "--spin is for a node that receives"),
             ("fanwire pub --bind tcp://127.0.0.1:1 --keep-last 1", "--keep-last needs --cluster"),
             ("fanwire pub --cluster c --topic t --group tcp://127.0.0.1:1", "a multicast endpoint"),
         ] {

@@ -146,7 +146,6 @@ fn each_mistake_is_named() {
             ("throughput --cluster c --role sub --subscribers 2", "one subscriber"),
             ("throughput --endpoint inproc://a --seed 127.0.0.1:1", "needs --cluster"),
             ("latency --broker inproc://a", "no other process"),
-            ("latency --cluster c --spin", "--spin is for plain sockets"),
             ("latency --cluster c --reply-endpoint inproc://a", "--reply-endpoint is for plain"),
         ] {
             let finished = start(&format!("bench {arguments}")).finish();

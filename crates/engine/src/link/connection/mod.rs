@@ -141,6 +141,13 @@ impl Connection {
                 }
             }
             (Ok(_), _) => return self.continue_handshake(context),
+            // The input stays for parsing, which may find that the value in place ends its message.
+            (Err(error), Phase::Open(_))
+                if error.kind() == io::ErrorKind::WouldBlock
+                    && self.stream.next_in_place().is_some() =>
+            {
+                return;
+            }
             (Err(error), _) if error.kind() == io::ErrorKind::WouldBlock => {
                 return self.reader.end(None, context);
             }
@@ -321,14 +328,25 @@ impl Link for Connection {
         if let (Phase::Open(session), Some(input)) = (&mut self.phase, &mut self.reader.input) {
             match session.parse(input, &mut self.writer, context.socket) {
                 Ok(Parsed::Input(input)) => {
-                    if let Input::Messages { count, .. } = input
-                        && self.can.has_window
-                    {
-                        self.reader.count_in_flight(count, &mut *self.stream);
+                    if let Input::Messages { frames, count, .. } = &input {
+                        self.reader.on_messages(frames.len(), *count);
+                        if self.can.has_window {
+                            self.reader.count_in_flight(*count, &mut *self.stream);
+                        }
                     }
                     return Some(input);
                 }
                 Ok(Parsed::Incomplete { missing }) => {
+                    if self.can.reads_in_place
+                        && self.stream.next_in_place() == Some(missing)
+                        && let Some(message) =
+                            session.finish_in_place(input, &mut *self.stream, context.socket)
+                    {
+                        if self.can.has_window {
+                            self.reader.count_in_flight(1, &mut *self.stream);
+                        }
+                        return Some(message);
+                    }
                     self.reader.end(Some(missing), context);
                     self.reader.release(&mut *self.stream, context);
                 }
@@ -461,6 +479,10 @@ impl SessionLink for Connection {
 
     fn put_run(&mut self, run: Run<'_>) {
         self.writer.put_run(run);
+    }
+
+    fn put_with_tail(&mut self, head: &[u8], tail: &Bytes, messages: usize) {
+        self.writer.put_with_tail(head, tail, messages);
     }
 
     fn put_greeting(&mut self, body: &[u8]) {

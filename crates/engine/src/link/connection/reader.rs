@@ -72,8 +72,16 @@ impl Reader {
     pub(super) fn end(&mut self, missing: Option<usize>, context: &mut LinkContext<'_>) {
         let Some(input) = self.input.take() else { return };
         self.partial.missing = missing.unwrap_or(self.partial.missing);
-        context.socket.read_buffers.put_back(input, &mut self.partial);
+        if context.socket.read_buffers.put_back(input, &mut self.partial) {
+            context.socket.tidy_later();
+        }
         context.socket.large_messages.note(context.key, self.partial.held(), context.socket.now);
+    }
+
+    /// Notes that `count` whole messages of `len` bytes in all have been copied into the input.
+    #[inline]
+    pub(super) fn on_messages(&mut self, len: usize, count: usize) {
+        self.partial.on_message(if count == 1 { len } else { 0 });
     }
 
     /// Whether some bytes have arrived that are no whole message or command yet.

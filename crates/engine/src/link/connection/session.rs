@@ -14,6 +14,7 @@ use super::writer::Writer;
 use crate::link::Input;
 use crate::link::context::{Context, LinkContext};
 use crate::link::read_buffer::ReadBuffer;
+use crate::link::stream::Stream;
 use crate::timers::Timer;
 
 #[derive(Debug)]
@@ -144,6 +145,24 @@ impl Session {
                 }
             }
         }
+    }
+
+    /// Completes the unfinished message with the value that the stream has in place, which is as long as what the
+    /// last frame lacks. That works if the frame is the last part of a message.
+    pub(super) fn finish_in_place(
+        &mut self,
+        input: &mut ReadBuffer,
+        stream: &mut dyn Stream,
+        socket: &Context,
+    ) -> Option<Input> {
+        if self.decryption.is_some() || !self.scanner.lacks_only_end(&input.bytes) {
+            return None;
+        }
+        let frames = stream.take_in_place(&input.bytes)?;
+        input.bytes.clear();
+        self.scanner.restart();
+        self.liveness.heard(socket.now);
+        Some(Input::Messages { pinned: frames.len(), frames, count: 1 })
     }
 
     /// Whether the peer has been silent for too long. The transport is asked for its `evidence` only if the times alone

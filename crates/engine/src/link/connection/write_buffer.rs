@@ -91,6 +91,16 @@ impl WriteBuffer {
         self.encode(each, messages);
     }
 
+    /// Adds frames whose last one ends with `tail`.
+    pub(super) fn push_with_tail(&mut self, head: &[u8], tail: &Bytes, messages: usize) {
+        if !self.is_verbatim() {
+            return self.push_copy(&[head, tail].concat(), messages);
+        }
+        self.seal();
+        self.push_piece(Bytes::copy_from_slice(head), 0);
+        self.push_piece(tail.clone(), messages);
+    }
+
     pub(super) fn push(&mut self, data: Data, messages: usize) {
         self.seal();
         match data {

@@ -73,6 +73,13 @@ impl Writer {
         }
     }
 
+    /// Like [`Self::put_run`], for frames whose last one ends with `tail`.
+    pub(super) fn put_with_tail(&mut self, head: &[u8], tail: &Bytes, messages: usize) {
+        if self.state == State::Open {
+            self.buffer.push_with_tail(head, tail, messages);
+        }
+    }
+
     pub(super) fn drain(&mut self, queue: &mut Queue, stream: &mut dyn Stream) -> io::Result<()> {
         if self.state == State::Ended {
             self.buffer = WriteBuffer::default();
@@ -113,7 +120,7 @@ impl Writer {
         }
         // The message that was cut in two can no longer be dropped, so it moves to the buffer.
         let (cut, rest) = rest.split(0, 1);
-        self.buffer.push(Data::Frames(Bytes::copy_from_slice(cut.bytes)), 1);
+        self.buffer.push(Data::Frames(cut.to_bytes()), 1);
         self.buffer.advance(written - whole.bytes.len());
         Ok(rest)
     }

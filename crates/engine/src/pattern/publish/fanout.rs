@@ -7,6 +7,7 @@ use smallvec::SmallVec;
 use super::matches::{Matcher, MatchingRange};
 use super::table::{Recipients, SubscriptionTable};
 use crate::keys::PeerKey;
+use crate::payload::Multipart;
 use crate::payload::sealed::Parts;
 use crate::peers::{Peer, Peers, Writing};
 use crate::queue::Run;
@@ -78,18 +79,34 @@ impl Fanout<'_> {
         }
     }
 
-    /// Sends a message of `len` bytes that is too large for a run. An idle peer gets it from the caller's own
-    /// memory. Only if some peer cannot take it all is it turned into shared buffers, which for an owned message
-    /// is no copy either.
+    /// Sends a message of `len` bytes that is too large for a run. For subscribers on this host, its large parts are
+    /// first put into slots.
     pub(super) fn send_large(self, message: impl Parts, len: usize, peers: &mut Peers) {
+        let recipients = self.recipients(message.slices().next().unwrap_or_default(), peers);
+        if peers.is_for_slots(&message, &recipients) {
+            let buffers = peers.share(message, true);
+            self.write_large(Multipart(buffers), len, recipients, peers);
+        } else {
+            self.write_large(message, len, recipients, peers);
+        }
+    }
+
+    /// An idle peer gets the message from where it lies. Only if some peer cannot take it all is it turned into
+    /// shared buffers, which for an owned message is no copy either.
+    fn write_large(
+        self,
+        message: impl Parts,
+        len: usize,
+        recipients: Recipients,
+        peers: &mut Peers,
+    ) {
         let parts: SmallVec<[_; 4]> = message.slices().collect();
-        let recipients = self.recipients(parts[0], peers);
         peers.note_takers(len, recipients.iter().copied());
         let write = |key| Some((key, peers.write_large(key, &parts, len)?));
         let behind = Vec::from_iter(recipients.into_iter().filter_map(write));
         drop(parts);
         if !behind.is_empty() {
-            let buffers = message.into_buffers();
+            let buffers = peers.share(message, false);
             for (key, taken) in behind {
                 peers.queue_large(key, &buffers, taken, |topic| {
                     self.table.longest_match(key, topic)
@@ -134,13 +151,13 @@ impl Fanout<'_> {
         };
         let mut matched = 0;
         while matched < run.bytes.len() {
-            matched = matcher.advance(&self.table.index, run.bytes, matched);
-            for (key, range) in matcher.ended.drain(..) {
+            matched = matcher.advance(self.table, run.bytes, matched);
+            for (key, range) in matcher.ranges.ended.drain(..) {
                 offer(key, range, Writing::AtFlush, peers);
             }
         }
-        peers.note_takers(matched, matcher.wanting_all(matched));
-        while let Some((key, range)) = matcher.pop_last() {
+        peers.note_takers(matched, matcher.ranges.wanting_all(matched));
+        while let Some((key, range)) = matcher.ranges.pop_last() {
             offer(key, range, writing, peers);
         }
     }

@@ -3,16 +3,14 @@
 use std::mem;
 use std::ops::Range;
 
-use fanwire_zmtp::{PrefixMap, frame};
-use smallvec::SmallVec;
+use fanwire_zmtp::frame::{self, MORE};
 
+use super::match_cache::MatchCache;
+use super::table::SubscriptionTable;
 use crate::keys::{PeerKey, SideTable};
 
 /// So many messages are matched at a time, so that their cache misses overlap.
 const GROUP: usize = 32;
-
-/// For each prefix other than the empty one, the peers that want it, in the order of their keys.
-pub(super) type Index = PrefixMap<SmallVec<[PeerKey; 2]>>;
 
 /// Neighbouring messages of a run.
 #[derive(Debug, Default, Clone)]
@@ -24,6 +22,13 @@ pub(super) struct MatchingRange {
 /// Scratch space, which is kept between runs so that no run allocates.
 #[derive(Debug, Default)]
 pub(super) struct Matcher {
+    cache: MatchCache,
+    pub(super) ranges: Ranges,
+}
+
+/// The ranges of a run that have been matched so far.
+#[derive(Debug, Default)]
+pub(super) struct Ranges {
     /// Each peer's range that the next message may still extend.
     open: SideTable<PeerKey, MatchingRange>,
     /// The peers that have such a range.
@@ -34,21 +39,36 @@ pub(super) struct Matcher {
 
 impl Matcher {
     /// Matches some messages of `run` from `start` on, and returns where they end.
-    pub(super) fn advance(&mut self, index: &Index, run: &[u8], start: usize) -> usize {
+    pub(super) fn advance(&mut self, table: &SubscriptionTable, run: &[u8], start: usize) -> usize {
+        // Only a first part that is followed by others is a topic's name. A single part holds the value too.
+        if run[start] & MORE != 0 && self.cache.admits(table, GROUP) {
+            return self.advance_by_cache(table, run, start);
+        }
         let (mut topics, mut bounds, mut count) = ([&[][..]; GROUP], [start; GROUP + 1], 0);
         for message in frame::messages(&run[start..]).take(GROUP) {
             topics[count] = message.first;
             bounds[count + 1] = bounds[count] + message.bytes.len();
             count += 1;
         }
-        index.matching_each(&topics[..count], |at, keys| {
+        table.index.matching_each(&topics[..count], |at, keys| {
             for &key in keys {
-                self.add(key, bounds[at]..bounds[at + 1]);
+                self.ranges.add(key, bounds[at]..bounds[at + 1]);
             }
         });
         bounds[count]
     }
 
+    fn advance_by_cache(&mut self, table: &SubscriptionTable, run: &[u8], mut end: usize) -> usize {
+        for message in frame::messages(&run[end..]).take(GROUP) {
+            let bytes = end..end + message.bytes.len();
+            end = bytes.end;
+            self.cache.get(table, message.first, |key| self.ranges.add(key, bytes.clone()));
+        }
+        end
+    }
+}
+
+impl Ranges {
     /// Once a run of `len` bytes is matched, the peers that want all of it.
     pub(super) fn wanting_all(&self, len: usize) -> impl Iterator<Item = PeerKey> {
         let wants_all = move |key| self.open.get(key).is_some_and(|open| open.bytes.len() == len);

@@ -2,6 +2,7 @@
 
 mod failover;
 mod fanout;
+mod match_cache;
 mod matches;
 mod renewals;
 mod subscribers;

@@ -2,9 +2,9 @@
 
 use std::collections::BTreeSet;
 
+use fanwire_zmtp::PrefixMap;
 use smallvec::SmallVec;
 
-use super::matches::Index;
 use crate::keys::{PeerKey, SideTable};
 
 /// A list of peers that is usually short.
@@ -14,9 +14,10 @@ pub(super) type Recipients = SmallVec<[PeerKey; 16]>;
 pub(super) struct SubscriptionTable {
     /// The peers with the empty prefix, for which no message has to be looked at.
     pub(super) everything: Vec<PeerKey>,
-    /// The peers with each other prefix.
-    pub(super) index: Index,
+    /// The peers with each other prefix, in the order of their keys.
+    pub(super) index: PrefixMap<SmallVec<[PeerKey; 2]>>,
     of_peer: SideTable<PeerKey, Prefixes>,
+    version: u64,
 }
 
 /// One peer's prefixes. They are a set, and not counted: libzmq repeats a subscription for each of its program's
@@ -29,6 +30,11 @@ struct Prefixes {
 }
 
 impl SubscriptionTable {
+    /// A number that changes whenever the index does.
+    pub(super) fn version(&self) -> u64 {
+        self.version
+    }
+
     pub(super) fn contains(&self, key: PeerKey, prefix: &[u8]) -> bool {
         self.of_peer.get(key).is_some_and(|prefixes| prefixes.set.contains(prefix))
     }
@@ -51,6 +57,7 @@ impl SubscriptionTable {
         if prefix.is_empty() {
             self.everything.push(key);
         } else {
+            self.version += 1;
             let keys = self.index.entry(prefix);
             keys.insert(keys.partition_point(|&other| other < key), key);
         }
@@ -89,6 +96,7 @@ impl SubscriptionTable {
             self.everything.retain(|&other| other != key);
             return Removed { prefix, was_last: self.everything.is_empty() };
         }
+        self.version += 1;
         let keys = self.index.get_mut(&prefix).expect("each peer's prefix is in the index");
         if let Ok(place) = keys.binary_search(&key) {
             keys.remove(place);

@@ -20,6 +20,8 @@ use std::time::{Duration, Instant};
 
 use itertools::Itertools;
 
+use bytes::Bytes;
+
 use crate::discovery::{Change, Record};
 use crate::protocol::farewell::may_return;
 use crate::protocol::relay::{
@@ -127,6 +129,7 @@ impl Client {
         &mut self,
         conn: ConnId,
         message: &[u8],
+        buffer: Option<&Bytes>,
         subscriber: &mut Subscriber,
         now: Instant,
     ) -> bool {
@@ -146,7 +149,7 @@ impl Client {
                 true
             }
             (_, None | Some(Broker { is_active: false, .. })) => true,
-            (Ok(message), _) => self.dispatch(conn, message, subscriber, now).is_some(),
+            (Ok(message), _) => self.dispatch(conn, message, buffer, subscriber, now).is_some(),
             (Err(error), _) => error != ParseError::Malformed,
         }
     }
@@ -254,12 +257,13 @@ impl Client {
         &mut self,
         conn: ConnId,
         message: Message<'_>,
+        buffer: Option<&Bytes>,
         subscriber: &mut Subscriber,
         now: Instant,
     ) -> Option<()> {
         match message {
             Message::Batch { circuit, head, items } if self.circuits.is_current(conn, circuit) => {
-                let batch = Batch { publisher: circuit.node, head, group: None, items };
+                let batch = Batch { publisher: circuit.node, head, group: None, items, buffer };
                 return subscriber.handle(batch, now).then_some(());
             }
             Message::Batch { circuit, .. } => {

@@ -1,6 +1,8 @@
 //! How the data thread waits for its descriptors.
 
 use std::io;
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use fanwire_socket::Error;
@@ -23,28 +25,41 @@ pub(super) enum Source {
 
 #[derive(Debug)]
 pub(super) struct Poller {
-    poll_set: PollSet,
+    poll_set: Arc<PollSet>,
     ready: Vec<(u64, Interest)>,
     coalescing: WakeCoalescing,
 }
 
+/// The descriptor that is readable while the client socket has I/O to do.
+#[derive(Debug)]
+pub(super) struct ClientWatch {
+    poll_set: Arc<PollSet>,
+    client: OwnedFd,
+}
+
 impl Poller {
     pub(super) fn new(signal: &Signal, timer: &Timer) -> io::Result<Self> {
-        let poll_set = PollSet::new()?;
+        let poll_set = Arc::new(PollSet::new()?);
         poll_set.change(signal, Source::Signal as u64, Interest::NONE, Interest::READ)?;
         poll_set.add_edge(timer, Source::Timer as u64)?;
         Ok(Self { poll_set, ready: Vec::new(), coalescing: WakeCoalescing::default() })
     }
 
-    /// Watches a socket. The data thread owns that socket's I/O from then on.
-    pub(super) fn add_socket(&self, socket: &AnySocket, source: Source) -> Result<(), Error> {
-        self.poll_set.change(
+    /// Watches the server socket, whose I/O belongs to the data path from then on.
+    pub(super) fn add_server(&self, socket: &AnySocket) -> Result<(), Error> {
+        Ok(self.poll_set.change(
             socket.begin_wait()?,
-            source as u64,
+            Source::Server as u64,
             Interest::NONE,
             Interest::READ,
-        )?;
-        Ok(())
+        )?)
+    }
+
+    /// Does the same for the client socket.
+    pub(super) fn add_client(&self, socket: &AnySocket) -> Result<ClientWatch, Error> {
+        let client = socket.begin_wait()?.try_clone_to_owned()?;
+        self.poll_set.change(&client, Source::Client as u64, Interest::NONE, Interest::READ)?;
+        Ok(ClientWatch { poll_set: Arc::clone(&self.poll_set), client })
     }
 
     /// Waits until a source is ready or the deadline has passed. While `bytes_read` grows fast, it coalesces
@@ -63,5 +78,18 @@ impl Poller {
     /// Whether the last wait has found this source ready.
     pub(super) fn is_ready(&self, source: Source) -> bool {
         self.ready.iter().any(|&(token, _)| token == source as u64)
+    }
+}
+
+impl ClientWatch {
+    /// Sets whether the descriptor wakes the data thread.
+    pub(super) fn set_watched(&self, is_watched: bool) -> io::Result<()> {
+        self.poll_set.set_readable(&self.client, Source::Client as u64, is_watched)
+    }
+}
+
+impl AsFd for ClientWatch {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.client.as_fd()
     }
 }

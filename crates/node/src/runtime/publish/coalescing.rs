@@ -46,6 +46,14 @@ impl Coalescer {
         }
     }
 
+    /// Passes what is held for one connection to `write`.
+    pub(super) fn write_held_for(&mut self, conn: ConnId, mut write: impl FnMut(ConnId, &[u8])) {
+        if let Some(held) = self.held.get_mut(&conn).filter(|held| !held.is_empty()) {
+            write(conn, held);
+            held.clear();
+        }
+    }
+
     pub(super) fn is_overdue(&self) -> bool {
         self.since.is_some_and(|since| since.elapsed() >= LONGEST_DELAY)
     }

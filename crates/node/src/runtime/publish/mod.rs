@@ -18,8 +18,9 @@ use fanwire_core::flush_timer::FlushTimer;
 use fanwire_core::notify::{Listener, Notifier};
 use fanwire_node_proto::protocol::BATCH;
 use fanwire_node_proto::{Config, Now, Publisher, TopicKey, TopicOptions, Transport};
-use fanwire_socket::Error;
 use fanwire_socket::inner::TimeSlice;
+use fanwire_socket::{Error, Loan};
+use fanwire_sys::lending::LENT_FROM;
 use fanwire_sys::poll::Timer;
 use fanwire_sys::process::ProcessMark;
 use fanwire_sys::ticks::Ticks;
@@ -154,6 +155,14 @@ impl Publishing {
         self.publish_slowly(state, topic, value, timeout)
     }
 
+    pub(crate) fn loan(&self, len: usize) -> Result<Loan, Error> {
+        let mut state = self.lock_in_own_process()?;
+        state.publisher.check_size(len)?;
+        let lender = state.publisher.transport().lender()?;
+        drop(state);
+        Ok(lender.lend(len))
+    }
+
     pub(crate) fn skip(&self, topic: &str) -> Result<(), Error> {
         self.lock_in_own_process()?.publisher.skip(topic, now())
     }
@@ -278,7 +287,33 @@ impl Publishing {
         value: &[u8],
         timeout: Option<Duration>,
     ) -> Result<(), Error> {
-        let mut state = self.retry(state, timeout, |state| state.append(topic, value))?;
+        if value.len() >= LENT_FROM {
+            return self.publish_large(state, topic, value, timeout);
+        }
+        let append = |publisher: &mut Publisher<_>| publisher.append(topic, value, now());
+        let mut state = self.retry(state, timeout, |state| state.append(append))?;
+        self.flush_soon(&mut state)
+    }
+
+    /// The value is copied with the lock released, and only after the history has let go of the values that make way
+    /// for it. So their buffers can be used again, and a call that finds no room has copied nothing.
+    fn publish_large<'a>(
+        &'a self,
+        state: Locked<'a>,
+        topic: &str,
+        value: &[u8],
+        timeout: Option<Duration>,
+    ) -> Result<(), Error> {
+        let start = Instant::now();
+        let has_room =
+            |state: &mut State| state.publisher.has_room(topic, value.len(), Instant::now());
+        let mut state = self.retry(state, timeout, has_room)?;
+        let lender = state.publisher.transport().lender()?;
+        drop(state);
+        let value = lender.share(value);
+        let append = |publisher: &mut Publisher<_>| publisher.append_shared(topic, &value, now());
+        let left = timeout.map(|timeout| timeout.saturating_sub(start.elapsed()));
+        let mut state = self.retry(self.lock(), left, |state| state.append(append))?;
         self.flush_soon(&mut state)
     }
 
@@ -351,13 +386,16 @@ impl State {
         if is_full { FULL_QUEUE_POLL_PERIOD } else { POLL_PERIOD }
     }
 
-    /// Appends a value with a timestamp of its own. Returns false if the history has no room.
-    fn append(&mut self, topic: &str, value: &[u8]) -> Result<bool, Error> {
+    /// Has `append` add a value with a timestamp of its own. Returns false if the history has no room.
+    fn append(
+        &mut self,
+        append: impl FnOnce(&mut Publisher<Outbound>) -> Result<bool, Error>,
+    ) -> Result<bool, Error> {
         let ticks = Ticks::now();
         // Appending sends only full chunks. The flush timer later writes what the coalescer holds of them.
         self.publisher.transport().coalescer.is_on =
             self.coalesces_writes && self.flush_timer.is_running();
-        let outcome = self.publisher.append(topic, value, now());
+        let outcome = append(&mut self.publisher);
         self.publisher.transport().coalescer.is_on = false;
         let is_appended = outcome?;
         if is_appended {

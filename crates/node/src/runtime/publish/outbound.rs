@@ -1,6 +1,7 @@
 //! The sockets to which a node's publisher writes.
 
 use std::mem;
+use std::sync::Arc;
 use std::task::Waker;
 
 use bytes::Bytes;
@@ -9,6 +10,7 @@ use fanwire_node_proto::discovery::MAX_GROUPS;
 use fanwire_node_proto::protocol::{BATCH, ConnId};
 use fanwire_socket::inner::{AnySocket, PeerSender, SocketType, WeakSocket};
 use fanwire_socket::{Endpoint, Error, Event, Monitor, Options, PeerId};
+use fanwire_sys::lending::Lender;
 use fanwire_zmtp::frame;
 use foldhash::HashMap;
 
@@ -81,6 +83,11 @@ impl Outbound {
         self.groups.values().map(|group| WeakSocket::of(&group.socket)).collect()
     }
 
+    /// The source of the buffers for large values.
+    pub(super) fn lender(&self) -> Result<Arc<Lender>, Error> {
+        self.sender.lender()
+    }
+
     pub(super) fn take_groups(&mut self) -> HashMap<Endpoint, GroupSocket> {
         mem::take(&mut self.groups)
     }
@@ -111,6 +118,17 @@ impl Outbound {
 impl Transport for Outbound {
     fn send(&mut self, conn: ConnId, frames: &[u8]) {
         self.coalescer.send(conn, frames, writer(&self.sender, &self.data_thread));
+    }
+
+    fn send_with_tail(&mut self, conn: ConnId, head: &[u8], tail: &Bytes) {
+        self.coalescer.write_held_for(conn, writer(&self.sender, &self.data_thread));
+        if !self.sender.send_with_tail(PeerId::from_number(conn), head, tail) {
+            self.data_thread.wake_by_ref();
+        }
+    }
+
+    fn reads_in_place(&self, conn: ConnId, value: &Bytes) -> bool {
+        self.sender.reads_in_place(PeerId::from_number(conn), value)
     }
 
     fn open_group(&mut self, group: &Endpoint) -> Result<(), Error> {
@@ -162,6 +180,14 @@ impl Transport for Outbound {
             }
         }
         total
+    }
+
+    fn send_plain_large(&mut self, topic: &str, value: &Bytes) -> u64 {
+        let is_wanted = self.is_wanted_by_plain(topic);
+        if is_wanted {
+            self.sender.publish_large((topic, value.clone()));
+        }
+        is_wanted.into()
     }
 }
 

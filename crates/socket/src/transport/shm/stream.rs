@@ -5,20 +5,24 @@ use std::io::{self, IoSlice};
 use std::mem;
 use std::sync::Arc;
 
-use bytes::BytesMut;
+use bytes::{Bytes, BytesMut};
 use fanwire_engine::{
     FRESH_BATCH, LARGEST_POOLED_BATCH, Pool, PoolReader, Stream, StreamCapabilities, Token,
 };
+use fanwire_sys::lending::LENT_FROM;
 use fanwire_sys::poll::Interest;
 use fanwire_sys::shared::{
-    self, Corrupt, HEADER, Passed, Probe, Reference, Region, Ring, View, WakeReason,
+    self, Corrupt, HEADER, Passed, Probe, RECEIPT_BYTES, Reference, Region, Ring, SlotReader,
+    SlotRecord, SlotWriter, Stop, View, WakeReason,
 };
 use fanwire_sys::stream;
 use fanwire_zmtp::frame::MAX_HEADER;
 use fanwire_zmtp::{Command, Evidence, Gap, Limits};
 use socket2::Socket;
 
+use super::outgoing_slots::{Offer, OutgoingSlots};
 use super::pool::{self, ShmPool};
+use super::{WAKE_UP, WITH_POOL, WITH_RING, WITH_SLOT};
 use crate::transport::kernel;
 use crate::transport::setup::{Setup, Watch};
 
@@ -26,10 +30,8 @@ use crate::transport::setup::{Setup, Watch};
 const RING: usize = 1 << 20;
 /// A writer that waits is woken once this many bytes fit.
 const ENOUGH: usize = 4096;
-/// The bytes on the socket: a wake-up, and those that come with a ring's descriptor and with a pool's.
-const WAKE_UP: u8 = 0;
-const WITH_RING: u8 = 1;
-const WITH_POOL: u8 = 2;
+/// A slot's file is passed before its record is written, so only a few wake-ups can come before it.
+const READS_FOR_A_FILE: usize = 8;
 
 #[derive(Debug)]
 pub(super) struct ShmStream {
@@ -51,6 +53,12 @@ pub(super) struct ShmStream {
     unread: VecDeque<(u64, Reference)>,
     unread_bytes: usize,
     overwritten: u64,
+    /// Whether the peer runs as our own user. Only such a peer is sent slots, and only its slots are read in place.
+    is_trusted: bool,
+    incoming_slots: Option<SlotReader>,
+    outgoing_slots: Option<OutgoingSlots>,
+    /// Whether the last write has stopped at a slot.
+    awaits_room_for_slot: bool,
     /// For each reason, whether the peer has been asked to wake us.
     has_asked: [bool; 2],
     /// Whether a spinning caller is watching the ring itself.
@@ -61,13 +69,15 @@ impl ShmStream {
     /// A stream that cannot be set up fails at its first read, as a handshake does.
     pub(super) fn new(socket: Socket, setup: &Arc<Setup>) -> Self {
         let offer_ring = || {
-            super::check_user(&socket, &setup.config.shm_users)?;
-            let (region, file) = Region::new(HEADER + RING)?;
-            shared::send_descriptor(&socket, WITH_RING, file).map(|()| Ring::new(region))
+            let is_trusted = super::check_user(&socket, &setup.config.shm_users)?;
+            let (mut region, file) = Region::new(HEADER + RING + RECEIPT_BYTES)?;
+            shared::send_descriptor(&socket, WITH_RING, file)?;
+            let slots = SlotReader::new(&mut region);
+            Ok((Ring::new(region), slots, is_trusted))
         };
-        let (ring, failure) = match offer_ring() {
-            Ok(ring) => (Some(ring), None),
-            Err(error) => (None, Some(error)),
+        let (ring, incoming_slots, is_trusted, failure) = match offer_ring() {
+            Ok((ring, slots, is_trusted)) => (Some(ring), Some(slots), is_trusted, None),
+            Err(error) => (None, None, false, Some(error)),
         };
         Self {
             socket,
@@ -82,6 +92,10 @@ impl ShmStream {
             unread: VecDeque::new(),
             unread_bytes: 0,
             overwritten: 0,
+            is_trusted,
+            incoming_slots,
+            outgoing_slots: None,
+            awaits_room_for_slot: false,
             has_asked: [false; 2],
             is_spinning: false,
         }
@@ -89,12 +103,18 @@ impl ShmStream {
 
     /// Takes what has come on the socket. Returns whether that was anything.
     fn read_socket(&mut self) -> bool {
-        let Some(ring) = self.ring.as_mut().filter(|_| !self.is_over) else { return false };
+        if self.is_over {
+            return false;
+        }
         let taken = match shared::receive(&self.socket) {
             Err(error) if error.kind() == io::ErrorKind::WouldBlock => return false,
             Ok(Passed::Bytes) => Ok(()),
             Ok(Passed::Descriptor(WITH_RING, file)) => {
-                View::open(&file, HEADER + RING).and_then(|view| ring.attach(view).map_err(corrupt))
+                View::open(&file, HEADER + RING + RECEIPT_BYTES)
+                    .and_then(|view| self.attach(view).map_err(corrupt))
+            }
+            Ok(Passed::Descriptor(WITH_SLOT, file)) => {
+                self.incoming_slots.as_mut().map_or(Ok(()), |slots| slots.on_file(&file))
             }
             Ok(Passed::Descriptor(WITH_POOL, file)) if self.peers_pool.is_none() => {
                 View::open(&file, HEADER + pool::LARGEST).map(|view| self.peers_pool = Some(view))
@@ -109,6 +129,86 @@ impl ShmStream {
         true
     }
 
+    /// Takes the peer's ring, behind which lie its receipts for our slots.
+    fn attach(&mut self, theirs: View) -> Result<(), Corrupt> {
+        let writer = SlotWriter::new(theirs.clone(), HEADER + RING)?;
+        self.ring.as_mut().ok_or(Corrupt)?.attach(theirs)?;
+        if self.uses_slots() {
+            self.outgoing_slots = Some(OutgoingSlots::new(writer, &self.watch.setup.lender));
+        }
+        Ok(())
+    }
+
+    fn uses_slots(&self) -> bool {
+        self.is_trusted && !self.watch.setup.config.copies_large
+    }
+
+    fn has_present_slot(&self) -> bool {
+        self.incoming_slots.as_ref().is_some_and(SlotReader::has_present)
+    }
+
+    /// Makes the bytes that a slot's record stands for the next ones of the stream.
+    fn on_slot(&mut self, record: SlotRecord) -> io::Result<()> {
+        for _ in 0..READS_FOR_A_FILE {
+            let has_file = self.incoming_slots.as_ref().is_some_and(SlotReader::has_file);
+            if !record.is_new || has_file || !self.read_socket() {
+                break;
+            }
+        }
+        let outcome =
+            self.incoming_slots.as_mut().ok_or(Corrupt).and_then(|slots| slots.on_record(record));
+        outcome.map_err(|error| self.failure.take().unwrap_or_else(|| corrupt(error)))
+    }
+
+    /// Appends up to `most` bytes from the ring, and stops at a slot.
+    fn read_ring(&mut self, buffer: &mut BytesMut, most: usize) -> io::Result<()> {
+        let start = buffer.len();
+        while let Some(ring) = &mut self.ring
+            && let Some(left) = most.checked_sub(buffer.len() - start)
+            && let (_, Some(stop)) = ring.read(left, buffer).map_err(corrupt)?
+        {
+            let count = buffer.len() - start;
+            match stop {
+                Stop::Reference(reference)
+                    if count == 0 || reference.len <= self.largest_reference.min(most - count) =>
+                {
+                    self.follow(reference, buffer)?
+                }
+                Stop::Reference(_) => break,
+                Stop::Slot(record) => return self.on_slot(record),
+                Stop::Forget(number) => {
+                    if let Some(slots) = &mut self.incoming_slots {
+                        slots.forget(number);
+                    }
+                    // The peer could write such records as fast as we read them.
+                    break;
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// Writes pieces of which some are large enough to lie in slots.
+    fn write_with_slots(&mut self, mut pieces: &[IoSlice<'_>]) -> Result<usize, Corrupt> {
+        let (Some(ring), Some(slots)) = (&mut self.ring, &mut self.outgoing_slots) else {
+            return Ok(0);
+        };
+        let mut written = 0;
+        while let [first, rest @ ..] = pieces {
+            let count = match slots.offer(first, self.limit < RING, ring, &self.socket)? {
+                Offer::Sent => first.len(),
+                Offer::Declined => ring.write(&pieces[..1], self.limit)?,
+                Offer::NoRoom => {
+                    self.awaits_room_for_slot = true;
+                    break;
+                }
+            };
+            written += count;
+            pieces = if count == first.len() { rest } else { &[] };
+        }
+        Ok(written)
+    }
+
     /// Copies the messages that a reference stands for out of the peer's pool. If they are gone, it appends a gap.
     fn follow(&mut self, reference: Reference, buffer: &mut BytesMut) -> io::Result<()> {
         match (reference.len, self.largest_reference) {
@@ -121,8 +221,8 @@ impl ShmStream {
             }
             _ => {}
         }
-        // The pool's descriptor was sent before the first reference, behind a wake-up or two.
-        for _ in 0..4 {
+        // The pool's descriptor was sent before the first reference, behind some wake-ups and slots.
+        for _ in 0..READS_FOR_A_FILE + shared::MAX_SLOTS {
             if self.peers_pool.is_some() || !self.read_socket() {
                 break;
             }
@@ -142,19 +242,28 @@ impl ShmStream {
 
     /// Whether there is data to read, or room to write. If not, the peer will wake us when there is.
     fn has_come(&mut self, reason: WakeReason) -> bool {
-        let Some(ring) = &mut self.ring else { return true };
-        let check = |ring: &mut Ring<Region, View>| match reason {
-            WakeReason::Data => ring.has_data(),
-            WakeReason::Room => ring.fits(ENOUGH, self.limit) != Ok(false),
-        };
-        if check(ring) {
+        if self.is_ready(reason) {
             return true;
         }
         if mem::replace(&mut self.has_asked[reason as usize], true) {
             return false;
         }
-        ring.ask(reason);
-        check(ring)
+        if let Some(ring) = &mut self.ring {
+            ring.ask(reason);
+        }
+        self.is_ready(reason)
+    }
+
+    fn is_ready(&mut self, reason: WakeReason) -> bool {
+        let has_present_slot = self.has_present_slot();
+        let Some(ring) = &mut self.ring else { return true };
+        match (reason, &mut self.outgoing_slots) {
+            (WakeReason::Data, _) => has_present_slot || ring.has_data(),
+            (WakeReason::Room, Some(slots)) if self.awaits_room_for_slot => {
+                slots.has_room(self.limit < RING, ring) != Ok(false)
+            }
+            (WakeReason::Room, _) => ring.fits(ENOUGH, self.limit) != Ok(false),
+        }
     }
 
     #[inline]
@@ -168,7 +277,12 @@ impl ShmStream {
 
 impl Stream for ShmStream {
     fn capabilities(&self) -> StreamCapabilities {
-        StreamCapabilities { crosses_processes: true, has_pool: true, ..Default::default() }
+        StreamCapabilities {
+            crosses_processes: true,
+            has_pool: true,
+            reads_in_place: true,
+            ..Default::default()
+        }
     }
 
     /// The pool drops the oldest messages by default, which needs no short ring. A chosen policy does.
@@ -182,26 +296,31 @@ impl Stream for ShmStream {
     /// What a reference stands for is read whole, for which the buffer may grow.
     fn read(&mut self, buffer: &mut BytesMut, most: usize) -> io::Result<usize> {
         let (start, most) = (buffer.len(), most.min(buffer.capacity() - buffer.len()));
-        while let Some(ring) = &mut self.ring
-            && let Some(left) = most.checked_sub(buffer.len() - start)
-            && let (_, Some(reference)) = ring.read(left, buffer).map_err(corrupt)?
-            && (buffer.len() == start
-                || reference.len <= self.largest_reference.min(most - (buffer.len() - start)))
-        {
-            self.follow(reference, buffer)?;
+        match self.incoming_slots.as_mut().filter(|slots| slots.has_present()) {
+            Some(slots) => slots.copy_out(most, buffer),
+            None => self.read_ring(buffer, most)?,
         }
-        if buffer.len() == start {
-            return match self.failure.take() {
-                None if !self.is_over => Err(io::ErrorKind::WouldBlock.into()),
-                Some(error) if error.kind() != io::ErrorKind::BrokenPipe => Err(error),
-                _ => Ok(0),
-            };
+        if self.ring.as_mut().is_some_and(Ring::release) {
+            self.wake(WakeReason::Room);
         }
-        if let Some(ring) = &mut self.ring {
-            ring.release();
+        if buffer.len() > start {
+            return Ok(buffer.len() - start);
         }
-        self.wake(WakeReason::Room);
-        Ok(buffer.len() - start)
+        if !self.is_over || self.evidence().unread {
+            return Err(io::ErrorKind::WouldBlock.into());
+        }
+        match self.failure.take() {
+            Some(error) if error.kind() != io::ErrorKind::BrokenPipe => Err(error),
+            _ => Ok(0),
+        }
+    }
+
+    fn next_in_place(&self) -> Option<usize> {
+        self.incoming_slots.as_ref()?.untouched_len().filter(|_| self.uses_slots())
+    }
+
+    fn take_in_place(&mut self, head: &[u8]) -> Option<Bytes> {
+        self.incoming_slots.as_mut()?.read_in_place(head)
     }
 
     fn write(&mut self, pieces: &[IoSlice<'_>]) -> io::Result<usize> {
@@ -209,7 +328,15 @@ impl Stream for ShmStream {
         if self.is_over {
             return Err(io::ErrorKind::BrokenPipe.into());
         }
-        let count = ring.write(pieces, self.limit).map_err(corrupt)?;
+        self.awaits_room_for_slot = false;
+        let count = if self.outgoing_slots.is_some()
+            && pieces.iter().any(|piece| piece.len() >= LENT_FROM)
+        {
+            self.write_with_slots(pieces)
+        } else {
+            ring.write(pieces, self.limit)
+        };
+        let count = count.map_err(corrupt)?;
         if count > 0 {
             self.wake(WakeReason::Data);
         }
@@ -236,7 +363,8 @@ impl Stream for ShmStream {
     }
 
     fn evidence(&self) -> Evidence {
-        Evidence { unread: self.ring.as_ref().is_some_and(Ring::has_data), ..Evidence::default() }
+        let unread = self.has_present_slot() || self.ring.as_ref().is_some_and(Ring::has_data);
+        Evidence { unread, ..Evidence::default() }
     }
 
     fn finish(&mut self) {
@@ -316,9 +444,21 @@ impl PoolReader for ShmStream {
         self.overwritten.max(ring.map_or(0, Ring::overwritten_at_peer))
     }
 
+    fn takes_slots(&self) -> bool {
+        self.outgoing_slots.is_some()
+    }
+
+    fn forget_freed_slots(&mut self) {
+        if let (Some(ring), Some(slots)) = (&mut self.ring, &mut self.outgoing_slots)
+            && slots.forget_freed(ring)
+        {
+            self.wake(WakeReason::Data);
+        }
+    }
+
     fn start_spinning(&mut self) -> Option<Probe> {
         let ring = self.ring.as_ref()?;
-        let has_data = ring.has_data();
+        let has_data = ring.has_data() || self.has_present_slot();
         let (view, word) = ring.watched()?;
         self.is_spinning = true;
         Some(Probe { view: view.clone(), word: (!has_data).then_some(word) })

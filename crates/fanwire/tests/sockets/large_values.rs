@@ -207,3 +207,27 @@ fn a_reader_that_freezes_or_is_killed_harms_nobody_and_leaks_nothing() {
         eventually(|| own_files(FRAME) + others_files(FRAME) == 0);
     });
 }
+
+#[test]
+fn large_parts_keep_their_places_among_small_ones_on_every_transport() {
+    let sizes: [&[usize]; 6] =
+        [&[FRAME], &[8], &[FRAME, FRAME], &[FRAME, 8], &[70_000, FRAME], &[8, 600_000]];
+    let messages = Vec::from_iter((0..30).map(|number| {
+        Vec::from_iter(sizes[number % 6].iter().map(|&size| numbered(number as u64, size)))
+    }));
+    for endpoint in transports() {
+        let (mut publisher, mut subscriber) = pair(&endpoint, blocking(), cramped(1));
+        thread::scope(|scope| {
+            scope.spawn(|| {
+                messages
+                    .iter()
+                    .for_each(|message| publisher.send(fanwire::Multipart(message)).unwrap());
+                assert!(publisher.close().unwrap().is_complete());
+            });
+            assert!(
+                messages.iter().all(|message| parts(&mut subscriber) == *message),
+                "{endpoint}"
+            );
+        });
+    }
+}

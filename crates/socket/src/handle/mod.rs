@@ -1,6 +1,7 @@
 //! The caller's side of a socket: the fast paths that take no lock, and the ways to wait.
 
 mod coalescing;
+mod inline_future;
 mod receiver;
 mod sender;
 mod spinning;

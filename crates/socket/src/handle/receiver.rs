@@ -1,7 +1,6 @@
 //! Receiving: from batches that need no lock, one message from each peer in turn.
 
 use std::collections::VecDeque;
-use std::future::poll_fn;
 use std::mem;
 use std::task::{Context, Poll, ready};
 use std::time::Duration;
@@ -9,6 +8,7 @@ use std::time::Duration;
 use fanwire_zmtp::frame;
 
 use super::Handle;
+use super::inline_future::{UNFINISHED, inline_future};
 use fanwire_engine::ReceiveBatch;
 
 use crate::driver::Driver;
@@ -57,22 +57,38 @@ impl Receiver {
         Ok(self.is_ready(handle) || self.refill(&mut *handle.lock()?))
     }
 
+    pub(crate) async fn fill_async(&mut self, handle: &mut Handle) -> Result<(), Error> {
+        inline_future(|context| self.poll_fill(handle, context)).await
+    }
+
+    /// Waits as a task for the next message or gap, and takes it.
     #[inline(always)]
-    pub(crate) fn fill_async(
-        &mut self,
+    pub(crate) fn recv_async<'a, T: From<Received<'a>>>(
+        &'a mut self,
         handle: &mut Handle,
-    ) -> impl Future<Output = Result<(), Error>> {
-        poll_fn(
+    ) -> impl Future<Output = Result<T, Error>> {
+        let mut this = Some(self);
+        inline_future(
             #[inline(always)]
-            |context| {
-                ready!(handle.poll_slice(context));
-                if self.is_ready(handle) {
-                    Poll::Ready(Ok(()))
-                } else {
-                    self.poll_fill_slowly(handle, context)
-                }
+            move |context| {
+                ready!(this.as_mut().expect(UNFINISHED).poll_fill(handle, context))?;
+                Poll::Ready(Ok(this.take().expect(UNFINISHED).take().into()))
             },
         )
+    }
+
+    #[inline(always)]
+    fn poll_fill(
+        &mut self,
+        handle: &mut Handle,
+        context: &mut Context<'_>,
+    ) -> Poll<Result<(), Error>> {
+        ready!(handle.poll_slice(context));
+        if self.is_ready(handle) {
+            Poll::Ready(Ok(()))
+        } else {
+            self.poll_fill_slowly(handle, context)
+        }
     }
 
     #[cold]

@@ -1,6 +1,5 @@
 //! Sending. A small message goes into the stage, and needs no lock while the stage has room and the flush timer runs.
 
-use std::future::poll_fn;
 use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
@@ -10,12 +9,12 @@ use fanwire_sys::lending::LENT_FROM;
 use fanwire_sys::stage::{Pushed, Writer};
 
 use super::Handle;
+use super::inline_future::{UNFINISHED, inline_future};
 use crate::driver::Driver;
 use crate::{Error, Options};
 
 /// A message longer than this bypasses the stage, and is written from the caller's memory.
 pub(crate) const LARGE: usize = 64 * 1024;
-const UNFINISHED: &str = "a future is not polled after it has finished";
 
 /// What becomes of a small message's own buffers. Those of a large one are always shared.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -68,7 +67,7 @@ impl Sender {
         message: impl Parts,
     ) -> impl Future<Output = Result<(), Error>> {
         let mut message = Some(message);
-        poll_fn(
+        inline_future(
             #[inline(always)]
             move |context| {
                 ready!(handle.poll_slice(context));

@@ -196,9 +196,8 @@ macro_rules! receive_calls {
 
         /// Like [`Self::recv`], on any executor. Cancel-safe: a cancelled receive has taken nothing.
         #[inline(always)]
-        pub async fn recv_async(&mut self) -> Result<$output<'_>, Error> {
-            self.receiver.fill_async(&mut self.handle).await?;
-            Ok(self.receiver.take().into())
+        pub fn recv_async(&mut self) -> impl Future<Output = Result<$output<'_>, Error>> {
+            self.receiver.recv_async(&mut self.handle)
         }
 
         /// For [`poll`](crate::poll): ready when a receive would not wait.

@@ -9,11 +9,12 @@ use std::net::SocketAddr;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
-use bytes::BytesMut;
+use bytes::{Bytes, BytesMut};
 use fanwire_core::endpoint::Target;
 use fanwire_engine::{
     Accepted, Connector, HighWaterMarks, Listener, MessageWindow, Stream, StreamCapabilities, Token,
 };
+use fanwire_sys::lending::Loan;
 use fanwire_sys::poll::{Flag, Interest};
 use fanwire_sys::process::PerProcess;
 use fanwire_zmtp::Evidence;
@@ -22,6 +23,10 @@ use super::setup::{Setup, Watch};
 
 /// How much one direction holds before it pushes back.
 const CAPACITY: usize = 512 * 1024;
+/// A piece that is larger than that is copied once, to a buffer in which the other end reads it in place. So many
+/// of those can be on their way, each with this much room in front for the start of its message.
+const MAX_VALUES: usize = 3;
+const HEAD_ROOM: usize = 4096;
 /// The largest buffer that an idle direction keeps.
 const KEEP: usize = 4096;
 /// The sum of libzmq's default high-water marks. If two ends' marks add up to this or more, the messages in flight
@@ -131,6 +136,9 @@ struct Duplex {
 /// One end's part of the shared state.
 #[derive(Debug, Default)]
 struct Half {
+    /// The large values that have come, each with the bytes before it.
+    values: VecDeque<(Vec<u8>, Loan)>,
+    /// The bytes that have come after those.
     incoming: Vec<u8>,
     /// The end has taken bytes that it has not yet handed on.
     has_taken: bool,
@@ -149,7 +157,11 @@ struct Half {
 impl Half {
     /// How many bytes this end may write to the `other`.
     fn room(&self, other: &Self) -> usize {
-        if self.unlimited { usize::MAX } else { CAPACITY.saturating_sub(other.incoming.len()) }
+        match other.values.len() {
+            _ if self.unlimited => usize::MAX,
+            MAX_VALUES.. => 0,
+            _ => CAPACITY.saturating_sub(other.incoming.len()),
+        }
     }
 
     /// How many messages this end may have in flight to the `other`, if they are counted.
@@ -173,7 +185,8 @@ impl Duplex {
                 sides[index].in_flight = 0;
             }
             let (own, other) = (&sides[index], &sides[1 - index]);
-            let readable = other.closed || own.has_taken || !own.incoming.is_empty();
+            let readable =
+                other.closed || own.has_taken || !own.incoming.is_empty() || !own.values.is_empty();
             let open = !own.awaits_window || window.is_none_or(|window| own.in_flight < window);
             let writable = other.closed || (open && own.room(other) > 0);
             let ready = (own.interest.read && readable) || (own.interest.write && writable);
@@ -261,6 +274,8 @@ struct InprocStream {
     taken: Vec<u8>,
     /// How much of it has been read.
     at: usize,
+    /// The large value that follows it, and where the unread part of that starts.
+    value: Option<(Loan, usize)>,
 }
 
 impl InprocStream {
@@ -271,36 +286,21 @@ impl InprocStream {
             interest: Interest::NONE,
             taken: Vec::new(),
             at: 0,
+            value: None,
         })
     }
-}
 
-impl Stream for InprocStream {
-    fn capabilities(&self) -> StreamCapabilities {
-        StreamCapabilities { has_window: true, ..Default::default() }
+    fn read_value(&mut self, buffer: &mut BytesMut, most: usize) -> Option<usize> {
+        let (value, at) = self.value.as_mut().filter(|_| self.at == self.taken.len())?;
+        let count = most.min(value.len() - *at);
+        buffer.extend_from_slice(&value[*at..*at + count]);
+        *at += count;
+        self.value.take_if(|(value, at)| *at == value.len());
+        Some(count)
     }
 
-    fn read(&mut self, buffer: &mut BytesMut, most: usize) -> io::Result<usize> {
-        let most = most.min(buffer.capacity() - buffer.len());
-        let is_closed = self.end.update(|own, other| {
-            if self.at == self.taken.len() {
-                self.taken.clear();
-                if own.incoming.len() < KEEP {
-                    self.taken.shrink_to(KEEP);
-                }
-                mem::swap(&mut self.taken, &mut own.incoming);
-                self.at = 0;
-            }
-            own.has_taken = self.taken.len() - self.at > most;
-            other.closed
-        });
-        let count = most.min(self.taken.len() - self.at);
-        buffer.extend_from_slice(&self.taken[self.at..self.at + count]);
-        self.at += count;
-        if count == 0 && !is_closed { Err(io::ErrorKind::WouldBlock.into()) } else { Ok(count) }
-    }
-
-    fn write(&mut self, pieces: &[IoSlice<'_>]) -> io::Result<usize> {
+    /// Writes as much as fits, and returns how much that is.
+    fn write_bytes(&mut self, pieces: &[IoSlice<'_>]) -> io::Result<usize> {
         self.end.update(|own, other| {
             if other.closed {
                 return Err(io::ErrorKind::BrokenPipe.into());
@@ -311,6 +311,79 @@ impl Stream for InprocStream {
             }
             Ok(other.incoming.len() - before)
         })
+    }
+
+    /// Writes all of a large value or none, and returns whether it has.
+    fn write_value(&mut self, bytes: &[u8]) -> bool {
+        let has_room = self.end.update(|own, other| own.room(other) > 0);
+        if has_room {
+            let mut value = self.watch.setup.lender.lend(HEAD_ROOM + bytes.len());
+            value[HEAD_ROOM..].copy_from_slice(bytes);
+            self.end
+                .update(|_, other| other.values.push_back((mem::take(&mut other.incoming), value)));
+        }
+        has_room
+    }
+}
+
+impl Stream for InprocStream {
+    fn capabilities(&self) -> StreamCapabilities {
+        StreamCapabilities { has_window: true, reads_in_place: true, ..Default::default() }
+    }
+
+    fn read(&mut self, buffer: &mut BytesMut, most: usize) -> io::Result<usize> {
+        let most = most.min(buffer.capacity() - buffer.len());
+        if let Some(count) = self.read_value(buffer, most) {
+            return Ok(count);
+        }
+        let is_closed = self.end.update(|own, other| {
+            if self.at == self.taken.len()
+                && let Some((before, value)) = own.values.pop_front()
+            {
+                (self.taken, self.at, self.value) = (before, 0, Some((value, HEAD_ROOM)));
+            } else if self.at == self.taken.len() {
+                self.taken.clear();
+                if own.incoming.len() < KEEP {
+                    self.taken.shrink_to(KEEP);
+                }
+                mem::swap(&mut self.taken, &mut own.incoming);
+                self.at = 0;
+            }
+            own.has_taken = self.taken.len() - self.at > most || self.value.is_some();
+            other.closed && self.value.is_none()
+        });
+        let count = most.min(self.taken.len() - self.at);
+        buffer.extend_from_slice(&self.taken[self.at..self.at + count]);
+        self.at += count;
+        if count == 0 && !is_closed { Err(io::ErrorKind::WouldBlock.into()) } else { Ok(count) }
+    }
+
+    fn next_in_place(&self) -> Option<usize> {
+        let (value, at) = self.value.as_ref()?;
+        (self.at == self.taken.len() && *at == HEAD_ROOM).then(|| value.len() - HEAD_ROOM)
+    }
+
+    fn take_in_place(&mut self, head: &[u8]) -> Option<Bytes> {
+        let start = HEAD_ROOM.checked_sub(head.len())?;
+        let (mut value, _) = self.value.take()?;
+        value[start..HEAD_ROOM].copy_from_slice(head);
+        Some(value.freeze().slice(start..))
+    }
+
+    fn write(&mut self, mut pieces: &[IoSlice<'_>]) -> io::Result<usize> {
+        let mut written = 0;
+        while let Some(at) = pieces.iter().position(|piece| piece.len() > CAPACITY) {
+            let count = self.write_bytes(&pieces[..at])?;
+            written += count;
+            if count < pieces[..at].iter().map(|piece| piece.len()).sum()
+                || !self.write_value(&pieces[at])
+            {
+                return Ok(written);
+            }
+            written += pieces[at].len();
+            pieces = &pieces[at + 1..];
+        }
+        Ok(written + self.write_bytes(pieces)?)
     }
 
     fn watch(&mut self, token: Token, interest: Interest) -> io::Result<()> {

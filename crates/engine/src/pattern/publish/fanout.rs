@@ -82,6 +82,7 @@ impl Fanout<'_> {
     /// Sends a message of `len` bytes that is too large for a run. For subscribers on this host, its large parts are
     /// first put into slots.
     pub(super) fn send_large(self, message: impl Parts, len: usize, peers: &mut Peers) {
+        peers.context.tidy_later();
         let recipients = self.recipients(message.slices().next().unwrap_or_default(), peers);
         if peers.is_for_slots(&message, &recipients) {
             let buffers = peers.share(message, true);

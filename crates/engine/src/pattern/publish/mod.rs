@@ -11,6 +11,7 @@ mod table;
 use std::time::{Duration, Instant};
 
 use fanwire_core::{Overflow, Reason};
+use fanwire_sys::lending::LENT_FROM;
 use fanwire_zmtp::{Command, Gap, Stall, frame};
 
 use super::behaviour::{Behaviour, Credit, SubscriptionConfig, takes_at_once};
@@ -275,6 +276,10 @@ impl Behaviour for Publish {
                 (Some(Command::Cancel(prefix)), _) => {
                     self.on_request(key, SubscriptionChange::Cancel(prefix), peers);
                 }
+                (_, Some(inbox)) if message.bytes.len() >= LENT_FROM => peers
+                    .context
+                    .inboxes
+                    .push(inbox, Run { bytes: message.bytes, messages: 1, ..run }),
                 (_, Some(inbox)) => {
                     peers.context.inboxes.push(inbox, Run::borrowed(message.bytes, 1))
                 }

@@ -20,7 +20,6 @@ use fanwire_node_proto::protocol::BATCH;
 use fanwire_node_proto::{Config, Now, Publisher, TopicKey, TopicOptions, Transport};
 use fanwire_socket::inner::TimeSlice;
 use fanwire_socket::{Error, Loan};
-use fanwire_sys::lending::LENT_FROM;
 use fanwire_sys::poll::Timer;
 use fanwire_sys::process::ProcessMark;
 use fanwire_sys::ticks::Ticks;
@@ -38,6 +37,8 @@ const POLL_PERIOD: Duration = Duration::from_millis(20);
 /// The program cannot publish during a flush, and a flush to many subscribers takes long. So within a burst,
 /// the pause after a flush is at least this many times as long as the flush.
 const PAUSE_FACTOR: u32 = 4;
+/// From this size on, a value goes into one of the lender's buffers. A history of smaller ones would use those up.
+const SHARED_FROM: usize = 128 * 1024;
 
 thread_local! {
     /// Any task can publish, so all tasks of a thread share one time slice.
@@ -287,7 +288,7 @@ impl Publishing {
         value: &[u8],
         timeout: Option<Duration>,
     ) -> Result<(), Error> {
-        if value.len() >= LENT_FROM {
+        if value.len() >= SHARED_FROM {
             return self.publish_large(state, topic, value, timeout);
         }
         let append = |publisher: &mut Publisher<_>| publisher.append(topic, value, now());

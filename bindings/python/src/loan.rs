@@ -17,7 +17,7 @@ use pyo3::prelude::*;
 #[derive(Debug)]
 pub(crate) struct Loan(Mutex<State>);
 
-/// The buffer lives as long as the Python object does, and never moves.
+/// The buffer lives as long as the Python object does.
 #[derive(Debug)]
 struct State {
     /// The buffer before it is sent.

@@ -9,7 +9,8 @@ pub use fanwire_node_proto::status::{
 };
 use fanwire_socket::Error;
 
-pub use crate::runtime::{Answers, Waiter};
+pub use crate::delivery::Waiter;
+pub use crate::runtime::Answers;
 pub use crate::watcher::Watcher;
 use crate::{Metrics, Node, NodeMonitor, NodeOptions};
 
@@ -68,4 +69,9 @@ pub fn skip(node: &Node, topic: &str) -> Result<(), Error> {
 /// What a receiver of this node waits with, for a binding that has a wait of its own.
 pub fn waiter(node: &Node) -> Waiter {
     node.runtime.waiter()
+}
+
+/// Gives all of a node's subscribers an open and coarse gap.
+pub fn report_unknown_loss(node: &Node) -> Result<(), Error> {
+    node.runtime.publishing.report_unknown_loss()
 }

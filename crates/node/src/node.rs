@@ -194,7 +194,7 @@ impl Node {
     /// If there are several such receivers, each message goes to one of them.
     pub fn default_receiver(&self) -> Result<Receiver, Error> {
         let reader = self.runtime.with_core(Core::general_reader)?;
-        Ok(Receiver::new(reader, &self.runtime))
+        Ok(Receiver::new(reader, self.runtime.waiter(), self.runtime.incarnation))
     }
 
     /// Like [`Self::notify`], but the program reads the queue itself. A subscription that was made only
@@ -212,7 +212,8 @@ impl Node {
         let filter = topic.into();
         let add =
             |core: &mut Core, now| core.add_queue(&filter, options.apply(core.queue_config()), now);
-        Ok(Receiver::new(self.runtime.change_subscriptions(add)?, &self.runtime))
+        let reader = self.runtime.change_subscriptions(add)?;
+        Ok(Receiver::new(reader, self.runtime.waiter(), self.runtime.incarnation))
     }
 
     /// Waits until the node has met the publishers of all its subscriptions, and their kept values are in its

@@ -14,8 +14,10 @@ const PATIENCE: Duration = Duration::from_millis(10);
 /// The most subscriptions and other upstream messages that are forwarded in one step, so that downstream messages flow
 /// in between.
 const MAX_UPSTREAM: usize = 4096;
-/// The most cancellations that wait for a pause in what the subscribers send.
-const MAX_CANCELLED: usize = 1 << 21;
+/// The most memory for the cancellations that wait for a pause in what the subscribers send.
+const MAX_CANCELLED_BYTES: usize = 16 << 20;
+/// What a waiting cancellation takes besides its prefix.
+const CANCELLATION_COST: usize = 48;
 
 /// Forwards messages and loss reports from publishers to subscribers, and subscriptions back,
 /// between any transports.
@@ -29,14 +31,42 @@ pub struct Proxy {
     /// The subscriptions that the input refused because of its limits. When a peer cancels one of these, that is not
     /// forwarded, since it would undo another peer's subscription to the same prefix.
     refused: HashSet<(PeerId, Vec<u8>)>,
-    /// The prefixes that are still to be cancelled at the input.
-    cancelled: Vec<Vec<u8>>,
+    cancelled: Cancellations,
+}
+
+/// The prefixes that are still to be cancelled at a proxy's input.
+#[derive(Debug, Default)]
+struct Cancellations {
+    prefixes: Vec<Vec<u8>>,
+    bytes: usize,
+}
+
+impl Cancellations {
+    fn is_empty(&self) -> bool {
+        self.prefixes.is_empty()
+    }
+
+    fn add(&mut self, prefix: Vec<u8>, input: &mut XSubscriber) -> Result<(), Error> {
+        self.bytes += prefix.len() + CANCELLATION_COST;
+        self.prefixes.push(prefix);
+        if self.bytes > MAX_CANCELLED_BYTES { self.apply(input) } else { Ok(()) }
+    }
+
+    fn apply(&mut self, input: &mut XSubscriber) -> Result<(), Error> {
+        std::mem::take(self).prefixes.into_iter().try_for_each(|prefix| {
+            match input.unsubscribe(prefix) {
+                // The program has received the subscription itself, before making the proxy.
+                Err(Error::NotSubscribed) => Ok(()),
+                outcome => outcome,
+            }
+        })
+    }
 }
 
 impl Proxy {
     /// A proxy from the publishers of `input` to the subscribers of `output`.
     pub fn new(input: XSubscriber, output: XPublisher) -> Self {
-        Self { input, output, refused: HashSet::new(), cancelled: Vec::new() }
+        Self { input, output, refused: HashSet::new(), cancelled: Cancellations::default() }
     }
 
     /// Makes this proxy ignore what `other` sends to its present multicast groups. Two proxies can then join a group to
@@ -129,7 +159,7 @@ impl Proxy {
             let (peer, outcome) = match self.output.try_recv()? {
                 Some(Upstream::Subscribe { peer, prefix }) => {
                     let outcome = self.input.subscribe(prefix).or_else(|_| {
-                        cancel(&mut self.input, &mut self.cancelled)?;
+                        self.cancelled.apply(&mut self.input)?;
                         self.input.subscribe(prefix)
                     });
                     if outcome.is_err() {
@@ -140,7 +170,7 @@ impl Proxy {
                 Some(Upstream::Unsubscribe { peer, prefix }) => {
                     let change = (peer, prefix.to_vec());
                     if !self.refused.remove(&change) {
-                        self.cancelled.push(change.1);
+                        self.cancelled.add(change.1, &mut self.input)?;
                     }
                     continue;
                 }
@@ -152,7 +182,7 @@ impl Proxy {
                         .lock()
                         .map(|mut driver| driver.routing().forward_gap(gap.size)),
                 ),
-                None => return cancel(&mut self.input, &mut self.cancelled),
+                None => return self.cancelled.apply(&mut self.input),
             };
             match outcome {
                 Ok(()) => {}
@@ -163,11 +193,7 @@ impl Proxy {
                 Err(error) => return Err(error),
             }
         }
-        if self.cancelled.len() < MAX_CANCELLED {
-            Ok(())
-        } else {
-            cancel(&mut self.input, &mut self.cancelled)
-        }
+        Ok(())
     }
 
     /// Forwards one receive batch to the subscribers. It goes as a whole and with no copy into the stage, unless it
@@ -212,14 +238,6 @@ impl Proxy {
         }
         Ok(())
     }
-}
-
-fn cancel(input: &mut XSubscriber, prefixes: &mut Vec<Vec<u8>>) -> Result<(), Error> {
-    prefixes.drain(..).try_for_each(|prefix| match input.unsubscribe(prefix) {
-        // The program has received the subscription itself, before making the proxy.
-        Err(Error::NotSubscribed) => Ok(()),
-        outcome => outcome,
-    })
 }
 
 #[cfg(test)]

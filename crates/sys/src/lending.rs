@@ -76,6 +76,13 @@ pub struct Frozen {
     len: usize,
 }
 
+/// What a loan held when it was frozen. Its own memory is not sent, because a forked child can still write that.
+struct ForkedLoan {
+    copy: Vec<u8>,
+    /// A binding may have given out its address.
+    _original: Loan,
+}
+
 /// While this exists, its lender's new buffers are slots.
 #[derive(Debug)]
 pub struct SlotDemand(Arc<Lender>);
@@ -94,20 +101,37 @@ impl Lender {
         if bytes.len() < LENT_FROM {
             return Bytes::copy_from_slice(bytes);
         }
-        match self.find(bytes) {
+        let found = match self.find(bytes) {
             Some(frozen) if frozen.slot().is_some() || !self.wants_slots() => {
-                Bytes::from_owner(frozen)
+                return Bytes::from_owner(frozen);
             }
-            _ => {
-                let Some(buffer) = self.take(bytes.len()) else {
-                    return Bytes::copy_from_slice(bytes);
-                };
-                let lender = Some((Arc::clone(self), ProcessMark::current()));
-                let mut loan = Loan { buffer: Some(buffer), len: bytes.len(), lender };
+            found => found,
+        };
+        let mut loan = self.take(bytes.len()).map(|buffer| Loan {
+            buffer: Some(buffer),
+            len: bytes.len(),
+            lender: Some((Arc::clone(self), ProcessMark::current())),
+        });
+        // Bytes that can be shared already are copied only into a slot.
+        loan.take_if(|loan| found.is_some() && matches!(loan.buffer, Some(Buffer::Private(_))));
+        match (loan, found) {
+            (Some(mut loan), _) => {
                 loan.copy_from_slice(bytes);
                 loan.freeze()
             }
+            (None, Some(frozen)) => Bytes::from_owner(frozen),
+            (None, None) => Bytes::copy_from_slice(bytes),
         }
+    }
+
+    /// Whether so many buffers are in use that a peer which is behind should be given no more of them.
+    pub fn is_scarce(&self) -> bool {
+        let mut state = self.lock();
+        let most = MAX_BUFFERS.min(Slot::allowed()) / 3;
+        if state.frozen.len() > most {
+            state.collect_all();
+        }
+        state.frozen.len() > most
     }
 
     /// The frozen buffer that starts with these very bytes.
@@ -156,7 +180,7 @@ impl Lender {
         if buffer.is_none() && state.make_room() {
             // An eighth more lets the buffer serve values whose size varies a little.
             let capacity = len.saturating_add(len / 8).next_multiple_of(GRAIN);
-            let slot = wants_slot.then(|| Slot::new(capacity)).flatten();
+            let slot = wants_slot.then(|| state.new_slot(capacity)).flatten();
             buffer = Some(match slot {
                 Some(slot) => Buffer::Shared(slot, ForkCount::now()),
                 None => state.take_spare(len, false).unwrap_or_else(|| Buffer::private(capacity)),
@@ -213,6 +237,16 @@ impl State {
         Some(buffer)
     }
 
+    /// If the process has all the slots that it may, a spare one of another size makes way.
+    fn new_slot(&mut self, capacity: usize) -> Option<Slot> {
+        Slot::new(capacity).or_else(|| {
+            let spare =
+                self.spare.iter().position(|spare| matches!(spare.buffer, Buffer::Shared(..)))?;
+            self.spare.remove(spare);
+            Slot::new(capacity)
+        })
+    }
+
     /// Frees the oldest spare buffers as far as the limits ask. Returns whether one more buffer is allowed.
     fn make_room(&mut self) -> bool {
         let mut spare_bytes: usize =
@@ -251,6 +285,9 @@ impl Loan {
     /// Ends the writing, and returns bytes that the publisher which lent them sends without a copy. They can be
     /// sent more than once. The buffer is used again after the last clone is dropped and its readers have finished.
     pub fn freeze(mut self) -> Bytes {
+        if matches!(&self.buffer, Some(Buffer::Shared(_, forks)) if forks.has_forked_since()) {
+            return Bytes::from_owner(ForkedLoan { copy: self.to_vec(), _original: self });
+        }
         let buffer = Arc::new(self.buffer.take().expect("a loan has its buffer until it ends"));
         if let Some(mut state) = self.end() {
             state.frozen.push_back((buffer.bytes().as_ptr().addr(), Arc::clone(&buffer)));
@@ -318,6 +355,12 @@ impl Frozen {
 impl AsRef<[u8]> for Frozen {
     fn as_ref(&self) -> &[u8] {
         &self.buffer.bytes()[..self.len]
+    }
+}
+
+impl AsRef<[u8]> for ForkedLoan {
+    fn as_ref(&self) -> &[u8] {
+        &self.copy
     }
 }
 

@@ -14,9 +14,13 @@ use crate::poll::PollSet;
 /// A poll set's place in the reactor of the runtime that has last waited for it.
 #[derive(Debug, Default)]
 pub struct Reactor {
-    /// The registration is missing if the runtime has refused it.
-    last: Option<(Id, Option<AsyncFd<Watched>>)>,
+    last: Option<Registration>,
+    is_waiting: bool,
+    is_driven: bool,
 }
+
+/// A runtime, and the set as that watches it, unless it has refused.
+type Registration = (Id, Option<AsyncFd<Watched>>);
 
 #[derive(Debug)]
 struct Watched(Arc<PollSet>);
@@ -41,12 +45,14 @@ impl Reactor {
         context: &mut Context<'_>,
         step: impl FnOnce() -> Step<T>,
     ) -> Option<Poll<T>> {
-        let registration = self.registration(set)?;
+        let registration = Self::registration(&mut self.last, set)?;
         // The readiness is read before the I/O, so that clearing it afterwards loses no later event.
         let guard = match registration.poll_read_ready(context) {
             Poll::Ready(guard) => Some(guard.ok()?),
             Poll::Pending => None,
         };
+        self.is_driven |= guard.is_some();
+        self.is_waiting = false;
         let is_idle = match (step(), guard) {
             (Step::Done(value), _) => return Some(Poll::Ready(value)),
             (Step::Busy, _) => false,
@@ -60,13 +66,27 @@ impl Reactor {
         if !is_idle {
             context.waker().wake_by_ref();
         }
+        self.is_waiting = true;
         Some(Poll::Pending)
     }
 
-    fn registration(&mut self, set: &Arc<PollSet>) -> Option<&AsyncFd<Watched>> {
+    /// Whether the reactor can be relied on to wake the task. It cannot if no thread drives its runtime.
+    pub fn is_driven(&self) -> bool {
+        self.is_driven
+    }
+
+    /// Notes that the task has what it wants without any I/O of its own. If it was waiting, another thread has been quicker than the reactor.
+    pub fn on_served(&mut self) {
+        self.is_driven &= !std::mem::take(&mut self.is_waiting);
+    }
+
+    fn registration<'a>(
+        last: &'a mut Option<Registration>,
+        set: &Arc<PollSet>,
+    ) -> Option<&'a AsyncFd<Watched>> {
         let runtime = Handle::try_current().ok()?.id();
-        self.last.take_if(|(known, _)| *known != runtime);
-        let (_, registration) = self.last.get_or_insert_with(|| {
+        last.take_if(|(known, _)| *known != runtime);
+        let (_, registration) = last.get_or_insert_with(|| {
             // SAFETY: `Watched` keeps its one descriptor open for as long as it exists.
             let register = || unsafe {
                 AsyncFd::register_with_interest(Watched(Arc::clone(set)), Interest::READABLE)

@@ -9,8 +9,8 @@
 //! | [`robot`] | Large frames beside small telemetry, in real time |
 //! | [`Stamp`] | Values that name their publisher, and in which every byte is checked |
 //!
-//! The traffic does no I/O, and the loops in [`run`] send and time it. A [`worker`] is a child process that plays one role in a run, and the
-//! [`clock`] lets such processes compare times.
+//! The traffic does no I/O, and the loops in [`run`] send and time it. A [`worker`] is a child process that plays
+//! one role in a run, and the [`clock`] lets such processes compare times.
 //!
 //! ```
 //! use fanwire_workload::{Checker, Feed, Popularity, Source};

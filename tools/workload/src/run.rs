@@ -43,9 +43,8 @@ pub fn on_schedule<E>(
     due_times: impl IntoIterator<Item = Duration>,
     mut step: impl FnMut(u64, Duration) -> Result<(), E>,
 ) -> Result<(), E> {
-    // By default Linux may lengthen each sleep by 50 µs, which would pass for latency.
-    rustix::thread::set_current_timer_slack(NonZero::new(1))
-        .expect("a thread may set its own slack");
+    // By default Linux may lengthen each sleep by 50 µs, which would pass for latency. A sandbox may forbid changing that.
+    let _ = rustix::thread::set_current_timer_slack(NonZero::new(1));
     (0..).zip(due_times).try_for_each(|(number, due)| step(number, due))
 }
 

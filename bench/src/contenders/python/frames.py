@@ -25,7 +25,7 @@ def send_loans(meter: Meter) -> None:
     socket.wait_for_subscribers(timeout=TIMEOUT)
     for number in itertools.count():
         loan = socket.loan(SIZE)
-        np.frombuffer(loan, np.uint8).fill(number % 256)
+        np.frombuffer(memoryview(loan), np.uint8).fill(number % 256)
         socket.send(loan)
         meter.add(1)
 

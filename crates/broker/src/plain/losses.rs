@@ -28,13 +28,18 @@ impl Losses {
     /// Returns a line of text for each cause, and resets the counts.
     pub(super) fn take(&mut self) -> impl Iterator<Item = String> {
         std::mem::take(&mut self.0).into_iter().map(|(loss, count)| {
-            let not_forwarded = format!("{count} messages of plain publishers did not reach the nodes");
+            let not_forwarded =
+                format!("{count} messages of plain publishers did not reach the nodes");
             match loss {
-                Loss::Reported => format!("plain publishers report {count} messages lost, of which nodes cannot be told"),
-                Loss::Unknown => format!("plain publishers had {count} gaps of unknown size, of which nodes cannot be told"),
-                Loss::Size => format!("{count} messages of plain publishers were over the size limit, and became gaps"),
+                Loss::Reported => format!("plain publishers report {count} messages lost"),
+                Loss::Unknown => format!("plain publishers had {count} gaps of unknown size"),
+                Loss::Size => format!(
+                    "{count} messages of plain publishers were over the size limit, and became gaps"
+                ),
                 Loss::Form => format!("{not_forwarded}, which take a topic of text and one value"),
-                Loss::Topics => format!("{not_forwarded}, since they have had over 65,536 topics within a minute"),
+                Loss::Topics => format!(
+                    "{not_forwarded}, since they have had over 65,536 topics within a minute"
+                ),
                 Loss::Gateway => format!("{not_forwarded}, since the gateway to those has failed"),
             }
         })

@@ -63,6 +63,8 @@ pub(crate) struct Plain {
     subscription_bytes: usize,
     asks_for_all: bool,
     losses: Losses,
+    /// Whether messages of unknown topics have been lost in this turn, of which the nodes have yet to be told.
+    has_untold_loss: bool,
     next_report: Instant,
     troubles: Vec<String>,
 }
@@ -106,6 +108,7 @@ impl Plain {
             subscription_bytes: 0,
             asks_for_all: false,
             losses: Losses::default(),
+            has_untold_loss: false,
             next_report: Instant::now(),
             troubles: Vec::new(),
         }
@@ -130,6 +133,7 @@ impl Plain {
         let not_forwarded = self.inflow.publish(message, &mut self.gateway, switch, now).err();
         if let Some(loss) = is_too_large.then_some(Loss::Size).or(not_forwarded) {
             self.losses.add(loss, 1);
+            self.has_untold_loss |= loss == Loss::Topics;
         }
     }
 
@@ -141,6 +145,7 @@ impl Plain {
             // The publisher has lost nothing. It was not asked for the messages in between.
             Gap::Resubscribed => {}
         }
+        self.has_untold_loss |= gap != Gap::Resubscribed;
         self.out.put_gap(gap);
     }
 
@@ -229,6 +234,12 @@ impl Plain {
         }
         self.outflow.deliver(&mut self.out, switch);
         self.out.flush();
+        if mem::take(&mut self.has_untold_loss)
+            && let Some(node) = &self.gateway.node
+        {
+            // This fails only if the gateway has closed, which gives its subscribers an open gap too.
+            drop(inner::report_unknown_loss(node));
+        }
         if now >= self.next_report {
             self.report(now);
             self.inflow.expire(&self.gateway, now);

@@ -326,8 +326,12 @@ impl Registry {
     /// Returns the topics that only the `new` record has.
     fn index_topics(&mut self, conn: ConnId, old: &Record, new: &Record) -> Vec<Box<str>> {
         let mut added = Vec::new();
-        let new_topics = topics(new);
-        for (&topic, &keep_last) in &new_topics {
+        let mut old_topics = topics(old);
+        for (topic, keep_last) in topics(new) {
+            // Searching the index costs far more than this, and few topics change at a time.
+            if old_topics.remove(topic) == Some(keep_last) {
+                continue;
+            }
             let publishers = match self.offered.get_mut(topic) {
                 Some(publishers) => publishers,
                 None => self.offered.entry(topic.into()).or_default(),
@@ -340,7 +344,7 @@ impl Registry {
                 self.update_most_kept(topic);
             }
         }
-        for topic in topics(old).into_keys().filter(|topic| !new_topics.contains_key(topic)) {
+        for topic in old_topics.into_keys() {
             if let Some(publishers) = self.offered.get_mut(topic) {
                 publishers.remove(&conn);
                 if publishers.is_empty() {

@@ -1,4 +1,4 @@
-//! Between plain sockets, a broker reports what a proxy reports.
+//! Between plain sockets, a broker reports what a proxy reports. Nodes hear of those losses too.
 
 use std::io::{Read, Write};
 use std::net::{Shutdown, TcpStream};
@@ -137,4 +137,31 @@ fn a_broker_that_stops_leaves_a_gap_only_if_a_publisher_is_still_there() {
         let end = subscriber.try_recv().unwrap().map(text);
         assert_eq!(end.as_deref(), publisher_stays.then_some("lost ?"));
     }
+}
+
+#[test]
+fn what_a_plain_publisher_loses_is_an_open_and_coarse_gap_for_nodes() {
+    use fanwire_node::Delivery;
+
+    let mut server = Server::new();
+    let node = server.node();
+    let mut receiver = node.receiver("t").unwrap();
+    let options = fanwire_socket::Options::new().queue_bytes(1).unwrap();
+    let mut publisher = fanwire_socket::Publisher::with_options(options).unwrap();
+    publisher.connect(&server.endpoint).unwrap();
+    server.asks(&publisher, 1);
+    while publisher.stats().unwrap().lost == 0 {
+        publisher.send(("t", [0; 100_000])).unwrap();
+    }
+    let mut gap = None;
+    server.run_until(|| {
+        while let Some(delivery) = receiver.try_recv().unwrap() {
+            gap = gap.take().or(match delivery {
+                Delivery::Gap(gap) if gap.is_coarse() => Some(gap),
+                _ => None,
+            });
+        }
+        gap.is_some()
+    });
+    assert!(gap.unwrap().is_open());
 }

@@ -3,14 +3,13 @@
 //! Subscriptions are state, outside any queue, and each new publisher gets them all.
 
 use std::collections::{BTreeMap, BTreeSet, HashSet};
-use std::time::Instant;
 
 use fanwire_core::limits::MAX_PREFIX;
 use fanwire_core::{Error, Reason};
 use fanwire_zmtp::{Command, Gap, SocketType};
 
 use super::behaviour::{Behaviour, SubscriptionConfig};
-use super::cancelled::{Cancelled, IN_FLIGHT};
+use super::cancelled::{Cancelled, Progress};
 use crate::keys::{EndpointKey, PeerKey};
 use crate::link::{Attachment, Opened, Side, SubscriptionChange};
 use crate::peers::{Peer, Peers, Writing};
@@ -28,7 +27,7 @@ pub(crate) struct Subscribe {
     /// The endpoints whose publisher left in good order. If one comes back, it may have sent something meanwhile.
     interrupted: HashSet<EndpointKey>,
     /// The prefixes that a forwarder with groups has lately cancelled.
-    cancelled: Cancelled<Instant>,
+    cancelled: Cancelled<Progress>,
 }
 
 #[derive(Debug, Default)]
@@ -134,9 +133,10 @@ impl Subscribe {
     /// A group's link drops a prefix for as long as that is cancelled. If a forwarder subscribes again before it has
     /// read the messages from before, its new subscriber gets those and then a hole, so a gap goes behind them.
     fn mark_holes_in_groups(&mut self, change: SubscriptionChange<'_>, peers: &mut Peers) {
-        let now = peers.context.now;
+        let now =
+            Progress { time: peers.context.now, bytes: peers.context.inboxes.received_bytes() };
         if !change.is_subscribe() {
-            self.cancelled.note(change.prefix(), now + IN_FLIGHT);
+            self.cancelled.note(change.prefix(), now.after_flight());
         } else if self.cancelled.precedes(change.prefix(), now) {
             for key in peers.groups().to_vec() {
                 let endpoint = peers[key].attachment.id;

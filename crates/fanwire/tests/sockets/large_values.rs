@@ -231,3 +231,43 @@ fn large_parts_keep_their_places_among_small_ones_on_every_transport() {
         });
     }
 }
+
+/// Sets this process's limit on descriptors.
+#[allow(unsafe_code)]
+fn limit_descriptors(most: u64) {
+    let limit = libc::rlimit { rlim_cur: most, rlim_max: most };
+    // SAFETY: `limit` outlives the call.
+    assert_eq!(unsafe { libc::setrlimit(libc::RLIMIT_NOFILE, &raw const limit) }, 0);
+}
+
+#[test]
+fn a_subscriber_with_no_free_descriptor_still_gets_its_frames() {
+    isolated(|_| {
+        limit_descriptors(256);
+        let (mut publisher, mut subscriber) = pair("shm://*", Options::new(), Options::new());
+        let loans = [(); 4].map(|()| publisher.loan(FRAME).unwrap());
+        let _all = Vec::from_iter(std::iter::from_fn(|| std::fs::File::open("/dev/null").ok()));
+        for (byte, mut loan) in (1..).zip(loans) {
+            loan.fill(byte);
+            publisher.send(loan.freeze()).unwrap();
+            assert!(owned(&mut subscriber).first() == [byte; FRAME]);
+        }
+    });
+}
+
+#[test]
+fn neither_a_stalled_subscriber_nor_slots_of_another_size_keep_others_from_reading_in_place() {
+    isolated(|_| {
+        limit_descriptors(1024);
+        let (mut publisher, mut quick) = pair("shm://frames", Options::new(), Options::new());
+        let _stalled = subscriber(Options::new(), "shm://frames", &[""]);
+        publisher.wait_for_subscribers("", 2, PATIENCE).unwrap();
+        for number in 0..400 {
+            send_loan(&mut publisher, number, 140_000);
+            assert!(is_in_place(value(&owned(&mut quick))), "{number}");
+        }
+        drop(Vec::from_iter((0..128).map(|_| publisher.loan(40_000).unwrap())));
+        send_loan(&mut publisher, 400, FRAME);
+        assert!(is_in_place(value(&owned(&mut quick))));
+    });
+}

@@ -312,6 +312,22 @@ impl<T: Transport> Publisher<T> {
         Ok(())
     }
 
+    /// Gives every subscriber an open and coarse gap, for messages that were lost on their way to this publisher.
+    pub fn report_unknown_loss(&mut self, now: Instant) -> Result<(), Error> {
+        self.check_open()?;
+        self.flush(now);
+        let table = &mut self.store.table;
+        table.topics.unknown_loss = Some(self.out.clock);
+        let connected = table.peers.iter().filter(|(_, peer)| peer.is_connected_node());
+        let connected = Vec::from_iter(connected.map(|(index, _)| index));
+        for &index in &connected {
+            table.peers[index].notices.loss.is_open = true;
+        }
+        self.store.serve_by_topic(connected);
+        self.flush(now);
+        Ok(())
+    }
+
     /// Sends what has been published, as far as the subscribers have room.
     pub fn flush(&mut self, now: Instant) {
         self.out.advance(self.created, now);

@@ -124,6 +124,7 @@ fn change_filter(
             peer.notices.loss.is_open |= topics.forgotten.is_some_and(|(registration, ended)| {
                 ended >= since && (version > synced.version || registration >= synced.registrations)
             });
+            peer.notices.loss.is_open |= topics.unknown_loss.is_some_and(|lost| lost >= since);
             table.add_filter(index, filter, FilterStart { version, since });
         }
         FilterChange::Add { .. } => {}

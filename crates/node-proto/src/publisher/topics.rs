@@ -37,6 +37,8 @@ pub(super) struct Topics {
     /// The highest registration number and the latest end among the forgotten topics that had
     /// messages.
     pub(super) forgotten: Option<(u64, Stamp)>,
+    /// When messages of unknown topics were last lost before they reached this publisher.
+    pub(super) unknown_loss: Option<Stamp>,
 }
 
 #[derive(Debug)]

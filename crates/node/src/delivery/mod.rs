@@ -2,6 +2,9 @@
 
 mod callbacks;
 mod receiver;
+mod waiter;
 
 pub(crate) use callbacks::CallbackPool;
 pub use receiver::Receiver;
+pub(crate) use waiter::Connections;
+pub use waiter::Waiter;

@@ -12,7 +12,7 @@ use fanwire_socket::inner::TimeSlice;
 use fanwire_sys::process::ProcessMark;
 use futures_core::Stream;
 
-use crate::runtime::{Runtime, Waiter};
+use super::Waiter;
 
 /// Messages and gaps, in order for each publisher and topic.
 ///
@@ -28,8 +28,7 @@ pub struct Receiver {
 }
 
 impl Receiver {
-    pub(crate) fn new(reader: Reader, runtime: &Runtime) -> Self {
-        let (waiter, incarnation) = (runtime.waiter(), runtime.incarnation);
+    pub(crate) fn new(reader: Reader, waiter: Waiter, incarnation: ProcessMark) -> Self {
         Self { reader: Some(reader), waiter, slice: TimeSlice::default(), incarnation }
     }
 

@@ -31,11 +31,10 @@ use fanwire_socket::Error;
 use fanwire_socket::inner::WeakSocket;
 use fanwire_sys::process::ProcessMark;
 
-use crate::delivery::CallbackPool;
+use crate::delivery::{CallbackPool, Waiter};
 use crate::lock;
 use crate::monitor::Events;
 use data::SharedPath;
-pub use data::Waiter;
 use directory::Directory;
 use discovery::DiscoveryHandle;
 use publish::Publishing;
@@ -91,7 +90,8 @@ impl Runtime {
 
     /// What a new receiver waits with.
     pub(crate) fn waiter(&self) -> Waiter {
-        Waiter::new(self.data_path.get().cloned().unwrap_or_default(), self.spin)
+        let path: Weak<SharedPath> = self.data_path.get().cloned().unwrap_or_default();
+        Waiter::new(path, self.spin)
     }
 
     /// Changes what the node subscribes to, and has the data thread tell the cluster.

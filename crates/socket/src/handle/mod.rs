@@ -243,6 +243,8 @@ impl Handle {
     ) -> Poll<Result<T, Error>> {
         let mut driver = self.shared.lock()?;
         if let Some(value) = attempt(&mut driver) {
+            #[cfg(feature = "tokio")]
+            self.reactor.on_served();
             return Poll::Ready(Ok(value));
         }
         #[cfg(feature = "tokio")]
@@ -258,7 +260,10 @@ impl Handle {
                     return Poll::Ready(Ok(value));
                 }
                 Some(Poll::Pending) => {
-                    driver.park_on_reactor(context.waker());
+                    match self.reactor.is_driven() {
+                        true => driver.park_on_reactor(context.waker()),
+                        false => driver.park(context.waker()),
+                    }
                     return pause_task(driver, &mut self.slice);
                 }
                 None => {}

@@ -16,7 +16,7 @@ mod ring;
 mod slot_reader;
 pub(crate) mod slot_writer;
 
-pub use passing::{Passed, peer_user, receive, send_descriptor};
+pub use passing::{Passed, peek_highest, peer_user, receive, send_descriptor};
 pub use receipt::NUMBERS as MAX_SLOTS;
 pub use region::{Probe, Region, View};
 pub use ring::{Corrupt, HEADER, Pool, Reference, Ring, SlotRecord, Stop, WakeReason};

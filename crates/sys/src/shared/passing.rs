@@ -61,6 +61,13 @@ pub fn send_descriptor(socket: impl AsFd, byte: u8, file: impl AsFd) -> io::Resu
     Ok(())
 }
 
+/// Returns the highest of the bytes that the next [`receive`] would read, or zero at the end. It reads nothing.
+pub fn peek_highest(socket: impl AsFd) -> io::Result<u8> {
+    let mut bytes = [0; 256];
+    net::recv(socket, &mut bytes, RecvFlags::PEEK)?;
+    Ok(bytes.into_iter().max().unwrap_or(0))
+}
+
 /// Reads once. Linux ends a read at a byte that has descriptors, of which all but the first are closed.
 pub fn receive(socket: impl AsFd) -> io::Result<Passed> {
     let (mut bytes, mut space) =

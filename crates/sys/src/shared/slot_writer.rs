@@ -63,14 +63,17 @@ struct Number {
 impl Slot {
     /// Makes a slot of zeros, unless the process cannot spare a descriptor or is not allowed such a file.
     pub(crate) fn new(capacity: usize) -> Option<Self> {
-        let allowed =
-            getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX) / SHARE_OF_DESCRIPTORS;
-        if OPEN_SLOTS.load(Ordering::Relaxed) as u64 >= allowed {
+        if OPEN_SLOTS.load(Ordering::Relaxed) >= Self::allowed() {
             return None;
         }
         let (region, file) = Region::new(capacity).ok()?;
         OPEN_SLOTS.fetch_add(1, Ordering::Relaxed);
         Some(Self { region, file, identity: Arc::new(()), holds: Mutex::default() })
+    }
+
+    /// The most slots that this process may have.
+    pub(crate) fn allowed() -> usize {
+        (getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX) / SHARE_OF_DESCRIPTORS) as usize
     }
 
     /// Whether all readers have released the slot.

@@ -296,7 +296,7 @@ fn bad_slots_and_ranges_and_overlong_shares_expel_their_sender() {
         group(&[(0, 1), (0, 1)], 0),
         group(&[(0, u32::MAX)], 0),
         group(&[(u32::MAX, u32::MAX)], 0),
-        group(&[(0, 1)], MIB),
+        group(&[(0, 1)], 4 * MIB + 256 * KIB),
         group(&[(0, 1)], 0).repeat(3 * MAX_CLIENTS),
         vec![255; 12],
     ];

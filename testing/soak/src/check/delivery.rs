@@ -240,7 +240,7 @@ impl DeliveryChecker {
     ) -> CheckResult {
         for subscriber in self.running(Role::subscribes) {
             let role = self.scenario.slots()[self.instance(subscriber).slot].role;
-            // A node config each topic by itself, and a socket config all of its topics together.
+            // A node orders each topic by itself, and a socket orders all of its topics together.
             let ordered_topics = match role.wants() {
                 Some(wanted) if self.scenario.has_nodes() => Vec::from_iter(wanted.node_topics()),
                 wanted => Vec::from_iter(wanted),

@@ -14,6 +14,8 @@ use crate::queue::Run;
 
 /// A smaller run is as cheap to copy as to refer to.
 const WORTH_SHARING: usize = 4096;
+/// A peer counts as stalled while this many messages are in its queue.
+const STALLED_AT: usize = 8;
 
 /// A view of a publisher that decides who gets a message.
 #[derive(Debug, Clone, Copy)]
@@ -107,7 +109,16 @@ impl Fanout<'_> {
         let behind = Vec::from_iter(recipients.into_iter().filter_map(write));
         drop(parts);
         if !behind.is_empty() {
-            let buffers = peers.share(message, false);
+            let lender = &peers.context.lender;
+            // A peer that has stalled must not keep the slots that the others need.
+            let is_stalled =
+                |&(key, _): &(PeerKey, _)| peers[key].send_queue.messages() >= STALLED_AT;
+            let buffers =
+                if lender.wants_slots() && behind.iter().any(is_stalled) && lender.is_scarce() {
+                    message.slices().map(Bytes::copy_from_slice).collect()
+                } else {
+                    peers.share(message, false)
+                };
             for (key, taken) in behind {
                 peers.queue_large(key, &buffers, taken, |topic| {
                     self.table.longest_match(key, topic)

@@ -132,6 +132,7 @@ impl Publish {
         if let Some(failover) = &mut self.failover {
             failover.on_sending(1, peers);
         }
+        self.subscribers.renewals.on_forwarded(len);
         self.fanout().send_large(message, len, peers);
     }
 
@@ -238,6 +239,7 @@ impl Behaviour for Publish {
         if let Some(failover) = &mut self.failover {
             failover.on_sending(run.messages, peers);
         }
+        self.subscribers.renewals.on_forwarded(run.bytes.len());
         self.subscribers.fanout(self.eligible()).route(run, writing, &mut self.matcher, peers);
     }
 

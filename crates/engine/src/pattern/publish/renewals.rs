@@ -10,13 +10,15 @@ use std::time::Instant;
 use fanwire_zmtp::Gap;
 
 use crate::keys::{PeerKey, SideTable};
-use crate::pattern::cancelled::{Cancelled, IN_FLIGHT};
+use crate::pattern::cancelled::{Cancelled, Progress};
 
 #[derive(Debug, Default)]
 pub(super) struct Renewals {
     /// The prefixes that this socket has lately lost its last subscriber to, and so has cancelled upstream.
-    deserted: Cancelled<Instant>,
+    deserted: Cancelled<Progress>,
     of_peer: SideTable<PeerKey, History>,
+    /// The bytes of all messages that the socket has been given to send.
+    forwarded: u64,
 }
 
 #[derive(Debug, Default)]
@@ -24,34 +26,42 @@ struct History {
     /// The prefixes that the peer has cancelled, until it has read all that it was sent before.
     unread: Cancelled<u64>,
     /// The same prefixes, for as long as messages from before may be on their way to this socket.
-    recent: Cancelled<Instant>,
-    /// Until these times, the peer may get messages that were on their way for its own earlier subscription, or
+    recent: Cancelled<Progress>,
+    /// Until then, the peer may get messages that were on their way for its own earlier subscription, or
     /// for another peer's.
-    inherits_own: Option<Instant>,
-    inherits_others: Option<Instant>,
+    inherits_own: Option<Progress>,
+    inherits_others: Option<Progress>,
 }
 
 impl Renewals {
+    #[inline]
+    pub(super) fn on_forwarded(&mut self, bytes: usize) {
+        self.forwarded += bytes as u64;
+    }
+
     pub(super) fn on_subscribed(&mut self, key: PeerKey, prefix: &[u8], now: Instant) {
+        let now = self.progress(now);
         if self.deserted.precedes(prefix, now) {
             let history = self.of_peer.entry(key);
             match history.recent.precedes(prefix, now) {
-                true => history.inherits_own = Some(now + IN_FLIGHT),
-                false => history.inherits_others = Some(now + IN_FLIGHT),
+                true => history.inherits_own = Some(now.after_flight()),
+                false => history.inherits_others = Some(now.after_flight()),
             }
         }
     }
 
     /// A Fanwire peer has cancelled a prefix, after it was `given` so many messages.
     pub(super) fn on_cancelled(&mut self, key: PeerKey, prefix: &[u8], given: u64, now: Instant) {
+        let now = self.progress(now);
         let history = self.of_peer.entry(key);
         history.unread.note(prefix, given);
-        history.recent.note(prefix, now + IN_FLIGHT);
+        history.recent.note(prefix, now.after_flight());
     }
 
     /// Nobody wants a prefix any more. Its next subscriber may get messages that are still on their way.
     pub(super) fn on_deserted(&mut self, prefix: &[u8], now: Instant) {
-        self.deserted.note(prefix, now + IN_FLIGHT);
+        let now = self.progress(now);
+        self.deserted.note(prefix, now.after_flight());
     }
 
     /// Whether a forwarder that has `read` so many messages will pass on some from before it cancelled `prefix`.
@@ -65,13 +75,18 @@ impl Renewals {
     /// subscribers are affected. Any other peer does not, so for it the gap concerns all of them.
     pub(super) fn gap_for(&self, key: PeerKey, now: Instant) -> Option<Gap> {
         let history = self.of_peer.get(key)?;
-        if history.inherits_others > Some(now) {
+        let lasts = |until| !self.progress(now).has_reached(until);
+        if history.inherits_others.is_some_and(lasts) {
             return Some(Gap::Unknown);
         }
-        (history.inherits_own > Some(now)).then_some(Gap::Resubscribed)
+        history.inherits_own.is_some_and(lasts).then_some(Gap::Resubscribed)
     }
 
     pub(super) fn forget(&mut self, key: PeerKey) {
         self.of_peer.take(key);
+    }
+
+    fn progress(&self, time: Instant) -> Progress {
+        Progress { time, bytes: self.forwarded }
     }
 }

@@ -23,7 +23,6 @@ use super::Runtime;
 use super::signal::WakingSender;
 use crate::logic::brokers::{BrokerTable, Lookup};
 pub(super) use leader::SharedPath;
-pub use leader::Waiter;
 use path::{DataPath, Ready};
 use poller::{Poller, Source};
 pub(super) use server::Server;

@@ -168,6 +168,10 @@ impl Publishing {
         self.lock_in_own_process()?.publisher.skip(topic, now())
     }
 
+    pub(crate) fn report_unknown_loss(&self) -> Result<(), Error> {
+        self.lock_in_own_process()?.publisher.report_unknown_loss(Instant::now())
+    }
+
     pub(crate) fn wait_for_subscribers(
         &self,
         topic: &str,

@@ -6,6 +6,7 @@
 
 mod outgoing_slots;
 mod pool;
+mod reserve;
 mod stream;
 
 use std::io;

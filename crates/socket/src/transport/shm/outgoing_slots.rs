@@ -13,6 +13,8 @@ use super::WITH_SLOT;
 /// Linux's buffers hold at most for a peer on TCP, so a peer on this host overflows no sooner.
 const MAX_UNREAD_BYTES: usize = 36 << 20;
 const MAX_UNREAD: usize = 3;
+/// While the socket is short of slots, a peer that has left this many unread gets copies.
+const MAX_UNREAD_OF_SCARCE: usize = 16;
 
 #[derive(Debug)]
 pub(super) struct OutgoingSlots {
@@ -55,6 +57,12 @@ impl OutgoingSlots {
         if !self.has_room(keeps_fresh, ring)? {
             return Ok(Offer::NoRoom);
         }
+        if self.unread.len() >= MAX_UNREAD_OF_SCARCE {
+            self.forget_read(ring)?;
+            if self.unread.len() >= MAX_UNREAD_OF_SCARCE && self.lender.is_scarce() {
+                return Ok(Offer::Declined);
+            }
+        }
         let pass_file =
             |file: std::os::fd::BorrowedFd<'_>| shared::send_descriptor(socket, WITH_SLOT, file);
         let Some(record) = self.writer.send(slot, piece.len(), pass_file) else {
@@ -73,10 +81,7 @@ impl OutgoingSlots {
         ring: &mut Ring<Region, View>,
     ) -> Result<bool, Corrupt> {
         if self.is_full(keeps_fresh) {
-            let freed = ring.freed()?;
-            while let Some((_, len)) = self.unread.pop_front_if(|(end, _)| *end <= freed) {
-                self.unread_bytes -= len;
-            }
+            self.forget_read(ring)?;
         }
         Ok(!self.is_full(keeps_fresh) && ring.fits_record()?)
     }
@@ -90,6 +95,14 @@ impl OutgoingSlots {
             ring.write_forget(number);
         }
         ring.head() != before
+    }
+
+    fn forget_read(&mut self, ring: &mut Ring<Region, View>) -> Result<(), Corrupt> {
+        let freed = ring.freed()?;
+        while let Some((_, len)) = self.unread.pop_front_if(|(end, _)| *end <= freed) {
+            self.unread_bytes -= len;
+        }
+        Ok(())
     }
 
     fn is_full(&self, keeps_fresh: bool) -> bool {

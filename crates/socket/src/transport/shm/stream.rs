@@ -22,6 +22,7 @@ use socket2::Socket;
 
 use super::outgoing_slots::{Offer, OutgoingSlots};
 use super::pool::{self, ShmPool};
+use super::reserve::Reserve;
 use super::{WAKE_UP, WITH_POOL, WITH_RING, WITH_SLOT};
 use crate::transport::kernel;
 use crate::transport::setup::{Setup, Watch};
@@ -55,6 +56,7 @@ pub(super) struct ShmStream {
     overwritten: u64,
     /// Whether the peer runs as our own user. Only such a peer is sent slots, and only its slots are read in place.
     is_trusted: bool,
+    reserve: Arc<Reserve>,
     incoming_slots: Option<SlotReader>,
     outgoing_slots: Option<OutgoingSlots>,
     /// Whether the last write has stopped at a slot.
@@ -93,6 +95,7 @@ impl ShmStream {
             unread_bytes: 0,
             overwritten: 0,
             is_trusted,
+            reserve: Reserve::of_process(),
             incoming_slots,
             outgoing_slots: None,
             awaits_room_for_slot: false,
@@ -106,6 +109,19 @@ impl ShmStream {
         if self.is_over {
             return false;
         }
+        match shared::peek_highest(&self.socket) {
+            Err(error) if error.kind() == io::ErrorKind::WouldBlock => false,
+            Ok(WAKE_UP) => self.take_from_socket(),
+            Ok(_) => Arc::clone(&self.reserve).spend_on(|| self.take_from_socket()),
+            Err(error) => {
+                self.is_over = true;
+                self.failure = Some(error);
+                true
+            }
+        }
+    }
+
+    fn take_from_socket(&mut self) -> bool {
         let taken = match shared::receive(&self.socket) {
             Err(error) if error.kind() == io::ErrorKind::WouldBlock => return false,
             Ok(Passed::Bytes) => Ok(()),

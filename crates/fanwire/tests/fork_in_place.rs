@@ -37,12 +37,12 @@ fn neither_parent_nor_child_changes_a_message_that_the_other_holds() {
         unsafe { libc::_exit(i32::from(!is_unchanged)) };
     }
     drop(first);
-    assert!((2..20).all(|byte| exchange(vec![byte; FRAME].into()).first() == [byte; FRAME]));
+    assert!((2..20).all(|byte| exchange(vec![byte; FRAME].into()).first() == vec![byte; FRAME]));
     let lent_before_fork = exchange(unsent.freeze());
     tell_child.write_all(&[0]).unwrap();
     let mut status = -1;
     // SAFETY: `status` outlives the call.
     assert_eq!(unsafe { libc::waitpid(child, &raw mut status, 0) }, child);
     assert_eq!(status, 0);
-    assert!(lent_before_fork.first() == [0; FRAME]);
+    assert!(lent_before_fork.first() == vec![0; FRAME]);
 }

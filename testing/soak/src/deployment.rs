@@ -231,10 +231,15 @@ impl Member {
             let line = status.lines().find_map(|line| line.strip_prefix(name))?;
             line.split_whitespace().next()?.parse::<u64>().ok()
         };
+        let descriptors = fs::read_dir(format!("{folder}/fd")).ok()?;
+        let targets = descriptors.filter_map(|entry| fs::read_link(entry.ok()?.path()).ok());
+        let (memory_files, others): (Vec<_>, Vec<_>) =
+            targets.partition(|target| target.to_string_lossy().starts_with("/memfd:fanwire"));
         Some(Usage {
             heap: self.heap.unwrap_or_default(),
             resident: (field("RssAnon:")? + field("RssShmem:")?) * 1024,
-            descriptors: fs::read_dir(format!("{folder}/fd")).map_or(0, Iterator::count) as u64,
+            descriptors: others.len() as u64,
+            memory_files: memory_files.len() as u64,
             threads: field("Threads:")?,
         })
     }

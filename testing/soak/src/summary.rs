@@ -44,11 +44,15 @@ pub(crate) fn print(outcomes: &[Outcome], faults: &FaultCounts) {
                 megabytes(early.heap, late.heap),
                 megabytes(early.resident, late.resident),
                 format!("{} → {}", early.descriptors, late.descriptors),
+                format!("{} → {}", early.memory_files, late.memory_files),
                 format!("{} → {}", early.threads, late.threads),
             ]
         })
     });
-    table(&["Never killed", "Heap, MB", "Resident, MB", "Descriptors", "Threads"], trends);
+    table(
+        &["Never killed", "Heap, MB", "Resident, MB", "Descriptors", "Memory files", "Threads"],
+        trends,
+    );
 }
 
 fn table(heads: &[&str], rows: impl Iterator<Item = Vec<String>>) {

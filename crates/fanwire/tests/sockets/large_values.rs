@@ -250,7 +250,7 @@ fn a_subscriber_with_no_free_descriptor_still_gets_its_frames() {
         for (byte, mut loan) in (1..).zip(loans) {
             loan.fill(byte);
             publisher.send(loan.freeze()).unwrap();
-            assert!(owned(&mut subscriber).first() == [byte; FRAME]);
+            assert!(owned(&mut subscriber).first() == vec![byte; FRAME]);
         }
     });
 }

@@ -11,6 +11,8 @@ pub(crate) const MIN_MEMORY_RUN: Duration = Duration::from_secs(300);
 const HEAP_SLACK: u64 = 1 << 20;
 /// The bytes by which resident memory may grow, since the allocator keeps some memory after a late burst.
 const RESIDENT_SLACK: u64 = 16 << 20;
+/// Each large value in a history has a memory file, and the number of those values varies.
+const MEMORY_FILE_SLACK: u64 = 8;
 
 /// What a process holds at one moment.
 #[derive(Clone, Copy, Debug, Default)]
@@ -18,7 +20,9 @@ pub(crate) struct Usage {
     /// The bytes that are allocated and not freed.
     pub(crate) heap: u64,
     pub(crate) resident: u64,
+    /// The open descriptors, apart from those of memory files.
     pub(crate) descriptors: u64,
+    pub(crate) memory_files: u64,
     pub(crate) threads: u64,
 }
 
@@ -53,6 +57,7 @@ impl Trend {
         if duration >= MIN_MEMORY_RUN {
             check("bytes of heap", early.heap, floor.heap, HEAP_SLACK)?;
             check("resident bytes", early.resident, floor.resident, RESIDENT_SLACK)?;
+            check("memory files", early.memory_files, floor.memory_files, MEMORY_FILE_SLACK)?;
         }
         check("descriptors", early.descriptors, floor.descriptors, 0)?;
         check("threads", early.threads, floor.threads, 0)
@@ -68,6 +73,7 @@ fn rank(samples: &[Usage], index: usize) -> Usage {
         heap: pick(|usage| usage.heap),
         resident: pick(|usage| usage.resident),
         descriptors: pick(|usage| usage.descriptors),
+        memory_files: pick(|usage| usage.memory_files),
         threads: pick(|usage| usage.threads),
     }
 }
@@ -84,7 +90,13 @@ mod tests {
     fn warming_up_and_backlogs_are_no_leak() {
         let result = check(|time| {
             let level = time.min(90) + if time % 10 == 9 { 500 } else { 0 };
-            Usage { heap: level << 20, resident: level << 20, descriptors: level, threads: level }
+            Usage {
+                heap: level << 20,
+                resident: level << 20,
+                descriptors: level,
+                memory_files: level,
+                threads: level,
+            }
         });
         assert_eq!(result, Ok(()));
     }
@@ -96,6 +108,7 @@ mod tests {
             (check(|time| Usage { heap: time * 8000, ..none }), "heap"),
             (check(|time| Usage { resident: time * 120_000, ..none }), "resident"),
             (check(|time| Usage { descriptors: time / 250, ..none }), "descriptors"),
+            (check(|time| Usage { memory_files: time / 10, ..none }), "memory files"),
             (check(|time| Usage { threads: time / 250, ..none }), "threads"),
         ] {
             assert!(result.unwrap_err().contains(what));

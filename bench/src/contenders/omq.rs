@@ -51,7 +51,11 @@ impl Contender for Omq {
     type Subscriber = Subscriber;
 
     fn supports(workload: Workload) -> bool {
-        !workload.is_multicast() && !workload.spins
+        // With several subscribers, its run of frames on shared memory never ends.
+        let stalls = workload.transport == Transport::Shm
+            && workload.has_frames()
+            && workload.subscribers > 1;
+        !workload.is_multicast() && !workload.spins && !stalls
     }
 
     fn new(workload: Workload) -> Result<Self> {

@@ -13,8 +13,8 @@ MARK = 4
 
 
 def for_pyzmq(endpoint: str) -> str:
-    """On one host, it is fastest over TCP, whose buffers are larger than a Unix socket's."""
-    return endpoint.replace("shm://bench-", "tcp://127.0.0.1:")
+    """On one host, it is faster over a Unix socket than over TCP."""
+    return endpoint.replace("shm://bench-", "ipc://@bench-")
 
 
 def send_loans(meter: Meter) -> None:

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use fanwire::{KeyError, KeyPair, NodeOptions, Options, PublicKey};
-use fanwire_node::config::{self, CURVE_OPTIONS, Configurable, Kind, OptionSpec, Value};
+use fanwire_node::config::{self, Configurable, Kind, OptionSpec, Value};
 use pyo3::exceptions::{PyOverflowError, PyTypeError};
 use pyo3::prelude::*;
 use pyo3::types::{PyBytes, PyDict, PyMapping, PyString};
@@ -21,21 +21,12 @@ pub(crate) fn option_keywords() -> (Vec<String>, Vec<String>) {
         let options = config::options().iter().filter(|option| O::setter(option).is_some());
         options.filter_map(|option| option.keyword.clone())
     }
-    (keywords::<Options>().chain(curve_keywords()).collect(), keywords::<NodeOptions>().collect())
-}
-
-pub(crate) fn of_socket(given: &Bound<'_, PyDict>) -> PyResult<Options> {
-    let without_curve = given.copy()?;
-    for keyword in curve_keywords() {
-        if without_curve.contains(&keyword)? {
-            without_curve.del_item(keyword)?;
-        }
-    }
-    apply_curve(apply(Options::new(), &without_curve)?, given)
+    (keywords::<Options>().collect(), keywords::<NodeOptions>().collect())
 }
 
 /// Sets each of the `given` options. An exception names its option.
 pub(crate) fn apply<O: Configurable>(mut options: O, given: &Bound<'_, PyDict>) -> PyResult<O> {
+    check_combination(given)?;
     for (keyword, object) in given {
         let keyword: &str = keyword.extract()?;
         options = apply_one(options, keyword, &object)
@@ -48,6 +39,24 @@ pub(crate) fn apply<O: Configurable>(mut options: O, given: &Bound<'_, PyDict>) 
 pub(crate) fn setting_names(given: &Bound<'_, PyDict>) -> Vec<String> {
     let names = given.iter().filter(|(_, value)| !value.is_none());
     names.map(|(name, _)| name.to_string().replace('_', "-")).collect()
+}
+
+/// Refuses options that need another one, or that cannot be used together. A keyword that is `None` is not given.
+fn check_combination(given: &Bound<'_, PyDict>) -> PyResult<()> {
+    let names = setting_names(given);
+    let is_given = |name: &&str| names.iter().any(|given| given == name);
+    let refuse = |text: String| Err(UsageError::new_err(text.replace('-', "_")));
+    for option in config::options().iter().filter(|option| is_given(&option.name)) {
+        // A node's settings file may hold the option that is needed, so a node checks that itself.
+        let is_of_socket = NodeOptions::setter(option).is_none();
+        if let Some(other) = option.requires.filter(|other| is_of_socket && !is_given(other)) {
+            return refuse(format!("{} needs {other}", option.name));
+        }
+        if let Some(other) = option.excludes.iter().copied().find(is_given) {
+            return refuse(format!("{} cannot be used with {other}", option.name));
+        }
+    }
+    Ok(())
 }
 
 fn apply_one<O: Configurable>(mut options: O, keyword: &str, object: &Object<'_>) -> PyResult<O> {
@@ -103,6 +112,14 @@ fn value(kind: Kind, object: &Object<'_>) -> PyResult<Value> {
             Value::Login(user, password)
         }
         Kind::Logins => Value::Logins(object.cast::<PyMapping>()?.items()?.extract()?),
+        Kind::KeyPair => Value::KeyPair(key_pair(object)?),
+        Kind::PublicKey => Value::PublicKey(public_key(object)?),
+        Kind::PublicKeys => {
+            let list = object.extract::<Vec<Object<'_>>>().ok();
+            let list = list.filter(|_| !object.is_instance_of::<PyBytes>());
+            let keys = list.unwrap_or_else(|| vec![object.clone()]);
+            Value::PublicKeys(keys.iter().map(public_key).collect::<PyResult<_>>()?)
+        }
     })
 }
 
@@ -119,48 +136,12 @@ fn naming(name: &str, error: &PyErr, py: Python<'_>) -> PyErr {
     PyErr::from_type(error.get_type(py), text)
 }
 
-fn curve_keywords() -> [String; 3] {
-    CURVE_OPTIONS.map(|name| name.replace('-', "_"))
-}
-
-fn apply_curve(mut options: Options, given: &Bound<'_, PyDict>) -> PyResult<Options> {
-    let get = |name| given.get_item(name).map(|value| value.filter(|value| !value.is_none()));
-    let key = get("curve_key")?;
-    let server = get("curve_server_key")?;
-    let allow = get("allow")?;
-    let has_curve = key.is_some() || server.is_some();
-    let plains = [get("plain_client")?, get("plain_server")?];
-    if plains.iter().flatten().count() + usize::from(has_curve) > 1 {
-        return Err(UsageError::new_err("give one of CURVE, plain_client and plain_server"));
-    }
-    if allow.is_some() && (key.is_none() || server.is_some()) {
-        return Err(UsageError::new_err(
-            "allow is for a server, which has curve_key and no curve_server_key",
-        ));
-    }
-    if let Some(key) = key {
-        options = options.curve_key(&key_pair(&key)?);
-    }
-    match (server, allow) {
-        (Some(server), _) => options.curve_server_key(public_key(&server)?).map_err(raise),
-        (None, None) => Ok(options),
-        (None, Some(allow)) => {
-            let keys: Vec<Bound<'_, PyAny>> = allow
-                .extract()
-                .ok()
-                .filter(|_| !allow.is_instance_of::<PyBytes>())
-                .unwrap_or_else(|| vec![allow]);
-            Ok(options.allow(keys.iter().map(public_key).collect::<PyResult<Vec<_>>>()?))
-        }
-    }
-}
-
 /// Reads a secret key. A `str` is always a file's path, so that a wrong name cannot become a secret that anyone could guess.
 fn key_pair(value: &Object<'_>) -> PyResult<KeyPair> {
     match value.is_instance_of::<PyBytes>() {
         true => public_key(value)
             .map(|secret| KeyPair::from_secret(secret.to_bytes()))
-            .map_err(|_| UsageError::new_err("curve_key: a key in bytes has 40 characters of Z85")),
+            .map_err(|_| UsageError::new_err("a key in bytes has 40 characters of Z85")),
         false => KeyPair::load(value.extract::<PathBuf>()?).map_err(raise),
     }
 }
@@ -172,7 +153,5 @@ fn public_key(value: &Object<'_>) -> PyResult<PublicKey> {
             .parse()
             .map_err(|error: KeyError| raise(error));
     }
-    let path: PathBuf = value.extract()?;
-    let spelt = path.to_str().filter(|_| !path.exists()).and_then(|text| text.parse().ok());
-    spelt.map_or_else(|| PublicKey::load(&path).map_err(raise), Ok)
+    config::public_key(&value.extract::<PathBuf>()?).map_err(raise)
 }

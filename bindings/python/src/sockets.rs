@@ -83,7 +83,8 @@ impl Publisher {
 
     fn _open(&self, options: &Bound<'_, PyDict>) -> PyResult<()> {
         let socket =
-            fanwire::Publisher::with_options(options::of_socket(options)?).map_err(raise)?;
+            fanwire::Publisher::with_options(options::apply(fanwire::Options::new(), options)?)
+                .map_err(raise)?;
         let interrupter = socket.monitor().map_err(raise)?.into();
         self.socket.open(options.py(), socket, Some(interrupter))
     }
@@ -247,7 +248,8 @@ impl Subscriber {
 
     fn _open(&self, options: &Bound<'_, PyDict>) -> PyResult<()> {
         let socket =
-            fanwire::Subscriber::with_options(options::of_socket(options)?).map_err(raise)?;
+            fanwire::Subscriber::with_options(options::apply(fanwire::Options::new(), options)?)
+                .map_err(raise)?;
         let interrupter = socket.monitor().map_err(raise)?.into();
         self.inbox.open(options.py(), socket, Some(interrupter))
     }

@@ -176,7 +176,7 @@ def test_keys_and_passwords(tmp_path):
         (lambda p, s: fanwire.Publisher(hwm=1), TypeError, "hwm: there is no such option"),
         (lambda p, s: fanwire.Publisher(overflow="drop"), ValueError, "drop-oldest"),
         (lambda p, s: fanwire.Publisher(key_file="/missing"), ValueError, "/missing"),
-        (lambda p, s: fanwire.Publisher(allow="k"), ValueError, "for a server"),
+        (lambda p, s: fanwire.Publisher(allow="k"), ValueError, "allow needs curve_key"),
         (lambda p, s: fanwire.Subscriber(failover=True), ValueError, "failover"),
         (lambda p, s: fanwire.Subscriber(on_gap=1), TypeError, "callback"),
         (lambda p, s: p.send(1), TypeError, "not int"),

@@ -17,7 +17,7 @@
 //! | [`Routing`] | Hands the program's sends and subscriptions to the socket's pattern. |
 //! | `Pattern` | Decides which peers get a message. Each variant has its own state and settings. |
 //! | [`Peers`] | Holds each peer's link and send queue, and writes to them. |
-//! | [`Link`] | Carries messages over one transport. [`Connection`] is the link for any byte [`Stream`]. |
+//! | [`Link`] | Carries messages over one transport. [`Connection`] is the link for any [`ByteStream`]. |
 //! | [`Inboxes`], [`Queue`] | Hold messages under a bound and an overflow policy. |
 
 #![forbid(unsafe_code)]
@@ -49,9 +49,9 @@ pub use endpoints::{Accepted, Connector, Destination, DialConfig, Listener};
 pub use inbox::{Filter, Inboxes, Origin, ReceiveBatch, RoutingId};
 pub use keys::{EndpointKey, InboxKey, PeerKey, Token};
 pub use link::{
-    Attachment, Capabilities, Connection, Context, Entropy, HighWaterMarks, Input, Link,
-    LinkContext, MessageWindow, Opened, Outstanding, Pool, PoolReader, SessionConfig, SessionLink,
-    Side, Stream, StreamCapabilities, SubscriptionChange,
+    Attachment, ByteStream, Capabilities, Connection, Context, Entropy, HighWaterMarks, Input,
+    Link, LinkContext, MessageWindow, Opened, Outstanding, Pool, PoolReader, SessionConfig,
+    SessionLink, Side, StreamCapabilities, SubscriptionChange,
 };
 pub use pattern::{
     Credit, PatternConfig, PipeConfig, PublishConfig, Refiltering, SubscriptionConfig,

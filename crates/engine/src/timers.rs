@@ -47,8 +47,8 @@ impl Timers {
     /// Makes a timer fire no later than `deadline`.
     #[inline]
     pub fn fire_by(&mut self, timer: Timer, deadline: Instant) {
-        for slot in [&mut self.deadlines[timer as usize], &mut self.earliest] {
-            *slot = Some(slot.map_or(deadline, |earlier| earlier.min(deadline)));
+        for entry in [&mut self.deadlines[timer as usize], &mut self.earliest] {
+            *entry = Some(entry.map_or(deadline, |earlier| earlier.min(deadline)));
         }
     }
 
@@ -70,7 +70,7 @@ impl Timers {
 
     /// Clears the timers that are due, and returns them.
     pub(crate) fn take_due(&mut self, now: Instant) -> impl Iterator<Item = Timer> + use<> {
-        let due = self.deadlines.each_mut().map(|slot| slot.take_if(|deadline| *deadline <= now));
+        let due = self.deadlines.each_mut().map(|entry| entry.take_if(|deadline| *deadline <= now));
         self.earliest = self.deadlines.into_iter().flatten().min();
         ALL.into_iter().filter(move |&timer| due[timer as usize].is_some())
     }

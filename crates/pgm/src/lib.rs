@@ -24,7 +24,7 @@ mod source;
 pub use health::{Health, Slowest};
 pub use interest::Interest;
 pub use packet::{MAX_PACKET, MIN_PACKET, PacketError, Tsi};
-pub use receiver::{Backlog, Departure, Receiver, ReceiverConfig, Sink, SourceId, SourceStats};
+pub use receiver::{Departure, InboxState, Receiver, ReceiverConfig, Sink, SourceId, SourceStats};
 pub use seal::Secret;
 pub use source::{Change, Handling, MemberStats, Source, SourceConfig, StreamStats, Transmit};
 

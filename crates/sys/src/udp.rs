@@ -13,8 +13,8 @@ use socket2::{MsgHdr, SockAddr, Socket};
 use crate::option::{self, check};
 
 /// The datagrams, or GRO runs, that one receive takes.
-const SLOTS: usize = 32;
-const SLOT_BYTES: usize = 1 << 16;
+const BUFFERS: usize = 32;
+const BUFFER_BYTES: usize = 1 << 16;
 
 /// Stamps come from the wall clock, which can jump, so no datagram is taken to be older than this.
 const MAX_AGE: Duration = Duration::from_millis(250);
@@ -205,7 +205,10 @@ pub struct Arrival {
 
 impl Default for Batch {
     fn default() -> Self {
-        Self { bytes: vec![0; SLOTS * SLOT_BYTES].into(), received: Vec::with_capacity(SLOTS) }
+        Self {
+            bytes: vec![0; BUFFERS * BUFFER_BYTES].into(),
+            received: Vec::with_capacity(BUFFERS),
+        }
     }
 }
 
@@ -213,16 +216,16 @@ impl Batch {
     /// Replaces the contents with what waits in `socket`. Returns whether more may be waiting.
     pub fn receive(&mut self, socket: &Socket) -> io::Result<bool> {
         self.received.clear();
-        let mut slots = self.bytes.chunks_exact_mut(SLOT_BYTES);
-        let mut buffers: [libc::iovec; SLOTS] = array::from_fn(|_| {
-            let slot = slots.next().unwrap_or_default();
-            libc::iovec { iov_base: slot.as_mut_ptr().cast(), iov_len: slot.len() }
+        let mut chunks = self.bytes.chunks_exact_mut(BUFFER_BYTES);
+        let mut buffers: [libc::iovec; BUFFERS] = array::from_fn(|_| {
+            let chunk = chunks.next().unwrap_or_default();
+            libc::iovec { iov_base: chunk.as_mut_ptr().cast(), iov_len: chunk.len() }
         });
         // SAFETY: all three are integers and pointers, for which zero is valid.
         let (mut names, mut controls, mut headers): (
-            [libc::sockaddr_in6; SLOTS],
-            [Controls; SLOTS],
-            [libc::mmsghdr; SLOTS],
+            [libc::sockaddr_in6; BUFFERS],
+            [Controls; BUFFERS],
+            [libc::mmsghdr; BUFFERS],
         ) = unsafe { mem::zeroed() };
         let targets = names.iter_mut().zip(&mut controls).zip(&mut buffers);
         for (header, ((name, control), buffer)) in headers.iter_mut().zip(targets) {
@@ -233,13 +236,13 @@ impl Batch {
                 (ptr::from_mut(control).cast(), size_of::<Controls>() as _);
             (header.msg_iov, header.msg_iovlen) = (buffer, 1);
         }
-        // SAFETY: each header points to a name, a control buffer and a slot of its own, with their
+        // SAFETY: each header points to a name, a control buffer and a data buffer of its own, with their
         // true sizes, and all of them outlive the call.
         let result = unsafe {
             libc::recvmmsg(
                 socket.as_raw_fd(),
                 headers.as_mut_ptr(),
-                SLOTS as _,
+                BUFFERS as _,
                 libc::MSG_DONTWAIT as _,
                 ptr::null_mut(),
             )
@@ -266,13 +269,13 @@ impl Batch {
             let arrival = Arrival { from, time: now.checked_sub(age).unwrap_or(now), ttl };
             self.received.push(Received { arrival, len, segment: segment.unwrap_or(len).max(1) });
         }
-        Ok(count == SLOTS)
+        Ok(count == BUFFERS)
     }
 
     /// The datagrams received.
     pub fn datagrams(&self) -> impl Iterator<Item = (Arrival, &[u8])> {
-        self.received.iter().zip(self.bytes.chunks(SLOT_BYTES)).flat_map(|(received, slot)| {
-            slot[..received.len]
+        self.received.iter().zip(self.bytes.chunks(BUFFER_BYTES)).flat_map(|(received, chunk)| {
+            chunk[..received.len]
                 .chunks(received.segment)
                 .map(|datagram| (received.arrival, datagram))
         })

@@ -12,7 +12,7 @@ use crate::check::{CheckResult, DeliveryChecker, Usage, ensure};
 use crate::event_log::EventLog;
 use crate::fault::{FaultKind, Symptoms};
 use crate::protocol::{Command, Config, InstanceId, Item, Report};
-use crate::scenario::{Role, Scenario, Slot};
+use crate::scenario::{Role, Scenario, Seat};
 
 const LIGHT_LOSS_PERCENT: u8 = 2;
 const HEAVY_LOSS_PERCENT: u8 = 25;
@@ -20,10 +20,10 @@ const HEAVY_LOSS_PERCENT: u8 = 25;
 #[derive(Debug)]
 pub(crate) struct Deployment {
     scenario: Scenario,
-    slots: Vec<Slot>,
+    seats: Vec<Seat>,
     load: u32,
     hosts: Vec<Host>,
-    /// The process in each slot. There is none before it has started, and while it is killed.
+    /// The process in each seat. There is none before it has started, and while it is killed.
     members: Vec<Option<Member>>,
     pub(crate) checker: DeliveryChecker,
     pub(crate) symptoms: Symptoms,
@@ -41,8 +41,8 @@ struct Member {
 impl Deployment {
     /// Adds the scenario's hosts to the lab. They get a switch of their own, so that their multicast stays there.
     pub(crate) fn new(lab: &Lab, scenario: Scenario, load: u32, verbose: bool) -> Self {
-        let slots = scenario.slots();
-        let last_host = slots.iter().map(|slot| slot.host).max().unwrap_or_default();
+        let seats = scenario.seats();
+        let last_host = seats.iter().map(|seat| seat.host).max().unwrap_or_default();
         let hosts = Vec::from_iter((0..=last_host).map(|_| lab.host()));
         let ports: String = hosts
             .iter()
@@ -53,8 +53,8 @@ impl Deployment {
         ));
         Self {
             scenario,
-            members: slots.iter().map(|_| None).collect(),
-            slots,
+            members: seats.iter().map(|_| None).collect(),
+            seats,
             load,
             hosts,
             checker: DeliveryChecker::new(scenario, load),
@@ -63,36 +63,36 @@ impl Deployment {
         }
     }
 
-    /// Starts a new instance in `slot`.
-    pub(crate) fn start(&mut self, slot: usize) {
-        let instance = self.checker.add_instance(slot, now());
+    /// Starts a new instance in `seat`.
+    pub(crate) fn start(&mut self, seat: usize) {
+        let instance = self.checker.add_instance(seat, now());
         let mut command =
-            self.host(slot).command(env::current_exe().expect("this program has a path"));
+            self.host(seat).command(env::current_exe().expect("this program has a path"));
         // Each member gets its own process group. When the shell that started the soak exits, the kernel sends
         // SIGHUP to every process of a group that contains a frozen one.
         command.arg("--member").process_group(0);
         let mut worker = Worker::spawn(&mut command, Stderr::Capture).expect("a member can start");
         worker.send(&Config {
             scenario: self.scenario,
-            slot,
+            seat,
             instance,
             waits_for_subscribers: self.checker.is_original(instance),
             load: self.load,
-            addresses: self.slots.iter().map(|slot| self.hosts[slot.host].address()).collect(),
+            addresses: self.seats.iter().map(|seat| self.hosts[seat.host].address()).collect(),
         });
-        self.members[slot] = Some(Member { instance, worker, heap: None });
+        self.members[seat] = Some(Member { instance, worker, heap: None });
     }
 
     pub(crate) fn send_to_publishers(&mut self, command: Command) {
-        for slot in self.scenario.slots_where(Role::publishes) {
-            self.send(slot, command);
+        for seat in self.scenario.seats_where(Role::publishes) {
+            self.send(seat, command);
         }
     }
 
     /// Sends the publishers a command that speeds them up. Each reports when it is back at its usual pace.
     pub(crate) fn begin_burst(&mut self, command: Command) {
-        for slot in self.scenario.slots_where(Role::publishes) {
-            if let Some(member) = &mut self.members[slot] {
+        for seat in self.scenario.seats_where(Role::publishes) {
+            if let Some(member) = &mut self.members[seat] {
                 self.checker.begin_burst(member.instance);
                 member.worker.send(&command);
             }
@@ -101,13 +101,13 @@ impl Deployment {
 
     /// Checks the reports that have arrived. It also fails if a member has ended by itself.
     pub(crate) fn check_reports(&mut self) -> CheckResult {
-        for slot in 0..self.slots.len() {
-            while let Some(member) = &mut self.members[slot] {
+        for seat in 0..self.seats.len() {
+            while let Some(member) = &mut self.members[seat] {
                 match member.worker.recv(Duration::ZERO) {
-                    Ok(report) => self.check_report(slot, report)?,
+                    Ok(report) => self.check_report(seat, report)?,
                     Err(RecvError::Timeout) => break,
                     Err(RecvError::Ended | RecvError::Malformed(_)) => {
-                        return Err(self.explain_end(slot));
+                        return Err(self.explain_end(seat));
                     }
                 }
             }
@@ -122,24 +122,24 @@ impl Deployment {
         Ok(())
     }
 
-    /// The present usage of each slot. It fails if a member has ended by itself.
+    /// The present usage of each seat. It fails if a member has ended by itself.
     pub(crate) fn usage(&mut self) -> Result<Vec<Usage>, String> {
-        let slots = 0..self.slots.len();
-        let usage = |slot: usize| match &self.members[slot] {
-            Some(member) => member.usage().ok_or_else(|| self.explain_end(slot)),
+        let seats = 0..self.seats.len();
+        let usage = |seat: usize| match &self.members[seat] {
+            Some(member) => member.usage().ok_or_else(|| self.explain_end(seat)),
             None => Ok(Usage::default()),
         };
-        slots.map(usage).collect()
+        seats.map(usage).collect()
     }
 
-    pub(crate) fn inject(&mut self, kind: FaultKind, slot: usize) {
-        self.log.fault(&format!("{kind:?} begins at {}", self.scenario.name_of(slot)));
-        let host = self.host(slot);
+    pub(crate) fn inject(&mut self, kind: FaultKind, seat: usize) {
+        self.log.fault(&format!("{kind:?} begins at {}", self.scenario.name_of(seat)));
+        let host = self.host(seat);
         let lose =
             |percent| host.drop_incoming(&format!("numgen random mod 100 lt {percent} counter"));
         match kind {
-            FaultKind::Kill => self.members[slot] = None,
-            FaultKind::BriefFreeze | FaultKind::LongFreeze => self.signal(slot, Signal::STOP),
+            FaultKind::Kill => self.members[seat] = None,
+            FaultKind::BriefFreeze | FaultKind::LongFreeze => self.signal(seat, Signal::STOP),
             FaultKind::BriefCut | FaultKind::LongCut => host.unplug(),
             FaultKind::LinkDown => {
                 host.sh("ip link set eth0 down");
@@ -147,17 +147,17 @@ impl Deployment {
             FaultKind::LightLoss => lose(LIGHT_LOSS_PERCENT),
             FaultKind::HeavyLoss => lose(HEAVY_LOSS_PERCENT),
             FaultKind::Stall => {
-                self.send(slot, Command::StopReading);
+                self.send(seat, Command::StopReading);
                 self.begin_burst(Command::Burst);
             }
         }
     }
 
-    pub(crate) fn repair(&mut self, kind: FaultKind, slot: usize) {
-        let host = self.host(slot);
+    pub(crate) fn repair(&mut self, kind: FaultKind, seat: usize) {
+        let host = self.host(seat);
         match kind {
-            FaultKind::Kill => self.start(slot),
-            FaultKind::BriefFreeze | FaultKind::LongFreeze => self.signal(slot, Signal::CONT),
+            FaultKind::Kill => self.start(seat),
+            FaultKind::BriefFreeze | FaultKind::LongFreeze => self.signal(seat, Signal::CONT),
             FaultKind::BriefCut | FaultKind::LongCut => host.plug(),
             FaultKind::LinkDown => {
                 host.sh("ip link set eth0 up; ip route add 224.0.0.0/4 dev eth0");
@@ -166,14 +166,14 @@ impl Deployment {
                 let rules = host.sh("nft list table inet faults; nft delete table inet faults");
                 self.symptoms.dropped_packets |= !rules.contains("counter packets 0 ");
             }
-            FaultKind::Stall => self.send(slot, Command::ResumeReading),
+            FaultKind::Stall => self.send(seat, Command::ResumeReading),
         }
-        self.log.fault(&format!("{kind:?} ends at {}", self.scenario.name_of(slot)));
+        self.log.fault(&format!("{kind:?} ends at {}", self.scenario.name_of(seat)));
     }
 
-    fn check_report(&mut self, slot: usize, report: Report) -> CheckResult {
-        let member = self.members[slot].as_mut().expect("the member has just reported");
-        let name = self.scenario.name_of(slot);
+    fn check_report(&mut self, seat: usize, report: Report) -> CheckResult {
+        let member = self.members[seat].as_mut().expect("the member has just reported");
+        let name = self.scenario.name_of(seat);
         member.heap = Some(report.heap);
         self.checker.add_report(member.instance, report.total, now());
         for &time in &report.bursts_ended {
@@ -194,29 +194,29 @@ impl Deployment {
     }
 
     /// Removes a member that has failed, and returns its exit status and its errors as a sentence.
-    fn explain_end(&mut self, slot: usize) -> String {
-        let mut member = self.members[slot].take().expect("the member was running");
+    fn explain_end(&mut self, seat: usize) -> String {
+        let mut member = self.members[seat].take().expect("the member was running");
         let exit = member.worker.kill().expect("a member can be killed");
         format!(
             "{} has ended with {}: {}",
-            self.scenario.name_of(slot),
+            self.scenario.name_of(seat),
             exit.status,
             exit.stderr.trim()
         )
     }
 
-    fn host(&self, slot: usize) -> Host {
-        self.hosts[self.slots[slot].host].clone()
+    fn host(&self, seat: usize) -> Host {
+        self.hosts[self.seats[seat].host].clone()
     }
 
-    fn send(&mut self, slot: usize, command: Command) {
-        if let Some(member) = &mut self.members[slot] {
+    fn send(&mut self, seat: usize, command: Command) {
+        if let Some(member) = &mut self.members[seat] {
             member.worker.send(&command);
         }
     }
 
-    fn signal(&mut self, slot: usize, signal: Signal) {
-        if let Some(member) = &mut self.members[slot] {
+    fn signal(&mut self, seat: usize, signal: Signal) {
+        if let Some(member) = &mut self.members[seat] {
             member.worker.signal(signal).expect("a member can be signalled");
         }
     }

@@ -6,7 +6,7 @@ use std::time::Duration;
 use fastrand::Rng;
 
 use crate::check::{CheckResult, ensure};
-use crate::scenario::{Scenario, Slot};
+use crate::scenario::{Scenario, Seat};
 
 /// A brief fault is far shorter than any liveness timeout, and a long one is longer than all of them.
 #[derive(Clone, Copy, Debug, Eq, Ord, PartialEq, PartialOrd)]
@@ -30,7 +30,7 @@ pub(crate) enum FaultKind {
 pub(crate) struct Fault {
     pub(crate) kind: FaultKind,
     /// The member that it affects.
-    pub(crate) slot: usize,
+    pub(crate) seat: usize,
     /// How long after the start of its episode it is injected.
     pub(crate) delay: Duration,
     pub(crate) length: Duration,
@@ -52,12 +52,12 @@ pub(crate) struct Symptoms {
     pub(crate) dropped_packets: bool,
 }
 
-/// An endless, seeded series of episodes. Each round has every kind of fault at every slot that can have it.
+/// An endless, seeded series of episodes. Each round has every kind of fault at every seat that can have it.
 #[derive(Debug)]
 pub(crate) struct FaultSchedule {
     rng: Rng,
-    slots: Vec<Slot>,
-    /// Every kind of fault with every slot that can have it.
+    seats: Vec<Seat>,
+    /// Every kind of fault with every seat that can have it.
     possible: Vec<(FaultKind, usize)>,
     /// What remains of the current round, in random order.
     remaining: Vec<(FaultKind, usize)>,
@@ -148,14 +148,14 @@ impl Episode {
 
 impl FaultSchedule {
     pub(crate) fn new(scenario: Scenario, seed: u64) -> Self {
-        let slots = scenario.slots();
+        let seats = scenario.seats();
         let mut rng = Rng::with_seed(seed ^ (scenario as u64) << 56);
         let mut possible = Vec::new();
         for kind in FaultKind::ALL {
-            for (index, slot) in slots.iter().enumerate() {
+            for (index, seat) in seats.iter().enumerate() {
                 let is_possible = match kind {
-                    FaultKind::Kill => slot.is_killable,
-                    FaultKind::Stall => slot.role.subscribes(),
+                    FaultKind::Kill => seat.is_killable,
+                    FaultKind::Stall => seat.role.subscribes(),
                     _ => scenario.has_network() || !kind.is_network(),
                 };
                 if is_possible {
@@ -166,24 +166,24 @@ impl FaultSchedule {
         let first_kind = FaultKind::first_in(scenario);
         let candidates = Vec::from_iter(possible.iter().filter(|(kind, _)| *kind == first_kind));
         let remaining = Vec::from_iter(rng.choice(candidates).copied());
-        Self { rng, slots, possible, remaining }
+        Self { rng, seats, possible, remaining }
     }
 
     pub(crate) fn next_episode(&mut self) -> Episode {
         if self.remaining.is_empty() {
-            // Each kill comes three times in a round. Few slots can be killed, and a restart has more ways to
+            // Each kill comes three times in a round. Few seats can be killed, and a restart has more ways to
             // go wrong than any other fault.
             let kills = self.possible.iter().filter(|(kind, _)| *kind == FaultKind::Kill);
             self.remaining =
                 self.possible.iter().chain(kills.clone()).chain(kills).copied().collect();
             self.rng.shuffle(&mut self.remaining);
         }
-        let (kind, slot) = self.remaining.pop().expect("every scenario can have some fault");
+        let (kind, seat) = self.remaining.pop().expect("every scenario can have some fault");
         let first =
-            Fault { kind, slot, delay: Duration::ZERO, length: kind.random_length(&mut self.rng) };
-        let (kind, slot) = self.possible[self.rng.usize(..self.possible.len())];
+            Fault { kind, seat, delay: Duration::ZERO, length: kind.random_length(&mut self.rng) };
+        let (kind, seat) = self.possible[self.rng.usize(..self.possible.len())];
         let delay = first.length.mul_f64(self.rng.f64());
-        let second = Fault { kind, slot, delay, length: kind.random_length(&mut self.rng) };
+        let second = Fault { kind, seat, delay, length: kind.random_length(&mut self.rng) };
         let faults = if self.can_overlap(first, second) && self.rng.bool() {
             vec![first, second]
         } else {
@@ -195,9 +195,9 @@ impl FaultSchedule {
     /// Two faults may overlap unless they affect the same member. A network fault affects a whole host.
     fn can_overlap(&self, first: Fault, second: Fault) -> bool {
         if first.kind.is_network() || second.kind.is_network() {
-            self.slots[first.slot].host != self.slots[second.slot].host
+            self.seats[first.seat].host != self.seats[second.seat].host
         } else {
-            first.slot != second.slot
+            first.seat != second.seat
         }
     }
 }
@@ -240,7 +240,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_seed_decides_the_faults_and_only_killable_slots_are_killed() {
+    fn a_seed_decides_the_faults_and_only_killable_seats_are_killed() {
         for &scenario in Scenario::value_variants() {
             let faults = |seed| {
                 let mut schedule = FaultSchedule::new(scenario, seed);
@@ -248,7 +248,7 @@ mod tests {
             };
             assert!(faults(1) == faults(1) && faults(1) != faults(2));
             let mut kills = faults(1).into_iter().filter(|fault| fault.kind == FaultKind::Kill);
-            assert!(kills.all(|fault| scenario.slots()[fault.slot].is_killable));
+            assert!(kills.all(|fault| scenario.seats()[fault.seat].is_killable));
         }
     }
 

@@ -4,8 +4,8 @@
 //! thread for each scenario injects faults from a seeded schedule, and checks what the subscribers
 //! report. All members end with this process.
 //!
-//! A member runs in a slot, which fixes its role and its host. When a member is killed, a new instance
-//! starts in the same slot.
+//! A member runs in a seat, which fixes its role and its host. When a member is killed, a new instance
+//! starts in the same seat.
 
 #![forbid(unsafe_code)]
 

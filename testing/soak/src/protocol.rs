@@ -23,12 +23,12 @@ pub(crate) type InstanceId = u32;
 #[derive(Clone, Debug, Deserialize, Serialize)]
 pub(crate) struct Config {
     pub(crate) scenario: Scenario,
-    pub(crate) slot: usize,
+    pub(crate) seat: usize,
     pub(crate) instance: InstanceId,
     /// Whether a publisher waits for all subscribers before its first message.
     pub(crate) waits_for_subscribers: bool,
     pub(crate) load: u32,
-    /// The address of each slot's host.
+    /// The address of each seat's host.
     pub(crate) addresses: Vec<Ipv4Addr>,
 }
 
@@ -83,8 +83,8 @@ pub(crate) struct Stream {
 
 #[derive(Clone, Debug, Deserialize, Eq, Ord, PartialEq, PartialOrd, Serialize)]
 pub(crate) enum Source {
-    /// The publisher socket in a slot. The stream continues from one instance to the next.
-    Slot(usize),
+    /// The publisher socket in a seat. The stream continues from one instance to the next.
+    Seat(usize),
     /// The node with this identifier. Each instance has its own.
     Node(u64),
 }
@@ -103,6 +103,6 @@ pub(crate) enum Item {
 
 impl Config {
     pub(crate) fn role(&self) -> Role {
-        self.scenario.slots()[self.slot].role
+        self.scenario.seats()[self.seat].role
     }
 }

@@ -45,7 +45,7 @@ pub(crate) struct Outcome {
     pub(crate) faults: FaultCounts,
     /// The longest time from the end of an episode until all streams were up to date.
     pub(crate) slowest_recovery: Duration,
-    /// The usage of each slot that is never killed.
+    /// The usage of each seat that is never killed.
     pub(crate) trends: Vec<(usize, Trend)>,
 }
 
@@ -56,7 +56,7 @@ struct Runner<'a> {
     deployment: Deployment,
     faults: FaultCounts,
     slowest_recovery: Duration,
-    /// Each sample has the usage of every slot.
+    /// Each sample has the usage of every seat.
     samples: Vec<Vec<Usage>>,
     trends: Vec<(usize, Trend)>,
 }
@@ -114,8 +114,8 @@ impl Runner<'_> {
 
     /// Starts the members whose role `matches`, and waits until each has reported.
     fn start_members(&mut self, matches: fn(Role) -> bool) -> CheckResult {
-        for slot in self.scenario.slots_where(matches) {
-            self.deployment.start(slot);
+        for seat in self.scenario.seats_where(matches) {
+            self.deployment.start(seat);
         }
         self.wait_for(Deployment::check_ready)
     }
@@ -175,13 +175,13 @@ impl Runner<'_> {
             let effects_until = match step {
                 Step::Inject => {
                     self.check_reports_until(start + fault.delay)?;
-                    self.deployment.inject(fault.kind, fault.slot);
+                    self.deployment.inject(fault.kind, fault.seat);
                     injected_at[index] = now();
                     Duration::MAX
                 }
                 Step::Repair => {
                     self.check_reports_until(injected_at[index] + fault.length)?;
-                    self.deployment.repair(fault.kind, fault.slot);
+                    self.deployment.repair(fault.kind, fault.seat);
                     may_break |=
                         fault.kind.is_brief() && now() > start + fault.delay + MAX_BRIEF_FAULT;
                     now() + AFTERMATH
@@ -198,15 +198,15 @@ impl Runner<'_> {
 
     /// Allows gaps of unknown size, until the given time, in the streams that `fault` affects.
     fn allow_breaks(&mut self, fault: Fault, until: Duration) {
-        let slots = self.scenario.slots();
-        let victim = slots[fault.slot];
+        let seats = self.scenario.seats();
+        let victim = seats[fault.seat];
         // A subscriber that is killed has no stream left to break.
         if fault.kind == FaultKind::Kill && victim.role.subscribes() {
             return;
         }
-        for (index, slot) in slots.iter().enumerate() {
+        for (index, seat) in seats.iter().enumerate() {
             // A network fault affects every member on the victim's host.
-            if index == fault.slot || (fault.kind.is_network() && slot.host == victim.host) {
+            if index == fault.seat || (fault.kind.is_network() && seat.host == victim.host) {
                 self.deployment.checker.may_break_until[index] = until;
             }
         }
@@ -217,15 +217,15 @@ impl Runner<'_> {
         self.wait_for_flow()?;
         self.deployment.send_to_publishers(Command::Finish);
         self.wait_for(|deployment| deployment.checker.check_complete())?;
-        for (index, slot) in self.scenario.slots().iter().enumerate() {
-            if !slot.is_killable {
+        for (index, seat) in self.scenario.seats().iter().enumerate() {
+            if !seat.is_killable {
                 let samples = Vec::from_iter(self.samples.iter().map(|sample| sample[index]));
                 self.trends.push((index, Trend::of(&samples)));
             }
         }
-        for (slot, trend) in &self.trends {
+        for (seat, trend) in &self.trends {
             let result = trend.check_flat(self.run.duration);
-            result.map_err(|why| format!("{why}; at {}", self.scenario.name_of(*slot)))?;
+            result.map_err(|why| format!("{why}; at {}", self.scenario.name_of(*seat)))?;
         }
         Ok(())
     }

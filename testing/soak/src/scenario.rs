@@ -45,9 +45,9 @@ pub(crate) enum Role {
     Broker,
 }
 
-/// The place of one member in a scenario. A slot is known by its index in [`Scenario::slots`].
+/// The place of one member in a scenario. A seat is known by its index in [`Scenario::seats`].
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Slot {
+pub(crate) struct Seat {
     pub(crate) role: Role,
     /// The index of its host among the scenario's hosts.
     pub(crate) host: usize,
@@ -56,12 +56,12 @@ pub(crate) struct Slot {
 }
 
 impl Scenario {
-    pub(crate) fn slots(self) -> Vec<Slot> {
-        let permanent = |role| Slot { role, host: 0, is_killable: false };
-        let killable = |role| Slot { role, host: 0, is_killable: true };
+    pub(crate) fn seats(self) -> Vec<Seat> {
+        let permanent = |role| Seat { role, host: 0, is_killable: false };
+        let killable = |role| Seat { role, host: 0, is_killable: true };
         let wants_all = Role::Subscriber(Topics::All);
         let wants_major = Role::Subscriber(Topics::Major);
-        let mut slots = match self {
+        let mut seats = match self {
             Self::Inproc => vec![permanent(Role::PublisherAndSubscriber)],
             // Both subscribers want the same. Otherwise each topic would start at its own time behind a proxy.
             Self::Proxy => vec![
@@ -79,35 +79,35 @@ impl Scenario {
             ],
         };
         if self == Self::Brokers {
-            slots.extend([permanent(Role::Broker), killable(Role::Broker), killable(Role::Broker)]);
+            seats.extend([permanent(Role::Broker), killable(Role::Broker), killable(Role::Broker)]);
         }
         if self.has_network() {
-            for (index, slot) in slots.iter_mut().enumerate() {
-                slot.host = index;
+            for (index, seat) in seats.iter_mut().enumerate() {
+                seat.host = index;
             }
         }
         if matches!(self, Self::Shm | Self::Mesh) {
             // This subscriber runs on the first publisher's host, so even in the mesh it uses shared memory.
-            slots.push(killable(wants_all));
+            seats.push(killable(wants_all));
         }
-        slots
+        seats
     }
 
-    /// The indexes of the slots whose role `matches`.
-    pub(crate) fn slots_where(self, matches: impl Fn(Role) -> bool) -> Vec<usize> {
-        let slots = self.slots();
-        (0..slots.len()).filter(|&index| matches(slots[index].role)).collect()
+    /// The indexes of the seats whose role `matches`.
+    pub(crate) fn seats_where(self, matches: impl Fn(Role) -> bool) -> Vec<usize> {
+        let seats = self.seats();
+        (0..seats.len()).filter(|&index| matches(seats[index].role)).collect()
     }
 
-    pub(crate) fn name_of(self, slot: usize) -> String {
-        let role = match self.slots()[slot].role {
+    pub(crate) fn name_of(self, seat: usize) -> String {
+        let role = match self.seats()[seat].role {
             Role::Publisher => "publisher",
             Role::Subscriber(_) => "subscriber",
             Role::PublisherAndSubscriber => "process",
             Role::Proxy => "proxy",
             Role::Broker => "broker",
         };
-        format!("{role} {slot}")
+        format!("{role} {seat}")
     }
 
     pub(crate) fn has_network(self) -> bool {

@@ -36,11 +36,11 @@ pub(crate) fn print(outcomes: &[Outcome], faults: &FaultCounts) {
     table(&["Fault", "Injected", "Had an effect"], faults);
 
     let trends = outcomes.iter().flat_map(|Outcome { scenario, trends, .. }| {
-        trends.iter().map(move |&(slot, Trend { early, late, .. })| {
+        trends.iter().map(move |&(seat, Trend { early, late, .. })| {
             let megabytes =
                 |early, late| format!("{:.2} → {:.2}", early as f64 / 1e6, late as f64 / 1e6);
             vec![
-                format!("{scenario} {}", scenario.name_of(slot)),
+                format!("{scenario} {}", scenario.name_of(seat)),
                 megabytes(early.heap, late.heap),
                 megabytes(early.resident, late.resident),
                 format!("{} → {}", early.descriptors, late.descriptors),

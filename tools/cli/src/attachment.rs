@@ -5,8 +5,9 @@ use fanwire::{NodeOptions, Options};
 
 use crate::cluster::{Cluster, needs_socket};
 use crate::config::Config;
-use crate::curve::Curve;
+use crate::curve;
 use crate::failure::Outcome;
+use crate::flags::{CurveFlags, WhereFlags};
 use crate::monitoring::Monitoring;
 use crate::settings::{Multicast, Tuning, Where};
 
@@ -14,16 +15,16 @@ use crate::settings::{Multicast, Tuning, Where};
 #[derive(Debug, Args)]
 #[command(group = ArgGroup::new("where").args(["bind", "connect", "cluster", "broker", "zookeeper"]).required(true).multiple(true))]
 pub(crate) struct Attachment {
-    #[command(flatten)]
-    pub(crate) place: Where,
+    #[command(flatten, next_help_heading = "Where")]
+    place: WhereFlags,
     #[command(flatten)]
     config: Config,
     #[command(flatten)]
     cluster: Cluster,
     #[command(flatten)]
     pub(crate) multicast: Multicast,
-    #[command(flatten)]
-    curve: Curve,
+    #[command(flatten, next_help_heading = "CURVE")]
+    curve: CurveFlags,
     #[command(flatten)]
     pub(crate) tuning: Tuning,
     #[command(flatten)]
@@ -31,10 +32,14 @@ pub(crate) struct Attachment {
 }
 
 impl Attachment {
+    pub(crate) fn place(&self) -> Where {
+        Where::of(&self.place)
+    }
+
     /// A socket's options, apart from the overflow policy.
     pub(crate) fn socket_options(&self) -> Outcome<Options> {
-        let options = self.multicast.apply(self.tuning.options()?, self.place.endpoints())?;
-        self.curve.apply(options, &self.place)
+        let options = self.multicast.apply(self.tuning.options()?, self.place().endpoints())?;
+        curve::apply(&self.curve, options, &self.place())
     }
 
     pub(crate) fn uses_brokers(&self) -> bool {
@@ -48,9 +53,9 @@ impl Attachment {
             return Ok(None);
         };
         needs_socket([
-            ("--bind", !place.bind.is_empty()),
-            ("--connect", !place.connect.is_empty()),
-            ("CURVE", self.curve.is_set()),
+            ("--bind", place.has("bind")),
+            ("--connect", place.has("connect")),
+            ("CURVE", !self.curve.is_empty()),
         ])?;
         tuning.apply_to_node(multicast.apply_to_node(options)?).map(Some)
     }

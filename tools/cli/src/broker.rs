@@ -13,7 +13,7 @@ use fanwire_zookeeper::{Entry, Login, Notice as ZooKeeperNotice, Place, Registra
 use crate::cluster::zookeeper_login;
 use crate::config::Config;
 use crate::failure::{Failure, Outcome};
-use crate::flags::BrokerFlags;
+use crate::flags::{BrokerFlags, BrokerWhereFlags};
 use crate::limits::spawn_in;
 use crate::monitoring::Monitoring;
 use crate::notices::EventLogger;
@@ -27,10 +27,10 @@ const MAX_ADDRESSES: usize = 8;
 #[command(
     after_help = "Examples:\n  fanwire broker --bind 'tcp://*:7500'\n  fanwire broker --bind 'tcp://*:7500' --zookeeper zk1,zk2,zk3/fanwire --key-file fleet.key"
 )]
+#[command(mut_arg("bind", |bind| bind.required(true)))]
 pub(crate) struct Broker {
-    /// Accept nodes, plain publishers and plain subscribers here, such as tcp://*:7500; repeatable
-    #[arg(long, value_name = "EP", required = true, help_heading = "Where")]
-    bind: Vec<Endpoint>,
+    #[command(flatten, next_help_heading = "Where")]
+    place: BrokerWhereFlags,
     /// Register in ZooKeeper, such as at zk1:2181,zk2:2181/fanwire
     #[arg(long, value_name = "HOSTS/PATH", help_heading = "Where")]
     zookeeper: Option<Place>,
@@ -42,7 +42,7 @@ pub(crate) struct Broker {
     advertise: Vec<Endpoint>,
     #[command(flatten)]
     config: Config,
-    #[command(flatten)]
+    #[command(flatten, next_help_heading = None::<&str>)]
     flags: BrokerFlags,
     /// Tell every event, not only troubles
     #[arg(long, short)]
@@ -53,7 +53,8 @@ pub(crate) struct Broker {
 
 impl Broker {
     pub(crate) fn run(self, stop: &Stop) -> Outcome {
-        if let Some(group) = self.bind.iter().find(|endpoint| endpoint.is_multicast()) {
+        let place = Where::of(&self.place);
+        if let Some(group) = place.bind.iter().find(|endpoint| endpoint.is_multicast()) {
             return Err(Failure::Usage(format!(
                 "--bind: a broker needs tcp:// or ipc://, and {group} is multicast"
             )));
@@ -69,7 +70,6 @@ impl Broker {
             *metrics = answer.recv().unwrap_or_default();
         });
         let mut bound = Vec::new();
-        let place = Where { bind: self.bind.clone(), connect: Vec::new() };
         place.attach(
             |endpoint| broker.bind(endpoint).inspect(|endpoint| bound.push(endpoint.clone())),
             |_| Ok(()),

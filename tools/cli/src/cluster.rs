@@ -98,11 +98,11 @@ pub(crate) fn needs_cluster(flags: impl IntoIterator<Item = (&'static str, bool)
 }
 
 /// Like [`needs_cluster`], for the flags that a node has no use for.
-pub(crate) fn needs_socket(flags: impl IntoIterator<Item = (&'static str, bool)>) -> Outcome {
+pub(crate) fn needs_socket<'a>(flags: impl IntoIterator<Item = (&'a str, bool)>) -> Outcome {
     refuse(flags, NodeOptions::REFUSAL)
 }
 
-fn refuse(flags: impl IntoIterator<Item = (&'static str, bool)>, why: &str) -> Outcome {
+fn refuse<'a>(flags: impl IntoIterator<Item = (&'a str, bool)>, why: &str) -> Outcome {
     match flags.into_iter().find(|&(_, is_given)| is_given) {
         Some((flag, _)) => Err(Failure::Usage(format!("{flag} {why}"))),
         None => Ok(()),

@@ -1,10 +1,10 @@
 //! The flags that come from the table of options: declaring them to clap, and applying their values.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use clap::builder::{PossibleValuesParser, TypedValueParser, ValueParser};
 use clap::{Arg, ArgAction, ArgMatches, Args, Command, FromArgMatches, ValueHint, value_parser};
-use fanwire::{Endpoint, NodeOptions, Options};
+use fanwire::{Endpoint, KeyPair, NodeOptions, Options};
 use fanwire_broker::BrokerOptions;
 use fanwire_node::config::{
     self, Configurable, Flag, FlagGroup, Kind, OVERFLOW_POLICIES, OptionSpec, Placement, Value,
@@ -25,6 +25,13 @@ pub(crate) type DoctorFlags = Flags<{ FlagGroup::Doctor as u8 }>;
 pub(crate) type DoctorMulticastFlags = Flags<{ FlagGroup::DoctorMulticast as u8 }>;
 pub(crate) type SurveyFlags = Flags<{ FlagGroup::Survey as u8 }>;
 pub(crate) type TopFlags = Flags<{ FlagGroup::Top as u8 }>;
+pub(crate) type WhereFlags = Flags<{ FlagGroup::Where as u8 }>;
+pub(crate) type BrokerWhereFlags = Flags<{ FlagGroup::BrokerWhere as u8 }>;
+pub(crate) type InFlags = Flags<{ FlagGroup::In as u8 }>;
+pub(crate) type OutFlags = Flags<{ FlagGroup::Out as u8 }>;
+pub(crate) type CurveFlags = Flags<{ FlagGroup::Curve as u8 }>;
+pub(crate) type InCurveFlags = Flags<{ FlagGroup::InCurve as u8 }>;
+pub(crate) type OutCurveFlags = Flags<{ FlagGroup::OutCurve as u8 }>;
 
 /// The flags of one [`FlagGroup`] that were given, in the order of the help. A repeated flag is here once for
 /// each value.
@@ -34,7 +41,8 @@ pub(crate) struct Flags<const GROUP: u8>(Vec<Given>);
 #[derive(Debug, Clone)]
 struct Given {
     option: &'static OptionSpec,
-    flag: &'static Flag,
+    /// The flag as it is typed, such as `--rate`.
+    spelling: String,
     value: Value,
 }
 
@@ -58,6 +66,10 @@ impl Target for BrokerOptions {
 }
 
 impl<const GROUP: u8> Flags<GROUP> {
+    pub(crate) fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
     pub(crate) fn has(&self, name: &str) -> bool {
         self.value(name).is_some()
     }
@@ -72,8 +84,8 @@ impl<const GROUP: u8> Flags<GROUP> {
     }
 
     /// The flags as they are typed, such as `--rate`.
-    pub(crate) fn spellings(&self) -> impl Iterator<Item = &'static str> {
-        self.0.iter().map(|given| given.flag.spelling.as_str())
+    pub(crate) fn spellings(&self) -> impl Iterator<Item = &str> {
+        self.0.iter().map(|given| given.spelling.as_str())
     }
 
     /// Returns the other flags, for a caller that applies this one itself.
@@ -83,13 +95,20 @@ impl<const GROUP: u8> Flags<GROUP> {
 
     /// Sets the option of each flag. A flag that `O` has no option for is refused.
     pub(crate) fn apply<O: Target>(&self, mut options: O) -> Outcome<O> {
-        for Given { option, flag, value } in &self.0 {
+        for Given { option, spelling, value } in &self.0 {
             let Some(setter) = O::setter(option) else {
-                return Err(Failure::Usage(format!("{} {}", flag.spelling, O::REFUSAL)));
+                return Err(Failure::Usage(format!("{spelling} {}", O::REFUSAL)));
             };
-            options = setter
-                .set(options, value.clone())
-                .map_err(|error| Failure::Usage(format!("{}: {error}", flag.spelling)))?;
+            let refuse = |error: fanwire::Error| Failure::Usage(format!("{spelling}: {error}"));
+            let value = match value {
+                // The file is not read with the arguments, because clap's errors would show a secret that
+                // is given in its place.
+                Value::Path(path) if option.kind == Kind::KeyPair => {
+                    Value::KeyPair(KeyPair::load(path).map_err(|error| refuse(error.into()))?)
+                }
+                _ => value.clone(),
+            };
+            options = setter.set(options, value).map_err(refuse)?;
         }
         Ok(options)
     }
@@ -99,6 +118,15 @@ impl<const GROUP: u8> Flags<GROUP> {
             Value::Path(path) => Some(path),
             _ => None,
         }
+    }
+
+    /// The endpoints of an option. There are none if the group lacks it.
+    pub(crate) fn endpoints(&self, name: &str) -> Vec<Endpoint> {
+        let endpoint = |given: &Given| match &given.value {
+            Value::Endpoint(endpoint) if given.option.name == name => Some(endpoint.clone()),
+            _ => None,
+        };
+        self.0.iter().filter_map(endpoint).collect()
     }
 
     pub(crate) fn number(&self, name: &str) -> Option<u64> {
@@ -124,9 +152,7 @@ impl<const GROUP: u8> Flags<GROUP> {
 impl<const GROUP: u8> Args for Flags<GROUP> {
     fn augment_args(command: Command) -> Command {
         let flags = Self::declared().into_iter();
-        command.args(
-            flags.map(|(option, flag, placement)| argument(option, flag).help(placement.help)),
-        )
+        command.args(flags.map(|(option, flag, placement)| argument(option, flag, placement)))
     }
 
     fn augment_args_for_update(command: Command) -> Command {
@@ -137,17 +163,14 @@ impl<const GROUP: u8> Args for Flags<GROUP> {
 impl<const GROUP: u8> FromArgMatches for Flags<GROUP> {
     fn from_arg_matches(matches: &ArgMatches) -> Result<Self, clap::Error> {
         let mut given = Vec::new();
-        for (option, flag, _) in Self::declared() {
-            if flag.value_name.is_some() {
-                let values = matches.get_many::<Value>(option.name).into_iter().flatten();
-                given.extend(values.map(|value| Given { option, flag, value: value.clone() }));
-            } else if matches.get_flag(option.name) {
-                let value = match option.kind {
-                    Kind::Duration => Value::NoLimit,
-                    _ => Value::Switch(true),
-                };
-                given.push(Given { option, flag, value });
-            }
+        for (option, flag, placement) in Self::declared() {
+            let name = placement.group.flag_name(option.name);
+            let values = values(matches, &name, option.kind, flag).into_iter();
+            given.extend(values.map(|value| Given {
+                option,
+                spelling: format!("--{name}"),
+                value,
+            }));
         }
         Ok(Self(given))
     }
@@ -158,26 +181,54 @@ impl<const GROUP: u8> FromArgMatches for Flags<GROUP> {
     }
 }
 
-fn argument(option: &OptionSpec, flag: &Flag) -> Arg {
-    let mut argument = Arg::new(option.name).long(option.name);
-    if let Some(other) = flag.requires {
-        argument = argument.requires(other);
+/// Returns the values that a flag has been given, as its option's setter takes them.
+fn values(matches: &ArgMatches, name: &str, kind: Kind, flag: &Flag) -> Vec<Value> {
+    if flag.value_name.is_none() {
+        let value = if kind == Kind::Duration { Value::NoLimit } else { Value::Switch(true) };
+        return Vec::from_iter(matches.get_flag(name).then_some(value));
+    }
+    if kind == Kind::PublicKeys {
+        let keys = matches.get_many(name).map(|keys| Value::PublicKeys(keys.copied().collect()));
+        return Vec::from_iter(keys);
+    }
+    matches.get_many(name).into_iter().flatten().cloned().collect()
+}
+
+fn argument(option: &OptionSpec, flag: &Flag, Placement { group, help, .. }: Placement) -> Arg {
+    let name = group.flag_name(option.name);
+    let mut argument = Arg::new(&name)
+        .long(name)
+        .help(help)
+        .conflicts_with_all(option.excludes.iter().map(|other| group.flag_name(other)));
+    if let Some(other) = option.requires {
+        argument = argument.requires(group.flag_name(other));
     }
     let Some(value_name) = flag.value_name else { return argument.action(ArgAction::SetTrue) };
-    if matches!(option.kind, Kind::Path | Kind::Login) {
+    if matches!(option.kind, Kind::Path | Kind::Login | Kind::KeyPair) {
         argument = argument.value_hint(ValueHint::AnyPath);
     }
     argument
         .value_name(value_name)
         .value_parser(parser(option.kind))
         .ignore_case(option.kind == Kind::Overflow)
-        .action(if option.is_repeatable { ArgAction::Append } else { ArgAction::Set })
+        // A key's characters may begin with a hyphen.
+        .allow_hyphen_values(matches!(option.kind, Kind::PublicKey | Kind::PublicKeys))
+        .action(if option.is_repeatable || option.kind == Kind::PublicKeys {
+            ArgAction::Append
+        } else {
+            ArgAction::Set
+        })
 }
 
-/// Returns a parser that yields a [`Value`].
+/// Returns a parser that yields a [`Value`], or one key of a list of keys.
 fn parser(kind: Kind) -> ValueParser {
     let count = |count: usize| Value::Number(count as u64);
+    let public_key = || {
+        clap::builder::PathBufValueParser::new().try_map(|text: PathBuf| config::public_key(&text))
+    };
     match kind {
+        Kind::PublicKey => public_key().map(Value::PublicKey).into(),
+        Kind::PublicKeys => public_key().into(),
         Kind::Number { .. } => value_parser!(u32).map(|number| Value::Number(number.into())).into(),
         Kind::Count => str::parse::<usize>.map(count).into(),
         Kind::Size => units::size.map(count).into(),
@@ -191,7 +242,7 @@ fn parser(kind: Kind) -> ValueParser {
         Kind::Text => clap::builder::StringValueParser::new().map(Value::Text).into(),
         Kind::Endpoint => str::parse::<Endpoint>.map(Value::Endpoint).into(),
         Kind::ZooKeeper => str::parse::<Place>.map(|place| Value::Text(place.to_string())).into(),
-        Kind::Path | Kind::Login => {
+        Kind::Path | Kind::Login | Kind::KeyPair => {
             clap::builder::PathBufValueParser::new().map(Value::Path).into()
         }
         Kind::Switch | Kind::DurationPair | Kind::Logins => {

@@ -10,9 +10,9 @@ use clap::{ArgGroup, Args};
 use fanwire::{Endpoint, Options, XPublisher, XSubscriber};
 
 use crate::config::Config;
-use crate::curve::{InCurve, OutCurve};
+use crate::curve;
 use crate::failure::{Failure, Outcome};
-use crate::flags::ProxyFlags;
+use crate::flags::{InCurveFlags, InFlags, OutCurveFlags, OutFlags, ProxyFlags};
 use crate::limits::spawn;
 use crate::monitoring::{Exporter, Monitoring};
 use crate::notices;
@@ -23,24 +23,16 @@ use crate::stop::Stop;
 const SIGNAL_POLL_PERIOD: Duration = Duration::from_millis(250);
 
 #[derive(Debug, Args)]
-#[command(group = ArgGroup::new("input").required(true).multiple(true))]
-#[command(group = ArgGroup::new("output").required(true).multiple(true))]
+#[command(group = ArgGroup::new("input").args(["in-bind", "in-connect"]).required(true).multiple(true))]
+#[command(group = ArgGroup::new("output").args(["out-bind", "out-connect"]).required(true).multiple(true))]
 #[command(
     after_help = "Examples:\n  fanwire proxy --in-connect tcp://feed:5555 --out-bind 'epgm://eth0;239.192.1.1:5555'\n  fanwire proxy --bridge epgm://239.192.1.1:5555 --in-connect tcp://other-site:7000 --out-bind 'tcp://*:7000'"
 )]
 pub(crate) struct Proxy {
-    /// Accept publishers here; repeatable
-    #[arg(long, value_name = "EP", group = "input")]
-    in_bind: Vec<Endpoint>,
-    /// Connect to a publisher here; repeatable
-    #[arg(long, value_name = "EP", group = "input")]
-    in_connect: Vec<Endpoint>,
-    /// Accept subscribers here; repeatable
-    #[arg(long, value_name = "EP", group = "output")]
-    out_bind: Vec<Endpoint>,
-    /// Connect to a subscriber here; repeatable
-    #[arg(long, value_name = "EP", group = "output")]
-    out_connect: Vec<Endpoint>,
+    #[command(flatten)]
+    input: InFlags,
+    #[command(flatten)]
+    output: OutFlags,
     /// Put what comes in on this group, and send out what others put there
     #[arg(long, value_name = "GROUP")]
     bridge: Option<Endpoint>,
@@ -50,10 +42,10 @@ pub(crate) struct Proxy {
     config: Config,
     #[command(flatten)]
     multicast: Multicast,
-    #[command(flatten)]
-    in_curve: InCurve,
-    #[command(flatten)]
-    out_curve: OutCurve,
+    #[command(flatten, next_help_heading = "CURVE towards publishers")]
+    in_curve: InCurveFlags,
+    #[command(flatten, next_help_heading = "CURVE towards subscribers")]
+    out_curve: OutCurveFlags,
     #[command(flatten)]
     tuning: Tuning,
     #[command(flatten)]
@@ -62,8 +54,7 @@ pub(crate) struct Proxy {
 
 impl Proxy {
     pub(crate) fn run(self, stop: &'static Stop) -> Outcome {
-        let from = Where { bind: self.in_bind.clone(), connect: self.in_connect.clone() };
-        let to = Where { bind: self.out_bind.clone(), connect: self.out_connect.clone() };
+        let (from, to) = (Where::of(&self.input), Where::of(&self.output));
         let group = Where { bind: Vec::new(), connect: self.bridge.iter().cloned().collect() };
         self.check(&from, &to, &group)?;
         let plain = self.tuning.options()?;
@@ -80,8 +71,8 @@ impl Proxy {
             );
         }
         let options = |side: &Where| if side.has_multicast() { &grouped } else { &plain }.clone();
-        let input = (&from, self.in_curve.apply(options(&from), &from)?);
-        let output = (&to, self.out_curve.apply(options(&to), &to)?);
+        let input = (&from, curve::apply(&self.in_curve, options(&from), &from)?);
+        let output = (&to, curve::apply(&self.out_curve, options(&to), &to)?);
         let _claims = claim_groups(&from, &to);
         let exporter = self.monitoring.export()?;
         if !bridges {

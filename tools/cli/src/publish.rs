@@ -76,7 +76,8 @@ impl Publish {
             ("--keep-last", self.keep_last.is_some()),
             ("--group", self.group.is_some()),
         ])?;
-        let Attachment { place, multicast, tuning, .. } = &self.at;
+        let place = self.at.place();
+        let Attachment { multicast, tuning, .. } = &self.at;
         if self.flags.has("on-demand") && !place.has_multicast() {
             let problem = "--on-demand is for multicast endpoints, and there is none";
             return Err(Failure::Usage(problem.into()));

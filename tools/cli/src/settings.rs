@@ -11,20 +11,20 @@ use fanwire_node::config::Value;
 use fanwire_node::inner;
 
 use crate::failure::{Failure, Outcome};
-use crate::flags::{MulticastFlags, SocketFlags};
+use crate::flags::{Flags, MulticastFlags, SocketFlags};
 
-#[derive(Debug, Args)]
-#[command(next_help_heading = "Where")]
+/// The endpoints of a socket.
+#[derive(Debug)]
 pub(crate) struct Where {
-    /// Accept peers here, such as tcp://*:5555; repeatable
-    #[arg(long, value_name = "EP")]
     pub(crate) bind: Vec<Endpoint>,
-    /// Connect here, such as tcp://host:5555 or 'epgm://eth0;239.192.1.1:5555'; repeatable
-    #[arg(long, value_name = "EP")]
     pub(crate) connect: Vec<Endpoint>,
 }
 
 impl Where {
+    pub(crate) fn of<const GROUP: u8>(flags: &Flags<GROUP>) -> Self {
+        Self { bind: flags.endpoints("bind"), connect: flags.endpoints("connect") }
+    }
+
     pub(crate) fn endpoints(&self) -> impl Iterator<Item = &Endpoint> {
         self.bind.iter().chain(&self.connect)
     }
@@ -66,7 +66,7 @@ pub(crate) struct GroupUse {
 
 impl Multicast {
     /// The flags that were given, in the form that [`crate::cluster::needs_socket`] takes.
-    pub(crate) fn flags(&self) -> impl Iterator<Item = (&'static str, bool)> {
+    pub(crate) fn flags(&self) -> impl Iterator<Item = (&str, bool)> {
         self.flags.spellings().map(|flag| (flag, true))
     }
 

@@ -68,7 +68,8 @@ impl Subscribe {
 
     fn as_socket(&self, format: Format, out: &mut Out, stop: &Stop) -> Outcome {
         needs_cluster([("--exact", self.exact)])?;
-        let Attachment { place, tuning, .. } = &self.at;
+        let place = self.at.place();
+        let Attachment { tuning, .. } = &self.at;
         let mut subscriber =
             Subscriber::with_options(tuning.with_overflow(self.at.socket_options()?))?;
         let exporter = self.at.monitoring.export()?;

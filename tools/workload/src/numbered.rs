@@ -60,7 +60,7 @@ pub enum AtEnd {}
 pub struct Source<P> {
     ring: Vec<u8>,
     size: usize,
-    slots: u64,
+    ring_len: u64,
     /// Where in the ring the next message to send starts.
     offset: usize,
     /// The next number to write, which is a turn ahead of the next message to send.
@@ -143,13 +143,13 @@ impl Position for AtEnd {
 impl<P: Position> Source<P> {
     /// Prepares messages of `size` bytes, in which every byte outside the number is `filler`.
     pub fn new(size: usize, filler: u8) -> Self {
-        let slots = RING_BYTES.div_ceil(size.max(1));
-        let mut ring = vec![filler; slots * size];
-        for slot in 0..slots {
-            P::write(&mut ring[slot * size..][..size], slot as u64);
+        let ring_len = RING_BYTES.div_ceil(size.max(1));
+        let mut ring = vec![filler; ring_len * size];
+        for index in 0..ring_len {
+            P::write(&mut ring[index * size..][..size], index as u64);
         }
-        let slots = slots as u64;
-        Self { ring, size, slots, offset: 0, next_number: slots, position: PhantomData }
+        let ring_len = ring_len as u64;
+        Self { ring, size, ring_len, offset: 0, next_number: ring_len, position: PhantomData }
     }
 
     /// The bytes in each message.
@@ -159,7 +159,7 @@ impl<P: Position> Source<P> {
 
     /// How many messages have been sent.
     pub fn sent(&self) -> u64 {
-        self.next_number - self.slots
+        self.next_number - self.ring_len
     }
 
     /// The message that is sent next, for a caller that puts more into it than its number.

@@ -275,9 +275,10 @@ impl<P: Ports> Switch<P> {
         match (message, registry.node_at(conn)) {
             (Message::Follow { nodes }, None) => sessions.follow(conn, nodes),
             (Message::Register(register), _) => self.register(conn, register, now)?,
-            (Message::Slot { slot, circuit }, _) => session.set_slot(slot, circuit)?,
+            (Message::Alias { alias, circuit }, _) => session.set_alias(alias, circuit)?,
             (Message::Share { head, parts }, Some(node)) => {
-                let share = relay::Share { conn, node, head, parts, buffer, slots: &session.slots };
+                let share =
+                    relay::Share { conn, node, head, parts, buffer, aliases: &session.aliases };
                 let slow = self.relay.share(share, registry, outboxes, now)?;
                 self.reports.extend(slow.into_iter().map(|conn| {
 let node = registry.describe(conn);

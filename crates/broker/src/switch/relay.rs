@@ -41,23 +41,23 @@ pub(super) struct Relay {
 pub(super) struct Share<'a> {
     pub(super) conn: ConnId,
     pub(super) node: NodeId,
-    /// The sender's circuits, indexed by slot.
-    pub(super) slots: &'a [Circuit],
+    /// The sender's circuits, indexed by alias.
+    pub(super) aliases: &'a [Circuit],
     pub(super) head: Head,
     pub(super) parts: &'a [u8],
     /// The buffer that the parts lie in, if it may be kept.
     pub(super) buffer: Option<&'a Bytes>,
 }
 
-/// Some bytes of a share that go to one slot.
+/// Some bytes of a share that go to one alias.
 #[derive(Debug)]
 struct ItemCopy {
-    slot: usize,
+    alias: usize,
     bytes: Range<usize>,
 }
 
 impl Relay {
-    /// Sends each slot one batch, with the items of all parts that name it. Returns the subscribers
+    /// Sends each alias one batch, with the items of all parts that name it. Returns the subscribers
     /// that are to be reported as slow.
     pub(super) fn share(
         &mut self,
@@ -71,8 +71,8 @@ impl Relay {
         let mut copies = std::mem::take(&mut self.copies);
         list_copies(share, &mut copies).ok_or("it has sent a malformed share")?;
         let mut slow = Vec::new();
-        for copies in copies.chunk_by(|a, b| a.slot == b.slot) {
-            let circuit = share.slots[copies[0].slot];
+        for copies in copies.chunk_by(|a, b| a.alias == b.alias) {
+            let circuit = share.aliases[copies[0].alias];
             let Some(to) = registry.conn_of(circuit.node) else { continue };
             let Some(subscriber) = registry.nodes.get_mut(&to) else { continue };
             if subscriber.circuits.get(&conn) != Some(&CircuitState::open(circuit.serial)) {
@@ -112,28 +112,28 @@ impl Relay {
     }
 }
 
-/// Lists the copies that a share asks for, ordered by slot. Returns `None` if the share is
+/// Lists the copies that a share asks for, ordered by alias. Returns `None` if the share is
 /// malformed.
 fn list_copies(share: Share<'_>, copies: &mut Vec<ItemCopy>) -> Option<()> {
     let mut fields = Fields(share.parts);
-    let slot_count = share.slots.len();
+    let alias_count = share.aliases.len();
     while !fields.0.is_empty() {
         let part = Part::parse(&mut fields)?;
         let end = share.parts.len() - fields.0.len();
         let start = end - part.items.len();
-        let mut lowest_slot = 0;
-        for range in part.slots() {
+        let mut lowest_alias = 0;
+        for range in part.aliases() {
             let is_valid =
-                (lowest_slot..slot_count).contains(&range.start) && range.end <= slot_count;
+                (lowest_alias..alias_count).contains(&range.start) && range.end <= alias_count;
             if !is_valid || end > MAX_SHARE || copies.len() + range.len() > MAX_COPIES + MAX_CLIENTS
             {
                 return None;
             }
-            lowest_slot = range.end;
-            copies.extend(range.map(|slot| ItemCopy { slot, bytes: start..end }));
+            lowest_alias = range.end;
+            copies.extend(range.map(|alias| ItemCopy { alias, bytes: start..end }));
         }
     }
-    copies.sort_unstable_by_key(|copy| (copy.slot, copy.bytes.start));
+    copies.sort_unstable_by_key(|copy| (copy.alias, copy.bytes.start));
     Some(())
 }
 

@@ -26,8 +26,8 @@ pub(super) struct Sessions {
 pub(super) struct Session {
     /// The nodes that this node already knew when it connected.
     pub(super) follows: Vec<NodeId>,
-    /// The circuits that the node publishes on, indexed by slot. Some may have ended.
-    pub(super) slots: Vec<Circuit>,
+    /// The circuits that the node publishes on, indexed by alias. Some may have ended.
+    pub(super) aliases: Vec<Circuit>,
     pub(super) last_values: PublisherValues,
     /// Why the node is leaving, once it has sent its farewell.
     pub(super) leave_reason: Option<Reason>,
@@ -103,13 +103,15 @@ impl Sessions {
 }
 
 impl Session {
-    /// Assigns a circuit to a slot, which must exist already or be the next new one.
-    pub(super) fn set_slot(&mut self, slot: u32, circuit: Circuit) -> Result<(), Violation> {
-        if slot as usize == self.slots.len() && self.slots.len() < MAX_CLIENTS {
-            self.slots.push(circuit);
+    /// Assigns a circuit to an alias, which must exist already or be the next new one.
+    pub(super) fn set_alias(&mut self, alias: u32, circuit: Circuit) -> Result<(), Violation> {
+        if alias as usize == self.aliases.len() && self.aliases.len() < MAX_CLIENTS {
+            self.aliases.push(circuit);
         }
-        let entry =
-            self.slots.get_mut(slot as usize).ok_or("it has named a circuit's slot out of turn")?;
+        let entry = self
+            .aliases
+            .get_mut(alias as usize)
+            .ok_or("it has named a circuit's alias out of turn")?;
         *entry = circuit;
         Ok(())
     }

@@ -7,7 +7,7 @@ use std::ops::RangeInclusive;
 use std::time::{Duration, Instant};
 
 use super::transport::{Connector, Destination};
-use crate::link::{Context, Stream};
+use crate::link::{ByteStream, Context};
 
 /// A connection that has lasted this long was a success, and the back-off starts over.
 const STABLE: Duration = Duration::from_secs(1);
@@ -47,7 +47,7 @@ pub(super) struct Dialer {
 /// What has come of dialling.
 pub(super) enum Attempt {
     /// A connection has been started, to this address if it has one.
-    Started(Box<dyn Stream>, Option<SocketAddr>),
+    Started(Box<dyn ByteStream>, Option<SocketAddr>),
     /// This host and port have to be looked up first.
     Resolve(String, u16),
     Failed(io::Error),

@@ -13,7 +13,7 @@ use super::arrivals::Arrivals;
 use super::dialer::{Attempt, Dialer};
 use super::transport::{Accepted, Listener};
 use crate::keys::{PeerKey, Token};
-use crate::link::{Attachment, Connection, Context, Introduction, SessionConfig, Stream};
+use crate::link::{Attachment, ByteStream, Connection, Context, Introduction, SessionConfig};
 use crate::pattern::Pattern;
 use crate::reporter::{Notice, Output, Task};
 use crate::routing::Routing;
@@ -209,7 +209,7 @@ impl Attached {
 
     fn add_connection(
         &self,
-        stream: Box<dyn Stream>,
+        stream: Box<dyn ByteStream>,
         address: Option<SocketAddr>,
         routing: &mut Routing,
     ) -> PeerKey {

@@ -5,7 +5,7 @@ use std::io;
 use std::net::SocketAddr;
 
 use crate::keys::Token;
-use crate::link::Stream;
+use crate::link::ByteStream;
 
 /// A bound endpoint. No call blocks.
 pub trait Listener: Debug + Send {
@@ -25,7 +25,7 @@ pub trait Listener: Debug + Send {
 #[derive(Debug)]
 pub enum Accepted {
     /// It has taken the connection, whose peer has this address if the transport has addresses.
-    Stream(Box<dyn Stream>, Option<SocketAddr>),
+    Stream(Box<dyn ByteStream>, Option<SocketAddr>),
     /// It has closed the connection, because the socket's settings keep that peer out.
     Refused,
 }
@@ -38,7 +38,7 @@ pub trait Connector: Debug + Send {
     }
 
     /// Starts a connection, to one of its destination's addresses if that has any.
-    fn connect(&mut self, address: Option<SocketAddr>) -> io::Result<Box<dyn Stream>>;
+    fn connect(&mut self, address: Option<SocketAddr>) -> io::Result<Box<dyn ByteStream>>;
 
     /// Whether its connections are like those of libzmq's `inproc://`.
     fn is_direct(&self) -> bool {

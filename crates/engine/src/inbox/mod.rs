@@ -124,7 +124,7 @@ impl Inboxes {
     /// bound, so that a flood from another cannot starve it.
     pub fn is_full(&self, key: InboxKey) -> bool {
         let queue = self.queue(key);
-        let has_no_room = (self.cost >= self.limit || queue.slots() == 0)
+        let has_no_room = (self.cost >= self.limit || queue.room_in_messages() == 0)
             && queue.policy() == Overflow::Block
             && queue.messages() > 0;
         let orphans_hold_too_much = self.orphans.len() >= MANY_ORPHANS

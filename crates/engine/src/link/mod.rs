@@ -1,7 +1,7 @@
 //! Links: what carries messages between the core and a peer.
 //!
-//! There are two families. A [`Connection`] runs a ZMTP session over any ordered [`Stream`] of bytes, so a new
-//! transport of that kind implements only `Stream`. A link to a multicast group has no session, and implements
+//! There are two families. A [`Connection`] runs a ZMTP session over any [`ByteStream`], so a new
+//! transport of that kind implements only `ByteStream`. A link to a multicast group has no session, and implements
 //! [`Link`] itself.
 
 mod connection;
@@ -30,7 +30,7 @@ pub(crate) use context::Lifecycle;
 pub use context::{Attachment, Context, Entropy, LinkContext, Side};
 pub use pool::{Pool, PoolReader};
 pub use session_link::SessionLink;
-pub use stream::{HighWaterMarks, MessageWindow, Stream, StreamCapabilities};
+pub use stream::{ByteStream, HighWaterMarks, MessageWindow, StreamCapabilities};
 
 /// Carries whole messages to and from one peer, or one multicast group. No call blocks.
 ///

@@ -13,7 +13,7 @@ use super::pool::PoolReader;
 use crate::keys::Token;
 
 /// An ordered, reliable stream of bytes to one peer. No call blocks.
-pub trait Stream: Debug + Send {
+pub trait ByteStream: Debug + Send {
     /// What the stream can do. That never changes.
     fn capabilities(&self) -> StreamCapabilities;
 
@@ -106,7 +106,7 @@ pub struct StreamCapabilities {
     pub has_window: bool,
     /// The stream has a [`PoolReader`].
     pub has_pool: bool,
-    /// The stream may give large values [in place](Stream::next_in_place).
+    /// The stream may give large values [in place](ByteStream::next_in_place).
     pub reads_in_place: bool,
 }
 

@@ -109,7 +109,7 @@ impl Credit {
 
     pub(super) fn of(queue: &Queue) -> Self {
         match queue.policy() {
-            Overflow::Block => Self { bytes: queue.room(), messages: queue.slots() },
+            Overflow::Block => Self { bytes: queue.room(), messages: queue.room_in_messages() },
             _ => Self::ENDLESS,
         }
     }

@@ -274,8 +274,8 @@ impl Peers {
     ) {
         let peer = &mut self.set[key];
         peer.stats.sent += run.messages as u64;
-        let fits =
-            run.bytes.len() <= peer.send_queue.room() && run.messages <= peer.send_queue.slots();
+        let fits = run.bytes.len() <= peer.send_queue.room()
+            && run.messages <= peer.send_queue.room_in_messages();
         // Shared memory takes no system call, and a queue would make a copy for each peer.
         let is_eager = writing == Writing::AtOnce || peer.can.has_pool;
         let tries = !peer.is_leaving()

@@ -109,13 +109,13 @@ impl Queue {
     }
 
     /// How many more messages it takes.
-    pub(crate) fn slots(&self) -> usize {
+    pub(crate) fn room_in_messages(&self) -> usize {
         self.max_messages.saturating_sub(self.messages)
     }
 
     /// Whether one message of `len` bytes goes in without overflow.
     pub(crate) fn admits(&self, len: usize) -> bool {
-        self.messages == 0 || (len <= self.room() && self.slots() > 0)
+        self.messages == 0 || (len <= self.room() && self.room_in_messages() > 0)
     }
 
     /// How many messages it has dropped so far.
@@ -140,7 +140,10 @@ impl Queue {
         let room = self.room();
         let kept = match self.policy {
             Overflow::DropNewest | Overflow::Disconnect => {
-                run.split(room, usize::from(self.messages == 0)).0.split_after(self.slots()).0
+                run.split(room, usize::from(self.messages == 0))
+                    .0
+                    .split_after(self.room_in_messages())
+                    .0
             }
             _ => run,
         };

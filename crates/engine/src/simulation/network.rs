@@ -11,7 +11,7 @@ use fanwire_netem::{Arrival, HostId, Network, StreamId};
 use fanwire_sys::poll::Interest;
 use fanwire_zmtp::Evidence;
 
-use crate::{Accepted, Connector, Destination, Listener, Stream, StreamCapabilities, Token};
+use crate::{Accepted, ByteStream, Connector, Destination, Listener, StreamCapabilities, Token};
 
 /// The bytes that one direction of a stream holds, as the kernel's buffers would.
 const BUFFER: usize = 32 * 1024;
@@ -29,7 +29,7 @@ pub(super) struct Kernel(Arc<Mutex<State>>);
 pub(super) struct State {
     pub(super) network: Network,
     ends: BTreeMap<EndId, End>,
-    backlogs: BTreeMap<HostId, Backlog>,
+    accept_queues: BTreeMap<HostId, AcceptQueue>,
 }
 
 #[derive(Debug, Default)]
@@ -45,7 +45,7 @@ struct End {
 }
 
 #[derive(Debug, Default)]
-struct Backlog {
+struct AcceptQueue {
     waiting: VecDeque<StreamId>,
     token: Option<Token>,
 }
@@ -60,7 +60,7 @@ impl Kernel {
         Self(Arc::new(Mutex::new(State {
             network,
             ends: BTreeMap::new(),
-            backlogs: BTreeMap::new(),
+            accept_queues: BTreeMap::new(),
         })))
     }
 
@@ -69,7 +69,7 @@ impl Kernel {
     }
 
     pub(super) fn listener(&self, host: HostId) -> Box<dyn Listener> {
-        self.lock().backlogs.insert(host, Backlog::default());
+        self.lock().accept_queues.insert(host, AcceptQueue::default());
         Box::new(SimulatedListener { kernel: self.clone(), host })
     }
 
@@ -113,17 +113,22 @@ impl State {
                     wanted.write && (end.is_broken || (end.is_connected && self.room(id) > 0));
                 (read || write).then_some((token, Interest { read, write }))
             });
-        let backlog = self.backlogs.get(&host).filter(|backlog| !backlog.waiting.is_empty());
-        streams.chain(backlog.and_then(|backlog| Some((backlog.token?, Interest::READ)))).collect()
+        let accept_queue =
+            self.accept_queues.get(&host).filter(|accept_queue| !accept_queue.waiting.is_empty());
+        streams
+            .chain(
+                accept_queue.and_then(|accept_queue| Some((accept_queue.token?, Interest::READ))),
+            )
+            .collect()
     }
 
     fn on_connected(&mut self, id: StreamId) {
         let Some(maker) = self.ends.get_mut(&(id, true)) else { return };
         maker.is_connected = true;
         let (host, other_host) = (maker.other_host, maker.host);
-        match self.backlogs.get_mut(&host) {
-            Some(backlog) => {
-                backlog.waiting.push_back(id);
+        match self.accept_queues.get_mut(&host) {
+            Some(accept_queue) => {
+                accept_queue.waiting.push_back(id);
                 self.ends.insert(
                     (id, false),
                     End { host, other_host, is_connected: true, ..End::default() },
@@ -147,14 +152,16 @@ struct SimulatedListener {
 
 impl Listener for SimulatedListener {
     fn watch(&mut self, token: Option<Token>) -> io::Result<()> {
-        self.kernel.lock().backlogs.entry(self.host).or_default().token = token;
+        self.kernel.lock().accept_queues.entry(self.host).or_default().token = token;
         Ok(())
     }
 
     fn accept(&mut self) -> io::Result<Accepted> {
         let mut state = self.kernel.lock();
-        let waiting =
-            state.backlogs.get_mut(&self.host).and_then(|backlog| backlog.waiting.pop_front());
+        let waiting = state
+            .accept_queues
+            .get_mut(&self.host)
+            .and_then(|accept_queue| accept_queue.waiting.pop_front());
         let end = (waiting.ok_or(io::ErrorKind::WouldBlock)?, false);
         let from = address(state.ends[&end].other_host);
         Ok(Accepted::Stream(
@@ -167,7 +174,7 @@ impl Listener for SimulatedListener {
 impl Drop for SimulatedListener {
     fn drop(&mut self) {
         let mut state = self.kernel.lock();
-        for id in state.backlogs.remove(&self.host).unwrap_or_default().waiting {
+        for id in state.accept_queues.remove(&self.host).unwrap_or_default().waiting {
             state.ends.remove(&(id, false));
             state.network.close(id, false);
         }
@@ -186,9 +193,9 @@ impl Connector for SimulatedConnector {
         self.destination.clone()
     }
 
-    fn connect(&mut self, to: Option<SocketAddr>) -> io::Result<Box<dyn Stream>> {
+    fn connect(&mut self, to: Option<SocketAddr>) -> io::Result<Box<dyn ByteStream>> {
         let mut state = self.kernel.lock();
-        let listening = state.backlogs.keys().copied().find(|&host| Some(address(host)) == to);
+        let listening = state.accept_queues.keys().copied().find(|&host| Some(address(host)) == to);
         let other_host = listening.ok_or(io::ErrorKind::ConnectionRefused)?;
         let end = state.network.connect(self.host, other_host, [NEVER; 2]).map(|id| (id, true));
         state
@@ -211,7 +218,7 @@ impl SimulatedStream {
     }
 }
 
-impl Stream for SimulatedStream {
+impl ByteStream for SimulatedStream {
     fn capabilities(&self) -> StreamCapabilities {
         StreamCapabilities { crosses_processes: true, crosses_hosts: true, ..Default::default() }
     }

@@ -13,7 +13,7 @@ use crate::protocol::record;
 /// A sequence of entries, which are read in the order in which they were written. An entry is a message or a gap.
 #[derive(Debug, Default)]
 pub(crate) struct Block {
-    runs: Vec<Run>,
+    runs: Vec<EntryRun>,
     /// The long topic names of the runs, one after another.
     names: String,
     /// The small values, as records.
@@ -49,7 +49,7 @@ impl Blocks {
 /// Describes consecutive small messages of one topic and time, or one large message, or one gap. The values themselves
 /// are in the block's `records` or `large`.
 #[derive(Debug, Clone, Copy)]
-struct Run {
+struct EntryRun {
     /// The topic's name, if `long_name_len` is zero. Otherwise the name is in the block's `names`.
     short_name: ShortName,
     publisher: NodeId,
@@ -99,16 +99,18 @@ impl Block {
 
     /// Returns the bytes that have been written to the block's buffers.
     pub(super) fn written(&self) -> usize {
-        self.runs.len() * size_of::<Run>() + self.names.len() + self.records.len()
+        self.runs.len() * size_of::<EntryRun>() + self.names.len() + self.records.len()
     }
 
     /// Returns the part of [`Self::written`] that has been read.
     pub(super) fn spent(&self) -> usize {
-        self.read.runs * size_of::<Run>() + self.read.names + self.read.records
+        self.read.runs * size_of::<EntryRun>() + self.read.names + self.read.records
     }
 
     pub(crate) fn capacity(&self) -> usize {
-        self.runs.capacity() * size_of::<Run>() + self.names.capacity() + self.records.capacity()
+        self.runs.capacity() * size_of::<EntryRun>()
+            + self.names.capacity()
+            + self.records.capacity()
     }
 
     pub(super) fn large_sizes(&self) -> impl Iterator<Item = usize> {
@@ -173,7 +175,7 @@ impl Block {
                 (ShortName::default(), name.len() as u8)
             }
         };
-        self.runs.push(Run {
+        self.runs.push(EntryRun {
             short_name,
             publisher,
             registration,
@@ -227,7 +229,7 @@ impl Block {
     /// run is a gap.
     pub(super) fn next_run(&self) -> (usize, bool) {
         let describe =
-            |run: &Run| (run.unread as usize, matches!(run.kind, Kind::Gap | Kind::OpenGap));
+            |run: &EntryRun| (run.unread as usize, matches!(run.kind, Kind::Gap | Kind::OpenGap));
         self.runs.get(self.read.runs).map_or((0, false), describe)
     }
 
@@ -288,7 +290,7 @@ impl Block {
     #[inline(always)]
     fn pop(&mut self) -> Option<(Name<'_>, Entry<'_>)> {
         let run = self.runs.get_mut(self.read.runs)?;
-        let Run { publisher, registration, sequence, time, is_kept, kind, .. } = *run;
+        let EntryRun { publisher, registration, sequence, time, is_kept, kind, .. } = *run;
         let label = Label { publisher, registration, sequence, time, is_kept };
         run.sequence = sequence.wrapping_add(1);
         run.unread -= 1;
@@ -317,7 +319,7 @@ impl Block {
     }
 }
 
-impl Run {
+impl EntryRun {
     /// Returns the run's topic. A long name is in `names`, from `start` on.
     #[inline(always)]
     fn name<'a>(&'a self, names: &'a str, start: usize) -> Name<'a> {

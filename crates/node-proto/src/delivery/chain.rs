@@ -16,7 +16,7 @@ pub(super) struct Chain {
     messages: usize,
 }
 
-/// Blocks that have been read and are kept for reuse. Under a heavy stream, the allocator would
+/// Blocks that have been read and are kept for reuse. Under heavy traffic, the allocator would
 /// otherwise hand their memory back to the kernel and fault it in again.
 #[derive(Debug, Default)]
 pub(super) struct Spares {

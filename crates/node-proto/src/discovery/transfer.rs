@@ -33,7 +33,7 @@ pub(super) fn publish(record: Arc<Record>, peers: &mut Peers, local: &mut LocalN
 }
 
 /// Schedules this node's record for every member. A member that is already waiting keeps its turn,
-/// so a stream of changes leaves nobody out.
+/// so a series of changes leaves nobody out.
 pub(super) fn schedule_for_all(peers: &mut Peers, local: &mut LocalNode) {
     for (node, peer) in peers.iter_mut() {
         if peer.state == State::Alive && !peer.is_update_queued {

@@ -20,7 +20,7 @@ pub const MAX_CLIENTS: usize = 65_536;
 
 /// A `Taken` message is sent once this many more bytes have been taken.
 pub const TAKEN_STEP: u64 = 32 * 1024;
-/// The parts of one share, not counting its last part, name at most this many slots together.
+/// The parts of one share, not counting its last part, name at most this many aliases together.
 pub const MAX_COPIES: usize = 65_536;
 
 const HELLO: u8 = 16;
@@ -31,7 +31,7 @@ const GONE: u8 = 20;
 const LISTED: u8 = 21;
 const PLAIN_COUNT: u8 = 22;
 const ASK: u8 = 23;
-const SLOT: u8 = 24;
+const ALIAS: u8 = 24;
 const SHARE: u8 = 25;
 const BATCH: u8 = 26;
 const HANG_UP: u8 = 27;
@@ -132,12 +132,12 @@ pub enum Message<'a> {
         circuit: Circuit,
         request: &'a [u8],
     },
-    /// A publisher gives a circuit a slot, which its shares then name. New slots count up from 0.
-    Slot {
-        slot: u32,
+    /// A publisher gives a circuit an alias, which its shares then name. New aliases count up from 0.
+    Alias {
+        alias: u32,
         circuit: Circuit,
     },
-    /// Items from a publisher, in [parts](Part) that each name the slots that are to get them.
+    /// Items from a publisher, in [parts](Part) that each name the aliases that are to get them.
     Share {
         head: Head,
         parts: &'a [u8],
@@ -276,9 +276,9 @@ impl<'a> Message<'a> {
                 start(out, ASK, circuit.node, circuit.serial);
                 out.put_value(request);
             }
-            Self::Slot { slot, circuit } => {
-                start(out, SLOT, circuit.node, circuit.serial);
-                out.put_u32(slot);
+            Self::Alias { alias, circuit } => {
+                start(out, ALIAS, circuit.node, circuit.serial);
+                out.put_u32(alias);
             }
             Self::Share { head, parts } => {
                 out.put_u8(SHARE);
@@ -386,7 +386,7 @@ impl<'a> Message<'a> {
                 topic: fields.text()?,
             },
             ASK => Self::Ask { circuit: circuit(fields)?, request: fields.value()? },
-            SLOT => Self::Slot { circuit: circuit(fields)?, slot: fields.u32()? },
+            ALIAS => Self::Alias { circuit: circuit(fields)?, alias: fields.u32()? },
             SHARE => Self::Share { head: Head::parse(fields)?, parts: fields.0 },
             BATCH => Self::Batch {
                 circuit: circuit(fields)?,
@@ -512,7 +512,7 @@ pub fn earlier_hellos() -> Vec<u8> {
     (1..LEAD[1]).flat_map(|version| [0, 3, LEAD[0], version, HELLO]).collect()
 }
 
-/// Some of a share's items, and the slots that are to get them.
+/// Some of a share's items, and the aliases that are to get them.
 #[derive(Debug, Clone, Copy)]
 pub struct Part<'a> {
     ranges: &'a [u8],
@@ -521,9 +521,9 @@ pub struct Part<'a> {
 
 impl<'a> Part<'a> {
     /// Appends a part that has no items yet. Its last four bytes are the size of the items. The
-    /// slots must be sorted.
-    pub fn begin(slots: &[u32], out: &mut Vec<u8>) {
-        let ranges = || slots.chunk_by(|slot, next| slot + 1 == *next);
+    /// aliases must be sorted.
+    pub fn begin(aliases: &[u32], out: &mut Vec<u8>) {
+        let ranges = || aliases.chunk_by(|alias, next| alias + 1 == *next);
         out.put_u32(ranges().count() as u32);
         for range in ranges() {
             out.put_u32(range[0]);
@@ -537,7 +537,7 @@ impl<'a> Part<'a> {
         Some(Self { ranges: fields.bytes(count.checked_mul(8)?)?, items: fields.value()? })
     }
 
-    pub fn slots(&self) -> impl Iterator<Item = Range<usize>> + use<'a> {
+    pub fn aliases(&self) -> impl Iterator<Item = Range<usize>> + use<'a> {
         let mut fields = Fields(self.ranges);
         std::iter::from_fn(move || {
             let first = fields.u32()? as usize;

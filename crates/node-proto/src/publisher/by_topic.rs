@@ -409,7 +409,7 @@ fn longest_whole(peer: &Peer, has_turn: bool, out: &Packer<impl Transport>) -> u
     }
     match peer.route {
         Route::Direct(_) => peer.window.size(),
-        Route::Relayed(slot) => peer.window.size().min(out.uplink_window(slot.broker)),
+        Route::Relayed(alias) => peer.window.size().min(out.uplink_window(alias.broker)),
         Route::Group(_) | Route::Away { .. } => 0,
     }
 }

@@ -2,7 +2,7 @@
 //! way.
 //!
 //! All messages enter one `log`. As its oldest chunk leaves, each topic that holds less than its fair share
-//! keeps its messages in its `track`. A stream of equal topics therefore costs no copy, and a quiet topic
+//! keeps its messages in its `track`. A flood of equal topics therefore costs no copy, and a quiet topic
 //! outlasts any flood. Whatever their shares, topics keep the `recent` messages that a subscriber lacks.
 
 use std::collections::VecDeque;

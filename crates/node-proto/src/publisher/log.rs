@@ -43,7 +43,7 @@ pub(super) struct Chunk {
     stretches: Vec<Stretch>,
     /// An index of the sealed records by topic. Going through the runs is much quicker than going
     /// through the records.
-    runs: Vec<Run>,
+    runs: Vec<RecordRun>,
     /// The large values, each with the offset of its record.
     large: Vec<(u32, Bytes)>,
     large_bytes: usize,
@@ -64,7 +64,7 @@ struct Stretch {
 
 /// Consecutive small messages of one topic within a stretch, or one large message.
 #[derive(Debug, Clone, Copy)]
-struct Run {
+struct RecordRun {
     /// The topic's index, with the number of messages in the lowest eight bits. That number is 0
     /// for a large message.
     head: u32,
@@ -172,7 +172,7 @@ impl Log {
                 if len == record::LARGE {
                     let place = large.partition_point(|&(offset, _)| (offset as usize) < start);
                     start += record::HEADER;
-                    runs.push(Run::new(topic, 0, start));
+                    runs.push(RecordRun::new(topic, 0, start));
                     count(topic, 1, record::HEADER + large[place].1.len());
                     continue;
                 }
@@ -180,12 +180,12 @@ impl Log {
                 let mut messages = 1;
                 while let Some((next, len @ ..record::LARGE)) = record::peek(&records[end..])
                     && next == topic
-                    && messages < Run::MAX_MESSAGES
+                    && messages < RecordRun::MAX_MESSAGES
                 {
                     end += record::HEADER + len;
                     messages += 1;
                 }
-                runs.push(Run::new(topic, messages, end));
+                runs.push(RecordRun::new(topic, messages, end));
                 count(topic, messages, end - start);
                 start = end;
             }
@@ -340,7 +340,7 @@ impl Chunk {
     }
 }
 
-impl Run {
+impl RecordRun {
     const MAX_MESSAGES: u32 = 255;
 
     #[inline]

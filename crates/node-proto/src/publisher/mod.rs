@@ -6,12 +6,14 @@
 //!
 //! - `store` joins the history with the `table` of topics and peers. A **peer** is a subscribing
 //!   node or a multicast group.
-//! - `subscribers` handles their connections and requests, and `members` knows who has yet to
-//!   connect.
+//! - `registration` begins and ends topics.
+//! - `dispatch` acts on what the node has heard. `subscribers` handles connections and requests, and
+//!   `members` knows who has yet to connect.
 //! - `packer` writes the batches, within each peer's `window`, and `uplink` writes those for a
 //!   broker.
 
 mod by_topic;
+mod dispatch;
 mod farewell;
 mod history;
 mod in_order;
@@ -26,6 +28,7 @@ mod packer;
 mod peer;
 mod reachability;
 mod recent;
+mod registration;
 mod replays;
 mod startup;
 mod store;
@@ -45,17 +48,16 @@ use std::time::{Duration, Instant, SystemTime};
 
 use bytes::Bytes;
 use fanwire_core::Error;
-use fanwire_core::limits::refusal;
 
-use crate::discovery::{Member, Record};
+use crate::discovery::Record;
 use crate::encoding::{TopicId, TopicKey};
 use crate::protocol::farewell::Farewells;
-use crate::protocol::request::Request;
 use crate::protocol::{BATCH, Urgency, record};
 use crate::spool::Value;
 use crate::status::NodeStatus;
 use crate::topic::check_name;
 use crate::{Config, NodeEvent, NodeId, NodeStats, Policy, TopicOptions};
+use dispatch::Dispatch;
 pub(crate) use input::Input;
 use packer::Packer;
 pub use packer::Transport;
@@ -64,12 +66,7 @@ use reachability::Reachability;
 use startup::Startup;
 use store::Store;
 use subscribers::Subscribers;
-use tally::tallies;
-use uplink::Uplink;
 
-/// A member's record is assumed to arrive at most this long, plus a few round trips, after its
-/// subscriptions were made.
-const RECORD_DELAY: Duration = Duration::from_millis(500);
 /// Subscribers are sent the publisher's clock this often. The start of a new subscription is early
 /// by a thousandth of the time since they last got it.
 const CLOCK_INTERVAL: Duration = Duration::from_secs(20);
@@ -168,46 +165,18 @@ impl<T: Transport> Publisher<T> {
     ) -> Result<TopicKey, Error> {
         self.check_open()?;
         check_name("a topic", name)?;
-        let Store { table, history, members, unlisted, .. } = &mut self.store;
-        if let Some(id) = table.topics.id(name) {
-            if options.is_some_and(|options| options != table.options(id)) {
-                let allowed = "unregistered before it is registered with other options";
-                return Err(refusal("the topic", format_args!("{name:?} again"), allowed).into());
-            }
-            return Ok(table.topics[id].key);
-        }
-        let options = options.unwrap_or_default();
-        let new_group = options.group.as_deref().filter(|group| table.find_group(group).is_none());
-        if let Some(group) = new_group {
-            self.out.transport.open_group(group)?;
+        if let Some(key) = registration::find(&self.store, name, options.as_ref())? {
+            return Ok(key);
         }
         self.out.advance(self.created, now);
-        let added = table.topics.add(name, &options, self.out.clock);
-        if added.is_err()
-            && let Some(group) = new_group
-        {
-            self.out.transport.close_group(group);
-        }
-        let id = added?;
-        history.reset(
-            id,
-            options.keep_last.max((self.config.policy == Policy::LatestPerTopic).into()),
-        );
-        if let Some(until) = members.awaited_until(name) {
-            table.topics[id].extras.get_or_insert_default().missed_until = Some(until);
-        }
-        if let Some(group) = &options.group {
-            table.join_group(id, group, self.config.max_message_bytes);
-        }
-        if self.config.uses_brokers {
-            unlisted.add(table.topics[id].key, history);
-        }
-        table.open_for_all(id, history);
-        for node in Vec::from_iter(members.wanting(name)) {
-            self.expect(node, self.store.history.log.end());
+        let options = options.unwrap_or_default();
+        let key = registration::add(&mut self.store, name, &options, &self.config, &mut self.out)?;
+        for node in Vec::from_iter(self.store.members.wanting(name)) {
+            let place = self.store.history.log.end();
+            self.subscribers.expect(node, place, &mut self.store, self.out.now);
         }
         self.offers_version += 1;
-        Ok(self.store.table.topics[id].key)
+        Ok(key)
     }
 
     /// Ends a topic. Its subscribers still get what has been published.
@@ -215,31 +184,7 @@ impl<T: Transport> Publisher<T> {
         self.check_open()?;
         let id = self.store.table.topics.find(name)?;
         self.flush(now);
-        let store = &mut self.store;
-        let out = &mut self.out;
-        let options = store.table.options(id);
-        let length = store.history.track(id).next;
-        if let Some(group) = store.table.leave_group(id) {
-            out.transport.close_group(&group);
-        }
-        store.serve_by_topic(Vec::from_iter(
-            store.table.topics[id].cursors.iter().map(|cursor| cursor.peer),
-        ));
-        last_values::withdraw(&store.table.topics[id], out);
-        store.table.topics.end(
-            id,
-            &options,
-            (out.clock, store.history.log.end()),
-            (length > 0).then_some(now),
-        );
-        store.history.stop_keeping(id);
-        store.table.end(id, length);
-        // Publishing waits while too many ended topics are still needed, so only topics without
-        // messages could pile up here.
-        if !store.forget_surplus(out) && length == 0 {
-            store.forget(id, out);
-        }
-        store.serve(out);
+        registration::end(&mut self.store, id, &mut self.out, now);
         self.offers_version += 1;
         Ok(())
     }
@@ -365,22 +310,9 @@ impl<T: Transport> Publisher<T> {
     /// Flushes, and writes the publisher's counters to `stats`.
     pub fn count(&mut self, stats: &mut NodeStats, now: Instant) {
         self.flush(now);
-        let Store { history, table, members, unlisted, .. } = &mut self.store;
-        let tallies = tallies(table, history);
-        stats.published = history.published;
+        tally::count(&mut self.store, self.undeliverable, self.subscribers.lost, stats);
         stats.transmitted = self.out.transmitted;
-        let unconfirmed =
-            self.undeliverable + tallies.iter().map(|tally| tally.unconfirmed).sum::<u64>();
-        stats.unconfirmed = unconfirmed.max(unlisted.messages(history));
-        stats.stranded = unlisted.stranded(history);
-        stats.overrun =
-            tallies.iter().map(|tally| tally.lost).fold(self.subscribers.lost, u64::saturating_add);
         stats.subscribers = self.subscribers.connected();
-        let away = table.peers.iter().filter(|(_, peer)| matches!(peer.route, Route::Away { .. }));
-        let away = away
-            .filter_map(|(_, peer)| peer.node)
-            .filter(|node| !members.expected.contains_key(node));
-        stats.unreached_subscribers = members.expected.len() + away.count();
     }
 
     /// Flushes, and adds the topics and the subscribers that do not keep up to `status`.
@@ -401,8 +333,19 @@ impl<T: Transport> Publisher<T> {
     /// Acts on what the node has heard, and serves the subscribers that now have room.
     pub(crate) fn handle(&mut self, inputs: impl IntoIterator<Item = Input>, now: Instant) {
         self.out.advance(self.created, now);
+        let mut dispatch = Dispatch {
+            store: &mut self.store,
+            subscribers: &mut self.subscribers,
+            startup: &mut self.startup,
+            out: &mut self.out,
+            config: &self.config,
+            missed_by_the_dead: 0,
+        };
         for input in inputs {
-            self.dispatch(input);
+            dispatch.handle(input);
+        }
+        if self.is_closing {
+            self.undeliverable += dispatch.missed_by_the_dead;
         }
         self.store.serve(&mut self.out);
     }
@@ -414,18 +357,10 @@ impl<T: Transport> Publisher<T> {
         let store = &mut self.store;
         let out = &mut self.out;
         self.subscribers.drop_expired(store, now);
-        let Store { table, members, unlisted, history, .. } = store;
-        // A subscriber that has yet to confirm a topic's end comes back for it only while the topic
-        // is offered.
-        let is_awaited = |topic: &topics::Topic| {
-            !topic.cursors.is_empty()
-                || unlisted.first(topic.key).is_some()
-                || members.held_from(&topic.name, now).is_some()
-        };
-        if table.topics.withdraw(now, is_awaited) {
-            members.review(&table.topics);
+        if registration::withdraw_ended(store, now) {
             self.offers_version += 1;
         }
+        let Store { table, history, .. } = store;
         if now >= self.next_clock {
             self.next_clock = now + CLOCK_INTERVAL;
             let nodes = table.peers.iter().filter(|(_, peer)| peer.is_connected_node());
@@ -443,17 +378,8 @@ impl<T: Transport> Publisher<T> {
 
     /// Returns an event for each loss that has grown since the last call.
     pub(crate) fn report_losses(&mut self) -> Vec<NodeEvent> {
-        let Store { history, table, unlisted, .. } = &mut self.store;
-        let mut events = Vec::new();
-        for (index, lost) in (0..).zip(tally::losses(table, history)).filter(|&(_, lost)| lost > 0)
-        {
-            let peer = &mut table.peers[index];
-            if let Some(node) = peer.node.filter(|_| peer.announced < lost) {
-                peer.announced = lost;
-                events.push(NodeEvent::Overrun { node, lost });
-            }
-        }
-        let lost = unlisted.stranded(history);
+        let mut events = tally::new_overruns(&mut self.store);
+        let lost = self.store.unlisted.stranded(&self.store.history);
         if lost > self.reported_stranded {
             events.push(NodeEvent::Stranded { lost });
         }
@@ -586,97 +512,5 @@ impl<T: Transport> Publisher<T> {
             self.next_expiry = now + time / 8;
             store.review(ago(time), now);
         }
-    }
-
-    /// Holds the messages from `place` on for a member, unless it has already sent the filters of
-    /// its record.
-    fn expect(&mut self, node: NodeId, place: log::Place) {
-        let peer = self.subscribers.peer(node).map(|index| &self.store.table.peers[index]);
-        let sent = peer.filter(|peer| peer.is_connected_node()).map(|peer| peer.version);
-        let patience = self.subscribers.patience(self.store.members.round_trip(node), self.out.now);
-        self.store.members.expect(node, sent, place, patience);
-    }
-
-    fn dispatch(&mut self, mut input: Input) {
-        if let Input::Request(_, Request::Subscribe(subscribe))
-        | Input::Ask(.., Request::Subscribe(subscribe)) = &mut input
-            && let Some(created) = self.config.host_clock
-        {
-            subscribe.use_shared_clock(created, self.out.clock);
-        }
-        let store = &mut self.store;
-        let out = &mut self.out;
-        let subscribers = &mut self.subscribers;
-        match input {
-            Input::Hello(node, conn, largest) => subscribers.greet(node, conn, largest, store, out),
-            Input::Request(node, request) => subscribers.on_request(node, request, store, out),
-            Input::Disconnect(node) => subscribers.disconnect(node, store, out),
-            Input::Ask(broker, circuit, request) => {
-                subscribers.on_ask((broker, circuit), request, store, out)
-            }
-            Input::HangUp(broker, node, serial) => {
-                subscribers.on_hang_up((broker, node, serial), store, out)
-            }
-            Input::Suspected(node) => subscribers.on_suspicion(node, store, out),
-            Input::Member(member) => self.on_member(&member),
-            Input::Departure { node, may_return } => {
-                let missed_for = may_return.then_some(self.config.history_time);
-                let unconfirmed = subscribers.on_departure(node, missed_for, store, out);
-                // Messages that a member misses by leaving of its own accord do not count as
-                // undeliverable.
-                if may_return && self.is_closing {
-                    self.undeliverable += unconfirmed;
-                }
-            }
-            Input::BrokerUp(broker, largest, settles) => {
-                out.uplinks.insert(broker, Uplink::new(largest.max(BATCH)));
-                self.startup.on_broker_up(settles);
-            }
-            Input::BrokerDown(broker) => {
-                subscribers.on_broker_lost(broker, store, out);
-                out.uplinks.remove(&broker);
-            }
-            Input::Isolated => {
-                store.seal(out);
-                for topic in store.table.topics.iter() {
-                    store.unlisted.add(topic.key, &store.history);
-                }
-                store.unlisted.on_isolated(&store.history);
-                self.startup.on_isolated();
-            }
-            Input::Listed(registrations) => {
-                for key in store.unlisted.on_listed(registrations, &store.history) {
-                    store.table.topics[key.id()].renew_offer(out.now);
-                }
-                self.startup.on_listed(out.now);
-            }
-            Input::Taken(broker, bytes) => {
-                if let Some(uplink) = out.uplinks.get_mut(&broker) {
-                    uplink.on_taken(bytes, out.now);
-                }
-            }
-            Input::PlainCount(gateway, name, count) => {
-                if let Some(id) = store.table.topics.id(&name) {
-                    store.table.topics[id].set_plain_count(gateway, count);
-                }
-            }
-        }
-    }
-
-    /// Takes a member's new record, and holds the messages that its new filters may ask for.
-    fn on_member(&mut self, member: &Member) {
-        let store = &mut self.store;
-        store.seal(&mut self.out);
-        let wants_more = store.members.update(member, &store.table.topics);
-        self.subscribers.drop_if_uninterested(member.id, store);
-        if !wants_more {
-            return;
-        }
-        // While nothing was known of the other nodes, any of them may have subscribed long ago.
-        let may_be_old = self.out.now < self.startup.forming || !store.unlisted.is_empty();
-        let delay = RECORD_DELAY + 4 * member.round_trip;
-        let since = self.out.clock.saturating_sub(delay.as_nanos() as u64);
-        let place = if may_be_old || since == 0 { 0 } else { store.history.log.place_at(since) };
-        self.expect(member.id, place);
     }
 }

@@ -7,7 +7,7 @@ use bytes::Bytes;
 use fanwire_core::{Endpoint, Error};
 
 use super::log::Stamp;
-use super::peer::{Peer, PeerIndex, Route, Slot};
+use super::peer::{Alias, Peer, PeerIndex, Route};
 use super::table::Peers;
 use super::uplink::{Priority, Uplink};
 use super::window::Load;
@@ -89,8 +89,8 @@ pub(super) struct Packer<T> {
     frame: Vec<u8>,
     /// Where that batch goes, and how urgent it is.
     to: Option<(Target, Urgency)>,
-    /// The brokers and slots that the present items go to.
-    slots: Vec<(ConnId, u32, Urgency)>,
+    /// The brokers and aliases that the present items go to.
+    aliases: Vec<(ConnId, u32, Urgency)>,
     numbers: Vec<u32>,
 }
 
@@ -112,7 +112,7 @@ impl<T: Transport> Packer<T> {
             uplinks: Default::default(),
             frame: Default::default(),
             to: None,
-            slots: Default::default(),
+            aliases: Default::default(),
             numbers: Default::default(),
         }
     }
@@ -128,7 +128,9 @@ impl<T: Transport> Packer<T> {
     pub(super) fn room(&self, peer: &Peer, priority: Priority) -> usize {
         match &peer.route {
             Route::Direct(_) => peer.window.room(),
-            Route::Relayed(slot) => peer.window.room().min(self.uplink_room(slot.broker, priority)),
+            Route::Relayed(alias) => {
+                peer.window.room().min(self.uplink_room(alias.broker, priority))
+            }
             Route::Group(group) => {
                 let has_room = self.is_writing_to(group.number)
                     || self.transport.group_has_room(&group.endpoint);
@@ -156,8 +158,8 @@ impl<T: Transport> Packer<T> {
                     let urgency = peer.window.on_send(items.len(), load, self.now);
                     self.put_direct(conn, items, urgency);
                 }
-                &mut Route::Relayed(Slot { broker, number, .. }) => {
-                    self.slots.push((
+                &mut Route::Relayed(Alias { broker, number, .. }) => {
+                    self.aliases.push((
                         broker,
                         number,
                         peer.window.on_send(items.len(), load, self.now),
@@ -205,8 +207,8 @@ impl<T: Transport> Packer<T> {
                     self.transport.send_with_tail(conn, &self.frame, tail);
                     self.frame.clear();
                 }
-                Route::Relayed(Slot { broker, number, .. }) => {
-                    self.slots.push((broker, number, peer.window.on_send(len, load, self.now)));
+                Route::Relayed(Alias { broker, number, .. }) => {
+                    self.aliases.push((broker, number, peer.window.on_send(len, load, self.now)));
                 }
                 Route::Group(_) | Route::Away { .. } => {}
             }
@@ -255,7 +257,9 @@ impl<T: Transport> Packer<T> {
     pub(super) fn put_empty(&mut self, route: &Route) {
         match *route {
             Route::Direct(conn) => self.put_direct(conn, &[], Urgency::Leisurely),
-            Route::Relayed(slot) => self.slots.push((slot.broker, slot.number, Urgency::Leisurely)),
+            Route::Relayed(alias) => {
+                self.aliases.push((alias.broker, alias.number, Urgency::Leisurely))
+            }
             Route::Group(_) | Route::Away { .. } => {}
         }
         self.share(&[], None);
@@ -295,17 +299,17 @@ impl<T: Transport> Packer<T> {
         }
     }
 
-    /// Adds the items to the brokers' shares, for the slots that have been noted. A `tail` belongs to the last item, and
+    /// Adds the items to the brokers' shares, for the aliases that have been noted. A `tail` belongs to the last item, and
     /// has the share sent at once.
     fn share(&mut self, items: &[u8], tail: Option<&Bytes>) {
-        self.slots.sort_unstable();
-        for slots in self.slots.chunk_by(|a, b| a.0 == b.0) {
-            let urgency = slots.iter().map(|&(.., urgency)| urgency).max().unwrap_or_default();
-            let broker = slots[0].0;
+        self.aliases.sort_unstable();
+        for aliases in self.aliases.chunk_by(|a, b| a.0 == b.0) {
+            let urgency = aliases.iter().map(|&(.., urgency)| urgency).max().unwrap_or_default();
+            let broker = aliases[0].0;
             let head = self.head(urgency);
             let Some(uplink) = self.uplinks.get_mut(&broker) else { continue };
             self.numbers.clear();
-            self.numbers.extend(slots.iter().map(|&(_, number, _)| number));
+            self.numbers.extend(aliases.iter().map(|&(_, number, _)| number));
             let len = items.len() + tail.map_or(0, Bytes::len);
             make_room(broker, uplink, len, &mut self.transport, self.now);
             uplink.share(&self.numbers, items, head);
@@ -316,7 +320,7 @@ impl<T: Transport> Packer<T> {
                 uplink.out.clear();
             }
         }
-        self.slots.clear();
+        self.aliases.clear();
     }
 
     fn begin(&mut self, target: Target, group: Option<GroupPlace>) {

@@ -37,7 +37,7 @@ pub(super) struct Peer {
     /// The largest value that the peer accepts.
     pub(super) largest: usize,
     pub(super) notices: Notices,
-    pub(super) backlog: Backlog,
+    pub(super) backlog: PeerBacklog,
     pub(super) replays: Replays,
     /// The topics whose ends have been sent and not confirmed, each with the byte count that will
     /// confirm it.
@@ -54,7 +54,7 @@ pub(super) struct Peer {
 #[derive(Debug)]
 pub(super) enum Route {
     Direct(ConnId),
-    Relayed(Slot),
+    Relayed(Alias),
     Group(Box<Group>),
     /// The peer's connection has ended. A blocking history keeps what the peer lacks until
     /// `held_until`, or for good if that is `None`.
@@ -64,9 +64,9 @@ pub(super) enum Route {
     },
 }
 
-/// The broker that carries a subscriber's circuit, and the circuit's slot and serial number there.
+/// The broker that carries a subscriber's circuit, and the circuit's alias and serial number there.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(super) struct Slot {
+pub(super) struct Alias {
     pub(super) broker: ConnId,
     pub(super) number: u32,
     pub(super) serial: u64,
@@ -117,7 +117,7 @@ pub(super) struct Opening {
 
 /// The state of the topics in which a peer is behind.
 #[derive(Debug, Default)]
-pub(super) struct Backlog {
+pub(super) struct PeerBacklog {
     /// The number of such topics.
     pub(super) topics: usize,
     /// The order in which the topics take turns. It may still list topics that are no longer
@@ -180,7 +180,7 @@ impl Peer {
             version: 0,
             largest,
             notices: Notices::default(),
-            backlog: Backlog::default(),
+            backlog: PeerBacklog::default(),
             replays: Replays::default(),
             ending: VecDeque::new(),
             groups: SmallVec::new(),
@@ -194,7 +194,7 @@ impl Peer {
     }
 
     pub(super) fn broker(&self) -> Option<ConnId> {
-        if let Route::Relayed(slot) = self.route { Some(slot.broker) } else { None }
+        if let Route::Relayed(alias) = self.route { Some(alias.broker) } else { None }
     }
 
     /// Whether the peer can be added to items that are being sent to one of these brokers anyway.
@@ -239,7 +239,7 @@ impl Replays {
     }
 }
 
-impl Backlog {
+impl PeerBacklog {
     pub(super) fn begin_value(&mut self, topic: TopicId, unfinished: Unfinished) {
         self.unfinished_bytes += unfinished.value.len();
         self.unfinished.insert(topic, unfinished);

@@ -6,8 +6,9 @@ use std::time::{Duration, Instant};
 
 use foldhash::HashMap;
 
+use super::log::Place;
 use super::packer::{Packer, Transport};
-use super::peer::{Peer, PeerIndex, Route, Slot};
+use super::peer::{Alias, Peer, PeerIndex, Route};
 use super::store::Store;
 use super::subscribing;
 use super::tally::Tally;
@@ -65,7 +66,7 @@ struct Connection {
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 enum Via {
     Direct(ConnId),
-    Broker(Slot),
+    Broker(Alias),
 }
 
 impl Subscribers {
@@ -152,21 +153,21 @@ impl Subscribers {
         out: &mut Packer<impl Transport>,
     ) {
         let Circuit { node, serial } = circuit;
-        let slot = self.slot(node);
+        let alias = self.alias(node);
         let has_room = self.connections.len() < MAX_CLIENTS;
         match request {
-            Request::Hello(hello) if slot.map_or(has_room, |slot| slot.serial < serial) => {
+            Request::Hello(hello) if alias.map_or(has_room, |alias| alias.serial < serial) => {
                 self.disconnect(node, store, out);
                 let Some(uplink) = out.uplinks.get_mut(&broker) else { return };
-                let slot = Slot { broker, number: uplink.slot(circuit), serial };
+                let alias = Alias { broker, number: uplink.alias(circuit), serial };
                 self.welcome(
                     node,
-                    Via::Broker(slot),
+                    Via::Broker(alias),
                     uplink.largest.min(hello.largest as usize),
                     out,
                 );
             }
-            _ if slot.is_some_and(|slot| (slot.broker, slot.serial) == (broker, serial)) => {
+            _ if alias.is_some_and(|alias| (alias.broker, alias.serial) == (broker, serial)) => {
                 self.on_request(node, request, store, out);
             }
             _ => out.put_message(broker, Message::HangUp { circuit, to_publisher: false }),
@@ -211,10 +212,10 @@ impl Subscribers {
     ) {
         let Some(connection) = self.connections.remove(&node) else { return };
         store.seal(out);
-        if let Via::Broker(slot) = connection.via
-            && let Some(uplink) = out.uplinks.get_mut(&slot.broker)
+        if let Via::Broker(alias) = connection.via
+            && let Some(uplink) = out.uplinks.get_mut(&alias.broker)
         {
-            uplink.free_slot(slot.number);
+            uplink.free_alias(alias.number);
         }
         if let Some(index) = self.peer(node).filter(|_| connection.has_subscribed) {
             store.serve_by_topic([index]);
@@ -237,9 +238,10 @@ impl Subscribers {
         store: &mut Store,
         out: &mut Packer<impl Transport>,
     ) {
-        let is_meant =
-            |slot: Slot| slot.broker == broker && serial.is_none_or(|serial| serial == slot.serial);
-        if self.slot(node).is_some_and(is_meant) {
+        let is_meant = |alias: Alias| {
+            alias.broker == broker && serial.is_none_or(|serial| serial == alias.serial)
+        };
+        if self.alias(node).is_some_and(is_meant) {
             self.disconnect(node, store, out);
         }
     }
@@ -265,7 +267,7 @@ impl Subscribers {
         out: &mut Packer<impl Transport>,
     ) -> u64 {
         // A broker that has yet to hear of the departure may still carry the circuit.
-        if let Some(Slot { broker, serial, .. }) = self.slot(node) {
+        if let Some(Alias { broker, serial, .. }) = self.alias(node) {
             out.put_message(
                 broker,
                 Message::HangUp { circuit: Circuit { node, serial }, to_publisher: false },
@@ -318,8 +320,17 @@ impl Subscribers {
         }
     }
 
-    fn slot(&self, node: NodeId) -> Option<Slot> {
-        if let Via::Broker(slot) = self.connections.get(&node)?.via { Some(slot) } else { None }
+    /// Holds the messages from `place` on for a member, unless it has already sent the filters of
+    /// its record.
+    pub(super) fn expect(&self, node: NodeId, place: Place, store: &mut Store, now: Instant) {
+        let peer = self.peer(node).map(|index| &store.table.peers[index]);
+        let sent = peer.filter(|peer| peer.is_connected_node()).map(|peer| peer.version);
+        let patience = self.patience(store.members.round_trip(node), now);
+        store.members.expect(node, sent, place, patience);
+    }
+
+    fn alias(&self, node: NodeId) -> Option<Alias> {
+        if let Via::Broker(alias) = self.connections.get(&node)?.via { Some(alias) } else { None }
     }
 
     fn welcome(
@@ -403,7 +414,7 @@ impl Via {
     fn route(self) -> Route {
         match self {
             Self::Direct(conn) => Route::Direct(conn),
-            Self::Broker(slot) => Route::Relayed(slot),
+            Self::Broker(alias) => Route::Relayed(alias),
         }
     }
 }

@@ -34,7 +34,7 @@ pub(super) struct Table {
 /// nothing while its topics are quiet.
 #[derive(Debug, Default)]
 pub(super) struct Peers {
-    slots: Slab<Peer>,
+    slab: Slab<Peer>,
     /// The peers that are not [live](Pace::Live).
     pub(super) waiting: IndexSet<PeerIndex, foldhash::fast::RandomState>,
     /// The peers that have asked for replays and not had them all.
@@ -45,18 +45,18 @@ pub(super) struct Peers {
 
 impl Peers {
     pub(super) fn add(&mut self, peer: Peer) -> PeerIndex {
-        let index = self.slots.insert(peer) as PeerIndex;
+        let index = self.slab.insert(peer) as PeerIndex;
         self.waiting.insert(index);
         index
     }
 
     pub(super) fn iter(&self) -> impl Iterator<Item = (PeerIndex, &Peer)> {
-        self.slots.iter().map(|(index, peer)| (index as PeerIndex, peer))
+        self.slab.iter().map(|(index, peer)| (index as PeerIndex, peer))
     }
 
     /// Returns a number that is above every peer's index.
     pub(super) fn bound(&self) -> usize {
-        self.slots.capacity()
+        self.slab.capacity()
     }
 
     /// Stops sending a live peer new messages as they come.
@@ -70,7 +70,7 @@ impl Peers {
     /// Makes each connected node live that has been sent all before `end`.
     pub(super) fn resume_those_that_keep_up(&mut self, end: Place) {
         self.waiting.retain(|&index| {
-            let peer = &mut self.slots[index as usize];
+            let peer = &mut self.slab[index as usize];
             let (Pace::InOrder(place) | Pace::ByTopic(place)) = peer.pace else { return false };
             if !matches!(peer.route, Route::Away { .. }) && peer.backlog.topics == 0 {
                 // A group is never live, because its room must be checked before each batch.
@@ -95,14 +95,14 @@ impl std::ops::Index<PeerIndex> for Peers {
 
     #[inline]
     fn index(&self, index: PeerIndex) -> &Peer {
-        &self.slots[index as usize]
+        &self.slab[index as usize]
     }
 }
 
 impl std::ops::IndexMut<PeerIndex> for Peers {
     #[inline]
     fn index_mut(&mut self, index: PeerIndex) -> &mut Peer {
-        &mut self.slots[index as usize]
+        &mut self.slab[index as usize]
     }
 }
 
@@ -201,7 +201,7 @@ impl Table {
         let number = group.number;
         self.groups.retain(|&other| other != index);
         self.remove_peer(index);
-        for (_, peer) in self.peers.slots.iter_mut() {
+        for (_, peer) in self.peers.slab.iter_mut() {
             peer.groups.retain(|listening| listening.group != number);
         }
         Some(endpoint)
@@ -234,7 +234,7 @@ impl Table {
         }
         self.peers.waiting.swap_remove(&index);
         self.peers.replaying.swap_remove(&index);
-        self.peers.slots.remove(index as usize)
+        self.peers.slab.remove(index as usize)
     }
 
     /// Starts sending a topic to a node. The node must be served by topic if the topic has ended,

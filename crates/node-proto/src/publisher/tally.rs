@@ -5,13 +5,15 @@ use std::cmp::Reverse;
 use super::history::History;
 use super::log::Place;
 use super::needs::{need_of, need_on_group, unsent};
-use super::peer::{Pace, Peer, PeerIndex};
+use super::peer::{Pace, Peer, PeerIndex, Route};
 use super::reachability::Reachability;
+use super::store::Store;
 use super::table::Table;
 use super::topics::{Cursor, Stage, Topic};
 use super::track::{Need, Track};
 use crate::encoding::TopicId;
 use crate::status::{LagFigures, MAX_LAGGARDS, MAX_TOPICS, NodeStatus, TopicFigures};
+use crate::{NodeEvent, NodeStats};
 
 /// The figures of one subscribing node.
 #[derive(Debug, Clone, Copy, Default)]
@@ -164,4 +166,34 @@ pub(super) fn describe(
 fn first(history: &History, id: TopicId, need: Need) -> u64 {
     let next = history.track(id).next.min(need.sequence);
     if need.place == Place::MAX { next } else { next.min(history.sequence_at(id, need.place)) }
+}
+
+/// Writes the counters that follow from the history and the peers. Of subscribers that have gone, `undeliverable`
+/// messages were unconfirmed and `lost` ones were overrun.
+pub(super) fn count(store: &mut Store, undeliverable: u64, lost: u64, stats: &mut NodeStats) {
+    let Store { history, table, members, unlisted, .. } = store;
+    let tallies = tallies(table, history);
+    stats.published = history.published;
+    let unconfirmed = undeliverable + tallies.iter().map(|tally| tally.unconfirmed).sum::<u64>();
+    stats.unconfirmed = unconfirmed.max(unlisted.messages(history));
+    stats.stranded = unlisted.stranded(history);
+    stats.overrun = tallies.iter().map(|tally| tally.lost).fold(lost, u64::saturating_add);
+    let away = table.peers.iter().filter(|(_, peer)| matches!(peer.route, Route::Away { .. }));
+    let away =
+        away.filter_map(|(_, peer)| peer.node).filter(|node| !members.expected.contains_key(node));
+    stats.unreached_subscribers = members.expected.len() + away.count();
+}
+
+/// Returns an event for each subscriber that has lost more since the last call.
+pub(super) fn new_overruns(store: &mut Store) -> Vec<NodeEvent> {
+    let Store { history, table, .. } = store;
+    let mut events = Vec::new();
+    for (index, lost) in (0..).zip(losses(table, history)).filter(|&(_, lost)| lost > 0) {
+        let peer = &mut table.peers[index];
+        if let Some(node) = peer.node.filter(|_| peer.announced < lost) {
+            peer.announced = lost;
+            events.push(NodeEvent::Overrun { node, lost });
+        }
+    }
+    events
 }

@@ -21,7 +21,7 @@ const MAX_GATEWAYS: usize = 256;
 
 #[derive(Debug, Default)]
 pub(super) struct Topics {
-    slots: Slab<Topic>,
+    slab: Slab<Topic>,
     /// The names of the topics that are registered.
     pub(super) names: Names,
     by_name: NameIndex<TopicKey>,
@@ -125,17 +125,17 @@ impl Topics {
     }
 
     pub(super) fn get(&self, id: TopicId) -> Option<&Topic> {
-        self.slots.get(id as usize)
+        self.slab.get(id as usize)
     }
 
     /// Returns the topic of this registration, unless it has been forgotten.
     #[inline]
     pub(super) fn with_key(&self, key: TopicKey) -> Option<&Topic> {
-        self.slots.get(key.id() as usize).filter(|topic| topic.key == key)
+        self.slab.get(key.id() as usize).filter(|topic| topic.key == key)
     }
 
     pub(super) fn iter(&self) -> impl Iterator<Item = &Topic> {
-        self.slots.iter().map(|(_, topic)| topic)
+        self.slab.iter().map(|(_, topic)| topic)
     }
 
     /// Returns the topics that a filter matches, sorted by name and then by registration.
@@ -150,7 +150,7 @@ impl Topics {
         created: Stamp,
     ) -> Result<TopicId, Error> {
         self.quota.take(weight(name, options))?;
-        let id = self.slots.vacant_key() as TopicId;
+        let id = self.slab.vacant_key() as TopicId;
         let key = TopicKey::new(self.registrations, id);
         self.registrations += 1;
         self.names.insert(name, key);
@@ -158,7 +158,7 @@ impl Topics {
         let name = name.into();
         let keep_last = options.keep_last;
         let cursors = SmallVec::new();
-        self.slots.insert(Topic {
+        self.slab.insert(Topic {
             key,
             name,
             keep_last,
@@ -179,7 +179,7 @@ impl Topics {
         (stamp, place): (Stamp, Place),
         offered_from: Option<Instant>,
     ) {
-        let topic = &mut self.slots[id as usize];
+        let topic = &mut self.slab[id as usize];
         self.names.remove(id);
         self.quota.give_back(weight(&topic.name, options));
         topic.keep_last = 0;
@@ -202,7 +202,7 @@ impl Topics {
             self.ended.pop_front();
             self.withdrawn = self.withdrawn.saturating_sub(1);
         }
-        let topic = self.slots.remove(id as usize);
+        let topic = self.slab.remove(id as usize);
         self.by_name.remove(&topic.name, topic.key);
         if let Some(end) = topic.end().filter(|_| had_messages) {
             let registration =
@@ -217,7 +217,7 @@ impl Topics {
     pub(super) fn withdraw(&mut self, now: Instant, is_awaited: impl Fn(&Topic) -> bool) -> bool {
         let mut any = false;
         for &id in self.ended.range(self.withdrawn.min(self.ended.len())..) {
-            let topic = &mut self.slots[id as usize];
+            let topic = &mut self.slab[id as usize];
             let is_over =
                 topic.end().and_then(|end| end.offered_until).is_some_and(|until| until <= now);
             if is_over && !is_awaited(topic) {
@@ -265,14 +265,14 @@ impl std::ops::Index<TopicId> for Topics {
 
     #[inline]
     fn index(&self, id: TopicId) -> &Topic {
-        &self.slots[id as usize]
+        &self.slab[id as usize]
     }
 }
 
 impl std::ops::IndexMut<TopicId> for Topics {
     #[inline]
     fn index_mut(&mut self, id: TopicId) -> &mut Topic {
-        &mut self.slots[id as usize]
+        &mut self.slab[id as usize]
     }
 }
 

@@ -1,6 +1,6 @@
 //! A publisher's side of one connection to a broker.
 //!
-//! Each circuit has a numbered **slot**. A **share** carries items once, with the slots that the
+//! Each circuit has a number, its **alias**. A **share** carries items once, with the aliases that the
 //! broker must copy them to.
 
 use std::collections::BTreeSet;
@@ -33,14 +33,14 @@ pub(super) struct Uplink {
     /// The frames that have yet to be sent.
     pub(super) out: Vec<u8>,
     share: Option<Share>,
-    /// The slots that the share's last part names.
-    slots: Vec<u32>,
+    /// The aliases that the share's last part names.
+    aliases: Vec<u32>,
     /// The bytes of shares and keeps that have been written.
     written: u64,
     window: Window,
-    /// The number of slots.
+    /// The number of aliases.
     size: u32,
-    /// The slots that are free. The lowest is reused first, which keeps the ranges of slots long.
+    /// The aliases that are free. The lowest is reused first, which keeps the ranges of aliases long.
     free: BTreeSet<u32>,
     /// For each topic that keeps values, the number of the message after the last one that the
     /// broker has been sent.
@@ -67,7 +67,7 @@ impl Uplink {
             largest,
             out: Default::default(),
             share: None,
-            slots: Default::default(),
+            aliases: Default::default(),
             written: 0,
             window,
             size: 0,
@@ -104,15 +104,15 @@ impl Uplink {
         self.window.on_ack(&Ack { received: bytes, credited: bytes, ..Ack::default() }, now);
     }
 
-    pub(super) fn slot(&mut self, circuit: Circuit) -> u32 {
-        let slot = self.free.pop_first().unwrap_or(self.size);
-        self.size = self.size.max(slot + 1);
-        self.put_message(Message::Slot { slot, circuit });
-        slot
+    pub(super) fn alias(&mut self, circuit: Circuit) -> u32 {
+        let alias = self.free.pop_first().unwrap_or(self.size);
+        self.size = self.size.max(alias + 1);
+        self.put_message(Message::Alias { alias, circuit });
+        alias
     }
 
-    pub(super) fn free_slot(&mut self, slot: u32) {
-        self.free.insert(slot);
+    pub(super) fn free_alias(&mut self, alias: u32) {
+        self.free.insert(alias);
     }
 
     pub(super) fn put_message(&mut self, message: Message<'_>) {
@@ -130,9 +130,9 @@ impl Uplink {
             || self.share.as_ref().is_some_and(|share| share.copies > MAX_COPIES)
     }
 
-    /// Adds `items` to the share, for these slots. The slots must be sorted.
-    pub(super) fn share(&mut self, slots: &[u32], items: &[u8], head: Head) {
-        let is_same = self.share.is_some() && self.slots == slots;
+    /// Adds `items` to the share, for these aliases. The aliases must be sorted.
+    pub(super) fn share(&mut self, aliases: &[u32], items: &[u8], head: Head) {
+        let is_same = self.share.is_some() && self.aliases == aliases;
         let share = self.share.get_or_insert_with(|| {
             let start = self.out.len();
             Message::Share { head, parts: &[] }.put(&mut self.out);
@@ -140,10 +140,10 @@ impl Uplink {
         });
         share.head = Head { urgency: share.head.urgency.max(head.urgency), ..head };
         if !is_same {
-            Part::begin(slots, &mut self.out);
+            Part::begin(aliases, &mut self.out);
             share.items = self.out.len();
-            share.copies += slots.len();
-            slots.clone_into(&mut self.slots);
+            share.copies += aliases.len();
+            aliases.clone_into(&mut self.aliases);
         }
         self.out.extend_from_slice(items);
         set_part_len(&mut self.out, share.items, 0);

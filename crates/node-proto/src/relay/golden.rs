@@ -58,7 +58,7 @@ fn messages() {
             "17 0000000000000001 0000000000000002 00000001 71",
         ),
         (
-            Message::Slot { circuit: CIRCUIT, slot: 3 },
+            Message::Alias { circuit: CIRCUIT, alias: 3 },
             "18 0000000000000001 0000000000000002 00000003",
         ),
         (hang_up(false), "1b 0000000000000001 0000000000000002 00"),
@@ -113,7 +113,7 @@ fn parts() {
     assert_eq!(head, hex(&format!("{ranges} 00000000")));
     let bytes = hex(&format!("{ranges} 00000001 ff"));
     let group = Part::parse(&mut Fields(&bytes)).unwrap();
-    assert_eq!((Vec::from_iter(group.slots()), group.items), (vec![1..4, 7..8], &[255][..]));
+    assert_eq!((Vec::from_iter(group.aliases()), group.items), (vec![1..4, 7..8], &[255][..]));
 }
 
 /// Subscribers share a publisher's items only if they all choose the same broker.

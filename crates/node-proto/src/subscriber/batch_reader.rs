@@ -9,7 +9,7 @@ use super::assembly::Progress;
 use super::connection::Connection;
 use super::newest::Moment;
 use super::shared::Shared;
-use super::snapshot::Snapshot;
+use super::snapshot::StreamSnapshot;
 use super::stream::Stream;
 use super::streams::Streams;
 use super::topics::ReceivedTopics;
@@ -148,7 +148,7 @@ impl BatchReader<'_> {
         stream.keep_last = open.keep_last;
         if open.kept > 0 {
             stream.snapshot =
-                Some(Snapshot::new(start + open.kept, self.moment(open.newest), since));
+                Some(StreamSnapshot::new(start + open.kept, self.moment(open.newest), since));
         }
         if open.is_late {
             stream.report(Loss::UNKNOWN, &mut self.shared.writer(self.topics.publisher));

@@ -7,7 +7,7 @@ use super::connection::Connection;
 use super::newest::Moment;
 use super::shared::Shared;
 use super::sinks::Routes;
-use super::snapshot::Snapshot;
+use super::snapshot::StreamSnapshot;
 use super::stream::Stream;
 use super::topics::ReceivedTopics;
 use super::writer::with_messages;
@@ -115,6 +115,6 @@ fn open_stream(
     stream.keep_last = keep.keep_last;
     stream.is_left_behind = true;
     let moment = Moment::of(keep.age, now, shared.created);
-    stream.snapshot = Some(Snapshot::new(u64::MAX, moment, since.version));
+    stream.snapshot = Some(StreamSnapshot::new(u64::MAX, moment, since.version));
     topics.streams.insert(stream);
 }

@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-/// A review takes a tenth of this for each topic of each member, so a stream of changes takes at
+/// A review takes a tenth of this for each topic of each member, so a series of changes takes at
 /// most a tenth of the node's time. Connected publishers still hear of each change at once.
 const PAUSE_PER_TOPIC: Duration = Duration::from_nanos(500);
 

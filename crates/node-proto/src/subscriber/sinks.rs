@@ -23,7 +23,7 @@ pub(super) const GENERAL: SinkIndex = 0;
 
 #[derive(Debug)]
 pub(super) struct Sinks {
-    slots: Slab<Sink>,
+    slab: Slab<Sink>,
     /// The sinks that have been written to since the last commit.
     touched: Vec<SinkIndex>,
     /// The queues whose readers must be woken.
@@ -58,7 +58,7 @@ struct Sink {
 impl Sinks {
     pub(super) fn new(general: QueueConfig, waker: Waker, now: Instant) -> Self {
         let mut sinks = Self {
-            slots: Default::default(),
+            slab: Default::default(),
             touched: Default::default(),
             awaited: Default::default(),
             producer: Producer::new(waker),
@@ -73,7 +73,7 @@ impl Sinks {
     }
 
     pub(super) fn next_index(&self) -> SinkIndex {
-        self.slots.vacant_key() as SinkIndex
+        self.slab.vacant_key() as SinkIndex
     }
 
     pub(super) fn add(
@@ -82,8 +82,8 @@ impl Sinks {
         config: QueueConfig,
         now: Instant,
     ) -> Arc<Queue> {
-        let queue = Queue::new(self.slots.vacant_key(), config, &self.producer);
-        self.slots.insert(Sink {
+        let queue = Queue::new(self.slab.vacant_key(), config, &self.producer);
+        self.slab.insert(Sink {
             queue: Arc::clone(&queue),
             filter,
             added: now,
@@ -98,21 +98,21 @@ impl Sinks {
 
     pub(super) fn remove(&mut self, index: SinkIndex) {
         self.commit();
-        self.slots.remove(index as usize).queue.close();
+        self.slab.remove(index as usize).queue.close();
     }
 
     /// Returns the filter of a queue that has lost its reader, or `None` if the index has since
     /// gone to another queue.
     pub(super) fn abandoned(&self, index: usize) -> Option<TopicFilter> {
-        self.slots.get(index).filter(|sink| sink.queue.is_closed())?.filter.clone()
+        self.slab.get(index).filter(|sink| sink.queue.is_closed())?.filter.clone()
     }
 
     pub(super) fn queue(&self, index: SinkIndex) -> &Arc<Queue> {
-        &self.slots[index as usize].queue
+        &self.slab[index as usize].queue
     }
 
     pub(super) fn queues(&self) -> impl Iterator<Item = &Arc<Queue>> {
-        self.slots.iter().map(|(_, sink)| &sink.queue)
+        self.slab.iter().map(|(_, sink)| &sink.queue)
     }
 
     /// Returns the block for a queue's new messages. Call [`Self::commit`] before queues are added
@@ -128,27 +128,27 @@ impl Sinks {
     }
 
     pub(super) fn added(&self, index: SinkIndex) -> Instant {
-        self.slots[index as usize].added
+        self.slab[index as usize].added
     }
 
     pub(super) fn serial(&self, index: SinkIndex) -> u64 {
-        self.slots[index as usize].serial
+        self.slab[index as usize].serial
     }
 
     /// Whether the queue exists, and has so many kept values waiting that no more should be fetched
     /// for now.
     pub(super) fn has_kept_backlog(&self, index: SinkIndex) -> bool {
-        self.slots.get(index as usize).is_some_and(|sink| sink.queue.has_kept_backlog())
+        self.slab.get(index as usize).is_some_and(|sink| sink.queue.has_kept_backlog())
     }
 
     /// Whether a queue has had neither these kept values nor a newer one.
     pub(super) fn awaits(&self, index: SinkIndex, kept: KeptValues<'_>) -> bool {
-        self.slots[index as usize].newest.awaits(kept)
+        self.slab[index as usize].newest.awaits(kept)
     }
 
     /// Whether a queue has had these kept values, or a gap for them.
     pub(super) fn has_had(&self, index: SinkIndex, kept: KeptValues<'_>) -> bool {
-        self.slots[index as usize].newest.has_had(kept)
+        self.slab[index as usize].newest.has_had(kept)
     }
 
     /// Whether a queue gets these kept values, or more of them if it `has_begun`. If so, the queue
@@ -159,7 +159,7 @@ impl Sinks {
         kept: KeptValues<'_>,
         has_begun: bool,
     ) -> bool {
-        let newest = &mut self.slots[index as usize].newest;
+        let newest = &mut self.slab[index as usize].newest;
         let gets = if has_begun { newest.is_newest(kept) } else { newest.awaits(kept) };
         if gets && !has_begun {
             newest.on_kept(kept, self.version);
@@ -169,7 +169,7 @@ impl Sinks {
 
     /// Notes that a queue gets a message that was published after the subscription.
     pub(super) fn on_live(&mut self, index: SinkIndex, topic: &str) {
-        self.slots[index as usize].newest.on_live(topic, self.version);
+        self.slab[index as usize].newest.on_live(topic, self.version);
     }
 
     /// Notes that a queue has had a registration's last values, or a gap for them.
@@ -179,17 +179,17 @@ impl Sinks {
         of: (NodeId, &str),
         registration: u64,
     ) {
-        self.slots[index as usize].newest.mark_accounted(of, registration, self.version);
+        self.slab[index as usize].newest.mark_accounted(of, registration, self.version);
     }
 
     /// Notes that a topic which kept no values has ended.
     pub(super) fn on_end(&mut self, index: SinkIndex, topic: &str) {
-        self.slots[index as usize].newest.on_end(topic);
+        self.slab[index as usize].newest.on_end(topic);
     }
 
     /// Gives a new queue what has been taken out of the general one.
     pub(super) fn hand_over(&mut self, index: SinkIndex, mut blocks: Blocks) {
-        if let Some((general, new)) = self.slots.get2_mut(GENERAL as usize, index as usize) {
+        if let Some((general, new)) = self.slab.get2_mut(GENERAL as usize, index as usize) {
             let topics = blocks.kept.topics().chain(blocks.live.topics());
             for of in topics {
                 new.newest.inherit(&general.newest, of);
@@ -200,7 +200,7 @@ impl Sinks {
 
     #[inline]
     fn touch(&mut self, index: SinkIndex) -> &mut Blocks {
-        let sink = &mut self.slots[index as usize];
+        let sink = &mut self.slab[index as usize];
         if !mem::replace(&mut sink.is_touched, true) {
             self.touched.push(index);
         }
@@ -216,7 +216,7 @@ impl Sinks {
     pub(super) fn commit_and_list_full(&mut self, full: &mut Vec<Arc<Queue>>) {
         let is_one_of_many = self.touched.len() > 16;
         for index in self.touched.drain(..) {
-            let Sink { queue, blocks, is_touched, .. } = &mut self.slots[index as usize];
+            let Sink { queue, blocks, is_touched, .. } = &mut self.slab[index as usize];
             let pushed = queue.push(blocks);
             *is_touched = false;
             let capacity = blocks.live.capacity() + blocks.kept.capacity();
@@ -243,7 +243,7 @@ impl Sinks {
     /// Frees the memory that a burst has left.
     pub(super) fn release_spares(&mut self) {
         self.commit();
-        for (_, sink) in &mut self.slots {
+        for (_, sink) in &mut self.slab {
             drop(mem::take(&mut sink.blocks));
             sink.queue.release_spares();
         }

@@ -11,7 +11,7 @@ use crate::protocol::request::Replay;
 
 /// The state of a stream that has kept values to deliver.
 #[derive(Debug)]
-pub(super) struct Snapshot {
+pub(super) struct StreamSnapshot {
     /// The messages before this number were published before the subscription. It is `u64::MAX`
     /// while the values come from a broker.
     pub(super) until: u64,
@@ -52,7 +52,7 @@ pub(super) struct Owner<'a> {
     pub(super) keep_last: u32,
 }
 
-impl Snapshot {
+impl StreamSnapshot {
     pub(super) fn new(until: u64, moment: Moment, since: u64) -> Box<Self> {
         Box::new(Self { until, moment, since, begun: Routes::new(), late_queues: Vec::new() })
     }

@@ -8,7 +8,7 @@ use bytes::Bytes;
 
 use super::newest::Moment;
 use super::sinks::{Routes, SinkIndex, Sinks};
-use super::snapshot::{Owner, Snapshot};
+use super::snapshot::{Owner, StreamSnapshot};
 use super::writer::{Entry, Messages, Writer, put};
 use crate::NodeId;
 use crate::delivery::{Block, Label, Loss, OwnedName};
@@ -26,7 +26,7 @@ pub(super) struct Stream {
     pub(super) counted: u64,
     /// The number of values that the topic keeps.
     pub(super) keep_last: u32,
-    pub(super) snapshot: Option<Box<Snapshot>>,
+    pub(super) snapshot: Option<Box<StreamSnapshot>>,
     pub(super) routes: Routes,
     /// The stream's queues have been noted as having had a message from after the subscription.
     is_live: bool,
@@ -145,7 +145,7 @@ impl Stream {
 
     /// Whether the publisher has yet to send kept values of this stream.
     pub(super) fn awaits_kept(&self) -> bool {
-        let is_due = |snapshot: &Snapshot| {
+        let is_due = |snapshot: &StreamSnapshot| {
             (self.next + 1..u64::MAX).contains(&snapshot.until) || snapshot.replays().count() > 0
         };
         self.snapshot.as_deref().is_some_and(is_due)
@@ -184,14 +184,14 @@ impl Stream {
             return None;
         }
         let snapshot =
-            self.snapshot.get_or_insert_with(|| Snapshot::new(0, Moment::EARLIEST, since));
+            self.snapshot.get_or_insert_with(|| StreamSnapshot::new(0, Moment::EARLIEST, since));
         snapshot.add_late_queue(route, replay);
         Some(replay.token)
     }
 
     /// Calls `act` with the stream's snapshot, if it has one, and drops the snapshot if it is then
     /// no longer needed.
-    pub(super) fn with_snapshot(&mut self, act: impl FnOnce(&mut Snapshot, Owner<'_>)) {
+    pub(super) fn with_snapshot(&mut self, act: impl FnOnce(&mut StreamSnapshot, Owner<'_>)) {
         let owner = Owner { key: self.key, name: &self.name, keep_last: self.keep_last };
         if let Some(snapshot) = &mut self.snapshot {
             act(snapshot, owner);

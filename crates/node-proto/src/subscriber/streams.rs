@@ -5,7 +5,7 @@ use foldhash::HashMap;
 use slab::Slab;
 
 use super::sinks::Routes;
-use super::snapshot::Snapshot;
+use super::snapshot::StreamSnapshot;
 use super::stream::Stream;
 use crate::TopicFilter;
 use crate::encoding::{Position, TopicId, TopicKey};
@@ -18,14 +18,14 @@ const UNBOUND: u32 = u32::MAX;
 
 #[derive(Debug, Default)]
 pub(super) struct Streams {
-    slots: Slab<Stream>,
+    slab: Slab<Stream>,
     by_key: HashMap<TopicKey, u32>,
     /// This index is built when it is first needed, because many programs never change their
     /// subscriptions.
     by_name: Option<NameIndex<TopicKey>>,
     /// Whether a broker has ever opened one of the streams.
     pub(super) has_left_behind: bool,
-    /// The slots of the streams that the present connection has opened, by topic index.
+    /// The indices of the streams that the present connection has opened, by topic index.
     by_id: Vec<u32>,
 }
 
@@ -34,7 +34,7 @@ pub(super) struct Streams {
 pub(super) struct Packed {
     names: Box<str>,
     streams: Box<[PackedStream]>,
-    snapshots: HashMap<TopicKey, Box<Snapshot>>,
+    snapshots: HashMap<TopicKey, Box<StreamSnapshot>>,
     /// The version of the filters when the streams were packed.
     pub(super) version: u64,
     /// The number of queues that there had ever been by then.
@@ -58,7 +58,7 @@ impl Packed {
     pub(super) fn size(&self) -> usize {
         self.names.len()
             + size_of_val(&*self.streams)
-            + self.snapshots.len() * 2 * size_of::<Snapshot>()
+            + self.snapshots.len() * 2 * size_of::<StreamSnapshot>()
     }
 
     pub(super) fn into_streams(mut self) -> impl Iterator<Item = Stream> {
@@ -85,24 +85,24 @@ impl Streams {
             snapshots.extend(stream.snapshot.map(|snapshot| (key, snapshot)));
             PackedStream { key, next, keep_last, name_len: stream.name.len() as u8, is_left_behind }
         };
-        let streams = Vec::from_iter(self.slots.into_iter().map(pack)).into();
+        let streams = Vec::from_iter(self.slab.into_iter().map(pack)).into();
         Packed { names: names.into(), streams, snapshots, version, queues }
     }
 
     pub(super) fn len(&self) -> usize {
-        self.slots.len()
+        self.slab.len()
     }
 
     pub(super) fn has_room(&self) -> bool {
-        self.slots.len() < MAX_STREAMS
+        self.slab.len() < MAX_STREAMS
     }
 
     pub(super) fn iter(&self) -> impl Iterator<Item = &Stream> {
-        self.slots.iter().map(|(_, stream)| stream)
+        self.slab.iter().map(|(_, stream)| stream)
     }
 
     pub(super) fn iter_mut(&mut self) -> impl Iterator<Item = &mut Stream> {
-        self.slots.iter_mut().map(|(_, stream)| stream)
+        self.slab.iter_mut().map(|(_, stream)| stream)
     }
 
     pub(super) fn positions(&self) -> impl Iterator<Item = Position> {
@@ -114,7 +114,7 @@ impl Streams {
     pub(super) fn matching(&mut self, filter: &TopicFilter) -> Vec<TopicKey> {
         let index = self.by_name.get_or_insert_with(|| {
             let mut index = NameIndex::default();
-            for (_, stream) in self.slots.iter() {
+            for (_, stream) in self.slab.iter() {
                 index.insert(&stream.name, stream.key);
             }
             index
@@ -123,16 +123,16 @@ impl Streams {
     }
 
     pub(super) fn next_of(&self, key: TopicKey) -> Option<u64> {
-        self.by_key.get(&key).map(|&index| self.slots[index as usize].next)
+        self.by_key.get(&key).map(|&index| self.slab[index as usize].next)
     }
 
     pub(super) fn with_key(&mut self, key: TopicKey) -> Option<&mut Stream> {
-        self.slots.get_mut(*self.by_key.get(&key)? as usize)
+        self.slab.get_mut(*self.by_key.get(&key)? as usize)
     }
 
     #[inline]
     pub(super) fn with_id(&mut self, id: TopicId) -> Option<&mut Stream> {
-        self.slots.get_mut(*self.by_id.get(id as usize)? as usize)
+        self.slab.get_mut(*self.by_id.get(id as usize)? as usize)
     }
 
     /// Returns the stream of a registration, if the present connection has opened it.
@@ -146,7 +146,7 @@ impl Streams {
         if let Some(index) = &mut self.by_name {
             index.insert(&stream.name, stream.key);
         }
-        self.by_key.insert(stream.key, self.slots.insert(stream) as u32);
+        self.by_key.insert(stream.key, self.slab.insert(stream) as u32);
     }
 
     /// Sends the records with this key's index to this key's stream from now on.
@@ -172,7 +172,7 @@ impl Streams {
         {
             *bound = UNBOUND;
         }
-        let stream = self.slots.remove(index as usize);
+        let stream = self.slab.remove(index as usize);
         if let Some(index) = &mut self.by_name {
             index.remove(&stream.name, key);
         }

@@ -19,8 +19,8 @@ use fanwire_socket::Error;
 use crate::NodeOptions;
 pub use inherited::inherit;
 pub use spec::{Configurable, Flag, FlagGroup, OptionSpec, Placement, Setter};
-pub use table::{CURVE_OPTIONS, options};
-pub use value::{Kind, OVERFLOW_POLICIES, Value};
+pub use table::options;
+pub use value::{Kind, OVERFLOW_POLICIES, Value, public_key};
 
 /// The settings that only a node of the mesh has.
 pub const IN_MESH: [&str; 4] = ["seed", "listen", "advertise", "no-beacon"];

@@ -16,6 +16,10 @@ pub struct OptionSpec {
     pub kind: Kind,
     /// Whether it takes any number of values. The setter is then called for each.
     pub is_repeatable: bool,
+    /// The name of an option without which this one is refused.
+    pub requires: Option<&'static str>,
+    /// The names of the options beside which this one is refused.
+    pub excludes: &'static [&'static str],
     /// Its keyword in Python, such as `queue_bytes`, if it has one.
     pub keyword: Option<String>,
     /// Its flag, if it has one.
@@ -29,16 +33,12 @@ pub struct OptionSpec {
 /// An option's flag in the command.
 #[derive(Debug)]
 pub struct Flag {
-    /// The flag as it is typed, such as `--queue-bytes`.
-    pub spelling: String,
     /// What the help calls its value. A flag without one turns a switch on, or sets a time without limit.
     pub value_name: Option<&'static str>,
     /// Its line in the help, unless a group has its own.
     help: &'static str,
     /// The groups that have the flag.
     pub groups: Vec<Placement>,
-    /// The name of an option without which the flag is refused.
-    pub requires: Option<&'static str>,
 }
 
 /// A flag's place in one group.
@@ -77,6 +77,31 @@ pub enum FlagGroup {
     Survey,
     /// The flags of `fanwire top` itself.
     Top,
+    /// The endpoints of a plain socket.
+    Where,
+    /// The endpoints of a broker.
+    BrokerWhere,
+    /// The endpoints of a proxy's input.
+    In,
+    /// The endpoints of a proxy's output.
+    Out,
+    /// The keys of a plain socket.
+    Curve,
+    /// The keys of a proxy's input.
+    InCurve,
+    /// The keys of a proxy's output.
+    OutCurve,
+}
+
+impl FlagGroup {
+    /// Returns the name of an option's flag in this group. A proxy has some flags once for each side.
+    pub fn flag_name(self, option: &str) -> String {
+        match self {
+            Self::In | Self::InCurve => format!("in-{option}"),
+            Self::Out | Self::OutCurve => format!("out-{option}"),
+            _ => option.into(),
+        }
+    }
 }
 
 /// An option's form in settings files and variables.
@@ -167,6 +192,8 @@ impl OptionSpec {
             name,
             kind,
             is_repeatable: false,
+            requires: None,
+            excludes: &[],
             keyword: Some(name.replace('-', "_")),
             flag: None,
             setting: None,
@@ -245,15 +272,16 @@ impl OptionSpec {
         self
     }
 
-    pub(super) fn requires(mut self, other: &'static str) -> Self {
-        self.flag_mut().requires = Some(other);
-        self
+    pub(super) fn requires(self, other: &'static str) -> Self {
+        Self { requires: Some(other), ..self }
+    }
+
+    pub(super) fn excludes(self, others: &'static [&'static str]) -> Self {
+        Self { excludes: others, ..self }
     }
 
     fn with_flag(self, value_name: Option<&'static str>, help: &'static str) -> Self {
-        let spelling = format!("--{}", self.name);
-        let flag = Flag { spelling, value_name, help, groups: Vec::new(), requires: None };
-        Self { flag: Some(flag), ..self }
+        Self { flag: Some(Flag { value_name, help, groups: Vec::new() }), ..self }
     }
 
     fn flag_mut(&mut self) -> &mut Flag {

@@ -2,7 +2,7 @@
 
 use super::IsWanted;
 use super::spec::OptionSpec;
-use super::table::{CURVE_OPTIONS, options};
+use super::table::options;
 
 /// A name in a file that is at least this similar to a setting's, out of 1, gets that setting as a suggestion.
 const SUGGESTION_SIMILARITY: f64 = 0.5;
@@ -61,7 +61,6 @@ pub(super) fn mistake_in_variable(variable: &str, is_wanted: IsWanted<'_>) -> Op
 fn has_flag_but_no_setting(name: &str) -> bool {
     let option = options().iter().find(|option| option.name == name && option.keyword.is_some());
     option.is_some_and(|option| option.flag.is_some() && option.setting.is_none())
-        || CURVE_OPTIONS.contains(&name)
 }
 
 /// Returns the setting that a variable was meant for, given its name without the prefix. There may be none: the

@@ -6,18 +6,16 @@
 use std::path::PathBuf;
 use std::sync::LazyLock;
 
-use fanwire_socket::{Credentials, Error, Options, SharedKey};
+use fanwire_socket::{Credentials, Error, KeyPair, Options, PublicKey, SharedKey};
 
 use super::spec::FlagGroup::{
-    Broker, Cluster, Doctor, DoctorMulticast, History, Multicast, Proxy, Pub, Socket, Survey, Top,
+    Broker, BrokerWhere, Cluster, Curve, Doctor, DoctorMulticast, History, In, InCurve, Multicast,
+    Out, OutCurve, Proxy, Pub, Socket, Survey, Top, Where,
 };
 use super::spec::OptionSpec;
 use super::value::{Kind, Value};
 use crate::options::misconfigured;
 use crate::{NodeOptions, ReceiverOptions};
-
-/// The options of CURVE have no rows, because they depend on each other. Each front end applies them together.
-pub const CURVE_OPTIONS: [&str; 3] = ["curve-key", "curve-server-key", "allow"];
 
 /// All options. An error message lists the settings in this order.
 pub fn options() -> &'static [OptionSpec] {
@@ -68,11 +66,11 @@ fn rows() -> Vec<OptionSpec> {
             .setting(r#""zk1:2181,zk2:2181/fanwire""#)
             .flag("HOSTS/PATH", "Meet them at the brokers that register in ZooKeeper, such as at zk1:2181,zk2:2181/fanwire")
             .in_group(Cluster, 7),
-        option("zookeeper-login", Kind::Login)
+        option("zookeeper-login", Kind::Login).requires("zookeeper")
             .node(zookeeper::set_login)
             .setting(r#""zookeeper.login""#)
             .flag("F", "Log in to ZooKeeper with the USER:PASSWORD in this file")
-            .in_group(Cluster, 8).requires("zookeeper"),
+            .in_group(Cluster, 8),
         option("key-file", Kind::Path)
             .socket(|socket, path: PathBuf| SharedKey::load(path).map(|key| socket.key(key)))
             .node(|node, path: PathBuf| SharedKey::load(path).map(|key| node.key(key)))
@@ -149,10 +147,19 @@ fn rows() -> Vec<OptionSpec> {
             .in_group(Socket, 7).in_group(Broker, 6),
         option("bind", Kind::Endpoint).repeatable().without_keyword()
             .node(refuse_socket_setting)
-            .wider_setting(r#"["tcp://*:5555"]"#),
+            .wider_setting(r#"["tcp://*:5555"]"#)
+            .flag("EP", "Accept peers here, such as tcp://*:5555; repeatable")
+            .in_group(Where, 1)
+            .in_group_as(In, 1, "Accept publishers here; repeatable")
+            .in_group_as(Out, 1, "Accept subscribers here; repeatable")
+            .in_group_as(BrokerWhere, 1, "Accept nodes, plain publishers and plain subscribers here, such as tcp://*:7500; repeatable"),
         option("connect", Kind::Endpoint).repeatable().without_keyword()
             .node(refuse_socket_setting)
-            .wider_setting(r#"["tcp://host:5555"]"#),
+            .wider_setting(r#"["tcp://host:5555"]"#)
+            .flag("EP", "Connect here, such as tcp://host:5555 or 'epgm://eth0;239.192.1.1:5555'; repeatable")
+            .in_group(Where, 2)
+            .in_group_as(In, 2, "Connect to a publisher here; repeatable")
+            .in_group_as(Out, 2, "Connect to a subscriber here; repeatable"),
         option("advertise", Kind::Text).repeatable()
             .node(|node, address: String| node.advertise(address))
             .setting(r#"["10.0.0.5:17400"]"#)
@@ -211,6 +218,18 @@ fn rows() -> Vec<OptionSpec> {
             .socket(Options::spin).node(NodeOptions::spin)
             .bare_flag("Poll instead of sleeping, which keeps a core busy")
             .in_group(Socket, 9),
+        option("curve-key", Kind::KeyPair)
+            .socket(|socket, pair: KeyPair| socket.curve_key(&pair))
+            .flag("F", "Our key pair, from `fanwire keygen --curve`. Without a server key, we are the server")
+            .in_group(Curve, 1).in_group(InCurve, 1).in_group(OutCurve, 1),
+        option("curve-server-key", Kind::PublicKey)
+            .socket(Options::curve_server_key)
+            .flag("KEY", "Be a client of the holder of this public key: its file, or its 40 characters")
+            .in_group(Curve, 2).in_group(InCurve, 2).in_group(OutCurve, 2),
+        option("allow", Kind::PublicKeys).requires("curve-key").excludes(&["curve-server-key"])
+            .socket(|socket, keys: Vec<PublicKey>| socket.allow(keys))
+            .flag("KEY", "Let in only the clients with this public key; repeatable [default: any]")
+            .in_group(Curve, 3).in_group(InCurve, 3).in_group(OutCurve, 3),
 
         // The options of sockets that only programs can set.
         option("reconnect", Kind::DurationPair)
@@ -222,9 +241,10 @@ fn rows() -> Vec<OptionSpec> {
         option("recovery-bytes", Kind::Size).socket(Options::recovery_bytes),
         option("loopback", Kind::Switch).socket(Options::loopback),
         option("max-sources", Kind::Count).socket(Options::max_sources),
-        option("plain-client", Kind::Login)
+        option("plain-client", Kind::Login).excludes(&["curve-key", "curve-server-key", "plain-server"])
             .socket(|socket, (user, password): (String, String)| socket.plain_client(user, password)),
-        option("plain-server", Kind::Logins).socket(set_plain_server),
+        option("plain-server", Kind::Logins).excludes(&["curve-key", "curve-server-key"])
+            .socket(set_plain_server),
     ]
 }
 
@@ -289,6 +309,11 @@ mod tests {
             Kind::Logins => return vec![Value::Logins(Vec::new())],
             Kind::Login => return vec![Value::Login("user".into(), "password".into())],
             Kind::Duration => return vec![Value::Duration(Duration::ZERO), Value::NoLimit],
+            Kind::KeyPair => return vec![Value::KeyPair(KeyPair::generate().unwrap())],
+            Kind::PublicKey => {
+                return vec![Value::PublicKey(KeyPair::generate().unwrap().public())];
+            }
+            Kind::PublicKeys => return vec![Value::PublicKeys(Vec::new())],
             Kind::Rate => "1mbit",
             Kind::Overflow => "block",
             Kind::Endpoint => "tcp://127.0.0.1:1",
@@ -319,14 +344,17 @@ mod tests {
 
     #[test]
     fn no_name_and_no_position_in_the_help_is_taken_twice() {
-        let mut names = HashSet::from(CURVE_OPTIONS);
+        let mut names = HashSet::new();
         let mut positions = HashSet::new();
         for option in options() {
             assert!(names.insert(option.name), "{}", option.name);
+            for other in option.requires.iter().chain(option.excludes) {
+                assert!(options().iter().any(|option| option.name == *other), "{other}");
+            }
             let Some(flag) = &option.flag else { continue };
-            assert!(!flag.groups.is_empty(), "{} is in no group", flag.spelling);
+            assert!(!flag.groups.is_empty(), "{} is in no group", option.name);
             for &Placement { group, position, .. } in &flag.groups {
-                assert!(positions.insert((group as u8, position)), "{}", flag.spelling);
+                assert!(positions.insert((group as u8, position)), "{}", option.name);
             }
         }
     }

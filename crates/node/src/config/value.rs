@@ -1,9 +1,9 @@
 //! The values of options, between a front end that has read them and the typed setter that takes them.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use fanwire_socket::{Endpoint, Overflow};
+use fanwire_socket::{Endpoint, KeyError, KeyPair, Overflow, PublicKey};
 
 use super::units;
 
@@ -50,6 +50,12 @@ pub enum Kind {
     Login,
     /// Several users, each with a password.
     Logins,
+    /// A CURVE key pair. In text, it is the path of its file.
+    KeyPair,
+    /// A public CURVE key, as [`public_key`] reads it.
+    PublicKey,
+    /// Any number of those, which the setter takes together.
+    PublicKeys,
 }
 
 /// One value of an option.
@@ -77,6 +83,18 @@ pub enum Value {
     Login(String, String),
     /// Several users, each with a password.
     Logins(Vec<(String, String)>),
+    /// A CURVE key pair.
+    KeyPair(KeyPair),
+    /// A public CURVE key.
+    PublicKey(PublicKey),
+    /// Several public CURVE keys.
+    PublicKeys(Vec<PublicKey>),
+}
+
+/// Reads a public key from its file, or from its 40 characters if there is no such file.
+pub fn public_key(text: &Path) -> Result<PublicKey, KeyError> {
+    let spelt = text.to_str().filter(|_| !text.exists()).and_then(|text| text.parse().ok());
+    spelt.map_or_else(|| PublicKey::load(text), Ok)
 }
 
 impl Kind {
@@ -98,7 +116,11 @@ impl Kind {
             Self::Text | Self::ZooKeeper => Ok(Value::Text(text.into())),
             Self::Endpoint => text.parse().map(Value::Endpoint).map_err(|error| error.to_string()),
             Self::Path | Self::Login => Ok(Value::Path(text.into())),
-            Self::DurationPair | Self::Logins => Err("this option can be set only in code".into()),
+            Self::DurationPair
+            | Self::Logins
+            | Self::KeyPair
+            | Self::PublicKey
+            | Self::PublicKeys => Err("this option is not a setting".into()),
         }
     }
 }
@@ -146,6 +168,9 @@ from_value! {
     PathBuf: Value::Path(path) => path;
     (String, String): Value::Login(user, password) => (user, password);
     Vec<(String, String)>: Value::Logins(logins) => logins;
+    KeyPair: Value::KeyPair(pair) => pair;
+    PublicKey: Value::PublicKey(key) => key;
+    Vec<PublicKey>: Value::PublicKeys(keys) => keys;
 }
 
 impl FromValue for Option<Duration> {

@@ -99,7 +99,7 @@ impl Waiter {
     pub(crate) fn wait(&mut self, start: Instant, deadline: Option<Instant>) {
         let Some((wake_up, _)) = &self.wake_up else { return };
         let spin_end = start.checked_add(self.spin);
-        // Under a heavy stream, the data thread reads in larger portions and so is woken less often.
+        // Under heavy traffic, the data thread reads in larger portions and so is woken less often.
         let is_heavy =
             self.spin.is_zero() && self.coalescing.should_pause(start, self.bytes_read, false);
         let mut lead = if is_heavy { None } else { Lead::take(&self.connections) };

@@ -16,7 +16,7 @@ use admission::Admission;
 use backoff::GroupSizeEstimate;
 use peer_repair::PeerRepair;
 use stream::{ResumePoint, Start, Stream};
-pub use types::{Backlog, Departure, ReceiverConfig, Sink, SourceId, SourceStats};
+pub use types::{Departure, InboxState, ReceiverConfig, Sink, SourceId, SourceStats};
 
 /// When the table is full, a source that has been silent for this long makes way for a new one.
 /// Fanwire's sources are never evicted, because they expire soon anyway and a flood can drown out their

@@ -52,7 +52,7 @@ pub struct SourceStats {
 
 /// What has become of one source's messages after they have left the receiver.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
-pub struct Backlog {
+pub struct InboxState {
     /// The messages that have been reported to the program as lost.
     pub lost: u64,
     /// The messages that wait for the program.
@@ -84,7 +84,7 @@ pub trait Sink {
     /// The source is gone, and its identifier will not be used again.
     fn left(&mut self, id: SourceId, stats: SourceStats, why: Departure);
     /// Returns what has become of a source's messages.
-    fn backlog(&self, id: SourceId) -> Backlog;
+    fn backlog(&self, id: SourceId) -> InboxState;
     /// Whether the program wants `topic`, or wants anything if that is empty.
     fn wants(&self, topic: &[u8]) -> bool;
     /// Returns all that the program wants. This is called at each poll while some source sends on

@@ -66,12 +66,12 @@ enum Sampling {
     /// The sample begins once the member has seen this many transmissions.
     After(u64),
     /// The sample has begun at this report. The second field is its shortest round trip so far.
-    Since(Snapshot, Option<Duration>),
+    Since(ReportMark, Option<Duration>),
 }
 
 /// The counts and times at one report.
 #[derive(Debug, Clone, Copy)]
-struct Snapshot {
+struct ReportMark {
     time: Instant,
     known: u64,
     arrived: u32,
@@ -135,12 +135,12 @@ impl Member {
         }
         let pace = newest.map_or(pace, |(_, pace)| pace);
         self.sample_rate(
-            Snapshot { time: now, known: self.known, arrived: report.arrived, pace, round_trip },
+            ReportMark { time: now, known: self.known, arrived: report.arrived, pace, round_trip },
             stream.log,
         );
     }
 
-    fn sample_rate(&mut self, last: Snapshot, log: &TransmitLog) {
+    fn sample_rate(&mut self, last: ReportMark, log: &TransmitLog) {
         let (first, shortest) = match self.sampling {
             Sampling::After(start) if last.known < start => return,
             Sampling::After(_) => {

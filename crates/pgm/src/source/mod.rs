@@ -45,7 +45,7 @@ use path_mtu::Prober;
 use query::TopicQuery;
 use receivers::{Limits, ReceiverTable};
 use repairs::{NakRequest, Repairs};
-use scheduler::{Pending, Priority, Run, Scheduler};
+use scheduler::{PacketRun, Pending, Priority, Scheduler};
 use sealer::Sealer;
 use transmit_log::TransmitLog;
 pub use types::{Change, Handling, MemberStats, SourceConfig, StreamStats, Transmit};
@@ -99,7 +99,7 @@ macro_rules! progress {
     ($source:expr) => {
         $crate::source::Progress {
             window: &$source.window,
-            position: ($source.window.slot($source.window.sent().end))
+            position: ($source.window.entry($source.window.sent().end))
                 .map_or($source.packetizer.position, |next| next.position),
             log: &$source.scheduler.log,
             next_spm: $source.control.spm_sqn,
@@ -429,7 +429,7 @@ impl Source {
             return self.shrink_packets(size);
         }
         if sqn == member.have
-            && let Some(repaired) = self.window.slot(sqn).and_then(|slot| slot.repaired)
+            && let Some(repaired) = self.window.entry(sqn).and_then(|entry| entry.repaired)
             && member.failed_repairs.note(sqn, repaired)
             && self.window.len_of(sqn) > smallest
             && self.scheduler.mtu_packets.is_empty()
@@ -487,7 +487,7 @@ impl Source {
 
     fn transmit_run(
         &mut self,
-        Run { priority, first, max_packets }: Run,
+        PacketRun { priority, first, max_packets }: PacketRun,
         now: Instant,
         send: impl FnOnce(Transmit<'_>) -> usize,
     ) -> usize {
@@ -534,8 +534,8 @@ impl Source {
 
     /// Returns the number of messages that have been written and not wholly sent.
     fn unsent(&self) -> u64 {
-        let next = self.window.slot(self.window.sent().end);
-        next.map_or(0, |slot| self.packetizer.ended - slot.ended)
+        let next = self.window.entry(self.window.sent().end);
+        next.map_or(0, |entry| self.packetizer.ended - entry.ended)
     }
 
     fn health(&self) -> Health {

@@ -69,10 +69,10 @@ impl NakOnlyReceivers {
     /// Counts the packets of a NAK as lost, unless an earlier NAK has named them.
     pub(super) fn count_losses(&mut self, asked: impl Iterator<Item = u64>, window: &mut Window) {
         for sqn in asked {
-            if let Some(slot) = window.slot_mut(sqn)
-                && !slot.is_counted_lost
+            if let Some(entry) = window.entry_mut(sqn)
+                && !entry.is_counted_lost
             {
-                slot.is_counted_lost = true;
+                entry.is_counted_lost = true;
                 self.lost += u64::from(sqn >= self.cut);
             }
         }

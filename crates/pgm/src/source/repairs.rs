@@ -93,7 +93,7 @@ impl Repairs {
             _ => round_trip.unwrap_or_default().max(REPAIR_HOLD_OFF),
         };
         for sqn in asked {
-            let repaired = window.slot(sqn).and_then(|slot| slot.repaired);
+            let repaired = window.entry(sqn).and_then(|entry| entry.repaired);
             if repaired.is_some_and(|repaired| now < repaired + hold_off)
                 || self.urgent.contains(&sqn)
             {
@@ -153,8 +153,8 @@ impl Repairs {
 
 fn mark_repaired(queue: &mut BTreeSet<u64>, count: usize, window: &mut Window, now: Instant) {
     for _ in 0..count {
-        if let Some(slot) = queue.pop_first().and_then(|sqn| window.slot_mut(sqn)) {
-            slot.repaired = Some(now);
+        if let Some(entry) = queue.pop_first().and_then(|sqn| window.entry_mut(sqn)) {
+            entry.repaired = Some(now);
         }
     }
 }

@@ -38,7 +38,7 @@ pub(super) enum Priority {
 
 /// Consecutive data packets that may go now.
 #[derive(Debug, Clone, Copy)]
-pub(super) struct Run {
+pub(super) struct PacketRun {
     pub(super) priority: Priority,
     pub(super) first: u64,
     pub(super) max_packets: usize,
@@ -94,7 +94,7 @@ impl Scheduler {
     }
 
     /// Returns the data packets or repairs that may go now.
-    pub(super) fn next_run(&mut self, pending: &Pending<'_>, now: Instant) -> Option<Run> {
+    pub(super) fn next_run(&mut self, pending: &Pending<'_>, now: Instant) -> Option<PacketRun> {
         let Candidate { priority, first, cost, reserve } = self.candidate(pending)?;
         let allowance = self.pacer.allowance(now);
         if allowance < cost {
@@ -113,7 +113,7 @@ impl Scheduler {
             Priority::Data => allowed.min((pending.sendable.end - first) as usize),
             Priority::DeferredRepair => consecutive(&pending.repairs.deferred),
         };
-        Some(Run { priority, first, max_packets })
+        Some(PacketRun { priority, first, max_packets })
     }
 
     fn candidate(&self, pending: &Pending<'_>) -> Option<Candidate> {

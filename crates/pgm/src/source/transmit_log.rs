@@ -12,7 +12,7 @@ const MAX_SPACING: Duration = Duration::from_micros(25);
 
 #[derive(Debug)]
 pub(super) struct TransmitLog {
-    runs: VecDeque<Run>,
+    runs: VecDeque<SentRun>,
     /// Counts the transmissions. The wire carries its low 32 bits.
     pub(super) count: u64,
     /// The count at which the pacer last held a packet back.
@@ -20,7 +20,7 @@ pub(super) struct TransmitLog {
 }
 
 #[derive(Debug, Clone, Copy)]
-struct Run {
+struct SentRun {
     /// The count of transmissions before this run.
     before: u64,
     sent: Instant,
@@ -39,7 +39,12 @@ impl TransmitLog {
         if self.runs.len() == MAX_RUNS {
             self.runs.pop_front();
         }
-        self.runs.push_back(Run { before: self.count, sent: now, spacing: Duration::ZERO, pace });
+        self.runs.push_back(SentRun {
+            before: self.count,
+            sent: now,
+            spacing: Duration::ZERO,
+            pace,
+        });
         self.count += packets as u64;
     }
 

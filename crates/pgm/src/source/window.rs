@@ -21,14 +21,14 @@ pub(super) struct Window {
     blocks: VecDeque<Vec<u8>>,
     first_block: u64,
     spare_block: Option<Vec<u8>>,
-    slots: VecDeque<Slot>,
+    entries: VecDeque<Entry>,
     trail: u64,
     /// The first packet not yet sent.
     unsent: u64,
 }
 
 #[derive(Debug)]
-pub(super) struct Slot {
+pub(super) struct Entry {
     block: u64,
     start: u16,
     pub(super) position: Position,
@@ -60,7 +60,7 @@ impl Window {
             blocks: VecDeque::new(),
             first_block: 0,
             spare_block: None,
-            slots: VecDeque::new(),
+            entries: VecDeque::new(),
             trail: first,
             unsent: first,
         }
@@ -79,7 +79,7 @@ impl Window {
 
     /// The packets that wait to go.
     pub(super) fn waiting(&self) -> Range<u64> {
-        self.unsent..self.trail + self.slots.len() as u64
+        self.unsent..self.trail + self.entries.len() as u64
     }
 
     /// Begins a packet at the end of [`Self::tail`].
@@ -91,7 +91,7 @@ impl Window {
         }
         let block = self.first_block + self.blocks.len() as u64 - 1;
         let start = self.tail().len() as u16;
-        self.slots.push_back(Slot {
+        self.entries.push_back(Entry {
             block,
             start,
             position,
@@ -108,23 +108,23 @@ impl Window {
         self.blocks.back_mut().expect("a packet was begun")
     }
 
-    pub(super) fn slot(&self, sqn: u64) -> Option<&Slot> {
-        self.slots.get(usize::try_from(sqn.checked_sub(self.trail)?).ok()?)
+    pub(super) fn entry(&self, sqn: u64) -> Option<&Entry> {
+        self.entries.get(usize::try_from(sqn.checked_sub(self.trail)?).ok()?)
     }
 
-    pub(super) fn slot_mut(&mut self, sqn: u64) -> Option<&mut Slot> {
-        self.slots.get_mut(usize::try_from(sqn.checked_sub(self.trail)?).ok()?)
+    pub(super) fn entry_mut(&mut self, sqn: u64) -> Option<&mut Entry> {
+        self.entries.get_mut(usize::try_from(sqn.checked_sub(self.trail)?).ok()?)
     }
 
     /// Returns the block that holds a packet, and the packet's range in it.
     fn locate(&self, sqn: u64) -> (usize, Range<usize>) {
         let index = (sqn - self.trail) as usize;
-        let slot = &self.slots[index];
-        let block = (slot.block - self.first_block) as usize;
-        let next = self.slots.get(index + 1).filter(|next| next.block == slot.block);
+        let entry = &self.entries[index];
+        let block = (entry.block - self.first_block) as usize;
+        let next = self.entries.get(index + 1).filter(|next| next.block == entry.block);
         (
             block,
-            usize::from(slot.start)
+            usize::from(entry.start)
                 ..next.map_or(self.blocks[block].len(), |next| next.start.into()),
         )
     }
@@ -153,24 +153,24 @@ impl Window {
 
     pub(super) fn mark_sent(&mut self, count: usize, now: Instant) {
         let first = (self.unsent - self.trail) as usize;
-        self.slots.range_mut(first..first + count).for_each(|slot| slot.sent = Some(now));
+        self.entries.range_mut(first..first + count).for_each(|entry| entry.sent = Some(now));
         self.unsent += count as u64;
     }
 
     /// Forgets every packet.
     pub(super) fn clear(&mut self) {
         self.blocks = VecDeque::new();
-        self.slots = VecDeque::new();
+        self.entries = VecDeque::new();
         self.trail = self.unsent;
     }
 
     /// Forgets sent packets that are too old or do not fit. Returns whether the rest fits.
     pub(super) fn expire(&mut self, now: Instant, retention: Retention) -> bool {
-        while let Some(&Slot { sent: Some(sent), .. }) = self.slots.front() {
+        while let Some(&Entry { sent: Some(sent), .. }) = self.entries.front() {
             // Waiting packets do not count, or a huge message would push out its own beginning.
-            let newest = self.slots[(self.unsent - self.trail) as usize - 1].block;
-            let slots = (self.unsent - self.trail) as usize * size_of::<Slot>();
-            let used = (newest - self.first_block) as usize * BLOCK + slots;
+            let newest = self.entries[(self.unsent - self.trail) as usize - 1].block;
+            let entries = (self.unsent - self.trail) as usize * size_of::<Entry>();
+            let used = (newest - self.first_block) as usize * BLOCK + entries;
             let fits = used <= retention.memory;
             let age = now.saturating_duration_since(sent);
             if (fits && age < retention.age)
@@ -179,9 +179,9 @@ impl Window {
             {
                 return fits;
             }
-            self.slots.pop_front();
+            self.entries.pop_front();
             self.trail += 1;
-            if self.slots.front().is_none_or(|slot| slot.block > self.first_block) {
+            if self.entries.front().is_none_or(|entry| entry.block > self.first_block) {
                 self.spare_block = self.blocks.pop_front();
                 if let Some(block) = &mut self.spare_block {
                     block.clear();

@@ -88,8 +88,8 @@ impl Sink for Log {
         self.addresses.remove(&id);
     }
 
-    fn backlog(&self, _: SourceId) -> Backlog {
-        Backlog { lost: self.lost, queued: 0 }
+    fn backlog(&self, _: SourceId) -> InboxState {
+        InboxState { lost: self.lost, queued: 0 }
     }
 
     fn wants(&self, topic: &[u8]) -> bool {

@@ -1,4 +1,4 @@
-//! Wake-up coalescing: a subscriber wakes less often under a heavy stream, as a network card does for interrupts.
+//! Wake-up coalescing: a subscriber wakes less often under heavy traffic, as a network card does for interrupts.
 //!
 //! A subscriber that is faster than its stream falls asleep after every packet, and each wake-up
 //! is paid for by whoever delivers the next one: a third of a publisher's time on the same host.

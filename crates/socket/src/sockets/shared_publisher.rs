@@ -146,14 +146,14 @@ impl SharedPublisher {
     }
 
     fn attempt<M: Payload>(&self, message: M) -> Result<Attempt<'_, M>, Error> {
-        let mut slot = self.0.lock();
-        let Some(publisher) = slot.as_mut() else {
+        let mut guard = self.0.lock();
+        let Some(publisher) = guard.as_mut() else {
             return Ok(Attempt::Busy(message, self.0.returned.listen()));
         };
         Ok(match publisher.sender.send_if_room(&mut publisher.handle, message)? {
             None => Attempt::Sent,
             Some(message) => {
-                Attempt::Full(message, TakenOut { inner: &self.0, publisher: slot.take() })
+                Attempt::Full(message, TakenOut { inner: &self.0, publisher: guard.take() })
             }
         })
     }

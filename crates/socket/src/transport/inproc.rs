@@ -12,7 +12,8 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use bytes::{Bytes, BytesMut};
 use fanwire_core::endpoint::Target;
 use fanwire_engine::{
-    Accepted, Connector, HighWaterMarks, Listener, MessageWindow, Stream, StreamCapabilities, Token,
+    Accepted, ByteStream, Connector, HighWaterMarks, Listener, MessageWindow, StreamCapabilities,
+    Token,
 };
 use fanwire_sys::lending::Loan;
 use fanwire_sys::poll::{Flag, Interest};
@@ -33,7 +34,7 @@ const KEEP: usize = 4096;
 /// between them are not counted.
 const ROOMY: usize = 2000;
 
-static NAMES: PerProcess<Mutex<HashMap<String, Arc<Backlog>>>> = PerProcess::new();
+static NAMES: PerProcess<Mutex<HashMap<String, Arc<AcceptQueue>>>> = PerProcess::new();
 
 fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
@@ -41,7 +42,7 @@ fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
 
 /// The connections that wait at a name to be accepted.
 #[derive(Debug)]
-struct Backlog {
+struct AcceptQueue {
     waiting: Mutex<VecDeque<End>>,
     flag: Flag,
 }
@@ -54,28 +55,28 @@ pub(super) fn bind(name: &str, setup: &Arc<Setup>) -> io::Result<(Box<dyn Listen
             "another socket of this process has bound the name",
         ));
     }
-    let backlog = Arc::new(Backlog { waiting: Mutex::default(), flag: Flag::new()? });
-    names.insert(name.into(), Arc::clone(&backlog));
-    let listener = InprocListener { name: name.into(), backlog, watch: Watch::new(setup) };
+    let accept_queue = Arc::new(AcceptQueue { waiting: Mutex::default(), flag: Flag::new()? });
+    names.insert(name.into(), Arc::clone(&accept_queue));
+    let listener = InprocListener { name: name.into(), accept_queue, watch: Watch::new(setup) };
     Ok((Box::new(listener), Target::Inproc(name.into())))
 }
 
 #[derive(Debug)]
 struct InprocListener {
     name: String,
-    backlog: Arc<Backlog>,
+    accept_queue: Arc<AcceptQueue>,
     watch: Watch,
 }
 
 impl Listener for InprocListener {
     fn watch(&mut self, token: Option<Token>) -> io::Result<()> {
-        self.watch.set_readable(&self.backlog.flag, token)
+        self.watch.set_readable(&self.accept_queue.flag, token)
     }
 
     fn accept(&mut self) -> io::Result<Accepted> {
-        let mut waiting = lock(&self.backlog.waiting);
+        let mut waiting = lock(&self.accept_queue.waiting);
         let Some(end) = waiting.pop_front() else {
-            self.backlog.flag.lower();
+            self.accept_queue.flag.lower();
             return Err(io::ErrorKind::WouldBlock.into());
         };
         Ok(Accepted::Stream(InprocStream::boxed(end, &self.watch.setup), None))
@@ -108,14 +109,14 @@ struct InprocConnector {
 }
 
 impl Connector for InprocConnector {
-    fn connect(&mut self, _: Option<SocketAddr>) -> io::Result<Box<dyn Stream>> {
+    fn connect(&mut self, _: Option<SocketAddr>) -> io::Result<Box<dyn ByteStream>> {
         let unbound =
             || io::Error::new(io::ErrorKind::ConnectionRefused, "no socket has bound the name");
-        let backlog = lock(NAMES.get()).get(&self.name).cloned().ok_or_else(unbound)?;
+        let accept_queue = lock(NAMES.get()).get(&self.name).cloned().ok_or_else(unbound)?;
         let [near, far] = self.ends.take().map_or_else(End::pair, Ok)?;
-        let mut waiting = lock(&backlog.waiting);
+        let mut waiting = lock(&accept_queue.waiting);
         waiting.push_back(far);
-        backlog.flag.raise();
+        accept_queue.flag.raise();
         Ok(InprocStream::boxed(near, &self.setup))
     }
 
@@ -279,7 +280,7 @@ struct InprocStream {
 }
 
 impl InprocStream {
-    fn boxed(end: End, setup: &Arc<Setup>) -> Box<dyn Stream> {
+    fn boxed(end: End, setup: &Arc<Setup>) -> Box<dyn ByteStream> {
         Box::new(Self {
             end,
             watch: Watch::new(setup),
@@ -326,7 +327,7 @@ impl InprocStream {
     }
 }
 
-impl Stream for InprocStream {
+impl ByteStream for InprocStream {
     fn capabilities(&self) -> StreamCapabilities {
         StreamCapabilities { has_window: true, reads_in_place: true, ..Default::default() }
     }

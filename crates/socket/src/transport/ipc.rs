@@ -10,7 +10,7 @@ use std::{env, fs, path};
 use bytes::BytesMut;
 use fanwire_core::endpoint::Target;
 use fanwire_engine::{
-    Accepted, Connector, FRESH_BATCH, Listener, Stream, StreamCapabilities, Token,
+    Accepted, ByteStream, Connector, FRESH_BATCH, Listener, StreamCapabilities, Token,
 };
 use fanwire_sys::poll::Interest;
 use fanwire_sys::stream;
@@ -56,7 +56,7 @@ struct UnixConnector {
 }
 
 impl Connector for UnixConnector {
-    fn connect(&mut self, _: Option<SocketAddr>) -> io::Result<Box<dyn Stream>> {
+    fn connect(&mut self, _: Option<SocketAddr>) -> io::Result<Box<dyn ByteStream>> {
         let socket = connect(&self.path, &self.setup.config.kernel)?;
         Ok(Box::new(UnixStream { socket, watch: Watch::new(&self.setup) }))
     }
@@ -68,7 +68,7 @@ struct UnixStream {
     watch: Watch,
 }
 
-impl Stream for UnixStream {
+impl ByteStream for UnixStream {
     fn capabilities(&self) -> StreamCapabilities {
         StreamCapabilities { crosses_processes: true, writes_in_kernel: true, ..Default::default() }
     }

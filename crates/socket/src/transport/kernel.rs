@@ -5,7 +5,7 @@ use std::io::{self, IoSlice};
 use std::net::SocketAddr;
 use std::sync::Arc;
 
-use fanwire_engine::{Accepted, Listener, Stream, Token};
+use fanwire_engine::{Accepted, ByteStream, Listener, Token};
 use fanwire_sys::fork::keep_from_children;
 use fanwire_sys::stream;
 use socket2::{Domain, SockAddr, Socket, Type};
@@ -69,7 +69,7 @@ impl Listener for SocketListener {
 }
 
 /// Accepts a socket as the stream that `wrap` makes of it, unless the settings' filter refuses it.
-pub(super) fn filter<S: Stream + 'static>(
+pub(super) fn filter<S: ByteStream + 'static>(
     socket: Socket,
     address: Option<SocketAddr>,
     config: &KernelConfig,

@@ -9,7 +9,7 @@ use std::time::Duration;
 use bytes::BytesMut;
 use fanwire_core::endpoint::{Host, Target};
 use fanwire_engine::{
-    Accepted, Connector, Destination, FRESH_BATCH, Listener, Stream, StreamCapabilities, Token,
+    Accepted, ByteStream, Connector, Destination, FRESH_BATCH, Listener, StreamCapabilities, Token,
 };
 use fanwire_sys::poll::{Flag, Interest};
 use fanwire_sys::stream;
@@ -75,7 +75,7 @@ impl Connector for TcpConnector {
         self.destination.clone()
     }
 
-    fn connect(&mut self, address: Option<SocketAddr>) -> io::Result<Box<dyn Stream>> {
+    fn connect(&mut self, address: Option<SocketAddr>) -> io::Result<Box<dyn ByteStream>> {
         let address = address.ok_or(io::ErrorKind::AddrNotAvailable)?;
         let socket = kernel::open(Domain::for_address(address), &self.setup.config.kernel)?;
         // The port that the kernel picks may be one that a listener is about to bind, and this lets it.
@@ -99,7 +99,7 @@ struct TcpStream {
     watch: Watch,
 }
 
-impl Stream for TcpStream {
+impl ByteStream for TcpStream {
     fn capabilities(&self) -> StreamCapabilities {
         StreamCapabilities {
             crosses_processes: true,

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::net::{IpAddr, SocketAddr};
 
-use fanwire_pgm::{Backlog, Departure, Interest, PacketError, Sink, SourceId, SourceStats, Tsi};
+use fanwire_pgm::{Departure, InboxState, Interest, PacketError, Sink, SourceId, SourceStats, Tsi};
 use fanwire_zmtp::{Gap, Limits};
 
 use crate::zmtp::checked_messages;
@@ -98,8 +98,8 @@ impl Sink for Program {
         assert!(self.sources.remove(&id).is_some(), "a source has left twice");
     }
 
-    fn backlog(&self, _: SourceId) -> Backlog {
-        Backlog { lost: self.lost, queued: 0 }
+    fn backlog(&self, _: SourceId) -> InboxState {
+        InboxState { lost: self.lost, queued: 0 }
     }
 
     fn wants(&self, topic: &[u8]) -> bool {

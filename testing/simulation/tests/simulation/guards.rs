@@ -261,14 +261,14 @@ fn join(world: &mut World, node: u64) -> ConnId {
     conn
 }
 
-/// Nodes 0 and 1, on connections 1 and 2. Node 1 has a circuit to node 0, in slot 0.
+/// Nodes 0 and 1, on connections 1 and 2. Node 1 has a circuit to node 0, in alias 0.
 fn with_circuit() -> World {
     let mut world = World::new(0, 1, Limits { largest: MIB, ..TIGHT });
     for node in 0..2 {
         join(&mut world, node);
     }
     say(&mut world, 2, Message::Ask { circuit: circuit(0, 1), request: b"" });
-    say(&mut world, 1, Message::Slot { slot: 0, circuit: circuit(1, 1) });
+    say(&mut world, 1, Message::Alias { alias: 0, circuit: circuit(1, 1) });
     world
 }
 
@@ -289,7 +289,7 @@ fn group(ranges: &[(u32, u32)], len: usize) -> Vec<u8> {
 }
 
 #[test]
-fn bad_slots_and_ranges_and_overlong_shares_expel_their_sender() {
+fn bad_aliases_and_ranges_and_overlong_shares_expel_their_sender() {
     let parts = [
         group(&[(1, 1)], 0),
         group(&[(0, 2)], 0),
@@ -301,8 +301,8 @@ fn bad_slots_and_ranges_and_overlong_shares_expel_their_sender() {
         vec![255; 12],
     ];
     let shares = parts.iter().map(|parts| Message::Share { head: Head::default(), parts });
-    let slots = [2, u32::MAX].map(|slot| Message::Slot { slot, circuit: circuit(1, 1) });
-    for message in shares.chain(slots) {
+    let aliases = [2, u32::MAX].map(|alias| Message::Alias { alias, circuit: circuit(1, 1) });
+    for message in shares.chain(aliases) {
         let mut world = with_circuit();
         say(&mut world, 1, message);
         assert_eq!(world.brokers[0].switch.ports().expelled, [1]);

@@ -25,7 +25,7 @@ pub(crate) struct DeliveryChecker {
     instances: Vec<Instance>,
     /// Each stream at each subscriber.
     streams: BTreeMap<(InstanceId, Stream), StreamState>,
-    /// For each slot, a time until which a fault may break the streams that pass through it. A stream may
+    /// For each seat, a time until which a fault may break the streams that pass through it. A stream may
     /// have a gap of unknown size until it has delivered a message that was sent after this time.
     pub(crate) may_break_until: Vec<Duration>,
     /// Until this time a subscriber's program may not have read, so that its receive queue was full.
@@ -38,7 +38,7 @@ pub(crate) struct DeliveryChecker {
 
 #[derive(Debug, Default)]
 struct Instance {
-    slot: usize,
+    seat: usize,
     started: Duration,
     /// When its first report came.
     ready: Option<Duration>,
@@ -70,20 +70,20 @@ impl DeliveryChecker {
             load,
             instances: Vec::new(),
             streams: BTreeMap::new(),
-            may_break_until: vec![Duration::ZERO; scenario.slots().len()],
+            may_break_until: vec![Duration::ZERO; scenario.seats().len()],
             stalls_until: Duration::ZERO,
             longest_pause: Duration::ZERO,
             counted_gaps: 0,
         }
     }
 
-    /// Records that a process starts in `slot`, where it replaces any earlier one.
-    pub(crate) fn add_instance(&mut self, slot: usize, now: Duration) -> InstanceId {
-        self.instances.push(Instance { slot, started: now, ..Instance::default() });
+    /// Records that a process starts in `seat`, where it replaces any earlier one.
+    pub(crate) fn add_instance(&mut self, seat: usize, now: Duration) -> InstanceId {
+        self.instances.push(Instance { seat, started: now, ..Instance::default() });
         self.instances.len() as InstanceId - 1
     }
 
-    /// Whether an instance is the first in its slot. Only such publishers wait for their subscribers.
+    /// Whether an instance is the first in its seat. Only such publishers wait for their subscribers.
     pub(crate) fn is_original(&self, id: InstanceId) -> bool {
         (id as usize) < self.may_break_until.len()
     }
@@ -166,7 +166,7 @@ impl DeliveryChecker {
             _ => Start::Anywhere,
         };
         let path = self.path(subscriber, stream).into_iter();
-        let may_break_until = path.map(|slot| self.may_break_until[slot]).max().unwrap_or_default();
+        let may_break_until = path.map(|seat| self.may_break_until[seat]).max().unwrap_or_default();
         let state =
             self.streams.entry((subscriber, stream.clone())).or_insert_with(|| StreamState {
                 checker: StreamChecker::new(self.scenario, stream.topics),
@@ -205,16 +205,16 @@ impl DeliveryChecker {
         state.checker.add(*item, start)
     }
 
-    /// The slots through which a stream may pass.
+    /// The seats through which a stream may pass.
     fn path(&self, subscriber: InstanceId, stream: &Stream) -> Vec<usize> {
-        let mut path = self.scenario.slots_where(|role| matches!(role, Role::Proxy | Role::Broker));
-        path.push(self.instance(subscriber).slot);
+        let mut path = self.scenario.seats_where(|role| matches!(role, Role::Proxy | Role::Broker));
+        path.push(self.instance(subscriber).seat);
         let last =
             self.streams.get(&(subscriber, stream.clone())).and_then(|state| state.checker.last);
         match (&stream.source, last) {
-            (&Source::Slot(publisher), _) => path.push(publisher),
-            (Source::Node(_), Some(last)) => path.push(self.instance(last.publisher).slot),
-            (Source::Node(_), None) => path.extend(self.scenario.slots_where(Role::publishes)),
+            (&Source::Seat(publisher), _) => path.push(publisher),
+            (Source::Node(_), Some(last)) => path.push(self.instance(last.publisher).seat),
+            (Source::Node(_), None) => path.extend(self.scenario.seats_where(Role::publishes)),
         }
         path
     }
@@ -239,7 +239,7 @@ impl DeliveryChecker {
         check: impl Fn(&Instance, Option<&StreamChecker>) -> CheckResult,
     ) -> CheckResult {
         for subscriber in self.running(Role::subscribes) {
-            let role = self.scenario.slots()[self.instance(subscriber).slot].role;
+            let role = self.scenario.seats()[self.instance(subscriber).seat].role;
             // A node orders each topic by itself, and a socket orders all of its topics together.
             let ordered_topics = match role.wants() {
                 Some(wanted) if self.scenario.has_nodes() => Vec::from_iter(wanted.node_topics()),
@@ -265,11 +265,11 @@ impl DeliveryChecker {
         Ok(())
     }
 
-    /// The latest instance in each slot whose role `matches`.
+    /// The latest instance in each seat whose role `matches`.
     fn running(&self, matches: fn(Role) -> bool) -> Vec<InstanceId> {
-        let latest = |slot| self.instances.iter().rposition(|instance| instance.slot == slot);
-        let slots = self.scenario.slots_where(matches).into_iter();
-        slots.filter_map(latest).map(|index| index as InstanceId).collect()
+        let latest = |seat| self.instances.iter().rposition(|instance| instance.seat == seat);
+        let seats = self.scenario.seats_where(matches).into_iter();
+        seats.filter_map(latest).map(|index| index as InstanceId).collect()
     }
 
     fn instance(&self, id: InstanceId) -> &Instance {
@@ -277,7 +277,7 @@ impl DeliveryChecker {
     }
 
     fn name(&self, id: InstanceId) -> String {
-        self.scenario.name_of(self.instance(id).slot)
+        self.scenario.name_of(self.instance(id).seat)
     }
 }
 
@@ -305,11 +305,11 @@ mod tests {
         Duration::from_secs(seconds)
     }
 
-    /// A checker in which every slot is running. The publishers are the instances 0 and 1, and the subscribers 2 and 3.
+    /// A checker in which every seat is running. The publishers are the instances 0 and 1, and the subscribers 2 and 3.
     fn started(scenario: Scenario) -> DeliveryChecker {
         let mut checker = DeliveryChecker::new(scenario, 1);
-        for slot in 0..scenario.slots().len() {
-            let instance = checker.add_instance(slot, at(0));
+        for seat in 0..scenario.seats().len() {
+            let instance = checker.add_instance(seat, at(0));
             checker.add_report(instance, None, at(0));
         }
         checker
@@ -317,12 +317,12 @@ mod tests {
 
     fn add(
         checker: &mut DeliveryChecker,
-        (subscriber, slot): (InstanceId, usize),
+        (subscriber, seat): (InstanceId, usize),
         time: u64,
         item: Item,
     ) -> CheckResult {
         let topics = if subscriber == 2 { Topics::All } else { Topics::Major };
-        let stream = Stream { source: Source::Slot(slot), topics };
+        let stream = Stream { source: Source::Seat(seat), topics };
         checker.add(subscriber, &Entry { stream, at: at(time), item })
     }
 

@@ -107,7 +107,7 @@ impl Member {
         }
         self.config
             .scenario
-            .slots_where(|role| role.wants().is_some_and(|wanted| wanted.includes(topic)))
+            .seats_where(|role| role.wants().is_some_and(|wanted| wanted.includes(topic)))
             .len()
     }
 
@@ -200,7 +200,7 @@ mod tests {
                 let at = Duration::ZERO;
                 let stamp = Stamp { publisher, sequence, sent: at };
                 let item = Item::Messages { first: stamp, last: stamp, until: at };
-                let stream = Stream { source: Source::Slot(0), topics: Topics::Major };
+                let stream = Stream { source: Source::Seat(0), topics: Topics::Major };
                 add_entry(&mut report, Entry { stream, at, item });
             }
             report.entries.len()

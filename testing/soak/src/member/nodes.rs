@@ -83,7 +83,7 @@ fn subscribe(member: &'static Member, node: Node, wanted: Topics) -> Outcome {
 
 fn serve(member: &'static Member) -> Outcome {
     let mut broker = Broker::new(&BrokerOptions::default().queue_bytes(HISTORY_BYTES / 2)?)?;
-    broker.bind(&endpoint(&member.config, member.config.slot).parse()?)?;
+    broker.bind(&endpoint(&member.config, member.config.seat).parse()?)?;
     member.spawn(move |member| {
         loop {
             broker.run_for(Duration::from_secs(1), &mut |notice| match notice {
@@ -129,13 +129,13 @@ fn record_event(member: &Member, event: &NodeEvent) {
 fn options(config: &Config) -> Result<NodeOptions, Error> {
     let scenario = config.scenario;
     let bytes = HISTORY_BYTES * config.load as usize;
-    let options = NodeOptions::new("soak")?.name(&scenario.name_of(config.slot))?;
+    let options = NodeOptions::new("soak")?.name(&scenario.name_of(config.seat))?;
     let options = options.history_bytes(bytes)?.queue_bytes(bytes)?.recovery(RECOVERY)?;
     if scenario == Scenario::MeshKey {
         return Ok(options.key(SharedKey::from_bytes([3; 32])));
     }
-    let mut brokers = scenario.slots_where(|role| role == Role::Broker).into_iter();
-    brokers.try_fold(options, |options, slot| options.broker(endpoint(config, slot)))
+    let mut brokers = scenario.seats_where(|role| role == Role::Broker).into_iter();
+    brokers.try_fold(options, |options, seat| options.broker(endpoint(config, seat)))
 }
 
 fn endpoint(config: &Config, broker: usize) -> String {

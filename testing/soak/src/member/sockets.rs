@@ -19,7 +19,7 @@ const QUEUE_BYTES: usize = 1 << 20;
 const WINDOW_BYTES: usize = 4 << 20;
 const RECOVERY: Duration = Duration::from_secs(4);
 
-/// The slots of the two proxies in [`Scenario::Proxy`]. The publisher sends to the first, and the subscribers
+/// The seats of the two proxies in [`Scenario::Proxy`]. The publisher sends to the first, and the subscribers
 /// receive from the second.
 const FIRST_PROXY: usize = 1;
 const SECOND_PROXY: usize = 2;
@@ -37,8 +37,8 @@ struct Peers {
     config: &'static Config,
     topics: Topics,
     monitor: Monitor,
-    /// For each peer, the slot of the publisher whose messages it carries.
-    slots: BTreeMap<PeerId, usize>,
+    /// For each peer, the seat of the publisher whose messages it carries.
+    seats: BTreeMap<PeerId, usize>,
 }
 
 pub(super) fn start(member: &'static Member) -> Outcome {
@@ -54,18 +54,18 @@ pub(super) fn start(member: &'static Member) -> Outcome {
 }
 
 fn publish(member: &'static Member) -> Outcome {
-    let config @ &Config { scenario, slot, .. } = &member.config;
+    let config @ &Config { scenario, seat, .. } = &member.config;
     let mut publisher = Publisher::with_options(options(config, Side::Sending)?)?;
     watch(member, publisher.monitor()?);
     match scenario {
         Scenario::Ipc => {
-            for subscriber in scenario.slots_where(Role::subscribes) {
-                publisher.connect(endpoint(config, slot, subscriber))?;
+            for subscriber in scenario.seats_where(Role::subscribes) {
+                publisher.connect(endpoint(config, seat, subscriber))?;
             }
         }
         Scenario::Proxy => publisher.connect(proxy_input(config))?,
         _ => {
-            publisher.bind(endpoint(config, slot, slot))?;
+            publisher.bind(endpoint(config, seat, seat))?;
         }
     }
     member.spawn(move |member| {
@@ -79,14 +79,14 @@ fn publish(member: &'static Member) -> Outcome {
 }
 
 fn subscribe(member: &'static Member, topics: Topics) -> Outcome {
-    let config @ &Config { scenario, slot, .. } = &member.config;
+    let config @ &Config { scenario, seat, .. } = &member.config;
     let mut subscriber = Subscriber::with_options(options(config, Side::Receiving)?)?;
     let mut peers =
-        Peers { config, topics, monitor: subscriber.monitor()?, slots: BTreeMap::new() };
+        Peers { config, topics, monitor: subscriber.monitor()?, seats: BTreeMap::new() };
     watch(member, subscriber.monitor()?);
     subscriber.subscribe(topics.name())?;
-    for publisher in scenario.slots_where(Role::publishes) {
-        let endpoint = endpoint(config, publisher, slot);
+    for publisher in scenario.seats_where(Role::publishes) {
+        let endpoint = endpoint(config, publisher, seat);
         if scenario == Scenario::Ipc {
             subscriber.bind(endpoint)?;
         } else {
@@ -110,13 +110,13 @@ fn subscribe(member: &'static Member, topics: Topics) -> Outcome {
 impl Peers {
     /// The stream that a peer carries. For a new peer, it reads the monitor's events to learn who that is.
     fn stream(&mut self, id: PeerId) -> Stream {
-        while !self.slots.contains_key(&id) {
+        while !self.seats.contains_key(&id) {
             let event = self.monitor.try_recv().expect("a peer's event comes before its messages");
             if let Event::Connected { peer, .. } = event {
-                self.slots.insert(peer.id, origin(self.config, &peer));
+                self.seats.insert(peer.id, origin(self.config, &peer));
             }
         }
-        Stream { source: Source::Slot(self.slots[&id]), topics: self.topics }
+        Stream { source: Source::Seat(self.seats[&id]), topics: self.topics }
     }
 }
 
@@ -135,12 +135,12 @@ fn forward(member: &'static Member) -> Outcome {
     let output = XPublisher::with_options(options(config, Side::Sending)?)?;
     watch(member, input.monitor()?);
     watch(member, output.monitor()?);
-    if config.slot == FIRST_PROXY {
+    if config.seat == FIRST_PROXY {
         input.bind(proxy_input(config))?;
     } else {
         input.connect(tcp(config, FIRST_PROXY))?;
     }
-    output.bind(tcp(config, config.slot))?;
+    output.bind(tcp(config, config.seat))?;
     member.spawn(|_| Ok(Proxy::new(input, output).run()?));
     Ok(())
 }
@@ -188,23 +188,23 @@ fn endpoint(config: &Config, publisher: usize, subscriber: usize) -> String {
     }
 }
 
-fn tcp(config: &Config, slot: usize) -> String {
-    format!("tcp://{}:5555", config.addresses[slot])
+fn tcp(config: &Config, seat: usize) -> String {
+    format!("tcp://{}:5555", config.addresses[seat])
 }
 
 fn proxy_input(config: &Config) -> String {
     format!("tcp://{}:5556", config.addresses[FIRST_PROXY])
 }
 
-/// The slot of the publisher whose messages a subscriber's peer carries.
+/// The seat of the publisher whose messages a subscriber's peer carries.
 fn origin(config: &Config, peer: &PeerStats) -> usize {
-    let is_origin = |&slot: &usize| {
+    let is_origin = |&seat: &usize| {
         if config.scenario.is_multicast() {
-            peer.address.starts_with(&format!("{} ", config.addresses[slot]))
+            peer.address.starts_with(&format!("{} ", config.addresses[seat]))
         } else {
-            peer.endpoint.to_string() == endpoint(config, slot, config.slot)
+            peer.endpoint.to_string() == endpoint(config, seat, config.seat)
         }
     };
-    let mut publishers = config.scenario.slots_where(Role::publishes).into_iter();
+    let mut publishers = config.scenario.seats_where(Role::publishes).into_iter();
     publishers.find(is_origin).expect("every peer is a member of the scenario")
 }

@@ -13,9 +13,9 @@ use fanwire_doctor::{Entry, Report, SocketConfig, examine, examine_cluster, is_g
 
 use crate::cluster::{Cluster, needs_socket};
 use crate::config::Config;
-use crate::curve::Curve;
+use crate::curve;
 use crate::failure::{Failure, Outcome};
-use crate::flags::{DoctorFlags, DoctorMulticastFlags};
+use crate::flags::{CurveFlags, DoctorFlags, DoctorMulticastFlags};
 use crate::settings::{self, Where};
 use crate::stop::Stop;
 use crate::units;
@@ -58,8 +58,8 @@ pub(crate) struct Doctor {
     multicast: DoctorMulticastFlags,
     #[command(flatten)]
     cluster: Cluster,
-    #[command(flatten)]
-    curve: Curve,
+    #[command(flatten, next_help_heading = "CURVE")]
+    curve: CurveFlags,
     #[command(flatten)]
     config: Config,
 }
@@ -106,7 +106,7 @@ impl Doctor {
             (Some(options), true) => {
                 let buffer =
                     ("--kernel-receive-buffer", self.multicast.has("kernel-receive-buffer"));
-                needs_socket([("--send", self.send), ("CURVE", self.curve.is_set()), buffer])?;
+                needs_socket([("--send", self.send), ("CURVE", !self.curve.is_empty()), buffer])?;
                 Ok(Subject::Cluster(Box::new(options)))
             }
             (None, false) => {
@@ -150,7 +150,7 @@ impl Doctor {
     /// The options for connections, and the key for a group.
     fn security(&self, endpoint: &Endpoint) -> Outcome<(Options, Option<SharedKey>)> {
         let place = Where { bind: Vec::new(), connect: vec![endpoint.clone()] };
-        let options = self.curve.apply(Options::new(), &place)?;
+        let options = curve::apply(&self.curve, Options::new(), &place)?;
         if is_gated(&options) {
             return Err(usage(
                 "--allow is for a server that lets clients in; the doctor only shakes hands",
@@ -159,7 +159,7 @@ impl Doctor {
         let Some(key) = self.flags.path("key-file").map(settings::shared_key).transpose()? else {
             return Ok((options, None));
         };
-        if self.curve.is_set() {
+        if !self.curve.is_empty() {
             return Err(usage(
                 "--key-file yields CURVE keys of its own; give either it or the CURVE flags",
             ));

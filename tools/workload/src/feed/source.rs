@@ -19,12 +19,12 @@ pub struct Source {
     position: usize,
     /// Each topic's next number.
     numbers: Vec<u32>,
-    ring: Vec<Slot>,
+    ring: Vec<Prepared>,
     current: usize,
 }
 
 #[derive(Clone, Debug)]
-struct Slot {
+struct Prepared {
     topic: usize,
     size: usize,
     buffer: Box<[u8]>,
@@ -34,14 +34,14 @@ impl Source {
     /// Starts at the feed's first message.
     pub fn new(feed: &Feed) -> Self {
         let largest = feed.sizes().largest();
-        let slot = Slot { topic: 0, size: 0, buffer: vec![0; largest].into() };
+        let prepared = Prepared { topic: 0, size: 0, buffer: vec![0; largest].into() };
         let mut source = Self {
             names: feed.names(),
             sizes: feed.sizes(),
             schedule: feed.schedule(),
             position: 0,
             numbers: vec![0; feed.topics() as usize],
-            ring: vec![slot; (RING_BYTES / largest).clamp(2, 64)],
+            ring: vec![prepared; (RING_BYTES / largest).clamp(2, 64)],
             current: 0,
         };
         for _ in 0..source.ring.len() {
@@ -58,7 +58,7 @@ impl Source {
     /// The message to send now. It stays the same until [`Self::advance`].
     #[inline(always)]
     pub fn message(&self) -> Message<'_> {
-        let Slot { topic, size, ref buffer } = self.ring[self.current];
+        let Prepared { topic, size, ref buffer } = self.ring[self.current];
         Message { index: topic, topic: self.names.name(topic), value: &buffer[..size] }
     }
 
@@ -69,10 +69,10 @@ impl Source {
         let number = &mut self.numbers[topic as usize];
         let header = Header { topic, number: *number };
         *number = number.wrapping_add(1);
-        let slot = &mut self.ring[self.current];
-        header.write(&mut slot.buffer);
-        slot.topic = topic as usize;
-        slot.size = self.sizes.of(header);
+        let prepared = &mut self.ring[self.current];
+        header.write(&mut prepared.buffer);
+        prepared.topic = topic as usize;
+        prepared.size = self.sizes.of(header);
         self.position = following(self.position, self.schedule.len());
         self.current = following(self.current, self.ring.len());
     }

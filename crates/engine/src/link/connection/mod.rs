@@ -23,7 +23,7 @@ use fanwire_zmtp::{
 use super::context::{LinkContext, Side};
 use super::large_messages::CHECK_INTERVAL;
 use super::pool::PoolReader;
-use super::stream::{Stream, StreamCapabilities};
+use super::stream::{ByteStream, StreamCapabilities};
 use super::{Capabilities, Input, Link, Opened, Outstanding, SessionLink, SubscriptionChange};
 use crate::inbox::Origin;
 use crate::queue::{Queue, Run};
@@ -42,10 +42,10 @@ const CONNECT_TIMEOUT: Duration = Duration::from_secs(4);
 /// Each sweep visits every peer, so handshakes that expire within this time share one.
 const SHARED_EXPIRY: Duration = Duration::from_millis(50);
 
-/// A ZMTP connection over some [`Stream`].
+/// A ZMTP connection over some [`ByteStream`].
 #[derive(Debug)]
 pub struct Connection {
-    stream: Box<dyn Stream>,
+    stream: Box<dyn ByteStream>,
     can: StreamCapabilities,
     /// What the stream is being watched for.
     interest: Interest,
@@ -71,7 +71,7 @@ enum Phase {
 
 impl Connection {
     pub(crate) fn new(
-        stream: Box<dyn Stream>,
+        stream: Box<dyn ByteStream>,
         config: Arc<SessionConfig>,
         introduction: Introduction,
         socket: &mut super::Context,

@@ -14,7 +14,7 @@ use fanwire_zmtp::{
 use super::config::SessionConfig;
 use crate::link::Input;
 use crate::link::context::LinkContext;
-use crate::link::stream::Stream;
+use crate::link::stream::ByteStream;
 use crate::reporter::{Notice, Output, Task};
 
 /// What a new connection says of its socket, and how it treats its peer.
@@ -45,7 +45,7 @@ impl Opening {
     pub(super) fn start(
         introduction: Introduction,
         config: &SessionConfig,
-        stream: &dyn Stream,
+        stream: &dyn ByteStream,
         out: &mut Vec<u8>,
         context: &LinkContext<'_>,
     ) -> io::Result<Self> {
@@ -81,7 +81,7 @@ impl Opening {
         input: &mut BytesMut,
         out: &mut Vec<u8>,
         config: &SessionConfig,
-        stream: &dyn Stream,
+        stream: &dyn ByteStream,
         context: &mut LinkContext<'_>,
     ) -> Result<Option<Established>, Input> {
         loop {
@@ -142,7 +142,7 @@ impl Opening {
 fn authenticate(
     credentials: Credentials,
     config: &SessionConfig,
-    stream: &dyn Stream,
+    stream: &dyn ByteStream,
     context: &mut LinkContext<'_>,
 ) -> Result<Option<Verdict>, Input> {
     let gate = config.gate.as_ref().filter(|_| stream.capabilities().crosses_processes);

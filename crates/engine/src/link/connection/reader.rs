@@ -5,7 +5,7 @@ use std::io;
 use crate::link::context::LinkContext;
 use crate::link::large_messages::CHECK_INTERVAL;
 use crate::link::read_buffer::{Partial, ReadBuffer};
-use crate::link::stream::Stream;
+use crate::link::stream::ByteStream;
 use crate::timers::Timer;
 
 #[derive(Debug, Default)]
@@ -50,7 +50,7 @@ impl Reader {
     #[inline]
     pub(super) fn read(
         &mut self,
-        stream: &mut dyn Stream,
+        stream: &mut dyn ByteStream,
         context: &mut LinkContext<'_>,
     ) -> io::Result<usize> {
         let (input, most) = self.begin(context);
@@ -90,14 +90,14 @@ impl Reader {
     }
 
     /// Notes that `count` messages have been read from a stream with a window.
-    pub(super) fn count_in_flight(&mut self, count: usize, stream: &mut dyn Stream) {
+    pub(super) fn count_in_flight(&mut self, count: usize, stream: &mut dyn ByteStream) {
         let is_counted = stream.window().is_some_and(|window| window.is_peer_limited());
         self.unreleased = if is_counted { self.unreleased + count } else { 0 };
     }
 
     /// Lets the peer send as many more messages as have left the inbox.
     #[inline]
-    pub(super) fn release(&mut self, stream: &mut dyn Stream, context: &mut LinkContext<'_>) {
+    pub(super) fn release(&mut self, stream: &mut dyn ByteStream, context: &mut LinkContext<'_>) {
         if self.unreleased == 0 {
             return;
         }

@@ -14,7 +14,7 @@ use super::writer::Writer;
 use crate::link::Input;
 use crate::link::context::{Context, LinkContext};
 use crate::link::read_buffer::ReadBuffer;
-use crate::link::stream::Stream;
+use crate::link::stream::ByteStream;
 use crate::timers::Timer;
 
 #[derive(Debug)]
@@ -152,7 +152,7 @@ impl Session {
     pub(super) fn finish_in_place(
         &mut self,
         input: &mut ReadBuffer,
-        stream: &mut dyn Stream,
+        stream: &mut dyn ByteStream,
         socket: &Context,
     ) -> Option<Input> {
         if self.decryption.is_some() || !self.scanner.lacks_only_end(&input.bytes) {

@@ -11,7 +11,7 @@ use fanwire_zmtp::curve::Encrypter;
 use fanwire_zmtp::frame::{self, Header};
 use smallvec::SmallVec;
 
-use crate::link::stream::Stream;
+use crate::link::stream::ByteStream;
 use crate::queue::{Data, Run};
 
 /// The most pieces in one write.
@@ -132,7 +132,7 @@ impl WriteBuffer {
     }
 
     /// Writes once. Returns whether the stream took all that it was offered.
-    pub(super) fn write(&mut self, stream: &mut dyn Stream) -> io::Result<bool> {
+    pub(super) fn write(&mut self, stream: &mut dyn ByteStream) -> io::Result<bool> {
         self.seal();
         let pieces = self.pieces.iter().take(MAX_PIECES);
         let mut slices: SmallVec<[_; 16]> = pieces.map(|(bytes, _)| IoSlice::new(bytes)).collect();

@@ -10,7 +10,7 @@ use fanwire_zmtp::frame::Header;
 use smallvec::SmallVec;
 
 use super::write_buffer::{MAX_PIECES, WriteBuffer};
-use crate::link::stream::{MessageWindow, Stream};
+use crate::link::stream::{ByteStream, MessageWindow};
 use crate::queue::{Data, Entry, Queue, Run};
 
 /// The most writes in one go, so that one fast peer with a backlog does not starve the others.
@@ -80,7 +80,11 @@ impl Writer {
         }
     }
 
-    pub(super) fn drain(&mut self, queue: &mut Queue, stream: &mut dyn Stream) -> io::Result<()> {
+    pub(super) fn drain(
+        &mut self,
+        queue: &mut Queue,
+        stream: &mut dyn ByteStream,
+    ) -> io::Result<()> {
         if self.state == State::Ended {
             self.buffer = WriteBuffer::default();
             return Ok(());
@@ -105,7 +109,7 @@ impl Writer {
     pub(super) fn write_run<'a>(
         &mut self,
         run: Run<'a>,
-        stream: &mut dyn Stream,
+        stream: &mut dyn ByteStream,
     ) -> io::Result<Run<'a>> {
         let granted = self.limiting_window(stream).map(|window| window.claim(run.messages));
         if granted.is_some() || !self.buffer.is_verbatim() {
@@ -128,7 +132,7 @@ impl Writer {
     pub(super) fn write_parts(
         &mut self,
         parts: &[&[u8]],
-        stream: &mut dyn Stream,
+        stream: &mut dyn ByteStream,
     ) -> io::Result<usize> {
         if !self.buffer.is_verbatim() || self.limiting_window(stream).is_some() {
             return Ok(0);
@@ -157,7 +161,7 @@ impl Writer {
     }
 
     /// Ends our direction once all is written. Returns zero when the connection can go.
-    pub(super) fn wind_down(&mut self, stream: &mut dyn Stream) -> usize {
+    pub(super) fn wind_down(&mut self, stream: &mut dyn ByteStream) -> usize {
         if self.state == State::Ending && self.buffer.is_empty() {
             self.state = State::Ended;
             stream.finish();
@@ -165,7 +169,7 @@ impl Writer {
         self.unconfirmed(stream) + usize::from(self.state != State::Ended)
     }
 
-    pub(super) fn unconfirmed(&self, stream: &dyn Stream) -> usize {
+    pub(super) fn unconfirmed(&self, stream: &dyn ByteStream) -> usize {
         // TCP counts its FIN as a byte.
         let fin = usize::from(self.state == State::Ended);
         self.buffer.len() + stream.unconfirmed().saturating_sub(fin)
@@ -179,7 +183,10 @@ impl Writer {
 
     /// The stream's window, if each message has to claim room in it.
     #[inline]
-    fn limiting_window<'a>(&self, stream: &'a mut dyn Stream) -> Option<&'a mut dyn MessageWindow> {
+    fn limiting_window<'a>(
+        &self,
+        stream: &'a mut dyn ByteStream,
+    ) -> Option<&'a mut dyn MessageWindow> {
         if !self.has_window {
             return None;
         }
@@ -192,7 +199,7 @@ impl Writer {
         &mut self,
         queue: &mut Queue,
         mut granted: usize,
-        stream: &mut dyn Stream,
+        stream: &mut dyn ByteStream,
     ) -> io::Result<()> {
         while granted > 0 || queue.messages() == 0 {
             let Some(entry) = queue.pop(0) else { break };

@@ -11,7 +11,7 @@ use fanwire_sys::poll::{Interest, PollSet, Timer};
 
 use crate::runtime::signal::Signal;
 
-/// Under a heavy stream the thread pauses this long, which is about the time that a publisher needs to fill a batch.
+/// Under heavy traffic the thread pauses this long, which is about the time that a publisher needs to fill a batch.
 const COALESCING_PAUSE: Duration = Duration::from_micros(100);
 
 /// What can wake the data thread.

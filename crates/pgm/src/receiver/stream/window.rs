@@ -8,7 +8,7 @@ use fanwire_zmtp::Limits;
 use super::assembler::Assembler;
 use super::requests::Requests;
 use crate::position::Position;
-use crate::receiver::{Backlog, HELD_OVERHEAD, Sink, SourceId};
+use crate::receiver::{HELD_OVERHEAD, InboxState, Sink, SourceId};
 
 #[derive(Debug)]
 pub(super) struct ReceiveWindow {
@@ -28,7 +28,7 @@ pub(super) struct ReceiveWindow {
     /// The sink had no room at the last poll.
     pub(super) held_up: bool,
     /// The sink's backlog at the moment when it was told that the source has finished.
-    pub(super) final_backlog: Option<Backlog>,
+    pub(super) final_backlog: Option<InboxState>,
     pub(super) assembler: Assembler,
     /// The packets that wait behind a gap or for room in the sink.
     held: BTreeMap<u64, (Option<Position>, Box<[u8]>)>,

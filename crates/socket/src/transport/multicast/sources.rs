@@ -6,7 +6,7 @@ use std::net::{IpAddr, SocketAddr};
 
 use fanwire_core::{Endpoint, Event, PeerStats, Reason};
 use fanwire_engine::{Context, InboxKey, Inboxes, LinkContext, Run};
-use fanwire_pgm::{Backlog, Departure, Interest, PacketError, Sink, SourceId, SourceStats, Tsi};
+use fanwire_pgm::{Departure, InboxState, Interest, PacketError, Sink, SourceId, SourceStats, Tsi};
 use fanwire_zmtp::Gap;
 
 use super::member_socket::MemberSocket;
@@ -124,9 +124,9 @@ impl Sink for Delivery<'_, '_> {
         self.sources.remove(id, stats, reason(why), self.context.socket);
     }
 
-    fn backlog(&self, id: SourceId) -> Backlog {
+    fn backlog(&self, id: SourceId) -> InboxState {
         let inboxes = &self.context.socket.inboxes;
-        self.sources.inbox(id).map_or(Backlog::default(), |inbox| Backlog {
+        self.sources.inbox(id).map_or(InboxState::default(), |inbox| InboxState {
             lost: inboxes.lost(inbox),
             queued: inboxes.queue(inbox).messages() as u64,
         })

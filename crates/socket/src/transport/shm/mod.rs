@@ -14,7 +14,7 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 
 use fanwire_core::endpoint::Target;
-use fanwire_engine::{Accepted, Connector, Listener, Stream};
+use fanwire_engine::{Accepted, ByteStream, Connector, Listener};
 use fanwire_sys::shared;
 use socket2::Socket;
 
@@ -50,7 +50,7 @@ struct ShmConnector {
 }
 
 impl Connector for ShmConnector {
-    fn connect(&mut self, _: Option<SocketAddr>) -> io::Result<Box<dyn Stream>> {
+    fn connect(&mut self, _: Option<SocketAddr>) -> io::Result<Box<dyn ByteStream>> {
         let connect = |version| ipc::connect(&path(version, &self.name), &self.setup.config.kernel);
         let socket = connect(VERSION).map_err(|error| match connect(VERSION - 1) {
             Ok(_) => io::Error::other(format!(

@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use bytes::{Bytes, BytesMut};
 use fanwire_engine::{
-    FRESH_BATCH, LARGEST_POOLED_BATCH, Pool, PoolReader, Stream, StreamCapabilities, Token,
+    ByteStream, FRESH_BATCH, LARGEST_POOLED_BATCH, Pool, PoolReader, StreamCapabilities, Token,
 };
 use fanwire_sys::lending::LENT_FROM;
 use fanwire_sys::poll::Interest;
@@ -291,7 +291,7 @@ impl ShmStream {
     }
 }
 
-impl Stream for ShmStream {
+impl ByteStream for ShmStream {
     fn capabilities(&self) -> StreamCapabilities {
         StreamCapabilities {
             crosses_processes: true,

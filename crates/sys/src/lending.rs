@@ -16,6 +16,7 @@ use bytes::Bytes;
 use crate::process::{ForkCount, ProcessMark};
 use crate::shared::Slot;
 use crate::shared::slot_writer::Verdict;
+use crate::uncached;
 
 /// From this size on, a value gets a buffer of the lender's. The allocator serves smaller ones well.
 pub const LENT_FROM: usize = 32 * 1024;
@@ -23,6 +24,8 @@ pub const LENT_FROM: usize = 32 * 1024;
 const MAX_BUFFERS: usize = 256;
 /// No buffer is made while spare ones of other sizes hold more than this.
 const MAX_SPARE_BYTES: usize = 64 << 20;
+/// While the buffers in use hold this much, as those of a node's history do, each has left the cache by its next use.
+const COLD_FROM: usize = 10 << 20;
 /// Capacities are multiples of this.
 const GRAIN: usize = 4096;
 
@@ -116,7 +119,11 @@ impl Lender {
         loan.take_if(|loan| found.is_some() && matches!(loan.buffer, Some(Buffer::Private(_))));
         match (loan, found) {
             (Some(mut loan), _) => {
-                loan.copy_from_slice(bytes);
+                // The kernel is about to read a private buffer, and should find that in the cache.
+                match matches!(loan.buffer, Some(Buffer::Shared(..))) && self.lock().is_cold() {
+                    true => uncached::copy(&mut loan, bytes),
+                    false => loan.copy_from_slice(bytes),
+                }
                 loan.freeze()
             }
             (None, Some(frozen)) => Bytes::from_owner(frozen),
@@ -198,6 +205,10 @@ impl Lender {
 impl State {
     fn len(&self) -> usize {
         self.frozen.len() + self.spare.len() + self.on_loan
+    }
+
+    fn is_cold(&self) -> bool {
+        self.frozen.iter().map(|(_, buffer)| buffer.bytes().len()).sum::<usize>() >= COLD_FROM
     }
 
     /// Makes spare the oldest frozen buffers, up to the first that is still in use.

@@ -19,3 +19,4 @@ pub mod stage;
 pub mod stream;
 pub mod ticks;
 pub mod udp;
+mod uncached;

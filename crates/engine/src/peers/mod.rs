@@ -142,10 +142,12 @@ impl Peers {
     /// The token of the only peer, if there is nothing to do but to read that from the kernel.
     pub fn only_readable(&self) -> Option<Token> {
         let (key, peer) = self.iter().next().filter(|_| self.has_one_peer())?;
-        let is_only_read = peer.can.writes_in_kernel
-            && peer.is_open
-            && peer.is_idle()
-            && !peer.link.session()?.is_paused();
+        let is_only_read = match peer.link.session() {
+            Some(session) => {
+                peer.can.writes_in_kernel && peer.is_open && peer.is_idle() && !session.is_paused()
+            }
+            None => peer.can.drops_unread,
+        };
         is_only_read.then_some(Token::Peer(key))
     }
 
@@ -233,6 +235,11 @@ impl Peers {
     pub(crate) fn is_for_slots(&self, message: &impl Parts, keys: &[PeerKey]) -> bool {
         keys.iter().any(|&key| self.set[key].takes_slots())
             && message.slices().any(|part| part.len() >= LENT_FROM)
+    }
+
+    /// Whether each part that is worth a slot lies in one, as a loan does.
+    pub(crate) fn lies_in_slots(&self, message: &impl Parts) -> bool {
+        message.slices().all(|part| part.len() < LENT_FROM || self.is_in_slot(part))
     }
 
     /// Begins to route so many messages that the program has sent.

@@ -6,5 +6,5 @@ mod waiter;
 
 pub(crate) use callbacks::CallbackPool;
 pub use receiver::Receiver;
-pub(crate) use waiter::Connections;
 pub use waiter::Waiter;
+pub(crate) use waiter::{Connections, Patience, take_has_waited};

@@ -1,6 +1,6 @@
 //! How a receiver waits. One at a time is the **leader**, and reads the node's connections meanwhile. The others sleep.
 
-use std::io;
+use std::cell::Cell;
 use std::pin::pin;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Weak};
@@ -9,7 +9,29 @@ use std::thread::{self, Thread};
 use std::time::{Duration, Instant};
 
 use fanwire_core::notify::Listener;
+use fanwire_socket::Error;
 use fanwire_socket::inner::WakeCoalescing;
+
+/// A leader that spins checks this often whether another thread has brought it something.
+const SPIN_SLICE: Duration = Duration::from_micros(2);
+
+thread_local! {
+    static HAS_WAITED: Cell<bool> = const { Cell::new(false) };
+}
+
+/// Returns whether the calling thread has waited for a message since it last asked.
+pub(crate) fn take_has_waited() -> bool {
+    HAS_WAITED.take()
+}
+
+/// How a leader waits for the connections.
+#[derive(Debug, Clone, Copy)]
+pub(crate) enum Patience {
+    /// It sleeps for at most this long.
+    Sleep(Option<Duration>),
+    /// It spins from `now` until `end` at most.
+    Spin { now: Instant, end: Instant },
+}
 
 /// A node's connections, as a leader uses them.
 pub(crate) trait Connections: Send + Sync {
@@ -19,8 +41,11 @@ pub(crate) trait Connections: Send + Sync {
     /// Ends the caller's lead.
     fn resign(&self);
 
+    /// Tells the data thread that no leader is about to come.
+    fn end_lease(&self);
+
     /// Waits until there is something to read, or for [`Self::interrupt`]. Returns whether there is.
-    fn poll(&self, timeout: Option<Duration>) -> io::Result<bool>;
+    fn poll(&self, patience: Patience) -> Result<bool, Error>;
 
     /// Ends the present or the next [`Self::poll`]. Any thread can call this.
     fn interrupt(&self);
@@ -98,10 +123,14 @@ impl Waiter {
     /// Waits until the [waker](Self::waker) is woken or the `deadline` has come, in a call that began at `start`.
     pub(crate) fn wait(&mut self, start: Instant, deadline: Option<Instant>) {
         let Some((wake_up, _)) = &self.wake_up else { return };
+        HAS_WAITED.set(true);
         let spin_end = start.checked_add(self.spin);
         // Under heavy traffic, the data thread reads in larger portions and so is woken less often.
         let is_heavy =
             self.spin.is_zero() && self.coalescing.should_pause(start, self.bytes_read, false);
+        if let Some(connections) = self.connections.upgrade().filter(|_| is_heavy) {
+            connections.end_lease();
+        }
         let mut lead = if is_heavy { None } else { Lead::take(&self.connections) };
         while !wake_up.is_woken.load(Ordering::SeqCst) {
             let now = Instant::now();
@@ -112,9 +141,11 @@ impl Waiter {
             let spins = spin_end.is_none_or(|end| now < end);
             match &lead {
                 Some(Lead(connections)) => {
-                    match wake_up
-                        .poll(&**connections, if spins { Some(Duration::ZERO) } else { left })
-                    {
+                    let outcome = match spins {
+                        true => connections.poll(Patience::Spin { now, end: now + SPIN_SLICE }),
+                        false => wake_up.poll(&**connections, left),
+                    };
+                    match outcome {
                         Ok(false) => {}
                         Ok(true) => match connections.read() {
                             Some(bytes) => self.bytes_read = bytes,
@@ -132,10 +163,16 @@ impl Waiter {
 
 impl WakeUp {
     /// Waits for the connections or for the waker. Returns whether there is something to read.
-    fn poll(&self, connections: &dyn Connections, timeout: Option<Duration>) -> io::Result<bool> {
-        self.is_polling.store(timeout != Some(Duration::ZERO), Ordering::SeqCst);
-        let is_woken = self.is_woken.load(Ordering::SeqCst);
-        let outcome = connections.poll(if is_woken { Some(Duration::ZERO) } else { timeout });
+    fn poll(
+        &self,
+        connections: &dyn Connections,
+        timeout: Option<Duration>,
+    ) -> Result<bool, Error> {
+        self.is_polling.store(true, Ordering::SeqCst);
+        let outcome = match self.is_woken.load(Ordering::SeqCst) {
+            true => Ok(false),
+            false => connections.poll(Patience::Sleep(timeout)),
+        };
         self.is_polling.store(false, Ordering::SeqCst);
         outcome
     }

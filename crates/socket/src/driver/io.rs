@@ -7,7 +7,7 @@ use std::sync::{Arc, OnceLock};
 use fanwire_sys::poll::{Flag, Interest, PollSet, Timer};
 
 /// The token of [`Io::wake`]. It is none of the core's.
-pub(super) const WAKE: u64 = u64::MAX;
+pub(crate) const WAKE: u64 = u64::MAX;
 
 /// The parts of a socket that any thread can use without the lock.
 #[derive(Debug)]

@@ -63,6 +63,11 @@ impl Shared {
         &self.io.poller
     }
 
+    /// Ends a wait on the poller.
+    pub(crate) fn wake(&self) {
+        self.io.wake.raise();
+    }
+
     /// A descriptor that becomes readable whenever the background thread has done something for the socket, and
     /// stays so until the program next uses the socket.
     pub(crate) fn readiness(&self) -> Result<BorrowedFd<'_>, Error> {

@@ -28,7 +28,7 @@ pub use coalescing::WakeCoalescing;
 pub(crate) use receiver::Receiver;
 pub use sender::Buffers;
 pub(crate) use sender::{LARGE, Sender, check_size};
-use spinning::Spinner;
+pub(crate) use spinning::Spinner;
 pub use time_slice::TimeSlice;
 
 /// The program's side of one socket. Waiting takes `&mut self`, so there is one waiter at most.

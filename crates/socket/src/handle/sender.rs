@@ -135,8 +135,15 @@ impl Sender {
         size: Size,
         timeout: Option<Duration>,
     ) -> Result<(), Error> {
-        check_size(size, handle.lock()?.options())?;
+        let mut driver = handle.lock()?;
+        check_size(size, driver.options())?;
         let topic = message.slices().next();
+        if size.framed > LARGE && room(&mut driver, topic, size).is_some() {
+            driver.clear_readiness();
+            self.send_shared(&mut driver, message, size);
+            return Ok(());
+        }
+        drop(driver);
         handle.block(timeout, |driver| room(driver, topic, size))?;
         self.commit(handle, message, size, Buffers::Copy)
     }
@@ -190,11 +197,7 @@ impl Sender {
     ) -> Result<(), Error> {
         let is_for_slots = || size.bytes >= LENT_FROM && handle.shared.wants_slots();
         if buffers == Buffers::Share || size.framed > LARGE || is_for_slots() {
-            let mut driver = handle.lock()?;
-            driver.routing().send(Measured { parts: message, size, is_shared: true });
-            super::thread::wrote();
-            // The message has used up room that the stage was counting on.
-            self.forget_credit();
+            self.send_shared(&mut *handle.lock()?, message, size);
             return Ok(());
         }
         handle.submit(|driver| {
@@ -202,6 +205,13 @@ impl Sender {
             self.writer.push(size.framed, |record| size.frame(&message, record));
             Ok(())
         })
+    }
+
+    fn send_shared(&mut self, driver: &mut Driver, message: impl Parts, size: Size) {
+        driver.routing().send(Measured { parts: message, size, is_shared: true });
+        super::thread::wrote();
+        // The message has used up room that the stage was counting on.
+        self.forget_credit();
     }
 
     /// Makes the next send ask the engine how much room there is.

@@ -1,5 +1,5 @@
 //! Waiting without sleeping. The rings of shared memory are watched with no system call. If a socket has only one
-//! connection, that is read without asking the poller first.
+//! link, that is read without asking the poller first.
 
 use std::hint;
 use std::io;
@@ -11,13 +11,13 @@ use fanwire_sys::shared::Probe;
 
 use crate::driver::Driver;
 
-/// While there is nothing to read but rings or one connection, the poller is asked only this often.
+/// While there is nothing to read but rings or one link, the poller is asked only this often.
 const POLL_INTERVAL: Duration = Duration::from_micros(50);
 /// The rings are checked so many times for each reading of the clock.
 const ROUNDS: usize = 64;
 
 #[derive(Debug)]
-pub(super) struct Spinner {
+pub(crate) struct Spinner {
     probes: Vec<(Token, Probe)>,
     stream: Option<u64>,
     poll_interval: Duration,
@@ -25,7 +25,7 @@ pub(super) struct Spinner {
 }
 
 impl Spinner {
-    pub(super) fn new() -> Self {
+    pub(crate) fn new() -> Self {
         Self {
             probes: Vec::new(),
             stream: None,
@@ -35,7 +35,7 @@ impl Spinner {
     }
 
     /// Prepares to spin. Returns the time at which the spin has to end so that the driver can run a timer, if any.
-    pub(super) fn begin(&mut self, driver: &mut Driver) -> Option<Instant> {
+    pub(crate) fn begin(&mut self, driver: &mut Driver) -> Option<Instant> {
         let has_only_rings = driver.routing().peers.start_spinning(&mut self.probes);
         self.stream = driver.core.peers().only_readable().map(u64::from);
         self.poll_interval =
@@ -45,7 +45,7 @@ impl Spinner {
 
     /// Spins until something may be `ready` or the `end` has come, and checks at least once. Also returns the present
     /// time, to within a few microseconds.
-    pub(super) fn spin(
+    pub(crate) fn spin(
         &mut self,
         poller: &PollSet,
         ready: &mut Vec<(u64, Interest)>,

@@ -4,6 +4,7 @@
 mod event_queue;
 mod groups;
 pub mod inspect;
+mod io_waiter;
 mod peer_sender;
 mod weak_socket;
 
@@ -23,6 +24,7 @@ use crate::{Endpoint, Options, transport};
 pub use event_queue::EventQueue;
 pub use fanwire_engine::{Notice, Origin, Refiltering};
 pub use fanwire_zmtp::{Mechanism, PingPlan, Properties, ProtocolError, SocketType};
+pub use io_waiter::{IoControl, IoWaiter};
 pub use peer_sender::{PeerSender, frames_of, share_first, size_of_gap};
 pub use weak_socket::WeakSocket;
 

@@ -106,7 +106,7 @@ pub fn size_of_gap(gap: crate::Gap) -> Gap {
     gap.size
 }
 
-/// A message's first part with no copy, if it is large and fills most of its buffer.
+/// A message's first part with no copy, if it is large.
 #[inline]
 pub fn share_first(message: &Message<'_>) -> Option<Bytes> {
     message.share(message.first())

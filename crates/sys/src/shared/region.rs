@@ -1,5 +1,6 @@
 //! A sealed memory file, mapped for writing by its maker or for reading by anyone else.
 
+use std::ffi::c_void;
 use std::io;
 use std::os::fd::{AsFd, OwnedFd};
 use std::ptr;
@@ -18,8 +19,11 @@ use super::ring::{Memory, Own};
 compile_error!("Fanwire needs a 64-bit target");
 
 /// Below this many bytes, copying word by word is faster.
-#[cfg(target_arch = "x86_64")]
-const WORTH_A_STRING_COPY: usize = 512;
+const WORTH_A_CALL: usize = 256;
+
+/// The C library's `memcpy`. It is read as a volatile, so that the compiler cannot know what it calls.
+static MEMCPY: unsafe extern "C" fn(*mut c_void, *const c_void, usize) -> *mut c_void =
+    libc::memcpy;
 
 /// Memory that this process writes. It goes with the last process that has it mapped.
 #[derive(Debug)]
@@ -134,18 +138,12 @@ impl Memory for View {
     #[inline]
     fn copy_out(&self, at: usize, len: usize, out: &mut BytesMut) {
         out.reserve(len);
-        #[cfg(target_arch = "x86_64")]
-        if len >= WORTH_A_STRING_COPY {
+        if len >= WORTH_A_CALL {
             // SAFETY: both ranges are valid and apart, and all `len` bytes get written. To the compiler this is no
             // read of shared memory, and to the processor it is as many relaxed loads of a byte.
             unsafe {
-                std::arch::asm!(
-                    "rep movsb",
-                    inout("rsi") self.0.span(at, len) => _,
-                    inout("rdi") out.spare_capacity_mut().as_mut_ptr() => _,
-                    inout("rcx") len => _,
-                    options(nostack, preserves_flags),
-                );
+                let to = out.spare_capacity_mut().as_mut_ptr().cast();
+                (&raw const MEMCPY).read_volatile()(to, self.0.span(at, len).cast(), len);
                 return out.set_len(out.len() + len);
             }
         }

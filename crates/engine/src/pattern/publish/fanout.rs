@@ -86,7 +86,7 @@ impl Fanout<'_> {
     pub(super) fn send_large(self, message: impl Parts, len: usize, peers: &mut Peers) {
         peers.context.tidy_later();
         let recipients = self.recipients(message.slices().next().unwrap_or_default(), peers);
-        if peers.is_for_slots(&message, &recipients) {
+        if peers.is_for_slots(&message, &recipients) && !peers.lies_in_slots(&message) {
             let buffers = peers.share(message, true);
             self.write_large(Multipart(buffers), len, recipients, peers);
         } else {

@@ -1,30 +1,39 @@
 //! A receiver that waits reads the node's connections itself, which saves waking the data thread for each message.
 //!
-//! One receiver at a time is the **leader**. The data thread does not watch the client socket while there is one,
-//! and watches it again as soon as the leader goes back to the program.
+//! One receiver at a time is the **leader**. The data thread does not watch the client socket while there is one.
+//! It watches again as soon as the leader goes back to the program, unless leaders follow each other so closely
+//! that the hand-over would be a good part of their time. They then keep the socket for a **lease**.
 
-use std::io;
-use std::os::fd::AsFd;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
-use fanwire_sys::poll::{Flag, wait_readable};
+use fanwire_socket::Error;
+use fanwire_socket::inner::{IoControl, IoWaiter};
 
 use super::path::{DataPath, Ready, Turn};
 use super::poller::ClientWatch;
-use crate::delivery::Connections;
+use crate::delivery::{Connections, Patience};
 use crate::lock;
 use crate::runtime::Runtime;
+
+/// A leader that resigns within this time of the last one gets a lease.
+const CLOSELY: Duration = Duration::from_micros(250);
+/// If no leader comes back, callbacks and tasks get their messages about this much later.
+const LEASE: Duration = Duration::from_millis(1);
 
 /// The data path, as the data thread and the leader share it.
 pub(in crate::runtime) struct SharedPath {
     runtime: Arc<Runtime>,
     state: Mutex<State>,
+    /// This is locked after `state`, if both are.
+    leadership: Mutex<Leadership>,
     client: ClientWatch,
-    has_leader: AtomicBool,
-    /// Ends the leader's wait when another thread has put something into its queue.
-    leader_flag: Flag,
+    /// The leader waits with this. The data thread takes it as it ends.
+    waiter: Mutex<Option<IoWaiter>>,
+    control: IoControl,
+    /// Whether another thread has put something into the leader's queue, and the leader may not have woken yet.
+    is_interrupted: AtomicBool,
 }
 
 struct State {
@@ -34,37 +43,84 @@ struct State {
     data_thread_turn: Option<Instant>,
 }
 
+#[derive(Default)]
+struct Leadership {
+    has_leader: bool,
+    /// While there is a lease, the data thread takes a turn at least once in each [`LEASE`].
+    has_lease: bool,
+    last_resigned: Option<Instant>,
+}
+
 impl SharedPath {
-    pub(super) fn new(
-        runtime: Arc<Runtime>,
-        path: DataPath,
-        client: ClientWatch,
-    ) -> io::Result<Self> {
-        let state = Mutex::new(State { path: Some(path), data_thread_turn: None });
-        Ok(Self { runtime, state, client, has_leader: false.into(), leader_flag: Flag::new()? })
+    pub(super) fn new(runtime: Arc<Runtime>, path: DataPath, client: ClientWatch) -> Self {
+        let (waiter, control) = IoWaiter::of(path.client());
+        Self {
+            runtime,
+            state: Mutex::new(State { path: Some(path), data_thread_turn: None }),
+            leadership: Mutex::default(),
+            client,
+            waiter: Mutex::new(Some(waiter)),
+            control,
+            is_interrupted: false.into(),
+        }
     }
 
     pub(super) fn turn_as_data_thread(&self, ready: Ready) -> Turn {
-        // A leader may not be getting the processor. Peers must not look silent because of that.
-        let client = ready.client || self.has_leader.load(Ordering::Relaxed);
         let mut state = lock(&self.state);
-        let turn = state.path.as_mut().expect(TAKEN_LAST).turn(Ready { client, ..ready });
+        let path = state.path.as_mut().expect(TAKEN_LAST);
+        let now = Instant::now();
+        let mut leadership = lock(&self.leadership);
+        let has_lapsed = leadership.last_resigned.is_none_or(|last| now >= last + LEASE);
+        if let Err(error) = if has_lapsed { self.give_back(&mut leadership) } else { Ok(()) } {
+            path.fail(&error);
+        }
+        let Leadership { has_leader, has_lease, .. } = *leadership;
+        drop(leadership);
+        // A leader may not be getting the processor. Peers must not look silent because of that.
+        let mut turn =
+            path.turn(Ready { client: ready.client || (has_leader && !has_lease), ..ready });
+        if has_lease {
+            turn.next = turn.next.map(|next| next.min(now + LEASE));
+        }
         state.data_thread_turn = turn.next;
         drop(state);
+        // This turn may have taken the wake-up that was meant for a leader.
+        if lock(&self.leadership).has_leader && self.is_interrupted.load(Ordering::SeqCst) {
+            self.control.wake();
+        }
         self.notify(turn);
         turn
     }
 
+    /// Takes the path, once no leader waits on its socket. Closing the socket could take that leader's wake-up.
     pub(super) fn take(&self) -> DataPath {
-        lock(&self.state).path.take().expect(TAKEN_LAST)
+        let path = lock(&self.state).path.take().expect(TAKEN_LAST);
+        self.control.wake();
+        lock(&self.waiter).take();
+        path
     }
 
-    /// Sets whether the client socket wakes the data thread. The node cannot go on if that fails.
-    fn set_watched(&self, is_watched: bool) {
-        if let Err(error) = self.client.set_watched(is_watched)
+    /// Ends the lease, if there is one.
+    fn give_back(&self, leadership: &mut Leadership) -> Result<(), Error> {
+        if std::mem::take(&mut leadership.has_lease) && !leadership.has_leader {
+            self.watch()?;
+        }
+        Ok(())
+    }
+
+    /// Has the client socket wake the data thread again.
+    fn watch(&self) -> Result<(), Error> {
+        self.control.stop_spinning();
+        Ok(self.client.set_watched(true)?)
+    }
+
+    /// Makes a change of leadership. The node cannot go on if that fails.
+    fn change(&self, change: impl FnOnce(&mut Leadership) -> Result<(), Error>) {
+        let outcome = change(&mut lock(&self.leadership));
+        if let Err(error) = outcome
             && let Some(path) = &mut lock(&self.state).path
         {
-            path.fail(&error.into());
+            path.fail(&error);
             self.runtime.data_signal.raise();
         }
     }
@@ -80,35 +136,63 @@ const TAKEN_LAST: &str = "only the data thread takes the path, as it ends";
 
 impl Connections for SharedPath {
     fn try_lead(&self) -> bool {
-        let is_leader = !self.has_leader.swap(true, Ordering::Acquire);
-        if is_leader {
-            self.set_watched(false);
-        }
+        let mut is_leader = false;
+        self.change(|leadership| {
+            is_leader = !std::mem::replace(&mut leadership.has_leader, true);
+            if is_leader && !leadership.has_lease {
+                self.client.set_watched(false)?;
+            }
+            Ok(())
+        });
         is_leader
     }
 
     fn resign(&self) {
-        self.set_watched(true);
-        self.has_leader.store(false, Ordering::Release);
+        let now = Instant::now();
+        self.change(|leadership| {
+            leadership.has_leader = false;
+            let last = leadership.last_resigned.replace(now);
+            if leadership.has_lease {
+                return Ok(());
+            }
+            if last.is_none_or(|last| now > last + CLOSELY) {
+                return self.watch();
+            }
+            leadership.has_lease = true;
+            self.runtime.data_signal.raise();
+            Ok(())
+        });
     }
 
-    fn poll(&self, timeout: Option<Duration>) -> io::Result<bool> {
-        let mut readable =
-            wait_readable([self.leader_flag.as_fd(), self.client.as_fd()].into_iter(), timeout)?;
-        if readable.next() == Some(true) {
-            self.leader_flag.lower();
-        }
-        Ok(readable.next() == Some(true))
+    fn end_lease(&self) {
+        self.change(|leadership| match leadership.has_leader {
+            true => Ok(()),
+            false => self.give_back(leadership),
+        });
+    }
+
+    fn poll(&self, patience: Patience) -> Result<bool, Error> {
+        let mut waiter = lock(&self.waiter);
+        let waiter = waiter.as_mut().ok_or(Error::Closed)?;
+        let outcome = match patience {
+            Patience::Sleep(timeout) => waiter.wait(timeout),
+            Patience::Spin { now, end } => waiter.spin(now, end),
+        };
+        self.is_interrupted.store(false, Ordering::SeqCst);
+        outcome
     }
 
     fn interrupt(&self) {
-        self.leader_flag.raise();
+        self.is_interrupted.store(true, Ordering::SeqCst);
+        self.control.wake();
     }
 
     fn read(&self) -> Option<u64> {
         let mut state = lock(&self.state);
-        let turn = state.path.as_mut()?.turn(Ready { client: true, ..Ready::default() });
-        if turn.next < state.data_thread_turn {
+        let turn = state.path.as_mut()?.turn(Ready::default());
+        // During a lease, the next leader or the data thread comes soon enough for any timer.
+        let can_wait = || turn.next > Some(Instant::now()) && lock(&self.leadership).has_lease;
+        if turn.next < state.data_thread_turn && !can_wait() {
             state.data_thread_turn = turn.next;
             self.runtime.data_signal.raise();
         }

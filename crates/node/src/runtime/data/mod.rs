@@ -72,7 +72,7 @@ impl DataThread {
         }
         let client_watch = poller.add_client(&client)?;
         let path = DataPath::new(Arc::clone(&runtime), client, topology, inputs)?;
-        let path = Arc::new(SharedPath::new(Arc::clone(&runtime), path, client_watch)?);
+        let path = Arc::new(SharedPath::new(Arc::clone(&runtime), path, client_watch));
         runtime.data_path.get_or_init(|| Arc::downgrade(&path));
         Ok(Self { runtime, poller, path })
     }

@@ -81,6 +81,10 @@ impl DataPath {
         })
     }
 
+    pub(super) fn client(&self) -> &AnySocket {
+        &self.client
+    }
+
     /// Reads what is `ready`, and does all work that is due.
     pub(super) fn turn(&mut self, ready: Ready) -> Turn {
         let mut next = None;

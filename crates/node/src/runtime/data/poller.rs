@@ -1,7 +1,7 @@
 //! How the data thread waits for its descriptors.
 
 use std::io;
-use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::os::fd::OwnedFd;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -85,11 +85,5 @@ impl ClientWatch {
     /// Sets whether the descriptor wakes the data thread.
     pub(super) fn set_watched(&self, is_watched: bool) -> io::Result<()> {
         self.poll_set.set_readable(&self.client, Source::Client as u64, is_watched)
-    }
-}
-
-impl AsFd for ClientWatch {
-    fn as_fd(&self) -> BorrowedFd<'_> {
-        self.client.as_fd()
     }
 }

@@ -25,6 +25,7 @@ use fanwire_sys::process::ProcessMark;
 use fanwire_sys::ticks::Ticks;
 
 use super::signal::Signal;
+use crate::delivery::take_has_waited;
 use crate::logic::failures;
 use crate::monitor::Events;
 use crate::{check_process, lock};
@@ -328,7 +329,10 @@ impl Publishing {
             return Ok(());
         }
         let now = Instant::now();
-        if let Some(period) = state.flush_timer.start_if_in_burst(now) {
+        // A thread that has waited since its last value is answering a message, and no burst follows.
+        if !take_has_waited()
+            && let Some(period) = state.flush_timer.start_if_in_burst(now)
+        {
             state.flushed_before_period = state.publisher.flushed();
             state.poll_period = None;
             return Ok(self.timer.set(period)?);

@@ -19,6 +19,8 @@ use crate::runtime::Runtime;
 
 /// A leader that resigns within this time of the last one gets a lease.
 const CLOSELY: Duration = Duration::from_micros(250);
+/// A leader that reads this many bytes at once gets no lease, so that the data thread reads on while the program works.
+const BULK: u64 = 4096;
 /// If no leader comes back, callbacks and tasks get their messages about this much later.
 const LEASE: Duration = Duration::from_millis(1);
 
@@ -41,6 +43,8 @@ struct State {
     path: Option<DataPath>,
     /// When the data thread will take its next turn, unless it is woken sooner.
     data_thread_turn: Option<Instant>,
+    /// The bytes that had been read at the end of the last turn.
+    bytes_read: u64,
 }
 
 #[derive(Default)]
@@ -56,7 +60,7 @@ impl SharedPath {
         let (waiter, control) = IoWaiter::of(path.client());
         Self {
             runtime,
-            state: Mutex::new(State { path: Some(path), data_thread_turn: None }),
+            state: Mutex::new(State { path: Some(path), data_thread_turn: None, bytes_read: 0 }),
             leadership: Mutex::default(),
             client,
             waiter: Mutex::new(Some(waiter)),
@@ -83,6 +87,7 @@ impl SharedPath {
             turn.next = turn.next.map(|next| next.min(now + LEASE));
         }
         state.data_thread_turn = turn.next;
+        state.bytes_read = turn.bytes_read;
         drop(state);
         // This turn may have taken the wake-up that was meant for a leader.
         if lock(&self.leadership).has_leader && self.is_interrupted.load(Ordering::SeqCst) {
@@ -190,6 +195,11 @@ impl Connections for SharedPath {
     fn read(&self) -> Option<u64> {
         let mut state = lock(&self.state);
         let turn = state.path.as_mut()?.turn(Ready::default());
+        if turn.bytes_read - std::mem::replace(&mut state.bytes_read, turn.bytes_read) >= BULK {
+            let mut leadership = lock(&self.leadership);
+            leadership.has_lease = false;
+            leadership.last_resigned = None;
+        }
         // During a lease, the next leader or the data thread comes soon enough for any timer.
         let can_wait = || turn.next > Some(Instant::now()) && lock(&self.leadership).has_lease;
         if turn.next < state.data_thread_turn && !can_wait() {

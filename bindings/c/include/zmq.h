@@ -1,10 +1,11 @@
-/* Fanwire's C interface: the stable API of libzmq 4.3. libzmq's manual describes each call, and
+/* Fanwire's C interface: the API of libzmq 4.3.5. libzmq's manual describes each call, and
  * docs/compatibility.md lists where Fanwire differs. Licence: MIT OR Apache-2.0. */
 
 #ifndef __ZMQ_H_INCLUDED__
 #define __ZMQ_H_INCLUDED__
 
 #include <errno.h>
+#include <signal.h>
 #include <stddef.h>
 #include <stdint.h>
 #include <stdio.h>
@@ -15,9 +16,9 @@ extern "C" {
 
 #define ZMQ_VERSION_MAJOR 4
 #define ZMQ_VERSION_MINOR 3
-#define ZMQ_VERSION_PATCH 4
+#define ZMQ_VERSION_PATCH 5
 #define ZMQ_MAKE_VERSION(x, y, z) (10000 * (x) + 100 * (y) + (z))
-#define ZMQ_VERSION 40304
+#define ZMQ_VERSION 40305
 #define ZMQ_HAS_CAPABILITIES 1
 #define ZMQ_EXPORT
 
@@ -32,7 +33,7 @@ extern "C" {
 int zmq_errno(void);
 const char *zmq_strerror(int error);
 void zmq_version(int *major, int *minor, int *patch);
-/* True for "ipc", "pgm", "curve" and "fanwire". */
+/* True for "ipc", "pgm", "curve", "draft", "WS" and "fanwire". */
 int zmq_has(const char *capability);
 
 /* Contexts */
@@ -340,6 +341,116 @@ int zmq_sendmsg(void *socket, zmq_msg_t *part, int flags);
 int zmq_recvmsg(void *socket, zmq_msg_t *part, int flags);
 int zmq_sendiov(void *socket, struct iovec *pieces, size_t count, int flags);
 int zmq_recviov(void *socket, struct iovec *pieces, size_t *count, int flags);
+
+/* The draft API. The library always has it, and this header shows it if ZMQ_BUILD_DRAFT_API is defined. */
+
+#ifdef ZMQ_BUILD_DRAFT_API
+
+#define ZMQ_SERVER 12
+#define ZMQ_CLIENT 13
+#define ZMQ_RADIO 14
+#define ZMQ_DISH 15
+#define ZMQ_GATHER 16
+#define ZMQ_SCATTER 17
+#define ZMQ_DGRAM 18
+#define ZMQ_PEER 19
+#define ZMQ_CHANNEL 20
+
+#define ZMQ_ZAP_ENFORCE_DOMAIN 93
+#define ZMQ_LOOPBACK_FASTPATH 94
+#define ZMQ_METADATA 95
+#define ZMQ_MULTICAST_LOOP 96
+#define ZMQ_ROUTER_NOTIFY 97
+#define ZMQ_XPUB_MANUAL_LAST_VALUE 98
+#define ZMQ_SOCKS_USERNAME 99
+#define ZMQ_SOCKS_PASSWORD 100
+#define ZMQ_IN_BATCH_SIZE 101
+#define ZMQ_OUT_BATCH_SIZE 102
+#define ZMQ_ONLY_FIRST_SUBSCRIBE 108
+#define ZMQ_RECONNECT_STOP 109
+#define ZMQ_HELLO_MSG 110
+#define ZMQ_DISCONNECT_MSG 111
+#define ZMQ_PRIORITY 112
+#define ZMQ_BUSY_POLL 113
+#define ZMQ_HICCUP_MSG 114
+#define ZMQ_XSUB_VERBOSE_UNSUBSCRIBE 115
+#define ZMQ_TOPICS_COUNT 116
+
+#define ZMQ_NOTIFY_CONNECT 1
+#define ZMQ_NOTIFY_DISCONNECT 2
+#define ZMQ_RECONNECT_STOP_CONN_REFUSED 1
+#define ZMQ_RECONNECT_STOP_HANDSHAKE_FAILED 2
+#define ZMQ_RECONNECT_STOP_AFTER_DISCONNECT 4
+
+/* Fanwire has neither wss:// nor norm://, and refuses their options with EINVAL. */
+#define ZMQ_WSS_KEY_PEM 103
+#define ZMQ_WSS_CERT_PEM 104
+#define ZMQ_WSS_TRUST_PEM 105
+#define ZMQ_WSS_HOSTNAME 106
+#define ZMQ_WSS_TRUST_SYSTEM 107
+#define ZMQ_NORM_MODE 117
+#define ZMQ_NORM_UNICAST_NACK 118
+#define ZMQ_NORM_BUFFER_SIZE 119
+#define ZMQ_NORM_SEGMENT_SIZE 120
+#define ZMQ_NORM_BLOCK_SIZE 121
+#define ZMQ_NORM_NUM_PARITY 122
+#define ZMQ_NORM_NUM_AUTOPARITY 123
+#define ZMQ_NORM_PUSH 124
+#define ZMQ_NORM_FIXED 0
+#define ZMQ_NORM_CC 1
+#define ZMQ_NORM_CCL 2
+#define ZMQ_NORM_CCE 3
+#define ZMQ_NORM_CCE_ECNONLY 4
+
+#define ZMQ_ZERO_COPY_RECV 10
+int zmq_ctx_set_ext(void *context, int option, const void *value, size_t size);
+int zmq_ctx_get_ext(void *context, int option, void *value, size_t *size);
+
+int zmq_join(void *dish, const char *group);
+int zmq_leave(void *dish, const char *group);
+uint32_t zmq_connect_peer(void *peer, const char *endpoint);
+int zmq_socket_get_peer_state(void *router, const void *routing_id, size_t size);
+
+#define ZMQ_MSG_PROPERTY_ROUTING_ID "Routing-Id"
+#define ZMQ_MSG_PROPERTY_SOCKET_TYPE "Socket-Type"
+#define ZMQ_MSG_PROPERTY_USER_ID "User-Id"
+#define ZMQ_MSG_PROPERTY_PEER_ADDRESS "Peer-Address"
+int zmq_msg_init_buffer(zmq_msg_t *part, const void *data, size_t size);
+int zmq_msg_set_routing_id(zmq_msg_t *part, uint32_t routing_id);
+uint32_t zmq_msg_routing_id(zmq_msg_t *part);
+int zmq_msg_set_group(zmq_msg_t *part, const char *group);
+const char *zmq_msg_group(zmq_msg_t *part);
+
+#define ZMQ_HAVE_POLLER
+typedef struct zmq_poller_event_t {
+    void *socket;
+    zmq_fd_t fd;
+    void *user_data;
+    short events;
+} zmq_poller_event_t;
+void *zmq_poller_new(void);
+int zmq_poller_destroy(void **poller);
+int zmq_poller_size(void *poller);
+int zmq_poller_add(void *poller, void *socket, void *user_data, short events);
+int zmq_poller_modify(void *poller, void *socket, short events);
+int zmq_poller_remove(void *poller, void *socket);
+int zmq_poller_add_fd(void *poller, zmq_fd_t fd, void *user_data, short events);
+int zmq_poller_modify_fd(void *poller, zmq_fd_t fd, short events);
+int zmq_poller_remove_fd(void *poller, zmq_fd_t fd);
+int zmq_poller_wait(void *poller, zmq_poller_event_t *event, long timeout);
+int zmq_poller_wait_all(void *poller, zmq_poller_event_t *events, int count, long timeout);
+int zmq_poller_fd(void *poller, zmq_fd_t *fd);
+int zmq_ppoll(zmq_pollitem_t *items, int count, long timeout, const sigset_t *mask);
+
+#define ZMQ_EVENT_PIPES_STATS 0x10000
+#define ZMQ_EVENT_ALL_V1 ZMQ_EVENT_ALL
+#define ZMQ_EVENT_ALL_V2 (ZMQ_EVENT_ALL_V1 | ZMQ_EVENT_PIPES_STATS)
+#define ZMQ_CURRENT_EVENT_VERSION 1
+#define ZMQ_CURRENT_EVENT_VERSION_DRAFT 2
+int zmq_socket_monitor_versioned(void *socket, const char *endpoint, uint64_t events, int version, int type);
+int zmq_socket_monitor_pipes_stats(void *socket);
+
+#endif
 
 #ifdef __cplusplus
 }

@@ -22,6 +22,8 @@ impl Errno {
     pub(crate) const INCOMPATIBLE: Self = Self(ZMQ_HAUSNUMERO + 52);
     pub(crate) const TERMINATED: Self = Self(ZMQ_HAUSNUMERO + 53);
     pub(crate) const NO_THREAD: Self = Self(ZMQ_HAUSNUMERO + 54);
+    /// One [slice](crate::patience) of a wait is over, and the call is to be made again. No program sees this.
+    pub(crate) const SLICE_OVER: Self = Self(-1);
 }
 
 impl From<Error> for Errno {

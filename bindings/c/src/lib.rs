@@ -1,4 +1,4 @@
-//! Fanwire behind libzmq 4.3's stable C ABI. docs/compatibility.md lists where the two differ.
+//! Fanwire behind libzmq 4.3.5's C ABI, with its draft API. docs/compatibility.md lists where the two differ.
 //!
 //! `abi` has the exported functions, which only check pointers and set `errno`. The rest is
 //! libzmq's behaviour on top of the engine: contexts, options, messages in parts, and monitors.
@@ -11,11 +11,15 @@ mod errno;
 #[allow(unsafe_code, reason = "a message can hold a C program's memory")]
 mod message;
 mod monitor;
+mod patience;
 mod poll;
+mod poller;
 mod proxy;
 mod settings;
 mod socket;
+mod threads;
 mod timers;
+mod transfer;
 mod zap;
 
 use std::sync::{Mutex, MutexGuard, PoisonError};

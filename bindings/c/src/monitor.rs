@@ -1,93 +1,153 @@
-//! `zmq_socket_monitor`: a socket's events, as messages from a PAIR socket.
+//! `zmq_socket_monitor`: a socket's events, as messages from a socket of their own.
 
 use std::ffi::c_int;
+use std::net::SocketAddr;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use fanwire_socket::inner::{
-    AnySocket, Buffers, Hook, Notice, Observer, ProtocolError, SocketType, WeakSocket, tune,
+    AnySocket, Buffers, Hook, Notice, Observer, Place, ProtocolError, SocketType, WeakSocket, tune,
 };
-use fanwire_socket::{Endpoint, Options};
+use fanwire_socket::{Multipart, Options};
 
 use crate::context::{Context, Side, next_id};
 use crate::errno::{Errno, Outcome};
 use crate::lock;
 
-const CONNECTED: u16 = 0x0001;
-const CONNECT_DELAYED: u16 = 0x0002;
-const CONNECT_RETRIED: u16 = 0x0004;
-pub(crate) const LISTENING: u16 = 0x0008;
-pub(crate) const BIND_FAILED: u16 = 0x0010;
-const ACCEPTED: u16 = 0x0020;
-const ACCEPT_FAILED: u16 = 0x0040;
-pub(crate) const CLOSED: u16 = 0x0080;
-const DISCONNECTED: u16 = 0x0200;
-const MONITOR_STOPPED: u16 = 0x0400;
-const HANDSHAKE_FAILED_NO_DETAIL: u16 = 0x0800;
-const HANDSHAKE_SUCCEEDED: u16 = 0x1000;
-const HANDSHAKE_FAILED_PROTOCOL: u16 = 0x2000;
-const HANDSHAKE_FAILED_AUTH: u16 = 0x4000;
+const CONNECTED: u64 = 0x0001;
+const CONNECT_DELAYED: u64 = 0x0002;
+const CONNECT_RETRIED: u64 = 0x0004;
+pub(crate) const LISTENING: u64 = 0x0008;
+pub(crate) const BIND_FAILED: u64 = 0x0010;
+const ACCEPTED: u64 = 0x0020;
+const ACCEPT_FAILED: u64 = 0x0040;
+pub(crate) const CLOSED: u64 = 0x0080;
+const DISCONNECTED: u64 = 0x0200;
+const MONITOR_STOPPED: u64 = 0x0400;
+const HANDSHAKE_FAILED_NO_DETAIL: u64 = 0x0800;
+const HANDSHAKE_SUCCEEDED: u64 = 0x1000;
+const HANDSHAKE_FAILED_PROTOCOL: u64 = 0x2000;
+const HANDSHAKE_FAILED_AUTH: u64 = 0x4000;
+pub(crate) const PIPES_STATS: u64 = 0x1_0000;
 
 /// Up to this many events are queued for a reader that has not connected yet.
 const EARLY_EVENTS: usize = 1000;
 
+/// What a program asks of a monitor.
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct Request {
+    pub(crate) events: u64,
+    pub(crate) version: c_int,
+    pub(crate) kind: Option<SocketType>,
+}
+
+/// The two ends of what an event is about, as endpoints. Either may be empty.
+#[derive(Debug)]
+pub(crate) struct Addresses {
+    local: String,
+    remote: String,
+    /// The one address that the first version of events has.
+    main: String,
+}
+
 #[derive(Debug)]
 pub(crate) struct Monitor {
     id: u64,
-    wanted: c_int,
-    /// The PAIR socket and the number of events sent so far. It is `None` once the monitor has stopped.
+    wanted: u64,
+    is_first_version: bool,
+    /// The socket and the number of events sent so far. It is `None` once the monitor has stopped.
     socket: Mutex<Option<(AnySocket, usize)>>,
 }
 
+impl Addresses {
+    pub(crate) fn of_listener(address: &str) -> Self {
+        Self { local: address.into(), remote: String::new(), main: address.into() }
+    }
+
+    pub(crate) fn of(Place { endpoint, is_bound, ends }: &Place) -> Self {
+        let main = endpoint.to_string();
+        let at =
+            |address: Option<SocketAddr>| address.map(|it| format!("{}://{it}", endpoint.scheme()));
+        match is_bound {
+            true => Self {
+                local: at(ends.local).unwrap_or(main.clone()),
+                remote: at(ends.remote).unwrap_or_default(),
+                main,
+            },
+            false => Self { local: at(ends.local).unwrap_or_default(), remote: main.clone(), main },
+        }
+    }
+}
+
 impl Monitor {
-    pub(crate) fn start(context: &Context, address: &str, wanted: c_int) -> Outcome<Self> {
+    pub(crate) fn start(context: &Context, address: &str, request: Request) -> Outcome<Self> {
         let endpoint = match address.split_once("://").ok_or(Errno::INVALID)? {
             ("inproc", name) => context.inproc(name)?,
             _ => return Err(Errno(libc::EPROTONOSUPPORT)),
         };
-        let options = tune(Options::new().batching(false), |it| it.transports.direct_inproc = true);
-        let (id, socket) = (next_id(), AnySocket::new(SocketType::Pair, options)?);
+        let (kind, is_first_version) = match request {
+            Request {
+                kind: Some(kind @ (SocketType::Pair | SocketType::Pub | SocketType::Push)),
+                version,
+                events,
+            } if version == 2 || (version == 1 && events < PIPES_STATS) => (kind, version == 1),
+            _ => return Err(Errno::INVALID),
+        };
+        let options = tune(Options::new().batching(false), |it| {
+            it.transports.direct_inproc = true;
+            it.driver.is_for_c = true;
+        });
+        let (id, socket) = (next_id(), AnySocket::new(kind, options)?);
         socket.bind(endpoint.as_ref(), None)?;
         context.attach_inproc(id, WeakSocket::of(&socket), endpoint, Side::Bound);
-        Ok(Self { id, wanted, socket: Some((socket, 0)).into() })
+        Ok(Self { id, wanted: request.events, is_first_version, socket: Some((socket, 0)).into() })
     }
 
     pub(crate) fn stop(&self, context: &Context) {
-        self.emit(MONITOR_STOPPED, 0, "");
+        self.emit(MONITOR_STOPPED, &[0], &Addresses::of_listener(""));
         if let Some((socket, _)) = lock(&self.socket).take() {
             socket.close();
         }
         context.unregister(self.id);
     }
 
+    pub(crate) fn wants(&self, event: u64) -> bool {
+        self.wanted & event != 0
+    }
+
     /// Sends an event. If the reader is too slow, the event is dropped so that the monitored socket never waits.
-    pub(crate) fn emit(&self, event: u16, value: c_int, address: &str) {
+    pub(crate) fn emit(&self, event: u64, values: &[i64], addresses: &Addresses) {
         let mut state = lock(&self.socket);
-        let Some((socket, count)) =
-            state.as_mut().filter(|_| self.wanted & c_int::from(event) != 0)
-        else {
-            return;
+        let Some((socket, count)) = state.as_mut().filter(|_| self.wants(event)) else { return };
+        let parts: Vec<Vec<u8>> = if self.is_first_version {
+            let head =
+                [&(event as u16).to_ne_bytes()[..], &(values[0] as c_int).to_ne_bytes()].concat();
+            vec![head, addresses.main.clone().into()]
+        } else {
+            let numbers =
+                [event as i64, values.len() as i64].into_iter().chain(values.iter().copied());
+            let texts = [&addresses.local, &addresses.remote].map(|address| address.clone().into());
+            numbers.map(|number| number.to_ne_bytes().into()).chain(texts).collect()
         };
-        let message = ([&event.to_ne_bytes()[..], &value.to_ne_bytes()].concat(), address);
         *count += 1;
         let _ = if *count <= EARLY_EVENTS {
-            socket.put(message, Buffers::Copy)
+            socket.put(Multipart(parts), Buffers::Copy)
         } else {
-            socket.send(message, Some(Duration::ZERO))
+            socket.send(Multipart(parts), Some(Duration::ZERO))
         };
     }
 
     pub(crate) fn tap(self: Arc<Self>) -> Hook<Observer> {
-        Hook(Arc::new(move |endpoint: &Endpoint, notice: &Notice| {
-            if endpoint.scheme() != "inproc" {
+        Hook(Arc::new(move |place: &Place, notice: &Notice| {
+            if place.endpoint.scheme() != "inproc" {
                 let (event, value) = translate(notice);
-                self.emit(event, value, endpoint.as_ref());
+                self.emit(event, &[value.into()], &Addresses::of(place));
             }
         }))
     }
 }
 
-fn translate(notice: &Notice) -> (u16, c_int) {
+fn translate(notice: &Notice) -> (u64, c_int) {
     match *notice {
         Notice::Delayed => (CONNECT_DELAYED, libc::EINPROGRESS),
         Notice::Closed(fd) => (CLOSED, fd.unwrap_or(-1)),

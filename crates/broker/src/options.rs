@@ -24,12 +24,21 @@ pub struct BrokerOptions {
     pub(crate) io_threads: usize,
     dscp: Option<u32>,
     key: Option<SharedKey>,
+    /// The options of the socket that the broker does not set itself.
+    socket: Options,
 }
 
 impl Default for BrokerOptions {
     fn default() -> Self {
         let limits = Limits { queue: 16 * MIB, largest: 64 * MIB, kept: 256 * MIB };
-        Self { limits, liveness: Duration::from_secs(4), io_threads: 1, dscp: None, key: None }
+        Self {
+            limits,
+            liveness: Duration::from_secs(4),
+            io_threads: 1,
+            dscp: None,
+            key: None,
+            socket: Options::new(),
+        }
     }
 }
 
@@ -71,6 +80,11 @@ impl BrokerOptions {
         Options::new().dscp(code_point).map(|_| Self { dscp: Some(code_point), ..self })
     }
 
+    /// Lets web pages from this origin connect to the broker's `ws://` endpoints. Default: none.
+    pub fn ws_origin(self, origin: String) -> Result<Self, OptionError> {
+        Ok(Self { socket: self.socket.ws_origin(origin)?, ..self })
+    }
+
     /// Encrypts, and refuses clients that lack the cluster's key. Default: none, so that anyone can
     /// attach.
     pub fn key(self, key: SharedKey) -> Self {
@@ -80,7 +94,8 @@ impl BrokerOptions {
     pub(crate) fn socket(&self) -> Result<Options, OptionError> {
         let Limits { queue, largest, .. } = self.limits;
         // The socket's own bound on what waits for a peer follows this size, and is to be above the switch's.
-        let options = Options::new().max_message_bytes(2 * (queue + largest + LARGEST_HEAD))?;
+        let options =
+            self.socket.clone().max_message_bytes(2 * (queue + largest + LARGEST_HEAD))?;
         let options = options
             .io_threads(self.io_threads)?
             .queue_bytes(queue)?
@@ -101,12 +116,13 @@ impl BrokerOptions {
 
 impl Configurable for BrokerOptions {
     fn setter(option: &OptionSpec) -> Option<&Setter<Self>> {
-        static SETTERS: LazyLock<[(&str, Setter<BrokerOptions>); 6]> = LazyLock::new(|| {
+        static SETTERS: LazyLock<[(&str, Setter<BrokerOptions>); 7]> = LazyLock::new(|| {
             [
                 ("queue-bytes", Setter::new(BrokerOptions::queue_bytes)),
                 ("max-message-bytes", Setter::new(BrokerOptions::max_message_bytes)),
                 ("keep-bytes", Setter::new(BrokerOptions::keep_bytes)),
                 ("liveness", Setter::new(BrokerOptions::liveness)),
+                ("ws-origin", Setter::new(BrokerOptions::ws_origin)),
                 ("dscp", Setter::new(BrokerOptions::dscp)),
                 ("io-threads", Setter::new(BrokerOptions::io_threads)),
             ]

@@ -29,11 +29,18 @@ pub struct ClosingConfig {
     pub linger_is_total: bool,
     /// Whether detaching delivers what is queued, within the linger time, and drops what a `connect` has received.
     pub detach_lingers: bool,
+    /// Whether a detached endpoint is dialled no more, even if messages wait for it.
+    pub parts_without_dialling: bool,
 }
 
 impl Default for ClosingConfig {
     fn default() -> Self {
-        Self { linger: Some(Duration::from_secs(1)), linger_is_total: false, detach_lingers: false }
+        Self {
+            linger: Some(Duration::from_secs(1)),
+            linger_is_total: false,
+            detach_lingers: false,
+            parts_without_dialling: false,
+        }
     }
 }
 
@@ -151,7 +158,10 @@ pub(crate) fn advance_parting(config: ClosingConfig, is_cancelled: bool, topolog
     for parting in endpoints.parting() {
         let is_over =
             parting.deadline.is_some_and(|it| now >= it) || (parting.is_direct && is_cancelled);
-        if is_over || !routing.pattern.behaviour().awaits_peer(parting.key, &routing.peers) {
+        if is_over
+            || config.parts_without_dialling
+            || !routing.pattern.behaviour().awaits_peer(parting.key, &routing.peers)
+        {
             endpoints.stop(parting.key, routing);
         }
         for key in peers_of(parting.key, &routing.peers) {

@@ -54,11 +54,12 @@ pub use link::{
     SessionLink, Side, StreamCapabilities, SubscriptionChange,
 };
 pub use pattern::{
-    Credit, PatternConfig, PipeConfig, PublishConfig, Refiltering, SubscriptionConfig,
+    Announcements, Credit, PatternConfig, PipeConfig, PublishConfig, Refiltering,
+    SubscriptionConfig,
 };
 pub use peers::{LARGEST_POOLED_BATCH, Peer, PeerSet, Peers, ThreadPool, Writing};
 pub use queue::{Data, Entry, FRESH_BATCH, Queue, QueueConfig, Run};
-pub use reporter::{Notice, Output, Reporter, Task};
+pub use reporter::{Ends, Notice, Output, Place, Reporter, Task};
 pub use role::Role;
 pub use routing::Routing;
 pub use timers::{Timer, Timers};

@@ -1,12 +1,15 @@
 //! What the core has to tell its driver, and the socket's counters.
 
 use std::collections::VecDeque;
+use std::net::SocketAddr;
 use std::os::fd::RawFd;
 use std::time::Duration;
 
 use fanwire_core::auth::Authenticator;
 use fanwire_core::{Applicant, Endpoint, Event, PeerId, PeerStats, Reason, Stats};
 use fanwire_zmtp::ProtocolError;
+
+use crate::link::{Attachment, Side};
 
 /// While this many events wait in the socket's event queue, the socket takes on no new peers.
 const MAX_UNREAD_EVENTS: usize = 4096;
@@ -17,7 +20,7 @@ pub enum Output {
     /// An event for the logs, the monitors and the socket's owner.
     Event(Box<Event>),
     /// A step in the life of one of an endpoint's connections.
-    Notice(Endpoint, Notice),
+    Notice(Box<(Place, Notice)>),
     /// Work that may block, and so needs a thread of its own.
     Task(Task),
     /// Closing has its outcome, so the monitors get no more events.
@@ -44,6 +47,36 @@ pub enum Task {
         /// The program's function.
         authenticator: Authenticator,
     },
+}
+
+/// The IP addresses of a connection's two ends, as far as they are known.
+#[derive(Debug, Clone, Copy, Default)]
+pub struct Ends {
+    /// This socket's end.
+    pub local: Option<SocketAddr>,
+    /// The peer's end.
+    pub remote: Option<SocketAddr>,
+}
+
+/// Where a connection is.
+#[derive(Debug, Clone)]
+pub struct Place {
+    /// The endpoint that it has come through.
+    pub endpoint: Endpoint,
+    /// Whether the socket has bound that endpoint.
+    pub is_bound: bool,
+    /// Its addresses.
+    pub ends: Ends,
+}
+
+impl Place {
+    pub(crate) fn new(attachment: &Attachment, ends: Ends) -> Self {
+        Self {
+            endpoint: attachment.endpoint.clone(),
+            is_bound: attachment.side == Side::Listening,
+            ends,
+        }
+    }
 }
 
 /// A step in the life of a connection, as libzmq's monitors report them. Some have the connection's descriptor.
@@ -118,9 +151,10 @@ impl Reporter {
         self.unconfirmed_bytes = self.unconfirmed_bytes.saturating_add(bytes);
     }
 
-    pub(crate) fn notify(&mut self, endpoint: &Endpoint, notice: Notice) {
+    pub(crate) fn notify(&mut self, attachment: &Attachment, ends: Ends, notice: Notice) {
         if self.wants_notices {
-            self.outputs.push_back(Output::Notice(endpoint.clone(), notice));
+            self.outputs
+                .push_back(Output::Notice(Box::new((Place::new(attachment, ends), notice))));
         }
     }
 

@@ -5,11 +5,11 @@ use std::collections::VecDeque;
 use bytes::Bytes;
 use fanwire_core::{Error, PeerId};
 use fanwire_sys::stage::Stage;
-use fanwire_zmtp::Gap;
+use fanwire_zmtp::{Gap, frame};
 
 use crate::inbox::{ReceiveBatch, RoutingId};
 use crate::link::SubscriptionChange;
-use crate::pattern::{Credit, Pattern};
+use crate::pattern::{Credit, Pattern, Publish};
 use crate::payload::Measured;
 use crate::payload::sealed::Parts;
 use crate::peers::{Peers, Writing};
@@ -172,6 +172,24 @@ impl Routing {
     /// The number of peers that get a message on `topic`.
     pub fn count_recipients(&self, topic: &[u8]) -> usize {
         self.pattern.publish().map_or(0, |publish| publish.count_recipients(topic, &self.peers))
+    }
+
+    /// The number of different prefixes that the socket's subscribers have, or else that it has itself.
+    pub fn count_prefixes(&self) -> usize {
+        self.pattern
+            .publish()
+            .map_or(self.peers.context.inboxes.filter.len(), Publish::count_prefixes)
+    }
+
+    /// Sends one message to one subscriber alone, if that has subscribed to it.
+    pub fn publish_to(&mut self, id: PeerId, parts: &[&[u8]]) {
+        self.flush();
+        if let (Some(publish), Some(key)) = (self.pattern.publish(), self.peers.key_of(id)) {
+            let mut frames = Vec::new();
+            frame::put_message(&mut frames, parts);
+            publish.send_to_one(key, parts[0], Run::borrowed(&frames, 1), &mut self.peers);
+            self.peers.flush();
+        }
     }
 
     /// Whether the socket has a connection to a publisher.

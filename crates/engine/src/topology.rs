@@ -137,7 +137,7 @@ impl Topology {
             socket.reporter.emit(Event::stalled(peer.stats.clone(), time, subscriber));
         }
         if opened.negotiated.is_some() && !socket.role.is_raw {
-            socket.reporter.notify(&peer.attachment.endpoint, Notice::HandshakeSucceeded);
+            socket.reporter.notify(&peer.attachment, peer.ends, Notice::HandshakeSucceeded);
         }
         if socket.role.receives && !peer.is_parting {
             let queue =

@@ -38,5 +38,7 @@ pub use types::*;
 /// All socket types, for the `fanwire` crate to export.
 pub mod types {
     pub use crate::sockets::patterns::*;
-    pub use crate::sockets::{Publisher, SharedPublisher, Subscriber, XPublisher, XSubscriber};
+    pub use crate::sockets::{
+        Dish, Publisher, Radio, SharedPublisher, Subscriber, XPublisher, XSubscriber,
+    };
 }

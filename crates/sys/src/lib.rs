@@ -5,6 +5,7 @@
 
 #![allow(unsafe_code)]
 
+pub mod cancellation;
 pub mod fork;
 pub mod host;
 pub mod lending;
@@ -14,6 +15,7 @@ pub mod poll;
 pub mod process;
 #[cfg(feature = "tokio")]
 pub mod reactor;
+pub mod scheduling;
 pub mod shared;
 pub mod stage;
 pub mod stream;

@@ -3,6 +3,7 @@
 use std::io;
 use std::mem::MaybeUninit;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::ptr;
 use std::time::Duration;
 
 use rustix::event::epoll::{self, CreateFlags, EventData, EventFlags};
@@ -138,13 +139,30 @@ pub fn wait_interruptibly(fd: impl AsFd, timeout: Option<Duration>) -> io::Resul
     Ok(())
 }
 
-/// Calls `poll(2)` on a C program's descriptors, which need not be open. It fails if a
-/// signal's handler runs.
-pub fn poll_raw(fds: &mut [libc::pollfd], timeout: Option<Duration>) -> io::Result<()> {
-    let millis = timeout
-        .map_or(-1, |timeout| timeout.as_nanos().div_ceil(1_000_000).min(i32::MAX as u128) as i32);
-    // SAFETY: the pointer and the count describe `fds`.
-    crate::option::check(unsafe { libc::poll(fds.as_mut_ptr(), fds.len() as _, millis) }).map(drop)
+/// Calls `ppoll(2)` on a C program's descriptors, which need not be open, with the signals of `mask` blocked if there
+/// is one. It fails if a signal's handler runs. Unlike the C library's function, it is no cancellation point.
+pub fn poll_raw(
+    fds: &mut [libc::pollfd],
+    timeout: Option<Duration>,
+    mask: Option<&libc::sigset_t>,
+) -> io::Result<()> {
+    /// The kernel's set of signals is only the start of the C library's.
+    const MASK_BYTES: usize = 8;
+    let mut timeout = timeout.map(timespec);
+    let timeout = timeout.as_mut().map_or(ptr::null_mut(), ptr::from_mut);
+    let mask = mask.map_or(ptr::null(), ptr::from_ref);
+    // SAFETY: the pointer and the count describe `fds`. The other two are null, or point to values of the kernel's
+    // layout, of which it changes only the timeout.
+    let result = unsafe {
+        libc::syscall(libc::SYS_ppoll, fds.as_mut_ptr(), fds.len(), timeout, mask, MASK_BYTES)
+    };
+    crate::option::check(result as libc::c_int).map(drop)
+}
+
+/// Sleeps for about this long. Unlike the standard library's sleep, it is no cancellation point.
+pub fn nap(time: Duration) {
+    // A signal only shortens it.
+    let _ = rustix::thread::nanosleep(&timespec(time));
 }
 
 /// A descriptor that is readable from [`Self::raise`] until [`Self::lower`].

@@ -120,3 +120,13 @@ fn tcp_info(socket: &Socket) -> io::Result<libc::tcp_info> {
     })?;
     Ok(info)
 }
+
+/// Sets the priority of a socket's packets in the host's queues.
+pub fn set_priority(socket: &Socket, priority: i32) -> io::Result<()> {
+    crate::option::set(socket, libc::SOL_SOCKET, libc::SO_PRIORITY, priority)
+}
+
+/// Has a read poll the device for up to so many microseconds.
+pub fn set_busy_poll(socket: &Socket, microseconds: i32) -> io::Result<()> {
+    crate::option::set(socket, libc::SOL_SOCKET, libc::SO_BUSY_POLL, microseconds)
+}

@@ -17,6 +17,10 @@ pub enum Command<'a> {
     Subscribe(&'a [u8]),
     /// Withdraws a prefix.
     Cancel(&'a [u8]),
+    /// A DISH asks for the messages of a group (RFC 48).
+    Join(&'a [u8]),
+    /// A DISH withdraws a group.
+    Leave(&'a [u8]),
     /// Asks for a PONG.
     Ping {
         /// How long a silence after this command means that the sender is dead.
@@ -55,6 +59,8 @@ impl<'a> Command<'a> {
             b"ERROR" => Self::Error(split_short(data).ok_or(malformed("ERROR"))?.0),
             b"SUBSCRIBE" => Self::Subscribe(data),
             b"CANCEL" => Self::Cancel(data),
+            b"JOIN" => Self::Join(data),
+            b"LEAVE" => Self::Leave(data),
             b"PING" => parse_ping(data).ok_or(malformed("PING"))?,
             b"PONG" => Self::Pong(data),
             b"FWGAP" => Self::Gap(parse_gap(data).ok_or(malformed("FWGAP"))?),
@@ -94,6 +100,8 @@ impl<'a> Command<'a> {
             }
             Self::Subscribe(prefix) => put(out, "SUBSCRIBE", &[], prefix),
             Self::Cancel(prefix) => put(out, "CANCEL", &[], prefix),
+            Self::Join(group) => put(out, "JOIN", &[], group),
+            Self::Leave(group) => put(out, "LEAVE", &[], group),
             Self::Ping { ttl, context } => {
                 let tenths = ttl.map_or(0, |ttl| ttl.as_millis() / 100);
                 put(out, "PING", &u16::try_from(tenths).unwrap_or(u16::MAX).to_be_bytes(), context);

@@ -25,7 +25,7 @@ pub use command::Command;
 pub use curve::Entropy;
 pub use error::ProtocolError;
 pub use gap::{Gap, Gaps};
-pub use handshake::{Credentials, Established, Handshake, Mechanism, Negotiated, Step};
+pub use handshake::{Credentials, Established, Handshake, Mechanism, Negotiated, Step, greeting};
 pub use liveness::{Evidence, Liveness};
 pub use metadata::{Extension, Freshness, Metadata, Properties, Stall};
 pub use ping::{PingPlan, Pings};

@@ -91,6 +91,11 @@ impl Properties {
         Ok(Self(kept))
     }
 
+    /// The properties as they go on the wire.
+    pub fn as_bytes(&self) -> &[u8] {
+        &self.0
+    }
+
     /// Adds one property.
     pub fn push(&mut self, name: &str, value: &[u8]) {
         put_bytes(&mut self.0, name, value);

@@ -29,6 +29,24 @@ pub enum SocketType {
     Router,
     /// Exchanges plain bytes with peers that do not speak ZMTP.
     Stream,
+    /// Answers clients, and names each by a number.
+    Server,
+    /// Sends to its servers in turn, and receives from all.
+    Client,
+    /// Sends to the dishes that have joined a message's group.
+    Radio,
+    /// Receives the groups that it has joined from radios.
+    Dish,
+    /// Receives messages of one part from scatterers.
+    Gather,
+    /// Hands each message of one part to one of its peers, in turn.
+    Scatter,
+    /// Exchanges plain UDP datagrams.
+    Dgram,
+    /// Talks to others of its type, and names each by a number.
+    Peer,
+    /// Talks to one peer, both ways, in messages of one part.
+    Channel,
 }
 
 impl SocketType {
@@ -47,10 +65,19 @@ impl SocketType {
             Self::Dealer => "DEALER",
             Self::Router => "ROUTER",
             Self::Stream => "STREAM",
+            Self::Server => "SERVER",
+            Self::Client => "CLIENT",
+            Self::Radio => "RADIO",
+            Self::Dish => "DISH",
+            Self::Gather => "GATHER",
+            Self::Scatter => "SCATTER",
+            Self::Dgram => "DGRAM",
+            Self::Peer => "PEER",
+            Self::Channel => "CHANNEL",
         }
     }
 
-    /// All types that speak ZMTP, which are all but STREAM.
+    /// All types that speak ZMTP, which are all but STREAM and DGRAM.
     pub(crate) const ZMTP_TYPES: &[Self] = &[
         Self::Pub,
         Self::Sub,
@@ -63,10 +90,18 @@ impl SocketType {
         Self::Rep,
         Self::Dealer,
         Self::Router,
+        Self::Server,
+        Self::Client,
+        Self::Radio,
+        Self::Dish,
+        Self::Gather,
+        Self::Scatter,
+        Self::Peer,
+        Self::Channel,
     ];
 
     /// The types that this one can talk to.
-    pub(crate) fn partners(self) -> &'static [Self] {
+    pub fn partners(self) -> &'static [Self] {
         match self {
             Self::Pub | Self::XPub => &[Self::Sub, Self::XSub],
             Self::Sub | Self::XSub => &[Self::Pub, Self::XPub],
@@ -77,7 +112,15 @@ impl SocketType {
             Self::Rep => &[Self::Req, Self::Dealer],
             Self::Dealer => &[Self::Rep, Self::Dealer, Self::Router],
             Self::Router => &[Self::Req, Self::Dealer, Self::Router],
-            Self::Stream => &[],
+            Self::Server => &[Self::Client],
+            Self::Client => &[Self::Server],
+            Self::Radio => &[Self::Dish],
+            Self::Dish => &[Self::Radio],
+            Self::Gather => &[Self::Scatter],
+            Self::Scatter => &[Self::Gather],
+            Self::Peer => &[Self::Peer],
+            Self::Channel => &[Self::Channel],
+            Self::Stream | Self::Dgram => &[],
         }
     }
 

@@ -4,8 +4,8 @@ use std::ffi::{c_char, c_int, c_void};
 use std::sync::Arc;
 
 use super::handle::Handle;
-use super::{call, status, text};
-use crate::context::{Context, IO_THREADS};
+use super::{bytes, call, status, text, write};
+use crate::context::{Context, IO_THREADS, THREAD_NAME_PREFIX};
 use crate::errno::{Errno, Outcome};
 
 type ContextHandle = Handle<Arc<Context>, 0x4657_4358>;
@@ -92,6 +92,52 @@ unsafe extern "C" fn zmq_ctx_get(pointer: *mut c_void, option: c_int) -> c_int {
     call(|| unsafe { context(pointer) }?.get(option))
 }
 
+/// As in libzmq, a value of the size of an `int` is a number, even for the one option that can be text.
+///
+/// # Safety
+///
+/// `pointer` must be a live context, and `value` must point to `len` readable bytes.
+#[unsafe(no_mangle)]
+unsafe extern "C" fn zmq_ctx_set_ext(
+    pointer: *mut c_void,
+    option: c_int,
+    value: *const c_void,
+    len: usize,
+) -> c_int {
+    status(|| {
+        // SAFETY: both are valid during the call, and the context copies what it keeps.
+        let (context, value) = unsafe { (context(pointer)?, bytes(value, len)?) };
+        match value.try_into() {
+            Ok(number) => context.set(option, c_int::from_ne_bytes(number)),
+            Err(_) if option == THREAD_NAME_PREFIX => context.set_thread_name_prefix(value),
+            Err(_) => Err(Errno::INVALID),
+        }
+    })
+}
+
+/// # Safety
+///
+/// `pointer` must be a live context. `len` must point to a `size_t`, and `buffer` to as many writable bytes as that says.
+#[unsafe(no_mangle)]
+unsafe extern "C" fn zmq_ctx_get_ext(
+    pointer: *mut c_void,
+    option: c_int,
+    buffer: *mut c_void,
+    len: *const usize,
+) -> c_int {
+    status(|| {
+        // SAFETY: the context is live, and the program has stored the buffer's size.
+        let (context, &len) = unsafe { (context(pointer)?, len.as_ref().ok_or(Errno::FAULT)?) };
+        let value = match option {
+            _ if len == size_of::<c_int>() => context.get(option)?.to_ne_bytes().into(),
+            THREAD_NAME_PREFIX => context.thread_name_prefix(),
+            _ => return Err(Errno::INVALID),
+        };
+        // SAFETY: the value is our own copy, and is written only if it fits.
+        if value.len() <= len { unsafe { write(&value, buffer) } } else { Err(Errno::INVALID) }
+    })
+}
+
 #[unsafe(no_mangle)]
 extern "C" fn zmq_errno() -> c_int {
     // SAFETY: the C library returns the address of this thread's own `errno`.
@@ -119,7 +165,7 @@ extern "C" fn zmq_strerror(errno: c_int) -> *const c_char {
 /// Each pointer must be null or point to a writable `int`.
 #[unsafe(no_mangle)]
 unsafe extern "C" fn zmq_version(major: *mut c_int, minor: *mut c_int, patch: *mut c_int) {
-    for (place, number) in [(major, 4), (minor, 3), (patch, 4)] {
+    for (place, number) in [(major, 4), (minor, 3), (patch, 5)] {
         if !place.is_null() {
             // SAFETY: the `int` is writable. It is usually uninitialised, so no reference is made to it.
             unsafe { place.write(number) };
@@ -134,5 +180,5 @@ unsafe extern "C" fn zmq_version(major: *mut c_int, minor: *mut c_int, patch: *m
 unsafe extern "C" fn zmq_has(capability: *const c_char) -> c_int {
     // SAFETY: the string is borrowed only for this comparison.
     let capability = unsafe { text(capability) };
-    matches!(capability, Ok("ipc" | "pgm" | "curve" | "fanwire")).into()
+    matches!(capability, Ok("ipc" | "pgm" | "curve" | "draft" | "WS" | "fanwire")).into()
 }

@@ -19,25 +19,8 @@ const GLIBC_VERSION: &CStr =
     if cfg!(target_arch = "x86_64") { c"GLIBC_2.2.5" } else { c"GLIBC_2.17" };
 /// Before this version, libzmq's messages are smaller than ours, so a program leaves too little room.
 const OLDEST_LIBZMQ: [c_int; 2] = [4, 1];
-/// The prefixes of the names of libzmq's draft functions. We have none of them, and another library's
-/// would misread our sockets and messages.
-const DRAFTS: [&str; 15] = [
-    "zmq_connect_peer",
-    "zmq_ctx_get_ext",
-    "zmq_ctx_set_ext",
-    "zmq_disconnect_peer",
-    "zmq_join",
-    "zmq_leave",
-    "zmq_msg_group",
-    "zmq_msg_init_buffer",
-    "zmq_msg_routing_id",
-    "zmq_msg_set_group",
-    "zmq_msg_set_routing_id",
-    "zmq_poller_",
-    "zmq_ppoll",
-    "zmq_socket_get_peer_state",
-    "zmq_socket_monitor_",
-];
+/// The prefixes of the names of functions that only a later libzmq has. They would misread our sockets and messages.
+const LATER: [&str; 2] = ["zmq_disconnect_peer", "zmq_poller_"];
 
 type Dlsym = unsafe extern "C" fn(*mut c_void, *const c_char) -> *mut c_void;
 type Version = unsafe extern "C" fn(*mut c_int, *mut c_int, *mut c_int);
@@ -120,7 +103,7 @@ unsafe fn replacement(
     let is_foreign = match find(own, name) {
         // The function that the whole process uses may be a wrapper that the user has preloaded around ours.
         Some(ours) => found != ours && Some(found) != find(libc::RTLD_DEFAULT, name),
-        None => DRAFTS.iter().any(|draft| text.starts_with(draft.as_bytes())),
+        None => LATER.iter().any(|later| text.starts_with(later.as_bytes())),
     };
     if is_foreign && let Some(version) = find(handle, c"zmq_version".as_ptr()) {
         // SAFETY: that is the other library's `zmq_version`, and the caller holds the library open.

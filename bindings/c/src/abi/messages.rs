@@ -1,15 +1,21 @@
 //! The functions on `zmq_msg_t`.
 
-use std::ffi::{CStr, c_char, c_int, c_void};
+use std::ffi::{c_char, c_int, c_void};
 use std::{mem, ptr};
 
-use super::{call, check_buffer, status};
+use super::{bytes, check_buffer, quick, string};
 use crate::errno::{Errno, Outcome};
-use crate::message::{Free, Msg};
+use crate::message::{Free, Group, Msg};
 
 const MORE: c_int = 1;
 const SRCFD: c_int = 2;
 const SHARED: c_int = 3;
+
+/// Like [`quick`], for a function that returns zero on success.
+#[inline(always)]
+fn status(work: impl FnOnce() -> Outcome) -> c_int {
+    quick(|| work().map(|()| 0))
+}
 
 /// Writes a new message into `place`. The old content is not read, since it is usually uninitialised.
 ///
@@ -139,7 +145,7 @@ unsafe extern "C" fn zmq_msg_more(message: *const Msg) -> c_int {
 /// `message` must be a live message, though other threads may read it at the same time.
 #[unsafe(no_mangle)]
 unsafe extern "C" fn zmq_msg_get(message: *const Msg, property: c_int) -> c_int {
-    call(|| {
+    quick(|| {
         // SAFETY: nothing changes the message during the call.
         let message = unsafe { Msg::from_ptr(message) }?;
         match property {
@@ -167,18 +173,79 @@ extern "C" fn zmq_msg_set(_: *mut Msg, _: c_int, _: c_int) -> c_int {
 /// be a C string.
 #[unsafe(no_mangle)]
 unsafe extern "C" fn zmq_msg_gets(message: *const Msg, name: *const c_char) -> *const c_char {
-    call(|| {
+    quick(|| {
         // SAFETY: nothing changes the message during the call.
         let origin = unsafe { Msg::from_ptr(message) }?.origin.as_ref().ok_or(Errno::INVALID)?;
-        if name.is_null() {
-            return Err(Errno::INVALID);
-        }
-        // SAFETY: the name is not null, so by the contract it is a C string.
-        let name = match unsafe { CStr::from_ptr(name) }.to_bytes() {
+        // SAFETY: the name is null or a C string.
+        let name = match unsafe { string(name) }? {
             b"Routing-Id" => b"Identity",
             name => name,
         };
         // Each value is stored with a NUL after it.
         origin.property(name).map(|value| value.as_ptr().cast()).ok_or(Errno::INVALID)
+    })
+}
+
+/// # Safety
+///
+/// `place` must point to a writable `zmq_msg_t`, and `data` to `len` readable bytes outside it.
+#[unsafe(no_mangle)]
+unsafe extern "C" fn zmq_msg_init_buffer(
+    place: *mut Msg,
+    data: *const c_void,
+    len: usize,
+) -> c_int {
+    // SAFETY: the program provides both, and the bytes are copied.
+    unsafe { init(place, || bytes(data, len).map(Msg::copy_of)) }
+}
+
+/// # Safety
+///
+/// `message` must be a live message.
+#[unsafe(no_mangle)]
+unsafe extern "C" fn zmq_msg_set_routing_id(message: *mut Msg, routing_id: u32) -> c_int {
+    status(|| {
+        // SAFETY: nothing else uses the message.
+        let message = unsafe { Msg::from_ptr_mut(message) }?;
+        message.routing_id = Some(routing_id).filter(|&id| id != 0).ok_or(Errno::INVALID)?;
+        Ok(())
+    })
+}
+
+/// # Safety
+///
+/// `message` must be a live message.
+#[unsafe(no_mangle)]
+unsafe extern "C" fn zmq_msg_routing_id(message: *const Msg) -> u32 {
+    // SAFETY: nothing changes the message during the call.
+    quick(|| unsafe { Msg::from_ptr(message) }.map(|message| message.routing_id))
+}
+
+/// # Safety
+///
+/// `message` must be a live message, and `group` a C string.
+#[unsafe(no_mangle)]
+unsafe extern "C" fn zmq_msg_set_group(message: *mut Msg, group: *const c_char) -> c_int {
+    status(|| {
+        // SAFETY: the name is copied before the message changes, so it may be the message's own.
+        let name = unsafe { string(group) }?;
+        let group = Group::check(name).map(|()| Group::new(name))?;
+        // SAFETY: nothing else uses the message.
+        unsafe { Msg::from_ptr_mut(message) }?.group = Some(group);
+        Ok(())
+    })
+}
+
+/// The message owns the result. It is empty if the message has no group.
+///
+/// # Safety
+///
+/// `message` must be a live message.
+#[unsafe(no_mangle)]
+unsafe extern "C" fn zmq_msg_group(message: *const Msg) -> *const c_char {
+    quick(|| {
+        // SAFETY: nothing changes the message during the call.
+        let message = unsafe { Msg::from_ptr(message) }?;
+        Ok(message.group.as_ref().map_or(c"".as_ptr(), Group::as_ptr))
     })
 }

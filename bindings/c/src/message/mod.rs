@@ -1,5 +1,6 @@
 //! `zmq_msg_t`, which holds one part of a message.
 
+mod group;
 pub(crate) mod queued;
 
 use std::cell::UnsafeCell;
@@ -9,14 +10,16 @@ use std::{iter, ptr, slice};
 
 use bytes::Bytes;
 use fanwire_socket::inner::Origin;
+use fanwire_sys::cancellation::Shield;
 
 use crate::errno::{Errno, Outcome};
+pub(crate) use group::Group;
 use queued::QueuedBuffers;
 
 /// A part of up to this many bytes is stored in the `zmq_msg_t` itself.
-const INLINE_CAPACITY: usize = 38;
+const INLINE_CAPACITY: usize = 30;
 /// Marks a message that is initialised and not closed.
-const LIVE_TAG: u32 = 0x4657_4D47;
+const LIVE_TAG: [u8; 3] = *b"FWM";
 
 pub(crate) type Free = unsafe extern "C" fn(data: *mut c_void, hint: *mut c_void);
 
@@ -24,7 +27,11 @@ pub(crate) type Free = unsafe extern "C" fn(data: *mut c_void, hint: *mut c_void
 pub(crate) struct Msg {
     body: Body,
     pub(crate) origin: Option<Arc<Origin>>,
-    tag: u32,
+    /// The group of a RADIO's or a DISH's message.
+    pub(crate) group: Option<Group>,
+    /// The number of a SERVER's or a PEER's peer. Zero stands for none.
+    pub(crate) routing_id: u32,
+    tag: [u8; 3],
     pub(crate) more: bool,
 }
 
@@ -61,7 +68,7 @@ impl Default for Msg {
 
 impl Msg {
     fn with_body(body: Body) -> Self {
-        Self { body, origin: None, tag: LIVE_TAG, more: false }
+        Self { body, origin: None, group: None, routing_id: 0, tag: LIVE_TAG, more: false }
     }
 
     pub(crate) fn zeroed(len: usize) -> Outcome<Self> {
@@ -155,7 +162,7 @@ impl Msg {
     }
 
     pub(crate) fn close(&mut self) {
-        *self = Self { tag: 0, ..Self::default() };
+        *self = Self { tag: [0; 3], ..Self::default() };
     }
 
     pub(crate) fn has_user_buffer(&self) -> bool {
@@ -219,6 +226,7 @@ impl UserBuffer {
 impl Drop for UserBuffer {
     fn drop(&mut self) {
         if let Some(free) = self.free {
+            let _shield = Shield::raise();
             // SAFETY: the program gave us this function for this buffer, and this was the last reference.
             unsafe { free(self.data, self.hint) }
         }

@@ -1,13 +1,17 @@
 //! What libzmq's options mean to the engine.
 
+use std::env;
 use std::ffi::c_int;
+use std::io::{self, Write};
 use std::sync::Arc;
 use std::time::Duration;
 
 use fanwire_core::auth::Gate;
-use fanwire_socket::Applicant;
-use fanwire_socket::inner::{self, Mechanism, PingPlan, Refiltering, SocketType, tune};
-use fanwire_socket::{OptionError, Options, Overflow};
+use fanwire_core::endpoint::parse_host_and_port;
+use fanwire_socket::inner::{
+    self, Announcements, Mechanism, PingPlan, Refiltering, SocketType, SocksConfig, tune,
+};
+use fanwire_socket::{Applicant, Endpoint, OptionError, Options, Overflow};
 
 use super::names::*;
 use super::{CURVE, PLAIN, Settings};
@@ -22,16 +26,28 @@ const DAY: Duration = Duration::from_secs(24 * 60 * 60);
 const SHORTEST_LIVENESS: Duration = Duration::from_millis(100);
 /// libzmq leaves room for this many bytes in each multicast packet, and never uses them.
 const FRAGMENT_OPTION: usize = 20;
+/// A smaller read could not hold a frame's header.
+const MIN_READ: i64 = 64;
+/// The bits of `ZMQ_RECONNECT_STOP` and of `ZMQ_ROUTER_NOTIFY`.
+const STOP_CONN_REFUSED: i64 = 1;
+const STOP_HANDSHAKE_FAILED: i64 = 2;
+const STOP_AFTER_DISCONNECT: i64 = 4;
+const NOTIFY_CONNECT: i64 = 1;
+const NOTIFY_DISCONNECT: i64 = 2;
+/// The variable that lists the origins of the web pages that may connect, with commas between them.
+const ORIGINS: &str = "FANWIRE_WS_ORIGIN";
 
 impl Settings {
-    /// The engine's options. A multicast source always watches its subscribers' liveness, or its list
-    /// of them would only grow.
+    /// The engine's options, adapted to the `endpoint` that is about to be attached. A multicast source always watches
+    /// its subscribers' liveness, or its list of them would only grow.
     pub(crate) fn options(
         &self,
         context: &Arc<Context>,
         monitor: Option<&Arc<Monitor>>,
-        multicast: bool,
+        endpoint: Option<&Endpoint>,
     ) -> Result<Options, OptionError> {
+        let multicast = endpoint.is_some_and(Endpoint::is_multicast);
+        let scheme = endpoint.map(Endpoint::scheme);
         let span = |option| self.span(option);
         let first = span(RECONNECT_IVL).unwrap_or(MILLISECOND);
         let mut options = (Options::new()
@@ -65,9 +81,13 @@ impl Settings {
         if self.is_on(XPUB_NODROP) {
             options = options.overflow(Overflow::Block);
         }
-        if self.kind.has_identity() && !self.string(ROUTING_ID).is_empty() {
+        if self.engine_kind().has_identity() && !self.string(ROUTING_ID).is_empty() {
             options = options.routing_id(self.string(ROUTING_ID))?;
         }
+        if scheme == Some("ws") {
+            options = with_origins(options)?;
+        }
+        let socks = if scheme == Some("tcp") { self.socks()? } else { None };
         let (mechanism, domain) = (self.mechanism(), self.string(ZAP_DOMAIN));
         let strict = self.is_on(ZAP_ENFORCE_DOMAIN);
         let asks = match mechanism {
@@ -75,7 +95,7 @@ impl Settings {
             Mechanism::CurveServer { .. } => !domain.is_empty() || !strict,
             _ => mechanism.is_server(),
         };
-        let gate = (asks && !multicast).then(|| {
+        let gate = (asks && !multicast && scheme != Some("udp")).then(|| {
             let (domain, routing_id) = (domain.into(), self.string(ROUTING_ID).into());
             let ask = zap::authenticator(
                 Arc::downgrade(context),
@@ -89,6 +109,8 @@ impl Settings {
             settings.engine.session.mechanism = mechanism;
             settings.engine.session.gate = gate;
             settings.driver.observer = monitor.cloned().map(Monitor::tap);
+            settings.driver.is_for_c = true;
+            settings.transports.socks = socks;
             self.tune_engine(settings);
             self.tune_patterns(settings);
             self.tune_transports(settings);
@@ -106,10 +128,16 @@ impl Settings {
         engine.session.connect_timeout =
             self.time(CONNECT_TIMEOUT).filter(|timeout| !timeout.is_zero());
         engine.session.pings = self.pings();
+        engine.session.properties = self.metadata.clone();
+        engine.session.least_read = self.number(IN_BATCH_SIZE).max(MIN_READ) as usize;
+        engine.dial.ends_if_refused = self.number(RECONNECT_STOP) & STOP_CONN_REFUSED != 0;
+        engine.dial.ends_if_rebuffed = self.number(RECONNECT_STOP) & STOP_HANDSHAKE_FAILED != 0;
         engine.dial.repeats = !matches!(self.kind, Pub | Sub | Req | Dealer);
         engine.dial.once = self.number(RECONNECT_IVL) < 0;
         engine.closing.linger_is_total = true;
         engine.closing.detach_lingers = true;
+        engine.closing.parts_without_dialling =
+            self.number(RECONNECT_STOP) & STOP_AFTER_DISCONNECT != 0;
     }
 
     fn tune_patterns(&self, settings: &mut inner::Settings) {
@@ -119,13 +147,53 @@ impl Settings {
         pattern.pipes.connect_routing_id = given(CONNECT_ROUTING_ID);
         pattern.pipes.probes_router = self.is_on(PROBE_ROUTER);
         pattern.pipes.hands_over = self.is_on(ROUTER_HANDOVER);
-        pattern.pipes.quiet_streams = !self.is_on(STREAM_NOTIFY);
+        pattern.pipes.announcements = self.announcements();
         pattern.publish.welcome = given(XPUB_WELCOME_MSG);
         pattern.publish.manual_subscriptions = self.is_on(XPUB_MANUAL);
         pattern.subscriptions.is_inverted = self.is_on(INVERT_MATCHING);
         pattern.subscriptions.refiltering =
             if self.kind == SocketType::XSub { Refiltering::Never } else { Refiltering::Always };
         pattern.subscriptions.repeats = self.kind != SocketType::XPub || self.is_on(XPUB_VERBOSE);
+        pattern.subscriptions.repeats_cancels =
+            self.is_on(XSUB_VERBOSE_UNSUBSCRIBE) || self.is_on(XPUB_VERBOSER);
+    }
+
+    /// As in libzmq, any socket takes these options, and only some types act on them.
+    fn announcements(&self) -> Announcements {
+        use SocketType::*;
+        let kind = self.engine_kind();
+        if kind == Stream && self.is_on(STREAM_NOTIFY) {
+            return Announcements::of_stream();
+        }
+        let given = |option, kinds: &[_]| {
+            Some(self.string(option).to_vec())
+                .filter(|bytes| !bytes.is_empty() && kinds.contains(&kind))
+        };
+        let notice = |bit| (kind == Router && self.number(ROUTER_NOTIFY) & bit != 0).then(Vec::new);
+        Announcements {
+            hello: given(HELLO_MSG, &[Dealer, Router, Client, Server, Peer]),
+            arrival: notice(NOTIFY_CONNECT),
+            departure: [notice(NOTIFY_DISCONNECT), given(DISCONNECT_MSG, &[Router, Server, Peer])]
+                .into_iter()
+                .flatten()
+                .collect(),
+            hiccup: given(HICCUP_MSG, &[Dealer, Client, Peer]),
+        }
+    }
+
+    fn socks(&self) -> Result<Option<SocksConfig>, OptionError> {
+        let text =
+            |option| String::from_utf8_lossy(self.string(option)).trim_end_matches('\0').to_owned();
+        let (proxy, user) = (text(SOCKS_PROXY), text(SOCKS_USERNAME));
+        if proxy.is_empty() {
+            return Ok(None);
+        }
+        let address = parse_host_and_port(&proxy)
+            .map_err(|_| OptionError::new("the SOCKS proxy", &proxy, "HOST:PORT"))?;
+        Ok(Some(SocksConfig {
+            address,
+            login: (!user.is_empty()).then(|| (user, text(SOCKS_PASSWORD))),
+        }))
     }
 
     fn tune_transports(&self, settings: &mut inner::Settings) {
@@ -135,6 +203,7 @@ impl Settings {
         transports.multicast.fixed_rate = self.numbers.contains_key(&RATE);
         transports.multicast.expedited = true;
         transports.kernel.backlog = self.numbers.get(&BACKLOG).map(|&backlog| backlog as c_int);
+        transports.kernel.leaves_keep_alive = true;
         transports.kernel.prepare = Some(self.prepare());
         transports.kernel.accept_filter = self.filters.screen(self.is_ipv6);
         transports.kernel.format_address = Some(address::spelling(self.is_ipv6));
@@ -172,4 +241,14 @@ impl Settings {
     pub(super) fn positive(&self, option: c_int) -> Option<usize> {
         self.number(option).try_into().ok().filter(|&value| value > 0)
     }
+}
+
+fn with_origins(options: Options) -> Result<Options, OptionError> {
+    let list = env::var_os(ORIGINS).unwrap_or_default();
+    let list = list.to_string_lossy();
+    let mut origins = list.split(',').filter(|origin| !origin.trim().is_empty());
+    // `EINVAL` alone would not lead anyone to the variable.
+    origins
+        .try_fold(options, Options::ws_origin)
+        .inspect_err(|error| _ = writeln!(io::stderr(), "fanwire: error: {ORIGINS}: {error}"))
 }

@@ -7,9 +7,10 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use fanwire_socket::inner::{AcceptFilter, Hook, Prepare};
+use fanwire_sys::stream;
 use ipnet::IpNet;
 use rustix::net::sockopt;
-use socket2::{Domain, Socket};
+use socket2::{Domain, Socket, Type};
 
 use super::Settings;
 use super::names::*;
@@ -59,7 +60,7 @@ impl Filters {
             let within = |network: &IpNet| network.contains(&ip) || network.contains(&mapped);
             return Ok(self.networks.is_empty() || self.networks.iter().any(within));
         }
-        let [process, user, group] = fanwire_sys::stream::peer_ids(socket)?;
+        let [process, user, group] = stream::peer_ids(socket)?;
         let own = [(IPC_FILTER_PID, process), (IPC_FILTER_UID, user), (IPC_FILTER_GID, group)];
         Ok(self.ids.is_empty() || own.iter().any(|id| self.ids.contains(id)))
     }
@@ -68,8 +69,10 @@ impl Filters {
 impl Settings {
     /// Accepted sockets inherit all this from their listener.
     pub(super) fn prepare(&self) -> Hook<Prepare> {
-        let [tos, retransmit, keep_alive, count, idle, interval] = [
+        let [tos, priority, busy_poll, retransmit, keep_alive, count, idle, interval] = [
             TOS,
+            PRIORITY,
+            BUSY_POLL,
             TCP_MAXRT,
             TCP_KEEPALIVE,
             TCP_KEEPALIVE_CNT,
@@ -82,18 +85,28 @@ impl Settings {
             Duration::from_secs(seconds.into())
         });
         Hook(Arc::new(move |socket| {
-            match socket.domain()? {
-                Domain::UNIX => return Ok(()),
-                Domain::IPV6 => tos.map_or(Ok(()), |tos| socket.set_tclass_v6(tos))?,
-                _ => tos.map_or(Ok(()), |tos| socket.set_tos_v4(tos))?,
+            let domain = socket.domain()?;
+            if domain == Domain::UNIX {
+                return Ok(());
+            }
+            // An IPv6 socket may have IPv4 peers too.
+            tos.filter(|_| domain == Domain::IPV6)
+                .map_or(Ok(()), |tos| socket.set_tclass_v6(tos))?;
+            tos.map_or(Ok(()), |tos| socket.set_tos_v4(tos))?;
+            priority.map_or(Ok(()), |priority| stream::set_priority(socket, priority as i32))?;
+            busy_poll.map_or(Ok(()), |time| stream::set_busy_poll(socket, time as i32))?;
+            if !device.is_empty() {
+                socket.bind_device(Some(&device))?;
+            }
+            if socket.r#type()? != Type::STREAM {
+                return Ok(());
             }
             retransmit.map_or(Ok(()), |millis| sockopt::set_tcp_user_timeout(socket, millis))?;
             keep_alive.map_or(Ok(()), |_| socket.set_keepalive(true))?;
             count.map_or(Ok(()), |count| sockopt::set_tcp_keepcnt(socket, count))?;
             idle.map_or(Ok(()), |idle| sockopt::set_tcp_keepidle(socket, seconds(idle)))?;
-            interval
-                .map_or(Ok(()), |interval| sockopt::set_tcp_keepintvl(socket, seconds(interval)))?;
-            if device.is_empty() { Ok(()) } else { socket.bind_device(Some(&device)) }
+            Ok(interval
+                .map_or(Ok(()), |interval| sockopt::set_tcp_keepintvl(socket, seconds(interval)))?)
         }))
     }
 }

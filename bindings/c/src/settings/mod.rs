@@ -11,7 +11,7 @@ use std::ops::RangeInclusive;
 use std::time::Duration;
 
 use fanwire_socket::inner::SocketType::{self, *};
-use fanwire_zmtp::z85;
+use fanwire_zmtp::{Properties, z85};
 use zeroize::Zeroizing;
 
 use crate::errno::{Errno, Outcome};
@@ -33,6 +33,8 @@ pub(crate) struct Settings {
     /// Whether this end is the server of its mechanism.
     server: bool,
     filters: Filters,
+    /// The program's own properties of its connections.
+    metadata: Properties,
     /// Whether libzmq would use an IPv6 socket for the endpoint that is being attached.
     pub(crate) is_ipv6: bool,
 }
@@ -86,22 +88,28 @@ fn format_of(option: c_int) -> Outcome<Format> {
         RECONNECT_IVL_MAX | HEARTBEAT_IVL | CONNECT_TIMEOUT | TCP_MAXRT | TOS => Int(0, 0..=ANY),
         INVERT_MATCHING => Flag(false),
         IMMEDIATE | IPV6 | IPV4ONLY | CONFLATE | PLAIN_SERVER | CURVE_SERVER => Int(0, 0..=1),
-        // These three are drafts, which stable builds of libzmq take all the same.
+        ROUTER_NOTIFY => Int(0, 0..=3),
+        IN_BATCH_SIZE | OUT_BATCH_SIZE => Int(8192, 1..=ANY),
+        RECONNECT_STOP => Int(0, 0..=7),
+        PRIORITY => Int(0, 0..=ANY),
+        BUSY_POLL => Int(0, 0..=ANY),
         ZAP_ENFORCE_DOMAIN => Flag(false),
         MULTICAST_LOOP => Flag(true),
         // This one has an effect only on Windows.
         LOOPBACK_FASTPATH => Flag(false),
-        ROUTER_MANDATORY | ROUTER_HANDOVER => Switch(&[Router]),
+        ROUTER_MANDATORY | ROUTER_HANDOVER | ROUTER_RAW => Switch(&[Router]),
         PROBE_ROUTER => Switch(&[Router, Dealer, Req]),
         REQ_CORRELATE | REQ_RELAXED => Switch(&[Req]),
-        XPUB_VERBOSE | XPUB_VERBOSER | XPUB_NODROP | XPUB_MANUAL => Switch(&[Pub, XPub]),
+        XPUB_VERBOSE | XPUB_VERBOSER | XPUB_MANUAL | XPUB_MANUAL_LAST_VALUE => Switch(&[Pub, XPub]),
+        XPUB_NODROP => Switch(&[Pub, XPub, Radio]),
+        ONLY_FIRST_SUBSCRIBE => Switch(&[Pub, XPub, XSub]),
+        XSUB_VERBOSE_UNSUBSCRIBE => Switch(&[XSub]),
         STREAM_NOTIFY => Switch(&[Stream]),
         ROUTING_ID | CONNECT_ROUTING_ID => Bytes(1..=255),
-        XPUB_WELCOME_MSG => Bytes(0..=usize::MAX),
-        PLAIN_USERNAME | PLAIN_PASSWORD | ZAP_DOMAIN => Text(255),
+        XPUB_WELCOME_MSG | HELLO_MSG | DISCONNECT_MSG | HICCUP_MSG => Bytes(0..=usize::MAX),
+        PLAIN_USERNAME | PLAIN_PASSWORD | ZAP_DOMAIN | SOCKS_USERNAME | SOCKS_PASSWORD => Text(255),
         BINDTODEVICE => Text(16),
-        // SOCKS is not supported, so the option can only be read and cleared.
-        SOCKS_PROXY => Text(0),
+        SOCKS_PROXY => Text(1024),
         CURVE_PUBLICKEY | CURVE_SECRETKEY | CURVE_SERVERKEY => Key,
         _ => return Err(Errno::INVALID),
     })
@@ -131,6 +139,7 @@ impl Settings {
             strings: HashMap::new(),
             server: false,
             filters: Filters::default(),
+            metadata: Properties::default(),
             is_ipv6: false,
         }
     }
@@ -144,6 +153,9 @@ impl Settings {
         };
         if is_filter(option) {
             return self.filters.add(option, bytes);
+        }
+        if option == METADATA {
+            return self.add_metadata(bytes);
         }
         match (format_of(option)?, option) {
             (Format::Int(_, range), _) if range.contains(&int()?) => {
@@ -167,7 +179,6 @@ impl Settings {
                 self.set_string(option, bytes.into())
             }
             (Format::Text(most), _) if bytes.len() <= most => self.set_string(option, bytes.into()),
-            (_, SOCKS_PROXY) => return Err(Errno::UNSUPPORTED),
             (Format::Key, _) if bytes.len() == 32 => self.set_string(option, bytes.into()),
             (Format::Key, _) if matches!(bytes.get(40..), Some([] | [0])) => {
                 self.set_string(option, z85::decode(&bytes[..40]).ok_or(Errno::INVALID)?)
@@ -185,7 +196,9 @@ impl Settings {
             PLAIN_SERVER => serves(PLAIN),
             CURVE_SERVER => serves(CURVE),
             IPV4ONLY => Value::Int((!self.is_on(IPV6)).into()),
-            XPUB_WELCOME_MSG | CONNECT_ROUTING_ID => return Err(Errno::INVALID),
+            XPUB_WELCOME_MSG | CONNECT_ROUTING_ID | HELLO_MSG | DISCONNECT_MSG | HICCUP_MSG => {
+                return Err(Errno::INVALID);
+            }
             _ => match format_of(option)? {
                 Format::Int(..) | Format::Flag(_) => Value::Int(self.number(option) as c_int),
                 Format::Switch(_) => return Err(Errno::INVALID),
@@ -234,8 +247,29 @@ impl Settings {
         self.strings.insert(option, bytes.into());
     }
 
+    /// The type that the socket behaves as. A raw ROUTER is a STREAM socket.
+    pub(crate) fn engine_kind(&self) -> SocketType {
+        if self.is_on(ROUTER_RAW) { Stream } else { self.kind }
+    }
+
     pub(crate) fn conflates(&self) -> bool {
         self.is_on(CONFLATE) && matches!(self.kind, Dealer | Pull | Push | Pub | Sub)
+    }
+
+    /// Adds a property that is written as `X-NAME:VALUE`. As in libzmq, a name keeps its first value.
+    fn add_metadata(&mut self, bytes: &[u8]) -> Outcome {
+        let (name, value) =
+            bytes.split_at(bytes.iter().position(|&byte| byte == b':').ok_or(Errno::INVALID)?);
+        let name = str::from_utf8(name).map_err(|_| Errno::INVALID)?;
+        // Fanwire's own properties steer its peers.
+        let is_ours = name.to_ascii_lowercase().starts_with("x-fanwire");
+        if !name.starts_with("X-") || name.len() > 255 || value.len() < 2 || is_ours {
+            return Err(Errno::INVALID);
+        }
+        if !self.metadata.iter().any(|(known, _)| known == name.as_bytes()) {
+            self.metadata.push(name, &value[1..]);
+        }
+        Ok(())
     }
 
     fn set_number(&mut self, option: c_int, value: i64) {
@@ -248,6 +282,7 @@ impl Settings {
             }
             IPV4ONLY => self.numbers.extend([(IPV6, (!on).into())]),
             HEARTBEAT_TTL => self.numbers.extend([(option, value / 100 * 100)]),
+            XPUB_MANUAL_LAST_VALUE => self.numbers.extend([(option, value), (XPUB_MANUAL, value)]),
             XPUB_VERBOSE => self.numbers.extend([(option, value), (XPUB_VERBOSER, 0)]),
             XPUB_VERBOSER => self.numbers.extend([(option, value), (XPUB_VERBOSE, value)]),
             _ => self.numbers.extend([(option, value)]),

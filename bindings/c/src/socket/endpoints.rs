@@ -2,16 +2,16 @@
 
 use std::fs;
 
-use fanwire_socket::Endpoint;
 use fanwire_socket::inner::SocketType::*;
 use fanwire_socket::inner::WeakSocket;
+use fanwire_socket::{Endpoint, RoutingId};
 
 use super::base::Base;
 use super::notation;
 use crate::address;
 use crate::context::Side;
 use crate::errno::{Errno, Outcome};
-use crate::monitor::{BIND_FAILED, CLOSED, LISTENING};
+use crate::monitor::{Addresses, BIND_FAILED, CLOSED, LISTENING};
 use crate::settings::names::*;
 
 /// `sockaddr_un` has room for this many bytes of path.
@@ -49,33 +49,53 @@ impl Endpoints {
     pub(super) fn bind(&mut self, base: &mut Base, address: &str) -> Outcome {
         let endpoint = parse(base, address)?;
         if endpoint.is_multicast() {
-            return self.connect(base, address);
+            return self.connect(base, address).map(drop);
+        }
+        if endpoint.scheme() == "udp" && base.kind == Radio {
+            return Err(Errno::INCOMPATIBLE);
         }
         let bound = listen(base, &endpoint);
         if endpoint.scheme() != "inproc"
             && let Some(monitor) = &base.monitor
         {
             match &bound {
-                Ok(bound) => monitor.emit(LISTENING, -1, bound.as_ref()),
-                Err(error) => monitor.emit(BIND_FAILED, error.0, address),
+                Ok(bound) => {
+                    monitor.emit(LISTENING, &[-1], &Addresses::of_listener(bound.as_ref()))
+                }
+                Err(error) => {
+                    monitor.emit(BIND_FAILED, &[error.0.into()], &Addresses::of_listener(address))
+                }
             }
         }
         self.attach(base, address, bound?, Side::Bound);
         Ok(())
     }
 
-    pub(super) fn connect(&mut self, base: &mut Base, address: &str) -> Outcome {
+    pub(super) fn is_empty(&self) -> bool {
+        self.attachments.is_empty()
+    }
+
+    pub(super) fn has_connected(&self) -> bool {
+        self.attachments.iter().any(|attachment| attachment.side == Side::Connected)
+    }
+
+    /// Returns the routing id of the new peer, if that has one already.
+    pub(super) fn connect(&mut self, base: &mut Base, address: &str) -> Outcome<Option<RoutingId>> {
         let endpoint = parse(base, address)?;
+        if endpoint.scheme() == "udp" && base.kind != Radio {
+            return Err(Errno::INCOMPATIBLE);
+        }
         base.settings.is_ipv6 = uses_ipv6(base);
         base.configure_for(Some(&endpoint))?;
         let route = base.any.connect(&endpoint);
         base.settings.set_string(CONNECT_ROUTING_ID, Vec::new());
         base.configure()?;
-        if let (Some(route), Stream) = (route?, base.kind) {
+        let route = route?;
+        if let (Some(route), Stream) = (&route, base.kind) {
             base.settings.set_string(ROUTING_ID, route.as_ref().into());
         }
         self.attach(base, address, endpoint, Side::Connected);
-        Ok(())
+        Ok(route)
     }
 
     /// Undoes every bind and connect at `address`.
@@ -122,7 +142,7 @@ fn report_closed(base: &Base, attachment: &Attachment) {
     if attachment.is_listener()
         && let Some(monitor) = &base.monitor
     {
-        monitor.emit(CLOSED, -1, attachment.endpoint.as_ref());
+        monitor.emit(CLOSED, &[-1], &Addresses::of_listener(attachment.endpoint.as_ref()));
     }
 }
 
@@ -138,7 +158,10 @@ fn parse(base: &Base, address: &str) -> Outcome<Endpoint> {
         ("pgm" | "epgm", _) if !matches!(base.kind, Pub | Sub | XPub | XSub) => {
             Err(Errno::INCOMPATIBLE)
         }
-        ("tcp" | "ipc" | "pgm" | "epgm", _) => notation::spell_out(address)
+        ("udp", _) if !matches!(base.kind, Radio | Dish | Dgram) => Err(Errno::INCOMPATIBLE),
+        ("tcp" | "ipc" | "ws", _) if base.kind == Dgram => Err(Errno::INCOMPATIBLE),
+        ("ws", _) if base.kind == Stream => Err(Errno::INCOMPATIBLE),
+        ("tcp" | "ipc" | "ws" | "udp" | "pgm" | "epgm", _) => notation::spell_out(address)
             .as_deref()
             .unwrap_or(address)
             .parse()
@@ -153,6 +176,9 @@ fn listen(base: &mut Base, endpoint: &Endpoint) -> Outcome<Endpoint> {
     let scheme = endpoint.scheme();
     let address = endpoint.address();
     if fd >= 0 && scheme != "inproc" {
+        if !matches!(scheme, "tcp" | "ipc") {
+            return Err(Errno::UNSUPPORTED);
+        }
         return adopt(base, fanwire_sys::process::duplicate(fd)?.into(), endpoint.as_ref());
     }
     // As in libzmq, any file at the path is replaced. If it cannot be removed, binding fails below.
@@ -160,15 +186,16 @@ fn listen(base: &mut Base, endpoint: &Endpoint) -> Outcome<Endpoint> {
         let _ = fs::remove_file(address);
     }
     base.settings.is_ipv6 = uses_ipv6(base);
+    base.configure_for(Some(endpoint))?;
+    let bound = match address.strip_prefix("*:") {
+        // With IPv6, the wildcard covers both families.
+        Some(rest) if base.settings.is_ipv6 && matches!(scheme, "tcp" | "ws" | "udp") => {
+            base.any.bind(&format!("{scheme}://[::]:{rest}"), None)
+        }
+        _ => base.any.bind(endpoint.as_ref(), None),
+    };
     base.configure()?;
-    // With IPv6, the wildcard covers both families.
-    if scheme == "tcp"
-        && base.settings.is_ipv6
-        && let Some(port) = address.strip_prefix("*:")
-    {
-        return Ok(base.any.bind(&format!("tcp://[::]:{port}"), None)?);
-    }
-    Ok(base.any.bind(endpoint.as_ref(), None)?)
+    Ok(bound?)
 }
 
 /// Takes over the listener of `ZMQ_USE_FD`, whose own address replaces the one that the program wrote.

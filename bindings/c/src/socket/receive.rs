@@ -3,14 +3,15 @@
 use std::collections::{HashMap, HashSet, VecDeque};
 use std::time::{Duration, Instant};
 
-use fanwire_socket::PeerId;
 use fanwire_socket::inner::Delivery;
 use fanwire_socket::inner::SocketType::{self, *};
+use fanwire_socket::{Message, PeerId, RoutingId};
 
 use super::base::Base;
 use super::flags::Flags;
+use super::is_thread_safe;
 use crate::errno::{Errno, Outcome};
-use crate::message::Msg;
+use crate::message::{Group, Msg};
 use crate::settings::Settings;
 use crate::settings::names::*;
 
@@ -48,12 +49,16 @@ impl Subscriptions {
                 first || settings.is_on(XPUB_VERBOSE)
             }
             Some([0, prefix @ ..]) => {
-                match self.subscribers.get_mut(prefix).filter(|peers| peers.len() > 1) {
+                let has_others =
+                    |peers: &&mut HashSet<_>| peers.iter().any(|&peer| peer != self.next_peer);
+                match self.subscribers.get_mut(prefix).filter(has_others) {
                     Some(peers) => {
                         peers.remove(&self.next_peer);
                         settings.is_on(XPUB_VERBOSER)
                     }
-                    None => self.subscribers.remove(prefix).is_some(),
+                    None => {
+                        self.subscribers.remove(prefix).is_some() || settings.is_on(XPUB_VERBOSER)
+                    }
                 }
             }
             _ => true,
@@ -76,6 +81,10 @@ impl Incoming {
         self.subscriptions.last_peer
     }
 
+    pub(super) fn take_last_peer(&mut self) -> Option<PeerId> {
+        self.subscriptions.last_peer.take()
+    }
+
     /// Passes the next part to `read`. Where it can, it does so without copying the part.
     #[inline]
     pub(super) fn recv_with<T>(
@@ -85,10 +94,18 @@ impl Incoming {
         read: impl FnOnce(&[u8]) -> T,
     ) -> Outcome<T> {
         if !(flags.wait && self.can_receive_directly(base)) {
+            if is_thread_safe(base.kind) && self.parts.is_empty() {
+                base.context.check()?;
+                if let Some((message, _)) = base.any.recv_ready()?
+                    && let Some(body) = sole_body(message, base.kind)
+                {
+                    return Ok(read(body));
+                }
+            }
             return self.recv(base, flags).map(|part| read(part.as_ref()));
         }
         base.context.check()?;
-        let received @ (message, _) = base.any.recv(base.receive_timeout)?;
+        let received @ (message, _) = base.any.recv(flags.timeout(base.receive_timeout))?;
         self.more = message.is_multipart();
         if self.more {
             unpack(received, base.kind, &mut self.parts);
@@ -100,7 +117,7 @@ impl Incoming {
     #[inline]
     pub(super) fn recv(&mut self, base: &mut Base, flags: Flags) -> Outcome<Msg> {
         base.context.check()?;
-        let timeout = if flags.wait { base.receive_timeout } else { Some(Duration::ZERO) };
+        let timeout = flags.timeout(base.receive_timeout);
         if base.conflates {
             base.flush_inproc();
             base.any.poll_io()?;
@@ -126,7 +143,7 @@ impl Incoming {
     /// Whether a message waits for the program. If none does, or if the socket conflates, this first
     /// fetches one that the engine has already read.
     pub(super) fn is_readable(&mut self, base: &mut Base) -> Outcome<bool> {
-        while !matches!(base.kind, Pub | Push)
+        while !matches!(base.kind, Pub | Push | Radio | Scatter)
             && (self.parts.is_empty() || (base.conflates && !self.more))
         {
             let Some(received) = base.any.recv_ready()? else { break };
@@ -158,10 +175,12 @@ impl Incoming {
     }
 
     fn await_message(&mut self, base: &mut Base, timeout: Option<Duration>) -> Outcome {
-        if matches!(base.kind, Pub | Push) {
+        if matches!(base.kind, Pub | Push | Radio | Scatter) {
             return Err(Errno::UNSUPPORTED);
         }
-        base.flush_inproc();
+        if timeout == Some(Duration::ZERO) {
+            base.flush_inproc();
+        }
         let start = Instant::now();
         while !self.is_readable(base)? {
             let received =
@@ -179,8 +198,29 @@ impl Incoming {
     }
 }
 
+/// The number that a SERVER's or a PEER's routing id stands for.
+pub(super) fn number_of(routing_id: &RoutingId) -> u32 {
+    routing_id.as_ref().try_into().map_or(0, u32::from_be_bytes)
+}
+
+/// The body of a thread-safe socket's message. As in libzmq, a message with further parts is dropped.
+#[inline]
+fn sole_body(message: Message<'_>, kind: SocketType) -> Option<&[u8]> {
+    let mut parts = message.parts().skip(usize::from(kind == Dish));
+    parts.next().filter(|_| parts.next().is_none())
+}
+
 /// Appends a message's parts, which for ROUTER and STREAM start with the routing id. Returns the sender.
 fn unpack((message, origin): Delivery<'_>, kind: SocketType, parts: &mut VecDeque<Msg>) -> PeerId {
+    if is_thread_safe(kind) {
+        if let Some(body) = sole_body(message, kind) {
+            let part = parts.push_back_mut(Msg::copy_of(body));
+            part.origin = origin.cloned();
+            part.group = (kind == Dish).then(|| Group::new(message.first()));
+            part.routing_id = origin.map_or(0, |origin| number_of(&origin.routing_id));
+        }
+        return message.peer();
+    }
     let route =
         origin.filter(|_| matches!(kind, Router | Stream)).map(|origin| origin.routing_id.as_ref());
     for bytes in route.into_iter().chain(message.parts()) {

@@ -11,9 +11,10 @@ use smallvec::SmallVec;
 
 use super::base::Base;
 use super::flags::Flags;
+use super::is_thread_safe;
 use super::receive::Incoming;
 use crate::errno::{Errno, Outcome};
-use crate::message::Msg;
+use crate::message::{Group, Msg};
 use crate::settings::names::REQ_RELAXED;
 
 /// From this size on, a buffer of the program's is written from where it is, and not copied.
@@ -51,6 +52,9 @@ impl Outgoing {
             base.context.check()?;
             return Ok(base.any.send(bytes, send_timeout(base, flags))?);
         }
+        if is_thread_safe(base.kind) {
+            return send_whole(base, bytes, &[], 0, flags);
+        }
         self.send(base, incoming, &mut Msg::copy_of(bytes), flags)
     }
 
@@ -69,7 +73,17 @@ impl Outgoing {
             *part = Msg::default();
             return Ok(());
         }
+        if is_thread_safe(base.kind) {
+            let group = part.group.as_ref().map_or(&[][..], Group::name);
+            send_whole(base, part.as_ref(), group, part.routing_id, flags)?;
+            *part = Msg::default();
+            return Ok(());
+        }
         let first = self.sending == Sending::Idle;
+        // A DGRAM message is an address and a body.
+        if base.kind == Dgram && flags.more != first {
+            return Err(Errno::INVALID);
+        }
         if first {
             let timeout = send_timeout(base, flags);
             self.sending = begin(base, incoming, part.as_ref(), flags.more, timeout)?;
@@ -84,7 +98,7 @@ impl Outgoing {
         let outcome = if sending == Sending::Dropping {
             Ok(base.any.count_dropped()?)
         } else {
-            finish(base, &parts)
+            finish(base, incoming, &parts)
         };
         if outcome.is_err() {
             *part = parts.pop().unwrap_or_default();
@@ -96,11 +110,11 @@ impl Outgoing {
 
     pub(super) fn is_writable(&self, base: &Base, incoming: &Incoming) -> Outcome<bool> {
         Ok(match base.kind {
-            Sub | Pull => false,
+            Sub | Pull | Dish | Gather => false,
             _ if self.sending != Sending::Idle => true,
             Req | Rep if !is_turn_to_send(base, incoming) => false,
             Router if base.mandatory => base.any.has_room()?,
-            XSub | Rep | Router | Stream => true,
+            XSub | Rep | Router | Stream | Server | Peer => true,
             _ => base.any.has_room()?,
         })
     }
@@ -110,12 +124,33 @@ impl Outgoing {
     fn can_send_directly(&self, base: &Base, flags: Flags) -> bool {
         !flags.more
             && self.sending == Sending::Idle
+            && !base.sends_to_last_subscriber
             && matches!(base.kind, Pub | XPub | Push | Dealer | Pair)
     }
 }
 
 fn send_timeout(base: &Base, flags: Flags) -> Option<Duration> {
-    if flags.wait { base.send_timeout } else { Some(Duration::ZERO) }
+    flags.timeout(base.send_timeout)
+}
+
+/// Sends on a thread-safe socket, whose messages have one part. A RADIO needs the `group`, and a SERVER the `routing_id`.
+#[inline]
+fn send_whole(
+    base: &mut Base,
+    bytes: &[u8],
+    group: &[u8],
+    routing_id: u32,
+    flags: Flags,
+) -> Outcome {
+    base.context.check()?;
+    let timeout = send_timeout(base, flags);
+    Ok(match base.kind {
+        Dish | Gather => return Err(Errno::UNSUPPORTED),
+        _ if flags.more => return Err(Errno::INVALID),
+        Radio => base.any.send((group, bytes), timeout),
+        Server | Peer => base.any.send_to(&routing_id.to_be_bytes(), bytes, Buffers::Copy),
+        _ => base.any.send(bytes, timeout),
+    }?)
 }
 
 /// Whether a REQ or REP socket may send. The engine allows that once it has handed over a message,
@@ -164,11 +199,14 @@ fn send_upstream(base: &mut Base, mut parts: &[&[u8]]) -> Outcome {
     if parts.is_empty() { Ok(()) } else { Ok(base.any.send_upstream(parts)?) }
 }
 
-fn finish(base: &mut Base, parts: &[Msg]) -> Outcome {
+fn finish(base: &mut Base, incoming: &mut Incoming, parts: &[Msg]) -> Outcome {
     let (route, parts) = parts.split_at(usize::from(matches!(base.kind, Router | Stream)));
     let slices: SmallVec<[&[u8]; 8]> = parts.iter().map(Msg::as_ref).collect();
     if base.kind == XSub {
         return send_upstream(base, &slices);
+    }
+    if let Some(peer) = base.sends_to_last_subscriber.then(|| incoming.take_last_peer()).flatten() {
+        return Ok(base.any.publish_to(peer, &slices)?);
     }
     // A small buffer is cheaper to copy, unless the message has to wait for a peer anyway.
     let is_worth_sharing = |part: &Msg| {

@@ -20,6 +20,9 @@ const MAX_LEN: usize = 1024;
 /// | Form | Meaning |
 /// |---|---|
 /// | `tcp://HOST:PORT` | `HOST` is an IPv4 address, an IPv6 address with an optional `%ZONE`, or a name, and may be in brackets. To bind, it may also be an interface's name, an alias such as `eth0:1`, or `*`, and `PORT` may be `*`. |
+/// | `tcp://SOURCE:PORT;HOST:PORT` | To connect from this address or interface of ours. Its port may be `*`. |
+/// | `ws://HOST:PORT[/PATH]` | WebSocket, which browsers speak too. `HOST` and `PORT` are as in `tcp://`. A listener takes any path. |
+/// | `udp://HOST:PORT`, `udp://[INTERFACE;]GROUP:PORT` | Datagrams that may be lost without a word. A radio connects, and a dish binds. |
 /// | `ipc://PATH` | A Unix socket. `@NAME` is an abstract one, and binding `*` picks a path. |
 /// | `shm://NAME` | Shared memory, between Fanwire processes of one user in one network namespace. Binding `*` picks a name. |
 /// | `inproc://NAME` | Between sockets of one process. |
@@ -38,6 +41,33 @@ pub enum Target {
         /// The port. Zero stands for the wildcard.
         port: u16,
     },
+    /// `tcp://` with a source, which is only for connecting.
+    TcpFrom {
+        /// Our own host and port. Zero stands for any port.
+        source: (Host, u16),
+        /// The host to connect to.
+        host: Host,
+        /// Its port.
+        port: u16,
+    },
+    /// `ws://`.
+    WebSocket {
+        /// The host to connect to, or the local one to bind.
+        host: Host,
+        /// The port. Zero stands for the wildcard.
+        port: u16,
+        /// The path, which is empty or starts with a slash.
+        path: String,
+    },
+    /// `udp://` to or at one host.
+    Udp {
+        /// The host to send to, or the local one to bind.
+        host: Host,
+        /// The port. Zero stands for the wildcard.
+        port: u16,
+    },
+    /// `udp://` to or in a multicast group.
+    UdpGroup(Group),
     /// `ipc://`, with its path.
     Ipc(String),
     /// `shm://`, with its name.
@@ -48,7 +78,7 @@ pub enum Target {
     Multicast(Group),
 }
 
-/// The host in a `tcp://` endpoint.
+/// The host in an endpoint.
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
 pub enum Host {
     /// The wildcard, which stands for all of this host's interfaces.
@@ -68,7 +98,7 @@ pub struct EndpointError {
 }
 
 impl Endpoint {
-    /// Whether this is a multicast group.
+    /// Whether this is a group of reliable multicast, on `epgm://` or `pgm://`.
     pub fn is_multicast(&self) -> bool {
         matches!(self.target(), Target::Multicast(_))
     }
@@ -83,13 +113,14 @@ impl Endpoint {
         self.split().1
     }
 
-    /// The IP address and port of a `tcp://` endpoint or of a multicast group. There is none if the
-    /// endpoint has a name or a wildcard in their place.
+    /// The IP address and port of the endpoint. There is none if it has a name or a wildcard in their place,
+    /// or its transport is not on IP.
     pub fn socket_addr(&self) -> Option<SocketAddr> {
         match self.target() {
-            Target::Tcp { .. } => self.address().parse().ok(),
-            Target::Multicast(group) => Some(group.address),
-            _ => None,
+            Target::Multicast(group) | Target::UdpGroup(group) => Some(group.address),
+            target => target.host_and_port().and_then(|(host, port)| {
+                format!("{host}:{port}").parse().ok().filter(|_| port != 0)
+            }),
         }
     }
 
@@ -107,9 +138,8 @@ impl Endpoint {
     #[doc(hidden)]
     pub fn is_wildcard(&self) -> bool {
         match self.target() {
-            Target::Tcp { port, .. } => *port == 0,
             Target::Ipc(name) | Target::Shm(name) => name == "*",
-            Target::Inproc(_) | Target::Multicast(_) => false,
+            target => matches!(target.host_and_port(), Some((_, 0))),
         }
     }
 
@@ -128,14 +158,12 @@ impl Endpoint {
     /// Refuses the wildcards, which only make sense for binding.
     #[doc(hidden)]
     pub fn check_connectable(&self) -> Result<(), EndpointError> {
-        match self.target() {
-            Target::Tcp { host: Host::Any, .. } => {
+        match self.target().host_and_port() {
+            Some((Host::Any, _)) => {
                 Err(self.error("* is for binding; connect to a host, such as 127.0.0.1"))
             }
-            Target::Tcp { port: 0, .. } => {
-                Err(self.error("a wildcard port is for binding; connect to a number"))
-            }
-            Target::Ipc(path) | Target::Shm(path) if path == "*" => {
+            Some((_, 0)) => Err(self.error("a wildcard port is for binding; connect to a number")),
+            None if self.is_wildcard() => {
                 Err(self.error("* is for binding; connect to what that has returned"))
             }
             _ => Ok(()),
@@ -143,12 +171,39 @@ impl Endpoint {
     }
 }
 
+impl Target {
+    /// The host and the port, if it has one host on IP.
+    pub fn host_and_port(&self) -> Option<(&Host, u16)> {
+        match self {
+            Self::Tcp { host, port }
+            | Self::TcpFrom { host, port, .. }
+            | Self::WebSocket { host, port, .. }
+            | Self::Udp { host, port } => Some((host, *port)),
+            _ => None,
+        }
+    }
+
+    /// Whether it is on `udp://`.
+    pub fn is_udp(&self) -> bool {
+        matches!(self, Self::Udp { .. } | Self::UdpGroup(_))
+    }
+}
+
 #[doc(hidden)]
 impl From<Target> for Endpoint {
     fn from(address: Target) -> Self {
+        let at = |host: &Host, port: &u16| match port {
+            0 => format!("{host}:*"),
+            _ => format!("{host}:{port}"),
+        };
         let text = match &address {
-            Target::Tcp { host, port: 0 } => format!("tcp://{host}:*"),
-            Target::Tcp { host, port } => format!("tcp://{host}:{port}"),
+            Target::Tcp { host, port } => format!("tcp://{}", at(host, port)),
+            Target::TcpFrom { source, host, port } => {
+                format!("tcp://{};{}", at(&source.0, &source.1), at(host, port))
+            }
+            Target::WebSocket { host, port, path } => format!("ws://{}{path}", at(host, port)),
+            Target::Udp { host, port } => format!("udp://{}", at(host, port)),
+            Target::UdpGroup(group) => group.to_string().replacen("epgm", "udp", 1),
             Target::Ipc(path) => format!("ipc://{path}"),
             Target::Shm(name) => format!("shm://{name}"),
             Target::Inproc(name) => format!("inproc://{name}"),
@@ -158,15 +213,20 @@ impl From<Target> for Endpoint {
     }
 }
 
+impl From<SocketAddr> for Host {
+    fn from(address: SocketAddr) -> Self {
+        match address {
+            SocketAddr::V6(v6) if v6.scope_id() != 0 => {
+                Self::Name(format!("{}%{}", v6.ip(), v6.scope_id()))
+            }
+            _ => Self::Ip(address.ip()),
+        }
+    }
+}
+
 impl From<SocketAddr> for Target {
     fn from(address: SocketAddr) -> Self {
-        let host = match address {
-            SocketAddr::V6(v6) if v6.scope_id() != 0 => {
-                Host::Name(format!("{}%{}", v6.ip(), v6.scope_id()))
-            }
-            _ => Host::Ip(address.ip()),
-        };
-        Self::Tcp { host, port: address.port() }
+        Self::Tcp { host: address.into(), port: address.port() }
     }
 }
 
@@ -189,7 +249,22 @@ fn parse(text: &str) -> Result<Target, &'static str> {
     let (scheme, rest) =
         text.split_once("://").ok_or("it needs a transport, as in tcp://127.0.0.1:5555")?;
     match scheme.to_ascii_lowercase().as_str() {
+        "tcp" if let Some((source, rest)) = rest.split_once(';') => {
+            let source = parse_host_and_port(source).or(Err("before a semicolon, tcp:// takes a source with its port, as in tcp://10.0.0.1:*;10.0.0.2:5555"))?;
+            parse_host_and_port(rest).map(|(host, port)| Target::TcpFrom { source, host, port })
+        }
         "tcp" => parse_host_and_port(rest).map(|(host, port)| Target::Tcp { host, port }),
+        "ws" => parse_web_socket(rest),
+        "wss" => {
+            Err("wss:// is not offered; put ws:// behind a web server that ends TLS, or use CURVE")
+        }
+        "udp" => match parse_host_and_port(rest) {
+            Ok((host, port)) if !matches!(host, Host::Ip(ip) if ip.is_multicast()) => {
+                Ok(Target::Udp { host, port })
+            }
+            Err(problem) if !rest.contains([';', '@']) => Err(problem),
+            _ => Group::parse(Encapsulation::Udp, rest).map(Target::UdpGroup),
+        },
         "epgm" => Group::parse(Encapsulation::Udp, rest).map(Target::Multicast),
         "pgm" => Group::parse(Encapsulation::Raw, rest).map(Target::Multicast),
         "ipc" | "shm" | "inproc" if rest.is_empty() => Err("the name after :// is missing"),
@@ -201,8 +276,20 @@ fn parse(text: &str) -> Result<Target, &'static str> {
         }
         "shm" => Ok(Target::Shm(rest.into())),
         "inproc" => Ok(Target::Inproc(rest.into())),
-        _ => Err("the transport must be tcp, ipc, shm, inproc, epgm or pgm"),
+        _ => Err("the transport must be tcp, ipc, shm, inproc, ws, udp, epgm or pgm"),
     }
+}
+
+fn parse_web_socket(text: &str) -> Result<Target, &'static str> {
+    let (authority, path) = text.split_at(text.find('/').unwrap_or(text.len()));
+    if !path.chars().all(|c| c.is_ascii_alphanumeric() || "/-._~%!$&'()*+,;=:@?".contains(c)) {
+        return Err("the path has a character that a URL cannot hold; write it as %XX");
+    }
+    parse_host_and_port(authority).map(|(host, port)| Target::WebSocket {
+        host,
+        port,
+        path: path.into(),
+    })
 }
 
 /// Reads `HOST:PORT`, as it is written after `tcp://`. The port is zero for a wildcard.

@@ -6,6 +6,8 @@ use std::net::SocketAddr;
 use std::ops::RangeInclusive;
 use std::time::{Duration, Instant};
 
+use fanwire_core::Reason;
+
 use super::transport::{Connector, Destination};
 use crate::link::{ByteStream, Context};
 
@@ -19,6 +21,10 @@ pub struct DialConfig {
     pub pauses: RangeInclusive<Duration>,
     /// Whether a connection that fails or ends is not made again.
     pub once: bool,
+    /// Whether dialling ends once a connection is refused.
+    pub ends_if_refused: bool,
+    /// Whether dialling ends once a connection has ended in its handshake.
+    pub ends_if_rebuffed: bool,
     /// Whether each `connect` makes a connection, even to an endpoint that has one.
     pub repeats: bool,
 }
@@ -26,7 +32,13 @@ pub struct DialConfig {
 impl Default for DialConfig {
     fn default() -> Self {
         let pauses = Duration::from_millis(10)..=Duration::from_millis(500);
-        Self { pauses, once: false, repeats: false }
+        Self {
+            pauses,
+            once: false,
+            ends_if_refused: false,
+            ends_if_rebuffed: false,
+            repeats: false,
+        }
     }
 }
 
@@ -80,8 +92,16 @@ impl Dialer {
         !self.untried.is_empty()
     }
 
-    pub(super) fn dials_once(&self) -> bool {
+    /// Whether there is to be no further attempt, after this `failure` to connect or else after a connection's end.
+    pub(super) fn gives_up(&self, failure: Option<&Reason>) -> bool {
         self.config.once
+            || match failure {
+                Some(Reason::System(io::ErrorKind::ConnectionRefused, _)) => {
+                    self.config.ends_if_refused
+                }
+                Some(_) => false,
+                None => self.was_rebuffed && self.config.ends_if_rebuffed,
+            }
     }
 
     /// Ends a round of attempts, and returns the pause before the next. Each pause is twice the last, and is

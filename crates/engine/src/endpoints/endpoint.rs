@@ -15,7 +15,7 @@ use super::transport::{Accepted, Listener};
 use crate::keys::{PeerKey, Token};
 use crate::link::{Attachment, ByteStream, Connection, Context, Introduction, SessionConfig};
 use crate::pattern::Pattern;
-use crate::reporter::{Notice, Output, Task};
+use crate::reporter::{Ends, Notice, Output, Task};
 use crate::routing::Routing;
 use crate::timers::Timer;
 
@@ -103,7 +103,8 @@ impl Attached {
                 Err(error) => {
                     let socket = &mut routing.peers.context;
                     socket.reporter.notify(
-                        &self.attachment.endpoint,
+                        &self.attachment,
+                        Ends::default(),
                         Notice::AcceptFailed(error.raw_os_error()),
                     );
                     return self.pause_accepting(ACCEPT_PAUSE, Some(failure(&error)), socket);
@@ -129,7 +130,7 @@ impl Attached {
                 // The system has said that connecting is in progress, so that is reported, even on loopback, where it
                 // has finished by now.
                 if stream.capabilities().crosses_hosts {
-                    reporter.notify(&self.attachment.endpoint, Notice::Delayed);
+                    reporter.notify(&self.attachment, Ends::default(), Notice::Delayed);
                 }
                 self.add_connection(stream, address, routing);
             }
@@ -165,12 +166,12 @@ impl Attached {
         if failure.is_some() && dialer.has_untried() {
             return self.dial(routing);
         }
-        if dialer.dials_once() && !self.attachment.is_direct {
+        if dialer.gives_up(failure.as_ref()) && !self.attachment.is_direct {
             return self.stop(routing);
         }
         let socket = &mut routing.peers.context;
         let pause = dialer.next_pause(failure.is_none(), socket);
-        socket.reporter.notify(&self.attachment.endpoint, Notice::Retrying(pause));
+        socket.reporter.notify(&self.attachment, Ends::default(), Notice::Retrying(pause));
         self.retry(pause, failure, socket);
     }
 

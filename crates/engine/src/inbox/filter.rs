@@ -15,6 +15,12 @@ pub struct Filter {
 }
 
 impl Filter {
+    /// An empty filter. With `is_exact`, a prefix matches only the topic that is equal to it.
+    pub(super) fn new(is_exact: bool) -> Self {
+        let prefixes = if is_exact { PrefixMap::exact() } else { PrefixMap::default() };
+        Self { prefixes, ..Self::default() }
+    }
+
     /// The number of different prefixes.
     pub fn len(&self) -> usize {
         self.prefixes.len()

@@ -15,6 +15,7 @@ use fanwire_zmtp::Gap;
 
 use crate::keys::{InboxKey, Table};
 use crate::queue::{Data, Queue, Run};
+use crate::role::Role;
 pub use batch::ReceiveBatch;
 pub use filter::Filter;
 pub use origin::{Origin, RoutingId};
@@ -74,10 +75,10 @@ struct Inbox {
 }
 
 impl Inboxes {
-    pub(crate) fn new(limit: usize, is_filtered: bool) -> Self {
+    pub(crate) fn new(limit: usize, role: Role) -> Self {
         Self {
-            filter: Filter::default(),
-            is_filtered,
+            filter: Filter::new(role.matches_exactly()),
+            is_filtered: role.subscribes(),
             table: Table::default(),
             ready: VecDeque::new(),
             limit,

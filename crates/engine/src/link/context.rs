@@ -14,7 +14,7 @@ use super::stream::HighWaterMarks;
 use crate::inbox::Inboxes;
 use crate::keys::{EndpointKey, InboxKey, PeerKey, Token};
 use crate::queue::{Queue, QueueConfig};
-use crate::reporter::Reporter;
+use crate::reporter::{Ends, Notice, Reporter};
 use crate::role::Role;
 use crate::timers::{Timer, Timers};
 
@@ -76,7 +76,7 @@ impl Context {
             role,
             timers: Timers::default(),
             reporter: Reporter::default(),
-            inboxes: Inboxes::new(queues.bytes, role.subscribes()),
+            inboxes: Inboxes::new(queues.bytes, role),
             queues,
             lender: Arc::default(),
             lifecycle: Lifecycle::Open,
@@ -143,6 +143,7 @@ pub struct LinkContext<'a> {
     pub attachment: &'a Attachment,
     /// The peer's identity and counters.
     pub stats: &'a mut PeerStats,
+    pub(crate) ends: &'a mut Ends,
     pub(crate) key: PeerKey,
     pub(crate) inbox: Option<InboxKey>,
     pub(crate) send_queue: &'a Queue,
@@ -166,12 +167,23 @@ impl LinkContext<'_> {
         self.socket.inboxes.open(publisher, self.attachment.id, queue, true)
     }
 
+    /// Whether messages wait in the peer's send queue.
+    pub fn has_queued(&self) -> bool {
+        !self.send_queue.is_empty()
+    }
+
+    /// Reports a step in the life of the link's connection.
+    pub(super) fn notify(&mut self, notice: Notice) {
+        self.socket.reporter.notify(self.attachment, *self.ends, notice);
+    }
+
     /// The queue of the peer's own inbox, if it has one.
     pub(super) fn receive_queue(&self) -> Option<&Queue> {
         self.inbox.map(|inbox| self.socket.inboxes.queue(inbox))
     }
 
-    pub(super) fn is_inbox_full(&self) -> bool {
+    /// Whether the peer's own inbox has no room, so that the link should stop reading.
+    pub fn is_inbox_full(&self) -> bool {
         self.inbox.is_some_and(|inbox| self.socket.inboxes.is_full(inbox))
     }
 

@@ -21,6 +21,9 @@ pub trait SessionLink: Link {
     /// The bytes that wait for the transport, beyond the reach of any overflow policy.
     fn backlog(&self) -> usize;
 
+    /// The number of messages among those bytes.
+    fn unwritten_messages(&self) -> usize;
+
     /// The size of the largest message that may be sent.
     fn max_message_bytes(&self) -> usize;
 

@@ -11,6 +11,7 @@ use fanwire_zmtp::Evidence;
 
 use super::pool::PoolReader;
 use crate::keys::Token;
+use crate::reporter::Ends;
 
 /// An ordered, reliable stream of bytes to one peer. No call blocks.
 pub trait ByteStream: Debug + Send {
@@ -18,7 +19,7 @@ pub trait ByteStream: Debug + Send {
     fn capabilities(&self) -> StreamCapabilities;
 
     /// Whether connecting has finished. It fails if connecting has.
-    fn is_connected(&self) -> io::Result<bool> {
+    fn is_connected(&mut self) -> io::Result<bool> {
         Ok(true)
     }
 
@@ -71,6 +72,17 @@ pub trait ByteStream: Debug + Send {
         None
     }
 
+    /// The addresses of the two ends, once the stream is connected.
+    fn ends(&self) -> Ends {
+        Ends::default()
+    }
+
+    /// Asks the peer for a sign of life in the transport's own way, if it has one. Returns whether it has. The answer
+    /// is then a part of the stream's [evidence](Self::evidence).
+    fn ping(&mut self) -> bool {
+        false
+    }
+
     /// The peer's IP address, also as the text that its messages carry. It fails if there should be one, but
     /// the peer has already reset the connection.
     fn peer_ip(&self) -> io::Result<Option<(IpAddr, String)>> {
@@ -121,8 +133,8 @@ pub struct HighWaterMarks {
 
 /// A bound on the messages in a stream within one process.
 ///
-/// Such a stream is bounded in bytes, which can be thousands of small messages. Where a program has lowered
-/// libzmq's high-water marks, the stream and the receive queue together hold only the receiver's mark. With the
+/// Such a stream is bounded in bytes, which can be thousands of small messages. Under libzmq's high-water
+/// marks, the stream and the receive queue together hold only the receiver's mark. With the
 /// sender's queue, that makes the sum of the two marks, as in libzmq.
 pub trait MessageWindow {
     /// Tells the other end this socket's marks.

@@ -1,4 +1,4 @@
-//! Giving each message to the pipe whose routing id it names: REP, ROUTER and STREAM.
+//! Giving each message to the pipe whose routing id it names: REP, ROUTER, STREAM, SERVER and PEER.
 
 use std::collections::HashMap;
 
@@ -14,10 +14,7 @@ use crate::link::{Attachment, Opened};
 use crate::payload::Measured;
 use crate::payload::sealed::Parts;
 use crate::peers::Peers;
-use crate::queue::{Queue, Run};
-
-/// A message of one empty part, as ZMTP frames.
-const EMPTY_MESSAGE: &[u8] = &[0, 0];
+use crate::queue::Queue;
 
 #[derive(Debug, Default)]
 pub(crate) struct Addressed {
@@ -88,10 +85,11 @@ impl Addressed {
         pipe
     }
 
-    /// As in libzmq, such a name is a zero and four more bytes.
+    /// As in libzmq, such a name is a number that is not zero. A ROUTER's has a zero byte before it.
     fn make_up_name(&self, peers: &mut Peers) -> Bytes {
         loop {
-            let name = [&[0][..], &peers.context.random.u32(..).to_be_bytes()].concat();
+            let head: &[u8] = if peers.context.role.numbers_peers() { &[] } else { &[0] };
+            let name = [head, &peers.context.random.u32(1..).to_be_bytes()].concat();
             if !self.routes.contains_key(&name[..]) {
                 return name.into();
             }
@@ -124,13 +122,6 @@ impl Addressed {
         self.routes.remove(name);
         self.names.entry(holder).routing_id = None;
         Ok(())
-    }
-
-    /// Tells a STREAM socket's program, by an empty message, that a peer has come or gone.
-    fn announce_stream(&self, key: PeerKey, peers: &mut Peers) {
-        if let Some(inbox) = peers[key].inbox.filter(|_| !self.pipes.config.quiet_streams) {
-            peers.context.inboxes.push(inbox, Run::borrowed(EMPTY_MESSAGE, 1));
-        }
     }
 }
 
@@ -180,18 +171,12 @@ impl Behaviour for Addressed {
     }
 
     fn on_open(&mut self, key: PeerKey, peers: &mut Peers) {
-        if peers.context.role.is_raw {
-            self.announce_stream(key, peers);
-        } else {
-            self.pipes.probe(key, peers);
-        }
+        self.pipes.greet(key, peers);
     }
 
     fn on_leaving(&mut self, key: PeerKey, reason: &Reason, peers: &mut Peers) {
         self.forget_peer(key, peers);
-        if peers.context.role.is_raw && *reason != Reason::Detached {
-            self.announce_stream(key, peers);
-        }
+        self.pipes.config.announcements.on_leaving(key, reason, peers);
     }
 
     fn forget_peer(&mut self, key: PeerKey, peers: &mut Peers) {
@@ -201,7 +186,8 @@ impl Behaviour for Addressed {
 
     fn on_dialling(&mut self, attachment: &Attachment, peers: &mut Peers) {
         let name = self.pipes.config.connect_routing_id.clone();
-        let has_early_pipe = name.is_some() || peers.context.role.is_raw;
+        let has_early_pipe = name.is_some()
+            || matches!(peers.context.role.socket_type, SocketType::Stream | SocketType::Peer);
         let pipe = has_early_pipe.then(|| self.open_pipe(name.as_deref(), peers));
         if let Some(pipe) = pipe {
             self.names.entry(pipe).is_own_choice = true;

@@ -128,6 +128,8 @@ pub struct SubscriptionConfig {
     pub is_inverted: bool,
     /// Whether a subscriber tells its publishers of a prefix that it has already, and an XPUB shows that.
     pub repeats: bool,
+    /// Whether a subscriber tells its publishers of each cancellation, and an XPUB shows each, even if it changes nothing.
+    pub repeats_cancels: bool,
     /// Whose messages a subscriber matches against its subscriptions once more.
     pub refiltering: Refiltering,
 }
@@ -149,6 +151,7 @@ impl Default for SubscriptionConfig {
             max_count: 2_000_000,
             is_inverted: false,
             repeats: false,
+            repeats_cancels: false,
             refiltering: Refiltering::StockPeers,
         }
     }

@@ -1,6 +1,7 @@
 //! Patterns: the rules by which a socket chooses the peers of a message. Each has its own state and settings.
 
 mod addressed;
+mod announcements;
 mod behaviour;
 mod cancelled;
 mod pipes;
@@ -14,6 +15,7 @@ use crate::payload::sealed::Parts;
 use crate::peers::Peers;
 use crate::role::{PatternKind, Role};
 pub(crate) use addressed::Addressed;
+pub use announcements::Announcements;
 pub(crate) use behaviour::Behaviour;
 pub use behaviour::{Credit, Refiltering, SubscriptionConfig};
 pub use pipes::PipeConfig;
@@ -39,17 +41,17 @@ pub struct PatternConfig {
 
 #[derive(Debug)]
 pub(crate) enum Pattern {
-    /// PUB and XPUB.
+    /// PUB, XPUB and RADIO.
     Publish(Box<Publish>),
-    /// SUB and XSUB.
+    /// SUB, XSUB and DISH.
     Subscribe(Subscribe),
     /// A broker's XPUB, which also subscribes at the peers that publish.
     TwoWay(Box<TwoWay>),
-    /// PAIR, PUSH, REQ and DEALER.
+    /// PAIR, PUSH, REQ, DEALER, CLIENT, SCATTER, CHANNEL and DGRAM.
     RoundRobin(RoundRobin),
-    /// REP, ROUTER and STREAM.
+    /// REP, ROUTER, STREAM, SERVER and PEER.
     Addressed(Addressed),
-    /// PULL.
+    /// PULL and GATHER.
     ReceiveOnly(ReceiveOnly),
 }
 
@@ -63,7 +65,7 @@ impl Pattern {
     pub(crate) fn new(role: Role, config: &PatternConfig) -> Self {
         match role.pattern {
             PatternKind::Publish if config.publish.two_way => Self::TwoWay(Box::default()),
-            PatternKind::Publish => Self::Publish(Box::default()),
+            PatternKind::Publish => Self::Publish(Box::new(Publish::new(role))),
             PatternKind::Subscribe => Self::Subscribe(Subscribe::default()),
             PatternKind::RoundRobin => Self::RoundRobin(RoundRobin::new(role)),
             PatternKind::Addressed => Self::Addressed(Addressed::default()),

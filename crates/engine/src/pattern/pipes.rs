@@ -9,6 +9,7 @@ use std::mem;
 
 use smallvec::SmallVec;
 
+use super::announcements::Announcements;
 use super::behaviour::takes_at_once;
 use crate::keys::{EndpointKey, PeerKey, PipeKey, SideTable, Table};
 use crate::payload::Measured;
@@ -25,8 +26,8 @@ pub struct PipeConfig {
     pub probes_router: bool,
     /// Whether a new peer takes its routing id from an older peer that has the same.
     pub hands_over: bool,
-    /// Whether a STREAM socket keeps quiet when peers come and go.
-    pub quiet_streams: bool,
+    /// The messages that stand for a peer's coming and going.
+    pub announcements: Announcements,
 }
 
 #[derive(Debug, Default)]
@@ -158,8 +159,8 @@ impl Pipes {
         self.keys_from(0).any(|pipe| takes_at_once(self.queue(pipe, peers), len))
     }
 
-    /// Sends a new peer an empty message, if the settings ask for that.
-    pub(super) fn probe(&self, key: PeerKey, peers: &mut Peers) {
+    /// Sends a new peer its first messages and tells the program of it, as far as the settings ask for that.
+    pub(super) fn greet(&self, key: PeerKey, peers: &mut Peers) {
         let peer = &mut peers[key];
         let early = self.dialled.get(&peer.attachment.key).filter(|dialled| dialled.keeps_pipe);
         if early.map_or(self.config.probes_router, |dialled| dialled.probes_router)
@@ -167,6 +168,7 @@ impl Pipes {
         {
             session.put_greeting(&[]);
         }
+        self.config.announcements.on_open(key, peers);
     }
 
     /// Takes a peer's pipe from it. If its endpoint keeps the pipe, what is queued waits there for the next peer.
@@ -180,6 +182,7 @@ impl Pipes {
         let empty = peers.context.send_queue();
         let peer = &mut peers[key];
         peer.stats.sent -= peer.send_queue.messages() as u64;
+        peer.send_queue.set_in_write_buffer(0);
         self.table[pipe].holder = Holder::Pipe(mem::replace(&mut peer.send_queue, empty));
         None
     }

@@ -1,4 +1,4 @@
-//! Giving each message to the next pipe that has room: PAIR, PUSH, REQ and DEALER.
+//! Giving each message to the next pipe that has room: PUSH, DEALER and their like.
 
 use fanwire_core::Reason;
 use fanwire_zmtp::{SocketType, frame};
@@ -29,7 +29,7 @@ impl RoundRobin {
         Self {
             pipes: Pipes::default(),
             next: 0,
-            is_exclusive: role.socket_type == SocketType::Pair,
+            is_exclusive: role.is_exclusive(),
             discards: role.socket_type == SocketType::Req,
         }
     }
@@ -95,9 +95,10 @@ impl Behaviour for RoundRobin {
         let pipe = match self.pipes.kept_by(peers[key].attachment.key) {
             Some(kept) => kept,
             None if self.is_taken() => {
-                return Err(Reason::Protocol(
-                    "a PAIR socket has one peer, and this is a second".into(),
-                ));
+                let kind = peers.context.role.socket_type;
+                return Err(Reason::Protocol(format!(
+                    "a {kind} socket has one peer, and this is a second"
+                )));
             }
             None => self.pipes.open(peers),
         };
@@ -107,7 +108,7 @@ impl Behaviour for RoundRobin {
     }
 
     fn on_open(&mut self, key: PeerKey, peers: &mut Peers) {
-        self.pipes.probe(key, peers);
+        self.pipes.greet(key, peers);
     }
 
     fn on_messages(&mut self, key: PeerKey, run: Run<'_>, peers: &mut Peers) {
@@ -118,8 +119,9 @@ impl Behaviour for RoundRobin {
         }
     }
 
-    fn on_leaving(&mut self, key: PeerKey, _: &Reason, peers: &mut Peers) {
+    fn on_leaving(&mut self, key: PeerKey, reason: &Reason, peers: &mut Peers) {
         self.forget_peer(key, peers);
+        self.pipes.config.announcements.on_leaving(key, reason, peers);
     }
 
     fn forget_peer(&mut self, key: PeerKey, peers: &mut Peers) {

@@ -64,11 +64,11 @@ impl Subscribe {
 
     /// Undoes one subscription, and returns whether it was the prefix's last.
     pub(crate) fn unsubscribe(&mut self, prefix: &[u8], peers: &mut Peers) -> Result<bool, Error> {
-        let left = peers.context.inboxes.filter.remove_once(prefix).ok_or(Error::NotSubscribed)?;
-        if left == 0 {
+        let left = peers.context.inboxes.filter.remove_once(prefix);
+        if left == Some(0) || (self.config.repeats_cancels && prefix.len() <= MAX_PREFIX) {
             self.tell_publishers(SubscriptionChange::Cancel(prefix), peers);
         }
-        Ok(left == 0)
+        Ok(left.ok_or(Error::NotSubscribed)? == 0)
     }
 
     /// Sends one message of an XSUB to all of its publishers, and keeps it for those that it is dialling.
@@ -99,7 +99,8 @@ impl Subscribe {
 
     fn tell_publishers(&mut self, change: SubscriptionChange<'_>, peers: &mut Peers) {
         // A plain subscriber's program knows of the pause between its subscriptions, and a forwarder's does not.
-        let forwards = peers.context.role.socket_type != SocketType::Sub;
+        let forwards =
+            !matches!(peers.context.role.socket_type, SocketType::Sub | SocketType::Dish);
         let may_renew =
             forwards && change.is_subscribe() && peers.context.inboxes.filter.has_shrunk();
         for &key in &self.publishers {

@@ -10,6 +10,7 @@ use crate::inbox::Inboxes;
 use crate::keys::{InboxKey, PeerKey};
 use crate::link::{Attachment, Capabilities, Context, Link, LinkContext, PoolReader, SessionLink};
 use crate::queue::Queue;
+use crate::reporter::Ends;
 
 const OVERFLOW_EVENT_INTERVAL: Duration = Duration::from_secs(1);
 
@@ -20,6 +21,7 @@ pub struct Peer {
     pub(crate) stats: PeerStats,
     /// The endpoint that it came through.
     pub(crate) attachment: Arc<Attachment>,
+    pub(crate) ends: Ends,
     pub(crate) link: Box<dyn Link>,
     pub(crate) can: Capabilities,
     pub(crate) send_queue: Queue,
@@ -65,6 +67,7 @@ impl Peer {
         Self {
             stats: PeerStats::new(attachment.endpoint.clone(), address),
             attachment,
+            ends: Ends::default(),
             can: link.capabilities(),
             link,
             send_queue,
@@ -93,7 +96,7 @@ impl Peer {
         self.is_open && !self.is_parting
     }
 
-    /// Whether it is a PUB or an XPUB.
+    /// Whether it is a PUB, an XPUB or a RADIO.
     pub(crate) fn publishes(&self) -> bool {
         self.negotiated.is_some_and(|negotiated| negotiated.peer_publishes())
     }
@@ -122,8 +125,11 @@ impl Peer {
         key: PeerKey,
         socket: &'a mut Context,
     ) -> (&'a mut dyn Link, LinkContext<'a>) {
-        let Self { attachment, stats, inbox, send_queue, .. } = self;
-        (&mut *self.link, LinkContext { socket, attachment, stats, key, inbox: *inbox, send_queue })
+        let Self { attachment, stats, ends, inbox, send_queue, .. } = self;
+        (
+            &mut *self.link,
+            LinkContext { socket, attachment, stats, ends, key, inbox: *inbox, send_queue },
+        )
     }
 
     /// The messages for it that have been dropped, here or at its end.

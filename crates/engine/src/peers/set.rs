@@ -10,6 +10,7 @@ use fanwire_core::{Event, PeerId, PeerStats, Reason, Stats};
 use super::peer::{Peer, Removal};
 use crate::keys::{InboxKey, PeerKey, Table};
 use crate::link::{Context, Link, LinkContext, SessionLink};
+use crate::reporter::Place;
 
 /// A socket's peers, with the state that their links share.
 #[derive(Debug)]
@@ -66,6 +67,28 @@ impl PeerSet {
                 visit(link, &mut context);
             }
         }
+    }
+
+    /// Where each open connection is, with the number of messages that wait to go to it and that have come from it.
+    pub fn queue_lengths(&self) -> Vec<(Place, [u64; 2])> {
+        let lengths = |peer: &Peer| {
+            let received =
+                peer.inbox.map_or(0, |inbox| self.context.inboxes.queue(inbox).messages());
+            [peer.send_queue.messages() + peer.send_queue.in_write_buffer(), received]
+                .map(|count| count as u64)
+        };
+        let open = self.iter().filter(|(_, peer)| peer.is_open);
+        open.map(|(_, peer)| (Place::new(&peer.attachment, peer.ends), lengths(peer))).collect()
+    }
+
+    /// Writes to the direct peers that messages wait for. Returns whether there were any.
+    pub fn write_to_direct(&mut self) -> bool {
+        let waiting =
+            self.keys_where(|peer| peer.attachment.is_direct && peer.is_open && !peer.is_idle());
+        for &key in &waiting {
+            self.write(key);
+        }
+        !waiting.is_empty()
     }
 
     /// Drops a peer for asking too much of what lies behind this socket.
@@ -193,6 +216,10 @@ impl PeerSet {
         }
         if written.is_ok() && peer.is_hanging_up && peer.is_idle() {
             return self.drop_peer(key, Reason::Detached);
+        }
+        if peer.send_queue.counts_messages() && !peer.attachment.is_direct {
+            let unwritten = peer.link.session().map_or(0, SessionLink::unwritten_messages);
+            peer.send_queue.set_in_write_buffer(unwritten);
         }
         let (link, mut context) = peer.link_in(key, &mut self.context);
         if let Err(error) = written.and_then(|()| link.watch(&mut context)) {

@@ -30,6 +30,8 @@ pub struct Queue {
     store: Store,
     limit: usize,
     max_messages: usize,
+    /// The messages that have left for a link's write buffer, and that still count towards `max_messages`.
+    in_write_buffer: usize,
     policy: Overflow,
     messages: usize,
     /// What is missing after the last message.
@@ -53,6 +55,7 @@ impl Queue {
             store,
             limit,
             max_messages: usize::MAX,
+            in_write_buffer: 0,
             policy,
             messages: 0,
             gaps: Gaps::NONE,
@@ -63,6 +66,19 @@ impl Queue {
     /// Bounds the number of messages too.
     pub(crate) fn counting(self, most: Option<usize>) -> Self {
         Self { max_messages: most.unwrap_or(usize::MAX), ..self }
+    }
+
+    /// Whether it refuses messages beyond a number.
+    pub(crate) fn counts_messages(&self) -> bool {
+        self.max_messages != usize::MAX && !self.is_fresh()
+    }
+
+    pub(crate) fn in_write_buffer(&self) -> usize {
+        self.in_write_buffer
+    }
+
+    pub(crate) fn set_in_write_buffer(&mut self, messages: usize) {
+        self.in_write_buffer = messages;
     }
 
     pub(crate) fn set_limit(&mut self, limit: usize) {
@@ -110,12 +126,12 @@ impl Queue {
 
     /// How many more messages it takes.
     pub(crate) fn room_in_messages(&self) -> usize {
-        self.max_messages.saturating_sub(self.messages)
+        self.max_messages.saturating_sub(self.messages + self.in_write_buffer)
     }
 
     /// Whether one message of `len` bytes goes in without overflow.
     pub(crate) fn admits(&self, len: usize) -> bool {
-        self.messages == 0 || (len <= self.room() && self.room_in_messages() > 0)
+        (self.messages == 0 || len <= self.room()) && self.room_in_messages() > 0
     }
 
     /// How many messages it has dropped so far.

@@ -223,7 +223,7 @@ impl ByteStream for SimulatedStream {
         StreamCapabilities { crosses_processes: true, crosses_hosts: true, ..Default::default() }
     }
 
-    fn is_connected(&self) -> io::Result<bool> {
+    fn is_connected(&mut self) -> io::Result<bool> {
         match self.with_end(|end| (end.is_connected, end.is_broken)) {
             Some((false, true)) => Err(io::ErrorKind::ConnectionRefused.into()),
             state => Ok(state.is_some_and(|(is_connected, _)| is_connected)),

@@ -260,7 +260,7 @@ impl Socket {
         while let Some(output) = self.core.poll_output() {
             match output {
                 Output::Event(event) => self.events.push((time, *event)),
-                Output::Notice(_, notice) => self.notices.push(notice),
+                Output::Notice(notice) => self.notices.push(notice.1),
                 Output::Task(task) => self.tasks.push(task),
                 Output::Closed => {}
             }

@@ -170,6 +170,11 @@ fn rows() -> Vec<OptionSpec> {
             .wider_setting(r#""256MiB""#)
             .flag("SIZE", "The size of all last values together [default: 256MiB]")
             .in_group(Broker, 4),
+        option("ws-origin", Kind::Text).repeatable()
+            .socket(|socket, origin: String| socket.ws_origin(origin))
+            .wider_setting(r#"["https://desk.example"]"#)
+            .flag("ORIGIN", "Let web pages from this origin, such as https://desk.example, connect to ws://; repeatable [default: none]")
+            .in_group(Socket, 11).in_group(Broker, 8),
 
         // The options that have a flag, but no setting.
         option("in-place", Kind::Switch)

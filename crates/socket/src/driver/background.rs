@@ -2,10 +2,11 @@
 
 use std::io;
 use std::panic::{self, AssertUnwindSafe};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError, Weak};
 
 use fanwire_sys::poll::{Interest, PollSet};
 use fanwire_sys::process::{self, PerProcess};
+use fanwire_sys::scheduling::ThreadId;
 use slab::Slab;
 
 use super::io::Io;
@@ -27,6 +28,12 @@ struct Background {
     /// Each socket's timer, and its poller for as long as that is handed over.
     poller: PollSet,
     sockets: Mutex<Slab<Option<Weak<dyn Served>>>>,
+    thread: OnceLock<ThreadId>,
+}
+
+/// Returns the background thread, which is started if it does not run yet.
+pub fn background_thread() -> io::Result<ThreadId> {
+    Ok(*Background::get()?.thread.wait())
 }
 
 impl Background {
@@ -36,7 +43,11 @@ impl Background {
         if let Some(background) = &*running {
             return Ok(Arc::clone(background));
         }
-        let background = Arc::new(Self { poller: PollSet::new()?, sockets: Mutex::default() });
+        let background = Arc::new(Self {
+            poller: PollSet::new()?,
+            sockets: Mutex::default(),
+            thread: OnceLock::new(),
+        });
         let runner = Arc::clone(&background);
         process::spawn_service("fanwire", move || runner.run())?;
         Ok(Arc::clone(running.insert(background)))
@@ -47,6 +58,7 @@ impl Background {
     }
 
     fn run(&self) {
+        self.thread.get_or_init(ThreadId::current);
         let (mut tokens, mut ready) = (Vec::new(), Vec::new());
         while self.poller.wait(&mut tokens, None).is_ok() {
             for &(token, _) in &tokens {

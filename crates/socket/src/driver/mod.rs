@@ -19,7 +19,7 @@ use std::task::Waker;
 use std::time::{Duration, Instant};
 
 use fanwire_core::monitor::EventReceiver;
-use fanwire_engine::{Core, Listener, Output, Routing, Task, Timer, Token};
+use fanwire_engine::{Core, Link, Listener, Outgoing, Output, Routing, Task, Timer, Token};
 use fanwire_sys::poll::Interest;
 use fanwire_sys::stage::Writer;
 use fanwire_zmtp::SocketType;
@@ -28,6 +28,7 @@ use crate::options::checks::check_connect;
 use crate::transport::{self, Setup};
 use crate::{Closed, Endpoint, Error, Event, Options};
 use alarm::Alarm;
+pub use background::background_thread;
 use background::{Registration, Served};
 use batching::Batching;
 use events::Events;
@@ -120,6 +121,7 @@ impl Driver {
             lender: Arc::clone(&self.core.peers().context.lender),
             config: settings.transports.clone(),
             engine: settings.engine.clone(),
+            role: self.core.peers().context.role,
         })
     }
 
@@ -131,6 +133,17 @@ impl Driver {
     ) -> Result<(), Error> {
         self.hand_over();
         Ok(self.core.listen(endpoint, listener)?)
+    }
+
+    /// Receives the datagrams of a bound `link`, whose `endpoint` has no wildcards left.
+    pub(crate) fn receive_at(
+        &mut self,
+        endpoint: Endpoint,
+        link: Box<dyn Link>,
+    ) -> Result<(), Error> {
+        self.hand_over();
+        let address = endpoint.to_string();
+        Ok(self.core.connect(endpoint, Outgoing::Group(link, address))?)
     }
 
     /// Dials an endpoint or joins a group, unless the socket does so already.
@@ -357,9 +370,9 @@ impl Driver {
     fn pass_on(&mut self, output: Output, tasks: &mut Vec<Task>) {
         match output {
             Output::Event(event) => self.events.send(*event, &self.io.wake),
-            Output::Notice(endpoint, notice) => {
+            Output::Notice(notice) => {
                 if let Some(observer) = &self.options.0.driver.observer {
-                    observer.0(&endpoint, &notice);
+                    observer.0(&notice.0, &notice.1);
                 }
             }
             Output::Task(task) => tasks.push(task),

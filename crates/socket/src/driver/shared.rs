@@ -10,6 +10,7 @@ use std::time::Instant;
 
 use fanwire_core::auth;
 use fanwire_engine::Task;
+use fanwire_sys::cancellation::Shield;
 use fanwire_sys::lending::{Lender, Loan};
 use fanwire_sys::poll::{Flag, Interest, PollSet};
 use fanwire_sys::process::{ProcessMark, spawn_service};
@@ -27,6 +28,8 @@ pub(crate) struct Shared {
     io: Arc<Io>,
     me: Weak<Self>,
     incarnation: ProcessMark,
+    /// Whether its callers are a C program's threads, which must not be cancelled while they hold the lock.
+    needs_shield: bool,
 }
 
 impl Shared {
@@ -34,9 +37,11 @@ impl Shared {
         let io = Arc::new(Io::new()?);
         let registration = Registration::new(Arc::clone(&io))?;
         let serve = registration.binder();
+        let needs_shield = options.0.driver.is_for_c;
         let driver = Mutex::new(Driver::new(socket_type, options, Arc::clone(&io), registration)?);
         let incarnation = ProcessMark::current();
-        let shared = Arc::new_cyclic(|me| Self { driver, io, me: me.clone(), incarnation });
+        let shared =
+            Arc::new_cyclic(|me| Self { driver, io, me: me.clone(), incarnation, needs_shield });
         serve(shared.me.clone());
         Ok(shared)
     }
@@ -104,7 +109,8 @@ impl Shared {
             let time = &mut driver.core.context().now;
             *time = now.max(*time);
         }
-        Ok(Locked { driver, after: AfterUnlock { shared: self, tasks: Vec::new() } })
+        let _shield = self.needs_shield.then(Shield::raise);
+        Ok(Locked { driver, after: AfterUnlock { shared: self, tasks: Vec::new(), _shield } })
     }
 
     /// Locks the socket for any other thread. If `work` returns true, it may have brought what the owner is
@@ -218,6 +224,7 @@ pub(crate) struct Locked<'a> {
 struct AfterUnlock<'a> {
     shared: &'a Shared,
     tasks: Vec<Task>,
+    _shield: Option<Shield>,
 }
 
 impl Locked<'_> {

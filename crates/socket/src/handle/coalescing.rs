@@ -43,7 +43,7 @@ impl WakeCoalescing {
     ) -> io::Result<bool> {
         poller.wait(ready, Some(Duration::ZERO))?;
         if ready.is_empty() {
-            std::thread::sleep(time);
+            fanwire_sys::poll::nap(time);
         }
         Ok(!ready.is_empty())
     }

@@ -69,14 +69,14 @@ impl Deadline {
 impl Handle {
     pub(crate) fn new(socket_type: SocketType, options: Options) -> Result<Self, Error> {
         check_role(&options.0, Role::of(socket_type))?;
-        let spin = options.0.driver.spin;
+        let (spin, interruptible) = (options.0.driver.spin, options.0.driver.is_for_c);
         let coalescing =
             (options.0.driver.batching && spin.is_zero()).then(WakeCoalescing::default);
         Ok(Self {
             shared: Shared::new(socket_type, options)?,
             ready: Vec::new(),
             spin,
-            interruptible: false,
+            interruptible,
             pauses: 0,
             slice: TimeSlice::default(),
             coalescing,
@@ -102,9 +102,14 @@ impl Handle {
         }
         // Looking up a name can take seconds, so the lock is not held for it.
         let driver = self.lock()?;
-        check_bind(&driver.options().0, &endpoint)?;
         let setup = driver.setup();
+        check_bind(&driver.options().0, &endpoint, setup.role)?;
         drop(driver);
+        if endpoint.target().is_udp() {
+            let (link, bound) = transport::udp::bind(&transport::locate(&endpoint), &setup)
+                .map_err(|cause| Error::unavailable(endpoint, cause))?;
+            return self.lock()?.receive_at(bound.clone(), link).map(|()| bound);
+        }
         let (listener, bound) = transport::bind(&endpoint, &setup)
             .map_err(|cause| Error::unavailable(endpoint, cause))?;
         self.lock()?.listen(bound.clone(), listener).map(|()| bound)

@@ -13,16 +13,18 @@ use std::io;
 use fanwire_core::endpoint::Target;
 use socket2::Socket;
 
+pub use crate::driver::background_thread;
 pub use crate::handle::{Buffers, TimeSlice, WakeCoalescing};
 pub use crate::hook::Hook;
 pub use crate::options::{DriverConfig, Observer, Settings};
 pub use crate::sockets::{AnySocket, Delivery};
 pub use crate::transport::{
-    AcceptFilter, FormatAddress, KernelConfig, MulticastConfig, Prepare, TransportConfig,
+    AcceptFilter, FormatAddress, KernelConfig, MulticastConfig, Prepare, SocksConfig,
+    TransportConfig,
 };
 use crate::{Endpoint, Options, transport};
 pub use event_queue::EventQueue;
-pub use fanwire_engine::{Notice, Origin, Refiltering};
+pub use fanwire_engine::{Announcements, Ends, Notice, Origin, Place, Refiltering};
 pub use fanwire_zmtp::{Mechanism, PingPlan, Properties, ProtocolError, SocketType};
 pub use io_waiter::{IoControl, IoWaiter};
 pub use peer_sender::{PeerSender, frames_of, share_first, size_of_gap};

@@ -41,6 +41,14 @@ impl WeakSocket {
         });
     }
 
+    /// Passes on to the socket's `inproc://` peers all that it has accepted for them, as far as they have room.
+    pub fn push_to_direct(&self) {
+        if let Some(socket) = self.0.upgrade() {
+            socket
+                .visit(|driver| driver.stop_gathering() | driver.routing().peers.write_to_direct());
+        }
+    }
+
     /// The socket's counters, for as long as it exists.
     pub fn stats(&self) -> Option<Stats> {
         self.0.upgrade()?.stats()

@@ -4,7 +4,7 @@ use fanwire_core::auth::Gate;
 use fanwire_core::endpoint::Target;
 use fanwire_core::{Endpoint, EndpointError, OptionError, Overflow};
 use fanwire_engine::Role;
-use fanwire_zmtp::Mechanism;
+use fanwire_zmtp::{Mechanism, SocketType};
 
 use super::settings::Settings;
 
@@ -47,7 +47,15 @@ pub(crate) fn check_role(settings: &Settings, role: Role) -> Result<(), OptionEr
 }
 
 /// Refuses an endpoint that the socket cannot listen at.
-pub(crate) fn check_bind(settings: &Settings, endpoint: &Endpoint) -> Result<(), EndpointError> {
+pub(crate) fn check_bind(
+    settings: &Settings,
+    endpoint: &Endpoint,
+    role: Role,
+) -> Result<(), EndpointError> {
+    if let Target::TcpFrom { .. } = endpoint.target() {
+        return Err(endpoint.error("a source before a semicolon is for connecting"));
+    }
+    check_transport(endpoint, role, &[SocketType::Dish, SocketType::Dgram])?;
     check_security(settings, endpoint)?;
     if settings.engine.pattern.publish.failover {
         // Any subscriber that came there would be taken for a proxy.
@@ -63,6 +71,7 @@ pub(crate) fn check_connect(
     role: Role,
 ) -> Result<(), EndpointError> {
     endpoint.check_connectable()?;
+    check_transport(endpoint, role, &[SocketType::Radio])?;
     let Target::Multicast(group) = endpoint.target() else {
         return check_security(settings, endpoint);
     };
@@ -70,8 +79,8 @@ pub(crate) fn check_connect(
         return Err(endpoint.error("failover is between proxies, not groups"));
     }
     check_security(settings, endpoint)?;
-    let problem = if !role.publishes() && !role.subscribes() {
-        "multicast is for publishers and subscribers"
+    let problem = if (!role.publishes() && !role.subscribes()) || role.matches_exactly() {
+        "reliable multicast is for publishers and subscribers"
     } else if settings.engine.queues.overflow == Some(Overflow::Disconnect) {
         "multicast has no connection for the overflow policy to disconnect"
     } else if settings.transports.multicast.peer_repair
@@ -85,6 +94,27 @@ pub(crate) fn check_connect(
     Err(endpoint.error(problem))
 }
 
+/// Refuses a transport that is not for this type of socket. Only the types `on_udp` can use `udp://` in this way.
+fn check_transport(
+    endpoint: &Endpoint,
+    role: Role,
+    on_udp: &[SocketType],
+) -> Result<(), EndpointError> {
+    let problem = match endpoint.target() {
+        target if target.is_udp() && !on_udp.contains(&role.socket_type) => {
+            "udp:// is for a radio that connects and a dish that binds; publishers and subscribers have epgm://"
+        }
+        target if !target.is_udp() && role.socket_type == SocketType::Dgram => {
+            "a DGRAM socket has only udp://"
+        }
+        Target::WebSocket { .. } if role.is_raw => {
+            "ws:// carries messages, and a stream socket has only bytes"
+        }
+        _ => return Ok(()),
+    };
+    Err(endpoint.error(problem))
+}
+
 /// Refuses an endpoint on which the socket would be less secure than it was told to be.
 fn check_security(settings: &Settings, endpoint: &Endpoint) -> Result<(), EndpointError> {
     use Mechanism::*;
@@ -92,6 +122,8 @@ fn check_security(settings: &Settings, endpoint: &Endpoint) -> Result<(), Endpoi
         (&settings.engine.session, settings.transports.multicast.key.is_some());
     let problem = match (endpoint.target(), &session.mechanism, &session.gate) {
         (Target::Inproc(_), ..) | (Target::Multicast(_), Null, None) => return Ok(()),
+        (target, Null, None) if target.is_udp() && !has_key => return Ok(()),
+        (target, ..) if target.is_udp() => "udp:// can be neither encrypted nor authenticated",
         (Target::Multicast(_), ..) if has_key => return Ok(()),
         (Target::Multicast(_), ..) => {
             "CURVE, PLAIN and authentication do not work on multicast; a group needs a shared key"

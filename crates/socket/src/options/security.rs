@@ -14,7 +14,7 @@ use fanwire_core::limits::within;
 /// Security. Client and server are roles in the handshake: either may bind. `inproc://` never leaves
 /// the process, and is not secured.
 impl Options {
-    /// Our CURVE pair, which encrypts `tcp://`, `ipc://` and `shm://`. Without a
+    /// Our CURVE pair, which encrypts `tcp://`, `ws://`, `ipc://` and `shm://`. Without a
     /// [server's key](Self::curve_server_key) we are the server, and let in any client that knows our
     /// public key, unless [`Self::allow`] or [`Self::authenticate`] is set.
     pub fn curve_key(mut self, pair: &KeyPair) -> Self {
@@ -75,6 +75,34 @@ impl Options {
             move |applicant: &Applicant| auth::verdict(as_program(|| check(applicant)));
         self.0.engine.session.gate = Some(Gate::Callback(Arc::new(authenticator)));
         self
+    }
+
+    /// Lets web pages from this origin, such as `https://desk.example:8443`, connect to the socket's `ws://`
+    /// endpoints. Call it for each origin. By default no page can, since any page that a browser shows could try.
+    /// Other programs send no origin, and need none.
+    pub fn ws_origin(mut self, origin: impl AsRef<str>) -> Result<Self, OptionError> {
+        let origin = origin.as_ref().trim();
+        let bare = origin.strip_suffix('/').unwrap_or(origin);
+        let is_host = |host: &str| {
+            !host.is_empty()
+                && host.chars().all(|c| c.is_ascii_alphanumeric() || "-._:[]".contains(c))
+        };
+        // Browsers leave out a scheme's usual port.
+        let (bare, host) = match bare.split_once("://") {
+            Some((scheme, host)) if scheme.eq_ignore_ascii_case("http") => {
+                (bare.strip_suffix(":80").unwrap_or(bare), host)
+            }
+            Some((scheme, host)) if scheme.eq_ignore_ascii_case("https") => {
+                (bare.strip_suffix(":443").unwrap_or(bare), host)
+            }
+            other => (bare, other.unwrap_or_default().1),
+        };
+        if !is_host(host) && bare != "null" {
+            let allowed = "a scheme and a host with an optional port and no path, such as https://desk.example:8443";
+            return Err(OptionError::new("a page's origin", format!("{origin:?}"), allowed));
+        }
+        self.0.transports.ws_origins.push(bare.into());
+        Ok(self)
     }
 
     /// Encrypts and authenticates all that the socket sends to a multicast group, and refuses whatever is not.

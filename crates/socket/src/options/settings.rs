@@ -2,14 +2,13 @@
 
 use std::time::Duration;
 
-use fanwire_core::Endpoint;
-use fanwire_engine::{Config, Notice};
+use fanwire_engine::{Config, Notice, Place};
 
 use crate::hook::Hook;
 use crate::transport::TransportConfig;
 
 /// A function that hears each step in the life of each connection.
-pub type Observer = dyn Fn(&Endpoint, &Notice) + Send + Sync;
+pub type Observer = dyn Fn(&Place, &Notice) + Send + Sync;
 
 /// What [`Options`](crate::Options) holds. Some of it has no public setter, and is only for the C library, nodes
 /// and brokers.
@@ -34,6 +33,8 @@ pub struct DriverConfig {
     pub io_threads: usize,
     /// Whether events are logged only at the debug level.
     pub is_quiet: bool,
+    /// Whether the callers are a C program's threads. A signal's handler then ends their waits, and they can be cancelled.
+    pub is_for_c: bool,
     /// Hears each step in the life of each connection.
     pub observer: Option<Hook<Observer>>,
 }
@@ -45,6 +46,7 @@ impl Default for DriverConfig {
             spin: Duration::ZERO,
             io_threads: 1,
             is_quiet: false,
+            is_for_c: false,
             observer: None,
         }
     }

@@ -8,7 +8,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use fanwire_engine::payload::{Measured, Size};
-use fanwire_engine::{Origin, SubscriptionChange};
+use fanwire_engine::{Origin, Place, SubscriptionChange};
 use fanwire_zmtp::{SocketType, frame};
 use socket2::Socket;
 
@@ -141,6 +141,11 @@ impl AnySocket {
         })
     }
 
+    /// Whether the peer of that name has room. It does no I/O but writing.
+    pub fn has_room_at(&self, peer: &[u8]) -> Result<bool, Error> {
+        self.handle.lock()?.routing().has_room_at(peer, 0)
+    }
+
     /// Waits up to `timeout` until the peer of that name has room.
     pub fn admit_to(&mut self, peer: &[u8], timeout: Option<Duration>) -> Result<(), Error> {
         self.handle.block(timeout, |driver| room_at(driver, peer, 0))?
@@ -247,11 +252,6 @@ impl AnySocket {
         (Message { framed, buffer: &batch.frames, peer: batch.peer }, batch.origin.as_ref())
     }
 
-    /// Makes a signal's handler end each wait, with `Interrupted`.
-    pub fn make_interruptible(&mut self) {
-        self.handle.interruptible = true;
-    }
-
     /// Replaces the options. Queues follow at once, and existing endpoints keep those for their connections.
     pub fn set_options(&mut self, options: Options) -> Result<(), Error> {
         self.sender.forget_credit();
@@ -306,6 +306,24 @@ impl AnySocket {
             .map(|mut driver| driver.routing().subscribe_peer(peer, change(subscribe, prefix)))
     }
 
+    /// Sends a message to one of a publisher's peers alone, if that has subscribed to it.
+    pub fn publish_to(&mut self, peer: PeerId, parts: &[&[u8]]) -> Result<(), Error> {
+        self.sender.forget_credit();
+        self.handle.lock().map(|mut driver| driver.routing().publish_to(peer, parts))
+    }
+
+    /// The number of different prefixes that the socket's subscribers have, or else that it has itself.
+    pub fn count_prefixes(&self) -> Result<usize, Error> {
+        Ok(self.handle.lock()?.routing().count_prefixes())
+    }
+
+    /// Where each connection is, with the number of messages that wait to go to it and that have come from it.
+    pub fn queue_lengths(&self) -> Result<Vec<(Place, [u64; 2])>, Error> {
+        let mut driver = self.handle.lock()?;
+        driver.routing().flush();
+        Ok(driver.core.peers().queue_lengths())
+    }
+
     /// Sends a message to all of a subscriber's publishers.
     pub fn send_upstream(&mut self, parts: &[&[u8]]) -> Result<(), Error> {
         let mut frames = Vec::new();
@@ -340,6 +358,12 @@ impl AnySocket {
     /// A descriptor that becomes readable when the socket may have changed, until the next [`Self::poll_io`].
     pub fn readiness(&self) -> Result<RawFd, Error> {
         Ok(self.handle.shared.readiness()?.as_raw_fd())
+    }
+
+    /// Like [`Self::readiness`], but it is also raised for messages that another thread's call has read.
+    pub fn descriptor(&self) -> Result<BorrowedFd<'_>, Error> {
+        self.handle.lock()?.signals_own_reads = true;
+        self.handle.shared.readiness()
     }
 
     /// Clears the [readiness](Self::readiness) descriptor, and does the I/O that is ready.

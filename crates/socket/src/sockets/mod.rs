@@ -3,6 +3,7 @@
 #[macro_use]
 mod calls;
 mod any;
+mod groups;
 pub(crate) mod patterns;
 mod shared_publisher;
 mod turns;
@@ -17,6 +18,7 @@ use crate::handle::{Handle, Receiver, Sender, check_size};
 use crate::poll::PollItem;
 use crate::{Closed, Endpoint, Error, Monitor, Options, Payload, Received, Stats, Upstream};
 pub use any::{AnySocket, Delivery};
+pub use groups::{Dish, Radio};
 pub use shared_publisher::SharedPublisher;
 
 /// Sends each message to the subscribers that want it: ZeroMQ's PUB.

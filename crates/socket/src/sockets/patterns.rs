@@ -5,6 +5,7 @@
 
 use std::time::Duration;
 
+use fanwire_engine::Announcements;
 use fanwire_zmtp::SocketType;
 
 use super::{AnySocket, Delivery};
@@ -23,7 +24,10 @@ macro_rules! pattern {
 
         impl $name {
             /// A socket with the given options, and no endpoint yet.
-            pub fn with_options(options: Options) -> Result<Self, Error> {
+            pub fn with_options(mut options: Options) -> Result<Self, Error> {
+                if SocketType::$kind == SocketType::Stream {
+                    options.0.engine.pattern.pipes.announcements = Announcements::of_stream();
+                }
                 Ok(Self { any: AnySocket::new(SocketType::$kind, options)? })
             }
 

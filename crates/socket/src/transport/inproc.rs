@@ -30,9 +30,6 @@ const MAX_VALUES: usize = 3;
 const HEAD_ROOM: usize = 4096;
 /// The largest buffer that an idle direction keeps.
 const KEEP: usize = 4096;
-/// The sum of libzmq's default high-water marks. If two ends' marks add up to this or more, the messages in flight
-/// between them are not counted.
-const ROOMY: usize = 2000;
 
 static NAMES: PerProcess<Mutex<HashMap<String, Arc<AcceptQueue>>>> = PerProcess::new();
 
@@ -167,8 +164,7 @@ impl Half {
 
     /// How many messages this end may have in flight to the `other`, if they are counted.
     fn window(&self, other: &Self) -> Option<usize> {
-        let (send, receive) = self.marks.send.zip(other.marks.receive)?;
-        (send + receive < ROOMY && !self.unlimited).then_some(receive)
+        other.marks.receive.filter(|_| self.marks.send.is_some() && !self.unlimited)
     }
 }
 

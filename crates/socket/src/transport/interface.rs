@@ -6,7 +6,7 @@ use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, SocketAddrV6, ToSocketAdd
 use fanwire_sys::host::Link;
 use if_addrs::IfAddr;
 
-use fanwire_core::endpoint::{Endpoint, Group, Interface, Target};
+use fanwire_core::endpoint::{Endpoint, Group, Host, Interface, Target};
 
 /// One address of one interface.
 #[derive(Debug, Clone, Copy)]
@@ -57,17 +57,29 @@ pub(crate) fn split_zone(name: &str) -> io::Result<Option<(Ipv6Addr, u32)>> {
     })
 }
 
-/// Looks up a group's interface where that is given as a host name or a zoned address. It can block
-/// for seconds, so it comes before the socket is locked. A name that leads to no interface stays,
-/// for [`choose`] to report.
+/// Looks up the names of an endpoint that has no connections: a group's interface, or the host of `udp://`. It can
+/// block for seconds, so it comes before the socket is locked. A name that leads nowhere stays, and is reported later.
 pub(crate) fn locate(endpoint: &Endpoint) -> Endpoint {
-    if let Target::Multicast(group) = endpoint.target()
-        && let Interface::Name(name) = &group.interface
-        && let Some(interface) = look_up(name, group.address.is_ipv4())
-    {
-        return endpoint.resolved_to(Target::Multicast(Group { interface, ..group.clone() }));
-    }
-    endpoint.clone()
+    let in_group = |group: &Group| {
+        let Interface::Name(name) = &group.interface else { return None };
+        Some(Group { interface: look_up(name, group.address.is_ipv4())?, ..group.clone() })
+    };
+    let target = match endpoint.target() {
+        Target::Multicast(group) => in_group(group).map(Target::Multicast),
+        Target::UdpGroup(group) => in_group(group).map(Target::UdpGroup),
+        &Target::Udp { host: Host::Name(ref name), port } => {
+            let zoned = split_zone(name)
+                .ok()
+                .flatten()
+                .map(|(ip, index)| SocketAddrV6::new(ip, port, 0, index).into());
+            let found = zoned.or_else(|| {
+                (name.as_str(), port).to_socket_addrs().ok()?.min_by_key(SocketAddr::is_ipv6)
+            });
+            found.map(|address| Target::Udp { host: address.into(), port })
+        }
+        _ => None,
+    };
+    target.map_or_else(|| endpoint.clone(), |target| endpoint.resolved_to(target))
 }
 
 fn look_up(name: &str, ipv4: bool) -> Option<Interface> {

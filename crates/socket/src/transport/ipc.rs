@@ -3,7 +3,7 @@
 use std::io::{self, IoSlice};
 use std::net::SocketAddr;
 use std::os::fd::{AsRawFd, RawFd};
-use std::os::unix::fs::{FileTypeExt, MetadataExt};
+use std::os::unix::fs::{DirBuilderExt, FileTypeExt, MetadataExt};
 use std::sync::Arc;
 use std::{env, fs, path};
 
@@ -25,16 +25,16 @@ const SEND_BUFFER: usize = 512 * 1024;
 
 pub(super) fn bind(path: &str, setup: &Arc<Setup>) -> io::Result<(Box<dyn Listener>, Target)> {
     let keeps_file = setup.config.keeps_ipc_files && path != "*";
-    let path = match path {
-        "*" => format!("{}/{}", env::temp_dir().display(), random_name()?),
-        path => path.into(),
-    };
+    let folder = (path == "*").then(PrivateFolder::new).transpose()?;
+    let path = folder
+        .as_ref()
+        .map_or_else(|| path.into(), |folder| format!("{}/socket", folder.0.display()));
     let is_file = !path.starts_with('@');
     if is_file {
         remove_stale(&path, &setup.config.kernel)?;
     }
     let socket = listen(&path, &setup.config.kernel)?;
-    let cleanup = (is_file && !keeps_file).then(|| file_remover(&path)).transpose()?;
+    let cleanup = (is_file && !keeps_file).then(|| file_remover(&path, folder)).transpose()?;
     Ok((SocketListener::boxed(socket, cleanup, accepted, setup), Target::Ipc(path)))
 }
 
@@ -130,13 +130,31 @@ pub(crate) fn address(path: &str) -> io::Result<SockAddr> {
     }
 }
 
-fn file_remover(path: &str) -> io::Result<Cleanup> {
+/// A temporary folder that only our user can enter, so that no other can reach a socket in it.
+struct PrivateFolder(path::PathBuf);
+
+impl PrivateFolder {
+    fn new() -> io::Result<Self> {
+        let path = path::absolute(env::temp_dir().join(random_name()?))?;
+        fs::DirBuilder::new().mode(0o700).create(&path).map(|()| Self(path))
+    }
+}
+
+impl Drop for PrivateFolder {
+    fn drop(&mut self) {
+        // It stays if the program has put something else there.
+        let _ = fs::remove_dir(&self.0);
+    }
+}
+
+fn file_remover(path: &str, folder: Option<PrivateFolder>) -> io::Result<Cleanup> {
     let (path, inode) = (path::absolute(path)?, fs::symlink_metadata(path)?.ino());
     Ok(Box::new(move |_| {
         // libzmq takes over a path that is in use, so the file may no longer be ours.
         if fs::symlink_metadata(&path).is_ok_and(|file| file.ino() == inode) {
             let _ = fs::remove_file(path);
         }
+        drop(folder);
     }))
 }
 

@@ -7,10 +7,14 @@ mod inproc;
 pub(crate) mod interface;
 pub(crate) mod ipc;
 mod kernel;
+mod layer;
 pub(crate) mod multicast;
 mod setup;
 pub(crate) mod shm;
+mod socks;
 mod tcp;
+pub(crate) mod udp;
+mod websocket;
 
 use std::io;
 use std::sync::Arc;
@@ -25,7 +29,8 @@ use kernel::SocketListener;
 pub(crate) use kernel::set_dscp;
 pub(crate) use setup::Setup;
 pub use setup::{
-    AcceptFilter, FormatAddress, KernelConfig, MulticastConfig, Prepare, TransportConfig,
+    AcceptFilter, FormatAddress, KernelConfig, MulticastConfig, Prepare, SocksConfig,
+    TransportConfig,
 };
 pub(crate) use tcp::resolve;
 
@@ -35,11 +40,17 @@ pub(crate) fn bind(
     setup: &Arc<Setup>,
 ) -> io::Result<(Box<dyn Listener>, Endpoint)> {
     let (listener, bound) = match endpoint.target() {
-        Target::Tcp { host, port } => tcp::bind(host, *port, setup),
+        Target::Tcp { host, port } => {
+            tcp::bind(host, *port, tcp::accepted, setup).map(|(listener, at)| (listener, at.into()))
+        }
+        Target::WebSocket { host, port, path } => websocket::bind(host, *port, path, setup),
         Target::Ipc(path) => ipc::bind(path, setup),
         Target::Shm(name) => shm::bind(name, setup),
         Target::Inproc(name) => inproc::bind(name, setup),
-        Target::Multicast(_) => Err(io::ErrorKind::Unsupported.into()),
+        Target::TcpFrom { .. }
+        | Target::Udp { .. }
+        | Target::UdpGroup(_)
+        | Target::Multicast(_) => Err(io::ErrorKind::Unsupported.into()),
     }?;
     Ok((listener, bound.into()))
 }
@@ -51,7 +62,18 @@ pub(crate) fn outgoing(
     socket: &Context,
 ) -> io::Result<Outgoing> {
     Ok(match endpoint.target() {
-        Target::Tcp { host, port } => Outgoing::Connector(tcp::connector(host, *port, setup)),
+        Target::Tcp { host, port } => {
+            Outgoing::Connector(socks::connector(None, host, *port, setup)?)
+        }
+        Target::TcpFrom { source, host, port } => {
+            Outgoing::Connector(socks::connector(Some(source), host, *port, setup)?)
+        }
+        Target::WebSocket { host, port, path } => {
+            Outgoing::Connector(websocket::connector(host, *port, path, setup)?)
+        }
+        Target::Udp { .. } | Target::UdpGroup(_) => {
+            Outgoing::Group(udp::connect(endpoint, setup)?, endpoint.to_string())
+        }
         Target::Ipc(path) => Outgoing::Connector(ipc::connector(path, setup)),
         Target::Shm(name) => Outgoing::Connector(shm::connector(name, setup)),
         Target::Inproc(name) => Outgoing::Connector(inproc::connector(name, setup)?),

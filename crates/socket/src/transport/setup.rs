@@ -1,20 +1,21 @@
 //! What every transport is given: the socket's poller and its settings.
 
-use std::io;
 use std::net::SocketAddr;
 use std::os::fd::AsFd;
 use std::sync::Arc;
 use std::time::Duration;
+use std::{fmt, io};
 
 use fanwire_core::SharedKey;
-use fanwire_engine::{Config, Token};
+use fanwire_core::endpoint::Host;
+use fanwire_engine::{Config, Role, Token};
 use fanwire_sys::lending::Lender;
 use fanwire_sys::poll::{Interest, PollSet};
 use socket2::Socket;
 
 use crate::hook::Hook;
 
-/// A function that sets a stream socket up before it binds or connects.
+/// A function that sets a TCP, Unix or plain UDP socket up before it binds or connects.
 pub type Prepare = dyn Fn(&Socket) -> io::Result<()> + Send + Sync;
 /// A function that says whether an accepted socket may stay.
 pub type AcceptFilter = dyn Fn(&Socket) -> bool + Send + Sync;
@@ -28,6 +29,7 @@ pub(crate) struct Setup {
     pub(crate) lender: Arc<Lender>,
     pub(crate) config: TransportConfig,
     pub(crate) engine: Config,
+    pub(crate) role: Role,
 }
 
 /// The settings of the transports. Each uses its own share.
@@ -44,8 +46,27 @@ pub struct TransportConfig {
     pub shm_users: Vec<u32>,
     /// Whether `shm://` copies large values, which peers of one user otherwise read in place.
     pub copies_large: bool,
+    /// The proxy through which `tcp://` connects.
+    pub socks: Option<SocksConfig>,
+    /// The origins of the web pages that may connect to `ws://`.
+    pub ws_origins: Vec<String>,
     /// The settings of `epgm://` and `pgm://`.
     pub multicast: MulticastConfig,
+}
+
+/// A SOCKS5 proxy.
+#[derive(Clone)]
+pub struct SocksConfig {
+    /// Its host and port.
+    pub address: (Host, u16),
+    /// The user and the password that it asks for, if it does.
+    pub login: Option<(String, String)>,
+}
+
+impl fmt::Debug for SocksConfig {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("SocksConfig").field("address", &self.address).finish_non_exhaustive()
+    }
 }
 
 /// The settings of the kernel's sockets.
@@ -59,7 +80,9 @@ pub struct KernelConfig {
     pub dscp: Option<u8>,
     /// The length of a listener's queue of connections.
     pub backlog: Option<i32>,
-    /// Sets each stream socket up before it binds or connects.
+    /// Whether TCP's keep-alive is left as `prepare` has set it, and does not follow the liveness time.
+    pub leaves_keep_alive: bool,
+    /// Sets each socket up, apart from those of reliable multicast, before it binds or connects.
     pub prepare: Option<Hook<Prepare>>,
     /// Says whether an accepted socket may stay.
     pub accept_filter: Option<Hook<AcceptFilter>>,

@@ -1,15 +1,16 @@
 //! `tcp://`: finding addresses, listening, dialling, and the stream.
 
 use std::io::{self, IoSlice};
-use std::net::{IpAddr, Ipv4Addr, Shutdown, SocketAddr, SocketAddrV6, ToSocketAddrs};
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, Shutdown, SocketAddr, SocketAddrV6, ToSocketAddrs};
 use std::os::fd::{AsRawFd, RawFd};
 use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::BytesMut;
-use fanwire_core::endpoint::{Host, Target};
+use fanwire_core::endpoint::Host;
 use fanwire_engine::{
-    Accepted, ByteStream, Connector, Destination, FRESH_BATCH, Listener, StreamCapabilities, Token,
+    Accepted, ByteStream, Connector, Destination, Ends, FRESH_BATCH, Listener, StreamCapabilities,
+    Token,
 };
 use fanwire_sys::poll::{Flag, Interest};
 use fanwire_sys::stream;
@@ -17,21 +18,17 @@ use fanwire_zmtp::{Evidence, Liveness};
 use socket2::{Domain, Socket};
 
 use super::interface;
-use super::kernel::{self, Cleanup, SocketListener};
+use super::kernel::{self, Cleanup, SocketListener, Wrap};
 use super::setup::{Setup, Watch};
 
+/// Listens for the connections that `wrap` makes streams of. Also returns the address that it has got.
 pub(super) fn bind(
     host: &Host,
     port: u16,
+    wrap: Wrap,
     setup: &Arc<Setup>,
-) -> io::Result<(Box<dyn Listener>, Target)> {
-    let address = match host {
-        Host::Any => (Ipv4Addr::UNSPECIFIED, port).into(),
-        Host::Ip(ip) => (*ip, port).into(),
-        Host::Name(name) => resolve(name, port).map_err(|error| {
-            io::Error::new(error.kind(), format!("{error}; {}", interface::listing(true)))
-        })?[0],
-    };
+) -> io::Result<(Box<dyn Listener>, SocketAddr)> {
+    let address = own_address(host, port)?;
     let socket = kernel::open(Domain::for_address(address), &setup.config.kernel)?;
     socket.set_reuse_address(true)?;
     if address.is_ipv6() {
@@ -41,7 +38,18 @@ pub(super) fn bind(
     let bound = socket.local_addr()?.as_socket().unwrap_or(address);
     // Shutting the socket down frees the port even while a forked child has the descriptor.
     let cleanup: Cleanup = Box::new(|socket| drop(socket.shutdown(Shutdown::Both)));
-    Ok((SocketListener::boxed(socket, Some(cleanup), accepted, setup), bound.into()))
+    Ok((SocketListener::boxed(socket, Some(cleanup), wrap, setup), bound))
+}
+
+/// The address at which a socket binds to a host of ours. Looking up a name can block for seconds.
+pub(super) fn own_address(host: &Host, port: u16) -> io::Result<SocketAddr> {
+    Ok(match host {
+        Host::Any => (Ipv4Addr::UNSPECIFIED, port).into(),
+        Host::Ip(ip) => (*ip, port).into(),
+        Host::Name(name) => resolve(name, port).map_err(|error| {
+            io::Error::new(error.kind(), format!("{error}; {}", interface::listing(true)))
+        })?[0],
+    })
 }
 
 pub(super) fn accepted(
@@ -49,25 +57,16 @@ pub(super) fn accepted(
     address: Option<SocketAddr>,
     setup: &Arc<Setup>,
 ) -> Accepted {
-    kernel::filter(socket, address, &setup.config.kernel, |socket| TcpStream {
-        socket,
-        watch: Watch::new(setup),
-    })
+    kernel::filter(socket, address, &setup.config.kernel, |socket| TcpStream::new(socket, setup))
 }
 
-pub(super) fn connector(host: &Host, port: u16, setup: &Arc<Setup>) -> Box<dyn Connector> {
-    let destination = match host {
-        Host::Ip(ip) => Destination::Address((*ip, port).into()),
-        Host::Name(name) => Destination::Name(name.clone(), port),
-        Host::Any => unreachable!("a wildcard is refused before connecting"),
-    };
-    Box::new(TcpConnector { destination, setup: Arc::clone(setup) })
-}
-
+/// Makes the connections to one host.
 #[derive(Debug)]
-struct TcpConnector {
+pub(super) struct TcpConnector {
     destination: Destination,
-    setup: Arc<Setup>,
+    /// Our own end of each connection, if the endpoint names that.
+    source: Option<(Host, u16)>,
+    pub(super) setup: Arc<Setup>,
 }
 
 impl Connector for TcpConnector {
@@ -76,10 +75,34 @@ impl Connector for TcpConnector {
     }
 
     fn connect(&mut self, address: Option<SocketAddr>) -> io::Result<Box<dyn ByteStream>> {
+        Ok(Box::new(self.open(address)?))
+    }
+}
+
+impl TcpConnector {
+    pub(super) fn new(
+        source: Option<&(Host, u16)>,
+        host: &Host,
+        port: u16,
+        setup: &Arc<Setup>,
+    ) -> io::Result<Self> {
+        let destination = match host {
+            Host::Ip(ip) => Destination::Address((*ip, port).into()),
+            Host::Name(name) => Destination::Name(name.clone(), port),
+            Host::Any => return Err(io::ErrorKind::AddrNotAvailable.into()),
+        };
+        Ok(Self { destination, source: source.cloned(), setup: Arc::clone(setup) })
+    }
+
+    /// Starts a connection to one of the destination's addresses.
+    pub(super) fn open(&self, address: Option<SocketAddr>) -> io::Result<TcpStream> {
         let address = address.ok_or(io::ErrorKind::AddrNotAvailable)?;
         let socket = kernel::open(Domain::for_address(address), &self.setup.config.kernel)?;
         // The port that the kernel picks may be one that a listener is about to bind, and this lets it.
         socket.set_reuse_address(true)?;
+        if let Some((host, port)) = &self.source {
+            socket.bind(&source_address(host, *port, address)?.into())?;
+        }
         match socket.connect(&address.into()) {
             Err(error) if !stream::is_in_progress(&error) => return Err(error),
             _ => {}
@@ -89,14 +112,40 @@ impl Connector for TcpConnector {
             socket.set_linger(Some(Duration::ZERO))?;
             return Err(stream::refusal());
         }
-        Ok(Box::new(TcpStream { socket, watch: Watch::new(&self.setup) }))
+        Ok(TcpStream::new(socket, &self.setup))
     }
 }
 
+/// The address of an endpoint's source, in the family of the `destination`. A name must be an interface's.
+fn source_address(host: &Host, port: u16, destination: SocketAddr) -> io::Result<SocketAddr> {
+    let found = match host {
+        Host::Any if destination.is_ipv4() => Some((Ipv4Addr::UNSPECIFIED, port).into()),
+        Host::Any => Some((Ipv6Addr::UNSPECIFIED, port).into()),
+        Host::Ip(ip) => Some((*ip, port).into()),
+        Host::Name(name) if let Some((ip, index)) = interface::split_zone(name)? => {
+            Some(SocketAddrV6::new(ip, port, 0, index).into())
+        }
+        Host::Name(name) => {
+            interface::addresses_of(name, port).find(|own| own.is_ipv4() == destination.is_ipv4())
+        }
+    };
+    found.filter(|own| own.is_ipv4() == destination.is_ipv4()).ok_or_else(|| {
+        let problem =
+            format!("the source {host} is no address or interface that can reach {destination}");
+        io::Error::new(io::ErrorKind::AddrNotAvailable, problem)
+    })
+}
+
 #[derive(Debug)]
-struct TcpStream {
-    socket: Socket,
+pub(super) struct TcpStream {
+    pub(super) socket: Socket,
     watch: Watch,
+}
+
+impl TcpStream {
+    pub(super) fn new(socket: Socket, setup: &Arc<Setup>) -> Self {
+        Self { socket, watch: Watch::new(setup) }
+    }
 }
 
 impl ByteStream for TcpStream {
@@ -109,14 +158,17 @@ impl ByteStream for TcpStream {
         }
     }
 
-    fn is_connected(&self) -> io::Result<bool> {
+    fn is_connected(&mut self) -> io::Result<bool> {
         self.socket.take_error()?.map_or(Ok(()), Err)?;
         Ok(self.socket.peer_addr().is_ok())
     }
 
     fn prepare(&mut self, keeps_fresh: bool) -> io::Result<()> {
         self.socket.set_tcp_nodelay(true)?;
-        if let Some(timeout) = self.watch.setup.engine.session.liveness {
+        let setup = &self.watch.setup;
+        if let Some(timeout) =
+            setup.engine.session.liveness.filter(|_| !setup.config.kernel.leaves_keep_alive)
+        {
             stream::probe_every(&self.socket, Liveness::heartbeat_for(timeout))?;
         }
         if keeps_fresh {
@@ -155,6 +207,12 @@ impl ByteStream for TcpStream {
 
     fn descriptor(&self) -> Option<RawFd> {
         Some(self.socket.as_raw_fd())
+    }
+
+    fn ends(&self) -> Ends {
+        let [local, remote] = [self.socket.local_addr(), self.socket.peer_addr()]
+            .map(|address| address.ok()?.as_socket());
+        Ends { local, remote }
     }
 
     fn peer_ip(&self) -> io::Result<Option<(IpAddr, String)>> {

@@ -3,22 +3,30 @@
 use crate::error::printable;
 use crate::{Mechanism, ProtocolError};
 
-pub(crate) const LEN: usize = 64;
+/// The length of a greeting.
+pub const LEN: usize = 64;
 /// The length of the signature and the major version, which peers of every version can read.
 pub(crate) const OPENING: usize = 11;
+const MINOR: usize = 11;
 const MECHANISM: std::ops::Range<usize> = 12..32;
 
 const AS_SERVER: usize = 32;
 
 /// Appends our greeting, for version 3.1.
 pub(crate) fn put(out: &mut Vec<u8>, mechanism: &Mechanism) {
-    let mut greeting = [0; LEN];
-    let name = mechanism.name();
-    greeting[0] = 0xFF;
-    greeting[9..12].copy_from_slice(&[0x7F, 3, 1]);
-    greeting[MECHANISM][..name.len()].copy_from_slice(name.as_bytes());
+    let mut greeting = of_version_3_0(mechanism.name());
+    greeting[MINOR] = 1;
     greeting[AS_SERVER] = mechanism.is_server().into();
     out.extend_from_slice(&greeting);
+}
+
+/// Returns the greeting of a peer with ZMTP 3.0, for a transport that agrees on the mechanism in another way.
+pub fn of_version_3_0(mechanism: &str) -> [u8; LEN] {
+    let mut greeting = [0; LEN];
+    greeting[0] = 0xFF;
+    greeting[9..12].copy_from_slice(&[0x7F, 3, 0]);
+    greeting[MECHANISM][..mechanism.len()].copy_from_slice(mechanism.as_bytes());
+    greeting
 }
 
 /// Checks as much of a peer's greeting as has arrived, so that a stranger is turned away at

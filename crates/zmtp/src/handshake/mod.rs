@@ -1,6 +1,6 @@
 //! The greeting, and the commands of the NULL, PLAIN and CURVE mechanisms up to READY.
 
-mod greeting;
+pub mod greeting;
 mod plain;
 #[cfg(test)]
 mod tests;
@@ -126,7 +126,7 @@ pub struct Established {
 pub struct Negotiated {
     /// What the peer said about itself.
     pub peer: Metadata,
-    /// The peer speaks ZMTP 3.0, where subscriptions are messages and there is no PING.
+    /// The peer speaks ZMTP 3.0, where subscriptions are messages and PING may be unknown.
     pub is_zmtp_3_0: bool,
 }
 
@@ -179,6 +179,11 @@ impl Handshake {
     /// if a whole greeting comes first, and so could not be named as too old.
     pub fn hold_back(&mut self, out: &mut Vec<u8>) {
         self.held_back = out.split_off(out.len() - (greeting::LEN - greeting::OPENING));
+    }
+
+    /// Adds properties of the program's own to those that the peer is sent.
+    pub fn announce(&mut self, properties: &Properties) {
+        self.metadata.extend_from_slice(properties.as_bytes());
     }
 
     /// Lets the peer be a socket of any type.
@@ -378,14 +383,17 @@ fn take_command<'a>(
 }
 
 impl Negotiated {
-    /// Whether the peer is a PUB or an XPUB.
+    /// Whether the peer is a PUB, an XPUB or a RADIO.
     pub fn peer_publishes(&self) -> bool {
-        matches!(self.peer.socket_type, SocketType::Pub | SocketType::XPub)
+        matches!(self.peer.socket_type, SocketType::Pub | SocketType::XPub | SocketType::Radio)
     }
 
     /// Appends a subscription or its cancellation in the form that this peer understands.
     pub fn put_subscription(&self, out: &mut Vec<u8>, subscribe: bool, prefix: &[u8]) {
+        let is_radio = self.peer.socket_type == SocketType::Radio;
         match (self.is_zmtp_3_0, subscribe) {
+            (_, true) if is_radio => Command::Join(prefix).put(out),
+            (_, false) if is_radio => Command::Leave(prefix).put(out),
             (true, _) => Command::put_as_message(out, subscribe, prefix),
             (false, true) => Command::Subscribe(prefix).put(out),
             (false, false) => Command::Cancel(prefix).put(out),

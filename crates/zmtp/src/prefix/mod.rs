@@ -22,6 +22,8 @@ const FITS_CACHE: usize = if cfg!(test) { 40 } else { 2000 };
 pub struct PrefixMap<T> {
     root: Node<T>,
     len: usize,
+    /// Whether a prefix matches only the topic that is equal to it.
+    is_exact: bool,
 }
 
 #[derive(Debug)]
@@ -36,11 +38,21 @@ struct Node<T> {
 
 impl<T> Default for PrefixMap<T> {
     fn default() -> Self {
-        Self { root: Node::new(&[]), len: 0 }
+        Self { root: Node::new(&[]), len: 0, is_exact: false }
     }
 }
 
 impl<T> PrefixMap<T> {
+    /// An empty map in which a prefix matches only the topic that is equal to it, as a group of RADIO and DISH does.
+    pub fn exact() -> Self {
+        Self { root: Node::new(&[]), len: 0, is_exact: true }
+    }
+
+    /// Whether it was made by [`Self::exact`].
+    pub fn is_exact(&self) -> bool {
+        self.is_exact
+    }
+
     /// The number of prefixes.
     pub fn len(&self) -> usize {
         self.len
@@ -53,7 +65,7 @@ impl<T> PrefixMap<T> {
 
     /// Whether the empty prefix is there, which matches every topic.
     pub fn matches_everything(&self) -> bool {
-        self.root.value.is_some()
+        self.root.value.is_some() && !self.is_exact
     }
 
     /// Whether any prefix matches `topic`.
@@ -70,13 +82,14 @@ impl<T> PrefixMap<T> {
             Some((&node.children[index], rest))
         };
         std::iter::successors(Some((&self.root, topic)), step)
+            .filter(|(_, rest)| !self.is_exact || rest.is_empty())
             .filter_map(|(node, rest)| Some((topic.len() - rest.len(), node.value.as_ref()?)))
     }
 
     /// Calls `visit` with each topic's index, in order, and the value of each of its prefixes.
     #[inline]
     pub fn matching_each(&self, topics: &[&[u8]], mut visit: impl FnMut(usize, &T)) {
-        if self.len < FITS_CACHE {
+        if self.len < FITS_CACHE || self.is_exact {
             for (index, topic) in topics.iter().enumerate() {
                 self.matching(topic).for_each(|(_, value)| visit(index, value));
             }

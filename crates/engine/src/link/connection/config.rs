@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use fanwire_core::auth::Gate;
 use fanwire_core::limits::MAX_PREFIX;
-use fanwire_zmtp::{Limits, Mechanism, PingPlan};
+use fanwire_zmtp::{Limits, Mechanism, PingPlan, Properties};
 
 /// The settings of a connection. As in libzmq, an endpoint keeps those that it was attached with.
 #[derive(Debug, Clone)]
@@ -21,6 +21,10 @@ pub struct SessionConfig {
     pub gate: Option<Gate>,
     /// The name that the socket announces to routers. It may be empty.
     pub routing_id: Vec<u8>,
+    /// The program's own properties, which the handshake announces.
+    pub properties: Properties,
+    /// The bytes that one read may bring, however little room the bound in messages leaves.
+    pub least_read: usize,
     /// How long a peer may give no sign of life.
     pub liveness: Option<Duration>,
     /// How peers in other processes are sent PINGs, which a stock peer must answer.
@@ -42,6 +46,8 @@ impl Default for SessionConfig {
             mechanism: Mechanism::Null,
             gate: None,
             routing_id: Vec::new(),
+            properties: Properties::default(),
+            least_read: 8192,
             liveness: Some(Duration::from_secs(6)),
             pings: None,
             max_message_bytes: 64 << 20,

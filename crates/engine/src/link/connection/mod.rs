@@ -125,13 +125,17 @@ impl Connection {
             Side::Listening => Notice::Accepted(self.stream.descriptor()),
             _ => Notice::Connected(self.stream.descriptor()),
         };
-        context.socket.reporter.notify(&context.attachment.endpoint, notice);
+        *context.ends = self.stream.ends();
+        context.notify(notice);
         self.is_writable = true;
         Ok(())
     }
 
     fn read(&mut self, context: &mut LinkContext<'_>) {
-        let reason = match (self.reader.read(&mut *self.stream, context), &mut self.phase) {
+        let reason = match (
+            self.reader.read(&mut *self.stream, self.config.least_read, context),
+            &mut self.phase,
+        ) {
             (Ok(0), _) => Reason::Closed,
             (Ok(count), Phase::Open(session)) => {
                 let input = self.reader.input.as_mut().expect("a read leaves its input");
@@ -254,8 +258,6 @@ impl Connection {
                 if let Some(timeout) = self.config.liveness.filter(|_| self.probes_stock_peer) {
                     session.probe(timeout, &mut self.writer);
                 }
-                session.keep_alive(&mut self.writer, context);
-                self.is_writable = self.writer.buffer.has_commands();
                 None
             }
         };
@@ -270,6 +272,10 @@ impl Connection {
                 ));
             }
             context.socket.timers.fire_by(Timer::Sweep, now + CHECK_INTERVAL);
+        }
+        if let Phase::Open(session) = &mut self.phase {
+            session.keep_alive(&mut self.writer, &mut *self.stream, context);
+            self.is_writable = self.writer.buffer.has_commands();
         }
         Ok(())
     }
@@ -461,6 +467,10 @@ impl SessionLink for Connection {
         self.writer.buffer.len()
     }
 
+    fn unwritten_messages(&self) -> usize {
+        self.writer.buffer.messages() as usize
+    }
+
     fn max_message_bytes(&self) -> usize {
         self.config.max_message_bytes
     }
@@ -542,8 +552,7 @@ impl SessionLink for Connection {
     }
 
     fn notify_end(&self, was_open: bool, is_detached: bool, context: &mut LinkContext<'_>) {
-        let mut notify =
-            |notice| context.socket.reporter.notify(&context.attachment.endpoint, notice);
+        let mut notify = |notice| context.notify(notice);
         if self.is_connecting() {
             return notify(Notice::Closed(self.stream.descriptor()));
         }

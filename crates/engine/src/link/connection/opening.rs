@@ -57,6 +57,7 @@ impl Opening {
         let entropy = if is_curve { context.socket.secure_random()? } else { [0; _] };
         let mut handshake =
             Handshake::start(introduction.metadata, &config.routing_id, mechanism, entropy, out);
+        handshake.announce(&config.properties);
         if introduction.waits_for_version && can.crosses_hosts {
             handshake.hold_back(out);
         }
@@ -134,7 +135,7 @@ impl Opening {
 
     fn explain(&mut self, notice: Notice, context: &mut LinkContext<'_>) {
         self.is_explained = true;
-        context.socket.reporter.notify(&context.attachment.endpoint, notice);
+        context.notify(notice);
     }
 }
 

@@ -18,6 +18,8 @@ pub(super) struct Reader {
     pub(super) is_paused: bool,
     /// The messages that have been read, and that the peer's window still counts as in flight.
     unreleased: usize,
+    /// The mean size of the messages that have come last.
+    message_bytes: usize,
 }
 
 impl Reader {
@@ -46,15 +48,27 @@ impl Reader {
         !self.is_paused
     }
 
-    /// Reads once, behind the unfinished message. Returns the number of new bytes, which is zero at the stream's end.
+    /// Reads once, behind the unfinished message, with room for at `least` so many bytes. Returns the number of new bytes, which is zero at the stream's end.
     #[inline]
     pub(super) fn read(
         &mut self,
         stream: &mut dyn ByteStream,
+        least: usize,
         context: &mut LinkContext<'_>,
     ) -> io::Result<usize> {
+        // An inbox with a bound in messages gets about as many as it has room for. A direct peer keeps to that itself.
+        let bounded = context
+            .receive_queue()
+            .filter(|queue| queue.counts_messages() && !context.attachment.is_direct);
+        let room = bounded.map_or(usize::MAX, |queue| {
+            queue
+                .room_in_messages()
+                .saturating_mul(self.message_bytes)
+                .max(self.partial.missing)
+                .max(least)
+        });
         let (input, most) = self.begin(context);
-        let count = stream.read(&mut input.bytes, most);
+        let count = stream.read(&mut input.bytes, most.min(room));
         input.size = input.size.max(input.bytes.capacity());
         count
     }
@@ -81,6 +95,7 @@ impl Reader {
     /// Notes that `count` whole messages of `len` bytes in all have been copied into the input.
     #[inline]
     pub(super) fn on_messages(&mut self, len: usize, count: usize) {
+        self.message_bytes = len / count.max(1);
         self.partial.on_message(if count == 1 { len } else { 0 });
     }
 

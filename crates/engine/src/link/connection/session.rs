@@ -64,7 +64,7 @@ impl Session {
         socket: &mut Context,
     ) -> Self {
         let limits = config.limits();
-        let plan = config.pings.filter(|_| is_remote && !negotiated.is_zmtp_3_0);
+        let plan = config.pings.filter(|_| is_remote && !socket.role.is_raw);
         let session = Self {
             negotiated,
             liveness: Liveness::new(config.liveness, &negotiated, socket.now),
@@ -181,14 +181,21 @@ impl Session {
     }
 
     /// Queues the PING and the heartbeat that are due, and arranges the next check.
-    pub(super) fn keep_alive(&mut self, writer: &mut Writer, context: &mut LinkContext<'_>) {
+    pub(super) fn keep_alive(
+        &mut self,
+        writer: &mut Writer,
+        stream: &mut dyn ByteStream,
+        context: &mut LinkContext<'_>,
+    ) {
         let now = context.socket.now;
         let is_beat_due = writer.is_fanwire && self.is_remote && self.liveness.take_beat(now);
         if is_beat_due || self.has_drops_to_report(context) {
             self.put_heartbeat(writer, context);
         }
         if let Some(plan) = self.pings.as_mut().and_then(|pings| pings.take_due(now)) {
-            writer.put_ping(plan.ttl);
+            if !stream.ping() {
+                writer.put_ping(plan.ttl);
+            }
             // A Fanwire peer is judged by its heartbeats, which it sends even while it is not reading.
             self.has_queued_ping = !writer.is_fanwire;
         }
@@ -246,8 +253,14 @@ impl Session {
         socket: &mut Context,
     ) -> Option<Input> {
         match command {
-            Command::Subscribe(prefix) => Some(Input::Subscribe(Bytes::copy_from_slice(prefix))),
-            Command::Cancel(prefix) => Some(Input::Cancel(Bytes::copy_from_slice(prefix))),
+            Command::Subscribe(_) | Command::Cancel(_) if socket.role.matches_exactly() => None,
+            Command::Join(_) | Command::Leave(_) if !socket.role.matches_exactly() => None,
+            Command::Subscribe(prefix) | Command::Join(prefix) => {
+                Some(Input::Subscribe(Bytes::copy_from_slice(prefix)))
+            }
+            Command::Cancel(prefix) | Command::Leave(prefix) => {
+                Some(Input::Cancel(Bytes::copy_from_slice(prefix)))
+            }
             Command::Renew { read, prefix } => {
                 Some(Input::Renew { prefix: Bytes::copy_from_slice(prefix), read })
             }

@@ -20,10 +20,11 @@ use crate::link::{Lifecycle, SubscriptionChange};
 use crate::payload::sealed::Parts;
 use crate::peers::{Peers, Writing};
 use crate::queue::Run;
+use crate::role::Role;
 use failover::Failover;
 use fanout::{Eligible, Fanout};
 use matches::Matcher;
-use subscribers::{Subscribers, show};
+use subscribers::Subscribers;
 
 /// A publisher that has had no room for this long is not merely following a slow subscriber.
 const STALLED: Duration = Duration::from_secs(1);
@@ -60,6 +61,25 @@ struct Blocked {
 }
 
 impl Publish {
+    pub(super) fn new(role: Role) -> Self {
+        let subscribers =
+            if role.matches_exactly() { Subscribers::exact() } else { Subscribers::default() };
+        Self { subscribers, ..Self::default() }
+    }
+
+    /// The number of different prefixes that the subscribers have.
+    pub(crate) fn count_prefixes(&self) -> usize {
+        self.subscribers.table.len()
+    }
+
+    /// Sends whole messages on `topic` to one peer alone, if that has subscribed to it.
+    pub(crate) fn send_to_one(&self, key: PeerKey, topic: &[u8], run: Run<'_>, peers: &mut Peers) {
+        peers.begin_round(run.messages);
+        if self.fanout().recipients(topic, peers).contains(&key) {
+            peers.offer(key, run, Writing::AtOnce, |_| 0);
+        }
+    }
+
     pub(super) fn configure(&mut self, config: &PublishConfig, subscriptions: SubscriptionConfig) {
         self.welcome = config.welcome.clone();
         self.subscribers.config = subscriptions;
@@ -78,7 +98,7 @@ impl Publish {
             return;
         }
         if self.subscribers.is_manual {
-            show(key, change, peers)
+            self.subscribers.pass_on(key, change, peers)
         } else {
             self.change(key, change, peers)
         }
@@ -149,7 +169,9 @@ impl Publish {
             return false;
         }
         let mut connected = match topic {
-            [] => peers.keys_where(|peer| peer.stats.subscriptions > 0).into(),
+            [] if !peers.context.role.matches_exactly() => {
+                peers.keys_where(|peer| peer.stats.subscriptions > 0).into()
+            }
             _ => self.subscribers.table.matching(topic),
         };
         connected.retain(|key| !peers[*key].can.is_group);
@@ -260,7 +282,7 @@ impl Behaviour for Publish {
 
     fn on_open(&mut self, key: PeerKey, peers: &mut Peers) {
         if peers[key].can.wants_everything {
-            self.change(key, SubscriptionChange::Subscribe(&[]), peers);
+            self.subscribers.add_to_everything(key, peers);
         }
         if let (Some(welcome), Some(session)) = (&self.welcome, peers[key].link.session_mut()) {
             session.put_greeting(welcome);
@@ -271,7 +293,7 @@ impl Behaviour for Publish {
     fn on_messages(&mut self, key: PeerKey, run: Run<'_>, peers: &mut Peers) {
         for message in frame::messages(run.bytes) {
             match (Command::from_message(message), peers[key].inbox) {
-                _ if peers[key].is_leaving() => return,
+                _ if peers[key].is_leaving() || peers.context.role.matches_exactly() => return,
                 (Some(Command::Subscribe(prefix)), _) => {
                     self.on_request(key, SubscriptionChange::Subscribe(prefix), peers);
                 }

@@ -31,6 +31,8 @@ pub(super) struct Subscribers {
     /// Whether peers' subscriptions are only shown to the program, which then makes its own.
     pub(super) is_manual: bool,
     pub(super) table: SubscriptionTable,
+    /// What the peers have asked for, if that is only shown to the program. It is shown again as they leave.
+    requested: SubscriptionTable,
     pub(super) renewals: Renewals,
     /// The leaving peers whose subscriptions are being withdrawn in steps.
     retiring: VecDeque<PeerKey>,
@@ -39,6 +41,41 @@ pub(super) struct Subscribers {
 }
 
 impl Subscribers {
+    /// Subscribers whose prefixes match only the topics that are equal to them.
+    pub(super) fn exact() -> Self {
+        Self { table: SubscriptionTable::exact(), ..Self::default() }
+    }
+
+    /// Gives every message to a peer that cannot say what it wants.
+    pub(super) fn add_to_everything(&mut self, key: PeerKey, peers: &mut Peers) {
+        if self.table.is_for_everything(&[]) {
+            self.change(key, SubscriptionChange::Subscribe(&[]), peers);
+        } else {
+            self.table.everything.push(key);
+            peers[key].wants_everything = true;
+        }
+    }
+
+    /// Shows a peer's request to the program, which decides what the peer gets.
+    pub(super) fn pass_on(
+        &mut self,
+        key: PeerKey,
+        change: SubscriptionChange<'_>,
+        peers: &mut Peers,
+    ) {
+        match change {
+            SubscriptionChange::Subscribe(prefix) if !self.requested.contains(key, prefix) => {
+                if let Some(excess) = self.excess(&self.requested, key, prefix) {
+                    return peers.drop_peer(key, Reason::Protocol(excess.into()));
+                }
+                self.requested.insert(key, prefix);
+            }
+            SubscriptionChange::Subscribe(_) => {}
+            SubscriptionChange::Cancel(prefix) => drop(self.requested.remove(key, prefix)),
+        }
+        show(key, change, peers);
+    }
+
     /// The view that decides which of the `eligible` peers get a message.
     pub(super) fn fanout(&self, eligible: Eligible) -> Fanout<'_> {
         Fanout { table: &self.table, eligible, is_inverted: self.config.is_inverted }
@@ -62,6 +99,12 @@ impl Subscribers {
     /// Withdraws all of a peer's subscriptions.
     pub(super) fn forget(&mut self, key: PeerKey, peers: &mut Peers) {
         self.withdraw_some(key, usize::MAX, peers);
+        while let Some(Removed { prefix, .. }) = self.requested.remove_first(key) {
+            show(key, SubscriptionChange::Cancel(&prefix), peers);
+        }
+        if mem::take(&mut peers[key].wants_everything) {
+            self.table.everything.retain(|&other| other != key);
+        }
         self.renewals.forget(key);
         self.retiring.retain(|&other| other != key);
     }
@@ -96,13 +139,15 @@ impl Subscribers {
         let is_new = !self.table.contains(key, prefix);
         if is_new {
             // A group's link bounds its subscriptions itself, and a group could not be connected again.
-            if let Some(excess) = self.excess(key, prefix).filter(|_| !peers[key].can.is_group) {
+            if let Some(excess) =
+                self.excess(&self.table, key, prefix).filter(|_| !peers[key].can.is_group)
+            {
                 peers.drop_peer(key, Reason::Protocol(excess.into()));
                 return false;
             }
             self.table.insert(key, prefix);
             self.renewals.on_subscribed(key, prefix, peers.context.now);
-            peers[key].wants_everything |= prefix.is_empty();
+            peers[key].wants_everything |= self.table.is_for_everything(prefix);
         }
         if is_new || self.config.repeats {
             self.announce(key, SubscriptionChange::Subscribe(prefix), peers);
@@ -111,12 +156,17 @@ impl Subscribers {
     }
 
     /// The limit that one more prefix would take a peer over, if any.
-    fn excess(&self, key: PeerKey, prefix: &[u8]) -> Option<&'static str> {
+    fn excess(
+        &self,
+        table: &SubscriptionTable,
+        key: PeerKey,
+        prefix: &[u8],
+    ) -> Option<&'static str> {
         if prefix.len() > MAX_PREFIX {
             Some("a subscription is longer than 64 KiB")
-        } else if self.table.count(key) >= self.config.max_count {
+        } else if table.count(key) >= self.config.max_count {
             Some("the peer has too many subscriptions")
-        } else if self.table.bytes(key) + prefix.len() > self.config.max_bytes() {
+        } else if table.bytes(key) + prefix.len() > self.config.max_bytes() {
             Some("the peer's subscriptions are too large")
         } else {
             None
@@ -124,7 +174,12 @@ impl Subscribers {
     }
 
     fn cancel(&mut self, key: PeerKey, prefix: &[u8], peers: &mut Peers) -> bool {
-        let Some(removed) = self.table.remove(key, prefix) else { return false };
+        let Some(removed) = self.table.remove(key, prefix) else {
+            if self.config.repeats_cancels {
+                self.announce(key, SubscriptionChange::Cancel(prefix), peers);
+            }
+            return false;
+        };
         self.on_removed(key, removed, peers);
         let peer = &peers[key];
         if peer.stats.fanwire {
@@ -149,7 +204,7 @@ impl Subscribers {
         Removed { prefix, was_last }: Removed,
         peers: &mut Peers,
     ) {
-        peers[key].wants_everything &= !prefix.is_empty();
+        peers[key].wants_everything &= !self.table.is_for_everything(&prefix);
         // Only a socket whose program sees subscriptions can pass a cancellation on.
         if was_last && peers.context.role.receives {
             self.renewals.on_deserted(&prefix, peers.context.now);
@@ -159,14 +214,14 @@ impl Subscribers {
 
     /// Shows a change to the program, unless the program has made it itself.
     fn announce(&self, key: PeerKey, change: SubscriptionChange<'_>, peers: &mut Peers) {
-        if !self.is_manual || peers[key].is_leaving() {
+        if !self.is_manual {
             show(key, change, peers);
         }
     }
 }
 
 /// Puts a change into a peer's inbox, as the message that an XPUB's program receives for it.
-pub(super) fn show(key: PeerKey, change: SubscriptionChange<'_>, peers: &mut Peers) {
+fn show(key: PeerKey, change: SubscriptionChange<'_>, peers: &mut Peers) {
     if let Some(inbox) = peers[key].inbox {
         let mut message = Vec::new();
         Command::put_as_message(&mut message, change.is_subscribe(), change.prefix());

@@ -30,6 +30,21 @@ struct Prefixes {
 }
 
 impl SubscriptionTable {
+    /// An empty table in which a prefix matches only the topic that is equal to it.
+    pub(super) fn exact() -> Self {
+        Self { index: PrefixMap::exact(), ..Self::default() }
+    }
+
+    /// Whether a peer with this prefix gets every message.
+    pub(super) fn is_for_everything(&self, prefix: &[u8]) -> bool {
+        prefix.is_empty() && !self.index.is_exact()
+    }
+
+    /// The number of different prefixes.
+    pub(super) fn len(&self) -> usize {
+        self.index.len() + usize::from(!self.everything.is_empty())
+    }
+
     /// A number that changes whenever the index does.
     pub(super) fn version(&self) -> u64 {
         self.version
@@ -54,7 +69,7 @@ impl SubscriptionTable {
         let prefixes = self.of_peer.entry(key);
         prefixes.set.insert(prefix.into());
         prefixes.bytes += prefix.len();
-        if prefix.is_empty() {
+        if self.is_for_everything(prefix) {
             self.everything.push(key);
         } else {
             self.version += 1;
@@ -92,7 +107,7 @@ impl SubscriptionTable {
 
     fn unindex(&mut self, key: PeerKey, prefix: Box<[u8]>) -> Removed {
         self.of_peer.entry(key).bytes -= prefix.len();
-        if prefix.is_empty() {
+        if self.is_for_everything(&prefix) {
             self.everything.retain(|&other| other != key);
             return Removed { prefix, was_last: self.everything.is_empty() };
         }

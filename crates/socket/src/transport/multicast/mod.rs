@@ -31,7 +31,7 @@ use super::setup::{MulticastConfig, Setup, TransportConfig};
 pub(crate) use member::MemberLink;
 pub(crate) use source::SourceLink;
 
-const KERNEL_BUFFER: usize = 4 << 20;
+pub(super) const KERNEL_BUFFER: usize = 4 << 20;
 const PGM: i32 = 113;
 const EXPEDITED_FORWARDING: u8 = 46;
 

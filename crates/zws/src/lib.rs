@@ -1,0 +1,40 @@
+//! ZeroMQ over WebSocket, which is ZWS 2.0 of ZeroMQ's RFC 45, with no I/O.
+//!
+//! ZWS carries ZMTP's frames, each as one binary WebSocket message, and agrees on the mechanism in the HTTP upgrade
+//! and not in a greeting. So a [`Translator`] turns the bytes of one into those of the other, and an ordinary
+//! ZMTP session runs on top of it. `tungstenite` reads and writes the upgrade and the frames' headers. Bodies stream
+//! through, so that a large one is never held here.
+//!
+//! This crate is internal to Fanwire and has no stable API; programs use the `fanwire` crate.
+
+mod decoder;
+mod encoder;
+mod error;
+#[cfg(test)]
+mod tests;
+mod translator;
+mod upgrade;
+
+pub use decoder::MAX_FRAGMENTED;
+pub use error::Error;
+pub use translator::{Config, Translator};
+pub use upgrade::MAX_UPGRADE;
+
+/// The flags in the first byte of a ZWS message.
+const MORE: u8 = 0x01;
+const COMMAND: u8 = 0x02;
+
+/// Masks or unmasks the next bytes of a payload, and leaves the key ready for those that follow (RFC 6455, 5.3).
+#[inline]
+fn apply_mask(bytes: &mut [u8], key: &mut Option<[u8; 4]>) {
+    let Some(key) = key else { return };
+    let word = u32::from_le_bytes(*key);
+    let (words, rest) = bytes.as_chunks_mut::<4>();
+    for bytes in words {
+        *bytes = (u32::from_le_bytes(*bytes) ^ word).to_le_bytes();
+    }
+    for (byte, key) in rest.iter_mut().zip(*key) {
+        *byte ^= key;
+    }
+    *key = word.rotate_right(8 * rest.len() as u32).to_le_bytes();
+}

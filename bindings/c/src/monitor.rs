@@ -12,7 +12,7 @@ use fanwire_socket::{Multipart, Options};
 
 use crate::context::{Context, Side, next_id};
 use crate::errno::{Errno, Outcome};
-use crate::lock;
+use crate::{lock, zap};
 
 const CONNECTED: u64 = 0x0001;
 const CONNECT_DELAYED: u64 = 0x0002;
@@ -66,15 +66,19 @@ impl Addresses {
 
     pub(crate) fn of(Place { endpoint, is_bound, ends }: &Place) -> Self {
         let main = endpoint.to_string();
-        let at =
-            |address: Option<SocketAddr>| address.map(|it| format!("{}://{it}", endpoint.scheme()));
+        // The unnamed end of a Unix socket has only its scheme.
+        let at = |address: Option<SocketAddr>| match (endpoint.scheme(), address) {
+            (scheme, Some(address)) => format!("{scheme}://{address}"),
+            ("ipc", None) => "ipc://".into(),
+            _ => String::new(),
+        };
         match is_bound {
             true => Self {
-                local: at(ends.local).unwrap_or(main.clone()),
-                remote: at(ends.remote).unwrap_or_default(),
+                local: ends.local.map_or(main.clone(), |_| at(ends.local)),
+                remote: at(ends.remote),
                 main,
             },
-            false => Self { local: at(ends.local).unwrap_or_default(), remote: main.clone(), main },
+            false => Self { local: at(ends.local), remote: main.clone(), main },
         }
     }
 }
@@ -157,6 +161,10 @@ fn translate(notice: &Notice) -> (u64, c_int) {
         Notice::AcceptFailed(errno) => (ACCEPT_FAILED, errno.unwrap_or(0)),
         Notice::HandshakeSucceeded => (HANDSHAKE_SUCCEEDED, 0),
         Notice::HandshakeBroke => (HANDSHAKE_FAILED_NO_DETAIL, libc::EPIPE),
+        Notice::Denied(zap::NO_HANDLER) => (HANDSHAKE_FAILED_NO_DETAIL, libc::EFAULT),
+        Notice::Denied(status @ zap::MALFORMED_REPLY..=zap::INVALID_METADATA) => {
+            (HANDSHAKE_FAILED_PROTOCOL, 0x2000_0000 + c_int::from(status))
+        }
         Notice::Denied(status) => (HANDSHAKE_FAILED_AUTH, status.into()),
         Notice::HandshakeFailed(ProtocolError::Refused(ref reason))
             if let Ok(status) = reason.parse() =>
@@ -173,6 +181,11 @@ fn protocol_error(error: &ProtocolError) -> c_int {
     match error {
         ProtocolError::Unexpected(_) => 0x1000_0001,
         ProtocolError::OutOfSequence => 0x1000_0002,
+        ProtocolError::Malformed("CURVE MESSAGE") => 0x1000_0012,
+        ProtocolError::Malformed("CURVE HELLO" | "PLAIN HELLO") => 0x1000_0013,
+        ProtocolError::Malformed("INITIATE") => 0x1000_0014,
+        ProtocolError::Malformed("ERROR") => 0x1000_0015,
+        ProtocolError::Malformed("WELCOME" | "PLAIN WELCOME") => 0x1000_0017,
         ProtocolError::Malformed(_) => 0x1000_0011,
         ProtocolError::SocketType { .. } => 0x1000_0018,
         ProtocolError::Cryptographic(_) | ProtocolError::WeakKey => 0x1100_0001,

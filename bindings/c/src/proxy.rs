@@ -92,12 +92,13 @@ impl<'a> Proxy<'a> {
     fn forward(&mut self, side: usize) -> Outcome<bool> {
         let (from, to) = (self.ends[side], self.ends[1 - side]);
         for _ in 0..BURST {
-            if from.with(|from| from.events(POLLIN))? == 0 {
-                break;
-            }
-            // A replier that forwards to itself can send only once it has received.
+            // Checking for a message takes it out of its queue, so that comes second. A replier that forwards to
+            // itself can send only once it has received.
             if !ptr::eq(from, to) && to.with(|to| to.events(POLLOUT))? == 0 {
                 return Ok(true);
+            }
+            if from.with(|from| from.events(POLLIN))? == 0 {
+                break;
             }
             let mut parts = match receive(from) {
                 // Another thread has taken the message.

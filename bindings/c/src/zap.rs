@@ -14,8 +14,15 @@ const VERSION: &[u8] = b"1.0";
 const REQUEST_ID: &[u8] = b"1";
 /// The longest wait for the handler. The peer's handshake has usually timed out before then.
 const HANDLER_TIMEOUT: Duration = Duration::from_secs(30);
-const TEMPORARY_ERROR: u16 = 300;
 const INTERNAL_ERROR: u16 = 500;
+/// The causes for which a handler has given no status. The peer is not told of them. All but the last are the low
+/// bits of a `ZMQ_PROTOCOL_ERROR_ZAP` value.
+pub(crate) const MALFORMED_REPLY: u16 = 1;
+const BAD_REQUEST_ID: u16 = 2;
+const BAD_VERSION: u16 = 3;
+const INVALID_STATUS: u16 = 4;
+pub(crate) const INVALID_METADATA: u16 = 5;
+pub(crate) const NO_HANDLER: u16 = 6;
 
 /// What each of a socket's requests says about the socket itself.
 #[derive(Debug)]
@@ -37,25 +44,22 @@ pub(crate) fn authenticator(
         let context = context.upgrade().ok_or(INTERNAL_ERROR)?;
         let handler = context.inproc(HANDLER).map_err(|_| INTERNAL_ERROR)?;
         if context.is_bound(&handler) {
-            return ask(&handler, &fields, applicant, address)
-                .ok()
-                .flatten()
-                .unwrap_or(Err(INTERNAL_ERROR));
+            return ask(&handler, &fields, applicant, address).unwrap_or(Err(INTERNAL_ERROR));
         }
         if fields.strict || matches!(applicant.credentials, Credentials::Password { .. }) {
-            return Err(TEMPORARY_ERROR);
+            return Err(NO_HANDLER);
         }
         Ok(Properties::default())
     }
 }
 
-/// Sends one request to the handler and waits for its verdict. Returns `None` if the reply is malformed.
+/// Sends one request to the handler and waits for its verdict.
 fn ask(
     handler: &Endpoint,
     fields: &RequestFields,
     applicant: &Applicant,
     address: &str,
-) -> Result<Option<Verdict>, Error> {
+) -> Result<Verdict, Error> {
     let (mechanism, credentials): (&[u8], _) = match &applicant.credentials {
         Credentials::Password { user, password, .. } => {
             (b"PLAIN", vec![user.clone(), password.clone()])
@@ -77,15 +81,23 @@ fn ask(
     socket.connect(handler)?;
     socket.send(Multipart(request), Some(HANDLER_TIMEOUT))?;
     let reply: Vec<_> = socket.recv(Some(HANDLER_TIMEOUT))?.0.parts().collect();
-    let [VERSION, REQUEST_ID, status, _, user, metadata] = reply[..] else { return Ok(None) };
-    Ok(match (status, Properties::parse(metadata)) {
-        (b"200", Ok(metadata)) => {
+    Ok(verdict_of(&reply))
+}
+
+fn verdict_of(reply: &[&[u8]]) -> Verdict {
+    match *reply {
+        [VERSION, REQUEST_ID, b"200", _, user, metadata] => {
             let mut properties = Properties::default();
             properties.push("User-Id", user);
-            properties.append(&metadata);
-            Some(Ok(properties))
+            properties.append(&Properties::parse(metadata).map_err(|_| INVALID_METADATA)?);
+            Ok(properties)
         }
-        ([class @ b'3'..=b'5', b'0', b'0'], _) => Some(Err(u16::from(class - b'0') * 100)),
-        _ => None,
-    })
+        [VERSION, REQUEST_ID, [class @ b'3'..=b'5', b'0', b'0'], _, _, _] => {
+            Err(u16::from(class - b'0') * 100)
+        }
+        [VERSION, REQUEST_ID, _, _, _, _] => Err(INVALID_STATUS),
+        [VERSION, _, _, _, _, _] => Err(BAD_REQUEST_ID),
+        [_, _, _, _, _, _] => Err(BAD_VERSION),
+        _ => Err(MALFORMED_REPLY),
+    }
 }

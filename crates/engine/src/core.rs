@@ -75,6 +75,7 @@ impl Core {
         *refiltering = config.pattern.subscriptions.refiltering;
         self.closing_config = config.closing;
         let socket = &mut routing.peers.context;
+        socket.inboxes.is_filtered = socket.role.subscribes() && *refiltering != Refiltering::Never;
         socket.inboxes.filter.is_inverted = config.pattern.subscriptions.is_inverted;
         socket.large_messages.largest = config.session.limits().message;
         if std::mem::replace(&mut socket.queues, config.queues) != config.queues {

@@ -58,7 +58,7 @@ pub use pattern::{
     SubscriptionConfig,
 };
 pub use peers::{LARGEST_POOLED_BATCH, Peer, PeerSet, Peers, ThreadPool, Writing};
-pub use queue::{Data, Entry, FRESH_BATCH, Queue, QueueConfig, Run};
+pub use queue::{Data, Entry, FRESH_BATCH, LOW_MARK, Queue, QueueConfig, Run};
 pub use reporter::{Ends, Notice, Output, Place, Reporter, Task};
 pub use role::Role;
 pub use routing::Routing;

@@ -31,6 +31,9 @@ unsafe extern "C" fn zmq_z85_encode(
     len: usize,
 ) -> *mut c_char {
     call(|| {
+        if !len.is_multiple_of(4) {
+            return Err(Errno::INVALID);
+        }
         // SAFETY: the data is readable, and its borrow ends before the buffer is written.
         let text = encode(unsafe { bytes(data, len) }?)?;
         // SAFETY: zmq_z85_encode(3) asks for room for exactly this text and its NUL.

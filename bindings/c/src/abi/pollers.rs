@@ -197,7 +197,7 @@ unsafe fn wait(
     if list.is_null() {
         return Err(Errno::FAULT);
     }
-    let count = usize::try_from(count).ok().filter(|&count| count > 0).ok_or(Errno::INVALID)?;
+    let count = usize::try_from(count).map_err(|_| Errno::INVALID)?;
     let timeout = timeout_of(timeout);
     let events = match timeout.is_some() || poller.waits_for_anything() {
         // SAFETY: the poller's sockets are live during the call.
@@ -210,6 +210,7 @@ unsafe fn wait(
         // SAFETY: the index is within the list, which may be uninitialised and so is only written.
         unsafe { list.add(index).write(*event.unwrap_or(&Event::NONE)) };
     }
-    let ready = events?.len().min(count);
-    waited.settle(timeout, if ready > 0 { Ok(ready as c_int) } else { Err(Errno::AGAIN) })
+    let ready = events?.len();
+    waited
+        .settle(timeout, if ready > 0 { Ok(ready.min(count) as c_int) } else { Err(Errno::AGAIN) })
 }

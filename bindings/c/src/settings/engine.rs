@@ -11,7 +11,7 @@ use fanwire_core::endpoint::parse_host_and_port;
 use fanwire_socket::inner::{
     self, Announcements, Mechanism, PingPlan, Refiltering, SocketType, SocksConfig, tune,
 };
-use fanwire_socket::{Applicant, Endpoint, OptionError, Options, Overflow};
+use fanwire_socket::{Applicant, Endpoint, KeyPair, OptionError, Options, Overflow};
 
 use super::names::*;
 use super::{CURVE, PLAIN, Settings};
@@ -188,11 +188,21 @@ impl Settings {
         if proxy.is_empty() {
             return Ok(None);
         }
-        let address = parse_host_and_port(&proxy)
-            .map_err(|_| OptionError::new("the SOCKS proxy", &proxy, "HOST:PORT"))?;
+        let invalid = |allowed| OptionError::new("the SOCKS proxy", &proxy, allowed);
+        let parse = |text| {
+            parse_host_and_port(text)
+                .map_err(|_| invalid("HOST:PORT, with an optional SOURCE:PORT; before it"))
+        };
+        let (source, address) =
+            proxy.split_once(';').map_or((None, &*proxy), |(source, rest)| (Some(source), rest));
+        let login = (!user.is_empty()).then(|| (user, text(SOCKS_PASSWORD)));
+        if login.as_ref().is_some_and(|(_, password)| password.is_empty()) {
+            return Err(invalid("given a password with its user, as RFC 1929 asks"));
+        }
         Ok(Some(SocksConfig {
-            address,
-            login: (!user.is_empty()).then(|| (user, text(SOCKS_PASSWORD))),
+            address: parse(address)?,
+            source: source.map(parse).transpose()?,
+            login,
         }))
     }
 
@@ -233,12 +243,19 @@ impl Settings {
                 password: self.string(PLAIN_PASSWORD).into(),
             },
             (CURVE, true) => Mechanism::CurveServer { secret },
-            (CURVE, false) => Mechanism::CurveClient { secret, server },
+            (CURVE, false) => {
+                // A server cannot open the boxes of a libzmq client whose two keys do not match. Ours derives its
+                // public key, so it fails in the same way by making them for the wrong server.
+                let own = KeyPair::from_secret(secret).public().to_bytes();
+                let given = self.string(CURVE_PUBLICKEY);
+                let server = if given.is_empty() || given == own { server } else { own };
+                Mechanism::CurveClient { secret, server }
+            }
             _ => Mechanism::Null,
         }
     }
 
-    pub(super) fn positive(&self, option: c_int) -> Option<usize> {
+    pub(crate) fn positive(&self, option: c_int) -> Option<usize> {
         self.number(option).try_into().ok().filter(|&value| value > 0)
     }
 }

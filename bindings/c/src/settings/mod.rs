@@ -117,7 +117,7 @@ fn format_of(option: c_int) -> Outcome<Format> {
 
 /// Whether an option refuses an empty value. That would turn security off, and may come from an unset variable.
 pub(crate) fn is_cleared_only_by_null(option: c_int) -> bool {
-    matches!(option, PLAIN_USERNAME | PLAIN_PASSWORD) || is_filter(option)
+    matches!(option, PLAIN_USERNAME | PLAIN_PASSWORD | SOCKS_PROXY) || is_filter(option)
 }
 
 /// Whether an `int` option can be read into a buffer that is larger than an `int`.
@@ -158,6 +158,7 @@ impl Settings {
             return self.add_metadata(bytes);
         }
         match (format_of(option)?, option) {
+            (_, ROUTER_NOTIFY) if self.kind != Router => return Err(Errno::INVALID),
             (Format::Int(_, range), _) if range.contains(&int()?) => {
                 self.set_number(option, int()?)
             }

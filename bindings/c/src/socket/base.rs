@@ -21,11 +21,12 @@ pub(crate) struct Base {
     pub(super) id: u64,
     pub(crate) context: Arc<Context>,
     pub(super) settings: Settings,
-    /// This and the next four fields are copies of settings, so that a message needs no look-up.
+    /// This and the next five fields are copies of settings, so that a message needs no look-up.
     pub(crate) send_timeout: Option<Duration>,
     pub(crate) receive_timeout: Option<Duration>,
     pub(super) conflates: bool,
     pub(super) mandatory: bool,
+    pub(super) burst_mark: Option<usize>,
     pub(super) sends_to_last_subscriber: bool,
     pub(super) monitor: Option<Arc<Monitor>>,
     /// Whether the socket has an `inproc://` endpoint.
@@ -54,6 +55,7 @@ impl Base {
             receive_timeout: None,
             conflates: false,
             mandatory: false,
+            burst_mark: None,
             sends_to_last_subscriber: false,
             monitor: None,
             has_inproc: false,
@@ -107,6 +109,8 @@ impl Base {
         let settings = &self.settings;
         self.send_timeout = settings.time(SNDTIMEO);
         self.receive_timeout = settings.time(RCVTIMEO);
+        let pushes_back = settings.is_on(XPUB_NODROP) && self.kind != SocketType::Radio;
+        self.burst_mark = settings.positive(SNDHWM).filter(|_| pushes_back);
         self.conflates = settings.conflates();
         self.mandatory = (self.kind == Stream && !settings.is_on(ROUTER_RAW))
             || settings.is_on(ROUTER_MANDATORY);

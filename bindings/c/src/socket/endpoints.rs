@@ -67,7 +67,9 @@ impl Endpoints {
                 }
             }
         }
-        self.attach(base, address, bound?, Side::Bound);
+        // A wildcard names no one endpoint, so the program has to unbind what it has become.
+        let as_written = if endpoint.is_wildcard() { "" } else { address };
+        self.attach(base, as_written, bound?, Side::Bound);
         Ok(())
     }
 

@@ -1,6 +1,7 @@
 //! A socket as libzmq presents it: creating and closing it, its options, and its readiness.
 
 mod base;
+mod burst;
 mod cell;
 mod endpoints;
 mod flags;

@@ -10,6 +10,7 @@ use fanwire_socket::{Error, Multipart};
 use smallvec::SmallVec;
 
 use super::base::Base;
+use super::burst::Burst;
 use super::flags::Flags;
 use super::is_thread_safe;
 use super::receive::Incoming;
@@ -26,6 +27,7 @@ pub(super) struct Outgoing {
     sending: Sending,
     /// The parts that the program has passed so far.
     parts: Vec<Msg>,
+    burst: Burst,
 }
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
@@ -50,6 +52,7 @@ impl Outgoing {
     ) -> Outcome {
         if self.can_send_directly(base, flags) {
             base.context.check()?;
+            self.check_burst(base, flags)?;
             return Ok(base.any.send(bytes, send_timeout(base, flags))?);
         }
         if is_thread_safe(base.kind) {
@@ -68,6 +71,9 @@ impl Outgoing {
         flags: Flags,
     ) -> Outcome {
         base.context.check()?;
+        if self.sending == Sending::Idle {
+            self.check_burst(base, flags)?;
+        }
         if self.can_send_directly(base, flags) && !part.has_user_buffer() {
             base.any.send(&*part, send_timeout(base, flags))?;
             *part = Msg::default();
@@ -108,7 +114,8 @@ impl Outgoing {
         outcome
     }
 
-    pub(super) fn is_writable(&self, base: &Base, incoming: &Incoming) -> Outcome<bool> {
+    pub(super) fn is_writable(&mut self, base: &Base, incoming: &Incoming) -> Outcome<bool> {
+        self.burst.end();
         Ok(match base.kind {
             Sub | Pull | Dish | Gather => false,
             _ if self.sending != Sending::Idle => true,
@@ -117,6 +124,21 @@ impl Outgoing {
             XSub | Rep | Router | Stream | Server | Peer => true,
             _ => base.any.has_room()?,
         })
+    }
+
+    #[inline]
+    fn check_burst(&mut self, base: &Base, flags: Flags) -> Outcome {
+        match base.burst_mark {
+            Some(mark)
+                if !flags.wait
+                    && !base.has_inproc
+                    && base.any.is_connected()
+                    && !self.burst.admits(mark) =>
+            {
+                Err(Errno::AGAIN)
+            }
+            _ => Ok(()),
+        }
     }
 
     /// Whether a part is a whole message that the engine can take as it is.

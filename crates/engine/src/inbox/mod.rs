@@ -31,7 +31,7 @@ pub struct Inboxes {
     /// The socket's subscriptions.
     pub filter: Filter,
     /// Whether messages have to match the filter.
-    is_filtered: bool,
+    pub(crate) is_filtered: bool,
     table: Table<InboxKey, Inbox>,
     /// The inboxes that have a batch to hand out, in the order of their turns.
     ready: VecDeque<InboxKey>,
@@ -179,7 +179,9 @@ impl Inboxes {
     /// Removes from a batch the messages that the subscriptions do not match.
     pub fn filter_batch(&self, batch: &mut ReceiveBatch) {
         let mut kept = Vec::new();
-        if let Some(messages) = self.filter.sift(&batch.frames[batch.read..], &mut kept) {
+        if self.is_filtered
+            && let Some(messages) = self.filter.sift(&batch.frames[batch.read..], &mut kept)
+        {
             batch.messages = messages;
             batch.pinned = kept.capacity();
             batch.read = 0;
@@ -290,7 +292,11 @@ impl Inboxes {
 
     fn take_batch(&mut self, key: InboxKey) -> ReceiveBatch {
         self.table[key].read_before_poll = (self.polls, self.read_before_poll(key));
-        let entry = self.change(key, Queue::pop_batch);
+        let entry =
+            self.change(
+                key,
+                |queue| if queue.has_low_mark() { queue.pop(0) } else { queue.pop_batch() },
+            );
         let inbox = &mut self.table[key];
         let mut batch = ReceiveBatch {
             inbox: Some(key),

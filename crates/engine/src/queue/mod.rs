@@ -19,6 +19,8 @@ use latest::Latest;
 pub(crate) use run::Backing;
 pub use run::{Data, Entry, Run};
 
+/// A program that sets a bound of fewer messages than this wants little on its way, more than it wants speed.
+pub const LOW_MARK: usize = 64;
 /// The most that leaves a queue at once, and so escapes its policy.
 const BATCH: usize = 256 * 1024;
 /// The most that leaves a queue at once if its policy is there to keep messages fresh.
@@ -71,6 +73,11 @@ impl Queue {
     /// Whether it refuses messages beyond a number.
     pub(crate) fn counts_messages(&self) -> bool {
         self.max_messages != usize::MAX && !self.is_fresh()
+    }
+
+    /// Whether its bound in messages is so low that one batch more would be out of all proportion.
+    pub(crate) fn has_low_mark(&self) -> bool {
+        self.counts_messages() && self.max_messages < LOW_MARK
     }
 
     pub(crate) fn in_write_buffer(&self) -> usize {

@@ -59,6 +59,8 @@ pub struct TransportConfig {
 pub struct SocksConfig {
     /// Its host and port.
     pub address: (Host, u16),
+    /// Our own end of the connections to it, if that is chosen.
+    pub source: Option<(Host, u16)>,
     /// The user and the password that it asks for, if it does.
     pub login: Option<(String, String)>,
 }

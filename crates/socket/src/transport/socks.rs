@@ -37,7 +37,12 @@ pub(super) fn connector(
         Host::Ip(ip) => TargetAddr::Ip((*ip, port).into()),
         _ => TargetAddr::Domain(host.to_string().into(), port),
     };
-    let proxy = TcpConnector::new(source, &socks.address.0, socks.address.1, setup)?;
+    let proxy = TcpConnector::new(
+        socks.source.as_ref().or(source),
+        &socks.address.0,
+        socks.address.1,
+        setup,
+    )?;
     Ok(Box::new(SocksConnector { proxy, target }))
 }
 

@@ -9,8 +9,8 @@ use std::time::Duration;
 use bytes::BytesMut;
 use fanwire_core::endpoint::Host;
 use fanwire_engine::{
-    Accepted, ByteStream, Connector, Destination, Ends, FRESH_BATCH, Listener, StreamCapabilities,
-    Token,
+    Accepted, ByteStream, Connector, Destination, Ends, FRESH_BATCH, LOW_MARK, Listener,
+    StreamCapabilities, Token,
 };
 use fanwire_sys::poll::{Flag, Interest};
 use fanwire_sys::stream;
@@ -171,7 +171,9 @@ impl ByteStream for TcpStream {
         {
             stream::probe_every(&self.socket, Liveness::heartbeat_for(timeout))?;
         }
-        if keeps_fresh {
+        // The kernel would take megabytes beyond a low mark. A publisher would only drop what that keeps out.
+        let has_low_mark = setup.engine.queues.send_messages.is_some_and(|mark| mark < LOW_MARK);
+        if keeps_fresh || (has_low_mark && !setup.role.publishes()) {
             stream::limit_unsent(&self.socket, FRESH_BATCH as i32)?;
         }
         Ok(())

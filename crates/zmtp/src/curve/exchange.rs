@@ -25,6 +25,8 @@ const SIGNATURE: [u8; 64] = [0; _];
 const HELLO_LEN: usize = 194;
 const COOKIE: usize = 96;
 const VOUCH_LEN: usize = 96;
+/// A cookie, a short nonce, and a box with a key and a vouch.
+const SHORTEST_INITIATE: usize = COOKIE + 8 + 16 + 32 + VOUCH_LEN;
 
 /// Divides the entropy into the transient secret key, a long nonce and a cookie.
 fn split_entropy(entropy: &Entropy) -> (&Key, &[u8], &[u8]) {
@@ -142,6 +144,9 @@ impl Server {
         initiate: &[u8],
     ) -> Result<(Key, Vec<u8>), ProtocolError> {
         let (transient, _, cookie) = split_entropy(entropy);
+        if initiate.len() < SHORTEST_INITIATE {
+            return Err(Malformed("INITIATE"));
+        }
         let mut rest = initiate.strip_prefix(cookie).ok_or(Cryptographic("cookie"))?.to_vec();
         advance_nonce(&mut self.nonce, &rest)?;
         let inside = self.crypto_box.open(INITIATE, &mut rest).ok_or(Cryptographic("INITIATE"))?;

@@ -204,7 +204,10 @@ impl<T> PrefixMap<T> {
                 visit(&prefix);
             }
             let children = node.children.iter().zip(node.keys.iter());
+            let first = stack.len();
             stack.extend(children.map(|(child, key)| (child, prefix.len(), Some(key))));
+            // The prefixes are to come in their order, and the stack gives the last first.
+            stack[first..].reverse();
         }
     }
 }

@@ -116,8 +116,8 @@ impl Opening {
             }
             Err(status) => status,
         };
-        // An ERROR command would keep the peer from trying again.
-        if status != auth::TRY_LATER {
+        // An ERROR command keeps the peer from trying again, so it is only for a final refusal.
+        if status >= auth::DENIED {
             Command::Error(status.to_string().as_bytes()).put(out);
         }
         self.explain(Notice::Denied(status), context);

@@ -70,6 +70,14 @@ pub enum CSockets {
     Pipeline,
     /// REQ to REP, and back.
     Request,
+    /// The same, from each of a thousand REQ sockets in turn, which one poller watches.
+    Poller,
+    /// RADIO to DISH.
+    Radio,
+    /// The same on `udp://`, where only the messages that arrive count.
+    Udp,
+    /// PUB to SUB on `ws://`.
+    WebSocket,
 }
 
 /// The way from the switch to a subscriber's host.

@@ -12,7 +12,7 @@ pub const ROWS: &[Row] = &[
         title: "A C program, PUB to SUB over TCP, 64 B",
         subject: "fanwire-c",
         workload: Workload::in_c(CSockets::Publish, 64),
-        figures: &[(Rate, &[Times(3.0, BetterPeer)])],
+        figures: &[(Rate, &[Times(5.0, BetterPeer)])],
     },
     Row {
         name: "program-pipeline",
@@ -34,6 +34,34 @@ pub const ROWS: &[Row] = &[
         subject: "fanwire-c",
         workload: Workload::in_c(CSockets::Curve, 512),
         figures: &[(Rate, &[Times(1.5, BetterPeer)])],
+    },
+    Row {
+        name: "program-radio",
+        title: "A C program, RADIO to DISH over TCP, 64 B",
+        subject: "fanwire-c",
+        workload: Workload::in_c(CSockets::Radio, 64),
+        figures: &[(Rate, &[Times(3.0, BetterPeer)])],
+    },
+    Row {
+        name: "program-udp",
+        title: "A C program, RADIO to DISH over UDP, 64 B",
+        subject: "fanwire-c",
+        workload: Workload::in_c(CSockets::Udp, 64),
+        figures: &[(Rate, &[Times(3.0, BetterPeer)])],
+    },
+    Row {
+        name: "program-websocket",
+        title: "A C program, PUB to SUB over WebSocket, 64 B",
+        subject: "fanwire-c",
+        workload: Workload::in_c(CSockets::WebSocket, 64),
+        figures: &[(Rate, &[Times(3.0, BetterPeer)])],
+    },
+    Row {
+        name: "program-poller",
+        title: "A C program, a round trip through a poller of 1,000 sockets, 64 B",
+        subject: "fanwire-c",
+        workload: Workload::in_c(CSockets::Poller, 64),
+        figures: &[(P50, &[Times(1.0, BetterPeer)]), (P99, &[])],
     },
     Row {
         name: "python-calls",

@@ -47,6 +47,8 @@ class Options(TypedDict, total=False):
     peer_repair: bool | None
     max_sources: int | None
     shm_user: int | Sequence[int] | None
+    ws_origin: str | Sequence[str] | None
+    """The origins of the web pages that may connect to `ws://` endpoints."""
     key_file: Path | None
     """The key of a multicast group, from `fanwire keygen`."""
     curve_key: CurveKey | None

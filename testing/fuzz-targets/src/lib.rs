@@ -8,6 +8,7 @@
 #![forbid(unsafe_code)]
 
 mod choices;
+mod datagram;
 mod flight;
 mod memory;
 mod node;
@@ -17,6 +18,7 @@ mod socket;
 #[cfg(test)]
 mod tests;
 mod text;
+mod websocket;
 mod zmtp;
 
 use arbitrary::Unstructured;
@@ -37,6 +39,10 @@ impl Target {
     pub const ZMTP: Self = Self(zmtp::run);
     /// A real socket of each type, whose peers come by `ipc://` and `shm://`.
     pub const SOCKET: Self = Self(socket::run);
+    /// Both ends of a WebSocket connection, from the upgrade on.
+    pub const WEBSOCKET: Self = Self(websocket::run);
+    /// A real DISH or DGRAM socket on `udp://`.
+    pub const DATAGRAM: Self = Self(datagram::run);
     /// The rings and the pool of shared memory.
     pub const RING: Self = Self(ring::run);
     /// A source, its receivers and a listener, with and without a key, and the doctor's probes.

@@ -31,6 +31,16 @@ fn a_socket_outlasts_misbehaving_peers() {
 }
 
 #[test]
+fn websocket_is_read_alike_however_it_is_cut() {
+    run(Target::WEBSOCKET, 2000, 256);
+}
+
+#[test]
+fn a_datagram_is_one_message_or_none() {
+    run(Target::DATAGRAM, 200, 256);
+}
+
+#[test]
 fn a_ring_is_read_within_its_bounds() {
     run(Target::RING, 500, 512);
 }

@@ -27,6 +27,10 @@ const CASES: [(Parser, &[&str]); 10] = [
         &[
             "tcp://127.0.0.1:5555",
             "tcp://*:*",
+            "tcp://eth0:0;10.0.0.1:5555",
+            "ws://a-host.example:80/a/path",
+            "udp://127.0.0.1:5555",
+            "udp://eth0;239.192.1.1:5555",
             "tcp://[fe80::1%eth0]:1",
             "tcp://a-host.example:80",
             "ipc://@name",

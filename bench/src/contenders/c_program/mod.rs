@@ -1,4 +1,4 @@
-//! One C program, on the system's libzmq and on Fanwire's library under `fanwire run`.
+//! One C program, on libzmq's draft build and on Fanwire's library under `fanwire run`.
 
 use std::os::unix::process::CommandExt;
 use std::process::Command;
@@ -7,7 +7,7 @@ use anyhow::{Result, bail, ensure};
 
 use super::{Entry, ROOT, Side};
 use crate::job::{Job, Role};
-use crate::workload::Program;
+use crate::workload::{CSockets, Program};
 
 const PROGRAM: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/target/c-worker");
 const SOURCE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/src/contenders/c_program/worker.c");
@@ -29,7 +29,8 @@ const fn entry(name: &'static str, side: Side) -> Entry {
 /// Builds the program, and the command with its library.
 pub fn build() -> Result<()> {
     let script = r#"cargo build --quiet --locked --release --target-dir target -p fanwire-cli -p fanwire-capi
-                    mkdir -p bench/target; gcc -O2 -Wall -Werror "$0" -o "$1" -lzmq"#;
+                    mkdir -p bench/target; draft=$PWD/target/libzmq-draft
+                    gcc -O2 -Wall -Werror -I"$draft/include" "$0" -o "$1" "$draft/lib/libzmq.so" -Wl,-rpath,"$draft/lib""#;
     let built =
         Command::new("sh").args(["-ec", script, SOURCE, PROGRAM]).current_dir(ROOT).status()?;
     ensure!(built.success(), "the C program or Fanwire's library did not build");
@@ -46,10 +47,16 @@ fn work(job: &Job) -> Result<()> {
         bail!("this row is not for the C program")
     };
     command.args([library, &format!("{sockets:?}")]);
-    command.args(match job.role {
-        Role::Publisher => ["bind", &job.outbound],
-        _ => ["connect", &job.inbound],
-    });
+    let (role, endpoint) = match job.role {
+        Role::Publisher => ("serve", &job.outbound),
+        _ => ("measure", &job.inbound),
+    };
+    let scheme = match sockets {
+        CSockets::Udp => "udp:",
+        CSockets::WebSocket => "ws:",
+        _ => "tcp:",
+    };
+    command.args([role, &endpoint.replace("tcp:", scheme)]);
     command.args([job.workload.size.to_string(), job.duration.as_secs_f64().to_string()]);
     Err(command.exec().into())
 }

@@ -131,8 +131,10 @@ fn is_filter(option: c_int) -> bool {
 
 impl Settings {
     pub(crate) fn new(kind: SocketType, ipv6: bool, blocky: bool) -> Self {
+        // In libzmq a subscriber does not linger by default, since subscriptions are all that it has to send.
+        let lingers = blocky && !matches!(kind, Sub | XSub | Dish);
         let numbers =
-            [(IPV6, ipv6.into()), (LINGER, -i64::from(blocky)), (STREAM_NOTIFY, 1)].into();
+            [(IPV6, ipv6.into()), (LINGER, -i64::from(lingers)), (STREAM_NOTIFY, 1)].into();
         Self {
             kind,
             numbers,

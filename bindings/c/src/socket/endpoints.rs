@@ -63,7 +63,9 @@ impl Endpoints {
                     monitor.emit(LISTENING, &[-1], &Addresses::of_listener(bound.as_ref()))
                 }
                 Err(error) => {
-                    monitor.emit(BIND_FAILED, &[error.0.into()], &Addresses::of_listener(address))
+                    // libzmq leaves out the scheme in this one event.
+                    let bare = address.split_once("://").map_or(address, |(_, rest)| rest);
+                    monitor.emit(BIND_FAILED, &[error.0.into()], &Addresses::of_listener(bare))
                 }
             }
         }

@@ -2,6 +2,7 @@
 
 import ctypes
 import errno
+from socket import create_connection
 
 import zmq
 
@@ -25,14 +26,12 @@ def counter(socket, option):
     return value.value
 
 
-assert all(map(zmq.has, ["fanwire", "pgm", "curve", "ipc"]))
-assert not any(map(zmq.has, ["draft", "gssapi", "tipc", "vmci", "norm", "WS"]))
+assert all(map(zmq.has, ["fanwire", "pgm", "curve", "ipc", "draft", "WS"]))
+assert not any(map(zmq.has, ["gssapi", "tipc", "vmci", "norm", "WSS"]))
 socket = context.socket(zmq.PUB)
-for scheme in ["tipc", "vmci", "norm", "ws", "udp"]:
+for scheme in ["tipc", "vmci", "norm", "wss"]:
     assert refusal(socket.bind, f"{scheme}://127.0.0.1:1") == errno.EPROTONOSUPPORT
 assert refusal(socket.set, zmq.GSSAPI_SERVER, 1) == errno.EINVAL
-assert refusal(socket.set, zmq.SOCKS_PROXY, b"127.0.0.1:1080") == errno.ENOTSUP
-assert refusal(context.socket, zmq.RADIO) == errno.EINVAL
 
 socket.curve_server, socket.curve_secretkey = True, zmq.curve_keypair()[1]
 assert refusal(socket.bind, "epgm://239.192.1.1:5555") == errno.EINVAL
@@ -67,3 +66,12 @@ assert [counter(subscriber, name) for name in (LOST, UNKNOWN_GAPS, RECEIVED)] ==
     0,
     2001 - lost,
 ]
+
+# A peer with ZMTP 3.0 that gives no sign of life is dropped. This one stops after its handshake.
+puller = context.socket(zmq.PULL)
+puller.heartbeat_ivl, puller.heartbeat_timeout = 50, 200
+puller.bind("tcp://127.0.0.1:5600")
+with create_connection(("127.0.0.1", 5600), 20) as client:
+    client.send(b"\xff\0\0\0\0\0\0\0\0\x7f\x03\x00NULL".ljust(64, b"\0"))
+    client.send(b"\x04\x1a\x05READY\x0bSocket-Type\0\0\0\x04PUSH")
+    assert b"PING" in b"".join(iter(lambda: client.recv(1000), b""))

@@ -6,7 +6,7 @@ use crate::{installed, output};
 
 /// Runs a program on both libraries, and compares what it prints line by line.
 #[track_caller]
-fn assert_same(theirs: &str, ours: &str, least_lines: usize) {
+pub(crate) fn assert_same(theirs: &str, ours: &str, least_lines: usize) {
     let differences: Vec<_> = theirs.lines().zip(ours.lines()).filter(|(a, b)| a != b).collect();
     assert!(differences.is_empty(), "libzmq, then Fanwire: {differences:#?}");
     assert_eq!(theirs.lines().count(), ours.lines().count());
@@ -17,31 +17,35 @@ fn assert_same(theirs: &str, ours: &str, least_lines: usize) {
 fn it_exports_libzmqs_symbols_and_dlsym() {
     installed(|lab| {
         let [theirs, ours] =
-            ["$(gcc -print-file-name=libzmq.so.5)", "$PREFIX/lib/fanwire/libzmq.so.5"].map(
-                |path| output(&lab.local(), &format!("nm -D --defined-only -j {path} | sort")),
-            );
-        assert_same(&format!("dlsym\n{theirs}"), &ours, 71);
+            ["$DRAFT/lib/libzmq.so.5", "$PREFIX/lib/fanwire/libzmq.so.5"].map(|path| {
+                output(&lab.local(), &format!("nm -D --defined-only -j {path} | grep -v ^_ | sort"))
+            });
+        assert_same(&format!("dlsym\n{theirs}"), &ours, 90);
     });
 }
 
 #[test]
 fn the_header_has_libzmqs_constants() {
     installed(|lab| {
+        let gcc = "gcc -DZMQ_BUILD_DRAFT_API";
         let names =
-            output(&lab.local(), "echo '#include <zmq.h>' | gcc -dM -E - | cut -d' ' -f2,3");
+            output(&lab.local(), &format!("{gcc} -dM -E $DRAFT/include/zmq.h | cut -d' ' -f2,3"));
         let names = names.lines().filter_map(|line| line.split_once(' '));
         let numbers: BTreeSet<_> = names
             .filter(|(name, value)| {
-                name.starts_with("ZMQ_") && !name.contains('(') && !value.is_empty()
+                name.starts_with("ZMQ_")
+                    && !name.contains('(')
+                    && !value.is_empty()
+                    && !value.starts_with('"')
             })
             .filter(|(name, _)| !matches!(*name, "ZMQ_EXPORT" | "ZMQ_DEFINED_STDINT"))
             .map(|(name, _)| format!(r#"printf("{name} %ld\n", (long) {name});"#))
             .collect();
         let program = format!("#include <zmq.h>\nint main() {{ {} }}", String::from_iter(numbers));
         std::fs::write("/run/constants.c", program).unwrap();
-        let [theirs, ours] = ["", "$(pkg-config --cflags fanwire-zmq)"]
-            .map(|flags| output(&lab.local(), &format!("gcc {flags} constants.c; ./a.out")));
-        assert_same(&theirs, &ours, 150);
+        let [theirs, ours] = ["-I$DRAFT/include", "$(pkg-config --cflags fanwire-zmq)"]
+            .map(|flags| output(&lab.local(), &format!("{gcc} {flags} constants.c; ./a.out")));
+        assert_same(&theirs, &ours, 200);
         output(&lab.local(), "gcc -fsyntax-only $PREFIX/include/fanwire/zmq_utils.h");
     });
 }

@@ -1,5 +1,6 @@
 //! Programs written for libzmq, on Fanwire's C library as `scripts/install` installs it.
 
+mod draft;
 mod library;
 mod programs;
 mod run;
@@ -36,13 +37,15 @@ fn installed(test: impl FnOnce(&Lab)) {
     isolated(test);
 }
 
-/// Starts a script in which `fanwire` is the installed command, and `python3` is Debian's.
+/// Starts a script in which `fanwire` is the installed command, `python3` is Debian's, and `$DRAFT` is where
+/// libzmq's draft build is installed.
 fn start(host: &Host, script: &str) -> Process {
     let mut bash = host.command("bash");
     bash.args(["-eo", "pipefail", "-c", script]).current_dir("/run");
     bash.env("PATH", format!("{PREFIX}/bin:/usr/bin:/bin:/usr/sbin"));
     bash.env("PKG_CONFIG_PATH", format!("{PREFIX}/lib/pkgconfig"));
     bash.envs([("HOME", "/run"), ("ROOT", ROOT), ("HERE", HERE), ("PREFIX", PREFIX)]);
+    bash.env("DRAFT", format!("{ROOT}/target/libzmq-draft"));
     Process::spawn(bash.env("PYTHONDONTWRITEBYTECODE", "1"))
 }
 

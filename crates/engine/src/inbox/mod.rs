@@ -292,11 +292,7 @@ impl Inboxes {
 
     fn take_batch(&mut self, key: InboxKey) -> ReceiveBatch {
         self.table[key].read_before_poll = (self.polls, self.read_before_poll(key));
-        let entry =
-            self.change(
-                key,
-                |queue| if queue.has_low_mark() { queue.pop(0) } else { queue.pop_batch() },
-            );
+        let entry = self.change(key, Queue::pop_for_reader);
         let inbox = &mut self.table[key];
         let mut batch = ReceiveBatch {
             inbox: Some(key),

@@ -34,6 +34,8 @@ pub struct Queue {
     max_messages: usize,
     /// The messages that have left for a link's write buffer, and that still count towards `max_messages`.
     in_write_buffer: usize,
+    /// The messages that [`Self::pop_for_reader`] has handed out, and whose room it has not given back yet.
+    uncredited: usize,
     policy: Overflow,
     messages: usize,
     /// What is missing after the last message.
@@ -58,6 +60,7 @@ impl Queue {
             limit,
             max_messages: usize::MAX,
             in_write_buffer: 0,
+            uncredited: 0,
             policy,
             messages: 0,
             gaps: Gaps::NONE,
@@ -97,6 +100,7 @@ impl Queue {
     pub(crate) fn follow(&mut self, model: &Self) {
         if !self.is_fresh() && !model.is_fresh() {
             (self.policy, self.max_messages) = (model.policy, model.max_messages);
+            self.uncredited = 0;
         }
     }
 
@@ -133,7 +137,7 @@ impl Queue {
 
     /// How many more messages it takes.
     pub(crate) fn room_in_messages(&self) -> usize {
-        self.max_messages.saturating_sub(self.messages + self.in_write_buffer)
+        self.max_messages.saturating_sub(self.messages + self.in_write_buffer + self.uncredited)
     }
 
     /// Whether one message of `len` bytes goes in without overflow.
@@ -241,6 +245,19 @@ impl Queue {
     /// Takes as many of the oldest messages as should leave at once.
     pub(crate) fn pop_batch(&mut self) -> Option<Entry> {
         self.pop(if self.is_fresh() { self.batch() } else { usize::MAX })
+    }
+
+    /// Takes what the program is to read next.
+    ///
+    /// Under a low mark that is one message. Its room comes back with that of others, half a mark at a time as in
+    /// libzmq, so that the sender is not woken for each.
+    pub(crate) fn pop_for_reader(&mut self) -> Option<Entry> {
+        if !self.has_low_mark() {
+            return self.pop_batch();
+        }
+        let entry = self.pop(0)?;
+        self.uncredited = (self.uncredited + entry.messages) % self.max_messages.div_ceil(2);
+        Some(entry)
     }
 
     /// Drops all that it holds, and counts none of it.

@@ -130,6 +130,7 @@ macro_rules! conformance {
 
 conformance! {
     tcp: "tcp://127.0.0.1:*",
+    ws: "ws://127.0.0.1:*/feed",
     ipc: "ipc://@conformance",
     shm: "shm://conformance",
     inproc: "inproc://conformance",

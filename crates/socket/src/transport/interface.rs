@@ -168,7 +168,15 @@ fn network(ip: IpAddr, bits: u8) -> IpAddr {
 }
 
 /// Asks the routing table. Connecting a UDP socket sends nothing.
-fn routed(group: SocketAddr) -> Option<IpAddr> {
+fn routed(mut group: SocketAddr) -> Option<IpAddr> {
+    // The kernel looks up no route to a link-local group without being told the link, but does to a global one.
+    if let IpAddr::V6(ip) = group.ip()
+        && let mut bytes @ [0xff, flags_and_scope, ..] = ip.octets()
+        && flags_and_scope & 0x0f <= 2
+    {
+        bytes[1] = flags_and_scope & 0xf0 | 0x0e;
+        group.set_ip(bytes.into());
+    }
     let probe = UdpSocket::bind((network(group.ip(), 0), 0)).ok()?;
     probe.connect(group).ok()?;
     // An IPv4 route through the loopback interface comes with no source address.

@@ -1,5 +1,6 @@
 //! Nodes and plain sockets at real brokers. Each test has a network of its own.
 
+mod browser;
 mod command;
 mod delivery;
 mod ensemble;

@@ -6,6 +6,7 @@ import socket as plain
 import subprocess
 import sys
 import tempfile
+import threading
 
 import zmq
 from support import PORTS, attempt, link, make, scenario
@@ -102,5 +103,74 @@ def ipc_files():
             unnamed.bind("ipc://*")
             paths = [socket.last_endpoint.removeprefix(b"ipc://") for socket in (named, unnamed)]
             yield attempt(named.bind, f"ipc://{os.path.dirname(file.name)}")
+            folder = os.path.dirname(paths[1])
+            yield oct(os.stat(folder).st_mode)
         own.term()
-        yield list(map(os.path.exists, paths))
+        yield list(map(os.path.exists, [*paths, folder]))
+
+
+def kernel_socket_of(receiver):
+    """The connection on which the next message arrives."""
+    return plain.socket(fileno=os.dup(receiver.recv(copy=False).get(zmq.SRCFD)))
+
+
+@scenario
+def source_address():
+    puller, pusher = make(zmq.PULL), make(zmq.PUSH)
+    puller.bind(f"tcp://127.0.0.1:{(port := next(PORTS))}")
+    pusher.connect(f"tcp://127.0.0.7:{next(PORTS)};127.0.0.1:{port}")
+    pusher.send(b"x")
+    with kernel_socket_of(puller) as connection:
+        yield connection.getpeername()
+
+
+@scenario
+def keep_alive_beside_heartbeats():
+    options = {"heartbeat_ivl": 1000, "tcp_keepalive": 1, "tcp_keepalive_idle": 77}
+    puller, pusher = link(make(zmq.PULL, **options), make(zmq.PUSH))
+    pusher.send(b"x")
+    with kernel_socket_of(puller) as connection:
+        yield connection.getsockopt(plain.IPPROTO_TCP, plain.TCP_KEEPIDLE)
+
+
+@scenario
+def type_of_service_for_ipv4_on_a_dual_stack():
+    puller, pusher = make(zmq.PULL, ipv6=1, tos=0x28), make(zmq.PUSH)
+    puller.bind(f"tcp://*:{(port := next(PORTS))}")
+    pusher.connect(f"tcp://127.0.0.1:{port}")
+    pusher.send(b"x")
+    with kernel_socket_of(puller) as connection:
+        yield connection.getsockopt(plain.IPPROTO_IP, plain.IP_TOS)
+
+
+@scenario
+def socks_proxy():
+    def relay(source, sink):
+        while data := source.recv(1000):
+            sink.sendall(data)
+
+    puller = make(zmq.PULL)
+    puller.bind(f"tcp://127.0.0.1:{(port := next(PORTS))}")
+    with plain.create_server(("127.0.0.1", proxy_port := next(PORTS))) as proxy:
+        pusher = make(zmq.PUSH, socks_proxy=b"127.0.0.1:%d" % proxy_port)
+        pusher.connect("tcp://only-the-proxy-knows.invalid:9")
+        pusher.send(b"through")
+        near, _ = proxy.accept()
+    yield near.recv(100)
+    near.send(b"\5\0")
+    yield near.recv(100)
+    near.send(b"\5\0\0\1" + bytes(6))
+    far = plain.create_connection(("127.0.0.1", port))
+    for ends in ((near, far), (far, near)):
+        threading.Thread(target=relay, args=ends, daemon=True).start()
+    yield puller.recv()
+    pusher.close()
+
+
+@scenario
+def address_of_a_failed_bind():
+    first, second = make(zmq.PULL), make(zmq.PULL)
+    monitor = second.get_monitor_socket(zmq.EVENT_BIND_FAILED)
+    first.bind(endpoint := f"tcp://127.0.0.1:{next(PORTS)}")
+    yield attempt(second.bind, endpoint), recv_monitor_message(monitor)["endpoint"]
+    second.disable_monitor()

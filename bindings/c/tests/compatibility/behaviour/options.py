@@ -12,6 +12,7 @@ def defaults():
             yield option.name, attempt(socket.get, option)
     for option in ("IO_THREADS", "MAX_SOCKETS", "MAX_MSGSZ", "MSG_T_SIZE", "IPV6", "BLOCKY"):
         yield option, context.get(getattr(zmq, option))
+    yield [context.socket(kind).linger for kind in (zmq.PUB, zmq.SUB, zmq.XSUB)]
 
 
 @scenario

@@ -20,6 +20,7 @@ mod socket;
 mod threads;
 mod timers;
 mod transfer;
+mod unoffered;
 mod zap;
 
 use std::sync::{Mutex, MutexGuard, PoisonError};

@@ -275,8 +275,10 @@ impl Batch {
     /// The datagrams received.
     pub fn datagrams(&self) -> impl Iterator<Item = (Arrival, &[u8])> {
         self.received.iter().zip(self.bytes.chunks(BUFFER_BYTES)).flat_map(|(received, chunk)| {
+            // A datagram can be empty, which gives no chunk.
             chunk[..received.len]
                 .chunks(received.segment)
+                .chain((received.len == 0).then_some(&[][..]))
                 .map(|datagram| (received.arrival, datagram))
         })
     }

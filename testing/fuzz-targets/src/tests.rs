@@ -71,6 +71,11 @@ fn text_is_refused_or_survives_a_round_trip() {
 }
 
 #[test]
+fn an_empty_datagram_is_a_message() {
+    run_seed(Target::DATAGRAM, 99, 256);
+}
+
+#[test]
 fn a_forged_loss_of_nothing_makes_no_gap() {
     Target::MESH.run(include_bytes!("../inputs/mesh-empty-loss"));
 }

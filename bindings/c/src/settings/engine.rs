@@ -209,7 +209,7 @@ impl Settings {
     fn tune_transports(&self, settings: &mut inner::Settings) {
         let transports = &mut settings.transports;
         transports.direct_inproc = true;
-        transports.keeps_ipc_files = true;
+        transports.has_libzmqs_ipc_files = true;
         transports.multicast.fixed_rate = self.numbers.contains_key(&RATE);
         transports.multicast.expedited = true;
         transports.kernel.backlog = self.numbers.get(&BACKLOG).map(|&backlog| backlog as c_int);

@@ -15,6 +15,7 @@ use fanwire_zmtp::{Properties, z85};
 use zeroize::Zeroizing;
 
 use crate::errno::{Errno, Outcome};
+use crate::unoffered;
 use kernel::Filters;
 use names::*;
 
@@ -159,7 +160,7 @@ impl Settings {
         if option == METADATA {
             return self.add_metadata(bytes);
         }
-        match (format_of(option)?, option) {
+        match (format_of(option).inspect_err(|_| unoffered::note_option(option))?, option) {
             (_, ROUTER_NOTIFY) if self.kind != Router => return Err(Errno::INVALID),
             (Format::Int(_, range), _) if range.contains(&int()?) => {
                 self.set_number(option, int()?)

@@ -13,6 +13,7 @@ use crate::context::Side;
 use crate::errno::{Errno, Outcome};
 use crate::monitor::{Addresses, BIND_FAILED, CLOSED, LISTENING};
 use crate::settings::names::*;
+use crate::unoffered;
 
 /// `sockaddr_un` has room for this many bytes of path.
 const MAX_IPC_PATH: usize = 107;
@@ -170,7 +171,10 @@ fn parse(base: &Base, address: &str) -> Outcome<Endpoint> {
             .unwrap_or(address)
             .parse()
             .map_err(|_| Errno::INVALID),
-        _ => Err(Errno(libc::EPROTONOSUPPORT)),
+        (scheme, _) => {
+            unoffered::note_scheme(scheme);
+            Err(Errno(libc::EPROTONOSUPPORT))
+        }
     }
 }
 

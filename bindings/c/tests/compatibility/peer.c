@@ -84,7 +84,7 @@ int main(int count, char **arguments) {
     socket = zmq_socket(zmq_ctx_new(), type);
     zmq_setsockopt(socket, ZMQ_RECONNECT_IVL, &(int){10}, sizeof(int));
     uint32_t peer = 0;
-    if (type == ZMQ_PEER && !binds) assert(peer = zmq_connect_peer(socket, endpoint));
+    if (type == ZMQ_PEER && !binds) assert((peer = zmq_connect_peer(socket, endpoint)) != 0);
     else if (type == ZMQ_DGRAM && sends) assert(zmq_bind(socket, "udp://127.0.0.1:*") == 0);
     else assert((binds ? zmq_bind : zmq_connect)(socket, endpoint) == 0);
     if (sends) send_all(endpoint, peer);

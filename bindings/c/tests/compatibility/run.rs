@@ -34,6 +34,22 @@ fn where_it_cannot_work_it_says_why() {
                 1,
                 "has libzmq built in",
             ),
+            (
+                "gcc -shared -xc - -o later.so <<< 'void zmq_disconnect_peer() {}'; gcc -xc - -xnone ./later.so <<< \
+                 'void zmq_disconnect_peer(); int main() { zmq_disconnect_peer(); }'; fanwire run -- ./a.out",
+                1,
+                "calls zmq_disconnect_peer",
+            ),
+            (
+                r#"fanwire run -- python3 -c 'import zmq; zmq.Context().socket(zmq.PUB).bind("wss://*:1")'"#,
+                1,
+                "asked for wss://, which Fanwire does not offer",
+            ),
+            (
+                "fanwire run -- python3 -c 'import zmq; zmq.Context().socket(zmq.PUB).gssapi_server = 1'",
+                1,
+                "asked for GSSAPI",
+            ),
         ] {
             let finished = start(&lab.local(), script).finish();
             assert!(finished.stderr.contains(cause), "{script}: {finished:?}");
@@ -115,17 +131,17 @@ fn a_program_that_opens_libzmq_by_its_path_runs_on_fanwire_whole() {
 }
 
 #[test]
-fn another_libzmq_lends_no_draft_function_and_an_old_one_stops_the_program() {
+fn another_libzmq_lends_no_newer_function_and_an_old_one_stops_the_program() {
     installed(|lab| {
         let with_version = |minor: u8| {
             let script = format!(
                 r#"gcc -shared -fPIC -xc - -o other.so <<< '
 void zmq_version(int *major, int *minor, int *patch) {{ *major = 4, *minor = {minor}, *patch = 0; }}
-void zmq_poller_new(void) {{}}
+void zmq_disconnect_peer(void) {{}}
 void zmq_helper_of_the_program(void) {{}}'
 fanwire run -- python3 -c 'import ctypes
 other = ctypes.CDLL("./other.so")
-print([hasattr(other, "zmq_" + name) for name in ("poller_new", "helper_of_the_program", "send")])'"#
+print([hasattr(other, "zmq_" + name) for name in ("disconnect_peer", "helper_of_the_program", "send")])'"#
             );
             start(&lab.local(), &script).finish()
         };

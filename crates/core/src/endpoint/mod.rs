@@ -453,7 +453,7 @@ mod tests {
     fn each_mistake_is_named() {
         for (text, cause) in [
             ("localhost:5555", "needs a transport"),
-            ("udp://a:1", "must be tcp"),
+            ("sctp://a:1", "must be tcp"),
             ("tcp://localhost", "port is missing"),
             ("tcp://[::1]", "port is missing"),
             ("tcp://a:65536", "up to 65535"),

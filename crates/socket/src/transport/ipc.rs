@@ -24,11 +24,14 @@ use super::setup::{KernelConfig, Setup, Watch};
 const SEND_BUFFER: usize = 512 * 1024;
 
 pub(super) fn bind(path: &str, setup: &Arc<Setup>) -> io::Result<(Box<dyn Listener>, Target)> {
-    let keeps_file = setup.config.keeps_ipc_files && path != "*";
-    let folder = (path == "*").then(PrivateFolder::new).transpose()?;
-    let path = folder
-        .as_ref()
-        .map_or_else(|| path.into(), |folder| format!("{}/socket", folder.0.display()));
+    let (is_like_libzmq, is_wildcard) = (setup.config.has_libzmqs_ipc_files, path == "*");
+    let keeps_file = is_like_libzmq && !is_wildcard;
+    let folder = (is_like_libzmq && is_wildcard).then(PrivateFolder::new).transpose()?;
+    let path = match &folder {
+        Some(folder) => format!("{}/socket", folder.0.display()),
+        None if is_wildcard => format!("{}/{}", env::temp_dir().display(), random_name()?),
+        None => path.into(),
+    };
     let is_file = !path.starts_with('@');
     if is_file {
         remove_stale(&path, &setup.config.kernel)?;

@@ -37,8 +37,8 @@ pub(crate) struct Setup {
 pub struct TransportConfig {
     /// The settings of the kernel's sockets, on any transport that has them.
     pub kernel: KernelConfig,
-    /// Whether the file of an `ipc://` listener stays when that is closed, unless its name was made up.
-    pub keeps_ipc_files: bool,
+    /// Whether an `ipc://` file outlasts its listener, and that of `ipc://*` lies in a private folder, as in libzmq.
+    pub has_libzmqs_ipc_files: bool,
     /// Whether an `inproc://` connection is as direct as libzmq's. It is then made once, joins sockets of any
     /// types, and outlives its name. What is sent on it reaches the other end whatever the linger time.
     pub direct_inproc: bool,

@@ -97,16 +97,21 @@ fn unsuitable_build(bytes: &[u8], library: &[u8]) -> Option<&'static str> {
     if !program.segments()?.iter().any(|segment| segment.p_type == elf::abi::PT_INTERP) {
         return Some("it is linked statically; link it to libzmq.so.5 instead");
     }
+    if imports(&program, "zmq_disconnect_peer") {
+        return Some(
+            "it calls zmq_disconnect_peer, which is newer than the libzmq 4.3.5 that Fanwire replaces",
+        );
+    }
     let holds = |name| memchr::memmem::find(bytes, format!("{name}\0").as_bytes()).is_some();
-    (SOURCE_FILES.into_iter().all(holds) && !imports_libzmq(&program))
+    (SOURCE_FILES.into_iter().all(holds) && !imports(&program, "zmq_socket"))
         .then_some("it has libzmq built in; link it to libzmq.so.5 instead")
 }
 
-/// Whether a program gets its sockets from a shared library, whatever else its file holds.
-fn imports_libzmq(program: &ElfBytes<'_, AnyEndian>) -> bool {
+/// Whether a program gets a function from a shared library, whatever else its file holds.
+fn imports(program: &ElfBytes<'_, AnyEndian>, function: &str) -> bool {
     let Ok(Some((symbols, names))) = program.dynamic_symbol_table() else { return false };
     symbols.iter().any(|symbol| {
         symbol.is_undefined()
-            && names.get(symbol.st_name as usize).is_ok_and(|name| name == "zmq_socket")
+            && names.get(symbol.st_name as usize).is_ok_and(|name| name == function)
     })
 }

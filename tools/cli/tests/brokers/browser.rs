@@ -49,7 +49,7 @@ fn the_example_page_shows_topics_as_text_if_its_origin_is_listed() {
 #[test]
 fn a_keyed_broker_admits_only_peers_that_have_the_key() {
     isolated(|_| {
-        output(script("fanwire keygen --out /run/key"));
+        output(script("fanwire keygen /run/key"));
         let _broker = broker(&format!("--bind {WS} --key-file /run/key"));
         let keyed = format!("--broker {WS} --key-file /run/key --topic t");
         let mut keyless = start(&format!("sub --connect {WS}"));

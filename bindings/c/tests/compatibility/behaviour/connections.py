@@ -172,5 +172,6 @@ def address_of_a_failed_bind():
     first, second = make(zmq.PULL), make(zmq.PULL)
     monitor = second.get_monitor_socket(zmq.EVENT_BIND_FAILED)
     first.bind(endpoint := f"tcp://127.0.0.1:{next(PORTS)}")
-    yield attempt(second.bind, endpoint), recv_monitor_message(monitor)["endpoint"]
+    attempt(second.bind, endpoint)
+    yield recv_monitor_message(monitor)["endpoint"]
     second.disable_monitor()

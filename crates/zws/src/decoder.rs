@@ -8,7 +8,7 @@ use fanwire_zmtp::frame::{self, Header};
 use tungstenite::protocol::frame::FrameHeader;
 use tungstenite::protocol::frame::coding::{Control, Data, OpCode};
 
-use crate::{COMMAND, Error, MORE, apply_mask};
+use crate::{COMMAND, Error, MAX_SHORT, MORE, WHOLE_BINARY, apply_mask};
 
 /// The most bytes of a message that comes in fragments. It is held whole, because ZMTP needs its length first.
 pub const MAX_FRAGMENTED: usize = 1 << 20;
@@ -78,6 +78,13 @@ impl Decoder {
         out: &mut BytesMut,
     ) -> Result<Option<Signal>, Error> {
         loop {
+            if self.frame.is_none()
+                && self.header.is_empty()
+                && self.held.is_none()
+                && !self.awaits_routing_id
+            {
+                self.take_small_messages(input, out)?;
+            }
             let Some(mut frame) =
                 self.frame.take().map_or_else(|| self.begin_frame(input), |it| Ok(Some(it)))?
             else {
@@ -113,6 +120,31 @@ impl Decoder {
                 return Ok(Some(signal));
             }
         }
+    }
+
+    /// Takes the commonest frames, which are small and whole messages, at a fraction of the usual cost.
+    #[inline]
+    fn take_small_messages(&self, input: &mut &[u8], out: &mut BytesMut) -> Result<(), Error> {
+        let (mask_bit, mask_len) = if self.is_masked { (0x80, 4) } else { (0, 0) };
+        while let [WHOLE_BINARY, second, rest @ ..] = *input
+            && let len @ 1..=MAX_SHORT = usize::from(second ^ mask_bit)
+            && let Some((frame, rest)) = rest.split_at_checked(mask_len + len)
+        {
+            // ZMTP's header has one byte more than the flags that the payload starts with.
+            let start = out.len();
+            out.extend_from_slice(&input[1 + mask_len..2 + mask_len + len]);
+            let copy = &mut out[start..];
+            apply_mask(&mut copy[1..], &mut frame[..mask_len].try_into().ok());
+            match zmtp_flags(copy[1]) {
+                Ok(flags) => (copy[0], copy[1]) = (flags, len as u8 - 1),
+                Err(error) => {
+                    out.truncate(start);
+                    return Err(error);
+                }
+            }
+            *input = rest;
+        }
+        Ok(())
     }
 
     #[inline]
@@ -203,14 +235,18 @@ impl Decoder {
 /// Appends the ZMTP header of a body of `len` bytes, which has these ZWS `flags`.
 #[inline]
 fn put_header(flags: u8, len: usize, out: &mut BytesMut) -> Result<(), Error> {
-    let flags = match flags {
-        0 => 0,
-        MORE => frame::MORE,
-        COMMAND => frame::COMMAND,
-        _ => return Err(Error::Malformed("a message whose first byte is not 0, 1 or 2")),
-    };
-    out.extend_from_slice(Header::new(flags, len).as_bytes());
+    out.extend_from_slice(Header::new(zmtp_flags(flags)?, len).as_bytes());
     Ok(())
+}
+
+#[inline]
+fn zmtp_flags(flags: u8) -> Result<u8, Error> {
+    match flags {
+        0 => Ok(0),
+        MORE => Ok(frame::MORE),
+        COMMAND => Ok(frame::COMMAND),
+        _ => Err(Error::Malformed("a message whose first byte is not 0, 1 or 2")),
+    }
 }
 
 fn append<'a>(buffer: &'a mut Vec<u8>, bytes: &[u8]) -> &'a mut [u8] {

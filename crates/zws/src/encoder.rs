@@ -4,7 +4,7 @@ use fanwire_zmtp::frame::{self, LONG, MAX_HEADER};
 use tungstenite::protocol::frame::FrameHeader;
 use tungstenite::protocol::frame::coding::{Control, Data, OpCode};
 
-use crate::{COMMAND, MORE, apply_mask};
+use crate::{COMMAND, MAX_SHORT, MORE, WHOLE_BINARY, apply_mask};
 
 #[derive(Debug)]
 pub(crate) struct Encoder {
@@ -45,6 +45,9 @@ impl Encoder {
     pub(crate) fn encode(&mut self, mut input: &[u8], out: &mut Vec<u8>) {
         while !input.is_empty() {
             if self.left == 0 {
+                if !self.masks && !self.skips_next && self.header.is_empty() {
+                    put_small_messages(&mut input, out);
+                }
                 let Some((flags, len)) = self.take_header(&mut input) else { return };
                 self.left = len;
                 self.is_skipping = std::mem::take(&mut self.skips_next);
@@ -100,5 +103,18 @@ impl Encoder {
         let start = out.len();
         out.extend_from_slice(bytes);
         apply_mask(&mut out[start..], &mut self.mask);
+    }
+}
+
+/// Translates the commonest frames, which are small and whole messages, for an end that does not mask them.
+#[inline]
+fn put_small_messages(input: &mut &[u8], out: &mut Vec<u8>) {
+    while let &[flags @ (0 | frame::MORE), len, ref rest @ ..] = *input
+        && usize::from(len) < MAX_SHORT
+        && let Some((body, rest)) = rest.split_at_checked(len.into())
+    {
+        out.extend_from_slice(&[WHOLE_BINARY, len + 1, flags]);
+        out.extend_from_slice(body);
+        *input = rest;
     }
 }

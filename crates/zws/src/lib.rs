@@ -23,6 +23,9 @@ pub use upgrade::MAX_UPGRADE;
 /// The flags in the first byte of a ZWS message.
 const MORE: u8 = 0x01;
 const COMMAND: u8 = 0x02;
+/// The first byte of a WebSocket frame that is a whole binary message, and the most that its second byte can count.
+const WHOLE_BINARY: u8 = 0x82;
+const MAX_SHORT: usize = 125;
 
 /// Masks or unmasks the next bytes of a payload, and leaves the key ready for those that follow (RFC 6455, 5.3).
 #[inline]

@@ -14,8 +14,6 @@ use crate::upgrade::{self, Upgraded};
 
 /// The status of a close that is no failure (RFC 6455, 7.4.1).
 const NORMAL_CLOSURE: u16 = 1000;
-/// The largest buffer for output that an idle connection keeps.
-const KEEP: usize = 4096;
 
 /// What a connection needs to know of its socket.
 #[derive(Debug, Clone)]
@@ -171,7 +169,14 @@ impl Translator {
         if self.written == self.output.len() {
             self.written = 0;
             self.output.clear();
-            self.output.shrink_to(KEEP);
+        }
+    }
+
+    /// Exchanges the buffer for output with an empty one, unless bytes wait in it. So connections can share a large
+    /// buffer, and an idle one holds none.
+    pub fn swap_buffer(&mut self, empty: &mut Vec<u8>) {
+        if self.output.is_empty() {
+            mem::swap(&mut self.output, empty);
         }
     }
 

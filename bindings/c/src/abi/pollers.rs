@@ -99,7 +99,7 @@ unsafe extern "C" fn zmq_poller_remove(pointer: *mut c_void, socket: *mut c_void
     // SAFETY: both are live, and only this call uses the poller.
     status(|| unsafe {
         let (poller, cell) = (poller(pointer)?, cell(socket)?);
-        poller.remove(Key::Socket(socket))?;
+        poller.remove(Key::Socket(socket), Some(cell))?;
         poller.set_watched(cell, false)
     })
 }
@@ -137,7 +137,7 @@ unsafe extern "C" fn zmq_poller_modify_fd(
 #[unsafe(no_mangle)]
 unsafe extern "C" fn zmq_poller_remove_fd(pointer: *mut c_void, fd: c_int) -> c_int {
     // SAFETY: the poller is live, and only this call uses it.
-    status(|| unsafe { poller(pointer) }?.remove(Key::Descriptor(fd)))
+    status(|| unsafe { poller(pointer) }?.remove(Key::Descriptor(fd), None))
 }
 
 /// # Safety

@@ -30,7 +30,7 @@ pub(crate) struct Base {
     pub(super) sends_to_last_subscriber: bool,
     pub(super) monitor: Option<Arc<Monitor>>,
     /// Whether the socket has an `inproc://` endpoint.
-    pub(super) has_inproc: bool,
+    pub(crate) has_inproc: bool,
     /// The sockets at the ends of those, as they were at this version of the context's list.
     inproc_ends: (u64, Vec<WeakSocket>),
 }

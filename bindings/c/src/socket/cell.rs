@@ -4,7 +4,7 @@
 //! its threads wait outside: each polls the socket's descriptor and a flag of its own. Whichever thread does the I/O
 //! then raises the flags of those that can go on.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::ffi::c_short;
 use std::os::fd::{AsRawFd, RawFd};
 use std::sync::{Arc, Mutex, PoisonError};
@@ -18,7 +18,8 @@ use crate::lock;
 /// A socket, as the program's pointer leads to it.
 #[derive(Debug)]
 pub(crate) enum SocketCell {
-    Exclusive(RefCell<Socket>),
+    /// With the number of times that it has been used.
+    Exclusive(RefCell<Socket>, Cell<u64>),
     Shared(Mutex<SharedSocket>),
 }
 
@@ -62,13 +63,13 @@ impl SocketCell {
     pub(crate) fn new(socket: Socket) -> Self {
         match is_thread_safe(socket.base.kind) {
             true => Self::Shared(Mutex::new(SharedSocket { socket, waiters: Vec::new() })),
-            false => Self::Exclusive(RefCell::new(socket)),
+            false => Self::Exclusive(RefCell::new(socket), Cell::new(0)),
         }
     }
 
     pub(crate) fn into_inner(self) -> Socket {
         match self {
-            Self::Exclusive(socket) => socket.into_inner(),
+            Self::Exclusive(socket, _) => socket.into_inner(),
             Self::Shared(shared) => {
                 shared.into_inner().unwrap_or_else(PoisonError::into_inner).socket
             }
@@ -80,11 +81,20 @@ impl SocketCell {
         matches!(self, Self::Shared(_))
     }
 
+    /// A number that changes whenever an ordinary socket is used. A thread-safe one has none.
+    #[inline]
+    pub(crate) fn uses(&self) -> Option<u64> {
+        if let Self::Exclusive(_, uses) = self { Some(uses.get()) } else { None }
+    }
+
     /// Runs `work` with the socket. On a thread-safe one, that must not wait.
     #[inline(always)]
     pub(crate) fn with<T>(&self, work: impl FnOnce(&mut Socket) -> T) -> T {
         match self {
-            Self::Exclusive(socket) => work(&mut socket.borrow_mut()),
+            Self::Exclusive(socket, uses) => {
+                uses.set(uses.get() + 1);
+                work(&mut socket.borrow_mut())
+            }
             Self::Shared(shared) => lock(shared).run(work),
         }
     }

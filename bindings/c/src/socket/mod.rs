@@ -11,6 +11,7 @@ mod send;
 
 use std::collections::HashSet;
 use std::ffi::{c_int, c_short};
+use std::os::fd::AsRawFd;
 use std::sync::Arc;
 
 use fanwire_socket::inner::SocketType::{self, *};
@@ -199,7 +200,7 @@ impl Socket {
                 Value::Int(self.base.any.count_prefixes()? as c_int)
             }
             LAST_ENDPOINT => Value::Text(self.endpoints.last.clone().into()),
-            FD => Value::Int(self.base.any.readiness()?),
+            FD => Value::Int(self.base.any.readiness()?.as_raw_fd()),
             EVENTS => {
                 self.base.flush_inproc();
                 self.base.any.poll_io()?;

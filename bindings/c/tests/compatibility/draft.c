@@ -45,6 +45,45 @@ static void poller(void) {
     zmq_close(server), zmq_close(client);
 }
 
+static void *shut_down(void *own) {
+    usleep(20000), zmq_ctx_shutdown(own);
+    return NULL;
+}
+
+/* Fanwire waits for this many sockets in another way. */
+static void large_poller(const char *format) {
+    enum { COUNT = 40 };
+    void *own = zmq_ctx_new(), *poller = zmq_poller_new(), *near[COUNT], *far[COUNT];
+    zmq_poller_event_t events[COUNT];
+    char endpoint[40];
+    zmq_ctx_set(own, ZMQ_BLOCKY, 0);
+    for (long at = 0; at < COUNT; at++) {
+        sprintf(endpoint, format, 5600 + at), link_pair(own, endpoint, &near[at], &far[at]);
+        zmq_poller_add(poller, near[at], (void *)at, ZMQ_POLLIN);
+    }
+    SHOW(zmq_poller_wait(poller, events, 10));
+    for (int turn = 0; turn < 10 * COUNT; turn++) {
+        long at = turn * 7 % COUNT;
+        zmq_send(far[at], "a", 1, 0), zmq_send(far[at], "b", 1, 0);
+        for (int left = 2; left > 0; left--) {
+            assert(zmq_poller_wait(poller, events, format[0] == 'i' ? 0 : -1) >= 0);
+            assert(zmq_poller_wait_all(poller, events, COUNT, 0) == 1 && events[0].user_data == (void *)at);
+            assert(zmq_recv(near[at], NULL, 0, ZMQ_DONTWAIT) == 1);
+        }
+    }
+    SHOW(zmq_poller_modify(poller, near[3], ZMQ_POLLOUT));
+    SHOW(zmq_poller_wait_all(poller, events, COUNT, 0));
+    SHOW(zmq_poller_remove(poller, near[3]));
+    SHOW(zmq_send(far[3], "a", 1, 0));
+    SHOW(zmq_poller_wait(poller, events, 30));
+    pthread_t thread;
+    pthread_create(&thread, NULL, shut_down, own);
+    SHOW(zmq_poller_wait(poller, events, -1));
+    pthread_join(thread, NULL), zmq_poller_destroy(&poller);
+    for (int at = 0; at < COUNT; at++) zmq_close(near[at]), zmq_close(far[at]);
+    SHOW(zmq_ctx_term(own));
+}
+
 static void ignore(int signal) {}
 
 /* A signal that is pending, and that the mask lets through, ends the wait. */
@@ -174,6 +213,8 @@ int main(int count, char **arguments) {
     alarm(60);
     context = zmq_ctx_new();
     poller();
+    large_poller("inproc://%ld");
+    large_poller("tcp://127.0.0.1:%ld");
     masked_poll();
     shared_between_threads("inproc://shared");
     shared_between_threads("tcp://127.0.0.1:5556");

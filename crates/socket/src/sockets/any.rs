@@ -3,7 +3,7 @@
 //! The typed sockets other than publishers and subscribers are fronts for it, and so is the C library.
 
 use std::ops::Range;
-use std::os::fd::{AsFd, AsRawFd, BorrowedFd, RawFd};
+use std::os::fd::{AsFd, BorrowedFd};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -356,8 +356,8 @@ impl AnySocket {
     }
 
     /// A descriptor that becomes readable when the socket may have changed, until the next [`Self::poll_io`].
-    pub fn readiness(&self) -> Result<RawFd, Error> {
-        Ok(self.handle.shared.readiness()?.as_raw_fd())
+    pub fn readiness(&self) -> Result<BorrowedFd<'_>, Error> {
+        self.handle.shared.readiness()
     }
 
     /// Like [`Self::readiness`], but it is also raised for messages that another thread's call has read.

@@ -24,6 +24,8 @@ const CHUNK: usize = 64 * 1024;
 const MAX_CHUNKS: usize = 16;
 
 thread_local! {
+    /// What is translated goes here, and stays with a connection only if its socket is full.
+    static OUTPUT: RefCell<Vec<u8>> = const { RefCell::new(Vec::new()) };
     /// Takes what is read until it has been translated, so that an idle connection holds no buffer.
     static SCRATCH: RefCell<BytesMut> = RefCell::default();
 }
@@ -118,9 +120,25 @@ impl WebSocket {
         Ok(true)
     }
 
+    /// Translates and writes a chunk at a time, until the socket is full. Returns the bytes that it has taken.
+    fn write_chunks(&mut self, pieces: &[IoSlice<'_>]) -> io::Result<usize> {
+        let mut chunks = pieces.iter().flat_map(|piece| piece.chunks(CHUNK)).peekable();
+        let mut taken = 0;
+        while self.flush()? && chunks.peek().is_some() && taken < MAX_CHUNKS * CHUNK {
+            while self.translator.unwritten() < CHUNK
+                && let Some(chunk) = chunks.next()
+            {
+                self.translator.send(chunk);
+                taken += chunk.len();
+            }
+        }
+        Ok(taken)
+    }
+
     /// Flushes for a caller that cannot fail. A broken connection shows in the next read or write too.
     fn try_flush(&mut self) {
         let _ = self.flush();
+        self.translator.swap_buffer(&mut Vec::new());
     }
 
     fn has_ended(&self) -> bool {
@@ -164,17 +182,12 @@ impl ByteStream for WebSocket {
         if self.translator.is_over() {
             return Err(io::ErrorKind::BrokenPipe.into());
         }
-        let mut chunks = pieces.iter().flat_map(|piece| piece.chunks(CHUNK)).peekable();
-        let mut taken = 0;
-        while self.flush()? && chunks.peek().is_some() && taken < MAX_CHUNKS * CHUNK {
-            while self.translator.unwritten() < CHUNK
-                && let Some(chunk) = chunks.next()
-            {
-                self.translator.send(chunk);
-                taken += chunk.len();
-            }
-        }
-        Ok(taken)
+        let _ = OUTPUT.try_with(|shared| self.translator.swap_buffer(&mut shared.borrow_mut()));
+        let taken = self.write_chunks(pieces);
+        let mut used = Vec::new();
+        self.translator.swap_buffer(&mut used);
+        let _ = OUTPUT.try_with(|shared| shared.replace(used));
+        taken
     }
 
     /// The socket is nearly always writable, so asking the poller for that is how the stream says that it has ended.

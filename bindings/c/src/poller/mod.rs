@@ -1,15 +1,18 @@
 //! `zmq_poller_t`: a lasting list of sockets and descriptors to wait for.
 
+mod parking;
+
 use std::ffi::{c_int, c_short, c_void};
 use std::os::fd::{AsFd, AsRawFd};
 use std::ptr;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use fanwire_sys::poll::{Interest, PollSet};
 
 use crate::errno::{Errno, Outcome};
 use crate::poll::{Item, POLLERR, POLLPRI, Target, poll};
 use crate::socket::{POLLIN, POLLOUT, SocketCell, Wanted};
+use parking::{MANY, Parked, Parking};
 
 /// `zmq_poller_event_t`. It is also an entry of the list, whose `events` are those to wait for.
 #[derive(Debug, Clone, Copy)]
@@ -33,6 +36,9 @@ pub(crate) enum Key {
 #[derive(Debug, Default)]
 pub(crate) struct Poller {
     entries: Vec<Event>,
+    /// For each entry, what is known of its socket if that is parked.
+    parked: Vec<Option<Parked>>,
+    parking: Option<Parking>,
     /// The readiness descriptors of the thread-safe sockets, once the program has asked for one to watch.
     readiness: Option<PollSet>,
 }
@@ -53,6 +59,7 @@ impl Poller {
             Err(Errno::INVALID) => {}
             found => return found.and(Err(Errno::INVALID)),
         }
+        self.parked.push(None);
         self.entries.push(match key {
             Key::Socket(socket) => Event { socket, user_data, events, ..Event::NONE },
             Key::Descriptor(fd) => Event { fd, user_data, events, ..Event::NONE },
@@ -62,11 +69,20 @@ impl Poller {
 
     pub(crate) fn modify(&mut self, key: Key, events: c_short) -> Outcome {
         check_events(events)?;
-        self.find(key).map(|index| self.entries[index].events = events)
+        let index = self.find(key)?;
+        self.entries[index].events = events;
+        self.parked[index] = self.parked[index].map(|_| Parked::default());
+        Ok(())
     }
 
-    pub(crate) fn remove(&mut self, key: Key) -> Outcome {
-        self.find(key).map(|index| _ = self.entries.remove(index))
+    /// Removes an entry, which has the `socket` unless it is a descriptor's.
+    pub(crate) fn remove(&mut self, key: Key, socket: Option<&SocketCell>) -> Outcome {
+        let index = self.find(key)?;
+        self.entries.remove(index);
+        match (self.parked.remove(index), &self.parking, socket) {
+            (Some(_), Some(parking), Some(socket)) => parking.set_parked(socket, false),
+            _ => Ok(()),
+        }
     }
 
     /// Adds a socket to the [descriptor](Self::descriptor) or takes it out, if the program uses that.
@@ -94,7 +110,7 @@ impl Poller {
 
     /// Returns the entries that are ready, each with its events. `sockets` has the socket of each entry that has one.
     pub(crate) fn wait(
-        &self,
+        &mut self,
         sockets: &[Option<&SocketCell>],
         timeout: Duration,
     ) -> Outcome<Vec<Event>> {
@@ -103,17 +119,87 @@ impl Poller {
         {
             socket.with(|socket| socket.base.any.poll_io())?;
         }
-        let active = || self.entries.iter().zip(sockets).filter(|(entry, _)| entry.events != 0);
-        let mut items = Vec::from_iter(active().map(|(entry, socket)| {
-            Item::new(match socket {
-                Some(socket) => Target::Socket(socket, Wanted::Events(entry.events)),
-                None => Target::Descriptor(entry.fd, entry.events),
-            })
-        }));
+        self.park(sockets);
+        let start = Instant::now();
+        loop {
+            let mut ready = self.check_parked(sockets, timeout.is_zero())?;
+            let left = timeout.saturating_sub(start.elapsed());
+            self.wait_for_others(
+                sockets,
+                if ready.is_empty() { left } else { Duration::ZERO },
+                &mut ready,
+            )?;
+            if !ready.is_empty() || left.is_zero() {
+                ready.sort_unstable();
+                return Ok(ready
+                    .into_iter()
+                    .map(|(index, events)| Event { events, ..self.entries[index] })
+                    .collect());
+            }
+        }
+    }
+
+    /// Parks the ordinary sockets if there are many. For want of descriptors some may stay as they are.
+    fn park(&mut self, sockets: &[Option<&SocketCell>]) {
+        if self.parking.is_none() && self.entries.len() >= MANY {
+            self.parking = Parking::new().ok();
+        }
+        let Some(parking) = &self.parking else { return };
+        for (parked, socket) in
+            self.parked.iter_mut().zip(sockets).filter(|(parked, _)| parked.is_none())
+        {
+            if let Some(socket) = socket.filter(|socket| !socket.is_shared()) {
+                let Ok(()) = parking.set_parked(socket, true) else { return };
+                *parked = Some(Parked::default());
+            }
+        }
+    }
+
+    /// Returns the index and the events of each parked socket that is ready.
+    fn check_parked(
+        &mut self,
+        sockets: &[Option<&SocketCell>],
+        will_not_wait: bool,
+    ) -> Outcome<Vec<(usize, c_short)>> {
+        let mut ready = Vec::new();
+        let Some(parking) = &mut self.parking else { return Ok(ready) };
+        parking.look()?;
+        for (index, pair) in self.parked.iter_mut().zip(sockets).enumerate() {
+            if let (Some(parked), Some(socket)) = pair {
+                let events =
+                    parking.check(socket, parked, self.entries[index].events, will_not_wait)?;
+                ready.extend((events != 0).then_some((index, events)));
+            }
+        }
+        Ok(ready)
+    }
+
+    /// Waits for the entries that are not parked, or until a parked one may have changed.
+    fn wait_for_others(
+        &self,
+        sockets: &[Option<&SocketCell>],
+        timeout: Duration,
+        ready: &mut Vec<(usize, c_short)>,
+    ) -> Outcome {
+        let others = || {
+            (0..self.entries.len())
+                .filter(|&index| self.parked[index].is_none() && self.entries[index].events != 0)
+        };
+        let targets = others().map(|index| match (sockets[index], self.entries[index]) {
+            (Some(socket), entry) => Target::Socket(socket, Wanted::Events(entry.events)),
+            (None, entry) => Target::Descriptor(entry.fd, entry.events),
+        });
+        let parked =
+            self.parking.iter().map(|parking| Target::Descriptor(parking.descriptor(), POLLIN));
+        let mut items = Vec::from_iter(targets.chain(parked).map(Item::new));
         poll(&mut items, timeout, None)?;
-        let events =
-            active().zip(items).map(|((entry, _), item)| Event { events: item.ready, ..*entry });
-        Ok(events.filter(|event| event.events != 0).collect())
+        ready.extend(
+            others()
+                .zip(items)
+                .map(|(index, item)| (index, item.ready))
+                .filter(|&(_, events)| events != 0),
+        );
+        Ok(())
     }
 
     fn find(&self, key: Key) -> Outcome<usize> {

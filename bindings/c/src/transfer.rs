@@ -23,7 +23,10 @@ pub(crate) fn transfer<T>(
     mut call: impl FnMut(&mut Socket, Flags) -> Outcome<T>,
 ) -> Outcome<T> {
     let own_flags = Flags { wait: flags.wait && !cell.is_shared(), ..flags };
-    match cell.with(|socket| call(socket, own_flags)) {
+    match cell.with(
+        #[inline(always)]
+        |socket| call(socket, own_flags),
+    ) {
         Err(Errno::AGAIN) if flags.wait => go_on(cell, direction, flags, call),
         outcome => outcome,
     }

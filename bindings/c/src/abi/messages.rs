@@ -231,7 +231,7 @@ unsafe extern "C" fn zmq_msg_set_group(message: *mut Msg, group: *const c_char) 
         let name = unsafe { string(group) }?;
         let group = Group::check(name).map(|()| Group::new(name))?;
         // SAFETY: nothing else uses the message.
-        unsafe { Msg::from_ptr_mut(message) }?.group = Some(group);
+        unsafe { Msg::from_ptr_mut(message) }?.group = group;
         Ok(())
     })
 }
@@ -246,6 +246,6 @@ unsafe extern "C" fn zmq_msg_group(message: *const Msg) -> *const c_char {
     quick(|| {
         // SAFETY: nothing changes the message during the call.
         let message = unsafe { Msg::from_ptr(message) }?;
-        Ok(message.group.as_ref().map_or(c"".as_ptr(), Group::as_ptr))
+        Ok(message.group.as_ptr())
     })
 }

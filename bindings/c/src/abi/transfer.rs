@@ -30,9 +30,13 @@ unsafe extern "C-unwind" fn zmq_send(
     let work = |waited: Waited| -> Outcome<c_int> {
         // SAFETY: both are valid during the call, and the socket copies the bytes that it queues.
         let (socket, data) = unsafe { (cell(pointer)?, bytes(data, len)?) };
-        transfer(socket, Direction::Send(0), Flags::from_bits(flags, waited), |socket, flags| {
-            socket.send_bytes(data, flags)
-        })?;
+        transfer(
+            socket,
+            Direction::Send(0),
+            Flags::from_bits(flags, waited),
+            #[inline(always)]
+            |socket, flags| socket.send_bytes(data, flags),
+        )?;
         Ok(size(len))
     };
     // SAFETY: the closure captures only plain values.
@@ -72,6 +76,7 @@ unsafe extern "C-unwind" fn zmq_msg_send(
             socket,
             Direction::Send(message.routing_id),
             Flags::from_bits(flags, waited),
+            #[inline(always)]
             |socket, flags| socket.send(message, flags),
         )?;
         Ok(size(len))
@@ -154,9 +159,13 @@ unsafe extern "C-unwind" fn zmq_recv(
             unsafe { write(&part[..part.len().min(capacity)], buffer) }?;
             Ok(size(part.len()))
         };
-        transfer(socket, Direction::Receive, Flags::from_bits(flags, waited), |socket, flags| {
-            socket.recv_with(flags, read)
-        })?
+        transfer(
+            socket,
+            Direction::Receive,
+            Flags::from_bits(flags, waited),
+            #[inline(always)]
+            |socket, flags| socket.recv_with(flags, read),
+        )?
     };
     // SAFETY: the closure captures only plain values.
     unsafe { patient(work) }

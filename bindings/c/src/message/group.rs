@@ -1,8 +1,7 @@
 //! The name of a group of RADIO and DISH, as a message holds it.
 
-use std::cell::RefCell;
+use std::cell::Cell;
 use std::ffi::c_char;
-use std::sync::Arc;
 
 use crate::errno::{Errno, Outcome};
 
@@ -10,34 +9,47 @@ use crate::errno::{Errno, Outcome};
 const MAX_LEN: usize = 255;
 
 thread_local! {
-    /// The thread's last group. Its next message is likely to have the same, and then needs no allocation.
-    static LAST: RefCell<Option<Group>> = const { RefCell::new(None) };
+    /// The memory of the thread's last group, so that its next message needs no allocation.
+    static SPARE: Cell<Option<Box<Name>>> = const { Cell::new(None) };
 }
 
-/// A name with a NUL after it. The vector keeps the pointer thin, so that it fits into a `zmq_msg_t`.
-#[derive(Debug, Clone)]
-pub(crate) struct Group(Arc<Vec<u8>>);
+/// A name with a NUL after it.
+#[derive(Debug, Clone, Default)]
+struct Name(Vec<u8>);
+
+/// The box keeps it thin, so that it fits into a `zmq_msg_t`. A message that has no group has no box.
+#[derive(Debug, Clone, Default)]
+pub(crate) struct Group(Option<Box<Name>>);
 
 impl Group {
     pub(crate) fn check(name: &[u8]) -> Outcome {
         if name.len() <= MAX_LEN { Ok(()) } else { Err(Errno::INVALID) }
     }
 
+    #[inline]
     pub(crate) fn new(name: &[u8]) -> Self {
-        let make = || Self(Arc::new([name, &[0]].concat()));
-        let reuse = |last: &RefCell<Option<Self>>| {
-            let mut last = last.borrow_mut();
-            last.take_if(|last| last.name() != name);
-            last.get_or_insert_with(make).clone()
-        };
-        LAST.try_with(reuse).unwrap_or_else(|_| make())
+        let mut own = SPARE.try_with(Cell::take).ok().flatten().unwrap_or_default();
+        own.0.clear();
+        own.0.extend_from_slice(name);
+        own.0.push(0);
+        Self(Some(own))
     }
 
+    #[inline]
     pub(crate) fn name(&self) -> &[u8] {
-        &self.0[..self.0.len() - 1]
+        self.0.as_ref().map_or(&[], |name| &name.0[..name.0.len() - 1])
     }
 
     pub(crate) fn as_ptr(&self) -> *const c_char {
-        self.0.as_ptr().cast()
+        self.0.as_ref().map_or(c"".as_ptr(), |name| name.0.as_ptr().cast())
+    }
+}
+
+impl Drop for Group {
+    #[inline]
+    fn drop(&mut self) {
+        if let Some(name) = self.0.take() {
+            let _ = SPARE.try_with(|spare| spare.set(Some(name)));
+        }
     }
 }

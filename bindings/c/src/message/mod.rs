@@ -28,7 +28,7 @@ pub(crate) struct Msg {
     body: Body,
     pub(crate) origin: Option<Arc<Origin>>,
     /// The group of a RADIO's or a DISH's message.
-    pub(crate) group: Option<Group>,
+    pub(crate) group: Group,
     /// The number of a SERVER's or a PEER's peer. Zero stands for none.
     pub(crate) routing_id: u32,
     tag: [u8; 3],
@@ -68,7 +68,14 @@ impl Default for Msg {
 
 impl Msg {
     fn with_body(body: Body) -> Self {
-        Self { body, origin: None, group: None, routing_id: 0, tag: LIVE_TAG, more: false }
+        Self {
+            body,
+            origin: None,
+            group: Group::default(),
+            routing_id: 0,
+            tag: LIVE_TAG,
+            more: false,
+        }
     }
 
     pub(crate) fn zeroed(len: usize) -> Outcome<Self> {

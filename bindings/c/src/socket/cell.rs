@@ -95,8 +95,14 @@ impl SocketCell {
                 uses.set(uses.get() + 1);
                 work(&mut socket.borrow_mut())
             }
-            Self::Shared(shared) => lock(shared).run(work),
+            Self::Shared(shared) => Self::with_shared(shared, work),
         }
+    }
+
+    /// It is apart, so that the calls of an ordinary socket stay small.
+    #[inline(never)]
+    fn with_shared<T>(shared: &Mutex<SharedSocket>, work: impl FnOnce(&mut Socket) -> T) -> T {
+        lock(shared).run(work)
     }
 
     /// Takes over the socket's I/O until [`Self::end_wait`]. Returns the descriptor that is readable while there is

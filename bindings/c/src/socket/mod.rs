@@ -146,17 +146,17 @@ impl Socket {
         outcome
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn send_bytes(&mut self, bytes: &[u8], flags: Flags) -> Outcome {
         self.outgoing.send_bytes(&mut self.base, &mut self.incoming, bytes, flags)
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn send(&mut self, part: &mut Msg, flags: Flags) -> Outcome {
         self.outgoing.send(&mut self.base, &mut self.incoming, part, flags)
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn recv_with<T>(
         &mut self,
         flags: Flags,

@@ -86,7 +86,7 @@ impl Incoming {
     }
 
     /// Passes the next part to `read`. Where it can, it does so without copying the part.
-    #[inline]
+    #[inline(always)]
     pub(super) fn recv_with<T>(
         &mut self,
         base: &mut Base,
@@ -94,15 +94,7 @@ impl Incoming {
         read: impl FnOnce(&[u8]) -> T,
     ) -> Outcome<T> {
         if !(flags.wait && self.can_receive_directly(base)) {
-            if is_thread_safe(base.kind) && self.parts.is_empty() {
-                base.context.check()?;
-                if let Some((message, _)) = base.any.recv_ready()?
-                    && let Some(body) = sole_body(message, base.kind)
-                {
-                    return Ok(read(body));
-                }
-            }
-            return self.recv(base, flags).map(|part| read(part.as_ref()));
+            return self.recv_indirectly(base, flags, read);
         }
         base.context.check()?;
         let received @ (message, _) = base.any.recv(flags.timeout(base.receive_timeout))?;
@@ -112,6 +104,24 @@ impl Incoming {
             self.parts.pop_front();
         }
         Ok(read(message.first()))
+    }
+
+    #[inline(never)]
+    fn recv_indirectly<T>(
+        &mut self,
+        base: &mut Base,
+        flags: Flags,
+        read: impl FnOnce(&[u8]) -> T,
+    ) -> Outcome<T> {
+        if is_thread_safe(base.kind) && self.parts.is_empty() {
+            base.context.check()?;
+            if let Some((message, _)) = base.any.recv_ready()?
+                && let Some(body) = sole_body(message, base.kind)
+            {
+                return Ok(read(body));
+            }
+        }
+        self.recv(base, flags).map(|part| read(part.as_ref()))
     }
 
     #[inline]
@@ -216,7 +226,9 @@ fn unpack((message, origin): Delivery<'_>, kind: SocketType, parts: &mut VecDequ
         if let Some(body) = sole_body(message, kind) {
             let part = parts.push_back_mut(Msg::copy_of(body));
             part.origin = origin.cloned();
-            part.group = (kind == Dish).then(|| Group::new(message.first()));
+            if kind == Dish {
+                part.group = Group::new(message.first());
+            }
             part.routing_id = origin.map_or(0, |origin| number_of(&origin.routing_id));
         }
         return message.peer();

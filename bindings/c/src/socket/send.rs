@@ -15,7 +15,7 @@ use super::flags::Flags;
 use super::is_thread_safe;
 use super::receive::Incoming;
 use crate::errno::{Errno, Outcome};
-use crate::message::{Group, Msg};
+use crate::message::Msg;
 use crate::settings::names::REQ_RELAXED;
 
 /// From this size on, a buffer of the program's is written from where it is, and not copied.
@@ -42,7 +42,7 @@ enum Sending {
 }
 
 impl Outgoing {
-    #[inline]
+    #[inline(always)]
     pub(super) fn send_bytes(
         &mut self,
         base: &mut Base,
@@ -55,6 +55,17 @@ impl Outgoing {
             self.check_burst(base, flags)?;
             return Ok(base.any.send(bytes, send_timeout(base, flags))?);
         }
+        self.send_copy(base, incoming, bytes, flags)
+    }
+
+    #[inline(never)]
+    fn send_copy(
+        &mut self,
+        base: &mut Base,
+        incoming: &mut Incoming,
+        bytes: &[u8],
+        flags: Flags,
+    ) -> Outcome {
         if is_thread_safe(base.kind) {
             return send_whole(base, bytes, &[], 0, flags);
         }
@@ -62,7 +73,7 @@ impl Outgoing {
     }
 
     /// Sends a part. On success `part` is left empty, and on failure it is unchanged.
-    #[inline]
+    #[inline(always)]
     pub(super) fn send(
         &mut self,
         base: &mut Base,
@@ -80,11 +91,22 @@ impl Outgoing {
             return Ok(());
         }
         if is_thread_safe(base.kind) {
-            let group = part.group.as_ref().map_or(&[][..], Group::name);
+            let group = part.group.name();
             send_whole(base, part.as_ref(), group, part.routing_id, flags)?;
             *part = Msg::default();
             return Ok(());
         }
+        self.send_part(base, incoming, part, flags)
+    }
+
+    #[inline(never)]
+    fn send_part(
+        &mut self,
+        base: &mut Base,
+        incoming: &mut Incoming,
+        part: &mut Msg,
+        flags: Flags,
+    ) -> Outcome {
         let first = self.sending == Sending::Idle;
         // A DGRAM message is an address and a body.
         if base.kind == Dgram && flags.more != first {

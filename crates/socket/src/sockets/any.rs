@@ -53,11 +53,20 @@ impl AnySocket {
     }
 
     /// Sends, waiting up to `timeout` for room. Not for sockets whose program names the peer.
-    #[inline]
+    #[inline(always)]
     pub fn send(&mut self, message: impl Payload, timeout: Option<Duration>) -> Result<(), Error> {
         if !matches!(self.kind, SocketType::Req | SocketType::Rep) {
             return self.sender.send(&mut self.handle, message, timeout);
         }
+        self.send_in_turn(message, timeout)
+    }
+
+    #[inline(never)]
+    fn send_in_turn(
+        &mut self,
+        message: impl Payload,
+        timeout: Option<Duration>,
+    ) -> Result<(), Error> {
         check_size(Size::of(&message), self.handle.lock()?.options())?;
         self.admit(&[], timeout)?;
         self.put(message, Buffers::Copy)
@@ -202,6 +211,7 @@ impl AnySocket {
     }
 
     /// Like [`Self::recv`], but only of what has been read already.
+    #[inline]
     pub fn recv_ready(&mut self) -> Result<Option<Delivery<'_>>, Error> {
         while self.may_receive() && self.receiver.fill_from_queues(&self.handle)? {
             if let Some(frames) = self.accept() {

@@ -13,8 +13,10 @@ use fanwire_sys::process::ProcessMark;
 use smallvec::SmallVec;
 
 use crate::errno::Outcome;
-use crate::socket::{POLLIN, POLLOUT, SocketCell, Wanted};
+use crate::socket::{Activity, POLLIN, POLLOUT, SocketCell, Wanted};
 
+/// From this many items on, a wait is dominated by those that are idle.
+pub(crate) const MANY: usize = 32;
 pub(crate) const POLLERR: c_short = 4;
 pub(crate) const POLLPRI: c_short = 8;
 /// Each of libzmq's flags, with the kernel's flag of the same meaning.
@@ -116,14 +118,15 @@ fn wait(
 /// Ends the wait of each item that has begun one, and notes what it is ready for.
 fn finish(items: &mut [Item<'_>], fds: &Descriptors, flag: Option<&Arc<Flag>>) -> Outcome {
     let mut outcome = Ok(());
+    let idle = if items.len() >= MANY { Activity::IdleAmongMany } else { Activity::Idle };
     for (item, fd) in items.iter_mut().zip(fds) {
         item.ready = match item.target {
-            Target::Socket(socket, wanted) => {
-                socket.end_wait(wanted, flag, fd.revents != 0).unwrap_or_else(|error| {
+            Target::Socket(socket, wanted) => socket
+                .end_wait(wanted, flag, if fd.revents != 0 { Activity::Active } else { idle })
+                .unwrap_or_else(|error| {
                     outcome = Err(error);
                     0
-                })
-            }
+                }),
             Target::Descriptor(..) => {
                 let failed = fd.revents & !(libc::POLLIN | libc::POLLOUT | libc::POLLPRI) != 0;
                 let flags = FLAGS.iter().filter(|(_, kernel)| fd.revents & kernel != 0);

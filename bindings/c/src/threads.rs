@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 use std::ffi::c_int;
-use std::io;
+use std::io::{self, Write};
 
 use fanwire_socket::inner::background_thread;
 
@@ -19,14 +19,26 @@ impl ThreadOptions {
     pub(crate) fn apply(&self) -> io::Result<()> {
         if self.policy.is_some() || self.priority.is_some() {
             background_thread()?
-                .set_policy(self.policy.unwrap_or(libc::SCHED_OTHER), self.priority)?;
+                .set_policy(self.policy.unwrap_or(libc::SCHED_OTHER), self.priority)
+                .inspect_err(name("ZMQ_THREAD_SCHED_POLICY or ZMQ_THREAD_PRIORITY"))?;
         }
         if !self.processors.is_empty() {
-            background_thread()?.set_processors(self.processors.iter().copied())?;
+            background_thread()?
+                .set_processors(self.processors.iter().copied())
+                .inspect_err(name("ZMQ_THREAD_AFFINITY_CPU_ADD"))?;
         }
         if !self.name_prefix.is_empty() {
-            background_thread()?.set_name(&[&self.name_prefix[..], b"/fanwire"].concat())?;
+            background_thread()?
+                .set_name(&[&self.name_prefix[..], b"/fanwire"].concat())
+                .inspect_err(name("ZMQ_THREAD_NAME_PREFIX"))?;
         }
         Ok(())
+    }
+}
+
+/// Says which option has failed, since `zmq_socket` gives only an error number. libzmq aborts in this case.
+fn name(option: &str) -> impl FnOnce(&io::Error) {
+    move |error| {
+        _ = writeln!(io::stderr(), "fanwire: the system refuses the context's {option}: {error}")
     }
 }

@@ -9,7 +9,7 @@ use fanwire_core::auth::Authenticator;
 use fanwire_core::{Applicant, Endpoint, Event, PeerId, PeerStats, Reason, Stats};
 use fanwire_zmtp::ProtocolError;
 
-use crate::link::{Attachment, Side};
+use crate::attachment::{Attachment, Side};
 
 /// While this many events wait in the socket's event queue, the socket takes on no new peers.
 const MAX_UNREAD_EVENTS: usize = 4096;

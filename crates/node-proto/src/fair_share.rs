@@ -1,4 +1,5 @@
-//! Max-min fairness: small demands are met in full, and the large ones get equal parts of the rest.
+//! Max-min fairness: small demands are met in full, and the large ones get equal parts of the rest. Topics that wait
+//! for one resource take turns in a [`RoundRobin`].
 
 use std::collections::VecDeque;
 

@@ -18,7 +18,7 @@ impl ThreadId {
         Self(gettid())
     }
 
-    /// Sets a policy of sched(7), and a priority in it. The ordinary policies have no priorities, so with one the
+    /// Sets a policy of sched(7), and a priority in it. The ordinary policies have no priorities, so with one above 0 the
     /// thread becomes as little nice as possible.
     pub fn set_policy(self, policy: c_int, priority: Option<c_int>) -> io::Result<()> {
         let is_real_time = matches!(policy, libc::SCHED_FIFO | libc::SCHED_RR);
@@ -28,7 +28,7 @@ impl ThreadId {
         let result =
             unsafe { libc::syscall(libc::SYS_sched_setscheduler, id, policy, &raw const number) };
         check(result as c_int)?;
-        if priority.is_some() && !is_real_time {
+        if priority > Some(0) && !is_real_time {
             setpriority_process(Some(self.0), -20)?;
         }
         Ok(())

@@ -8,10 +8,8 @@ use fanwire_zmtp::frame::{self, Header};
 use tungstenite::protocol::frame::FrameHeader;
 use tungstenite::protocol::frame::coding::{Control, Data, OpCode};
 
-use crate::{COMMAND, Error, MAX_SHORT, MORE, WHOLE_BINARY, apply_mask};
+use crate::{COMMAND, Error, MAX_FRAGMENTED, MAX_SHORT, MORE, WHOLE_BINARY, apply_mask};
 
-/// The most bytes of a message that comes in fragments. It is held whole, because ZMTP needs its length first.
-pub const MAX_FRAGMENTED: usize = 1 << 20;
 /// The limits of RFC 6455.
 const MAX_HEADER: usize = 14;
 const MAX_CONTROL: u64 = 125;

@@ -7,6 +7,7 @@
 //!
 //! This crate is internal to Fanwire and has no stable API; programs use the `fanwire` crate.
 
+mod config;
 mod decoder;
 mod encoder;
 mod error;
@@ -15,10 +16,14 @@ mod tests;
 mod translator;
 mod upgrade;
 
-pub use decoder::MAX_FRAGMENTED;
+pub use config::Config;
 pub use error::Error;
-pub use translator::{Config, Translator};
-pub use upgrade::MAX_UPGRADE;
+pub use translator::Translator;
+
+/// The most bytes of an upgrade's request or response.
+pub const MAX_UPGRADE: usize = 16 * 1024;
+/// The most bytes of a message that comes in fragments. It is held whole, because ZMTP needs its length first.
+pub const MAX_FRAGMENTED: usize = 1 << 20;
 
 /// The flags in the first byte of a ZWS message.
 const MORE: u8 = 0x01;

@@ -130,3 +130,14 @@ fn frames_that_break_a_rule_end_the_connection() {
         assert!(error.to_string().contains(cause), "{cause}: {error}");
     }
 }
+
+#[test]
+fn a_close_after_a_malformed_frame_says_so() {
+    let (mut server, mut zmtp) = (Translator::server(config("NULL")), BytesMut::new());
+    server.receive(&request("Sec-WebSocket-Protocol: ZWS2.0/NULL"), &mut zmtp).unwrap();
+    let response = server.output().len();
+    server.advance(response);
+    assert!(server.receive(b"\x81\x81\0\0\0\0a", &mut zmtp).is_err());
+    server.close();
+    assert_eq!(server.output(), [&[0x88, 2][..], &1002_u16.to_be_bytes()].concat());
+}

@@ -4,29 +4,19 @@ use std::mem;
 
 use bytes::BytesMut;
 use fanwire_zmtp::frame::{self, COMMAND};
-use fanwire_zmtp::{Properties, SocketType, greeting};
+use fanwire_zmtp::{Properties, greeting};
 use tungstenite::protocol::frame::coding::Control;
 
 use crate::Error;
+use crate::config::Config;
 use crate::decoder::{Decoder, Signal};
 use crate::encoder::Encoder;
 use crate::upgrade::{self, Upgraded};
 
-/// The status of a close that is no failure (RFC 6455, 7.4.1).
+/// The statuses of a close (RFC 6455, 7.4.1).
 const NORMAL_CLOSURE: u16 = 1000;
-
-/// What a connection needs to know of its socket.
-#[derive(Debug, Clone)]
-pub struct Config {
-    /// The socket's type.
-    pub socket_type: SocketType,
-    /// The name of its security mechanism.
-    pub mechanism: &'static str,
-    /// The routing id that it announces, which may be empty.
-    pub routing_id: Vec<u8>,
-    /// The origins of the web pages that may connect.
-    pub origins: Vec<String>,
-}
+const PROTOCOL_ERROR: u16 = 1002;
+const TOO_BIG: u16 = 1009;
 
 /// Translates between the ZMTP of a session and the bytes of a WebSocket connection.
 ///
@@ -47,6 +37,7 @@ pub struct Translator {
     pong: Option<Vec<u8>>,
     is_ping_due: bool,
     closing: Closing,
+    close_status: u16,
 }
 
 #[derive(Debug)]
@@ -91,7 +82,10 @@ impl Translator {
             self.open(upgraded, zmtp);
         }
         while let Phase::Open(decoder) = &mut self.phase
-            && let Some(signal) = decoder.decode(&mut input, zmtp)?
+            && let Some(signal) = decoder.decode(&mut input, zmtp).inspect_err(|error| {
+                self.close_status =
+                    if *error == Error::LongFragmented { TOO_BIG } else { PROTOCOL_ERROR };
+            })?
         {
             match signal {
                 // RFC 6455 lets the answer to the newest ping stand for the earlier ones.
@@ -150,7 +144,7 @@ impl Translator {
                 self.closing = Closing::Done;
                 self.encoder.put_control(
                     Control::Close,
-                    &NORMAL_CLOSURE.to_be_bytes(),
+                    &self.close_status.to_be_bytes(),
                     &mut self.output,
                 );
             }
@@ -192,6 +186,7 @@ impl Translator {
             pong: None,
             is_ping_due: false,
             closing: Closing::NotYet,
+            close_status: NORMAL_CLOSURE,
         }
     }
 

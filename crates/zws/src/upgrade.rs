@@ -8,10 +8,8 @@ use tungstenite::handshake::{client, derive_accept_key, server};
 use tungstenite::http::header::{ORIGIN, SEC_WEBSOCKET_ACCEPT, SEC_WEBSOCKET_PROTOCOL};
 use tungstenite::http::{HeaderMap, HeaderValue, StatusCode};
 
-use crate::{Config, Error};
+use crate::{Config, Error, MAX_UPGRADE};
 
-/// The most bytes of an upgrade's request or response.
-pub const MAX_UPGRADE: usize = 16 * 1024;
 /// The most characters of a peer's text in an error.
 const MAX_QUOTED: usize = 100;
 /// The subprotocol of peers that have no mechanism at all, such as simple web pages.

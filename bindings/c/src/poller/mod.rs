@@ -10,9 +10,9 @@ use std::time::{Duration, Instant};
 use fanwire_sys::poll::{Interest, PollSet};
 
 use crate::errno::{Errno, Outcome};
-use crate::poll::{Item, POLLERR, POLLPRI, Target, poll};
+use crate::poll::{Item, MANY, POLLERR, POLLPRI, Target, poll};
 use crate::socket::{POLLIN, POLLOUT, SocketCell, Wanted};
-use parking::{MANY, Parked, Parking};
+use parking::{Parked, Parking};
 
 /// `zmq_poller_event_t`. It is also an entry of the list, whose `events` are those to wait for.
 #[derive(Debug, Clone, Copy)]

@@ -14,9 +14,6 @@ use fanwire_sys::poll::{Interest, PollSet};
 use crate::errno::Outcome;
 use crate::socket::{SocketCell, Wanted};
 
-/// From this many entries on, a poller parks its ordinary sockets.
-pub(super) const MANY: usize = 32;
-
 #[derive(Debug)]
 pub(super) struct Parking {
     /// The readiness descriptors of the parked sockets, each under its socket's address.

@@ -87,7 +87,7 @@ impl Settings {
         if scheme == Some("ws") {
             options = with_origins(options)?;
         }
-        let socks = if scheme == Some("tcp") { self.socks()? } else { None };
+        let socks = if matches!(scheme, Some("tcp" | "ws")) { self.socks()? } else { None };
         let (mechanism, domain) = (self.mechanism(), self.string(ZAP_DOMAIN));
         let strict = self.is_on(ZAP_ENFORCE_DOMAIN);
         let asks = match mechanism {

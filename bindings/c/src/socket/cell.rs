@@ -45,6 +45,15 @@ pub(crate) enum Wanted {
     RoomAt(u32),
 }
 
+/// What a wait has found of a socket's descriptor.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Activity {
+    Active,
+    Idle,
+    /// It is idle, and only one of many that the thread waits for.
+    IdleAmongMany,
+}
+
 impl Wanted {
     /// Returns the events that are ready. It does not read from the network.
     pub(crate) fn check(self, socket: &mut Socket) -> Outcome<c_short> {
@@ -125,15 +134,18 @@ impl SocketCell {
         Ok((descriptor, ready))
     }
 
-    /// Does the I/O if the descriptor was `active`, and returns the events that are then ready.
+    /// Does the I/O if the descriptor was active, and returns the events that are then ready.
     pub(crate) fn end_wait(
         &self,
         wanted: Wanted,
         flag: Option<&Arc<Flag>>,
-        active: bool,
+        activity: Activity,
     ) -> Outcome<c_short> {
         let end = |socket: &mut Socket| {
-            socket.base.any.end_wait(active)?;
+            match activity {
+                Activity::IdleAmongMany => socket.base.any.end_idle_wait()?,
+                _ => socket.base.any.end_wait(activity == Activity::Active)?,
+            }
             wanted.check(socket)
         };
         let (Self::Shared(shared), Some(flag)) = (self, flag) else { return self.with(end) };

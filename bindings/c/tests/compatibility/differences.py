@@ -33,6 +33,11 @@ for scheme in ["tipc", "vmci", "norm", "wss"]:
     assert refusal(socket.bind, f"{scheme}://127.0.0.1:1") == errno.EPROTONOSUPPORT
 assert refusal(socket.set, zmq.GSSAPI_SERVER, 1) == errno.EINVAL
 
+# libzmq would go round the proxy.
+proxied = context.socket(zmq.SUB)
+proxied.socks_proxy = b"127.0.0.1:1080"
+assert refusal(proxied.connect, "ws://127.0.0.1:1") == errno.EINVAL
+
 socket.curve_server, socket.curve_secretkey = True, zmq.curve_keypair()[1]
 assert refusal(socket.bind, "epgm://239.192.1.1:5555") == errno.EINVAL
 

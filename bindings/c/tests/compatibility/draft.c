@@ -202,9 +202,12 @@ static void context_options(void) {
     SHOW(zmq_ctx_set(own, ZMQ_MAX_SOCKETS, 65536));
     SHOW(zmq_ctx_set(own, ZMQ_THREAD_AFFINITY_CPU_ADD, 0));
     SHOW(zmq_ctx_set(own, ZMQ_THREAD_AFFINITY_CPU_REMOVE, 1));
+    SHOW(zmq_ctx_set(own, ZMQ_THREAD_AFFINITY_CPU_REMOVE, 0));
     SHOW(zmq_ctx_set_ext(own, ZMQ_THREAD_NAME_PREFIX, "desk", 5));
     SHOW(zmq_ctx_get_ext(own, ZMQ_THREAD_NAME_PREFIX, name, &(size_t){sizeof name}));
     puts(name);
+    SHOW(zmq_ctx_set(own, ZMQ_THREAD_PRIORITY, 0));
+    SHOW(zmq_close(zmq_socket(own, ZMQ_PUB)));
     SHOW(zmq_ctx_term(own));
 }
 

@@ -5,14 +5,15 @@ use std::io;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use fanwire_core::{Endpoint, PeerId, PeerStats};
+use fanwire_core::{PeerId, PeerStats};
 use fanwire_sys::lending::Lender;
 
 use super::large_messages::LargeMessages;
 use super::read_buffer::ReadBuffers;
 use super::stream::HighWaterMarks;
+use crate::attachment::Attachment;
 use crate::inbox::Inboxes;
-use crate::keys::{EndpointKey, InboxKey, PeerKey, Token};
+use crate::keys::{InboxKey, PeerKey, Token};
 use crate::queue::{Queue, QueueConfig};
 use crate::reporter::{Ends, Notice, Reporter};
 use crate::role::Role;
@@ -106,32 +107,6 @@ impl Context {
         let mut bytes = [0; N];
         (self.entropy)(&mut bytes).map(|()| bytes)
     }
-}
-
-/// The facts about one bind or connect that never change.
-#[derive(Debug)]
-pub struct Attachment {
-    /// The endpoint, with its wildcards filled in.
-    pub endpoint: Endpoint,
-    /// How the socket is attached to it.
-    pub side: Side,
-    pub(crate) key: EndpointKey,
-    /// Unlike the key, this identifier is never used again.
-    pub(crate) id: u64,
-    /// Whether its connections are like those of libzmq's `inproc://`. Each is made once, joins sockets of any
-    /// types and outlives its name. What is sent on it reaches the other end whatever the linger time.
-    pub(crate) is_direct: bool,
-}
-
-/// The ways in which a socket is attached to an endpoint.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Side {
-    /// The socket accepts connections there.
-    Listening,
-    /// The socket makes a connection there.
-    Dialling,
-    /// The socket sends to a group, or has joined it.
-    Group,
 }
 
 /// What a link is given with each call: the socket's shared state, and its own peer's.

@@ -22,12 +22,13 @@ use fanwire_core::{PeerStats, Reason, Stats};
 use fanwire_sys::poll::Interest;
 use fanwire_zmtp::{Gap, Gaps, Negotiated};
 
+pub use crate::attachment::{Attachment, Side};
 use crate::inbox::{Inboxes, Origin};
 use crate::queue::{Queue, Run};
 pub(crate) use connection::Introduction;
 pub use connection::{Connection, SessionConfig};
 pub(crate) use context::Lifecycle;
-pub use context::{Attachment, Context, Entropy, LinkContext, Side};
+pub use context::{Context, Entropy, LinkContext};
 pub use pool::{Pool, PoolReader};
 pub use session_link::SessionLink;
 pub use stream::{ByteStream, HighWaterMarks, MessageWindow, StreamCapabilities};

@@ -1,4 +1,4 @@
-//! Who is told of the hole between a forwarder's two subscriptions.
+//! A proxy that cancels a subscription and then renews it can miss messages in between. These tests check who gets that gap.
 
 use fanwire_zmtp::{Gap, SocketType};
 

@@ -82,3 +82,21 @@ fn a_node_goes_on_receiving_after_its_spinning_receiver_has_timed_out() {
         }
     });
 }
+
+#[test]
+fn waits_that_end_before_they_poll_do_not_keep_the_node_from_reading() {
+    isolated(|lab| {
+        let (publisher, subscriber) = (node(&lab.host(), options()), node(&lab.host(), options()));
+        let [mut wanted, mut quiet] =
+            ["t", "quiet"].map(|topic| follow(&publisher, &subscriber, topic));
+        for number in 0..20 {
+            publish(&publisher, "t", number..number + 1, 64);
+            let waits = (0..10_000).position(|_| {
+                assert!(quiet.recv_timeout(Duration::from_nanos(100)).is_err());
+                thread::sleep(MS / 20);
+                wanted.try_recv().unwrap().is_some()
+            });
+            assert!(waits.is_some(), "message {number} has not been read");
+        }
+    });
+}

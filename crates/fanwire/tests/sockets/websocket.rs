@@ -32,7 +32,9 @@ fn only_a_listed_origin_is_let_in() {
         ["https://desk.example", "http://desk.example", "https://desk.example.net", "null"];
     assert_eq!(origins.map(|origin| status(&open, origin)), ["101", "403", "403", "403"]);
     assert!(
-        ["*", "desk.example", "https://a/b"].iter().all(|it| Options::new().ws_origin(it).is_err())
+        ["*", "null", "desk.example", "https://a/b"]
+            .iter()
+            .all(|it| Options::new().ws_origin(it).is_err())
     );
 }
 

@@ -131,12 +131,16 @@ impl Waiter {
         if let Some(connections) = self.connections.upgrade().filter(|_| is_heavy) {
             connections.end_lease();
         }
-        let mut lead = if is_heavy { None } else { Lead::take(&self.connections) };
+        let (mut lead, mut may_lead) = (None, !is_heavy);
         while !wake_up.is_woken.load(Ordering::SeqCst) {
             let now = Instant::now();
             let left = deadline.map(|deadline| deadline.saturating_duration_since(now));
             if left == Some(Duration::ZERO) {
                 return;
+            }
+            // A leader has to poll at least once. Otherwise a series of them could keep a lease while nobody reads.
+            if std::mem::take(&mut may_lead) {
+                lead = Lead::take(&self.connections);
             }
             let spins = spin_end.is_none_or(|end| now < end);
             match &lead {

@@ -223,6 +223,12 @@ impl Driver {
         self.ownership.end_wait(&mut self.core.routing().peers);
     }
 
+    /// Like [`Self::end_wait`], for a caller that is unlikely to use this socket soon.
+    pub(crate) fn end_idle_wait(&mut self) {
+        self.ownership.is_waiting = false;
+        self.hand_over();
+    }
+
     /// The caller has taken a batch of so many bytes from the inboxes.
     #[inline]
     pub(crate) fn on_batch_taken(&mut self, bytes: usize) {

@@ -19,7 +19,8 @@ const ROUNDS: usize = 64;
 #[derive(Debug)]
 pub(crate) struct Spinner {
     probes: Vec<(Token, Probe)>,
-    stream: Option<u64>,
+    /// The token of the only link that can be read, if there is just one.
+    lone_link: Option<u64>,
     poll_interval: Duration,
     next_poll: Instant,
 }
@@ -28,7 +29,7 @@ impl Spinner {
     pub(crate) fn new() -> Self {
         Self {
             probes: Vec::new(),
-            stream: None,
+            lone_link: None,
             poll_interval: Duration::ZERO,
             next_poll: Instant::now(),
         }
@@ -37,9 +38,9 @@ impl Spinner {
     /// Prepares to spin. Returns the time at which the spin has to end so that the driver can run a timer, if any.
     pub(crate) fn begin(&mut self, driver: &mut Driver) -> Option<Instant> {
         let has_only_rings = driver.routing().peers.start_spinning(&mut self.probes);
-        self.stream = driver.core.peers().only_readable().map(u64::from);
+        self.lone_link = driver.core.peers().only_readable().map(u64::from);
         self.poll_interval =
-            if has_only_rings || self.stream.is_some() { POLL_INTERVAL } else { Duration::ZERO };
+            if has_only_rings || self.lone_link.is_some() { POLL_INTERVAL } else { Duration::ZERO };
         driver.begin_spin()
     }
 
@@ -53,7 +54,7 @@ impl Spinner {
         end: Option<Instant>,
     ) -> (io::Result<()>, Instant) {
         ready.clear();
-        if self.stream.is_some() {
+        if self.lone_link.is_some() {
             now = Instant::now();
         }
         loop {
@@ -63,7 +64,7 @@ impl Spinner {
                     return (Err(error), now);
                 }
             }
-            ready.extend(self.stream.map(|token| (token, Interest::READ)));
+            ready.extend(self.lone_link.map(|token| (token, Interest::READ)));
             let is_over = end.is_some_and(|end| now >= end);
             for _ in 0..if self.poll_interval.is_zero() { 1 } else { ROUNDS } {
                 for (token, probe) in &self.probes {

@@ -7,22 +7,26 @@ use fanwire_zmtp::Mechanism;
 use socket2::SockAddr;
 
 pub use super::groups::{GroupEndpoint, GroupReceiver, GroupSender};
-use crate::transport::{ipc, multicast, resolve};
+use crate::transport::{ipc, multicast, own_address, resolve};
 use crate::{Endpoint, Options};
 use fanwire_core::endpoint::{Host, Target};
 
-/// The addresses that a socket would dial for a `tcp://` or `ipc://` endpoint. It can block for seconds.
+/// The addresses that a socket would dial for a `tcp://`, `ws://` or `ipc://` endpoint. It can block for seconds.
 pub fn addresses(endpoint: &Endpoint) -> io::Result<Vec<SockAddr>> {
-    match endpoint.target() {
-        Target::Tcp { host: Host::Ip(ip), port } => {
-            Ok(vec![std::net::SocketAddr::new(*ip, *port).into()])
+    match (endpoint.target(), endpoint.target().host_and_port()) {
+        (_, Some((Host::Ip(ip), port))) => Ok(vec![std::net::SocketAddr::new(*ip, port).into()]),
+        (_, Some((Host::Name(name), port))) => {
+            Ok(resolve(name, port)?.into_iter().map(SockAddr::from).collect())
         }
-        Target::Tcp { host: Host::Name(name), port } => {
-            Ok(resolve(name, *port)?.into_iter().map(SockAddr::from).collect())
-        }
-        Target::Ipc(path) => Ok(vec![ipc::address(path)?]),
+        (Target::Ipc(path), _) => Ok(vec![ipc::address(path)?]),
         _ => Err(io::Error::new(io::ErrorKind::InvalidInput, "it names nothing to connect to")),
     }
+}
+
+/// The address from which a socket would dial, if the endpoint names one.
+pub fn source(endpoint: &Endpoint) -> io::Result<Option<SockAddr>> {
+    let Target::TcpFrom { source: (host, port), .. } = endpoint.target() else { return Ok(None) };
+    Ok(Some(own_address(host, *port)?.into()))
 }
 
 /// How a socket with these options secures its connections.

@@ -97,7 +97,12 @@ impl Options {
             }
             other => (bare, other.unwrap_or_default().1),
         };
-        if !is_host(host) && bare != "null" {
+        if bare == "null" {
+            let allowed =
+                "a server's, because any site can take the origin null; serve the page by HTTP";
+            return Err(OptionError::new("a page's origin", "null", allowed));
+        }
+        if !is_host(host) {
             let allowed = "a scheme and a host with an optional port and no path, such as https://desk.example:8443";
             return Err(OptionError::new("a page's origin", format!("{origin:?}"), allowed));
         }

@@ -396,6 +396,12 @@ impl AnySocket {
         self.handle.finish_wait(active).map(drop)
     }
 
+    /// Ends a wait in which nothing has happened, and leaves the I/O to the background thread at once. Unlike a lease,
+    /// that needs no timer.
+    pub fn end_idle_wait(&self) -> Result<(), Error> {
+        self.handle.shared.lock_at(None).map(|mut driver| driver.end_idle_wait())
+    }
+
     /// Begins to close. The background thread does the rest.
     pub fn close(self) {
         drop(self.handle.lock().map(|mut driver| driver.close()));

@@ -32,7 +32,7 @@ pub use setup::{
     AcceptFilter, FormatAddress, KernelConfig, MulticastConfig, Prepare, SocksConfig,
     TransportConfig,
 };
-pub(crate) use tcp::resolve;
+pub(crate) use tcp::{own_address, resolve};
 
 /// Binds an endpoint, and returns it with its wildcards filled in. Looking up a name can block for seconds.
 pub(crate) fn bind(

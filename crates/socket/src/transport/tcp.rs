@@ -42,7 +42,7 @@ pub(super) fn bind(
 }
 
 /// The address at which a socket binds to a host of ours. Looking up a name can block for seconds.
-pub(super) fn own_address(host: &Host, port: u16) -> io::Result<SocketAddr> {
+pub(crate) fn own_address(host: &Host, port: u16) -> io::Result<SocketAddr> {
     Ok(match host {
         Host::Any => (Ipv4Addr::UNSPECIFIED, port).into(),
         Host::Ip(ip) => (*ip, port).into(),

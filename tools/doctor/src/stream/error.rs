@@ -14,6 +14,8 @@ pub(crate) enum HandshakeError {
     Unresolved(io::Error),
     /// The connection could not be made.
     Dialling(io::Error),
+    /// The peer refused the upgrade to WebSocket, or broke its rules.
+    WebSocket(fanwire_zws::Error),
     /// The peer broke the protocol. The bytes are the start of what it had sent.
     Protocol(ProtocolError, Vec<u8>),
     /// The time ran out with the connection still open. `greeted` says whether the peer's ZMTP greeting had come.
@@ -32,6 +34,11 @@ impl HandshakeError {
                 "Check the name and this host's resolver, or give an address.",
             ),
             Self::Dialling(error) => dialling(at, error),
+            Self::WebSocket(error) => Finding::fault(
+                "not-websocket",
+                format!("{at} cannot be used, because {error}"),
+                "Check that the other end has bound ws:// at this port, and that both ends have a key or neither has.",
+            ),
             Self::Protocol(error, excerpt) => protocol(at, error, excerpt),
             Self::Silent { greeted: false } => not_zeromq(format!(
                 "{at} takes connections, but sent no greeting in {:?}: it is not ZeroMQ, or its program is frozen",

@@ -7,12 +7,14 @@ use std::io::{self, Read, Write};
 use std::net::Shutdown;
 use std::time::{Duration, Instant};
 
+use bytes::BytesMut;
 use fanwire_socket::Endpoint;
-use fanwire_socket::inner::inspect::addresses;
+use fanwire_socket::inner::inspect::{addresses, source};
 use fanwire_zmtp::frame::{self, COMMAND};
 use fanwire_zmtp::{
     Command, Established, Extension, Handshake, Mechanism, Metadata, SocketType, Stall, Step,
 };
+use fanwire_zws::Translator;
 use socket2::{SockAddr, Socket, Type};
 
 use super::{Client, HandshakeError};
@@ -38,6 +40,8 @@ pub(crate) struct Answer {
 #[derive(Debug)]
 struct Connection {
     socket: Socket,
+    /// On `ws://`, all bytes pass through this.
+    translator: Option<Translator>,
     /// All of our bytes so far, of which the first `sent` have been written.
     out: Vec<u8>,
     sent: usize,
@@ -59,9 +63,14 @@ impl Client<'_> {
 
     /// Connects, completes the handshake and disconnects. It neither subscribes nor publishes.
     pub(crate) fn handshake(self, endpoint: &Endpoint) -> Result<Answer, HandshakeError> {
-        let socket = self.dial(&addresses(endpoint).map_err(HandshakeError::Unresolved)?)?;
+        let source = source(endpoint).map_err(HandshakeError::Dialling)?;
+        let socket =
+            self.dial(source.as_ref(), &addresses(endpoint).map_err(HandshakeError::Unresolved)?)?;
         let mut connection = Connection {
             socket,
+            translator: (endpoint.scheme() == "ws")
+                .then(|| self.translator(endpoint))
+                .transpose()?,
             out: Vec::new(),
             sent: 0,
             input: Vec::new(),
@@ -80,13 +89,19 @@ impl Client<'_> {
     }
 
     /// Connects to the first address that works. If none does, it returns the first one's error.
-    fn dial(self, addresses: &[SockAddr]) -> Result<Socket, HandshakeError> {
+    fn dial(
+        self,
+        source: Option<&SockAddr>,
+        addresses: &[SockAddr],
+    ) -> Result<Socket, HandshakeError> {
         let mut first = None;
         for address in addresses {
             let socket = Socket::new(address.domain(), Type::STREAM, None);
-            match socket
-                .and_then(|socket| socket.connect_timeout(address, self.limit).map(|()| socket))
-            {
+            let connect = |socket: Socket| {
+                source.map_or(Ok(()), |source| socket.bind(source))?;
+                socket.connect_timeout(address, self.limit).map(|()| socket)
+            };
+            match socket.and_then(connect) {
                 Ok(socket) => return Ok(socket),
                 Err(error) => first = first.or(Some(error)),
             }
@@ -125,11 +140,25 @@ impl Client<'_> {
         }
     }
 
+    fn socket_type(self) -> SocketType {
+        if self.publishes { SocketType::Pub } else { SocketType::Sub }
+    }
+
+    fn translator(self, endpoint: &Endpoint) -> Result<Translator, HandshakeError> {
+        let config = fanwire_zws::Config {
+            socket_type: self.socket_type(),
+            mechanism: self.mechanism.name(),
+            routing_id: Vec::new(),
+            origins: Vec::new(),
+        };
+        Translator::client(config, endpoint.as_ref()).map_err(HandshakeError::WebSocket)
+    }
+
     fn start(self, out: &mut Vec<u8>) -> Result<Handshake, HandshakeError> {
         let mut entropy = [0; _];
         getrandom::fill(&mut entropy).map_err(|error| HandshakeError::Dialling(error.into()))?;
-        let socket_type = if self.publishes { SocketType::Pub } else { SocketType::Sub };
-        let ours = Metadata { socket_type, extension: Some(Extension::default()) };
+        let ours =
+            Metadata { socket_type: self.socket_type(), extension: Some(Extension::default()) };
         let mut handshake = Handshake::start(ours, &[], self.mechanism.clone(), entropy, out);
         handshake.accept_any_type();
         Ok(handshake)
@@ -147,8 +176,15 @@ impl Connection {
         let read = self.socket.set_read_timeout(Some(timeout.max(Duration::from_millis(1))));
         match read.and_then(|()| self.socket.read(&mut buffer)).map_err(|error| error.kind()) {
             Ok(len @ 1..) if !left.is_zero() => {
-                self.input.extend_from_slice(&buffer[..len]);
-                self.received += len;
+                let mut zmtp = BytesMut::new();
+                match &mut self.translator {
+                    Some(translator) => translator
+                        .receive(&buffer[..len], &mut zmtp)
+                        .map_err(HandshakeError::WebSocket)?,
+                    None => zmtp.extend_from_slice(&buffer[..len]),
+                }
+                self.input.extend_from_slice(&zmtp);
+                self.received += zmtp.len();
             }
             Err(io::ErrorKind::Interrupted) => {}
             Err(io::ErrorKind::WouldBlock) if holds => self.waited = true,
@@ -166,7 +202,12 @@ impl Connection {
 
     fn flush(&mut self, end: usize) -> io::Result<()> {
         let start = std::mem::replace(&mut self.sent, end);
-        self.socket.write_all(self.out.get(start..end).unwrap_or_default())
+        let zmtp = self.out.get(start..end).unwrap_or_default();
+        let Some(translator) = &mut self.translator else { return self.socket.write_all(zmtp) };
+        translator.send(zmtp);
+        let output = translator.output().to_vec();
+        translator.advance(output.len());
+        self.socket.write_all(&output)
     }
 
     /// Closes the connection in good order. Without a goodbye, a Fanwire subscriber would report a gap.

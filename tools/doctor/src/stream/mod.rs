@@ -1,4 +1,4 @@
-//! Examines what listens at a `tcp://`, `ipc://` or `shm://` endpoint.
+//! Examines what listens at a `tcp://`, `ws://`, `ipc://` or `shm://` endpoint.
 
 mod error;
 mod handshake;
@@ -39,6 +39,11 @@ pub(crate) fn examine(
     report: &mut Report<'_>,
 ) -> Result<(), Error> {
     endpoint.check_connectable()?;
+    if endpoint.scheme() == "udp" {
+        return Err(endpoint
+            .error("nothing answers on udp://, so the doctor cannot examine it")
+            .into());
+    }
     let limit = config.timeout.unwrap_or(DEFAULT_TIMEOUT);
     let client = Client { mechanism: mechanism(&config.options), publishes: config.sends, limit };
     let suits = if endpoint.scheme() == "shm" {

@@ -20,11 +20,12 @@ use fanwire_zmtp::{
     Command, Established, Evidence, Gaps, Metadata, Negotiated, Properties, ProtocolError, frame,
 };
 
-use super::context::{LinkContext, Side};
+use super::context::LinkContext;
 use super::large_messages::CHECK_INTERVAL;
 use super::pool::PoolReader;
 use super::stream::{ByteStream, StreamCapabilities};
 use super::{Capabilities, Input, Link, Opened, Outstanding, SessionLink, SubscriptionChange};
+use crate::attachment::Side;
 use crate::inbox::Origin;
 use crate::queue::{Queue, Run};
 use crate::reporter::Notice;

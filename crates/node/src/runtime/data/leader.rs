@@ -20,6 +20,7 @@ use crate::runtime::Runtime;
 /// A leader that resigns within this time of the last one gets a lease.
 const CLOSELY: Duration = Duration::from_micros(250);
 /// A leader that reads this many bytes at once gets no lease, so that the data thread reads on while the program works.
+/// Values that are read in place do not count.
 const BULK: u64 = 4096;
 /// If no leader comes back, callbacks and tasks get their messages about this much later.
 const LEASE: Duration = Duration::from_millis(1);

@@ -1,4 +1,4 @@
-//! What listens at a `tcp://` or `ipc://` endpoint.
+//! What listens at a `tcp://`, `ws://` or `ipc://` endpoint.
 
 use std::io::Write;
 use std::net::TcpListener;
@@ -173,5 +173,19 @@ fn a_feed_that_one_subscriber_has_frozen_is_named_until_that_one_reads() {
             }
             Visit::start(&lab.local(), endpoint).finds_nothing();
         }
+    });
+}
+
+#[test]
+fn websocket_and_a_source_address_are_examined_too() {
+    isolated(|lab| {
+        let publisher = Publisher::new().unwrap();
+        publisher.bind("tcp://127.0.0.1:1").unwrap();
+        publisher.bind("ws://127.0.0.1:2").unwrap();
+        let visit = |at| Visit::start(&lab.local(), at);
+        for at in ["tcp://127.0.0.2:0;127.0.0.1:1", "ws://127.0.0.1:2"] {
+            visit(at).finds_nothing().says("Fanwire's PUB socket");
+        }
+        visit("ws://127.0.0.1:1").finds(&["fault not-websocket"]);
     });
 }

@@ -51,7 +51,8 @@ impl RoundRobin {
         let mut order = self.pipes.keys_from(self.next);
         let with_room = order.clone().find(|&pipe| self.pipes.queue(pipe, peers).admits(len));
         let pipe = with_room.or_else(|| order.next())?;
-        self.next = pipe.index() + 1;
+        // As in libzmq, the next turn is settled now, so a peer that comes meanwhile does not take it.
+        self.next = self.pipes.keys_from(pipe.index() + 1).next().map_or(0, Key::index);
         Some(pipe)
     }
 

@@ -233,3 +233,20 @@ fn options_and_endpoints_that_would_do_nothing_are_refused() {
     );
     said(Dealer::new().unwrap().connect(GROUP).unwrap_err(), "for publishers and subscribers");
 }
+
+#[test]
+fn a_peer_that_comes_between_two_sends_does_not_take_the_next_turn() {
+    let mut pusher = Pusher::new().unwrap();
+    let (bound, monitor) = (pusher.bind(TCP).unwrap(), pusher.monitor().unwrap());
+    let mut pullers = ["a", "b"].map(|message| {
+        let puller = Puller::new().unwrap();
+        puller.connect(&bound).unwrap();
+        connected(&monitor);
+        pusher.send(message).unwrap();
+        puller
+    });
+    pusher.send("c").unwrap();
+    for (puller, message) in [(0, b"a"), (0, b"b"), (1, b"c")] {
+        assert_eq!(pullers[puller].recv_timeout(PATIENCE).unwrap().first(), message);
+    }
+}

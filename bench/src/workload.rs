@@ -72,6 +72,8 @@ pub enum CSockets {
     Request,
     /// The same, from each of a thousand REQ sockets in turn, which one poller watches.
     Poller,
+    /// The same with CLIENT and SERVER, which are thread-safe.
+    SharedPoller,
     /// RADIO to DISH.
     Radio,
     /// The same on `udp://`, where only the messages that arrive count.

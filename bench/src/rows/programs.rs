@@ -64,6 +64,13 @@ pub const ROWS: &[Row] = &[
         figures: &[(P50, &[Times(1.0, BetterPeer)]), (P99, &[])],
     },
     Row {
+        name: "program-shared-poller",
+        title: "A C program, a round trip through a poller of 1,000 thread-safe sockets, 64 B",
+        subject: "fanwire-c",
+        workload: Workload::in_c(CSockets::SharedPoller, 64),
+        figures: &[(P50, &[Times(1.0, BetterPeer)]), (P99, &[])],
+    },
+    Row {
         name: "python-calls",
         title: "Python, one call a message, 64 B",
         subject: "fanwire-py",

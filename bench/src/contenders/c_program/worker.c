@@ -60,7 +60,12 @@ static void receive_next(void) {
     expected = message[0] + 1;
 }
 
-static void echo(void) { receive_next(), send_next(); }
+static void echo(void) {
+    if (type != ZMQ_SERVER) return receive_next(), send_next();
+    zmq_msg_t part;
+    CHECK(!zmq_msg_init(&part) && zmq_msg_recv(&part, socket, 0) == size);
+    CHECK(zmq_msg_send(&part, socket, 0) == size);
+}
 
 static void ask(void) {
     static size_t turn;
@@ -108,7 +113,7 @@ static void secure(int server) {
 static void fill_poller(void *context, const char *endpoint) {
     CHECK(poller = zmq_poller_new());
     for (int index = 0; index < POLLED; index++) {
-        CHECK(polled[index] = zmq_socket(context, ZMQ_REQ));
+        CHECK(polled[index] = zmq_socket(context, type));
         CHECK(!zmq_connect(polled[index], endpoint));
         CHECK(!zmq_poller_add(poller, polled[index], NULL, ZMQ_POLLIN));
     }
@@ -117,7 +122,8 @@ static void fill_poller(void *context, const char *endpoint) {
 int main(int count, char **arguments) {
     CHECK(count == 7 && zmq_has("fanwire") == !strcmp(arguments[1], "fanwire"));
     const char *sockets = arguments[2], *endpoint = arguments[4];
-    int serves = !strcmp(arguments[3], "serve"), polls = !strcmp(sockets, "Poller");
+    int serves = !strcmp(arguments[3], "serve"), shares = !strcmp(sockets, "SharedPoller");
+    int polls = shares || !strcmp(sockets, "Poller");
     int asks = polls || !strcmp(sockets, "Request"), pushes = !strcmp(sockets, "Pipeline");
     is_udp = !strcmp(sockets, "Udp");
     int has_groups = is_udp || !strcmp(sockets, "Radio");
@@ -131,6 +137,7 @@ int main(int count, char **arguments) {
 
     int types[][2] = {{ZMQ_SUB, ZMQ_PUB}, {ZMQ_PULL, ZMQ_PUSH}, {ZMQ_REQ, ZMQ_REP}, {ZMQ_DISH, ZMQ_RADIO}};
     type = types[pushes + 2 * asks + 3 * has_groups][serves];
+    if (shares) type = serves ? ZMQ_SERVER : ZMQ_CLIENT;
     void *context = zmq_ctx_new();
     CHECK(socket = zmq_socket(context, type));
     set(ZMQ_BACKLOG, 2 * POLLED);

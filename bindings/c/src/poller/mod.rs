@@ -71,7 +71,7 @@ impl Poller {
         check_events(events)?;
         let index = self.find(key)?;
         self.entries[index].events = events;
-        self.parked[index] = self.parked[index].map(|_| Parked::default());
+        self.parked[index] = self.parked[index].take().map(|_| Parked::default());
         Ok(())
     }
 
@@ -139,7 +139,7 @@ impl Poller {
         }
     }
 
-    /// Parks the ordinary sockets if there are many. For want of descriptors some may stay as they are.
+    /// Parks the sockets if there are many. For want of descriptors some may stay as they are.
     fn park(&mut self, sockets: &[Option<&SocketCell>]) {
         if self.parking.is_none() && self.entries.len() >= MANY {
             self.parking = Parking::new().ok();
@@ -148,7 +148,7 @@ impl Poller {
         for (parked, socket) in
             self.parked.iter_mut().zip(sockets).filter(|(parked, _)| parked.is_none())
         {
-            if let Some(socket) = socket.filter(|socket| !socket.is_shared()) {
+            if let Some(socket) = socket {
                 let Ok(()) = parking.set_parked(socket, true) else { return };
                 *parked = Some(Parked::default());
             }

@@ -2,17 +2,22 @@
 //!
 //! A wait normally takes over each socket's I/O, which saves a wake-up and costs a microsecond a socket. A poller with
 //! many sockets parks them instead. The background thread does their I/O, and a socket is checked again only if
-//! that has raised its readiness descriptor, or the program has used it.
+//! that has raised its readiness descriptor, or the program has used it. Any thread may use a thread-safe socket, so
+//! that gets a [`Watch`].
 
 use std::ffi::{c_int, c_short};
 use std::os::fd::{AsFd, AsRawFd};
 use std::ptr;
+use std::sync::Arc;
 use std::time::Duration;
 
-use fanwire_sys::poll::{Interest, PollSet};
+use fanwire_sys::poll::{Flag, Interest, PollSet};
 
 use crate::errno::Outcome;
-use crate::socket::{SocketCell, Wanted};
+use crate::socket::{SocketCell, Wanted, Watch};
+
+/// The token of the watches' flag, which is no socket's address.
+const WATCHES: u64 = 0;
 
 #[derive(Debug)]
 pub(super) struct Parking {
@@ -20,19 +25,24 @@ pub(super) struct Parking {
     set: PollSet,
     /// Those that were raised at the last look, in order.
     raised: Vec<(u64, Interest)>,
+    /// The flag that the watches raise.
+    flag: Arc<Flag>,
 }
 
 /// What is known of a parked socket.
-#[derive(Debug, Clone, Copy, Default)]
+#[derive(Debug, Default)]
 pub(super) struct Parked {
     /// Its [number of uses](SocketCell::uses) when it was found not ready.
     idle_at: Option<u64>,
+    watch: Option<Arc<Watch>>,
     has_inproc: bool,
 }
 
 impl Parking {
     pub(super) fn new() -> Outcome<Self> {
-        Ok(Self { set: PollSet::new()?, raised: Vec::new() })
+        let (set, flag) = (PollSet::new()?, Arc::new(Flag::new()?));
+        set.change(flag.as_fd(), WATCHES, Interest::NONE, Interest::READ)?;
+        Ok(Self { set, raised: Vec::new(), flag })
     }
 
     /// It is readable while some parked socket may have changed.
@@ -51,6 +61,9 @@ impl Parking {
     pub(super) fn look(&mut self) -> Outcome {
         self.set.wait(&mut self.raised, Some(Duration::ZERO))?;
         self.raised.sort_unstable_by_key(|&(token, _)| token);
+        if let Some((WATCHES, _)) = self.raised.first() {
+            self.flag.lower();
+        }
         Ok(())
     }
 
@@ -64,15 +77,24 @@ impl Parking {
         will_not_wait: bool,
     ) -> Outcome<c_short> {
         let is_raised = self.raised.binary_search_by_key(&token(cell), |&(token, _)| token).is_ok();
-        if parked.idle_at == cell.uses() && !is_raised && !(will_not_wait && parked.has_inproc) {
+        let is_idle = match &parked.watch {
+            Some(watch) => !watch.is_ready(),
+            None => parked.idle_at.is_some() && parked.idle_at == cell.uses(),
+        };
+        if is_idle && !is_raised && !(will_not_wait && parked.has_inproc) {
             return Ok(0);
         }
         parked.idle_at = None;
+        parked.watch = parked.watch.take().or_else(|| cell.watch(events, &self.flag));
         let ready = cell.with(|socket| {
             parked.has_inproc = socket.base.has_inproc;
             socket.base.flush_inproc();
             socket.base.any.poll_io()?;
-            Wanted::Events(events).check(socket)
+            let ready = Wanted::Events(events).check(socket);
+            if let Some(watch) = &parked.watch {
+                watch.set_ready(ready != Ok(0));
+            }
+            ready
         })?;
         parked.idle_at = cell.uses().filter(|_| ready == 0);
         Ok(ready)

@@ -7,7 +7,8 @@
 use std::cell::{Cell, RefCell};
 use std::ffi::c_short;
 use std::os::fd::{AsRawFd, RawFd};
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Mutex, PoisonError, Weak};
 
 use fanwire_sys::poll::Flag;
 
@@ -27,6 +28,16 @@ pub(crate) enum SocketCell {
 pub(crate) struct SharedSocket {
     socket: Socket,
     waiters: Vec<Waiter>,
+    watches: Vec<Weak<Watch>>,
+}
+
+/// A poller's lasting interest in a thread-safe socket. Unlike a waiter, it leaves the I/O to others.
+#[derive(Debug)]
+pub(crate) struct Watch {
+    /// It is raised when a call leaves the socket ready.
+    flag: Arc<Flag>,
+    events: c_short,
+    is_ready: AtomicBool,
 }
 
 #[derive(Debug)]
@@ -54,6 +65,18 @@ pub(crate) enum Activity {
     IdleAmongMany,
 }
 
+impl Watch {
+    /// Whether the socket may be ready, for all that calls on it have shown.
+    pub(crate) fn is_ready(&self) -> bool {
+        self.is_ready.load(Ordering::Acquire)
+    }
+
+    /// Notes what the poller itself has found, while it has the socket.
+    pub(crate) fn set_ready(&self, is_ready: bool) {
+        self.is_ready.store(is_ready, Ordering::Release);
+    }
+}
+
 impl Wanted {
     /// Returns the events that are ready. It does not read from the network.
     pub(crate) fn check(self, socket: &mut Socket) -> Outcome<c_short> {
@@ -71,7 +94,11 @@ impl Wanted {
 impl SocketCell {
     pub(crate) fn new(socket: Socket) -> Self {
         match is_thread_safe(socket.base.kind) {
-            true => Self::Shared(Mutex::new(SharedSocket { socket, waiters: Vec::new() })),
+            true => Self::Shared(Mutex::new(SharedSocket {
+                socket,
+                waiters: Vec::new(),
+                watches: Vec::new(),
+            })),
             false => Self::Exclusive(RefCell::new(socket), Cell::new(0)),
         }
     }
@@ -94,6 +121,15 @@ impl SocketCell {
     #[inline]
     pub(crate) fn uses(&self) -> Option<u64> {
         if let Self::Exclusive(_, uses) = self { Some(uses.get()) } else { None }
+    }
+
+    /// Has `flag` raised when a call leaves a thread-safe socket ready for `events`, until the result is dropped. An
+    /// ordinary socket needs no watch, since only the poller's own thread can use it.
+    pub(crate) fn watch(&self, events: c_short, flag: &Arc<Flag>) -> Option<Arc<Watch>> {
+        let Self::Shared(shared) = self else { return None };
+        let watch = Arc::new(Watch { flag: Arc::clone(flag), events, is_ready: true.into() });
+        lock(shared).watches.push(Arc::downgrade(&watch));
+        Some(watch)
     }
 
     /// Runs `work` with the socket. On a thread-safe one, that must not wait.
@@ -162,7 +198,23 @@ impl SharedSocket {
         if !self.waiters.is_empty() {
             self.serve_waiters();
         }
+        if !self.watches.is_empty() {
+            self.serve_watches();
+        }
         outcome
+    }
+
+    /// The last call may have read messages, and have cleared the descriptor that would have told a poller.
+    #[cold]
+    fn serve_watches(&mut self) {
+        self.watches.retain(|watch| {
+            let Some(watch) = watch.upgrade() else { return false };
+            if !watch.is_ready() && Wanted::Events(watch.events).check(&mut self.socket) != Ok(0) {
+                watch.set_ready(true);
+                watch.flag.raise();
+            }
+            true
+        });
     }
 
     /// The last call may have given the I/O away, or have done what a waiter is polling for.

@@ -23,7 +23,7 @@ use crate::monitor::{self, Addresses, Monitor, PIPES_STATS};
 use crate::settings::Value;
 use crate::settings::names::*;
 use base::Base;
-pub(crate) use cell::{Activity, SocketCell, Wanted};
+pub(crate) use cell::{Activity, SocketCell, Wanted, Watch};
 use endpoints::Endpoints;
 pub(crate) use flags::Flags;
 use receive::Incoming;

@@ -51,14 +51,15 @@ static void *shut_down(void *own) {
 }
 
 /* Fanwire waits for this many sockets in another way. */
-static void large_poller(const char *format) {
+static void large_poller(const char *format, int type) {
     enum { COUNT = 40 };
     void *own = zmq_ctx_new(), *poller = zmq_poller_new(), *near[COUNT], *far[COUNT];
     zmq_poller_event_t events[COUNT];
     char endpoint[40];
     zmq_ctx_set(own, ZMQ_BLOCKY, 0);
     for (long at = 0; at < COUNT; at++) {
-        sprintf(endpoint, format, 5600 + at), link_pair(own, endpoint, &near[at], &far[at]);
+        near[at] = zmq_socket(own, type), far[at] = zmq_socket(own, type);
+        sprintf(endpoint, format, 5600 + at), link_sockets(near[at], far[at], endpoint);
         zmq_poller_add(poller, near[at], (void *)at, ZMQ_POLLIN);
     }
     SHOW(zmq_poller_wait(poller, events, 10));
@@ -82,6 +83,39 @@ static void large_poller(const char *format) {
     pthread_join(thread, NULL), zmq_poller_destroy(&poller);
     for (int at = 0; at < COUNT; at++) zmq_close(near[at]), zmq_close(far[at]);
     SHOW(zmq_ctx_term(own));
+}
+
+enum { SIGNALS = 2000 };
+
+/* Asks for the socket's events after each send, which reads what has come and so takes the news from the poller. */
+static void *ask_and_peek(void *pair) {
+    void **ends = pair;
+    for (int count = 0; count < SIGNALS; count++) {
+        int events;
+        assert(zmq_send(ends[1], "a", 1, 0) == 1);
+        for (int peek = 0; peek < count % 20; peek++)
+            assert(zmq_getsockopt(ends[0], ZMQ_EVENTS, &events, &(size_t){sizeof events}) == 0);
+        assert(zmq_recv(ends[1], NULL, 0, 0) == 1);
+    }
+    return NULL;
+}
+
+/* A poller of many thread-safe sockets misses nothing while another thread uses one of them. */
+static void poller_beside_a_thread(void) {
+    enum { COUNT = 40 };
+    void *poller = zmq_poller_new(), *polled[COUNT], *ends[2] = {NULL, make(ZMQ_CHANNEL)};
+    zmq_poller_event_t event;
+    for (int at = 0; at < COUNT; at++)
+        zmq_poller_add(poller, ends[0] = polled[at] = make(ZMQ_CHANNEL), NULL, ZMQ_POLLIN);
+    link_sockets(ends[0], ends[1], "tcp://127.0.0.1:5599");
+    pthread_t thread;
+    pthread_create(&thread, NULL, ask_and_peek, ends);
+    for (int count = 0; count < SIGNALS; count++) {
+        assert(zmq_poller_wait(poller, &event, -1) >= 0 && event.socket == ends[0]);
+        assert(zmq_recv(ends[0], NULL, 0, ZMQ_DONTWAIT) == 1 && zmq_send(ends[0], "b", 1, 0) == 1);
+    }
+    pthread_join(thread, NULL), zmq_poller_destroy(&poller), zmq_close(ends[1]);
+    for (int at = 0; at < COUNT; at++) zmq_close(polled[at]);
 }
 
 static void ignore(int signal) {}
@@ -216,8 +250,11 @@ int main(int count, char **arguments) {
     alarm(60);
     context = zmq_ctx_new();
     poller();
-    large_poller("inproc://%ld");
-    large_poller("tcp://127.0.0.1:%ld");
+    large_poller("inproc://%ld", ZMQ_PAIR);
+    large_poller("tcp://127.0.0.1:%ld", ZMQ_PAIR);
+    large_poller("inproc://%ld", ZMQ_CHANNEL);
+    large_poller("tcp://127.0.0.1:%ld", ZMQ_CHANNEL);
+    poller_beside_a_thread();
     masked_poll();
     shared_between_threads("inproc://shared");
     shared_between_threads("tcp://127.0.0.1:5556");

@@ -269,6 +269,7 @@ impl Broker {
                             greeted.push(peer);
                         }
                     }
+                    Upstream::Message(_) => self.plain.on_subscribers_message(),
                     _ => {}
                 },
             }

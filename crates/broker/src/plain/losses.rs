@@ -12,6 +12,8 @@ pub(super) enum Loss {
     Form,
     Topics,
     Gateway,
+    /// A peer that has connected as a subscriber has sent a message.
+    FromSubscriber,
 }
 
 /// The counts since the last report.
@@ -41,6 +43,10 @@ impl Losses {
                     "{not_forwarded}, since they have had over 65,536 topics within a minute"
                 ),
                 Loss::Gateway => format!("{not_forwarded}, since the gateway to those has failed"),
+                Loss::FromSubscriber => format!(
+                    "{count} messages were not published, because subscribers sent them; a web page that \
+                     publishes must use the subprotocol ZWS2.0/NULL and name the type PUB"
+                ),
             }
         })
     }

@@ -262,6 +262,10 @@ impl Plain {
         }
     }
 
+    pub(crate) fn on_subscribers_message(&mut self) {
+        self.losses.add(Loss::FromSubscriber, 1);
+    }
+
     pub(crate) fn take_troubles(&mut self) -> Vec<String> {
         mem::take(&mut self.troubles)
     }

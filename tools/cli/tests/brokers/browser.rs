@@ -72,3 +72,13 @@ fn a_proxy_serves_libzmqs_messages_on_websocket() {
         assert_eq!(output(subscriber.finish()), "t value\n");
     });
 }
+
+#[test]
+fn a_broker_says_that_it_does_not_publish_what_a_subscriber_sends() {
+    isolated(|_| {
+        let mut broker = broker(&format!("--bind {WS} --bind tcp://127.0.0.1:7502"));
+        let mut subscriber = Zmq::start("XSUB connect tcp://127.0.0.1:7502");
+        subscriber.send(&["topic", "value"]);
+        broker.wait_for_stderr("1 messages were not published, because subscribers sent them");
+    });
+}

@@ -196,9 +196,6 @@ impl Settings {
         let (source, address) =
             proxy.split_once(';').map_or((None, &*proxy), |(source, rest)| (Some(source), rest));
         let login = (!user.is_empty()).then(|| (user, text(SOCKS_PASSWORD)));
-        if login.as_ref().is_some_and(|(_, password)| password.is_empty()) {
-            return Err(invalid("given a password with its user, as RFC 1929 asks"));
-        }
         Ok(Some(SocksConfig {
             address: parse(address)?,
             source: source.map(parse).transpose()?,

@@ -13,6 +13,9 @@ use crate::link::{ByteStream, Context};
 
 /// A connection that has lasted this long was a success, and the back-off starts over.
 const STABLE: Duration = Duration::from_secs(1);
+/// The pipe of a `connect` that dials only once lasts at least this long. A program that sends right after it has
+/// connected would otherwise wait for ever if the refusal were quick. In libzmq the refusal takes longer than that send.
+const SHORTEST_LIFE: Duration = Duration::from_millis(20);
 
 /// The settings of a `connect`. It keeps those that it was made with.
 #[derive(Debug, Clone)]
@@ -50,6 +53,8 @@ pub(super) struct Dialer {
     pub(super) caller: u64,
     /// Whether its last connection ended before the handshake was done.
     pub(super) was_rebuffed: bool,
+    /// Whether it has given up, and only waits for the end of its [shortest life](SHORTEST_LIFE).
+    pub(super) is_ending: bool,
     /// The addresses of a name that this round has not tried yet.
     untried: VecDeque<SocketAddr>,
     pause: Duration,
@@ -68,7 +73,16 @@ pub(super) enum Attempt {
 impl Dialer {
     pub(super) fn new(connector: Box<dyn Connector>, config: DialConfig, caller: u64) -> Self {
         let (untried, pause) = (VecDeque::new(), Duration::ZERO);
-        Self { connector, config, caller, was_rebuffed: false, untried, pause, dialled: None }
+        Self {
+            connector,
+            config,
+            caller,
+            was_rebuffed: false,
+            is_ending: false,
+            untried,
+            pause,
+            dialled: None,
+        }
     }
 
     pub(super) fn dial(&mut self, now: Instant) -> Attempt {
@@ -102,6 +116,11 @@ impl Dialer {
                 Some(_) => false,
                 None => self.was_rebuffed && self.config.ends_if_rebuffed,
             }
+    }
+
+    /// How long its pipe must still last, now that it gives up.
+    pub(super) fn life_left(&self, now: Instant) -> Option<Duration> {
+        (self.dialled.filter(|_| self.config.once)? + SHORTEST_LIFE).checked_duration_since(now)
     }
 
     /// Ends a round of attempts, and returns the pause before the next. Each pause is twice the last, and is

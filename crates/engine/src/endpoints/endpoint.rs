@@ -124,6 +124,9 @@ impl Attached {
 
     pub(super) fn dial(&mut self, routing: &mut Routing) {
         let PeerSource::Dialer(dialer) = &mut self.source else { return };
+        if dialer.is_ending {
+            return self.stop(routing);
+        }
         let Context { now, reporter, .. } = &mut routing.peers.context;
         match dialer.dial(*now) {
             Attempt::Started(stream, address) => {
@@ -167,7 +170,11 @@ impl Attached {
             return self.dial(routing);
         }
         if dialer.gives_up(failure.as_ref()) && !self.attachment.is_direct {
-            return self.stop(routing);
+            dialer.is_ending = true;
+            return match dialer.life_left(routing.peers.context.now) {
+                Some(left) => self.retry(left, None, &mut routing.peers.context),
+                None => self.stop(routing),
+            };
         }
         let socket = &mut routing.peers.context;
         let pause = dialer.next_pause(failure.is_none(), socket);

@@ -23,6 +23,9 @@ use super::layer::calls_of_tcp;
 use super::setup::Setup;
 use super::tcp::{TcpConnector, TcpStream};
 
+/// Takes the place of an empty password, which libzmq sends and `tokio-socks` refuses. It never reaches the proxy.
+const STAND_IN: &str = "-";
+
 /// Makes the connections to a host, through the socket's proxy if it has one. The proxy looks up the host's name.
 pub(super) fn connector(
     source: Option<&(Host, u16)>,
@@ -59,13 +62,15 @@ impl Connector for SocksConnector {
 
     fn connect(&mut self, address: Option<SocketAddr>) -> io::Result<Box<dyn ByteStream>> {
         let tcp = self.proxy.open(address)?;
-        let socket = Nonblocking(tcp.socket.try_clone()?);
-        keep_from_children(&socket.0)?;
+        let mut socket = Nonblocking { socket: tcp.socket.try_clone()?, omits_password: false };
+        keep_from_children(&socket.socket)?;
         let target = self.target.to_owned();
         let login = self.proxy.setup.config.socks.as_ref().and_then(|socks| socks.login.clone());
         let handshake = Box::pin(async move {
             let outcome = match &login {
                 Some((user, password)) => {
+                    socket.omits_password = password.is_empty();
+                    let password = if password.is_empty() { STAND_IN } else { password };
                     Socks5Stream::connect_with_password_and_socket(socket, target, user, password)
                         .await
                 }
@@ -136,7 +141,10 @@ impl fmt::Debug for SocksStream {
 }
 
 /// The handshake's socket. It wakes nobody, because the stream polls the handshake whenever the poller reports it.
-struct Nonblocking(Socket);
+struct Nonblocking {
+    socket: Socket,
+    omits_password: bool,
+}
 
 impl AsyncSocket for Nonblocking {
     fn poll_read(
@@ -144,7 +152,7 @@ impl AsyncSocket for Nonblocking {
         _: &mut Context<'_>,
         buffer: &mut [u8],
     ) -> Poll<io::Result<usize>> {
-        pending_if_blocked(self.0.read(buffer))
+        pending_if_blocked(self.socket.read(buffer))
     }
 
     fn poll_write(
@@ -152,7 +160,14 @@ impl AsyncSocket for Nonblocking {
         _: &mut Context<'_>,
         bytes: &[u8],
     ) -> Poll<io::Result<usize>> {
-        pending_if_blocked(stream::write(&self.0, &[IoSlice::new(bytes)]))
+        pending_if_blocked(match bytes {
+            // Of the handshake's messages, only the login begins with 1. It ends with the password and its length.
+            [1, login @ .., _, _] if self.omits_password => {
+                let pieces = [&[1], login, &[0]].map(IoSlice::new);
+                stream::write(&self.socket, &pieces).map(|written| written + STAND_IN.len())
+            }
+            _ => stream::write(&self.socket, &[IoSlice::new(bytes)]),
+        })
     }
 }
 

@@ -18,7 +18,8 @@ pub fn read(path: &Path) -> io::Result<Zeroizing<String>> {
     decode(&bytes)
 }
 
-pub(crate) fn decode(bytes: &[u8]) -> io::Result<Zeroizing<String>> {
+/// Turns the bytes of such a file into text.
+pub fn decode(bytes: &[u8]) -> io::Result<Zeroizing<String>> {
     let mut decoder = encoding_rs::UTF_8.new_decoder();
     // The string gets its full size at once, because growing would leave an unwiped copy behind.
     let capacity = decoder.max_utf8_buffer_length(bytes.len()).expect("the file is small");

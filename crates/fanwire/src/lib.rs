@@ -31,6 +31,8 @@
 //! | send from many threads and tasks | [`SharedPublisher`] |
 //! | exchange topics in a cluster, with no addresses | [`Node`], [`NodeOptions`], [`TopicOptions`] |
 //! | do so where nodes cannot reach each other | [`NodeOptions::broker`], and the feature `zookeeper` |
+//! | start in the past, or go on after a restart | [`Node::catch_up`], [`Position`] |
+//! | read a recording | `Recording`, with the feature `recording` |
 //! | name a place | [`Endpoint`] |
 //! | decide what a slow subscriber causes | [`Options`], [`Overflow`], [`Gap`] |
 //! | share out work | [`Pusher`], [`Puller`] |
@@ -53,9 +55,11 @@ pub use bytes::Bytes;
 #[cfg(feature = "node")]
 pub use fanwire_node::{
     Delivery, Metrics, Node, NodeEvent, NodeId, NodeInfo, NodeMonitor, NodeOptions, NodeStats,
-    Receiver, ReceiverOptions, TopicFilter, TopicGap, TopicHandle, TopicInfo, TopicMessage,
-    TopicOptions,
+    Position, Receiver, ReceiverOptions, TopicFilter, TopicGap, TopicHandle, TopicInfo,
+    TopicMessage, TopicOptions,
 };
+#[cfg(feature = "recording")]
+pub use fanwire_recording::{Damage, Entries, Recorded, RecordedGap, RecordedMessage, Recording};
 pub use fanwire_socket::types::*;
 pub use fanwire_socket::{
     Applicant, Closed, Credentials, Endpoint, EndpointError, Error, Event, Gap, KeyError, KeyPair,

@@ -129,6 +129,16 @@ impl Core {
         self.subscriber.add_queue(filter, config, now)
     }
 
+    /// Returns the subscriber, for a receiver that catches up.
+    pub(crate) fn subscriber(&mut self) -> Result<&mut Subscriber, Error> {
+        self.check_open()?;
+        Ok(&mut self.subscriber)
+    }
+
+    pub(crate) fn identity(&self) -> (NodeId, &Config) {
+        (self.id, &self.config)
+    }
+
     /// Returns the node's default settings for receive queues.
     pub fn queue_config(&self) -> QueueConfig {
         self.config.queue

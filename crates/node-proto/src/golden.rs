@@ -105,6 +105,7 @@ fn items() {
         (Item::Synced(Synced { version: 1, registrations: 300 }), "06 00000003 01 ac02"),
         (Item::Lost { count: 300, is_open: false }, "07 00000003 ac02 00"),
         (Item::Lost { count: 0, is_open: true }, "07 00000002 00 01"),
+        (Item::LostEarlier, "0d 00000000"),
         (Item::Mark((3, 300)), "08 00000006 00000003 ac02"),
         (Item::Recall(key()), "09 00000003 878020"),
         (
@@ -168,7 +169,7 @@ fn requests() {
         version: 4,
         clock: (8, 9),
         changes: vec![
-            FilterChange::Add { filter: "a".into(), version: 3, since: 300, age: 7 },
+            FilterChange::Add { filter: "a".into(), version: 3, since: 300, age: 7, earlier: 11 },
             FilterChange::Remove(TopicFilter::prefix("b/")),
         ],
         resume: Resume {
@@ -188,7 +189,7 @@ fn requests() {
         ),
         (
             Request::Subscribe(subscribe),
-            "0202 04 04 00000002 00 0161 03 ac02 07 01 02622f 00 02 05 06 00000001 878020 09
+            "0202 04 04 00000002 00 0161 03 ac02 07 0b 01 02622f 00 02 05 06 00000001 878020 09
              00000001 878020 ac02 0a 0000000000000008 0000000000000009",
         ),
         (

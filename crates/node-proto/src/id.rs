@@ -8,6 +8,11 @@ use std::str::FromStr;
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct NodeId(pub(crate) u64);
 
+impl NodeId {
+    /// Stands for publishers that nobody can name.
+    pub(crate) const UNKNOWN: Self = Self(0);
+}
+
 impl From<NodeId> for u64 {
     fn from(id: NodeId) -> Self {
         id.0

@@ -6,7 +6,7 @@ use std::net::SocketAddr;
 
 use crate::discovery::Member;
 use crate::id::NodeId;
-use crate::topic::FilterMap;
+use crate::topic::{FilterMap, is_reserved};
 
 /// A member of the cluster. Its texts have no control characters.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -31,7 +31,8 @@ pub struct NodeInfo {
 impl NodeInfo {
     pub(crate) fn of(member: &Member) -> Self {
         let filters = |are_prefixes| {
-            let filters = member.record.subscribed.iter();
+            let filters =
+                member.record.subscribed.iter().filter(|filter| !is_reserved(filter.as_str()));
             let alike = filters.filter(|filter| filter.is_prefix() == are_prefixes);
             alike.map(|filter| filter.as_str().into()).collect()
         };
@@ -43,6 +44,7 @@ impl NodeInfo {
                 .record
                 .published
                 .iter()
+                .filter(|offer| !is_reserved(&offer.topic))
                 .map(|offer| offer.topic.to_string())
                 .collect(),
             subscribed: filters(false),
@@ -95,6 +97,7 @@ impl TopicInfo {
                 topics.entry(filter.as_str()).or_default();
             }
         }
+        topics.retain(|name, _| !is_reserved(name));
         for Member { id, record, .. } in members {
             let filters = FilterMap::of(&record.subscribed);
             let wanted = topics.iter_mut().filter(|(name, _)| filters.matches(name));

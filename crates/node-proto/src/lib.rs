@@ -18,6 +18,7 @@
 
 pub mod about;
 mod announcer;
+pub mod catch_up;
 mod closing;
 mod config;
 mod core;

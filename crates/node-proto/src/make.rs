@@ -4,6 +4,7 @@ use std::net::SocketAddr;
 
 use fanwire_core::{Endpoint, Reason};
 
+use crate::delivery::{Loss, TopicGap, TopicMessage};
 use crate::discovery::Member;
 use crate::{NodeEvent, NodeId, NodeInfo, TopicInfo};
 
@@ -70,4 +71,20 @@ pub fn callback_panicked(topic: impl Into<String>) -> NodeEvent {
 /// A [`NodeEvent::Missed`].
 pub fn missed(events: u64) -> NodeEvent {
     NodeEvent::Missed { events }
+}
+
+/// Makes a gap, or a note.
+pub fn gap(publisher: NodeId, topic: &str, loss: Loss) -> TopicGap {
+    TopicGap::new(publisher, topic, loss)
+}
+
+/// Returns all that a gap or a note says.
+pub fn loss_of(gap: &TopicGap) -> Loss {
+    gap.loss()
+}
+
+/// Returns when a message was published, in nanoseconds since 1970.
+#[inline]
+pub fn nanos_of(message: &TopicMessage) -> u64 {
+    message.label().time
 }

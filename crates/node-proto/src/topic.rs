@@ -3,7 +3,7 @@
 use std::borrow::Borrow;
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
-use std::ops::Bound;
+use std::ops::{Bound, Range};
 use std::time::Duration;
 
 use compact_str::CompactString;
@@ -22,6 +22,10 @@ pub const MAX_ENDED: usize = 32_768;
 pub(crate) const ENDED_OFFER_TIME: Duration = Duration::from_secs(3);
 /// The most bytes in the names of a node's topics, and in those of its filters.
 pub(crate) const MAX_NAMES: usize = 1 << 20;
+
+/// The topics by which nodes talk among themselves start with this noncharacter. Programs can neither publish them nor
+/// subscribe to them, and the empty prefix does not match them. It sorts last, so a walk over sorted names can stop there.
+pub const RESERVED: char = '\u{10ffff}';
 
 /// What a subscription asks for: either one topic, or all topics with a prefix. Any string converts
 /// to a filter for one topic.
@@ -50,11 +54,15 @@ impl TopicFilter {
 
     /// Whether the filter matches `topic`.
     pub fn matches(&self, topic: &str) -> bool {
-        if self.prefix { topic.starts_with(&*self.text) } else { topic == self.text }
+        match self.prefix {
+            true if self.text.is_empty() => !is_reserved(topic),
+            true => topic.starts_with(&*self.text),
+            false => topic == self.text,
+        }
     }
 
     /// Whether the filter matches every topic that `other` matches.
-    fn covers(&self, other: &Self) -> bool {
+    pub(crate) fn covers(&self, other: &Self) -> bool {
         self.matches(&other.text) && (self.prefix || !other.prefix)
     }
 
@@ -148,6 +156,20 @@ pub fn is_name(name: &str) -> bool {
     (1..=255).contains(&name.len()) && is_printable(name)
 }
 
+/// Whether a topic is one of those by which [nodes talk among themselves](RESERVED).
+#[inline]
+pub fn is_reserved(topic: &str) -> bool {
+    topic.starts_with(RESERVED)
+}
+
+/// Refuses a topic or a prefix that a program may not use, because it [is reserved](RESERVED).
+pub fn check_unreserved(topic: &str) -> Result<(), OptionError> {
+    if is_reserved(topic) {
+        return Err(refusal("a topic", topic, "text that does not start with U+10FFFF"));
+    }
+    Ok(())
+}
+
 /// Refuses a text that is not a [valid name](is_name). The error refers to it as `what`.
 pub fn check_name(what: &'static str, name: &str) -> Result<(), OptionError> {
     if is_name(name) {
@@ -202,7 +224,7 @@ impl<T> FilterMap<T> {
 
     /// Returns the filters that match `topic`.
     pub(crate) fn filters_of(&self, topic: &str) -> impl Iterator<Item = TopicFilter> {
-        let ends = 0..if self.0[1].is_empty() { 0 } else { topic.len() + 1 };
+        let ends = self.prefix_lengths(topic);
         let found = ends.filter_map(|end| self.0[1].get_key_value(topic.get(..end)?));
         let exact = self.0[0].get_key_value(topic).map(|(text, _)| (text, false));
         let all = found.map(|(text, _)| (text, true)).chain(exact);
@@ -259,8 +281,13 @@ impl<T> FilterMap<T> {
     /// Returns the values of the filters that match `topic`.
     pub fn matching<'a>(&'a self, topic: &'a str) -> impl Iterator<Item = &'a T> + Clone {
         let [exact, prefixes] = &self.0;
-        let ends = 0..if prefixes.is_empty() { 0 } else { topic.len() + 1 };
+        let ends = self.prefix_lengths(topic);
         exact.get(topic).into_iter().chain(ends.filter_map(|end| prefixes.get(topic.get(..end)?)))
+    }
+
+    /// Returns the lengths of the prefixes that can match `topic`.
+    fn prefix_lengths(&self, topic: &str) -> Range<usize> {
+        if self.0[1].is_empty() { 0..0 } else { usize::from(is_reserved(topic))..topic.len() + 1 }
     }
 
     /// Returns the values of the filters that cover `filter`.

@@ -1,7 +1,10 @@
 //! What Fanwire's own programs need of a node beyond the stable API.
 
+use std::time::Duration;
+
 use fanwire_node_proto::Role;
 pub use fanwire_node_proto::about::{About, describe, reason_name};
+use fanwire_node_proto::catch_up::{Entry, OVERHEAD, PAGE, Start};
 pub use fanwire_node_proto::make::refused;
 pub use fanwire_node_proto::protocol::version_mismatch;
 pub use fanwire_node_proto::status::{
@@ -12,7 +15,7 @@ use fanwire_socket::Error;
 pub use crate::delivery::Waiter;
 pub use crate::runtime::Answers;
 pub use crate::watcher::Watcher;
-use crate::{Metrics, Node, NodeMonitor, NodeOptions};
+use crate::{Metrics, Node, NodeMonitor, NodeOptions, Receiver, ReceiverOptions, TopicFilter};
 
 /// Makes the options those of a gateway: the node that stands for a broker's plain sockets. A gateway does not
 /// receive its own topics.
@@ -58,7 +61,7 @@ pub fn add_broker(metrics: &mut Metrics, figures: &BrokerFigures) {
 
 /// Whether a node can have a topic of this name.
 pub fn is_topic(name: &str) -> bool {
-    fanwire_node_proto::is_name(name)
+    fanwire_node_proto::is_name(name) && !fanwire_node_proto::topic::is_reserved(name)
 }
 
 /// Gives the subscribers of a registered topic a gap of one message.
@@ -74,4 +77,46 @@ pub fn waiter(node: &Node) -> Waiter {
 /// Gives all of a node's subscribers an open and coarse gap.
 pub fn report_unknown_loss(node: &Node) -> Result<(), Error> {
     node.runtime.publishing.report_unknown_loss()
+}
+
+/// Makes the options those of a recorder. Its node must take the fetches, and send a page with the largest value.
+pub fn for_recorder(mut options: NodeOptions) -> NodeOptions {
+    options.config.max_message_bytes = options.config.max_message_bytes.max(PAGE) + OVERHEAD;
+    options.config.policy = fanwire_node_proto::Policy::DropOldest;
+    options
+}
+
+/// Like [`Node::register_pub`], also for a reserved topic.
+pub fn register_reserved(node: &Node, topic: &str) -> Result<(), Error> {
+    node.runtime.publishing.register(topic, None)
+}
+
+/// Like [`Node::receiver_with`], also for reserved topics.
+pub fn reserved_receiver(
+    node: &Node,
+    filter: &TopicFilter,
+    options: ReceiverOptions,
+) -> Result<Receiver, Error> {
+    node.add_receiver(filter, options)
+}
+
+/// Like [`Node::catch_up_with`], from any start.
+pub fn catch_up(node: &Node, filters: &[TopicFilter], start: Start) -> Result<Receiver, Error> {
+    node.add_catching_up(filters, start, ReceiverOptions::new())
+}
+
+/// Waits for the next message, gap or note of a receiver that catches up.
+#[inline(always)]
+pub fn recv_entry(receiver: &mut Receiver, timeout: Duration) -> Result<Entry, Error> {
+    receiver.recv_entry(timeout)
+}
+
+/// Whether a receiver waits for nothing that a recorder may have.
+pub fn is_live(receiver: &Receiver) -> bool {
+    receiver.is_live()
+}
+
+/// Returns the size of the largest value that a node takes.
+pub fn max_message_bytes(options: &NodeOptions) -> usize {
+    options.config.max_message_bytes
 }

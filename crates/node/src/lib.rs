@@ -17,6 +17,7 @@ mod metrics;
 mod monitor;
 mod node;
 mod options;
+mod position;
 mod runtime;
 mod watcher;
 
@@ -36,6 +37,7 @@ pub use handle::TopicHandle;
 pub use metrics::Metrics;
 pub use node::Node;
 pub use options::{NodeOptions, ReceiverOptions};
+pub use position::Position;
 pub use runtime::inspect;
 
 /// Fails in a forked child of the process that has made the node.

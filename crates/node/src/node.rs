@@ -4,14 +4,17 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
+use fanwire_node_proto::catch_up::Start;
+use fanwire_node_proto::topic::check_unreserved;
 use fanwire_node_proto::{Core, make};
 use fanwire_socket::{Error, Loan};
 use fanwire_sys::process::spawn_service;
 
+use crate::delivery::{CatchingUp, Input};
 use crate::runtime::{self, Runtime, timeout_as_full};
 use crate::{
-    Delivery, NodeId, NodeInfo, NodeMonitor, NodeOptions, NodeStats, Receiver, ReceiverOptions,
-    TopicFilter, TopicHandle, TopicInfo, TopicOptions,
+    Delivery, NodeId, NodeInfo, NodeMonitor, NodeOptions, NodeStats, Position, Receiver,
+    ReceiverOptions, TopicFilter, TopicHandle, TopicInfo, TopicOptions,
 };
 
 /// A member of a cluster, which publishes and subscribes by topic and needs no addresses.
@@ -62,11 +65,13 @@ impl Node {
     /// Announces that this node publishes `topic`: 1 to 255 bytes with no control characters. Doing so
     /// again changes nothing.
     pub fn register_pub(&self, topic: &str) -> Result<(), Error> {
+        check_unreserved(topic)?;
         self.runtime.publishing.register(topic, None)
     }
 
     /// Like [`Self::register_pub`], with values for late joiners or a multicast group.
     pub fn register_pub_with(&self, topic: &str, options: TopicOptions) -> Result<(), Error> {
+        check_unreserved(topic)?;
         self.runtime.publishing.register(topic, Some(options))
     }
 
@@ -153,14 +158,14 @@ impl Node {
     /// nothing. The messages wait for [`Self::default_receiver`], unless a callback or a receiver of their own
     /// takes them.
     pub fn register_sub(&self, topic: impl Into<TopicFilter>) -> Result<(), Error> {
-        let filter = topic.into();
+        let filter = unreserved(topic)?;
         self.runtime.change_subscriptions(|core, now| core.subscribe(&filter, now))
     }
 
     /// Withdraws a subscription, or fails with [`Error::NotSubscribed`]. Its callbacks and receivers
     /// get what has arrived, and then end.
     pub fn unregister_sub(&self, topic: impl Into<TopicFilter>) -> Result<(), Error> {
-        let filter = topic.into();
+        let filter = unreserved(topic)?;
         self.runtime.change_subscriptions(|core, _| core.unsubscribe(&filter))
     }
 
@@ -194,7 +199,7 @@ impl Node {
     /// If there are several such receivers, each message goes to one of them.
     pub fn default_receiver(&self) -> Result<Receiver, Error> {
         let reader = self.runtime.with_core(Core::general_reader)?;
-        Ok(Receiver::new(reader, self.runtime.waiter(), self.runtime.incarnation))
+        Ok(Receiver::new(Input::Queue(reader), &self.runtime))
     }
 
     /// Like [`Self::notify`], but the program reads the queue itself. A subscription that was made only
@@ -209,11 +214,66 @@ impl Node {
         topic: impl Into<TopicFilter>,
         options: ReceiverOptions,
     ) -> Result<Receiver, Error> {
-        let filter = topic.into();
+        self.add_receiver(&unreserved(topic)?, options)
+    }
+
+    /// Like [`Self::receiver`], but it starts at a position in the past. It gets what it has missed from the cluster's
+    /// recorders and publishers, and then passes into the live stream with no hole and no duplicate. It also asks the
+    /// recorders whenever it falls behind. What nobody holds is a gap.
+    ///
+    /// ```no_run
+    /// # use fanwire_node::{Node, Position};
+    /// # let node = Node::join("fleet")?;
+    /// let start = Position::load("orders.position")?.unwrap_or_else(Position::live);
+    /// let mut orders = node.catch_up("orders", start)?;
+    /// while let Ok(delivery) = orders.recv() {
+    ///     println!("{delivery:?}");
+    ///     orders.position().expect("it catches up").save("orders.position")?;
+    /// }
+    /// # Ok::<(), fanwire_socket::Error>(())
+    /// ```
+    pub fn catch_up(
+        &self,
+        topic: impl Into<TopicFilter>,
+        start: Position,
+    ) -> Result<Receiver, Error> {
+        self.catch_up_with([topic], start, ReceiverOptions::new())
+    }
+
+    /// Like [`Self::catch_up`], for several topics or prefixes under one position. Each gets a queue of these settings,
+    /// whose policy must not be [`LatestPerTopic`](fanwire_socket::Overflow::LatestPerTopic).
+    pub fn catch_up_with(
+        &self,
+        topics: impl IntoIterator<Item: Into<TopicFilter>>,
+        start: Position,
+        options: ReceiverOptions,
+    ) -> Result<Receiver, Error> {
+        let filters = topics.into_iter().map(unreserved).collect::<Result<Vec<_>, _>>()?;
+        self.add_catching_up(&filters, start.into_start(), options)
+    }
+
+    pub(crate) fn add_catching_up(
+        &self,
+        filters: &[TopicFilter],
+        start: Start,
+        options: ReceiverOptions,
+    ) -> Result<Receiver, Error> {
+        if filters.is_empty() {
+            return Err(Error::Config("a receiver needs at least one topic or prefix".into()));
+        }
+        let catching_up = CatchingUp::new(&self.runtime, filters, start, options)?;
+        Ok(Receiver::new(Input::CatchingUp(Box::new(catching_up)), &self.runtime))
+    }
+
+    pub(crate) fn add_receiver(
+        &self,
+        filter: &TopicFilter,
+        options: ReceiverOptions,
+    ) -> Result<Receiver, Error> {
         let add =
-            |core: &mut Core, now| core.add_queue(&filter, options.apply(core.queue_config()), now);
+            |core: &mut Core, now| core.add_queue(filter, options.apply(core.queue_config()), now);
         let reader = self.runtime.change_subscriptions(add)?;
-        Ok(Receiver::new(reader, self.runtime.waiter(), self.runtime.incarnation))
+        Ok(Receiver::new(Input::Queue(reader), &self.runtime))
     }
 
     /// Waits until the node has met the publishers of all its subscriptions, and their kept values are in its
@@ -284,6 +344,12 @@ impl Node {
         spawn_service("fanwire-close", move || drop(done.send(runtime.close())))?;
         outcome.recv_async().await.map_err(|_| Error::Closed)
     }
+}
+
+fn unreserved(topic: impl Into<TopicFilter>) -> Result<TopicFilter, Error> {
+    let filter = topic.into();
+    check_unreserved(filter.as_str())?;
+    Ok(filter)
 }
 
 impl fmt::Debug for Node {

@@ -220,7 +220,7 @@ impl Backlog {
         self.turns.retain(|&key| self.topics.contains(key));
         for (publisher, loss) in merged {
             let key = self.topic(publisher, "");
-            self.topics[key].loss.add(loss);
+            self.topics[key].loss.add(Loss { until: None, is_end: false, ..loss });
         }
     }
 

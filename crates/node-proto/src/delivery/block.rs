@@ -56,6 +56,7 @@ struct EntryRun {
     registration: u64,
     /// The sequence number of the run's first unread message. For a gap, this is how many messages are missing.
     sequence: u64,
+    /// For a gap, this is the sequence number of the message after it.
     time: u64,
     unread: u32,
     long_name_len: u8,
@@ -67,9 +68,8 @@ struct EntryRun {
 enum Kind {
     Small,
     Large,
-    Gap,
-    /// A gap in which more messages may be missing than are counted.
-    OpenGap,
+    /// A gap, with the [flags](Loss::flags) of its loss.
+    Gap(u8),
 }
 
 /// One message or gap of a block.
@@ -155,14 +155,9 @@ impl Block {
     }
 
     pub(crate) fn push_gap(&mut self, publisher: NodeId, topic: &str, loss: Loss) {
-        let label =
-            Label { publisher, registration: 0, sequence: loss.count, time: 0, is_kept: false };
-        self.push_run(
-            label,
-            Name::Long(topic),
-            1,
-            if loss.is_open { Kind::OpenGap } else { Kind::Gap },
-        );
+        let (registration, time) = loss.until.unwrap_or_default();
+        let label = Label { publisher, registration, sequence: loss.count, time, is_kept: false };
+        self.push_run(label, Name::Long(topic), 1, Kind::Gap(loss.flags()));
     }
 
     #[inline(always)]
@@ -228,8 +223,7 @@ impl Block {
     /// Returns the number of entries in the next run, which are all of one topic, and whether that
     /// run is a gap.
     pub(super) fn next_run(&self) -> (usize, bool) {
-        let describe =
-            |run: &EntryRun| (run.unread as usize, matches!(run.kind, Kind::Gap | Kind::OpenGap));
+        let describe = |run: &EntryRun| (run.unread as usize, matches!(run.kind, Kind::Gap(_)));
         self.runs.get(self.read.runs).map_or((0, false), describe)
     }
 
@@ -271,8 +265,8 @@ impl Block {
     /// large value.
     pub(super) fn skip(&mut self) -> (Loss, Option<usize>) {
         match self.pop() {
-            Some((_, Entry::Small(..))) => (Loss::exactly(1), None),
-            Some((_, Entry::Large(_, value))) => (Loss::exactly(1), Some(value.len())),
+            Some((_, Entry::Small(label, _))) => (label.as_loss(), None),
+            Some((_, Entry::Large(label, value))) => (label.as_loss(), Some(value.len())),
             Some((_, Entry::Gap(_, loss))) => (loss, None),
             None => (Loss::default(), None),
         }
@@ -313,7 +307,9 @@ impl Block {
                 self.messages -= 1;
                 Entry::Large(label, value)
             }
-            _ => Entry::Gap(publisher, Loss { count: sequence, is_open: kind == Kind::OpenGap }),
+            Kind::Gap(flags) => {
+                Entry::Gap(publisher, Loss::with_flags(flags, sequence, (registration, time)))
+            }
         };
         Some((topic, entry))
     }

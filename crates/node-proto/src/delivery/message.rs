@@ -7,8 +7,8 @@ use std::{fmt, mem};
 use bytes::Bytes;
 use compact_str::CompactString;
 
-use super::Name;
 use super::name::ShortName;
+use super::{Loss, Name};
 use crate::NodeId;
 use crate::protocol::record::LARGE;
 
@@ -37,6 +37,13 @@ pub(crate) struct Label {
     /// When the message was published, in nanoseconds since 1970.
     pub(crate) time: u64,
     pub(crate) is_kept: bool,
+}
+
+impl Label {
+    /// The loss of this message.
+    pub(crate) fn as_loss(self) -> Loss {
+        Loss::exactly(1).before(self.registration, self.sequence.saturating_add(1))
+    }
 }
 
 /// The next thing in a subscription's stream.
@@ -164,7 +171,7 @@ impl Body {
 
 impl TopicMessage {
     #[inline(always)]
-    pub(super) fn small(label: Label, topic: Name<'_>, value: &[u8]) -> Self {
+    pub(crate) fn small(label: Label, topic: Name<'_>, value: &[u8]) -> Self {
         let class = size_class(value.len());
         let spare = SPARES.try_with(|spares| spares[class].pop());
         let mut body =
@@ -177,7 +184,7 @@ impl TopicMessage {
     }
 
     #[inline(always)]
-    pub(super) fn large(label: Label, topic: Name<'_>, value: Bytes) -> Self {
+    pub(crate) fn large(label: Label, topic: Name<'_>, value: Bytes) -> Self {
         let mut body = Body::new(0, 0);
         body.label = label;
         body.set_name(topic);
@@ -188,6 +195,11 @@ impl TopicMessage {
     #[inline]
     fn body(&self) -> &Body {
         self.0.as_ref().expect("only dropping a message takes its body")
+    }
+
+    #[inline]
+    pub(crate) fn label(&self) -> Label {
+        self.body().label
     }
 
     /// Returns the message's topic.
@@ -271,38 +283,17 @@ impl fmt::Debug for TopicMessage {
     }
 }
 
-/// A number of missing messages.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
-pub(crate) struct Loss {
-    pub(crate) count: u64,
-    /// More than `count` messages may be missing.
-    pub(crate) is_open: bool,
-}
-
-impl Loss {
-    pub(crate) const UNKNOWN: Self = Self { count: 0, is_open: true };
-
-    pub(crate) fn exactly(count: u64) -> Self {
-        Self { count, is_open: false }
-    }
-
-    pub(crate) fn is_none(self) -> bool {
-        self == Self::default()
-    }
-
-    pub(crate) fn add(&mut self, other: Self) {
-        self.count = self.count.saturating_add(other.count);
-        self.is_open |= other.is_open;
-    }
-}
-
 /// A report of missing messages. Their number is exact unless the gap [is open](Self::is_open).
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct TopicGap(Box<(NodeId, CompactString, Loss)>);
 
 impl TopicGap {
-    pub(super) fn new(publisher: NodeId, topic: &str, loss: Loss) -> Self {
+    pub(crate) fn new(publisher: NodeId, topic: &str, loss: Loss) -> Self {
         Self(Box::new((publisher, topic.into(), loss)))
+    }
+
+    pub(crate) fn loss(&self) -> Loss {
+        self.0.2
     }
 
     /// Returns how many messages are known to be missing.
@@ -327,7 +318,8 @@ impl TopicGap {
         &self.0.1
     }
 
-    /// Returns the node that published the missing messages.
+    /// Returns the node that published the missing messages. Its number is 0 if a receiver that catches up has found no
+    /// recorder to tell who has published.
     pub fn publisher(&self) -> NodeId {
         self.0.0
     }
@@ -343,6 +335,11 @@ impl fmt::Display for TopicGap {
             (false, _) => write!(f, "{lost} message{plural} lost")?,
         }
         let topic = if self.is_coarse() { "several topics" } else { self.topic() };
-        write!(f, " on {topic} from node {}", self.publisher())
+        match self.publisher() {
+            NodeId::UNKNOWN => {
+                write!(f, " on {topic}, because no recorder holds all that was asked for")
+            }
+            publisher => write!(f, " on {topic} from node {publisher}"),
+        }
     }
 }

@@ -8,6 +8,7 @@
 mod backlog;
 mod block;
 mod chain;
+mod loss;
 mod message;
 mod name;
 mod queue;
@@ -15,8 +16,9 @@ mod reader;
 mod snapshot;
 
 pub(crate) use block::{Block, Blocks};
+pub use loss::Loss;
+pub(crate) use message::Label;
 pub use message::{Delivery, TopicGap, TopicMessage};
-pub(crate) use message::{Label, Loss};
 pub(crate) use name::{Name, OwnedName};
 pub(crate) use queue::{Producer, Queue};
 pub use reader::Reader;

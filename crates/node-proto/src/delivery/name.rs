@@ -23,7 +23,7 @@ pub(crate) enum OwnedName {
 
 impl<'a> Name<'a> {
     #[inline]
-    pub(super) fn as_str(self) -> &'a str {
+    pub(crate) fn as_str(self) -> &'a str {
         match self {
             Self::Short(name) => name,
             Self::Long(name) => name,

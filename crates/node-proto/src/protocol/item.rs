@@ -21,6 +21,7 @@ const RECALL: u8 = 9;
 const AGAIN: u8 = 10;
 const REPLAYED: u8 = 11;
 const FAREWELL: u8 = 12;
+const LOST_EARLIER: u8 = 13;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Item<'a> {
@@ -48,6 +49,8 @@ pub enum Item<'a> {
         count: u64,
         is_open: bool,
     },
+    /// The same may hold for the time before a filter was added, which that filter asks for.
+    LostEarlier,
     /// The group has been sent all batches before this one.
     Mark(GroupPlace),
     /// The topic has ended, so its group brings no more. The subscriber must say where it is.
@@ -168,6 +171,7 @@ impl<'a> Item<'a> {
                 out.put_u8(is_open.into());
                 LOST
             }
+            Self::LostEarlier => LOST_EARLIER,
             Self::Mark((group, number)) => {
                 out.put_u32(group);
                 out.put_varint(number);
@@ -240,6 +244,7 @@ impl<'a> Item<'a> {
                 Self::Synced(Synced { version: fields.varint()?, registrations: fields.varint()? })
             }
             LOST => Self::Lost { count: fields.varint()?, is_open: flag(fields)? },
+            LOST_EARLIER => Self::LostEarlier,
             MARK => Self::Mark((fields.u32()?, fields.varint()?)),
             RECALL => Self::Recall(fields.key()?),
             AGAIN => {

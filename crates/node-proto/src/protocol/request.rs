@@ -57,12 +57,14 @@ pub struct Subscribe {
 #[derive(Debug, Clone, PartialEq)]
 pub enum FilterChange {
     /// The filter was added in this `version`. That was no earlier than `since` by the publisher's
-    /// clock, and at most `age` nanoseconds before the request was written.
+    /// clock, and at most `age` nanoseconds before the request was written. It also asks for the
+    /// messages of the `earlier` nanoseconds before that.
     Add {
         filter: TopicFilter,
         version: u64,
         since: u64,
         age: u64,
+        earlier: u64,
     },
     Remove(TopicFilter),
 }
@@ -240,11 +242,12 @@ impl Subscribe {
 impl FilterChange {
     fn put(&self, out: &mut Vec<u8>) {
         match self {
-            Self::Add { filter, version, since, age } => {
+            Self::Add { filter, version, since, age, earlier } => {
                 filter.put(out);
                 out.put_varint(*version);
                 out.put_varint(*since);
                 out.put_varint(*age);
+                out.put_varint(*earlier);
             }
             // Version 0 marks a removal, since no filter is added in that version.
             Self::Remove(filter) => {
@@ -259,7 +262,8 @@ impl FilterChange {
         Some(match fields.varint()? {
             0 => Self::Remove(filter),
             version => {
-                Self::Add { filter, version, since: fields.varint()?, age: fields.varint()? }
+                let (since, age) = (fields.varint()?, fields.varint()?);
+                Self::Add { filter, version, since, age, earlier: fields.varint()? }
             }
         })
     }

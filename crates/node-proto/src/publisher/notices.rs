@@ -41,6 +41,8 @@ pub(super) fn send(
                 Item::Open(Open { start, kept, newest, keep_last, is_late, goes_on, version, name })
             } else if mem::take(&mut notices.sync) {
                 Item::Synced(Synced { version, registrations: table.topics.registrations })
+            } else if mem::take(&mut notices.lost_earlier) {
+                Item::LostEarlier
             } else if !notices.loss.is_none() {
                 let loss = mem::take(&mut notices.loss);
                 Item::Lost { count: loss.count, is_open: loss.is_open }

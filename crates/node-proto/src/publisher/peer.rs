@@ -101,6 +101,8 @@ pub(super) struct Notices {
     pub(super) ends: VecDeque<(TopicKey, Option<u64>)>,
     /// The loss on topics that were forgotten before they could be opened.
     pub(super) loss: Loss,
+    /// Such a topic may have had messages in the time before a filter was added, which that filter asks for.
+    pub(super) lost_earlier: bool,
     pub(super) recalls: Vec<TopicKey>,
 }
 
@@ -225,7 +227,11 @@ impl Peer {
 
 impl Notices {
     pub(super) fn is_empty(&self) -> bool {
-        !self.sync && self.ends.is_empty() && self.loss.is_none() && self.recalls.is_empty()
+        !self.sync
+            && self.ends.is_empty()
+            && self.loss.is_none()
+            && !self.lost_earlier
+            && self.recalls.is_empty()
     }
 }
 

@@ -110,7 +110,9 @@ fn change_filter(
     let topics = &table.topics;
     let peer = &mut table.peers[index];
     match change {
-        FilterChange::Add { filter, version, since, .. } if peer.filters.len() < MAX_TOPICS => {
+        FilterChange::Add { filter, version, since, earlier, .. }
+            if peer.filters.len() < MAX_TOPICS =>
+        {
             let new = topics
                 .matching(&filter)
                 .map(|id| &topics[id])
@@ -121,11 +123,14 @@ fn change_filter(
                 keys.dedup();
             }
             // It can no longer be known whether the filter would have matched a forgotten topic.
-            peer.notices.loss.is_open |= topics.forgotten.is_some_and(|(registration, ended)| {
-                ended >= since && (version > synced.version || registration >= synced.registrations)
+            let forgotten = topics.forgotten.filter(|&(registration, _)| {
+                version > synced.version || registration >= synced.registrations
             });
-            peer.notices.loss.is_open |= topics.unknown_loss.is_some_and(|lost| lost >= since);
-            table.add_filter(index, filter, FilterStart { version, since });
+            let lost = forgotten.map(|(_, ended)| ended).max(topics.unknown_loss);
+            let start = since.saturating_sub(earlier);
+            peer.notices.loss.is_open |= lost.is_some_and(|lost| lost >= since);
+            peer.notices.lost_earlier |= lost.is_some_and(|lost| (start..since).contains(&lost));
+            table.add_filter(index, filter, FilterStart { version, since: start });
         }
         FilterChange::Add { .. } => {}
         FilterChange::Remove(filter) => table.remove_filter(index, &filter),

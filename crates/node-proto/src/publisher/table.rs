@@ -366,7 +366,9 @@ impl Table {
         while let Some(&Cursor { peer: index, stage, next, .. }) = self.topics[id].cursors.last() {
             let peer = &mut self.peers[index];
             if let Some(opening) = peer.notices.opens.get(&key) {
-                peer.notices.loss.add(Loss { count: length - next, is_open: opening.is_late });
+                peer.notices
+                    .loss
+                    .add(Loss { is_open: opening.is_late, ..Loss::exactly(length - next) });
             } else if stage != Stage::Ended {
                 peer.notices.ends.push_back((key, Some(length)));
             }

@@ -129,7 +129,12 @@ pub(super) fn describe(
     status: &mut NodeStatus,
 ) {
     let tallies = tallies(table, history);
-    let mut registered = Vec::from_iter(table.topics.iter().filter(|topic| topic.end().is_none()));
+    let mut registered = Vec::from_iter(
+        table
+            .topics
+            .iter()
+            .filter(|topic| topic.end().is_none() && !crate::topic::is_reserved(&topic.name)),
+    );
     if registered.len() > MAX_TOPICS {
         registered.select_nth_unstable_by_key(MAX_TOPICS, |topic| topic.key);
         registered.truncate(MAX_TOPICS);

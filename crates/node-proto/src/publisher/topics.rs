@@ -204,7 +204,9 @@ impl Topics {
         }
         let topic = self.slab.remove(id as usize);
         self.by_name.remove(&topic.name, topic.key);
-        if let Some(end) = topic.end().filter(|_| had_messages) {
+        if let Some(end) =
+            topic.end().filter(|_| had_messages && !crate::topic::is_reserved(&topic.name))
+        {
             let registration =
                 self.forgotten.map_or(0, |(last, _)| last).max(topic.key.registration());
             self.forgotten = Some((registration, end.stamp));

@@ -64,7 +64,10 @@ impl BatchReader<'_> {
                     self.topics.end(topic, length, Some(self.connection), self.shared)
                 }
                 Item::Synced(synced) => self.on_synced(synced),
-                Item::Lost { count, is_open } => self.on_lost(Loss { count, is_open }),
+                Item::Lost { count, is_open } => {
+                    self.on_lost(Loss { is_open, ..Loss::exactly(count) })
+                }
+                Item::LostEarlier => self.on_lost(Loss::LATE),
                 Item::Mark(place) => self.connection.groups.on_mark(place, self.now),
                 Item::Recall(key) => {
                     if let Some(stream) = self.topics.streams.opened(key) {
@@ -150,9 +153,11 @@ impl BatchReader<'_> {
             stream.snapshot =
                 Some(StreamSnapshot::new(start + open.kept, self.moment(open.newest), since));
         }
+        let out = &mut self.shared.writer(self.topics.publisher);
         if open.is_late {
-            stream.report(Loss::UNKNOWN, &mut self.shared.writer(self.topics.publisher));
+            stream.report(Loss::LATE, out);
         }
+        stream.note(if open.kept == 0 { Loss::NONE } else { Loss::OPENED }, &stream.routes, out);
         self.topics.add(stream);
         Some(())
     }
@@ -218,7 +223,7 @@ impl BatchReader<'_> {
     }
 
     /// Reports a loss on topics that were never opened. Their names are unknown, so every queue
-    /// gets a coarse gap.
+    /// gets a coarse gap. A loss from before the subscription concerns only those that catch up.
     fn on_lost(&mut self, loss: Loss) {
         if loss.is_none() {
             return;
@@ -227,7 +232,9 @@ impl BatchReader<'_> {
         let Shared { subscriptions, sinks, .. } = self.shared;
         sinks.lost = sinks.lost.saturating_add(loss.count);
         for route in subscriptions.all_routes() {
-            sinks.block(route).push_gap(self.topics.publisher, "", loss);
+            if !loss.is_late || sinks.catches_up(route) {
+                sinks.block(route).push_gap(self.topics.publisher, "", loss);
+            }
         }
     }
 }

@@ -208,7 +208,12 @@ impl FinalGaps<'_> {
             since.version <= earlier.version && end.key.registration() >= earlier.registrations
         };
         let is_whole = (was_met || self.earlier.is_some_and(is_younger)) && end.created >= start;
-        let loss = if is_whole { Loss::exactly(end.length) } else { Loss::UNKNOWN };
+        let loss = match is_whole {
+            true if end.length == 0 => Loss::NONE,
+            true => Loss { is_end: true, ..Loss::exactly(end.length) }
+                .before(end.key.registration(), end.length),
+            false => Loss::UNKNOWN,
+        };
         self.report(&end.name, loss, shared);
         if !is_whole {
             return;

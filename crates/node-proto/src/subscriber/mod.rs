@@ -143,6 +143,32 @@ impl Subscriber {
         Ok(Reader::exclusive(queue))
     }
 
+    /// Subscribes with a new queue for a receiver that catches up. With `earlier`, publishers are also asked for the
+    /// messages of that time before now. Returns the reader, and whether they can be asked so.
+    pub(crate) fn add_catching_up_queue(
+        &mut self,
+        filter: &TopicFilter,
+        config: QueueConfig,
+        earlier: Option<Duration>,
+        now: Instant,
+    ) -> Result<(Reader, bool), Error> {
+        self.sweep();
+        let Shared { subscriptions, sinks, .. } = &mut self.shared;
+        let index = sinks.next_index();
+        subscriptions.add(filter, Some(index), now)?;
+        let is_backdated = earlier.is_none_or(|earlier| subscriptions.backdate(filter, earlier));
+        sinks.version = subscriptions.version;
+        let queue = sinks.add(Some(filter.clone()), config, now);
+        sinks.set_catches_up(index);
+        self.reroute(filter, Some(NewQueue { index, handed_over: &HashSet::default() }));
+        self.shared.sinks.commit();
+        // A receiver that goes on from the past has had the values that were left behind, or gets them from a recorder.
+        if let Some(unfetched) = self.unfetched.as_mut().filter(|_| earlier.is_none()) {
+            unfetched.push((filter.clone(), index));
+        }
+        Ok((Reader::exclusive(queue), is_backdated))
+    }
+
     pub(crate) fn unsubscribe(&mut self, filter: &TopicFilter) -> Result<(), Error> {
         self.sweep();
         self.withdraw(filter).ok_or(Error::NotSubscribed)
@@ -165,6 +191,11 @@ impl Subscriber {
     /// Returns the filters, sorted.
     pub(crate) fn filters(&self) -> Vec<TopicFilter> {
         self.shared.subscriptions.listed.iter().cloned().collect()
+    }
+
+    /// Returns the number of queues that there have ever been.
+    pub(crate) fn queue_count(&self) -> u64 {
+        self.shared.sinks.count
     }
 
     /// Returns the version of the filters, which grows with each change.

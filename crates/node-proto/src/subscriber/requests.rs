@@ -156,7 +156,8 @@ impl<F: FnMut(Request)> RequestWriter<'_, F> {
             self.clock.at(since)
         };
         let age = self.now.saturating_duration_since(since.instant).as_nanos() as u64;
-        FilterChange::Add { filter, version: since.version, since: clock, age }
+        let earlier = self.shared.subscriptions.earlier(&filter).as_nanos() as u64;
+        FilterChange::Add { filter, version: since.version, since: clock, age, earlier }
     }
 
     /// Returns the identity and the reading of this host's monotonic clock, or zeros if that is

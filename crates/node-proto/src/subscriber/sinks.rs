@@ -50,6 +50,8 @@ struct Sink {
     added: Instant,
     /// The number of queues that were added before this one.
     serial: u64,
+    /// The queue is that of a receiver that catches up, so it also gets notes.
+    catches_up: bool,
     blocks: Blocks,
     is_touched: bool,
     newest: Newest,
@@ -88,6 +90,7 @@ impl Sinks {
             filter,
             added: now,
             serial: self.count,
+            catches_up: false,
             blocks: Blocks::default(),
             is_touched: false,
             newest: Newest::default(),
@@ -125,6 +128,14 @@ impl Sinks {
     /// Like [`Self::block`], but for the queue's kept values.
     pub(super) fn kept(&mut self, index: SinkIndex) -> &mut Block {
         &mut self.touch(index).kept
+    }
+
+    pub(super) fn set_catches_up(&mut self, index: SinkIndex) {
+        self.slab[index as usize].catches_up = true;
+    }
+
+    pub(super) fn catches_up(&self, index: SinkIndex) -> bool {
+        self.slab[index as usize].catches_up
     }
 
     pub(super) fn added(&self, index: SinkIndex) -> Instant {

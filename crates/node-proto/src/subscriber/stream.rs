@@ -139,7 +139,18 @@ impl Stream {
     pub(super) fn report(&mut self, loss: Loss, out: &mut Writer<'_>) {
         if !loss.is_none() {
             out.sinks.lost = out.sinks.lost.saturating_add(loss.count);
-            self.give(Entry::Gap(loss), out);
+            let until = self.next.saturating_add(loss.count);
+            self.give(Entry::Gap(loss.before(self.key.registration(), until)), out);
+        }
+    }
+
+    /// Gives a note to those of the `routes` that catch up. It says where the stream is, or that it has ended.
+    pub(super) fn note(&self, note: Loss, routes: &[SinkIndex], out: &mut Writer<'_>) {
+        for &route in routes {
+            if out.sinks.catches_up(route) {
+                let note = note.before(self.key.registration(), self.next);
+                out.sinks.block(route).push_gap(out.publisher, &self.name, note);
+            }
         }
     }
 
@@ -180,7 +191,7 @@ impl Stream {
         let first = until.unwrap_or(0).max(self.next).saturating_sub(self.keep_last.into());
         let replay =
             Replay { token: sinks.serial(route), from: (self.key, first), until: self.next };
-        if first >= self.next {
+        if first >= self.next || sinks.catches_up(route) {
             return None;
         }
         let snapshot =

@@ -1,7 +1,7 @@
 //! The filters that a node subscribes to, and the queues that each topic goes to.
 
 use std::collections::BTreeSet;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use fanwire_core::Error;
 use smallvec::{SmallVec, smallvec};
@@ -20,6 +20,8 @@ pub(super) struct Subscriptions {
     pub(super) listed: BTreeSet<TopicFilter>,
     /// The keys of `inherited`, sorted.
     inherited_listed: BTreeSet<TopicFilter>,
+    /// The filters that start earlier than they were added, and by how much. No other filter overlaps them.
+    backdated: Vec<(TopicFilter, Duration)>,
     quota: Quota,
     /// The version grows by one with each filter that is added or removed.
     pub(super) version: u64,
@@ -54,6 +56,7 @@ impl Subscriptions {
         now: Instant,
     ) -> Result<(), Error> {
         filter.check()?;
+        self.backdated.retain(|(other, _)| !filter.covers(other) && !other.covers(filter));
         if self.filters.get_mut(filter).is_none() {
             self.quota.take(filter.as_str().len())?;
             self.version += 1;
@@ -71,12 +74,32 @@ impl Subscriptions {
         Ok(())
     }
 
+    /// Has a filter that was just added start `earlier`, unless that would bring old messages to another queue. Returns
+    /// whether it does.
+    pub(super) fn backdate(&mut self, filter: &TopicFilter, earlier: Duration) -> bool {
+        let is_alone =
+            self.filters.get(filter).is_some_and(|own| own.sinks.len() == 1 && !own.is_registered)
+                && self.filters.covering(filter).count() == 1
+                && covered_by(&self.listed, filter).len() == 1;
+        if is_alone {
+            self.backdated.push((filter.clone(), earlier));
+        }
+        is_alone
+    }
+
+    /// Returns how much earlier than it was added a filter starts.
+    pub(super) fn earlier(&self, filter: &TopicFilter) -> Duration {
+        let found = self.backdated.iter().find(|(other, _)| other == filter);
+        found.map_or(Duration::ZERO, |&(_, earlier)| earlier)
+    }
+
     /// Removes a filter. Returns the version that added it, and its queues.
     pub(super) fn remove(
         &mut self,
         filter: &TopicFilter,
     ) -> Option<(u64, SmallVec<[SinkIndex; 2]>)> {
         let subscription = self.filters.remove(filter)?;
+        self.backdated.retain(|(other, _)| other != filter);
         self.quota.give_back(filter.as_str().len());
         self.version += 1;
         self.journal.push((filter.clone(), None));

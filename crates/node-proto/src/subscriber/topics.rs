@@ -159,6 +159,7 @@ impl ReceivedTopics {
             if let Some(NewQueue { index, handed_over }) = new
                 && !(was_general && handed_over.contains(&(self.publisher, &*stream.name)))
             {
+                stream.note(Loss::NONE, &[index], &mut shared.writer(self.publisher));
                 let token = stream.add_late_queue(index, since.version, &shared.sinks);
                 if let Some(token) = token
                     && let Some(connection) = &mut connection
@@ -187,6 +188,7 @@ impl ReceivedTopics {
             None => stream.report(Loss::UNKNOWN, out),
         }
         stream.with_snapshot(|snapshot, owner| snapshot.release(None, owner, out));
+        stream.note(Loss::END, &stream.routes, out);
         for &route in &stream.routes {
             if stream.keep_last == 0 {
                 shared.sinks.on_end(route, &stream.name);

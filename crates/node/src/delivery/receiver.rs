@@ -3,16 +3,22 @@
 use std::future::poll_fn;
 use std::mem;
 use std::pin::Pin;
-use std::task::{Context, Poll};
+use std::task::{Context, Poll, Waker};
 use std::time::{Duration, Instant};
 
+use fanwire_node_proto::catch_up::Entry;
 use fanwire_node_proto::delivery::{Delivery, Reader};
 use fanwire_socket::Error;
 use fanwire_socket::inner::TimeSlice;
 use fanwire_sys::process::ProcessMark;
 use futures_core::Stream;
 
-use super::Waiter;
+use super::{CatchingUp, Waiter};
+use crate::Position;
+use crate::runtime::Runtime;
+
+/// A receiver that catches up may have many duplicates to drop. It goes on with that for this long after a timeout.
+const OVERRUN: Duration = Duration::from_millis(50);
 
 /// Messages and gaps, in order for each publisher and topic.
 ///
@@ -20,16 +26,54 @@ use super::Waiter;
 /// still has and then ends, or fails with [`Error::Closed`].
 #[derive(Debug)]
 pub struct Receiver {
-    /// This is empty only while the receiver is being dropped.
-    reader: Option<Reader>,
+    input: Input,
     waiter: Waiter,
     slice: TimeSlice,
     incarnation: ProcessMark,
 }
 
+/// Where a receiver's deliveries come from.
+#[derive(Debug)]
+#[expect(
+    clippy::large_enum_variant,
+    reason = "a queue is the common case, and is read for every message"
+)]
+pub(crate) enum Input {
+    Queue(Reader),
+    CatchingUp(Box<CatchingUp>),
+    /// The receiver is being dropped.
+    Gone,
+}
+
+impl Input {
+    /// Is ready with true if there may be a further delivery, and with false once there will be none.
+    #[inline]
+    fn poll_take(&mut self, waker: Option<&Waker>, now: Instant) -> Poll<bool> {
+        match self {
+            Self::Queue(reader) => reader.poll_take(waker, now),
+            Self::CatchingUp(catching_up) => catching_up.poll_take(waker, now),
+            Self::Gone => Poll::Ready(false),
+        }
+    }
+}
+
 impl Receiver {
-    pub(crate) fn new(reader: Reader, waiter: Waiter, incarnation: ProcessMark) -> Self {
-        Self { reader: Some(reader), waiter, slice: TimeSlice::default(), incarnation }
+    pub(crate) fn new(input: Input, runtime: &Runtime) -> Self {
+        Self {
+            input,
+            waiter: runtime.waiter(),
+            slice: TimeSlice::default(),
+            incarnation: runtime.incarnation,
+        }
+    }
+
+    /// The place just after the last message or gap that this receiver has returned. Only one that
+    /// [catches up](crate::Node::catch_up) has a position.
+    ///
+    /// It takes time in proportion to the number of topics, so do not ask for it after every message of a fast stream.
+    pub fn position(&self) -> Option<Position> {
+        let Input::CatchingUp(catching_up) = &self.input else { return None };
+        Some(Position(Some(catching_up.position().clone())))
     }
 
     /// Waits for the next message or gap.
@@ -41,10 +85,11 @@ impl Receiver {
     /// Like [`Self::recv`], but fails with [`Error::Timeout`] once `timeout` has passed.
     #[inline(always)]
     pub fn recv_timeout(&mut self, timeout: Duration) -> Result<Delivery, Error> {
+        let mut start = None;
         loop {
             match self.next_taken() {
                 Some(delivery) => return Ok(delivery),
-                None => self.refill(timeout)?,
+                None => self.refill(&mut start, timeout)?,
             }
         }
     }
@@ -68,21 +113,46 @@ impl Receiver {
         Deliveries(self)
     }
 
+    /// Like [`Self::recv_timeout`] for a receiver that catches up, with its notes too.
     #[inline(always)]
-    fn next_taken(&mut self) -> Option<Delivery> {
-        self.reader.as_mut()?.next_taken()
+    pub(crate) fn recv_entry(&mut self, timeout: Duration) -> Result<Entry, Error> {
+        let mut start = None;
+        loop {
+            let Input::CatchingUp(catching_up) = &mut self.input else { return Err(Error::Closed) };
+            match catching_up.next_entry() {
+                Some(entry) => return Ok(entry),
+                None => self.refill(&mut start, timeout)?,
+            }
+        }
     }
 
+    /// Whether the receiver waits for nothing that a recorder may have.
+    pub(crate) fn is_live(&self) -> bool {
+        !matches!(&self.input, Input::CatchingUp(catching_up) if !catching_up.is_live())
+    }
+
+    #[inline(always)]
+    fn next_taken(&mut self) -> Option<Delivery> {
+        match &mut self.input {
+            Input::Queue(reader) => reader.next_taken(),
+            Input::CatchingUp(catching_up) => catching_up.next_delivery(),
+            Input::Gone => None,
+        }
+    }
+
+    /// Waits until there may be a further delivery. `start` is when the program's call first did so.
     #[cold]
-    fn refill(&mut self, timeout: Duration) -> Result<(), Error> {
+    fn refill(&mut self, start: &mut Option<Instant>, timeout: Duration) -> Result<(), Error> {
         self.check_process()?;
-        let reader = self.reader.as_mut().ok_or(Error::Closed)?;
-        let start = Instant::now();
+        let mut now = Instant::now();
+        let start = *start.get_or_insert(now);
         let deadline = start.checked_add(timeout);
-        let mut now = start;
+        if deadline.is_some_and(|deadline| now.saturating_duration_since(deadline) > OVERRUN) {
+            return Err(Error::Timeout);
+        }
         loop {
             let may_wait = deadline.is_none_or(|deadline| now < deadline);
-            match reader.poll_take(may_wait.then(|| self.waiter.waker()), now) {
+            match self.input.poll_take(may_wait.then(|| self.waiter.waker()), now) {
                 Poll::Ready(true) => return Ok(()),
                 Poll::Ready(false) => return Err(Error::Closed),
                 Poll::Pending if may_wait => self.waiter.wait(start, deadline),
@@ -98,16 +168,20 @@ impl Receiver {
             context.waker().wake_by_ref();
             return Poll::Pending;
         }
-        if let Some(delivery) = self.next_taken() {
-            return Poll::Ready(Ok(delivery));
+        loop {
+            if let Some(delivery) = self.next_taken() {
+                return Poll::Ready(Ok(delivery));
+            }
+            self.check_process()?;
+            match self.input.poll_take(Some(context.waker()), Instant::now()) {
+                Poll::Ready(true) => {}
+                Poll::Ready(false) => return Poll::Ready(Err(Error::Closed)),
+                Poll::Pending => {
+                    self.slice.end();
+                    return Poll::Pending;
+                }
+            }
         }
-        self.check_process()?;
-        let reader = self.reader.as_mut().ok_or(Error::Closed)?;
-        if reader.poll_take(Some(context.waker()), Instant::now()).is_pending() {
-            self.slice.end();
-            return Poll::Pending;
-        }
-        Poll::Ready(reader.next_taken().ok_or(Error::Closed))
     }
 
     fn check_process(&self) -> Result<(), Error> {
@@ -139,7 +213,7 @@ impl Drop for Receiver {
     fn drop(&mut self) {
         // In a forked child, the queue's lock may be held by a thread that the child does not have.
         if !self.incarnation.is_current() {
-            mem::forget(self.reader.take());
+            mem::forget(mem::replace(&mut self.input, Input::Gone));
         }
     }
 }

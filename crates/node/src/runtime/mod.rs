@@ -116,13 +116,21 @@ impl Runtime {
     pub(crate) fn wait_for_snapshot(&self, timeout: Duration) -> Result<(), Error> {
         self.check_process()?;
         let start = Instant::now();
-        while !lock(&self.core).has_snapshot(Instant::now())? {
-            // The data thread may have to let a publisher continue that it has held back.
-            self.data_signal.raise();
+        while !self.has_snapshot()? {
             let left = timeout.checked_sub(start.elapsed()).ok_or(Error::Timeout)?;
             std::thread::sleep(left.min(SNAPSHOT_POLL_PERIOD));
         }
         Ok(())
+    }
+
+    /// Whether the node has met the publishers of all its subscriptions, and has their kept values.
+    pub(crate) fn has_snapshot(&self) -> Result<bool, Error> {
+        let has_snapshot = lock(&self.core).has_snapshot(Instant::now())?;
+        if !has_snapshot {
+            // The data thread may have to let a publisher continue that it has held back.
+            self.data_signal.raise();
+        }
+        Ok(has_snapshot)
     }
 
     /// This node, as the others know it.

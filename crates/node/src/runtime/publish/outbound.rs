@@ -8,6 +8,7 @@ use bytes::Bytes;
 use fanwire_node_proto::Transport;
 use fanwire_node_proto::discovery::MAX_GROUPS;
 use fanwire_node_proto::protocol::{BATCH, ConnId};
+use fanwire_node_proto::topic::is_reserved;
 use fanwire_socket::inner::{AnySocket, PeerSender, SocketType, WeakSocket};
 use fanwire_socket::{Endpoint, Error, Event, Monitor, Options, PeerId};
 use fanwire_sys::lending::Lender;
@@ -99,7 +100,11 @@ impl Outbound {
     }
 
     pub(super) fn plain_subscribers(&self, topic: &str) -> usize {
-        if self.has_plain() { self.sender.subscribers(topic.as_bytes()) } else { 0 }
+        if self.has_plain() && !is_reserved(topic) {
+            self.sender.subscribers(topic.as_bytes())
+        } else {
+            0
+        }
     }
 
     fn is_wanted_by_plain(&mut self, topic: &str) -> bool {

@@ -1,0 +1,22 @@
+//! The recorder.
+//!
+//! Its own thread receives, and appends to the open file of its `folder` through the `writer`. Another thread syncs the
+//! files, and in a cluster a third one serves them. They share only the `catalog`.
+
+mod catalog;
+mod channels;
+mod folder;
+mod mend;
+mod options;
+mod progress;
+mod recorder;
+mod serving;
+mod syncer;
+#[cfg(test)]
+mod tests;
+mod writer;
+
+pub use options::{Notice, RecordOptions, Totals};
+pub use recorder::Recorder;
+
+pub use crate::container::Compression;

@@ -1,0 +1,169 @@
+//! Takes messages from a node or a plain socket to the writer.
+
+use std::path::Path;
+use std::sync::Arc;
+use std::thread;
+use std::time::{Duration, Instant, SystemTime};
+
+use fanwire_node::{Delivery, Node, NodeOptions, Receiver, TopicFilter, inner};
+use fanwire_node_proto::catch_up::{Position, Start, nanos};
+use fanwire_node_proto::delivery::Loss;
+use fanwire_socket::types::Subscriber;
+use fanwire_socket::{Error, Received};
+
+use super::serving::serve;
+use super::writer::Writer;
+use super::{Notice, RecordOptions, Totals};
+use crate::mapping::Gap;
+
+/// The clock is read once for so many messages.
+const BATCH: usize = 256;
+/// A recorder that has nothing to do looks this often whether its server waits for it.
+const IDLE_PERIOD: Duration = Duration::from_millis(10);
+/// A recorder that is told to stop goes on for at most this long with what has arrived.
+const DRAINING: Duration = Duration::from_secs(1);
+
+/// Writes a recording. Open its folder, give it a source, and call [`Self::run`].
+#[derive(Debug)]
+pub struct Recorder {
+    writer: Writer,
+    filters: Vec<TopicFilter>,
+    /// How far earlier runs have got, if there were any.
+    earlier: Option<Position>,
+    source: Option<Source>,
+}
+
+#[derive(Debug)]
+enum Source {
+    Node(Node, Receiver),
+    Socket(Subscriber),
+}
+
+impl Recorder {
+    /// Locks a folder, mends what a crash has left there, and begins a file. A node records the topics of these `filters`.
+    pub fn open(
+        folder: &Path,
+        filters: Vec<TopicFilter>,
+        options: RecordOptions,
+    ) -> Result<Self, Error> {
+        let line = |filter: &TopicFilter| {
+            format!("{} {}\n", if filter.is_prefix() { "prefix" } else { "topic" }, filter.as_str())
+        };
+        let mut lines = Vec::from_iter(filters.iter().map(line));
+        lines.sort_unstable();
+        let (writer, earlier) = Writer::open(folder, lines.concat(), options)?;
+        Ok(Self { writer, filters, earlier, source: None })
+    }
+
+    /// Joins a cluster, to record it and to serve the recording there. Returns the node, for its events and counters.
+    pub fn join(&mut self, options: NodeOptions) -> Result<Node, Error> {
+        let node = Node::with_options(inner::for_recorder(options))?;
+        let server = serve(&node, Arc::clone(&self.writer.shared), self.filters.clone())?;
+        let receiver = inner::catch_up(
+            &node,
+            &self.filters,
+            self.earlier.take().map_or(Start::Now, Start::Restart),
+        )?;
+        thread::Builder::new().name("fanwire-serve".into()).spawn(server)?;
+        self.source = Some(Source::Node(node.clone(), receiver));
+        Ok(node)
+    }
+
+    /// Records a plain socket. Nobody can tell what that has missed since an earlier run, so that is a gap.
+    pub fn attach(&mut self, subscriber: Subscriber) {
+        if self.earlier.take().is_some() {
+            self.writer.gap(&Gap::unknown(nanos(SystemTime::now())));
+            self.writer.notices.push(Notice::Gap(
+                "messages may have been sent since the recorder last ran".into(),
+            ));
+        }
+        self.source = Some(Source::Socket(subscriber));
+    }
+
+    /// Records until `is_stopped` returns true, or `most` messages have come. Then it finishes the file.
+    pub fn run(
+        mut self,
+        most: Option<u64>,
+        is_stopped: impl Fn() -> bool,
+        mut notify: impl FnMut(Notice),
+    ) -> Result<Totals, Error> {
+        let (mut left, mut stopped, mut timeout) = (most.unwrap_or(u64::MAX), None, Duration::ZERO);
+        let outcome = loop {
+            let before = Instant::now();
+            let is_idle = match self.take_batch(&mut left, timeout) {
+                Ok(()) => false,
+                Err(Error::Timeout) => true,
+                Err(error) => break Err(error),
+            };
+            self.writer.tick(is_idle, before);
+            self.writer.notices.drain(..).for_each(&mut notify);
+            timeout = if is_idle { IDLE_PERIOD } else { Duration::ZERO };
+            stopped = stopped.or(is_stopped().then_some(before));
+            let is_drained = is_idle
+                && !matches!(&self.source, Some(Source::Node(_, receiver)) if !inner::is_live(receiver));
+            if left == 0
+                || stopped.is_some_and(|stopped| {
+                    (is_drained && before > stopped) || before >= stopped + DRAINING
+                })
+            {
+                break Ok(());
+            }
+        };
+        let closed = match self.source {
+            Some(Source::Node(node, _)) => Some(thread::Builder::new().spawn(move || node.close())),
+            _ => None,
+        };
+        let totals = self.writer.close(&mut notify);
+        closed.and_then(Result::ok).map(thread::JoinHandle::join);
+        outcome.and(Ok(totals?))
+    }
+
+    /// Gives the writer some entries. It fails with a timeout if it has found no further one.
+    fn take_batch(&mut self, left: &mut u64, mut timeout: Duration) -> Result<(), Error> {
+        let (writer, mut now) = (&mut self.writer, None);
+        for _ in 0..BATCH {
+            let timeout = std::mem::take(&mut timeout);
+            let gap = match self.source.as_mut().filter(|_| *left > 0).ok_or(Error::Timeout)? {
+                Source::Node(_, receiver) => {
+                    let entry = inner::recv_entry(receiver, timeout)?;
+                    match &entry.delivery {
+                        Delivery::Message(message) => {
+                            writer.message(message, entry.logged);
+                            None
+                        }
+                        Delivery::Gap(gap) => Some(Gap::of(gap, entry.logged)),
+                    }
+                }
+                Source::Socket(subscriber) => {
+                    let received = subscriber.recv_timeout(timeout)?;
+                    let logged = *now.get_or_insert_with(|| nanos(SystemTime::now()));
+                    match received {
+                        Received::Message(message) => {
+                            writer.plain_message(
+                                &message.parts().collect::<smallvec::SmallVec<[_; 4]>>(),
+                                logged,
+                            );
+                            None
+                        }
+                        Received::Gap(gap) => {
+                            let loss = gap.lost().map_or(Loss::UNKNOWN, Loss::exactly);
+                            Some(Gap {
+                                loss,
+                                is_upper_bound: gap.is_upper_bound(),
+                                logged,
+                                ..Gap::default()
+                            })
+                        }
+                    }
+                }
+            };
+            let Some(gap) = gap else {
+                *left -= 1;
+                continue;
+            };
+            writer.gap(&gap);
+            writer.notices.extend(gap.loss.is_gap().then(|| Notice::Gap(gap.to_string())));
+        }
+        Ok(())
+    }
+}

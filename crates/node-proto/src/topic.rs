@@ -66,7 +66,9 @@ impl TopicFilter {
         self.matches(&other.text) && (self.prefix || !other.prefix)
     }
 
-    pub(crate) fn check(&self) -> Result<(), OptionError> {
+    /// Refuses a filter whose text is not a valid topic or prefix.
+    #[doc(hidden)]
+    pub fn check(&self) -> Result<(), OptionError> {
         if self.prefix && self.text.is_empty() { Ok(()) } else { check_name("a topic", &self.text) }
     }
 

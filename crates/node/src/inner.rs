@@ -116,7 +116,7 @@ pub fn is_live(receiver: &Receiver) -> bool {
     receiver.is_live()
 }
 
-/// Returns the size of the largest value that a node takes.
-pub fn max_message_bytes(options: &NodeOptions) -> usize {
-    options.config.max_message_bytes
+/// Refuses a filter that a program could not subscribe to.
+pub fn check_filter(filter: &TopicFilter) -> Result<(), Error> {
+    Ok(filter.check().and(fanwire_node_proto::topic::check_unreserved(filter.as_str()))?)
 }

@@ -5,7 +5,7 @@ use std::fmt;
 use std::path::Path;
 
 use clap::Args;
-use fanwire::{NodeOptions, Options};
+use fanwire::{NodeOptions, Options, TopicFilter};
 use fanwire_node::config::{IN_MESH, Value};
 use fanwire_node::inner;
 use fanwire_zookeeper::Login;
@@ -90,6 +90,14 @@ pub(crate) fn zookeeper_login(path: &Path) -> Outcome<Login> {
 
 pub(crate) fn topic(topic: &OsStr) -> Outcome<&str> {
     topic.to_str().ok_or_else(|| Failure::Usage("in a cluster, a --topic is text in UTF-8".into()))
+}
+
+/// Turns a `--topic` into a prefix, or with `is_exact` into one topic.
+pub(crate) fn filter(text: &OsStr, is_exact: bool) -> Outcome<TopicFilter> {
+    let text = topic(text)?;
+    let filter = if is_exact { text.into() } else { TopicFilter::prefix(text) };
+    inner::check_filter(&filter)?;
+    Ok(filter)
 }
 
 /// Refuses flags that a plain socket has no use for. Each comes with whether it was given.

@@ -207,16 +207,7 @@ impl Survey {
         if self.json || items.is_empty() {
             return Ok(items.iter().try_for_each(|item| write_json(out, &object(item)))?);
         }
-        let rows: Vec<_> =
-            [heading.map(String::from)].into_iter().chain(items.iter().map(row)).collect();
-        let widths: [_; 4] = std::array::from_fn(|column| {
-            rows.iter().map(|row| row[column].chars().count()).fold(0, usize::max).min(40)
-        });
-        for row in &rows {
-            row.iter().zip(widths).try_for_each(|(cell, width)| write!(out, "{cell:width$}  "))?;
-            writeln!(out, "{}", row[4])?;
-        }
-        Ok(())
+        Ok(output::write_table(out, heading, items.iter().map(row))?)
     }
 }
 

@@ -19,11 +19,15 @@ mod input;
 mod keygen;
 mod limits;
 mod listing;
+mod moment;
 mod monitoring;
 mod notices;
 mod output;
 mod proxy;
 mod publish;
+mod publishing;
+mod recording;
+mod resume;
 mod run;
 mod settings;
 mod stop;
@@ -61,6 +65,12 @@ enum Command {
     Pub(publish::Publish),
     /// Print each message as a line
     Sub(subscribe::Subscribe),
+    /// Write messages to MCAP files, and serve them to subscribers that catch up
+    Record(recording::Record),
+    /// Publish a recording again
+    Replay(recording::Replay),
+    /// List a recording's topics, counts, times and gaps
+    Inspect(recording::Inspect),
     /// Forward messages from publishers to subscribers, between any transports
     Proxy(proxy::Proxy),
     /// Relay between nodes and plain sockets that cannot reach each other
@@ -99,6 +109,8 @@ impl Command {
         match self {
             Self::Pub(publish) => publish.at.monitoring.log_format,
             Self::Sub(subscribe) => subscribe.at.monitoring.log_format,
+            Self::Record(record) => record.at.monitoring.log_format,
+            Self::Replay(replay) => replay.at.monitoring.log_format,
             Self::Proxy(proxy) => proxy.monitoring.log_format,
             Self::Broker(broker) => broker.monitoring.log_format,
             _ => LogFormat::Text,
@@ -129,6 +141,9 @@ fn run(command: Command) -> Outcome {
         Command::Demo(demo) => demo.run(stop()?),
         Command::Pub(publish) => publish.run(stop()?),
         Command::Sub(subscribe) => subscribe.run(stop()?),
+        Command::Record(record) => record.run(stop()?),
+        Command::Replay(replay) => replay.run(stop()?),
+        Command::Inspect(inspect) => inspect.run(stop()?),
         Command::Proxy(proxy) => proxy.run(stop()?),
         Command::Broker(broker) => broker.run(stop()?),
         Command::Peers(peers) => peers.run(stop()?),

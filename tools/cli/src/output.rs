@@ -128,7 +128,7 @@ fn json_gap(gap: &TopicGap) -> Value {
     })
 }
 
-fn seconds_since_1970(time: SystemTime) -> f64 {
+pub(crate) fn seconds_since_1970(time: SystemTime) -> f64 {
     time.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default().as_secs_f64()
 }
 
@@ -146,6 +146,23 @@ pub(crate) fn write_json(out: &mut impl Write, value: &Value) -> io::Result<()> 
         write!(out, "\\u{:04x}", u32::from(control))
     })?;
     out.write_all(b"\n")
+}
+
+/// Writes rows under a heading, in columns. A cell that is wider than 40 characters pushes its row's next ones aside.
+pub(crate) fn write_table<const N: usize>(
+    out: &mut impl Write,
+    heading: [&str; N],
+    rows: impl Iterator<Item = [String; N]>,
+) -> io::Result<()> {
+    let rows = Vec::from_iter([heading.map(String::from)].into_iter().chain(rows));
+    let widths: [_; N] = std::array::from_fn(|column| {
+        rows.iter().map(|row| row[column].chars().count()).fold(0, usize::max).min(40)
+    });
+    for (last, cells) in rows.iter().filter_map(|row| row.split_last()) {
+        cells.iter().zip(widths).try_for_each(|(cell, width)| write!(out, "{cell:width$}  "))?;
+        writeln!(out, "{last}")?;
+    }
+    Ok(())
 }
 
 /// Spells out control characters, such as `\x1b`, and those that turn the direction of writing, so

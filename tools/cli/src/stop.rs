@@ -1,6 +1,7 @@
 //! Ctrl-C and SIGTERM.
 
 use std::io::{self, PipeReader, Write};
+use std::sync::OnceLock;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 use std::{process, thread};
@@ -22,21 +23,33 @@ const GRACE: Duration = Duration::from_secs(3);
 pub(crate) struct Stop {
     requested: AtomicBool,
     pipe: PipeReader,
+    /// How long the command may take to close after a signal, and its exit status if it takes longer.
+    grace: OnceLock<(Duration, i32)>,
 }
 
 impl Stop {
     pub(crate) fn on_signals() -> io::Result<&'static Self> {
         let mut signals = Signals::new([SIGINT, SIGTERM])?;
         let (pipe, mut writer) = io::pipe()?;
-        let stop: &Self = Box::leak(Box::new(Self { requested: AtomicBool::new(false), pipe }));
+        let stop: &Self = Box::leak(Box::new(Self {
+            requested: AtomicBool::new(false),
+            pipe,
+            grace: OnceLock::new(),
+        }));
         spawn(move || {
             signals.forever().next();
             stop.requested.store(true, Ordering::Relaxed);
             let _ = writer.write_all(&[0]);
-            thread::sleep(GRACE);
-            process::exit(0);
+            let &(grace, status) = stop.grace.get().unwrap_or(&(GRACE, 0));
+            thread::sleep(grace);
+            process::exit(status);
         })?;
         Ok(stop)
+    }
+
+    /// Gives the command this long to close after a signal. If it takes longer, it ends with this `status`.
+    pub(crate) fn set_grace(&self, grace: Duration, status: i32) {
+        self.grace.get_or_init(|| (grace, status));
     }
 
     pub(crate) fn is_requested(&self) -> bool {

@@ -9,7 +9,8 @@ use std::time::Duration;
 
 use clap::Args;
 use fanwire::{
-    Delivery, Error, Node, NodeOptions, PollItem, Received, Receiver, Subscriber, TopicFilter, poll,
+    Delivery, Error, Node, NodeOptions, PollItem, Received, Receiver, ReceiverOptions, Subscriber,
+    poll,
 };
 use fanwire_node::inner;
 
@@ -17,6 +18,7 @@ use crate::attachment::Attachment;
 use crate::cluster::{self, needs_cluster};
 use crate::failure::{Failure, Outcome};
 use crate::output::{self, Format};
+use crate::resume::{Past, Saver};
 use crate::settings::{Framing, GroupUse};
 use crate::stop::Stop;
 use crate::{notices, units};
@@ -25,7 +27,7 @@ const BUFFER: usize = 64 * 1024;
 
 #[derive(Debug, Args)]
 #[command(
-    after_help = "Examples:\n  fanwire sub --connect tcp://127.0.0.1:5555 --topic logs --count 10\n  fanwire sub --cluster fleet --topic battery"
+    after_help = "Examples:\n  fanwire sub --connect tcp://127.0.0.1:5555 --topic logs --count 10\n  fanwire sub --cluster fleet --topic battery\n  fanwire sub --cluster fleet --since 10m --resume fleet.position"
 )]
 pub(crate) struct Subscribe {
     /// Only messages that start with this; repeatable [default: all]
@@ -34,6 +36,8 @@ pub(crate) struct Subscribe {
     /// In a cluster, take each --topic as a whole name
     #[arg(long, requires = "topic")]
     exact: bool,
+    #[command(flatten)]
+    past: Past,
     /// End after N messages
     #[arg(long, value_name = "N")]
     count: Option<u64>,
@@ -67,7 +71,7 @@ impl Subscribe {
     }
 
     fn as_socket(&self, format: Format, out: &mut Out, stop: &Stop) -> Outcome {
-        needs_cluster([("--exact", self.exact)])?;
+        needs_cluster([("--exact", self.exact)].into_iter().chain(self.past.flags()))?;
         let place = self.at.place();
         let Attachment { tuning, .. } = &self.at;
         let mut subscriber =
@@ -91,22 +95,33 @@ impl Subscribe {
     }
 
     fn as_node(&self, options: NodeOptions, format: Format, out: &mut Out, stop: &Stop) -> Outcome {
+        let filters = self
+            .topics()
+            .map(|topic| cluster::filter(topic, self.exact))
+            .collect::<Outcome<Vec<_>>>()?;
+        let start = self.past.start()?;
         let node = Node::with_options(options)?;
         let exporter = self.at.monitoring.export()?;
         exporter.add_node("sub", node.clone());
         let events = notices::watch_node(inner::passive_monitor(&node)?, self.at.tuning.verbose)?;
-        for topic in self.topics() {
-            let topic = cluster::topic(topic)?;
-            node.register_sub(if self.exact { topic.into() } else { TopicFilter::prefix(topic) })?;
-        }
+        let mut receiver = match start {
+            Some(start) => node.catch_up_with(filters, start, ReceiverOptions::new())?,
+            None => filters
+                .into_iter()
+                .try_for_each(|filter| node.register_sub(filter))
+                .and(node.default_receiver())?,
+        };
+        let mut saver = self.past.saver();
+        saver.save(&receiver)?;
         if self.at.tuning.verbose {
             inform!("subscribed as {}", node.info()?);
         }
-        let printed = self.print_deliveries(node.default_receiver()?, format, out, stop);
-        let flushed = out.flush();
+        let printed = self.print_deliveries(&mut receiver, &mut saver, (format, out), stop);
+        // What could not be written out stays out of the position.
+        let flushed = out.flush().map_err(Failure::from).and_then(|()| Ok(saver.save(&receiver)?));
         node.close()?;
         let _ = events.join();
-        printed.and(flushed.map_err(Failure::from))
+        flushed.and(printed)
     }
 
     fn topics(&self) -> impl Iterator<Item = &OsStr> {
@@ -161,25 +176,34 @@ impl Subscribe {
 
     fn print_deliveries(
         &self,
-        mut receiver: Receiver,
-        format: Format,
-        out: &mut Out,
+        receiver: &mut Receiver,
+        saver: &mut Saver<'_>,
+        (format, out): (Format, &mut Out),
         stop: &Stop,
     ) -> Outcome {
         let mut printed = 0;
         while self.count != Some(printed) {
             stop.check()?;
+            if printed % 64 == 0 && saver.is_due() {
+                out.flush()?;
+                saver.save(receiver)?;
+            }
             let mut next = receiver.try_recv()?;
             if next.is_none() {
                 out.flush()?;
-                next =
-                    stop.within(self.timeout, |timeout| match receiver.recv_timeout(timeout) {
+                next = stop.within(self.timeout, |timeout| {
+                    if saver.is_due() {
+                        saver.save(receiver)?;
+                    }
+                    match receiver.recv_timeout(timeout) {
                         Err(Error::Timeout) => output::check_reader().and(Err(Error::Timeout)),
                         result => result,
-                    })?;
+                    }
+                })?;
             }
             let Some(delivery) = next else { return self.after_silence(printed) };
-            format.delivery(out, &delivery)?;
+            format.delivery(out, &delivery).inspect_err(|_| saver.give_up())?;
+            saver.on_delivery();
             printed += u64::from(matches!(delivery, Delivery::Message(_)));
         }
         Ok(())

@@ -50,6 +50,14 @@ impl Recorded {
         }
     }
 
+    /// Returns the topic of the message or of the gap.
+    pub fn topic(&self) -> &str {
+        match self {
+            Self::Message(message) => message.topic(),
+            Self::Gap(gap) => gap.topic(),
+        }
+    }
+
     /// Returns when the message or the gap was recorded.
     pub fn log_time(&self) -> SystemTime {
         time(self.logged())

@@ -16,7 +16,7 @@ use crate::failure::{Failure, Outcome};
 use crate::limits::spawn;
 use crate::notices::join_quietly;
 use crate::stop::Stop;
-use crate::{output, publish};
+use crate::{output, publishing};
 
 /// A call that waits for one subscriber's result.
 type Pending = Box<dyn FnOnce() -> Outcome<Tally> + Send>;
@@ -95,7 +95,7 @@ impl Throughput {
             None => stream::produce(&mut publisher, setup.size, setup.duration, stop)?,
         };
         let seconds = start.elapsed().as_secs_f64();
-        let lost = publish::close(publisher, stop)?.stats.lost;
+        let lost = publishing::close(publisher, stop)?.stats.lost;
         Ok((Tally { messages, lost, seconds }, pending))
     }
 

@@ -212,7 +212,7 @@ impl CatchUp {
     pub fn next_entry(&mut self) -> Option<Entry> {
         loop {
             if self.merge.has_due()
-                && let Some(entry) = self.merge.next_due(self.now)
+                && let Some(entry) = self.next_report().or_else(|| self.merge.next_due(self.now))
             {
                 return Some(entry);
             }
@@ -295,7 +295,7 @@ impl CatchUp {
         self.fetches.drain(..)
     }
 
-    #[cold]
+    #[inline]
     fn next_report(&mut self) -> Option<Entry> {
         let entry = self.reports.pop()?;
         self.merge.position.told = self.merge.position.told.max(entry.logged);
@@ -399,9 +399,14 @@ impl CatchUp {
             is_settled: self.is_settled,
             opening: self.opening.as_ref().map(|_| self.created),
         };
-        let Review { verdicts, reports, wants_live, wanted, from } =
+        let Review { verdicts, reports, unheard, wants_live, wanted, from } =
             sources.review(&self.merge, &mut self.doubts);
         reports.iter().for_each(|gap| self.report(gap, self.now));
+        if self.filters.len() > 1 || self.filters.iter().any(TopicFilter::is_prefix) {
+            unheard.into_iter().for_each(|publisher| {
+                self.report(&TopicGap::new(publisher, "", Loss::UNKNOWN), self.now)
+            });
+        }
         self.merge.decide(verdicts);
         if self.merge.has_due() || !self.reports.is_empty() {
             return true;

@@ -19,6 +19,9 @@ pub(super) const MAX_FETCH: usize = 6 << 20;
 /// A message takes at most this much of a page besides its value, if it is the only one.
 pub const OVERHEAD: usize = 512;
 
+/// A recorder's clock that seems ahead by less than these nanoseconds may only show how long the fetch has taken.
+const TRANSIT: i64 = 2_000_000_000;
+
 const STREAM: u8 = 1;
 const MESSAGE: u8 = 2;
 const GAP: u8 = 3;
@@ -59,6 +62,8 @@ pub struct Fetch {
     /// The time of the receiver's position.
     pub time: u64,
     told: u64,
+    /// What turns a time of the recorder's clock into one of the receiver's.
+    offset: i64,
     /// The receiver's streams, if it has listed them.
     streams: Option<HashMap<StreamId, (u64, StreamState)>>,
 }
@@ -113,9 +118,14 @@ impl Fetch {
         let cursor = Cursor(numbers(fields)?);
         let filters = parse_filters(fields)?;
         let streams = if fields.0.is_empty() { None } else { Some(parse_streams(fields)?) };
-        let [from, time] = [from, time].map(|it| it.saturating_sub(their_now.saturating_sub(now)));
+        let [from, time, told] =
+            [from, time, told].map(|it| it.saturating_sub(their_now.saturating_sub(now)));
+        let offset = their_now
+            .checked_signed_diff(now)
+            .filter(|offset| !(-TRANSIT..0).contains(offset))
+            .unwrap_or(0);
         let (largest, filters) = (largest.try_into().ok()?, FilterMap::of(&filters));
-        Some(Self { recorder, serial, cursor, from, largest, filters, time, told, streams })
+        Some(Self { recorder, serial, cursor, from, largest, filters, time, told, offset, streams })
     }
 
     /// Whether the receiver subscribes to a topic. The empty topic is that of a coarse gap.
@@ -209,7 +219,7 @@ impl PageWriter {
     pub fn new(fetch: &Fetch, filters: &[TopicFilter], mut buffer: Vec<u8>) -> Self {
         buffer.clear();
         buffer.put_u32(0);
-        let end = 72 + filters.iter().map(|filter| 2 + filter.as_str().len()).sum::<usize>();
+        let end = 80 + filters.iter().map(|filter| 2 + filter.as_str().len()).sum::<usize>();
         Self { bytes: buffer, streams: 0, room: fetch.largest.saturating_sub(end) }
     }
 
@@ -265,8 +275,9 @@ impl PageWriter {
         let entries = self.bytes.len() as u32 - 4;
         self.bytes[..4].copy_from_slice(&entries.to_be_bytes());
         let complete = end.complete.map_or(u64::MAX, |age| age.as_nanos() as u64);
-        let numbers =
-            [fetch.serial, fetch.time, end.holds_since, complete].into_iter().chain(end.cursor.0);
+        let numbers = [fetch.serial, fetch.offset as u64, fetch.time, end.holds_since, complete]
+            .into_iter()
+            .chain(end.cursor.0);
         numbers.for_each(|number| self.bytes.put_u64(number));
         self.bytes.put_u8(end.has_dropped.into());
         self.bytes.put_list(&end.filters, |out, filter| filter.put(out));
@@ -281,8 +292,10 @@ pub(super) struct Page {
     /// The part of the message's value that holds the unread entries.
     unread: std::ops::Range<usize>,
     streams: Vec<(StreamId, bool, OwnedName)>,
+    /// What turns the recorder's times into the receiver's. That has been done to the fields below.
+    offset: i64,
     pub(super) serial: u64,
-    /// The time of the receiver's position, by the recorder's clock.
+    /// The recorder has taken this for the time of the receiver's position.
     pub(super) time: u64,
     pub(super) end: PageEnd,
 }
@@ -291,12 +304,15 @@ impl Page {
     pub(super) fn parse(message: TopicMessage) -> Option<Self> {
         let fields = &mut Fields(message.value());
         let unread = 4..4 + fields.value()?.len();
-        let [serial, time, holds_since, complete] = numbers(fields)?;
+        let [serial, offset, time, holds_since, complete] = numbers(fields)?;
+        let offset = offset as i64;
+        let [time, holds_since] =
+            [time, holds_since].map(|time| time.saturating_add_signed(offset));
         let complete = (complete < u64::MAX).then(|| Duration::from_nanos(complete));
         let (cursor, has_dropped) = (Cursor(numbers(fields)?), fields.u8()? != 0);
         let end =
             PageEnd { cursor, complete, holds_since, has_dropped, filters: parse_filters(fields)? };
-        Some(Self { message, unread, streams: Vec::new(), serial, time, end })
+        Some(Self { message, unread, streams: Vec::new(), offset, serial, time, end })
     }
 
     pub(super) fn is_empty(&self) -> bool {
@@ -309,7 +325,7 @@ impl Page {
         let fields = &mut Fields(&self.message.value()[self.unread.clone()]);
         let entry = parse_entry(fields, &mut self.streams);
         self.unread.start = self.unread.end - if entry.is_some() { fields.0.len() } else { 0 };
-        entry
+        entry.map(|(delivery, logged)| (delivery, logged.saturating_add_signed(self.offset)))
     }
 }
 

@@ -117,7 +117,7 @@ impl Recorder {
         }
     }
 
-    /// Returns the position's time by the recorder's clock, if there are entries to read.
+    /// Returns the recorder's idea of the position's time, if there are entries to read.
     pub(super) fn poll_page(&mut self) -> Option<u64> {
         self.pages.pop_front_if(|page| page.is_empty());
         self.pages.front().map(|page| page.time)

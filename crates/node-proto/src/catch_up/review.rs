@@ -1,11 +1,13 @@
 //! Works out which sources may still have what the stalled streams lack, and gives up what none has.
 
+use std::collections::BTreeSet;
 use std::time::Instant;
 
 use super::merge::{Merge, Verdict};
 use super::position::{MARGIN, StreamId};
 use super::recorder::Recorder;
-use super::stall::{Certainty, Source, Stall};
+use super::stall::{Certainty, End, Source, Stall};
+use crate::NodeId;
 use crate::delivery::TopicGap;
 
 /// A source is not read while its parked messages take this much memory.
@@ -37,6 +39,8 @@ pub(super) struct Review {
     pub(super) verdicts: Vec<(StreamId, Verdict)>,
     /// The doubts that the recorders could not dispel.
     pub(super) reports: Vec<TopicGap>,
+    /// The publishers that are given up without having been heard. They may have begun further topics.
+    pub(super) unheard: BTreeSet<NodeId>,
     pub(super) wants_live: bool,
     /// The indices of the recorders that are to be read, the best first.
     pub(super) wanted: Vec<usize>,
@@ -73,6 +77,11 @@ impl Sources<'_> {
                     || merge.stalls.len() > MAX_STALLS)
             {
                 review.verdicts.push((id, self.verdict(stall)));
+                let is_at_end = stream
+                    .is_some_and(|stream| !stream.is_heard && stream.next >= stall.known_until);
+                if is_at_end && stall.end.is_some_and(|end| end != End::Known) {
+                    review.unheard.insert(id.publisher);
+                }
                 continue;
             }
             wanted |= hopes;

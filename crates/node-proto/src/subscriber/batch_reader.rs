@@ -134,6 +134,7 @@ impl BatchReader<'_> {
             && snapshot.until == u64::MAX
         {
             snapshot.until = stream.next;
+            stream.note(Loss::LATE, &stream.routes, &mut self.shared.writer(topics.publisher));
         }
         let lost = stream.skip_to(start, &mut self.shared.writer(topics.publisher));
         topics.count_lost(lost);

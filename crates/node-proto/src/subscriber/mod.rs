@@ -162,10 +162,6 @@ impl Subscriber {
         sinks.set_catches_up(index);
         self.reroute(filter, Some(NewQueue { index, handed_over: &HashSet::default() }));
         self.shared.sinks.commit();
-        // A receiver that goes on from the past has had the values that were left behind, or gets them from a recorder.
-        if let Some(unfetched) = self.unfetched.as_mut().filter(|_| earlier.is_none()) {
-            unfetched.push((filter.clone(), index));
-        }
         Ok((Reader::exclusive(queue), is_backdated))
     }
 

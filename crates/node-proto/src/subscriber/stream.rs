@@ -146,8 +146,10 @@ impl Stream {
 
     /// Gives a note to those of the `routes` that catch up. It says where the stream is, or that it has ended.
     pub(super) fn note(&self, note: Loss, routes: &[SinkIndex], out: &mut Writer<'_>) {
+        let is_from_broker =
+            self.snapshot.as_ref().is_some_and(|snapshot| snapshot.until == u64::MAX);
         for &route in routes {
-            if out.sinks.catches_up(route) {
+            if !is_from_broker && out.sinks.catches_up(route) {
                 let note = note.before(self.key.registration(), self.next);
                 out.sinks.block(route).push_gap(out.publisher, &self.name, note);
             }
@@ -276,8 +278,12 @@ impl Stream {
         if let Some(snapshot) = &mut self.snapshot {
             let owner = Owner { key: self.key, name: &self.name, keep_last: self.keep_last };
             let entry = (entry, self.next < snapshot.until);
+            let is_from_broker = snapshot.until == u64::MAX;
             for &route in &self.routes {
-                snapshot.deliver(route, entry, owner, out);
+                // A receiver that catches up would take a broker's few values for the whole stream.
+                if !(is_from_broker && out.sinks.catches_up(route)) {
+                    snapshot.deliver(route, entry, owner, out);
+                }
             }
             return;
         }

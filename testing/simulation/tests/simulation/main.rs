@@ -6,6 +6,7 @@
 //! `FANWIRE_SEED=7` starts at that seed.
 
 mod broker;
+mod catching_up;
 mod endings;
 mod failover;
 mod fairness;
@@ -15,6 +16,7 @@ mod node;
 mod oracle;
 mod pressure;
 mod promise;
+mod recorder;
 mod routing;
 mod snapshots;
 mod storms;

@@ -40,7 +40,8 @@ pub(super) fn value((publisher, topic): &Key, index: usize, len: usize) -> Vec<u
 
 pub(super) struct Checker {
     pub(super) filter: TopicFilter,
-    reader: Reader,
+    /// Without one, the test hands it each delivery.
+    reader: Option<Reader>,
     /// How many messages each topic had when the subscription was made.
     before: BTreeMap<Key, usize>,
     pub(super) tallies: BTreeMap<Key, Tally>,
@@ -78,11 +79,15 @@ fn may_forget(publisher: NodeId, published: &Published) -> bool {
 
 impl Checker {
     pub(super) fn new(filter: TopicFilter, reader: Reader, published: &Published) -> Self {
+        Self { reader: Some(reader), ..Self::without_reader(filter, published) }
+    }
+
+    pub(super) fn without_reader(filter: TopicFilter, published: &Published) -> Self {
         let wanted = published.iter().filter(|((_, topic), _)| filter.matches(topic));
         let before = wanted.map(|(key, facts)| (key.clone(), facts.len())).collect();
         Self {
             filter,
-            reader,
+            reader: None,
             before,
             tallies: Default::default(),
             coarse: Default::default(),
@@ -104,11 +109,18 @@ impl Checker {
 
     pub(super) fn read(&mut self, most: usize, published: &Published, now: Instant) {
         for _ in 0..most {
-            match self.reader.try_next(now) {
-                Some(Delivery::Message(message)) => self.on_message(&message, published, now),
-                Some(Delivery::Gap(gap)) => self.on_gap(&gap),
-                None => return,
-            }
+            let Some(delivery) = self.reader.as_mut().and_then(|reader| reader.try_next(now))
+            else {
+                return;
+            };
+            self.check(&delivery, published, now);
+        }
+    }
+
+    pub(super) fn check(&mut self, delivery: &Delivery, published: &Published, now: Instant) {
+        match delivery {
+            Delivery::Message(message) => self.on_message(message, published, now),
+            Delivery::Gap(gap) => self.on_gap(gap),
         }
     }
 

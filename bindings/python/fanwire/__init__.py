@@ -5,7 +5,7 @@
 """
 
 from fanwire._core import VERSION as __version__
-from fanwire._core import Loan, TopicMessage, metrics
+from fanwire._core import Loan, Position, RecordedMessage, TopicMessage, metrics
 from fanwire.errors import (
     ClosedError,
     Error,
@@ -20,13 +20,16 @@ from fanwire.monitor import Monitor
 from fanwire.node import Node, Receiver, TopicHandle
 from fanwire.options import NodeOptions, Options
 from fanwire.polling import poll
+from fanwire.recording import Recording
 from fanwire.records import (
     Closed,
+    Damage,
     Event,
     Gap,
     NodeInfo,
     NodeStats,
     PeerStats,
+    RecordedGap,
     Stats,
     TopicGap,
     TopicInfo,
@@ -36,6 +39,7 @@ from fanwire.sockets import Publisher, Subscriber
 __all__ = [
     "Closed",
     "ClosedError",
+    "Damage",
     "Error",
     "Event",
     "ForkedError",
@@ -50,8 +54,12 @@ __all__ = [
     "NotRegistered",
     "NotSubscribed",
     "PeerStats",
+    "Position",
     "Publisher",
     "Receiver",
+    "RecordedGap",
+    "RecordedMessage",
+    "Recording",
     "Options",
     "Stats",
     "Subscriber",

@@ -1,4 +1,6 @@
 from collections.abc import Callable, Iterable, Mapping
+from datetime import datetime
+from datetime import datetime
 from types import GenericAlias
 from typing import (
     Any,
@@ -15,7 +17,16 @@ from typing import (
 from _typeshed import ReadableBuffer, StrPath
 from typing_extensions import TypeVar, disjoint_base
 
-from fanwire.records import Closed, Event, NodeInfo, NodeStats, Stats, TopicInfo
+from fanwire.records import (
+    Closed,
+    Damage,
+    Event,
+    NodeInfo,
+    NodeStats,
+    RecordedGap,
+    Stats,
+    TopicInfo,
+)
 
 __all__ = [
     "VERSION",
@@ -26,7 +37,10 @@ __all__ = [
     "Monitor",
     "Node",
     "Publisher",
+    "Position",
     "Receiver",
+    "RecordedMessage",
+    "RecordingReader",
     "Subscriber",
     "TopicHandle",
     "expect_green_threads",
@@ -196,6 +210,50 @@ class TopicHandle:
     def _publish_now(self, value: _Part) -> bool: ...
 
 @disjoint_base
+@final
+class Position:
+    def __new__(cls, text: str) -> Self: ...
+    @staticmethod
+    def live() -> Position: ...
+    @staticmethod
+    def since(time: datetime | float) -> Position: ...
+    @staticmethod
+    def load(path: StrPath) -> Position | None: ...
+    def save(self, path: StrPath) -> None: ...
+
+@final
+class RecordedMessage:
+    @property
+    def topic(self) -> str: ...
+    @property
+    def value(self) -> bytes: ...
+    @property
+    def parts(self) -> tuple[bytes, ...]: ...
+    @property
+    def publisher(self) -> str | None: ...
+    @property
+    def registration(self) -> int | None: ...
+    @property
+    def sequence(self) -> int: ...
+    @property
+    def time(self) -> float: ...
+    @property
+    def log_time(self) -> float: ...
+    @property
+    def is_kept(self) -> bool: ...
+
+@final
+class RecordingReader:
+    def __new__(
+        cls,
+        path: StrPath,
+        topics: list[str],
+        prefix: bool,
+        since: datetime | float | None,
+        until: datetime | float | None,
+    ) -> Self: ...
+    def read(self) -> list[RecordedMessage | RecordedGap | Damage]: ...
+
 class Receiver:
     def __new__(cls, *_args: object, **_kwargs: object) -> Self: ...
     def close(self) -> None: ...
@@ -219,6 +277,15 @@ class Receiver:
     def _open(
         self, node: Node, topic: str | None, prefix: bool, options: Mapping[str, object]
     ) -> None: ...
+    def _catch_up(
+        self,
+        node: Node,
+        topics: list[str],
+        prefix: bool,
+        start: Position,
+        options: Mapping[str, object],
+    ) -> None: ...
+    def position(self) -> Position: ...
 
 @final
 class Monitor:

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Self, Unpack
 
 from fanwire import _core
 from fanwire._callbacks import CallbackThread
-from fanwire._core import TopicMessage
+from fanwire._core import Position, TopicMessage
 from fanwire._inbox import Inbox, checked, log_gap
 from fanwire._lifetime import Resource
 from fanwire._waiting import retry, send_each, send_later
@@ -135,6 +135,27 @@ class Node(_core.Node, Resource[NodeStats]):
             topic, prefix, checked(on_gap), overflow=overflow, queue_bytes=queue_bytes
         )
 
+    def catch_up(
+        self,
+        topic: str | Iterable[str],
+        start: Position,
+        *,
+        prefix: bool = False,
+        on_gap: Callable[[TopicGap], object] = log_gap,
+        overflow: NodeOverflow | None = None,
+        queue_bytes: int | None = None,
+    ) -> Receiver:
+        """Like `receiver` for one topic or several, but start at a position in the past.
+
+        It gets what it has missed from the cluster's recorders and publishers, and passes into the
+        live stream with no hole and no duplicate. `Receiver.position` says how far it has got.
+        """
+        topics = [topic] if isinstance(topic, str) else list(topic)
+        receiver = self._new_receiver(checked(on_gap))
+        options = {"overflow": overflow, "queue_bytes": queue_bytes}
+        receiver._catch_up(self, topics, prefix, start, options)
+        return receiver
+
     def default_receiver(self, *, on_gap: Callable[[TopicGap], object] = log_gap) -> Receiver:
         """Like `receiver`, for the messages of `register_sub` that nothing else takes."""
         return self._receiver(None, False, checked(on_gap))
@@ -196,10 +217,14 @@ class Node(_core.Node, Resource[NodeStats]):
         on_gap: Callable[[TopicGap], object],
         **options: object,
     ) -> Receiver:
+        receiver = self._new_receiver(on_gap)
+        receiver._open(self, topic, prefix, options)
+        return receiver
+
+    def _new_receiver(self, on_gap: Callable[[TopicGap], object]) -> Receiver:
         receiver = Receiver()
         receiver._on_gap = on_gap
         receiver._node = self
-        receiver._open(self, topic, prefix, options)
         return receiver
 
     def _undelivered(self, outcome: NodeStats) -> int:

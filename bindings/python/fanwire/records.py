@@ -1,6 +1,7 @@
 """Gaps, events and counters. Later releases may add fields, and kinds of events."""
 
 from dataclasses import dataclass
+from pathlib import Path
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -41,7 +42,42 @@ class TopicGap:
         if self.is_open and not self.lost:
             count = "messages may be lost"
         topic = "several topics" if self.is_coarse else self.topic
+        if self.publisher == "0" * 16:
+            return f"{count} on {topic}, because no recorder holds all that was asked for"
         return f"{count} on {topic} from node {self.publisher}"
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class RecordedGap:
+    """A recorder has missed messages at this place."""
+
+    lost: int
+    """How many are known to be missing."""
+    topic: str
+    """It is empty if the gap stands for several topics."""
+    publisher: str | None
+    is_open: bool
+    """Whether more may be missing."""
+    upper_bound: bool
+    """Whether fewer may be missing, as behind a proxy."""
+    log_time: float
+    text: str
+
+    def __str__(self) -> str:
+        return self.text
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Damage:
+    """The bytes of a file from `start` to `end` cannot be read."""
+
+    path: Path
+    start: int
+    end: int
+    text: str
+
+    def __str__(self) -> str:
+        return self.text
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

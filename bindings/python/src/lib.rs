@@ -19,8 +19,10 @@ mod names;
 mod node;
 mod options;
 mod parts;
+mod position;
 mod readiness;
 mod receiver;
+mod recording;
 mod records;
 mod sending;
 mod sockets;
@@ -50,9 +52,13 @@ mod _core {
     #[pymodule_export]
     use crate::options::option_keywords;
     #[pymodule_export]
+    use crate::position::Position;
+    #[pymodule_export]
     use crate::readiness::{Readiness, ReadinessSet};
     #[pymodule_export]
     use crate::receiver::Receiver;
+    #[pymodule_export]
+    use crate::recording::{RecordedMessage, RecordingReader};
     #[pymodule_export]
     use crate::sockets::{Publisher, Subscriber};
     #[pymodule_export]

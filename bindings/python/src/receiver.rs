@@ -8,10 +8,11 @@ use fanwire_node::inner;
 use pyo3::prelude::*;
 use pyo3::types::{PyDict, PyTuple};
 
-use crate::errors::raise;
+use crate::errors::{UsageError, raise};
 use crate::message::Message;
 use crate::names::{NameCache, Names};
 use crate::node::{Node, filter};
+use crate::position::Position;
 use crate::receiving::{Inbox, Next, Presented, Source, Wait};
 use crate::{options, records};
 
@@ -53,15 +54,53 @@ impl Receiver {
             Some(topic) => node.receiver_with(filter(topic, prefix), options),
             None => node.default_receiver(),
         })?;
-        let waiter = node.get().call(node.py(), |node| Ok(inner::waiter(node)))?;
-        self.inbox.waiter.get_or_init(|| waiter);
-        let deliveries = Deliveries { receiver, cache: NameCache::default() };
-        self.inbox.open(node.py(), deliveries, None)
+        self.start(node, receiver)
+    }
+
+    fn _catch_up(
+        &self,
+        node: &Bound<'_, Node>,
+        topics: Vec<String>,
+        prefix: bool,
+        start: &Position,
+        options: &Bound<'_, PyDict>,
+    ) -> PyResult<()> {
+        let options = options::apply(ReceiverOptions::new(), options)?;
+        let filters = || topics.iter().map(|topic| filter(topic, prefix));
+        let receiver = node
+            .get()
+            .call(node.py(), |node| node.catch_up_with(filters(), start.0.clone(), options))?;
+        self.start(node, receiver)
+    }
+
+    /// The place just after the last message or gap that the program has had. Only a receiver of `catch_up` has one.
+    fn position(&self, py: Python<'_>) -> PyResult<Position> {
+        let guard = self.inbox.reader.lock(py)?;
+        let reader = guard.as_ref().ok_or_else(|| raise(Error::Closed))?;
+        let position = reader.source.receiver.position();
+        let position = position
+            .ok_or_else(|| UsageError::new_err("only a receiver of catch_up has a position"))?;
+        Ok(Position(match &reader.ahead {
+            Some(Held::Message(message, _)) => {
+                inner::position_before(position, &Delivery::Message(message.clone()))
+            }
+            Some(Held::Gap(gap)) => inner::position_before(position, &Delivery::Gap(gap.clone())),
+            None => position,
+        }))
     }
 
     /// Stop receiving. A subscription that was made only for this receiver ends with it.
     fn close(&self, py: Python<'_>) -> PyResult<()> {
         self.inbox.close(py).map(drop)
+    }
+}
+
+impl Receiver {
+    fn start(&self, node: &Bound<'_, Node>, receiver: fanwire::Receiver) -> PyResult<()> {
+        let waiter = node.get().call(node.py(), |node| Ok(inner::waiter(node)))?;
+        self.inbox.waiter.get_or_init(|| waiter);
+        let deliveries = Deliveries { receiver, cache: NameCache::default() };
+        self.inbox.open(node.py(), deliveries, None)
     }
 }
 

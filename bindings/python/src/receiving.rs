@@ -55,7 +55,7 @@ pub(crate) enum Presented<'py> {
 pub(crate) struct Reader<S: Source> {
     pub(crate) source: S,
     /// A message or gap that was read ahead, by a batch that it ended or by a check for readiness.
-    ahead: Option<S::Held>,
+    pub(crate) ahead: Option<S::Held>,
 }
 
 pub(crate) struct Inbox<S: Source> {

@@ -1,6 +1,11 @@
 //! Gaps, events and counters, as the data classes of `fanwire.records`.
 
-use fanwire::{Closed, Gap, NodeEvent, NodeInfo, NodeStats, PeerStats, Stats, TopicGap, TopicInfo};
+use std::time::UNIX_EPOCH;
+
+use fanwire::{
+    Closed, Damage, Gap, NodeEvent, NodeInfo, NodeStats, PeerStats, RecordedGap, Stats, TopicGap,
+    TopicInfo,
+};
 use fanwire_node::inner::{About, describe, reason_name};
 use pyo3::prelude::*;
 use pyo3::types::PyDict;
@@ -24,6 +29,18 @@ pub(crate) fn gap(py: Python<'_>, gap: Gap) -> Record<'_> {
 pub(crate) fn topic_gap<'py>(py: Python<'py>, gap: &TopicGap) -> Record<'py> {
     record!(py, "TopicGap"; lost = gap.lost(), topic = gap.topic(), publisher = gap.publisher().to_string(),
         is_open = gap.is_open(), is_coarse = gap.is_coarse())
+}
+
+pub(crate) fn recorded_gap<'py>(py: Python<'py>, gap: &RecordedGap) -> Record<'py> {
+    let log_time = gap.log_time().duration_since(UNIX_EPOCH).unwrap_or_default().as_secs_f64();
+    record!(py, "RecordedGap"; lost = gap.lost(), topic = gap.topic(), is_open = gap.is_open(),
+        publisher = gap.publisher().map(|id| id.to_string()), upper_bound = gap.is_upper_bound(),
+        log_time = log_time, text = gap.to_string())
+}
+
+pub(crate) fn damage<'py>(py: Python<'py>, damage: &Damage) -> Record<'py> {
+    record!(py, "Damage"; path = damage.path(), start = damage.bytes().start, end = damage.bytes().end,
+        text = damage.to_string())
 }
 
 pub(crate) fn stats<'py>(py: Python<'py>, stats: &Stats) -> Record<'py> {

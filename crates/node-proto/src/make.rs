@@ -4,7 +4,8 @@ use std::net::SocketAddr;
 
 use fanwire_core::{Endpoint, Reason};
 
-use crate::delivery::{Loss, TopicGap, TopicMessage};
+use crate::catch_up::StreamId;
+use crate::delivery::{Label, Loss, OwnedName, TopicGap, TopicMessage};
 use crate::discovery::Member;
 use crate::{NodeEvent, NodeId, NodeInfo, TopicInfo};
 
@@ -87,4 +88,15 @@ pub fn loss_of(gap: &TopicGap) -> Loss {
 #[inline]
 pub fn nanos_of(message: &TopicMessage) -> u64 {
     message.label().time
+}
+
+/// Makes a message of a stream, as a test of a recorder needs.
+pub fn message(stream: StreamId, topic: &str, sequence: u64, value: &[u8]) -> TopicMessage {
+    let StreamId { publisher, registration } = stream;
+    let label = Label { publisher, registration, sequence, time: sequence, is_kept: false };
+    TopicMessage::large(
+        label,
+        OwnedName::from(topic).as_name(),
+        bytes::Bytes::copy_from_slice(value),
+    )
 }

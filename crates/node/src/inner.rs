@@ -15,7 +15,10 @@ use fanwire_socket::Error;
 pub use crate::delivery::Waiter;
 pub use crate::runtime::Answers;
 pub use crate::watcher::Watcher;
-use crate::{Metrics, Node, NodeMonitor, NodeOptions, Receiver, ReceiverOptions, TopicFilter};
+use crate::{
+    Delivery, Metrics, Node, NodeMonitor, NodeOptions, Position, Receiver, ReceiverOptions,
+    TopicFilter,
+};
 
 /// Makes the options those of a gateway: the node that stands for a broker's plain sockets. A gateway does not
 /// receive its own topics.
@@ -119,4 +122,12 @@ pub fn is_live(receiver: &Receiver) -> bool {
 /// Refuses a filter that a program could not subscribe to.
 pub fn check_filter(filter: &TopicFilter) -> Result<(), Error> {
     Ok(filter.check().and(fanwire_node_proto::topic::check_unreserved(filter.as_str()))?)
+}
+
+/// Takes the last delivery out of a receiver's position, for a binding that has read that ahead.
+pub fn position_before(mut position: Position, last: &Delivery) -> Position {
+    if let Some(position) = &mut position.0 {
+        position.undo(last);
+    }
+    position
 }

@@ -37,5 +37,6 @@ pub use isolation::isolated;
 pub use lab::Lab;
 pub use process::{Finished, Process};
 pub use rustix::process::Signal;
+pub use waiting::wait_until;
 pub use zmq::Zmq;
 pub use zookeeper::ZooKeeper;

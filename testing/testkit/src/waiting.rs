@@ -16,3 +16,14 @@ pub(crate) fn poll<T>(limit: Duration, mut probe: impl FnMut() -> Option<T>) -> 
         thread::sleep(POLL_INTERVAL);
     }
 }
+
+/// Waits until something is so.
+///
+/// # Panics
+///
+/// If it is not so within a minute.
+#[track_caller]
+pub fn wait_until(what: &str, mut is_so: impl FnMut() -> bool) {
+    let outcome = poll(Duration::from_secs(60), || is_so().then_some(()));
+    assert!(outcome.is_some(), "it has not happened that {what}");
+}

@@ -51,8 +51,7 @@ pub(super) enum Verdict {
 }
 
 impl Merge {
-    pub(super) fn new(mut position: Position) -> Self {
-        position.streams.values_mut().for_each(|stream| stream.is_heard = false);
+    pub(super) fn new(position: Position) -> Self {
         let (stalls, parked_bytes) = Default::default();
         Self { position, stalls, due: Vec::new(), parked_bytes, has_unheard: true }
     }

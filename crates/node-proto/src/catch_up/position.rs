@@ -8,7 +8,7 @@ use compact_str::CompactString;
 use foldhash::HashMap;
 
 use crate::NodeId;
-use crate::delivery::Loss;
+use crate::delivery::{Delivery, Loss};
 
 /// A position's time stays this far behind the last moment at which it was complete. That allows for messages that were on
 /// their way, and for recorders that were behind.
@@ -97,11 +97,37 @@ impl Position {
         Self { time, ..Self::default() }
     }
 
+    /// Returns a copy that has only what is stored.
+    #[must_use]
+    pub fn stored(&self) -> Self {
+        let mut copy = self.clone();
+        copy.streams.values_mut().for_each(|stream| stream.is_heard = false);
+        copy
+    }
+
     /// Notes that nothing from before `now` is missing, and forgets the streams that have been over for long.
     pub fn on_complete(&mut self, now: u64) {
         self.time = self.time.max(now.saturating_sub(MARGIN));
         let long_ago = self.time.saturating_sub(MARGIN);
         self.streams.retain(|_, it| it.state == StreamState::Going || it.active >= long_ago);
+    }
+
+    /// Goes back to before the `last` delivery that the position covers.
+    pub fn undo(&mut self, last: &Delivery) {
+        let (publisher, loss) = match last {
+            Delivery::Message(message) => (message.publisher(), message.label().as_loss()),
+            Delivery::Gap(gap) => (gap.publisher(), gap.loss()),
+        };
+        let Some((registration, until)) = loss.until else {
+            self.told = 0;
+            return;
+        };
+        let id = StreamId { publisher, registration };
+        if loss.is_late {
+            self.streams.remove(&id);
+        } else if let Some(stream) = self.streams.get_mut(&id) {
+            (stream.next, stream.state) = (until - loss.count, StreamState::Going);
+        }
     }
 
     /// Makes room for a further stream. At the limit a quarter of them are forgotten, first those that are over and then

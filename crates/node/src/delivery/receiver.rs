@@ -73,7 +73,7 @@ impl Receiver {
     /// It takes time in proportion to the number of topics, so do not ask for it after every message of a fast stream.
     pub fn position(&self) -> Option<Position> {
         let Input::CatchingUp(catching_up) = &self.input else { return None };
-        Some(Position(Some(catching_up.position().clone())))
+        Some(Position(Some(catching_up.position().stored())))
     }
 
     /// Waits for the next message or gap.

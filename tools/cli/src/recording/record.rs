@@ -85,8 +85,9 @@ impl Record {
         match gaps {
             0 => inform!("recorded {messages} messages"),
             _ => {
+                let plural = if gaps == 1 { "" } else { "s" };
                 return Err(Failure::Runtime(format!(
-                    "recorded {messages} messages, and the recording has {gaps} gaps; fanwire inspect lists them"
+                    "recorded {messages} messages, and the recording has {gaps} gap{plural}, which fanwire inspect lists"
                 )));
             }
         }

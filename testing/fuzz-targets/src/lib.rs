@@ -7,12 +7,14 @@
 
 #![forbid(unsafe_code)]
 
+mod catching_up;
 mod choices;
 mod datagram;
 mod flight;
 mod memory;
 mod node;
 mod pgm;
+mod recording;
 mod ring;
 mod socket;
 #[cfg(test)]
@@ -53,6 +55,10 @@ impl Target {
     pub const MESH: Self = Self(node::mesh::run);
     /// Both ends of the brokers' protocol, and statuses.
     pub const BROKER: Self = Self(node::broker::run);
+    /// The fetches and the pages of receivers that catch up, and their positions.
+    pub const CATCHING_UP: Self = Self(catching_up::run);
+    /// MCAP files, as they are read and as a recorder mends them.
+    pub const RECORDING: Self = Self(recording::run);
     /// Endpoints, keys, settings, and ZooKeeper's place, entry and login.
     pub const TEXT: Self = Self(text::run);
 

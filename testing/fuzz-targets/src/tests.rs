@@ -66,6 +66,16 @@ fn brokers_and_their_nodes_outlast_forged_messages() {
 }
 
 #[test]
+fn catching_up_outlasts_forged_pages() {
+    run(Target::CATCHING_UP, 500, 1024);
+}
+
+#[test]
+fn a_damaged_recording_is_read_and_mended() {
+    run(Target::RECORDING, 500, 128);
+}
+
+#[test]
 fn text_is_refused_or_survives_a_round_trip() {
     run(Target::TEXT, 5000, 64);
 }

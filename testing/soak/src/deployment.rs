@@ -25,6 +25,10 @@ pub(crate) struct Deployment {
     hosts: Vec<Host>,
     /// The process in each seat. There is none before it has started, and while it is killed.
     members: Vec<Option<Member>>,
+    /// For each seat, the last position that has been reported.
+    positions: Vec<Option<String>>,
+    /// It holds the recorders' folders, and is deleted after the members have ended.
+    folder: tempfile::TempDir,
     pub(crate) checker: DeliveryChecker,
     pub(crate) symptoms: Symptoms,
     pub(crate) log: EventLog,
@@ -54,6 +58,8 @@ impl Deployment {
         Self {
             scenario,
             members: seats.iter().map(|_| None).collect(),
+            positions: vec![None; seats.len()],
+            folder: tempfile::tempdir().expect("a temporary folder can be made"),
             seats,
             load,
             hosts,
@@ -79,6 +85,8 @@ impl Deployment {
             waits_for_subscribers: self.checker.is_original(instance),
             load: self.load,
             addresses: self.seats.iter().map(|seat| self.hosts[seat.host].address()).collect(),
+            position: self.positions[seat].clone(),
+            folder: self.folder.path().join(seat.to_string()),
         });
         self.members[seat] = Some(Member { instance, worker, heap: None });
     }
@@ -175,6 +183,9 @@ impl Deployment {
         let member = self.members[seat].as_mut().expect("the member has just reported");
         let name = self.scenario.name_of(seat);
         member.heap = Some(report.heap);
+        if report.position.is_some() {
+            self.positions[seat].clone_from(&report.position);
+        }
         self.checker.add_report(member.instance, report.total, now());
         for &time in &report.bursts_ended {
             self.checker.end_burst(member.instance, time);

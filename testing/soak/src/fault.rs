@@ -126,7 +126,7 @@ impl FaultKind {
     /// The kind of a scenario's first fault. Together these cover every kind, even in the shortest run.
     fn first_in(scenario: Scenario) -> Self {
         match scenario {
-            Scenario::Tcp | Scenario::Brokers => Self::Kill,
+            Scenario::Tcp | Scenario::Brokers | Scenario::Recorded => Self::Kill,
             Scenario::Ipc | Scenario::Inproc => Self::BriefFreeze,
             Scenario::Shm => Self::Stall,
             Scenario::Curve => Self::LongFreeze,

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::net::Ipv4Addr;
+use std::path::PathBuf;
 use std::time::Duration;
 
 use fanwire_workload::Stamp;
@@ -30,6 +31,10 @@ pub(crate) struct Config {
     pub(crate) load: u32,
     /// The address of each seat's host.
     pub(crate) addresses: Vec<Ipv4Addr>,
+    /// The last position that an earlier subscriber in this seat has reported.
+    pub(crate) position: Option<String>,
+    /// Where a recorder in this seat writes.
+    pub(crate) folder: PathBuf,
 }
 
 /// Each later message that a member gets.
@@ -57,6 +62,8 @@ pub(crate) struct Report {
     /// For each [`Command::Burst`] and [`Command::UsualPace`], the time at which the publisher had carried it out.
     pub(crate) bursts_ended: Vec<Duration>,
     pub(crate) entries: Vec<Entry>,
+    /// The position of a subscriber that catches up, just after those entries.
+    pub(crate) position: Option<String>,
     /// The index of each stream's last entry. Only the member uses it, while it builds the report.
     #[serde(skip)]
     pub(crate) latest: BTreeMap<Stream, usize>,

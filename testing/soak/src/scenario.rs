@@ -33,6 +33,8 @@ pub(crate) enum Scenario {
     MeshKey,
     /// Nodes at three brokers
     Brokers,
+    /// Nodes with two recorders, whose subscribers catch up and go on from their positions
+    Recorded,
 }
 
 #[derive(Clone, Copy, Debug, Eq, PartialEq)]
@@ -43,6 +45,7 @@ pub(crate) enum Role {
     PublisherAndSubscriber,
     Proxy,
     Broker,
+    Recorder,
 }
 
 /// The place of one member in a scenario. A seat is known by its index in [`Scenario::seats`].
@@ -81,6 +84,9 @@ impl Scenario {
         if self == Self::Brokers {
             seats.extend([permanent(Role::Broker), killable(Role::Broker), killable(Role::Broker)]);
         }
+        if self == Self::Recorded {
+            seats.extend([permanent(Role::Recorder), killable(Role::Recorder)]);
+        }
         if self.has_network() {
             for (index, seat) in seats.iter_mut().enumerate() {
                 seat.host = index;
@@ -106,6 +112,7 @@ impl Scenario {
             Role::PublisherAndSubscriber => "process",
             Role::Proxy => "proxy",
             Role::Broker => "broker",
+            Role::Recorder => "recorder",
         };
         format!("{role} {seat}")
     }
@@ -119,7 +126,7 @@ impl Scenario {
     }
 
     pub(crate) fn has_nodes(self) -> bool {
-        matches!(self, Self::Mesh | Self::MeshKey | Self::Brokers)
+        matches!(self, Self::Mesh | Self::MeshKey | Self::Brokers | Self::Recorded)
     }
 }
 

@@ -20,7 +20,7 @@ use std::time::{Duration, Instant, SystemTime};
 use fanwire_core::Error;
 use fanwire_core::limits::refusal;
 
-use crate::delivery::{Delivery, Loss, Reader, TopicGap};
+use crate::delivery::{Delivery, Loss, Reader, TopicGap, TopicMessage};
 use crate::{Core, NodeId, Now, Policy, QueueConfig, TopicFilter};
 use merge::{Held, Merge, Origin};
 pub use position::{MARGIN, MAX_STREAMS, Position, StreamId, StreamPosition, StreamState};
@@ -295,6 +295,26 @@ impl CatchUp {
         self.fetches.drain(..)
     }
 
+    /// Notes that a recorder has been heard, or has gone. A turn does that for what has come on the recorders' topic.
+    pub fn on_presence(&mut self, id: NodeId, is_present: bool) {
+        self.reading = None;
+        let is_new = id != self.own && self.recorders.iter().all(|recorder| recorder.id != id);
+        if !is_present {
+            self.recorders.retain(|recorder| recorder.id != id);
+        } else if is_new && self.recorders.len() < MAX_RECORDERS {
+            self.recorders.push(Recorder::new(id));
+        }
+    }
+
+    /// Takes a recorder's page. A turn does that for what has come on the receiver's topic.
+    pub fn on_page(&mut self, message: TopicMessage, now: Instant) {
+        if let Some(recorder) = self.recorders.iter_mut().find(|it| it.id == message.publisher())
+            && let Some(page) = Page::parse(message)
+        {
+            recorder.on_page(page, now);
+        }
+    }
+
     #[inline]
     fn next_report(&mut self) -> Option<Entry> {
         let entry = self.reports.pop()?;
@@ -343,24 +363,15 @@ impl CatchUp {
                 ),
                 _ => continue,
             };
-            let is_new = id != self.own && self.recorders.iter().all(|recorder| recorder.id != id);
-            if !is_present {
-                self.recorders.retain(|recorder| recorder.id != id);
-            } else if is_new && self.recorders.len() < MAX_RECORDERS {
-                self.recorders.push(Recorder::new(id));
-            }
+            self.on_presence(id, is_present);
         }
         let is_open = loop {
             match self.pages.poll_take(waker, now) {
                 Poll::Ready(true) => {}
                 outcome => break outcome.is_pending(),
             }
-            if let Some(Delivery::Message(message)) = self.pages.next_taken()
-                && let Some(recorder) =
-                    self.recorders.iter_mut().find(|it| it.id == message.publisher())
-                && let Some(page) = Page::parse(message)
-            {
-                recorder.on_page(page, now);
+            if let Some(Delivery::Message(message)) = self.pages.next_taken() {
+                self.on_page(message, now);
             }
         };
         self.recorders.retain(|recorder| !recorder.has_timed_out(now));

@@ -118,9 +118,7 @@ pub(crate) fn load(file: &File, span: &Span, buffer: &mut Vec<u8>) -> io::Result
 pub(super) fn parse_header(bytes: &[u8]) -> Option<ChunkHeader> {
     let (prefix, body) = bytes.split_first_chunk()?;
     let (op::CHUNK, len) = parse_prefix(prefix) else { return None };
-    let name_len = u32::from_le_bytes(*body.get(28..)?.first_chunk()?);
-    let header: ChunkHeader =
-        parse(body.get(..HEADER + name_len.min(32) as usize).filter(|_| name_len <= 32)?)?;
+    let header: ChunkHeader = parse(&body[..body.len().min(HEADER + 32)])?;
     let further = len
         .checked_sub((HEADER + header.compression.len()) as u64)?
         .checked_sub(header.compressed_size)?;

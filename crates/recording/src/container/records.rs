@@ -3,7 +3,7 @@
 use std::io::Cursor;
 
 use binrw::{BinRead, BinWrite};
-use mcap::records::op;
+use mcap::records::{Channel, ChunkHeader, ChunkIndex, Footer, Header, Metadata, Statistics, op};
 
 /// The bytes of a record before its body.
 pub(crate) const PREFIX: usize = 9;
@@ -94,9 +94,68 @@ pub(crate) fn parse_prefix(&[opcode, ref len @ ..]: &[u8; PREFIX]) -> (u8, u64) 
     (opcode, u64::from_le_bytes(*len))
 }
 
+/// A field of a record, as far as its length goes.
+pub(crate) enum Field {
+    Fixed(usize),
+    /// A length of four bytes, and so many bytes.
+    Counted,
+    /// The same, and those bytes are pairs of such fields.
+    Nested,
+}
+
+/// The fields of a kind of record, up to its last text.
+pub(crate) trait Shape {
+    const FIELDS: &[Field] = &[];
+}
+
+impl Shape for Header {
+    const FIELDS: &[Field] = &[Field::Counted, Field::Counted];
+}
+
+impl Shape for Channel {
+    const FIELDS: &[Field] = &[Field::Fixed(4), Field::Counted, Field::Counted, Field::Nested];
+}
+
+impl Shape for Metadata {
+    const FIELDS: &[Field] = &[Field::Counted, Field::Nested];
+}
+
+impl Shape for ChunkHeader {
+    const FIELDS: &[Field] = &[Field::Fixed(28), Field::Counted];
+}
+
+impl Shape for ChunkIndex {
+    const FIELDS: &[Field] = &[Field::Fixed(32), Field::Counted, Field::Fixed(8), Field::Counted];
+}
+
+impl Shape for Footer {}
+
+impl Shape for Statistics {}
+
 /// Parses the fields at the start of a record's body.
-pub(crate) fn parse<T: for<'a> BinRead<Args<'a> = ()>>(body: &[u8]) -> Option<T> {
+pub(crate) fn parse<T: Shape + for<'a> BinRead<Args<'a> = ()>>(body: &[u8]) -> Option<T> {
+    // The crate reserves the memory for a text before it reads that, so a damaged length could ask for 4 GiB.
+    let mut rest = body;
+    for field in T::FIELDS {
+        match field {
+            Field::Fixed(len) => rest = rest.get(*len..)?,
+            Field::Counted => _ = counted(&mut rest)?,
+            Field::Nested => {
+                let mut inner = counted(&mut rest)?;
+                while !inner.is_empty() {
+                    counted(&mut inner).and(counted(&mut inner))?;
+                }
+            }
+        }
+    }
     T::read_le(&mut Cursor::new(body)).ok()
+}
+
+fn counted<'a>(bytes: &mut &'a [u8]) -> Option<&'a [u8]> {
+    let (len, rest) = bytes.split_first_chunk()?;
+    let field;
+    (field, *bytes) = rest.split_at_checked(u32::from_le_bytes(*len) as usize)?;
+    Some(field)
 }
 
 /// Appends a record. The caller adds `further` bytes of its body.

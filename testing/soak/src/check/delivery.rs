@@ -79,8 +79,19 @@ impl DeliveryChecker {
 
     /// Records that a process starts in `seat`, where it replaces any earlier one.
     pub(crate) fn add_instance(&mut self, seat: usize, now: Duration) -> InstanceId {
-        self.instances.push(Instance { seat, started: now, ..Instance::default() });
-        self.instances.len() as InstanceId - 1
+        let id = self.instances.len() as InstanceId;
+        let earlier = self.instances.iter().rposition(|instance| instance.seat == seat);
+        let mut instance = Instance { seat, started: now, ..Instance::default() };
+        // A subscriber that resumes must go on with the streams of the one before it, as if that had never stopped.
+        if let Some(earlier) = earlier.filter(|_| self.scenario == Scenario::Recorded) {
+            let streams =
+                Vec::from_iter(self.streams.extract_if(.., |(at, _), _| *at as usize == earlier));
+            self.streams
+                .extend(streams.into_iter().map(|((_, stream), state)| ((id, stream), state)));
+            instance.ready = self.instances[earlier].ready;
+        }
+        self.instances.push(instance);
+        id
     }
 
     /// Whether an instance is the first in its seat. Only such publishers wait for their subscribers.
@@ -207,7 +218,9 @@ impl DeliveryChecker {
 
     /// The seats through which a stream may pass.
     fn path(&self, subscriber: InstanceId, stream: &Stream) -> Vec<usize> {
-        let mut path = self.scenario.seats_where(|role| matches!(role, Role::Proxy | Role::Broker));
+        let mut path = self
+            .scenario
+            .seats_where(|role| matches!(role, Role::Proxy | Role::Broker | Role::Recorder));
         path.push(self.instance(subscriber).seat);
         let last =
             self.streams.get(&(subscriber, stream.clone())).and_then(|state| state.checker.last);

@@ -39,6 +39,8 @@ struct Member {
     config: Config,
     /// What has happened since the last report was sent.
     report: Mutex<Report>,
+    /// It is held while the report's entries and its position do not agree.
+    consistency: Mutex<()>,
     /// The commands that change a publisher's pace, until its sending thread takes them.
     pace_commands: Mutex<VecDeque<Command>>,
     is_stalled: AtomicBool,
@@ -71,6 +73,7 @@ impl Member {
         Self {
             config,
             report: Mutex::default(),
+            consistency: Mutex::default(),
             pace_commands: Mutex::default(),
             is_stalled: AtomicBool::new(false),
             is_finished: AtomicBool::new(false),
@@ -90,11 +93,16 @@ impl Member {
         self.pace_commands.lock().expect("a panic ends the process")
     }
 
+    fn consistently<T>(&self, work: impl FnOnce() -> T) -> T {
+        let _guard = self.consistency.lock().expect("a panic ends the process");
+        work()
+    }
+
     fn send_reports(&self) -> Outcome {
         loop {
             let stats = HEAP.stats();
             let heap = stats.bytes_allocated.saturating_sub(stats.bytes_deallocated) as u64;
-            let report = Report { heap, ..mem::take(&mut self.report()) };
+            let report = self.consistently(|| Report { heap, ..mem::take(&mut self.report()) });
             send_to_parent(&report)?;
             thread::sleep(REPORT_INTERVAL);
         }

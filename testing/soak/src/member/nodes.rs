@@ -1,11 +1,13 @@
-//! The members that are nodes or brokers.
+//! The members that are nodes, recorders or brokers.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use fanwire::{
-    Delivery, Error, Node, NodeEvent, NodeId, NodeOptions, SharedKey, TopicFilter, TopicOptions,
+    Delivery, Error, Node, NodeEvent, NodeId, NodeOptions, Overflow, Position, SharedKey,
+    TopicFilter, TopicOptions,
 };
 use fanwire_broker::{Broker, BrokerOptions, Notice};
+use fanwire_recording::record::{RecordOptions, Recorder};
 
 use super::{Member, Outcome};
 use crate::message::{node_value, verify_node_value};
@@ -14,13 +16,19 @@ use crate::scenario::{Role, Scenario};
 use crate::topics::Topics;
 
 const RECOVERY: Duration = Duration::from_secs(4);
+const POSITION_PERIOD: Duration = Duration::from_millis(150);
 
 pub(super) fn start(member: &'static Member) -> Outcome {
     let role = member.config.role();
     if role == Role::Broker {
         return serve(member);
     }
-    let node = Node::with_options(options(&member.config)?)?;
+    let options = options(&member.config)?;
+    let node = if role == Role::Recorder {
+        record(member, options)?
+    } else {
+        Node::with_options(options)?
+    };
     let monitor = node.monitor()?;
     member.spawn(move |member| {
         while let Some(event) = monitor.recv() {
@@ -29,14 +37,18 @@ pub(super) fn start(member: &'static Member) -> Outcome {
         Ok(())
     });
     match role.wants() {
+        Some(topics) if member.config.scenario == Scenario::Recorded => {
+            catch_up(member, node, topics)
+        }
         Some(topics) => subscribe(member, node, topics),
+        None if role == Role::Recorder => Ok(()),
         None => publish(member, node),
     }
 }
 
 fn publish(member: &'static Member, node: Node) -> Outcome {
     let major = match member.config.scenario {
-        Scenario::Brokers => TopicOptions::new(),
+        Scenario::Brokers | Scenario::Recorded => TopicOptions::new(),
         _ => TopicOptions::new().group("epgm://239.192.1.1:5555")?,
     };
     for topic in Topics::Major.node_topics() {
@@ -79,6 +91,45 @@ fn subscribe(member: &'static Member, node: Node, wanted: Topics) -> Outcome {
         Err(format!("{node:?} has ended a subscription").into())
     });
     Ok(())
+}
+
+/// Reports the deliveries together with the position after them, which the next subscriber in this seat starts from.
+fn catch_up(member: &'static Member, node: Node, wanted: Topics) -> Outcome {
+    let start = member.config.position.as_deref().map_or(Ok(Position::live()), str::parse)?;
+    let mut receiver = node.catch_up(TopicFilter::prefix(wanted.name()), start)?;
+    member.spawn(move |member| {
+        loop {
+            let start = Instant::now();
+            member.consistently(|| {
+                while let Some(left) = POSITION_PERIOD.checked_sub(start.elapsed()) {
+                    match receiver.recv_timeout(left) {
+                        Ok(delivery) => record_delivery(member, wanted, &delivery),
+                        Err(Error::Timeout) => {}
+                        Err(error) => return Err(format!("{node:?}: {error}")),
+                    }
+                }
+                member.report().position = receiver.position().as_ref().map(Position::to_string);
+                Ok(())
+            })?;
+            // The thread that reports gets its turn at the lock.
+            std::thread::sleep(Duration::from_millis(1));
+        }
+    });
+    Ok(())
+}
+
+fn record(member: &'static Member, options: NodeOptions) -> Result<Node, Error> {
+    let files = RecordOptions {
+        rotate_bytes: 32 << 20,
+        retain_bytes: Some(2 << 30),
+        ..RecordOptions::default()
+    };
+    let mut recorder = Recorder::open(&member.config.folder, vec![TopicFilter::prefix("")], files)?;
+    let node = recorder.join(options.overflow(Overflow::Block)?)?;
+    member.spawn(move |member| {
+        Ok(recorder.run(None, || false, |notice| member.record_event(&notice)).map(drop)?)
+    });
+    Ok(node)
 }
 
 fn serve(member: &'static Member) -> Outcome {

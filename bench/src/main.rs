@@ -12,6 +12,7 @@ mod mesh;
 mod metric;
 mod plot;
 mod prefixes;
+mod recordings;
 mod registry;
 mod results;
 mod rows;
@@ -62,6 +63,9 @@ fn benchmark(arguments: &Arguments) -> Result<()> {
         }
         if programs.iter().any(|program| matches!(program, Program::Python(_))) {
             contenders::python::build()?;
+        }
+        if plan.iter().any(|(row, _)| row.workload.has_recording()) {
+            recordings::build()?;
         }
     }
     let lab = Lab::enter();

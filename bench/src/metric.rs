@@ -69,6 +69,12 @@ pub enum Metric {
     TelemetryP99,
     /// The robot's frames that arrived in each second.
     Frames,
+    /// The peak resident memory of a recorder, or of a peer's server.
+    RecorderMemory,
+    /// From a node's start until it has the first message since some time.
+    FirstCaughtUp,
+    /// From opening a recording until its first message since some time has been read.
+    FirstRead,
 }
 
 impl Metric {
@@ -104,6 +110,9 @@ impl Metric {
             Self::TelemetryLost => "telemetry messages lost",
             Self::TelemetryP99 => "telemetry p99, ms",
             Self::Frames => "frames delivered a second",
+            Self::RecorderMemory => "the recorder's peak RSS, MiB",
+            Self::FirstCaughtUp => "a new node's first message, ms",
+            Self::FirstRead => "a reader's first message, ms",
         }
     }
 

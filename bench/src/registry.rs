@@ -4,8 +4,9 @@ use anyhow::{Context, Result};
 
 use crate::contenders::topics::TopicContender;
 use crate::contenders::*;
+use crate::recordings::{self, DISK, NO_RECORDER, RECORDER};
 use crate::worker;
-use crate::workload::{Pattern, Topics, Workload};
+use crate::workload::{Pattern, Topics, Trial, Workload};
 
 /// Every contender, in the order of the tables' columns.
 pub const ALL: &[Entry] = &[
@@ -60,6 +61,13 @@ pub const ALL: &[Entry] = &[
     c_program::LIBZMQ,
     python::FANWIRE,
     python::PYZMQ,
+    recordings::entry(RECORDER, Side::Reference, Workload::has_recording),
+    recordings::entry(DISK, Side::Reference, |it| it.pattern == Pattern::Recording(Trial::Write)),
+    recordings::entry(NO_RECORDER, Side::Reference, |it| {
+        it.pattern == Pattern::Recording(Trial::Latency)
+    }),
+    #[cfg(feature = "nats")]
+    recordings::entry("nats", Side::Peer, |it| it.pattern == Pattern::Recording(Trial::CatchUp)),
 ];
 
 /// The contender called `name`.
@@ -74,7 +82,9 @@ impl Entry {
             name: C::NAME,
             side: C::SIDE,
             is_program: false,
-            supports: |workload| !workload.has_topics() && C::supports(workload),
+            supports: |workload| {
+                !workload.has_topics() && !workload.has_recording() && C::supports(workload)
+            },
             vary: |workload| workload,
             work: worker::work::<C>,
         }
@@ -86,7 +96,7 @@ impl Entry {
                 if workload.has_topics() {
                     C::supports_topics(workload)
                 } else {
-                    C::supports(workload)
+                    !workload.has_recording() && C::supports(workload)
                 }
             },
             work: worker::work_with_topics::<C>,

@@ -138,6 +138,21 @@ pub enum Pattern {
     Feed(Topics),
     /// Large frames beside telemetry, in real time. Nothing blocks, so messages may be lost.
     Robot,
+    /// Something is done with a recorder.
+    Recording(Trial),
+}
+
+/// What is measured of a recorder.
+#[derive(Clone, Copy, Debug, Deserialize, PartialEq, Serialize)]
+pub enum Trial {
+    /// How fast it takes messages from a publisher that blocks.
+    Write,
+    /// How fast a receiver gets them from it.
+    CatchUp,
+    /// How long it takes to find a time in a large recording.
+    Start,
+    /// How it affects a live subscriber.
+    Latency,
 }
 
 /// The topics of a feed.
@@ -227,7 +242,10 @@ impl Workload {
     /// How many rounds to run. The idle rows and the cluster under loss are measured only once, but for longer.
     pub fn rounds(self, requested: u32) -> u32 {
         match self.pattern {
-            Pattern::Idle | Pattern::ClusterUnderLoss | Pattern::IdleNodes => 1,
+            Pattern::Idle
+            | Pattern::ClusterUnderLoss
+            | Pattern::IdleNodes
+            | Pattern::Recording(Trial::Start) => 1,
             _ => requested,
         }
     }
@@ -238,6 +256,11 @@ impl Workload {
             self.pattern,
             Pattern::Cluster | Pattern::ClusterUnderLoss | Pattern::Outages | Pattern::IdleNodes
         )
+    }
+
+    /// Whether it is a row of recordings, which has contenders of its own.
+    pub fn has_recording(self) -> bool {
+        matches!(self.pattern, Pattern::Recording(_))
     }
 
     /// Whether it is also measured at a tenth of its size.

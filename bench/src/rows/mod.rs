@@ -5,6 +5,7 @@ mod feeds;
 mod frames;
 mod multicast;
 mod programs;
+mod recordings;
 mod robot;
 mod sockets;
 
@@ -49,6 +50,7 @@ pub fn all() -> impl Iterator<Item = &'static Row> {
         programs::ROWS,
         feeds::ROWS,
         robot::ROWS,
+        recordings::ROWS,
         clusters::ROWS,
     ]
     .into_iter()

@@ -21,7 +21,7 @@ use crate::contenders::broker;
 use crate::job::{Job, Role, TIMEOUT};
 use crate::metric::{self, Measurements, Metric};
 use crate::workload::{Link, Pattern, Workload};
-use crate::{brokers, mesh, prefixes};
+use crate::{brokers, mesh, prefixes, recordings};
 
 /// An idle run lasts this many durations, because idling costs too little to measure in one.
 const IDLE_DURATIONS: u32 = 3;
@@ -62,6 +62,10 @@ impl<'a> Runner<'a> {
     pub fn run(&mut self, contender: &str, workload: Workload) -> Result<Measurements, String> {
         if workload.pattern == Pattern::Filtered {
             prefixes::write_files(workload.prefixes).map_err(|error| error.to_string())?;
+        }
+        if workload.has_recording() {
+            return recordings::run(contender, workload, self.duration)
+                .map_err(|error| format!("{error:#}"));
         }
         if workload.is_cluster() && workload.brokered {
             return self.run_at_brokers(workload).map_err(|error| format!("{error:#}"));

@@ -29,7 +29,11 @@ pub fn work<C: Contender>(job: &Job) -> Result<()> {
         (Role::Proxy, _) => context.proxy(),
         (
             _,
-            Pattern::Cluster | Pattern::ClusterUnderLoss | Pattern::Outages | Pattern::IdleNodes,
+            Pattern::Cluster
+            | Pattern::ClusterUnderLoss
+            | Pattern::Outages
+            | Pattern::IdleNodes
+            | Pattern::Recording(_),
         ) => {
             bail!("a cluster has members, and no workers")
         }

@@ -32,6 +32,8 @@ pub struct Config {
     pub uses_brokers: bool,
     /// What Fanwire's own programs use the node for.
     pub role: Role,
+    /// Whether publishers may delay its messages by a few milliseconds, for the sake of their other subscribers.
+    pub is_patient: bool,
     /// What happens when the history is full.
     pub policy: Policy,
     /// The settings of receive queues, unless a subscription brings its own.
@@ -70,6 +72,7 @@ impl Default for Config {
             name: String::new(),
             uses_brokers: false,
             role: Role::Ordinary,
+            is_patient: false,
             policy: Policy::DropOldest,
             queue: QueueConfig { bytes: 16 * MIB, policy: Policy::DropOldest },
             history_bytes: 16 * MIB,

@@ -184,8 +184,13 @@ fn requests() {
     let want = |until| Want { from: (key(), 9), until };
     let cases = [
         (
-            Request::Hello(Hello { subscriber: NodeId(1), publisher: NodeId(2), largest: 3 }),
-            "0202 03 0000000000000001 0000000000000002 00000003",
+            Request::Hello(Hello {
+                subscriber: NodeId(1),
+                publisher: NodeId(2),
+                largest: 3,
+                is_patient: true,
+            }),
+            "0202 03 0000000000000001 0000000000000002 00000003 01",
         ),
         (
             Request::Subscribe(subscribe),

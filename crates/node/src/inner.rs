@@ -85,6 +85,7 @@ pub fn report_unknown_loss(node: &Node) -> Result<(), Error> {
 /// Makes the options those of a recorder. Its node must take the fetches, and send a page with the largest value.
 pub fn for_recorder(mut options: NodeOptions) -> NodeOptions {
     options.config.max_message_bytes = options.config.max_message_bytes.max(PAGE) + OVERHEAD;
+    options.config.is_patient = true;
     options.config.policy = fanwire_node_proto::Policy::DropOldest;
     options
 }

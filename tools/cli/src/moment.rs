@@ -63,7 +63,7 @@ mod tests {
     #[test]
     fn durations_count_from_the_origin_and_times_do_not() {
         let at = |seconds| SystemTime::UNIX_EPOCH + Duration::from_secs(seconds);
-        let parse = |text| Moment::parse(text).unwrap();
+        let parse = |text: &str| Moment::parse(text).unwrap();
         assert_eq!(parse("10m").before(at(1000)), at(400));
         assert_eq!(parse(" 10m ").after(at(1000)), at(1600));
         assert_eq!(parse("1970-01-01T02:00+01:00").before(at(0)), at(3600));

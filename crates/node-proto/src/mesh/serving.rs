@@ -42,7 +42,7 @@ impl Serving {
         self.expel(node, "its node has connected again", outputs);
         self.nodes.insert(conn, (node, now));
         self.conns.insert(node, conn);
-        Some(Input::Hello(node, conn, hello.largest))
+        Some(Input::Hello(conn, hello))
     }
 
     /// Returns when a node was last heard on its connection.

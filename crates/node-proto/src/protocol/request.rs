@@ -39,6 +39,8 @@ pub struct Hello {
     pub publisher: NodeId,
     /// The largest value that the subscriber takes.
     pub largest: u32,
+    /// The subscriber does not mind a few milliseconds of delay, so others are served first.
+    pub is_patient: bool,
 }
 
 /// Changes to the subscriber's filters. The first `Subscribe` on a connection adds all filters, and
@@ -123,6 +125,7 @@ impl Request {
                 out.put_node(hello.subscriber);
                 out.put_node(hello.publisher);
                 out.put_u32(hello.largest);
+                out.put_u8(hello.is_patient.into());
             }
             Self::Subscribe(Subscribe { version, changes, resume, clock }) => {
                 begin(&mut out, SUBSCRIBE);
@@ -188,6 +191,7 @@ impl Request {
                 subscriber: fields.node()?,
                 publisher: fields.node()?,
                 largest: fields.u32()?,
+                is_patient: fields.u8()? != 0,
             }),
             SUBSCRIBE => Self::Subscribe(Subscribe {
                 version: fields.varint()?,

@@ -40,7 +40,12 @@ impl<T: Transport> Dispatch<'_, T> {
         let out = &mut *self.out;
         let subscribers = &mut *self.subscribers;
         match input {
-            Input::Hello(node, conn, largest) => subscribers.greet(node, conn, largest, store, out),
+            Input::Hello(conn, hello) => {
+                if hello.is_patient {
+                    out.transport.on_patient(conn);
+                }
+                subscribers.greet(hello.subscriber, conn, hello.largest, store, out)
+            }
             Input::Request(node, request) => subscribers.on_request(node, request, store, out),
             Input::Disconnect(node) => subscribers.disconnect(node, store, out),
             Input::Ask(broker, circuit, request) => {

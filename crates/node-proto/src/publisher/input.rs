@@ -7,13 +7,13 @@ use crate::discovery::{Change, Member};
 use crate::protocol::ConnId;
 use crate::protocol::farewell::may_return;
 use crate::protocol::relay::Circuit;
-use crate::protocol::request::Request;
+use crate::protocol::request::{Hello, Request};
 
 /// Something that the node has heard, and that concerns its publisher.
 #[derive(Debug)]
 pub(crate) enum Input {
-    /// A node has said hello on a connection, and accepts values of up to this size.
-    Hello(NodeId, ConnId, u32),
+    /// A node has said hello on a connection.
+    Hello(ConnId, Hello),
     Request(NodeId, Request),
     Disconnect(NodeId),
     Member(Member),

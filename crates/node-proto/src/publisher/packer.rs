@@ -38,6 +38,9 @@ pub trait Transport {
         false
     }
 
+    /// Notes that the subscriber on a connection does not mind if its frames wait for a few milliseconds.
+    fn on_patient(&mut self, _conn: ConnId) {}
+
     /// Prepares to send to a multicast group.
     fn open_group(&mut self, group: &Endpoint) -> Result<(), Error>;
 

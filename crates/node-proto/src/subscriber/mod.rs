@@ -85,6 +85,7 @@ impl Subscriber {
             created: now,
             host_clock: config.host_clock,
             largest: config.max_message_bytes,
+            is_patient: config.is_patient,
             subscriptions: Default::default(),
             sinks: Sinks::new(queue, producer, now),
             held_bytes: 0,

@@ -37,6 +37,7 @@ impl<F: FnMut(Request)> RequestWriter<'_, F> {
                     subscriber: self.shared.id,
                     publisher: self.topics.publisher,
                     largest: self.shared.largest as u32,
+                    is_patient: self.shared.is_patient,
                 };
                 (self.send)(Request::Hello(hello));
                 self.connection.phase = Phase::Greeted;

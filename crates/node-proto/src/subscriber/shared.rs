@@ -17,6 +17,7 @@ pub(super) struct Shared {
     pub(super) created: Instant,
     pub(super) host_clock: Option<HostClock>,
     pub(super) largest: usize,
+    pub(super) is_patient: bool,
     pub(super) subscriptions: Subscriptions,
     pub(super) sinks: Sinks,
     pub(super) held_bytes: usize,

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use fanwire_node_proto::NodeId;
 use fanwire_node_proto::catch_up::StreamId;
 use fanwire_node_proto::delivery::TopicMessage;
 use foldhash::HashMap;
@@ -12,8 +13,9 @@ use crate::mapping::{Channel, Form, GAPS, Gap};
 #[derive(Debug)]
 pub(super) struct Channels {
     all: Vec<Arc<Channel>>,
-    /// By a stream, the high bits of its numbers, and whether its values are kept ones.
-    of_streams: HashMap<(StreamId, u32, bool), u16>,
+    /// By a publisher and a registration, which has whether the values are kept ones as its lowest bit. Each has the
+    /// latest channel, and the high bits of that one's numbers.
+    of_streams: HashMap<(NodeId, u64), (u16, u32)>,
     /// The plain channels by their topics. The second map is for those of [`Form::Parts`].
     of_topics: [HashMap<Box<str>, u16>; 2],
 }
@@ -48,11 +50,12 @@ impl Channels {
     ) -> Option<u16> {
         let stream =
             StreamId { publisher: message.publisher(), registration: message.registration() };
-        let key = (stream, (message.sequence() >> 32) as u32, message.is_kept());
-        if let Some(&id) = self.of_streams.get(&key) {
+        let (high, is_kept) = ((message.sequence() >> 32) as u32, message.is_kept());
+        let key = (stream.publisher, stream.registration << 1 | u64::from(is_kept));
+        if let Some(&(id, _)) = self.of_streams.get(&key).filter(|&&(_, known)| known == high) {
             return Some(id);
         }
-        let (base, is_kept) = (u64::from(key.1) << 32, key.2);
+        let base = u64::from(high) << 32;
         let id = self.add(
             Channel {
                 stream: Some(stream),
@@ -62,7 +65,8 @@ impl Channels {
             },
             file,
         )?;
-        Some(*self.of_streams.entry(key).or_insert(id))
+        self.of_streams.insert(key, (id, high));
+        Some(id)
     }
 
     /// Like [`Self::of_message`], for a plain message.

@@ -5,24 +5,34 @@ use std::io;
 use std::sync::Arc;
 use std::thread::{self, JoinHandle};
 
+use rustix::fs::{Advice, fadvise};
+
 /// The recorder waits once this many files have yet to be synced.
 const BACKLOG: usize = 8;
 
 #[derive(Debug)]
 pub(super) struct Syncer {
-    files: flume::Sender<Arc<File>>,
+    /// Each comes with whether it is finished.
+    files: flume::Sender<(Arc<File>, bool)>,
     failures: flume::Receiver<io::Error>,
     thread: JoinHandle<()>,
 }
 
 impl Syncer {
     pub(super) fn start() -> io::Result<Self> {
-        let (files, queue) = flume::bounded::<Arc<File>>(BACKLOG);
+        let (files, queue) = flume::bounded::<(Arc<File>, bool)>(BACKLOG);
         let (failed, failures) = flume::bounded(1);
         let sync_all = move || {
-            for error in queue.iter().filter_map(|file| file.sync_data().err()) {
-                // One failure that has not been taken yet stands for the later ones.
-                let _ = failed.try_send(error);
+            let mut last_finished = None;
+            for (file, is_finished) in queue {
+                if let Err(error) = file.sync_data() {
+                    // One failure that has not been taken yet stands for the later ones.
+                    let _ = failed.try_send(error);
+                }
+                // Receivers mostly ask for what is recent. Older files must not push other programs out of the page cache.
+                if is_finished && let Some(older) = last_finished.replace(file) {
+                    let _ = fadvise(older, 0, None, Advice::DontNeed);
+                }
             }
         };
         Ok(Self {
@@ -34,7 +44,12 @@ impl Syncer {
 
     /// Has a file or a folder synced.
     pub(super) fn sync(&self, file: Arc<File>) {
-        self.files.send(file).expect("the thread lasts as long as the sender");
+        self.send(file, false);
+    }
+
+    /// Has a finished file synced.
+    pub(super) fn retire(&self, file: Arc<File>) {
+        self.send(file, true);
     }
 
     /// Whether nothing waits for its turn. The thread may still be at work.
@@ -51,5 +66,9 @@ impl Syncer {
         drop(self.files);
         self.thread.join().expect("syncing does not panic");
         self.failures.try_recv().map_or(Ok(()), Err)
+    }
+
+    fn send(&self, file: Arc<File>, is_finished: bool) {
+        self.files.send((file, is_finished)).expect("the thread lasts as long as the sender");
     }
 }

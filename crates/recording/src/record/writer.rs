@@ -336,7 +336,9 @@ impl Writer {
         }
         self.update_catalog();
         let old = std::mem::replace(&mut self.open, open);
-        self.syncer.sync(Arc::clone(old.file.file()));
+        // The syncer keeps the file open, and readers must not take it for one that is growing.
+        let _ = old.file.file().unlock();
+        self.syncer.retire(Arc::clone(old.file.file()));
         self.progress.prune();
         self.announce(info);
     }

@@ -179,7 +179,12 @@ fn damaged_requests_leave_a_publisher_working() {
         for index in 0..20_000 {
             let conn_key = ConnKey::Accepted(index / 100);
             if index % 100 == 0 {
-                let hello = Hello { subscriber: node_id(2), publisher: Lone::ID, largest: 0 };
+                let hello = Hello {
+                    subscriber: node_id(2),
+                    publisher: Lone::ID,
+                    largest: 0,
+                    is_patient: false,
+                };
                 node.core.on_message(conn_key, &Request::Hello(hello).body(), node.now);
             }
             node.core.on_message(conn_key, &damage(&messages, &mut random), node.now);
@@ -387,7 +392,12 @@ fn last_values_at_the_ends_of_their_ranges_harm_neither_end() {
 
 /// A node's hello and first filters on a circuit.
 fn subscribe(node: &mut Lone, conn: ConnId, circuit: Circuit) {
-    let hello = Request::Hello(Hello { subscriber: circuit.node, publisher: Lone::ID, largest: 0 });
+    let hello = Request::Hello(Hello {
+        subscriber: circuit.node,
+        publisher: Lone::ID,
+        largest: 0,
+        is_patient: false,
+    });
     for request in [hello, Request::Subscribe(Subscribe::default())] {
         node.take(conn, Message::Ask { circuit, request: &request.body() });
     }

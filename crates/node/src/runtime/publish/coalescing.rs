@@ -2,7 +2,10 @@
 //!
 //! Each full chunk of the history gives every subscriber a small batch, and each write wakes two threads at
 //! the other end. Waking them costs more than the messages do, so small batches wait here for a few more.
+//!
+//! A recorder's batches also wait here at low rates, so that writing them does not delay the live subscribers.
 
+use std::collections::VecDeque;
 use std::time::{Duration, Instant};
 
 use fanwire_node_proto::protocol::{BATCH, ConnId};
@@ -14,11 +17,16 @@ const WRITE_BYTES: usize = BATCH / 2;
 pub(super) const LONGEST_DELAY: Duration = Duration::from_millis(2);
 /// The capacity of the buffers that are kept for later batches, over all connections.
 const KEPT_BYTES: usize = 16 * BATCH;
+/// So many of the newest patient connections are remembered.
+const MAX_PATIENT: usize = 16;
 
 #[derive(Debug, Default)]
 pub(super) struct Coalescer {
     /// Whether short writes are held back now.
     pub(super) is_on: bool,
+    /// Whether those to patient subscribers are held back now.
+    pub(super) spares_patient: bool,
+    patient: VecDeque<ConnId>,
     held: HashMap<ConnId, Vec<u8>>,
     /// When the oldest held bytes arrived.
     since: Option<Instant>,
@@ -34,13 +42,14 @@ impl Coalescer {
     ) {
         let is_behind_others =
             self.since.is_some() && self.held.get(&conn).is_some_and(|held| !held.is_empty());
-        if !is_behind_others && (!self.is_on || frames.len() >= WRITE_BYTES) {
+        let is_on = self.is_on || (self.spares_patient && self.patient.contains(&conn));
+        if !is_behind_others && (!is_on || frames.len() >= WRITE_BYTES) {
             return write(conn, frames);
         }
         self.since.get_or_insert_with(Instant::now);
         let held = self.held.entry(conn).or_default();
         held.extend_from_slice(frames);
-        if held.len() >= WRITE_BYTES || !self.is_on {
+        if held.len() >= WRITE_BYTES || !is_on {
             write(conn, held);
             held.clear();
         }
@@ -52,6 +61,15 @@ impl Coalescer {
             write(conn, held);
             held.clear();
         }
+    }
+
+    pub(super) fn on_patient(&mut self, conn: ConnId) {
+        self.patient.push_front(conn);
+        self.patient.truncate(MAX_PATIENT);
+    }
+
+    pub(super) fn may_hold_any(&self) -> bool {
+        self.since.is_some()
     }
 
     pub(super) fn is_overdue(&self) -> bool {

@@ -17,6 +17,7 @@ use std::time::{Duration, Instant, SystemTime};
 use fanwire_core::flush_timer::FlushTimer;
 use fanwire_core::notify::{Listener, Notifier};
 use fanwire_node_proto::protocol::BATCH;
+use fanwire_node_proto::topic::is_reserved;
 use fanwire_node_proto::{Config, Now, Publisher, TopicKey, TopicOptions, Transport};
 use fanwire_socket::inner::TimeSlice;
 use fanwire_socket::{Error, Loan};
@@ -33,6 +34,8 @@ pub(super) use outbound::Outbound;
 
 /// How often a full queue of a group or a plain subscriber is checked. No event says that it has room again.
 const FULL_QUEUE_POLL_PERIOD: Duration = Duration::from_millis(1);
+/// A recorder's messages wait for this long, so that one write takes many of them.
+const PATIENT_DELAY: Duration = Duration::from_millis(5);
 /// How often any other wait checks its condition. No event says that a subscriber's time to connect is over.
 const POLL_PERIOD: Duration = Duration::from_millis(20);
 /// The program cannot publish during a flush, and a flush to many subscribers takes long. So within a burst,
@@ -106,7 +109,7 @@ impl Publishing {
     pub(crate) fn register(&self, topic: &str, options: Option<TopicOptions>) -> Result<(), Error> {
         let mut state = self.lock_in_own_process()?;
         state.publisher.register(topic, options, Instant::now())?;
-        self.flush_soon(&mut state)?;
+        self.flush_soon(&mut state, topic)?;
         drop(state);
         self.announce_topics();
         Ok(())
@@ -211,7 +214,9 @@ impl Publishing {
     }
 
     pub(super) fn flush(&self) -> Result<(), Error> {
-        self.lock_in_own_process()?.publisher.flush(Instant::now());
+        let mut state = self.lock_in_own_process()?;
+        state.publisher.flush(Instant::now());
+        state.publisher.transport().write_held();
         Ok(())
     }
 
@@ -298,7 +303,7 @@ impl Publishing {
         }
         let append = |publisher: &mut Publisher<_>| publisher.append(topic, value, now());
         let mut state = self.retry(state, timeout, |state| state.append(append))?;
-        self.flush_soon(&mut state)
+        self.flush_soon(&mut state, topic)
     }
 
     /// The value is copied with the lock released, and only after the history has let go of the values that make way
@@ -320,11 +325,11 @@ impl Publishing {
         let append = |publisher: &mut Publisher<_>| publisher.append_shared(topic, &value, now());
         let left = timeout.map(|timeout| timeout.saturating_sub(start.elapsed()));
         let mut state = self.retry(self.lock(), left, |state| state.append(append))?;
-        self.flush_soon(&mut state)
+        self.flush_soon(&mut state, topic)
     }
 
     /// Writes what has been appended, or leaves it to the flush timer if it is part of a burst.
-    fn flush_soon(&self, state: &mut State) -> Result<(), Error> {
+    fn flush_soon(&self, state: &mut State, topic: &str) -> Result<(), Error> {
         if state.flush_timer.is_running() {
             return Ok(());
         }
@@ -337,8 +342,14 @@ impl Publishing {
             state.poll_period = None;
             return Ok(self.timer.set(period)?);
         }
+        // The reserved topics carry the fetches, for whose answers a receiver waits.
+        state.publisher.transport().coalescer.spares_patient = !is_reserved(topic);
         state.publisher.flush(now);
+        state.publisher.transport().coalescer.spares_patient = false;
         state.flush_timer.on_written(Instant::now());
+        if state.publisher.transport().coalescer.may_hold_any() {
+            return self.schedule_poll(state);
+        }
         self.poll_if_group_is_full(state)
     }
 
@@ -392,7 +403,13 @@ impl State {
     fn needed_poll_period(&mut self) -> Duration {
         let is_full =
             self.publisher.waits_for_group() || !self.publisher.transport().plain_has_room();
-        if is_full { FULL_QUEUE_POLL_PERIOD } else { POLL_PERIOD }
+        if is_full {
+            FULL_QUEUE_POLL_PERIOD
+        } else if self.publisher.transport().coalescer.may_hold_any() {
+            PATIENT_DELAY
+        } else {
+            POLL_PERIOD
+        }
     }
 
     /// Has `append` add a value with a timestamp of its own. Returns false if the history has no room.

@@ -136,6 +136,10 @@ impl Transport for Outbound {
         self.sender.reads_in_place(PeerId::from_number(conn), value)
     }
 
+    fn on_patient(&mut self, conn: ConnId) {
+        self.coalescer.on_patient(conn);
+    }
+
     fn open_group(&mut self, group: &Endpoint) -> Result<(), Error> {
         Error::check_limit("the number of groups", self.groups.len() + 1, MAX_GROUPS)?;
         let socket = AnySocket::new(SocketType::Pub, self.group_options.clone())?;

@@ -120,6 +120,11 @@ pub fn is_live(receiver: &Receiver) -> bool {
     receiver.is_live()
 }
 
+/// Whether a receiver may hold messages back until its node has met everybody. That takes 10 s at most.
+pub fn is_withholding(receiver: &Receiver) -> bool {
+    receiver.is_withholding()
+}
+
 /// Refuses a filter that a program could not subscribe to.
 pub fn check_filter(filter: &TopicFilter) -> Result<(), Error> {
     Ok(filter.check().and(fanwire_node_proto::topic::check_unreserved(filter.as_str()))?)

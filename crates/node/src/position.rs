@@ -39,7 +39,8 @@ impl Position {
             Error::Config(format!("cannot read a position from {path:?}: {cause}"))
         };
         let mut bytes = Vec::new();
-        match File::open(path).and_then(|file| file.take(MAX_BYTES + 1).read_to_end(&mut bytes)) {
+        let file = check_is_file(path).and_then(|()| File::open(path));
+        match file.and_then(|file| file.take(MAX_BYTES + 1).read_to_end(&mut bytes)) {
             Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
             Err(error) => Err(refuse(&error)),
             Ok(0) => Ok(None),
@@ -56,8 +57,14 @@ impl Position {
     pub fn save(&self, path: impl AsRef<Path>) -> Result<(), Error> {
         let path = path.as_ref();
         let write = || {
-            // A link keeps leading to the file.
-            let path = fs::canonicalize(path).or_else(|_| std::path::absolute(path))?;
+            match check_is_file(path) {
+                // This also makes the file that a link names, so that the link keeps leading to it.
+                Err(error) if error.kind() == io::ErrorKind::NotFound => {
+                    drop(File::options().create(true).append(true).open(path)?)
+                }
+                outcome => outcome?,
+            }
+            let path = fs::canonicalize(path)?;
             let mut new = tempfile::NamedTempFile::new_in(path.parent().unwrap_or(&path))?;
             new.write_all(self.to_string().as_bytes())?;
             new.as_file().sync_data()?;
@@ -91,5 +98,14 @@ impl FromStr for Position {
         let position =
             text.parse().map_err(|cause| Error::Config(format!("this is no position: {cause}")))?;
         Ok(Self(Some(position)))
+    }
+}
+
+/// Saving replaces what a path names, which must not happen to a device or a pipe.
+fn check_is_file(path: &Path) -> io::Result<()> {
+    if fs::metadata(path)?.is_file() {
+        Ok(())
+    } else {
+        Err(io::Error::other("it is not a regular file"))
     }
 }

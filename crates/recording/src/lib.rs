@@ -9,6 +9,7 @@
 
 mod container;
 mod mapping;
+mod name;
 mod read;
 pub mod record;
 

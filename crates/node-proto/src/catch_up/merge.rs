@@ -60,6 +60,10 @@ impl Merge {
         self.parked_bytes.get(&source).copied().unwrap_or(0)
     }
 
+    pub(super) fn has_parked(&self) -> bool {
+        self.parked_bytes.values().any(|&bytes| bytes > 0)
+    }
+
     #[inline]
     pub(super) fn has_due(&self) -> bool {
         !self.due.is_empty()
@@ -119,7 +123,9 @@ impl Merge {
         let (state, is_live) = (StreamState::after(loss), origin.source == Source::Live);
         let mut stream = self.position.streams.get_mut(&id);
         if let Some(stream) = &mut stream {
-            stream.is_heard |= is_live;
+            // The note that ends a lost publisher's stream is no sign of that publisher.
+            stream.is_heard |=
+                is_live && (state == StreamState::Going || stream.state != StreamState::Cut);
             self.has_unheard |= !stream.is_heard;
             if is_live && state == StreamState::Going && stream.state == StreamState::Cut {
                 stream.state = state;
@@ -229,6 +235,8 @@ impl Merge {
                 Some(_) => Some(gives_up.then_some(Loss::UNKNOWN)?),
                 None => None,
             };
+            // If a recorder brings more of a lost publisher, then only a recorder can tell how that ends.
+            stream.is_heard &= loss.is_none_or(|loss| !loss.is_open);
             self.stalls.remove(&id);
             loss?
         };

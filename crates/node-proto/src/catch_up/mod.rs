@@ -5,7 +5,8 @@
 //! holes. This module decides which source to read, and when a hole is a gap.
 //!
 //! The receiver first reads every recorder to its end, which is its **opening**. Then it reads the live source, and goes
-//! back to the recorders only while a stream is stalled.
+//! back to the recorders only while a stream is stalled. A recorder that restarts holds the live source back only while it
+//! reads another recorder, since what it has taken from a publisher and not written is lost if it is killed.
 
 mod merge;
 mod position;
@@ -39,6 +40,8 @@ const GRACE: Duration = Duration::from_millis(250);
 const TICK: Duration = Duration::from_millis(10);
 /// The receiver stops waiting to meet its publishers and recorders after this time.
 const SETTLING: Duration = Duration::from_secs(10);
+/// If its last recorder goes during the opening, the receiver waits this long for one to come back.
+const RETURN: Duration = Duration::from_secs(10);
 /// The receiver uses at most this many recorders.
 const MAX_RECORDERS: usize = 8;
 /// Of the gaps that belong to no stream, at most this many wait for the recorders.
@@ -109,6 +112,8 @@ struct Opening {
     /// The position's `told` at the start.
     told: u64,
     needs_recorder: bool,
+    /// When there last was a recorder.
+    had_recorder: Option<Instant>,
 }
 
 impl CatchUp {
@@ -132,7 +137,7 @@ impl CatchUp {
         let (position, opening) = match start {
             Start::Now => (Position { told: wall, ..Position::since(wall) }, None),
             Start::At(position) | Start::Restart(position) => {
-                let opening = Opening { told: position.told, needs_recorder };
+                let opening = Opening { told: position.told, needs_recorder, had_recorder: None };
                 (position, Some(opening))
             }
         };
@@ -207,6 +212,11 @@ impl CatchUp {
         self.opening.is_none() && self.merge.stalls.is_empty() && self.doubts.is_empty()
     }
 
+    /// Whether messages may have arrived that wait until the node has met everybody.
+    pub fn is_withholding(&self, now: Instant) -> bool {
+        self.is_meeting_recorders(now) || (!self.is_settled && self.merge.has_parked())
+    }
+
     /// Returns the next of the entries that are at hand.
     #[inline(always)]
     pub fn next_entry(&mut self) -> Option<Entry> {
@@ -252,7 +262,10 @@ impl CatchUp {
         if live == Poll::Ready(false) {
             return live;
         }
-        if self.is_settled
+        if let Some(opening) = self.opening.as_mut().filter(|_| !self.recorders.is_empty()) {
+            opening.had_recorder = Some(now);
+        }
+        if self.knows_all_sources(now)
             && self.opening.is_some()
             && self.recorders.iter().all(|it| it.has_ended_since(self.created))
         {
@@ -392,6 +405,28 @@ impl CatchUp {
         if is_closed { Poll::Ready(false) } else { Poll::Pending }
     }
 
+    /// Whether no further recorder or publisher is expected.
+    fn knows_all_sources(&self, now: Instant) -> bool {
+        let opening =
+            self.opening.as_ref().filter(|it| it.needs_recorder && self.recorders.is_empty());
+        self.is_settled
+            && opening.and_then(|it| it.had_recorder).is_none_or(|last| now >= last + RETURN)
+    }
+
+    fn is_meeting_recorders(&self, now: Instant) -> bool {
+        self.opening.is_some() && !self.is_settled && now < self.created + GRACE
+    }
+
+    /// Whether the streams that only the live source has shown must wait for the recorded ones.
+    fn defers_starts(&self, now: Instant) -> bool {
+        let has_more = |it: &Recorder| !it.has_ended_since(self.created) && !it.is_silent(now);
+        self.is_meeting_recorders(now)
+            || self
+                .opening
+                .as_ref()
+                .is_some_and(|it| it.needs_recorder || self.recorders.iter().any(has_more))
+    }
+
     fn end_opening(&mut self) {
         let is_recorded =
             |filter| self.recorders.iter().any(|recorder| recorder.records_all(filter));
@@ -407,7 +442,8 @@ impl CatchUp {
         let sources = Sources {
             recorders: &self.recorders,
             live_ended: self.live_ended.filter(|_| !has_live),
-            is_settled: self.is_settled,
+            is_settled: self.knows_all_sources(now),
+            defers_starts: self.defers_starts(now),
             opening: self.opening.as_ref().map(|_| self.created),
         };
         let Review { verdicts, reports, unheard, wants_live, wanted, from } =
@@ -475,7 +511,7 @@ impl CatchUp {
         let origin = Origin {
             source: Source::Live,
             certainty: self.live_certainty,
-            defers_starts: self.opening.is_some(),
+            defers_starts: self.defers_starts(now),
             time: 0,
             patience: now + GRACE,
         };

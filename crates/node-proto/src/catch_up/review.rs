@@ -30,6 +30,8 @@ pub(super) struct Sources<'a> {
     pub(super) live_ended: Option<Instant>,
     /// No further recorder or publisher is about to be met.
     pub(super) is_settled: bool,
+    /// A stream that only the live source has shown waits for the older ones.
+    pub(super) defers_starts: bool,
     /// When the opening began, if it is not over.
     pub(super) opening: Option<Instant>,
 }
@@ -67,8 +69,7 @@ impl Sources<'_> {
         for (&id, stall) in &merge.stalls {
             let stream = merge.position.streams.get(&id);
             let hopes = self.hopes(stall, stream.map(|stream| stream.next));
-            // During the opening, a stream that only the live source has shown waits for the older ones.
-            let is_deferred = stream.is_none() && self.opening.is_some() && stall.is_only_live();
+            let is_deferred = stream.is_none() && self.defers_starts && stall.is_only_live();
             let has_sure_start =
                 stream.is_none() && matches!(stall.start, Some((_, Certainty::Sure)));
             if !is_deferred
@@ -112,12 +113,15 @@ impl Sources<'_> {
         if wanted != 0
             && wanted & !full == 0
             && self.is_settled
-            && let Some(&(_, oldest, _)) = blocked.iter().min_by_key(|&&(logged, ..)| logged)
+            && let Some(&(_, oldest, _)) =
+                blocked.iter().min_by_key(|&&(logged, _, id)| (logged, id))
         {
             let ids = blocked.iter().filter(|&&(_, source, _)| source == oldest);
             review.verdicts.extend(ids.map(|&(.., id)| (id, self.verdict(&merge.stalls[&id]))));
         }
-        review.wants_live = full & LIVE == 0 && (self.opening.is_none() || wanted & LIVE != 0);
+        // The order of a hash table would make a simulation's seed give different runs.
+        review.verdicts.sort_unstable_by_key(|&(id, _)| id);
+        review.wants_live = full & LIVE == 0 && (!self.defers_starts || wanted & LIVE != 0);
         review.wanted =
             (0..self.recorders.len()).filter(|index| (wanted & !full) >> index & 1 != 0).collect();
         review.wanted.sort_by_key(|&index| self.recorders[index].lateness);

@@ -71,6 +71,10 @@ impl CatchingUp {
         self.logic.is_live()
     }
 
+    pub(crate) fn is_withholding(&self) -> bool {
+        self.logic.is_withholding(Instant::now())
+    }
+
     /// Is ready with true if there may be further entries, and with false once there will be none.
     pub(crate) fn poll_take(&mut self, waker: Option<&Waker>, instant: Instant) -> Poll<bool> {
         let runtime = self.runtime.upgrade();

@@ -131,6 +131,10 @@ impl Receiver {
         !matches!(&self.input, Input::CatchingUp(catching_up) if !catching_up.is_live())
     }
 
+    pub(crate) fn is_withholding(&self) -> bool {
+        matches!(&self.input, Input::CatchingUp(catching_up) if catching_up.is_withholding())
+    }
+
     #[inline(always)]
     fn next_taken(&mut self) -> Option<Delivery> {
         match &mut self.input {

@@ -74,7 +74,7 @@ impl Selection {
         self.filters.is_empty() || self.filters.iter().any(matches)
     }
 
-    fn overlaps(&self, (first, last): (u64, u64)) -> bool {
+    pub(super) fn overlaps(&self, (first, last): (u64, u64)) -> bool {
         last >= self.since && self.until.is_none_or(|until| first < until)
     }
 }

@@ -2,10 +2,10 @@
 
 mod entry;
 mod file;
+mod listing;
 
 use std::collections::BTreeSet;
-use std::fs::{self, File};
-use std::io;
+use std::fs::File;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
@@ -14,10 +14,10 @@ use fanwire_node_proto::TopicFilter;
 use fanwire_node_proto::catch_up::nanos;
 use fanwire_socket::Error;
 use file::{FileReader, Selection};
+use listing::{list, missing_between, times, widen};
 
 use crate::cannot;
-use crate::container::{Head, Layout, Summary};
-use crate::mapping::{Channel, Form, check_version};
+use crate::mapping::{Channel, Form};
 
 /// A recorder's folder, or one MCAP file. It yields messages and gaps in the order in which they were recorded.
 ///
@@ -47,10 +47,12 @@ pub struct Entries {
     files: std::vec::IntoIter<PathBuf>,
     selection: Selection,
     file: Option<FileReader>,
+    /// The file that was opened last, until the next one has been compared with it.
+    previous: Option<PathBuf>,
 }
 
 impl Recording {
-    /// Opens a file, or all files of a folder whose names end with `.mcap`, in the order of their names.
+    /// Opens a file, or all files of a folder whose names end with `.mcap`, in the order in which they were recorded.
     pub fn open(path: impl AsRef<Path>) -> Result<Self, Error> {
         let path = path.as_ref();
         let files = list(path).map_err(cannot("read", path))?;
@@ -110,7 +112,12 @@ impl IntoIterator for Recording {
     type IntoIter = Entries;
 
     fn into_iter(self) -> Entries {
-        Entries { files: self.files.into_iter(), selection: self.selection, file: None }
+        Entries {
+            files: self.files.into_iter(),
+            selection: self.selection,
+            file: None,
+            previous: None,
+        }
     }
 }
 
@@ -122,7 +129,13 @@ impl Iterator for Entries {
             if let Some(entry) = self.file.as_mut().and_then(|file| file.next(&self.selection)) {
                 return Some(entry);
             }
+            if let Some((before, after)) = self.previous.take().zip(self.files.as_slice().first())
+                && let Some(damage) = missing_between(&before, after, &self.selection)
+            {
+                return Some(Err(damage));
+            }
             let path = self.files.next()?;
+            self.previous = Some(path.clone());
             match FileReader::open(&path, &self.selection) {
                 Ok(file) => self.file = file,
                 Err(error) => {
@@ -132,45 +145,4 @@ impl Iterator for Entries {
             }
         }
     }
-}
-
-fn list(path: &Path) -> io::Result<Vec<PathBuf>> {
-    let invalid = |problem| Err(io::Error::new(io::ErrorKind::InvalidData, problem));
-    let kind = path.metadata()?.file_type();
-    if kind.is_file() {
-        let file = File::open(path)?;
-        return match Head::read(&file)? {
-            Some(head) => check_version(&head).map(|()| vec![path.into()]),
-            None if has_mcap_name(path) || Summary::read(&file)?.is_some() => Ok(vec![path.into()]),
-            None => invalid("it is not an MCAP file"),
-        };
-    }
-    if !kind.is_dir() {
-        return invalid("it is neither a file nor a folder");
-    }
-    let mut files =
-        fs::read_dir(path)?.map(|entry| Ok(entry?.path())).collect::<io::Result<Vec<_>>>()?;
-    files.retain(|path| has_mcap_name(path) && path.is_file());
-    files.sort_unstable();
-    if files.is_empty() { invalid("it has no file whose name ends with .mcap") } else { Ok(files) }
-}
-
-fn has_mcap_name(path: &Path) -> bool {
-    path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("mcap"))
-}
-
-fn times(path: &Path) -> io::Result<Option<(u64, u64)>> {
-    let file = File::open(path)?;
-    let summary = Summary::read(&file)?;
-    if let Some(all) = summary.as_ref().and_then(Summary::statistics) {
-        return Ok(
-            (all.message_count > 0).then_some((all.message_start_time, all.message_end_time))
-        );
-    }
-    let spans = Layout::read(&file, summary.as_ref())?.spans;
-    Ok(spans.iter().map(|span| span.times).filter(|&times| times != (0, 0)).reduce(widen))
-}
-
-fn widen(one: (u64, u64), other: (u64, u64)) -> (u64, u64) {
-    (one.0.min(other.0), one.1.max(other.1))
 }

@@ -49,12 +49,7 @@ impl Shared {
 }
 
 impl Catalog {
-    /// Takes out the oldest file if all are larger than `most` together, or if it has nothing from the time `oldest` on.
-    /// The open file stays.
-    pub(super) fn take_expired(&mut self, most: Option<u64>, oldest: u64) -> Option<FileInfo> {
-        let is_too_large =
-            most.is_some_and(|most| self.files.iter().map(|file| file.bytes).sum::<u64>() > most);
-        let is_closed = self.files.len() > 1;
-        self.files.pop_front_if(|first| is_closed && (is_too_large || first.newest < oldest))
+    pub(super) fn next_number(&self) -> u64 {
+        self.files.back().map_or(1, |last| last.number + 1)
     }
 }

@@ -12,6 +12,7 @@ use std::time::SystemTime;
 use rustix::fs::OFlags;
 
 use crate::cannot;
+use crate::name::{Name, is_id};
 
 const ID_FILE: &str = "fanwire-recording.id";
 
@@ -53,7 +54,7 @@ impl Folder {
         let mut files = Vec::new();
         for entry in fs::read_dir(&self.path).map_err(cannot("read", &self.path))? {
             let entry = entry?;
-            let number = entry.file_name().to_str().and_then(|name| self.number_of(name));
+            let number = Name::of(&entry.path()).filter(|it| it.id == self.id).map(|it| it.number);
             files.extend(
                 number
                     .filter(|_| entry.file_type().is_ok_and(|it| it.is_file()))
@@ -67,15 +68,7 @@ impl Folder {
 
     /// Returns the path for a new file.
     pub(super) fn path_of(&self, number: u64, now: SystemTime) -> PathBuf {
-        let time = humantime::format_rfc3339_seconds(now).to_string().replace(['-', ':'], "");
-        self.path.join(format!("{number:08}-{time}-{}.mcap", self.id))
-    }
-
-    fn number_of(&self, name: &str) -> Option<u64> {
-        let (number, time) = name.strip_suffix(".mcap")?.strip_suffix(&self.id)?.split_once('-')?;
-        let is_ours = number.bytes().all(|digit| digit.is_ascii_digit())
-            && time.len() == "20260101T000000Z-".len();
-        number.parse().ok().filter(|&number| is_ours && number < u64::MAX)
+        self.path.join(Name { id: &self.id, number }.at(now))
     }
 }
 
@@ -102,9 +95,7 @@ fn read_or_make_id(path: &Path) -> io::Result<String> {
         file.sync_data()?;
     }
     match str::from_utf8(text.trim_ascii()) {
-        Ok(id) if id.len() == 16 && id.bytes().all(|digit| digit.is_ascii_hexdigit()) => {
-            Ok(id.into())
-        }
+        Ok(id) if is_id(id) => Ok(id.into()),
         _ => Err(io::Error::other(
             "it must hold the 16 hexadecimal digits that end the names of the recording's files",
         )),

@@ -10,6 +10,7 @@ mod mend;
 mod options;
 mod progress;
 mod recorder;
+mod retention;
 mod serving;
 mod syncer;
 #[cfg(test)]

@@ -95,12 +95,20 @@ impl Recorder {
                 Err(Error::Timeout) => true,
                 Err(error) => break Err(error),
             };
-            self.writer.tick(is_idle, before);
+            let (is_live, is_withholding) = match &self.source {
+                Some(Source::Node(_, receiver)) => {
+                    (inner::is_live(receiver), inner::is_withholding(receiver))
+                }
+                _ => (true, false),
+            };
+            if let Err(error) = self.writer.tick(is_idle && !is_withholding, before) {
+                break Err(error.into());
+            }
             self.writer.notices.drain(..).for_each(&mut notify);
             timeout = if is_idle { IDLE_PERIOD } else { Duration::ZERO };
-            stopped = stopped.or(is_stopped().then_some(before));
-            let is_drained = is_idle
-                && !matches!(&self.source, Some(Source::Node(_, receiver)) if !inner::is_live(receiver));
+            // Publishers count what the receiver withholds as delivered, so the recorder stops only after that has come.
+            stopped = stopped.or((is_stopped() && !is_withholding).then_some(before));
+            let is_drained = is_idle && is_live;
             if left == 0
                 || stopped.is_some_and(|stopped| {
                     (is_drained && before > stopped) || before >= stopped + DRAINING

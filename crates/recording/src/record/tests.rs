@@ -32,7 +32,7 @@ fn write(writer: &mut Writer, sequences: impl IntoIterator<Item = u64>, len: usi
 }
 
 fn end_chunk(writer: &mut Writer) {
-    writer.tick(true, Instant::now() + Duration::from_secs(1));
+    writer.tick(true, Instant::now() + Duration::from_secs(1)).unwrap();
 }
 
 fn files(folder: &Path) -> Vec<PathBuf> {

@@ -5,6 +5,7 @@
 
 use std::fs;
 use std::io;
+use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
@@ -19,6 +20,7 @@ use super::channels::Channels;
 use super::folder::{Folder, private_file};
 use super::mend::take_stock;
 use super::progress::{Progress, losses};
+use super::retention::delete_expired;
 use super::syncer::Syncer;
 use super::{Notice, RecordOptions, Totals};
 use crate::cannot;
@@ -56,6 +58,8 @@ pub(super) struct Writer {
     synced: (Instant, u64),
     /// When a trouble was last told, and whether messages are still being lost to it.
     trouble: Option<(Instant, bool)>,
+    /// When to look next whether the open file still exists.
+    next_look: Instant,
     messages: u64,
     pub(super) notices: Vec<Notice>,
 }
@@ -97,7 +101,15 @@ impl Writer {
         shared.lock().files = stock.files.into();
         shared.lock().topics_since = topics_since;
         let mut preamble = Preamble { created, topics, topics_since, position };
-        let (open, info) = OpenFile::create(&folder, &shared, &preamble)?;
+        let number = shared.lock().next_number();
+        let (open, info) = match OpenFile::create(&folder, number, &preamble) {
+            // The retention may make room. The last file has the position, so it goes no sooner than it must.
+            Err(error) if error.kind() == io::ErrorKind::StorageFull => {
+                delete_expired(&shared, &options, 0, &mut notices);
+                OpenFile::create(&folder, number, &preamble)
+            }
+            outcome => outcome,
+        }?;
         let options = options.with_small_enough_files();
         let mut writer = Self {
             folder,
@@ -113,6 +125,7 @@ impl Writer {
             options,
             syncer: Syncer::start()?,
             synced: (open.began, 0),
+            next_look: open.began,
             open,
             trouble: None,
             messages: 0,
@@ -167,14 +180,19 @@ impl Writer {
         }
     }
 
-    /// Does what is due. The recorder `is_idle` if it has found no further message waiting at the time `now`.
-    pub(super) fn tick(&mut self, is_idle: bool, now: Instant) {
+    /// Does what is due. The recorder `is_idle` if it has found no further message waiting at the time `now`. It fails if
+    /// there is no file to write to any more.
+    pub(super) fn tick(&mut self, is_idle: bool, now: Instant) -> io::Result<()> {
         let is_awaited = self.shared.wants_flush.load(Ordering::Relaxed)
             && now >= self.chunk.began + FLUSH_PERIOD / 20;
         if now >= self.chunk.began + FLUSH_PERIOD || (is_idle && is_awaited) {
             self.shared.wants_flush.store(false, Ordering::Relaxed);
             self.flush(&[]);
             self.delete_old_files();
+        }
+        if now >= self.next_look {
+            self.next_look = now + FLUSH_PERIOD;
+            self.replace_deleted_file()?;
         }
         if is_idle && self.chunk.records.is_empty() || self.is_losing() {
             self.shared.lock().complete = Some(now);
@@ -194,10 +212,12 @@ impl Writer {
             )));
             self.gap(&Gap::unknown(nanos(SystemTime::now())));
         }
+        Ok(())
     }
 
     /// Writes what is left, if need be as gaps in the room that was set aside, and finishes the file.
     pub(super) fn close(mut self, notify: &mut impl FnMut(Notice)) -> io::Result<Totals> {
+        let exists = self.replace_deleted_file();
         self.flush(&[]);
         if self.write_chunk(&[], 0).is_err() {
             self.open.file.drop_unwritten_channels();
@@ -211,7 +231,7 @@ impl Writer {
         self.notices.drain(..).for_each(notify);
         let path =
             self.shared.lock().files.back().map(|file| file.path.clone()).unwrap_or_default();
-        written.and(self.syncer.finish()).map_err(cannot("finish", &path))?;
+        exists.and(written.and(self.syncer.finish()).map_err(cannot("finish", &path)))?;
         Ok(Totals { messages: self.messages, gaps })
     }
 
@@ -316,11 +336,11 @@ impl Writer {
             return;
         }
         let (created, position) = (nanos(SystemTime::now()), self.progress.position().clone());
-        let (open, info) = match OpenFile::create(
-            &self.folder,
-            &self.shared,
-            &Preamble { created, position, ..self.preamble.clone() },
-        ) {
+        let (number, preamble) = (
+            self.shared.lock().next_number(),
+            Preamble { created, position, ..self.preamble.clone() },
+        );
+        let (open, info) = match OpenFile::create(&self.folder, number, &preamble) {
             Ok(created) => created,
             Err(error) => {
                 return self.tell_trouble(
@@ -358,19 +378,28 @@ impl Writer {
     }
 
     fn delete_old_files(&mut self) {
-        let RecordOptions { retain_bytes, retain_time, .. } = self.options;
-        let oldest =
-            retain_time.and_then(|age| SystemTime::now().checked_sub(age)).map_or(0, nanos);
-        while let Some(FileInfo { path, .. }) =
-            { self.shared.lock().take_expired(retain_bytes, oldest) }
-        {
-            self.notices.push(match fs::remove_file(&path) {
-                Err(error) if error.kind() != io::ErrorKind::NotFound => {
-                    Notice::Trouble(cannot("delete", &path)(error).to_string())
-                }
-                _ => Notice::Deleted(path),
-            });
+        delete_expired(&self.shared, &self.options, 1, &mut self.notices);
+    }
+
+    /// If somebody has deleted the open file, begins another one with a gap.
+    fn replace_deleted_file(&mut self) -> io::Result<()> {
+        if !self.open.is_deleted() {
+            return Ok(());
         }
+        self.flush(&[]);
+        // Only gaps are left if the disk is full, and those are valid in any file.
+        let gaps = std::mem::take(&mut self.chunk.records);
+        self.rotate();
+        if self.open.is_deleted() {
+            return Err(io::Error::other(
+                "the open file has been deleted, and no other can be begun",
+            ));
+        }
+        self.chunk.records = gaps;
+        self.notices
+            .push(Notice::Gap("the open file has been deleted, and its messages are lost".into()));
+        self.gap(&Gap::unknown(nanos(SystemTime::now())));
+        Ok(())
     }
 
     /// Whether a write has failed, and no message has been written since.
@@ -390,12 +419,7 @@ impl Writer {
 }
 
 impl OpenFile {
-    fn create(
-        folder: &Folder,
-        shared: &Shared,
-        preamble: &Preamble,
-    ) -> io::Result<(Self, FileInfo)> {
-        let number = shared.lock().files.back().map_or(1, |last| last.number + 1);
+    fn create(folder: &Folder, number: u64, preamble: &Preamble) -> io::Result<(Self, FileInfo)> {
         let path = folder.path_of(number, SystemTime::now());
         let file = private_file().create_new(true).open(&path).map_err(cannot("create", &path))?;
         let (header, metadata) = preamble.records();
@@ -406,6 +430,10 @@ impl OpenFile {
         let (channels, bytes) = (Channels::new(&mut file), file.len());
         let open = Self { file, channels, began: Instant::now(), empty_len: bytes };
         Ok((open, FileInfo { number, path, bytes, newest: preamble.created, gaps: 0 }))
+    }
+
+    fn is_deleted(&self) -> bool {
+        self.file.file().metadata().is_ok_and(|metadata| metadata.nlink() == 0)
     }
 }
 

@@ -15,7 +15,12 @@ const START_TIME: Duration = Duration::from_secs(2);
 pub(crate) fn rust(example: fn() -> Result<(), fanwire::Error>) {
     in_lab(|_, host| {
         make_keys(host);
-        assert!(start(host, "fanwire record --cluster fleet --out day --count 0").finish().status.success());
+        assert!(
+            start(host, "fanwire record --cluster fleet --out day --count 0")
+                .finish()
+                .status
+                .success()
+        );
         host.run(example).unwrap();
     });
 }

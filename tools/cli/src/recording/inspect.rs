@@ -7,6 +7,7 @@ use std::time::SystemTime;
 
 use clap::Args;
 use fanwire::{Recorded, RecordedGap};
+use fanwire_doctor::counted;
 use serde_json::json;
 
 use super::{Choice, check_damage};
@@ -167,19 +168,14 @@ fn write_text(
         ["TOPIC", "MESSAGES", "BYTES", "FIRST", "LAST", "GAPS", "LOST"],
         topics.iter().map(row),
     )?;
-    write!(
-        out,
-        "\n{} messages in {files} file{}",
-        all.messages,
-        if files == 1 { "" } else { "s" }
-    )?;
+    write!(out, "\n{} in {}", counted(all.messages, "message"), counted(files, "file"))?;
     if let Some((first, last)) = all.times {
         write!(out, ", from {} to {}", show(first), show(last))?;
     }
     if all.gaps == 0 {
         return writeln!(out, ", with no gap");
     }
-    writeln!(out, ", with {} gap{}:", all.gaps, if all.gaps == 1 { "" } else { "s" })?;
+    writeln!(out, ", with {}:", counted(all.gaps, "gap"))?;
     gaps.iter().try_for_each(|gap| writeln!(out, "{}  {gap}", show(gap.log_time())))?;
     match all.gaps - gaps.len() as u64 {
         0 => Ok(()),

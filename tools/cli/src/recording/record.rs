@@ -9,6 +9,7 @@ use std::time::{Duration, Instant};
 use clap::{Args, ValueEnum};
 use fanwire::{NodeOptions, Subscriber, TopicFilter};
 use fanwire_core::throttle::Throttle;
+use fanwire_doctor::counted;
 use fanwire_node::inner;
 use fanwire_recording::record::{Compression, Notice, RecordOptions, Recorder, Totals};
 use signal_hook::consts::SIGXFSZ;
@@ -82,12 +83,13 @@ impl Record {
             Some(options) => self.as_node(options, stop)?,
             None => self.as_socket(stop)?,
         };
+        let messages = counted(messages, "message");
         match gaps {
-            0 => inform!("recorded {messages} messages"),
+            0 => inform!("recorded {messages}"),
             _ => {
-                let plural = if gaps == 1 { "" } else { "s" };
+                let gaps = counted(gaps, "gap");
                 return Err(Failure::Runtime(format!(
-                    "recorded {messages} messages, and the recording has {gaps} gap{plural}, which fanwire inspect lists"
+                    "recorded {messages}, and the recording has {gaps}, which fanwire inspect lists"
                 )));
             }
         }

@@ -180,3 +180,38 @@ fn a_file_that_is_no_position_is_refused_and_left_alone() {
         );
     });
 }
+
+#[test]
+fn a_receiver_waits_for_its_only_recorder_to_restart() {
+    isolated(|_| {
+        let (first, since) = (recorder("--cluster c --out day"), SystemTime::now());
+        let node = publisher(blocking(), 1);
+        publish(&node, 0..2000, 10_000);
+        node.close().unwrap();
+        let reader = Node::with_options(options()).unwrap();
+        let mut receiver = reader.catch_up("t", Position::since(since)).unwrap();
+        expect(&mut receiver, 0..10);
+        output(stop(first));
+        thread::scope(|scope| {
+            scope.spawn(|| expect(&mut receiver, 10..2000));
+            thread::sleep(Duration::from_secs(1));
+            recorder("--cluster c --out day")
+        });
+    });
+}
+
+#[test]
+fn a_position_replaces_only_a_regular_file_and_follows_a_link() {
+    isolated(|_| {
+        output(script("mkfifo pipe; ln -s target link"));
+        let refusals = [Position::load("/run/pipe").map(drop), Position::live().save("/run/pipe")];
+        for error in refusals.map(Result::unwrap_err) {
+            assert!(error.to_string().contains("it is not a regular file"), "{error}");
+        }
+        output(script("fanwire sub --cluster c --resume link --timeout 100ms"));
+        assert_eq!(
+            output(script("test -p pipe; test -L link; head -1 target")),
+            "fanwire position 1\n"
+        );
+    });
+}

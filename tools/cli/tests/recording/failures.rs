@@ -167,3 +167,85 @@ fn two_recorders_cannot_share_a_folder() {
         assert_eq!(output(script("ls day | wc -l; stat -c %a day day/*")), "2\n700\n600\n600\n");
     });
 }
+
+/// The bystander still knows the dead recorder, so the new one tries to reach that for some seconds.
+#[test]
+fn a_recorder_records_at_once_after_a_kill() {
+    isolated(|_| {
+        let _bystander = start("sub --cluster c --topic other");
+        let first = recorder("--cluster c --out day");
+        thread::sleep(Duration::from_secs(1));
+        first.kill();
+        let second = recorder("--cluster c --out day");
+        output(script("seq 3 | fanwire pub --cluster c --topic t --wait 1"));
+        output(stop(second));
+        let recorded = output(script("fanwire inspect day"));
+        assert!(recorded.contains("3 messages in 2 files"), "{recorded}");
+    });
+}
+
+#[test]
+fn the_retention_makes_room_for_a_start_on_a_full_disk() {
+    isolated(|_| {
+        output(script("mkdir small; mount -t tmpfs -o size=4m tmpfs small"));
+        let first = recorder("--cluster c --out small/day --count 20");
+        let node = publisher(blocking(), 1);
+        publish(&node, 0..20, 100_000);
+        output(first.finish());
+        output(script("! cat /dev/zero >small/filler"));
+        let second = recorder("--cluster c --out small/day --retain-bytes 1MiB --count 1");
+        publish(&node, 20..21, 100);
+        output(second.finish());
+        let recorded = output(script("fanwire inspect small/day"));
+        assert!(recorded.contains("1 message in 1 file"), "{recorded}");
+    });
+}
+
+#[test]
+fn deleting_the_open_file_is_a_gap_and_deleting_its_folder_is_an_error() {
+    isolated(|_| {
+        let mut running = recorder("--cluster c --out day");
+        output(script("rm day/*.mcap"));
+        running.wait_for_stderr("the open file has been deleted");
+        output(script("seq 3 | fanwire pub --cluster c --topic t --wait 1"));
+        assert_eq!(stop(running).status.code(), Some(1));
+        let recorded = output(script("fanwire inspect day"));
+        assert!(recorded.contains("3 messages in 1 file"), "{recorded}");
+
+        let running = recorder("--cluster c --out other");
+        output(script("mv other gone; rm -r gone"));
+        let finished = running.finish();
+        assert!(
+            finished.status.code() == Some(1) && finished.stderr.contains("no other can be begun"),
+            "{finished:?}"
+        );
+    });
+}
+
+#[test]
+fn a_folder_is_read_in_the_order_of_recording_and_a_missing_file_is_damage() {
+    isolated(|_| {
+        let record = |folder, numbers: std::ops::Range<u64>, node: &fanwire::Node| {
+            let running = recorder(&format!(
+                "--cluster c --out {folder} --count {}",
+                numbers.end - numbers.start
+            ));
+            node.wait_for_subscribers("t", 1, crate::PATIENCE).unwrap();
+            publish(node, numbers, 8);
+            output(running.finish());
+        };
+        let node = fanwire::Node::with_options(options()).unwrap();
+        node.register_pub("t").unwrap();
+        (0..3).for_each(|number| record("day", number..number + 1, &node));
+        output(script(
+            "mkdir bag; n=8; for file in day/*.mcap; do cp $file bag/x_$((n++)).mcap; done",
+        ));
+        assert_eq!(account("bag"), (3, 0));
+
+        let finished = script("rm day/00000002-*; fanwire inspect day 2>&1");
+        assert!(
+            finished.status.code() == Some(1) && finished.stdout.contains("number 2, is missing"),
+            "{finished:?}"
+        );
+    });
+}

@@ -209,6 +209,8 @@ impl Merge {
             return self.begin(id, verdict);
         }
         let (stall, stream) = (self.stalls.get_mut(&id)?, self.position.streams.get_mut(&id)?);
+        // What is released may make a stream go on that had been cut.
+        self.has_unheard |= !stream.is_heard;
         while let Some(first) =
             stall.parked.first_entry().filter(|first| *first.key() <= stream.next)
         {

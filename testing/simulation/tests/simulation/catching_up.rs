@@ -230,7 +230,8 @@ fn nothing_is_lost_while_some_recorder_gets_everything() {
 #[test]
 fn every_message_is_delivered_once_or_is_inside_a_gap() {
     let mut lost = 0;
-    for seed in seeds(16) {
+    // In the last two, a recorder brings more of a publisher that has been given up, and loses it too.
+    for seed in seeds(16).chain([196, 257].into_iter().filter(|_| seeds(16).count() > 1)) {
         let mut trial = Trial::new(seed, false);
         trial.run(ms(15_000), Trial::act);
         trial.settle();

@@ -1,6 +1,5 @@
 from collections.abc import Callable, Iterable, Mapping
 from datetime import datetime
-from datetime import datetime
 from types import GenericAlias
 from typing import (
     Any,

@@ -10,7 +10,7 @@ use fanwire_node_proto::{Core, make};
 use fanwire_socket::{Error, Loan};
 use fanwire_sys::process::spawn_service;
 
-use crate::delivery::{CatchingUp, Input};
+use crate::delivery::Input;
 use crate::runtime::{self, Runtime, timeout_as_full};
 use crate::{
     Delivery, NodeId, NodeInfo, NodeMonitor, NodeOptions, NodeStats, Position, Receiver,
@@ -199,7 +199,7 @@ impl Node {
     /// If there are several such receivers, each message goes to one of them.
     pub fn default_receiver(&self) -> Result<Receiver, Error> {
         let reader = self.runtime.with_core(Core::general_reader)?;
-        Ok(Receiver::new(Input::Queue(reader), &self.runtime))
+        Ok(Receiver::new(Input::Queue(reader), self.runtime.waiter(), self.runtime.incarnation))
     }
 
     /// Like [`Self::notify`], but the program reads the queue itself. A subscription that was made only
@@ -261,8 +261,13 @@ impl Node {
         if filters.is_empty() {
             return Err(Error::Config("a receiver needs at least one topic or prefix".into()));
         }
-        let catching_up = CatchingUp::new(&self.runtime, filters, start, options)?;
-        Ok(Receiver::new(Input::CatchingUp(Box::new(catching_up)), &self.runtime))
+        let catching_up =
+            crate::runtime::start_catching_up(&self.runtime, filters, start, options)?;
+        Ok(Receiver::new(
+            Input::CatchingUp(Box::new(catching_up)),
+            self.runtime.waiter(),
+            self.runtime.incarnation,
+        ))
     }
 
     pub(crate) fn add_receiver(
@@ -273,7 +278,7 @@ impl Node {
         let add =
             |core: &mut Core, now| core.add_queue(filter, options.apply(core.queue_config()), now);
         let reader = self.runtime.change_subscriptions(add)?;
-        Ok(Receiver::new(Input::Queue(reader), &self.runtime))
+        Ok(Receiver::new(Input::Queue(reader), self.runtime.waiter(), self.runtime.incarnation))
     }
 
     /// Waits until the node has met the publishers of all its subscriptions, and their kept values are in its

@@ -62,7 +62,7 @@ impl Reachability {
                     let reason = Reason::Protocol(format!(
                         "it does not reach node {node}, which gets its topics by TCP instead"
                     ));
-                    events.push(crate::make::unavailable(what, reason));
+                    events.push(NodeEvent::Unavailable { what, reason, is_one_path: false });
                 }
             }
             self.listeners.insert((node, group.number), listener);

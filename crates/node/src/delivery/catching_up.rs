@@ -1,50 +1,46 @@
 //! Drives a receiver that catches up: gives it the time, wakes it when that is due, and publishes its fetches.
 
 use std::fmt;
-use std::sync::{Arc, Weak};
+use std::sync::Weak;
 use std::task::{Poll, Waker};
 use std::time::{Duration, Instant, SystemTime};
 
-use fanwire_node_proto::catch_up::{CatchUp, Entry, Position, Start};
-use fanwire_node_proto::{Now, TopicFilter, make};
+use fanwire_node_proto::catch_up::{CatchUp, Entry, Position};
+use fanwire_node_proto::{Now, make};
 use fanwire_socket::Error;
 use fanwire_sys::process::spawn_service;
 use flume::RecvTimeoutError;
 
-use crate::runtime::Runtime;
-use crate::{Delivery, ReceiverOptions};
+use crate::Delivery;
 
 /// How often the node is asked whether it has met everybody.
 const SETTLING_POLL_PERIOD: Duration = Duration::from_millis(5);
 
+/// What such a receiver needs of its node.
+pub(crate) trait Fetcher: Send + Sync {
+    /// Whether the node has met the publishers of all its subscriptions.
+    fn has_met_everybody(&self) -> bool;
+
+    /// Publishes a fetch if there is room. One that finds none is sent again later, as a lost one is.
+    fn publish_fetch(&self, topic: &str, fetch: &[u8]);
+
+    fn end_fetches(&self, topic: &str);
+}
+
 pub(crate) struct CatchingUp {
     logic: CatchUp,
-    runtime: Weak<Runtime>,
+    node: Weak<dyn Fetcher>,
     /// Sets the alarm, which a thread of this receiver keeps.
     alarm: flume::Sender<(Instant, Waker)>,
     next_settling_poll: Instant,
 }
 
 impl CatchingUp {
-    pub(crate) fn new(
-        runtime: &Arc<Runtime>,
-        filters: &[TopicFilter],
-        start: Start,
-        options: ReceiverOptions,
-    ) -> Result<Self, Error> {
+    pub(crate) fn new(logic: CatchUp, node: Weak<dyn Fetcher>) -> Result<Self, Error> {
         let (alarm, settings) = flume::unbounded();
+        let receiver = Self { logic, node, alarm, next_settling_poll: Instant::now() };
         spawn_service("fanwire-alarm", move || keep_alarm(&settings))?;
-        let logic = runtime.change_subscriptions(|core, instant| {
-            let queue = options.apply(core.queue_config());
-            CatchUp::new(core, filters, queue, start, Now { instant, time: SystemTime::now() })
-        })?;
-        runtime.publishing.register(logic.fetch_topic(), None)?;
-        Ok(Self {
-            logic,
-            runtime: Arc::downgrade(runtime),
-            alarm,
-            next_settling_poll: Instant::now(),
-        })
+        Ok(receiver)
     }
 
     #[inline(always)]
@@ -77,22 +73,17 @@ impl CatchingUp {
 
     /// Is ready with true if there may be further entries, and with false once there will be none.
     pub(crate) fn poll_take(&mut self, waker: Option<&Waker>, instant: Instant) -> Poll<bool> {
-        let runtime = self.runtime.upgrade();
+        let node = self.node.upgrade();
         if self.logic.is_settling() && instant >= self.next_settling_poll {
             self.next_settling_poll = instant + SETTLING_POLL_PERIOD;
-            if runtime.as_ref().is_some_and(|runtime| runtime.has_snapshot().unwrap_or(false)) {
+            if node.as_ref().is_some_and(|node| node.has_met_everybody()) {
                 self.logic.on_settled();
             }
         }
         let outcome = self.logic.turn(waker, Now { instant, time: SystemTime::now() });
         for fetch in Vec::from_iter(self.logic.take_fetches()) {
-            if let Some(runtime) = &runtime {
-                // A fetch that finds no room is sent again later, as a lost one is.
-                let _ = runtime.publishing.publish(
-                    self.logic.fetch_topic(),
-                    &fetch,
-                    Some(Duration::ZERO),
-                );
+            if let Some(node) = &node {
+                node.publish_fetch(self.logic.fetch_topic(), &fetch);
             }
         }
         if let (Poll::Pending, Some(deadline), Some(waker)) =
@@ -106,9 +97,8 @@ impl CatchingUp {
 
 impl Drop for CatchingUp {
     fn drop(&mut self) {
-        if let Some(runtime) = self.runtime.upgrade() {
-            // This fails only if the node has closed.
-            let _ = runtime.publishing.unregister(self.logic.fetch_topic());
+        if let Some(node) = self.node.upgrade() {
+            node.end_fetches(self.logic.fetch_topic());
         }
     }
 }

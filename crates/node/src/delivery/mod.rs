@@ -6,7 +6,7 @@ mod receiver;
 mod waiter;
 
 pub(crate) use callbacks::CallbackPool;
-pub(crate) use catching_up::CatchingUp;
+pub(crate) use catching_up::{CatchingUp, Fetcher};
 pub(crate) use receiver::Input;
 pub use receiver::Receiver;
 pub use waiter::Waiter;

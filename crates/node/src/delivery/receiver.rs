@@ -15,7 +15,6 @@ use futures_core::Stream;
 
 use super::{CatchingUp, Waiter};
 use crate::Position;
-use crate::runtime::Runtime;
 
 /// A receiver that catches up may have many duplicates to drop. It goes on with that for this long after a timeout.
 const OVERRUN: Duration = Duration::from_millis(50);
@@ -58,13 +57,8 @@ impl Input {
 }
 
 impl Receiver {
-    pub(crate) fn new(input: Input, runtime: &Runtime) -> Self {
-        Self {
-            input,
-            waiter: runtime.waiter(),
-            slice: TimeSlice::default(),
-            incarnation: runtime.incarnation,
-        }
+    pub(crate) fn new(input: Input, waiter: Waiter, incarnation: ProcessMark) -> Self {
+        Self { input, waiter, slice: TimeSlice::default(), incarnation }
     }
 
     /// The place just after the last message or gap that this receiver has returned. Only one that

@@ -12,6 +12,7 @@
 mod data;
 mod directory;
 mod discovery;
+mod fetching;
 pub mod inspect;
 mod names;
 mod publish;
@@ -37,6 +38,7 @@ use crate::monitor::Events;
 use data::SharedPath;
 use directory::Directory;
 use discovery::DiscoveryHandle;
+pub(crate) use fetching::start_catching_up;
 use publish::Publishing;
 pub(crate) use publish::timeout_as_full;
 use signal::Signal;

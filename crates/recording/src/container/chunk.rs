@@ -6,8 +6,8 @@ use std::os::unix::fs::FileExt;
 
 use mcap::records::{ChunkHeader, op};
 
-use super::layout::Span;
 use super::records::{PREFIX, parse, parse_prefix, put_record, records};
+use super::span::Span;
 
 /// A chunk may have at most this many bytes, also when it is unpacked.
 pub(super) const MAX_CHUNK: u64 = (1 << 30) + (16 << 20);

@@ -6,11 +6,12 @@
 mod chunk;
 mod layout;
 mod records;
-mod scan;
+mod span;
 mod writer;
 
 pub use chunk::Compression;
 pub(crate) use chunk::{ChunkEncoder, load};
-pub(crate) use layout::{Flaw, Head, Layout, Span, Summary};
+pub(crate) use layout::{Flaw, Head, Layout, Summary};
 pub(crate) use records::{MessageHead, Record, put_record, records};
+pub(crate) use span::Span;
 pub(crate) use writer::FileWriter;

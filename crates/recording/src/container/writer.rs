@@ -15,8 +15,8 @@ use rustix::fs::{FallocateFlags, fallocate};
 use rustix::io::Errno;
 
 use super::chunk::{Chunk, parse_header};
-use super::layout::Span;
 use super::records::{put_record, records};
+use super::span::Span;
 
 #[derive(Debug)]
 pub(crate) struct FileWriter {

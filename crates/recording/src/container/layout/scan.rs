@@ -8,9 +8,10 @@ use std::os::unix::fs::FileExt;
 use mcap::MAGIC;
 use mcap::records::{Channel, op};
 
-use super::chunk::{load, parse_header};
-use super::layout::{Flaw, Layout, MAX_RECORD, Span};
-use super::records::{MessageHead, PREFIX, parse, parse_prefix, records};
+use super::{Flaw, Layout, MAX_RECORD};
+use crate::container::chunk::{load, parse_header};
+use crate::container::records::{MessageHead, PREFIX, parse, parse_prefix, records};
+use crate::container::span::Span;
 
 /// So many bytes are read at a time, unless a record needs more.
 const WINDOW: usize = 16 << 10;

@@ -1,5 +1,7 @@
 //! Where a file's messages are, and which channels they belong to. A finished file says that in its summary.
 
+mod scan;
+
 use std::collections::BTreeMap;
 use std::fs::File;
 use std::io;
@@ -7,10 +9,11 @@ use std::ops::Range;
 use std::os::unix::fs::FileExt;
 
 use mcap::MAGIC;
-use mcap::records::{Channel, ChunkHeader, ChunkIndex, Footer, Header, Metadata, Statistics, op};
+use mcap::records::{Channel, ChunkIndex, Footer, Header, Metadata, Statistics, op};
 
 use super::records::{PREFIX, parse, parse_prefix, records};
-use super::scan::scan;
+use super::span::Span;
+use scan::scan;
 
 /// No record that is read whole, apart from a chunk, may be larger than this. Nor may a summary.
 pub(super) const MAX_RECORD: u64 = 256 << 20;
@@ -27,18 +30,6 @@ pub(crate) struct Layout {
     pub(crate) flaws: Vec<Flaw>,
     /// The file ends with a footer.
     pub(crate) is_finished: bool,
-}
-
-/// A chunk, or a series of messages that are in none.
-#[derive(Debug, Clone, Copy)]
-pub(crate) struct Span {
-    pub(crate) offset: u64,
-    pub(crate) len: u64,
-    /// The earliest and the latest log time of its messages. Both are 0 if it has none.
-    pub(crate) times: (u64, u64),
-    pub(crate) is_chunk: bool,
-    /// The file ends before the chunk does.
-    pub(crate) is_cut: bool,
 }
 
 /// Bytes of a file that yield nothing, and why.
@@ -60,17 +51,6 @@ pub(crate) struct Head {
 /// The summary section of a file, whose checksum is right.
 #[derive(Debug)]
 pub(crate) struct Summary(Vec<u8>);
-
-impl Span {
-    pub(super) fn of_chunk(offset: u64, len: u64, header: &ChunkHeader) -> Self {
-        let times = (header.message_start_time, header.message_end_time);
-        Self { offset, len, times, is_chunk: true, is_cut: false }
-    }
-
-    pub(crate) fn end(&self) -> u64 {
-        self.offset.saturating_add(self.len)
-    }
-}
 
 impl Layout {
     /// Takes the layout from the file's `summary`, or else finds it by a walk through the whole file.

@@ -75,6 +75,10 @@ pub enum Metric {
     FirstCaughtUp,
     /// From opening a recording until its first message since some time has been read.
     FirstRead,
+    /// The jobs that a group's workers finish in each second, together.
+    Jobs,
+    /// From the first of a node's subscriptions until it has a message on every topic that they match.
+    Subscribed,
 }
 
 impl Metric {
@@ -113,6 +117,8 @@ impl Metric {
             Self::RecorderMemory => "the recorder's peak RSS, MiB",
             Self::FirstCaughtUp => "a new node's first message, ms",
             Self::FirstRead => "a reader's first message, ms",
+            Self::Jobs => "M jobs/s, all workers together",
+            Self::Subscribed => "until every wanted topic has come, ms",
         }
     }
 
@@ -127,12 +133,13 @@ impl Metric {
                 | Self::TcpShare
                 | Self::GroupShare
                 | Self::Frames
+                | Self::Jobs
         )
     }
 
     fn combine(self, one: f64, other: f64) -> f64 {
         match self {
-            Self::Allocations | Self::Cpu | Self::CpuEach => one + other,
+            Self::Allocations | Self::Cpu | Self::CpuEach | Self::Jobs => one + other,
             _ if self.more_is_better() => one.min(other),
             _ => one.max(other),
         }

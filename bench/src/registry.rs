@@ -2,11 +2,13 @@
 
 use anyhow::{Context, Result};
 
+use crate::contenders::bus::Bus;
+use crate::contenders::bus::node::NodeBus;
 use crate::contenders::topics::TopicContender;
 use crate::contenders::*;
 use crate::recordings::{self, DISK, NO_RECORDER, RECORDER};
 use crate::worker;
-use crate::workload::{Pattern, Topics, Trial, Workload};
+use crate::workload::{Pattern, Service, Topics, Trial, Workload};
 
 /// Every contender, in the order of the tables' columns.
 pub const ALL: &[Entry] = &[
@@ -61,6 +63,18 @@ pub const ALL: &[Entry] = &[
     c_program::LIBZMQ,
     python::FANWIRE,
     python::PYZMQ,
+    Entry::on_bus::<NodeBus<false>>(bus::node::NAME, Side::Reference),
+    Entry::on_bus::<NodeBus<false>>(bus::node::TCP, Side::Reference),
+    Entry::on_bus::<NodeBus<true>>(bus::node::BROKERED, Side::Reference),
+    #[cfg(feature = "nats")]
+    Entry::on_bus::<bus::nats::Nats>("nats-core", Side::Peer),
+    #[cfg(feature = "zenoh")]
+    Entry {
+        supports: |it| matches!(it.pattern, Pattern::Bus(Service::RoundTrip | Service::Pipelined)),
+        ..Entry::on_bus::<bus::zenoh::Zenoh>("zenoh-query", Side::Peer)
+    },
+    Entry::with_filters(worker::patterns::PATTERNS),
+    Entry::with_filters(worker::patterns::PREFIXES),
     recordings::entry(RECORDER, Side::Reference, Workload::has_recording),
     recordings::entry(DISK, Side::Reference, |it| it.pattern == Pattern::Recording(Trial::Write)),
     recordings::entry(NO_RECORDER, Side::Reference, |it| {
@@ -83,10 +97,29 @@ impl Entry {
             side: C::SIDE,
             is_program: false,
             supports: |workload| {
-                !workload.has_topics() && !workload.has_recording() && C::supports(workload)
+                !workload.has_topics() && !workload.has_own_contenders() && C::supports(workload)
             },
             vary: |workload| workload,
             work: worker::work::<C>,
+        }
+    }
+
+    const fn on_bus<B: Bus>(name: &'static str, side: Side) -> Self {
+        Self {
+            name,
+            side,
+            is_program: false,
+            supports: |it| matches!(it.pattern, Pattern::Bus(service) if service != Service::Patterns),
+            vary: |workload| workload,
+            work: worker::bus::work::<B>,
+        }
+    }
+
+    const fn with_filters(name: &'static str) -> Self {
+        Self {
+            supports: |workload| workload.pattern == Pattern::Bus(Service::Patterns),
+            work: worker::patterns::work,
+            ..Self::on_bus::<NodeBus<false>>(name, Side::Reference)
         }
     }
 
@@ -96,7 +129,7 @@ impl Entry {
                 if workload.has_topics() {
                     C::supports_topics(workload)
                 } else {
-                    !workload.has_recording() && C::supports(workload)
+                    !workload.has_own_contenders() && C::supports(workload)
                 }
             },
             work: worker::work_with_topics::<C>,

@@ -140,6 +140,21 @@ pub enum Pattern {
     Robot,
     /// Something is done with a recorder.
     Recording(Trial),
+    /// Something is done with requests, workers or patterns.
+    Bus(Service),
+}
+
+/// What is measured of a service bus.
+#[derive(Clone, Copy, Debug, Deserialize, PartialEq, Serialize)]
+pub enum Service {
+    /// Each request is sent after the reply to the one before.
+    RoundTrip,
+    /// Many requests are under way at once.
+    Pipelined,
+    /// The subscribers share the messages.
+    Workers,
+    /// The subscriber has many filters.
+    Patterns,
 }
 
 /// What is measured of a recorder.
@@ -258,9 +273,14 @@ impl Workload {
         )
     }
 
-    /// Whether it is a row of recordings, which has contenders of its own.
+    /// Whether it is a row of recordings.
     pub fn has_recording(self) -> bool {
         matches!(self.pattern, Pattern::Recording(_))
+    }
+
+    /// Whether it is a row of recordings or of the bus, in which the sockets' contenders have no part.
+    pub fn has_own_contenders(self) -> bool {
+        matches!(self.pattern, Pattern::Recording(_) | Pattern::Bus(_))
     }
 
     /// Whether it is also measured at a tenth of its size.

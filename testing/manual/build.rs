@@ -50,9 +50,9 @@ fn body(language: &str, code: &str) -> Option<String> {
         "sh" => format!("run::commands({code:?});"),
         "toml" => format!("run::settings({code:?});"),
         "ini" => format!("run::service({code:?});"),
-        // The tests in bindings/python/tests run the Python blocks. A bash block takes minutes: it installs
+        // The tests of the bindings run the Python and C blocks. A bash block takes minutes: it installs
         // Fanwire, as scripts/release does, or runs the benchmark, the soak or this test suite.
-        "python" | "bash" => return None,
+        "python" | "c" | "bash" => return None,
         "json" | "text" => return None,
         _ => panic!("no test runs an example in {language:?}:\n{code}"),
     })

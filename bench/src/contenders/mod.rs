@@ -4,6 +4,7 @@
 #[cfg(feature = "aeron")]
 pub mod aeron;
 pub mod broker;
+pub mod bus;
 pub mod c_program;
 pub mod fanwire;
 #[cfg(feature = "iceoryx2")]

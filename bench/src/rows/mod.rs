@@ -1,5 +1,6 @@
 //! The workloads, the figures shown for each, and Fanwire's targets.
 
+mod bus;
 mod clusters;
 mod feeds;
 mod frames;
@@ -50,6 +51,7 @@ pub fn all() -> impl Iterator<Item = &'static Row> {
         programs::ROWS,
         feeds::ROWS,
         robot::ROWS,
+        bus::ROWS,
         recordings::ROWS,
         clusters::ROWS,
     ]

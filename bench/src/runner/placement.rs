@@ -9,7 +9,7 @@ use fanwire_testkit::Host;
 use super::hosts::{Hosts, crosses_switch};
 use crate::contenders::broker;
 use crate::job::{GROUP, Role};
-use crate::workload::{Link, Pattern, Transport, Workload};
+use crate::workload::{Link, Pattern, Service, Transport, Workload};
 
 /// Ports below the kernel's ephemeral range, where no outgoing connection is in the way.
 pub(super) const PORTS: Range<u16> = 10_000..30_000;
@@ -69,6 +69,11 @@ impl Placer {
         let subscriber = place(Role::Subscriber, &first, &second);
         if workload.transport == Transport::Inproc {
             vec![place(Role::Pair, &first, &first)]
+        } else if matches!(workload.pattern, Pattern::Bus(service) if service != Service::Patterns)
+        {
+            // The relay ends at once if its library needs none. A peer's publisher cannot wait for workers, so it starts last.
+            let servers = iter::repeat_n(subscriber, workload.subscribers);
+            iter::once(place(Role::Proxy, "", "")).chain(servers).chain([publisher]).collect()
         } else if contender == broker::NAME {
             vec![place(Role::Proxy, "", broker::ENDPOINT), publisher, subscriber]
         } else if workload.brokered && workload.pattern == Pattern::RoundTrip {

@@ -110,7 +110,7 @@ pub fn serve(job: &Job, mut step: impl FnMut() -> Result<()>) -> Result<()> {
 }
 
 /// Reports percentiles of latency. Each call of `step` completes one message and returns when that started.
-fn time(job: &Job, mut step: impl FnMut() -> Result<u64>) -> Result<()> {
+pub fn time(job: &Job, mut step: impl FnMut() -> Result<u64>) -> Result<()> {
     let samples = time_each(WARM_UP, job.duration, || step().map(Duration::from_nanos))?;
     report([(Metric::P50, samples.quantile(0.5)), (Metric::P99, samples.quantile(0.99))])
 }

@@ -1,11 +1,13 @@
 //! The roles of a run, written once and compiled for each contender.
 
+pub mod bus;
 mod competing_tcp;
 mod context;
 mod feed;
 mod idle;
 mod latency;
 mod message;
+pub mod patterns;
 mod robot;
 mod stream;
 
@@ -37,6 +39,7 @@ pub fn work<C: Contender>(job: &Job) -> Result<()> {
         ) => {
             bail!("a cluster has members, and no workers")
         }
+        (_, Pattern::Bus(_)) => bail!("the rows of the bus have contenders of their own"),
         (_, Pattern::Feed(_) | Pattern::Robot) => bail!("{} has no named topics", C::NAME),
         (Role::TcpSender, _) => competing_tcp::send(job),
         (Role::TcpReceiver, _) => competing_tcp::receive(job),

@@ -5,13 +5,24 @@
 """
 
 from fanwire._core import VERSION as __version__
-from fanwire._core import Loan, Position, RecordedMessage, TopicMessage, metrics
+from fanwire._core import (
+    Loan,
+    Position,
+    RecordedMessage,
+    TopicMessage,
+    generate_curve_key,
+    generate_key,
+    metrics,
+)
 from fanwire.errors import (
     ClosedError,
     Error,
     ForkedError,
+    HandlerError,
+    NoServer,
     NotRegistered,
     NotSubscribed,
+    ServerGone,
     Timeout,
     Unavailable,
     UsageError,
@@ -30,13 +41,17 @@ from fanwire.records import (
     NodeStats,
     PeerStats,
     RecordedGap,
+    RelayClosed,
     Stats,
     TopicGap,
     TopicInfo,
 )
+from fanwire.relays import Broker, Proxy
+from fanwire.serving import Reply
 from fanwire.sockets import Publisher, Subscriber
 
 __all__ = [
+    "Broker",
     "Closed",
     "ClosedError",
     "Damage",
@@ -44,32 +59,40 @@ __all__ = [
     "Event",
     "ForkedError",
     "Gap",
+    "HandlerError",
     "Loan",
-    "TopicMessage",
     "Monitor",
+    "NoServer",
     "Node",
     "NodeInfo",
     "NodeOptions",
     "NodeStats",
     "NotRegistered",
     "NotSubscribed",
+    "Options",
     "PeerStats",
     "Position",
+    "Proxy",
     "Publisher",
     "Receiver",
     "RecordedGap",
     "RecordedMessage",
     "Recording",
-    "Options",
+    "RelayClosed",
+    "Reply",
+    "ServerGone",
     "Stats",
     "Subscriber",
     "Timeout",
     "TopicGap",
     "TopicHandle",
     "TopicInfo",
+    "TopicMessage",
     "Unavailable",
     "UsageError",
     "__version__",
+    "generate_curve_key",
+    "generate_key",
     "metrics",
     "poll",
 ]

@@ -2,31 +2,33 @@
 
 import threading
 from collections.abc import Callable, Iterable
-from typing import TypeVar
+from typing import Generic, TypeVar
 
-from fanwire._core import TopicMessage
-from fanwire._inbox import checked
+from fanwire._inbox import checked, log_gap
 from fanwire._lifetime import log
 from fanwire.records import TopicGap
 
 T = TypeVar("T")
+Item = TypeVar("Item")
 
 
-class CallbackThread(threading.Thread):
+class CallbackThread(threading.Thread, Generic[Item]):
+    """Calls a function with each message or request on a topic."""
+
     def __init__(
         self,
         topic: str,
-        on_message: Callable[[TopicMessage[bytes]], object],
-        on_gap: Callable[[TopicGap], object],
+        on_message: Callable[[Item], object],
+        on_gap: Callable[[TopicGap], object] = log_gap,
     ) -> None:
         super().__init__(name=f"fanwire {topic}", daemon=True)
         self._topic = topic
         self._on_message = checked(on_message)
         self._on_gap = checked(on_gap)
-        self._messages: Iterable[TopicMessage[bytes]] = ()
+        self._messages: Iterable[Item] = ()
         self._calls = 0
 
-    def begin(self, messages: Iterable[TopicMessage[bytes]]) -> None:
+    def begin(self, messages: Iterable[Item]) -> None:
         self._messages = messages
         self.start()
 

@@ -13,7 +13,10 @@ class UsageError(Error, ValueError):
 
 
 class Timeout(Error, TimeoutError):
-    """A call's timeout has passed. It has taken nothing, and sent only what `sent` says."""
+    """A call's timeout has passed. It has taken nothing, and sent only what `sent` says.
+
+    A request that times out may have been run.
+    """
 
 
 class NotRegistered(Error, LookupError):
@@ -34,3 +37,15 @@ class ForkedError(Error, RuntimeError):
 
 class Unavailable(Error, OSError):
     """The host cannot provide an address, an interface or a resource."""
+
+
+class NoServer(Error, LookupError):
+    """No node serves the topic. The request has not been run, unless it was retried."""
+
+
+class HandlerError(Error, RuntimeError):
+    """The server's handler has failed with this text. A handler can raise it to choose the text."""
+
+
+class ServerGone(Error, ConnectionError):
+    """The server has died, closed or been cut off without an answer. It may have run the request."""

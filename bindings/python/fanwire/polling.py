@@ -69,7 +69,7 @@ def _readable(descriptors: list[int], timeout: float) -> set[int]:
 
 
 def _descriptor(source: Subscriber | Receiver | File | int) -> int | None:
-    """Return `None` for a subscriber or a receiver, which has no descriptor of its own."""
+    """Return `None` for a subscriber or a receiver, which is waited for without a descriptor."""
     if isinstance(source, Subscriber | Receiver):
         return None
     if isinstance(source, int):

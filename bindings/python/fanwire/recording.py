@@ -13,8 +13,8 @@ from fanwire.records import Damage, RecordedGap
 class Recording:
     """The messages of a recorder's folder or of one MCAP file, in the order of recording.
 
-    `topic` chooses one topic or several, or with `prefix` all that start so. `since` and `until`
-    choose by the time of recording, each as a `datetime` or in seconds since 1970.
+    `topic` chooses one topic or several, with `prefix` and `pattern` as for a node. `since` and
+    `until` choose by the time of recording, each as a `datetime` or in seconds since 1970.
 
     Where the recorder has missed messages, the iterator first calls `on_gap`. Where a file is
     damaged, it calls `on_damage` and goes on with what is sound. Both log a warning by default.
@@ -26,13 +26,14 @@ class Recording:
         topic: str | Iterable[str] = (),
         *,
         prefix: bool = False,
+        pattern: bool = False,
         since: datetime | float | None = None,
         until: datetime | float | None = None,
         on_gap: Callable[[RecordedGap], object] = log_gap,
         on_damage: Callable[[Damage], object] = log_gap,
     ) -> None:
         topics = [topic] if isinstance(topic, str) else list(topic)
-        self._open = partial(RecordingReader, path, topics, prefix, since, until)
+        self._open = partial(RecordingReader, path, topics, (prefix, pattern), since, until)
         self._on_gap = checked(on_gap)
         self._on_damage = checked(on_damage)
         # A wrong path or time is refused here, and not only in the loop.

@@ -1,6 +1,6 @@
 """Gaps, events and counters. Later releases may add fields, and kinds of events."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 
@@ -146,6 +146,14 @@ class Closed:
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
+class RelayClosed:
+    """What closing a proxy or a broker left undone."""
+
+    unsent: int
+    """Messages that never went out to plain subscribers, once for each."""
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
 class NodeStats:
     """A node's counters."""
 
@@ -184,6 +192,11 @@ class NodeInfo:
     subscribed: list[str]
     """The topics that it asks for by their whole names."""
     prefixes: list[str]
+    patterns: list[str] = field(default_factory=list)
+    served: list[str] = field(default_factory=list)
+    """The topics on which it answers requests."""
+    workers: list[tuple[str, str]] = field(default_factory=list)
+    """The group and the filter of each of its workers."""
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -212,7 +225,11 @@ class Event:
     reason: str | None
     """Such as `closed` after a goodbye, `failed` after an exception, or `timed_out`."""
     count: int | None
-    """Of messages lost, or of events missed."""
+    """Of messages lost, of events missed, or of keys."""
+    topic: str | None = None
+    """That of a `topic_added` or `topic_removed`."""
+    publisher: str | None = None
+    """The `id` of the node that publishes it."""
 
     def __str__(self) -> str:
         return self.text

@@ -88,7 +88,7 @@ class Subscriber(
         self._on_gap = checked(on_gap)
         self._open(options)
         self._opened()
-        for prefix in _several(subscribe):
+        for prefix in several(subscribe):
             self.subscribe(prefix)
         _attach(self, bind, connect)
 
@@ -100,14 +100,14 @@ class Subscriber(
         return 0
 
 
-def _several(given: Iterable[Any] | None) -> Iterable[Any]:
+def several(given: Iterable[Any] | None) -> Iterable[Any]:
     return [given] if isinstance(given, str | bytes | bytearray | memoryview) else given or ()
 
 
 def _attach(socket: Publisher | Subscriber, bind: Endpoints, connect: Endpoints) -> None:
     try:
         for attach, endpoints in (socket.bind, bind), (socket.connect, connect):
-            for endpoint in _several(endpoints):
+            for endpoint in several(endpoints):
                 attach(endpoint)
     except BaseException:
         # The traceback would keep the socket, and with it any address that it has taken.

@@ -15,7 +15,10 @@ use crate::readiness::Readiness;
 
 /// The number of log records that can wait. Further records are only counted.
 const MAX_RECORDS: usize = 4096;
-const WARNING: u8 = 30;
+// These are the levels of Python's `logging`.
+pub(crate) const INFO: u8 = 20;
+pub(crate) const WARNING: u8 = 30;
+pub(crate) const ERROR: u8 = 40;
 
 static QUEUE: PerProcess<Queue> = PerProcess::new();
 
@@ -56,6 +59,14 @@ pub(crate) fn release(buffer: impl Send + 'static) {
     QUEUE.get().push(|work| work.buffers.push(Box::new(buffer)));
 }
 
+/// Has one of Python's threads log a record. Any thread can call this.
+pub(crate) fn log(level: u8, text: String) {
+    QUEUE.get().push(|work| match work.records.len() {
+        MAX_RECORDS => work.missed += 1,
+        _ => work.records.push((level, text)),
+    });
+}
+
 /// Releases the buffers that have been sent, and returns the new log records. It may first `wait` for either.
 #[pyfunction]
 pub(crate) fn take_deferred(py: Python<'_>, wait: bool) -> PyResult<Vec<(u8, String)>> {
@@ -91,15 +102,12 @@ impl Subscriber for Logs {
         let mut text = String::new();
         event.record(&mut |_: &Field, value: &dyn fmt::Debug| _ = write!(text, "{value:?}"));
         let level = match *event.metadata().level() {
-            Level::ERROR => 40,
+            Level::ERROR => ERROR,
             Level::WARN => WARNING,
-            Level::INFO => 20,
+            Level::INFO => INFO,
             _ => 10,
         };
-        QUEUE.get().push(|work| match work.records.len() {
-            MAX_RECORDS => work.missed += 1,
-            _ => work.records.push((level, text)),
-        });
+        log(level, text);
     }
 
     // No span is enabled.

@@ -3,7 +3,9 @@
 use std::io;
 
 use fanwire::Error;
-use pyo3::{PyErr, import_exception};
+use pyo3::exceptions::PyTypeError;
+use pyo3::import_exception;
+use pyo3::prelude::*;
 
 import_exception!(fanwire.errors, UsageError);
 import_exception!(fanwire.errors, Timeout);
@@ -12,6 +14,9 @@ import_exception!(fanwire.errors, NotSubscribed);
 import_exception!(fanwire.errors, ClosedError);
 import_exception!(fanwire.errors, ForkedError);
 import_exception!(fanwire.errors, Unavailable);
+import_exception!(fanwire.errors, NoServer);
+import_exception!(fanwire.errors, HandlerError);
+import_exception!(fanwire.errors, ServerGone);
 
 #[cold]
 pub(crate) fn raise(error: impl Into<Error>) -> PyErr {
@@ -21,6 +26,9 @@ pub(crate) fn raise(error: impl Into<Error>) -> PyErr {
         Error::Timeout | Error::Full => Timeout::new_err(text),
         Error::NotSubscribed => NotSubscribed::new_err(text),
         Error::NotRegistered(_) => NotRegistered::new_err(text),
+        Error::NoServer(_) => NoServer::new_err(text),
+        Error::Handler(text) => HandlerError::new_err(text),
+        Error::ServerGone => ServerGone::new_err(text),
         Error::Closed => ClosedError::new_err("it is closed"),
         Error::Forked => ForkedError::new_err(
             "it belongs to the parent process; make a new socket or node after fork",
@@ -31,6 +39,12 @@ pub(crate) fn raise(error: impl Into<Error>) -> PyErr {
         },
         _ => UsageError::new_err(text),
     }
+}
+
+#[cold]
+pub(crate) fn wrong_type(rule: &str, given: &Bound<'_, PyAny>) -> PyErr {
+    let kind = given.get_type().name().map(|name| name.to_string()).unwrap_or_default();
+    PyTypeError::new_err(format!("{rule}, and not {kind}"))
 }
 
 /// An error that has been given a longer explanation has lost its number, so that is found again by its kind.

@@ -6,6 +6,7 @@ use pyo3::prelude::*;
 
 use crate::errors::raise;
 use crate::guarded::duration;
+use crate::headers;
 use crate::loan::Loan;
 use crate::node::Node;
 use crate::sending::{self, TimeSlice};
@@ -31,17 +32,22 @@ impl TopicHandle {
     }
 
     /// Like `Node.publish`.
-    #[pyo3(signature = (value, *, timeout=None))]
-    fn publish(&self, value: &Bound<'_, PyAny>, timeout: Option<f64>) -> PyResult<()> {
+    #[pyo3(signature = (value, *, headers=None, timeout=None))]
+    fn publish(
+        &self,
+        value: &Bound<'_, PyAny>,
+        headers: Option<&Bound<'_, PyAny>>,
+        timeout: Option<f64>,
+    ) -> PyResult<()> {
         let timeout = duration(timeout)?;
-        self.send(value, || timeout)
+        self.send(value, headers, || timeout)
     }
 
     /// Like `Node.publish_batch`.
     #[pyo3(signature = (values, *, timeout=None))]
     fn publish_batch(&self, values: &Bound<'_, PyAny>, timeout: Option<f64>) -> PyResult<()> {
         sending::each(values, duration(timeout)?, |value, step| {
-            self.send(value, || step.time_left())
+            self.send(value, None, || step.time_left())
         })
     }
 
@@ -50,8 +56,12 @@ impl TopicHandle {
         py.detach(|| self.handle.loan(size)).map(Loan::new).map_err(raise)
     }
 
-    fn _publish_now(&self, value: &Bound<'_, PyAny>) -> PyResult<bool> {
-        self.time_slice.send(value.py(), |timeout| self.send(value, || timeout))
+    fn _publish_now(
+        &self,
+        value: &Bound<'_, PyAny>,
+        headers: Option<&Bound<'_, PyAny>>,
+    ) -> PyResult<bool> {
+        self.time_slice.send(value.py(), |timeout| self.send(value, headers, || timeout))
     }
 }
 
@@ -60,8 +70,12 @@ impl TopicHandle {
     fn send(
         &self,
         value: &Bound<'_, PyAny>,
+        headers: Option<&Bound<'_, PyAny>>,
         timeout: impl FnOnce() -> Option<Duration>,
     ) -> PyResult<()> {
-        sending::publish(value, timeout, |bytes, slice| self.handle.publish_timeout(bytes, slice))
+        let headers = headers::from_mapping(headers)?;
+        sending::publish(value, &headers, timeout, |bytes, slice| {
+            self.handle.publish_with_headers_timeout(bytes, &headers, slice)
+        })
     }
 }

@@ -11,6 +11,8 @@ mod errors;
 mod green;
 mod guarded;
 mod handle;
+mod headers;
+mod keys;
 mod loan;
 mod message;
 mod metrics;
@@ -24,7 +26,10 @@ mod readiness;
 mod receiver;
 mod recording;
 mod records;
+mod request;
 mod sending;
+mod server;
+mod service;
 mod sockets;
 mod views;
 
@@ -39,6 +44,8 @@ mod _core {
     use crate::green::expect_green_threads;
     #[pymodule_export]
     use crate::handle::TopicHandle;
+    #[pymodule_export]
+    use crate::keys::{generate_curve_key, generate_key};
     #[pymodule_export]
     use crate::loan::Loan;
     #[pymodule_export]
@@ -59,6 +66,12 @@ mod _core {
     use crate::receiver::Receiver;
     #[pymodule_export]
     use crate::recording::{RecordedMessage, RecordingReader};
+    #[pymodule_export]
+    use crate::request::Call;
+    #[pymodule_export]
+    use crate::server::{Request, Server};
+    #[pymodule_export]
+    use crate::service::Service;
     #[pymodule_export]
     use crate::sockets::{Publisher, Subscriber};
     #[pymodule_export]

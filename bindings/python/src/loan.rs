@@ -5,7 +5,7 @@
 use std::ffi::c_int;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
-use fanwire::Bytes;
+use fanwire::{Bytes, Headers, freeze_with_headers};
 use pyo3::exceptions::PyBufferError;
 use pyo3::ffi;
 use pyo3::prelude::*;
@@ -32,8 +32,8 @@ impl Loan {
         Self(Mutex::new(State { writable: Some(loan), writable_views: 0, frozen: Bytes::new() }))
     }
 
-    /// Ends the writing, unless a view could still change the bytes.
-    pub(crate) fn freeze(&self) -> PyResult<Bytes> {
+    /// Ends the writing, unless a view could still change the bytes. They are going to be sent with these `headers`.
+    pub(crate) fn freeze(&self, headers: &Headers) -> PyResult<Bytes> {
         let mut state = self.lock();
         if state.writable_views > 0 {
             return Err(PyBufferError::new_err(
@@ -41,7 +41,7 @@ impl Loan {
             ));
         }
         if let Some(loan) = state.writable.take() {
-            state.frozen = loan.freeze();
+            state.frozen = freeze_with_headers(loan, headers);
         }
         Ok(state.frozen.clone())
     }

@@ -9,12 +9,12 @@ use pyo3::exceptions::PyTypeError;
 use pyo3::prelude::*;
 use pyo3::types::{PyDict, PyList, PyString, PyTuple};
 
-use crate::errors::{UsageError, raise};
+use crate::errors::{UsageError, raise, wrong_type};
 use crate::guarded::{duration, run_on_own_thread, wait};
 use crate::loan::Loan;
 use crate::monitor::Monitor;
 use crate::sending::{self, TimeSlice};
-use crate::{options, records};
+use crate::{headers, options, records};
 
 #[pyclass(frozen, subclass, module = "fanwire._core")]
 pub(crate) struct Node {
@@ -90,11 +90,17 @@ impl Node {
 
     /// Send a value to the subscribers of a registered topic.
     ///
-    /// It waits only with `overflow="block"`, and then raises `Timeout` after `timeout` seconds.
-    #[pyo3(signature = (topic, value, *, timeout=None))]
-    fn publish(&self, topic: &str, value: &Bound<'_, PyAny>, timeout: Option<f64>) -> PyResult<()> {
+    /// `headers` are a few small fields of `str` or `bytes` that travel beside it. It waits only with `overflow="block"`, and then raises `Timeout` after `timeout` seconds.
+    #[pyo3(signature = (topic, value, *, headers=None, timeout=None))]
+    fn publish(
+        &self,
+        topic: &str,
+        value: &Bound<'_, PyAny>,
+        headers: Option<&Bound<'_, PyAny>>,
+        timeout: Option<f64>,
+    ) -> PyResult<()> {
         let timeout = duration(timeout)?;
-        self.send(topic, value, || timeout)
+        self.send(topic, value, headers, || timeout)
     }
 
     /// Lend a buffer of `size` bytes. Fill it, and publish it.
@@ -115,7 +121,7 @@ impl Node {
         timeout: Option<f64>,
     ) -> PyResult<()> {
         sending::each(values, duration(timeout)?, |value, step| {
-            self.send(topic, value, || step.time_left())
+            self.send(topic, value, None, || step.time_left())
         })
     }
 
@@ -125,7 +131,7 @@ impl Node {
     #[pyo3(signature = (pairs, *, timeout=None))]
     fn publish_many(&self, pairs: &Bound<'_, PyAny>, timeout: Option<f64>) -> PyResult<()> {
         sending::each(pairs, duration(timeout)?, |pair, step| {
-            with_pair(pair, |topic, value| self.send(topic, value, || step.time_left()))
+            with_pair(pair, |topic, value| self.send(topic, value, None, || step.time_left()))
         })
     }
 
@@ -150,18 +156,32 @@ impl Node {
         wait(py, duration(timeout)?, |slice| node.wait_for_snapshot(slice))
     }
 
-    /// Subscribe to a topic, or with `prefix=True` to all that start with it.
+    /// Subscribe to a topic, with `prefix=True` to all that start with it, or with `pattern=True` to all that match it.
     ///
     /// The messages wait for `default_receiver()`, unless `notify` or a receiver of their own takes them.
-    #[pyo3(signature = (topic, *, prefix=false))]
-    fn register_sub(&self, py: Python<'_>, topic: &str, prefix: bool) -> PyResult<()> {
-        self.call(py, |node| node.register_sub(filter(topic, prefix)))
+    #[pyo3(signature = (topic, *, prefix=false, pattern=false))]
+    fn register_sub(
+        &self,
+        py: Python<'_>,
+        topic: &str,
+        prefix: bool,
+        pattern: bool,
+    ) -> PyResult<()> {
+        let filter = filter(topic, (prefix, pattern))?;
+        self.call(py, |node| node.register_sub(filter))
     }
 
     /// Withdraw a subscription. Its callbacks and receivers get what has arrived, and then end.
-    #[pyo3(signature = (topic, *, prefix=false))]
-    fn unregister_sub(&self, py: Python<'_>, topic: &str, prefix: bool) -> PyResult<()> {
-        self.call(py, |node| node.unregister_sub(filter(topic, prefix)))
+    #[pyo3(signature = (topic, *, prefix=false, pattern=false))]
+    fn unregister_sub(
+        &self,
+        py: Python<'_>,
+        topic: &str,
+        prefix: bool,
+        pattern: bool,
+    ) -> PyResult<()> {
+        let filter = filter(topic, (prefix, pattern))?;
+        self.call(py, |node| node.unregister_sub(filter))
     }
 
     /// This node, as the others list it.
@@ -194,6 +214,11 @@ impl Node {
         self.call(py, fanwire::Node::monitor).map(Monitor::of_node)
     }
 
+    fn _monitor_topics(&self, py: Python<'_>, topic: &str, kind: Kind) -> PyResult<Monitor> {
+        let filter = filter(topic, kind)?;
+        self.call(py, |node| node.monitor_topics(filter)).map(Monitor::of_node)
+    }
+
     fn _mark_failed(&self, py: Python<'_>) {
         if let Some(node) = self.node.get() {
             py.detach(|| fanwire_node::inner::mark_failed(node));
@@ -205,20 +230,25 @@ impl Node {
         records::node_stats(py, &run_on_own_thread(py, move || node.close())?).map(Some)
     }
 
-    fn _publish_now(&self, topic: &str, value: &Bound<'_, PyAny>) -> PyResult<bool> {
-        self.time_slice.send(value.py(), |timeout| self.send(topic, value, || timeout))
+    fn _publish_now(
+        &self,
+        topic: &str,
+        value: &Bound<'_, PyAny>,
+        headers: Option<&Bound<'_, PyAny>>,
+    ) -> PyResult<bool> {
+        self.time_slice.send(value.py(), |timeout| self.send(topic, value, headers, || timeout))
     }
 
     fn _publish_pair_now(&self, pair: &Bound<'_, PyAny>) -> PyResult<bool> {
         self.time_slice.send(pair.py(), |timeout| {
-            with_pair(pair, |topic, value| self.send(topic, value, || timeout))
+            with_pair(pair, |topic, value| self.send(topic, value, None, || timeout))
         })
     }
 }
 
 impl Node {
     #[inline]
-    fn node(&self) -> PyResult<&fanwire::Node> {
+    pub(crate) fn node(&self) -> PyResult<&fanwire::Node> {
         self.node.get().ok_or_else(|| raise(Error::Closed))
     }
 
@@ -236,10 +266,14 @@ impl Node {
         &self,
         topic: &str,
         value: &Bound<'_, PyAny>,
+        headers: Option<&Bound<'_, PyAny>>,
         timeout: impl FnOnce() -> Option<Duration>,
     ) -> PyResult<()> {
         let node = self.node()?;
-        sending::publish(value, timeout, |bytes, slice| node.publish_timeout(topic, bytes, slice))
+        let headers = headers::from_mapping(headers)?;
+        sending::publish(value, &headers, timeout, |bytes, slice| {
+            node.publish_with_headers_timeout(topic, bytes, &headers, slice)
+        })
     }
 }
 
@@ -265,12 +299,17 @@ fn with_pair(
     send(name.to_str()?, &value)
 }
 
-#[cold]
-fn wrong_type(rule: &str, given: &Bound<'_, PyAny>) -> PyErr {
-    let kind = given.get_type().name().map(|name| name.to_string()).unwrap_or_default();
-    PyTypeError::new_err(format!("{rule}, and not {kind}"))
-}
+/// Whether a topic is a prefix, and whether it is a pattern.
+pub(crate) type Kind = (bool, bool);
 
-pub(crate) fn filter(topic: &str, prefix: bool) -> TopicFilter {
-    if prefix { TopicFilter::prefix(topic) } else { topic.into() }
+pub(crate) fn filter(topic: &str, kind: Kind) -> PyResult<TopicFilter> {
+    match kind {
+        (false, false) => Ok(topic.into()),
+        (true, false) => Ok(TopicFilter::prefix(topic)),
+        (false, true) => {
+            let filter = TopicFilter::pattern(topic);
+            fanwire_node::inner::check_filter(&filter).map(|()| filter).map_err(raise)
+        }
+        (true, true) => Err(UsageError::new_err("a topic is a prefix or a pattern, and not both")),
+    }
 }

@@ -2,7 +2,7 @@
 
 #![allow(unsafe_code)]
 
-use fanwire::Bytes;
+use fanwire::{Bytes, Headers};
 use pyo3::buffer::PyUntypedBuffer;
 use pyo3::exceptions::PyTypeError;
 use pyo3::prelude::*;
@@ -11,6 +11,7 @@ use pyo3::types::{PyBytes, PyList, PyMemoryView, PyString, PyTuple};
 use smallvec::SmallVec;
 
 use crate::deferred;
+use crate::errors::wrong_type;
 use crate::loan::Loan;
 
 /// Up to this size a message is copied while the GIL is held, and borrowing it would not pay.
@@ -69,14 +70,13 @@ impl Part {
 
     fn of_buffer(object: &Bound<'_, PyAny>) -> PyResult<Self> {
         if let Ok(loan) = object.cast::<Loan>() {
-            return loan.get().freeze().map(Self::Loan);
+            return loan.get().freeze(&Headers::new()).map(Self::Loan);
         }
         let view = PyMemoryView::from(object).map_err(|error| {
             if !error.is_instance_of::<PyTypeError>(object.py()) {
                 return error;
             }
-            let kind = object.get_type().name().map(|name| name.to_string()).unwrap_or_default();
-            PyTypeError::new_err(format!("a part is bytes, str or a buffer, and not {kind}"))
+            wrong_type("a part is bytes, str or a buffer", object)
         })?;
         match PyUntypedBuffer::get(&view) {
             Ok(buffer) if buffer.format() == c"O" => {

@@ -4,8 +4,8 @@ use std::mem;
 use std::os::fd::{AsFd, AsRawFd, RawFd};
 use std::pin::Pin;
 use std::sync::atomic::{AtomicU8, Ordering};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
-use std::task::{Context, Wake, Waker};
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
+use std::task::{Context, Poll, Wake, Waker};
 use std::time::{Duration, Instant};
 
 use fanwire::Error;
@@ -37,6 +37,8 @@ struct Inner {
     /// This spares each message the notifier's lock while nobody listens.
     state: AtomicU8,
     notifier: Notifier,
+    /// The descriptor that the program has asked for. It is readable while the state is `SIGNALLED`.
+    flag: OnceLock<Flag>,
 }
 
 /// Watches any number of [`Readiness`] objects through one descriptor, which is readable while some have signalled.
@@ -66,8 +68,36 @@ impl Readiness {
     /// A waiter calls this before it checks for a message, so that it misses no signal after that check.
     #[inline]
     pub(crate) fn arm(&self) {
+        if let Some(flag) = self.0.flag.get() {
+            flag.lower();
+        }
         // This fails only if it is armed already.
         let _ = self.0.state.compare_exchange(SIGNALLED, ARMED, Ordering::SeqCst, Ordering::SeqCst);
+    }
+
+    /// Polls a future for a task. After `None`, this signals when the task is to try again.
+    pub(crate) fn poll<T>(&self, poll: impl FnOnce(&mut Context<'_>) -> Poll<T>) -> Option<T> {
+        self.arm();
+        match poll(&mut Context::from_waker(&self.waker())) {
+            Poll::Ready(outcome) => Some(outcome),
+            Poll::Pending => None,
+        }
+    }
+
+    /// Returns a descriptor that is readable from each signal until this is armed again.
+    pub(crate) fn descriptor(&self) -> PyResult<RawFd> {
+        if let Some(flag) = self.0.flag.get() {
+            return Ok(flag.as_fd().as_raw_fd());
+        }
+        let new = Flag::new().map_err(raise)?;
+        let flag = self.0.flag.get_or_init(|| new);
+        flag.raise();
+        Ok(flag.as_fd().as_raw_fd())
+    }
+
+    #[inline]
+    pub(crate) fn has_descriptor(&self) -> bool {
+        self.0.flag.get().is_some()
     }
 
     #[inline]
@@ -125,7 +155,11 @@ impl Readiness {
 
 impl Inner {
     fn signal(&self) {
-        if self.state.swap(SIGNALLED, Ordering::SeqCst) == AWAITED {
+        let before = self.state.swap(SIGNALLED, Ordering::SeqCst);
+        if let Some(flag) = self.flag.get().filter(|_| before != SIGNALLED) {
+            flag.raise();
+        }
+        if before == AWAITED {
             self.notifier.notify_all();
         }
     }

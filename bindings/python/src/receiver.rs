@@ -11,7 +11,7 @@ use pyo3::types::{PyDict, PyTuple};
 use crate::errors::{UsageError, raise};
 use crate::message::Message;
 use crate::names::{NameCache, Names};
-use crate::node::{Node, filter};
+use crate::node::{Kind, Node, filter};
 use crate::position::Position;
 use crate::receiving::{Inbox, Next, Presented, Source, Wait};
 use crate::{options, records};
@@ -24,6 +24,7 @@ pub(crate) struct Receiver {
 pub(crate) struct Deliveries {
     receiver: fanwire::Receiver,
     cache: NameCache,
+    is_worker: bool,
 }
 
 pub(crate) enum Held {
@@ -46,31 +47,36 @@ impl Receiver {
         &self,
         node: &Bound<'_, Node>,
         topic: Option<&str>,
-        prefix: bool,
+        kind: Kind,
+        worker_group: Option<&str>,
         options: &Bound<'_, PyDict>,
     ) -> PyResult<()> {
         let options = options::apply(ReceiverOptions::new(), options)?;
-        let receiver = node.get().call(node.py(), |node| match topic {
-            Some(topic) => node.receiver_with(filter(topic, prefix), options),
+        let options = worker_group.into_iter().try_fold(options, ReceiverOptions::worker_group);
+        let options = options.map_err(raise)?;
+        let filter = topic.map(|topic| filter(topic, kind)).transpose()?;
+        let receiver = node.get().call(node.py(), |node| match filter {
+            Some(filter) => node.receiver_with(filter, options),
             None => node.default_receiver(),
         })?;
-        self.start(node, receiver)
+        self.start(node, receiver, worker_group.is_some())
     }
 
     fn _catch_up(
         &self,
         node: &Bound<'_, Node>,
         topics: Vec<String>,
-        prefix: bool,
+        kind: Kind,
         start: &Position,
         options: &Bound<'_, PyDict>,
     ) -> PyResult<()> {
         let options = options::apply(ReceiverOptions::new(), options)?;
-        let filters = || topics.iter().map(|topic| filter(topic, prefix));
+        let filters: Vec<_> =
+            topics.iter().map(|topic| filter(topic, kind)).collect::<PyResult<_>>()?;
         let receiver = node
             .get()
-            .call(node.py(), |node| node.catch_up_with(filters(), start.0.clone(), options))?;
-        self.start(node, receiver)
+            .call(node.py(), |node| node.catch_up_with(filters, start.0.clone(), options))?;
+        self.start(node, receiver, false)
     }
 
     /// The place just after the last message or gap that the program has had. Only a receiver of `catch_up` has one.
@@ -89,6 +95,15 @@ impl Receiver {
         }))
     }
 
+    /// Tell a worker group that the last message is finished, so that it goes to no other worker. The next receive does that too.
+    fn done(&self, py: Python<'_>) -> PyResult<()> {
+        self.inbox.reader.with(py, |reader| match reader.ahead {
+            // Reading ahead has finished the last message, and the program has yet to see this one.
+            Some(_) if reader.source.is_worker => Ok(()),
+            _ => reader.source.receiver.done(),
+        })
+    }
+
     /// Stop receiving. A subscription that was made only for this receiver ends with it.
     fn close(&self, py: Python<'_>) -> PyResult<()> {
         self.inbox.close(py).map(drop)
@@ -96,10 +111,15 @@ impl Receiver {
 }
 
 impl Receiver {
-    fn start(&self, node: &Bound<'_, Node>, receiver: fanwire::Receiver) -> PyResult<()> {
+    fn start(
+        &self,
+        node: &Bound<'_, Node>,
+        receiver: fanwire::Receiver,
+        is_worker: bool,
+    ) -> PyResult<()> {
         let waiter = node.get().call(node.py(), |node| Ok(inner::waiter(node)))?;
         self.inbox.waiter.get_or_init(|| waiter);
-        let deliveries = Deliveries { receiver, cache: NameCache::default() };
+        let deliveries = Deliveries { receiver, cache: NameCache::default(), is_worker };
         self.inbox.open(node.py(), deliveries, None)
     }
 }
@@ -139,6 +159,10 @@ impl Source for Deliveries {
             true => Next::Message(Message::wrap(py, message, names, copy)?),
             false => Next::Held(Held::Message(message, names)),
         }))
+    }
+
+    fn is_worker(&self) -> bool {
+        self.is_worker
     }
 
     fn is_gap(held: &Held) -> bool {

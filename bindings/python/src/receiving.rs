@@ -1,5 +1,6 @@
 //! What subscribers and a node's receivers have in common. A gap goes to `_on_gap`, at its place.
 
+use std::os::fd::RawFd;
 use std::sync::OnceLock;
 use std::task::{Context, Waker};
 use std::time::{Duration, Instant};
@@ -35,6 +36,11 @@ pub(crate) trait Source: Send {
         copy: bool,
         context: Option<&mut Context<'_>>,
     ) -> PyResult<Option<Next<'py, Self::Held>>>;
+
+    /// Whether taking a message finishes the one before it, so that none may be read ahead unasked.
+    fn is_worker(&self) -> bool {
+        false
+    }
 
     fn is_gap(held: &Self::Held) -> bool;
 
@@ -211,6 +217,29 @@ impl<S: Source> Inbox<S> {
         }
     }
 
+    /// Returns a descriptor that is readable while a receive may not have to wait.
+    pub(crate) fn descriptor(&self, py: Python<'_>) -> PyResult<RawFd> {
+        self.reader.with(py, |_| Ok(()))?;
+        let is_new = !self.readiness.has_descriptor();
+        let descriptor = self.readiness.descriptor()?;
+        if is_new {
+            self.update_descriptor(py);
+        }
+        Ok(descriptor)
+    }
+
+    /// Reads ahead, so that the descriptor is no longer readable if nothing waits. An error is left for the next receive.
+    #[inline]
+    pub(crate) fn update_descriptor(&self, py: Python<'_>) {
+        if self.readiness.has_descriptor()
+            && let Ok(Some(reader)) = self.reader.lock(py).as_deref_mut()
+            && !reader.source.is_worker()
+            && let Ok(Some(Next::Held(held))) = self.poll_or_arm(py, reader, false)
+        {
+            reader.ahead = Some(held);
+        }
+    }
+
     /// Returns `first` and the messages that are waiting already. A gap or an error is left for the next call.
     pub(crate) fn batch<'py>(
         &self,
@@ -220,7 +249,7 @@ impl<S: Source> Inbox<S> {
         let py = first.py();
         let mut messages = vec![first];
         if let Ok(Some(reader)) = self.reader.lock(py).as_deref_mut() {
-            while messages.len() < limit {
+            while messages.len() < limit && !reader.source.is_worker() {
                 match reader.poll(py, true, None) {
                     Ok(Some(Next::Message(message))) => messages.push(message),
                     Ok(Some(Next::Held(held))) => {
@@ -243,6 +272,7 @@ impl<S: Source> Inbox<S> {
         copy: bool,
     ) -> PyResult<Next<'py, S::Held>> {
         if let Some(wait) = S::WAIT
+            && !self.readiness.has_descriptor()
             && Hub::current(py)?.is_none()
         {
             let held = self.reader.wait(py, timeout, |reader, slice| {
@@ -340,7 +370,9 @@ macro_rules! receive_methods {
                 timeout: Option<f64>,
                 copy: bool,
             ) -> PyResult<Bound<'py, PyAny>> {
-                this.get().inbox.recv(this.as_any(), $crate::guarded::duration(timeout)?, copy)
+                let inbox = &this.get().inbox;
+                let message = inbox.recv(this.as_any(), $crate::guarded::duration(timeout)?, copy);
+                message.inspect(|_| inbox.update_descriptor(this.py()))
             }
 
             /// Wait for one message as `recv` does, and add those that are there already, up to `limit` in all.
@@ -351,7 +383,16 @@ macro_rules! receive_methods {
                 timeout: Option<f64>,
             ) -> PyResult<Bound<'py, pyo3::types::PyList>> {
                 $crate::receiving::check_limit(limit)?;
-                this.get().inbox.batch(Self::recv(this, timeout, true)?, limit)
+                let inbox = &this.get().inbox;
+                let first = inbox.recv(this.as_any(), $crate::guarded::duration(timeout)?, true)?;
+                inbox.batch(first, limit).inspect(|_| inbox.update_descriptor(this.py()))
+            }
+
+            /// A descriptor for `selectors` and other event loops, which is readable while a message waits.
+            ///
+            /// Now and then it is readable with none, so receive with `timeout=0` and expect `Timeout`. Never read or close it.
+            fn fileno(&self, py: Python<'_>) -> PyResult<std::os::fd::RawFd> {
+                self.inbox.descriptor(py)
             }
 
             fn __iter__(this: Bound<'_, Self>) -> Bound<'_, Self> {

@@ -6,10 +6,11 @@ use std::time::SystemTime;
 
 use fanwire::{Recorded, Recording};
 use pyo3::prelude::*;
-use pyo3::types::{PyBytes, PyTuple};
+use pyo3::types::{PyBytes, PyDict, PyTuple};
 
 use crate::errors::raise;
-use crate::node::filter;
+use crate::headers::HeldHeaders;
+use crate::node::{Kind, filter};
 use crate::position::system_time;
 use crate::records;
 
@@ -43,6 +44,7 @@ pub(crate) struct RecordedMessage {
     /// Whether it was kept for late joiners, and so is from before the recording began.
     #[pyo3(get)]
     is_kept: bool,
+    headers: HeldHeaders,
 }
 
 #[pymethods]
@@ -51,6 +53,12 @@ impl RecordedMessage {
     #[getter]
     fn publisher(&self) -> Option<String> {
         self.publisher.map(|id| id.to_string())
+    }
+
+    /// The fields that were published beside the value.
+    #[getter]
+    fn headers<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyDict>> {
+        self.headers.to_dict(py)
     }
 
     /// All its parts, as a plain socket sends them.
@@ -81,13 +89,13 @@ impl RecordingReader {
     fn new(
         path: PathBuf,
         topics: Vec<String>,
-        prefix: bool,
+        kind: Kind,
         since: Option<&Bound<'_, PyAny>>,
         until: Option<&Bound<'_, PyAny>>,
     ) -> PyResult<Self> {
         let mut recording = Recording::open(path).map_err(raise)?;
         for topic in topics {
-            recording = recording.topic(filter(&topic, prefix));
+            recording = recording.topic(filter(&topic, kind)?);
         }
         if let Some(since) = since {
             recording = recording.since(system_time(since)?);
@@ -140,6 +148,7 @@ impl RecordedMessage {
             time: seconds(message.time()),
             log_time: seconds(message.log_time()),
             is_kept: message.is_kept(),
+            headers: HeldHeaders::new(message.headers()),
         }
     }
 }

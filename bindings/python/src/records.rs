@@ -63,7 +63,8 @@ pub(crate) fn node_stats<'py>(py: Python<'py>, stats: &NodeStats) -> Record<'py>
 }
 
 pub(crate) fn node_info<'py>(py: Python<'py>, info: &NodeInfo) -> Record<'py> {
-    record!(py, "NodeInfo", info: name published subscribed prefixes;
+    record!(py, "NodeInfo", info: name published subscribed prefixes patterns served;
+        workers = Vec::from_iter(info.workers.iter().map(|(group, filter)| (group, filter.to_string()))),
         id = info.id.to_string(), addresses = texts(&info.addresses))
 }
 
@@ -73,9 +74,10 @@ pub(crate) fn topic_info<'py>(py: Python<'py>, info: &TopicInfo) -> Record<'py> 
 }
 
 pub(crate) fn event<'py>(py: Python<'py>, event: &NodeEvent) -> Record<'py> {
-    let (kind, About { peer, node, endpoint, reason, count }) = describe(event);
+    let (kind, About { peer, node, endpoint, reason, count, topic, publisher }) = describe(event);
     record!(py, "Event";
-        kind = kind, text = event.to_string(), count = count,
+        kind = kind, text = event.to_string(), count = count, topic = topic,
+        publisher = publisher.map(|id| id.to_string()),
         peer = peer.map(|peer| peer_stats(py, peer)).transpose()?,
         node = node.map(|node| node_info(py, node)).transpose()?,
         endpoint = endpoint.map(ToString::to_string), reason = reason.map(reason_name))

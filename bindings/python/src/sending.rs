@@ -3,13 +3,14 @@
 use std::sync::Mutex;
 use std::time::{Duration, Instant};
 
-use fanwire::Error;
+use fanwire::{Error, Headers};
 use pyo3::exceptions::PyTypeError;
 use pyo3::prelude::*;
 use pyo3::types::{PyBytes, PyList, PyString, PyTuple};
 
 use crate::errors::{Timeout, raise};
 use crate::guarded::wait;
+use crate::loan::Loan;
 use crate::parts::{Part, SMALL};
 
 /// A task that never has to wait lets the others run after this long.
@@ -99,6 +100,7 @@ pub(crate) fn each(
 #[inline]
 pub(crate) fn publish(
     value: &Bound<'_, PyAny>,
+    headers: &Headers,
     timeout: impl FnOnce() -> Option<Duration>,
     attempt: impl Fn(&[u8], Duration) -> Result<(), Error> + Sync,
 ) -> PyResult<()> {
@@ -106,7 +108,10 @@ pub(crate) fn publish(
     let bytes = match value.cast_exact::<PyBytes>() {
         Ok(bytes) => bytes.as_bytes(),
         Err(_) => {
-            part = Part::of(value)?;
+            part = match value.cast::<Loan>() {
+                Ok(loan) => Part::Loan(loan.get().freeze(headers)?),
+                Err(_) => Part::of(value)?,
+            };
             part.as_ref()
         }
     };

@@ -41,6 +41,18 @@ def test_the_dashboard_follows_the_fleet(place, tmp_path):
     ]
 
 
+def test_the_base_commands_its_rovers_and_workers_share_their_frames(place, monkeypatch):
+    monkeypatch.setenv("FANWIRE_BROKER", place["broker"] or "")
+    assert output(example("fleet.py")).splitlines() == [
+        "rover1 is ready",
+        "rover2 is ready",
+        "rover1 has taken 20 frames",
+        "rover2 has taken 20 frames",
+        "refused: rover1 takes at most 20 frames",
+        "the workers have looked at 40 different frames",
+    ]
+
+
 def test_each_step_away_from_pyzmq_works():
     assert output(example("from_pyzmq.py")).count("500 readings") == 6
 

@@ -3,11 +3,10 @@
 use std::sync::LazyLock;
 use std::time::Duration;
 
-use fanwire_core::keys::cluster_keys;
 use fanwire_core::limits::within;
 use fanwire_node::config::{Configurable, OptionSpec, Setter};
-use fanwire_socket::inner::tune;
-use fanwire_socket::{OptionError, Options, SharedKey};
+use fanwire_socket::inner::{in_cluster, tune};
+use fanwire_socket::{Error, OptionError, Options, SharedKey};
 
 use crate::switch::Limits;
 
@@ -91,7 +90,7 @@ impl BrokerOptions {
         Self { key: Some(key), ..self }
     }
 
-    pub(crate) fn socket(&self) -> Result<Options, OptionError> {
+    pub(crate) fn socket(&self) -> Result<Options, Error> {
         let Limits { queue, largest, .. } = self.limits;
         // The socket's own bound on what waits for a peer follows this size, and is to be above the switch's.
         let options =
@@ -107,10 +106,8 @@ impl BrokerOptions {
             settings.engine.pattern.publish.two_way = true;
             settings.engine.session.max_received_bytes = Some(largest + LARGEST_HEAD);
         });
-        let Some((_, _, server, clients)) = self.key.as_ref().map(cluster_keys) else {
-            return Ok(options);
-        };
-        Ok(options.curve_key(&server).allow([clients.public()]))
+        let is_server = true;
+        Ok(self.key.iter().try_fold(options, |options, key| in_cluster(options, key, is_server))?)
     }
 }
 

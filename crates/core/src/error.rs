@@ -61,6 +61,15 @@ pub enum Error {
     /// A configuration file or variable is wrong. The text names the place and what was expected.
     #[error("{0}")]
     Config(String),
+    /// No node serves this topic. The request has not been run, unless it was retried.
+    #[error("no server was found for the topic {0:?}")]
+    NoServer(String),
+    /// The server has run the request, and its handler has failed with this text.
+    #[error("the server's handler failed: {0}")]
+    Handler(String),
+    /// The server has died, closed or been cut off without answering. It may have run the request.
+    #[error("the server is gone without an answer, and may have run the request")]
+    ServerGone,
     /// No peer has the routing id.
     #[error("no peer has that routing id")]
     Unroutable,

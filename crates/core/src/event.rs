@@ -102,6 +102,18 @@ pub enum Event {
         /// The size of the largest IP packet from now on.
         bytes: usize,
     },
+    /// The key file has changed, and its keys are in use. Whoever holds none of them is cut off.
+    #[non_exhaustive]
+    KeysChanged {
+        /// How many keys it has.
+        keys: usize,
+    },
+    /// The key file is empty, invalid or gone, so the earlier keys stay in use.
+    #[non_exhaustive]
+    KeysKept {
+        /// What is wrong with the file, for people to read.
+        cause: String,
+    },
     /// The monitor's own queue was full.
     #[non_exhaustive]
     Missed {
@@ -296,6 +308,14 @@ impl fmt::Display for Event {
                 f,
                 "large packets do not reach {peer}, so the group's packets now have at most {bytes} bytes"
             ),
+            Self::KeysChanged { keys } => {
+                write!(
+                    f,
+                    "the key file has been taken up, and has {keys} key{}",
+                    if *keys == 1 { "" } else { "s" }
+                )
+            }
+            Self::KeysKept { cause } => write!(f, "the earlier keys stay in use: {cause}"),
             Self::Missed { events } => write!(f, "{events} events were missed"),
         }
     }

@@ -10,6 +10,7 @@ pub mod endpoint;
 mod error;
 mod event;
 pub mod flush_timer;
+pub mod key_follower;
 pub mod keys;
 pub mod limits;
 pub mod monitor;

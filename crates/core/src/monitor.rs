@@ -52,6 +52,11 @@ impl<E: Monitored> Monitors<E> {
             !sender.is_disconnected()
         });
     }
+
+    /// Whether all monitors have been dropped.
+    pub fn is_empty(&self) -> bool {
+        self.queues.iter().all(|queue| queue.sender.is_disconnected())
+    }
 }
 
 impl<E> Default for Monitors<E> {

@@ -252,6 +252,13 @@ impl Core {
         self.context().reporter.pop()
     }
 
+    /// Has every link look at the keys, which have changed.
+    pub fn on_keys_changed(&mut self) {
+        let links = self.peers().keys_where(|_| true);
+        self.run_link_timers(&links);
+        self.settle();
+    }
+
     /// Takes the result of a [`Task::Resolve`](crate::Task::Resolve).
     pub fn on_resolved(&mut self, endpoint: u64, found: io::Result<Vec<SocketAddr>>) {
         self.topology.endpoints.on_resolved(endpoint, found, &mut self.topology.routing);

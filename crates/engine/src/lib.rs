@@ -50,9 +50,9 @@ pub use endpoints::{Accepted, Connector, Destination, DialConfig, Listener};
 pub use inbox::{Filter, Inboxes, Origin, ReceiveBatch, RoutingId};
 pub use keys::{EndpointKey, InboxKey, PeerKey, Token};
 pub use link::{
-    Attachment, ByteStream, Capabilities, Connection, Context, Entropy, HighWaterMarks, Input,
-    Link, LinkContext, MessageWindow, Opened, Outstanding, Pool, PoolReader, SessionConfig,
-    SessionLink, Side, StreamCapabilities, SubscriptionChange,
+    Attachment, ByteStream, Capabilities, ClusterKeys, Connection, Context, Entropy,
+    HighWaterMarks, Input, Link, LinkContext, MessageWindow, Opened, Outstanding, Pool, PoolReader,
+    SessionConfig, SessionLink, Side, StreamCapabilities, SubscriptionChange,
 };
 pub use pattern::{
     Announcements, Credit, PatternConfig, PipeConfig, PublishConfig, Refiltering,

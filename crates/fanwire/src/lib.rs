@@ -31,12 +31,15 @@
 //! | send from many threads and tasks | [`SharedPublisher`] |
 //! | exchange topics in a cluster, with no addresses | [`Node`], [`NodeOptions`], [`TopicOptions`] |
 //! | do so where nodes cannot reach each other | [`NodeOptions::broker`], and the feature `zookeeper` |
+//! | ask a service, or be one | [`Node::request`], [`Node::serve`] |
+//! | share a topic among workers | [`ReceiverOptions::worker_group`] |
+//! | match topics by segments, and add fields to a value | [`TopicFilter::pattern`], [`Headers`] |
 //! | start in the past, or go on after a restart | [`Node::catch_up`], [`Position`] |
 //! | read a recording | `Recording`, with the feature `recording` |
 //! | name a place | [`Endpoint`] |
 //! | decide what a slow subscriber causes | [`Options`], [`Overflow`], [`Gap`] |
-//! | share out work | [`Pusher`], [`Puller`] |
-//! | ask and answer | [`Requester`], [`Replier`], [`Dealer`], [`Router`], [`Pair`], [`StreamSocket`] |
+//! | share out work between sockets | [`Pusher`], [`Puller`] |
+//! | ask and answer between sockets | [`Requester`], [`Replier`], [`Dealer`], [`Router`], [`Pair`], [`StreamSocket`] |
 //! | encrypt and authenticate | [`KeyPair`], [`Options::curve_key`], [`Options::allow`], [`SharedKey`] |
 //! | watch peers | [`Monitor`], [`Event`], [`Stats`], [`Metrics`] |
 //! | wait for several sockets | [`poll`] |
@@ -54,9 +57,10 @@
 pub use bytes::Bytes;
 #[cfg(feature = "node")]
 pub use fanwire_node::{
-    Delivery, Metrics, Node, NodeEvent, NodeId, NodeInfo, NodeMonitor, NodeOptions, NodeStats,
-    Position, Receiver, ReceiverOptions, TopicFilter, TopicGap, TopicHandle, TopicInfo,
-    TopicMessage, TopicOptions,
+    Delivery, HandlerError, HeaderValue, Headers, Metrics, Node, NodeEvent, NodeId, NodeInfo,
+    NodeMonitor, NodeOptions, NodeStats, PendingReply, Position, Receiver, ReceiverOptions,
+    Replies, Request, RequestOptions, Server, TopicFilter, TopicGap, TopicHandle, TopicInfo,
+    TopicMessage, TopicOptions, freeze_with_headers,
 };
 #[cfg(feature = "recording")]
 pub use fanwire_recording::{Damage, Entries, Recorded, RecordedGap, RecordedMessage, Recording};

@@ -2,7 +2,7 @@
 
 use fanwire_core::{Endpoint, Event, PeerStats, Reason};
 
-use crate::{NodeEvent, NodeInfo};
+use crate::{NodeEvent, NodeId, NodeInfo};
 
 /// The fields of an event that programs may want to tell apart.
 #[derive(Debug, Default)]
@@ -13,6 +13,8 @@ pub struct About<'a> {
     pub endpoint: Option<&'a Endpoint>,
     pub reason: Option<&'a Reason>,
     pub count: Option<u64>,
+    pub topic: Option<&'a str>,
+    pub publisher: Option<NodeId>,
 }
 
 /// Makes an event's kind and an [`About`] that has the named fields.
@@ -52,9 +54,17 @@ pub fn describe(event: &NodeEvent) -> (&'static str, About<'_>) {
             Event::SmallerPackets { peer, bytes, .. } => {
                 about!("smaller_packets", peer, count = *bytes as u64)
             }
+            Event::KeysChanged { keys, .. } => about!("keys_changed", count = *keys as u64),
+            Event::KeysKept { .. } => about!("keys_kept"),
             Event::Missed { events, .. } => about!("missed", count = *events),
             _ => about!("other"),
         },
+        NodeEvent::TopicAdded { topic, publisher } => {
+            about!("topic_added", topic = topic.as_str(), publisher = *publisher)
+        }
+        NodeEvent::TopicRemoved { topic, publisher } => {
+            about!("topic_removed", topic = topic.as_str(), publisher = *publisher)
+        }
         NodeEvent::CallbackPanicked { .. } => about!("callback_panicked"),
     }
 }

@@ -45,7 +45,12 @@ impl Lingering {
         now: Instant,
     ) -> bool {
         let progress = (stats.unconfirmed, delivery_state.confirmed);
-        if self.progress.replace(progress) != Some(progress) {
+        // Mail that gets no answer is sent again and again, which is no progress.
+        let is_stalled = |before: (u64, u64)| {
+            before == progress
+                || (delivery_state.has_mail && before.0 < progress.0 && before.1 == progress.1)
+        };
+        if !self.progress.replace(progress).is_some_and(is_stalled) {
             self.progressed = now;
         }
         self.progressed = self.progressed.max(contact.made.unwrap_or(self.created));
@@ -68,8 +73,11 @@ impl Lingering {
         let has_lingered = |linger: Duration| {
             (now - self.progressed).saturating_sub(trips * delivery_state.round_trip) >= linger
         };
-        stats.published == 0
-            || (stats.unconfirmed == delivery_state.undeliverable && !is_awaited)
-            || self.linger.is_some_and(has_lingered)
+        let is_confirmed = stats.unconfirmed == delivery_state.undeliverable;
+        let is_done = match stats.published {
+            0 => is_confirmed || !delivery_state.has_mail,
+            _ => is_confirmed && !is_awaited,
+        };
+        (is_done && !delivery_state.is_busy) || self.linger.is_some_and(has_lingered)
     }
 }

@@ -10,13 +10,14 @@ use bytes::Bytes;
 use fanwire_core::{Endpoint, Error};
 
 use crate::announcer::Announcer;
+use crate::bus::{Bus, BusDriver, Unfinished};
 use crate::closing::{Lingering, POLL_INTERVAL};
 use crate::delivery::Reader;
 use crate::discovery::{Change, Hint, Member, Record};
 use crate::first_contact::FirstContact;
 use crate::mesh::Mesh;
 use crate::protocol::{Batch, ConnId, ParseError};
-use crate::publisher::Input;
+use crate::publisher::{DeliveryState, Input};
 use crate::relay::Client;
 use crate::status::{NodeFigures, NodeStatus};
 use crate::subscriber::Subscriber;
@@ -42,6 +43,7 @@ pub struct Core {
     created: Instant,
     subscriber: Subscriber,
     topology: Topology,
+    bus: BusDriver,
     /// The inputs that wait for the publisher.
     inputs: Vec<Input>,
     /// The outputs that wait for the driver.
@@ -95,6 +97,7 @@ impl Core {
             id,
             config: config.clone(),
             created: now,
+            bus: BusDriver::new(id, config, waker.clone(), now),
             subscriber: Subscriber::new(id, config, waker, now),
             topology,
             inputs: Vec::new(),
@@ -127,6 +130,11 @@ impl Core {
     ) -> Result<Reader, Error> {
         self.check_open()?;
         self.subscriber.add_queue(filter, config, now)
+    }
+
+    /// Returns the node's requests, servers and workers.
+    pub fn bus(&self) -> &Arc<Bus> {
+        &self.bus.bus
     }
 
     /// Returns the subscriber, for a receiver that catches up.
@@ -291,6 +299,9 @@ impl Core {
             }
         };
         self.subscriber.wake_readers();
+        if self.bus.is_in_use() {
+            self.bus.turn(self.is_informed(now), now);
+        }
         if let State::Leaving { stats, deadline } = &self.state
             && let Topology::Brokers(client) = &self.topology
             && (client.has_left() || now >= *deadline)
@@ -312,7 +323,13 @@ impl Core {
 
     /// Gives the publisher its inputs, and does all other work that needs the publisher.
     pub fn serve(&mut self, publisher: &mut Publisher<impl Transport>, now: Instant) {
+        self.outputs.extend(
+            self.bus.on_inputs(&self.inputs, publisher, now).into_iter().map(Output::Event),
+        );
         publisher.handle(self.inputs.drain(..), now);
+        if self.bus.is_in_use() && self.bus.serve(&mut self.subscriber, publisher, now) {
+            self.announcer.mark_stale();
+        }
         if let Topology::Brokers(client) = &mut self.topology
             && client.has_moved()
         {
@@ -346,6 +363,7 @@ impl Core {
     pub fn close(&mut self, publisher: &mut Publisher<impl Transport>, now: Instant) {
         if let State::Open = self.state {
             publisher.begin_close(now);
+            self.bus.close(now);
             self.subscriber.drain_own();
             let lingering = Lingering::new(self.created, &self.config, now);
             self.state = State::Lingering { lingering, next_check: now };
@@ -361,6 +379,7 @@ impl Core {
     /// read.
     pub fn abort(&mut self) {
         self.state = State::Closed;
+        self.bus.abort(self.created);
         self.subscriber.close();
     }
 
@@ -372,10 +391,7 @@ impl Core {
 
     /// Returns the node's counters, apart from those of discovery.
     pub fn stats(&self, publisher: &mut Publisher<impl Transport>, now: Instant) -> NodeStats {
-        let mut stats = NodeStats { bad_messages: self.bad_messages, ..NodeStats::default() };
-        self.subscriber.count(&mut stats);
-        publisher.count(&mut stats, now);
-        stats
+        self.count(publisher, now).0
     }
 
     /// Returns the node's counters, and the status that watchers get. The driver adds the figures
@@ -391,6 +407,29 @@ impl Core {
         self.subscriber.describe(&mut status.figures);
         publisher.describe(&mut status, now);
         (stats, status)
+    }
+
+    fn count(
+        &self,
+        publisher: &mut Publisher<impl Transport>,
+        now: Instant,
+    ) -> (NodeStats, Unfinished) {
+        let mut stats = NodeStats { bad_messages: self.bad_messages, ..NodeStats::default() };
+        self.subscriber.count(&mut stats);
+        publisher.count(&mut stats, now);
+        let unfinished = self.bus.count(&mut stats, publisher, now);
+        (stats, unfinished)
+    }
+
+    /// Whether the node has had the time to hear of all members that its filters concern.
+    fn is_informed(&self, now: Instant) -> bool {
+        match &self.topology {
+            Topology::Mesh(mesh) => mesh.dialling.is_settled,
+            Topology::Brokers(client) => {
+                self.announcer.has_announced_filters(self.subscriber.version())
+                    && client.is_informed(now)
+            }
+        }
     }
 
     fn check_open(&self) -> Result<(), Error> {
@@ -437,10 +476,16 @@ impl Core {
             State::Lingering { next_check, .. } => Some(next_check),
             State::Leaving { .. } | State::Closed => return None,
         };
-        [Some(self.next_tick), Some(self.next_report), self.announcer.deadline(), linger_check]
-            .into_iter()
-            .flatten()
-            .min()
+        [
+            Some(self.next_tick),
+            Some(self.next_report),
+            self.announcer.deadline(),
+            self.bus.deadline,
+            linger_check,
+        ]
+        .into_iter()
+        .flatten()
+        .min()
     }
 
     fn report(&mut self, publisher: &mut Publisher<impl Transport>, now: Instant) {
@@ -460,6 +505,7 @@ impl Core {
             addresses: self.announcer.addresses.clone(),
             subscribed: self.subscriber.filters(),
             filters_version: self.subscriber.version(),
+            workers: self.bus.workers.clone(),
             ..publisher.record()
         }
     }
@@ -468,11 +514,12 @@ impl Core {
     fn announce(&mut self, publisher: &Publisher<impl Transport>, now: Instant) {
         let record = self.record(publisher);
         self.announcer.on_announced(&record, publisher.offers_version(), now);
+        let record = Arc::new(record);
+        self.outputs.push_back(Output::Record(Arc::clone(&record)));
         if let Topology::Brokers(client) = &mut self.topology {
             client.set_record(record, self.announcer.watches);
             return;
         }
-        let record = Arc::new(record);
         self.outputs.push_back(Output::Hint(Hint::Record(Arc::clone(&record))));
         // A node subscribes to its own topics in the same way as to those of any other member.
         let is_local = true;
@@ -484,12 +531,14 @@ impl Core {
         if !matches!(self.state, State::Lingering { .. }) {
             return;
         }
-        let stats = self.stats(publisher, now);
+        let (stats, Unfinished { unclaimed, is_busy }) = self.count(publisher, now);
+        let mut delivery = DeliveryState { is_busy, ..publisher.delivery_state() };
+        delivery.undeliverable += unclaimed;
         let is_alone =
             matches!(&self.topology, Topology::Mesh(mesh) if !mesh.dialling.has_other_members());
         let State::Lingering { lingering, next_check } = &mut self.state else { return };
         *next_check = now + POLL_INTERVAL;
-        if !lingering.is_over(&stats, publisher.delivery_state(), &self.contact, is_alone, now) {
+        if !lingering.is_over(&stats, delivery, &self.contact, is_alone, now) {
             return;
         }
         let farewells = publisher.say_farewell(self.has_failed);

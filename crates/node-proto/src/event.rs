@@ -100,6 +100,22 @@ pub enum NodeEvent {
         /// The topic of the delivery that the callback was given.
         topic: String,
     },
+    /// A node has begun to publish a topic. Only a monitor of topics gets this.
+    #[non_exhaustive]
+    TopicAdded {
+        /// The topic.
+        topic: String,
+        /// The node. Each publisher of a topic has an event of its own.
+        publisher: NodeId,
+    },
+    /// A node has unregistered a topic, or is gone. Only a monitor of topics gets this.
+    #[non_exhaustive]
+    TopicRemoved {
+        /// The topic.
+        topic: String,
+        /// The node.
+        publisher: NodeId,
+    },
     /// One of the node's sockets has trouble, such as a failed handshake or a slow plain
     /// subscriber.
     Socket(Event),
@@ -142,6 +158,12 @@ impl fmt::Display for NodeEvent {
             }
             Self::CallbackPanicked { topic } => {
                 write!(f, "a callback panicked on the topic {topic}")
+            }
+            Self::TopicAdded { topic, publisher } => {
+                write!(f, "node {publisher} publishes {topic}")
+            }
+            Self::TopicRemoved { topic, publisher } => {
+                write!(f, "node {publisher} no longer publishes {topic}")
             }
             Self::Socket(event) => event.fmt(f),
             Self::Missed { events } => write!(f, "{events} events were missed"),

@@ -6,7 +6,7 @@ use std::net::SocketAddr;
 
 use crate::discovery::Member;
 use crate::id::NodeId;
-use crate::topic::{FilterMap, is_reserved};
+use crate::topic::{FilterMap, TopicFilter, is_reserved};
 
 /// A member of the cluster. Its texts have no control characters.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -26,16 +26,23 @@ pub struct NodeInfo {
     pub subscribed: Vec<String>,
     /// The prefixes that it subscribes to.
     pub prefixes: Vec<String>,
+    /// The patterns that it subscribes to.
+    pub patterns: Vec<String>,
+    /// The topics on which it serves requests.
+    pub served: Vec<String>,
+    /// The group and the filter of each of its workers.
+    pub workers: Vec<(String, TopicFilter)>,
 }
 
 impl NodeInfo {
     pub(crate) fn of(member: &Member) -> Self {
-        let filters = |are_prefixes| {
+        let filters = |is_of_kind: fn(&TopicFilter) -> bool| {
             let filters =
                 member.record.subscribed.iter().filter(|filter| !is_reserved(filter.as_str()));
-            let alike = filters.filter(|filter| filter.is_prefix() == are_prefixes);
+            let alike = filters.filter(|filter| is_of_kind(filter));
             alike.map(|filter| filter.as_str().into()).collect()
         };
+        let workers = member.record.workers.iter();
         Self {
             id: member.id,
             name: member.record.name.clone(),
@@ -47,8 +54,13 @@ impl NodeInfo {
                 .filter(|offer| !is_reserved(&offer.topic))
                 .map(|offer| offer.topic.to_string())
                 .collect(),
-            subscribed: filters(false),
-            prefixes: filters(true),
+            subscribed: filters(TopicFilter::is_exact),
+            prefixes: filters(TopicFilter::is_prefix),
+            patterns: filters(TopicFilter::is_pattern),
+            served: member.record.served().map(Into::into).collect(),
+            workers: workers
+                .map(|worker| (worker.group.to_string(), worker.filter.clone()))
+                .collect(),
         }
     }
 }
@@ -71,7 +83,7 @@ pub struct TopicInfo {
     pub name: String,
     /// The nodes that publish it.
     pub publishers: Vec<NodeId>,
-    /// The nodes that subscribe to it or to a prefix of it.
+    /// The nodes that subscribe to it by any filter, or have a worker for it.
     pub subscribers: Vec<NodeId>,
     /// The most values that one of its publishers keeps for late joiners.
     pub keep_last: usize,
@@ -93,13 +105,13 @@ impl TopicInfo {
                     topic.groups.push(offer.group.to_string());
                 }
             }
-            for filter in record.subscribed.iter().filter(|filter| !filter.is_prefix()) {
+            for filter in record.filters().filter(|filter| filter.is_exact()) {
                 topics.entry(filter.as_str()).or_default();
             }
         }
         topics.retain(|name, _| !is_reserved(name));
         for Member { id, record, .. } in members {
-            let filters = FilterMap::of(&record.subscribed);
+            let filters = FilterMap::from_iter(record.filters().map(|filter| (filter.clone(), ())));
             let wanted = topics.iter_mut().filter(|(name, _)| filters.matches(name));
             for (_, topic) in wanted {
                 topic.subscribers.push(*id);

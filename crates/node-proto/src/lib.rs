@@ -11,6 +11,8 @@
 //! - [`discovery`] finds the members of the mesh. It is separate so that no amount of data can
 //!   delay it.
 //!
+//! The core also runs the [`bus`] of requests and workers, which the program's threads share with it.
+//!
 //! The node's threads, the simulation and the fuzzer all drive these same three. The messages that
 //! nodes exchange are in [`protocol`], which the broker uses too.
 
@@ -18,6 +20,7 @@
 
 pub mod about;
 mod announcer;
+pub mod bus;
 pub mod catch_up;
 mod closing;
 mod config;
@@ -30,6 +33,7 @@ mod fair_share;
 mod first_contact;
 #[cfg(test)]
 mod golden;
+pub mod headers;
 mod id;
 mod info;
 pub mod make;
@@ -47,6 +51,7 @@ pub use crate::config::{Config, HostClock, Policy, QueueConfig, Role, TopicOptio
 pub use crate::core::Core;
 pub use crate::encoding::{Position, TopicKey};
 pub use crate::event::NodeEvent;
+pub use crate::headers::{HeaderValue, Headers};
 pub use crate::id::NodeId;
 pub use crate::info::{NodeInfo, NodeStats, TopicInfo};
 pub use crate::output::{ConnKey, Output, own_endpoint, shared_endpoint};

@@ -7,6 +7,7 @@ use fanwire_core::{Endpoint, Reason};
 use crate::catch_up::StreamId;
 use crate::delivery::{Label, Loss, OwnedName, TopicGap, TopicMessage};
 use crate::discovery::Member;
+use crate::headers::HAS_TRAILER;
 use crate::{NodeEvent, NodeId, NodeInfo, TopicInfo};
 
 /// Returns the identifier that has this number.
@@ -69,6 +70,16 @@ pub fn callback_panicked(topic: impl Into<String>) -> NodeEvent {
     NodeEvent::CallbackPanicked { topic: topic.into() }
 }
 
+/// A [`NodeEvent::TopicAdded`].
+pub fn topic_added(topic: &str, publisher: NodeId) -> NodeEvent {
+    NodeEvent::TopicAdded { topic: topic.into(), publisher }
+}
+
+/// A [`NodeEvent::TopicRemoved`].
+pub fn topic_removed(topic: &str, publisher: NodeId) -> NodeEvent {
+    NodeEvent::TopicRemoved { topic: topic.into(), publisher }
+}
+
 /// A [`NodeEvent::Missed`].
 pub fn missed(events: u64) -> NodeEvent {
     NodeEvent::Missed { events }
@@ -87,7 +98,13 @@ pub fn loss_of(gap: &TopicGap) -> Loss {
 /// Returns when a message was published, in nanoseconds since 1970.
 #[inline]
 pub fn nanos_of(message: &TopicMessage) -> u64 {
-    message.label().time
+    message.label().time & !HAS_TRAILER
+}
+
+/// Returns a message's value followed by its trailer, and whether it has a trailer.
+#[inline]
+pub fn bytes_of(message: &TopicMessage) -> (&[u8], bool) {
+    (message.bytes(), message.has_trailer())
 }
 
 /// Makes a message of a stream, as a test of a recorder needs.

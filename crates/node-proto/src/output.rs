@@ -1,10 +1,11 @@
 //! What the core asks of its driver.
 
 use std::net::SocketAddr;
+use std::sync::Arc;
 
 use fanwire_core::Endpoint;
 
-use crate::discovery::{Change, Hint};
+use crate::discovery::{Change, Hint, Record};
 use crate::protocol::ConnId;
 use crate::status::{BrokerStatus, NodeStatus};
 use crate::{Farewells, NodeEvent, NodeId, NodeStats};
@@ -39,6 +40,8 @@ pub enum Output {
     Hint(Hint),
     /// The brokers have reported a change in the cluster.
     Change(Change),
+    /// The node's own record has changed.
+    Record(Arc<Record>),
     /// The other end of a connection is a broker.
     Welcomed(ConnId),
     /// The other end of a connection is a broker that speaks this other version of the protocol.

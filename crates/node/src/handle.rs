@@ -5,8 +5,10 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use fanwire_node_proto::TopicKey;
+use fanwire_node_proto::headers::trailer;
 use fanwire_socket::{Error, Loan};
 
+use crate::Headers;
 use crate::runtime::{Runtime, timeout_as_full};
 
 /// A registered topic of a node, from [`Node::topic_handle`](crate::Node::topic_handle).
@@ -43,6 +45,30 @@ impl TopicHandle {
     #[inline]
     pub fn try_publish(&self, value: impl AsRef<[u8]>) -> Result<(), Error> {
         self.publish_timeout(value, Duration::ZERO).map_err(timeout_as_full)
+    }
+
+    /// Like [`Node::publish_with_headers`](crate::Node::publish_with_headers).
+    pub fn publish_with_headers(
+        &self,
+        value: impl AsRef<[u8]>,
+        headers: &Headers,
+    ) -> Result<(), Error> {
+        self.runtime.publishing.publish_with(&self.name, value.as_ref(), trailer(headers), None)
+    }
+
+    /// Like [`Node::publish_with_headers_timeout`](crate::Node::publish_with_headers_timeout).
+    #[inline]
+    pub fn publish_with_headers_timeout(
+        &self,
+        value: impl AsRef<[u8]>,
+        headers: &Headers,
+        timeout: Duration,
+    ) -> Result<(), Error> {
+        if headers.is_empty() {
+            return self.publish_timeout(value, timeout);
+        }
+        let (value, trailer) = (value.as_ref(), trailer(headers));
+        self.runtime.publishing.publish_with(&self.name, value, trailer, Some(timeout))
     }
 
     /// Like [`Node::loan`](crate::Node::loan).

@@ -137,3 +137,14 @@ pub fn position_before(mut position: Position, last: &Delivery) -> Position {
     }
     position
 }
+
+/// Returns the servers of a request to all that was made at `start`, each with its options. Returns `None` while the node may
+/// have yet to hear of some.
+pub fn servers_for_all(
+    node: &Node,
+    topic: &str,
+    options: &crate::RequestOptions,
+    start: std::time::Instant,
+) -> Result<Option<Vec<(crate::NodeId, crate::RequestOptions)>>, Error> {
+    crate::request::for_each_server(&node.bus, topic, options, start)
+}

@@ -4,7 +4,7 @@
 //!
 //! The protocols are in `fanwire_node_proto`, which does no I/O. Here, `node` is the API, `runtime` has the sockets
 //! and threads that drive the protocols, and `logic` has the decisions about those sockets. `delivery` hands
-//! messages to the program. `options` has the typed setters, and `config` the table that gives them their names.
+//! messages to the program, and `request` and `server` make and answer requests. `options` has the typed setters, and `config` the table that gives them their names.
 
 #![forbid(unsafe_code)]
 
@@ -18,7 +18,9 @@ mod monitor;
 mod node;
 mod options;
 mod position;
+mod request;
 mod runtime;
+mod server;
 mod watcher;
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
@@ -28,17 +30,20 @@ use fanwire_sys::process::ProcessMark;
 
 pub use fanwire_node_proto::delivery::{Delivery, TopicGap, TopicMessage};
 pub use fanwire_node_proto::{
-    NodeEvent, NodeId, NodeInfo, NodeStats, TopicFilter, TopicInfo, TopicOptions,
+    HeaderValue, Headers, NodeEvent, NodeId, NodeInfo, NodeStats, TopicFilter, TopicInfo,
+    TopicOptions,
 };
 
 pub use crate::monitor::NodeMonitor;
 pub use delivery::Receiver;
 pub use handle::TopicHandle;
 pub use metrics::Metrics;
-pub use node::Node;
+pub use node::{Node, freeze_with_headers};
 pub use options::{NodeOptions, ReceiverOptions};
 pub use position::Position;
+pub use request::{PendingReply, Replies, RequestOptions};
 pub use runtime::inspect;
+pub use server::{HandlerError, Request, Server};
 
 /// Fails in a forked child of the process that has made the node.
 #[inline]

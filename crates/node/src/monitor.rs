@@ -7,15 +7,19 @@ use std::time::{Duration, Instant};
 use fanwire_core::monitor::{EventReceiver, Monitored, Monitors};
 use fanwire_core::throttle::Throttle;
 use fanwire_node_proto::about::describe;
+use fanwire_node_proto::discovery::{Member, Offer};
 use fanwire_node_proto::make;
 use fanwire_socket::{Error, Event, Reason};
 
-use crate::{NodeEvent, lock};
+use itertools::{EitherOrBoth, Itertools};
+
+use crate::{NodeEvent, NodeId, TopicFilter, lock};
 
 /// The number of events that are kept for the first monitor.
 const MAX_EARLY_EVENTS: usize = 16;
 
-/// A node's events: first a [`NodeEvent::Joined`] for each present member, then whatever happens.
+/// A node's events: first a [`NodeEvent::Joined`] for each present member, then whatever happens. A
+/// [monitor of topics](crate::Node::monitor_topics) has only the events of those.
 ///
 /// It can move to another thread. It holds up to 4,096 events; [`NodeEvent::Missed`] stands for any more.
 #[derive(Debug)]
@@ -55,6 +59,54 @@ struct Queued(NodeEvent);
 impl Monitored for Queued {
     fn missed(count: u64) -> Self {
         Self(make::missed(count))
+    }
+}
+
+/// The monitors of topics that come and go, each with its filter.
+#[derive(Debug, Default)]
+pub(crate) struct TopicMonitors {
+    all: Vec<(TopicFilter, Monitors<Queued>)>,
+    is_closed: bool,
+}
+
+impl TopicMonitors {
+    /// Makes a monitor that starts with the topics which some members have now.
+    pub(crate) fn add<'a>(
+        &mut self,
+        filter: TopicFilter,
+        members: impl Iterator<Item = &'a Member>,
+    ) -> NodeMonitor {
+        let offers = members.flat_map(|member| {
+            member.record.published.iter().map(|offer| (&offer.topic, member.id))
+        });
+        let matched = offers.filter(|(topic, _)| filter.matches(topic));
+        let mut monitors = Monitors::default();
+        let monitor = monitors
+            .add(matched.map(|(topic, node)| Queued(make::topic_added(topic, node))).collect());
+        self.all.extend((!self.is_closed).then_some((filter, monitors)));
+        NodeMonitor(monitor)
+    }
+
+    /// Reports how a node's sorted topics have changed.
+    pub(crate) fn on_change(&mut self, node: NodeId, old: &[Offer], new: &[Offer]) {
+        self.all.retain_mut(|(filter, monitors)| {
+            for pair in old.iter().merge_join_by(new, |old, new| old.topic.cmp(&new.topic)) {
+                match pair {
+                    EitherOrBoth::Left(old) if filter.matches(&old.topic) => {
+                        monitors.send(&Queued(make::topic_removed(&old.topic, node)))
+                    }
+                    EitherOrBoth::Right(new) if filter.matches(&new.topic) => {
+                        monitors.send(&Queued(make::topic_added(&new.topic, node)))
+                    }
+                    _ => {}
+                }
+            }
+            !monitors.is_empty()
+        });
+    }
+
+    pub(crate) fn close(&mut self) {
+        *self = Self { all: Vec::new(), is_closed: true };
     }
 }
 
@@ -115,7 +167,7 @@ impl Events {
     fn log(&self, event: &NodeEvent) {
         match event {
             // A failed handshake is no warning, because each retry would repeat it.
-            NodeEvent::Socket(Event::HandshakeFailed { .. })
+            NodeEvent::Socket(Event::HandshakeFailed { .. } | Event::KeysChanged { .. })
             | NodeEvent::Joined { .. }
             | NodeEvent::Left { reason: Reason::Closed, .. }
             | NodeEvent::Restored { .. }
@@ -140,5 +192,6 @@ fn is_kept_for_first_monitor(event: &NodeEvent) -> bool {
             | NodeEvent::Refused { .. }
             | NodeEvent::BrokerUp { .. }
             | NodeEvent::BrokerDown { .. }
+            | NodeEvent::Socket(Event::KeysKept { .. })
     )
 }

@@ -2,19 +2,23 @@
 
 use std::fmt;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
+use bytes::Bytes;
 use fanwire_node_proto::catch_up::Start;
+use fanwire_node_proto::headers::trailer;
 use fanwire_node_proto::topic::check_unreserved;
 use fanwire_node_proto::{Core, make};
 use fanwire_socket::{Error, Loan};
-use fanwire_sys::process::spawn_service;
+use fanwire_sys::process::{as_program, spawn_service};
 
-use crate::delivery::Input;
-use crate::runtime::{self, Runtime, timeout_as_full};
+use crate::delivery::{BusHandle, Input, Worker};
+use crate::request::for_each_server;
+use crate::runtime::{self, Runtime, poll_until, timeout_as_full};
 use crate::{
-    Delivery, NodeId, NodeInfo, NodeMonitor, NodeOptions, NodeStats, Position, Receiver,
-    ReceiverOptions, TopicFilter, TopicHandle, TopicInfo, TopicOptions,
+    Delivery, HandlerError, Headers, NodeId, NodeInfo, NodeMonitor, NodeOptions, NodeStats,
+    PendingReply, Position, Receiver, ReceiverOptions, Replies, RequestOptions, Server,
+    TopicFilter, TopicHandle, TopicInfo, TopicMessage, TopicOptions,
 };
 
 /// A member of a cluster, which publishes and subscribes by topic and needs no addresses.
@@ -41,6 +45,7 @@ use crate::{
 #[derive(Clone)]
 pub struct Node {
     pub(crate) runtime: Arc<Runtime>,
+    pub(crate) bus: BusHandle,
     _closer: Arc<Closer>,
 }
 
@@ -59,7 +64,11 @@ impl Node {
     /// Like [`Self::join`], with these options.
     pub fn with_options(options: NodeOptions) -> Result<Self, Error> {
         let runtime = runtime::start(&crate::config::inherit(options)?)?;
-        Ok(Self { _closer: Arc::new(Closer(Arc::clone(&runtime))), runtime })
+        Ok(Self {
+            bus: runtime::bus_handle(&runtime),
+            _closer: Arc::new(Closer(Arc::clone(&runtime))),
+            runtime,
+        })
     }
 
     /// Announces that this node publishes `topic`: 1 to 255 bytes with no control characters. Doing so
@@ -114,8 +123,46 @@ impl Node {
             .await
     }
 
+    /// Like [`Self::publish`], with [headers](Headers) beside the value. They count towards its size.
+    pub fn publish_with_headers(
+        &self,
+        topic: &str,
+        value: impl AsRef<[u8]>,
+        headers: &Headers,
+    ) -> Result<(), Error> {
+        self.runtime.publishing.publish_with(topic, value.as_ref(), trailer(headers), None)
+    }
+
+    /// Like [`Self::publish_timeout`], with headers.
+    pub fn publish_with_headers_timeout(
+        &self,
+        topic: &str,
+        value: impl AsRef<[u8]>,
+        headers: &Headers,
+        timeout: Duration,
+    ) -> Result<(), Error> {
+        self.runtime.publishing.publish_with(topic, value.as_ref(), trailer(headers), Some(timeout))
+    }
+
+    /// Like [`Self::publish_async`], with headers.
+    pub async fn publish_with_headers_async(
+        &self,
+        topic: &str,
+        value: impl AsRef<[u8]>,
+        headers: &Headers,
+    ) -> Result<(), Error> {
+        let value = value.as_ref();
+        self.runtime
+            .publishing
+            .retry_async(|| {
+                self.publish_with_headers_timeout(topic, value, headers, Duration::ZERO)
+            })
+            .await
+    }
+
     /// Lends a buffer of `len` bytes. Fill it, [freeze](Loan::freeze) it, and publish it. Subscribers on this host then
-    /// read that very memory, and the others get it over their connections. It never waits.
+    /// read that very memory, and the others get it over their connections. It never waits. A loan that gets headers is frozen by
+    /// [`freeze_with_headers`](crate::freeze_with_headers).
     ///
     /// ```no_run
     /// # let node = fanwire_node::Node::join("fleet")?;
@@ -135,7 +182,7 @@ impl Node {
         Ok(TopicHandle { runtime: Arc::clone(&self.runtime), key, name: topic.into() })
     }
 
-    /// Waits until `count` subscribers of a registered topic are connected, nodes or plain sockets, or
+    /// Waits until `count` subscribers of a registered topic are connected, nodes, workers or plain sockets, or
     /// fails with [`Error::Timeout`].
     pub fn wait_for_subscribers(
         &self,
@@ -154,7 +201,7 @@ impl Node {
             .await
     }
 
-    /// Subscribes to one topic, or to all with [a prefix](TopicFilter::prefix). Doing so again changes
+    /// Subscribes to one topic, or to all with [a prefix](TopicFilter::prefix) or [a pattern](TopicFilter::pattern). Doing so again changes
     /// nothing. The messages wait for [`Self::default_receiver`], unless a callback or a receiver of their own
     /// takes them.
     pub fn register_sub(&self, topic: impl Into<TopicFilter>) -> Result<(), Error> {
@@ -163,10 +210,15 @@ impl Node {
     }
 
     /// Withdraws a subscription, or fails with [`Error::NotSubscribed`]. Its callbacks and receivers
-    /// get what has arrived, and then end.
+    /// get what has arrived, and then end. Its workers leave their groups.
     pub fn unregister_sub(&self, topic: impl Into<TopicFilter>) -> Result<(), Error> {
-        let filter = unreserved(topic)?;
-        self.runtime.change_subscriptions(|core, _| core.unsubscribe(&filter))
+        let filter = topic.into();
+        check_unreserved(filter.as_str())?;
+        let had_workers = self.bus.call(|bus| bus.stop_workers(&filter, Instant::now()))?;
+        match self.runtime.change_subscriptions(|core, _| core.unsubscribe(&filter)) {
+            Err(Error::NotSubscribed) if had_workers => Ok(()),
+            outcome => outcome,
+        }
     }
 
     /// Has `callback` called with each message and gap of a topic or prefix, starting with any that wait
@@ -183,7 +235,7 @@ impl Node {
         self.notify_with(topic, ReceiverOptions::new(), callback)
     }
 
-    /// Like [`Self::notify`], with settings for this callback's queue alone.
+    /// Like [`Self::notify`], with settings for this callback's queue alone, or in a [worker group](ReceiverOptions::worker_group).
     pub fn notify_with(
         &self,
         topic: impl Into<TopicFilter>,
@@ -208,7 +260,7 @@ impl Node {
         self.receiver_with(topic, ReceiverOptions::new())
     }
 
-    /// Like [`Self::receiver`], with settings for this receiver's queue alone.
+    /// Like [`Self::receiver`], with settings for this receiver's queue alone, or in a [worker group](ReceiverOptions::worker_group).
     pub fn receiver_with(
         &self,
         topic: impl Into<TopicFilter>,
@@ -261,6 +313,11 @@ impl Node {
         if filters.is_empty() {
             return Err(Error::Config("a receiver needs at least one topic or prefix".into()));
         }
+        if options.group()?.is_some() {
+            return Err(Error::Config(
+                "a receiver that catches up cannot be in a worker group".into(),
+            ));
+        }
         let catching_up =
             crate::runtime::start_catching_up(&self.runtime, filters, start, options)?;
         Ok(Receiver::new(
@@ -275,10 +332,159 @@ impl Node {
         filter: &TopicFilter,
         options: ReceiverOptions,
     ) -> Result<Receiver, Error> {
-        let add =
-            |core: &mut Core, now| core.add_queue(filter, options.apply(core.queue_config()), now);
-        let reader = self.runtime.change_subscriptions(add)?;
-        Ok(Receiver::new(Input::Queue(reader), self.runtime.waiter(), self.runtime.incarnation))
+        let input = if let Some(group) = options.group()? {
+            // What the node itself has published so far must count as older than the worker.
+            self.runtime.publishing.flush()?;
+            let worker = self.bus.call(|bus| bus.add_worker(group, filter, Instant::now()))??;
+            Input::Worker(Worker::new(self.bus.clone(), worker))
+        } else {
+            let add = |core: &mut Core, now| {
+                core.add_queue(filter, options.apply(core.queue_config()), now)
+            };
+            Input::Queue(self.runtime.change_subscriptions(add)?)
+        };
+        Ok(Receiver::new(input, self.runtime.waiter(), self.runtime.incarnation))
+    }
+
+    /// Answers the requests on a topic with what `handler` returns, until [`Self::stop_serving`]. The topic has at most 250
+    /// bytes, and has nothing to do with what is published under the same name.
+    ///
+    /// ```no_run
+    /// # use std::time::Duration;
+    /// # let node = fanwire_node::Node::join("fleet")?;
+    /// node.serve("shout", |request| Ok(request.value().to_ascii_uppercase()))?;
+    /// let reply = node.request("shout", "halt", Duration::from_secs(1))?;
+    /// assert_eq!(reply.value(), b"HALT");
+    /// # Ok::<(), fanwire_socket::Error>(())
+    /// ```
+    ///
+    /// The handler runs on a thread of its own, one call at a time. Serve the topic again for each further thread. If the handler
+    /// fails or panics, the caller gets an [`Error::Handler`].
+    pub fn serve<R: AsRef<[u8]>>(
+        &self,
+        topic: &str,
+        handler: impl FnMut(&TopicMessage) -> Result<R, HandlerError> + Send + 'static,
+    ) -> Result<(), Error> {
+        let (server, events) = (self.server(topic)?, Arc::clone(&self.runtime.events));
+        Ok(spawn_service("fanwire-serve", move || as_program(|| server.run(handler, &events)))?)
+    }
+
+    /// Like [`Self::serve`], but the program takes the requests itself, also in a task, and answers each when it likes.
+    pub fn server(&self, topic: &str) -> Result<Server, Error> {
+        let id = runtime::add_server(&self.runtime, topic)?;
+        Ok(Server::new(self.bus.clone(), id, self.runtime.waiter()))
+    }
+
+    /// Ends this node's servers of a topic, or fails with [`Error::NotSubscribed`]. Requests that they have not begun go to other nodes.
+    pub fn stop_serving(&self, topic: &str) -> Result<(), Error> {
+        let was_served = self.bus.call(|bus| bus.stop_serving(topic, Instant::now()))?;
+        if was_served { Ok(()) } else { Err(Error::NotSubscribed) }
+    }
+
+    /// Sends a request to one of a topic's servers, and waits for the reply. The request is run at most once.
+    ///
+    /// It fails with [`Error::NoServer`] if the topic has no server for a second, with [`Error::Handler`] if the handler
+    /// fails, with [`Error::ServerGone`] if the server dies, and with [`Error::Timeout`].
+    pub fn request(
+        &self,
+        topic: &str,
+        value: impl AsRef<[u8]>,
+        timeout: Duration,
+    ) -> Result<TopicMessage, Error> {
+        self.start_request(topic, value, &RequestOptions::new(timeout))?.wait()
+    }
+
+    /// Like [`Self::request`], on any executor. If it is cancelled, the request may still be run.
+    pub async fn request_async(
+        &self,
+        topic: &str,
+        value: impl AsRef<[u8]>,
+        timeout: Duration,
+    ) -> Result<TopicMessage, Error> {
+        self.start_request(topic, value, &RequestOptions::new(timeout))?.await
+    }
+
+    /// Like [`Self::request`] with these options, but it returns at once. A node can have 65,536 requests under way, with
+    /// 64 MiB together, and beyond that this fails with [`Error::OverLimit`].
+    pub fn start_request(
+        &self,
+        topic: &str,
+        value: impl AsRef<[u8]>,
+        options: &RequestOptions,
+    ) -> Result<PendingReply, Error> {
+        PendingReply::start(self.bus.clone(), self.runtime.waiter(), topic, value.as_ref(), options)
+    }
+
+    /// Sends a request to every node that serves a topic, and waits for each one's reply or error. A new node first takes up to
+    /// 300 ms of the timeout to find them all.
+    pub fn request_all(
+        &self,
+        topic: &str,
+        value: impl AsRef<[u8]>,
+        options: &RequestOptions,
+    ) -> Result<Replies, Error> {
+        let start = Instant::now();
+        let servers =
+            poll_until(Duration::MAX, || for_each_server(&self.bus, topic, options, start))?;
+        let pending = self.start_requests(topic, value.as_ref(), servers);
+        Ok(pending
+            .into_iter()
+            .map(|(node, reply)| (node, reply.and_then(PendingReply::wait)))
+            .collect())
+    }
+
+    /// Like [`Self::request_all`], on any executor.
+    pub async fn request_all_async(
+        &self,
+        topic: &str,
+        value: impl AsRef<[u8]>,
+        options: &RequestOptions,
+    ) -> Result<Replies, Error> {
+        let (start, mut replies) = (Instant::now(), Vec::new());
+        let find =
+            || for_each_server(&self.bus, topic, options, start).transpose().ok_or(Error::Timeout);
+        let servers = self.runtime.publishing.retry_async(find).await??;
+        for (node, reply) in self.start_requests(topic, value.as_ref(), servers) {
+            replies.push((node, async { reply?.await }.await));
+        }
+        Ok(replies)
+    }
+
+    fn start_requests(
+        &self,
+        topic: &str,
+        value: &[u8],
+        servers: Vec<(NodeId, RequestOptions)>,
+    ) -> Vec<(NodeId, Result<PendingReply, Error>)> {
+        servers
+            .into_iter()
+            .map(|(node, options)| (node, self.start_request(topic, value, &options)))
+            .collect()
+    }
+
+    /// Waits until `count` nodes are known to serve a topic and returns all that are, or fails with [`Error::Timeout`].
+    pub fn wait_for_servers(
+        &self,
+        topic: &str,
+        count: usize,
+        timeout: Duration,
+    ) -> Result<Vec<NodeId>, Error> {
+        poll_until(timeout, || {
+            let (servers, _) = self.bus.call(|bus| bus.servers(topic, Instant::now()))??;
+            Ok((servers.len() >= count).then_some(servers))
+        })
+    }
+
+    /// Like [`Self::wait_for_servers`] with no timeout, on any executor.
+    pub async fn wait_for_servers_async(
+        &self,
+        topic: &str,
+        count: usize,
+    ) -> Result<Vec<NodeId>, Error> {
+        self.runtime
+            .publishing
+            .retry_async(|| self.wait_for_servers(topic, count, Duration::ZERO))
+            .await
     }
 
     /// Waits until the node has met the publishers of all its subscriptions, and their kept values are in its
@@ -325,6 +531,16 @@ impl Node {
         Ok(self.runtime.directory.monitor())
     }
 
+    /// Starts watching the topics that a filter matches: first a [`TopicAdded`](crate::NodeEvent::TopicAdded) for each present one,
+    /// and then those that come and go, on this node too. A topic that lives for only a moment may not be seen.
+    pub fn monitor_topics(&self, topics: impl Into<TopicFilter>) -> Result<NodeMonitor, Error> {
+        self.runtime.check_process()?;
+        let filter = unreserved(topics)?;
+        filter.check()?;
+        self.runtime.follow_all_members();
+        Ok(self.runtime.directory.monitor_topics(filter))
+    }
+
     /// Returns the node's counters.
     pub fn stats(&self) -> Result<NodeStats, Error> {
         self.runtime.check_process()?;
@@ -354,7 +570,18 @@ impl Node {
 fn unreserved(topic: impl Into<TopicFilter>) -> Result<TopicFilter, Error> {
     let filter = topic.into();
     check_unreserved(filter.as_str())?;
+    if filter.looks_like_pattern() {
+        tracing::warn!(
+            "{:?} is not given as a pattern, so its * matches only itself",
+            filter.as_str()
+        );
+    }
     Ok(filter)
+}
+
+/// Like [`Loan::freeze`], for a value that is going to be published with these headers. It then needs no copy.
+pub fn freeze_with_headers(loan: Loan, headers: &Headers) -> Bytes {
+    loan.freeze_with(trailer(headers))
 }
 
 impl fmt::Debug for Node {

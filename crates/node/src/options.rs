@@ -3,6 +3,7 @@
 use std::net::SocketAddr;
 use std::time::Duration;
 
+use arrayvec::ArrayString;
 use fanwire_core::endpoint::{Host, parse_host_and_port};
 use fanwire_core::limits::{refusal, within};
 use fanwire_node_proto::discovery::MAX_ADDRESSES;
@@ -349,6 +350,7 @@ fn port_of(address: &str) -> Option<u16> {
 pub struct ReceiverOptions {
     policy: Option<Policy>,
     bytes: Option<usize>,
+    worker_group: Option<ArrayString<255>>,
 }
 
 impl ReceiverOptions {
@@ -366,6 +368,26 @@ impl ReceiverOptions {
     /// Like [`NodeOptions::queue_bytes`], for this queue alone.
     pub fn queue_bytes(self, bytes: usize) -> Result<Self, OptionError> {
         Ok(Self { bytes: Some(queue_size(bytes)?), ..self })
+    }
+
+    /// Makes the receiver or callback a member of a worker group. Each message then goes to one member, by who has room, and
+    /// other subscribers still get everything.
+    ///
+    /// A message is finished when its callback ends, or at the receiver's [`done`](crate::Receiver::done) or its next receiving call.
+    /// What a worker leaves unfinished goes to another, [marked](crate::TopicMessage::is_redelivered). The messages wait at their
+    /// publishers, so a worker has no queue settings.
+    pub fn worker_group(self, name: &str) -> Result<Self, OptionError> {
+        check_name("a worker group's name", name)?;
+        Ok(Self { worker_group: ArrayString::from(name).ok(), ..self })
+    }
+
+    /// Returns the worker group, if there is one. It fails if a queue's settings are given too.
+    pub(crate) fn group(&self) -> Result<Option<&str>, Error> {
+        if self.worker_group.is_some() && (self.policy.is_some() || self.bytes.is_some()) {
+            let text = "a worker's messages wait at their publishers, so it takes no overflow policy and no queue size";
+            return Err(Error::Config(text.into()));
+        }
+        Ok(self.worker_group.as_deref())
     }
 
     pub(crate) fn apply(self, to: QueueConfig) -> QueueConfig {

@@ -30,6 +30,8 @@ const GAP_SCHEMA: &str = r#"{"type":"object","properties":{"topic":{"type":"stri
 pub(crate) enum Form {
     /// A value. As parts, the message is its topic and that value.
     Value,
+    /// A value, followed by the trailer of its headers.
+    Headed,
     /// The one part of a plain message, which has no topic.
     Part,
     /// All parts of a plain message, each after its length.
@@ -93,6 +95,7 @@ impl Form {
     fn name(self) -> &'static str {
         match self {
             Self::Value => "value",
+            Self::Headed => "value+headers",
             Self::Part => "part",
             Self::Parts => "parts",
             Self::Gap => "gap",
@@ -119,7 +122,7 @@ impl Channel {
     pub(crate) fn parse(record: &records::Channel) -> Self {
         let field = |key: &str| record.metadata.get(key).filter(|_| Self::is_ours(record));
         let number = |key| field(key).and_then(|text| text.parse::<u64>().ok());
-        let forms = [Form::Part, Form::Parts, Form::Gap];
+        let forms = [Form::Headed, Form::Part, Form::Parts, Form::Gap];
         let publisher = field("publisher").and_then(|text| text.parse().ok());
         Self {
             topic: record.topic.as_str().into(),

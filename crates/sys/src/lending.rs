@@ -26,6 +26,8 @@ const MAX_BUFFERS: usize = 256;
 const MAX_SPARE_BYTES: usize = 64 << 20;
 /// While the buffers in use hold this much, as those of a node's history do, each has left the cache by its next use.
 const COLD_FROM: usize = 10 << 20;
+/// A loan has this much room after its end, for a [trailer](Loan::freeze_with).
+const TRAILER_ROOM: usize = 4096;
 /// Capacities are multiples of this.
 const GRAIN: usize = 4096;
 
@@ -93,7 +95,7 @@ pub struct SlotDemand(Arc<Lender>);
 impl Lender {
     /// Lends `len` bytes.
     pub fn lend(self: &Arc<Self>, len: usize) -> Loan {
-        let buffer = (len >= LENT_FROM).then(|| self.take(len)).flatten();
+        let buffer = (len >= LENT_FROM).then(|| self.take(len, TRAILER_ROOM)).flatten();
         let lender = buffer.is_some().then(|| (Arc::clone(self), ProcessMark::current()));
         Loan { buffer: buffer.or_else(|| Some(Buffer::private(len))), len, lender }
     }
@@ -101,18 +103,27 @@ impl Lender {
     /// Returns the same bytes in a form that queues can share. They are copied, unless they start a frozen buffer
     /// that suits the present readers.
     pub fn share(self: &Arc<Self>, bytes: &[u8]) -> Bytes {
+        self.share_with(bytes, &[])
+    }
+
+    /// Like [`Self::share`], for bytes and a trailer. They are not copied if the loan was frozen with that trailer.
+    pub fn share_with(self: &Arc<Self>, bytes: &[u8], trailer: &[u8]) -> Bytes {
+        let len = bytes.len() + trailer.len();
         if bytes.len() < LENT_FROM {
-            return Bytes::copy_from_slice(bytes);
+            return [bytes, trailer].concat().into();
         }
-        let found = match self.find(bytes) {
-            Some(frozen) if frozen.slot().is_some() || !self.wants_slots() => {
-                return Bytes::from_owner(frozen);
-            }
-            found => found,
-        };
-        let mut loan = self.take(bytes.len()).map(|buffer| Loan {
+        let has_trailer =
+            |frozen: &Frozen| frozen.buffer.bytes().get(bytes.len()..len) == Some(trailer);
+        let found =
+            match self.find(bytes).filter(has_trailer).map(|frozen| Frozen { len, ..frozen }) {
+                Some(frozen) if frozen.slot().is_some() || !self.wants_slots() => {
+                    return Bytes::from_owner(frozen);
+                }
+                found => found,
+            };
+        let mut loan = self.take(len, 0).map(|buffer| Loan {
             buffer: Some(buffer),
-            len: bytes.len(),
+            len,
             lender: Some((Arc::clone(self), ProcessMark::current())),
         });
         // Bytes that can be shared already are copied only into a slot.
@@ -120,14 +131,19 @@ impl Lender {
         match (loan, found) {
             (Some(mut loan), _) => {
                 // The kernel is about to read a private buffer, and should find that in the cache.
-                match matches!(loan.buffer, Some(Buffer::Shared(..))) && self.lock().is_cold() {
-                    true => uncached::copy(&mut loan, bytes),
-                    false => loan.copy_from_slice(bytes),
+                let is_cold =
+                    matches!(loan.buffer, Some(Buffer::Shared(..))) && self.lock().is_cold();
+                let (front, back) = loan.split_at_mut(bytes.len());
+                if is_cold {
+                    uncached::copy(front, bytes)
+                } else {
+                    front.copy_from_slice(bytes)
                 }
+                back.copy_from_slice(trailer);
                 loan.freeze()
             }
             (None, Some(frozen)) => Bytes::from_owner(frozen),
-            (None, None) => Bytes::copy_from_slice(bytes),
+            (None, None) => [bytes, trailer].concat().into(),
         }
     }
 
@@ -174,8 +190,11 @@ impl Lender {
         has_buffers
     }
 
-    /// Finds or makes a buffer for `len` bytes, and counts it as on loan. There is none if too many are in use.
-    fn take(&self, len: usize) -> Option<Buffer> {
+    /// Finds or makes a buffer for `len` bytes and `room` more, and counts it as on loan. There is none if too many are in use.
+    fn take(&self, len: usize, room: usize) -> Option<Buffer> {
+        // An eighth more lets the buffer serve values whose size varies a little. That is never less than the room.
+        let capacity = len.saturating_add(len / 8).next_multiple_of(GRAIN);
+        let len = len.saturating_add(room);
         let wants_slot = self.wants_slots();
         let mut state = self.lock();
         state.collect_oldest();
@@ -185,8 +204,6 @@ impl Lender {
             buffer = state.take_spare(len, wants_slot);
         }
         if buffer.is_none() && state.make_room() {
-            // An eighth more lets the buffer serve values whose size varies a little.
-            let capacity = len.saturating_add(len / 8).next_multiple_of(GRAIN);
             let slot = wants_slot.then(|| state.new_slot(capacity)).flatten();
             buffer = Some(match slot {
                 Some(slot) => Buffer::Shared(slot, ForkCount::now()),
@@ -304,6 +321,18 @@ impl Loan {
             state.frozen.push_back((buffer.bytes().as_ptr().addr(), Arc::clone(&buffer)));
         }
         Bytes::from_owner(Frozen { buffer, len: self.len })
+    }
+
+    /// Like [`Self::freeze`], but first puts `trailer` after the bytes if there is room, for [`Lender::share_with`].
+    #[doc(hidden)]
+    pub fn freeze_with(mut self, trailer: &[u8]) -> Bytes {
+        let (len, end) = (self.len, self.len + trailer.len());
+        if self.buffer.as_ref().is_some_and(|buffer| end <= buffer.bytes().len()) {
+            self.len = end;
+            self[len..].copy_from_slice(trailer);
+            self.len = len;
+        }
+        self.freeze()
     }
 
     /// Takes the loan off its lender's count, and returns the lender's state for taking the buffer back. In a forked

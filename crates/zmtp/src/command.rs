@@ -44,6 +44,8 @@ pub enum Command<'a> {
         /// The prefix that the forwarder will subscribe to.
         prefix: &'a [u8],
     },
+    /// Fanwire: a proof for each of the cluster's keys that the sender holds now.
+    Keys(&'a [u8]),
     /// Fanwire: the stream is complete, and the connection is about to close.
     Bye,
     /// A command that this version does not know, and skips.
@@ -69,6 +71,7 @@ impl<'a> Command<'a> {
                 let (read, prefix) = data.split_first_chunk().ok_or(malformed("FWRENEW"))?;
                 Self::Renew { read: u64::from_be_bytes(*read), prefix }
             }
+            b"FWKEYS" => Self::Keys(data),
             b"FWBYE" => Self::Bye,
             _ => Self::Unknown,
         })
@@ -113,6 +116,7 @@ impl<'a> Command<'a> {
             Self::Gap(Gap::Resubscribed) => put(out, "FWGAP", &[3], &[0; 8]),
             Self::Beat { dropped } => put(out, "FWBEAT", &[], &dropped.to_be_bytes()),
             Self::Renew { read, prefix } => put(out, "FWRENEW", &read.to_be_bytes(), prefix),
+            Self::Keys(proofs) => put(out, "FWKEYS", &[], proofs),
             Self::Bye => put(out, "FWBYE", &[], &[]),
             Self::Unknown => {}
         }
@@ -177,6 +181,7 @@ mod tests {
             Command::Gap(Gap::Unknown),
             Command::Gap(Gap::Resubscribed),
             Command::Beat { dropped: 9 },
+            Command::Keys(&[7; 64]),
             Command::Bye,
         ] {
             let mut bytes = Vec::new();

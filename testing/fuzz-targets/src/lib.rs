@@ -53,13 +53,15 @@ impl Target {
     pub const DISCOVERY: Self = Self(node::discovery::run);
     /// Nodes' batches and requests, by connection and by group.
     pub const MESH: Self = Self(node::mesh::run);
+    /// Chunks and letters, with the requests, jobs and headers in them.
+    pub const BUS: Self = Self(node::mesh::run_bus);
     /// Both ends of the brokers' protocol, and statuses.
     pub const BROKER: Self = Self(node::broker::run);
     /// The fetches and the pages of receivers that catch up, and their positions.
     pub const CATCHING_UP: Self = Self(catching_up::run);
     /// MCAP files, as they are read and as a recorder mends them.
     pub const RECORDING: Self = Self(recording::run);
-    /// Endpoints, keys, settings, and ZooKeeper's place, entry and login.
+    /// Endpoints, patterns, keys, settings, and ZooKeeper's place, entry and login.
     pub const TEXT: Self = Self(text::run);
 
     /// Runs the target, and panics if the input shows a fault.

@@ -61,6 +61,11 @@ fn the_mesh_outlasts_forged_messages() {
 }
 
 #[test]
+fn requests_and_workers_outlast_forged_letters() {
+    run(Target::BUS, 400, 1024);
+}
+
+#[test]
 fn brokers_and_their_nodes_outlast_forged_messages() {
     run(Target::BROKER, 200, 1024);
 }

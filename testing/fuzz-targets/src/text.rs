@@ -4,6 +4,7 @@ use std::fmt::{Debug, Display};
 use std::path::Path;
 use std::str::FromStr;
 
+use fanwire_node::TopicFilter;
 use fanwire_node::config::{self, units};
 use fanwire_socket::{Endpoint, KeyPair, PublicKey, SharedKey};
 use fanwire_zmtp::z85;
@@ -20,8 +21,10 @@ const CERTIFICATE: &str =
     secret-key = \"D:)Q[IlAW!ahhC2ac:9*A}h:p?([4%wOTJ%JR%cs\"\n";
 const KEY: &str =
     "# A key\nfanwire-key-1:000102030405060708090a0b0c0d0e0f101112131415161718191a1b1c1d1e1f\n";
+const KEYS: &str = "fanwire-key-1:101112131415161718191a1b1c1d1e1f000102030405060708090a0b0c0d0e0f
+fanwire-key-1:000102030405060708090a0b0c0d0e0f101112131415161718191a1b1c1d1e1f";
 
-const CASES: [(Parser, &[&str]); 10] = [
+const CASES: [(Parser, &[&str]); 11] = [
     (
         round_trip::<Endpoint>,
         &[
@@ -42,6 +45,7 @@ const CASES: [(Parser, &[&str]); 10] = [
         ],
     ),
     (round_trip::<Place>, &["zk1:2181,zk2, [::1]:2181/fanwire/prod", "10.0.0.1/a/"]),
+    (pattern, &["px.*.NYSE", "px.**", "**/a/**/b/*", "*"]),
     (round_trip::<PublicKey>, &[PUBLIC]),
     (z85_text, &["HelloWorld", "%nSc0", PUBLIC]),
     (quantity, &["1h 500ms", "1.5s", "16MiB", "2.5gbit", "18446744073709551615s"]),
@@ -49,7 +53,7 @@ const CASES: [(Parser, &[&str]); 10] = [
         entry,
         &[r#"broker-00000000000000a7 {"version":1,"endpoints":["tcp://b:7500","ipc://b"],"x":[]}"#],
     ),
-    (|bytes| load(bytes, |path| SharedKey::load(path)), &[KEY]),
+    (|bytes| load(bytes, |path| SharedKey::load(path)), &[KEY, KEYS]),
     (certificate, &[CERTIFICATE]),
     (|bytes| load(bytes, Login::load), &["# Ours\r\nuser : pass:word\r\n"]),
     (
@@ -118,6 +122,13 @@ fn round_trip<T: FromStr<Err: Display> + Display + Debug + PartialEq>(bytes: &[u
     assert_printable(&value);
     assert_eq!(value.to_string().parse().ok(), Some(value));
     true
+}
+
+/// A pattern matches itself with a name in the place of each wildcard.
+fn pattern(bytes: &[u8]) -> bool {
+    let filter = TopicFilter::pattern(String::from_utf8_lossy(bytes));
+    let topic = filter.as_str().replace("**", "*").replace('*', "x");
+    accepted(filter.check()).inspect(|()| assert!(filter.matches(&topic), "{filter}")).is_some()
 }
 
 fn z85_text(bytes: &[u8]) -> bool {

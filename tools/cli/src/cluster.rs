@@ -5,13 +5,14 @@ use std::fmt;
 use std::path::Path;
 
 use clap::Args;
-use fanwire::{NodeOptions, Options, TopicFilter};
+use fanwire::{NodeOptions, Options};
 use fanwire_node::config::{IN_MESH, Value};
 use fanwire_node::inner;
 use fanwire_zookeeper::Login;
 
+use crate::config::Config;
 use crate::failure::{Failure, Outcome};
-use crate::flags::{ClusterFlags, Target};
+use crate::flags::{ClusterFlags, SurveyFlags, Target};
 use crate::settings;
 
 #[derive(Debug, Args)]
@@ -81,6 +82,26 @@ impl fmt::Display for Cluster {
     }
 }
 
+/// The flags of a subcommand that is always a node, and neither publishes nor subscribes.
+#[derive(Debug, Args)]
+#[group(skip)]
+pub(crate) struct Member {
+    #[command(flatten)]
+    pub(crate) cluster: Cluster,
+    #[command(flatten)]
+    flags: SurveyFlags,
+    #[command(flatten)]
+    config: Config,
+}
+
+impl Member {
+    pub(crate) fn options(&self) -> Outcome<NodeOptions> {
+        self.cluster.options(self.flags.path("key-file"))?.ok_or_else(|| {
+            Failure::Usage("name the cluster, with --cluster, --broker, --zookeeper, FANWIRE_CLUSTER or --config".into())
+        })
+    }
+}
+
 pub(crate) fn zookeeper_login(path: &Path) -> Outcome<Login> {
     let login =
         Login::load(path).map_err(|error| Failure::Usage(format!("--zookeeper-login: {error}")))?;
@@ -90,14 +111,6 @@ pub(crate) fn zookeeper_login(path: &Path) -> Outcome<Login> {
 
 pub(crate) fn topic(topic: &OsStr) -> Outcome<&str> {
     topic.to_str().ok_or_else(|| Failure::Usage("in a cluster, a --topic is text in UTF-8".into()))
-}
-
-/// Turns a `--topic` into a prefix, or with `is_exact` into one topic.
-pub(crate) fn filter(text: &OsStr, is_exact: bool) -> Outcome<TopicFilter> {
-    let text = topic(text)?;
-    let filter = if is_exact { text.into() } else { TopicFilter::prefix(text) };
-    inner::check_filter(&filter)?;
-    Ok(filter)
 }
 
 /// Refuses flags that a plain socket has no use for. Each comes with whether it was given.

@@ -11,6 +11,7 @@ use crate::failure::{Failure, Outcome};
 use crate::settings::{Framing, MORE};
 use crate::stop::Stop;
 
+pub(crate) const DEFAULT_MAX_MESSAGE: usize = 64 << 20;
 const BUFFER: usize = 256 * 1024;
 const UTF8_BOM: &[u8] = b"\xEF\xBB\xBF";
 const MAX_PARTS: usize = 65_536;

@@ -1,10 +1,9 @@
 //! `fanwire keygen`.
 
-use std::fs;
 use std::path::PathBuf;
 
 use clap::Args;
-use fanwire::{KeyError, KeyPair, PublicKey, SharedKey};
+use fanwire::{KeyError, KeyPair, SharedKey};
 
 use crate::failure::{Failure, Outcome};
 use crate::settings;
@@ -37,7 +36,7 @@ impl Keygen {
 
     fn write_cluster_client(&self, key: &SharedKey) -> Result<(), KeyError> {
         let (pair, server) = key.cluster_client();
-        let public = self.save(&pair, server, "server")?;
+        let public = pair.save_with(&self.file, server, "server")?;
         inform!("wrote {:?} for --curve-key, and {public:?} for --curve-server-key", self.file);
         Ok(())
     }
@@ -53,24 +52,8 @@ impl Keygen {
 
     fn write_pair(&self) -> Result<(), KeyError> {
         let pair = KeyPair::generate()?;
-        let public = self.save(&pair, pair.public(), "pub")?;
+        let public = pair.save_with(&self.file, pair.public(), "pub")?;
         inform!("wrote {:?} for --curve-key, and {public:?} for its peers", self.file);
         Ok(())
-    }
-
-    /// Writes both files or neither. Returns the path of the public key's file.
-    fn save(
-        &self,
-        pair: &KeyPair,
-        public: PublicKey,
-        extension: &str,
-    ) -> Result<PathBuf, KeyError> {
-        let path = self.file.with_added_extension(extension);
-        pair.save(&self.file)?;
-        if let Err(error) = public.save(&path) {
-            let _ = fs::remove_file(&self.file);
-            return Err(error);
-        }
-        Ok(path)
     }
 }

@@ -7,13 +7,11 @@ use clap::Args;
 use fanwire::{Node, NodeEvent, NodeId, NodeInfo, NodeMonitor, TopicFilter};
 use serde_json::{Value, json};
 
-use crate::cluster::Cluster;
-use crate::config::Config;
+use crate::cluster::Member;
 use crate::failure::{Failure, Outcome};
-use crate::flags::SurveyFlags;
 use crate::output::{self, write_json};
 use crate::stop::{SIGNAL_POLL_PERIOD, Stop};
-use crate::units;
+use crate::{notices, units};
 
 /// The list counts as complete after this long without a new member.
 const QUIET_TIME: Duration = Duration::from_millis(400);
@@ -35,6 +33,9 @@ pub(crate) struct Peers {
 #[derive(Debug, Args)]
 #[command(after_help = "Example:\n  fanwire topics --cluster fleet --seed 10.0.0.5:7400")]
 pub(crate) struct Topics {
+    /// Print each topic as a node starts or stops publishing it, until Ctrl-C or --timeout
+    #[arg(long)]
+    follow: bool,
     #[command(flatten)]
     survey: Survey,
 }
@@ -48,11 +49,7 @@ struct Survey {
     #[arg(long)]
     json: bool,
     #[command(flatten)]
-    cluster: Cluster,
-    #[command(flatten)]
-    flags: SurveyFlags,
-    #[command(flatten)]
-    config: Config,
+    member: Member,
 }
 
 impl Peers {
@@ -63,14 +60,20 @@ impl Peers {
         let mut peers = self.survey.find_members(stop)?.peers()?;
         peers.sort_by(|a, b| a.name.cmp(&b.name));
         let row = |peer: &NodeInfo| {
-            let exact = peer.subscribed.iter().map(TopicFilter::from);
+            let workers = peer.workers.iter().map(|(group, filter)| format!("{filter} in {group}"));
+            let served = peer.served.iter().map(|topic| format!("requests on {topic}"));
             let address = list(peer.addresses.first());
             [
                 peer.name.clone(),
                 peer.id.to_string(),
                 address,
                 list(&peer.published),
-                list(exact.chain(peer.prefixes.iter().map(TopicFilter::prefix))),
+                list(
+                    subscriptions_of(peer)
+                        .map(|filter| filter.to_string())
+                        .chain(workers)
+                        .chain(served),
+                ),
             ]
         };
         self.survey.print(
@@ -83,34 +86,24 @@ impl Peers {
 
     fn follow(&self, stop: &Stop) -> Outcome {
         let (_node, monitor) = self.survey.join()?;
-        let start = Instant::now();
-        while self.survey.timeout.is_none_or(|timeout| start.elapsed() < timeout) {
-            stop.check()?;
-            output::check_reader()?;
-            let Ok(event) = monitor.recv_timeout(SIGNAL_POLL_PERIOD) else { continue };
-            let (word, node) = match &event {
+        self.survey.follow(&monitor, stop, |event| {
+            let (word, node) = match event {
                 NodeEvent::Joined { node, .. } => ("joined", node),
                 NodeEvent::Left { node, .. } => ("left", node),
-                NodeEvent::BrokerUp { .. } => continue,
-                _ => {
-                    notice!("{event}");
-                    continue;
-                }
+                _ => return None,
             };
-            if self.survey.json {
-                let mut object = describe(node);
-                object["event"] = word.into();
-                write_json(&mut io::stdout(), &object)?;
-            } else {
-                writeln!(io::stdout(), "{event}")?;
-            }
-        }
-        Ok(())
+            let mut object = describe(node);
+            object["event"] = word.into();
+            Some(object)
+        })
     }
 }
 
 impl Topics {
     pub(crate) fn run(self, stop: &Stop) -> Outcome {
+        if self.follow {
+            return self.follow(stop);
+        }
         let node = self.survey.find_members(stop)?;
         let topics = node.topics()?;
         let peers = node.peers()?;
@@ -148,16 +141,45 @@ impl Topics {
             },
         )
     }
+
+    fn follow(&self, stop: &Stop) -> Outcome {
+        let node = notices::join_quietly(self.survey.member.options()?)?;
+        self.survey.follow(&node.monitor_topics(TopicFilter::prefix(""))?, stop, |event| {
+            let (word, topic, publisher) = match event {
+                NodeEvent::TopicAdded { topic, publisher, .. } => ("added", topic, publisher),
+                NodeEvent::TopicRemoved { topic, publisher, .. } => ("removed", topic, publisher),
+                _ => return None,
+            };
+            Some(json!({ "topic": topic, "publisher": publisher.to_string(), "event": word }))
+        })
+    }
 }
 
 impl Survey {
+    /// Prints each event for which there is an `object`, and logs the others.
+    fn follow(
+        &self,
+        monitor: &NodeMonitor,
+        stop: &Stop,
+        object: impl Fn(&NodeEvent) -> Option<Value>,
+    ) -> Outcome {
+        let start = Instant::now();
+        while self.timeout.is_none_or(|timeout| start.elapsed() < timeout) {
+            stop.check()?;
+            output::check_reader()?;
+            let Ok(event) = monitor.recv_timeout(SIGNAL_POLL_PERIOD) else { continue };
+            match object(&event) {
+                Some(object) if self.json => write_json(&mut io::stdout(), &object)?,
+                Some(_) => writeln!(io::stdout(), "{event}")?,
+                None if matches!(event, NodeEvent::BrokerUp { .. }) => {}
+                None => notice!("{event}"),
+            }
+        }
+        Ok(())
+    }
+
     fn join(&self) -> Outcome<(Node, NodeMonitor)> {
-        let missing = || {
-            Failure::Usage("name the cluster, with --cluster, --broker, --zookeeper, FANWIRE_CLUSTER or --config".into())
-        };
-        let node = Node::with_options(
-            self.cluster.options(self.flags.path("key-file"))?.ok_or_else(missing)?,
-        )?;
+        let node = Node::with_options(self.member.options()?)?;
         let monitor = node.monitor()?;
         Ok((node, monitor))
     }
@@ -182,7 +204,7 @@ impl Survey {
                 Some(event) => notice!("{event}"),
             }
         }
-        if self.cluster.uses_brokers() && !has_broker {
+        if self.member.cluster.uses_brokers() && !has_broker {
             return Err(Failure::Runtime(
                 "no broker answered; check its address and the key".into(),
             ));
@@ -219,7 +241,23 @@ fn describe(node: &NodeInfo) -> Value {
         "published": node.published,
         "subscribed": node.subscribed,
         "prefixes": node.prefixes,
+        "patterns": node.patterns,
+        "served": node.served,
+        "workers": Value::from_iter(node.workers.iter().map(|(group, filter)| {
+            json!({ "group": group, "filter": filter.to_string() })
+        })),
     })
+}
+
+fn subscriptions_of(node: &NodeInfo) -> impl Iterator<Item = TopicFilter> {
+    let exact = node.subscribed.iter().map(TopicFilter::from);
+    let prefixes = node.prefixes.iter().map(TopicFilter::prefix);
+    exact.chain(prefixes).chain(node.patterns.iter().map(TopicFilter::pattern))
+}
+
+/// Returns the filters of a node's subscriptions and of its workers.
+pub(crate) fn filters_of(node: &NodeInfo) -> impl Iterator<Item = TopicFilter> {
+    subscriptions_of(node).chain(node.workers.iter().map(|(_, filter)| filter.clone()))
 }
 
 fn list(items: impl IntoIterator<Item: ToString>) -> String {

@@ -15,10 +15,12 @@ mod demo;
 mod doctor;
 mod failure;
 mod flags;
+mod headers;
 mod input;
 mod keygen;
 mod limits;
 mod listing;
+mod matching;
 mod moment;
 mod monitoring;
 mod notices;
@@ -27,8 +29,10 @@ mod proxy;
 mod publish;
 mod publishing;
 mod recording;
+mod request;
 mod resume;
 mod run;
+mod serve;
 mod settings;
 mod stop;
 mod subscribe;
@@ -65,6 +69,10 @@ enum Command {
     Pub(publish::Publish),
     /// Print each message as a line
     Sub(subscribe::Subscribe),
+    /// Send a request to a server, and print its reply
+    Request(request::Request),
+    /// Answer each request by running a program
+    Serve(serve::Serve),
     /// Write messages to MCAP files, and serve them to subscribers that catch up
     Record(recording::Record),
     /// Publish a recording again
@@ -109,6 +117,7 @@ impl Command {
         match self {
             Self::Pub(publish) => publish.at.monitoring.log_format,
             Self::Sub(subscribe) => subscribe.at.monitoring.log_format,
+            Self::Serve(serve) => serve.monitoring.log_format,
             Self::Record(record) => record.at.monitoring.log_format,
             Self::Replay(replay) => replay.at.monitoring.log_format,
             Self::Proxy(proxy) => proxy.monitoring.log_format,
@@ -141,6 +150,8 @@ fn run(command: Command) -> Outcome {
         Command::Demo(demo) => demo.run(stop()?),
         Command::Pub(publish) => publish.run(stop()?),
         Command::Sub(subscribe) => subscribe.run(stop()?),
+        Command::Request(request) => request.run(stop()?),
+        Command::Serve(serve) => serve.run(stop()?),
         Command::Record(record) => record.run(stop()?),
         Command::Replay(replay) => replay.run(stop()?),
         Command::Inspect(inspect) => inspect.run(stop()?),

@@ -58,7 +58,7 @@ impl EventLogger {
         if !self.verbose && !is_notable {
             return;
         }
-        let (kind, About { peer, node, endpoint, reason, count }) = describe(event);
+        let (kind, About { peer, node, endpoint, reason, count, topic, .. }) = describe(event);
         let Some(remark) = self.pass(kind) else { return };
         macro_rules! log_at {
             ($level:ident) => {
@@ -70,12 +70,18 @@ impl EventLogger {
                     endpoint = endpoint.map(Endpoint::to_string),
                     reason = reason.map(reason_name),
                     count,
+                    topic,
                     "{event}{remark}"
                 )
             };
         }
-        let is_recovery = matches!(event, NodeEvent::BrokerUp { .. } | NodeEvent::Restored { .. });
-        if is_notable && !is_recovery { log_at!(notice) } else { log_at!(inform) }
+        let is_good_news = matches!(
+            event,
+            NodeEvent::BrokerUp { .. }
+                | NodeEvent::Restored { .. }
+                | NodeEvent::Socket(Event::KeysChanged { .. })
+        );
+        if is_notable && !is_good_news { log_at!(notice) } else { log_at!(inform) }
     }
 
     fn pass(&mut self, kind: &'static str) -> Option<Remark> {

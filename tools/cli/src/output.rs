@@ -1,17 +1,19 @@
 //! Writing messages and gaps, so that no byte from the network can steer a terminal.
 
 use std::fmt::Display;
-use std::io::{self, Write};
+use std::io::{self, IsTerminal, Write};
 use std::sync::{LazyLock, Mutex, PoisonError};
 use std::time::{Duration, Instant, SystemTime};
 
 use base64::prelude::{BASE64_STANDARD, Engine};
-use fanwire::{Delivery, Error, Gap, Message, PollItem, TopicGap, poll};
+use fanwire::{Delivery, Error, Gap, Message, PollItem, TopicGap, TopicMessage, poll};
 use fanwire_core::throttle::{Remark, Throttle};
 use rustix::fs::{FileType, fstat};
 use serde_json::{Value, json};
 
-use crate::settings::MORE;
+use crate::failure::{Failure, Outcome};
+use crate::headers;
+use crate::settings::{Framing, MORE};
 
 /// Limits the log lines for gaps of unknown size, which any broken connection leaves. Gaps with a count are all logged.
 static UNKNOWN_GAPS: LazyLock<Mutex<Throttle<()>>> = LazyLock::new(Mutex::default);
@@ -27,6 +29,18 @@ pub(crate) enum Format {
 }
 
 impl Format {
+    /// Returns the format that `--json` and `--framing` ask for.
+    pub(crate) fn choose(is_json: bool, framing: Framing) -> Outcome<Self> {
+        match (framing, io::stdout().is_terminal()) {
+            _ if is_json => Ok(Self::Json),
+            (Framing::Lines, terminal) => Ok(Self::Lines { terminal }),
+            (Framing::Length, false) => Ok(Self::Length),
+            (Framing::Length, true) => Err(Failure::Usage(
+                "--framing length writes raw bytes; send them to a file or a pipe".into(),
+            )),
+        }
+    }
+
     pub(crate) fn message(self, out: &mut impl Write, message: Message<'_>) -> io::Result<()> {
         match self {
             Self::Json => write_json(out, &json_parts(&message.parts().collect::<Vec<_>>())),
@@ -52,10 +66,29 @@ impl Format {
                 object["registration"] = message.registration().into();
                 object["time"] = seconds_since_1970(message.time()).into();
                 object["kept"] = message.is_kept().into();
-                write_json(out, &object)
+                if message.is_redelivered() {
+                    object["redelivered"] = true.into();
+                }
+                write_json(out, &with_headers(object, message))
             }
             Delivery::Gap(gap) => self.report(out, gap, &json_gap(gap)),
         }
+    }
+
+    /// Writes a reply's value, after its server's `name` if that is given.
+    pub(crate) fn reply(
+        self,
+        out: &mut impl Write,
+        name: Option<&str>,
+        reply: &TopicMessage,
+    ) -> io::Result<()> {
+        let parts = name.map(str::as_bytes).into_iter().chain([reply.value()]);
+        if self != Self::Json {
+            return self.parts(out, parts);
+        }
+        let mut object = json_parts(&Vec::from_iter(parts));
+        object["server"] = reply.publisher().to_string().into();
+        write_json(out, &with_headers(object, reply))
     }
 
     fn parts<'a>(
@@ -115,6 +148,14 @@ pub(crate) fn check_reader() -> Result<(), Error> {
         return Err(io::Error::from(io::ErrorKind::BrokenPipe).into());
     }
     Ok(())
+}
+
+fn with_headers(mut object: Value, message: &TopicMessage) -> Value {
+    let fields = message.headers();
+    if !fields.is_empty() {
+        object["headers"] = headers::to_json(&fields);
+    }
+    object
 }
 
 fn json_gap(gap: &TopicGap) -> Value {

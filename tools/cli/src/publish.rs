@@ -10,12 +10,11 @@ use crate::attachment::Attachment;
 use crate::cluster::{self, needs_cluster};
 use crate::failure::{Failure, Outcome};
 use crate::flags::{HistoryFlags, PubFlags};
-use crate::input::Input;
+use crate::headers::HeaderFlags;
+use crate::input::{DEFAULT_MAX_MESSAGE, Input};
 use crate::publishing::{Publishing, Wait};
 use crate::settings::{Framing, set};
 use crate::stop::Stop;
-
-const DEFAULT_MAX_MESSAGE: usize = 64 << 20;
 
 #[derive(Debug, Args)]
 #[command(
@@ -25,6 +24,8 @@ pub(crate) struct Publish {
     /// Send two parts, this and then the line
     #[arg(long, value_name = "T")]
     topic: Option<OsString>,
+    #[command(flatten)]
+    headers: HeaderFlags,
     #[command(flatten)]
     wait: Wait,
     /// How standard input is cut into messages
@@ -58,6 +59,7 @@ impl Publish {
         needs_cluster([
             ("--keep-last", self.keep_last.is_some()),
             ("--group", self.group.is_some()),
+            self.headers.flag(),
         ])?;
         let topic = self.topic.as_deref().map(OsStrExt::as_bytes);
         publishing.with_socket(stop, |publisher| {
@@ -82,6 +84,7 @@ impl Publish {
     ) -> Outcome {
         let missing = || Failure::Usage("in a cluster, pub needs a --topic".into());
         let topic = cluster::topic(self.topic.as_deref().ok_or_else(missing)?)?;
+        let headers = self.headers.headers()?;
         let mut topic_options =
             set(TopicOptions::new(), "--keep-last", self.keep_last, TopicOptions::keep_last)?;
         match &self.group {
@@ -101,7 +104,9 @@ impl Publish {
                 let [value] = &parts[..] else {
                     return Err(input.refuse("in a cluster, a message has one part"));
                 };
-                stop.persist(|timeout| node.publish_timeout(topic, value, timeout))?;
+                stop.persist(|timeout| {
+                    node.publish_with_headers_timeout(topic, value, &headers, timeout)
+                })?;
             }
             Ok(())
         })

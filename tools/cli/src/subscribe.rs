@@ -2,7 +2,7 @@
 
 use std::ffi::{OsStr, OsString};
 use std::fs::File;
-use std::io::{self, BufWriter, IsTerminal, Write};
+use std::io::{self, BufWriter, Write};
 use std::os::fd::AsFd;
 use std::os::unix::ffi::OsStrExt;
 use std::time::Duration;
@@ -15,8 +15,9 @@ use fanwire::{
 use fanwire_node::inner;
 
 use crate::attachment::Attachment;
-use crate::cluster::{self, needs_cluster};
+use crate::cluster::needs_cluster;
 use crate::failure::{Failure, Outcome};
+use crate::matching::Matching;
 use crate::output::{self, Format};
 use crate::resume::{Past, Saver};
 use crate::settings::{Framing, GroupUse};
@@ -33,9 +34,11 @@ pub(crate) struct Subscribe {
     /// Only messages that start with this; repeatable [default: all]
     #[arg(long, value_name = "PREFIX")]
     topic: Vec<OsString>,
-    /// In a cluster, take each --topic as a whole name
-    #[arg(long, requires = "topic")]
-    exact: bool,
+    #[command(flatten)]
+    matching: Matching,
+    /// In a cluster, share the messages with the other workers of this group. One is finished once it is written out
+    #[arg(long, value_name = "NAME", conflicts_with_all = ["since", "resume", "overflow", "queue-bytes"])]
+    worker_group: Option<String>,
     #[command(flatten)]
     past: Past,
     /// End after N messages
@@ -58,7 +61,7 @@ type Out = BufWriter<File>;
 
 impl Subscribe {
     pub(crate) fn run(self, stop: &Stop) -> Outcome {
-        let format = self.format()?;
+        let format = Format::choose(self.json, self.framing)?;
         self.at.multicast.warn_of_other_end(GroupUse { sends: false, receives: true });
         let mut out = BufWriter::with_capacity(
             BUFFER,
@@ -71,7 +74,8 @@ impl Subscribe {
     }
 
     fn as_socket(&self, format: Format, out: &mut Out, stop: &Stop) -> Outcome {
-        needs_cluster([("--exact", self.exact)].into_iter().chain(self.past.flags()))?;
+        let worker = ("--worker-group", self.worker_group.is_some());
+        needs_cluster(self.matching.flags().into_iter().chain([worker]).chain(self.past.flags()))?;
         let place = self.at.place();
         let Attachment { tuning, .. } = &self.at;
         let mut subscriber =
@@ -97,16 +101,23 @@ impl Subscribe {
     fn as_node(&self, options: NodeOptions, format: Format, out: &mut Out, stop: &Stop) -> Outcome {
         let filters = self
             .topics()
-            .map(|topic| cluster::filter(topic, self.exact))
+            .map(|topic| self.matching.node_filter(topic))
             .collect::<Outcome<Vec<_>>>()?;
+        if self.worker_group.is_some() && filters.len() > 1 {
+            return Err(Failure::Usage("--worker-group takes one --topic".into()));
+        }
         let start = self.past.start()?;
         let node = Node::with_options(options)?;
         let exporter = self.at.monitoring.export()?;
         exporter.add_node("sub", node.clone());
         let events = notices::watch_node(inner::passive_monitor(&node)?, self.at.tuning.verbose)?;
-        let mut receiver = match start {
-            Some(start) => node.catch_up_with(filters, start, ReceiverOptions::new())?,
-            None => filters
+        let mut receiver = match (start, &self.worker_group) {
+            (Some(start), _) => node.catch_up_with(filters, start, ReceiverOptions::new())?,
+            (None, Some(group)) => {
+                let options = ReceiverOptions::new().worker_group(group)?;
+                node.receiver_with(filters[0].clone(), options)?
+            }
+            (None, None) => filters
                 .into_iter()
                 .try_for_each(|filter| node.register_sub(filter))
                 .and(node.default_receiver())?,
@@ -129,17 +140,6 @@ impl Subscribe {
             .iter()
             .map(OsString::as_os_str)
             .chain(self.topic.is_empty().then_some(OsStr::new("")))
-    }
-
-    fn format(&self) -> Outcome<Format> {
-        match (self.framing, io::stdout().is_terminal()) {
-            _ if self.json => Ok(Format::Json),
-            (Framing::Lines, terminal) => Ok(Format::Lines { terminal }),
-            (Framing::Length, false) => Ok(Format::Length),
-            (Framing::Length, true) => Err(Failure::Usage(
-                "--framing length writes raw bytes; send them to a file or a pipe".into(),
-            )),
-        }
     }
 
     fn print(
@@ -204,6 +204,10 @@ impl Subscribe {
             let Some(delivery) = next else { return self.after_silence(printed) };
             format.delivery(out, &delivery).inspect_err(|_| saver.give_up())?;
             saver.on_delivery();
+            if self.worker_group.is_some() {
+                out.flush()?;
+                receiver.done()?;
+            }
             printed += u64::from(matches!(delivery, Delivery::Message(_)));
         }
         Ok(())

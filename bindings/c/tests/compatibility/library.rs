@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use crate::{installed, output};
+use crate::{VALGRIND, installed, output};
 
 /// Runs a program on both libraries, and compares what it prints line by line.
 #[track_caller]
@@ -64,9 +64,6 @@ fn a_c_program_behaves_alike_when_linked_and_when_preloaded() {
 
 #[test]
 fn valgrind_finds_no_fault_and_no_leak() {
-    // Threads that last as long as the process are "possibly lost".
-    const VALGRIND: &str = "valgrind -q --error-exitcode=1 --fair-sched=yes --leak-check=full \
-        --show-leak-kinds=definite,indirect --errors-for-leak-kinds=definite,indirect";
     installed(|lab| {
         for name in ["calls", "memory"] {
             let run = |script: &str| output(&lab.local(), script);

@@ -1,69 +1,9 @@
 //! Programs written for libzmq, on Fanwire's C library as `scripts/install` installs it.
 
 mod draft;
+mod installation;
 mod library;
 mod programs;
 mod run;
 
-use std::env;
-use std::path::Path;
-use std::process::Command;
-use std::sync::Once;
-use std::time::Duration;
-
-use fanwire_testkit::{Host, Lab, Process, isolated};
-
-const ROOT: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../..");
-const HERE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/compatibility");
-const PREFIX: &str = concat!(env!("CARGO_TARGET_TMPDIR"), "/prefix");
-
-/// Like `isolated`, once Fanwire is installed under [`PREFIX`].
-fn installed(test: impl FnOnce(&Lab)) {
-    static INSTALL: Once = Once::new();
-    if !Lab::is_entered() {
-        INSTALL.call_once(|| {
-            let mut install = Command::new(Path::new(ROOT).join("scripts/install"));
-            install.arg(PREFIX).env("FANWIRE_PROFILE", "dev");
-            // A build script that watches these would have everything built again.
-            for (name, _) in env::vars() {
-                if name.starts_with("CARGO_PKG_") || name.starts_with("CARGO_MANIFEST_") {
-                    install.env_remove(name);
-                }
-            }
-            let finished = Process::spawn(&mut install).finish_within(Duration::from_secs(900));
-            assert!(finished.status.success(), "{finished:?}");
-        });
-    }
-    isolated(test);
-}
-
-/// Starts a script in which `fanwire` is the installed command, `python3` is Debian's, and `$DRAFT` is where
-/// libzmq's draft build is installed.
-fn start(host: &Host, script: &str) -> Process {
-    let mut bash = host.command("bash");
-    bash.args(["-eo", "pipefail", "-c", script]).current_dir("/run");
-    bash.env("PATH", format!("{PREFIX}/bin:/usr/bin:/bin:/usr/sbin"));
-    bash.env("PKG_CONFIG_PATH", format!("{PREFIX}/lib/pkgconfig"));
-    bash.envs([("HOME", "/run"), ("ROOT", ROOT), ("HERE", HERE), ("PREFIX", PREFIX)]);
-    bash.env("DRAFT", format!("{ROOT}/target/libzmq-draft"));
-    Process::spawn(bash.env("PYTHONDONTWRITEBYTECODE", "1"))
-}
-
-/// The output of a script that must succeed.
-#[track_caller]
-fn output(host: &Host, script: &str) -> String {
-    succeed(start(host, script))
-}
-
-#[track_caller]
-fn succeed(process: Process) -> String {
-    let finished = process.finish();
-    assert!(
-        finished.status.success(),
-        "{}\n{}\n{}",
-        finished.status,
-        finished.stdout,
-        finished.stderr
-    );
-    finished.stdout
-}
+use installation::*;

@@ -19,6 +19,8 @@ use indexmap::IndexSet;
 
 use super::Report;
 
+const FEW_PATTERNS: usize = 8;
+
 #[derive(Debug, Default)]
 pub(super) struct Registry {
     pub(super) nodes: HashMap<ConnId, Node>,
@@ -254,7 +256,17 @@ impl Registry {
         for topic in &additions.topics {
             partners.extend(self.wanted.matching(topic).flatten());
         }
-        for filter in &additions.filters {
+        // Each pattern may have to look at every topic, so many of them do that together.
+        let (patterns, mut filters): (Vec<_>, Vec<_>) =
+            additions.filters.into_iter().partition(TopicFilter::is_pattern);
+        if patterns.len() > FEW_PATTERNS {
+            let patterns = FilterMap::of(&patterns);
+            let matched = self.offered.iter().filter(|(topic, _)| patterns.matches(topic));
+            partners.extend(matched.flat_map(|(_, offers)| offers.keys()));
+        } else {
+            filters.extend(patterns);
+        }
+        for filter in &filters {
             partners.extend(
                 matching_entries(&self.offered, filter).flat_map(|(_, offers)| offers.keys()),
             );
@@ -365,15 +377,15 @@ impl Registry {
         reports: &mut Vec<Report>,
     ) -> Vec<TopicFilter> {
         let is_gateway = self.nodes[&conn].is_gateway;
-        let old = HashSet::from_iter(&old.subscribed);
-        let new = HashSet::from_iter(&new.subscribed);
+        let old = HashSet::from_iter(old.filters());
+        let new = HashSet::from_iter(new.filters());
         let mut added = Vec::new();
         for &filter in new.difference(&old) {
             self.wanted.entry(filter).insert(conn);
             added.push(filter.clone());
             if !is_gateway {
                 self.filter_count += 1;
-                reports.push(Report::Subscribed(filter.as_str().into()));
+                reports.push(Report::Subscribed(filter.stem().into()));
             }
         }
         for &filter in old.difference(&new) {
@@ -385,7 +397,7 @@ impl Registry {
             }
             if !is_gateway {
                 self.filter_count -= 1;
-                reports.push(Report::Unsubscribed(filter.as_str().into()));
+                reports.push(Report::Unsubscribed(filter.stem().into()));
             }
         }
         added

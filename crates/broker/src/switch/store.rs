@@ -233,8 +233,12 @@ impl LastValueStore {
     /// forgotten topic.
     pub(super) fn forgotten_for(&self, filter: &TopicFilter) -> Option<NodeId> {
         let (names, publisher) = self.forgotten.as_ref()?;
-        let is_within = (&**names.start()..=&**names.end()).contains(&filter.as_str());
-        (is_within || filter.matches(names.start())).then_some(*publisher)
+        let is_within = (&**names.start()..=&**names.end()).contains(&filter.stem());
+        let may_match_first = match filter.is_pattern() {
+            true => names.start().starts_with(filter.stem()),
+            false => filter.matches(names.start()),
+        };
+        (is_within || may_match_first).then_some(*publisher)
     }
 
     /// Adds orphans to those that a node has yet to be sent. Orphans that no longer exist are

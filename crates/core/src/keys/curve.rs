@@ -1,6 +1,6 @@
 //! CURVE keys, and their files: ZeroMQ's certificates, as pyzmq and CZMQ write them.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::str::FromStr;
 use std::{fmt, io};
 
@@ -66,6 +66,21 @@ impl KeyPair {
             *secret
         );
         file::save(path.as_ref(), file::SECRET, text)
+    }
+
+    /// Like [`Self::save`], and writes a `public` key to that path with a further `extension`. It writes both files or neither,
+    /// and returns the path of the second.
+    #[doc(hidden)]
+    pub fn save_with(
+        &self,
+        path: &Path,
+        public: PublicKey,
+        extension: &str,
+    ) -> Result<PathBuf, KeyError> {
+        let second = path.with_added_extension(extension);
+        self.save(path)?;
+        public.save(&second).inspect_err(|_| drop(std::fs::remove_file(path)))?;
+        Ok(second)
     }
 }
 

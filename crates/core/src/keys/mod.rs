@@ -2,13 +2,15 @@
 
 mod curve;
 mod file;
+mod secret;
 mod shared;
 
 use std::io;
 
 pub use curve::{KeyPair, PublicKey};
 pub use file::KeyError;
-pub use shared::{SharedKey, cluster_keys};
+pub use secret::{PROOF, Secret, Secrets};
+pub use shared::SharedKey;
 
 /// Bytes from the operating system's secure generator.
 pub fn random<const N: usize>() -> io::Result<[u8; N]> {

@@ -1,25 +1,44 @@
 //! The secret that a group shares, and its file.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::str::FromStr;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, Mutex, PoisonError};
 use std::{fmt, io};
 
-use ring::hkdf::{HKDF_SHA256, Salt};
 use zeroize::Zeroizing;
 
 use super::file::{self, KeyError};
+use super::secret::{Secret, Secrets};
 use super::{KeyPair, PublicKey, random};
 use crate::text_file::invalid;
 
 const PREFIX: &str = "fanwire-key-";
 const VERSION: &str = "1";
+/// The most keys in one file. A packet that has none of them is tried with each.
+const MAX_KEYS: usize = 8;
 
 /// A secret of 256 bits that all members of a multicast group, or of a cluster, hold.
 ///
-/// Its file is text with one line `fanwire-key-1:` and 64 hexadecimal digits. Blank lines, and
+/// Its file is text with a line `fanwire-key-1:` and 64 hexadecimal digits. Blank lines, and
 /// comments that start with `#`, are skipped. Such text can also be [parsed](str::parse).
+///
+/// A file can have up to eight keys. The first is used, and all are accepted. Sockets, nodes and brokers follow the
+/// changes of a file that their key was [loaded](Self::load) from.
 #[derive(Clone)]
-pub struct SharedKey(pub(crate) Zeroizing<[u8; 32]>);
+pub struct SharedKey {
+    ring: Arc<Ring>,
+    /// Whether this stands for what the ring's keys yield for a cluster's groups.
+    is_for_groups: bool,
+}
+
+/// The keys that all clones of a [`SharedKey`] share.
+struct Ring {
+    secrets: Mutex<Secrets>,
+    /// This grows whenever the keys change.
+    version: AtomicU64,
+    file: Option<PathBuf>,
+}
 
 impl SharedKey {
     /// A new key from the operating system's random generator.
@@ -29,46 +48,83 @@ impl SharedKey {
 
     /// A key of these bytes, which must be random: a password is not.
     pub fn from_bytes(bytes: [u8; 32]) -> Self {
-        Self(Zeroizing::new(bytes))
-    }
-
-    /// The key's bytes.
-    #[doc(hidden)]
-    pub fn secret(&self) -> &[u8; 32] {
-        &self.0
+        Self::new(vec![Secret::new(bytes)], None)
     }
 
     /// Reads a key file, as [`Self::save`] and `fanwire keygen` write it.
     pub fn load(path: impl AsRef<Path>) -> Result<Self, KeyError> {
-        file::load(path.as_ref(), parse)
+        // A pipe can be read only once. A link is not resolved, because replacing it is a way to change the file.
+        let path = path.as_ref();
+        let followed = std::path::absolute(path).ok().filter(|path| path.is_file());
+        Ok(Self::new(file::load(path, parse)?, followed))
     }
 
     /// What a CURVE client needs to subscribe at a node of the cluster with this key: its own pair,
     /// and the node's public key.
     pub fn cluster_client(&self) -> (KeyPair, PublicKey) {
-        let (_, _, server, client) = cluster_keys(self);
-        (client, server.public())
-    }
-
-    /// An unrelated secret for each purpose, by HKDF-SHA256.
-    pub(crate) fn derive(&self, purpose: &str) -> Zeroizing<[u8; 32]> {
-        let mut secret = Zeroizing::new([0; 32]);
-        let extracted = Salt::new(HKDF_SHA256, b"fanwire cluster 1").extract(&*self.0);
-        (extracted.expand(&[purpose.as_bytes()], HKDF_SHA256))
-            .and_then(|expanded| expanded.fill(&mut *secret))
-            .expect("the secret is as long as the hash");
-        secret
+        let first = self.first();
+        (first.client(), first.server().public())
     }
 
     /// Writes a new file that only its owner can read. It never replaces one.
     pub fn save(&self, path: impl AsRef<Path>) -> Result<(), KeyError> {
-        let (warning, digits) =
-            ("Whoever has this key can read and publish.", Zeroizing::new(hex::encode(&self.0)));
-        file::save(
-            path.as_ref(),
-            file::SECRET,
-            format!("# {warning}\n{PREFIX}{VERSION}:{}\n", *digits),
-        )
+        let mut text = String::with_capacity(100 * (MAX_KEYS + 1));
+        text.push_str("# Whoever has this key can read and publish.\n");
+        for secret in self.secrets() {
+            text.extend([PREFIX, VERSION, ":", &Zeroizing::new(hex::encode(secret.bytes())), "\n"]);
+        }
+        file::save(path.as_ref(), file::SECRET, text)
+    }
+
+    /// The present keys. There is at least one.
+    #[doc(hidden)]
+    pub fn secrets(&self) -> Secrets {
+        let secrets = self.ring.secrets.lock().unwrap_or_else(PoisonError::into_inner).clone();
+        if self.is_for_groups { secrets.iter().map(Secret::groups).collect() } else { secrets }
+    }
+
+    /// The key that is used.
+    #[doc(hidden)]
+    pub fn first(&self) -> Secret {
+        self.secrets().swap_remove(0)
+    }
+
+    /// A number that changes with the keys, and is never 0. Read it before the keys.
+    #[doc(hidden)]
+    pub fn version(&self) -> u64 {
+        self.ring.version.load(Ordering::Acquire)
+    }
+
+    /// The key of the multicast groups of the cluster that has this key. It changes with this one.
+    #[doc(hidden)]
+    pub fn for_groups(&self) -> Self {
+        Self { ring: Arc::clone(&self.ring), is_for_groups: true }
+    }
+
+    /// The file that is to be followed.
+    #[doc(hidden)]
+    pub fn file(&self) -> Option<&Path> {
+        self.ring.file.as_deref()
+    }
+
+    /// Reads the keys of a file.
+    pub(crate) fn read_secrets(path: &Path) -> Result<Secrets, KeyError> {
+        file::load(path, parse)
+    }
+
+    pub(crate) fn replace(&self, secrets: Secrets) {
+        let mut present = self.ring.secrets.lock().unwrap_or_else(PoisonError::into_inner);
+        if *present != secrets {
+            *present = secrets;
+            self.ring.version.fetch_add(1, Ordering::Release);
+        }
+    }
+
+    fn new(secrets: Secrets, file: Option<PathBuf>) -> Self {
+        Self {
+            ring: Arc::new(Ring { secrets: secrets.into(), version: 1.into(), file }),
+            is_for_groups: false,
+        }
     }
 }
 
@@ -76,7 +132,7 @@ impl FromStr for SharedKey {
     type Err = KeyError;
 
     fn from_str(text: &str) -> Result<Self, KeyError> {
-        parse(text).map_err(KeyError::new("not a key"))
+        parse(text).map(|secrets| Self::new(secrets, None)).map_err(KeyError::new("not a key"))
     }
 }
 
@@ -86,9 +142,29 @@ impl fmt::Debug for SharedKey {
     }
 }
 
-fn parse(text: &str) -> io::Result<SharedKey> {
-    let mut lines = file::lines(text).map(|line| line.split('#').next().unwrap_or_default());
-    let line = lines.next().ok_or_else(|| invalid("it is empty; `fanwire keygen` makes a key"))?;
+fn parse(text: &str) -> io::Result<Secrets> {
+    let mut secrets = Vec::with_capacity(MAX_KEYS);
+    for (index, line) in file::lines(text).enumerate() {
+        if index == MAX_KEYS {
+            return Err(invalid("it has more than 8 keys"));
+        }
+        secrets.push(parse_line(line.split('#').next().unwrap_or_default()).map_err(|error| {
+            match index {
+                0 => error,
+                _ => invalid(&format!(
+                    "key number {} is wrong: {error}; comments start with #",
+                    index + 1
+                )),
+            }
+        })?);
+    }
+    if secrets.is_empty() {
+        return Err(invalid("it is empty; `fanwire keygen` makes a key"));
+    }
+    Ok(secrets)
+}
+
+fn parse_line(line: &str) -> io::Result<Secret> {
     let (label, digits) = line.split_once(':').unwrap_or_default();
     let label = label.trim().to_ascii_lowercase();
     match label.strip_prefix(PREFIX) {
@@ -102,26 +178,12 @@ fn parse(text: &str) -> io::Result<SharedKey> {
         }
         Some(_) => {}
     }
-    let mut key = SharedKey::from_bytes([0; 32]);
-    hex::decode_to_slice(digits.trim(), &mut *key.0).map_err(|_| {
+    let mut key = Zeroizing::new([0; 32]);
+    hex::decode_to_slice(digits.trim(), &mut *key).map_err(|_| {
         let count = digits.trim().chars().take_while(char::is_ascii_hexdigit).count();
         invalid(&format!("after the colon it must have 64 hexadecimal digits and no more, but has {count} in a row"))
     })?;
-    match lines.next() {
-        Some(_) => Err(invalid(
-            "it goes on after the key; there can be only one, and comments start with #",
-        )),
-        None => Ok(key),
-    }
-}
-
-/// What a cluster's key yields: the secret of its discovery, the key of its groups, and the CURVE
-/// pairs of its publishers and of its subscribers.
-pub fn cluster_keys(key: &SharedKey) -> (Zeroizing<[u8; 32]>, SharedKey, KeyPair, KeyPair) {
-    let [groups, server, client] =
-        ["groups", "server", "client"].map(|purpose| *key.derive(purpose));
-    let (server, client) = (KeyPair::from_secret(server), KeyPair::from_secret(client));
-    (key.derive("discovery"), SharedKey::from_bytes(groups), server, client)
+    Ok(Secret::new(*key))
 }
 
 #[cfg(test)]
@@ -145,9 +207,8 @@ mod tests {
             wide(u16::to_be_bytes),
         ] {
             assert!(
-                parse(&crate::text_file::decode(&bytes).unwrap())
-                    .unwrap()
-                    .0
+                parse(&crate::text_file::decode(&bytes).unwrap()).unwrap()[0]
+                    .bytes()
                     .iter()
                     .copied()
                     .eq(0..32)
@@ -158,9 +219,10 @@ mod tests {
     /// The secrets are from Python's `cryptography`.
     #[test]
     fn a_cluster_derives_the_secrets_of_version_1() {
-        let (discovery, groups, server, client) = cluster_keys(&LINE.parse().unwrap());
+        let key = LINE.parse::<SharedKey>().unwrap().first();
         assert_eq!(
-            [*discovery, *groups.0, *server.0, *client.0].map(hex::encode),
+            [*key.discovery().bytes(), *key.groups().bytes(), *key.server().0, *key.client().0]
+                .map(hex::encode),
             [
                 "9d41e8c58ae409fc43cc9111daa8c55859f8cfed3953fbb7dfb6b1f5d4426a04",
                 "31e93b2b39a5840f581c3500e23e1b894183315a93d97360a3c7d3bec51c8fdc",
@@ -178,7 +240,8 @@ mod tests {
             (&LINE[..77], "has 63"),
             (&LINE.replace("0a", "0g"), "has 21"),
             (&LINE.replace("-1", "-2"), "not version 1"),
-            (&format!("{LINE}\n{LINE}"), "only one"),
+            (&format!("{LINE}\n{}", &LINE[..77]), "key number 2 is wrong"),
+            (&format!("{LINE}\n").repeat(9), "more than 8"),
         ] {
             let error = text.parse::<SharedKey>().unwrap_err().to_string();
             assert!(error.contains(cause) && !error.contains("0102"), "{error}");

@@ -26,7 +26,7 @@ pub use crate::attachment::{Attachment, Side};
 use crate::inbox::{Inboxes, Origin};
 use crate::queue::{Queue, Run};
 pub(crate) use connection::Introduction;
-pub use connection::{Connection, SessionConfig};
+pub use connection::{ClusterKeys, Connection, SessionConfig};
 pub(crate) use context::Lifecycle;
 pub use context::{Context, Entropy, LinkContext};
 pub use pool::{Pool, PoolReader};

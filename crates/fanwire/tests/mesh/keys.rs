@@ -1,6 +1,10 @@
 //! A cluster with a key.
 
-use fanwire::{NodeEvent, Options, Reason, SharedKey, Subscriber};
+use std::path::Path;
+
+use fanwire::{
+    Event, NodeEvent, NodeMonitor, Options, Reason, SharedKey, Subscriber, TopicOptions,
+};
 use fanwire_testkit::{Process, isolated};
 
 use crate::support::*;
@@ -80,5 +84,85 @@ fn the_wire_shows_names_topics_and_values_only_without_a_key() {
                 [expected; 3]
             );
         }
+    });
+}
+
+/// Writes a file with a key for each digit.
+fn write_keys(path: &Path, digits: &str) {
+    let lines =
+        digits.chars().map(|digit| format!("fanwire-key-1:{}\n", String::from(digit).repeat(64)));
+    std::fs::write(path, String::from_iter(lines)).unwrap();
+}
+
+fn change_keys(path: &Path, digits: &str, monitor: &NodeMonitor) {
+    write_keys(path, digits);
+    event(monitor, |event| match event {
+        NodeEvent::Socket(Event::KeysChanged { keys, .. }) => (keys == digits.len()).then_some(()),
+        _ => None,
+    });
+}
+
+#[test]
+fn a_cluster_rolls_to_a_new_key_on_the_same_connections_and_cuts_off_the_old_one() {
+    isolated(|lab| {
+        let folder = tempfile::tempdir().unwrap();
+        let (hosts, files) = (
+            [(); 3].map(|()| lab.host()),
+            [0, 1, 2].map(|name| folder.path().join(name.to_string())),
+        );
+        let nodes = [0, 1, 2].map(|index| {
+            write_keys(&files[index], "1");
+            node(&hosts[index], options().key(SharedKey::load(&files[index]).unwrap()))
+        });
+        let ([publisher, member, outcast], monitors) =
+            (&nodes, nodes.each_ref().map(|node| node.monitor().unwrap()));
+        publisher
+            .register_pub_with(
+                "group",
+                TopicOptions::new().group("epgm://239.192.1.1:5555").unwrap(),
+            )
+            .unwrap();
+        let mut receivers = ["t", "group"].map(|topic| follow(publisher, member, topic));
+        let mut spy = outcast.receiver("t").unwrap();
+        publisher.wait_for_subscribers("t", 2, PATIENCE).unwrap();
+        let connection = || {
+            hosts[1]
+                .sh("ss --no-header --tcp --numeric state established")
+                .split_whitespace()
+                .nth(2)
+                .map(String::from)
+        };
+        let (before, mut sent) = (connection().unwrap(), 0);
+        for (digits, index) in
+            ["12", "21", "2"].into_iter().flat_map(|digits| [(digits, 0), (digits, 1)])
+        {
+            change_keys(&files[index], digits, &monitors[index]);
+            let by_group = member.stats().unwrap().received_by_multicast;
+            while member.stats().unwrap().received_by_multicast == by_group {
+                for (topic, receiver) in ["t", "group"].into_iter().zip(&mut receivers) {
+                    publish(publisher, topic, sent..sent + 10, 8);
+                    assert_eq!(account(receiver, sent..sent + 10), 0);
+                }
+                sent += 10;
+                assert!(sent < 100_000, "the group brings nothing with the keys {digits}");
+            }
+        }
+        assert_eq!(connection(), Some(before));
+
+        publisher.publish("t", "withheld").unwrap();
+        assert_eq!(text(&mut receivers[0]), "t withheld");
+        assert!(
+            spy.by_ref()
+                .map_while(fanwire::Delivery::message)
+                .all(|message| message.value() != b"withheld")
+        );
+        eventually(|| publisher.peers().unwrap().len() == 1);
+
+        write_keys(&files[0], "");
+        event(&monitors[0], |event| {
+            matches!(&event, NodeEvent::Socket(Event::KeysKept { cause, .. }) if cause.contains("empty")).then_some(())
+        });
+        change_keys(&files[2], "2", &monitors[2]);
+        while text(&mut spy) != "t withheld" {}
     });
 }

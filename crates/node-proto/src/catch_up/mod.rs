@@ -22,6 +22,7 @@ use fanwire_core::Error;
 use fanwire_core::limits::refusal;
 
 use crate::delivery::{Delivery, Loss, Reader, TopicGap, TopicMessage};
+use crate::topic::FilterMap;
 use crate::{Core, NodeId, Now, Policy, QueueConfig, TopicFilter};
 use merge::{Held, Merge, Origin};
 pub use position::{MARGIN, MAX_STREAMS, Position, StreamId, StreamPosition, StreamState};
@@ -147,7 +148,7 @@ impl CatchUp {
         let mut add = |filter: &TopicFilter, queue, earlier| {
             subscriber.add_catching_up_queue(filter, queue, earlier, now.instant)
         };
-        let filters = without_overlap(filters);
+        let filters = without_overlap(filters)?;
         let live = filters.iter().map(|filter| add(filter, queue, earlier));
         let (live, are_backdated): (Vec<_>, Vec<_>) = live.collect::<Result<_, _>>()?;
         let own_queue = QueueConfig { bytes: 2 * MAX_RECORDERS * PAGE, policy: Policy::DropOldest };
@@ -449,7 +450,7 @@ impl CatchUp {
         let Review { verdicts, reports, unheard, wants_live, wanted, from } =
             sources.review(&self.merge, &mut self.doubts);
         reports.iter().for_each(|gap| self.report(gap, self.now));
-        if self.filters.len() > 1 || self.filters.iter().any(TopicFilter::is_prefix) {
+        if self.filters.len() > 1 || !self.filters.iter().all(TopicFilter::is_exact) {
             unheard.into_iter().for_each(|publisher| {
                 self.report(&TopicGap::new(publisher, "", Loss::UNKNOWN), self.now)
             });
@@ -526,11 +527,18 @@ pub fn nanos(time: SystemTime) -> u64 {
     since.as_nanos().try_into().unwrap_or(u64::MAX)
 }
 
-/// Leaves out the filters that others cover, so that no stream goes to two queues.
-fn without_overlap(filters: &[TopicFilter]) -> Vec<TopicFilter> {
-    let mut filters = filters.to_vec();
-    filters
-        .sort_unstable_by(|a, b| (a.as_str(), !a.is_prefix()).cmp(&(b.as_str(), !b.is_prefix())));
-    filters.dedup_by(|later, earlier| earlier.covers(later));
-    filters
+/// Leaves out the filters that others cover, so that no stream goes to two queues. It fails if a pattern shares only some
+/// of its topics with another filter.
+fn without_overlap(filters: &[TopicFilter]) -> Result<Vec<TopicFilter>, Error> {
+    let all = FilterMap::of(filters);
+    let widest = all.iter().map(|(filter, _)| filter).filter(|it| all.covering(it).count() == 1);
+    let filters = Vec::from_iter(itertools::sorted(widest));
+    for pattern in filters.iter().filter(|filter| filter.is_pattern()) {
+        if let Some(other) = filters.iter().find(|&it| it != pattern && it.overlaps(pattern)) {
+            return Err(Error::Config(format!(
+                "{pattern} and {other} can match the same topic, so they cannot catch up together; use one wider pattern"
+            )));
+        }
+    }
+    Ok(filters)
 }

@@ -206,7 +206,7 @@ pub struct PageStream(u64);
 pub struct PageMessage<'a> {
     /// Its number in the stream.
     pub sequence: u64,
-    /// When it was published.
+    /// When it was published, with the bit that says whether the value is followed by a trailer.
     pub time: u64,
     /// When it was first recorded.
     pub logged: u64,

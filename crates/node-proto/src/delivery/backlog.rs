@@ -90,7 +90,7 @@ impl Backlog {
         chosen: impl Fn(&str) -> bool,
         into: &mut Block,
     ) {
-        let keys: Vec<_> = if filter.is_prefix() {
+        let keys: Vec<_> = if !filter.is_exact() {
             let wanted = self.topics.iter().filter(|(_, topic)| filter.matches(&topic.name));
             wanted.map(|(key, _)| key).collect()
         } else {

@@ -10,6 +10,7 @@ use compact_str::CompactString;
 use super::name::ShortName;
 use super::{Loss, Name};
 use crate::NodeId;
+use crate::headers::{self, HAS_TRAILER, Headers};
 use crate::protocol::record::LARGE;
 
 /// The buffer for a small value has a size that is a power of two, and at least this.
@@ -34,7 +35,7 @@ pub(crate) struct Label {
     pub(crate) publisher: NodeId,
     pub(crate) registration: u64,
     pub(crate) sequence: u64,
-    /// When the message was published, in nanoseconds since 1970.
+    /// When the message was published, in nanoseconds since 1970. It may have the bit [`HAS_TRAILER`].
     pub(crate) time: u64,
     pub(crate) is_kept: bool,
 }
@@ -88,6 +89,7 @@ pub struct TopicMessage(Option<Box<Body>>);
 
 struct Body {
     label: Label,
+    is_redelivered: bool,
     /// The topic's name, unless `long_name` has one.
     short_name: ShortName,
     long_name: String,
@@ -140,6 +142,7 @@ impl Body {
             Label { publisher: NodeId(0), registration: 0, sequence: 0, time: 0, is_kept: false };
         Box::new(Self {
             label,
+            is_redelivered: false,
             short_name: Default::default(),
             long_name: Default::default(),
             small: Vec::with_capacity(room),
@@ -177,6 +180,7 @@ impl TopicMessage {
         let mut body =
             spare.ok().flatten().unwrap_or_else(|| Body::new(class, SMALLEST_ROOM << class));
         body.label = label;
+        body.is_redelivered = false;
         body.set_name(topic);
         body.small.clear();
         body.small.extend_from_slice(value);
@@ -190,6 +194,36 @@ impl TopicMessage {
         body.set_name(topic);
         body.large = Some(value);
         Self(Some(body))
+    }
+
+    /// Makes a message of a value of any size.
+    #[inline]
+    pub(crate) fn copied(label: Label, topic: &str, value: &[u8]) -> Self {
+        if value.len() < LARGE {
+            Self::small(label, Name::Long(topic), value)
+        } else {
+            Self::large(label, Name::Long(topic), Bytes::copy_from_slice(value))
+        }
+    }
+
+    #[inline]
+    pub(crate) fn redelivered(mut self, is_redelivered: bool) -> Self {
+        if let Some(body) = &mut self.0 {
+            body.is_redelivered = is_redelivered;
+        }
+        self
+    }
+
+    /// Returns the value, followed by its trailer if it has one.
+    #[inline]
+    pub(crate) fn bytes(&self) -> &[u8] {
+        let body = self.body();
+        body.large.as_deref().unwrap_or(&body.small)
+    }
+
+    #[inline]
+    pub(crate) fn has_trailer(&self) -> bool {
+        self.body().label.time & HAS_TRAILER != 0
     }
 
     #[inline]
@@ -211,8 +245,12 @@ impl TopicMessage {
     /// Returns the message's value.
     #[inline]
     pub fn value(&self) -> &[u8] {
-        let body = self.body();
-        body.large.as_deref().unwrap_or(&body.small)
+        if self.has_trailer() { headers::value_of(self.bytes()) } else { self.bytes() }
+    }
+
+    /// Returns the headers that were published with the value.
+    pub fn headers(&self) -> Headers {
+        if self.has_trailer() { headers::headers_of(self.bytes()) } else { Headers::new() }
     }
 
     /// Returns the node that published the message.
@@ -239,7 +277,7 @@ impl TopicMessage {
     /// millisecond.
     #[inline]
     pub fn time(&self) -> SystemTime {
-        SystemTime::UNIX_EPOCH + Duration::from_nanos(self.body().label.time)
+        SystemTime::UNIX_EPOCH + Duration::from_nanos(self.body().label.time & !HAS_TRAILER)
     }
 
     /// Whether the message is one of the values that its topic keeps for late joiners, and so is
@@ -247,6 +285,12 @@ impl TopicMessage {
     #[inline]
     pub fn is_kept(&self) -> bool {
         self.body().label.is_kept
+    }
+
+    /// Whether the message was given to another worker of the group before, which may have done some or all of its work.
+    #[inline]
+    pub fn is_redelivered(&self) -> bool {
+        self.body().is_redelivered
     }
 }
 
@@ -258,10 +302,11 @@ const fn size_class(len: usize) -> usize {
 impl Clone for TopicMessage {
     fn clone(&self) -> Self {
         let body = self.body();
-        match &body.large {
+        let copy = match &body.large {
             Some(large) => Self::large(body.label, body.name(), large.clone()),
             None => Self::small(body.label, body.name(), &body.small),
-        }
+        };
+        copy.redelivered(body.is_redelivered)
     }
 }
 

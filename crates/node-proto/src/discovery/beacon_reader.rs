@@ -29,6 +29,11 @@ impl BeaconReader {
         Self(Envelope::new(cluster, secret, NodeId(0)))
     }
 
+    /// Replaces the secrets of a cluster that has a key. All are accepted.
+    pub fn set_secrets<'a>(&mut self, secrets: impl Iterator<Item = &'a [u8; 32]>) {
+        self.0.set_secrets(secrets);
+    }
+
     /// Returns a packet's sender and how that relates to our cluster, or `None` if this is not a
     /// discovery packet.
     pub fn read(&self, bytes: &mut [u8]) -> Option<(NodeId, Relation)> {

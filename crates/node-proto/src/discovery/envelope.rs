@@ -31,7 +31,8 @@ pub(super) struct Envelope {
 /// Each node of each cluster has a key of its own, so that its counter is a safe nonce.
 #[derive(Debug)]
 struct Keys {
-    secret: Prk,
+    /// The first seals, and all open.
+    secrets: Vec<Prk>,
     cluster: String,
 }
 
@@ -53,15 +54,20 @@ pub(super) struct ReplayWindow([u64; 32]);
 impl Envelope {
     pub(super) fn new(cluster: &str, secret: Option<&[u8; 32]>, sender: NodeId) -> Self {
         let hash = digest(&SHA256, cluster.as_bytes());
-        let keys = |secret: &[u8; 32]| Keys {
-            secret: Salt::new(HKDF_SHA256, b"fanwire discovery 1").extract(secret),
-            cluster: cluster.into(),
-        };
+        let keys =
+            |secret: &[u8; 32]| Keys { secrets: vec![extract(secret)], cluster: cluster.into() };
         Self {
             cluster: *hash.as_ref().first_chunk().expect("a hash has 32 bytes"),
             keys: secret.map(keys),
             sender,
             counter: 0,
+        }
+    }
+
+    /// Replaces the secrets of a cluster that has a key. There must be at least one.
+    pub(super) fn set_secrets<'a>(&mut self, secrets: impl Iterator<Item = &'a [u8; 32]>) {
+        if let Some(keys) = &mut self.keys {
+            keys.secrets = secrets.map(extract).collect();
         }
     }
 
@@ -77,7 +83,7 @@ impl Envelope {
         out.put_uint(self.counter, COUNTER);
         packet.put(&mut out);
         if let Some(keys) = &self.keys {
-            let (key, nonce) = keys.of(self.sender, self.counter);
+            let (key, nonce) = keys.of(0, self.sender, self.counter);
             let (header, body) = out.split_at_mut(HEADER);
             let tag = key.seal_in_place_separate_tag(nonce, Aad::from(&*header), body).ok()?;
             out.put_slice(tag.as_ref());
@@ -113,9 +119,18 @@ impl Envelope {
             (None, true) => return Err(Refusal::Key(Reason::MissingKey)),
             (Some(_), false) => return Err(Refusal::Key(Reason::NotEncrypted)),
             (Some(keys), true) => {
-                let (key, nonce) = keys.of(sender, counter);
-                let opened = key.open_in_place(nonce, Aad::from(&*header), body);
-                opened.or(Err(Refusal::Key(Reason::WrongKey)))?
+                // A wrong key spoils the bytes that it is tried on.
+                let sealed = if keys.secrets.len() > 1 { body.to_vec() } else { Vec::new() };
+                let len = (0..keys.secrets.len()).find_map(|index| {
+                    if index > 0 {
+                        body.copy_from_slice(&sealed);
+                    }
+                    let (key, nonce) = keys.of(index, sender, counter);
+                    key.open_in_place(nonce, Aad::from(&*header), body)
+                        .ok()
+                        .map(|plain| plain.len())
+                });
+                &mut body[..len.ok_or(Refusal::Key(Reason::WrongKey))?]
             }
         };
         Ok((sender, counter, Packet::parse(body).ok_or(Refusal::Malformed)?))
@@ -123,13 +138,18 @@ impl Envelope {
 }
 
 impl Keys {
-    fn of(&self, sender: NodeId, counter: u64) -> (LessSafeKey, Nonce) {
+    fn of(&self, index: usize, sender: NodeId, counter: u64) -> (LessSafeKey, Nonce) {
         let info = [&sender.0.to_be_bytes(), self.cluster.as_bytes()];
         let mut nonce = [0; 12];
-        let key = self.secret.expand(&info, &CHACHA20_POLY1305).expect("HKDF can give 32 bytes");
+        let key =
+            self.secrets[index].expand(&info, &CHACHA20_POLY1305).expect("HKDF can give 32 bytes");
         nonce[4..].copy_from_slice(&counter.to_be_bytes());
         (LessSafeKey::new(UnboundKey::from(key)), Nonce::assume_unique_for_key(nonce))
     }
+}
+
+fn extract(secret: &[u8; 32]) -> Prk {
+    Salt::new(HKDF_SHA256, b"fanwire discovery 1").extract(secret)
 }
 
 impl ReplayWindow {

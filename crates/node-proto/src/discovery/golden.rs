@@ -146,6 +146,7 @@ fn swim_messages() {
 #[test]
 fn records() {
     let record = Record {
+        workers: Vec::new(),
         name: "n".into(),
         addresses: vec![address(), "[fd00::1]:7400".parse().unwrap()],
         published: vec![Offer { topic: "a".into(), keep_last: 2, group: "g".into() }],

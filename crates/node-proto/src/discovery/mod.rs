@@ -58,7 +58,7 @@ use local::LocalNode;
 use packet::Packet;
 use peer::{Peer, State};
 use peers::{FIRST_RETRY, Peers};
-pub use record::{MAX_ADDRESSES, MAX_GROUPS, Offer, Record};
+pub use record::{MAX_ADDRESSES, MAX_GROUPS, MAX_WORKERS, Offer, Record, WorkerEntry};
 use search::Search;
 pub(crate) use settling::DISCOVERY;
 use timers::Timer;
@@ -175,6 +175,11 @@ impl Discovery {
     /// Sets how long a member may be silent, not counting its round trips, before it is given up.
     pub fn set_liveness(&mut self, liveness: Duration) {
         self.detector.liveness = liveness;
+    }
+
+    /// Replaces the secrets of a cluster that has a key. The first is used, and all are accepted.
+    pub fn set_secrets<'a>(&mut self, secrets: impl Iterator<Item = &'a [u8; 32]>) {
+        self.local.outbox.envelope.set_secrets(secrets);
     }
 
     /// Sends beacons from now on, at first in quick succession.

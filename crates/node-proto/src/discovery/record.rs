@@ -9,12 +9,14 @@ use itertools::{EitherOrBoth, Itertools};
 
 use crate::TopicFilter;
 use crate::encoding::{Fields, Put};
-use crate::topic::MAX_TOPICS;
+use crate::topic::{MAX_TOPICS, SERVED};
 
 /// The most addresses of one node.
 pub const MAX_ADDRESSES: usize = 8;
 /// The most groups that a node sends to, and the most that it joins.
 pub const MAX_GROUPS: usize = 64;
+/// The most workers of one node.
+pub const MAX_WORKERS: usize = 256;
 /// A bound on a record's size. The limits on topics keep every valid record below it.
 pub(super) const MAX_RECORD: usize = 4 << 20;
 
@@ -38,6 +40,19 @@ pub struct Record {
     pub subscribed: Vec<TopicFilter>,
     /// The version of the filters, as the node's requests to publishers state it.
     pub filters_version: u64,
+    /// The node's workers, by their numbers.
+    pub workers: Vec<WorkerEntry>,
+}
+
+/// A member of a worker group.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct WorkerEntry {
+    /// No other worker of the same node has had this number.
+    pub number: u64,
+    /// The group's name.
+    pub group: CompactString,
+    /// The topics that the worker takes.
+    pub filter: TopicFilter,
 }
 
 /// A topic that a node publishes.
@@ -74,6 +89,21 @@ impl Record {
             .chain(self.ended.iter().map(|topic| &**topic))
     }
 
+    /// Returns the filters of the node's subscriptions and of its workers.
+    pub fn filters(&self) -> impl Iterator<Item = &TopicFilter> {
+        self.subscribed.iter().chain(self.workers.iter().map(|worker| &worker.filter))
+    }
+
+    /// Returns the topics on which the node serves requests.
+    pub(crate) fn served(&self) -> impl Iterator<Item = &str> {
+        self.published.iter().filter_map(|offer| offer.topic.strip_prefix(SERVED))
+    }
+
+    /// Whether the node publishes a topic.
+    pub(crate) fn publishes(&self, topic: &str) -> bool {
+        self.published.binary_search_by(|offer| offer.topic.as_str().cmp(topic)).is_ok()
+    }
+
     /// Returns the topics that this record has, and a `newer` one no longer has.
     pub(crate) fn topics_gone_from<'a>(&'a self, newer: &'a Self) -> impl Iterator<Item = &'a str> {
         let in_order = |record: &'a Self| {
@@ -98,7 +128,8 @@ impl Record {
         let offers = self.published.iter().map(|offer| 4 + offer.topic.len() + offer.group.len());
         let filters = self.subscribed.iter().map(|filter| 3 + filter.as_str().len());
         let ended = self.ended.iter().map(|topic| 2 + topic.len());
-        self.name.len() + offers.chain(filters).chain(ended).sum::<usize>()
+        let workers = self.workers.iter().map(|it| 6 + it.group.len() + it.filter.as_str().len());
+        self.name.len() + offers.chain(filters).chain(ended).chain(workers).sum::<usize>()
     }
 
     /// Encodes the whole record, as the delta from the empty one.
@@ -123,6 +154,9 @@ impl Record {
         put_edits(&old.published, &self.published, &mut body);
         put_edits(&old.ended, &self.ended, &mut body);
         put_edits(&old.subscribed, &self.subscribed, &mut body);
+        if old.workers != self.workers {
+            put_edits(&old.workers, &self.workers, &mut body);
+        }
         let mut out = Vec::with_capacity(4 + body.len());
         out.put_value(&body);
         out
@@ -136,6 +170,7 @@ impl Record {
         let mut published = Edits::new();
         let mut ended = Edits::new();
         let mut subscribed = Edits::new();
+        let mut workers = Edits::new();
         loop {
             let fields = &mut Fields(deltas.value()?);
             new.name = fields.text()?.into();
@@ -148,6 +183,9 @@ impl Record {
             parse_edits(fields, &mut published)?;
             parse_edits(fields, &mut ended)?;
             parse_edits(fields, &mut subscribed)?;
+            if !fields.0.is_empty() {
+                parse_edits(fields, &mut workers)?;
+            }
             if deltas.0.is_empty() {
                 break;
             }
@@ -155,6 +193,7 @@ impl Record {
         new.published = edited(&self.published, published)?;
         new.ended = edited(&self.ended, ended)?;
         new.subscribed = edited(&self.subscribed, subscribed)?;
+        new.workers = edited(&self.workers, workers).filter(|it| it.len() <= MAX_WORKERS)?;
         (new.size() <= MAX_RECORD).then_some(new)
     }
 }
@@ -249,6 +288,25 @@ impl Entry for TopicFilter {
     }
 }
 
+impl Entry for WorkerEntry {
+    type Key = u64;
+
+    fn key(&self) -> &u64 {
+        &self.number
+    }
+
+    fn put(&self, out: &mut Vec<u8>) {
+        out.put_varint(self.number);
+        out.put_text(&self.group);
+        self.filter.put(out);
+    }
+
+    fn parse(fields: &mut Fields<'_>) -> Option<Self> {
+        let (number, group) = (fields.varint()?, fields.text()?.into());
+        Some(Self { number, group, filter: TopicFilter::parse(fields)? })
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -261,10 +319,16 @@ mod tests {
                 || Vec::from_iter(('a'..='h').filter(|_| random.bool()).map(String::from));
             let keep_last = registrations as u32 % 2;
             let offer = |topic: String| Offer { topic: topic.into(), keep_last, group: "".into() };
+            let worker = |name: String| WorkerEntry {
+                number: name.as_bytes()[0].into(),
+                group: "g".into(),
+                filter: TopicFilter::pattern(name),
+            };
             Record {
                 published: names().into_iter().map(offer).collect(),
                 ended: names().into_iter().map(Into::into).collect(),
                 subscribed: names().into_iter().map(Into::into).collect(),
+                workers: names().into_iter().map(worker).collect(),
                 registrations,
                 ..Record::default()
             }

@@ -43,7 +43,7 @@ pub(crate) struct Dialling {
     review: Review,
     groups_have_changed: bool,
     /// Discovery has met the members that were there at the start.
-    is_settled: bool,
+    pub(crate) is_settled: bool,
 }
 
 #[derive(Debug)]

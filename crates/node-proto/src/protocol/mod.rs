@@ -7,6 +7,8 @@
 pub mod farewell;
 #[expect(missing_docs, reason = "docs/node-protocol.md describes each field")]
 pub mod item;
+#[expect(missing_docs, reason = "docs/node-protocol.md describes each field")]
+pub mod letter;
 pub mod record;
 #[expect(missing_docs, reason = "docs/node-protocol.md describes each field")]
 pub mod relay;

@@ -15,7 +15,7 @@ use crate::protocol::request::Request;
 
 /// A member's record is assumed to arrive at most this long, plus a few round trips, after its
 /// subscriptions were made.
-const RECORD_DELAY: Duration = Duration::from_millis(500);
+pub(crate) const RECORD_DELAY: Duration = Duration::from_millis(500);
 
 /// Hands inputs to the parts of a publisher that they concern.
 pub(super) struct Dispatch<'a, T> {

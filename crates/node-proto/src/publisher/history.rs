@@ -298,8 +298,9 @@ impl History {
             (second, (self.size / 4).max(per_topic * self.tracks.len()));
     }
 
-    pub(super) fn has_spools(&self) -> bool {
-        self.charged > 0
+    /// Returns the memory of the spools that counts towards the size.
+    pub(super) fn spooled_bytes(&self) -> usize {
+        self.charged
     }
 
     /// Makes every message reachable by its topic and number.

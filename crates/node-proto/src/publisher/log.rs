@@ -10,6 +10,7 @@ use std::mem;
 use bytes::Bytes;
 
 use crate::encoding::TopicId;
+use crate::headers::HAS_TRAILER;
 use crate::protocol::{BATCH, record};
 use crate::spool::Value;
 
@@ -120,20 +121,36 @@ impl Log {
         fits
     }
 
-    /// Adds a value as the first of a new stretch.
+    /// Adds a value, in a new stretch unless the open one has the same time.
     pub(super) fn push(&mut self, topic: TopicId, value: Value<'_>, time: u64) {
+        let Value::Large(bytes) = value else {
+            return self.push_small(topic, value.bytes(), &[], time);
+        };
+        self.tail.large.push((self.tail.records.len() as u32, bytes.clone()));
+        self.tail.large_bytes += bytes.len();
+        self.push_record(time, [&record::header(topic, record::LARGE), &[], &[]]);
+    }
+
+    /// Like [`Self::push`], for a small value and its trailer.
+    pub(super) fn push_small(&mut self, topic: TopicId, value: &[u8], trailer: &[u8], time: u64) {
+        self.push_record(
+            time,
+            [&record::header(topic, value.len() + trailer.len()), value, trailer],
+        );
+    }
+
+    #[inline]
+    fn push_record(&mut self, time: u64, parts: [&[u8]; 3]) {
         let tail = &mut self.tail;
-        let offset = tail.records.len() as u32;
-        tail.stretches.push(Stretch { offset, first_run: u32::MAX, time, stamp: Stamp::MAX });
-        match value {
-            Value::Small(bytes) => record::put(&mut tail.records, topic, bytes),
-            Value::Large(bytes) => {
-                tail.records.extend_from_slice(&record::header(topic, record::LARGE));
-                tail.large.push((offset, bytes.clone()));
-                tail.large_bytes += bytes.len();
-            }
+        if tail.stretches.last().is_none_or(|last| (last.time, last.stamp) != (time, Stamp::MAX)) {
+            let offset = tail.records.len() as u32;
+            tail.stretches.push(Stretch { offset, first_run: u32::MAX, time, stamp: Stamp::MAX });
         }
-        self.limit = tail.records.len() + self.chunk_size.saturating_sub(tail.cost());
+        parts.into_iter().for_each(|part| tail.records.extend_from_slice(part));
+        // Values that take the fast path have no trailer, and need a real time.
+        let is_ordinary = (1..HAS_TRAILER).contains(&time);
+        let room = self.chunk_size.saturating_sub(tail.cost());
+        self.limit = if is_ordinary { tail.records.len() + room } else { 0 };
     }
 
     /// Whether the tail can take a value of this size. If not, call [`Self::turn`] first.

@@ -6,13 +6,14 @@
 //!
 //! - `store` joins the history with the `table` of topics and peers. A **peer** is a subscribing
 //!   node or a multicast group.
-//! - `registration` begins and ends topics.
+//! - `registration` begins and ends topics, and `claims` has what worker groups have yet to be dealt.
 //! - `dispatch` acts on what the node has heard. `subscribers` handles connections and requests, and
 //!   `members` knows who has yet to connect.
 //! - `packer` writes the batches, within each peer's `window`, and `uplink` writes those for a
 //!   broker.
 
 mod by_topic;
+mod claims;
 mod dispatch;
 mod farewell;
 mod history;
@@ -51,13 +52,16 @@ use fanwire_core::Error;
 
 use crate::discovery::Record;
 use crate::encoding::{TopicId, TopicKey};
+use crate::headers::time_of;
 use crate::protocol::farewell::Farewells;
 use crate::protocol::{BATCH, Urgency, record};
 use crate::spool::Value;
 use crate::status::NodeStatus;
 use crate::topic::check_name;
 use crate::{Config, NodeEvent, NodeId, NodeStats, Policy, TopicOptions};
+pub(crate) use claims::{ClaimId, Staff, Work};
 use dispatch::Dispatch;
+pub(crate) use dispatch::RECORD_DELAY;
 pub(crate) use input::Input;
 use packer::Packer;
 pub use packer::Transport;
@@ -94,6 +98,8 @@ pub struct Publisher<T> {
     offers_version: u64,
     /// The bytes of large values that have been added since the last flush.
     unflushed: usize,
+    /// The chunks that the bus has published.
+    mail: u64,
     is_closing: bool,
     /// The number of messages that were unconfirmed by members which died while this node was
     /// closing.
@@ -117,6 +123,10 @@ pub(crate) struct DeliveryState {
     pub(crate) renewed: Option<Instant>,
     /// The number of unconfirmed messages that will never be confirmed.
     pub(crate) undeliverable: u64,
+    /// Whether the bus has published anything.
+    pub(crate) has_mail: bool,
+    /// Whether the bus has work that the node should stay for.
+    pub(crate) is_busy: bool,
     /// The bytes that the present subscribers have confirmed.
     pub(crate) confirmed: u64,
     /// The longest round trip to a subscriber, or to a member that is expected.
@@ -138,6 +148,7 @@ impl<T: Transport> Publisher<T> {
             startup: Startup::new(config.uses_brokers, now),
             offers_version: 0,
             unflushed: 0,
+            mail: 0,
             is_closing: false,
             undeliverable: 0,
             next_expiry: now,
@@ -165,6 +176,24 @@ impl<T: Transport> Publisher<T> {
     ) -> Result<TopicKey, Error> {
         self.check_open()?;
         check_name("a topic", name)?;
+        self.add_topic(name, options, now)
+    }
+
+    /// Registers one of the bus's topics, which it needs while the node closes too.
+    pub(crate) fn register_reserved(
+        &mut self,
+        name: &str,
+        now: Instant,
+    ) -> Result<TopicKey, Error> {
+        self.add_topic(name, None, now)
+    }
+
+    fn add_topic(
+        &mut self,
+        name: &str,
+        options: Option<TopicOptions>,
+        now: Instant,
+    ) -> Result<TopicKey, Error> {
         if let Some(key) = registration::find(&self.store, name, options.as_ref())? {
             return Ok(key);
         }
@@ -216,23 +245,60 @@ impl<T: Transport> Publisher<T> {
     /// Adds a value, which is sent with the next flush or earlier. Returns false if the value has
     /// to wait for a subscriber.
     pub fn append(&mut self, name: &str, value: &[u8], now: Now) -> Result<bool, Error> {
-        let Some(id) = self.admit(name, value.len(), now.instant)? else { return Ok(false) };
-        if value.len() < record::LARGE {
-            self.push(id, Value::Small(value), now);
+        self.append_with(name, value, &[], now)
+    }
+
+    /// Like [`Self::append`], for a value that is followed by the `trailer` of its headers.
+    pub fn append_with(
+        &mut self,
+        name: &str,
+        value: &[u8],
+        trailer: &[u8],
+        now: Now,
+    ) -> Result<bool, Error> {
+        let len = value.len() + trailer.len();
+        let Some(id) = self.admit(name, len, now.instant)? else { return Ok(false) };
+        let time = time_of(now.time, !trailer.is_empty());
+        if len >= record::LARGE {
+            self.push(id, Value::Large(&[value, trailer].concat().into()), time, now.instant);
         } else {
-            self.push(id, Value::Large(&Bytes::copy_from_slice(value)), now);
+            self.store.history.log.push_small(id, value, trailer, time);
         }
         Ok(true)
     }
 
-    /// Like [`Self::append`], but a large value is shared and not copied.
-    pub fn append_shared(&mut self, name: &str, value: &Bytes, now: Now) -> Result<bool, Error> {
-        if value.len() < record::LARGE {
-            return self.append(name, value, now);
-        }
-        let Some(id) = self.admit(name, value.len(), now.instant)? else { return Ok(false) };
-        self.push(id, Value::Large(value), now);
+    /// Like [`Self::append`], but a large value is shared and not copied. It may end with a trailer.
+    pub fn append_shared(
+        &mut self,
+        name: &str,
+        bytes: &Bytes,
+        has_trailer: bool,
+        now: Now,
+    ) -> Result<bool, Error> {
+        let Some(id) = self.admit(name, bytes.len(), now.instant)? else { return Ok(false) };
+        let value =
+            if bytes.len() < record::LARGE { Value::Small(bytes) } else { Value::Large(bytes) };
+        self.push(id, value, time_of(now.time, has_trailer), now.instant);
         Ok(true)
+    }
+
+    /// Adds one of the bus's chunks. It never waits, because what a blocking history waits for may be a worker that has yet
+    /// to be sent its jobs. Each session bounds its own chunks.
+    pub(crate) fn append_mail(&mut self, key: TopicKey, chunk: &[u8], now: Instant) {
+        self.out.advance(self.created, now);
+        if !self.make_room(chunk.len()) {
+            self.store.make_way(now);
+        }
+        self.mail += 1;
+        self.store.history.log.push_small(key.id(), chunk, &[], 0);
+    }
+
+    /// Returns what the worker groups have yet to be dealt.
+    pub(crate) fn work(&mut self, now: Instant) -> Work<'_> {
+        self.out.advance(self.created, now);
+        let Store { claims, history, table, unlisted, .. } = &mut self.store;
+        let was_uninformed = now < self.startup.forming || !unlisted.is_empty();
+        Work { claims, history, topics: &table.topics, clock: self.out.clock, was_uninformed }
     }
 
     /// Makes room for a value of `len` bytes, and returns whether it could be added now.
@@ -252,7 +318,7 @@ impl<T: Transport> Publisher<T> {
         let id = self.store.table.topics.find(name)?;
         self.out.advance(self.created, now.instant);
         self.make_room(0);
-        self.push(id, Value::Large(&Bytes::new()), now);
+        self.push(id, Value::Large(&Bytes::new()), time_of(now.time, false), now.instant);
         self.flush(now.instant);
         Ok(())
     }
@@ -295,7 +361,7 @@ impl<T: Transport> Publisher<T> {
         groups.any(|group| group.backlog.topics > 0 || needs::unsent(group) < end)
     }
 
-    /// Counts the nodes that are being sent a topic. A broker's gateway counts as its plain
+    /// Counts the nodes and the workers that are being sent a topic. A broker's gateway counts as its plain
     /// subscribers.
     pub fn subscribers(&self, name: &str) -> Result<usize, Error> {
         self.check_open()?;
@@ -304,13 +370,17 @@ impl<T: Transport> Publisher<T> {
         let size =
             |node: Option<NodeId>| node.and_then(|node| topic.plain_count(node)).unwrap_or(1);
         let peers = topic.cursors.iter().map(|cursor| &table.peers[cursor.peer]);
-        Ok(peers.filter(|peer| peer.is_connected_node()).map(|peer| size(peer.node) as usize).sum())
+        let nodes =
+            peers.filter(|peer| peer.is_connected_node()).map(|peer| size(peer.node) as usize);
+        Ok(nodes.sum::<usize>() + self.store.claims.workers(topic))
     }
 
     /// Flushes, and writes the publisher's counters to `stats`.
     pub fn count(&mut self, stats: &mut NodeStats, now: Instant) {
         self.flush(now);
         tally::count(&mut self.store, self.undeliverable, self.subscribers.lost, stats);
+        stats.published -= self.mail;
+        stats.overrun += self.store.claims.overrun;
         stats.transmitted = self.out.transmitted;
         stats.subscribers = self.subscribers.connected();
     }
@@ -429,6 +499,8 @@ impl<T: Transport> Publisher<T> {
             forming: self.startup.forming,
             renewed: self.startup.renewed,
             undeliverable: self.undeliverable,
+            has_mail: self.mail > 0,
+            is_busy: false,
             confirmed: peers().map(|peer| peer.window.received()).sum(),
             round_trip: nodes
                 .map(|node| members.round_trip(node))
@@ -467,13 +539,12 @@ impl<T: Transport> Publisher<T> {
         Ok(Some(id))
     }
 
-    fn push(&mut self, id: TopicId, value: Value<'_>, now: Now) {
-        let time = now.time.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default();
-        self.store.push(id, value, time.as_nanos() as u64, &mut self.out);
+    fn push(&mut self, id: TopicId, value: Value<'_>, time: u64, now: Instant) {
+        self.store.push(id, value, time, &mut self.out);
         if let Value::Large(bytes) = value {
             self.unflushed += bytes.len();
             if self.unflushed >= BATCH {
-                self.flush(now.instant);
+                self.flush(now);
             }
         }
     }
@@ -484,6 +555,9 @@ impl<T: Transport> Publisher<T> {
         if !self.store.history.log.fits(len) {
             self.flush(now);
             self.store.history.log.turn();
+        }
+        if self.store.is_clogged(now) {
+            return false;
         }
         let size = self.store.history.size();
         let limit = if blocks && self.startup.allows_growth(now) { size + size / 2 } else { size };
@@ -508,7 +582,7 @@ impl<T: Transport> Publisher<T> {
             store.history.log.oldest().is_some_and(|chunk| chunk.last_stamp() < ago(time))
         };
         while is_old(store) && store.evict(ago(time), now) {}
-        if now >= self.next_expiry && store.history.has_spools() {
+        if now >= self.next_expiry && store.history.spooled_bytes() > 0 {
             self.next_expiry = now + time / 8;
             store.review(ago(time), now);
         }

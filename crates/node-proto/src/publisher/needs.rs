@@ -3,6 +3,7 @@
 
 use std::time::{Duration, Instant};
 
+use super::claims::Claims;
 use super::log::Place;
 use super::members::Members;
 use super::peer::{Pace, Peer, Route};
@@ -20,6 +21,7 @@ pub(super) struct Needs<'a> {
     pub(super) table: &'a Table,
     pub(super) members: &'a Members,
     pub(super) unlisted: &'a Unlisted,
+    pub(super) claims: &'a Claims,
     pub(super) now: Instant,
 }
 
@@ -38,6 +40,7 @@ impl Needs<'_> {
                 || peer.window.unconfirmed().earliest.min(unsent(peer)) < end
         };
         !self.unlisted.is_empty()
+            || self.claims.has_backlog()
             || self.members.expected.values().any(|expected| expected.place < end)
             || self.table.peers.iter().any(|(_, peer)| self.is_waited_for(peer) && may_need(peer))
     }
@@ -46,7 +49,11 @@ impl Needs<'_> {
     pub(super) fn of(&self, id: TopicId) -> Need {
         let Some(topic) = self.table.topics.get(id) else { return Need::NONE };
         let mut need = Need {
-            sequence: self.unlisted.first(topic.key).unwrap_or(u64::MAX),
+            sequence: self
+                .unlisted
+                .first(topic.key)
+                .unwrap_or(u64::MAX)
+                .min(self.claims.held_from(topic)),
             place: self.members.held_from(&topic.name, self.now).unwrap_or(Place::MAX),
         };
         for cursor in
@@ -92,10 +99,11 @@ impl Needs<'_> {
         }
     }
 
-    /// Whether a subscriber that is not connected may come for a topic's messages.
+    /// Whether a worker group, or a subscriber that is not connected, may come for a topic's messages.
     fn is_awaited(&self, topic: &Topic) -> bool {
         topic.extras.as_ref().is_some_and(|extras| extras.missed_until > Some(self.now))
             || self.members.held_from(&topic.name, self.now).is_some()
+            || self.claims.has_backlog_on(topic.key.id())
     }
 
     fn is_waited_for(&self, peer: &Peer) -> bool {

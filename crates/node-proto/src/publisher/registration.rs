@@ -34,7 +34,7 @@ pub(super) fn add(
     config: &Config,
     out: &mut Packer<impl Transport>,
 ) -> Result<TopicKey, Error> {
-    let Store { table, history, members, unlisted, .. } = store;
+    let Store { table, history, members, unlisted, claims, .. } = store;
     let new_group = options.group.as_deref().filter(|group| table.find_group(group).is_none());
     if let Some(group) = new_group {
         out.transport.open_group(group)?;
@@ -57,6 +57,7 @@ pub(super) fn add(
         unlisted.add(table.topics[id].key, history);
     }
     table.open_for_all(id, history);
+    claims.on_register(id, name);
     Ok(table.topics[id].key)
 }
 

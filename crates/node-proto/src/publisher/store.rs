@@ -4,9 +4,10 @@
 use std::time::{Duration, Instant};
 
 use super::by_topic::{ByTopic, note_backlogs};
+use super::claims::Claims;
 use super::history::{History, Needed};
 use super::in_order::InOrder;
-use super::log::Stamp;
+use super::log::{Place, Stamp};
 use super::members::Members;
 use super::needs::{Needs, unsent};
 use super::packer::{Packer, Transport};
@@ -16,11 +17,14 @@ use super::track::Need;
 use super::unlisted::Unlisted;
 use super::{notices, replays};
 use crate::encoding::TopicId;
+use crate::headers::{self, HAS_TRAILER};
 use crate::spool::Value;
 use crate::{Config, Policy};
 
 /// A peer that has had to wait this long for a message is served by topic, unless the publisher blocks.
 const IN_ORDER_FOR: Duration = Duration::from_millis(10);
+/// Spools that keep the program waiting are trimmed this often.
+const UNCLOGGING_PERIOD: Duration = Duration::from_millis(2);
 
 #[derive(Debug)]
 pub(super) struct Store {
@@ -28,9 +32,13 @@ pub(super) struct Store {
     pub(super) table: Table,
     pub(super) members: Members,
     pub(super) unlisted: Unlisted,
+    pub(super) claims: Claims,
     in_order: InOrder,
     by_topic: ByTopic,
     blocks: bool,
+    /// Whether the spools may hold messages that have [made way](Self::make_way).
+    has_made_way: bool,
+    next_unclogging: Option<Instant>,
 }
 
 impl Store {
@@ -41,9 +49,12 @@ impl Store {
             table: Table::new(),
             members: Members::default(),
             unlisted: Unlisted::default(),
+            claims: Claims::default(),
             in_order: InOrder::default(),
             by_topic: ByTopic::new(config.policy == Policy::LatestPerTopic),
             blocks,
+            has_made_way: false,
+            next_unclogging: None,
         }
     }
 
@@ -78,21 +89,35 @@ impl Store {
         self.history.seal(out.clock);
         self.in_order.serve_live(&self.history.log, &mut self.table, out);
         note_backlogs(&mut self.history, &mut self.table);
+        self.claims.on_sealed(&self.history.log, from);
         if out.transport.has_plain() {
-            let topic = |id: TopicId| &*self.table.topics[id].name;
-            let mut messages =
-                self.history.log.spans(from).flat_map(|span| span.messages()).peekable();
-            // A large value is sealed by itself. An empty one stands for a message that was skipped.
-            out.transmitted += match messages.peek() {
-                Some(&(_, _, Value::Large(value))) if value.is_empty() => 0,
-                Some(&(_, id, Value::Large(value))) => {
-                    out.transport.send_plain_large(topic(id), value)
-                }
-                _ => out
-                    .transport
-                    .send_plain(messages.map(|(_, id, value)| (topic(id), value.bytes()))),
-            };
+            self.send_plain(from, out);
         }
+    }
+
+    /// Gives the plain subscribers the messages from a place on, without their headers.
+    fn send_plain(&self, from: Place, out: &mut Packer<impl Transport>) {
+        let topic = |id: TopicId| &*self.table.topics[id].name;
+        let value_len = |time: u64, value: Value<'_>| match time & HAS_TRAILER {
+            0 => value.len(),
+            _ => headers::value_of(value.bytes()).len(),
+        };
+        let spans = self.history.log.spans(from);
+        let mut messages = spans
+            .flat_map(|span| {
+                span.messages().map(move |(_, id, value)| (id, value, value_len(span.time, value)))
+            })
+            .peekable();
+        // A large value is sealed by itself. An empty one stands for a message that was skipped.
+        out.transmitted += match messages.peek() {
+            Some(&(_, Value::Large(value), _)) if value.is_empty() => 0,
+            Some(&(id, Value::Large(value), len)) => {
+                out.transport.send_plain_large(topic(id), &value.slice(..len))
+            }
+            _ => out
+                .transport
+                .send_plain(messages.map(|(id, value, len)| (topic(id), &value.bytes()[..len]))),
+        };
     }
 
     /// Has some peers served by topic from now on.
@@ -151,8 +176,13 @@ impl Store {
         if self.history.is_review_due() {
             self.review(oldest, now);
         }
-        let needs =
-            Needs { table: &self.table, members: &self.members, unlisted: &self.unlisted, now };
+        let needs = Needs {
+            table: &self.table,
+            members: &self.members,
+            unlisted: &self.unlisted,
+            claims: &self.claims,
+            now,
+        };
         let lacked_from = |id| needs.lacked_from(id);
         match needed {
             Needed::Nothing => self.history.evict(oldest, |_| Need::NONE, lacked_from),
@@ -161,10 +191,44 @@ impl Store {
         true
     }
 
+    /// Keeps the log of a full blocking history within one and a half times its size, while the bus adds to it. The messages
+    /// that are still needed move to the spools.
+    pub(super) fn make_way(&mut self, now: Instant) {
+        let most = self.history.size() + self.history.size() / 2;
+        while let Some(end) = self
+            .history
+            .log
+            .oldest()
+            .map(|chunk| chunk.end())
+            .filter(|_| self.history.log.cost() > most)
+        {
+            self.has_made_way = true;
+            self.serve_by_topic(self.paused_before(end));
+            let Self { history, table, members, unlisted, claims, .. } = self;
+            let needs = Needs { table, members, unlisted, claims, now };
+            history.evict(0, |id| needs.of(id), |id| needs.lacked_from(id));
+        }
+    }
+
+    /// Whether the messages that have made way still take so much room that the program must wait.
+    pub(super) fn is_clogged(&mut self, now: Instant) -> bool {
+        if self.has_made_way && self.next_unclogging.is_none_or(|next| now >= next) {
+            self.next_unclogging = Some(now + UNCLOGGING_PERIOD);
+            self.review(0, now);
+            self.has_made_way = self.history.spooled_bytes() > self.history.size() / 2;
+        }
+        self.has_made_way
+    }
+
     /// Sets the fair shares anew, and drops the spooled messages from before `oldest`.
     pub(super) fn review(&mut self, oldest: Stamp, now: Instant) {
-        let needs =
-            Needs { table: &self.table, members: &self.members, unlisted: &self.unlisted, now };
+        let needs = Needs {
+            table: &self.table,
+            members: &self.members,
+            unlisted: &self.unlisted,
+            claims: &self.claims,
+            now,
+        };
         let need = |id| if self.blocks { needs.of(id) } else { Need::NONE };
         let is_owed = needs.owed(self.history.middle());
         self.history.review(is_owed, need, |id| needs.lacked_from(id), oldest);
@@ -198,6 +262,7 @@ impl Store {
             }
         }
         self.unlisted.forget(key, length);
+        self.claims.forget(id, length);
         self.table.abandon(id, length);
         self.table.topics.forget(id, length > 0);
         self.history.reset(id, 0);
@@ -216,7 +281,13 @@ impl Store {
     }
 
     fn needs(&self, now: Instant) -> Needs<'_> {
-        Needs { table: &self.table, members: &self.members, unlisted: &self.unlisted, now }
+        Needs {
+            table: &self.table,
+            members: &self.members,
+            unlisted: &self.unlisted,
+            claims: &self.claims,
+            now,
+        }
     }
 
     /// The peers that are still to get something from before a place in order.

@@ -226,7 +226,10 @@ impl Topics {
                 if let Some(end) = topic.extras.as_mut().and_then(|extras| extras.end.as_mut()) {
                     end.offered_until = None;
                 }
-                self.withdrawn_until = self.withdrawn_until.max(topic.key.registration() + 1);
+                // Whoever needs a reserved topic's messages asks for them again.
+                if !crate::topic::is_reserved(&topic.name) {
+                    self.withdrawn_until = self.withdrawn_until.max(topic.key.registration() + 1);
+                }
                 any = true;
             }
         }

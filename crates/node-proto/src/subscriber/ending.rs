@@ -149,7 +149,7 @@ impl Ending {
     }
 
     /// Gives an open gap to each filter that may have missed topics which this node never heard of.
-    /// A prefix gets a coarse gap.
+    /// A prefix or a pattern gets a coarse gap.
     pub(super) fn finish(&mut self, mut gaps: FinalGaps<'_>, shared: &mut Shared) {
         for topic in self.missed.iter() {
             gaps.report_if_missing(topic, shared);
@@ -165,7 +165,7 @@ impl Ending {
             let lacking =
                 shared.subscriptions.of(&filter).filter(|&(since, _)| gaps.may_lack(since));
             let Some((_, routes)) = lacking else { continue };
-            if filter.is_prefix() {
+            if !filter.is_exact() {
                 coarse.extend(routes);
             } else if !gaps.with_open_gap.contains(filter.as_str()) {
                 gaps.report(filter.as_str(), Loss::UNKNOWN, shared);

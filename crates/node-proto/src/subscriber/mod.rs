@@ -435,7 +435,7 @@ impl Subscriber {
     pub(crate) fn on_forgotten(&mut self, publisher: NodeId, filter: &TopicFilter) {
         self.sweep();
         let Shared { subscriptions, sinks, .. } = &mut self.shared;
-        let topic = if filter.is_prefix() { "" } else { filter.as_str() };
+        let topic = if filter.is_exact() { filter.as_str() } else { "" };
         for route in subscriptions.of(filter).into_iter().flat_map(|(_, routes)| routes) {
             sinks.block(route).push_gap(publisher, topic, Loss::UNKNOWN);
         }

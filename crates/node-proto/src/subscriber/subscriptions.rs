@@ -56,7 +56,7 @@ impl Subscriptions {
         now: Instant,
     ) -> Result<(), Error> {
         filter.check()?;
-        self.backdated.retain(|(other, _)| !filter.covers(other) && !other.covers(filter));
+        self.backdated.retain(|(other, _)| !filter.overlaps(other));
         if self.filters.get_mut(filter).is_none() {
             self.quota.take(filter.as_str().len())?;
             self.version += 1;
@@ -79,8 +79,7 @@ impl Subscriptions {
     pub(super) fn backdate(&mut self, filter: &TopicFilter, earlier: Duration) -> bool {
         let is_alone =
             self.filters.get(filter).is_some_and(|own| own.sinks.len() == 1 && !own.is_registered)
-                && self.filters.covering(filter).count() == 1
-                && covered_by(&self.listed, filter).len() == 1;
+                && self.listed.iter().all(|other| other == filter || !other.overlaps(filter));
         if is_alone {
             self.backdated.push((filter.clone(), earlier));
         }
@@ -178,7 +177,7 @@ impl Subscriptions {
     }
 
     /// Returns the filters that match a topic.
-    pub(super) fn filters_of(&self, topic: &str) -> impl Iterator<Item = TopicFilter> {
+    pub(super) fn filters_of<'a>(&'a self, topic: &'a str) -> impl Iterator<Item = TopicFilter> {
         self.filters.filters_of(topic)
     }
 

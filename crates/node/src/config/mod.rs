@@ -192,6 +192,22 @@ impl NodeOptions {
     }
 }
 
+/// Sets a node's options from texts such as `queue-bytes=64MiB`. With a `path`, they win over that file and the variables.
+pub fn with_texts(path: Option<&Path>, texts: &[&str]) -> Result<NodeOptions, Error> {
+    let mut pairs = Vec::new();
+    for text in texts {
+        let expected = || refuse(format!("expected NAME=VALUE, and got {text:?}"));
+        let (name, value) = text.split_once('=').ok_or_else(expected)?;
+        pairs.push((spelling::find_node_option(name).map_err(refuse)?, value.trim()));
+    }
+    let given = Vec::from_iter(pairs.iter().map(|(option, _)| option.name));
+    let base = path.map_or(Ok(NodeOptions::unnamed()), |path| load(Some(path), &given))?;
+    pairs.into_iter().try_fold(base, |options, (option, value)| {
+        set_on_node(option, value, options)
+            .map_err(|problem| refuse(format!("{}: {problem}", option.name)))
+    })
+}
+
 /// Reads a node's options. The caller is about to set those that are `given`, so whatever they override is left out.
 pub fn load(path: Option<&Path>, given: &[&str]) -> Result<NodeOptions, Error> {
     let settings = gather(path, given, true)?;

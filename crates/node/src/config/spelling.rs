@@ -28,6 +28,13 @@ pub(super) fn find_setting(name: &str) -> Result<&'static OptionSpec, String> {
     Err(format!("there is no setting {shown:?}; {suggestion}expected one of {names}"))
 }
 
+/// Like [`find_setting`], also for the options of a node that only a program can set.
+pub(super) fn find_node_option(name: &str) -> Result<&'static OptionSpec, String> {
+    let normalised = normalise(name);
+    let option = options().iter().find(|option| option.name == normalised);
+    option.map_or_else(|| find_setting(name), Ok)
+}
+
 /// Whether two names set the same option, as `beacon` and `no-beacon` do.
 pub(super) fn is_same_option(one: &str, other: &str) -> bool {
     one.trim_start_matches("no-") == other.trim_start_matches("no-")

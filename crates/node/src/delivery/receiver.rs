@@ -13,7 +13,7 @@ use fanwire_socket::inner::TimeSlice;
 use fanwire_sys::process::ProcessMark;
 use futures_core::Stream;
 
-use super::{CatchingUp, Waiter};
+use super::{CatchingUp, Waiter, Worker};
 use crate::Position;
 
 /// A receiver that catches up may have many duplicates to drop. It goes on with that for this long after a timeout.
@@ -33,13 +33,10 @@ pub struct Receiver {
 
 /// Where a receiver's deliveries come from.
 #[derive(Debug)]
-#[expect(
-    clippy::large_enum_variant,
-    reason = "a queue is the common case, and is read for every message"
-)]
 pub(crate) enum Input {
     Queue(Reader),
     CatchingUp(Box<CatchingUp>),
+    Worker(Worker),
     /// The receiver is being dropped.
     Gone,
 }
@@ -51,6 +48,7 @@ impl Input {
         match self {
             Self::Queue(reader) => reader.poll_take(waker, now),
             Self::CatchingUp(catching_up) => catching_up.poll_take(waker, now),
+            Self::Worker(worker) => worker.poll_take(waker, now),
             Self::Gone => Poll::Ready(false),
         }
     }
@@ -68,6 +66,17 @@ impl Receiver {
     pub fn position(&self) -> Option<Position> {
         let Input::CatchingUp(catching_up) = &self.input else { return None };
         Some(Position(Some(catching_up.position().stored())))
+    }
+
+    /// Tells a [worker group](crate::ReceiverOptions::worker_group) that the last message is finished, so that it goes to no
+    /// other worker. The next receiving call does that too. A receiver that is in no group fails with [`Error::Config`].
+    pub fn done(&mut self) -> Result<(), Error> {
+        match &self.input {
+            Input::Worker(worker) => worker.finish(),
+            _ => Err(Error::Config(
+                "only a receiver in a worker group has messages to finish".into(),
+            )),
+        }
     }
 
     /// Waits for the next message or gap.
@@ -134,6 +143,7 @@ impl Receiver {
         match &mut self.input {
             Input::Queue(reader) => reader.next_taken(),
             Input::CatchingUp(catching_up) => catching_up.next_delivery(),
+            Input::Worker(worker) => worker.taken.take(),
             Input::Gone => None,
         }
     }

@@ -107,8 +107,10 @@ pub(crate) fn is_client_event_reported(event: &Event) -> bool {
 pub(crate) fn is_server_event_reported(event: &Event) -> bool {
     match event {
         Event::Connected { .. } => false,
+        // The client socket has the same events.
+        Event::KeysChanged { .. } | Event::KeysKept { .. } => false,
         Event::Disconnected { peer, reason, .. } => {
-            peer.lost > 0 || matches!(reason, Reason::Protocol(_))
+            peer.lost > 0 || matches!(reason, Reason::Protocol(_) | Reason::WrongKey)
         }
         Event::HandshakeFailed { reason: Reason::Closed | Reason::Detached, .. } => false,
         _ => true,

@@ -3,7 +3,7 @@
 use std::io;
 use std::net::{Ipv4Addr, SocketAddr, SocketAddrV4, UdpSocket};
 
-use fanwire_core::keys::cluster_keys;
+use fanwire_core::keys::Secret;
 use fanwire_node_proto::discovery::beacon_reader::BeaconReader;
 pub use fanwire_node_proto::discovery::beacon_reader::Relation;
 use fanwire_socket::{Endpoint, SharedKey};
@@ -65,11 +65,14 @@ pub struct BeaconListener {
 impl BeaconListener {
     /// Listens on every interface that is up.
     pub fn open(plan: Plan<'_>) -> io::Result<Self> {
-        let secret = plan.key.map(|key| cluster_keys(key).0);
+        let secrets =
+            Vec::from_iter(plan.key.iter().flat_map(|key| key.secrets()).map(|it| it.discovery()));
+        let mut reader = BeaconReader::new(plan.cluster, secrets.first().map(Secret::bytes));
+        reader.set_secrets(secrets.iter().map(Secret::bytes));
         // The interfaces that cannot be heard are ignored here, since the doctor's own node reports them.
         let (listener, _) =
             beacons::Listener::open(&beacons::interfaces(Ipv4Addr::UNSPECIFIED.into())?)?;
-        Ok(Self { listener, reader: BeaconReader::new(plan.cluster, secret.as_deref()) })
+        Ok(Self { listener, reader })
     }
 
     /// Reads at `most` so many waiting datagrams, and returns the senders of those that are beacons.

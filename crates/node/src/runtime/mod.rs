@@ -7,13 +7,14 @@
 //!   node look dead.
 //!
 //! The data path's lock comes before the core's, and a thread that holds either may take one of the other locks.
-//! Apart from that, no lock is taken while another is held.
+//! The bus's lock may be taken under the publisher's. Apart from that, no lock is taken while another is held.
 
 mod data;
 mod directory;
 mod discovery;
 mod fetching;
 pub mod inspect;
+mod mailing;
 mod names;
 mod publish;
 mod signal;
@@ -25,6 +26,7 @@ use std::sync::mpsc::Receiver;
 use std::sync::{Arc, Mutex, OnceLock, Weak};
 use std::time::{Duration, Instant};
 
+use fanwire_node_proto::bus::Bus;
 use fanwire_node_proto::discovery::Member;
 use fanwire_node_proto::status::NodeStatus;
 use fanwire_node_proto::{Core, Farewells, NodeId, NodeStats};
@@ -39,6 +41,7 @@ use data::SharedPath;
 use directory::Directory;
 use discovery::DiscoveryHandle;
 pub(crate) use fetching::start_catching_up;
+pub(crate) use mailing::{add_server, bus_handle};
 use publish::Publishing;
 pub(crate) use publish::timeout_as_full;
 use signal::Signal;
@@ -46,8 +49,8 @@ pub(crate) use start::start;
 use status::AnswerStore;
 pub use status::Answers;
 
-/// How often a program that waits for a snapshot checks whether it is complete.
-const SNAPSHOT_POLL_PERIOD: Duration = Duration::from_millis(2);
+/// How often a program that waits for a snapshot or for servers checks whether they have come.
+const POLL_PERIOD: Duration = Duration::from_millis(2);
 /// How long the first request for the members waits until the brokers have named them all.
 const MEMBER_LIST_TIMEOUT: Duration = Duration::from_secs(1);
 /// How long closing waits for the callbacks to empty their queues.
@@ -61,8 +64,9 @@ pub(crate) struct Runtime {
     pub(crate) directory: Directory,
     pub(crate) callbacks: Arc<CallbackPool>,
     pub(crate) answers: AnswerStore,
+    bus: Arc<Bus>,
     core: Mutex<Core>,
-    events: Arc<Events>,
+    pub(crate) events: Arc<Events>,
     /// The socket that dials publishers or brokers, for its counters.
     client: WeakSocket,
     data_signal: Arc<Signal>,
@@ -117,12 +121,7 @@ impl Runtime {
     /// Waits until the kept values of all subscriptions are in their queues.
     pub(crate) fn wait_for_snapshot(&self, timeout: Duration) -> Result<(), Error> {
         self.check_process()?;
-        let start = Instant::now();
-        while !self.has_snapshot()? {
-            let left = timeout.checked_sub(start.elapsed()).ok_or(Error::Timeout)?;
-            std::thread::sleep(left.min(SNAPSHOT_POLL_PERIOD));
-        }
-        Ok(())
+        poll_until(timeout, || Ok(self.has_snapshot()?.then_some(())))
     }
 
     /// Whether the node has met the publishers of all its subscriptions, and has their kept values.
@@ -241,5 +240,20 @@ impl Runtime {
             status.figures.repairs += socket.repairs;
         }
         (stats, status)
+    }
+}
+
+/// Repeats `check` until it has a result, or fails with [`Error::Timeout`].
+pub(crate) fn poll_until<T>(
+    timeout: Duration,
+    mut check: impl FnMut() -> Result<Option<T>, Error>,
+) -> Result<T, Error> {
+    let start = Instant::now();
+    loop {
+        if let Some(result) = check()? {
+            return Ok(result);
+        }
+        let left = timeout.checked_sub(start.elapsed()).ok_or(Error::Timeout)?;
+        std::thread::sleep(left.min(POLL_PERIOD));
     }
 }

@@ -4,14 +4,12 @@ use std::io;
 use std::net::{SocketAddr, UdpSocket};
 use std::time::Duration;
 
-use fanwire_core::keys::cluster_keys;
 use fanwire_node_proto::protocol::{BATCH, NODES_PREFIX};
 use fanwire_node_proto::{Config, Policy, own_endpoint, shared_endpoint};
-use fanwire_socket::inner::{AnySocket, SocketType, mark, tune};
+use fanwire_socket::inner::{AnySocket, SocketType, in_cluster, mark, tune};
 use fanwire_socket::{Error, Options, Overflow};
 use fanwire_sys::fork::keep_from_children;
 use socket2::{Domain, SockRef, Socket, Type};
-use zeroize::Zeroizing;
 
 use crate::{NodeId, NodeOptions};
 
@@ -45,7 +43,6 @@ pub(super) struct Mesh {
     pub(super) server: AnySocket,
     /// Discovery's socket, which has the same port as the server.
     pub(super) datagrams: UdpSocket,
-    pub(super) secret: Option<Zeroizing<[u8; 32]>>,
 }
 
 impl Sockets {
@@ -66,11 +63,10 @@ impl Sockets {
             .overflow(Overflow::DropNewest)
             .queue_bytes(GROUP_QUEUE)?
             .linger(Some(Duration::ZERO));
-        let mut secret = None;
         if let Some(key) = &options.key {
-            let (discovery, group_key, publishers, subscribers) = cluster_keys(key);
-            server = server.curve_key(&publishers).allow([subscribers.public()]);
-            (groups, secret) = (groups.key(group_key), Some(discovery));
+            let is_server = true;
+            server = in_cluster(server, key, is_server)?;
+            groups = groups.key(key.for_groups());
         }
         let client = open_client(options)?;
         if options.uses_brokers() {
@@ -83,7 +79,7 @@ impl Sockets {
         }
         let datagrams = listen(&mut server, &options.listen)?;
         mark(&SockRef::from(&datagrams), &options.socket)?;
-        Ok(Self { client, groups, mesh: Some(Mesh { server, datagrams, secret }) })
+        Ok(Self { client, groups, mesh: Some(Mesh { server, datagrams }) })
     }
 }
 
@@ -96,9 +92,9 @@ pub(crate) fn open_client(options: &NodeOptions) -> Result<AnySocket, Error> {
     // With no policy of its own, it would take over a publisher's `LatestPerTopic` and drop whole batches.
     let client = client.overflow(Overflow::Block);
     let mut client = client.linger(Some(Duration::from_millis(100)));
-    if let Some((_, group_key, publishers, subscribers)) = options.key.as_ref().map(cluster_keys) {
-        client =
-            client.curve_key(&subscribers).curve_server_key(publishers.public())?.key(group_key);
+    if let Some(key) = &options.key {
+        let is_server = false;
+        client = in_cluster(client, key, is_server)?.key(key.for_groups());
     }
     let mut client = AnySocket::new(SocketType::XSub, client)?;
     client.subscribe(true, NODES_PREFIX).map(|()| client)

@@ -44,14 +44,16 @@ pub(crate) fn start(options: &NodeOptions) -> Result<Arc<Runtime>, Error> {
     let (result_sender, data_result) = mpsc::channel();
     let discovery = mesh.is_some().then(discovery::handle).transpose()?;
     let (discovery_handle, discovery_inputs) = discovery.unzip();
+    let core = Core::new(id, &config, waker, started);
     let runtime = Arc::new(Runtime {
         id,
         incarnation: ProcessMark::current(),
         publishing: Publishing::new(publisher, &config, &data_signal, &events)?,
-        directory: Directory::new(Arc::clone(&events)),
+        directory: Directory::new(id, Arc::clone(&events)),
         callbacks: CallbackPool::new(Arc::clone(&events)),
         answers: AnswerStore::default(),
-        core: Mutex::new(Core::new(id, &config, waker, started)),
+        bus: Arc::clone(core.bus()),
+        core: Mutex::new(core),
         events,
         client: WeakSocket::of(&client),
         data_signal,
@@ -94,7 +96,6 @@ fn start_in_mesh(
         Arc::clone(runtime),
         options,
         mesh.datagrams,
-        mesh.secret.as_deref(),
         discovery_inputs,
         hints,
         to_data.clone(),

@@ -63,7 +63,7 @@ pub enum Content<'a> {
 
 impl Overhearer {
     /// Creates a listener. With a secret, it accepts only encrypted packets.
-    pub fn new(group: SocketAddr, secret: Option<Secret<'_>>, now: Instant) -> Self {
+    pub fn new(group: SocketAddr, secret: Option<Secret>, now: Instant) -> Self {
         let seal = secret.map(|secret| Seal::new(secret, group, MAX_SENDERS, now));
         Self { port: group.port(), seal, plain: Vec::new() }
     }

@@ -49,7 +49,7 @@ struct Candidate {
 }
 
 impl Admission {
-    pub(super) fn new(secret: Secret<'_>, config: &ReceiverConfig, now: Instant) -> Self {
+    pub(super) fn new(secret: Secret, config: &ReceiverConfig, now: Instant) -> Self {
         let group = (config.group, config.port).into();
         let senders = config.max_sources + MAX_NEIGHBOURS;
         Self {

@@ -94,7 +94,7 @@ struct Quota {
 
 impl Receiver {
     /// Creates a receiver. With a secret, it accepts only encrypted packets.
-    pub fn new(mut config: ReceiverConfig, secret: Option<Secret<'_>>, now: Instant) -> Self {
+    pub fn new(mut config: ReceiverConfig, secret: Option<Secret>, now: Instant) -> Self {
         let kept = config.peer_repair.then_some(PEER_BYTES.min(config.window_bytes / 4));
         config.window_bytes -= kept.unwrap_or(0);
         let mut rng = fastrand::Rng::with_seed(config.seed);
@@ -119,6 +119,13 @@ impl Receiver {
             closed_until: now,
             held_bytes: 0,
             partial_bytes: 0,
+        }
+    }
+
+    /// Replaces the keys of an encrypted group. The first is used, and all are accepted.
+    pub fn set_keys<'a>(&mut self, keys: impl Iterator<Item = &'a [u8; 32]>) {
+        if let Some(admission) = &mut self.admission {
+            admission.seal.set_keys(keys);
         }
     }
 

@@ -33,9 +33,9 @@ const SWEEP_INTERVAL: Duration = Duration::from_secs(1);
 /// What a source or receiver needs to join an encrypted group.
 #[derive(Clone, Copy)]
 #[expect(missing_debug_implementations, reason = "it holds the key")]
-pub struct Secret<'a> {
+pub struct Secret {
     /// The group's shared key.
-    pub key: &'a [u8; 32],
+    pub key: [u8; 32],
     /// Bytes from a secure random generator, never used before.
     pub salt: [u8; 16],
 }
@@ -43,8 +43,9 @@ pub struct Secret<'a> {
 /// Seals what one socket sends, and opens what it receives. `T` is the caller's note on each sender.
 #[derive(Debug)]
 pub(crate) struct Seal<T> {
-    key: GroupKey,
-    port: u16,
+    /// The first key seals, and all open.
+    keys: Vec<GroupKey>,
+    group: SocketAddr,
     salt: Salt,
     cipher: Cipher,
     counter: u64,
@@ -59,7 +60,8 @@ pub(crate) struct Seal<T> {
 
 #[derive(Debug)]
 struct Sender<T> {
-    cipher: Cipher,
+    /// This is `None` after the keys have changed, because its key may have been withdrawn.
+    cipher: Option<Cipher>,
     window: ReplayWindow,
     heard: Instant,
     note: T,
@@ -86,17 +88,12 @@ impl<T> Opened<'_, T> {
 }
 
 impl<T: Default> Seal<T> {
-    pub(crate) fn new(
-        secret: Secret<'_>,
-        group: SocketAddr,
-        max_senders: usize,
-        now: Instant,
-    ) -> Self {
-        let key = GroupKey::new(secret.key, group);
+    pub(crate) fn new(secret: Secret, group: SocketAddr, max_senders: usize, now: Instant) -> Self {
+        let key = GroupKey::new(&secret.key, group);
         Self {
             cipher: key.derive(&secret.salt, 0),
-            key,
-            port: group.port(),
+            keys: vec![key],
+            group,
             salt: secret.salt,
             counter: 0,
             started: now,
@@ -107,18 +104,25 @@ impl<T: Default> Seal<T> {
         }
     }
 
+    /// Replaces the keys, of which there must be at least one. The counter goes on, so no nonce is used twice.
+    pub(crate) fn set_keys<'a>(&mut self, keys: impl Iterator<Item = &'a [u8; 32]>) {
+        self.keys = keys.map(|key| GroupKey::new(key, self.group)).collect();
+        self.cipher = self.keys[0].derive(&self.salt, self.counter);
+        self.senders.values_mut().for_each(|sender| sender.cipher = None);
+    }
+
     /// Appends `packet`, sealed.
     pub(crate) fn close(&mut self, packet: &[u8], now: Instant, out: &mut Vec<u8>) {
         let counter = self.counter;
         self.counter += 1;
         if !self.cipher.covers(counter) {
-            self.cipher = self.key.derive(&self.salt, counter);
+            self.cipher = self.keys[0].derive(&self.salt, counter);
         }
         let mut envelope = [0; ENVELOPE];
         for (at, byte) in SALT.into_iter().flatten().zip(self.salt) {
             envelope[at] = byte;
         }
-        envelope[2..4].copy_from_slice(&self.port.to_be_bytes());
+        envelope[2..4].copy_from_slice(&self.group.port().to_be_bytes());
         envelope[4] = EXTENSION;
         let len = (OVERHEAD - HEADER + packet.len()) as u16;
         envelope[14..HEADER].copy_from_slice(&len.to_be_bytes());
@@ -142,7 +146,7 @@ impl<T: Default> Seal<T> {
         now: Instant,
         plain: &mut Vec<u8>,
     ) -> Result<Option<Opened<'_, T>>, PacketError> {
-        match Packet::parse(datagram)?.filter(|packet| packet.port == self.port) {
+        match Packet::parse(datagram)?.filter(|packet| packet.port == self.group.port()) {
             Some(Packet { body: Body::Extension(Extension::Sealed), .. }) => {}
             Some(_) => return Err(PacketError::NotEncrypted),
             None => return Ok(None),
@@ -160,22 +164,16 @@ impl<T: Default> Seal<T> {
         let [clock, counter] = [CLOCK, COUNTER]
             .map(|field| envelope[field].iter().fold(0, |sum, &byte| sum << 8 | u64::from(byte)));
 
-        plain.clear();
-        plain.extend_from_slice(text);
-        let mut check = |cipher: &Cipher| {
-            cipher
-                .decrypt(counter, &envelope, plain, tag)
-                .then_some(())
-                .ok_or(PacketError::WrongKey)
+        let mut opens = |cipher: &Cipher| {
+            plain.clear();
+            plain.extend_from_slice(text);
+            cipher.decrypt(counter, &envelope, plain, tag)
         };
         // Only an authentic packet may cost memory, or change a sender's key.
-        match self.senders.get(&salt).filter(|sender| sender.cipher.covers(counter)) {
-            Some(sender) => check(&sender.cipher)?,
-            None => {
-                let cipher = self.key.derive(&salt, counter);
-                check(&cipher)?;
-                self.remember(salt, cipher, now)?;
-            }
+        let known = self.senders.get(&salt).and_then(|sender| sender.cipher.as_ref());
+        if !known.is_some_and(|cipher| cipher.covers(counter) && opens(cipher)) {
+            let cipher = self.keys.iter().map(|key| key.derive(&salt, counter)).find(opens);
+            self.remember(salt, cipher.ok_or(PacketError::WrongKey)?, now)?;
         }
         let Some(sender) = self.senders.get_mut(&salt) else { return Ok(None) };
         if !sender.window.admit(counter) {
@@ -187,7 +185,7 @@ impl<T: Default> Seal<T> {
 
     fn remember(&mut self, salt: Salt, cipher: Cipher, now: Instant) -> Result<(), PacketError> {
         if let Some(sender) = self.senders.get_mut(&salt) {
-            sender.cipher = cipher;
+            sender.cipher = Some(cipher);
             return Ok(());
         }
         if now >= self.swept + SWEEP_INTERVAL {
@@ -202,8 +200,12 @@ impl<T: Default> Seal<T> {
         if self.senders.len() >= self.max_senders {
             return Err(PacketError::TooManySources);
         }
-        let sender =
-            Sender { cipher, window: ReplayWindow::default(), heard: now, note: T::default() };
+        let sender = Sender {
+            cipher: Some(cipher),
+            window: ReplayWindow::default(),
+            heard: now,
+            note: T::default(),
+        };
         self.senders.insert(salt, Box::new(sender));
         Ok(())
     }
@@ -218,7 +220,7 @@ mod tests {
 
     fn seal(key: u8, salt: u8, group: &str) -> Seal<()> {
         Seal::new(
-            Secret { key: &[key; 32], salt: [salt; 16] },
+            Secret { key: [key; 32], salt: [salt; 16] },
             group.parse().unwrap(),
             4,
             Instant::now(),
@@ -239,7 +241,7 @@ mod tests {
     /// The bytes are from Python's `cryptography`.
     #[test]
     fn version_1_byte_for_byte() {
-        let secret = Secret { key: &[1; 32], salt: std::array::from_fn(|at| at as u8) };
+        let secret = Secret { key: [1; 32], salt: std::array::from_fn(|at| at as u8) };
         let mut source = Seal::new(secret, GROUP.parse().unwrap(), 4, Instant::now());
         source.counter = (1 << 28) + 2;
         let expected = "0001 15b3 0e 00 321a 020304050607 002e 01 00 000000000007 08090a0b0c0d0e0f
@@ -281,6 +283,18 @@ mod tests {
         assert!(
             [after, before].iter().all(|sealed| matches!(open(&mut member, sealed), Ok(Some(_))))
         );
+    }
+
+    #[test]
+    fn a_sender_can_change_to_any_accepted_key_and_a_withdrawn_one_opens_nothing() {
+        let (mut source, mut member) = (seal(1, 1, GROUP), seal(1, 2, GROUP));
+        member.set_keys([&[1; 32], &[2; 32]].into_iter());
+        for key in [1, 2, 1] {
+            source.set_keys([&[key; 32]].into_iter());
+            assert_eq!(open(&mut member, &close(&mut source)), Ok(Some(b"secret".to_vec())));
+        }
+        member.set_keys([&[2; 32]].into_iter());
+        assert_eq!(open(&mut member, &close(&mut source)), Err(PacketError::WrongKey));
     }
 
     #[test]

@@ -112,7 +112,7 @@ use progress;
 
 impl Source {
     /// Creates a source, which announces itself with its first transmits. With a secret, it encrypts every packet.
-    pub fn new(mut config: SourceConfig, secret: Option<Secret<'_>>, now: Instant) -> Self {
+    pub fn new(mut config: SourceConfig, secret: Option<Secret>, now: Instant) -> Self {
         let sealer = Sealer::new(secret, SocketAddr::new(config.group, config.port), now);
         config.packet_size -= sealer.overhead();
         config.overhead += sealer.overhead();
@@ -138,6 +138,11 @@ impl Source {
             dropped_messages: 0,
             config,
         }
+    }
+
+    /// Replaces the keys of an encrypted group. The first is used, and all are accepted.
+    pub fn set_keys<'a>(&mut self, keys: impl Iterator<Item = &'a [u8; 32]>) {
+        self.sealer.set_keys(keys);
     }
 
     /// Continues the same stream from other sockets, whose largest PGM packet has `packet_size` bytes.

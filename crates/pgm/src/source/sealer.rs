@@ -16,9 +16,15 @@ pub(super) struct Sealer {
 }
 
 impl Sealer {
-    pub(super) fn new(secret: Option<Secret<'_>>, group: SocketAddr, now: Instant) -> Self {
+    pub(super) fn new(secret: Option<Secret>, group: SocketAddr, now: Instant) -> Self {
         let seal = secret.map(|secret| Seal::new(secret, group, MAX_MEMBERS, now));
         Self { seal, buffer: Vec::new() }
+    }
+
+    pub(super) fn set_keys<'a>(&mut self, keys: impl Iterator<Item = &'a [u8; 32]>) {
+        if let Some(seal) = &mut self.seal {
+            seal.set_keys(keys);
+        }
     }
 
     pub(super) fn has_key(&self) -> bool {

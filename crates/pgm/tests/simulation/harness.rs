@@ -141,14 +141,12 @@ impl Simulation {
     }
 
     pub fn add_source(&mut self, config: SourceConfig) {
-        let secret =
-            self.key.as_ref().map(|key| Secret { key, salt: self.rng.u128(..).to_be_bytes() });
+        let secret = self.key.map(|key| Secret { key, salt: self.rng.u128(..).to_be_bytes() });
         self.sources.insert(config.address, Source::new(config, secret, self.now));
     }
 
     pub fn add_receiver(&mut self, config: ReceiverConfig) -> &mut Node {
-        let secret =
-            self.key.as_ref().map(|key| Secret { key, salt: self.rng.u128(..).to_be_bytes() });
+        let secret = self.key.map(|key| Secret { key, salt: self.rng.u128(..).to_be_bytes() });
         let receiver =
             Receiver::new(ReceiverConfig { seed: self.rng.u64(..), ..config }, secret, self.now);
         let host = self.add_host(Role::Receiver(self.nodes.len()), LAN);

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 use bytes::Bytes;
-use fanwire_node_proto::NodeId;
+use fanwire_node_proto::{Headers, NodeId, headers};
 
 use crate::container::MessageHead;
 use crate::mapping::{self, Channel, Form, Gap};
@@ -82,18 +82,28 @@ impl RecordedMessage {
     pub fn value(&self) -> &[u8] {
         match self.channel.form {
             Form::Parts => mapping::parts(&self.data).last().unwrap_or_default(),
+            Form::Headed => headers::value_of(&self.data),
             _ => &self.data,
+        }
+    }
+
+    /// Returns the headers that a node has published with the value.
+    pub fn headers(&self) -> Headers {
+        if self.channel.form == Form::Headed {
+            headers::headers_of(&self.data)
+        } else {
+            Headers::new()
         }
     }
 
     /// Returns all parts, as a plain socket sends them. A node's message has two, its topic and its value.
     pub fn parts(&self) -> impl Iterator<Item = &[u8]> {
         let form = self.channel.form;
-        let topic = (form == Form::Value).then(|| self.topic().as_bytes());
+        let topic = matches!(form, Form::Value | Form::Headed).then(|| self.topic().as_bytes());
         let (whole, framed) = if form == Form::Parts {
             (None, &self.data[..])
         } else {
-            (Some(&self.data[..]), &[][..])
+            (Some(self.value()), &[][..])
         };
         topic.into_iter().chain(whole).chain(mapping::parts(framed))
     }

@@ -69,7 +69,7 @@ impl Selection {
     fn wants_start(&self, part: &[u8]) -> bool {
         let matches = |filter: &TopicFilter| match filter.is_prefix() {
             true => part.starts_with(filter.as_str().as_bytes()),
-            false => part == filter.as_str().as_bytes(),
+            false => str::from_utf8(part).is_ok_and(|text| filter.matches(text)),
         };
         self.filters.is_empty() || self.filters.iter().any(matches)
     }

@@ -2,9 +2,9 @@
 
 use std::sync::Arc;
 
-use fanwire_node_proto::NodeId;
 use fanwire_node_proto::catch_up::StreamId;
 use fanwire_node_proto::delivery::TopicMessage;
+use fanwire_node_proto::{NodeId, make};
 use foldhash::HashMap;
 
 use crate::container::FileWriter;
@@ -13,7 +13,7 @@ use crate::mapping::{Channel, Form, GAPS, Gap};
 #[derive(Debug)]
 pub(super) struct Channels {
     all: Vec<Arc<Channel>>,
-    /// By a publisher and a registration, which has whether the values are kept ones as its lowest bit. Each has the
+    /// By a publisher and a registration, whose two lowest bits say whether the values are kept ones and have headers. Each has the
     /// latest channel, and the high bits of that one's numbers.
     of_streams: HashMap<(NodeId, u64), (u16, u32)>,
     /// The plain channels by their topics. The second map is for those of [`Form::Parts`].
@@ -51,7 +51,11 @@ impl Channels {
         let stream =
             StreamId { publisher: message.publisher(), registration: message.registration() };
         let (high, is_kept) = ((message.sequence() >> 32) as u32, message.is_kept());
-        let key = (stream.publisher, stream.registration << 1 | u64::from(is_kept));
+        let (_, has_trailer) = make::bytes_of(message);
+        let key = (
+            stream.publisher,
+            stream.registration << 2 | u64::from(is_kept) << 1 | u64::from(has_trailer),
+        );
         if let Some(&(id, _)) = self.of_streams.get(&key).filter(|&&(_, known)| known == high) {
             return Some(id);
         }
@@ -61,7 +65,10 @@ impl Channels {
                 stream: Some(stream),
                 base,
                 is_kept,
-                ..Channel::plain(message.topic(), Form::Value)
+                ..Channel::plain(
+                    message.topic(),
+                    if has_trailer { Form::Headed } else { Form::Value },
+                )
             },
             file,
         )?;

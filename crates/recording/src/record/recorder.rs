@@ -47,7 +47,12 @@ impl Recorder {
         options: RecordOptions,
     ) -> Result<Self, Error> {
         let line = |filter: &TopicFilter| {
-            format!("{} {}\n", if filter.is_prefix() { "prefix" } else { "topic" }, filter.as_str())
+            let kind = match filter {
+                _ if filter.is_prefix() => "prefix",
+                _ if filter.is_pattern() => "pattern",
+                _ => "topic",
+            };
+            format!("{kind} {}\n", filter.as_str())
         };
         let mut lines = Vec::from_iter(filters.iter().map(line));
         lines.sort_unstable();

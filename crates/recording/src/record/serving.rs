@@ -15,13 +15,14 @@ use fanwire_node_proto::catch_up::{
     page_topic, presence_topic,
 };
 use fanwire_node_proto::delivery::Loss;
+use fanwire_node_proto::headers::HAS_TRAILER;
 use fanwire_node_proto::make;
 use fanwire_socket::{Error, Overflow};
 use foldhash::HashMap;
 
 use super::catalog::{FileInfo, Shared};
 use crate::container::{Head, Layout, Span, Summary, load, records};
-use crate::mapping::{Channel, GAPS, Gap, Preamble};
+use crate::mapping::{Channel, Form, GAPS, Gap, Preamble};
 
 /// The search for one page's entries ends after this time.
 const TURN: Duration = Duration::from_millis(20);
@@ -311,8 +312,12 @@ impl Pages {
                         Wanted::No
                     };
                 }
-                let (sequence, time, logged) =
-                    (channel.sequence(&head), head.publish_time, head.log_time);
+                let flag = if channel.form == Form::Headed { HAS_TRAILER } else { 0 };
+                let (sequence, time, logged) = (
+                    channel.sequence(&head),
+                    head.publish_time & !HAS_TRAILER | flag,
+                    head.log_time,
+                );
                 let Wanted::Yes(lacks, stream) = wanted else { continue };
                 if !lacks(sequence + 1, StreamState::Going, logged) {
                     continue;

@@ -145,7 +145,10 @@ impl Writer {
                 .gap(&Gap::of(&make::gap(message.publisher(), message.topic(), loss), log_time));
         };
         let (sequence, publish_time) = (message.sequence() as u32, make::nanos_of(message));
-        self.push(MessageHead { channel, sequence, log_time, publish_time }, message.value());
+        self.push(
+            MessageHead { channel, sequence, log_time, publish_time },
+            make::bytes_of(message).0,
+        );
     }
 
     /// Adds a plain socket's message.

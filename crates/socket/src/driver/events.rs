@@ -58,7 +58,9 @@ impl Events {
 
     fn log(&mut self, event: &Event) {
         let is_trouble = match event {
-            Event::Connected { .. } | Event::Unavailable { .. } => false,
+            Event::Connected { .. } | Event::Unavailable { .. } | Event::KeysChanged { .. } => {
+                false
+            }
             Event::Disconnected { reason, .. } => {
                 !matches!(reason, Reason::Closed | Reason::Detached)
             }

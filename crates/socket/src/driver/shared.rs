@@ -6,9 +6,10 @@ use std::os::fd::{AsFd, BorrowedFd};
 use std::panic::{self, AssertUnwindSafe};
 use std::sync::atomic::Ordering;
 use std::sync::{Arc, Mutex, MutexGuard, Weak};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use fanwire_core::auth;
+use fanwire_core::key_follower::KeyFollower;
 use fanwire_engine::Task;
 use fanwire_sys::cancellation::Shield;
 use fanwire_sys::lending::{Lender, Loan};
@@ -20,6 +21,9 @@ use super::Driver;
 use super::background::{Registration, Served};
 use super::io::Io;
 use crate::{Error, Options, Stats, transport};
+
+/// A key file is read this often.
+const KEY_FILE_PERIOD: Duration = Duration::from_millis(200);
 
 /// One socket, for all threads that have to do with it.
 #[derive(Debug)]
@@ -38,12 +42,31 @@ impl Shared {
         let registration = Registration::new(Arc::clone(&io))?;
         let serve = registration.binder();
         let needs_shield = options.0.driver.is_for_c;
+        let follower = options.0.followed_key().and_then(KeyFollower::new);
         let driver = Mutex::new(Driver::new(socket_type, options, Arc::clone(&io), registration)?);
         let incarnation = ProcessMark::current();
         let shared =
             Arc::new_cyclic(|me| Self { driver, io, me: me.clone(), incarnation, needs_shield });
         serve(shared.me.clone());
+        if let Some(follower) = follower {
+            let socket = shared.me.clone();
+            spawn_service("fanwire-keys", move || Self::follow_keys(&socket, follower))?;
+        }
         Ok(shared)
+    }
+
+    /// Takes up the changes of a key file, until the socket is gone. Reading can block, so this has a thread of its own.
+    fn follow_keys(socket: &Weak<Self>, mut follower: KeyFollower) {
+        while socket.strong_count() > 0 {
+            if let Some((event, socket)) = follower.check().zip(socket.upgrade()) {
+                socket.visit(|driver| {
+                    driver.core.context().reporter.emit(event);
+                    driver.core.on_keys_changed();
+                    true
+                });
+            }
+            std::thread::sleep(KEY_FILE_PERIOD);
+        }
     }
 
     /// Whether this is not the process that made the socket.

@@ -40,6 +40,6 @@ pub fn is_gated(options: &Options) -> bool {
 }
 
 /// The key of the groups of a socket with these options, if it has one, with a salt for one more member.
-pub fn secret(options: &Options) -> io::Result<Option<Secret<'_>>> {
+pub fn secret(options: &Options) -> io::Result<Option<Secret>> {
     multicast::secret(&options.0.transports.multicast)
 }

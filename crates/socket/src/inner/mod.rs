@@ -11,6 +11,7 @@ mod weak_socket;
 use std::io;
 
 use fanwire_core::endpoint::Target;
+use fanwire_engine::ClusterKeys;
 use socket2::Socket;
 
 pub use crate::driver::background_thread;
@@ -22,7 +23,7 @@ pub use crate::transport::{
     AcceptFilter, FormatAddress, KernelConfig, MulticastConfig, Prepare, SocksConfig,
     TransportConfig,
 };
-use crate::{Endpoint, Options, transport};
+use crate::{Endpoint, KeyError, Options, SharedKey, transport};
 pub use event_queue::EventQueue;
 pub use fanwire_engine::{Announcements, Ends, Notice, Origin, Place, Refiltering};
 pub use fanwire_zmtp::{Mechanism, PingPlan, Properties, ProtocolError, SocketType};
@@ -34,6 +35,18 @@ pub use weak_socket::WeakSocket;
 pub fn tune(mut options: Options, change: impl FnOnce(&mut Settings)) -> Options {
     change(&mut options.0);
     options
+}
+
+/// Secures a socket with a cluster's keys, as the server of its handshakes or as the client.
+pub fn in_cluster(options: Options, key: &SharedKey, is_server: bool) -> Result<Options, KeyError> {
+    let (server, client) = (key.first().server(), key.first().client());
+    let options = match is_server {
+        true => options.curve_key(&server).allow([client.public()]),
+        false => options.curve_key(&client).curve_server_key(server.public())?,
+    };
+    Ok(tune(options, |settings| {
+        settings.engine.session.cluster = Some(ClusterKeys { key: key.clone(), is_server })
+    }))
 }
 
 /// Marks what an IP socket sends with the options' DSCP, if they have one.

@@ -111,7 +111,7 @@ impl Options {
     }
 
     /// Encrypts and authenticates all that the socket sends to a multicast group, and refuses whatever is not.
-    /// The socket then refuses `tcp://` and `ipc://` too, unless it has CURVE. Default: none.
+    /// The socket then refuses `tcp://` and `ipc://` too, unless it has CURVE. It follows the changes of a key's file. Default: none.
     pub fn key(mut self, key: SharedKey) -> Self {
         self.0.transports.multicast.key = Some(key);
         self

@@ -22,6 +22,14 @@ pub struct Settings {
     pub driver: DriverConfig,
 }
 
+impl Settings {
+    /// The key whose file the socket follows, if it has a key.
+    pub(crate) fn followed_key(&self) -> Option<&fanwire_core::SharedKey> {
+        let of_cluster = self.engine.session.cluster.as_ref().map(|cluster| &cluster.key);
+        of_cluster.or(self.transports.multicast.key.as_ref())
+    }
+}
+
 /// The settings for waiting, threads and reporting.
 #[derive(Debug, Clone)]
 pub struct DriverConfig {

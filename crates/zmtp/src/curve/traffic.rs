@@ -9,6 +9,8 @@ use crate::{Limits, ProtocolError};
 const NAME: &[u8] = b"\x07MESSAGE";
 const FROM_CLIENT: &[u8] = b"CurveZMQMESSAGEC";
 const FROM_SERVER: &[u8] = b"CurveZMQMESSAGES";
+/// No message has a nonce that starts like this.
+const BINDING: &[u8] = b"FanwireBINDING--";
 /// The bytes that a MESSAGE adds to a frame's body: its name, the nonce, the tag and the flags.
 const OVERHEAD: usize = NAME.len() + 8 + TAG + 1;
 /// The flag of a command, inside the box. RFC 26 reserves this bit, and libzmq uses it so.
@@ -54,6 +56,13 @@ pub(super) fn pair(
 }
 
 impl Encrypter {
+    /// Returns a value that only the two ends of this connection know, and that no other connection has.
+    pub fn binding(&self) -> Vec<u8> {
+        let mut sealed = Vec::new();
+        self.0.crypto_box.seal(BINDING, &[0; 8], &[&[0; 16]], &mut sealed);
+        sealed.split_off(8)
+    }
+
     /// Appends one frame, encrypted.
     pub fn put(&mut self, flags: u8, body: &[u8], out: &mut Vec<u8>) {
         let Direction { crypto_box, prefix, nonce } = &mut self.0;

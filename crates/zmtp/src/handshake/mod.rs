@@ -75,6 +75,8 @@ pub struct Handshake {
     /// This is wiped when dropped, because it has the transient secret key that would open recorded
     /// traffic.
     entropy: Zeroizing<Entropy>,
+    /// A CURVE server's further secret keys.
+    other_secrets: Zeroizing<Vec<Key>>,
     state: State,
     is_zmtp_3_0: bool,
     /// Whether this end is an XPUB that becomes an XSUB for a peer that publishes.
@@ -162,6 +164,7 @@ impl Handshake {
             partners: ours.socket_type.partners(),
             mechanism,
             entropy: entropy.into(),
+            other_secrets: Zeroizing::default(),
             state: State::Greeting,
             is_zmtp_3_0: false,
             mirrors: false,
@@ -184,6 +187,11 @@ impl Handshake {
     /// Adds properties of the program's own to those that the peer is sent.
     pub fn announce(&mut self, properties: &Properties) {
         self.metadata.extend_from_slice(properties.as_bytes());
+    }
+
+    /// Lets a CURVE server also answer the clients that know the public half of one of these keys.
+    pub fn accept_also(&mut self, secrets: impl IntoIterator<Item = Key>) {
+        self.other_secrets = Vec::from_iter(secrets).into();
     }
 
     /// Lets the peer be a socket of any type.
@@ -257,6 +265,15 @@ impl Handshake {
     }
 
     fn answer(&mut self, data: &[u8], out: &mut Vec<u8>) -> Result<Step, ProtocolError> {
+        if let (State::Hello, Mechanism::CurveServer { secret }) =
+            (&self.state, &mut self.mechanism)
+            && let Some(known) = self
+                .other_secrets
+                .iter()
+                .find(|other| curve::Server::welcome(&self.entropy, other, data).is_ok())
+        {
+            *secret = *known;
+        }
         let (name, answer, next) =
             match (mem::replace(&mut self.state, State::Greeting), &self.mechanism) {
                 (State::Hello, Mechanism::CurveServer { secret }) => {

@@ -79,6 +79,7 @@ fn record(addresses: &[SocketAddr], topics: Range<usize>) -> Record {
         published: names().map(offer).collect(),
         subscribed: names().map(TopicFilter::prefix).collect(),
         filters_version: topics.len() as u64,
+        workers: Vec::new(),
         ended: names().map(Into::into).collect(),
         withdrawn: topics.start as u64,
         registrations: topics.end as u64,

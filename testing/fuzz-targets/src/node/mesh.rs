@@ -10,6 +10,7 @@ use fanwire_node_proto::status::NodeStatus;
 use fanwire_node_proto::{ConnKey, Farewells, Output, own_endpoint, shared_endpoint};
 use fanwire_socket::{Endpoint, Reason};
 
+use super::bus::BusUser;
 use super::driver::{Action, GROUPS};
 use super::final_checks::{self, Nodes};
 use super::forgery;
@@ -23,6 +24,7 @@ const NODES: usize = 3;
 struct Mesh {
     now: Instant,
     is_unforged: bool,
+    uses_bus: bool,
     ledger: Ledger,
     hosts: Vec<Host>,
     conns: BTreeMap<ConnId, Conn>,
@@ -33,6 +35,7 @@ struct Mesh {
 
 struct Host {
     program: Program,
+    bus_user: Option<BusUser>,
     /// The host's node as discovery last announced it. It is `None` once the node has left.
     member: Option<Member>,
     /// The changes that discovery has yet to report to this host.
@@ -67,12 +70,21 @@ enum Route {
 }
 
 pub(crate) fn run(input: &mut Unstructured<'_>) {
+    run_with(input.one_in(2), false, input);
+}
+
+/// The simulation checks what honest nodes do on the bus, so here there is always forgery.
+pub(crate) fn run_bus(input: &mut Unstructured<'_>) {
+    run_with(false, true, input);
+}
+
+fn run_with(is_unforged: bool, uses_bus: bool, input: &mut Unstructured<'_>) {
     let now = Instant::now();
-    let is_unforged = input.one_in(2);
     let flight = InFlight::new();
     let mut mesh = Mesh {
         now,
         is_unforged,
+        uses_bus,
         ledger: Ledger::default(),
         hosts: Vec::new(),
         conns: BTreeMap::new(),
@@ -94,7 +106,13 @@ pub(crate) fn run(input: &mut Unstructured<'_>) {
         settle(&mut mesh);
         final_checks::assert_all(&mut mesh);
     }
-    mesh.hosts.iter_mut().for_each(|host| host.program.finish(&mesh.ledger, mesh.now));
+    if uses_bus {
+        mesh.advance(Duration::from_secs(6));
+    }
+    for Host { program, bus_user, .. } in &mut mesh.hosts {
+        program.finish(&mesh.ledger, mesh.now);
+        bus_user.iter_mut().for_each(|user| user.finish(&mut program.driver, mesh.now));
+    }
 }
 
 fn address(host: usize) -> SocketAddr {
@@ -112,6 +130,7 @@ impl Mesh {
         let goodbye =
             input.pick(&[Goodbye::Whole, Goodbye::Whole, Goodbye::WithoutEnds, Goodbye::Lost]);
         Host {
+            bus_user: self.uses_bus.then(|| BusUser::new(&mut program.driver, self.now, input)),
             program,
             member: None,
             pending_changes: VecDeque::new(),
@@ -332,6 +351,13 @@ impl World for Mesh {
     fn act(&mut self, input: &mut Unstructured<'_>) {
         let index = input.below(NODES);
         self.now += Duration::from_micros(20);
+        if let Host { program, bus_user: Some(user), .. } = &mut self.hosts[index]
+            && !program.driver.has_closed
+            && !input.one_in(4)
+        {
+            user.act(&mut program.driver, self.now, input);
+            return self.turn_and_connect(index);
+        }
         let conn = self.conns.keys().copied().nth(input.below(self.conns.len()));
         let Program { id, ref driver, .. } = self.hosts[index].program;
         match (input.below(44), conn) {

@@ -2,6 +2,7 @@
 
 mod audit;
 pub(crate) mod broker;
+mod bus;
 pub(crate) mod discovery;
 mod driver;
 mod final_checks;

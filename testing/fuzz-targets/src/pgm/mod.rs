@@ -74,8 +74,8 @@ pub(crate) fn run(input: &mut Unstructured<'_>) {
     run_steps(&mut group, faults, input);
 }
 
-fn secret(is_sealed: bool, serial: u8) -> Option<Secret<'static>> {
-    is_sealed.then_some(Secret { key: &KEY, salt: [serial; 16] })
+fn secret(is_sealed: bool, serial: u8) -> Option<Secret> {
+    is_sealed.then_some(Secret { key: KEY, salt: [serial; 16] })
 }
 
 fn host(group: SocketAddr, index: usize) -> IpAddr {

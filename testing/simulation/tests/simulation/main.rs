@@ -17,9 +17,12 @@ mod oracle;
 mod pressure;
 mod promise;
 mod recorder;
+mod requests;
 mod routing;
 mod snapshots;
 mod storms;
+mod troubles;
+mod workers;
 mod world;
 
 use std::ops::Range;

@@ -128,7 +128,15 @@ impl Trial {
             // The first subscription of each node stays.
             3..8 => world.toggle(
                 node,
-                ["ab".into(), "b/1".into(), TopicFilter::prefix("a")][random.usize(..3)].clone(),
+                random
+                    .choice([
+                        "ab".into(),
+                        "b/1".into(),
+                        TopicFilter::prefix("a"),
+                        TopicFilter::pattern("*/1"),
+                        TopicFilter::pattern("b/*/**"),
+                    ])
+                    .unwrap(),
             ),
             _ if node >= 2 => {}
             // The topic stays away until it is next needed.

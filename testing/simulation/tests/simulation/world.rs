@@ -9,12 +9,15 @@ use std::time::{Duration, Instant, SystemTime};
 use fanwire_netem::{Arrival, Host, Network};
 
 use super::broker::Broker;
-use super::node::{Dialer, Node, Place, Surroundings};
+use super::node::{Dialer, Node, Place, Sent, Surroundings};
 use super::oracle::{Checker, Fact, Key, Published, Tally, value};
 use super::{KIB, ms};
 use fanwire_broker::switch::Limits;
+use fanwire_node_proto::bus::Bus;
 use fanwire_node_proto::make::node_id;
-use fanwire_node_proto::{Config, NodeStats, Now, QueueConfig, TopicFilter, TopicOptions};
+use fanwire_node_proto::{
+    Config, NodeStats, Now, Publisher, QueueConfig, TopicFilter, TopicOptions,
+};
 
 pub(super) struct World {
     seed: u64,
@@ -171,6 +174,24 @@ impl World {
         node.publisher.flush(at);
         node.wake(at);
         taken
+    }
+
+    /// Makes a call on a node's bus, and sends its letters as a program's thread does.
+    pub(super) fn on_bus<T>(
+        &mut self,
+        node: usize,
+        call: impl FnOnce(&Bus, &mut Publisher<Sent>, Instant) -> T,
+    ) -> T {
+        let (node, now) = (&mut self.nodes[node], self.now);
+        let outcome = call(node.core.bus(), &mut node.publisher, now);
+        if node.core.bus().has_chunks() && node.core.bus().send(&mut node.publisher, now) {
+            node.publisher.flush(now);
+            node.wake(now);
+        }
+        if node.is_woken() {
+            node.wake(now);
+        }
+        outcome
     }
 
     /// Starts closing a node, and runs until it has.

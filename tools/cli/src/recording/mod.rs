@@ -8,12 +8,13 @@ mod replay;
 use std::path::Path;
 
 use clap::Args;
-use fanwire::{Recording, TopicFilter};
+use fanwire::Recording;
 pub(crate) use inspect::Inspect;
 pub(crate) use record::Record;
 pub(crate) use replay::Replay;
 
 use crate::failure::{Failure, Outcome};
+use crate::matching::Matching;
 use crate::moment::Moment;
 
 /// The flags that choose a part of a recording.
@@ -22,9 +23,8 @@ struct Choice {
     /// Only topics that start with this; repeatable [default: all]
     #[arg(long, value_name = "PREFIX")]
     topic: Vec<String>,
-    /// Take each --topic as a whole name
-    #[arg(long, requires = "topic")]
-    exact: bool,
+    #[command(flatten)]
+    matching: Matching,
     /// Start this long after the recording's start, such as 90s, or at a time, such as 09:30 or 2026-01-31T09:30Z
     #[arg(long, value_name = "WHEN", value_parser = Moment::parse)]
     from: Option<Moment>,
@@ -45,8 +45,7 @@ impl Choice {
     fn open(&self, path: &Path) -> Outcome<Chosen> {
         let mut recording = Recording::open(path)?;
         for topic in &self.topic {
-            recording =
-                recording.topic(if self.exact { topic.into() } else { TopicFilter::prefix(topic) });
+            recording = recording.topic(self.matching.filter(topic)?);
         }
         let Some((first, last)) = recording.times() else {
             return Ok(Chosen { recording, times: None });

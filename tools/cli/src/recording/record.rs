@@ -15,8 +15,9 @@ use fanwire_recording::record::{Compression, Notice, RecordOptions, Recorder, To
 use signal_hook::consts::SIGXFSZ;
 
 use crate::attachment::Attachment;
-use crate::cluster::{self, needs_cluster};
+use crate::cluster::needs_cluster;
 use crate::failure::{Failure, Outcome};
+use crate::matching::Matching;
 use crate::settings::GroupUse;
 use crate::stop::Stop;
 use crate::{notices, units};
@@ -35,9 +36,8 @@ pub(crate) struct Record {
     /// Only messages that start with this; repeatable [default: all]
     #[arg(long, value_name = "PREFIX")]
     topic: Vec<OsString>,
-    /// In a cluster, take each --topic as a whole name
-    #[arg(long, requires = "topic")]
-    exact: bool,
+    #[command(flatten)]
+    matching: Matching,
     /// End after N messages
     #[arg(long, value_name = "N")]
     count: Option<u64>,
@@ -97,7 +97,7 @@ impl Record {
     }
 
     fn as_node(&self, options: NodeOptions, stop: &Stop) -> Outcome<Totals> {
-        let filter = |topic| cluster::filter(topic, self.exact);
+        let filter = |topic| self.matching.node_filter(topic);
         let filters = self.topics().map(filter).collect::<Outcome<Vec<TopicFilter>>>()?;
         let mut recorder = Recorder::open(&self.out, filters, self.options())?;
         let node = recorder.join(options)?;
@@ -110,7 +110,7 @@ impl Record {
     }
 
     fn as_socket(&self, stop: &Stop) -> Outcome<Totals> {
-        needs_cluster([("--exact", self.exact)])?;
+        needs_cluster(self.matching.flags())?;
         let mut subscriber =
             Subscriber::with_options(self.at.tuning.with_overflow(self.at.socket_options()?))?;
         let exporter = self.at.monitoring.export()?;

@@ -17,6 +17,7 @@ use super::{Choice, Chosen, check_damage};
 use crate::attachment::Attachment;
 use crate::failure::{Failure, Outcome};
 use crate::flags::{HistoryFlags, PubFlags};
+use crate::listing::filters_of;
 use crate::output::visible;
 use crate::publishing::{Publishing, Wait};
 use crate::stop::Stop;
@@ -177,8 +178,14 @@ impl Target for Node {
         if message.parts().count() != 2 || !inner::is_topic(message.topic()) {
             return Ok(Some("a cluster takes a topic of text and one value; replay to --bind or --connect instead".into()));
         }
+        let headers = message.headers();
         unless_refused(stop, |timeout| {
-            match self.publish_timeout(message.topic(), message.value(), timeout) {
+            match self.publish_with_headers_timeout(
+                message.topic(),
+                message.value(),
+                &headers,
+                timeout,
+            ) {
                 // The recording has grown since its topics were registered.
                 Err(Error::NotRegistered(topic)) => {
                     self.register_pub(&topic).and(Err(Error::Timeout))
@@ -226,19 +233,13 @@ fn wait_for_any(
     timeout: Duration,
 ) -> Result<(), Error> {
     let has_match = |filter: TopicFilter| {
-        topics
-            .get(topics.partition_point(|topic| topic.as_str() < filter.as_str()))
-            .is_some_and(|topic| filter.matches(topic))
+        let from = topics.partition_point(|topic| topic.as_str() < filter.stem());
+        let mut alike = topics[from..].iter().take_while(|topic| topic.starts_with(filter.stem()));
+        alike.any(|topic| filter.matches(topic))
     };
     let start = Instant::now();
     while count > 0 && !topics.is_empty() {
-        let nodes = node.peers()?.into_iter().filter(|peer| {
-            peer.subscribed
-                .iter()
-                .map(TopicFilter::from)
-                .chain(peer.prefixes.iter().map(TopicFilter::prefix))
-                .any(has_match)
-        });
+        let nodes = node.peers()?.into_iter().filter(|peer| filters_of(peer).any(has_match));
         let has = |count| {
             topics
                 .iter()

@@ -1,6 +1,7 @@
 //! Nodes and plain sockets at real brokers. Each test has a network of its own.
 
 mod browser;
+mod bus;
 mod command;
 mod delivery;
 mod ensemble;

@@ -9,7 +9,6 @@ use std::net::IpAddr;
 use std::os::fd::AsFd;
 use std::time::{Duration, Instant};
 
-use fanwire_core::keys::cluster_keys;
 use fanwire_pgm::overhear::{Overheard, Overhearer};
 use fanwire_pgm::{PacketError, Tsi};
 use fanwire_socket::inner::inspect::{GroupEndpoint, GroupReceiver, secret};
@@ -89,7 +88,7 @@ impl Listener {
         Ok(Self {
             receiver: GroupReceiver::join(group_endpoint, options)?,
             socket_reader: overhearer(key.cloned())?,
-            node_reader: overhearer(key.map(|key| cluster_keys(key).1))?,
+            node_reader: overhearer(key.map(SharedKey::for_groups))?,
             statistics: Statistics { wanted, ..Statistics::default() },
         })
     }

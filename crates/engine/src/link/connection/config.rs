@@ -6,6 +6,8 @@ use fanwire_core::auth::Gate;
 use fanwire_core::limits::MAX_PREFIX;
 use fanwire_zmtp::{Limits, Mechanism, PingPlan, Properties};
 
+use super::membership::ClusterKeys;
+
 /// The settings of a connection. As in libzmq, an endpoint keeps those that it was attached with.
 #[derive(Debug, Clone)]
 pub struct SessionConfig {
@@ -19,6 +21,8 @@ pub struct SessionConfig {
     pub mechanism: Mechanism,
     /// Which peers are let in. Without one, all are.
     pub gate: Option<Gate>,
+    /// If the socket belongs to a cluster, these take the place of the mechanism's keys and of the gate.
+    pub cluster: Option<ClusterKeys>,
     /// The name that the socket announces to routers. It may be empty.
     pub routing_id: Vec<u8>,
     /// The program's own properties, which the handshake announces.
@@ -45,6 +49,7 @@ impl Default for SessionConfig {
             max_pending_handshakes: 512,
             mechanism: Mechanism::Null,
             gate: None,
+            cluster: None,
             routing_id: Vec::new(),
             properties: Properties::default(),
             least_read: 8192,

@@ -1,6 +1,7 @@
 //! The link for any stream of bytes: it connects, shakes hands, and then runs a ZMTP session.
 
 mod config;
+mod membership;
 mod opening;
 mod reader;
 mod session;
@@ -31,6 +32,7 @@ use crate::queue::{Queue, Run};
 use crate::reporter::Notice;
 use crate::timers::Timer;
 pub use config::SessionConfig;
+pub use membership::ClusterKeys;
 pub(crate) use opening::Introduction;
 use opening::Opening;
 use reader::Reader;
@@ -199,6 +201,7 @@ impl Connection {
     fn open(&mut self, established: Established, context: &mut LinkContext<'_>) {
         let Established { negotiated, properties, ciphers } = established;
         let (encrypter, decrypter) = ciphers.unzip();
+        let binding = encrypter.as_ref().map(|encrypter| encrypter.binding());
         let plain = if context.socket.role.is_raw { Codec::Bare } else { Codec::Frames };
         self.writer.buffer.set_codec(encrypter.map_or(plain, Codec::Curve));
         self.writer.is_fanwire = negotiated.peer.extension.is_some();
@@ -223,6 +226,14 @@ impl Connection {
         let is_remote = self.can.crosses_processes;
         let mut session =
             Session::new(negotiated, decrypter, is_remote, &self.config, context.socket);
+        if let Phase::Opening(opening) = &mut self.phase
+            && let Some((mut membership, binding)) = opening.membership.take().zip(binding)
+        {
+            membership.on_open(binding);
+            session.membership = Some(membership);
+            // The sweep sends the proofs, and notices if the keys have changed during the handshake.
+            context.socket.timers.fire_by(Timer::Sweep, context.socket.now + SHARED_EXPIRY);
+        }
         if let Some(input) = &mut self.reader.input {
             let count = input.bytes.len();
             // The handshake has succeeded whatever follows it, so an error here ends an open connection.
@@ -253,6 +264,12 @@ impl Connection {
             }
             Phase::Opening(opening) => Some(opening.deadline.max(now + SHARED_EXPIRY)),
             Phase::Open(session) => {
+                if let Some(membership) = &mut session.membership
+                    && !membership
+                        .review(self.writer.is_fanwire.then(|| self.writer.buffer.commands()))
+                {
+                    return Err(Reason::WrongKey);
+                }
                 if session.is_peer_dead(evidence, context.socket) {
                     return Err(Reason::TimedOut);
                 }

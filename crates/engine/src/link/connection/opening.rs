@@ -12,6 +12,7 @@ use fanwire_zmtp::{
 };
 
 use super::config::SessionConfig;
+use super::membership::Membership;
 use crate::link::Input;
 use crate::link::context::LinkContext;
 use crate::link::stream::ByteStream;
@@ -38,6 +39,7 @@ pub(super) struct Opening {
     pub(super) granted: Properties,
     /// Whether a notice has said why the handshake failed.
     pub(super) is_explained: bool,
+    pub(super) membership: Option<Box<Membership>>,
 }
 
 impl Opening {
@@ -50,13 +52,20 @@ impl Opening {
         context: &LinkContext<'_>,
     ) -> io::Result<Self> {
         let can = stream.capabilities();
-        let mechanism =
-            if can.crosses_processes { config.mechanism.clone() } else { Mechanism::Null };
+        let (membership, mechanism, other_secrets) = match &config.cluster {
+            _ if !can.crosses_processes => (None, Mechanism::Null, Vec::new()),
+            Some(cluster) => {
+                let (membership, mechanism, other_secrets) = Membership::new(cluster);
+                (Some(Box::new(membership)), mechanism, other_secrets)
+            }
+            None => (None, config.mechanism.clone(), Vec::new()),
+        };
         let is_curve =
             matches!(mechanism, Mechanism::CurveClient { .. } | Mechanism::CurveServer { .. });
         let entropy = if is_curve { context.socket.secure_random()? } else { [0; _] };
         let mut handshake =
             Handshake::start(introduction.metadata, &config.routing_id, mechanism, entropy, out);
+        handshake.accept_also(other_secrets);
         handshake.announce(&config.properties);
         if introduction.waits_for_version && can.crosses_hosts {
             handshake.hold_back(out);
@@ -68,7 +77,13 @@ impl Opening {
             handshake.mirror();
         }
         let deadline = context.socket.now + config.handshake_timeout;
-        Ok(Self { handshake, deadline, granted: Properties::default(), is_explained: false })
+        Ok(Self {
+            handshake,
+            deadline,
+            granted: Properties::default(),
+            is_explained: false,
+            membership,
+        })
     }
 
     pub(super) fn has_greeted(&self) -> bool {
@@ -93,7 +108,10 @@ impl Opening {
                 Step::Wait => return Ok(None),
                 Step::Done(established) => return Ok(Some(*established)),
                 Step::Ask(credentials) => {
-                    if let Some(verdict) = authenticate(credentials, config, stream, context)? {
+                    let is_member = self.membership.as_mut().map(|it| it.admits(&credentials));
+                    if let Some(verdict) =
+                        authenticate(credentials, is_member, config, stream, context)?
+                    {
                         self.apply(verdict, out, context)?;
                     }
                 }
@@ -139,9 +157,11 @@ impl Opening {
     }
 }
 
-/// Decides on a peer's credentials. Returns `None` if the program is asked, and will answer later.
+/// Decides on a peer's credentials. Returns `None` if the program is asked, and will answer later. If the socket belongs to a
+/// cluster, only `is_member` counts.
 fn authenticate(
     credentials: Credentials,
+    is_member: Option<bool>,
     config: &SessionConfig,
     stream: &dyn ByteStream,
     context: &mut LinkContext<'_>,
@@ -155,6 +175,7 @@ fn authenticate(
     let applicant = Applicant::new(credentials, address, text.unwrap_or_default());
     context.stats.user = applicant.credentials.user();
     Ok(match gate {
+        _ if is_member.is_some() => is_member.map(auth::verdict),
         None => Some(auth::verdict(true)),
         Some(Gate::List(allowed)) => {
             Some(auth::verdict(allowed.iter().any(|it| it.matches(&applicant.credentials))))

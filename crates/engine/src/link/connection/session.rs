@@ -10,6 +10,7 @@ use fanwire_zmtp::{
 };
 
 use super::config::SessionConfig;
+use super::membership::Membership;
 use super::writer::Writer;
 use crate::link::Input;
 use crate::link::context::{Context, LinkContext};
@@ -25,6 +26,7 @@ pub(super) struct Session {
     pub(super) heard_goodbye: bool,
     /// What is wrong with the bytes that came together with the end of the handshake.
     pub(super) early_error: Option<ProtocolError>,
+    pub(super) membership: Option<Box<Membership>>,
     scanner: Scanner,
     decryption: Option<Decryption>,
     /// Whether the peer can die without this process, so that it has to be watched.
@@ -70,6 +72,7 @@ impl Session {
             liveness: Liveness::new(config.liveness, &negotiated, socket.now),
             heard_goodbye: false,
             early_error: None,
+            membership: None,
             scanner: Scanner::new(limits),
             decryption: decrypter.map(|decrypter| Decryption {
                 decrypter,
@@ -273,6 +276,10 @@ impl Session {
             }
             Command::Gap(gap) if writer.is_fanwire => Some(Input::Gap(gap)),
             Command::Beat { dropped } if writer.is_fanwire => Some(Input::Dropped(dropped)),
+            Command::Keys(proofs) => {
+                self.membership.as_mut()?.on_proofs(proofs);
+                None
+            }
             Command::Bye if writer.is_fanwire => {
                 self.heard_goodbye = true;
                 None

@@ -16,6 +16,7 @@ mod outbox;
 mod registration;
 
 use std::collections::VecDeque;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use itertools::Itertools;
@@ -89,7 +90,7 @@ impl Client {
     }
 
     /// Sends every broker a new version of the node's record.
-    pub(crate) fn set_record(&mut self, record: Record, watches: bool) {
+    pub(crate) fn set_record(&mut self, record: Arc<Record>, watches: bool) {
         let from = self.registration.version;
         let delta = self.registration.revise(record);
         self.registration.watches = watches;
@@ -171,14 +172,20 @@ impl Client {
     /// Whether the brokers have named the publishers of the present filters, and all kept values
     /// have come.
     pub(crate) fn has_snapshot(&self, subscriber: &mut Subscriber, now: Instant) -> bool {
-        let is_done = |broker: &Broker| {
-            self.is_current(broker) && now >= broker.settles && broker.fetching.is_complete()
-        };
-        !self.is_isolated
+        self.is_informed(now)
             && !subscriber.has_unfetched()
             && self.brokers.all_have_answered()
-            && self.brokers.active().all(|(_, broker)| is_done(broker))
+            && self.brokers.active().all(|(_, broker)| broker.fetching.is_complete())
             && self.circuits.has_snapshot(subscriber)
+    }
+
+    /// Whether the brokers have named all members that the node's record concerns.
+    pub(crate) fn is_informed(&self, now: Instant) -> bool {
+        !self.is_isolated
+            && self
+                .brokers
+                .active()
+                .all(|(_, broker)| self.is_current(broker) && now >= broker.settles)
     }
 
     /// Hands over the outputs for the driver and the inputs for the publisher.

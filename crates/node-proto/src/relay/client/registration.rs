@@ -1,6 +1,7 @@
 //! What a node registers at its brokers: its record, in numbered versions.
 
 use std::collections::VecDeque;
+use std::sync::Arc;
 use std::time::Duration;
 
 use crate::discovery::Record;
@@ -16,7 +17,7 @@ pub(super) struct Registration {
     cluster: String,
     is_gateway: bool,
     largest: u32,
-    pub(super) record: Record,
+    pub(super) record: Arc<Record>,
     pub(super) version: u64,
     /// The node asks the brokers to name all members.
     pub(super) watches: bool,
@@ -38,7 +39,7 @@ impl Registration {
             cluster: config.cluster.clone(),
             is_gateway: config.role == Role::Gateway,
             largest: config.max_message_bytes as u32,
-            record: Record::default(),
+            record: Arc::default(),
             version: 0,
             watches: false,
             recent: VecDeque::new(),
@@ -46,7 +47,7 @@ impl Registration {
     }
 
     /// Starts the next version. Returns the delta from the previous one.
-    pub(super) fn revise(&mut self, record: Record) -> Vec<u8> {
+    pub(super) fn revise(&mut self, record: Arc<Record>) -> Vec<u8> {
         let delta = record.delta_from(&self.record);
         self.version += 1;
         self.recent.truncate(MAX_UNLISTED - 1);

@@ -258,6 +258,7 @@ impl DataPath {
                 hints.send(hint);
             }
             (Output::Change(change), _) => runtime.directory.apply(&change),
+            (Output::Record(record), _) => runtime.directory.set_own(record),
             (Output::Welcomed(conn), Topology::Brokers(brokers)) => {
                 brokers.on_welcome(PeerId::from_number(conn));
                 self.carry_out_broker_actions();

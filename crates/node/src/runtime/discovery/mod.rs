@@ -10,6 +10,8 @@ use std::sync::Arc;
 use std::sync::mpsc::{self, Receiver, Sender};
 use std::time::{Duration, Instant};
 
+use fanwire_core::SharedKey;
+use fanwire_core::keys::Secret;
 use fanwire_node_proto::Farewells;
 use fanwire_node_proto::discovery::{Change, Destination, Discovery, Hint, MAX_ADDRESSES, Record};
 use fanwire_sys::poll::wait_readable;
@@ -65,6 +67,8 @@ impl DiscoveryHandle {
 pub(super) struct DiscoveryThread {
     runtime: Arc<Runtime>,
     discovery: Discovery,
+    /// The cluster's key, and the version of it that discovery has.
+    key: Option<(SharedKey, u64)>,
     socket: UdpSocket,
     bound: SocketAddr,
     advertised: Vec<SocketAddr>,
@@ -101,7 +105,6 @@ impl DiscoveryThread {
         runtime: Arc<Runtime>,
         options: &NodeOptions,
         socket: UdpSocket,
-        secret: Option<&[u8; 32]>,
         inputs: DiscoveryInputs,
         hints: Receiver<Hint>,
         to_data: WakingSender<Input>,
@@ -111,7 +114,14 @@ impl DiscoveryThread {
         let advertised = options.advertised.iter().map(|text| resolve_advertised(text));
         let advertised = advertised.collect::<io::Result<_>>()?;
         let cluster = &options.config.cluster;
-        let mut discovery = Discovery::new(cluster, secret, runtime.id, Record::default(), now);
+        let secret = options.key.as_ref().map(|key| key.first().discovery());
+        let mut discovery = Discovery::new(
+            cluster,
+            secret.as_ref().map(Secret::bytes),
+            runtime.id,
+            Record::default(),
+            now,
+        );
         discovery.set_liveness(options.config.liveness);
         let (seed_sender, seeds) = inputs.signal.channel();
         if !options.seeds.is_empty() {
@@ -126,6 +136,7 @@ impl DiscoveryThread {
             },
             runtime,
             discovery,
+            key: options.key.clone().map(|key| (key, 0)),
             socket,
             bound,
             advertised,
@@ -194,12 +205,22 @@ impl DiscoveryThread {
         if let Some(seeds) = self.seeds.try_iter().last() {
             self.discovery.set_seeds(&seeds, now);
         }
+        self.update_keys();
         self.receive();
         self.discovery.handle_timeout(Instant::now());
         self.transmit();
         self.runtime.directory.set_counters(self.discovery.counters());
         while let Some(change) = self.discovery.poll_change() {
             self.on_change(change, now);
+        }
+    }
+
+    fn update_keys(&mut self) {
+        if let Some((key, known)) = &mut self.key
+            && std::mem::replace(known, key.version()) != *known
+        {
+            let secrets = Vec::from_iter(key.secrets().iter().map(Secret::discovery));
+            self.discovery.set_secrets(secrets.iter().map(Secret::bytes));
         }
     }
 

@@ -16,6 +16,7 @@ use std::time::{Duration, Instant, SystemTime};
 
 use fanwire_core::flush_timer::FlushTimer;
 use fanwire_core::notify::{Listener, Notifier};
+use fanwire_node_proto::bus::Bus;
 use fanwire_node_proto::protocol::BATCH;
 use fanwire_node_proto::topic::is_reserved;
 use fanwire_node_proto::{Config, Now, Publisher, TopicKey, TopicOptions, Transport};
@@ -60,6 +61,8 @@ pub(crate) struct Publishing {
     timer: Timer,
     /// Whether topics have been registered or unregistered since the data thread last asked.
     topics_have_changed: AtomicBool,
+    /// Whether letters of the bus may be waiting for the flush timer.
+    holds_mail: AtomicBool,
     data_signal: Arc<Signal>,
     events: Arc<Events>,
 }
@@ -76,6 +79,20 @@ pub(super) struct State {
     poll_period: Option<Duration>,
     /// Whether small writes are coalesced during a burst. A broker gets the whole stream, so it has no need.
     coalesces_writes: bool,
+}
+
+/// Whose messages are being flushed.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+enum Traffic {
+    Programs,
+    /// Somebody waits for the answer to a fetch or a letter, so these are not held back even for a recorder.
+    Internal,
+}
+
+impl Traffic {
+    fn of(topic: &str) -> Self {
+        if is_reserved(topic) { Self::Internal } else { Self::Programs }
+    }
 }
 
 type Locked<'a> = MutexGuard<'a, State>;
@@ -101,6 +118,7 @@ impl Publishing {
             progress: Notifier::default(),
             timer: Timer::new()?,
             topics_have_changed: AtomicBool::new(false),
+            holds_mail: AtomicBool::new(false),
             data_signal: Arc::clone(data_signal),
             events: Arc::clone(events),
         })
@@ -109,7 +127,7 @@ impl Publishing {
     pub(crate) fn register(&self, topic: &str, options: Option<TopicOptions>) -> Result<(), Error> {
         let mut state = self.lock_in_own_process()?;
         state.publisher.register(topic, options, Instant::now())?;
-        self.flush_soon(&mut state, topic)?;
+        self.flush_soon(&mut state, Traffic::of(topic))?;
         drop(state);
         self.announce_topics();
         Ok(())
@@ -140,7 +158,7 @@ impl Publishing {
         if ticks.is_soon_after(state.last_stamped) && state.publisher.try_append(topic, value) {
             return Ok(());
         }
-        self.publish_slowly(state, topic, value, timeout)
+        self.publish_slowly(state, topic, value, &[], timeout)
     }
 
     /// Like [`Self::publish`], but it saves the look-up of the topic.
@@ -157,7 +175,39 @@ impl Publishing {
         if ticks.is_soon_after(state.last_stamped) && state.publisher.try_append_to(key, value) {
             return Ok(());
         }
-        self.publish_slowly(state, topic, value, timeout)
+        self.publish_slowly(state, topic, value, &[], timeout)
+    }
+
+    /// Like [`Self::publish`], for a value that is followed by the trailer of its headers.
+    pub(crate) fn publish_with(
+        &self,
+        topic: &str,
+        value: &[u8],
+        trailer: &[u8],
+        timeout: Option<Duration>,
+    ) -> Result<(), Error> {
+        self.publish_slowly(self.lock_in_own_process()?, topic, value, trailer, timeout)
+    }
+
+    /// Publishes the letters that the bus has written.
+    pub(super) fn send_mail(&self, bus: &Bus) {
+        let mut state = self.lock();
+        if !bus.send(&mut state.publisher, Instant::now()) {
+            return;
+        }
+        if let Err(error) = self.flush_soon(&mut state, Traffic::Internal) {
+            self.events.emit(failures::sockets_failed(&error));
+        }
+        self.holds_mail.store(state.flush_timer.is_running(), Ordering::Relaxed);
+    }
+
+    /// Writes the letters that wait for the flush timer.
+    pub(super) fn hurry_mail(&self) {
+        if self.holds_mail.load(Ordering::Relaxed) && self.holds_mail.swap(false, Ordering::Relaxed)
+        {
+            // This fails only in a forked child.
+            let _ = self.flush();
+        }
     }
 
     pub(crate) fn loan(&self, len: usize) -> Result<Loan, Error> {
@@ -190,10 +240,10 @@ impl Publishing {
     }
 
     /// Repeats `call` after each sign of progress, for as long as it fails with a timeout. `call` must not wait.
-    pub(crate) async fn retry_async(
+    pub(crate) async fn retry_async<T>(
         &self,
-        call: impl Fn() -> Result<(), Error>,
-    ) -> Result<(), Error> {
+        call: impl Fn() -> Result<T, Error>,
+    ) -> Result<T, Error> {
         // Other tasks may use up each new slice, so this task yields only once.
         if SLICE.with_borrow_mut(TimeSlice::is_over) {
             yield_now().await;
@@ -213,7 +263,7 @@ impl Publishing {
         }
     }
 
-    pub(super) fn flush(&self) -> Result<(), Error> {
+    pub(crate) fn flush(&self) -> Result<(), Error> {
         let mut state = self.lock_in_own_process()?;
         state.publisher.flush(Instant::now());
         state.publisher.transport().write_held();
@@ -296,14 +346,16 @@ impl Publishing {
         state: Locked<'a>,
         topic: &str,
         value: &[u8],
+        trailer: &[u8],
         timeout: Option<Duration>,
     ) -> Result<(), Error> {
         if value.len() >= SHARED_FROM {
-            return self.publish_large(state, topic, value, timeout);
+            return self.publish_large(state, topic, value, trailer, timeout);
         }
-        let append = |publisher: &mut Publisher<_>| publisher.append(topic, value, now());
+        let append =
+            |publisher: &mut Publisher<_>| publisher.append_with(topic, value, trailer, now());
         let mut state = self.retry(state, timeout, |state| state.append(append))?;
-        self.flush_soon(&mut state, topic)
+        self.flush_soon(&mut state, Traffic::of(topic))
     }
 
     /// The value is copied with the lock released, and only after the history has let go of the values that make way
@@ -313,23 +365,25 @@ impl Publishing {
         state: Locked<'a>,
         topic: &str,
         value: &[u8],
+        trailer: &[u8],
         timeout: Option<Duration>,
     ) -> Result<(), Error> {
-        let start = Instant::now();
-        let has_room =
-            |state: &mut State| state.publisher.has_room(topic, value.len(), Instant::now());
+        let (start, len) = (Instant::now(), value.len() + trailer.len());
+        let has_room = |state: &mut State| state.publisher.has_room(topic, len, Instant::now());
         let mut state = self.retry(state, timeout, has_room)?;
         let lender = state.publisher.transport().lender()?;
         drop(state);
-        let value = lender.share(value);
-        let append = |publisher: &mut Publisher<_>| publisher.append_shared(topic, &value, now());
+        let value = lender.share_with(value, trailer);
+        let append = |publisher: &mut Publisher<_>| {
+            publisher.append_shared(topic, &value, !trailer.is_empty(), now())
+        };
         let left = timeout.map(|timeout| timeout.saturating_sub(start.elapsed()));
         let mut state = self.retry(self.lock(), left, |state| state.append(append))?;
-        self.flush_soon(&mut state, topic)
+        self.flush_soon(&mut state, Traffic::of(topic))
     }
 
     /// Writes what has been appended, or leaves it to the flush timer if it is part of a burst.
-    fn flush_soon(&self, state: &mut State, topic: &str) -> Result<(), Error> {
+    fn flush_soon(&self, state: &mut State, traffic: Traffic) -> Result<(), Error> {
         if state.flush_timer.is_running() {
             return Ok(());
         }
@@ -342,8 +396,7 @@ impl Publishing {
             state.poll_period = None;
             return Ok(self.timer.set(period)?);
         }
-        // The reserved topics carry the fetches, for whose answers a receiver waits.
-        state.publisher.transport().coalescer.spares_patient = !is_reserved(topic);
+        state.publisher.transport().coalescer.spares_patient = traffic == Traffic::Programs;
         state.publisher.flush(now);
         state.publisher.transport().coalescer.spares_patient = false;
         state.flush_timer.on_written(Instant::now());

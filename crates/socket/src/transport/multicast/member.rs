@@ -28,6 +28,8 @@ const REPORT_DELAY: Duration = Duration::from_millis(1);
 /// The link never opens as a peer itself. It reports each source that it hears as one.
 #[derive(Debug)]
 pub(crate) struct MemberLink {
+    /// The version of the keys that are in use.
+    keys_version: u64,
     receiver: Receiver,
     socket: MemberSocket,
     watch: Watch,
@@ -64,7 +66,8 @@ impl MemberLink {
             spins: multicast.spins,
             seed: u64::from_be_bytes(random()?),
         };
-        Ok(Self {
+        let mut link = Self {
+            keys_version: 0,
             receiver: Receiver::new(config, secret(multicast)?, now),
             socket,
             watch: Watch::new(setup),
@@ -74,7 +77,17 @@ impl MemberLink {
             is_silent: true,
             has_failed: false,
             is_unwatched: false,
-        })
+        };
+        link.update_keys();
+        Ok(link)
+    }
+
+    fn update_keys(&mut self) {
+        if let Some(keys) =
+            super::changed_keys(&self.watch.setup.config.multicast, &mut self.keys_version)
+        {
+            self.receiver.set_keys(keys.iter().map(|key| key.bytes()));
+        }
     }
 
     /// Whether it is where a source sends. A source-specific member may be listening to another host there.
@@ -152,6 +165,7 @@ impl Link for MemberLink {
 
     /// What waits in the socket may be the very repair that the timer is about to miss, so that is read first.
     fn handle_timeout(&mut self, context: &mut LinkContext<'_>) {
+        self.update_keys();
         self.run(context);
     }
 

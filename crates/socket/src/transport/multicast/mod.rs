@@ -17,6 +17,7 @@ use std::net::{IpAddr, SocketAddr};
 use std::sync::Arc;
 
 use fanwire_core::endpoint::{Encapsulation, Group};
+use fanwire_core::keys::Secrets;
 use fanwire_core::keys::random;
 use fanwire_core::{Endpoint, Reason};
 use fanwire_engine::{Context, Link};
@@ -95,8 +96,18 @@ pub(crate) fn packet_in(encapsulation: Encapsulation, datagram: &[u8]) -> &[u8] 
 }
 
 /// The group's key, if there is one, with a salt for one more source or member.
-pub(crate) fn secret(config: &MulticastConfig) -> io::Result<Option<Secret<'_>>> {
-    config.key.as_ref().map(|key| Ok(Secret { key: key.secret(), salt: random()? })).transpose()
+pub(crate) fn secret(config: &MulticastConfig) -> io::Result<Option<Secret>> {
+    config
+        .key
+        .as_ref()
+        .map(|key| Ok(Secret { key: *key.first().bytes(), salt: random()? }))
+        .transpose()
+}
+
+/// Returns a group's keys, unless they still have the `known` version or there are none.
+fn changed_keys(config: &MulticastConfig, known: &mut u64) -> Option<Secrets> {
+    let key = config.key.as_ref()?;
+    (std::mem::replace(known, key.version()) != *known).then(|| key.secrets())
 }
 
 /// A socket whose multicast leaves through `local`.

@@ -38,6 +38,8 @@ const MAX_GREETINGS: usize = 256;
 
 #[derive(Debug)]
 pub(crate) struct SourceLink {
+    /// The version of the keys that are in use.
+    keys_version: u64,
     source: Source,
     sockets: SourceSockets,
     setup: Arc<Setup>,
@@ -91,7 +93,8 @@ impl SourceLink {
             window_bytes: multicast.recovery_bytes,
             first_sequence: 0,
         };
-        Ok(Self {
+        let mut link = Self {
+            keys_version: 0,
             source: Source::new(config, secret(multicast)?, now),
             sockets,
             setup: Arc::clone(setup),
@@ -103,7 +106,17 @@ impl SourceLink {
             outage: None,
             reviewed: now,
             to_greet: HashSet::new(),
-        })
+        };
+        link.update_keys();
+        Ok(link)
+    }
+
+    fn update_keys(&mut self) {
+        if let Some(keys) =
+            super::changed_keys(&self.setup.config.multicast, &mut self.keys_version)
+        {
+            self.source.set_keys(keys.iter().map(|key| key.bytes()));
+        }
     }
 
     pub(crate) fn identity(&self) -> SourceIdentity {
@@ -214,6 +227,7 @@ impl Link for SourceLink {
     }
 
     fn handle_timeout(&mut self, _: &mut LinkContext<'_>) {
+        self.update_keys();
         self.is_due = true;
     }
 

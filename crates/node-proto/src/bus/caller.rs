@@ -1,0 +1,576 @@
+//! The requests that a node makes. Each is a **call**, from its start until the program has taken its outcome.
+
+use std::collections::{BTreeSet, VecDeque};
+use std::task::{Poll, Waker};
+use std::time::{Duration, Instant, SystemTime};
+
+use compact_str::CompactString;
+use fanwire_core::Error;
+use foldhash::HashMap;
+use slab::Slab;
+
+use super::context::{Context, remember};
+use crate::NodeId;
+use crate::delivery::{Label, TopicMessage};
+use crate::discovery::Member;
+use crate::headers::{self, Headers};
+use crate::protocol::letter::{Answer, Body, Letter};
+use crate::topic::{check_served, served_name};
+
+const INDEX_BITS: u32 = 16;
+/// The most calls of one node.
+const MAX_CALLS: usize = 1 << INDEX_BITS;
+/// Their requests have at most this many bytes, unless there is only one.
+const MAX_BYTES: usize = 64 << 20;
+/// The most topics whose servers a node follows.
+const MAX_TOPICS: usize = 4096;
+/// A server is sent no further request while it has this many bytes of them.
+const MAX_OUTSTANDING: usize = 4 << 20;
+/// A call waits this long for a topic's first server.
+const SERVER_WAIT: Duration = Duration::from_secs(1);
+/// A new topic's calls wait this long for the sessions with all its servers, so that the first does not get them all.
+const GATHERING: Duration = Duration::from_millis(100);
+/// A server that has refused a request is sent none for this long. Calls that wait are looked at as often.
+const PAUSE: Duration = Duration::from_millis(10);
+/// A topic that has had no call for this long is forgotten.
+const IDLE: Duration = Duration::from_secs(600);
+/// The text of a handler's error is cut to this many bytes.
+pub(super) const MAX_FAILURE: usize = 4096;
+
+/// Names a call. Its lowest bits are an index, and the others count the node's calls.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct CallId(u64);
+
+/// A request, as a program makes it.
+#[derive(Debug, Clone, Copy)]
+pub struct NewCall<'a> {
+    /// The topic that the servers serve.
+    pub topic: &'a str,
+    /// What the handler gets.
+    pub value: &'a [u8],
+    /// What the handler gets beside the value.
+    pub headers: &'a Headers,
+    /// The wall-clock time.
+    pub time: SystemTime,
+    /// When the call fails, unless it has its outcome.
+    pub deadline: Option<Instant>,
+    /// How often the request may be sent again after its server has gone.
+    pub retries: u32,
+    /// The only server that may get the request, or `None` for any.
+    pub server: Option<NodeId>,
+}
+
+#[derive(Debug, Default)]
+pub(super) struct Caller {
+    calls: Slab<Call>,
+    calls_ever: u64,
+    bytes: usize,
+    routes: Slab<Route>,
+    by_topic: HashMap<CompactString, usize>,
+    /// The routes on which calls wait for a server.
+    stalled: BTreeSet<usize>,
+    /// The topics that have got a route or lost it, since the node's subscriptions last followed them.
+    pub(super) changed_topics: Vec<CompactString>,
+    /// When the calls' deadlines are next looked at.
+    next_scan: Option<Instant>,
+    next_retry: Option<Instant>,
+}
+
+#[derive(Debug)]
+struct Call {
+    id: CallId,
+    route: usize,
+    /// The value and its trailer.
+    bytes: Vec<u8>,
+    time: u64,
+    deadline: Option<Instant>,
+    retries: u32,
+    only_server: Option<NodeId>,
+    stage: Stage,
+    waker: Option<Waker>,
+}
+
+#[derive(Debug)]
+enum Stage {
+    /// The call has waited for a server since this time.
+    Waiting(Instant),
+    Sent(NodeId),
+    Done(Result<TopicMessage, Error>),
+}
+
+/// One topic's servers, and the calls that wait for any of them.
+#[derive(Debug)]
+struct Route {
+    topic: CompactString,
+    servers: Vec<Server>,
+    waiting: VecDeque<CallId>,
+    /// Where the search for the least busy server starts.
+    turn: usize,
+    gathers_until: Option<Instant>,
+    calls: usize,
+    last_used: Instant,
+}
+
+#[derive(Debug)]
+struct Server {
+    node: NodeId,
+    /// The node no longer serves the topic, and only has calls to answer.
+    is_withdrawn: bool,
+    calls: usize,
+    bytes: usize,
+    paused_until: Option<Instant>,
+    /// The calls that are for this server alone.
+    waiting: VecDeque<CallId>,
+}
+
+impl Caller {
+    pub(super) fn start(
+        &mut self,
+        new: NewCall<'_>,
+        context: &mut Context,
+    ) -> Result<CallId, Error> {
+        let trailer = headers::trailer(new.headers);
+        let len = new.value.len() + trailer.len();
+        Error::check_limit("the value's size in bytes", len, context.post.largest)?;
+        Error::check_limit("the number of pending requests", self.calls.len() + 1, MAX_CALLS)?;
+        if self.bytes > 0 {
+            Error::check_limit(
+                "the size of the pending requests in bytes",
+                self.bytes + len,
+                MAX_BYTES,
+            )?;
+        }
+        let route = self.route(new.topic, context)?;
+        self.calls_ever += 1;
+        let id = CallId(self.calls_ever << INDEX_BITS | self.calls.vacant_key() as u64);
+        self.calls.insert(Call {
+            id,
+            route,
+            bytes: [new.value, trailer].concat(),
+            time: headers::time_of(new.time, !trailer.is_empty()),
+            deadline: new.deadline,
+            retries: new.retries,
+            only_server: new.server,
+            stage: Stage::Waiting(context.now),
+            waker: None,
+        });
+        self.bytes += len;
+        self.routes[route].calls += 1;
+        self.next_scan = self.next_scan.into_iter().chain(new.deadline).min();
+        self.enqueue(id, context);
+        self.assign(route, context);
+        Ok(id)
+    }
+
+    /// Takes a call's outcome, once it has one. A call is polled no more after that.
+    pub(super) fn poll(
+        &mut self,
+        id: CallId,
+        waker: Option<&Waker>,
+    ) -> Poll<Result<TopicMessage, Error>> {
+        match find(&mut self.calls, id) {
+            Some(Call { stage: Stage::Done(_), .. }) | None => match self.remove(id) {
+                Some(Stage::Done(outcome)) => Poll::Ready(outcome),
+                _ => Poll::Ready(Err(Error::Closed)),
+            },
+            Some(call) => {
+                remember(&mut call.waker, waker);
+                Poll::Pending
+            }
+        }
+    }
+
+    pub(super) fn cancel(&mut self, id: CallId) {
+        self.remove(id);
+    }
+
+    /// Returns a topic's servers, and follows them from now on.
+    pub(super) fn servers(
+        &mut self,
+        topic: &str,
+        context: &mut Context,
+    ) -> Result<Vec<NodeId>, Error> {
+        let route = self.route(topic, context)?;
+        Ok(self.routes[route].present().map(|server| server.node).collect())
+    }
+
+    pub(super) fn follows(&self, topic: &str) -> bool {
+        self.by_topic.contains_key(topic)
+    }
+
+    pub(super) fn on_answer(
+        &mut self,
+        from: NodeId,
+        call: u64,
+        answer: Answer<'_>,
+        context: &mut Context,
+    ) {
+        let id = CallId(call);
+        let is_awaited =
+            |call: &&mut Call| matches!(call.stage, Stage::Sent(server) if server == from);
+        let Some(call) = find(&mut self.calls, id).filter(is_awaited) else { return };
+        let route = &mut self.routes[call.route];
+        let outcome = match answer {
+            Answer::Reply(Body { time, value }) => {
+                let label = Label {
+                    publisher: from,
+                    registration: 0,
+                    sequence: id.number(),
+                    time,
+                    is_kept: false,
+                };
+                Ok(TopicMessage::copied(label, &route.topic, value))
+            }
+            Answer::Failure(text) => Err(Error::Handler(printable(text))),
+            Answer::Refusal => {
+                if let Some(server) = route.server(from) {
+                    server.paused_until = Some(context.now + PAUSE);
+                }
+                return self.requeue(id, context);
+            }
+        };
+        self.finish(id, outcome, context);
+    }
+
+    /// Takes a member's new record.
+    pub(super) fn on_member(&mut self, member: &Member, context: &mut Context) {
+        let mut orphans = Vec::new();
+        for (_, route) in &mut self.routes {
+            if member.record.publishes(&served_name(&route.topic)) {
+                route.add_server(member.id, context);
+            } else if let Some(server) = route.server(member.id) {
+                server.is_withdrawn = true;
+                orphans.extend(server.waiting.drain(..));
+            }
+        }
+        for id in orphans {
+            self.finish(id, Err(Error::ServerGone), context);
+        }
+    }
+
+    /// Notes that the session with a node has ended, so that none of the calls which were sent there will be answered.
+    pub(super) fn on_break(&mut self, node: NodeId, context: &mut Context) {
+        let is_lost = |call: &&Call| matches!(call.stage, Stage::Sent(server) if server == node);
+        let lost = self.calls.iter().map(|(_, call)| call).filter(is_lost);
+        for id in Vec::from_iter(lost.map(|call| call.id)) {
+            match find(&mut self.calls, id).filter(|call| call.retries > 0) {
+                Some(call) => {
+                    call.retries -= 1;
+                    self.requeue(id, context);
+                }
+                None => self.finish(id, Err(Error::ServerGone), context),
+            }
+        }
+    }
+
+    /// Forgets a member, after [`Self::on_break`].
+    pub(super) fn on_departure(&mut self, node: NodeId, context: &mut Context) {
+        let gone = self
+            .routes
+            .iter_mut()
+            .flat_map(|(_, route)| route.servers.extract_if(.., |it| it.node == node));
+        for id in Vec::from_iter(gone.flat_map(|server| server.waiting)) {
+            self.finish(id, Err(Error::ServerGone), context);
+        }
+    }
+
+    /// Sends the waiting calls for which there are servers by now, and ends those whose time is over.
+    pub(super) fn turn(&mut self, context: &mut Context) {
+        if self.next_scan.is_some_and(|next| next <= context.now) {
+            self.scan(context);
+        }
+        self.next_retry = None;
+        for route in std::mem::take(&mut self.stalled) {
+            self.assign(route, context);
+        }
+    }
+
+    /// Does what is due about once a second.
+    pub(super) fn tick(&mut self, context: &mut Context) {
+        for (_, route) in &mut self.routes {
+            route.servers.retain(|server| !server.is_withdrawn || server.calls > 0);
+            for server in route.servers.iter().filter(|server| server.calls > 0) {
+                context.post.probe(server.node);
+            }
+        }
+        if let Some(long_ago) = context.now.checked_sub(IDLE) {
+            self.forget_routes(long_ago);
+        }
+    }
+
+    pub(super) fn is_stalled(&self) -> bool {
+        !self.stalled.is_empty()
+    }
+
+    pub(super) fn deadline(&self) -> Option<Instant> {
+        self.next_scan.into_iter().chain(self.next_retry).min()
+    }
+
+    pub(super) fn close(&mut self, context: &mut Context) {
+        for id in Vec::from_iter(self.calls.iter().map(|(_, call)| call.id)) {
+            self.finish(id, Err(Error::Closed), context);
+        }
+    }
+
+    fn route(&mut self, topic: &str, context: &mut Context) -> Result<usize, Error> {
+        if let Some(&route) = self.by_topic.get(topic) {
+            self.routes[route].last_used = context.now;
+            return Ok(route);
+        }
+        check_served(topic)?;
+        if self.routes.len() == MAX_TOPICS {
+            self.forget_routes(context.now);
+        }
+        Error::check_limit(
+            "the number of topics with pending requests",
+            self.routes.len() + 1,
+            MAX_TOPICS,
+        )?;
+        let mut route = Route {
+            topic: topic.into(),
+            servers: Vec::new(),
+            waiting: VecDeque::new(),
+            // Callers that start together should not all choose the same server.
+            turn: context.post.clock(context.now) as usize,
+            gathers_until: Some(context.now + GATHERING),
+            calls: 0,
+            last_used: context.now,
+        };
+        let name = served_name(topic);
+        let servers = context.members.values().filter(|member| member.record.publishes(&name));
+        for node in Vec::from_iter(servers.map(|member| member.id)) {
+            route.add_server(node, context);
+        }
+        self.changed_topics.push(topic.into());
+        Ok(*self.by_topic.entry(topic.into()).or_insert(self.routes.insert(route)))
+    }
+
+    /// Forgets the routes that have no calls, and have not been used after a time.
+    fn forget_routes(&mut self, time: Instant) {
+        self.routes.retain(|index, route| {
+            let stays = route.calls > 0 || route.last_used > time;
+            if !stays {
+                self.by_topic.remove(&route.topic);
+                self.stalled.remove(&index);
+                self.changed_topics.push(route.topic.clone());
+            }
+            stays
+        });
+    }
+
+    /// Has a call that was sent wait for a server again.
+    fn requeue(&mut self, id: CallId, context: &mut Context) {
+        self.set_stage(id, Stage::Waiting(context.now));
+        self.enqueue(id, context);
+        if let Some(call) = find(&mut self.calls, id) {
+            self.stalled.insert(call.route);
+        }
+    }
+
+    fn enqueue(&mut self, id: CallId, context: &mut Context) {
+        let Some(&mut Call { route, only_server, .. }) = find(&mut self.calls, id) else { return };
+        let route = &mut self.routes[route];
+        let most = 2 * route.calls + 64;
+        let waiting = match only_server {
+            Some(node) => {
+                route.server(node).filter(|it| !it.is_withdrawn).map(|server| &mut server.waiting)
+            }
+            None => Some(&mut route.waiting),
+        };
+        let Some(waiting) = waiting else {
+            return self.finish(id, Err(Error::ServerGone), context);
+        };
+        // Calls that have ended are passed over only once there is a server.
+        if waiting.len() > most {
+            waiting.retain(|&id| is_waiting(&mut self.calls, id));
+        }
+        waiting.push_back(id);
+    }
+
+    /// Sends as many of a route's waiting calls as its servers can take.
+    fn assign(&mut self, index: usize, context: &mut Context) {
+        while let Some((id, server)) = self.routes[index].next_assignment(&mut self.calls, context)
+        {
+            let (route, call) = (&mut self.routes[index], &mut self.calls[id.index()]);
+            let server = &mut route.servers[server];
+            let largest = context.post.session(server.node).map_or(0, |session| session.largest);
+            if let Err(error) = Error::check_limit(
+                "for its server, the value's size in bytes",
+                call.bytes.len(),
+                largest,
+            ) {
+                self.finish(id, Err(error), context);
+                continue;
+            }
+            let deadline = call.deadline.map_or(0, |deadline| context.post.clock(deadline));
+            let body = Body { time: call.time, value: &call.bytes };
+            context.post.write(
+                server.node,
+                &Letter::Request { call: id.0, deadline, topic: &route.topic, body },
+            );
+            call.stage = Stage::Sent(server.node);
+            server.calls += 1;
+            server.bytes += call.bytes.len();
+        }
+        let route = &self.routes[index];
+        if !route.waiting.is_empty()
+            || route.servers.iter().any(|server| !server.waiting.is_empty())
+        {
+            self.stalled.insert(index);
+            self.next_retry.get_or_insert(context.now + PAUSE);
+            let soon = context.now + 10 * PAUSE;
+            self.next_scan = Some(self.next_scan.map_or(soon, |next| next.min(soon)));
+        }
+    }
+
+    /// Ends the calls whose deadlines have passed, and those that have found no server in time.
+    fn scan(&mut self, context: &mut Context) {
+        let (now, mut ended, mut next) = (context.now, Vec::new(), None);
+        for (_, call) in &self.calls {
+            let route = &self.routes[call.route];
+            let is_late = call.deadline.is_some_and(|deadline| deadline <= now);
+            match call.stage {
+                Stage::Done(_) => {}
+                Stage::Waiting(since)
+                    if route.present().next().is_none()
+                        && (is_late || (context.is_informed && now >= since + SERVER_WAIT)) =>
+                {
+                    ended.push((call.id, Error::NoServer(route.topic.to_string())))
+                }
+                _ if is_late => ended.push((call.id, Error::Timeout)),
+                _ => next = next.into_iter().chain(call.deadline).min(),
+            }
+        }
+        // The scans take a small part of the time, however many calls there are.
+        let soonest = now + Duration::from_nanos(200) * self.calls.len() as u32;
+        self.next_scan = next.map(|next: Instant| next.max(soonest));
+        for (id, error) in ended {
+            self.finish(id, Err(error), context);
+        }
+    }
+
+    /// Gives a call its outcome, unless it has one.
+    fn finish(&mut self, id: CallId, outcome: Result<TopicMessage, Error>, context: &mut Context) {
+        if let Some(call) =
+            find(&mut self.calls, id).filter(|call| !matches!(call.stage, Stage::Done(_)))
+        {
+            context.wakers.extend(call.waker.take());
+            self.set_stage(id, Stage::Done(outcome));
+            self.bytes -= std::mem::take(&mut self.calls[id.index()].bytes).len();
+        }
+    }
+
+    fn remove(&mut self, id: CallId) -> Option<Stage> {
+        let stage = self.set_stage(id, Stage::Done(Err(Error::Closed)))?;
+        let call = self.calls.remove(id.index());
+        self.bytes -= call.bytes.len();
+        self.routes[call.route].calls -= 1;
+        Some(stage)
+    }
+
+    /// Takes a call off its server, if it has one. Returns the stage that it had.
+    fn set_stage(&mut self, id: CallId, stage: Stage) -> Option<Stage> {
+        let call = find(&mut self.calls, id)?;
+        if let Stage::Sent(node) = call.stage
+            && let Some(server) = self.routes[call.route].server(node)
+        {
+            server.calls -= 1;
+            server.bytes -= call.bytes.len();
+        }
+        Some(std::mem::replace(&mut call.stage, stage))
+    }
+}
+
+impl CallId {
+    fn index(self) -> usize {
+        self.0 as usize % MAX_CALLS
+    }
+
+    fn number(self) -> u64 {
+        number_of(self.0)
+    }
+}
+
+/// Returns how many calls a node had made before the one with this identifier.
+pub(super) fn number_of(call: u64) -> u64 {
+    (call >> INDEX_BITS).saturating_sub(1)
+}
+
+impl Route {
+    fn present(&self) -> impl Iterator<Item = &Server> {
+        self.servers.iter().filter(|server| !server.is_withdrawn)
+    }
+
+    fn server(&mut self, node: NodeId) -> Option<&mut Server> {
+        self.servers.iter_mut().find(|server| server.node == node)
+    }
+
+    fn add_server(&mut self, node: NodeId, context: &mut Context) {
+        context.post.connect(node);
+        match self.server(node) {
+            Some(server) => server.is_withdrawn = false,
+            None => self.servers.push(Server {
+                node,
+                is_withdrawn: false,
+                calls: 0,
+                bytes: 0,
+                paused_until: None,
+                waiting: VecDeque::new(),
+            }),
+        }
+    }
+
+    /// Takes a waiting call that can be sent, and returns it with the index of its server.
+    fn next_assignment(
+        &mut self,
+        calls: &mut Slab<Call>,
+        context: &Context,
+    ) -> Option<(CallId, usize)> {
+        let mut has_call = |waiting: &mut VecDeque<CallId>| {
+            while waiting.pop_front_if(|&mut id| !is_waiting(calls, id)).is_some() {}
+            !waiting.is_empty()
+        };
+        for (index, server) in self.servers.iter_mut().enumerate() {
+            if has_call(&mut server.waiting) && server.has_room(context) {
+                return Some((server.waiting.pop_front()?, index));
+            }
+        }
+        if !has_call(&mut self.waiting) {
+            return None;
+        }
+        if self.gathers_until.is_some_and(|until| context.now < until)
+            && self.present().any(|server| context.post.session(server.node).is_none())
+        {
+            return None;
+        }
+        let count = self.servers.len();
+        let in_turn = (0..count).map(|step| self.turn.wrapping_add(step) % count);
+        let free = in_turn.filter(|&index| self.servers[index].has_room(context));
+        let chosen = free.min_by_key(|&index| self.servers[index].calls)?;
+        self.turn = chosen + 1;
+        self.gathers_until = None;
+        Some((self.waiting.pop_front()?, chosen))
+    }
+}
+
+impl Server {
+    fn has_room(&self, context: &Context) -> bool {
+        let session = context.post.session(self.node);
+        !self.is_withdrawn
+            && self.paused_until.is_none_or(|until| until <= context.now)
+            && session.is_some_and(|session| session.backlog().max(self.bytes) < MAX_OUTSTANDING)
+    }
+}
+
+fn find(calls: &mut Slab<Call>, id: CallId) -> Option<&mut Call> {
+    calls.get_mut(id.index()).filter(|call| call.id == id)
+}
+
+fn is_waiting(calls: &mut Slab<Call>, id: CallId) -> bool {
+    matches!(find(calls, id), Some(Call { stage: Stage::Waiting(_), .. }))
+}
+
+/// Returns the text of a handler's error, with spaces for its control characters.
+fn printable(text: &[u8]) -> String {
+    String::from_utf8_lossy(&text[..text.len().min(MAX_FAILURE)]).replace(char::is_control, " ")
+}

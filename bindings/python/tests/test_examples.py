@@ -58,7 +58,8 @@ def test_each_step_away_from_pyzmq_works():
 
 
 def test_the_manuals_programs_print_what_they_say():
-    programs = re.findall(r"```python\n(.*?)```", (ROOT / "docs/python.md").read_text(), re.S)
+    pages = "".join((ROOT / page).read_text() for page in ["README.md", "docs/python.md"])
+    programs = re.findall(r"```python\n(.*?)```", pages, re.S)
     assert programs
     for program in programs:
         assert output(python(program)).splitlines() == re.findall(r"  # prints (.*)", program)

@@ -85,6 +85,10 @@ static void messages(fanwire_node *one, fanwire_node *other) {
     const fanwire_header headers[] = {{.name = "unit", .value = "V"}, {"raw", "\xff\0", 2, true}};
     OK(fanwire_register_pub_with(one, "volts.a", 1, NULL));
     OK(fanwire_publish_with(one, "volts.a", "12", 2, headers, 2, 0));
+    /* The value has left its publisher once it has come back, and only then is it sure to be older than a subscription. */
+    OK(fanwire_subscribe(one, "volts.a", NULL, &receiver));
+    OK(fanwire_recv(receiver, PATIENCE, &message));
+    fanwire_receiver_free(receiver);
     OK(fanwire_subscribe(other, "volts.*", &pattern, &receiver));
     OK(fanwire_recv(receiver, PATIENCE, &message));
     assert(!strcmp(message->topic, "volts.a") && has_value(message, "12") && message->is_kept);
@@ -93,7 +97,7 @@ static void messages(fanwire_node *one, fanwire_node *other) {
     assert(message->headers[1].is_bytes && message->headers[1].size == 2 && !memcmp(message->headers[1].value, "\xff", 2));
 
     /* The other node takes no value of this size. */
-    static char large[200000];
+    static char large[400000];
     OK(fanwire_publish(one, "volts.a", large, sizeof large));
     OK(fanwire_recv(receiver, PATIENCE, &message));
     assert(message->is_gap && message->lost == 1 && !message->is_open && !message->value);
@@ -142,7 +146,7 @@ int main(void) {
     fanwire_node *one, *other;
     fanwire_stats stats;
     OK(fanwire_join("c", &one));
-    OK(fanwire_open(NULL, (const char *[]){"cluster=c", "max_message_bytes = 100kB", NULL}, &other));
+    OK(fanwire_open(NULL, (const char *[]){"cluster=c", "max_message_bytes = 300kB", NULL}, &other));
     mistakes(one);
     messages(one, other);
     workers(one, other);

@@ -15,7 +15,7 @@ import maturin  # type: ignore[import-untyped]
 
 PACKAGES = ["--package=fanwire-cli", "--package=fanwire-capi"]
 # The tests have built the whole workspace already, with more features.
-DEV_PACKAGES = ["--workspace", "--exclude=fanwire-python", "--lib", "--bin=fanwire"]
+DEV_PACKAGES = ["--workspace", "--exclude=fanwire-python", "--bins", "--lib", "--examples"]
 DATA = Path("target/wheel-data")
 # A wheel has no links, so the library is there under each name that a program may ask for.
 FILES = {

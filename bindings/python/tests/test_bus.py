@@ -89,7 +89,9 @@ def test_tasks_ask_one_or_all_and_answer_side_by_side(nodes):
 
     asyncio.run(main())
     with pytest.raises(fanwire.NoServer):
-        one.request_all("meet", timeout=PATIENCE)
+        one.request("meet", timeout=PATIENCE)
+    with pytest.raises(fanwire.NoServer):
+        one.request_all("never served", timeout=PATIENCE)
 
 
 def test_green_threads_ask_and_answer(cluster):

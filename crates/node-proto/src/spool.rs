@@ -71,6 +71,31 @@ impl<L> Spool<L> {
         self.entries.push_back((label, stored));
     }
 
+    /// Adds the small value that `put` appends to a buffer. Returns its size.
+    #[inline]
+    pub(crate) fn push_with(&mut self, label: L, put: impl FnOnce(&mut Vec<u8>)) -> usize {
+        let start = self.bytes.len();
+        put(&mut self.bytes);
+        let len = self.bytes.len() - start;
+        self.entries.push_back((label, Stored::Small { start: self.cut + start, len: len as u32 }));
+        len
+    }
+
+    /// Returns the small values from an index on as one slice, and their number. They end with the first that reaches `size`.
+    pub(crate) fn run(&self, index: usize, size: usize) -> (&[u8], usize) {
+        let (mut bytes, mut count) = (0..0, 0);
+        for (_, stored) in self.entries.range(index..) {
+            let &Stored::Small { start, len } = stored else { break };
+            let first = if count == 0 { start - self.cut } else { bytes.start };
+            bytes = first..start - self.cut + len as usize;
+            count += 1;
+            if bytes.len() >= size {
+                break;
+            }
+        }
+        (&self.bytes[bytes], count)
+    }
+
     pub(crate) fn get(&self, index: usize) -> Option<(&L, Value<'_>)> {
         let (label, stored) = self.entries.get(index)?;
         let value = match *stored {
@@ -89,15 +114,27 @@ impl<L> Spool<L> {
 
     /// Drops the oldest value, and gives back memory once half of it is unused.
     pub(crate) fn pop(&mut self) {
+        self.pop_keeping_room();
+        self.shrink();
+    }
+
+    /// Drops the oldest value, in a spool that is about to fill again. Its owner calls [`Self::shrink`] now and then.
+    #[inline]
+    pub(crate) fn pop_keeping_room(&mut self) {
         if let Some((_, Stored::Small { start, len })) = self.entries.pop_front() {
             let unused = start + len as usize - self.cut;
             if unused >= self.bytes.len().div_ceil(2) {
                 self.bytes.drain(..unused);
                 self.cut += unused;
-                if self.bytes.capacity() > 4 * self.bytes.len() + 512 {
-                    self.bytes.shrink_to(2 * self.bytes.len());
-                }
             }
+        }
+    }
+
+    /// Gives back memory if most of it is unused.
+    #[inline]
+    pub(crate) fn shrink(&mut self) {
+        if self.bytes.capacity() > 4 * self.bytes.len() + 512 {
+            self.bytes.shrink_to(2 * self.bytes.len());
         }
         if self.entries.capacity() > 4 * self.entries.len() + 8 {
             self.entries.shrink_to(2 * self.entries.len());

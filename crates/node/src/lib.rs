@@ -21,6 +21,7 @@ mod position;
 mod request;
 mod runtime;
 mod server;
+mod wall_clock;
 mod watcher;
 
 use std::sync::{Mutex, MutexGuard, PoisonError};

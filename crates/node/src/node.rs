@@ -412,7 +412,7 @@ impl Node {
         value: impl AsRef<[u8]>,
         options: &RequestOptions,
     ) -> Result<PendingReply, Error> {
-        PendingReply::start(self.bus.clone(), self.runtime.waiter(), topic, value.as_ref(), options)
+        PendingReply::start(self.bus.clone(), topic, value.as_ref(), options)
     }
 
     /// Sends a request to every node that serves a topic, and waits for each one's reply or error. A new node first takes up to

@@ -2,13 +2,13 @@
 
 use std::pin::Pin;
 use std::task::{Context, Poll};
-use std::time::{Duration, Instant, SystemTime};
+use std::time::{Duration, Instant};
 
 use fanwire_node_proto::bus::{CallId, NewCall};
 use fanwire_socket::Error;
 
-use crate::delivery::{BusHandle, Waiter};
-use crate::{Headers, NodeId, TopicMessage};
+use crate::delivery::BusHandle;
+use crate::{Headers, NodeId, TopicMessage, wall_clock};
 
 /// A request to all servers waits this long for the first of them, as any other request does.
 const SERVER_WAIT: Duration = Duration::from_secs(1);
@@ -57,7 +57,6 @@ impl RequestOptions {
 #[must_use]
 pub struct PendingReply {
     bus: BusHandle,
-    waiter: Waiter,
     /// This is `None` once the outcome has been taken.
     call: Option<CallId>,
 }
@@ -65,7 +64,6 @@ pub struct PendingReply {
 impl PendingReply {
     pub(crate) fn start(
         bus: BusHandle,
-        waiter: Waiter,
         topic: &str,
         value: &[u8],
         options: &RequestOptions,
@@ -76,13 +74,13 @@ impl PendingReply {
             topic,
             value,
             headers,
-            time: SystemTime::now(),
+            time: wall_clock::now(),
             deadline: now.checked_add(timeout),
             retries,
             server,
         };
         let call = bus.call(|bus| bus.start_call(call, now))??;
-        Ok(Self { bus, waiter, call: Some(call) })
+        Ok(Self { bus, call: Some(call) })
     }
 
     /// Waits for the reply, or for the error that says why there is none.
@@ -94,8 +92,14 @@ impl PendingReply {
     /// outcome, it fails with [`Error::Closed`].
     pub fn wait_at_most(&mut self, patience: Duration) -> Option<Result<TopicMessage, Error>> {
         let Some(call) = self.call else { return Some(Err(Error::Closed)) };
-        match self.bus.wait(&mut self.waiter, patience, |bus, waker, _| bus.poll_call(call, waker))
-        {
+        // With many requests under way, the reply is mostly there, and then neither a waiter nor the time is needed.
+        let outcome = match self.bus.call(|bus| bus.poll_call(call, None)) {
+            Ok(Poll::Ready(outcome)) => Ok(outcome),
+            _ => self
+                .bus
+                .wait(&mut self.bus.waiter(), patience, |bus, waker, _| bus.poll_call(call, waker)),
+        };
+        match outcome {
             Err(Error::Timeout) => None,
             outcome => {
                 self.call = None;

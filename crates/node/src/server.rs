@@ -4,7 +4,7 @@ use std::future::poll_fn;
 use std::ops::Deref;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::task::Poll;
-use std::time::{Duration, Instant, SystemTime};
+use std::time::{Duration, Instant};
 use std::{error, fmt};
 
 use fanwire_node_proto::bus::{Outcome, ServerId, Ticket};
@@ -14,7 +14,7 @@ use fanwire_socket::inner::TimeSlice;
 
 use crate::delivery::{BusHandle, Waiter};
 use crate::monitor::Events;
-use crate::{Headers, TopicMessage};
+use crate::{Headers, TopicMessage, wall_clock};
 
 /// What a handler fails with. Any error converts to it, and so does a string. The caller gets its text.
 pub type HandlerError = Box<dyn error::Error + Send + Sync>;
@@ -131,7 +131,7 @@ impl Request {
         value: impl AsRef<[u8]>,
         headers: &Headers,
     ) -> Result<(), Error> {
-        self.answer(Outcome::Reply(value.as_ref(), headers, SystemTime::now()))
+        self.answer(Outcome::Reply(value.as_ref(), headers, wall_clock::now()))
     }
 
     /// Gives the caller an [`Error::Handler`] with up to 4,096 bytes of this error's text.
@@ -141,7 +141,7 @@ impl Request {
 
     fn answer(&mut self, outcome: Outcome<'_>) -> Result<(), Error> {
         let Some(ticket) = self.ticket.take() else { return Ok(()) };
-        self.bus.call(|bus| bus.answer(ticket, outcome, Instant::now()))?
+        self.bus.call(|bus| bus.answer(ticket, outcome))?
     }
 }
 

@@ -24,7 +24,7 @@ struct Peer {
     shared: Option<Shared>,
 }
 
-/// A ring and a pool, as docs/shared-memory.md has them, and how far each is written.
+/// A ring and a pool, as docs/wire.md has them, and how far each is written.
 struct Shared {
     ring: SharedFile,
     pool: SharedFile,

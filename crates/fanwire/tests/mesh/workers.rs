@@ -111,6 +111,22 @@ fn a_group_that_is_slow_on_one_topic_goes_on_with_another() {
 }
 
 #[test]
+fn a_workers_callback_is_dropped_when_it_is_unregistered_and_when_its_node_closes() {
+    isolated(|lab| {
+        let node = node(&lab.host(), blocking());
+        let [unregistered, closed] = ["a", "b"].map(|topic| {
+            let (held, dropped) = mpsc::channel();
+            node.notify_with(topic, crew(), move |_| held.send(()).unwrap()).unwrap();
+            dropped
+        });
+        node.unregister_sub("a").unwrap();
+        assert_eq!(unregistered.recv_timeout(PATIENCE), Err(mpsc::RecvTimeoutError::Disconnected));
+        node.close().unwrap();
+        assert_eq!(closed.recv_timeout(PATIENCE), Err(mpsc::RecvTimeoutError::Disconnected));
+    });
+}
+
+#[test]
 fn settings_that_a_worker_cannot_use_are_refused() {
     isolated(|lab| {
         let node = node(&lab.host(), options());

@@ -11,10 +11,11 @@ use slab::Slab;
 
 use super::context::{Context, remember};
 use crate::NodeId;
-use crate::delivery::{Label, TopicMessage};
+use crate::delivery::{Label, Name, TopicMessage};
 use crate::discovery::Member;
 use crate::headers::{self, Headers};
 use crate::protocol::letter::{Answer, Body, Letter};
+use crate::protocol::record::LARGE;
 use crate::topic::{check_served, served_name};
 
 const INDEX_BITS: u32 = 16;
@@ -34,6 +35,8 @@ const GATHERING: Duration = Duration::from_millis(100);
 const PAUSE: Duration = Duration::from_millis(10);
 /// A topic that has had no call for this long is forgotten.
 const IDLE: Duration = Duration::from_secs(600);
+/// A request's buffer keeps up to this much room when it takes a smaller reply.
+const REUSED: usize = 256;
 /// The text of a handler's error is cut to this many bytes.
 pub(super) const MAX_FAILURE: usize = 4096;
 
@@ -95,7 +98,14 @@ enum Stage {
     /// The call has waited for a server since this time.
     Waiting(Instant),
     Sent(NodeId),
-    Done(Result<TopicMessage, Error>),
+    Done(Result<Reply, Error>),
+}
+
+/// A reply becomes a message only on its caller's thread, which can use the memory of earlier ones again.
+#[derive(Debug)]
+struct Reply {
+    label: Label,
+    value: Vec<u8>,
 }
 
 /// One topic's servers, and the calls that wait for any of them.
@@ -169,10 +179,13 @@ impl Caller {
         waker: Option<&Waker>,
     ) -> Poll<Result<TopicMessage, Error>> {
         match find(&mut self.calls, id) {
-            Some(Call { stage: Stage::Done(_), .. }) | None => match self.remove(id) {
-                Some(Stage::Done(outcome)) => Poll::Ready(outcome),
-                _ => Poll::Ready(Err(Error::Closed)),
-            },
+            None => Poll::Ready(Err(Error::Closed)),
+            Some(&mut Call { stage: Stage::Done(_), route, .. }) => {
+                let Some(Stage::Done(outcome)) = self.remove(id) else {
+                    return Poll::Ready(Err(Error::Closed));
+                };
+                Poll::Ready(outcome.map(|reply| reply.into_message(&self.routes[route].topic)))
+            }
             Some(call) => {
                 remember(&mut call.waker, waker);
                 Poll::Pending
@@ -209,27 +222,24 @@ impl Caller {
         let is_awaited =
             |call: &&mut Call| matches!(call.stage, Stage::Sent(server) if server == from);
         let Some(call) = find(&mut self.calls, id).filter(is_awaited) else { return };
-        let route = &mut self.routes[call.route];
-        let outcome = match answer {
+        match answer {
             Answer::Reply(Body { time, value }) => {
-                let label = Label {
-                    publisher: from,
-                    registration: 0,
-                    sequence: id.number(),
-                    time,
-                    is_kept: false,
-                };
-                Ok(TopicMessage::copied(label, &route.topic, value))
+                // Using the request's buffer saves this thread an allocation that another would free.
+                let mut buffer = self.finish(id, context);
+                buffer.clear();
+                buffer.shrink_to(value.len().max(REUSED));
+                buffer.extend_from_slice(value);
+                let reply = Reply { label: label_of(id.0, from, time), value: buffer };
+                self.calls[id.index()].stage = Stage::Done(Ok(reply));
             }
-            Answer::Failure(text) => Err(Error::Handler(printable(text))),
+            Answer::Failure(text) => self.fail(id, Error::Handler(printable(text)), context),
             Answer::Refusal => {
-                if let Some(server) = route.server(from) {
+                if let Some(server) = self.routes[call.route].server(from) {
                     server.paused_until = Some(context.now + PAUSE);
                 }
-                return self.requeue(id, context);
+                self.requeue(id, context);
             }
-        };
-        self.finish(id, outcome, context);
+        }
     }
 
     /// Takes a member's new record.
@@ -244,7 +254,7 @@ impl Caller {
             }
         }
         for id in orphans {
-            self.finish(id, Err(Error::ServerGone), context);
+            self.fail(id, Error::ServerGone, context);
         }
     }
 
@@ -258,7 +268,7 @@ impl Caller {
                     call.retries -= 1;
                     self.requeue(id, context);
                 }
-                None => self.finish(id, Err(Error::ServerGone), context),
+                None => self.fail(id, Error::ServerGone, context),
             }
         }
     }
@@ -270,7 +280,7 @@ impl Caller {
             .iter_mut()
             .flat_map(|(_, route)| route.servers.extract_if(.., |it| it.node == node));
         for id in Vec::from_iter(gone.flat_map(|server| server.waiting)) {
-            self.finish(id, Err(Error::ServerGone), context);
+            self.fail(id, Error::ServerGone, context);
         }
     }
 
@@ -308,7 +318,7 @@ impl Caller {
 
     pub(super) fn close(&mut self, context: &mut Context) {
         for id in Vec::from_iter(self.calls.iter().map(|(_, call)| call.id)) {
-            self.finish(id, Err(Error::Closed), context);
+            self.fail(id, Error::Closed, context);
         }
     }
 
@@ -378,7 +388,7 @@ impl Caller {
             None => Some(&mut route.waiting),
         };
         let Some(waiting) = waiting else {
-            return self.finish(id, Err(Error::ServerGone), context);
+            return self.fail(id, Error::ServerGone, context);
         };
         // Calls that have ended are passed over only once there is a server.
         if waiting.len() > most {
@@ -399,7 +409,7 @@ impl Caller {
                 call.bytes.len(),
                 largest,
             ) {
-                self.finish(id, Err(error), context);
+                self.fail(id, error, context);
                 continue;
             }
             let deadline = call.deadline.map_or(0, |deadline| context.post.clock(deadline));
@@ -445,19 +455,25 @@ impl Caller {
         let soonest = now + Duration::from_nanos(200) * self.calls.len() as u32;
         self.next_scan = next.map(|next: Instant| next.max(soonest));
         for (id, error) in ended {
-            self.finish(id, Err(error), context);
+            self.fail(id, error, context);
         }
     }
 
-    /// Gives a call its outcome, unless it has one.
-    fn finish(&mut self, id: CallId, outcome: Result<TopicMessage, Error>, context: &mut Context) {
-        if let Some(call) =
-            find(&mut self.calls, id).filter(|call| !matches!(call.stage, Stage::Done(_)))
-        {
-            context.wakers.extend(call.waker.take());
-            self.set_stage(id, Stage::Done(outcome));
-            self.bytes -= std::mem::take(&mut self.calls[id.index()].bytes).len();
+    /// Ends a call with an error, unless it has its outcome.
+    fn fail(&mut self, id: CallId, error: Error, context: &mut Context) {
+        if find(&mut self.calls, id).is_some_and(|call| !matches!(call.stage, Stage::Done(_))) {
+            self.finish(id, context);
+            self.calls[id.index()].stage = Stage::Done(Err(error));
         }
+    }
+
+    /// Takes a call off its server and wakes its caller, before it is given its outcome. Returns its request.
+    fn finish(&mut self, id: CallId, context: &mut Context) -> Vec<u8> {
+        self.set_stage(id, Stage::Done(Err(Error::Closed)));
+        let call = &mut self.calls[id.index()];
+        context.wakers.extend(call.waker.take());
+        self.bytes -= call.bytes.len();
+        std::mem::take(&mut call.bytes)
     }
 
     fn remove(&mut self, id: CallId) -> Option<Stage> {
@@ -481,19 +497,26 @@ impl Caller {
     }
 }
 
+impl Reply {
+    fn into_message(self, topic: &str) -> TopicMessage {
+        if self.value.len() < LARGE {
+            TopicMessage::small(self.label, Name::Long(topic), &self.value)
+        } else {
+            TopicMessage::large(self.label, Name::Long(topic), self.value.into())
+        }
+    }
+}
+
 impl CallId {
     fn index(self) -> usize {
         self.0 as usize % MAX_CALLS
     }
-
-    fn number(self) -> u64 {
-        number_of(self.0)
-    }
 }
 
-/// Returns how many calls a node had made before the one with this identifier.
-pub(super) fn number_of(call: u64) -> u64 {
-    (call >> INDEX_BITS).saturating_sub(1)
+/// Returns the label of a call's request or reply. Its number is that of the calls which the caller had made before.
+pub(super) fn label_of(call: u64, sender: NodeId, time: u64) -> Label {
+    let sequence = (call >> INDEX_BITS).saturating_sub(1);
+    Label { publisher: sender, registration: 0, sequence, time, is_kept: false }
 }
 
 impl Route {
@@ -544,7 +567,8 @@ impl Route {
             return None;
         }
         let count = self.servers.len();
-        let in_turn = (0..count).map(|step| self.turn.wrapping_add(step) % count);
+        let first = if self.turn <= count { self.turn } else { self.turn.checked_rem(count)? };
+        let in_turn = (first..count).chain(0..first);
         let free = in_turn.filter(|&index| self.servers[index].has_room(context));
         let chosen = free.min_by_key(|&index| self.servers[index].calls)?;
         self.turn = chosen + 1;

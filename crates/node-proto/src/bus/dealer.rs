@@ -125,7 +125,8 @@ impl Dealer {
     /// Does what is due about once a second.
     pub(super) fn tick(&mut self, work: &mut Work<'_>, context: &mut Context) {
         let mut vacant = Vec::new();
-        for (name, group) in &self.groups {
+        for (name, group) in &mut self.groups {
+            group.hands.iter_mut().for_each(Hand::shrink);
             let owes_report = |hand: &&Hand| {
                 hand.unfinished() > 0
                     || hand.is_withdrawn

@@ -145,11 +145,11 @@ impl Group {
         for hand in &mut self.hands {
             hand.rests_until.take_if(|until| *until <= context.now);
         }
-        let (hands_over, mut scratch) = (phase == Phase::HandingOver, Vec::new());
-        self.deal_returned(hands_over, &mut scratch, context.now);
-        self.deal_history(hands_over, work, &mut scratch, context.now);
+        let hands_over = phase == Phase::HandingOver;
+        self.deal_returned(hands_over, context.now);
+        self.deal_history(hands_over, work, context.now);
         for hand in &mut self.hands {
-            hand.write_jobs(&mut context.post, &mut scratch);
+            hand.write_jobs(&mut context.post);
         }
         if !hands_over {
             self.recall(context);
@@ -222,26 +222,20 @@ impl Group {
         }
     }
 
-    fn deal_returned(&mut self, hands_over: bool, scratch: &mut Vec<u8>, now: Instant) {
+    fn deal_returned(&mut self, hands_over: bool, now: Instant) {
         self.returned.0.retain(|topic, jobs| {
             while !jobs.is_empty()
                 && let Some((hand, _)) = choose(&mut self.hands, topic, hands_over, &mut self.turns)
                 && let Some(job) = jobs.pop_front()
                 && let Some(job) = Job::parse(&mut Fields(&job))
             {
-                hand.deal(job, scratch, now);
+                hand.deal(job, now);
             }
             !jobs.is_empty()
         });
     }
 
-    fn deal_history(
-        &mut self,
-        hands_over: bool,
-        work: &mut Work<'_>,
-        scratch: &mut Vec<u8>,
-        now: Instant,
-    ) {
+    fn deal_history(&mut self, hands_over: bool, work: &mut Work<'_>, now: Instant) {
         let mut passed = 0;
         while passed < work.turns(self.claim)
             && self.hands.iter().any(|hand| hand.takes_job(hands_over))
@@ -256,7 +250,7 @@ impl Group {
             passed = 0;
             let mut share = waiting.div_ceil(rivals).clamp(1, MAX_TURN);
             work.take_turn(self.claim, |job| {
-                hand.deal(job, scratch, now);
+                hand.deal(job, now);
                 share -= 1;
                 share > 0 && hand.takes_job(hands_over)
             });

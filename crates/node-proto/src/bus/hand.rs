@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 use super::post::Post;
 use crate::encoding::Fields;
 use crate::protocol::letter::{Content, Job, Letter, Occasion, Report};
-use crate::spool::{Spool, Value};
+use crate::spool::Spool;
 use crate::{NodeId, TopicFilter};
 
 /// A worker holds the jobs that it does in this time and two round trips.
@@ -96,6 +96,11 @@ impl Hand {
         self.jobs.len()
     }
 
+    /// Gives back the memory that a burst of jobs has taken.
+    pub(super) fn shrink(&mut self) {
+        self.jobs.shrink();
+    }
+
     /// Whether the worker can be dealt a job. A publisher that `hands_over` all that it has disregards the worker's room.
     pub(super) fn takes_job(&self, hands_over: bool) -> bool {
         let has_room =
@@ -107,28 +112,19 @@ impl Hand {
 
     /// Deals a job, or a gap in its place if the worker takes no value of that size.
     #[inline]
-    pub(super) fn deal(&mut self, mut job: Job<'_>, scratch: &mut Vec<u8>, now: Instant) {
+    pub(super) fn deal(&mut self, mut job: Job<'_>, now: Instant) {
         if matches!(job.content, Content::Message { body, .. } if body.value.len() > self.largest) {
             job.content = Content::Gap(job.loss());
         }
-        scratch.clear();
-        job.put(scratch);
-        self.jobs.push(now, Value::Small(scratch));
-        self.bytes += scratch.len();
+        self.bytes += self.jobs.push_with(now, |bytes| job.put(bytes));
         self.stage = Stage::Ready;
     }
 
     /// Writes the jobs that have been dealt since the last call.
-    pub(super) fn write_jobs(&mut self, post: &mut Post, scratch: &mut Vec<u8>) {
-        while self.written < self.jobs.len() {
-            scratch.clear();
-            while scratch.len() < LETTER
-                && let Some((_, job)) = self.jobs.get(self.written)
-            {
-                scratch.extend_from_slice(job.bytes());
-                self.written += 1;
-            }
-            post.write(self.node, &Letter::Jobs { worker: self.number, jobs: scratch });
+    pub(super) fn write_jobs(&mut self, post: &mut Post) {
+        while let (jobs, count @ 1..) = self.jobs.run(self.written, LETTER) {
+            post.write(self.node, &Letter::Jobs { worker: self.number, jobs });
+            self.written += count;
         }
     }
 
@@ -150,7 +146,7 @@ impl Hand {
         let newly_finished = report.finished.saturating_sub(self.finished).min(self.written as u64);
         for _ in 0..newly_finished {
             self.bytes -= self.jobs.get(0).map_or(0, |(_, job)| job.len());
-            self.jobs.pop();
+            self.jobs.pop_keeping_room();
         }
         self.finished += newly_finished;
         self.written -= newly_finished as usize;

@@ -22,6 +22,6 @@ mod worker;
 
 pub use caller::{CallId, NewCall};
 pub(crate) use driver::{BusDriver, Unfinished};
-pub use post::mailbox;
+pub use post::{Sent, mailbox};
 pub use servers::{Outcome, ServerId, Ticket};
 pub use shared::{Bus, WorkerId};

@@ -5,7 +5,7 @@ use std::time::Instant;
 
 use compact_str::{CompactString, format_compact};
 
-use super::session::Session;
+use super::session::{CHUNK, Session};
 use crate::protocol::letter::{Chunk, Letter};
 use crate::topic::RESERVED;
 use crate::{NodeId, Publisher, TopicKey, Transport};
@@ -22,6 +22,8 @@ pub(super) struct Post {
     /// The mailboxes of the peers that have gone, until they are unregistered.
     abandoned: Vec<NodeId>,
     pub(super) is_closing: bool,
+    /// While letters are held back for a timer, this counts their bytes.
+    held: Option<usize>,
     scratch: Vec<u8>,
 }
 
@@ -42,6 +44,17 @@ pub(super) struct Arrival<'a> {
     pub(super) bytes: &'a [u8],
 }
 
+/// How much of the bus's letters has been published, and so waits for the publisher to be flushed.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Sent {
+    /// No chunk was ready.
+    Nothing,
+    /// It may be worth waiting for more.
+    Little,
+    /// That is worth a write of its own, even in a burst.
+    FullChunk,
+}
+
 /// Returns the topic of a node's mailbox.
 pub fn mailbox(node: NodeId) -> CompactString {
     format_compact!("{RESERVED}@{node}")
@@ -57,6 +70,7 @@ impl Post {
             pending: Vec::new(),
             abandoned: Vec::new(),
             is_closing: false,
+            held: None,
             scratch: Vec::new(),
         }
     }
@@ -94,7 +108,8 @@ impl Post {
     /// Writes a letter, if the session is open.
     pub(super) fn write(&mut self, node: NodeId, letter: &Letter<'_>) {
         if let Some(session) = self.session_mut(node).filter(|session| session.is_open()) {
-            session.write(letter);
+            let len = session.write(letter);
+            self.held = self.held.map(|held| held + len);
         }
     }
 
@@ -171,8 +186,17 @@ impl Post {
         self.peers.values().any(|peer| peer.session.backlog() > 0)
     }
 
+    /// Lets letters gather until they fill a chunk, or until the next [`Self::send`].
+    pub(super) fn hold(&mut self) {
+        self.held = Some(0);
+    }
+
     /// Whether any chunk is ready to be sent.
+    #[inline]
     pub(super) fn has_chunks(&mut self) -> bool {
+        if self.pending.is_empty() || self.held.is_some_and(|held| held < CHUNK) {
+            return false;
+        }
         self.pending.retain(|node| {
             self.peers.get_mut(node).is_some_and(|peer| {
                 peer.is_pending = peer.session.next_chunk(false).is_some();
@@ -207,9 +231,10 @@ impl Post {
         }
     }
 
-    /// Publishes the chunks that are ready, to the mailboxes that are registered. Returns whether there were any.
-    pub(super) fn send(&mut self, publisher: &mut Publisher<impl Transport>, now: Instant) -> bool {
-        let (largest, clock, mut has_sent) = (self.largest as u64, self.clock(now), false);
+    /// Publishes the chunks that are ready, to the mailboxes that are registered.
+    pub(super) fn send(&mut self, publisher: &mut Publisher<impl Transport>, now: Instant) -> Sent {
+        let (largest, clock, mut sent) = (self.largest as u64, self.clock(now), Sent::Nothing);
+        self.held = None;
         self.pending.retain(|node| {
             let Some(peer) = self.peers.get_mut(node) else { return false };
             let Some(mailbox) = peer.mailbox else { return true };
@@ -217,12 +242,13 @@ impl Post {
                 self.scratch.clear();
                 Chunk { largest, clock, ..chunk }.put(&mut self.scratch);
                 publisher.append_mail(mailbox, &self.scratch, now);
-                peer.session.on_sent(chunk.bytes.len());
-                has_sent = true;
+                let len = chunk.bytes.len();
+                peer.session.on_sent(len);
+                sent = sent.max(if len == CHUNK { Sent::FullChunk } else { Sent::Little });
             }
             peer.is_pending = false;
             false
         });
-        has_sent
+        sent
     }
 }

@@ -1,20 +1,22 @@
 //! The requests that a node has been sent. Its servers of one topic share one queue.
 
-use std::collections::VecDeque;
 use std::task::{Poll, Waker};
 use std::time::{Instant, SystemTime};
 
+use bytes::Bytes;
 use compact_str::CompactString;
 use fanwire_core::Error;
 use foldhash::HashMap;
 use slab::Slab;
 
-use super::caller::{MAX_FAILURE, number_of};
+use super::caller::{MAX_FAILURE, label_of};
 use super::context::{Context, remember};
 use crate::NodeId;
-use crate::delivery::{Label, TopicMessage};
+use crate::delivery::{Label, Name, TopicMessage};
 use crate::headers::{self, Headers};
 use crate::protocol::letter::{Answer, Body, Letter};
+use crate::protocol::record::LARGE;
+use crate::spool::{Spool, Value};
 
 /// A request counts this much on top of its value.
 const OVERHEAD: usize = 256;
@@ -56,7 +58,8 @@ pub(super) struct Servers {
 
 #[derive(Debug, Default)]
 struct Service {
-    queue: VecDeque<Waiting>,
+    /// A request becomes a message only on its server's thread, which can use the memory of earlier ones again.
+    queue: Spool<Waiting>,
     bytes: usize,
     servers: Vec<usize>,
 }
@@ -68,10 +71,12 @@ struct Server {
     waker: Option<Waker>,
 }
 
-#[derive(Debug)]
+#[derive(Debug, Clone, Copy)]
 struct Waiting {
-    message: TopicMessage,
-    ticket: Ticket,
+    caller: NodeId,
+    session: u64,
+    call: u64,
+    time: u64,
     deadline: Option<Instant>,
 }
 
@@ -112,8 +117,8 @@ impl Servers {
             self.servers[index].topic = None;
             context.wakers.extend(self.servers[index].waker.take());
         }
-        for waiting in service.queue {
-            waiting.ticket.answer(Answer::Refusal, context);
+        for (waiting, _) in (0..).map_while(|index| service.queue.get(index)) {
+            waiting.ticket().answer(Answer::Refusal, context);
         }
         self.withdrawn.push(topic.into());
         true
@@ -123,6 +128,11 @@ impl Servers {
         for topic in Vec::from_iter(self.services.keys().cloned()) {
             self.stop(&topic, context);
         }
+    }
+
+    /// Does what is due about once a second.
+    pub(super) fn tick(&mut self) {
+        self.services.values_mut().for_each(|service| service.queue.shrink());
     }
 
     /// Takes the topics that are to be unregistered.
@@ -140,24 +150,17 @@ impl Servers {
         context: &mut Context,
     ) {
         let Some(session) = context.post.session(caller) else { return };
-        let ticket = Ticket { caller, session: session.number, call };
+        let deadline = session.moment(deadline).filter(|_| deadline > 0);
+        let waiting = Waiting { caller, session: session.number, call, time: body.time, deadline };
         let has_room = |service: &&mut Service| service.bytes < self.queue_bytes;
         let Some(service) = self.services.get_mut(topic).filter(has_room) else {
-            return ticket.answer(Answer::Refusal, context);
+            return waiting.ticket().answer(Answer::Refusal, context);
         };
-        let label = Label {
-            publisher: caller,
-            registration: 0,
-            sequence: number_of(call),
-            time: body.time,
-            is_kept: false,
-        };
-        let deadline = session.moment(deadline).filter(|_| deadline > 0);
-        service.queue.push_back(Waiting {
-            message: TopicMessage::copied(label, topic, body.value),
-            ticket,
-            deadline,
-        });
+        if body.value.len() < LARGE {
+            service.queue.push(waiting, Value::Small(body.value));
+        } else {
+            service.queue.push(waiting, Value::Large(&Bytes::copy_from_slice(body.value)));
+        }
         service.bytes += OVERHEAD + body.value.len();
         context
             .wakers
@@ -172,12 +175,20 @@ impl Servers {
         context: &mut Context,
     ) -> Poll<Option<(TopicMessage, Ticket)>> {
         let server = &mut self.servers[index];
-        let Some(service) = server.topic.as_ref().and_then(|topic| self.services.get_mut(topic))
-        else {
-            return Poll::Ready(None);
-        };
-        while let Some(Waiting { message, ticket, deadline }) = service.queue.pop_front() {
-            service.bytes -= OVERHEAD + message.bytes().len();
+        let Some(topic) = &server.topic else { return Poll::Ready(None) };
+        let Some(service) = self.services.get_mut(topic) else { return Poll::Ready(None) };
+        while let Some((&waiting, value)) = service.queue.get(0) {
+            let (ticket, deadline) = (waiting.ticket(), waiting.deadline);
+            let message = match value {
+                Value::Small(value) => {
+                    TopicMessage::small(waiting.label(), Name::Long(topic), value)
+                }
+                Value::Large(value) => {
+                    TopicMessage::large(waiting.label(), Name::Long(topic), value.clone())
+                }
+            };
+            service.bytes -= OVERHEAD + value.len();
+            service.queue.pop_keeping_room();
             let session =
                 context.post.session(ticket.caller).filter(|it| it.number == ticket.session);
             match session.filter(|_| deadline.is_none_or(|deadline| context.now < deadline)) {
@@ -222,6 +233,16 @@ impl Servers {
         let value = if trailer.is_empty() { value } else { &[value, trailer].concat() };
         ticket.answer(Answer::Reply(Body { time, value }), context);
         Ok(())
+    }
+}
+
+impl Waiting {
+    fn ticket(&self) -> Ticket {
+        Ticket { caller: self.caller, session: self.session, call: self.call }
+    }
+
+    fn label(&self) -> Label {
+        label_of(self.call, self.caller, self.time)
     }
 }
 

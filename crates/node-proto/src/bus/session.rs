@@ -10,7 +10,7 @@ use std::time::{Duration, Instant};
 use crate::protocol::letter::{Chunk, Letter};
 
 /// A chunk has at most this many bytes of letters, so that it is a small message.
-const CHUNK: usize = 16_000;
+pub(super) const CHUNK: usize = 16_000;
 /// At most this many bytes are on their way.
 const WINDOW: u64 = 1 << 20;
 /// Clocks whose speeds differ by one part in this many are allowed for.
@@ -76,8 +76,11 @@ impl Session {
         self.their_number > 0
     }
 
-    pub(super) fn write(&mut self, letter: &Letter<'_>) {
+    /// Returns the letter's size.
+    pub(super) fn write(&mut self, letter: &Letter<'_>) -> usize {
+        let start = self.outbox.len();
         letter.put(&mut self.outbox);
+        self.outbox.len() - start
     }
 
     /// Returns the bytes that have been written and not acknowledged.

@@ -9,6 +9,7 @@ use fanwire_core::Error;
 use smallvec::SmallVec;
 
 use super::caller::{CallId, NewCall};
+use super::post::Sent;
 use super::servers::{Outcome, ServerId, Ticket};
 use super::state::State;
 use super::worker::Worker;
@@ -113,8 +114,8 @@ impl Bus {
     }
 
     /// Answers a request. It fails if the reply is too large, which the caller is told too.
-    pub fn answer(&self, ticket: Ticket, outcome: Outcome<'_>, now: Instant) -> Result<(), Error> {
-        self.call(now, |state| state.servers.answer(ticket, outcome, &mut state.context))
+    pub fn answer(&self, ticket: Ticket, outcome: Outcome<'_>) -> Result<(), Error> {
+        self.call(None, |state| state.servers.answer(ticket, outcome, &mut state.context))
     }
 
     /// Removes a server. If it was its topic's last, the waiting requests go to other nodes.
@@ -207,13 +208,19 @@ impl Bus {
         self.has_chunks.load(Ordering::Relaxed)
     }
 
-    /// Publishes the letters that have been written. Returns whether the publisher has to be flushed.
-    pub fn send(&self, publisher: &mut Publisher<impl Transport>, now: Instant) -> bool {
+    /// Publishes the letters that have been written.
+    pub fn send(&self, publisher: &mut Publisher<impl Transport>, now: Instant) -> Sent {
         self.call(now, |state| {
-            let has_sent = state.context.post.send(publisher, now);
+            let sent = state.context.post.send(publisher, now);
             state.leave_chunks_to_core();
-            has_sent
+            sent
         })
+    }
+
+    /// Lets the letters of a burst gather until they fill a chunk. The driver must call [`Self::send`] soon, whether or not
+    /// the bus has chunks.
+    pub fn hold(&self) {
+        self.with(None, |state| state.context.post.hold());
     }
 
     /// Like [`Self::call`], for something new that a closed node refuses.
@@ -235,7 +242,7 @@ impl Bus {
 
     /// Runs a call of the program's, and wakes the core if it now has work sooner than it knows.
     #[inline]
-    fn call<T>(&self, now: Instant, call: impl FnOnce(&mut State) -> T) -> T {
+    fn call<T>(&self, now: impl Into<Option<Instant>>, call: impl FnOnce(&mut State) -> T) -> T {
         self.with(now, |state| {
             let outcome = call(state);
             let due = if state.is_due { Some(state.context.now) } else { state.caller.deadline() };
@@ -247,16 +254,25 @@ impl Bus {
         })
     }
 
-    /// Runs `action` under the lock, and then wakes those that it has something for.
+    /// Runs `action` under the lock, and then wakes those that it has something for. An action that needs no time
+    /// can leave out `now`.
     #[inline]
-    pub(super) fn with<T>(&self, now: Instant, action: impl FnOnce(&mut State) -> T) -> T {
+    pub(super) fn with<T>(
+        &self,
+        now: impl Into<Option<Instant>>,
+        action: impl FnOnce(&mut State) -> T,
+    ) -> T {
         let mut state = self.state.lock().unwrap_or_else(PoisonError::into_inner);
-        state.context.now = state.context.now.max(now);
+        if let Some(now) = now.into() {
+            state.context.now = state.context.now.max(now);
+        }
         let outcome = action(&mut state);
         self.has_chunks.store(state.context.post.has_chunks(), Ordering::Relaxed);
-        let wakers = SmallVec::<[_; 4]>::from_iter(state.context.wakers.drain(..));
-        drop(state);
-        wakers.into_iter().for_each(Waker::wake);
+        if !state.context.wakers.is_empty() {
+            let wakers = SmallVec::<[_; 4]>::from_iter(state.context.wakers.drain(..));
+            drop(state);
+            wakers.into_iter().for_each(Waker::wake);
+        }
         outcome
     }
 }

@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 use super::caller::Caller;
 use super::context::Context;
 use super::dealer::Dealer;
-use super::post::Post;
+use super::post::{Post, Sent};
 use super::servers::Servers;
 use super::worker::Worker;
 use crate::delivery::Delivery;
@@ -133,6 +133,7 @@ impl State {
             self.next_tick = now + TICK;
             context.post.tick();
             self.caller.tick(context);
+            self.servers.tick();
         }
         self.caller.turn(context);
         if !self.dealer.is_empty() {
@@ -147,7 +148,7 @@ impl State {
             let _ = publisher.unregister(&served_name(&topic), now);
         }
         context.post.register_mailboxes(publisher, now);
-        if context.post.send(publisher, now) {
+        if context.post.send(publisher, now) != Sent::Nothing {
             publisher.flush(now);
         }
         self.next_retry = context.post.lacks_mailbox().then_some(now + RETRY);

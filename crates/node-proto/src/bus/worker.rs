@@ -13,8 +13,8 @@ use crate::protocol::letter::{Content, Job, Letter, Occasion, Report};
 
 /// A worker that has further jobs reports at least this often, after a job.
 const REPORT_PERIOD: Duration = Duration::from_millis(1);
-/// The pace is an average over this many seconds of work.
-const PACE_MEMORY: f64 = 0.02;
+/// The pace is an average over between one and two times this much work, or over the last two jobs.
+const PACE_MEMORY: Duration = Duration::from_millis(15);
 /// Jobs become a gap while this many bytes of them wait. Only publishers that close can deal so many.
 const MAX_BYTES: usize = 256 << 20;
 
@@ -28,8 +28,8 @@ pub(super) struct Worker {
     bytes: usize,
     /// The job that the program has and has not finished: who has dealt it, and when the program got it.
     current: Option<(Origin, Instant)>,
-    /// The seconds that recent jobs have taken, and their number.
-    recent: (f64, f64),
+    /// The time that recent jobs have taken, and their number.
+    recent: (Duration, u64),
     /// The worker is dealt no more jobs. Those that no publisher takes back can still be read.
     pub(super) is_leaving: bool,
     waker: Option<Waker>,
@@ -41,7 +41,7 @@ struct Source {
     invitation: u64,
     received: u64,
     finished: u64,
-    /// What the last report has said of `finished`, and when it was written.
+    /// What the last report has said of `finished`, and when the next is due.
     reported: (u64, Instant),
     /// The publisher has dealt out all that it had, and takes nothing back.
     has_ended: bool,
@@ -72,7 +72,7 @@ impl Worker {
             queue: VecDeque::new(),
             bytes: 0,
             current: None,
-            recent: (0.0, 0.0),
+            recent: (Duration::ZERO, 0),
             is_leaving: false,
             waker: None,
         }
@@ -86,8 +86,12 @@ impl Worker {
     ) -> Poll<Option<Delivery>> {
         self.finish(context);
         let Some(batch) = self.queue.front_mut() else {
+            // A callback's waker owns this worker, so one that is never woken would keep both for ever.
+            if self.is_leaving {
+                return Poll::Ready(None);
+            }
             remember(&mut self.waker, waker);
-            return if self.is_leaving { Poll::Ready(None) } else { Poll::Pending };
+            return Poll::Pending;
         };
         let (Origin(publisher, _), mut jobs) = (batch.origin, Fields(&batch.jobs[batch.read..]));
         let rest = jobs.0.len();
@@ -118,20 +122,23 @@ impl Worker {
     /// Finishes the program's job, if it has one.
     pub(super) fn finish(&mut self, context: &mut Context) {
         let Some((Origin(node, invitation), began)) = self.current.take() else { return };
-        let (time, count) =
-            (self.recent.0 + (context.now - began).as_secs_f64(), self.recent.1 + 1.0);
-        let weight = if time > PACE_MEMORY { PACE_MEMORY / time } else { 1.0 };
-        self.recent = (time * weight, count * weight);
+        let (time, count) = &mut self.recent;
+        *time += context.now - began;
+        *count += 1;
+        if *time > 2 * PACE_MEMORY {
+            let kept = (*count * PACE_MEMORY.as_nanos() as u64 / time.as_nanos() as u64).max(1);
+            self.recent = (time.mul_f64(kept as f64 / *count as f64), kept);
+        }
         let Some(source) = self.sources.get_mut(&node).filter(|it| it.invitation == invitation)
         else {
             return;
         };
         source.finished += 1;
-        let (reported, when) = source.reported;
+        let (reported, due) = source.reported;
         if self.is_leaving && !source.has_ended {
             self.report(node, Occasion::Left, context);
         } else if source.finished - reported >= source.received - source.finished
-            || context.now >= when + REPORT_PERIOD
+            || context.now >= due
         {
             self.report(node, Occasion::Progress, context);
         }
@@ -280,12 +287,9 @@ impl Worker {
         let Some(source) = self.sources.get_mut(&node).filter(|source| !source.is_broken) else {
             return;
         };
-        source.reported = (source.finished, context.now);
-        let average = if self.recent.1 > 0.0 {
-            (self.recent.0 / self.recent.1 * 1e9).max(1.0) as u64
-        } else {
-            0
-        };
+        source.reported = (source.finished, context.now + REPORT_PERIOD);
+        let (time, count) = self.recent;
+        let average = (time.as_nanos() as u64).checked_div(count).map_or(0, |pace| pace.max(1));
         let so_far = self.current.map_or(0, |(_, began)| (context.now - began).as_nanos() as u64);
         let report = Report {
             worker: self.entry.number,

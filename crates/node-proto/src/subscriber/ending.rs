@@ -108,8 +108,10 @@ impl Ending {
     /// Notes how many registrations the publisher's record had under a version of the filters,
     /// before it grew.
     pub(super) fn on_growth(&mut self, from: Synced) {
-        self.earlier =
-            self.earlier.filter(|earlier| earlier.version == from.version).or(Some(from));
+        let earlier = self.earlier.get_or_insert(from);
+        if earlier.version != from.version {
+            *earlier = from;
+        }
     }
 
     pub(super) fn has_missed(&self) -> bool {

@@ -158,9 +158,13 @@ impl From<String> for TopicFilter {
     }
 }
 
-/// A prefix is shown with `*` after it.
+/// A prefix is shown with `*` after it. A pattern has the word `pattern` before it, which tells the two apart.
 impl fmt::Display for TopicFilter {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}{}", self.text, if self.is_prefix() { "*" } else { "" })
+        match self.kind {
+            Kind::Exact => f.write_str(&self.text),
+            Kind::Prefix => write!(f, "{}*", self.text),
+            Kind::Pattern => write!(f, "pattern {}", self.text),
+        }
     }
 }

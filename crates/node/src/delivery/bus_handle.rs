@@ -22,24 +22,39 @@ pub(crate) trait Mailer: Send + Sync {
 
 /// A node's bus. It does not keep the node open.
 #[derive(Debug, Clone)]
-pub(crate) struct BusHandle {
+pub(crate) struct BusHandle(Arc<Shared>);
+
+/// Each request holds all of this, at the cost of one reference.
+#[derive(Debug)]
+struct Shared {
     bus: Arc<Bus>,
     mailer: Weak<dyn Mailer>,
+    waiter: Waiter,
     incarnation: ProcessMark,
 }
 
 impl BusHandle {
-    pub(crate) fn new(bus: Arc<Bus>, mailer: Weak<dyn Mailer>, incarnation: ProcessMark) -> Self {
-        Self { bus, mailer, incarnation }
+    pub(crate) fn new(
+        bus: Arc<Bus>,
+        mailer: Weak<dyn Mailer>,
+        waiter: Waiter,
+        incarnation: ProcessMark,
+    ) -> Self {
+        Self(Arc::new(Shared { bus, mailer, waiter, incarnation }))
+    }
+
+    pub(crate) fn waiter(&self) -> Waiter {
+        self.0.waiter.sibling()
     }
 
     /// Makes a call on the bus, and sends the letters that it has written. In a forked child, the bus's lock may be held by
     /// a thread that the child does not have, so this fails there.
     #[inline]
     pub(crate) fn call<T>(&self, call: impl FnOnce(&Bus) -> T) -> Result<T, Error> {
-        crate::check_process(self.incarnation)?;
-        let outcome = call(&self.bus);
-        if let Some(mailer) = self.bus.has_chunks().then(|| self.mailer.upgrade()).flatten() {
+        let Shared { bus, mailer, incarnation, .. } = &*self.0;
+        crate::check_process(*incarnation)?;
+        let outcome = call(bus);
+        if let Some(mailer) = bus.has_chunks().then(|| mailer.upgrade()).flatten() {
             mailer.send_mail();
         }
         Ok(outcome)
@@ -47,7 +62,7 @@ impl BusHandle {
 
     /// Tells the node that the calling thread is about to wait for an answer to its letters.
     pub(crate) fn hurry(&self) {
-        if let Some(mailer) = self.mailer.upgrade() {
+        if let Some(mailer) = self.0.mailer.upgrade() {
             mailer.hurry_mail();
         }
     }

@@ -158,6 +158,12 @@ impl Receiver {
         if deadline.is_some_and(|deadline| now.saturating_duration_since(deadline) > OVERRUN) {
             return Err(Error::Timeout);
         }
+        // A worker comes here for each message, and mostly need not wait, so it first tries with no waker.
+        if let Input::Worker(worker) = &mut self.input
+            && let Poll::Ready(has_job) = worker.poll_take(None, now)
+        {
+            return if has_job { Ok(()) } else { Err(Error::Closed) };
+        }
         loop {
             let may_wait = deadline.is_none_or(|deadline| now < deadline);
             match self.input.poll_take(may_wait.then(|| self.waiter.waker()), now) {

@@ -89,9 +89,14 @@ impl Waiter {
         }
     }
 
+    /// Makes another waiter for the same node.
+    pub(crate) fn sibling(&self) -> Self {
+        Self::new(Weak::clone(&self.connections), self.spin)
+    }
+
     /// Waits for a notification, for at most `timeout`. Returns whether it has come.
     pub fn wait_for(&self, listener: Listener, timeout: Duration) -> bool {
-        let mut waiter = Self::new(Weak::clone(&self.connections), self.spin);
+        let mut waiter = self.sibling();
         let (start, mut listener) = (Instant::now(), pin!(listener));
         let mut has_come = |waiter: &mut Self| {
             listener.as_mut().poll(&mut Context::from_waker(waiter.waker())).is_ready()

@@ -13,6 +13,7 @@ pub(crate) fn bus_handle(runtime: &Arc<Runtime>) -> BusHandle {
     BusHandle::new(
         Arc::clone(&runtime.bus),
         Arc::<Runtime>::downgrade(runtime),
+        runtime.waiter(),
         runtime.incarnation,
     )
 }
@@ -28,6 +29,6 @@ impl Mailer for Runtime {
     }
 
     fn hurry_mail(&self) {
-        self.publishing.hurry_mail();
+        self.publishing.hurry_mail(&self.bus);
     }
 }

@@ -66,7 +66,7 @@ impl BusUser {
                     false => Outcome::Reply(&value, &headers, SystemTime::UNIX_EPOCH),
                 };
                 // This fails if the reply is too large for its caller.
-                take(&mut self.tickets, input).map(|ticket| bus.answer(ticket, outcome, now));
+                take(&mut self.tickets, input).map(|ticket| bus.answer(ticket, outcome));
             }
             11 | 12 => {
                 for _ in 0..=input.size(40) {

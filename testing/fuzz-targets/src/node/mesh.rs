@@ -256,6 +256,7 @@ impl Mesh {
                     Some(Member { addresses, ..Member::without_address(host.program.id, record) });
                 self.announce(index);
             }
+            Output::Record(record) => assert!(!record.addresses.is_empty()),
             Output::Hint(Hint::Heard(_, then)) => assert!(then <= self.now),
             Output::Hint(Hint::Stalled(node)) => {
                 let nudge = Change::Nudge(host.program.id);

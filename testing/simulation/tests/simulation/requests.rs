@@ -146,7 +146,7 @@ impl Trial {
             } else {
                 Outcome::Reply(&reply, &headers, SystemTime::UNIX_EPOCH)
             };
-            world.on_bus(node, |bus, _, now| bus.answer(ticket, outcome, now)).unwrap();
+            world.on_bus(node, |bus, _, _| bus.answer(ticket, outcome)).unwrap();
         }
     }
 

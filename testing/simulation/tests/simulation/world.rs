@@ -13,7 +13,7 @@ use super::node::{Dialer, Node, Place, Sent, Surroundings};
 use super::oracle::{Checker, Fact, Key, Published, Tally, value};
 use super::{KIB, ms};
 use fanwire_broker::switch::Limits;
-use fanwire_node_proto::bus::Bus;
+use fanwire_node_proto::bus::{self, Bus};
 use fanwire_node_proto::make::node_id;
 use fanwire_node_proto::{
     Config, NodeStats, Now, Publisher, QueueConfig, TopicFilter, TopicOptions,
@@ -184,7 +184,9 @@ impl World {
     ) -> T {
         let (node, now) = (&mut self.nodes[node], self.now);
         let outcome = call(node.core.bus(), &mut node.publisher, now);
-        if node.core.bus().has_chunks() && node.core.bus().send(&mut node.publisher, now) {
+        if node.core.bus().has_chunks()
+            && node.core.bus().send(&mut node.publisher, now) != bus::Sent::Nothing
+        {
             node.publisher.flush(now);
             node.wake(now);
         }

@@ -46,7 +46,7 @@ fn a_program_answers_requests_and_each_failure_is_named() {
         output(two.finish());
 
         for (arguments, cause) in [
-            ("fail", "handler failed: no \\x1b[2J way (exit status: 3)"),
+            ("fail", "handler failed: no  [2J way (exit status: 3)"),
             ("slow --timeout 700ms", "no reply came within 700ms"),
             ("die --timeout 30s", "the server is gone"),
             ("x", "no server was found"),

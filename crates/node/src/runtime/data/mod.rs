@@ -92,7 +92,7 @@ impl DataThread {
         while let Some(deadline) = next {
             self.poller.wait(deadline, bytes_read)?;
             if self.poller.is_ready(Source::Timer) {
-                self.runtime.publishing.on_timer();
+                self.runtime.publishing.on_timer(&self.runtime.bus);
             }
             let ready = Ready {
                 inputs: self.poller.is_ready(Source::Signal),

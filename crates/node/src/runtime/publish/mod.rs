@@ -16,7 +16,7 @@ use std::time::{Duration, Instant, SystemTime};
 
 use fanwire_core::flush_timer::FlushTimer;
 use fanwire_core::notify::{Listener, Notifier};
-use fanwire_node_proto::bus::Bus;
+use fanwire_node_proto::bus::{Bus, Sent};
 use fanwire_node_proto::protocol::BATCH;
 use fanwire_node_proto::topic::is_reserved;
 use fanwire_node_proto::{Config, Now, Publisher, TopicKey, TopicOptions, Transport};
@@ -189,24 +189,32 @@ impl Publishing {
         self.publish_slowly(self.lock_in_own_process()?, topic, value, trailer, timeout)
     }
 
-    /// Publishes the letters that the bus has written.
+    /// Publishes the letters that the bus has written. In a burst, further ones then gather until the flush timer fires.
     pub(super) fn send_mail(&self, bus: &Bus) {
-        let mut state = self.lock();
-        if !bus.send(&mut state.publisher, Instant::now()) {
-            return;
+        let (mut state, now) = (self.lock(), Instant::now());
+        match bus.send(&mut state.publisher, now) {
+            Sent::Nothing => return,
+            // A caller has only so many requests under way, so the timer's period would limit its rate.
+            Sent::FullChunk if state.flush_timer.is_running() => state.publisher.flush(now),
+            _ => {}
         }
         if let Err(error) = self.flush_soon(&mut state, Traffic::Internal) {
             self.events.emit(failures::sockets_failed(&error));
+        }
+        if state.flush_timer.is_running() {
+            bus.hold();
         }
         self.holds_mail.store(state.flush_timer.is_running(), Ordering::Relaxed);
     }
 
     /// Writes the letters that wait for the flush timer.
-    pub(super) fn hurry_mail(&self) {
+    pub(super) fn hurry_mail(&self, bus: &Bus) {
         if self.holds_mail.load(Ordering::Relaxed) && self.holds_mail.swap(false, Ordering::Relaxed)
         {
-            // This fails only in a forked child.
-            let _ = self.flush();
+            let (mut state, now) = (self.lock(), Instant::now());
+            bus.send(&mut state.publisher, now);
+            state.publisher.flush(now);
+            state.publisher.transport().write_held();
         }
     }
 
@@ -297,8 +305,11 @@ impl Publishing {
         &self.timer
     }
 
-    pub(super) fn on_timer(&self) {
+    pub(super) fn on_timer(&self, bus: &Bus) {
         let mut state = self.lock();
+        if self.holds_mail.load(Ordering::Relaxed) {
+            bus.send(&mut state.publisher, Instant::now());
+        }
         state.poll_period = None;
         if state.flush_timer.is_running()
             && let Some(period) = state.end_burst_period()
@@ -308,6 +319,7 @@ impl Publishing {
         }
         let is_in_burst = state.flush_timer.is_running();
         if !is_in_burst {
+            self.holds_mail.store(false, Ordering::Relaxed);
             state.publisher.flush(Instant::now());
         }
         if !is_in_burst || state.publisher.transport().coalescer.is_overdue() {

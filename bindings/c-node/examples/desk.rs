@@ -1,14 +1,19 @@
 //! A trading desk, which follows one exchange of the C++ feed in `feed.cpp` and asks it for a price on another.
+//!
+//! Its argument, if it has one, is a settings file.
 
 use std::time::Duration;
 
-use fanwire::{Delivery, Node, TopicFilter};
+use fanwire::{Delivery, Node, NodeOptions, TopicFilter};
 
 const QUOTES: u64 = 20_000;
 const PATIENCE: Duration = Duration::from_secs(30);
 
 fn main() -> Result<(), Box<dyn std::error::Error>> {
-    let node = Node::join("market")?;
+    let node = match std::env::args_os().nth(1) {
+        Some(settings) => Node::with_options(NodeOptions::from_config(settings)?)?,
+        None => Node::join("market")?,
+    };
     node.register_pub("desk.done")?;
     let mut quotes = node.receiver(TopicFilter::pattern("px.*.NYSE"))?;
     let (mut seen, mut lost, mut last) = (0, 0, None);

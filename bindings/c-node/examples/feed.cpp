@@ -1,5 +1,5 @@
 // A market feed in C++. It publishes quotes, answers requests for a symbol's last price, and ends once the desk says so.
-// desk.rs is the other half. Both send beacons on every interface.
+// desk.rs is the other half. Both send beacons on every interface, unless their argument is a settings file that says otherwise.
 
 #include <fanwire.h>
 
@@ -38,11 +38,11 @@ void answer(const fanwire_message *request, fanwire_request_handle *handle, void
     }
 }
 
-void run() {
+void run(const char *settings_file) {
     Book book;
     fanwire_node *node;
-    const char *settings[] = {"cluster=market", "name=feed", "overflow=block", nullptr};
-    check(fanwire_open(nullptr, settings, &node));
+    const char *settings[] = {"name=feed", "overflow=block", settings_file ? nullptr : "cluster=market", nullptr};
+    check(fanwire_open(settings_file, settings, &node));
     const std::unique_ptr<fanwire_node, decltype(&fanwire_node_free)> node_owner(node, fanwire_node_free);
 
     fanwire_receiver *control;
@@ -73,9 +73,9 @@ void run() {
 
 } // namespace
 
-int main() {
+int main(int argc, char **argv) {
     try {
-        run();
+        run(argc > 1 ? argv[1] : nullptr);
     } catch (const std::exception &error) {
         std::cerr << "feed: " << error.what() << '\n';
         return 1;

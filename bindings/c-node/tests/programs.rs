@@ -40,7 +40,8 @@ fn the_feed_in_cpp_reaches_the_desk_in_rust() {
         let script = format!(
             "(cmake -S {HERE}/examples -B build -DCMAKE_PREFIX_PATH=$PREFIX -DCMAKE_CXX_FLAGS='-Wall -Wextra -Werror'
               cmake --build build) >&2
-             build/feed > feed.out & {desk:?}; wait $!; cat feed.out"
+             fanwire keygen k; printf 'cluster=\"m\"\\nkey-file=\"k\"' > m.toml
+             build/feed m.toml > feed.out & {desk:?} m.toml; wait $!; cat feed.out"
         );
         assert_eq!(
             output(&lab.local(), &script),

@@ -1,19 +1,27 @@
 """A base sends commands to two rovers, and a group of workers looks at their cameras' frames.
 
-Each node would be a process on a host of its own. The environment may name a broker or a key.
+Usage: fleet.py [SETTINGS_FILE]
+
+Each node would be a process on a host of its own.
 """
 
 import queue
+import sys
 import threading
 from contextlib import ExitStack
 
 import fanwire
 import numpy
 
-CLUSTER = "fleet"
 SHAPE = (480, 640)
 FRAMES = 20
 PATIENCE = 30.0
+
+
+def join(name: str) -> fanwire.Node:
+    if sys.argv[1:]:
+        return fanwire.Node.from_config(sys.argv[1], name=name)
+    return fanwire.Node("fleet", name=name)
 
 
 def start_rover(node: fanwire.Node, name: str) -> None:
@@ -26,7 +34,7 @@ def start_rover(node: fanwire.Node, name: str) -> None:
         node.wait_for_subscribers(topic, timeout=PATIENCE)
         for brightness in range(count):
             frame = node.loan(SHAPE[0] * SHAPE[1])
-            numpy.frombuffer(frame, numpy.uint8).fill(brightness)
+            numpy.frombuffer(memoryview(frame), numpy.uint8).fill(brightness)
             node.publish(topic, frame, headers={"shape": "x".join(map(str, SHAPE))})
         return f"{name} has taken {count} frames"
 
@@ -55,10 +63,10 @@ def main() -> None:
     results: queue.Queue[tuple[str, int]] = queue.Queue()
     with ExitStack() as nodes:
         for name in rovers:
-            start_rover(nodes.enter_context(fanwire.Node(CLUSTER, name=name)), name)
+            start_rover(nodes.enter_context(join(name)), name)
         for _ in range(3):
-            start_worker(nodes.enter_context(fanwire.Node(CLUSTER)), results)
-        base = nodes.enter_context(fanwire.Node(CLUSTER, name="base"))
+            start_worker(nodes.enter_context(join("worker")), results)
+        base = nodes.enter_context(join("base"))
 
         base.wait_for_servers("status", len(rovers), timeout=PATIENCE)
         replies = base.request_all("status", timeout=PATIENCE).values()

@@ -5,6 +5,7 @@ import sys
 from pathlib import Path
 
 import fanwire
+import pytest
 from conftest import FANWIRE, PATIENCE, output, python
 
 ROOT = Path(__file__).parents[3]
@@ -14,6 +15,22 @@ def example(name, *arguments):
     command = [sys.executable, ROOT / "bindings/python/examples" / name, *arguments]
     pipe = subprocess.PIPE
     return subprocess.Popen(command, stdin=pipe, stdout=pipe, stderr=pipe, text=True)
+
+
+@pytest.fixture
+def settings(place, tmp_path):
+    subprocess.run([FANWIRE, "keygen", tmp_path / "fleet.key"], check=True)
+    where = f"broker = {place['broker']!r}" if place["broker"] else "key-file = 'fleet.key'"
+    (tmp_path / "fleet.toml").write_text(f"cluster = 'fleet'\n{where}\n")
+    return tmp_path / "fleet.toml"
+
+
+def test_the_publisher_takes_a_settings_file(settings):
+    with fanwire.Node.from_config(settings) as node:
+        news = node.receiver("news")
+        publisher = example("publisher.py", "news", "--config", settings)
+        assert publisher.communicate("a\n", PATIENCE) == ("", "")
+        assert news.recv(PATIENCE).value == b"a"
 
 
 def test_the_publisher_reaches_the_subscriber(place):
@@ -28,11 +45,8 @@ def test_the_feed_reaches_both_desks():
     assert output(example("market_data.py")).count("after 10000 quotes") == 4
 
 
-def test_the_dashboard_follows_the_fleet(place, tmp_path):
-    subprocess.run([FANWIRE, "keygen", tmp_path / "fleet.key"], check=True)
-    where = f"broker = {place['broker']!r}" if place["broker"] else "key-file = 'fleet.key'"
-    (tmp_path / "fleet.toml").write_text(f"cluster = 'fleet'\n{where}\n")
-    out, warnings = example("telemetry.py", tmp_path / "fleet.toml").communicate(timeout=PATIENCE)
+def test_the_dashboard_follows_the_fleet(settings):
+    out, warnings = example("telemetry.py", settings).communicate(timeout=PATIENCE)
     assert "van-3" in warnings
     assert sorted(out.splitlines()) == [
         "van-1 has parked, with 87% left",
@@ -41,9 +55,8 @@ def test_the_dashboard_follows_the_fleet(place, tmp_path):
     ]
 
 
-def test_the_base_commands_its_rovers_and_workers_share_their_frames(place, monkeypatch):
-    monkeypatch.setenv("FANWIRE_BROKER", place["broker"] or "")
-    assert output(example("fleet.py")).splitlines() == [
+def test_the_base_commands_its_rovers_and_workers_share_their_frames(settings):
+    assert output(example("fleet.py", settings)).splitlines() == [
         "rover1 is ready",
         "rover2 is ready",
         "rover1 has taken 20 frames",

@@ -1,7 +1,7 @@
 //! A feed of 2,000 symbols. Whenever a desk joins, it gets each symbol's present price and then every
 //! update in order. A desk that stalls is told what it has missed, and still ends with every price.
 //!
-//! It sends beacons on this host's networks.
+//! It sends beacons on this host's networks, unless its argument is a settings file that says otherwise.
 
 use std::collections::HashMap;
 use std::thread;
@@ -22,9 +22,16 @@ fn price(symbol: u64, round: u64) -> [u8; 8] {
     (10_000 + 100 * symbol + round).to_be_bytes()
 }
 
+fn options() -> Result<NodeOptions, Error> {
+    match std::env::args_os().nth(1) {
+        Some(settings) => NodeOptions::from_config(settings),
+        None => Ok(NodeOptions::new("market")?),
+    }
+}
+
 /// Keeps a book until it has every closing price.
 fn desk(name: &str, stall: Duration) -> Result<(), Error> {
-    let node = Node::with_options(NodeOptions::new("market")?.name(name)?.queue_bytes(1 << 20)?)?;
+    let node = Node::with_options(options()?.name(name)?.queue_bytes(1 << 20)?)?;
     let mut quotes = node.receiver(TopicFilter::prefix("prices."))?;
     thread::sleep(stall);
 
@@ -48,7 +55,7 @@ fn desk(name: &str, stall: Duration) -> Result<(), Error> {
 }
 
 fn main() -> Result<(), Error> {
-    let feed = Node::join("market")?;
+    let feed = Node::with_options(options()?)?;
     let topics = Vec::from_iter((0..SYMBOLS).map(|symbol| (symbol, format!("prices.{symbol}"))));
     for (_, topic) in &topics {
         feed.register_pub_with(topic, TopicOptions::new().keep_last(1)?)?;

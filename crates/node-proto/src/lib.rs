@@ -36,6 +36,7 @@ mod golden;
 pub mod headers;
 mod id;
 mod info;
+mod loss;
 pub mod make;
 mod mesh;
 mod output;

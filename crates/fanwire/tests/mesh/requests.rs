@@ -103,6 +103,7 @@ fn requests_are_balanced_and_one_can_go_to_all() {
     isolated(|lab| {
         let [caller, servers @ ..] = [(); 4].map(|()| node(&lab.host(), options()));
         servers.iter().for_each(|server| echo(server, "t"));
+        caller.wait_for_servers("t", 3, PATIENCE).unwrap();
         let replies = caller.request_all("t", "all", &RequestOptions::new(PATIENCE)).unwrap();
         assert_eq!(replies.len(), 3);
         assert!(replies.iter().all(|(node, reply)| {

@@ -60,7 +60,8 @@ fn what_a_worker_has_not_finished_goes_to_another_and_is_marked() {
         let mut first = worker(&doomed);
         publisher.register_pub("t").unwrap();
         publish(&publisher, "t", 0..2, 8);
-        assert_eq!([job(&mut first).sequence(), job(&mut first).sequence()], [0, 1]);
+        // A thread that waits may dial for its node, so it has to be on the host that is to be cut off.
+        assert_eq!(host.run(|| [(); 2].map(|()| job(&mut first).sequence())), [0, 1]);
         let mut second = worker(&other);
         host.sh("ip link set eth0 down");
         let again = job(&mut second);

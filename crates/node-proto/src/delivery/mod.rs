@@ -8,15 +8,14 @@
 mod backlog;
 mod block;
 mod chain;
-mod loss;
 mod message;
 mod name;
 mod queue;
 mod reader;
 mod snapshot;
 
+pub use crate::loss::Loss;
 pub(crate) use block::{Block, Blocks};
-pub use loss::Loss;
 pub(crate) use message::Label;
 pub use message::{Delivery, TopicGap, TopicMessage};
 pub(crate) use name::{Name, OwnedName};

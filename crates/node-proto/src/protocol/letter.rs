@@ -1,7 +1,7 @@
 //! What the buses of two nodes say to each other. They exchange **letters**, which travel as a stream of bytes in **chunks**.
 
-use crate::delivery::Loss;
 use crate::encoding::{Fields, Put};
+use crate::loss::Loss;
 
 /// A letter starts with its size, in this many bytes.
 pub const LENGTH: usize = 4;

@@ -14,10 +14,6 @@ use rustix::process::{Resource, getrlimit};
 use super::mapping::Mapping;
 use super::ring::{Memory, Own};
 
-// Elsewhere an atomic load of a word may be done by a write, which a read-only mapping refuses.
-#[cfg(not(target_pointer_width = "64"))]
-compile_error!("Fanwire needs a 64-bit target");
-
 /// Below this many bytes, copying word by word is faster.
 const WORTH_A_CALL: usize = 256;
 

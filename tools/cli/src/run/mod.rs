@@ -85,8 +85,9 @@ fn find_library() -> Outcome<PathBuf> {
     let folder = env::current_exe()?.with_file_name("");
     let library = PLACES.iter().find_map(|place| folder.join(place).canonicalize().ok()).ok_or_else(|| {
         Failure::Runtime(format!(
-            "Fanwire's C library is not beside {folder:?}; in the checkout, run `cargo build --release` and \
-             use target/release/fanwire, or install both with `scripts/install PREFIX`"
+            "this needs Fanwire's C library, which is not beside {folder:?}, and which `cargo install` cannot bring. \
+             To get the command together with it, install Fanwire's Python package, unpack a release's archive, \
+             or run `scripts/install PREFIX` in a checkout"
         ))
     })?;
     match library.as_os_str().as_bytes().iter().any(|byte| b" :;".contains(byte)) {

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, TypeAlias
 
 from fanwire._core import Call, Node, TopicMessage
 from fanwire._waiting import until
-from fanwire.errors import Error, HandlerError, NoServer, ServerGone, Timeout
+from fanwire.errors import Error, HandlerError, NoServer, ServerGone, Timeout, UsageError
 
 if TYPE_CHECKING:
     from fanwire._core import _Part
@@ -17,7 +17,7 @@ Replies: TypeAlias = dict[str, TopicMessage[bytes] | Error]
 
 # A request to all looks this often whether the servers are known.
 PAUSE = 0.005
-FAILURES = (HandlerError, NoServer, ServerGone, Timeout)
+FAILURES = (HandlerError, NoServer, ServerGone, Timeout, UsageError)
 
 
 def reply(call: Call) -> TopicMessage[bytes]:
@@ -54,10 +54,18 @@ class RequestToAll:
     def start(self, value: "_Part", headers: Headers | None) -> list[tuple[str, Call]]:
         waited = time.monotonic() - self._began
         left = None if self._timeout is None else max(self._timeout - waited, 0)
-        return [
-            (server, Call(self._node, self._topic, value, left, 0, headers, server))
-            for server in self._servers or ()
-        ]
+        calls: list[tuple[str, Call]] = []
+        for server in self._servers or ():
+            try:
+                calls.append(
+                    (server, Call(self._node, self._topic, value, left, 0, headers, server))
+                )
+            except UsageError as error:
+                # The calls that have been started may run, so their caller must get their replies.
+                if not calls:
+                    raise
+                self.replies[server] = error
+        return calls
 
     @contextmanager
     def noting_failure(self, server: str) -> Iterator[None]:

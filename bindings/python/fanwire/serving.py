@@ -88,6 +88,9 @@ async def _run_task(_node: Node, server: Server, handler: Callable[..., Any]) ->
 
 
 def _reply(request: Request, answer: Any) -> None:
+    if inspect.iscoroutine(answer):
+        answer.close()
+        raise TypeError("the handler has returned a coroutine; define the handler with `async def`")
     if isinstance(answer, Reply):
         request.reply(answer.value, answer.headers)
     else:

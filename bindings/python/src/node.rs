@@ -227,6 +227,7 @@ impl Node {
 
     fn _close<'py>(&self, py: Python<'py>) -> PyResult<Option<Bound<'py, PyAny>>> {
         let Some(node) = self.node.get().cloned() else { return Ok(None) };
+        fanwire_node::inner::give_back_jobs(&node).map_err(raise)?;
         records::node_stats(py, &run_on_own_thread(py, move || node.close())?).map(Some)
     }
 

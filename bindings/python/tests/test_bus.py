@@ -182,3 +182,26 @@ def test_mistakes_are_named(cluster, call, error, cause):
     with fanwire.Node(cluster) as node, pytest.raises(error, match=cause):
         node.register_pub("t")
         call(node)
+
+
+def test_a_worker_that_crashes_gives_its_job_back_even_with_no_limit_on_linger(place):
+    program = f"""
+import fanwire
+with fanwire.Node(**{place!r}, linger=None) as node:
+    for _ in node.receiver("t", worker_group="crew"):
+        raise SystemExit(3)"""
+    with fanwire.Node(**place) as node, python(program) as crashing:
+        node.register_pub("t")
+        node.wait_for_subscribers("t", timeout=PATIENCE)
+        node.publish("t", "job")
+        assert crashing.wait(PATIENCE) == 3
+        assert node.receiver("t", worker_group="crew").recv(PATIENCE).is_redelivered
+
+
+def test_a_request_to_all_that_is_too_large_for_some_returns_the_replies_of_the_others(nodes):
+    for node in nodes:
+        node.serve("t", lambda _: "yes")
+    nodes[0].wait_for_servers("t", 2, timeout=PATIENCE)
+    replies = nodes[0].request_all("t", bytes(40 << 20), timeout=PATIENCE).values()
+    assert len(replies) == 2
+    assert any(isinstance(reply, fanwire.TopicMessage) for reply in replies)

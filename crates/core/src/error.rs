@@ -49,8 +49,8 @@ pub enum Error {
     /// A message has no parts.
     #[error("a message needs at least one part")]
     NoParts,
-    /// The prefix to unsubscribe from is not subscribed to.
-    #[error("there is no subscription to that prefix or topic")]
+    /// The prefix or topic to unsubscribe from is not subscribed to, or the topic to stop serving is not served.
+    #[error("there is no subscription to that prefix or topic, or no server of it to stop")]
     NotSubscribed,
     /// The node has not registered this topic for publishing.
     #[error("the topic {0:?} is not registered; call register_pub first")]

@@ -1,8 +1,9 @@
-//! Decides how long a closing node lingers. It keeps delivering for as long as that makes progress,
-//! and waits for subscribers that may still be on their way.
+//! Decides how long a closing node stays. It first finishes its work, and then lingers: it keeps delivering for as long
+//! as that makes progress, and waits for subscribers that may still be on their way.
 
 use std::time::{Duration, Instant};
 
+use crate::bus::WorkLeft;
 use crate::config::{LINGER, connecting_time};
 use crate::first_contact::FirstContact;
 use crate::publisher::DeliveryState;
@@ -13,8 +14,36 @@ use crate::{Config, NodeStats};
 const MIN_AGE_ALONE: Duration = Duration::from_millis(600);
 /// A node that has published also stays this long for a subscription that may be on its way.
 const TRANSIT: Duration = Duration::from_millis(10);
+/// Sessions that are idle take minutes to have this many bytes confirmed.
+const CHATTER: u64 = 16 * 1024;
 /// A lingering node checks this often whether it has waited enough.
 pub(crate) const POLL_INTERVAL: Duration = Duration::from_millis(5);
+
+/// The first stage of closing, in which the node stays open for the requests and jobs that it has begun.
+#[derive(Debug)]
+pub(crate) struct Finishing {
+    linger: Option<Duration>,
+    /// The least work that has been left, and since when.
+    least: (WorkLeft, Instant),
+}
+
+impl Finishing {
+    pub(crate) fn new(config: &Config, now: Instant) -> Self {
+        Self {
+            linger: config.linger,
+            least: (WorkLeft { own_jobs: u64::MAX, begun: u64::MAX }, now),
+        }
+    }
+
+    /// Whether the work is done, or has made no progress for the linger time.
+    pub(crate) fn is_over(&mut self, left: WorkLeft, now: Instant) -> bool {
+        if left < self.least.0 {
+            self.least = (left, now);
+        }
+        left == WorkLeft::default()
+            || self.linger.is_some_and(|linger| now - self.least.1 >= linger)
+    }
+}
 
 #[derive(Debug)]
 pub(crate) struct Lingering {
@@ -22,9 +51,9 @@ pub(crate) struct Lingering {
     began: Instant,
     linger: Option<Duration>,
     liveness: Duration,
-    /// When `progress` last changed.
+    /// When there was last progress.
     progressed: Instant,
-    /// The number of unconfirmed messages, and the number of confirmed bytes.
+    /// The number of unconfirmed messages, and the number of confirmed bytes, at that time.
     progress: Option<(u64, u64)>,
 }
 
@@ -45,12 +74,13 @@ impl Lingering {
         now: Instant,
     ) -> bool {
         let progress = (stats.unconfirmed, delivery_state.confirmed);
-        // Mail that gets no answer is sent again and again, which is no progress.
-        let is_stalled = |before: (u64, u64)| {
-            before == progress
-                || (delivery_state.has_mail && before.0 < progress.0 && before.1 == progress.1)
+        // Sessions ask and answer once a second even if nothing moves, which is no progress.
+        let has_moved = |(unconfirmed, confirmed): (u64, u64)| match delivery_state.has_mail {
+            true => progress.0 < unconfirmed || progress.1.abs_diff(confirmed) >= CHATTER,
+            false => progress != (unconfirmed, confirmed),
         };
-        if !self.progress.replace(progress).is_some_and(is_stalled) {
+        if self.progress.is_none_or(has_moved) {
+            self.progress = Some(progress);
             self.progressed = now;
         }
         self.progressed = self.progressed.max(contact.made.unwrap_or(self.created));

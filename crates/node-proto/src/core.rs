@@ -11,7 +11,7 @@ use fanwire_core::{Endpoint, Error};
 
 use crate::announcer::Announcer;
 use crate::bus::{Bus, BusDriver, Unfinished};
-use crate::closing::{Lingering, POLL_INTERVAL};
+use crate::closing::{Finishing, Lingering, POLL_INTERVAL};
 use crate::delivery::Reader;
 use crate::discovery::{Change, Hint, Member, Record};
 use crate::first_contact::FirstContact;
@@ -71,6 +71,11 @@ enum Topology {
 #[derive(Debug)]
 enum State {
     Open,
+    /// The node is closing. It takes no new requests or jobs, and stays open for those that it has begun.
+    Finishing {
+        finishing: Finishing,
+        next_check: Instant,
+    },
     /// The node is closing, and waits for its subscribers to confirm its messages.
     Lingering {
         lingering: Lingering,
@@ -347,6 +352,7 @@ impl Core {
         if self.announcer.deadline().is_some_and(|due| now >= due) {
             self.announce(publisher, now);
         }
+        self.check_work(publisher, now);
         self.check_linger(publisher, now);
     }
 
@@ -362,6 +368,16 @@ impl Core {
     /// Starts closing the node. The last output will be [`Output::Closed`].
     pub fn close(&mut self, publisher: &mut Publisher<impl Transport>, now: Instant) {
         if let State::Open = self.state {
+            self.bus.begin_finishing(now);
+            let finishing = Finishing::new(&self.config, now);
+            self.state = State::Finishing { finishing, next_check: now };
+            self.check_work(publisher, now);
+        }
+    }
+
+    /// Like [`Self::close`], but it does not wait for the requests and jobs that have been begun.
+    pub fn close_at_once(&mut self, publisher: &mut Publisher<impl Transport>, now: Instant) {
+        if let State::Open | State::Finishing { .. } = self.state {
             publisher.begin_close(now);
             self.bus.close(now);
             self.subscriber.drain_own();
@@ -433,7 +449,11 @@ impl Core {
     }
 
     fn check_open(&self) -> Result<(), Error> {
-        if let State::Open = self.state { Ok(()) } else { Err(Error::Closed) }
+        if let State::Open | State::Finishing { .. } = self.state {
+            Ok(())
+        } else {
+            Err(Error::Closed)
+        }
     }
 
     /// Handles a message from a publisher, a multicast group or a broker. Returns whether it was
@@ -473,7 +493,9 @@ impl Core {
     fn next_serve(&self) -> Option<Instant> {
         let linger_check = match self.state {
             State::Open => None,
-            State::Lingering { next_check, .. } => Some(next_check),
+            State::Finishing { next_check, .. } | State::Lingering { next_check, .. } => {
+                Some(next_check)
+            }
             State::Leaving { .. } | State::Closed => return None,
         };
         [
@@ -524,6 +546,15 @@ impl Core {
         // A node subscribes to its own topics in the same way as to those of any other member.
         let is_local = true;
         self.on_change(Change::Present(Member::without_address(self.id, record)), is_local, now);
+    }
+
+    /// Goes on with closing once the node has finished its work.
+    fn check_work(&mut self, publisher: &mut Publisher<impl Transport>, now: Instant) {
+        let State::Finishing { finishing, next_check } = &mut self.state else { return };
+        *next_check = now + POLL_INTERVAL;
+        if finishing.is_over(self.bus.finish(publisher, now), now) {
+            self.close_at_once(publisher, now);
+        }
     }
 
     /// Says the node's farewell if it is closing and has lingered for long enough.

@@ -57,6 +57,11 @@ pub fn mark_failed(node: &Node) {
     node.runtime.mark_failed();
 }
 
+/// Gives back the calling thread's jobs, for a thread that is about to wait while another closes the node.
+pub fn give_back_jobs(node: &Node) -> Result<(), Error> {
+    node.bus.call(|bus| bus.give_back_jobs_of_this_thread(std::time::Instant::now()))
+}
+
 /// Adds a broker's counters, as [`Metrics::add_node`] adds a node's.
 pub fn add_broker(metrics: &mut Metrics, figures: &BrokerFigures) {
     metrics.add_broker(figures);

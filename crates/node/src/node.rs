@@ -547,8 +547,9 @@ impl Node {
         Ok(self.runtime.stats())
     }
 
-    /// Waits until the subscribers have confirmed all messages, within [the linger time](NodeOptions::linger),
-    /// and leaves the cluster. The final counters say [what may not have arrived](NodeStats::unconfirmed).
+    /// Finishes the requests and jobs that other threads have begun, for which the node can still be used. Then it
+    /// waits until the subscribers have confirmed all messages, and leaves the cluster. Each wait ends once it has made no
+    /// progress for [the linger time](NodeOptions::linger). The final counters say [what may not have arrived](NodeStats::unconfirmed).
     ///
     /// A node that has published stays until it is 300 ms old, or 600 ms if it has met nobody, so that its
     /// subscribers can find it. Callbacks get up to 1 s for what is in their queues, and then go on by themselves.

@@ -43,7 +43,7 @@ impl RequestOptions {
         Self { headers, ..self }
     }
 
-    /// Sends the request to this server, and to no other. It fails with [`Error::ServerGone`] unless that node is known to serve
+    /// Sends the request to this server, and to no other. It fails with [`Error::NoServer`] if that node does not serve
     /// the topic. Default: the server that has the fewest of this node's requests.
     pub fn server(self, node: NodeId) -> Self {
         Self { server: Some(node), ..self }

@@ -5,6 +5,7 @@ use std::io::{self, Read, Write};
 use std::num::NonZeroU8;
 use std::process::{Command, Stdio};
 use std::thread;
+use std::time::Duration;
 
 use clap::Args;
 use fanwire::{Node, Server, TopicMessage};
@@ -14,11 +15,13 @@ use crate::cluster::Member;
 use crate::failure::{Failure, Outcome};
 use crate::input::DEFAULT_MAX_MESSAGE;
 use crate::monitoring::Monitoring;
-use crate::stop::Stop;
+use crate::stop::{SIGNAL_POLL_PERIOD, Stop};
 use crate::{headers, notices};
 
 /// A caller gets at most this many bytes of what a program that fails has written to standard error.
 const MAX_COMPLAINT: usize = 4000;
+/// After a signal, the programs that are running have this long to end.
+const GRACE: Duration = Duration::from_secs(60);
 
 #[derive(Debug, Args)]
 #[command(
@@ -50,6 +53,7 @@ impl Serve {
     pub(crate) fn run(self, stop: &Stop) -> Outcome {
         let name = &self.program[0];
         which::which(name).map_err(|error| Failure::Usage(format!("{name:?}: {error}")))?;
+        stop.set_grace(GRACE, 1);
         let node = Node::with_options(self.member.options()?)?;
         let exporter = self.monitoring.export()?;
         exporter.add_node("serve", node.clone());
@@ -59,18 +63,26 @@ impl Serve {
         if self.verbose {
             inform!("serving as {}", node.info()?);
         }
-        let served = thread::scope(|scope| {
-            let jobs = servers.into_iter().map(|server| scope.spawn(|| self.answer(server, stop)));
+        thread::scope(|scope| {
+            let jobs = servers.into_iter().map(|server| scope.spawn(|| self.answer(server)));
             let jobs = Vec::from_iter(jobs);
-            jobs.into_iter().try_for_each(|job| job.join().expect("a job does not panic"))
+            while !stop.is_requested() && !jobs.iter().all(|job| job.is_finished()) {
+                thread::sleep(SIGNAL_POLL_PERIOD);
+            }
+            // The requests that wait go to other servers now. This fails only if all jobs have ended.
+            let _ = node.stop_serving(&self.topic);
+            thread::sleep(SIGNAL_POLL_PERIOD);
+            if !jobs.iter().all(|job| job.is_finished()) {
+                inform!("waiting up to {GRACE:?} for the programs that are running");
+            }
         });
         node.close()?;
         let _ = events.join();
-        served
+        stop.check()
     }
 
-    fn answer(&self, mut server: Server, stop: &Stop) -> Outcome {
-        while let Some(request) = stop.within(None, |timeout| server.recv_timeout(timeout))? {
+    fn answer(&self, server: Server) {
+        for request in server {
             let answered = match self.run_program(&request) {
                 Ok(reply) => request.reply(reply),
                 Err(error) => request.fail(error),
@@ -78,9 +90,7 @@ impl Serve {
             if let Err(error) = answered {
                 notice!("a reply could not be sent: {error}");
             }
-            stop.check()?;
         }
-        Ok(())
     }
 
     fn run_program(&self, request: &TopicMessage) -> io::Result<Vec<u8>> {

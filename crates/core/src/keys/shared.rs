@@ -178,10 +178,16 @@ fn parse_line(line: &str) -> io::Result<Secret> {
         }
         Some(_) => {}
     }
+    if digits.contains(PREFIX) {
+        return Err(invalid("it has two keys on one line, and each key needs a line of its own"));
+    }
     let mut key = Zeroizing::new([0; 32]);
     hex::decode_to_slice(digits.trim(), &mut *key).map_err(|_| {
         let count = digits.trim().chars().take_while(char::is_ascii_hexdigit).count();
-        invalid(&format!("after the colon it must have 64 hexadecimal digits and no more, but has {count} in a row"))
+        invalid(&match count {
+            64 => "it has other text after the key's 64 hexadecimal digits".into(),
+            _ => format!("after the colon it must have 64 hexadecimal digits and no more, but has {count} in a row"),
+        })
     })?;
     Ok(Secret::new(*key))
 }

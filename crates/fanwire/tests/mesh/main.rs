@@ -3,6 +3,7 @@
 #![allow(unreachable_pub)]
 
 mod callbacks;
+mod closing_work;
 mod delivery;
 mod discovery;
 mod ends;

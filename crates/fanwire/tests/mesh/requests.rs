@@ -75,7 +75,7 @@ fn a_request_goes_to_a_second_server_only_if_its_caller_allows_retries() {
         let quick = || options().liveness(1000 * MS).unwrap();
         let host = lab.host();
         let [caller, doomed, spare] =
-            [node(&lab.host(), quick()), node(&host, quick()), node(&lab.host(), quick())];
+            [node(&observing_host(lab), quick()), node(&host, quick()), node(&lab.host(), quick())];
         let mut requests = doomed.server("t").unwrap();
         let [once, twice] = [0, 1].map(|retries| {
             caller
@@ -86,7 +86,7 @@ fn a_request_goes_to_a_second_server_only_if_its_caller_allows_retries() {
                 )
                 .unwrap()
         });
-        let _running = [(); 2].map(|()| requests.recv().unwrap());
+        let _running = host.run(|| [(); 2].map(|()| requests.recv().unwrap()));
         let (runs, seen) = mpsc::channel();
         spare
             .serve("t", move |request| Ok(runs.send(request.value()[0]).map(|()| "done")?))
@@ -189,5 +189,45 @@ fn a_closing_server_answers_what_it_has_begun() {
             (pending.wait().unwrap().value(), closing.join().unwrap().unwrap().unconfirmed),
             (&b"last"[..], 0)
         );
+    });
+}
+
+#[test]
+fn a_new_caller_waits_for_the_server_that_it_names() {
+    isolated(|lab| {
+        let [server, other] = [(); 2].map(|()| node(&lab.host(), options()));
+        echo(&server, "t");
+        let caller = node(&lab.host(), options());
+        let ask = |node: &Node| {
+            caller.start_request("t", "", &RequestOptions::new(PATIENCE).server(node.id()))?.wait()
+        };
+        assert_eq!(ask(&server).unwrap().publisher(), server.id());
+        assert!(matches!(ask(&other), Err(Error::NoServer(_))));
+    });
+}
+
+#[test]
+fn a_request_avoids_a_server_that_hangs_and_one_that_it_is_too_large_for() {
+    isolated(|lab| {
+        let host = lab.host();
+        let [caller, hung, sound] = [(); 3].map(|()| node(&host, options()));
+        let small = node(&host, options().max_message_bytes(1 << 18).unwrap());
+        let _unread = hung.server("t").unwrap();
+        echo(&sound, "t");
+        caller.wait_for_servers("t", 2, PATIENCE).unwrap();
+        assert!((0..100).any(|_| caller.request("t", "", 1000 * MS).is_err()));
+        echo(&small, "t");
+        caller.wait_for_servers("t", 3, PATIENCE).unwrap();
+        caller
+            .start_request("t", "", &RequestOptions::new(PATIENCE).server(small.id()))
+            .unwrap()
+            .wait()
+            .unwrap();
+        for _ in 0..6 {
+            assert_eq!(
+                caller.request("t", vec![0; 1 << 19], PATIENCE).unwrap().publisher(),
+                sound.id()
+            );
+        }
     });
 }

@@ -4,7 +4,7 @@ use std::ops::Range;
 use std::time::{Duration, Instant};
 
 use fanwire::{Delivery, Node, NodeEvent, NodeMonitor, NodeOptions, Overflow, Reason, Receiver};
-use fanwire_testkit::Host;
+use fanwire_testkit::{Host, Lab};
 
 pub const PATIENCE: Duration = Duration::from_secs(30);
 pub const MS: Duration = Duration::from_millis(1);
@@ -19,6 +19,16 @@ pub fn blocking() -> NodeOptions {
 
 pub fn node(host: &Host, options: NodeOptions) -> Node {
     host.run(|| Node::with_options(options).unwrap())
+}
+
+/// A host for a test's first node, which is to see another host cut off.
+///
+/// The process's one background thread starts on this host, and may dial for any node. Such a connection to this host would
+/// outlast the cut, so it is never let through.
+pub fn observing_host(lab: &Lab) -> Host {
+    let host = lab.host();
+    host.drop_incoming("iif lo meta l4proto tcp");
+    host
 }
 
 /// A receiver of a topic that `publisher` registers, once that has seen the subscriber.

@@ -56,7 +56,7 @@ fn what_a_worker_has_not_finished_goes_to_another_and_is_marked() {
         let quick = || options().liveness(1000 * MS).unwrap();
         let host = lab.host();
         let [publisher, doomed, other] =
-            [node(&lab.host(), quick()), node(&host, quick()), node(&lab.host(), quick())];
+            [node(&observing_host(lab), quick()), node(&host, quick()), node(&lab.host(), quick())];
         let mut first = worker(&doomed);
         publisher.register_pub("t").unwrap();
         publish(&publisher, "t", 0..2, 8);
@@ -82,8 +82,10 @@ fn what_a_worker_has_not_finished_goes_to_another_and_is_marked() {
 fn what_nobody_can_get_is_a_gap() {
     isolated(|lab| {
         let host = lab.host();
-        let publisher = node(&host, options().history_bytes(1 << 20).unwrap());
-        let node = node(&lab.host(), options().liveness(1000 * MS).unwrap());
+        let [node, publisher] = [
+            node(&observing_host(lab), options().liveness(1000 * MS).unwrap()),
+            node(&host, options().history_bytes(1 << 20).unwrap()),
+        ];
         let mut worker = worker(&node);
         publisher.register_pub("t").unwrap();
         publisher.wait_for_subscribers("t", 1, PATIENCE).unwrap();
@@ -144,5 +146,19 @@ fn settings_that_a_worker_cannot_use_are_refused() {
         ] {
             assert!(error.unwrap().to_string().contains(cause));
         }
+    });
+}
+
+#[test]
+fn a_value_goes_to_the_worker_that_takes_its_size() {
+    isolated(|lab| {
+        let host = lab.host();
+        let small = node(&host, options().max_message_bytes(1 << 18).unwrap());
+        let [publisher, large] = [(); 2].map(|()| node(&host, options()));
+        let (_unfit, mut fit) = (worker(&small), worker(&large));
+        publisher.register_pub("t").unwrap();
+        publisher.wait_for_subscribers("t", 2, PATIENCE).unwrap();
+        publish(&publisher, "t", 0..10, 1 << 19);
+        assert_eq!(account(&mut fit, 0..10), 0);
     });
 }

@@ -33,6 +33,8 @@ const SERVER_WAIT: Duration = Duration::from_secs(1);
 const GATHERING: Duration = Duration::from_millis(100);
 /// A server that has refused a request is sent none for this long. Calls that wait are looked at as often.
 const PAUSE: Duration = Duration::from_millis(10);
+/// A server that has let a call time out is the last choice for this long, or until it answers.
+const DISTRUST: Duration = Duration::from_secs(10);
 /// A topic that has had no call for this long is forgotten.
 const IDLE: Duration = Duration::from_secs(600);
 /// A request's buffer keeps up to this much room when it takes a smaller reply.
@@ -124,11 +126,12 @@ struct Route {
 #[derive(Debug)]
 struct Server {
     node: NodeId,
-    /// The node no longer serves the topic, and only has calls to answer.
+    /// The node is not known to serve the topic. It has calls to answer, or calls wait for it to be known.
     is_withdrawn: bool,
     calls: usize,
     bytes: usize,
     paused_until: Option<Instant>,
+    distrusted_until: Option<Instant>,
     /// The calls that are for this server alone.
     waiting: VecDeque<CallId>,
 }
@@ -167,7 +170,7 @@ impl Caller {
         self.bytes += len;
         self.routes[route].calls += 1;
         self.next_scan = self.next_scan.into_iter().chain(new.deadline).min();
-        self.enqueue(id, context);
+        self.enqueue(id);
         self.assign(route, context);
         Ok(id)
     }
@@ -221,7 +224,10 @@ impl Caller {
         let id = CallId(call);
         let is_awaited =
             |call: &&mut Call| matches!(call.stage, Stage::Sent(server) if server == from);
-        let Some(call) = find(&mut self.calls, id).filter(is_awaited) else { return };
+        let Some(call) = find(&mut self.calls, id).filter(is_awaited) else {
+            let servers = self.routes.iter_mut().filter_map(|(_, route)| route.server(from));
+            return servers.for_each(|server| server.distrusted_until = None);
+        };
         match answer {
             Answer::Reply(Body { time, value }) => {
                 // Using the request's buffer saves this thread an allocation that another would free.
@@ -248,21 +254,19 @@ impl Caller {
         for (_, route) in &mut self.routes {
             if member.record.publishes(&served_name(&route.topic)) {
                 route.add_server(member.id, context);
-            } else if let Some(server) = route.server(member.id) {
+            } else if let Some(server) = route.server(member.id).filter(|it| !it.is_withdrawn) {
                 server.is_withdrawn = true;
                 orphans.extend(server.waiting.drain(..));
             }
         }
         for id in orphans {
-            self.fail(id, Error::ServerGone, context);
+            self.fail_unsent(id, context);
         }
     }
 
     /// Notes that the session with a node has ended, so that none of the calls which were sent there will be answered.
     pub(super) fn on_break(&mut self, node: NodeId, context: &mut Context) {
-        let is_lost = |call: &&Call| matches!(call.stage, Stage::Sent(server) if server == node);
-        let lost = self.calls.iter().map(|(_, call)| call).filter(is_lost);
-        for id in Vec::from_iter(lost.map(|call| call.id)) {
+        for id in self.sent_to(node) {
             match find(&mut self.calls, id).filter(|call| call.retries > 0) {
                 Some(call) => {
                     call.retries -= 1;
@@ -273,6 +277,16 @@ impl Caller {
         }
     }
 
+    /// Finds other servers for the calls that were sent to a node, which has said that it will begin none of them.
+    pub(super) fn on_retirement(&mut self, node: NodeId, context: &mut Context) {
+        if let Some(session) = context.post.session_mut(node) {
+            session.has_retired = true;
+        }
+        for id in self.sent_to(node) {
+            self.requeue(id, context);
+        }
+    }
+
     /// Forgets a member, after [`Self::on_break`].
     pub(super) fn on_departure(&mut self, node: NodeId, context: &mut Context) {
         let gone = self
@@ -280,7 +294,7 @@ impl Caller {
             .iter_mut()
             .flat_map(|(_, route)| route.servers.extract_if(.., |it| it.node == node));
         for id in Vec::from_iter(gone.flat_map(|server| server.waiting)) {
-            self.fail(id, Error::ServerGone, context);
+            self.fail_unsent(id, context);
         }
     }
 
@@ -298,7 +312,9 @@ impl Caller {
     /// Does what is due about once a second.
     pub(super) fn tick(&mut self, context: &mut Context) {
         for (_, route) in &mut self.routes {
-            route.servers.retain(|server| !server.is_withdrawn || server.calls > 0);
+            route.servers.retain(|server| {
+                !server.is_withdrawn || server.calls > 0 || !server.waiting.is_empty()
+            });
             for server in route.servers.iter().filter(|server| server.calls > 0) {
                 context.post.probe(server.node);
             }
@@ -368,27 +384,30 @@ impl Caller {
         });
     }
 
+    fn sent_to(&self, node: NodeId) -> Vec<CallId> {
+        let calls = self.calls.iter().map(|(_, call)| call);
+        calls
+            .filter(|call| matches!(call.stage, Stage::Sent(server) if server == node))
+            .map(|call| call.id)
+            .collect()
+    }
+
     /// Has a call that was sent wait for a server again.
     fn requeue(&mut self, id: CallId, context: &mut Context) {
         self.set_stage(id, Stage::Waiting(context.now));
-        self.enqueue(id, context);
+        self.enqueue(id);
         if let Some(call) = find(&mut self.calls, id) {
             self.stalled.insert(call.route);
         }
     }
 
-    fn enqueue(&mut self, id: CallId, context: &mut Context) {
+    fn enqueue(&mut self, id: CallId) {
         let Some(&mut Call { route, only_server, .. }) = find(&mut self.calls, id) else { return };
         let route = &mut self.routes[route];
         let most = 2 * route.calls + 64;
         let waiting = match only_server {
-            Some(node) => {
-                route.server(node).filter(|it| !it.is_withdrawn).map(|server| &mut server.waiting)
-            }
-            None => Some(&mut route.waiting),
-        };
-        let Some(waiting) = waiting else {
-            return self.fail(id, Error::ServerGone, context);
+            Some(node) => &mut route.server_or_new(node).waiting,
+            None => &mut route.waiting,
         };
         // Calls that have ended are passed over only once there is a server.
         if waiting.len() > most {
@@ -442,7 +461,9 @@ impl Caller {
             match call.stage {
                 Stage::Done(_) => {}
                 Stage::Waiting(since)
-                    if route.present().next().is_none()
+                    if !route
+                        .present()
+                        .any(|server| call.only_server.is_none_or(|node| node == server.node))
                         && (is_late || (context.is_informed && now >= since + SERVER_WAIT)) =>
                 {
                     ended.push((call.id, Error::NoServer(route.topic.to_string())))
@@ -455,6 +476,12 @@ impl Caller {
         let soonest = now + Duration::from_nanos(200) * self.calls.len() as u32;
         self.next_scan = next.map(|next: Instant| next.max(soonest));
         for (id, error) in ended {
+            // Otherwise a server that hangs would look idle as soon as its calls have timed out.
+            if let Call { stage: Stage::Sent(node), route, .. } = self.calls[id.index()]
+                && let Some(server) = self.routes[route].server(node)
+            {
+                server.distrusted_until = Some(now + DISTRUST);
+            }
             self.fail(id, error, context);
         }
     }
@@ -464,6 +491,14 @@ impl Caller {
         if find(&mut self.calls, id).is_some_and(|call| !matches!(call.stage, Stage::Done(_))) {
             self.finish(id, context);
             self.calls[id.index()].stage = Stage::Done(Err(error));
+        }
+    }
+
+    /// Ends a call whose only server has gone before it could be sent there.
+    fn fail_unsent(&mut self, id: CallId, context: &mut Context) {
+        if let Some(call) = find(&mut self.calls, id) {
+            let topic = self.routes[call.route].topic.to_string();
+            self.fail(id, Error::NoServer(topic), context);
         }
     }
 
@@ -528,19 +563,27 @@ impl Route {
         self.servers.iter_mut().find(|server| server.node == node)
     }
 
+    /// Returns a node's entry. A new one is withdrawn.
+    fn server_or_new(&mut self, node: NodeId) -> &mut Server {
+        let index =
+            self.servers.iter().position(|server| server.node == node).unwrap_or_else(|| {
+                self.servers.push(Server {
+                    node,
+                    is_withdrawn: true,
+                    calls: 0,
+                    bytes: 0,
+                    paused_until: None,
+                    distrusted_until: None,
+                    waiting: VecDeque::new(),
+                });
+                self.servers.len() - 1
+            });
+        &mut self.servers[index]
+    }
+
     fn add_server(&mut self, node: NodeId, context: &mut Context) {
         context.post.connect(node);
-        match self.server(node) {
-            Some(server) => server.is_withdrawn = false,
-            None => self.servers.push(Server {
-                node,
-                is_withdrawn: false,
-                calls: 0,
-                bytes: 0,
-                paused_until: None,
-                waiting: VecDeque::new(),
-            }),
-        }
+        self.server_or_new(node).is_withdrawn = false;
     }
 
     /// Takes a waiting call that can be sent, and returns it with the index of its server.
@@ -569,8 +612,16 @@ impl Route {
         let count = self.servers.len();
         let first = if self.turn <= count { self.turn } else { self.turn.checked_rem(count)? };
         let in_turn = (first..count).chain(0..first);
-        let free = in_turn.filter(|&index| self.servers[index].has_room(context));
-        let chosen = free.min_by_key(|&index| self.servers[index].calls)?;
+        // A request fails for its size only if it is too large for every server.
+        let len = calls[self.waiting.front()?.index()].bytes.len();
+        let fits =
+            |server: &Server| context.post.session(server.node).is_some_and(|it| len <= it.largest);
+        let free = in_turn.map(|index| (index, &self.servers[index])).filter(|(_, server)| {
+            server.has_room(context) && (fits(server) || !self.present().any(fits))
+        });
+        let (chosen, _) = free.min_by_key(|(_, server)| {
+            (server.distrusted_until.is_some_and(|until| context.now < until), server.calls)
+        })?;
         self.turn = chosen + 1;
         self.gathers_until = None;
         Some((self.waiting.pop_front()?, chosen))
@@ -582,7 +633,9 @@ impl Server {
         let session = context.post.session(self.node);
         !self.is_withdrawn
             && self.paused_until.is_none_or(|until| until <= context.now)
-            && session.is_some_and(|session| session.backlog().max(self.bytes) < MAX_OUTSTANDING)
+            && session.is_some_and(|session| {
+                !session.has_retired && session.backlog().max(self.bytes) < MAX_OUTSTANDING
+            })
     }
 }
 

@@ -161,12 +161,22 @@ impl Dealer {
         }
     }
 
-    /// Counts the jobs that are not finished: those that some worker has or is awaited for, and those that nobody can get.
+    /// Counts the jobs that are not finished: those that some worker has or is awaited for, and those that are not waited for.
     pub(super) fn count(&self, work: &Work<'_>) -> (u64, u64) {
         self.groups
             .values()
             .map(|group| group.count(work))
             .fold((0, 0), |sum, it| (sum.0 + it.0, sum.1 + it.1))
+    }
+
+    /// Returns how many jobs are unfinished in a worker's group, or `None` if the worker is not known.
+    pub(super) fn awaited_by_group_of(
+        &self,
+        node: NodeId,
+        number: u64,
+        work: &Work<'_>,
+    ) -> Option<u64> {
+        Some(self.groups.get(self.workers.get(&(node, number))?)?.count(work).0)
     }
 
     /// Whether a worker has yet to confirm that a closing publisher has nothing more for it.

@@ -10,8 +10,7 @@ use foldhash::HashMap;
 
 use super::post::mailbox;
 use super::shared::Bus;
-use super::state::State;
-use super::worker::Worker;
+use super::state::{State, WorkLeft};
 use crate::delivery::Reader;
 use crate::discovery::WorkerEntry;
 use crate::publisher::Input;
@@ -41,9 +40,9 @@ pub(crate) struct BusDriver {
 /// What a closing node still waits for.
 #[derive(Debug, Clone, Copy, Default)]
 pub(crate) struct Unfinished {
-    /// The jobs that no worker is there for.
+    /// The jobs that no worker is there for, or that workers have been handed and have not finished.
     pub(crate) unclaimed: u64,
-    /// Whether a request or a job is being worked on, or a letter is on its way.
+    /// Whether a letter is on its way, or a worker has yet to answer one.
     pub(crate) is_busy: bool,
 }
 
@@ -131,6 +130,26 @@ impl BusDriver {
         })
     }
 
+    pub(crate) fn begin_finishing(&mut self, now: Instant) {
+        self.bus.with(now, State::begin_finishing);
+    }
+
+    /// Has the workers leave once they have done the node's own jobs. Returns what a closing node still has to do.
+    pub(crate) fn finish(
+        &mut self,
+        publisher: &mut Publisher<impl Transport>,
+        now: Instant,
+    ) -> WorkLeft {
+        if !self.is_in_use() {
+            return WorkLeft::default();
+        }
+        self.bus.with(now, |state| {
+            publisher.flush(now);
+            state.serve(publisher);
+            state.finish(self.id, publisher)
+        })
+    }
+
     pub(crate) fn close(&mut self, now: Instant) {
         self.bus.with(now, State::close);
     }
@@ -160,11 +179,9 @@ impl BusDriver {
             stats.lost =
                 stats.lost.saturating_sub(counters.lost_chunks).saturating_add(counters.lost_jobs);
             stats.bad_messages += counters.malformed;
-            let is_working =
-                state.servers.running > 0 || state.workers.values().any(Worker::is_awaited);
             Unfinished {
                 unclaimed,
-                is_busy: is_working || state.context.post.has_backlog() || state.dealer.is_ending(),
+                is_busy: state.context.post.has_backlog() || state.dealer.is_ending(),
             }
         })
     }

@@ -168,7 +168,8 @@ impl Group {
         self.deadline = rests.chain(self.deadline).min();
     }
 
-    /// Counts the jobs that are not finished: those that some worker has or is awaited for, and those that nobody can get.
+    /// Counts the jobs that are not finished: those that some worker has or is awaited for, and those that are not waited for.
+    /// Nobody can get the latter, or a worker has been handed them.
     pub(super) fn count(&self, work: &Work<'_>) -> (u64, u64) {
         let (mut awaited, mut unclaimed) = work.backlog(self.claim);
         for (topic, jobs) in &self.returned.0 {
@@ -178,13 +179,11 @@ impl Group {
             *(if self.filters.iter().any(is_awaited) { &mut awaited } else { &mut unclaimed }) +=
                 jobs.len() as u64;
         }
-        let dealt = self
-            .hands
-            .iter()
-            .filter(|hand| hand.stage != Stage::Ended)
-            .map(Hand::unfinished)
-            .sum::<usize>();
-        (awaited + dealt as u64, unclaimed)
+        for hand in &self.hands {
+            *(if hand.stage == Stage::Ended { &mut unclaimed } else { &mut awaited }) +=
+                hand.unfinished() as u64;
+        }
+        (awaited, unclaimed)
     }
 
     fn invite(&mut self, clock: u64, context: &mut Context) {
@@ -212,7 +211,7 @@ impl Group {
                 }
                 _ => true,
             };
-            let ready = hands().filter(|hand| hand.has_joined() && !hand.is_withdrawn).count();
+            let ready = hands().filter(|hand| hand.is_present()).count();
             let staff = Staff { ready, is_awaited: hands().any(is_awaited) };
             if state.staff.replace(staff) != Some(staff) {
                 work.set_staff(self.claim, filter, staff);
@@ -224,12 +223,19 @@ impl Group {
 
     fn deal_returned(&mut self, hands_over: bool, now: Instant) {
         self.returned.0.retain(|topic, jobs| {
-            while !jobs.is_empty()
-                && let Some((hand, _)) = choose(&mut self.hands, topic, hands_over, &mut self.turns)
-                && let Some(job) = jobs.pop_front()
-                && let Some(job) = Job::parse(&mut Fields(&job))
-            {
+            while let Some(job) = jobs.front().and_then(|job| Job::parse(&mut Fields(job))) {
+                // A value becomes a gap only if it is too large for every worker.
+                let could_take = |hand: &Hand| {
+                    hand.is_present() && wants(&hand.filter, topic) && hand.fits(&job)
+                };
+                let fits_any = self.hands.iter().any(could_take);
+                let takes =
+                    |hand: &Hand| hand.takes_job(hands_over) && (hand.fits(&job) || !fits_any);
+                let Some((hand, _)) = choose(&mut self.hands, topic, takes, &mut self.turns) else {
+                    break;
+                };
                 hand.deal(job, now);
+                jobs.pop_front();
             }
             !jobs.is_empty()
         });
@@ -241,7 +247,9 @@ impl Group {
             && self.hands.iter().any(|hand| hand.takes_job(hands_over))
             && let Some((topic, waiting)) = work.next_turn(self.claim)
         {
-            let Some((hand, rivals)) = choose(&mut self.hands, topic, hands_over, &mut self.turns)
+            let is_held_up = self.returned.0.contains_key(topic);
+            let takes = |hand: &Hand| !is_held_up && hand.takes_job(hands_over);
+            let Some((hand, rivals)) = choose(&mut self.hands, topic, takes, &mut self.turns)
             else {
                 work.pass(self.claim);
                 passed += 1;
@@ -249,11 +257,20 @@ impl Group {
             };
             passed = 0;
             let mut share = waiting.div_ceil(rivals).clamp(1, MAX_TURN);
+            let mut has_misfit = false;
             work.take_turn(self.claim, |job| {
+                has_misfit = !hand.fits(&job);
+                if has_misfit {
+                    self.returned.push(job);
+                    return false;
+                }
                 hand.deal(job, now);
                 share -= 1;
                 share > 0 && hand.takes_job(hands_over)
             });
+            if has_misfit {
+                self.deal_returned(hands_over, now);
+            }
         }
     }
 
@@ -295,12 +312,11 @@ impl Returned {
 fn choose<'a>(
     hands: &'a mut [Hand],
     topic: &str,
-    hands_over: bool,
+    takes_job: impl Fn(&Hand) -> bool,
     turns: &mut u64,
 ) -> Option<(&'a mut Hand, u64)> {
     let mut rivals = 0;
-    let takers =
-        hands.iter_mut().filter(|hand| hand.takes_job(hands_over) && wants(&hand.filter, topic));
+    let takers = hands.iter_mut().filter(|hand| takes_job(hand) && wants(&hand.filter, topic));
     let hand =
         takers.inspect(|_| rivals += 1).min_by_key(|hand| (hand.unfinished(), hand.last_turn))?;
     *turns += 1;

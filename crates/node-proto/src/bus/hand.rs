@@ -87,9 +87,16 @@ impl Hand {
         }
     }
 
-    /// Whether the worker has answered its invitation.
-    pub(super) fn has_joined(&self) -> bool {
-        !matches!(self.stage, Stage::Unneeded | Stage::Connecting(_) | Stage::Invited(..))
+    /// Whether the worker has answered its invitation, and is not leaving.
+    pub(super) fn is_present(&self) -> bool {
+        !self.is_withdrawn
+            && !matches!(self.stage, Stage::Unneeded | Stage::Connecting(_) | Stage::Invited(..))
+    }
+
+    /// Whether the worker takes a value of this job's size.
+    #[inline]
+    pub(super) fn fits(&self, job: &Job<'_>) -> bool {
+        !matches!(job.content, Content::Message { body, .. } if body.value.len() > self.largest)
     }
 
     pub(super) fn unfinished(&self) -> usize {
@@ -113,7 +120,7 @@ impl Hand {
     /// Deals a job, or a gap in its place if the worker takes no value of that size.
     #[inline]
     pub(super) fn deal(&mut self, mut job: Job<'_>, now: Instant) {
-        if matches!(job.content, Content::Message { body, .. } if body.value.len() > self.largest) {
+        if !self.fits(&job) {
             job.content = Content::Gap(job.loss());
         }
         self.bytes += self.jobs.push_with(now, |bytes| job.put(bytes));

@@ -25,3 +25,4 @@ pub(crate) use driver::{BusDriver, Unfinished};
 pub use post::{Sent, mailbox};
 pub use servers::{Outcome, ServerId, Ticket};
 pub use shared::{Bus, WorkerId};
+pub(crate) use state::WorkLeft;

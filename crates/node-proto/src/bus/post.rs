@@ -113,6 +113,12 @@ impl Post {
         }
     }
 
+    pub(super) fn write_to_all(&mut self, letter: &Letter<'_>) {
+        for node in Vec::from_iter(self.peers.keys().copied()) {
+            self.write(node, letter);
+        }
+    }
+
     pub(super) fn probe(&mut self, node: NodeId) {
         if let Some(session) = self.session_mut(node) {
             session.probe();

@@ -54,6 +54,7 @@ pub(super) struct Servers {
     withdrawn: Vec<CompactString>,
     /// The requests that have been begun and not answered.
     pub(super) running: usize,
+    pub(super) has_served: bool,
 }
 
 #[derive(Debug, Default)]
@@ -88,6 +89,7 @@ impl Servers {
             servers: Slab::new(),
             withdrawn: Vec::new(),
             running: 0,
+            has_served: false,
         }
     }
 
@@ -96,6 +98,7 @@ impl Servers {
     }
 
     pub(super) fn add(&mut self, topic: &str) -> ServerId {
+        self.has_served = true;
         let index = self.servers.insert(Server { topic: Some(topic.into()), waker: None });
         self.services.entry(topic.into()).or_default().servers.push(index);
         ServerId(index)

@@ -23,6 +23,8 @@ pub(super) struct Session {
     pub(super) their_number: u64,
     /// The largest value that the other end takes.
     pub(super) largest: usize,
+    /// The other end has said that it begins no more requests.
+    pub(super) has_retired: bool,
     /// The bytes that have been written, from the offset `start` on.
     outbox: Vec<u8>,
     start: u64,
@@ -56,6 +58,7 @@ impl Session {
             number,
             their_number: 0,
             largest: 0,
+            has_retired: false,
             outbox: Vec::new(),
             start: 0,
             acknowledged: 0,

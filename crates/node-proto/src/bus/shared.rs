@@ -97,6 +97,9 @@ impl Bus {
     ) -> Result<ServerId, Error> {
         check_served(topic)?;
         self.begin(now, |state| {
+            if state.is_finishing {
+                return Err(Error::Closed);
+            }
             publisher.register(&served_name(topic), None, now)?;
             state.is_due = true;
             Ok(state.servers.add(topic))
@@ -146,6 +149,9 @@ impl Bus {
         check_name("a worker group's name", group)?;
         filter.check().and(check_unreserved(filter.as_str()))?;
         self.begin(now, |state| {
+            if state.is_finishing {
+                return Err(Error::Closed);
+            }
             let count = state.workers.values().filter(|worker| !worker.is_leaving).count();
             Error::check_limit("the number of workers", count + 1, MAX_WORKERS)?;
             state.workers_ever += 1;
@@ -181,11 +187,30 @@ impl Bus {
         });
     }
 
-    /// Removes a worker. What it has not finished goes to the other workers of its group.
-    pub fn remove_worker(&self, worker: WorkerId, now: Instant) {
+    /// Removes a worker. What it has not finished goes to the other workers of its group. Returns the number of messages
+    /// that are lost, because their publishers have handed them over and gone.
+    pub fn remove_worker(&self, worker: WorkerId, now: Instant) -> u64 {
         self.call(now, |state| {
             state.is_due = true;
-            state.workers.remove(&worker.0).map(|worker| worker.abandon(&mut state.context))
+            let lost = state
+                .workers
+                .remove(&worker.0)
+                .map_or(0, |worker| worker.abandon(&mut state.context));
+            state.counters.lost_jobs = state.counters.lost_jobs.saturating_add(lost);
+            lost
+        })
+    }
+
+    /// Has each worker leave whose present job was taken by the calling thread. A thread that closes the node cannot
+    /// finish a job meanwhile.
+    pub fn give_back_jobs_of_this_thread(&self, now: Instant) {
+        self.call(now, |state| {
+            for worker in
+                state.workers.values_mut().filter(|worker| worker.is_held_by_this_thread())
+            {
+                worker.leave_unfinished(&mut state.context);
+                state.is_due = true;
+            }
         });
     }
 

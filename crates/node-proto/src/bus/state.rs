@@ -32,6 +32,8 @@ pub(super) struct State {
     pub(super) workers: BTreeMap<u64, Worker>,
     pub(super) workers_ever: u64,
     pub(super) dealer: Dealer,
+    /// The node is closing, and takes no new servers or workers.
+    pub(super) is_finishing: bool,
     pub(super) is_closed: bool,
     /// Whether there is work for [`Self::serve`] that no timer stands for.
     pub(super) is_due: bool,
@@ -52,6 +54,15 @@ pub(super) struct Counters {
     pub(super) malformed: u64,
 }
 
+/// What a closing node has yet to do while it is still open. Less of it is progress.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct WorkLeft {
+    /// The node's own messages that wait for a group in which it has a worker.
+    pub(crate) own_jobs: u64,
+    /// The requests and jobs that the program has begun.
+    pub(crate) begun: u64,
+}
+
 impl State {
     pub(super) fn new(config: &Config, alarm: Waker, now: Instant) -> Self {
         let post = Post::new(config.max_message_bytes, now);
@@ -68,6 +79,7 @@ impl State {
             workers: BTreeMap::new(),
             workers_ever: 0,
             dealer: Dealer::new(config, alarm),
+            is_finishing: false,
             is_closed: false,
             is_due: false,
             armed: None,
@@ -177,17 +189,53 @@ impl State {
         timers.into_iter().flatten().fold(self.next_tick, Instant::min)
     }
 
-    /// Ends the program's calls, servers and workers. What it has begun can still be finished.
+    /// Ends the program's servers. The requests that they have begun can still be answered.
+    pub(super) fn begin_finishing(&mut self) {
+        self.is_finishing = true;
+        self.servers.close(&mut self.context);
+    }
+
+    /// Has the workers leave once they have done the jobs of their `own` node. Returns the work that is left.
+    pub(super) fn finish(
+        &mut self,
+        own: NodeId,
+        publisher: &mut Publisher<impl Transport>,
+    ) -> WorkLeft {
+        let (has_published, work) = (publisher.has_published(), publisher.work(self.context.now));
+        let present = self.workers.values().filter(|worker| has_published && !worker.is_leaving);
+        // Until the node's record has come back to it, nobody can tell whether a new worker has jobs.
+        let backlogs =
+            present.map(|worker| self.dealer.awaited_by_group_of(own, worker.entry.number, &work));
+        let own_jobs = backlogs.map(|backlog| backlog.unwrap_or(u32::MAX.into())).sum();
+        if own_jobs == 0 {
+            for worker in self.workers.values_mut().filter(|worker| !worker.is_leaving) {
+                worker.leave(&mut self.context);
+                self.is_due = true;
+            }
+        }
+        let jobs = self.workers.values().filter(|worker| worker.is_awaited()).count();
+        WorkLeft { own_jobs, begun: (self.servers.running + jobs) as u64 }
+    }
+
+    /// Ends the program's calls, servers and workers. The jobs that it has not finished go to other workers.
     pub(super) fn close(&mut self) {
+        self.begin_finishing();
         self.is_closed = true;
         self.is_due = true;
         self.caller.close(&mut self.context);
-        self.servers.close(&mut self.context);
         for worker in self.workers.values_mut() {
-            worker.leave(&mut self.context);
+            worker.leave_unfinished(&mut self.context);
+        }
+        if self.has_retired() {
+            self.context.post.write_to_all(&Letter::Retire);
         }
         self.dealer.close();
         self.context.post.close();
+    }
+
+    /// Whether the node has served requests, has answered all that it has begun, and will begin no more.
+    fn has_retired(&self) -> bool {
+        self.is_closed && self.servers.has_served && self.servers.running == 0
     }
 
     fn on_chunk(&mut self, from: NodeId, chunk: Chunk<'_>) {
@@ -195,6 +243,9 @@ impl State {
         self.is_due |= arrival.has_opened;
         if arrival.has_broken {
             self.on_break(from);
+        }
+        if arrival.has_opened && self.has_retired() {
+            self.context.post.write(from, &Letter::Retire);
         }
         let Some(session) =
             self.context.post.session_mut(from).filter(|_| !arrival.bytes.is_empty())
@@ -277,6 +328,7 @@ impl State {
                     worker.on_end(from, context);
                 }
             }
+            Letter::Retire => self.caller.on_retirement(from, context),
             Letter::Unknown => {}
         }
         Some(())

@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, VecDeque};
 use std::task::{Poll, Waker};
+use std::thread::{self, ThreadId};
 use std::time::{Duration, Instant};
 
 use super::context::{Context, remember};
@@ -18,6 +19,11 @@ const PACE_MEMORY: Duration = Duration::from_millis(15);
 /// Jobs become a gap while this many bytes of them wait. Only publishers that close can deal so many.
 const MAX_BYTES: usize = 256 << 20;
 
+thread_local! {
+    /// Reading this costs less than asking for the current thread.
+    static THREAD: ThreadId = thread::current().id();
+}
+
 #[derive(Debug)]
 pub(super) struct Worker {
     pub(super) entry: WorkerEntry,
@@ -28,6 +34,8 @@ pub(super) struct Worker {
     bytes: usize,
     /// The job that the program has and has not finished: who has dealt it, and when the program got it.
     current: Option<(Origin, Instant)>,
+    /// The thread that took that job.
+    holder: Option<ThreadId>,
     /// The time that recent jobs have taken, and their number.
     recent: (Duration, u64),
     /// The worker is dealt no more jobs. Those that no publisher takes back can still be read.
@@ -72,6 +80,7 @@ impl Worker {
             queue: VecDeque::new(),
             bytes: 0,
             current: None,
+            holder: None,
             recent: (Duration::ZERO, 0),
             is_leaving: false,
             waker: None,
@@ -113,6 +122,7 @@ impl Worker {
         batch.read += rest - jobs.0.len();
         batch.unread -= 1;
         self.current = Some((batch.origin, context.now));
+        self.holder = THREAD.try_with(|thread| *thread).ok();
         if let Some(done) = self.queue.pop_front_if(|batch| batch.unread == 0) {
             self.bytes -= done.jobs.len();
         }
@@ -166,12 +176,34 @@ impl Worker {
         }
     }
 
-    /// Leaves without finishing the program's job, which therefore goes to another worker.
-    pub(super) fn abandon(mut self, context: &mut Context) {
+    /// Like [`Self::leave`], but the program's job goes to another worker too, even if the program goes on to finish it.
+    pub(super) fn leave_unfinished(&mut self, context: &mut Context) {
+        self.leave(context);
+        if let Some((Origin(node, _), _)) = self.current.filter(|_| self.is_awaited()) {
+            self.report(node, Occasion::Left, context);
+        }
+    }
+
+    /// Leaves without finishing the program's job, and drops the others. Returns the number of messages that nobody else has.
+    pub(super) fn abandon(mut self, context: &mut Context) -> u64 {
+        let is_only_copy = |batch: &&Batch| {
+            self.sources.get(&batch.origin.0).is_none_or(|source| source.has_ended)
+        };
+        let jobs = self
+            .queue
+            .iter()
+            .filter(is_only_copy)
+            .filter_map(|batch| Fields(&batch.jobs[batch.read..]).rest(Job::parse));
+        let lost = jobs.flatten().map(|job| job.loss().count).fold(0, u64::saturating_add);
         for node in Vec::from_iter(self.sources.keys().copied()) {
             self.give_back(node);
             self.report(node, Occasion::Left, context);
         }
+        lost
+    }
+
+    pub(super) fn is_held_by_this_thread(&self) -> bool {
+        self.current.is_some() && self.holder == THREAD.try_with(|thread| *thread).ok()
     }
 
     /// Whether a publisher waits for the end of the program's job.

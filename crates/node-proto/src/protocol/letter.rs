@@ -15,6 +15,7 @@ const JOBS: u8 = 6;
 const RECALL: u8 = 7;
 const END: u8 = 8;
 const REPORT: u8 = 9;
+const RETIRE: u8 = 10;
 
 const IS_REDELIVERED: u8 = 1;
 const IS_GAP: u8 = 2;
@@ -70,6 +71,8 @@ pub enum Letter<'a> {
         worker: u64,
     },
     Report(Report),
+    /// The sender is closing. It has not begun any request that it has not answered, and never will.
+    Retire,
     Unknown,
 }
 
@@ -191,6 +194,7 @@ impl<'a> Letter<'a> {
                 out.push(occasion as u8);
                 [finished, kept, pace, age].into_iter().for_each(|number| out.put_varint(number));
             }
+            Self::Retire => begin(RETIRE, 0),
             Self::Unknown => begin(0, 0),
         }
         let len = (out.len() - start - LENGTH) as u32;
@@ -226,6 +230,7 @@ impl<'a> Letter<'a> {
                     age: fields.varint()?,
                 })
             }
+            RETIRE => Self::Retire,
             _ => Self::Unknown,
         })
     }
@@ -314,6 +319,7 @@ mod tests {
             (Letter::Jobs { worker: 7, jobs: b"j" }, b"\x06\x07j"),
             (Letter::Recall { worker: 7 }, b"\x07\x07"),
             (Letter::End { worker: 7 }, b"\x08\x07"),
+            (Letter::Retire, b"\x0a\0"),
             (Letter::Report(report), b"\x09\x07\x04\x01\x02\xac\x02\x04"),
         ] {
             let mut out = Vec::new();

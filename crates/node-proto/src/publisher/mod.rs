@@ -463,6 +463,10 @@ impl<T: Transport> Publisher<T> {
         self.reachability.review(&self.store.table, self.out.publisher, now)
     }
 
+    pub(crate) fn has_published(&self) -> bool {
+        self.store.history.published > self.mail
+    }
+
     pub(crate) fn offers_version(&self) -> u64 {
         self.offers_version
     }

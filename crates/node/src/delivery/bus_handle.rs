@@ -126,6 +126,10 @@ impl Worker {
 impl Drop for Worker {
     fn drop(&mut self) {
         // This fails only in a forked child.
-        let _ = self.bus.call(|bus| bus.remove_worker(self.id, Instant::now()));
+        if let Ok(lost @ 1..) = self.bus.call(|bus| bus.remove_worker(self.id, Instant::now())) {
+            tracing::warn!(
+                "a worker was dropped with {lost} unread messages, which are lost because their publishers have gone"
+            );
+        }
     }
 }

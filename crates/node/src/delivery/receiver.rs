@@ -33,6 +33,10 @@ pub struct Receiver {
 
 /// Where a receiver's deliveries come from.
 #[derive(Debug)]
+#[expect(
+    clippy::large_enum_variant,
+    reason = "a queue is read for each message, so it is not behind a pointer"
+)]
 pub(crate) enum Input {
     Queue(Reader),
     CatchingUp(Box<CatchingUp>),

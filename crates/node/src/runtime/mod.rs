@@ -186,6 +186,7 @@ impl Runtime {
 
     /// Closes the node and waits for its threads. Each call returns the same final counters.
     pub(crate) fn close(&self) -> NodeStats {
+        self.bus.give_back_jobs_of_this_thread(Instant::now());
         let mut threads = lock(&self.threads);
         let stats = match &*threads {
             Threads::Ended(stats) => return stats.clone(),
@@ -221,7 +222,7 @@ impl Runtime {
     fn abort(&self) -> (NodeStats, Farewells) {
         let mut core = lock(&self.core);
         let mut state = self.publishing.lock();
-        core.close(&mut state.publisher, Instant::now());
+        core.close_at_once(&mut state.publisher, Instant::now());
         let stats = core.stats(&mut state.publisher, Instant::now());
         self.publishing.unlock(state);
         core.abort();

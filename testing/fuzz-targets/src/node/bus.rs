@@ -44,9 +44,9 @@ impl BusUser {
             2 => {
                 take(&mut self.servers, input).into_iter().for_each(|id| bus.remove_server(id, now))
             }
-            3 => {
-                take(&mut self.workers, input).into_iter().for_each(|id| bus.remove_worker(id, now))
-            }
+            3 => take(&mut self.workers, input)
+                .into_iter()
+                .for_each(|id| _ = bus.remove_worker(id, now)),
             4..=7 if self.calls.len() < MOST_CALLS => {
                 let deadline = now + Duration::from_millis(input.pick(&[5000, 1, 300]));
                 let call = NewCall {

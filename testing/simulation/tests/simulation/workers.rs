@@ -246,7 +246,7 @@ fn the_jobs_behind_a_long_one_go_to_an_idle_worker_unmarked() {
 }
 
 #[test]
-fn a_closing_publisher_hands_over_the_jobs_that_it_cannot_wait_for() {
+fn a_closing_publisher_hands_over_the_jobs_that_it_cannot_wait_for_and_counts_them() {
     let (mut world, mut group) = crew(0, &options(), &[5000, 5000]);
     world.publish(0, TOPICS[0], 10, 20);
     world.begin_close(0);
@@ -256,7 +256,7 @@ fn a_closing_publisher_hands_over_the_jobs_that_it_cannot_wait_for() {
             world.nodes[0].closed.as_ref().unwrap().unconfirmed,
             group.unfinished(&world, world.nodes[0].id)
         ),
-        (0, 10)
+        (10, 10)
     );
     assert!(finish_all(&mut world, &mut group) < ms(26_000) && group.gaps.is_empty());
 }

@@ -58,6 +58,20 @@ fn a_program_answers_requests_and_each_failure_is_named() {
 }
 
 #[test]
+fn a_server_that_is_told_to_stop_waits_for_its_program() {
+    isolated(|_| {
+        let mut server = node("serve --cluster c --topic t -- sh /run/slow");
+        fs::write("/run/slow", "kill $PPID; sleep 4; echo done").unwrap();
+        assert_eq!(
+            output(script("fanwire request --cluster c --topic t --timeout 30s x")),
+            "done\n"
+        );
+        server.wait_for_stderr("waiting up to 60s");
+        output(server.finish());
+    });
+}
+
+#[test]
 fn workers_share_the_lines_of_a_pattern_and_one_that_leaves_loses_none() {
     everywhere(|at| {
         let worker = format!("sub {at} --topic job.*.eu --pattern --worker-group crew");

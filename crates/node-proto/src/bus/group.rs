@@ -154,14 +154,10 @@ impl Group {
         if !hands_over {
             self.recall(context);
         }
-        if phase != Phase::Open && (hands_over || self.count(work).0 == 0) {
-            for hand in self
-                .hands
-                .iter_mut()
-                .filter(|hand| hand.stage == Stage::Ready && !hand.is_withdrawn)
-            {
-                hand.stage = Stage::Ending;
-                context.post.write(hand.node, &Letter::End { worker: hand.number });
+        if phase != Phase::Open {
+            let is_complete = self.count(work).0 == 0;
+            for hand in self.hands.iter_mut().filter(|_| hands_over || is_complete) {
+                hand.write_end(is_complete, &mut context.post);
             }
         }
         let rests = self.hands.iter().filter_map(|hand| hand.rests_until);

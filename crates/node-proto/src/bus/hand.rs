@@ -25,6 +25,8 @@ pub(super) struct Hand {
     pub(super) stage: Stage,
     /// The worker is no longer in its node's record, and its last report is on the way.
     pub(super) is_withdrawn: bool,
+    /// What the last letter of the end has said: whether no job of the group was in doubt.
+    was_complete: bool,
     pub(super) round_trip: Duration,
     /// The largest value that the worker takes.
     largest: usize,
@@ -74,6 +76,7 @@ impl Hand {
             filter,
             stage: Stage::Unneeded,
             is_withdrawn: false,
+            was_complete: false,
             round_trip,
             largest: 0,
             jobs: Spool::default(),
@@ -132,6 +135,22 @@ impl Hand {
         while let (jobs, count @ 1..) = self.jobs.run(self.written, LETTER) {
             post.write(self.node, &Letter::Jobs { worker: self.number, jobs });
             self.written += count;
+        }
+    }
+
+    /// Tells the worker that nothing more will come, and again whenever `is_complete` changes after that.
+    pub(super) fn write_end(&mut self, is_complete: bool, post: &mut Post) {
+        let is_due = match self.stage {
+            Stage::Ready => true,
+            Stage::Ending | Stage::Ended => is_complete != self.was_complete,
+            _ => false,
+        };
+        if is_due && !self.is_withdrawn {
+            if self.stage == Stage::Ready {
+                self.stage = Stage::Ending;
+            }
+            self.was_complete = is_complete;
+            post.write(self.node, &Letter::End { worker: self.number, is_complete });
         }
     }
 

@@ -323,9 +323,9 @@ impl State {
                     worker.on_recall(from, context);
                 }
             }
-            Letter::End { worker } => {
+            Letter::End { worker, is_complete } => {
                 if let Some(worker) = self.workers.get_mut(&worker) {
-                    worker.on_end(from, context);
+                    worker.on_end(from, is_complete, context);
                 }
             }
             Letter::Retire => self.caller.on_retirement(from, context),

@@ -53,6 +53,8 @@ struct Source {
     reported: (u64, Instant),
     /// The publisher has dealt out all that it had, and takes nothing back.
     has_ended: bool,
+    /// It has also said that no job of the group is in doubt, so its departure is no gap.
+    is_complete: bool,
     /// The session of the invitation has ended, so the publisher wants no reports.
     is_broken: bool,
 }
@@ -226,6 +228,7 @@ impl Worker {
             finished: 0,
             reported: (0, context.now),
             has_ended: false,
+            is_complete: false,
             is_broken: false,
         };
         self.sources.insert(from, source);
@@ -250,14 +253,14 @@ impl Worker {
         };
         if self.is_leaving {
             // The publisher takes these back, together with any that it had handed over.
-            source.has_ended = false;
+            (source.has_ended, source.is_complete) = (false, false);
             self.give_back(from);
             if !self.is_awaited() {
                 self.report(from, Occasion::Left, context);
             }
             return Some(0);
         }
-        source.has_ended = false;
+        (source.has_ended, source.is_complete) = (false, false);
         source.received += count;
         let origin = Origin(from, source.invitation);
         if self.bytes < MAX_BYTES {
@@ -276,9 +279,9 @@ impl Worker {
         self.report(from, Occasion::Recalled, context);
     }
 
-    pub(super) fn on_end(&mut self, from: NodeId, context: &mut Context) {
+    pub(super) fn on_end(&mut self, from: NodeId, is_complete: bool, context: &mut Context) {
         if let Some(source) = self.sources.get_mut(&from) {
-            source.has_ended = true;
+            (source.has_ended, source.is_complete) = (true, is_complete);
             self.report(from, Occasion::Ended, context);
         }
     }
@@ -293,7 +296,7 @@ impl Worker {
     /// Reports an open gap for a member that has gone, unless it is known to have had nothing more for the group.
     pub(super) fn on_departure(&mut self, node: NodeId, record: &Record, context: &mut Context) {
         let may_have_more = match self.sources.get(&node) {
-            Some(source) => !source.has_ended,
+            Some(source) => !source.is_complete,
             None => record.topics().any(|topic| self.entry.filter.matches(topic)),
         };
         self.sources.remove(&node);

@@ -66,9 +66,11 @@ pub enum Letter<'a> {
     Recall {
         worker: u64,
     },
-    /// The publisher is closing, and has dealt out all that it has. The worker keeps its jobs.
+    /// The publisher is closing, and has dealt out all that it has. The worker keeps its jobs. It `is_complete` once every
+    /// job of the group is finished, or is known to have reached a worker that keeps it.
     End {
         worker: u64,
+        is_complete: bool,
     },
     Report(Report),
     /// The sender is closing. It has not begun any request that it has not answered, and never will.
@@ -188,7 +190,10 @@ impl<'a> Letter<'a> {
                 out.extend_from_slice(jobs);
             }
             Self::Recall { worker } => begin(RECALL, worker),
-            Self::End { worker } => begin(END, worker),
+            Self::End { worker, is_complete } => {
+                begin(END, worker);
+                out.push(is_complete.into());
+            }
             Self::Report(Report { worker, occasion, finished, kept, pace, age }) => {
                 begin(REPORT, worker);
                 out.push(occasion as u8);
@@ -217,7 +222,7 @@ impl<'a> Letter<'a> {
             INVITE => Self::Invite { worker: number },
             JOBS => Self::Jobs { worker: number, jobs: fields.0 },
             RECALL => Self::Recall { worker: number },
-            END => Self::End { worker: number },
+            END => Self::End { worker: number, is_complete: fields.u8()? & 1 != 0 },
             REPORT => {
                 use Occasion::*;
                 Self::Report(Report {
@@ -318,7 +323,7 @@ mod tests {
             (Letter::Invite { worker: 7 }, b"\x05\x07"),
             (Letter::Jobs { worker: 7, jobs: b"j" }, b"\x06\x07j"),
             (Letter::Recall { worker: 7 }, b"\x07\x07"),
-            (Letter::End { worker: 7 }, b"\x08\x07"),
+            (Letter::End { worker: 7, is_complete: true }, b"\x08\x07\x01"),
             (Letter::Retire, b"\x0a\0"),
             (Letter::Report(report), b"\x09\x07\x04\x01\x02\xac\x02\x04"),
         ] {

@@ -30,6 +30,9 @@ pub(super) struct Session {
     start: u64,
     acknowledged: u64,
     sent: u64,
+    /// How many bytes may be on their way. After a loss that is one chunk, since a small history drops the start of any
+    /// longer burst again.
+    window: u64,
     their_misses: u64,
     /// The beginning of a letter whose end has yet to come.
     pub(super) inbox: Vec<u8>,
@@ -63,6 +66,7 @@ impl Session {
             start: 0,
             acknowledged: 0,
             sent: 0,
+            window: WINDOW,
             their_misses: 0,
             inbox: Vec::new(),
             received: 0,
@@ -115,6 +119,7 @@ impl Session {
         if chunk.misses > self.their_misses {
             self.their_misses = chunk.misses;
             self.sent = self.acknowledged;
+            self.window = CHUNK as u64;
             self.due = self.due.max(Due::Answer);
         }
         let Some(known) = self.received.checked_sub(chunk.offset) else {
@@ -159,13 +164,14 @@ impl Session {
     /// Returns the chunk that is to be sent next, apart from the fields that are the same for all sessions. If the node
     /// `is_closing`, its last bytes ask for an answer.
     pub(super) fn next_chunk(&self, is_closing: bool) -> Option<Chunk<'_>> {
-        let end = self.end().min(self.acknowledged + WINDOW).min(self.sent + CHUNK as u64);
+        let limit = self.acknowledged + self.window;
+        let end = self.end().min(limit).min(self.sent + CHUNK as u64);
         let bytes = &self.outbox[(self.sent - self.start) as usize..(end - self.start) as usize];
         (self.due > Due::Nothing || !bytes.is_empty()).then(|| Chunk {
             session: self.number,
             your_session: self.their_number,
             wants_answer: self.due == Due::Question
-                || (is_closing && !bytes.is_empty() && end == self.end()),
+                || (!bytes.is_empty() && (end == limit || (is_closing && end == self.end()))),
             misses: self.misses,
             received: self.received,
             offset: self.sent,
@@ -186,7 +192,9 @@ impl Session {
     }
 
     fn acknowledge(&mut self, received: u64) {
-        self.acknowledged = received.clamp(self.acknowledged, self.end());
+        let received = received.clamp(self.acknowledged, self.end());
+        self.window = WINDOW.min(self.window + received - self.acknowledged);
+        self.acknowledged = received;
         self.sent = self.sent.max(self.acknowledged);
         let unused = (self.acknowledged - self.start) as usize;
         if unused >= self.outbox.len().div_ceil(2) {

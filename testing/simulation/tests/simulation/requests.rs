@@ -62,6 +62,20 @@ impl Trial {
         trial
     }
 
+    fn run(seed: u64) -> Self {
+        let mut trial = Self::new(seed);
+        for _ in 0..trial.world.random.usize(20..200) {
+            trial.act();
+            trial.troubles.disturb(&mut trial.world, 2..NODES);
+            trial.step();
+        }
+        while trial.calls.iter().any(|call| call.id.is_some()) {
+            trial.step();
+        }
+        assert!((0..2).all(|node| trial.world.stats(node).bad_messages == 0));
+        trial
+    }
+
     fn toggle_server(&mut self, node: usize) {
         let server = self.servers[node].take();
         self.servers[node] = self.world.on_bus(node, |bus, publisher, now| match server {
@@ -204,17 +218,13 @@ impl Trial {
 fn each_request_has_a_truthful_outcome_and_is_run_no_more_often_than_allowed() {
     let (mut calls, mut replies) = (0, 0);
     for seed in seeds(150) {
-        let mut trial = Trial::new(seed);
-        for _ in 0..trial.world.random.usize(20..200) {
-            trial.act();
-            trial.troubles.disturb(&mut trial.world, 2..NODES);
-            trial.step();
-        }
-        while trial.calls.iter().any(|call| call.id.is_some()) {
-            trial.step();
-        }
-        assert!((0..2).all(|node| trial.world.stats(node).bad_messages == 0));
+        let trial = Trial::run(seed);
         (calls, replies) = (calls + trial.calls.len(), replies + trial.replies);
     }
     assert!(replies > calls / 3, "only {replies} of {calls} requests have had a reply");
+}
+
+#[test]
+fn replies_that_overfill_a_small_history_are_not_sent_again_for_ever() {
+    assert!(Trial::run(628).replies > 0);
 }

@@ -11,6 +11,7 @@ use fanwire_workload::worker::{RecvError, Signal, Stderr, Worker};
 use crate::check::{CheckResult, DeliveryChecker, Usage, ensure};
 use crate::event_log::EventLog;
 use crate::fault::{FaultKind, Symptoms};
+use crate::key_roll::KeyRoll;
 use crate::protocol::{Command, Config, InstanceId, Item, Report};
 use crate::scenario::{Role, Scenario, Seat};
 
@@ -27,8 +28,9 @@ pub(crate) struct Deployment {
     members: Vec<Option<Member>>,
     /// For each seat, the last position that has been reported.
     positions: Vec<Option<String>>,
-    /// It holds the recorders' folders, and is deleted after the members have ended.
+    /// It holds the recorders' folders and the key file, and is deleted after the members have ended.
     folder: tempfile::TempDir,
+    key_roll: KeyRoll,
     pub(crate) checker: DeliveryChecker,
     pub(crate) symptoms: Symptoms,
     pub(crate) log: EventLog,
@@ -55,11 +57,13 @@ impl Deployment {
         lab.local().sh(&format!(
             "ip -batch - <<END\nlink add br-{scenario} up type bridge mcast_snooping 0\n{ports}END"
         ));
+        let folder = tempfile::tempdir().expect("a temporary folder can be made");
         Self {
             scenario,
             members: seats.iter().map(|_| None).collect(),
             positions: vec![None; seats.len()],
-            folder: tempfile::tempdir().expect("a temporary folder can be made"),
+            key_roll: KeyRoll::new(folder.path().join("key")),
+            folder,
             seats,
             load,
             hosts,
@@ -87,6 +91,7 @@ impl Deployment {
             addresses: self.seats.iter().map(|seat| self.hosts[seat.host].address()).collect(),
             position: self.positions[seat].clone(),
             folder: self.folder.path().join(seat.to_string()),
+            key_file: self.key_roll.path.clone(),
         });
         self.members[seat] = Some(Member { instance, worker, heap: None });
     }
@@ -109,6 +114,7 @@ impl Deployment {
 
     /// Checks the reports that have arrived. It also fails if a member has ended by itself.
     pub(crate) fn check_reports(&mut self) -> CheckResult {
+        self.key_roll.advance();
         for seat in 0..self.seats.len() {
             while let Some(member) = &mut self.members[seat] {
                 match member.worker.recv(Duration::ZERO) {

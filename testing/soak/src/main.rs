@@ -13,6 +13,7 @@ mod check;
 mod deployment;
 mod event_log;
 mod fault;
+mod key_roll;
 mod member;
 mod message;
 mod protocol;

@@ -35,6 +35,7 @@ pub(crate) struct Config {
     pub(crate) position: Option<String>,
     /// Where a recorder in this seat writes.
     pub(crate) folder: PathBuf,
+    pub(crate) key_file: PathBuf,
 }
 
 /// Each later message that a member gets.

@@ -29,9 +29,9 @@ pub(crate) enum Scenario {
     Proxy,
     /// Nodes with thousands of topics, some on a multicast group and some on connections
     Mesh,
-    /// The same nodes, with a key
+    /// The same nodes with a key that keeps changing, and with workers and requests
     MeshKey,
-    /// Nodes at three brokers
+    /// Nodes at three brokers, with workers and requests
     Brokers,
     /// Nodes with two recorders, whose subscribers catch up and go on from their positions
     Recorded,
@@ -123,6 +123,10 @@ impl Scenario {
 
     pub(crate) fn is_multicast(self) -> bool {
         matches!(self, Self::Epgm | Self::EpgmKey | Self::Pgm)
+    }
+
+    pub(crate) fn has_services(self) -> bool {
+        matches!(self, Self::MeshKey | Self::Brokers)
     }
 
     pub(crate) fn has_nodes(self) -> bool {

@@ -1,13 +1,14 @@
 //! One process of a scenario. It publishes, subscribes or forwards, and reports until its parent ends.
 
 mod nodes;
+mod services;
 mod sockets;
 
 use std::alloc::System;
 use std::collections::VecDeque;
 use std::fmt::Display;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Mutex, MutexGuard};
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock};
 use std::time::Duration;
 use std::{mem, thread};
 
@@ -43,6 +44,8 @@ struct Member {
     consistency: Mutex<()>,
     /// The commands that change a publisher's pace, until its sending thread takes them.
     pace_commands: Mutex<VecDeque<Command>>,
+    /// A publisher that also sends jobs finishes only once each is accounted for here.
+    ledger: OnceLock<Arc<Mutex<services::Ledger>>>,
     is_stalled: AtomicBool,
     is_finished: AtomicBool,
 }
@@ -75,6 +78,7 @@ impl Member {
             report: Mutex::default(),
             consistency: Mutex::default(),
             pace_commands: Mutex::default(),
+            ledger: OnceLock::new(),
             is_stalled: AtomicBool::new(false),
             is_finished: AtomicBool::new(false),
         }
@@ -142,6 +146,13 @@ impl Member {
             if !is_at_full_speed {
                 thread::sleep(TICK);
             }
+        }
+        while self
+            .ledger
+            .get()
+            .is_some_and(|it| !it.lock().expect("a panic ends the process").is_settled())
+        {
+            thread::sleep(TICK);
         }
         self.report().total = Some(sequence);
         loop {

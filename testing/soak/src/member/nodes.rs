@@ -9,7 +9,7 @@ use fanwire::{
 use fanwire_broker::{Broker, BrokerOptions, Notice};
 use fanwire_recording::record::{RecordOptions, Recorder};
 
-use super::{Member, Outcome};
+use super::{Member, Outcome, services};
 use crate::message::{node_value, verify_node_value};
 use crate::protocol::{Config, HISTORY_BYTES, Item, Source, Stream};
 use crate::scenario::{Role, Scenario};
@@ -36,6 +36,12 @@ pub(super) fn start(member: &'static Member) -> Outcome {
         }
         Ok(())
     });
+    if member.config.scenario.has_services() && role.subscribes() {
+        services::do_jobs(member, node.clone())?;
+    } else if member.config.scenario.has_services() {
+        let ledger = services::send_jobs(member, node.clone())?;
+        member.ledger.get_or_init(|| ledger);
+    }
     match role.wants() {
         Some(topics) if member.config.scenario == Scenario::Recorded => {
             catch_up(member, node, topics)
@@ -76,7 +82,10 @@ fn publish(member: &'static Member, node: Node) -> Outcome {
 
 /// A subscriber of all topics receives by a callback, and any other by reading a receiver in a loop.
 fn subscribe(member: &'static Member, node: Node, wanted: Topics) -> Outcome {
-    let filter = TopicFilter::prefix(wanted.name());
+    let filter = match wanted {
+        Topics::Major if member.config.scenario.has_services() => TopicFilter::pattern("a/*"),
+        _ => TopicFilter::prefix(wanted.name()),
+    };
     let receiver = match wanted {
         Topics::All => {
             node.notify(filter, move |delivery| record_delivery(member, wanted, &delivery))?;
@@ -151,6 +160,9 @@ fn serve(member: &'static Member) -> Outcome {
 /// When a node gives a publisher up, it reports a coarse gap with no count. That gap explains no loss on any
 /// single topic. Any other coarse gap is a failure, since no scenario reaches the limits that allow one.
 fn record_delivery(member: &Member, wanted: Topics, delivery: &Delivery) {
+    if wanted == Topics::All && delivery.topic() == services::JOBS {
+        return;
+    }
     let is_final_gap = matches!(delivery, Delivery::Gap(gap) if gap.is_coarse() && gap.lost() == 0);
     let topics = match Topics::named(delivery.topic()) {
         Some(topic) if wanted.includes(topic) => topic,
@@ -183,7 +195,7 @@ fn options(config: &Config) -> Result<NodeOptions, Error> {
     let options = NodeOptions::new("soak")?.name(&scenario.name_of(config.seat))?;
     let options = options.history_bytes(bytes)?.queue_bytes(bytes)?.recovery(RECOVERY)?;
     if scenario == Scenario::MeshKey {
-        return Ok(options.key(SharedKey::from_bytes([3; 32])));
+        return Ok(options.key(SharedKey::load(&config.key_file)?));
     }
     let mut brokers = scenario.seats_where(|role| role == Role::Broker).into_iter();
     brokers.try_fold(options, |options, seat| options.broker(endpoint(config, seat)))

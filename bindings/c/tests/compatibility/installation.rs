@@ -24,7 +24,10 @@ pub(crate) fn installed(test: impl FnOnce(&Lab)) {
             install.arg(PREFIX).env("FANWIRE_PROFILE", "dev");
             // A build script that watches these would have everything built again.
             for (name, _) in env::vars() {
-                if name.starts_with("CARGO_PKG_") || name.starts_with("CARGO_MANIFEST_") {
+                if ["CARGO_PKG_", "CARGO_MANIFEST_", "OUT_DIR"]
+                    .iter()
+                    .any(|it| name.starts_with(it))
+                {
                     install.env_remove(name);
                 }
             }

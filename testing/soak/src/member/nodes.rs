@@ -176,6 +176,10 @@ fn record_delivery(member: &Member, wanted: Topics, delivery: &Delivery) {
             member.record_message(stream(message.publisher()), stamp)
         }
         Delivery::Gap(gap) if gap.is_open() => {
+            // A counted gap that still waits in the queue when its publisher is given up becomes part of the open one.
+            if gap.lost() > 0 {
+                member.record(stream(gap.publisher()), Item::ExactGap(gap.lost()));
+            }
             member.record(stream(gap.publisher()), Item::UnknownGap)
         }
         Delivery::Gap(gap) => member.record(stream(gap.publisher()), Item::ExactGap(gap.lost())),

@@ -2,7 +2,7 @@
 
 use std::io;
 use std::mem::MaybeUninit;
-use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 use std::ptr;
 use std::time::Duration;
 
@@ -94,15 +94,30 @@ impl PollSet {
     ) -> io::Result<()> {
         ready.clear();
         // The timeout is rounded up to whole milliseconds, so that the call is `epoll_pwait`, which every kernel has.
-        let millis =
-            |timeout: Duration| timeout.as_nanos().div_ceil(1_000_000).min(i32::MAX as u128);
-        let timeout =
-            timeout.map(|timeout| timespec(Duration::from_millis(millis(timeout) as u64)));
-        let mut events = [MaybeUninit::uninit(); BATCH];
-        let events = match epoll::wait(&self.0, &mut events, timeout.as_ref()) {
-            Err(rustix::io::Errno::INTR) => return Ok(()),
-            result => result?.0,
+        let millis = timeout.map_or(-1, |timeout| {
+            timeout.as_nanos().div_ceil(1_000_000).min(i32::MAX as u128) as libc::c_long
+        });
+        let mut events = [MaybeUninit::<epoll::Event>::uninit(); BATCH];
+        let set = libc::c_long::from(self.0.as_raw_fd());
+        // rustix leaves the last argument unset, which valgrind reports, and glibc's wrapper can be cancelled.
+        // SAFETY: the kernel writes at most `BATCH` events, in the layout of `epoll::Event`, and is given no signal mask.
+        let count = unsafe {
+            libc::syscall(
+                libc::SYS_epoll_pwait,
+                set,
+                events.as_mut_ptr(),
+                BATCH,
+                millis,
+                ptr::null::<libc::sigset_t>(),
+                0usize,
+            )
         };
+        let Ok(count) = usize::try_from(count) else {
+            let error = io::Error::last_os_error();
+            return if error.kind() == io::ErrorKind::Interrupted { Ok(()) } else { Err(error) };
+        };
+        // SAFETY: the kernel has written this many events.
+        let events = unsafe { events[..count].assume_init_ref() };
         ready.extend(events.iter().map(|&epoll::Event { flags, data, .. }| {
             let has = |wanted| flags.intersects(wanted | EventFlags::ERR | EventFlags::HUP);
             (data.u64(), Interest { read: has(EventFlags::IN), write: has(EventFlags::OUT) })

@@ -1,4 +1,4 @@
-//! The requests that a node makes. Each is a **call**, from its start until the program has taken its outcome.
+//! Sends a node's calls to their servers, and ends each with its reply or its error.
 
 use std::collections::{BTreeSet, VecDeque};
 use std::task::{Poll, Waker};
@@ -9,24 +9,20 @@ use fanwire_core::Error;
 use foldhash::HashMap;
 use slab::Slab;
 
+use super::call::{Call, CallId, INDEX_BITS, MAX_CALLS, Reply, Stage, find, is_waiting, label_of};
 use super::context::{Context, remember};
+use super::route::Route;
 use crate::NodeId;
-use crate::delivery::{Label, Name, TopicMessage};
+use crate::delivery::TopicMessage;
 use crate::discovery::Member;
 use crate::headers::{self, Headers};
 use crate::protocol::letter::{Answer, Body, Letter};
-use crate::protocol::record::LARGE;
 use crate::topic::{check_served, served_name};
 
-const INDEX_BITS: u32 = 16;
-/// The most calls of one node.
-const MAX_CALLS: usize = 1 << INDEX_BITS;
 /// Their requests have at most this many bytes, unless there is only one.
 const MAX_BYTES: usize = 64 << 20;
 /// The most topics whose servers a node follows.
 const MAX_TOPICS: usize = 4096;
-/// A server is sent no further request while it has this many bytes of them.
-const MAX_OUTSTANDING: usize = 4 << 20;
 /// A call waits this long for a topic's first server.
 const SERVER_WAIT: Duration = Duration::from_secs(1);
 /// A new topic's calls wait this long for the sessions with all its servers, so that the first does not get them all.
@@ -41,10 +37,6 @@ const IDLE: Duration = Duration::from_secs(600);
 const REUSED: usize = 256;
 /// The text of a handler's error is cut to this many bytes.
 pub(super) const MAX_FAILURE: usize = 4096;
-
-/// Names a call. Its lowest bits are an index, and the others count the node's calls.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub struct CallId(u64);
 
 /// A request, as a program makes it.
 #[derive(Debug, Clone, Copy)]
@@ -79,61 +71,6 @@ pub(super) struct Caller {
     /// When the calls' deadlines are next looked at.
     next_scan: Option<Instant>,
     next_retry: Option<Instant>,
-}
-
-#[derive(Debug)]
-struct Call {
-    id: CallId,
-    route: usize,
-    /// The value and its trailer.
-    bytes: Vec<u8>,
-    time: u64,
-    deadline: Option<Instant>,
-    retries: u32,
-    only_server: Option<NodeId>,
-    stage: Stage,
-    waker: Option<Waker>,
-}
-
-#[derive(Debug)]
-enum Stage {
-    /// The call has waited for a server since this time.
-    Waiting(Instant),
-    Sent(NodeId),
-    Done(Result<Reply, Error>),
-}
-
-/// A reply becomes a message only on its caller's thread, which can use the memory of earlier ones again.
-#[derive(Debug)]
-struct Reply {
-    label: Label,
-    value: Vec<u8>,
-}
-
-/// One topic's servers, and the calls that wait for any of them.
-#[derive(Debug)]
-struct Route {
-    topic: CompactString,
-    servers: Vec<Server>,
-    waiting: VecDeque<CallId>,
-    /// Where the search for the least busy server starts.
-    turn: usize,
-    gathers_until: Option<Instant>,
-    calls: usize,
-    last_used: Instant,
-}
-
-#[derive(Debug)]
-struct Server {
-    node: NodeId,
-    /// The node is not known to serve the topic. It has calls to answer, or calls wait for it to be known.
-    is_withdrawn: bool,
-    calls: usize,
-    bytes: usize,
-    paused_until: Option<Instant>,
-    distrusted_until: Option<Instant>,
-    /// The calls that are for this server alone.
-    waiting: VecDeque<CallId>,
 }
 
 impl Caller {
@@ -530,121 +467,6 @@ impl Caller {
         }
         Some(std::mem::replace(&mut call.stage, stage))
     }
-}
-
-impl Reply {
-    fn into_message(self, topic: &str) -> TopicMessage {
-        if self.value.len() < LARGE {
-            TopicMessage::small(self.label, Name::Long(topic), &self.value)
-        } else {
-            TopicMessage::large(self.label, Name::Long(topic), self.value.into())
-        }
-    }
-}
-
-impl CallId {
-    fn index(self) -> usize {
-        self.0 as usize % MAX_CALLS
-    }
-}
-
-/// Returns the label of a call's request or reply. Its number is that of the calls which the caller had made before.
-pub(super) fn label_of(call: u64, sender: NodeId, time: u64) -> Label {
-    let sequence = (call >> INDEX_BITS).saturating_sub(1);
-    Label { publisher: sender, registration: 0, sequence, time, is_kept: false }
-}
-
-impl Route {
-    fn present(&self) -> impl Iterator<Item = &Server> {
-        self.servers.iter().filter(|server| !server.is_withdrawn)
-    }
-
-    fn server(&mut self, node: NodeId) -> Option<&mut Server> {
-        self.servers.iter_mut().find(|server| server.node == node)
-    }
-
-    /// Returns a node's entry. A new one is withdrawn.
-    fn server_or_new(&mut self, node: NodeId) -> &mut Server {
-        let index =
-            self.servers.iter().position(|server| server.node == node).unwrap_or_else(|| {
-                self.servers.push(Server {
-                    node,
-                    is_withdrawn: true,
-                    calls: 0,
-                    bytes: 0,
-                    paused_until: None,
-                    distrusted_until: None,
-                    waiting: VecDeque::new(),
-                });
-                self.servers.len() - 1
-            });
-        &mut self.servers[index]
-    }
-
-    fn add_server(&mut self, node: NodeId, context: &mut Context) {
-        context.post.connect(node);
-        self.server_or_new(node).is_withdrawn = false;
-    }
-
-    /// Takes a waiting call that can be sent, and returns it with the index of its server.
-    fn next_assignment(
-        &mut self,
-        calls: &mut Slab<Call>,
-        context: &Context,
-    ) -> Option<(CallId, usize)> {
-        let mut has_call = |waiting: &mut VecDeque<CallId>| {
-            while waiting.pop_front_if(|&mut id| !is_waiting(calls, id)).is_some() {}
-            !waiting.is_empty()
-        };
-        for (index, server) in self.servers.iter_mut().enumerate() {
-            if has_call(&mut server.waiting) && server.has_room(context) {
-                return Some((server.waiting.pop_front()?, index));
-            }
-        }
-        if !has_call(&mut self.waiting) {
-            return None;
-        }
-        if self.gathers_until.is_some_and(|until| context.now < until)
-            && self.present().any(|server| context.post.session(server.node).is_none())
-        {
-            return None;
-        }
-        let count = self.servers.len();
-        let first = if self.turn <= count { self.turn } else { self.turn.checked_rem(count)? };
-        let in_turn = (first..count).chain(0..first);
-        // A request fails for its size only if it is too large for every server.
-        let len = calls[self.waiting.front()?.index()].bytes.len();
-        let fits =
-            |server: &Server| context.post.session(server.node).is_some_and(|it| len <= it.largest);
-        let free = in_turn.map(|index| (index, &self.servers[index])).filter(|(_, server)| {
-            server.has_room(context) && (fits(server) || !self.present().any(fits))
-        });
-        let (chosen, _) = free.min_by_key(|(_, server)| {
-            (server.distrusted_until.is_some_and(|until| context.now < until), server.calls)
-        })?;
-        self.turn = chosen + 1;
-        self.gathers_until = None;
-        Some((self.waiting.pop_front()?, chosen))
-    }
-}
-
-impl Server {
-    fn has_room(&self, context: &Context) -> bool {
-        let session = context.post.session(self.node);
-        !self.is_withdrawn
-            && self.paused_until.is_none_or(|until| until <= context.now)
-            && session.is_some_and(|session| {
-                !session.has_retired && session.backlog().max(self.bytes) < MAX_OUTSTANDING
-            })
-    }
-}
-
-fn find(calls: &mut Slab<Call>, id: CallId) -> Option<&mut Call> {
-    calls.get_mut(id.index()).filter(|call| call.id == id)
-}
-
-fn is_waiting(calls: &mut Slab<Call>, id: CallId) -> bool {
-    matches!(find(calls, id), Some(Call { stage: Stage::Waiting(_), .. }))
 }
 
 /// Returns the text of a handler's error, with spaces for its control characters.

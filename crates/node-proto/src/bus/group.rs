@@ -155,8 +155,11 @@ impl Group {
             self.recall(context);
         }
         if phase != Phase::Open {
-            let is_complete = self.count(work).0 == 0;
-            for hand in self.hands.iter_mut().filter(|_| hands_over || is_complete) {
+            let is_dealt = self.count(work).0 == 0;
+            let handed_over = self.hands.iter().map(Hand::unfinished).sum::<usize>();
+            for hand in self.hands.iter_mut().filter(|_| hands_over || is_dealt) {
+                // Nobody will know whether another worker lives to finish its jobs.
+                let is_complete = is_dealt && hand.unfinished() == handed_over;
                 hand.write_end(is_complete, &mut context.post);
             }
         }

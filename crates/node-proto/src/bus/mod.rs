@@ -7,6 +7,7 @@
 //!   **jobs**, and deals each to one `hand`. A `worker` is the other end of a hand.
 //! - `state` joins those parts. The program's threads reach it through `shared`, and the core through `driver`.
 
+mod call;
 mod caller;
 mod context;
 mod dealer;
@@ -14,13 +15,15 @@ mod driver;
 mod group;
 mod hand;
 mod post;
+mod route;
 mod servers;
 mod session;
 mod shared;
 mod state;
 mod worker;
 
-pub use caller::{CallId, NewCall};
+pub use call::CallId;
+pub use caller::NewCall;
 pub(crate) use driver::{BusDriver, Unfinished};
 pub use post::{Sent, mailbox};
 pub use servers::{Outcome, ServerId, Ticket};

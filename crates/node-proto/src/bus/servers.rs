@@ -9,7 +9,8 @@ use fanwire_core::Error;
 use foldhash::HashMap;
 use slab::Slab;
 
-use super::caller::{MAX_FAILURE, label_of};
+use super::call::label_of;
+use super::caller::MAX_FAILURE;
 use super::context::{Context, remember};
 use crate::NodeId;
 use crate::delivery::{Label, Name, TopicMessage};

@@ -8,7 +8,8 @@ use std::time::Instant;
 use fanwire_core::Error;
 use smallvec::SmallVec;
 
-use super::caller::{CallId, NewCall};
+use super::call::CallId;
+use super::caller::NewCall;
 use super::post::Sent;
 use super::servers::{Outcome, ServerId, Ticket};
 use super::state::State;

@@ -67,7 +67,7 @@ pub enum Letter<'a> {
         worker: u64,
     },
     /// The publisher is closing, and has dealt out all that it has. The worker keeps its jobs. It `is_complete` once every
-    /// job of the group is finished, or is known to have reached a worker that keeps it.
+    /// job of the group is finished, or is known to have reached this worker.
     End {
         worker: u64,
         is_complete: bool,

@@ -246,7 +246,7 @@ fn the_jobs_behind_a_long_one_go_to_an_idle_worker_unmarked() {
 }
 
 #[test]
-fn a_closing_publisher_hands_over_the_jobs_that_it_cannot_wait_for_and_counts_them() {
+fn a_closing_publisher_hands_over_its_jobs_and_their_loss_is_not_silent() {
     let (mut world, mut group) = crew(0, &options(), &[5000, 5000]);
     world.publish(0, TOPICS[0], 10, 20);
     world.begin_close(0);
@@ -258,7 +258,11 @@ fn a_closing_publisher_hands_over_the_jobs_that_it_cannot_wait_for_and_counts_th
         ),
         (10, 10)
     );
-    assert!(finish_all(&mut world, &mut group) < ms(26_000) && group.gaps.is_empty());
+    // One worker dies with its share, and the other has a gap for that.
+    let (publisher, doomed) = (world.nodes[0].id, group.workers[0].node);
+    world.crash(doomed);
+    group.run_until(&mut world, |group, _| group.gaps.contains_key(&publisher));
+    assert_eq!((group.unfinished(&world, publisher), group.gaps[&publisher]), (5, (0, true)));
 }
 
 #[test]

@@ -49,6 +49,9 @@ const MAX_RECORDERS: usize = 8;
 const MAX_DOUBTS: usize = 4096;
 /// A live source that has brought this many blocks since the opening has named all of its streams.
 const BLOCKS_TO_HEAR_ALL: u32 = 4096;
+/// A review visits every stall, and a live block may hold only one message. So one review serves for a further block
+/// for each of so many stalls.
+const STALLS_PER_BLOCK: usize = 16;
 
 /// A message, a gap or a note, with the time when it was first recorded or else received.
 #[derive(Debug)]
@@ -87,6 +90,8 @@ pub struct CatchUp {
     /// When the live source was last found empty.
     live_ended: Option<Instant>,
     live_blocks: u32,
+    /// So many further live blocks may be read before the next review.
+    live_allowance: usize,
     presence: Reader,
     pages: Reader,
     recorders: Vec<Recorder>,
@@ -164,6 +169,7 @@ impl CatchUp {
             },
             live_ended: None,
             live_blocks: 0,
+            live_allowance: 0,
             presence: add(
                 &presence_topic().into(),
                 QueueConfig { bytes: 1 << 16, ..own_queue },
@@ -244,7 +250,7 @@ impl CatchUp {
             }
             match outcome {
                 Ok(entry) => return Some(entry),
-                Err(Held::Parked) if review::is_full(&self.merge, origin.source) => {
+                Err(Held::Parked) if review::is_overrun(&self.merge, origin.source) => {
                     self.reading = None
                 }
                 Err(_) => {}
@@ -440,6 +446,12 @@ impl CatchUp {
 
     /// Gives up what no source has, and reads a source that may have the rest. Returns whether there is anything to read.
     fn repair(&mut self, has_live: bool, now: Instant) -> bool {
+        if has_live && self.live_allowance > 0 && !review::is_full(&self.merge, Source::Live) {
+            self.live_allowance -= 1;
+            self.read_live(now);
+            return true;
+        }
+        self.live_allowance = 0;
         let sources = Sources {
             recorders: &self.recorders,
             live_ended: self.live_ended.filter(|_| !has_live),
@@ -503,6 +515,7 @@ impl CatchUp {
             }
         }
         if self.reading.is_none() && has_live && wants_live {
+            self.live_allowance = self.merge.stalls.len() / STALLS_PER_BLOCK;
             self.read_live(now);
         }
         self.reading.is_some()

@@ -25,8 +25,7 @@ pub(super) struct Recorder {
     /// The cursor has passed over what was recorded before this time.
     from: u64,
     serial: u64,
-    /// When the fetch that is under way was first sent, and when last.
-    asked: Option<(Instant, Instant)>,
+    asked: Option<Asked>,
     /// When the last page came, and whether that had no entries although it had reached the newest.
     answered: Option<(Instant, bool)>,
     /// If the last page has reached the end of the recording, that had all that had come to the recorder by this time.
@@ -39,6 +38,17 @@ pub(super) struct Recorder {
     pub(super) lateness: u64,
     /// It has deleted or lost entries that were asked for.
     pub(super) has_dropped: bool,
+}
+
+/// The fetch that is under way.
+#[derive(Debug, Clone, Copy)]
+struct Asked {
+    /// When it was first sent.
+    first: Instant,
+    /// When it was last sent.
+    last: Instant,
+    /// Since when the receiver has been waiting for the answer, if it is.
+    awaited: Option<Instant>,
 }
 
 /// The part of a fetch that follows from the conversation.
@@ -79,10 +89,13 @@ impl Recorder {
 
     /// Returns the fetch that is due, if any.
     pub(super) fn poll_fetch(&mut self, now: Instant) -> Option<Step> {
+        if let Some(asked) = &mut self.asked {
+            asked.awaited.get_or_insert(now);
+        }
         if self.next_fetch(now).is_none_or(|due| now < due) {
             return None;
         }
-        self.asked = Some((self.asked.map_or(now, |(first, _)| first), now));
+        self.asked.get_or_insert(Asked { first: now, last: now, awaited: Some(now) }).last = now;
         let is_following = self.answered.is_some_and(|(when, was_empty)| {
             now < when + SILENCE && (was_empty || self.usefulness > 0)
         });
@@ -92,9 +105,11 @@ impl Recorder {
     }
 
     /// Returns when the next fetch is due, unless enough pages wait to be read.
-    pub(super) fn next_fetch(&self, now: Instant) -> Option<Instant> {
+    fn next_fetch(&self, now: Instant) -> Option<Instant> {
         match (self.asked, self.answered) {
-            (Some((first, last)), _) => Some(last + SILENCE.max(last - first)),
+            (Some(Asked { last, awaited, .. }), _) => {
+                Some(last + SILENCE.max(last.saturating_duration_since(awaited?)))
+            }
             _ if self.pages.len() >= PAGES => None,
             (None, Some((when, true))) => Some(when + POLL_PERIOD),
             _ => Some(now),
@@ -102,10 +117,10 @@ impl Recorder {
     }
 
     pub(super) fn on_page(&mut self, page: Page, now: Instant) {
-        let Some((asked, _)) = self.asked.take_if(|_| page.serial == self.serial) else { return };
+        let Some(asked) = self.asked.take_if(|_| page.serial == self.serial) else { return };
         self.serial += 1;
         self.answered = Some((now, page.is_empty() && page.end.complete.is_some()));
-        self.ended = page.end.complete.and_then(|age| asked.checked_sub(age));
+        self.ended = page.end.complete.and_then(|age| asked.first.checked_sub(age));
         if self.cursor == Cursor::default() {
             self.lateness = page.end.holds_since.saturating_sub(page.time);
         }
@@ -152,20 +167,81 @@ impl Recorder {
     }
 
     pub(super) fn is_silent(&self, now: Instant) -> bool {
-        self.pages.is_empty() && self.asked.is_some_and(|(first, _)| now >= first + SILENCE)
+        self.waits_since().is_some_and(|since| now >= since + SILENCE)
     }
 
     pub(super) fn has_timed_out(&self, now: Instant) -> bool {
-        self.pages.is_empty()
-            && self
-                .asked
-                .is_some_and(|(first, last)| now >= first + TIMEOUT && last >= first + TIMEOUT / 2)
+        self.waits_since().zip(self.asked).is_some_and(|(since, asked)| {
+            now >= since + TIMEOUT && asked.last >= since + TIMEOUT / 2
+        })
     }
 
-    /// Forgets a fetch whose answer nobody has waited for, so that its age is not held against the recorder.
+    /// Returns since when the receiver has been waiting for a page, with none to read meanwhile.
+    fn waits_since(&self) -> Option<Instant> {
+        self.asked.filter(|_| self.pages.is_empty())?.awaited
+    }
+
+    /// Stops waiting for an answer, so that the time from now on is not held against the recorder. The page is still taken
+    /// if it comes. Otherwise a recorder that is wanted only in short spells would never get one through.
     pub(super) fn on_unwanted(&mut self) {
-        if self.asked.take().is_some() {
-            self.serial += 1;
+        if let Some(asked) = &mut self.asked {
+            asked.awaited = None;
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::super::protocol::{Fetch, FetchFields, PageEnd, PageMessage, PageWriter};
+    use super::super::{Position, StreamId};
+    use super::*;
+    use crate::make;
+
+    const ID: NodeId = make::node_id(2);
+
+    fn page_for(Step { serial, cursor, from, lists_streams }: Step) -> Page {
+        let (filters, position) = (&[TopicFilter::prefix("")], &Position::since(0));
+        let (recorder, largest, now) = (ID, 1 << 20, 0);
+        let fields = FetchFields {
+            recorder,
+            serial,
+            cursor,
+            from,
+            largest,
+            filters,
+            position,
+            lists_streams,
+            now,
+        };
+        let fetch = Fetch::parse(&fields.encode(), now).unwrap();
+        let id = StreamId { publisher: ID, registration: 0 };
+        let mut page = PageWriter::new(&fetch, filters, Vec::new());
+        let stream = page.stream(id, "a", false);
+        page.message(stream, PageMessage { sequence: 0, time: 0, logged: 0, value: b"" });
+        Page::parse(make::message(id, "page", 0, &page.finish(&fetch, &PageEnd::default())))
+            .unwrap()
+    }
+
+    #[test]
+    fn a_recorder_that_is_wanted_in_short_spells_is_asked_once_and_gets_its_page_through() {
+        let (mut recorder, start) = (Recorder::new(ID), Instant::now());
+        let step = recorder.poll_fetch(start).unwrap();
+        for spell in 1..10 {
+            recorder.on_unwanted();
+            assert!(recorder.poll_fetch(start + spell * POLL_PERIOD).is_none());
+        }
+        recorder.on_page(page_for(step), start + 10 * POLL_PERIOD);
+        assert!(recorder.next_entry().is_some());
+    }
+
+    #[test]
+    fn a_fetch_that_nobody_has_waited_for_is_sent_again_and_its_age_does_not_count() {
+        let (mut recorder, start) = (Recorder::new(ID), Instant::now());
+        recorder.poll_fetch(start).unwrap();
+        recorder.on_unwanted();
+        let later = start + 10 * TIMEOUT;
+        assert!(recorder.poll_fetch(later).is_some());
+        assert!(!recorder.is_silent(later) && !recorder.has_timed_out(later));
+        assert!(recorder.is_silent(later + SILENCE));
     }
 }

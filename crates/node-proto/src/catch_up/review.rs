@@ -10,8 +10,10 @@ use super::stall::{Certainty, End, Source, Stall};
 use crate::NodeId;
 use crate::delivery::TopicGap;
 
-/// A source is not read while its parked messages take this much memory.
+/// A source is not chosen while its parked messages take this much memory.
 const MAX_PARKED: usize = 4 << 20;
+/// A source that has been chosen may park this much more, so that each review is followed by enough reading to pay for it.
+const OVERRUN: usize = 1 << 20;
 /// No more than this many streams are stalled at once. Beyond that, holes are given up at once.
 const MAX_STALLS: usize = 1 << 17;
 
@@ -56,6 +58,11 @@ const LIVE: Set = 1 << 31;
 
 pub(super) fn is_full(merge: &Merge, source: Source) -> bool {
     merge.parked_bytes(source) >= MAX_PARKED
+}
+
+/// Whether the source that is being read must stop.
+pub(super) fn is_overrun(merge: &Merge, source: Source) -> bool {
+    merge.parked_bytes(source) >= MAX_PARKED + OVERRUN
 }
 
 impl Sources<'_> {

@@ -51,6 +51,8 @@ def test_mcaps_own_reader_opens_our_files(tmp_path, cluster, compression):
             chosen = [each for each in messages if each[1].topic == "px"]
             assert list(indexed.iter_messages(topics=["px"])) == chosen
             found += chosen
+            [preamble] = indexed.iter_metadata()
+            assert (preamble.name, preamble.metadata["format_version"]) == ("fanwire", "1")
         with path.open("rb") as file:
             linear = mcap.reader.NonSeekingReader(file, validate_crcs=True)
             assert list(linear.iter_messages()) == messages
@@ -150,3 +152,5 @@ def test_mistakes_are_named(tmp_path, cluster):
             node.receiver("px").position()
         with pytest.raises(fanwire.UsageError, match="latest-per-topic"):
             node.catch_up("px", fanwire.Position.live(), overflow="latest-per-topic")
+        with pytest.raises(fanwire.UsageError, match="s in the future"):
+            node.catch_up("px", fanwire.Position.since(time.time() + 3600))

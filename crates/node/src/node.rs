@@ -301,7 +301,7 @@ impl Node {
         options: ReceiverOptions,
     ) -> Result<Receiver, Error> {
         let filters = topics.into_iter().map(unreserved).collect::<Result<Vec<_>, _>>()?;
-        self.add_catching_up(&filters, start.into_start(), options)
+        self.add_catching_up(&filters, start.into_start()?, options)
     }
 
     pub(crate) fn add_catching_up(

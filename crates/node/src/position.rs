@@ -7,7 +7,7 @@ use std::path::Path;
 use std::str::FromStr;
 use std::time::SystemTime;
 
-use fanwire_node_proto::catch_up::{self, MAX_STREAMS, Start, nanos};
+use fanwire_node_proto::catch_up::{self, MARGIN, MAX_STREAMS, Start, nanos};
 use fanwire_socket::Error;
 
 /// The longest text of a position, whose streams all have the longest names.
@@ -27,7 +27,7 @@ impl Position {
         Self(None)
     }
 
-    /// Starts with what has been recorded since `time`.
+    /// Starts with what has been recorded since `time`. Catching up refuses a time that is over a minute in the future.
     pub fn since(time: SystemTime) -> Self {
         Self(Some(catch_up::Position::since(nanos(time))))
     }
@@ -76,8 +76,17 @@ impl Position {
         })
     }
 
-    pub(crate) fn into_start(self) -> Start {
-        self.0.map_or(Start::Now, Start::At)
+    /// Refuses a time in the future, such as milliseconds that were taken for seconds, since that would skip all of the past.
+    pub(crate) fn into_start(self) -> Result<Start, Error> {
+        let Some(position) = self.0 else { return Ok(Start::Now) };
+        let ahead = position.time.saturating_sub(nanos(SystemTime::now()));
+        if ahead > MARGIN && position == catch_up::Position::since(position.time) {
+            let seconds = ahead / 1_000_000_000;
+            return Err(Error::Config(format!(
+                "the time to catch up from is {seconds} s in the future"
+            )));
+        }
+        Ok(Start::At(position))
     }
 }
 

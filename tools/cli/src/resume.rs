@@ -1,5 +1,7 @@
 //! The flags by which `fanwire sub` starts in the past, and the file that keeps its position.
 
+use std::fs::{self, File, TryLockError};
+use std::io;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant, SystemTime};
 
@@ -34,6 +36,23 @@ impl Past {
     /// The flags, in the form that [`crate::cluster::needs_cluster`] takes.
     pub(crate) fn flags(&self) -> [(&'static str, bool); 2] {
         [("--since", self.since.is_some()), ("--resume", self.resume.is_some())]
+    }
+
+    /// Keeps other commands from the file of the position, for as long as the result exists. One that saved its own position
+    /// there would make this one skip messages after a restart.
+    pub(crate) fn claim(&self) -> Outcome<Option<File>> {
+        let Some(path) = &self.resume else { return Ok(None) };
+        // Nothing is created beside a file that is no position.
+        Position::load(path)?;
+        match lock_beside(path) {
+            Ok(lock) => Ok(Some(lock)),
+            Err(TryLockError::WouldBlock) => Err(Failure::Usage(format!(
+                "--resume: another subscriber is using {path:?}; give each a file of its own"
+            ))),
+            Err(TryLockError::Error(error)) => {
+                Err(Failure::Runtime(format!("cannot save the position to {path:?}: {error}")))
+            }
+        }
     }
 
     /// Returns where to start, or `None` if the receiver is not to catch up.
@@ -86,4 +105,17 @@ impl Saver<'_> {
             (Instant::now() + SAVE_PERIOD.max(10 * start.elapsed()), false);
         Ok(())
     }
+}
+
+/// Locks the file `FILE.lock`. The position's own file cannot hold a lock, because each save replaces it.
+fn lock_beside(path: &Path) -> Result<File, TryLockError> {
+    let open = |path: &Path| File::options().create(true).append(true).open(path);
+    let open_lock = || -> io::Result<File> {
+        // A link must lead to a file before it can be followed.
+        let real =
+            fs::canonicalize(path).or_else(|_| open(path).and_then(|_| fs::canonicalize(path)))?;
+        open(&real.with_added_extension("lock"))
+    };
+    let lock = open_lock().map_err(TryLockError::Error)?;
+    lock.try_lock().map(|()| lock)
 }

@@ -106,6 +106,7 @@ impl Subscribe {
         if self.worker_group.is_some() && filters.len() > 1 {
             return Err(Failure::Usage("--worker-group takes one --topic".into()));
         }
+        let _claim = self.past.claim()?;
         let start = self.past.start()?;
         let node = Node::with_options(options)?;
         let exporter = self.at.monitoring.export()?;

@@ -8,13 +8,14 @@ use std::sync::Arc;
 
 use mcap::MAGIC;
 use mcap::records::{
-    Channel, ChunkHeader, ChunkIndex, DataEnd, Footer, Header, Metadata, SchemaHeader, Statistics,
-    SummaryOffset, op,
+    Channel, ChunkHeader, ChunkIndex, DataEnd, Footer, Header, Metadata, MetadataIndex,
+    SchemaHeader, Statistics, SummaryOffset, op,
 };
 use rustix::fs::{FallocateFlags, fallocate};
 use rustix::io::Errno;
 
 use super::chunk::{Chunk, parse_header};
+use super::layout::Head;
 use super::records::{put_record, records};
 use super::span::Span;
 
@@ -147,8 +148,15 @@ impl FileWriter {
         };
         let mut statistics_record = Vec::new();
         put_record(&mut statistics_record, op::STATISTICS, &statistics, 0);
+        let mut metadata_index = Vec::new();
+        if let Some(Head { metadata: Some(Metadata { name, .. }), header_end, end }) =
+            Head::read(&self.file)?
+        {
+            let index = MetadataIndex { offset: header_end, length: end - header_end, name };
+            put_record(&mut metadata_index, op::METADATA_INDEX, &index, 0);
+        }
         let mut offsets = Vec::new();
-        for group in [schemas, channels, &statistics_record, &self.indexes]
+        for group in [schemas, channels, &statistics_record, &metadata_index, &self.indexes]
             .into_iter()
             .filter(|it| !it.is_empty())
         {

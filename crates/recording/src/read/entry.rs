@@ -39,6 +39,8 @@ pub struct Damage {
     pub(super) path: PathBuf,
     pub(super) bytes: Range<u64>,
     pub(super) cause: String,
+    /// The file may be sound, but could not be opened. It may be of a later version, or belong to another user.
+    pub(super) is_unopened: bool,
 }
 
 impl Recorded {
@@ -207,8 +209,10 @@ impl Damage {
 
 impl fmt::Display for Damage {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { path, bytes: Range { start, end }, cause } = self;
-        if start == end {
+        let Self { path, bytes: Range { start, end }, cause, is_unopened } = self;
+        if *is_unopened {
+            write!(f, "{path:?} cannot be read: {cause}")
+        } else if start == end {
             write!(f, "{path:?} is damaged at byte {start}: {cause}")
         } else {
             write!(f, "{path:?} is damaged from byte {start} to {end}: {cause}")

@@ -150,7 +150,12 @@ impl FileReader {
             }
             let is_due = |flaw: &mut Flaw| span.is_none_or(|span| flaw.bytes.start < span.offset);
             if let Some(Flaw { bytes, cause }) = self.flaws.pop_front_if(is_due) {
-                return Some(Err(Damage { path: self.path.clone(), bytes, cause }));
+                return Some(Err(Damage {
+                    is_unopened: false,
+                    path: self.path.clone(),
+                    bytes,
+                    cause,
+                }));
             }
             let span = self.spans.pop_front()?;
             if let Err(error) = self.read(&span, selection) {

@@ -63,6 +63,7 @@ pub(super) fn missing_between(
     let [earlier, later] = [before, after].map(|path| times(path).ok().flatten());
     let (from, to) = (earlier.map_or(0, |times| times.1), later.map_or(u64::MAX, |times| times.0));
     selection.overlaps((from.min(to), from.max(to))).then(|| Damage {
+        is_unopened: false,
         path: after.into(),
         bytes: 0..0,
         cause,

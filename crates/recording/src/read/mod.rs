@@ -140,7 +140,8 @@ impl Iterator for Entries {
                 Ok(file) => self.file = file,
                 Err(error) => {
                     let len = path.metadata().map_or(0, |metadata| metadata.len());
-                    return Some(Err(Damage { path, bytes: 0..len, cause: error.to_string() }));
+                    let cause = error.to_string();
+                    return Some(Err(Damage { path, bytes: 0..len, cause, is_unopened: true }));
                 }
             }
         }

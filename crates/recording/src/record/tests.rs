@@ -268,6 +268,13 @@ fn a_later_version_is_refused_by_name() {
             .to_string()
             .contains("version 2, and this release reads version 1")
     );
+    let in_folder = Recording::open(folder.path()).unwrap().into_iter().next().unwrap();
+    assert!(
+        in_folder
+            .unwrap_err()
+            .to_string()
+            .contains("cannot be read: it is a recording of version 2")
+    );
     assert!(
         Writer::open(folder.path(), String::new(), RecordOptions::default())
             .unwrap_err()

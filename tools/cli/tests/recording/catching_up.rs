@@ -215,3 +215,18 @@ fn a_position_replaces_only_a_regular_file_and_follows_a_link() {
         );
     });
 }
+
+#[test]
+fn two_subscribers_cannot_share_a_position() {
+    isolated(|_| {
+        let finished = script(
+            "ln -s position link; \"$0\" sub --cluster c --resume position &
+             until test -s position; do sleep 0.05; done
+             fanwire sub --cluster c --resume link || echo $?
+             kill $!; wait
+             fanwire sub --cluster c --resume link --timeout 100ms",
+        );
+        assert!(finished.stderr.contains("another subscriber is using \"link\""), "{finished:?}");
+        assert_eq!(output(finished), "2\n");
+    });
+}

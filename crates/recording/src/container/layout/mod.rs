@@ -44,7 +44,9 @@ pub(crate) struct Flaw {
 pub(crate) struct Head {
     /// The metadata that follows the header, if any does.
     pub(crate) metadata: Option<Metadata>,
-    /// Where those records end.
+    /// Where the header ends.
+    pub(crate) header_end: u64,
+    /// Where both records end.
     pub(crate) end: u64,
 }
 
@@ -73,12 +75,11 @@ impl Head {
         let Some(header) = header.filter(|body| parse::<Header>(body).is_some()) else {
             return Ok(None);
         };
-        let end = (MAGIC.len() + PREFIX + header.len()) as u64;
-        let metadata = read_record(file, end, op::METADATA)?;
-        Ok(Some(match metadata.and_then(|body| Some((parse(&body)?, PREFIX + body.len()))) {
-            Some((metadata, len)) => Self { metadata: Some(metadata), end: end + len as u64 },
-            None => Self { metadata: None, end },
-        }))
+        let header_end = (MAGIC.len() + PREFIX + header.len()) as u64;
+        let body = read_record(file, header_end, op::METADATA)?;
+        let (metadata, len) =
+            body.and_then(|body| Some((parse(&body)?, PREFIX + body.len()))).unzip();
+        Ok(Some(Self { metadata, header_end, end: header_end + len.unwrap_or(0) as u64 }))
     }
 }
 

@@ -167,10 +167,14 @@ pub fn value_of(bytes: &[u8]) -> &[u8] {
     &bytes[..bytes.len().saturating_sub(size.min(MAX_TRAILER))]
 }
 
-/// Returns the headers, of bytes that end with a trailer. A malformed field ends them.
+/// Returns the headers, of bytes that end with a trailer. A malformed field ends them, and so does a repeated name.
 pub fn headers_of(bytes: &[u8]) -> Headers {
-    let mut trailer = SmallVec::new();
+    let (mut trailer, mut names) = (SmallVec::new(), SmallVec::<[&str; 8]>::new());
     for (name, value) in fields_of(&bytes[value_of(bytes).len()..]).take(MAX_FIELDS) {
+        if names.contains(&name) {
+            break;
+        }
+        names.push(name);
         put_field(&mut trailer, name, value);
     }
     if !trailer.is_empty() {

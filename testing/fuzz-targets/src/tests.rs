@@ -96,6 +96,11 @@ fn a_forged_loss_of_nothing_makes_no_gap() {
 }
 
 #[test]
+fn forged_headers_never_have_one_name_twice() {
+    Target::BUS.run(include_bytes!("../inputs/bus-repeated-header"));
+}
+
+#[test]
 fn a_topic_keeps_its_start_when_one_filter_takes_over_from_another() {
     Target::MESH.run(include_bytes!("../inputs/mesh-filter-handover"));
 }

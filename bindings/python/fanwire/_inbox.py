@@ -20,7 +20,9 @@ def log_gap(gap: object) -> None:
 
 
 def checked(callback: Callable[[T], object]) -> Callable[[T], object]:
-    if not callable(callback) or inspect.iscoroutinefunction(callback):
+    if inspect.iscoroutinefunction(callback):
+        raise TypeError("a callback is a plain function, and not async; use async for to receive")
+    if not callable(callback):
         raise TypeError(f"a callback is a plain function, and not {callback!r}")
     return callback
 

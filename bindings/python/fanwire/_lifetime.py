@@ -40,7 +40,8 @@ class Resource(Generic[Outcome]):
     def _close(self) -> Outcome | None:
         raise NotImplementedError
 
-    def _undelivered(self, outcome: Outcome) -> int:
+    def _undelivered(self, outcome: Outcome) -> dict[str, int]:
+        """Return what a close has left undone, as counts by their descriptions."""
         raise NotImplementedError
 
     def _mark_failed(self) -> None:
@@ -105,9 +106,9 @@ class Resource(Generic[Outcome]):
         """Close, and log any undelivered messages, since no caller sees the result."""
         if self._outcome is None:
             with suppress(ClosedError, ForkedError):
-                if count := self._undelivered(self.close()):
-                    name = type(self).__name__
-                    log.warning("a %s was closed with %d messages undelivered", name, count)
+                counts = self._undelivered(self.close())
+                if left := [f"{count} {what}" for what, count in counts.items() if count]:
+                    log.warning("a %s was closed with %s", type(self).__name__, " and ".join(left))
 
 
 class _Witness:

@@ -335,5 +335,5 @@ class Node(_core.Node, Resource[NodeStats]):
         receiver._node = self
         return receiver
 
-    def _undelivered(self, outcome: NodeStats) -> int:
-        return outcome.unconfirmed
+    def _undelivered(self, outcome: NodeStats) -> dict[str, int]:
+        return {"messages undelivered": outcome.unconfirmed}

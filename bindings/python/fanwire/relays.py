@@ -19,8 +19,8 @@ class _Relay(Resource[RelayClosed]):
         unsent = self._service.close()
         return None if unsent is None else RelayClosed(unsent=unsent)
 
-    def _undelivered(self, outcome: RelayClosed) -> int:
-        return outcome.unsent
+    def _undelivered(self, outcome: RelayClosed) -> dict[str, int]:
+        return {"messages undelivered": outcome.unsent}
 
 
 class Proxy(_Relay):
@@ -61,6 +61,7 @@ class Broker(_Relay):
     """Relays between nodes and plain sockets until it is closed, on a thread that needs no GIL.
 
     The options are the flags of `fanwire broker`, which can also register in ZooKeeper.
+    Without `key_file`, it takes the cluster's key from the environment, as a node does.
     """
 
     endpoints: list[str]

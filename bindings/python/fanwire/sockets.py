@@ -62,8 +62,11 @@ class Publisher(_core.Publisher, Resource[Closed]):
         """Start watching the socket's events. Bind or connect afterwards to see them all."""
         return Monitor(self._monitor(), self)
 
-    def _undelivered(self, outcome: Closed) -> int:
-        return outcome.unsent
+    def _undelivered(self, outcome: Closed) -> dict[str, int]:
+        return {
+            "messages undelivered": outcome.unsent,
+            "bytes unconfirmed": outcome.unconfirmed_bytes,
+        }
 
 
 class Subscriber(
@@ -96,8 +99,8 @@ class Subscriber(
         """Start watching the socket's events. Bind or connect afterwards to see them all."""
         return Monitor(self._monitor(), self)
 
-    def _undelivered(self, outcome: Closed) -> int:
-        return 0
+    def _undelivered(self, outcome: Closed) -> dict[str, int]:
+        return {}
 
 
 def several(given: Iterable[Any] | None) -> Iterable[Any]:

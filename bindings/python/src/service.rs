@@ -74,8 +74,12 @@ impl Service {
         let open = || {
             let mut options =
                 keep_bytes.into_iter().try_fold(options, BrokerOptions::keep_bytes)?;
-            if let Some(path) = key_file {
-                options = options.key(SharedKey::load(path)?);
+            let key = match key_file {
+                Some(path) => Some(SharedKey::load(path)?),
+                None => fanwire_node::config::inherited_key()?,
+            };
+            if let Some(key) = key {
+                options = options.key(key);
             }
             let broker = Broker::new(&options)?;
             let bound = bind_all(&bind, |endpoint| broker.bind(endpoint))?;

@@ -118,6 +118,17 @@ def test_a_node_takes_its_key_from_the_environment(cluster, tmp_path, monkeypatc
             assert (event.kind, event.node.id) == ("joined", member.id)
 
 
+def test_a_broker_takes_its_key_from_the_environment(tmp_path, monkeypatch):
+    key_file = tmp_path / "c.key"
+    fanwire.generate_key(key_file)
+    monkeypatch.setenv("FANWIRE_KEY_FILE", str(key_file))
+    with (
+        fanwire.Broker("tcp://127.0.0.1:*") as broker,
+        fanwire.Node(broker=broker.endpoints, key_file=key_file) as node,
+    ):
+        assert node.monitor().recv(PATIENCE).kind == "broker_up"
+
+
 def test_a_node_takes_its_location_from_the_environment(cluster, broker, tmp_path, monkeypatch):
     (tmp_path / "login").write_text("user:password")
     monkeypatch.setenv("FANWIRE_ZOOKEEPER_LOGIN", str(tmp_path / "login"))

@@ -2,6 +2,7 @@
 
 import subprocess
 import sys
+import time
 
 import fanwire
 import pytest
@@ -82,3 +83,21 @@ def test_curve_keys_can_be_pyzmqs_bytes(context):
         with pytest.raises(ValueError, match="key") as refusal:
             fanwire.Publisher(curve_key=mistake)
         assert secret[5:15].decode() not in str(refusal.value)
+
+
+def test_a_publisher_that_exits_leaves_a_paused_subscriber_what_the_kernel_holds(context):
+    theirs = context.socket(zmq.SUB)
+    theirs.rcvhwm, theirs.rcvbuf, theirs.rcvtimeo = 1, 16384, PATIENCE * 1000
+    theirs.subscribe("")
+    theirs.connect("tcp://127.0.0.1:5603")
+    program = """
+import fanwire
+with fanwire.Publisher(bind="tcp://127.0.0.1:5603", kernel_send_buffer=200_000) as publisher:
+    publisher.wait_for_subscribers(timeout=30)
+    publisher.send_batch([bytes(1000)] * 150)
+"""
+    finished = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
+    assert "bytes unconfirmed" in finished.stderr and "undelivered" not in finished.stderr
+    # With a low limit on the time between its probes, Linux gives a closed socket up by now.
+    time.sleep(4)
+    assert [len(theirs.recv()) for _ in range(150)] == [1000] * 150

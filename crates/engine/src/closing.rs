@@ -137,6 +137,7 @@ impl Closing {
             let (peer, socket) = peers.peer_and_context(key);
             socket.reporter.count_unconfirmed(peer.link.unconfirmed() as u64);
             socket.reporter.unsent += peer.send_queue.abandon();
+            peer.link.leave_to_kernel();
         }
         let mut outcome = Closed::default();
         outcome.stats = peers.stats();

@@ -89,6 +89,12 @@ pub fn probe_every(socket: &Socket, interval: Duration) -> io::Result<()> {
     Ok(())
 }
 
+/// Lets the probes drift apart again. Once a socket is closed, Linux discards its unsent bytes as soon as the time between
+/// probes has reached its limit, so a low limit would cut off a peer that has only paused.
+pub fn probe_patiently(socket: &Socket) {
+    let _ = option::set(socket, libc::IPPROTO_TCP, TCP_RTO_MAX_MS, 120_000);
+}
+
 /// If TCP is retransmitting or probing in vain, the time since the peer's host was last heard.
 pub fn unanswered(socket: &Socket) -> io::Result<Option<Duration>> {
     let info = tcp_info(socket)?;

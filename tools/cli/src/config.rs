@@ -34,8 +34,8 @@ impl Settings {
         for flag in flags {
             known.extend(flag.get_long());
             if matches.value_source(flag.get_id().as_str()) == Some(ValueSource::CommandLine) {
-                // Only the doctor's endpoint has no long name. It counts as --connect.
-                given.push(flag.get_long().unwrap_or("connect"));
+                // The doctor's endpoint counts as --connect. No other argument without a name says where the cluster is.
+                given.extend(flag.get_long().or((name == "doctor").then_some("connect")));
             }
         }
         if !known.contains(&"config") {

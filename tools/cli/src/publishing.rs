@@ -8,6 +8,7 @@ use std::time::{Duration, Instant};
 
 use clap::Args;
 use fanwire::{Closed, Error, Event, Node, NodeOptions, NodeStats, Overflow, Publisher};
+use fanwire_doctor::counted;
 use fanwire_node::inner;
 
 use crate::attachment::Attachment;
@@ -174,8 +175,8 @@ fn report_node_losses(stats: &NodeStats, is_kept: bool) -> Outcome {
     let was_due = stats.transmitted + stats.unconfirmed + stats.overrun + stats.stranded > 0;
     if stats.published > 0 && !was_due && !is_kept && stats.unreached_subscribers == 0 {
         notice!(
-            "no subscriber wanted any of the {} messages; check the cluster's name and key, or --wait 1 for one",
-            stats.published
+            "no subscriber wanted the {}; check the cluster's name and key, or --wait 1 for one",
+            counted(stats.published, "message")
         );
     }
     if stats.overrun > 0 {
@@ -202,7 +203,10 @@ fn report_node_losses(stats: &NodeStats, is_kept: bool) -> Outcome {
 fn report_socket_losses(closed: &Closed, failover: bool, had_outage: bool) -> Outcome {
     let stats = &closed.stats;
     if stats.sent > 0 && stats.offered == 0 {
-        notice!("no subscriber wanted any of the {} messages; --wait 1 waits for one", stats.sent);
+        notice!(
+            "no subscriber wanted the {}; --wait 1 waits for one",
+            counted(stats.sent, "message")
+        );
     }
     // What a subscriber misses by leaving of its own accord is no failure.
     if closed.unconfirmed_bytes > 0 || (closed.unsent > 0 && !stats.peers.is_empty()) {

@@ -116,6 +116,9 @@ pub trait Link: Any + Debug + Send {
     /// No more messages will be sent. The link ends its stream once it has sent what it has.
     fn finish(&mut self) {}
 
+    /// Nobody waits for the link any more, so its process may end at any time.
+    fn leave_to_kernel(&mut self) {}
+
     /// Takes a step towards the link's end, which `began` then, and says what keeps it from ending.
     fn wind_down(
         &mut self,

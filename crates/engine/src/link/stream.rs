@@ -67,6 +67,9 @@ pub trait ByteStream: Debug + Send {
     /// cannot end one direction alone does so when it is dropped.
     fn finish(&mut self);
 
+    /// Has the kernel deliver what it holds for as long as it can, since the stream or its process may end at any time now.
+    fn leave_to_kernel(&mut self) {}
+
     /// The kernel's descriptor for the bytes, which libzmq's programs can ask for.
     fn descriptor(&self) -> Option<RawFd> {
         None

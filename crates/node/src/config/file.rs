@@ -67,7 +67,7 @@ fn hint(rest_of_line: &str) -> &'static str {
     } else if rest_of_line.contains(|c: char| c.is_whitespace() && !c.is_ascii()) {
         "it has a no-break space, where a plain one is needed"
     } else {
-        "a line is written as in cluster = \"fleet\""
+        "text needs quotes, and a line is written as in cluster = \"fleet\""
     }
 }
 

@@ -3,7 +3,7 @@
 //! An operator who sets a key expects that no node publishes in the clear, whether or not its program
 //! has thought of calling `from_env`. No other setting is read here, so a mistake in one stops nobody.
 
-use fanwire_socket::Error;
+use fanwire_socket::{Error, SharedKey};
 
 use super::{Setting, gather_only, overrides, refuse};
 use crate::NodeOptions;
@@ -42,6 +42,13 @@ pub fn inherit(mut options: NodeOptions) -> Result<NodeOptions, Error> {
         tracing::info!("the node takes {} from {}", setting.name(), setting.place());
         setting.apply(options)
     })
+}
+
+/// Returns the key that a node would inherit, for a broker whose program has set none.
+pub fn inherited_key() -> Result<Option<SharedKey>, Error> {
+    let settings = gather_only(None, &[], true, &|name| name == "key-file")?;
+    let options = settings.iter().try_fold(NodeOptions::unnamed(), |options, it| it.apply(options));
+    Ok(options?.key)
 }
 
 /// The names of the settings by which the program has chosen its key or its location.

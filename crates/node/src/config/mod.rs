@@ -17,7 +17,7 @@ use fanwire_core::endpoint::parse_host_and_port;
 use fanwire_socket::Error;
 
 use crate::NodeOptions;
-pub use inherited::inherit;
+pub use inherited::{inherit, inherited_key};
 pub use spec::{Configurable, Flag, FlagGroup, OptionSpec, Placement, Setter};
 pub use table::options;
 pub use value::{Kind, OVERFLOW_POLICIES, Value, public_key};

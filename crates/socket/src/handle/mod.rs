@@ -353,9 +353,13 @@ impl Drop for Handle {
         }
         if self.lock().is_ok_and(|driver| !driver.core.is_closing())
             && let Ok(closed) = self.close()
-            && closed.unsent > 0
+            && !closed.is_complete()
         {
-            tracing::warn!("a socket was dropped with {} messages unsent", closed.unsent);
+            tracing::warn!(
+                "a socket was dropped with {} messages unsent and {} bytes unconfirmed",
+                closed.unsent,
+                closed.unconfirmed_bytes
+            );
         }
     }
 }

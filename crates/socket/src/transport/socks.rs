@@ -129,6 +129,10 @@ impl ByteStream for SocksStream {
         self.tcp.evidence()
     }
 
+    fn leave_to_kernel(&mut self) {
+        self.tcp.leave_to_kernel();
+    }
+
     fn finish(&mut self) {
         self.tcp.finish();
     }

@@ -203,6 +203,10 @@ impl ByteStream for TcpStream {
         }
     }
 
+    fn leave_to_kernel(&mut self) {
+        stream::probe_patiently(&self.socket);
+    }
+
     fn finish(&mut self) {
         kernel::finish(&self.socket);
     }

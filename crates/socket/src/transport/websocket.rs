@@ -220,6 +220,10 @@ impl ByteStream for WebSocket {
         true
     }
 
+    fn leave_to_kernel(&mut self) {
+        self.tcp.leave_to_kernel();
+    }
+
     fn finish(&mut self) {
         self.translator.close();
         self.is_finishing = true;

@@ -134,3 +134,21 @@ fn a_mistake_is_wrong_usage_and_names_its_place() {
         }
     });
 }
+
+#[test]
+fn subcommands_that_have_arguments_of_their_own_take_their_place_from_the_settings() {
+    isolated(|_| {
+        let printed = script(
+            r#"printf 'cluster = "c"\nbroker = ["tcp://127.0.0.1:7500"]' > n.toml
+               fanwire broker --bind tcp://127.0.0.1:7500 >&2 &
+               fanwire record --config n.toml --out day --count 1 &
+               echo hi | fanwire pub --config n.toml --topic t --wait 1; wait $!
+               fanwire sub --broker tcp://127.0.0.1:7500 --count 1 &
+               fanwire replay day --config n.toml --wait 1; wait $!
+               fanwire serve --config n.toml --topic shout -- tr a-z A-Z >&2 &
+               until echo a | fanwire request --broker tcp://127.0.0.1:7500 --topic shout; do :; done
+               fanwire request --config n.toml --topic shout b"#,
+        );
+        assert_eq!(output(printed), "t hi\nA\nB\n");
+    });
+}

@@ -442,6 +442,10 @@ impl Link for Connection {
         self.writer.finish(self.publishes);
     }
 
+    fn leave_to_kernel(&mut self) {
+        self.stream.leave_to_kernel();
+    }
+
     fn wind_down(&mut self, _: Instant, _: Option<Duration>, _: Instant) -> Outstanding {
         Outstanding { bytes: self.writer.wind_down(&mut *self.stream), ..Outstanding::default() }
     }
@@ -458,6 +462,7 @@ impl Link for Connection {
         context.socket.large_messages.note(context.key, None, context.socket.now);
         self.unwatch(context);
         self.stream.finish();
+        self.stream.leave_to_kernel();
         self.writer.stop()
     }
 

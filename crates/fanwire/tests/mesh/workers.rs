@@ -150,6 +150,25 @@ fn settings_that_a_worker_cannot_use_are_refused() {
 }
 
 #[test]
+fn a_value_that_is_too_large_for_one_worker_waits_for_another_that_is_connecting() {
+    isolated(|lab| {
+        let (host, far) = (observing_host(lab), lab.host());
+        far.drop_incoming("meta l4proto tcp");
+        let small = node(&host, options().max_message_bytes(1 << 18).unwrap());
+        let large = node(&far, options().liveness(PATIENCE).unwrap());
+        let (_unfit, mut fit) = (worker(&small), worker(&large));
+        let publisher = node(&host, options().liveness(PATIENCE).unwrap());
+        eventually(|| publisher.peers().unwrap().iter().any(|peer| peer.id == large.id()));
+        publisher.register_pub("t").unwrap();
+        publisher.wait_for_subscribers("t", 1, PATIENCE).unwrap();
+        publish(&publisher, "t", 0..3, 1 << 19);
+        std::thread::sleep(200 * MS);
+        far.heal();
+        assert_eq!(account(&mut fit, 0..3), 0);
+    });
+}
+
+#[test]
 fn a_value_goes_to_the_worker_that_takes_its_size() {
     isolated(|lab| {
         let host = lab.host();

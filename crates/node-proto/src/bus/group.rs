@@ -202,14 +202,17 @@ impl Group {
 
     /// Tells the history which filters have workers.
     fn count_staff(&mut self, liveness: Duration, work: &mut Work<'_>, now: Instant) {
+        for hand in &mut self.hands {
+            hand.awaited_until = match hand.stage {
+                Stage::Connecting(since) | Stage::Invited(since, _) => {
+                    Some(since + connecting_time(liveness, hand.round_trip))
+                }
+                _ => None,
+            };
+        }
         for (filter, state) in &mut self.filters {
             let hands = || self.hands.iter().filter(|hand| hand.filter == *filter);
-            let is_awaited = |hand: &Hand| match hand.stage {
-                Stage::Connecting(since) | Stage::Invited(since, _) => {
-                    now < since + connecting_time(liveness, hand.round_trip)
-                }
-                _ => true,
-            };
+            let is_awaited = |hand: &Hand| hand.awaited_until.is_none_or(|until| now < until);
             let ready = hands().filter(|hand| hand.is_present()).count();
             let staff = Staff { ready, is_awaited: hands().any(is_awaited) };
             if state.staff.replace(staff) != Some(staff) {
@@ -223,11 +226,13 @@ impl Group {
     fn deal_returned(&mut self, hands_over: bool, now: Instant) {
         self.returned.0.retain(|topic, jobs| {
             while let Some(job) = jobs.front().and_then(|job| Job::parse(&mut Fields(job))) {
-                // A value becomes a gap only if it is too large for every worker.
-                let could_take = |hand: &Hand| {
-                    hand.is_present() && wants(&hand.filter, topic) && hand.fits(&job)
-                };
-                let fits_any = self.hands.iter().any(could_take);
+                // A value becomes a gap only if it is too large for every worker. One that has yet to answer may take it.
+                let wanting = || self.hands.iter().filter(|hand| wants(&hand.filter, topic));
+                let fits_present = wanting().any(|hand| hand.is_present() && hand.fits(&job));
+                let awaited_until = (wanting().filter_map(|hand| hand.awaited_until).max())
+                    .filter(|&until| !fits_present && !hands_over && now < until);
+                self.deadline = self.deadline.into_iter().chain(awaited_until).min();
+                let fits_any = fits_present || awaited_until.is_some();
                 let takes =
                     |hand: &Hand| hand.takes_job(hands_over) && (hand.fits(&job) || !fits_any);
                 let Some((hand, _)) = choose(&mut self.hands, topic, takes, &mut self.turns) else {

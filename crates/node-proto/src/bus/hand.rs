@@ -28,6 +28,8 @@ pub(super) struct Hand {
     /// What the last letter of the end has said: whether no job of the group was in doubt.
     was_complete: bool,
     pub(super) round_trip: Duration,
+    /// While the worker has yet to answer, the time until which it is waited for.
+    pub(super) awaited_until: Option<Instant>,
     /// The largest value that the worker takes.
     largest: usize,
     /// The unfinished jobs, each with when it was dealt.
@@ -78,6 +80,7 @@ impl Hand {
             is_withdrawn: false,
             was_complete: false,
             round_trip,
+            awaited_until: None,
             largest: 0,
             jobs: Spool::default(),
             bytes: 0,

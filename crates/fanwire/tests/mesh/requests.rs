@@ -17,9 +17,9 @@ fn echo(node: &Node, topic: &str) {
 #[test]
 fn a_request_gets_its_reply_or_the_handlers_error_in_any_start_order() {
     isolated(|lab| {
-        let caller = node(&lab.host(), options());
+        let (caller, servers_host) = (node(&lab.host(), options()), lab.host());
         let early = caller.start_request("half", "8", &RequestOptions::new(PATIENCE)).unwrap();
-        let server = node(&lab.host(), options());
+        let server = node(&servers_host, options());
         server
             .serve("half", |request| {
                 let number: u32 = str::from_utf8(request.value())?.parse()?;

@@ -22,6 +22,14 @@ fn job(worker: &mut Receiver) -> TopicMessage {
     worker.recv_timeout(PATIENCE).unwrap().message().unwrap()
 }
 
+/// Checks that a worker gets the first `count` messages. A job that waits is recalled and dealt again, so any order is right.
+#[track_caller]
+fn assert_jobs(worker: &mut Receiver, count: u64) {
+    let mut numbers = Vec::from_iter((0..count).map(|_| job(worker).sequence()));
+    numbers.sort_unstable();
+    assert_eq!(numbers, Vec::from_iter(0..count));
+}
+
 #[test]
 fn each_message_goes_to_one_worker_and_to_every_other_subscriber() {
     isolated(|lab| {
@@ -164,7 +172,7 @@ fn a_value_that_is_too_large_for_one_worker_waits_for_another_that_is_connecting
         publish(&publisher, "t", 0..3, 1 << 19);
         std::thread::sleep(200 * MS);
         far.heal();
-        assert_eq!(account(&mut fit, 0..3), 0);
+        assert_jobs(&mut fit, 3);
     });
 }
 
@@ -178,6 +186,6 @@ fn a_value_goes_to_the_worker_that_takes_its_size() {
         publisher.register_pub("t").unwrap();
         publisher.wait_for_subscribers("t", 2, PATIENCE).unwrap();
         publish(&publisher, "t", 0..10, 1 << 19);
-        assert_eq!(account(&mut fit, 0..10), 0);
+        assert_jobs(&mut fit, 10);
     });
 }

@@ -83,6 +83,8 @@ struct GapFields {
 /// What a recorder notes at the start of each file.
 #[derive(Debug, Clone, Default)]
 pub(crate) struct Preamble {
+    /// Where the last chunk of the previous file ends, if this file was begun before that one was finished. Otherwise it is 0.
+    pub(crate) previous_end: u64,
     pub(crate) created: u64,
     /// The recorder's filters, one a line, and since when it has had them.
     pub(crate) topics: String,
@@ -267,6 +269,7 @@ impl Preamble {
             ("topics", self.topics.clone()),
             ("topics_since", self.topics_since.to_string()),
             ("position", self.position.to_string()),
+            ("previous_end", self.previous_end.to_string()),
         ];
         let header = Header {
             profile: String::new(),
@@ -285,6 +288,7 @@ impl Preamble {
             topics: fields.get("topics")?.clone(),
             topics_since: fields.get("topics_since")?.parse().ok()?,
             position: fields.get("position")?.parse().ok()?,
+            previous_end: fields.get("previous_end").map_or(Ok(0), |end| end.parse()).ok()?,
         })
     }
 }

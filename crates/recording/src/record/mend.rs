@@ -32,17 +32,16 @@ pub(super) fn take_stock(folder: &Folder, notices: &mut Vec<Notice>) -> io::Resu
         files.pop();
     }
     let mut stock = Stock::default();
-    let last = files.last().map(|&(number, _)| number);
-    for (number, path) in files {
-        let is_last = Some(number) == last;
+    for (index, (number, path)) in files.iter().enumerate() {
+        let next = files.get(index + 1).map(|(_, next)| next.as_path());
         let mut examine = || {
-            let is_finished = Summary::read(&File::open(&path)?)?.is_some();
-            if is_last || !is_finished {
-                stock.last = Some(read_through(&path, is_finished, is_last, notices)?);
+            let is_finished = Summary::read(&File::open(path)?)?.is_some();
+            if next.is_none() || !is_finished {
+                stock.last = Some(read_through(path, is_finished, next, notices)?);
             }
-            describe(number, path.clone())
+            describe(*number, path.clone())
         };
-        stock.files.push(examine().map_err(cannot("go on from", &path))?);
+        stock.files.push(examine().map_err(cannot("go on from", path))?);
     }
     Ok(stock)
 }
@@ -55,11 +54,11 @@ fn is_stillborn(path: &Path) -> io::Result<bool> {
 }
 
 /// Returns a file's preamble, with the position at the file's end. An unfinished file is cut after its last sound chunk,
-/// and finished.
+/// and finished. `next` is the file that follows it, if any does.
 fn read_through(
     path: &Path,
     is_finished: bool,
-    is_last: bool,
+    next: Option<&Path>,
     notices: &mut Vec<Notice>,
 ) -> io::Result<Preamble> {
     let file = if is_finished { File::open(path) } else { private_file().open(path) }?;
@@ -104,8 +103,9 @@ fn read_through(
         if !sound.is_empty() {
             writer.mark_defined();
         }
-        // What the last file lacks at its end is fetched again. An earlier file is unfinished only after a power failure.
-        if has_hole || !is_last {
+        // What the last file lacks at its end is fetched again. An earlier file is unfinished after a kill in the middle of a
+        // rotation, which loses nothing, or after a power failure, which may have cut it short.
+        if has_hole || next.map(previous_end).transpose()?.is_some_and(|due| due != end) {
             let mut records = Vec::new();
             Gap::unknown(nanos(metadata.modified()?)).put(&mut records);
             writer.write_chunk(&ChunkEncoder::default().encode([&records, &[]])?, &records, 0)?;
@@ -116,6 +116,12 @@ fn read_through(
     }
     progress.prune();
     Ok(Preamble { position: progress.position().clone(), ..preamble })
+}
+
+/// Returns where a file says that the one before it ends.
+fn previous_end(path: &Path) -> io::Result<u64> {
+    let head = Head::read(&File::open(path)?)?;
+    Ok(head.as_ref().and_then(Preamble::parse).map_or(0, |preamble| preamble.previous_end))
 }
 
 fn describe(number: u64, path: PathBuf) -> io::Result<FileInfo> {

@@ -147,6 +147,23 @@ fn mending_turns_a_damaged_chunk_into_a_gap_and_keeps_what_follows() {
 }
 
 #[test]
+fn a_file_that_a_rotation_has_left_unfinished_has_a_gap_only_if_it_lacks_a_chunk() {
+    for (is_whole, gaps) in [(true, 0), (false, 1)] {
+        let folder = folder();
+        let options = RecordOptions { rotate_bytes: 16 << 10, ..RecordOptions::default() };
+        let (mut writer, _) = open(folder.path(), options.clone());
+        write(&mut writer, 0..200, 100);
+        writer.close(&mut drop).unwrap();
+        let [first, _] = &files(folder.path())[..] else { panic!("one rotation was expected") };
+        let bytes = fs::read(first).unwrap();
+        fs::write(first, &bytes[..if is_whole { bytes.len() - 100 } else { bytes.len() / 2 }])
+            .unwrap();
+        assert_eq!(open(folder.path(), options).0.close(&mut drop).unwrap().gaps, gaps);
+        assert_eq!(read(folder.path()).0.len() == 200, is_whole);
+    }
+}
+
+#[test]
 fn rotation_loses_nothing_and_numbers_have_64_bits() {
     let (folder, sequences) = (folder(), (1 << 32) - 1000..(1 << 32) + 1000);
     let options = RecordOptions { rotate_bytes: 16 << 10, ..RecordOptions::default() };

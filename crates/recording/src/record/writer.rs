@@ -100,7 +100,7 @@ impl Writer {
         let shared = Arc::new(Shared::default());
         shared.lock().files = stock.files.into();
         shared.lock().topics_since = topics_since;
-        let mut preamble = Preamble { created, topics, topics_since, position };
+        let mut preamble = Preamble { previous_end: 0, created, topics, topics_since, position };
         let number = shared.lock().next_number();
         let (open, info) = match OpenFile::create(&folder, number, &preamble) {
             // The retention may make room. The last file has the position, so it goes no sooner than it must.
@@ -341,7 +341,12 @@ impl Writer {
         let (created, position) = (nanos(SystemTime::now()), self.progress.position().clone());
         let (number, preamble) = (
             self.shared.lock().next_number(),
-            Preamble { created, position, ..self.preamble.clone() },
+            Preamble {
+                previous_end: self.open.file.len(),
+                created,
+                position,
+                ..self.preamble.clone()
+            },
         );
         let (open, info) = match OpenFile::create(&self.folder, number, &preamble) {
             Ok(created) => created,

@@ -12,7 +12,7 @@ use mcap::records::{
     SchemaHeader, Statistics, SummaryOffset, op,
 };
 use rustix::fs::{FallocateFlags, fallocate};
-use rustix::io::Errno;
+use rustix::io::{Errno, retry_on_intr};
 
 use super::chunk::{Chunk, parse_header};
 use super::layout::Head;
@@ -217,12 +217,8 @@ impl FileWriter {
         // A channel's record has at least 25 bytes, and its count in the statistics takes 10.
         let summary = 1024 + self.schemas.len() + self.channels.len() * 7 / 5 + self.indexes.len();
         let len: usize = pieces.iter().map(|piece| piece.len()).sum();
-        match fallocate(
-            &self.file,
-            FallocateFlags::KEEP_SIZE,
-            self.len,
-            (len + summary + spare) as u64,
-        ) {
+        let room = (len + summary + spare) as u64;
+        match retry_on_intr(|| fallocate(&self.file, FallocateFlags::KEEP_SIZE, self.len, room)) {
             Ok(()) | Err(Errno::OPNOTSUPP) => {}
             Err(errno) => return Err(errno.into()),
         }

@@ -24,7 +24,7 @@ mod usage;
 mod worker;
 mod workload;
 
-use std::fs::File;
+use std::fs::{self, File};
 use std::io::BufReader;
 
 use anyhow::{Context, Result, anyhow, ensure};
@@ -71,22 +71,26 @@ fn benchmark(arguments: &Arguments) -> Result<()> {
     let lab = Lab::enter();
     #[cfg(feature = "iceoryx2")]
     contenders::iceoryx2::mount_folders()?;
-    let json = arguments.json.as_ref().map(File::create).transpose();
-    let json = json.context("cannot create the JSON file")?;
     let mut runner = Runner::new(&lab, arguments.duration)?;
     let mut all = Vec::new();
+    save(arguments, &all)?;
     for (row, contenders) in plan {
         let results = measure(&mut runner, row, &contenders, arguments.rounds)?;
         println!("{}", table::render(&results));
         all.push(results);
+        save(arguments, &all)?;
     }
     println!("{}", table::verdicts(&all));
-    if let Some(file) = json {
-        serde_json::to_writer_pretty(file, &all)?;
-    }
     let failures: usize = all.iter().map(|row| row.failures.len()).sum();
     ensure!(failures == 0, "{failures} runs failed");
     Ok(())
+}
+
+/// Writes the rows so far to the JSON file, so that an interrupted run keeps them.
+fn save(arguments: &Arguments, all: &[RowResults]) -> Result<()> {
+    let Some(path) = &arguments.json else { return Ok(()) };
+    fs::write(path, serde_json::to_vec_pretty(all)?)
+        .with_context(|| format!("cannot write {path:?}"))
 }
 
 /// Contenders take turns, in a rotating order, so that a noisy moment favours none of them.

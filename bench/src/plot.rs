@@ -9,22 +9,24 @@ use crate::table::number;
 
 /// Each panel's row, its metric and its heading.
 const PANELS: [(&str, &str, &str); 4] = [
-    ("tcp-64b", "rate", "TCP, million messages a second"),
-    ("epgm-64b", "rate", "Multicast, million messages a second"),
-    ("shm-64b", "rate", "Shared memory, million messages a second"),
+    ("market-zipf", "rate", "Market feed, million messages a second"),
+    ("frames-4mb", "bandwidth", "Frames of 4 MB on one host, Gbit/s"),
+    ("robot-link", "telemetry_lost", "Telemetry lost on a full link (less is better)"),
     ("epgm-loss-1", "p99", "Multicast at 1% loss, p99 in µs (less is better)"),
 ];
-const NAMES: [(&str, &str); 5] = [
-    ("fanwire", "Fanwire"),
+const NAMES: [(&str, &str); 7] = [
+    ("node", "Fanwire Node"),
+    ("fanwire", "Fanwire sockets"),
     ("libzmq", "libzmq"),
     ("omq", "OMQ.rs"),
     ("aeron", "Aeron"),
     ("zenoh", "Zenoh"),
+    ("iceoryx2", "iceoryx2"),
 ];
-const SIZE: (u32, u32) = (840, 320);
+const SIZE: (u32, u32) = (900, 380);
 /// In pixels: where the bars start, the length of the longest bar, and the height of a bar's line.
-const LEFT: i32 = 80;
-const LONGEST: f64 = 260.0;
+const LEFT: i32 = 130;
+const LONGEST: f64 = 250.0;
 const LINE: i32 = 28;
 const OURS: RGBColor = RGBColor(0x1f, 0x6f, 0xeb);
 const THEIRS: RGBColor = RGBColor(0xaf, 0xb8, 0xc1);
@@ -49,7 +51,7 @@ pub fn render(rows: &Value) -> Result<String> {
         area.draw_text(heading, &bold, (12, 12))?;
         for ((name, value), middle) in bars.into_iter().zip((54..).step_by(LINE as usize)) {
             let end = LEFT + (value / most * LONGEST).ceil() as i32;
-            let colour = if name == NAMES[0].1 { OURS } else { THEIRS };
+            let colour = if name.starts_with("Fanwire") { OURS } else { THEIRS };
             area.draw_text(name, &text(HPos::Right), (LEFT - 8, middle))?;
             area.draw(&Rectangle::new([(LEFT, middle - 10), (end, middle + 10)], colour.filled()))?;
             area.draw_text(&number(value), &text(HPos::Left), (end + 6, middle))?;

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use anyhow::Result;
 use tokio::runtime::{Builder, Runtime};
-use zeromq::{Options, Socket, SocketRecv, SocketSend, SubSocket, XPubSocket};
+use zeromq::{Socket, SocketOptions, SocketRecv, SocketSend, SubSocket, XPubSocket};
 
 use super::{Contender, Publish, Side, Subscribe};
 use crate::workload::{Pattern, Workload};
@@ -34,7 +34,7 @@ impl Contender for ZmqRs {
     }
 
     fn subscriber(&self, endpoint: &str, _: &[&str]) -> Result<Self::Subscriber> {
-        let (_inside, mut options) = (self.0.enter(), Options::default());
+        let (_inside, mut options) = (self.0.enter(), SocketOptions::default());
         options.read_buffer(8192, 256 * 1024, 3);
         let mut socket = SubSocket::with_options(options);
         self.0.block_on(async {

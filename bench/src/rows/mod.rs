@@ -45,12 +45,12 @@ impl Row {
 /// Every row, in the order they run. The clusters come last, since the switch floods to their many hosts.
 pub fn all() -> impl Iterator<Item = &'static Row> {
     [
-        sockets::ROWS,
+        feeds::ROWS,
         frames::ROWS,
+        robot::ROWS,
+        sockets::ROWS,
         multicast::ROWS,
         programs::ROWS,
-        feeds::ROWS,
-        robot::ROWS,
         bus::ROWS,
         recordings::ROWS,
         clusters::ROWS,

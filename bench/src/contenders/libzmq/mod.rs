@@ -30,7 +30,7 @@ impl Contender for Libzmq {
     type Subscriber = Socket;
 
     fn supports(workload: Workload) -> bool {
-        workload.transport != Transport::Shm && !workload.spins
+        (workload.transport != Transport::Shm || workload.has_frames()) && !workload.spins
     }
 
     fn new(workload: Workload) -> Result<Self> {
@@ -45,7 +45,7 @@ impl Contender for Libzmq {
         socket.set(Setting::Verbose, 1)?;
         socket.set(Setting::SendMark, self.high_water_mark())?;
         socket.set(Setting::ReceiveMark, 0)?;
-        socket.bind(endpoint)?;
+        socket.bind(&without_shm(endpoint))?;
         Ok(socket)
     }
 
@@ -69,7 +69,7 @@ impl Libzmq {
         socket.set(Setting::ReceiveMark, self.high_water_mark())?;
         // Subscriptions beyond the mark would be dropped silently.
         socket.set(Setting::SendMark, 0)?;
-        socket.connect(endpoint)?;
+        socket.connect(&without_shm(endpoint))?;
         Ok(socket)
     }
 
@@ -98,6 +98,11 @@ impl Libzmq {
             _ => 8,
         }
     }
+}
+
+/// libzmq has no shared memory, so it carries frames on one host over a Unix socket.
+fn without_shm(endpoint: &str) -> String {
+    endpoint.replace("shm://", "ipc://@")
 }
 
 impl Publish for Socket {

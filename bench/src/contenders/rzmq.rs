@@ -31,7 +31,12 @@ impl Contender for Rzmq {
     type Subscriber = End;
 
     fn supports(workload: Workload) -> bool {
-        workload.is_plain_pair() && (workload.size > 512 || workload.pattern == Pattern::RoundTrip)
+        // Its round trip of frames never ends.
+        let suits = match workload.pattern {
+            Pattern::RoundTrip => !workload.has_frames(),
+            _ => workload.size > 512,
+        };
+        workload.is_plain_pair() && suits
     }
 
     fn new(workload: Workload) -> Result<Self> {

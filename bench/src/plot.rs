@@ -12,7 +12,7 @@ const PANELS: [(&str, &str, &str); 4] = [
     ("market-zipf", "rate", "Market feed, million messages a second"),
     ("frames-4mb", "bandwidth", "Frames of 4 MB on one host, Gbit/s"),
     ("robot-link", "telemetry_lost", "Telemetry lost on a full link (less is better)"),
-    ("epgm-loss-1", "p99", "Multicast at 1% loss, p99 in µs (less is better)"),
+    ("epgm-64b", "rate", "Multicast of 64 B, million messages a second"),
 ];
 const NAMES: [(&str, &str); 7] = [
     ("node", "Fanwire Node"),

@@ -54,6 +54,7 @@ thread_local! {
 #[derive(Debug)]
 pub(crate) struct Publishing {
     incarnation: ProcessMark,
+    /// A lock that spares one busy thread its atomic operations measures no faster than this plain mutex.
     state: Mutex<State>,
     /// Notified when subscribers have come, gone or confirmed something, and when the timer fires.
     progress: Notifier,

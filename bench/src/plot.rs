@@ -11,7 +11,7 @@ use crate::table::number;
 const PANELS: [(&str, &str, &str); 4] = [
     ("market-zipf", "rate", "Market feed, million messages a second"),
     ("frames-4mb", "bandwidth", "Frames of 4 MB on one host, Gbit/s"),
-    ("robot-link", "telemetry_lost", "Telemetry lost on a full link (less is better)"),
+    ("robot-link", "telemetry_p99", "Telemetry beside frames, p99 in ms (less is better)"),
     ("epgm-64b", "rate", "Multicast of 64 B, million messages a second"),
 ];
 const NAMES: [(&str, &str); 7] = [

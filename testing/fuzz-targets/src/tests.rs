@@ -167,3 +167,8 @@ fn a_new_queue_gets_all_of_a_publishers_kept_values_or_none() {
 fn a_publisher_that_is_given_up_just_as_a_broker_answers_is_dialled_again() {
     run_seed(Target::BROKER, 21_400, 1024);
 }
+
+#[test]
+fn a_chunk_index_whose_table_ends_within_an_entry_reserves_no_memory() {
+    Target::RECORDING.run(include_bytes!("../inputs/recording-partial-index-entry"));
+}

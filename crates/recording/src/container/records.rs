@@ -101,6 +101,8 @@ pub(crate) enum Field {
     Counted,
     /// The same, and those bytes are pairs of such fields.
     Nested,
+    /// The same, and those bytes are entries of this length.
+    Table(usize),
 }
 
 /// The fields of a kind of record, up to its last text.
@@ -125,7 +127,7 @@ impl Shape for ChunkHeader {
 }
 
 impl Shape for ChunkIndex {
-    const FIELDS: &[Field] = &[Field::Fixed(32), Field::Counted, Field::Fixed(8), Field::Counted];
+    const FIELDS: &[Field] = &[Field::Fixed(32), Field::Table(10), Field::Fixed(8), Field::Counted];
 }
 
 impl Shape for Footer {}
@@ -140,6 +142,10 @@ pub(crate) fn parse<T: Shape + for<'a> BinRead<Args<'a> = ()>>(body: &[u8]) -> O
         match field {
             Field::Fixed(len) => rest = rest.get(*len..)?,
             Field::Counted => _ = counted(&mut rest)?,
+            // The crate reads the last entry whole, and would then look for the next field in the wrong place.
+            Field::Table(entry) => {
+                counted(&mut rest).filter(|table| table.len().is_multiple_of(*entry))?;
+            }
             Field::Nested => {
                 let mut inner = counted(&mut rest)?;
                 while !inner.is_empty() {

@@ -155,6 +155,9 @@ impl Decoder {
         if header.mask.is_some() != self.is_masked {
             return malformed("a WebSocket frame that is masked by a server, or not by a client");
         }
+        if len >> 63 != 0 {
+            return malformed("a WebSocket frame whose length has its top bit set");
+        }
         let is_final = header.is_final;
         let purpose = match (header.opcode, &self.held) {
             (OpCode::Data(Data::Binary), None)
@@ -208,7 +211,15 @@ impl Decoder {
         let control = mem::take(&mut self.control);
         Ok(match purpose {
             Purpose::Control(Control::Ping) => Some(Signal::Ping(control)),
-            Purpose::Control(Control::Close) => Some(Signal::Close),
+            Purpose::Control(Control::Close) => match control[..] {
+                [] => Some(Signal::Close),
+                [_, _, ref reason @ ..] if str::from_utf8(reason).is_ok() => Some(Signal::Close),
+                _ => {
+                    return Err(Error::Malformed(
+                        "a WebSocket close that is not a status and a text",
+                    ));
+                }
+            },
             Purpose::Control(_) => Some(Signal::Pong),
             Purpose::Held { is_final: true } => {
                 let message = self.held.take().unwrap_or_default();

@@ -87,6 +87,36 @@ fn a_page_gets_in_only_from_a_listed_origin_and_only_with_the_sockets_mechanism(
 }
 
 #[test]
+fn a_request_with_no_host_or_of_another_version_is_refused_and_told_our_version() {
+    let request = String::from_utf8(request("Sec-WebSocket-Protocol: ZWS2.0")).unwrap();
+    for changed in [request.replace("Host: a\r\n", ""), request.replace(": 13", ": 8")] {
+        let mut server = Translator::server(config("NULL"));
+        assert!(server.receive(changed.as_bytes(), &mut BytesMut::new()).is_err());
+        let response = String::from_utf8_lossy(server.output());
+        assert!(response.starts_with("HTTP/1.1 400") && response.contains("Version: 13\r\n"));
+    }
+}
+
+#[test]
+fn a_client_refuses_a_response_that_breaks_a_rule() {
+    for (sound, changed, cause) in [
+        (": websocket", ": h2c", "does not upgrade"),
+        (": Upgrade", ": close", "does not upgrade"),
+        ("=\r\n", "\r\n", "does not answer our key"),
+        ("\r\n\r\n", "\r\nSec-WebSocket-Extensions: permessage-deflate\r\n\r\n", "extension"),
+        ("ZWS2.0/NULL", "ZWS2.0/NULL, chat", "more than one"),
+        ("ZWS2.0/NULL", "chat", "needs ZWS2.0/NULL"),
+    ] {
+        let mut client = Translator::client(config("NULL"), "ws://a:1/").unwrap();
+        let mut server = Translator::server(config("NULL"));
+        server.receive(client.output(), &mut BytesMut::new()).unwrap();
+        let response = String::from_utf8_lossy(server.output()).replace(sound, changed);
+        let error = client.receive(response.as_bytes(), &mut BytesMut::new()).unwrap_err();
+        assert!(error.to_string().contains(cause), "{cause}: {error}");
+    }
+}
+
+#[test]
 fn fragments_are_joined_and_a_ping_between_them_is_answered() {
     let (mut server, mut zmtp) = (upgraded("ZWS2.0/NULL"), BytesMut::new());
     let frames =
@@ -123,6 +153,9 @@ fn frames_that_break_a_rule_end_the_connection() {
         ("ZWS2.0/NULL", masked(0x82, b""), "without its byte of flags"),
         ("ZWS2.0/NULL", masked(0x82, b"\x03"), "not 0, 1 or 2"),
         ("ZWS2.0/NULL", masked(0x09, b""), "control frame"),
+        ("ZWS2.0/NULL", masked(0x88, b"\x03"), "not a status and a text"),
+        ("ZWS2.0/NULL", masked(0x88, b"\x03\xe8\xff"), "not a status and a text"),
+        ("ZWS2.0/NULL", [&[0x82, 0xFF, 0x80][..], &[0; 11]].concat(), "top bit"),
         ("ZWS2.0/NULL", long_fragment, "in fragments"),
         ("ZWS2.0", masked(0x82, b"\x01a"), "no routing id"),
     ] {

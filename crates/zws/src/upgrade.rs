@@ -5,7 +5,10 @@ use std::fmt::Display;
 use tungstenite::client::IntoClientRequest;
 use tungstenite::handshake::machine::TryParse;
 use tungstenite::handshake::{client, derive_accept_key, server};
-use tungstenite::http::header::{ORIGIN, SEC_WEBSOCKET_ACCEPT, SEC_WEBSOCKET_PROTOCOL};
+use tungstenite::http::header::{
+    CONNECTION, HOST, HeaderName, ORIGIN, SEC_WEBSOCKET_ACCEPT, SEC_WEBSOCKET_EXTENSIONS,
+    SEC_WEBSOCKET_PROTOCOL, UPGRADE,
+};
 use tungstenite::http::{HeaderMap, HeaderValue, StatusCode};
 
 use crate::{Config, Error, MAX_UPGRADE};
@@ -42,11 +45,25 @@ pub(crate) fn check_response(
     if response.status() != StatusCode::SWITCHING_PROTOCOLS {
         return Err(Error::Refused(response.status().as_u16()));
     }
-    let accept = response.headers().get(SEC_WEBSOCKET_ACCEPT);
-    if accept != Some(&header(&derive_accept_key(key.as_bytes()))) {
+    let headers = response.headers();
+    let has = |name, token: &str| {
+        tokens(headers, name).any(|named| named.eq_ignore_ascii_case(token.as_bytes()))
+    };
+    if !has(UPGRADE, "websocket") || !has(CONNECTION, "Upgrade") {
+        return Err(Error::Malformed("a response that does not upgrade to WebSocket"));
+    }
+    if headers.get(SEC_WEBSOCKET_ACCEPT) != Some(&header(&derive_accept_key(key.as_bytes()))) {
         return Err(Error::Malformed("a WebSocket response that does not answer our key"));
     }
-    Ok(Some(Upgraded { len, is_bare: choose(response.headers(), config)? == BARE }))
+    if tokens(headers, SEC_WEBSOCKET_EXTENSIONS).next().is_some() {
+        return Err(Error::Malformed(
+            "a WebSocket response with an extension that we have not offered",
+        ));
+    }
+    if tokens(headers, SEC_WEBSOCKET_PROTOCOL).count() > 1 {
+        return Err(Error::Malformed("a WebSocket response with more than one subprotocol"));
+    }
+    Ok(Some(Upgraded { len, is_bare: choose(headers, config)? == BARE }))
 }
 
 /// Answers a client's request, if `input` holds all of it. A refusal is written to `out` too.
@@ -61,9 +78,9 @@ pub(crate) fn respond(
             Error::Origin(_) => StatusCode::FORBIDDEN,
             _ => StatusCode::BAD_REQUEST,
         };
-        out.extend(
-            format!("HTTP/1.1 {status}\r\nConnection: close\r\nContent-Length: 0\r\n\r\n").bytes(),
-        );
+        // A client of another version must be told ours.
+        let headers = "Connection: close\r\nContent-Length: 0\r\nSec-WebSocket-Version: 13";
+        out.extend(format!("HTTP/1.1 {status}\r\n{headers}\r\n\r\n").bytes());
     }
     outcome
 }
@@ -71,6 +88,9 @@ pub(crate) fn respond(
 fn accept(input: &[u8], config: &Config, out: &mut Vec<u8>) -> Result<Option<Upgraded>, Error> {
     let Some((len, request)) = parse::<server::Request>(input)? else { return Ok(None) };
     let mut response = server::create_response(&request).map_err(not_web_socket)?;
+    if !request.headers().contains_key(HOST) {
+        return Err(Error::Malformed("a WebSocket upgrade with no Host"));
+    }
     // A browser lets any page connect to any address, and only tells the server which page that is.
     for origin in request.headers().get_all(ORIGIN) {
         let is_it = |listed: &String| listed.as_bytes().eq_ignore_ascii_case(origin.as_bytes());
@@ -99,15 +119,17 @@ fn subprotocols(config: &Config) -> impl Iterator<Item = String> {
 
 /// Returns the best of the subprotocols that the peer has named.
 fn choose(headers: &HeaderMap, config: &Config) -> Result<String, Error> {
-    let lines =
-        Vec::from_iter(headers.get_all(SEC_WEBSOCKET_PROTOCOL).iter().map(HeaderValue::as_bytes));
-    let named = lines.join(&b',');
-    let is_named = |ours: &String| {
-        named.split(|&byte| byte == b',').any(|name| name.trim_ascii() == ours.as_bytes())
-    };
-    subprotocols(config)
-        .find(is_named)
-        .ok_or_else(|| Error::Subprotocol { ours: config.mechanism, theirs: quote(&named) })
+    let named = Vec::from_iter(tokens(headers, SEC_WEBSOCKET_PROTOCOL));
+    subprotocols(config).find(|ours| named.contains(&ours.as_bytes())).ok_or_else(|| {
+        Error::Subprotocol { ours: config.mechanism, theirs: quote(&named.join(&b',')) }
+    })
+}
+
+/// Returns the entries of a header whose value is a list, which may be spread over several lines.
+fn tokens(headers: &HeaderMap, name: HeaderName) -> impl Iterator<Item = &[u8]> {
+    let lines = headers.get_all(name).into_iter().map(HeaderValue::as_bytes);
+    let entries = lines.flat_map(|line| line.split(|&byte| byte == b','));
+    entries.map(<[u8]>::trim_ascii).filter(|entry| !entry.is_empty())
 }
 
 fn header(text: &str) -> HeaderValue {

@@ -8,9 +8,12 @@ from typing import NoReturn
 
 def main() -> NoReturn:
     for file in files("fanwire") or ():
-        if file.name == "fanwire":
-            os.execv(str(file.locate()), ["fanwire", *sys.argv[1:]])
-    sys.exit("this installation of fanwire lacks its command")
+        if file.name == "fanwire" and os.path.isfile(command := str(file.locate())):
+            os.execv(command, ["fanwire", *sys.argv[1:]])
+    sys.exit(
+        "fanwire: error: the command is not where this installation has recorded it, "
+        "as after pip install --target; install the wheel into a virtual environment"
+    )
 
 
 if __name__ == "__main__":

@@ -1,6 +1,6 @@
 //! The part of a node that joins its subscriber, its connections, its publisher and discovery.
 
-use std::collections::VecDeque;
+use std::collections::{BTreeSet, VecDeque};
 use std::net::SocketAddr;
 use std::sync::Arc;
 use std::task::Waker;
@@ -96,7 +96,7 @@ impl Core {
         let topology = if config.uses_brokers {
             Topology::Brokers(Box::new(Client::new(id, config)))
         } else {
-            Topology::Mesh(Mesh::new(id))
+            Topology::Mesh(Mesh::new(id, now))
         };
         Self {
             id,
@@ -221,6 +221,25 @@ impl Core {
     pub fn inquire(&mut self) {
         if let Topology::Brokers(client) = &mut self.topology {
             client.inquire();
+        }
+    }
+
+    /// Asks the brokers, as [witnesses](crate::witness), about the last `span`. Returns those that it has asked.
+    pub fn question_brokers(&mut self, span: Duration) -> BTreeSet<NodeId> {
+        match &mut self.topology {
+            Topology::Brokers(client) => client.question(span),
+            Topology::Mesh(_) => BTreeSet::new(),
+        }
+    }
+
+    /// Whether the node has had the time to hear of all members that its filters concern.
+    pub fn is_informed(&self, now: Instant) -> bool {
+        match &self.topology {
+            Topology::Mesh(mesh) => mesh.dialling.is_settled,
+            Topology::Brokers(client) => {
+                self.announcer.has_announced_filters(self.subscriber.version())
+                    && client.is_informed(now)
+            }
         }
     }
 
@@ -435,17 +454,6 @@ impl Core {
         publisher.count(&mut stats, now);
         let unfinished = self.bus.count(&mut stats, publisher, now);
         (stats, unfinished)
-    }
-
-    /// Whether the node has had the time to hear of all members that its filters concern.
-    fn is_informed(&self, now: Instant) -> bool {
-        match &self.topology {
-            Topology::Mesh(mesh) => mesh.dialling.is_settled,
-            Topology::Brokers(client) => {
-                self.announcer.has_announced_filters(self.subscriber.version())
-                    && client.is_informed(now)
-            }
-        }
     }
 
     fn check_open(&self) -> Result<(), Error> {

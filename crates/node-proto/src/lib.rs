@@ -47,6 +47,7 @@ mod spool;
 pub mod status;
 mod subscriber;
 pub mod topic;
+pub mod witness;
 
 pub use crate::config::{Config, HostClock, Policy, QueueConfig, Role, TopicOptions};
 pub use crate::core::Core;

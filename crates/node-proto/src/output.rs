@@ -8,6 +8,7 @@ use fanwire_core::Endpoint;
 use crate::discovery::{Change, Hint, Record};
 use crate::protocol::ConnId;
 use crate::status::{BrokerStatus, NodeStatus};
+use crate::witness::Testimony;
 use crate::{Farewells, NodeEvent, NodeId, NodeStats};
 
 /// One of a node's connections. The two kinds are numbered separately.
@@ -53,6 +54,10 @@ pub enum Output {
     NodeStatus(NodeId, NodeStatus),
     /// A broker has answered an inquiry.
     BrokerStatus(ConnId, BrokerStatus),
+    /// Send this whole frame on a connection that another node has made, unless much waits there.
+    Answer(ConnId, Vec<u8>),
+    /// A broker has answered [a question](crate::Core::question_brokers).
+    Testimony(NodeId, Testimony),
     /// The node has closed with these counters. Give these farewells to discovery, and stop.
     Closed(NodeStats, Farewells),
 }

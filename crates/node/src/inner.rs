@@ -15,6 +15,7 @@ use fanwire_socket::Error;
 pub use crate::delivery::Waiter;
 pub use crate::runtime::Answers;
 pub use crate::watcher::Watcher;
+pub use crate::witnesses::{Finding, ask_witnesses};
 use crate::{
     Delivery, Metrics, Node, NodeMonitor, NodeOptions, Position, Receiver, ReceiverOptions,
     TopicFilter,

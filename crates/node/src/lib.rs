@@ -23,6 +23,7 @@ mod runtime;
 mod server;
 mod wall_clock;
 mod watcher;
+mod witnesses;
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
 

@@ -86,6 +86,10 @@ pub(crate) struct Preamble {
     /// Where the last chunk of the previous file ends, if this file was begun before that one was finished. Otherwise it is 0.
     pub(crate) previous_end: u64,
     pub(crate) created: u64,
+    /// When the run that wrote the file began.
+    pub(crate) started: u64,
+    /// The recorder had been down since this time until then. It is 0 in a first run.
+    pub(crate) down_since: u64,
     /// The recorder's filters, one a line, and since when it has had them.
     pub(crate) topics: String,
     pub(crate) topics_since: u64,
@@ -187,6 +191,11 @@ impl Gap {
         Self { loss: Loss::UNKNOWN, logged, ..Self::default() }
     }
 
+    /// A note that belongs to no stream. It says that the recorder has missed no publisher up to its time.
+    pub(crate) fn sign_of_life(logged: u64) -> Self {
+        Self { logged, ..Self::default() }
+    }
+
     pub(crate) fn to_topic_gap(&self) -> TopicGap {
         make::gap(self.publisher.unwrap_or(make::node_id(0)), &self.topic, self.loss)
     }
@@ -269,6 +278,8 @@ impl Preamble {
             ("topics", self.topics.clone()),
             ("topics_since", self.topics_since.to_string()),
             ("position", self.position.to_string()),
+            ("started", self.started.to_string()),
+            ("down_since", self.down_since.to_string()),
             ("previous_end", self.previous_end.to_string()),
         ];
         let header = Header {
@@ -280,15 +291,32 @@ impl Preamble {
         (header, Metadata { name: NAME.into(), metadata })
     }
 
+    /// Whether the run has recorded what it missed before its start. The position must be that at the file's end.
+    pub(crate) fn is_settled(&self) -> bool {
+        self.position.told >= self.started
+    }
+
+    /// Returns the last time up to which the recording accounts for all publishers, with the position at the file's end.
+    pub(crate) fn last_sign_of_life(&self) -> u64 {
+        if !self.is_settled() {
+            return self.down_since;
+        }
+        let entries = self.position.streams.values().map(|stream| stream.active);
+        entries.fold(self.created.max(self.position.told), u64::max)
+    }
+
     /// Returns `None` if another program has written the file, or the preamble is damaged.
     pub(crate) fn parse(head: &Head) -> Option<Self> {
         let fields = own_fields(head)?;
+        let optional = |key| fields.get(key).map_or(Ok(0), |number| number.parse()).ok();
         Some(Self {
             created: fields.get("created")?.parse().ok()?,
             topics: fields.get("topics")?.clone(),
             topics_since: fields.get("topics_since")?.parse().ok()?,
             position: fields.get("position")?.parse().ok()?,
-            previous_end: fields.get("previous_end").map_or(Ok(0), |end| end.parse()).ok()?,
+            previous_end: optional("previous_end")?,
+            started: optional("started")?,
+            down_since: optional("down_since")?,
         })
     }
 }

@@ -9,6 +9,8 @@ use fanwire_node_proto::catch_up::{
     StreamPosition, StreamState,
 };
 use fanwire_node_proto::delivery::{Delivery, Loss};
+use fanwire_node_proto::protocol::relay::Message;
+use fanwire_node_proto::witness::Testimony;
 use fanwire_node_proto::{Config, Core, NodeId, Now, TopicFilter, make};
 
 use crate::{Choices, Unstructured, assert_printable};
@@ -16,6 +18,7 @@ use crate::{Choices, Unstructured, assert_printable};
 const RECORDERS: [NodeId; 2] = [make::node_id(2), make::node_id(3)];
 
 pub(crate) fn run(input: &mut Unstructured<'_>) {
+    read_as_testimony(input.peek_bytes(input.len()).unwrap_or_default());
     let mut now = Now { instant: Instant::now(), time: SystemTime::now() };
     let mut core =
         Core::new(make::node_id(1), &Config::default(), Waker::noop().clone(), now.instant);
@@ -121,4 +124,14 @@ fn stream(input: &mut Unstructured<'_>) -> StreamId {
 
 fn number(input: &mut Unstructured<'_>) -> u64 {
     if input.one_in(16) { input.boundary_value() } else { input.below(12) as u64 }
+}
+
+/// Whatever passes for a witness's answer must be the same once it has been encoded again.
+fn read_as_testimony(bytes: &[u8]) {
+    let read = |testimony: &[u8]| {
+        Testimony::from_answer(&Message::Testimony { witness: RECORDERS[0], testimony }.body())
+    };
+    if let Some(answer) = read(bytes) {
+        assert_eq!(read(&answer.1.encode()), Some(answer));
+    }
 }

@@ -10,7 +10,7 @@
 //! - `relay` carries the circuits.
 //! - `updates` tells each node of members and last values, as fast as the node reads.
 //! - `store` keeps last values, and `farewells` keeps the farewells of closed publishers.
-//! - `status` answers and forwards status inquiries.
+//! - `status` answers and forwards status inquiries, and answers as a witness.
 //! - `outboxes` gathers the outgoing frames, and bounds what waits for each node.
 
 mod farewells;
@@ -23,6 +23,7 @@ mod store;
 mod updates;
 
 use std::mem;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use bytes::Bytes;
@@ -30,6 +31,7 @@ use fanwire_core::Reason;
 use fanwire_node_proto::protocol::relay::{Departure, Keep, Message, Register, parse_filters};
 use fanwire_node_proto::protocol::{ConnId, ParseError};
 use fanwire_node_proto::status::BrokerFigures;
+use fanwire_node_proto::witness::Witness;
 use fanwire_node_proto::{NodeEvent, NodeId, TopicFilter, make};
 use foldhash::HashSet;
 
@@ -90,6 +92,8 @@ pub struct Switch<P> {
     store: LastValueStore,
     farewells: FarewellStore,
     status: StatusCache,
+    /// Each publisher is tagged with its cluster.
+    witness: Witness<Arc<str>>,
     /// While the broker is draining, the nodes that have yet to move their circuits.
     unmoved: Option<HashSet<ConnId>>,
     /// The number of nodes that have left without a goodbye.
@@ -112,6 +116,7 @@ impl<P: Ports> Switch<P> {
             store: LastValueStore::new(limits.kept),
             farewells: FarewellStore::default(),
             status: StatusCache::default(),
+            witness: Witness::new(now),
             unmoved: None,
             evictions: 0,
             reports: Vec::new(),
@@ -334,6 +339,11 @@ Report::Trouble(format!("{node} is slow: its queue is full, so its publishers' h
             (Message::Status { node: asker, status }, Some(node)) => {
                 status::forward_answer((conn, node), asker, status, registry, outboxes)
             }
+            (Message::Question { span }, Some(_)) => {
+                let testimony = &status::testify(&self.witness, conn, span, registry, now).encode();
+                let witness = make::node_id(self.id);
+                outboxes.put_if_idle(conn, Message::Testimony { witness, testimony });
+            }
             (Message::Draining, _) => self.on_moved(conn),
             (Message::Leave, _) => {
                 let reason = session.leave_reason.take().unwrap_or(Reason::Closed);
@@ -377,6 +387,9 @@ Report::Trouble(format!("{node} is slow: its queue is full, so its publishers' h
         };
         if register.watches {
             self.registry.watch(conn);
+        }
+        if let Some(node) = self.registry.nodes.get(&conn) {
+            self.witness.on_record(node.id, &node.record, &record, Arc::clone(&node.cluster), now);
         }
         self.store.withdraw(register.node, &record.published);
         for topic in self.registry.update(conn, record, register.record, &mut self.reports) {

@@ -354,10 +354,8 @@ impl CatchUp {
             } else {
                 self.report(&doubt.gap, logged)
             }
-        } else if self
-            .opening
-            .as_ref()
-            .is_some_and(|opening| logged > opening.told && logged >= origin.time)
+        } else if loss.is_gap()
+            && self.opening.as_ref().is_some_and(|it| logged > it.told && logged >= origin.time)
         {
             // Later on the publishers themselves tell of such losses.
             self.report(&gap, logged);

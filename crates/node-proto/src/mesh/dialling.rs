@@ -128,6 +128,11 @@ impl Dialling {
         self.members.keys().any(|&node| node != self.id)
     }
 
+    /// Returns a member's present record.
+    pub(crate) fn record(&self, node: NodeId) -> Option<&Record> {
+        self.members.get(&node).map(|known| &*known.member.record)
+    }
+
     /// Returns when a member was last heard on its connection.
     pub(crate) fn heard(&self, node: NodeId) -> Option<Instant> {
         self.outbounds.get(&node)?.heard

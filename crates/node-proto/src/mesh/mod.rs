@@ -7,12 +7,13 @@ mod serving;
 use std::collections::VecDeque;
 use std::time::Instant;
 
-use crate::discovery::{Change, Hint};
+use crate::discovery::{Change, Hint, Record};
 use crate::protocol::relay::Message;
 use crate::protocol::request::Request;
 use crate::protocol::{ConnId, ParseError};
 use crate::publisher::Input;
 use crate::subscriber::Subscriber;
+use crate::witness::Witness;
 use crate::{ConnKey, NodeId, Output};
 use dialling::Dialling;
 use serving::Serving;
@@ -22,11 +23,13 @@ pub(crate) struct Mesh {
     id: NodeId,
     pub(crate) dialling: Dialling,
     pub(crate) serving: Serving,
+    witness: Witness<()>,
 }
 
 impl Mesh {
-    pub(crate) fn new(id: NodeId) -> Self {
-        Self { id, dialling: Dialling::new(id), serving: Serving::default() }
+    pub(crate) fn new(id: NodeId, now: Instant) -> Self {
+        let witness = Witness::new(now);
+        Self { id, dialling: Dialling::new(id), serving: Serving::default(), witness }
     }
 
     /// Acts on a change that discovery has reported. A member `is_local` if shared memory reaches
@@ -40,6 +43,11 @@ impl Mesh {
         now: Instant,
     ) {
         match change {
+            Change::Present(ref member) => {
+                let empty = Record::default();
+                let old = self.dialling.record(member.id).unwrap_or(&empty);
+                self.witness.on_record(member.id, old, &member.record, (), now);
+            }
             Change::Absent(node, _) => {
                 self.serving.expel(node, "its node has left the cluster", outputs)
             }
@@ -68,10 +76,17 @@ impl Mesh {
                 inputs.extend(self.serving.on_request(self.id, conn, request, outputs, now))
             }
             Err(ParseError::Malformed) => return false,
-            Err(_) if matches!(Message::parse(message), Ok(Message::Inquire { .. })) => {
-                outputs.push_back(Output::Inquiry(ConnKey::Accepted(conn), self.id))
-            }
-            Err(_) => {}
+            Err(_) => match Message::parse(message) {
+                Ok(Message::Inquire { .. }) => {
+                    outputs.push_back(Output::Inquiry(ConnKey::Accepted(conn), self.id))
+                }
+                Ok(Message::Question { span }) => {
+                    let testimony = &self.witness.testify(span, |_, ()| true, now).encode();
+                    let answer = Message::Testimony { witness: self.id, testimony };
+                    outputs.push_back(Output::Answer(conn, answer.encode()))
+                }
+                _ => {}
+            },
         }
         true
     }

@@ -46,6 +46,8 @@ const FETCH: u8 = 35;
 const FETCHED: u8 = 36;
 const FAREWELL: u8 = 37;
 const FORGOTTEN: u8 = 38;
+const QUESTION: u8 = 39;
+const TESTIMONY: u8 = 40;
 
 /// Identifies a circuit, as one of its ends sees it.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -189,6 +191,15 @@ pub enum Message<'a> {
     Status {
         node: NodeId,
         status: &'a [u8],
+    },
+    /// Asks a [witness](crate::witness) which publishers have offered new topics within this time.
+    Question {
+        span: Duration,
+    },
+    /// The answer to a question.
+    Testimony {
+        witness: NodeId,
+        testimony: &'a [u8],
     },
     /// The broker is about to stop. A node answers with the same message once it has moved its
     /// circuits.
@@ -334,13 +345,22 @@ impl<'a> Message<'a> {
                 out.put_node(node);
                 out.put_value(status);
             }
+            Self::Question { span } => {
+                out.put_u8(QUESTION);
+                out.put_u64(span.as_micros().try_into().unwrap_or(u64::MAX));
+            }
+            Self::Testimony { witness, testimony } => {
+                out.put_u8(TESTIMONY);
+                out.put_node(witness);
+                out.put_value(testimony);
+            }
             Self::Draining => out.put_u8(DRAINING),
             Self::Leave => out.put_u8(LEAVE),
         }
     }
 
     pub fn parse(message: &'a [u8]) -> Result<Self, ParseError> {
-        let (kind @ HELLO..=FORGOTTEN, mut fields) = open(message)? else {
+        let (kind @ HELLO..=TESTIMONY, mut fields) = open(message)? else {
             return Err(ParseError::OtherKind);
         };
         Self::parse_fields(kind, &mut fields).ok_or(ParseError::Malformed)
@@ -406,6 +426,8 @@ impl<'a> Message<'a> {
             }
             INQUIRE => Self::Inquire { node: fields.node()? },
             STATUS => Self::Status { node: fields.node()?, status: fields.value()? },
+            QUESTION => Self::Question { span: Duration::from_micros(fields.u64()?) },
+            TESTIMONY => Self::Testimony { witness: fields.node()?, testimony: fields.value()? },
             DRAINING => Self::Draining,
             _ => Self::Leave,
         })

@@ -9,6 +9,7 @@
 //! The data path's lock comes before the core's, and a thread that holds either may take one of the other locks.
 //! The bus's lock may be taken under the publisher's. Apart from that, no lock is taken while another is held.
 
+pub(crate) mod asking;
 mod data;
 mod directory;
 mod discovery;
@@ -22,6 +23,7 @@ pub(crate) mod sockets;
 mod start;
 mod status;
 
+use std::collections::BTreeSet;
 use std::sync::mpsc::Receiver;
 use std::sync::{Arc, Mutex, OnceLock, Weak};
 use std::time::{Duration, Instant};
@@ -165,6 +167,14 @@ impl Runtime {
         self.answers.expect_answers();
         lock(&self.core).inquire();
         self.data_signal.raise();
+    }
+
+    /// Asks the brokers for the arrivals of the last `span`. Returns those that it has asked.
+    pub(crate) fn question_brokers(&self, span: Duration) -> BTreeSet<NodeId> {
+        self.answers.expect_answers();
+        let asked = lock(&self.core).question_brokers(span);
+        self.data_signal.raise();
+        asked
     }
 
     pub(crate) fn stats(&self) -> NodeStats {

@@ -6,13 +6,14 @@ use std::time::Instant;
 
 use fanwire_node_proto::NodeId;
 use fanwire_node_proto::status::{BrokerStatus, MAX_AGE, NodeStatus};
+use fanwire_node_proto::witness::Testimony;
 use fanwire_socket::PeerId;
 use fanwire_socket::inner::PeerSender;
 
 use crate::lock;
 
 /// An inquiry goes unanswered if so many bytes wait on its connection. Data alone never queues that much.
-const MAX_BACKLOG: usize = 8 << 20;
+pub(super) const MAX_BACKLOG: usize = 8 << 20;
 
 /// The latest answer of each node and broker that has answered.
 #[derive(Debug, Default)]
@@ -21,6 +22,8 @@ pub struct Answers {
     pub nodes: BTreeMap<NodeId, NodeStatus>,
     /// The status of each broker, by its endpoint.
     pub brokers: BTreeMap<String, BrokerStatus>,
+    /// The testimony of each broker, by its identifier.
+    pub(crate) testimonies: BTreeMap<NodeId, Testimony>,
 }
 
 /// The answers that have come through brokers. It holds nothing until the node has asked.
@@ -46,6 +49,12 @@ impl AnswerStore {
     pub(super) fn add_broker(&self, endpoint: String, status: BrokerStatus) {
         if let Some(answers) = &mut *lock(&self.0) {
             answers.brokers.insert(endpoint, status);
+        }
+    }
+
+    pub(super) fn add_testimony(&self, broker: NodeId, testimony: Testimony) {
+        if let Some(answers) = &mut *lock(&self.0) {
+            answers.testimonies.insert(broker, testimony);
         }
     }
 }

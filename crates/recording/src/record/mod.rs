@@ -1,10 +1,12 @@
 //! The recorder.
 //!
 //! Its own thread receives, and appends to the open file of its `folder` through the `writer`. Another thread syncs the
-//! files, and in a cluster a third one serves them. They share only the `catalog`.
+//! files, and in a cluster a third one serves them. They share only the `catalog`. After a restart, `downtime` finds out
+//! whether a publisher has been missed altogether.
 
 mod catalog;
 mod channels;
+mod downtime;
 mod folder;
 mod mend;
 mod options;

@@ -6,15 +6,16 @@ use std::thread;
 use std::time::{Duration, Instant, SystemTime};
 
 use fanwire_node::{Delivery, Node, NodeOptions, Receiver, TopicFilter, inner};
-use fanwire_node_proto::catch_up::{Position, Start, nanos};
+use fanwire_node_proto::catch_up::{Start, nanos};
 use fanwire_node_proto::delivery::Loss;
 use fanwire_socket::types::Subscriber;
 use fanwire_socket::{Error, Received};
 
+use super::downtime::Downtime;
 use super::serving::serve;
 use super::writer::Writer;
 use super::{Notice, RecordOptions, Totals};
-use crate::mapping::Gap;
+use crate::mapping::{Gap, Preamble};
 
 /// The clock is read once for so many messages.
 const BATCH: usize = 256;
@@ -22,15 +23,19 @@ const BATCH: usize = 256;
 const IDLE_PERIOD: Duration = Duration::from_millis(10);
 /// A recorder that is told to stop goes on for at most this long with what has arrived.
 const DRAINING: Duration = Duration::from_secs(1);
+/// A recorder in a cluster notes that it runs at this age, and then whenever its age has doubled. So a node that has started
+/// after the last message can be a witness of the next downtime too.
+const FIRST_SIGN_OF_LIFE: Duration = Duration::from_millis(250);
 
 /// Writes a recording. Open its folder, give it a source, and call [`Self::run`].
 #[derive(Debug)]
 pub struct Recorder {
     writer: Writer,
     filters: Vec<TopicFilter>,
-    /// How far earlier runs have got, if there were any.
-    earlier: Option<Position>,
+    /// What earlier runs have left, if there were any.
+    earlier: Option<Preamble>,
     source: Option<Source>,
+    downtime: Option<Downtime>,
 }
 
 #[derive(Debug)]
@@ -57,18 +62,21 @@ impl Recorder {
         let mut lines = Vec::from_iter(filters.iter().map(line));
         lines.sort_unstable();
         let (writer, earlier) = Writer::open(folder, lines.concat(), options)?;
-        Ok(Self { writer, filters, earlier, source: None })
+        Ok(Self { writer, filters, earlier, source: None, downtime: None })
     }
 
     /// Joins a cluster, to record it and to serve the recording there. Returns the node, for its events and counters.
     pub fn join(&mut self, options: NodeOptions) -> Result<Node, Error> {
-        let node = Node::with_options(inner::for_recorder(options))?;
+        let options = inner::for_recorder(options);
+        let node = Node::with_options(options.clone())?;
         let server = serve(&node, Arc::clone(&self.writer.shared), self.filters.clone())?;
-        let receiver = inner::catch_up(
-            &node,
-            &self.filters,
-            self.earlier.take().map_or(Start::Now, Start::Restart),
-        )?;
+        let start =
+            self.earlier.as_ref().map_or(Start::Now, |it| Start::Restart(it.position.clone()));
+        let receiver = inner::catch_up(&node, &self.filters, start)?;
+        if let Some(last) = self.earlier.take() {
+            self.downtime =
+                Some(Downtime::new((node.clone(), options), self.filters.clone(), &last)?);
+        }
         thread::Builder::new().name("fanwire-serve".into()).spawn(server)?;
         self.source = Some(Source::Node(node.clone(), receiver));
         Ok(node)
@@ -93,6 +101,7 @@ impl Recorder {
         mut notify: impl FnMut(Notice),
     ) -> Result<Totals, Error> {
         let (mut left, mut stopped, mut timeout) = (most.unwrap_or(u64::MAX), None, Duration::ZERO);
+        let (start, mut next_sign) = (Instant::now(), FIRST_SIGN_OF_LIFE);
         let outcome = loop {
             let before = Instant::now();
             let is_idle = match self.take_batch(&mut left, timeout) {
@@ -106,7 +115,19 @@ impl Recorder {
                 }
                 _ => (true, false),
             };
-            if let Err(error) = self.writer.tick(is_idle && !is_withholding, before) {
+            if let Some(downtime) = self.downtime.take_if(|it| it.is_known(is_live, before)) {
+                downtime.settle(&mut self.writer);
+            }
+            // A receiver must not take the recording for complete while a gap may be due.
+            let is_complete = is_idle && !is_withholding && self.downtime.is_none();
+            if is_complete
+                && before >= start + next_sign
+                && matches!(self.source, Some(Source::Node(..)))
+            {
+                next_sign = 2 * (before - start);
+                self.writer.gap(&Gap::sign_of_life(nanos(SystemTime::now())));
+            }
+            if let Err(error) = self.writer.tick(is_complete, before) {
                 break Err(error.into());
             }
             self.writer.notices.drain(..).for_each(&mut notify);
@@ -122,6 +143,9 @@ impl Recorder {
                 break Ok(());
             }
         };
+        if let Some(downtime) = self.downtime.filter(|downtime| !downtime.has_fetched()) {
+            downtime.settle(&mut self.writer);
+        }
         let closed = match self.source {
             Some(Source::Node(node, _)) => Some(thread::Builder::new().spawn(move || node.close())),
             _ => None,
@@ -139,6 +163,13 @@ impl Recorder {
             let gap = match self.source.as_mut().filter(|_| *left > 0).ok_or(Error::Timeout)? {
                 Source::Node(_, receiver) => {
                     let entry = inner::recv_entry(receiver, timeout)?;
+                    if let Some(downtime) = &mut self.downtime {
+                        let publisher = match &entry.delivery {
+                            Delivery::Message(message) => message.publisher(),
+                            Delivery::Gap(gap) => gap.publisher(),
+                        };
+                        downtime.on_entry(publisher, entry.logged);
+                    }
                     match &entry.delivery {
                         Delivery::Message(message) => {
                             writer.message(message, entry.logged);

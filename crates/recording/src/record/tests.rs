@@ -18,7 +18,8 @@ const STREAM: StreamId = StreamId { publisher: make::node_id(0xab), registration
 const COMPRESSIONS: [Compression; 3] = [Compression::None, Compression::Lz4, Compression::Zstd];
 
 fn open(folder: &Path, options: RecordOptions) -> (Writer, Option<Position>) {
-    Writer::open(folder, String::new(), options).unwrap()
+    let (writer, earlier) = Writer::open(folder, String::new(), options).unwrap();
+    (writer, earlier.map(|earlier| earlier.position))
 }
 
 fn write(writer: &mut Writer, sequences: impl IntoIterator<Item = u64>, len: usize) {
@@ -298,4 +299,24 @@ fn a_later_version_is_refused_by_name() {
             .to_string()
             .contains("version 2")
     );
+}
+
+#[test]
+fn a_downtime_that_has_not_been_settled_lasts_into_the_next_run() {
+    let folder = tempfile::tempdir().unwrap();
+    let options = RecordOptions { rotate_bytes: 16 << 10, ..RecordOptions::default() };
+    let run = |settles: bool| {
+        let (mut writer, last) =
+            Writer::open(folder.path(), String::new(), options.clone()).unwrap();
+        let (down_since, logged) =
+            (last.map_or(0, |it| it.last_sign_of_life()), nanos(SystemTime::now()));
+        if settles {
+            writer.gap(&Gap::sign_of_life(logged));
+        }
+        (0..100).for_each(|_| writer.plain_message(&[&[0; 1000]], logged));
+        writer.close(&mut drop).unwrap();
+        down_since
+    };
+    let [first, second, third, fourth] = [false, false, true, false].map(run);
+    assert!(first == 0 && second > 0 && third == second && fourth > third);
 }

@@ -83,24 +83,35 @@ struct PendingChunk {
 }
 
 impl Writer {
-    /// Locks and mends a folder, and begins a file in it. Also returns the position that earlier runs have got to.
+    /// Locks and mends a folder, and begins a file in it. Also returns the last file's preamble, with the position at its end.
     pub(super) fn open(
         path: &Path,
         topics: String,
         options: RecordOptions,
-    ) -> io::Result<(Self, Option<Position>)> {
+    ) -> io::Result<(Self, Option<Preamble>)> {
         let (folder, mut notices) = (Folder::open(path)?, Vec::new());
         let stock = take_stock(&folder, &mut notices)?;
         let created = nanos(SystemTime::now());
         let same = stock.last.as_ref().filter(|last| last.topics == topics);
         let topics_since = same.map_or(created, |last| last.topics_since);
-        let earlier = stock.last.map(|last| last.position);
+        let down_since = stock.last.as_ref().map_or(0, Preamble::last_sign_of_life);
+        let earlier = stock.last;
         let position =
-            earlier.clone().unwrap_or(Position { told: created, ..Position::since(created) });
+            earlier.as_ref().map_or(Position { told: created, ..Position::since(created) }, |it| {
+                it.position.clone()
+            });
         let shared = Arc::new(Shared::default());
         shared.lock().files = stock.files.into();
         shared.lock().topics_since = topics_since;
-        let mut preamble = Preamble { previous_end: 0, created, topics, topics_since, position };
+        let mut preamble = Preamble {
+            previous_end: 0,
+            created,
+            started: created,
+            down_since,
+            topics,
+            topics_since,
+            position,
+        };
         let number = shared.lock().next_number();
         let (open, info) = match OpenFile::create(&folder, number, &preamble) {
             // The retention may make room. The last file has the position, so it goes no sooner than it must.

@@ -4,6 +4,7 @@ use std::task::Waker;
 use std::time::Instant;
 
 use fanwire_node_proto::protocol::ConnId;
+use fanwire_node_proto::witness::Testimony;
 use fanwire_node_proto::{Config, ConnKey, Core, NodeId, Output, Publisher, Transport};
 use fanwire_socket::{Endpoint, Error};
 use fanwire_zmtp::frame;
@@ -111,6 +112,13 @@ impl Driver {
                 Output::Inquiry(conn_key, node) => {
                     let (_, status) = self.core.status(&mut self.publisher, now);
                     self.publisher.transport().put(conn_key, &status.answer(node));
+                    self.core.on_message(conn_key, &Testimony::question(status.age / 2), now);
+                }
+                Output::Answer(_, frame) => {
+                    assert!(
+                        frame::messages(&frame)
+                            .all(|it| Testimony::from_answer(it.first).is_some())
+                    );
                 }
                 Output::Groups(groups) => {
                     self.groups = groups.into_iter().map(|(group, _)| group).collect();

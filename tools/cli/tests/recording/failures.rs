@@ -20,8 +20,10 @@ fn a_recorder_that_is_killed_at_hundreds_of_moments_loses_nothing() {
                 "--cluster c --out {folder} --compression {folder} --rotate-bytes 16KiB --sync 100ms"
             )
         };
+        // The publisher starts first, so that it is a witness even for a recorder that is killed before it has written anything.
+        let (node, is_over) = (publisher(options(), 0), AtomicBool::new(false));
         let first = FOLDERS.map(|folder| recorder(&arguments(folder)));
-        let (node, is_over) = (publisher(options(), FOLDERS.len()), AtomicBool::new(false));
+        node.wait_for_subscribers("t", FOLDERS.len(), crate::PATIENCE).unwrap();
         let total = thread::scope(|scope| {
             let feed = scope.spawn(|| {
                 let steps = (0..).take_while(|_| !is_over.load(Ordering::Relaxed));

@@ -1,6 +1,7 @@
 //! Recording, replaying and catching up, with the real command. Each test has a network of its own.
 
 mod catching_up;
+mod downtime;
 mod failures;
 mod replay;
 

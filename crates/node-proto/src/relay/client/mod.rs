@@ -15,7 +15,7 @@ mod members;
 mod outbox;
 mod registration;
 
-use std::collections::VecDeque;
+use std::collections::{BTreeSet, VecDeque};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -33,6 +33,7 @@ use crate::protocol::{Batch, ConnId, ParseError};
 use crate::publisher::Input;
 use crate::status::{BrokerStatus, NodeStatus};
 use crate::subscriber::Subscriber;
+use crate::witness::Testimony;
 use crate::{Config, ConnKey, Farewells, NodeId, Output};
 use brokers::{Broker, Brokers};
 use circuits::Circuits;
@@ -234,6 +235,16 @@ impl Client {
         }
     }
 
+    /// Asks each broker for the arrivals of the last `span`, and returns their identifiers.
+    pub(crate) fn question(&mut self, span: Duration) -> BTreeSet<NodeId> {
+        let mut asked = BTreeSet::new();
+        for (conn, broker) in self.brokers.active() {
+            self.outbox.put(conn, Message::Question { span });
+            asked.insert(NodeId(broker.id));
+        }
+        asked
+    }
+
     /// Says goodbye to every broker.
     pub(crate) fn leave(&mut self, farewells: &Farewells) {
         self.is_leaving = true;
@@ -336,6 +347,11 @@ impl Client {
             }
             Message::Status { node, status } if self.members.get(node).is_some() => {
                 self.outputs.push(Output::NodeStatus(node, NodeStatus::parse(status)?))
+            }
+            Message::Testimony { witness, testimony }
+                if witness.0 == self.brokers.get(conn)?.id =>
+            {
+                self.outputs.push(Output::Testimony(witness, Testimony::parse(testimony)?))
             }
             Message::Draining => {
                 self.brokers.get_mut(conn)?.is_draining = true;

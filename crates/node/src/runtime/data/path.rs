@@ -19,7 +19,7 @@ use crate::lock;
 use crate::logic::brokers::Action;
 use crate::logic::failures;
 use crate::runtime::Runtime;
-use crate::runtime::status::Responder;
+use crate::runtime::status::{MAX_BACKLOG, Responder};
 
 pub(super) struct DataPath {
     runtime: Arc<Runtime>,
@@ -268,6 +268,13 @@ impl DataPath {
                 self.carry_out_broker_actions();
             }
             (Output::Inquiry(conn_key, node), _) => self.answer_inquiry(conn_key, node, core),
+            (Output::Answer(conn, frame), Topology::Mesh { server, .. }) => {
+                let peer = PeerId::from_number(conn);
+                if server.sender.backlog(peer) <= MAX_BACKLOG {
+                    server.sender.send_to(peer, &frame);
+                }
+            }
+            (Output::Testimony(broker, it), _) => runtime.answers.add_testimony(broker, it),
             (Output::NodeStatus(node, status), _) => runtime.answers.add_node(node, status),
             (Output::BrokerStatus(conn, status), Topology::Brokers(brokers)) => {
                 if let Some(endpoint) = brokers.endpoint(PeerId::from_number(conn)) {

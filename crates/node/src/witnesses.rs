@@ -1,0 +1,88 @@
+//! Asking a cluster's witnesses which publishers have come while a recorder was down.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::{Duration, Instant};
+
+use fanwire_node_proto::witness::{Arrival, Testimony};
+use fanwire_socket::Error;
+
+use crate::runtime::asking::MeshConnections;
+use crate::{Node, NodeId, NodeOptions, config};
+
+/// The answers are looked for this often.
+const POLL_PERIOD: Duration = Duration::from_millis(5);
+/// Those who have not answered are asked again after this time.
+const RETRY_PERIOD: Duration = Duration::from_millis(50);
+/// A node that is not sure to know all members by this time has met those that answer promptly.
+const MEETING: Duration = Duration::from_secs(1);
+
+/// What the witnesses have said.
+#[derive(Debug, Default)]
+pub struct Finding {
+    /// Some witness has watched for all of the time in question.
+    pub is_witnessed: bool,
+    /// The publishers that had come before the question, with their ages at that moment. Those that still offer all that
+    /// they have ever published are left out.
+    pub arrivals: Vec<Arrival>,
+}
+
+/// Asks for the arrivals of the last `span`, through a node that has joined with these options. That ends once a witness
+/// that has watched for the last `needed` has answered, all have answered, or `gives_up` returns true.
+pub fn ask_witnesses(
+    node: &Node,
+    options: NodeOptions,
+    (span, needed): (Duration, Duration),
+    gives_up: impl Fn() -> bool,
+) -> Result<Finding, Error> {
+    let (runtime, start) = (&node.runtime, Instant::now());
+    let mut mesh = MeshConnections::open(&config::inherit(options)?)?;
+    let (mut answers, mut asked) = (BTreeMap::<NodeId, Testimony>::new(), BTreeSet::new());
+    let (mut next_question, mut is_informed) = (start, false);
+    loop {
+        let now = Instant::now();
+        if now >= next_question {
+            is_informed = runtime.with_core(|core| core.is_informed(now))?;
+            next_question = now + RETRY_PERIOD;
+            let span = span + (now - start);
+            asked = match &mut mesh {
+                Some(mesh) => {
+                    let mut members = runtime.peers();
+                    members.retain(|member| !answers.contains_key(&member.id));
+                    mesh.send(&members, &Testimony::question(span))?;
+                    members.iter().map(|member| member.id).collect()
+                }
+                None => runtime.question_brokers(span),
+            };
+        }
+        std::thread::sleep(POLL_PERIOD);
+        let new = match &mut mesh {
+            Some(mesh) => mesh.receive(Testimony::from_answer)?,
+            None => Vec::from_iter(runtime.answers.take().testimonies),
+        };
+        answers.extend(new.into_iter().map(|(witness, it)| (witness, backdated(it, span))));
+        let is_witnessed = answers.values().any(|testimony| testimony.watched >= needed);
+        let has_all = is_informed && asked.iter().all(|it| answers.contains_key(it));
+        if (is_witnessed && (is_informed || now >= start + MEETING)) || has_all || gives_up() {
+            let mut arrivals = Vec::from_iter(answers.into_values().flat_map(|it| it.arrivals));
+            // A broker has left these out itself.
+            if mesh.is_some() {
+                let whole = runtime.peers().into_iter().filter(|it| it.record.withdrawn == 0);
+                let whole = BTreeSet::from_iter(whole.map(|member| member.id));
+                arrivals.retain(|arrival| !whole.contains(&arrival.publisher));
+            }
+            return Ok(Finding { is_witnessed, arrivals });
+        }
+    }
+}
+
+/// Returns a testimony as it would have been at the start, without the publishers that have come since. Each question
+/// has added the time since then to the first `span`.
+fn backdated(mut testimony: Testimony, span: Duration) -> Testimony {
+    let earlier = testimony.span.saturating_sub(span);
+    testimony.watched = testimony.watched.saturating_sub(earlier);
+    testimony.arrivals.retain(|arrival| arrival.first >= earlier);
+    for Arrival { first, last, .. } in &mut testimony.arrivals {
+        (*first, *last) = (*first - earlier, last.saturating_sub(earlier));
+    }
+    testimony
+}

@@ -177,6 +177,9 @@ impl Broker {
         // The events are taken before the messages are read, so that all messages of a connection
         // are handled before its end.
         let events = self.events.take();
+        if !events.is_empty() {
+            self.switch.on_plain_publishers(PeerSender::of(&self.socket).has_publishers(), now);
+        }
         self.read(now)?;
         for event in events {
             self.on_event(event, now, notify);

@@ -9,6 +9,7 @@ use std::time::{Duration, Instant};
 use bytes::Bytes;
 use fanwire_core::{Endpoint, Error};
 
+use crate::absence::{Absence, Absences};
 use crate::announcer::Announcer;
 use crate::bus::{Bus, BusDriver, Unfinished};
 use crate::closing::{Finishing, Lingering, POLL_INTERVAL};
@@ -50,6 +51,7 @@ pub struct Core {
     outputs: VecDeque<Output>,
     announcer: Announcer,
     contact: FirstContact,
+    absences: Absences,
     state: State,
     has_failed: bool,
     /// When the subscriber or the connections next need a turn.
@@ -109,6 +111,7 @@ impl Core {
             outputs: VecDeque::new(),
             announcer: Announcer::new(now),
             contact: FirstContact::new(config, now),
+            absences: Absences::new(config.liveness, now),
             state: State::Open,
             has_failed: false,
             next_turn: None,
@@ -232,6 +235,11 @@ impl Core {
         }
     }
 
+    /// Returns when the node may have missed a publisher, if it may have since the last call.
+    pub fn take_absence(&mut self) -> Option<Absence> {
+        self.absences.untaken.take()
+    }
+
     /// Whether the node has had the time to hear of all members that its filters concern.
     pub fn is_informed(&self, now: Instant) -> bool {
         match &self.topology {
@@ -253,6 +261,7 @@ impl Core {
             Change::Present(Member { id, .. }) if id != self.id => self.contact.on_made(now),
             _ => {}
         }
+        self.absences.on_change(&change, now);
         self.inputs.extend(Input::of(&change));
         mesh.on_change(change, is_local, &mut self.subscriber, &mut self.outputs, now);
     }
@@ -290,6 +299,9 @@ impl Core {
     /// Handles a message from a connection or a multicast group. The message must not have been
     /// sent after `now`.
     pub fn on_message(&mut self, conn_key: ConnKey, message: &[u8], now: Instant) {
+        if let ConnKey::Accepted(_) = conn_key {
+            self.check_stall(now);
+        }
         let is_well_formed = match (conn_key, &mut self.topology) {
             (ConnKey::Dialled(conn), _) => self.on_dialled(conn, message, None, now),
             (ConnKey::Accepted(conn), Topology::Mesh(mesh)) => {
@@ -310,6 +322,7 @@ impl Core {
     /// Does the work that is due for the subscriber and the connections, and wakes the readers that
     /// have new deliveries.
     pub fn turn(&mut self, now: Instant) {
+        self.check_stall(now);
         self.subscriber.sweep();
         self.announcer.check_filters(self.subscriber.version());
         self.next_turn = match &mut self.topology {
@@ -319,6 +332,7 @@ impl Core {
             Topology::Brokers(client) => {
                 let next = client.turn(&mut self.subscriber, now);
                 client.drain(&mut self.outputs, &mut self.inputs);
+                self.absences.on_brokers(!client.is_isolated(), now);
                 next
             }
         };
@@ -454,6 +468,15 @@ impl Core {
         publisher.count(&mut stats, now);
         let unfinished = self.bus.count(&mut stats, publisher, now);
         (stats, unfinished)
+    }
+
+    /// A node that has not been running cannot vouch for that time.
+    fn check_stall(&mut self, now: Instant) {
+        if self.absences.check_stall(self.next_tick.min(self.next_report), now)
+            && let Topology::Mesh(mesh) = &mut self.topology
+        {
+            mesh.witness.on_stall(now);
+        }
     }
 
     fn check_open(&self) -> Result<(), Error> {

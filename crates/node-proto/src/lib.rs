@@ -19,6 +19,7 @@
 #![forbid(unsafe_code)]
 
 pub mod about;
+mod absence;
 mod announcer;
 pub mod bus;
 pub mod catch_up;
@@ -49,6 +50,7 @@ mod subscriber;
 pub mod topic;
 pub mod witness;
 
+pub use crate::absence::Absence;
 pub use crate::config::{Config, HostClock, Policy, QueueConfig, Role, TopicOptions};
 pub use crate::core::Core;
 pub use crate::encoding::{Position, TopicKey};

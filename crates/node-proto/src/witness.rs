@@ -7,7 +7,6 @@ use std::collections::VecDeque;
 use std::time::{Duration, Instant};
 
 use bytes::BufMut;
-use compact_str::CompactString;
 
 use crate::discovery::Record;
 use crate::encoding::{Fields, Put};
@@ -15,15 +14,15 @@ use crate::protocol::relay::Message;
 use crate::topic::is_reserved;
 use crate::{NodeId, TopicFilter};
 
-/// A witness remembers this many publishers.
-const MAX_ARRIVALS: usize = 1024;
-/// A stem is cut to this many bytes, so that it needs no allocation.
-const MAX_STEM: usize = 24;
+/// A witness remembers this many arrivals.
+const MAX_ARRIVALS: usize = 2048;
+/// A publisher with more topics than this has one arrival for all of them.
+const MAX_NAMED: usize = 8;
 
-/// The publishers that have most recently offered new topics. Each has a tag, by which a broker tells clusters apart.
+/// The topics that have most recently been offered. Each has a tag, by which a broker tells clusters apart.
 #[derive(Debug)]
 pub struct Witness<T> {
-    /// No publisher that has offered a topic after this time has been forgotten.
+    /// No topic that has been offered after this time has been missed or forgotten.
     since: Instant,
     /// They are in the order of their `last` times.
     entries: VecDeque<Entry<T>>,
@@ -34,7 +33,7 @@ struct Entry<T> {
     publisher: NodeId,
     first: Instant,
     last: Instant,
-    stem: CompactString,
+    topics: TopicFilter,
     tag: T,
 }
 
@@ -49,20 +48,20 @@ pub struct Testimony {
     pub arrivals: Vec<Arrival>,
 }
 
-/// A publisher that has offered new topics.
+/// A topic that a publisher has begun to offer, or several such topics.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Arrival {
     /// The publisher.
     pub publisher: NodeId,
-    /// How long ago it offered its first topic.
+    /// How long ago it offered the first of the topics.
     pub first: Duration,
-    /// How long ago it last offered a new one.
+    /// How long ago it offered the last of them.
     pub last: Duration,
-    /// All of those topics start with this text.
-    pub stem: CompactString,
+    /// The topic, or a prefix that all of them have.
+    pub topics: TopicFilter,
 }
 
-impl<T> Witness<T> {
+impl<T: Clone> Witness<T> {
     /// Makes a witness that starts to watch now.
     pub fn new(now: Instant) -> Self {
         Self { since: now, entries: VecDeque::new() }
@@ -80,20 +79,32 @@ impl<T> Witness<T> {
         if new.registrations == old.registrations {
             return;
         }
-        let topics = new.topics_gone_from(old).filter(|topic| !is_reserved(topic));
-        let Some(stem) = topics.reduce(common_start) else { return };
-        let stem = &stem[..stem.floor_char_boundary(MAX_STEM)];
-        let index = self.entries.iter().rposition(|entry| entry.publisher == publisher);
-        let (first, stem) = match index.and_then(|index| self.entries.remove(index)) {
-            Some(earlier) => (earlier.first, common_start(stem, &earlier.stem).into()),
-            None => (now, stem.into()),
-        };
-        if self.entries.len() == MAX_ARRIVALS
-            && let Some(oldest) = self.entries.pop_front()
-        {
-            self.since = oldest.last;
+        let added = new.topics_gone_from(old).filter(|topic| !is_reserved(topic));
+        let mut added = Vec::from_iter(added.map(TopicFilter::from));
+        let is_own = |entry: &&Entry<T>| entry.publisher == publisher;
+        let earlier = Vec::from_iter(self.entries.iter().filter(is_own));
+        let is_crowded = earlier.len() + added.len() > MAX_NAMED
+            || earlier.iter().any(|entry| entry.topics.is_prefix());
+        let mut first = now;
+        if is_crowded && !added.is_empty() {
+            first = earlier.iter().map(|entry| entry.first).fold(now, Instant::min);
+            added.extend(earlier.iter().map(|entry| entry.topics.clone()));
+            added = Vec::from_iter(added.into_iter().reduce(|all, it| spanning(&all, &it)));
+            self.entries.retain(|entry| entry.publisher != publisher);
         }
-        self.entries.push_back(Entry { publisher, first, last: now, stem, tag });
+        for topics in added {
+            if self.entries.len() == MAX_ARRIVALS
+                && let Some(oldest) = self.entries.pop_front()
+            {
+                self.since = self.since.max(oldest.last);
+            }
+            self.entries.push_back(Entry { publisher, first, last: now, topics, tag: tag.clone() });
+        }
+    }
+
+    /// Notes that the witness has not been running until now.
+    pub(crate) fn on_stall(&mut self, now: Instant) {
+        self.since = now;
     }
 
     /// Tells of the chosen publishers that have offered a new topic within the last `span`.
@@ -108,7 +119,7 @@ impl<T> Witness<T> {
             publisher: it.publisher,
             first: now - it.first,
             last: now - it.last,
-            stem: it.stem.clone(),
+            topics: it.topics.clone(),
         });
         Testimony { span, watched: now - self.since, arrivals: arrivals.collect() }
     }
@@ -137,7 +148,7 @@ impl Testimony {
             out.put_node(arrival.publisher);
             out.put_varint(arrival.first.as_micros() as u64);
             out.put_varint(arrival.last.as_micros() as u64);
-            out.put_text(&arrival.stem);
+            arrival.topics.put(out);
         });
         out
     }
@@ -146,25 +157,42 @@ impl Testimony {
         let age = |fields: &mut Fields<'_>| fields.varint().map(Duration::from_micros);
         let fields = &mut Fields(bytes);
         let (span, watched) = (Duration::from_micros(fields.u64()?), age(fields)?);
-        let count = fields.u32().filter(|&count| count as usize <= MAX_ARRIVALS)?;
+        let count = fields.u32().filter(|&count| count as usize <= MAX_ARRIVALS + 1)?;
         let arrivals = (0..count).map(|_| {
             let (publisher, first, last) = (fields.node()?, age(fields)?, age(fields)?);
-            Some(Arrival { publisher, first, last, stem: fields.text()?.into() })
+            let topics = TopicFilter::parse(fields).filter(|topics| topics.check().is_ok())?;
+            Some(Arrival { publisher, first, last, topics })
         });
         Some(Self { span, watched, arrivals: arrivals.collect::<Option<_>>()? })
     }
 }
 
 impl Arrival {
-    /// Whether one of the publisher's topics may match a filter.
+    /// Stands for the plain publishers at a broker, of which the last was connected so long ago. Their topics are not known.
+    pub fn of_plain_publishers(last: Duration) -> Self {
+        let first = last.max(Duration::from_secs(3600));
+        Self { publisher: NodeId::UNKNOWN, first, last, topics: TopicFilter::prefix("") }
+    }
+
+    /// Whether it stands for plain publishers.
+    pub fn is_plain(&self) -> bool {
+        self.publisher == NodeId::UNKNOWN
+    }
+
+    /// Whether one of its topics may match a filter.
     pub fn concerns(&self, filter: &TopicFilter) -> bool {
-        TopicFilter::prefix(self.stem.as_str()).overlaps(filter)
+        self.topics.overlaps(filter)
     }
 }
 
-fn common_start<'a>(one: &'a str, other: &str) -> &'a str {
+/// Returns the narrowest topic or prefix that covers two others.
+pub fn spanning(one: &TopicFilter, other: &TopicFilter) -> TopicFilter {
+    if one == other {
+        return one.clone();
+    }
+    let (one, other) = (one.as_str(), other.as_str());
     let len = one.bytes().zip(other.bytes()).take_while(|(a, b)| a == b).count();
-    &one[..one.floor_char_boundary(len)]
+    TopicFilter::prefix(&one[..one.floor_char_boundary(len)])
 }
 
 #[cfg(test)]
@@ -180,19 +208,26 @@ mod tests {
     }
 
     #[test]
-    fn a_publisher_is_listed_once_with_the_stem_of_its_ordinary_topics() {
+    fn a_few_topics_are_named_and_many_are_one_prefix() {
         let start = Instant::now();
         let (mut witness, reserved) = (Witness::new(start), format!("{RESERVED}fetch/a"));
-        let (one, both) = (record(&["px.é", &reserved]), record(&["px.è", "px.é", &reserved]));
-        witness.on_record(NodeId(1), &record(&[]), &one, (), start + SECOND);
-        witness.on_record(NodeId(2), &record(&[]), &record(&[&reserved]), (), start + SECOND);
-        witness.on_record(NodeId(1), &one, &both, (), start + 2 * SECOND);
+        let few = record(&["px.é", &reserved]);
+        let many = record(&[
+            "px.à", "px.á", "px.â", "px.ã", "px.ä", "px.å", "px.æ", "px.è", "px.é", &reserved,
+        ]);
+        witness.on_record(NodeId(1), &record(&[]), &few, (), start + SECOND);
+        witness.on_record(NodeId(2), &record(&[]), &few, (), start + SECOND);
+        witness.on_record(NodeId(1), &few, &many, (), start + 2 * SECOND);
 
         let testify = |span| witness.testify(span, |_, ()| true, start + 5 * SECOND);
-        let (first, last) = (4 * SECOND, 3 * SECOND);
-        let arrival = Arrival { publisher: NodeId(1), first, last, stem: "px.".into() };
-        assert!(arrival.concerns(&"px.a".into()) && !arrival.concerns(&TopicFilter::prefix("py")));
-        let expected = Testimony { span: 9 * SECOND, watched: 5 * SECOND, arrivals: vec![arrival] };
+        let arrival =
+            |publisher, last, topics| Arrival { publisher, first: 4 * SECOND, last, topics };
+        let arrivals = vec![
+            arrival(NodeId(1), 3 * SECOND, TopicFilter::prefix("px.")),
+            arrival(NodeId(2), 4 * SECOND, "px.é".into()),
+        ];
+        assert!(arrivals[0].concerns(&"px.a".into()) && !arrivals[1].concerns(&"px.a".into()));
+        let expected = Testimony { span: 9 * SECOND, watched: 5 * SECOND, arrivals };
         assert_eq!(Testimony::parse(&testify(9 * SECOND).encode()), Some(expected));
         assert_eq!(testify(2 * SECOND).arrivals, []);
     }
@@ -201,11 +236,11 @@ mod tests {
     fn a_witness_that_has_forgotten_a_publisher_has_watched_only_since_then() {
         let start = Instant::now();
         let mut witness = Witness::new(start);
-        for number in 1..=2000 {
+        for number in 1..=3000 {
             let (publisher, now) = (NodeId(number.into()), start + number * SECOND);
             witness.on_record(publisher, &record(&[]), &record(&["a"]), (), now);
         }
-        let testimony = witness.testify(Duration::MAX, |_, ()| true, start + 2000 * SECOND);
+        let testimony = witness.testify(Duration::MAX, |_, ()| true, start + 3000 * SECOND);
         assert_eq!(testimony.watched, MAX_ARRIVALS as u32 * SECOND);
         assert_eq!(Testimony::parse(&testimony.encode()).unwrap().arrivals.len(), MAX_ARRIVALS);
     }

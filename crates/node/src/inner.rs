@@ -126,6 +126,16 @@ pub fn is_live(receiver: &Receiver) -> bool {
     receiver.is_live()
 }
 
+/// Whether other recorders record all that a receiver subscribes to.
+pub fn is_recorded(receiver: &Receiver) -> bool {
+    receiver.is_recorded()
+}
+
+/// Returns when a node may have missed a publisher, if it may have since the last call.
+pub fn take_absence(node: &Node) -> Option<fanwire_node_proto::Absence> {
+    node.runtime.take_absence()
+}
+
 /// Whether a receiver may hold messages back until its node has met everybody. That takes 10 s at most.
 pub fn is_withholding(receiver: &Receiver) -> bool {
     receiver.is_withholding()

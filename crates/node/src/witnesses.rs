@@ -1,13 +1,14 @@
-//! Asking a cluster's witnesses which publishers have come while a recorder was down.
+//! Asking a cluster's witnesses which publishers have come while a recorder was away.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::{Duration, Instant};
 
+use fanwire_node_proto::topic::FilterMap;
 use fanwire_node_proto::witness::{Arrival, Testimony};
 use fanwire_socket::Error;
 
 use crate::runtime::asking::MeshConnections;
-use crate::{Node, NodeId, NodeOptions, config};
+use crate::{Node, NodeId, NodeOptions, TopicFilter, config};
 
 /// The answers are looked for this often.
 const POLL_PERIOD: Duration = Duration::from_millis(5);
@@ -21,16 +22,17 @@ const MEETING: Duration = Duration::from_secs(1);
 pub struct Finding {
     /// Some witness has watched for all of the time in question.
     pub is_witnessed: bool,
-    /// The publishers that had come before the question, with their ages at that moment. Those that still offer all that
-    /// they have ever published are left out.
+    /// The arrivals of wanted topics before the question, with their ages at that moment. Those of members are left out if
+    /// the member itself will tell what has been missed.
     pub arrivals: Vec<Arrival>,
 }
 
-/// Asks for the arrivals of the last `span`, through a node that has joined with these options. That ends once a witness
-/// that has watched for the last `needed` has answered, all have answered, or `gives_up` returns true.
+/// Asks for the arrivals of the last `span`, through a node that has joined with these options and has these filters. That
+/// ends once a witness that has watched for the last `needed` has answered, all have answered, or `gives_up` returns true.
 pub fn ask_witnesses(
     node: &Node,
     options: NodeOptions,
+    filters: &[TopicFilter],
     (span, needed): (Duration, Duration),
     gives_up: impl Fn() -> bool,
 ) -> Result<Finding, Error> {
@@ -64,12 +66,15 @@ pub fn ask_witnesses(
         let has_all = is_informed && asked.iter().all(|it| answers.contains_key(it));
         if (is_witnessed && (is_informed || now >= start + MEETING)) || has_all || gives_up() {
             let mut arrivals = Vec::from_iter(answers.into_values().flat_map(|it| it.arrivals));
-            // A broker has left these out itself.
-            if mesh.is_some() {
-                let whole = runtime.peers().into_iter().filter(|it| it.record.withdrawn == 0);
-                let whole = BTreeSet::from_iter(whole.map(|member| member.id));
-                arrivals.retain(|arrival| !whole.contains(&arrival.publisher));
-            }
+            let wanted = FilterMap::of(filters);
+            let mut members = runtime.directory.members();
+            members.retain(|it| {
+                it.record.withdrawn == 0 || it.record.topics().any(|topic| wanted.matches(topic))
+            });
+            let members = BTreeSet::from_iter(members.iter().map(|member| member.id));
+            arrivals.retain(|it| {
+                !members.contains(&it.publisher) && filters.iter().any(|filter| it.concerns(filter))
+            });
             return Ok(Finding { is_witnessed, arrivals });
         }
     }

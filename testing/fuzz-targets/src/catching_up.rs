@@ -5,8 +5,8 @@ use std::task::{Poll, Waker};
 use std::time::{Instant, SystemTime};
 
 use fanwire_node_proto::catch_up::{
-    CatchUp, Cursor, Fetch, PageEnd, PageMessage, PageWriter, Position, Start, StreamId,
-    StreamPosition, StreamState,
+    CatchUp, Cursor, Departures, Fetch, PageEnd, PageMessage, PageWriter, Position, Start,
+    StreamId, StreamPosition, StreamState,
 };
 use fanwire_node_proto::delivery::{Delivery, Loss};
 use fanwire_node_proto::protocol::relay::Message;
@@ -30,6 +30,12 @@ pub(crate) fn run(input: &mut Unstructured<'_>) {
     while !input.is_empty() {
         receiver.on_presence(input.pick(&RECORDERS), !input.one_in(16));
         let pause = input.duration();
+        if input.one_in(8) {
+            let mut departures = Departures::default();
+            departures.add(make::node_id(input.below(8) as u64), TopicFilter::prefix(""));
+            let value = [&departures.encode(), input.bytes_up_to(16)].concat();
+            receiver.on_presence_value(input.pick(&RECORDERS), &value, now.instant);
+        }
         (now.instant, now.time) = (now.instant + pause, now.time + pause);
         for turn in 0.. {
             assert!(turn < 10_000, "the receiver spins");

@@ -10,7 +10,7 @@
 //! - `relay` carries the circuits.
 //! - `updates` tells each node of members and last values, as fast as the node reads.
 //! - `store` keeps last values, and `farewells` keeps the farewells of closed publishers.
-//! - `status` answers and forwards status inquiries, and answers as a witness.
+//! - `status` answers and forwards status inquiries, and `witness` answers recorders that have been away.
 //! - `outboxes` gathers the outgoing frames, and bounds what waits for each node.
 
 mod farewells;
@@ -21,9 +21,9 @@ mod sessions;
 mod status;
 mod store;
 mod updates;
+mod witness;
 
 use std::mem;
-use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use bytes::Bytes;
@@ -31,7 +31,6 @@ use fanwire_core::Reason;
 use fanwire_node_proto::protocol::relay::{Departure, Keep, Message, Register, parse_filters};
 use fanwire_node_proto::protocol::{ConnId, ParseError};
 use fanwire_node_proto::status::BrokerFigures;
-use fanwire_node_proto::witness::Witness;
 use fanwire_node_proto::{NodeEvent, NodeId, TopicFilter, make};
 use foldhash::HashSet;
 
@@ -44,6 +43,7 @@ use sessions::Sessions;
 use status::StatusCache;
 use store::LastValueStore;
 use updates::Updates;
+use witness::BrokerWitness;
 
 /// While updates wait for room in a node's queue, the switch tries again this often.
 const RETRY_INTERVAL: Duration = Duration::from_millis(20);
@@ -92,8 +92,7 @@ pub struct Switch<P> {
     store: LastValueStore,
     farewells: FarewellStore,
     status: StatusCache,
-    /// Each publisher is tagged with its cluster.
-    witness: Witness<Arc<str>>,
+    witness: BrokerWitness,
     /// While the broker is draining, the nodes that have yet to move their circuits.
     unmoved: Option<HashSet<ConnId>>,
     /// The number of nodes that have left without a goodbye.
@@ -116,7 +115,7 @@ impl<P: Ports> Switch<P> {
             store: LastValueStore::new(limits.kept),
             farewells: FarewellStore::default(),
             status: StatusCache::default(),
-            witness: Witness::new(now),
+            witness: BrokerWitness::new(now),
             unmoved: None,
             evictions: 0,
             reports: Vec::new(),
@@ -234,6 +233,11 @@ impl<P: Ports> Switch<P> {
         }
     }
 
+    /// Notes whether any plain publisher is connected.
+    pub fn on_plain_publishers(&mut self, are_connected: bool, now: Instant) {
+        self.witness.on_plain_publishers(are_connected, now);
+    }
+
     /// Returns the broker's counters.
     pub fn figures(&self) -> BrokerFigures {
         let conns = self.registry.nodes.keys();
@@ -340,7 +344,7 @@ Report::Trouble(format!("{node} is slow: its queue is full, so its publishers' h
                 status::forward_answer((conn, node), asker, status, registry, outboxes)
             }
             (Message::Question { span }, Some(_)) => {
-                let testimony = &status::testify(&self.witness, conn, span, registry, now).encode();
+                let testimony = &self.witness.testify(conn, span, registry, now).encode();
                 let witness = make::node_id(self.id);
                 outboxes.put_if_idle(conn, Message::Testimony { witness, testimony });
             }
@@ -389,7 +393,7 @@ Report::Trouble(format!("{node} is slow: its queue is full, so its publishers' h
             self.registry.watch(conn);
         }
         if let Some(node) = self.registry.nodes.get(&conn) {
-            self.witness.on_record(node.id, &node.record, &record, Arc::clone(&node.cluster), now);
+            self.witness.on_record(node, &record, now);
         }
         self.store.withdraw(register.node, &record.published);
         for topic in self.registry.update(conn, record, register.record, &mut self.reports) {

@@ -1,14 +1,12 @@
-//! What nodes ask about the cluster: the broker's own status and testimony, and the forwarding of
-//! inquiries and answers between nodes. A node whose queue is more than half full gets none of them.
+//! Status inquiries: the broker's own answer, and the forwarding of inquiries and answers between
+//! nodes. A node whose queue is more than half full gets neither.
 
-use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use fanwire_node_proto::NodeId;
 use fanwire_node_proto::protocol::ConnId;
 use fanwire_node_proto::protocol::relay::Message;
 use fanwire_node_proto::status::{self, BrokerFigures, BrokerStatus};
-use fanwire_node_proto::witness::{Testimony, Witness};
 
 use super::outboxes::{Outboxes, Ports};
 use super::registry::Registry;
@@ -32,22 +30,6 @@ impl StatusCache {
     pub(super) fn encoded(&self) -> &[u8] {
         &self.encoded
     }
-}
-
-/// Tells the node on `conn` of the arrivals in its cluster. A publisher that is registered, and still
-/// offers all that it has ever published, is left out. The node hears of that one if it wants a topic.
-pub(super) fn testify(
-    witness: &Witness<Arc<str>>,
-    conn: ConnId,
-    span: Duration,
-    registry: &Registry,
-    now: Instant,
-) -> Testimony {
-    let is_whole = |publisher| {
-        registry.conn_of(publisher).is_some_and(|it| registry.nodes[&it].record.withdrawn == 0)
-    };
-    let asker = &registry.nodes[&conn];
-    witness.testify(span, |node, cluster| asker.shares_cluster(cluster) && !is_whole(node), now)
 }
 
 /// Forwards an inquiry to `node`, if the asker has been told of that node.

@@ -8,6 +8,7 @@
 //! back to the recorders only while a stream is stalled. A recorder that restarts holds the live source back only while it
 //! reads another recorder, since what it has taken from a publisher and not written is lost if it is killed.
 
+mod departures;
 mod merge;
 mod position;
 mod protocol;
@@ -24,6 +25,8 @@ use fanwire_core::limits::refusal;
 use crate::delivery::{Delivery, Loss, Reader, TopicGap, TopicMessage};
 use crate::topic::FilterMap;
 use crate::{Core, NodeId, Now, Policy, QueueConfig, TopicFilter};
+pub use departures::Departures;
+use departures::Hearsay;
 use merge::{Held, Merge, Origin};
 pub use position::{MARGIN, MAX_STREAMS, Position, StreamId, StreamPosition, StreamState};
 pub use protocol::{
@@ -97,6 +100,7 @@ pub struct CatchUp {
     recorders: Vec<Recorder>,
     merge: Merge,
     doubts: Vec<Doubt>,
+    hearsay: Hearsay,
     /// The gaps that belong to no stream, and are ready to be delivered.
     reports: Vec<Entry>,
     /// The source that is being read, with its index if it is a recorder.
@@ -180,6 +184,7 @@ impl CatchUp {
             recorders: Vec::new(),
             merge: Merge::new(position),
             doubts: Vec::new(),
+            hearsay: Hearsay::default(),
             reports: Vec::new(),
             reading: None,
             opening,
@@ -217,6 +222,11 @@ impl CatchUp {
     /// Whether the opening is over, no stream is stalled, and no gap waits for the recorders.
     pub fn is_live(&self) -> bool {
         self.opening.is_none() && self.merge.stalls.is_empty() && self.doubts.is_empty()
+    }
+
+    /// Whether each of the filters has a recorder that records all of its topics.
+    pub fn is_recorded(&self) -> bool {
+        self.filters.iter().all(|filter| self.recorders.iter().any(|it| it.records_all(filter)))
     }
 
     /// Whether messages may have arrived that wait until the node has met everybody.
@@ -286,6 +296,10 @@ impl CatchUp {
             let is_wanted = |topic: &str| self.filters.iter().any(|filter| filter.matches(topic));
             self.merge.doubt_unheard(is_wanted, now + GRACE);
         }
+        for publisher in self.hearsay.take_missed(&self.merge.position, live.is_pending(), now) {
+            let gap = TopicGap::new(publisher, "", Loss::UNKNOWN);
+            self.doubt(Doubt { gap, patience: now, is_hearsay: true }, self.now);
+        }
         if self.is_live() && self.reports.is_empty() {
             self.recorders.iter_mut().for_each(Recorder::on_unwanted);
             self.deadline = (!self.is_settled).then_some(now + TICK);
@@ -293,7 +307,7 @@ impl CatchUp {
                 self.read_live(now);
             } else if self.is_settled && now >= self.next_pruning {
                 self.next_pruning = now + Duration::from_secs(1);
-                self.merge.position.on_complete(self.now);
+                self.merge.position.on_complete(self.hearsay.complete_until(self.now));
             }
             return live;
         }
@@ -326,6 +340,14 @@ impl CatchUp {
         }
     }
 
+    /// Takes a recorder's value on the recorders' topic. A turn does that for what has come there.
+    pub fn on_presence_value(&mut self, id: NodeId, value: &[u8], now: Instant) {
+        if id != self.own {
+            self.on_presence(id, true);
+            self.hearsay.on_value(value, &self.filters, now, self.now);
+        }
+    }
+
     /// Takes a recorder's page. A turn does that for what has come on the receiver's topic.
     pub fn on_page(&mut self, message: TopicMessage, now: Instant) {
         if let Some(recorder) = self.recorders.iter_mut().find(|it| it.id == message.publisher())
@@ -348,17 +370,20 @@ impl CatchUp {
         if let Some(until) = loss.until {
             self.merge.on_gap(&gap, until, logged, &origin);
         } else if origin.source == Source::Live && loss.is_gap() {
-            let doubt = Doubt { gap, patience: origin.patience };
-            if self.doubts.len() < MAX_DOUBTS {
-                self.doubts.push(doubt)
-            } else {
-                self.report(&doubt.gap, logged)
-            }
+            self.doubt(Doubt { gap, patience: origin.patience, is_hearsay: false }, logged);
         } else if loss.is_gap()
             && self.opening.as_ref().is_some_and(|it| logged > it.told && logged >= origin.time)
         {
             // Later on the publishers themselves tell of such losses.
             self.report(&gap, logged);
+        }
+    }
+
+    fn doubt(&mut self, doubt: Doubt, logged: u64) {
+        if self.doubts.len() < MAX_DOUBTS {
+            self.doubts.push(doubt)
+        } else {
+            self.report(&doubt.gap, logged)
         }
     }
 
@@ -372,16 +397,27 @@ impl CatchUp {
     /// Learns which recorders there are, and takes their pages. Returns false once the node has closed.
     fn read_recorders(&mut self, waker: Option<&Waker>, now: Instant) -> bool {
         while self.presence.poll_take(waker, now) == Poll::Ready(true) {
-            let (id, is_present) = match self.presence.next_taken() {
-                Some(Delivery::Message(message)) => (message.publisher(), true),
-                Some(Delivery::Gap(gap)) if !gap.is_coarse() => (
-                    gap.publisher(),
-                    StreamState::after(gap.loss()) == StreamState::Going
-                        && gap.loss().until.is_some(),
-                ),
-                _ => continue,
-            };
-            self.on_presence(id, is_present);
+            match self.presence.next_taken() {
+                Some(Delivery::Message(message)) => {
+                    self.on_presence_value(message.publisher(), message.value(), now)
+                }
+                Some(Delivery::Gap(gap)) if !gap.is_coarse() && gap.publisher() != self.own => {
+                    let (loss, state) = (gap.loss(), StreamState::after(gap.loss()));
+                    self.on_presence(
+                        gap.publisher(),
+                        state == StreamState::Going && loss.until.is_some(),
+                    );
+                    if loss.count > 0 && !self.recorders.is_empty() {
+                        self.hearsay.on_loss(now);
+                    } else if state == StreamState::Ended
+                        && self.recorders.is_empty()
+                        && !loss.is_gap()
+                    {
+                        self.hearsay.on_last_goodbye();
+                    }
+                }
+                _ => {}
+            }
         }
         let is_open = loop {
             match self.pages.poll_take(waker, now) {
@@ -433,11 +469,7 @@ impl CatchUp {
     }
 
     fn end_opening(&mut self) {
-        let is_recorded =
-            |filter| self.recorders.iter().any(|recorder| recorder.records_all(filter));
-        if self.opening.take().is_some_and(|it| it.needs_recorder)
-            && !self.filters.iter().all(is_recorded)
-        {
+        if self.opening.take().is_some_and(|it| it.needs_recorder) && !self.is_recorded() {
             self.report(&TopicGap::new(NodeId::UNKNOWN, "", Loss::UNKNOWN), self.now);
         }
     }

@@ -26,7 +26,7 @@ const STREAM: u8 = 1;
 const MESSAGE: u8 = 2;
 const GAP: u8 = 3;
 
-/// Every recorder registers this topic, and publishes an empty value on it each second.
+/// Every recorder registers this topic, and publishes its [`Departures`](super::Departures) on it each second.
 pub fn presence_topic() -> String {
     format!("{RESERVED}recorder")
 }

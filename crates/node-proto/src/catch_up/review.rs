@@ -17,11 +17,13 @@ const OVERRUN: usize = 1 << 20;
 /// No more than this many streams are stalled at once. Beyond that, holes are given up at once.
 const MAX_STALLS: usize = 1 << 17;
 
-/// A gap of the live source that belongs to no stream. A recorder may still have its messages.
+/// A gap that belongs to no stream. A recorder may still have its messages.
 #[derive(Debug)]
 pub(super) struct Doubt {
     pub(super) gap: TopicGap,
     pub(super) patience: Instant,
+    /// A recorder has named the publisher, and not the live source. So reading any recorder to its end dispels it.
+    pub(super) is_hearsay: bool,
 }
 
 /// What is known of a receiver's sources.
@@ -105,13 +107,17 @@ impl Sources<'_> {
                 blocked.push((first.logged, first.source, id));
             }
         }
-        doubts.retain(|Doubt { gap, patience }| {
+        doubts.retain(|Doubt { gap, patience, is_hearsay }| {
             let hopes = self
                 .recorders_where(|it| it.may_record(gap.topic()) && !it.has_ended_since(*patience));
             wanted |= hopes;
             let is_over = hopes == 0 && self.is_settled;
             let is_final = gap.loss().is_open && !gap.loss().is_late;
-            if is_over && (is_final || !self.is_covered(gap.topic())) {
+            let stands = match is_hearsay {
+                true => !self.recorders.iter().any(|it| it.has_ended_since(*patience)),
+                false => is_final || !self.is_covered(gap.topic()),
+            };
+            if is_over && stands {
                 review.reports.push(gap.clone());
             }
             !is_over

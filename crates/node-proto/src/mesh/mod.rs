@@ -23,7 +23,7 @@ pub(crate) struct Mesh {
     id: NodeId,
     pub(crate) dialling: Dialling,
     pub(crate) serving: Serving,
-    witness: Witness<()>,
+    pub(crate) witness: Witness<()>,
 }
 
 impl Mesh {

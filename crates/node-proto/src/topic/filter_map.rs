@@ -109,7 +109,7 @@ impl<T> FilterMap<T> {
     }
 
     /// Returns the values of the filters that [cover](TopicFilter::covers) `filter`.
-    pub(crate) fn covering<'a>(&'a self, filter: &'a TopicFilter) -> impl Iterator<Item = &'a T> {
+    pub fn covering<'a>(&'a self, filter: &'a TopicFilter) -> impl Iterator<Item = &'a T> {
         let wider = self.matches_of(filter.stem());
         let wider = wider.filter(|&(kind, ..)| filter.is_exact() || kind == Kind::Prefix);
         wider.map(|(.., value)| value).chain(self.get(filter).filter(|_| filter.is_pattern()))

@@ -67,6 +67,10 @@ impl CatchingUp {
         self.logic.is_live()
     }
 
+    pub(crate) fn is_recorded(&self) -> bool {
+        self.logic.is_recorded()
+    }
+
     pub(crate) fn is_withholding(&self) -> bool {
         self.logic.is_withholding(Instant::now())
     }

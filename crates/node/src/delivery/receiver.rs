@@ -138,6 +138,10 @@ impl Receiver {
         !matches!(&self.input, Input::CatchingUp(catching_up) if !catching_up.is_live())
     }
 
+    pub(crate) fn is_recorded(&self) -> bool {
+        matches!(&self.input, Input::CatchingUp(catching_up) if catching_up.is_recorded())
+    }
+
     pub(crate) fn is_withholding(&self) -> bool {
         matches!(&self.input, Input::CatchingUp(catching_up) if catching_up.is_withholding())
     }

@@ -47,7 +47,7 @@ impl Directory {
         own.record = record;
     }
 
-    pub(super) fn members(&self) -> Vec<Member> {
+    pub(crate) fn members(&self) -> Vec<Member> {
         lock(&self.members).values().cloned().collect()
     }
 

@@ -31,7 +31,7 @@ use std::time::{Duration, Instant};
 use fanwire_node_proto::bus::Bus;
 use fanwire_node_proto::discovery::Member;
 use fanwire_node_proto::status::NodeStatus;
-use fanwire_node_proto::{Core, Farewells, NodeId, NodeStats};
+use fanwire_node_proto::{Absence, Core, Farewells, NodeId, NodeStats};
 use fanwire_socket::Error;
 use fanwire_socket::inner::WeakSocket;
 use fanwire_sys::process::ProcessMark;
@@ -175,6 +175,10 @@ impl Runtime {
         let asked = lock(&self.core).question_brokers(span);
         self.data_signal.raise();
         asked
+    }
+
+    pub(crate) fn take_absence(&self) -> Option<Absence> {
+        lock(&self.core).take_absence()
     }
 
     pub(crate) fn stats(&self) -> NodeStats {

@@ -6,6 +6,8 @@ use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Instant;
 
+use fanwire_node_proto::catch_up::Departures;
+
 use crate::container::Span;
 use crate::mapping::Channel;
 
@@ -29,6 +31,8 @@ pub(super) struct Catalog {
     pub(super) topics_since: u64,
     /// The last time at which no message was waiting to be written.
     pub(super) complete: Option<Instant>,
+    /// The publishers that have gone since the server last told the receivers.
+    pub(super) departures: Departures,
 }
 
 #[derive(Debug, Clone)]

@@ -1,9 +1,10 @@
 //! The recorder.
 //!
 //! Its own thread receives, and appends to the open file of its `folder` through the `writer`. Another thread syncs the
-//! files, and in a cluster a third one serves them. They share only the `catalog`. After a restart, `downtime` finds out
+//! files, and in a cluster a third one serves them. They share only the `catalog`. In a cluster, `attendance` finds out
 //! whether a publisher has been missed altogether.
 
+mod attendance;
 mod catalog;
 mod channels;
 mod downtime;

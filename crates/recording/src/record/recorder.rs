@@ -6,12 +6,13 @@ use std::thread;
 use std::time::{Duration, Instant, SystemTime};
 
 use fanwire_node::{Delivery, Node, NodeOptions, Receiver, TopicFilter, inner};
-use fanwire_node_proto::catch_up::{Start, nanos};
+use fanwire_node_proto::catch_up::{Start, StreamState, nanos};
 use fanwire_node_proto::delivery::Loss;
 use fanwire_socket::types::Subscriber;
 use fanwire_socket::{Error, Received};
 
-use super::downtime::Downtime;
+use super::attendance::Attendance;
+use super::downtime::Membership;
 use super::serving::serve;
 use super::writer::Writer;
 use super::{Notice, RecordOptions, Totals};
@@ -23,9 +24,6 @@ const BATCH: usize = 256;
 const IDLE_PERIOD: Duration = Duration::from_millis(10);
 /// A recorder that is told to stop goes on for at most this long with what has arrived.
 const DRAINING: Duration = Duration::from_secs(1);
-/// A recorder in a cluster notes that it runs at this age, and then whenever its age has doubled. So a node that has started
-/// after the last message can be a witness of the next downtime too.
-const FIRST_SIGN_OF_LIFE: Duration = Duration::from_millis(250);
 
 /// Writes a recording. Open its folder, give it a source, and call [`Self::run`].
 #[derive(Debug)]
@@ -35,12 +33,11 @@ pub struct Recorder {
     /// What earlier runs have left, if there were any.
     earlier: Option<Preamble>,
     source: Option<Source>,
-    downtime: Option<Downtime>,
 }
 
 #[derive(Debug)]
 enum Source {
-    Node(Node, Receiver),
+    Node(Node, Receiver, Box<Attendance>),
     Socket(Subscriber),
 }
 
@@ -62,7 +59,7 @@ impl Recorder {
         let mut lines = Vec::from_iter(filters.iter().map(line));
         lines.sort_unstable();
         let (writer, earlier) = Writer::open(folder, lines.concat(), options)?;
-        Ok(Self { writer, filters, earlier, source: None, downtime: None })
+        Ok(Self { writer, filters, earlier, source: None })
     }
 
     /// Joins a cluster, to record it and to serve the recording there. Returns the node, for its events and counters.
@@ -73,12 +70,10 @@ impl Recorder {
         let start =
             self.earlier.as_ref().map_or(Start::Now, |it| Start::Restart(it.position.clone()));
         let receiver = inner::catch_up(&node, &self.filters, start)?;
-        if let Some(last) = self.earlier.take() {
-            self.downtime =
-                Some(Downtime::new((node.clone(), options), self.filters.clone(), &last)?);
-        }
+        let membership = Membership { node: node.clone(), options, filters: self.filters.clone() };
+        let attendance = Attendance::new(membership, self.earlier.take().as_ref())?;
         thread::Builder::new().name("fanwire-serve".into()).spawn(server)?;
-        self.source = Some(Source::Node(node.clone(), receiver));
+        self.source = Some(Source::Node(node.clone(), receiver, Box::new(attendance)));
         Ok(node)
     }
 
@@ -101,7 +96,7 @@ impl Recorder {
         mut notify: impl FnMut(Notice),
     ) -> Result<Totals, Error> {
         let (mut left, mut stopped, mut timeout) = (most.unwrap_or(u64::MAX), None, Duration::ZERO);
-        let (start, mut next_sign) = (Instant::now(), FIRST_SIGN_OF_LIFE);
+        let mut is_drained = false;
         let outcome = loop {
             let before = Instant::now();
             let is_idle = match self.take_batch(&mut left, timeout) {
@@ -109,24 +104,18 @@ impl Recorder {
                 Err(Error::Timeout) => true,
                 Err(error) => break Err(error),
             };
-            let (is_live, is_withholding) = match &self.source {
-                Some(Source::Node(_, receiver)) => {
-                    (inner::is_live(receiver), inner::is_withholding(receiver))
+            let (mut is_live, mut is_withholding, mut owes_gap) = (true, false, false);
+            if let Some(Source::Node(_, receiver, attendance)) = &mut self.source {
+                (is_live, is_withholding) =
+                    (inner::is_live(receiver), inner::is_withholding(receiver));
+                if let Err(error) =
+                    attendance.tick(receiver, &mut self.writer, is_idle && !is_withholding, before)
+                {
+                    break Err(error.into());
                 }
-                _ => (true, false),
-            };
-            if let Some(downtime) = self.downtime.take_if(|it| it.is_known(is_live, before)) {
-                downtime.settle(&mut self.writer);
+                owes_gap = attendance.owes_gap();
             }
-            // A receiver must not take the recording for complete while a gap may be due.
-            let is_complete = is_idle && !is_withholding && self.downtime.is_none();
-            if is_complete
-                && before >= start + next_sign
-                && matches!(self.source, Some(Source::Node(..)))
-            {
-                next_sign = 2 * (before - start);
-                self.writer.gap(&Gap::sign_of_life(nanos(SystemTime::now())));
-            }
+            let is_complete = is_idle && !is_withholding && !owes_gap;
             if let Err(error) = self.writer.tick(is_complete, before) {
                 break Err(error.into());
             }
@@ -134,7 +123,7 @@ impl Recorder {
             timeout = if is_idle { IDLE_PERIOD } else { Duration::ZERO };
             // Publishers count what the receiver withholds as delivered, so the recorder stops only after that has come.
             stopped = stopped.or((is_stopped() && !is_withholding).then_some(before));
-            let is_drained = is_idle && is_live;
+            is_drained = is_idle && is_live && left > 0;
             if left == 0
                 || stopped.is_some_and(|stopped| {
                     (is_drained && before > stopped) || before >= stopped + DRAINING
@@ -143,16 +132,15 @@ impl Recorder {
                 break Ok(());
             }
         };
-        if let Some(downtime) = self.downtime.filter(|downtime| !downtime.has_fetched()) {
-            downtime.settle(&mut self.writer);
+        let (mut closed, mut settled) = (None, Ok(()));
+        if let Some(Source::Node(node, receiver, attendance)) = &mut self.source {
+            settled = attendance.close(receiver, &mut self.writer, is_drained);
+            let node = node.clone();
+            closed = Some(thread::Builder::new().spawn(move || node.close()));
         }
-        let closed = match self.source {
-            Some(Source::Node(node, _)) => Some(thread::Builder::new().spawn(move || node.close())),
-            _ => None,
-        };
         let totals = self.writer.close(&mut notify);
         closed.and_then(Result::ok).map(thread::JoinHandle::join);
-        outcome.and(Ok(totals?))
+        outcome.and(Ok(settled.and(totals)?))
     }
 
     /// Gives the writer some entries. It fails with a timeout if it has found no further one.
@@ -161,15 +149,9 @@ impl Recorder {
         for _ in 0..BATCH {
             let timeout = std::mem::take(&mut timeout);
             let gap = match self.source.as_mut().filter(|_| *left > 0).ok_or(Error::Timeout)? {
-                Source::Node(_, receiver) => {
+                Source::Node(_, receiver, attendance) => {
                     let entry = inner::recv_entry(receiver, timeout)?;
-                    if let Some(downtime) = &mut self.downtime {
-                        let publisher = match &entry.delivery {
-                            Delivery::Message(message) => message.publisher(),
-                            Delivery::Gap(gap) => gap.publisher(),
-                        };
-                        downtime.on_entry(publisher, entry.logged);
-                    }
+                    attendance.on_entry(entry.logged);
                     match &entry.delivery {
                         Delivery::Message(message) => {
                             writer.message(message, entry.logged);
@@ -205,6 +187,11 @@ impl Recorder {
                 *left -= 1;
                 continue;
             };
+            if let Some((id, _)) =
+                gap.place().filter(|_| StreamState::after(gap.loss) != StreamState::Going)
+            {
+                writer.shared.lock().departures.add(id.publisher, gap.topic.as_str().into());
+            }
             writer.gap(&gap);
             writer.notices.extend(gap.loss.is_gap().then(|| Notice::Gap(gap.to_string())));
         }

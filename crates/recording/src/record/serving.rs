@@ -96,8 +96,9 @@ impl Server {
     }
 
     fn tick(&mut self) {
+        let departures = std::mem::take(&mut self.pages.shared.lock().departures);
         // This fails only once the node has closed.
-        let _ = self.node.publish(&presence_topic(), []);
+        let _ = self.node.publish(&presence_topic(), departures.encode());
         self.forget_receivers(Instant::now().checked_sub(SILENCE));
         if self.receivers.is_empty() {
             self.pages.release();

@@ -61,6 +61,8 @@ pub(super) struct Writer {
     /// When to look next whether the open file still exists.
     next_look: Instant,
     messages: u64,
+    /// The position is not pruned meanwhile, because a downtime is going to be compared with it.
+    pub(super) keeps_old_streams: bool,
     pub(super) notices: Vec<Notice>,
 }
 
@@ -140,10 +142,22 @@ impl Writer {
             open,
             trouble: None,
             messages: 0,
+            keeps_old_streams: false,
             notices,
         };
         writer.announce(info);
         Ok((writer, earlier))
+    }
+
+    /// Writes what is pending, and returns how far the recording has got.
+    pub(super) fn position(&mut self) -> &Position {
+        self.flush(&[]);
+        self.progress.position()
+    }
+
+    /// Whether the time before this run has been settled.
+    pub(super) fn is_settled(&mut self) -> bool {
+        self.position().told >= self.preamble.started
     }
 
     /// Adds a node's message.
@@ -312,7 +326,9 @@ impl Writer {
         // A preamble that is larger than a file should be must not make every chunk a file.
         let is_full = file.len() >= self.options.rotate_bytes.max(2 * empty_len)
             || file.statistics().chunk_count >= MAX_CHUNKS;
-        if is_full || (file.len() > *empty_len && began.elapsed() >= self.options.rotate_time) {
+        if is_full
+            || (file.statistics().message_count > 0 && began.elapsed() >= self.options.rotate_time)
+        {
             self.rotate();
         }
     }
@@ -378,7 +394,9 @@ impl Writer {
         // The syncer keeps the file open, and readers must not take it for one that is growing.
         let _ = old.file.file().unlock();
         self.syncer.retire(Arc::clone(old.file.file()));
-        self.progress.prune();
+        if !self.keeps_old_streams {
+            self.progress.prune();
+        }
         self.announce(info);
     }
 

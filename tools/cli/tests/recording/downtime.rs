@@ -1,12 +1,17 @@
-//! Publishers that come and go while a recorder is down.
+//! Publishers that come and go while a recorder or a receiver is away.
+
+use std::thread;
+use std::time::Duration;
 
 use fanwire::{Node, NodeId, Recorded, Recording};
-use fanwire_testkit::{isolated, wait_until};
+use fanwire_testkit::{Signal, isolated, wait_until};
 
 use crate::{account, options, output, publish, publisher, recorder, script, start, stop};
 
 const MESH: &str = "--cluster c";
 const BROKER: &str = "--cluster c --broker tcp://127.0.0.1:7500";
+/// This is longer than the others wait for a node that is frozen.
+const FREEZE: Duration = Duration::from_secs(5);
 
 /// Returns the publisher of each gap, all of which must be open.
 fn gaps(folder: &str) -> Vec<Option<NodeId>> {
@@ -40,7 +45,7 @@ fn only_a_missed_publisher_is_a_gap(place: &str) {
         )));
         output(stop(first));
 
-        output(script(&format!("echo 2 | fanwire pub {place} --topic news")));
+        output(script(&format!("echo 2 | fanwire pub {place} --topic px")));
         output(stop(recorder(&arguments)));
 
         output(script(&format!("echo 3 | fanwire pub {place} --topic px.b")));
@@ -50,9 +55,9 @@ fn only_a_missed_publisher_is_a_gap(place: &str) {
         let finished = stop(last);
         let [Some(missed)] = gaps("day")[..] else { panic!("{finished:?}") };
         assert_eq!(finished.status.code(), Some(1));
-        assert!(finished.stderr.contains("published while the recorder was down"), "{finished:?}");
+        assert!(finished.stderr.contains("came while the recorder was away"), "{finished:?}");
         assert!(
-            resumed.stderr.contains(&format!("lost on several topics from node {missed}")),
+            resumed.stderr.contains(&format!("lost on px.b from node {missed}")),
             "{resumed:?}"
         );
 
@@ -90,5 +95,99 @@ fn a_publisher_that_another_recorder_has_had_is_no_gap() {
         output(stop(second));
         output(stop(recorder("--cluster c --out day")));
         assert_eq!(account("day"), (100, 0));
+    });
+}
+
+#[test]
+fn a_recorder_with_fewer_topics_does_not_hide_the_others() {
+    isolated(|_| {
+        let _narrow = recorder("--cluster c --out narrow --topic t");
+        output(stop(recorder("--cluster c --out day")));
+        let node = Node::with_options(options()).unwrap();
+        ["u", "t"].into_iter().for_each(|topic| node.register_pub(topic).unwrap());
+        node.wait_for_subscribers("t", 1, crate::PATIENCE).unwrap();
+        ["u", "t"].into_iter().for_each(|topic| node.publish(topic, "v").unwrap());
+        node.close().unwrap();
+        let mut second = recorder("--cluster c --out day");
+        second.wait_for_stderr("may be lost on u from node");
+        stop(second);
+        assert_eq!(gaps("day"), [Some(node.id())]);
+    });
+}
+
+#[test]
+fn a_witness_need_only_have_started_before_the_recorder_stopped() {
+    isolated(|_| {
+        let first = recorder("--cluster c --out day");
+        thread::sleep(Duration::from_millis(900));
+        let _witness = Node::with_options(options()).unwrap();
+        output(stop(first));
+        output(stop(recorder("--cluster c --out day")));
+    });
+}
+
+#[test]
+fn a_witness_that_was_frozen_vouches_for_nothing() {
+    isolated(|_| {
+        let mut witness = start("sub --cluster c --topic t");
+        output(script("echo up | fanwire pub --cluster c --topic t --wait 1"));
+        witness.line();
+        output(stop(recorder("--cluster c --out day")));
+        witness.signal(Signal::STOP);
+        output(script("sleep 2; echo unseen | fanwire pub --cluster c --topic a"));
+        witness.signal(Signal::CONT);
+        stop(recorder("--cluster c --out day"));
+        assert_eq!(gaps("day"), [None]);
+    });
+}
+
+#[test]
+fn a_plain_publisher_at_a_broker_is_a_gap_unless_another_node_has_wanted_its_messages() {
+    isolated(|_| {
+        let _broker = start("broker --bind tcp://127.0.0.1:7500");
+        let [one, other] = ["one", "other"].map(|folder| format!("{BROKER} --out {folder}"));
+        let stand_in = recorder(&other);
+        let mut plain = start("pub --connect tcp://127.0.0.1:7500 --topic p --wait 1");
+        plain.write("1\n");
+        output(script(&format!("fanwire sub {BROKER} --since 1m --count 1")));
+        output(stop(recorder(&one)));
+        output(stop(recorder(&one)));
+        output(stop(stand_in));
+        let finished = stop(recorder(&one));
+        assert!(finished.stderr.contains("a plain publisher was at a broker"), "{finished:?}");
+        assert_eq!(gaps("one"), [None]);
+    });
+}
+
+#[test]
+fn those_that_are_frozen_in_the_mesh_learn_of_a_publisher_that_they_have_missed() {
+    a_frozen_recorder_has_a_gap_and_a_frozen_receiver_catches_up(MESH);
+}
+
+#[test]
+fn those_that_are_frozen_at_a_broker_learn_of_a_publisher_that_they_have_missed() {
+    a_frozen_recorder_has_a_gap_and_a_frozen_receiver_catches_up(BROKER);
+}
+
+fn a_frozen_recorder_has_a_gap_and_a_frozen_receiver_catches_up(place: &str) {
+    isolated(|_| {
+        let _broker = start("broker --bind tcp://127.0.0.1:7500");
+        let _awake = recorder(&format!("{place} --out awake --topic a"));
+        let mut frozen = recorder(&format!("{place} --out frozen --topic b"));
+        let mut receiver = start(&format!("sub {place} --topic a --since 1m"));
+        output(script(&format!("echo 1 | fanwire pub {place} --topic a --wait 2")));
+        assert_eq!(receiver.line(), "a 1");
+
+        [&frozen, &receiver].iter().for_each(|process| process.signal(Signal::STOP));
+        thread::sleep(FREEZE);
+        output(script(&format!(
+            "echo 2 | fanwire pub {place} --topic a --wait 1; echo 3 | fanwire pub {place} --topic b"
+        )));
+        [&frozen, &receiver].iter().for_each(|process| process.signal(Signal::CONT));
+
+        assert_eq!(receiver.line(), "a 2");
+        frozen.wait_for_stderr("may be lost on b from node");
+        let finished = stop(frozen);
+        assert!(matches!(gaps("frozen")[..], [Some(_)]), "{finished:?}");
     });
 }

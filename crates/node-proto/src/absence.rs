@@ -3,12 +3,15 @@
 use std::collections::VecDeque;
 use std::time::{Duration, Instant};
 
-use crate::NodeId;
 use crate::discovery::Change;
 use crate::protocol::farewell::may_return;
+use crate::{Config, NodeId};
 
 /// A node whose periodic work is this late has not been running.
 const STALL: Duration = Duration::from_secs(1);
+/// A recorder in the mesh has a turn this often. If it misses a few, a publisher has had the time to come and go.
+const PULSE: Duration = Duration::from_millis(50);
+const MISSED_PULSES: u32 = 5;
 /// The node remembers this many members that it has given up.
 const MAX_GIVEN_UP: usize = 64;
 
@@ -19,13 +22,16 @@ pub struct Absence {
     pub since: Instant,
     /// When it ended.
     pub until: Instant,
-    /// The node itself was not running. Otherwise it has only lost touch with others, which may have been away themselves.
+    /// The node was not running for a second or more. Otherwise it has only paused, or has lost touch with others that
+    /// may have been away themselves.
     pub was_stalled: bool,
 }
 
 #[derive(Debug)]
 pub(crate) struct Absences {
     liveness: Duration,
+    /// Whether the node is a recorder in the mesh. A broker keeps a publisher waiting for a recorder that only pauses.
+    has_pulse: bool,
     /// When the node was last known to run.
     ran: Instant,
     /// The members of the mesh that have been given up, each with the time of that.
@@ -48,15 +54,27 @@ impl Absence {
 }
 
 impl Absences {
-    pub(crate) fn new(liveness: Duration, now: Instant) -> Self {
-        let given_up = VecDeque::new();
-        Self { liveness, ran: now, given_up, has_broker: false, lost_broker: None, untaken: None }
+    pub(crate) fn new(config: &Config, now: Instant) -> Self {
+        Self {
+            liveness: config.liveness,
+            has_pulse: config.is_patient && !config.uses_brokers,
+            ran: now,
+            given_up: VecDeque::new(),
+            has_broker: false,
+            lost_broker: None,
+            untaken: None,
+        }
+    }
+
+    /// Returns when [`Self::check_stall`] is due.
+    pub(crate) fn deadline(&self) -> Option<Instant> {
+        self.has_pulse.then(|| self.ran + PULSE)
     }
 
     /// Returns whether the node has stalled, given that its periodic work was `due` at a time.
     pub(crate) fn check_stall(&mut self, due: Instant, now: Instant) -> bool {
         let was_stalled = now > due + STALL;
-        if was_stalled {
+        if was_stalled || (self.has_pulse && now > self.ran + MISSED_PULSES * PULSE) {
             self.add(self.ran, now, was_stalled);
         }
         self.ran = now;

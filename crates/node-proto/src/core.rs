@@ -65,7 +65,7 @@ pub struct Core {
 /// How the node reaches the other nodes.
 #[derive(Debug)]
 enum Topology {
-    Mesh(Mesh),
+    Mesh(Box<Mesh>),
     Brokers(Box<Client>),
 }
 
@@ -98,7 +98,7 @@ impl Core {
         let topology = if config.uses_brokers {
             Topology::Brokers(Box::new(Client::new(id, config)))
         } else {
-            Topology::Mesh(Mesh::new(id, now))
+            Topology::Mesh(Box::new(Mesh::new(id, now)))
         };
         Self {
             id,
@@ -111,7 +111,7 @@ impl Core {
             outputs: VecDeque::new(),
             announcer: Announcer::new(now),
             contact: FirstContact::new(config, now),
-            absences: Absences::new(config.liveness, now),
+            absences: Absences::new(config, now),
             state: State::Open,
             has_failed: false,
             next_turn: None,
@@ -227,10 +227,11 @@ impl Core {
         }
     }
 
-    /// Asks the brokers, as [witnesses](crate::witness), about the last `span`. Returns those that it has asked.
-    pub fn question_brokers(&mut self, span: Duration) -> BTreeSet<NodeId> {
+    /// Asks the brokers, as [witnesses](crate::witness), about the last `span`, of which the node was `away` for a part.
+    /// Returns those that it has asked.
+    pub fn question_brokers(&mut self, span: Duration, away: Duration) -> BTreeSet<NodeId> {
         match &mut self.topology {
-            Topology::Brokers(client) => client.question(span),
+            Topology::Brokers(client) => client.question(span, away),
             Topology::Mesh(_) => BTreeSet::new(),
         }
     }
@@ -391,11 +392,12 @@ impl Core {
 
     /// Returns when a turn is due even if nothing happens.
     pub fn deadline(&self) -> Option<Instant> {
-        let leaving = match self.state {
+        let of_state = match self.state {
+            State::Open => self.absences.deadline(),
             State::Leaving { deadline, .. } => Some(deadline),
             _ => None,
         };
-        [self.next_turn, self.next_serve(), leaving].into_iter().flatten().min()
+        [self.next_turn, self.next_serve(), of_state].into_iter().flatten().min()
     }
 
     /// Starts closing the node. The last output will be [`Output::Closed`].

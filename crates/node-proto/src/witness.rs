@@ -128,7 +128,7 @@ impl<T: Clone> Witness<T> {
 impl Testimony {
     /// Returns the message with which a member of the mesh is asked about the last `span`.
     pub fn question(span: Duration) -> Vec<u8> {
-        Message::Question { span }.body()
+        Message::Question { span, away: span }.body()
     }
 
     /// Returns the witness and its testimony, if a message is an answer to that question.

@@ -53,7 +53,7 @@ pub fn ask_witnesses(
                     mesh.send(&members, &Testimony::question(span))?;
                     members.iter().map(|member| member.id).collect()
                 }
-                None => runtime.question_brokers(span),
+                None => runtime.question_brokers(span, needed + (now - start)),
             };
         }
         std::thread::sleep(POLL_PERIOD);

@@ -343,8 +343,8 @@ Report::Trouble(format!("{node} is slow: its queue is full, so its publishers' h
             (Message::Status { node: asker, status }, Some(node)) => {
                 status::forward_answer((conn, node), asker, status, registry, outboxes)
             }
-            (Message::Question { span }, Some(_)) => {
-                let testimony = &self.witness.testify(conn, span, registry, now).encode();
+            (Message::Question { span, away }, Some(_)) => {
+                let testimony = &self.witness.testify(conn, (span, away), registry, now).encode();
                 let witness = make::node_id(self.id);
                 outboxes.put_if_idle(conn, Message::Testimony { witness, testimony });
             }

@@ -44,7 +44,7 @@ impl BrokerWitness {
     pub(super) fn testify(
         &self,
         conn: ConnId,
-        span: Duration,
+        (span, away): (Duration, Duration),
         registry: &Registry,
         now: Instant,
     ) -> Testimony {
@@ -65,11 +65,11 @@ impl BrokerWitness {
         let is_stand_in = |other: &Node| {
             other.id != asker.id
                 && Some(other.id) != registry.gateway
-                && now - other.subscribed >= span
+                && now - other.subscribed >= away
                 && wants_as_much(other)
         };
         let last = if self.has_plain_publishers { Some(now) } else { self.had_plain_publishers };
-        if let Some(last) = last.map(|last| now - last).filter(|&last| last <= span)
+        if let Some(last) = last.map(|last| now - last).filter(|&last| last <= away)
             && !registry.nodes.values().any(is_stand_in)
         {
             testimony.arrivals.push(Arrival::of_plain_publishers(last));

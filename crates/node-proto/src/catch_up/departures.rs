@@ -6,7 +6,10 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::{Duration, Instant};
 
+use super::RETURN;
 use super::position::Position;
+use super::review::{Doubt, Ground};
+use crate::delivery::{Loss, TopicGap};
 use crate::encoding::{Fields, Put};
 use crate::witness::spanning;
 use crate::{NodeId, TopicFilter};
@@ -28,6 +31,12 @@ pub(super) struct Hearsay {
     departures: Departures,
     /// When the first of those came.
     since: Option<Instant>,
+    /// A recorder's stream has ended in a gap, so the next one that is heard must be read.
+    is_broken: bool,
+    /// That has happened, and the recorder has been heard.
+    is_reading_due: bool,
+    /// Values are known to be lost. That is a gap if no recorder has been heard by this time.
+    pub(super) deadline: Option<Instant>,
     /// When a recorder was last heard by the wall clock, and what that was at the last pruning.
     heard: Option<u64>,
     heard_earlier: Option<u64>,
@@ -65,7 +74,8 @@ impl Hearsay {
         now: Instant,
         time: u64,
     ) {
-        self.heard = Some(time);
+        (self.heard, self.deadline) = (Some(time), None);
+        self.is_reading_due |= std::mem::take(&mut self.is_broken);
         let named = Fields(value).rest(|fields| fields.node().zip(TopicFilter::parse(fields)));
         for (publisher, topics) in named.unwrap_or_default() {
             if topics.check().is_ok() && filters.iter().any(|filter| filter.overlaps(&topics)) {
@@ -75,30 +85,48 @@ impl Hearsay {
         }
     }
 
-    /// Notes that some values of the presence topic are lost. They may have named any publisher.
-    pub(super) fn on_loss(&mut self, now: Instant) {
-        self.departures.add(NodeId::UNKNOWN, TopicFilter::prefix(""));
-        self.since.get_or_insert(now);
+    /// Notes a gap in a recorder's values. Those that are lost may have named any publisher.
+    pub(super) fn on_gap(&mut self, loss: Loss, now: Instant) {
+        self.is_broken = true;
+        if loss.count > 0 {
+            self.deadline.get_or_insert(now + RETURN);
+        }
     }
 
     /// Notes that the last recorder has said goodbye, and so is not waited for.
     pub(super) fn on_last_goodbye(&mut self) {
-        (self.heard, self.heard_earlier) = (None, None);
+        if !self.is_broken {
+            (self.heard, self.heard_earlier) = (None, None);
+        }
     }
 
-    /// Takes the publishers that the position lacks, once the live source `is_idle` or has had its time.
-    pub(super) fn take_missed(
+    /// Takes the reasons to read the recorders. A publisher that the position lacks is one, once the live source `is_idle` or
+    /// has had its time.
+    pub(super) fn take_doubts(
         &mut self,
         position: &Position,
         is_idle: bool,
         now: Instant,
-    ) -> Vec<NodeId> {
-        if self.since.take_if(|since| is_idle || now >= *since + PATIENCE).is_none() {
-            return Vec::new();
+    ) -> Vec<Doubt> {
+        let doubt = |publisher, ground| Doubt {
+            gap: TopicGap::new(publisher, "", Loss::UNKNOWN),
+            patience: now,
+            ground,
+        };
+        let mut doubts = Vec::new();
+        if std::mem::take(&mut self.is_reading_due) {
+            doubts.push(doubt(NodeId::UNKNOWN, Ground::Precaution));
         }
-        let mut missed = BTreeSet::from_iter(std::mem::take(&mut self.departures.0).into_keys());
-        position.streams.keys().for_each(|id| _ = missed.remove(&id.publisher));
-        missed.into_iter().collect()
+        if self.deadline.take_if(|deadline| now >= *deadline).is_some() {
+            doubts.push(doubt(NodeId::UNKNOWN, Ground::Hearsay));
+        }
+        if self.since.take_if(|since| is_idle || now >= *since + PATIENCE).is_some() {
+            let mut missed =
+                BTreeSet::from_iter(std::mem::take(&mut self.departures.0).into_keys());
+            position.streams.keys().for_each(|id| _ = missed.remove(&id.publisher));
+            doubts.extend(missed.into_iter().map(|publisher| doubt(publisher, Ground::Hearsay)));
+        }
+        doubts
     }
 
     /// Returns up to when a live receiver has missed no publisher. That lags by one call, so that a recorder which is heard

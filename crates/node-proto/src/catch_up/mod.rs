@@ -35,7 +35,7 @@ pub use protocol::{
 };
 use protocol::{FetchFields, Page};
 use recorder::Recorder;
-use review::{Doubt, Review, Sources};
+use review::{Doubt, Ground, Review, Sources};
 use stall::{Certainty, Source};
 
 /// A source is given this long to get a message that another one has shown to exist.
@@ -296,13 +296,12 @@ impl CatchUp {
             let is_wanted = |topic: &str| self.filters.iter().any(|filter| filter.matches(topic));
             self.merge.doubt_unheard(is_wanted, now + GRACE);
         }
-        for publisher in self.hearsay.take_missed(&self.merge.position, live.is_pending(), now) {
-            let gap = TopicGap::new(publisher, "", Loss::UNKNOWN);
-            self.doubt(Doubt { gap, patience: now, is_hearsay: true }, self.now);
+        for doubt in self.hearsay.take_doubts(&self.merge.position, live.is_pending(), now) {
+            self.doubt(doubt, self.now);
         }
         if self.is_live() && self.reports.is_empty() {
             self.recorders.iter_mut().for_each(Recorder::on_unwanted);
-            self.deadline = (!self.is_settled).then_some(now + TICK);
+            self.deadline = (!self.is_settled).then_some(now + TICK).or(self.hearsay.deadline);
             if live.is_ready() {
                 self.read_live(now);
             } else if self.is_settled && now >= self.next_pruning {
@@ -370,7 +369,7 @@ impl CatchUp {
         if let Some(until) = loss.until {
             self.merge.on_gap(&gap, until, logged, &origin);
         } else if origin.source == Source::Live && loss.is_gap() {
-            self.doubt(Doubt { gap, patience: origin.patience, is_hearsay: false }, logged);
+            self.doubt(Doubt { gap, patience: origin.patience, ground: Ground::Live }, logged);
         } else if loss.is_gap()
             && self.opening.as_ref().is_some_and(|it| logged > it.told && logged >= origin.time)
         {
@@ -407,12 +406,9 @@ impl CatchUp {
                         gap.publisher(),
                         state == StreamState::Going && loss.until.is_some(),
                     );
-                    if loss.count > 0 && !self.recorders.is_empty() {
-                        self.hearsay.on_loss(now);
-                    } else if state == StreamState::Ended
-                        && self.recorders.is_empty()
-                        && !loss.is_gap()
-                    {
+                    if loss.is_gap() {
+                        self.hearsay.on_gap(loss, now);
+                    } else if state == StreamState::Ended && self.recorders.is_empty() {
                         self.hearsay.on_last_goodbye();
                     }
                 }

@@ -22,8 +22,18 @@ const MAX_STALLS: usize = 1 << 17;
 pub(super) struct Doubt {
     pub(super) gap: TopicGap,
     pub(super) patience: Instant,
-    /// A recorder has named the publisher, and not the live source. So reading any recorder to its end dispels it.
-    pub(super) is_hearsay: bool,
+    pub(super) ground: Ground,
+}
+
+/// Where a doubt comes from, which decides what dispels it.
+#[derive(Debug, Clone, Copy)]
+pub(super) enum Ground {
+    /// The live source has reported the gap.
+    Live,
+    /// A recorder has named the publisher. Reading any recorder to its end dispels the doubt.
+    Hearsay,
+    /// A recorder may have named a publisher. The recorders are read, and no gap follows.
+    Precaution,
 }
 
 /// What is known of a receiver's sources.
@@ -107,15 +117,16 @@ impl Sources<'_> {
                 blocked.push((first.logged, first.source, id));
             }
         }
-        doubts.retain(|Doubt { gap, patience, is_hearsay }| {
+        doubts.retain(|Doubt { gap, patience, ground }| {
             let hopes = self
                 .recorders_where(|it| it.may_record(gap.topic()) && !it.has_ended_since(*patience));
             wanted |= hopes;
             let is_over = hopes == 0 && self.is_settled;
             let is_final = gap.loss().is_open && !gap.loss().is_late;
-            let stands = match is_hearsay {
-                true => !self.recorders.iter().any(|it| it.has_ended_since(*patience)),
-                false => is_final || !self.is_covered(gap.topic()),
+            let stands = match ground {
+                Ground::Precaution => false,
+                Ground::Hearsay => !self.recorders.iter().any(|it| it.has_ended_since(*patience)),
+                Ground::Live => is_final || !self.is_covered(gap.topic()),
             };
             if is_over && stands {
                 review.reports.push(gap.clone());

@@ -80,7 +80,7 @@ impl Mesh {
                 Ok(Message::Inquire { .. }) => {
                     outputs.push_back(Output::Inquiry(ConnKey::Accepted(conn), self.id))
                 }
-                Ok(Message::Question { span }) => {
+                Ok(Message::Question { span, .. }) => {
                     let testimony = &self.witness.testify(span, |_, ()| true, now).encode();
                     let answer = Message::Testimony { witness: self.id, testimony };
                     outputs.push_back(Output::Answer(conn, answer.encode()))

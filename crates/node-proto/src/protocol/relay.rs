@@ -192,9 +192,11 @@ pub enum Message<'a> {
         node: NodeId,
         status: &'a [u8],
     },
-    /// Asks a [witness](crate::witness) which publishers have offered new topics within this time.
+    /// Asks a [witness](crate::witness) which publishers have offered new topics within the last `span`.
+    /// The asker has been `away` for a part of that.
     Question {
         span: Duration,
+        away: Duration,
     },
     /// The answer to a question.
     Testimony {
@@ -345,9 +347,9 @@ impl<'a> Message<'a> {
                 out.put_node(node);
                 out.put_value(status);
             }
-            Self::Question { span } => {
+            Self::Question { span, away } => {
                 out.put_u8(QUESTION);
-                out.put_u64(span.as_micros().try_into().unwrap_or(u64::MAX));
+                [span, away].iter().for_each(|time| out.put_u64(time.as_micros() as u64));
             }
             Self::Testimony { witness, testimony } => {
                 out.put_u8(TESTIMONY);
@@ -426,7 +428,10 @@ impl<'a> Message<'a> {
             }
             INQUIRE => Self::Inquire { node: fields.node()? },
             STATUS => Self::Status { node: fields.node()?, status: fields.value()? },
-            QUESTION => Self::Question { span: Duration::from_micros(fields.u64()?) },
+            QUESTION => {
+                let [span, away] = [fields.u64()?, fields.u64()?].map(Duration::from_micros);
+                Self::Question { span, away }
+            }
             TESTIMONY => Self::Testimony { witness: fields.node()?, testimony: fields.value()? },
             DRAINING => Self::Draining,
             _ => Self::Leave,

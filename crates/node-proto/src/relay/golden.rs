@@ -82,7 +82,10 @@ fn messages() {
             "25 0000000000000001 ac02 01 02 00000003 01 00000001 65",
         ),
         (Message::Forgotten { publisher: NODE, filters: b"f" }, "26 0000000000000001 00000001 66"),
-        (Message::Question { span: Duration::from_micros(7) }, "27 0000000000000007"),
+        (
+            Message::Question { span: Duration::from_micros(7), away: Duration::from_micros(5) },
+            "27 0000000000000007 0000000000000005",
+        ),
         (Message::Testimony { witness: NODE, testimony: b"t" }, "28 0000000000000001 00000001 74"),
         (Message::Draining, "1e"),
         (Message::Leave, "1f"),

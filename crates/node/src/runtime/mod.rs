@@ -169,10 +169,10 @@ impl Runtime {
         self.data_signal.raise();
     }
 
-    /// Asks the brokers for the arrivals of the last `span`. Returns those that it has asked.
-    pub(crate) fn question_brokers(&self, span: Duration) -> BTreeSet<NodeId> {
+    /// Like [`Core::question_brokers`], and has the data thread send the questions.
+    pub(crate) fn question_brokers(&self, span: Duration, away: Duration) -> BTreeSet<NodeId> {
         self.answers.expect_answers();
-        let asked = lock(&self.core).question_brokers(span);
+        let asked = lock(&self.core).question_brokers(span, away);
         self.data_signal.raise();
         asked
     }

@@ -128,7 +128,7 @@ impl Attendance {
     }
 
     fn ask_about(&self, absence: Absence) -> io::Result<Downtime> {
-        let since = nanos(SystemTime::now() - absence.since.elapsed());
+        let since = nanos(SystemTime::now() - absence.since.elapsed()).max(self.judged);
         let away = Away { since, judged: self.judged, needs_witness: absence.was_stalled };
         Downtime::new(self.membership.clone(), away)
     }

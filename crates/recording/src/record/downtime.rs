@@ -130,14 +130,12 @@ impl Downtime {
                 Gap { publisher: Some(publisher), topic: topic.into(), ..Gap::unknown(logged) };
             tell(gap, "which came while the recorder was away and has gone");
         }
-        let is_plain =
-            |it: &Arrival| it.is_plain() && self.before_question(it.last) > self.away.since;
         if self.away.needs_witness && !self.finding.is_witnessed {
             tell(
                 Gap::unknown(logged),
                 "because the recorder was away, and no node or broker that ran all that time has answered",
             );
-        } else if self.finding.arrivals.iter().any(is_plain) {
+        } else if self.finding.arrivals.iter().any(Arrival::is_plain) {
             tell(
                 Gap::unknown(logged),
                 "because a plain publisher was at a broker while the recorder was away",

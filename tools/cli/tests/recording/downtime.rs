@@ -191,3 +191,38 @@ fn a_frozen_recorder_has_a_gap_and_a_frozen_receiver_catches_up(place: &str) {
         assert!(matches!(gaps("frozen")[..], [Some(_)]), "{finished:?}");
     });
 }
+
+#[test]
+fn a_frozen_receiver_gets_a_missed_publisher_from_a_recorder_that_has_restarted() {
+    isolated(|_| {
+        let mut running = recorder("--cluster c --out day");
+        let mut receiver = start("sub --cluster c --since 1m");
+        output(script("echo up | fanwire pub --cluster c --topic a --wait 2"));
+        assert_eq!(receiver.line(), "a up");
+        for (value, end) in [("killed", Signal::KILL), ("stopped", Signal::INT)] {
+            receiver.signal(Signal::STOP);
+            thread::sleep(FREEZE);
+            output(script(&format!(
+                "echo {value} | fanwire pub --cluster c --topic a --wait 1
+                 until fanwire sub --cluster c --since 1m --timeout 1s | grep -c {value}; do :; done"
+            )));
+            running.signal(end);
+            running.finish();
+            running = recorder("--cluster c --out day");
+            receiver.signal(Signal::CONT);
+            assert_eq!(receiver.line(), format!("a {value}"));
+        }
+    });
+}
+
+#[test]
+fn a_recorder_that_pauses_for_one_publishers_life_has_a_gap() {
+    isolated(|_| {
+        let _witness = Node::with_options(options()).unwrap();
+        let mut paused = recorder("--cluster c --out day");
+        paused.signal(Signal::STOP);
+        output(script("echo unseen | fanwire pub --cluster c --topic a"));
+        paused.signal(Signal::CONT);
+        paused.wait_for_stderr("may be lost on a from node");
+    });
+}

@@ -235,11 +235,11 @@ impl Client {
         }
     }
 
-    /// Asks each broker for the arrivals of the last `span`, and returns their identifiers.
-    pub(crate) fn question(&mut self, span: Duration) -> BTreeSet<NodeId> {
+    /// Sends each broker a [`Message::Question`], and returns their identifiers.
+    pub(crate) fn question(&mut self, span: Duration, away: Duration) -> BTreeSet<NodeId> {
         let mut asked = BTreeSet::new();
         for (conn, broker) in self.brokers.active() {
-            self.outbox.put(conn, Message::Question { span });
+            self.outbox.put(conn, Message::Question { span, away });
             asked.insert(NodeId(broker.id));
         }
         asked

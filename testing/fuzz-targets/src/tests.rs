@@ -172,3 +172,8 @@ fn a_publisher_that_is_given_up_just_as_a_broker_answers_is_dialled_again() {
 fn a_chunk_index_whose_table_ends_within_an_entry_reserves_no_memory() {
     Target::RECORDING.run(include_bytes!("../inputs/recording-partial-index-entry"));
 }
+
+#[test]
+fn a_record_that_comes_while_its_node_is_taken_for_dead_is_reported() {
+    Target::DISCOVERY.run(include_bytes!("../inputs/discovery-record-of-the-doubted"));
+}

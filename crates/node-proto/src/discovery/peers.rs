@@ -155,11 +155,10 @@ impl Peers {
     }
 
     /// Reports a node as a member, or reports its new state. Does nothing until the node is alive
-    /// and its record has arrived.
+    /// and its record has arrived. One that SWIM has declared dead since then is still a member.
     pub(super) fn list(&mut self, node: NodeId, local: &mut LocalNode) {
-        let Some(peer) = self.by_id.get_mut(&node).filter(|peer| peer.state == State::Alive) else {
-            return;
-        };
+        let is_member = |peer: &&mut Peer| peer.state == State::Alive || peer.listed.is_some();
+        let Some(peer) = self.by_id.get_mut(&node).filter(is_member) else { return };
         let Some(record) = peer.record.clone() else { return };
         let digest = node_digest(node, peer.version);
         let before = peer.listed.replace(digest);

@@ -57,6 +57,10 @@ pub(crate) fn run(input: &mut Unstructured<'_>) {
                 break;
             }
         }
+        // A stream that has been over for long is forgotten. Only its log times keep it from coming again, and those are forged.
+        next_numbers.retain(|&(publisher, registration), _| {
+            receiver.position().streams.contains_key(&StreamId { publisher, registration })
+        });
         for mut fetch in Vec::from_iter(receiver.take_fetches()) {
             if input.one_in(8) {
                 input.mutate(&mut fetch);

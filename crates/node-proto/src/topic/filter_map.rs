@@ -108,7 +108,7 @@ impl<T> FilterMap<T> {
         self.matches_of(topic).map(|(kind, text, _)| TopicFilter { text: text.clone(), kind })
     }
 
-    /// Returns the values of the filters that [cover](TopicFilter::covers) `filter`.
+    /// Returns the values of the filters that are known to match every topic of `filter`.
     pub fn covering<'a>(&'a self, filter: &'a TopicFilter) -> impl Iterator<Item = &'a T> {
         let wider = self.matches_of(filter.stem());
         let wider = wider.filter(|&(kind, ..)| filter.is_exact() || kind == Kind::Prefix);

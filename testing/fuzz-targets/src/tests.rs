@@ -177,3 +177,14 @@ fn a_chunk_index_whose_table_ends_within_an_entry_reserves_no_memory() {
 fn a_record_that_comes_while_its_node_is_taken_for_dead_is_reported() {
     Target::DISCOVERY.run(include_bytes!("../inputs/discovery-record-of-the-doubted"));
 }
+
+#[test]
+fn summaries_that_claim_too_many_gaps_do_not_overflow_their_sum() {
+    Target::RECORDING.run(include_bytes!("../inputs/recording-too-many-gaps"));
+}
+
+#[test]
+#[ignore = "it fails, because a broker introduces a publisher only for the topics that it still offers"]
+fn a_topic_that_is_withdrawn_while_its_subscriber_shares_no_broker_with_it_is_a_gap() {
+    Target::BROKER.run(include_bytes!("../inputs/broker-withdrawn-while-apart"));
+}

@@ -255,7 +255,9 @@ impl Writer {
         let written = self.write_chunk(&[], 0).and(self.open.file.finish());
         self.syncer.sync(Arc::clone(self.open.file.file()));
         self.update_catalog();
-        let gaps = self.shared.lock().files.iter().map(|file| file.gaps).sum();
+        // A damaged summary may claim any number.
+        let gaps =
+            self.shared.lock().files.iter().map(|file| file.gaps).fold(0, u64::saturating_add);
         self.notices.drain(..).for_each(notify);
         let path =
             self.shared.lock().files.back().map(|file| file.path.clone()).unwrap_or_default();

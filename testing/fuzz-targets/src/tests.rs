@@ -184,7 +184,6 @@ fn summaries_that_claim_too_many_gaps_do_not_overflow_their_sum() {
 }
 
 #[test]
-#[ignore = "it fails, because a broker introduces a publisher only for the topics that it still offers"]
 fn a_topic_that_is_withdrawn_while_its_subscriber_shares_no_broker_with_it_is_a_gap() {
     Target::BROKER.run(include_bytes!("../inputs/broker-withdrawn-while-apart"));
 }

@@ -1,7 +1,7 @@
 //! The nodes that are registered at a broker, indexed by topic, and which of them know each other.
 //!
-//! Two nodes become partners when one wants a topic of the other, and stay partners until one of
-//! them leaves. Only partners are told of each other, so unrelated nodes cost each other nothing. A
+//! Two nodes become partners when one wants a topic of the other, or may have missed a former one. They
+//! stay partners until one of them leaves. Only partners are told of each other, so unrelated nodes cost each other nothing. A
 //! node that watches the cluster is told of all nodes.
 
 use std::collections::BTreeMap;
@@ -30,6 +30,8 @@ pub(super) struct Registry {
     /// For each topic that keeps values, the most that any publisher keeps. This is cached because
     /// the gateway looks it up for every message.
     most_kept: HashMap<Box<str>, u32>,
+    /// The publishers that each filter sums up [former topics](Record::former) of.
+    former: FilterMap<HashSet<ConnId>>,
     /// The subscribers of each filter.
     wanted: FilterMap<HashSet<ConnId>>,
     /// The number of filters of all nodes other than the gateway.
@@ -129,12 +131,22 @@ impl Registry {
     }
 
     pub(super) fn is_empty(&self) -> bool {
-        let Self { nodes, conns, offered, most_kept, wanted, filter_count, watchers, gateway } =
-            self;
+        let Self {
+            nodes,
+            conns,
+            offered,
+            most_kept,
+            former,
+            wanted,
+            filter_count,
+            watchers,
+            gateway,
+        } = self;
         nodes.is_empty()
             && conns.is_empty()
             && offered.is_empty()
             && most_kept.is_empty()
+            && former.is_empty()
             && wanted.is_empty()
             && *filter_count == 0
             && watchers.is_empty()
@@ -251,8 +263,16 @@ impl Registry {
         node.version = to;
         node.round_trip = round_trip;
 
-        let additions = self.set_record(conn, Arc::new(record), reports);
         let mut partners = HashSet::default();
+        // A topic can come and go between two records, or before the first one.
+        if record.withdrawn > node.record.registrations {
+            partners
+                .extend(record.former.iter().flat_map(|it| self.wanted.overlapping(it)).flatten());
+        }
+        let additions = self.set_record(conn, Arc::new(record), reports);
+        // A filter that is new here may be old, because its node has been cut off.
+        partners
+            .extend(additions.filters.iter().flat_map(|it| self.former.overlapping(it)).flatten());
         for topic in &additions.topics {
             partners.extend(self.wanted.matching(topic).flatten());
         }
@@ -329,6 +349,12 @@ impl Registry {
     ) -> Additions {
         let Some(node) = self.nodes.get_mut(&conn) else { return Additions::default() };
         let old = std::mem::replace(&mut node.record, Arc::clone(&record));
+        for filter in &old.former {
+            unlist(&mut self.former, filter, conn);
+        }
+        for filter in &record.former {
+            self.former.entry(filter).insert(conn);
+        }
         Additions {
             topics: self.index_topics(conn, &old, &record),
             filters: self.index_filters(conn, &old, &record, reports),
@@ -389,12 +415,7 @@ impl Registry {
             }
         }
         for &filter in old.difference(&new) {
-            if let Some(subscribers) = self.wanted.get_mut(filter) {
-                subscribers.remove(&conn);
-                if subscribers.is_empty() {
-                    self.wanted.remove(filter);
-                }
-            }
+            unlist(&mut self.wanted, filter, conn);
             if !is_gateway {
                 self.filter_count -= 1;
                 reports.push(Report::Unsubscribed(filter.stem().into()));
@@ -410,6 +431,13 @@ impl Registry {
         } else {
             self.most_kept.remove(topic);
         }
+    }
+}
+
+/// Removes a node from those that an index lists under a filter.
+fn unlist(index: &mut FilterMap<HashSet<ConnId>>, filter: &TopicFilter, conn: ConnId) {
+    if index.get_mut(filter).is_some_and(|conns| conns.remove(&conn) && conns.is_empty()) {
+        index.remove(filter);
     }
 }
 

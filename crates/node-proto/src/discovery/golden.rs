@@ -155,6 +155,7 @@ fn records() {
         ended: vec!["d".into()],
         registrations: 5,
         withdrawn: 4,
+        former: Vec::new(),
     };
     let head = "016e 00000002 040a0000011ce8 06fd0000000000000000000000000000011ce8 05 04 03";
     let lists = "00000001 01 0161 02 0167 00000001 01 0164 00000002 01 00 0162 01 01 0163";
@@ -165,6 +166,12 @@ fn records() {
     assert_eq!(
         later.delta_from(&record),
         hex(&format!("00000032 {head} 00000000 00000001 00 0164 00000000"))
+    );
+    let last = Record { former: vec!["d".into()], ..later.clone() };
+    let unchanged = "00000000 00000000 00000000 00000000";
+    assert_eq!(
+        last.delta_from(&later),
+        hex(&format!("0000003b {head} {unchanged} 00000001 01 00 0164"))
     );
 }
 

@@ -58,7 +58,7 @@ use local::LocalNode;
 use packet::Packet;
 use peer::{Peer, State};
 use peers::{FIRST_RETRY, Peers};
-pub use record::{MAX_ADDRESSES, MAX_GROUPS, MAX_WORKERS, Offer, Record, WorkerEntry};
+pub use record::{MAX_ADDRESSES, MAX_FORMER, MAX_GROUPS, MAX_WORKERS, Offer, Record, WorkerEntry};
 use search::Search;
 pub(crate) use settling::DISCOVERY;
 use timers::Timer;

@@ -17,6 +17,8 @@ pub const MAX_ADDRESSES: usize = 8;
 pub const MAX_GROUPS: usize = 64;
 /// The most workers of one node.
 pub const MAX_WORKERS: usize = 256;
+/// The most filters that sum up a node's former topics.
+pub const MAX_FORMER: usize = 8;
 /// A bound on a record's size. The limits on topics keep every valid record below it.
 pub(super) const MAX_RECORD: usize = 4 << 20;
 
@@ -36,6 +38,8 @@ pub struct Record {
     /// Every topic that has had messages and is in neither list has a registration number below
     /// this.
     pub withdrawn: u64,
+    /// A few topics and prefixes, which together match the names of those topics and perhaps others.
+    pub former: Vec<TopicFilter>,
     /// The filters that the node subscribes to.
     pub subscribed: Vec<TopicFilter>,
     /// The version of the filters, as the node's requests to publishers state it.
@@ -126,7 +130,8 @@ impl Record {
     /// Estimates the size of the encoded record.
     pub(crate) fn size(&self) -> usize {
         let offers = self.published.iter().map(|offer| 4 + offer.topic.len() + offer.group.len());
-        let filters = self.subscribed.iter().map(|filter| 3 + filter.as_str().len());
+        let filters = self.subscribed.iter().chain(&self.former);
+        let filters = filters.map(|filter| 3 + filter.as_str().len());
         let ended = self.ended.iter().map(|topic| 2 + topic.len());
         let workers = self.workers.iter().map(|it| 6 + it.group.len() + it.filter.as_str().len());
         self.name.len() + offers.chain(filters).chain(ended).chain(workers).sum::<usize>()
@@ -154,8 +159,11 @@ impl Record {
         put_edits(&old.published, &self.published, &mut body);
         put_edits(&old.ended, &self.ended, &mut body);
         put_edits(&old.subscribed, &self.subscribed, &mut body);
-        if old.workers != self.workers {
+        if old.workers != self.workers || old.former != self.former {
             put_edits(&old.workers, &self.workers, &mut body);
+        }
+        if old.former != self.former {
+            put_edits(&old.former, &self.former, &mut body);
         }
         let mut out = Vec::with_capacity(4 + body.len());
         out.put_value(&body);
@@ -171,6 +179,7 @@ impl Record {
         let mut ended = Edits::new();
         let mut subscribed = Edits::new();
         let mut workers = Edits::new();
+        let mut former = Edits::new();
         loop {
             let fields = &mut Fields(deltas.value()?);
             new.name = fields.text()?.into();
@@ -186,6 +195,9 @@ impl Record {
             if !fields.0.is_empty() {
                 parse_edits(fields, &mut workers)?;
             }
+            if !fields.0.is_empty() {
+                parse_edits(fields, &mut former)?;
+            }
             if deltas.0.is_empty() {
                 break;
             }
@@ -194,6 +206,7 @@ impl Record {
         new.ended = edited(&self.ended, ended)?;
         new.subscribed = edited(&self.subscribed, subscribed)?;
         new.workers = edited(&self.workers, workers).filter(|it| it.len() <= MAX_WORKERS)?;
+        new.former = edited(&self.former, former).filter(|it| it.len() <= MAX_FORMER)?;
         (new.size() <= MAX_RECORD).then_some(new)
     }
 }
@@ -329,6 +342,7 @@ mod tests {
                 ended: names().into_iter().map(Into::into).collect(),
                 subscribed: names().into_iter().map(Into::into).collect(),
                 workers: names().into_iter().map(worker).collect(),
+                former: names().into_iter().map(TopicFilter::prefix).collect(),
                 registrations,
                 ..Record::default()
             }

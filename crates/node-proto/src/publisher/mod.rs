@@ -16,6 +16,7 @@ mod by_topic;
 mod claims;
 mod dispatch;
 mod farewell;
+mod former;
 mod history;
 mod in_order;
 mod input;

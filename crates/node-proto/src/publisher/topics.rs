@@ -8,6 +8,7 @@ use fanwire_core::Error;
 use slab::Slab;
 use smallvec::SmallVec;
 
+use super::former::FormerTopics;
 use super::log::{Place, Stamp};
 use super::names::Names;
 use super::peer::PeerIndex;
@@ -33,6 +34,8 @@ pub(super) struct Topics {
     /// Every topic that has had messages and is no longer offered has a registration number below
     /// this.
     pub(super) withdrawn_until: u64,
+    /// A summary of those topics' names.
+    former: FormerTopics,
     quota: Quota,
     /// The highest registration number and the latest end among the forgotten topics that had
     /// messages.
@@ -211,6 +214,7 @@ impl Topics {
                 self.forgotten.map_or(0, |(last, _)| last).max(topic.key.registration());
             self.forgotten = Some((registration, end.stamp));
             self.withdrawn_until = self.withdrawn_until.max(registration + 1);
+            self.former.add(&topic.name);
         }
     }
 
@@ -229,6 +233,7 @@ impl Topics {
                 // Whoever needs a reserved topic's messages asks for them again.
                 if !crate::topic::is_reserved(&topic.name) {
                     self.withdrawn_until = self.withdrawn_until.max(topic.key.registration() + 1);
+                    self.former.add(&topic.name);
                 }
                 any = true;
             }
@@ -244,6 +249,7 @@ impl Topics {
         let mut published = Vec::with_capacity(self.names.len());
         let mut ended = Vec::new();
         let mut withdrawn = self.withdrawn_until;
+        let mut former = self.former.clone();
         let mut room = MAX_NAMES;
         for topic in self.by_name.iter().map(|key| &self[key.id()]) {
             let Topic { name, keep_last, .. } = topic;
@@ -256,12 +262,16 @@ impl Topics {
                         room = left;
                         ended.push(name.clone());
                     }
-                    None => withdrawn = withdrawn.max(topic.key.registration() + 1),
+                    None if crate::topic::is_reserved(name) => {}
+                    None => {
+                        withdrawn = withdrawn.max(topic.key.registration() + 1);
+                        former.add(name);
+                    }
                 }
             }
         }
         let registrations = self.registrations;
-        Record { published, ended, registrations, withdrawn, ..Record::default() }
+        Record { published, ended, registrations, withdrawn, former: former.0, ..Record::default() }
     }
 }
 

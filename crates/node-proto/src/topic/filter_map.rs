@@ -2,6 +2,7 @@
 
 use compact_str::CompactString;
 use foldhash::{HashMap, HashSet};
+use itertools::Either;
 use smallvec::SmallVec;
 
 use super::filter::{Kind, TopicFilter};
@@ -113,6 +114,17 @@ impl<T> FilterMap<T> {
         let wider = self.matches_of(filter.stem());
         let wider = wider.filter(|&(kind, ..)| filter.is_exact() || kind == Kind::Prefix);
         wider.map(|(.., value)| value).chain(self.get(filter).filter(|_| filter.is_pattern()))
+    }
+
+    /// Returns the values of the filters that may match a topic of `filter`. Unless that is one topic, this looks at all filters.
+    pub fn overlapping<'a>(&'a self, filter: &'a TopicFilter) -> impl Iterator<Item = &'a T> {
+        if filter.is_exact() {
+            Either::Left(self.matching(filter.as_str()))
+        } else {
+            Either::Right(
+                self.iter().filter(|(own, _)| own.overlaps(filter)).map(|(_, value)| value),
+            )
+        }
     }
 
     fn matches_of<'a>(

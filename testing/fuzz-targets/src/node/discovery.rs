@@ -82,6 +82,7 @@ fn record(addresses: &[SocketAddr], topics: Range<usize>) -> Record {
         workers: Vec::new(),
         ended: names().map(Into::into).collect(),
         withdrawn: topics.start as u64,
+        former: names().take(2).map(Into::into).collect(),
         registrations: topics.end as u64,
     }
 }

@@ -153,6 +153,25 @@ fn a_topic_that_comes_and_goes_during_a_long_cut_is_delivered() {
 }
 
 #[test]
+fn so_it_is_if_the_two_nodes_have_never_shared_a_topic() {
+    for (brokers, isolated) in [0, 1].into_iter().cartesian_product([0, 1]) {
+        let mut world = World::new(0, brokers, ROOMY);
+        world.add(&options());
+        world.subscriber(&options(), "b/17");
+        world.idle(ms(5000));
+        world.isolate(isolated, ms(30_000));
+        world.idle(ms(7000));
+        for topic in (0..30).map(|number| format!("b/{number}")) {
+            world.register(0, &topic, TopicOptions::new());
+            world.publish(0, &topic, 5, 100);
+            world.unregister(0, &topic);
+        }
+        world.idle(ms(35_000));
+        assert_eq!(world.tally(1), (5, 0), "{brokers} brokers, node {isolated} cut off");
+    }
+}
+
+#[test]
 fn a_frozen_subscriber_gets_the_count_of_every_topic_of_a_publisher_that_has_closed() {
     for (pause, silence) in [(3000, 0), (20_000, 0), (60_000, 40_000)] {
         both_ways(&options(), |world| {

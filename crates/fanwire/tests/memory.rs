@@ -6,7 +6,7 @@ use std::alloc::{GlobalAlloc, Layout, System};
 use std::io::Write;
 use std::net::TcpStream;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use fanwire::{Node, NodeOptions, Options, Overflow, Publisher, Subscriber, TopicFilter};
 use fanwire_testkit::isolated;
@@ -53,6 +53,7 @@ fn memory_follows_the_traffic() {
         small_messages_allocate_nothing_and_memory_follows_the_bytes_received();
         stalled_subscribers_share_what_is_queued_for_them();
         a_node_allocates_by_the_batch_and_a_kept_message_holds_no_batch();
+        a_drained_backlog_leaves_no_resident_memory_behind();
     });
 }
 
@@ -130,4 +131,33 @@ fn small_messages_allocate_nothing_and_memory_follows_the_bytes_received() {
     });
     let held = LIVE_BYTES.load(Relaxed) - before;
     assert!(held < 2 << 20, "{held} bytes held");
+}
+
+fn resident_megabytes() -> usize {
+    let status = std::fs::read_to_string("/proc/self/status").unwrap();
+    let line = status.lines().find(|line| line.starts_with("RssAnon:")).unwrap();
+    line.split_whitespace().nth(1).unwrap().parse::<usize>().unwrap() / 1024
+}
+
+fn a_drained_backlog_leaves_no_resident_memory_behind() {
+    let options = NodeOptions::new("backlog").unwrap();
+    let subscriber = Node::with_options(options.clone().queue_bytes(64 << 20).unwrap()).unwrap();
+    let options = options.history_bytes(1 << 20).unwrap().overflow(Overflow::Block).unwrap();
+    let publisher = Node::with_options(options).unwrap();
+    let mut receiver = subscriber.receiver(TopicFilter::prefix("")).unwrap();
+    let topics: Vec<_> = (0..1000).map(|number| format!("px/{number}")).collect();
+    topics.iter().for_each(|topic| publisher.register_pub(topic).unwrap());
+    publisher.wait_for_subscribers(&topics[0], 1, PATIENCE).unwrap();
+
+    let before = resident_megabytes();
+    for topic in topics.iter().cycle().take(100_000) {
+        publisher.publish(topic, [1; 1000]).unwrap();
+    }
+    assert!(resident_megabytes() > before + 40);
+    while receiver.recv_timeout(Duration::from_millis(500)).is_ok() {}
+    let start = Instant::now();
+    while resident_megabytes() > before + 16 {
+        assert!(start.elapsed() < PATIENCE, "{before} MB have become {}", resident_megabytes());
+        std::thread::sleep(Duration::from_millis(100));
+    }
 }

@@ -82,7 +82,10 @@ impl Absences {
     }
 
     /// Follows the members of the mesh. One that was given up and comes back shows that the network was divided.
-    pub(crate) fn on_change(&mut self, change: &Change, now: Instant) {
+    ///
+    /// For any node but a recorder, that counts only if it has lost at least as many members as it has `kept`. Otherwise each
+    /// return of one member would make all others ask witnesses.
+    pub(crate) fn on_change(&mut self, change: &Change, kept: usize, now: Instant) {
         match change {
             Change::Absent(node, reason) if may_return(reason) => {
                 self.given_up.truncate(MAX_GIVEN_UP - 1);
@@ -90,10 +93,14 @@ impl Absences {
             }
             Change::Present(member) => {
                 let index = self.given_up.iter().position(|&(node, _)| node == member.id);
-                if let Some((_, lost)) = index.and_then(|index| self.given_up.remove(index)) {
+                let counts = self.has_pulse || self.given_up.len() >= kept;
+                if let Some((_, lost)) = index.and_then(|index| self.given_up.remove(index))
+                    && counts
+                {
                     self.add_silence(lost, now);
                 }
             }
+            &Change::Silence(since) => self.add(since, now, false),
             _ => {}
         }
     }

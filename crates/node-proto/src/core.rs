@@ -15,13 +15,15 @@ use crate::bus::{Bus, BusDriver, Unfinished};
 use crate::closing::{Finishing, Lingering, POLL_INTERVAL};
 use crate::delivery::Reader;
 use crate::discovery::{Change, Hint, Member, Record};
+use crate::ebb::Ebb;
 use crate::first_contact::FirstContact;
-use crate::mesh::Mesh;
 use crate::protocol::{Batch, ConnId, ParseError};
 use crate::publisher::{DeliveryState, Input};
-use crate::relay::Client;
+use crate::questioning::Questioning;
 use crate::status::{NodeFigures, NodeStatus};
 use crate::subscriber::Subscriber;
+use crate::topology::Topology;
+use crate::witness::Testimony;
 use crate::{
     Config, ConnKey, Farewells, NodeId, NodeStats, Output, Publisher, QueueConfig, Role,
     TopicFilter, Transport,
@@ -52,6 +54,8 @@ pub struct Core {
     announcer: Announcer,
     contact: FirstContact,
     absences: Absences,
+    questioning: Option<Questioning>,
+    ebb: Ebb,
     state: State,
     has_failed: bool,
     /// When the subscriber or the connections next need a turn.
@@ -60,13 +64,6 @@ pub struct Core {
     next_tick: Instant,
     next_report: Instant,
     bad_messages: u64,
-}
-
-/// How the node reaches the other nodes.
-#[derive(Debug)]
-enum Topology {
-    Mesh(Box<Mesh>),
-    Brokers(Box<Client>),
 }
 
 /// A node goes through these states in order. One in the mesh skips `Leaving`.
@@ -95,23 +92,20 @@ impl Core {
     /// Makes a core with no subscriptions. The `waker` is woken when the program's readers have
     /// done something that needs a turn.
     pub fn new(id: NodeId, config: &Config, waker: Waker, now: Instant) -> Self {
-        let topology = if config.uses_brokers {
-            Topology::Brokers(Box::new(Client::new(id, config)))
-        } else {
-            Topology::Mesh(Box::new(Mesh::new(id, now)))
-        };
         Self {
             id,
             config: config.clone(),
             created: now,
             bus: BusDriver::new(id, config, waker.clone(), now),
             subscriber: Subscriber::new(id, config, waker, now),
-            topology,
+            topology: Topology::new(id, config, now),
             inputs: Vec::new(),
             outputs: VecDeque::new(),
             announcer: Announcer::new(now),
             contact: FirstContact::new(config, now),
             absences: Absences::new(config, now),
+            questioning: None,
+            ebb: Ebb::new(now),
             state: State::Open,
             has_failed: false,
             next_turn: None,
@@ -211,13 +205,8 @@ impl Core {
     pub fn has_snapshot(&mut self, now: Instant) -> Result<bool, Error> {
         self.check_open()?;
         self.subscriber.on_awaited(now);
-        if !self.announcer.has_announced_filters(self.subscriber.version()) {
-            return Ok(false);
-        }
-        Ok(match &self.topology {
-            Topology::Mesh(mesh) => mesh.dialling.has_snapshot(&mut self.subscriber),
-            Topology::Brokers(client) => client.has_snapshot(&mut self.subscriber, now),
-        })
+        Ok(self.announcer.has_announced_filters(self.subscriber.version())
+            && self.topology.has_snapshot(&mut self.subscriber, now))
     }
 
     /// Asks the brokers and their members for their status.
@@ -236,7 +225,7 @@ impl Core {
         }
     }
 
-    /// Returns when the node may have missed a publisher, if it may have since the last call.
+    /// Returns when a recorder's node may have missed a publisher, if it may have since the last call.
     pub fn take_absence(&mut self) -> Option<Absence> {
         self.absences.untaken.take()
     }
@@ -262,39 +251,23 @@ impl Core {
             Change::Present(Member { id, .. }) if id != self.id => self.contact.on_made(now),
             _ => {}
         }
-        self.absences.on_change(&change, now);
+        self.absences.on_change(&change, mesh.dialling.other_members(), now);
         self.inputs.extend(Input::of(&change));
         mesh.on_change(change, is_local, &mut self.subscriber, &mut self.outputs, now);
     }
 
     /// Notes that a connection to a publisher or a broker has been made.
     pub fn on_connect(&mut self, conn: ConnId, endpoint: &Endpoint, now: Instant) {
-        match &mut self.topology {
-            Topology::Mesh(mesh) => {
-                mesh.dialling.on_connect(conn, endpoint, &mut self.subscriber, now)
-            }
-            Topology::Brokers(client) => {
-                self.contact.on_step(now);
-                client.on_connect(conn, now);
-            }
+        if self.config.uses_brokers {
+            self.contact.on_step(now);
         }
+        self.topology.on_connect(conn, endpoint, &mut self.subscriber, now);
     }
 
     /// Notes that a connection has ended. All its messages must have been given to
     /// [`Self::on_message`].
     pub fn on_disconnect(&mut self, conn_key: ConnKey, now: Instant) {
-        match (&mut self.topology, conn_key) {
-            (Topology::Mesh(mesh), ConnKey::Dialled(conn)) => {
-                mesh.dialling.on_disconnect(conn, &mut self.subscriber, now)
-            }
-            (Topology::Mesh(mesh), ConnKey::Accepted(conn)) => {
-                self.inputs.extend(mesh.serving.on_disconnect(conn))
-            }
-            (Topology::Brokers(client), ConnKey::Dialled(conn)) => {
-                client.on_disconnect(conn, &mut self.subscriber, now)
-            }
-            (Topology::Brokers(_), ConnKey::Accepted(_)) => {}
-        }
+        self.inputs.extend(self.topology.on_disconnect(conn_key, &mut self.subscriber, now));
     }
 
     /// Handles a message from a connection or a multicast group. The message must not have been
@@ -326,17 +299,12 @@ impl Core {
         self.check_stall(now);
         self.subscriber.sweep();
         self.announcer.check_filters(self.subscriber.version());
-        self.next_turn = match &mut self.topology {
-            Topology::Mesh(mesh) => {
-                mesh.dialling.turn(&mut self.subscriber, &mut self.outputs, now)
-            }
-            Topology::Brokers(client) => {
-                let next = client.turn(&mut self.subscriber, now);
-                client.drain(&mut self.outputs, &mut self.inputs);
-                self.absences.on_brokers(!client.is_isolated(), now);
-                next
-            }
-        };
+        self.question_witnesses(now);
+        self.next_turn =
+            self.topology.turn(&mut self.subscriber, &mut self.outputs, &mut self.inputs, now);
+        if let Topology::Brokers(client) = &self.topology {
+            self.absences.on_brokers(!client.is_isolated(), now);
+        }
         self.subscriber.wake_readers();
         if self.bus.is_in_use() {
             self.bus.turn(self.is_informed(now), now);
@@ -397,7 +365,8 @@ impl Core {
             State::Leaving { deadline, .. } => Some(deadline),
             _ => None,
         };
-        [self.next_turn, self.next_serve(), of_state].into_iter().flatten().min()
+        let next_question = self.questioning.as_ref().and_then(Questioning::deadline);
+        [self.next_turn, self.next_serve(), next_question, of_state].into_iter().flatten().min()
     }
 
     /// Starts closing the node. The last output will be [`Output::Closed`].
@@ -481,6 +450,18 @@ impl Core {
         }
     }
 
+    /// Asks who has published during an absence. A recorder does that by itself, with [`Self::take_absence`].
+    fn question_witnesses(&mut self, now: Instant) {
+        if !self.config.is_patient
+            && let Some(absence) = self.absences.untaken.take()
+            && self.subscriber.has_filters()
+        {
+            let earlier = self.questioning.as_ref().map(|it| it.absence);
+            self.questioning = Some(Questioning::new(absence.join(earlier)));
+        }
+        self.questioning.take_if(|it| it.turn(&mut self.topology, &mut self.outputs, now));
+    }
+
     fn check_open(&self) -> Result<(), Error> {
         if let State::Open | State::Finishing { .. } = self.state {
             Ok(())
@@ -498,7 +479,13 @@ impl Core {
         buffer: Option<&Bytes>,
         now: Instant,
     ) -> bool {
-        match (Batch::parse(message).map(|batch| Batch { buffer, ..batch }), &mut self.topology) {
+        let batch = Batch::parse(message).map(|batch| Batch { buffer, ..batch });
+        if let (Err(_), Some(questioning)) = (&batch, &mut self.questioning)
+            && let Some(answer) = Testimony::from_answer(message)
+        {
+            questioning.on_testimony(answer, &mut self.subscriber, now);
+        }
+        match (batch, &mut self.topology) {
             (Ok(batch), _) if batch.group.is_some() => self.subscriber.handle(batch, now),
             (Ok(batch), Topology::Mesh(mesh)) => {
                 if mesh.dialling.admits(conn, &batch, now) {
@@ -548,7 +535,10 @@ impl Core {
         self.outputs.extend(publisher.report_groups(now).into_iter().map(Output::Event));
         let stalled = publisher.stalled(now).into_iter().filter(|&node| node != self.id);
         self.outputs.extend(stalled.map(|node| Output::Hint(Hint::Stalled(node))));
-        self.subscriber.tidy(now);
+        self.subscriber.report_missed(|node| self.topology.has_member(node), now);
+        if self.ebb.has_come(self.subscriber.tidy(now), now) {
+            self.outputs.push_back(Output::ReleaseMemory);
+        }
         if self.config.role == Role::Impatient {
             self.subscriber.pass_over_slow_readers();
         }
@@ -599,7 +589,7 @@ impl Core {
         let mut delivery = DeliveryState { is_busy, ..publisher.delivery_state() };
         delivery.undeliverable += unclaimed;
         let is_alone =
-            matches!(&self.topology, Topology::Mesh(mesh) if !mesh.dialling.has_other_members());
+            matches!(&self.topology, Topology::Mesh(mesh) if mesh.dialling.other_members() == 0);
         let State::Lingering { lingering, next_check } = &mut self.state else { return };
         *next_check = now + POLL_INTERVAL;
         if !lingering.is_over(&stats, delivery, &self.contact, is_alone, now) {

@@ -58,6 +58,8 @@ pub enum Output {
     Answer(ConnId, Vec<u8>),
     /// A broker has answered [a question](crate::Core::question_brokers).
     Testimony(NodeId, Testimony),
+    /// A large backlog has drained, so the allocator should hand its free memory back.
+    ReleaseMemory,
     /// The node has closed with these counters. Give these farewells to discovery, and stop.
     Closed(NodeStats, Farewells),
 }

@@ -1,6 +1,6 @@
 //! What a node or a broker remembers of the publishers that have offered new topics.
 //!
-//! A publisher can come and go while a recorder is down. Only somebody who ran meanwhile can tell, and that is a
+//! A publisher can come and go while a subscriber is frozen or cut off, or a recorder is down. Only somebody who ran meanwhile can tell, and that is a
 //! **witness**. Every member of a mesh is one, since it sees all records, and so is every broker.
 
 use std::collections::VecDeque;

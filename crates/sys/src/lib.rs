@@ -7,6 +7,7 @@
 
 pub mod cancellation;
 pub mod fork;
+pub mod heap;
 pub mod host;
 pub mod lending;
 pub mod monotonic;

@@ -10,9 +10,11 @@
 //! - `relay` carries the circuits.
 //! - `updates` tells each node of members and last values, as fast as the node reads.
 //! - `store` keeps last values, and `farewells` keeps the farewells of closed publishers.
-//! - `status` answers and forwards status inquiries, and `witness` answers recorders that have been away.
+//! - `status` answers and forwards status inquiries, and `witness` answers nodes that have been away.
+//! - `absentees` keeps plain publishers sending for subscribers that may come back.
 //! - `outboxes` gathers the outgoing frames, and bounds what waits for each node.
 
+mod absentees;
 mod farewells;
 mod outboxes;
 mod registry;
@@ -24,16 +26,20 @@ mod updates;
 mod witness;
 
 use std::mem;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use bytes::Bytes;
 use fanwire_core::Reason;
-use fanwire_node_proto::protocol::relay::{Departure, Keep, Message, Register, parse_filters};
+use fanwire_node_proto::protocol::relay::{
+    Departure, Keep, MAX_FETCHED_FILTERS, Message, Register, encode_filters, parse_filters,
+};
 use fanwire_node_proto::protocol::{ConnId, ParseError};
 use fanwire_node_proto::status::BrokerFigures;
 use fanwire_node_proto::{NodeEvent, NodeId, TopicFilter, make};
 use foldhash::HashSet;
 
+use absentees::Absentees;
 use farewells::FarewellStore;
 use outboxes::Outboxes;
 pub use outboxes::Ports;
@@ -93,6 +99,7 @@ pub struct Switch<P> {
     farewells: FarewellStore,
     status: StatusCache,
     witness: BrokerWitness,
+    absentees: Absentees,
     /// While the broker is draining, the nodes that have yet to move their circuits.
     unmoved: Option<HashSet<ConnId>>,
     /// The number of nodes that have left without a goodbye.
@@ -116,6 +123,7 @@ impl<P: Ports> Switch<P> {
             farewells: FarewellStore::default(),
             status: StatusCache::default(),
             witness: BrokerWitness::new(now),
+            absentees: Absentees::default(),
             unmoved: None,
             evictions: 0,
             reports: Vec::new(),
@@ -185,6 +193,7 @@ impl<P: Ports> Switch<P> {
     /// Sends the frames that have gathered. Returns how soon to call this again even if nothing
     /// arrives.
     pub fn flush(&mut self, now: Instant) -> Option<Duration> {
+        self.absentees.expire(&mut self.reports, now);
         self.sessions.acknowledge(&mut self.outboxes);
         self.updates.send(&mut self.registry, &self.store, &mut self.outboxes, now);
         self.outboxes.flush();
@@ -210,14 +219,14 @@ impl<P: Ports> Switch<P> {
         self.unmoved.as_ref().is_some_and(HashSet::is_empty)
     }
 
-    /// Whether a node other than the gateway subscribes to a topic.
+    /// Whether a node other than the gateway subscribes to a topic, or may come back for it.
     pub fn is_wanted(&self, topic: &str) -> bool {
-        self.registry.is_wanted(topic)
+        self.registry.is_wanted(topic) || self.absentees.want(topic)
     }
 
-    /// Whether a node other than the gateway subscribes to anything.
+    /// Whether a node other than the gateway subscribes to anything, or may come back for it.
     pub fn has_subscribers(&self) -> bool {
-        self.registry.filter_count > 0
+        self.registry.filter_count > 0 || self.absentees.want_anything()
     }
 
     /// Returns the most last values that any present or departed publisher of a topic keeps.
@@ -404,6 +413,14 @@ Report::Trouble(format!("{node} is slow: its queue is full, so its publishers' h
             let node = &self.registry.nodes[&conn];
             self.reports.push(Report::Event(make::joined(&node.member())));
             self.farewells.send_missed((conn, node), &session.follows, &mut self.outboxes, now);
+            let let_go = self.absentees.on_return(node.id, &mut self.reports);
+            if let_go.is_some_and(|then| self.witness.had_plain_publishers_since(then)) {
+                let publisher = self.registry.gateway.unwrap_or(make::node_id(0));
+                for filters in node.record.subscribed.chunks(MAX_FETCHED_FILTERS) {
+                    let filters = &encode_filters(filters);
+                    self.outboxes.put(conn, Message::Forgotten { publisher, filters });
+                }
+            }
         }
         Ok(())
     }
@@ -466,6 +483,9 @@ Report::Trouble(format!("{node} is slow: its queue is full, so its publishers' h
         let Some(node) = self.registry.remove(conn, &mut self.reports) else { return };
         if departure != Departure::Goodbye {
             self.evictions += 1;
+            if !node.is_gateway {
+                self.absentees.add(node.id, Arc::clone(&node.record), &mut self.reports, now);
+            }
         }
         for &other in &node.known_by {
             self.outboxes.put(other, Message::Gone { node: node.id, departure });

@@ -44,7 +44,7 @@ pub(super) struct Registry {
 pub(super) struct Node {
     pub(super) id: NodeId,
     pub(super) cluster: Arc<str>,
-    is_gateway: bool,
+    pub(super) is_gateway: bool,
     /// The largest value that the node accepts.
     pub(super) largest: usize,
     /// The version of `record`.

@@ -1,4 +1,4 @@
-//! The broker as a [witness](fanwire_node_proto::witness), which tells a recorder who has published in its absence.
+//! The broker as a [witness](fanwire_node_proto::witness), which tells a node who has published in its absence.
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -39,8 +39,15 @@ impl BrokerWitness {
         }
     }
 
+    pub(super) fn had_plain_publishers_since(&self, time: Instant) -> bool {
+        self.has_plain_publishers || self.had_plain_publishers >= Some(time)
+    }
+
     /// Tells the node on `conn` of the arrivals in its cluster. A publisher that is registered, and still offers all that it
     /// has ever published, is left out. The node hears of that one if it wants a topic.
+    ///
+    /// Only a recorder says how long it was `away`. Any other node has kept its subscriptions, by which it learns what it has
+    /// missed of registered and plain publishers. So it is told of neither.
     pub(super) fn testify(
         &self,
         conn: ConnId,
@@ -48,8 +55,10 @@ impl BrokerWitness {
         registry: &Registry,
         now: Instant,
     ) -> Testimony {
+        let is_recorder = !away.is_zero();
         let is_whole = |publisher| {
-            registry.conn_of(publisher).is_some_and(|it| registry.nodes[&it].record.withdrawn == 0)
+            let record = registry.conn_of(publisher).map(|it| &registry.nodes[&it].record);
+            record.is_some_and(|record| !is_recorder || record.withdrawn == 0)
         };
         let asker = &registry.nodes[&conn];
         let is_told = |node, cluster: &Arc<str>| asker.shares_cluster(cluster) && !is_whole(node);
@@ -69,7 +78,7 @@ impl BrokerWitness {
                 && wants_as_much(other)
         };
         let last = if self.has_plain_publishers { Some(now) } else { self.had_plain_publishers };
-        if let Some(last) = last.map(|last| now - last).filter(|&last| last <= away)
+        if let Some(last) = last.map(|last| now - last).filter(|&last| is_recorder && last <= away)
             && !registry.nodes.values().any(is_stand_in)
         {
             testimony.arrivals.push(Arrival::of_plain_publishers(last));

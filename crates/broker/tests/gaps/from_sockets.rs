@@ -2,8 +2,11 @@
 
 use std::io::{Read, Write};
 use std::net::{Shutdown, TcpStream};
+use std::time::Duration;
 
-use crate::server::{PATIENCE, Server, send, subscribe, text, unsubscribe};
+use fanwire_node::{Delivery, Node};
+
+use crate::server::{PATIENCE, Server, node_options, send, subscribe, text, unsubscribe};
 
 /// When a message for a prefix's last subscriber reaches the broker, relative to the next subscription.
 #[derive(Debug, Clone, Copy)]
@@ -141,8 +144,6 @@ fn a_broker_that_stops_leaves_a_gap_only_if_a_publisher_is_still_there() {
 
 #[test]
 fn what_a_plain_publisher_loses_is_an_open_and_coarse_gap_for_nodes() {
-    use fanwire_node::Delivery;
-
     let mut server = Server::new();
     let node = server.node();
     let mut receiver = node.receiver("t").unwrap();
@@ -164,4 +165,37 @@ fn what_a_plain_publisher_loses_is_an_open_and_coarse_gap_for_nodes() {
         gap.is_some()
     });
     assert!(gap.unwrap().is_open());
+}
+
+#[test]
+fn a_node_that_loses_its_connection_gets_what_plain_publishers_have_sent_meanwhile() {
+    let mut server = Server::new();
+    let node = Node::with_options(node_options(&server.link.endpoint())).unwrap();
+    let mut receiver = node.receiver(fanwire_node::TopicFilter::prefix("t")).unwrap();
+    let mut publisher = fanwire_socket::Publisher::new().unwrap();
+    publisher.connect(&server.endpoint).unwrap();
+    server.asks(&publisher, 1);
+    let mut values = Vec::new();
+    let mut receive = |server: &mut Server, last: &str| {
+        server.run_until(|| {
+            while let Some(delivery) = receiver.try_recv().unwrap() {
+                let Delivery::Message(message) = delivery else { panic!("{delivery:?}") };
+                values.push(String::from_utf8_lossy(message.value()).into_owned());
+            }
+            values.iter().any(|value| value == last)
+        })
+    };
+    send(&mut publisher, "t before");
+    receive(&mut server, "before");
+
+    server.link.holds = true;
+    server.link.cut();
+    for message in ["", "t meanwhile", "t2 new"] {
+        send(&mut publisher, message);
+        server.broker.run_for(Duration::from_millis(200), &mut drop).unwrap();
+    }
+    server.link.holds = false;
+    receive(&mut server, "meanwhile");
+    receive(&mut server, "new");
+    assert_eq!(values.len(), 3);
 }

@@ -26,6 +26,10 @@ impl Link {
         format!("tcp://{}", self.listener.local_addr().unwrap())
     }
 
+    pub(crate) fn cut(&mut self) {
+        self.ends = None;
+    }
+
     /// Passes on what has come. Returns the number of the client's bytes among that.
     pub(crate) fn carry(&mut self) -> usize {
         if let Ok((client, _)) = self.listener.accept() {

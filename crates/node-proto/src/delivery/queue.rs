@@ -54,6 +54,8 @@ struct State {
     arrivals: Chain,
     large: LargeSizes,
     spares: Spares,
+    /// The most bytes that have waited since [`Queue::tidy`].
+    peak: usize,
     /// The bytes that have been read since the last check of the reader's speed, if the queue was
     /// more than half full then.
     read: Option<usize>,
@@ -134,6 +136,7 @@ impl Queue {
         }
         state.snapshot.push(kept, &mut state.spares);
         state.add(live, self.config.policy);
+        state.peak = state.peak.max(state.cost() + state.snapshot.cost());
         let size = self.config.bytes;
         if !self.blocks(state)
             && state.cost() > size
@@ -231,13 +234,15 @@ impl Queue {
         (messages as u64, (100 * state.cost() / self.config.bytes) as u64)
     }
 
-    /// Frees the memory that a burst has left.
-    pub(crate) fn release_spares(&self) {
-        let mut state = lock(&self.state);
+    /// Frees the memory that a burst has left. Returns the most bytes that have waited since the last call.
+    pub(crate) fn tidy(&self) -> usize {
+        let state = &mut *lock(&self.state);
         state.spares = Spares::default();
         if state.backlog.is_empty() {
             state.backlog = Backlog::default();
         }
+        let waiting = state.cost() + state.snapshot.cost();
+        mem::replace(&mut state.peak, waiting)
     }
 
     /// Fills the empty block `into`. A reader that `will_wait` gets a listener if there is nothing to read.

@@ -9,6 +9,7 @@
 //! - `failure_detector` runs SWIM among the members, to find the dead.
 //! - `comparison` repairs the differences that lost packets have left between two nodes.
 //! - `settling` decides when a new node has met everyone, and `leaving` says goodbye.
+//! - `silence` notices when the node has been out of touch.
 //!
 //! The parts share two things: `local` is this node's own side, and `peers` is the table of the
 //! other nodes.
@@ -33,6 +34,7 @@ mod peers;
 mod record;
 mod search;
 mod settling;
+mod silence;
 #[cfg(test)]
 mod simulation;
 mod timers;
@@ -61,6 +63,7 @@ use peers::{FIRST_RETRY, Peers};
 pub use record::{MAX_ADDRESSES, MAX_FORMER, MAX_GROUPS, MAX_WORKERS, Offer, Record, WorkerEntry};
 use search::Search;
 pub(crate) use settling::DISCOVERY;
+use silence::Silence;
 use timers::Timer;
 
 /// One node's part in discovery.
@@ -70,6 +73,7 @@ pub struct Discovery {
     search: Search,
     detector: FailureDetector,
     comparison: Comparison,
+    silence: Silence,
 }
 
 /// Where a packet goes.
@@ -110,6 +114,8 @@ pub enum Change {
     Greeted,
     /// This node has met the members that were there at its start. This comes once.
     Settled,
+    /// A member has been heard after none had been since this time.
+    Silence(Instant),
     /// A member seems dead, so the node should try every other way to hear from it.
     Suspected(NodeId),
     /// A member is waiting for an answer on this node's connection to it.
@@ -169,6 +175,7 @@ impl Discovery {
             search: Search::default(),
             detector: FailureDetector::new(id),
             comparison: Comparison::new(now),
+            silence: Silence::default(),
         }
     }
 
@@ -258,7 +265,7 @@ impl Discovery {
 
     /// Runs the timers that are due.
     pub fn handle_timeout(&mut self, now: Instant) {
-        let Self { local, peers, search, detector, comparison } = self;
+        let Self { local, peers, search, detector, comparison, .. } = self;
         local.now = now;
         while let Some((due, timer)) = local.timers.pop_due(now) {
             match timer {
@@ -310,7 +317,7 @@ impl Discovery {
     }
 
     fn dispatch(&mut self, sender: NodeId, counter: u64, packet: Packet<'_>, from: SocketAddr) {
-        let Self { local, peers, search, detector, comparison } = self;
+        let Self { local, peers, search, detector, comparison, silence } = self;
         if let Packet::Hello { ask, answer, .. } = packet {
             handshake::screen_in_flood(sender, ask, answer, from, peers, local);
         }
@@ -321,6 +328,11 @@ impl Discovery {
         }
         peer.add_address(from);
         peer.heard = Some(local.now);
+        if peer.listed.is_some() {
+            local
+                .changes
+                .extend(silence.on_packet(peer.round_trip, local.now).map(Change::Silence));
+        }
         // Long answers go only to an address that has answered, so they cannot be aimed at a third
         // party.
         let route = peer.route().unwrap_or(from);
@@ -343,6 +355,9 @@ impl Discovery {
             (Packet::Bye(farewell), _) => {
                 local.changes.push_back(Change::Farewell(sender, farewell));
                 detector.on_goodbye(sender, farewell.reason(), peers, local);
+                if peers.alive == 0 {
+                    silence.on_alone();
+                }
             }
             (Packet::Doubt { node, generation, incarnation }, _) if node == local.id => {
                 detector.refute((sender, from), generation, incarnation, peers, local)

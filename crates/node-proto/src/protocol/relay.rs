@@ -17,6 +17,8 @@ use crate::{NodeId, TopicFilter};
 
 /// The most nodes at one broker.
 pub const MAX_CLIENTS: usize = 65_536;
+/// One `Fetch` or `Forgotten` has at most this many filters, so that it stays within what its receiver accepts.
+pub const MAX_FETCHED_FILTERS: usize = 4096;
 
 /// A `Taken` message is sent once this many more bytes have been taken.
 pub const TAKEN_STEP: u64 = 32 * 1024;

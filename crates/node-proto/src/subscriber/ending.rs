@@ -76,6 +76,10 @@ impl Ending {
         self.is_final = true;
     }
 
+    pub(super) fn has_farewell(&self) -> bool {
+        self.farewell.is_some()
+    }
+
     pub(super) fn is_final(&self) -> bool {
         self.is_final
     }

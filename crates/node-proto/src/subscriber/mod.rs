@@ -10,7 +10,7 @@
 //! - `snapshot` and `newest` decide which queues get the values that a topic keeps for late
 //!   joiners.
 //! - `groups` receives from multicast, and `ending` reports what is missing of a publisher that has
-//!   gone.
+//!   gone. `missed` reports the publishers that the node has never met.
 
 mod assembly;
 mod batch_reader;
@@ -20,6 +20,7 @@ mod connection;
 mod ending;
 mod groups;
 mod idle;
+mod missed;
 mod newest;
 mod pacing;
 mod remote;
@@ -51,9 +52,11 @@ use crate::protocol::item::Synced;
 use crate::protocol::relay::Keep;
 use crate::protocol::request::Request;
 use crate::status::NodeFigures;
-use crate::topic::ENDED_OFFER_TIME;
+use crate::topic::{ENDED_OFFER_TIME, is_reserved};
+use crate::witness::Arrival;
 use crate::{Config, NodeId, NodeStats, Policy, QueueConfig, Role, TopicFilter};
 use idle::IdlePublishers;
+use missed::MissedPublishers;
 use remote::RemotePublisher;
 pub(crate) use review::Review;
 use shared::Shared;
@@ -70,6 +73,7 @@ pub(crate) struct Subscriber {
     shared: Shared,
     publishers: BTreeMap<NodeId, RemotePublisher>,
     idle: IdlePublishers,
+    missed: MissedPublishers,
     /// The filters, each with its queue, for which the brokers have yet to be asked what publishers
     /// have left behind. This is `None` in the mesh.
     unfetched: Option<Vec<(TopicFilter, SinkIndex)>>,
@@ -93,7 +97,8 @@ impl Subscriber {
             awaited_until: None,
         };
         let unfetched = config.uses_brokers.then(Vec::new);
-        Self { shared, publishers: BTreeMap::new(), idle: IdlePublishers::default(), unfetched }
+        let (idle, missed) = (IdlePublishers::default(), MissedPublishers::new(config.liveness));
+        Self { shared, publishers: BTreeMap::new(), idle, missed, unfetched }
     }
 
     /// Returns a reader for the topics that have no queue of their own.
@@ -225,6 +230,9 @@ impl Subscriber {
         now: Instant,
     ) {
         let Some(began) = self.shared.subscriptions.began else { return };
+        if new.registrations > old.map_or(0, |old| old.registrations) {
+            self.missed.on_known(node, now);
+        }
         // An ended topic stays in the record for some time, so a young subscription cannot have
         // missed one.
         if now >= began + ENDED_OFFER_TIME && new.withdrawn > old.map_or(0, |old| old.registrations)
@@ -398,6 +406,9 @@ impl Subscriber {
         self.sweep();
         let remote = self.publishers.remove(&node);
         let mut remote = remote.unwrap_or_else(|| self.idle.take(node, &mut self.shared));
+        if remote.topics.ending.has_farewell() {
+            self.missed.on_known(node, now);
+        }
         remote.on_departure(record, may_return, &mut self.shared);
         let is_wanted =
             || record.is_some_and(|record| record.topics().any(|topic| self.wants(topic)));
@@ -442,6 +453,25 @@ impl Subscriber {
         sinks.commit();
     }
 
+    /// Whether the program has subscribed to anything.
+    pub(crate) fn has_filters(&self) -> bool {
+        self.shared.subscriptions.listed.iter().any(|filter| !is_reserved(filter.as_str()))
+    }
+
+    /// Takes what a witness has told of an absence, from which the node has `returned` at a time.
+    pub(crate) fn on_arrivals(&mut self, arrivals: Vec<Arrival>, returned: Instant, now: Instant) {
+        for arrival in arrivals {
+            self.missed.add(arrival, returned, now);
+        }
+    }
+
+    /// Reports open gaps for the publishers that witnesses have named, and that have not been met in time.
+    pub(crate) fn report_missed(&mut self, is_member: impl Fn(NodeId) -> bool, now: Instant) {
+        self.sweep();
+        let is_present = |node| is_member(node) || self.publishers.contains_key(&node);
+        self.missed.review(is_present, &mut self.shared, now);
+    }
+
     /// Lets each blocking queue drop messages if its reader has been far too slow since the last
     /// call.
     pub(crate) fn pass_over_slow_readers(&self) {
@@ -469,11 +499,12 @@ impl Subscriber {
         deadline
     }
 
-    /// Frees the memory that a burst, or a publisher that has gone, has left.
-    pub(crate) fn tidy(&mut self, now: Instant) {
+    /// Frees the memory that a burst, or a publisher that has gone, has left. Returns the most bytes that have waited for
+    /// the program since the last call.
+    pub(crate) fn tidy(&mut self, now: Instant) -> usize {
         self.idle.tidy(&mut self.shared, now);
-        self.shared.sinks.release_spares();
         self.shared.recycler.tidy();
+        self.shared.sinks.tidy() + self.shared.held_bytes
     }
 
     /// Drops all subscriptions and closes the queues. What is in them can still be read.

@@ -251,12 +251,13 @@ impl Sinks {
         }
     }
 
-    /// Frees the memory that a burst has left.
-    pub(super) fn release_spares(&mut self) {
+    /// Frees the memory that a burst has left. Returns the most bytes that have waited in the queues since the last call.
+    pub(super) fn tidy(&mut self) -> usize {
         self.commit();
-        for (_, sink) in &mut self.slab {
+        let tidy = |(_, sink): (_, &mut Sink)| {
             drop(mem::take(&mut sink.blocks));
-            sink.queue.release_spares();
-        }
+            sink.queue.tidy()
+        };
+        self.slab.iter_mut().map(tidy).sum()
     }
 }

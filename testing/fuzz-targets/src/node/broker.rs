@@ -91,7 +91,9 @@ pub(crate) fn run(input: &mut Unstructured<'_>) {
     for conn in Vec::from_iter(cluster.conns.keys().copied()) {
         cluster.disconnect(conn);
     }
-    for broker in &cluster.brokers {
+    for broker in &mut cluster.brokers {
+        // A broker holds the filters of a node that has not said goodbye for a minute.
+        broker.flush(cluster.now + Duration::from_secs(60));
         let figures = broker.figures();
         assert!(figures.kept_bytes <= limits.kept as u64);
         assert!(

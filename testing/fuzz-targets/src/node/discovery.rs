@@ -202,6 +202,7 @@ impl Subnet {
                 }
                 Change::Refused(_, reason) => assert_printable(reason),
                 Change::Greeted => assert!(members.is_empty(), "it has company already"),
+                Change::Silence(since) => assert!(since < self.now),
                 Change::Settled => {
                     assert!(!std::mem::replace(has_settled, true), "it settles twice")
                 }

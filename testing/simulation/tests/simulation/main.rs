@@ -5,6 +5,7 @@
 //! that every message is accounted for. `FANWIRE_SEEDS=100` runs a hundred times as many seeds, and
 //! `FANWIRE_SEED=7` starts at that seed.
 
+mod absences;
 mod broker;
 mod catching_up;
 mod endings;

@@ -26,7 +26,7 @@ use bytes::Bytes;
 use crate::discovery::{Change, Record};
 use crate::protocol::farewell::may_return;
 use crate::protocol::relay::{
-    MAX_CLIENTS, Message, Revision, encode_ends, parse_ends, parse_filters,
+    MAX_CLIENTS, MAX_FETCHED_FILTERS, Message, Revision, encode_ends, parse_ends, parse_filters,
 };
 use crate::protocol::request::Request;
 use crate::protocol::{Batch, ConnId, ParseError};
@@ -44,8 +44,6 @@ use registration::Registration;
 /// After this many liveness times with no broker, a node tells its program that it may be missing
 /// messages.
 const ISOLATION: u32 = 10;
-/// One `Fetch` has at most this many filters, so that it stays within what a broker accepts.
-const MAX_FETCHED_FILTERS: usize = 4096;
 
 #[derive(Debug)]
 pub(crate) struct Client {
@@ -237,12 +235,19 @@ impl Client {
 
     /// Sends each broker a [`Message::Question`], and returns their identifiers.
     pub(crate) fn question(&mut self, span: Duration, away: Duration) -> BTreeSet<NodeId> {
-        let mut asked = BTreeSet::new();
-        for (conn, broker) in self.brokers.active() {
+        for (conn, _) in self.brokers.active() {
             self.outbox.put(conn, Message::Question { span, away });
-            asked.insert(NodeId(broker.id));
         }
-        asked
+        self.broker_ids().collect()
+    }
+
+    /// Returns the identifiers of the connected brokers.
+    pub(crate) fn broker_ids(&self) -> impl Iterator<Item = NodeId> {
+        self.brokers.active().map(|(_, broker)| NodeId(broker.id))
+    }
+
+    pub(crate) fn has_member(&self, node: NodeId) -> bool {
+        self.members.get(node).is_some()
     }
 
     /// Says goodbye to every broker.

@@ -281,6 +281,7 @@ impl DataPath {
                     runtime.answers.add_broker(endpoint.to_string(), status);
                 }
             }
+            (Output::ReleaseMemory, _) => fanwire_sys::heap::release_free_pages(),
             (Output::Closed(stats, farewells), _) => self.result = Some((stats, farewells)),
             // The core asks only for what its topology has.
             _ => {}

@@ -1,0 +1,119 @@
+//! How a node reaches the other nodes: directly in the mesh, or through brokers.
+
+use std::collections::{BTreeSet, VecDeque};
+use std::time::{Duration, Instant};
+
+use fanwire_core::Endpoint;
+
+use crate::mesh::Mesh;
+use crate::protocol::ConnId;
+use crate::publisher::Input;
+use crate::relay::Client;
+use crate::subscriber::Subscriber;
+use crate::{Config, ConnKey, NodeId, Output};
+
+#[derive(Debug)]
+pub(crate) enum Topology {
+    Mesh(Box<Mesh>),
+    Brokers(Box<Client>),
+}
+
+impl Topology {
+    pub(crate) fn new(id: NodeId, config: &Config, now: Instant) -> Self {
+        if config.uses_brokers {
+            Self::Brokers(Box::new(Client::new(id, config)))
+        } else {
+            Self::Mesh(Box::new(Mesh::new(id, now)))
+        }
+    }
+
+    pub(crate) fn has_member(&self, node: NodeId) -> bool {
+        match self {
+            Self::Mesh(mesh) => mesh.dialling.record(node).is_some(),
+            Self::Brokers(client) => client.has_member(node),
+        }
+    }
+
+    /// Whether every needed publisher has been met, and has sent the kept values of the present filters.
+    pub(crate) fn has_snapshot(&self, subscriber: &mut Subscriber, now: Instant) -> bool {
+        match self {
+            Self::Mesh(mesh) => mesh.dialling.has_snapshot(subscriber),
+            Self::Brokers(client) => client.has_snapshot(subscriber, now),
+        }
+    }
+
+    pub(crate) fn on_connect(
+        &mut self,
+        conn: ConnId,
+        endpoint: &Endpoint,
+        subscriber: &mut Subscriber,
+        now: Instant,
+    ) {
+        match self {
+            Self::Mesh(mesh) => mesh.dialling.on_connect(conn, endpoint, subscriber, now),
+            Self::Brokers(client) => client.on_connect(conn, now),
+        }
+    }
+
+    /// Handles the end of a connection. Returns the input for the publisher, if a subscriber had made the connection.
+    pub(crate) fn on_disconnect(
+        &mut self,
+        conn_key: ConnKey,
+        subscriber: &mut Subscriber,
+        now: Instant,
+    ) -> Option<Input> {
+        match (self, conn_key) {
+            (Self::Mesh(mesh), ConnKey::Accepted(conn)) => return mesh.serving.on_disconnect(conn),
+            (Self::Mesh(mesh), ConnKey::Dialled(conn)) => {
+                mesh.dialling.on_disconnect(conn, subscriber, now)
+            }
+            (Self::Brokers(client), ConnKey::Dialled(conn)) => {
+                client.on_disconnect(conn, subscriber, now)
+            }
+            (Self::Brokers(_), ConnKey::Accepted(_)) => {}
+        }
+        None
+    }
+
+    /// Does the work that is due for the connections. Returns when more will be due.
+    pub(crate) fn turn(
+        &mut self,
+        subscriber: &mut Subscriber,
+        outputs: &mut VecDeque<Output>,
+        inputs: &mut Vec<Input>,
+        now: Instant,
+    ) -> Option<Instant> {
+        match self {
+            Self::Mesh(mesh) => mesh.dialling.turn(subscriber, outputs, now),
+            Self::Brokers(client) => {
+                let next = client.turn(subscriber, now);
+                client.drain(outputs, inputs);
+                next
+            }
+        }
+    }
+
+    /// Returns the [witnesses](crate::witness) that can be asked now, in the order in which to try them.
+    pub(crate) fn witnesses(&self, now: Instant) -> Vec<NodeId> {
+        match self {
+            Self::Mesh(mesh) => mesh.dialling.members_by_reach(),
+            // A broker leaves out the publishers that it has, so it must have introduced them.
+            Self::Brokers(client) if client.is_informed(now) => client.broker_ids().collect(),
+            Self::Brokers(_) => Vec::new(),
+        }
+    }
+
+    /// Asks exactly these witnesses about the last `span`, on behalf of the node's subscriptions.
+    pub(crate) fn question(
+        &mut self,
+        witnesses: BTreeSet<NodeId>,
+        span: Duration,
+        outputs: &mut VecDeque<Output>,
+    ) {
+        match self {
+            Self::Mesh(mesh) => mesh.dialling.question(witnesses, span, outputs),
+            Self::Brokers(_) if witnesses.is_empty() => {}
+            Self::Brokers(client) => drop(client.question(span, Duration::ZERO)),
+        }
+    }
+}

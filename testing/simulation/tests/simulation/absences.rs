@@ -1,0 +1,119 @@
+//! What a subscriber is told of a publisher that has come and gone while the subscriber was away.
+
+use itertools::iproduct;
+
+use super::world::World;
+use super::{ROOMY, ms, options};
+use fanwire_node_proto::TopicFilter;
+
+const SUBSCRIBER: usize = 0;
+
+#[derive(Debug, Clone, Copy)]
+enum Away {
+    Frozen(u64),
+    CutOff(u64),
+}
+
+#[derive(Debug, Clone, Copy)]
+enum End {
+    Closes,
+    Crashes,
+    Stays,
+}
+
+/// Runs a publisher of these topics in the subscriber's absence, beside a node that is a witness in the mesh. Returns the
+/// messages that the subscriber has had or has been told the number of, and the number of its open gaps.
+fn visit(
+    brokers: usize,
+    away: Away,
+    (filter, topics): (&TopicFilter, &[String]),
+    end: End,
+) -> (usize, usize) {
+    let mut world = World::new(0, brokers, ROOMY);
+    world.add(&options());
+    world.toggle(SUBSCRIBER, filter.clone());
+    world.add(&options());
+    world.idle(ms(10_000));
+    let (Away::Frozen(length) | Away::CutOff(length)) = away;
+    match away {
+        Away::Frozen(_) => world.freeze(world.nodes[SUBSCRIBER].host, ms(length)),
+        Away::CutOff(_) => world.isolate(SUBSCRIBER, ms(length)),
+    }
+    world.idle(ms(length / 3));
+    let publisher = world.nodes.len();
+    world.add(&options());
+    if let Away::CutOff(_) = away {
+        world.isolate(SUBSCRIBER, ms(length - length / 3));
+    }
+    for topic in topics {
+        world.register(publisher, topic, Default::default());
+        world.publish(publisher, topic, 5, 100);
+    }
+    world.idle(ms(100));
+    match end {
+        End::Closes => drop(world.close(publisher)),
+        End::Crashes => world.crash(publisher),
+        End::Stays => {}
+    }
+    world.idle(ms(length + 25_000));
+    let sum = world.sum(SUBSCRIBER, "");
+    let coarse = world.nodes[SUBSCRIBER].checkers[0].coarse.values();
+    (sum.delivered + sum.lost, sum.open_gaps + coarse.filter(|it| it.1).count())
+}
+
+fn topics(count: usize) -> Vec<String> {
+    (0..count).map(|number| format!("a/{number}")).collect()
+}
+
+#[test]
+fn a_publisher_that_was_never_met_leaves_one_open_gap() {
+    let aways = [Away::Frozen(20_000), Away::CutOff(20_000), Away::Frozen(100_000)];
+    let filters = ["a/0".into(), TopicFilter::prefix("a")];
+    for case in iproduct!([0, 1], aways, &filters, [1, 20], [End::Closes, End::Crashes]) {
+        let (brokers, away, filter, count, end) = case;
+        assert_eq!(visit(brokers, away, (filter, &topics(count)), end), (0, 1), "{case:?}");
+    }
+}
+
+#[test]
+fn so_does_one_in_any_absence_of_half_a_second_or_more_unless_its_messages_are_counted() {
+    let lengths = [500, 700, 1000, 1400, 1900, 2500, 3200, 4000, 5000, 7000];
+    let aways = lengths.into_iter().flat_map(|it| [Away::Frozen(it), Away::CutOff(it)]);
+    let is_silent = |&(brokers, away, end): &_| {
+        let (accounted, open) = visit(brokers, away, (&"a/0".into(), &topics(1)), end);
+        accounted < 5 && open == 0
+    };
+    let cases = iproduct!([0, 1], aways, [End::Closes, End::Crashes]);
+    let silent = Vec::from_iter(cases.filter(is_silent));
+    assert!(silent.is_empty(), "{silent:?}");
+}
+
+#[test]
+fn a_publisher_that_stays_or_has_no_wanted_topic_leaves_no_gap() {
+    for case in iproduct!([0, 1], [Away::Frozen(20_000), Away::CutOff(20_000)], [1, 20]) {
+        let (brokers, away, topics) = (case.0, case.1, &topics(case.2));
+        assert_eq!(visit(brokers, away, (&"a/0".into(), topics), End::Stays), (5, 0), "{case:?}");
+        assert_eq!(visit(brokers, away, (&"a/x".into(), topics), End::Stays), (0, 0), "{case:?}");
+        assert_eq!(visit(brokers, away, (&"b".into(), topics), End::Closes), (0, 0), "{case:?}");
+    }
+}
+
+#[test]
+fn plain_publishers_leave_an_open_gap_only_if_the_broker_has_stopped_waiting() {
+    for (length, has_plain, open) in [(50_000, true, 0), (70_000, true, 1), (70_000, false, 0)] {
+        let mut world = World::new(0, 1, ROOMY);
+        world.add(&options());
+        world.toggle(SUBSCRIBER, "a".into());
+        world.idle(ms(1000));
+        let now = world.now;
+        world.brokers[0].switch.on_plain_publishers(has_plain, now);
+        world.freeze(world.nodes[SUBSCRIBER].host, ms(length));
+        world.idle(ms(length - 100));
+        let switch = &mut world.brokers[0].switch;
+        switch.flush(world.now);
+        let is_wanted = switch.is_wanted("a");
+        world.idle(ms(20_000));
+        let sum = world.sum(SUBSCRIBER, "");
+        assert_eq!((is_wanted, sum.open_gaps), (length < 60_000, open), "after {length} ms");
+    }
+}

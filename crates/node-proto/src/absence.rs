@@ -82,10 +82,7 @@ impl Absences {
     }
 
     /// Follows the members of the mesh. One that was given up and comes back shows that the network was divided.
-    ///
-    /// For any node but a recorder, that counts only if it has lost at least as many members as it has `kept`. Otherwise each
-    /// return of one member would make all others ask witnesses.
-    pub(crate) fn on_change(&mut self, change: &Change, kept: usize, now: Instant) {
+    pub(crate) fn on_change(&mut self, change: &Change, now: Instant) {
         match change {
             Change::Absent(node, reason) if may_return(reason) => {
                 self.given_up.truncate(MAX_GIVEN_UP - 1);
@@ -93,14 +90,11 @@ impl Absences {
             }
             Change::Present(member) => {
                 let index = self.given_up.iter().position(|&(node, _)| node == member.id);
-                let counts = self.has_pulse || self.given_up.len() >= kept;
-                if let Some((_, lost)) = index.and_then(|index| self.given_up.remove(index))
-                    && counts
-                {
+                if let Some((_, lost)) = index.and_then(|index| self.given_up.remove(index)) {
                     self.add_silence(lost, now);
                 }
             }
-            &Change::Silence(since) => self.add(since, now, false),
+            &Change::Silence(since) => self.add_lapse(since, now),
             _ => {}
         }
     }
@@ -117,8 +111,13 @@ impl Absences {
 
     /// A silence has begun up to a liveness time before it was `noticed`.
     fn add_silence(&mut self, noticed: Instant, now: Instant) {
+        self.add_lapse(noticed.checked_sub(self.liveness).unwrap_or(noticed), now);
+    }
+
+    /// Notes that the node has been running, and out of touch.
+    pub(crate) fn add_lapse(&mut self, since: Instant, now: Instant) {
         let was_stalled = false;
-        self.add(noticed.checked_sub(self.liveness).unwrap_or(noticed), now, was_stalled);
+        self.add(since, now, was_stalled);
     }
 
     fn add(&mut self, since: Instant, until: Instant, was_stalled: bool) {

@@ -19,11 +19,9 @@ use crate::ebb::Ebb;
 use crate::first_contact::FirstContact;
 use crate::protocol::{Batch, ConnId, ParseError};
 use crate::publisher::{DeliveryState, Input};
-use crate::questioning::Questioning;
 use crate::status::{NodeFigures, NodeStatus};
 use crate::subscriber::Subscriber;
 use crate::topology::Topology;
-use crate::witness::Testimony;
 use crate::{
     Config, ConnKey, Farewells, NodeId, NodeStats, Output, Publisher, QueueConfig, Role,
     TopicFilter, Transport,
@@ -54,7 +52,6 @@ pub struct Core {
     announcer: Announcer,
     contact: FirstContact,
     absences: Absences,
-    questioning: Option<Questioning>,
     ebb: Ebb,
     state: State,
     has_failed: bool,
@@ -104,7 +101,6 @@ impl Core {
             announcer: Announcer::new(now),
             contact: FirstContact::new(config, now),
             absences: Absences::new(config, now),
-            questioning: None,
             ebb: Ebb::new(now),
             state: State::Open,
             has_failed: false,
@@ -251,7 +247,7 @@ impl Core {
             Change::Present(Member { id, .. }) if id != self.id => self.contact.on_made(now),
             _ => {}
         }
-        self.absences.on_change(&change, mesh.dialling.other_members(), now);
+        self.absences.on_change(&change, now);
         self.inputs.extend(Input::of(&change));
         mesh.on_change(change, is_local, &mut self.subscriber, &mut self.outputs, now);
     }
@@ -299,7 +295,6 @@ impl Core {
         self.check_stall(now);
         self.subscriber.sweep();
         self.announcer.check_filters(self.subscriber.version());
-        self.question_witnesses(now);
         self.next_turn =
             self.topology.turn(&mut self.subscriber, &mut self.outputs, &mut self.inputs, now);
         if let Topology::Brokers(client) = &self.topology {
@@ -365,8 +360,7 @@ impl Core {
             State::Leaving { deadline, .. } => Some(deadline),
             _ => None,
         };
-        let next_question = self.questioning.as_ref().and_then(Questioning::deadline);
-        [self.next_turn, self.next_serve(), next_question, of_state].into_iter().flatten().min()
+        [self.next_turn, self.next_serve(), of_state].into_iter().flatten().min()
     }
 
     /// Starts closing the node. The last output will be [`Output::Closed`].
@@ -450,18 +444,6 @@ impl Core {
         }
     }
 
-    /// Asks who has published during an absence. A recorder does that by itself, with [`Self::take_absence`].
-    fn question_witnesses(&mut self, now: Instant) {
-        if !self.config.is_patient
-            && let Some(absence) = self.absences.untaken.take()
-            && self.subscriber.has_filters()
-        {
-            let earlier = self.questioning.as_ref().map(|it| it.absence);
-            self.questioning = Some(Questioning::new(absence.join(earlier)));
-        }
-        self.questioning.take_if(|it| it.turn(&mut self.topology, &mut self.outputs, now));
-    }
-
     fn check_open(&self) -> Result<(), Error> {
         if let State::Open | State::Finishing { .. } = self.state {
             Ok(())
@@ -479,13 +461,7 @@ impl Core {
         buffer: Option<&Bytes>,
         now: Instant,
     ) -> bool {
-        let batch = Batch::parse(message).map(|batch| Batch { buffer, ..batch });
-        if let (Err(_), Some(questioning)) = (&batch, &mut self.questioning)
-            && let Some(answer) = Testimony::from_answer(message)
-        {
-            questioning.on_testimony(answer, &mut self.subscriber, now);
-        }
-        match (batch, &mut self.topology) {
+        match (Batch::parse(message).map(|batch| Batch { buffer, ..batch }), &mut self.topology) {
             (Ok(batch), _) if batch.group.is_some() => self.subscriber.handle(batch, now),
             (Ok(batch), Topology::Mesh(mesh)) => {
                 if mesh.dialling.admits(conn, &batch, now) {
@@ -535,7 +511,10 @@ impl Core {
         self.outputs.extend(publisher.report_groups(now).into_iter().map(Output::Event));
         let stalled = publisher.stalled(now).into_iter().filter(|&node| node != self.id);
         self.outputs.extend(stalled.map(|node| Output::Hint(Hint::Stalled(node))));
-        self.subscriber.report_missed(|node| self.topology.has_member(node), now);
+        let is_member = |node| self.topology.has_member(node);
+        if let Some(since) = self.subscriber.report_missed(is_member, now) {
+            self.absences.add_lapse(since, now);
+        }
         if self.ebb.has_come(self.subscriber.tidy(now), now) {
             self.outputs.push_back(Output::ReleaseMemory);
         }
@@ -589,7 +568,7 @@ impl Core {
         let mut delivery = DeliveryState { is_busy, ..publisher.delivery_state() };
         delivery.undeliverable += unclaimed;
         let is_alone =
-            matches!(&self.topology, Topology::Mesh(mesh) if mesh.dialling.other_members() == 0);
+            matches!(&self.topology, Topology::Mesh(mesh) if !mesh.dialling.has_other_members());
         let State::Lingering { lingering, next_check } = &mut self.state else { return };
         *next_check = now + POLL_INTERVAL;
         if !lingering.is_over(&stats, delivery, &self.contact, is_alone, now) {

@@ -1,7 +1,7 @@
 //! How a node reaches the other nodes: directly in the mesh, or through brokers.
 
-use std::collections::{BTreeSet, VecDeque};
-use std::time::{Duration, Instant};
+use std::collections::VecDeque;
+use std::time::Instant;
 
 use fanwire_core::Endpoint;
 
@@ -21,7 +21,7 @@ pub(crate) enum Topology {
 impl Topology {
     pub(crate) fn new(id: NodeId, config: &Config, now: Instant) -> Self {
         if config.uses_brokers {
-            Self::Brokers(Box::new(Client::new(id, config)))
+            Self::Brokers(Box::new(Client::new(id, config, now)))
         } else {
             Self::Mesh(Box::new(Mesh::new(id, now)))
         }
@@ -90,30 +90,6 @@ impl Topology {
                 client.drain(outputs, inputs);
                 next
             }
-        }
-    }
-
-    /// Returns the [witnesses](crate::witness) that can be asked now, in the order in which to try them.
-    pub(crate) fn witnesses(&self, now: Instant) -> Vec<NodeId> {
-        match self {
-            Self::Mesh(mesh) => mesh.dialling.members_by_reach(),
-            // A broker leaves out the publishers that it has, so it must have introduced them.
-            Self::Brokers(client) if client.is_informed(now) => client.broker_ids().collect(),
-            Self::Brokers(_) => Vec::new(),
-        }
-    }
-
-    /// Asks exactly these witnesses about the last `span`, on behalf of the node's subscriptions.
-    pub(crate) fn question(
-        &mut self,
-        witnesses: BTreeSet<NodeId>,
-        span: Duration,
-        outputs: &mut VecDeque<Output>,
-    ) {
-        match self {
-            Self::Mesh(mesh) => mesh.dialling.question(witnesses, span, outputs),
-            Self::Brokers(_) if witnesses.is_empty() => {}
-            Self::Brokers(client) => drop(client.question(span, Duration::ZERO)),
         }
     }
 }

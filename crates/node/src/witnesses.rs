@@ -14,7 +14,7 @@ use crate::{Node, NodeId, NodeOptions, TopicFilter, config};
 const POLL_PERIOD: Duration = Duration::from_millis(5);
 /// Those who have not answered are asked again after this time.
 const RETRY_PERIOD: Duration = Duration::from_millis(50);
-/// A node that is not sure to know all members by this time has met those that answer promptly.
+/// The witnesses have this long to answer even if one has watched throughout, since that one may have been cut off too.
 const MEETING: Duration = Duration::from_secs(1);
 
 /// What the witnesses have said.
@@ -28,7 +28,7 @@ pub struct Finding {
 }
 
 /// Asks for the arrivals of the last `span`, through a node that has joined with these options and has these filters. That
-/// ends once a witness that has watched for the last `needed` has answered, all have answered, or `gives_up` returns true.
+/// ends once all have answered, a second has passed and one that has watched for the last `needed` has answered, or `gives_up` returns true.
 pub fn ask_witnesses(
     node: &Node,
     options: NodeOptions,
@@ -64,7 +64,7 @@ pub fn ask_witnesses(
         answers.extend(new.into_iter().map(|(witness, it)| (witness, backdated(it, span))));
         let is_witnessed = answers.values().any(|testimony| testimony.watched >= needed);
         let has_all = is_informed && asked.iter().all(|it| answers.contains_key(it));
-        if (is_witnessed && (is_informed || now >= start + MEETING)) || has_all || gives_up() {
+        if (is_witnessed && now >= start + MEETING) || has_all || gives_up() {
             let mut arrivals = Vec::from_iter(answers.into_values().flat_map(|it| it.arrivals));
             let wanted = FilterMap::of(filters);
             let mut members = runtime.directory.members();

@@ -26,20 +26,18 @@ mod updates;
 mod witness;
 
 use std::mem;
-use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use bytes::Bytes;
 use fanwire_core::Reason;
-use fanwire_node_proto::protocol::relay::{
-    Departure, Keep, MAX_FETCHED_FILTERS, Message, Register, encode_filters, parse_filters,
-};
+use fanwire_node_proto::leavers::Leaver;
+use fanwire_node_proto::protocol::relay::{Departure, Keep, Message, Register, parse_filters};
 use fanwire_node_proto::protocol::{ConnId, ParseError};
 use fanwire_node_proto::status::BrokerFigures;
 use fanwire_node_proto::{NodeEvent, NodeId, TopicFilter, make};
 use foldhash::HashSet;
 
-use absentees::Absentees;
+use absentees::{Absentees, Return};
 use farewells::FarewellStore;
 use outboxes::Outboxes;
 pub use outboxes::Ports;
@@ -193,7 +191,7 @@ impl<P: Ports> Switch<P> {
     /// Sends the frames that have gathered. Returns how soon to call this again even if nothing
     /// arrives.
     pub fn flush(&mut self, now: Instant) -> Option<Duration> {
-        self.absentees.expire(&mut self.reports, now);
+        self.absentees.expire(self.witness.has_plain_publishers, &mut self.reports, now);
         self.sessions.acknowledge(&mut self.outboxes);
         self.updates.send(&mut self.registry, &self.store, &mut self.outboxes, now);
         self.outboxes.flush();
@@ -337,7 +335,7 @@ Report::Trouble(format!("{node} is slow: its queue is full, so its publishers' h
                 }
             }
             (Message::Farewell { farewell, ends, .. }, Some(_)) => {
-                let is_first = session.leave_reason.replace(farewell.reason()).is_none();
+                let is_first = session.farewell.replace(farewell).is_none();
                 if is_first {
                     self.farewells.on_farewell(conn, farewell, ends, registry, outboxes, now)?;
                 }
@@ -357,9 +355,19 @@ Report::Trouble(format!("{node} is slow: its queue is full, so its publishers' h
                 let witness = make::node_id(self.id);
                 outboxes.put_if_idle(conn, Message::Testimony { witness, testimony });
             }
+            (Message::WhoLeft { span }, Some(_)) => {
+                let node = &registry.nodes[&conn];
+                if mem::take(&mut session.is_newcomer)
+                    && self.witness.is_late(node, span, registry, now)
+                {
+                    absentees::report_loss(conn, registry, outboxes);
+                }
+                let leavers = &Leaver::encode_all(&self.witness.leavers(node, span, registry, now));
+                outboxes.put_if_idle(conn, Message::Leavers { leavers });
+            }
             (Message::Draining, _) => self.on_moved(conn),
             (Message::Leave, _) => {
-                let reason = session.leave_reason.take().unwrap_or(Reason::Closed);
+                let reason = session.farewell.map_or(Reason::Closed, |farewell| farewell.reason());
                 self.remove(conn, Departure::Goodbye, reason, now);
                 self.outboxes.put(conn, Message::Leave);
             }
@@ -409,17 +417,16 @@ Report::Trouble(format!("{node} is slow: its queue is full, so its publishers' h
             self.updates.send_plain_count(conn, &topic, &mut self.registry, &mut self.outboxes);
         }
         self.updates.on_new_record(conn, &mut self.registry);
-        if is_new && let Some(session) = self.sessions.get(conn) {
+        if is_new && let Some(session) = self.sessions.get_mut(conn) {
             let node = &self.registry.nodes[&conn];
             self.reports.push(Report::Event(make::joined(&node.member())));
             self.farewells.send_missed((conn, node), &session.follows, &mut self.outboxes, now);
-            let let_go = self.absentees.on_return(node.id, &mut self.reports);
-            if let_go.is_some_and(|then| self.witness.had_plain_publishers_since(then)) {
-                let publisher = self.registry.gateway.unwrap_or(make::node_id(0));
-                for filters in node.record.subscribed.chunks(MAX_FETCHED_FILTERS) {
-                    let filters = &encode_filters(filters);
-                    self.outboxes.put(conn, Message::Forgotten { publisher, filters });
+            match self.absentees.on_return(node.id, &mut self.reports) {
+                None => session.is_newcomer = true,
+                Some(Return::LetGo(then)) if self.witness.had_plain_publishers_since(then) => {
+                    absentees::report_loss(conn, &self.registry, &mut self.outboxes)
                 }
+                Some(_) => {}
             }
         }
         Ok(())
@@ -483,9 +490,10 @@ Report::Trouble(format!("{node} is slow: its queue is full, so its publishers' h
         let Some(node) = self.registry.remove(conn, &mut self.reports) else { return };
         if departure != Departure::Goodbye {
             self.evictions += 1;
-            if !node.is_gateway {
-                self.absentees.add(node.id, Arc::clone(&node.record), &mut self.reports, now);
-            }
+            self.absentees.add(&node, departure, &mut self.reports, now);
+        }
+        if !node.is_gateway {
+            self.witness.on_departure(&node, session.farewell, now);
         }
         for &other in &node.known_by {
             self.outboxes.put(other, Message::Gone { node: node.id, departure });

@@ -2,10 +2,10 @@
 
 use std::collections::BTreeSet;
 
-use fanwire_core::Reason;
 use fanwire_node_proto::NodeId;
 use fanwire_node_proto::encoding::Fields;
 use fanwire_node_proto::protocol::ConnId;
+use fanwire_node_proto::protocol::farewell::Farewell;
 use fanwire_node_proto::protocol::relay::{Circuit, MAX_CLIENTS, Message, TAKEN_STEP};
 use foldhash::{HashMap, HashSet};
 
@@ -29,8 +29,10 @@ pub(super) struct Session {
     /// The circuits that the node publishes on, indexed by alias. Some may have ended.
     pub(super) aliases: Vec<Circuit>,
     pub(super) last_values: PublisherValues,
-    /// Why the node is leaving, once it has sent its farewell.
-    pub(super) leave_reason: Option<Reason>,
+    /// The farewell of a node that is leaving.
+    pub(super) farewell: Option<Farewell>,
+    /// The node is known not to have been here before, and has not yet asked who has left.
+    pub(super) is_newcomer: bool,
     /// The bytes of shares and keeps that the node has sent.
     taken: u64,
     /// The value of `taken` in the last `Taken` message.

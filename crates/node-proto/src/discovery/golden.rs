@@ -100,6 +100,23 @@ fn packets() {
             "0a 00000001 878020 ac02 01 02 0161",
         ),
         (Packet::Nudge, "0b"),
+        (
+            Packet::WhoLeft { span: std::time::Duration::from_micros(7), from: 2 },
+            "0c 0000000000000007 0000000000000002",
+        ),
+        (
+            Packet::Leavers {
+                from: 2,
+                next: 3,
+                leavers: vec![crate::leavers::Leaver {
+                    publisher: NODE,
+                    registrations: 4,
+                    quiet: std::time::Duration::from_micros(5),
+                    topics: vec!["a".into()],
+                }],
+            },
+            "0d 0000000000000002 0000000000000003 00000001 0000000000000007 04 05 00000001 00 0161",
+        ),
     ];
     for (packet, bytes) in cases {
         let mut out = Vec::new();

@@ -8,6 +8,7 @@ use super::envelope::Envelope;
 use super::outbox::Outbox;
 use super::own_record::OwnRecord;
 use super::packet::{Packet, Page, Ticket};
+use super::peer::Peer;
 use super::timers::{Timer, Timers};
 use super::{Change, Counters, Record};
 use crate::NodeId;
@@ -46,6 +47,12 @@ impl LocalNode {
 
     pub(super) fn age(&self) -> Duration {
         self.now - self.created
+    }
+
+    /// Whether a node is on another host.
+    pub(super) fn is_remote(&self, peer: &Peer) -> bool {
+        let is_own = |ip| self.own.record.addresses.iter().any(|own| own.ip() == ip);
+        peer.route().is_some_and(|route| !route.ip().is_loopback() && !is_own(route.ip()))
     }
 
     /// Sets a timer, and returns its deadline.

@@ -9,7 +9,7 @@
 //! - `failure_detector` runs SWIM among the members, to find the dead.
 //! - `comparison` repairs the differences that lost packets have left between two nodes.
 //! - `settling` decides when a new node has met everyone, and `leaving` says goodbye.
-//! - `silence` notices when the node has been out of touch.
+//! - `silence` notices when the node has been out of touch, and `questioning` asks who has left meanwhile.
 //!
 //! The parts share two things: `local` is this node's own side, and `peers` is the table of the
 //! other nodes.
@@ -31,6 +31,7 @@ mod packet;
 mod partial;
 mod peer;
 mod peers;
+mod questioning;
 mod record;
 mod search;
 mod settling;
@@ -47,6 +48,7 @@ use std::time::{Duration, Instant};
 
 use fanwire_core::Reason;
 
+use crate::leavers::{Leaver, Leavers};
 use crate::protocol::farewell::{Farewell, TopicEnd};
 use crate::protocol::version_mismatch;
 use crate::{Farewells, NodeId};
@@ -60,7 +62,8 @@ use local::LocalNode;
 use packet::Packet;
 use peer::{Peer, State};
 use peers::{FIRST_RETRY, Peers};
-pub use record::{MAX_ADDRESSES, MAX_FORMER, MAX_GROUPS, MAX_WORKERS, Offer, Record, WorkerEntry};
+use questioning::Questioning;
+pub use record::{MAX_ADDRESSES, MAX_GROUPS, MAX_WORKERS, Offer, Record, WorkerEntry};
 use search::Search;
 pub(crate) use settling::DISCOVERY;
 use silence::Silence;
@@ -74,6 +77,8 @@ pub struct Discovery {
     detector: FailureDetector,
     comparison: Comparison,
     silence: Silence,
+    questioning: Questioning,
+    leavers: Leavers<()>,
 }
 
 /// Where a packet goes.
@@ -116,6 +121,15 @@ pub enum Change {
     Settled,
     /// A member has been heard after none had been since this time.
     Silence(Instant),
+    /// A member has named publishers that have left since the node lost touch. Their ages count from when it was `asked`.
+    Leavers {
+        /// When the node lost touch.
+        since: Instant,
+        /// When the member was asked.
+        asked: Instant,
+        /// The publishers.
+        leavers: Vec<Leaver>,
+    },
     /// A member seems dead, so the node should try every other way to hear from it.
     Suspected(NodeId),
     /// A member is waiting for an answer on this node's connection to it.
@@ -175,7 +189,9 @@ impl Discovery {
             search: Search::default(),
             detector: FailureDetector::new(id),
             comparison: Comparison::new(now),
-            silence: Silence::default(),
+            silence: Silence::new(now),
+            questioning: Questioning::default(),
+            leavers: Leavers::default(),
         }
     }
 
@@ -265,7 +281,8 @@ impl Discovery {
 
     /// Runs the timers that are due.
     pub fn handle_timeout(&mut self, now: Instant) {
-        let Self { local, peers, search, detector, comparison, .. } = self;
+        let Self { local, peers, search, detector, comparison, silence, questioning, leavers } =
+            self;
         local.now = now;
         while let Some((due, timer)) = local.timers.pop_due(now) {
             match timer {
@@ -285,9 +302,16 @@ impl Discovery {
                 Timer::WarnSuspect(suspect, incarnation) => {
                     detector.warn_suspect(suspect, incarnation, peers, local)
                 }
+                Timer::Ask(node) => questioning.ask(node, due, peers, local),
                 Timer::CheckDead(node, since) => {
+                    let last = peers.get(node).and_then(|it| it.record.clone().zip(it.heard));
                     if let Some(address) = detector.check_dead(node, since, peers, local) {
                         search.remember_lost(node, address, local);
+                        silence.is_alone |= peers.alive == 0;
+                        if let Some((record, heard)) = last {
+                            silence.on_given_up(node, heard);
+                            leavers.add((node, &record), None, now - heard, (), now);
+                        }
                     }
                 }
             }
@@ -317,7 +341,8 @@ impl Discovery {
     }
 
     fn dispatch(&mut self, sender: NodeId, counter: u64, packet: Packet<'_>, from: SocketAddr) {
-        let Self { local, peers, search, detector, comparison, silence } = self;
+        let Self { local, peers, search, detector, comparison, silence, questioning, leavers } =
+            self;
         if let Packet::Hello { ask, answer, .. } = packet {
             handshake::screen_in_flood(sender, ask, answer, from, peers, local);
         }
@@ -327,12 +352,8 @@ impl Discovery {
             return;
         }
         peer.add_address(from);
+        let lapse = peer.listed.and_then(|_| silence.on_packet((sender, peer), local));
         peer.heard = Some(local.now);
-        if peer.listed.is_some() {
-            local
-                .changes
-                .extend(silence.on_packet(peer.round_trip, local.now).map(Change::Silence));
-        }
         // Long answers go only to an address that has answered, so they cannot be aimed at a third
         // party.
         let route = peer.route().unwrap_or(from);
@@ -353,17 +374,24 @@ impl Discovery {
             }
             (Packet::Ends(ends), _) => local.changes.push_back(Change::Ends(sender, ends)),
             (Packet::Bye(farewell), _) => {
+                if let Some(record) = &peer.record {
+                    leavers.add((sender, record), Some(farewell), Duration::ZERO, (), local.now);
+                }
                 local.changes.push_back(Change::Farewell(sender, farewell));
                 detector.on_goodbye(sender, farewell.reason(), peers, local);
-                if peers.alive == 0 {
-                    silence.on_alone();
-                }
+                silence.is_alone |= peers.alive == 0;
             }
             (Packet::Doubt { node, generation, incarnation }, _) if node == local.id => {
                 detector.refute((sender, from), generation, incarnation, peers, local)
             }
             (_, State::Unverified) | (Packet::Doubt { .. }, _) => {}
             (Packet::Nudge, _) => local.changes.push_back(Change::Nudge(sender)),
+            (Packet::WhoLeft { span, from }, _) => {
+                questioning::answer((span, from), peer, leavers, local)
+            }
+            (Packet::Leavers { from, next, leavers }, _) => {
+                questioning.on_answer(sender, (from, next), leavers, local)
+            }
             (Packet::Fetch { has, begun, offset }, _) => {
                 transfer::on_fetch(has, begun, offset, route, local)
             }
@@ -378,6 +406,9 @@ impl Discovery {
             (Packet::MemberList(entries), _) => {
                 comparison::on_member_list(entries, from, peers, local)
             }
+        }
+        if let Some(lapse) = lapse {
+            questioning.on_lapse((sender, lapse), detector.liveness, peers, local);
         }
         peers.contact_after(sender, FIRST_RETRY, local);
     }

@@ -1,11 +1,13 @@
 //! Discovery's packets. Unknown kinds, and bytes after the known fields, are for later releases.
 
 use std::net::SocketAddr;
+use std::time::Duration;
 
 use bytes::BufMut;
 
 use crate::NodeId;
 use crate::encoding::{Fields, Put};
+use crate::leavers::Leaver;
 use crate::protocol::farewell::{Farewell, TopicEnd};
 
 /// The most payload in one packet. With all headers, this fits IPv6's smallest MTU.
@@ -55,6 +57,17 @@ pub(super) enum Packet<'a> {
     Ends(Vec<TopicEnd>),
     /// The sender is waiting for an answer on the receiver's connection to it.
     Nudge,
+    /// Asks for the leavers of the last `span`, `from` a number on.
+    WhoLeft {
+        span: Duration,
+        from: u64,
+    },
+    /// Answers that. The `next` number is 0 if there are no more.
+    Leavers {
+        from: u64,
+        next: u64,
+        leavers: Vec<Leaver>,
+    },
     Unknown,
 }
 
@@ -174,6 +187,17 @@ impl<'a> Packet<'a> {
                 out.put_list(ends, |out, end| end.put(out));
             }
             Self::Nudge => out.put_u8(11),
+            &Self::WhoLeft { span, from } => {
+                out.put_u8(12);
+                out.put_u64(span.as_micros() as u64);
+                out.put_u64(from);
+            }
+            Self::Leavers { from, next, leavers } => {
+                out.put_u8(13);
+                out.put_u64(*from);
+                out.put_u64(*next);
+                out.put_slice(&Leaver::encode_all(leavers));
+            }
             Self::Unknown => out.put_u8(0),
         }
     }
@@ -217,6 +241,12 @@ impl<'a> Packet<'a> {
             9 => Self::Bye(Farewell::parse(fields)?),
             10 => Self::Ends(fields.list(TopicEnd::parse)?),
             11 => Self::Nudge,
+            12 => Self::WhoLeft { span: Duration::from_micros(fields.u64()?), from: fields.u64()? },
+            13 => Self::Leavers {
+                from: fields.u64()?,
+                next: fields.u64()?,
+                leavers: Leaver::parse_all(fields.0)?,
+            },
             _ => Self::Unknown,
         })
     }

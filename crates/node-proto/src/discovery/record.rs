@@ -9,7 +9,7 @@ use itertools::{EitherOrBoth, Itertools};
 
 use crate::TopicFilter;
 use crate::encoding::{Fields, Put};
-use crate::topic::{MAX_TOPICS, SERVED};
+use crate::topic::{MAX_SUMMARY, MAX_TOPICS, SERVED};
 
 /// The most addresses of one node.
 pub const MAX_ADDRESSES: usize = 8;
@@ -17,8 +17,6 @@ pub const MAX_ADDRESSES: usize = 8;
 pub const MAX_GROUPS: usize = 64;
 /// The most workers of one node.
 pub const MAX_WORKERS: usize = 256;
-/// The most filters that sum up a node's former topics.
-pub const MAX_FORMER: usize = 8;
 /// A bound on a record's size. The limits on topics keep every valid record below it.
 pub(super) const MAX_RECORD: usize = 4 << 20;
 
@@ -206,7 +204,7 @@ impl Record {
         new.ended = edited(&self.ended, ended)?;
         new.subscribed = edited(&self.subscribed, subscribed)?;
         new.workers = edited(&self.workers, workers).filter(|it| it.len() <= MAX_WORKERS)?;
-        new.former = edited(&self.former, former).filter(|it| it.len() <= MAX_FORMER)?;
+        new.former = edited(&self.former, former).filter(|it| it.len() <= MAX_SUMMARY)?;
         (new.size() <= MAX_RECORD).then_some(new)
     }
 }

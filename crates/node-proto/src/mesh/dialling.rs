@@ -1,5 +1,5 @@
 //! The connections from a node to its publishers. There is one to each member that has a wanted
-//! topic, and to each that is being asked as a witness.
+//! topic.
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::net::SocketAddr;
@@ -11,11 +11,9 @@ use fanwire_core::Endpoint;
 use crate::discovery::{Change, Member, Record};
 use crate::output::{own_endpoint, shared_endpoint};
 use crate::protocol::farewell;
-use crate::protocol::relay::Message;
 use crate::protocol::request::Request;
 use crate::protocol::{Batch, ConnId};
-use crate::relay::score;
-use crate::subscriber::{Review, Subscriber};
+use crate::subscriber::{Answer, Review, Subscriber};
 use crate::{NodeEvent, NodeId, NodeInfo, Output};
 
 /// An address has this long to answer, besides its round trips. The time doubles with each round
@@ -42,8 +40,6 @@ pub(crate) struct Dialling {
     outbounds: BTreeMap<NodeId, Outbound>,
     /// The members whose connections must be reviewed.
     stale: BTreeSet<NodeId>,
-    /// The members that are being asked as witnesses.
-    witnesses: BTreeSet<NodeId>,
     review: Review,
     groups_have_changed: bool,
     /// Discovery has met the members that were there at the start.
@@ -121,16 +117,15 @@ impl Dialling {
             members: Default::default(),
             outbounds: Default::default(),
             stale: Default::default(),
-            witnesses: Default::default(),
             review: Default::default(),
             groups_have_changed: false,
             is_settled: false,
         }
     }
 
-    /// Returns the number of members besides the node itself.
-    pub(crate) fn other_members(&self) -> usize {
-        self.members.len() - usize::from(self.members.contains_key(&self.id))
+    /// Whether any member is known besides the node itself.
+    pub(crate) fn has_other_members(&self) -> bool {
+        self.members.keys().any(|&node| node != self.id)
     }
 
     /// Returns a member's present record.
@@ -150,27 +145,6 @@ impl Dialling {
             && self.review.is_current(subscriber.version())
             && self.stale.is_empty()
             && self.outbounds.keys().all(|&node| subscriber.has_snapshot(node))
-    }
-
-    /// Returns the other members. Those that the node is connected to come first, and each node has its own order otherwise.
-    pub(crate) fn members_by_reach(&self) -> Vec<NodeId> {
-        let mut others = Vec::from_iter(self.members.keys().copied().filter(|&it| it != self.id));
-        others.sort_by_cached_key(|&node| (self.conn(node).is_none(), score(node, self.id.0)));
-        others
-    }
-
-    /// Keeps connections to exactly these witnesses, and asks those that have been reached about the last `span`.
-    pub(crate) fn question(
-        &mut self,
-        witnesses: BTreeSet<NodeId>,
-        span: Duration,
-        outputs: &mut Outputs,
-    ) {
-        for conn in witnesses.iter().filter_map(|&node| self.conn(node)) {
-            outputs.push_back(Output::Send(conn, Message::Question { span, away: span }.encode()));
-        }
-        self.stale.extend(witnesses.difference(&self.witnesses));
-        self.witnesses = witnesses;
     }
 
     /// Dials all TCP connections again. This host has lost an address, and with it any connection
@@ -242,6 +216,9 @@ impl Dialling {
             }
             Change::Suspected(node) => self.send(node, &Request::Ping, outputs),
             Change::Settled => self.is_settled = true,
+            Change::Leavers { since, asked, leavers } => {
+                subscriber.on_leavers(leavers, Answer { since, asked, grace: Duration::ZERO }, now)
+            }
             Change::Greeted | Change::Silence(_) | Change::Refused(..) => {}
         }
     }
@@ -324,10 +301,8 @@ impl Dialling {
                 outbound.restart(now);
             }
             let is_due = outbound.deadline.is_some_and(|deadline| deadline <= now);
-            let is_needed = outbound.is_matched
-                || outbound.leaving.is_some()
-                || subscriber.follows(node)
-                || self.witnesses.contains(&node);
+            let is_needed =
+                outbound.is_matched || outbound.leaving.is_some() || subscriber.follows(node);
             if is_due || !is_needed {
                 self.stale.insert(node);
             }
@@ -359,12 +334,8 @@ impl Dialling {
         deadlines.chain(next).chain(self.review.deadline(subscriber.version())).min()
     }
 
-    fn conn(&self, node: NodeId) -> Option<ConnId> {
-        self.outbounds.get(&node)?.conn
-    }
-
     fn send(&self, node: NodeId, request: &Request, outputs: &mut Outputs) {
-        if let Some(conn) = self.conn(node) {
+        if let Some(conn) = self.outbounds.get(&node).and_then(|outbound| outbound.conn) {
             outputs.push_back(Output::Send(conn, request.encode()));
         }
     }
@@ -390,7 +361,7 @@ impl Dialling {
             return;
         };
         let (is_matched, groups) = member.record.wanted(|topic| subscriber.wants(topic));
-        if !is_matched && !subscriber.follows(node) && !self.witnesses.contains(&node) {
+        if !is_matched && !subscriber.follows(node) {
             subscriber.send_final_ack(node, now, |request| self.send(node, &request, outputs));
             self.remove(node, subscriber, outputs);
             return subscriber.release(node, now);

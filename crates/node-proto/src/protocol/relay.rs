@@ -50,6 +50,8 @@ const FAREWELL: u8 = 37;
 const FORGOTTEN: u8 = 38;
 const QUESTION: u8 = 39;
 const TESTIMONY: u8 = 40;
+const WHO_LEFT: u8 = 41;
+const LEAVERS: u8 = 42;
 
 /// Identifies a circuit, as one of its ends sees it.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -205,6 +207,14 @@ pub enum Message<'a> {
         witness: NodeId,
         testimony: &'a [u8],
     },
+    /// Asks a broker for the [leavers](crate::leavers) of the last `span`, in which the node has had no broker.
+    WhoLeft {
+        span: Duration,
+    },
+    /// The answer to that.
+    Leavers {
+        leavers: &'a [u8],
+    },
     /// The broker is about to stop. A node answers with the same message once it has moved its
     /// circuits.
     Draining,
@@ -358,13 +368,21 @@ impl<'a> Message<'a> {
                 out.put_node(witness);
                 out.put_value(testimony);
             }
+            Self::WhoLeft { span } => {
+                out.put_u8(WHO_LEFT);
+                out.put_u64(span.as_micros() as u64);
+            }
+            Self::Leavers { leavers } => {
+                out.put_u8(LEAVERS);
+                out.put_value(leavers);
+            }
             Self::Draining => out.put_u8(DRAINING),
             Self::Leave => out.put_u8(LEAVE),
         }
     }
 
     pub fn parse(message: &'a [u8]) -> Result<Self, ParseError> {
-        let (kind @ HELLO..=TESTIMONY, mut fields) = open(message)? else {
+        let (kind @ HELLO..=LEAVERS, mut fields) = open(message)? else {
             return Err(ParseError::OtherKind);
         };
         Self::parse_fields(kind, &mut fields).ok_or(ParseError::Malformed)
@@ -435,6 +453,8 @@ impl<'a> Message<'a> {
                 Self::Question { span, away }
             }
             TESTIMONY => Self::Testimony { witness: fields.node()?, testimony: fields.value()? },
+            WHO_LEFT => Self::WhoLeft { span: Duration::from_micros(fields.u64()?) },
+            LEAVERS => Self::Leavers { leavers: fields.value()? },
             DRAINING => Self::Draining,
             _ => Self::Leave,
         })

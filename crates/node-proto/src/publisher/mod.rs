@@ -16,7 +16,6 @@ mod by_topic;
 mod claims;
 mod dispatch;
 mod farewell;
-mod former;
 mod history;
 mod in_order;
 mod input;

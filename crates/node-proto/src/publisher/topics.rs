@@ -8,13 +8,12 @@ use fanwire_core::Error;
 use slab::Slab;
 use smallvec::SmallVec;
 
-use super::former::FormerTopics;
 use super::log::{Place, Stamp};
 use super::names::Names;
 use super::peer::PeerIndex;
 use crate::discovery::{Offer, Record};
 use crate::encoding::{TopicId, TopicKey};
-use crate::topic::{ENDED_OFFER_TIME, MAX_ENDED, MAX_NAMES, NameIndex, Quota};
+use crate::topic::{ENDED_OFFER_TIME, MAX_ENDED, MAX_NAMES, NameIndex, Quota, TopicSummary};
 use crate::{NodeId, TopicFilter, TopicOptions};
 
 /// A topic remembers the plain subscribers behind this many gateways.
@@ -35,7 +34,7 @@ pub(super) struct Topics {
     /// this.
     pub(super) withdrawn_until: u64,
     /// A summary of those topics' names.
-    former: FormerTopics,
+    former: TopicSummary,
     quota: Quota,
     /// The highest registration number and the latest end among the forgotten topics that had
     /// messages.

@@ -87,6 +87,8 @@ fn messages() {
             "27 0000000000000007 0000000000000005",
         ),
         (Message::Testimony { witness: NODE, testimony: b"t" }, "28 0000000000000001 00000001 74"),
+        (Message::WhoLeft { span: Duration::from_micros(7) }, "29 0000000000000007"),
+        (Message::Leavers { leavers: b"l" }, "2a 00000001 6c"),
         (Message::Draining, "1e"),
         (Message::Leave, "1f"),
         (Message::Follow { nodes: &[0, 0, 0, 0, 0, 0, 0, 1] }, "20 00000008 0000000000000001"),

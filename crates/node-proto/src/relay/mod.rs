@@ -17,7 +17,7 @@ use crate::NodeId;
 
 /// Scores a broker for rendezvous hashing. A publisher's circuits go through the broker that has
 /// the highest score for that publisher.
-pub(crate) fn score(publisher: NodeId, broker: u64) -> u64 {
+fn score(publisher: NodeId, broker: u64) -> u64 {
     // This is SplitMix64's output function.
     let mixed = publisher.0 ^ broker;
     let mixed = (mixed ^ (mixed >> 30)).wrapping_mul(0xBF58_476D_1CE4_E5B9);

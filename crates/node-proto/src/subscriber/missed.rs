@@ -1,7 +1,4 @@
-//! The publishers that [witnesses](crate::witness) have named, and that this node may have missed altogether.
-//!
-//! A publisher that still runs tells the node itself what has been missed. So a named publisher gets some time to be met,
-//! and only then do the subscriptions get an open gap for it.
+//! Reports the [leavers](crate::leavers) that witnesses have named, unless the node has seen them go.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::{Duration, Instant};
@@ -9,104 +6,138 @@ use std::time::{Duration, Instant};
 use indexmap::IndexMap;
 
 use super::shared::Shared;
-use super::sinks::Routes;
+use super::sinks::{Routes, SinkIndex};
+use super::subscriptions::{Since, Subscriptions};
+use crate::NodeId;
 use crate::config::LIVENESS;
 use crate::delivery::Loss;
-use crate::witness::Arrival;
-use crate::{NodeId, TopicFilter};
+use crate::leavers::Leaver;
 
 /// At least this many publishers are remembered. One that has been forgotten can cause a false gap.
 const REMEMBERED: usize = 4096;
 
 #[derive(Debug)]
 pub(super) struct MissedPublishers {
-    /// A member that has died during an absence has been given up within this time after it.
+    /// A leaver that stays a member here for this long is alive, and only its witness has lost it.
     patience: Duration,
-    /// For each publisher, the time up to which the node knows of its topics.
-    known_until: IndexMap<NodeId, Instant, foldhash::fast::RandomState>,
+    /// The publishers whose ends have been reported, each with the number of its registrations that were known, and the time.
+    reported: IndexMap<NodeId, (u64, Instant), foldhash::fast::RandomState>,
     named: BTreeMap<NodeId, Named>,
+}
+
+/// The circumstances of a witness's answer.
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct Answer {
+    /// When the node lost touch.
+    pub(crate) since: Instant,
+    /// When it asked the witness.
+    pub(crate) asked: Instant,
+    /// The leavers have this long to turn up after all.
+    pub(crate) grace: Duration,
 }
 
 #[derive(Debug)]
 struct Named {
+    leaver: Leaver,
+    answer: Answer,
     /// When a witness first named the publisher.
-    since: Instant,
-    /// When the absence ended. A subscription that is younger has missed nothing.
-    returned: Instant,
-    /// The publisher's new topics, each with the time at which it was offered.
-    topics: BTreeMap<TopicFilter, Instant>,
+    first: Instant,
 }
 
 impl MissedPublishers {
     pub(super) fn new(liveness: Duration) -> Self {
         let patience = 2 * liveness.max(LIVENESS);
-        Self { patience, known_until: IndexMap::default(), named: BTreeMap::new() }
+        Self { patience, reported: IndexMap::default(), named: BTreeMap::new() }
     }
 
-    /// Notes that the node knows of all topics that a publisher has offered until now.
-    pub(super) fn on_known(&mut self, publisher: NodeId, now: Instant) {
-        self.known_until.insert(publisher, now);
-        if self.known_until.len() >= 2 * REMEMBERED {
-            self.known_until.sort_unstable_by(|_, one, _, other| other.cmp(one));
-            self.known_until.truncate(REMEMBERED);
+    /// Notes that the present subscriptions have been told what they lack of a publisher's first `registrations`.
+    pub(super) fn on_reported(&mut self, publisher: NodeId, registrations: u64, now: Instant) {
+        let (known, time) = self.reported.entry(publisher).or_insert((registrations, now));
+        (*known, *time) = (registrations.max(*known), now);
+        if self.reported.len() >= 2 * REMEMBERED {
+            self.reported.sort_unstable_by(|_, (_, one), _, (_, other)| other.cmp(one));
+            self.reported.truncate(REMEMBERED);
         }
     }
 
-    /// Takes an arrival that a witness has told of, for an absence from which the node has `returned` at a time.
-    pub(super) fn add(&mut self, arrival: Arrival, returned: Instant, now: Instant) {
-        let new = || Named { since: now, returned, topics: BTreeMap::new() };
-        let named = self.named.entry(arrival.publisher).or_insert_with(new);
-        named.returned = returned;
-        named.topics.insert(arrival.topics, now.checked_sub(arrival.last).unwrap_or(now));
+    pub(super) fn add(&mut self, leaver: Leaver, answer: Answer, now: Instant) {
+        let earlier = self.named.get(&leaver.publisher);
+        // Of several witnesses, the one that knows the most counts.
+        let rank = |leaver: &Leaver, answer: Answer| {
+            (leaver.registrations, answer.asked.checked_sub(leaver.quiet))
+        };
+        let is_news = match earlier {
+            Some(it) => rank(&leaver, answer) > rank(&it.leaver, it.answer),
+            None => self.named.len() < REMEMBERED,
+        };
+        if is_news {
+            let first = earlier.map_or(now, |it| it.first);
+            self.named.insert(leaver.publisher, Named { leaver, answer, first });
+        }
     }
 
-    /// Reports the publishers that have had their time to be met. One that `is_present` for long enough is alive.
+    /// Gives an open gap for each leaver that has had its time to turn up. For a recorder it gives none, and returns when the
+    /// node lost touch.
     pub(super) fn review(
         &mut self,
         is_present: impl Fn(NodeId) -> bool,
-        shared: &mut Shared,
+        Shared { subscriptions, sinks, is_patient, .. }: &mut Shared,
         now: Instant,
-    ) {
+    ) -> Option<Instant> {
         let is_over = |&publisher: &NodeId, named: &mut Named| {
-            now >= named.since + if is_present(publisher) { self.patience } else { LIVENESS }
+            now >= named.first
+                + if is_present(publisher) { self.patience } else { named.answer.grace }
         };
-        for (publisher, mut named) in Vec::from_iter(self.named.extract_if(.., is_over)) {
-            let known_until = self.known_until.get(&publisher).copied();
-            named.topics.retain(|_, &mut offered| known_until < Some(offered));
-            if !is_present(publisher) {
-                named.report(publisher, shared);
-                self.on_known(publisher, now);
+        let mut lapses = BTreeSet::new();
+        for (publisher, named) in Vec::from_iter(self.named.extract_if(.., is_over)) {
+            if is_present(publisher) {
+                continue;
             }
+            for (route, topic) in named.gaps(self.reported.get(&publisher), subscriptions) {
+                if *is_patient {
+                    lapses.insert(named.answer.since);
+                } else {
+                    // A receiver that catches up passes a late gap on only if no recorder has the topic.
+                    let loss = if sinks.catches_up(route) { Loss::LATE } else { Loss::UNKNOWN };
+                    sinks.block(route).push_gap(publisher, topic, loss);
+                }
+            }
+            self.on_reported(publisher, named.leaver.registrations, now);
         }
+        sinks.commit();
+        lapses.pop_first()
     }
 }
 
 impl Named {
-    /// Gives an open gap to each queue that may have wanted one of the topics. A receiver that catches up is left out,
-    /// because the recorders tell it of the publisher.
-    fn report(&self, publisher: NodeId, Shared { subscriptions, sinks, .. }: &mut Shared) {
+    /// Returns each queue that may have missed messages and has not been told, with the topic for its gap.
+    fn gaps<'a>(
+        &'a self,
+        reported: Option<&(u64, Instant)>,
+        subscriptions: &'a Subscriptions,
+    ) -> BTreeSet<(SinkIndex, &'a str)> {
+        let last_message = self.answer.asked.checked_sub(self.leaver.quiet);
+        let told = reported.filter(|it| it.0 >= self.leaver.registrations).map(|it| it.1);
         let mut gaps = BTreeSet::new();
-        let mut add = |topic, routes: Routes| gaps.extend(routes.into_iter().map(|it| (it, topic)));
-        for topics in self.topics.keys() {
+        let mut add = |topic, (since, routes): (Since, Routes)| {
+            if told < Some(since.instant) && Some(since.instant) <= last_message {
+                gaps.extend(routes.into_iter().map(|route| (route, topic)));
+            }
+        };
+        for topics in &self.leaver.topics {
             if topics.is_exact() {
                 let topic = topics.as_str();
-                if subscriptions.since(topic).is_some_and(|it| it.instant <= self.returned) {
-                    add(topic, subscriptions.routes(topic));
+                if let Some(since) = subscriptions.since(topic) {
+                    add(topic, (since, subscriptions.routes(topic)));
                 }
                 continue;
             }
             for filter in subscriptions.listed.iter().filter(|filter| filter.overlaps(topics)) {
-                let old = subscriptions.of(filter).filter(|(it, _)| it.instant <= self.returned);
-                if let Some((_, routes)) = old {
-                    add(if filter.is_exact() { filter.as_str() } else { "" }, routes);
+                if let Some(subscription) = subscriptions.of(filter) {
+                    add(if filter.is_exact() { filter.as_str() } else { "" }, subscription);
                 }
             }
         }
-        for (route, topic) in gaps {
-            if !sinks.catches_up(route) {
-                sinks.block(route).push_gap(publisher, topic, Loss::UNKNOWN);
-            }
-        }
-        sinks.commit();
+        gaps
     }
 }

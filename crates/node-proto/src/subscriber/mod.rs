@@ -46,16 +46,17 @@ use foldhash::HashSet;
 
 use crate::delivery::{Loss, Reader};
 use crate::discovery::Record;
+use crate::leavers::Leaver;
 use crate::protocol::Batch;
 use crate::protocol::farewell::{Farewell, TopicEnd};
 use crate::protocol::item::Synced;
 use crate::protocol::relay::Keep;
 use crate::protocol::request::Request;
 use crate::status::NodeFigures;
-use crate::topic::{ENDED_OFFER_TIME, is_reserved};
-use crate::witness::Arrival;
+use crate::topic::ENDED_OFFER_TIME;
 use crate::{Config, NodeId, NodeStats, Policy, QueueConfig, Role, TopicFilter};
 use idle::IdlePublishers;
+pub(crate) use missed::Answer;
 use missed::MissedPublishers;
 use remote::RemotePublisher;
 pub(crate) use review::Review;
@@ -230,9 +231,6 @@ impl Subscriber {
         now: Instant,
     ) {
         let Some(began) = self.shared.subscriptions.began else { return };
-        if new.registrations > old.map_or(0, |old| old.registrations) {
-            self.missed.on_known(node, now);
-        }
         // An ended topic stays in the record for some time, so a young subscription cannot have
         // missed one.
         if now >= began + ENDED_OFFER_TIME && new.withdrawn > old.map_or(0, |old| old.registrations)
@@ -407,7 +405,9 @@ impl Subscriber {
         let remote = self.publishers.remove(&node);
         let mut remote = remote.unwrap_or_else(|| self.idle.take(node, &mut self.shared));
         if remote.topics.ending.has_farewell() {
-            self.missed.on_known(node, now);
+            self.missed.on_reported(node, u64::MAX, now);
+        } else if let Some(record) = record {
+            self.missed.on_reported(node, record.registrations, now);
         }
         remote.on_departure(record, may_return, &mut self.shared);
         let is_wanted =
@@ -453,23 +453,23 @@ impl Subscriber {
         sinks.commit();
     }
 
-    /// Whether the program has subscribed to anything.
-    pub(crate) fn has_filters(&self) -> bool {
-        self.shared.subscriptions.listed.iter().any(|filter| !is_reserved(filter.as_str()))
-    }
-
-    /// Takes what a witness has told of an absence, from which the node has `returned` at a time.
-    pub(crate) fn on_arrivals(&mut self, arrivals: Vec<Arrival>, returned: Instant, now: Instant) {
-        for arrival in arrivals {
-            self.missed.add(arrival, returned, now);
+    /// Takes the leavers that a witness has named.
+    pub(crate) fn on_leavers(&mut self, leavers: Vec<Leaver>, answer: Answer, now: Instant) {
+        for leaver in leavers {
+            self.missed.add(leaver, answer, now);
         }
     }
 
-    /// Reports open gaps for the publishers that witnesses have named, and that have not been met in time.
-    pub(crate) fn report_missed(&mut self, is_member: impl Fn(NodeId) -> bool, now: Instant) {
+    /// Reports open gaps for the leavers that the node has missed. A recorder writes those gaps itself, so it is only told
+    /// since when it may have missed something.
+    pub(crate) fn report_missed(
+        &mut self,
+        is_member: impl Fn(NodeId) -> bool,
+        now: Instant,
+    ) -> Option<Instant> {
         self.sweep();
         let is_present = |node| is_member(node) || self.publishers.contains_key(&node);
-        self.missed.review(is_present, &mut self.shared, now);
+        self.missed.review(is_present, &mut self.shared, now)
     }
 
     /// Lets each blocking queue drop messages if its reader has been far too slow since the last

@@ -92,8 +92,7 @@ pub(crate) fn run(input: &mut Unstructured<'_>) {
         cluster.disconnect(conn);
     }
     for broker in &mut cluster.brokers {
-        // A broker holds the filters of a node that has not said goodbye for a minute.
-        broker.flush(cluster.now + Duration::from_secs(60));
+        broker.flush(cluster.now);
         let figures = broker.figures();
         assert!(figures.kept_bytes <= limits.kept as u64);
         assert!(

@@ -8,6 +8,7 @@ use std::time::{Duration, Instant};
 
 use fanwire_node_proto::discovery::beacon_reader::BeaconReader;
 use fanwire_node_proto::discovery::{Change, Destination, Discovery, Hint, Offer, Record};
+use fanwire_node_proto::leavers::Leaver;
 use fanwire_node_proto::{Farewells, TopicFilter, make};
 
 use super::forgery::{self, CLUSTER, HEADER};
@@ -203,6 +204,13 @@ impl Subnet {
                 Change::Refused(_, reason) => assert_printable(reason),
                 Change::Greeted => assert!(members.is_empty(), "it has company already"),
                 Change::Silence(since) => assert!(since < self.now),
+                Change::Leavers { since, asked, leavers } => {
+                    assert!(since < asked && asked <= self.now);
+                    for Leaver { publisher, topics, .. } in leavers {
+                        assert!(!self.is_unforged || u64::from(publisher) <= self.started);
+                        topics.iter().for_each(|topics| assert_printable(topics.as_str()));
+                    }
+                }
                 Change::Settled => {
                     assert!(!std::mem::replace(has_settled, true), "it settles twice")
                 }

@@ -114,12 +114,11 @@ impl Driver {
                     self.publisher.transport().put(conn_key, &status.answer(node));
                     self.core.on_message(conn_key, &Testimony::question(status.age / 2), now);
                 }
-                Output::Answer(conn, frame) => {
+                Output::Answer(_, frame) => {
                     assert!(
                         frame::messages(&frame)
                             .all(|it| Testimony::from_answer(it.first).is_some())
                     );
-                    self.publisher.transport().put(ConnKey::Accepted(conn), &frame);
                 }
                 Output::Groups(groups) => {
                     self.groups = groups.into_iter().map(|(group, _)| group).collect();

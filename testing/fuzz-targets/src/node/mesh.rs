@@ -371,10 +371,7 @@ impl World for Mesh {
             (5, _) => self.tell_others(index, Change::Absent(id, Reason::TimedOut)),
             (6, _) => self.announce(index),
             (7 | 8, Some(conn)) => self.stall(index, conn, input),
-            (9, _) => {
-                self.tell_others(index, Change::Suspected(id));
-                self.tell(index, Change::Silence(self.now - Duration::from_secs(2)))
-            }
+            (9, _) => self.tell_others(index, Change::Suspected(id)),
             (10, _) if input.one_in(2) => self.tell_others(index, Change::Nudge(id)),
             (10, _) => self.readdress(index, input),
             (11..=16, _) if !self.is_unforged => forgery::deliver_forged_tail(self, input),

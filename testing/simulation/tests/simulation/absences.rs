@@ -1,5 +1,8 @@
 //! What a subscriber is told of a publisher that has come and gone while the subscriber was away.
 
+use std::ops::Range;
+use std::time::Duration;
+
 use itertools::iproduct;
 
 use super::world::World;
@@ -116,4 +119,74 @@ fn plain_publishers_leave_an_open_gap_only_if_the_broker_has_stopped_waiting() {
         let sum = world.sum(SUBSCRIBER, "");
         assert_eq!((is_wanted, sum.open_gaps), (length < 60_000, open), "after {length} ms");
     }
+}
+
+/// Adds a node that publishes on `a` and closes, out of reach of the `absent` nodes until they are back.
+fn pass_by(world: &mut World, absent: Range<usize>, back_in: Duration) {
+    let publisher = world.publisher(&options(), "a");
+    absent.for_each(|node| world.cut(node, world.nodes[publisher].host, back_in));
+    world.publish(publisher, "a", 5, 100);
+    world.close(publisher);
+}
+
+fn add_subscriber(world: &mut World) -> usize {
+    let node = world.add(&options());
+    world.toggle(node, "a".into());
+    node
+}
+
+#[test]
+fn subscribers_that_are_cut_off_together_do_not_vouch_for_each_other() {
+    for (count, length) in iproduct!([2, 3, 6], [ms(3000), ms(20_000)]) {
+        let mut world = World::new(0, 0, ROOMY);
+        (0..count).for_each(|_| _ = add_subscriber(&mut world));
+        let witness = world.add(&options());
+        world.idle(ms(10_000));
+        (0..count).for_each(|node| world.cut(node, world.nodes[witness].host, length));
+        pass_by(&mut world, 0..count, length);
+        world.idle(length + ms(30_000));
+        let gaps = Vec::from_iter((0..count).map(|node| world.sum(node, "").open_gaps));
+        assert_eq!(gaps, vec![1; count], "after {length:?}");
+    }
+}
+
+#[test]
+fn a_subscriber_that_is_cut_off_from_its_start_asks_too() {
+    for brokers in [0, 1] {
+        let mut world = World::new(0, brokers, ROOMY);
+        add_subscriber(&mut world);
+        world.add(&options());
+        world.isolate(SUBSCRIBER, ms(5000));
+        world.idle(ms(1000));
+        pass_by(&mut world, 0..1, ms(4000));
+        world.idle(ms(30_000));
+        assert_eq!(world.sum(SUBSCRIBER, "").open_gaps, 1, "{brokers} brokers");
+    }
+}
+
+#[test]
+fn a_publisher_that_has_ended_before_the_subscription_leaves_no_gap() {
+    for brokers in [0, 1] {
+        let mut world = World::new(0, brokers, ROOMY);
+        world.add(&options());
+        world.add(&options());
+        world.isolate(SUBSCRIBER, ms(5000));
+        world.idle(ms(1000));
+        pass_by(&mut world, 0..1, ms(4000));
+        world.toggle(SUBSCRIBER, "a".into());
+        world.idle(ms(30_000));
+        assert_eq!(world.sum(SUBSCRIBER, "").open_gaps, 0, "{brokers} brokers");
+    }
+}
+
+#[test]
+fn more_leavers_than_fit_in_a_packet_are_all_reported() {
+    let mut world = World::new(0, 0, ROOMY);
+    add_subscriber(&mut world);
+    world.add(&options());
+    world.idle(ms(1000));
+    world.isolate(SUBSCRIBER, ms(60_000));
+    (0..40).for_each(|_| pass_by(&mut world, 0..1, ms(60_000)));
+    world.idle(ms(90_000));
+    assert_eq!(world.sum(SUBSCRIBER, "").open_gaps, 40);
 }

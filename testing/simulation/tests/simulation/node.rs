@@ -248,9 +248,6 @@ impl Node {
             Output::Send(conn, frames) => {
                 unframe(&frames).for_each(|it| network.send(conn, true, it))
             }
-            Output::Answer(conn, frame) => {
-                unframe(&frame).for_each(|it| network.send(conn, false, it))
-            }
             Output::Expel(conn, _) if self.dialers.iter().any(|it| it.stream == Some(conn)) => {
                 network.close(conn, false)
             }

@@ -42,6 +42,8 @@ pub(super) struct Broker {
     pub(super) is_draining: bool,
     /// The last version of the node's record that the broker has answered with `Listed`.
     pub(super) listed: Option<u64>,
+    /// When the broker was asked for its leavers, until it has answered.
+    pub(super) asked: Option<Instant>,
 }
 
 impl Brokers {
@@ -106,6 +108,7 @@ impl Brokers {
             is_active: false,
             is_draining: false,
             listed: None,
+            asked: None,
         };
         self.welcomed.insert(conn, broker);
     }

@@ -6,11 +6,12 @@
 //!
 //! - `brokers` has the connections, and `registration` has what the node tells them about itself.
 //! - `members` has the other nodes, and `circuits` has the circuits to those that publish.
-//! - `fetching` gets the values that publishers have left behind.
+//! - `fetching` gets the values that publishers have left behind, and `lapse` knows when the node has had no broker.
 
 mod brokers;
 mod circuits;
 mod fetching;
+mod lapse;
 mod members;
 mod outbox;
 mod registration;
@@ -23,7 +24,9 @@ use itertools::Itertools;
 
 use bytes::Bytes;
 
+use crate::config::LIVENESS;
 use crate::discovery::{Change, Record};
+use crate::leavers::Leaver;
 use crate::protocol::farewell::may_return;
 use crate::protocol::relay::{
     MAX_CLIENTS, MAX_FETCHED_FILTERS, Message, Revision, encode_ends, parse_ends, parse_filters,
@@ -32,11 +35,12 @@ use crate::protocol::request::Request;
 use crate::protocol::{Batch, ConnId, ParseError};
 use crate::publisher::Input;
 use crate::status::{BrokerStatus, NodeStatus};
-use crate::subscriber::Subscriber;
+use crate::subscriber::{Answer, Subscriber};
 use crate::witness::Testimony;
 use crate::{Config, ConnKey, Farewells, NodeId, Output};
 use brokers::{Broker, Brokers};
 use circuits::Circuits;
+use lapse::Lapse;
 use members::MemberList;
 use outbox::Outbox;
 use registration::Registration;
@@ -55,6 +59,7 @@ pub(crate) struct Client {
     circuits: Circuits,
     /// No connected broker has answered the node's registration.
     is_isolated: bool,
+    lapse: Lapse,
     /// When the streams get open gaps, unless the node finds a broker first.
     isolation_deadline: Option<Instant>,
     is_leaving: bool,
@@ -69,7 +74,7 @@ pub(crate) struct Client {
 }
 
 impl Client {
-    pub(crate) fn new(id: NodeId, config: &Config) -> Self {
+    pub(crate) fn new(id: NodeId, config: &Config, now: Instant) -> Self {
         Self {
             id,
             liveness: config.liveness,
@@ -78,6 +83,7 @@ impl Client {
             members: MemberList::new(config.liveness),
             circuits: Circuits::default(),
             is_isolated: true,
+            lapse: Lapse::new(now),
             isolation_deadline: None,
             is_leaving: false,
             inquiries: 0,
@@ -116,11 +122,12 @@ impl Client {
         self.circuits.review_all(self.members.on_disconnect(conn, now));
         if !self.is_isolated && !self.brokers.any_has_listed() {
             self.is_isolated = true;
+            self.lapse.on_isolated();
             self.isolation_deadline = Some(now + ISOLATION * self.liveness);
             self.inputs.push(Input::Isolated);
         }
         if let Some(spare) = self.brokers.conn_to(gone.id) {
-            self.activate(spare, subscriber);
+            self.activate(spare, subscriber, now);
         }
     }
 
@@ -139,7 +146,7 @@ impl Client {
                 self.brokers.on_welcome(conn, broker, largest as usize, age, now);
                 self.outputs.push(Output::Welcomed(conn));
                 if !is_spare {
-                    self.activate(conn, subscriber);
+                    self.activate(conn, subscriber, now);
                 }
                 true
             }
@@ -156,6 +163,7 @@ impl Client {
 
     /// Does the work that is due for the node as a subscriber. Returns when more will be due.
     pub(crate) fn turn(&mut self, subscriber: &mut Subscriber, now: Instant) -> Option<Instant> {
+        self.lapse.on_turn(self.liveness, now);
         let next_hello = self.brokers.try_earlier_versions(&mut self.outbox, now);
         let next_expiry = self.expire_members(subscriber, now);
         self.fetch(subscriber, now);
@@ -330,6 +338,7 @@ impl Client {
             }
             Message::Listed { version } => {
                 self.brokers.get_mut(conn)?.listed = Some(version);
+                self.lapse.is_open &= self.brokers.active().any(|(_, it)| it.asked.is_some());
                 if std::mem::take(&mut self.is_isolated) {
                     self.members.renew(now);
                 }
@@ -357,6 +366,13 @@ impl Client {
                 if witness.0 == self.brokers.get(conn)?.id =>
             {
                 self.outputs.push(Output::Testimony(witness, Testimony::parse(testimony)?))
+            }
+            Message::Leavers { leavers } => {
+                let asked = self.brokers.get_mut(conn)?.asked.take()?;
+                // A publisher may only have lost the broker for a moment, as this node has.
+                let answer = Answer { since: self.lapse.since, asked, grace: LIVENESS };
+                subscriber.on_leavers(Leaver::parse_all(leavers)?, answer, now);
+                self.lapse.is_open = false;
             }
             Message::Draining => {
                 self.brokers.get_mut(conn)?.is_draining = true;
@@ -441,7 +457,7 @@ impl Client {
     }
 
     /// Starts using a connection: names the nodes to follow, registers, and fetches kept values.
-    fn activate(&mut self, conn: ConnId, subscriber: &Subscriber) {
+    fn activate(&mut self, conn: ConnId, subscriber: &Subscriber, now: Instant) {
         if self.is_leaving {
             return;
         }
@@ -458,6 +474,10 @@ impl Client {
 
         let record = &self.registration.record;
         self.outbox.put(conn, self.registration.message(0, &record.encode(), broker.round_trip));
+        if self.lapse.is_open && !record.subscribed.is_empty() {
+            broker.asked = Some(now);
+            self.outbox.put(conn, Message::WhoLeft { span: now - self.lapse.since });
+        }
         let queues = subscriber.queues().into_iter();
         broker
             .fetching

@@ -1,21 +1,32 @@
-//! A short summary of the topics that have left a publisher's record. By it, a broker finds the subscribers that may have
-//! missed one of them while they shared no broker with the publisher.
+//! A short description of any number of topics.
 
 use itertools::Itertools;
 
 use crate::TopicFilter;
-use crate::discovery::MAX_FORMER;
 use crate::witness::spanning;
 
+/// The most filters in a summary.
+pub(crate) const MAX_SUMMARY: usize = 8;
 /// A longer name is cut to a prefix of this many bytes.
 const MAX_LEN: usize = 64;
 
 /// A few topics and prefixes that together match every topic that has been added. They are sorted, and none covers another.
 #[derive(Debug, Clone, Default)]
-pub(super) struct FormerTopics(pub(super) Vec<TopicFilter>);
+pub(crate) struct TopicSummary(pub(crate) Vec<TopicFilter>);
 
-impl FormerTopics {
-    pub(super) fn add(&mut self, topic: &str) {
+impl TopicSummary {
+    /// Goes on from the filters of another node's summary.
+    pub(crate) fn of(filters: &[TopicFilter]) -> Self {
+        Self(
+            filters
+                .iter()
+                .filter(|it| it.as_str().len() <= MAX_LEN && it.check().is_ok())
+                .cloned()
+                .collect(),
+        )
+    }
+
+    pub(crate) fn add(&mut self, topic: &str) {
         if self.0.iter().any(|filter| filter.matches(topic)) {
             return;
         }
@@ -23,7 +34,7 @@ impl FormerTopics {
             start if start.len() < topic.len() => TopicFilter::prefix(start),
             whole => whole.into(),
         });
-        if self.0.len() > MAX_FORMER {
+        if self.0.len() > MAX_SUMMARY {
             let spans = self.0.iter().tuple_windows().map(|(one, next)| spanning(one, next));
             let narrowest = spans.max_by_key(|span| span.as_str().len());
             self.insert(narrowest.expect("there are several filters"));
@@ -42,28 +53,28 @@ mod tests {
 
     #[test]
     fn a_family_of_many_topics_becomes_its_prefix_and_leaves_other_names_whole() {
-        let mut former = FormerTopics::default();
-        former.add("alarm");
+        let mut summary = TopicSummary::default();
+        summary.add("alarm");
         for letter in 'a'..='z' {
-            former.add(&format!("orders/{letter}"));
+            summary.add(&format!("orders/{letter}"));
         }
-        assert_eq!(former.0, ["alarm".into(), TopicFilter::prefix("orders/")]);
+        assert_eq!(summary.0, ["alarm".into(), TopicFilter::prefix("orders/")]);
     }
 
     #[test]
     fn every_topic_stays_matched_by_a_few_short_and_sorted_filters() {
         let mut random = fastrand::Rng::with_seed(1);
         for _ in 0..200 {
-            let mut former = FormerTopics::default();
+            let mut summary = TopicSummary::default();
             let mut topics = Vec::new();
             for _ in 0..40 {
                 let len = random.choice([1, 2, 3, 50]).unwrap();
                 let letters = (0..len).map(|_| random.choice(['a', 'b', 'é', 'è']).unwrap());
                 topics.push(String::from_iter(letters));
-                former.add(topics.last().unwrap());
-                assert!(topics.iter().all(|topic| former.0.iter().any(|it| it.matches(topic))));
-                assert!(former.0.len() <= MAX_FORMER && former.0.is_sorted());
-                assert!(former.0.iter().all(|filter| filter.as_str().len() <= MAX_LEN));
+                summary.add(topics.last().unwrap());
+                assert!(topics.iter().all(|topic| summary.0.iter().any(|it| it.matches(topic))));
+                assert!(summary.0.len() <= MAX_SUMMARY && summary.0.is_sorted());
+                assert!(summary.0.iter().all(|filter| filter.as_str().len() <= MAX_LEN));
             }
         }
     }

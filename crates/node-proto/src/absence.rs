@@ -94,7 +94,6 @@ impl Absences {
                     self.add_silence(lost, now);
                 }
             }
-            &Change::Silence(since) => self.add_lapse(since, now),
             _ => {}
         }
     }
@@ -111,13 +110,8 @@ impl Absences {
 
     /// A silence has begun up to a liveness time before it was `noticed`.
     fn add_silence(&mut self, noticed: Instant, now: Instant) {
-        self.add_lapse(noticed.checked_sub(self.liveness).unwrap_or(noticed), now);
-    }
-
-    /// Notes that the node has been running, and out of touch.
-    pub(crate) fn add_lapse(&mut self, since: Instant, now: Instant) {
         let was_stalled = false;
-        self.add(since, now, was_stalled);
+        self.add(noticed.checked_sub(self.liveness).unwrap_or(noticed), now, was_stalled);
     }
 
     fn add(&mut self, since: Instant, until: Instant, was_stalled: bool) {

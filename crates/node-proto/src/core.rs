@@ -511,10 +511,7 @@ impl Core {
         self.outputs.extend(publisher.report_groups(now).into_iter().map(Output::Event));
         let stalled = publisher.stalled(now).into_iter().filter(|&node| node != self.id);
         self.outputs.extend(stalled.map(|node| Output::Hint(Hint::Stalled(node))));
-        let is_member = |node| self.topology.has_member(node);
-        if let Some(since) = self.subscriber.report_missed(is_member, now) {
-            self.absences.add_lapse(since, now);
-        }
+        self.subscriber.report_missed(|node| self.topology.has_member(node), now);
         if self.ebb.has_come(self.subscriber.tidy(now), now) {
             self.outputs.push_back(Output::ReleaseMemory);
         }

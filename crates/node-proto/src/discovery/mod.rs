@@ -119,17 +119,8 @@ pub enum Change {
     Greeted,
     /// This node has met the members that were there at its start. This comes once.
     Settled,
-    /// A member has been heard after none had been since this time.
-    Silence(Instant),
-    /// A member has named publishers that have left since the node lost touch. Their ages count from when it was `asked`.
-    Leavers {
-        /// When the node lost touch.
-        since: Instant,
-        /// When the member was asked.
-        asked: Instant,
-        /// The publishers.
-        leavers: Vec<Leaver>,
-    },
+    /// A member has named publishers that have left while the node was out of touch. Their ages count from this time.
+    Leavers(Vec<Leaver>, Instant),
     /// A member seems dead, so the node should try every other way to hear from it.
     Suspected(NodeId),
     /// A member is waiting for an answer on this node's connection to it.
@@ -307,7 +298,6 @@ impl Discovery {
                     let last = peers.get(node).and_then(|it| it.record.clone().zip(it.heard));
                     if let Some(address) = detector.check_dead(node, since, peers, local) {
                         search.remember_lost(node, address, local);
-                        silence.is_alone |= peers.alive == 0;
                         if let Some((record, heard)) = last {
                             silence.on_given_up(node, heard);
                             leavers.add((node, &record), None, now - heard, (), now);
@@ -379,7 +369,6 @@ impl Discovery {
                 }
                 local.changes.push_back(Change::Farewell(sender, farewell));
                 detector.on_goodbye(sender, farewell.reason(), peers, local);
-                silence.is_alone |= peers.alive == 0;
             }
             (Packet::Doubt { node, generation, incarnation }, _) if node == local.id => {
                 detector.refute((sender, from), generation, incarnation, peers, local)

@@ -109,9 +109,9 @@ impl Questioning {
     ) {
         let is_awaited = |question: &&mut Question| question.attempts > 0 && question.from == from;
         let Some(question) = self.questions.get_mut(&node).filter(is_awaited) else { return };
-        let Question { since, later, asked, .. } = *question;
+        let Question { later, asked, .. } = *question;
         if !leavers.is_empty() {
-            local.changes.push_back(Change::Leavers { since, asked, leavers });
+            local.changes.push_back(Change::Leavers(leavers, asked));
         }
         if next > from {
             (question.from, question.attempts) = (next, 0);

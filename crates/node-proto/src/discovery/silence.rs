@@ -4,7 +4,6 @@
 use std::collections::VecDeque;
 use std::time::{Duration, Instant};
 
-use super::Change;
 use super::local::LocalNode;
 use super::peer::Peer;
 use crate::NodeId;
@@ -20,8 +19,6 @@ pub(super) struct Silence {
     heard: Instant,
     /// When a member on another host was last heard. Those on the node's own host share its cuts and its pauses.
     heard_remote: Instant,
-    /// The node has had no member since it last heard one.
-    pub(super) is_alone: bool,
     /// The members that have been given up, each with the time at which it was last heard.
     given_up: VecDeque<(NodeId, Instant)>,
 }
@@ -36,7 +33,7 @@ pub(super) struct Lapse {
 
 impl Silence {
     pub(super) fn new(now: Instant) -> Self {
-        Self { heard: now, heard_remote: now, is_alone: true, given_up: VecDeque::new() }
+        Self { heard: now, heard_remote: now, given_up: VecDeque::new() }
     }
 
     pub(super) fn on_given_up(&mut self, node: NodeId, heard: Instant) {
@@ -48,7 +45,7 @@ impl Silence {
     pub(super) fn on_packet(
         &mut self,
         (node, peer): (NodeId, &Peer),
-        local: &mut LocalNode,
+        local: &LocalNode,
     ) -> Option<Lapse> {
         let now = local.now;
         let silence = |heard: &mut Instant| {
@@ -56,9 +53,6 @@ impl Silence {
                 .filter(|&then| now - then > LONGEST + 2 * peer.round_trip)
         };
         let of_all = silence(&mut self.heard);
-        if !std::mem::take(&mut self.is_alone) {
-            local.changes.extend(of_all.map(Change::Silence));
-        }
         let of_remote = local.is_remote(peer).then(|| silence(&mut self.heard_remote)).flatten();
         let index = self.given_up.iter().position(|&(other, _)| other == node);
         let of_given_up = index.and_then(|index| self.given_up.remove(index)).map(|it| it.1);

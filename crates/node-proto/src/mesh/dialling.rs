@@ -216,10 +216,10 @@ impl Dialling {
             }
             Change::Suspected(node) => self.send(node, &Request::Ping, outputs),
             Change::Settled => self.is_settled = true,
-            Change::Leavers { since, asked, leavers } => {
-                subscriber.on_leavers(leavers, Answer { since, asked, grace: Duration::ZERO }, now)
+            Change::Leavers(leavers, asked) => {
+                subscriber.on_leavers(leavers, Answer { asked, grace: Duration::ZERO }, now)
             }
-            Change::Greeted | Change::Silence(_) | Change::Refused(..) => {}
+            Change::Greeted | Change::Refused(..) => {}
         }
     }
 

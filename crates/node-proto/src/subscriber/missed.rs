@@ -28,9 +28,7 @@ pub(super) struct MissedPublishers {
 /// The circumstances of a witness's answer.
 #[derive(Debug, Clone, Copy)]
 pub(crate) struct Answer {
-    /// When the node lost touch.
-    pub(crate) since: Instant,
-    /// When it asked the witness.
+    /// When the node asked the witness.
     pub(crate) asked: Instant,
     /// The leavers have this long to turn up after all.
     pub(crate) grace: Duration,
@@ -76,36 +74,29 @@ impl MissedPublishers {
         }
     }
 
-    /// Gives an open gap for each leaver that has had its time to turn up. For a recorder it gives none, and returns when the
-    /// node lost touch.
+    /// Gives an open gap for each leaver that has had its time to turn up.
     pub(super) fn review(
         &mut self,
         is_present: impl Fn(NodeId) -> bool,
-        Shared { subscriptions, sinks, is_patient, .. }: &mut Shared,
+        Shared { subscriptions, sinks, .. }: &mut Shared,
         now: Instant,
-    ) -> Option<Instant> {
+    ) {
         let is_over = |&publisher: &NodeId, named: &mut Named| {
             now >= named.first
                 + if is_present(publisher) { self.patience } else { named.answer.grace }
         };
-        let mut lapses = BTreeSet::new();
         for (publisher, named) in Vec::from_iter(self.named.extract_if(.., is_over)) {
             if is_present(publisher) {
                 continue;
             }
             for (route, topic) in named.gaps(self.reported.get(&publisher), subscriptions) {
-                if *is_patient {
-                    lapses.insert(named.answer.since);
-                } else {
-                    // A receiver that catches up passes a late gap on only if no recorder has the topic.
-                    let loss = if sinks.catches_up(route) { Loss::LATE } else { Loss::UNKNOWN };
-                    sinks.block(route).push_gap(publisher, topic, loss);
-                }
+                // A receiver that catches up passes a late gap on only if no recorder has the topic.
+                let loss = if sinks.catches_up(route) { Loss::LATE } else { Loss::UNKNOWN };
+                sinks.block(route).push_gap(publisher, topic, loss);
             }
             self.on_reported(publisher, named.leaver.registrations, now);
         }
         sinks.commit();
-        lapses.pop_first()
     }
 }
 

@@ -460,16 +460,11 @@ impl Subscriber {
         }
     }
 
-    /// Reports open gaps for the leavers that the node has missed. A recorder writes those gaps itself, so it is only told
-    /// since when it may have missed something.
-    pub(crate) fn report_missed(
-        &mut self,
-        is_member: impl Fn(NodeId) -> bool,
-        now: Instant,
-    ) -> Option<Instant> {
+    /// Reports open gaps for the leavers that the node has missed.
+    pub(crate) fn report_missed(&mut self, is_member: impl Fn(NodeId) -> bool, now: Instant) {
         self.sweep();
         let is_present = |node| is_member(node) || self.publishers.contains_key(&node);
-        self.missed.review(is_present, &mut self.shared, now)
+        self.missed.review(is_present, &mut self.shared, now);
     }
 
     /// Lets each blocking queue drop messages if its reader has been far too slow since the last

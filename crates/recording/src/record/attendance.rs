@@ -8,6 +8,7 @@ use fanwire_node_proto::Absence;
 use fanwire_node_proto::catch_up::nanos;
 
 use super::downtime::{Away, Downtime, Membership};
+use super::echoes::Echoes;
 use super::writer::Writer;
 use crate::mapping::{Gap, Preamble};
 
@@ -27,6 +28,7 @@ pub(super) struct Attendance {
     /// The absence about which the witnesses have yet to be asked.
     absence: Option<Absence>,
     downtime: Option<Downtime>,
+    pub(super) echoes: Echoes,
     next_poll: Instant,
     next_sign: Instant,
     sign_period: Duration,
@@ -47,6 +49,7 @@ impl Attendance {
             membership,
             judged: nanos(SystemTime::now()),
             absence: None,
+            echoes: Echoes::default(),
             next_poll: now,
             next_sign: now + sign_period,
             sign_period,
@@ -88,7 +91,7 @@ impl Attendance {
             self.downtime.take_if(|it| it.is_known(inner::is_live(receiver), now))
         {
             self.judged = downtime.asked;
-            downtime.settle(writer, inner::is_recorded(receiver));
+            downtime.settle(writer, &mut self.echoes, inner::is_recorded(receiver));
         }
         writer.keeps_old_streams = self.absence.is_some() || self.downtime.is_some();
         if is_idle && now >= self.next_sign && !writer.keeps_old_streams {
@@ -112,10 +115,10 @@ impl Attendance {
             if downtime.has_fetched && !is_drained && !writer.is_settled() {
                 return Ok(());
             }
-            downtime.settle(writer, inner::is_recorded(receiver));
+            downtime.settle(writer, &mut self.echoes, inner::is_recorded(receiver));
         }
         if let Some(absence) = self.absence {
-            self.ask_about(absence)?.settle(writer, inner::is_recorded(receiver));
+            self.ask_about(absence)?.settle(writer, &mut self.echoes, inner::is_recorded(receiver));
         } else if is_drained {
             writer.gap(&Gap::sign_of_life(nanos(SystemTime::now())));
         }

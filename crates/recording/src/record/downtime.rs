@@ -17,6 +17,7 @@ use fanwire_node_proto::witness::Arrival;
 use foldhash::HashMap;
 
 use super::Notice;
+use super::echoes::{Echoes, Finder};
 use super::writer::Writer;
 use crate::mapping::Gap;
 
@@ -114,7 +115,7 @@ impl Downtime {
 
     /// Writes the gaps, and a note that shows a later run that this downtime has been settled. `is_recorded` says whether other
     /// recorders have all topics of this one.
-    pub(super) fn settle(mut self, writer: &mut Writer, is_recorded: bool) {
+    pub(super) fn settle(mut self, writer: &mut Writer, echoes: &mut Echoes, is_recorded: bool) {
         if let Some(asking) = self.asking.take() {
             self.stopping.get_or_init(Instant::now);
             self.finding = asking.join().unwrap_or_default();
@@ -128,7 +129,9 @@ impl Downtime {
         for (publisher, topic) in missed {
             let gap =
                 Gap { publisher: Some(publisher), topic: topic.into(), ..Gap::unknown(logged) };
-            tell(gap, "which came while the recorder was away and has gone");
+            if !echoes.is_echo(&gap, Finder::Recorder) {
+                tell(gap, "which came while the recorder was away and has gone");
+            }
         }
         if self.away.needs_witness && !self.finding.is_witnessed {
             tell(

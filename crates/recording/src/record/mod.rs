@@ -8,6 +8,7 @@ mod attendance;
 mod catalog;
 mod channels;
 mod downtime;
+mod echoes;
 mod folder;
 mod mend;
 mod options;

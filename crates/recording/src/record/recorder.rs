@@ -13,6 +13,7 @@ use fanwire_socket::{Error, Received};
 
 use super::attendance::Attendance;
 use super::downtime::Membership;
+use super::echoes::Finder;
 use super::serving::serve;
 use super::writer::Writer;
 use super::{Notice, RecordOptions, Totals};
@@ -157,7 +158,13 @@ impl Recorder {
                             writer.message(message, entry.logged);
                             None
                         }
-                        Delivery::Gap(gap) => Some(Gap::of(gap, entry.logged)),
+                        Delivery::Gap(gap) => {
+                            let gap = Gap::of(gap, entry.logged);
+                            if attendance.echoes.is_echo(&gap, Finder::Node) {
+                                continue;
+                            }
+                            Some(gap)
+                        }
                     }
                 }
                 Source::Socket(subscriber) => {

@@ -244,11 +244,10 @@ fn retention_deletes_only_the_recordings_own_files() {
     );
 }
 
-/// The release that introduced recordings has written this folder. It must never be changed.
-#[test]
-fn a_recording_of_version_1_opens_and_goes_on() {
+/// Copies a stored recording to a new folder, and describes its entries. A release has written it, so it must never be changed.
+fn stored(name: &str) -> (tempfile::TempDir, Vec<String>) {
     let (stored, folder) =
-        (Path::new(concat!(env!("CARGO_MANIFEST_DIR"), "/stored/version-1")), folder());
+        (Path::new(env!("CARGO_MANIFEST_DIR")).join("stored").join(name), folder());
     for file in fs::read_dir(stored).unwrap().map(Result::unwrap) {
         fs::copy(file.path(), folder.path().join(file.file_name())).unwrap();
     }
@@ -262,6 +261,29 @@ fn a_recording_of_version_1_opens_and_goes_on() {
         Err(damage) => panic!("{damage}"),
     };
     let entries = Vec::from_iter(Recording::open(folder.path()).unwrap().into_iter().map(describe));
+    (folder, entries)
+}
+
+#[test]
+fn a_stored_recording_of_a_restarted_recorder_keeps_its_downtime() {
+    let (folder, entries) = stored("version-1-restarted");
+    let gap = r#""missed" 0 true"#;
+    assert_eq!(
+        entries,
+        ["px|1 Some(0) 0 false", "px|2 Some(0) 1 false", gap, "px|3 Some(0) 0 false"]
+    );
+    let (_, last) = Writer::open(folder.path(), String::new(), RecordOptions::default()).unwrap();
+    let last = last.unwrap();
+    assert_eq!(
+        (last.down_since, last.started),
+        (1_798_880_520_015_212_062, 1_798_880_521_339_986_379)
+    );
+    assert!(last.is_settled());
+}
+
+#[test]
+fn a_recording_of_version_1_opens_and_goes_on() {
+    let (folder, entries) = stored("version-1");
     assert_eq!(entries, Vec::from_iter(include_str!("../../stored/version-1.txt").lines()));
 
     let (_, position) = open(folder.path(), RecordOptions::default());

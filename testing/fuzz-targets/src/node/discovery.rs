@@ -203,9 +203,8 @@ impl Subnet {
                 }
                 Change::Refused(_, reason) => assert_printable(reason),
                 Change::Greeted => assert!(members.is_empty(), "it has company already"),
-                Change::Silence(since) => assert!(since < self.now),
-                Change::Leavers { since, asked, leavers } => {
-                    assert!(since < asked && asked <= self.now);
+                Change::Leavers(leavers, asked) => {
+                    assert!(asked <= self.now);
                     for Leaver { publisher, topics, .. } in leavers {
                         assert!(!self.is_unforged || u64::from(publisher) <= self.started);
                         topics.iter().for_each(|topics| assert_printable(topics.as_str()));

@@ -226,3 +226,27 @@ fn a_recorder_that_pauses_for_one_publishers_life_has_a_gap() {
         paused.wait_for_stderr("may be lost on a from node");
     });
 }
+
+#[test]
+fn a_recorder_and_a_subscriber_that_are_unplugged_together_each_get_one_gap() {
+    isolated(|lab| {
+        let host = lab.host();
+        let _witness = Node::with_options(options()).unwrap();
+        let mut recorder = host.run(|| recorder("--cluster c --out day"));
+        let mut subscriber = host.run(|| start("sub --cluster c --topic t"));
+        output(script("echo 1 | fanwire pub --cluster c --topic t --wait 2"));
+        assert_eq!(subscriber.line(), "t 1");
+
+        host.unplug();
+        output(script("echo 2 | fanwire pub --cluster c --topic t"));
+        thread::sleep(FREEZE);
+        host.plug();
+
+        subscriber.wait_for_stderr("may be lost on t from node");
+        recorder.wait_for_stderr("may be lost on t from node");
+        // The recorder and its node both find the publisher, within a few seconds of each other.
+        thread::sleep(FREEZE);
+        let finished = stop(recorder);
+        assert!(matches!(gaps("day")[..], [Some(_)]), "{finished:?}");
+    });
+}

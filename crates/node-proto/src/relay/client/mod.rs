@@ -370,7 +370,7 @@ impl Client {
             Message::Leavers { leavers } => {
                 let asked = self.brokers.get_mut(conn)?.asked.take()?;
                 // A publisher may only have lost the broker for a moment, as this node has.
-                let answer = Answer { since: self.lapse.since, asked, grace: LIVENESS };
+                let answer = Answer { asked, grace: LIVENESS };
                 subscriber.on_leavers(Leaver::parse_all(leavers)?, answer, now);
                 self.lapse.is_open = false;
             }

@@ -158,7 +158,9 @@ fn damaged_packets_do_no_lasting_harm() {
         assert!(cluster.hosts[0].discovery().counters().malformed > 0);
         assert!(!is_keyed || cluster.agrees());
         // Without a key, a packet can rewrite any record, so only the membership has to recover.
-        cluster.run(secs(60));
+        // A damaged ticket can give a false member a round trip of 10 s. It is then suspected for 22 s, doubted for 23 s
+        // and remembered for 15 s.
+        cluster.run(secs(75));
         for host in cluster.running() {
             assert_eq!((host.members.len(), host.discovery().peers.len()), (3, 3));
         }

@@ -38,7 +38,6 @@ mod golden;
 pub mod headers;
 mod id;
 mod info;
-pub mod leavers;
 mod loss;
 pub mod make;
 mod mesh;

@@ -11,7 +11,7 @@ use bytes::BufMut;
 use crate::discovery::Record;
 use crate::encoding::{Fields, Put};
 use crate::protocol::relay::Message;
-use crate::topic::is_reserved;
+use crate::topic::{is_reserved, spanning};
 use crate::{NodeId, TopicFilter};
 
 /// A witness remembers this many arrivals.
@@ -183,16 +183,6 @@ impl Arrival {
     pub fn concerns(&self, filter: &TopicFilter) -> bool {
         self.topics.overlaps(filter)
     }
-}
-
-/// Returns the narrowest topic or prefix that covers two others.
-pub fn spanning(one: &TopicFilter, other: &TopicFilter) -> TopicFilter {
-    if one == other {
-        return one.clone();
-    }
-    let (one, other) = (one.as_str(), other.as_str());
-    let len = one.bytes().zip(other.bytes()).take_while(|(a, b)| a == b).count();
-    TopicFilter::prefix(&one[..one.floor_char_boundary(len)])
 }
 
 #[cfg(test)]

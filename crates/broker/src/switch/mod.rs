@@ -30,7 +30,7 @@ use std::time::{Duration, Instant};
 
 use bytes::Bytes;
 use fanwire_core::Reason;
-use fanwire_node_proto::leavers::Leaver;
+use fanwire_node_proto::discovery::leavers::Leaver;
 use fanwire_node_proto::protocol::relay::{Departure, Keep, Message, Register, parse_filters};
 use fanwire_node_proto::protocol::{ConnId, ParseError};
 use fanwire_node_proto::status::BrokerFigures;

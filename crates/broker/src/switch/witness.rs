@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use fanwire_node_proto::discovery::Record;
-use fanwire_node_proto::leavers::{Leaver, Leavers};
+use fanwire_node_proto::discovery::leavers::{Leaver, Leavers};
 use fanwire_node_proto::protocol::ConnId;
 use fanwire_node_proto::protocol::farewell::Farewell;
 use fanwire_node_proto::topic::{FilterMap, is_reserved};

@@ -11,7 +11,7 @@ use super::position::Position;
 use super::review::{Doubt, Ground};
 use crate::delivery::{Loss, TopicGap};
 use crate::encoding::{Fields, Put};
-use crate::witness::spanning;
+use crate::topic::spanning;
 use crate::{NodeId, TopicFilter};
 
 /// At most this many publishers are named. The others share one entry, for all topics of an unknown publisher.

@@ -108,7 +108,7 @@ fn packets() {
             Packet::Leavers {
                 from: 2,
                 next: 3,
-                leavers: vec![crate::leavers::Leaver {
+                leavers: vec![super::leavers::Leaver {
                     publisher: NODE,
                     registrations: 4,
                     quiet: std::time::Duration::from_micros(5),

@@ -23,6 +23,7 @@ mod failure_detector;
 mod golden;
 mod handshake;
 mod journal;
+pub mod leavers;
 mod leaving;
 mod local;
 mod outbox;
@@ -48,7 +49,6 @@ use std::time::{Duration, Instant};
 
 use fanwire_core::Reason;
 
-use crate::leavers::{Leaver, Leavers};
 use crate::protocol::farewell::{Farewell, TopicEnd};
 use crate::protocol::version_mismatch;
 use crate::{Farewells, NodeId};
@@ -58,6 +58,7 @@ use envelope::{Envelope, Refusal};
 use failure_detector::FailureDetector;
 use handshake::Hello;
 pub use journal::Journal;
+use leavers::{Leaver, Leavers};
 use local::LocalNode;
 use packet::Packet;
 use peer::{Peer, State};

@@ -5,9 +5,9 @@ use std::time::Duration;
 
 use bytes::BufMut;
 
+use super::leavers::Leaver;
 use crate::NodeId;
 use crate::encoding::{Fields, Put};
-use crate::leavers::Leaver;
 use crate::protocol::farewell::{Farewell, TopicEnd};
 
 /// The most payload in one packet. With all headers, this fits IPv6's smallest MTU.

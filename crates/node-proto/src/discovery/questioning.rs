@@ -1,9 +1,10 @@
-//! Asks members for the [leavers](crate::leavers) of a time in which the node was out of touch, and answers such questions.
+//! Asks members for the [leavers](crate::discovery::leavers) of a time in which the node was out of touch, and answers such questions.
 
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
 use super::Change;
+use super::leavers::{Leaver, Leavers};
 use super::local::LocalNode;
 use super::packet::{Packet, count_fitting};
 use super::peer::Peer;
@@ -11,7 +12,6 @@ use super::peers::Peers;
 use super::silence::Lapse;
 use super::timers::Timer;
 use crate::NodeId;
-use crate::leavers::{Leaver, Leavers};
 
 /// A question waits for the liveness time and this much more, so that the witness has noticed who has died.
 const DELAY: Duration = Duration::from_secs(2);

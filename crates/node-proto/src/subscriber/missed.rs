@@ -1,4 +1,4 @@
-//! Reports the [leavers](crate::leavers) that witnesses have named, unless the node has seen them go.
+//! Reports the [leavers](crate::discovery::leavers) that witnesses have named, unless the node has seen them go.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::{Duration, Instant};
@@ -11,7 +11,7 @@ use super::subscriptions::{Since, Subscriptions};
 use crate::NodeId;
 use crate::config::LIVENESS;
 use crate::delivery::Loss;
-use crate::leavers::Leaver;
+use crate::discovery::leavers::Leaver;
 
 /// At least this many publishers are remembered. One that has been forgotten can cause a false gap.
 const REMEMBERED: usize = 4096;

@@ -46,7 +46,7 @@ use foldhash::HashSet;
 
 use crate::delivery::{Loss, Reader};
 use crate::discovery::Record;
-use crate::leavers::Leaver;
+use crate::discovery::leavers::Leaver;
 use crate::protocol::Batch;
 use crate::protocol::farewell::{Farewell, TopicEnd};
 use crate::protocol::item::Synced;

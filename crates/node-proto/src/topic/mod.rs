@@ -17,4 +17,4 @@ pub(crate) use name::{
 pub use name::{MAX_ENDED, RESERVED, check_name, check_unreserved, is_name, is_reserved};
 pub use name_index::matching_entries;
 pub(crate) use name_index::{NameIndex, covered_by};
-pub(crate) use summary::{MAX_SUMMARY, TopicSummary};
+pub(crate) use summary::{MAX_SUMMARY, TopicSummary, spanning};

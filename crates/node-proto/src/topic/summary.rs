@@ -2,8 +2,7 @@
 
 use itertools::Itertools;
 
-use crate::TopicFilter;
-use crate::witness::spanning;
+use super::TopicFilter;
 
 /// The most filters in a summary.
 pub(crate) const MAX_SUMMARY: usize = 8;
@@ -45,6 +44,16 @@ impl TopicSummary {
         self.0.retain(|filter| !new.covers(filter));
         self.0.insert(self.0.partition_point(|filter| *filter < new), new);
     }
+}
+
+/// Returns the narrowest topic or prefix that covers two others.
+pub(crate) fn spanning(one: &TopicFilter, other: &TopicFilter) -> TopicFilter {
+    if one == other {
+        return one.clone();
+    }
+    let (one, other) = (one.as_str(), other.as_str());
+    let len = one.bytes().zip(other.bytes()).take_while(|(a, b)| a == b).count();
+    TopicFilter::prefix(&one[..one.floor_char_boundary(len)])
 }
 
 #[cfg(test)]

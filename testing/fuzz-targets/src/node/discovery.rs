@@ -7,8 +7,8 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use fanwire_node_proto::discovery::beacon_reader::BeaconReader;
+use fanwire_node_proto::discovery::leavers::Leaver;
 use fanwire_node_proto::discovery::{Change, Destination, Discovery, Hint, Offer, Record};
-use fanwire_node_proto::leavers::Leaver;
 use fanwire_node_proto::{Farewells, TopicFilter, make};
 
 use super::forgery::{self, CLUSTER, HEADER};

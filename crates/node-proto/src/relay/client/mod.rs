@@ -25,8 +25,8 @@ use itertools::Itertools;
 use bytes::Bytes;
 
 use crate::config::LIVENESS;
+use crate::discovery::leavers::Leaver;
 use crate::discovery::{Change, Record};
-use crate::leavers::Leaver;
 use crate::protocol::farewell::may_return;
 use crate::protocol::relay::{
     MAX_CLIENTS, MAX_FETCHED_FILTERS, Message, Revision, encode_ends, parse_ends, parse_filters,

@@ -7,7 +7,7 @@ use std::cell::LazyCell;
 use std::collections::VecDeque;
 use std::time::{Duration, Instant};
 
-use crate::discovery::Record;
+use super::Record;
 use crate::encoding::{Fields, Put};
 use crate::protocol::farewell::Farewell;
 use crate::topic::{FilterMap, MAX_SUMMARY, TopicSummary, is_reserved};

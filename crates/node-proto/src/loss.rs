@@ -24,6 +24,8 @@ impl Loss {
     /// An unknown number of messages, in an unknown place.
     pub const UNKNOWN: Self = Self { is_open: true, ..Self::NONE };
     pub(crate) const LATE: Self = Self { is_late: true, ..Self::UNKNOWN };
+    /// All messages of a publisher that has come and gone unseen, of which a recorder may have some.
+    pub(crate) const MISSED: Self = Self { is_end: true, ..Self::LATE };
     /// A note that a stream has been opened, and that its kept values will show where it starts.
     pub(crate) const OPENED: Self = Self { is_late: true, ..Self::NONE };
     pub(crate) const END: Self = Self { is_end: true, ..Self::NONE };

@@ -355,15 +355,14 @@ Report::Trouble(format!("{node} is slow: its queue is full, so its publishers' h
                 let witness = make::node_id(self.id);
                 outboxes.put_if_idle(conn, Message::Testimony { witness, testimony });
             }
-            (Message::WhoLeft { span }, Some(_)) => {
+            (Message::WhoLeft { span }, Some(_)) if !session.has_asked => {
+                session.has_asked = true;
                 let node = &registry.nodes[&conn];
-                if mem::take(&mut session.is_newcomer)
-                    && self.witness.is_late(node, span, registry, now)
-                {
+                if session.is_newcomer && self.witness.is_late(node, span, registry, now) {
                     absentees::report_loss(conn, registry, outboxes);
                 }
                 let leavers = &Leaver::encode_all(&self.witness.leavers(node, span, registry, now));
-                outboxes.put_if_idle(conn, Message::Leavers { leavers });
+                outboxes.put(conn, Message::Leavers { leavers });
             }
             (Message::Draining, _) => self.on_moved(conn),
             (Message::Leave, _) => {

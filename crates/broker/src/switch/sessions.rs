@@ -31,8 +31,10 @@ pub(super) struct Session {
     pub(super) last_values: PublisherValues,
     /// The farewell of a node that is leaving.
     pub(super) farewell: Option<Farewell>,
-    /// The node is known not to have been here before, and has not yet asked who has left.
+    /// The node is not known to have been here before.
     pub(super) is_newcomer: bool,
+    /// The node has asked who has left. It may do that once, because the answer is sent even to a full queue.
+    pub(super) has_asked: bool,
     /// The bytes of shares and keeps that the node has sent.
     taken: u64,
     /// The value of `taken` in the last `Taken` message.

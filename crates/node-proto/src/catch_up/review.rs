@@ -8,7 +8,7 @@ use super::position::{MARGIN, StreamId};
 use super::recorder::Recorder;
 use super::stall::{Certainty, End, Source, Stall};
 use crate::NodeId;
-use crate::delivery::TopicGap;
+use crate::delivery::{Loss, TopicGap};
 
 /// A source is not chosen while its parked messages take this much memory.
 const MAX_PARKED: usize = 4 << 20;
@@ -77,6 +77,15 @@ pub(super) fn is_overrun(merge: &Merge, source: Source) -> bool {
     merge.parked_bytes(source) >= MAX_PARKED + OVERRUN
 }
 
+/// Whether some source has brought a stream of a gap's publisher, on its topic if it has one.
+fn has_stream(merge: &Merge, gap: &TopicGap) -> bool {
+    let begun = merge.position.streams.iter().map(|(id, stream)| (id, &*stream.topic));
+    let mut all = begun.chain(merge.stalls.iter().map(|(id, stall)| (id, &*stall.topic)));
+    all.any(|(id, topic)| {
+        id.publisher == gap.publisher() && (gap.is_coarse() || topic == gap.topic())
+    })
+}
+
 impl Sources<'_> {
     pub(super) fn review(&self, merge: &Merge, doubts: &mut Vec<Doubt>) -> Review {
         let mut review = Review { from: merge.position.time, ..Review::default() };
@@ -126,6 +135,10 @@ impl Sources<'_> {
             let stands = match ground {
                 Ground::Precaution => false,
                 Ground::Hearsay => !self.recorders.iter().any(|it| it.has_ended_since(*patience)),
+                Ground::Live if gap.loss() == Loss::MISSED => {
+                    is_over
+                        && (!has_stream(merge, gap) || (gap.is_coarse() && !self.is_covered("")))
+                }
                 Ground::Live => is_final || !self.is_covered(gap.topic()),
             };
             if is_over && stands {

@@ -7,7 +7,7 @@ use super::Change;
 use super::leavers::{Leaver, Leavers};
 use super::local::LocalNode;
 use super::packet::{Packet, count_fitting};
-use super::peer::Peer;
+use super::peer::{Peer, State};
 use super::peers::Peers;
 use super::silence::Lapse;
 use super::timers::Timer;
@@ -62,10 +62,7 @@ impl Questioning {
         if lapse.is_general && self.questions.len() > BYSTANDERS {
             witnesses.extend(self.questions.keys());
         } else if lapse.is_general {
-            let mut others = Vec::from_iter(peers.iter().filter(|(_, peer)| peer.listed.is_some()));
-            local.random.shuffle(&mut others);
-            others.sort_by_key(|&(other, peer)| (other == node, !local.is_remote(peer)));
-            witnesses.extend(others.iter().take(BYSTANDERS).map(|&(other, _)| other));
+            witnesses.extend(bystanders(node, peers, local).take(BYSTANDERS));
         }
         let ripe = local.now + liveness + DELAY;
         for witness in witnesses {
@@ -84,10 +81,7 @@ impl Questioning {
         };
         let route = peers.get(node).filter(|peer| peer.listed.is_some()).and_then(Peer::route);
         let Some(route) = route.filter(|_| question.attempts < MAX_ATTEMPTS) else {
-            let starts = [self.unanswered, Some(question.since), question.later.map(|it| it.0)];
-            self.unanswered = starts.into_iter().flatten().min();
-            self.questions.remove(&node);
-            return;
+            return self.pass_over(node, peers, local);
         };
         local.send(
             route,
@@ -123,11 +117,40 @@ impl Questioning {
         }
     }
 
+    /// Asks another member in the place of one that has left or does not answer.
+    fn pass_over(&mut self, node: NodeId, peers: &Peers, local: &mut LocalNode) {
+        let Some(Question { since, later, .. }) = self.questions.remove(&node) else { return };
+        let (since, ripe) =
+            later.map_or((since, local.now), |(other, ripe)| (since.min(other), ripe));
+        let other =
+            bystanders(node, peers, local).find(|other| !self.questions.contains_key(other));
+        if let Some(other) = other {
+            self.begin(other, since, ripe, local);
+        }
+        // The node itself may be cut off again.
+        if !peers.get(node).is_some_and(|peer| matches!(peer.state, State::Left(_))) {
+            self.unanswered = Some(self.unanswered.map_or(since, |it| it.min(since)));
+        }
+    }
+
     fn begin(&mut self, node: NodeId, since: Instant, ripe: Instant, local: &mut LocalNode) {
         let due = local.schedule(ripe - local.now, Timer::Ask(node));
         let question = Question { since, later: None, from: 0, attempts: 0, asked: due, due };
         self.questions.insert(node, question);
     }
+}
+
+/// Returns the members other than `node` in a random order, but those on other hosts first.
+fn bystanders(
+    node: NodeId,
+    peers: &Peers,
+    local: &mut LocalNode,
+) -> impl Iterator<Item = NodeId> + use<> {
+    let others = peers.iter().filter(|&(other, peer)| other != node && peer.listed.is_some());
+    let mut others = Vec::from_iter(others.map(|(other, peer)| (!local.is_remote(peer), other)));
+    local.random.shuffle(&mut others);
+    others.sort_by_key(|&(is_local, _)| is_local);
+    others.into_iter().map(|(_, other)| other)
 }
 
 /// Sends a member one packet of the leavers that it has asked for, as far as they concern its filters.

@@ -207,7 +207,7 @@ pub enum Message<'a> {
         witness: NodeId,
         testimony: &'a [u8],
     },
-    /// Asks a broker for the [leavers](crate::discovery::leavers) of the last `span`, in which the node has had no broker.
+    /// Asks a broker for the [leavers](crate::discovery::leavers) of the last `span`, in which the node has been out of touch with it.
     WhoLeft {
         span: Duration,
     },

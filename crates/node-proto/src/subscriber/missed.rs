@@ -90,8 +90,8 @@ impl MissedPublishers {
                 continue;
             }
             for (route, topic) in named.gaps(self.reported.get(&publisher), subscriptions) {
-                // A receiver that catches up passes a late gap on only if no recorder has the topic.
-                let loss = if sinks.catches_up(route) { Loss::LATE } else { Loss::UNKNOWN };
+                // A receiver that catches up passes the gap on only if no recorder brings the messages.
+                let loss = if sinks.catches_up(route) { Loss::MISSED } else { Loss::UNKNOWN };
                 sinks.block(route).push_gap(publisher, topic, loss);
             }
             self.on_reported(publisher, named.leaver.registrations, now);

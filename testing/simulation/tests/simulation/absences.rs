@@ -190,3 +190,29 @@ fn more_leavers_than_fit_in_a_packet_are_all_reported() {
     world.idle(ms(90_000));
     assert_eq!(world.sum(SUBSCRIBER, "").open_gaps, 40);
 }
+
+#[test]
+fn a_broker_that_has_restarted_does_not_speak_for_the_others() {
+    let mut world = World::new(0, 2, ROOMY);
+    add_subscriber(&mut world);
+    world.idle(ms(1000));
+    world.isolate(SUBSCRIBER, ms(10_000));
+    world.cut(SUBSCRIBER, world.brokers[1].host, ms(15_000));
+    world.idle(ms(6000));
+    pass_by(&mut world, 0..1, ms(1));
+    world.kill(0, ms(100));
+    world.idle(ms(30_000));
+    assert_eq!(world.sum(SUBSCRIBER, "").open_gaps, 1);
+}
+
+#[test]
+fn a_broker_that_is_reached_late_tells_of_its_plain_publishers() {
+    let mut world = World::new(0, 2, ROOMY);
+    world.brokers[1].switch.on_plain_publishers(true, world.now);
+    add_subscriber(&mut world);
+    world.cut(SUBSCRIBER, world.brokers[1].host, ms(5000));
+    world.idle(ms(4000));
+    assert_eq!(world.sum(SUBSCRIBER, "").open_gaps, 0);
+    world.idle(ms(20_000));
+    assert_eq!(world.sum(SUBSCRIBER, "").open_gaps, 1);
+}

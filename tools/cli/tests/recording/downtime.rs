@@ -228,12 +228,12 @@ fn a_recorder_that_pauses_for_one_publishers_life_has_a_gap() {
 }
 
 #[test]
-fn a_recorder_and_a_subscriber_that_are_unplugged_together_each_get_one_gap() {
+fn a_recorder_and_a_receiver_that_are_unplugged_together_each_get_one_gap() {
     isolated(|lab| {
         let host = lab.host();
         let _witness = Node::with_options(options()).unwrap();
         let mut recorder = host.run(|| recorder("--cluster c --out day"));
-        let mut subscriber = host.run(|| start("sub --cluster c --topic t"));
+        let mut subscriber = host.run(|| start("sub --cluster c --topic t --since 1m"));
         output(script("echo 1 | fanwire pub --cluster c --topic t --wait 2"));
         assert_eq!(subscriber.line(), "t 1");
 

@@ -6,7 +6,7 @@
 //!
 //! - `brokers` has the connections, and `registration` has what the node tells them about itself.
 //! - `members` has the other nodes, and `circuits` has the circuits to those that publish.
-//! - `fetching` gets the values that publishers have left behind, and `lapse` knows when the node has had no broker.
+//! - `fetching` gets the values that publishers have left behind, and `lapse` knows since when a broker has been out of touch.
 
 mod brokers;
 mod circuits;
@@ -40,7 +40,7 @@ use crate::witness::Testimony;
 use crate::{Config, ConnKey, Farewells, NodeId, Output};
 use brokers::{Broker, Brokers};
 use circuits::Circuits;
-use lapse::Lapse;
+use lapse::Lapses;
 use members::MemberList;
 use outbox::Outbox;
 use registration::Registration;
@@ -59,7 +59,7 @@ pub(crate) struct Client {
     circuits: Circuits,
     /// No connected broker has answered the node's registration.
     is_isolated: bool,
-    lapse: Lapse,
+    lapses: Lapses,
     /// When the streams get open gaps, unless the node finds a broker first.
     isolation_deadline: Option<Instant>,
     is_leaving: bool,
@@ -83,7 +83,7 @@ impl Client {
             members: MemberList::new(config.liveness),
             circuits: Circuits::default(),
             is_isolated: true,
-            lapse: Lapse::new(now),
+            lapses: Lapses::new(now),
             isolation_deadline: None,
             is_leaving: false,
             inquiries: 0,
@@ -117,12 +117,14 @@ impl Client {
         let Some(gone) = self.brokers.remove(conn).filter(|broker| broker.is_active) else {
             return;
         };
+        if gone.asked.is_none() {
+            self.lapses.on_lost(gone.id);
+        }
         self.inputs.push(Input::BrokerDown(conn));
         self.circuits.on_disconnect(conn, subscriber);
         self.circuits.review_all(self.members.on_disconnect(conn, now));
         if !self.is_isolated && !self.brokers.any_has_listed() {
             self.is_isolated = true;
-            self.lapse.on_isolated();
             self.isolation_deadline = Some(now + ISOLATION * self.liveness);
             self.inputs.push(Input::Isolated);
         }
@@ -163,7 +165,7 @@ impl Client {
 
     /// Does the work that is due for the node as a subscriber. Returns when more will be due.
     pub(crate) fn turn(&mut self, subscriber: &mut Subscriber, now: Instant) -> Option<Instant> {
-        self.lapse.on_turn(self.liveness, now);
+        self.lapses.on_turn(self.liveness, now);
         let next_hello = self.brokers.try_earlier_versions(&mut self.outbox, now);
         let next_expiry = self.expire_members(subscriber, now);
         self.fetch(subscriber, now);
@@ -338,7 +340,6 @@ impl Client {
             }
             Message::Listed { version } => {
                 self.brokers.get_mut(conn)?.listed = Some(version);
-                self.lapse.is_open &= self.brokers.active().any(|(_, it)| it.asked.is_some());
                 if std::mem::take(&mut self.is_isolated) {
                     self.members.renew(now);
                 }
@@ -372,7 +373,6 @@ impl Client {
                 // A publisher may only have lost the broker for a moment, as this node has.
                 let answer = Answer { asked, grace: LIVENESS };
                 subscriber.on_leavers(Leaver::parse_all(leavers)?, answer, now);
-                self.lapse.is_open = false;
             }
             Message::Draining => {
                 self.brokers.get_mut(conn)?.is_draining = true;
@@ -474,9 +474,9 @@ impl Client {
 
         let record = &self.registration.record;
         self.outbox.put(conn, self.registration.message(0, &record.encode(), broker.round_trip));
-        if self.lapse.is_open && !record.subscribed.is_empty() {
+        if !record.subscribed.is_empty() {
             broker.asked = Some(now);
-            self.outbox.put(conn, Message::WhoLeft { span: now - self.lapse.since });
+            self.outbox.put(conn, Message::WhoLeft { span: now - self.lapses.since(broker.id) });
         }
         let queues = subscriber.queues().into_iter();
         broker

@@ -187,3 +187,8 @@ fn summaries_that_claim_too_many_gaps_do_not_overflow_their_sum() {
 fn a_topic_that_is_withdrawn_while_its_subscriber_shares_no_broker_with_it_is_a_gap() {
     Target::BROKER.run(include_bytes!("../inputs/broker-withdrawn-while-apart"));
 }
+
+#[test]
+fn a_question_is_not_handed_round_for_ever_among_members_that_cannot_be_asked() {
+    Target::DISCOVERY.run(include_bytes!("../inputs/discovery-witnesses-without-address"));
+}

@@ -1,6 +1,7 @@
 //! Asks members for the [leavers](crate::discovery::leavers) of a time in which the node was out of touch, and answers such questions.
 
 use std::collections::BTreeMap;
+use std::net::SocketAddr;
 use std::time::{Duration, Instant};
 
 use super::Change;
@@ -79,7 +80,7 @@ impl Questioning {
         let Some(question) = self.questions.get_mut(&node).filter(|it| it.due == due) else {
             return;
         };
-        let route = peers.get(node).filter(|peer| peer.listed.is_some()).and_then(Peer::route);
+        let route = peers.get(node).and_then(route_of);
         let Some(route) = route.filter(|_| question.attempts < MAX_ATTEMPTS) else {
             return self.pass_over(node, peers, local);
         };
@@ -122,6 +123,7 @@ impl Questioning {
         let Some(Question { since, later, .. }) = self.questions.remove(&node) else { return };
         let (since, ripe) =
             later.map_or((since, local.now), |(other, ripe)| (since.min(other), ripe));
+        let ripe = ripe.max(local.now + FIRST_RETRY);
         let other =
             bystanders(node, peers, local).find(|other| !self.questions.contains_key(other));
         if let Some(other) = other {
@@ -140,13 +142,18 @@ impl Questioning {
     }
 }
 
+/// Returns where a node can be asked, if it is a member.
+fn route_of(peer: &Peer) -> Option<SocketAddr> {
+    peer.listed.and(peer.route())
+}
+
 /// Returns the members other than `node` in a random order, but those on other hosts first.
 fn bystanders(
     node: NodeId,
     peers: &Peers,
     local: &mut LocalNode,
 ) -> impl Iterator<Item = NodeId> + use<> {
-    let others = peers.iter().filter(|&(other, peer)| other != node && peer.listed.is_some());
+    let others = peers.iter().filter(|&(other, peer)| other != node && route_of(peer).is_some());
     let mut others = Vec::from_iter(others.map(|(other, peer)| (!local.is_remote(peer), other)));
     local.random.shuffle(&mut others);
     others.sort_by_key(|&(is_local, _)| is_local);

@@ -192,3 +192,8 @@ fn a_topic_that_is_withdrawn_while_its_subscriber_shares_no_broker_with_it_is_a_
 fn a_question_is_not_handed_round_for_ever_among_members_that_cannot_be_asked() {
     Target::DISCOVERY.run(include_bytes!("../inputs/discovery-witnesses-without-address"));
 }
+
+#[test]
+fn a_closed_publisher_that_is_given_up_and_reported_again_has_lost_nothing() {
+    Target::MESH.run(include_bytes!("../inputs/mesh-loss-counted-twice"));
+}

@@ -76,6 +76,17 @@ impl Ending {
         self.is_final = true;
     }
 
+    /// Returns the farewell that has come on the connection.
+    pub(super) fn final_farewell(&self) -> Option<Farewell> {
+        self.farewell.filter(|_| self.is_final)
+    }
+
+    /// Goes back to a farewell that had come on the connection before this state was made. The ends that have come since
+    /// count messages that were accounted for then.
+    pub(super) fn restore(&mut self, farewell: Farewell) {
+        *self = Self { farewell: Some(farewell), is_final: true, ..Self::default() };
+    }
+
     pub(super) fn has_farewell(&self) -> bool {
         self.farewell.is_some()
     }

@@ -36,7 +36,7 @@ mod subscriptions;
 mod topics;
 mod writer;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 use std::task::Waker;
 use std::time::{Duration, Instant};
@@ -68,6 +68,7 @@ use topics::NewQueue;
 
 /// A program that is waiting for all kept values is expected to ask again within this time.
 const AWAITING: Duration = Duration::from_millis(250);
+const MAX_CLOSED: usize = 256;
 
 #[derive(Debug)]
 pub(crate) struct Subscriber {
@@ -75,6 +76,9 @@ pub(crate) struct Subscriber {
     publishers: BTreeMap<NodeId, RemotePublisher>,
     idle: IdlePublishers,
     missed: MissedPublishers,
+    /// The publishers that were given up after their farewell had come on the connection. Discovery or a broker does not know
+    /// that they have closed, and may report them again.
+    closed: VecDeque<(NodeId, Farewell)>,
     /// The filters, each with its queue, for which the brokers have yet to be asked what publishers
     /// have left behind. This is `None` in the mesh.
     unfetched: Option<Vec<(TopicFilter, SinkIndex)>>,
@@ -99,7 +103,14 @@ impl Subscriber {
         };
         let unfetched = config.uses_brokers.then(Vec::new);
         let (idle, missed) = (IdlePublishers::default(), MissedPublishers::new(config.liveness));
-        Self { shared, publishers: BTreeMap::new(), idle, missed, unfetched }
+        Self {
+            shared,
+            publishers: BTreeMap::new(),
+            idle,
+            missed,
+            closed: VecDeque::new(),
+            unfetched,
+        }
     }
 
     /// Returns a reader for the topics that have no queue of their own.
@@ -404,6 +415,13 @@ impl Subscriber {
         self.sweep();
         let remote = self.publishers.remove(&node);
         let mut remote = remote.unwrap_or_else(|| self.idle.take(node, &mut self.shared));
+        if let Some(&(_, farewell)) = self.closed.iter().find(|&&(other, _)| other == node) {
+            remote.topics.ending.restore(farewell);
+        } else if let Some(farewell) = remote.topics.ending.final_farewell().filter(|_| may_return)
+        {
+            self.closed.truncate(MAX_CLOSED - 1);
+            self.closed.push_front((node, farewell));
+        }
         if remote.topics.ending.has_farewell() {
             self.missed.on_reported(node, u64::MAX, now);
         } else if let Some(record) = record {

@@ -29,7 +29,7 @@ use super::packet::{PAYLOAD, Packet};
 use super::peer::{Peer, State};
 use super::peers::Peers;
 use super::timers::Timer;
-use super::{Change, Destination, transfer};
+use super::{Change, Destination, questioning, transfer};
 use crate::NodeId;
 use crate::config::LIVENESS;
 
@@ -417,7 +417,8 @@ fn send_messages(effects: &mut Effects, peers: &mut Peers, local: &mut LocalNode
             probed_round_trip = peer.round_trip;
         }
         if let Some(route) = peer.route() {
-            let packet = Packet::Swim { digest, message: codec::shorten(&message) };
+            let leavers = questioning::total_to_tell(local);
+            let packet = Packet::Swim { digest, leavers, message: codec::shorten(&message) };
             local.outbox.send_unlimited(Destination::Node(route), &packet);
         }
     }

@@ -6,7 +6,8 @@ use foca::{Codec as _, Header, Member, Message, State};
 
 use super::codec::{self, Codec, Identity};
 use super::envelope::{Envelope, Refusal};
-use super::packet::{MemberEntry, Packet, Page, Step, Ticket};
+use super::leavers::{Leaver, Total};
+use super::packet::{LeaverPage, LeaverQuestion, MemberEntry, Packet, Page, Step, Ticket};
 use super::{Offer, Record, peers};
 use crate::golden::{FAREWELL, hex, key};
 use crate::protocol::farewell::TopicEnd;
@@ -55,6 +56,8 @@ fn packets() {
     let page = Page { step, total: 3, offset: 1, bytes: b"ab" };
     let ticket = |clock| Ticket { clock, address: address() };
     let doubt = |incarnation| Packet::Doubt { node: NODE, generation: 1, incarnation };
+    let swim = |leavers| Packet::Swim { digest: 9, leavers, message: b"m" };
+    let micros = std::time::Duration::from_micros;
     let cases = [
         (Packet::Beacon { version: 2 }, "01 00000002"),
         (
@@ -76,7 +79,8 @@ fn packets() {
             "03 00000003 00000001 00000002 0000044c",
         ),
         (Packet::Page(page), "04 00000001 00000002 00000003 00000001 00000002 6162"),
-        (Packet::Swim { digest: 9, message: b"m" }, "05 00000009 6d"),
+        (swim(None), "05 00000009 6d"),
+        (swim(Some(Total { count: 300, digest: 8 })), "0e 00000009 ac02 00000008 6d"),
         (doubt(Some(2)), "06 0000000000000007 0001 01 0002"),
         (doubt(None), "06 0000000000000007 0001 00 0000"),
         (Packet::Compare { buckets: vec![1, 2] }, "07 00000002 00000001 00000002"),
@@ -101,21 +105,27 @@ fn packets() {
         ),
         (Packet::Nudge, "0b"),
         (
-            Packet::WhoLeft { span: std::time::Duration::from_micros(7), from: 2 },
-            "0c 0000000000000007 0000000000000002",
+            Packet::WhoLeft(LeaverQuestion {
+                clock: micros(9),
+                span: micros(7),
+                after: 2,
+                filters_version: 3,
+            }),
+            "0c 0000000000000009 0000000000000007 0000000000000002 0000000000000003",
         ),
         (
-            Packet::Leavers {
-                from: 2,
-                next: 3,
-                leavers: vec![super::leavers::Leaver {
+            Packet::Leavers(LeaverPage {
+                clock: micros(9),
+                last: 3,
+                has_more: true,
+                leavers: vec![Leaver {
                     publisher: NODE,
                     registrations: 4,
-                    quiet: std::time::Duration::from_micros(5),
+                    quiet: micros(5),
                     topics: vec!["a".into()],
                 }],
-            },
-            "0d 0000000000000002 0000000000000003 00000001 0000000000000007 04 05 00000001 00 0161",
+            }),
+            "0d 0000000000000009 0000000000000003 01 00000001 0000000000000007 04 05 00000001 00 0161",
         ),
     ];
     for (packet, bytes) in cases {

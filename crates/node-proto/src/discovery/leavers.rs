@@ -8,6 +8,7 @@ use std::collections::VecDeque;
 use std::time::{Duration, Instant};
 
 use super::Record;
+use super::peers::node_digest;
 use crate::encoding::{Fields, Put};
 use crate::protocol::farewell::Farewell;
 use crate::topic::{FilterMap, MAX_SUMMARY, TopicSummary, is_reserved};
@@ -36,11 +37,21 @@ pub struct Leavers<T> {
     entries: VecDeque<(Instant, Leaver, T)>,
     /// The number of leavers that have been forgotten, and when the last of them left.
     forgotten: Option<(u64, Instant)>,
+    digest: u32,
+}
+
+/// Stands for all leavers that a witness has ever had.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) struct Total {
+    /// How many they are, which is the number of the latest.
+    pub(crate) count: u64,
+    /// The sum of a hash of each. The same leavers add the same amount at every witness.
+    pub(crate) digest: u32,
 }
 
 impl<T> Default for Leavers<T> {
     fn default() -> Self {
-        Self { entries: VecDeque::new(), forgotten: None }
+        Self { entries: VecDeque::new(), forgotten: None, digest: 0 }
     }
 }
 
@@ -70,28 +81,41 @@ impl<T> Leavers<T> {
             self.forgotten = Some((self.forgotten_count() + 1, left));
         }
         let registrations = record.registrations;
+        self.digest = self.digest.wrapping_add(node_digest(publisher, registrations as u32));
         let leaver = Leaver { publisher, registrations, quiet, topics: topics.0 };
         self.entries.push_back((now, leaver, tag));
     }
 
+    pub(crate) fn total(&self) -> Total {
+        Total { count: self.forgotten_count() + self.entries.len() as u64, digest: self.digest }
+    }
+
+    /// Returns when the first of the latest `count` leavers left, if so many are remembered.
+    pub(crate) fn time_of_latest(&self, count: usize) -> Option<Instant> {
+        Some(self.entries.get(self.entries.len().checked_sub(count)?)?.0)
+    }
+
     /// Returns the chosen leavers of the last `span` that may have had a topic for one of the `filters`. Each comes with its
-    /// number, and those rise.
+    /// number. Those rise, and begin `after` the given one.
     pub fn of_last<'a>(
         &'a self,
         span: Duration,
+        after: u64,
         filters: &'a [TopicFilter],
         is_chosen: impl Fn(NodeId, &T) -> bool + 'a,
         now: Instant,
     ) -> impl Iterator<Item = (u64, Leaver)> + 'a {
-        let forgotten = self.forgotten.filter(|&(_, left)| now - left <= span);
+        let forgotten =
+            self.forgotten.filter(|&(number, left)| number > after && now - left <= span);
         let forgotten = forgotten.map(move |(number, left)| {
             let (publisher, topics) = (NodeId::UNKNOWN, vec![TopicFilter::prefix("")]);
             (number, Leaver { publisher, registrations: number, quiet: now - left, topics })
         });
         let wanted = LazyCell::new(|| FilterMap::of(filters));
         let numbered = self.entries.iter().zip(self.forgotten_count() + 1..);
-        let told = numbered.filter(move |((left, leaver, tag), _)| {
-            now - *left <= span
+        let told = numbered.filter(move |((left, leaver, tag), number)| {
+            *number > after
+                && now - *left <= span
                 && is_chosen(leaver.publisher, tag)
                 && leaver.topics.iter().any(|topics| wanted.overlapping(topics).next().is_some())
         });
@@ -154,7 +178,7 @@ mod tests {
 
     fn told(leavers: &Leavers<()>, span: Duration, now: Instant) -> Vec<(u64, u64, u128)> {
         let filters = ["a".into()];
-        let told = leavers.of_last(span, &filters, |_, ()| true, now);
+        let told = leavers.of_last(span, 0, &filters, |_, ()| true, now);
         told.map(|(number, it)| (number, it.publisher.0, it.quiet.as_micros())).collect()
     }
 

@@ -5,10 +5,10 @@ use std::net::SocketAddr;
 use std::time::{Duration, Instant};
 
 use super::envelope::Envelope;
+use super::leavers::Leavers;
 use super::outbox::Outbox;
 use super::own_record::OwnRecord;
 use super::packet::{Packet, Page, Ticket};
-use super::peer::Peer;
 use super::timers::{Timer, Timers};
 use super::{Change, Counters, Record};
 use crate::NodeId;
@@ -19,6 +19,8 @@ pub(super) struct LocalNode {
     /// The generation of this node's SWIM identity. The failure detector keeps it up to date.
     pub(super) generation: u16,
     pub(super) own: OwnRecord,
+    /// The publishers that this node has seen go.
+    pub(super) leavers: Leavers<()>,
     created: Instant,
     /// The time of the packet or timer that is being handled.
     pub(super) now: Instant,
@@ -35,6 +37,7 @@ impl LocalNode {
             id,
             generation: 0,
             own: OwnRecord::new(record),
+            leavers: Leavers::default(),
             created: now,
             now,
             random: fastrand::Rng::with_seed(id.0),
@@ -47,12 +50,6 @@ impl LocalNode {
 
     pub(super) fn age(&self) -> Duration {
         self.now - self.created
-    }
-
-    /// Whether a node is on another host.
-    pub(super) fn is_remote(&self, peer: &Peer) -> bool {
-        let is_own = |ip| self.own.record.addresses.iter().any(|own| own.ip() == ip);
-        peer.route().is_some_and(|route| !route.ip().is_loopback() && !is_own(route.ip()))
     }
 
     /// Sets a timer, and returns its deadline.

@@ -9,7 +9,7 @@
 //! - `failure_detector` runs SWIM among the members, to find the dead.
 //! - `comparison` repairs the differences that lost packets have left between two nodes.
 //! - `settling` decides when a new node has met everyone, and `leaving` says goodbye.
-//! - `silence` notices when the node has been out of touch, and `questioning` asks who has left meanwhile.
+//! - `questioning` asks the members which publishers have left, in case the node has missed one.
 //!
 //! The parts share two things: `local` is this node's own side, and `peers` is the table of the
 //! other nodes.
@@ -36,7 +36,6 @@ mod questioning;
 mod record;
 mod search;
 mod settling;
-mod silence;
 #[cfg(test)]
 mod simulation;
 mod timers;
@@ -58,7 +57,7 @@ use envelope::{Envelope, Refusal};
 use failure_detector::FailureDetector;
 use handshake::Hello;
 pub use journal::Journal;
-use leavers::{Leaver, Leavers};
+use leavers::Leaver;
 use local::LocalNode;
 use packet::Packet;
 use peer::{Peer, State};
@@ -67,7 +66,6 @@ use questioning::Questioning;
 pub use record::{MAX_ADDRESSES, MAX_GROUPS, MAX_WORKERS, Offer, Record, WorkerEntry};
 use search::Search;
 pub(crate) use settling::DISCOVERY;
-use silence::Silence;
 use timers::Timer;
 
 /// One node's part in discovery.
@@ -77,9 +75,7 @@ pub struct Discovery {
     search: Search,
     detector: FailureDetector,
     comparison: Comparison,
-    silence: Silence,
     questioning: Questioning,
-    leavers: Leavers<()>,
 }
 
 /// Where a packet goes.
@@ -120,7 +116,7 @@ pub enum Change {
     Greeted,
     /// This node has met the members that were there at its start. This comes once.
     Settled,
-    /// A member has named publishers that have left while the node was out of touch. Their ages count from this time.
+    /// A member has named publishers that have left, and that the node may have missed. Their ages count from this time.
     Leavers(Vec<Leaver>, Instant),
     /// A member seems dead, so the node should try every other way to hear from it.
     Suspected(NodeId),
@@ -181,9 +177,7 @@ impl Discovery {
             search: Search::default(),
             detector: FailureDetector::new(id),
             comparison: Comparison::new(now),
-            silence: Silence::new(now),
-            questioning: Questioning::default(),
-            leavers: Leavers::default(),
+            questioning: Questioning::new(now),
         }
     }
 
@@ -273,8 +267,7 @@ impl Discovery {
 
     /// Runs the timers that are due.
     pub fn handle_timeout(&mut self, now: Instant) {
-        let Self { local, peers, search, detector, comparison, silence, questioning, leavers } =
-            self;
+        let Self { local, peers, search, detector, comparison, questioning } = self;
         local.now = now;
         while let Some((due, timer)) = local.timers.pop_due(now) {
             match timer {
@@ -294,14 +287,13 @@ impl Discovery {
                 Timer::WarnSuspect(suspect, incarnation) => {
                     detector.warn_suspect(suspect, incarnation, peers, local)
                 }
-                Timer::Ask(node) => questioning.ask(node, due, peers, local),
                 Timer::CheckDead(node, since) => {
                     let last = peers.get(node).and_then(|it| it.record.clone().zip(it.heard));
                     if let Some(address) = detector.check_dead(node, since, peers, local) {
                         search.remember_lost(node, address, local);
                         if let Some((record, heard)) = last {
-                            silence.on_given_up(node, heard);
-                            leavers.add((node, &record), None, now - heard, (), now);
+                            questioning.on_given_up(node, heard);
+                            local.leavers.add((node, &record), None, now - heard, (), now);
                         }
                     }
                 }
@@ -332,8 +324,7 @@ impl Discovery {
     }
 
     fn dispatch(&mut self, sender: NodeId, counter: u64, packet: Packet<'_>, from: SocketAddr) {
-        let Self { local, peers, search, detector, comparison, silence, questioning, leavers } =
-            self;
+        let Self { local, peers, search, detector, comparison, questioning } = self;
         if let Packet::Hello { ask, answer, .. } = packet {
             handshake::screen_in_flood(sender, ask, answer, from, peers, local);
         }
@@ -343,7 +334,6 @@ impl Discovery {
             return;
         }
         peer.add_address(from);
-        let lapse = peer.listed.and_then(|_| silence.on_packet((sender, peer), local));
         peer.heard = Some(local.now);
         // Long answers go only to an address that has answered, so they cannot be aimed at a third
         // party.
@@ -366,7 +356,13 @@ impl Discovery {
             (Packet::Ends(ends), _) => local.changes.push_back(Change::Ends(sender, ends)),
             (Packet::Bye(farewell), _) => {
                 if let Some(record) = &peer.record {
-                    leavers.add((sender, record), Some(farewell), Duration::ZERO, (), local.now);
+                    local.leavers.add(
+                        (sender, record),
+                        Some(farewell),
+                        Duration::ZERO,
+                        (),
+                        local.now,
+                    );
                 }
                 local.changes.push_back(Change::Farewell(sender, farewell));
                 detector.on_goodbye(sender, farewell.reason(), peers, local);
@@ -376,17 +372,16 @@ impl Discovery {
             }
             (_, State::Unverified) | (Packet::Doubt { .. }, _) => {}
             (Packet::Nudge, _) => local.changes.push_back(Change::Nudge(sender)),
-            (Packet::WhoLeft { span, from }, _) => {
-                questioning::answer((span, from), peer, leavers, local)
-            }
-            (Packet::Leavers { from, next, leavers }, _) => {
-                questioning.on_answer(sender, (from, next), leavers, local)
-            }
+            (Packet::WhoLeft(question), _) => questioning::answer(question, peer, local),
+            (Packet::Leavers(page), _) => questioning.on_answer((sender, peer), page, local),
             (Packet::Fetch { has, begun, offset }, _) => {
                 transfer::on_fetch(has, begun, offset, route, local)
             }
             (Packet::Page(page), _) => transfer::on_page(sender, page, peers, local),
-            (Packet::Swim { digest, message }, _) => {
+            (Packet::Swim { digest, leavers, message }, _) => {
+                if let Some(total) = leavers {
+                    questioning.on_total((sender, peer), total, local);
+                }
                 detector.on_message(sender, message, peers, local);
                 comparison.on_digest(digest, sender, peers, local);
             }
@@ -396,9 +391,6 @@ impl Discovery {
             (Packet::MemberList(entries), _) => {
                 comparison::on_member_list(entries, from, peers, local)
             }
-        }
-        if let Some(lapse) = lapse {
-            questioning.on_lapse((sender, lapse), detector.liveness, peers, local);
         }
         peers.contact_after(sender, FIRST_RETRY, local);
     }

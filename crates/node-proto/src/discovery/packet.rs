@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use bytes::BufMut;
 
-use super::leavers::Leaver;
+use super::leavers::{Leaver, Total};
 use crate::NodeId;
 use crate::encoding::{Fields, Put};
 use crate::protocol::farewell::{Farewell, TopicEnd};
@@ -34,9 +34,10 @@ pub(super) enum Packet<'a> {
         offset: u32,
     },
     Page(Page<'a>),
-    /// Carries one SWIM message, and a digest of the sender's members and their versions.
+    /// Carries one SWIM message, a digest of the sender's members and their versions, and perhaps the total of its leavers.
     Swim {
         digest: u32,
+        leavers: Option<Total>,
         message: &'a [u8],
     },
     /// Tells a node directly that it is suspected or, with no incarnation, taken for dead.
@@ -57,17 +58,8 @@ pub(super) enum Packet<'a> {
     Ends(Vec<TopicEnd>),
     /// The sender is waiting for an answer on the receiver's connection to it.
     Nudge,
-    /// Asks for the leavers of the last `span`, `from` a number on.
-    WhoLeft {
-        span: Duration,
-        from: u64,
-    },
-    /// Answers that. The `next` number is 0 if there are no more.
-    Leavers {
-        from: u64,
-        next: u64,
-        leavers: Vec<Leaver>,
-    },
+    WhoLeft(LeaverQuestion),
+    Leavers(LeaverPage),
     Unknown,
 }
 
@@ -95,6 +87,28 @@ pub(super) struct Page<'a> {
     pub(super) total: u32,
     pub(super) offset: u32,
     pub(super) bytes: &'a [u8],
+}
+
+/// Asks for the leavers of the last `span`, `after` the one with that number.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub(super) struct LeaverQuestion {
+    /// The asker's age.
+    pub(super) clock: Duration,
+    pub(super) span: Duration,
+    pub(super) after: u64,
+    /// The version of the asker's filters.
+    pub(super) filters_version: u64,
+}
+
+/// As much of the answer to a [`LeaverQuestion`] as fits in a packet.
+#[derive(Debug, Clone, PartialEq)]
+pub(super) struct LeaverPage {
+    /// The `clock` of the question.
+    pub(super) clock: Duration,
+    /// The page covers all leavers up to the one with this number.
+    pub(super) last: u64,
+    pub(super) has_more: bool,
+    pub(super) leavers: Vec<Leaver>,
 }
 
 /// One entry of a member list.
@@ -154,9 +168,13 @@ impl<'a> Packet<'a> {
                 out.put_u8(4);
                 page.put(out);
             }
-            Self::Swim { digest, message } => {
-                out.put_u8(5);
+            Self::Swim { digest, leavers, message } => {
+                out.put_u8(if leavers.is_some() { 14 } else { 5 });
                 out.put_u32(*digest);
+                if let Some(total) = leavers {
+                    out.put_varint(total.count);
+                    out.put_u32(total.digest);
+                }
                 out.put_slice(message);
             }
             Self::Doubt { node, generation, incarnation } => {
@@ -187,15 +205,19 @@ impl<'a> Packet<'a> {
                 out.put_list(ends, |out, end| end.put(out));
             }
             Self::Nudge => out.put_u8(11),
-            &Self::WhoLeft { span, from } => {
+            &Self::WhoLeft(LeaverQuestion { clock, span, after, filters_version }) => {
                 out.put_u8(12);
-                out.put_u64(span.as_micros() as u64);
-                out.put_u64(from);
+                for number in
+                    [clock.as_micros() as u64, span.as_micros() as u64, after, filters_version]
+                {
+                    out.put_u64(number);
+                }
             }
-            Self::Leavers { from, next, leavers } => {
+            Self::Leavers(LeaverPage { clock, last, has_more, leavers }) => {
                 out.put_u8(13);
-                out.put_u64(*from);
-                out.put_u64(*next);
+                out.put_u64(clock.as_micros() as u64);
+                out.put_u64(*last);
+                out.put_u8((*has_more).into());
                 out.put_slice(&Leaver::encode_all(leavers));
             }
             Self::Unknown => out.put_u8(0),
@@ -223,7 +245,7 @@ impl<'a> Packet<'a> {
                 offset: fields.u32()?,
             },
             4 => Self::Page(Page::parse(fields)?),
-            5 => Self::Swim { digest: fields.u32()?, message: fields.0 },
+            5 => Self::Swim { digest: fields.u32()?, leavers: None, message: fields.0 },
             6 => {
                 let node = fields.node()?;
                 let generation = fields.u16()?;
@@ -241,11 +263,22 @@ impl<'a> Packet<'a> {
             9 => Self::Bye(Farewell::parse(fields)?),
             10 => Self::Ends(fields.list(TopicEnd::parse)?),
             11 => Self::Nudge,
-            12 => Self::WhoLeft { span: Duration::from_micros(fields.u64()?), from: fields.u64()? },
-            13 => Self::Leavers {
-                from: fields.u64()?,
-                next: fields.u64()?,
+            12 => Self::WhoLeft(LeaverQuestion {
+                clock: Duration::from_micros(fields.u64()?),
+                span: Duration::from_micros(fields.u64()?),
+                after: fields.u64()?,
+                filters_version: fields.u64()?,
+            }),
+            13 => Self::Leavers(LeaverPage {
+                clock: Duration::from_micros(fields.u64()?),
+                last: fields.u64()?,
+                has_more: fields.u8()? != 0,
                 leavers: Leaver::parse_all(fields.0)?,
+            }),
+            14 => Self::Swim {
+                digest: fields.u32()?,
+                leavers: Some(Total { count: fields.varint()?, digest: fields.u32()? }),
+                message: fields.0,
             },
             _ => Self::Unknown,
         })

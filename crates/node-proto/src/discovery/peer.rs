@@ -44,6 +44,18 @@ pub(super) struct Peer {
     pub(super) told_round_trip: Duration,
     /// The number of the probe that the node has yet to answer, and when that was sent.
     pub(super) probe: Option<(u8, Instant)>,
+    pub(super) leavers: LeaverCursor,
+}
+
+/// How much is known of a witness's leavers.
+#[derive(Debug, Default)]
+pub(super) struct LeaverCursor {
+    /// They are known up to the one with this number.
+    pub(super) known: u64,
+    /// The witness had this many when its digest was last compared with this node's.
+    pub(super) compared: u64,
+    /// The difference between the two digests at that time.
+    pub(super) difference: u32,
 }
 
 /// A scheduled attempt to contact a node.
@@ -92,6 +104,7 @@ impl Peer {
             round_trip: Duration::ZERO,
             told_round_trip: Duration::ZERO,
             probe: None,
+            leavers: LeaverCursor::default(),
         }
     }
 

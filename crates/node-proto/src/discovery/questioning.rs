@@ -1,176 +1,126 @@
-//! Asks members for the [leavers](crate::discovery::leavers) of a time in which the node was out of touch, and answers such questions.
+//! Asks the members for their [leavers](crate::discovery::leavers), and answers such questions.
+//!
+//! A node cannot always tell that it has been out of touch, and it cannot tell who else was. So it does not try. Some SWIM
+//! messages have the [`Total`] of their sender's leavers. If that has grown by other leavers than the receiver's own total has, the
+//! receiver asks for them. So nodes that see the same publishers go seldom ask. If a question or its answer is lost, a later
+//! message prompts another.
 
-use std::collections::BTreeMap;
-use std::net::SocketAddr;
+use std::collections::VecDeque;
 use std::time::{Duration, Instant};
 
 use super::Change;
-use super::leavers::{Leaver, Leavers};
+use super::leavers::{Leaver, MAX_LEAVERS, Total};
 use super::local::LocalNode;
-use super::packet::{Packet, count_fitting};
-use super::peer::{Peer, State};
-use super::peers::Peers;
-use super::silence::Lapse;
-use super::timers::Timer;
+use super::packet::{LeaverPage, LeaverQuestion, Packet, count_fitting};
+use super::peer::Peer;
 use crate::NodeId;
 
-/// A question waits for the liveness time and this much more, so that the witness has noticed who has died.
-const DELAY: Duration = Duration::from_secs(2);
-/// A question is first repeated after this time and a round trip. The time then doubles.
-const FIRST_RETRY: Duration = Duration::from_millis(100);
-const MAX_ATTEMPTS: u32 = 6;
-/// After a general lapse, this many members are asked besides the one that has ended it.
-const BYSTANDERS: usize = 3;
-/// At most this many members are being asked at a time.
-const MAX_WITNESSES: usize = 32;
-
-#[derive(Debug, Default)]
-pub(super) struct Questioning {
-    questions: BTreeMap<NodeId, Question>,
-    /// The start of the earliest lapse whose witness has not answered. The next questions cover it too.
-    unanswered: Option<Instant>,
-}
+/// One in this many SWIM messages has the total, which keeps an idle node's traffic low.
+const TOTAL_ODDS: u8 = 4;
+/// On average a node asks at most one question in this time, however large the cluster is.
+const PAUSE: Duration = Duration::from_millis(250);
+/// The questions for the further pages of an answer may be this far ahead of that pace.
+const MAX_LEAD: Duration = Duration::from_secs(15);
+/// An answer that takes longer than this and two round trips is ignored, because the ages in it are too uncertain.
+const TIMEOUT: Duration = Duration::from_secs(1);
+/// The node remembers this many members that it has given up.
+const MAX_GIVEN_UP: usize = 64;
 
 #[derive(Debug)]
-struct Question {
-    since: Instant,
-    /// The lapses that have ended since the question was planned. They need another question, which is about the time from the
-    /// first instant on, and is due at the second.
-    later: Option<(Instant, Instant)>,
-    /// The number of the first leaver that has not come.
-    from: u64,
-    attempts: u32,
-    /// When the last attempt was made, and when the next one is due.
-    asked: Instant,
-    due: Instant,
+pub(super) struct Questioning {
+    /// No other member is asked before this time.
+    next_question: Instant,
+    /// The members that have been given up and have not answered since, each with the time at which it was last heard.
+    given_up: VecDeque<(NodeId, Instant)>,
 }
 
 impl Questioning {
-    /// Plans the questions about a lapse that a packet of `node` has ended.
-    pub(super) fn on_lapse(
+    pub(super) fn new(now: Instant) -> Self {
+        Self { next_question: now, given_up: VecDeque::new() }
+    }
+
+    pub(super) fn on_given_up(&mut self, node: NodeId, heard: Instant) {
+        if self.given_up.iter().all(|&(other, _)| other != node) {
+            self.given_up.truncate(MAX_GIVEN_UP - 1);
+            self.given_up.push_front((node, heard));
+        }
+    }
+
+    /// Takes the total of a member's leavers, and asks for them if the node may have missed one.
+    pub(super) fn on_total(
         &mut self,
-        (node, lapse): (NodeId, Lapse),
-        liveness: Duration,
-        peers: &Peers,
+        (node, peer): (NodeId, &mut Peer),
+        total: Total,
         local: &mut LocalNode,
     ) {
-        if local.own.record.subscribed.is_empty() {
-            return;
+        let cursor = &mut peer.leavers;
+        let difference = total.digest.wrapping_sub(local.leavers.total().digest);
+        if cursor.known >= cursor.compared && difference == cursor.difference {
+            cursor.known = cursor.known.max(total.count);
         }
-        let since = self.unanswered.take().map_or(lapse.since, |it| it.min(lapse.since));
-        let mut witnesses = vec![node];
-        // A node that keeps having lapses goes on with the witnesses that it has.
-        if lapse.is_general && self.questions.len() > BYSTANDERS {
-            witnesses.extend(self.questions.keys());
-        } else if lapse.is_general {
-            witnesses.extend(bystanders(node, peers, local).take(BYSTANDERS));
-        }
-        let ripe = local.now + liveness + DELAY;
-        for witness in witnesses {
-            if let Some(question) = self.questions.get_mut(&witness) {
-                question.later = Some((question.later.map_or(since, |it| it.0.min(since)), ripe));
-            } else if self.questions.len() < MAX_WITNESSES {
-                self.begin(witness, since, ripe, local);
-            }
+        (cursor.compared, cursor.difference) = (total.count, difference);
+        if cursor.known >= total.count {
+            self.given_up.retain(|&(other, _)| other != node);
+        } else if local.now >= self.next_question && !local.own.record.subscribed.is_empty() {
+            self.ask((node, peer), local);
         }
     }
 
-    /// Makes the attempt that was `due`, and schedules the next one.
-    pub(super) fn ask(&mut self, node: NodeId, due: Instant, peers: &Peers, local: &mut LocalNode) {
-        let Some(question) = self.questions.get_mut(&node).filter(|it| it.due == due) else {
-            return;
-        };
-        let route = peers.get(node).and_then(route_of);
-        let Some(route) = route.filter(|_| question.attempts < MAX_ATTEMPTS) else {
-            return self.pass_over(node, peers, local);
-        };
-        local.send(
-            route,
-            &Packet::WhoLeft { span: local.now - question.since, from: question.from },
-        );
-        let pause = FIRST_RETRY * (1 << question.attempts) + peers.round_trip(node);
-        question.attempts += 1;
-        question.asked = local.now;
-        question.due = local.schedule(pause, Timer::Ask(node));
-    }
-
-    /// Takes a witness's leavers `from` a number on. The `next` number is 0 if there are no more.
+    /// Takes a page of a member's leavers, and asks for the next one if there is one.
     pub(super) fn on_answer(
         &mut self,
-        node: NodeId,
-        (from, next): (u64, u64),
-        leavers: Vec<Leaver>,
+        (node, peer): (NodeId, &mut Peer),
+        LeaverPage { clock, last, has_more, leavers }: LeaverPage,
         local: &mut LocalNode,
     ) {
-        let is_awaited = |question: &&mut Question| question.attempts > 0 && question.from == from;
-        let Some(question) = self.questions.get_mut(&node).filter(is_awaited) else { return };
-        let Question { later, asked, .. } = *question;
+        let is_prompt = |delay| delay <= TIMEOUT + 2 * peer.round_trip;
+        if last <= peer.leavers.known || !local.age().checked_sub(clock).is_some_and(is_prompt) {
+            return;
+        }
+        peer.leavers.known = last;
         if !leavers.is_empty() {
-            local.changes.push_back(Change::Leavers(leavers, asked));
+            local.changes.push_back(Change::Leavers(leavers, local.now));
         }
-        if next > from {
-            (question.from, question.attempts) = (next, 0);
-            question.due = local.schedule(Duration::ZERO, Timer::Ask(node));
-        } else if let Some((since, ripe)) = later {
-            self.begin(node, since, ripe, local);
-        } else {
-            self.questions.remove(&node);
+        if has_more && self.next_question < local.now + MAX_LEAD {
+            self.ask((node, peer), local);
         }
     }
 
-    /// Asks another member in the place of one that has left or does not answer.
-    fn pass_over(&mut self, node: NodeId, peers: &Peers, local: &mut LocalNode) {
-        let Some(Question { since, later, .. }) = self.questions.remove(&node) else { return };
-        let (since, ripe) =
-            later.map_or((since, local.now), |(other, ripe)| (since.min(other), ripe));
-        let ripe = ripe.max(local.now + FIRST_RETRY);
-        let other =
-            bystanders(node, peers, local).find(|other| !self.questions.contains_key(other));
-        if let Some(other) = other {
-            self.begin(other, since, ripe, local);
-        }
-        // The node itself may be cut off again.
-        if !peers.get(node).is_some_and(|peer| matches!(peer.state, State::Left(_))) {
-            self.unanswered = Some(self.unanswered.map_or(since, |it| it.min(since)));
-        }
-    }
-
-    fn begin(&mut self, node: NodeId, since: Instant, ripe: Instant, local: &mut LocalNode) {
-        let due = local.schedule(ripe - local.now, Timer::Ask(node));
-        let question = Question { since, later: None, from: 0, attempts: 0, asked: due, due };
-        self.questions.insert(node, question);
+    fn ask(&mut self, (node, peer): (NodeId, &Peer), local: &mut LocalNode) {
+        let Some(route) = peer.listed.and(peer.route()) else { return };
+        // A witness that has forgotten leavers causes a gap. So the node does not ask about a time since which it has itself
+        // seen very many leave, unless it was parted from the witness then.
+        let age = |time: Instant| local.now - time;
+        let recent = local.leavers.time_of_latest(MAX_LEAVERS / 2).map_or(local.age(), age);
+        let parted = self.given_up.iter().find(|&&(other, _)| other == node);
+        let question = LeaverQuestion {
+            clock: local.age(),
+            span: parted.map_or(recent, |&(_, heard)| recent.max(age(heard))),
+            after: peer.leavers.known,
+            filters_version: local.own.record.filters_version,
+        };
+        local.send(route, &Packet::WhoLeft(question));
+        self.next_question = self.next_question.max(local.now) + PAUSE;
     }
 }
 
-/// Returns where a node can be asked, if it is a member.
-fn route_of(peer: &Peer) -> Option<SocketAddr> {
-    peer.listed.and(peer.route())
+/// Returns the total of the node's leavers, if the next SWIM message is to have it.
+pub(super) fn total_to_tell(local: &mut LocalNode) -> Option<Total> {
+    Some(local.leavers.total())
+        .filter(|total| total.count > 0 && local.random.u8(..TOTAL_ODDS) == 0)
 }
 
-/// Returns the members other than `node` in a random order, but those on other hosts first.
-fn bystanders(
-    node: NodeId,
-    peers: &Peers,
-    local: &mut LocalNode,
-) -> impl Iterator<Item = NodeId> + use<> {
-    let others = peers.iter().filter(|&(other, peer)| other != node && route_of(peer).is_some());
-    let mut others = Vec::from_iter(others.map(|(other, peer)| (!local.is_remote(peer), other)));
-    local.random.shuffle(&mut others);
-    others.sort_by_key(|&(is_local, _)| is_local);
-    others.into_iter().map(|(_, other)| other)
-}
-
-/// Sends a member one packet of the leavers that it has asked for, as far as they concern its filters.
-pub(super) fn answer(
-    (span, from): (Duration, u64),
-    asker: &Peer,
-    leavers: &Leavers<()>,
-    local: &mut LocalNode,
-) {
-    let Some((route, record)) = asker.route().zip(asker.record.as_ref()) else { return };
-    let all = leavers.of_last(span, &record.subscribed, |_, ()| true, local.now);
-    let (numbers, mut leavers): (Vec<_>, Vec<_>) = all.filter(|it| it.0 >= from).unzip();
+/// Sends a member one page of the leavers that it has asked for, as far as they concern its filters. A member whose present
+/// filters have not come yet gets no answer.
+pub(super) fn answer(question: LeaverQuestion, asker: &Peer, local: &mut LocalNode) {
+    let LeaverQuestion { clock, span, after, filters_version } = question;
+    let record = asker.record.as_ref().filter(|record| record.filters_version >= filters_version);
+    let Some((route, record)) = asker.route().zip(record) else { return };
+    let all = local.leavers.of_last(span, after, &record.subscribed, |_, ()| true, local.now);
+    let (numbers, mut leavers): (Vec<_>, Vec<_>) = all.unzip();
     leavers.truncate(count_fitting(leavers.iter().map(Leaver::size)));
-    let next = numbers[..leavers.len()].last().map_or(0, |last| last + 1);
-    local.send(route, &Packet::Leavers { from, next, leavers });
+    let first_left_out = numbers.get(leavers.len());
+    let last = first_left_out.map_or(local.leavers.total().count, |number| number - 1);
+    let has_more = first_left_out.is_some();
+    local.send(route, &Packet::Leavers(LeaverPage { clock, last, has_more, leavers }));
 }

@@ -32,8 +32,6 @@ pub(super) enum Timer {
     Swim(foca::Timer<Identity>),
     /// Tell a member that it is suspected in this incarnation.
     WarnSuspect(Identity, u16),
-    /// Ask a member for its leavers.
-    Ask(NodeId),
     /// Report or forget a node that has been down since this time.
     CheckDead(NodeId, Instant),
 }

@@ -13,7 +13,7 @@ use crate::output::{own_endpoint, shared_endpoint};
 use crate::protocol::farewell;
 use crate::protocol::request::Request;
 use crate::protocol::{Batch, ConnId};
-use crate::subscriber::{Answer, Review, Subscriber};
+use crate::subscriber::{Review, Subscriber};
 use crate::{NodeEvent, NodeId, NodeInfo, Output};
 
 /// An address has this long to answer, besides its round trips. The time doubles with each round
@@ -216,9 +216,7 @@ impl Dialling {
             }
             Change::Suspected(node) => self.send(node, &Request::Ping, outputs),
             Change::Settled => self.is_settled = true,
-            Change::Leavers(leavers, asked) => {
-                subscriber.on_leavers(leavers, Answer { asked, grace: Duration::ZERO }, now)
-            }
+            Change::Leavers(leavers, told) => subscriber.on_leavers(leavers, told, now),
             Change::Greeted | Change::Refused(..) => {}
         }
     }

@@ -87,8 +87,8 @@ impl Ending {
         *self = Self { farewell: Some(farewell), is_final: true, ..Self::default() };
     }
 
-    pub(super) fn has_farewell(&self) -> bool {
-        self.farewell.is_some()
+    pub(super) fn farewell(&self) -> Option<Farewell> {
+        self.farewell
     }
 
     pub(super) fn is_final(&self) -> bool {

@@ -15,6 +15,8 @@ use crate::discovery::leavers::Leaver;
 
 /// At least this many publishers are remembered. One that has been forgotten can cause a false gap.
 const REMEMBERED: usize = 4096;
+/// A leaver has this long to turn up after all, since it may only have been cut off from the witness.
+const GRACE: Duration = LIVENESS;
 
 #[derive(Debug)]
 pub(super) struct MissedPublishers {
@@ -25,19 +27,11 @@ pub(super) struct MissedPublishers {
     named: BTreeMap<NodeId, Named>,
 }
 
-/// The circumstances of a witness's answer.
-#[derive(Debug, Clone, Copy)]
-pub(crate) struct Answer {
-    /// When the node asked the witness.
-    pub(crate) asked: Instant,
-    /// The leavers have this long to turn up after all.
-    pub(crate) grace: Duration,
-}
-
 #[derive(Debug)]
 struct Named {
     leaver: Leaver,
-    answer: Answer,
+    /// The time from which the leaver's `quiet` is counted back.
+    told: Instant,
     /// When a witness first named the publisher.
     first: Instant,
 }
@@ -50,6 +44,10 @@ impl MissedPublishers {
 
     /// Notes that the present subscriptions have been told what they lack of a publisher's first `registrations`.
     pub(super) fn on_reported(&mut self, publisher: NodeId, registrations: u64, now: Instant) {
+        // Nodes that have never published must not crowd out those that have.
+        if registrations == 0 {
+            return;
+        }
         let (known, time) = self.reported.entry(publisher).or_insert((registrations, now));
         (*known, *time) = (registrations.max(*known), now);
         if self.reported.len() >= 2 * REMEMBERED {
@@ -58,19 +56,18 @@ impl MissedPublishers {
         }
     }
 
-    pub(super) fn add(&mut self, leaver: Leaver, answer: Answer, now: Instant) {
+    pub(super) fn add(&mut self, leaver: Leaver, told: Instant, now: Instant) {
         let earlier = self.named.get(&leaver.publisher);
         // Of several witnesses, the one that knows the most counts.
-        let rank = |leaver: &Leaver, answer: Answer| {
-            (leaver.registrations, answer.asked.checked_sub(leaver.quiet))
-        };
+        let rank =
+            |leaver: &Leaver, told: Instant| (leaver.registrations, told.checked_sub(leaver.quiet));
         let is_news = match earlier {
-            Some(it) => rank(&leaver, answer) > rank(&it.leaver, it.answer),
+            Some(it) => rank(&leaver, told) > rank(&it.leaver, it.told),
             None => self.named.len() < REMEMBERED,
         };
         if is_news {
             let first = earlier.map_or(now, |it| it.first);
-            self.named.insert(leaver.publisher, Named { leaver, answer, first });
+            self.named.insert(leaver.publisher, Named { leaver, told, first });
         }
     }
 
@@ -82,8 +79,7 @@ impl MissedPublishers {
         now: Instant,
     ) {
         let is_over = |&publisher: &NodeId, named: &mut Named| {
-            now >= named.first
-                + if is_present(publisher) { self.patience } else { named.answer.grace }
+            now >= named.first + if is_present(publisher) { self.patience } else { GRACE }
         };
         for (publisher, named) in Vec::from_iter(self.named.extract_if(.., is_over)) {
             if is_present(publisher) {
@@ -107,11 +103,11 @@ impl Named {
         reported: Option<&(u64, Instant)>,
         subscriptions: &'a Subscriptions,
     ) -> BTreeSet<(SinkIndex, &'a str)> {
-        let last_message = self.answer.asked.checked_sub(self.leaver.quiet);
-        let told = reported.filter(|it| it.0 >= self.leaver.registrations).map(|it| it.1);
+        let last_message = self.told.checked_sub(self.leaver.quiet);
+        let known = reported.filter(|it| it.0 >= self.leaver.registrations).map(|it| it.1);
         let mut gaps = BTreeSet::new();
         let mut add = |topic, (since, routes): (Since, Routes)| {
-            if told < Some(since.instant) && Some(since.instant) <= last_message {
+            if known < Some(since.instant) && Some(since.instant) <= last_message {
                 gaps.extend(routes.into_iter().map(|route| (route, topic)));
             }
         };

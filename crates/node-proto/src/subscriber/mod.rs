@@ -56,7 +56,6 @@ use crate::status::NodeFigures;
 use crate::topic::ENDED_OFFER_TIME;
 use crate::{Config, NodeId, NodeStats, Policy, QueueConfig, Role, TopicFilter};
 use idle::IdlePublishers;
-pub(crate) use missed::Answer;
 use missed::MissedPublishers;
 use remote::RemotePublisher;
 pub(crate) use review::Review;
@@ -422,11 +421,12 @@ impl Subscriber {
             self.closed.truncate(MAX_CLOSED - 1);
             self.closed.push_front((node, farewell));
         }
-        if remote.topics.ending.has_farewell() {
-            self.missed.on_reported(node, u64::MAX, now);
-        } else if let Some(record) = record {
-            self.missed.on_reported(node, record.registrations, now);
-        }
+        let registrations = match remote.topics.ending.farewell() {
+            Some(Farewell { last: 0, has_failed: false, .. }) => 0,
+            Some(_) => u64::MAX,
+            None => record.map_or(0, |record| record.registrations),
+        };
+        self.missed.on_reported(node, registrations, now);
         remote.on_departure(record, may_return, &mut self.shared);
         let is_wanted =
             || record.is_some_and(|record| record.topics().any(|topic| self.wants(topic)));
@@ -471,10 +471,10 @@ impl Subscriber {
         sinks.commit();
     }
 
-    /// Takes the leavers that a witness has named.
-    pub(crate) fn on_leavers(&mut self, leavers: Vec<Leaver>, answer: Answer, now: Instant) {
+    /// Takes the leavers that a witness has named. Their ages count from the time `told`.
+    pub(crate) fn on_leavers(&mut self, leavers: Vec<Leaver>, told: Instant, now: Instant) {
         for leaver in leavers {
-            self.missed.add(leaver, answer, now);
+            self.missed.add(leaver, told, now);
         }
     }
 

@@ -79,8 +79,8 @@ fn a_publisher_that_was_never_met_leaves_one_open_gap() {
 }
 
 #[test]
-fn so_does_one_in_any_absence_of_half_a_second_or_more_unless_its_messages_are_counted() {
-    let lengths = [500, 700, 1000, 1400, 1900, 2500, 3200, 4000, 5000, 7000];
+fn so_does_one_in_an_absence_of_any_length_unless_its_messages_are_counted() {
+    let lengths = [160, 200, 300, 400, 500, 700, 1000, 1400, 1900, 2500, 3200, 4000, 5000, 7000];
     let aways = lengths.into_iter().flat_map(|it| [Away::Frozen(it), Away::CutOff(it)]);
     let is_silent = |&(brokers, away, end): &_| {
         let (accounted, open) = visit(brokers, away, (&"a/0".into(), &topics(1)), end);
@@ -215,4 +215,56 @@ fn a_broker_that_is_reached_late_tells_of_its_plain_publishers() {
     assert_eq!(world.sum(SUBSCRIBER, "").open_gaps, 0);
     world.idle(ms(20_000));
     assert_eq!(world.sum(SUBSCRIBER, "").open_gaps, 1);
+}
+
+#[test]
+fn a_subscriber_that_only_the_publisher_cannot_reach_is_told() {
+    let mut world = World::new(0, 0, ROOMY);
+    add_subscriber(&mut world);
+    (0..5).for_each(|_| _ = world.add(&options()));
+    world.idle(ms(10_000));
+    pass_by(&mut world, 0..1, ms(60_000));
+    world.idle(ms(8000));
+    assert_eq!(world.sum(SUBSCRIBER, "").open_gaps, 1);
+    world.idle(ms(90_000));
+    assert_eq!(world.sum(SUBSCRIBER, "").open_gaps, 1);
+}
+
+#[test]
+fn one_witness_among_many_members_is_found() {
+    let mut world = World::new(0, 0, ROOMY);
+    add_subscriber(&mut world);
+    (0..20).for_each(|_| _ = world.add(&options()));
+    world.idle(ms(10_000));
+    pass_by(&mut world, 0..20, ms(60_000));
+    world.idle(ms(90_000));
+    assert_eq!(world.sum(SUBSCRIBER, "").open_gaps, 1);
+}
+
+#[test]
+fn a_subscription_that_the_witness_has_not_heard_of_counts_too() {
+    let mut world = World::new(0, 0, ROOMY);
+    world.add(&options());
+    world.toggle(SUBSCRIBER, "b".into());
+    world.add(&options());
+    world.idle(ms(10_000));
+    world.isolate(SUBSCRIBER, ms(2500));
+    world.toggle(SUBSCRIBER, "a".into());
+    pass_by(&mut world, 0..1, ms(60_000));
+    world.idle(ms(30_000));
+    assert_eq!(world.sum(SUBSCRIBER, "").open_gaps, 1);
+}
+
+#[test]
+fn publishers_that_were_met_leave_no_gap_however_many_they_are() {
+    let mut world = World::new(0, 0, ROOMY);
+    add_subscriber(&mut world);
+    world.add(&options());
+    world.idle(ms(1000));
+    (0..30).for_each(|_| pass_by(&mut world, 0..0, ms(0)));
+    // The subscriber gives its witness up, and then hears of all its leavers once more.
+    world.isolate(SUBSCRIBER, ms(30_000));
+    world.idle(ms(60_000));
+    let sum = world.sum(SUBSCRIBER, "");
+    assert_eq!((sum.delivered, sum.open_gaps), (150, 0));
 }

@@ -5,6 +5,7 @@
 
 use std::collections::BTreeSet;
 use std::net::{IpAddr, SocketAddr};
+use std::ops::Range;
 use std::time::{Duration, Instant};
 
 use fanwire_core::Reason;
@@ -66,6 +67,8 @@ pub(super) struct Host {
     /// The members that discovery has reported.
     pub(super) members: HashMap<NodeId, Member>,
     pub(super) departures: Vec<(NodeId, Reason)>,
+    /// The publishers that witnesses have named.
+    pub(super) named: BTreeSet<NodeId>,
     pub(super) refusal: Option<Reason>,
     /// The bytes that the host has sent and received, including headers.
     pub(super) bytes: usize,
@@ -158,6 +161,7 @@ impl Cluster {
             wake: None,
             members: HashMap::default(),
             departures: Vec::new(),
+            named: BTreeSet::new(),
             refusal: None,
             bytes: 0,
         });
@@ -202,6 +206,16 @@ impl Cluster {
             record.subscribed.sort();
             discovery.set_record(record, now);
         });
+    }
+
+    /// Has some nodes see a publisher of this topic go.
+    pub(super) fn see_off(&mut self, witnesses: Range<usize>, publisher: NodeId, topic: &str) {
+        let record = Record { ended: vec![topic.into()], registrations: 1, ..Record::default() };
+        for node in witnesses {
+            self.with(node, |discovery, now| {
+                discovery.local.leavers.add((publisher, &record), None, Duration::ZERO, (), now)
+            });
+        }
     }
 
     /// Moves a node to another subnet.
@@ -310,6 +324,9 @@ impl Cluster {
                 Change::Absent(id, reason) => {
                     assert!(host.members.remove(&id).is_some(), "{id} left without having joined");
                     host.departures.push((id, reason));
+                }
+                Change::Leavers(leavers, _) => {
+                    host.named.extend(leavers.iter().map(|it| it.publisher))
                 }
                 Change::Refused(_, reason) => host.refusal = Some(reason),
                 _ => {}

@@ -4,7 +4,7 @@ use super::*;
 
 /// Returns the mean and the maximum of the bytes that each node has sent and received since the
 /// last call.
-fn traffic(cluster: &mut Cluster) -> (usize, usize) {
+pub(super) fn traffic(cluster: &mut Cluster) -> (usize, usize) {
     let bytes: Vec<_> = cluster.running().map(|host| host.bytes).collect();
     for host in cluster.hosts.iter_mut() {
         host.bytes = 0;
@@ -32,7 +32,8 @@ fn an_idle_node_uses_little_traffic() {
                 cluster.kill(node);
             }
             let (_, most) = idle_traffic(&mut cluster);
-            assert!(most < 1400, "{most} B/s among {size}, after deaths");
+            // A quarter of the twelve messages in a second now have a total of leavers, which takes 5 B.
+            assert!(most < 1400 + 3 * 5, "{most} B/s among {size}, after deaths");
         }
     }
 }

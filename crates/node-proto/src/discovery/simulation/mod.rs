@@ -5,6 +5,7 @@ mod failures;
 mod growth;
 mod guards;
 mod joining;
+mod leavers;
 mod records;
 
 use std::time::Duration;

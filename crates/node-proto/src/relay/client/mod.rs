@@ -24,7 +24,6 @@ use itertools::Itertools;
 
 use bytes::Bytes;
 
-use crate::config::LIVENESS;
 use crate::discovery::leavers::Leaver;
 use crate::discovery::{Change, Record};
 use crate::protocol::farewell::may_return;
@@ -35,7 +34,7 @@ use crate::protocol::request::Request;
 use crate::protocol::{Batch, ConnId, ParseError};
 use crate::publisher::Input;
 use crate::status::{BrokerStatus, NodeStatus};
-use crate::subscriber::{Answer, Subscriber};
+use crate::subscriber::Subscriber;
 use crate::witness::Testimony;
 use crate::{Config, ConnKey, Farewells, NodeId, Output};
 use brokers::{Broker, Brokers};
@@ -370,9 +369,7 @@ impl Client {
             }
             Message::Leavers { leavers } => {
                 let asked = self.brokers.get_mut(conn)?.asked.take()?;
-                // A publisher may only have lost the broker for a moment, as this node has.
-                let answer = Answer { asked, grace: LIVENESS };
-                subscriber.on_leavers(Leaver::parse_all(leavers)?, answer, now);
+                subscriber.on_leavers(Leaver::parse_all(leavers)?, asked, now);
             }
             Message::Draining => {
                 self.brokers.get_mut(conn)?.is_draining = true;

@@ -249,7 +249,7 @@ impl Broker {
         while let Some((received, is_published)) = self.socket.take_ready()? {
             match (received, is_published) {
                 (Received::Message(message), true) => {
-                    self.plain.on_message(message, &self.switch, now)
+                    self.plain.on_message(message, &mut self.switch, now)
                 }
                 (Received::Gap(gap), true) => self.plain.on_gap(gap),
                 (received, false) => match Upstream::from(received) {

@@ -33,7 +33,7 @@ impl Inflow {
         &mut self,
         message: Message<'_>,
         gateway: &mut Gateway,
-        switch: &Switch<Sockets>,
+        switch: &mut Switch<Sockets>,
         now: Instant,
     ) -> Result<(), Loss> {
         if !switch.has_subscribers() {
@@ -46,7 +46,7 @@ impl Inflow {
         }
         let Some(topic) = str::from_utf8(name).ok().filter(|name| inner::is_topic(name)) else {
             let start = name[..name.len().min(255)].utf8_chunks().next();
-            let is_wanted = switch.is_wanted(start.map_or("", |chunk| chunk.valid()));
+            let is_wanted = switch.on_nameless_message(start.map_or("", |chunk| chunk.valid()));
             return if is_wanted { Err(Loss::Form) } else { Ok(()) };
         };
         if !switch.is_wanted(topic) {

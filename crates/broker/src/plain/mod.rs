@@ -119,7 +119,7 @@ impl Plain {
     pub(crate) fn on_message(
         &mut self,
         message: Message<'_>,
-        switch: &Switch<Sockets>,
+        switch: &mut Switch<Sockets>,
         now: Instant,
     ) {
         let frames = frames_of(&message);

@@ -57,6 +57,10 @@ impl Absentees {
         self.wanted.matches(topic)
     }
 
+    pub(super) fn filters_of<'a>(&'a self, topic: &'a str) -> impl Iterator<Item = TopicFilter> {
+        self.wanted.filters_of(topic)
+    }
+
     pub(super) fn add(
         &mut self,
         node: &Node,
@@ -122,9 +126,19 @@ impl Absentees {
 
 /// Has a node give each of its subscriptions an open gap, because plain publishers were not asked for them.
 pub(super) fn report_loss(conn: ConnId, registry: &Registry, outboxes: &mut Outboxes<impl Ports>) {
+    report_loss_on(conn, &registry.nodes[&conn].record.subscribed, registry, outboxes);
+}
+
+/// Has a node give some of its subscriptions an open gap in the name of the plain publishers.
+pub(super) fn report_loss_on<'a>(
+    conn: ConnId,
+    filters: impl IntoIterator<Item = &'a TopicFilter>,
+    registry: &Registry,
+    outboxes: &mut Outboxes<impl Ports>,
+) {
     let publisher = registry.gateway.unwrap_or(make::node_id(0));
-    let filters = registry.nodes[&conn].record.subscribed.iter();
-    let filters = Vec::from_iter(filters.filter(|filter| !is_reserved(filter.as_str())));
+    let filters =
+        Vec::from_iter(filters.into_iter().filter(|filter| !is_reserved(filter.as_str())));
     for filters in filters.chunks(MAX_FETCHED_FILTERS) {
         let filters = &encode_filters(filters.iter().copied());
         outboxes.put(conn, Message::Forgotten { publisher, filters });

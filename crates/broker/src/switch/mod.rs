@@ -11,11 +11,12 @@
 //! - `updates` tells each node of members and last values, as fast as the node reads.
 //! - `store` keeps last values, and `farewells` keeps the farewells of closed publishers.
 //! - `status` answers and forwards status inquiries, and `witness` answers nodes that have been away.
-//! - `absentees` keeps plain publishers sending for subscribers that may come back.
+//! - `absentees` keeps plain publishers sending for subscribers that may come back, and `nameless` reports plain messages that have no topic.
 //! - `outboxes` gathers the outgoing frames, and bounds what waits for each node.
 
 mod absentees;
 mod farewells;
+mod nameless;
 mod outboxes;
 mod registry;
 mod relay;
@@ -39,6 +40,7 @@ use foldhash::HashSet;
 
 use absentees::{Absentees, Return};
 use farewells::FarewellStore;
+use nameless::NamelessLosses;
 use outboxes::Outboxes;
 pub use outboxes::Ports;
 use registry::Registry;
@@ -49,7 +51,7 @@ use store::LastValueStore;
 use updates::Updates;
 use witness::BrokerWitness;
 
-/// While updates wait for room in a node's queue, the switch tries again this often.
+/// While updates wait for room in a node's queue, or gaps for their time, the switch tries again this often.
 const RETRY_INTERVAL: Duration = Duration::from_millis(20);
 
 /// The reason for which a node is expelled.
@@ -98,6 +100,7 @@ pub struct Switch<P> {
     status: StatusCache,
     witness: BrokerWitness,
     absentees: Absentees,
+    nameless: NamelessLosses,
     /// While the broker is draining, the nodes that have yet to move their circuits.
     unmoved: Option<HashSet<ConnId>>,
     /// The number of nodes that have left without a goodbye.
@@ -122,6 +125,7 @@ impl<P: Ports> Switch<P> {
             status: StatusCache::default(),
             witness: BrokerWitness::new(now),
             absentees: Absentees::default(),
+            nameless: NamelessLosses::new(now),
             unmoved: None,
             evictions: 0,
             reports: Vec::new(),
@@ -194,8 +198,9 @@ impl<P: Ports> Switch<P> {
         self.absentees.expire(self.witness.has_plain_publishers, &mut self.reports, now);
         self.sessions.acknowledge(&mut self.outboxes);
         self.updates.send(&mut self.registry, &self.store, &mut self.outboxes, now);
+        self.nameless.report(&self.registry, &mut self.outboxes, now);
         self.outboxes.flush();
-        (!self.updates.is_empty()).then_some(RETRY_INTERVAL)
+        (!self.updates.is_empty() || self.nameless.has_untold()).then_some(RETRY_INTERVAL)
     }
 
     /// Returns the reports that have gathered since the last call.
@@ -220,6 +225,15 @@ impl<P: Ports> Switch<P> {
     /// Whether a node other than the gateway subscribes to a topic, or may come back for it.
     pub fn is_wanted(&self, topic: &str) -> bool {
         self.registry.is_wanted(topic) || self.absentees.want(topic)
+    }
+
+    /// Takes the text at the `start` of a plain message that has no topic. The nodes that may have wanted the message get a gap.
+    /// Returns whether there are any.
+    pub fn on_nameless_message(&mut self, start: &str) -> bool {
+        self.is_wanted(start)
+            && self
+                .nameless
+                .add(self.registry.filters_of(start).chain(self.absentees.filters_of(start)))
     }
 
     /// Whether a node other than the gateway subscribes to anything, or may come back for it.
@@ -361,6 +375,7 @@ Report::Trouble(format!("{node} is slow: its queue is full, so its publishers' h
                 if session.is_newcomer && self.witness.is_late(node, span, registry, now) {
                     absentees::report_loss(conn, registry, outboxes);
                 }
+                self.nameless.repeat((conn, span), registry, outboxes, now);
                 let leavers = &Leaver::encode_all(&self.witness.leavers(node, span, registry, now));
                 outboxes.put(conn, Message::Leavers { leavers });
             }

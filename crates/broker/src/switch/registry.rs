@@ -161,6 +161,17 @@ impl Registry {
         self.conns.get(&node).copied()
     }
 
+    /// Returns the filters that match a topic, of any node.
+    pub(super) fn filters_of<'a>(&'a self, topic: &'a str) -> impl Iterator<Item = TopicFilter> {
+        self.wanted.filters_of(topic)
+    }
+
+    /// Returns the nodes other than the gateway that have this very filter.
+    pub(super) fn subscribers_of(&self, filter: &TopicFilter) -> impl Iterator<Item = ConnId> {
+        let conns = self.wanted.get(filter).into_iter().flatten().copied();
+        conns.filter(|conn| !self.nodes[conn].is_gateway)
+    }
+
     /// Names a node for the broker's log.
     pub(super) fn describe(&self, conn: ConnId) -> String {
         let describe = |node: &Node| format!("node {} ({})", node.id, node.record.name);

@@ -30,7 +30,8 @@ impl FilterMap<()> {
 }
 
 impl<T> FilterMap<T> {
-    pub(crate) fn get(&self, filter: &TopicFilter) -> Option<&T> {
+    /// Returns the value of this very filter.
+    pub fn get(&self, filter: &TopicFilter) -> Option<&T> {
         self.tables[filter.kind as usize].get(&filter.text)
     }
 
@@ -105,7 +106,7 @@ impl<T> FilterMap<T> {
     }
 
     /// Returns the filters that match `topic`.
-    pub(crate) fn filters_of<'a>(&'a self, topic: &'a str) -> impl Iterator<Item = TopicFilter> {
+    pub fn filters_of<'a>(&'a self, topic: &'a str) -> impl Iterator<Item = TopicFilter> {
         self.matches_of(topic).map(|(kind, text, _)| TopicFilter { text: text.clone(), kind })
     }
 

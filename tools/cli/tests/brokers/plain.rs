@@ -67,6 +67,29 @@ fn a_stock_publisher_is_told_what_is_wanted_and_reaches_sockets_and_nodes() {
 }
 
 #[test]
+fn a_message_that_has_no_topic_is_an_open_gap_for_the_prefixes_that_it_starts_with() {
+    isolated(|_| {
+        let _broker = broker("");
+        let (mut publisher, subscriber) = (Zmq::start(&format!("XPUB connect {BROKER}")), node());
+        let filters = [TopicFilter::prefix("t"), TopicFilter::prefix("u"), "t".into()];
+        let [mut concerned, other, exact] = filters.map(|it| subscriber.receiver(it).unwrap());
+        let mut wishes = [(); 2].map(|()| publisher.recv().remove(0));
+        wishes.sort();
+        assert_eq!(wishes, [b"\x01t", b"\x01u"]);
+        // The second follows so soon that its gap has to wait.
+        for name in [&b"t\xff"[..], b"t\n", &[b't'; 300]] {
+            publisher.send(&[name]);
+            let delivery = concerned.recv_timeout(PATIENCE).unwrap();
+            assert!(matches!(delivery, Delivery::Gap(gap) if gap.is_open() && gap.is_coarse()));
+        }
+        for (mut receiver, topic) in [(other, "u"), (exact, "t")] {
+            publisher.send(&[topic.as_bytes(), b"value"]);
+            assert_eq!(text(&mut receiver), format!("{topic} value"));
+        }
+    });
+}
+
+#[test]
 fn streams_cross_between_plain_sockets_and_nodes_in_order() {
     isolated(|_| {
         let _broker = broker("");

@@ -95,7 +95,7 @@ impl fmt::Display for Position {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match &self.0 {
             Some(position) => position.fmt(f),
-            None => Self::since(SystemTime::now()).fmt(f),
+            None => catch_up::Position::live(nanos(SystemTime::now())).fmt(f),
         }
     }
 }

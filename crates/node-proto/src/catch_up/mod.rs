@@ -145,8 +145,9 @@ impl CatchUp {
         let (subscriber, wall) = (core.subscriber()?, nanos(now.time));
         let needs_recorder = matches!(start, Start::At(_));
         let (position, opening) = match start {
-            Start::Now => (Position { told: wall, ..Position::since(wall) }, None),
-            Start::At(position) | Start::Restart(position) => {
+            Start::Now => (Position::live(wall), None),
+            Start::At(mut position) | Start::Restart(mut position) => {
+                position.on_resume();
                 let opening = Opening { told: position.told, needs_recorder, had_recorder: None };
                 (position, Some(opening))
             }
@@ -226,7 +227,7 @@ impl CatchUp {
 
     /// Whether each of the filters has a recorder that records all of its topics.
     pub fn is_recorded(&self) -> bool {
-        self.filters.iter().all(|filter| self.recorders.iter().any(|it| it.records_all(filter)))
+        self.is_recorded_since(u64::MAX)
     }
 
     /// Whether messages may have arrived that wait until the node has met everybody.
@@ -300,6 +301,7 @@ impl CatchUp {
             self.doubt(doubt, self.now);
         }
         if self.is_live() && self.reports.is_empty() {
+            self.merge.position.reached = self.now;
             self.recorders.iter_mut().for_each(Recorder::on_unwanted);
             self.deadline = (!self.is_settled).then_some(now + TICK).or(self.hearsay.deadline);
             if live.is_ready() {
@@ -464,8 +466,15 @@ impl CatchUp {
                 .is_some_and(|it| it.needs_recorder || self.recorders.iter().any(has_more))
     }
 
+    fn is_recorded_since(&self, time: u64) -> bool {
+        let recorders = self.recorders.iter().filter(|it| it.holds_since <= time);
+        self.filters.iter().all(|filter| recorders.clone().any(|it| it.records_all(filter)))
+    }
+
     fn end_opening(&mut self) {
-        if self.opening.take().is_some_and(|it| it.needs_recorder) && !self.is_recorded() {
+        let since = Some(self.merge.position.reached).filter(|&it| it > 0).unwrap_or(u64::MAX);
+        if self.opening.take().is_some_and(|it| it.needs_recorder) && !self.is_recorded_since(since)
+        {
             self.report(&TopicGap::new(NodeId::UNKNOWN, "", Loss::UNKNOWN), self.now);
         }
     }

@@ -35,6 +35,9 @@ pub struct Position {
     pub time: u64,
     /// The gaps that belong to no stream have been reported up to this time.
     pub told: u64,
+    /// A recording that begins after this time lacks something. It is when the receiver last followed the live stream, or
+    /// else where it has first resumed, or else 0.
+    pub reached: u64,
     /// The streams that have begun.
     pub streams: HashMap<StreamId, StreamPosition>,
 }
@@ -97,6 +100,18 @@ impl Position {
         Self { time, ..Self::default() }
     }
 
+    /// Makes the position of a receiver that starts with what is published from `now` on.
+    pub fn live(now: u64) -> Self {
+        Self { told: now, reached: now, ..Self::since(now) }
+    }
+
+    /// Sets [`Self::reached`] from the streams, if it is not set.
+    pub(super) fn on_resume(&mut self) {
+        if self.reached == 0 {
+            self.reached = self.streams.values().map(|it| it.active).max().unwrap_or(0);
+        }
+    }
+
     /// Returns a copy that has only what is stored.
     #[must_use]
     pub fn stored(&self) -> Self {
@@ -150,6 +165,9 @@ impl Position {
 impl fmt::Display for Position {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         writeln!(f, "{FIRST_WORDS} {VERSION}\ntime {}\ntold {}", self.time, self.told)?;
+        if self.reached > 0 {
+            writeln!(f, "reached {}", self.reached)?;
+        }
         let mut streams = Vec::from_iter(&self.streams);
         streams.sort_unstable_by_key(|&(id, _)| id);
         for (id, StreamPosition { topic, next, state, active, .. }) in streams {
@@ -187,6 +205,11 @@ impl FromStr for Position {
             let (number, line) = next()?;
             if line == "end" {
                 return Ok(position);
+            }
+            if let Some(time) = line.strip_prefix("reached") {
+                let refusal = |_| format!("line {number} is not \"reached\" and a number");
+                position.reached = time.trim().parse().map_err(refusal)?;
+                continue;
             }
             if position.streams.len() == MAX_STREAMS {
                 return Err(format!("it has more than {MAX_STREAMS} streams"));

@@ -84,7 +84,7 @@ pub(super) struct FetchFields<'a> {
 
 impl FetchFields<'_> {
     pub(super) fn encode(&self) -> Vec<u8> {
-        let Position { time, told, streams } = self.position;
+        let Position { time, told, streams, .. } = self.position;
         let mut out = Vec::new();
         out.put_node(self.recorder);
         let numbers = [self.serial, self.from, self.largest as u64, *time, *told, self.now];

@@ -34,7 +34,8 @@ pub(super) struct Recorder {
     pub(super) usefulness: i64,
     /// What it records, once it has said that.
     filters: Option<FilterMap<()>>,
-    /// How much later than the position's time its recording starts.
+    /// When its recording starts, and how much later than the position's time that is.
+    pub(super) holds_since: u64,
     pub(super) lateness: u64,
     /// It has deleted or lost entries that were asked for.
     pub(super) has_dropped: bool,
@@ -74,6 +75,7 @@ impl Recorder {
             ended: None,
             usefulness: 0,
             filters: None,
+            holds_since: 0,
             lateness: 0,
             has_dropped: false,
         }
@@ -122,6 +124,7 @@ impl Recorder {
         self.answered = Some((now, page.is_empty() && page.end.complete.is_some()));
         self.ended = page.end.complete.and_then(|age| asked.first.checked_sub(age));
         if self.cursor == Cursor::default() {
+            self.holds_since = page.end.holds_since;
             self.lateness = page.end.holds_since.saturating_sub(page.time);
         }
         self.cursor = page.end.cursor;

@@ -58,6 +58,33 @@ fn sub_catches_up_after_the_publishers_have_gone(place: &str) {
 }
 
 #[test]
+fn resuming_from_a_recording_that_began_after_the_position_is_one_gap() {
+    isolated(|_| {
+        let first = recorder("--cluster c --out first");
+        output(script(
+            "seq 1 2 | fanwire pub --cluster c --topic a --wait 1
+             fanwire sub --cluster c --since 10m --resume was-live --timeout 2s
+             fanwire sub --cluster c --since 10m --resume was-behind --count 1
+             seq 3 5 | fanwire pub --cluster c --topic a --wait 1",
+        ));
+        output(stop(first));
+        let _second = recorder("--cluster c --out second");
+        output(script("seq 6 7 | fanwire pub --cluster c --topic a --wait 1"));
+        for position in ["was-live", "was-behind"] {
+            // The first run stops before it knows of the gap, which the second must not forget.
+            let runs = ["--count 1", "--timeout 2s", "--timeout 2s"]
+                .map(|end| script(&format!("fanwire sub --cluster c --resume {position} {end}")));
+            assert_eq!(runs.each_ref().map(|run| &*run.stdout), ["a 6\n", "a 7\n", ""]);
+            assert!(
+                runs[..2].iter().any(|run| run.stderr.contains("no recorder holds")),
+                "{runs:?}"
+            );
+            assert_eq!(runs[2].stderr, "");
+        }
+    });
+}
+
+#[test]
 fn a_receiver_passes_into_a_stream_at_full_load_and_survives_its_recorder() {
     isolated(|_| {
         let recorders =

@@ -43,7 +43,8 @@ class TopicGap:
             count = "messages may be lost"
         topic = "several topics" if self.is_coarse else self.topic
         if self.publisher == "0" * 16:
-            return f"{count} on {topic}, because no recorder holds all that was asked for"
+            cause = "in catching up, this means that no recorder holds all that was asked for"
+            return f"{count} on {topic} from unknown publishers; {cause}"
         return f"{count} on {topic} from node {self.publisher}"
 
 

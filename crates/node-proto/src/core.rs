@@ -21,6 +21,7 @@ use crate::protocol::{Batch, ConnId, ParseError};
 use crate::publisher::{DeliveryState, Input};
 use crate::status::{NodeFigures, NodeStatus};
 use crate::subscriber::Subscriber;
+use crate::topic::is_reserved;
 use crate::topology::Topology;
 use crate::{
     Config, ConnKey, Farewells, NodeId, NodeStats, Output, Publisher, QueueConfig, Role,
@@ -250,6 +251,14 @@ impl Core {
         self.absences.on_change(&change, now);
         self.inputs.extend(Input::of(&change));
         mesh.on_change(change, is_local, &mut self.subscriber, &mut self.outputs, now);
+    }
+
+    /// Gives each subscription an open gap, because the host has been suspended. The node's clock has stood still, so it cannot
+    /// tell which of the publishers that have left were running after it had subscribed.
+    pub fn on_suspension(&mut self) {
+        for filter in self.subscriber.filters().iter().filter(|it| !is_reserved(it.as_str())) {
+            self.subscriber.report_unknown_loss(NodeId::UNKNOWN, filter);
+        }
     }
 
     /// Notes that a connection to a publisher or a broker has been made.

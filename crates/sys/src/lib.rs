@@ -20,6 +20,7 @@ pub mod scheduling;
 pub mod shared;
 pub mod stage;
 pub mod stream;
+pub mod suspension;
 pub mod ticks;
 pub mod udp;
 mod uncached;

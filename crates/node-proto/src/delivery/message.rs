@@ -382,7 +382,10 @@ impl fmt::Display for TopicGap {
         let topic = if self.is_coarse() { "several topics" } else { self.topic() };
         match self.publisher() {
             NodeId::UNKNOWN => {
-                write!(f, " on {topic}, because no recorder holds all that was asked for")
+                write!(
+                    f,
+                    " on {topic} from unknown publishers; in catching up, this means that no recorder holds all that was asked for"
+                )
             }
             publisher => write!(f, " on {topic} from node {publisher}"),
         }

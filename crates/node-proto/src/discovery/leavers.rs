@@ -56,7 +56,7 @@ impl<T> Default for Leavers<T> {
 }
 
 impl<T> Leavers<T> {
-    /// Notes that a node has gone, unless it has never published. It has said a `farewell`, or else has been `silent` for a time.
+    /// Notes that a node has gone, unless it has never published. It may have said a `farewell`, and has been `silent` for a time.
     pub fn add(
         &mut self,
         (publisher, record): (NodeId, &Record),
@@ -67,7 +67,9 @@ impl<T> Leavers<T> {
     ) {
         let quiet = match farewell.filter(|farewell| !farewell.has_failed) {
             Some(Farewell { last: 0, .. }) => return,
-            Some(Farewell { clock, last, .. }) => Duration::from_nanos(clock.saturating_sub(last)),
+            Some(Farewell { clock, last, .. }) => {
+                Duration::from_nanos(clock.saturating_sub(last)).max(silent)
+            }
             None => silent,
         };
         let mut topics = TopicSummary::of(&record.former);
@@ -173,7 +175,8 @@ mod tests {
     fn add(leavers: &mut Leavers<()>, node: u64, topic: &str, last: Option<u64>, now: Instant) {
         let record = Record { ended: vec![topic.into()], registrations: 1, ..Record::default() };
         let farewell = last.map(|last| Farewell { clock: 3000, last, ..Farewell::default() });
-        leavers.add((NodeId(node), &record), farewell, SECOND, (), now);
+        let silent = if farewell.is_some() { Duration::ZERO } else { SECOND };
+        leavers.add((NodeId(node), &record), farewell, silent, (), now);
     }
 
     fn told(leavers: &Leavers<()>, span: Duration, now: Instant) -> Vec<(u64, u64, u128)> {

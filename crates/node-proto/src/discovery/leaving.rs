@@ -1,6 +1,7 @@
 //! Says goodbye to the members, and to the nodes that have been given up but may only be frozen.
 
 use std::collections::BTreeMap;
+use std::net::SocketAddr;
 
 use super::Destination;
 use super::outbox::Outbox;
@@ -9,7 +10,7 @@ use super::peer::State;
 use super::peers::Peers;
 use super::search::Search;
 use crate::Farewells;
-use crate::protocol::farewell::TopicEnd;
+use crate::protocol::farewell::{Farewell, TopicEnd};
 
 /// A goodbye is not acknowledged, so it is sent this many times.
 const GOODBYES: usize = 3;
@@ -33,9 +34,19 @@ pub(super) fn say_goodbye(
         for packet in std::iter::repeat_n(&packets, times).flatten() {
             outbox.send_unlimited(Destination::Node(route), packet);
         }
-        for _ in 0..GOODBYES {
-            outbox.send_unlimited(Destination::Node(route), &Packet::Bye(farewell));
-        }
+        send_bye(route, farewell, outbox);
+    }
+    // A node that has had our answer takes us for a member, even if its own answer is still on the way.
+    let unverified =
+        peers.iter().filter(|(_, it)| it.state == State::Unverified && it.heard.is_some());
+    for (node, route) in unverified.filter_map(|(node, peer)| Some((node, peer.route()?))) {
+        send_bye(route, farewells.of(node).0, outbox);
+    }
+}
+
+fn send_bye(route: SocketAddr, farewell: Farewell, outbox: &mut Outbox) {
+    for _ in 0..GOODBYES {
+        outbox.send_unlimited(Destination::Node(route), &Packet::Bye(farewell));
     }
 }
 

@@ -2,6 +2,7 @@
 
 use std::collections::VecDeque;
 use std::net::SocketAddr;
+use std::ops::Range;
 use std::time::{Duration, Instant};
 
 use super::envelope::Envelope;
@@ -12,6 +13,10 @@ use super::packet::{Packet, Page, Ticket};
 use super::timers::{Timer, Timers};
 use super::{Change, Counters, Record};
 use crate::NodeId;
+use crate::protocol::farewell::Farewell;
+
+/// A node whose timers are this late has not been running. It then needs no longer than this to read the packets that wait.
+const STALL: Duration = Duration::from_millis(250);
 
 #[derive(Debug)]
 pub(super) struct LocalNode {
@@ -24,6 +29,8 @@ pub(super) struct LocalNode {
     created: Instant,
     /// The time of the packet or timer that is being handled.
     pub(super) now: Instant,
+    /// The last time in which the node was not running, together with the reading of its backlog.
+    stall: Range<Instant>,
     pub(super) random: fastrand::Rng,
     pub(super) timers: Timers,
     pub(super) outbox: Outbox,
@@ -40,12 +47,38 @@ impl LocalNode {
             leavers: Leavers::default(),
             created: now,
             now,
+            stall: now..now,
             random: fastrand::Rng::with_seed(id.0),
             timers: Timers::default(),
             outbox: Outbox::new(envelope, now),
             changes: VecDeque::new(),
             counters: Counters::default(),
         }
+    }
+
+    /// Sets the time of the packet or timer that is about to be handled.
+    pub(super) fn advance(&mut self, now: Instant) {
+        let ran = std::mem::replace(&mut self.now, now);
+        if self.timers.deadline().is_some_and(|due| now > due.max(ran) + STALL) {
+            self.stall = self.earliest_arrival(ran)..now + STALL;
+        }
+    }
+
+    /// Returns the earliest time at which a packet may have come, given when it was `read`.
+    pub(super) fn earliest_arrival(&self, read: Instant) -> Instant {
+        if self.stall.contains(&read) { self.stall.start } else { read }
+    }
+
+    /// Notes that a publisher has gone, which was last `heard` then. A node that was frozen is no witness of that time, so it
+    /// does not take an old packet for a recent one.
+    pub(super) fn add_leaver(
+        &mut self,
+        publisher: (NodeId, &Record),
+        farewell: Option<Farewell>,
+        heard: Instant,
+    ) {
+        let silent = self.now - self.earliest_arrival(heard);
+        self.leavers.add(publisher, farewell, silent, (), self.now);
     }
 
     pub(super) fn age(&self) -> Duration {

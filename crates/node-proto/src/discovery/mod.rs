@@ -193,7 +193,7 @@ impl Discovery {
 
     /// Sends beacons from now on, at first in quick succession.
     pub fn start_beacons(&mut self, now: Instant) {
-        self.local.now = now;
+        self.local.advance(now);
         self.search.start_beacons(&mut self.local);
     }
 
@@ -204,22 +204,25 @@ impl Discovery {
 
     /// Sets the addresses at which some member may be listening.
     pub fn set_seeds(&mut self, addresses: &[SocketAddr], now: Instant) {
-        self.local.now = now;
+        self.local.advance(now);
         self.search.set_seeds(addresses, &mut self.local);
     }
 
     /// Sends the node's record to the members, if it has changed.
     pub fn set_record(&mut self, record: impl Into<Arc<Record>>, now: Instant) {
         let record = record.into();
+        if record.filters_version != self.local.own.record.filters_version {
+            self.questioning.on_new_filters(&self.local);
+        }
         if record != self.local.own.record {
-            self.local.now = now;
+            self.local.advance(now);
             transfer::publish(record, &mut self.peers, &mut self.local);
         }
     }
 
     /// Acts on something that the rest of the node has found out.
     pub fn on_hint(&mut self, hint: Hint, now: Instant) {
-        self.local.now = now;
+        self.local.advance(now);
         match hint {
             Hint::Record(record) => self.set_record(record, now),
             Hint::Heard(node, then) => {
@@ -243,7 +246,7 @@ impl Discovery {
     /// Handles a packet that has arrived.
     pub fn handle(&mut self, bytes: &mut [u8], from: SocketAddr, now: Instant) {
         let Self { local, peers, search, .. } = self;
-        local.now = now;
+        local.advance(now);
         match local.outbox.envelope.open(bytes) {
             Ok((sender, _, packet)) if sender == local.id => search.on_own_packet(sender, &packet),
             // A beacon arrives once for each interface and proves nothing, so it skips the check
@@ -268,7 +271,7 @@ impl Discovery {
     /// Runs the timers that are due.
     pub fn handle_timeout(&mut self, now: Instant) {
         let Self { local, peers, search, detector, comparison, questioning } = self;
-        local.now = now;
+        local.advance(now);
         while let Some((due, timer)) = local.timers.pop_due(now) {
             match timer {
                 Timer::Beacon => search.send_beacon(due, peers, local),
@@ -293,7 +296,7 @@ impl Discovery {
                         search.remember_lost(node, address, local);
                         if let Some((record, heard)) = last {
                             questioning.on_given_up(node, heard);
-                            local.leavers.add((node, &record), None, now - heard, (), now);
+                            local.add_leaver((node, &record), None, heard);
                         }
                     }
                 }
@@ -356,13 +359,7 @@ impl Discovery {
             (Packet::Ends(ends), _) => local.changes.push_back(Change::Ends(sender, ends)),
             (Packet::Bye(farewell), _) => {
                 if let Some(record) = &peer.record {
-                    local.leavers.add(
-                        (sender, record),
-                        Some(farewell),
-                        Duration::ZERO,
-                        (),
-                        local.now,
-                    );
+                    local.add_leaver((sender, record), Some(farewell), local.now);
                 }
                 local.changes.push_back(Change::Farewell(sender, farewell));
                 detector.on_goodbye(sender, farewell.reason(), peers, local);

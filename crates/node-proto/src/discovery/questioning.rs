@@ -32,11 +32,20 @@ pub(super) struct Questioning {
     next_question: Instant,
     /// The members that have been given up and have not answered since, each with the time at which it was last heard.
     given_up: VecDeque<(NodeId, Instant)>,
+    /// How often the node's filters have changed since it had its first leaver.
+    filter_changes: u32,
 }
 
 impl Questioning {
     pub(super) fn new(now: Instant) -> Self {
-        Self { next_question: now, given_up: VecDeque::new() }
+        Self { next_question: now, given_up: VecDeque::new(), filter_changes: 0 }
+    }
+
+    /// Makes the next comparison with each witness fail. A publisher that the node has given up may have gone on, and a
+    /// new subscription has not been told of that.
+    pub(super) fn on_new_filters(&mut self, local: &LocalNode) {
+        self.filter_changes =
+            self.filter_changes.wrapping_add((local.leavers.total().count > 0).into());
     }
 
     pub(super) fn on_given_up(&mut self, node: NodeId, heard: Instant) {
@@ -54,7 +63,8 @@ impl Questioning {
         local: &mut LocalNode,
     ) {
         let cursor = &mut peer.leavers;
-        let difference = total.digest.wrapping_sub(local.leavers.total().digest);
+        let own = local.leavers.total().digest.wrapping_add(self.filter_changes);
+        let difference = total.digest.wrapping_sub(own);
         if cursor.known >= cursor.compared && difference == cursor.difference {
             cursor.known = cursor.known.max(total.count);
         }

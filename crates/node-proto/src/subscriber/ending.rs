@@ -87,8 +87,10 @@ impl Ending {
         *self = Self { farewell: Some(farewell), is_final: true, ..Self::default() };
     }
 
-    pub(super) fn farewell(&self) -> Option<Farewell> {
+    /// Returns the farewell, unless some ends that it needs have not come.
+    pub(super) fn whole_farewell(&self) -> Option<Farewell> {
         self.farewell
+            .filter(|it| self.is_final || it.last == 0 || self.ends.len() >= it.ends as usize)
     }
 
     pub(super) fn is_final(&self) -> bool {

@@ -18,12 +18,11 @@ const REMEMBERED: usize = 4096;
 /// A leaver has this long to turn up after all, since it may only have been cut off from the witness.
 const GRACE: Duration = LIVENESS;
 
-#[derive(Debug)]
+#[derive(Debug, Default)]
 pub(super) struct MissedPublishers {
-    /// A leaver that stays a member here for this long is alive, and only its witness has lost it.
-    patience: Duration,
     /// The publishers whose ends have been reported, each with the number of its registrations that were known, and the time.
     reported: IndexMap<NodeId, (u64, Instant), foldhash::fast::RandomState>,
+    /// The leavers that have yet to be reported. One that is still a member here waits until it has gone here too.
     named: BTreeMap<NodeId, Named>,
 }
 
@@ -37,11 +36,6 @@ struct Named {
 }
 
 impl MissedPublishers {
-    pub(super) fn new(liveness: Duration) -> Self {
-        let patience = 2 * liveness.max(LIVENESS);
-        Self { patience, reported: IndexMap::default(), named: BTreeMap::new() }
-    }
-
     /// Notes that the present subscriptions have been told what they lack of a publisher's first `registrations`.
     pub(super) fn on_reported(&mut self, publisher: NodeId, registrations: u64, now: Instant) {
         // Nodes that have never published must not crowd out those that have.
@@ -79,12 +73,9 @@ impl MissedPublishers {
         now: Instant,
     ) {
         let is_over = |&publisher: &NodeId, named: &mut Named| {
-            now >= named.first + if is_present(publisher) { self.patience } else { GRACE }
+            now >= named.first + GRACE && !is_present(publisher)
         };
         for (publisher, named) in Vec::from_iter(self.named.extract_if(.., is_over)) {
-            if is_present(publisher) {
-                continue;
-            }
             for (route, topic) in named.gaps(self.reported.get(&publisher), subscriptions) {
                 // A receiver that catches up passes the gap on only if no recorder brings the messages.
                 let loss = if sinks.catches_up(route) { Loss::MISSED } else { Loss::UNKNOWN };

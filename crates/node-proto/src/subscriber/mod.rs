@@ -101,7 +101,7 @@ impl Subscriber {
             awaited_until: None,
         };
         let unfetched = config.uses_brokers.then(Vec::new);
-        let (idle, missed) = (IdlePublishers::default(), MissedPublishers::new(config.liveness));
+        let (idle, missed) = (IdlePublishers::default(), MissedPublishers::default());
         Self {
             shared,
             publishers: BTreeMap::new(),
@@ -421,10 +421,10 @@ impl Subscriber {
             self.closed.truncate(MAX_CLOSED - 1);
             self.closed.push_front((node, farewell));
         }
-        let registrations = match remote.topics.ending.farewell() {
-            Some(Farewell { last: 0, has_failed: false, .. }) => 0,
-            Some(_) => u64::MAX,
-            None => record.map_or(0, |record| record.registrations),
+        let known = record.map_or(0, |record| record.registrations);
+        let registrations = match remote.topics.ending.whole_farewell() {
+            Some(farewell) if known > 0 || farewell.last > 0 || farewell.ends > 0 => u64::MAX,
+            _ => known,
         };
         self.missed.on_reported(node, registrations, now);
         remote.on_departure(record, may_return, &mut self.shared);
@@ -459,9 +459,8 @@ impl Subscriber {
         self.shared.sinks.commit();
     }
 
-    /// Reports an open gap, because a broker has forgotten kept values of a publisher that this
-    /// filter may match.
-    pub(crate) fn on_forgotten(&mut self, publisher: NodeId, filter: &TopicFilter) {
+    /// Gives a filter an open gap that belongs to no stream.
+    pub(crate) fn report_unknown_loss(&mut self, publisher: NodeId, filter: &TopicFilter) {
         self.sweep();
         let Shared { subscriptions, sinks, .. } = &mut self.shared;
         let topic = if filter.is_exact() { filter.as_str() } else { "" };

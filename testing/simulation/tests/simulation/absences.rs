@@ -268,3 +268,104 @@ fn publishers_that_were_met_leave_no_gap_however_many_they_are() {
     let sum = world.sum(SUBSCRIBER, "");
     assert_eq!((sum.delivered, sum.open_gaps), (150, 0));
 }
+
+#[test]
+fn a_plain_message_with_no_topic_is_a_gap_for_a_node_that_is_away() {
+    for since_cut in [ms(100), ms(10_000)] {
+        let mut world = World::new(0, 1, ROOMY);
+        world.subscriber(&options(), "a");
+        world.idle(ms(1000));
+        world.brokers[0].switch.on_plain_publishers(true, world.now);
+        world.isolate(SUBSCRIBER, ms(20_000));
+        world.idle(since_cut);
+        let switch = &mut world.brokers[0].switch;
+        assert!(switch.on_nameless_message("ab") && !switch.on_nameless_message("b"));
+        switch.flush(world.now);
+        world.idle(ms(30_000));
+        let coarse = &world.nodes[SUBSCRIBER].checkers[0].coarse;
+        assert_eq!(coarse.values().filter(|it| it.1).count(), 1, "after {since_cut:?}");
+    }
+}
+
+/// Makes a mesh of a subscriber of `topic`, a witness, and a publisher whom both have met.
+fn trio(topic: &str) -> (World, usize, usize) {
+    let mut world = World::new(0, 0, ROOMY);
+    world.add(&options());
+    world.toggle(SUBSCRIBER, topic.into());
+    let (witness, publisher) = (world.add(&options()), world.add(&options()));
+    world.idle(ms(1000));
+    (world, witness, publisher)
+}
+
+#[test]
+fn a_publisher_that_was_given_up_is_news_to_a_later_subscription() {
+    let (mut world, _, publisher) = trio("b");
+    // The subscriber's digest and the witness's are in step.
+    pass_by(&mut world, 0..0, ms(0));
+    world.register(publisher, "a", Default::default());
+    world.idle(ms(10_000));
+    world.isolate(SUBSCRIBER, ms(10_000));
+    world.idle(ms(7000));
+    world.toggle(SUBSCRIBER, "a".into());
+    world.idle(ms(100));
+    world.publish(publisher, "a", 5, 100);
+    world.close(publisher);
+    world.idle(ms(30_000));
+    assert_eq!(world.sum(SUBSCRIBER, "").open_gaps, 1);
+}
+
+#[test]
+fn a_leaver_that_is_named_while_it_is_still_a_member_is_reported_after_a_freeze() {
+    for running in (300..3000).step_by(300) {
+        let (mut world, _, publisher) = trio("a");
+        world.isolate(SUBSCRIBER, ms(200));
+        world.cut(SUBSCRIBER, world.nodes[publisher].host, ms(60_000));
+        world.register(publisher, "a", Default::default());
+        world.publish(publisher, "a", 5, 100);
+        world.idle(ms(50));
+        world.close(publisher);
+        world.idle(ms(running));
+        world.freeze(world.nodes[SUBSCRIBER].host, ms(7000));
+        world.idle(ms(30_000));
+        assert_eq!(world.sum(SUBSCRIBER, "").open_gaps, 1, "after {running} ms");
+    }
+}
+
+#[test]
+fn a_publisher_that_has_said_it_never_published_leaves_no_gap_if_the_witness_missed_that() {
+    let (mut world, witness, publisher) = trio("a");
+    world.register(publisher, "a", Default::default());
+    world.idle(ms(1000));
+    world.cut(witness, world.nodes[publisher].host, ms(60_000));
+    world.close(publisher);
+    world.idle(ms(30_000));
+    assert_eq!(world.sum(SUBSCRIBER, "").open_gaps, 0);
+}
+
+#[test]
+fn a_frozen_witness_does_not_take_an_old_publisher_for_a_recent_one() {
+    for end in [End::Closes, End::Crashes] {
+        let (mut world, witness, publisher) = trio("b");
+        world.register(publisher, "a", Default::default());
+        world.idle(ms(1000));
+        world.freeze(world.nodes[witness].host, ms(10_000));
+        world.idle(ms(2000));
+        world.publish(publisher, "a", 5, 100);
+        match end {
+            End::Closes => drop(world.close(publisher)),
+            _ => world.crash(publisher),
+        }
+        world.idle(ms(6000));
+        let late = add_subscriber(&mut world);
+        world.idle(ms(30_000));
+        assert_eq!(world.sum(late, "").open_gaps, 0, "{end:?}");
+    }
+}
+
+#[test]
+fn a_suspension_of_the_host_is_an_open_gap() {
+    let (mut world, ..) = trio("a");
+    world.nodes[SUBSCRIBER].core.on_suspension();
+    world.idle(ms(3000));
+    assert_eq!(world.sum(SUBSCRIBER, "").open_gaps, 1);
+}

@@ -68,3 +68,16 @@ fn a_node_asks_about_all_of_a_partition_however_many_have_left_on_its_own_side()
     cluster.run(secs(10));
     assert!(cluster.hosts[0].named.contains(&NodeId(1)));
 }
+
+#[test]
+fn a_node_that_closes_during_the_handshake_is_never_taken_for_dead() {
+    for step in 0..40 {
+        let mut cluster = settled(step, 3);
+        let node = cluster.start(&Setup::default());
+        cluster.run(Duration::from_micros(100 * step));
+        cluster.close(node);
+        cluster.run(secs(10));
+        let mut departures = cluster.hosts.iter().flat_map(|host| &host.departures);
+        assert!(departures.all(|it| it.1 != fanwire_core::Reason::TimedOut), "after {step} steps");
+    }
+}

@@ -326,7 +326,7 @@ impl Client {
             Message::Fetched { serial } => self.brokers.get_mut(conn)?.fetching.on_fetched(serial),
             Message::Forgotten { publisher, filters } => {
                 for filter in parse_filters(filters)? {
-                    subscriber.on_forgotten(publisher, &filter);
+                    subscriber.report_unknown_loss(publisher, &filter);
                 }
             }
             Message::Gone { node, departure } => {

@@ -12,6 +12,7 @@ use fanwire_node_proto::{
 };
 use fanwire_socket::inner::{AnySocket, EventQueue, PeerSender, is_shared, share_first};
 use fanwire_socket::{Error, Event, PeerId, Reason};
+use fanwire_sys::suspension::SuspensionWatch;
 
 use super::groups::{self, JoinedGroups};
 use super::{Input, Topology};
@@ -30,6 +31,7 @@ pub(super) struct DataPath {
     topology: Topology,
     groups: JoinedGroups,
     responder: Responder,
+    suspension: SuspensionWatch,
     inputs: Receiver<Input>,
     /// The bytes of all batches but those with a large value, for which a wake-up costs little.
     bytes_read: u64,
@@ -73,6 +75,7 @@ impl DataPath {
             topology,
             groups: JoinedGroups::default(),
             responder: Responder::default(),
+            suspension: SuspensionWatch::new(Instant::now()),
             inputs,
             bytes_read: 0,
             result: None,
@@ -225,7 +228,11 @@ impl DataPath {
 
     /// Gives the core a turn, and does what it asks for.
     fn drive_core(&mut self, core: &mut Core) {
-        core.turn(Instant::now());
+        let now = Instant::now();
+        if self.suspension.has_woken(now) {
+            core.on_suspension();
+        }
+        core.turn(now);
         while let Some(output) = core.poll_output() {
             self.carry_out(output, core);
         }

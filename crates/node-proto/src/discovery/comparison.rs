@@ -9,12 +9,13 @@ use std::mem;
 use std::net::SocketAddr;
 use std::time::{Duration, Instant};
 
+use super::digest::node_digest;
 use super::failure_detector::FailureDetector;
 use super::local::LocalNode;
 use super::outbox::Priority;
 use super::packet::{MemberEntry, Packet, count_fitting};
 use super::peer::{Peer, is_unicast};
-use super::peers::{Peers, node_digest};
+use super::peers::Peers;
 use super::timers::Timer;
 use crate::NodeId;
 

@@ -8,7 +8,7 @@ use super::codec::{self, Codec, Identity};
 use super::envelope::{Envelope, Refusal};
 use super::leavers::{Leaver, Total};
 use super::packet::{LeaverPage, LeaverQuestion, MemberEntry, Packet, Page, Step, Ticket};
-use super::{Offer, Record, peers};
+use super::{Offer, Record, digest};
 use crate::golden::{FAREWELL, hex, key};
 use crate::protocol::farewell::TopicEnd;
 use crate::{NodeId, TopicFilter};
@@ -206,7 +206,7 @@ fn records() {
 fn digests() {
     // SplitMix64's first two outputs from a seed of 0.
     assert_eq!(
-        [1, 2].map(|version| peers::node_digest(NodeId(0), version)),
+        [1, 2].map(|version| digest::node_digest(NodeId(0), version)),
         [0xe220_a838, 0x6e78_9e6a]
     );
 }

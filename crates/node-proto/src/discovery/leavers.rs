@@ -8,7 +8,7 @@ use std::collections::VecDeque;
 use std::time::{Duration, Instant};
 
 use super::Record;
-use super::peers::node_digest;
+use super::digest::node_digest;
 use crate::encoding::{Fields, Put};
 use crate::protocol::farewell::Farewell;
 use crate::topic::{FilterMap, MAX_SUMMARY, TopicSummary, is_reserved};

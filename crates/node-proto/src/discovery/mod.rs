@@ -17,6 +17,7 @@
 pub mod beacon_reader;
 mod codec;
 mod comparison;
+mod digest;
 mod envelope;
 mod failure_detector;
 #[cfg(test)]

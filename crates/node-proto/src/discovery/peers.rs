@@ -6,6 +6,7 @@ use std::time::{Duration, Instant};
 
 use fanwire_core::Reason;
 
+use super::digest::node_digest;
 use super::local::LocalNode;
 use super::outbox::Priority;
 use super::peer::{Attempt, Peer, State};
@@ -38,13 +39,6 @@ pub(super) struct Peers {
     pub(super) has_changed: bool,
     /// A new member has been listed. The comparison resets this flag.
     pub(super) has_grown: bool,
-}
-
-/// Returns one node's contribution to a digest, which is the top of SplitMix64's finaliser.
-pub(super) fn node_digest(node: NodeId, version: u32) -> u32 {
-    let mixed = node.0.wrapping_add(0x9E37_79B9_7F4A_7C15u64.wrapping_mul(version.into()));
-    let mixed = (mixed ^ mixed >> 30).wrapping_mul(0xBF58_476D_1CE4_E5B9);
-    ((mixed ^ mixed >> 27).wrapping_mul(0x94D0_49BB_1331_11EB) >> 32) as u32
 }
 
 impl Peers {

@@ -253,12 +253,15 @@ impl Core {
         mesh.on_change(change, is_local, &mut self.subscriber, &mut self.outputs, now);
     }
 
-    /// Gives each subscription an open gap, because the host has been suspended. The node's clock has stood still, so it cannot
+    /// Gives each subscription and worker an open gap, because the host has been suspended. The node's clock has stood still, so it cannot
     /// tell which of the publishers that have left were running after it had subscribed.
-    pub fn on_suspension(&mut self) {
-        for filter in self.subscriber.filters().iter().filter(|it| !is_reserved(it.as_str())) {
-            self.subscriber.report_unknown_loss(NodeId::UNKNOWN, filter);
-        }
+    pub fn on_suspension(&mut self, now: Instant) {
+        let mut filters = self.subscriber.filters();
+        filters.retain(|filter| !is_reserved(filter.as_str()));
+        filters.extend(self.bus.workers.iter().map(|worker| worker.filter.clone()));
+        filters.sort();
+        filters.dedup();
+        self.subscriber.report_unknown_loss(NodeId::UNKNOWN, filters, now);
     }
 
     /// Notes that a connection to a publisher or a broker has been made.
@@ -310,8 +313,9 @@ impl Core {
             self.absences.on_brokers(!client.is_isolated(), now);
         }
         self.subscriber.wake_readers();
+        let unseen = std::mem::take(&mut self.subscriber.unseen);
         if self.bus.is_in_use() {
-            self.bus.turn(self.is_informed(now), now);
+            self.bus.turn(self.is_informed(now), &unseen, now);
         }
         if let State::Leaving { stats, deadline } = &self.state
             && let Topology::Brokers(client) = &self.topology

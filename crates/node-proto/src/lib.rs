@@ -50,6 +50,7 @@ pub mod status;
 mod subscriber;
 pub mod topic;
 mod topology;
+mod unseen;
 pub mod witness;
 
 pub use crate::absence::Absence;

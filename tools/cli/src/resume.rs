@@ -13,6 +13,8 @@ use crate::moment::{self, Moment};
 
 /// The position is saved at most this often. After a kill, the messages since then are printed again.
 const SAVE_PERIOD: Duration = Duration::from_millis(200);
+/// While nothing comes, the position is saved this much later.
+const IDLE_SAVE_PERIOD: Duration = Duration::from_secs(2);
 
 #[derive(Debug, Args)]
 pub(crate) struct Past {
@@ -89,7 +91,9 @@ impl Saver<'_> {
 
     #[inline]
     pub(crate) fn is_due(&self) -> bool {
-        self.path.is_some() && self.has_moved && Instant::now() >= self.due
+        // A position's time moves on even while nothing comes.
+        let delay = if self.has_moved { Duration::ZERO } else { IDLE_SAVE_PERIOD };
+        self.path.is_some() && Instant::now() >= self.due + delay
     }
 
     /// All that the receiver has returned must have been written out.

@@ -7,7 +7,7 @@
 //! A plain publisher that waits for a subscriber cannot tell held filters from others. So filters are held only while plain
 //! publishers are connected, and only briefly for a node whose process may have ended.
 
-use std::collections::VecDeque;
+use std::collections::{BTreeSet, VecDeque};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -126,7 +126,7 @@ impl Absentees {
 
 /// Has a node give each of its subscriptions an open gap, because plain publishers were not asked for them.
 pub(super) fn report_loss(conn: ConnId, registry: &Registry, outboxes: &mut Outboxes<impl Ports>) {
-    report_loss_on(conn, &registry.nodes[&conn].record.subscribed, registry, outboxes);
+    report_loss_on(conn, registry.nodes[&conn].record.filters(), registry, outboxes);
 }
 
 /// Has a node give some of its subscriptions an open gap in the name of the plain publishers.
@@ -137,8 +137,8 @@ pub(super) fn report_loss_on<'a>(
     outboxes: &mut Outboxes<impl Ports>,
 ) {
     let publisher = registry.gateway.unwrap_or(make::node_id(0));
-    let filters =
-        Vec::from_iter(filters.into_iter().filter(|filter| !is_reserved(filter.as_str())));
+    let filters = filters.into_iter().filter(|filter| !is_reserved(filter.as_str()));
+    let filters = Vec::from_iter(BTreeSet::from_iter(filters));
     for filters in filters.chunks(MAX_FETCHED_FILTERS) {
         let filters = &encode_filters(filters.iter().copied());
         outboxes.put(conn, Message::Forgotten { publisher, filters });

@@ -74,7 +74,7 @@ impl NamelessLosses {
     ) {
         let is_recent =
             |filter: &&TopicFilter| self.told.get(filter).is_some_and(|&then| now - then <= span);
-        let filters = registry.nodes[&conn].record.subscribed.iter().filter(is_recent);
+        let filters = registry.nodes[&conn].record.filters().filter(is_recent);
         report_loss_on(conn, filters, registry, outboxes);
     }
 }

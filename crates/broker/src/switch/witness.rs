@@ -66,10 +66,7 @@ impl BrokerWitness {
         let is_told = |node, cluster: &Arc<str>| {
             asker.shares_cluster(cluster) && registry.conn_of(node).is_none()
         };
-        self.leavers
-            .of_last(span, 0, &asker.record.subscribed, is_told, now)
-            .map(|it| it.1)
-            .collect()
+        self.leavers.of_last(span, 0, &asker.record, is_told, now).map(|it| it.1).collect()
     }
 
     pub(super) fn had_plain_publishers_since(&self, time: Instant) -> bool {

@@ -16,6 +16,7 @@ use crate::discovery::WorkerEntry;
 use crate::publisher::Input;
 use crate::subscriber::Subscriber;
 use crate::topic::served_name;
+use crate::unseen::Unseen;
 use crate::{
     Config, NodeEvent, NodeId, NodeStats, Policy, Publisher, QueueConfig, TopicFilter, Transport,
 };
@@ -63,14 +64,20 @@ impl BusDriver {
         self.bus.is_in_use.load(Ordering::Relaxed)
     }
 
-    /// Reads the mailbox. The node `is_informed` if it has had the time to hear of all members that concern it.
-    pub(crate) fn turn(&mut self, is_informed: bool, now: Instant) {
+    /// Reads the mailbox, and tells the workers of `unseen` messages. The node `is_informed` if it has had the time to hear of all members that concern it.
+    pub(crate) fn turn(&mut self, is_informed: bool, unseen: &[Unseen], now: Instant) {
         self.deadline = self.bus.with(now, |state| {
             state.context.is_informed = is_informed;
             while let Some(delivery) =
                 self.mailbox.as_mut().and_then(|mailbox| mailbox.try_next(now))
             {
                 state.on_delivery(delivery);
+            }
+            for unseen in unseen {
+                state
+                    .workers
+                    .values_mut()
+                    .for_each(|worker| worker.on_unseen(unseen, &mut state.context));
             }
             state.is_due |= self.bus.alarm.is_raised.load(Ordering::Acquire);
             state.leave_chunks_to_core();

@@ -11,6 +11,7 @@ use crate::delivery::{Delivery, Label, Loss, TopicGap, TopicMessage};
 use crate::discovery::{Record, WorkerEntry};
 use crate::encoding::Fields;
 use crate::protocol::letter::{Content, Job, Letter, Occasion, Report};
+use crate::unseen::Unseen;
 
 /// A worker that has further jobs reports at least this often, after a job.
 const REPORT_PERIOD: Duration = Duration::from_millis(1);
@@ -302,6 +303,14 @@ impl Worker {
         self.sources.remove(&node);
         if may_have_more && !self.is_leaving {
             self.push_gap(node, Loss::UNKNOWN, context);
+        }
+    }
+
+    /// Reports an open gap if the messages may have been for this worker. It cannot know whether another one has had them.
+    pub(super) fn on_unseen(&mut self, unseen: &Unseen, context: &mut Context) {
+        let is_wanted = unseen.topics.iter().any(|topics| topics.overlaps(&self.entry.filter));
+        if is_wanted && unseen.is_news_to(self.created) && !self.is_leaving {
+            self.push_gap(unseen.publisher, Loss::UNKNOWN, context);
         }
     }
 

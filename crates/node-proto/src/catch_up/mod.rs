@@ -107,6 +107,8 @@ pub struct CatchUp {
     reading: Option<(Origin, usize)>,
     opening: Option<Opening>,
     created: Instant,
+    /// The same time by the wall clock.
+    started: u64,
     is_settled: bool,
     fetch_topic: String,
     fetches: Vec<Vec<u8>>,
@@ -190,6 +192,7 @@ impl CatchUp {
             reading: None,
             opening,
             created: now.instant,
+            started: wall,
             is_settled: false,
             fetch_topic,
             fetches: Vec::new(),
@@ -301,7 +304,7 @@ impl CatchUp {
             self.doubt(doubt, self.now);
         }
         if self.is_live() && self.reports.is_empty() {
-            self.merge.position.reached = self.now;
+            self.merge.position.reached = self.started;
             self.recorders.iter_mut().for_each(Recorder::on_unwanted);
             self.deadline = (!self.is_settled).then_some(now + TICK).or(self.hearsay.deadline);
             if live.is_ready() {
@@ -472,7 +475,7 @@ impl CatchUp {
     }
 
     fn end_opening(&mut self) {
-        let since = Some(self.merge.position.reached).filter(|&it| it > 0).unwrap_or(u64::MAX);
+        let since = self.merge.position.needs_since();
         if self.opening.take().is_some_and(|it| it.needs_recorder) && !self.is_recorded_since(since)
         {
             self.report(&TopicGap::new(NodeId::UNKNOWN, "", Loss::UNKNOWN), self.now);

@@ -35,8 +35,8 @@ pub struct Position {
     pub time: u64,
     /// The gaps that belong to no stream have been reported up to this time.
     pub told: u64,
-    /// A recording that begins after this time lacks something. It is when the receiver last followed the live stream, or
-    /// else where it has first resumed, or else 0.
+    /// The receiver has had all from before this time, which is when it last started and then became live. If it has never been
+    /// live, this is where it first resumed, or else 0.
     pub reached: u64,
     /// The streams that have begun.
     pub streams: HashMap<StreamId, StreamPosition>,
@@ -112,6 +112,11 @@ impl Position {
         }
     }
 
+    /// Returns the time from which a recording must hold everything. A start by time takes whatever has been recorded.
+    pub(super) fn needs_since(&self) -> u64 {
+        if self.reached == 0 { u64::MAX } else { self.reached.max(self.time) }
+    }
+
     /// Returns a copy that has only what is stored.
     #[must_use]
     pub fn stored(&self) -> Self {
@@ -135,6 +140,10 @@ impl Position {
         };
         let Some((registration, until)) = loss.until else {
             self.told = 0;
+            // The gap may have been the one for a recording that begins too late.
+            if publisher == NodeId::UNKNOWN {
+                self.reached = self.reached.min(1);
+            }
             return;
         };
         let id = StreamId { publisher, registration };

@@ -97,13 +97,13 @@ impl<T> Leavers<T> {
         Some(self.entries.get(self.entries.len().checked_sub(count)?)?.0)
     }
 
-    /// Returns the chosen leavers of the last `span` that may have had a topic for one of the `filters`. Each comes with its
+    /// Returns the chosen leavers of the last `span` that may have had a topic for the `asker`. Each comes with its
     /// number. Those rise, and begin `after` the given one.
     pub fn of_last<'a>(
         &'a self,
         span: Duration,
         after: u64,
-        filters: &'a [TopicFilter],
+        asker: &'a Record,
         is_chosen: impl Fn(NodeId, &T) -> bool + 'a,
         now: Instant,
     ) -> impl Iterator<Item = (u64, Leaver)> + 'a {
@@ -113,7 +113,9 @@ impl<T> Leavers<T> {
             let (publisher, topics) = (NodeId::UNKNOWN, vec![TopicFilter::prefix("")]);
             (number, Leaver { publisher, registrations: number, quiet: now - left, topics })
         });
-        let wanted = LazyCell::new(|| FilterMap::of(filters));
+        let wanted = LazyCell::new(|| {
+            FilterMap::from_iter(asker.filters().map(|filter| (filter.clone(), ())))
+        });
         let numbered = self.entries.iter().zip(self.forgotten_count() + 1..);
         let told = numbered.filter(move |((left, leaver, tag), number)| {
             *number > after
@@ -180,8 +182,8 @@ mod tests {
     }
 
     fn told(leavers: &Leavers<()>, span: Duration, now: Instant) -> Vec<(u64, u64, u128)> {
-        let filters = ["a".into()];
-        let told = leavers.of_last(span, 0, &filters, |_, ()| true, now);
+        let asker = Record { subscribed: vec!["a".into()], ..Record::default() };
+        let told = leavers.of_last(span, 0, &asker, |_, ()| true, now);
         told.map(|(number, it)| (number, it.publisher.0, it.quiet.as_micros())).collect()
     }
 

@@ -71,7 +71,7 @@ impl Questioning {
         (cursor.compared, cursor.difference) = (total.count, difference);
         if cursor.known >= total.count {
             self.given_up.retain(|&(other, _)| other != node);
-        } else if local.now >= self.next_question && !local.own.record.subscribed.is_empty() {
+        } else if local.now >= self.next_question && local.own.record.filters().next().is_some() {
             self.ask((node, peer), local);
         }
     }
@@ -126,7 +126,7 @@ pub(super) fn answer(question: LeaverQuestion, asker: &Peer, local: &mut LocalNo
     let LeaverQuestion { clock, span, after, filters_version } = question;
     let record = asker.record.as_ref().filter(|record| record.filters_version >= filters_version);
     let Some((route, record)) = asker.route().zip(record) else { return };
-    let all = local.leavers.of_last(span, after, &record.subscribed, |_, ()| true, local.now);
+    let all = local.leavers.of_last(span, after, record, |_, ()| true, local.now);
     let (numbers, mut leavers): (Vec<_>, Vec<_>) = all.unzip();
     leavers.truncate(count_fitting(leavers.iter().map(Leaver::size)));
     let first_left_out = numbers.get(leavers.len());

@@ -12,6 +12,7 @@ use crate::NodeId;
 use crate::config::LIVENESS;
 use crate::delivery::Loss;
 use crate::discovery::leavers::Leaver;
+use crate::unseen::Unseen;
 
 /// At least this many publishers are remembered. One that has been forgotten can cause a false gap.
 const REMEMBERED: usize = 4096;
@@ -65,57 +66,65 @@ impl MissedPublishers {
         }
     }
 
-    /// Gives an open gap for each leaver that has had its time to turn up.
+    /// Gives an open gap for each leaver that has had its time to turn up. Returns those leavers, which may concern workers too.
     pub(super) fn review(
         &mut self,
         is_present: impl Fn(NodeId) -> bool,
         Shared { subscriptions, sinks, .. }: &mut Shared,
         now: Instant,
-    ) {
+    ) -> Vec<Unseen> {
         let is_over = |&publisher: &NodeId, named: &mut Named| {
             now >= named.first + GRACE && !is_present(publisher)
         };
-        for (publisher, named) in Vec::from_iter(self.named.extract_if(.., is_over)) {
-            for (route, topic) in named.gaps(self.reported.get(&publisher), subscriptions) {
+        let mut all = Vec::new();
+        for (publisher, Named { leaver, told, .. }) in
+            Vec::from_iter(self.named.extract_if(.., is_over))
+        {
+            let reported = self.reported.get(&publisher).filter(|it| it.0 >= leaver.registrations);
+            all.extend(told.checked_sub(leaver.quiet).map(|last_message| Unseen {
+                publisher,
+                topics: leaver.topics,
+                told: reported.map(|it| it.1),
+                last_message,
+            }));
+            self.on_reported(publisher, leaver.registrations, now);
+        }
+        for unseen in &all {
+            for (route, topic) in gaps(unseen, subscriptions) {
                 // A receiver that catches up passes the gap on only if no recorder brings the messages.
                 let loss = if sinks.catches_up(route) { Loss::MISSED } else { Loss::UNKNOWN };
-                sinks.block(route).push_gap(publisher, topic, loss);
+                sinks.block(route).push_gap(unseen.publisher, topic, loss);
             }
-            self.on_reported(publisher, named.leaver.registrations, now);
         }
         sinks.commit();
+        all
     }
 }
 
-impl Named {
-    /// Returns each queue that may have missed messages and has not been told, with the topic for its gap.
-    fn gaps<'a>(
-        &'a self,
-        reported: Option<&(u64, Instant)>,
-        subscriptions: &'a Subscriptions,
-    ) -> BTreeSet<(SinkIndex, &'a str)> {
-        let last_message = self.told.checked_sub(self.leaver.quiet);
-        let known = reported.filter(|it| it.0 >= self.leaver.registrations).map(|it| it.1);
-        let mut gaps = BTreeSet::new();
-        let mut add = |topic, (since, routes): (Since, Routes)| {
-            if known < Some(since.instant) && Some(since.instant) <= last_message {
-                gaps.extend(routes.into_iter().map(|route| (route, topic)));
+/// Returns each queue that may have missed messages and has not been told, with the topic for its gap.
+fn gaps<'a>(
+    unseen: &'a Unseen,
+    subscriptions: &'a Subscriptions,
+) -> BTreeSet<(SinkIndex, &'a str)> {
+    let mut gaps = BTreeSet::new();
+    let mut add = |topic, (since, routes): (Since, Routes)| {
+        if unseen.is_news_to(since.instant) {
+            gaps.extend(routes.into_iter().map(|route| (route, topic)));
+        }
+    };
+    for topics in &unseen.topics {
+        if topics.is_exact() {
+            let topic = topics.as_str();
+            if let Some(since) = subscriptions.since(topic) {
+                add(topic, (since, subscriptions.routes(topic)));
             }
-        };
-        for topics in &self.leaver.topics {
-            if topics.is_exact() {
-                let topic = topics.as_str();
-                if let Some(since) = subscriptions.since(topic) {
-                    add(topic, (since, subscriptions.routes(topic)));
-                }
-                continue;
-            }
-            for filter in subscriptions.listed.iter().filter(|filter| filter.overlaps(topics)) {
-                if let Some(subscription) = subscriptions.of(filter) {
-                    add(if filter.is_exact() { filter.as_str() } else { "" }, subscription);
-                }
+            continue;
+        }
+        for filter in subscriptions.listed.iter().filter(|filter| filter.overlaps(topics)) {
+            if let Some(subscription) = subscriptions.of(filter) {
+                add(if filter.is_exact() { filter.as_str() } else { "" }, subscription);
             }
         }
-        gaps
     }
+    gaps
 }

@@ -54,6 +54,7 @@ use crate::protocol::relay::Keep;
 use crate::protocol::request::Request;
 use crate::status::NodeFigures;
 use crate::topic::ENDED_OFFER_TIME;
+use crate::unseen::Unseen;
 use crate::{Config, NodeId, NodeStats, Policy, QueueConfig, Role, TopicFilter};
 use idle::IdlePublishers;
 use missed::MissedPublishers;
@@ -75,6 +76,8 @@ pub(crate) struct Subscriber {
     publishers: BTreeMap<NodeId, RemotePublisher>,
     idle: IdlePublishers,
     missed: MissedPublishers,
+    /// The losses that the subscriptions have been told of, and the workers have not.
+    pub(crate) unseen: Vec<Unseen>,
     /// The publishers that were given up after their farewell had come on the connection. Discovery or a broker does not know
     /// that they have closed, and may report them again.
     closed: VecDeque<(NodeId, Farewell)>,
@@ -107,6 +110,7 @@ impl Subscriber {
             publishers: BTreeMap::new(),
             idle,
             missed,
+            unseen: Vec::new(),
             closed: VecDeque::new(),
             unfetched,
         }
@@ -459,15 +463,23 @@ impl Subscriber {
         self.shared.sinks.commit();
     }
 
-    /// Gives a filter an open gap that belongs to no stream.
-    pub(crate) fn report_unknown_loss(&mut self, publisher: NodeId, filter: &TopicFilter) {
+    /// Gives each of some filters an open gap that belongs to no stream.
+    pub(crate) fn report_unknown_loss(
+        &mut self,
+        publisher: NodeId,
+        filters: Vec<TopicFilter>,
+        now: Instant,
+    ) {
         self.sweep();
         let Shared { subscriptions, sinks, .. } = &mut self.shared;
-        let topic = if filter.is_exact() { filter.as_str() } else { "" };
-        for route in subscriptions.of(filter).into_iter().flat_map(|(_, routes)| routes) {
-            sinks.block(route).push_gap(publisher, topic, Loss::UNKNOWN);
+        for filter in &filters {
+            let topic = if filter.is_exact() { filter.as_str() } else { "" };
+            for route in subscriptions.of(filter).into_iter().flat_map(|(_, routes)| routes) {
+                sinks.block(route).push_gap(publisher, topic, Loss::UNKNOWN);
+            }
         }
         sinks.commit();
+        self.unseen.push(Unseen::until(now, publisher, filters));
     }
 
     /// Takes the leavers that a witness has named. Their ages count from the time `told`.
@@ -481,7 +493,7 @@ impl Subscriber {
     pub(crate) fn report_missed(&mut self, is_member: impl Fn(NodeId) -> bool, now: Instant) {
         self.sweep();
         let is_present = |node| is_member(node) || self.publishers.contains_key(&node);
-        self.missed.review(is_present, &mut self.shared, now);
+        self.unseen.extend(self.missed.review(is_present, &mut self.shared, now));
     }
 
     /// Lets each blocking queue drop messages if its reader has been far too slow since the last

@@ -365,7 +365,7 @@ fn a_frozen_witness_does_not_take_an_old_publisher_for_a_recent_one() {
 #[test]
 fn a_suspension_of_the_host_is_an_open_gap() {
     let (mut world, ..) = trio("a");
-    world.nodes[SUBSCRIBER].core.on_suspension();
+    world.nodes[SUBSCRIBER].core.on_suspension(world.now);
     world.idle(ms(3000));
     assert_eq!(world.sum(SUBSCRIBER, "").open_gaps, 1);
 }

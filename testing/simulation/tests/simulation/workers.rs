@@ -313,3 +313,37 @@ fn a_new_group_starts_when_its_first_worker_subscribes() {
     });
     assert!(group.messages.keys().map(|id| id.2).eq(5..10));
 }
+
+#[test]
+fn a_worker_gets_an_open_gap_for_a_publisher_that_it_never_met() {
+    for (brokers, topic) in itertools::iproduct!([0, 1], TOPICS) {
+        let (mut world, mut group) = (World::new(0, brokers, ROOMY), Group::default());
+        let (node, _witness) = (world.add(&options()), world.add(&options()));
+        group.join(&mut world, node, &TOPICS[0].into(), ms(0));
+        world.idle(ms(1000));
+        world.freeze(world.nodes[node].host, ms(20_000));
+        world.idle(ms(10_000));
+        let publisher = world.publisher(&options(), topic);
+        world.cut(node, world.nodes[publisher].host, ms(60_000));
+        world.publish(publisher, topic, 5, 20);
+        world.close(publisher);
+        world.idle(ms(30_000));
+        group.work(&mut world);
+        let expected = (topic == TOPICS[0]).then_some((world.nodes[publisher].id, (0, true)));
+        assert_eq!(group.gaps, BTreeMap::from_iter(expected), "{brokers} brokers, {topic}");
+    }
+}
+
+#[test]
+fn a_worker_gets_an_open_gap_for_a_plain_message_with_no_topic() {
+    let (mut world, mut group) = (World::new(0, 1, ROOMY), Group::default());
+    let node = world.add(&options());
+    group.join(&mut world, node, &TopicFilter::prefix("jobs"), ms(0));
+    world.idle(ms(1000));
+    let switch = &mut world.brokers[0].switch;
+    assert!(switch.on_nameless_message("jobs."));
+    switch.flush(world.now);
+    world.idle(ms(1000));
+    group.work(&mut world);
+    assert_eq!(Vec::from_iter(group.gaps.into_values()), [(0, true)]);
+}

@@ -325,9 +325,7 @@ impl Client {
             }
             Message::Fetched { serial } => self.brokers.get_mut(conn)?.fetching.on_fetched(serial),
             Message::Forgotten { publisher, filters } => {
-                for filter in parse_filters(filters)? {
-                    subscriber.report_unknown_loss(publisher, &filter);
-                }
+                subscriber.report_unknown_loss(publisher, parse_filters(filters)?, now)
             }
             Message::Gone { node, departure } => {
                 self.inputs.push(Input::HangUp(conn, node, None));
@@ -471,7 +469,7 @@ impl Client {
 
         let record = &self.registration.record;
         self.outbox.put(conn, self.registration.message(0, &record.encode(), broker.round_trip));
-        if !record.subscribed.is_empty() {
+        if record.filters().next().is_some() {
             broker.asked = Some(now);
             self.outbox.put(conn, Message::WhoLeft { span: now - self.lapses.since(broker.id) });
         }

@@ -230,7 +230,7 @@ impl DataPath {
     fn drive_core(&mut self, core: &mut Core) {
         let now = Instant::now();
         if self.suspension.has_woken(now) {
-            core.on_suspension();
+            core.on_suspension(now);
         }
         core.turn(now);
         while let Some(output) = core.poll_output() {
